@@ -1,0 +1,1 @@
+"""Checked answers to differential equations."""

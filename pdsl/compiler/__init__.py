@@ -1,0 +1,1 @@
+"""Analysis of a Statement, and its lowerings."""

@@ -1,0 +1,145 @@
+"""The one evaluator: pointwise expressions as straight-line code over numpy or torch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Floor, If, Lookup, symbol
+
+Array = Any  # a numpy array, a torch tensor, or a number
+
+_FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "abs", "sign", "where")
+_INVERSES = ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
+_RENAMED = {Floor: "floor", sympy.Abs: "abs"}
+_RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"}
+
+
+class Kernel:
+    """Evaluates `expressions`, given one array per item of `inputs`: symbols, or whole terms such as integrals.
+
+    The statement's parameters are further, optional arguments, so they may change or carry a batch axis without
+    recompiling. Results broadcast against each other: one that is constant comes back as a number.
+    """
+
+    def __init__(self, statement: Statement, expressions: Sequence[Expr], inputs: Sequence[Expr]) -> None:
+        self._parameters = {name: np.float64(value) for name, value in statement.parameters.items()}
+        self._defaults = tuple(self._parameters.values())
+        self._tables = [(np.array(table.points), np.array(table.values)) for table in statement.tables]
+        self._code = _compile(tuple(map(sympy.S, expressions)), (*inputs, *map(symbol, self._parameters)))
+        self._on_numpy = self._bind(_numpy_functions(self._tables))
+        self._on_torch: dict[Any, tuple[Callable[..., list[Array]], dict[str, Array]]] = {}
+
+    def __call__(self, *arrays: Array, parameters: Mapping[str, Array] | None = None) -> list[Array]:
+        """Evaluates over numpy. Both branches of an `If` are computed, so callers silence numpy's warnings."""
+        values = {**self._parameters, **parameters}.values() if parameters else self._defaults
+        return self._on_numpy(*arrays, *values)
+
+    def on_torch(self, *tensors: Array, parameters: Mapping[str, Array] | None = None) -> list[Array]:
+        """Evaluates over torch, on the device and in the precision of the first tensor."""
+        like = tensors[0]
+        if (key := (like.device, like.dtype)) not in self._on_torch:
+            defaults = {name: like.new_tensor(value) for name, value in self._parameters.items()}
+            self._on_torch[key] = self._bind(_torch_functions(self._tables, like)), defaults
+        function, defaults = self._on_torch[key]
+        return function(*tensors, *{**defaults, **(parameters or {})}.values())
+
+    def _bind(self, functions: dict[str, Any]) -> Callable[..., list[Array]]:
+        scope = {"__builtins__": {}, **functions}
+        exec(self._code, scope)
+        return scope["kernel"]
+
+
+@lru_cache(maxsize=512)
+def _compile(expressions: tuple[Expr, ...], inputs: tuple[Expr, ...]) -> Any:
+    """The code holds only numbered variables, numbers and the names above: none of the user's text."""
+    names = {item: f"a{i}" for i, item in reversed(list(enumerate(inputs)))}
+    lines: list[str] = []
+
+    def visit(node: Expr) -> str:
+        if node not in names:
+            if (number := _constant(node)) is not None:
+                names[node] = f"({number!r})"
+            else:
+                text = _operation(node, visit)
+                names[node] = f"v{len(lines)}"
+                lines.append(f"    {names[node]} = {text}")
+        return names[node]
+
+    results = ", ".join([visit(expression) for expression in expressions])
+    arguments = ", ".join(f"a{i}" for i in range(len(inputs)))
+    return compile("\n".join([f"def kernel({arguments}):", *lines, f"    return [{results}]"]), "<kernel>", "exec")
+
+
+def _constant(node: Expr) -> float | None:
+    if not node.is_number or node.has(If, Floor, Lookup):
+        return None
+    try:
+        return float(node)
+    except TypeError:
+        return float("nan")
+
+
+def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
+    if node.is_Add or node.is_Mul:
+        return (" + " if node.is_Add else " * ").join(map(visit, node.args))
+    if node.is_Pow:
+        base, exponent = visit(node.base), node.exp
+        if exponent.is_Integer and 0 < abs(exponent) <= 4:  # a general power is many times slower
+            product = " * ".join([base] * abs(int(exponent)))
+            return product if exponent > 0 else f"1.0 / ({product})"
+        return f"sqrt({base})" if exponent == sympy.S.Half else f"{base} ** {visit(exponent)}"
+    if isinstance(node, If):
+        return "where(array({}) > 0, array({}), array({}))".format(*map(visit, node.args))
+    if isinstance(node, Lookup):
+        return f"lookup({int(node.args[0])}, {int(node.args[1])}, array({visit(node.args[2])}))"
+    name = _RENAMED.get(node.func, node.func.__name__)
+    arguments = ", ".join(f"array({visit(part)})" if part.is_number else visit(part) for part in node.args)
+    if name in _RECIPROCALS:
+        return f"1.0 / {_RECIPROCALS[name]}({arguments})"
+    if name not in (*_FUNCTIONS, *_INVERSES, "erf", "erfc"):
+        raise ProblemError(f"'{node}' has no value here.")
+    return f"{name}({arguments})"
+
+
+def _lookup(xp: Any, tables: Sequence[tuple[Array, Array]]) -> Callable[[int, int, Array], Array]:
+    def lookup(index: int, order: int, x: Array) -> Array:
+        # Beyond its span a table is held constant, so that an iteration may stray there and come back.
+        points, values = tables[index]
+        inside = xp.clip(x, points[0], points[-1])
+        piece = xp.clip(xp.searchsorted(points, inside), 1, len(points) - 1)
+        slope = (values[piece] - values[piece - 1]) / (points[piece] - points[piece - 1])
+        return slope * (x == inside) if order else values[piece - 1] + slope * (inside - points[piece - 1])
+
+    return lookup
+
+
+@cache
+def _numpy_library() -> dict[str, Any]:
+    from scipy import special
+
+    library = {name: getattr(np, name) for name in _FUNCTIONS}
+    library |= {name: getattr(np, "arc" + name[1:]) for name in _INVERSES}
+    return library | {"erf": special.erf, "erfc": special.erfc, "array": np.asarray, "nan": np.nan, "inf": np.inf}
+
+
+def _numpy_functions(tables: Sequence[tuple[Array, Array]]) -> dict[str, Any]:
+    return _numpy_library() | {"lookup": _lookup(np, tables)}
+
+
+def _torch_functions(tables: Sequence[tuple[Array, Array]], like: Array) -> dict[str, Any]:
+    import torch
+
+    dtype, device = like.dtype, like.device
+
+    def array(value: Array) -> Array:
+        return value.contiguous() if torch.is_tensor(value) else torch.full((), value, dtype=dtype, device=device)
+
+    library = {name: getattr(torch, name) for name in (*_FUNCTIONS, *_INVERSES, "erf", "erfc")}
+    lookup = _lookup(torch, [(like.new_tensor(points), like.new_tensor(values)) for points, values in tables])
+    return library | {"array": array, "lookup": lookup, "nan": np.nan, "inf": np.inf}

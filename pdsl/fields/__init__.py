@@ -1,0 +1,1 @@
+"""Functions of the coordinates that can be evaluated, differentiated and stored."""

@@ -1,0 +1,56 @@
+"""What every solved field offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+# Imported on demand, so that opening a grid solution does not load torch.
+_KINDS = {"grid": ("pdsl.fields.grid", "GridField"), "network": ("pdsl.fields.network", "NetworkField")}
+
+
+@dataclass(frozen=True)
+class Record:
+    """A field as plain data: `settings` is JSON."""
+
+    kind: str
+    settings: Mapping[str, Any]
+    arrays: Mapping[str, Floats]
+
+
+class Field(ABC):
+    """A function of `coordinates`. A derivative is named as in a Slot: one coordinate per differentiation."""
+
+    kind: ClassVar[str]
+    coordinates: tuple[str, ...]
+
+    @abstractmethod
+    def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
+        """Values at scattered points: one flat array per coordinate, all of one length."""
+
+    def on_grid(self, axes: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
+        """Values on the tensor product of one flat array per coordinate."""
+        mesh = np.meshgrid(*axes, indexing="ij")
+        return self.at([part.ravel() for part in mesh], derivative).reshape([len(axis) for axis in axes])
+
+    def breaks(self, coordinate: str) -> Floats:
+        """Places along a coordinate between which the field is smooth and varies little. May be empty."""
+        return np.empty(0)
+
+    @abstractmethod
+    def to_record(self) -> Record: ...
+
+    @classmethod
+    @abstractmethod
+    def from_record(cls, record: Record) -> Self: ...
+
+
+def restore(record: Record) -> Field:
+    module, name = _KINDS[record.kind]
+    return getattr(import_module(module), name).from_record(record)

@@ -1,0 +1,1 @@
+"""Parsing, the Statement, its checks, and errors."""

@@ -1,0 +1,76 @@
+"""The Statement: a checked, immutable problem, which everything after the parser works from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sympy import Expr
+
+from pdsl.language.errors import Origin
+
+TIME = "t"
+
+
+@dataclass(frozen=True)
+class Relation:
+    """An equation or a condition, as `residual = 0`.
+
+    It holds at the `fixed` coordinates, over the `free` ones, wherever `where` (an `If` of 1 and 0) is 1. A coordinate
+    that is neither does not enter, except through `Slot.at`. Fixed coordinates stay in the residual as symbols, and
+    its slots have an `at` only where they differ from the place. An equation fixes nothing. `on boundary` and `on box`
+    give one relation per face. On a region's boundary, `surface` is the region's name and all of space is free.
+    """
+
+    residual: Expr
+    written: Expr  # the residual with its `Diff`s unexpanded
+    free: tuple[str, ...]
+    fixed: Mapping[str, float]
+    where: Expr
+    surface: str | None
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class Table:
+    """A measured curve, interpolated linearly. `points` increase strictly."""
+
+    name: str
+    points: tuple[float, ...]
+    values: tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """Expressions are made of `symbols.py`'s primitives, with parameters left as symbols and `define` substituted."""
+
+    domain: Mapping[str, tuple[float, float]]
+    family: tuple[str, ...]
+    periodic: tuple[str, ...]
+    system: str  # cartesian, cylindrical or spherical; vector operators are already written out
+    regions: Mapping[str, Expr]  # functions of the coordinates that are positive inside and zero on the boundary
+    fields: Mapping[str, tuple[str, ...]]  # each field's coordinates, in the domain's order
+    parameters: Mapping[str, float]
+    tables: tuple[Table, ...]
+    equations: tuple[Relation, ...]
+    conditions: tuple[Relation, ...]
+    guess: Mapping[str, Expr]
+    exact: Mapping[str, Expr]
+    name: str
+    description: str
+    source: Mapping[str, Any]  # the canonical form: JSON of the file's keys, tables included, that gives this again
+
+    @property
+    def coordinates(self) -> tuple[str, ...]:
+        return tuple(self.domain)
+
+    @property
+    def space(self) -> tuple[str, ...]:
+        return tuple(name for name in self.domain if name != TIME and name not in self.family)
+
+    @property
+    def relations(self) -> tuple[Relation, ...]:
+        return self.equations + self.conditions
+
+    def length(self, coordinate: str) -> float:
+        lower, upper = self.domain[coordinate]
+        return upper - lower

@@ -1,0 +1,188 @@
+"""The few primitives that every expression of a Statement is made of, beside sympy's smooth functions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import sympy
+from sympy import Expr, Symbol
+
+from pdsl.language.errors import ProblemError
+
+
+def symbol(name: str) -> Symbol:
+    """The symbol of a coordinate, a parameter or a bound variable."""
+    return Symbol(name, real=True)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One derivative of one field. In expressions it is a plain symbol, whose name spells out these attributes.
+
+    `derivative` lists a coordinate once per differentiation, sorted. `at` overrides where some coordinates are taken:
+    at a number, or at the bound variable of an enclosing `Integral`. The others follow the point of evaluation.
+    """
+
+    field: str
+    derivative: tuple[str, ...] = ()
+    at: tuple[tuple[str, float | str], ...] = ()
+
+    @property
+    def symbol(self) -> Symbol:
+        at = ",".join(f"{name}=@{v}" if isinstance(v, str) else f"{name}={float(v)!r}" for name, v in sorted(self.at))
+        return symbol(f"{self.field}[{','.join(sorted(self.derivative))}|{at}]")
+
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def of(atom: Symbol) -> Slot | None:
+        """The slot that a symbol stands for, or None for any other symbol."""
+        field, bracket, rest = atom.name.partition("[")
+        if not bracket:
+            return None
+        derivative, at = rest[:-1].split("|")
+        pairs = [item.split("=") for item in at.split(",") if item]
+        return Slot(
+            field,
+            tuple(filter(None, derivative.split(","))),
+            tuple((name, v[1:] if v.startswith("@") else float(v)) for name, v in pairs),
+        )
+
+    def order(self, coordinate: str) -> int:
+        return self.derivative.count(coordinate)
+
+    def differentiated(self, *coordinates: str) -> Slot:
+        return replace(self, derivative=tuple(sorted(self.derivative + coordinates)))
+
+
+def slots(expression: Expr) -> list[Slot]:
+    """The slots in an expression, those under integrals too, in a fixed order."""
+    return [slot for atom in sorted(expression.free_symbols, key=lambda s: s.name) if (slot := Slot.of(atom))]
+
+
+class If(sympy.Function):
+    """`If(level, a, b)` is a where level > 0, else b. It also spells abs, sign, min, max and all comparisons."""
+
+    @classmethod
+    def eval(cls, level: Expr, a: Expr, b: Expr) -> Expr | None:
+        if level.is_Number:
+            return a if level > 0 else b
+        return a if a == b else None
+
+    def _eval_derivative(self, variable: Symbol) -> Expr:
+        return If(self.args[0], self.args[1].diff(variable), self.args[2].diff(variable))
+
+
+class Floor(sympy.Function):
+    """The floor, which spells mod. Its derivative is that between the steps."""
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return sympy.S.Zero
+
+
+class Lookup(sympy.Function):
+    """`Lookup(index, order, x)`: the derivative of that order of `Statement.tables[index]`, at x."""
+
+    @classmethod
+    def eval(cls, index: Expr, order: Expr, x: Expr) -> Expr | None:
+        return sympy.S.Zero if order > 1 else None
+
+    def _should_evalf(self, *_: object) -> int:
+        return -1
+
+    def _eval_derivative(self, variable: Symbol) -> Expr:
+        index, order, x = self.args
+        return Lookup(index, order + 1, x) * x.diff(variable)
+
+
+# These three are opaque to sympy: `differentiate` knows their calculus.
+Diff = sympy.Function("Diff")
+"""`Diff(e, x)`: a derivative as written, not yet expanded, so that the flux `e` can still be read off."""
+Integral = sympy.Function("Integral_")
+"""`Integral(e, s, a, b)`. The bound variable `s` is never a coordinate; slots in `e` refer to it through `at`."""
+Convolve = sympy.Function("Convolve")
+"""`Convolve(K, e)` over space. The coordinates in K stand for the displacement."""
+
+
+def nonlocal_terms(expression: Expr) -> list[Expr]:
+    """The outermost integrals and convolutions of an expression."""
+    if expression.func in (Integral, Convolve):
+        return [expression]
+    return list(dict.fromkeys(term for part in expression.args for term in nonlocal_terms(part)))
+
+
+def partial(expression: Expr, variable: Expr) -> Expr:
+    """The derivative by a symbol, or by a whole nonlocal term, with all other symbols and nonlocal terms held fixed."""
+    terms = nonlocal_terms(expression)
+    if not terms:
+        return _derivative(expression, variable)
+    hidden = {term: sympy.Dummy(real=True) for term in terms}
+    derivative = _derivative(expression.xreplace(hidden), hidden.get(variable, variable))
+    return derivative.xreplace({dummy: term for term, dummy in hidden.items()})
+
+
+def _derivative(expression: Expr, variable: Expr) -> Expr:
+    """`sympy.diff` for sums, products and powers, without its slow queries about assumptions."""
+    if not expression.args:
+        return sympy.S.One if expression == variable else sympy.S.Zero
+    parts = expression.args
+    inner = [_derivative(part, variable) for part in parts]
+    moving = [i for i, change in enumerate(inner) if change is not sympy.S.Zero]
+    if not moving:
+        return sympy.S.Zero
+    if expression.is_Add:
+        return sympy.Add(*inner)
+    if expression.is_Mul:
+        return sympy.Add(*(sympy.Mul(*parts[:i], inner[i], *parts[i + 1 :]) for i in moving))
+    if expression.is_Pow and moving == [0]:
+        return parts[1] * parts[0] ** (parts[1] - 1) * inner[0]
+    if isinstance(expression, If):
+        return If(parts[0], inner[1], inner[2])
+    if len(parts) == 1:
+        return expression.fdiff() * inner[0]
+    return expression.diff(variable)
+
+
+def differentiate(expression: Expr, coordinate: str, fields: Mapping[str, tuple[str, ...]]) -> Expr:
+    """The total derivative of an expanded expression, away from its jumps. `fields` gives each field's coordinates."""
+    terms = [partial(expression, symbol(coordinate))]
+    for slot in slots(expression):
+        if coordinate in fields[slot.field] and coordinate not in dict(slot.at):
+            terms.append(partial(expression, slot.symbol) * slot.differentiated(coordinate).symbol)
+    for term in nonlocal_terms(expression):
+        terms.append(partial(expression, term) * _differentiate_nonlocal(term, coordinate, fields))
+    return sympy.Add(*terms)
+
+
+def _differentiate_nonlocal(term: Expr, coordinate: str, fields: Mapping[str, tuple[str, ...]]) -> Expr:
+    if term.func == Convolve:
+        kernel, operand = term.args
+        if coordinate != "t" and kernel.has(symbol(coordinate)):
+            return Convolve(partial(kernel, symbol(coordinate)), operand)
+        change = differentiate(operand, coordinate, fields) if coordinate == "t" else sympy.S.Zero
+        return Convolve(kernel, change) if change != 0 else sympy.S.Zero
+    integrand, bound, lower, upper = term.args
+    change = differentiate(integrand, coordinate, fields)
+    total = Integral(change, bound, lower, upper) if change != 0 else sympy.S.Zero
+    for limit, sign in ((upper, 1), (lower, -1)):
+        if (speed := differentiate(limit, coordinate, fields)) != 0:
+            total += sign * speed * _at_limit(integrand, bound, limit)
+    return total
+
+
+def _at_limit(integrand: Expr, bound: Symbol, limit: Expr) -> Expr:
+    moved = {bound: limit}
+    for slot in slots(integrand):
+        if any(place == bound.name and limit != symbol(name) for name, place in slot.at):
+            raise ProblemError("an integral of a field can be differentiated only if its moving limit is the coordinate")
+        moved[slot.symbol] = replace(slot, at=tuple(item for item in slot.at if item[1] != bound.name)).symbol
+    return integrand.xreplace(moved)
+
+
+def expand_derivatives(expression: Expr, fields: Mapping[str, tuple[str, ...]]) -> Expr:
+    """Carries out every `Diff`."""
+    if not expression.has(Diff):
+        return expression
+    parts = [expand_derivatives(part, fields) for part in expression.args]
+    return differentiate(parts[0], parts[1].name, fields) if expression.func == Diff else expression.func(*parts)

@@ -1,0 +1,1 @@
+"""Solutions: their values, estimates, plots and files."""

@@ -1,0 +1,24 @@
+"""How a solution was reached and checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Report:
+    """All of it is JSON."""
+
+    method: str
+    options: Mapping[str, Any]
+    tol: float
+    seed: int
+    device: str
+    seconds: float
+    errors: Mapping[str, float]  # the estimate for each field, in the sense of tol; inf if never checked
+    scales: Mapping[str, float]  # what each field's RMS error was divided by
+    check: str  # what the answer was compared with
+    factor: float  # error estimate = factor * difference from the companion fields + margin * scale
+    margin: float
+    history: tuple[tuple[float, float], ...]  # seconds and error estimate of every candidate
+    details: Mapping[str, Any]

@@ -1,0 +1,95 @@
+"""What a method must offer to the driver, and what it is given."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from pdsl.fields.base import Field
+from pdsl.language.statement import Statement
+
+
+class OutOfTime(Exception):
+    """`max_seconds` has passed. The driver turns this into a ConvergenceError."""
+
+
+class Stalled(Exception):
+    """The method can do no better, though the problem may have an answer. The message says why and what to try."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What is being done now, and the best checked error so far."""
+
+    method: str
+    activity: str
+    error: float | None
+
+
+@dataclass(frozen=True)
+class Task:
+    """The settings of one solve."""
+
+    tol: float
+    seed: int = 0
+    device: str = "cpu"
+    deadline: float = float("inf")  # on the clock of time.monotonic
+    report: Callable[[str], None] = lambda activity: None
+
+    def tick(self, activity: str) -> None:
+        """Call at every step: shows progress, and aborts past the deadline. No other decision may read the clock."""
+        self.report(activity)
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A second approximation to measure a candidate against.
+
+    The error estimate is `factor` times the difference from `fields`, plus `margin` for the error of those.
+    """
+
+    fields: Mapping[str, Field]
+    how: str
+    factor: float = 1.0
+    margin: float = 0.0
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A proposed answer, which must not change once it is yielded.
+
+    `compare` is the method's own check. The driver calls it only where the reference solver is not the judge.
+    It may return None while there is nothing to compare with.
+    """
+
+    fields: Mapping[str, Field]
+    compare: Callable[[], Comparison | None]
+    details: Mapping[str, Any] = field(default_factory=dict)  # JSON: sizes and counts, for the report
+
+
+Candidates = Generator[Candidate, float, None]
+
+
+class Solver(ABC):
+    """A method with its options. Subclasses are frozen dataclasses, whose plain fields are saved with a solution."""
+
+    name: ClassVar[str]
+
+    @property
+    def checked_by_reference(self) -> bool:
+        """Whether the driver should judge candidates by the reference solver where that applies."""
+        return True
+
+    @abstractmethod
+    def objection(self, statement: Statement) -> str | None:
+        """Why this method cannot take the problem, as a clause, or None if it can."""
+
+    @abstractmethod
+    def candidates(self, statement: Statement, task: Task) -> Candidates:
+        """Yields ever better candidates, and is sent the error estimate of each (inf if there is none).
+
+        Raises Stalled when it can do no better, and a PdslError when it finds that the problem has no answer.
+        """
