@@ -1,1 +1,39 @@
-"""Checked answers to differential equations."""
+"""Differential equations, from an equation file to a checked answer."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pdsl.language.errors import ConvergenceError, IdentifiabilityError, PdslError, ProblemError
+
+if TYPE_CHECKING:
+    from pdsl import equations, solvers
+    from pdsl.problem import Problem
+    from pdsl.results.solution import Solution, load
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConvergenceError",
+    "IdentifiabilityError",
+    "PdslError",
+    "Problem",
+    "ProblemError",
+    "Solution",
+    "equations",
+    "load",
+    "solvers",
+]
+
+# Imported on first use, so that `pdsl --help` does not wait for sympy.
+_HOMES = {"Problem": "pdsl.problem", "Solution": "pdsl.results.solution", "load": "pdsl.results.solution"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    if name in __all__:
+        return import_module(f"pdsl.{name}")
+    raise AttributeError(f"module 'pdsl' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,262 @@
+"""The value of any expression of solved fields, at any points.
+
+Arrays keep length 1 along every axis in which they do not vary, so a tensor product of points stays recognisable.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache, reduce
+
+import numpy as np
+import sympy
+from numpy.typing import ArrayLike, NDArray
+from sympy import Expr
+
+from pdsl.compiler import quadrature
+from pdsl.compiler.integrals import as_plain_integrals, in_regions, local_slots, nesting, regions_at
+from pdsl.compiler.kernel import Kernel
+from pdsl.fields.base import Field, Floats
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Floor, If, Integral, Lookup, Slot, differentiate, nonlocal_terms, slots
+
+NEARNESS = 1e-9  # a point this close to the domain, relative to its size, counts as inside
+
+_MOST_VALUES = 2_000_000
+_MOST_SCATTERED = 50_000
+_HIGHEST_POLE = 4
+_VANISHING = 1e-2  # of its usual size: a solved numerator is zero only to the solution's accuracy
+
+Points = Mapping[str, Floats]
+
+
+def evaluate(
+    statement: Statement, expression: Expr, fields: Mapping[str, Field], points: Mapping[str, ArrayLike]
+) -> Floats:
+    """The values of an expanded expression, in the shape to which all of `points` broadcast.
+
+    Only the coordinates that it depends on need be given. Holes are not masked, except under integrals.
+    """
+    shape, compact = _compact(points)
+    if 0 in shape:
+        return np.empty(shape)
+    expression = as_plain_integrals(statement, sympy.S(expression))
+    with np.errstate(all="ignore"):
+        values = _Evaluator(statement, fields, nesting(expression)).with_limits(expression, compact)
+    return np.array(np.broadcast_to(values, shape), dtype=np.float64)
+
+
+def coordinates_of(statement: Statement, expression: Expr) -> tuple[str, ...]:
+    """The coordinates that an expression depends on, in the domain's order."""
+    names = _variables(statement, as_plain_integrals(statement, expression))
+    return tuple(name for name in statement.domain if name in names)
+
+
+def inside(statement: Statement, points: Mapping[str, ArrayLike]) -> NDArray[np.bool_]:
+    """Which points lie in all regions, their boundaries included."""
+    return _within(statement, list(statement.regions.values()), points)
+
+
+def defined(statement: Statement, expression: Expr, points: Mapping[str, ArrayLike]) -> NDArray[np.bool_]:
+    """At which points the expression reads nothing from a hole."""
+    places = [dict(slot.at) for slot in local_slots(expression) if in_regions(statement, slot)]
+    levels = [level for place in places for level in regions_at(statement, place)]
+    own = set(coordinates_of(statement, expression))
+    levels += [level for level in statement.regions.values() if own >= set(coordinates_of(statement, level))]
+    return _within(statement, list(dict.fromkeys(levels)), points)
+
+
+def _within(statement: Statement, levels: list[Expr], points: Mapping[str, ArrayLike]) -> NDArray[np.bool_]:
+    shape, compact = _compact(points)
+    result = np.ones(shape, dtype=bool)
+    for level in levels:
+        here = evaluate(statement, level, {}, compact)
+        slack = np.zeros(())
+        for name in coordinates_of(statement, level):
+            nudged = {**compact, name: compact[name] + NEARNESS * statement.length(name)}
+            slack = np.hypot(slack, np.nan_to_num(evaluate(statement, level, {}, nudged) - here))
+        result &= here + slack >= 0
+    return result
+
+
+def _compact(points: Mapping[str, ArrayLike]) -> tuple[tuple[int, ...], Points]:
+    """The common shape, and the points with that many axes but without their repeats."""
+    arrays = {name: np.asarray(values, dtype=np.float64) for name, values in points.items()}
+    shape = np.broadcast_shapes(*(array.shape for array in arrays.values()))
+    for name, array in arrays.items():
+        array = array.reshape((1,) * (len(shape) - array.ndim) + array.shape)
+        for axis, size in enumerate(array.shape):
+            if size > 1 and ((first := array.take([0], axis)) == array).all():
+                array = first
+        arrays[name] = array
+    return shape, arrays
+
+
+def _shape(points: Points) -> tuple[int, ...]:
+    return np.broadcast_shapes(*(array.shape for array in points.values()))
+
+
+def _in_chunks(function: Callable[[Points], Floats], points: Points, most: int) -> Floats:
+    shape = _shape(points)
+    if math.prod(shape) <= max(most, 1):
+        return function(points)
+    axis = int(np.argmax(shape))
+    parts = []
+    for half in np.array_split(np.arange(shape[axis]), 2):
+        some = {name: a.take(half, axis) if a.ndim and a.shape[axis] > 1 else a for name, a in points.items()}
+        parts.append(np.broadcast_to(_in_chunks(function, some, most), _shape(some)))
+    return np.concatenate(parts, axis)
+
+
+@lru_cache(maxsize=1024)
+def _variables(statement: Statement, expression: Expr) -> frozenset[str]:
+    """The coordinates and bound variables that must be given to evaluate an expression."""
+    if expression.func == Integral:
+        integrand, _, lower, upper = (_variables(statement, part) for part in expression.args)
+        return integrand - {expression.args[1].name} | lower | upper
+    if not expression.is_Symbol:
+        return frozenset().union(*(_variables(statement, part) for part in expression.args))
+    if slot := Slot.of(expression):
+        places = [dict(slot.at).get(name, name) for name in statement.fields[slot.field]]
+        return frozenset(place for place in places if isinstance(place, str))
+    return frozenset({expression.name} - set(statement.parameters))
+
+
+@lru_cache(maxsize=1024)
+def _lowered(statement: Statement, expression: Expr) -> tuple[Kernel, list[Expr]]:
+    terms = nonlocal_terms(expression)
+    atoms = [atom for atom in expression.xreplace({term: sympy.Dummy() for term in terms}).free_symbols]
+    inputs = terms + sorted((a for a in atoms if not a.is_Dummy and a.name not in statement.parameters), key=str)
+    return Kernel(statement, [expression], inputs), inputs
+
+
+def _sample(field: Field, derivative: tuple[str, ...], places: Points) -> Floats:
+    arrays, shape = list(places.values()), _shape(places)
+    spans = [axis for array in arrays for axis, size in enumerate(array.shape) if size > 1]
+    if len(set(spans)) == len(spans):
+        values = field.on_grid([array.ravel() for array in arrays], derivative)
+        return values.reshape([shape[axis] for axis in spans]).transpose(np.argsort(spans)).reshape(shape)
+
+    def scattered(some: Points) -> Floats:
+        return field.at([a.ravel() for a in np.broadcast_arrays(*some.values())], derivative).reshape(_shape(some))
+
+    return _in_chunks(scattered, places, _MOST_SCATTERED)
+
+
+class _Evaluator:
+    def __init__(self, statement: Statement, fields: Mapping[str, Field], depth: int) -> None:
+        self.statement, self.fields = statement, fields
+        self.effort = quadrature.Effort.for_nesting(max(depth, 1))
+
+    def values(self, expression: Expr, points: Points) -> Floats:
+        kernel, inputs = _lowered(self.statement, expression)
+
+        def whole(some: Points) -> Floats:
+            return np.asarray(kernel(*(self._input(item, some) for item in inputs))[0], dtype=np.float64)
+
+        return _in_chunks(whole, self._needed(expression, points), _MOST_VALUES)
+
+    def _needed(self, expression: Expr, points: Points) -> Points:
+        names = _variables(self.statement, expression)
+        if missing := sorted(names - set(points)):
+            raise ProblemError(f"A value of {' and '.join(missing)} is needed.")
+        return {name: points[name] for name in names}
+
+    def _input(self, item: Expr, points: Points) -> Floats:
+        if item.func == Integral:
+            most = _MOST_VALUES // (self.effort.nodes * min(self.effort.panels, 256))
+            return _in_chunks(lambda some: self._integral(item, some), self._needed(item, points), most)
+        if not (slot := Slot.of(item)):
+            return points[item.name]
+        field, at = self.fields[slot.field], dict(slot.at)
+        places = {name: at.get(name, name) for name in field.coordinates}
+        arrays = {name: points[v] if isinstance(v, str) else np.array(float(v)) for name, v in places.items()}
+        return _sample(field, slot.derivative, arrays)
+
+    def _integral(self, term: Expr, points: Points) -> Floats:
+        integrand, bound, *limits = term.args
+        depth = len(_shape(points))
+        start, stop = (np.array(self.values(limit, points), ndmin=depth)[..., None] for limit in limits)
+        lower, upper = np.minimum(start, stop), np.maximum(start, stop)
+        outer = {name: array[..., None] for name, array in points.items()}
+
+        def along(expression: Expr) -> quadrature.Function:
+            return lambda places: self.values(expression, {**outer, bound.name: places})
+
+        breaks = [np.empty(0)]
+        for slot in slots(integrand):
+            for name in (name for name, place in slot.at if place == bound.name):
+                self._check_limits(name, lower, upper)
+                breaks.append(self.fields[slot.field].breaks(name))
+        cuts = [quadrature.initial_cuts(lower, upper, np.unique(np.concatenate(breaks)), self.effort)]
+        for argument, branch in self._kinks(integrand):
+            if bound.name in (names := _variables(self.statement, argument)) and names <= {*outer, bound.name}:
+                cuts.append(quadrature.steps(_composed(branch, along(argument)), lower, upper, self.effort))
+        total = np.sign(stop - start)[..., 0] * quadrature.integrate(
+            along(integrand), quadrature.merged(*cuts), self.effort
+        )
+        return total if depth else total.reshape(())
+
+    def _check_limits(self, coordinate: str, lower: Floats, upper: Floats) -> None:
+        first, last = self.statement.domain[coordinate]
+        slack = NEARNESS * (last - first)
+        if lower.min() < first - slack or upper.max() > last + slack:
+            raise ProblemError(
+                f"An integral takes {coordinate} from {lower.min():g} to {upper.max():g}, "
+                f"beyond the domain, where it runs from {first:g} to {last:g}."
+            )
+
+    def _kinks(self, integrand: Expr) -> Iterator[tuple[Expr, quadrature.Function]]:
+        """Each quantity that selects a branch of the integrand, with the map from its value to the branch's number."""
+        for node in sorted(integrand.atoms(If, Floor, Lookup), key=sympy.default_sort_key):
+            if isinstance(node, Lookup):
+                knots = np.array(self.statement.tables[int(node.args[0])].points)
+                yield node.args[2], _composed(np.asarray, knots.searchsorted)
+            else:
+                yield node.args[0], np.floor if isinstance(node, Floor) else lambda level: np.heaviside(level, 0)
+
+    def with_limits(self, expression: Expr, points: Points) -> Floats:
+        """Values, with every removable 0/0 replaced by its limit."""
+        values = self.values(expression, points)
+        if np.isfinite(values).all() or not expression.args or expression.func == Integral:
+            return values
+        needed = self._needed(expression, points)
+        values = np.array(np.broadcast_to(values, _shape(needed)))
+        bad = ~np.isfinite(values)
+        there = {name: np.broadcast_to(array, bad.shape)[bad] for name, array in needed.items()}
+        holes = [sympy.Dummy(real=True) for _ in expression.args]
+        kept = [part if part.is_number else hole for part, hole in zip(expression.args, holes)]
+        by_parts = Kernel(self.statement, [expression.func(*kept)], holes)
+        limit = by_parts(*(self.with_limits(part, there) for part in expression.args))[0]
+        if (expression.is_Mul or expression.is_Add) and not np.isfinite(limit).all():
+            limit = np.where(np.isfinite(limit), limit, self._hopital(expression, there, values[bad]))
+        values[bad] = limit
+        return values
+
+    def _hopital(self, expression: Expr, points: Points, otherwise: Floats) -> Floats:
+        # Regular terms stay out of the fraction, where they would call for derivatives of needlessly high order.
+        terms = sympy.Add.make_args(expression)
+        regular = [term for term in terms if np.isfinite(self.values(term, points)).all()]
+        fraction = sympy.Add(*(term for term in terms if term not in regular)).as_numer_denom()
+        limit = np.full(otherwise.shape, np.nan)
+        for name in coordinates_of(self.statement, fraction[1]):
+            (top, bottom), pending = fraction, np.isnan(limit) & (self.values(fraction[1], points) == 0)
+            for _ in range(_HIGHEST_POLE):
+                pending &= np.abs(self.values(top, points)) <= _VANISHING * self._usual_size(top)
+                if not pending.any():
+                    break
+                top, bottom = (differentiate(part, name, self.statement.fields) for part in (top, bottom))
+                divisor = self.values(bottom, points)
+                limit = np.where(pending & (divisor != 0), self.values(top, points) / divisor, limit)
+                pending &= divisor == 0
+        limit = reduce(np.add, (self.values(term, points) for term in regular), limit)
+        return np.where(np.isnan(limit), otherwise, limit)
+
+    def _usual_size(self, expression: Expr) -> float:
+        random = np.random.default_rng(0)
+        spread = {name: random.uniform(*bounds, 64) for name, bounds in self.statement.domain.items()}
+        return float(np.nan_to_num(np.abs(self.values(expression, spread))).max())
+
+
+def _composed(outer: quadrature.Function, inner: Callable[[Floats], ArrayLike]) -> quadrature.Function:
+    return lambda values: outer(np.asarray(inner(values)))

@@ -1,0 +1,106 @@
+"""Rewrites convolutions and holes, so that all that is left to integrate is plain integrals over intervals."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+import sympy
+from sympy import Expr, Symbol
+
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Convolve, Floor, If, Integral, Slot, nonlocal_terms, slots, symbol
+
+
+@lru_cache(maxsize=256)
+def as_plain_integrals(statement: Statement, expression: Expr) -> Expr:
+    """The same expression without `Convolve`, and with integrands that are zero in the holes of regions."""
+    return _without_holes(statement, _without_convolutions(statement, expression), {})
+
+
+def nesting(expression: Expr) -> int:
+    """How many integrals deep an expression goes."""
+    return max((1 + nesting(term.args[0]) for term in nonlocal_terms(expression)), default=0)
+
+
+def local_slots(expression: Expr) -> list[Slot]:
+    """The slots that are under no integral."""
+    return slots(expression.xreplace({term: sympy.Dummy() for term in nonlocal_terms(expression)}))
+
+
+def regions_at(statement: Statement, at: Mapping[str, float | str]) -> list[Expr]:
+    """The levels of the regions, with some coordinates taken at numbers or at bound variables."""
+    moved = {symbol(name): symbol(v) if isinstance(v, str) else sympy.Float(v) for name, v in at.items()}
+    return [level.xreplace(moved) for level in statement.regions.values()]
+
+
+def in_regions(statement: Statement, slot: Slot) -> bool:
+    """Whether the slot's field lives on the regions, unlike one of time alone."""
+    shaping = {atom.name for level in statement.regions.values() for atom in level.free_symbols}
+    return bool(statement.regions) and shaping & set(statement.domain) <= set(statement.fields[slot.field])
+
+
+def coordinate_of(statement: Statement, term: Expr) -> str | None:
+    """The coordinate that an integral runs along, if any."""
+    integrand, bound = term.args[:2]
+    along = [name for slot in slots(integrand) for name, place in slot.at if place == bound.name]
+    stem = bound.name.partition("'")[0]
+    return along[0] if along else stem if stem in statement.domain else None
+
+
+def _without_holes(statement: Statement, expression: Expr, enclosing: Mapping[str, str]) -> Expr:
+    if not statement.regions:
+        return expression
+    rewritten = {}
+    for term in nonlocal_terms(expression):
+        integrand, bound, lower, upper = term.args
+        along = coordinate_of(statement, term)
+        moving = {**enclosing, along: bound.name} if along else enclosing
+        places = [dict(slot.at) for slot in local_slots(integrand) if in_regions(statement, slot)]
+        masked = _without_holes(statement, integrand, moving)
+        if not places and not nonlocal_terms(integrand):
+            places = [dict(moving)]
+        for level in dict.fromkeys(level for place in places for level in regions_at(statement, place)):
+            if any(level.has(symbol(name)) for name in moving.values()):
+                masked = If(-level, 0, masked)
+        rewritten[term] = Integral(masked, bound, lower, upper)
+    return expression.xreplace(rewritten)
+
+
+def _without_convolutions(statement: Statement, expression: Expr) -> Expr:
+    if not expression.has(Convolve):
+        return expression
+    parts = [_without_convolutions(statement, part) for part in expression.args]
+    return _convolution(statement, *parts) if expression.func == Convolve else expression.func(*parts)
+
+
+def _convolution(statement: Statement, kernel: Expr, operand: Expr) -> Expr:
+    sources = {name: symbol(f"{name}'source{nesting(operand)}") for name in statement.space}
+    displacements = {symbol(name): _displacement(statement, name, source) for name, source in sources.items()}
+    # A factor of one coordinate stays outside the integrals over the others, so a Gaussian costs little on a grid.
+    factors = sympy.Mul.make_args(sympy.expand(kernel, multinomial=False, power_base=False, log=False))
+    total = _moved(statement, operand, sources)
+    for name, source in sources.items():
+        here = [factor for factor in factors if factor.has(symbol(name))]
+        factors = [factor for factor in factors if factor not in here]
+        integrand = sympy.Mul(*here).xreplace(displacements) * total
+        total = Integral(integrand, source, *map(sympy.Float, statement.domain[name]))
+    return sympy.Mul(*factors) * total
+
+
+def _displacement(statement: Statement, name: str, source: Symbol) -> Expr:
+    gap, period = symbol(name) - source, statement.length(name)
+    if name not in statement.periodic:
+        return gap
+    if len(statement.space) == 1:
+        return gap - period * Floor(gap / period + sympy.S.Half)
+    # The same sawtooth, in a form whose jump is not cut at: that would give every point its own nodes.
+    angle = 2 * sympy.pi * gap / period
+    return period / (2 * sympy.pi) * sympy.atan2(sympy.sin(angle), sympy.cos(angle), evaluate=False)
+
+
+def _moved(statement: Statement, expression: Expr, sources: Mapping[str, Symbol]) -> Expr:
+    moved = {symbol(name): source for name, source in sources.items()}
+    for slot in slots(expression):
+        at = {name: source.name for name, source in sources.items() if name in statement.fields[slot.field]}
+        moved[slot.symbol] = replace(slot, at=tuple((at | dict(slot.at)).items())).symbol
+    return expression.xreplace(moved)
