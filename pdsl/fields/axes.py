@@ -1,0 +1,117 @@
+"""One coordinate of a grid: its nodes, and how to interpolate between them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+
+from pdsl.numerics.polynomials import Floats, Nodes, basis, to_legendre
+from pdsl.numerics.stencils import Stencil, along
+
+Cells = NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False)
+class CellAxis:
+    """Cells between `edges`, each with a polynomial through its own copy of `nodes`, which are given on [-1, 1]."""
+
+    edges: Floats
+    nodes: Nodes
+
+    @property
+    def cells(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def size(self) -> int:
+        return self.cells * len(self.nodes)
+
+    @cached_property
+    def widths(self) -> Floats:
+        return np.diff(self.edges)
+
+    @cached_property
+    def points(self) -> Floats:
+        return (self.edges[:-1, None] + self.widths[:, None] * (np.array(self.nodes) + 1) / 2).ravel()
+
+    @cached_property
+    def shares(self) -> Floats:
+        """Positive weights of the nodes that sum to one, for norms."""
+        nodes = np.array(self.nodes)
+        within = np.diff(np.concatenate([[-1], (nodes[1:] + nodes[:-1]) / 2, [1]])) / 2
+        return np.outer(self.widths / self.widths.sum(), within).ravel()
+
+    def weights(self, points: Floats, order: int) -> tuple[Cells, Floats]:
+        """The cell of each point, and the weights of that cell's nodes in a derivative there."""
+        cells = np.clip(np.searchsorted(self.edges, points, side="right") - 1, 0, self.cells - 1)
+        half = self.widths[cells] / 2
+        return cells, basis(self.nodes, (points - self.edges[cells]) / half - 1, order) / half[:, None] ** order
+
+    def stencil(self, points: Floats, order: int = 0) -> Stencil:
+        return self.stencil_in(*self.weights(points, order))
+
+    def stencil_in(self, cells: Cells, weights: Floats) -> Stencil:
+        return Stencil(cells[:, None] * len(self.nodes) + np.arange(len(self.nodes)), weights, self.size)
+
+    def antiderivative(self, points: Floats) -> Floats:
+        """The weights of all nodes in the integral from the first edge to each point."""
+        cells, partial = self.weights(points, -1)
+        whole = np.outer(self.widths, to_legendre(self.nodes)[0])
+        result = whole * (np.arange(self.cells) < cells[:, None])[:, :, None]
+        result[np.arange(len(points)), cells] = partial
+        return result.reshape(len(points), self.size)
+
+    def tails(self, values: Floats, axis: int) -> Floats:
+        """Along one axis, each cell's squared share of the highest terms: a measure of what the cell leaves out."""
+        count = len(self.nodes)
+        shape = (*values.shape[:axis], self.cells, count, *values.shape[axis + 1 :])
+        # The next-highest term counts a little too, since symmetry can cancel the highest.
+        top = to_legendre(self.nodes)[-2:] * np.array([[0.1], [1.0]]) / np.sqrt(2 * count - 1)
+        energy = np.square(along(top, values.reshape(shape), axis + 1)).sum(axis + 1)
+        return energy * (self.widths / self.widths.sum()).reshape(-1, *[1] * (values.ndim - 1 - axis))
+
+
+@dataclass(frozen=True, eq=False)
+class FourierAxis:
+    """`size` evenly spaced nodes over one period, which `edges` spans, interpolated by sines and cosines."""
+
+    edges: Floats
+    size: int
+    cells = 1
+
+    @cached_property
+    def points(self) -> Floats:
+        return np.linspace(self.edges[0], self.edges[1], self.size, endpoint=False)
+
+    @cached_property
+    def shares(self) -> Floats:
+        return np.full(self.size, 1 / self.size)
+
+    @cached_property
+    def wavenumbers(self) -> Floats:
+        return 2 * np.pi / (self.edges[1] - self.edges[0]) * np.arange(self.size // 2 + 1)
+
+    def weights(self, points: Floats, order: int) -> tuple[Cells, Floats]:
+        return np.zeros(len(points), np.intp), self._synthesis(points, (-1j * self.wavenumbers) ** order)
+
+    def _synthesis(self, points: Floats, factors: NDArray[np.complex128]) -> Floats:
+        phases = np.ones((len(points), len(factors)), complex)
+        phases[:, 1:] = np.exp(-1j * self.wavenumbers[1] * (points - self.edges[0]))[:, None]
+        return fft.irfft(np.cumprod(phases, axis=1) * factors, self.size)
+
+    def stencil(self, points: Floats, order: int = 0) -> Stencil:
+        return Stencil.of(self.weights(points, order)[1])
+
+    def antiderivative(self, points: Floats) -> Floats:
+        factors = np.concatenate([[0], 1j / self.wavenumbers[1:]])
+        return self._synthesis(points, factors) + (points - self.edges[0])[:, None] / self.size
+
+    def tails(self, values: Floats, axis: int) -> Floats:
+        top = np.arange(min(int(0.42 * self.size), self.size // 2 - 2), self.size // 2 + 1)
+        modes = fft.rfft(values, axis=axis, norm="forward").take(top, axis)
+        return 2 * (np.square(modes.real) + np.square(modes.imag)).sum(axis, keepdims=True)
+
+
+Axis = CellAxis | FourierAxis

@@ -1,0 +1,45 @@
+"""Polynomials on [-1, 1], given by their values at nodes."""
+
+from functools import cache
+
+import numpy as np
+from numpy.polynomial import legendre
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Nodes = tuple[float, ...]
+
+
+@cache
+def gauss(count: int) -> tuple[Floats, Floats]:
+    return legendre.leggauss(count)
+
+
+def composite_gauss(edges: Floats, count: int) -> tuple[Floats, Floats]:
+    """Points and weights of `count` Gauss points between each pair of edges."""
+    nodes, weights = gauss(count)
+    half = np.diff(edges)[:, None] / 2
+    return (edges[:-1, None] + half * (nodes + 1)).ravel(), (half * weights).ravel()
+
+
+@cache
+def to_legendre(nodes: Nodes, order: int = 0) -> Floats:
+    """Maps values at the nodes to the Legendre coefficients of a derivative. Order -1 integrates from -1."""
+    coefficients = np.linalg.inv(legendre.legvander(np.array(nodes), len(nodes) - 1))
+    return legendre.legint(coefficients, lbnd=-1) if order < 0 else legendre.legder(coefficients, order)
+
+
+def basis(nodes: Nodes, points: Floats, order: int = 0) -> Floats:
+    """The finite-difference weights, one row per point, of a derivative from values at the nodes."""
+    coefficients = to_legendre(nodes, order)
+    return legendre.legvander(points, len(coefficients) - 1) @ coefficients
+
+
+@cache
+def exact_basis(nodes: Nodes, points: Nodes, order: int) -> Floats:
+    """`basis` for points that recur, with what should be zero made zero, so that matrices stay sparse."""
+    weights = basis(nodes, np.array(points), order)
+    weights[np.abs(weights) < 1e-12 * np.abs(weights).max(axis=1, keepdims=True)] = 0
+    if order == 0:
+        weights /= weights.sum(axis=1, keepdims=True)
+    return weights

@@ -1,0 +1,115 @@
+"""Linear maps along one axis of an array, over numpy or torch."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft, sparse
+
+from pdsl.numerics.polynomials import Floats
+
+Array = Any
+_DENSE_ENTRIES = 60_000  # up to here a dense product beats a sparse one
+_DENSE_PERIOD = 128  # and up to here it beats a pair of FFTs
+
+
+def along(matrix: Array, array: Array, axis: int) -> Array:
+    """The product of a dense matrix with one axis of an array."""
+    shape = tuple(array.shape)
+    result = (*shape[:axis], len(matrix), *shape[axis + 1 :])
+    after = 1
+    for size in shape[axis + 1 :]:
+        after *= size
+    if after == 1:
+        return (array.reshape(-1, shape[axis]) @ matrix.T).reshape(result)
+    return (matrix @ array.reshape(-1, shape[axis], after)).reshape(result)
+
+
+class Stencil:
+    """Row i of the result is the sum of `weights[i]` times the entries `index[i]` of an axis of length `size`."""
+
+    def __init__(self, index: NDArray[np.intp], weights: Floats, size: int) -> None:
+        self.index, self.weights, self.size = index, weights, size
+        self.rows = len(weights)
+
+    @classmethod
+    def of(cls, matrix: Floats) -> "Stencil":
+        return cls(np.broadcast_to(np.arange(matrix.shape[1]), matrix.shape), matrix, matrix.shape[1])
+
+    @cached_property
+    def entries(self) -> tuple[NDArray[np.intp], NDArray[np.intp], Floats]:
+        """Rows, columns and values of the entries that are not zero."""
+        rows, within = np.nonzero(self.weights)
+        return rows, self.index[rows, within], self.weights[rows, within]
+
+    @cached_property
+    def dense(self) -> Floats:
+        rows, columns, values = self.entries
+        flat = np.bincount(rows * self.size + columns, values, self.rows * self.size)
+        return flat.astype(float, copy=False).reshape(self.rows, self.size)
+
+    @cached_property
+    def _sparse(self) -> Any:
+        rows, columns, values = self.entries
+        return sparse.csr_array((values, (rows, columns)), shape=(self.rows, self.size))
+
+    @cached_property
+    def _tensors(self) -> dict[Any, Array]:
+        return {}
+
+    def _tensor(self, values: Array, like: Array) -> Array:
+        if (key := (like.device, like.dtype, values.ndim)) not in self._tensors:
+            import torch
+
+            tensor = torch.as_tensor(values, device=like.device)
+            self._tensors[key] = tensor if tensor.is_complex() else tensor.to(like.dtype)
+        return self._tensors[key]
+
+    def apply(self, array: Array, axis: int) -> Array:
+        if not isinstance(array, np.ndarray):
+            return along(self._tensor(self.dense, array), array, axis)
+        if self.rows * self.size <= _DENSE_ENTRIES or self.weights.shape[1] * 8 > self.size:
+            return along(self.dense, array, axis)
+        moved = array.swapaxes(0, axis)
+        return (self._sparse @ moved.reshape(self.size, -1)).reshape(-1, *moved.shape[1:]).swapaxes(0, axis)
+
+
+class Circulant(Stencil):
+    """The same stencil at every node of a periodic axis: it multiplies the modes of a real FFT by `symbol`.
+
+    `taps` gives the weight of each offset where there are only a few.
+    """
+
+    def __init__(self, symbol: NDArray[np.complex128], size: int, taps: Sequence[tuple[int, float]] = ()) -> None:
+        self.symbol, self.size, self.rows, self.taps = symbol, size, size, tuple(taps)
+
+    @cached_property
+    def _all_taps(self) -> Sequence[tuple[int, float]]:
+        return self.taps or list(zip(-np.arange(self.size), fft.irfft(self.symbol, self.size)))
+
+    @cached_property
+    def index(self) -> NDArray[np.intp]:  # type: ignore[override]
+        return (np.arange(self.size)[:, None] + [offset for offset, _ in self._all_taps]) % self.size
+
+    @cached_property
+    def weights(self) -> Floats:  # type: ignore[override]
+        return np.broadcast_to([weight for _, weight in self._all_taps], self.index.shape)
+
+    def apply(self, array: Array, axis: int) -> Array:
+        if self.taps == ((0, 1.0),):
+            return array
+        on_numpy = isinstance(array, np.ndarray)
+        if self.taps and not (on_numpy and self.size <= _DENSE_PERIOD):
+            roll = np.roll if on_numpy else type(array).roll
+            return sum(weight * roll(array, -offset, axis) for offset, weight in self.taps)
+        if self.size <= _DENSE_PERIOD:
+            return super().apply(array, axis)
+        shape = (-1, *[1] * (array.ndim - 1 - axis))
+        if on_numpy:
+            return fft.irfft(fft.rfft(array, axis=axis) * self.symbol.reshape(shape), self.size, axis=axis)
+        import torch
+
+        spectrum = torch.fft.rfft(array, dim=axis) * self._tensor(self.symbol, array).reshape(shape)
+        return torch.fft.irfft(spectrum, self.size, dim=axis).to(array.dtype)

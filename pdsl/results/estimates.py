@@ -1,0 +1,123 @@
+"""The error measure: RMS difference over the whole domain, divided by the field's RMS deviation from its mean."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdsl.compiler.evaluation import evaluate, inside
+from pdsl.fields.base import Field, Floats
+from pdsl.language.statement import Statement
+from pdsl.numerics.polynomials import composite_gauss
+
+_GRID_POINTS = 400_000
+_NETWORK_POINTS = 12_000
+_MOST_TENSOR_AXES = 3
+_GOLDEN = (5**0.5 - 1) / 2
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Quadrature:
+    """Points, as the axes of a tensor product or scattered, with weights that sum to one."""
+
+    coordinates: tuple[str, ...]
+    points: Sequence[Floats]
+    weights: Floats
+    tensor: bool
+
+    @property
+    def places(self) -> dict[str, Floats]:
+        return dict(zip(self.coordinates, np.ix_(*self.points) if self.tensor else self.points))
+
+    def values(self, field: Field) -> Floats:
+        return field.on_grid(self.points) if self.tensor else field.at(self.points)
+
+    def mean(self, values: Floats) -> float:
+        return float(np.vdot(self.weights, values))
+
+    def rms(self, values: Floats) -> float:
+        largest = float(np.max(np.abs(values)))  # squares of values in extreme units would overflow
+        return largest * self.mean(np.square(values / largest)) ** 0.5 if 0 < largest < np.inf else largest
+
+
+def quadrature(statement: Statement, fields: Sequence[Field]) -> Quadrature:
+    """A rule over the fields' coordinates that crowds its points where their breaks do."""
+    coordinates = fields[0].coordinates
+    edges = [np.unique(np.concatenate([statement.domain[c], *(f.breaks(c) for f in fields)])) for c in coordinates]
+    on_grids = all(field.kind == "grid" for field in fields)
+    budget = _GRID_POINTS if on_grids else _NETWORK_POINTS
+    in_region = bool(statement.regions) and set(statement.space) <= set(coordinates)
+    if in_region or (len(coordinates) > _MOST_TENSOR_AXES and not on_grids):
+        from scipy.stats import qmc
+
+        uniform = qmc.Sobol(len(coordinates), seed=0).random_base2(14)
+        points, factors = zip(*(_spread(part, column) for part, column in zip(edges, uniform.T)))
+        weights = np.prod(factors, axis=0)
+        if in_region:
+            kept = inside(statement, dict(zip(coordinates, points)))
+            points, weights = tuple(part[kept] for part in points), weights[kept]
+        return Quadrature(coordinates, points, weights / weights.sum(), tensor=False)
+    counts = [10 * (len(part) - 1) if on_grids else max(10 * (len(part) - 1), 2000) for part in edges]
+    for rank, axis in enumerate(np.argsort(counts)):  # short axes leave their share to the long ones
+        counts[axis] = min(counts[axis], int(budget ** (1 / (len(counts) - rank))))
+        budget //= counts[axis]
+    rules = [_rule(part, count) for part, count in zip(edges, counts)]
+    weights = np.ones(())
+    for _, factor in rules:
+        weights = np.multiply.outer(weights, factor / factor.sum())
+    return Quadrature(coordinates, [points for points, _ in rules], weights, tensor=True)
+
+
+def _rule(edges: Floats, count: int) -> tuple[Floats, Floats]:
+    # Exactly ten Gauss points would sit on the zeros of a grid's leading error term, so use an odd number.
+    if count == 10 * (len(edges) - 1):
+        return composite_gauss(edges, 11)
+    index = np.arange(count)
+    return _spread(edges, (index + (0.5 + index * _GOLDEN) % 1) / count)
+
+
+def _spread(edges: Floats, uniform: Floats) -> tuple[Floats, Floats]:
+    """Maps [0, 1] to the interval, half evenly and half by the count of cells. Returns points and their weights."""
+    share = ((edges - edges[0]) / (edges[-1] - edges[0]) + np.linspace(0, 1, len(edges))) / 2
+    cells = np.clip(np.searchsorted(share, uniform) - 1, 0, len(edges) - 2)
+    return np.interp(uniform, share, edges), (np.diff(edges) / np.diff(share))[cells]
+
+
+def scale_of(statement: Statement, name: str, rule: Quadrature, values: Floats) -> float:
+    """What a field's error is divided by: its deviation, or its scale in the equations if that is only rounding."""
+    mean = rule.mean(values)
+    deviation = rule.rms(values - mean)
+    size = max(abs(mean), equation_scale(statement, name) if len(statement.fields) > 1 or not deviation else 0.0)
+    return deviation if deviation > _ROUNDING * size else size
+
+
+def equation_scale(statement: Statement, name: str) -> float:
+    from pdsl.compiler.scales import field_scales
+
+    return field_scales(statement)[name].size
+
+
+def differences(
+    statement: Statement, fields: Mapping[str, Field], others: Mapping[str, Field], trust_others: bool = False
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Each field's relative difference from its counterpart, and its scale, which the trusted one of the two sets."""
+    errors, scales = {}, {}
+    for name, field in fields.items():
+        rule = quadrature(statement, [field, others[name]])
+        ours, theirs = rule.values(field), rule.values(others[name])
+        scales[name] = scale_of(statement, name, rule, theirs if trust_others else ours)
+        error = rule.rms(ours - theirs) / scales[name]
+        errors[name] = error if np.isfinite(error) else float("inf")
+    return errors, scales
+
+
+def true_errors(statement: Statement, fields: Mapping[str, Field], scales: Mapping[str, float]) -> dict[str, float]:
+    """The errors against `exact`, for the fields that have one."""
+    errors = {}
+    for name, exact in statement.exact.items():
+        rule = quadrature(statement, [fields[name]])
+        truth = np.broadcast_to(evaluate(statement, exact, fields, rule.places), rule.weights.shape)
+        scale = scales.get(name) or scale_of(statement, name, rule, truth)
+        errors[name] = rule.rms(rule.values(fields[name]) - truth) / scale
+    return errors

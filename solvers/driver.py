@@ -1,0 +1,166 @@
+"""Solvers propose; the driver chooses the method, checks each candidate, and decides."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from contextlib import closing
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from pdsl.compiler.spans import check_table_spans
+from pdsl.language.errors import ConvergenceError, ProblemError
+from pdsl.language.statement import Statement
+from pdsl.results.estimates import differences
+from pdsl.results.report import Report
+from pdsl.results.solution import Solution
+from pdsl.solvers.base import Candidate, Comparison, OutOfTime, Progress, Solver, Stalled, Task
+from pdsl.solvers.methods import choose, objections
+from pdsl.solvers.reference import FiniteDifferences
+
+__all__ = ["objections", "solve"]
+
+_REFERENCE_SHARE = 0.25  # of tol, for the reference solution's own error
+_REFERENCE = FiniteDifferences(memory_gb=0.3)  # a larger grid would cost more than the answer that it checks
+
+
+def solve(
+    statement: Statement,
+    method: str | Solver = "auto",
+    *,
+    tol: float = 1e-4,
+    seed: int = 0,
+    max_seconds: float = 600,
+    device: str = "cpu",
+    progress: Callable[[Progress], None] | None = None,
+) -> Solution:
+    """Returns a solution whose checked error is within `tol`, or raises."""
+    _check_options(tol, seed, max_seconds, device)
+    began = time.monotonic()
+    task = Task(float(tol), int(seed), str(device), began + max_seconds)
+    run = _Run(statement, choose(statement, method), task, began, progress)
+    try:
+        with np.errstate(all="ignore"):
+            solution = run.until_checked()
+            check_table_spans(statement, solution.fields, tol)
+    except Stalled as stall:
+        raise ConvergenceError(f"{run.summary()} {stall}", run.best) from None
+    except OutOfTime:
+        advice = f"It ran out of its {max_seconds:g} s. Allow a larger max_seconds or a looser tol."
+        raise ConvergenceError(f"{run.summary()} {advice}", run.best) from None
+    except KeyboardInterrupt as interrupt:
+        interrupt.solution = run.best  # type: ignore[attr-defined]
+        raise
+    return solution
+
+
+def _check_options(tol: Any, seed: Any, max_seconds: Any, device: Any) -> None:
+    if not isinstance(tol, Real) or not 0 < float(tol) < 1:
+        raise ProblemError(f"tol is a relative error between 0 and 1, such as 1e-4, not {tol!r}.")
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
+        raise ProblemError(f"seed must be a whole number from 0 up, not {seed!r}.")
+    if not isinstance(max_seconds, Real) or not float(max_seconds) > 0:
+        raise ProblemError(f"max_seconds must be a positive number, not {max_seconds!r}.")
+    if str(device) != "cpu":
+        import torch
+
+        try:
+            torch.ones(1, dtype=torch.float64, device=device).item()
+        except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+            reason = str(error).splitlines()[0]
+            raise ProblemError(f"device {device!r} cannot be used here ({reason}). Use 'cpu'.") from None
+
+
+class _Run:
+    """One solver's way to a checked answer."""
+
+    def __init__(
+        self,
+        statement: Statement,
+        solver: Solver,
+        task: Task,
+        began: float,
+        progress: Callable[[Progress], None] | None,
+    ) -> None:
+        self.statement, self.solver, self.began, self.progress = statement, solver, began, progress
+        self.task = dataclasses.replace(task, report=self._show)
+        self.best: Solution | None = None
+        self.error = float("inf")
+        self.history: list[tuple[float, float]] = []
+
+    def until_checked(self) -> Solution:
+        reference = self._reference() if self.solver.checked_by_reference else None
+        with closing(self.solver.candidates(self.statement, self.task)) as candidates:
+            try:
+                solution = self._judge(next(candidates), reference)
+                while not solution.error_estimate <= self.task.tol:
+                    solution = self._judge(candidates.send(solution.error_estimate), reference)
+            except StopIteration:
+                raise Stalled("It has nothing more to try. Allow a looser tol.") from None
+        return solution
+
+    def summary(self) -> str:
+        if self.error == float("inf"):
+            return f"{self.solver.name} reached no answer that it could check."
+        return f"{self.solver.name} reached an estimated error of {self.error:.1e}, not {self.task.tol:g}."
+
+    def _show(self, activity: str) -> None:
+        if self.progress:
+            self.progress(Progress(self.solver.name, activity, self.error if np.isfinite(self.error) else None))
+
+    def _reference(self) -> Comparison | None:
+        """A checked grid solution, where one is within reach. The solver never sees it."""
+        if _REFERENCE.objection(self.statement):
+            return None
+        task = dataclasses.replace(self.task, tol=_REFERENCE_SHARE * self.task.tol)
+        run = _Run(self.statement, _REFERENCE, task, self.began, self.progress)
+        try:
+            solution = run.until_checked()
+        except Stalled:
+            if run.best is None or run.error > self.task.tol / 2:
+                return None
+            solution = run.best
+        return Comparison(solution.fields, "an independent finite-difference solution", margin=solution.error_estimate)
+
+    def _judge(self, candidate: Candidate, reference: Comparison | None) -> Solution:
+        comparison = reference or candidate.compare()
+        errors, scales = dict.fromkeys(candidate.fields, float("inf")), dict[str, float]()
+        if comparison:
+            gaps, scales = differences(self.statement, candidate.fields, comparison.fields, trust_others=bool(reference))
+            errors = {name: comparison.factor * gap + comparison.margin for name, gap in gaps.items()}
+        seconds, error = time.monotonic() - self.began, max(errors.values())
+        self.history.append((seconds, error))
+        report = Report(
+            method=self.solver.name,
+            options=_options(self.solver),
+            tol=self.task.tol,
+            seed=self.task.seed,
+            device=self.task.device,
+            seconds=seconds,
+            errors=errors,
+            scales=scales,
+            check=comparison.how if comparison else "nothing",
+            factor=comparison.factor if comparison else 1.0,
+            margin=comparison.margin if comparison else 0.0,
+            history=tuple(self.history),
+            details=candidate.details,
+        )
+        solution = Solution(self.statement, candidate.fields, comparison.fields if comparison else None, report)
+        if error <= self.error:
+            self.best, self.error = solution, error
+        return solution
+
+
+def _options(solver: Any) -> dict[str, Any]:
+    """The solver's options as JSON. An object, such as a user's network, is recorded by its type."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return [plain(item) for item in value]
+        if isinstance(value, np.generic):
+            return value.item()
+        return value if isinstance(value, str | int | float | None) else type(value).__name__
+
+    fields = dataclasses.fields(solver) if dataclasses.is_dataclass(solver) else ()
+    return {field.name: plain(getattr(solver, field.name)) for field in fields}

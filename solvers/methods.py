@@ -1,0 +1,44 @@
+"""The methods by name, and the choice among them."""
+
+from difflib import get_close_matches
+
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import Statement
+from pdsl.solvers.base import Solver
+from pdsl.solvers.neural import Lagaris, Pinn
+from pdsl.solvers.reference import FiniteDifferences
+
+METHODS: dict[str, type[Solver]] = {method.name: method for method in (FiniteDifferences, Pinn, Lagaris)}
+_AUTO = ("fd", "pinn")  # quickest first
+_PLANNED = ("ednn", "ednn-sav")
+
+
+def objections(statement: Statement) -> dict[str, str | None]:
+    """For each method, why it cannot take the problem, or None if it can."""
+    return {name: method().objection(statement) for name, method in METHODS.items()}
+
+
+def choose(statement: Statement, method: str | Solver) -> Solver:
+    """The solver to run, or an error that says why there is none."""
+    if method == "auto":
+        for name in _AUTO:
+            if (solver := METHODS[name]()).objection(statement) is None:
+                return solver
+        reasons = "".join(f"\n    {name}: {why}" for name, why in objections(statement).items())
+        raise ProblemError(f"no method can take this problem.{reasons}")
+    solver = method if isinstance(method, Solver) else _named(method)
+    if why := solver.objection(statement):
+        able = [f"'{name}'" for name, reason in objections(statement).items() if reason is None]
+        advice = f"Use method {' or '.join(able)}." if able else "No other method can either."
+        raise ProblemError(f"{solver.name} cannot take this problem: {why}. {advice}")
+    return solver
+
+
+def _named(name: object) -> Solver:
+    if isinstance(name, str) and name in METHODS:
+        return METHODS[name]()
+    known = ["auto", *METHODS]
+    if name in _PLANNED:
+        raise ProblemError(f"method '{name}' is not supported yet. The methods are {', '.join(known)}.")
+    hint = "".join(f" Did you mean '{match}'?" for match in get_close_matches(str(name).lower(), known, 1))
+    raise ProblemError(f"unknown method {name!r}.{hint} The methods are {', '.join(known)}.")
