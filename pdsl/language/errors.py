@@ -1,5 +1,8 @@
 """The errors that users see, and the places in their input that those cite."""
 
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,12 +28,11 @@ class ProblemError(PdslError):
     """The statement, or a request made of it, is at fault. `span` is the part of the origin's text to underline."""
 
     def __init__(self, message: str, origin: Origin | None = None, span: tuple[int, int] | None = None) -> None:
+        self.reason, self.origin = message, origin
         if origin is not None:
             place = ", ".join(filter(None, [origin.file, origin.line and f"line {origin.line}"]))
             message = f"{place}: {message}" if place else message
-            message += f"\n    {origin.text}" if origin.text else ""
-            if span is not None:
-                message += "\n    " + " " * span[0] + "^" * max(1, span[1] - span[0])
+            message += _excerpt(origin.text, span) if origin.text else ""
         super().__init__(message)
 
 
@@ -44,3 +46,30 @@ class ConvergenceError(PdslError):
 
 class IdentifiabilityError(PdslError):
     """The data cannot determine the unknowns."""
+
+
+def _excerpt(text: str, span: tuple[int, int] | None, width: int = 200) -> str:
+    start = max(0, span[0] - width // 2) if span and span[0] >= width else 0
+    shown = text[start : start + width] + ("..." if len(text) > start + width else "")
+    if span is None:
+        return f"\n    {shown}"
+    return f"\n    {shown}\n    " + " " * (span[0] - start) + "^" * max(1, min(span[1], start + width) - span[0])
+
+
+@contextmanager
+def blaming(origin: Origin, span: tuple[int, int] | None = None) -> Iterator[None]:
+    """Gives this place to any ProblemError that has none yet."""
+    try:
+        yield
+    except ProblemError as error:
+        if error.origin is not None:
+            raise
+        raise ProblemError(error.reason, origin, span) from None
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence, after a space, that offers the nearest choice; nothing if none is near."""
+    choices = sorted(choices)
+    near = [choice for choice in choices if choice.lower() == word.lower()]
+    near = near or difflib.get_close_matches(word[:100], choices, n=1)
+    return f" Did you mean '{near[0]}'?" if near else ""

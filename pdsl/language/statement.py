@@ -2,13 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
 from sympy import Expr
 
 from pdsl.language.errors import Origin
 
 TIME = "t"
+
+Value = TypeVar("Value")
+
+
+class Frozen(dict[str, Value]):
+    """A dict that cannot be changed. Unlike a mapping proxy, it can be pickled and written as JSON."""
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("a problem cannot be changed; use problem.replace(...)")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Frozen, (dict(self),)
 
 
 @dataclass(frozen=True)

@@ -175,7 +175,9 @@ def _at_limit(integrand: Expr, bound: Symbol, limit: Expr) -> Expr:
     moved = {bound: limit}
     for slot in slots(integrand):
         if any(place == bound.name and limit != symbol(name) for name, place in slot.at):
-            raise ProblemError("an integral of a field can be differentiated only if its moving limit is the coordinate")
+            raise ProblemError(
+                "an integral of a field can be differentiated only if its moving limit is the coordinate"
+            )
         moved[slot.symbol] = replace(slot, at=tuple(item for item in slot.at if item[1] != bound.name)).symbol
     return integrand.xreplace(moved)
 

@@ -1,0 +1,144 @@
+"""Numbers, powers and the built-in functions, with every constant tried in float64 before sympy sees it."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+
+import sympy
+from sympy import Expr, S
+
+from pdsl.language import limits
+from pdsl.language.errors import ProblemError
+from pdsl.language.numeric import evaluator
+from pdsl.language.symbols import Floor, If
+
+NOT_FINITE = "this is not a finite real number."
+_EXACT = 2**53
+
+
+def number(digits: str) -> Expr:
+    if not math.isfinite(value := float(digits)):
+        raise ProblemError(NOT_FINITE)
+    return sympy.Integer(int(value)) if digits.isdigit() and value < _EXACT else sympy.Float(value)
+
+
+def _finite(constant: Expr) -> float:
+    if not math.isfinite(value := evaluator(constant)({})):
+        raise ProblemError(NOT_FINITE)
+    return value
+
+
+def _is_literal(expression: Expr) -> bool:
+    return expression.is_number and not expression.has(If, Floor) and _measure(expression)[2]
+
+
+def power(base: Expr, exponent: Expr) -> Expr:
+    if _is_literal(base) and _is_literal(exponent):
+        value = _finite(sympy.Pow(base, exponent, evaluate=False))
+        # Exact arithmetic is kept only where it is certain to be cheap.
+        if not (exponent.is_Rational and abs(exponent.p) <= 64 and exponent.q <= 4 and base.is_Atom):
+            return sympy.Float(value)
+    elif exponent.is_Number and abs(exponent) > limits.EXPONENT:
+        raise ProblemError(f"this exponent is past the limit of {limits.EXPONENT}.")
+    elif exponent.is_Rational and exponent.q > 12:
+        exponent = sympy.Float(exponent)
+    result = base**exponent
+    # sympy turns the root of a square into its own Abs.
+    return result if exponent.is_Integer else result.replace(sympy.Abs, absolute)
+
+
+def branch(level: Expr, above: Expr, below: Expr) -> Expr:
+    if _is_literal(level):
+        return above if _finite(level) > 0 else below
+    return If(level, above, below)
+
+
+def absolute(x: Expr) -> Expr:
+    return branch(x, x, -x)
+
+
+def maximum(first: Expr, *others: Expr) -> Expr:
+    for other in others:
+        first = within_limits(branch(first - other, first, other))
+    return first
+
+
+def minimum(first: Expr, *others: Expr) -> Expr:
+    for other in others:
+        first = within_limits(branch(first - other, other, first))
+    return first
+
+
+def _floor(x: Expr) -> Expr:
+    return within_limits(sympy.Integer(math.floor(_finite(x)))) if _is_literal(x) else Floor(x)
+
+
+def _smooth(name: str) -> Callable[..., Expr]:
+    function = getattr(sympy, name)
+
+    def apply(*arguments: Expr) -> Expr:
+        if not all(map(_is_literal, arguments)):
+            return function(*arguments, evaluate=False)  # sympy's rewriting is slow, and asks about assumptions
+        value = _finite(function(*arguments, evaluate=False))
+        exact = function(*arguments) if all(_measure(argument)[1] <= 2 for argument in arguments) else None
+        return exact if exact is not None and not exact.has(S.ComplexInfinity, S.NaN) else sympy.Float(value)
+
+    return apply
+
+
+def _of_reciprocal(name: str) -> Callable[[Expr], Expr]:
+    return lambda x: _smooth(name)(power(x, S.NegativeOne))
+
+
+_CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_RECIPROCAL = ("csc", "sec", "cot", "csch", "sech", "coth")
+_UNARY: dict[str, Callable[..., Expr]] = {
+    **{name: _smooth(name) for name in ("exp", "log", "erf", "erfc", *_CIRCULAR, *_RECIPROCAL)},
+    **{prefix + name: _smooth("a" + name) for name in _CIRCULAR for prefix in ("a", "arc")},
+    **{prefix + name: _of_reciprocal("a" + of) for name, of in zip(_RECIPROCAL, _CIRCULAR) for prefix in ("a", "arc")},
+    "ln": _smooth("log"),
+    "log10": lambda x: _smooth("log")(x) / sympy.log(10),
+    "sqrt": lambda x: power(x, S.Half),
+    "abs": absolute,
+    "sign": lambda x: branch(x, S.One, branch(-x, S.NegativeOne, S.Zero)),
+    "floor": _floor,
+}
+
+FUNCTIONS: dict[str, tuple[Callable[..., Expr], int | None]] = {
+    **{name: (function, 1) for name, function in _UNARY.items()},
+    "atan2": (_smooth("atan2"), 2),
+    "mod": (lambda a, b: a - b * _floor(a * power(b, S.NegativeOne)), 2),
+    "min": (minimum, None),
+    "max": (maximum, None),
+}
+"""Each function of numbers with its count of arguments; None stands for two or more."""
+
+
+@lru_cache(maxsize=20_000)
+def _measure(expression: Expr) -> tuple[int, int, bool]:
+    """The size and the depth of the tree, and whether it can be evaluated with no table."""
+    if not expression.args:
+        if expression.is_number:
+            _finite(expression)
+        return 1, 1, True
+    if expression.is_Pow and expression.exp.is_Number and abs(expression.exp) > limits.EXPONENT:
+        raise ProblemError(f"this gives an exponent past the limit of {limits.EXPONENT}.")
+    sizes, depths, plain = zip(*map(_measure, expression.args))
+    return 1 + sum(sizes), 1 + max(depths), all(plain) and expression.func.__name__ != "Lookup"
+
+
+def size(expression: Expr) -> int:
+    return _measure(expression)[0]
+
+
+def within_limits(expression: Expr) -> Expr:
+    """The expression, once it is known to be of a workable size and to hold only finite real numbers."""
+    terms, depth, _ = _measure(expression)
+    if terms > limits.TERMS:
+        raise ProblemError(f"written out in full, this passes the limit of {limits.TERMS} terms.")
+    if depth > limits.NESTING:
+        raise ProblemError(f"written out in full, this is nested past the limit of {limits.NESTING} levels.")
+    factor, rest = expression.as_coeff_Mul()
+    if factor.is_Rational and max(abs(factor.p), factor.q) > _EXACT:
+        return sympy.Float(float(factor)) * rest
+    return expression

@@ -1,0 +1,123 @@
+"""Derivatives, vector operators and integrals, written out in the primitives of `symbols`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import sympy
+from sympy import Expr, S, Symbol
+
+from pdsl.language import limits
+from pdsl.language.arithmetic import size, within_limits
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import TIME
+from pdsl.language.symbols import Convolve, Diff, Floor, If, Integral, Slot, differentiate, slots, symbol
+
+Vector = tuple[Expr, ...]  # one component per coordinate of space
+Fields = Mapping[str, tuple[str, ...]]
+
+
+def normal(coordinate: str) -> Symbol:
+    """Stands for a component of the outward normal, until a condition's place is known."""
+    return symbol(f"normal#{coordinate}")
+
+
+def dependence(expression: Expr, coordinates: Sequence[str], fields: Fields) -> tuple[str, ...]:
+    """The coordinates that an expression varies with."""
+    names = {atom.name for atom in expression.free_symbols}
+    for slot in slots(expression):
+        names.update(set(fields[slot.field]) - dict(slot.at).keys())
+    return tuple(name for name in coordinates if name in names)
+
+
+def moved(expression: Expr, places: Mapping[str, float | str], fields: Fields) -> Expr:
+    """An expanded expression with some coordinates taken at a number, or at the bound variable of that name."""
+    if expression.has(Convolve) and set(places) - {TIME}:
+        raise ProblemError("a convolution cannot be integrated over space, or taken at a fixed place, yet.")
+    changes = {symbol(name): symbol(at) if isinstance(at, str) else sympy.Float(at) for name, at in places.items()}
+    for slot in slots(expression):
+        at = {name: places[name] for name in fields[slot.field] if name in places}
+        at |= {name: places.get(old, old) if isinstance(old, str) else old for name, old in slot.at}
+        changes[slot.symbol] = replace(slot, at=tuple(sorted(at.items()))).symbol
+    return expression.xreplace(changes)
+
+
+class Calculus:
+    """The operators of one problem. `system` is None where the file does not state it."""
+
+    def __init__(self, fields: Fields, space: tuple[str, ...], system: str | None) -> None:
+        self.fields, self.space, self._system = fields, space, system
+        self._expanded: dict[Expr, Expr] = {}
+
+    def expand(self, expression: Expr) -> Expr:
+        """Carries out the `Diff`s that this object made."""
+        return within_limits(expression.xreplace(self._expanded)) if self._expanded else expression
+
+    def derivative(self, expression: Expr, coordinate: str) -> Expr:
+        operand = self.expand(expression)
+        inside = slots(operand)
+        pinned = any(isinstance(dict(slot.at).get(coordinate), float) for slot in inside)
+        if pinned and not dependence(operand, [coordinate], self.fields):
+            raise ProblemError(
+                f"{coordinate} is already fixed in what is differentiated. "
+                f"Differentiate first and then fix it, as in {inside[0].field}_{coordinate}(...)."
+            )
+        if size(operand) * len(inside) > 4 * limits.TERMS or size(operand) > limits.TERMS // 10:
+            raise ProblemError(f"written out in full, this derivative passes the limit of {limits.TERMS} terms.")
+        result = within_limits(differentiate(operand, coordinate, self.fields))
+        if any(len(slot.derivative) > limits.DERIVATIVE_ORDER for slot in slots(result)):
+            raise ProblemError(f"this derivative is past the limit of order {limits.DERIVATIVE_ORDER}.")
+        is_flux = (inside and not operand.is_Symbol) or operand.has(If, Floor)
+        if not is_flux or any(slot.at for slot in inside):
+            return result
+        written = Diff(expression, symbol(coordinate))
+        self._expanded[written] = result
+        return written
+
+    def gradient(self, scalar: Expr) -> Vector:
+        return tuple(self.derivative(scalar, name) / stretch for name, stretch in self._stretches().items())
+
+    def divergence(self, vector: Vector) -> Expr:
+        terms = []
+        for component, (name, stretch) in zip(vector, self._stretches().items()):
+            terms.append(self.derivative(component, name) / stretch)
+            if name == "r" and self._system in ("cylindrical", "spherical"):
+                terms.append((2 if self._system == "spherical" else 1) * component / symbol("r"))
+        return sympy.Add(*terms)
+
+    def integral(self, integrand: Expr, variable: str, lower: Expr, upper: Expr) -> Expr:
+        integrand = self.expand(integrand)
+        # Named by depth, the bound variable differs from those inside, and equal integrals compare equal.
+        bound = f"s#{1 + max(_integral_depth(part) for part in (integrand, lower, upper))}"
+        body = moved(integrand, {variable: bound}, self.fields)
+        return Integral(body, symbol(bound), self.expand(lower), self.expand(upper))
+
+    def convolution(self, kernel: Expr, operand: Expr) -> Expr:
+        kernel = self.expand(kernel)
+        if not self.space:
+            raise ProblemError("convolve acts on space, and this problem has none.")
+        if slots(kernel) or kernel.has(symbol(TIME)):
+            raise ProblemError("the kernel, convolve's first argument, may not depend on the fields or on t.")
+        return Convolve(kernel, self.expand(operand))
+
+    def _stretches(self) -> dict[str, Expr]:
+        """The length of a unit step along each coordinate of space."""
+        if not self.space:
+            raise ProblemError("vector operators act on space, and this problem has none.")
+        if self._system is None and (curved := [name for name in self.space if name in ("r", "theta", "θ")]):
+            raise ProblemError(
+                f"with a coordinate named '{curved[0]}' this operator could mean several things. "
+                "Add 'coordinates: cylindrical', 'coordinates: spherical' or 'coordinates: cartesian'."
+            )
+        polar = self._system == "cylindrical"
+        return {name: symbol("r") if polar and name in ("theta", "θ") else S.One for name in self.space}
+
+
+def _integral_depth(expression: Expr) -> int:
+    return (expression.func == Integral) + max(map(_integral_depth, expression.args), default=0)
+
+
+def bound_coordinates(integral: Expr) -> set[str]:
+    """The coordinates of fields that an integral runs over."""
+    integrand, bound = integral.args[:2]
+    inside: list[Slot] = slots(integrand)
+    return {name for slot in inside for name, place in slot.at if place == bound.name}

@@ -1,0 +1,126 @@
+"""Reads YAML as lists, dicts and located text. No scalar is interpreted, so `1e-3` and `on` stay as typed."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pdsl.language import limits
+from pdsl.language.errors import Origin, ProblemError
+from pdsl.language.text import DASHES, PLAIN_SPACES, Text, origin_of, read_text
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_DEPTH = 10
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    text = read_text(path, limits.FILE_BYTES).translate(PLAIN_SPACES)
+    text = re.sub(f"(?m)^( *)[{DASHES}•] ", r"\1- ", text)
+    reader = _Reader(text, str(path))
+    try:
+        document = reader.document()
+    except yaml.MarkedYAMLError as error:
+        raise reader.malformed(error) from None
+    except yaml.YAMLError:
+        message = "this is not plain UTF-8 text: it holds control characters."
+        raise ProblemError(message, Origin("", str(path))) from None
+    if not isinstance(document, dict):
+        message = "an equation file holds 'key: value' lines, such as 'domain: {x: [0, 1]}'."
+        raise ProblemError(message, Origin("", str(path)))
+    return document
+
+
+class _Reader:
+    def __init__(self, text: str, file: str) -> None:
+        self._lines = text.split("\n")
+        self._file = file
+        self._events: Iterator[Any] = yaml.parse(text, _LOADER)
+        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._items = 0
+
+    def document(self) -> Any:
+        documents = []
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent) and (value := self._value(event, 0)) is not None:
+                documents.append(value)
+                if len(documents) > 1:
+                    raise ProblemError("a file holds one problem, but a second starts here.", self._at(event))
+        return documents[0] if documents else None
+
+    def malformed(self, error: yaml.MarkedYAMLError) -> ProblemError:
+        unclosed = any(word in (error.context or "") for word in ("flow", "quoted", "simple key"))
+        mark = (error.context_mark if unclosed else None) or error.problem_mark
+        origin = self._line(mark.line if mark else 0)
+        if "\t" in self._lines[(origin.line or 1) - 1]:
+            hint = "Indent with spaces, not tabs."
+        elif "flow" in (error.context or ""):
+            hint = "Close every bracket, separate items with commas, and quote an item that holds brackets."
+        else:
+            hint = "Check the indentation, and put a space after each ':' and after the '-' that starts an item."
+        return ProblemError(f"this is not valid YAML ({error.problem}). {hint}", origin)
+
+    def _line(self, index: int) -> Origin:
+        index = min(index, len(self._lines) - 1)
+        return Origin(self._lines[index].strip(), self._file, index + 1)
+
+    def _at(self, event: Any) -> Origin:
+        return self._line(event.start_mark.line)
+
+    def _count(self, items: int, event: Any) -> None:
+        self._items += items
+        if self._items > limits.ITEMS:
+            message = f"with its aliases expanded, the file passes the limit of {limits.ITEMS} values."
+            raise ProblemError(message, self._at(event))
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise ProblemError(f"'*{event.anchor}' refers to no earlier '&{event.anchor}'.", self._at(event))
+            value, items = self._anchors[event.anchor]
+            self._count(items, event)
+            return value
+        if depth > _DEPTH:
+            raise ProblemError(f"lists and mappings are nested past the limit of {_DEPTH}.", self._at(event))
+        if event.tag and not re.fullmatch(r"tag:yaml.org,2002:(str|int|float|seq|map)", event.tag):
+            raise ProblemError("YAML tags ('!') have no meaning in an equation file.", self._at(event))
+        before = self._items
+        if isinstance(event, yaml.ScalarEvent):
+            self._count(1 + len(event.value) // 20, event)
+            empty = not event.style and event.value in ("", "~", "null")
+            value = None if empty else Text(event.value, self._file, event.start_mark.line + 1)
+        else:
+            self._count(1, event)
+            value = self._collection(event, depth)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._items - before
+        return value
+
+    def _collection(self, start: Any, depth: int) -> Any:
+        items = []
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            items.append(self._value(event, depth + 1))
+        if start.flow_style:
+            self._refuse_split_brackets(items)
+        if isinstance(start, yaml.SequenceStartEvent):
+            return items
+        mapping: dict[Text, Any] = {}
+        for key, value in zip(items[::2], items[1::2]):
+            if not isinstance(key, Text):
+                raise ProblemError("a name must stand before each ':'.", self._at(start))
+            if key in mapping:
+                first = next(earlier for earlier in mapping if earlier == key)
+                raise ProblemError(f"'{key}' is given twice; it is also on line {first.line}.", origin_of(key))
+            mapping[key] = value
+        return mapping
+
+    def _refuse_split_brackets(self, items: list[Any]) -> None:
+        texts = [item for item in items if isinstance(item, Text)]
+        opened = [text for text in texts if text.count("(") > text.count(")")]
+        if opened and any(text.count("(") < text.count(")") for text in texts):
+            raise ProblemError(
+                f"inside [...] or {{...}} a comma ends the item, so '{opened[0]}' is cut short. "
+                "Put the item in quotes, or write one item a line.",
+                self._line((opened[0].line or 1) - 1),
+            )

@@ -1,0 +1,11 @@
+"""Limits on input. Each lies well above real use, and keeps a refusal quick."""
+
+FILE_BYTES = 1_000_000
+TABLE_BYTES = 20_000_000
+ITEMS = 100_000  # values in a file, with aliases expanded
+LINE_CHARACTERS = 50_000
+NESTING = 60  # of brackets, calls and powers, with defined names substituted
+TERMS = 50_000  # numbers, names and operations in one expression, with names substituted and derivatives taken
+EXPONENT = 1000
+DERIVATIVE_ORDER = 8
+COORDINATES = 32

@@ -1,0 +1,264 @@
+"""Gives a syntax tree its meaning: a number-valued expression, a vector, or a truth."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import sympy
+from sympy import Expr, S
+
+from pdsl.language import limits
+from pdsl.language.arithmetic import FUNCTIONS, number, power, within_limits
+from pdsl.language.calculus import Vector, dependence, moved
+from pdsl.language.errors import ProblemError, suggestion
+from pdsl.language.logic import Truth
+from pdsl.language.operators import OPERATORS, arguments
+from pdsl.language.symbols import Lookup, Slot, slots, symbol
+from pdsl.language.syntax import Node
+from pdsl.language.text import origin_of
+
+if TYPE_CHECKING:
+    from pdsl.language.scope import Scope
+
+Value = Expr | Vector | Truth
+Use = tuple[str, float | str]
+"""A coordinate with how a line meets it: fixed at a number in a call, `OWN` in a call, or `BARE`."""
+OWN, BARE = "own", "bare"
+
+
+class Lowering:
+    """Lowers the nodes of one text. `bound` names the variables of enclosing integrals that are not coordinates."""
+
+    def __init__(self, scope: Scope, text: str, bound: frozenset[str] = frozenset()) -> None:
+        self.scope, self.text, self.bound = scope, text, bound
+        self.uses: set[Use] = set()
+        self._depth = 0
+
+    def fault(self, message: str, node: Node) -> ProblemError:
+        return ProblemError(message, origin_of(self.text), node.span)
+
+    def value(self, node: Node) -> Value:
+        self._depth += 1
+        try:
+            if self._depth > 3 * limits.NESTING:
+                raise RecursionError
+            result = getattr(self, "_" + node.kind)(node)
+            if isinstance(result, tuple):
+                return tuple(map(within_limits, result))
+            return result if isinstance(result, Truth) else within_limits(result)
+        except RecursionError:
+            raise self.fault(f"this is nested past the limit of {limits.NESTING} levels.", node) from None
+        except ProblemError as error:
+            raise error if error.origin else self.fault(error.reason, node) from None
+        finally:
+            self._depth -= 1
+
+    def scalar(self, node: Node) -> Expr:
+        if isinstance(value := self._quantity(node), tuple):
+            raise self.fault("this is a vector, but a number is needed here. Use div, dot or dn.", node)
+        return value
+
+    def vector(self, node: Node) -> Vector:
+        if not isinstance(value := self._quantity(node), tuple):
+            raise self.fault("a vector is needed here, such as grad(u) or [u, v].", node)
+        return value
+
+    def truth(self, node: Node) -> Truth:
+        if not isinstance(value := self.value(node), Truth):
+            raise self.fault("an inequality is needed here, such as x < 0.5.", node)
+        return value
+
+    def apart(self, node: Node, bound: frozenset[str] = frozenset()) -> tuple[Expr, set[Use]]:
+        """A part with its own uses of coordinates, which are not counted as the line's."""
+        outer = self.uses, self.bound
+        self.uses, self.bound = set(), self.bound | bound
+        try:
+            return self.scalar(node), self.uses
+        finally:
+            self.uses, self.bound = outer
+
+    def _quantity(self, node: Node) -> Expr | Vector:
+        if isinstance(value := self.value(node), Truth):
+            raise self.fault("a comparison is not a number. Write if(comparison, 1, 0).", node)
+        return value
+
+    def _number(self, node: Node) -> Expr:
+        return number(node.words[0])
+
+    def _group(self, node: Node) -> Value:
+        return self.value(node.parts[0])
+
+    def _vector(self, node: Node) -> Vector:
+        space = self.scope.names.space
+        if len(node.parts) != len(space):
+            raise ProblemError(f"square brackets make a vector, with one component for each of ({', '.join(space)}).")
+        return tuple(map(self.scalar, node.parts))
+
+    def _signed(self, node: Node) -> Value:
+        return _scaled(self._quantity(node.parts[0]), S.NegativeOne if node.words[0] == "-" else S.One)
+
+    def _sum(self, node: Node) -> Value:
+        terms = [self._quantity(part) for part in node.parts]
+        terms = [_scaled(term, S.NegativeOne) if sign == "-" else term for sign, term in zip(("+", *node.words), terms)]
+        if not any(isinstance(term, tuple) for term in terms):
+            return sympy.Add(*terms)
+        if not all(isinstance(term, tuple) for term in terms):
+            raise ProblemError("a vector and a number cannot be added.")
+        return tuple(sympy.Add(*components) for components in zip(*terms))
+
+    def _product(self, node: Node) -> Value:
+        factors = []
+        for operator, part in zip(("*", *node.words), node.parts):
+            factors.append(self._quantity(part) if operator == "*" else power(self.scalar(part), S.NegativeOne))
+        vectors = [factor for factor in factors if isinstance(factor, tuple)]
+        scale = sympy.Mul(*(factor for factor in factors if not isinstance(factor, tuple)))
+        if len(vectors) > 1:
+            raise ProblemError("to multiply two vectors, write dot(a, b).")
+        return _scaled(vectors[0], scale) if vectors else scale
+
+    def _power(self, node: Node) -> Expr:
+        return power(*map(self.scalar, node.parts))
+
+    def _comparison(self, node: Node) -> Truth:
+        sides = [self.scalar(part) for part in node.parts]
+        return Truth.combine("all", list(map(Truth.compare, sides, node.words, sides[1:])))
+
+    def _negation(self, node: Node) -> Truth:
+        return Truth.combine("not", [self.truth(node.parts[0])])
+
+    def _all(self, node: Node) -> Truth:
+        return Truth.combine(node.kind, [self.truth(part) for part in node.parts])
+
+    _any = _all
+
+    def _name(self, node: Node) -> Value:
+        name = node.words[0]
+        if function := self._function(node):
+            self.uses |= function[1]
+            return function[0]
+        kind = self.scope.names.kinds.get(name)
+        if kind == "coordinate":
+            self.uses.add((name, BARE))
+        if name in self.bound or kind in ("coordinate", "parameter"):
+            self.scope.used.add(name)
+            return symbol(name)
+        if kind == "table" or name in FUNCTIONS or name in OPERATORS:
+            raise ProblemError(f"'{name}' needs its argument in brackets: {name}(...).")
+        if name in ("pi", "π"):
+            return S.Pi
+        raise self._unknown(name, node)
+
+    def _call(self, node: Node) -> Value:
+        name = node.words[0]
+        if function := self._function(node):
+            return self._placed(*function, node)
+        kind = self.scope.names.kinds.get(name)
+        if kind == "table":
+            index = [table.name for table in self.scope.tables].index(name)
+            self.scope.used.add(name)
+            return Lookup(index, 0, self.scalar(*arguments(node, 1)))
+        if kind or name in self.bound or name in ("pi", "π"):
+            raise ProblemError(f"'{name}' is not a function. A product needs its '*': {name}*(...).")
+        if name in OPERATORS:
+            return OPERATORS[name](self, node)
+        if name not in FUNCTIONS:
+            raise self._unknown(name, node)
+        apply, count = FUNCTIONS[name]
+        return apply(*map(self.scalar, arguments(node, count)))
+
+    def _function(self, node: Node) -> tuple[Value, set[Use]] | None:
+        """A field or a defined name, with the derivatives that its suffix and primes spell."""
+        names, name, primes = self.scope.names, node.words[0], len("".join(node.words[1:]))
+        base, derivative = (name, ()) if name in names.kinds else names.derivative(name) or (name, ())
+        kind = None if name in self.bound else names.kinds.get(base)
+        if kind == "field":
+            own = names.fields[base]
+            value, uses = Slot(base).symbol, {(coordinate, BARE) for coordinate in own}
+            if absent := [coordinate for coordinate in derivative if coordinate not in own]:
+                raise ProblemError(f"{base} does not depend on {absent[0]}, so it has no such derivative.")
+        elif kind == "defined name":
+            self.scope.used.add(base)
+            value, uses = self.scope.definition(base, self.bound)
+        elif primes and (kind or name in FUNCTIONS):
+            raise ProblemError("only a field or a defined name takes a prime. Write diff(expr, x).")
+        else:
+            return None
+        if primes:
+            own = self._coordinates_of(uses) or names.coordinates
+            if len(own) != 1:
+                hint = f"{base}_{own[0] * primes}"
+                raise ProblemError(f"a prime needs a function of one coordinate. Name the coordinate, as in {hint}.")
+            derivative += own * primes
+        if len(derivative) > limits.DERIVATIVE_ORDER:
+            raise ProblemError(f"this derivative is past the limit of order {limits.DERIVATIVE_ORDER}.")
+        for coordinate in derivative:
+            if not isinstance(value, Expr):
+                raise ProblemError(f"{base} is not a number, so '{name}' has no meaning.")
+            value = self.scope.calculus.derivative(value, coordinate)
+        return value, set(uses)
+
+    def _coordinates_of(self, uses: set[Use]) -> tuple[str, ...]:
+        return tuple(name for name in self.scope.names.coordinates if {(name, BARE), (name, OWN)} & uses)
+
+    def _placed(self, value: Value, uses: set[Use], node: Node) -> Expr:
+        """A field or a defined name, called with its coordinates."""
+        names, name, own = self.scope.names, "".join(node.words), self._coordinates_of(uses)
+        is_field = isinstance(value, Expr) and name.split("'")[0] not in self.scope.source.get("define", ())
+        is_field = is_field and value.is_Symbol
+        if not is_field and len(node.parts) == len(names.coordinates):
+            own = names.coordinates
+        if not isinstance(value, Expr) or not own:
+            raise ProblemError(f"'{name}' takes no arguments. A product needs its '*': {name}*(...).")
+        form = f"{name}({', '.join(own)})"
+        if len(node.parts) != len(own):
+            raise ProblemError(f"{name} is called as {form}. If this is a product, it needs its '*'.")
+        places = {coordinate: self._argument(coordinate, part, form) for coordinate, part in zip(own, node.parts)}
+        value = self.scope.calculus.expand(value)
+        varying = dependence(value, own, names.fields)
+        for coordinate, place in places.items():
+            if slots(value) and not isinstance(place, str):
+                self.uses.add((coordinate, OWN if place is None else place))
+            elif place is None and coordinate in varying:
+                self.uses.add((coordinate, BARE))
+        self.uses |= {use for use in uses if isinstance(use[1], float)}
+        return moved(value, {key: place for key, place in places.items() if place is not None}, names.fields)
+
+    def _argument(self, coordinate: str, node: Node, form: str) -> float | str | None:
+        """A number, the name of a bound variable, or None for the coordinate itself."""
+        argument = self.scope.calculus.expand(self.apart(node)[0])
+        if argument == symbol(coordinate):
+            return None
+        if argument.is_Symbol and argument.name in self.bound:
+            return argument.name
+        if (value := self.scope.value(argument)) is None:
+            shifted = argument.has(symbol(coordinate)) and not slots(argument)
+            hint = "Delays and shifted arguments are not supported yet." if shifted else f"The order is {form}."
+            hint += " If this is a product, it needs its '*'." if form.count(",") == 0 else ""
+            raise self.fault(f"this argument must be {coordinate} itself or a constant. {hint}", node)
+        try:
+            return self.scope.place(coordinate, value)
+        except ProblemError as error:
+            raise self.fault(error.reason, node) from None
+
+    def _unknown(self, name: str, node: Node) -> ProblemError:
+        names = self.scope.names
+        base, _, suffix = name.rpartition("_")
+        pieces = [(name[:cut], name[cut:]) for cut in range(1, min(len(name), 50))]
+        if name in ("i", "I", "j"):
+            hint = " Complex fields are not supported yet: write the real and imaginary parts as two fields."
+        elif name == "e":
+            hint = " For Euler's number write exp(1), and exp(x) for its powers."
+        elif suffix and names.kinds.get(base) == "field" and not suggestion(name, set(names.kinds) - {base}):
+            hint = f" A derivative's suffix is made of the coordinates {', '.join(names.coordinates)}."
+        else:
+            derivatives = [f"{field}_{c * n}" for field, own in names.fields.items() for c in own for n in (1, 2)]
+            hint = suggestion(name, [*names.kinds, *derivatives, *FUNCTIONS, *OPERATORS, "pi"])
+            for left, right in pieces:
+                if {left, right} <= {*names.kinds, "pi"} and f"{left}_{right}" not in derivatives:
+                    hint = f" A product needs its '*': {left}*{right}."
+        start = node.span[0]
+        return ProblemError(f"unknown name '{name}'.{hint}", origin_of(self.text), (start, start + len(name)))
+
+
+def _scaled(value: Expr | Vector, factor: Expr) -> Expr | Vector:
+    return tuple(factor * component for component in value) if isinstance(value, tuple) else factor * value

@@ -1,0 +1,98 @@
+"""What the names of a problem are, and how `u_xt` reads as a derivative."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pdsl.language import limits
+from pdsl.language.errors import ProblemError, suggestion
+from pdsl.language.statement import TIME
+from pdsl.language.text import origin_of
+
+_KINDS = {
+    "domain": "coordinate",
+    "fields": "field",
+    "parameters": "parameter",
+    "define": "defined name",
+    "tables": "table",
+}
+_SYSTEM_SPACES = {"cylindrical": ({"r", "z", "theta"}, {"r", "z", "θ"}), "spherical": ({"r"},)}
+
+
+class Names:
+    """The declarations of a normalised source, checked against each other."""
+
+    def __init__(self, source: Mapping[str, Any]) -> None:
+        self.coordinates = tuple(map(str, source["domain"]))
+        if len(self.coordinates) > limits.COORDINATES:
+            raise ProblemError(f"the domain is past the limit of {limits.COORDINATES} coordinates.")
+        self.kinds: dict[str, str] = {}
+        for key, kind in _KINDS.items():
+            for name in source.get(key, ()):
+                self._declare(name, kind)
+        for name in self.kinds:
+            if reading := self.derivative(name):
+                message = f"'{name}' also reads as a derivative of {reading[0]}. Give it another name."
+                raise ProblemError(message, origin_of(name))
+        self.family = self._coordinates(source.get("family", ()), "family")
+        self.periodic = self._coordinates(source.get("periodic", ()), "periodic")
+        self.space = tuple(name for name in self.coordinates if name != TIME and name not in self.family)
+        self.fields = {str(name): self._arguments(name, of) for name, of in source["fields"].items()}
+        self._check_roles(source)
+
+    def derivative(self, name: str) -> tuple[str, tuple[str, ...]] | None:
+        """The field or defined name, and the coordinates, that a name such as `u_xt` spells."""
+        readings = {
+            (name[:cut], spelling)
+            for cut, letter in enumerate(name[:200])
+            if letter == "_" and self.kinds.get(name[:cut]) in ("field", "defined name")
+            for spelling in self._spellings(name[cut + 1 : cut + 201])
+        }
+        if len(readings) > 1:
+            message = f"'{name}' reads as more than one derivative. Write diff(...), or rename a coordinate."
+            raise ProblemError(message, origin_of(name) if name in self.kinds else None)
+        return next(iter(readings), None)
+
+    def _spellings(self, letters: str) -> list[tuple[str, ...]]:
+        """Up to two ways to cut the letters into coordinates."""
+        ways: list[list[tuple[str, ...]]] = [[()]]
+        for end in range(1, len(letters) + 1):
+            last = [name for name in self.coordinates if letters.endswith(name, 0, end)]
+            ways.append(sorted({tuple(sorted((*way, name))) for name in last for way in ways[end - len(name)]})[:2])
+        return ways[-1] if letters else []
+
+    def _declare(self, name: str, kind: str) -> None:
+        if name in self.kinds:
+            first = origin_of(next(earlier for earlier in self.kinds if earlier == name))
+            place = f" (line {first.line})" if first.line else ""
+            raise ProblemError(f"'{name}' cannot be both a {self.kinds[name]}{place} and a {kind}.", origin_of(name))
+        self.kinds[name] = kind
+
+    def _coordinates(self, names: list[str], user: str) -> tuple[str, ...]:
+        for name in names:
+            if name not in self.coordinates:
+                hint = suggestion(name, self.coordinates) or f" The domain has {', '.join(self.coordinates)}."
+                raise ProblemError(f"'{name}' in '{user}' is not a coordinate.{hint}", origin_of(name))
+        return tuple(name for name in self.coordinates if name in names)
+
+    def _arguments(self, field: str, names: list[str]) -> tuple[str, ...]:
+        ordered = self._coordinates(names, field)
+        if ordered != tuple(names):
+            message = f"list the coordinates of {field} in the domain's order: [{', '.join(ordered)}]."
+            raise ProblemError(message, origin_of(field))
+        return ordered
+
+    def _check_roles(self, source: Mapping[str, Any]) -> None:
+        for name in source.get("family", ()):
+            if name == TIME or name in self.periodic:
+                role = "time" if name == TIME else "periodic"
+                raise ProblemError(f"'{name}' is {role}, so it cannot index a family.", origin_of(name))
+        system = source.get("coordinates")
+        if system in _SYSTEM_SPACES:
+            allowed = _SYSTEM_SPACES[system]
+            if "r" not in self.space or not any(set(self.space) <= names for names in allowed):
+                wanted = "r alone" if system == "spherical" else "r, with z or theta if needed"
+                found = ", ".join(self.space) or "none"
+                raise ProblemError(f"{system} space is {wanted}, but the domain has {found}.", origin_of(system))
+        for name in source.get("region", ()):
+            if name in ("box", "boundary"):
+                raise ProblemError(f"'on {name}' has its own meaning. Give the region another name.", origin_of(name))

@@ -1,0 +1,67 @@
+"""Values of expressions at single points, in float64. The checks use this; it needs no array library."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+
+from sympy import Expr
+
+from pdsl.language.statement import Table
+from pdsl.language.symbols import Floor, If, Lookup
+
+Point = Mapping[str, float]  # by the names of symbols
+Evaluator = Callable[[Point], float]
+
+_RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"}
+
+
+def evaluator(expression: Expr, tables: Sequence[Table] = ()) -> Evaluator:
+    """The expression as a function. It gives NaN where there is no real value, and for integrals."""
+    function = _compile(expression, tables)
+
+    def guarded(point: Point) -> float:
+        try:
+            return function(point)
+        except (ArithmeticError, ValueError):
+            return math.nan
+
+    return guarded
+
+
+def _compile(node: Expr, tables: Sequence[Table]) -> Evaluator:
+    if node.is_Symbol:
+        name = node.name
+        return lambda point: point[name]
+    if not node.args:
+        number = float(node) if node.is_Number or node.is_NumberSymbol else math.nan
+        return lambda point: number
+    parts = [_compile(part, tables) for part in node.args]
+    if node.is_Add:
+        return lambda point: sum([part(point) for part in parts])
+    if node.is_Mul:
+        return lambda point: math.prod([part(point) for part in parts])
+    if node.is_Pow:
+        return lambda point: math.pow(parts[0](point), parts[1](point))
+    if isinstance(node, If):
+        level, above, below = parts
+        return lambda point: above(point) if (value := level(point)) > 0 else below(point) if value <= 0 else math.nan
+    if isinstance(node, Lookup):
+        table, order = tables[int(node.args[0])], int(node.args[1])
+        return lambda point: _interpolate(table, order, parts[2](point))
+    kind = "floor" if isinstance(node, Floor) else node.func.__name__
+    if kind in _RECIPROCALS:
+        inverse = getattr(math, _RECIPROCALS[kind])
+        return lambda point: 1 / inverse(parts[0](point))
+    function = getattr(math, kind, None)
+    if function is None:
+        return lambda point: math.nan
+    return lambda point: float(function(*[part(point) for part in parts]))
+
+
+def _interpolate(table: Table, order: int, x: float) -> float:
+    points, values = table.points, table.values
+    if not points[0] <= x <= points[-1]:
+        return math.nan
+    piece = max(1, bisect_left(points, x))
+    slope = (values[piece] - values[piece - 1]) / (points[piece] - points[piece - 1])
+    return slope if order else values[piece - 1] + slope * (x - points[piece - 1])

@@ -1,0 +1,133 @@
+"""The values behind a problem's names. Each is worked out when first needed, so they may come in any order."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from sympy import Expr
+
+from pdsl.language import limits
+from pdsl.language.arithmetic import NOT_FINITE
+from pdsl.language.calculus import Calculus
+from pdsl.language.errors import ProblemError, blaming
+from pdsl.language.lowering import Lowering, Use, Value
+from pdsl.language.names import Names
+from pdsl.language.numeric import evaluator
+from pdsl.language.statement import Table
+from pdsl.language.symbols import Convolve, If, Integral
+from pdsl.language.syntax import parse_value
+from pdsl.language.text import origin_of
+
+_ROUNDING = 1e-9  # of an interval's length
+
+
+class Scope:
+    """Holds a normalised source."""
+
+    def __init__(self, source: Mapping[str, Any]) -> None:
+        self.source = source
+        self.names = Names(source)
+        self.calculus = Calculus(self.names.fields, self.names.space, source.get("coordinates"))
+        tables = source.get("tables", {})
+        self.tables = tuple(Table(str(name), tuple(t["points"]), tuple(t["values"])) for name, t in tables.items())
+        self.used: set[str] = set()
+        self._parameters: dict[str, float] = {}
+        self._intervals: dict[str, tuple[float, float]] = {}
+        self._definitions: dict[tuple[str, frozenset[str]], tuple[Value, set[Use]]] = {}
+        self._pending: list[str] = []
+
+    def parameter(self, name: str) -> float:
+        if name not in self._parameters:
+            with self._resolving(name):
+                self._parameters[name] = self._constant(self.source["parameters"][name])
+        return self._parameters[name]
+
+    def interval(self, coordinate: str) -> tuple[float, float]:
+        if coordinate not in self._intervals:
+            texts = self.source["domain"][coordinate]
+            with self._resolving(coordinate):
+                lower, upper = map(self._constant, texts)
+            if not 0 < upper - lower < math.inf:
+                message = (
+                    f"the interval of {coordinate} must run from a lower to a higher bound, not {lower:g} to {upper:g}."
+                )
+                raise ProblemError(message, origin_of(texts[1]))
+            self._intervals[coordinate] = lower, upper
+        return self._intervals[coordinate]
+
+    def definition(self, name: str, bound: frozenset[str] = frozenset()) -> tuple[Value, set[Use]]:
+        """A defined name, which may mention the variables of the integrals around it."""
+        if (name, bound) not in self._definitions:
+            with self._resolving(name):
+                text = self.source["define"][name]
+                lowering = Lowering(self, text, bound)
+                self._definitions[name, bound] = lowering.value(parse_value(text)), lowering.uses
+        return self._definitions[name, bound]
+
+    def expression(self, text: str) -> Expr:
+        """A lone expression, expanded."""
+        written = Lowering(self, text).scalar(parse_value(text))
+        with blaming(origin_of(text)):
+            return self.checked(self.calculus.expand(written))
+
+    def value(self, expression: Expr) -> float | None:
+        """The value of an expression of parameters, or None if it depends on anything else."""
+        names = [atom.name for atom in expression.free_symbols]
+        if any(self.names.kinds.get(name) != "parameter" for name in names) or expression.has(Integral, Convolve):
+            return None
+        return evaluator(expression, self.tables)({name: self.parameter(name) for name in names})
+
+    def place(self, coordinate: str, value: float) -> float:
+        """The value, which must lie within the coordinate's interval. One within rounding of a bound is that bound."""
+        lower, upper = self.interval(coordinate)
+        for bound in (lower, upper):
+            if abs(value - bound) <= _ROUNDING * (upper - lower):
+                return bound
+        if not lower < value < upper:
+            raise ProblemError(
+                f"{coordinate} = {value:.12g} is outside the domain, where {coordinate} runs from {lower:.12g} to {upper:.12g}."
+            )
+        return value + 0.0
+
+    def checked(self, expression: Expr) -> Expr:
+        """The expression, once its constant parts are known to be finite at the parameters' values."""
+        parts = [expression]
+        while parts:
+            part = parts.pop()
+            if not part.args:
+                continue
+            if (value := self.value(part)) is not None:
+                if not math.isfinite(value):
+                    raise ProblemError(self._not_finite(part))
+            elif isinstance(part, If) and (level := self.value(part.args[0])) is not None:
+                parts += [part.args[0], part.args[1 if level > 0 else 2]]
+            else:
+                parts += part.args
+        return expression
+
+    def _not_finite(self, constant: Expr) -> str:
+        names = sorted(atom.name for atom in constant.free_symbols)
+        values = ", ".join(f"{name} = {self.parameter(name):g}" for name in names)
+        if not values:
+            return NOT_FINITE
+        return f"with {values}, part of this is not a finite real number."
+
+    def _constant(self, text: str) -> float:
+        if (value := self.value(self.expression(text))) is None:
+            message = "this must be a number or an expression of parameters. What varies belongs under 'define'."
+            raise ProblemError(message, origin_of(text))
+        return value + 0.0
+
+    @contextmanager
+    def _resolving(self, name: str) -> Iterator[None]:
+        if name in self._pending:
+            circle = " -> ".join([*self._pending[self._pending.index(name) :], name])
+            raise ProblemError(f"'{name}' is defined in terms of itself: {circle}.")
+        if len(self._pending) >= limits.NESTING:
+            raise ProblemError(f"names refer to each other past the limit of {limits.NESTING} levels.")
+        self._pending.append(name)
+        try:
+            yield
+        finally:
+            self._pending.pop()

@@ -1,0 +1,185 @@
+"""Brings the keys of a file or of `Problem(...)` into one shape, in which all mathematics is text."""
+
+import numbers
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import sympy
+from sympy.core.function import AppliedUndef, UndefinedFunction
+
+from pdsl.language.errors import Origin, ProblemError, blaming, suggestion
+from pdsl.language.syntax import KEYWORDS, NAME
+from pdsl.language.text import Text, origin_of, tidy
+
+_PLANNED = ("unknowns", "data", "noise")
+_SYSTEMS = ("cartesian", "cylindrical", "spherical")
+
+
+def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, Any]:
+    """The canonical source, with each text still located. Tables are read from `folder`, and inlined."""
+    if not isinstance(keys, Mapping):
+        raise ProblemError("a problem is a mapping with the keys 'domain', 'fields' and 'equations'.")
+    source: dict[str, Any] = {}
+    readers: dict[str, Callable[[Any], Any]] = {
+        "name": _free_text,
+        "description": _free_text,
+        "domain": lambda value: _named(value, _interval, "x: [0, 1]"),
+        "family": _names,
+        "periodic": _names,
+        "coordinates": _system,
+        "region": lambda value: _named(value, as_text, "rim: x^2 + y^2 < 1"),
+        "fields": lambda value: _fields(value, list(source.get("domain", ()))),
+        "parameters": lambda value: _named(value, as_text, "k: 1"),
+        "define": lambda value: _named(value, as_text, "f: sin(x)"),
+        "tables": lambda value: _named(value, lambda table: _table(table, folder), "q: flux.csv"),
+        "equations": _lines,
+        "conditions": _lines,
+        "guess": lambda value: _per_field(value, source),
+        "exact": lambda value: _per_field(value, source),
+    }
+    for key in keys:
+        if key not in readers and key not in _PLANNED:
+            hint = suggestion(str(key), [*readers, *_PLANNED]) or f" The keys are {', '.join(readers)}."
+            raise ProblemError(f"unknown key '{key}'.{hint}", origin_of(key))
+        if key in _PLANNED and keys[key] is not None:
+            raise ProblemError(f"'{key}' is not supported yet: pdsl solves only forward problems.", origin_of(key))
+    places = {key: origin_of(key) for key in keys}
+    for key, reader in readers.items():
+        if keys.get(key) is not None:
+            with blaming(places[key]):
+                if value := reader(keys[key]):
+                    source[key] = value
+    for key, example in (("domain", "{x: [0, 1]}"), ("fields", "u")):
+        if key not in source:
+            file = next((place.file for place in places.values()), None)
+            raise ProblemError(f"'{key}' is missing. Add a line such as '{key}: {example}'.", Origin("", file))
+    return source
+
+
+def plain(value: Any) -> Any:
+    """A copy of a normalised source as plain JSON."""
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return str(value) if isinstance(value, str) else value
+
+
+def as_text(value: Any) -> Text:
+    """Text, a number or sympy, as pdsl's text."""
+    if isinstance(value, str):
+        return tidy(value)
+    if isinstance(value, sympy.Basic | UndefinedFunction):
+        from pdsl.language.printing import to_text
+
+        return tidy(to_text(value))
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
+        value = value.item()
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        if not abs(value) < 1.7e308:  # type: ignore[operator]
+            raise ProblemError("a constant must be a finite real number.")
+        return Text(str(value) if isinstance(value, numbers.Rational) else repr(float(value)))
+    if isinstance(value, complex):
+        raise ProblemError("complex numbers are not supported yet. Write real and imaginary parts as two fields.")
+    if isinstance(value, bool):
+        raise ProblemError(f"expected mathematics, not {value}. In Python, write sympy.Eq(a, b) rather than a == b.")
+    if isinstance(value, Mapping) and value:
+        raise ProblemError("expected an expression, but a ':' makes this a mapping.", _origin(next(iter(value))))
+    found = "nothing" if value is None else f"a {type(value).__name__}"
+    raise ProblemError(f"expected a number or an expression, but found {found}.")
+
+
+def _origin(value: Any) -> Origin | None:
+    return origin_of(value) if isinstance(value, Text) and value.line else None
+
+
+def _items(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | sympy.Tuple) or getattr(value, "ndim", 0) else [value]
+
+
+def _lines(value: Any) -> list[Text]:
+    return [as_text(item) for item in _items(value) if item is not None]
+
+
+def _name(value: Any) -> Text:
+    name = as_text(value.func if isinstance(value, AppliedUndef) else value)
+    if name in KEYWORDS:
+        raise ProblemError(f"'{name}' is a word of the language, and cannot be a name.", _origin(name))
+    if not re.fullmatch(NAME, name):
+        hint = "A name starts with a letter, and holds letters, digits and '_'."
+        if ":" in name or "=" in name:
+            hint = "Write 'name: value', with a colon and a space."
+        elif "," in name:
+            hint = f"Write a list in brackets: [{name}]."
+        elif name[:1].isdigit():
+            hint = "If it is part of a number, write a decimal point and no commas."
+        elif "(" in name:
+            hint = "Leave out the arguments."
+        raise ProblemError(f"'{name}' is not a name. {hint}", _origin(name))
+    return name
+
+
+def _names(value: Any) -> list[Text]:
+    names: dict[Text, None] = {}
+    for name in map(_name, _items(value)):
+        if name in names:
+            raise ProblemError(f"'{name}' is given twice.", _origin(name))
+        names[name] = None
+    return list(names)
+
+
+def _named(value: Any, reader: Callable[[Any], Any], example: str) -> dict[Text, Any]:
+    parts = [part for part in _items(value) if part is not None]
+    if not all(isinstance(part, Mapping) for part in parts):
+        raise ProblemError(f"expected names with their values, as in {{{example}}}.", _origin(parts[0]))
+    pairs = [pair for part in parts for pair in part.items()]
+    result = {}
+    for name, (_, item) in zip(_names([key for key, _ in pairs]), pairs):
+        with blaming(origin_of(name)):
+            result[name] = reader(item)
+    return result
+
+
+def _interval(value: Any) -> list[Text]:
+    if len(bounds := _items(value)) != 2:
+        hint = " Write decimals with a point." if len(bounds) > 2 else ""
+        raise ProblemError(f"an interval is two bounds in square brackets, as in [0, 1].{hint}")
+    return [as_text(bound) for bound in bounds]
+
+
+def _free_text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ProblemError("expected text. Put it in quotes if it holds ': ' or starts with a bracket.")
+    return value.strip()
+
+
+def _system(value: Any) -> Text:
+    if (system := as_text(value)).lower() not in _SYSTEMS:
+        raise ProblemError(f"'coordinates' is one of {', '.join(_SYSTEMS)}.{suggestion(system, _SYSTEMS)}")
+    return Text(system.lower(), system.file, system.line)
+
+
+def _fields(value: Any, coordinates: list[str]) -> dict[Text, list[Text]]:
+    def with_coordinates(item: Any) -> Any:
+        if isinstance(item, Mapping):
+            return item
+        return {_name(item): item.args if isinstance(item, AppliedUndef) else coordinates}
+
+    return _named([with_coordinates(item) for item in _items(value)], _names, "T: [x, t]")
+
+
+def _per_field(value: Any, source: Mapping[str, Any]) -> dict[Text, Text]:
+    if not isinstance(value, Mapping | list | tuple) and len(source.get("fields", ())) == 1:
+        return dict.fromkeys(source["fields"], as_text(value))
+    return _named(value, as_text, "u: sin(x)")
+
+
+def _table(value: Any, folder: Path | None) -> dict[str, list[float]]:
+    from pdsl.language.tables import inline_table, read_table
+
+    if isinstance(value, str | os.PathLike):
+        return read_table((folder or Path()) / value)
+    return inline_table(value)

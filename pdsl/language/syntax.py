@@ -1,0 +1,151 @@
+"""The grammar: text to a tree that knows each part's place in the line. Nothing is executed."""
+
+from __future__ import annotations
+
+import re
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pdsl.language import limits
+from pdsl.language.errors import ProblemError
+from pdsl.language.text import origin_of
+
+if TYPE_CHECKING:
+    from lark import Lark, Token
+
+NAME = r"[^\W\d_]\w*"
+KEYWORDS = ("on", "where", "and", "or", "not")
+
+_GRAMMAR = rf"""
+line: any [EQUALS any] [_ON NAME] [_WHERE any]
+?any: all (_OR all)*
+?all: negation (_AND negation)*
+?negation: NOT negation | comparison
+?comparison: sum (COMPARE sum)*
+?sum: product (SIGN product)*
+?product: signed (TIMES signed)*
+?signed: SIGN signed | power
+?power: atom (_POWER signed)?
+?atom: NUMBER -> number
+    | NAME [PRIMES] -> name
+    | NAME [PRIMES] OPEN _arguments CLOSE -> call
+    | OPEN any CLOSE -> group
+    | OPEN_VECTOR _arguments CLOSE_VECTOR -> vector
+_arguments: any ("," any)*
+EQUALS: "="
+_ON: "on"
+_WHERE: "where"
+_OR: "or"
+_AND: "and"
+NOT: "not"
+COMPARE: /[<>]=?/
+SIGN: /[-+]/
+TIMES: /[*\/]/
+_POWER.2: /\^|\*\*/
+PRIMES: /'+/
+OPEN: "("
+CLOSE: ")"
+OPEN_VECTOR: "["
+CLOSE_VECTOR: "]"
+NAME: /{NAME}/
+NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?/
+%ignore " "
+"""
+
+
+class Node(NamedTuple):
+    """`kind` is a rule of the grammar. `words` are its name and primes, its digits, or its operators."""
+
+    kind: str
+    words: tuple[str, ...]
+    parts: tuple[Node, ...]
+    span: tuple[int, int]
+
+
+class Line(NamedTuple):
+    """`left [= right] [on name] [where condition]`."""
+
+    left: Node
+    right: Node | None
+    on: Node | None
+    where: Node | None
+
+
+def parse_line(text: str) -> Line:
+    """Parses tidied text."""
+    from lark import UnexpectedInput
+
+    if len(text) > limits.LINE_CHARACTERS:
+        raise ProblemError(f"this is longer than the limit of {limits.LINE_CHARACTERS} characters.", origin_of(text))
+    try:
+        return _parse(str(text))
+    except UnexpectedInput as error:
+        message, span = _explain(text, getattr(error, "token", None), error.pos_in_stream or 0)
+        raise ProblemError(message, origin_of(text), span) from None
+
+
+def parse_value(text: str) -> Node:
+    """Parses tidied text that must be a lone expression or inequality."""
+    line = parse_line(text)
+    if extra := line.right or line.on or line.where:
+        raise ProblemError("expected an expression, with no '=', 'on' or 'where'.", origin_of(text), extra.span)
+    return line.left
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str) -> Line:
+    line: Any = _parser().parse(text)
+    return line
+
+
+@cache
+def _parser() -> Lark:
+    from lark import Lark
+
+    return Lark(_GRAMMAR, start="line", parser="lalr", lexer="basic", tree_class=_node)  # type: ignore[arg-type]
+
+
+def _node(rule: str, children: list[Any]) -> Node | Line:
+    if rule == "line":
+        left, _, right, on, where = children
+        return Line(left, right, on and Node("name", (str(on),), (), (on.start_pos, on.end_pos)), where)
+    if rule.startswith("_"):
+        return _Inlined(children)  # type: ignore[return-value]
+    children = [child for child in children if child is not None]
+    first, last = children[0], children[-1]
+    start = first.span[0] if isinstance(first, Node) else first.start_pos
+    end = last.span[1] if isinstance(last, Node) else last.end_pos
+    words = tuple(str(child) for child in children if not isinstance(child, Node) and child not in "()[]")
+    return Node(str(rule), words, tuple(child for child in children if isinstance(child, Node)), (start, end))
+
+
+class _Inlined(NamedTuple):
+    """What lark expects of a rule whose children it splices into their parent."""
+
+    children: list[Any]
+
+
+def _explain(text: str, token: Token | None, start: int) -> tuple[str, tuple[int, int]]:
+    if token is None:
+        hint = {"_": " A name starts with a letter.", "%": " Write mod(a, b), or a fraction.", "|": " Write abs(x)."}
+        return f"{text[start]!r} has no meaning here.{hint.get(text[start], '')}", (start, start + 1)
+    if token.type == "$END":
+        unclosed = text.count("(") > text.count(")")
+        return "a ')' is missing." if unclosed else "the expression is incomplete.", (len(text), len(text) + 1)
+    span, before = (start, start + len(token)), text[:start].rstrip()
+    previous = re.search(r"[\w.']{1,40}$|\)$", before[-40:])
+    if token.type in ("NAME", "NUMBER", "OPEN") and previous and previous[0] not in KEYWORDS:
+        if token.type == "NUMBER" and previous[0][0].isdigit():
+            return "two numbers follow each other. Write a number without gaps, and a product with its '*'.", span
+        return f"an operator is missing before '{token}'. A product needs its '*': {previous[0]}*{token}", span
+    if token.type == "EQUALS":
+        if re.search(r"\b(where|if)\b", before):
+            return "only <, <=, > and >= can compare. To name a face, fix its coordinate, as in u(0, t).", span
+        return "a line holds one '='. Start each further line with '- '.", span
+    if token.type == "COMMA":
+        return "this comma is outside a function's brackets. Write decimals with a point, and one item a line.", span
+    if token.type == "CLOSE" and before.count("(") <= before.count(")"):
+        return "this ')' closes nothing.", span
+    if token.type == "PRIMES":
+        return "a prime must follow a name. For an expression, write diff(expr, x).", span
+    return f"'{token}' cannot stand here.", span
