@@ -7,11 +7,12 @@ from typing import Any
 from sympy import Expr
 
 from pdsl.language import relations
+from pdsl.language.checks import check
 from pdsl.language.errors import ProblemError, blaming, suggestion
 from pdsl.language.lowering import Lowering
 from pdsl.language.scope import Scope
 from pdsl.language.source import as_text, normalise, plain
-from pdsl.language.statement import TIME, Frozen, Statement
+from pdsl.language.statement import TIME, Frozen, Relation, Statement
 from pdsl.language.symbols import nonlocal_terms, slots
 from pdsl.language.syntax import parse_value
 from pdsl.language.text import origin_of
@@ -20,6 +21,7 @@ from pdsl.language.text import origin_of
 def build_statement(source: Mapping[str, Any]) -> Statement:
     """Takes the keys of an equation file, or a `Statement.source`. Every line is read before any is found missing."""
     statement = lower_statement(Scope(normalise(source)))
+    check(statement)
     return statement
 
 
@@ -37,8 +39,8 @@ def lower_statement(scope: Scope) -> Statement:
         tables=scope.tables,
         equations=tuple(relations.equation(scope, text) for text in source.get("equations", ())),
         conditions=(),
-        guess=_per_field(scope, "guess"),
-        exact=_per_field(scope, "exact"),
+        guess=field_expressions(scope, "guess"),
+        exact=field_expressions(scope, "exact"),
         name=str(source.get("name", "")),
         description=str(source.get("description", "")),
         source=plain(source),
@@ -46,12 +48,10 @@ def lower_statement(scope: Scope) -> Statement:
     conditions = [
         part for text in source.get("conditions", ()) for part in relations.conditions(scope, statement, text)
     ]
-    used = set(scope.used)
     for name in source.get("define", ()):
         if name not in scope.used:
             scope.definition(name)
-    scope.used = used
-    return replace(statement, conditions=tuple(conditions))
+    return replace(statement, conditions=_distinct(conditions))
 
 
 def parse_expression(statement: Statement, expression: Any) -> Expr:
@@ -61,6 +61,14 @@ def parse_expression(statement: Statement, expression: Any) -> Expr:
     with blaming(origin_of(text)):
         relations.refuse_normal(scope, result)
     return result
+
+
+def _distinct(conditions: list[Relation]) -> tuple[Relation, ...]:
+    """A condition that is given twice counts once."""
+    first: dict[object, Relation] = {}
+    for c in conditions:
+        first.setdefault((frozenset([c.residual, -c.residual]), *c.fixed.items(), c.where, c.surface), c)
+    return tuple(first.values())
 
 
 def _region(scope: Scope, text: str) -> Expr:
@@ -74,7 +82,8 @@ def _region(scope: Scope, text: str) -> Expr:
     return level
 
 
-def _per_field(scope: Scope, key: str) -> Frozen[Expr]:
+def field_expressions(scope: Scope, key: str) -> Frozen[Expr]:
+    """The formulas under `guess` or `exact`."""
     fields, result = scope.names.fields, {}
     for name, text in scope.source.get(key, {}).items():
         if name not in fields:

@@ -10,7 +10,7 @@ from pdsl.language import limits
 from pdsl.language.arithmetic import size, within_limits
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME
-from pdsl.language.symbols import Convolve, Diff, Floor, If, Integral, Slot, differentiate, slots, symbol
+from pdsl.language.symbols import Convolve, Diff, Floor, If, Integral, differentiate, slots, symbol
 
 Vector = tuple[Expr, ...]  # one component per coordinate of space
 Fields = Mapping[str, tuple[str, ...]]
@@ -39,6 +39,26 @@ def moved(expression: Expr, places: Mapping[str, float | str], fields: Fields) -
         at |= {name: places.get(old, old) if isinstance(old, str) else old for name, old in slot.at}
         changes[slot.symbol] = replace(slot, at=tuple(sorted(at.items()))).symbol
     return expression.xreplace(changes)
+
+
+def substituted(
+    expression: Expr,
+    solution: Mapping[str, Expr],
+    fields: Fields,
+    spelled: Mapping[tuple[str, float], Expr] | None = None,
+) -> Expr:
+    """An expanded expression with formulas in place of its fields. `spelled` gives the expressions of fixed places."""
+    changes = {}
+    for slot in slots(expression):
+        formula = solution[slot.field]
+        for coordinate in slot.derivative:
+            formula = within_limits(differentiate(formula, coordinate, fields))
+        places = {
+            symbol(name): symbol(at) if isinstance(at, str) else (spelled or {}).get((name, at), sympy.Float(at))
+            for name, at in slot.at
+        }
+        changes[slot.symbol] = formula.xreplace(places)
+    return within_limits(expression.xreplace(changes))
 
 
 class Calculus:
@@ -119,5 +139,4 @@ def _integral_depth(expression: Expr) -> int:
 def bound_coordinates(integral: Expr) -> set[str]:
     """The coordinates of fields that an integral runs over."""
     integrand, bound = integral.args[:2]
-    inside: list[Slot] = slots(integrand)
-    return {name for slot in inside for name, place in slot.at if place == bound.name}
+    return {name for slot in slots(integrand) for name, place in slot.at if place == bound.name}

@@ -89,7 +89,7 @@ class _Reader:
         if isinstance(event, yaml.ScalarEvent):
             self._count(1 + len(event.value) // 20, event)
             empty = not event.style and event.value in ("", "~", "null")
-            value = None if empty else Text(event.value, self._file, event.start_mark.line + 1)
+            value = None if empty else Text(event.value, self._file, self._at(event).line)
         else:
             self._count(1, event)
             value = self._collection(event, depth)

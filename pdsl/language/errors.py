@@ -30,7 +30,7 @@ class ProblemError(PdslError):
     def __init__(self, message: str, origin: Origin | None = None, span: tuple[int, int] | None = None) -> None:
         self.reason, self.origin = message, origin
         if origin is not None:
-            place = ", ".join(filter(None, [origin.file, origin.line and f"line {origin.line}"]))
+            place = ", ".join(filter(None, [origin.file, f"line {origin.line}" if origin.line else None]))
             message = f"{place}: {message}" if place else message
             message += _excerpt(origin.text, span) if origin.text else ""
         super().__init__(message)

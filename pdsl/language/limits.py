@@ -3,6 +3,7 @@
 FILE_BYTES = 1_000_000
 TABLE_BYTES = 20_000_000
 ITEMS = 100_000  # values in a file, with aliases expanded
+LINES = 500  # of equations, and of conditions
 LINE_CHARACTERS = 50_000
 NESTING = 60  # of brackets, calls and powers, with defined names substituted
 TERMS = 50_000  # numbers, names and operations in one expression, with names substituted and derivatives taken

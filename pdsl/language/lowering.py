@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import sympy
 from sympy import Expr, S
@@ -20,7 +20,7 @@ from pdsl.language.text import origin_of
 if TYPE_CHECKING:
     from pdsl.language.scope import Scope
 
-Value = Expr | Vector | Truth
+Value: TypeAlias = Expr | Vector | Truth
 Use = tuple[str, float | str]
 """A coordinate with how a line meets it: fixed at a number in a call, `OWN` in a call, or `BARE`."""
 OWN, BARE = "own", "bare"
@@ -30,7 +30,8 @@ class Lowering:
     """Lowers the nodes of one text. `bound` names the variables of enclosing integrals that are not coordinates."""
 
     def __init__(self, scope: Scope, text: str, bound: frozenset[str] = frozenset()) -> None:
-        self.scope, self.text, self.bound = scope, text, bound
+        self.scope: Scope = scope
+        self.text, self.bound = text, bound
         self.uses: set[Use] = set()
         self._depth = 0
 
@@ -156,7 +157,7 @@ class Lowering:
         if kind == "table":
             index = [table.name for table in self.scope.tables].index(name)
             self.scope.used.add(name)
-            return Lookup(index, 0, self.scalar(*arguments(node, 1)))
+            return Lookup(index, len("".join(node.words[1:])), self.scalar(*arguments(node, 1)))
         if kind or name in self.bound or name in ("pi", "π"):
             raise ProblemError(f"'{name}' is not a function. A product needs its '*': {name}*(...).")
         if name in OPERATORS:
@@ -169,8 +170,9 @@ class Lowering:
     def _function(self, node: Node) -> tuple[Value, set[Use]] | None:
         """A field or a defined name, with the derivatives that its suffix and primes spell."""
         names, name, primes = self.scope.names, node.words[0], len("".join(node.words[1:]))
-        base, derivative = (name, ()) if name in names.kinds else names.derivative(name) or (name, ())
+        base, derivative = names.split(name)
         kind = None if name in self.bound else names.kinds.get(base)
+        uses: set[Use]
         if kind == "field":
             own = names.fields[base]
             value, uses = Slot(base).symbol, {(coordinate, BARE) for coordinate in own}
@@ -179,8 +181,8 @@ class Lowering:
         elif kind == "defined name":
             self.scope.used.add(base)
             value, uses = self.scope.definition(base, self.bound)
-        elif primes and (kind or name in FUNCTIONS):
-            raise ProblemError("only a field or a defined name takes a prime. Write diff(expr, x).")
+        elif primes and kind != "table" and (kind or name in {*FUNCTIONS, *OPERATORS, *self.bound, "pi", "π"}):
+            raise ProblemError("only a field, a defined name or a table takes a prime. Write diff(expr, x).")
         else:
             return None
         if primes:
@@ -203,9 +205,9 @@ class Lowering:
     def _placed(self, value: Value, uses: set[Use], node: Node) -> Expr:
         """A field or a defined name, called with its coordinates."""
         names, name, own = self.scope.names, "".join(node.words), self._coordinates_of(uses)
-        is_field = isinstance(value, Expr) and name.split("'")[0] not in self.scope.source.get("define", ())
-        is_field = is_field and value.is_Symbol
-        if not is_field and len(node.parts) == len(names.coordinates):
+        # A defined name may be given all coordinates, unless that reads as a constant times a bracket.
+        is_defined = names.kinds[names.split(node.words[0])[0]] == "defined name"
+        if is_defined and len(node.parts) == len(names.coordinates) and (own or len(node.parts) > 1):
             own = names.coordinates
         if not isinstance(value, Expr) or not own:
             raise ProblemError(f"'{name}' takes no arguments. A product needs its '*': {name}*(...).")
@@ -236,9 +238,11 @@ class Lowering:
             hint += " If this is a product, it needs its '*'." if form.count(",") == 0 else ""
             raise self.fault(f"this argument must be {coordinate} itself or a constant. {hint}", node)
         try:
-            return self.scope.place(coordinate, value)
+            value = self.scope.place(coordinate, value)
         except ProblemError as error:
             raise self.fault(error.reason, node) from None
+        self.scope.spelled[coordinate, value] = argument
+        return value
 
     def _unknown(self, name: str, node: Node) -> ProblemError:
         names = self.scope.names
@@ -246,6 +250,8 @@ class Lowering:
         pieces = [(name[:cut], name[cut:]) for cut in range(1, min(len(name), 50))]
         if name in ("i", "I", "j"):
             hint = " Complex fields are not supported yet: write the real and imaginary parts as two fields."
+        elif name in ("lambda", "λ"):
+            hint = " Declare it under 'parameters'. If it is an eigenvalue: eigenproblems are not supported yet."
         elif name == "e":
             hint = " For Euler's number write exp(1), and exp(x) for its powers."
         elif suffix and names.kinds.get(base) == "field" and not suggestion(name, set(names.kinds) - {base}):

@@ -30,7 +30,7 @@ class Names:
             for name in source.get(key, ()):
                 self._declare(name, kind)
         for name in self.kinds:
-            if reading := self.derivative(name):
+            if reading := self._derivative(name):
                 message = f"'{name}' also reads as a derivative of {reading[0]}. Give it another name."
                 raise ProblemError(message, origin_of(name))
         self.family = self._coordinates(source.get("family", ()), "family")
@@ -39,7 +39,11 @@ class Names:
         self.fields = {str(name): self._arguments(name, of) for name, of in source["fields"].items()}
         self._check_roles(source)
 
-    def derivative(self, name: str) -> tuple[str, tuple[str, ...]] | None:
+    def split(self, name: str) -> tuple[str, tuple[str, ...]]:
+        """A name without its suffix of derivatives, and their coordinates."""
+        return (name, ()) if name in self.kinds else self._derivative(name) or (name, ())
+
+    def _derivative(self, name: str) -> tuple[str, tuple[str, ...]] | None:
         """The field or defined name, and the coordinates, that a name such as `u_xt` spells."""
         readings = {
             (name[:cut], spelling)

@@ -31,7 +31,7 @@ def equation(scope: Scope, text: str) -> Relation:
         message = "'on' and 'where' belong in conditions. To vary an equation by place, use if(...)."
         raise lowering.fault(message, clause)
     with blaming(origin_of(text)):
-        written, residual = _residual(lowering, line)
+        written, residual = residual_of(lowering, line)
         refuse_normal(scope, residual)
     free = dependence(residual, scope.names.coordinates, scope.names.fields)
     return Relation(residual, written, free, Frozen(), S.One, None, origin_of(text))
@@ -41,7 +41,7 @@ def conditions(scope: Scope, statement: Statement, text: str) -> list[Relation]:
     """The relations of one line. Of the statement, only the geometry and the equations are read."""
     line, lowering = parse_line(text), Lowering(scope, text)
     with blaming(origin_of(text)):
-        written, residual = _residual(lowering, line)
+        written, residual = residual_of(lowering, line)
         where = S.One
         if line.where:
             where = scope.checked(scope.calculus.expand(lowering.truth(line.where).choose(S.One, S.Zero)))
@@ -67,7 +67,8 @@ def dependence_of(statement: Statement, expression: Expr) -> tuple[str, ...]:
     return dependence(expression, statement.coordinates, statement.fields)
 
 
-def _residual(lowering: Lowering, line: Line) -> tuple[Expr, Expr]:
+def residual_of(lowering: Lowering, line: Line) -> tuple[Expr, Expr]:
+    """`left - right`, as written and expanded, before any place is taken out of its slots."""
     left = lowering.scalar(line.left)
     if line.right is None:
         raise ProblemError("this line needs an '=', as in 'left = right'.")
@@ -118,7 +119,7 @@ def _boundary(lowering: Lowering, statement: Statement, line: Line, residual: Ex
 def _placed(
     scope: Scope, statement: Statement, common: Relation, face: Mapping[str, float], surface: str | None
 ) -> Relation:
-    fixed = {name: (common.fixed | face)[name] for name in statement.coordinates if name in (*common.fixed, *face)}  # type: ignore[operator]
+    fixed = {name: {**common.fixed, **face}[name] for name in statement.coordinates if name in (*common.fixed, *face)}
     changes = {
         slot.symbol: replace(slot, at=tuple(item for item in slot.at if fixed.get(item[0]) != item[1])).symbol
         for slot in slots(common.residual + common.written)

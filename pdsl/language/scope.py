@@ -32,6 +32,7 @@ class Scope:
         tables = source.get("tables", {})
         self.tables = tuple(Table(str(name), tuple(t["points"]), tuple(t["values"])) for name, t in tables.items())
         self.used: set[str] = set()
+        self.spelled: dict[tuple[str, float], Expr] = {}  # how each place was last written, such as L for x = 0.1
         self._parameters: dict[str, float] = {}
         self._intervals: dict[str, tuple[float, float]] = {}
         self._definitions: dict[tuple[str, frozenset[str]], tuple[Value, set[Use]]] = {}
@@ -86,7 +87,8 @@ class Scope:
                 return bound
         if not lower < value < upper:
             raise ProblemError(
-                f"{coordinate} = {value:.12g} is outside the domain, where {coordinate} runs from {lower:.12g} to {upper:.12g}."
+                f"{coordinate} = {value:.12g} is outside the domain, "
+                f"where {coordinate} runs from {lower:.12g} to {upper:.12g}."
             )
         return value + 0.0
 

@@ -10,6 +10,7 @@ from typing import Any
 import sympy
 from sympy.core.function import AppliedUndef, UndefinedFunction
 
+from pdsl.language import limits
 from pdsl.language.errors import Origin, ProblemError, blaming, suggestion
 from pdsl.language.syntax import KEYWORDS, NAME
 from pdsl.language.text import Text, origin_of, tidy
@@ -34,7 +35,7 @@ def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, 
         "fields": lambda value: _fields(value, list(source.get("domain", ()))),
         "parameters": lambda value: _named(value, as_text, "k: 1"),
         "define": lambda value: _named(value, as_text, "f: sin(x)"),
-        "tables": lambda value: _named(value, lambda table: _table(table, folder), "q: flux.csv"),
+        "tables": lambda value: _tables(value, folder),
         "equations": _lines,
         "conditions": _lines,
         "guess": lambda value: _per_field(value, source),
@@ -97,10 +98,12 @@ def _origin(value: Any) -> Origin | None:
 
 
 def _items(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple | sympy.Tuple) or getattr(value, "ndim", 0) else [value]
+    return list(value) if isinstance(value, list | tuple | sympy.Tuple) or getattr(value, "ndim", False) else [value]
 
 
 def _lines(value: Any) -> list[Text]:
+    if len(_items(value)) > limits.LINES:
+        raise ProblemError(f"this list is past the limit of {limits.LINES} lines.")
     return [as_text(item) for item in _items(value) if item is not None]
 
 
@@ -177,9 +180,12 @@ def _per_field(value: Any, source: Mapping[str, Any]) -> dict[Text, Text]:
     return _named(value, as_text, "u: sin(x)")
 
 
-def _table(value: Any, folder: Path | None) -> dict[str, list[float]]:
+def _tables(value: Any, folder: Path | None) -> dict[Text, Any]:
     from pdsl.language.tables import inline_table, read_table
 
-    if isinstance(value, str | os.PathLike):
-        return read_table((folder or Path()) / value)
-    return inline_table(value)
+    tables = _named(value, lambda table: table, "q: flux.csv")
+    for name, table in tables.items():
+        with blaming(origin_of(name)):
+            is_file = isinstance(table, str | os.PathLike)
+            tables[name] = read_table((folder or Path()) / table, name) if is_file else inline_table(table)
+    return tables

@@ -102,7 +102,7 @@ def _parse(text: str) -> Line:
 def _parser() -> Lark:
     from lark import Lark
 
-    return Lark(_GRAMMAR, start="line", parser="lalr", lexer="basic", tree_class=_node)  # type: ignore[arg-type]
+    return Lark(_GRAMMAR, start="line", parser="lalr", lexer="basic", tree_class=_node)
 
 
 def _node(rule: str, children: list[Any]) -> Node | Line:

@@ -1,0 +1,85 @@
+"""Whether expressions can be a problem's solution once sources are added: no source mends a jump or a seam."""
+
+import math
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+
+import sympy
+from sympy import Expr, S
+
+from pdsl.language.calculus import substituted
+from pdsl.language.errors import ProblemError
+from pdsl.language.printing import place_text, to_text
+from pdsl.language.probing import domain_points, in_some_state, switches
+from pdsl.language.statement import Relation, Statement
+from pdsl.language.symbols import Diff, Slot, expand_derivatives, nonlocal_terms, partial, slots, symbol
+
+Flux = list[tuple[Expr, Expr, str]]  # terms `factor*diff(operand, coordinate)` whose jumps must cancel
+_TOLERANCE = 1e-7
+
+
+def check_admissible(statement: Statement, exact: Mapping[str, Expr]) -> None:
+    for field, expression in exact.items():
+        value = in_some_state(statement, expression)
+        for point in domain_points(statement, {}, 16):
+            if not math.isfinite(value(point)) and not nonlocal_terms(expression):
+                place = place_text({name: point[name] for name in statement.fields[field]})
+                raise ProblemError(f"the expression for {field} has no finite real value at {place}.")
+    for name in statement.periodic:
+        _check_periodic(statement, exact, name)
+    for equation in statement.equations:
+        for flux in _fluxes(equation):
+            _check_continuous(statement, exact, equation, flux)
+
+
+def _check_periodic(statement: Statement, exact: Mapping[str, Expr], name: str) -> None:
+    used = [slot for equation in statement.equations for slot in slots(equation.residual)]
+    for field in statement.fields:
+        for order in range(max([1, *(slot.order(name) for slot in used if slot.field == field)])):
+            slot = Slot(field, (name,) * order)
+            value = in_some_state(statement, substituted(slot.symbol, exact, statement.fields))
+            points = domain_points(statement, {}, 8)
+            size = max((abs(value(point)) for point in points), default=0)
+            for point in points:
+                first, last = (value({**point, name: end}) for end in statement.domain[name])
+                if abs(first - last) > _TOLERANCE * size:
+                    raise ProblemError(
+                        f"the expression for {field} is not periodic in {name}: {to_text(slot.symbol)} is "
+                        f"{first:.6g} at one end and {last:.6g} at the other."
+                    )
+
+
+def _fluxes(equation: Relation) -> Iterator[Flux]:
+    """Everything that the equation differentiates. Its outer derivatives go together, as only a normal flux counts."""
+    for slot in slots(equation.written):
+        for order in range(len(slot.derivative) * (not slot.at)):
+            for taken in dict.fromkeys(combinations(slot.derivative, order + 1)):
+                yield [(S.One, Slot(slot.field, taken[:-1]).symbol, taken[-1])]
+    derivatives = sorted(equation.written.atoms(Diff), key=sympy.default_sort_key)
+    hidden = {term: symbol(f"flux#{index}") for index, term in enumerate(derivatives)}
+    outer, shown = equation.written.xreplace(hidden), {name: term for term, name in hidden.items()}
+    terms = [(partial(outer, name).xreplace(shown), term.args[0], term.args[1].name) for term, name in hidden.items()]
+    yield from ([(S.One, operand, name)] for factor, operand, name in terms if factor == 0)
+    yield [term for term in terms if term[0] != 0]
+
+
+def _check_continuous(statement: Statement, exact: Mapping[str, Expr], equation: Relation, flux: Flux) -> None:
+    def solved(expression: Expr) -> Expr:
+        return substituted(expand_derivatives(expression, statement.fields), exact, statement.fields)
+
+    operands = [solved(operand) for _, operand, _ in flux]
+    for level, a, b in switches(statement, sympy.Tuple(*operands)):
+        jump = size = 0.0
+        for (factor, _, name), operand in zip(flux, operands):
+            weight = in_some_state(statement, solved(factor) * partial(level, symbol(name)))(a)
+            value = in_some_state(statement, operand)
+            jump += weight * (value(a) - value(b))
+            size += abs(weight) * max(abs(value(point)) for point in (a, b, *domain_points(statement, {}, 8)))
+        if abs(jump) > _TOLERANCE * size:
+            operand = flux[0][1]
+            what = to_text(operand, statement) if operand.is_Symbol else "the flux"
+            place = place_text({name: a[name] for name in statement.coordinates if level.has(symbol(name))})
+            raise ProblemError(
+                f"this cannot be a solution: {what} would jump at {place}, and {equation.origin.cite()} "
+                "needs it to be continuous."
+            )

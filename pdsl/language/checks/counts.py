@@ -1,0 +1,58 @@
+"""Each field needs an equation of its own, and each equation a field."""
+
+from pdsl.language.errors import Origin, ProblemError
+from pdsl.language.statement import Relation, Statement
+from pdsl.language.symbols import slots
+
+
+def whole_file(statement: Statement) -> Origin:
+    """The place to cite for something that is missing."""
+    return Origin("", next((relation.origin.file for relation in statement.relations), None))
+
+
+def check_counts(statement: Statement) -> None:
+    fields, equations = statement.fields, statement.equations
+    if not equations:
+        raise ProblemError("'equations' is missing. Add a line such as 'equations: u_t = u_xx'.", whole_file(statement))
+    counted = f"{_count(len(equations), 'equation')} for {_count(len(fields), 'field')} ({', '.join(fields)})"
+    if len(equations) > len(fields):
+        narrowest = min(reversed(equations), key=lambda equation: len(equation.free))
+        raise ProblemError(
+            f"there are {counted}. A line that holds only at some place belongs under 'conditions', "
+            "and one that names an expression under 'define'.",
+            narrowest.origin,
+        )
+    # A condition can serve a field of fewer coordinates, such as a flux that is to be found.
+    relations = statement.relations
+    present = [{slot.field for slot in slots(relation.residual)} for relation in relations]
+    options = {
+        field: [i for i, relation in enumerate(relations) if field in present[i] or i >= len(equations)]
+        for field in fields
+    }
+    options = {field: [i for i in found if _spans(relations[i], fields[field])] for field, found in options.items()}
+    served: dict[int, str] = {}
+    for field in sorted(fields, key=lambda field: -len(fields[field])):
+        if not any(field in names for names in present):
+            raise ProblemError(f"{field} appears in no equation: {counted}.", whole_file(statement))
+        if not _assign(field, options, served, set()):
+            over = f" It needs one that holds for all {', '.join(fields[field])}." * bool(fields[field])
+            raise ProblemError(f"no equation is left to determine {field}: {counted}.{over}", whole_file(statement))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _spans(relation: Relation, coordinates: tuple[str, ...]) -> bool:
+    return not relation.surface and set(coordinates) <= set(relation.free)
+
+
+def _assign(field: str, options: dict[str, list[int]], served: dict[int, str], tried: set[int]) -> bool:
+    """Finds the field a relation, moving other fields to their alternatives if need be."""
+    for index in sorted(options[field], key=served.__contains__):
+        if index not in tried:
+            tried.add(index)
+            if index not in served or _assign(served[index], options, served, tried):
+                served[index] = field
+                return True
+    return False

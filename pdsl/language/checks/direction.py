@@ -1,0 +1,58 @@
+"""Diffusion must not run backwards, judged in the direction in which the data march."""
+
+from pdsl.language.errors import ProblemError
+from pdsl.language.printing import place_text
+from pdsl.language.probing import coefficient, domain_points, factor_of
+from pdsl.language.statement import TIME, Relation, Statement
+from pdsl.language.symbols import Slot, nonlocal_terms, slots
+
+
+def marching_directions(statement: Statement, field: str) -> tuple[int, ...]:
+    """The directions in time (1 is forward) in which the field is found from its data; none if it does not march."""
+    if TIME not in statement.fields[field] or TIME in statement.periodic:
+        return ()
+    start, end = statement.domain[TIME]
+    times = {
+        dict(slot.at).get(TIME, condition.fixed.get(TIME))
+        for condition in statement.conditions
+        for slot in slots(condition.residual)
+        if slot.field == field and TIME not in condition.free
+    }
+    if len(times) != 1 or not isinstance(time := times.pop(), float):
+        return ()
+    return (1,) if time == start else (-1,) if time == end else (1, -1)
+
+
+def check_direction(statement: Statement) -> None:
+    evolving = {slot.field for equation in statement.equations for slot in slots(equation.residual) if slot.order(TIME)}
+    for equation in statement.equations:
+        used = slots(equation.residual)
+        rates = [slot for slot in used if slot.order(TIME)]
+        if len(rates) != 1 or rates[0] != Slot(rates[0].field, (TIME,)) or nonlocal_terms(equation.residual):
+            continue
+        # Another field may bring in higher derivatives, which would decide instead.
+        others = [slot for slot in used if slot.field != rates[0].field and not slot.at]
+        if not any(slot.derivative or slot.field not in evolving for slot in others):
+            for name in statement.space:
+                _check_along(statement, equation, rates[0], name)
+
+
+def _check_along(statement: Statement, equation: Relation, rate: Slot, name: str) -> None:
+    order = max(slot.order(name) for slot in slots(equation.residual) if not slot.at)
+    top = Slot(rate.field, (name,) * order)
+    if not order or order % 2 or any(slots(factor_of(equation, slot)) for slot in (rate, top)):
+        return
+    capacity, spreading = coefficient(statement, equation, rate), coefficient(statement, equation, top)
+    for direction in marching_directions(statement, rate.field):
+        for point in domain_points(statement, {}, 16):
+            if direction * (-1) ** (order // 2) * capacity(point) * spreading(point) < 0:
+                term = f"{rate.field}_{name * order}"
+                place = place_text({coordinate: point[coordinate] for coordinate in equation.free})
+                remedy = f"Check the sign of the {term} term"
+                remedy += "." if direction > 0 else f", or give {rate.field} at the first time instead."
+                raise ProblemError(
+                    f"this is diffusion backwards in time (at {place}, for one): as {TIME} "
+                    f"{'rises' if direction > 0 else 'falls'} from the data, the finest ripples grow fastest, "
+                    f"so no answer can be trusted. {remedy}",
+                    equation.origin,
+                )

@@ -1,0 +1,31 @@
+"""Recognises an eigenproblem: linear and homogeneous in the fields, with an unknown constant as a coefficient."""
+
+from pdsl.language.errors import ProblemError
+from pdsl.language.probing import box_points, factor_of, in_some_state
+from pdsl.language.statement import Relation, Statement
+from pdsl.language.symbols import Slot, slots
+
+
+def check_not_an_eigenproblem(statement: Statement) -> None:
+    constants = {name for name, own in statement.fields.items() if set(own) <= set(statement.family)}
+    equations = [equation for equation in statement.equations if set(equation.free) - set(statement.family)]
+    if not constants or not equations:
+        return
+
+    def functions(relation: Relation) -> list[Slot]:
+        return [slot for slot in slots(relation.residual) if slot.field not in constants]
+
+    def is_homogeneous(relation: Relation) -> bool:
+        residual = in_some_state(statement, relation.residual)
+        zero = {slot.symbol.name: 0.0 for slot in functions(relation)}
+        return all(residual({**point, **zero}) == 0 for point in box_points(statement, relation.fixed, 3))
+
+    factors = [(e, slot.field) for e in equations for used in functions(e) for slot in slots(factor_of(e, used))]
+    if not factors or any(field not in constants for _, field in factors) or not all(map(is_homogeneous, equations)):
+        return
+    # One condition for each constant may set the mode's size.
+    if sum(not is_homogeneous(condition) for condition in statement.conditions) <= len(constants):
+        equation, eigenvalue = factors[0]
+        raise ProblemError(
+            f"{eigenvalue} is an eigenvalue here, and eigenproblems are not supported yet.", equation.origin
+        )

@@ -1,0 +1,30 @@
+"""Sources and data must have real values where they are used."""
+
+import math
+
+import sympy
+
+from pdsl.language.calculus import dependence
+from pdsl.language.errors import ProblemError
+from pdsl.language.printing import place_text, to_text
+from pdsl.language.probing import in_some_state, place_points
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import nonlocal_terms, slots
+
+
+def check_finite(statement: Statement) -> None:
+    for relation in statement.relations:
+        terms = sympy.Add.make_args(relation.residual)
+        data = [term for term in terms if term.args and not slots(term) and not nonlocal_terms(term)]
+        if not data:
+            continue
+        holds = in_some_state(statement, relation.where)
+        points = filter(holds, place_points(statement, relation.fixed, relation.surface, [relation.where]))
+        values = {term: in_some_state(statement, term) for term in data}
+        for point in points:
+            for term, value in values.items():
+                if not math.isfinite(value(point)):
+                    place = {name: point[name] for name in dependence(term, statement.coordinates, statement.fields)}
+                    shown = to_text(term.as_coeff_Mul()[1], statement)[:200]
+                    message = f"{shown} has no finite real value at {place_text(place) or 'all'}."
+                    raise ProblemError(message, relation.origin)

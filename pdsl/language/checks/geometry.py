@@ -1,0 +1,25 @@
+"""The domain must exist, and a family's coordinates may only label its solutions."""
+
+from pdsl.language.errors import ProblemError
+from pdsl.language.probing import box_points, inside
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import slots
+
+
+def check_geometry(statement: Statement) -> None:
+    if statement.system != "cartesian" and statement.domain["r"][0] < 0:
+        raise ProblemError(f"in {statement.system} coordinates r is a distance, so its interval cannot start below 0.")
+    if statement.regions and not any(inside(statement, box_points(statement, {}, count)) for count in (16, 5000)):
+        raise ProblemError(
+            f"'region' ({', '.join(statement.regions)}) leaves nothing of the box, or too little to find. "
+            "The domain is where all its inequalities hold: check their directions, or shrink the box."
+        )
+    for relation in statement.relations if statement.family else ():
+        touched = {name for slot in slots(relation.residual) for name in (*slot.derivative, *dict(slot.at))}
+        for name in statement.family:
+            if name in touched or name in relation.fixed:
+                raise ProblemError(
+                    f"{name} only indexes a family of solutions, so a field cannot be differentiated, integrated "
+                    f"or fixed in {name}. If that is meant, take {name} out of 'family'.",
+                    relation.origin,
+                )

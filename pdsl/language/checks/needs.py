@@ -1,0 +1,165 @@
+"""How many conditions a system provably needs along a coordinate. Where theory is unsure, the answer is the lower."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+
+from pdsl.language.checks.direction import marching_directions
+from pdsl.language.numeric import Evaluator, Point
+from pdsl.language.probing import box_points, domain_points, factor_of, in_some_state, near
+from pdsl.language.statement import TIME, Relation, Statement
+from pdsl.language.symbols import Slot, slots
+
+_LARGEST_DETERMINANT = 8
+
+
+@dataclass(frozen=True)
+class Term:
+    """A slot in the equation numbered `row`, with its coefficient."""
+
+    row: int
+    slot: Slot
+    coefficient: Evaluator
+    depends_on_fields: bool
+
+
+class System:
+    """The fields that share their coordinates, with the terms of as many equations over those coordinates."""
+
+    def __init__(self, statement: Statement, fields: list[str], equations: list[Relation]) -> None:
+        self.statement, self.fields = statement, fields
+        self.coordinates = tuple(name for name in statement.fields[fields[0]] if name not in statement.family)
+        self.points = domain_points(statement, {}, 8) or box_points(statement, {}, 8)
+        self.terms: list[Term] = []
+        for row, equation in enumerate(equations):
+            for slot in slots(equation.residual):
+                if slot.field in fields and not slot.at:
+                    factor = factor_of(equation, slot)
+                    term = Term(row, slot, in_some_state(statement, factor), bool(slots(factor)))
+                    if any(term.coefficient(point) != 0 for point in self.points):
+                        self.terms.append(term)
+
+    def of(self, field: str, row: int | None = None) -> list[Term]:
+        return [term for term in self.terms if term.slot.field == field and row in (None, term.row)]
+
+
+def systems(statement: Statement) -> Iterator[System]:
+    for own in dict.fromkeys(statement.fields.values()):
+        fields = [name for name, coordinates in statement.fields.items() if coordinates == own]
+        equations = [equation for equation in statement.equations if equation.free == own]
+        if len(equations) == len(fields):
+            yield System(statement, fields, equations)
+
+
+class Needs:
+    """What a system needs along one coordinate."""
+
+    def __init__(self, system: System, name: str) -> None:
+        self._system, self._statement, self._name = system, system.statement, name
+        self.orders = dict.fromkeys(system.fields, 0)
+        for term in system.terms:
+            self.orders[term.slot.field] = max(self.orders[term.slot.field], term.slot.order(name))
+        self._leading = [term for term in system.terms if term.slot.order(name) == self.orders[term.slot.field]]
+        self._degree = self._count_constants()
+        self._highest = [term for term in self._leading if term.slot.order(name)]
+        self._two_sided = [term for term in self._highest if self._is_two_sided(term)]
+
+    def in_all(self, point: Point) -> int:
+        """The conditions needed anywhere along the line through a point."""
+        ends = [{**point, self._name: end} for end in self._statement.domain[self._name]]
+        line = [near(self._statement, end, self._name, part) for end in ends for part in (1e-8, 0.13, 0.41)]
+        transported = self._name != TIME and len(self._system.coordinates) > 1
+        waived: dict[str, int] = {}
+        for term in self._highest:
+            order, values = term.slot.order(self._name), [term.coefficient(place) for place in line]
+            turns = min(values) <= 0 <= max(values) or (transported and order % 2 and term.depends_on_fields)
+            singular = sum(self._is_singular(term, end) for end in ends)
+            spared = order if turns else min(order, singular * math.ceil(order / 2))
+            waived[term.slot.field] = max(spared, waived.get(term.slot.field, 0))
+        return self._degree - sum(waived.values())
+
+    def at_face(self, point: Point) -> list[str]:
+        """A field's name for each condition that it needs at this point of a face."""
+        regular = [term for term in self._two_sided if not self._is_singular(term, point)]
+        return (self._halves(regular) + self._inflowing(point))[: self._degree]
+
+    def at_surface(self, point: Point) -> list[str]:
+        def typical(term: Term) -> float:
+            return max(abs(term.coefficient(place)) for place in self._system.points)
+
+        return self._halves([term for term in self._two_sided if abs(term.coefficient(point)) > 1e-6 * typical(term)])
+
+    def is_singular(self, end: Point) -> bool:
+        return any(self._is_singular(term, end) for term in self._highest)
+
+    def _halves(self, terms: list[Term]) -> list[str]:
+        fields = dict.fromkeys(term.slot.field for term in terms)
+        return [field for field in fields for _ in range(self.orders[field] // 2)][: self._degree // 2]
+
+    def _inflowing(self, point: Point) -> list[str]:
+        fields = []
+        inward = 1 if point[self._name] == self._statement.domain[self._name][0] else -1
+        for term in self._highest:
+            field = term.slot.field
+            moving = [t for t in self._system.terms if t.row == term.row and t.slot.derivative]
+            rates = [t for t in moving if t.slot == Slot(field, (TIME,))]
+            alone = all(t.slot.field == field and len(t.slot.derivative) == 1 for t in moving)
+            directions = marching_directions(self._statement, field) if rates and alone else ()
+            if len(directions) == 1 and not (term.depends_on_fields or rates[0].depends_on_fields):
+                speed = term.coefficient(point) * rates[0].coefficient(point)
+                if directions[0] * inward * speed > 0 and not self._is_singular(term, point):
+                    fields.append(field)
+        return fields
+
+    def _is_two_sided(self, term: Term) -> bool:
+        """Whether this is diffusion or a wave, which needs half of its conditions on each side."""
+        name, order = self._name, term.slot.order(self._name)
+        own = self._system.of(term.slot.field, term.row)
+        if name == TIME or order % 2 or all(set(t.slot.derivative) <= {name} for t in own):
+            return False
+        if any(t.slot.order(name) % 2 and set(t.slot.derivative) != {name} for t in own):
+            return False
+        # With opposite signs, as in u_xx = u_yy, either coordinate may play the part of time.
+        peers = [t for t in own if len(t.slot.derivative) == order and TIME not in t.slot.derivative]
+        return not any(t.coefficient(p) * term.coefficient(p) < 0 for t in peers for p in self._system.points)
+
+    def _is_singular(self, term: Term, end: Point) -> bool:
+        """Whether the leading coefficient vanishes at the end, by itself or beside one that is unbounded."""
+        far, close = (near(self._statement, end, self._name, fraction) for fraction in (1e-4, 1e-12))
+        if abs(term.coefficient(close)) <= 0.5 * abs(term.coefficient(far)):
+            return True
+        peers = [t for t in self._system.terms if t.row == term.row]
+        return any(abs(t.coefficient(close)) > 1000 * abs(t.coefficient(far)) > 0 for t in peers)
+
+    def _count_constants(self) -> int:
+        """The constants of integration: the degree, in this coordinate's derivative, of the system's determinant."""
+        count = len(self._system.fields)
+        pairs = {(term.row, term.slot.field) for term in self._leading}
+        if len(pairs) == len(dict(pairs)) == len({field for _, field in pairs}) == count:
+            return sum(self.orders.values())
+        if count > _LARGEST_DETERMINANT:
+            return 0
+        low, high = (self._determinant(2**bits) for bits in (400, 800))
+        if not low or not high:
+            return 0
+        growth = abs(high / low)
+        return round((growth.numerator.bit_length() - growth.denominator.bit_length()) / 400)
+
+    def _determinant(self, derivative: int) -> Fraction:
+        fields, point = self._system.fields, self._system.points[0]
+        waves = {name: 3 + 2 * index for index, name in enumerate(self._statement.coordinates)}
+        waves[self._name] = derivative
+        rows = [[Fraction(0)] * len(fields) for _ in fields]
+        for term in self._system.terms:
+            if not math.isfinite(value := term.coefficient(point)):
+                return Fraction(0)
+            entry = Fraction(value) * math.prod(waves[name] for name in term.slot.derivative)
+            rows[term.row][fields.index(term.slot.field)] += entry
+        product = Fraction(1)
+        while rows:
+            pivot = rows.pop(max(range(len(rows)), key=lambda index: rows[index][0] != 0))
+            if not (product := product * pivot[0]):
+                break
+            rows = [[a - b * row[0] / pivot[0] for a, b in zip(row[1:], pivot[1:])] for row in rows]
+        return product

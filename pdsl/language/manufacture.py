@@ -1,0 +1,44 @@
+"""Manufactured solutions: adds to each line the source that makes given expressions solve it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sympy import Expr
+
+from pdsl.language.admissible import check_admissible
+from pdsl.language.build import field_expressions
+from pdsl.language.calculus import substituted
+from pdsl.language.errors import ProblemError, blaming
+from pdsl.language.lowering import Lowering
+from pdsl.language.printing import to_text
+from pdsl.language.relations import residual_of
+from pdsl.language.scope import Scope
+from pdsl.language.source import normalise
+from pdsl.language.statement import Statement
+from pdsl.language.syntax import parse_line
+from pdsl.language.text import origin_of
+
+
+def manufactured_source(statement: Statement, expressions: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of the problem that has these expressions, one for each field, as its exact solution."""
+    source = normalise({**statement.source, "exact": dict(expressions)})
+    scope = Scope(source)
+    exact = field_expressions(scope, "exact")
+    if absent := [field for field in statement.fields if field not in exact]:
+        raise ProblemError(f"manufacture needs an expression for every field, and has none for {', '.join(absent)}.")
+    check_admissible(statement, exact)
+    for key in source.keys() & {"equations", "conditions"}:
+        source[key] = [_adjusted(scope, statement, text, exact) for text in source[key]]
+    return source
+
+
+def _adjusted(scope: Scope, statement: Statement, text: str, exact: Mapping[str, Expr]) -> str:
+    """The line keeps its own words, so that its fluxes, its place and its parameters stay as they were."""
+    line = parse_line(text)
+    with blaming(origin_of(text)):
+        _, residual = residual_of(Lowering(scope, text), line)
+        excess = substituted(residual, exact, statement.fields, scope.spelled)
+        if excess == 0 or line.right is None:
+            return text
+        end = line.right.span[1]
+        return f"{text[:end]} + ({to_text(excess, statement)}){text[end:]}"

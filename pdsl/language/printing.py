@@ -1,0 +1,226 @@
+"""Prints sympy as pdsl's text: the users' own sympy, and the expressions of a Statement."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import sympy
+from sympy import Expr, S
+from sympy.core.function import AppliedUndef, UndefinedFunction
+
+from pdsl.language import limits
+from pdsl.language.arithmetic import FUNCTIONS, NOT_FINITE
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Convolve, Diff, If, Integral, Lookup, Slot
+from pdsl.language.syntax import NAME
+
+_LOGIC, _SUM, _PRODUCT, _POWER, _ATOM = range(5)
+_RENAMED = {"Abs": "abs", "Min": "min", "Max": "max", "Mod": "mod", "Floor": "floor", "Diff": "diff"}
+Printed = tuple[str, int]  # the text, and how tightly it binds
+
+
+def to_text(expression: Any, statement: Statement | None = None, fixed: Mapping[str, float] | None = None) -> str:
+    """Text that parses to the expression. With its statement, slots show their place: `u_xx(0, t)`.
+
+    `fixed` is a relation's place, to be shown in its slots.
+    """
+    try:
+        return _Printer(statement, fixed or {}, {}).text(expression)
+    except RecursionError:
+        raise ProblemError(f"this expression is nested past the limit of {limits.NESTING} levels.") from None
+
+
+def number_text(value: float) -> str:
+    """The shortest text that gives the number again."""
+    return repr(float(value) + 0.0).removesuffix(".0")
+
+
+def place_text(point: Mapping[str, float]) -> str:
+    """Names a place, as in `x = 1, t = 0`."""
+    return ", ".join(f"{name} = {value + 0.0:.6g}" for name, value in point.items())
+
+
+def _name(name: str) -> str:
+    if not re.fullmatch(NAME, name):
+        raise ProblemError(f"'{name}' is not a name. A name starts with a letter, and holds letters, digits and '_'.")
+    return name
+
+
+class _Printer:
+    """`substituted` holds the points of the enclosing `Subs`, already printed."""
+
+    def __init__(self, statement: Statement | None, fixed: Mapping[str, float], substituted: dict[Expr, Printed]):
+        self._statement, self._fixed, self._substituted = statement, fixed, substituted
+
+    def text(self, node: Any, at_least: int = _LOGIC) -> str:
+        text, binding = self._print(node)
+        if len(text) > limits.LINE_CHARACTERS:
+            raise ProblemError(f"as text, this expression passes the limit of {limits.LINE_CHARACTERS} characters.")
+        return text if binding >= at_least else f"({text})"
+
+    def _call(self, name: str, *arguments: Any) -> Printed:
+        return f"{name}({', '.join(a if isinstance(a, str) else self.text(a) for a in arguments)})", _ATOM
+
+    def _print(self, node: Any) -> Printed:
+        if isinstance(node, UndefinedFunction):
+            return _name(node.name), _ATOM
+        for kind in type(node).__mro__:
+            if method := getattr(self, f"_print_{kind.__name__}", None):
+                return method(node)
+        raise ProblemError(f"sympy's {type(node).__name__} has no counterpart in pdsl.")
+
+    def _print_Symbol(self, node: Expr) -> Printed:
+        if node in self._substituted:
+            return self._substituted[node]
+        if re.fullmatch(r"\w+\[.*\|.*\]", node.name) and (slot := Slot.of(node)):
+            return self._slot(slot)
+        role, _, detail = node.name.partition("#")
+        if role == "normal" and detail:
+            polar = self._statement and self._statement.system == "cylindrical" and detail not in ("r", "z")
+            return (f"r*dn({detail})", _PRODUCT) if polar else self._call("dn", detail)
+        return self._bound(node.name) if role == "s" and detail else _name(node.name), _ATOM
+
+    def _declared(self, name: str) -> bool:
+        source = self._statement.source if self._statement else {}
+        return any(name in source.get(key, ()) for key in ("domain", "fields", "parameters", "define", "tables"))
+
+    def _bound(self, name: str) -> str:
+        name = name.replace("#", "")
+        while self._declared(name):
+            name = "s" + name
+        return name
+
+    def _slot(self, slot: Slot) -> Printed:
+        own = self._statement.fields[slot.field] if self._statement else tuple(dict(slot.at))
+        name = "_".join(filter(None, [slot.field, "".join(slot.derivative)]))
+        places: dict[str, float | str] = {**self._fixed, **dict(slot.at)}
+        if places.keys().isdisjoint(own):
+            return name, _ATOM
+        shown = {c: self._bound(at) if isinstance(at, str) else number_text(at) for c, at in places.items()}
+        return self._call(name, *(shown.get(coordinate, coordinate) for coordinate in own))
+
+    def _print_Number(self, node: Expr) -> Printed:
+        if not math.isfinite(value := float(node)):
+            raise ProblemError(NOT_FINITE)
+        if node.is_Rational and max(abs(node.p), node.q) < 2**53:
+            return str(node), _SUM if value < 0 else _ATOM if node.is_Integer else _PRODUCT
+        return repr(value), _SUM if value < 0 else _ATOM
+
+    def _print_NumberSymbol(self, node: Expr) -> Printed:
+        if node is S.Pi and not self._declared("pi"):
+            return "pi", _ATOM
+        return "exp(1)" if node is S.Exp1 else repr(float(node)), _ATOM
+
+    def _print_ImaginaryUnit(self, node: Expr) -> Printed:
+        raise ProblemError(
+            "complex fields are not supported yet: write the real and imaginary parts as two fields. "
+            "If I is a name of yours, use sympy.Symbol('I')."
+        )
+
+    def _print_BooleanAtom(self, node: Expr) -> Printed:
+        raise ProblemError(f"sympy has already reduced this to {node}, so it says nothing about the fields.")
+
+    def _print_Add(self, node: Expr) -> Printed:
+        first, *others = sorted(node.args, key=lambda term: (_is_negative(term), term.is_Number))
+        signed = [f" - {self.text(-t, _PRODUCT)}" if _is_negative(t) else f" + {self.text(t, _SUM)}" for t in others]
+        return self.text(first, _SUM) + "".join(signed), _SUM
+
+    def _print_Mul(self, node: Expr) -> Printed:
+        factor, rest = node.as_coeff_Mul()
+        exact = factor.is_Rational and max(abs(factor.p), factor.q) < 2**53
+        top, bottom = (abs(S(factor.p)), S(factor.q)) if exact else (abs(factor), S.One)
+        parts = sympy.Mul.make_args(rest)
+        divisors = [part for part in parts if part.is_Pow and part.exp.is_Number and part.exp < 0]
+        above = [part for part in parts if part not in divisors]
+        # A sign alone before a bracket would be multiplied into it.
+        if top is not S.One or not above or (factor < 0 and above[0].is_Add):
+            above.insert(0, top)
+        below = [bottom] * (bottom is not S.One) + [sympy.Pow(part.base, -part.exp) for part in divisors]
+        text = "*".join(self.text(part, _POWER) for part in above) + "".join("/" + self.text(p, _POWER) for p in below)
+        return ("-" + text, _SUM) if factor < 0 else (text, _PRODUCT)
+
+    def _print_Pow(self, node: Expr) -> Printed:
+        if node.exp is S.Half and not self._declared("sqrt"):
+            return self._call("sqrt", node.base)
+        if node.exp is S.NegativeOne:
+            return f"1/{self.text(node.base, _POWER)}", _PRODUCT
+        return f"{self.text(node.base, _ATOM)}^{self.text(node.exp, _ATOM)}", _POWER
+
+    def _print_Relational(self, node: Expr) -> Printed:
+        operator = "=" if node.rel_op == "==" else node.rel_op
+        return f"{self.text(node.lhs)} {operator} {self.text(node.rhs)}", _SUM
+
+    def _print_And(self, node: Expr) -> Printed:
+        return f" {type(node).__name__.lower()} ".join(self.text(part, _SUM) for part in node.args), _LOGIC
+
+    _print_Or = _print_And
+
+    def _print_Not(self, node: Expr) -> Printed:
+        return f"not {self.text(node.args[0], _ATOM)}", _LOGIC
+
+    def _print_Piecewise(self, node: Expr) -> Printed:
+        *cases, (last, otherwise) = node.args
+        if otherwise is not S.true and sympy.Or(*(test for _, test in node.args)).simplify() is not S.true:
+            raise ProblemError("a Piecewise needs a value everywhere. End it with (value, True).")
+        result = self._print(last)
+        for value, test in reversed(cases):
+            result = self._call("if", test, value, result[0])
+        return result
+
+    def _print_Heaviside(self, node: Expr) -> Printed:
+        return self._call("if", f"{self.text(node.args[0])} > 0", "1", "0")
+
+    def _print_Derivative(self, node: Expr) -> Printed:
+        operand, counts = node.expr, node.variable_count
+        if not all(count.is_Integer and count <= limits.DERIVATIVE_ORDER for _, count in counts):
+            raise ProblemError(f"a derivative's order is a whole number up to the limit of {limits.DERIVATIVE_ORDER}.")
+        variables = node.variables
+        if isinstance(operand, AppliedUndef) and all(operand.args.count(variable) == 1 for variable in variables):
+            # Primes also serve where the variable is not the coordinate, as in an integral or for a table.
+            single = len(operand.args) == 1
+            suffix = "'" * len(variables) if single else "_" + "".join(_name(str(v)) for v in variables)
+            return self._call(_name(operand.name) + suffix, *operand.args)
+        if not self._substituted.keys().isdisjoint(variables) and (expanded := node.doit()) != node:
+            return self._print(expanded)
+        result = self._print(operand)
+        for variable, count in counts:
+            result = self._call("diff", result[0], variable, *[count] * (count != 1))
+        return result
+
+    def _print_Subs(self, node: Expr) -> Printed:
+        points = {variable: self._print(point) for variable, point in zip(node.variables, node.point)}
+        return _Printer(self._statement, self._fixed, self._substituted | points)._print(node.expr)
+
+    def _print_Integral(self, node: Expr) -> Printed:
+        if any(len(limit) != 3 for limit in node.limits):
+            raise ProblemError("an integral needs its limits: Integral(expr, (x, a, b)).")
+        *inner, (variable, lower, upper) = node.limits
+        free = {key: point for key, point in self._substituted.items() if key != variable}
+        integrand = sympy.Integral(node.function, *inner) if inner else node.function
+        body = _Printer(self._statement, self._fixed, free).text(integrand)
+        return self._call("integral", body, _name(variable.name), lower, upper)
+
+    def _print_Application(self, node: Expr) -> Printed:
+        if isinstance(node, If):
+            level, above, below = node.args
+            if above == level and below == -level and not self._declared("abs"):
+                return self._call("abs", level)
+            return self._call("if", f"{self.text(level)} > 0", above, below)
+        if isinstance(node, Lookup):
+            index, order, argument = node.args
+            table = self._statement.tables[index].name if self._statement else f"table{index}"
+            return self._call(table + "'" * int(order), argument)
+        name = node.func.__name__
+        if node.func in (Integral, Convolve):
+            return self._call(name.lower().removesuffix("_"), *node.args)
+        if node.func == Diff or not isinstance(node, AppliedUndef):
+            name = _RENAMED.get(name, name)
+            if name not in FUNCTIONS and name != "diff":
+                raise ProblemError(f"sympy's {name} has no counterpart in pdsl.")
+        return self._call(_name(name), *node.args)
+
+
+def _is_negative(term: Expr) -> bool:
+    return float(term.as_coeff_Mul()[0]) < 0

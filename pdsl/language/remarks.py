@@ -1,0 +1,46 @@
+"""Things that are allowed but probably not meant, for `pdsl check` to point out."""
+
+from collections.abc import Iterator
+
+from sympy import S
+
+from pdsl.language.build import lower_statement
+from pdsl.language.printing import place_text, to_text
+from pdsl.language.probing import domain_points, in_some_state, switches
+from pdsl.language.scope import Scope
+from pdsl.language.statement import Relation, Statement
+from pdsl.language.symbols import Diff, partial, slots, symbol
+
+
+def remarks(statement: Statement) -> list[str]:
+    jumps = [remark for equation in statement.equations for remark in _jumping_coefficient(statement, equation)]
+    return [*jumps, *_unused(statement)]
+
+
+def _jumping_coefficient(statement: Statement, equation: Relation) -> Iterator[str]:
+    outside_fluxes = equation.written.xreplace(dict.fromkeys(equation.written.atoms(Diff), S.Zero))
+    for slot in slots(outside_fluxes):
+        name = next((name for name in statement.space if slot.order(name) >= 2), None)
+        if name is None:
+            continue
+        factor = partial(outside_fluxes, slot.symbol)
+        value = in_some_state(statement, factor)
+        size = None
+        for level, a, b in switches(statement, factor):
+            size = size or max(abs(value(point)) for point in (a, b, *domain_points(statement, {}, 8)))
+            if level.has(symbol(name)) and abs(value(a) - value(b)) > 1e-6 * size:
+                place = place_text({key: a[key] for key in statement.coordinates if level.has(symbol(key))})
+                yield (
+                    f"In {equation.origin.cite()}, the coefficient of {to_text(slot.symbol, statement)} jumps at "
+                    f"{place}. As written, the slope is continuous there and the flux is not. For a continuous flux, "
+                    f"put the coefficient inside: diff(k*{slot.field}_{name}, {name}) or div(k*grad({slot.field}))."
+                )
+                return
+
+
+def _unused(statement: Statement) -> Iterator[str]:
+    scope = Scope(statement.source)
+    lower_statement(scope)
+    for name, kind in scope.names.kinds.items():
+        if kind in ("parameter", "table") and name not in scope.used:
+            yield f"The {kind} '{name}' is never used."
