@@ -127,7 +127,9 @@ class _Run:
         comparison = reference or candidate.compare()
         errors, scales = dict.fromkeys(candidate.fields, float("inf")), dict[str, float]()
         if comparison:
-            gaps, scales = differences(self.statement, candidate.fields, comparison.fields, trust_others=bool(reference))
+            gaps, scales = differences(
+                self.statement, candidate.fields, comparison.fields, trust_others=bool(reference)
+            )
             errors = {name: comparison.factor * gap + comparison.margin for name, gap in gaps.items()}
         seconds, error = time.monotonic() - self.began, max(errors.values())
         self.history.append((seconds, error))

@@ -118,7 +118,9 @@ def _crossings(statement: Statement, switch: Switch, name: str, known: Floats) -
     elif isinstance(switch.term, Lookup):
         values = np.array(statement.tables[int(switch.term.args[0])].points)
     else:
-        finite = np.append(level[np.isfinite(level)], level[np.isfinite(level)][:1]) if np.isfinite(level).any() else [0]
+        finite = (
+            np.append(level[np.isfinite(level)], level[np.isfinite(level)][:1]) if np.isfinite(level).any() else [0]
+        )
         values = np.floor(np.min(finite)) + np.arange(min(np.ptp(finite) + 2, 2 * _MOST_BREAKS))
     passed = np.searchsorted(values, level)
     counts = np.abs(np.diff(passed))

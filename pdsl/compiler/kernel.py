@@ -40,9 +40,11 @@ class Kernel:
         values = {**self._parameters, **parameters}.values() if parameters else self._defaults
         return self._on_numpy(*arrays, *values)
 
-    def on_torch(self, *tensors: Array, parameters: Mapping[str, Array] | None = None) -> list[Array]:
-        """Evaluates over torch, on the device and in the precision of the first tensor."""
-        like = tensors[0]
+    def on_torch(
+        self, *tensors: Array, parameters: Mapping[str, Array] | None = None, like: Array = None
+    ) -> list[Array]:
+        """Evaluates over torch, on the device and in the precision of `like`, by default the first tensor."""
+        like = tensors[0] if like is None else like
         if (key := (like.device, like.dtype)) not in self._on_torch:
             defaults = {name: like.new_tensor(value) for name, value in self._parameters.items()}
             self._on_torch[key] = self._bind(_torch_functions(self._tables, like)), defaults

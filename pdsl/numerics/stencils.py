@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,7 @@ def along(matrix: Array, array: Array, axis: int) -> Array:
     """The product of a dense matrix with one axis of an array."""
     shape = tuple(array.shape)
     result = (*shape[:axis], len(matrix), *shape[axis + 1 :])
-    after = 1
-    for size in shape[axis + 1 :]:
-        after *= size
+    after = prod(shape[axis + 1 :])
     if after == 1:
         return (array.reshape(-1, shape[axis]) @ matrix.T).reshape(result)
     return (matrix @ array.reshape(-1, shape[axis], after)).reshape(result)
@@ -56,6 +55,12 @@ class Stencil:
         return sparse.csr_array((values, (rows, columns)), shape=(self.rows, self.size))
 
     @cached_property
+    def _picked(self) -> NDArray[np.intp] | None:
+        """The entries that the stencil selects, if that is all it does."""
+        rows, columns, values = self.entries
+        return columns if np.array_equal(rows, np.arange(self.rows)) and (values == 1).all() else None
+
+    @cached_property
     def _tensors(self) -> dict[Any, Array]:
         return {}
 
@@ -70,6 +75,8 @@ class Stencil:
     def apply(self, array: Array, axis: int) -> Array:
         if not isinstance(array, np.ndarray):
             return along(self._tensor(self.dense, array), array, axis)
+        if array.size > _DENSE_ENTRIES // 10 and self._picked is not None:
+            return array.take(self._picked, axis)
         if self.rows * self.size <= _DENSE_ENTRIES or self.weights.shape[1] * 8 > self.size:
             return along(self.dense, array, axis)
         moved = array.swapaxes(0, axis)

@@ -1,0 +1,150 @@
+"""Narrow features of the data, such as a thin pulse or a small source, which a coarse grid could miss altogether."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.breaks import breaks
+from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.probes import probe, scattered
+from pdsl.fields.base import Floats
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Convolve, If, partial, symbol
+from pdsl.numerics.polynomials import basis, gauss
+
+_LINES = 12
+_ZOOM = np.linspace(-1, 1, 33)
+_NODES = gauss(8)[0]
+_CHECKS = np.linspace(-0.999, 0.999, 23)
+_LEVELS = 24
+_MOST_CELLS = 2000
+_PEAKED = (sympy.cosh, sympy.tanh, sympy.erf, sympy.erfc, sympy.atan, sympy.sech)
+
+Function = Callable[[list[Floats]], Floats]
+
+
+@lru_cache(maxsize=8)
+def feature_edges(statement: Statement) -> dict[str, Floats]:
+    """For each coordinate, its bounds, its breaks, and enough further edges for a grid to notice every feature."""
+    edges = {name: np.array([lo, *breaks(statement)[name], hi]) for name, (lo, hi) in statement.domain.items()}
+    known = {symbol(name) for name in (*statement.domain, *statement.parameters)}
+    found = {}
+    for relation in statement.relations:
+        place = {symbol(name): sympy.Float(value) for name, value in relation.fixed.items()}
+        for shape, distance in _candidates(relation.residual):
+            if shape.free_symbols <= known and not shape.atoms(sympy.core.function.AppliedUndef):
+                found[shape.xreplace(place)] = distance.xreplace(place)
+    for shape, distance in found.items():
+        names = [name for name in statement.domain if shape.has(symbol(name))]
+        if len(names) > isinstance(shape, If):  # a switch along one coordinate is a break
+            with np.errstate(all="ignore"):
+                _resolve(statement, shape, distance, names, edges)
+    return edges
+
+
+def _candidates(expression: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """Terms that can be narrow, each with a smooth expression that is least at the feature."""
+    for part in expression.args[1:] if expression.func == Convolve else expression.args:
+        yield from _candidates(part)
+    if isinstance(expression, sympy.exp):
+        yield expression, -expression.args[0]
+    elif isinstance(expression, _PEAKED):
+        yield (1 / expression if isinstance(expression, sympy.cosh) else expression), expression.args[0] ** 2
+    elif isinstance(expression, If):
+        yield from ((If(sign * expression.args[0], 1, 0), -sign * expression.args[0]) for sign in (1, -1))
+    elif expression.is_Pow and expression.exp.is_Number and not 0 <= expression.exp <= 8:
+        yield expression, expression.base**2 * (1 if expression.exp < 0 else -1)
+
+
+def _function(statement: Statement, expression: Expr, names: list[str]) -> Function:
+    kernel = Kernel(statement, [expression], [symbol(name) for name in names])
+    return lambda points: kernel(*points)[0] + 0 * sum(points)
+
+
+def _resolve(statement: Statement, shape: Expr, distance: Expr, names: list[str], edges: dict[str, Floats]) -> None:
+    value, away = _function(statement, shape, names), _function(statement, distance, names)
+    points = [scattered(statement, 256)[name] for name in names]
+    best = np.argsort(away(points))[: _LINES if len(names) > 1 else 1]
+    centres = [part[best] for part in points]
+    typical = np.nanmax(np.abs(value(points)))
+    for axis in [*range(len(names))] * min(len(names), 2):
+        centres[axis] = _least(away, centres, axis, statement.domain[names[axis]])
+    peak = np.max(np.abs(value(centres)))
+    if not np.isfinite(peak) or (
+        shape.is_Pow and shape.exp < 0 and peak > 1e12 * typical and _is_pole(away, centres, points)
+    ):
+        return
+    for axis, name in enumerate(names):
+        lines = [part[:, None, None] for part in centres]
+
+        def on_lines(x: Floats, axis: int = axis, lines: list[Floats] = lines) -> Floats:
+            return value([*lines[:axis], x, *lines[axis + 1 :]])
+
+        if isinstance(shape, If):
+            edges[name] = _around(on_lines, centres[axis], edges[name])
+        else:
+            edges[name] = _bisected(on_lines, centres[axis], edges[name], max(peak, typical))
+
+
+def _is_pole(away: Function, centres: list[Floats], points: list[Floats]) -> bool:
+    return bool(np.min(away(centres)) < 1e-24 * np.max(away(points)))
+
+
+def _least(away: Function, centres: list[Floats], axis: int, bounds: tuple[float, float]) -> Floats:
+    lines, best, reach = [part[:, None] for part in centres], centres[axis], bounds[1] - bounds[0]
+    for _ in range(7):
+        lines[axis] = np.clip(best[:, None] + reach * _ZOOM, *bounds)
+        best = lines[axis][np.arange(len(best)), np.argmin(np.nan_to_num(away(lines), nan=np.inf), axis=1)]
+        reach /= 16
+    return best
+
+
+def _bisected(on_lines: Callable[[Floats], Floats], centres: Floats, edges: Floats, size: float) -> Floats:
+    """Halves cells until a polynomial follows the feature to a few percent, at its centre too."""
+    nodes = tuple(_NODES)
+    for _ in range(_LEVELS):
+        middles, halves = (edges[1:] + edges[:-1])[:, None] / 2, np.diff(edges)[:, None] / 2
+        values = on_lines((middles + halves * _NODES)[None])
+        gaps = np.abs(on_lines((middles + halves * _CHECKS)[None]) - values @ basis(nodes, _CHECKS).T).max(axis=(0, 2))
+        cells = np.clip(np.searchsorted(edges, centres) - 1, 0, len(halves) - 1)
+        within = np.clip((centres - middles[cells, 0]) / halves[cells, 0], -1 + 1e-9, 1 - 1e-9)
+        there = on_lines((middles[cells, 0] + halves[cells, 0] * within)[:, None, None]).ravel()
+        fitted = np.sum(values[np.arange(len(cells)) % len(values), cells] * basis(nodes, within), axis=1)
+        np.maximum.at(gaps, cells, np.abs(there - fitted))
+        if not (coarse := gaps > 0.03 * size).any() or len(edges) > _MOST_CELLS:
+            break
+        edges = np.union1d(edges, middles[coarse, 0])
+    return edges
+
+
+def _around(on_lines: Callable[[Floats], Floats], centres: Floats, edges: Floats) -> Floats:
+    """Adds edges near both ends of a patch, if it is small."""
+    reaches = (edges[-1] - edges[0]) * 0.5 ** np.arange(3, 30, 0.25)
+    places = np.clip(centres[:, None, None] + np.array([[-1], [1]]) * reaches, edges[0], edges[-1])
+    inside = on_lines(places) > 0
+    inside |= (places == edges[0]) | (places == edges[-1])
+    for line in np.flatnonzero(~inside[:, :, 0].all(axis=1) & inside[:, :, -1].all(axis=1)):
+        ends = places[line, [0, 1], np.maximum(inside[line].argmax(axis=1) - 1, 0)]
+        if not inside[line, :, 0].any() or np.isin(ends, edges[[0, -1]]).any():
+            edges = np.union1d(edges, [end for end in ends if np.abs(edges - end).min() > (ends[1] - ends[0]) / 4])
+    return edges
+
+
+def wraps_smoothly(statement: Statement, name: str, tolerance: float) -> bool:
+    """Whether all data join smoothly enough, across the ends of a periodic coordinate, for a Fourier series."""
+    wavelength = statement.length(name) / 100
+    for relation in statement.relations:
+        data = relation.residual
+        if name not in relation.free or partial(data, symbol(name)) == 0:
+            continue
+        size = np.ptp(probe(statement, [data], relation.fixed))
+        derivatives = [data]
+        for _ in range(3):
+            derivatives.append(partial(derivatives[-1], symbol(name)) * wavelength)
+        first, last = (probe(statement, derivatives, {**relation.fixed, name: end}) for end in statement.domain[name])
+        if not np.abs(first - last).max() <= max(tolerance, 1e-12) * size:
+            return False
+    return True

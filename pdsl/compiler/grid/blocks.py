@@ -1,0 +1,194 @@
+"""A form on a mesh: its values and its derivative, over numpy or torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from pdsl.compiler.grid.convolution import convolution
+from pdsl.compiler.grid.forms import Form
+from pdsl.compiler.grid.mesh import GAUSS, Mesh, Sites
+from pdsl.compiler.kernel import Array, Kernel
+from pdsl.language.symbols import Integral, Slot
+from pdsl.numerics.polynomials import composite_gauss
+from pdsl.numerics.stencils import Stencil
+
+Values = Mapping[str, Array]
+
+
+class Point(NamedTuple):
+    """Where a block is evaluated.
+
+    `states[j]` is the j-th derivative along the march of all unknowns, as (batch, unknowns). `time` and the items of
+    `parameters` are numbers, or have one entry for each member of the batch.
+    """
+
+    states: Sequence[Array]
+    time: Array = 0.0
+    parameters: Values | None = None
+
+
+@dataclass(frozen=True)
+class Gather:
+    """Takes the unknowns to one slot's values at a block's sites."""
+
+    slot: Slot
+    order: int  # along the march
+    columns: slice
+    shape: tuple[int, ...]
+    stencils: Mapping[int, Stencil]  # by array axis, those that shrink the array most first
+    moves: Sequence[tuple[int, int]]  # from a coordinate's axis to that of an integral's variable
+
+    def __call__(self, states: Sequence[Array]) -> Array:
+        values = states[self.order][:, self.columns].reshape(self.shape)
+        for axis, stencil in self.stencils.items():
+            values = stencil.apply(values, axis)
+        for source, target in self.moves:
+            values = values.swapaxes(source, target)
+        return values
+
+
+def like(values: Array, reference: Array) -> Array:
+    """A numpy array or a number, as the same kind of array as `reference`."""
+    return values if isinstance(reference, np.ndarray) else reference.new_tensor(values)
+
+
+class Block:
+    def __init__(self, form: Form, mesh: Mesh, columns: Mapping[str, slice]) -> None:
+        self.form, self.mesh = form, mesh
+        self._axis = {name: 1 + i for i, name in enumerate(form.dimensions)}
+        points = {name: mesh.points(name, sites) for name, sites in form.sites.items()}
+        self.shape = tuple(len(points[name]) if name in points else 1 for name in form.plan.grid)
+        self.size = prod(self.shape)
+        self._points = {name: self._along(name, values) for name, values in points.items()}
+        self._tensors: dict[object, dict[str, Array]] = {}
+        self._batch = (-1, *[1] * len(form.dimensions))
+        self.gathers = [self._gather(slot, columns[slot.field]) for slot in form.slots]
+        self._inner = [Block(inner, mesh, columns) for inner in form.inner]
+        self._constants: dict[object, Array] = {}
+
+    def _along(self, name: str, values: Array) -> Array:
+        return values.reshape([-1 if axis == self._axis[name] else 1 for axis in range(1 + len(self._axis))])
+
+    def _gather(self, slot: Slot, columns: slice) -> Gather:
+        plan, at = self.form.plan, dict(slot.at)
+        orders, stencils, moves = plan.fields[slot.field].orders, {}, []
+        for name, order in orders.items():
+            if isinstance(place := at.get(name), str):
+                moves.append((self._axis[name], self._axis[place]))
+            sites = (
+                self.form.sites[name] if place is None else GAUSS if isinstance(place, str) else Sites("point", place)
+            )
+            stencils[self._axis[name]] = self.mesh.stencil(name, order, sites, slot.order(name))
+        shape = [stencils[axis].size if axis in stencils else 1 for axis in self._axis.values()]
+        ordered = dict(sorted(stencils.items(), key=lambda item: item[1].rows / item[1].size))
+        return Gather(
+            slot, slot.order(plan.march.coordinate) if plan.march else 0, columns, (-1, *shape), ordered, moves
+        )
+
+    def values(self, point: Point, variables: Values | None = None) -> list[Array]:
+        """One array or number per expression. `variables` are those of the enclosing integrals."""
+        return self._run(self.form.kernel, self._inputs(point, variables or {}), point)
+
+    def linearise(self, point: Point, variables: Values | None = None) -> Linearised:
+        variables = variables or {}
+        coefficients = self._run(self.form.partial_kernel, self._inputs(point, variables), point)
+        maps: list[Callable[[Sequence[Array]], Array]] = list(self.gathers)
+        for index, inner in enumerate(self._inner):
+            inside, reduce = self._nonlocal(index, point, variables)
+            maps.append(_chain(reduce, inner.linearise(point, inside)))
+        return Linearised(self, dict(zip(self.form.partials, coefficients)), maps)
+
+    def _run(self, kernel: Kernel, inputs: list[Array], point: Point) -> list[Array]:
+        parameters = point.parameters and {name: value.reshape(self._batch) for name, value in point.parameters.items()}
+        if isinstance(point.states[0], np.ndarray):
+            return kernel(*inputs, parameters=parameters)
+        return kernel.on_torch(*inputs, parameters=parameters, like=point.states[0])
+
+    def _coordinates(self, point: Point, variables: Values) -> dict[str, Array]:
+        state, march = point.states[0], self.form.plan.march
+        found = self._points
+        if not isinstance(state, np.ndarray):
+            if (key := (state.device, state.dtype)) not in self._tensors:
+                self._tensors[key] = {name: like(values, state) for name, values in found.items()}
+            found = self._tensors[key]
+        return {**found, **variables, **({march.coordinate: point.time.reshape(self._batch)} if march else {})}
+
+    def _inputs(self, point: Point, variables: Values) -> list[Array]:
+        coordinates = self._coordinates(point, variables) if self.form.coordinates else {}
+        inputs = [coordinates[name] for name in self.form.coordinates]
+        inputs += [gather(point.states) for gather in self.gathers]
+        for index in range(len(self._inner)):
+            inputs.append(self._nonlocal_value(index, point, variables))
+        return inputs
+
+    def _nonlocal_value(self, index: int, point: Point, variables: Values) -> Array:
+        key, plan = (index, type(point.states[0])), self.form.plan
+        if key in self._constants and not point.parameters:
+            return self._constants[key]
+        inside, reduce = self._nonlocal(index, point, variables)
+        value = reduce(self._inner[index].values(point, inside)[0])
+        names = {atom.name for atom in self.form.terms[index].free_symbols}
+        if (
+            not point.parameters
+            and names <= {*plan.grid, *plan.statement.parameters}
+            and self.form.terms[index].func != Integral
+        ):
+            self._constants[key] = value
+        return value
+
+    def _nonlocal(self, index: int, point: Point, variables: Values) -> tuple[Values, Callable[[Array], Array]]:
+        """The variables inside a nonlocal term, and the linear map from its operand's values to its own."""
+        term, inner, state = self.form.terms[index], self._inner[index], point.states[0]
+        if term.func != Integral:
+            operator = convolution(self.form.plan, self.mesh, term.args[0], self.form.sites, point.parameters)
+            shape = (1, *inner.shape, *[1] * len(self.form.bound))
+            return variables, lambda values: operator(values * like(np.ones(shape), state))
+        coordinates = self._coordinates(point, variables)
+        limits = self.form.limits[index]
+        lower, upper = (
+            _on_host(v) for v in self._run(limits, [coordinates.get(n, 0.0) for n in self.form.places], point)
+        )
+        variable, along = inner.form.bound[-1]
+        if along is None:
+            cells = 4 + sum(len(self.mesh.axis(name, 0).points) for name in self.form.plan.grid) // self.mesh.degree
+            unit, shares = composite_gauss(np.linspace(0, 1, cells + 1), self.mesh.degree + 4)
+            points, weights = lower[..., None] + (upper - lower)[..., None] * unit, (upper - lower)[..., None] * shares
+        else:
+            axis = self.mesh.axis(along, 0)
+            start, end = (axis.antiderivative(limit.ravel()).reshape(*limit.shape, -1) for limit in (lower, upper))
+            points, weights = axis.points, end - start
+        full = np.ones([1] * (2 + len(self._axis)))
+        inside = {name: value[..., None] for name, value in variables.items()} | {variable: like(points * full, state)}
+        weights = like(weights * full, state)
+        return inside, lambda values: (values * weights).sum(-1)
+
+
+def _on_host(values: Array) -> Array:
+    return np.asarray(values.cpu() if hasattr(values, "cpu") else values, float)
+
+
+def _chain(reduce: Callable[[Array], Array], inner: Linearised) -> Callable[[Sequence[Array]], Array]:
+    return lambda changes: reduce(inner.apply(changes)[0])
+
+
+@dataclass(frozen=True)
+class Linearised:
+    """A block's derivative: each expression changes by its `coefficients` times the `maps` of the state's change."""
+
+    block: Block
+    coefficients: Mapping[tuple[int, int], Array]
+    maps: Sequence[Callable[[Sequence[Array]], Array]]
+
+    def apply(self, changes: Sequence[Array]) -> list[Array]:
+        results: list[Array] = [0.0] * len(self.block.form.expressions)
+        for unknown, linear in enumerate(self.maps):
+            if uses := [(row, value) for (row, column), value in self.coefficients.items() if column == unknown]:
+                change = linear(changes)
+                for row, coefficient in uses:
+                    results[row] = results[row] + coefficient * change
+        return results

@@ -1,0 +1,139 @@
+"""A plan's expressions, compiled once and grouped by the sites where they are evaluated."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.grid.mesh import GAUSS, Sites
+from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.kernel import Kernel
+from pdsl.language.symbols import Floor, If, Integral, nonlocal_terms, partial, slots, symbol
+
+
+class Form:
+    """Expressions at the tensor product of `sites`.
+
+    Their arrays have a batch axis, one axis for each coordinate of the grid, and one for each variable of the
+    enclosing integrals, which `bound` lists with the coordinate that it runs along, if any.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        expressions: Sequence[Expr],
+        sites: Mapping[str, Sites],
+        bound: Sequence[tuple[str, str | None]] = (),
+    ) -> None:
+        self.plan, self.expressions, self.sites, self.bound = plan, list(expressions), sites, tuple(bound)
+        self.dimensions = (*plan.grid, *dict(bound))
+        whole = sympy.Tuple(*expressions)
+        self.terms = nonlocal_terms(whole)
+        local = whole.xreplace({term: sympy.Dummy() for term in self.terms}) if self.terms else whole
+        self.slots = slots(local)
+        present = local.free_symbols
+        self.coordinates = [name for name in (*plan.statement.domain, *dict(bound)) if symbol(name) in present]
+        self.unknowns = [*(slot.symbol for slot in self.slots), *self.terms]
+        self._inputs = [*map(symbol, self.coordinates), *self.unknowns]
+        self.kernel = Kernel(plan.statement, expressions, self._inputs)
+        self.inner = [self._inner(term) for term in self.terms]
+        self.places = (*plan.statement.domain, *dict(bound))
+        self.limits = [Kernel(plan.statement, term.args[2:], [*map(symbol, self.places)]) for term in self.terms]
+
+    def _inner(self, term: Expr) -> Form:
+        if term.func != Integral:
+            return Form(
+                self.plan, [term.args[1]], {**self.sites, **dict.fromkeys(self.plan.statement.space, GAUSS)}, self.bound
+            )
+        variable = term.args[1].name
+        along = next((name for slot in slots(term) for name, place in slot.at if place == variable), None)
+        return Form(self.plan, [term.args[0]], self.sites, [*self.bound, (variable, along)])
+
+    @cached_property
+    def partials(self) -> dict[tuple[int, int], Expr]:
+        """The derivatives that are not zero, by the numbers of the expression and of the unknown."""
+        found = {}
+        for row, expression in enumerate(self.expressions):
+            present = expression.free_symbols
+            for column, unknown in enumerate(self.unknowns):
+                if unknown.free_symbols & present and slots(unknown) and (change := partial(expression, unknown)) != 0:
+                    found[row, column] = change
+        return found
+
+    @cached_property
+    def partial_kernel(self) -> Kernel:
+        return Kernel(self.plan.statement, list(self.partials.values()), self._inputs)
+
+    @cached_property
+    def linear(self) -> bool:
+        switched = any(slots(term.args[0]) for e in self.expressions for term in e.atoms(If, Floor))
+        return not switched and not any(map(slots, self.partials.values())) and all(f.linear for f in self.inner)
+
+    def jacobian_has(self, name: str) -> bool:
+        return any(
+            change.has(symbol(name)) for change in (*self.partials.values(), *(t for t in self.terms if slots(t)))
+        )
+
+
+@dataclass(frozen=True)
+class Group:
+    """A block of one field's rows: its equation, or, if `axis` is set, constraints along that axis."""
+
+    field: str
+    axis: str | None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Every form with the number of the group that each of its expressions adds to."""
+
+    groups: list[Group]
+    forms: list[tuple[Form, list[int]]]
+
+
+@lru_cache(maxsize=8)
+def lay_out(plan: Plan, even: frozenset[str]) -> Layout:
+    """Constraints along one axis hold at the Gauss points of the axes before it and at all nodes of those after it.
+
+    That gives exactly one row for each node. The `even` axes are periodic by construction, and need none.
+    """
+    groups: list[Group] = []
+    by_sites: dict[tuple[tuple[str, Sites], ...], list[tuple[Expr, int]]] = {}
+
+    def add(group: Group, *parts: tuple[Expr, Mapping[str, Sites]]) -> None:
+        for expression, sites in parts:
+            by_sites.setdefault(tuple(sorted(sites.items())), []).append((expression, len(groups)))
+        groups.append(group)
+
+    for name, field in plan.fields.items():
+        add(Group(name, None), (field.residual, dict.fromkeys(field.coordinates, GAUSS)))
+        for position, axis in enumerate(field.coordinates):
+            if axis in even:
+                continue
+            across = dict.fromkeys(field.coordinates[:position], GAUSS)
+            across |= {later: Sites("nodes", field.orders[later]) for later in field.coordinates[position + 1 :]}
+            for quantity in field.continuous[axis]:
+                before, after = across | {axis: Sites("before")}, across | {axis: Sites("after")}
+                add(Group(name, axis), (quantity, before), (-quantity, after))
+            for end in field.ends[axis]:
+                place = {} if end.place is None else {axis: Sites("point", end.place)}
+                add(Group(name, axis), (end.residual, across | place))
+    forms = [
+        (Form(plan, [e for e, _ in parts], dict(sites)), [g for _, g in parts]) for sites, parts in by_sites.items()
+    ]
+    return Layout(groups, forms)
+
+
+@lru_cache(maxsize=8)
+def initial_forms(plan: Plan) -> list[tuple[str, int, Form]]:
+    """Each field and derivative with its starting value: the guess, or the initial condition where there is one."""
+    values = [(name, 0, value) for name, value in plan.statement.guess.items()]
+    values += [(start.field, start.order, start.value) for start in (plan.march.initial if plan.march else ())]
+    return [
+        (name, order, Form(plan, [value], {c: Sites("nodes", m) for c, m in plan.fields[name].orders.items()}))
+        for name, order, value in values
+    ]

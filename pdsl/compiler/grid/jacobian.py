@@ -1,0 +1,132 @@
+"""The derivative of a system, as a list of terms, as a product with a vector, and as a sparse matrix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdsl.compiler.grid.blocks import Gather, Point
+from pdsl.compiler.grid.system import System
+from pdsl.fields.base import Floats
+
+Index = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Term:
+    """One group of rows changes by `coefficient`, which is (batch, *sites), times what `gather` takes."""
+
+    group: int
+    gather: Gather
+    coefficient: Floats
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Where the terms' entries go among the stored values of a matrix in compressed columns."""
+
+    rows: Index
+    columns: Index
+    orders: Index  # along the march, of each entry
+    sites: Index  # which of all the terms' coefficients multiplies each entry
+    weights: Floats
+    places: Index
+
+
+class Jacobian:
+    """Where the j-th derivative along the march changes by `shift`^j times the state, the matrix is a polynomial.
+
+    `inertia` adds a multiple of each field to its own equation.
+    """
+
+    def __init__(self, system: System, point: Point, inertia: Floats | None = None) -> None:
+        self._inertia = inertia
+        self.system, self.depth, self.batch = system, len(point.states), len(point.states[0])
+        self._parts = [block.linearise(point) for block, _ in system.blocks]
+
+    def apply(self, changes: Floats, shifts: Any) -> Floats:
+        """The product with (shifts, unknowns), which may be complex."""
+        states = [changes, *(changes * shifts[:, None] ** order for order in range(1, self.depth))]
+        if np.iscomplexobj(changes):
+            halves = self._apply([np.concatenate([state.real, state.imag]) for state in states])
+            return halves[: len(changes)] + 1j * halves[len(changes) :]
+        return self._apply(states)
+
+    def _apply(self, states: Sequence[Floats]) -> Floats:
+        result = self.system.collect([part.apply(states) for part in self._parts], states[0])
+        return result if self._inertia is None else result + self.system.weighted(self._inertia, states[0])
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """All but the integrals and convolutions."""
+        terms = [
+            Term(groups[row], block.gathers[unknown], np.broadcast_to(coefficient, (self.batch, *block.shape)))
+            for part, (block, groups) in zip(self._parts, self.system.blocks)
+            for (row, unknown), coefficient in part.coefficients.items()
+            if unknown < len(block.gathers)
+        ]
+        if self._inertia is not None:
+            for (group, gather), factor in zip(self.system.own_values, self._inertia):
+                terms.append(Term(group, gather, np.full((self.batch, *self.system.row_shapes[group]), factor)))
+        return terms
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        key = ("pattern", self.system.plan, self._inertia is None)
+        return self.system.mesh.remember(key, lambda: _pattern(self.system, self.terms))
+
+    @cached_property
+    def entries(self) -> Floats:
+        """The stored values, as (batch, order along the march, entries)."""
+        pattern = self.pattern
+        coefficients = np.hstack([term.coefficient.reshape(self.batch, -1) for term in self.terms])
+        count = len(pattern.rows)
+        places = pattern.places + count * pattern.orders
+        sums = [np.bincount(places, part[pattern.sites] * pattern.weights, self.depth * count) for part in coefficients]
+        return np.reshape(sums, (self.batch, self.depth, count))
+
+    def dense(self) -> Floats:
+        """The local terms, as (batch, order along the march, rows, columns)."""
+        matrices = np.zeros((self.batch, self.depth, self.system.size, self.system.size))
+        matrices[:, :, self.pattern.rows, self.pattern.columns] = self.entries
+        return matrices
+
+    def dense_with_nonlocal(self) -> Floats:
+        """All terms, as (order along the march, rows, columns)."""
+        size = self.system.size
+        matrices = np.empty((self.depth, size, size))
+        for order in range(self.depth):
+            for start in range(0, size, 64):
+                units = np.eye(min(64, size - start), size, start)
+                matrices[order, :, start : start + 64] = self._apply(
+                    [units * (j == order) for j in range(self.depth)]
+                ).T
+        return matrices
+
+
+def _pattern(system: System, terms: Sequence[Term]) -> Pattern:
+    parts, offset = [], 0
+    for term in terms:
+        sites, columns, weights = _kronecker(term.gather, system.row_shapes[term.group])
+        rows, orders = sites + system.rows[term.group].start, np.full(len(sites), term.gather.order)
+        parts.append((rows, columns + term.gather.columns.start, orders, sites + offset, weights))
+        offset += term.coefficient[0].size
+    rows, columns, orders, sites, weights = map(np.concatenate, zip(*parts))
+    keys, places = np.unique(columns * system.size + rows, return_inverse=True)
+    return Pattern(keys % system.size, keys // system.size, orders, sites, weights, places)
+
+
+def _kronecker(gather: Gather, shape: Sequence[int]) -> tuple[Index, Index, Floats]:
+    rows, columns, weights = np.zeros(1, np.intp), np.zeros(1, np.intp), np.ones(1)
+    for axis, count in enumerate(shape, 1):
+        stencil = gather.stencils.get(axis)
+        row, column, weight = stencil.entries if stencil else (np.zeros(1, np.intp), np.zeros(1, np.intp), np.ones(1))
+        if (stencil.rows if stencil else 1) < count:  # the same value serves every site along this axis
+            row, column, weight = np.repeat(np.arange(count), len(row)), np.tile(column, count), np.tile(weight, count)
+        rows = np.add.outer(rows * count, row).ravel()
+        columns = np.add.outer(columns * gather.shape[axis], column).ravel()
+        weights = np.multiply.outer(weights, weight).ravel()
+    return rows, columns, weights

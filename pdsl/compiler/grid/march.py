@@ -1,0 +1,93 @@
+"""Whether a problem can be stepped from one end of a coordinate, and the state that it starts from."""
+
+from dataclasses import dataclass
+
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.fluxes import differentiated_jumps
+from pdsl.compiler.grid.orders import highest_orders
+from pdsl.language.statement import TIME, Relation, Statement
+from pdsl.language.symbols import If, Slot, nonlocal_terms, partial, slots
+
+
+@dataclass(frozen=True)
+class Start:
+    """The initial value of one derivative of a field. It may use the ones listed before it."""
+
+    field: str
+    order: int
+    value: Expr
+    conditions: tuple[Relation, ...]
+
+
+@dataclass(frozen=True)
+class March:
+    coordinate: str
+    start: float
+    end: float
+    orders: dict[str, int]  # of each field in the equations; 0 for an algebraic one
+    depth: int  # the highest derivative along the coordinate anywhere, and at least 1
+    initial: tuple[Start, ...]
+
+
+def find_march(statement: Statement) -> March | None:
+    """None if the coordinate must be solved for all at once, as the others are."""
+    others = [name for name in statement.coordinates if name not in statement.family]
+    name = TIME if TIME in others else others[0] if len(others) == 1 else None
+    if name is None or name in statement.periodic:
+        return None
+    used = [slot for relation in statement.relations for slot in slots(relation.residual)]
+    starting = [condition for condition in statement.conditions if name in condition.fixed]
+    places = {condition.fixed[name] for condition in starting}
+    if len(places) != 1 or not places <= set(statement.domain[name]) or any(name in dict(slot.at) for slot in used):
+        return None
+    if any(differentiated_jumps(statement, equation, name) for equation in statement.equations):
+        return None
+    if name != TIME and any(nonlocal_terms(relation.residual) for relation in statement.relations):
+        return None
+    orders = dict.fromkeys(statement.fields, 0)
+    for equation in statement.equations:
+        orders |= {field: max(order, orders[field]) for field, order in highest_orders(equation, [name]).items()}
+    initial = _solve_in_turn(statement, name, starting)
+    if initial is None:
+        return None
+    given = {(start.field, start.order) for start in initial}
+    needed = {(field, order) for field, highest in orders.items() for order in range(highest)}
+    if not needed or not needed <= given or any(order for _, order in given - needed):
+        return None
+    (start,) = places
+    end = next(bound for bound in statement.domain[name] if bound != start)
+    return March(name, start, end, orders, max(slot.order(name) for slot in used), initial)
+
+
+def _solve_in_turn(statement: Statement, name: str, conditions: list[Relation]) -> tuple[Start, ...] | None:
+    """Solves each condition for the one value that is new in it. None if they are more entangled than that."""
+    known: dict[tuple[str, int], Start] = {}
+    while conditions:
+        groups: dict[Slot, list[Relation]] = {}
+        for condition in conditions:
+            new = [slot for slot in slots(condition.residual) if (slot.field, slot.order(name)) not in known]
+            if len(new) == 1 and _gives_everywhere(statement, condition, new[0], name):
+                groups.setdefault(new[0], []).append(condition)
+        if not groups:
+            return None
+        for slot, group in groups.items():
+            value = _isolated(group[0], slot)
+            for condition in group[1:]:
+                value = If(condition.where, _isolated(condition, slot), value)
+            known[slot.field, slot.order(name)] = Start(slot.field, slot.order(name), value, tuple(group))
+            conditions = [condition for condition in conditions if all(condition is not done for done in group)]
+    return tuple(known.values())
+
+
+def _gives_everywhere(statement: Statement, condition: Relation, slot: Slot, name: str) -> bool:
+    covers = set(statement.fields[slot.field]) - {name} == set(condition.free)
+    factor = partial(condition.residual, slot.symbol)
+    levels = [term.args[0] for term in condition.residual.atoms(If)]
+    linear = factor != 0 and not any(part.has(slot.symbol) for part in (factor, *levels))
+    return covers and linear and not slot.at and set(slot.derivative) <= {name}
+
+
+def _isolated(condition: Relation, slot: Slot) -> Expr:
+    return -condition.residual.xreplace({slot.symbol: sympy.S.Zero}) / partial(condition.residual, slot.symbol)

@@ -1,0 +1,78 @@
+"""Which equation governs which field, and the field's differential order along each coordinate."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdsl.language.statement import Relation, Statement
+from pdsl.language.symbols import Slot, slots
+
+_IMPOSSIBLE = 1e9
+
+
+class Unsupported(Exception):
+    """The grid lowering cannot express the problem. The message is a clause that says why."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """A field's order along a coordinate, and the equation that it has that order in."""
+
+    order: int
+    equation: Relation
+
+
+def assign(costs: np.ndarray) -> list[tuple[int, int]]:
+    """The cheapest pairing of rows with columns, without the pairs of infinite cost."""
+    if not costs.size:
+        return []
+    rows, columns = np.arange(len(costs)), costs.argmin(axis=1)
+    if len(set(columns.tolist())) < len(rows):
+        from scipy.optimize import linear_sum_assignment
+
+        rows, columns = linear_sum_assignment(np.minimum(costs, _IMPOSSIBLE))
+    return [(int(row), int(column)) for row, column in zip(rows, columns) if np.isfinite(costs[row, column])]
+
+
+def highest_orders(equation: Relation, coordinates: Sequence[str]) -> dict[str, int]:
+    """For each field in the equation, its highest derivative along these coordinates together."""
+    orders: dict[str, int] = {}
+    for slot in slots(equation.residual):
+        orders[slot.field] = max(orders.get(slot.field, 0), _local_order(slot, coordinates))
+    return orders
+
+
+def _local_order(slot: Slot, coordinates: Sequence[str]) -> int:
+    return sum(slot.order(name) for name in coordinates if name not in dict(slot.at))
+
+
+def match(statement: Statement, grid: Sequence[str], along: Sequence[str]) -> dict[str, Order]:
+    """Pairs fields with equations so that the sum of their orders is the order of the whole system."""
+    fields, equations = list(statement.fields), statement.equations
+    costs = np.full((len(fields), len(equations)), np.inf)
+    orders = [highest_orders(equation, along) for equation in equations]
+    for column, equation in enumerate(equations):
+        overall = highest_orders(equation, statement.coordinates)
+        for row, name in enumerate(fields):
+            if set(equation.free) & set(grid) == set(statement.fields[name]) & set(grid):
+                costs[row, column] = -100 * orders[column][name] - overall[name] if name in overall else 1e5
+    pairs = assign(costs)
+    if len(pairs) < max(costs.shape):
+        raise Unsupported("each field needs one equation over the same coordinates")
+    return {fields[row]: Order(orders[column].get(fields[row], 0), equations[column]) for row, column in pairs}
+
+
+def orders_along(statement: Statement, grid: Sequence[str]) -> dict[str, dict[str, Order]]:
+    """By coordinate, then by field."""
+    return {name: match(statement, grid, [name]) for name in grid}
+
+
+def differentiated_beyond(statement: Statement, coordinate: str, orders: Mapping[str, Order]) -> list[str]:
+    """The fields that some equation differentiates more often than their own order."""
+    return [
+        name
+        for equation in statement.equations
+        for name, order in highest_orders(equation, [coordinate]).items()
+        if order > orders[name].order
+    ]

@@ -1,0 +1,181 @@
+"""The shape of the discrete problem, which is the same on every mesh."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.breaks import all_switches, is_jump
+from pdsl.compiler.fluxes import continuous_quantities, unaligned_jump
+from pdsl.compiler.grid.ends import End, close_axes
+from pdsl.compiler.grid.march import March, find_march
+from pdsl.compiler.grid.orders import Order, Unsupported, differentiated_beyond, match, orders_along
+from pdsl.language.statement import Relation, Statement
+from pdsl.language.symbols import Integral, Slot, nonlocal_terms, partial, slots, symbol
+
+_MOST_AXES = 4
+
+
+@dataclass(frozen=True)
+class FieldPlan:
+    """A field's unknowns, and as many rows: an equation, and along each axis its matching quantities and its ends."""
+
+    coordinates: tuple[str, ...]
+    residual: Expr
+    relation: Relation
+    orders: Mapping[str, int]
+    continuous: Mapping[str, list[Expr]]
+    ends: Mapping[str, list[End]]
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """A uniform source, added to a field's equation so that one more condition can be imposed. It must come out zero.
+
+    `condition` is None if nothing fixes the field's level, and an arbitrary one stands in to find out what is wrong.
+    """
+
+    name: str
+    field: str
+    condition: Relation | None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    statement: Statement
+    grid: tuple[str, ...]
+    march: March | None
+    fields: Mapping[str, FieldPlan]  # the statement's, and the gauges
+    gauges: tuple[Gauge, ...]
+    surplus: tuple[Relation, ...]  # conditions that the solution is checked against, but not solved for
+
+
+@lru_cache(maxsize=8)
+def make_plan(statement: Statement, varying: tuple[str, ...] = ()) -> Plan:
+    """Raises Unsupported where a grid cannot serve. `varying` names the parameters that will take other values."""
+    if statement.regions:
+        raise Unsupported("its grid is a box, and the problem has a region")
+    statement = _without_zero_terms(statement, varying)
+    march = find_march(statement)
+    grid = tuple(name for name in statement.coordinates if not march or name != march.coordinate)
+    if len(grid) > _MOST_AXES or len(statement.space) > 3:
+        raise Unsupported(f"a grid in {len(grid)} dimensions is too large")
+    if reason := unaligned_jump(statement):
+        raise Unsupported(reason)
+    _check_integrals(statement)
+    orders = orders_along(statement, grid)
+    _check_orders(statement, orders)
+    conditions = [c for c in statement.conditions if not march or march.coordinate not in c.fixed]
+    distinct, repeated = _split_repeats(conditions)
+    ends, left = close_axes(statement, distinct, orders, march)
+    fields = {}
+    for name, found in match(statement, grid, grid).items():
+        own = tuple(c for c in grid if c in statement.fields[name])
+        along = {c: orders[c][name] for c in own}
+        continuous = {c: continuous_quantities(statement, o.equation, name, c, o.order) for c, o in along.items()}
+        fields[name] = FieldPlan(
+            coordinates=own,
+            residual=found.equation.residual,
+            relation=found.equation,
+            orders={c: o.order for c, o in along.items()},
+            continuous=continuous,
+            ends={c: ends.get((name, c), []) for c in own},
+        )
+    gauges, surplus = _add_gauges(statement, march, fields, left)
+    for start in march.initial if march else ():
+        if len(start.conditions) > 1 or not march.orders[start.field]:  # type: ignore[union-attr]
+            surplus += start.conditions
+    return Plan(statement, grid, march, fields, tuple(gauges), (*surplus, *repeated))
+
+
+def _without_zero_terms(statement: Statement, varying: Collection[str]) -> Statement:
+    """A parameter that is zero may lower the order of an equation."""
+    zeros = {symbol(name): sympy.S.Zero for name, v in statement.parameters.items() if v == 0 and name not in varying}
+    if not zeros:
+        return statement
+    equations = tuple(replace(equation, residual=equation.residual.xreplace(zeros)) for equation in statement.equations)
+    return replace(statement, equations=equations)
+
+
+def _check_integrals(statement: Statement) -> None:
+    for relation in statement.relations:
+        for term in relation.residual.atoms(Integral):
+            if any(slots(limit) for limit in term.args[2:]):
+                raise Unsupported(f"a limit of the integral in {relation.origin.cite()} depends on the solution")
+            bound = [name for slot in slots(term) for name, place in slot.at if place == term.args[1].name]
+            if len(set(bound)) > 1:
+                raise Unsupported(f"the integral in {relation.origin.cite()} runs along two coordinates at once")
+
+
+def _check_orders(statement: Statement, orders: Mapping[str, Mapping[str, Order]]) -> None:
+    for name, by_field in orders.items():
+        for field in differentiated_beyond(statement, name, by_field):
+            if len({id(orders[c][field].equation) for c in statement.space if c in orders}) > 1:
+                raise Unsupported("a constraint, such as incompressibility, couples its fields in several dimensions")
+            if any(name in switch.depends_on and is_jump(statement, switch.term) for switch in all_switches(statement)):
+                raise Unsupported(f"{field} may jump along {name}, where an equation differentiates it")
+
+
+def _split_repeats(conditions: list[Relation]) -> tuple[list[Relation], list[Relation]]:
+    """A second condition on the very same value adds no row."""
+    first: dict[object, Relation] = {}
+    repeated = []
+    for condition in conditions:
+        used = slots(condition.residual)
+        what = used[0] if len(used) == 1 else condition.residual
+        if (
+            first.setdefault((what, tuple(sorted(condition.fixed.items())), condition.where), condition)
+            is not condition
+        ):
+            repeated.append(condition)
+    return list(first.values()), repeated
+
+
+def _add_gauges(
+    statement: Statement, march: March | None, fields: dict[str, FieldPlan], left: list[Relation]
+) -> tuple[list[Gauge], list[Relation]]:
+    gauges = []
+    for name, field in list(fields.items()):
+        spanned = {c for c, order in field.orders.items() if order}
+        if (march and march.orders[name]) or not spanned:
+            continue
+        rest = tuple(c for c in field.coordinates if c not in spanned)
+        pins = [c for c in left if spanned.isdisjoint(c.free) and name in {s.field for s in slots(c.residual)}]
+        if pins and (max(field.orders.values()) > 1 or spanned <= set(statement.periodic)):
+            pin = pins[0]
+            residual = _placed(statement, pin)
+            left = [condition for condition in left if condition is not pin]
+        elif _floats(statement, name):
+            pin, residual = None, Slot(name, at=tuple((c, statement.domain[c][0]) for c in sorted(spanned))).symbol
+        else:
+            continue
+        gauge = Gauge(f"{name} gauge", name, pin)
+        fields[name] = replace(field, residual=field.residual + Slot(gauge.name).symbol)
+        empty: dict[str, list[Expr]] = {c: [] for c in rest}
+        fields[gauge.name] = FieldPlan(rest, residual, pin or field.relation, dict.fromkeys(rest, 0), empty, empty)
+        gauges.append(gauge)
+    return gauges, left
+
+
+def _placed(statement: Statement, condition: Relation) -> Expr:
+    """The residual with the condition's place written into it."""
+    moved: dict[Expr, Expr] = {symbol(name): sympy.Float(value) for name, value in condition.fixed.items()}
+    for slot in slots(condition.residual):
+        own = {name: value for name, value in condition.fixed.items() if name in statement.fields[slot.field]}
+        moved[slot.symbol] = replace(slot, at=tuple((own | dict(slot.at)).items())).symbol
+    return condition.residual.xreplace(moved)
+
+
+def _floats(statement: Statement, field: str) -> bool:
+    """Whether adding a constant to the field changes nothing."""
+    for relation in statement.relations:
+        values = [slot.symbol for slot in slots(relation.residual) if slot.field == field and not slot.derivative]
+        if any(term.has(*values) for term in nonlocal_terms(relation.residual)):
+            return False
+        if any(switch.args[0].has(*values) for switch in relation.residual.atoms(sympy.Function) if values):
+            return False
+        if sympy.Add(*(partial(relation.residual, value) for value in values)) != 0:
+            return False
+    return True

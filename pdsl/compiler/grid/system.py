@@ -1,0 +1,136 @@
+"""A plan on a mesh: as many residuals as unknowns."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+from math import prod
+
+import numpy as np
+
+from pdsl.compiler.grid.blocks import Block, Gather, Point
+from pdsl.compiler.grid.forms import Form, initial_forms, lay_out
+from pdsl.compiler.grid.mesh import GAUSS, Mesh
+from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.kernel import Array
+from pdsl.fields.axes import Axis
+from pdsl.fields.base import Floats
+from pdsl.fields.grid import GridField
+from pdsl.language.symbols import Slot
+
+
+def _slices(sizes: Iterable[int]) -> list[slice]:
+    return [slice(*bounds) for bounds in pairwise(accumulate(sizes, initial=0))]
+
+
+def count_unknowns(plan: Plan, mesh: Mesh) -> int:
+    return sum(prod(mesh.axis(*item).size for item in field.orders.items()) for field in plan.fields.values())
+
+
+class System:
+    """The unknowns are the values at each field's nodes, one field after another."""
+
+    def __init__(self, plan: Plan, mesh: Mesh) -> None:
+        self.plan, self.mesh = plan, mesh
+        self.layout = lay_out(plan, frozenset(mesh.even))
+        self.axes: dict[str, list[Axis]] = {
+            name: [mesh.axis(*item) for item in field.orders.items()] for name, field in plan.fields.items()
+        }
+        self.shapes = {name: tuple(axis.size for axis in axes) for name, axes in self.axes.items()}
+        self.columns = dict(zip(self.shapes, _slices(map(prod, self.shapes.values()))))
+        self._counts = np.array([prod(shape) for shape in self.shapes.values()])
+        self.size = count_unknowns(plan, mesh)
+        blocks = [(Block(form, mesh, self.columns), groups) for form, groups in self.layout.forms]
+        shapes = {group: block.shape for block, groups in blocks for group in groups}
+        self.row_shapes = [shapes[group] for group in range(len(shapes))]
+        self.rows = _slices(map(prod, self.row_shapes))
+        self.blocks = [(block, groups) for block, groups in blocks if block.size]
+        self.linear = all(form.linear for form, _ in self.layout.forms)
+        self.has_nonlocal = any(form.terms for form, _ in self.layout.forms)
+
+    def residual(self, point: Point) -> Array:
+        return self.collect([block.values(point) for block, _ in self.blocks], point.states[0])
+
+    def collect(self, parts: Sequence[Sequence[Array]], state: Array) -> Array:
+        """Adds each block's arrays into their rows of an array like `state`."""
+        result = np.zeros_like(state) if isinstance(state, np.ndarray) else state.new_zeros(state.shape)
+        for (block, groups), values in zip(self.blocks, parts):
+            for group, value in zip(groups, values):
+                rows = result[:, self.rows[group]].reshape(-1, *block.shape)
+                rows += value
+        return result
+
+    @cached_property
+    def own_values(self) -> list[tuple[int, Gather]]:
+        """For each field, the group of its equation, and the map to its values at that group's sites."""
+        found = []
+        for number, group in enumerate(self.layout.groups):
+            if group.axis is None:
+                sites = dict.fromkeys(self.plan.fields[group.field].coordinates, GAUSS)
+                form = Form(self.plan, [Slot(group.field).symbol], sites)
+                found.append((number, Block(form, self.mesh, self.columns).gathers[0]))
+        return found
+
+    @cached_property
+    def has_rate(self) -> np.ndarray:
+        """Which unknowns an equation differentiates along the march. The others follow from constraints."""
+        flags = []
+        for name, field in self.plan.fields.items():
+            inner = [self.mesh.stencil(c, order, GAUSS, 0).dense.any(axis=0) for c, order in field.orders.items()]
+            evolves = bool(self.plan.march and self.plan.march.orders.get(name))
+            flags.append(np.ravel(prod(np.ix_(*(part * 1.0 for part in inner)), start=np.full((), evolves))) > 0)
+        return np.concatenate(flags)
+
+    def weighted(self, factors: Floats, states: Floats) -> Floats:
+        """Rows that hold each field's values, times its factor, in its equation, and zero in its constraints."""
+        result = np.zeros_like(states)
+        for (group, gather), factor in zip(self.own_values, factors):
+            result[:, self.rows[group]] = factor * gather([states]).reshape(len(states), -1)
+        return result
+
+    def start(self, point: Point) -> None:
+        """Writes the guesses and the initial conditions into the point's states."""
+        for name, order, form in initial_forms(self.plan):
+            block = Block(form, self.mesh, self.columns)
+            point.states[order][:, self.columns[name]].reshape(-1, *block.shape)[...] = block.values(point)[0]
+
+    def values(self, states: Array, name: str) -> Array:
+        """One field's part of (batch, unknowns), as (batch, *nodes)."""
+        return states[:, self.columns[name]].reshape(len(states), *self.shapes[name])
+
+    def field(self, state: Floats, name: str) -> GridField:
+        return GridField(self.plan.fields[name].coordinates, self.axes[name], state[self.columns[name]])
+
+    def transfer(self, states: Floats, other: "System") -> Floats:
+        """Interpolates (batch, unknowns) from another mesh to this one."""
+        parts = []
+        for name, field in self.plan.fields.items():
+            values = other.values(states, name)
+            for position, (coordinate, order) in enumerate(field.orders.items()):
+                values = self.mesh.interpolation(coordinate, order, other.mesh).apply(values, 1 + position)
+            parts.append(values.reshape(len(states), -1))
+        return np.hstack(parts)
+
+    @cached_property
+    def shares(self) -> Floats:
+        """A weight for each unknown. Those of a field sum to one."""
+        parts = []
+        for axes in self.axes.values():
+            parts.append(np.ravel(prod(np.ix_(*(axis.shares for axis in axes)), start=np.ones(()))))
+        return np.concatenate(parts)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return np.array([columns.start for columns in self.columns.values()])
+
+    def means(self, states: Floats) -> Floats:
+        """The mean over the batch and the grid, for each field."""
+        return np.add.reduceat(states.sum(axis=0) * self.shares, self.starts) / len(states)
+
+    def norms(self, states: Floats) -> Floats:
+        """The RMS over the batch and the grid, for each field."""
+        return np.sqrt(self.means(states * states))
+
+    def spread(self, by_field: Floats | Mapping[str, float]) -> Floats:
+        """Repeats one number per field for each of its unknowns."""
+        values = [by_field.get(name, 0.0) for name in self.columns] if isinstance(by_field, Mapping) else by_field
+        return np.repeat(values, self._counts)

@@ -1,0 +1,75 @@
+"""Solvers for a few matrices of one pattern at once. Right-hand sides are (matrices, unknowns)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import LinearOperator, gmres, splu
+
+Array = Any
+Solve = Callable[[Array], Array]
+
+DENSE_SIZE = 48  # up to here, a dense inverse is the quickest
+_RESTART = 20
+
+
+class KrylovFailure(Exception):
+    pass
+
+
+def factor_dense(matrices: Array) -> Solve:
+    """Raises LinAlgError for a singular matrix."""
+    scales = 1 / _positive(np.abs(matrices).max(axis=2))
+    matrices = matrices * scales[:, :, None]
+    if matrices.shape[1] <= DENSE_SIZE:
+        inverses = np.linalg.inv(matrices)
+        return lambda right: (inverses @ (right * scales)[:, :, None])[:, :, 0]
+    factorise, substitute = linalg.get_lapack_funcs(("getrf", "getrs"), (matrices,))
+    factors = [factorise(matrix) for matrix in matrices]
+    if any(info for _, _, info in factors):
+        raise np.linalg.LinAlgError("singular matrix")
+    return lambda right: np.array([substitute(lu, p, part)[0] for (lu, p, _), part in zip(factors, right * scales)])
+
+
+def factor_sparse(rows: Array, columns: Array, values: Array, size: int) -> Solve:
+    """`values` is (matrices, entries), sorted by column and then by row. Raises LinAlgError for a singular matrix."""
+    count = len(values)
+    if size <= DENSE_SIZE or len(rows) > 0.2 * size**2:
+        matrices = np.zeros((count, size, size), values.dtype)
+        matrices[:, rows, columns] = values
+        return factor_dense(matrices)
+    all_rows = (rows + size * np.arange(count)[:, None]).ravel()
+    scales = 1 / _positive(np.bincount(all_rows, np.abs(values).ravel(), count * size))
+    pointers = np.concatenate([[0], np.cumsum(np.tile(np.bincount(columns, minlength=size), count))])
+    matrix = sparse.csc_array((values.ravel() * scales[all_rows], all_rows, pointers), shape=(count * size,) * 2)
+    try:
+        factors = splu(matrix)
+    except RuntimeError as error:
+        raise np.linalg.LinAlgError(str(error)) from None
+    return lambda right: factors.solve(right.ravel() * scales).reshape(right.shape)
+
+
+def _positive(sizes: Array) -> Array:
+    if not (np.isfinite(sizes) & (sizes > 0)).all():
+        raise np.linalg.LinAlgError("a row is zero or not finite")
+    return sizes
+
+
+def krylov(apply: Solve, precondition: Solve, weights: Array, tolerance: float, iterations: int) -> Solve:
+    """GMRES, preconditioned from the left, so that its residual is in the units of the solution, times `weights`."""
+
+    def solve(right: Array) -> Array:
+        def product(flat: Array) -> Array:
+            return (precondition(apply(flat.reshape(right.shape) / weights)) * weights).ravel()
+
+        first = (precondition(right) * weights).ravel()
+        if not np.isfinite(first).all():
+            return first.reshape(right.shape)
+        operator = LinearOperator((right.size,) * 2, product, dtype=right.dtype)
+        result, failed = gmres(operator, first, rtol=tolerance, restart=_RESTART, maxiter=iterations // _RESTART)
+        if failed:
+            raise KrylovFailure
+        return result.reshape(right.shape) / weights
+
+    return solve

@@ -1,0 +1,90 @@
+"""Radau IIA collocation, for implicit equations of any order in time, stiff or algebraic ones too."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from pdsl.numerics.polynomials import Floats, Nodes, basis, to_legendre
+
+Solve = Callable[[Any], Any]
+_MOST_ITERATIONS = 16
+
+
+class Radau:
+    """With an even number of stages s, the order is 2s - 1 at the ends of a step, and s + 1 between them.
+
+    The unknowns of a step are the `increments` of its stages over its first state, as (stages, unknowns).
+    """
+
+    def __init__(self, stages: int) -> None:
+        roots = np.sort(legendre.legroots([0] * (stages - 1) + [-1, 1]))
+        self.stages = stages
+        self.nodes: Nodes = (-1.0, *map(float, roots[:-1]), 1.0)
+        self.fractions = (np.array(self.nodes[1:]) + 1) / 2
+        self.derivative = 2 * basis(self.nodes, np.array(self.nodes[1:]), 1)[:, 1:]
+        self.back_to_start = basis(self.nodes[1:], np.array([-1.0]))[0]
+        values, vectors = np.linalg.eig(self.derivative)
+        upper = values.imag > 0  # the others are their conjugates
+        self.shifts, self._from_modes, self._to_modes = values[upper], vectors[:, upper], np.linalg.inv(vectors)[upper]
+
+    def states(self, start: Sequence[Floats], increments: Floats, step: float) -> list[Floats]:
+        """The state and its derivatives at the stages, one more derivative than `start` has."""
+        states = [start[0] + increments, self.derivative @ increments / step]
+        for value in start[1:]:
+            states.append(self.derivative @ (states[-1] - value) / step)
+        return states
+
+    def decoupled(self, solve_shifted: Solve) -> Solve:
+        """Newton's correction for all stages, from a solver of the matrices at `shifts / step`."""
+        return lambda residual: 2 * (self._from_modes @ solve_shifted(self._to_modes @ residual)).real
+
+    def coupled(self, matrices: Floats, step: float) -> Floats:
+        """Newton's exact matrix, from each stage's derivatives as (stages, order, rows, columns)."""
+        powers = [np.linalg.matrix_power(self.derivative / step, order) for order in range(matrices.shape[1])]
+        return np.einsum("oij,iorc->irjc", powers, matrices).reshape(self.stages * matrices.shape[2], -1)
+
+    def extrapolate(self, values: Floats, ratio: float, weights: Floats) -> Floats:
+        """Guesses the next step's increments, cutting the series off where its terms would start to grow."""
+        series = to_legendre(self.nodes)[1:] @ (values - values[0])
+        ahead = legendre.legvander(1 + 2 * ratio * self.fractions, self.stages)[:, 1:] - 1
+        sizes = np.linalg.norm(series * weights, axis=1) * ahead[-1]
+        kept = int(np.argmin(np.maximum(sizes, np.append(sizes[1:], sizes[-1]))))
+        return ahead[:, :kept] @ series[:kept]
+
+
+radau = cache(Radau)
+
+
+@dataclass(frozen=True)
+class Stages:
+    increments: Floats
+    rate: float  # by which the last iteration shrank the correction
+
+
+def solve_stages(
+    correct: Callable[[Floats], Floats], guess: Floats, size: Callable[[Floats, Floats], float], aim: float, rate: float
+) -> Stages | None:
+    """Iterates until what is left of the error has a `size` below `aim`. None if it will not.
+
+    `size(correction, increments)` is one at the tolerance of a step, and `rate` is the contraction to expect.
+    """
+    increments, sizes = guess, list[float]()
+    for count in range(_MOST_ITERATIONS):
+        correction = correct(increments)
+        increments = increments - correction
+        sizes.append(last := size(correction, increments))
+        if not np.isfinite(last):
+            return None
+        if count:
+            rate = (last / sizes[-3]) ** 0.5 if count > 1 and last > 0.1 * sizes[-2] else last / sizes[-2]
+        if last <= aim / 10 or (rate < 1 and last * rate / (1 - rate) <= aim):
+            return Stages(increments, rate if count or last else 0.0)
+        if count > 1 and rate > 0.8 and last < 1:  # what is left is rounding
+            return Stages(increments, 0.1)
+        if (count > 1 and rate > 2) or (count > 3 and last * rate ** (_MOST_ITERATIONS - count) > 1):
+            return None
+    return Stages(increments, rate) if sizes[-1] < 1 else None

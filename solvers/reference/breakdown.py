@@ -1,0 +1,85 @@
+"""Telling why a march cannot go on: blow-up, a shock, or steps that get nowhere."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pdsl.compiler.grid.system import System
+from pdsl.fields.base import Floats
+from pdsl.language.errors import ProblemError
+from pdsl.solvers.base import Stalled
+from pdsl.solvers.reference.level import Level
+
+_WINDOW = 500  # attempts between looks at the progress
+_HOPELESS = 3e6  # steps
+_SHOCK_WIDTH = 1e-4  # of the domain
+
+
+class Breakdown(Exception):
+    """The solution itself seems to end at `time`. A finer pass must agree before users are told so."""
+
+    def __init__(self, message: str, time: float) -> None:
+        super().__init__(message)
+        self.time = time
+
+
+class Watch:
+    def __init__(self, level: Level, sizes: Floats) -> None:
+        assert level.plan.march
+        self.plan, self.march, self.sizes = level.plan, level.plan.march, sizes
+        self.attempts, self.mark, self.progress = 0, self.march.start, 0.0
+        self.mesh: object = None
+
+    @staticmethod
+    def check_start(system: System, start: Sequence[Floats]) -> None:
+        assert system.plan.march
+        for given in system.plan.march.initial:
+            if not np.isfinite(start[given.order][system.columns[given.field]]).all():
+                raise ProblemError("this has no finite value in parts of the domain.", given.conditions[0].origin)
+
+    def check(
+        self, system: System, time: float, step: float, state: Floats, last: Floats | None, last_step: float
+    ) -> None:
+        span, when = self.march.end - self.march.start, f"{self.march.coordinate} = {time:.4g}"
+        if abs(step) < max(64 * np.spacing(abs(time)), 1e-30 * abs(span)) or np.abs(state).max() > 1e140:
+            raise Breakdown(self._cause(system, state, last, last_step / span, when), time)
+        if system.mesh is not self.mesh:
+            self.mesh = system.mesh
+            self._check_shock(system, time, when)
+        self.attempts += 1
+        if self.attempts % _WINDOW == 0:
+            progress, self.mark = abs(time - self.mark), time
+            if progress < 2 * self.progress and _WINDOW * abs(self.march.end - time) > _HOPELESS * progress:
+                raise Stalled(
+                    f"Near {when} its steps are {progress / _WINDOW:.1e} long, and too many would be needed. The "
+                    "solution may chatter across a switch, which a steep tanh would cure, or oscillate very fast."
+                )
+            self.progress = progress
+
+    def _cause(self, system: System, state: Floats, last: Floats | None, fraction: float, when: str) -> str:
+        if last is not None:
+            peaks = np.maximum.reduceat(np.abs(state), system.starts)
+            rates = np.maximum.reduceat(np.abs(last[-1] - last[0]), system.starts) / fraction / (peaks + self.sizes)
+            worst = int(np.argmax(np.nan_to_num(rates)))
+            name = list(system.columns)[worst]
+            if peaks[worst] > 1e139 or (rates[worst] > 1e6 and peaks[worst] > 5 * self.sizes[worst]):
+                return f"The solution blows up at {when}, where {name} reaches {peaks[worst]:.1e}. End the domain before that."
+            if rates[worst] > 1e5:
+                return f"The solution ends at {when}, where the rate of {name} becomes infinite. End the domain before that."
+        return (
+            f"The solution cannot be continued past {when}: there the equations have no finite value or no solution. "
+            "Look for a root or a logarithm of a negative number, or a division by zero."
+        )
+
+    def _check_shock(self, system: System, time: float, when: str) -> None:
+        statement = self.plan.statement
+        for name in self.plan.grid if not system.linear and time != self.march.start else ():
+            if max(field.orders.get(name, 0) for field in self.plan.fields.values()) == 1:
+                nodes, edges = system.mesh.even.get(name), system.mesh.edges[name]
+                finest = 0.2 / nodes if nodes else np.diff(edges).min() / statement.length(name)
+                if finest < _SHOCK_WIDTH:
+                    raise Breakdown(
+                        f"The solution steepens into a shock along {name} near {when}, and true shocks are not "
+                        "supported yet. Add a small diffusion term, or end the domain before that.",
+                        time,
+                    )

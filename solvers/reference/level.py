@@ -1,0 +1,83 @@
+"""One pass over the problem: how accurate it aims to be, what it may spend, and what it returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pdsl.compiler.grid.mesh import Mesh
+from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.grid.system import System, count_unknowns
+from pdsl.fields.base import Floats
+from pdsl.fields.grid import GridField
+from pdsl.results.estimates import equation_scale
+from pdsl.solvers.base import Stalled, Task
+
+_ROUNDING = 4e-15
+_WORK_VECTORS = 45  # copies of the state that an iteration holds
+
+
+@dataclass(frozen=True)
+class Level:
+    plan: Plan
+    task: Task
+    target: float  # for each cell's and each step's highest terms, relative to the field's deviation
+    stages: int
+    adaptive: bool
+    memory_gb: float
+    deviations: Floats | None = None  # of each field, from the pass before
+
+    def allowed(self, deviations: Floats, sizes: Floats) -> Floats:
+        """The error to allow in each field, given its deviation and its magnitude so far."""
+        if self.deviations is not None:
+            deviations = np.minimum(deviations, self.deviations)
+        return self.target * deviations + _ROUNDING * sizes + self._floor
+
+    @cached_property
+    def _floor(self) -> Floats:
+        """A field that should be zero picks up the rounding of the others. A gauge follows from the others."""
+        statement = self.plan.statement
+        coupled = len(statement.fields) > 1
+        floors = [_ROUNDING * equation_scale(statement, name) if coupled else 1e-290 for name in statement.fields]
+        return np.array(floors + [np.inf] * len(self.plan.gauges))
+
+    def system(self, mesh: Mesh, stored_steps: int = 0) -> System:
+        """Refuses a mesh that would not fit, before anything of its size is allocated."""
+        self.afford(count_unknowns(self.plan, mesh), stored_steps)
+        return System(self.plan, mesh)
+
+    def afford(self, unknowns: int, stored_steps: int) -> None:
+        vectors = _WORK_VECTORS * (self.stages if self.plan.march else 1) + 3 * stored_steps * (self.stages + 1)
+        steps = f" at {stored_steps:,} times" if stored_steps else ""
+        self.reserve(8.0 * unknowns * vectors, f"a grid of {unknowns:,} unknowns" + steps)
+
+    def reserve(self, size: float, what: str) -> None:
+        if size > self.memory_gb * 1e9:
+            raise Stalled(
+                f"It would need {what}, which takes about {size / 1e9:.2g} GB, and its limit is {self.memory_gb:g} GB. "
+                "Allow a looser tol, or raise the limit with pdsl.solvers.FiniteDifferences(memory_gb=...)."
+            )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    fields: Mapping[str, GridField]  # the gauges too
+    mesh: Mesh
+    details: Mapping[str, Any] = field(default_factory=dict)
+    gain: float | None = None  # of a linear steady problem: its response to a unit source, in natural units
+
+    @cached_property
+    def deviations(self) -> Floats:
+        return np.array([deviation(field) for field in self.fields.values()])
+
+
+def mean(field: GridField, values: Floats) -> float:
+    for axis in reversed(field.axes):
+        values = values @ axis.shares
+    return float(values)
+
+
+def deviation(field: GridField) -> float:
+    return mean(field, np.square(field.values - mean(field, field.values))) ** 0.5

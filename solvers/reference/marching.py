@@ -1,0 +1,154 @@
+"""Problems that are stepped in time, with steps and a mesh that adapt on the way."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pdsl.compiler.breaks import breaks
+from pdsl.compiler.features import feature_edges
+from pdsl.compiler.grid.blocks import Point
+from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.mesh import Mesh
+from pdsl.fields.axes import CellAxis
+from pdsl.fields.base import Floats
+from pdsl.numerics.radau import radau
+from pdsl.solvers.reference.breakdown import Watch
+from pdsl.solvers.reference.history import History
+from pdsl.solvers.reference.inversion import Inversion
+from pdsl.solvers.reference.level import Level, Outcome
+from pdsl.solvers.reference.meshing import cell_errors, graded_for_layers, refined
+from pdsl.solvers.reference.stepping import Stepper
+
+_FIRST_STEP = 0.1  # of the span. A bold first try also shows how large the fields will be.
+_MOST_GROWTH = 4.0
+_PATIENCE = 6  # steps held back by the iteration, before a sturdier one takes over
+
+
+def solve_marching(level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
+    return _March(level, mesh, previous).run()
+
+
+class _March:
+    def __init__(self, level: Level, mesh: Mesh, previous: Outcome | None) -> None:
+        assert level.plan.march
+        self.level, self.march, self.method = level, level.plan.march, radau(level.stages)
+        self.inversion, self.history = Inversion(level), History(self.march.start, self.method.nodes)
+        self.time, self.span = self.march.start, self.march.end - self.march.start
+        self.unit_step = CellAxis(np.array([0.0, 1.0]), self.method.nodes)
+        self.last: Floats | None = None  # the last step's values, unless a break lies between
+        self.last_step = self.first_step = _FIRST_STEP * self.span
+        self.starved = 0
+        self._use(mesh)
+        if level.adaptive:
+            self._resolve_start(grade=previous is None)
+        self.centres = self.system.means(self.start[0][None])
+        self.reach = self.system.norms(self.start[0][None] - self.system.spread(self.centres))
+        self.watch = Watch(level, self.reach + np.abs(self.centres))
+
+    def _use(self, mesh: Mesh) -> None:
+        """Moves to another mesh, on which the initial state is evaluated afresh and a later one interpolated."""
+        system = self.level.system(mesh, len(self.history))
+        if len(self.history):
+            self.start = list(system.transfer(np.array(self.start), self.system))
+            self.last = None if self.last is None else system.transfer(self.last, self.system)
+        else:
+            states = [np.zeros((1, system.size)) for _ in range(self.march.depth + 1)]
+            system.start(Point(states, np.array([self.time])))
+            self.start = [state[0] for state in states[:-1]]
+            Watch.check_start(system, self.start)
+        self.system, self.stepper = system, Stepper(system, self.method, self.inversion)
+
+    def _resolve_start(self, grade: bool) -> None:
+        point = Point(
+            [value[None] for value in (*self.start, self.start[0] * 0)], np.array([self.time + self.span / 2])
+        )
+        if grade and self.level.plan.grid and (mesh := graded_for_layers(Jacobian(self.system, point))):
+            self._use(mesh)
+        for _ in range(40):
+            state = self.start[0][None]
+            means = self.system.means(state)
+            allowed = self.level.allowed(self.system.norms(state - self.system.spread(means)), np.abs(means))
+            if not (mesh := refined(self.level.plan, self.system.mesh, cell_errors(self.system, state, allowed))):
+                return
+            self._use(mesh)
+
+    def _allowed(self, increments: Floats | None = None) -> Floats:
+        reach = self.reach if increments is None else np.maximum(self.reach, self.system.norms(increments))
+        return self.level.allowed(reach, np.abs(self.centres) + reach)
+
+    def run(self) -> Outcome:
+        name, statement = self.march.coordinate, self.level.plan.statement
+        order = 1 if self.span > 0 else -1
+        stops = feature_edges(statement)[name][::order].tolist()
+        restarts = [self.march.start, *breaks(statement)[name][::order], self.march.end]
+        for since, until in zip(restarts, restarts[1:]):
+            self.last, step = None, self.first_step * (2 if len(self.history) else 1)
+            while self.time != until:
+                while (stops[0] - self.time) * order <= 0:
+                    stops.pop(0)
+                step = self._try(step, stops[0], since, until)
+        details = {"unknowns": self.system.size, "steps": len(self.history), "stages": self.method.stages}
+        return Outcome(self.history.fields(self.system), replace(self.system.mesh), details)
+
+    def _try(self, step: float, stop: float, since: float, until: float) -> float:
+        """Attempts one step, and returns the size of the next attempt."""
+        remaining = stop - self.time
+        step = (
+            remaining
+            if abs(step) * 1.1 >= abs(remaining)
+            else remaining / 2
+            if abs(step) * 1.7 > abs(remaining)
+            else step
+        )
+        self.level.task.tick(f"{self.march.coordinate} = {self.time:.4g}, {self.system.size:,} unknowns")
+        self.watch.check(self.system, self.time, step, self.start[0], self.last, self.last_step)
+        aim = 0.1 * max(step / self.span, 0.003)
+        stages = self.stepper.take(self.time, self.start, step, self._guess(step), self._allowed, aim)
+        if stages is None:
+            self._count_starved(True)
+            return step / 3
+        values = self.start[0] + np.vstack([np.zeros(self.system.size), stages.increments])
+        if self.last is None:
+            # Constraints may jump at a break, so what has no rate of its own is taken from just after it.
+            values[0] += (self.method.back_to_start @ stages.increments) * ~self.system.has_rate
+        self.reach = np.maximum(self.reach, self.system.norms(values - self.system.spread(self.centres)))
+        # A layer that has only just begun weighs little in an error over the whole span, and it heals.
+        youth = (self.time + step - since) / (until - since)
+        allowed = self._allowed() / (youth**0.5 if self.level.plan.grid else max(youth**0.5, 0.1))
+        tails = self.unit_step.tails((values - values[0]) / self.system.spread(allowed), 0)
+        error = float(np.sqrt(self.system.means(tails).max()))
+        change = min(_MOST_GROWTH, 0.8 * max(error, 1e-30) ** (-1 / self.method.stages))
+        if not error <= 1:
+            return step * (max(change, 0.2) if self.last is not None else max(0.7 * error**-0.5, 0.03))
+        if self.level.adaptive and self.level.plan.grid:
+            errors = cell_errors(self.system, values[[len(values) // 2, -1]], allowed)
+            if mesh := refined(self.level.plan, self.system.mesh, errors):
+                self._use(mesh)
+                return step
+        self._accept(stop if step == remaining else self.time + step, step, stages.increments, values)
+        limit = 0.3 / max(stages.rate, 1e-9)
+        self._count_starved(limit < 1.5 and change > 2)
+        change = min(change, max(limit, 0.7))
+        return step if 0.85 < change < 1.3 else step * change
+
+    def _guess(self, step: float) -> Floats:
+        if self.last is not None:
+            weights = np.sqrt(self.system.shares) / self.system.spread(self._allowed())
+            return self.method.extrapolate(self.last, step / self.last_step, weights)
+        still = np.zeros((self.method.stages, self.system.size))
+        if self.system.linear or not (self.starved or 0 in self.march.orders.values()):
+            return still
+        return still + self.stepper.settle(self.time, self.start, 1e-3 * step, self._allowed)
+
+    def _count_starved(self, starved: bool) -> None:
+        self.starved = self.starved + 1 if starved else 0
+        if self.starved >= _PATIENCE and self.inversion.escalate():
+            self.starved = 0
+
+    def _accept(self, end: float, step: float, increments: Floats, values: Floats) -> None:
+        self.start = [state[-1] for state in self.method.states(self.start, increments, step)[:-1]]
+        if self.last is None:
+            self.first_step = step
+        self.time, self.last, self.last_step = end, values, step
+        self.history.add(end, self.system.mesh, values)
+        self.level.afford(self.system.size, len(self.history))

@@ -1,0 +1,146 @@
+"""Where the nodes go: first by what the statement shows, then by what each cell leaves out."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from scipy.fft import next_fast_len
+
+from pdsl.compiler.breaks import all_switches, breaks, nudge
+from pdsl.compiler.features import feature_edges, wraps_smoothly
+from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.mesh import Mesh
+from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.grid.system import System
+from pdsl.fields.base import Floats
+
+_GRADING = 0.3
+_FIRST_EVEN = 16
+_MOST_FIRST_EVEN = 512
+_THIN_LAYER = 0.01  # of the domain; adaptation finds the thicker ones in a step or two
+
+Errors = Mapping[str, Floats]
+
+
+def first_mesh(plan: Plan, degree: int, tol: float, points: int | None, central: int | None) -> Mesh:
+    statement, edges, even = plan.statement, {}, {}
+    switching = {name for switch in all_switches(statement) for name in switch.depends_on}
+    for name in plan.grid:
+        found, length = feature_edges(statement)[name], statement.length(name)
+        nodes = max(_FIRST_EVEN, 4 * length / np.diff(found).min())
+        smooth = name in statement.periodic and name not in switching and wraps_smoothly(statement, name, tol)
+        if smooth and nodes <= _MOST_FIRST_EVEN:
+            edges[name], even[name] = found[[0, -1]], points or _fast_even(nodes)
+            continue
+        order = max(field.orders.get(name, 0) for field in plan.fields.values())
+        cells = -(-points // (degree + order)) if points else 1 + (name not in statement.family)
+        counts = np.ceil(np.diff(found) / length * cells - 1e-9).astype(int).clip(1)
+        parts = [np.linspace(lower, upper, n, endpoint=False) for lower, upper, n in zip(found, found[1:], counts)]
+        edges[name] = np.concatenate([*parts, found[-1:]])
+    return Mesh(edges, degree, statement.periodic, even, central)
+
+
+def _fast_even(count: float) -> int:
+    return 2 * next_fast_len(int(np.ceil(count / 2)), real=True)
+
+
+def raised(mesh: Mesh) -> Mesh:
+    """Finer everywhere, by two degrees."""
+    return replace(mesh, degree=mesh.degree + 2, even={name: _fast_even(1.2 * n) for name, n in mesh.even.items()})
+
+
+def halved(mesh: Mesh) -> Mesh:
+    """Finer everywhere, by half the spacing."""
+    edges = {name: e if name in mesh.even else np.union1d(e, _splittable_middles(e)) for name, e in mesh.edges.items()}
+    return replace(mesh, edges=edges, even={name: 2 * count for name, count in mesh.even.items()})
+
+
+def _splittable(edges: Floats) -> np.ndarray:
+    return np.diff(edges) > 1e4 * nudge(edges[0], edges[-1])
+
+
+def _splittable_middles(edges: Floats) -> Floats:
+    return ((edges[1:] + edges[:-1]) / 2)[_splittable(edges)]
+
+
+def cell_errors(system: System, states: Floats, allowed: Floats) -> Errors:
+    """For each axis, the squared share of the allowed error that each cell leaves out, in the worst field."""
+    errors: dict[str, Floats] = {}
+    for (name, field), limit in zip(system.plan.fields.items(), allowed):
+        axes, values = system.axes[name], system.values(states, name) / limit
+        for position, coordinate in enumerate(field.coordinates):
+            tails = axes[position].tails(values, 1 + position).mean(axis=0)
+            for other in reversed(range(len(axes))):
+                tails = tails if other == position else np.moveaxis(tails, other, -1) @ axes[other].shares
+            errors[coordinate] = np.maximum(errors.get(coordinate, 0.0), tails)
+    return errors
+
+
+def refined(plan: Plan, mesh: Mesh, errors: Errors) -> Mesh | None:
+    """The mesh with its worst cells split, or None if it is fine enough or can be made no finer."""
+    edges, even = dict(mesh.edges), dict(mesh.even)
+    for name, shares in errors.items():
+        if name in even:
+            even[name] = _fast_even(even[name] * (2 if shares.sum() > 1e4 else 1.4)) if shares.sum() > 1 else even[name]
+        elif (shares := shares * _splittable(edges[name])).sum() > 1:
+            marked = np.flatnonzero(shares > max(0.2 / len(shares), 1e-3 * shares.max()))
+            anchors = {*plan.statement.domain[name], *breaks(plan.statement)[name]}
+            edges[name] = np.union1d(
+                edges[name], np.concatenate([_cuts(edges[name], shares, c, anchors) for c in marked])
+            )
+    unchanged = even == mesh.even and all(edges[name] is mesh.edges[name] for name in edges)
+    return None if unchanged else replace(mesh, edges=edges, even=even)
+
+
+def _cuts(edges: Floats, shares: Floats, cell: int, anchors: set[float]) -> Floats:
+    """The middle of a cell, unless its error seems to come from a corner or a layer at one end."""
+    lower, upper = edges[cell], edges[cell + 1]
+    if (lower in anchors) != (upper in anchors) and upper - lower < 0.3 * (edges[-1] - edges[0]):
+        anchor, other, neighbour = (lower, upper, cell + 1) if lower in anchors else (upper, lower, cell - 1)
+        if shares[cell] > 10 * shares[neighbour]:
+            return anchor + (other - anchor) * _GRADING ** np.arange(1, 2 + (shares[cell] > 300))
+    return np.array([(lower + upper) / 2])
+
+
+def graded_for_layers(jacobian: Jacobian) -> Mesh | None:
+    """The mesh graded toward every end or break where a small leading coefficient makes a thin layer possible."""
+    system, statement = jacobian.system, jacobian.system.plan.statement
+    edges = dict(system.mesh.edges)
+    for number, group in enumerate(system.layout.groups):
+        for name, order in system.plan.fields[group.field].orders.items() if group.axis is None else ():
+            if order == 0 or name in system.mesh.even:
+                continue
+            by_order = {
+                len(slot.derivative): np.moveaxis(term.coefficient, term_axis, 0).reshape(len(points), -1)
+                for points, term_axis in [(system.mesh.axis(name, 0).points, 1 + system.plan.grid.index(name))]
+                for term in jacobian.terms
+                if term.group == number and (slot := term.gather.slot).field == group.field
+                if set(slot.derivative) <= {name} and not slot.at
+            }
+            anchors = sorted({*statement.domain[name], *breaks(statement)[name]})
+            for lower, upper in zip(anchors, anchors[1:]):
+                for anchor, other in ((lower, upper), (upper, lower)):
+                    width = _layer_width(by_order, order, system.mesh.axis(name, 0).points, anchor, other)
+                    if 0 < width < _THIN_LAYER * abs(other - anchor):
+                        steps = np.arange(1, np.log(4 * width / abs(other - anchor)) / np.log(_GRADING) + 1)[:20]
+                        edges[name] = _merged(edges[name], anchor + (other - anchor) * _GRADING**steps, anchor)
+    return None if all(edges[name] is system.mesh.edges[name] for name in edges) else replace(system.mesh, edges=edges)
+
+
+def _layer_width(by_order: Mapping[int, Floats], order: int, points: Floats, anchor: float, other: float) -> float:
+    inward = np.sign(other - anchor)
+    site = int(np.argmin(np.where(inward * (points - anchor) > 0, np.abs(points - anchor), np.inf)))
+    width = np.inf
+    for lower, coefficient in by_order.items():
+        if lower < order and order in by_order:
+            ratio = by_order[order][site] / coefficient[site]
+            if order - lower <= 2:  # the other sign grows inward, or oscillates
+                ratio = ratio[ratio * (inward if order - lower == 1 else -1) > 0]
+            width = min(width, np.nanmin(np.abs(ratio), initial=np.inf) ** (1 / (order - lower)))
+    # A coefficient like 1/r is as thin as the nearest site is near, and is no layer.
+    return width if width < 0.1 * abs(points[site] - anchor) else np.inf
+
+
+def _merged(edges: Floats, more: Floats, anchor: float) -> Floats:
+    apart = np.abs(edges[:, None] - more).min(axis=0) > 0.3 * np.abs(more - anchor)
+    return np.union1d(edges, more[apart]) if apart.any() else edges
