@@ -56,7 +56,7 @@ def lower_statement(scope: Scope) -> Statement:
 
 def parse_expression(statement: Statement, expression: Any) -> Expr:
     """Text or sympy in the statement's names, with defined names substituted and derivatives carried out."""
-    scope, text = Scope(statement.source), as_text(expression)
+    scope, text = Scope(statement.source), as_text(expression, statement.fields)
     result = scope.expression(text)
     with blaming(origin_of(text)):
         relations.refuse_normal(scope, result)

@@ -1,8 +1,11 @@
 """Prints sympy as pdsl's text: the users' own sympy, and the expressions of a Statement."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sympy
@@ -11,6 +14,7 @@ from sympy.core.function import AppliedUndef, UndefinedFunction
 
 from pdsl.language import limits
 from pdsl.language.arithmetic import FUNCTIONS, NOT_FINITE
+from pdsl.language.calculus import Fields
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Convolve, Diff, If, Integral, Lookup, Slot
@@ -26,8 +30,17 @@ def to_text(expression: Any, statement: Statement | None = None, fixed: Mapping[
 
     `fixed` is a relation's place, to be shown in its slots.
     """
+    return _within_depth(_Printer(statement.fields if statement else {}, statement, fixed or {}), expression)
+
+
+def input_to_text(expression: Any, fields: Fields) -> str:
+    """Prints a user's sympy before there is a statement. `fields` are those declared so far."""
+    return _within_depth(_Printer(fields), expression)
+
+
+def _within_depth(printer: _Printer, expression: Any) -> str:
     try:
-        return _Printer(statement, fixed or {}, {}).text(expression)
+        return printer.text(expression)
     except RecursionError:
         raise ProblemError(f"this expression is nested past the limit of {limits.NESTING} levels.") from None
 
@@ -48,11 +61,12 @@ def _name(name: str) -> str:
     return name
 
 
+@dataclass(frozen=True)
 class _Printer:
-    """`substituted` holds the points of the enclosing `Subs`, already printed."""
-
-    def __init__(self, statement: Statement | None, fixed: Mapping[str, float], substituted: dict[Expr, Printed]):
-        self._statement, self._fixed, self._substituted = statement, fixed, substituted
+    fields: Fields
+    statement: Statement | None = None
+    fixed: Mapping[str, float] = field(default_factory=dict)
+    substituted: Mapping[Expr, Printed] = field(default_factory=dict)  # the points of the enclosing `Subs`
 
     def text(self, node: Any, at_least: int = _LOGIC) -> str:
         text, binding = self._print(node)
@@ -72,18 +86,18 @@ class _Printer:
         raise ProblemError(f"sympy's {type(node).__name__} has no counterpart in pdsl.")
 
     def _print_Symbol(self, node: Expr) -> Printed:
-        if node in self._substituted:
-            return self._substituted[node]
+        if node in self.substituted:
+            return self.substituted[node]
         if re.fullmatch(r"\w+\[.*\|.*\]", node.name) and (slot := Slot.of(node)):
             return self._slot(slot)
         role, _, detail = node.name.partition("#")
         if role == "normal" and detail:
-            polar = self._statement and self._statement.system == "cylindrical" and detail not in ("r", "z")
+            polar = self.statement and self.statement.system == "cylindrical" and detail not in ("r", "z")
             return (f"r*dn({detail})", _PRODUCT) if polar else self._call("dn", detail)
         return self._bound(node.name) if role == "s" and detail else _name(node.name), _ATOM
 
     def _declared(self, name: str) -> bool:
-        source = self._statement.source if self._statement else {}
+        source = self.statement.source if self.statement else {}
         return any(name in source.get(key, ()) for key in ("domain", "fields", "parameters", "define", "tables"))
 
     def _bound(self, name: str) -> str:
@@ -93,9 +107,9 @@ class _Printer:
         return name
 
     def _slot(self, slot: Slot) -> Printed:
-        own = self._statement.fields[slot.field] if self._statement else tuple(dict(slot.at))
+        own = self.fields.get(slot.field, tuple(dict(slot.at)))
         name = "_".join(filter(None, [slot.field, "".join(slot.derivative)]))
-        places: dict[str, float | str] = {**self._fixed, **dict(slot.at)}
+        places: dict[str, float | str] = {**self.fixed, **dict(slot.at)}
         if places.keys().isdisjoint(own):
             return name, _ATOM
         shown = {c: self._bound(at) if isinstance(at, str) else number_text(at) for c, at in places.items()}
@@ -178,11 +192,14 @@ class _Printer:
             raise ProblemError(f"a derivative's order is a whole number up to the limit of {limits.DERIVATIVE_ORDER}.")
         variables = node.variables
         if isinstance(operand, AppliedUndef) and all(operand.args.count(variable) == 1 for variable in variables):
-            # Primes also serve where the variable is not the coordinate, as in an integral or for a table.
-            single = len(operand.args) == 1
-            suffix = "'" * len(variables) if single else "_" + "".join(_name(str(v)) for v in variables)
+            # sympy writes u_x(L, t) as a derivative by L, so the argument's position tells the coordinate.
+            coordinates = dict(zip(operand.args, self.fields.get(operand.name, ())))
+            if len(operand.args) == 1:
+                suffix = "'" * len(variables)
+            else:
+                suffix = "_" + "".join(_name(coordinates.get(variable, str(variable))) for variable in variables)
             return self._call(_name(operand.name) + suffix, *operand.args)
-        if not self._substituted.keys().isdisjoint(variables) and (expanded := node.doit()) != node:
+        if not self.substituted.keys().isdisjoint(variables) and (expanded := node.doit()) != node:
             return self._print(expanded)
         result = self._print(operand)
         for variable, count in counts:
@@ -191,15 +208,15 @@ class _Printer:
 
     def _print_Subs(self, node: Expr) -> Printed:
         points = {variable: self._print(point) for variable, point in zip(node.variables, node.point)}
-        return _Printer(self._statement, self._fixed, self._substituted | points)._print(node.expr)
+        return replace(self, substituted={**self.substituted, **points})._print(node.expr)
 
     def _print_Integral(self, node: Expr) -> Printed:
         if any(len(limit) != 3 for limit in node.limits):
             raise ProblemError("an integral needs its limits: Integral(expr, (x, a, b)).")
         *inner, (variable, lower, upper) = node.limits
-        free = {key: point for key, point in self._substituted.items() if key != variable}
+        free = {key: point for key, point in self.substituted.items() if key != variable}
         integrand = sympy.Integral(node.function, *inner) if inner else node.function
-        body = _Printer(self._statement, self._fixed, free).text(integrand)
+        body = replace(self, substituted=free).text(integrand)
         return self._call("integral", body, _name(variable.name), lower, upper)
 
     def _print_Application(self, node: Expr) -> Printed:
@@ -210,7 +227,7 @@ class _Printer:
             return self._call("if", f"{self.text(level)} > 0", above, below)
         if isinstance(node, Lookup):
             index, order, argument = node.args
-            table = self._statement.tables[index].name if self._statement else f"table{index}"
+            table = self.statement.tables[index].name if self.statement else f"table{index}"
             return self._call(table + "'" * int(order), argument)
         name = node.func.__name__
         if node.func in (Integral, Convolve):

@@ -27,8 +27,8 @@ class Scope:
 
     def __init__(self, source: Mapping[str, Any]) -> None:
         self.source = source
-        self.names = Names(source)
-        self.calculus = Calculus(self.names.fields, self.names.space, source.get("coordinates"))
+        self.names: Names = Names(source)
+        self.calculus: Calculus = Calculus(self.names.fields, self.names.space, source.get("coordinates"))
         tables = source.get("tables", {})
         self.tables = tuple(Table(str(name), tuple(t["points"]), tuple(t["values"])) for name, t in tables.items())
         self.used: set[str] = set()
@@ -50,9 +50,7 @@ class Scope:
             with self._resolving(coordinate):
                 lower, upper = map(self._constant, texts)
             if not 0 < upper - lower < math.inf:
-                message = (
-                    f"the interval of {coordinate} must run from a lower to a higher bound, not {lower:g} to {upper:g}."
-                )
+                message = f"{coordinate} must run from a lower to a higher bound, not from {lower:g} to {upper:g}."
                 raise ProblemError(message, origin_of(texts[1]))
             self._intervals[coordinate] = lower, upper
         return self._intervals[coordinate]

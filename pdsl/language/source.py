@@ -11,7 +11,9 @@ import sympy
 from sympy.core.function import AppliedUndef, UndefinedFunction
 
 from pdsl.language import limits
+from pdsl.language.calculus import Fields
 from pdsl.language.errors import Origin, ProblemError, blaming, suggestion
+from pdsl.language.printing import input_to_text
 from pdsl.language.syntax import KEYWORDS, NAME
 from pdsl.language.text import Text, origin_of, tidy
 
@@ -24,6 +26,10 @@ def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, 
     if not isinstance(keys, Mapping):
         raise ProblemError("a problem is a mapping with the keys 'domain', 'fields' and 'equations'.")
     source: dict[str, Any] = {}
+
+    def with_fields(value: Any) -> Text:
+        return as_text(value, source.get("fields"))
+
     readers: dict[str, Callable[[Any], Any]] = {
         "name": _free_text,
         "description": _free_text,
@@ -34,10 +40,10 @@ def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, 
         "region": lambda value: _named(value, as_text, "rim: x^2 + y^2 < 1"),
         "fields": lambda value: _fields(value, list(source.get("domain", ()))),
         "parameters": lambda value: _named(value, as_text, "k: 1"),
-        "define": lambda value: _named(value, as_text, "f: sin(x)"),
+        "define": lambda value: _named(value, with_fields, "f: sin(x)"),
         "tables": lambda value: _tables(value, folder),
-        "equations": _lines,
-        "conditions": _lines,
+        "equations": lambda value: _lines(value, with_fields),
+        "conditions": lambda value: _lines(value, with_fields),
         "guess": lambda value: _per_field(value, source),
         "exact": lambda value: _per_field(value, source),
     }
@@ -69,14 +75,12 @@ def plain(value: Any) -> Any:
     return str(value) if isinstance(value, str) else value
 
 
-def as_text(value: Any) -> Text:
+def as_text(value: Any, fields: Fields | None = None) -> Text:
     """Text, a number or sympy, as pdsl's text."""
     if isinstance(value, str):
         return tidy(value)
     if isinstance(value, sympy.Basic | UndefinedFunction):
-        from pdsl.language.printing import to_text
-
-        return tidy(to_text(value))
+        return tidy(input_to_text(value, fields or {}))
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = value.item()
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
@@ -101,10 +105,10 @@ def _items(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple | sympy.Tuple) or getattr(value, "ndim", False) else [value]
 
 
-def _lines(value: Any) -> list[Text]:
+def _lines(value: Any, reader: Callable[[Any], Text]) -> list[Text]:
     if len(_items(value)) > limits.LINES:
         raise ProblemError(f"this list is past the limit of {limits.LINES} lines.")
-    return [as_text(item) for item in _items(value) if item is not None]
+    return [reader(item) for item in _items(value) if item is not None]
 
 
 def _name(value: Any) -> Text:
