@@ -59,11 +59,16 @@ def inside(statement: Statement, points: Mapping[str, ArrayLike]) -> NDArray[np.
 
 def defined(statement: Statement, expression: Expr, points: Mapping[str, ArrayLike]) -> NDArray[np.bool_]:
     """At which points the expression reads nothing from a hole."""
+    return _within(statement, levels_bounding(statement, expression), points)
+
+
+def levels_bounding(statement: Statement, expression: Expr) -> list[Expr]:
+    """The functions of the coordinates that are negative where the expression reads from a hole."""
     places = [dict(slot.at) for slot in local_slots(expression) if in_regions(statement, slot)]
     levels = [level for place in places for level in regions_at(statement, place)]
     own = set(coordinates_of(statement, expression))
     levels += [level for level in statement.regions.values() if own >= set(coordinates_of(statement, level))]
-    return _within(statement, list(dict.fromkeys(levels)), points)
+    return list(dict.fromkeys(levels))
 
 
 def _within(statement: Statement, levels: list[Expr], points: Mapping[str, ArrayLike]) -> NDArray[np.bool_]:

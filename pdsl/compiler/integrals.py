@@ -1,12 +1,12 @@
 """Rewrites convolutions and holes, so that all that is left to integrate is plain integrals over intervals."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import sympy
 from sympy import Expr, Symbol
 
+from pdsl.language.calculus import bound_coordinates, moved
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Convolve, Floor, If, Integral, Slot, nonlocal_terms, slots, symbol
 
@@ -15,6 +15,20 @@ from pdsl.language.symbols import Convolve, Floor, If, Integral, Slot, nonlocal_
 def as_plain_integrals(statement: Statement, expression: Expr) -> Expr:
     """The same expression without `Convolve`, and with integrands that are zero in the holes of regions."""
     return _without_holes(statement, _without_convolutions(statement, expression), {})
+
+
+def mean_over(statement: Statement, expression: Expr, coordinates: Sequence[str]) -> Expr:
+    """The mean over whole intervals, weighted by volume. Holes count neither in the sum nor in the volume."""
+    power = {"cylindrical": 1, "spherical": 2}.get(statement.system, 0) if "r" in coordinates else 0
+    volume = symbol("r") ** power
+    total = expression * volume
+    for name in coordinates:
+        bound = f"{name}#mean"
+        total, volume = (
+            Integral(moved(part, {name: bound}, statement.fields), symbol(bound), *statement.domain[name])
+            for part in (total, volume)
+        )
+    return total / volume
 
 
 def nesting(expression: Expr) -> int:
@@ -29,8 +43,7 @@ def local_slots(expression: Expr) -> list[Slot]:
 
 def regions_at(statement: Statement, at: Mapping[str, float | str]) -> list[Expr]:
     """The levels of the regions, with some coordinates taken at numbers or at bound variables."""
-    moved = {symbol(name): symbol(v) if isinstance(v, str) else sympy.Float(v) for name, v in at.items()}
-    return [level.xreplace(moved) for level in statement.regions.values()]
+    return [moved(level, at, statement.fields) for level in statement.regions.values()]
 
 
 def in_regions(statement: Statement, slot: Slot) -> bool:
@@ -39,12 +52,10 @@ def in_regions(statement: Statement, slot: Slot) -> bool:
     return bool(statement.regions) and shaping & set(statement.domain) <= set(statement.fields[slot.field])
 
 
-def coordinate_of(statement: Statement, term: Expr) -> str | None:
-    """The coordinate that an integral runs along, if any."""
-    integrand, bound = term.args[:2]
-    along = [name for slot in slots(integrand) for name, place in slot.at if place == bound.name]
-    stem = bound.name.partition("'")[0]
-    return along[0] if along else stem if stem in statement.domain else None
+def _coordinate_of(statement: Statement, term: Expr) -> str | None:
+    """The coordinate that an integral runs along: that of its fields, or else the one its variable is named after."""
+    along = bound_coordinates(term) or {term.args[1].name.partition("#")[0]} & set(statement.domain)
+    return min(along, default=None)
 
 
 def _without_holes(statement: Statement, expression: Expr, enclosing: Mapping[str, str]) -> Expr:
@@ -53,7 +64,7 @@ def _without_holes(statement: Statement, expression: Expr, enclosing: Mapping[st
     rewritten = {}
     for term in nonlocal_terms(expression):
         integrand, bound, lower, upper = term.args
-        along = coordinate_of(statement, term)
+        along = _coordinate_of(statement, term)
         moving = {**enclosing, along: bound.name} if along else enclosing
         places = [dict(slot.at) for slot in local_slots(integrand) if in_regions(statement, slot)]
         masked = _without_holes(statement, integrand, moving)
@@ -74,11 +85,11 @@ def _without_convolutions(statement: Statement, expression: Expr) -> Expr:
 
 
 def _convolution(statement: Statement, kernel: Expr, operand: Expr) -> Expr:
-    sources = {name: symbol(f"{name}'source{nesting(operand)}") for name in statement.space}
+    sources = {name: symbol(f"{name}#source{nesting(operand)}") for name in statement.space}
     displacements = {symbol(name): _displacement(statement, name, source) for name, source in sources.items()}
     # A factor of one coordinate stays outside the integrals over the others, so a Gaussian costs little on a grid.
     factors = sympy.Mul.make_args(sympy.expand(kernel, multinomial=False, power_base=False, log=False))
-    total = _moved(statement, operand, sources)
+    total = moved(operand, {name: source.name for name, source in sources.items()}, statement.fields)
     for name, source in sources.items():
         here = [factor for factor in factors if factor.has(symbol(name))]
         factors = [factor for factor in factors if factor not in here]
@@ -96,11 +107,3 @@ def _displacement(statement: Statement, name: str, source: Symbol) -> Expr:
     # The same sawtooth, in a form whose jump is not cut at: that would give every point its own nodes.
     angle = 2 * sympy.pi * gap / period
     return period / (2 * sympy.pi) * sympy.atan2(sympy.sin(angle), sympy.cos(angle), evaluate=False)
-
-
-def _moved(statement: Statement, expression: Expr, sources: Mapping[str, Symbol]) -> Expr:
-    moved = {symbol(name): source for name, source in sources.items()}
-    for slot in slots(expression):
-        at = {name: source.name for name, source in sources.items() if name in statement.fields[slot.field]}
-        moved[slot.symbol] = replace(slot, at=tuple((at | dict(slot.at)).items())).symbol
-    return expression.xreplace(moved)

@@ -26,6 +26,7 @@ class Effort:
 
     nodes: int  # in a panel
     panels: int  # to begin with, at most
+    least_panels: int
     halvings: int  # of panels, in all
     probes: int  # for kinks
 
@@ -34,14 +35,15 @@ class Effort:
         share = _NODES_IN_ALL ** (1 / depth)
         nodes = int(np.clip(share, 3, 12))
         panels = int(np.clip(share / nodes, 1, 4096))
-        return Effort(nodes, panels, halvings=min(2 * panels - 2, 1000), probes=min(nodes * panels, 2048))
+        least = max(1, min(panels // 2, 32 // depth**2))
+        return Effort(nodes, panels, least, halvings=min(2 * panels - 2, 1000), probes=min(nodes * panels, 2048))
 
 
 def initial_cuts(lower: Floats, upper: Floats, breaks: Floats, effort: Effort) -> Floats:
     """Panel ends from `lower` up to `upper`: at as many of the sorted `breaks` as the effort allows."""
     breaks = breaks[(breaks > lower.min()) & (breaks < upper.max())]
     breaks = breaks[:: -(-len(breaks) // effort.panels) or 1]
-    count = 1 if len(breaks) >= 8 else max(1, min(16, effort.panels // 2))
+    count = max(1, effort.least_panels - len(breaks))
     return merged(lower + (upper - lower) * np.linspace(0, 1, count + 1), np.clip(breaks, lower, upper))
 
 
@@ -81,8 +83,10 @@ def integrate(integrand: Function, cuts: Floats, effort: Effort) -> Floats:
             np.where(width > 0, width * part, 0.0)
             for part in (values @ weights, np.abs(values) @ weights, np.abs(values @ last_modes).sum(-1))
         )
+        size = np.nan_to_num(settled_size + sizes.sum(-1), posinf=0.0)
+        size = np.maximum(size, 0.01 * size.max())  # an integrand that is mere rounding noise is not to be resolved
         # The rule is exact to twice the degree that its nodes can show, so its relative error is the tail's, squared.
-        errors = np.nan_to_num(tails * (tails / sizes) / (settled_size + sizes.sum(-1))[..., None])
+        errors = np.nan_to_num(tails * (tails / sizes) / size[..., None])
         worst = errors.reshape(-1, errors.shape[-1]).max(0)
         rough = np.argsort(-worst)[: min(int((worst > _ACCURACY).sum()), -(-allowance // 2) if remaining else 0)]
         total = total + np.delete(parts, rough, -1).sum(-1)

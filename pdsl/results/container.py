@@ -1,0 +1,139 @@
+"""pdsl's one file format: NetCDF-4, for solutions and whatever else is made of JSON and arrays.
+
+The root group holds samples for other programs. pdsl reads back only its own attributes and one subgroup, whose one
+variable is all the records' arrays end to end.
+"""
+
+import hashlib
+import io
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pdsl.fields.base import Floats, Record
+from pdsl.language.errors import ProblemError
+from pdsl.results.files import FilePath, replacing
+from pdsl.results.sampling import Samples
+
+FORMAT_VERSION = 1
+
+_GROUP = "pdsl-records"  # no field can have this name
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_MOST_COMPRESSION = 1000
+
+
+@dataclass(frozen=True)
+class Contents:
+    """`kind` says what the file holds, such as "solution". `metadata` is JSON."""
+
+    kind: str
+    metadata: Mapping[str, Any]
+    records: Mapping[str, Record]
+
+
+def write_container(target: Path, contents: Contents, samples: Samples) -> None:
+    import h5netcdf
+
+    index = {
+        name: {"kind": r.kind, "settings": r.settings, "shapes": {key: np.shape(a) for key, a in r.arrays.items()}}
+        for name, r in contents.records.items()
+    }
+    header = json.dumps({"kind": contents.kind, "metadata": contents.metadata, "records": index}, default=_plain)
+    arrays = [np.ravel(array) for record in contents.records.values() for array in record.arrays.values()]
+    numbers = np.concatenate([*arrays, np.zeros(1)])  # never empty: NetCDF reads a length of 0 as unlimited
+
+    # Built in memory, since HDF5 does not recover from a full disk.
+    image = io.BytesIO()
+    with h5netcdf.File(image, "w") as file:
+        file.dimensions = {name: len(axis) for name, axis in samples.axes.items()}
+        for name, axis in samples.axes.items():
+            file.create_variable(name, (name,), data=axis)
+        for name, (over, values) in samples.variables.items():
+            file.create_variable(name, over, data=values, fillvalue=np.nan)
+        for name, value in samples.attributes.items():
+            if value != "":
+                file.attrs[name] = _storable(value) if isinstance(value, str) else value
+        file.attrs["pdsl_format"] = FORMAT_VERSION
+        file.attrs["pdsl_header"] = np.bytes_(header)
+        file.attrs["pdsl_sha256"] = np.bytes_(_checksum(header.encode(), numbers))
+        group = file.create_group(_GROUP)
+        group.dimensions = {"position": len(numbers)}
+        group.create_variable("numbers", ("position",), data=numbers)
+    with replacing(target) as draft:
+        draft.write_bytes(image.getbuffer())
+
+
+def read_container(path: FilePath, kind: str) -> Contents:
+    import h5py
+
+    source = Path(os.path.expanduser(path))
+    _check_signature(source)
+    with reading(source), h5py.File(source, "r", locking=False) as file:
+        if "pdsl_format" not in file.attrs:
+            raise ProblemError(f"{source} was not saved by pdsl.")
+        if (version := int(np.asarray(file.attrs["pdsl_format"]).item())) > FORMAT_VERSION:
+            raise ProblemError(
+                f"{source} has format {version}, and this pdsl reads up to format {FORMAT_VERSION}. Upgrade pdsl."
+            )
+        stored = file[_GROUP]["numbers"]
+        if stored.nbytes > _MOST_COMPRESSION * source.stat().st_size:
+            raise ValueError("its arrays are larger than it is")
+        numbers, text = np.asarray(stored, dtype=np.float64), _as_bytes(file.attrs["pdsl_header"])
+        if _checksum(text, numbers).encode() != _as_bytes(file.attrs["pdsl_sha256"]):
+            raise ValueError("its checksum does not match")
+        header = json.loads(text)
+        if header["kind"] != kind:
+            raise ProblemError(f"{source} holds a pdsl {header['kind']}, not a {kind}.")
+        return Contents(kind, header["metadata"], dict(_records(header["records"], numbers)))
+
+
+@contextmanager
+def reading(path: FilePath) -> Iterator[None]:
+    """Reports whatever goes wrong in making sense of a file's contents as damage to the file."""
+    try:
+        yield
+    except (OSError, LookupError, ValueError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
+        raise ProblemError(f"{path} is damaged and cannot be loaded ({error}).") from error
+
+
+def _check_signature(source: Path) -> None:
+    try:
+        with source.open("rb") as file:
+            start = file.read(len(_SIGNATURE))
+    except OSError as error:
+        raise ProblemError(f"Cannot read {source}: {error.strerror}.") from error
+    if start != _SIGNATURE:
+        hint = " An equation file is read by pdsl.Problem.load." if source.suffix in (".yaml", ".yml") else ""
+        raise ProblemError(f"{source} was not saved by pdsl, or is damaged: it is not a NetCDF-4 file.{hint}")
+
+
+def _records(index: Mapping[str, Any], numbers: Floats) -> Iterator[tuple[str, Record]]:
+    for name, entry in index.items():
+        arrays = {}
+        for key, shape in entry["shapes"].items():
+            array, numbers = np.split(numbers, [math.prod(shape)])
+            arrays[key] = array.reshape(shape)
+        yield name, Record(entry["kind"], entry["settings"], arrays)
+
+
+def _checksum(header: bytes, numbers: Floats) -> str:
+    return hashlib.sha256(header + numbers.astype("<f8").tobytes()).hexdigest()
+
+
+def _as_bytes(attribute: str | bytes) -> bytes:
+    return attribute.encode() if isinstance(attribute, str) else bytes(attribute)
+
+
+def _storable(text: str) -> str:
+    return text.replace("\0", " ").encode(errors="replace").decode()
+
+
+def _plain(value: Any) -> Any:
+    return dict(value) if isinstance(value, Mapping) else value.tolist()

@@ -1,0 +1,62 @@
+"""Output paths: checked before the work is done, and written whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pdsl.language.errors import ProblemError
+
+FilePath = str | os.PathLike[str]
+
+PICTURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+
+
+def checked_output(path: FilePath, suffixes: Collection[str]) -> Path:
+    """The path, once it is known that a file of one of these types can be written there."""
+    target = Path(os.path.expanduser(path))
+    with _explained(target):
+        if target.is_dir():
+            raise ProblemError(f"Cannot write {target}: it is a folder.")
+        if target.suffix.lower() not in suffixes:
+            raise ProblemError(f"Cannot write {target}: the name must end in one of {', '.join(suffixes)}.")
+        if not target.parent.is_dir():
+            raise ProblemError(f"Cannot write {target}: there is no folder {target.parent}.")
+        if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
+            raise ProblemError(f"Cannot write {target}: it is read-only, or not a regular file.")
+        _new_draft(target.resolve()).unlink()
+    return target
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Gives a path to write to. That takes the target's place only once it is complete and on the disk."""
+    with _explained(target):
+        real = target.resolve()
+        draft = _new_draft(real)
+        try:
+            yield draft
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            with suppress(FileNotFoundError):
+                shutil.copymode(real, draft)
+            os.replace(draft, real)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _new_draft(target: Path) -> Path:
+    # Not tempfile, whose files only their owner may read.
+    draft = target.with_name(f".pdsl-{secrets.token_hex(6)}.part")
+    draft.touch(exist_ok=False)
+    return draft
+
+
+@contextmanager
+def _explained(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ProblemError(f"Cannot write {target}: {error.strerror or error}.") from error

@@ -1,0 +1,1 @@
+"""Pictures that suit the problem. Only this package imports matplotlib."""

@@ -1,0 +1,67 @@
+"""A figure that needs no back end until it is shown, and the packing of panels into it."""
+
+import io
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from matplotlib.figure import Figure, SubFigure
+
+from pdsl.results.files import PICTURE_SUFFIXES, FilePath, checked_output, replacing
+
+_PANEL_INCHES = (5.0, 3.7)
+_ROW_WIDTH = 3.0  # in panels
+
+
+class Picture(Figure):
+    """A matplotlib Figure that pyplot does not know of, so that making one changes no global state."""
+
+    def show(self, warn: bool = True) -> None:
+        """Opens it in a window, as `pyplot.show` does."""
+        from matplotlib import pyplot
+
+        if self.canvas.manager is None:
+            pyplot.figure(FigureClass=lambda *_, **__: self)  # type: ignore[arg-type]
+        pyplot.show()
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+    def write(self, path: FilePath) -> None:
+        """Like `savefig`, but an existing file is replaced whole or not at all."""
+        target = checked_output(path, PICTURE_SUFFIXES)
+        with replacing(target) as draft:
+            self.savefig(draft, format=target.suffix[1:].lower(), dpi=120)
+
+
+@dataclass(frozen=True)
+class Block:
+    """One or more panels side by side. `width` is in ordinary panels."""
+
+    width: float
+    draw: Callable[[SubFigure], None]
+
+
+def assemble(blocks: Sequence[Block], title: str) -> Picture:
+    """Fills rows from left to right."""
+    limit = 2.0 if [block.width for block in blocks] == [1.0] * 4 else _ROW_WIDTH
+    rows: list[list[Block]] = [[]]
+    for block in blocks:
+        if rows[-1] and sum(other.width for other in rows[-1]) + block.width > limit:
+            rows.append([])
+        rows[-1].append(block)
+    width = max(sum(block.width for block in row) for row in rows)
+    zoom = 1.25 if width == 1 and len(rows) == 1 else 1.0
+    inches = (zoom * width * _PANEL_INCHES[0], zoom * len(rows) * _PANEL_INCHES[1] + 0.3)
+    picture = Picture(figsize=inches, layout="constrained")
+    for row, strip in zip(rows, picture.subfigures(len(rows), 1, squeeze=False).flat):
+        widths = [block.width for block in row]
+        if (spare := width - sum(widths)) >= 0.9:
+            widths.append(spare)
+        for block, part in zip(row, strip.subfigures(1, len(widths), squeeze=False, width_ratios=widths).flat):
+            block.draw(part)
+    lines = [textwrap.fill(line, int(10 * inches[0]), max_lines=2) for line in title.splitlines()]
+    picture.suptitle("\n".join(lines), fontsize="medium", parse_math=False, usetex=False)
+    return picture

@@ -1,0 +1,98 @@
+"""Chooses the panels that suit each quantity's free coordinates."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+from matplotlib.figure import SubFigure
+
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import TIME
+from pdsl.results.files import FilePath
+from pdsl.results.plots import panels
+from pdsl.results.plots.figure import Block, Picture, assemble
+from pdsl.results.plots.views import View
+from pdsl.results.points import checked_place, place_text
+from pdsl.results.quantity import Quantity
+from pdsl.results.sampling import polar_angle
+from pdsl.results.solution import Solution
+
+_SLICES = 4
+_SLICED_COORDINATES = 3
+_VISIBLE = 0.05  # the least share of a panel's height over which each of its curves must vary
+
+
+def picture_of(quantities: Sequence[Quantity], fixed: Mapping[str, float], path: FilePath | None) -> Picture:
+    solution = quantities[0].solution
+    place = checked_place(solution.statement, fixed)
+    blocks = _blocks([View(quantity, place) for quantity in quantities])
+    if not blocks:
+        raise ProblemError("There is nothing to draw: no coordinate is left free. To get a number, use .read(...).")
+    heading = ", at ".join(filter(None, [solution.statement.name, place_text(place)]))
+    picture = assemble(blocks, f"{heading}\n{solution.verdict()}".strip())
+    if path is not None:
+        picture.write(path)
+    return picture
+
+
+def comparison_picture(solutions: Sequence[Solution]) -> Picture:
+    """How each method converged, beside the most accurate of their answers."""
+    best = min(solutions, key=lambda solution: solution.error_estimate)
+    blocks = _blocks([View(best[name], {}) for name in best.statement.fields])
+    history = Block(1, partial(panels.convergence, reports=[solution.report for solution in solutions]))
+    return assemble([history, *blocks], f"{best.statement.name}\nfields by {best.verdict()}".strip())
+
+
+def _blocks(views: Sequence[View]) -> list[Block]:
+    blocks = [block for view in views if len(view.free) > 1 for block in _map_blocks(view)]
+    for free in dict.fromkeys(view.free for view in views if len(view.free) == 1):
+        blocks += _curve_blocks([view for view in views if view.free == free])
+    return blocks
+
+
+def _curve_blocks(views: Sequence[View]) -> list[Block]:
+    """Curves share a panel as long as none is flattened by the others."""
+    axis, logarithmic = panels.curve_axis(views)
+    groups: list[tuple[list[View], list[tuple[float, float]]]] = []
+    for view in views:
+        values = view.values({view.free[0]: axis})
+        span = (np.fmin.reduce(values), np.fmax.reduce(values))
+        for members, spans in groups:
+            if np.ptp([*spans, span], axis=1).min() >= _VISIBLE * np.ptp([*spans, span]):
+                members.append(view)
+                spans.append(span)
+                break
+        else:
+            groups.append(([view], [span]))
+    return [Block(1, partial(panels.curves, views=group, axis=axis, logarithmic=logarithmic)) for group, _ in groups]
+
+
+def _map_blocks(view: View) -> Iterator[Block]:
+    statement = view.statement
+    if len(view.free) == 2:
+        if set(view.free) <= set(statement.space):
+            yield Block(1, partial(panels.maps, views={"": view}))
+        else:
+            yield Block(2, partial(_map_and_profiles, view=view))
+        return
+    polar = {"r", polar_angle(statement)}
+    plane = polar if polar <= set(view.free) else set(view.free[:2])
+    others = sorted((name for name in view.free if name not in plane), key=lambda name: name != TIME)
+    usual = {name: _usual_value(view, name) for name in others}
+    for name in others[:_SLICED_COORDINATES]:
+        rest = {other: value for other, value in usual.items() if other != name}
+        places = [{name: station, **rest} for station in view.at(rest).stations(name, _SLICES)]
+        slices = {"\n".join(filter(None, [place_text({name: p[name]}), place_text(rest)])): view.at(p) for p in places}
+        yield Block(2.7, partial(panels.maps, views=slices))
+
+
+def _usual_value(view: View, name: str) -> float:
+    """Where a coordinate is held while another is sliced: off the middle, where a symmetric field may be zero."""
+    lower, upper = view.statement.domain[name]
+    return lower + (upper - lower) * (0.4 if name in view.statement.space else 0.5)
+
+
+def _map_and_profiles(part: SubFigure, view: View) -> None:
+    left, right = part.subfigures(1, 2, squeeze=False).flat
+    panels.maps(left, {"": view})
+    panels.profiles(right, view)

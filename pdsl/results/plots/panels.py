@@ -1,0 +1,124 @@
+"""The kinds of panel: curves, profiles, maps and convergence."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import SubFigure
+
+from pdsl.compiler.evaluation import evaluate, levels_bounding
+from pdsl.fields.base import Floats
+from pdsl.language.statement import TIME
+from pdsl.results.plots.views import View, logarithmic_times
+from pdsl.results.points import place_text
+from pdsl.results.report import Report
+from pdsl.results.sampling import open_mesh, polar_angle
+
+_AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+_PROFILES = 6
+_SHADES = 96
+_MOST_ELONGATED = 4  # beyond this, true proportions would leave a sliver
+
+
+def curves(part: SubFigure, views: Sequence[View], axis: Floats, logarithmic: bool) -> None:
+    """Several quantities of one and the same coordinate."""
+    plot, (name,) = part.add_subplot(), views[0].free
+    lines = [plot.plot(axis, view.values({name: axis}))[0] for view in views]
+    plot.set_xscale("log" if logarithmic else "linear")
+    if len(views) > 1:
+        plot.legend(lines, [view.label for view in views], ncols=1 + len(views) // 8)
+    _label_curves(plot, name, views[0].label if len(views) == 1 else "")
+
+
+def curve_axis(views: Sequence[View]) -> tuple[Floats, bool]:
+    """The points at which to draw curves that share a coordinate, and whether they want a logarithmic axis."""
+    if views[0].free == (TIME,) and (times := logarithmic_times(views)) is not None:
+        return times, True
+    return views[0].axes()[views[0].free[0]], False
+
+
+def profiles(part: SubFigure, view: View) -> None:
+    """Curves along the first of two coordinates, at several values of the second."""
+    plot, (along, across) = part.add_subplot(), view.free
+    stations = view.stations(across, _PROFILES)
+    for station, colour in zip(stations, colormaps["plasma"](np.linspace(0, 0.85, len(stations)))):
+        cut = view.at({across: station})
+        axes = cut.axes()
+        plot.plot(axes[along], cut.values(axes), color=colour, label=place_text({across: station}))
+    plot.legend(fontsize="small")
+    _label_curves(plot, along, view.label)
+
+
+def maps(part: SubFigure, views: Mapping[str, View]) -> None:
+    """Colour maps over the same two coordinates, by title, with one colour scale."""
+    first = next(iter(views.values()))
+    axes = first.axes()
+    sheets = [view.values(axes) for view in views.values()]
+    colours = _colour_scale(np.array(sheets))
+    plots = part.subplots(1, len(views), squeeze=False, sharey=True)[0]
+    for plot, (title, view), values in zip(plots, views.items(), sheets):
+        _map(plot, view, axes, values, colours)
+        plot.set_title(title, fontsize="medium", **_AS_TEXT)
+        plot.label_outer()
+    bar = part.colorbar(colours, ax=list(plots), shrink=0.85, pad=0.03 / len(views))
+    bar.set_label(first.label, **_AS_TEXT)
+
+
+def convergence(part: SubFigure, reports: Sequence[Report]) -> None:
+    """The error estimate of each method's candidates against the time taken."""
+    plot = part.add_subplot()
+    for report in reports:
+        steps = np.array([step for step in report.history if step[1] < np.inf]).reshape(-1, 2)
+        plot.plot(steps[:, 0], np.maximum(steps[:, 1], np.finfo(float).eps), "o-", label=report.method)
+    plot.axhline(reports[0].tol, color="grey", linestyle="--", label="tol")
+    plot.set(xscale="log", yscale="log")
+    plot.legend()
+    _label_curves(plot, "seconds", "estimated error")
+    plot.margins(x=0.08)
+
+
+def _label_curves(plot: Axes, horizontal: str, vertical: str) -> None:
+    plot.set_xlabel(horizontal, **_AS_TEXT)
+    plot.set_ylabel(vertical, **_AS_TEXT)
+    plot.margins(x=0)
+    plot.grid(alpha=0.3)
+
+
+def _colour_scale(values: Floats) -> ScalarMappable:
+    known = values[np.isfinite(values)]
+    low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 0.0)
+    size = max(-low, high)
+    if high - low <= 1e-11 * size:  # a constant, whose rounding errors are no picture
+        return ScalarMappable(Normalize(low - (0.1 * size or 1), high + (0.13 * size or 1.3)), "viridis")
+    if min(-low, high) > 0.25 * size:
+        return ScalarMappable(Normalize(-size, size), "RdBu_r")
+    return ScalarMappable(Normalize(low, high), "viridis")
+
+
+def _map(plot: Axes, view: View, axes: Mapping[str, Floats], values: Floats, colours: ScalarMappable) -> None:
+    statement, names = view.statement, list(axes)
+    mesh = dict(zip(names, np.meshgrid(*axes.values(), indexing="ij")))
+    spatial = set(names) <= set(statement.space)
+    angle = polar_angle(statement)
+    if angle and set(names) == {"r", angle}:
+        labels = [f"r cos {angle}", f"r sin {angle}"]
+        horizontal, vertical = mesh["r"] * np.cos(mesh[angle]), mesh["r"] * np.sin(mesh[angle])
+    else:
+        labels = [TIME, names[0]] if names[1] == TIME else names
+        horizontal, vertical = (mesh[name] for name in labels)
+        spatial &= angle not in names
+    levels = np.linspace(*colours.get_clim(), _SHADES)
+    shading = plot.contourf(horizontal, vertical, values, levels, cmap=colours.cmap, norm=colours.norm, extend="both")
+    shading.set_rasterized(True)
+    for level in levels_bounding(statement, view.quantity.expression):
+        heights = evaluate(statement, level, {}, {**view.fixed, **open_mesh(axes)})
+        if heights.min() < 0 < heights.max():
+            plot.contour(horizontal, vertical, heights, [0], colors="black", linewidths=1.2)
+    if spatial and 1 / _MOST_ELONGATED <= np.ptp(horizontal) / np.ptp(vertical) <= _MOST_ELONGATED:
+        plot.set_aspect("equal")
+    plot.set_xlabel(labels[0], **_AS_TEXT)
+    plot.set_ylabel(labels[1], **_AS_TEXT)

@@ -1,0 +1,77 @@
+"""Checks the places at which a user asks for values."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sympy import Expr
+
+from pdsl.compiler.evaluation import NEARNESS, coordinates_of
+from pdsl.fields.base import Floats
+from pdsl.language.errors import ProblemError, suggestion
+from pdsl.language.statement import Statement
+
+
+def checked_coordinates(statement: Statement, given: Mapping[str, ArrayLike]) -> dict[str, Floats]:
+    """Arrays of floats within the box. A value that is outside by no more than rounding is moved onto the face."""
+    return {name: _within_interval(statement, name, values) for name, values in given.items()}
+
+
+def checked_points(
+    statement: Statement, expression: Expr, text: str, given: Mapping[str, ArrayLike]
+) -> dict[str, Floats]:
+    """As `checked_coordinates`, for arrays that must broadcast and fix all that the expression depends on."""
+    points = checked_coordinates(statement, given)
+    needed = coordinates_of(statement, expression)
+    if missing := [name for name in needed if name not in points]:
+        raise ProblemError(f"'{text}' depends on {listing(needed)}: give a value for {listing(missing)}.")
+    try:
+        np.broadcast_shapes(*(values.shape for values in points.values()))
+    except ValueError:
+        shapes = listing([f"{name} {values.shape}" for name, values in points.items()])
+        raise ProblemError(f"The shapes of {shapes} do not broadcast. For a grid, use numpy.meshgrid.") from None
+    return points
+
+
+def checked_place(statement: Statement, given: Mapping[str, ArrayLike]) -> dict[str, float]:
+    """As `checked_coordinates`, for one number per coordinate."""
+    points = checked_coordinates(statement, given)
+    if many := [name for name, values in points.items() if values.size != 1]:
+        raise ProblemError(f"Give a single value for {listing(many)} here.")
+    return {name: values.item() for name, values in points.items()}
+
+
+def listing(items: Collection[str]) -> str:
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def place_text(place: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} = {value:.7g}" for name, value in place.items())
+
+
+def _within_interval(statement: Statement, name: str, given: ArrayLike) -> Floats:
+    if name not in statement.domain:
+        raise ProblemError(f"'{name}' is not a coordinate.{_advice(statement, name)}")
+    try:
+        values = np.asarray(given)
+        real = values.dtype.kind in "iufO"
+        values = values.astype(np.float64) if real else values
+    except (TypeError, ValueError, OverflowError):
+        real = False
+    if not real or np.isnan(values).any():
+        raise ProblemError(f"{name} must be a real number or an array of real numbers.")
+    lower, upper = statement.domain[name]
+    nearest = np.asarray(np.clip(values, lower, upper))
+    if (beyond := np.abs(values - nearest) > NEARNESS * (upper - lower)).any():
+        raise ProblemError(
+            f"{name} = {values[beyond].flat[0]:.12g} is outside the domain, "
+            f"where {name} runs from {lower:.12g} to {upper:.12g}."
+        )
+    return nearest
+
+
+def _advice(statement: Statement, name: str) -> str:
+    if name in statement.parameters:
+        return " It is a parameter: change it and solve again."
+    return suggestion(name, statement.domain) or f" The domain has {listing(statement.coordinates)}."

@@ -1,0 +1,36 @@
+"""A number read off a solution, with its error estimate."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pdsl.results.points import place_text
+
+
+@dataclass(frozen=True, repr=False)
+class Reading:
+    """`error` is absolute, in the units of `value`, and inf if the solution was never checked. `at` is the place."""
+
+    value: float
+    error: float
+    at: Mapping[str, float]
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __format__(self, specification: str) -> str:
+        return format(self.value, specification) if specification else repr(self)
+
+    def __repr__(self) -> str:
+        return self.with_error() + (f" at {place_text(self.at)}" if self.at else "")
+
+    def with_error(self) -> str:
+        """The value to the digits that its error leaves meaningful, and the error."""
+        if not math.isfinite(self.value):
+            return str(self.value)
+        if not math.isfinite(self.error):
+            return f"{self.value:.6g} (error unknown)"
+        if self.error == 0:
+            return f"{self.value:.15g} ± 0"
+        last = math.floor(math.log10(self.error)) - 1
+        return f"{round(self.value, -last) + 0.0:.15g} ± {self.error:.2g}"

@@ -1,0 +1,99 @@
+"""Grids on which to look at a solution, and its fields sampled on them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sympy import Expr
+
+from pdsl.compiler.evaluation import defined, evaluate
+from pdsl.compiler.integrals import nesting
+from pdsl.fields.base import Field, Floats
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Slot
+from pdsl.results.points import checked_coordinates
+
+Fields = Mapping[str, Field]
+
+_POINTS_A_SIDE = {1: 1001, 2: 201, 3: 51, 4: 21, 5: 11}  # these give round coordinates
+_POINTS_IN_ALL = 3e5
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Named arrays over named axes: each of `variables` is its axes' names and its values."""
+
+    axes: Mapping[str, Floats]
+    variables: Mapping[str, tuple[tuple[str, ...], Floats]]
+    attributes: Mapping[str, str | float]
+
+
+def masked_values(statement: Statement, expression: Expr, fields: Fields, points: Mapping[str, ArrayLike]) -> Floats:
+    """The expression's values, and NaN in holes."""
+    values = evaluate(statement, expression, fields, points)
+    return np.where(defined(statement, expression, points), values, np.nan) if statement.regions else values
+
+
+def open_mesh(axes: Mapping[str, Floats]) -> dict[str, Floats]:
+    return dict(zip(axes, np.ix_(*axes.values())))
+
+
+def breaks_along(statement: Statement, fields: Fields, name: str) -> Floats:
+    """The ends of the interval, and the breaks of all fields within it."""
+    found = [field.breaks(name) for field in fields.values() if name in field.coordinates]
+    return np.unique(np.clip(np.concatenate([statement.domain[name], *found]), *statement.domain[name]))
+
+
+def axes_for(
+    statement: Statement, fields: Fields, names: Sequence[str], expression: Expr | None = None, fineness: int = 1
+) -> dict[str, Floats]:
+    """Even axes, with more points where the fields' breaks show fronts. They are coarser for costly integrals."""
+    count = _POINTS_A_SIDE.get(len(names)) or max(2, int(_POINTS_IN_ALL ** (1 / max(len(names), 1))))
+    count = (count - 1) * fineness + 1
+    extra = 20 * count if len(names) == 1 else count if len(names) <= 3 else 0
+    if depth := 0 if expression is None else nesting(expression):
+        count = extra = min(count, max(5, count // 4**depth))
+    return {name: _axis(breaks_along(statement, fields, name), count, extra) for name in names}
+
+
+def chosen_axes(statement: Statement, fields: Fields, given: Mapping[str, ArrayLike]) -> dict[str, Floats]:
+    """One axis per coordinate: the user's values where there are any."""
+    chosen = {name: np.atleast_1d(values) for name, values in checked_coordinates(statement, given).items()}
+    for name, values in chosen.items():
+        if values.ndim > 1 or not values.size:
+            raise ProblemError(f"{name} must be a number or a flat list of numbers here.")
+    varying = [name for name in statement.domain if name not in chosen or len(chosen[name]) > 1]
+    axes = axes_for(statement, fields, varying) | chosen
+    return {name: axes[name] for name in statement.domain}
+
+
+def sample_fields(
+    statement: Statement, fields: Fields, axes: Mapping[str, Floats], attributes: Mapping[str, str | float]
+) -> Samples:
+    variables = {}
+    for name, coordinates in statement.fields.items():
+        mesh = open_mesh({coordinate: axes[coordinate] for coordinate in coordinates})
+        variables[name] = coordinates, masked_values(statement, Slot(name).symbol, fields, mesh)
+    return Samples(axes, variables, attributes)
+
+
+def polar_angle(statement: Statement) -> str | None:
+    """The name of the angle, if space has one beside a radius `r`."""
+    if "r" not in statement.space or statement.domain["r"][0] < 0:
+        return None
+    angles = [name for name in ("theta", "θ") if name in statement.space]
+    return angles[0] if angles and statement.length(angles[0]) <= 2 * np.pi * (1 + 1e-3) else None
+
+
+def _axis(breaks: Floats, count: int, most_extra: int) -> Floats:
+    even = np.linspace(breaks[0], breaks[-1], count)
+    spacing, widths = even[1] - even[0], np.diff(breaks)
+    narrow = widths < (4 if count > 100 else 1) * spacing
+    extra = (breaks[:-1][narrow, None] + widths[narrow, None] * np.arange(8) / 8).ravel()
+    if not most_extra or not extra.size:
+        return even
+    extra = extra[:: -(-len(extra) // most_extra)]
+    nearest = even[np.rint((extra - even[0]) / spacing).astype(int)]
+    return np.union1d(even, extra[np.abs(extra - nearest) > 1e-9 * np.abs(nearest)])
