@@ -1,0 +1,3 @@
+from pdsl.cli.app import main
+
+main()

@@ -1,0 +1,100 @@
+"""`pdsl check`: the problem as it was understood."""
+
+from collections.abc import Iterable
+
+from sympy import Expr
+
+from pdsl.cli.terminal import columns
+from pdsl.compiler.scales import field_scales
+from pdsl.language.printing import to_text
+from pdsl.language.remarks import remarks
+from pdsl.language.statement import TIME, Relation, Statement
+from pdsl.language.symbols import Convolve, If, Integral, slots
+from pdsl.results.points import listing, place_text
+from pdsl.solvers.driver import objections
+
+_INDENT = "  "
+
+
+def description(statement: Statement) -> str:
+    sections = {
+        "Domain": columns(_domain(statement), _INDENT),
+        "Fields": columns(_fields(statement), _INDENT),
+        "Parameters": columns(((name, f"{value:.12g}") for name, value in statement.parameters.items()), _INDENT),
+        "Tables": columns(
+            ((t.name, f"{len(t.points)} rows, from {t.points[0]:g} to {t.points[-1]:g}") for t in statement.tables),
+            _INDENT,
+        ),
+        "Equations": _relations(statement, statement.equations),
+        "Conditions": _relations(statement, statement.conditions),
+        "Remarks": "\n".join(_INDENT + remark for remark in remarks(statement)),
+        "Methods": columns(
+            ((name, f"does not apply: {why}" if why else "applies") for name, why in objections(statement).items()),
+            _INDENT,
+        ),
+    }
+    heading = "\n".join(filter(None, [statement.name, statement.description.strip(), _kind(statement)]))
+    return "\n\n".join([heading, *(f"{title}\n{body}" for title, body in sections.items() if body)])
+
+
+def _kind(statement: Statement) -> str:
+    residuals = [relation.residual for relation in statement.relations]
+    derivatives = [slot.derivative for equation in statement.equations for slot in slots(equation.residual)]
+    order = max(map(len, derivatives), default=0)
+    noun = ("algebraic equation", "ODE", "PDE")[min(2, len({name for item in derivatives for name in item}))]
+    count, dimensions = len(statement.equations), len(statement.space)
+    words = [
+        "A linear," if all(_degree(residual) <= 1 for residual in residuals) else "A nonlinear,",
+        "nonlocal," if any(residual.has(Integral, Convolve) for residual in residuals) else "",
+        "time-dependent" if TIME in statement.domain else "steady",
+        noun if count == 1 else f"system of {count} {noun}s",
+        f"of order {order}" if order else "",
+        f"in {dimensions} space dimension{'s' * (dimensions > 1)}" if dimensions else "",
+        "" if statement.system == "cartesian" else f"({statement.system})",
+    ]
+    return " ".join(filter(None, words)) + "."
+
+
+def _degree(expression: Expr) -> int:
+    """The degree in the fields, or anything above 1 if the expression is not linear."""
+    if not slots(expression):
+        return 0
+    if expression.is_Symbol:
+        return 1
+    degrees = [_degree(part) for part in expression.args]
+    if expression.is_Mul:
+        return sum(degrees)
+    passes_through = {Integral: degrees[1:], Convolve: degrees[:1], If: degrees[:1]}
+    return max(degrees) if expression.is_Add or not any(passes_through.get(expression.func, [1])) else 2
+
+
+def _domain(statement: Statement) -> Iterable[tuple[str, str]]:
+    for name, (lower, upper) in statement.domain.items():
+        role = ", periodic" if name in statement.periodic else ", a family" if name in statement.family else ""
+        yield name, f"from {lower:.12g} to {upper:.12g}{role}"
+    for name in statement.regions:
+        yield name, f"only where {statement.source['region'][name]}"
+
+
+def _fields(statement: Statement) -> Iterable[tuple[str, str]]:
+    scales = field_scales(statement)
+    for name, coordinates in statement.fields.items():
+        scale = scales[name]
+        level = round(scale.offset / scale.size, 2) * scale.size + 0.0
+        exact = f"; exactly {to_text(statement.exact[name], statement)}" if name in statement.exact else ""
+        yield f"{name}({', '.join(coordinates)})", f"scale {scale.size:.2g} about {level:.4g}{exact}"
+
+
+def _relations(statement: Statement, relations: Iterable[Relation]) -> str:
+    lines = []
+    for relation in relations:
+        place = [
+            f"at {place_text(relation.fixed)}" if relation.fixed else "",
+            f"on {relation.surface}" if relation.surface else "",
+            f"for all {listing(relation.free)}" if relation.free and not relation.surface else "",
+            "" if relation.where == 1 else f"where {to_text(relation.where, statement)} is 1",
+        ]
+        residual = to_text(relation.written, statement, relation.fixed)
+        label = f"line {relation.origin.line}" if relation.origin.line else ""
+        lines.append((label, f"{residual} = 0   {', '.join(filter(None, place))}"))
+    return columns(lines, _INDENT)

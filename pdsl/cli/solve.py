@@ -1,0 +1,137 @@
+"""`pdsl solve`: checks what is asked for, solves, prints and writes."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Any, Self
+
+from sympy import Expr
+
+from pdsl.cli.options import Settings, assignments
+from pdsl.cli.terminal import INTERRUPTED, say, say_json
+from pdsl.compiler.evaluation import coordinates_of, defined, evaluate
+from pdsl.language.build import parse_expression
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Slot, slots
+from pdsl.problem import Problem
+from pdsl.results.export import checked_target
+from pdsl.results.files import PICTURE_SUFFIXES, checked_output
+from pdsl.results.points import checked_place, checked_points, place_text
+from pdsl.results.solution import Solution
+
+Query = tuple[str, dict[str, float]]  # an expression and a place
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is wanted of the solution."""
+
+    queries: Sequence[Query]
+    output: Path | None
+    plot: Path | None
+
+    @classmethod
+    def checked(
+        cls, statement: Statement, at: Sequence[str], expressions: Sequence[str], output: str | None, plot: str | None
+    ) -> Self:
+        """Finds every fault that can be found before the solve."""
+        return cls(
+            list(_queries(statement, [_place(statement, text) for text in at], expressions)),
+            None if output is None else checked_target(statement, output, {}),
+            None if plot is None else checked_output(plot, PICTURE_SUFFIXES),
+        )
+
+
+def run(problem: Problem, method: str, settings: Settings, request: Request, as_json: bool) -> int:
+    """Returns the exit status."""
+    try:
+        solution = settings.solve(problem, method)
+    except KeyboardInterrupt as interrupt:
+        if (best := getattr(interrupt, "solution", None)) is None:
+            say("Interrupted before there was anything to keep.", sys.stderr)
+        else:
+            say("Interrupted. This is the best attempt so far, which has not passed its check.", sys.stderr)
+            output, plot = _aside(request.output or Path("solution.nc")), request.plot and _aside(request.plot)
+            _deliver(best, replace(request, output=output, plot=plot), as_json)
+        return INTERRUPTED
+    _deliver(solution, request, as_json)
+    return 0
+
+
+def summary(solution: Solution) -> dict[str, Any]:
+    """How a solve went, as JSON."""
+    report = solution.report
+    return {
+        "name": solution.statement.name,
+        "method": report.method,
+        "checked": solution.checked,
+        "tol": report.tol,
+        "error_estimate": solution.error_estimate,
+        "errors": report.errors,
+        "true_error": solution.true_error,
+        "check": report.check,
+        "seconds": report.seconds,
+        "seed": report.seed,
+        "details": report.details,
+    }
+
+
+def _deliver(solution: Solution, request: Request, as_json: bool) -> None:
+    """A reading that fails does not cost the file, nor a file that fails the readings."""
+    try:
+        readings = [(text, solution[text].read(**place)) for text, place in request.queries]
+        if as_json:
+            values = [{"expression": text, **vars(reading)} for text, reading in readings]
+            files = {"output": request.output and str(request.output), "plot": request.plot and str(request.plot)}
+            say_json({**summary(solution), "values": values, **files})
+        else:
+            say("\n".join([repr(solution), *(f"{text} = {reading}" for text, reading in readings)]))
+    finally:
+        for path, write in ((request.output, solution.save), (request.plot, solution.plot)):
+            if path:
+                write(path)
+                say(f"Wrote {path}", sys.stderr)
+
+
+def _aside(path: Path) -> Path:
+    """A name for an unchecked result, which no file has yet."""
+    names = (path.with_stem(f"{path.stem}.unchecked{f'-{n}' if n > 1 else ''}") for n in count(1))
+    return next(name for name in names if not name.exists())
+
+
+def _place(statement: Statement, text: str) -> dict[str, float]:
+    place = {}
+    for name, value in assignments("--at", [text]).items():
+        expression = parse_expression(statement, value)
+        if slots(expression) or coordinates_of(statement, expression):
+            raise ProblemError(f"--at needs a constant for {name}, not '{value}'.")
+        place[name] = float(evaluate(statement, expression, {}, {}))
+    return checked_place(statement, place)
+
+
+def _queries(statement: Statement, places: Sequence[dict[str, float]], texts: Sequence[str]) -> Iterator[Query]:
+    asked = {text: parse_expression(statement, text) for text in texts}
+    constant = [text for text, expression in asked.items() if not coordinates_of(statement, expression)]
+    for text in constant:
+        yield _query(statement, text, asked.pop(text), {})
+    for text, expression in asked.items():
+        for place in places or [{}]:
+            yield _query(statement, text, expression, place)
+    for place in places if not asked else []:
+        placed = [name for name, coordinates in statement.fields.items() if set(coordinates) <= set(place)]
+        for name in placed or statement.fields:
+            yield _query(statement, name, Slot(name).symbol, place)
+
+
+def _query(statement: Statement, text: str, expression: Expr, place: dict[str, float]) -> Query:
+    try:
+        points = checked_points(statement, expression, text, place)
+    except ProblemError as error:
+        example = ",".join(f"{name}=..." for name in coordinates_of(statement, expression))
+        raise ProblemError(f"{error} Use --at {example}") from None
+    if not defined(statement, expression, points):
+        raise ProblemError(f"'{text}' has no value at {place_text(place) or 'that place'}, which a region removes.")
+    return text, place
