@@ -47,7 +47,7 @@ def _kind(statement: Statement) -> str:
         "A linear," if all(_degree(residual) <= 1 for residual in residuals) else "A nonlinear,",
         "nonlocal," if any(residual.has(Integral, Convolve) for residual in residuals) else "",
         "time-dependent" if TIME in statement.domain else "steady",
-        noun if count == 1 else f"system of {count} {noun}s",
+        noun if count == 1 else f"{noun} system",
         f"of order {order}" if order else "",
         f"in {dimensions} space dimension{'s' * (dimensions > 1)}" if dimensions else "",
         "" if statement.system == "cartesian" else f"({statement.system})",

@@ -34,12 +34,12 @@ def highest(
     def node(index: Sequence[int]) -> dict[str, Floats]:
         return {name: axis[i] for (name, axis), i in zip(axes.items(), index)}
 
-    best, height = node(np.argwhere(values == np.nanmax(values))[0]), np.nanmax(values)
+    best, height = node(np.argwhere(values == np.nanmax(values))[0]), float(np.nanmax(values))
     for index in zip(*np.unravel_index(np.argsort(-promise, axis=None)[:_MOST_CLIMBS], values.shape)):
         if promise[index] <= height:
             break
         place = _climb(smooth, levels, axes, index, relief[index])
-        if (reached := masked(place)) > height:
+        if (reached := float(masked(place))) > height:
             best, height = place, reached
     return {name: float(value) for name, value in best.items()}
 

@@ -67,9 +67,7 @@ class Solution:
         """One line on how far the answer can be trusted."""
         known = math.isfinite(self.error_estimate)
         estimate = f"estimated error {self.error_estimate:.1e}" if known else "error unknown"
-        if self.checked:
-            return f"{self.report.method}, {estimate} (tol {self.report.tol:g})"
-        return f"UNCHECKED attempt by {self.report.method}, {estimate} (tol {self.report.tol:g} not reached)"
+        return f"{'' if self.checked else 'UNCHECKED: '}{self.report.method}, {estimate} (tol {self.report.tol:g})"
 
     def __repr__(self) -> str:
         statement = self.statement

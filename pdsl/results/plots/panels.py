@@ -28,10 +28,11 @@ def curves(part: SubFigure, views: Sequence[View], axis: Floats, logarithmic: bo
     """Several quantities of one and the same coordinate."""
     plot, (name,) = part.add_subplot(), views[0].free
     lines = [plot.plot(axis, view.values({name: axis}))[0] for view in views]
-    plot.set_xscale("log" if logarithmic else "linear")
     if len(views) > 1:
         plot.legend(lines, [view.label for view in views], ncols=1 + len(views) // 8)
     _label_curves(plot, name, views[0].label if len(views) == 1 else "")
+    if logarithmic:
+        plot.set_xscale("log")
 
 
 def curve_axis(views: Sequence[View]) -> tuple[Floats, bool]:
@@ -65,7 +66,7 @@ def maps(part: SubFigure, views: Mapping[str, View]) -> None:
         plot.set_title(title, fontsize="medium", **_AS_TEXT)
         plot.label_outer()
     bar = part.colorbar(colours, ax=list(plots), shrink=0.85, pad=0.03 / len(views))
-    bar.set_label(first.label, **_AS_TEXT)
+    bar.set_label(first.label, **_beside_an_axis(first.label))
 
 
 def convergence(part: SubFigure, reports: Sequence[Report]) -> None:
@@ -75,15 +76,25 @@ def convergence(part: SubFigure, reports: Sequence[Report]) -> None:
         steps = np.array([step for step in report.history if step[1] < np.inf]).reshape(-1, 2)
         plot.plot(steps[:, 0], np.maximum(steps[:, 1], np.finfo(float).eps), "o-", label=report.method)
     plot.axhline(reports[0].tol, color="grey", linestyle="--", label="tol")
-    plot.set(xscale="log", yscale="log")
     plot.legend()
     _label_curves(plot, "seconds", "estimated error")
+    plot.set(xscale="log", yscale="log")
     plot.margins(x=0.08)
 
 
-def _label_curves(plot: Axes, horizontal: str, vertical: str) -> None:
+def _beside_an_axis(label: str) -> dict[str, Any]:
+    """A short name stays upright: on its side, u reads as n."""
+    return _AS_TEXT | ({"rotation": 0, "va": "center", "labelpad": 6 + 3 * len(label)} if len(label) <= 3 else {})
+
+
+def _label(plot: Axes, horizontal: str, vertical: str) -> None:
     plot.set_xlabel(horizontal, **_AS_TEXT)
-    plot.set_ylabel(vertical, **_AS_TEXT)
+    plot.set_ylabel(vertical, **_beside_an_axis(vertical))
+    plot.locator_params(nbins=5)
+
+
+def _label_curves(plot: Axes, horizontal: str, vertical: str) -> None:
+    _label(plot, horizontal, vertical)
     plot.margins(x=0)
     plot.grid(alpha=0.3)
 
@@ -120,5 +131,4 @@ def _map(plot: Axes, view: View, axes: Mapping[str, Floats], values: Floats, col
             plot.contour(horizontal, vertical, heights, [0], colors="black", linewidths=1.2)
     if spatial and 1 / _MOST_ELONGATED <= np.ptp(horizontal) / np.ptp(vertical) <= _MOST_ELONGATED:
         plot.set_aspect("equal")
-    plot.set_xlabel(labels[0], **_AS_TEXT)
-    plot.set_ylabel(labels[1], **_AS_TEXT)
+    _label(plot, *labels)
