@@ -14,6 +14,7 @@ from pdsl.language.symbols import Floor, If
 
 NOT_FINITE = "this is not a finite real number."
 _EXACT = 2**53
+_EXACT_DENOMINATOR = 10_000  # sums of fractions with larger ones grow without bound
 
 
 def number(digits: str) -> Expr:
@@ -32,6 +33,16 @@ def _is_literal(expression: Expr) -> bool:
     return expression.is_number and not expression.has(If, Floor) and _measure(expression)[2]
 
 
+def _tame(exponent: Expr) -> Expr:
+    """An exponent with its large fractions as floats, so that sympy never raises a number to them exactly."""
+    large = [part for part in exponent.atoms(sympy.Rational) if abs(part.p) > 64 or part.q > 12]
+    return exponent.xreplace({part: sympy.Float(part) for part in large})
+
+
+def _exp(x: Expr) -> Expr:
+    return _smooth("exp")(_tame(x) if x.has(sympy.log) else x)
+
+
 def power(base: Expr, exponent: Expr) -> Expr:
     if _is_literal(base) and _is_literal(exponent):
         value = _finite(sympy.Pow(base, exponent, evaluate=False))
@@ -40,8 +51,8 @@ def power(base: Expr, exponent: Expr) -> Expr:
             return sympy.Float(value)
     elif exponent.is_Number and abs(exponent) > limits.EXPONENT:
         raise ProblemError(f"this exponent is past the limit of {limits.EXPONENT}.")
-    elif exponent.is_Rational and exponent.q > 12:
-        exponent = sympy.Float(exponent)
+    elif not exponent.is_Integer:
+        exponent = _tame(exponent)
     result = base**exponent
     # sympy turns the root of a square into its own Abs.
     return result if exponent.is_Integer else result.replace(sympy.Abs, absolute)
@@ -73,11 +84,26 @@ def _floor(x: Expr) -> Expr:
     return within_limits(sympy.Integer(math.floor(_finite(x)))) if _is_literal(x) else Floor(x)
 
 
+def _multiplied_out(expression: Expr) -> int:
+    """A rough count of the terms, with real and imaginary parts, that is capped just past the limit."""
+    counts = [_multiplied_out(part) for part in expression.args]
+    if expression.is_Pow and expression.exp.is_Integer:
+        count = math.comb(counts[0] + abs(expression.exp.p) - 1, counts[0] - 1)
+    elif expression.is_Mul or not counts:
+        count = math.prod(counts)
+    else:
+        count = sum(counts) * (1 if expression.is_Add else 4)
+    return min(count, limits.TERMS + 1)
+
+
 def _smooth(name: str) -> Callable[..., Expr]:
     function = getattr(sympy, name)
 
     def apply(*arguments: Expr) -> Expr:
         if not all(map(_is_literal, arguments)):
+            # sympy multiplies out a hyperbolic function's argument to learn whether it is real.
+            if name.endswith("h") and _multiplied_out(arguments[0]) > limits.TERMS and not arguments[0].is_real:
+                raise ProblemError(f"multiplied out, this argument passes the limit of {limits.TERMS} terms.")
             return function(*arguments, evaluate=False)  # sympy's rewriting is slow, and asks about assumptions
         value = _finite(function(*arguments, evaluate=False))
         exact = function(*arguments) if all(_measure(argument)[1] <= 2 for argument in arguments) else None
@@ -93,9 +119,10 @@ def _of_reciprocal(name: str) -> Callable[[Expr], Expr]:
 _CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 _RECIPROCAL = ("csc", "sec", "cot", "csch", "sech", "coth")
 _UNARY: dict[str, Callable[..., Expr]] = {
-    **{name: _smooth(name) for name in ("exp", "log", "erf", "erfc", *_CIRCULAR, *_RECIPROCAL)},
+    **{name: _smooth(name) for name in ("log", "erf", "erfc", *_CIRCULAR, *_RECIPROCAL)},
     **{prefix + name: _smooth("a" + name) for name in _CIRCULAR for prefix in ("a", "arc")},
     **{prefix + name: _of_reciprocal("a" + of) for name, of in zip(_RECIPROCAL, _CIRCULAR) for prefix in ("a", "arc")},
+    "exp": _exp,
     "ln": _smooth("log"),
     "log10": lambda x: _smooth("log")(x) / sympy.log(10),
     "sqrt": lambda x: power(x, S.Half),
@@ -123,6 +150,8 @@ def _measure(expression: Expr) -> tuple[int, int, bool]:
         return 1, 1, True
     if expression.is_Pow and expression.exp.is_Number and abs(expression.exp) > limits.EXPONENT:
         raise ProblemError(f"this gives an exponent past the limit of {limits.EXPONENT}.")
+    if expression.is_Mul and len(expression.args) > limits.FACTORS:
+        raise ProblemError(f"this product is past the limit of {limits.FACTORS} factors.")
     sizes, depths, plain = zip(*map(_measure, expression.args))
     return 1 + sum(sizes), 1 + max(depths), all(plain) and expression.func.__name__ != "Lookup"
 
@@ -139,6 +168,6 @@ def within_limits(expression: Expr) -> Expr:
     if depth > limits.NESTING:
         raise ProblemError(f"written out in full, this is nested past the limit of {limits.NESTING} levels.")
     factor, rest = expression.as_coeff_Mul()
-    if factor.is_Rational and max(abs(factor.p), factor.q) > _EXACT:
+    if factor.is_Rational and (abs(factor.p) > _EXACT or factor.q > _EXACT_DENOMINATOR):
         return sympy.Float(float(factor)) * rest
     return expression

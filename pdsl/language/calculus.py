@@ -10,7 +10,7 @@ from pdsl.language import limits
 from pdsl.language.arithmetic import size, within_limits
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME
-from pdsl.language.symbols import Convolve, Diff, Floor, If, Integral, differentiate, slots, symbol
+from pdsl.language.symbols import Convolve, Diff, Floor, If, Integral, differentiate, nonlocal_terms, slots, symbol
 
 Vector = tuple[Expr, ...]  # one component per coordinate of space
 Fields = Mapping[str, tuple[str, ...]]
@@ -81,6 +81,11 @@ class Calculus:
                 f"{coordinate} is already fixed in what is differentiated. "
                 f"Differentiate first and then fix it, as in {inside[0].field}_{coordinate}(...)."
             )
+        if any(_may_jump(term.args[0], coordinate) for term in nonlocal_terms(operand)):
+            raise ProblemError(
+                f"differentiating an integral whose kernel may jump with {coordinate} is not supported yet. Move the "
+                f"derivative onto the field, if {coordinate} is periodic, or split the integral at the jump."
+            )
         if size(operand) * len(inside) > 4 * limits.TERMS or size(operand) > limits.TERMS // 10:
             raise ProblemError(f"written out in full, this derivative passes the limit of {limits.TERMS} terms.")
         result = within_limits(differentiate(operand, coordinate, self.fields))
@@ -130,6 +135,13 @@ class Calculus:
             )
         polar = self._system == "cylindrical"
         return {name: symbol("r") if polar and name in ("theta", "θ") else S.One for name in self.space}
+
+
+def _may_jump(expression: Expr, coordinate: str) -> bool:
+    """Kinks, as of abs, min and max, are told from jumps by branches that differ by a multiple of the level."""
+    nodes = [node for node in expression.atoms(If, Floor) if node.args[0].has(symbol(coordinate))]
+    differences = [(node.args[1] - node.args[2], node.args[0]) if isinstance(node, If) else (1, 0) for node in nodes]
+    return any(gap not in (level, -level, 2 * level) for gap, level in differences)
 
 
 def _integral_depth(expression: Expr) -> int:

@@ -55,6 +55,8 @@ class _Reader:
         origin = self._line(mark.line if mark else 0)
         if "\t" in self._lines[(origin.line or 1) - 1]:
             hint = "Indent with spaces, not tabs."
+        elif origin.text.startswith("```"):
+            hint = "Remove the ``` lines."
         elif "flow" in (error.context or ""):
             hint = "Close every bracket, separate items with commas, and quote an item that holds brackets."
         else:

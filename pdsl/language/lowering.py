@@ -241,7 +241,7 @@ class Lowering:
             value = self.scope.place(coordinate, value)
         except ProblemError as error:
             raise self.fault(error.reason, node) from None
-        self.scope.spelled[coordinate, value] = argument
+        self.scope.spelled[coordinate, value] = sympy.Float(value) if argument.is_Number else argument
         return value
 
     def _unknown(self, name: str, node: Node) -> ProblemError:
@@ -252,6 +252,8 @@ class Lowering:
             hint = " Complex fields are not supported yet: write the real and imaginary parts as two fields."
         elif name in ("lambda", "λ"):
             hint = " Declare it under 'parameters'. If it is an eigenvalue: eigenproblems are not supported yet."
+        elif name in ("inf", "oo", "infinity"):
+            hint = " Every bound is finite: cut the domain off where the solution has settled."
         elif name == "e":
             hint = " For Euler's number write exp(1), and exp(x) for its powers."
         elif suffix and names.kinds.get(base) == "field" and not suggestion(name, set(names.kinds) - {base}):

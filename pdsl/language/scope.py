@@ -58,6 +58,8 @@ class Scope:
     def definition(self, name: str, bound: frozenset[str] = frozenset()) -> tuple[Value, set[Use]]:
         """A defined name, which may mention the variables of the integrals around it."""
         if (name, bound) not in self._definitions:
+            if len(self._definitions) >= limits.DEFINITIONS:
+                raise ProblemError(f"this expands defined names past the limit of {limits.DEFINITIONS}.")
             with self._resolving(name):
                 text = self.source["define"][name]
                 lowering = Lowering(self, text, bound)

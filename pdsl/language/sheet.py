@@ -15,6 +15,8 @@ Row = tuple[int, list[str]]  # the line's number, and its cells
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _SIGNS = str.maketrans(dict.fromkeys(DASHES, "-") | {"’": "'"})
 _SAMPLE_LINES = 200
+# A spreadsheet's error cells, such as #DIV/0!, #NV and ####, also start with '#'. They are faulty readings.
+_COMMENT = re.compile(r"\s*#(?!(?:[A-Z/0¡¿]+[!?]?|#+)[,;|\s]+[-+]?[.,]?[0-9])")
 
 
 def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
@@ -42,6 +44,9 @@ class Sheet:
     def filled_columns(self) -> list[int]:
         return sorted({index for _, cells in self.rows for index, cell in enumerate(cells) if cell})
 
+    def holds_numbers(self, index: int) -> bool:
+        return any(_numbers_in(cells[index : index + 1]) for _, cells in self.rows)
+
     def column(self, index: int) -> list[float]:
         """One number a row; NaN stands for an empty cell."""
         numbers = []
@@ -56,7 +61,7 @@ class Sheet:
 
 def read_sheet(path: Path) -> Sheet:
     text = read_text(path, limits.TABLE_BYTES).translate(PLAIN_SPACES).translate(_SIGNS)
-    lines = ["" if line.lstrip().startswith("#") else line for line in text.rstrip("\x1a").split("\n")]
+    lines = ["" if _COMMENT.match(line) else line for line in text.rstrip("\x1a").split("\n")]
     sample = [line for line in lines if line.strip()][:_SAMPLE_LINES]
     try:
         separator = max(_SEPARATORS, key=lambda mark: _fit(_split(sample, mark)))

@@ -14,6 +14,8 @@ Curve = dict[str, list[float]]
 def read_table(path: Path, name: str) -> Curve:
     sheet = read_sheet(path)
     columns = sheet.filled_columns()
+    while not sheet.holds_numbers(columns[-1]):  # notes beside the readings
+        columns.pop()
     if len(columns) == 3 and _is_row_index(sheet, columns[0]):
         columns = columns[1:]
     if len(columns) != 2:
@@ -61,7 +63,11 @@ def _curve(points: list[float], values: list[float], fault: Callable[[str, int],
         if kept and point == kept[-1][0]:
             raise fault(f"{point:g} has two values. For a step, move one of the points slightly.", index)
         if kept and (point > kept[-1][0]) != rising:
-            raise fault(f"the first column must rise or fall steadily, but {point:g} follows {kept[-1][0]:g}.", index)
+            raise fault(
+                f"the first column is the argument and must rise or fall steadily, but {point:g} follows "
+                f"{kept[-1][0]:g}. Sort the rows, or swap the columns.",
+                index,
+            )
         kept.append((point, value))
     if len(kept) < 2:
         raise fault("a table needs at least two points.", 0)

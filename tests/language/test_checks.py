@@ -18,12 +18,9 @@ def problem(case, **keys):
 
 
 def cases(*items):
-    return [
-        item
-        if isinstance(item, tuple) and isinstance(item[-1], dict)
-        else (*([item] if isinstance(item, str) else item), {})
-        for item in items
-    ]
+    """Ends each case with its further keys, which most leave out."""
+    rows = [(item,) if isinstance(item, str) else item for item in items]
+    return [row if isinstance(row[-1], dict) else (*row, {}) for row in rows]
 
 
 @pytest.mark.parametrize(

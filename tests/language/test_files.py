@@ -128,6 +128,7 @@ def with_table(load, tmp_path):
     "content",
     [
         "t,q\n0,1.5\n0.5,-2000\n1,0.25\n",
+        "t,q,note\n0,1.5,checked\n0.5,-2000\n1,0.25,\n",
         "0, 1.5\n.5, -2e3\n1, 0.25",
         "\ufeffRun 3\r\n\r\nt (s);q (W/m²)\r\n0;1,5\r\n0,5;−2.000\r\n;\r\n1;0,25\r\n",
         "sep=;\n0;1,5\n0,5;-2 000\n1;0,25\n",
@@ -156,6 +157,7 @@ def test_a_table_travels_in_the_source(with_table, tmp_path):
         ("t,q\n0,0,1,5\n1,0,2,5\n", "commas are also decimal marks"),
         ("t;q\n0;1,5\n1;2.5\n", "line 3: '2.5' is not a number. The other rows"),
         ("t,q\n0,n/a\n1,2\n2,3\n", "line 2: 'n/a' is not a number"),
+        ("t,q\n#DIV/0!,1\n1,2\n2,3\n", "line 2: '#DIV/0!' is not a number"),
         ("t,q\n0,1\n0.5,\n1,2\n", "line 3: a number is missing"),
         ("t,q\n0,1\n1,2\ntotal,3\n", "line 4: 'total' is not a number"),
         ("t,q\n0,1\n0,2\n1,2\n", "two values"),

@@ -1,10 +1,11 @@
 """Two conditions must not give the same quantity different values over the same place."""
 
 from collections import defaultdict
+from functools import cached_property
 from itertools import combinations
 
 from pdsl.language.errors import ProblemError
-from pdsl.language.numeric import Evaluator, Point
+from pdsl.language.numeric import Point
 from pdsl.language.printing import place_text
 from pdsl.language.probing import box_points, coefficient, factor_of, in_some_state, place_points
 from pdsl.language.statement import Relation, Statement
@@ -13,48 +14,65 @@ from pdsl.language.symbols import Slot, nonlocal_terms, slots
 _RELATIVE, _ABSOLUTE = 1e-9, 1e-14  # sin(pi) is not quite zero
 
 
+class _Linear:
+    """A condition that is linear in its slots, as numbers."""
+
+    def __init__(self, statement: Statement, condition: Relation) -> None:
+        self._statement, self.condition = statement, condition
+        self.holds = in_some_state(statement, condition.where)
+
+    @cached_property
+    def points(self) -> list[Point]:
+        c = self.condition
+        return list(filter(self.holds, place_points(self._statement, c.fixed, c.surface, [c.where])))
+
+    def coefficients(self, point: Point) -> list[float]:
+        return [coefficient(self._statement, self.condition, slot)(point) for slot in slots(self.condition.residual)]
+
+    def data(self, point: Point) -> tuple[float, float]:
+        """The part with no field in it, and its size over the box, by which rounding is judged."""
+        residual = in_some_state(self._statement, self.condition.residual)
+        zero = {slot.symbol.name: 0.0 for slot in slots(self.condition.residual)}
+        values = [residual({**place, **zero}) for place in (point, *box_points(self._statement, {}, 3))]
+        return values[0], max(map(abs, values))
+
+
 def check_contradictions(statement: Statement) -> None:
-    alike: dict[tuple[Slot, ...], list[Relation]] = defaultdict(list)
+    alike: dict[tuple[Slot, ...], list[_Linear]] = defaultdict(list)
     for condition in statement.conditions:
-        alike[tuple(slots(condition.residual))].append(condition)
-    for used, conditions in alike.items():
-        for earlier, later in combinations(conditions, 2):
-            if point := _disagreement(statement, earlier, later, used):
-                place = {name: point[name] for name in statement.coordinates if name in (*earlier.fixed, *later.fixed)}
-                narrowed = earlier.where != 1 or later.where != 1 or later.surface
-                place |= {name: point[name] for name in later.free if narrowed}
-                raise ProblemError(
-                    f"this contradicts {earlier.origin.cite()}{' at ' * bool(place)}{place_text(place)}. "
-                    "No condition overrides another: remove one, or keep them apart with 'where'.",
-                    later.origin,
-                )
+        used = tuple(slots(condition.residual))
+        if not nonlocal_terms(condition.residual) and not any(slots(factor_of(condition, slot)) for slot in used):
+            alike[used].append(_Linear(statement, condition))
+    for group in alike.values():
+        for one, other in combinations(group, 2):
+            for point in _shared_points(one, other):
+                if _disagree(one, other, point):
+                    raise _contradiction(statement, one.condition, other.condition, point)
 
 
-def _disagreement(statement: Statement, one: Relation, other: Relation, used: tuple[Slot, ...]) -> Point | None:
+def _shared_points(one: _Linear, other: _Linear) -> list[Point]:
     """Places that only meet at a corner may disagree, so one place must lie within the other."""
-    wide, narrow = sorted((one, other), key=lambda condition: len(condition.fixed))
-    if one.surface != other.surface or not wide.fixed.items() <= narrow.fixed.items():
-        return None
-    if any(nonlocal_terms(c.residual) or any(slots(factor_of(c, slot)) for slot in used) for c in (one, other)):
-        return None
-    rows = [_row(statement, condition, used) for condition in (one, other)]
-    holds = [in_some_state(statement, condition.where) for condition in (one, other)]
-    elsewhere = box_points(statement, {}, 3)
-    for point in place_points(statement, narrow.fixed, narrow.surface, [one.where, other.where]):
-        (*first, a), (*second, b) = ([entry(point) for entry in row] for row in rows)
-        pivot = max(range(len(used)), key=lambda index: abs(first[index]))
-        if not (first[pivot] and second[pivot] and all(where(point) for where in holds)):
-            continue
-        ratios = [(x / first[pivot], y / second[pivot]) for x, y in zip(first, second)]
-        if not all(abs(x - y) <= _RELATIVE * abs(x) for x, y in ratios):
-            continue
-        sizes = [abs(row[-1](p) / lead[pivot]) for row, lead in zip(rows, (first, second)) for p in (point, *elsewhere)]
-        if abs(a / first[pivot] - b / second[pivot]) > _RELATIVE * max(sizes) + _ABSOLUTE:
-            return point
-    return None
+    if one.condition.surface != other.condition.surface:
+        return []
+    pairs = [(a, b) for a, b in ((one, other), (other, one)) if a.condition.fixed.items() <= b.condition.fixed.items()]
+    return [point for wide, narrow in pairs for point in narrow.points if wide.holds(point)]
 
 
-def _row(statement: Statement, condition: Relation, used: tuple[Slot, ...]) -> list[Evaluator]:
-    """The coefficients of a linear condition, and last its data."""
-    residual, zero = in_some_state(statement, condition.residual), {slot.symbol.name: 0.0 for slot in used}
-    return [*(coefficient(statement, condition, slot) for slot in used), lambda point: residual({**point, **zero})]
+def _disagree(one: _Linear, other: _Linear, point: Point) -> bool:
+    first, second = one.coefficients(point), other.coefficients(point)
+    p, q = max(zip(first, second), key=lambda pair: abs(pair[0]))
+    if not (p and q and all(abs(x / p - y / q) <= _RELATIVE * abs(x / p) for x, y in zip(first, second))):
+        return False
+    (a, size_a), (b, size_b) = one.data(point), other.data(point)
+    return abs(a / p - b / q) > _RELATIVE * max(size_a / abs(p), size_b / abs(q)) + _ABSOLUTE
+
+
+def _contradiction(statement: Statement, earlier: Relation, later: Relation, point: Point) -> ProblemError:
+    narrowed = earlier.where != 1 or later.where != 1 or later.surface
+    names = {*earlier.fixed, *later.fixed, *(later.free if narrowed else ())}
+    place = place_text({name: point[name] for name in statement.coordinates if name in names})
+    return ProblemError(
+        f"this contradicts {earlier.origin.cite()}{place and ' at '}{place}. "
+        "No condition overrides another: remove one, or keep them apart with 'where'.",
+        later.origin,
+    )
