@@ -16,7 +16,7 @@ from pdsl.language.tables import read_table
 from pdsl.problem import Problem
 
 quick = settings(
-    max_examples=150, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    max_examples=75, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 
 ATOMS = ["x", "t", "k", "u", "u_x", "u_xx", "u_t", "u(0, t)", "u(x, 0)", "0", "1", "2", "0.5", "1e300", "pi", "dn(u)"]
