@@ -62,6 +62,7 @@ def assemble(blocks: Sequence[Block], title: str) -> Picture:
             widths.append(spare)
         for block, part in zip(row, strip.subfigures(1, len(widths), squeeze=False, width_ratios=widths).flat):
             block.draw(part)
-    lines = [textwrap.fill(line, int(10 * inches[0]), max_lines=2) for line in title.splitlines()]
+    printable = ("".join(letter if letter.isprintable() else " " for letter in line) for line in title.splitlines())
+    lines = [textwrap.fill(line, int(10 * inches[0]), max_lines=2) for line in printable]
     picture.suptitle("\n".join(lines), fontsize="medium", parse_math=False, usetex=False)
     return picture
