@@ -13,7 +13,7 @@ from pdsl.language.symbols import nonlocal_terms, slots, symbol
 _PROBES = 257
 
 
-def scattered(statement: Statement, count: int) -> dict[str, Floats]:
+def scattered(statement: Statement, count: int = _PROBES) -> dict[str, Floats]:
     """Points of the box, the same each time, that cover each coordinate evenly."""
     random = np.random.default_rng(0)
     strata = (np.arange(count) + 0.5) / count
@@ -26,7 +26,7 @@ def probe(statement: Statement, expressions: Sequence[Expr], fixed: Mapping[str,
     """Values as (expressions, points) at scattered points of a face, with every slot and integral set near one."""
     terms = [term for expression in expressions for term in nonlocal_terms(expression)]
     unknown = list(dict.fromkeys([*terms, *(slot.symbol for part in expressions for slot in slots(part))]))
-    points = scattered(statement, _PROBES) | {name: np.full(_PROBES, value) for name, value in fixed.items()}
+    points = scattered(statement) | {name: np.full(_PROBES, value) for name, value in fixed.items()}
     kernel = Kernel(statement, expressions, [*map(symbol, points), *unknown])
     with np.errstate(all="ignore"):
         values = kernel(*points.values(), *(np.float64(1 + 0.1 * i**0.5) for i in range(len(unknown))))

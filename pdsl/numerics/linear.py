@@ -32,22 +32,26 @@ def factor_dense(matrices: Array) -> Solve:
     return lambda right: np.array([substitute(lu, p, part)[0] for (lu, p, _), part in zip(factors, right * scales)])
 
 
-def factor_sparse(rows: Array, columns: Array, values: Array, size: int) -> Solve:
-    """`values` is (matrices, entries), sorted by column and then by row. Raises LinAlgError for a singular matrix."""
+def factor_sparse(rows: Array, columns: Array, values: Array, size: int, partners: Array) -> Solve:
+    """`values` is (matrices, entries), sorted by column, and `partners` is each row's likely pivot column.
+
+    Raises LinAlgError for a singular matrix.
+    """
     count = len(values)
     if size <= DENSE_SIZE or len(rows) > 0.2 * size**2:
         matrices = np.zeros((count, size, size), values.dtype)
         matrices[:, rows, columns] = values
         return factor_dense(matrices)
-    all_rows = (rows + size * np.arange(count)[:, None]).ravel()
+    all_rows = (partners[rows] + size * np.arange(count)[:, None]).ravel()
     scales = 1 / _positive(np.bincount(all_rows, np.abs(values).ravel(), count * size))
     pointers = np.concatenate([[0], np.cumsum(np.tile(np.bincount(columns, minlength=size), count))])
     matrix = sparse.csc_array((values.ravel() * scales[all_rows], all_rows, pointers), shape=(count * size,) * 2)
     try:
-        factors = splu(matrix)
+        factors = splu(matrix, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.01, options={"SymmetricMode": True})
     except RuntimeError as error:
         raise np.linalg.LinAlgError(str(error)) from None
-    return lambda right: factors.solve(right.ravel() * scales).reshape(right.shape)
+    order = np.argsort(partners)
+    return lambda right: factors.solve(right[:, order].ravel() * scales).reshape(right.shape)
 
 
 def _positive(sizes: Array) -> Array:

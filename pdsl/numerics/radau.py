@@ -62,7 +62,8 @@ radau = cache(Radau)
 @dataclass(frozen=True)
 class Stages:
     increments: Floats
-    rate: float  # by which the last iteration shrank the correction
+    rate: float  # by which an iteration shrinks the correction
+    slow: bool = False
 
 
 def solve_stages(
@@ -82,9 +83,9 @@ def solve_stages(
         if count:
             rate = (last / sizes[-3]) ** 0.5 if count > 1 and last > 0.1 * sizes[-2] else last / sizes[-2]
         if last <= aim / 10 or (rate < 1 and last * rate / (1 - rate) <= aim):
-            return Stages(increments, rate if count or last else 0.0)
+            return Stages(increments, rate, slow=count > 3)
         if count > 1 and rate > 0.8 and last < 1:  # what is left is rounding
             return Stages(increments, 0.1)
         if (count > 1 and rate > 2) or (count > 3 and last * rate ** (_MOST_ITERATIONS - count) > 1):
             return None
-    return Stages(increments, rate) if sizes[-1] < 1 else None
+    return Stages(increments, rate, slow=True) if sizes[-1] < 1 else None

@@ -43,10 +43,10 @@ class SeparableSolver:
     def __init__(self, axes: Sequence[AxisOperator], offsets: Array) -> None:
         self.axes = axes
         totals = sum(np.ix_(offsets, *(axis.values for axis in axes)))
-        # A constant that nothing fixes gives a zero, which an iteration around this solver deals with.
+        # A constant that nothing fixes gives a zero, which the caller's extra condition makes up for.
         sizes = np.abs(totals)
-        floor = 1e-6 * np.partition(sizes.ravel(), 1)[1] if sizes.size > 1 else 0
-        self._inverses = 1 / np.where(sizes > floor, totals, 1e6 * floor or 1)
+        floor = 1e-7 * np.partition(sizes.ravel(), 1)[1] if sizes.size > 1 else 0
+        self._inverses = 1 / np.where(sizes > floor, totals, floor or 1)
 
     def __call__(self, right: Array, slabs: Sequence[Array]) -> Array:
         """`slabs[a]` holds axis a's constraints, at the inner sites of the axes before it and the nodes of the rest."""

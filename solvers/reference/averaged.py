@@ -71,12 +71,31 @@ class SeparableAverage:
     """Each field by itself, as a sum of operators along single axes. `spread` is as above."""
 
     def __init__(self, jacobian: Jacobian) -> None:
-        self._fields = [_SeparableField(jacobian, name) for name in jacobian.system.shapes]
+        self._jacobian = jacobian
+        self._fields = [_SeparableField(jacobian, name) for name in jacobian.system.plan.statement.fields]
         self.spread = max(field.spread for field in self._fields)
 
     def factor(self, shifts: Array) -> Solve:
         solvers = [field.factor(shifts) for field in self._fields]
-        return lambda right: np.hstack([solve(right) for solve in solvers])
+        gauges, size = len(self._jacobian.system.plan.gauges), self._jacobian.system.size
+
+        def without_gauges(right: Array) -> Array:
+            parts = [solve(right) for solve in solvers] + [np.zeros((len(right), gauges))] * bool(gauges)
+            return np.hstack(parts) if len(parts) > 1 else parts[0]
+
+        if not gauges:
+            return without_gauges
+        # The gauges are the last unknowns and the last rows: eliminate them exactly.
+        units = [np.tile(unit, (len(shifts), 1)).astype(shifts.dtype) for unit in np.eye(gauges, size, size - gauges)]
+        modes = np.array([unit - without_gauges(self._jacobian.apply(unit, shifts)) for unit in units])
+        border = np.linalg.inv(np.stack([self._jacobian.apply(mode, shifts)[:, -gauges:] for mode in modes], axis=2))
+
+        def solve(right: Array) -> Array:
+            first = without_gauges(right)
+            missing = (right - self._jacobian.apply(first, shifts))[:, -gauges:]
+            return first + np.einsum("gsn,sgh,sh->sn", modes, border, missing)
+
+        return solve
 
 
 class _SeparableField:
@@ -89,6 +108,8 @@ class _SeparableField:
         self.constraints = {c: [number for number in mine if groups[number].axis == c] for c in field.coordinates}
         terms = [term for term in jacobian.terms if term.group in mine]
         inner = [term for term in terms if term.group == self.equation]
+        if not inner:
+            raise np.linalg.LinAlgError("the equation has no local terms")
         plain = [term for term in inner if self._is_along(term, None)]
         along = {c: [term for term in inner if self._is_along(term, c) and _space_order(term)] for c in field.orders}
         leading = {c: max(found, key=_space_order) for c, found in along.items() if found}

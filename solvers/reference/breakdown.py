@@ -7,12 +7,13 @@ import numpy as np
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
+from pdsl.results.estimates import equation_scale
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.reference.level import Level
 
 _WINDOW = 500  # attempts between looks at the progress
 _HOPELESS = 3e6  # steps
-_SHOCK_WIDTH = 1e-4  # of the domain
+_STEEPENING = 1e-3  # of the finest cell at the start; even nodes, which cost more, count by their square
 
 
 class Breakdown(Exception):
@@ -29,6 +30,7 @@ class Watch:
         self.plan, self.march, self.sizes = level.plan, level.plan.march, sizes
         self.attempts, self.mark, self.progress = 0, self.march.start, 0.0
         self.mesh: object = None
+        self.finest: dict[str, float] = {}
 
     @staticmethod
     def check_start(system: System, start: Sequence[Floats]) -> None:
@@ -62,24 +64,29 @@ class Watch:
             rates = np.maximum.reduceat(np.abs(last[-1] - last[0]), system.starts) / fraction / (peaks + self.sizes)
             worst = int(np.argmax(np.nan_to_num(rates)))
             name = list(system.columns)[worst]
-            if peaks[worst] > 1e139 or (rates[worst] > 1e6 and peaks[worst] > 5 * self.sizes[worst]):
-                return f"The solution blows up at {when}, where {name} reaches {peaks[worst]:.1e}. End the domain before that."
+            typical = equation_scale(self.plan.statement, name) if name in self.plan.statement.fields else 0.0
+            advice = "End the domain before that."
+            if peaks[worst] > 1e139 or (rates[worst] > 1e6 and peaks[worst] > 5 * self.sizes[worst] + typical):
+                return f"The solution blows up at {when}, where {name} reaches {peaks[worst]:.1e}. {advice}"
             if rates[worst] > 1e5:
-                return f"The solution ends at {when}, where the rate of {name} becomes infinite. End the domain before that."
+                return f"The solution ends at {when}, where the rate of {name} becomes infinite. {advice}"
         return (
             f"The solution cannot be continued past {when}: there the equations have no finite value or no solution. "
-            "Look for a root or a logarithm of a negative number, or a division by zero."
+            "Look for a root or a logarithm of a negative number, a division by zero, or a constraint that cannot be met."
         )
 
     def _check_shock(self, system: System, time: float, when: str) -> None:
-        statement = self.plan.statement
-        for name in self.plan.grid if not system.linear and time != self.march.start else ():
-            if max(field.orders.get(name, 0) for field in self.plan.fields.values()) == 1:
-                nodes, edges = system.mesh.even.get(name), system.mesh.edges[name]
-                finest = 0.2 / nodes if nodes else np.diff(edges).min() / statement.length(name)
-                if finest < _SHOCK_WIDTH:
-                    raise Breakdown(
-                        f"The solution steepens into a shock along {name} near {when}, and true shocks are not "
-                        "supported yet. Add a small diffusion term, or end the domain before that.",
-                        time,
-                    )
+        for name in self.plan.grid if not system.linear else ():
+            nodes = system.mesh.even.get(name)
+            finest = nodes**-2 if nodes else np.diff(system.mesh.edges[name]).min()
+            if time == self.march.start:
+                self.finest[name] = finest
+            elif finest < _STEEPENING * self.finest[name] and self._is_first_order(name):
+                raise Breakdown(
+                    f"The solution steepens into a shock along {name} near {when}, and true shocks are not "
+                    "supported yet. Add a small diffusion term, or end the domain before that.",
+                    time,
+                )
+
+    def _is_first_order(self, name: str) -> bool:
+        return max(field.orders.get(name, 0) for field in self.plan.fields.values()) == 1

@@ -11,11 +11,12 @@ from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
 from pdsl.numerics.linear import KrylovFailure, Solve, factor_dense, factor_sparse, krylov
+from pdsl.solvers.base import Stalled
 from pdsl.solvers.reference.averaged import FourierAverage, SeparableAverage
 from pdsl.solvers.reference.level import Level
 
 _SMALL = 300  # unknowns, up to which nothing beats a direct solver
-_DENSE_NONLOCAL = 1500
+_DENSE_NONLOCAL = 2500
 _CHEAP_FACTORS = 3e6  # entries
 
 
@@ -46,6 +47,7 @@ class Inversion:
     def factor(self, shifts: Any, allowed: Floats) -> Solve:
         """`allowed` is each field's tolerance, which puts their units on a par. Raises LinAlgError."""
         held, system = self._held, self._held.jacobian.system
+        self.level.task.tick(f"solving for {system.size:,} unknowns")
         self.way = self._choose(system)
         if self.way == Way.DIRECT:
             return self._direct(held, shifts, allowed)
@@ -96,18 +98,22 @@ class Inversion:
             return factor_dense(np.tensordot(powers, held.dense, 1))
         size = 12.0 * _factor_entries(system) * len(shifts) * (1 + np.iscomplexobj(shifts))
         self.level.reserve(size, f"to factorise a matrix of {system.size:,} unknowns")
-        local = factor_sparse(
-            jacobian.pattern.rows, jacobian.pattern.columns, powers @ jacobian.entries[0], system.size
-        )
+        matrix = (jacobian.pattern.rows, jacobian.pattern.columns, powers @ jacobian.entries[0], system.size)
         if not system.has_nonlocal:
-            return local
-        iterate = self._krylov(held, shifts, local, allowed, 400)
+            return factor_sparse(*matrix, system.partners)
+        too_large = Stalled(
+            f"Its integrals couple {system.size:,} unknowns, more than it can solve for. Allow a looser tol."
+        )
+        try:
+            iterate = self._krylov(held, shifts, factor_sparse(*matrix, system.partners), allowed, 400)
+        except np.linalg.LinAlgError:
+            raise too_large from None
 
         def solve(right: Any) -> Any:
             try:
                 return iterate(right)
             except KrylovFailure:
-                raise np.linalg.LinAlgError("the iteration on the integrals does not converge") from None
+                raise too_large from None
 
         return solve
 
@@ -118,6 +124,9 @@ class _Held:
 
     @cached_property
     def average(self) -> FourierAverage | SeparableAverage | None:
+        plan = self.jacobian.system.plan
+        if any(plan.fields[gauge.name].coordinates for gauge in plan.gauges):
+            return None
         try:
             return (FourierAverage if _all_even(self.jacobian.system) else SeparableAverage)(self.jacobian)
         except np.linalg.LinAlgError:

@@ -16,6 +16,7 @@ from pdsl.results.estimates import equation_scale
 from pdsl.solvers.base import Stalled, Task
 
 _ROUNDING = 4e-15
+_SMALLEST = 1e-120  # whose square must not underflow
 _WORK_VECTORS = 45  # copies of the state that an iteration holds
 
 
@@ -40,7 +41,10 @@ class Level:
         """A field that should be zero picks up the rounding of the others. A gauge follows from the others."""
         statement = self.plan.statement
         coupled = len(statement.fields) > 1
-        floors = [_ROUNDING * equation_scale(statement, name) if coupled else 1e-290 for name in statement.fields]
+        floors = [
+            _SMALLEST + _ROUNDING * equation_scale(statement, name) if coupled else _SMALLEST
+            for name in statement.fields
+        ]
         return np.array(floors + [np.inf] * len(self.plan.gauges))
 
     def system(self, mesh: Mesh, stored_steps: int = 0) -> System:

@@ -1,6 +1,7 @@
 """Problems that are stepped in time, with steps and a mesh that adapt on the way."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -37,7 +38,9 @@ class _March:
         self.unit_step = CellAxis(np.array([0.0, 1.0]), self.method.nodes)
         self.last: Floats | None = None  # the last step's values, unless a break lies between
         self.last_step = self.first_step = _FIRST_STEP * self.span
-        self.starved = 0
+        self.starved, self.step = 0, self.first_step
+        self.inertial = np.array([self.march.orders.get(name, 0) > 1 for name in level.plan.fields])
+        self.speeds = np.zeros(len(self.inertial))
         self._use(mesh)
         if level.adaptive:
             self._resolve_start(grade=previous is None)
@@ -68,20 +71,26 @@ class _March:
             state = self.start[0][None]
             means = self.system.means(state)
             allowed = self.level.allowed(self.system.norms(state - self.system.spread(means)), np.abs(means))
+            allowed = allowed / self.level.target**0.8 if self.level.plan.blurred else allowed  # no grid resolves it
             if not (mesh := refined(self.level.plan, self.system.mesh, cell_errors(self.system, state, allowed))):
                 return
             self._use(mesh)
 
     def _allowed(self, increments: Floats | None = None) -> Floats:
         reach = self.reach if increments is None else np.maximum(self.reach, self.system.norms(increments))
-        return self.level.allowed(reach, np.abs(self.centres) + reach)
+        scales = reach
+        if self.march.depth > 1:
+            # An error in a short step is an error in the velocity, which lasts.
+            moved = np.maximum(self.speeds * abs(self.step), 0 if increments is None else self.system.norms(increments))
+            scales = np.where(self.inertial, np.minimum(reach, (100 if self.level.plan.grid else 10) * moved), reach)
+        return self.level.allowed(scales, np.abs(self.centres) + reach)
 
     def run(self) -> Outcome:
         name, statement = self.march.coordinate, self.level.plan.statement
         order = 1 if self.span > 0 else -1
         stops = feature_edges(statement)[name][::order].tolist()
         restarts = [self.march.start, *breaks(statement)[name][::order], self.march.end]
-        for since, until in zip(restarts, restarts[1:]):
+        for since, until in pairwise(restarts):
             self.last, step = None, self.first_step * (2 if len(self.history) else 1)
             while self.time != until:
                 while (stops[0] - self.time) * order <= 0:
@@ -102,7 +111,7 @@ class _March:
         )
         self.level.task.tick(f"{self.march.coordinate} = {self.time:.4g}, {self.system.size:,} unknowns")
         self.watch.check(self.system, self.time, step, self.start[0], self.last, self.last_step)
-        aim = 0.1 * max(step / self.span, 0.003)
+        self.step, aim = step, 0.1 * max(step / self.span, 0.003)
         stages = self.stepper.take(self.time, self.start, step, self._guess(step), self._allowed, aim)
         if stages is None:
             self._count_starved(True)
@@ -112,6 +121,7 @@ class _March:
             # Constraints may jump at a break, so what has no rate of its own is taken from just after it.
             values[0] += (self.method.back_to_start @ stages.increments) * ~self.system.has_rate
         self.reach = np.maximum(self.reach, self.system.norms(values - self.system.spread(self.centres)))
+        self.speeds = np.maximum(self.speeds, self.system.norms(stages.increments) / abs(step))
         # A layer that has only just begun weighs little in an error over the whole span, and it heals.
         youth = (self.time + step - since) / (until - since)
         allowed = self._allowed() / (youth**0.5 if self.level.plan.grid else max(youth**0.5, 0.1))
@@ -121,12 +131,13 @@ class _March:
         if not error <= 1:
             return step * (max(change, 0.2) if self.last is not None else max(0.7 * error**-0.5, 0.03))
         if self.level.adaptive and self.level.plan.grid:
+            allowed = self.level.allowed(self.reach, np.abs(self.centres) + self.reach) / youth**0.5
             errors = cell_errors(self.system, values[[len(values) // 2, -1]], allowed)
             if mesh := refined(self.level.plan, self.system.mesh, errors):
                 self._use(mesh)
                 return step
         self._accept(stop if step == remaining else self.time + step, step, stages.increments, values)
-        limit = 0.3 / max(stages.rate, 1e-9)
+        limit = 0.3 / stages.rate if stages.slow and stages.rate else np.inf
         self._count_starved(limit < 1.5 and change > 2)
         change = min(change, max(limit, 0.7))
         return step if 0.85 < change < 1.3 else step * change

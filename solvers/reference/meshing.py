@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from scipy.fft import next_fast_len
@@ -18,6 +19,7 @@ _GRADING = 0.3
 _FIRST_EVEN = 16
 _MOST_FIRST_EVEN = 512
 _THIN_LAYER = 0.01  # of the domain; adaptation finds the thicker ones in a step or two
+_LAYER_DEPTHS = np.cumprod([2.0] * 6 + [8.0] * 12)  # close at first: what leaks through a layer is not damped
 
 Errors = Mapping[str, Floats]
 
@@ -118,12 +120,13 @@ def graded_for_layers(jacobian: Jacobian) -> Mesh | None:
                 if set(slot.derivative) <= {name} and not slot.at
             }
             anchors = sorted({*statement.domain[name], *breaks(statement)[name]})
-            for lower, upper in zip(anchors, anchors[1:]):
+            for lower, upper in pairwise(anchors):
                 for anchor, other in ((lower, upper), (upper, lower)):
                     width = _layer_width(by_order, order, system.mesh.axis(name, 0).points, anchor, other)
                     if 0 < width < _THIN_LAYER * abs(other - anchor):
-                        steps = np.arange(1, np.log(4 * width / abs(other - anchor)) / np.log(_GRADING) + 1)[:20]
-                        edges[name] = _merged(edges[name], anchor + (other - anchor) * _GRADING**steps, anchor)
+                        depths = max(width, 1e-11 * abs(other - anchor)) * _LAYER_DEPTHS
+                        depths = depths[depths < 0.4 * abs(other - anchor)]
+                        edges[name] = _merged(edges[name], anchor + np.sign(other - anchor) * depths, anchor)
     return None if all(edges[name] is system.mesh.edges[name] for name in edges) else replace(system.mesh, edges=edges)
 
 

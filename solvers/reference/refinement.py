@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from pdsl.compiler.breaks import all_switches, is_jump
 from pdsl.compiler.grid.convolution import unresolved
 from pdsl.compiler.grid.mesh import Mesh
@@ -29,6 +27,8 @@ _PASSES = 14
 _HIGHEST_DEGREE = 12
 _MOST_STAGES = 8
 _TIGHTENING = 8
+_LEAST_TARGET = 1e-14
+_ROUNDING_LEVEL = 1e-8
 _UNKNOWN_RATIO = 0.75  # of successive errors, until one has been observed: that of a strong singularity
 _WORST_RATIO = 0.9
 
@@ -48,7 +48,7 @@ def refine(plan: Plan, options: "FiniteDifferences", task: Task) -> Candidates:
             outcome = solve(level, mesh, previous)
         except Breakdown as breakdown:
             assert plan.march
-            if ending and abs(breakdown.time - ending.time) <= 0.02 * abs(breakdown.time - plan.march.start):
+            if ending and abs(breakdown.time - ending.time) <= 0.05 * abs(breakdown.time - plan.march.start):
                 raise ConvergenceError(str(breakdown)) from None
             ending = breakdown
         else:
@@ -58,8 +58,14 @@ def refine(plan: Plan, options: "FiniteDifferences", task: Task) -> Candidates:
             estimator.check_progress()
             previous, mesh, ending = outcome, outcome.mesh, None
             level = replace(level, deviations=outcome.deviations)
-        level = replace(level, target=level.target / _TIGHTENING, stages=min(level.stages + 2, _MOST_STAGES))
-        mesh = _finer(mesh, by_degree=adaptive and not estimator.jumps)
+        if level.target < _LEAST_TARGET and not ending and estimator.changes:
+            raise estimator.stall()
+        level = replace(
+            level,
+            target=level.target / (_TIGHTENING if plan.grid else _TIGHTENING**2),
+            stages=min(level.stages + 2, _MOST_STAGES),
+        )
+        mesh = _finer(mesh, by_degree=adaptive and (plan.blurred or not estimator.jumps))
     raise Stalled(f"It did not settle in {_PASSES} refinements. Allow a looser tol.")
 
 
@@ -111,11 +117,14 @@ class _Estimator:
         if len(self.recent) == 2 and not self.changes:
             self._measure()
         changes = self.changes
-        if len(changes) >= 4 and min(changes[-3:]) > 0.7 * min(changes[:-3]):
-            if min(changes) < 1e-8:
-                raise Stalled("Rounding errors keep it from doing better. Allow a looser tol.")
-            if len(changes) >= 6 and np.min(changes[-5:]) > 0.7 * min(changes[:-5]):
-                raise Stalled(
-                    "Its answers do not settle as the grid is refined. The solution may be chaotic over so long a span, "
-                    "or singular, or the problem ill-posed. Shorten the domain or allow a looser tol."
-                )
+        patience = 3 if changes and min(changes) < _ROUNDING_LEVEL else 5
+        if len(changes) > patience and min(changes[-patience:]) > 0.7 * min(changes[:-patience]):
+            raise self.stall()
+
+    def stall(self) -> Stalled:
+        if min(self.changes) < _ROUNDING_LEVEL:
+            return Stalled("Rounding errors keep it from doing better. Allow a looser tol.")
+        return Stalled(
+            "Its answers do not settle as the grid is refined. The solution may be chaotic over so long a span, "
+            "or singular, or the problem ill-posed. Shorten the domain or allow a looser tol."
+        )

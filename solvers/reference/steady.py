@@ -105,7 +105,6 @@ class _Newton:
             return plain if inertia is None else plain + system.weighted(inertia, state - start)
 
         def factor(state: Floats) -> Map:
-            self.level.task.tick(f"solving for {system.size:,} unknowns")
             self.inversion.hold(Jacobian(system, Point([state]), inertia))
             self._last = self.inversion.factor(_NO_SHIFT, self.allowed(system, state))
             return self._last

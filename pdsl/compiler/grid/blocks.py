@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 from pdsl.compiler.grid.convolution import convolution
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.mesh import GAUSS, Mesh, Sites
+from pdsl.compiler.grid.projection import Projected
 from pdsl.compiler.kernel import Array, Kernel
 from pdsl.language.symbols import Integral, Slot
 from pdsl.numerics.polynomials import composite_gauss
@@ -126,6 +128,12 @@ class Block:
             inputs.append(self._nonlocal_value(index, point, variables))
         return inputs
 
+    def _project(self, values: Array) -> Array:
+        for name, sites in self.form.sites.items():
+            stencil = self.mesh.remember(("projection", name, sites), partial(self.mesh.projection, name, sites))
+            values = stencil.apply(values, self._axis[name])
+        return values
+
     def _nonlocal_value(self, index: int, point: Point, variables: Values) -> Array:
         key, plan = (index, type(point.states[0])), self.form.plan
         if key in self._constants and not point.parameters:
@@ -145,9 +153,13 @@ class Block:
         """The variables inside a nonlocal term, and the linear map from its operand's values to its own."""
         term, inner, state = self.form.terms[index], self._inner[index], point.states[0]
         if term.func != Integral:
-            operator = convolution(self.form.plan, self.mesh, term.args[0], self.form.sites, point.parameters)
+            operator: Callable[[Array], Array]
+            if term.func == Projected:
+                operator = self._project
+            else:
+                operator = convolution(self.form.plan, self.mesh, term.args[0], self.form.sites, point.parameters)
             shape = (1, *inner.shape, *[1] * len(self.form.bound))
-            return variables, lambda values: operator(values * like(np.ones(shape), state))
+            return variables, lambda values: operator(_spread(values, shape, state))
         coordinates = self._coordinates(point, variables)
         limits = self.form.limits[index]
         lower, upper = (
@@ -166,6 +178,10 @@ class Block:
         inside = {name: value[..., None] for name, value in variables.items()} | {variable: like(points * full, state)}
         weights = like(weights * full, state)
         return inside, lambda values: (values * weights).sum(-1)
+
+
+def _spread(values: Array, shape: tuple[int, ...], reference: Array) -> Array:
+    return values if getattr(values, "shape", ())[1:] == shape[1:] else values * like(np.ones(shape), reference)
 
 
 def _on_host(values: Array) -> Array:

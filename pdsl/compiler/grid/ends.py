@@ -8,7 +8,7 @@ from sympy import Expr
 
 from pdsl.compiler.grid.march import March
 from pdsl.compiler.grid.orders import Order, Unsupported, assign
-from pdsl.compiler.probes import probe
+from pdsl.compiler.probes import probe, scattered
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import If, Slot, partial, slots
 
@@ -47,6 +47,9 @@ def close_axes(
         for field, name, _ in needs
         if orders[name][field].order == 1
     }
+    for (field, name), places in inflow.items():
+        if places and len(places) > 1:
+            raise Unsupported(f"{field} flows in through both ends of {name} with no diffusion")
     lanes = _lanes(statement, conditions)
     costs = np.full((len(lanes), len(needs)), np.inf)
     for row, lane in enumerate(lanes):
@@ -122,8 +125,11 @@ def _regularity(
 ) -> End:
     """Where no condition is needed, lowering the last cell's degree picks the solution that is smooth there."""
     taken = {place: sum(end.place == place for end in ends) for place in statement.domain[name]}
+    if inflow == []:  # the flow parts where it stands still
+        speeds = np.abs(probe(statement, [_coefficient(found.equation, field, (name,))], {})[0])
+        return End(Slot(field, (name,) * HIGHEST).symbol, float(scattered(statement)[name][np.argmin(speeds)]))
     for place in sorted(taken, key=taken.__getitem__):
-        if inflow == [] or _is_singular(statement, found, field, name, place):
+        if _is_singular(statement, found, field, name, place):
             earlier = sum(end.place == place and end.residual.is_Symbol and _is_closure(end) for end in ends)
             return End(Slot(field, (name,) * (HIGHEST - earlier)).symbol, place)
     raise Unsupported(f"{field} is of order {found.order} in {name}, but has {len(ends)} conditions along {name}")

@@ -9,8 +9,9 @@ from functools import cached_property, lru_cache
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.grid.mesh import GAUSS, Sites
+from pdsl.compiler.grid.mesh import FINE, GAUSS, Sites
 from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.grid.projection import Projected, project_jumps
 from pdsl.compiler.kernel import Kernel
 from pdsl.language.symbols import Floor, If, Integral, nonlocal_terms, partial, slots, symbol
 
@@ -32,7 +33,7 @@ class Form:
         self.plan, self.expressions, self.sites, self.bound = plan, list(expressions), sites, tuple(bound)
         self.dimensions = (*plan.grid, *dict(bound))
         whole = sympy.Tuple(*expressions)
-        self.terms = nonlocal_terms(whole)
+        self.terms = [*nonlocal_terms(whole), *sorted(whole.atoms(Projected), key=str)]
         local = whole.xreplace({term: sympy.Dummy() for term in self.terms}) if self.terms else whole
         self.slots = slots(local)
         present = local.free_symbols
@@ -45,6 +46,8 @@ class Form:
         self.limits = [Kernel(plan.statement, term.args[2:], [*map(symbol, self.places)]) for term in self.terms]
 
     def _inner(self, term: Expr) -> Form:
+        if term.func == Projected:
+            return Form(self.plan, term.args, dict.fromkeys(self.sites, FINE))
         if term.func != Integral:
             return Form(
                 self.plan, [term.args[1]], {**self.sites, **dict.fromkeys(self.plan.statement.space, GAUSS)}, self.bound
@@ -110,7 +113,10 @@ def lay_out(plan: Plan, even: frozenset[str]) -> Layout:
         groups.append(group)
 
     for name, field in plan.fields.items():
-        add(Group(name, None), (field.residual, dict.fromkeys(field.coordinates, GAUSS)))
+        add(
+            Group(name, None),
+            (project_jumps(plan.statement, plan.grid, field.residual), dict.fromkeys(field.coordinates, GAUSS)),
+        )
         for position, axis in enumerate(field.coordinates):
             if axis in even:
                 continue
@@ -134,6 +140,14 @@ def initial_forms(plan: Plan) -> list[tuple[str, int, Form]]:
     values = [(name, 0, value) for name, value in plan.statement.guess.items()]
     values += [(start.field, start.order, start.value) for start in (plan.march.initial if plan.march else ())]
     return [
-        (name, order, Form(plan, [value], {c: Sites("nodes", m) for c, m in plan.fields[name].orders.items()}))
+        (
+            name,
+            order,
+            Form(
+                plan,
+                [project_jumps(plan.statement, plan.grid, value)],
+                {c: Sites("nodes", m) for c, m in plan.fields[name].orders.items()},
+            ),
+        )
         for name, order, value in values
     ]

@@ -1,14 +1,15 @@
 """Whether a problem can be stepped from one end of a coordinate, and the state that it starts from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.breaks import switches
 from pdsl.compiler.fluxes import differentiated_jumps
 from pdsl.compiler.grid.orders import highest_orders
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import If, Slot, nonlocal_terms, partial, slots
+from pdsl.language.symbols import If, Slot, differentiate, nonlocal_terms, partial, slots
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,24 @@ def find_march(statement: Statement) -> March | None:
     (start,) = places
     end = next(bound for bound in statement.domain[name] if bound != start)
     return March(name, start, end, orders, max(slot.order(name) for slot in used), initial)
+
+
+def reduce_index(statement: Statement, march: March) -> tuple[Statement, list[Relation]]:
+    """Differentiates constraints such as a pendulum's length until they hold an acceleration, as steps need.
+
+    Also returns them as they were, for the solution to be checked against.
+    """
+    equations, constraints = [], []
+    for equation in statement.equations:
+        used, residual = slots(equation.residual), equation.residual
+        gap = min((march.orders[slot.field] - slot.order(march.coordinate) for slot in used), default=0)
+        pointwise = all(set(slot.derivative) <= {march.coordinate} for slot in used)
+        if gap and pointwise and not switches(statement, residual):
+            constraints.append(equation)
+            for _ in range(gap):
+                residual = differentiate(residual, march.coordinate, statement.fields)
+        equations.append(replace(equation, residual=residual))
+    return (replace(statement, equations=tuple(equations)) if constraints else statement), constraints
 
 
 def _solve_in_turn(statement: Statement, name: str, conditions: list[Relation]) -> tuple[Start, ...] | None:

@@ -1,8 +1,9 @@
 """A mesh, and the stencils between its nodes and the sites where rows are evaluated."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from math import prod
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,18 +12,23 @@ from pdsl.compiler.breaks import nudge
 from pdsl.compiler.grid.ends import HIGHEST
 from pdsl.fields.axes import Axis, CellAxis, Cells, FourierAxis
 from pdsl.fields.base import Floats
-from pdsl.numerics.polynomials import Nodes, exact_basis, gauss
+from pdsl.numerics.polynomials import Nodes, basis, composite_gauss, exact_basis, gauss
 from pdsl.numerics.stencils import Circulant, Stencil
 
 
 class Sites(NamedTuple):
-    """Places along one axis: the nodes of a field of order `value`, either side of the joints of cells, or a point."""
+    """Places along one axis: the nodes of a field of order `value`, either side of the joints of cells, or a point.
 
-    kind: Literal["nodes", "before", "after", "point"]
+    `fine` sites sample each cell densely.
+    """
+
+    kind: Literal["nodes", "before", "after", "point", "fine"]
     value: float = 0
 
 
 GAUSS = Sites("nodes", 0)
+FINE = Sites("fine")
+_FINE_POINTS = 4e6
 Item = TypeVar("Item")
 
 
@@ -76,6 +82,8 @@ class Mesh:
         cells = np.arange(len(self.edges[name]) - 1)
         if sites.kind == "nodes":
             return cells, cell_nodes(self.degree, int(sites.value))
+        if sites.kind == "fine":
+            return cells, tuple(self._fine_rule()[0])
         joints = len(cells) - (name not in self.periodic)
         return (cells[:joints], (1.0,)) if sites.kind == "before" else ((cells[:joints] + 1) % len(cells), (-1.0,))
 
@@ -83,6 +91,33 @@ class Mesh:
         """Takes the nodes of a field of that order to a derivative at the sites."""
         key = (name, order, sites, derivative)
         return self.remember(key, lambda: self._stencil(name, self.axis(name, order), sites, derivative))
+
+    def _fine_rule(self) -> tuple[Floats, Floats]:
+        cells = prod(len(edges) - 1 for edges in self.edges.values())
+        affordable = (_FINE_POINTS / cells) ** (1 / len(self.edges)) / self.degree
+        return composite_gauss(np.linspace(-1, 1, int(np.clip(affordable, 2, 8 * self.degree)) + 1), self.degree)
+
+    def projection(self, name: str, sites: Sites) -> Stencil:
+        """Takes values at the fine sites to those, at other sites, of each cell's nearest polynomial."""
+        if name in self.even:
+            return self.stencil(name, 0, sites, 0)
+        (points, shares), (cells, within) = self._fine_rule(), self._layout(name, sites)
+        nodes = cell_nodes(self.degree, 0)
+        weights = basis(nodes, np.array(within)) @ (basis(nodes, points).T * shares / gauss(self.degree)[1][:, None])
+        fine = CellAxis(self.edges[name], tuple(points))
+        return fine.stencil_in(np.repeat(cells, len(within)), np.tile(weights, (len(cells), 1)))
+
+    def roles(self, name: str, order: int, ends: Sequence[float | None]) -> list[Cells]:
+        """Shares out a field's nodes: to its equation, to each quantity that is matched, and to each of its ends."""
+        index = np.arange(self.axis(name, order).size)
+        if name in self.even:
+            return [index]
+        index, left = index.reshape(-1, self.degree + order), (order + 1) // 2
+        before, after = (self._layout(name, Sites(side))[0] for side in ("before", "after"))
+        joints = [index[before, -1 - j // 2] if j % 2 else index[after, j // 2] for j in range(order)]
+        outer = np.concatenate([index[0, :left], index[-1, left + self.degree :]])
+        ranks = np.argsort(np.argsort([np.inf if place is None else place for place in ends]))
+        return [index[:, left : left + self.degree].ravel(), *joints, *outer[ranks, None]]
 
     def interpolation(self, name: str, order: int, source: "Mesh") -> Stencil:
         """Takes the nodes of a field on another mesh to its nodes on this one."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import sympy
 from sympy import Expr
@@ -10,8 +10,9 @@ from sympy import Expr
 from pdsl.compiler.breaks import all_switches, is_jump
 from pdsl.compiler.fluxes import continuous_quantities, unaligned_jump
 from pdsl.compiler.grid.ends import End, close_axes
-from pdsl.compiler.grid.march import March, find_march
+from pdsl.compiler.grid.march import March, find_march, reduce_index
 from pdsl.compiler.grid.orders import Order, Unsupported, differentiated_beyond, match, orders_along
+from pdsl.compiler.grid.projection import project_jumps
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Integral, Slot, nonlocal_terms, partial, slots, symbol
 
@@ -51,6 +52,13 @@ class Plan:
     gauges: tuple[Gauge, ...]
     surplus: tuple[Relation, ...]  # conditions that the solution is checked against, but not solved for
 
+    @cached_property
+    def blurred(self) -> bool:
+        """Whether some data jump inside cells, and are projected."""
+        values = [start.value for start in self.march.initial] if self.march else []
+        values += [field.residual for field in self.fields.values()]
+        return any(project_jumps(self.statement, self.grid, value) != value for value in values)
+
 
 @lru_cache(maxsize=8)
 def make_plan(statement: Statement, varying: tuple[str, ...] = ()) -> Plan:
@@ -59,6 +67,7 @@ def make_plan(statement: Statement, varying: tuple[str, ...] = ()) -> Plan:
         raise Unsupported("its grid is a box, and the problem has a region")
     statement = _without_zero_terms(statement, varying)
     march = find_march(statement)
+    statement, constraints = reduce_index(statement, march) if march else (statement, [])
     grid = tuple(name for name in statement.coordinates if not march or name != march.coordinate)
     if len(grid) > _MOST_AXES or len(statement.space) > 3:
         raise Unsupported(f"a grid in {len(grid)} dimensions is too large")
@@ -87,7 +96,7 @@ def make_plan(statement: Statement, varying: tuple[str, ...] = ()) -> Plan:
     for start in march.initial if march else ():
         if len(start.conditions) > 1 or not march.orders[start.field]:  # type: ignore[union-attr]
             surplus += start.conditions
-    return Plan(statement, grid, march, fields, tuple(gauges), (*surplus, *repeated))
+    return Plan(statement, grid, march, fields, tuple(gauges), (*surplus, *repeated, *constraints))
 
 
 def _without_zero_terms(statement: Statement, varying: Collection[str]) -> Statement:

@@ -15,7 +15,7 @@ from pdsl.compiler.kernel import Array
 from pdsl.fields.axes import Axis
 from pdsl.fields.base import Floats
 from pdsl.fields.grid import GridField
-from pdsl.language.symbols import Slot
+from pdsl.language.symbols import Slot, slots
 
 
 def _slices(sizes: Iterable[int]) -> list[slice]:
@@ -45,7 +45,7 @@ class System:
         self.rows = _slices(map(prod, self.row_shapes))
         self.blocks = [(block, groups) for block, groups in blocks if block.size]
         self.linear = all(form.linear for form, _ in self.layout.forms)
-        self.has_nonlocal = any(form.terms for form, _ in self.layout.forms)
+        self.has_nonlocal = any(slots(term) for form, _ in self.layout.forms for term in form.terms)
 
     def residual(self, point: Point) -> Array:
         return self.collect([block.values(point) for block, _ in self.blocks], point.states[0])
@@ -73,12 +73,26 @@ class System:
     @cached_property
     def has_rate(self) -> np.ndarray:
         """Which unknowns an equation differentiates along the march. The others follow from constraints."""
-        flags = []
+        flags = np.zeros(self.size, bool)
+        for rows, group in zip(self.rows, self.layout.groups):
+            if group.axis is None and self.plan.march and self.plan.march.orders.get(group.field):
+                flags[self.partners[rows]] = True
+        return flags
+
+    @cached_property
+    def partners(self) -> np.ndarray:
+        """For each row, the unknown at its place. Rows in this order make a matrix of nearly symmetric pattern."""
+        parts = []
         for name, field in self.plan.fields.items():
-            inner = [self.mesh.stencil(c, order, GAUSS, 0).dense.any(axis=0) for c, order in field.orders.items()]
-            evolves = bool(self.plan.march and self.plan.march.orders.get(name))
-            flags.append(np.ravel(prod(np.ix_(*(part * 1.0 for part in inner)), start=np.full((), evolves))) > 0)
-        return np.concatenate(flags)
+            nodes = np.arange(self.columns[name].start, self.columns[name].stop).reshape(self.shapes[name])
+            roles = [
+                self.mesh.roles(c, order, [end.place for end in field.ends[c]]) for c, order in field.orders.items()
+            ]
+            inner = [role[0] for role in roles]
+            parts.append(nodes[np.ix_(*inner)].ravel())
+            for position, role in enumerate(roles):
+                parts += [nodes[np.ix_(*inner[:position], index)].ravel() for index in role[1:]]
+        return np.concatenate(parts)
 
     def weighted(self, factors: Floats, states: Floats) -> Floats:
         """Rows that hold each field's values, times its factor, in its equation, and zero in its constraints."""
