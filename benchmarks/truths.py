@@ -1,0 +1,130 @@
+"""The data and true solutions of the problems, computed without pdsl or any peer.
+
+A function that takes `xp` also gives a peer its data, in that peer's array library: numpy, torch or jax.numpy.
+"""
+
+import numpy as np
+from numpy import pi
+from scipy import fft, integrate, special
+
+from benchmarks import interpolation
+
+BURGERS_VISCOSITY = 0.01 / pi
+KDV_DISPERSION = 0.0025
+ALLEN_CAHN_DIFFUSIVITY = 1e-3
+LOTKA_VOLTERRA_START = (100.0, 15.0)
+
+
+def poisson(x, y, xp=np):
+    return xp.exp(-x) * (x + y**3)
+
+
+def poisson_source(x, y, xp=np):
+    return xp.exp(-x) * (x - 2 + y**3 + 6 * y)
+
+
+def laplace(x, y, xp=np):
+    return xp.sin(pi * x) * xp.sinh(pi * y) / float(np.sinh(pi))
+
+
+def laplace_source(x, y, xp=np):
+    return xp.zeros_like(x)
+
+
+def poisson_5d(*coordinates, xp=np):
+    return sum(xp.sin(pi * x / 2) for x in coordinates)
+
+
+def poisson_5d_source(*coordinates, xp=np):
+    return -(pi**2) / 4 * poisson_5d(*coordinates, xp=xp)
+
+
+def lane_emden(x):
+    return -2 * np.log1p(x**2)
+
+
+def wave(x, t):
+    return np.sin(pi * x) * np.cos(2 * pi * t) + np.sin(4 * pi * x) * np.cos(8 * pi * t) / 2
+
+
+def heat_2d(x, y, t):
+    slow, fast = np.exp(-2 * pi**2 * t), np.exp(-10 * pi**2 * t)
+    return (slow * np.sin(pi * x) + fast * np.sin(3 * pi * x) / 2) * np.sin(pi * y)
+
+
+def heat_flux(x, t):
+    """Sum the images of the heated face. Unlike the Fourier series, this converges in the corner x = t = 0."""
+    z = np.abs(x + 2 * np.arange(-8, 9)[:, None]) / (2 * np.sqrt(t))
+    return 2 * np.sqrt(t) * (np.exp(-(z**2)) / np.sqrt(pi) - z * special.erfc(z)).sum(axis=0)
+
+
+def burgers_start(x):
+    return -np.sin(pi * x)
+
+
+def burgers(x, t):
+    """Integrate the Cole-Hopf formula by the trapezoidal rule, which converges geometrically on it."""
+    z = np.linspace(-13, 13, 401)[:, None]
+    origin = x - 2 * np.sqrt(BURGERS_VISCOSITY * t) * z
+    weights = special.softmax(-(z**2) - np.cos(pi * origin) / (2 * pi * BURGERS_VISCOSITY), axis=0)
+    return (weights * burgers_start(origin)).sum(axis=0)
+
+
+def lotka_volterra_rates(r, p):
+    return 2 * r - 0.04 * r * p, 0.02 * r * p - 1.06 * p
+
+
+def lotka_volterra(t):
+    run = integrate.solve_ivp(
+        lambda _, state: lotka_volterra_rates(*state),
+        (0, t.max()),
+        LOTKA_VOLTERRA_START,
+        method="DOP853",
+        rtol=1e-13,
+        atol=1e-13,
+        dense_output=True,
+    )
+    return run.sol(t).T
+
+
+def kdv_start(x):
+    return np.cos(pi * x)
+
+
+def kdv(x, t, size=512, dt=2e-5):
+    axis = np.linspace(-1, 1, size, endpoint=False)
+    k = 2 * pi * fft.rfftfreq(size, 2 / size)
+    frames = _fourier_run(kdv_start(axis), 1j * KDV_DISPERSION * k**3, -0.5j * k, np.square, np.unique(t), dt)
+    return interpolation.in_time(interpolation.trigonometric, [axis], frames, x, t)
+
+
+def allen_cahn_2d_start(x, y):
+    return np.sin(2 * pi * x) * np.sin(2 * pi * y) / 2 + np.cos(2 * pi * (2 * x + y)) / 4
+
+
+def allen_cahn_2d(x, y, t, size=192, dt=5e-3):
+    axis = np.arange(size) / size
+    k_squared = (2 * pi * size) ** 2 * (fft.fftfreq(size)[:, None] ** 2 + fft.rfftfreq(size) ** 2)
+    linear = 1 - ALLEN_CAHN_DIFFUSIVITY * k_squared
+    frames = _fourier_run(allen_cahn_2d_start(axis[:, None], axis), linear, -1, lambda u: u * u * u, np.unique(t), dt)
+    return interpolation.in_time(interpolation.trigonometric, [axis, axis], frames, x, y, t)
+
+
+def _fourier_run(start, linear, multiplier, nonlinearity, times, dt):
+    """Yield u at each time, where v' = linear*v + multiplier*F[nonlinearity(u)] and v = F[u], by Lawson's RK4."""
+
+    def rate(v):
+        return multiplier * fft.rfftn(nonlinearity(fft.irfftn(v)))
+
+    v = fft.rfftn(start)
+    for span in np.diff(times, prepend=0):
+        steps = max(1, round(span / dt))
+        h = span / steps
+        half = np.exp(linear * h / 2)
+        for _ in range(steps):
+            a = rate(v)
+            b = rate(half * (v + h / 2 * a))
+            c = rate(half * v + h / 2 * b)
+            d = rate(half * (half * v + h * c))
+            v = half * (half * (v + h / 6 * a) + h / 3 * (b + c)) + h / 6 * d
+        yield fft.irfftn(v)
