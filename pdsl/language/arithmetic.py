@@ -10,7 +10,7 @@ from sympy import Expr, S
 from pdsl.language import limits
 from pdsl.language.errors import ProblemError
 from pdsl.language.numeric import evaluator
-from pdsl.language.symbols import Floor, If
+from pdsl.language.symbols import Floor, If, exp
 
 NOT_FINITE = "this is not a finite real number."
 _EXACT = 2**53
@@ -40,7 +40,7 @@ def _tame(exponent: Expr) -> Expr:
 
 
 def _exp(x: Expr) -> Expr:
-    return _smooth("exp")(_tame(x) if x.has(sympy.log) else x)
+    return _smooth("exp")(_tame(x) if x.has(sympy.log) else x) if _is_literal(x) else exp(x)
 
 
 def power(base: Expr, exponent: Expr) -> Expr:

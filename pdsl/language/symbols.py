@@ -74,6 +74,16 @@ class If(sympy.Function):
         return If(self.args[0], self.args[1].diff(variable), self.args[2].diff(variable))
 
 
+class exp(sympy.Function):
+    """sympy's own splits exp(1e5*x - 1e5) into two factors, of which one underflows and the other overflows."""
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return self
+
+    def _eval_is_real(self) -> bool | None:
+        return self.args[0].is_real or None
+
+
 class Floor(sympy.Function):
     """The floor, which spells mod. Its derivative is that between the steps."""
 

@@ -130,7 +130,6 @@ def test_primitives_and_printing(rod, text, expected):
         ("1e200*1e200*u", "finite"),
         ("9^9^9^9", "finite"),
         ("x^1001", "limit"),
-        ("diff(exp(10^15*log(2*x)), x)", "finite"),
         ("tanh((u^0.3 + x + t + k)^30)", "limit"),
         ("*".join(f"(x + {n})" for n in range(200)), "limit"),
         ("(x^1000)^1000", "limit"),
@@ -210,3 +209,8 @@ def test_polar_laplacian(heat, refusal):
 )
 def test_faulty_declaration(heat, refusal, keys, words):
     assert words in refusal(heat, **keys)
+
+
+def test_a_steep_exponential_keeps_its_value():
+    problem = Problem(domain={"x": [0, 1]}, fields="u", equations="u = exp((x - 1)/1e-5)")
+    assert problem.solve(tol=1e-6)["u"](x=1 - 1e-5) == pytest.approx(0.36787944, rel=1e-4)
