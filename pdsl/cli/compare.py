@@ -2,7 +2,8 @@
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 from rich import box
@@ -32,6 +33,7 @@ def run(problem: Problem, methods: Sequence[str], settings: Settings, plot: str 
     skipped = {} if methods else objections(problem.statement)
     wanted = methods or [name for name, reason in skipped.items() if reason is None] or ["auto"]
     names = dict.fromkeys(choose(problem.statement, name).name for name in wanted)
+    _load_libraries(names)
 
     rows, attempts, status = [], [], 0
     for name in names:
@@ -58,6 +60,13 @@ def run(problem: Problem, methods: Sequence[str], settings: Settings, plot: str 
         comparison_picture(attempts).write(target)
         say(f"Wrote {target}", sys.stderr)
     return status
+
+
+def _load_libraries(methods: Collection[str]) -> None:
+    """Or the first method's time would be mostly that of its imports."""
+    import_module("scipy.sparse.linalg")
+    if set(methods) - {"fd"}:
+        import_module("torch")
 
 
 def _print_table(title: str, rows: Sequence[Mapping[str, Any]]) -> None:

@@ -31,18 +31,24 @@ Points = Mapping[str, Floats]
 
 
 def evaluate(
-    statement: Statement, expression: Expr, fields: Mapping[str, Field], points: Mapping[str, ArrayLike]
+    statement: Statement,
+    expression: Expr,
+    fields: Mapping[str, Field],
+    points: Mapping[str, ArrayLike],
+    coarse: bool = False,
 ) -> Floats:
     """The values of an expanded expression, in the shape to which all of `points` broadcast.
 
     Only the coordinates that it depends on need be given. Holes are not masked, except under integrals.
+    `coarse` integrates less accurately, so that the difference shows the error of quadrature.
     """
     shape, compact = _compact(points)
     if 0 in shape:
         return np.empty(shape)
     expression = as_plain_integrals(statement, sympy.S(expression))
+    effort = quadrature.Effort.for_nesting(max(nesting(expression), 1), coarse)
     with np.errstate(all="ignore"):
-        values = _Evaluator(statement, fields, nesting(expression)).with_limits(expression, compact)
+        values = _Evaluator(statement, fields, effort).with_limits(expression, compact)
     return np.array(np.broadcast_to(values, shape), dtype=np.float64)
 
 
@@ -130,7 +136,7 @@ def _variables(statement: Statement, expression: Expr) -> frozenset[str]:
 @lru_cache(maxsize=1024)
 def _lowered(statement: Statement, expression: Expr) -> tuple[Kernel, list[Expr]]:
     terms = nonlocal_terms(expression)
-    atoms = [atom for atom in expression.xreplace({term: sympy.Dummy() for term in terms}).free_symbols]
+    atoms = expression.xreplace({term: sympy.Dummy() for term in terms}).free_symbols
     inputs = terms + sorted((a for a in atoms if not a.is_Dummy and a.name not in statement.parameters), key=str)
     return Kernel(statement, [expression], inputs), inputs
 
@@ -149,9 +155,8 @@ def _sample(field: Field, derivative: tuple[str, ...], places: Points) -> Floats
 
 
 class _Evaluator:
-    def __init__(self, statement: Statement, fields: Mapping[str, Field], depth: int) -> None:
-        self.statement, self.fields = statement, fields
-        self.effort = quadrature.Effort.for_nesting(max(depth, 1))
+    def __init__(self, statement: Statement, fields: Mapping[str, Field], effort: quadrature.Effort) -> None:
+        self.statement, self.fields, self.effort = statement, fields, effort
 
     def values(self, expression: Expr, points: Points) -> Floats:
         kernel, inputs = _lowered(self.statement, expression)

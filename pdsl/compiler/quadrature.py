@@ -31,12 +31,14 @@ class Effort:
     probes: int  # for kinks
 
     @staticmethod
-    def for_nesting(depth: int) -> "Effort":
+    def for_nesting(depth: int, coarse: bool) -> "Effort":
+        """The `coarse` effort has a rule of lower order, against which to judge the usual one."""
         share = _NODES_IN_ALL ** (1 / depth)
         nodes = int(np.clip(share, 3, 12))
         panels = int(np.clip(share / nodes, 1, 4096))
         least = max(1, min(panels // 2, 32 // depth**2))
-        return Effort(nodes, panels, least, halvings=min(2 * panels - 2, 1000), probes=min(nodes * panels, 2048))
+        halvings = min(2 * panels, 1000) if depth <= 2 else panels // 3
+        return Effort(2 * nodes // 3 if coarse else nodes, panels, least, halvings, probes=min(nodes * panels, 2048))
 
 
 def initial_cuts(lower: Floats, upper: Floats, breaks: Floats, effort: Effort) -> Floats:

@@ -8,7 +8,7 @@ from sympy import Expr
 from pdsl.compiler.evaluation import coordinates_of, evaluate
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Slot, slots
+from pdsl.language.symbols import Slot, nonlocal_terms, slots
 from pdsl.results.report import Report
 from pdsl.results.sampling import Fields, breaks_along, masked_values
 
@@ -34,6 +34,8 @@ def local_error(
             ours, theirs = (masked_values(statement, expression, each, nearby) for each in (fields, companion))
             gap = np.maximum(gap, np.nan_to_num(np.abs(ours - theirs), posinf=0.0))
         error = report.factor * gap + np.finfo(float).eps * np.abs(values)
+        if nonlocal_terms(expression):
+            error += 2 * np.abs(evaluate(statement, expression, fields, points, coarse=True) - values)
         for slot in slots(expression) if report.margin else []:
             shifted = slot.symbol + report.margin * _size(statement, fields, report, slot)
             error += np.abs(evaluate(statement, expression.xreplace({slot.symbol: shifted}), fields, points) - values)

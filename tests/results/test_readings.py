@@ -127,3 +127,9 @@ def test_means_are_weighted_by_volume(rod, plate, known):
 )
 def test_a_reading_shows_only_meaningful_digits(value, error, text):
     assert f"{Reading(value, error, {})}" == text
+
+
+def test_the_error_of_quadrature_counts(known):
+    solution = known({"x": [0, 1]}, {"u": "x"}, gap="0")
+    volume = solution["integral(integral(integral(if(a + b + c < 0.9, 1, 0), a, 0, 1), b, 0, 1), c, 0, 1)"].read()
+    assert abs(volume.value - 0.9**3 / 6) <= volume.error < 1e-3
