@@ -12,7 +12,11 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 # Imported on demand, so that opening a grid solution does not load torch.
-_KINDS = {"grid": ("pdsl.fields.grid", "GridField"), "network": ("pdsl.fields.network", "NetworkField")}
+_KINDS = {
+    "grid": ("pdsl.fields.grid", "GridField"),
+    "network": ("pdsl.fields.network", "NetworkField"),
+    "trial": ("pdsl.fields.trial", "TrialField"),
+}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,146 @@
+"""Places at which a solution may be singular."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import combinations, product
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from pdsl.compiler.evaluation import evaluate, inside
+from pdsl.compiler.residuals.sampling import Sampler
+from pdsl.fields.base import Floats
+from pdsl.language.statement import TIME, Relation, Statement
+from pdsl.language.symbols import If, partial, symbol
+
+Places = Mapping[str, tuple[float, ...]]
+
+_REACH = 0.15  # of the domain
+_MOST = 16  # of each kind
+
+
+@dataclass(frozen=True)
+class Corner:
+    """Two coordinates at fixed values, time first, or the start of time on a region's `surface`.
+
+    `sides` is 1 or -1 where the corner looks to one side of a coordinate only, and 0 where it looks to both.
+    A point of a region's outline has an `opening`: the angle that the domain fills there, about the direction `facing`.
+    The heart of a hole has an opening of 0.
+    """
+
+    place: tuple[tuple[str, float], ...]
+    sides: tuple[int, ...]
+    surface: str | None = None
+    opening: float | None = None
+    facing: float = 0.0
+
+    def near(self, statement: Statement, points: Floats, edges: bool = False) -> NDArray[np.bool_]:
+        """Which points' residual a singularity here would explain, or with `edges`, one smeared along its two faces."""
+        if self.opening is not None:
+            return np.ones(len(points), dtype=bool)
+        close = []
+        for (name, value), side in zip(self.place, self.sides):
+            gap = (points[:, statement.coordinates.index(name)] - value) / statement.length(name)
+            if name in statement.periodic:
+                gap -= np.round(gap)
+            close.append((np.abs(gap) < _REACH) & (side * gap >= 0))
+        return np.any(close, 0) if edges else np.all(close, 0)
+
+    def inside(self, statement: Statement) -> dict[str, float]:
+        """Its place, moved a hair to the side that it looks to."""
+        return {name: value + 1e-9 * s * statement.length(name) for (name, value), s in zip(self.place, self.sides)}
+
+
+def corners(statement: Statement, kinks: Places, joints: Places, fresh: bool) -> list[Corner]:
+    """Where faces meet each other, a joint or a kink in the conditions; at the start too, if its data are `fresh`."""
+    marks = {}
+    for name in statement.space:
+        lower, upper = statement.domain[name]
+        ends = [(lower, 0)] if name in statement.periodic else [(lower, 1), (upper, -1)]
+        if statement.regions:
+            faces = {relation.fixed.get(name) for relation in statement.conditions}
+            ends = [(place, side) for place, side in ends if place in faces or not side]
+        inner = [(place, side) for place in joints.get(name, ()) for side in (1, -1)]
+        inner += [(place, 0) for place in kinks[name] if place not in joints.get(name, ())]
+        marks[name] = ends + inner[:_MOST]
+    found = [
+        Corner(((first, a), (second, b)), (s, r))
+        for first, second in combinations(marks, 2)
+        for (a, s), (b, r) in product(marks[first], marks[second])
+        if (s or r) and not {first, second} & set(statement.periodic)
+    ]
+    if fresh and TIME in statement.domain:
+        start = (TIME, statement.domain[TIME][0])
+        found += [Corner((start, (name, place)), (1, side)) for name in marks for place, side in marks[name]]
+        found += [Corner((start,), (1,), name) for name in statement.regions]
+    return found
+
+
+@lru_cache(maxsize=8)
+def outline_points(statement: Statement) -> list[Corner]:
+    """The hearts of the holes and the re-entrant corners of plane regions."""
+    found = []
+    for name, level in statement.regions.items():
+        plane = [other for other in statement.domain if level.has(symbol(other))]
+        if len(plane) != 2 or not set(plane) <= set(statement.space) - set(statement.periodic):
+            continue
+        found += [Corner(tuple(zip(plane, at)), (0, 0), opening=0.0) for at in _hearts(statement, name, plane)[:_MOST]]
+        on_it = [relation for relation in statement.conditions if relation.surface == name]
+        if on_it and level.has(If):
+            found += _reentrant(statement, on_it[0], plane)[:_MOST]
+    return found
+
+
+def _hearts(statement: Statement, region: str, plane: list[str]) -> list[list[float]]:
+    """The local minima of the level that lie outside the region."""
+
+    def levels(centre: Floats, reach: Floats, count: int) -> tuple[Floats, Floats]:
+        mesh = np.stack(np.meshgrid(*np.linspace(centre - reach, centre + reach, count).T, indexing="ij"), -1)
+        return mesh, evaluate(statement, statement.regions[region], {}, dict(zip(plane, np.moveaxis(mesh, -1, 0))))
+
+    bounds = np.array([statement.domain[name] for name in plane])
+    reach = 0.6 * np.ptp(bounds, axis=1)
+    mesh, values = levels(bounds.mean(1), reach, 193)
+    lowest = (values == ndimage.minimum_filter(values, 3, mode="constant", cval=-np.inf)) & (values < 0)
+    labels, count = ndimage.label(lowest, np.ones((3, 3)))
+    hearts = []
+    for label in range(1, count + 1):
+        plateau = mesh[labels == label]
+        heart = plateau[len(plateau) // 2]
+        for zoom in 96 * 8.0 ** np.arange(8):
+            close, values = levels(heart, reach / zoom, 17)
+            heart = close.reshape(-1, 2)[values.argmin()]
+        hearts.append(heart.tolist())
+    return hearts
+
+
+def _reentrant(statement: Statement, relation: Relation, plane: list[str]) -> list[Corner]:
+    """Found where the tangents at neighbouring points of the outline cross at a sharp angle."""
+    from scipy.spatial import KDTree
+
+    assert relation.surface
+    points = Sampler(statement, relation).draw(8000, np.random.default_rng(0), spacing="random")[0]
+    points = points[:, [statement.coordinates.index(name) for name in plane]]
+    if len(points) < 16:
+        return []
+    slopes = [partial(statement.regions[relation.surface], symbol(name)) for name in plane]
+    normals = np.stack([evaluate(statement, slope, {}, dict(zip(plane, points.T))) for slope in slopes], 1)
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+    distances, neighbours = KDTree(points).query(points, 16)
+    first, rank = np.nonzero(np.abs(np.einsum("pi,pki->pk", normals, normals[neighbours])) < 0.9)
+    size, turn = min(map(statement.length, plane)), np.linspace(0, 2 * np.pi, 3600, endpoint=False) + 1e-4
+    seen, found = list[Floats](), []
+    for index in np.argsort(distances[first, rank]):
+        pair = [first[index], neighbours[first[index], rank[index]]]
+        if any(np.linalg.norm(points[pair[0]] - tip) < 0.02 * size for tip in seen):
+            continue
+        tip = np.linalg.solve(normals[pair], (normals[pair] * points[pair]).sum(1))
+        seen.append(tip)
+        ring = dict(zip(plane, tip[:, None] + 1e-3 * size * np.stack([np.cos(turn), np.sin(turn)])))
+        filled = inside(statement, {name: np.mean(ends) for name, ends in statement.domain.items()} | ring)
+        if 0.55 < filled.mean() < 1:
+            facing = float(np.angle(np.exp(1j * turn[filled]).sum()))
+            found.append(Corner(tuple(zip(plane, tip.tolist())), (0, 0), None, 2 * np.pi * filled.mean(), facing))
+    return found

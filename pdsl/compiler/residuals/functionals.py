@@ -1,0 +1,110 @@
+"""Conditions in the form that trial functions are built from: a linear combination of derivatives equals a value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.residuals.pieces import placed
+from pdsl.language.errors import Origin
+from pdsl.language.statement import TIME, Relation, Statement
+from pdsl.language.symbols import Slot, differentiate, nonlocal_terms, partial, slots, symbol
+
+
+class NoTrialFunction(Exception):
+    """The message says why, as a clause."""
+
+
+@dataclass(frozen=True)
+class Functional:
+    """At a place along a coordinate, its derivatives times `coefficients`, the last of them 1, sum to `value`."""
+
+    coordinate: str
+    place: float
+    coefficients: tuple[Expr, ...]
+    value: Expr
+    origin: Origin
+
+    @property
+    def order(self) -> int:
+        return len(self.coefficients) - 1
+
+    def of(self, statement: Statement, function: Expr) -> Expr:
+        """The left side for a function."""
+        place = {self.coordinate: self.place}
+        total = sympy.S.Zero
+        for order, coefficient in enumerate(self.coefficients):
+            function = differentiate(function, self.coordinate, statement.fields) if order else function
+            total += coefficient * placed(statement, function, place) if coefficient != 0 else 0
+        return total
+
+    def vanishes(self, group: Sequence["Functional"]) -> bool:
+        """Whether it and others of its group give the value and each derivative up to its own, one by one."""
+        plain = {item.order for item in group if item.place == self.place and not any(item.coefficients[:-1])}
+        return not any(self.coefficients[:-1]) and plain >= set(range(self.order))
+
+    def side(self, statement: Statement) -> int:
+        """1 at the lower end of the interval, -1 at the upper end, and 0 between them."""
+        lower, upper = statement.domain[self.coordinate]
+        return (self.place == lower) - (self.place == upper)
+
+    def depth(self, statement: Statement) -> Expr:
+        """The distance from its place, as a share of the interval."""
+        return (self.side(statement) or 1) * (symbol(self.coordinate) - self.place) / statement.length(self.coordinate)
+
+    def steepness(self, statement: Statement) -> Expr:
+        """About what it gives for a function that varies by 1."""
+        length = statement.length(self.coordinate)
+        return sympy.sqrt(sum((c / length**order) ** 2 for order, c in enumerate(self.coefficients)))
+
+
+def functionals(statement: Statement, field: str) -> dict[str, list[Functional]]:
+    """The field's conditions on faces, by coordinate. Those that give only values come first, and time comes last."""
+    along: dict[str, list[Functional]] = {}
+    for relation in _conditions_on(statement, field):
+        if relation.surface:
+            continue
+        fixed = [name for name in relation.fixed if name in statement.fields[field]]
+        if len(fixed) != 1:
+            raise NoTrialFunction(f"{relation.origin.cite()} does not hold on a whole face")
+        if fixed[0] in statement.periodic:
+            raise NoTrialFunction(f"{relation.origin.cite()} fixes a periodic coordinate")
+        coefficients, value = _linear(statement, relation, field, fixed[0])
+        item = Functional(fixed[0], relation.fixed[fixed[0]], coefficients, value, relation.origin)
+        along.setdefault(item.coordinate, []).append(item)
+    return dict(sorted(along.items(), key=lambda pair: (pair[0] == TIME, max(item.order for item in pair[1]))))
+
+
+def surface_values(statement: Statement, field: str) -> list[tuple[Expr, Expr]]:
+    """The level of each region on whose boundary the field is given, and its value there."""
+    return [
+        (statement.regions[relation.surface], _linear(statement, relation, field, None)[1])
+        for relation in _conditions_on(statement, field)
+        if relation.surface
+    ]
+
+
+def _conditions_on(statement: Statement, field: str) -> list[Relation]:
+    return [item for item in statement.conditions if any(slot.field == field for slot in slots(item.residual))]
+
+
+def _linear(statement: Statement, relation: Relation, field: str, name: str | None) -> tuple[tuple[Expr, ...], Expr]:
+    cited, read = relation.origin.cite(), slots(relation.residual)
+    if relation.where != 1:
+        raise NoTrialFunction(f"{cited} holds on only a part of its boundary")
+    if nonlocal_terms(relation.residual) or any(slot.at or slot.field != field for slot in read):
+        raise NoTrialFunction(f"{cited} ties different fields or places together")
+    if any(other != name for slot in read for other in slot.derivative):
+        kind = "along its face" if name else "on a region's boundary, where only values can be built in"
+        raise NoTrialFunction(f"{cited} takes a derivative {kind}")
+    numbers = {symbol(key): sympy.Float(value) for key, value in {**statement.parameters, **relation.fixed}.items()}
+    residual = relation.residual.xreplace(numbers)
+    derivatives = [Slot(field, (name or "",) * n) for n in range(max(len(slot.derivative) for slot in read) + 1)]
+    coefficients = [partial(residual, slot.symbol) for slot in derivatives]
+    if any(map(slots, coefficients)):
+        raise NoTrialFunction(f"{cited} is not linear")
+    while len(coefficients) > 1 and coefficients[-1] == 0:
+        coefficients.pop()
+    value = -residual.xreplace({slot.symbol: sympy.S.Zero for slot in read}) / coefficients[-1]
+    return (*(lower / coefficients[-1] for lower in coefficients[:-1]), sympy.S.One), value

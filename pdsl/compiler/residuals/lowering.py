@@ -1,0 +1,188 @@
+"""A statement as one vector of weighted residuals, with its Jacobian by the weights of any network."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdsl.compiler.integrals import as_plain_integrals
+from pdsl.compiler.residuals.pointwise import Pointwise, Reading
+from pdsl.compiler.residuals.sampling import Boxes, Sampler
+from pdsl.compiler.scales import Scale, field_scales
+from pdsl.fields.formula import Order
+from pdsl.fields.network import Term
+from pdsl.language.statement import Relation, Statement
+
+_WAVENUMBER = 10.0  # of a typical error, per length of the domain
+_ENTRIES_AT_ONCE = 2**22
+
+
+class Function(Protocol):
+    """What stands for a field: see `Network.jet`."""
+
+    def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor: ...
+
+
+Functions = Mapping[str, Function]
+Parameters = Mapping[str, Tensor] | None
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One relation at its points. `shares` are quadrature weights; the residual is multiplied by `weights`."""
+
+    relation: Relation
+    expression: Pointwise
+    points: Tensor
+    shares: Tensor
+    weights: Tensor
+
+
+@dataclass(frozen=True)
+class Linearisation:
+    """The weighted residual, and for each relation its number of rows and what it read from the fields."""
+
+    residual: Tensor
+    parts: list[tuple[int, list[Reading]]]
+
+    def by_relation(self) -> Sequence[Tensor]:
+        return self.residual.split([count for count, _ in self.parts])
+
+    def columns(self, terms: Sequence[tuple[str, Term]]) -> Tensor:
+        """The Jacobian by the weights of terms, each with the name of its field. They need not be in the fields yet."""
+        widths = [len(term.network.weights) for _, term in terms]
+        matrix = self.residual.new_zeros(len(self.residual), sum(widths))
+        for (count, readings), rows in zip(self.parts, matrix.split([count for count, _ in self.parts])):
+            for (name, term), block in zip(terms, rows.split(widths, 1)):
+                for reading in readings:
+                    if reading.field == name and block.numel():
+                        _add_columns(block, term, reading, len(reading.points) // count)
+        return matrix
+
+
+def _add_columns(block: Tensor, term: Term, reading: Reading, repeats: int) -> None:
+    step = max(1, _ENTRIES_AT_ONCE // (repeats * block.shape[1]))
+    pieces = zip(block.split(step), reading.points.split(step * repeats), reading.partials.split(step * repeats, 1))
+    for rows, points, partials in pieces:
+        columns = term.jacobian(points, reading.orders, partials)
+        rows += columns if repeats == 1 else columns.view(len(rows), repeats, -1).sum(1)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Collocation points for every relation. The squared norm of the residual is the loss."""
+
+    parts: list[Rows]
+    nodes: int  # of quadrature in each panel of an integral
+
+    @cached_property
+    def points(self) -> Tensor:
+        return torch.cat([part.points for part in self.parts])
+
+    def linearise(self, fields: Functions, parameters: Parameters = None) -> Linearisation:
+        def read(name: str, points: Tensor, orders: Sequence[Order]) -> Tensor:
+            return fields[name].jet(points, orders)
+
+        residuals, parts = [], []
+        for part in self.parts:
+            values, readings = part.expression(read, part.points, self.nodes, parameters)
+            residuals.append(values * part.weights)
+            parts.append((len(values), [reading.times(part.weights) for reading in readings]))
+        return Linearisation(torch.cat(residuals), parts)
+
+    def residual(self, fields: Functions, parameters: Parameters = None) -> Tensor:
+        """The weighted residual, which autograd can differentiate once, by the fields' weights and by `parameters`."""
+        linear = self.linearise(fields, parameters)
+        changes = []
+        for count, readings in linear.parts:
+            change = linear.residual.new_zeros(count)
+            # The symbolic partials carry the gradient: autograd gives NaN through the unused branch of an `if`.
+            for reading in (reading for reading in readings if reading.values.requires_grad):
+                moved = reading.partials.detach() * (reading.values - reading.values.detach())
+                change = change + moved.sum(0).view(count, -1).sum(1)
+            changes.append(change)
+        return linear.residual + torch.cat(changes)
+
+    def chunks(self, rows: int) -> Iterator["Batch"]:
+        """The same rows in the same order, in batches of at most that many."""
+        gathered: list[Rows] = []
+        for part in self.parts:
+            for points, shares, weights in zip(*(t.split(rows) for t in (part.points, part.shares, part.weights))):
+                if sum(len(other.points) for other in gathered) + len(points) > rows:
+                    yield Batch(gathered, self.nodes)
+                    gathered = []
+                gathered.append(replace(part, points=points, shares=shares, weights=weights))
+        yield Batch(gathered, self.nodes)
+
+
+class Residuals:
+    """Compiles a statement's equations and conditions.
+
+    Each row is divided by what an error of one `Scale.size` in its fields would change it by, so the residual has no
+    units and no relation needs a weight. With `weighted` false the loss is the plain sum of mean squares.
+    """
+
+    def __init__(
+        self,
+        statement: Statement,
+        scales: Mapping[str, Scale] | None = None,
+        device: str = "cpu",
+        weighted: bool = True,
+    ) -> None:
+        self.statement, self.scales, self.device = statement, scales or field_scales(statement), device
+        self._weighted = weighted
+        self.samplers = [Sampler(statement, relation) for relation in statement.relations]
+        self._expressions = [
+            Pointwise(statement, as_plain_integrals(statement, relation.residual), statement.coordinates)
+            for relation in statement.relations
+        ]
+        self.linear = all(expression.linear for expression in self._expressions)
+
+    def sample(
+        self,
+        counts: int | Sequence[int],
+        random: np.random.Generator,
+        boxes: Boxes | None = None,
+        spacing: str = "adaptive",
+        nodes: int = 16,
+    ) -> Batch:
+        """Fresh points: a count for each relation, or one for the equations, of which each condition gets a part."""
+        if isinstance(counts, int):
+            full = len(self.statement.domain)
+            counts = [counts if sampler.dimensions == full else 16 + counts // 8 for sampler in self.samplers]
+        parts = []
+        for relation, sampler, expression, count in zip(
+            self.statement.relations, self.samplers, self._expressions, counts, strict=True
+        ):
+            points, shares = (torch.tensor(a, device=self.device) for a in sampler.draw(count, random, boxes, spacing))
+            if len(points):
+                gains = self._gains(expression, points) if self._weighted else 1.0
+                parts.append(Rows(relation, expression, points, shares, shares.sqrt() / gains))
+        return Batch(parts, nodes)
+
+    def _gains(self, expression: Pointwise, points: Tensor) -> Tensor:
+        """Taken at typical states and not at the solution, so that a fit cannot shrink its own weights."""
+        gains = []
+        for sign in (1.0,) if expression.linear else (0.5, -0.5):
+
+            def typical(name: str, points: Tensor, orders: Sequence[Order], sign: float = sign) -> Tensor:
+                levels = [sign * self._size(name, o, 1.0) + self.scales[name].offset * (not any(o)) for o in orders]
+                return points.new_tensor(levels)[:, None].expand(-1, len(points))
+
+            total = points.new_zeros(len(points))
+            for reading in expression(typical, points, 4)[1]:
+                sizes = points.new_tensor([self._size(reading.field, order, _WAVENUMBER) for order in reading.orders])
+                total += (sizes @ reading.partials.abs()).view(len(points), -1).sum(1)
+            gains.append(total.nan_to_num(torch.nan, torch.nan))
+        gain = torch.stack(gains).nanmean(0)
+        usual = torch.where(gain > 0, gain, torch.nan).nanmedian().nan_to_num(1.0)
+        return torch.where(gain.isnan(), usual, gain.maximum(1e-3 * usual))
+
+    def _size(self, field: str, order: Order, wavenumber: float) -> float:
+        lengths = map(self.statement.length, self.statement.fields[field])
+        return self.scales[field].size * prod((wavenumber / length) ** n for length, n in zip(lengths, order))

@@ -1,0 +1,132 @@
+"""An expression of fields on torch, with its derivative by every value that it reads from them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+
+import numpy as np
+import torch
+from sympy import Expr
+from torch import Tensor
+
+from pdsl.compiler.integrals import local_slots
+from pdsl.compiler.kernel import Kernel
+from pdsl.fields.formula import Order
+from pdsl.fields.network import order_of
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Slot, nonlocal_terms, partial, slots, symbol
+
+Reader = Callable[[str, Tensor, Sequence[Order]], Tensor]  # a field's name, points and derivatives to its jet
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Derivatives of one field at some points, and the expression's partials by them: both are (orders, points).
+
+    Under integrals there are several points to a row, one after another.
+    """
+
+    field: str
+    points: Tensor
+    orders: tuple[Order, ...]
+    values: Tensor
+    partials: Tensor
+
+    def times(self, rows: Tensor) -> "Reading":
+        """For the expression multiplied by a number per row."""
+        repeats = len(self.points) // len(rows)
+        return replace(self, partials=self.partials * (rows.repeat_interleave(repeats) if repeats > 1 else rows))
+
+
+class Pointwise:
+    """Evaluates an expression whose only nonlocal terms are integrals. `variables` name the columns of its points."""
+
+    def __init__(self, statement: Statement, expression: Expr, variables: tuple[str, ...]) -> None:
+        self._statement, self._variables = statement, variables
+        self._groups: dict[tuple[str, tuple[tuple[str, float | str], ...]], list[Slot]] = {}
+        for slot in local_slots(expression):
+            self._groups.setdefault((slot.field, slot.at), []).append(slot)
+        terms = nonlocal_terms(expression)
+        self._integrals = [_Integral(statement, term, variables) for term in terms]
+        read = (*(slot.symbol for group in self._groups.values() for slot in group), *terms)
+        partials = _partials(expression, read)
+        self._kernel = Kernel(statement, [expression, *partials], [*map(symbol, variables), *read])
+        self.linear: bool = not any(map(slots, partials)) and all(part.integrand.linear for part in self._integrals)
+
+    def __call__(
+        self, read: Reader, points: Tensor, nodes: int, parameters: Mapping[str, Tensor] | None = None
+    ) -> tuple[Tensor, list[Reading]]:
+        """The values, which carry no gradient, and what was read for them. Integrals take `nodes` to a panel."""
+        places = [self._place(points, *key) for key in self._groups]
+        orders = [
+            tuple(order_of(slot.derivative, self._statement.fields[field]) for slot in group)
+            for (field, _), group in self._groups.items()
+        ]
+        jets = [read(field, place, some) for (field, _), place, some in zip(self._groups, places, orders)]
+        integrals = [integral(read, points, nodes, parameters) for integral in self._integrals]
+        inputs = [*points.T, *(row for jet in jets for row in jet.detach()), *(values for values, _ in integrals)]
+        outputs = _rows(self._kernel.on_torch(*inputs, parameters=parameters), points)
+        *by_jets, by_integrals = outputs[1:].split([*map(len, jets), len(integrals)])
+        readings = list(map(Reading, [field for field, _ in self._groups], places, orders, jets, by_jets))
+        readings += [reading.times(outer) for (_, inner), outer in zip(integrals, by_integrals) for reading in inner]
+        return outputs[0], readings
+
+    def _place(self, points: Tensor, field: str, at: tuple[tuple[str, float | str], ...]) -> Tensor:
+        sources = [dict(at).get(name, name) for name in self._statement.fields[field]]
+        if sources == list(self._variables):
+            return points
+        place = points.new_empty(len(points), len(sources))
+        for axis, source in enumerate(sources):
+            place[:, axis] = points[:, self._variables.index(source)] if isinstance(source, str) else source
+        return place
+
+
+class _Integral:
+    """Gauss quadrature on three panels.
+
+    One cut is at the row's own coordinate, where kernels peak or kink. The other moves from row to row, so that an
+    error of quadrature shows as a residual that no smooth field can remove.
+    """
+
+    def __init__(self, statement: Statement, term: Expr, variables: tuple[str, ...]) -> None:
+        integrand, bound, lower, upper = term.args
+        self.integrand = Pointwise(statement, integrand, (*variables, bound.name))
+        along = next((name for slot in slots(integrand) for name, at in slot.at if at == bound.name), None)
+        own = symbol(along) if along else (lower + upper) / 2
+        self._limits = Kernel(statement, [lower, upper, own], [*map(symbol, variables)])
+
+    def __call__(
+        self, read: Reader, points: Tensor, nodes: int, parameters: Mapping[str, Tensor] | None
+    ) -> tuple[Tensor, list[Reading]]:
+        lower, upper, own = _rows(self._limits.on_torch(*points.T, parameters=parameters), points)
+        first = torch.nan_to_num((own - lower) / (upper - lower), 0.5).clamp(0, 1)
+        wander = 0.5 + 0.1 * torch.sin(1e3 * first + 1e3 * points.sum(1))
+        second = torch.where(first < 0.5, first + wander * (1 - first), wander * first)
+        shares = torch.stack([0 * first, first.minimum(second), first.maximum(second), 0 * first + 1], 1)
+        cuts = lower[:, None] + (upper - lower)[:, None] * shares
+        places, weights = _gauss(nodes, points.device)
+        widths = cuts.diff(dim=1)[..., None]
+        inner = (cuts[:, :-1, None] + widths * places).reshape(-1, 1)
+        values, readings = self.integrand(
+            read, torch.cat([points.repeat_interleave(3 * nodes, 0), inner], 1), nodes, parameters
+        )
+        measure = (widths * weights).ravel()
+        return (measure * values).view(len(points), -1).sum(1), [reading.times(measure) for reading in readings]
+
+
+@lru_cache(maxsize=512)
+def _partials(expression: Expr, inputs: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    return tuple(partial(expression, item) for item in inputs)
+
+
+@cache
+def _gauss(count: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    places, weights = np.polynomial.legendre.leggauss(count)
+    return torch.tensor((places + 1) / 2, device=device), torch.tensor(weights / 2, device=device)
+
+
+def _rows(outputs: Sequence[Tensor | float], points: Tensor) -> Tensor:
+    rows = points.new_empty(len(outputs), len(points))
+    for index, values in enumerate(outputs):
+        rows[index] = values
+    return rows

@@ -1,0 +1,210 @@
+"""The closed forms that carry a solution's singularity at a corner.
+
+Each form becomes the factor of a small network, which learns its strength and how that varies.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.evaluation import evaluate
+from pdsl.compiler.residuals.corners import Corner
+from pdsl.compiler.residuals.pieces import placed
+from pdsl.compiler.residuals.sampling import Boxes, wrapped
+from pdsl.language.statement import TIME, Statement
+from pdsl.language.symbols import If, Slot, partial, slots, symbol
+
+Point = Mapping[str, float]
+State = Callable[[Slot], float]
+
+_LEVELS = 10  # of ever smaller boxes of points
+_CORE = 0.1  # of the domain: within this distance of a corner, residuals count for less
+
+
+@dataclass(frozen=True)
+class Singularity:
+    """The forms that each field may take at a corner, and the boxes in which points must test them.
+
+    `easing` weighs the residual: it falls to zero at the corner, where a large residual makes only a small error.
+    """
+
+    corner: Corner
+    forms: Mapping[str, list[Expr]]
+    easing: Expr
+    boxes: Boxes
+
+
+def singularity(statement: Statement, corner: Corner, state: State, there: Point, in_trial: bool) -> Singularity:
+    """What the equations allow at the corner, with their coefficients taken in a state and at a point near it.
+
+    The network `in_trial` gets only milder forms: one that jumps in the corner would undo the built-in conditions.
+    """
+    forms, typical = {}, 1.0
+    in_time = corner.place[0][0] == TIME
+    for field, own in statement.fields.items():
+        if not set(_names(statement, corner)) <= set(own):
+            continue
+        ratio = diffusivity(statement, corner, field, state)
+        value = 1.0 if ratio is None else float(evaluate(statement, ratio, {}, there))
+        if not 0 < value < np.inf or (in_time and ratio is None):
+            continue
+        typical = value
+        if in_trial and corner.opening is None:
+            forms[field] = _mild(statement, corner, ratio, value, there)
+        elif in_time:
+            forms[field] = _fronts(statement, corner, ratio, there)
+        else:
+            forms[field] = _wedges(corner, *_plane(statement, corner, value), ratio is not None)
+    if in_time:
+        elapsed = symbol(TIME) - statement.domain[TIME][0]
+        square = (elapsed + _depth(statement, corner, there) ** 2 / typical) / statement.length(TIME)
+    else:
+        square = sum(part**2 for part in _plane(statement, corner, typical))
+    easing = sympy.sqrt(square / (square + _CORE**2)) if forms and corner.opening != 0 else sympy.S.One
+    return Singularity(corner, forms, easing, _boxes(statement, corner, typical))
+
+
+def diffusivity(statement: Statement, corner: Corner, field: str, state: State) -> Expr | None:
+    """How fast the field spreads along the corner's second coordinate, for a unit of time or of spread in its first."""
+    names = _names(statement, corner)
+    first, second = (Slot(field, (name,) * (1 if name == TIME else 2)) for name in names)
+    for equation in statement.equations:
+        present = slots(equation.residual)
+        if first in present and second in present and first.differentiated(names[0]) not in present:
+            ratio = partial(equation.residual, second.symbol) / partial(equation.residual, first.symbol)
+            ratio = ratio.xreplace({slot.symbol: sympy.Float(state(slot)) for slot in slots(ratio)})
+            ratio = placed(statement, -ratio if names[0] == TIME else ratio, corner.inside(statement))
+            spread = {name: np.linspace(*ends, 8)[1:-1] for name, ends in statement.domain.items()}
+            values = evaluate(statement, ratio, {}, spread)
+            return sympy.Float(values[0]) if np.allclose(values, values[0], rtol=1e-6, atol=0) else ratio
+    return None
+
+
+def leading_form(statement: Statement, corner: Corner, ratio: Expr, orders: tuple[int, int]) -> Expr | None:
+    """The solution that alone makes up for a disagreement between conditions of these orders, if one is known."""
+    if sum(orders) > 1:
+        return None
+    if corner.place[0][0] == TIME:
+        return _fronts(statement, corner, ratio, {})[orders[1]]
+    if not ratio.is_Number:
+        return None
+    x, y = (side * part for side, part in zip(corner.sides, _plane(statement, corner, float(ratio))))
+    x, y = (y, x) if orders[1] else (x, y)
+    angle = sympy.atan2(y, x, evaluate=False)
+    return x * angle + y * sympy.log(x**2 + y**2) / 2 if any(orders) else angle
+
+
+def _names(statement: Statement, corner: Corner) -> list[str]:
+    return [name for name, _ in corner.place] + list(statement.space[:1] if corner.surface else ())
+
+
+def _depth(statement: Statement, corner: Corner, there: Point) -> Expr:
+    """About the signed distance from the wall. In a periodic coordinate it has twice the period."""
+    if corner.surface:
+        # The level grows as a distance once it is divided by its slope on the surface, which Newton's method finds.
+        level, there = statement.regions[corner.surface], dict(there)
+        slopes = {name: partial(level, symbol(name)) for name in statement.space}
+        square = sum(slope**2 for slope in slopes.values())
+        for _ in range(6):
+            there |= {
+                c: there[c] - float(evaluate(statement, level * s / square, {}, there)) for c, s in slopes.items()
+            }
+        return level / np.nan_to_num(float(evaluate(statement, square, {}, there)) ** 0.5, nan=1.0)
+    name, place = corner.place[1]
+    if name in statement.periodic:
+        return statement.length(name) / np.pi * sympy.sin(np.pi * (symbol(name) - place) / statement.length(name))
+    return (corner.sides[1] or 1) * (symbol(name) - place)
+
+
+def _elapsed(statement: Statement) -> Expr:
+    """Time is kept above zero, so that at the start each form takes its limit from later times."""
+    elapsed = symbol(TIME) - statement.domain[TIME][0]
+    return If(elapsed, elapsed, 1e-36 * statement.length(TIME))
+
+
+def _similar(statement: Statement, depth: Expr, diffusivity: Expr, count: int) -> list[Expr]:
+    """The solutions of the heat equation for a unit step in the wall's value, in its slope, and so on."""
+    length = 2 * sympy.sqrt(diffusivity) * sympy.sqrt(_elapsed(statement))
+    step, bump = sympy.erfc(depth / length), length * sympy.exp(-((depth / length) ** 2)) / np.sqrt(np.pi)
+    forms = [step, depth * step - bump]
+    for n in range(2, count):
+        forms.append((depth * forms[-1] + length**2 / 2 * forms[-2]) / n)
+    return forms
+
+
+def _fronts(statement: Statement, corner: Corner, diffusivity: Expr, there: Point) -> list[Expr]:
+    depth = _depth(statement, corner, there)
+    step, kink, _ = forms = _similar(statement, depth, diffusivity, 3)
+    name, place = corner.place[-1]
+    if name in statement.periodic:
+        return [(1 - step) * sympy.cos(np.pi * (symbol(name) - place) / statement.length(name)), depth - kink]
+    return [*forms, depth * kink, depth**2 * step] if corner.surface else forms  # these make up for a curved wall
+
+
+def _mild(statement: Statement, corner: Corner, ratio: Expr | None, value: float, there: Point) -> list[Expr]:
+    names = {name for name, _ in corner.place}
+    if ratio is None or names & set(statement.periodic):
+        return []
+    if TIME in names:  # the trial function multiplies its network by the time
+        return [
+            form / _elapsed(statement) for form in _similar(statement, _depth(statement, corner, there), ratio, 5)[2:]
+        ]
+    ahead, across, angle, logarithm = _polar(corner, *_plane(statement, corner, value))
+    read = [slot for equation in statement.equations for slot in slots(equation.residual)]
+    twisted = any(set(corner.place) <= set(slot.at) and names <= set(slot.derivative) for slot in read)
+    real, imaginary, forms = ahead * logarithm - across * angle, across * logarithm + ahead * angle, []
+    for _ in range(2):
+        real, imaginary = ahead * real - across * imaginary, ahead * imaginary + across * real
+        forms += [real, imaginary]
+    return forms[2:] if twisted else forms
+
+
+def _plane(statement: Statement, corner: Corner, ratio: float) -> tuple[Expr, Expr]:
+    """Coordinates about the corner in which the field spreads alike in both directions."""
+    (first, a), (second, b) = corner.place
+    size = min(statement.length(first), statement.length(second) / ratio**0.5)
+    return (symbol(first) - a) / size, (symbol(second) - b) / (size * ratio**0.5)
+
+
+def _polar(corner: Corner, x: Expr, y: Expr) -> tuple[Expr, Expr, Expr, Expr]:
+    """The parts of z and of log z, turned so that the angle's cut points out of the domain."""
+    s, r = corner.sides if corner.opening is None else (np.cos(corner.facing), np.sin(corner.facing))
+    ahead, across = s * x + r * y, s * y - r * x
+    return ahead, across, sympy.atan2(across, ahead, evaluate=False), sympy.log(x**2 + y**2) / 2
+
+
+def _wedges(corner: Corner, x: Expr, y: Expr, diffuses: bool) -> list[Expr]:
+    """Harmonic functions that are singular at the corner. A field like a pressure is one order rougher."""
+    square = x**2 + y**2
+    ahead, across, angle, logarithm = _polar(corner, x, y)
+    if corner.opening == 0:
+        return [logarithm, x / square, y / square, (x**2 - y**2) / square**2, x * y / square**2][: 5 if diffuses else 3]
+    if not diffuses:
+        return [angle, logarithm]
+
+    def powers(*exponents: float) -> list[Expr]:
+        return [square ** (p / 2) * wave(p * angle) for p in exponents for wave in (sympy.cos, sympy.sin)]
+
+    if corner.opening:
+        return powers(*(multiple * np.pi / corner.opening for multiple in (0.5, 1, 2)))
+    forms = [angle, ahead * logarithm - across * angle, across * logarithm + ahead * angle]
+    return forms if all(corner.sides) else forms + powers(0.5)
+
+
+def _boxes(statement: Statement, corner: Corner, ratio: float) -> Boxes:
+    levels = 0 if corner.opening == 0 else _LEVELS
+    lower, upper = (np.tile(ends, (levels, 1)) for ends in np.array(list(statement.domain.values()), dtype=float).T)
+    first, halves = corner.place[0][0], 0.5 ** np.arange(1.0, levels + 1)
+    if first == TIME:
+        times = statement.length(TIME) * halves**2
+        reaches = [times, 5 * np.sqrt(ratio * times)]
+    else:
+        across = min(statement.length(first), statement.length(corner.place[1][0]) / ratio**0.5)
+        reaches = [across * halves, across * halves * ratio**0.5]
+    for (name, value), reach in zip(corner.place, reaches):
+        axis = statement.coordinates.index(name)
+        lower[:, axis], upper[:, axis] = value - reach, value + reach
+    return wrapped(statement, Boxes(lower, upper))

@@ -1,0 +1,217 @@
+"""Lagaris's trial functions: expressions of a network N that meet the conditions whatever N is."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import combinations
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.breaks import nudge
+from pdsl.compiler.evaluation import evaluate
+from pdsl.compiler.residuals.corners import Corner
+from pdsl.compiler.residuals.functionals import Functional, NoTrialFunction, functionals, surface_values
+from pdsl.compiler.residuals.pieces import placed
+from pdsl.compiler.residuals.sampling import Sampler
+from pdsl.compiler.residuals.singularities import diffusivity, leading_form
+from pdsl.compiler.scales import Scale, field_scales
+from pdsl.language.statement import TIME, Relation, Statement
+from pdsl.language.symbols import Slot, differentiate, slots, symbol
+
+_AGREEMENT = 1e-9  # of a field's magnitude: conditions that differ by more do so by more than rounding
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`expression` reads the network through the field's own slots. `scale` is the network's.
+
+    `leverage` is how much the network must vary for the field to vary by 1.
+    """
+
+    expression: Expr
+    scale: Scale
+    leverage: float
+
+
+@lru_cache(maxsize=8)
+def trial_functions(statement: Statement) -> Mapping[str, Trial]:
+    """Raises NoTrialFunction, with the reason, where the conditions cannot all be built in."""
+    scales = field_scales(statement)
+    with np.errstate(all="ignore"):
+        trials = {name: _trial(statement, name, scales, statement.coordinates) for name in statement.fields}
+        if not statement.regions and _rough_at_a_corner(statement, trials):
+            # N = (u - A)/B would be rougher still. Subtracting N's own boundary values leaves it as smooth as u.
+            trials = {name: _trial(statement, name, scales, (TIME,)) for name in statement.fields}
+        for relation in statement.conditions:
+            _verify(statement, relation, trials, scales)
+    return trials
+
+
+def substituted(
+    statement: Statement, trials: Mapping[str, Trial], relations: Sequence[Relation]
+) -> tuple[Relation, ...]:
+    """The relations as ones for the networks."""
+    derivatives = {Slot(name): trial.expression for name, trial in trials.items()}
+
+    def derivative(slot: Slot) -> Expr:
+        if slot not in derivatives:
+            lower = derivative(replace(slot, derivative=slot.derivative[1:]))
+            derivatives[slot] = differentiate(lower, slot.derivative[0], statement.fields)
+        return derivatives[slot]
+
+    def rewritten(relation: Relation) -> Relation:
+        read = slots(relation.residual)
+        residual = relation.residual.xreplace(
+            {slot.symbol: placed(statement, derivative(replace(slot, at=())), dict(slot.at)) for slot in read}
+        )
+        return replace(relation, residual=residual, written=residual)
+
+    return tuple(map(rewritten, relations))
+
+
+def _trial(statement: Statement, name: str, scales: Mapping[str, Scale], factored: Sequence[str]) -> Trial:
+    """A + B*N, corrected along each coordinate in turn by polynomials that restore its conditions.
+
+    B serves the `factored` coordinates, as far as it can.
+    """
+    along = functionals(statement, name)
+    singular, along = _without_disagreements(statement, name, along, scales)
+    # Where the conditions give a value and its first few derivatives, a factor that vanishes as fast does for them.
+    vanishing = [item for group in along.values() for item in group if item.vanishes(group)]
+    vanishing = [item for item in vanishing if item.coordinate in factored]
+    factor = sympy.Mul(*(symbol(item.coordinate) - item.place for item in vanishing))
+    surfaces = surface_values(statement, name)
+    spatial = [group for coordinate, group in along.items() if coordinate != TIME]
+    if surfaces and any(item not in vanishing or item.order for group in spatial for item in group):
+        raise NoTrialFunction(f"beside conditions on a region, those for {name} on the box must give its value")
+    fitted, blend = sympy.S.Zero, sympy.Mul(*(item.depth(statement) for group in spatial for item in group))
+    for group in spatial:
+        fitted = _corrected(statement, fitted, group)
+    for index, (level, value) in enumerate(surfaces):
+        level /= _largest(statement, level)
+        fitted = fitted + blend * (value - fitted) / (blend + level) if spatial or index else value
+        factor, blend = factor * level, blend * level
+    fitted = _corrected(statement, fitted, along.get(TIME, []))
+    free = factor * Slot(name).symbol
+    for group in along.values():
+        homogeneous = [replace(item, value=sympy.S.Zero) for item in group]
+        free = _corrected(statement, free, homogeneous, met=[item in vanishing for item in group])
+    offset = 0.0 if along or surfaces else scales[name].offset
+    leverage = 1 / _largest(statement, factor)
+    return Trial(singular + fitted + free, Scale(offset, leverage * scales[name].size), leverage)
+
+
+def _rough_at_a_corner(statement: Statement, trials: Mapping[str, Trial]) -> bool:
+    """Whether an equation fails where two faces with given values meet, so that no smooth N could mend it."""
+    walls = [item for name in trials for group in functionals(statement, name).values() for item in group]
+    walls = [item for item in walls if item.order == 0]
+    meetings = [(a, b) for a, b in combinations(walls, 2) if a.coordinate != b.coordinate]
+    inner = {name: lower + 0.37 * (upper - lower) for name, (lower, upper) in statement.domain.items()}
+    for equation in substituted(statement, trials, statement.equations) if meetings else ():
+        known = equation.residual.xreplace({slot.symbol: sympy.S.Zero for slot in slots(equation.residual)})
+        places = [inner | {a.coordinate: a.place, b.coordinate: b.place} for a, b in meetings]
+        there = evaluate(statement, known, {}, {name: [place[name] for place in places] for name in inner})
+        if not (np.abs(there) <= 1e-8 * _largest(statement, known)).all():
+            return True
+    return False
+
+
+def _corrected(statement: Statement, function: Expr, group: Sequence[Functional], met: Sequence[bool] = ()) -> Expr:
+    """The function plus what makes it meet one coordinate's conditions, of which some are known to be `met`."""
+    unmet = [index for index in range(len(group)) if not (met and met[index])]
+    polynomials = _cardinal(statement, group) if unmet else []
+    return function + sum(polynomials[i] * (group[i].value - group[i].of(statement, function)) for i in unmet)
+
+
+def _cardinal(statement: Statement, group: Sequence[Functional]) -> list[Expr]:
+    """For each condition, a polynomial of low degree that gives 1 in it and 0 in the others."""
+    name = group[0].coordinate
+    share = (symbol(name) - statement.domain[name][0]) / statement.length(name)
+    middle = {other: sum(ends) / 2 for other, ends in statement.domain.items()}
+    powers, columns, numbers = list[Expr](), list[list[Expr]](), np.empty((len(group), 0))
+    for degree in range(2 * len(group) + max(item.order for item in group)):
+        column = [item.of(statement, share**degree) for item in group]
+        scaled = [
+            evaluate(statement, entry / item.steepness(statement), {}, middle) for entry, item in zip(column, group)
+        ]
+        if np.linalg.matrix_rank(wider := np.column_stack([numbers, scaled]), 1e-7) > len(powers):
+            powers, columns, numbers = [*powers, share**degree], [*columns, column], wider
+    if len(powers) < len(group):
+        raise NoTrialFunction(f"the conditions along {name} repeat one another")
+    matrix = sympy.Matrix(columns)
+    inverse = matrix.adjugate() / matrix.det() if matrix.free_symbols else np.linalg.inv(np.array(matrix, dtype=float))
+    return list(sympy.Matrix(inverse) * sympy.Matrix(powers))
+
+
+def _without_disagreements(
+    statement: Statement, name: str, along: dict[str, list[Functional]], scales: Mapping[str, Scale]
+) -> tuple[Expr, dict[str, list[Functional]]]:
+    """The singular solutions that take up what conditions disagree by at corners, and the conditions on the rest."""
+    singular = sympy.S.Zero
+    ordered = sorted((item for group in along.values() for item in group), key=lambda item: item.coordinate != TIME)
+    for first, second in combinations(ordered, 2):
+        if first.coordinate == second.coordinate or not (first.side(statement) and second.side(statement)):
+            continue
+        gap = first.of(statement, second.value) - second.of(statement, first.value)
+        usual = _magnitude(scales[name]) * first.steepness(statement) * second.steepness(statement)
+        if not _largest(statement, gap / usual) > _AGREEMENT:
+            continue
+        places = tuple((item.coordinate, item.place) for item in (first, second))
+        corner = Corner(places, (first.side(statement), second.side(statement)))
+        ratio = diffusivity(statement, corner, name, lambda slot: 0 if slot.derivative else scales[slot.field].offset)
+        if ratio is None or (form := leading_form(statement, corner, ratio, (first.order, second.order))) is None:
+            raise NoTrialFunction(f"{first.origin.cite()} and {second.origin.cite()} disagree where they meet")
+        on_first, on_second = (_trace(statement, item, form, corner) for item in (first, second))
+        form *= gap / (first.of(statement, on_second) - second.of(statement, on_first))
+        singular += form
+        along = {
+            coordinate: [replace(item, value=item.value - _trace(statement, item, form, corner)) for item in group]
+            for coordinate, group in along.items()
+        }
+    return singular, along
+
+
+def _trace(statement: Statement, item: Functional, form: Expr, corner: Corner) -> Expr:
+    """What a singular form gives in a condition. On a face through its corner, that is the limit along the face."""
+    if corner.place[0][0] == TIME:
+        return sympy.S.Zero if item.coordinate == TIME else item.of(statement, form)
+    trace = item.of(statement, form)
+    if (item.coordinate, item.place) not in corner.place:
+        return trace
+    steps = {name: side * nudge(*statement.domain[name]) for (name, _), side in zip(corner.place, corner.sides)}
+    return trace.xreplace({symbol(name): symbol(name) + step for name, step in steps.items()})
+
+
+def _verify(statement: Statement, relation: Relation, trials: Mapping[str, Trial], scales: Mapping[str, Scale]) -> None:
+    """Puts an arbitrary function in place of the network, and tries the condition."""
+    points = Sampler(statement, relation).draw(24, np.random.default_rng(0))[0]
+    residual = substituted(statement, trials, [relation])[0].residual
+    name = slots(relation.residual)[0].field
+    lower = {c: statement.domain[c][0] for c in statement.fields[name]}
+    rates = {c: 0.7 / statement.length(c) for c in lower}
+    arbitrary = trials[name].scale.size * sympy.exp(sum(rates[c] * (symbol(c) - lower[c]) for c in lower))
+    values = {
+        slot.symbol: placed(statement, arbitrary, dict(slot.at)) * np.prod([rates[c] for c in slot.derivative])
+        for slot in slots(residual)
+    }
+    there = dict(zip(statement.coordinates, points.T))
+    sizes = {
+        s.symbol: _magnitude(scales[name]) * np.prod([rates[c] for c in s.derivative]) for s in slots(relation.residual)
+    }
+    usual = sum(
+        np.abs(evaluate(statement, relation.residual.diff(atom) * size, {}, there)) for atom, size in sizes.items()
+    )
+    if not (np.abs(evaluate(statement, residual.xreplace(values), {}, there)) <= 100 * _AGREEMENT * usual).all():
+        raise NoTrialFunction(f"{relation.origin.cite()} cannot be built in together with the conditions that it meets")
+
+
+def _magnitude(scale: Scale) -> float:
+    return scale.size + 1e-4 * abs(scale.offset)
+
+
+def _largest(statement: Statement, expression: Expr) -> float:
+    random = np.random.default_rng(0)
+    points = {name: random.uniform(*ends, 256) for name, ends in statement.domain.items()}
+    return float(np.abs(evaluate(statement, expression, {}, points)).max())

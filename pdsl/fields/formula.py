@@ -1,0 +1,102 @@
+"""A closed-form expression that is part of a field: it can be differentiated, and saved as plain JSON."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple
+from typing import Any, Self
+
+import sympy
+import torch
+from sympy import Expr
+from torch import Tensor
+
+from pdsl.compiler.kernel import Kernel
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import Statement, Table
+from pdsl.language.symbols import Floor, If, Integral, Lookup, differentiate, symbol
+
+Order = tuple[int, ...]  # a derivative, as the number of differentiations in each coordinate
+
+_OWN = {function.__name__: function for function in (If, Floor, Lookup, Integral)}
+_OPERATIONS = {"Add": sympy.Add, "Mul": sympy.Mul, "Pow": sympy.Pow} | _OWN
+
+
+class Formula:
+    """An expression of `coordinates`, and of the parameters, tables and fields of `statement`."""
+
+    def __init__(self, statement: Statement, expression: Expr, coordinates: tuple[str, ...]) -> None:
+        self.statement, self.expression, self.coordinates = statement, expression, coordinates
+        self._derivatives: dict[Order, Expr] = {(0,) * len(coordinates): expression}
+        self._kernels: dict[tuple[Order, ...], Kernel] = {}
+
+    def derivative(self, order: Order) -> Expr:
+        if order not in self._derivatives:
+            axis = next(axis for axis, count in enumerate(order) if count)
+            lower = self.derivative((*order[:axis], order[axis] - 1, *order[axis + 1 :]))
+            self._derivatives[order] = differentiate(lower, self.coordinates[axis], self.statement.fields)
+        return self._derivatives[order]
+
+    def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
+        """One row per derivative, for an expression without fields. It is zero at its own singular point."""
+        if (key := tuple(orders)) not in self._kernels:
+            derivatives = [self.derivative(order) for order in orders]
+            self._kernels[key] = Kernel(self.statement, derivatives, [*map(symbol, self.coordinates)])
+        rows = points.new_empty(len(orders), len(points))
+        for index, values in enumerate(self._kernels[key].on_torch(*points.T)):
+            rows[index] = values
+        return torch.nan_to_num(rows, 0.0, 0.0, 0.0)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "expression": _encode(self.expression),
+            "coordinates": list(self.coordinates),
+            "domain": [[name, *bounds] for name, bounds in self.statement.domain.items()],
+            "fields": {name: list(coordinates) for name, coordinates in self.statement.fields.items()},
+            "parameters": dict(self.statement.parameters),
+            "tables": [astuple(table) for table in self.statement.tables] if self.expression.has(Lookup) else [],
+        }
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        setting = Statement(
+            domain={name: (lower, upper) for name, lower, upper in saved["domain"]},
+            fields={name: tuple(coordinates) for name, coordinates in saved["fields"].items()},
+            parameters=saved["parameters"],
+            tables=tuple(Table(name, tuple(points), tuple(values)) for name, points, values in saved["tables"]),
+            family=(),
+            periodic=(),
+            system="cartesian",
+            regions={},
+            equations=(),
+            conditions=(),
+            guess={},
+            exact={},
+            name="",
+            description="",
+            source={},
+        )
+        return cls(setting, _decode(saved["expression"]), tuple(saved["coordinates"]))
+
+
+def _encode(node: Expr) -> Any:
+    if node.is_Symbol:
+        return node.name
+    if node.is_Rational:
+        return ["Rational", int(node.p), int(node.q)]
+    if not node.args:
+        return float(node)
+    return [node.func.__name__, *map(_encode, node.args)]
+
+
+def _decode(node: Any) -> Expr:
+    """Builds the expression from its tree: a saved file's text is never executed."""
+    if isinstance(node, str):
+        return symbol(node)
+    if not isinstance(node, list):
+        return sympy.Float(float(node))
+    name, *parts = node
+    if name == "Rational":
+        return sympy.Rational(*map(int, parts))
+    operation = _OPERATIONS.get(name) or getattr(sympy.functions, name, None)
+    if (name not in _OPERATIONS and not isinstance(operation, sympy.FunctionClass)) or operation is None:
+        raise ProblemError(f"The saved field uses '{name}', which is not a function of pdsl.")
+    return operation(*map(_decode, parts))

@@ -1,0 +1,179 @@
+"""A field as a sum of networks, each of which may carry a known factor and be confined to a box."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib import import_module
+from itertools import product
+from math import comb, isfinite, prod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdsl.fields.base import Field, Floats, Record
+from pdsl.fields.formula import Formula, Order
+
+Cell = tuple[tuple[int, float, float], ...]  # axis, lower and upper end; the upper end lies outside
+
+_NETWORKS = {
+    "gaussians": ("pdsl.fields.gaussians", "Gaussians"),
+    "perceptron": ("pdsl.fields.perceptron", "Perceptron"),
+}
+_POINTS_AT_ONCE = 8192
+
+
+class Network(ABC):
+    """An immutable scalar function with a flat vector of weights. Points have one row each, in the user's units."""
+
+    kind: ClassVar[str]
+    weights: Tensor
+
+    @abstractmethod
+    def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
+        """One row per derivative and one column per point."""
+
+    @abstractmethod
+    def jacobian(self, points: Tensor, orders: Sequence[Order], coefficients: Tensor) -> Tensor:
+        """The derivative of `(coefficients * jet).sum(0)` by the weights: one row per point."""
+
+    @abstractmethod
+    def with_weights(self, weights: Tensor) -> Self: ...
+
+    @abstractmethod
+    def to_parts(self) -> tuple[dict[str, Any], list[Tensor]]:
+        """JSON settings and arrays, from which `from_parts` builds the network again."""
+
+    @classmethod
+    @abstractmethod
+    def from_parts(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self: ...
+
+
+def order_of(derivative: Sequence[str], coordinates: Sequence[str]) -> Order:
+    return tuple(derivative.count(name) for name in coordinates)
+
+
+@cache
+def closure(orders: tuple[Order, ...]) -> tuple[Order, ...]:
+    """The derivatives and all that lie below them, lowest first."""
+    below = {part for order in orders for part in product(*(range(count + 1) for count in order))}
+    return tuple(sorted(below, key=lambda order: (sum(order), order)))
+
+
+@cache
+def leibniz(order: Order) -> tuple[tuple[int, Order, Order], ...]:
+    """The product rule: a multiplicity, and the derivative of each of the two factors."""
+    return tuple(
+        (prod(map(comb, order, part)), part, tuple(n - k for n, k in zip(order, part))) for part in closure((order,))
+    )
+
+
+@dataclass(frozen=True)
+class Term:
+    """`factor * network` inside `cell`, and zero outside."""
+
+    network: Network
+    factor: Formula | None = None
+    cell: Cell = ()
+
+    def covers(self, points: Tensor) -> Tensor:
+        inside = torch.ones(len(points), dtype=torch.bool, device=points.device)
+        for axis, lower, upper in self.cell:
+            inside &= (points[:, axis] >= lower) & (points[:, axis] < upper)
+        return inside
+
+    def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
+        if self.factor is None:
+            values = self.network.jet(points, orders)
+        else:
+            below = closure(tuple(orders))
+            known, own = (dict(zip(below, part.jet(points, below))) for part in (self.factor, self.network))
+            values = points.new_zeros(len(orders), len(points))
+            for row, order in enumerate(orders):
+                for count, first, second in leibniz(order):
+                    values[row] += count * known[first] * own[second]
+        return values * self.covers(points) if self.cell else values
+
+    def jacobian(self, points: Tensor, orders: Sequence[Order], coefficients: Tensor) -> Tensor:
+        if self.cell:
+            coefficients = coefficients * self.covers(points)
+        if self.factor is None:
+            return self.network.jacobian(points, orders, coefficients)
+        below = closure(tuple(orders))
+        known = dict(zip(below, self.factor.jet(points, below)))
+        shifted = points.new_zeros(len(below), len(points))
+        for order, coefficient in zip(orders, coefficients):
+            for count, first, second in leibniz(order):
+                shifted[below.index(second)] += count * coefficient * known[first]
+        return self.network.jacobian(points, below, shifted)
+
+    def with_weights(self, weights: Tensor) -> Self:
+        return replace(self, network=self.network.with_weights(weights))
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkField(Field):
+    """`offset` plus the sum of `terms`."""
+
+    kind: ClassVar[str] = "network"
+    coordinates: tuple[str, ...]
+    offset: float
+    terms: tuple[Term, ...]
+
+    def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
+        values = points.new_zeros(len(orders), len(points))
+        if (value := (0,) * len(self.coordinates)) in orders:
+            values[orders.index(value)] = self.offset
+        return sum((term.jet(points, orders) for term in self.terms), values)
+
+    def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
+        columns = np.stack(points, 1) if len(points) else np.empty((1, 0))
+        places = torch.as_tensor(columns, dtype=torch.float64, device=self.terms[0].network.weights.device)
+        values = places.new_zeros(len(places))
+        orders = [order_of(derivative, self.coordinates)]
+        with torch.no_grad():
+            for term in self.terms:
+                for rows in term.covers(places).nonzero()[:, 0].split(_POINTS_AT_ONCE):
+                    values[rows] += term.jet(places[rows], orders)[0]
+        return values.cpu().numpy() + (0.0 if derivative else self.offset)
+
+    def breaks(self, coordinate: str) -> Floats:
+        axis = self.coordinates.index(coordinate)
+        ends = {end for term in self.terms for along, *pair in term.cell if along == axis for end in pair}
+        return np.array(sorted(filter(isfinite, ends)))
+
+    def to_record(self) -> Record:
+        terms, numbers = [], []
+        for term in self.terms:
+            settings, arrays = term.network.to_parts()
+            numbers += [array.detach().cpu().numpy().ravel() for array in arrays]
+            terms.append(
+                {
+                    "kind": term.network.kind,
+                    "settings": settings,
+                    "shapes": [list(array.shape) for array in arrays],
+                    "factor": term.factor and term.factor.to_json(),
+                    "cell": [[axis, repr(float(lower)), repr(float(upper))] for axis, lower, upper in term.cell],
+                }
+            )
+        settings = {"coordinates": list(self.coordinates), "offset": self.offset, "terms": terms}
+        return Record(self.kind, settings, {"numbers": np.concatenate(numbers)})
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        saved = record.settings
+        shapes = [shape for term in saved["terms"] for shape in term["shapes"]]
+        pieces = torch.tensor(record.arrays["numbers"], dtype=torch.float64).split([prod(shape) for shape in shapes])
+        arrays = (piece.reshape(shape).clone() for piece, shape in zip(pieces, shapes))
+        return cls(tuple(saved["coordinates"]), saved["offset"], tuple(_term(term, arrays) for term in saved["terms"]))
+
+
+def _term(saved: Mapping[str, Any], arrays: Iterator[Tensor]) -> Term:
+    module, name = _NETWORKS[saved["kind"]]
+    network = getattr(import_module(module), name).from_parts(
+        saved["settings"], [next(arrays) for _ in saved["shapes"]]
+    )
+    cell = tuple((axis, float(lower), float(upper)) for axis, lower, upper in saved["cell"])
+    return Term(network, saved["factor"] and Formula.from_json(saved["factor"]), cell)

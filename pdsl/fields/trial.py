@@ -1,0 +1,43 @@
+"""A field that is a closed-form expression of a network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from pdsl.compiler.evaluation import evaluate
+from pdsl.fields.base import Field, Floats, Record
+from pdsl.fields.formula import Formula
+from pdsl.fields.network import NetworkField, order_of
+from pdsl.language.symbols import slots
+
+
+@dataclass(frozen=True, eq=False)
+class TrialField(Field):
+    """The slots in `formula` read `network`."""
+
+    kind: ClassVar[str] = "trial"
+    coordinates: tuple[str, ...]
+    formula: Formula
+    network: NetworkField
+
+    def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
+        expression = self.formula.derivative(order_of(derivative, self.coordinates))
+        networks = {slot.field: self.network for slot in slots(expression)}
+        return evaluate(self.formula.statement, expression, networks, dict(zip(self.coordinates, points)))
+
+    def on_grid(self, axes: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
+        return self.at(np.ix_(*axes), derivative)
+
+    def breaks(self, coordinate: str) -> Floats:
+        return self.network.breaks(coordinate)
+
+    def to_record(self) -> Record:
+        inner = self.network.to_record()
+        return Record(self.kind, {"formula": self.formula.to_json(), "network": inner.settings}, inner.arrays)
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        network = NetworkField.from_record(Record(NetworkField.kind, record.settings["network"], record.arrays))
+        return cls(network.coordinates, Formula.from_json(record.settings["formula"]), network)

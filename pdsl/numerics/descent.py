@@ -1,0 +1,38 @@
+"""torch's optimisers that need only the gradient, over a flat vector of weights."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+
+class Descent:
+    """`name` is "adam", "lbfgs" or "gd", which is plain gradient descent. L-BFGS finds its own rate."""
+
+    def __init__(self, name: str, weights: Tensor, rate: float) -> None:
+        self._weights = weights.clone().requires_grad_()
+        self._optimiser: torch.optim.Optimizer
+        if name == "lbfgs":
+            # Its default tolerances are absolute, and would stop it long before a small loss has converged.
+            self._optimiser = torch.optim.LBFGS(
+                [self._weights],
+                max_iter=1,
+                max_eval=25,
+                tolerance_grad=0,
+                tolerance_change=0,
+                line_search_fn="strong_wolfe",
+            )
+        else:
+            self._optimiser = (torch.optim.Adam if name == "adam" else torch.optim.SGD)([self._weights], lr=rate)
+
+    def step(self, loss: Callable[[Tensor], Tensor]) -> Tensor:
+        """The weights after one more step."""
+
+        def evaluate() -> Tensor:
+            self._optimiser.zero_grad()
+            value = loss(self._weights)
+            value.backward()
+            return value.detach()
+
+        self._optimiser.step(evaluate)  # type: ignore[arg-type]
+        return self._weights.detach().clone()

@@ -1,0 +1,82 @@
+"""Levenberg-Marquardt with geodesic acceleration, for a Jacobian that may come in chunks of rows."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from pdsl.numerics.gram import add_lower_gram
+
+_TRIALS = 25
+_PROBE = 0.1  # of the step, at which the residual's curvature along it is measured
+_LEAST_DAMPING = 1e-17  # of the largest diagonal entry: less is lost in rounding
+
+
+class LeastSquares(Protocol):
+    def residual(self, weights: Tensor) -> Tensor: ...
+
+    def chunks(self, weights: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Consecutive rows of the residual and of its Jacobian."""
+
+
+class Levenberg:
+    """Keeps its damping from step to step, so the problem may change its points in between."""
+
+    def __init__(self, damping: float = 1e-3) -> None:
+        self.damping = damping  # relative to the largest diagonal entry
+
+    def step(self, problem: LeastSquares, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Better weights and their squared residual, or the same ones if there are none.
+
+        The host waits for the device once per trial, to learn whether to accept it.
+        """
+        system = _System(problem.chunks(weights))
+        for _ in range(_TRIALS):
+            solve = system.solver(self.damping)
+            move = solve(None)
+            if system.jacobian is not None:
+                slope = (problem.residual(weights + _PROBE * move) - system.residual) / _PROBE
+                move = move + solve((slope - system.jacobian @ move) / _PROBE)
+            loss = problem.residual(weights + move).square().sum()
+            if loss < system.loss:
+                self.damping = max(self.damping / 3, _LEAST_DAMPING)
+                return weights + move, loss
+            self.damping *= 2.5
+        self.damping = min(self.damping, 1.0)
+        return weights, system.loss
+
+
+class _System:
+    """The normal equations in whichever form is smaller. The Jacobian is kept only if it came in one chunk."""
+
+    def __init__(self, chunks: Iterator[tuple[Tensor, Tensor]]) -> None:
+        self.residual, jacobian = first = next(chunks)
+        second = next(chunks, None)
+        self.jacobian = jacobian if second is None else None
+        self._by_rows = second is None and len(jacobian) < jacobian.shape[1]
+        self._gram = jacobian.new_zeros([len(jacobian) if self._by_rows else jacobian.shape[1]] * 2)
+        self._gradient, self.loss = jacobian.new_zeros(jacobian.shape[1]), jacobian.new_zeros(())
+        for residual, rows in chain([first], [second] if second else [], chunks):
+            add_lower_gram(self._gram, rows.T if self._by_rows else rows)
+            self._gradient += residual @ rows
+            self.loss += residual.square().sum()
+        self._diagonal = self._gram.diagonal().clone()
+
+    def solver(self, damping: float) -> Callable[[Tensor | None], Tensor]:
+        """Maps a residual, by default the problem's own, to the damped step that removes it."""
+        self._gram.diagonal().copy_(self._diagonal + damping * self._diagonal.max())
+        factor, failed = torch.linalg.cholesky_ex(self._gram)
+
+        def inverse(vector: Tensor) -> Tensor:
+            half = torch.linalg.solve_triangular(factor, vector[:, None], upper=False)
+            return torch.linalg.solve_triangular(factor.T, half, upper=True)[:, 0] * (failed == 0)
+
+        def solve(residual: Tensor | None) -> Tensor:
+            if self.jacobian is None:
+                return -inverse(self._gradient)
+            residual = self.residual if residual is None else residual
+            return -(inverse(residual) @ self.jacobian if self._by_rows else inverse(residual @ self.jacobian))
+
+        return solve

@@ -1,0 +1,116 @@
+"""Ridge least squares by QR that also chooses its columns: the most useful are added and the least useful dropped.
+
+Normal equations would lose half the digits. They serve here only to rank columns that are already orthogonalised.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pdsl.numerics.gram import gram
+
+_DEPENDENT = 1e-11  # of a column's squared norm: below this, what is left of it in a Gram matrix is rounding
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """The problem |triangle @ (norms * x) - target|^2 + remainder^2, for the original columns numbered `columns`."""
+
+    triangle: Tensor
+    target: Tensor
+    remainder: float
+    norms: Tensor
+    columns: Tensor
+
+    def solution(self) -> Tensor:
+        return torch.linalg.solve_triangular(self.triangle, self.target[:, None], upper=True)[:, 0] / self.norms
+
+    def pruned(self, allowance: float, most: int) -> "Reduced":
+        """Without up to `most` columns, whose loss adds at most `allowance` squared to the squared residual."""
+        identity = torch.eye(len(self.target), dtype=self.target.dtype, device=self.target.device)
+        inverse = torch.linalg.solve_triangular(self.triangle, identity, upper=True)
+        dropped = _pivots(gram(inverse.T), inverse @ self.target, most, allowance**2)
+        if not len(dropped):
+            return self
+        kept = torch.ones_like(self.target, dtype=torch.bool).index_fill_(0, dropped, False)
+        triangle, target, lost = _triangular(self.triangle[:, kept], self.target)
+        return Reduced(triangle, target, (self.remainder**2 + lost**2) ** 0.5, self.norms[kept], self.columns[kept])
+
+
+class Factored:
+    """The least of |matrix @ x - target|^2 + |ridge * norms * x|^2, where `norms` are those of the columns."""
+
+    def __init__(self, matrix: Tensor, target: Tensor, ridge: float) -> None:
+        self._ridge, count = ridge, matrix.shape[1]
+        stacked, norms = _normalised(matrix, count)
+        stacked[len(matrix) :].diagonal().fill_(ridge)
+        self._reflectors = torch.geqrf(stacked)
+        turned = self._turned(torch.cat([target, target.new_zeros(count)])[:, None])[:, 0]
+        self._rest = turned[count:]
+        triangle, columns = self._reflectors[0][:count].triu(), torch.arange(count, device=matrix.device)
+        self.reduced = Reduced(triangle, turned[:count], float(self._rest.norm()), norms, columns)
+
+    def extended(self, pool: Tensor, most: int) -> Reduced:
+        """With the columns of `pool` that lower the residual most. They are numbered after the matrix's own."""
+        old, count = self.reduced, len(self.reduced.target)
+        stacked, norms = _normalised(pool, count)
+        turned = self._turned(stacked)
+        del stacked
+        shared, novel = turned[:count], turned[count:]
+        products = gram(novel)
+        products.diagonal().add_(self._ridge**2)
+        chosen = _pivots(products, self._rest @ novel, most)
+        ridge = torch.diag(norms.new_full((len(chosen),), self._ridge))
+        corner, target, remainder = _triangular(
+            torch.cat([novel[:, chosen], ridge]), torch.cat([self._rest, norms.new_zeros(len(chosen))])
+        )
+        triangle = torch.block_diag(old.triangle, corner)
+        triangle[:count, count:] = shared[:, chosen]
+        joined = map(torch.cat, [(old.target, target), (old.norms, norms[chosen]), (old.columns, count + chosen)])
+        target, norms, columns = joined
+        return Reduced(triangle, target, remainder, norms, columns)
+
+    def _turned(self, columns: Tensor) -> Tensor:
+        return torch.ormqr(*self._reflectors, columns, transpose=True)
+
+
+def _normalised(matrix: Tensor, spare_rows: int) -> tuple[Tensor, Tensor]:
+    """Unit columns above rows of zeros, in the layout that LAPACK wants, and the columns' norms."""
+    norms = matrix.square().sum(0).sqrt_()
+    # A column that is all but zero would need a huge weight to matter, and would do harm away from its rows.
+    norms = norms.clamp_(min=1e-150).maximum(1e-6 * norms.median())
+    stacked = matrix.new_zeros(matrix.shape[1], len(matrix) + spare_rows).T
+    torch.div(matrix, norms, out=stacked[: len(matrix)])
+    return stacked, norms
+
+
+def _triangular(matrix: Tensor, target: Tensor) -> tuple[Tensor, Tensor, float]:
+    factor = torch.linalg.qr(torch.cat([matrix, target[:, None]], 1), mode="r")[1]
+    return factor[:-1, :-1], factor[:-1, -1], abs(float(factor[-1, -1]))
+
+
+def _pivots(products: Tensor, overlaps: Tensor, most: int, allowance: float | None = None) -> Tensor:
+    """Vectors picked one by one, by how much of a target each explains beyond the earlier ones.
+
+    `products` is their Gram matrix and `overlaps` their products with the target. Without an allowance the pick
+    explains most. With one it explains least, and picking ends when the total would exceed the allowance.
+    """
+    device = products.device
+    products, overlaps = products.cpu(), overlaps.cpu().clone()
+    left = products.diagonal().clone()
+    floor = _DEPENDENT * left
+    factor = products.new_zeros(min(most, len(left)), len(left))
+    picks: list[int] = []
+    spent, sign = 0.0, 1.0 if allowance is None else -1.0
+    for row in factor:
+        best, pick = torch.where(left > floor, sign * overlaps.square() / left, -torch.inf).max(0)
+        spent, index = spent - float(best), int(pick)
+        if not spent <= (0.0 if allowance is None else allowance):
+            break
+        root, done = float(left[index]) ** 0.5, factor[: len(picks)]
+        torch.addmv(products[index], done.T, done[:, index], beta=1 / root, alpha=-1 / root, out=row)
+        overlaps.sub_(row, alpha=float(overlaps[index]) / root)
+        left.addcmul_(row, row, value=-1)
+        picks.append(index)
+    return torch.tensor(picks, dtype=torch.long, device=device)

@@ -1,0 +1,124 @@
+"""Chooses points for a model, and learns from its residual on them: where it peaks, and which corners are singular."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from math import inf
+
+import numpy as np
+import torch
+
+from pdsl.compiler.evaluation import evaluate
+from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.residuals.corners import Corner
+from pdsl.compiler.residuals.lowering import Batch, Linearisation, Residuals, Rows
+from pdsl.compiler.residuals.sampling import Boxes, wrapped
+from pdsl.compiler.residuals.singularities import singularity
+from pdsl.fields.base import Field
+from pdsl.fields.formula import Formula
+from pdsl.fields.gaussians import Gaussians
+from pdsl.fields.network import Term
+from pdsl.language.statement import TIME, Statement
+from pdsl.language.symbols import Slot, symbol
+from pdsl.solvers.neural.model import Model
+from pdsl.solvers.neural.units import Layout
+
+_POINTS_PER_WEIGHT = 2.5
+_SURVEY = 600  # times the square of the number of coordinates, up to three: the points that a fit must pass
+_GATHERED = 0.2  # of the squared residual, near a corner that is then taken to be singular
+
+
+class Collocation:
+    def __init__(
+        self, residuals: Residuals, random: np.random.Generator, corners: Sequence[Corner] = (), in_trial: bool = False
+    ) -> None:
+        self.residuals, self.statement, self.random = residuals, residuals.statement, random
+        self.survey = _SURVEY * min(3, len(self.statement.domain)) ** 2
+        self._corners, self._in_trial = corners, in_trial
+        self._oversampling = {id(relation): 1.0 for relation in self.statement.relations}
+        self.peaks = Boxes(*np.empty((2, 0, len(self.statement.domain))))
+
+    def layout(self, name: str, term: Term) -> Layout:
+        return Layout(self.statement, name, term.cell, self.residuals.device)
+
+    def draw(self, model: Model, added: int = 0, least: int = 0) -> Batch:
+        """Fresh points, enough to fit the model and `added` more weights. They follow its units and singularities."""
+        own = [
+            self.layout(name, term).boxes(term.network, self.random)
+            for name, term in model.terms
+            if isinstance(term.network, Gaussians)
+        ]
+        repeats = 1 + sum(len(part.lower) for part in own) // 200
+        singular = [found.boxes for found in model.singularities if found.forms] * repeats
+        boxes = Boxes.joined([wrapped(self.statement, Boxes.joined([*own, self.peaks])), *singular])
+        weights, dimensions, counts = len(model.weights) + added, len(self.statement.domain), []
+        filling = sum(sampler.dimensions == dimensions for sampler in self.residuals.samplers) or 1
+        for relation, sampler in zip(self.statement.relations, self.residuals.samplers):
+            if sampler.dimensions == dimensions:
+                count = max(_POINTS_PER_WEIGHT * weights + 40, least) / filling
+            else:
+                reaching = len(sampler.touching(boxes).lower) / len(boxes.lower) if own else 0.2
+                share = 0.6 * reaching / max(1, sampler.dimensions) / len(self.statement.fields) ** 0.5
+                count = max(24 + share * weights, least / 12)
+            counts.append(int(count * self._oversampling[id(relation)]))
+        nodes = int(np.clip(2 * weights**0.5, 12, 32)) // (2 if len(self.statement.space) > 1 else 1)
+        batch = self.residuals.sample(counts, self.random, boxes, nodes=nodes)
+        return replace(batch, parts=[self._eased(part, model) for part in batch.parts])
+
+    def measure(self, model: Model) -> float:
+        """The residual on a survey of fresh points."""
+        return float(self.draw(model, least=self.survey).linearise(model.fields).residual.norm())
+
+    def watch(self, batch: Batch, linear: Linearisation, trained: float, peaks: int = 0) -> None:
+        """Gives more points to the relations that were overfitted, and to where the residual peaks.
+
+        Beside its few sharpest peaks, that many places are drawn by its size.
+        """
+        for part, rows in zip(batch.parts, linear.by_relation()):
+            if float(rows.norm()) > 2 * trained:
+                self._oversampling[id(part.relation)] = min(3.0, 1.25 * self._oversampling[id(part.relation)])
+        blame = linear.residual.square().cpu().numpy() + 1e-300
+        blame /= blame.sum()
+        hot = np.concatenate([np.flatnonzero(blame > 0.05).repeat(3), self.random.choice(len(blame), peaks, p=blame)])
+        lengths = np.array([self.statement.length(name) for name in self.statement.domain])
+        reach = lengths * 10 ** self.random.uniform(-2.3, -0.7, (len(hot), 1))
+        places = batch.points.cpu().numpy()[hot]
+        self.peaks = Boxes(places - reach, places + reach)
+
+    def enriched(
+        self, model: Model, batch: Batch, linear: Linearisation, start: Callable[[Layout], Gaussians]
+    ) -> Model:
+        """With singular terms for each corner at which the residual has gathered. `start` gives their networks."""
+        points, blame = batch.points.cpu().numpy(), linear.residual.square().cpu().numpy()
+        statement, fields = self.statement, model.fields
+        for corner in self._corners:
+            nearby = blame * corner.near(statement, points, self._in_trial)
+            if nearby.sum() < _GATHERED * blame.sum() or any(corner == old.corner for old in model.singularities):
+                continue
+            there = dict(zip(statement.coordinates, points[nearby.argmax()].tolist()))
+            found = singularity(statement, corner, partial(_value, statement, fields, there), there, self._in_trial)
+            inside, terms = np.array([[*(there | corner.inside(statement)).values()]]), list(model.terms)
+            for name, term in model.terms:
+                if term.factor is None and (layout := self.layout(name, term)).holds(inside):
+                    forms = [Formula(statement, form, statement.fields[name]) for form in found.forms.get(name, [])]
+                    terms += [(name, Term(start(layout), form, term.cell)) for form in forms]
+            model = replace(model.with_terms(terms), singularities=(*model.singularities, found))
+        return model
+
+    def _eased(self, part: Rows, model: Model) -> Rows:
+        # A row that is a single point, or an initial state, holds the solution in place: it keeps its weight.
+        easings = [found.easing for found in model.singularities if found.easing != 1]
+        if not easings or len(part.points) == 1 or TIME in part.relation.fixed:
+            return part
+        kernel = Kernel(self.statement, easings, [*map(symbol, self.statement.coordinates)])
+        return replace(part, weights=part.weights * torch.stack(kernel.on_torch(*part.points.T)).amin(0))
+
+
+def worst_relation(batch: Batch, linear: Linearisation) -> str:
+    """Cites the relation with the largest residual."""
+    norms = torch.stack([rows.norm() for rows in linear.by_relation()])
+    return batch.parts[int(norms.nan_to_num(inf, inf).argmax())].relation.origin.cite()
+
+
+def _value(statement: Statement, fields: Mapping[str, Field], there: Mapping[str, float], slot: Slot) -> float:
+    return float(evaluate(statement, slot.symbol, fields, there))

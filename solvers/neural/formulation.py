@@ -1,0 +1,124 @@
+"""What the networks are to solve, for each of the two methods."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.breaks import breaks, switches
+from pdsl.compiler.evaluation import evaluate
+from pdsl.compiler.fluxes import differentiated_jumps
+from pdsl.compiler.residuals import pieces
+from pdsl.compiler.residuals.functionals import NoTrialFunction
+from pdsl.compiler.residuals.trial import Trial, substituted, trial_functions
+from pdsl.compiler.scales import Scale, field_scales
+from pdsl.language.printing import to_text
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import differentiate, slots, symbol
+
+
+@dataclass(frozen=True)
+class Formulation:
+    """`statement` is in terms of the networks, with its joints as conditions. `start` fits them to the guess.
+
+    `along` is the coordinate that may be cut into windows. Without `trials` the networks are the fields themselves.
+    """
+
+    statement: Statement
+    joints: pieces.Joints
+    along: str | None
+    scales: Mapping[str, Scale]
+    start: Statement | None
+    trials: Mapping[str, Trial] | None = None
+
+    def present(self, networks: Mapping[str, Any]) -> dict[str, Any]:
+        """The user's fields."""
+        from pdsl.fields.formula import Formula
+        from pdsl.fields.trial import TrialField
+
+        if self.trials is None:
+            return {name: networks[name] for name in self.statement.fields}
+        return {
+            name: TrialField(own, Formula(self.statement, self.trials[name].expression, own), networks[name])
+            for name, own in self.statement.fields.items()
+        }
+
+    def leverage(self, name: str) -> float:
+        """The variation of a network for a unit of variation in its field."""
+        return self.trials[name].leverage if self.trials else 1.0
+
+    def describe(self) -> dict[str, str]:
+        """Each trial function as text, in which the network is N."""
+        texts = {}
+        for name, trial in (self.trials or {}).items():
+            network = next(
+                word
+                for word in ("N", "Net", "Network")
+                if word not in {*self.statement.parameters, *self.statement.domain}
+            )
+            naming = replace(self.statement, fields={network: self.statement.fields[name]})
+            texts[name] = to_text(
+                pieces.placed(self.statement, trial.expression, {}, {name: network}.__getitem__), naming
+            )
+        return texts
+
+
+def with_penalties(statement: Statement) -> Formulation:
+    along, scales = pieces.marching_coordinate(statement), field_scales(statement)
+    joints = pieces.joints(statement, along)
+    return Formulation(pieces.with_joints(statement, joints), joints, along, scales, _start(statement, scales))
+
+
+def with_trial_functions(statement: Statement) -> Formulation:
+    """Raises NoTrialFunction where there are none."""
+    trials = trial_functions(statement)
+    expressions = {name: trial.expression for name, trial in trials.items()}
+    for name, expression in expressions.items():
+        _check_smoothness(statement, name, expression)
+    # A kink in a trial function is a joint like any other: the network must kink the other way.
+    known = replace(statement, equations=statement.equations + pieces.imitation(statement, expressions).equations)
+    along = pieces.marching_coordinate(replace(known, conditions=statement.conditions))
+    kinks = breaks(pieces.imitation(statement, expressions))
+    if along and (kinks[along] or any(differentiated_jumps(statement, item, along) for item in statement.equations)):
+        along = None
+    joints = pieces.joints(known, along)
+    if rough := [name for name, places in kinks.items() if places and name not in joints]:
+        raise NoTrialFunction(f"the conditions kink too often along {rough[0]}")
+    joined = pieces.with_joints(replace(statement, conditions=()), joints)
+    equations, conditions = (substituted(statement, trials, part) for part in (joined.equations, joined.conditions))
+    if start := _start(statement, field_scales(statement)):
+        start = replace(start, equations=substituted(statement, trials, start.equations), periodic=joined.periodic)
+    scales = {name: trial.scale for name, trial in trials.items()}
+    return Formulation(
+        replace(joined, equations=equations, conditions=conditions), joints, along, scales, start, trials
+    )
+
+
+def _start(statement: Statement, scales: Mapping[str, Scale]) -> Statement | None:
+    targets = {name: statement.guess.get(name, sympy.Float(scale.offset)) for name, scale in scales.items()}
+    return pieces.imitation(statement, targets) if statement.guess else None
+
+
+def _check_smoothness(statement: Statement, name: str, trial: Expr) -> None:
+    """No point would see a kink in the trial function that no joint covers, and the answer would be wrong."""
+    if any(switch.along(statement) is None for switch in switches(statement, trial)):
+        raise NoTrialFunction(
+            f"the boundary or the conditions of {name} have a corner or a kink that follows no coordinate"
+        )
+    known = trial.xreplace({slot.symbol: sympy.S.Zero for slot in slots(trial)})
+    random = np.random.default_rng(0)
+    points = {coordinate: random.uniform(*ends, 64) for coordinate, ends in statement.domain.items()}
+    for coordinate in statement.periodic:
+        highest = max(slot.order(coordinate) for item in statement.equations for slot in slots(item.residual))
+        for expression in (known, trial.xreplace({slot.symbol: sympy.S.One for slot in slots(trial)}) - known):
+            for _ in range(highest if expression.has(symbol(coordinate)) else 0):
+                first, last = (
+                    evaluate(statement, expression, {}, points | {coordinate: end})
+                    for end in statement.domain[coordinate]
+                )
+                if np.abs(first - last).max() > 1e-10 * np.abs(evaluate(statement, expression, {}, points)).max():
+                    raise NoTrialFunction(f"the conditions of {name} are not smooth across the ends of {coordinate}")
+                expression = differentiate(expression, coordinate, statement.fields)

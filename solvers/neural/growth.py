@@ -1,0 +1,205 @@
+"""Fits a layer of Gaussian units by Gauss-Newton steps, growing it where the residual asks for more.
+
+Every round draws fresh points, so the residual that it starts from is a test of the round before.
+"""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from math import inf, isfinite
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdsl.compiler.residuals.lowering import Batch, Linearisation
+from pdsl.fields.gaussians import Gaussians
+from pdsl.fields.network import Term
+from pdsl.numerics.subsets import Factored, Reduced
+from pdsl.solvers.base import Task
+from pdsl.solvers.neural.collocation import Collocation, worst_relation
+from pdsl.solvers.neural.model import Model
+from pdsl.solvers.neural.units import Layout
+
+ROUNDING = 3e-12  # a weighted residual below this is mostly rounding
+
+_GROWTH = 0.5  # units that a round adds, for each one there is
+_MOST_ADDED = 300
+_POOL = 3  # candidates for each unit that is added
+_PRUNING = 0.3  # of the residual: what dropping units may add to it, in quadrature
+_RIDGE = 1e-6  # of the target; it keeps the weights from growing until their cancellation drowns the residual
+_PATIENCE = 8  # rounds in which the residual must halve
+_MOST_ROUNDS = 80
+_COSTLY = 400  # units
+
+
+class Outcome(Enum):
+    MET = auto()
+    CROWDED = auto()  # a shorter window would be quicker
+    DIVERGED = auto()  # Newton's method is too far from a solution
+    STALLED = auto()
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`residual` was measured on points that the model had not seen. `worst` cites the relation with most of it."""
+
+    model: Model
+    residual: float
+    outcome: Outcome
+    worst: str
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Counts of units. Beyond `comfortable` a fit gives up if many of them resolve the coordinate `along`.
+
+    A fit that has become costly stops at a residual of `enough`, to be judged before it goes on.
+    """
+
+    most: int
+    comfortable: int = 0
+    along: str | None = None
+    enough: float = 0.0
+
+    @staticmethod
+    def usual(dimensions: int, networks: int) -> "Limits":
+        """A step costs the cube of the units. The most that two coordinates get is what fits in a gigabyte."""
+        if dimensions == 1:
+            return Limits(min(1800, 300 + 100 * networks), 50 * networks)
+        if dimensions == 2:
+            return Limits(1800, min(1200, int(450 * networks**0.7)))
+        return Limits(3000, min(2200, int(1500 * networks**0.7)))
+
+
+class Growth:
+    """The fit of one statement, which may be a window of a longer one."""
+
+    def __init__(self, collocation: Collocation, task: Task) -> None:
+        self._points, self._task, self._linear = collocation, task, collocation.residuals.linear
+
+    def fit(self, model: Model, target: float, limits: Limits) -> Fit:
+        best, history = Fit(model, inf, Outcome.DIVERGED, ""), list[float]()
+        trained, setbacks, costly = inf, 0, max(_COSTLY, 1.7 * len(model.weights))
+        while True:
+            count = len(model.weights)
+            self._task.tick(f"{count} units, residual {best.residual:.1e}")
+            added = max(0, min(max(16, int(_GROWTH * count)), _MOST_ADDED, limits.most - count))
+            if not history and limits.along and count > limits.comfortable:
+                added = 0  # many of them served the rest of a longer window
+            aim = max(target, limits.enough) if count > costly and isfinite(limits.enough) else target
+            batch, linear, size = self._tested(model, added, aim)
+            if not isfinite(size):
+                return replace(best, outcome=Outcome.DIVERGED, worst=best.worst or worst_relation(batch, linear))
+            if size < best.residual:
+                best = Fit(model, size, Outcome.MET, worst_relation(batch, linear))
+            history.append(best.residual)
+            if outcome := Outcome.MET if size <= aim else self._reason_to_stop(model, history, limits, setbacks):
+                return replace(best, outcome=outcome)
+            self._points.watch(batch, linear, trained)
+            if len(history) > 2 and history[-1] > history[-2] / 5:
+                model = self._points.enriched(model, batch, linear, Layout.constant)
+            model, trained, full = self._step(model, batch, linear, target, added)
+            setbacks += not full
+
+    def solved(self, model: Model, target: float) -> Model:
+        """After one step with the units as they are."""
+        linear = self._points.draw(model).linearise(model.fields)
+        return model.with_weights(_factored(model, linear, target)[0].reduced.solution())
+
+    def _tested(self, model: Model, added: int, aim: float) -> tuple[Batch, Linearisation, float]:
+        """A few points could miss a small feature, so a residual that would end the fit is taken again on more."""
+        for least in (0, self._points.survey):
+            batch = self._points.draw(model, added, least)
+            linear = batch.linearise(model.fields)
+            if (size := float(linear.residual.norm())) > aim or len(batch.points) >= self._points.survey:
+                break
+        return batch, linear, size
+
+    def _reason_to_stop(self, model: Model, history: list[float], limits: Limits, setbacks: int) -> Outcome | None:
+        count = len(model.weights)
+        if limits.along and setbacks >= 3:
+            return Outcome.DIVERGED
+        if limits.along and count > limits.comfortable and len(history) > 2 and self._resolves(model, limits.along):
+            return Outcome.CROWDED
+        exhausted = count >= 0.85 * limits.most or history[-1] < 30 * ROUNDING
+        patience = 3 if exhausted else _PATIENCE
+        stuck = len(history) > patience and history[-1] > history[-1 - patience] / 2
+        if len(history) > _MOST_ROUNDS or (stuck and (exhausted or count > limits.most / 4 or setbacks > 12)):
+            return Outcome.STALLED
+        return None
+
+    def _resolves(self, model: Model, name: str) -> bool:
+        """Whether most units are well shorter than the window."""
+        fields = self._points.statement.fields
+        along = [
+            self._points.layout(field, term).sharpness(_units(term))[:, fields[field].index(name)]
+            for field, term in model.terms
+        ]
+        return float(np.median(np.concatenate(along))) > 2
+
+    def _step(
+        self, model: Model, batch: Batch, linear: Linearisation, target: float, added: int
+    ) -> tuple[Model, float, bool]:
+        """The next model, its residual on this batch, and whether the full Gauss-Newton step was taken."""
+        factored, left = _factored(model, linear, target)
+        reduced, pool, size = factored.reduced, None, float(linear.residual.norm())
+        newton_suffices = not self._linear and reduced.remainder < size / 10
+        if added and reduced.remainder > target / 2 and not newton_suffices:
+            pool = self._candidates(model, batch, left, _POOL * added)
+            reduced = factored.extended(linear.columns(pool.terms), added)
+        del factored
+        spare = max(_PRUNING * reduced.remainder, max(0.0, (target / 2) ** 2 - reduced.remainder**2) ** 0.5)
+        # Without progress the network must grow, or it might never resolve an oscillation at all.
+        most = added // 3 if pool and reduced.remainder > size / 2 else len(model.weights) // 2
+        grown = _assembled(model, pool, reduced.pruned(spare, most))
+        if self._linear:
+            return grown, reduced.remainder, True
+        if (reached := float(batch.linearise(grown.fields).residual.norm())) < max(0.9 * size, 2 * reduced.remainder):
+            return grown, reached, True
+        for share in 0.5 ** np.arange(1, 8):
+            shorter = _assembled(model, pool, reduced, share)
+            if (reached := float(batch.linearise(shorter.fields).residual.norm())) < size:
+                return shorter, reached, False
+        return model, size, False
+
+    def _candidates(self, model: Model, batch: Batch, residual: Tensor, count: int) -> Model:
+        """New units for every term, at points drawn by their residual."""
+        points, blame, random = batch.points.cpu().numpy(), residual.square().cpu().numpy(), self._points.random
+        layouts = [self._points.layout(name, term) for name, term in model.terms]
+        odds = [blame * layout.holds(points) + 1e-300 for layout in layouts]
+        shares = np.array([(width + 8) * odd.sum() ** 0.25 for width, odd in zip(model.widths, odds)])
+        terms = []
+        for (name, term), layout, odd, share in zip(model.terms, layouts, odds, shares / shares.sum()):
+            places = points[random.choice(len(points), int(count * share) + 2, p=odd / odd.sum())]
+            terms.append((name, replace(term, network=layout.candidates(_units(term), places, random))))
+        return model.with_terms(terms)
+
+
+def _factored(model: Model, linear: Linearisation, target: float) -> tuple[Factored, Tensor]:
+    """The linearised problem for the weights themselves, and the residual that its solution leaves."""
+    matrix = linear.columns(model.terms)
+    wanted = matrix @ model.weights - linear.residual
+    factored = Factored(matrix, wanted, max(1e-14, _RIDGE * min(target, 1e-3)))
+    return factored, matrix @ factored.reduced.solution() - wanted
+
+
+def _units(term: Term) -> Gaussians:
+    assert isinstance(term.network, Gaussians)
+    return term.network
+
+
+def _assembled(model: Model, pool: Model | None, reduced: Reduced, share: float = 1.0) -> Model:
+    """The model that lies a share of the way to a solution, with that solution's units."""
+    terms = [term for source in (model, pool) if source for _, term in source.terms]
+    widths = [len(term.network.weights) for term in terms]
+    weights = (1 - share) * torch.cat([term.network.weights for term in terms])
+    weights[reduced.columns] += share * reduced.solution()
+    used = torch.zeros_like(weights, dtype=torch.bool).index_fill_(0, reduced.columns, True).split(widths)
+    for kept in used[: len(model.terms)]:
+        kept[0] = True  # the constant, so that no term is ever empty
+    networks = [
+        _units(term).with_weights(own).subset(kept) for term, own, kept in zip(terms, weights.split(widths), used)
+    ]
+    if pool:
+        networks = [old.joined(new) for old, new in zip(networks, networks[len(model.terms) :])]
+    return model.with_terms((name, replace(term, network=new)) for (name, term), new in zip(model.terms, networks))

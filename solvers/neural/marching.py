@@ -1,0 +1,236 @@
+"""Solves a statement with grown networks, in as many windows as it needs, and refines that solution on request."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import inf
+
+import numpy as np
+
+from pdsl.compiler.breaks import breaks
+from pdsl.compiler.evaluation import inside
+from pdsl.compiler.residuals import pieces
+from pdsl.compiler.residuals.corners import corners, outline_points
+from pdsl.compiler.residuals.lowering import Residuals
+from pdsl.fields.base import Floats
+from pdsl.fields.network import NetworkField, Term
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Slot
+from pdsl.solvers.base import Stalled, Task
+from pdsl.solvers.neural.collocation import Collocation
+from pdsl.solvers.neural.formulation import Formulation
+from pdsl.solvers.neural.growth import ROUNDING, Fit, Growth, Limits, Outcome
+from pdsl.solvers.neural.model import Model
+from pdsl.solvers.neural.units import Layout
+
+_SHORTEST = 1e-10  # window, as a share of the whole
+_MOST_EDGES = 400  # windows that end at a break in the data
+_HOPELESS = 1e-2  # a residual above this is no solution at all
+
+
+class Rounding(Stalled):
+    def __init__(self) -> None:
+        super().__init__("Its residual is down to rounding. Allow a looser tol.")
+
+
+@dataclass(frozen=True)
+class Window:
+    """A stretch of the marching coordinate, or the whole problem. It has no model before its first fit."""
+
+    lower: float
+    upper: float
+    model: Model | None = None
+    residual: float = inf
+    samples: Mapping[str, Floats] | None = None  # of each field, evenly spread, in its network's units
+
+    @property
+    def length(self) -> float:
+        return self.upper - self.lower
+
+    def cut(self, place: float) -> "list[Window]":
+        """The later part first, as a stack of pending windows wants them."""
+        return [replace(self, lower=place), replace(self, upper=place)]
+
+
+class March:
+    """With a `start`, that model stays as it is, and what is grown corrects it. `most` limits a window's units."""
+
+    def __init__(
+        self, formulation: Formulation, task: Task, start: Model | None = None, most: int | None = None
+    ) -> None:
+        statement = self._statement = formulation.statement
+        self._formulation, self._task, self._start, self._scales = formulation, task, start, formulation.scales
+        along = self._along = None if start else formulation.along
+        self._random = np.random.default_rng([task.seed, bool(start)])
+        empty = {name: NetworkField(own, self._scales[name].offset, ()) for name, own in statement.fields.items()}
+        self._base = start.fields if start else empty
+        self._kinks = breaks(statement)
+        self._whole = Window(*statement.domain[along]) if along else Window(0.0, 1.0)
+        self._edges = self._kinks[along] if along and len(self._kinks[along]) <= _MOST_EDGES else ()
+        self._windows = [Window(*ends) for ends in pairwise((self._whole.lower, *self._edges, self._whole.upper))]
+        self._linear = Residuals(statement, self._scales).linear
+        limits = Limits.usual(len(statement.domain), len(statement.fields) * pieces.cell_count(formulation.joints))
+        self._limits = replace(limits, most=min(limits.most, most or limits.most))
+        self.obstacle: Stalled | None = None  # why the last pass fell short of its target
+        self.gain = 1.0  # the least factor by which the last pass lowered a window's residual
+
+    @property
+    def residual(self) -> float:
+        return max(window.residual / self._strictness(window) for window in self._windows)
+
+    @property
+    def details(self) -> dict[str, float]:
+        units = sum(len(window.model.weights) for window in self._windows if window.model)
+        return {"units": units, "windows": len(self._windows), "residual": self.residual}
+
+    def fields(self) -> dict[str, NetworkField]:
+        terms: dict[str, list[Term]] = {name: [] for name in self._base}
+        edges = (-inf, *(window.lower for window in self._windows[1:]), inf)
+        for window, (lower, upper) in zip(self._windows, pairwise(edges)):
+            assert window.model
+            for name, term in window.model.terms:
+                if self._along and len(self._windows) > 1:
+                    axis = self._statement.fields[name].index(self._along)
+                    term = replace(term, cell=(*term.cell, (axis, lower, upper)))
+                terms[name].append(term)
+        return {name: replace(base, terms=(*base.terms, *terms[name])) for name, base in self._base.items()}
+
+    def refine(self, target: float, gain: float) -> None:
+        """Brings the residual of every window below the target, and down by the gain at least."""
+        pending, done = self._windows[::-1], list[Window]()
+        self.obstacle, self.gain = None, inf
+        stride, stalls, attainable = self._whole.length / (1 if self._linear else 4), 0, ROUNDING / 10
+        while pending:
+            window = pending.pop()
+            if self._along and not window.model and window.length > 1.3 * stride:
+                pending += window.cut(window.lower + stride)
+                continue
+            divisible = self._along is not None and window.length > _SHORTEST * self._whole.length
+            limits = replace(self._limits, along=self._along if divisible else None)
+            if window.length == self._whole.length:
+                limits = replace(limits, enough=window.residual / max(gain, 5))
+            wanted = max(min(target * self._strictness(window), window.residual / gain), attainable)
+            collocation = self._collocation(window, done)
+            fit = Growth(collocation, self._task).fit(self._first_model(collocation, window, done), wanted, limits)
+            stalls = stalls + 1 if fit.outcome is Outcome.STALLED else 0
+            rounded = fit.residual <= 30 * ROUNDING
+            if fit.outcome is not Outcome.MET and divisible and stalls <= 2 and not rounded:
+                usable = fit.outcome is not Outcome.DIVERGED and fit.residual < _HOPELESS
+                stride = window.length / 2
+                pending += replace(window, model=fit.model if usable else None).cut(window.lower + stride)
+                continue
+            if fit.outcome is not Outcome.MET:
+                self.obstacle = Rounding() if rounded else Stalled(self._explain(fit, window, divisible))
+                attainable = 1.5 * fit.residual
+                if fit.residual > _HOPELESS or (self._along and not divisible):
+                    raise self.obstacle
+            self.gain = self.gain if rounded else min(self.gain, window.residual / fit.residual)
+            done.append(
+                replace(window, model=fit.model, residual=fit.residual, samples=self._samples(window, fit.model))
+            )
+            crowding = len(fit.model.weights) / self._limits.comfortable
+            stride = window.length * (2 if crowding < 0.45 else 1 if crowding < 0.8 else 0.7)
+        self._windows = done
+        self._rescale()
+
+    def _strictness(self, window: Window) -> float:
+        """The errors of many short windows add up."""
+        return max(0.03, (window.length / self._whole.length) ** 0.5)
+
+    def _part(self, window: Window) -> Statement:
+        whole, along = self._statement, self._along
+        return pieces.window(whole, along, window.lower, window.upper) if along else whole
+
+    def _collocation(self, window: Window, done: list[Window]) -> Collocation:
+        # A solution that grows is held to its size so far: errors that are small beside its end may grow with it.
+        scales = {n: replace(s, size=max(s.size, _spread(n, [*done, window]))) for n, s in self._scales.items()}
+        scales |= {pieces.earlier(name): replace(scale, size=0.0) for name, scale in scales.items()}
+        statement, fresh = self._part(window), not done or window.lower in self._edges
+        found = corners(statement, self._kinks, self._formulation.joints, fresh) + outline_points(self._statement)
+        return Collocation(
+            Residuals(statement, scales, self._task.device), self._random, found, bool(self._formulation.trials)
+        )
+
+    def _first_model(self, collocation: Collocation, window: Window, done: list[Window]) -> Model:
+        """The window's last fit, or the previous window's units holding its final state, or a few near the guess."""
+        statement, device = collocation.statement, self._task.device
+        before = done[-1].model if done else None
+        base = {**self._base, **{pieces.earlier(name): before.fields[name] for name in self._base if before}}
+        if window.model:
+            return replace(window.model, base=base)
+
+        def growth(imitation: Statement) -> Growth:
+            return Growth(
+                Collocation(Residuals(imitation, collocation.residuals.scales, device), self._random), self._task
+            )
+
+        if before and self._along:
+            part = self._part(done[-1])
+            terms = [
+                (name, collocation.layout(name, term).moved_from(Layout(part, name, term.cell, device), term))
+                for name, term in before.terms
+                if term.factor is None
+            ]
+            held = {name: Slot(pieces.earlier(name), (), ((self._along, window.lower),)).symbol for name in self._base}
+            model = Model(base, tuple(terms))
+            return model if self._linear else growth(pieces.imitation(statement, held)).solved(model, 1e-3)
+        terms = [
+            (name, Term(Layout(statement, name, cell, device).initial(self._random), None, cell))
+            for name, own in statement.fields.items()
+            for cell in pieces.cells(self._formulation.joints, own)
+        ]
+        model = Model(base, tuple(terms), self._start.singularities if self._start else ())
+        if self._formulation.start and not (self._linear or self._start):
+            guessing = replace(self._formulation.start, domain=statement.domain)
+            return growth(guessing).fit(model, 1e-2, Limits(200 * len(terms))).model
+        return model
+
+    def _samples(self, window: Window, model: Model) -> dict[str, Floats]:
+        domain = {**self._statement.domain, **({self._along: (window.lower, window.upper)} if self._along else {})}
+        points = {name: self._random.uniform(*ends, 400) for name, ends in domain.items()}
+        kept = inside(self._statement, points)
+        return {
+            name: self._formulation.leverage(name) * field.at([points[c][kept] for c in field.coordinates])
+            for name, field in self._formulation.present(model.fields).items()
+        }
+
+    def _rescale(self) -> None:
+        """Takes each field's size from the solution, where the statement's was far off and the solution shows it."""
+        scales, grown = dict(self._scales), False
+        for name, scale in scales.items():
+            spread = _spread(name, self._windows)
+            grown |= spread > 3 * scale.size
+            if 10 * self.residual * scale.size < spread < scale.size / 3:
+                scales[name] = replace(scale, size=spread)
+        if (scales != self._scales or grown) and not self._start:
+            self._scales = scales
+            for index, window in enumerate(self._windows):
+                assert window.model
+                residual = self._collocation(window, self._windows[:index]).measure(window.model)
+                self._windows[index] = replace(window, residual=residual)
+
+    def _explain(self, fit: Fit, window: Window, divisible: bool) -> str:
+        where = f" from {self._along} = {window.lower:.6g} on" if self._along else ""
+        if fit.residual == inf:
+            return f"{fit.worst} has no finite value for the starting fields{where}. Give a 'guess' for which it has."
+        if self._along and not divisible:
+            return f"It could not get past {self._along} = {window.lower:.6g}, where the solution seems to blow up."
+        said = f"Its residual stays at {fit.residual:.1e}{where}, most of it in {fit.worst}."
+        if fit.residual <= _HOPELESS:
+            return (
+                f"{said} The solution may be too rough for this tol, or there may be no solution. Allow a looser tol."
+            )
+        remedy = "" if self._linear or self._along else ", or none near the start, which a 'guess' would move"
+        return f"{said} The problem may have no solution{remedy}, or one too rough for a network."
+
+
+def _spread(name: str, windows: list[Window]) -> float:
+    """The field's RMS deviation over those of the windows that have been solved."""
+    solved = [
+        (window.samples[name], window.length) for window in windows if window.samples and len(window.samples[name])
+    ]
+    if not solved:
+        return 0.0
+    values = np.concatenate([samples for samples, _ in solved])
+    weights = np.concatenate([np.full(len(samples), length / len(samples)) for samples, length in solved])
+    return float(np.sqrt(np.average((values - np.average(values, weights=weights)) ** 2, weights=weights)))

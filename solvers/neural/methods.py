@@ -1,0 +1,111 @@
+"""The two neural methods and their options."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+from pdsl.compiler.fluxes import unaligned_jump
+from pdsl.compiler.residuals import pieces
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import Statement
+from pdsl.solvers.base import Candidates, Solver, Task
+
+_CHOICES = {
+    "activation": ("tanh", "sigmoid", "sin"),
+    "optimiser": ("lm", "adam", "lbfgs", "gd"),
+    "sampling": ("adaptive", "grid", "random"),
+}
+_COUNTS = ("steps", "points", "boundary_points", "initial_points")
+
+
+@dataclass(frozen=True)
+class Pinn(Solver):
+    """A network that minimises the residuals of the equations and of the conditions.
+
+    With no options the network is a layer of Gaussian units that grows by itself. Any option but `reference` asks for
+    a dense network, or for your own `network`, trained as the others say; docs/neural.md describes them.
+    """
+
+    name: ClassVar[str] = "pinn"
+    layers: Sequence[int] | None = None
+    activation: str = "tanh"
+    network: Callable[..., Any] | None = None
+    optimiser: str = "lm"
+    rate: float = 1e-3
+    steps: int | None = None
+    sampling: str = "adaptive"
+    points: int | None = None
+    boundary_points: int | None = None
+    initial_points: int | None = None
+    weighted: bool = True
+    reference: bool = True
+
+    def __post_init__(self) -> None:
+        for option, choices in _CHOICES.items():
+            if (value := getattr(self, option)) not in choices:
+                raise ProblemError(f"{option} must be one of {', '.join(choices)}, not {value!r}.")
+        for option in _COUNTS:
+            if (value := getattr(self, option)) is not None and not _is_count(value):
+                raise ProblemError(f"{option} must be a whole number from 1 up, not {value!r}.")
+        if not (isinstance(self.rate, Real) and self.rate > 0):
+            raise ProblemError(f"rate must be a positive number, not {self.rate!r}.")
+        if self.layers is not None:
+            if not (isinstance(self.layers, Sequence) and self.layers and all(map(_is_count, self.layers))):
+                raise ProblemError(f"layers lists the widths of the hidden layers, like (20, 20), not {self.layers!r}.")
+            object.__setattr__(self, "layers", tuple(map(int, self.layers)))
+        if self.network is not None and (self.layers is not None or not callable(self.network)):
+            raise ProblemError(
+                "network must be a torch module or a function that makes one, and leaves no room for layers."
+            )
+
+    @property
+    def checked_by_reference(self) -> bool:
+        return self.reference
+
+    def objection(self, statement: Statement) -> str | None:
+        count = pieces.cell_count(pieces.joints(statement, pieces.marching_coordinate(statement)))
+        if count > pieces.MOST_CELLS:
+            return f"its coefficients cut the domain into {count} parts, and the most is {pieces.MOST_CELLS}"
+        return unaligned_jump(statement)
+
+    def candidates(self, statement: Statement, task: Task) -> Candidates:
+        from pdsl.solvers.neural.formulation import with_penalties
+        from pdsl.solvers.neural.strategy import candidates
+
+        return candidates(with_penalties(statement), self, task)
+
+
+@dataclass(frozen=True)
+class Lagaris(Pinn):
+    """A trial function A + B*N that meets the conditions whatever the network N is. The options are `Pinn`'s."""
+
+    name: ClassVar[str] = "lagaris"
+
+    def trial_functions(self, problem: Any) -> dict[str, str]:
+        """For each field of a Problem, its trial function as text."""
+        from pdsl.solvers.neural.formulation import with_trial_functions
+
+        if why := self.objection(problem.statement):
+            raise ProblemError(f"there is no trial function: {why}. Use method 'pinn'.")
+        return with_trial_functions(problem.statement).describe()
+
+    def objection(self, statement: Statement) -> str | None:
+        from pdsl.compiler.residuals.functionals import NoTrialFunction
+        from pdsl.solvers.neural.formulation import with_trial_functions
+
+        try:
+            with_trial_functions(statement)
+        except NoTrialFunction as reason:
+            return str(reason)
+        return super().objection(statement)
+
+    def candidates(self, statement: Statement, task: Task) -> Candidates:
+        from pdsl.solvers.neural.formulation import with_trial_functions
+        from pdsl.solvers.neural.strategy import candidates
+
+        return candidates(with_trial_functions(statement), self, task)
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, Integral) and int(value) > 0

@@ -1,0 +1,64 @@
+"""Turns ever tighter fits into candidates, and checks a fit by the correction that the error equation gives it."""
+
+from collections.abc import Sequence
+from math import isfinite
+
+from pdsl.solvers.base import Candidate, Candidates, Comparison, Stalled, Task
+from pdsl.solvers.neural.formulation import Formulation
+from pdsl.solvers.neural.growth import ROUNDING
+from pdsl.solvers.neural.marching import March, Rounding
+from pdsl.solvers.neural.model import Model
+
+_FIRST_TARGET = 1e-3
+_CHECKING_GAIN = 5.0  # by which a correction must lower the residual for its size to measure the error
+_UNCORRECTED = "the fit before its last correction, which solved the error equation on fresh points with new units"
+_CORRECTED = "its correction, which solved the error equation on fresh points with another kind of network"
+_EARLIER = "the network as it was when its residual on fresh points was ten times larger"
+
+
+def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
+    """Aims each pass by the error that the last one's residual turned out to mean."""
+    target, gain, earlier, asked = max(_FIRST_TARGET, task.tol / 2), 1.0, None, list[bool]()
+    while True:
+        march.refine(target, gain)
+        fields, residual = formulation.present(march.fields()), march.residual
+        comparison = None
+        if earlier and march.gain >= 0.8 * _CHECKING_GAIN:
+            # The difference is the earlier fit's error. Only a far lower residual earns this one any credit.
+            comparison = Comparison(earlier, _UNCORRECTED, max(0.25, min(1.0, (8 / march.gain) ** 0.5)), residual)
+
+        def compare(comparison: Comparison | None = comparison) -> Comparison | None:
+            asked.append(True)
+            return comparison
+
+        error = yield Candidate(fields, compare, march.details)
+        if march.obstacle:
+            raise march.obstacle
+        if residual <= ROUNDING and earlier:
+            raise Rounding
+        if asked:
+            # The estimate was the earlier fit's error. This fit's is less, and must be within tol to pass next time.
+            own = error / comparison.factor / min(march.gain, 1e6) if comparison and isfinite(error) else 3 * residual
+            ratio, gain = min(1 / _CHECKING_GAIN, 0.5 * task.tol / own), _CHECKING_GAIN
+        else:
+            ratio = min(0.5, 0.6 * task.tol / error) if isfinite(error) else 0.1
+            gain = min(1 / ratio, 3.0)
+        target, earlier = residual * max(ratio, 1e-4), fields
+
+
+def compared(
+    formulation: Formulation, task: Task, model: Model, residual: float, earlier: Sequence[tuple[float, Model]]
+) -> Comparison | None:
+    """The check of a trained network. Gaussian units correct it; where they cannot, its own progress must tell."""
+    if residual > max(1e-2, 10 * task.tol):
+        return None
+    if len(formulation.statement.domain) <= 3:
+        march = March(formulation, task, model, most=1000)
+        try:
+            march.refine(residual / _CHECKING_GAIN, 1.0)
+        except Stalled:
+            return None
+        if not march.obstacle:
+            return Comparison(formulation.present(march.fields()), _CORRECTED, factor=1.5, margin=march.residual)
+    coarser = [old for old_residual, old in earlier if old_residual >= 10 * residual]
+    return Comparison(formulation.present(coarser[-1].fields), _EARLIER, margin=residual) if coarser else None

@@ -1,0 +1,41 @@
+"""Which networks are tried, and in what order."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from pdsl.solvers.base import Candidates, Stalled, Task
+from pdsl.solvers.neural.formulation import Formulation
+from pdsl.solvers.neural.marching import March, Rounding
+from pdsl.solvers.neural.methods import Pinn
+from pdsl.solvers.neural.refinement import refined
+from pdsl.solvers.neural.training import trained
+
+_MANY_COORDINATES = 4
+_FEW_UNITS = 500
+
+
+def candidates(formulation: Formulation, options: Pinn, task: Task) -> Candidates:
+    """Gaussian units are quickest. Where they stall and windows are no remedy, a dense network starts afresh."""
+    if replace(options, reference=True) != type(options)():
+        yield from trained(formulation, options, task)
+        return
+
+    def grown(most: int | None = None) -> Candidates:
+        return refined(March(formulation, task, most=most), formulation, task)
+
+    def dense() -> Candidates:
+        return trained(formulation, options, task)
+
+    stages: list[Callable[[], Candidates]] = [grown] if formulation.along else [grown, dense]
+    if len(formulation.statement.domain) >= _MANY_COORDINATES:
+        # In many dimensions a dense network can find directions that spare it thousands of units.
+        stages = [lambda: grown(_FEW_UNITS), dense, grown]
+    stalls = []
+    for stage in stages:
+        try:
+            yield from stage()
+        except Rounding:
+            raise
+        except Stalled as stall:
+            stalls.append(stall)
+    raise stalls[0]

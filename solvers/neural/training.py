@@ -1,0 +1,209 @@
+"""Trains all the weights of a dense network, or of the user's own module."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+from math import inf, isfinite
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdsl.compiler.breaks import breaks
+from pdsl.compiler.residuals import pieces
+from pdsl.compiler.residuals.corners import corners, outline_points
+from pdsl.compiler.residuals.lowering import Batch, Residuals
+from pdsl.fields.module import ModuleNetwork
+from pdsl.fields.network import Network, NetworkField, Term
+from pdsl.fields.perceptron import Inputs, Perceptron
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import TIME
+from pdsl.numerics.descent import Descent
+from pdsl.numerics.levenberg import Levenberg
+from pdsl.solvers.base import Candidate, Candidates, Stalled, Task
+from pdsl.solvers.neural.collocation import Collocation, worst_relation
+from pdsl.solvers.neural.formulation import Formulation
+from pdsl.solvers.neural.methods import Pinn
+from pdsl.solvers.neural.model import Model
+from pdsl.solvers.neural.refinement import compared
+from pdsl.solvers.neural.units import Layout
+
+_JACOBIAN_AT_ONCE = 2**23  # entries
+_STEPS_IN_A_ROUND = {"lm": 10, "lbfgs": 200, "adam": 200, "gd": 200}
+_PATIENCE = {"lm": 8, "lbfgs": 15, "adam": 40, "gd": 40}  # rounds in which the residual must fall by a third
+_FIRST_LAYERS = (14, 14)
+_REMEDIES = 3  # widenings or restarts
+_HOPELESS = 0.05  # a residual that stalls above this calls for a restart
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A model's residual on a batch, as a function of its weights."""
+
+    model: Model
+    batch: Batch
+
+    def residual(self, weights: Tensor) -> Tensor:
+        fields = self.model.with_weights(weights).fields
+        return torch.cat([part.linearise(fields).residual for part in self._parts()])
+
+    def chunks(self, weights: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        model = self.model.with_weights(weights)
+        for part in self._parts():
+            linear = part.linearise(model.fields)
+            yield linear.residual, linear.columns(model.terms)
+
+    def loss(self, weights: Tensor) -> Tensor:
+        return self.batch.residual(self.model.with_weights(weights).fields).square().sum()
+
+    def _parts(self) -> Iterator[Batch]:
+        return self.batch.chunks(max(256, _JACOBIAN_AT_ONCE // len(self.model.weights)))
+
+
+def trained(formulation: Formulation, options: Pinn, task: Task) -> Candidates:
+    """Yields a candidate whenever the residual has halved, or with `steps` set, only after exactly that many."""
+    training = _Training(formulation, options, task)
+    earlier: list[tuple[float, Model]] = []
+
+    def candidate(residual: float, model: Model) -> Candidate:
+        details = {"weights": len(model.weights), "steps": training.steps, "residual": residual}
+        compare = partial(compared, formulation, task, model, residual, [*earlier])
+        return Candidate(formulation.present(model.fields), compare, details)
+
+    wanted, offered = inf, inf
+    for residual, model in training.improvements():
+        if residual < (earlier[-1][0] / 2 if earlier else inf):
+            if options.steps is None and residual <= wanted:
+                error, offered = (yield candidate(residual, model)), residual
+                wanted = residual * max(0.03, task.tol / error if isfinite(error) else 0.5)
+            earlier.append((residual, model))
+    residual, model = training.last if options.steps else training.best
+    if residual < offered:
+        yield candidate(residual, model)
+    if options.steps and training.steps == options.steps:
+        raise Stalled(f"Its {options.steps:,} steps are done. Allow more steps or a looser tol.")
+    raise Stalled(
+        f"Its residual stays at {residual:.1e}, most of it in {training.worst}. The problem may have no solution, or "
+        "need another network, optimiser or rate; with no options set the method chooses its own."
+    )
+
+
+class _Training:
+    def __init__(self, formulation: Formulation, options: Pinn, task: Task) -> None:
+        self._formulation, self._options, self._task = formulation, options, task
+        statement = self._statement = formulation.statement
+        self._random = np.random.default_rng([task.seed, 2])
+        # Singular terms are for the default's way of training: a stated recipe gets exactly the network it asks for.
+        self._free = options.optimiser == "lm" and options.sampling == "adaptive" and options.steps is None
+        found = corners(statement, breaks(statement), formulation.joints, True) + outline_points(statement)
+        self._points = Collocation(
+            Residuals(statement, formulation.scales, task.device), self._random, found, bool(formulation.trials)
+        )
+        self._residuals = Residuals(statement, formulation.scales, task.device, options.weighted)
+        self._layers = options.layers or _FIRST_LAYERS
+        self.steps, self.worst = 0, ""
+        self.best = self.last = inf, self._fresh()
+
+    def improvements(self) -> Iterator[tuple[float, Model]]:
+        """The residual on fresh points and the model, after each round that betters all before it."""
+        model = self.last[1]
+        for _ in range(_REMEDIES + 1):
+            yield from self._run(model)
+            residual, model = self.last
+            if not self._free or self._options.network:
+                return
+            if not residual < _HOPELESS:
+                model = self._fresh()
+            elif self._options.layers is None:
+                self._layers = tuple(int(1.45 * width) for width in self._layers)
+                model = model.with_terms((name, self._widened(term)) for name, term in model.terms)
+            else:
+                return
+
+    def _run(self, model: Model) -> Iterator[tuple[float, Model]]:
+        options, history = self._options, [inf]
+        levenberg = Levenberg()
+        descent = None if options.optimiser == "lm" else Descent(options.optimiser, model.weights, options.rate)
+        # L-BFGS learns the curvature of one loss, so it keeps its points.
+        redraws = options.sampling == "adaptive" and options.optimiser != "lbfgs"
+        batch, patience = self._draw(model), _PATIENCE[options.optimiser]
+        while self.steps != options.steps:
+            objective, weights, loss = Objective(model, batch), model.weights, torch.tensor(inf)
+            for _ in range(min(_STEPS_IN_A_ROUND[options.optimiser], (options.steps or 2**62) - self.steps)):
+                self._task.tick(f"step {self.steps}, residual {self.last[0]:.1e}")
+                weights, loss = (descent.step(objective.loss), loss) if descent else levenberg.step(objective, weights)
+                self.steps += 1
+            model = model.with_weights(weights)
+            test = self._points.draw(model, least=self._points.survey)
+            linear = test.linearise(model.fields)
+            self.last, self.worst = (float(linear.residual.norm()), model), worst_relation(test, linear)
+            if not isfinite(self.last[0]):
+                return
+            if self.last[0] < self.best[0]:
+                self.best = self.last
+                yield self.best
+            history.append(min(history[-1], self.last[0]))
+            if options.steps is None and len(history) > patience and history[-1] > history[-1 - patience] / 1.5:
+                return
+            self._points.watch(test, linear, float(loss) ** 0.5, peaks=64)
+            if self._free and len(history) > 3 and history[-1] > history[-2] / 2:
+                model = self._points.enriched(model, test, linear, partial(Layout.initial, random=self._random))
+            batch = self._draw(model) if redraws else batch
+
+    def _draw(self, model: Model) -> Batch:
+        options = self._options
+        stated = options.points or options.boundary_points or options.initial_points
+        if options.sampling == "adaptive" and options.weighted and not stated:
+            return self._points.draw(model)
+        inner = options.points or 2 * len(model.weights)
+        initial = [TIME in relation.fixed for relation in self._statement.conditions]
+        each = 16 + inner // 8
+        on_faces = -(-(options.boundary_points or 0) // max(1, initial.count(False))) or each
+        counts = [inner] * len(self._statement.equations)
+        counts += [(options.initial_points or each) if at_start else on_faces for at_start in initial]
+        boxes = self._points.peaks if options.sampling == "adaptive" else None
+        return self._residuals.sample(counts, self._random, boxes, options.sampling)
+
+    def _fresh(self) -> Model:
+        formulation, fields = self._formulation, self._statement.fields
+        base = {name: NetworkField(own, formulation.scales[name].offset, ()) for name, own in fields.items()}
+        cells = [(name, cell) for name, own in fields.items() for cell in pieces.cells(formulation.joints, own)]
+        model = Model(base, tuple((name, Term(self._network(name), None, cell)) for name, cell in cells))
+        if formulation.start:
+            start = Residuals(formulation.start, formulation.scales, self._task.device)
+            objective, levenberg, weights = (
+                Objective(model, start.sample(500, self._random)),
+                Levenberg(),
+                model.weights,
+            )
+            for _ in range(20):
+                weights = levenberg.step(objective, weights)[0]
+            model = model.with_weights(weights)
+        return model
+
+    def _network(self, name: str) -> Network:
+        statement, options, device = self._statement, self._options, self._task.device
+        own, size = statement.fields[name], self._formulation.scales[name].size
+        inputs = Inputs(tuple(statement.domain[c] for c in own), tuple(c in statement.periodic for c in own))
+        if options.network is None:
+            return Perceptron.drawn(inputs, self._layers, options.activation, size, self._random, device)
+        if isinstance(options.network, torch.nn.Module):
+            module = deepcopy(options.network)
+        else:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(int(self._random.integers(2**62)))
+                module = options.network(inputs.width)
+        if not isinstance(module, torch.nn.Module):
+            raise ProblemError(
+                f"network must make a torch module from a number of inputs, not a {type(module).__name__}."
+            )
+        return ModuleNetwork.around(inputs, module.to(device, torch.float64).eval(), size)
+
+    def _widened(self, term: Term) -> Term:
+        network = term.network
+        return (
+            replace(term, network=network.widened(self._layers, self._random))
+            if isinstance(network, Perceptron)
+            else term
+        )

@@ -1,0 +1,99 @@
+"""Where Gaussian units go: the first few, candidates for more, and the boxes in which points must watch them."""
+
+from dataclasses import replace
+from math import inf
+
+import numpy as np
+import torch
+
+from pdsl.compiler.residuals.sampling import Boxes
+from pdsl.fields.base import Floats
+from pdsl.fields.gaussians import Gaussians
+from pdsl.fields.network import Cell, Term
+from pdsl.language.statement import Statement
+
+_NEIGHBOURS = 4  # units that a candidate must overlap, in each orthant around it
+_NARROWING = 0.1  # mean change in the logarithm of a candidate's sharpness
+_MUTATION = 0.35  # its deviation, once for all coordinates and once for each
+
+
+class Layout:
+    """The box that one term of a field fills. Its methods work in units of that box's sides."""
+
+    def __init__(self, statement: Statement, field: str, cell: Cell, device: str) -> None:
+        own = statement.fields[field]
+        self._statement, self._device = statement, device
+        self.axes = [statement.coordinates.index(name) for name in own]
+        self._lower, upper = np.array([statement.domain[name] for name in own], dtype=np.float64).reshape(-1, 2).T
+        for axis, first, last in cell:
+            self._lower[axis], upper[axis] = max(self._lower[axis], first), min(upper[axis], last)
+        self._sides = upper - self._lower
+        self._periodic = np.array([name in statement.periodic for name in own], dtype=bool)
+
+    def constant(self) -> Gaussians:
+        return self._network(*np.zeros((2, 1, len(self.axes))))
+
+    def initial(self, random: np.random.Generator) -> Gaussians:
+        """A constant and a few wide units."""
+        shape = (8 * len(self.axes), len(self.axes))
+        sharpness = random.uniform(0.1, 1.5, shape) * np.where(self._periodic, 3, 1)
+        return self.constant().joined(self._network(random.uniform(-0.2, 1.2, shape), sharpness))
+
+    def holds(self, points: Floats) -> Floats:
+        """1 for each of the statement's points that lies in the box, and 0 for the others."""
+        places = (points[:, self.axes] - self._lower) / self._sides
+        return np.where((np.abs(places - 0.5) <= 0.5 + 1e-9).all(1), 1.0, 0.0)
+
+    def candidates(self, network: Gaussians, points: Floats, random: np.random.Generator) -> Gaussians:
+        """A unit near each point, shaped like one that is active there, with random changes to its widths."""
+        centres, sharpness = self._read(network)
+        places = (points[:, self.axes] - self._lower) / self._sides
+        count, dimensions = places.shape
+        gaps = [self._squared_gaps(places[:, axis], centres[:, axis], axis) for axis in range(dimensions)]
+        exponent = np.log(sharpness + 0.5).sum(1) - sum(gap * a**2 for gap, a in zip(gaps, sharpness.T))
+        odds = np.exp(np.maximum(exponent - exponent.max(1, keepdims=True), -30)).cumsum(1)
+        parents = (odds < random.random((count, 1)) * odds[:, -1:]).sum(1)
+        change = random.normal(_NARROWING, _MUTATION, (count, 1)) + random.normal(0, _MUTATION, places.shape)
+        proposed = (sharpness[parents] + 0.2) * np.exp(change)
+        if dimensions > 1:
+            # Units that ignore some coordinates find steady states, and sums of simple parts in many dimensions.
+            ignoring = random.random((count, 1)) * min(1.0, 0.2 * dimensions)
+            proposed[(random.random(places.shape) < ignoring) & (proposed < 2)] = 0
+        # A unit much narrower than the spacing of its neighbours helps at once, but leaves a rougher residual.
+        rank = min(len(centres), _NEIGHBOURS * 2 ** min(dimensions, 3)) - 1
+        reach = np.partition(sum(gap * a[:, None] ** 2 for gap, a in zip(gaps, proposed.T)), rank, 1)[:, rank]
+        proposed /= np.sqrt(np.maximum(reach, 1))[:, None]
+        return self._network(places + random.normal(0, 0.5, places.shape) / np.maximum(proposed, 1), proposed)
+
+    def boxes(self, network: Gaussians, random: np.random.Generator) -> Boxes:
+        centres, sharpness = self._read(network)
+        centres = np.where(self._periodic, centres % 1, centres.clip(0, 1))
+        reach = random.uniform(1, 2.5, (len(centres), 1)) / np.maximum(sharpness, 1e-3)
+        overhang = np.where(self._periodic & (reach < 0.5), inf, 0.0)
+        lower, upper = (
+            np.tile(ends, (len(centres), 1)) for ends in np.array([*self._statement.domain.values()]).T * 1.0
+        )
+        lower[:, self.axes] = self._lower + self._sides * np.maximum(centres - reach, -overhang)
+        upper[:, self.axes] = self._lower + self._sides * np.minimum(centres + reach, 1 + overhang)
+        return Boxes(lower, upper)
+
+    def moved_from(self, other: "Layout", term: Term) -> Term:
+        """The same units at the same relative places in this box, with no weights yet."""
+        assert isinstance(term.network, Gaussians)
+        return replace(term, network=self._network(*other._read(term.network)))
+
+    def sharpness(self, network: Gaussians) -> Floats:
+        return self._read(network)[1]
+
+    def _squared_gaps(self, places: Floats, centres: Floats, axis: int) -> Floats:
+        gaps = places[:, None] - centres
+        return np.square(gaps - np.rint(gaps) if self._periodic[axis] else gaps)
+
+    def _read(self, network: Gaussians) -> tuple[Floats, Floats]:
+        centres, sharpness = network.centres.cpu().numpy(), network.sharpness.cpu().numpy()
+        return (centres - self._lower) / self._sides, sharpness * self._sides
+
+    def _network(self, centres: Floats, sharpness: Floats) -> Gaussians:
+        arrays = self._lower + centres * self._sides, sharpness / self._sides, np.zeros(len(centres))
+        periods = (self._sides * self._periodic).tolist()
+        return Gaussians.from_parts({"periods": periods}, [torch.tensor(a, device=self._device) for a in arrays])
