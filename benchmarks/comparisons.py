@@ -4,17 +4,18 @@ from benchmarks.compare import Comparison, Entry
 
 PINN = Entry("pdsl", {"method": "pinn"})
 FD = Entry("pdsl", {"method": "fd"})
+ADAPTIVE = {"adaptive_matrix_regularization": True}
 
 
-def deepxde(suite, problem, threads):
-    return Comparison(suite, problem, "deepxde", Entry("deepxde", threads=threads), PINN, slow=True)
+def deepxde(suite, problem):
+    return Comparison(suite, problem, "deepxde", Entry("deepxde"), PINN, slow=True)
 
 
 def scimba(suite, problem, back_end, layers, activation, points, bc_weight, damping, **options):
     """The optimiser is the energy natural gradient. `points` counts those inside and those on the boundary."""
     setup = {"layers": layers, "activation": activation, "points": points[0], "boundary_points": points[1]}
     setup |= {"bc_weight": float(bc_weight), "matrix_regularization": damping, **options}
-    theirs = Entry(f"scimba_{back_end}", setup, threads=1 if back_end == "torch" else None)
+    theirs = Entry(f"scimba_{back_end}", setup, threads=1)
     return Comparison(suite, problem, "scimba", theirs, PINN, f"{back_end}, {activation}", target=1e-6, cap=30.0)
 
 
@@ -34,16 +35,16 @@ def devito(**setup):
 
 
 COMPARISONS = [
-    deepxde("neural", "poisson", threads=1),
-    deepxde("neural", "heat_flux", threads=1),
-    deepxde("neural", "burgers", threads=2),
+    deepxde("neural", "poisson"),
+    deepxde("neural", "heat_flux"),
+    deepxde("neural", "burgers"),
     scimba("neural", "poisson", "torch", [16, 16], "tanh", (400, 160), 100, 1e-12),
-    scimba("neural", "poisson", "jax", [32], "tanh", (400, 160), 100, 1e-11, linesearch="armijo"),
-    deepxde("neural-more", "lane_emden", threads=1),
-    deepxde("neural-more", "wave", threads=2),
-    deepxde("neural-more", "lotka_volterra", threads=1),
-    scimba("neural-more", "laplace", "torch", [20, 20], "tanh", (400, 200), 10, 1e-10),
-    scimba("neural-more", "laplace", "jax", [16, 16], "tanh", (400, 160), 10, 1e-11),
+    scimba("neural", "poisson", "jax", [32], "tanh", (400, 160), 100, 1e-8, linesearch="armijo", **ADAPTIVE),
+    deepxde("neural-more", "lane_emden"),
+    deepxde("neural-more", "wave"),
+    deepxde("neural-more", "lotka_volterra"),
+    scimba("neural-more", "laplace", "torch", [20, 20], "tanh", (600, 200), 30, 1e-8, **ADAPTIVE),
+    scimba("neural-more", "laplace", "jax", [20, 20], "tanh", (600, 200), 30, 1e-8, linesearch="armijo", **ADAPTIVE),
     # This solution is a sum of five sines, which one layer of sines holds exactly. With tanh, scimba is near 1e-3.
     scimba("neural-more", "poisson_5d", "torch", [32], "sine", (400, 400), 100, 1e-8),
     scimba("neural-more", "poisson_5d", "jax", [32], "sine", (400, 400), 100, 1e-8),
@@ -54,7 +55,7 @@ COMPARISONS = [
     py_pde("heat_2d", 192, solver="euler", steps_per_frame=1180),
     py_pde("allen_cahn_2d", 288, solver="runge-kutta", steps_per_frame=40, backend="jax"),
     py_pde("allen_cahn_2d", 40, solver="runge-kutta", steps_per_frame=2, spectral=True),
-    dedalus("burgers", modes=640, stepper="SBDF3", steps_per_frame=16, halvings=4),
+    dedalus("burgers", modes=640, stepper="SBDF3", steps_per_frame=20, halvings=4),
     dedalus("burgers", modes=1024, stepper="SBDF3", steps_per_frame=60, halvings=4),
     dedalus("kdv", modes=80, stepper="CNAB2", steps_per_frame=74, halvings=4),
     dedalus("kdv", modes=96, stepper="RK443", steps_per_frame=118),
