@@ -19,7 +19,7 @@ from pdsl.solvers.base import Candidate, Comparison, OutOfTime, Progress, Solver
 from pdsl.solvers.methods import choose, objections
 from pdsl.solvers.reference import FiniteDifferences
 
-__all__ = ["objections", "solve"]
+__all__ = ["make_task", "objections", "solve"]
 
 _REFERENCE_SHARE = 0.25  # of tol, for the reference solution's own error
 _REFERENCE = FiniteDifferences(memory_gb=0.3)  # a larger grid would cost more than the answer that it checks
@@ -36,9 +36,7 @@ def solve(
     progress: Callable[[Progress], None] | None = None,
 ) -> Solution:
     """Returns a solution whose checked error is within `tol`, or raises."""
-    _check_options(tol, seed, max_seconds, device)
-    began = time.monotonic()
-    task = Task(float(tol), int(seed), str(device), began + max_seconds)
+    began, task = time.monotonic(), make_task(tol, seed, max_seconds, device)
     run = _Run(statement, choose(statement, method), task, began, progress)
     try:
         with np.errstate(all="ignore"):
@@ -55,7 +53,8 @@ def solve(
     return solution
 
 
-def _check_options(tol: Any, seed: Any, max_seconds: Any, device: Any) -> None:
+def make_task(tol: Any, seed: Any, max_seconds: Any, device: Any) -> Task:
+    """Checks the user's settings, and starts the clock."""
     if not isinstance(tol, Real) or not 0 < float(tol) < 1:
         raise ProblemError(f"tol is a relative error between 0 and 1, such as 1e-4, not {tol!r}.")
     if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
@@ -70,6 +69,7 @@ def _check_options(tol: Any, seed: Any, max_seconds: Any, device: Any) -> None:
         except (RuntimeError, AssertionError, TypeError, ImportError) as error:
             reason = str(error).splitlines()[0]
             raise ProblemError(f"device {device!r} cannot be used here ({reason}). Use 'cpu'.") from None
+    return Task(float(tol), int(seed), str(device), time.monotonic() + float(max_seconds))
 
 
 class _Run:

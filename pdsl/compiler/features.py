@@ -12,7 +12,7 @@ from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.probes import probe, scattered
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, If, partial, symbol
+from pdsl.language.symbols import Convolve, If, exp, partial, symbol
 from pdsl.numerics.polynomials import basis, gauss
 
 _LINES = 12
@@ -49,7 +49,7 @@ def _candidates(expression: Expr) -> Iterator[tuple[Expr, Expr]]:
     """Terms that can be narrow, each with a smooth expression that is least at the feature."""
     for part in expression.args[1:] if expression.func == Convolve else expression.args:
         yield from _candidates(part)
-    if isinstance(expression, sympy.exp):
+    if isinstance(expression, exp):
         yield expression, -expression.args[0]
     elif isinstance(expression, _PEAKED):
         yield (1 / expression if isinstance(expression, sympy.cosh) else expression), expression.args[0] ** 2

@@ -10,7 +10,7 @@ from sympy import Expr
 
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Floor, If, Lookup, symbol
+from pdsl.language.symbols import Floor, If, Lookup, Series, symbol
 
 Array = Any  # a numpy array, a torch tensor, or a number
 
@@ -24,14 +24,17 @@ class Kernel:
     """Evaluates `expressions`, given one array per item of `inputs`: symbols, or whole terms such as integrals.
 
     The statement's parameters are further, optional arguments, so they may change or carry a batch axis without
-    recompiling. Results broadcast against each other: one that is constant comes back as a number.
+    recompiling, as may an unknown function's expansion.
+    Results broadcast against each other: one that is constant comes back as a number.
     """
 
     def __init__(self, statement: Statement, expressions: Sequence[Expr], inputs: Sequence[Expr]) -> None:
-        self._parameters = {name: np.float64(value) for name, value in statement.parameters.items()}
+        self._parameters: dict[str, Any] = {name: np.float64(value) for name, value in statement.parameters.items()}
+        inputs = (*inputs, *map(symbol, self._parameters), *map(_expansion, range(len(statement.functions))))
+        self._parameters |= {name: statement.expansions.get(name, _at_guess) for name in statement.functions}
         self._defaults = tuple(self._parameters.values())
         self._tables = [(np.array(table.points), np.array(table.values)) for table in statement.tables]
-        self._code = _compile(tuple(map(sympy.S, expressions)), (*inputs, *map(symbol, self._parameters)))
+        self._code = _compile(tuple(map(sympy.S, expressions)), inputs)
         self._on_numpy = self._bind(_numpy_functions(self._tables))
         self._on_torch: dict[Any, tuple[Callable[..., list[Array]], dict[str, Array]]] = {}
 
@@ -46,7 +49,7 @@ class Kernel:
         """Evaluates over torch, on the device and in the precision of `like`, by default the first tensor."""
         like = tensors[0] if like is None else like
         if (key := (like.device, like.dtype)) not in self._on_torch:
-            defaults = {name: like.new_tensor(value) for name, value in self._parameters.items()}
+            defaults = {name: v if callable(v) else like.new_tensor(v) for name, v in self._parameters.items()}
             self._on_torch[key] = self._bind(_torch_functions(self._tables, like)), defaults
         function, defaults = self._on_torch[key]
         return function(*tensors, *{**defaults, **(parameters or {})}.values())
@@ -55,6 +58,14 @@ class Kernel:
         scope = {"__builtins__": {}, **functions}
         exec(self._code, scope)
         return scope["kernel"]
+
+
+def _expansion(index: int) -> Expr:
+    return symbol(f"expansion#{index}")
+
+
+def _at_guess(orders: Sequence[int], *arguments: Array) -> Array:
+    return 0.0 * sum(arguments)
 
 
 @lru_cache(maxsize=512)
@@ -100,6 +111,9 @@ def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
         return "where(array({}) > 0, array({}), array({}))".format(*map(visit, node.args))
     if isinstance(node, Lookup):
         return f"lookup({int(node.args[0])}, {int(node.args[1])}, array({visit(node.args[2])}))"
+    if isinstance(node, Series):
+        places = ", ".join(f"array({visit(argument)})" for argument in node.arguments)
+        return f"{visit(_expansion(int(node.args[0])))}({node.orders}, {places})"
     name = _RENAMED.get(node.func, node.func.__name__)
     arguments = ", ".join(f"array({visit(part)})" if part.is_number else visit(part) for part in node.args)
     if name in _RECIPROCALS:

@@ -43,6 +43,10 @@ class CellAxis:
         within = np.diff(np.concatenate([[-1], (nodes[1:] + nodes[:-1]) / 2, [1]])) / 2
         return np.outer(self.widths / self.widths.sum(), within).ravel()
 
+    @cached_property
+    def quadrature(self) -> Floats:
+        return np.outer(self.widths, to_legendre(self.nodes)[0]).ravel()
+
     def weights(self, points: Floats, order: int) -> tuple[Cells, Floats]:
         """The cell of each point, and the weights of that cell's nodes in a derivative there."""
         cells = np.clip(np.searchsorted(self.edges, points, side="right") - 1, 0, self.cells - 1)
@@ -58,7 +62,7 @@ class CellAxis:
     def antiderivative(self, points: Floats) -> Floats:
         """The weights of all nodes in the integral from the first edge to each point."""
         cells, partial = self.weights(points, -1)
-        whole = np.outer(self.widths, to_legendre(self.nodes)[0])
+        whole = self.quadrature.reshape(self.cells, -1)
         result = whole * (np.arange(self.cells) < cells[:, None])[:, :, None]
         result[np.arange(len(points)), cells] = partial
         return result.reshape(len(points), self.size)
@@ -88,6 +92,10 @@ class FourierAxis:
     @cached_property
     def shares(self) -> Floats:
         return np.full(self.size, 1 / self.size)
+
+    @cached_property
+    def quadrature(self) -> Floats:
+        return self.shares * (self.edges[1] - self.edges[0])
 
     @cached_property
     def wavenumbers(self) -> Floats:

@@ -1,6 +1,7 @@
 """Radau IIA collocation, for implicit equations of any order in time, stiff or algebraic ones too."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import legendre
 
+from pdsl.numerics import arrays
 from pdsl.numerics.polynomials import Floats, Nodes, basis, to_legendre
 
 Solve = Callable[[Any], Any]
@@ -30,6 +32,13 @@ class Radau:
         values, vectors = np.linalg.eig(self.derivative)
         upper = values.imag > 0  # the others are their conjugates
         self.shifts, self._from_modes, self._to_modes = values[upper], vectors[:, upper], np.linalg.inv(vectors)[upper]
+
+    def like(self, reference: Any) -> "Radau":
+        """The method for arrays of that kind, on that device."""
+        method = copy(self)
+        for name in ("derivative", "_from_modes", "_to_modes"):
+            setattr(method, name, arrays.like(getattr(self, name), reference))
+        return method
 
     def states(self, start: Sequence[Floats], increments: Floats, step: float) -> list[Floats]:
         """The state and its derivatives at the stages, one more derivative than `start` has."""

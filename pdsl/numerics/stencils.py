@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, sparse
 
+from pdsl.numerics import arrays
 from pdsl.numerics.polynomials import Floats
 
 Array = Any
@@ -66,10 +67,7 @@ class Stencil:
 
     def _tensor(self, values: Array, like: Array) -> Array:
         if (key := (like.device, like.dtype, values.ndim)) not in self._tensors:
-            import torch
-
-            tensor = torch.as_tensor(values, device=like.device)
-            self._tensors[key] = tensor if tensor.is_complex() else tensor.to(like.dtype)
+            self._tensors[key] = arrays.like(values, like)
         return self._tensors[key]
 
     def apply(self, array: Array, axis: int) -> Array:

@@ -42,7 +42,7 @@ class FourierAverage:
             if term.gather.slot.at:
                 continue
             average = term.coefficient.mean()
-            if term.gather.order or (top and _space_order(term) == top):
+            if term.gather.order or _space_order(term) == top > 1:  # transport alone is hardly stiff
                 self.spread = max(self.spread, _spread(term.coefficient, average))
             symbols = [_all_modes(stencil) for _, stencil in sorted(term.gather.stencils.items())]
             row, column = names.index(system.layout.groups[term.group].field), names.index(term.gather.slot.field)
@@ -163,7 +163,7 @@ class _SeparableField:
         # The eigenvectors are costly, and usually stay the same from step to step.
         kept = mesh.remember(("axis operator", self.name, coordinate), list[Any])
         if not kept or not all(np.allclose(old, new, rtol=1e-12, atol=0) for old, new in zip(kept[0], parts)):
-            kept[:] = parts, AxisOperator(*parts, mesh.axis(coordinate, 0).shares)
+            kept[:] = parts, AxisOperator(*parts, mesh.axis(coordinate, 0).quadrature)
         return kept[1]
 
     def factor(self, shifts: Array) -> Solve:

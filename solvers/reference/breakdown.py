@@ -65,8 +65,9 @@ class Watch:
             worst = int(np.argmax(np.nan_to_num(rates)))
             name = list(system.columns)[worst]
             typical = equation_scale(self.plan.statement, name) if name in self.plan.statement.fields else 0.0
-            advice = "End the domain before that."
-            if peaks[worst] > 1e139 or (rates[worst] > 1e6 and peaks[worst] > 5 * self.sizes[worst] + typical):
+            advice = "End the domain earlier."
+            grown = peaks[worst] > 5 * self.sizes[worst] + typical
+            if peaks[worst] > 1e139 or (grown and rates[worst] > 1e6):
                 return f"The solution blows up at {when}, where {name} reaches {peaks[worst]:.1e}. {advice}"
             if rates[worst] > 1e5:
                 return f"The solution ends at {when}, where the rate of {name} becomes infinite. {advice}"

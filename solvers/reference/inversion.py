@@ -62,6 +62,8 @@ class Inversion:
             try:
                 return solvers[0](right)
             except KrylovFailure:
+                if system.plan.march and _all_even(system):  # a shorter step is cheaper than a dense matrix
+                    raise np.linalg.LinAlgError("the iteration does not converge") from None
                 self.least = self.way = Way.DIRECT
                 solvers[0] = self._direct(held, shifts, allowed)
                 return solvers[0](right)
@@ -76,6 +78,7 @@ class Inversion:
         spread, entries = self._held.average.spread, _factor_entries(system)
         if spread < 1.2 and self.least == Way.AVERAGED:
             return Way.AVERAGED
+        entries *= 1 + 9 * bool(system.mesh.even)  # dense factors take longer for their size
         if system.size <= _SMALL or (spread > 1.2 and entries < _CHEAP_FACTORS * (0.1 if spread < 10 else 1)):
             return Way.DIRECT
         return Way.KRYLOV

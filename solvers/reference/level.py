@@ -33,7 +33,7 @@ class Level:
     def allowed(self, deviations: Floats, sizes: Floats) -> Floats:
         """The error to allow in each field, given its deviation and its magnitude so far."""
         if self.deviations is not None:
-            deviations = np.minimum(deviations, self.deviations)
+            deviations = np.fmin(deviations, self.deviations)
         return self.target * deviations + _ROUNDING * sizes + self._floor
 
     @cached_property

@@ -55,9 +55,7 @@ class _March:
             self.start = list(system.transfer(np.array(self.start), self.system))
             self.last = None if self.last is None else system.transfer(self.last, self.system)
         else:
-            states = [np.zeros((1, system.size)) for _ in range(self.march.depth + 1)]
-            system.start(Point(states, np.array([self.time])))
-            self.start = [state[0] for state in states[:-1]]
+            self.start = [state[0] for state in system.initial(np.array([self.time]))]
             Watch.check_start(system, self.start)
         self.system, self.stepper = system, Stepper(system, self.method, self.inversion)
 

@@ -16,6 +16,7 @@ from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
 
 _GRADING = 0.3
+_HIGHEST_DEGREE = 12
 _FIRST_EVEN = 16
 _MOST_FIRST_EVEN = 512
 _THIN_LAYER = 0.01  # of the domain; adaptation finds the thicker ones in a step or two
@@ -46,13 +47,14 @@ def _fast_even(count: float) -> int:
     return 2 * next_fast_len(int(np.ceil(count / 2)), real=True)
 
 
-def raised(mesh: Mesh) -> Mesh:
-    """Finer everywhere, by two degrees."""
+def finer(mesh: Mesh, by_degree: bool = True) -> Mesh:
+    """Finer everywhere: by two degrees while that is well-conditioned, and otherwise by half the spacing."""
+    if not by_degree or mesh.degree >= _HIGHEST_DEGREE:
+        return halved(mesh)
     return replace(mesh, degree=mesh.degree + 2, even={name: _fast_even(1.2 * n) for name, n in mesh.even.items()})
 
 
 def halved(mesh: Mesh) -> Mesh:
-    """Finer everywhere, by half the spacing."""
     edges = {name: e if name in mesh.even else np.union1d(e, _splittable_middles(e)) for name, e in mesh.edges.items()}
     return replace(mesh, edges=edges, even={name: 2 * count for name, count in mesh.even.items()})
 
@@ -85,7 +87,9 @@ def refined(plan: Plan, mesh: Mesh, errors: Errors) -> Mesh | None:
         if name in even:
             even[name] = _fast_even(even[name] * (2 if shares.sum() > 1e4 else 1.4)) if shares.sum() > 1 else even[name]
         elif (shares := shares * _splittable(edges[name])).sum() > 1:
-            marked = np.flatnonzero(shares > max(0.2 / len(shares), 1e-3 * shares.max()))
+            # A thin cell's error can spill into wide ones, so those where it is most intense come first.
+            intensity = shares * (shares > 0.2 / len(shares)) / np.diff(edges[name])
+            marked = np.flatnonzero(intensity > 1e-4 * intensity.max())
             anchors = {*plan.statement.domain[name], *breaks(plan.statement)[name]}
             edges[name] = np.union1d(
                 edges[name], np.concatenate([_cuts(edges[name], shares, c, anchors) for c in marked])

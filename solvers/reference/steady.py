@@ -27,7 +27,7 @@ _NO_SHIFT = np.zeros(1)
 def solve_steady(level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
     system = level.system(mesh)
     if previous:
-        state = system.transfer(_state(previous), System(level.plan, previous.mesh))
+        state = system.transfer(state_of(previous), System(level.plan, previous.mesh))
     else:
         graded = graded_for_layers(Jacobian(system, Point([_guess(system)]))) if level.adaptive else None
         system = level.system(graded) if graded else system
@@ -54,7 +54,7 @@ def solve_steady(level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
     return Outcome(fields, replace(system.mesh), {"unknowns": system.size}, gain)
 
 
-def _state(outcome: Outcome) -> Floats:
+def state_of(outcome: Outcome) -> Floats:
     return np.concatenate([field.values.ravel() for field in outcome.fields.values()])[None]
 
 

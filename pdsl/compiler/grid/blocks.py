@@ -16,6 +16,7 @@ from pdsl.compiler.grid.mesh import GAUSS, Mesh, Sites
 from pdsl.compiler.grid.projection import Projected
 from pdsl.compiler.kernel import Array, Kernel
 from pdsl.language.symbols import Integral, Slot
+from pdsl.numerics.arrays import broadcast, like, on_host
 from pdsl.numerics.polynomials import composite_gauss
 from pdsl.numerics.stencils import Stencil
 
@@ -52,11 +53,6 @@ class Gather:
         for source, target in self.moves:
             values = values.swapaxes(source, target)
         return values
-
-
-def like(values: Array, reference: Array) -> Array:
-    """A numpy array or a number, as the same kind of array as `reference`."""
-    return values if isinstance(reference, np.ndarray) else reference.new_tensor(values)
 
 
 class Block:
@@ -106,7 +102,9 @@ class Block:
         return Linearised(self, dict(zip(self.form.partials, coefficients)), maps)
 
     def _run(self, kernel: Kernel, inputs: list[Array], point: Point) -> list[Array]:
-        parameters = point.parameters and {name: value.reshape(self._batch) for name, value in point.parameters.items()}
+        parameters = point.parameters and {
+            name: value if callable(value) else value.reshape(self._batch) for name, value in point.parameters.items()
+        }
         if isinstance(point.states[0], np.ndarray):
             return kernel(*inputs, parameters=parameters)
         return kernel.on_torch(*inputs, parameters=parameters, like=point.states[0])
@@ -158,12 +156,14 @@ class Block:
                 operator = self._project
             else:
                 operator = convolution(self.form.plan, self.mesh, term.args[0], self.form.sites, point.parameters)
-            shape = (1, *inner.shape, *[1] * len(self.form.bound))
-            return variables, lambda values: operator(_spread(values, shape, state))
+            shape = (*inner.shape, *[1] * len(self.form.bound))
+            return variables, lambda values: operator(
+                broadcast(values, (len(values) if getattr(values, "ndim", 0) else 1, *shape), state)
+            )
         coordinates = self._coordinates(point, variables)
         limits = self.form.limits[index]
         lower, upper = (
-            _on_host(v) for v in self._run(limits, [coordinates.get(n, 0.0) for n in self.form.places], point)
+            on_host(v) for v in self._run(limits, [coordinates.get(n, 0.0) for n in self.form.places], point)
         )
         variable, along = inner.form.bound[-1]
         if along is None:
@@ -178,14 +178,6 @@ class Block:
         inside = {name: value[..., None] for name, value in variables.items()} | {variable: like(points * full, state)}
         weights = like(weights * full, state)
         return inside, lambda values: (values * weights).sum(-1)
-
-
-def _spread(values: Array, shape: tuple[int, ...], reference: Array) -> Array:
-    return values if getattr(values, "shape", ())[1:] == shape[1:] else values * like(np.ones(shape), reference)
-
-
-def _on_host(values: Array) -> Array:
-    return np.asarray(values.cpu() if hasattr(values, "cpu") else values, float)
 
 
 def _chain(reduce: Callable[[Array], Array], inner: Linearised) -> Callable[[Sequence[Array]], Array]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from pdsl.compiler.grid.blocks import Gather, Point
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
+from pdsl.numerics.arrays import broadcast, join, like, sum_into, zeros
 
 Index = NDArray[np.intp]
 
@@ -43,7 +45,7 @@ class Jacobian:
     """
 
     def __init__(self, system: System, point: Point, inertia: Floats | None = None) -> None:
-        self._inertia = inertia
+        self._inertia, self._state = inertia, point.states[0]
         self.system, self.depth, self.batch = system, len(point.states), len(point.states[0])
         self._parts = [block.linearise(point) for block, _ in system.blocks]
 
@@ -63,7 +65,7 @@ class Jacobian:
     def terms(self) -> list[Term]:
         """All but the integrals and convolutions."""
         terms = [
-            Term(groups[row], block.gathers[unknown], np.broadcast_to(coefficient, (self.batch, *block.shape)))
+            Term(groups[row], block.gathers[unknown], broadcast(coefficient, (self.batch, *block.shape), self._state))
             for part, (block, groups) in zip(self._parts, self.system.blocks)
             for (row, unknown), coefficient in part.coefficients.items()
             if unknown < len(block.gathers)
@@ -82,15 +84,15 @@ class Jacobian:
     def entries(self) -> Floats:
         """The stored values, as (batch, order along the march, entries)."""
         pattern = self.pattern
-        coefficients = np.hstack([term.coefficient.reshape(self.batch, -1) for term in self.terms])
+        coefficients = join([term.coefficient.reshape(self.batch, -1) for term in self.terms], 1)
         count = len(pattern.rows)
         places = pattern.places + count * pattern.orders
-        sums = [np.bincount(places, part[pattern.sites] * pattern.weights, self.depth * count) for part in coefficients]
-        return np.reshape(sums, (self.batch, self.depth, count))
+        products = coefficients[:, pattern.sites] * like(pattern.weights, coefficients)
+        return sum_into(places, products, self.depth * count).reshape(self.batch, self.depth, count)
 
     def dense(self) -> Floats:
         """The local terms, as (batch, order along the march, rows, columns)."""
-        matrices = np.zeros((self.batch, self.depth, self.system.size, self.system.size))
+        matrices = zeros((self.batch, self.depth, self.system.size, self.system.size), self._state)
         matrices[:, :, self.pattern.rows, self.pattern.columns] = self.entries
         return matrices
 
@@ -113,7 +115,7 @@ def _pattern(system: System, terms: Sequence[Term]) -> Pattern:
         sites, columns, weights = _kronecker(term.gather, system.row_shapes[term.group])
         rows, orders = sites + system.rows[term.group].start, np.full(len(sites), term.gather.order)
         parts.append((rows, columns + term.gather.columns.start, orders, sites + offset, weights))
-        offset += term.coefficient[0].size
+        offset += prod(system.row_shapes[term.group])
     rows, columns, orders, sites, weights = map(np.concatenate, zip(*parts))
     keys, places = np.unique(columns * system.size + rows, return_inverse=True)
     return Pattern(keys % system.size, keys // system.size, orders, sites, weights, places)

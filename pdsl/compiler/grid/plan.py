@@ -65,7 +65,7 @@ def make_plan(statement: Statement, varying: tuple[str, ...] = ()) -> Plan:
     """Raises Unsupported where a grid cannot serve. `varying` names the parameters that will take other values."""
     if statement.regions:
         raise Unsupported("its grid is a box, and the problem has a region")
-    statement = _without_zero_terms(statement, varying)
+    statement = _with_enough_equations(_without_zero_terms(statement, varying))
     march = find_march(statement)
     statement, constraints = reduce_index(statement, march) if march else (statement, [])
     grid = tuple(name for name in statement.coordinates if not march or name != march.coordinate)
@@ -106,6 +106,22 @@ def _without_zero_terms(statement: Statement, varying: Collection[str]) -> State
         return statement
     equations = tuple(replace(equation, residual=equation.residual.xreplace(zeros)) for equation in statement.equations)
     return replace(statement, equations=equations)
+
+
+def _with_enough_equations(statement: Statement) -> Statement:
+    """A field of fewer coordinates, such as a flux to be found, may be determined by a condition too many."""
+    equations, conditions = list(statement.equations), list(statement.conditions)
+    spans = [set(equation.free) for equation in equations]
+    for coordinates in statement.fields.values() if len(equations) < len(statement.fields) else ():
+        fitting = [c for c in conditions if set(c.free) == set(coordinates) and c.where == 1]
+        if set(coordinates) in spans:
+            spans.remove(set(coordinates))
+        elif fitting:
+            residual = _placed(statement, fitting[-1])
+            equations.append(replace(fitting[-1], residual=residual, written=residual, fixed={}))
+            conditions = [condition for condition in conditions if condition is not fitting[-1]]
+    changed = len(equations) > len(statement.equations)
+    return replace(statement, equations=tuple(equations), conditions=tuple(conditions)) if changed else statement
 
 
 def _check_integrals(statement: Statement) -> None:

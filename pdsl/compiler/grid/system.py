@@ -16,6 +16,7 @@ from pdsl.fields.axes import Axis
 from pdsl.fields.base import Floats
 from pdsl.fields.grid import GridField
 from pdsl.language.symbols import Slot, slots
+from pdsl.numerics.arrays import zeros
 
 
 def _slices(sizes: Iterable[int]) -> list[slice]:
@@ -52,7 +53,7 @@ class System:
 
     def collect(self, parts: Sequence[Sequence[Array]], state: Array) -> Array:
         """Adds each block's arrays into their rows of an array like `state`."""
-        result = np.zeros_like(state) if isinstance(state, np.ndarray) else state.new_zeros(state.shape)
+        result = zeros(state.shape, state)
         for (block, groups), values in zip(self.blocks, parts):
             for group, value in zip(groups, values):
                 rows = result[:, self.rows[group]].reshape(-1, *block.shape)
@@ -106,6 +107,14 @@ class System:
         for name, order, form in initial_forms(self.plan):
             block = Block(form, self.mesh, self.columns)
             point.states[order][:, self.columns[name]].reshape(-1, *block.shape)[...] = block.values(point)[0]
+
+    def initial(self, time: Array, parameters: Mapping[str, Array] | None = None) -> list[Array]:
+        """The state from which a march starts, and its lower derivatives, each as (batch, unknowns)."""
+        assert self.plan.march
+        shape = (max(map(len, parameters.values())) if parameters else 1, self.size)
+        states = [zeros(shape, time) for _ in range(self.plan.march.depth + 1)]
+        self.start(Point(states, time, parameters))
+        return states[:-1]
 
     def values(self, states: Array, name: str) -> Array:
         """One field's part of (batch, unknowns), as (batch, *nodes)."""

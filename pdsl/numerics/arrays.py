@@ -1,0 +1,47 @@
+"""The few operations that numpy and torch spell differently."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+Array = Any
+
+
+def like(values: Array, reference: Array) -> Array:
+    """A numpy array or a number, as the same kind of array as `reference`, on its device."""
+    if isinstance(reference, np.ndarray):
+        return values
+    import torch
+
+    tensor = torch.as_tensor(np.array(values), device=reference.device)
+    return tensor.to(reference.real.dtype) if tensor.is_floating_point() else tensor
+
+
+def on_host(values: Array) -> Array:
+    return np.asarray(values.cpu() if hasattr(values, "cpu") else values)
+
+
+def broadcast(values: Array, shape: Sequence[int], reference: Array) -> Array:
+    if isinstance(reference, np.ndarray):
+        return np.broadcast_to(values, shape)
+    return (values if hasattr(values, "expand") else reference.new_full((), values)).expand(*shape)
+
+
+def join(parts: Sequence[Array], axis: int) -> Array:
+    if isinstance(parts[0], np.ndarray):
+        return np.concatenate(parts, axis)
+    import torch
+
+    return torch.cat(list(parts), axis)
+
+
+def zeros(shape: Sequence[int], reference: Array) -> Array:
+    return np.zeros(shape, reference.dtype) if isinstance(reference, np.ndarray) else reference.new_zeros(shape)
+
+
+def sum_into(places: Array, values: Array, count: int) -> Array:
+    """Adds up each row of `values` at `places`, a numpy array, in a row of that many zeros."""
+    if isinstance(values, np.ndarray):
+        return np.array([np.bincount(places, row, count) for row in values])
+    return zeros((len(values), count), values).index_add_(1, like(places, values), values)

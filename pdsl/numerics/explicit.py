@@ -1,0 +1,26 @@
+"""Explicit Runge-Kutta steps on a list of arrays, over numpy or torch."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+Array = Any
+Derivative = Callable[[Array, Sequence[Array]], Sequence[Array]]
+
+RK4_REACH = 2.6  # the step times the spectral radius, up to which the method is stable in the left half-plane
+
+
+def _moved(state: Sequence[Array], slopes: Sequence[Array], step: Array) -> list[Array]:
+    return [value + step * slope for value, slope in zip(state, slopes)]
+
+
+def euler(derivative: Derivative, time: Array, state: Sequence[Array], step: Array) -> list[Array]:
+    return _moved(state, derivative(time, state), step)
+
+
+def rk4(derivative: Derivative, time: Array, state: Sequence[Array], step: Array) -> list[Array]:
+    # The first and last stages keep a hair inside the step, so that it sees its own side of a switch.
+    first = derivative(time + 1e-9 * step, state)
+    second = derivative(time + step / 2, _moved(state, first, step / 2))
+    third = derivative(time + step / 2, _moved(state, second, step / 2))
+    fourth = derivative(time + (1 - 1e-9) * step, _moved(state, third, step))
+    return _moved(state, [a + 2 * (b + c) + d for a, b, c, d in zip(first, second, third, fourth)], step / 6)

@@ -1,0 +1,269 @@
+"""One pass over a batch: implicit or explicit steps, or Newton's method, on a frozen grid."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import pairwise
+from math import ceil
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdsl.compiler.features import feature_edges
+from pdsl.compiler.grid.blocks import Point
+from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.orders import Unsupported
+from pdsl.compiler.grid.rates import Rates
+from pdsl.compiler.grid.system import System
+from pdsl.fields.base import Floats
+from pdsl.numerics.arrays import like, on_host, sum_into
+from pdsl.numerics.explicit import RK4_REACH, rk4
+from pdsl.numerics.fusion import fused
+from pdsl.numerics.linear import factor_sparse
+from pdsl.numerics.polynomials import basis
+from pdsl.numerics.radau import Radau, radau
+from pdsl.solvers.reference.fixed_steps import spectral_radius
+from pdsl.solvers.reference.level import Level, Outcome
+
+Tensors = Mapping[str, Tensor]
+Axes = Mapping[str, Floats]
+
+_CHUNK_BYTES = 2e8
+_DENSE_SIZE = 250  # unknowns; larger matrices are factorised as sparse ones, on the host
+_EXPLICIT_STEPS = 60  # that cost as much as one implicit step
+_WORTH_COMPILING = 1e9  # updates of an unknown
+_ITERATIONS = 30
+
+
+def march_batch(
+    level: Level,
+    system: System,
+    parameters: Tensors,
+    axes: Axes,
+    pilots: Sequence[Outcome],
+    split: int,
+    compiled: bool | None,
+) -> dict[str, Tensor]:
+    """Steps as short as any pilot's, cut in `split`. Implicit ones gain stages before they are cut."""
+    march = level.plan.march
+    assert march
+    order = 1 if march.end > march.start else -1
+    edges, wanted = _common_steps(level, pilots), axes[march.coordinate][::order]
+    first = next(iter(parameters.values()))
+    if rates := _explicit_rates(system):
+        longest = _stable_step(rates, system, parameters, pilots)
+        if abs(march.end - march.start) / longest < _EXPLICIT_STEPS * len(edges):
+            cuts = np.ceil(np.maximum(np.diff(edges) / longest, level.task.tol**-0.2)).astype(int)
+            times = np.union1d(_cut(edges, cuts * split), wanted)[::order]
+            if compiled is None:
+                compiled = len(times) * len(first) * system.size > _WORTH_COMPILING
+            return _ordered(system, _explicit(level, rates, system, parameters, axes, times, wanted, compiled), order)
+    times = _cut(edges, np.full(len(edges) - 1, max(split // 2, 1)))[::order]
+    parts = [
+        _implicit(level, system, chunk, axes, times, wanted) for chunk, _ in _chunks(system, parameters, level.stages)
+    ]
+    return _ordered(system, {name: torch.cat([part[name] for part in parts]) for name in parts[0]}, order)
+
+
+def settle_batch(level: Level, system: System, parameters: Tensors, axes: Axes, starts: Floats) -> dict[str, Tensor]:
+    parts = []
+    for chunk, runs in _chunks(system, parameters, 1):
+        state = next(iter(chunk.values())).new_tensor(starts[runs])
+
+        def correct(state: Tensor, chunk: Tensors = chunk) -> Tensor:
+            point = Point([state], parameters=chunk)
+            return _factor(Jacobian(system, point), np.zeros(1))(system.residual(point))
+
+        parts.append(_iterate(level, system, correct, state, 0 * state))
+    return _sample(system, torch.cat(parts), axes)
+
+
+def _common_steps(level: Level, pilots: Sequence[Outcome]) -> Floats:
+    assert level.plan.march
+    name = level.plan.march.coordinate
+    taken = [max((field.breaks(name) for field in pilot.fields.values()), key=len) for pilot in pilots]
+    places, stops = np.unique(np.concatenate(taken)), feature_edges(level.plan.statement)[name]
+    lengths = np.min([np.diff(edges)[np.searchsorted(edges, places[1:]) - 1] for edges in taken], axis=0)
+    count = np.append(0, np.cumsum(np.diff(places) / lengths))
+    marks = np.interp(stops, places, count)
+    inner = [np.linspace(low, high, ceil(high - low - 1e-6) + 1)[1:-1] for low, high in pairwise(marks)]
+    return np.union1d(stops, np.interp(np.concatenate(inner), count, places))
+
+
+def _cut(edges: Floats, counts: np.ndarray) -> Floats:
+    parts = [np.linspace(low, high, count, endpoint=False) for (low, high), count in zip(pairwise(edges), counts)]
+    return np.concatenate([*parts, edges[-1:]])
+
+
+def _explicit_rates(system: System) -> Rates | None:
+    try:
+        return Rates(system)
+    except Unsupported:
+        return None
+
+
+def _stable_step(rates: Rates, system: System, parameters: Tensors, pilots: Sequence[Outcome]) -> float:
+    """From the stiffest of the runs, in a few of the pilots' states."""
+    march, plan = system.plan.march, system.plan
+    assert march
+    values = {name: tensor.cpu().numpy() for name, tensor in parameters.items()}
+    runs = {int(pick(v)) for v in values.values() for pick in (np.argmin, np.argmax)}
+    radius = 0.0
+    for time in np.linspace(march.start, march.end, 4):
+        places = [
+            {**dict(zip(plan.grid, (a.points for a in system.axes[n]))), march.coordinate: np.array([time])}
+            for n in plan.fields
+        ]
+        for run, pilot in zip(sorted(runs), [*pilots] * len(runs)):
+            fields = [pilot.fields[name] for name in plan.fields]
+            state = np.concatenate([f.on_grid([at[c] for c in f.coordinates]).ravel() for f, at in zip(fields, places)])
+            states = [state[None], *[0 * state[None]] * (march.depth - 1)]
+            point = Point(states, np.array([time]), {name: v[run : run + 1] for name, v in values.items()})
+            radius = max(radius, spectral_radius(rates, point))
+    return 0.7 * RK4_REACH / radius if radius else np.inf
+
+
+def _explicit(
+    level: Level,
+    rates: Rates,
+    system: System,
+    parameters: Tensors,
+    axes: Axes,
+    times: Floats,
+    wanted: Floats,
+    compiled: bool,
+) -> dict[str, Tensor]:
+    first = next(iter(parameters.values()))
+    clock = first.new_tensor(times.copy())[:, None]
+    states = system.initial(clock[0], parameters)
+
+    def step(time: Tensor, length: Tensor, *states: Tensor) -> list[Tensor]:
+        return rk4(lambda t, y: rates(Point(y, t, parameters)), time, states, length)
+
+    advance = fused(step, clock[0].clone(), clock[1] - clock[0], *states) if compiled else step
+    kept, frames = np.isin(times, wanted), []
+    for number in range(len(times)):
+        if number:
+            level.task.tick(f"step {number} of {len(times) - 1}, for {len(first)} runs")
+            states = advance(clock[number - 1].clone(), clock[number] - clock[number - 1], *states)
+        if kept[number]:
+            frames.append(_sample(system, states[0], axes))
+            if len(frames) == len(wanted):
+                break
+    return {name: torch.stack([frame[name] for frame in frames], 1) for name in frames[0]}
+
+
+def _implicit(
+    level: Level, system: System, parameters: Tensors, axes: Axes, times: Floats, wanted: Floats
+) -> dict[str, Tensor]:
+    first = next(iter(parameters.values()))
+    method, runs = radau(level.stages).like(first), len(first)
+    start = [state.reshape(-1) for state in system.initial(first.new_tensor(times[:1].copy()), parameters)]
+    repeated = {name: values.repeat(level.stages) for name, values in parameters.items()}
+    direction = np.sign(times[-1] - times[0])
+    owners, slope = np.searchsorted(direction * times, direction * wanted) - 1, first.new_zeros(runs * system.size)
+    frames = [{name: part[:, None] for name, part in _sample(system, start[0].reshape(runs, -1), axes).items()}]
+    assert level.plan.march
+    if 0 in level.plan.march.orders.values():  # an algebraic field has no value before the first step
+        owners = owners.clip(0)
+    frames = frames[: int(owners[0] < 0)]
+    for number, (time, end) in enumerate(pairwise(times[: owners[-1] + 2])):
+        level.task.tick(f"step {number + 1} of {len(times) - 1}, for {runs} runs")
+        clock = first.new_tensor(time + (end - time) * np.minimum(method.fractions, 1 - 1e-12)).repeat_interleave(runs)
+        guess = first.new_tensor(method.fractions * (end - time))[:, None] * slope
+        increments = _stages(level, system, method, start, Point([], clock, repeated), float(end - time), guess)
+        states = method.states(start, increments, float(end - time))
+        if (inside := wanted[owners == number]).size:
+            # The stages alone give the values, since a constraint need not hold for the first state.
+            weights = basis(method.nodes[1:], 2 * (inside - time) / (end - time) - 1)
+            values = (first.new_tensor(weights) @ states[0]).reshape(len(inside), runs, -1).transpose(0, 1)
+            sampled = _sample(system, values.reshape(runs * len(inside), -1), axes)
+            frames.append({name: part.unflatten(0, (runs, len(inside))) for name, part in sampled.items()})
+        start, slope = [state[-1] for state in states[:-1]], states[1][-1]
+    return {name: torch.cat([frame[name] for frame in frames], 1) for name in frames[0]}
+
+
+def _stages(
+    level: Level, system: System, method: Radau, start: Sequence[Tensor], stages: Point, step: float, guess: Tensor
+) -> Tensor:
+    runs = len(start[0]) // system.size
+    solve: list[Callable[[Tensor], Tensor]] = []
+
+    def correct(increments: Tensor) -> Tensor:
+        states = method.states(start, increments.reshape(method.stages, -1), step)
+        point = stages._replace(states=[state.reshape(-1, system.size) for state in states])
+        if not solve:
+            middle, values = slice(method.stages // 2 * runs, (method.stages // 2 + 1) * runs), stages.parameters or {}
+            at = Point([s[middle] for s in point.states], point.time[middle], {n: v[middle] for n, v in values.items()})
+            shifted = _factor(Jacobian(system, at), method.shifts / step)
+            solve.append(method.decoupled(lambda right: shifted(right.reshape(-1, system.size)).reshape(right.shape)))
+        residual = system.residual(point).reshape(method.stages, -1)
+        return solve[0](residual.to(torch.complex128)).reshape(increments.shape)
+
+    shape = (method.stages, runs, system.size)
+    return _iterate(level, system, correct, guess.reshape(shape), start[0].reshape(shape[1:])).reshape(
+        method.stages, -1
+    )
+
+
+def _iterate(level: Level, system: System, correct: Callable[[Tensor], Tensor], values: Tensor, base: Tensor) -> Tensor:
+    """Runs that do not converge come back as NaN, and hold the others up no longer than the limit."""
+    for _ in range(_ITERATIONS):
+        correction = correct(values)
+        values = values - correction
+        whole, open_runs = (base + values).reshape(-1, len(base), system.size), []
+        for name in system.plan.statement.fields:
+            field, change = (part.reshape(whole.shape)[..., system.columns[name]] for part in (whole, correction))
+            swing = field.amax((0, 2)) - field.amin((0, 2))
+            open_runs.append(change.abs().amax((0, 2)) > 0.01 * level.target * swing + 1e-11 * field.abs().amax((0, 2)))
+        unsettled = torch.stack(open_runs).any(0)
+        if not unsettled.any():
+            break
+    return torch.where(unsettled[:, None], torch.nan, values)
+
+
+def _factor(jacobian: Jacobian, shifts: np.ndarray) -> Callable[[Tensor], Tensor]:
+    """Inverts each run's matrix at each shift. Right-hand sides are (shifts * runs, unknowns)."""
+    system, pattern, entries = jacobian.system, jacobian.pattern, jacobian.entries
+    powers = like(shifts[:, None] ** np.arange(jacobian.depth), entries)
+    values = (powers @ entries.to(powers.dtype)).transpose(0, 1).flatten(0, 1)
+    if system.size > _DENSE_SIZE:
+        sound = values.isfinite().all(1, keepdim=True)  # a run that has failed borrows another's matrix
+        finite = on_host(torch.where(sound, values, values[sound.int().argmax()]))
+        solve = factor_sparse(pattern.rows, pattern.columns, finite, system.size, system.partners)
+        return lambda right: like(solve(on_host(right)), right)
+    scales = 1 / sum_into(pattern.rows, values.abs(), system.size)
+    matrices = values.new_zeros(len(values), system.size, system.size)
+    matrices[:, pattern.columns, pattern.rows] = values * scales[:, pattern.rows]  # LAPACK's order
+    factors, pivots, _ = torch.linalg.lu_factor_ex(matrices.mT)
+    return lambda right: torch.linalg.lu_solve(factors, pivots, (right * scales)[:, :, None])[:, :, 0]
+
+
+def _chunks(system: System, parameters: Tensors, stages: int) -> list[tuple[Tensors, slice]]:
+    size = 24.0 * system.size * min(system.size, _DENSE_SIZE) * stages
+    count, runs = max(1, int(_CHUNK_BYTES / size)), len(next(iter(parameters.values())))
+    parts = [slice(start, start + count) for start in range(0, runs, count)]
+    return [({name: values[part] for name, values in parameters.items()}, part) for part in parts]
+
+
+def _sample(system: System, states: Tensor, axes: Axes) -> dict[str, Tensor]:
+    found = {}
+    for name in system.plan.statement.fields:
+        values = system.values(states, name)
+        for position, (coordinate, axis) in enumerate(zip(system.plan.fields[name].coordinates, system.axes[name]), 1):
+            make = partial(axis.stencil, axes[coordinate])
+            values = system.mesh.remember(("sample", name, coordinate), make).apply(values, position)
+        found[name] = values
+    return found
+
+
+def _ordered(system: System, values: Mapping[str, Tensor], order: int) -> dict[str, Tensor]:
+    """Moves the axis of time to its place among each field's coordinates."""
+    assert system.plan.march
+    name, fields = system.plan.march.coordinate, system.plan.statement.fields
+    return {
+        field: (part if order > 0 else part.flip(1)).movedim(1, 1 + fields[field].index(name))
+        if name in fields[field]
+        else part[:, -1]
+        for field, part in values.items()
+    }
