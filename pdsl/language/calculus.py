@@ -112,7 +112,7 @@ class Calculus:
     def integral(self, integrand: Expr, variable: str, lower: Expr, upper: Expr) -> Expr:
         integrand = self.expand(integrand)
         # Named by depth, the bound variable differs from those inside, and equal integrals compare equal.
-        bound = f"s#{1 + max(_integral_depth(part) for part in (integrand, lower, upper))}"
+        bound = f"{variable.partition('#')[0]}#{1 + max(_integral_depth(part) for part in (integrand, lower, upper))}"
         body = moved(integrand, {variable: bound}, self.fields)
         return Integral(body, symbol(bound), self.expand(lower), self.expand(upper))
 
