@@ -7,6 +7,7 @@ os.environ["DDE_BACKEND"] = "pytorch"  # DeepXDE reads this as it is imported.
 
 import deepxde as dde
 import numpy as np
+import torch
 
 from benchmarks.runners import deepxde_problems
 
