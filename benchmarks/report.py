@@ -69,6 +69,8 @@ def _figure(outcomes):
             _draw(axes, curves, f"pdsl {method}", "black", "*" if method == "pinn" else "x")
         if axes.lines:
             axes.legend(fontsize="x-small")
+            left, right = axes.get_xlim()
+            axes.set_xlim(left / 3, right * 3)  # Over less than a decade, the labels of minor ticks overlap.
     return figure
 
 
