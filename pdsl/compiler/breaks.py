@@ -76,7 +76,8 @@ def is_jump(statement: Statement, term: Expr) -> bool:
             point = np.random.default_rng(0).uniform(0.5, 1.5, (len(atoms), 4))
             with np.errstate(all="ignore"):
                 point[index] -= kernel(*point)[0] / float(slope)
-                return not np.allclose(*kernel(*point)[1:], rtol=1e-10, atol=0)
+                _, above, below = kernel(*point)
+                return not np.allclose(above, below, rtol=1e-10, atol=0)
     return True
 
 
@@ -122,7 +123,7 @@ def _crossings(statement: Statement, switch: Switch, name: str, known: Floats) -
             np.append(level[np.isfinite(level)], level[np.isfinite(level)][:1]) if np.isfinite(level).any() else [0]
         )
         values = np.floor(np.min(finite)) + np.arange(min(np.ptp(finite) + 2, 2 * _MOST_BREAKS))
-    passed = np.searchsorted(values, level)
+    passed = np.asarray(np.searchsorted(values, level))
     counts = np.abs(np.diff(passed))
     if counts.sum() > _MOST_BREAKS:
         raise ProblemError(f"the data switch more than {_MOST_BREAKS:,} times along {name}, which is the limit.")

@@ -12,7 +12,7 @@ from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.probes import probe, scattered
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, If, exp, partial, symbol
+from pdsl.language.symbols import Convolve, If, exp, nonlocal_terms, partial, symbol
 from pdsl.numerics.polynomials import basis, gauss
 
 _LINES = 12
@@ -131,6 +131,28 @@ def _around(on_lines: Callable[[Floats], Floats], centres: Floats, edges: Floats
         if not inside[line, :, 0].any() or np.isin(ends, edges[[0, -1]]).any():
             edges = np.union1d(edges, [end for end in ends if np.abs(edges - end).min() > (ends[1] - ends[0]) / 4])
     return edges
+
+
+@lru_cache(maxsize=8)
+def singular_places(statement: Statement) -> dict[str, set[float]]:
+    """For each coordinate, the bounds and breaks where a root or a logarithm in the data has an argument of zero."""
+    places: dict[str, set[float]] = {name: set() for name in statement.domain}
+    known = {symbol(name) for name in (*statement.domain, *statement.parameters)}
+    for relation in statement.relations:
+        for term in relation.residual.atoms(sympy.Pow, sympy.log):
+            names = [name for name in relation.free if term.args[0].has(symbol(name))]
+            if not names or not term.free_symbols <= known or nonlocal_terms(term):
+                continue
+            base, *exponent = probe(statement, term.args, relation.fixed)
+            if exponent and (exponent[0] % 1 == 0).all():
+                continue
+            anchors = [np.array([*statement.domain[name], *breaks(statement)[name][:20]]) for name in names]
+            kernel = Kernel(statement, term.args[:1], [*map(symbol, (*names, *relation.fixed))])
+            with np.errstate(all="ignore"):
+                values = kernel(*np.meshgrid(*anchors, indexing="ij"), *map(np.float64, relation.fixed.values()))[0]
+            for name, along, index in zip(names, anchors, np.nonzero(np.abs(values) < 1e-9 * np.nanmax(np.abs(base)))):
+                places[name].update(along[index].tolist())
+    return places
 
 
 def wraps_smoothly(statement: Statement, name: str, tolerance: float) -> bool:

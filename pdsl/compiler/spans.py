@@ -23,8 +23,8 @@ def check_table_spans(statement: Statement, fields: Mapping[str, Field], tol: fl
             free = [s for s in slots(argument) if not any(isinstance(place, str) for _, place in s.at)]
             if argument.free_symbols - known - {slot.symbol for slot in free}:
                 continue  # it involves the variable of an integral
-            values, mask = (evaluate(statement, part, fields, points) for part in (argument, used))
-            values, mask = np.broadcast_arrays(values, (mask > 0) & inside(statement, points))
+            values, use = (evaluate(statement, part, fields, points) for part in (argument, used))
+            values, mask = np.broadcast_arrays(values, (use > 0) & inside(statement, points))
             if not mask.any():
                 continue
             first, last = table.points[0], table.points[-1]

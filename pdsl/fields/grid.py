@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from pdsl.fields.axes import Axis, CellAxis, FourierAxis
+from pdsl.fields.axes import Axis, CellAxis, Cells, FourierAxis
 from pdsl.fields.base import Field, Floats, Record
 
 _CHUNK_VALUES = 2_000_000
@@ -52,7 +52,9 @@ class GridField(Field):
         if coordinate not in self.coordinates:
             return np.empty(0)
         axis = self.axes[self.coordinates.index(coordinate)]
-        return axis.edges if isinstance(axis, CellAxis) else np.linspace(*axis.edges[:2], axis.size // 4 + 1)
+        return (
+            axis.edges if isinstance(axis, CellAxis) else np.linspace(axis.edges[0], axis.edges[1], axis.size // 4 + 1)
+        )
 
     def to_record(self) -> Record:
         nodes = [list(axis.nodes) if isinstance(axis, CellAxis) else None for axis in self.axes]
@@ -76,8 +78,8 @@ def _contract(blocks: Floats, weights: Sequence[Floats]) -> Floats:
     return blocks.ravel()
 
 
-def _by_cell(cells: Floats, where: Sequence[Floats], weights: Sequence[Floats]) -> Floats:
-    keys = np.ravel_multi_index(tuple(where), cells.shape[: len(where)])  # type: ignore[arg-type]
+def _by_cell(cells: Floats, where: Sequence[Cells], weights: Sequence[Floats]) -> Floats:
+    keys = np.asarray(np.ravel_multi_index(tuple(where), cells.shape[: len(where)]))
     order, result = np.argsort(keys), np.empty(len(keys))
     for group in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
         block = cells[tuple(int(index[group[0]]) for index in where)]

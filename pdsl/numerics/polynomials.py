@@ -19,7 +19,7 @@ def composite_gauss(edges: Floats, count: int) -> tuple[Floats, Floats]:
     """Points and weights of `count` Gauss points between each pair of edges."""
     nodes, weights = gauss(count)
     half = np.diff(edges)[:, None] / 2
-    return (edges[:-1, None] + half * (nodes + 1)).ravel(), (half * weights).ravel()
+    return np.ravel(edges[:-1, None] + half * (nodes + 1)), np.ravel(half * weights).astype(float, copy=False)
 
 
 @cache

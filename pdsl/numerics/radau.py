@@ -40,7 +40,7 @@ class Radau:
             setattr(method, name, arrays.like(getattr(self, name), reference))
         return method
 
-    def states(self, start: Sequence[Floats], increments: Floats, step: float) -> list[Floats]:
+    def states(self, start: Sequence[Any], increments: Any, step: float) -> list[Any]:
         """The state and its derivatives at the stages, one more derivative than `start` has."""
         states = [start[0] + increments, self.derivative @ increments / step]
         for value in start[1:]:

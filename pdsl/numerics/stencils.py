@@ -28,10 +28,14 @@ def along(matrix: Array, array: Array, axis: int) -> Array:
 
 
 class Stencil:
-    """Row i of the result is the sum of `weights[i]` times the entries `index[i]` of an axis of length `size`."""
+    """Row i of the result is the sum of `weights[i]` times the entries `index[i]` of an axis of length `size`.
 
-    def __init__(self, index: NDArray[np.intp], weights: Floats, size: int) -> None:
-        self.index, self.weights, self.size = index, weights, size
+    A stencil that is `centred` differentiates within consecutive cells. Each cell's level is taken off first, so that
+    rounding goes with the variation inside the cell and not with the size of the values.
+    """
+
+    def __init__(self, index: NDArray[np.intp], weights: Floats, size: int, centred: bool = False) -> None:
+        self.index, self.weights, self.size, self.centred = index, weights, size, centred
         self.rows = len(weights)
 
     @classmethod
@@ -71,6 +75,9 @@ class Stencil:
         return self._tensors[key]
 
     def apply(self, array: Array, axis: int) -> Array:
+        if self.centred:
+            cells = array.reshape(-1, self.index.shape[1], prod(array.shape[axis + 1 :]))
+            array = (cells - cells[:, 1:2]).reshape(array.shape)
         if not isinstance(array, np.ndarray):
             return along(self._tensor(self.dense, array), array, axis)
         if array.size > _DENSE_ENTRIES // 10 and self._picked is not None:
@@ -88,7 +95,7 @@ class Circulant(Stencil):
     """
 
     def __init__(self, symbol: NDArray[np.complex128], size: int, taps: Sequence[tuple[int, float]] = ()) -> None:
-        self.symbol, self.size, self.rows, self.taps = symbol, size, size, tuple(taps)
+        self.symbol, self.size, self.rows, self.taps, self.centred = symbol, size, size, tuple(taps), False
 
     @cached_property
     def _all_taps(self) -> Sequence[tuple[int, float]]:
@@ -96,7 +103,8 @@ class Circulant(Stencil):
 
     @cached_property
     def index(self) -> NDArray[np.intp]:  # type: ignore[override]
-        return (np.arange(self.size)[:, None] + [offset for offset, _ in self._all_taps]) % self.size
+        offsets = np.array([offset for offset, _ in self._all_taps], np.intp)
+        return np.add.outer(np.arange(self.size), offsets) % self.size
 
     @cached_property
     def weights(self) -> Floats:  # type: ignore[override]

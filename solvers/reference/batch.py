@@ -129,7 +129,7 @@ def _pilot(plan: Plan, members: Sequence[Statement], task: Task) -> tuple[Level,
         solve = solve_marching if plan.march else solve_steady
         outcome = checked = solve(level, mesh, None)
         while (plan.gauges or plan.surplus) and not scrutiny.passes(checked):
-            checked = solve(level, finer(checked.mesh), checked)
+            checked = solve(level, finer(plan, checked.mesh), checked)
         mesh = outcome.mesh
         pilots.append((member, outcome))
     return replace(level, plan=plan), mesh, pilots
@@ -161,7 +161,7 @@ def _refine(
             batch = Batch(values, _SAFETY * errors.amax(0).nan_to_num(np.inf))
             if batch.error_estimates.max() <= task.tol:
                 return batch
-        previous, mesh = values, finer(mesh)
+        previous, mesh = values, finer(plan, mesh)
     failed = (batch.error_estimates > task.tol).nonzero().ravel().tolist()
     raise ConvergenceError(
         f"{len(failed)} runs of the batch, such as number {failed[0]}, did not reach {task.tol:g}. Solve those by "

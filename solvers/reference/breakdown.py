@@ -73,7 +73,7 @@ class Watch:
                 return f"The solution ends at {when}, where the rate of {name} becomes infinite. {advice}"
         return (
             f"The solution cannot be continued past {when}: there the equations have no finite value or no solution. "
-            "Look for a root or a logarithm of a negative number, a division by zero, or a constraint that cannot be met."
+            "Look for a root or a logarithm of a negative number, a division by zero, or an impossible constraint."
         )
 
     def _check_shock(self, system: System, time: float, when: str) -> None:

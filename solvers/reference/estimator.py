@@ -8,7 +8,7 @@ from pdsl.language.symbols import Convolve
 from pdsl.results.estimates import differences
 from pdsl.solvers.base import Comparison, Stalled
 
-_UNKNOWN_RATIO = 0.75  # of successive errors, until one has been observed: that of a strong singularity
+_SLOW_RATIO = 0.75  # of successive errors, at a strong singularity
 _WORST_RATIO = 0.9
 _ROUNDING_LEVEL = 1e-8
 
@@ -16,8 +16,9 @@ _ROUNDING_LEVEL = 1e-8
 class Estimator:
     """If each pass leaves a ratio r of the error before it, what is left is r / (1 - r) times the last change."""
 
-    def __init__(self, statement: Statement) -> None:
-        self.statement = statement
+    def __init__(self, statement: Statement, halving: bool) -> None:
+        # Raising the degree gains little on a singularity, which an earlier pass's smooth error can hide.
+        self.statement, self.least_ratio = statement, 0.6 if halving else _SLOW_RATIO
         loose = [switch for switch in all_switches(statement) if switch.along(statement) is None]
         self.rough = bool(loose)
         self.jumps = any(
@@ -32,16 +33,16 @@ class Estimator:
         self.recent = [*self.recent[-1:], fields]
         if len(self.recent) < 2:
             return None
-        ratio, margin = _UNKNOWN_RATIO, self.margin
+        ratio, margin = _SLOW_RATIO, self.margin
         if self.changes:
             self._measure()
             if 0 < self.changes[-2] < 1:
-                ratio = min(self.changes[-1] / self.changes[-2], _WORST_RATIO)
+                ratio = min(max(self.changes[-1] / self.changes[-2], self.least_ratio), _WORST_RATIO)
             if self.rough:  # a switch inside a cell makes errors erratic, and two passes can agree by chance
                 margin += self.changes[-2] / 2
         elif self.rough:
             return None
-        factor = max(1.0, ratio / (1 - ratio))
+        factor = ratio / (1 - ratio)
         return Comparison(self.recent[0], "a solution on a coarser grid", factor, margin) if trusted else None
 
     def _measure(self) -> None:

@@ -77,7 +77,7 @@ class FixedSteps:
             return self._march(level, mesh)[0]
         level = replace(level, target=level.task.tol / 10)
         for _ in range(_ATTEMPTS):
-            outcome, better = self._march(level, self.mesh if self.passes % 2 else finer(self.mesh))
+            outcome, better = self._march(level, self.mesh if self.passes % 2 else finer(level.plan, self.mesh))
             if better is None or not self.passes % 2:
                 return outcome
             self.mesh = better
@@ -113,9 +113,9 @@ class FixedSteps:
                 history.add(end, mesh, np.concatenate(values))
                 level.afford(system.size, len(history))
                 total += 4 * count
-        details = {"unknowns": system.size, "steps": total, "step": self.step}
+        details: dict[str, object] = {"unknowns": system.size, "steps": total, "step": self.step}
         if records[0]:
-            details |= {"times": times, **{key: [record[key] for record in records] for key in records[0]}}  # type: ignore[dict-item]
+            details |= {"times": times, **{key: [record[key] for record in records] for key in records[0]}}
         outcome = Outcome(history.fields(system), replace(mesh), details)
         states = np.concatenate([start[0], scheme.state])
         allowed = level.allowed(outcome.deviations, np.abs(system.means(states)))

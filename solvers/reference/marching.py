@@ -10,6 +10,7 @@ from pdsl.compiler.features import feature_edges
 from pdsl.compiler.grid.blocks import Point
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.mesh import Mesh
+from pdsl.compiler.grid.system import System
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Floats
 from pdsl.numerics.radau import radau
@@ -30,6 +31,9 @@ def solve_marching(level: Level, mesh: Mesh, previous: Outcome | None) -> Outcom
 
 
 class _March:
+    system: System
+    start: list[Floats]  # the state at `time`, and its lower derivatives
+
     def __init__(self, level: Level, mesh: Mesh, previous: Outcome | None) -> None:
         assert level.plan.march
         self.level, self.march, self.method = level, level.plan.march, radau(level.stages)

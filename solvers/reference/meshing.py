@@ -8,7 +8,7 @@ import numpy as np
 from scipy.fft import next_fast_len
 
 from pdsl.compiler.breaks import all_switches, breaks, nudge
-from pdsl.compiler.features import feature_edges, wraps_smoothly
+from pdsl.compiler.features import feature_edges, singular_places, wraps_smoothly
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import Plan
@@ -40,15 +40,29 @@ def first_mesh(plan: Plan, degree: int, tol: float, points: int | None, central:
         counts = np.ceil(np.diff(found) / length * cells - 1e-9).astype(int).clip(1)
         parts = [np.linspace(lower, upper, n, endpoint=False) for lower, upper, n in zip(found, found[1:], counts)]
         edges[name] = np.concatenate([*parts, found[-1:]])
-    return Mesh(edges, degree, statement.periodic, even, central)
+    return _toward_singularities(plan, Mesh(edges, degree, statement.periodic, even, central))
+
+
+def _toward_singularities(plan: Plan, mesh: Mesh) -> Mesh:
+    """A singular source spoils the solution everywhere, while the cell that holds it looks smooth."""
+    edges = dict(mesh.edges)
+    for name in edges.keys() - mesh.even.keys():
+        for place in singular_places(plan.statement)[name]:
+            touching = np.flatnonzero(
+                ((edges[name][:-1] == place) | (edges[name][1:] == place)) & _splittable(edges[name])
+            )
+            depths = edges[name][touching] + edges[name][touching + 1] - 2 * place
+            edges[name] = np.union1d(edges[name], place + np.outer(depths, _GRADING ** np.arange(1, 4)))
+    return replace(mesh, edges=edges)
 
 
 def _fast_even(count: float) -> int:
     return 2 * next_fast_len(int(np.ceil(count / 2)), real=True)
 
 
-def finer(mesh: Mesh, by_degree: bool = True) -> Mesh:
+def finer(plan: Plan, mesh: Mesh, by_degree: bool = True) -> Mesh:
     """Finer everywhere: by two degrees while that is well-conditioned, and otherwise by half the spacing."""
+    mesh = _toward_singularities(plan, mesh)
     if not by_degree or mesh.degree >= _HIGHEST_DEGREE:
         return halved(mesh)
     return replace(mesh, degree=mesh.degree + 2, even={name: _fast_even(1.2 * n) for name, n in mesh.even.items()})
@@ -89,7 +103,7 @@ def refined(plan: Plan, mesh: Mesh, errors: Errors) -> Mesh | None:
         elif (shares := shares * _splittable(edges[name])).sum() > 1:
             # A thin cell's error can spill into wide ones, so those where it is most intense come first.
             intensity = shares * (shares > 0.2 / len(shares)) / np.diff(edges[name])
-            marked = np.flatnonzero(intensity > 1e-4 * intensity.max())
+            marked = np.flatnonzero(intensity > 1e-4 * intensity.max()).tolist()
             anchors = {*plan.statement.domain[name], *breaks(plan.statement)[name]}
             edges[name] = np.union1d(
                 edges[name], np.concatenate([_cuts(edges[name], shares, c, anchors) for c in marked])

@@ -38,7 +38,7 @@ def refine(plan: Plan, options: "FiniteDifferences", task: Task) -> Candidates:
     solve: Callable[[Level, Mesh, Outcome | None], Outcome] = solve_marching if plan.march else solve_steady
     if own_steps := options.stepper != "radau":
         solve = FixedSteps(options.stepper, options.step)
-    scrutiny, estimator = Scrutiny(plan, task.tol), Estimator(statement)
+    scrutiny, estimator = Scrutiny(plan, task.tol), Estimator(statement, halving=own_steps or not adaptive)
     previous: Outcome | None = None
     ending: Breakdown | None = None
     for _ in range(_PASSES):
@@ -64,7 +64,7 @@ def refine(plan: Plan, options: "FiniteDifferences", task: Task) -> Candidates:
         target = min(aim, level.target / (_TIGHTENING if plan.grid else _TIGHTENING**2))
         level = replace(level, target=max(target, _LEAST_TARGET / 10), stages=_MOST_STAGES)
         if not (own_steps and adaptive):
-            mesh = finer(mesh, by_degree=adaptive and (plan.blurred or not estimator.jumps))
+            mesh = finer(plan, mesh, by_degree=adaptive and (plan.blurred or not estimator.jumps))
     raise Stalled(f"It did not settle in {_PASSES} refinements. Allow a looser tol.")
 
 

@@ -130,4 +130,4 @@ def _operators(mesh: Mesh, name: str, sites: Sites, displacement: CellAxis, fact
     sums = (
         np.bincount(entries, (part[:, None] * operand.weights).ravel(), len(targets) * axis.size) for part in weighted
     )
-    return [Stencil.of(part.reshape(len(targets), axis.size)) for part in sums]
+    return [Stencil.of(np.asarray(part, float).reshape(len(targets), axis.size)) for part in sums]

@@ -81,7 +81,7 @@ class Jacobian:
         return self.system.mesh.remember(key, lambda: _pattern(self.system, self.terms))
 
     @cached_property
-    def entries(self) -> Floats:
+    def entries(self) -> Any:
         """The stored values, as (batch, order along the march, entries)."""
         pattern = self.pattern
         coefficients = join([term.coefficient.reshape(self.batch, -1) for term in self.terms], 1)

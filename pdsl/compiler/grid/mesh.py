@@ -109,7 +109,7 @@ class Mesh:
 
     def roles(self, name: str, order: int, ends: Sequence[float | None]) -> list[Cells]:
         """Shares out a field's nodes: to its equation, to each quantity that is matched, and to each of its ends."""
-        index = np.arange(self.axis(name, order).size)
+        index: Cells = np.arange(self.axis(name, order).size)
         if name in self.even:
             return [index]
         index, left = index.reshape(-1, self.degree + order), (order + 1) // 2
@@ -138,7 +138,7 @@ class Mesh:
         else:
             return axis.stencil(self.points(name, sites), derivative)
         weights = exact_basis(axis.nodes, within, derivative) * (2 / axis.widths[cells, None, None]) ** derivative
-        return axis.stencil_in(np.repeat(cells, len(within)), weights.reshape(-1, len(axis.nodes)))
+        return axis.stencil_in(np.repeat(cells, len(within)), weights.reshape(-1, len(axis.nodes)), derivative)
 
     def _circulant(self, axis: FourierAxis, derivative: int) -> Circulant:
         if derivative == 0:
