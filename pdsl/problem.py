@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -17,6 +17,7 @@ from pdsl.language.statement import Statement
 if TYPE_CHECKING:
     from pdsl.results.solution import Solution
     from pdsl.solvers.base import Progress, Solver
+    from pdsl.solvers.reference.batch import Batch
 
 
 class Problem:
@@ -28,6 +29,10 @@ class Problem:
     def __init__(self, /, **keys: Any) -> None:
         source = normalise(keys)
         vars(self).update(statement=build_statement(source), _source=source)
+        if self.statement.data is not None:
+            from pdsl.language.experiments import experiments
+
+            experiments(self.statement)  # reports a faulty row now
 
     @classmethod
     def load(cls, file: str | os.PathLike[str]) -> Problem:
@@ -43,13 +48,24 @@ class Problem:
         return cls(**normalise(read_document(path), path.parent))
 
     def replace(self, /, **parameters: Any) -> Problem:
-        """The problem with these parameters changed, and with them all that depends on them."""
-        known = self._source.get("parameters", {})
+        """The problem with these parameters changed, and with them all that depends on them.
+
+        An unknown constant that is given a value becomes a parameter.
+        """
+        known, unknowns = self._source.get("parameters", {}), self._source.get("unknowns", {})
         for name in parameters:
-            if name not in known:
+            if name in self.statement.functions:
+                raise ProblemError(f"'{name}' is an unknown function. To fix it, move it to 'define' or 'tables'.")
+            if name not in known and name not in unknowns:
                 listed = f" The parameters are {', '.join(known)}." if known else " This problem has none."
                 raise ProblemError(f"'{name}' is not a parameter.{suggestion(name, known) or listed}")
-        return type(self)(**self._source | {"parameters": known | parameters})
+        left = {name: entry for name, entry in unknowns.items() if name not in parameters}
+        changes = {"parameters": known | parameters, "unknowns": left} | ({} if left else {"data": None})
+        return type(self)(**self._source | changes)
+
+    def with_data(self, data: Any, noise: Any = ...) -> Problem:
+        """The problem with other measurements and, if given, another noise. None leaves the noise to be estimated."""
+        return type(self)(**self._source | {"data": data} | ({} if noise is ... else {"noise": noise}))
 
     def manufacture(self, /, **fields: Any) -> Problem:
         """The problem whose sources and conditions make these expressions, one per field, the exact solution."""
@@ -66,12 +82,33 @@ class Problem:
         device: str = "cpu",
         progress: Callable[[Progress], None] | None = None,
     ) -> Solution:
-        """Returns an answer whose estimated error is below `tol`, or raises ConvergenceError."""
-        from pdsl.solvers.driver import solve
+        """Returns an answer whose estimated error is below `tol`, or raises ConvergenceError.
+
+        With unknowns, it is the answer at their best fit to the data.
+        """
+        if self.statement.unknowns:
+            from pdsl.solvers.inverse.fitting import fit as solve
+        else:
+            from pdsl.solvers.driver import solve
 
         return solve(
             self.statement, method, tol=tol, seed=seed, max_seconds=max_seconds, device=device, progress=progress
         )
+
+    def solve_batch(
+        self,
+        parameters: Mapping[str, Any],
+        points: Mapping[str, Any],
+        tol: float = 1e-4,
+        max_seconds: float = 600,
+        device: str = "cpu",
+        compiled: bool | None = None,
+    ) -> Batch:
+        """Checked values on a grid of points, as torch tensors, for many values of the parameters at once."""
+        from pdsl.solvers.driver import make_task
+        from pdsl.solvers.reference.batch import solve_batch
+
+        return solve_batch(self.statement, parameters, points, make_task(tol, 0, max_seconds, device), compiled)
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError("a problem cannot be changed; use problem.replace(...)")

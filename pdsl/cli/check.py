@@ -1,7 +1,8 @@
 """`pdsl check`: the problem as it was understood."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+import numpy as np
 from sympy import Expr
 
 from pdsl.cli.terminal import columns
@@ -17,10 +18,13 @@ _INDENT = "  "
 
 
 def description(statement: Statement) -> str:
+    known = [item for item in statement.parameters.items() if item[0] not in statement.unknowns]
     sections = {
         "Domain": columns(_domain(statement), _INDENT),
         "Fields": columns(_fields(statement), _INDENT),
-        "Parameters": columns(((name, f"{value:.12g}") for name, value in statement.parameters.items()), _INDENT),
+        "Parameters": columns(((name, f"{value:.12g}") for name, value in known), _INDENT),
+        "Unknowns": columns(_unknowns(statement), _INDENT),
+        "Data": columns(_data(statement), _INDENT),
         "Tables": columns(
             ((t.name, f"{len(t.points)} rows, from {t.points[0]:g} to {t.points[-1]:g}") for t in statement.tables),
             _INDENT,
@@ -35,6 +39,25 @@ def description(statement: Statement) -> str:
     }
     heading = "\n".join(filter(None, [statement.name, statement.description.strip(), _kind(statement)]))
     return "\n\n".join([heading, *(f"{title}\n{body}" for title, body in sections.items() if body)])
+
+
+def _unknowns(statement: Statement) -> Iterator[tuple[str, str]]:
+    for name, unknown in statement.unknowns.items():
+        bounds = f", from {unknown.lower:g} to {unknown.upper:g}" if unknown.bounded else ""
+        yield name + f"({', '.join(unknown.of)})" * bool(unknown.of), f"guess {unknown.guess:g}{bounds}"
+
+
+def _data(statement: Statement) -> Iterator[tuple[str, str]]:
+    if statement.data is None:
+        return
+    for name in statement.observed:
+        values = statement.data.columns[name]
+        noise = to_text(statement.noise[name], statement) if name in statement.noise else "to be estimated"
+        yield name, f"{np.isfinite(values).sum():,} readings, noise {noise}"
+    if settings := [name for name in statement.data.columns if name in statement.source.get("parameters", ())]:
+        yield ", ".join(settings), "set for each row's experiment"
+    if statement.data.unused:
+        yield ", ".join(statement.data.unused), "unused"
 
 
 def _kind(statement: Statement) -> str:

@@ -19,6 +19,7 @@ from pdsl.language.symbols import Slot, slots
 from pdsl.problem import Problem
 from pdsl.results.export import checked_target
 from pdsl.results.files import PICTURE_SUFFIXES, checked_output
+from pdsl.results.fit import Fit
 from pdsl.results.points import checked_place, checked_points, place_text
 from pdsl.results.solution import Solution
 
@@ -76,6 +77,22 @@ def summary(solution: Solution) -> dict[str, Any]:
         "seconds": report.seconds,
         "seed": report.seed,
         "details": report.details,
+    } | ({"fit": _fit_summary(solution.fit)} if solution.fit else {})
+
+
+def _fit_summary(fit: Fit) -> dict[str, Any]:
+    parameters = {
+        name: {"value": estimate.value, "stderr": estimate.stderr, "interval": estimate.interval(0.95)}
+        for name, estimate in fit.parameters.items()
+    }
+    return {
+        "parameters": parameters,
+        "correlations": [[fit.correlation(one, other) for other in parameters] for one in parameters],
+        "readings": {name: column.count for name, column in fit.columns.items()},
+        "estimated_noise": {name: column.noise for name, column in fit.columns.items() if column.noise is not None},
+        "misfit": fit.misfit,
+        "faults": fit.faults,
+        "notes": fit.notes,
     }
 
 

@@ -13,14 +13,16 @@ from pdsl.language.lowering import Lowering
 from pdsl.language.scope import Scope
 from pdsl.language.source import as_text, normalise, plain
 from pdsl.language.statement import TIME, Frozen, Relation, Statement
-from pdsl.language.symbols import nonlocal_terms, slots
+from pdsl.language.symbols import nonlocal_terms, slots, symbol
 from pdsl.language.syntax import parse_value
 from pdsl.language.text import origin_of
+from pdsl.language.unknowns import check_unknowns_enter, read_noise
 
 
 def build_statement(source: Mapping[str, Any]) -> Statement:
     """Takes the keys of an equation file, or a `Statement.source`. Every line is read before any is found missing."""
-    statement = lower_statement(Scope(normalise(source)))
+    statement = lower_statement(scope := Scope(normalise(source)))
+    check_unknowns_enter(statement, scope.used)
     check(statement)
     return statement
 
@@ -28,8 +30,13 @@ def build_statement(source: Mapping[str, Any]) -> Statement:
 def lower_statement(scope: Scope) -> Statement:
     """The statement with each line checked, but not yet the whole."""
     source, names = scope.source, scope.names
+    unknowns = {str(name): scope.unknown(name) for name in source.get("unknowns", ())}
+    constants = [*source.get("parameters", ()), *(name for name in unknowns if name not in names.functions)]
+    values = {str(name): scope.parameter(name) for name in constants}
+    data = source.get("data")
+    observed = tuple(name for name in data.columns if names.kinds[name] in ("field", "defined name")) if data else ()
     statement = Statement(
-        parameters=Frozen({str(name): scope.parameter(name) for name in source.get("parameters", ())}),
+        parameters=Frozen({name: value for name, value in values.items() if scope.constant(name) == symbol(name)}),
         domain=Frozen({name: scope.interval(name) for name in names.coordinates}),
         family=names.family,
         periodic=names.periodic,
@@ -43,7 +50,11 @@ def lower_statement(scope: Scope) -> Statement:
         exact=field_expressions(scope, "exact"),
         name=str(source.get("name", "")),
         description=str(source.get("description", "")),
-        source=plain(source),
+        source=plain({key: value for key, value in source.items() if key != "data"}),
+        unknowns=Frozen(unknowns),
+        data=data,
+        observed=observed,
+        noise=Frozen(read_noise(scope, observed)),
     )
     conditions = [
         part for text in source.get("conditions", ()) for part in relations.conditions(scope, statement, text)
@@ -51,7 +62,7 @@ def lower_statement(scope: Scope) -> Statement:
     for name in source.get("define", ()):
         if name not in scope.used:
             scope.definition(name)
-    return replace(statement, conditions=_distinct(conditions))
+    return replace(statement, conditions=_distinct(conditions), placing=tuple(sorted(scope.placing)))
 
 
 def parse_expression(statement: Statement, expression: Any) -> Expr:
@@ -74,6 +85,7 @@ def _distinct(conditions: list[Relation]) -> tuple[Relation, ...]:
 def _region(scope: Scope, text: str) -> Expr:
     with blaming(origin_of(text)):
         level = scope.checked(scope.calculus.expand(Lowering(scope, text).truth(parse_value(text)).level()))
+        scope.note_placing(level)
         names = {atom.name for atom in level.free_symbols}
         if slots(level) or TIME in names:
             raise ProblemError("a region that moves, with t or with a field, is not supported yet.")

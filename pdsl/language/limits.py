@@ -2,6 +2,9 @@
 
 FILE_BYTES = 1_000_000
 TABLE_BYTES = 20_000_000
+DATA_BYTES = 300_000_000
+EXPERIMENTS = 1000
+FUNCTION_ARGUMENTS = 3
 ITEMS = 100_000  # values in a file, with aliases expanded
 LINES = 500  # of equations, and of conditions
 LINE_CHARACTERS = 50_000

@@ -14,8 +14,9 @@ from pdsl.language.errors import ProblemError, suggestion
 from pdsl.language.logic import Truth
 from pdsl.language.operators import OPERATORS, arguments
 from pdsl.language.symbols import Lookup, Slot, slots, symbol
-from pdsl.language.syntax import Node
+from pdsl.language.syntax import Node, parse_value
 from pdsl.language.text import origin_of
+from pdsl.language.unknowns import function_of
 
 if TYPE_CHECKING:
     from pdsl.language.scope import Scope
@@ -140,9 +141,9 @@ class Lowering:
         kind = self.scope.names.kinds.get(name)
         if kind == "coordinate":
             self.uses.add((name, BARE))
-        if name in self.bound or kind in ("coordinate", "parameter"):
+        if name in self.bound or kind in ("coordinate", "parameter", "constant to identify"):
             self.scope.used.add(name)
-            return symbol(name)
+            return symbol(name) if name in self.bound or kind == "coordinate" else self.scope.constant(name)
         if kind == "table" or name in FUNCTIONS or name in OPERATORS:
             raise ProblemError(f"'{name}' needs its argument in brackets: {name}(...).")
         if name in ("pi", "π"):
@@ -151,6 +152,11 @@ class Lowering:
 
     def _call(self, node: Node) -> Value:
         name = node.words[0]
+        if name in self.scope.names.functions and set(of := self.scope.unknown(name).of) & set(self.scope.names.fields):
+            if node.words[1:]:
+                raise ProblemError(f"{name} is a function of a field, and takes no prime. Write diff(expr, x).")
+            self.scope.used.add(name)
+            return function_of(self.scope, name, [self.scalar(part) for part in arguments(node, len(of))])
         if function := self._function(node):
             return self._placed(*function, node)
         kind = self.scope.names.kinds.get(name)
@@ -181,6 +187,11 @@ class Lowering:
         elif kind == "defined name":
             self.scope.used.add(base)
             value, uses = self.scope.definition(base, self.bound)
+        elif kind == "function to identify":
+            self.scope.used.add(base)
+            inner = Lowering(self.scope, self.text)
+            own_arguments = [inner.scalar(parse_value(argument)) for argument in self.scope.unknown(base).of]
+            value, uses = function_of(self.scope, base, own_arguments), inner.uses
         elif primes and kind != "table" and (kind or name in {*FUNCTIONS, *OPERATORS, *self.bound, "pi", "π"}):
             raise ProblemError("only a field, a defined name or a table takes a prime. Write diff(expr, x).")
         else:
@@ -241,6 +252,7 @@ class Lowering:
             value = self.scope.place(coordinate, value)
         except ProblemError as error:
             raise self.fault(error.reason, node) from None
+        self.scope.note_placing(argument)
         self.scope.spelled[coordinate, value] = sympy.Float(value) if argument.is_Number else argument
         return value
 

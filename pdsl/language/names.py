@@ -29,6 +29,9 @@ class Names:
         for key, kind in _KINDS.items():
             for name in source.get(key, ()):
                 self._declare(name, kind)
+        for name, entry in source.get("unknowns", {}).items():
+            self._declare(name, "function to identify" if "of" in entry else "constant to identify")
+        self.functions = tuple(str(name) for name, kind in self.kinds.items() if kind == "function to identify")
         for name in self.kinds:
             if reading := self._derivative(name):
                 message = f"'{name}' also reads as a derivative of {reading[0]}. Give it another name."
@@ -48,7 +51,7 @@ class Names:
         readings = {
             (name[:cut], spelling)
             for cut, letter in enumerate(name[:200])
-            if letter == "_" and self.kinds.get(name[:cut]) in ("field", "defined name")
+            if letter == "_" and self.kinds.get(name[:cut]) in ("field", "defined name", "function to identify")
             for spelling in self._spellings(name[cut + 1 : cut + 201])
         }
         if len(readings) > 1:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from sympy import Expr
 
 from pdsl.language.statement import Table
-from pdsl.language.symbols import Floor, If, Lookup
+from pdsl.language.symbols import Floor, If, Lookup, Series
 
 Point = Mapping[str, float]  # by the names of symbols
 Evaluator = Callable[[Point], float]
@@ -48,6 +48,8 @@ def _compile(node: Expr, tables: Sequence[Table]) -> Evaluator:
     if isinstance(node, Lookup):
         table, order = tables[int(node.args[0])], int(node.args[1])
         return lambda point: _interpolate(table, order, parts[2](point))
+    if isinstance(node, Series):  # an unknown function is checked at its guess
+        return lambda point: 0.0
     kind = "floor" if isinstance(node, Floor) else node.func.__name__
     if kind in _RECIPROCALS:
         inverse = getattr(math, _RECIPROCALS[kind])

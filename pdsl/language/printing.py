@@ -17,7 +17,7 @@ from pdsl.language.arithmetic import FUNCTIONS, NOT_FINITE
 from pdsl.language.calculus import Fields
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, Diff, If, Integral, Lookup, Slot
+from pdsl.language.symbols import Convolve, Diff, If, Integral, Lookup, Series, Slot
 from pdsl.language.syntax import NAME
 
 _LOGIC, _SUM, _PRODUCT, _POWER, _ATOM = range(5)
@@ -229,6 +229,9 @@ class _Printer:
             index, order, argument = node.args
             table = self.statement.tables[index].name if self.statement else f"table{index}"
             return self._call(table + "'" * int(order), argument)
+        if isinstance(node, Series):
+            function = self.statement.functions[int(node.args[0])] if self.statement else f"function{node.args[0]}"
+            return self._call(f"series_{function}" + "'" * sum(node.orders), *node.arguments)
         name = node.func.__name__
         if node.func in (Integral, Convolve):
             return self._call(name.lower().removesuffix("_"), *node.args)

@@ -46,6 +46,7 @@ def conditions(scope: Scope, statement: Statement, text: str) -> list[Relation]:
         if line.where:
             where = scope.checked(scope.calculus.expand(lowering.truth(line.where).choose(S.One, S.Zero)))
             refuse_normal(scope, where)
+            scope.note_placing(where)
             if slots(where):
                 raise lowering.fault("'where' cannot depend on a field. Use if(...) in the condition.", line.where)
         fixed = _agreed_place(lowering.uses, statement)

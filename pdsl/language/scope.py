@@ -14,10 +14,11 @@ from pdsl.language.errors import ProblemError, blaming
 from pdsl.language.lowering import Lowering, Use, Value
 from pdsl.language.names import Names
 from pdsl.language.numeric import evaluator
-from pdsl.language.statement import Table
-from pdsl.language.symbols import Convolve, If, Integral
+from pdsl.language.statement import Table, Unknown
+from pdsl.language.symbols import Convolve, If, Integral, Series, symbol
 from pdsl.language.syntax import parse_value
 from pdsl.language.text import origin_of
+from pdsl.language.unknowns import read_unknown
 
 _ROUNDING = 1e-9  # of an interval's length
 
@@ -33,22 +34,61 @@ class Scope:
         self.tables = tuple(Table(str(name), tuple(t["points"]), tuple(t["values"])) for name, t in tables.items())
         self.used: set[str] = set()
         self.spelled: dict[tuple[str, float], Expr] = {}  # how each place was last written, such as L for x = 0.1
+        self.placing: set[str] = set()  # the unknowns whose guesses were used as numbers
         self._parameters: dict[str, float] = {}
+        self._unknowns: dict[str, Unknown] = {}
+        self._formulas: dict[str, Expr] = {}
         self._intervals: dict[str, tuple[float, float]] = {}
         self._definitions: dict[tuple[str, frozenset[str]], tuple[Value, set[Use]]] = {}
         self._pending: list[str] = []
 
     def parameter(self, name: str) -> float:
+        """The value of a parameter, or the guess of an unknown constant."""
+        if self.names.kinds[name] != "parameter":
+            return self.unknown(name).guess
         if name not in self._parameters:
             with self._resolving(name):
                 self._parameters[name] = self._constant(self.source["parameters"][name])
         return self._parameters[name]
+
+    def unknown(self, name: str) -> Unknown:
+        if name not in self._unknowns:
+            with self._resolving(name):
+                self._unknowns[name] = read_unknown(self, name)
+        return self._unknowns[name]
+
+    def constant(self, name: str) -> Expr:
+        """A parameter's symbol, or its formula if it follows from unknowns, so that it moves with them."""
+        if "unknowns" not in self.source or self.names.kinds[name] != "parameter":
+            return symbol(name)
+        if name not in self._formulas:
+            with self._resolving(name):
+                formula = self.expression(self.source["parameters"][name])
+            self._formulas[name] = formula if self._unknowns_in(formula) else symbol(name)
+        return self._formulas[name]
+
+    def known(self, text: str) -> float:
+        """The value of a constant that follows from no unknown."""
+        if names := self._unknowns_in(self.expression(text)):
+            raise ProblemError(f"this cannot depend on the unknown {min(names)}.", origin_of(text))
+        return self._constant(text)
+
+    def note_placing(self, expression: Expr) -> None:
+        """Records that the expression's value decides where something holds."""
+        if expression.has(Series):
+            raise ProblemError("an unknown function cannot decide where something holds.")
+        self.placing |= self._unknowns_in(expression)
+
+    def _unknowns_in(self, expression: Expr) -> set[str]:
+        return {atom.name for atom in expression.free_symbols} & set(self.source.get("unknowns", ()))
 
     def interval(self, coordinate: str) -> tuple[float, float]:
         if coordinate not in self._intervals:
             texts = self.source["domain"][coordinate]
             with self._resolving(coordinate):
                 lower, upper = map(self._constant, texts)
+                for text in texts if "unknowns" in self.source else ():
+                    self.note_placing(self.expression(text))
             if not 0 < upper - lower < math.inf:
                 message = f"{coordinate} must run from a lower to a higher bound, not from {lower:g} to {upper:g}."
                 raise ProblemError(message, origin_of(texts[1]))
@@ -66,16 +106,17 @@ class Scope:
                 self._definitions[name, bound] = lowering.value(parse_value(text)), lowering.uses
         return self._definitions[name, bound]
 
-    def expression(self, text: str) -> Expr:
+    def expression(self, text: str, bound: frozenset[str] = frozenset()) -> Expr:
         """A lone expression, expanded."""
-        written = Lowering(self, text).scalar(parse_value(text))
+        written = Lowering(self, text, bound).scalar(parse_value(text))
         with blaming(origin_of(text)):
             return self.checked(self.calculus.expand(written))
 
     def value(self, expression: Expr) -> float | None:
         """The value of an expression of parameters, or None if it depends on anything else."""
         names = [atom.name for atom in expression.free_symbols]
-        if any(self.names.kinds.get(name) != "parameter" for name in names) or expression.has(Integral, Convolve):
+        constant = all(self.names.kinds.get(name) in ("parameter", "constant to identify") for name in names)
+        if not constant or expression.has(Integral, Convolve, Series):
             return None
         return evaluator(expression, self.tables)({name: self.parameter(name) for name in names})
 

@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pdsl.language import limits
@@ -37,6 +37,7 @@ class Sheet:
     rows: list[Row]
     separator: str
     decimal: str
+    comments: list[Row]  # those above the numbers, where numpy and gnuplot put the names
 
     def fault(self, message: str, row: Row) -> ProblemError:
         return ProblemError(message, Origin(self.separator.join(row[1]), self.file, row[0]))
@@ -59,8 +60,8 @@ class Sheet:
         return numbers
 
 
-def read_sheet(path: Path) -> Sheet:
-    text = read_text(path, limits.TABLE_BYTES).translate(PLAIN_SPACES).translate(_SIGNS)
+def read_sheet(path: Path, limit: int = limits.TABLE_BYTES) -> Sheet:
+    text = read_text(path, limit).translate(PLAIN_SPACES).translate(_SIGNS)
     lines = ["" if _COMMENT.match(line) else line for line in text.rstrip("\x1a").split("\n")]
     sample = [line for line in lines if line.strip()][:_SAMPLE_LINES]
     try:
@@ -73,8 +74,10 @@ def read_sheet(path: Path) -> Sheet:
         raise ProblemError("no row holds two numbers, separated by ',', ';', tabs or spaces.", Origin("", str(path)))
     while start and _numbers_in(rows[start - 1][1]) and _is_alike(rows[start - 1][1], rows[start][1]):
         start -= 1
-    sheet = Sheet(str(path), rows[:start], rows[start:], separator, ".")
-    return Sheet(sheet.file, sheet.headings, sheet.rows, separator, _decimal_mark(sheet))
+    above = text.split("\n", rows[start][0])[: rows[start][0] - 1]
+    comments = [line.lstrip("# ").replace('"', "")[:10_000] if _COMMENT.match(line) else "" for line in above]
+    sheet = Sheet(str(path), rows[:start], rows[start:], separator, ".", _split(comments, separator))
+    return replace(sheet, decimal=_decimal_mark(sheet))
 
 
 def _split(lines: list[str], separator: str) -> list[Row]:

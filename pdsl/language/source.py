@@ -17,7 +17,6 @@ from pdsl.language.printing import input_to_text
 from pdsl.language.syntax import KEYWORDS, NAME
 from pdsl.language.text import Text, origin_of, tidy
 
-_PLANNED = ("unknowns", "data", "noise")
 _SYSTEMS = ("cartesian", "cylindrical", "spherical")
 
 
@@ -40,19 +39,20 @@ def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, 
         "region": lambda value: _named(value, as_text, "rim: x^2 + y^2 < 1"),
         "fields": lambda value: _fields(value, list(source.get("domain", ()))),
         "parameters": lambda value: _named(value, as_text, "k: 1"),
+        "unknowns": lambda value: _named(value, _unknown, "k: {guess: 1}"),
         "define": lambda value: _named(value, with_fields, "f: sin(x)"),
         "tables": lambda value: _tables(value, folder),
         "equations": lambda value: _lines(value, with_fields),
         "conditions": lambda value: _lines(value, with_fields),
         "guess": lambda value: _per_field(value, source),
         "exact": lambda value: _per_field(value, source),
+        "data": lambda value: _data(value, source, folder),
+        "noise": lambda value: _named(value, as_text, "T: 0.1") if _is_named(value) else as_text(value),
     }
     for key in keys:
-        if key not in readers and key not in _PLANNED:
-            hint = suggestion(str(key), [*readers, *_PLANNED]) or f" The keys are {', '.join(readers)}."
+        if key not in readers:
+            hint = suggestion(str(key), readers) or f" The keys are {', '.join(readers)}."
             raise ProblemError(f"unknown key '{key}'.{hint}", origin_of(key))
-        if key in _PLANNED and keys[key] is not None:
-            raise ProblemError(f"'{key}' is not supported yet: pdsl solves only forward problems.", origin_of(key))
     places = {key: origin_of(key) for key in keys}
     for key, reader in readers.items():
         if keys.get(key) is not None:
@@ -182,6 +182,36 @@ def _per_field(value: Any, source: Mapping[str, Any]) -> dict[Text, Text]:
     if not isinstance(value, Mapping | list | tuple) and len(source.get("fields", ())) == 1:
         return dict.fromkeys(source["fields"], as_text(value))
     return _named(value, as_text, "u: sin(x)")
+
+
+def _is_named(value: Any) -> bool:
+    return isinstance(value, Mapping | list | tuple)
+
+
+def _unknown(value: Any) -> dict[str, Any]:
+    readers: dict[str, Callable[[Any], Any]] = {"guess": as_text, "range": _interval, "of": _names, "length": as_text}
+    example = "as in {guess: 1, range: [0.01, 10]}"
+    if not isinstance(value, Mapping):
+        raise ProblemError(f"an unknown needs a guess, a range or both, {example}.")
+    for key in value:
+        if key not in readers:
+            hint = suggestion(str(key), readers) or f" The keys are {', '.join(readers)}."
+            raise ProblemError(f"an unknown has no key '{key}'.{hint}", _origin(key))
+    entry = {key: reader(value[key]) for key, reader in readers.items() if value.get(key) is not None}
+    if entry.keys().isdisjoint({"guess", "range"}):
+        raise ProblemError(f"an unknown needs a guess, a range or both, {example}.")
+    if "of" in entry and not 1 <= len(entry["of"]) <= limits.FUNCTION_ARGUMENTS:
+        raise ProblemError(f"an unknown function has from 1 to {limits.FUNCTION_ARGUMENTS} arguments.")
+    if "length" in entry and "of" not in entry:
+        raise ProblemError("'length' belongs to an unknown function. Add 'of', as in 'of: [x]'.")
+    return entry
+
+
+def _data(value: Any, source: Mapping[str, Any], folder: Path | None) -> Any:
+    from pdsl.language.readings import read_data
+
+    names = [str(name) for key in ("domain", "fields", "define", "parameters") for name in source.get(key, ())]
+    return read_data(value, names, folder)
 
 
 def _tables(value: Any, folder: Path | None) -> dict[Text, Any]:

@@ -1,12 +1,16 @@
 """The Statement: a checked, immutable problem, which everything after the parser works from."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NoReturn, TypeVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from sympy import Expr
 
 from pdsl.language.errors import Origin
+
+if TYPE_CHECKING:
+    from pdsl.language.readings import Readings
 
 TIME = "t"
 
@@ -53,6 +57,37 @@ class Table:
     values: tuple[float, ...]
 
 
+@dataclass(frozen=True)
+class Unknown:
+    """A constant, or a function `of` coordinates or fields. Without a range, the bounds are infinite."""
+
+    name: str
+    guess: float
+    lower: float
+    upper: float
+    logarithmic: bool
+    of: tuple[str, ...]
+    length: float | None
+    origin: Origin
+
+    @property
+    def bounded(self) -> bool:
+        return math.isfinite(self.lower)
+
+    @property
+    def band(self) -> tuple[float, float]:
+        """The middle and the half width of the range, in logarithms if it spans decades."""
+        lower, upper = (math.log(bound) if self.logarithmic else bound for bound in (self.lower, self.upper))
+        return (lower + upper) / 2, (upper - lower) / 2
+
+    @property
+    def offset(self) -> float:
+        """What tanh takes to the guess's place in the range. Much nearer to a bound, a function could hardly move."""
+        middle, half = self.band
+        share = ((math.log(self.guess) if self.logarithmic else self.guess) - middle) / half
+        return math.atanh(max(-0.9, min(0.9, share)))
+
+
 @dataclass(frozen=True, eq=False)
 class Statement:
     """Expressions are made of `symbols.py`'s primitives, with parameters left as symbols and `define` substituted."""
@@ -72,6 +107,16 @@ class Statement:
     name: str
     description: str
     source: Mapping[str, Any]  # the canonical form: JSON of the file's keys, tables included, that gives this again
+    unknowns: Mapping[str, Unknown] = field(default_factory=Frozen)  # the constants are also among the parameters
+    placing: tuple[str, ...] = ()  # the unknowns that set a bound or a place, and so were used as numbers
+    expansions: Mapping[str, Any] = field(default_factory=Frozen)  # of unknown functions; one left out is its guess
+    data: "Readings | None" = None  # not part of `source`
+    observed: tuple[str, ...] = ()  # the columns of the data that hold readings
+    noise: Mapping[str, Expr] = field(default_factory=Frozen)  # a column's own symbol is its fitted value
+
+    @property
+    def functions(self) -> tuple[str, ...]:
+        return tuple(name for name, unknown in self.unknowns.items() if unknown.of)
 
     @property
     def coordinates(self) -> tuple[str, ...]:

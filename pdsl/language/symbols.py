@@ -106,6 +106,31 @@ class Lookup(sympy.Function):
         return Lookup(index, order + 1, x) * x.diff(variable)
 
 
+class Series(sympy.Function):
+    """`Series(index, *orders, *arguments)`: a derivative of the expansion of `Statement.functions[index]`."""
+
+    is_number = False
+
+    @property
+    def orders(self) -> tuple[int, ...]:
+        return tuple(map(int, self.args[1 : len(self.args) // 2 + 1]))
+
+    @property
+    def arguments(self) -> tuple[Expr, ...]:
+        return self.args[len(self.args) // 2 + 1 :]
+
+    def _should_evalf(self, *_: object) -> int:
+        return -1
+
+    def along(self, position: int) -> Expr:
+        """The derivative by one argument."""
+        orders = [order + (index == position) for index, order in enumerate(self.orders)]
+        return Series(self.args[0], *orders, *self.arguments)
+
+    def _eval_derivative(self, variable: Symbol) -> Expr:
+        return sympy.Add(*(self.along(i) * argument.diff(variable) for i, argument in enumerate(self.arguments)))
+
+
 # These three are opaque to sympy: `differentiate` knows their calculus.
 Diff = sympy.Function("Diff")
 """`Diff(e, x)`: a derivative as written, not yet expanded, so that the flux `e` can still be read off."""
@@ -149,6 +174,8 @@ def _derivative(expression: Expr, variable: Expr) -> Expr:
         return parts[1] * parts[0] ** (parts[1] - 1) * inner[0]
     if isinstance(expression, If):
         return If(parts[0], inner[1], inner[2])
+    if isinstance(expression, Series):
+        return sympy.Add(*(expression.along(i) * change for i, change in enumerate(inner[len(parts) // 2 + 1 :])))
     if len(parts) == 1:
         return expression.fdiff() * inner[0]
     return expression.diff(variable)

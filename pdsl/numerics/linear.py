@@ -1,4 +1,7 @@
-"""Solvers for a few matrices of one pattern at once. Right-hand sides are (matrices, unknowns)."""
+"""Solvers for a few matrices of one pattern at once. Right-hand sides are (matrices, unknowns).
+
+The direct solvers also take (matrices, unknowns, columns).
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,14 +25,20 @@ def factor_dense(matrices: Array) -> Solve:
     """Raises LinAlgError for a singular matrix."""
     scales = 1 / _positive(np.abs(matrices).max(axis=2))
     matrices = matrices * scales[:, :, None]
+
+    def scaled(right: Array) -> Array:
+        return right.reshape(*scales.shape, -1) * scales[:, :, None]
+
     if matrices.shape[1] <= DENSE_SIZE:
         inverses = np.linalg.inv(matrices)
-        return lambda right: (inverses @ (right * scales)[:, :, None])[:, :, 0]
+        return lambda right: (inverses @ scaled(right)).reshape(right.shape)
     factorise, substitute = linalg.get_lapack_funcs(("getrf", "getrs"), (matrices,))
     factors = [factorise(matrix) for matrix in matrices]
     if any(info for _, _, info in factors):
         raise np.linalg.LinAlgError("singular matrix")
-    return lambda right: np.array([substitute(lu, p, part)[0] for (lu, p, _), part in zip(factors, right * scales)])
+    return lambda right: np.reshape(
+        [substitute(lu, p, part)[0] for (lu, p, _), part in zip(factors, scaled(right))], right.shape
+    )
 
 
 def factor_sparse(rows: Array, columns: Array, values: Array, size: int, partners: Array) -> Solve:
@@ -51,7 +60,7 @@ def factor_sparse(rows: Array, columns: Array, values: Array, size: int, partner
     except RuntimeError as error:
         raise np.linalg.LinAlgError(str(error)) from None
     order = np.argsort(partners)
-    return lambda right: factors.solve(right[:, order].ravel() * scales).reshape(right.shape)
+    return lambda right: factors.solve(right[:, order].reshape(len(scales), -1) * scales[:, None]).reshape(right.shape)
 
 
 def _positive(sizes: Array) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,14 +14,17 @@ from sympy import Expr
 
 from pdsl.fields.base import Field
 from pdsl.language.build import parse_expression
+from pdsl.language.errors import ProblemError, suggestion
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Slot
 from pdsl.results import export, storage
 from pdsl.results.estimates import true_errors
 from pdsl.results.files import FilePath
+from pdsl.results.fit import Estimate, Fit
+from pdsl.results.functions import Identified
 from pdsl.results.quantity import Quantity
 from pdsl.results.report import Report
-from pdsl.results.sampling import Samples, chosen_axes, sample_fields
+from pdsl.results.sampling import Samples, chosen_axes, open_mesh, sample_fields
 
 if TYPE_CHECKING:
     import xarray
@@ -31,12 +34,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution:
-    """`companion` is the second approximation that the fields were measured against, or None if there was none."""
+    """`companion` is the second approximation that the fields were measured against, or None if there was none.
+
+    After a fit, the statement holds the estimates, and `fit` their errors.
+    """
 
     statement: Statement
     fields: Mapping[str, Field]
     companion: Mapping[str, Field] | None
     report: Report
+    fit: Fit | None = None
 
     __iter__ = None  # or Python would iterate by asking for solution[0], solution[1], ...
 
@@ -44,7 +51,20 @@ class Solution:
         """Any expression in the problem's language, as a function of the coordinates."""
         if isinstance(expression, str) and expression in self.fields:
             return Quantity(self, expression, Slot(expression).symbol)
+        if self.fit and str(expression) in self.statement.functions:
+            return self.identified(str(expression))
         return Quantity(self, str(expression), parse_expression(self.statement, expression))
+
+    def identified(self, name: str) -> Identified:
+        """An unknown function, with its band."""
+        if not self.fit or name not in self.statement.functions:
+            raise ProblemError(f"'{name}' is not an identified function.{suggestion(name, self.statement.functions)}")
+        return Identified(self, name, parse_expression(self.statement, name))
+
+    @property
+    def parameters(self) -> Mapping[str, Estimate]:
+        """The identified constants."""
+        return self.fit.parameters if self.fit else {}
 
     @property
     def error_estimate(self) -> float:
@@ -53,8 +73,8 @@ class Solution:
 
     @property
     def checked(self) -> bool:
-        """False for the best attempt of a solve that failed or was interrupted."""
-        return self.error_estimate <= self.report.tol
+        """False for the best attempt of a solve that failed or was interrupted, and for a bad fit."""
+        return self.error_estimate <= self.report.tol and not (self.fit and self.fit.faults)
 
     @cached_property
     def true_error(self) -> float | None:
@@ -67,7 +87,8 @@ class Solution:
         """One line on how far the answer can be trusted."""
         known = math.isfinite(self.error_estimate)
         estimate = f"estimated error {self.error_estimate:.1e}" if known else "error unknown"
-        return f"{'' if self.checked else 'UNCHECKED: '}{self.report.method}, {estimate} (tol {self.report.tol:g})"
+        warning = "" if self.checked else "BAD FIT: " if self.fit and self.fit.faults else "UNCHECKED: "
+        return f"{warning}{self.report.method}, {estimate} (tol {self.report.tol:g})"
 
     def __repr__(self) -> str:
         statement = self.statement
@@ -80,16 +101,23 @@ class Solution:
             "time": f"{self.report.seconds:.3g} s",
         }
         title = f"Solution of {statement.name}" if statement.name else "Solution"
-        return "\n".join([title, *(f"  {label:11} {text}" for label, text in rows.items() if text)])
+        lines = [*rows.items(), *(self.fit.rows() if self.fit else ())]
+        return "\n".join([title, *(f"  {label:11} {text}" for label, text in lines if text)])
 
     def _repr_html_(self) -> str:
         # MathJax leaves <pre> alone, so a `$` in a name stays a dollar sign.
         return f"<pre>{html.escape(repr(self))}</pre>"
 
     def plot(self, /, path: FilePath | None = None, **fixed: float) -> Picture:
-        """A picture of all fields over the coordinates that are not fixed, also written to `path` if there is one."""
+        """A picture of all fields over the coordinates that are not fixed, also written to `path` if there is one.
+
+        After a fit, and with no coordinate fixed, it shows the readings and their residuals instead.
+        """
+        from pdsl.results.plots.fit import picture_of_fit
         from pdsl.results.plots.layout import picture_of
 
+        if self.fit and not fixed:
+            return picture_of_fit(self, path)
         return picture_of([self[name] for name in self.statement.fields], fixed, path)
 
     def to_xarray(self, /, **axes: ArrayLike) -> xarray.Dataset:
@@ -108,7 +136,7 @@ class Solution:
             export.write_vtk(target, self.statement, self._samples({**export.snapshots(self.statement), **axes}))
         else:
             storage.write_solution(
-                target, self._samples(axes), self.statement, self.fields, self.companion, self.report
+                target, self._samples(axes), self.statement, self.fields, self.companion, self.report, self.fit
             )
 
     def _samples(self, axes: Mapping[str, ArrayLike]) -> Samples:
@@ -120,7 +148,13 @@ class Solution:
             "error_estimate": self.error_estimate,
             "status": "checked" if self.checked else "unchecked",
         }
-        return sample_fields(self.statement, self.fields, chosen_axes(self.statement, self.fields, axes), attributes)
+        for name, estimate in self.parameters.items():
+            attributes |= {f"{name}_estimate": estimate.value, f"{name}_stderr": estimate.stderr}
+        chosen = chosen_axes(self.statement, self.fields, axes)
+        samples = sample_fields(self.statement, self.fields, chosen, attributes)
+        functions = [self[name] for name in self.statement.functions]
+        more = {f.text: (f.coordinates, f(**open_mesh({c: chosen[c] for c in f.coordinates}))) for f in functions}
+        return replace(samples, variables={**samples.variables, **more})
 
 
 def load(path: FilePath) -> Solution:

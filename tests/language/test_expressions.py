@@ -201,7 +201,7 @@ def test_polar_laplacian(heat, refusal):
         ({"exact": {"v": "x"}}, "not a field"),
         ({"guess": "u^2"}, "may depend only on"),
         ({"region": {"front": "x < t"}}, "not supported yet"),
-        ({"unknowns": {"a": {"guess": 1}}}, "not supported yet"),
+        ({"unknowns": {"a": {"guess": 1}}}, "used nowhere"),
         ({"equation": "u = 1"}, "Did you mean 'equations'"),
         ({"equations": "u_t - u_xx"}, "needs an '='"),
         ({"equations": "u_t = u_xx where x < 1"}, "belong in conditions"),

@@ -1,0 +1,128 @@
+"""The readings, sorted into experiments and checked against the problem."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from sympy import Expr
+
+from pdsl.language import limits
+from pdsl.language.build import lower_statement
+from pdsl.language.calculus import dependence
+from pdsl.language.errors import ProblemError, suggestion
+from pdsl.language.readings import Floats, Readings
+from pdsl.language.scope import Scope
+from pdsl.language.statement import Frozen, Statement
+from pdsl.language.symbols import Integral
+
+_NEARNESS = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """One column's readings in one experiment. `rows` are their places in the data."""
+
+    name: str
+    expression: Expr
+    rows: NDArray[np.intp]
+    points: Mapping[str, Floats]
+    values: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    settings: Mapping[str, float]
+    statement: Statement
+    observed: tuple[Observed, ...]
+
+
+@lru_cache(maxsize=2)
+def experiments(statement: Statement) -> tuple[Experiment, ...]:
+    """One for each combination of the parameters that the data set. Raises ProblemError for a faulty row."""
+    data = statement.data
+    assert data is not None
+    if not statement.observed:
+        hints = "".join(suggestion(title, statement.fields) for title in data.unused)
+        raise ProblemError(f"no column of the data is named after a field or a defined name.{hints}")
+    filled = {name: ~np.isnan(data.columns[name]) for name in statement.observed}
+    if empty := [name for name, flags in filled.items() if not flags.any()]:
+        raise ProblemError(f"the column {empty[0]} of the data holds no readings. Fill it in, or remove it.")
+    found = []
+    for settings, rows in _groups(statement, data, np.flatnonzero(np.any(list(filled.values()), axis=0))):
+        try:
+            own = with_settings(statement, settings)
+        except ProblemError as error:
+            raise data.fault(error.reason, rows[0]) from None
+        columns = [(name, rows[flags[rows]]) for name, flags in filled.items()]
+        found.append(Experiment(settings, own, tuple(_observed(own, data, *item) for item in columns if len(item[1]))))
+    return tuple(found)
+
+
+def with_settings(statement: Statement, settings: Mapping[str, float]) -> Statement:
+    if not settings:
+        return statement
+    parameters = {**statement.source["parameters"], **{name: repr(value) for name, value in settings.items()}}
+    return lower_statement(Scope({**statement.source, "parameters": parameters, "data": statement.data}))
+
+
+def at_values(statement: Statement, values: Mapping[str, object]) -> Statement:
+    """The statement with these values of its unknowns: a number for a constant, and an expansion for a function."""
+    constants = {name: float(value) for name, value in values.items() if isinstance(value, float | int)}
+    expansions = Frozen({name: value for name, value in values.items() if name not in constants})
+    declared = statement.source["unknowns"]
+    moved = {name: {**declared[name], "guess": repr(value)} for name, value in constants.items()}
+    source = {**statement.source, "unknowns": {**declared, **moved}}
+    if statement.placing:
+        return replace(lower_statement(Scope({**source, "data": statement.data})), expansions=expansions)
+    parameters = Frozen({**statement.parameters, **constants})
+    return replace(statement, source=source, parameters=parameters, expansions=expansions)
+
+
+def _groups(
+    statement: Statement, data: Readings, rows: NDArray[np.intp]
+) -> Iterator[tuple[dict[str, float], NDArray[np.intp]]]:
+    names = [name for name in data.columns if name in statement.source.get("parameters", ())]
+    if not names:
+        yield {}, rows
+        return
+    table = np.column_stack([_complete(data, name, rows) for name in names])
+    distinct, which = np.unique(table, axis=0, return_inverse=True)
+    if len(distinct) > limits.EXPERIMENTS:
+        raise ProblemError(
+            f"the values under {', '.join(names)} make {len(distinct):,} experiments, past the limit of "
+            f"{limits.EXPERIMENTS}. If that is a record over time, give it under 'tables'."
+        )
+    for index, values in enumerate(distinct):
+        yield dict(zip(names, values.tolist())), rows[which.ravel() == index]
+
+
+def _complete(data: Readings, name: str, rows: NDArray[np.intp]) -> Floats:
+    values = data.columns[name][rows]
+    if np.isnan(values).any():
+        raise data.fault(f"this row has a reading, but no {name}.", rows[np.isnan(values).argmax()])
+    return values
+
+
+def _observed(statement: Statement, data: Readings, name: str, rows: NDArray[np.intp]) -> Observed:
+    expression = Scope(statement.source).expression(name)
+    needed = {*dependence(expression, statement.coordinates, statement.fields)}
+    needed |= {atom.name for atom in statement.noise[name].free_symbols} if name in statement.noise else set()
+    points = {}
+    for coordinate, (lower, upper) in statement.domain.items():
+        if coordinate not in needed:
+            continue
+        if coordinate not in data.columns:
+            near = suggestion(coordinate, data.unused).replace("Did you mean", "Is it")
+            where = "" if expression.has(Integral) else " For one fixed place, observe a defined name instead."
+            raise ProblemError(f"{name} depends on {coordinate}, but the data have no such column.{near or where}")
+        values = _complete(data, coordinate, rows)
+        points[coordinate] = values if statement.placing else np.clip(values, lower, upper)
+        if (beyond := np.abs(values - points[coordinate]) > _NEARNESS * (upper - lower)).any():
+            raise data.fault(
+                f"{coordinate} = {values[beyond][0]:.12g} is outside the domain, where {coordinate} runs from "
+                f"{lower:.12g} to {upper:.12g}. Widen the domain, or remove the row.",
+                rows[beyond.argmax()],
+            )
+    return Observed(name, expression, rows, points, data.columns[name][rows])

@@ -1,0 +1,103 @@
+"""What `unknowns` and `noise` declare."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import sympy
+from sympy import Expr
+
+from pdsl.language.errors import ProblemError, blaming, suggestion
+from pdsl.language.statement import Statement, Unknown
+from pdsl.language.symbols import Series, exp, nonlocal_terms, slots
+from pdsl.language.text import origin_of
+
+if TYPE_CHECKING:
+    from pdsl.language.scope import Scope
+
+_DECADES = 20  # a positive range with this ratio or more is handled in logarithms
+
+
+def read_unknown(scope: Scope, name: str) -> Unknown:
+    entry, origin = scope.source["unknowns"][name], origin_of(_as_declared(scope.source["unknowns"], name))
+    lower, upper = (scope.known(text) for text in entry["range"]) if "range" in entry else (-math.inf, math.inf)
+    if not lower < upper:
+        raise ProblemError(f"the range of {name} must run from a lower to a higher bound.", origin)
+    logarithmic = lower > 0 and upper >= _DECADES * lower
+    middle = math.sqrt(lower) * math.sqrt(upper) if logarithmic else lower / 2 + upper / 2
+    guess = scope.known(entry["guess"]) if "guess" in entry else middle
+    if not lower <= guess <= upper:
+        raise ProblemError(f"the guess for {name}, {guess:g}, is outside its range, {lower:g} to {upper:g}.", origin)
+    length = scope.known(entry["length"]) if "length" in entry else None
+    if length is not None and not length > 0:
+        raise ProblemError(f"the length of {name} must be positive.", origin)
+    for argument in entry.get("of", ()):
+        allowed = [key for key, kind in scope.names.kinds.items() if kind in ("coordinate", "field")]
+        if argument not in allowed:
+            hint = suggestion(argument, allowed) or f" Choose from {', '.join(allowed)}."
+            raise ProblemError(f"'{argument}' in 'of' is neither a coordinate nor a field.{hint}", origin)
+    of = tuple(map(str, entry.get("of", ())))
+    if set(of) <= set(scope.names.coordinates) and of != (
+        ordered := tuple(c for c in scope.names.coordinates if c in of)
+    ):
+        raise ProblemError(f"list the coordinates of {name} in the domain's order: [{', '.join(ordered)}].", origin)
+    return Unknown(str(name), guess, lower, upper, logarithmic, of, length, origin)
+
+
+def _as_declared(entries: Mapping[str, Any], name: str) -> str:
+    return next(key for key in entries if key == name)
+
+
+def linked(unknown: Unknown, series: Expr) -> Expr:
+    """An unknown function's value: its guess where the series is zero, and within its range whatever the series is."""
+    if not unknown.bounded:
+        return unknown.guess + (abs(unknown.guess) or 1) * series
+    middle, half = unknown.band
+    value = middle + half * sympy.tanh(unknown.offset + series, evaluate=False)
+    return exp(value) if unknown.logarithmic else value
+
+
+def function_of(scope: Scope, name: str, arguments: list[Expr]) -> Expr:
+    index = scope.names.functions.index(name)
+    return linked(scope.unknown(name), Series(index, *[0] * len(arguments), *arguments))
+
+
+def check_unknowns_enter(statement: Statement, used: set[str]) -> None:
+    if statement.data is not None and not statement.unknowns:
+        message = "there are data, but nothing to identify. Add a line such as 'unknowns: {k: {guess: 1}}'."
+        raise ProblemError(message)
+    for name, unknown in statement.unknowns.items():
+        if name not in used:
+            raise ProblemError(f"the unknown {name} is used nowhere.", unknown.origin)
+
+
+def read_noise(scope: Scope, observed: tuple[str, ...]) -> dict[str, Expr]:
+    """Each column's deviation, in which the column's own symbol stands for the fitted value."""
+    stated = scope.source.get("noise", {})
+    observable = [name for name, kind in scope.names.kinds.items() if kind in ("field", "defined name")]
+    texts = stated if isinstance(stated, Mapping) else dict.fromkeys(observed or scope.names.fields, stated)
+    noise = {}
+    for name, text in texts.items():
+        if name not in (observed or observable):
+            hint = suggestion(name, observed or observable) or f" Choose from {', '.join(observed or observable)}."
+            raise ProblemError(f"'{name}' in 'noise' is not an observed column.{hint}", origin_of(name))
+        with blaming(origin_of(text)):
+            noise[str(name)] = _deviation(scope, text, name)
+    return noise
+
+
+def _deviation(scope: Scope, text: str, column: str) -> Expr:
+    deviation = scope.expression(text, frozenset([column]))
+    names = {atom.name for atom in deviation.free_symbols}
+    if slots(deviation) or nonlocal_terms(deviation):
+        raise ProblemError(
+            f"the noise of {column} may depend on the fitted value of {column}, but on no other field. "
+            f"Give it column by column, as in 'noise: {{{column}: 0.05*{column}}}'."
+        )
+    if deviation.has(Series) or not names.isdisjoint(scope.source.get("unknowns", ())):
+        raise ProblemError("the noise cannot depend on an unknown. Leave 'noise' out, and it is estimated.")
+    if (value := scope.value(deviation) if column not in names else None) is not None and not value > 0:
+        raise ProblemError("the noise must be positive. Leave 'noise' out, and it is estimated.")
+    return deviation

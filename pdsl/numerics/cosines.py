@@ -1,0 +1,94 @@
+"""Smooth functions on a box as sums of cosines, with the Gaussian priors that say how smooth they are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import inf, prod
+from typing import Any
+
+import numpy as np
+
+from pdsl.numerics.arrays import like
+from pdsl.numerics.polynomials import Floats
+
+Array = Any
+
+
+@dataclass(frozen=True)
+class Span:
+    """One argument's interval, and its number of terms.
+
+    Unless it is periodic, the cosines belong to an interval twice as long, so that they impose nothing at its ends.
+    """
+
+    lower: float
+    upper: float
+    count: int
+    periodic: bool = False
+
+    @cached_property
+    def waves(self) -> tuple[Array, Array]:
+        """Each term's frequency per length of the interval, and its phase at the lower end."""
+        index = np.arange(self.count, dtype=np.float64)
+        if self.periodic:
+            return 2 * np.pi * ((index + 1) // 2), -np.pi / 2 * ((index + 1) % 2) * (index > 0)
+        return np.pi / 2 * index, np.pi / 4 * index
+
+    def basis(self, points: Array, order: int = 0) -> Array:
+        """A derivative of every term, along a new last axis."""
+        frequencies, phases = self.waves[0] / (self.upper - self.lower), self.waves[1] + order * np.pi / 2
+        points = points if hasattr(points, "cos") else np.asarray(points, float)
+        angles = (points[..., None] - self.lower) * like(frequencies, points) + like(phases, points)
+        return (np.cos(angles) if isinstance(angles, np.ndarray) else angles.cos()) * like(frequencies**order, points)
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """`coefficients` has an axis for each span. If a batch axis leads those, it leads the arguments too."""
+
+    spans: tuple[Span, ...]
+    coefficients: Array
+
+    @classmethod
+    def zero(cls, spans: Sequence[Span]) -> "Expansion":
+        return cls(tuple(spans), np.zeros([span.count for span in spans]))
+
+    @property
+    def size(self) -> int:
+        return prod(span.count for span in self.spans)
+
+    def with_coefficients(self, flat: Floats) -> "Expansion":
+        return replace(self, coefficients=flat.reshape(*flat.shape[:-1], *(span.count for span in self.spans)))
+
+    def __call__(self, orders: Sequence[int], *arguments: Array) -> Array:
+        """A derivative at points that broadcast, over numpy or torch."""
+        depth, count = max(getattr(argument, "ndim", 0) for argument in arguments), len(self.spans)
+        bases = [span.basis(argument, order) for span, argument, order in zip(self.spans, arguments, orders)]
+        values = self.coefficients if hasattr(self.coefficients, "cos") else like(self.coefficients, bases[0])
+        batch = values.shape[: values.ndim - count]
+        values = values.reshape(*batch, *[1] * (depth - len(batch)), -1)
+        for basis in bases:
+            values = (basis[..., None, :] @ values.reshape(*values.shape[:-1], basis.shape[-1], -1))[..., 0, :]
+        return values[..., 0]
+
+    def design(self, orders: Sequence[int], *arguments: Floats) -> Floats:
+        """The derivative of that by each coefficient, along a new last axis."""
+        terms = np.ones(1)
+        for span, argument, order in zip(self.spans, arguments, orders):
+            terms = terms[..., :, None] * span.basis(argument, order)[..., None, :]
+            terms = terms.reshape(*terms.shape[:-2], -1)
+        return terms
+
+    def variances(self, lengths: Sequence[float], smoothness: float = inf) -> Floats:
+        """Those of the coefficients of a Matérn field of unit variance. `lengths` are shares of the spans."""
+        squares = sum(np.ix_(*[(span.waves[0] * length) ** 2 for span, length in zip(self.spans, lengths)]))
+        if smoothness == inf:
+            density = np.exp(-np.ravel(squares) / 2)
+        else:
+            density = (1 + np.ravel(squares) / (2 * smoothness)) ** -(smoothness + len(self.spans) / 2)
+        powers = np.ravel(prod(np.ix_(*[np.where(span.waves[0] > 0, 1.0, 0.5) for span in self.spans])))
+        return density * powers / (density.sum() / 2 ** len(self.spans))
+
+    def drawn(self, generator: np.random.Generator, lengths: Sequence[float], runs: int) -> "Expansion":
+        """A batch of smooth random functions."""
+        return self.with_coefficients(generator.standard_normal((runs, self.size)) * np.sqrt(self.variances(lengths)))

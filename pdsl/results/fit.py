@@ -1,0 +1,121 @@
+"""What a fit found: estimates, their errors, and how well the readings are met."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from pdsl.fields.base import Floats
+from pdsl.language.errors import ProblemError
+
+
+def quantile(level: float, freedom: float = math.inf) -> float:
+    """The half width, in standard errors, of an interval that holds the truth with that chance."""
+    from scipy import special
+
+    if not isinstance(level, Real) or not 0 < level < 1:
+        raise ProblemError(f"the level of an interval is a chance between 0 and 1, such as 0.95, not {level!r}.")
+    return float(special.stdtrit(min(freedom, 1e12), (1 + level) / 2))
+
+
+@dataclass(frozen=True, repr=False)
+class Estimate:
+    """One unknown constant. `freedom` is that of the estimated noise, and infinite if the noise was stated."""
+
+    value: float
+    stderr: float
+    freedom: float = math.inf
+    lower: float = -math.inf
+    upper: float = math.inf
+    logarithmic: bool = False
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """Within the range, and symmetric in the logarithm if the range spans decades."""
+        half = quantile(level, self.freedom) * self.stderr
+        if self.logarithmic:
+            ratio = math.exp(min(half / self.value, 100))
+            return max(self.value / ratio, self.lower), min(self.value * ratio, self.upper)
+        return max(self.value - half, self.lower), min(self.value + half, self.upper)
+
+    def rounded(self, value: float) -> str:
+        """A value with the digits that the error leaves meaningful."""
+        known = value and 0 < self.stderr < math.inf
+        digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(self.stderr)) + 2 if known else 4
+        return f"{value:#.{min(max(digits, 2), 15)}g}".replace(".e", "e").rstrip(".")
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __repr__(self) -> str:
+        return f"{self.rounded(self.value)} ± {self.stderr:.2g}"
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One observed quantity, with an entry for each row of the data and NaN where it has no reading."""
+
+    readings: Floats
+    fitted: Floats
+    deviations: Floats
+    noise: float | None  # the estimated deviation; None if it was stated
+
+    @property
+    def residuals(self) -> Floats:
+        return self.readings - self.fitted
+
+    @property
+    def count(self) -> int:
+        return int(np.isfinite(self.readings).sum())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    parameters: Mapping[str, Estimate]
+    root: Floats  # times its transpose, the covariance of the constants and then of each function's coefficients
+    columns: Mapping[str, Column]
+    spent: float  # degrees of freedom taken by the unknowns
+    misfit: float | None  # the RMS residual over the stated noise
+    faults: tuple[str, ...]  # why this is not a good fit
+    notes: tuple[str, ...]
+    details: Mapping[str, Any]  # JSON
+
+    @property
+    def covariance(self) -> Floats:
+        """Of the constants, in the order of `parameters`."""
+        own = self.root[: len(self.parameters)]
+        return own @ own.T
+
+    def correlation(self, first: str, second: str) -> float:
+        names = list(self.parameters)
+        if absent := [name for name in (first, second) if name not in names]:
+            raise ProblemError(f"'{absent[0]}' is not an identified constant. Those are: {', '.join(names)}.")
+        one, other = (self.root[names.index(name)] / self.parameters[name].stderr for name in (first, second))
+        return float(one @ other)
+
+    def rows(self) -> list[tuple[str, str]]:
+        """The labels and texts of a summary."""
+        rows = []
+        for name, estimate in self.parameters.items():
+            lower, upper = map(estimate.rounded, estimate.interval())
+            rows.append((name, f"{estimate}   (95%: {lower} to {upper})"))
+        if self.details.get("smoothing"):
+            freedom = self.spent - len(self.parameters)
+            rows.append((", ".join(self.details["smoothing"]), f"smooth, with {freedom:.1f} degrees of freedom"))
+        names = list(self.parameters)
+        pairs = [(self.correlation(a, b), a, b) for i, a in enumerate(names) for b in names[i + 1 :]]
+        strong = sorted((pair for pair in pairs if abs(pair[0]) > 0.8), key=lambda pair: -abs(pair[0]))[:4]
+        rows.append(("correlated", ", ".join(f"{a} and {b} {value:+.3f}" for value, a, b in strong)))
+        experiments = self.details.get("experiments", 1)
+        readings = ", ".join(f"{column.count:,} of {name}" for name, column in self.columns.items())
+        rows.append(("readings", readings + f", in {experiments} experiments" * (experiments > 1)))
+        noise = ", ".join(f"{c.noise:.3g} in {name}" for name, c in self.columns.items() if c.noise is not None)
+        rows.append(("noise", noise and f"estimated as {noise}"))
+        rows.append(("misfit", "" if self.misfit is None else f"{self.misfit:.3g} times the stated noise"))
+        rows += [("BAD FIT", fault) for fault in self.faults] + [("note", note) for note in self.notes]
+        return [row for row in rows if row[1]]
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{label:11} {text}" for label, text in self.rows())

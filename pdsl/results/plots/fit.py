@@ -1,0 +1,114 @@
+"""The picture of a fit: each observed quantity above its residuals, and each function with its band."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.figure import SubFigure
+
+from pdsl.fields.base import Floats
+from pdsl.language.experiments import Observed, experiments
+from pdsl.language.statement import TIME
+from pdsl.results.files import FilePath
+from pdsl.results.functions import Identified
+from pdsl.results.plots.figure import Block, Picture, assemble
+
+if TYPE_CHECKING:
+    from pdsl.results.solution import Solution
+
+_MOST_POINTS = 4000
+_MOST_CURVES = 10
+_MOST_COLUMNS = 9
+
+Curve = tuple[str, np.ndarray, dict[str, float] | None]  # a label, its rows, and its place if the solution holds it
+
+
+def picture_of_fit(solution: Solution, path: FilePath | None) -> Picture:
+    assert solution.fit
+    blocks = [Block(1.0, partial(_column, solution, name)) for name in list(solution.fit.columns)[:_MOST_COLUMNS]]
+    blocks += [_function_block(solution.identified(name)) for name in solution.statement.functions]
+    estimates = ", ".join(f"{name} = {estimate}" for name, estimate in solution.fit.parameters.items())
+    return _finished(blocks, [solution.statement.name, estimates, solution.verdict()], path)
+
+
+def picture_of_function(function: Identified, path: FilePath | None) -> Picture:
+    return _finished([_function_block(function)], [function.solution.verdict()], path)
+
+
+def _finished(blocks: list[Block], title: list[str], path: FilePath | None) -> Picture:
+    picture = assemble(blocks, "\n".join(filter(None, title)))
+    if path is not None:
+        picture.write(path)
+    return picture
+
+
+def _curves(solution: Solution, name: str) -> tuple[str, list[Curve]] | None:
+    """The coordinate along which the readings make a few curves, and those curves. None if they are scattered."""
+    found: list[tuple[dict[str, float], Observed]] = [
+        (dict(e.settings), observed)
+        for e in experiments(solution.statement)
+        for observed in e.observed
+        if observed.name == name
+    ]
+    counts = {c: len(np.unique(values)) for c, values in found[0][1].points.items()}
+    if not counts:
+        return None
+    along, curves = max(counts, key=lambda c: (counts[c], c == TIME)), list[Curve]()
+    others = [c for c in counts if c != along]
+    for settings, observed in found:
+        table = np.column_stack([np.zeros(len(observed.rows)), *(observed.points[c] for c in others)])
+        places, which = np.unique(table, axis=0, return_inverse=True)
+        if len(curves) + len(places) > _MOST_CURVES:
+            return None
+        for index, row in enumerate(places):
+            place = dict(zip(others, row[1:].tolist()))
+            label = ", ".join(f"{key} = {value:.4g}" for key, value in (settings | place).items())
+            curves.append((label, observed.rows[which.ravel() == index], None if settings else place))
+    return along, curves
+
+
+def _column(solution: Solution, name: str, figure: SubFigure) -> None:
+    assert solution.fit and solution.statement.data
+    column, data = solution.fit.columns[name], solution.statement.data.columns
+    top, bottom = figure.subplots(2, 1, sharex=True, height_ratios=[3, 1])
+    along, curves = _curves(solution, name) or (None, [("", np.flatnonzero(np.isfinite(column.readings)), None)])
+    across: Floats = column.fitted if along is None else data[along]
+    for index, (label, rows, place) in enumerate(curves):
+        rows = rows[np.argsort(across[rows])][:: 1 + len(rows) * len(curves) // _MOST_POINTS]
+        dots = {"color": f"C{index}", "markersize": 4 if len(rows) < 200 else 2, "alpha": 0.6}
+        top.plot(across[rows], column.readings[rows], "o", **dots)
+        bottom.plot(across[rows], column.residuals[rows] / column.deviations[rows], "o", **dots)
+        line = across[rows], column.fitted[rows]
+        if along is not None and place is not None:
+            dense = np.linspace(*solution.statement.domain[along], 400)
+            line = dense, solution[name](**place, **{along: dense})
+        top.plot(*line, color=f"C{index}" if len(curves) > 1 else "black", linewidth=1.2, label=label)
+    bottom.axhspan(-2, 2, color="0.9", zorder=0)
+    bottom.set(xlabel=along or f"fitted {name}", ylabel="residual / noise")
+    top.set_ylabel(name)
+    if curves[0][0]:
+        top.legend(fontsize="small")
+
+
+def _function_block(function: Identified) -> Block:
+    return Block(1.0 if len(function.arguments) == 1 else 2.0, partial(_function, function))
+
+
+def _function(function: Identified, figure: SubFigure) -> None:
+    names, spans = function.arguments, function.expansion.spans
+    lines = [np.linspace(span.lower, span.upper, 300 if len(names) == 1 else 60) for span in spans[:2]]
+    at = dict(zip(names, np.ix_(*lines))) | {n: np.array((s.lower + s.upper) / 2) for n, s in zip(names[2:], spans[2:])}
+    if len(names) == 1:
+        axes = figure.subplots()
+        axes.fill_between(lines[0], *function.band(**at), alpha=0.3, linewidth=0, label="95% band")
+        axes.plot(lines[0], function(**at))
+        axes.set(xlabel=names[0], ylabel=function.text)
+        axes.legend(fontsize="small")
+        return
+    where = "".join(f" at {name} = {at[name]:.4g}" for name in names[2:])
+    views = {function.text + where: function(**at), "its standard error": function.stderr(**at)}
+    for axes, (title, values) in zip(figure.subplots(1, 2), views.items()):
+        figure.colorbar(axes.pcolormesh(*lines, values.T), ax=axes)
+        axes.set(xlabel=names[0], ylabel=names[1], title=title)

@@ -1,0 +1,1 @@
+"""Unknown constants and functions, identified from measurements."""

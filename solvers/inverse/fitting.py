@@ -1,0 +1,202 @@
+"""A fit from end to end: search, check the forward error at the estimate, tighten, and judge."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pdsl.language.errors import ConvergenceError, IdentifiabilityError, ProblemError
+from pdsl.language.experiments import Experiment, at_values, experiments
+from pdsl.language.statement import Statement
+from pdsl.numerics.cosines import Expansion
+from pdsl.results.estimates import quadrature
+from pdsl.results.solution import Solution
+from pdsl.solvers.base import OutOfTime, Progress, Solver, Stalled, Task
+from pdsl.solvers.driver import make_task, solve
+from pdsl.solvers.inverse.descent import Local, Objective, descend
+from pdsl.solvers.inverse.grid_model import GridModel, is_differentiable
+from pdsl.solvers.inverse.identifiability import check_determined
+from pdsl.solvers.inverse.likelihood import Likelihood
+from pdsl.solvers.inverse.model import Joint, Model, Unsolvable, Values
+from pdsl.solvers.inverse.repeated import RepeatedSolves, readings_of
+from pdsl.solvers.inverse.search import Search
+from pdsl.solvers.inverse.smoothing import Smoothing
+from pdsl.solvers.inverse.space import Space, expansion_for
+from pdsl.solvers.inverse.verdict import assess
+from pdsl.solvers.methods import choose
+from pdsl.solvers.reference import FiniteDifferences
+
+_ROUNDS = 5
+_FLOOR = 0.02  # of tol: the least noise that is estimated, as a share of the readings' spread
+_SHIFT = 0.1  # standard errors, by which the forward error may move the estimate
+_BESIDE_NOISE = 0.2
+_LEAST_TOL = 1e-11
+
+
+def fit(
+    statement: Statement,
+    method: str | Solver = "auto",
+    *,
+    tol: float = 1e-4,
+    seed: int = 0,
+    max_seconds: float = 600,
+    device: str = "cpu",
+    progress: Callable[[Progress], None] | None = None,
+) -> Solution:
+    """The checked solution at the best estimates, which it carries as `fit`, or an error that says why not."""
+    began, task = time.monotonic(), make_task(tol, seed, max_seconds, device)
+    if statement.data is None:
+        raise ProblemError(
+            f"there are no data to identify {', '.join(statement.unknowns)} from. Add a line such as "
+            "'data: readings.csv', or give values with --set or problem.replace."
+        )
+    run = _Fitting(statement, choose(statement, method), task, progress)
+    try:
+        with np.errstate(all="ignore"):
+            solution = run.until_checked()
+    except OutOfTime:
+        raise ConvergenceError(f"the fit ran out of its {max_seconds:g} s. Allow a larger max_seconds.") from None
+    except Stalled as stall:
+        raise ConvergenceError(f"the fit failed. {stall}") from None
+    except Unsolvable as failure:
+        advice = "Give a guess at which it can be."
+        raise ConvergenceError(
+            f"the problem could not be solved where the fit needed it: {failure}. {advice}"
+        ) from None
+    solution = replace(solution, report=replace(solution.report, tol=task.tol, seconds=time.monotonic() - began))
+    assert solution.fit
+    if solution.fit.faults:
+        reached = ", ".join(f"{name} = {estimate.value:.4g}" for name, estimate in solution.fit.parameters.items())
+        faults = "".join(f"\n    {fault}" for fault in solution.fit.faults)
+        raise ConvergenceError(
+            f"the best fit found{reached and f', at {reached},'} is not a good one:{faults}", solution
+        )
+    return solution
+
+
+class _Fitting:
+    def __init__(
+        self, statement: Statement, solver: Solver, task: Task, progress: Callable[[Progress], None] | None
+    ) -> None:
+        self.statement, self.solver, self.progress = statement, solver, progress
+        self.task = replace(task, report=self._show)
+        self.experiments = experiments(statement)
+        self.likelihood = Likelihood(self.experiments, _FLOOR * task.tol)
+
+    def _show(self, activity: str) -> None:
+        if self.progress:
+            self.progress(Progress(self.solver.name, activity, None))
+
+    def forward(self, statement: Statement, tol: float) -> Solution:
+        task = self.task
+        task.tick("solving")
+        seconds = max(task.deadline - time.monotonic(), 1e-3)
+        try:
+            return solve(
+                statement,
+                self.solver,
+                tol=tol,
+                seed=task.seed,
+                max_seconds=seconds,
+                device=task.device,
+                progress=self.progress,
+            )
+        except ConvergenceError:
+            task.tick("solving")
+            raise
+
+    def build(self, some: Sequence[Experiment]) -> Model:
+        models = [self._model(experiment) for experiment in some]
+        return models[0] if len(models) == 1 else Joint(models)
+
+    def _model(self, experiment: Experiment) -> Model:
+        if isinstance(self.solver, FiniteDifferences) and is_differentiable(experiment):
+            return GridModel(experiment, self.solver, self.task)
+        return RepeatedSolves(experiment, self.forward, min(self.task.tol, 1e-6))
+
+    def until_checked(self) -> Solution:
+        constants = len(self.statement.unknowns) - len(self.statement.functions)
+        if len(self.likelihood.readings) < constants + self.likelihood.estimated.any():
+            noise = " and the noise" if self.likelihood.estimated.any() else ""
+            raise IdentifiabilityError(
+                f"there are too few readings to determine {', '.join(self.statement.unknowns)}{noise}."
+            )
+        search = self._search(self._expansions({}))
+        best = search.run()
+        if wider := self._expansions(best.prediction.values):
+            search = self._search(wider)
+            best = search.run()
+        check_determined(best)
+        space = best.objective.space
+        starts = [dict(zip(space.columns, space.natural(start)[: space.count].tolist())) for start in search.starts]
+        details: dict[str, Any] = {"starts": starts, "experiments": len(self.experiments)}
+        return self._checked(best, search.others, details)
+
+    def _search(self, expansions: dict[str, Expansion]) -> Search:
+        space = Space(self.statement, expansions)
+        model = self.build(self.experiments)
+        return Search(Objective(model, space, self.likelihood, Smoothing(space), self.task), self.build)
+
+    def _expansions(self, values: Values) -> dict[str, Expansion]:
+        """Bases over what the fields cover at these values, or none if those of the values do that already."""
+        statement, reached = self.statement, dict[str, tuple[float, float]]()
+        fields = {name for function in statement.functions for name in statement.unknowns[function].of} & {
+            *statement.fields
+        }
+        solutions = [self.forward(at_values(e.statement, values), 1e-2) for e in self.experiments if fields]
+        for name in fields:
+            parts = [quadrature(s.statement, [s.fields[name]]).values(s.fields[name]).ravel() for s in solutions]
+            parts += [observed.values for observed, _ in self.likelihood.blocks if observed.name == name and not values]
+            lower, upper = float(min(map(np.min, parts))), float(max(map(np.max, parts)))
+            reached[name] = lower, upper if upper > lower else lower + (abs(lower) or 1.0)
+        made = {name: expansion_for(statement, name, reached) for name in statement.functions}
+        if values and all(_covers(values[name], expansion) for name, expansion in made.items()):
+            return {}
+        return made
+
+    def _checked(self, best: Local, others: Sequence[Local], details: dict[str, Any]) -> Solution:
+        objective, tol = best.objective, self.task.tol
+        likelihood, model = objective.likelihood, objective.model
+        assess(best, others, details)  # refuses early
+        for attempt in range(_ROUNDS):
+            values = best.prediction.values
+            solutions = [self.forward(at_values(e.statement, values), tol) for e in self.experiments]
+            gaps = np.concatenate([*map(readings_of, self.experiments, solutions)]) - best.prediction.fitted
+            shift, beside = _influence(best, gaps * best.weights)
+            exact = likelihood.scatter(best.prediction.fitted, best.spent) < 3 * likelihood.floor * likelihood.spreads
+            noiseless = bool((exact & likelihood.estimated).any())
+            excess = beside if noiseless else max(shift / _SHIFT, beside / _BESIDE_NOISE)
+            if excess <= 1 or attempt == _ROUNDS - 1:
+                break
+            factor = float(np.clip(5 * excess, 10, 300))
+            tol = max(tol / factor, _LEAST_TOL)
+            model.tighten(factor)
+            best = descend(objective, best.place, model.adapted(best.prediction), spent=best.spent)
+        details |= {"forward_shift": shift, "smoothing": {n: vars(p) for n, p in objective.smoothing.priors.items()}}
+        found = assess(best, others, details, widening=float(np.hypot(1, shift)) if shift > _SHIFT else 1.0)
+        if excess > 1:
+            fault = (
+                f"the forward error is not small beside the noise: it could move the estimates by {shift:.2g} errors."
+            )
+            found = replace(found, faults=(*found.faults, fault))
+        own = self.forward(at_values(self.statement, values), tol) if self.experiments[0].settings else solutions[0]
+        return replace(own, fit=found)
+
+
+def _influence(local: Local, gaps: np.ndarray) -> tuple[float, float]:
+    """By how many standard errors weighted errors of the readings move the estimate, and their own RMS."""
+    root, parts = local.compressed(gaps)
+    explained = np.linalg.qr(local.system[0])[0][: len(root)].T @ parts
+    shift = np.linalg.norm(explained) / (max(local.spent, 1.0) ** 0.5 if local.stiffness.any() else 1.0)
+    return float(shift), float(np.sqrt(np.mean(np.square(gaps))))
+
+
+def _covers(old: Expansion, new: Expansion) -> bool:
+    for before, now in zip(old.spans, new.spans):
+        length = before.upper - before.lower
+        beyond = max(before.lower - now.lower, now.upper - before.upper)
+        if beyond > 0.15 * length or now.upper - now.lower < 0.4 * length:
+            return False
+    return True

@@ -1,0 +1,234 @@
+"""The `fd` forward model: an adaptive pass chooses mesh and steps, which stay frozen for as long as they serve."""
+
+from dataclasses import dataclass, replace
+from itertools import count
+
+import numpy as np
+
+from pdsl.compiler.breaks import all_switches, depends_on_a_field, is_jump
+from pdsl.compiler.features import feature_edges
+from pdsl.compiler.grid.mesh import Mesh
+from pdsl.compiler.grid.plan import Plan, make_plan
+from pdsl.compiler.grid.projection import Projected, project_jumps
+from pdsl.compiler.grid.system import System
+from pdsl.fields.base import Floats
+from pdsl.language.errors import PdslError
+from pdsl.language.experiments import Experiment, at_values
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Series, Slot, nonlocal_terms, slots, symbol
+from pdsl.numerics.polynomials import basis
+from pdsl.solvers.base import Stalled, Task
+from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, flattened
+from pdsl.solvers.inverse.sensors import Sensor
+from pdsl.solvers.inverse.steps import Steps
+from pdsl.solvers.inverse.track import Derived, Track
+from pdsl.solvers.reference import FiniteDifferences
+from pdsl.solvers.reference.breakdown import Breakdown
+from pdsl.solvers.reference.level import Level
+from pdsl.solvers.reference.marching import solve_marching
+from pdsl.solvers.reference.meshing import first_mesh
+from pdsl.solvers.reference.steady import solve_steady
+
+_FIRST_TARGET = 3e-4
+_SLACK = 6.0  # by which a frozen grid may miss its target before it is chosen again
+_SPLITTINGS = 6
+_TERMS_PER_CELL = 6  # of an unknown function
+_CHEAP_VALUES = 30_000
+_FIRST_PATIENCE = 20_000  # ticks of an adaptive pass
+_KEPT_VALUES = 4e6
+
+
+def is_differentiable(experiment: Experiment) -> bool:
+    """Whether the frozen grid has exact sensitivities: no unknown moves a place or a jump, and nothing is nonlocal."""
+    statement = experiment.statement
+    unknowns = [Series, *map(symbol, statement.unknowns)]
+    expressions = [relation.residual for relation in statement.relations]
+    projected = [p for e in expressions for p in project_jumps(statement, statement.space, e).atoms(Projected)]
+    expressions += [observed.expression for observed in experiment.observed]
+    nested = [argument for e in expressions for term in e.atoms(Series) for argument in term.arguments]
+    generic = _at_generic_values(statement)
+    return not (
+        statement.placing
+        or any(slots(term) or term.has(*unknowns) for e in expressions for term in nonlocal_terms(e))
+        or any(nonlocal_terms(observed.expression) for observed in experiment.observed)
+        or any(term.has(Series) for term in (*nested, *projected))
+        or any(
+            switch.level.has(*unknowns) if switch.along(statement) else is_jump(generic, switch.term)
+            for switch in all_switches(statement)
+            if switch.level.has(*unknowns) or depends_on_a_field(switch)
+        )
+    )
+
+
+def _at_generic_values(statement: Statement) -> Statement:
+    """Guesses that are zero, or equal, would hide a term or a jump from the plan."""
+    constants = [name for name in statement.unknowns if name in statement.parameters]
+    moved = {
+        name: (statement.parameters[name] or 1.0) * (1 + 1e-3 * (2 + i) ** 0.5) for i, name in enumerate(constants)
+    }
+    return replace(statement, parameters={**statement.parameters, **moved})
+
+
+@dataclass(frozen=True)
+class _State:
+    track: Track
+    solved: Floats  # the path, and its sensitivities if they are worth keeping
+    usual: float = 1.0  # the roughness that the track had when it was chosen
+
+
+class GridModel(Model):
+    def __init__(self, experiment: Experiment, options: FiniteDifferences, task: Task) -> None:
+        self.experiment, self.options, self.task = experiment, options, task
+        self.plan = make_plan(_at_generic_values(experiment.statement))
+        self.sensors = [Sensor(experiment.statement, observed) for observed in experiment.observed]
+        self.derived, self.target = Derived(), _FIRST_TARGET
+        self._patience, self._shooting = _FIRST_PATIENCE, list[Track]()
+
+    def tighten(self, factor: float) -> None:
+        self.target /= factor
+        self._patience *= 3
+
+    def is_cheap(self, prediction: Prediction) -> bool:
+        return prediction.state.solved[..., 0].size <= _CHEAP_VALUES
+
+    def predict(self, values: Values, near: Prediction | None = None) -> Prediction:
+        if near is None:
+            return self._fresh(values)
+        return self._solved(near.state.track, self._extrapolated(near, values), values, near.state.usual)
+
+    def adapted(self, prediction: Prediction) -> Prediction:
+        for attempt in count():
+            track, path = prediction.state.track, prediction.state.solved[..., 0]
+            by_step, worst = track.roughness(path)
+            excess = track.level.target / self.target
+            if worst <= _SLACK * prediction.state.usual and excess == 1 and not (attempt and worst > 2):
+                return prediction
+            if self.plan.grid or not self.plan.march or attempt == _SPLITTINGS:
+                break
+            parts = np.ceil((1.5 * by_step * excess) ** (1 / track.steps.stages)).clip(1, 4)
+            try:
+                prediction = self._solved(*self._split(track, path, parts), prediction.values)
+            except Unsolvable:
+                break
+        return self._fresh(prediction.values)
+
+    def shot(self, values: Values, near: Prediction | None = None) -> Prediction | None:
+        if near is not None:
+            return self._solved(near.state.track, self._extrapolated(near, values), values, once=True)
+        march, statement = self.plan.march, self.plan.statement
+        series = {o.expression: o for o in self.experiment.observed if len(o.rows) >= 6}
+        if not march or self.plan.grid or any(Slot(name).symbol not in series for name in self.plan.fields):
+            return None
+        read = [series[Slot(name).symbol] for name in self.plan.fields]
+        if any(march.coordinate not in observed.points for observed in read):
+            return None
+        if not self._shooting:
+            times = np.unique(read[0].points[march.coordinate])
+            edges = feature_edges(statement)[march.coordinate][:: 1 if march.end > march.start else -1]
+            edges = _subdivided(edges, np.ceil(np.abs(np.diff(edges) / np.ptp(edges)) * _shooting_steps(len(times))))
+            self._shooting.append(self._track(self._first_mesh(self.plan), Steps(edges, 6, march.depth)))
+        track = self._shooting[0]
+        if track.system.linear:
+            return None
+        moments = np.append(march.start, track.steps.times)
+        through = np.column_stack([_through(o.points[march.coordinate], o.values, moments) for o in read])
+        first = through[:1] * (np.arange(march.depth) == 0)[:, None]
+        path = track.steps.path_through(first, through[1:].reshape(*track.steps.times.shape, -1))
+        return self._solved(track, path, values, once=True)
+
+    @staticmethod
+    def _extrapolated(near: Prediction, values: Values) -> Floats:
+        solved = near.state.solved
+        change = (flattened(values) - flattened(near.values))[: solved.shape[-1] - 1]
+        return solved @ np.append(1.0, change)
+
+    def _solved(self, track: Track, path: Floats, values: Values, usual: float = 1.0, once: bool = False) -> Prediction:
+        solved = track.solve(path, values, once)
+        readings = track.read(solved, values)
+        if not np.isfinite(readings).all():
+            raise Unsolvable("an observed expression has no finite value")
+        kept = solved[..., :1].copy() if track.system.linear or solved.size > 10 * _KEPT_VALUES else solved
+        return Prediction(values, readings[:, 0], lambda: readings[:, 1:], _State(track, kept, usual))
+
+    def _level(self, plan: Plan, task: Task) -> Level:
+        stages = 6 if self.target > 1e-7 else 8
+        return Level(plan, task, self.target, stages, True, self.options.memory_gb or 1.0)
+
+    def _first_mesh(self, plan: Plan) -> Mesh:
+        degree = 6 if self.target > 1e-6 or len(plan.grid) > 2 else 8
+        return first_mesh(plan, degree, self.target, self.options.points, None)
+
+    def _track(self, mesh: Mesh, steps: Steps) -> Track:
+        return Track(self._level(self.plan, self.task), System(self.plan, mesh), steps, self.sensors, self.derived)
+
+    def _split(self, track: Track, path: Floats, parts: Floats) -> tuple[Track, Floats]:
+        old = track.steps
+        steps = Steps(_subdivided(old.edges, parts), old.stages, old.depth)
+        source = np.repeat(np.arange(len(old)), parts.astype(int))
+        within = 2 * (steps.times - old.edges[source, None]) / old.widths[source, None] - 1
+        values = basis(old.method.nodes, within) @ track.at_nodes(path)[source]
+        return self._track(track.system.mesh, steps), steps.path_through(path[0, old.stages :], values)
+
+    def _fresh(self, values: Values) -> Prediction:
+        plan, march = replace(self.plan, statement=at_values(self.plan.statement, values)), self.plan.march
+        ticks = count(1)
+
+        def report(activity: str) -> None:
+            if next(ticks) > self._patience:
+                raise Unsolvable("it needs a great many steps")
+            self.task.report(activity)
+
+        level, mesh = self._level(plan, replace(self.task, report=report)), self._first_mesh(plan)
+        edges = {name: _resolving(plan.statement, values, name, found) for name, found in mesh.edges.items()}
+        even = {name: max(size, 2 * _terms_along(plan.statement, values, name)) for name, size in mesh.even.items()}
+        mesh = replace(mesh, edges=edges | {name: mesh.edges[name] for name in even}, even=even)
+        try:
+            outcome = (solve_marching if march else solve_steady)(level, mesh, None)
+        except (Breakdown, Stalled, PdslError) as failure:
+            raise Unsolvable(str(failure).rstrip(".")) from None
+        self._patience = min(self._patience, max(2000, 30 * next(ticks)))  # a wild start must not cost the whole fit
+        if not march:
+            track = self._track(outcome.mesh, Steps())
+            path = np.concatenate([field.values.ravel() for field in outcome.fields.values()])[None, None]
+        else:
+            marched = next(field for field in outcome.fields.values() if march.coordinate in field.coordinates)
+            times = _resolving(plan.statement, values, march.coordinate, marched.breaks(march.coordinate))
+            steps = Steps(times[:: 1 if march.end > march.start else -1], level.stages, march.depth)
+            track, moments, parts = self._track(outcome.mesh, steps), np.append(march.start, steps.times), []
+            for field in outcome.fields.values():
+                if march.coordinate not in field.coordinates:
+                    parts.append(np.tile(field.values.ravel(), (len(moments), 1)))
+                    continue
+                axis = field.coordinates.index(march.coordinate)
+                sampled = field.axes[axis].stencil(moments).apply(field.values, axis)
+                parts.append(np.moveaxis(sampled, axis, 0).reshape(len(moments), -1))
+            through = np.hstack(parts)
+            first = through[:1] * (np.arange(march.depth) == 0)[:, None]
+            path = steps.path_through(first, through[1:].reshape(*steps.times.shape, -1))
+        return self._solved(track, path, values, max(1.0, track.roughness(path)[1]))
+
+
+def _shooting_steps(readings: int) -> float:
+    return float(np.clip(readings / 8, min(readings, 12), 400))
+
+
+def _through(times: Floats, readings: Floats, moments: Floats) -> Floats:
+    distinct, which = np.unique(times, return_inverse=True)
+    return np.interp(moments, distinct, np.bincount(which, readings) / np.bincount(which))
+
+
+def _subdivided(edges: Floats, parts: Floats) -> Floats:
+    pieces = [np.linspace(lower, upper, int(n), endpoint=False) for lower, upper, n in zip(edges, edges[1:], parts)]
+    return np.concatenate([*pieces, edges[-1:]])
+
+
+def _terms_along(statement: Statement, values: Values, coordinate: str) -> int:
+    spans = [span for name in statement.functions for item in zip(statement.unknowns[name].of, values[name].spans)
+             for argument, span in [item] if argument == coordinate]  # fmt: skip
+    return max((span.count for span in spans), default=0)
+
+
+def _resolving(statement: Statement, values: Values, coordinate: str, edges: Floats) -> Floats:
+    """Edges close enough for the sensitivity to every term of the unknown functions, however small it is now."""
+    cells = np.ceil(_terms_along(statement, values, coordinate) / _TERMS_PER_CELL)
+    return _subdivided(edges, np.ceil(np.diff(edges) / np.ptp(edges) * cells - 1e-9).clip(1)) if cells else edges

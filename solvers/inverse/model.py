@@ -1,0 +1,105 @@
+"""What a fit needs of a forward method: predictions of the readings, and their sensitivities."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pdsl.fields.base import Floats
+
+Values = Mapping[str, Any]  # a number for each unknown constant, and an Expansion for each function
+
+
+class Unsolvable(Exception):
+    """The forward problem could not be solved at these values of the unknowns."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """`state` is the model's own, for starting the next solve from."""
+
+    values: Values
+    fitted: Floats
+    derive: Callable[[], Floats]
+    state: Any = None
+
+    @cached_property
+    def jacobian(self) -> Floats:
+        """By reading, and by constant or coefficient in the order of `values`."""
+        return self.derive()
+
+
+def flattened(values: Values) -> Floats:
+    return np.concatenate([np.ravel(value.coefficients if callable(value) else value) for value in values.values()])
+
+
+def columns_of(values: Values) -> dict[str, slice]:
+    ends = np.cumsum([0, *(value.size if callable(value) else 1 for value in values.values())]).tolist()
+    return {name: slice(start, end) for name, start, end in zip(values, ends, ends[1:])}
+
+
+def triangular(matrix: Floats) -> Floats:
+    """The R of its QR factors."""
+    return np.asarray(np.linalg.qr(matrix, "r"))
+
+
+class Model(ABC):
+    """The readings of one or more experiments, as a function of the unknowns."""
+
+    precision = 1e-7  # of its sensitivities: a combination of unknowns with less effect has none
+
+    @abstractmethod
+    def predict(self, values: Values, near: Prediction | None = None) -> Prediction:
+        """On the discretisation of `near`, or on a fresh one. Raises Unsolvable."""
+
+    def adapted(self, prediction: Prediction) -> Prediction:
+        """The prediction itself while its discretisation is good enough, and otherwise a better one."""
+        return prediction
+
+    @abstractmethod
+    def tighten(self, factor: float) -> None:
+        """Asks for errors smaller by that factor from now on."""
+
+    def is_cheap(self, prediction: Prediction) -> bool:
+        """Whether further starts cost little."""
+        return False
+
+    def shot(self, values: Values, near: Prediction | None = None) -> Prediction | None:
+        """A step of multiple shooting: linearised about the readings or about `near`. None if the model has none."""
+        return None
+
+
+class Joint(Model):
+    """Experiments that share their unknowns."""
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        self.models, self.precision = models, max(model.precision for model in models)
+
+    @staticmethod
+    def _joined(parts: Sequence[Prediction]) -> Prediction:
+        fitted = np.concatenate([part.fitted for part in parts])
+        return Prediction(parts[0].values, fitted, lambda: np.concatenate([part.jacobian for part in parts]), parts)
+
+    def _with_parts(self, near: Prediction | None) -> list[tuple[Model, Any]]:
+        return list(zip(self.models, near.state if near else [None] * len(self.models)))
+
+    def predict(self, values: Values, near: Prediction | None = None) -> Prediction:
+        return self._joined([model.predict(values, part) for model, part in self._with_parts(near)])
+
+    def adapted(self, prediction: Prediction) -> Prediction:
+        parts = [model.adapted(part) for model, part in self._with_parts(prediction)]
+        return prediction if parts == prediction.state else self._joined(parts)
+
+    def tighten(self, factor: float) -> None:
+        for model in self.models:
+            model.tighten(factor)
+
+    def is_cheap(self, prediction: Prediction) -> bool:
+        return all(model.is_cheap(part) for model, part in self._with_parts(prediction))
+
+    def shot(self, values: Values, near: Prediction | None = None) -> Prediction | None:
+        parts = [shot for model, part in self._with_parts(near) if (shot := model.shot(values, part))]
+        return self._joined(parts) if len(parts) == len(self.models) else None

@@ -1,0 +1,53 @@
+"""The exact derivatives of expressions by the unknowns."""
+
+from collections.abc import Mapping, Sequence
+
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.grid.projection import Projected
+from pdsl.compiler.kernel import Array
+from pdsl.fields.base import Floats
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Series, partial, symbol
+from pdsl.solvers.inverse.model import Values, columns_of
+
+
+class Partials:
+    """Evaluate `expressions` in any way, and hand their values to `add_into`."""
+
+    def __init__(self, statement: Statement, originals: Sequence[Expr]) -> None:
+        self.expressions: list[Expr] = []
+        self._terms: list[tuple[int, str, tuple[int, ...], int]] = []  # row, unknown, orders, place in `expressions`
+        for row, original in enumerate(originals):
+            for name in statement.unknowns:
+                if original.has(symbol(name)):
+                    self._add(row, name, (), _by_constant(original, symbol(name)))
+            for term in sorted(original.atoms(Series), key=str):
+                hidden = sympy.Dummy(real=True)
+                factor = partial(original.xreplace({term: hidden}), hidden).xreplace({hidden: term})
+                self._add(row, statement.functions[int(term.args[0])], term.orders, factor, *term.arguments)
+
+    def _add(self, row: int, name: str, orders: tuple[int, ...], *expressions: Expr) -> None:
+        self._terms.append((row, name, orders, len(self.expressions)))
+        self.expressions += expressions
+
+    def add_into(
+        self, targets: Mapping[int, Floats] | Sequence[Floats], results: Sequence[Array], values: Values
+    ) -> None:
+        """Each original's target has the shape of its values, and a last axis for the unknowns."""
+        columns = columns_of(values)
+        for row, name, orders, place in self._terms:
+            if orders:
+                design = values[name].design(orders, *results[place + 1 : place + 1 + len(orders)])
+                factor = results[place]
+                targets[row][..., columns[name]] += design * (factor[..., None] if hasattr(factor, "ndim") else factor)
+            else:
+                targets[row][..., columns[name].start] += results[place]
+
+
+def _by_constant(expression: Expr, constant: Expr) -> Expr:
+    terms = [term for term in sympy.Add.make_args(expression) if term.has(constant)]
+    return sympy.Add(
+        *(Projected(partial(t.args[0], constant)) if t.func == Projected else partial(t, constant) for t in terms)
+    )

@@ -1,0 +1,135 @@
+"""The search for the best fit: a few starts always, and many while the best does not look like noise."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from pdsl.fields.base import Floats
+from pdsl.language.experiments import Experiment
+from pdsl.language.statement import TIME, Frozen
+from pdsl.solvers.inverse.descent import Local, Objective, descend, shoot
+from pdsl.solvers.inverse.likelihood import Likelihood
+from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable
+
+_FIRST_STARTS = 3  # beside the guess
+_MORE_STARTS = 18
+_COSTLY_STARTS = 3
+_SAME = 3.0  # standard errors, within which a descent is bound for the best place so far
+_WIDENING = 1.6
+
+Build = Callable[[Sequence[Experiment]], Model]
+
+
+@dataclass
+class Search:
+    objective: Objective
+    build: Build
+    best: Local | None = None
+    others: list[Local] = field(default_factory=list)  # the ends of the other descents
+    starts: list[Floats] = field(default_factory=list)
+    failure: str = ""
+
+    def run(self) -> Local:
+        """Raises Unsolvable if no start can be solved."""
+        space, model = self.objective.space, self.objective.model
+        generator = np.random.default_rng(self.objective.task.seed)
+        self._try(space.guess, "shooting")
+        if space.count and not (space.expansions and self.best):
+            cheap = self.best is None or model.is_cheap(self.best.prediction)
+            for start in space.scattered(generator, _FIRST_STARTS) if cheap else ():
+                self._try(start, "shooting")
+            more = [space.guess, *space.scattered(generator, _MORE_STARTS if cheap else _COSTLY_STARTS)]
+            for number, start in enumerate(more):
+                if self._is_convincing():
+                    break
+                self._try(start, "plain" if number % 2 else "widening")
+        if self.best is None:
+            raise Unsolvable(self.failure)
+        return self.best
+
+    def _is_convincing(self) -> bool:
+        if self.best is None or not self.best.converged:
+            return False
+        likelihood, fitted, spent = self.objective.likelihood, self.best.prediction.fitted, self.best.spent
+        if not likelihood.estimated.any():
+            return likelihood.misfit(fitted, spent)[1] > 1e-3
+        explained = (likelihood.scatter(fitted, spent) < 0.7 * likelihood.spreads).any()
+        return bool(explained) and likelihood.pattern(fitted, spent)[1] < 2.5
+
+    @cached_property
+    def _rough(self) -> Objective:
+        """Far from the answer, a noise that follows the fitted value misleads, and so does a function's detail."""
+        objective, likelihood = self.objective, self.objective.likelihood
+        if likelihood.varies or (objective.space.expansions and not likelihood.estimated.all()):
+            return replace(objective, likelihood=Likelihood(likelihood.experiments, likelihood.floor, estimating=True))
+        return objective
+
+    def _arrived(self, place: Floats) -> bool:
+        return self.best is not None and self.best.converged and self.best.distance(place) < _SAME
+
+    def _hopeless(self, local: Local) -> bool:
+        if self._arrived(local.place):
+            return True
+        alike = self.best is not None and local.objective is self.best.objective
+        return alike and self.best is not None and local.promise < 0.01 * (local.cost - self.best.cost - 10)
+
+    def _try(self, start: Floats, how: str) -> None:
+        self.starts.append(start)
+        try:
+            begun = shoot(self._rough, start, self._arrived) if how == "shooting" else None
+            start = self._widened(start) if how == "widening" else start
+            place, prediction = begun or (start, self._first_prediction(start))
+            if self._arrived(place):
+                return
+            local = descend(self._rough, place, prediction, 100 if self.best is None else 40, self._hopeless)
+            if self._rough is not self.objective and not self._arrived(local.place):
+                if self.best is None:
+                    self.objective.likelihood.check_noise(local.prediction.fitted)
+                local = descend(self.objective, local.place, local.prediction, 60, self._hopeless, local.spent)
+        except Unsolvable as failure:
+            self.failure = self.failure or str(failure)
+            return
+        if not self._arrived(local.place):
+            ranked = sorted([local, *filter(None, [self.best])], key=lambda other: other.cost)
+            self.best, self.others = ranked[0], self.others + ranked[1:]
+
+    def _first_prediction(self, start: Floats) -> Prediction:
+        return self.objective.model.predict(self.objective.space.values(start))
+
+    def _widened(self, place: Floats) -> Floats:
+        """Fits ever more of a series from its beginning, so that the fit never loses its phase."""
+        for objective in self._beginnings:
+            place = descend(objective, place, objective.model.predict(objective.space.values(place)), 8).place
+        return place
+
+    @cached_property
+    def _beginnings(self) -> list[Objective]:
+        likelihood, found = self.objective.likelihood, list[Objective]()
+        statement = likelihood.experiments[0].statement
+        if statement.placing or any(TIME not in observed.points for observed, _ in likelihood.blocks):
+            return []
+        lower = statement.domain[TIME][0]
+        if any(condition.fixed.get(TIME, lower) != lower for condition in statement.conditions):
+            return []
+        times = np.sort(np.concatenate([observed.points[TIME] for observed, _ in likelihood.blocks]))
+        count = max(3.0 * self.objective.space.size + 2 * len(likelihood.blocks), len(times) / 50)
+        while count < 0.8 * len(times):
+            early = [part for part in (_until(e, times[int(count)]) for e in likelihood.experiments) if part.observed]
+            if times[int(count)] > lower:
+                rough = Likelihood(early, likelihood.floor, estimating=True)
+                found.append(replace(self.objective, model=self.build(early), likelihood=rough))
+            count *= _WIDENING
+        return found
+
+
+def _until(experiment: Experiment, end: float) -> Experiment:
+    statement, observed = experiment.statement, []
+    for whole in experiment.observed:
+        if (kept := whole.points[TIME] <= end).any():
+            points = {name: values[kept] for name, values in whole.points.items()}
+            observed.append(replace(whole, rows=whole.rows[kept], points=points, values=whole.values[kept]))
+    lower, upper = statement.domain[TIME]
+    domain = Frozen({**statement.domain, TIME: (lower, min(end, upper))})
+    return Experiment(experiment.settings, replace(statement, domain=domain), tuple(observed))

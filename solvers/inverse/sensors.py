@@ -1,0 +1,82 @@
+"""From values on a grid, and their sensitivities, to readings and theirs."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from math import prod
+
+import numpy as np
+
+from pdsl.compiler.kernel import Kernel
+from pdsl.fields.axes import Axis
+from pdsl.fields.base import Floats
+from pdsl.language.experiments import Observed
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Slot, partial, slots, symbol
+from pdsl.solvers.inverse.model import Values
+from pdsl.solvers.inverse.partials import Partials
+
+_CHUNK_VALUES = 250_000
+
+Axes = Mapping[str, Mapping[str, Axis]]  # by field, and by coordinate in the order of its arrays
+
+
+class Sensor:
+    """One observed expression, compiled once."""
+
+    def __init__(self, statement: Statement, observed: Observed) -> None:
+        self.observed, expression = observed, observed.expression
+        self.slots, self.partials = slots(expression), Partials(statement, [expression])
+        slopes = [partial(expression, slot.symbol) for slot in self.slots]
+        inputs = [*map(symbol, observed.points), *(slot.symbol for slot in self.slots)]
+        self.kernel = Kernel(statement, [expression, *slopes, *self.partials.expressions], inputs)
+
+    def on(self, axes: Axes) -> list["Interpolation"]:
+        return [Interpolation(axes[slot.field], slot, self.observed) for slot in self.slots]
+
+    def read(self, placed: Sequence["Interpolation"], arrays: Mapping[str, Floats], values: Values) -> Floats:
+        """The last axis of each field's array, and of the result, holds the value and then its sensitivities."""
+        sampled = [interpolate(arrays[slot.field]) for slot, interpolate in zip(self.slots, placed)]
+        if self.observed.expression.is_Symbol and sampled:
+            return sampled[0]
+        results = self.kernel(*self.observed.points.values(), *(part[:, 0] for part in sampled), parameters=values)
+        readings = np.zeros((len(self.observed.rows), next(iter(arrays.values())).shape[-1]))
+        for part, slope in zip(sampled, results[1:]):
+            readings += part * np.reshape(slope, (-1, 1))
+        readings[:, 0] = results[0]
+        self.partials.add_into([readings[:, 1:]], results[1 + len(sampled) :], values)
+        return readings
+
+
+class Interpolation:
+    """One slot at scattered points. Only each axis's weights are kept, so that a million points take little room."""
+
+    def __init__(self, axes: Mapping[str, Axis], slot: Slot, observed: Observed) -> None:
+        self.count, self.axes, at = len(observed.rows), list(axes.values()), dict(slot.at)
+        places = [np.full(self.count, at[name]) if name in at else observed.points[name] for name in axes]
+        orders = [slot.order(name) for name in axes]
+        if len(axes) == 1:
+            self.stencil = self.axes[0].stencil(places[0], orders[0])
+        elif axes:
+            cells, weights = zip(*(axis.weights(place, order) for axis, place, order in zip(self.axes, places, orders)))
+            keys = np.ravel_multi_index(cells, [axis.cells for axis in self.axes])
+            self.order = np.argsort(keys, kind="stable")
+            self.weights = [part[self.order] for part in weights]
+            step = max(_CHUNK_VALUES // prod(part.shape[1] for part in weights), 1)
+            cuts = np.union1d(np.flatnonzero(np.diff(keys[self.order])) + 1, np.arange(0, self.count, step))
+            self.groups = []
+            for start, end in zip(cuts.tolist(), [*cuts[1:].tolist(), self.count]):
+                corner = [(int(cell[self.order[start]]), part.shape[1]) for cell, part in zip(cells, weights)]
+                self.groups.append((slice(start, end), tuple(slice(c * n, (c + 1) * n) for c, n in corner)))
+
+    def __call__(self, array: Floats) -> Floats:
+        if len(self.axes) < 2:
+            return self.stencil.apply(array, 0) if self.axes else np.tile(array, (self.count, 1))
+        result = np.empty((self.count, array.shape[-1]))
+        for rows, cell in self.groups:
+            weights = reduce(_row_products, [part[rows] for part in self.weights])
+            result[self.order[rows]] = weights @ array[cell].reshape(-1, array.shape[-1])
+        return result
+
+
+def _row_products(left: Floats, right: Floats) -> Floats:
+    return (left[:, :, None] * right[:, None, :]).reshape(len(left), -1)
