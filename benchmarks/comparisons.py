@@ -30,8 +30,8 @@ def dedalus(problem, **setup):
 
 
 def devito(**setup):
-    # To time pdsl's step too, add a runner `pdsl_step` that records as `runners/devito.py` does, and name it in `ours`.
-    return Comparison("grid", "allen_cahn_2d", "devito", Entry("devito", setup), ours=None, variant="one step on 512²")
+    ours = Entry("pdsl_step", {name: setup[name] for name in ("cells", "steps_per_frame")})
+    return Comparison("grid", "allen_cahn_2d", "devito", Entry("devito", setup), ours, "one step on 512²")
 
 
 COMPARISONS = [

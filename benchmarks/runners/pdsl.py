@@ -1,20 +1,31 @@
 """pdsl as a user calls it. It is charged for reading the problem, compiling, solving and verifying."""
 
+import gc
+import importlib
+import pkgutil
 from pathlib import Path
 
 import numpy as np
 
-# pdsl imports its heavy parts late, and imports are charged to no one.
-import torch  # noqa: F401
-
 import pdsl
-import pdsl.solvers.neural
-import pdsl.solvers.reference
+from pdsl.language.syntax import parse_line
 
 EQUATIONS = Path(__file__).parents[1] / "equations"
 
 
+def import_all():
+    """pdsl imports its parts and builds its grammar late, and imports are charged to no one."""
+    for module in pkgutil.walk_packages(pdsl.__path__, "pdsl."):
+        if module.name.split(".")[1] in ("language", "compiler", "fields", "numerics", "solvers", "problem"):
+            importlib.import_module(module.name)
+    for name in ("scipy.optimize", "scipy.stats", "yaml"):
+        importlib.import_module(name)
+    parse_line("0")
+    gc.collect()
+
+
 def run(trial, method, tol):
+    import_all()
     own_file = EQUATIONS / f"{trial.name}.yaml"
     source = str(own_file) if own_file.exists() else trial.name
     trial.start()

@@ -9,7 +9,7 @@ from sympy import Expr
 
 from pdsl.compiler.breaks import breaks
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.probes import probe, scattered
+from pdsl.compiler.probes import PROBES, probe, scattered
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Convolve, If, exp, nonlocal_terms, partial, symbol
@@ -157,16 +157,14 @@ def singular_places(statement: Statement) -> dict[str, set[float]]:
 
 def wraps_smoothly(statement: Statement, name: str, tolerance: float) -> bool:
     """Whether all data join smoothly enough, across the ends of a periodic coordinate, for a Fourier series."""
-    wavelength = statement.length(name) / 100
+    lower, length = statement.domain[name][0], statement.length(name)
+    near = lower + length * np.linspace(-0.01, 0.01, PROBES)  # a formula that joins smoothly repeats beyond the ends
     for relation in statement.relations:
-        data = relation.residual
-        if name not in relation.free or partial(data, symbol(name)) == 0:
-            continue
-        size = np.ptp(probe(statement, [data], relation.fixed))
-        derivatives = [data]
-        for _ in range(3):
-            derivatives.append(partial(derivatives[-1], symbol(name)) * wavelength)
-        first, last = (probe(statement, derivatives, {**relation.fixed, name: end}) for end in statement.domain[name])
-        if not np.abs(first - last).max() <= max(tolerance, 1e-12) * size:
-            return False
+        if name in relation.free and partial(relation.residual, symbol(name)) != 0:
+            whole, first, last = (
+                probe(statement, [relation.residual], {**relation.fixed, **place})
+                for place in ({}, {name: near}, {name: near + length})
+            )
+            if not np.abs(first - last).max() <= max(tolerance, 1e-12) * np.ptp(whole):
+                return False
     return True

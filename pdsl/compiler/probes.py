@@ -10,10 +10,10 @@ from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import nonlocal_terms, slots, symbol
 
-_PROBES = 257
+PROBES = 257
 
 
-def scattered(statement: Statement, count: int = _PROBES) -> dict[str, Floats]:
+def scattered(statement: Statement, count: int = PROBES) -> dict[str, Floats]:
     """Points of the box, the same each time, that cover each coordinate evenly."""
     random = np.random.default_rng(0)
     strata = (np.arange(count) + 0.5) / count
@@ -22,12 +22,12 @@ def scattered(statement: Statement, count: int = _PROBES) -> dict[str, Floats]:
     }
 
 
-def probe(statement: Statement, expressions: Sequence[Expr], fixed: Mapping[str, float]) -> Floats:
+def probe(statement: Statement, expressions: Sequence[Expr], fixed: Mapping[str, float | Floats]) -> Floats:
     """Values as (expressions, points) at scattered points of a face, with every slot and integral set near one."""
     terms = [term for expression in expressions for term in nonlocal_terms(expression)]
     unknown = list(dict.fromkeys([*terms, *(slot.symbol for part in expressions for slot in slots(part))]))
-    points = scattered(statement) | {name: np.full(_PROBES, value) for name, value in fixed.items()}
+    points = scattered(statement) | {name: np.full(PROBES, value) for name, value in fixed.items()}
     kernel = Kernel(statement, expressions, [*map(symbol, points), *unknown])
     with np.errstate(all="ignore"):
         values = kernel(*points.values(), *(np.float64(1 + 0.1 * i**0.5) for i in range(len(unknown))))
-    return np.array([np.broadcast_to(value, _PROBES) for value in values])
+    return np.array([np.broadcast_to(value, PROBES) for value in values])

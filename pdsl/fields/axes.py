@@ -54,10 +54,8 @@ class CellAxis:
         return cells, basis(self.nodes, (points - self.edges[cells]) / half - 1, order) / half[:, None] ** order
 
     def stencil(self, points: Floats, order: int = 0) -> Stencil:
-        return self.stencil_in(*self.weights(points, order), order)
-
-    def stencil_in(self, cells: Cells, weights: Floats, order: int = 0) -> Stencil:
-        return Stencil(cells[:, None] * len(self.nodes) + np.arange(len(self.nodes)), weights, self.size, order > 0)
+        cells, weights = self.weights(points, order)
+        return Stencil(cells[:, None] * len(self.nodes) + np.arange(len(self.nodes)), weights, self.size)
 
     def antiderivative(self, points: Floats) -> Floats:
         """The weights of all nodes in the integral from the first edge to each point."""

@@ -53,7 +53,7 @@ class GridField(Field):
             return np.empty(0)
         axis = self.axes[self.coordinates.index(coordinate)]
         return (
-            axis.edges if isinstance(axis, CellAxis) else np.linspace(axis.edges[0], axis.edges[1], axis.size // 4 + 1)
+            axis.edges if isinstance(axis, CellAxis) else np.linspace(axis.edges[0], axis.edges[1], axis.size // 8 + 1)
         )
 
     def to_record(self) -> Record:

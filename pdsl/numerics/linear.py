@@ -80,7 +80,7 @@ def krylov(apply: Solve, precondition: Solve, weights: Array, tolerance: float, 
         if not np.isfinite(first).all():
             return first.reshape(right.shape)
         operator = LinearOperator((right.size,) * 2, product, dtype=right.dtype)
-        result, failed = gmres(operator, first, rtol=tolerance, restart=_RESTART, maxiter=iterations // _RESTART)
+        result, failed = gmres(operator, first, first, rtol=tolerance, restart=_RESTART, maxiter=iterations // _RESTART)
         if failed:
             raise KrylovFailure
         return result.reshape(right.shape) / weights

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import legendre
+from scipy.special import eval_legendre
 
 from pdsl.numerics import arrays
 from pdsl.numerics.polynomials import Floats, Nodes, basis, to_legendre
@@ -31,7 +32,8 @@ class Radau:
         self.back_to_start = basis(self.nodes[1:], np.array([-1.0]))[0]
         values, vectors = np.linalg.eig(self.derivative)
         upper = values.imag > 0  # the others are their conjugates
-        self.shifts, self._from_modes, self._to_modes = values[upper], vectors[:, upper], np.linalg.inv(vectors)[upper]
+        self.shifts, forth, back = values[upper], np.linalg.inv(vectors)[upper], 2 * vectors[:, upper]
+        self._to_modes, self._from_modes = np.vstack([forth.real, forth.imag]), np.hstack([back.real, -back.imag])
 
     def like(self, reference: Any) -> "Radau":
         """The method for arrays of that kind, on that device."""
@@ -49,7 +51,14 @@ class Radau:
 
     def decoupled(self, solve_shifted: Solve) -> Solve:
         """Newton's correction for all stages, from a solver of the matrices at `shifts / step`."""
-        return lambda residual: 2 * (self._from_modes @ solve_shifted(self._to_modes @ residual)).real
+        half = self.stages // 2
+
+        def solve(residual: Any) -> Any:
+            parts = self._to_modes @ residual  # real products cost half as much as complex ones
+            modes = solve_shifted(parts[:half] + 1j * parts[half:])
+            return self._from_modes @ arrays.join([modes.real, modes.imag], 0)
+
+        return solve
 
     def coupled(self, matrices: Floats, step: float) -> Floats:
         """Newton's exact matrix, from each stage's derivatives as (stages, order, rows, columns)."""
@@ -59,7 +68,7 @@ class Radau:
     def extrapolate(self, values: Floats, ratio: float, weights: Floats) -> Floats:
         """Guesses the next step's increments, cutting the series off where its terms would start to grow."""
         series = to_legendre(self.nodes)[1:] @ (values - values[0])
-        ahead = legendre.legvander(1 + 2 * ratio * self.fractions, self.stages)[:, 1:] - 1
+        ahead = eval_legendre(np.arange(1, self.stages + 1), 1 + 2 * ratio * self.fractions[:, None]) - 1
         sizes = np.linalg.norm(series * weights, axis=1) * ahead[-1]
         kept = int(np.argmin(np.maximum(sizes, np.append(sizes[1:], sizes[-1]))))
         return ahead[:, :kept] @ series[:kept]

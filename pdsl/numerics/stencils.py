@@ -28,14 +28,10 @@ def along(matrix: Array, array: Array, axis: int) -> Array:
 
 
 class Stencil:
-    """Row i of the result is the sum of `weights[i]` times the entries `index[i]` of an axis of length `size`.
+    """Row i of the result is the sum of `weights[i]` times the entries `index[i]` of an axis of length `size`."""
 
-    A stencil that is `centred` differentiates within consecutive cells. Each cell's level is taken off first, so that
-    rounding goes with the variation inside the cell and not with the size of the values.
-    """
-
-    def __init__(self, index: NDArray[np.intp], weights: Floats, size: int, centred: bool = False) -> None:
-        self.index, self.weights, self.size, self.centred = index, weights, size, centred
+    def __init__(self, index: NDArray[np.intp], weights: Floats, size: int) -> None:
+        self.index, self.weights, self.size = index, weights, size
         self.rows = len(weights)
 
     @classmethod
@@ -60,32 +56,58 @@ class Stencil:
         return sparse.csr_array((values, (rows, columns)), shape=(self.rows, self.size))
 
     @cached_property
-    def _picked(self) -> NDArray[np.intp] | None:
-        """The entries that the stencil selects, if that is all it does."""
-        rows, columns, values = self.entries
-        return columns if np.array_equal(rows, np.arange(self.rows)) and (values == 1).all() else None
-
-    @cached_property
     def _tensors(self) -> dict[Any, Array]:
         return {}
 
     def _tensor(self, values: Array, like: Array) -> Array:
+        if isinstance(like, np.ndarray):
+            return values
         if (key := (like.device, like.dtype, values.ndim)) not in self._tensors:
             self._tensors[key] = arrays.like(values, like)
         return self._tensors[key]
 
     def apply(self, array: Array, axis: int) -> Array:
-        if self.centred:
-            cells = array.reshape(-1, self.index.shape[1], prod(array.shape[axis + 1 :]))
-            array = (cells - cells[:, 1:2]).reshape(array.shape)
         if not isinstance(array, np.ndarray):
             return along(self._tensor(self.dense, array), array, axis)
-        if array.size > _DENSE_ENTRIES // 10 and self._picked is not None:
-            return array.take(self._picked, axis)
         if self.rows * self.size <= _DENSE_ENTRIES or self.weights.shape[1] * 8 > self.size:
             return along(self.dense, array, axis)
         moved = array.swapaxes(0, axis)
         return (self._sparse @ moved.reshape(self.size, -1)).reshape(-1, *moved.shape[1:]).swapaxes(0, axis)
+
+
+class Repeated(Stencil):
+    """The same rows of `pattern` in each of some `cells`, out of `count` consecutive ones.
+
+    With `factors`, one for each of those cells, it is a derivative. Each cell's level is then taken off first, so that
+    rounding goes with the variation inside the cell and not with the size of the values.
+    """
+
+    def __init__(self, pattern: Floats, cells: NDArray[np.intp], count: int, factors: Floats | None = None) -> None:
+        self.pattern, self.cells, self.count = pattern, cells, count
+        self.rows, self.size = len(cells) * len(pattern), count * pattern.shape[1]
+        self.factors = None if factors is None else factors[:, None, None]
+        in_a_row = len(cells) and cells[-1] - cells[0] == len(cells) - 1
+        self._taken = slice(cells[0], cells[-1] + 1) if in_a_row else cells
+
+    @cached_property
+    def index(self) -> NDArray[np.intp]:  # type: ignore[override]
+        nodes = self.pattern.shape[1]
+        return np.add.outer(np.repeat(self.cells, len(self.pattern)) * nodes, np.arange(nodes))
+
+    @cached_property
+    def weights(self) -> Floats:  # type: ignore[override]
+        factors = np.ones((len(self.cells), 1, 1)) if self.factors is None else self.factors
+        return np.reshape(self.pattern * factors, self.index.shape)
+
+    def apply(self, array: Array, axis: int) -> Array:
+        before, after = array.shape[:axis], array.shape[axis + 1 :]
+        cells = array.reshape(prod(before), self.count, -1, prod(after))[:, self._taken]
+        if self.factors is None:
+            result = along(self._tensor(self.pattern, array), cells, 2)
+        else:
+            result = along(self._tensor(self.pattern, array), cells - cells[:, :, 1:2], 2)
+            result *= self._tensor(self.factors, array)
+        return result.reshape(*before, self.rows, *after)
 
 
 class Circulant(Stencil):
@@ -95,7 +117,7 @@ class Circulant(Stencil):
     """
 
     def __init__(self, symbol: NDArray[np.complex128], size: int, taps: Sequence[tuple[int, float]] = ()) -> None:
-        self.symbol, self.size, self.rows, self.taps, self.centred = symbol, size, size, tuple(taps), False
+        self.symbol, self.size, self.rows, self.taps = symbol, size, size, tuple(taps)
 
     @cached_property
     def _all_taps(self) -> Sequence[tuple[int, float]]:

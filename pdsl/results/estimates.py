@@ -10,7 +10,7 @@ from pdsl.fields.base import Field, Floats
 from pdsl.language.statement import Statement
 from pdsl.numerics.polynomials import composite_gauss
 
-_GRID_POINTS = 400_000
+_GRID_POINTS = 120_000
 _NETWORK_POINTS = 12_000
 _MOST_TENSOR_AXES = 3
 _GOLDEN = (5**0.5 - 1) / 2

@@ -198,7 +198,7 @@ def _stages(
             shifted = _factor(Jacobian(system, at), method.shifts / step)
             solve.append(method.decoupled(lambda right: shifted(right.reshape(-1, system.size)).reshape(right.shape)))
         residual = system.residual(point).reshape(method.stages, -1)
-        return solve[0](residual.to(torch.complex128)).reshape(increments.shape)
+        return solve[0](residual).reshape(increments.shape)
 
     shape = (method.stages, runs, system.size)
     return _iterate(level, system, correct, guess.reshape(shape), start[0].reshape(shape[1:])).reshape(

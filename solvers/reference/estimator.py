@@ -1,6 +1,7 @@
 """The error of a pass, from the observed order of convergence."""
 
 from pdsl.compiler.breaks import all_switches, is_jump
+from pdsl.compiler.features import singular_places
 from pdsl.compiler.grid.convolution import unresolved
 from pdsl.fields.base import Field
 from pdsl.language.statement import Statement
@@ -17,8 +18,12 @@ class Estimator:
     """If each pass leaves a ratio r of the error before it, what is left is r / (1 - r) times the last change."""
 
     def __init__(self, statement: Statement, halving: bool) -> None:
-        # Raising the degree gains little on a singularity, which an earlier pass's smooth error can hide.
-        self.statement, self.least_ratio = statement, 0.6 if halving else _SLOW_RATIO
+        self.statement = statement
+        # Raising the degree gains little on singular data, which an earlier pass's smooth error can hide.
+        singular = any(singular_places(statement).values()) or any(
+            s.along(statement) is None for s in all_switches(statement)
+        )
+        self.least_ratio = 0.6 if halving else _SLOW_RATIO if singular else 0.5
         loose = [switch for switch in all_switches(statement) if switch.along(statement) is None]
         self.rough = bool(loose)
         self.jumps = any(
@@ -33,7 +38,7 @@ class Estimator:
         self.recent = [*self.recent[-1:], fields]
         if len(self.recent) < 2:
             return None
-        ratio, margin = _SLOW_RATIO, self.margin
+        ratio, margin = self.least_ratio, self.margin
         if self.changes:
             self._measure()
             if 0 < self.changes[-2] < 1:

@@ -36,7 +36,7 @@ class History:
         states, row = np.empty((len(self) * len(self.nodes), system.size)), 0
         while self._runs:
             mesh, steps = self._runs.pop(0)
-            source = System(system.plan, mesh) if self._runs else None
+            source = System(system.plan, mesh) if self._runs or system.mesh is not self._current else None
             for part in _batches(steps):
                 states[row : row + len(part)] = system.transfer(part, source) if source else part
                 row += len(part)

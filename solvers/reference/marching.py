@@ -23,6 +23,7 @@ from pdsl.solvers.reference.stepping import Stepper
 
 _FIRST_STEP = 0.1  # of the span. A bold first try also shows how large the fields will be.
 _MOST_GROWTH = 4.0
+_TOLERABLE = 4.0  # squared excess of a mesh's error, up to which it is refined after the step and not before
 _PATIENCE = 6  # steps held back by the iteration, before a sturdier one takes over
 
 
@@ -113,7 +114,7 @@ class _March:
         )
         self.level.task.tick(f"{self.march.coordinate} = {self.time:.4g}, {self.system.size:,} unknowns")
         self.watch.check(self.system, self.time, step, self.start[0], self.last, self.last_step)
-        self.step, aim = step, 0.1 * max(step / self.span, 0.003)
+        self.step, aim = step, 0.5 * max(step / self.span, 0.003)
         stages = self.stepper.take(self.time, self.start, step, self._guess(step), self._allowed, aim)
         if stages is None:
             self._count_starved(True)
@@ -132,13 +133,17 @@ class _March:
         change = min(_MOST_GROWTH, 0.8 * max(error, 1e-30) ** (-1 / self.method.stages))
         if not error <= 1:
             return step * (max(change, 0.2) if self.last is not None else max(0.7 * error**-0.5, 0.03))
+        mesh = None
         if self.level.adaptive and self.level.plan.grid:
             allowed = self.level.allowed(self.reach, np.abs(self.centres) + self.reach) / youth**0.5
             errors = cell_errors(self.system, values[[len(values) // 2, -1]], allowed)
-            if mesh := refined(self.level.plan, self.system.mesh, errors):
+            mesh = refined(self.level.plan, self.system.mesh, errors)
+            if mesh and max(part.sum() for part in errors.values()) > _TOLERABLE:
                 self._use(mesh)
                 return step
         self._accept(stop if step == remaining else self.time + step, step, stages.increments, values)
+        if mesh:
+            self._use(mesh)
         limit = 0.3 / stages.rate if stages.slow and stages.rate else np.inf
         self._count_starved(limit < 1.5 and change > 2)
         change = min(change, max(limit, 0.7))

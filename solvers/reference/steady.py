@@ -20,6 +20,7 @@ from pdsl.solvers.reference.refusals import singular_problem
 
 _ROUNDS = 40
 _RETRIES = 3
+_GAIN_SIZE = 200_000  # unknowns; a singular problem shows on smaller grids first
 _RELAXATION_STEPS = 150
 _NO_SHIFT = np.zeros(1)
 
@@ -50,7 +51,7 @@ def solve_steady(level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
     else:
         raise Stalled("Its grid kept needing more cells: the solution may be singular. Allow a looser tol.")
     fields = {name: system.field(state[0], name) for name in level.plan.fields}
-    gain = solver.gain(system, state) if system.linear else None
+    gain = solver.gain(system, state) if system.linear and system.size < _GAIN_SIZE else None
     return Outcome(fields, replace(system.mesh), {"unknowns": system.size}, gain)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from pdsl.compiler.grid.convolution import convolution
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.mesh import GAUSS, Mesh, Sites
-from pdsl.compiler.grid.projection import Projected
+from pdsl.compiler.grid.projection import Difference, Projected, sampling_mesh
 from pdsl.compiler.kernel import Array, Kernel
 from pdsl.language.symbols import Integral, Slot
 from pdsl.numerics.arrays import broadcast, like, on_host
@@ -66,7 +66,10 @@ class Block:
         self._tensors: dict[object, dict[str, Array]] = {}
         self._batch = (-1, *[1] * len(form.dimensions))
         self.gathers = [self._gather(slot, columns[slot.field]) for slot in form.slots]
-        self._inner = [Block(inner, mesh, columns) for inner in form.inner]
+        self._inner = [
+            Block(inner, sampling_mesh(form.plan.statement, mesh, term) if term.func == Projected else mesh, columns)
+            for term, inner in zip(form.terms, form.inner)
+        ]
         self._constants: dict[object, Array] = {}
 
     def _along(self, name: str, values: Array) -> Array:
@@ -126,9 +129,9 @@ class Block:
             inputs.append(self._nonlocal_value(index, point, variables))
         return inputs
 
-    def _project(self, values: Array) -> Array:
+    def _project(self, finer: Mesh, values: Array) -> Array:
         for name, sites in self.form.sites.items():
-            stencil = self.mesh.remember(("projection", name, sites), partial(self.mesh.projection, name, sites))
+            stencil = finer.remember((name, sites), partial(self.mesh.projection, name, sites, finer))
             values = stencil.apply(values, self._axis[name])
         return values
 
@@ -153,7 +156,10 @@ class Block:
         if term.func != Integral:
             operator: Callable[[Array], Array]
             if term.func == Projected:
-                operator = self._project
+                operator = partial(self._project, inner.mesh)
+            elif term.func == Difference:
+                name = term.args[1].name
+                operator = partial(self.mesh.stencil(name, 2, GAUSS, 1).apply, axis=self._axis[name])
             else:
                 operator = convolution(self.form.plan, self.mesh, term.args[0], self.form.sites, point.parameters)
             shape = (*inner.shape, *[1] * len(self.form.bound))

@@ -9,9 +9,9 @@ from functools import cached_property, lru_cache
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.grid.mesh import FINE, GAUSS, Sites
+from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, Sites
 from pdsl.compiler.grid.plan import Plan
-from pdsl.compiler.grid.projection import Projected, project_jumps
+from pdsl.compiler.grid.projection import Difference, Modelled, Projected, difference_fluxes, project_jumps
 from pdsl.compiler.kernel import Kernel
 from pdsl.language.symbols import Floor, If, Integral, nonlocal_terms, partial, slots, symbol
 
@@ -30,24 +30,29 @@ class Form:
         sites: Mapping[str, Sites],
         bound: Sequence[tuple[str, str | None]] = (),
     ) -> None:
-        self.plan, self.expressions, self.sites, self.bound = plan, list(expressions), sites, tuple(bound)
+        self.plan, self.sites, self.bound = plan, sites, tuple(bound)
+        self.expressions = [e.args[1] if e.func == Modelled else e for e in expressions]  # as the Jacobian sees them
         self.dimensions = (*plan.grid, *dict(bound))
         whole = sympy.Tuple(*expressions)
-        self.terms = [*nonlocal_terms(whole), *sorted(whole.atoms(Projected), key=str)]
+        self.terms = [*nonlocal_terms(whole), *sorted(whole.atoms(Projected, Difference), key=str)]
         local = whole.xreplace({term: sympy.Dummy() for term in self.terms}) if self.terms else whole
         self.slots = slots(local)
         present = local.free_symbols
         self.coordinates = [name for name in (*plan.statement.domain, *dict(bound)) if symbol(name) in present]
         self.unknowns = [*(slot.symbol for slot in self.slots), *self.terms]
         self._inputs = [*map(symbol, self.coordinates), *self.unknowns]
-        self.kernel = Kernel(plan.statement, expressions, self._inputs)
+        self.kernel = Kernel(
+            plan.statement, [e.args[0] if e.func == Modelled else e for e in expressions], self._inputs
+        )
         self.inner = [self._inner(term) for term in self.terms]
         self.places = (*plan.statement.domain, *dict(bound))
         self.limits = [Kernel(plan.statement, term.args[2:], [*map(symbol, self.places)]) for term in self.terms]
 
     def _inner(self, term: Expr) -> Form:
+        if term.func == Difference:
+            return Form(self.plan, term.args[:1], {**self.sites, term.args[1].name: WITH_ENDS})
         if term.func == Projected:
-            return Form(self.plan, term.args, dict.fromkeys(self.sites, FINE))
+            return Form(self.plan, term.args, dict.fromkeys(self.sites, GAUSS))
         if term.func != Integral:
             return Form(
                 self.plan, [term.args[1]], {**self.sites, **dict.fromkeys(self.plan.statement.space, GAUSS)}, self.bound
@@ -113,9 +118,12 @@ def lay_out(plan: Plan, even: frozenset[str]) -> Layout:
         groups.append(group)
 
     for name, field in plan.fields.items():
+        residual = project_jumps(plan.statement, plan.grid, field.residual)
+        if (correction := difference_fluxes(plan.statement, field.coordinates, field.relation)) != 0:
+            residual = Modelled(residual + correction, residual)
         add(
             Group(name, None),
-            (project_jumps(plan.statement, plan.grid, field.residual), dict.fromkeys(field.coordinates, GAUSS)),
+            (residual, dict.fromkeys(field.coordinates, GAUSS)),
         )
         for position, axis in enumerate(field.coordinates):
             if axis in even:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from math import prod
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,23 +11,19 @@ from pdsl.compiler.breaks import nudge
 from pdsl.compiler.grid.ends import HIGHEST
 from pdsl.fields.axes import Axis, CellAxis, Cells, FourierAxis
 from pdsl.fields.base import Floats
-from pdsl.numerics.polynomials import Nodes, basis, composite_gauss, exact_basis, gauss
-from pdsl.numerics.stencils import Circulant, Stencil
+from pdsl.numerics.polynomials import Nodes, exact_basis, gauss
+from pdsl.numerics.stencils import Circulant, Repeated, Stencil
 
 
 class Sites(NamedTuple):
-    """Places along one axis: the nodes of a field of order `value`, either side of the joints of cells, or a point.
+    """Places along one axis: the nodes of a field of order `value`, either side of the joints of cells, or a point."""
 
-    `fine` sites sample each cell densely.
-    """
-
-    kind: Literal["nodes", "before", "after", "point", "fine"]
+    kind: Literal["nodes", "before", "after", "point"]
     value: float = 0
 
 
 GAUSS = Sites("nodes", 0)
-FINE = Sites("fine")
-_FINE_POINTS = 4e6
+WITH_ENDS = Sites("nodes", 2)
 Item = TypeVar("Item")
 
 
@@ -82,8 +77,6 @@ class Mesh:
         cells = np.arange(len(self.edges[name]) - 1)
         if sites.kind == "nodes":
             return cells, cell_nodes(self.degree, int(sites.value))
-        if sites.kind == "fine":
-            return cells, tuple(self._fine_rule()[0])
         joints = len(cells) - (name not in self.periodic)
         return (cells[:joints], (1.0,)) if sites.kind == "before" else ((cells[:joints] + 1) % len(cells), (-1.0,))
 
@@ -92,20 +85,11 @@ class Mesh:
         key = (name, order, sites, derivative)
         return self.remember(key, lambda: self._stencil(name, self.axis(name, order), sites, derivative))
 
-    def _fine_rule(self) -> tuple[Floats, Floats]:
-        cells = prod(len(edges) - 1 for edges in self.edges.values())
-        affordable = (_FINE_POINTS / cells) ** (1 / len(self.edges)) / self.degree
-        return composite_gauss(np.linspace(-1, 1, int(np.clip(affordable, 2, 8 * self.degree)) + 1), self.degree)
-
-    def projection(self, name: str, sites: Sites) -> Stencil:
-        """Takes values at the fine sites to those, at other sites, of each cell's nearest polynomial."""
-        if name in self.even:
-            return self.stencil(name, 0, sites, 0)
-        (points, shares), (cells, within) = self._fine_rule(), self._layout(name, sites)
-        nodes = cell_nodes(self.degree, 0)
-        weights = basis(nodes, np.array(within)) @ (basis(nodes, points).T * shares / gauss(self.degree)[1][:, None])
-        fine = CellAxis(self.edges[name], tuple(points))
-        return fine.stencil_in(np.repeat(cells, len(within)), np.tile(weights, (len(cells), 1)))
+    def projection(self, name: str, sites: Sites, finer: "Mesh") -> Stencil:
+        """Takes values at a finer mesh's Gauss points to those, at the sites, of each cell's nearest polynomial."""
+        axis, fine = self.axis(name, 0), finer.axis(name, 0)
+        moments = axis.stencil(fine.points).dense.T * fine.quadrature / axis.quadrature[:, None]
+        return Stencil.of(self.stencil(name, 0, sites, 0).apply(moments, 0))
 
     def roles(self, name: str, order: int, ends: Sequence[float | None]) -> list[Cells]:
         """Shares out a field's nodes: to its equation, to each quantity that is matched, and to each of its ends."""
@@ -137,8 +121,8 @@ class Mesh:
             )
         else:
             return axis.stencil(self.points(name, sites), derivative)
-        weights = exact_basis(axis.nodes, within, derivative) * (2 / axis.widths[cells, None, None]) ** derivative
-        return axis.stencil_in(np.repeat(cells, len(within)), weights.reshape(-1, len(axis.nodes)), derivative)
+        factors = (2 / axis.widths[cells]) ** derivative if derivative else None
+        return Repeated(exact_basis(axis.nodes, within, derivative), cells, axis.cells, factors)
 
     def _circulant(self, axis: FourierAxis, derivative: int) -> Circulant:
         if derivative == 0:

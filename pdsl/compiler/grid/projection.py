@@ -1,16 +1,44 @@
-"""Data that jump inside cells, such as a round heater, enter by their moments, not by their values at a few points."""
+"""Terms that switch inside cells, where their values at a few points would serve badly.
+
+Data, such as a round heater, enter by their moments. A flux with kinks, such as a tabulated conductivity gives, is
+differenced as a whole: written out, its derivative would jump whenever a node passes a kink.
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import is_jump, switches
-from pdsl.language.statement import Statement
-from pdsl.language.symbols import nonlocal_terms, slots
+from pdsl.compiler.breaks import depends_on_a_field, is_jump, switches
+from pdsl.compiler.grid.mesh import WITH_ENDS, Mesh
+from pdsl.compiler.kernel import Kernel
+from pdsl.language.statement import Relation, Statement
+from pdsl.language.symbols import Convolve, Diff, Integral, expand_derivatives, nonlocal_terms, slots, symbol
+
+_SAMPLES = 4e6
 
 Projected = sympy.Function("Projected")
 """`Projected(e)`: in each cell, the polynomial nearest to `e` in the mean square."""
+
+
+Difference = sympy.Function("Difference")
+"""`Difference(e, x)`: the derivative of the polynomial through the values of `e` at a cell's nodes."""
+Modelled = sympy.Function("Modelled")
+"""`Modelled(e, model)`: `e`, with the Jacobian of a model that differs from it only by the grid's error."""
+
+
+def difference_fluxes(statement: Statement, grid: Sequence[str], equation: Relation) -> Expr:
+    """What to add to an equation's residual so that its kinked fluxes are differenced whole. Often zero."""
+    kinked = {}
+    for term in equation.written.atoms(Diff):
+        if term.args[1].name in grid and not term.args[0].has(Diff, Integral, Convolve):
+            if any(map(depends_on_a_field, switches(statement, term.args[0]))):
+                kinked[term] = Difference(*term.args)
+    if not kinked or any(term.args[0].has(*kinked) for term in equation.written.atoms(Diff, Integral, Convolve)):
+        return sympy.S.Zero
+    return expand_derivatives(equation.written.xreplace(kinked), statement.fields) - equation.residual
 
 
 def project_jumps(statement: Statement, grid: Sequence[str], expression: Expr) -> Expr:
@@ -27,3 +55,26 @@ def project_jumps(statement: Statement, grid: Sequence[str], expression: Expr) -
     if not jumping:
         return expression
     return sympy.Add(Projected(sympy.Add(*jumping)), *(t for t in sympy.Add.make_args(expression) if t not in jumping))
+
+
+def sampling_mesh(statement: Statement, mesh: Mesh, term: Expr) -> Mesh:
+    """The mesh with the rows and columns of cells that a jump passes through cut as finely as is affordable."""
+    names = [name for name in mesh.edges if name not in mesh.even]
+    levels = [switch.level for switch in switches(statement, term)]
+    moving = any(level.has(*map(symbol, set(statement.domain) - set(names))) for level in levels)
+    cut = np.full([len(mesh.edges[name]) - 1 for name in names], moving)
+    points = np.ix_(*(mesh.points(name, WITH_ENDS) for name in names))
+    for level in () if moving else Kernel(statement, levels, [*map(symbol, names)])(*points):
+        above = np.broadcast_to(level > 0, [part.size for part in points])
+        above, within = (
+            above.reshape([n for cells in cut.shape for n in (cells, mesh.degree + 2)]),
+            (*range(1, 2 * len(names), 2),),
+        )
+        cut |= above.any(within) & ~above.all(within)
+    edges = dict(mesh.edges)
+    for axis, name in enumerate(names):
+        cells = np.flatnonzero(np.moveaxis(cut, axis, 0).reshape(cut.shape[axis], -1).any(1))
+        affordable = _SAMPLES ** (1 / len(mesh.edges)) / mesh.degree / max(len(cells), 1)
+        pieces = int(np.clip(affordable, 2, 8 * mesh.degree if moving else np.inf))
+        edges[name] = np.union1d(edges[name], np.linspace(edges[name][cells], edges[name][cells + 1], pieces + 1)[1:-1])
+    return replace(mesh, edges=edges)

@@ -15,7 +15,7 @@ from pdsl.compiler.kernel import Array
 from pdsl.fields.axes import Axis
 from pdsl.fields.base import Floats
 from pdsl.fields.grid import GridField
-from pdsl.language.symbols import Slot, slots
+from pdsl.language.symbols import Slot
 from pdsl.numerics.arrays import zeros
 
 
@@ -46,7 +46,9 @@ class System:
         self.rows = _slices(map(prod, self.row_shapes))
         self.blocks = [(block, groups) for block, groups in blocks if block.size]
         self.linear = all(form.linear for form, _ in self.layout.forms)
-        self.has_nonlocal = any(slots(term) for form, _ in self.layout.forms for term in form.terms)
+        self.has_nonlocal = any(
+            column >= len(form.slots) for form, _ in self.layout.forms for _, column in form.partials
+        )
 
     def residual(self, point: Point) -> Array:
         return self.collect([block.values(point) for block, _ in self.blocks], point.states[0])

@@ -1,0 +1,323 @@
+# Problems with closed forms, one for each kind that the grid lowering treats in its own way.
+two_reaction_layers:
+  domain:
+    x: [0, 1]
+  fields: u
+  equations: 1e-10*u_xx - u = -1
+  conditions: [u(0) = 0, u(1) = 0]
+  exact: {u: 1 - exp(-x/1e-5) - exp((x - 1)/1e-5)}
+turning_point:
+  domain:
+    x: [-1, 1]
+  fields: u
+  equations: 1e-6*u_xx + x*u_x = 0
+  conditions: [u(-1) = -1, u(1) = 1]
+  exact: {u: erf(x/sqrt(2e-6))}
+outflow_layer:
+  domain:
+    x: [0, 1]
+  fields: u
+  equations: 1e-6*u_xx - u_x = 0
+  conditions: [u(0) = 0, u(1) = 1]
+  exact: {u: exp((x - 1)/1e-6)}
+viscous_front:
+  domain:
+    x: [-1, 1]
+  fields: u
+  equations: 0.05*u_xx = u*u_x
+  conditions: [u(-1) = tanh(10), u(1) = -tanh(10)]
+  exact: {u: -tanh(10*x)}
+flux_data_with_one_value:
+  domain:
+    x: [0, 1]
+    y: [0, 1]
+  fields: u
+  equations: laplace(u) = cos(pi*x)
+  conditions: [dn(u) = 0 on boundary, 'u(0, 0) = 0']
+  exact: {u: (1 - cos(pi*x))/pi^2}
+flux_data_with_a_mean:
+  domain:
+    x: [0, 1]
+    y: [0, 1]
+  fields: u
+  equations: laplace(u) = cos(pi*x)
+  conditions: [dn(u) = 0 on boundary, 'integral(integral(u, x, 0, 1), y, 0, 1) = 0']
+  exact: {u: (-cos(pi*x))/pi^2}
+periodic_poisson:
+  domain:
+    x: [0, 1]
+    y: [0, 1]
+  fields: u
+  equations: laplace(u) = cos(2*pi*x)*sin(4*pi*y)
+  conditions: ['u(0, 0) = 0']
+  exact: {u: -cos(2*pi*x)*sin(4*pi*y)/(20*pi^2)}
+  periodic: [x, y]
+catenary:
+  domain:
+    x: [-1, 1]
+  fields: y
+  equations: y'' = sqrt(1 + y'^2)
+  conditions: [y(-1) = cosh(1), y(1) = cosh(1)]
+  exact: {y: cosh(x)}
+minimal_surface:
+  domain:
+    x: [0, 1]
+    y: [0, 1]
+  fields: u
+  equations: div(grad(u)/sqrt(1 + dot(grad(u), grad(u)))) = 0
+  conditions: [u = log(cos(y)/cos(x)) on boundary]
+  exact: {u: log(cos(y)/cos(x))}
+advection:
+  domain:
+    x: [0, 1]
+    t: [0, 1]
+  fields: u
+  equations: u_t + u_x = 0
+  conditions: ['u(x, 0) = sin(5*x)', 'u(0, t) = sin(-5*t)']
+  exact: {u: sin(5*(x - t))}
+advection_with_a_redundant_outflow:
+  domain:
+    x: [0, 1]
+    t: [0, 1]
+  fields: u
+  equations: u_t - u_x = 0
+  conditions: ['u(x, 0) = sin(5*x)', u = sin(5*(x + t)) on boundary]
+  exact: {u: sin(5*(x + t))}
+flow_that_parts:
+  domain:
+    x: [-1, 1]
+    t: [0, 1]
+  fields: u
+  equations: u_t + x*u_x = 0
+  conditions: ['u(x, 0) = sin(5*x)']
+  exact: {u: sin(5*x*exp(-t))}
+exponential_growth:
+  domain:
+    t: [0, 50]
+  fields: u
+  equations: u' = u
+  conditions: [u(0) = 1]
+  exact: {u: exp(t)}
+slow_start:
+  domain:
+    t: [0, 1]
+  fields: u
+  equations: u' = t^10
+  conditions: [u(0) = 0]
+  exact: {u: t^11/11}
+narrow_pulse_in_time:
+  domain:
+    t: [0, 100]
+  fields: u
+  equations: u' = exp(-((t - 37.3)/0.001)^2)
+  conditions: [u(0) = 0]
+  exact: {u: 0.001*sqrt(pi)/2*(1 + erf((t - 37.3)/0.001))}
+thin_layer_in_a_thick_wall:
+  domain:
+    x: [0, 1]
+    t: [0, 10]
+  fields: u
+  equations: u_t = 1e-7*u_xx
+  conditions: ['u(x, 0) = 293', 'u(0, t) = 393', 'u(1, t) = 293']
+  exact: {u: 293 + 100*erfc(x/sqrt(4e-7*t))}
+step_in_the_initial_state:
+  domain:
+    x: [-5, 5]
+    t: [0, 0.1]
+  fields: u
+  equations: u_t = u_xx
+  conditions: ['u(x, 0) = sign(x)', 'u_x(-5, t) = 0', 'u_x(5, t) = 0']
+  exact: {u: erf(x/sqrt(4*t))}
+vibrating_beam:
+  domain:
+    x: [0, 1]
+    t: [0, 1]
+  fields: w
+  equations: w_tt + w_xxxx = 0
+  conditions: ['w(x, 0) = sin(pi*x)', 'w_t(x, 0) = 0', w = 0 on boundary, 'w_xx(0, t) = 0', 'w_xx(1, t) = 0']
+  exact: {w: sin(pi*x)*cos(pi^2*t)}
+stepped_beam:
+  domain:
+    x: [0, 1]
+  fields: w
+  equations: diff(if(x<0.4, 2, 1)*w_xx, x, 2) = 1
+  conditions: [w(0) = 0, w_x(0) = 0, w_xx(1) = 0, w_xxx(1) = 0]
+  exact: {w: '((1 - x)^4/24 + x/6 - 1/24)/2 + if(x<0.4, 0, ((1 - x)^4/24 - 0.6^4/24 + 0.6^3/6*(x - 0.4))/2)'}
+membrane:
+  domain:
+    x: [0, 1]
+    y: [0, 1]
+    t: [0, 1]
+  fields: u
+  equations: u_tt = laplace(u)
+  conditions: ['u(x, y, 0) = sin(pi*x)*sin(2*pi*y)', 'u_t(x, y, 0) = 0', u = 0 on boundary]
+  exact: {u: sin(pi*x)*sin(2*pi*y)*cos(sqrt(5)*pi*t)}
+sphere:
+  domain:
+    r: [0, 1]
+    t: [0, 0.3]
+  fields: u
+  equations: u_t = laplace(u)
+  conditions: ['u(r, 0) = sin(pi*r)/r', 'u(1, t) = 0']
+  exact: {u: sin(pi*r)/r*exp(-pi^2*t)}
+  coordinates: spherical
+disc:
+  domain:
+    r: [0, 1]
+    theta: [0, 2*pi]
+  fields: u
+  equations: laplace(u) = 0
+  conditions: ['u(1, theta) = exp(cos(theta))*cos(sin(theta))']
+  exact: {u: exp(r*cos(theta))*cos(r*sin(theta))}
+  coordinates: cylindrical
+  periodic: theta
+disc_in_time:
+  domain:
+    r: [0, 1]
+    theta: [0, 2*pi]
+    t: [0, 1]
+  fields: u
+  equations: u_t = laplace(u)
+  conditions: ['u(1, theta, t) = exp(cos(theta) + t)', 'u(r, theta, 0) = exp(r*cos(theta))']
+  exact: {u: exp(r*cos(theta) + t)}
+  coordinates: cylindrical
+  periodic: theta
+round_plate:
+  domain:
+    r: [0, 1]
+  fields: w
+  equations: laplace(laplace(w)) = 64
+  conditions: [w(1) = 0, w_r(1) = 0]
+  exact: {w: (1 - r^2)^2}
+  coordinates: cylindrical
+conditions_at_both_times:
+  domain:
+    t: [0, 1]
+  fields: u
+  equations: u'' = -u
+  conditions: [u(0) = 0, u(1) = 1]
+  exact: {u: sin(t)/sin(1)}
+condition_in_the_middle:
+  domain:
+    t: [0, 2]
+  fields: u
+  equations: u' = -u^2
+  conditions: [u(1) = 0.5]
+  exact: {u: 1/(1 + t)}
+volterra:
+  domain:
+    t: [0, 3]
+  fields: u
+  equations: u' = -integral(u(s), s, 0, t)
+  conditions: [u(0) = 1]
+  exact: {u: cos(t)}
+fredholm:
+  domain:
+    x: [0, 1]
+  fields: u
+  equations: u = x + integral(x*s*u(s), s, 0, 1)
+  exact: {u: 1.5*x}
+integral_condition:
+  domain:
+    x: [0, 1]
+    t: [0, 1]
+  fields: u
+  equations: u_t = u_xx
+  conditions: ['u(x, 0) = cos(pi*x) + 1', 'u_x(0, t) = 0', 'integral(u, x, 0, 1) = 1']
+  exact: {u: 1 + cos(pi*x)*exp(-pi^2*t)}
+family:
+  domain:
+    x: [0, 1]
+    k: [0.1, 1]
+    t: [0, 1]
+  fields: u
+  equations: u_t = k*u_xx
+  conditions: ['u(x, k, 0) = sin(pi*x)', u = 0 on boundary]
+  exact: {u: sin(pi*x)*exp(-k*pi^2*t)}
+  family: k
+family_of_odes:
+  domain:
+    k: [0.1, 10]
+    t: [0, 1]
+  fields: u
+  equations: u_t = -k*u^2
+  conditions: ['u(k, 0) = 1']
+  exact: {u: 1/(1 + k*t)}
+  family: k
+first_order_waves:
+  domain:
+    x: [0, 1]
+    t: [0, 1]
+  fields: [p, v]
+  equations: [p_t + v_x = 0, v_t + p_x = 0]
+  conditions: ['p(x, 0) = cos(pi*x)', 'v(x, 0) = 0', v = 0 on boundary]
+  exact: {p: cos(pi*x)*cos(pi*t)}
+heat_in_a_cube:
+  domain:
+    x: [0, 1]
+    y: [0, 1]
+    z: [0, 1]
+    t: [0, 0.1]
+  fields: u
+  equations: u_t = laplace(u)
+  conditions: ['u(x, y, z, 0) = sin(pi*x)*sin(pi*y)*sin(pi*z)', u = 0 on boundary]
+  exact: {u: sin(pi*x)*sin(pi*y)*sin(pi*z)*exp(-3*pi^2*t)}
+third_order:
+  domain:
+    x: [0, 1]
+    t: [0, 1]
+  fields: u
+  equations: u_t + u_xxx = 0
+  conditions: ['u(x, 0) = sin(x)', 'u(0, t) = sin(t)', 'u(1, t) = sin(1 + t)', 'u_x(1, t) = cos(1 + t)']
+  exact: {u: sin(x + t)}
+condition_on_a_rate:
+  domain:
+    x: [0, 1]
+    t: [0, 1]
+  fields: u
+  equations: u_t = u_xx
+  conditions: ['u(x, 0) = exp(x)', 'u_t(0, t) = u_x(0, t)', 'u(1, t) = exp(1 + t)']
+  exact: {u: exp(x + t)}
+linked_ends:
+  domain:
+    x: [0, 1]
+    t: [0, 1]
+  fields: c
+  equations: c_t = c_xx
+  conditions: ['c(x, 0) = 1 + x', 'c(0, t) = c(1, t)/2', 'c_x(0, t) = c_x(1, t)']
+  exact: {c: 1 + x}
+nanometres:
+  domain:
+    x: [0, 1.0e-08]
+    t: [0, 1.0e-09]
+  fields: n
+  equations: n_t = 1e-7*n_xx
+  conditions: ['n(x, 0) = 1e24*sin(pi*x/1e-8)', n = 0 on boundary]
+  exact: {n: 1e24*sin(pi*x/1e-8)*exp(-pi^2*1e9*t)}
+flux_to_be_found:
+  domain:
+    x: [0, 1]
+    t: [0, 1]
+  fields:
+    u: [x, t]
+    q: [t]
+  equations: u_t = u_xx
+  conditions: ['u(x, 0) = exp(x)', 'u_x(0, t) = q(t)', 'u(1, t) = exp(1 + t)', 'u(0, t) = exp(t)']
+  exact: {u: exp(x + t), q: exp(t)}
+constant_to_be_found:
+  domain:
+    x: [0, 1]
+  fields:
+    u: [x]
+    G: []
+  equations: u_xx = -G
+  conditions: [u(0) = 0, u(1) = 0, 'integral(u, x, 0, 1) = 1']
+  exact: {u: 6*x*(1 - x)}
+narrow_initial_peak:
+  domain:
+    x: [0, 100]
+    t: [0, 1]
+  fields: u
+  equations: u_t = 1e-3*u_xx
+  conditions: ['u(x, 0) = exp(-(x - 61.7)^2/4e-4)', u = 0 on boundary]
+  exact: {u: exp(-(x - 61.7)^2/(4e-4 + 4e-3*t))/sqrt(1 + 10*t)}

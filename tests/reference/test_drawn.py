@@ -1,0 +1,18 @@
+"""Drawn operators, conditions, units and solutions, which `fd` must recover."""
+
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchmarks.drawn import ROUGH, SMOOTH, true_error
+
+
+@pytest.mark.parametrize("kind", SMOOTH + ROUGH)
+@settings(max_examples=6, derandomize=True, deadline=None, database=None)
+@given(seed=st.integers(0, 2**32), tol=st.sampled_from([1e-3, 1e-4, 1e-6]))
+def test_the_answer_is_as_good_as_promised(kind, seed, tol):
+    solution = kind(random.Random(seed)).solve("fd", tol=tol)
+    assert solution.error_estimate <= tol
+    assert true_error(solution) <= 2 * tol

@@ -1,0 +1,86 @@
+"""The driver believes no solver, and returns only what it has checked."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from pdsl import ConvergenceError, Problem, ProblemError
+from pdsl.fields.axes import CellAxis
+from pdsl.fields.grid import GridField
+from pdsl.solvers import Solver
+from pdsl.solvers.base import Candidate, Comparison
+
+RAMP = Problem(domain={"x": [0, 1]}, fields="u", equations="u_xx = 0", conditions=["u(0) = 300", "u(1) = 301"])
+
+
+@dataclass(frozen=True)
+class Boaster(Solver):
+    """Offers the ramp with ever smaller offsets, and claims that each is exact."""
+
+    name = "boaster"
+    offsets: tuple[float, ...]
+    interrupt: bool = False
+
+    def objection(self, statement):
+        return None
+
+    def candidates(self, statement, task):
+        for offset in self.offsets:
+            fields = {"u": GridField(["x"], [CellAxis(np.array([0.0, 1]), (-1.0, 1.0))], np.array([300, 301]) + offset)}
+            yield Candidate(fields, lambda fields=fields: Comparison(fields, "itself"))
+        if self.interrupt:
+            raise KeyboardInterrupt
+
+
+def test_the_error_is_the_rms_over_the_deviation_and_the_first_good_candidate_wins():
+    solution = RAMP.solve(Boaster((1e-2, 1e-5, 1e-9)), tol=1e-4)
+    assert [error for _, error in solution.report.history] == pytest.approx(np.array([1e-2, 1e-5]) * 12**0.5, rel=1e-4)
+
+
+def test_a_failure_carries_the_best_attempt():
+    with pytest.raises(ConvergenceError, match=r"3\.5e-03, not 0\.0001") as caught:
+        RAMP.solve(Boaster((1e-2, 1e-3, np.nan, 1e-1)))
+    assert caught.value.solution["u"](x=0) == pytest.approx(300.001)
+
+
+def test_an_interruption_carries_the_best_attempt():
+    with pytest.raises(KeyboardInterrupt) as caught:
+        RAMP.solve(Boaster((1e-2,), interrupt=True))
+    assert caught.value.solution["u"](x=0) == pytest.approx(300.01)
+
+
+def test_the_deadline_aborts():
+    with pytest.raises(ConvergenceError, match="max_seconds"):
+        Problem.load("burgers").solve(max_seconds=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"tol": 0}, "tol"),
+        ({"tol": "small"}, "tol"),
+        ({"seed": -1}, "seed"),
+        ({"max_seconds": float("nan")}, "max_seconds"),
+        ({"device": "abacus"}, "abacus"),
+        ({"method": "pin"}, "Did you mean 'pinn'"),
+    ],
+)
+def test_faulty_options(options, words):
+    with pytest.raises(ProblemError, match=words):
+        RAMP.solve(**options)
+
+
+def test_a_method_that_cannot_take_a_problem_names_one_that_can():
+    with pytest.raises(ProblemError, match=r"region.*'pinn'"):
+        Problem.load("plate_with_holes").solve("fd")
+
+
+def test_solves_repeat_exactly_and_threads_do_not_disturb_each_other():
+    def values(name):
+        return next(iter(Problem.load(name).solve().fields.values())).values
+
+    names = ["burgers", "kdv", "heat_flux", "burgers"]
+    with ThreadPoolExecutor(2) as pool:
+        assert all(map(np.array_equal, pool.map(values, names), [values(name) for name in names]))
