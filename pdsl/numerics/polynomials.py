@@ -19,7 +19,8 @@ def composite_gauss(edges: Floats, count: int) -> tuple[Floats, Floats]:
     """Points and weights of `count` Gauss points between each pair of edges."""
     nodes, weights = gauss(count)
     half = np.diff(edges)[:, None] / 2
-    return np.ravel(edges[:-1, None] + half * (nodes + 1)), np.ravel(half * weights).astype(float, copy=False)
+    points, shares = np.asarray([edges[:-1, None] + half * (nodes + 1), half * weights], float).reshape(2, -1)
+    return points, shares
 
 
 @cache

@@ -54,7 +54,7 @@ class Watch:
             if progress < 2 * self.progress and _WINDOW * abs(self.march.end - time) > _HOPELESS * progress:
                 raise Stalled(
                     f"Near {when} its steps are {progress / _WINDOW:.1e} long, and too many would be needed. The "
-                    "solution may be singular there, oscillate very fast, or chatter across a switch that a tanh could soften."
+                    "solution may be singular there, oscillate very fast, or chatter across a switch."
                 )
             self.progress = progress
 

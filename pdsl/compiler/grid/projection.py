@@ -33,9 +33,9 @@ def difference_fluxes(statement: Statement, grid: Sequence[str], equation: Relat
     """What to add to an equation's residual so that its kinked fluxes are differenced whole. Often zero."""
     kinked = {}
     for term in equation.written.atoms(Diff):
-        if term.args[1].name in grid and not term.args[0].has(Diff, Integral, Convolve):
-            if any(map(depends_on_a_field, switches(statement, term.args[0]))):
-                kinked[term] = Difference(*term.args)
+        plain = term.args[1].name in grid and not term.args[0].has(Diff, Integral, Convolve)
+        if plain and any(map(depends_on_a_field, switches(statement, term.args[0]))):
+            kinked[term] = Difference(*term.args)
     if not kinked or any(term.args[0].has(*kinked) for term in equation.written.atoms(Diff, Integral, Convolve)):
         return sympy.S.Zero
     return expand_derivatives(equation.written.xreplace(kinked), statement.fields) - equation.residual
