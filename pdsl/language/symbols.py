@@ -77,6 +77,10 @@ class If(sympy.Function):
 class exp(sympy.Function):
     """sympy's own splits exp(1e5*x - 1e5) into two factors, of which one underflows and the other overflows."""
 
+    @classmethod
+    def eval(cls, exponent: Expr) -> Expr | None:
+        return sympy.S.One if exponent is sympy.S.Zero else None
+
     def fdiff(self, argindex: int = 1) -> Expr:
         return self
 
