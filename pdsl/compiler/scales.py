@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -25,6 +26,7 @@ class Scale:
     size: float
 
 
+@lru_cache(maxsize=8)
 def field_scales(statement: Statement) -> Mapping[str, Scale]:
     """Levels come from the values that conditions and guesses name; sizes from their spread and from the forcing."""
     generator = np.random.default_rng(0)

@@ -26,7 +26,7 @@ _GROWTH = 0.5  # units that a round adds, for each one there is
 _MOST_ADDED = 300
 _POOL = 3  # candidates for each unit that is added
 _PRUNING = 0.3  # of the residual: what dropping units may add to it, in quadrature
-_RIDGE = 1e-6  # of the target; it keeps the weights from growing until their cancellation drowns the residual
+_RIDGE = 1e-5  # of the target; it keeps the weights from growing until their cancellation drowns the residual
 _PATIENCE = 8  # rounds in which the residual must halve
 _MOST_ROUNDS = 80
 _COSTLY = 400  # units
@@ -119,7 +119,7 @@ class Growth:
         count = len(model.weights)
         if limits.along and setbacks >= 3:
             return Outcome.DIVERGED
-        if limits.along and count > limits.comfortable and len(history) > 2 and self._resolves(model, limits.along):
+        if limits.along and count > limits.comfortable and len(history) > 2 and self.detail(model, limits.along) > 2:
             return Outcome.CROWDED
         exhausted = count >= 0.85 * limits.most or history[-1] < 30 * ROUNDING
         patience = 3 if exhausted else _PATIENCE
@@ -128,14 +128,14 @@ class Growth:
             return Outcome.STALLED
         return None
 
-    def _resolves(self, model: Model, name: str) -> bool:
-        """Whether most units are well shorter than the window."""
+    def detail(self, model: Model, name: str) -> float:
+        """How many times the width of its narrower units fits into the window along a coordinate."""
         fields = self._points.statement.fields
         along = [
             self._points.layout(field, term).sharpness(_units(term))[:, fields[field].index(name)]
             for field, term in model.terms
         ]
-        return float(np.median(np.concatenate(along))) > 2
+        return float(np.quantile(np.concatenate(along), 0.7))
 
     def _step(
         self, model: Model, batch: Batch, linear: Linearisation, target: float, added: int
@@ -167,7 +167,10 @@ class Growth:
         points, blame, random = batch.points.cpu().numpy(), residual.square().cpu().numpy(), self._points.random
         layouts = [self._points.layout(name, term) for name, term in model.terms]
         odds = [blame * layout.holds(points) + 1e-300 for layout in layouts]
-        shares = np.array([(width + 8) * odd.sum() ** 0.25 for width, odd in zip(model.widths, odds)])
+        # Plain terms keep at least half of the pool, or a singular one that starts well would starve them.
+        shares = np.array([(width + 2) ** 0.5 * odd.sum() ** 0.25 for width, odd in zip(model.widths, odds)])
+        plain = np.array([term.factor is None for _, term in model.terms])
+        shares[plain] *= max(1.0, shares[~plain].sum() / shares[plain].sum())
         terms = []
         for (name, term), layout, odd, share in zip(model.terms, layouts, odds, shares / shares.sum()):
             places = points[random.choice(len(points), int(count * share) + 2, p=odd / odd.sum())]

@@ -76,7 +76,7 @@ class March:
 
     @property
     def residual(self) -> float:
-        return max(window.residual / self._strictness(window) for window in self._windows)
+        return max(window.residual for window in self._windows)
 
     @property
     def details(self) -> dict[str, float]:
@@ -109,9 +109,10 @@ class March:
             limits = replace(self._limits, along=self._along if divisible else None)
             if window.length == self._whole.length:
                 limits = replace(limits, enough=window.residual / max(gain, 5))
-            wanted = max(min(target * self._strictness(window), window.residual / gain), attainable)
+            wanted = max(min(target, window.residual / gain), attainable)
             collocation = self._collocation(window, done)
-            fit = Growth(collocation, self._task).fit(self._first_model(collocation, window, done), wanted, limits)
+            growth = Growth(collocation, self._task)
+            fit = growth.fit(self._first_model(collocation, window, done), wanted, limits)
             stalls = stalls + 1 if fit.outcome is Outcome.STALLED else 0
             rounded = fit.residual <= 30 * ROUNDING
             if fit.outcome is not Outcome.MET and divisible and stalls <= 2 and not rounded:
@@ -128,14 +129,13 @@ class March:
             done.append(
                 replace(window, model=fit.model, residual=fit.residual, samples=self._samples(window, fit.model))
             )
-            crowding = len(fit.model.weights) / self._limits.comfortable
-            stride = window.length * (2 if crowding < 0.45 else 1 if crowding < 0.8 else 0.7)
+            if self._along:
+                crowding, detail = len(fit.model.weights) / limits.comfortable, growth.detail(fit.model, self._along)
+                stride = window.length * (
+                    2 if crowding < 0.45 or detail < 1 else 1 if crowding < 0.8 or detail < 2 else 0.7
+                )
         self._windows = done
         self._rescale()
-
-    def _strictness(self, window: Window) -> float:
-        """The errors of many short windows add up."""
-        return max(0.03, (window.length / self._whole.length) ** 0.5)
 
     def _part(self, window: Window) -> Statement:
         whole, along = self._statement, self._along

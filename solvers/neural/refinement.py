@@ -18,7 +18,9 @@ _EARLIER = "the network as it was when its residual on fresh points was ten time
 
 def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
     """Aims each pass by the error that the last one's residual turned out to mean."""
-    target, gain, earlier, asked = max(_FIRST_TARGET, task.tol / 2), 1.0, None, list[bool]()
+    # A rough first pass finds the scales and the windows cheaply. With one coordinate a fine one costs no more.
+    target = max(_FIRST_TARGET, task.tol / 2) * (1e-2 if len(formulation.statement.domain) == 1 else 1)
+    gain, earlier, asked = 1.0, None, list[bool]()
     while True:
         march.refine(target, gain)
         fields, residual = formulation.present(march.fields()), march.residual
@@ -39,9 +41,9 @@ def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
         if asked:
             # The estimate was the earlier fit's error. This fit's is less, and must be within tol to pass next time.
             own = error / comparison.factor / min(march.gain, 1e6) if comparison and isfinite(error) else 3 * residual
-            ratio, gain = min(1 / _CHECKING_GAIN, 0.5 * task.tol / own), _CHECKING_GAIN
+            ratio, gain = min(1 / _CHECKING_GAIN, 0.5 * task.tol / max(own, ROUNDING)), _CHECKING_GAIN
         else:
-            ratio = min(0.5, 0.6 * task.tol / error) if isfinite(error) else 0.1
+            ratio = min(0.7, 0.6 * task.tol / error) if isfinite(error) else 0.1
             gain = min(1 / ratio, 3.0)
         target, earlier = residual * max(ratio, 1e-4), fields
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from pdsl.compiler.residuals.lowering import Residuals
 from pdsl.solvers.base import Candidates, Stalled, Task
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.marching import March, Rounding
@@ -26,7 +27,9 @@ def candidates(formulation: Formulation, options: Pinn, task: Task) -> Candidate
     def dense() -> Candidates:
         return trained(formulation, options, task)
 
-    stages: list[Callable[[], Candidates]] = [grown] if formulation.along else [grown, dense]
+    # A linear fit has no local minima, so another start would find nothing new.
+    restart = not formulation.along and not Residuals(formulation.statement, formulation.scales).linear
+    stages: list[Callable[[], Candidates]] = [grown, dense] if restart else [grown]
     if len(formulation.statement.domain) >= _MANY_COORDINATES:
         # In many dimensions a dense network can find directions that spare it thousands of units.
         stages = [lambda: grown(_FEW_UNITS), dense, grown]

@@ -12,7 +12,7 @@ from pdsl.fields.gaussians import Gaussians
 from pdsl.fields.network import Cell, Term
 from pdsl.language.statement import Statement
 
-_NEIGHBOURS = 4  # units that a candidate must overlap, in each orthant around it
+_NEIGHBOURS = 3  # units that a candidate must overlap, in each orthant around it, or a sixth of all if that is fewer
 _NARROWING = 0.1  # mean change in the logarithm of a candidate's sharpness
 _MUTATION = 0.35  # its deviation, once for all coordinates and once for each
 
@@ -60,8 +60,9 @@ class Layout:
             ignoring = random.random((count, 1)) * min(1.0, 0.2 * dimensions)
             proposed[(random.random(places.shape) < ignoring) & (proposed < 2)] = 0
         # A unit much narrower than the spacing of its neighbours helps at once, but leaves a rougher residual.
-        rank = min(len(centres), _NEIGHBOURS * 2 ** min(dimensions, 3)) - 1
-        reach = np.partition(sum(gap * a[:, None] ** 2 for gap, a in zip(gaps, proposed.T)), rank, 1)[:, rank]
+        ranks = np.minimum(len(centres) // 6, _NEIGHBOURS * 2 ** np.minimum((proposed > 0).sum(1), 3))
+        squares = sum(gap * a[:, None] ** 2 for gap, a in zip(gaps, proposed.T))
+        reach = np.partition(squares, np.unique(ranks), 1)[np.arange(count), ranks]
         proposed /= np.sqrt(np.maximum(reach, 1))[:, None]
         return self._network(places + random.normal(0, 0.5, places.shape) / np.maximum(proposed, 1), proposed)
 

@@ -86,15 +86,17 @@ def surface_values(statement: Statement, field: str) -> list[tuple[Expr, Expr]]:
 
 
 def _conditions_on(statement: Statement, field: str) -> list[Relation]:
-    return [item for item in statement.conditions if any(slot.field == field for slot in slots(item.residual))]
+    own = [item for item in statement.conditions if any(slot.field == field for slot in slots(item.residual))]
+    for relation in own:
+        if relation.where != 1:
+            raise NoTrialFunction(f"{relation.origin.cite()} holds on only a part of its boundary")
+        if nonlocal_terms(relation.residual) or any(s.at or s.field != field for s in slots(relation.residual)):
+            raise NoTrialFunction(f"{relation.origin.cite()} ties different fields or places together")
+    return own
 
 
 def _linear(statement: Statement, relation: Relation, field: str, name: str | None) -> tuple[tuple[Expr, ...], Expr]:
     cited, read = relation.origin.cite(), slots(relation.residual)
-    if relation.where != 1:
-        raise NoTrialFunction(f"{cited} holds on only a part of its boundary")
-    if nonlocal_terms(relation.residual) or any(slot.at or slot.field != field for slot in read):
-        raise NoTrialFunction(f"{cited} ties different fields or places together")
     if any(other != name for slot in read for other in slot.derivative):
         kind = "along its face" if name else "on a region's boundary, where only values can be built in"
         raise NoTrialFunction(f"{cited} takes a derivative {kind}")

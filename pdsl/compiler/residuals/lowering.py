@@ -16,9 +16,10 @@ from pdsl.compiler.residuals.sampling import Boxes, Sampler
 from pdsl.compiler.scales import Scale, field_scales
 from pdsl.fields.formula import Order
 from pdsl.fields.network import Term
-from pdsl.language.statement import Relation, Statement
+from pdsl.language.statement import TIME, Relation, Statement
 
 _WAVENUMBER = 10.0  # of a typical error, per length of the domain
+_FREQUENCY = 2.0  # the same in time, along which errors build up
 _ENTRIES_AT_ONCE = 2**22
 
 
@@ -171,18 +172,21 @@ class Residuals:
         for sign in (1.0,) if expression.linear else (0.5, -0.5):
 
             def typical(name: str, points: Tensor, orders: Sequence[Order], sign: float = sign) -> Tensor:
-                levels = [sign * self._size(name, o, 1.0) + self.scales[name].offset * (not any(o)) for o in orders]
+                levels = [sign * self._size(name, o, 0.1) + self.scales[name].offset * (not any(o)) for o in orders]
                 return points.new_tensor(levels)[:, None].expand(-1, len(points))
 
             total = points.new_zeros(len(points))
             for reading in expression(typical, points, 4)[1]:
-                sizes = points.new_tensor([self._size(reading.field, order, _WAVENUMBER) for order in reading.orders])
+                sizes = points.new_tensor([self._size(reading.field, order) for order in reading.orders])
                 total += (sizes @ reading.partials.abs()).view(len(points), -1).sum(1)
             gains.append(total.nan_to_num(torch.nan, torch.nan))
         gain = torch.stack(gains).nanmean(0)
         usual = torch.where(gain > 0, gain, torch.nan).nanmedian().nan_to_num(1.0)
         return torch.where(gain.isnan(), usual, gain.maximum(1e-3 * usual))
 
-    def _size(self, field: str, order: Order, wavenumber: float) -> float:
-        lengths = map(self.statement.length, self.statement.fields[field])
-        return self.scales[field].size * prod((wavenumber / length) ** n for length, n in zip(lengths, order))
+    def _size(self, field: str, order: Order, share: float = 1.0) -> float:
+        rates = [
+            (_FREQUENCY if name == TIME else _WAVENUMBER) / self.statement.length(name)
+            for name in self.statement.fields[field]
+        ]
+        return self.scales[field].size * prod((share * rate) ** count for rate, count in zip(rates, order))

@@ -21,6 +21,7 @@ Point = Mapping[str, float]
 State = Callable[[Slot], float]
 
 _LEVELS = 10  # of ever smaller boxes of points
+_POLES = 6  # orders of them in a hole
 _CORE = 0.1  # of the domain: within this distance of a corner, residuals count for less
 
 
@@ -141,7 +142,11 @@ def _fronts(statement: Statement, corner: Corner, diffusivity: Expr, there: Poin
     name, place = corner.place[-1]
     if name in statement.periodic:
         return [(1 - step) * sympy.cos(np.pi * (symbol(name) - place) / statement.length(name)), depth - kink]
-    return [*forms, depth * kink, depth**2 * step] if corner.surface else forms  # these make up for a curved wall
+    if not corner.surface:
+        return forms
+    # A curved wall adds powers of the depth, which networks of the coordinates would be slow to learn.
+    powers = [depth**power * form for form in (step, kink) for power in range(1, 4)]
+    return [*forms, *powers, depth**4 * kink / _elapsed(statement)]
 
 
 def _mild(statement: Statement, corner: Corner, ratio: Expr | None, value: float, there: Point) -> list[Expr]:
@@ -180,14 +185,14 @@ def _wedges(corner: Corner, x: Expr, y: Expr, diffuses: bool) -> list[Expr]:
     """Harmonic functions that are singular at the corner. A field like a pressure is one order rougher."""
     square = x**2 + y**2
     ahead, across, angle, logarithm = _polar(corner, x, y)
-    if corner.opening == 0:
-        return [logarithm, x / square, y / square, (x**2 - y**2) / square**2, x * y / square**2][: 5 if diffuses else 3]
-    if not diffuses:
-        return [angle, logarithm]
 
     def powers(*exponents: float) -> list[Expr]:
         return [square ** (p / 2) * wave(p * angle) for p in exponents for wave in (sympy.cos, sympy.sin)]
 
+    if corner.opening == 0:
+        return [logarithm, *powers(*range(-1, -1 - _POLES, -1))]
+    if not diffuses:
+        return [angle, logarithm]
     if corner.opening:
         return powers(*(multiple * np.pi / corner.opening for multiple in (0.5, 1, 2)))
     forms = [angle, ahead * logarithm - across * angle, across * logarithm + ahead * angle]

@@ -76,8 +76,8 @@ def _trial(statement: Statement, name: str, scales: Mapping[str, Scale], factore
 
     B serves the `factored` coordinates, as far as it can.
     """
-    along = functionals(statement, name)
-    singular, along = _without_disagreements(statement, name, along, scales)
+    singular, along = _without_disagreements(statement, name, functionals(statement, name), scales)
+    factored = (TIME,) if singular != 0 and not statement.regions else factored
     # Where the conditions give a value and its first few derivatives, a factor that vanishes as fast does for them.
     vanishing = [item for group in along.values() for item in group if item.vanishes(group)]
     vanishing = [item for item in vanishing if item.coordinate in factored]
@@ -100,7 +100,7 @@ def _trial(statement: Statement, name: str, scales: Mapping[str, Scale], factore
         free = _corrected(statement, free, homogeneous, met=[item in vanishing for item in group])
     offset = 0.0 if along or surfaces else scales[name].offset
     leverage = 1 / _largest(statement, factor)
-    return Trial(singular + fitted + free, Scale(offset, leverage * scales[name].size), leverage)
+    return Trial(_tidied(singular + fitted + free), Scale(offset, leverage * scales[name].size), leverage)
 
 
 def _rough_at_a_corner(statement: Statement, trials: Mapping[str, Trial]) -> bool:
@@ -205,6 +205,13 @@ def _verify(statement: Statement, relation: Relation, trials: Mapping[str, Trial
     )
     if not (np.abs(evaluate(statement, residual.xreplace(values), {}, there)) <= 100 * _AGREEMENT * usual).all():
         raise NoTrialFunction(f"{relation.origin.cite()} cannot be built in together with the conditions that it meets")
+
+
+def _tidied(expression: Expr) -> Expr:
+    """With whole numbers as integers, so that factors of one and terms of zero drop out."""
+    expression = expression.xreplace({sympy.pi: sympy.Float(np.pi)}) if expression.has(sympy.erfc) else expression
+    whole = [number for number in expression.atoms(sympy.Float) if abs(number) < 1e6 and float(number).is_integer()]
+    return expression.xreplace({number: sympy.Integer(number) for number in whole})
 
 
 def _magnitude(scale: Scale) -> float:
