@@ -20,6 +20,7 @@ _ZOOM = np.linspace(-1, 1, 33)
 _NODES = gauss(8)[0]
 _CHECKS = np.linspace(-0.999, 0.999, 23)
 _LEVELS = 24
+_PRIME = 2053  # samples, so that no round wavenumber looks like a constant
 _MOST_CELLS = 2000
 _PEAKED = (sympy.cosh, sympy.tanh, sympy.erf, sympy.erfc, sympy.atan, sympy.sech)
 
@@ -155,16 +156,23 @@ def singular_places(statement: Statement) -> dict[str, set[float]]:
     return places
 
 
-def wraps_smoothly(statement: Statement, name: str, tolerance: float) -> bool:
-    """Whether all data join smoothly enough, across the ends of a periodic coordinate, for a Fourier series."""
-    lower, length = statement.domain[name][0], statement.length(name)
+def highest_mode(statement: Statement, name: str, tolerance: float) -> float:
+    """The last Fourier mode that matters in the data along a periodic coordinate. Infinite if they join roughly."""
+    lower, length, tolerance = statement.domain[name][0], statement.length(name), max(tolerance, 1e-12)
     near = lower + length * np.linspace(-0.01, 0.01, PROBES)  # a formula that joins smoothly repeats beyond the ends
+    line = {other: points[0] for other, points in scattered(statement).items()}
+    line[name], highest = lower + length * np.arange(_PRIME) / _PRIME, 0
     for relation in statement.relations:
         if name in relation.free and partial(relation.residual, symbol(name)) != 0:
             whole, first, last = (
                 probe(statement, [relation.residual], {**relation.fixed, **place})
                 for place in ({}, {name: near}, {name: near + length})
             )
-            if not np.abs(first - last).max() <= max(tolerance, 1e-12) * np.ptp(whole):
-                return False
-    return True
+            if not np.abs(first - last).max() <= tolerance * np.ptp(whole):
+                return np.inf
+            values = probe(statement, [relation.residual], {**line, **relation.fixed}, _PRIME)[0]
+            strong = (
+                np.abs(np.fft.rfft(values, norm="forward")) > tolerance * np.ptp(whole) + 1e-14 * np.abs(whole).max()
+            )
+            highest = max(highest, *np.flatnonzero(strong), 0)
+    return float(highest)

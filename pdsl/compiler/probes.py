@@ -22,12 +22,14 @@ def scattered(statement: Statement, count: int = PROBES) -> dict[str, Floats]:
     }
 
 
-def probe(statement: Statement, expressions: Sequence[Expr], fixed: Mapping[str, float | Floats]) -> Floats:
+def probe(
+    statement: Statement, expressions: Sequence[Expr], fixed: Mapping[str, float | Floats], count: int = PROBES
+) -> Floats:
     """Values as (expressions, points) at scattered points of a face, with every slot and integral set near one."""
     terms = [term for expression in expressions for term in nonlocal_terms(expression)]
     unknown = list(dict.fromkeys([*terms, *(slot.symbol for part in expressions for slot in slots(part))]))
-    points = scattered(statement) | {name: np.full(PROBES, value) for name, value in fixed.items()}
+    points = scattered(statement, count) | {name: np.full(count, value) for name, value in fixed.items()}
     kernel = Kernel(statement, expressions, [*map(symbol, points), *unknown])
     with np.errstate(all="ignore"):
         values = kernel(*points.values(), *(np.float64(1 + 0.1 * i**0.5) for i in range(len(unknown))))
-    return np.array([np.broadcast_to(value, PROBES) for value in values])
+    return np.array([np.broadcast_to(value, count) for value in values])

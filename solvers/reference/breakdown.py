@@ -1,12 +1,15 @@
-"""Telling why a march cannot go on: blow-up, a shock, or steps that get nowhere."""
+"""Telling why a march cannot go on: blow-up, a shock, an ill-posed state, or steps that get nowhere."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from pdsl.compiler.grid.blocks import Point
+from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
+from pdsl.language.symbols import Slot
 from pdsl.results.estimates import equation_scale
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.reference.level import Level
@@ -48,6 +51,9 @@ class Watch:
         if system.mesh is not self.mesh:
             self.mesh = system.mesh
             self._check_shock(system, time, when)
+            if self.plan.grid and not (system.linear and self.attempts):
+                states = [state[None], *[0 * state[None]] * self.march.depth]
+                self._check_direction(Jacobian(system, Point(states, np.array([time + step / 2]))), when)
         self.attempts += 1
         if self.attempts % _WINDOW == 0:
             progress, self.mark = abs(time - self.mark), time
@@ -88,6 +94,27 @@ class Watch:
                     "supported yet. Add a small diffusion term, or end the domain before that.",
                     time,
                 )
+
+    def _check_direction(self, jacobian: Jacobian, when: str) -> None:
+        """The statement alone cannot show the sign of a coefficient that depends on the solution."""
+        for number, group in enumerate(jacobian.system.layout.groups):
+            terms = {term.gather.slot: term.coefficient for term in jacobian.terms if term.group == number}
+            order = self.march.orders.get(group.field, 0)
+            rate = Slot(group.field, (self.march.coordinate,) * order)
+            curvatures = [Slot(group.field, (name, name)) for name in self.plan.grid]
+            others = [slot for slot in terms if slot not in (rate, *curvatures) and len(slot.derivative) > 1]
+            if group.axis or order not in (1, 2) or rate not in terms or others:
+                continue
+            for slot in terms.keys() & curvatures:
+                spreading = -terms[slot] / terms[rate] * np.sign(self.march.end - self.march.start) ** order
+                if np.mean(spreading < -0.2 * np.abs(spreading).max()) > 0.05:  # more than an overshoot at a front
+                    what = (
+                        "diffusion runs backwards in time" if order == 1 else "the square of the wave speed is negative"
+                    )
+                    raise ProblemError(
+                        f"at {when} {what} along {slot.derivative[0]}, so the problem is ill-posed. Check the signs.",
+                        self.plan.fields[group.field].relation.origin,
+                    )
 
     def _is_first_order(self, name: str) -> bool:
         return max(field.orders.get(name, 0) for field in self.plan.fields.values()) == 1

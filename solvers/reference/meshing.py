@@ -8,7 +8,7 @@ import numpy as np
 from scipy.fft import next_fast_len
 
 from pdsl.compiler.breaks import all_switches, breaks, nudge
-from pdsl.compiler.features import feature_edges, singular_places, wraps_smoothly
+from pdsl.compiler.features import feature_edges, highest_mode, singular_places
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import Plan
@@ -30,10 +30,9 @@ def first_mesh(plan: Plan, degree: int, tol: float, points: int | None, central:
     switching = {name for switch in all_switches(statement) for name in switch.depends_on}
     for name in plan.grid:
         found, length = feature_edges(statement)[name], statement.length(name)
-        nodes = max(_FIRST_EVEN, 4 * length / np.diff(found).min())
-        smooth = name in statement.periodic and name not in switching and wraps_smoothly(statement, name, tol)
-        if smooth and nodes <= _MOST_FIRST_EVEN:
-            edges[name], even[name] = found[[0, -1]], points or _fast_even(nodes)
+        modes = highest_mode(statement, name, tol) if name in statement.periodic and name not in switching else np.inf
+        if (nodes := max(_FIRST_EVEN, 2.5 * modes, 4 * length / np.diff(found).min())) <= _MOST_FIRST_EVEN:
+            edges[name], even[name] = found[[0, -1]], max(points or 0, _fast_even(nodes))
             continue
         order = max(field.orders.get(name, 0) for field in plan.fields.values())
         cells = -(-points // (degree + order)) if points else 1 + (name not in statement.family)

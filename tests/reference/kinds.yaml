@@ -321,3 +321,26 @@ narrow_initial_peak:
   equations: u_t = 1e-3*u_xx
   conditions: ['u(x, 0) = exp(-(x - 61.7)^2/4e-4)', u = 0 on boundary]
   exact: {u: exp(-(x - 61.7)^2/(4e-4 + 4e-3*t))/sqrt(1 + 10*t)}
+wave_that_coarse_grids_alias:
+  domain:
+    x: [0, 1]
+    t: [0, 1.0e-05]
+  periodic: x
+  fields: u
+  equations: u_t = u_xx
+  conditions: u(x, 0) = cos(160*pi*x) + sin(2*pi*x)
+  exact: {u: cos(160*pi*x)*exp(-160^2*pi^2*t) + sin(2*pi*x)*exp(-4*pi^2*t)}
+point_source:
+  domain:
+    x: [0, 1]
+  fields: u
+  equations: -u_xx = diff(if(x > 0.4, 1, 0), x)
+  conditions: u = 0 on boundary
+  exact: {u: 'min(0.6*x, 0.4*(1 - x))'}
+mass_that_jumps_in_time:
+  domain:
+    t: [0, 2]
+  fields: u
+  equations: diff(if(t < 1, 1, 2)*u, t) = 0
+  conditions: u(0) = 1
+  exact: {u: 'if(t < 1, 1, 0.5)'}

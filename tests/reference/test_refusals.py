@@ -25,6 +25,8 @@ HELD = ["u = 0 on boundary"]
         (SLAB, "u_t = u_xx + u^2", ["u(x, 0) = 30*sin(pi*x)", *HELD], ConvergenceError, r"blows up at t = 0\.0456"),
         (SLAB, "u_t + u*u_x = 0", ["u(x, 0) = 2 + cos(pi*x)^3", "u(0, t) = 3"], ConvergenceError, "shock"),
         (SLAB, "u_t = -u_xx", ["u(x, 0) = sin(pi*x)", *HELD], ProblemError, "backward"),
+        (SLAB, "u_t = diff((u - 0.5)*u_x, x)", ["u(x, 0) = sin(pi*x)/3", *HELD], ProblemError, "backwards in time"),
+        (SLAB, "u_tt = -u_xx", ["u(x, 0) = x*(1 - x)", "u_t(x, 0) = 0", *HELD], ProblemError, "ill-posed"),
         (SQUARE, "div(if(x + y < 1, 1, 9)*grad(u)) = 1", HELD, ProblemError, "jumps at a place that curves"),
     ],
 )
