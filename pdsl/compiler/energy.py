@@ -10,6 +10,7 @@ from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.probes import probe, scattered
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import Convolve, Integral, Slot, nonlocal_terms, partial, slots, symbol
+from pdsl.numerics.polynomials import Floats, composite_gauss
 
 
 class NotAGradientFlow(Exception):
@@ -29,6 +30,14 @@ class GradientFlow:
     quadratic: Expr
     potential: Expr  # F(u); a closed form for a polynomial force, and a quadrature rule otherwise
     measure: Expr  # the volume element of the coordinate system
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Bounds over the values that the field can reach."""
+
+    slope: float  # the largest of the force
+    unit_density: float  # of energy, from the potential's range, so that exp(s - E1) does not depend on the units
 
 
 def gradient_flow(statement: Statement) -> GradientFlow:
@@ -105,7 +114,6 @@ def _potential(statement: Statement, field: str, force: Expr) -> Expr:
     if force.is_polynomial(value):
         return -sympy.Poly(force, value).integrate().as_expr()
     from pdsl.compiler.scales import field_scales
-    from pdsl.numerics.polynomials import composite_gauss
 
     at_zero = probe(statement, [force.xreplace({value: symbol(TIME)})], {TIME: 0.0})
     origin = 0.0 if np.isfinite(at_zero).all() else field_scales(statement)[field].offset
@@ -114,3 +122,20 @@ def _potential(statement: Statement, field: str, force: Expr) -> Expr:
         share * force.xreplace({value: origin + place * (value - origin)}) for place, share in zip(places, shares)
     )
     return -(value - origin) * sympy.Add(*forces)
+
+
+def reach_of(statement: Statement, flow: GradientFlow, values: Floats) -> Reach:
+    """For a field that starts with these values."""
+    value, points = Slot(flow.field).symbol, scattered(statement, 16)
+    kernel = Kernel(statement, [flow.force, partial(flow.force, value), flow.potential], [value, *map(symbol, points)])
+
+    def at(levels: Floats) -> list[Floats]:
+        return [np.broadcast_to(part, (len(levels), 16)) for part in kernel(levels[:, None], *points.values())]
+
+    bounds = []
+    for edge, outward in ((values.min(), -1), (values.max(), 1)):
+        levels = edge + outward * (np.abs(values).max() or 1.0) * np.append(0, np.geomspace(1e-4, 1e6, 4000))
+        held = np.flatnonzero((outward * at(levels)[0] <= 0).all(axis=1))  # where the force pushes back
+        bounds.append(levels[held[0]] if len(held) else edge)
+    _, slopes, potentials = at(np.linspace(bounds[0], bounds[1], 201))
+    return Reach(float(np.nanmax(np.abs(slopes))), 4 * (float(np.nanmax(potentials) - np.nanmin(potentials)) or 1.0))

@@ -16,18 +16,16 @@ from functools import lru_cache
 import numpy as np
 from sympy import Expr
 
-from pdsl.compiler.energy import GradientFlow, gradient_flow
+from pdsl.compiler.energy import GradientFlow, gradient_flow, reach_of
 from pdsl.compiler.grid.blocks import Block, Point
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.mesh import GAUSS
 from pdsl.compiler.grid.plan import Plan, make_plan
 from pdsl.compiler.grid.system import System
-from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.probes import scattered
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Statement
-from pdsl.language.symbols import Slot, partial, symbol
+from pdsl.language.symbols import Slot
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.reference.inversion import Inversion
 from pdsl.solvers.reference.level import Level
@@ -56,8 +54,8 @@ class Sesav:
         for name in plan.grid:
             volumes = np.multiply.outer(volumes, system.mesh.axis(name, 0).quadrature)
         self.volumes = volumes.ravel() * self._at(self._block(self.flow.measure), start[0])
-        self.kappa, spread = _stabiliser(statement, self.flow, start[0][0, self.inner])
-        self.unit = 4 * spread * self.volumes.sum()  # of energy, so that g does not depend on the user's units
+        reach = reach_of(statement, self.flow, start[0][0, self.inner])
+        self.kappa, self.unit = reach.slope, reach.unit_density * self.volumes.sum()
         instant = 1e-12 * statement.length(TIME)  # a step this short only puts the edges of cells on their conditions
         self.state = start[0] + self._implicit(start[0], 1 / instant, 0.0)
         self.auxiliary = self._bulk(self.state)
@@ -123,20 +121,3 @@ class Sesav:
             self._first_quadratic - float(self.volumes @ ((self._linear(self.state) + self._first_linear) * moved)) / 2
         )
         return {"energy": quadratic + self._bulk(self.state), "modified_energy": quadratic + self.auxiliary}
-
-
-def _stabiliser(statement: Statement, flow: GradientFlow, values: Floats) -> tuple[float, float]:
-    """The largest slope of the force, and the range of the potential, over the values that the field can reach."""
-    value, points = Slot(flow.field).symbol, scattered(statement, 16)
-    kernel = Kernel(statement, [flow.force, partial(flow.force, value), flow.potential], [value, *map(symbol, points)])
-
-    def at(levels: Floats) -> list[Floats]:
-        return [np.broadcast_to(part, (len(levels), 16)) for part in kernel(levels[:, None], *points.values())]
-
-    bounds = []
-    for edge, outward in ((values.min(), -1), (values.max(), 1)):
-        levels = edge + outward * (np.abs(values).max() or 1.0) * np.append(0, np.geomspace(1e-4, 1e6, 4000))
-        held = np.flatnonzero((outward * at(levels)[0] <= 0).all(axis=1))  # where the force pushes back
-        bounds.append(levels[held[0]] if len(held) else edge)
-    _, slopes, potentials = at(np.linspace(bounds[0], bounds[1], 201))
-    return float(np.nanmax(np.abs(slopes))), float(np.nanmax(potentials) - np.nanmin(potentials)) or 1.0

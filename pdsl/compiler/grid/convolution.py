@@ -46,17 +46,17 @@ def convolution(
 
 def unresolved(statement: Statement, kernel: Expr) -> float:
     """The relative error with which the kernel is represented. Refining the mesh does not lower it."""
-    return _separated(statement, kernel)[2]
+    return separated(statement, kernel)[2]
 
 
 def _products(statement: Statement, mesh: Mesh, kernel: Expr, sites: Mapping[str, Sites]) -> list[tuple[Stencil, ...]]:
-    axes, factors, _ = _separated(statement, kernel)
+    axes, factors, _ = separated(statement, kernel)
     along = [_operators(mesh, name, sites[name], axis, f) for name, axis, f in zip(statement.space, axes, factors)]
     return list(zip(*along))
 
 
 @lru_cache(maxsize=8)
-def _separated(statement: Statement, kernel: Expr) -> tuple[list[CellAxis], list[Floats], float]:
+def separated(statement: Statement, kernel: Expr) -> tuple[list[CellAxis], list[Floats], float]:
     """Axes of displacement, the factors along each as (terms, nodes), and what they leave out."""
     if any(kernel.has(symbol(name)) for name in statement.family):
         raise Unsupported("the kernel of a convolution depends on a family's coordinate")
