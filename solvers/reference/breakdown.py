@@ -53,7 +53,7 @@ class Watch:
             self._check_shock(system, time, when)
             if self.plan.grid and not (system.linear and self.attempts):
                 states = [state[None], *[0 * state[None]] * self.march.depth]
-                self._check_direction(Jacobian(system, Point(states, np.array([time + step / 2]))), when)
+                self._check_direction(Jacobian(system, Point(states, np.array([time + step / 2]))), time, when)
         self.attempts += 1
         if self.attempts % _WINDOW == 0:
             progress, self.mark = abs(time - self.mark), time
@@ -95,7 +95,7 @@ class Watch:
                     time,
                 )
 
-    def _check_direction(self, jacobian: Jacobian, when: str) -> None:
+    def _check_direction(self, jacobian: Jacobian, time: float, when: str) -> None:
         """The statement alone cannot show the sign of a coefficient that depends on the solution."""
         for number, group in enumerate(jacobian.system.layout.groups):
             terms = {term.gather.slot: term.coefficient for term in jacobian.terms if term.group == number}
@@ -111,6 +111,12 @@ class Watch:
                     what = (
                         "diffusion runs backwards in time" if order == 1 else "the square of the wave speed is negative"
                     )
+                    if time != self.march.start:
+                        raise Breakdown(
+                            f"At {when} {what} along {slot.derivative[0]}. Either the problem becomes ill-posed there, "
+                            "or the grid cannot follow a front at which the coefficient vanishes.",
+                            time,
+                        )
                     raise ProblemError(
                         f"at {when} {what} along {slot.derivative[0]}, so the problem is ill-posed. Check the signs.",
                         self.plan.fields[group.field].relation.origin,
