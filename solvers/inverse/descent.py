@@ -126,6 +126,7 @@ def descend(
     iterations: int = 100,
     give_up: Callable[[Local], bool] = lambda local: False,
     spent: float | None = None,
+    adapting: bool = True,
 ) -> Local:
     """Goes downhill until it has converged, is stuck, or should give up. Raises Unsolvable only at the start."""
     space, model, radius = objective.space, objective.model, 1.0
@@ -146,7 +147,8 @@ def descend(
                     trial = model.predict(space.values(place), local.prediction)
                     ratio = (local.cost - local.cost_at(place, trial)) / expected
                 if ratio > 1e-3:
-                    found = Local(objective, place, model.adapted(trial), local.spent, iteration < _SMOOTHING_ROUNDS)
+                    trial = model.adapted(trial) if adapting else trial
+                    found = Local(objective, place, trial, local.spent, iteration < _SMOOTHING_ROUNDS)
             except Unsolvable:
                 ratio = -np.inf
             radius = length / 3 if not ratio > 0.2 else max(radius, 2 * length) if ratio > 0.7 else radius

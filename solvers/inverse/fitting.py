@@ -16,7 +16,8 @@ from pdsl.results.solution import Solution
 from pdsl.solvers.base import OutOfTime, Progress, Solver, Stalled, Task
 from pdsl.solvers.driver import make_task, solve
 from pdsl.solvers.inverse.descent import Local, Objective, descend
-from pdsl.solvers.inverse.grid_model import GridModel, is_differentiable
+from pdsl.solvers.inverse.differentiable import moves_a_place, suits_a_grid
+from pdsl.solvers.inverse.grid_model import GridModel
 from pdsl.solvers.inverse.identifiability import check_determined
 from pdsl.solvers.inverse.likelihood import Likelihood
 from pdsl.solvers.inverse.model import Joint, Model, Unsolvable, Values
@@ -26,6 +27,7 @@ from pdsl.solvers.inverse.smoothing import Smoothing
 from pdsl.solvers.inverse.space import Space, expansion_for
 from pdsl.solvers.inverse.verdict import assess
 from pdsl.solvers.methods import choose
+from pdsl.solvers.neural import Pinn
 from pdsl.solvers.reference import FiniteDifferences
 
 _ROUNDS = 5
@@ -112,8 +114,13 @@ class _Fitting:
         return models[0] if len(models) == 1 else Joint(models)
 
     def _model(self, experiment: Experiment) -> Model:
-        if isinstance(self.solver, FiniteDifferences) and is_differentiable(experiment):
-            return GridModel(experiment, self.solver, self.task)
+        if not moves_a_place(experiment.statement):
+            if isinstance(self.solver, FiniteDifferences) and suits_a_grid(experiment):
+                return GridModel(experiment, self.solver, self.task)
+            if isinstance(self.solver, Pinn):
+                from pdsl.solvers.inverse.network_model import NetworkModel
+
+                return NetworkModel(experiment, self.solver, self.task)
         return RepeatedSolves(experiment, self.forward, min(self.task.tol, 1e-6))
 
     def until_checked(self) -> Solution:

@@ -5,20 +5,20 @@ from itertools import count
 
 import numpy as np
 
-from pdsl.compiler.breaks import all_switches, depends_on_a_field, is_jump
 from pdsl.compiler.features import feature_edges
+from pdsl.compiler.grid.forms import lay_out
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import Plan, make_plan
-from pdsl.compiler.grid.projection import Projected, project_jumps
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
 from pdsl.language.errors import PdslError
 from pdsl.language.experiments import Experiment, at_values
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Series, Slot, nonlocal_terms, slots, symbol
+from pdsl.language.symbols import Slot
 from pdsl.numerics.polynomials import basis
 from pdsl.solvers.base import Stalled, Task
-from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, flattened
+from pdsl.solvers.inverse.differentiable import at_generic_values
+from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, flattened, impatient
 from pdsl.solvers.inverse.sensors import Sensor
 from pdsl.solvers.inverse.steps import Steps
 from pdsl.solvers.inverse.track import Derived, Track
@@ -32,41 +32,10 @@ from pdsl.solvers.reference.steady import solve_steady
 _FIRST_TARGET = 3e-4
 _SLACK = 6.0  # by which a frozen grid may miss its target before it is chosen again
 _SPLITTINGS = 6
-_TERMS_PER_CELL = 6  # of an unknown function
+_TERMS_PER_CELL = (6, 8)  # of an unknown function: where cells are cheap, and in several dimensions
 _CHEAP_VALUES = 30_000
-_FIRST_PATIENCE = 20_000  # ticks of an adaptive pass
+_FIRST_PATIENCE = 100_000  # ticks of an adaptive pass
 _KEPT_VALUES = 4e6
-
-
-def is_differentiable(experiment: Experiment) -> bool:
-    """Whether the frozen grid has exact sensitivities: no unknown moves a place or a jump, and nothing is nonlocal."""
-    statement = experiment.statement
-    unknowns = [Series, *map(symbol, statement.unknowns)]
-    expressions = [relation.residual for relation in statement.relations]
-    projected = [p for e in expressions for p in project_jumps(statement, statement.space, e).atoms(Projected)]
-    expressions += [observed.expression for observed in experiment.observed]
-    nested = [argument for e in expressions for term in e.atoms(Series) for argument in term.arguments]
-    generic = _at_generic_values(statement)
-    return not (
-        statement.placing
-        or any(slots(term) or term.has(*unknowns) for e in expressions for term in nonlocal_terms(e))
-        or any(nonlocal_terms(observed.expression) for observed in experiment.observed)
-        or any(term.has(Series) for term in (*nested, *projected))
-        or any(
-            switch.level.has(*unknowns) if switch.along(statement) else is_jump(generic, switch.term)
-            for switch in all_switches(statement)
-            if switch.level.has(*unknowns) or depends_on_a_field(switch)
-        )
-    )
-
-
-def _at_generic_values(statement: Statement) -> Statement:
-    """Guesses that are zero, or equal, would hide a term or a jump from the plan."""
-    constants = [name for name in statement.unknowns if name in statement.parameters]
-    moved = {
-        name: (statement.parameters[name] or 1.0) * (1 + 1e-3 * (2 + i) ** 0.5) for i, name in enumerate(constants)
-    }
-    return replace(statement, parameters={**statement.parameters, **moved})
 
 
 @dataclass(frozen=True)
@@ -79,14 +48,14 @@ class _State:
 class GridModel(Model):
     def __init__(self, experiment: Experiment, options: FiniteDifferences, task: Task) -> None:
         self.experiment, self.options, self.task = experiment, options, task
-        self.plan = make_plan(_at_generic_values(experiment.statement))
+        self.plan = make_plan(at_generic_values(experiment.statement))
         self.sensors = [Sensor(experiment.statement, observed) for observed in experiment.observed]
         self.derived, self.target = Derived(), _FIRST_TARGET
         self._patience, self._shooting = _FIRST_PATIENCE, list[Track]()
 
     def tighten(self, factor: float) -> None:
         self.target /= factor
-        self._patience *= 3
+        self._patience *= 5
 
     def is_cheap(self, prediction: Prediction) -> bool:
         return prediction.state.solved[..., 0].size <= _CHEAP_VALUES
@@ -122,14 +91,14 @@ class GridModel(Model):
         read = [series[Slot(name).symbol] for name in self.plan.fields]
         if any(march.coordinate not in observed.points for observed in read):
             return None
+        if all(form.linear for form, _ in lay_out(self.plan, frozenset()).forms):
+            return None
         if not self._shooting:
             times = np.unique(read[0].points[march.coordinate])
             edges = feature_edges(statement)[march.coordinate][:: 1 if march.end > march.start else -1]
             edges = _subdivided(edges, np.ceil(np.abs(np.diff(edges) / np.ptp(edges)) * _shooting_steps(len(times))))
             self._shooting.append(self._track(self._first_mesh(self.plan), Steps(edges, 6, march.depth)))
         track = self._shooting[0]
-        if track.system.linear:
-            return None
         moments = np.append(march.start, track.steps.times)
         through = np.column_stack([_through(o.points[march.coordinate], o.values, moments) for o in read])
         first = through[:1] * (np.arange(march.depth) == 0)[:, None]
@@ -171,14 +140,7 @@ class GridModel(Model):
 
     def _fresh(self, values: Values) -> Prediction:
         plan, march = replace(self.plan, statement=at_values(self.plan.statement, values)), self.plan.march
-        ticks = count(1)
-
-        def report(activity: str) -> None:
-            if next(ticks) > self._patience:
-                raise Unsolvable("it needs a great many steps")
-            self.task.report(activity)
-
-        level, mesh = self._level(plan, replace(self.task, report=report)), self._first_mesh(plan)
+        level, mesh = self._level(plan, impatient(self.task, self._patience)), self._first_mesh(plan)
         edges = {name: _resolving(plan.statement, values, name, found) for name, found in mesh.edges.items()}
         even = {name: max(size, 2 * _terms_along(plan.statement, values, name)) for name, size in mesh.even.items()}
         mesh = replace(mesh, edges=edges | {name: mesh.edges[name] for name in even}, even=even)
@@ -186,7 +148,8 @@ class GridModel(Model):
             outcome = (solve_marching if march else solve_steady)(level, mesh, None)
         except (Breakdown, Stalled, PdslError) as failure:
             raise Unsolvable(str(failure).rstrip(".")) from None
-        self._patience = min(self._patience, max(2000, 30 * next(ticks)))  # a wild start must not cost the whole fit
+        # A wild start must not cost the whole fit.
+        self._patience = min(self._patience, max(2000, 100 * outcome.details.get("steps", 0)))
         if not march:
             track = self._track(outcome.mesh, Steps())
             path = np.concatenate([field.values.ravel() for field in outcome.fields.values()])[None, None]
@@ -230,5 +193,5 @@ def _terms_along(statement: Statement, values: Values, coordinate: str) -> int:
 
 def _resolving(statement: Statement, values: Values, coordinate: str, edges: Floats) -> Floats:
     """Edges close enough for the sensitivity to every term of the unknown functions, however small it is now."""
-    cells = np.ceil(_terms_along(statement, values, coordinate) / _TERMS_PER_CELL)
+    cells = np.ceil(_terms_along(statement, values, coordinate) / _TERMS_PER_CELL[len(statement.space) > 1])
     return _subdivided(edges, np.ceil(np.diff(edges) / np.ptp(edges) * cells - 1e-9).clip(1)) if cells else edges

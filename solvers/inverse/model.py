@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from pdsl.fields.base import Floats
+from pdsl.language.statement import Unknown
+from pdsl.solvers.base import Task
 
 Values = Mapping[str, Any]  # a number for each unknown constant, and an Expansion for each function
 
@@ -44,6 +47,27 @@ def columns_of(values: Values) -> dict[str, slice]:
 def triangular(matrix: Floats) -> Floats:
     """The R of its QR factors."""
     return np.asarray(np.linalg.qr(matrix, "r"))
+
+
+def size_of(unknown: Unknown, value: Any) -> float:
+    """A large change in a constant, or in a function's coefficients, for differences to take a small share of."""
+    if unknown.of:
+        return 1.0 if unknown.bounded else max(1.0, float(np.abs(value.coefficients).max()))
+    width = unknown.upper - unknown.lower
+    least = 0.0 if unknown.logarithmic else 0.05 * (width if unknown.bounded else abs(unknown.guess) or 1.0)
+    return min(max(abs(value), least), width)
+
+
+def impatient(task: Task, most: int) -> Task:
+    """The task, which gives a solve up after that many ticks."""
+    ticks = count()
+
+    def report(activity: str) -> None:
+        if next(ticks) > most:
+            raise Unsolvable("it needs a great many steps")
+        task.report(activity)
+
+    return replace(task, report=report)
 
 
 class Model(ABC):

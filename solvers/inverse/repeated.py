@@ -11,7 +11,7 @@ from pdsl.language.experiments import Experiment, at_values
 from pdsl.language.scope import Scope
 from pdsl.language.statement import Statement
 from pdsl.results.solution import Solution
-from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values
+from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, size_of
 
 Forward = Callable[[Statement, float], Solution]  # a checked solve to a tolerance
 
@@ -60,15 +60,12 @@ class RepeatedSolves(Model):
         columns = []
         for name, value in values.items():
             unknown = self.experiment.statement.unknowns[name]
+            step = _STEP * size_of(unknown, value)
             if unknown.of:
                 flat = value.coefficients.ravel()
-                step = _STEP * (1 if unknown.bounded else max(1.0, np.abs(flat).max()))
                 moved = (value.with_coefficients(flat + change) for change in step * np.eye(len(flat)))
                 columns += [(self._readings({**values, name: other}) - fitted) / step for other in moved]
                 continue
-            width = unknown.upper - unknown.lower
-            least = 0.0 if unknown.logarithmic else 0.05 * (width if unknown.bounded else abs(unknown.guess) or 1.0)
-            step = _STEP * min(max(abs(value), least), width)
             ends = max(value - step, unknown.lower), min(value + step, unknown.upper)
             below, above = (self._readings({**values, name: end}) for end in ends)
             columns.append((above - below) / (ends[1] - ends[0]))

@@ -70,33 +70,50 @@ class Search:
         return self.best is not None and self.best.converged and self.best.distance(place) < _SAME
 
     def _hopeless(self, local: Local) -> bool:
-        if self._arrived(local.place):
+        if self._bound_for_best(local):
             return True
         alike = self.best is not None and local.objective is self.best.objective
         return alike and self.best is not None and local.promise < 0.01 * (local.cost - self.best.cost - 10)
 
     def _try(self, start: Floats, how: str) -> None:
         self.starts.append(start)
+        space, model = self.objective.space, self.objective.model
         try:
             begun = shoot(self._rough, start, self._arrived) if how == "shooting" else None
             start = self._widened(start) if how == "widening" else start
-            place, prediction = begun or (start, self._first_prediction(start))
+            place, prediction = begun or self._scouted(start) or (start, model.predict(space.values(start)))
             if self._arrived(place):
                 return
             local = descend(self._rough, place, prediction, 100 if self.best is None else 40, self._hopeless)
-            if self._rough is not self.objective and not self._arrived(local.place):
+            if self._rough is not self.objective and not self._bound_for_best(local):
                 if self.best is None:
                     self.objective.likelihood.check_noise(local.prediction.fitted)
                 local = descend(self.objective, local.place, local.prediction, 60, self._hopeless, local.spent)
         except Unsolvable as failure:
             self.failure = self.failure or str(failure)
             return
-        if not self._arrived(local.place):
+        if not self._bound_for_best(local):
             ranked = sorted([local, *filter(None, [self.best])], key=lambda other: other.cost)
             self.best, self.others = ranked[0], self.others + ranked[1:]
 
-    def _first_prediction(self, start: Floats) -> Prediction:
-        return self.objective.model.predict(self.objective.space.values(start))
+    def _scouted(self, start: Floats) -> tuple[Floats, Prediction] | None:
+        """Once the best fit looks like noise, a start only looks for its twin, and the best's grid will do for that."""
+        if self.best is None or not self._is_convincing():
+            return None
+        space, model = self.objective.space, self.objective.model
+        try:
+            prediction = model.predict(space.values(start), self.best.prediction)
+            local = descend(self._rough, start, prediction, 20, self._hopeless, adapting=False)
+            if self._hopeless(local):
+                return self.best.place, self.best.prediction
+            return local.place, model.adapted(local.prediction)
+        except Unsolvable:
+            return None
+
+    def _bound_for_best(self, local: Local) -> bool:
+        if self.best and local.objective is self.best.objective and local.cost < self.best.cost - 1:
+            return False
+        return self._arrived(local.place) or self._arrived(local.step(np.inf)[0])
 
     def _widened(self, place: Floats) -> Floats:
         """Fits ever more of a series from its beginning, so that the fit never loses its phase."""

@@ -16,7 +16,7 @@ from pdsl.compiler.grid.blocks import Point
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
-from pdsl.numerics.linear import Solve, factor_dense, factor_sparse
+from pdsl.numerics.linear import DENSE_SIZE, Solve, factor_dense, factor_sparse
 from pdsl.numerics.radau import radau
 
 _DENSE_STEP = 72  # unknowns of all stages together, up to which every step is inverted in one call
@@ -65,25 +65,52 @@ def linearised(system: System, steps: Steps, window: slice, point: Point, consta
     if constant:
         point = Point([state[:1] for state in point.states], point.time[:1], point.parameters)
     jacobian = Jacobian(system, point)
-    small = steps.depth and system.size * steps.stages <= _DENSE_STEP
-    return (_AllAtOnce if small else _InTurn)(jacobian, steps, window)
+    if steps.depth and system.size * steps.stages <= _DENSE_STEP:
+        return _AllAtOnce(*_coupled_inverse(jacobian, steps.weights[window]), steps.ends[window])
+    if steps.depth and constant and system.size <= DENSE_SIZE:
+        return _AllAtOnce(*_decoupled_inverse(jacobian, steps, window), steps.ends[window])
+    return _InTurn(jacobian, steps, window)
+
+
+def _blocks(jacobian: Jacobian, weights: Floats) -> Floats:
+    """Each step's dense matrix, by the rows of the path that `weights` has."""
+    (count, orders, stages, _), size = weights.shape, jacobian.system.size
+    dense = jacobian.dense().reshape(-1, min(stages, jacobian.batch), orders, size * size)
+    full = (weights.transpose(0, 2, 3, 1) @ dense).reshape(count, stages, -1, size, size)
+    return full.swapaxes(2, 3).reshape(count, stages * size, -1)
+
+
+def _inverses(matrices: Floats) -> Floats:
+    scales = 1 / np.abs(matrices).max(axis=-1, keepdims=True)
+    return np.linalg.inv(matrices * scales) * scales.swapaxes(-1, -2)
+
+
+def _coupled_inverse(jacobian: Jacobian, weights: Floats) -> tuple[Solve, Floats]:
+    """The solver for the increments of all steps, and the matrices by which their starts act on them."""
+    full = _blocks(jacobian, weights)
+    return _inverses(full[:, :, : full.shape[1]]).__matmul__, full[:, :, full.shape[1] :]
+
+
+def _decoupled_inverse(jacobian: Jacobian, steps: Steps, window: slice) -> tuple[Solve, Floats]:
+    dense = jacobian.dense()[0]
+    powers = (steps.method.shifts[:, None] / steps.widths[window])[:, :, None] ** np.arange(len(dense))
+    inverses = _inverses(np.tensordot(powers, dense, 1))
+    solve = steps.method.decoupled(lambda b: (inverses @ b.reshape(*inverses.shape[:3], -1)).reshape(b.shape))
+
+    def solve_steps(right: Floats) -> Floats:
+        by_stage = right.reshape(len(right), steps.stages, -1).swapaxes(0, 1)
+        return solve(by_stage.reshape(steps.stages, -1)).reshape(by_stage.shape).swapaxes(0, 1).reshape(right.shape)
+
+    return solve_steps, _blocks(jacobian, steps.weights[window, ..., steps.stages :])
 
 
 class _AllAtOnce:
     """For small systems, whose cost is the count of calls."""
 
-    def __init__(self, jacobian: Jacobian, steps: Steps, window: slice) -> None:
-        weights, self.ends = steps.weights[window], steps.ends[window]
-        count, orders, stages, _ = weights.shape
-        size = jacobian.system.size
-        dense = jacobian.dense().reshape(-1, min(stages, jacobian.batch), orders, size * size)
-        full = (weights.transpose(0, 2, 3, 1) @ dense).reshape(count, stages, -1, size, size)
-        full = full.swapaxes(2, 3).reshape(count, stages * size, -1)
-        scales = 1 / np.abs(full).max(axis=2, keepdims=True)
-        self.inverse = -np.linalg.inv(full[:, :, : stages * size] * scales) * scales.swapaxes(1, 2)
-        self.carried = self.inverse @ full[:, :, stages * size :]
-        units = np.broadcast_to(np.eye(steps.depth * size), (count, steps.depth * size, steps.depth * size))
-        self.transfers = self._at_ends(self.carried, units)
+    def __init__(self, solve: Solve, by_starts: Floats, ends: Floats) -> None:
+        self.solve, self.ends, self.carried = solve, ends, -solve(by_starts)
+        count, _, width = by_starts.shape
+        self.transfers = self._at_ends(self.carried, np.broadcast_to(np.eye(width), (count, width, width)))
 
     def _at_ends(self, increments: Floats, starts: Floats) -> Floats:
         rows = np.concatenate([increments, starts], 1).reshape(len(starts), self.ends.shape[2], -1)
@@ -91,7 +118,7 @@ class _AllAtOnce:
 
     def __call__(self, change: Floats, first: Floats, accuracy: float) -> Floats:
         count, _, size, columns = change.shape
-        own = self.inverse @ change.reshape(count, -1, columns)
+        own = -self.solve(change.reshape(count, -1, columns))
         starts = np.zeros((count, len(first) * size, columns))
         gains = self._at_ends(own, starts)
         start = starts[0] = first.reshape(-1, columns)

@@ -12,6 +12,7 @@ from pdsl.compiler.evaluation import inside
 from pdsl.compiler.residuals import pieces
 from pdsl.compiler.residuals.corners import corners, outline_points
 from pdsl.compiler.residuals.lowering import Residuals
+from pdsl.compiler.scales import Scale
 from pdsl.fields.base import Floats
 from pdsl.fields.network import NetworkField, Term
 from pdsl.language.statement import Statement
@@ -94,6 +95,13 @@ class March:
                     term = replace(term, cell=(*term.cell, (axis, lower, upper)))
                 terms[name].append(term)
         return {name: replace(base, terms=(*base.terms, *terms[name])) for name, base in self._base.items()}
+
+    def whole(self) -> tuple[Model, pieces.Joints, Mapping[str, Scale]]:
+        """All windows as one model, with the places where they meet and the scales that they were fitted to."""
+        terms = tuple((name, term) for name, field in self.fields().items() for term in field.terms)
+        found = tuple(item for window in self._windows if window.model for item in window.model.singularities)
+        edges = tuple(window.lower for window in self._windows[1:])
+        return Model(self._base, terms, found), {self._along: edges} if self._along and edges else {}, self._scales
 
     def refine(self, target: float, gain: float) -> None:
         """Brings the residual of every window below the target, and down by the gain at least."""

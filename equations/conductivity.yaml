@@ -1,0 +1,13 @@
+name: Conductivity from one sensor
+description: >-
+  The readings are made up: the slab's series solution with k = 1, and noise of 0.02.
+domain: {x: [0, 1], t: [0, 1]}
+fields: T
+unknowns:
+  k: {guess: 0.3, range: [0.001, 10]}
+data: conductivity.csv
+equations: T_t = k*T_xx
+conditions:
+  - T(x, 0) = 0
+  - -k*T_x(0, t) = 1
+  - T_x(1, t) = 0
