@@ -23,6 +23,7 @@ __all__ = ["make_task", "objections", "solve"]
 
 _REFERENCE_SHARE = 0.25  # of tol, for the reference solution's own error
 _REFERENCE = FiniteDifferences(memory_gb=0.3)  # a larger grid would cost more than the answer that it checks
+_REFERENCE_STEPS = 8000  # and so would more steps than these
 
 
 def solve(
@@ -88,6 +89,7 @@ class _Run:
         self.best: Solution | None = None
         self.error = float("inf")
         self.history: list[tuple[float, float]] = []
+        self.steps_left = float("inf")
 
     def until_checked(self) -> Solution:
         reference = self._reference() if self.solver.checked_by_reference else None
@@ -106,6 +108,9 @@ class _Run:
         return f"{self.solver.name} reached an estimated error of {self.error:.1e}, not {self.task.tol:g}."
 
     def _show(self, activity: str) -> None:
+        self.steps_left -= 1
+        if self.steps_left < 0:
+            raise Stalled
         if self.progress:
             self.progress(Progress(self.solver.name, activity, self.error if np.isfinite(self.error) else None))
 
@@ -115,6 +120,7 @@ class _Run:
             return None
         task = dataclasses.replace(self.task, tol=_REFERENCE_SHARE * self.task.tol)
         run = _Run(self.statement, _REFERENCE, task, self.began, self.progress)
+        run.steps_left = _REFERENCE_STEPS
         try:
             solution = run.until_checked()
         except Stalled:

@@ -2,10 +2,9 @@
 
 from pdsl.compiler.breaks import all_switches, is_jump
 from pdsl.compiler.features import singular_places
-from pdsl.compiler.grid.convolution import unresolved
+from pdsl.compiler.grid.convolution import kernel_error
 from pdsl.fields.base import Field
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve
 from pdsl.results.estimates import differences
 from pdsl.solvers.base import Comparison, Stalled
 
@@ -29,8 +28,7 @@ class Estimator:
         self.jumps = any(
             is_jump(statement, switch.term) and switch.depends_on <= set(statement.domain) for switch in loose
         )
-        kernels = {term.args[0] for relation in statement.relations for term in relation.residual.atoms(Convolve)}
-        self.margin = max((unresolved(statement, kernel) for kernel in kernels), default=0.0)
+        self.margin = kernel_error(statement)
         self.recent: list[dict[str, Field]] = []
         self.changes: list[float] = []
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from pdsl.compiler.energy import NotAGradientFlow, gradient_flow
+from pdsl.compiler.grid.convolution import kernel_error
 from pdsl.compiler.grid.orders import Unsupported
 from pdsl.compiler.grid.plan import make_plan
 from pdsl.compiler.grid.rates import solved_for_rates
@@ -52,6 +53,7 @@ class FiniteDifferences(Solver):
     def objection(self, statement: Statement) -> str | None:
         try:
             plan = make_plan(statement)
+            kernel_error(statement)
             if self.stepper == "rk4":
                 solved_for_rates(plan)
             elif self.stepper != "radau":

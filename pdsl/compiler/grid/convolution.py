@@ -13,7 +13,7 @@ from pdsl.compiler.kernel import Array, Kernel
 from pdsl.fields.axes import CellAxis, FourierAxis
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import symbol
+from pdsl.language.symbols import Convolve, symbol
 from pdsl.numerics.polynomials import composite_gauss, gauss
 from pdsl.numerics.stencils import Circulant, Stencil
 
@@ -44,9 +44,11 @@ def convolution(
     return apply
 
 
-def unresolved(statement: Statement, kernel: Expr) -> float:
-    """The relative error with which the kernel is represented. Refining the mesh does not lower it."""
-    return separated(statement, kernel)[2]
+def kernel_error(statement: Statement) -> float:
+    """The relative error with which the worst kernel is represented. Refining the mesh does not lower it."""
+    terms = {term for relation in statement.relations for term in relation.residual.atoms(Convolve)}
+    with np.errstate(all="ignore"):
+        return max((_separated(statement, term.args[0])[2] for term in terms), default=0.0)
 
 
 def _products(statement: Statement, mesh: Mesh, kernel: Expr, sites: Mapping[str, Sites]) -> list[tuple[Stencil, ...]]:
