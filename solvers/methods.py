@@ -5,12 +5,12 @@ from difflib import get_close_matches
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
 from pdsl.solvers.base import Solver
+from pdsl.solvers.evolution import Ednn, EdnnSav
 from pdsl.solvers.neural import Lagaris, Pinn
 from pdsl.solvers.reference import FiniteDifferences
 
-METHODS: dict[str, type[Solver]] = {method.name: method for method in (FiniteDifferences, Pinn, Lagaris)}
+METHODS: dict[str, type[Solver]] = {method.name: method for method in (FiniteDifferences, Pinn, Lagaris, Ednn, EdnnSav)}
 _AUTO = ("fd", "pinn")  # quickest first
-_PLANNED = ("ednn", "ednn-sav")
 
 
 def objections(statement: Statement) -> dict[str, str | None]:
@@ -38,7 +38,5 @@ def _named(name: object) -> Solver:
     if isinstance(name, str) and name in METHODS:
         return METHODS[name]()
     known = ["auto", *METHODS]
-    if name in _PLANNED:
-        raise ProblemError(f"method '{name}' is not supported yet. The methods are {', '.join(known)}.")
     hint = "".join(f" Did you mean '{match}'?" for match in get_close_matches(str(name).lower(), known, 1))
     raise ProblemError(f"unknown method {name!r}.{hint} The methods are {', '.join(known)}.")

@@ -13,6 +13,7 @@ Floats = NDArray[np.float64]
 
 # Imported on demand, so that opening a grid solution does not load torch.
 _KINDS = {
+    "evolving": ("pdsl.fields.evolving", "EvolvingField"),
     "grid": ("pdsl.fields.grid", "GridField"),
     "network": ("pdsl.fields.network", "NetworkField"),
     "trial": ("pdsl.fields.trial", "TrialField"),

@@ -120,6 +120,12 @@ class Solution:
             return picture_of_fit(self, path)
         return picture_of([self[name] for name in self.statement.fields], fixed, path)
 
+    def plot_energy(self, /, path: FilePath | None = None) -> Picture:
+        """The energy of a gradient flow against time, for the methods that record it."""
+        from pdsl.results.plots.energy import energy_picture
+
+        return energy_picture({self.report.method: self.report.details}, self.verdict(), path)
+
     def to_xarray(self, /, **axes: ArrayLike) -> xarray.Dataset:
         """The fields on a grid, NaN in holes. Keywords choose the values of coordinates."""
         import xarray

@@ -1,0 +1,116 @@
+"""Sorts a statement into initial values, an equation for each field, and the conditions that hold at all times."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.fluxes import differentiated_jumps
+from pdsl.compiler.integrals import local_slots
+from pdsl.language.statement import TIME, Relation, Statement
+from pdsl.language.symbols import Convolve, If, Integral, nonlocal_terms, partial, slots, symbol
+
+_MOST_AXES = 3
+
+
+class NoEvolution(Exception):
+    """The message is a clause that says why."""
+
+
+@dataclass(frozen=True, eq=False)
+class Evolution:
+    """A field without an entry in `starts` is algebraic: it has no time derivative."""
+
+    statement: Statement
+    axes: tuple[str, ...]  # every coordinate but time
+    equations: Mapping[str, Relation]
+    conditions: tuple[Relation, ...]
+    starts: Mapping[str, Expr]
+
+
+@lru_cache(maxsize=8)
+def evolution(statement: Statement) -> Evolution:
+    axes = tuple(name for name in statement.coordinates if name != TIME)
+    if TIME in statement.periodic or not all(TIME in own for own in statement.fields.values()):
+        raise NoEvolution("it is not the evolution of every field in time")
+    if not 1 <= len(axes) <= _MOST_AXES:
+        raise NoEvolution(f"it has {len(axes)} coordinates beside time, and must have 1 to {_MOST_AXES}")
+    if statement.regions:
+        raise NoEvolution("its domain is not a box")
+    conditions = tuple(item for item in statement.conditions if TIME not in item.fixed)
+    for relation in statement.equations:
+        _check(statement, relation, order=1)
+    for relation in conditions:
+        _check(statement, relation, order=0)
+    equations = _paired(statement)
+    moving = [name for name, equation in equations.items() if _role(statement, equation, name) == 2]
+    starts = _starts(statement)
+    if not moving or set(starts) != set(moving):
+        raise NoEvolution("the fields with a time derivative, and no others, must have initial values")
+    return Evolution(statement, axes, equations, conditions, starts)
+
+
+def solved_for_value(relation: Relation) -> tuple[str, Expr] | None:
+    """The field and its value, if the relation does no more than give that."""
+    read = slots(relation.residual)
+    if len(read) != 1 or read != local_slots(relation.residual) or read[0].derivative or read[0].at:
+        return None
+    slope = partial(relation.residual, read[0].symbol)
+    if slots(slope) or any(map(slots, nonlocal_terms(relation.residual))):
+        return None
+    return read[0].field, -relation.residual.xreplace({read[0].symbol: sympy.S.Zero}) / slope
+
+
+def _check(statement: Statement, relation: Relation, order: int) -> None:
+    cited, read = relation.origin.cite(), slots(relation.residual)
+    if any(slot.order(TIME) > order for slot in read):
+        advice = "; a further field for the first one would do" if order else " in a condition"
+        raise NoEvolution(f"{cited} takes a {'second ' * order}derivative in time{advice}")
+    if any(TIME in dict(slot.at) for slot in read):
+        raise NoEvolution(f"{cited} reads a field at another time")
+    if not local_slots(relation.residual):
+        raise NoEvolution(f"{cited} has fields only under integrals")
+    for term in relation.residual.atoms(Integral, Convolve):
+        if any(slot.order(TIME) for slot in slots(term)):
+            raise NoEvolution(f"{cited} takes a derivative in time under an integral")
+        if term.func == Integral and not any(term.args[1].name in dict(slot.at).values() for slot in slots(term)):
+            raise NoEvolution(f"{cited} has an integral that runs along no field")
+        if term.func == Convolve and (statement.family or term.args[0].has(symbol(TIME))):
+            raise NoEvolution(f"{cited} has a convolution that depends on time or on a family")
+        if term.func == Integral and term.args[0].has(Convolve):
+            raise NoEvolution(f"{cited} has a convolution under an integral")
+    if any(differentiated_jumps(statement, relation, name) for name in statement.coordinates):
+        raise NoEvolution(f"{cited} differentiates a coefficient that jumps, and a smooth network has no kinks")
+
+
+def _role(statement: Statement, equation: Relation, field: str) -> int:
+    """2 if the equation gives the field's rate, 1 if it can give its value, and 0 if neither."""
+    if set(equation.free) != set(statement.fields[field]):
+        return 0
+    own = [slot for slot in local_slots(equation.residual) if slot.field == field and not slot.at]
+    if any(slot.order(TIME) for slot in own):
+        return 2
+    return int(bool(own) and not any(slot.order(TIME) for slot in slots(equation.residual)))
+
+
+def _paired(statement: Statement) -> dict[str, Relation]:
+    from scipy.optimize import linear_sum_assignment
+
+    roles = [[_role(statement, equation, name) for equation in statement.equations] for name in statement.fields]
+    rows, columns = linear_sum_assignment([[role + 10 * bool(role) for role in row] for row in roles], maximize=True)
+    if len(statement.equations) != len(roles) or not all(roles[row][column] for row, column in zip(rows, columns)):
+        raise NoEvolution("not every field has an equation for its rate or its value, as a pressure has none")
+    return {name: statement.equations[column] for name, column in zip(statement.fields, columns)}
+
+
+def _starts(statement: Statement) -> dict[str, Expr]:
+    starts: dict[str, Expr] = {}
+    for relation in (item for item in statement.conditions if TIME in item.fixed):
+        given = solved_for_value(relation)
+        if not given or dict(relation.fixed) != {TIME: statement.domain[TIME][0]}:
+            raise NoEvolution(f"{relation.origin.cite()} does not give one field's value at the first time")
+        name, value = given
+        starts[name] = If(relation.where - sympy.S.Half, value, starts.get(name, value))
+    return starts

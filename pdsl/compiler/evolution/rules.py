@@ -1,0 +1,64 @@
+"""Gauss points along one coordinate, and the integrals and convolutions of functions known at them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from sympy import Expr
+
+from pdsl.compiler.grid.convolution import separated
+from pdsl.fields.base import Floats
+from pdsl.language.statement import Statement
+from pdsl.numerics.polynomials import basis, composite_gauss, gauss
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """`nodes` points between each pair of `edges`."""
+
+    edges: Floats
+    nodes: int
+
+    @cached_property
+    def points(self) -> Floats:
+        return composite_gauss(self.edges, self.nodes)[0]
+
+    @cached_property
+    def weights(self) -> Floats:
+        return composite_gauss(self.edges, self.nodes)[1]
+
+    def up_to(self, limits: Floats) -> Floats:
+        """The weights of the integral from the first edge to each limit, along a new last axis."""
+        widths = np.diff(self.edges)
+        within = np.clip(2 * (limits[..., None] - self.edges[:-1]) / widths - 1, -1, 1)
+        return (self._basis(within, -1) * widths[:, None] / 2).reshape(*limits.shape, -1)
+
+    def moments(self, places: Floats, weights: Floats) -> Floats:
+        """Carries each row of weights at other places over to the points, by interpolation."""
+        panels = np.searchsorted(self.edges[1:-1], places)
+        shares = self._basis(2 * (places - self.edges[panels]) / np.diff(self.edges)[panels] - 1, 0)
+        columns = (panels[:, None] * self.nodes + np.arange(self.nodes)).ravel()
+        return np.array([np.bincount(columns, (row[:, None] * shares).ravel(), len(self.points)) for row in weights])
+
+    def _basis(self, within: Floats, order: int) -> Floats:
+        return basis(tuple(gauss(self.nodes)[0]), within, order)
+
+
+def convolution(statement: Statement, kernel: Expr, rules: list[Rule], targets: list[Floats]) -> list[list[Floats]]:
+    """Terms that sum to the convolution. Each has a matrix per axis, from the rule's points to the targets.
+
+    The kernel is integrated on panels of its own, so it may be far narrower than the spacing of the points.
+    """
+    displacements, factors, _ = separated(statement, kernel)
+    along = []
+    for name, rule, places, displacement, terms in zip(statement.space, rules, targets, displacements, factors):
+        (lower, upper), rows = statement.domain[name], []
+        length, periodic = upper - lower, name in statement.periodic
+        for target in places:
+            cuts = target - displacement.edges
+            cuts = (cuts - lower) % length + lower if periodic else cuts.clip(lower, upper)
+            sources, weights = composite_gauss(np.union1d(cuts, rule.edges), rule.nodes + 2)
+            gaps = (target - sources + length / 2) % length - length / 2 if periodic else target - sources
+            rows.append(rule.moments(sources, displacement.stencil(gaps).apply(terms, 1) * weights))
+        along.append(np.stack(rows, 1))
+    return [list(term) for term in zip(*along)]

@@ -1,0 +1,149 @@
+"""An expression of the fields at the points of one place, with its derivatives by the weights."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+import sympy
+from sympy import Expr
+from torch import Tensor
+
+from pdsl.compiler.evolution.space import Outputs, Place, Reading, Space
+from pdsl.compiler.integrals import local_slots
+from pdsl.compiler.kernel import Kernel
+from pdsl.fields.lattice import Lattice
+from pdsl.language.statement import TIME
+from pdsl.language.symbols import Convolve, Slot, nonlocal_terms, partial, slots, symbol
+from pdsl.numerics import kronecker
+from pdsl.numerics.kronecker import Factors
+
+GAIN = symbol("gain#")  # a number for each of a batch, which the stepper supplies
+
+_partial = lru_cache(maxsize=1024)(partial)
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A batch of states. `rate` turns a reading into its derivative in time; by default the weights stand still."""
+
+    times: Tensor
+    weights: Tensor
+    rate: Callable[[Reading], Tensor] | None = None
+    gain: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    """`diag(coefficients) @ factors` is a part of a Jacobian by some weights, or by their rates."""
+
+    slot: Slot
+    columns: slice
+    coefficients: Tensor
+    factors: Factors
+
+
+class Sampled:
+    """Each enclosing integral adds an axis to the values. `bound` maps its variable to the axis it runs along."""
+
+    def __init__(self, space: Space, expression: Expr, place: Place, bound: Mapping[str, int] | None = None) -> None:
+        self.space, self.place, self._bound = space, place, bound or {}
+        self.shape = [len(points) for points in space.points(place)]
+        self._expression = expression = sympy.S(expression)
+        self._slots, self._terms = local_slots(expression), nonlocal_terms(expression)
+        self._readings = [space.reading(slot, place) for slot in self._slots]
+        self._inner = [self._nonlocal(term) for term in self._terms]
+        self._padding = (..., *[None] * len(self._bound))
+        self._coordinates = [part[self._padding] for part in space.coordinates(place)]
+        for depth, axis in enumerate(self._bound.values()):
+            trailing = [1] * (len(self._bound) - depth - 1)
+            self._coordinates.append(space.tensor(space.rules[axis].points).view(-1, *trailing))
+        names = map(symbol, (TIME, *space.form.axes, *self._bound))
+        self._inputs = [GAIN, *names, *(slot.symbol for slot in self._slots), *self._terms]
+        self._kernel = Kernel(space.form.statement, [expression], self._inputs)
+
+    def values(self, moment: Moment) -> Tensor:
+        arguments = self._arguments(moment)
+        return self._kernel.on_torch(*arguments)[0] + 0 * arguments[1]
+
+    def partials(self, moment: Moment) -> dict[Slot, Tensor]:
+        """By each slot that is under no integral, for a batch of one."""
+        return dict(zip(self._slots, self._slopes(moment)))
+
+    def parts(self, moment: Moment, of_rates: bool = False) -> Iterator[Part]:
+        """The Jacobian for a batch of one. It leaves out integrals, and convolutions of more than a lattice."""
+        slopes, weights = self._slopes(moment), moment.weights[0]
+        merged: dict[tuple[Slot, Outputs], Tensor] = {}
+        for slot, slope in zip(self._slots, slopes):
+            if of_rates and not slot.order(TIME):
+                continue
+            for factor, order, _ in self.space.reading(_at_rest(slot), self.place).terms:
+                names = tuple(sorted(name for name, count in zip(self.space.form.axes, order) for _ in range(count)))
+                outputs = self.space.reading(replace(slot, derivative=names), self.place).terms[0][2]
+                key = replace(slot, derivative=names + (TIME,) * slot.order(TIME)), outputs
+                merged[key] = merged.get(key, 0.0) + slope * factor
+        for (slot, outputs), coefficients in merged.items():
+            columns = self.space.columns[slot.field]
+            yield Part(slot, columns, coefficients, outputs.jacobian(weights[columns], self.shape))
+        for term, slope in zip(() if of_rates else self._terms, slopes[len(self._slots) :]):
+            if term.func == Convolve and term.args[1].is_Symbol and (operand := Slot.of(term.args[1])):
+                yield from self._convolved(term.args[0], operand, slope, weights)
+
+    def _convolved(self, kernel: Expr, slot: Slot, slope: Tensor, weights: Tensor) -> Iterator[Part]:
+        reading = self.space.reading(slot)
+        factor, _, outputs = reading.terms[0]
+        if factor.numel() == 1 and isinstance(self.space.networks[slot.field], Lattice):
+            inner = outputs.jacobian(weights, [len(rule.points) for rule in self.space.rules])
+            for matrices in self.space.convolution(kernel, self.place):
+                yield Part(slot, reading.columns, slope * factor, [a @ b for a, b in zip(matrices, inner)])
+
+    @cached_property
+    def _slope_kernel(self) -> Kernel:
+        read = [*(slot.symbol for slot in self._slots), *self._terms]
+        return Kernel(self.space.form.statement, [_partial(self._expression, item) for item in read], self._inputs)
+
+    def _slopes(self, moment: Moment) -> list[Tensor]:
+        zeros = moment.weights.new_zeros(1, *self.shape)
+        return [slope + zeros for slope in self._slope_kernel.on_torch(*self._arguments(moment))]
+
+    def _arguments(self, moment: Moment) -> list[Tensor]:
+        times = moment.times.view(-1, *[1] * (len(self.shape) + len(self._bound)))
+        arguments = [times if moment.gain is None else moment.gain.view_as(times), times, *self._coordinates]
+        for slot, reading in zip(self._slots, self._readings):
+            if slot.order(TIME) and moment.rate:
+                values = moment.rate(self.space.reading(_at_rest(slot), self.place))
+            else:
+                values = reading.values(moment.times, moment.weights)[self._padding]
+            for name, variable in slot.at:
+                if isinstance(variable, str):
+                    axis = 1 + len(self.shape) + list(self._bound).index(variable)
+                    values = values.transpose(1 + self.space.form.axes.index(name), axis)
+            arguments.append(values)
+        return arguments + [inner(moment) for inner in self._inner]
+
+    def _nonlocal(self, term: Expr) -> Callable[[Moment], Tensor]:
+        space = self.space
+        if term.func == Convolve:
+            operand = Sampled(space, term.args[1], (None,) * len(self.place))
+            products = space.convolution(term.args[0], self.place)
+
+            def convolved(moment: Moment) -> Tensor:
+                values = operand.values(moment).expand(-1, *operand.shape)
+                return sum((kronecker.times(matrices, values) for matrices in products), values.new_zeros(()))
+
+            return convolved
+        integrand, variable, *limits = term.args
+        along = next(name for slot in slots(integrand) for name, value in slot.at if value == variable.name)
+        axis = space.form.axes.index(along)
+        inner = Sampled(space, integrand, self.place, {**self._bound, variable.name: axis})
+        ends = [Sampled(space, limit, self.place, self._bound) for limit in limits]
+
+        def integrated(moment: Moment) -> Tensor:
+            lower, upper = (space.rules[axis].up_to(np.asarray(end.values(moment).cpu())) for end in ends)
+            return (inner.values(moment) * space.tensor(upper - lower)).sum(-1)
+
+        return integrated
+
+
+def _at_rest(slot: Slot) -> Slot:
+    return replace(slot, derivative=tuple(name for name in slot.derivative if name != TIME))

@@ -1,0 +1,151 @@
+"""The fields' networks and the points at which they are watched."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import accumulate, pairwise
+from math import prod
+
+import numpy as np
+import torch
+from sympy import Expr
+from torch import Tensor
+
+from pdsl.compiler.evolution.form import Evolution
+from pdsl.compiler.evolution.rules import Rule, convolution
+from pdsl.compiler.evolution.walls import Ansatz
+from pdsl.compiler.kernel import Kernel
+from pdsl.fields.base import Floats
+from pdsl.fields.formula import Order
+from pdsl.fields.lattice import Lattice
+from pdsl.fields.network import leibniz, order_of
+from pdsl.fields.perceptron import Perceptron
+from pdsl.language.statement import TIME
+from pdsl.language.symbols import Slot, differentiate, symbol
+from pdsl.numerics import kronecker
+from pdsl.numerics.kronecker import Factors
+
+Place = tuple[float | None, ...]  # for each axis a fixed value, or None for all the points of its rule
+
+
+class Space:
+    """All weights form one vector. Values have a batch axis, then one per axis, of length 1 if they do not vary."""
+
+    def __init__(
+        self,
+        form: Evolution,
+        trials: Mapping[str, Ansatz],
+        networks: Mapping[str, Lattice | Perceptron],
+        rules: Sequence[Rule],
+    ) -> None:
+        self.form, self.trials, self.networks, self.rules = form, trials, networks, tuple(rules)
+        self.first_weights = torch.cat([network.weights for network in networks.values()])
+        ends = accumulate((len(network.weights) for network in networks.values()), initial=0)
+        self.columns = {name: slice(*pair) for name, pair in zip(networks, pairwise(ends))}
+        self._readings: dict[tuple[Slot, Place], Reading] = {}
+        self._convolutions: dict[tuple[Expr, Place], list[list[Tensor]]] = {}
+
+    def tensor(self, values: Floats | Sequence[float]) -> Tensor:
+        return self.first_weights.new_tensor(values)
+
+    def points(self, place: Place) -> list[Floats]:
+        return [rule.points if value is None else np.array([value]) for rule, value in zip(self.rules, place)]
+
+    def coordinates(self, place: Place) -> list[Tensor]:
+        return [self.tensor(points)[None] for points in np.ix_(*self.points(place))]
+
+    def everywhere(self, field: str) -> Place:
+        statement = self.form.statement
+        return tuple(None if name in statement.fields[field] else statement.domain[name][0] for name in self.form.axes)
+
+    def volumes(self, place: Place) -> Tensor:
+        """The quadrature weights, with the volume element of the coordinate system."""
+        power = {"cylindrical": 1, "spherical": 2}.get(self.form.statement.system, 0)
+        weights = [
+            rule.weights * rule.points ** (power * (name == "r")) if value is None else np.ones(1)
+            for name, rule, value in zip(self.form.axes, self.rules, place)
+        ]
+        return self.tensor(reduce(np.multiply.outer, weights))[None]
+
+    def shares(self, place: Place) -> Tensor:
+        volumes = self.volumes(place)
+        return volumes / volumes.sum()
+
+    def reading(self, slot: Slot, place: Place | None = None) -> "Reading":
+        own, at = self.everywhere(slot.field), dict(slot.at)
+        spots = (at.get(name, value) for name, value in zip(self.form.axes, place or own))
+        place = tuple(a if a is not None else None if isinstance(b, str) else b for a, b in zip(own, spots))
+        if (key := (replace(slot, at=()), place)) not in self._readings:
+            self._readings[key] = Reading(self, *key)
+        return self._readings[key]
+
+    def convolution(self, kernel: Expr, place: Place) -> list[list[Tensor]]:
+        if (kernel, place) not in self._convolutions:
+            terms = convolution(self.form.statement, kernel, list(self.rules), self.points(place))
+            self._convolutions[kernel, place] = [list(map(self.tensor, term)) for term in terms]
+        return self._convolutions[kernel, place]
+
+
+class Reading:
+    """One derivative of one field at one place. Its derivative in time is taken at fixed weights."""
+
+    def __init__(self, space: Space, slot: Slot, place: Place) -> None:
+        statement, axes, trial = space.form.statement, space.form.axes, space.trials[slot.field]
+        self.columns, self._coordinates = space.columns[slot.field], space.coordinates(place)
+        inputs = [symbol(TIME), *map(symbol, axes)]
+
+        def derivative(expression: Expr, names: Sequence[str]) -> Expr:
+            return reduce(lambda result, name: differentiate(result, name, statement.fields), names, expression)
+
+        self._known = Kernel(statement, [derivative(trial.known, slot.derivative)], inputs)
+        network, own = space.networks[slot.field], [name in statement.fields[slot.field] for name in axes]
+        self.terms: list[tuple[Tensor, Order, Outputs]] = []
+        for count, first, second in () if slot.order(TIME) else leibniz(order_of(slot.derivative, axes)):
+            factor = count * derivative(trial.factor, [name for name, n in zip(axes, first) for _ in range(n)])
+            if factor != 0:
+                values = Kernel(statement, [factor], inputs[1:]).on_torch(*self._coordinates)[0]
+                outputs = Outputs(network, own, [part.ravel() for part in self._coordinates], second)
+                self.terms.append((values + space.tensor([0.0]), second, outputs))
+
+    def known(self, times: Tensor) -> Tensor:
+        times = times.view(-1, *[1] * len(self._coordinates))
+        return self._known.on_torch(times, *self._coordinates)[0] + 0 * times
+
+    def learnt(self, weights: Tensor) -> Tensor:
+        """The network's part, for each row of all the fields' weights."""
+        parts = [factor * outputs.values(weights[:, self.columns]) for factor, _, outputs in self.terms]
+        return sum(parts[1:], parts[0]) if parts else weights.new_zeros(())
+
+    def values(self, times: Tensor, weights: Tensor) -> Tensor:
+        return self.known(times) + self.learnt(weights)
+
+
+class Outputs:
+    """A derivative of a bare network on a tensor product of points."""
+
+    def __init__(self, network: Lattice | Perceptron, own: list[bool], points: list[Tensor], order: Order) -> None:
+        self._network, self._shape, self._order = network, [len(part) for part in points], order
+        self._last: tuple[Tensor, Tensor] | None = None
+        if isinstance(network, Lattice):
+            branches = iter(network.branches)
+            self._factors = [
+                next(branches).outputs(x, count) if has else x.new_ones(1, 1)
+                for has, x, count in zip(own, points, order)
+            ]
+        else:
+            self._points = torch.cartesian_prod(*points).view(prod(self._shape), -1)
+
+    def values(self, weights: Tensor) -> Tensor:
+        if isinstance(self._network, Lattice):
+            return kronecker.times(self._factors, weights)
+        jets = [self._network.with_weights(row).jet(self._points, [self._order]) for row in weights]
+        return torch.cat(jets).view(-1, *self._shape)
+
+    def jacobian(self, weights: Tensor, shape: Sequence[int]) -> Factors:
+        """By the network's own weights, with a row for each point of a shape that these points broadcast to."""
+        if isinstance(self._network, Lattice):
+            return [factor.expand(size, -1) for factor, size in zip(self._factors, shape)]
+        if self._last is None or not torch.equal(self._last[0], weights):
+            ones = self._points.new_ones(1, len(self._points))
+            self._last = weights, self._network.with_weights(weights).jacobian(self._points, [self._order], ones)
+        return [self._last[1].view(*self._shape, -1).expand(*shape, -1).reshape(prod(shape), -1)]

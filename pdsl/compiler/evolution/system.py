@@ -1,0 +1,121 @@
+"""The normal equations J.T (J W' - N) = 0 of all fields, with heavy extra rows for conditions not built in."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+import torch
+from sympy import Expr
+from torch import Tensor
+
+from pdsl.compiler.evolution.form import Evolution
+from pdsl.compiler.evolution.sampled import Moment, Part, Sampled
+from pdsl.compiler.evolution.space import Place, Space
+from pdsl.compiler.integrals import local_slots
+from pdsl.compiler.probes import probe
+from pdsl.language.statement import TIME, Relation
+from pdsl.language.symbols import Slot, partial, slots
+from pdsl.numerics import kronecker
+
+_PENALTY = 1e5  # by which the conditions outweigh the equations
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A residual at its points, with `tests`: the transposed Jacobian that it is multiplied by, weights included."""
+
+    residual: Sampled
+    tests: Sequence[Part]
+
+    def project(self, values: Tensor, count: int) -> Tensor:
+        total = values.new_zeros(len(values), count)
+        for test in self.tests:
+            total[:, test.columns] += kronecker.transposed_times(test.factors, test.coefficients * values)
+        return total
+
+    def matrix(self, parts: Iterable[Part], total: Tensor) -> Tensor:
+        """Adds the projected Jacobian to `total`."""
+        for part in parts:
+            for test in self.tests:
+                block = kronecker.sandwich(test.factors, test.coefficients * part.coefficients, part.factors)
+                total[test.columns, part.columns] += block
+        return total
+
+    def scaled(self, factor: float) -> "Rows":
+        return replace(self, tests=[replace(test, coefficients=factor * test.coefficients) for test in self.tests])
+
+
+class System:
+    """`residuals` stand in for the fields' equations."""
+
+    def __init__(self, space: Space, residuals: Mapping[str, Expr]) -> None:
+        self.space, self.count, form = space, len(space.first_weights), space.form
+        self.equations = {name: Sampled(space, part, space.everywhere(name)) for name, part in residuals.items()}
+        self.fields = {name: Sampled(space, Slot(name).symbol, space.everywhere(name)) for name in residuals}
+        self.shares = {name: space.shares(space.everywhere(name)) for name in residuals}
+        rows = [item for item in form.conditions if not any(item in trial.built_in for trial in space.trials.values())]
+        self.conditions = [
+            (item, *(Sampled(space, part, self._place(item)) for part in (item.residual, item.where))) for item in rows
+        ]
+        self.nonlinear_conditions = any(
+            slots(partial(item.residual, slot.symbol)) for item in rows for slot in slots(item.residual)
+        )
+
+    def equation_rows(self, moment: Moment, by_mass: bool = True) -> dict[str, Rows]:
+        """Each equation is tested by the Jacobian of its own field, and scaled so that the matrix has no units."""
+        rows = {}
+        for name, equation in self.equations.items():
+            divisor = self.space.trials[name].size ** 2 * (_mass(self.space.form, name) if by_mass else 1.0)
+            (own,) = self.fields[name].parts(moment)
+            rows[name] = Rows(equation, [replace(own, coefficients=own.coefficients * self.shares[name] / divisor)])
+        return rows
+
+    def condition_rows(self, moment: Moment, total: Tensor, size: float) -> list[Rows]:
+        """Adds their matrix to `total`, weighted against equations whose largest entry is `size`."""
+        found = []
+        for relation, residual, where in self.conditions:
+            parts, shares = list(residual.parts(moment)), self.space.shares(residual.place) * where.values(moment)
+            own = [part for part in parts if part.slot.field in _constrained(self.space.form, relation)]
+            rows = Rows(residual, [replace(part, coefficients=part.coefficients * shares) for part in own])
+            matrix = rows.matrix(parts, torch.zeros_like(total))
+            if (largest := float(matrix.diagonal().max())) > 0:
+                total.add_(matrix, alpha=_PENALTY * size / largest)
+                found.append(rows.scaled(_PENALTY * size / largest))
+        return found
+
+    def projected(self, rows: Iterable[Rows], moment: Moment) -> Tensor:
+        parts = [item.project(item.residual.values(moment), self.count) for item in rows]
+        return sum(parts, moment.weights.new_zeros(len(moment.times), self.count))
+
+    def zeros(self) -> Tensor:
+        return self.space.first_weights.new_zeros(self.count, self.count)
+
+    def rms(self, name: str, values: Tensor) -> float:
+        """Over the field's points and the batch."""
+        return float((self.shares[name] * values.square()).sum() / len(values)) ** 0.5
+
+    def _place(self, relation: Relation) -> Place:
+        domain = self.space.form.statement.domain
+        return tuple(
+            None if name in relation.free else relation.fixed.get(name, domain[name][0])
+            for name in self.space.form.axes
+        )
+
+
+@lru_cache(maxsize=64)
+def _mass(form: Evolution, name: str) -> float:
+    """The usual coefficient of the field's rate, or in an algebraic equation what stands in for it."""
+    statement, residual = form.statement, form.equations[name].residual
+    own = [slot for slot in local_slots(residual) if slot.field == name and not slot.at]
+    slot = min(own, key=lambda slot: (-slot.order(TIME), len(slot.derivative)))
+    usual = float(np.nan_to_num(probe(statement, [partial(residual, slot.symbol)], {}), posinf=0, neginf=0).mean())
+    lengths = [statement.length(other) for other in slot.derivative]
+    return (usual or 1.0) * statement.length(TIME) / float(np.prod(lengths))
+
+
+def _constrained(form: Evolution, relation: Relation) -> set[str]:
+    """The fields that give way to a condition. Others, such as a bath's temperature, keep to their equations."""
+    read = local_slots(relation.residual)
+    ranks = [(len(form.statement.fields[slot.field]), len(slot.derivative)) for slot in read]
+    return {slot.field for slot, rank in zip(read, ranks) if rank == max(ranks)}

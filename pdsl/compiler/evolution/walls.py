@@ -1,0 +1,53 @@
+"""Builds the values given on faces into trial functions, known + factor * network, and leaves the rest as rows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.breaks import switches
+from pdsl.compiler.evolution.form import Evolution, solved_for_value
+from pdsl.compiler.probes import probe
+from pdsl.compiler.residuals.functionals import NoTrialFunction
+from pdsl.compiler.residuals.trial import trial_functions
+from pdsl.compiler.scales import Scale
+from pdsl.language.statement import TIME, Relation, Statement
+from pdsl.language.symbols import Slot, nonlocal_terms, partial, slots
+
+
+@dataclass(frozen=True)
+class Ansatz:
+    """`factor` does not depend on time, and its largest magnitude is about `size`."""
+
+    known: Expr
+    factor: Expr
+    size: float
+    built_in: tuple[Relation, ...] = ()
+
+
+def ansatz(form: Evolution, name: str, scale: Scale) -> Ansatz:
+    statement = form.statement
+    walls = tuple(item for item in form.conditions if _gives_a_face(statement, item, name))
+    plain = Ansatz(sympy.Float(scale.offset), sympy.Float(scale.size), scale.size)
+    if not walls:
+        return plain
+    # Without an equation to look at, the trial function keeps its product form even where corners are rough.
+    blank = replace(form.equations[name], residual=sympy.S.Zero, written=sympy.S.Zero)
+    alone = replace(statement, fields={name: statement.fields[name]}, equations=(blank,), conditions=walls, guess={})
+    try:
+        expression = trial_functions(alone)[name].expression
+    except NoTrialFunction:
+        return plain
+    network = Slot(name)
+    if slots(expression) != [network] or any(s.depends_on != {TIME} for s in switches(statement, expression)):
+        return plain  # no point would see a kink in the known part, and the answer would be wrong
+    factor = partial(expression, network.symbol)
+    factor *= scale.size / float(np.abs(probe(statement, [factor], {})).max())
+    return Ansatz(expression.xreplace({network.symbol: sympy.S.Zero}), factor, scale.size, walls)
+
+
+def _gives_a_face(statement: Statement, relation: Relation, name: str) -> bool:
+    given = solved_for_value(relation)
+    on_a_face = len(relation.fixed) == 1 and all(v in statement.domain[c] for c, v in relation.fixed.items())
+    return bool(given and given[0] == name and on_a_face and relation.where == 1 and not nonlocal_terms(given[1]))

@@ -1,0 +1,128 @@
+"""A field as networks of space alone, whose weights change with time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pdsl.fields.base import Field, Floats, Record
+from pdsl.fields.formula import Formula, Order
+from pdsl.fields.lattice import Lattice
+from pdsl.fields.network import leibniz, order_of
+from pdsl.fields.perceptron import Perceptron
+from pdsl.language.statement import TIME
+from pdsl.numerics.polynomials import Nodes, basis
+
+_NETWORKS: dict[str, type[Lattice | Perceptron]] = {Lattice.kind: Lattice, Perceptron.kind: Perceptron}
+_POINTS_AT_ONCE = 16384
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """The steps that one network took. `weights` is indexed by step, node within the step, and weight."""
+
+    network: Lattice | Perceptron
+    weights: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class EvolvingField(Field):
+    """`known + factor * network`. Within a step, the network's outputs at `nodes` are joined by a polynomial."""
+
+    kind: ClassVar[str] = "evolving"
+    coordinates: tuple[str, ...]
+    known: Formula
+    factor: Formula
+    times: Floats
+    nodes: Nodes
+    epochs: tuple[Epoch, ...]
+
+    def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
+        places = self._tensor(np.stack(points, 1))
+        values = self.known.jet(places, [order_of(derivative, self.coordinates)])[0].cpu().numpy()
+        for step, rows, shares in self._steps_at(points[self._time], derivative):
+            values[rows] += (shares.T * self._at_nodes(step, places[self._tensor(rows).long()], derivative)).sum(0)
+        return values
+
+    def on_grid(self, axes: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
+        def mesh(axes: Sequence[Floats]) -> Tensor:
+            return self._tensor(np.stack([part.ravel() for part in np.meshgrid(*axes, indexing="ij")], 1))
+
+        known = self.known.jet(mesh(axes), [order_of(derivative, self.coordinates)])[0]
+        values = known.cpu().numpy().reshape([len(axis) for axis in axes])
+        by_time = np.moveaxis(values, self._time, 0)
+        space = mesh([axis[:1] if index == self._time else axis for index, axis in enumerate(axes)])
+        for step, rows, shares in self._steps_at(axes[self._time], derivative):
+            by_time[rows] += (shares @ self._at_nodes(step, space, derivative)).reshape(-1, *by_time.shape[1:])
+        return values
+
+    def breaks(self, coordinate: str) -> Floats:
+        network = self.epochs[-1].network
+        if coordinate == TIME:
+            return self.times[1:-1]
+        if not isinstance(network, Lattice):
+            return np.empty(0)
+        branch = network.branches[[name for name in self.coordinates if name != TIME].index(coordinate)]
+        centres, (lower, upper) = branch.centres.cpu().numpy()[::4], self.known.statement.domain[coordinate]
+        return centres[(centres > lower) & (centres < upper)]
+
+    def to_record(self) -> Record:
+        epochs, numbers = [], []
+        for epoch in self.epochs:
+            settings, arrays = epoch.network.to_parts()
+            arrays = [*arrays, epoch.weights]
+            numbers += [array.cpu().numpy().ravel() for array in arrays]
+            shapes = [list(array.shape) for array in arrays]
+            epochs.append({"kind": epoch.network.kind, "settings": settings, "shapes": shapes})
+        saved = {"known": self.known.to_json(), "factor": self.factor.to_json(), "nodes": self.nodes, "epochs": epochs}
+        return Record(self.kind, saved, {"times": self.times, "numbers": np.concatenate(numbers)})
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        saved, epochs = record.settings, []
+        counts = [prod(shape) for epoch in saved["epochs"] for shape in epoch["shapes"]]
+        pieces = iter(torch.tensor(record.arrays["numbers"], dtype=torch.float64).split(counts))
+        for epoch in saved["epochs"]:
+            *arrays, weights = (next(pieces).reshape(shape).clone() for shape in epoch["shapes"])
+            epochs.append(Epoch(_NETWORKS[epoch["kind"]].from_parts(epoch["settings"], arrays), weights))
+        known, factor = Formula.from_json(saved["known"]), Formula.from_json(saved["factor"])
+        return cls(known.coordinates, known, factor, record.arrays["times"], tuple(saved["nodes"]), tuple(epochs))
+
+    @cached_property
+    def _time(self) -> int:
+        return self.coordinates.index(TIME)
+
+    @cached_property
+    def _steps(self) -> list[tuple[Lattice | Perceptron, Tensor]]:
+        return [(epoch.network, weights) for epoch in self.epochs for weights in epoch.weights]
+
+    def _tensor(self, values: Floats | NDArray[np.intp]) -> Tensor:
+        return self.epochs[0].weights.new_tensor(values)
+
+    def _steps_at(self, times: Floats, derivative: tuple[str, ...]) -> Iterator[tuple[int, NDArray[np.intp], Floats]]:
+        """Each step that holds some of the times, which those are, and the share of every node in them."""
+        steps, order = np.searchsorted(self.times[1:-1], times), derivative.count(TIME)
+        for step in np.unique(steps):
+            rows, (start, end) = np.flatnonzero(steps == step), self.times[step : step + 2]
+            slope = 2 / (end - start)
+            yield int(step), rows, basis(self.nodes, (times[rows] - start) * slope - 1, order) * slope**order
+
+    def _at_nodes(self, step: int, places: Tensor, derivative: tuple[str, ...]) -> Floats:
+        """The derivative in space of `factor * network`, with a row for each node of the step."""
+        network, weights = self._steps[step]
+        terms = leibniz(order_of([name for name in derivative if name != TIME], self.coordinates))
+        space = [axis for axis in range(len(self.coordinates)) if axis != self._time]
+        orders: list[Order] = [tuple(second[axis] for axis in space) for _, _, second in terms]
+        parts = []
+        for some in places.split(_POINTS_AT_ONCE):
+            factors = self.factor.jet(some, [first for _, first, _ in terms])
+            factors *= some.new_tensor([count for count, _, _ in terms])[:, None]
+            jets = torch.stack([network.with_weights(node).jet(some[:, space], orders) for node in weights])
+            parts.append((factors * jets).sum(1))
+        return torch.cat(parts, 1).cpu().numpy()

@@ -1,0 +1,31 @@
+"""Products with a matrix that is the Kronecker product of its `factors`, which is never formed."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+Factors = Sequence[Tensor]
+
+
+def times(factors: Factors, vectors: Tensor) -> Tensor:
+    """The matrix applied to each of a batch of vectors, as (batch, rows of each factor)."""
+    result = vectors.reshape(len(vectors), *(factor.shape[1] for factor in factors))
+    for factor in factors:
+        result = result.movedim(1, -1) @ factor.T
+    return result
+
+
+def transposed_times(factors: Factors, vectors: Tensor) -> Tensor:
+    return times([factor.T for factor in factors], vectors).reshape(len(vectors), -1)
+
+
+def sandwich(left: Factors, diagonal: Tensor, right: Factors) -> Tensor:
+    """The dense matrix left.T @ diag(diagonal) @ right."""
+    if len(left) == 1:
+        return left[0].T @ (diagonal.reshape(-1, 1) * right[0])
+    result = diagonal.reshape([len(factor) for factor in left])
+    for first, second in zip(left, right):
+        result = result.movedim(0, -1) @ (first[:, :, None] * second[:, None, :]).flatten(1)
+    count = len(left)
+    result = result.reshape([size for pair in zip(left, right) for size in (pair[0].shape[1], pair[1].shape[1])])
+    return result.permute(*range(0, 2 * count, 2), *range(1, 2 * count, 2)).flatten(0, count - 1).flatten(1)

@@ -1,0 +1,39 @@
+"""The energy records of gradient flows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import SubFigure
+
+from pdsl.language.errors import ProblemError
+from pdsl.results.files import FilePath
+from pdsl.results.plots.figure import Block, Picture, assemble
+
+
+def energy_picture(runs: Mapping[str, Mapping[str, Any]], title: str, path: FilePath | None = None) -> Picture:
+    """The energies, and how fast they fall. `runs` maps a label to the `details` of a report."""
+    if not all("energy" in details for details in runs.values()):
+        raise ProblemError(
+            "This solution has no record of energy. Solve a gradient flow by 'ednn', 'ednn-sav' or an sESAV stepper."
+        )
+
+    def draw(part: SubFigure) -> None:
+        levels, slopes = part.subplots(1, 2)
+        for index, (label, details) in enumerate(runs.items()):
+            times = np.array(details["times"])
+            for key, style in (("energy", "-"), ("modified_energy", "--")):
+                if key in details:
+                    look: dict[str, Any] = {"color": f"C{index}", "linestyle": style}
+                    marker = "." if len(times) < 50 else ""
+                    levels.plot(times, details[key], marker=marker, label=f"{label}: {key.replace('_', ' ')}", **look)
+                    slopes.stairs(np.diff(details[key]) / np.diff(times), times, baseline=None, **look)
+        slopes.axhline(0, color="grey", linewidth=0.8)
+        levels.set(xlabel="t", ylabel="energy")
+        slopes.set(xlabel="t", ylabel="rate of change over each step")
+        levels.legend()
+
+    picture = assemble([Block(2, draw)], title)
+    if path is not None:
+        picture.write(path)
+    return picture

@@ -1,0 +1,74 @@
+"""Fits networks to a state: the initial one, or that of the networks which they replace."""
+
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+from pdsl.compiler.evolution.sampled import Moment
+from pdsl.compiler.evolution.system import System
+from pdsl.fields.lattice import Lattice
+from pdsl.language.symbols import Slot
+from pdsl.numerics.levenberg import Levenberg
+from pdsl.solvers.base import Task
+
+_LINEAR_STEPS = 4
+_ROUNDS = 12
+_STEPS_IN_A_ROUND = 25
+
+
+def fitted(
+    system: System, time: float, targets: Mapping[str, Tensor], allowed: Mapping[str, float], task: Task
+) -> Tensor:
+    """The weights at which the fields are nearest to their targets, and meet the conditions."""
+    space = system.space
+    weights, times = space.first_weights.clone(), space.tensor([time])
+    if all(isinstance(network, Lattice) for network in space.networks.values()):
+        return _projected(system, Moment(times, weights[None]), targets)
+    for name, target in targets.items():
+        problem, optimiser = _Imitation(system, name, times, target), Levenberg()
+        own, before = weights[space.columns[name]], float("inf")
+        for _ in range(_ROUNDS):
+            task.tick(f"fitting {name} at t = {time:g}")
+            for _ in range(_STEPS_IN_A_ROUND):
+                own, loss = optimiser.step(problem, own)
+            error = float(loss) ** 0.5
+            if error < allowed[name] / 10 or error > 0.9 * before:
+                break
+            before = error
+        weights[space.columns[name]] = own
+    return weights
+
+
+def damped(matrix: Tensor, amount: float) -> Tensor:
+    matrix.diagonal().add_(amount)
+    return matrix
+
+
+def _projected(system: System, moment: Moment, targets: Mapping[str, Tensor]) -> Tensor:
+    """A lattice is linear in its weights, so only a nonlinear condition needs more than one step."""
+    rows, gram = system.equation_rows(moment, by_mass=False), system.zeros()
+    for name, item in rows.items():
+        item.matrix(system.fields[name].parts(moment), gram)
+    size = float(gram.diagonal().max())
+    for _ in range(_LINEAR_STEPS if system.nonlinear_conditions else 1):
+        matrix = damped(gram.clone(), 1e-14 * size)
+        gradient = system.projected(system.condition_rows(moment, matrix, size), moment)
+        for name, target in targets.items():
+            gradient += rows[name].project(system.fields[name].values(moment) - target, system.count)
+        moment = Moment(moment.times, moment.weights - torch.linalg.solve_ex(matrix, gradient[0])[0])
+    return moment.weights[0]
+
+
+class _Imitation:
+    def __init__(self, system: System, name: str, times: Tensor, target: Tensor) -> None:
+        reading, roots = system.space.reading(Slot(name)), system.shares[name].sqrt()
+        factor, _, self._outputs = reading.terms[0]
+        self._shape, self._gains = roots.shape[1:], (roots * factor).ravel()
+        self._goal = (roots * (target - reading.known(times))).ravel()
+
+    def residual(self, weights: Tensor) -> Tensor:
+        return self._gains * self._outputs.values(weights[None]).ravel() - self._goal
+
+    def chunks(self, weights: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        yield self.residual(weights), self._gains[:, None] * self._outputs.jacobian(weights, self._shape)[0]

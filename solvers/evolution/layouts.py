@@ -1,0 +1,86 @@
+"""The two kinds of network: a lattice that grows where the fields outrun it, and dense ones of a given size."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import ceil, prod
+from typing import Self
+
+import numpy as np
+import torch
+
+from pdsl.compiler.breaks import breaks
+from pdsl.compiler.evolution.form import Evolution
+from pdsl.compiler.evolution.rules import Rule
+from pdsl.compiler.evolution.space import Space
+from pdsl.compiler.evolution.walls import Ansatz
+from pdsl.fields.lattice import Lattice
+from pdsl.fields.perceptron import Inputs, Perceptron
+from pdsl.solvers.base import Stalled, Task
+from pdsl.solvers.evolution.spacing import Spacing
+
+_FIRST_CELLS = {1: 16, 2: 8, 3: 4}
+_DENSE_POINTS = {1: 256, 2: 64, 3: 16}
+_MOST_WEIGHTS = 4500  # the matrices of a step then take about 1.5 GB
+_MOST_CELLS = 1000
+
+
+@dataclass(frozen=True)
+class Growing:
+    """A lattice. `cutoff` is the relative error that its branches need not get below."""
+
+    form: Evolution
+    spacings: tuple[Spacing, ...]
+    cutoff: float
+
+    @classmethod
+    def first(cls, form: Evolution, aim: float) -> Self:
+        cells = _FIRST_CELLS[len(form.axes)]
+        return cls(form, tuple(Spacing.first(form.statement, name, cells) for name in form.axes), _cutoff(aim))
+
+    def finer(self, aim: float) -> Self:
+        density = 1 + 0.3 / len(self.spacings)
+        return replace(self, spacings=tuple(item.scaled(density) for item in self.spacings), cutoff=_cutoff(aim))
+
+    def space(self, trials: Mapping[str, Ansatz], task: Task) -> Space:
+        if max(len(spacing.gaps) for spacing in self.spacings) > _MOST_CELLS:
+            raise Stalled(f"The network would need over {_MOST_CELLS} units along an axis. Allow a looser tol.")
+        like, rules = torch.zeros((), dtype=torch.float64, device=task.device), [item.rule() for item in self.spacings]
+        branches = [item.branch(rule, self.cutoff, like) for item, rule in zip(self.spacings, rules)]
+        networks = {}
+        for name, own in self.form.statement.fields.items():
+            chosen = tuple(branch for axis, branch in zip(self.form.axes, branches) if axis in own)
+            networks[name] = Lattice(chosen, like.new_zeros(prod(branch.mixing.shape[1] for branch in chosen)))
+        if (count := sum(len(network.weights) for network in networks.values())) > _MOST_WEIGHTS:
+            raise Stalled(
+                f"The network would need {count} weights, and the most is {_MOST_WEIGHTS}. Allow a looser tol."
+            )
+        return Space(self.form, trials, networks, rules)
+
+
+@dataclass(frozen=True)
+class Dense:
+    form: Evolution
+    layers: Sequence[int]
+    points: int | None
+
+    def finer(self, aim: float) -> Self:
+        """With more points, and another start."""
+        return replace(self, points=self._count + 8)
+
+    def space(self, trials: Mapping[str, Ansatz], task: Task) -> Space:
+        statement, axes = self.form.statement, self.form.axes
+        inputs = Inputs(tuple(statement.domain[c] for c in axes), tuple(c in statement.periodic for c in axes))
+        random = np.random.default_rng([task.seed, self._count])
+        networks = {name: Perceptron.drawn(inputs, self.layers, "tanh", 1.0, random, task.device) for name in trials}
+        edges = [
+            np.union1d(np.linspace(*statement.domain[c], ceil(self._count / 8) + 1), breaks(statement)[c]) for c in axes
+        ]
+        return Space(self.form, trials, networks, [Rule(part, 8) for part in edges])
+
+    @property
+    def _count(self) -> int:
+        return self.points or _DENSE_POINTS[len(self.form.axes)]
+
+
+def _cutoff(aim: float) -> float:
+    return float(np.clip(0.03 * aim, 1e-11, 1e-4))

@@ -1,0 +1,180 @@
+"""One run from the first time to the last: the choice of steps, the growth of the network, and the energy's guard."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import groupby
+from math import ceil
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdsl.compiler.breaks import all_switches, breaks, is_jump, nudge
+from pdsl.compiler.evolution.space import Space
+from pdsl.compiler.features import feature_edges
+from pdsl.fields.evolving import Epoch, EvolvingField
+from pdsl.fields.formula import Formula
+from pdsl.language.statement import TIME
+from pdsl.solvers.base import Stalled
+from pdsl.solvers.evolution.layouts import Dense, Growing
+from pdsl.solvers.evolution.stage import Job, Stage
+from pdsl.solvers.evolution.steppers import State, Step
+
+_FIRST_STEPS = 8
+_SHORTEST = 1e-12  # of the run
+_HURRIED = 1e-6  # of the run: steps this short, with a field that runs away, show a blow-up
+_RUNAWAY = 1e3  # times a field's scale
+_ROUNDING = 1e-12
+
+
+class Outgrown(Exception):
+    """The modified energy can keep falling only if the run starts again, with a larger network."""
+
+    def __init__(self, layout: Growing | Dense) -> None:
+        self.layout = layout
+
+
+class March:
+    """`aim` is the error allowed in a step and in the network's hold on a state, relative to `scales`."""
+
+    def __init__(
+        self, job: Job, layout: Growing | Dense, aim: float, longest: float, scales: Mapping[str, float]
+    ) -> None:
+        self.job, self._aim, self._longest, self._least_scales = job, aim, longest, scales
+        statement = job.form.statement
+        (start, end), self._length = statement.domain[TIME], statement.length(TIME)
+        self._hair, self._since = nudge(start, end), start
+        self._moments = {name: np.zeros(2) for name in scales}  # integrals in time of the mean and the mean square
+        self._levels: dict[str, float] = {}
+        self._peaks: dict[str, float] = {}
+        self._counts: Counter[str] = Counter()
+        self._times, self._steps = [start], list[tuple[Space, Tensor]]()
+        self._step = longest if job.options.stepper == "euler" else min(longest, self._length / _FIRST_STEPS)
+        self._settle(layout, start + self._hair, None)
+        self._records = [self.stage.record(replace(self._state, time=start))]
+        jumps = any(s.along(statement) == TIME and is_jump(statement, s.term) for s in all_switches(statement))
+        for stop in map(float, feature_edges(statement)[TIME][1:]):
+            while self._state.time < stop:
+                self._advance(stop)
+            if jumps and stop in breaks(statement)[TIME]:
+                self._since = stop
+                self._settle(self.stage.layout, stop + self._hair, replace(self._state, time=stop - self._hair))
+
+    @property
+    def deviations(self) -> dict[str, float]:
+        """Each field's RMS deviation from its mean so far, as if it stayed at that mean from now on."""
+        spent = max(self._times[-1] - self._times[0], self._hair)
+        return {name: (max(b - a**2 / spent, 0) / self._length) ** 0.5 for name, (a, b) in self._moments.items()}
+
+    def fields(self) -> dict[str, EvolvingField]:
+        statement, fields = self.job.form.statement, {}
+        groups = [(space, torch.stack([w for _, w in steps])) for space, steps in groupby(self._steps, lambda s: s[0])]
+        for name, own in statement.fields.items():
+            trial = self.job.trials[name]
+            known, factor = (Formula(statement, part, own) for part in (trial.known, trial.factor))
+            epochs = tuple(Epoch(space.networks[name], weights[..., space.columns[name]]) for space, weights in groups)
+            fields[name] = EvolvingField(own, known, factor, np.array(self._times), self.stage.stepper.nodes, epochs)
+        return fields
+
+    def details(self) -> dict[str, Any]:
+        counts = {key: self._counts[key] for key in ("refits", "rejected", "energy_rejected", "held")}
+        records = {key: [record[key] for record in self._records] for key in self._records[0]}
+        return {"weights": self.stage.system.count, "steps": len(self._steps), **counts, **records}
+
+    def _allowed(self, slack: float = 1.0) -> dict[str, float]:
+        share = min(self._aim * slack, max(self._aim, 0.03))
+        return {name: share * max(own, self._least_scales[name]) for name, own in self.deviations.items()}
+
+    def _settle(self, layout: Growing | Dense, time: float, state: State | None) -> None:
+        """Fits networks to the present state, or to the initial one, and grows them until they hold it."""
+        earlier: tuple[Stage, State] | None = state and (self.stage, state)
+        self._counts["refits"] += bool(earlier)
+        next_layout: Growing | Dense | None = layout
+        while next_layout:
+            self.job.task.tick(f"fitting the network at t = {time:.4g}")
+            self.stage: Stage = Stage(self.job, next_layout, time, self._allowed(), earlier)
+            self._state: State = self.stage.first
+            next_layout = self._grown(self._state)
+
+    def _grown(self, state: State) -> Growing | None:
+        moment = replace(state.moment, gain=state.weights.new_ones(1))
+        return self.stage.watch and self.stage.watch.grown(moment, self._allowed(), state.time - self._since)
+
+    def _advance(self, stop: float) -> None:
+        """Tries one step, and either takes it or prepares a better try."""
+        state, stage = self._state, self.stage
+        count = ceil((stop - state.time) / self._step - 1e-6) or 1
+        step = (stop - state.time) / count
+        self.job.task.tick(f"t = {state.time:.4g}, {stage.system.count} weights")
+        # What happens soon after a jump in the data is soon over, so it weighs little in the error.
+        slack = max(1.0, (self._length / (10 * (state.time + step - self._since))) ** 0.5)
+        taken = stage.stepper.take(state, step, self._allowed(slack))
+        if taken is None:
+            return self._unstable(step)
+        if not taken.error <= 1:
+            return self._shorten(step * np.clip(0.8 * taken.error**-0.25, 0.1, 0.7), "rejected")
+        after = State(stop if count == 1 else state.time + step, taken.weights[-1], taken.auxiliary)
+        before, values = stage.values(state), stage.values(self._inside(after))
+        move = max(stage.system.rms(name, values[name] - before[name]) / size for name, size in self._allowed().items())
+        if self.job.options.stepper == "euler" and not move * self._aim < _RUNAWAY:
+            return self._unstable(step)
+        record = stage.record(after)
+        if not record.get("modified_energy", 0) <= self._records[-1].get("modified_energy", 0):
+            return self._mend(step, after.time, move)
+        if layout := self._grown(self._inside(after)):
+            return self._settle(layout, state.time, state)
+        self._accept(taken, after, record)
+        if (growth := min(0.8 * max(taken.error, 1e-9) ** -0.25, 2 if not taken.error else 5)) > 1.5:
+            self._step = min(max(self._step, step * growth), self._longest)  # a small gain is not worth new factors
+
+    def _inside(self, state: State) -> State:
+        return replace(state, time=state.time - self._hair)
+
+    def _mend(self, step: float, end: float, move: float) -> None:
+        """Deals with a step that would raise the modified energy."""
+        state, layout = self._state, self.stage.layout
+        record = self.stage.record(resting := replace(state, time=end))
+        if record["modified_energy"] > self._records[-1]["modified_energy"]:
+            raise Outgrown(layout)  # the refit itself raised it, by more than a step makes up for
+        if move <= max(step / self._length, _ROUNDING / self._aim):
+            # At rest, all that moves is noise. Holding still to the end would cost less than the allowed error.
+            self._counts["held"] += 1
+            self._step = min(2 * self._step, self._longest)
+            still = state.weights.expand(len(self.stage.stepper.nodes), -1)
+            return self._accept(Step(still, state.auxiliary), resting, record)
+        if move < 1e-3 and isinstance(layout, Growing):
+            raise Outgrown(layout.finer(self._aim))
+        self._shorten(step / 2, "energy_rejected")
+
+    def _unstable(self, step: float) -> None:
+        options = self.job.options
+        if options.stepper == "euler" and not options.stabilised:
+            raise Stalled(
+                f"Forward Euler became unstable at t = {self._state.time:.4g}. "
+                f"Take a step below {step:.3g}, or use the default stepper."
+            )
+        self._shorten(step / 2, "energy_rejected" if options.stepper == "euler" else "rejected")
+
+    def _shorten(self, step: float, reason: str) -> None:
+        self._counts[reason] += 1
+        self._step = step
+        if step < max(_SHORTEST * self._length, 100 * self._hair):
+            raise Stalled(f"Its steps shrank to nothing at t = {self._state.time:.6g}. The solution may blow up there.")
+
+    def _accept(self, taken: Step, after: State, record: dict[str, float]) -> None:
+        for name, values in self.stage.values(self._inside(after)).items():
+            shares = self.stage.system.shares[name]
+            values = values - self._levels.setdefault(name, float((shares * values).sum()))
+            peak, hurried = float(values.abs().max()), after.time - self._times[-1] < _HURRIED * self._length
+            if hurried and peak > _RUNAWAY * self._least_scales[name] and peak > 2 * self._peaks.setdefault(name, peak):
+                raise Stalled(
+                    f"The solution seems to blow up near t = {after.time:.5g}, where {name} moves by {peak:.1e}."
+                )
+            means = [float((shares * values**power).sum()) for power in (1, 2)]
+            self._moments[name] += (after.time - self._times[-1]) * np.array(means)
+        self._times.append(after.time)
+        self._steps.append((self.stage.space, taken.weights))
+        self._records.append(record)
+        self._state = after

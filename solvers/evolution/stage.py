@@ -1,0 +1,104 @@
+"""One set of networks at work: everything that must be made anew when they grow."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from pdsl.compiler.energy import GradientFlow, reach_of
+from pdsl.compiler.evaluation import evaluate
+from pdsl.compiler.evolution.form import Evolution
+from pdsl.compiler.evolution.space import Space
+from pdsl.compiler.evolution.system import System
+from pdsl.compiler.evolution.walls import Ansatz
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import TIME
+from pdsl.language.symbols import Slot
+from pdsl.solvers.base import Task
+from pdsl.solvers.evolution.auxiliary import Energies, with_gain
+from pdsl.solvers.evolution.fitting import fitted
+from pdsl.solvers.evolution.layouts import Dense, Growing
+from pdsl.solvers.evolution.methods import Ednn
+from pdsl.solvers.evolution.steppers import Euler, Implicit, State
+from pdsl.solvers.evolution.watch import Watch
+
+
+@dataclass(frozen=True)
+class Job:
+    """What stays the same throughout a solve. `flow` is None unless the problem is a gradient flow."""
+
+    form: Evolution
+    trials: Mapping[str, Ansatz]
+    flow: GradientFlow | None
+    options: Ednn
+    task: Task
+
+
+class Stage:
+    """Takes over from an `earlier` stage at its last state, or else starts from the initial values."""
+
+    def __init__(
+        self,
+        job: Job,
+        layout: Growing | Dense,
+        time: float,
+        allowed: Mapping[str, float],
+        earlier: "tuple[Stage, State] | None" = None,
+    ) -> None:
+        self.job, self.layout, flow, options = job, layout, job.flow, job.options
+        self.space = layout.space(job.trials, job.task)
+        residuals = {name: equation.residual for name, equation in job.form.equations.items()}
+        if flow and options.stabilised:
+            residuals[flow.field] = with_gain(job.form.equations[flow.field], flow)
+        self.system = System(self.space, residuals)
+        targets = self._taken_over(*earlier) if earlier else self._initial_values(time)
+        self.first = State(time, fitted(self.system, time, targets, allowed, job.task))
+        self.watch = Watch(layout, self.system) if isinstance(layout, Growing) else None
+        self.energies: Energies | None = None
+        self.unit: float = earlier[0].unit if earlier else 1.0
+        if flow:
+            self._start_energies(flow, targets[flow.field], earlier)
+        steering = self.energies if options.stabilised else None
+        self.stepper = (
+            Euler(self.system, steering, options.linear_solver == "cg", options.damping)
+            if options.stepper == "euler"
+            else Implicit(self.system, steering)
+        )
+
+    def values(self, state: State) -> dict[str, Tensor]:
+        return {name: field.values(state.moment) for name, field in self.system.fields.items()}
+
+    def record(self, state: State) -> dict[str, float]:
+        if self.energies is None:
+            return {}
+        quadratic, bulk = self.energies.quadratic(state.moment), float(self.energies.bulk(state.moment)[0])
+        record = {"times": state.time, "energy": quadratic + bulk}
+        return record | {"modified_energy": quadratic + state.auxiliary} if self.job.options.stabilised else record
+
+    def _start_energies(self, flow: GradientFlow, values: Tensor, earlier: "tuple[Stage, State] | None") -> None:
+        if not earlier:
+            volume = float(self.space.volumes(self.space.everywhere(flow.field)).sum())
+            self.unit = reach_of(self.job.form.statement, flow, values.cpu().numpy()).unit_density * volume
+        self.energies, moment = Energies(self.system, flow, self.unit), self.first.moment
+        bulk, quadratic, drift = float(self.energies.bulk(moment)[0]), self.energies.quadratic(moment), 0.0
+        if earlier and (before := earlier[0].energies):
+            drift = earlier[1].auxiliary - float(before.bulk(earlier[1].moment)[0])
+            quadratic += before.quadratic(earlier[1].moment) - before.interior(earlier[1].moment)
+        if self.system.conditions:
+            self.energies.hold(moment, quadratic)
+        self.first = replace(self.first, auxiliary=bulk + drift)
+
+    def _initial_values(self, time: float) -> dict[str, Tensor]:
+        form, targets = self.job.form, {}
+        for name, start in form.starts.items():
+            points = dict(zip(form.axes, np.ix_(*self.space.points(self.space.everywhere(name)))))
+            values = evaluate(form.statement, start, {}, {**points, TIME: form.statement.domain[TIME][0]})
+            if not np.isfinite(values).all():
+                raise ProblemError(f"The initial value of {name} is not finite everywhere.")
+            targets[name] = self.space.tensor(values)[None]
+        return targets
+
+    def _taken_over(self, stage: "Stage", state: State) -> dict[str, Tensor]:
+        old = Space(self.job.form, self.job.trials, stage.space.networks, self.space.rules)
+        return {name: old.reading(Slot(name)).values(state.moment.times, state.weights[None]) for name in old.networks}

@@ -1,0 +1,185 @@
+"""One step of the weights: Radau collocation, which is implicit in the network's output, or forward Euler."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdsl.compiler.breaks import nudge
+from pdsl.compiler.evolution.sampled import Moment
+from pdsl.compiler.evolution.space import Reading
+from pdsl.compiler.evolution.system import Rows, System
+from pdsl.language.statement import TIME
+from pdsl.language.symbols import Slot
+from pdsl.numerics import explicit
+from pdsl.numerics.conjugate import conjugate_gradients
+from pdsl.numerics.polynomials import Nodes, to_legendre
+from pdsl.numerics.radau import radau, solve_stages
+from pdsl.solvers.evolution.auxiliary import Energies
+from pdsl.solvers.evolution.fitting import damped
+
+_RADAU = radau(4)
+_NEWTON_AIM = 0.01  # of the error allowed in a step
+_NEWTON_DAMPING = 1e-14
+_SLOW = 0.1  # a contraction at which the Jacobian is worth renewing
+
+
+@dataclass(frozen=True)
+class State:
+    time: float
+    weights: Tensor
+    auxiliary: float = 0.0
+
+    @property
+    def moment(self) -> Moment:
+        return Moment(self.weights.new_tensor([self.time]), self.weights[None])
+
+
+@dataclass(frozen=True)
+class Step:
+    """`weights` has a row for each node of the step. `error` is 1 where it is just what is allowed."""
+
+    weights: Tensor
+    auxiliary: float
+    error: float = 0.0
+
+
+def size_of(system: System, change: Tensor, allowed: Mapping[str, float]) -> float:
+    """What a change of a lattice's weights does to the worst field, beside what is allowed."""
+    sizes = [system.rms(name, system.space.reading(Slot(name)).learnt(change)) / allowed[name] for name in allowed]
+    return float(np.max(sizes))
+
+
+class Implicit:
+    """Solves for all stages by Gauss-Newton, and keeps the Jacobian and its factors while they converge quickly."""
+
+    nodes: Nodes = _RADAU.nodes
+
+    def __init__(self, system: System, energies: Energies | None) -> None:
+        self._system, self._energies, space = system, energies, system.space
+        self._method = _RADAU.like(space.first_weights)
+        self._hair = nudge(*space.form.statement.domain[TIME])
+        self._last: tuple[Tensor, float] | None = None
+        self._factored, self._stale = 0.0, True
+
+    def take(self, state: State, step: float, allowed: Mapping[str, float]) -> Step | None:
+        """None if the iteration fails."""
+        for fresh in (True,) if self._stale else (False, True):
+            if taken := self._attempt(state, step, allowed, fresh):
+                return taken
+        self._last = None
+        return None
+
+    def _attempt(self, state: State, step: float, allowed: Mapping[str, float], fresh: bool) -> Step | None:
+        system, guess = self._system, self._guess(state, step)
+        times = system.space.tensor(state.time + step * _RADAU.fractions)
+        times[-1] -= min(self._hair, step / 100)  # so that a step sees its own side of a break
+        starts = cache(lambda reading: reading.values(state.moment.times, state.weights[None]))
+
+        def staged(increments: Tensor) -> tuple[Moment, float]:
+            weights = state.weights + increments
+
+            def rate(reading: Reading) -> Tensor:
+                change = reading.values(times, weights) - starts(reading)
+                return torch.tensordot(self._method.derivative / step, change, 1)
+
+            moment = Moment(times, weights, rate)
+            if self._energies is None:
+                return moment, 0.0
+            gains, auxiliary = self._energies.collocated(
+                moment, state.auxiliary, step * np.linalg.inv(_RADAU.derivative)
+            )
+            return replace(moment, gain=times.new_tensor(gains)), auxiliary
+
+        if fresh or abs(step - self._factored) > 1e-9 * step:
+            whole = staged(guess)[0]
+            middle = Moment(
+                times[1:2], whole.weights[1:2], lambda item: whole.rate(item)[1:2], torch.ones_like(times[:1])
+            )  # type: ignore[misc]
+            self._factor(middle, step)
+        stages = solve_stages(
+            lambda increments: self._solve(system.projected(self._rows, staged(increments)[0])),  # type: ignore[arg-type]
+            guess,  # type: ignore[arg-type]
+            lambda correction, _: size_of(system, correction, allowed),  # type: ignore[arg-type]
+            _NEWTON_AIM,
+            1.0,
+        )
+        self._stale = stages is None or stages.rate > _SLOW
+        if stages is None:
+            return None
+        moment, auxiliary = staged(torch.as_tensor(stages.increments))
+        weights = torch.cat([state.weights[None], moment.weights])
+        for name, columns in system.space.columns.items():
+            if name not in system.space.form.starts:
+                weights[0, columns] = times.new_tensor(_RADAU.back_to_start) @ moment.weights[:, columns]
+        self._last = weights, step
+        return Step(
+            weights, auxiliary, size_of(system, times.new_tensor(to_legendre(self.nodes)[-1:]) @ weights, allowed)
+        )
+
+    def _guess(self, state: State, step: float) -> Tensor:
+        if self._last is None or not torch.equal(self._last[0][-1], state.weights):
+            return state.weights.new_zeros(_RADAU.stages, len(state.weights))
+        weights, before = self._last
+        return weights.new_tensor(_RADAU.extrapolate(weights.cpu().numpy(), step / before, np.ones(1)))
+
+    def _factor(self, moment: Moment, step: float) -> None:
+        system = self._system
+        mass, stiffness, rows = system.zeros(), system.zeros(), list(system.equation_rows(moment).values())
+        for item in rows:
+            for part in item.residual.parts(moment):
+                item.matrix([part], mass if part.slot.order(TIME) else stiffness)
+        size = float(mass.abs().max() / step + stiffness.abs().max())
+        damped(stiffness, _NEWTON_DAMPING * size)
+        self._rows = rows + system.condition_rows(moment, stiffness, size)
+        self._factors: list[tuple[Tensor, Tensor]] = []
+        for shift in _RADAU.shifts / step:
+            matrix = torch.complex(torch.add(stiffness, mass, alpha=shift.real), shift.imag * mass)
+            self._factors.append(torch.linalg.lu_factor_ex(matrix)[:2])
+        self._factored = step
+
+    def _solve(self, residual: Tensor) -> Tensor:
+        def shifted(modes: Tensor) -> Tensor:
+            return torch.stack(
+                [torch.linalg.lu_solve(*lu, row[:, None])[:, 0] for lu, row in zip(self._factors, modes)]
+            )
+
+        return self._method.decoupled(shifted)(residual)
+
+
+class Euler:
+    """W' comes from the damped normal equations. The rows of conditions ask that these hold after the step."""
+
+    nodes: Nodes = (-1.0, 1.0)
+
+    def __init__(self, system: System, energies: Energies | None, iterative: bool, damping: float) -> None:
+        self._system, self._energies, self._iterative, self._damping = system, energies, iterative, damping
+        self._last = torch.zeros_like(system.space.first_weights)
+
+    def take(self, state: State, step: float, allowed: Mapping[str, float]) -> Step | None:
+        """None if the weights do not stay finite."""
+        moment, gain, energies = state.moment, 1.0, self._energies
+        if energies:
+            gain = float(energies.gain(state.auxiliary, energies.bulk(moment))[0])
+        moment = replace(moment, gain=moment.times.new_tensor([gain]))
+        (weights,) = explicit.euler(lambda *_: [self._velocity(moment, step)], state.time, [state.weights], step)
+        work = energies.work(moment, Moment(moment.times, weights[None])) if energies else 0.0
+        finite = bool(weights.isfinite().all()) and np.isfinite(gain * work)
+        return Step(torch.stack([state.weights, weights]), state.auxiliary - gain * work) if finite else None
+
+    def _velocity(self, moment: Moment, step: float) -> Tensor:
+        system, rows = self._system, list(self._system.equation_rows(moment).values())
+        matrix = system.zeros()
+        for item in rows:
+            item.matrix(item.residual.parts(moment, of_rates=True), matrix)
+        size = float(matrix.diagonal().max())
+        conditions: list[Rows] = system.condition_rows(moment, damped(matrix, self._damping * size), size)
+        later = replace(moment, times=moment.times + step * (1 - 1e-9))
+        pull = -(system.projected(rows, moment) + system.projected(conditions, later) / step)[0]
+        if not self._iterative:
+            return torch.linalg.solve_ex(matrix, pull)[0]
+        self._last = conjugate_gradients(matrix, pull, self._last.nan_to_num())
+        return self._last
