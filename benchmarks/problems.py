@@ -52,4 +52,7 @@ PROBLEMS = {
     "kdv": Problem({"x": (-1, 1), "t": UNIT}, ("u",), truths.kdv, frames=25),
     "heat_2d": Problem({"x": UNIT, "y": UNIT, "t": (0, 0.1)}, ("u",), truths.heat_2d, frames=25),
     "allen_cahn_2d": Problem({"x": UNIT, "y": UNIT, "t": (0, 4)}, ("u",), truths.allen_cahn_2d, frames=25),
+    "nonlocal_allen_cahn": Problem(
+        {"x": (-1, 1), "y": (-1, 1), "t": UNIT}, ("u",), truths.nonlocal_allen_cahn, frames=25
+    ),
 }

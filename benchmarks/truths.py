@@ -110,6 +110,15 @@ def allen_cahn_2d(x, y, t, size=192, dt=5e-3):
     return interpolation.in_time(interpolation.trigonometric, [axis, axis], frames, x, y, t)
 
 
+def nonlocal_allen_cahn(x, y, t, size=128, dt=5e-3, epsilon=0.01, delta=0.05):
+    axis = np.linspace(-1, 1, size, endpoint=False)
+    k_squared = (pi * size) ** 2 * (fft.fftfreq(size)[:, None] ** 2 + fft.rfftfreq(size) ** 2)
+    linear = 1 + 4 * (epsilon / delta) ** 2 * np.expm1(-k_squared * delta**2 / 4)  # The kernel's transform is known.
+    start = np.sin(pi * axis[:, None]) * np.sin(pi * axis) / 2 + np.cos(2 * pi * axis[:, None]) / 5
+    frames = _fourier_run(start, linear, -1, lambda u: u * u * u, np.unique(t), dt)
+    return interpolation.in_time(interpolation.trigonometric, [axis, axis], frames, x, y, t)
+
+
 def _fourier_run(start, linear, multiplier, nonlinearity, times, dt):
     """Yield u at each time, where v' = linear*v + multiplier*F[nonlinearity(u)] and v = F[u], by Lawson's RK4."""
 

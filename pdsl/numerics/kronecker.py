@@ -29,3 +29,8 @@ def sandwich(left: Factors, diagonal: Tensor, right: Factors) -> Tensor:
     count = len(left)
     result = result.reshape([size for pair in zip(left, right) for size in (pair[0].shape[1], pair[1].shape[1])])
     return result.permute(*range(0, 2 * count, 2), *range(1, 2 * count, 2)).flatten(0, count - 1).flatten(1)
+
+
+def sums_along(values: Tensor, axis: int) -> Tensor:
+    """For a batch as `times` gives it, the sums over the batch and over the rows of all factors but one."""
+    return values.movedim(axis + 1, 0).flatten(1).sum(1)

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 
-import torch
 from torch import Tensor
 
+from pdsl.compiler.evolution.operators import Operator
 from pdsl.compiler.evolution.sampled import Moment
 from pdsl.compiler.evolution.system import System
 from pdsl.fields.lattice import Lattice
 from pdsl.language.symbols import Slot
 from pdsl.numerics.levenberg import Levenberg
-from pdsl.solvers.base import Task
+from pdsl.solvers.base import Stalled, Task
+from pdsl.solvers.evolution.pencil import Pencil
 
 _LINEAR_STEPS = 4
 _ROUNDS = 12
@@ -40,23 +41,19 @@ def fitted(
     return weights
 
 
-def damped(matrix: Tensor, amount: float) -> Tensor:
-    matrix.diagonal().add_(amount)
-    return matrix
-
-
 def _projected(system: System, moment: Moment, targets: Mapping[str, Tensor]) -> Tensor:
     """A lattice is linear in its weights, so only a nonlinear condition needs more than one step."""
-    rows, gram = system.equation_rows(moment, by_mass=False), system.zeros()
-    for name, item in rows.items():
-        item.matrix(system.fields[name].parts(moment), gram)
-    size = float(gram.diagonal().max())
+    rows = system.equation_rows(moment, by_mass=False)
+    gram = Operator([(item, list(system.fields[name].parts(moment))) for name, item in rows.items()], system.space)
     for _ in range(_LINEAR_STEPS if system.nonlinear_conditions else 1):
-        matrix = damped(gram.clone(), 1e-14 * size)
-        gradient = system.projected(system.condition_rows(moment, matrix, size), moment)
+        conditions = system.condition_rows(moment, gram.size)
+        solve = Pencil(gram, conditions, [1.0], 1e-14 * gram.size, accuracy=1e-9).solve
+        gradient = system.projected(conditions.rows, moment)
         for name, target in targets.items():
             gradient += rows[name].project(system.fields[name].values(moment) - target, system.count)
-        moment = Moment(moment.times, moment.weights - torch.linalg.solve_ex(matrix, gradient[0])[0])
+        moment = Moment(moment.times, moment.weights - solve(gradient))
+    if not moment.weights.isfinite().all():
+        raise Stalled(f"No network could be fitted to the state at t = {float(moment.times):g}. Use method 'fd'.")
     return moment.weights[0]
 
 

@@ -20,7 +20,7 @@ from pdsl.solvers.evolution.spacing import Spacing
 
 _FIRST_CELLS = {1: 16, 2: 8, 3: 4}
 _DENSE_POINTS = {1: 256, 2: 64, 3: 16}
-_MOST_WEIGHTS = 4500  # the matrices of a step then take about 1.5 GB
+_MOST_WEIGHTS = 40_000
 _MOST_CELLS = 1000
 
 

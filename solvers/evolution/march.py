@@ -89,7 +89,7 @@ class March:
 
     def _settle(self, layout: Growing | Dense, time: float, state: State | None) -> None:
         """Fits networks to the present state, or to the initial one, and grows them until they hold it."""
-        earlier: tuple[Stage, State] | None = state and (self.stage, state)
+        earlier = (self.stage, state) if state else None
         self._counts["refits"] += bool(earlier)
         next_layout: Growing | Dense | None = layout
         while next_layout:
@@ -100,7 +100,7 @@ class March:
 
     def _grown(self, state: State) -> Growing | None:
         moment = replace(state.moment, gain=state.weights.new_ones(1))
-        return self.stage.watch and self.stage.watch.grown(moment, self._allowed(), state.time - self._since)
+        return self.stage.watch.grown(moment, self._allowed(), state.time - self._since) if self.stage.watch else None
 
     def _advance(self, stop: float) -> None:
         """Tries one step, and either takes it or prepares a better try."""

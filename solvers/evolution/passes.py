@@ -34,11 +34,14 @@ def passes(form: Evolution, options: Ednn, task: Task) -> Candidates:
     aim, euler = min(_FIRST_AIM * task.tol, _LOOSEST_AIM), options.stepper == "euler"
     longest = options.step or statement.length(TIME) / (_EULER_STEPS if euler else 1)
     layout = Dense(form, options.layers, options.points) if options.layers else Growing.first(form, aim)
-    run, best, fruitless = _marched(job, layout, aim, longest, {n: s.size for n, s in guessed.items()}), inf, 0
+    scales = {name: scale.size for name, scale in guessed.items()}
+    run, best, fruitless = _marched(job, layout, aim, longest, scales), inf, 0
     while fruitless < _FRUITLESS_PASSES:
-        aim, longest = aim / _TIGHTENING, min(longest, statement.length(TIME)) / (2 if euler else 1)
         # A field that hardly varies is judged against its scale in the equations.
-        scales = {n: own if own > 1e-9 * guessed[n].size else guessed[n].size for n, own in run.deviations.items()}
+        seen = {name: own if own > 1e-9 * guessed[name].size else scales[name] for name, own in run.deviations.items()}
+        # Where the scales prove smaller than was thought, that alone makes the next run finer.
+        aim *= float(np.clip(min(scales[name] / seen[name] for name in seen), 1, _TIGHTENING)) / _TIGHTENING
+        scales, longest = seen, min(longest, statement.length(TIME)) / (2 if euler else 1)
         finer = _later(job, run.stage.layout.finer(aim), aim, longest, scales)
 
         def compare(finer: Callable[[], March] = finer) -> Comparison:

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.interpolate import PchipInterpolator
 from torch import Tensor
 
@@ -50,8 +51,8 @@ class Spacing:
     def gaps(self) -> Floats:
         return np.diff(self.knots)
 
-    def cells_of(self, points: Floats) -> Floats:
-        return np.searchsorted(self.knots[1:-1], points)  # type: ignore[return-value]
+    def cells_of(self, points: Floats) -> NDArray[np.intp]:
+        return np.searchsorted(self.knots[1:-1], points)
 
     def scaled(self, density: float) -> Self:
         """With that many times as many cells, and the same grading."""

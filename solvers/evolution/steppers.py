@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,15 +12,15 @@ from torch import Tensor
 from pdsl.compiler.breaks import nudge
 from pdsl.compiler.evolution.sampled import Moment
 from pdsl.compiler.evolution.space import Reading
-from pdsl.compiler.evolution.system import Rows, System
+from pdsl.compiler.evolution.system import System
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import Slot
 from pdsl.numerics import explicit
-from pdsl.numerics.conjugate import conjugate_gradients
+from pdsl.numerics.krylov import conjugate_gradients
 from pdsl.numerics.polynomials import Nodes, to_legendre
 from pdsl.numerics.radau import radau, solve_stages
 from pdsl.solvers.evolution.auxiliary import Energies
-from pdsl.solvers.evolution.fitting import damped
+from pdsl.solvers.evolution.pencil import Pencil
 
 _RADAU = radau(4)
 _NEWTON_AIM = 0.01  # of the error allowed in a step
@@ -79,14 +80,11 @@ class Implicit:
         times[-1] -= min(self._hair, step / 100)  # so that a step sees its own side of a break
         starts = cache(lambda reading: reading.values(state.moment.times, state.weights[None]))
 
+        def rates(weights: Tensor, reading: Reading) -> Tensor:
+            return torch.tensordot(self._method.derivative / step, reading.values(times, weights) - starts(reading), 1)
+
         def staged(increments: Tensor) -> tuple[Moment, float]:
-            weights = state.weights + increments
-
-            def rate(reading: Reading) -> Tensor:
-                change = reading.values(times, weights) - starts(reading)
-                return torch.tensordot(self._method.derivative / step, change, 1)
-
-            moment = Moment(times, weights, rate)
+            moment = Moment(times, state.weights + increments, partial(rates, state.weights + increments))
             if self._energies is None:
                 return moment, 0.0
             gains, auxiliary = self._energies.collocated(
@@ -95,18 +93,16 @@ class Implicit:
             return replace(moment, gain=times.new_tensor(gains)), auxiliary
 
         if fresh or abs(step - self._factored) > 1e-9 * step:
-            whole = staged(guess)[0]
-            middle = Moment(
-                times[1:2], whole.weights[1:2], lambda item: whole.rate(item)[1:2], torch.ones_like(times[:1])
-            )  # type: ignore[misc]
-            self._factor(middle, step)
-        stages = solve_stages(
-            lambda increments: self._solve(system.projected(self._rows, staged(increments)[0])),  # type: ignore[arg-type]
-            guess,  # type: ignore[arg-type]
-            lambda correction, _: size_of(system, correction, allowed),  # type: ignore[arg-type]
-            _NEWTON_AIM,
-            1.0,
-        )
+            ahead = state.weights + guess
+            self._factor(Moment(times[1:2], ahead[1:2], lambda item: rates(ahead, item)[1:2], times.new_ones(1)), step)
+
+        def correct(increments: Any) -> Any:
+            return self._solve(system.projected(self._rows, staged(increments)[0]))
+
+        def size(correction: Any, _: Any) -> float:
+            return size_of(system, correction, allowed)
+
+        stages = solve_stages(correct, cast(Any, guess), size, _NEWTON_AIM, 1.0)
         self._stale = stages is None or stages.rate > _SLOW
         if stages is None:
             return None
@@ -127,27 +123,12 @@ class Implicit:
         return weights.new_tensor(_RADAU.extrapolate(weights.cpu().numpy(), step / before, np.ones(1)))
 
     def _factor(self, moment: Moment, step: float) -> None:
-        system = self._system
-        mass, stiffness, rows = system.zeros(), system.zeros(), list(system.equation_rows(moment).values())
-        for item in rows:
-            for part in item.residual.parts(moment):
-                item.matrix([part], mass if part.slot.order(TIME) else stiffness)
-        size = float(mass.abs().max() / step + stiffness.abs().max())
-        damped(stiffness, _NEWTON_DAMPING * size)
-        self._rows = rows + system.condition_rows(moment, stiffness, size)
-        self._factors: list[tuple[Tensor, Tensor]] = []
-        for shift in _RADAU.shifts / step:
-            matrix = torch.complex(torch.add(stiffness, mass, alpha=shift.real), shift.imag * mass)
-            self._factors.append(torch.linalg.lu_factor_ex(matrix)[:2])
-        self._factored = step
-
-    def _solve(self, residual: Tensor) -> Tensor:
-        def shifted(modes: Tensor) -> Tensor:
-            return torch.stack(
-                [torch.linalg.lu_solve(*lu, row[:, None])[:, 0] for lu, row in zip(self._factors, modes)]
-            )
-
-        return self._method.decoupled(shifted)(residual)
+        equations = self._system.linearised(self._system.equation_rows(moment).values(), moment)
+        mass, stiffness = equations.by_rates(True), equations.by_rates(False)
+        size = mass.size / step + stiffness.size
+        rest = stiffness + self._system.condition_rows(moment, size)
+        pencil = Pencil(mass, rest, list(_RADAU.shifts / step), _NEWTON_DAMPING * size, accuracy=1e-2)
+        self._rows, self._solve, self._factored = rest.rows, self._method.decoupled(pencil.solve), step
 
 
 class Euler:
@@ -171,15 +152,12 @@ class Euler:
         return Step(torch.stack([state.weights, weights]), state.auxiliary - gain * work) if finite else None
 
     def _velocity(self, moment: Moment, step: float) -> Tensor:
-        system, rows = self._system, list(self._system.equation_rows(moment).values())
-        matrix = system.zeros()
-        for item in rows:
-            item.matrix(item.residual.parts(moment, of_rates=True), matrix)
-        size = float(matrix.diagonal().max())
-        conditions: list[Rows] = system.condition_rows(moment, damped(matrix, self._damping * size), size)
+        system = self._system
+        gram = system.linearised(system.equation_rows(moment).values(), moment, of_rates=True)
+        conditions, damping = system.condition_rows(moment, gram.size), self._damping * gram.size
         later = replace(moment, times=moment.times + step * (1 - 1e-9))
-        pull = -(system.projected(rows, moment) + system.projected(conditions, later) / step)[0]
+        pull = -(system.projected(gram.rows, moment) + system.projected(conditions.rows, later) / step)
         if not self._iterative:
-            return torch.linalg.solve_ex(matrix, pull)[0]
-        self._last = conjugate_gradients(matrix, pull, self._last.nan_to_num())
+            return Pencil(gram, conditions, [1.0], damping, accuracy=1e-8).solve(pull)[0]
+        self._last = conjugate_gradients((gram + conditions).dense(damping), pull[0], self._last.nan_to_num())
         return self._last

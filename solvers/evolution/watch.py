@@ -12,6 +12,7 @@ from pdsl.compiler.evolution.system import System
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import Slot
+from pdsl.numerics.kronecker import sums_along
 from pdsl.solvers.evolution.layouts import Growing
 
 _THINNER = 0.8  # the density of the lattice that a state is tried on
@@ -29,7 +30,7 @@ class Watch:
             outputs = thinner.branch(rule, 3 * layout.cutoff, space.first_weights).outputs(space.tensor(rule.points))
             for name in (name for name in space.networks if space.everywhere(name)[axis] is None):
                 factor = space.reading(Slot(name)).terms[0][0]
-                roots = _along(system.shares[name] * factor.square(), axis).sqrt()
+                roots = sums_along(system.shares[name] * factor.square(), axis).sqrt()
                 self._bases[name, axis] = roots, torch.linalg.qr(roots[:, None] * outputs)[0]
 
     def grown(self, moment: Moment, allowed: Mapping[str, float], age: float) -> Growing | None:
@@ -52,7 +53,7 @@ class Watch:
         roots, basis = self._bases[name, axis]
         values = outputs.values(weights[:, space.columns[name]]).movedim(axis + 1, -1) * roots
         lost = factor * ((values - values @ basis @ basis.T) / roots).movedim(-1, axis + 1)
-        squares = _along(self._system.shares[name] * lost.square(), axis).cpu().numpy()
+        squares = sums_along(self._system.shares[name] * lost.square(), axis).cpu().numpy()
         return np.bincount(spacing.cells_of(space.rules[axis].points), squares, len(spacing.gaps)).astype(float)
 
     def _lasting(self, name: str, axis: int, gap: float, moment: Moment, age: float) -> float:
@@ -63,8 +64,3 @@ class Watch:
             if mass is not None and (slope := slopes.get(Slot(name, (form.axes[axis],) * order))) is not None:
                 rate += float((sign * slope / mass).nan_to_num().min()) * (np.pi / gap) ** order
         return min(1.0, _DECADES * (age + 1 / rate) / form.statement.length(TIME)) if rate > 0 else 1.0
-
-
-def _along(values: Tensor, axis: int) -> Tensor:
-    """The sums over the batch and all other axes."""
-    return values.movedim(axis + 1, 0).flatten(1).sum(1)

@@ -41,6 +41,10 @@ class Part:
     columns: slice
     coefficients: Tensor
     factors: Factors
+    local: bool = True
+
+    def times(self, scale: Tensor | float) -> "Part":
+        return replace(self, coefficients=self.coefficients * scale)
 
 
 class Sampled:
@@ -95,7 +99,7 @@ class Sampled:
         if factor.numel() == 1 and isinstance(self.space.networks[slot.field], Lattice):
             inner = outputs.jacobian(weights, [len(rule.points) for rule in self.space.rules])
             for matrices in self.space.convolution(kernel, self.place):
-                yield Part(slot, reading.columns, slope * factor, [a @ b for a, b in zip(matrices, inner)])
+                yield Part(slot, reading.columns, slope * factor, [a @ b for a, b in zip(matrices, inner)], local=False)
 
     @cached_property
     def _slope_kernel(self) -> Kernel:

@@ -1,49 +1,22 @@
 """The normal equations J.T (J W' - N) = 0 of all fields, with heavy extra rows for conditions not built in."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 import numpy as np
-import torch
 from sympy import Expr
 from torch import Tensor
 
 from pdsl.compiler.evolution.form import Evolution
-from pdsl.compiler.evolution.sampled import Moment, Part, Sampled
+from pdsl.compiler.evolution.operators import Operator, Rows
+from pdsl.compiler.evolution.sampled import Moment, Sampled
 from pdsl.compiler.evolution.space import Place, Space
 from pdsl.compiler.integrals import local_slots
 from pdsl.compiler.probes import probe
 from pdsl.language.statement import TIME, Relation
 from pdsl.language.symbols import Slot, partial, slots
-from pdsl.numerics import kronecker
 
 _PENALTY = 1e5  # by which the conditions outweigh the equations
-
-
-@dataclass(frozen=True)
-class Rows:
-    """A residual at its points, with `tests`: the transposed Jacobian that it is multiplied by, weights included."""
-
-    residual: Sampled
-    tests: Sequence[Part]
-
-    def project(self, values: Tensor, count: int) -> Tensor:
-        total = values.new_zeros(len(values), count)
-        for test in self.tests:
-            total[:, test.columns] += kronecker.transposed_times(test.factors, test.coefficients * values)
-        return total
-
-    def matrix(self, parts: Iterable[Part], total: Tensor) -> Tensor:
-        """Adds the projected Jacobian to `total`."""
-        for part in parts:
-            for test in self.tests:
-                block = kronecker.sandwich(test.factors, test.coefficients * part.coefficients, part.factors)
-                total[test.columns, part.columns] += block
-        return total
-
-    def scaled(self, factor: float) -> "Rows":
-        return replace(self, tests=[replace(test, coefficients=factor * test.coefficients) for test in self.tests])
 
 
 class System:
@@ -56,7 +29,8 @@ class System:
         self.shares = {name: space.shares(space.everywhere(name)) for name in residuals}
         rows = [item for item in form.conditions if not any(item in trial.built_in for trial in space.trials.values())]
         self.conditions = [
-            (item, *(Sampled(space, part, self._place(item)) for part in (item.residual, item.where))) for item in rows
+            (item, Sampled(space, item.residual, place), Sampled(space, item.where, place))
+            for item, place in zip(rows, map(self._place, rows))
         ]
         self.nonlinear_conditions = any(
             slots(partial(item.residual, slot.symbol)) for item in rows for slot in slots(item.residual)
@@ -68,28 +42,26 @@ class System:
         for name, equation in self.equations.items():
             divisor = self.space.trials[name].size ** 2 * (_mass(self.space.form, name) if by_mass else 1.0)
             (own,) = self.fields[name].parts(moment)
-            rows[name] = Rows(equation, [replace(own, coefficients=own.coefficients * self.shares[name] / divisor)])
+            rows[name] = Rows(equation, [own.times(self.shares[name] / divisor)])
         return rows
 
-    def condition_rows(self, moment: Moment, total: Tensor, size: float) -> list[Rows]:
-        """Adds their matrix to `total`, weighted against equations whose largest entry is `size`."""
+    def linearised(self, rows: Iterable[Rows], moment: Moment, of_rates: bool = False) -> Operator:
+        return Operator([(item, list(item.residual.parts(moment, of_rates))) for item in rows], self.space)
+
+    def condition_rows(self, moment: Moment, size: float) -> Operator:
+        """Linearised, and weighted against equations whose matrix has entries of that size."""
         found = []
         for relation, residual, where in self.conditions:
             parts, shares = list(residual.parts(moment)), self.space.shares(residual.place) * where.values(moment)
             own = [part for part in parts if part.slot.field in _constrained(self.space.form, relation)]
-            rows = Rows(residual, [replace(part, coefficients=part.coefficients * shares) for part in own])
-            matrix = rows.matrix(parts, torch.zeros_like(total))
-            if (largest := float(matrix.diagonal().max())) > 0:
-                total.add_(matrix, alpha=_PENALTY * size / largest)
-                found.append(rows.scaled(_PENALTY * size / largest))
-        return found
+            rows = Rows(residual, [part.times(shares) for part in own])
+            if (largest := Operator([(rows, parts)], self.space).size) > 0:
+                found.append((Rows(residual, [test.times(_PENALTY * size / largest) for test in rows.tests]), parts))
+        return Operator(found, self.space)
 
     def projected(self, rows: Iterable[Rows], moment: Moment) -> Tensor:
         parts = [item.project(item.residual.values(moment), self.count) for item in rows]
         return sum(parts, moment.weights.new_zeros(len(moment.times), self.count))
-
-    def zeros(self) -> Tensor:
-        return self.space.first_weights.new_zeros(self.count, self.count)
 
     def rms(self, name: str, values: Tensor) -> float:
         """Over the field's points and the batch."""

@@ -1,0 +1,75 @@
+"""The matrices of the normal equations, kept as sums of products of small factors until they must be formed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor
+
+from pdsl.compiler.evolution.sampled import Part, Sampled
+from pdsl.compiler.evolution.space import Space
+from pdsl.language.statement import TIME
+from pdsl.numerics import kronecker
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A residual at its points, with `tests`: the transposed Jacobian that it is multiplied by, weights included."""
+
+    residual: Sampled
+    tests: Sequence[Part]
+
+    def project(self, values: Tensor, count: int) -> Tensor:
+        total = values.new_zeros(len(values), count)
+        for test in self.tests:
+            total[:, test.columns] += kronecker.transposed_times(test.factors, test.coefficients * values)
+        return total
+
+
+@dataclass(frozen=True)
+class Operator:
+    """The sum of some rows' projected Jacobians, each of which is the sum of its parts."""
+
+    blocks: Sequence[tuple[Rows, Sequence[Part]]]
+    space: Space
+
+    def __add__(self, other: "Operator") -> "Operator":
+        return Operator([*self.blocks, *other.blocks], self.space)
+
+    @property
+    def rows(self) -> list[Rows]:
+        return [rows for rows, _ in self.blocks]
+
+    def by_rates(self, wanted: bool) -> "Operator":
+        """The parts that multiply the rates of the weights, or the others."""
+        kept = [[part for part in parts if (TIME in part.slot.derivative) == wanted] for _, parts in self.blocks]
+        return Operator(list(zip(self.rows, kept)), self.space)
+
+    def pairs(self) -> Iterator[tuple[Rows, Part, Part]]:
+        """Each test with each part."""
+        return ((rows, test, part) for rows, parts in self.blocks for test in rows.tests for part in parts)
+
+    @cached_property
+    def size(self) -> float:
+        """The largest magnitude on the diagonal."""
+        diagonal = 0 * self.space.first_weights
+        for _, test, part in self.pairs():
+            if test.columns == part.columns:
+                squares = [left * right for left, right in zip(test.factors, part.factors)]
+                diagonal[test.columns] += kronecker.transposed_times(squares, test.coefficients * part.coefficients)[0]
+        return float(diagonal.abs().max())
+
+    def dense(self, damping: float = 0.0) -> Tensor:
+        total = (damping + 0 * self.space.first_weights).diag()
+        for _, test, part in self.pairs():
+            block = kronecker.sandwich(test.factors, test.coefficients * part.coefficients, part.factors)
+            total[test.columns, part.columns] += block
+        return total
+
+    def times(self, vectors: Tensor) -> Tensor:
+        """For lattices, applied to each row."""
+        total = 0 * vectors
+        for rows, parts in self.blocks:
+            values = [part.coefficients * kronecker.times(part.factors, vectors[:, part.columns]) for part in parts]
+            total += rows.project(sum(values[1:], values[0]), vectors.shape[1]) if values else 0.0
+        return total
