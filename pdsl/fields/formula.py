@@ -10,13 +10,14 @@ from sympy import Expr
 from torch import Tensor
 
 from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.series import written_out
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement, Table
-from pdsl.language.symbols import Floor, If, Integral, Lookup, differentiate, symbol
+from pdsl.language.symbols import Floor, If, Integral, Lookup, differentiate, exp, symbol
 
 Order = tuple[int, ...]  # a derivative, as the number of differentiations in each coordinate
 
-_OWN = {function.__name__: function for function in (If, Floor, Lookup, Integral)}
+_OWN = {function.__name__: function for function in (If, Floor, Lookup, Integral, exp)}
 _OPERATIONS = {"Add": sympy.Add, "Mul": sympy.Mul, "Pow": sympy.Pow} | _OWN
 
 
@@ -24,6 +25,7 @@ class Formula:
     """An expression of `coordinates`, and of the parameters, tables and fields of `statement`."""
 
     def __init__(self, statement: Statement, expression: Expr, coordinates: tuple[str, ...]) -> None:
+        expression = expression.replace(sympy.Abs, lambda inner: If(inner, inner, -inner))  # from sqrt(x^2)
         self.statement, self.expression, self.coordinates = statement, expression, coordinates
         self._derivatives: dict[Order, Expr] = {(0,) * len(coordinates): expression}
         self._kernels: dict[tuple[Order, ...], Kernel] = {}
@@ -47,7 +49,7 @@ class Formula:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "expression": _encode(self.expression),
+            "expression": _encode(written_out(self.statement, self.expression)),
             "coordinates": list(self.coordinates),
             "domain": [[name, *bounds] for name, bounds in self.statement.domain.items()],
             "fields": {name: list(coordinates) for name, coordinates in self.statement.fields.items()},

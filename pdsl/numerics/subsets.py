@@ -39,11 +39,14 @@ class Reduced:
 
 
 class Factored:
-    """The least of |matrix @ x - target|^2 + |ridge * norms * x|^2, where `norms` are those of the columns."""
+    """The least of |matrix @ x - target|^2 + |ridge * norms * x|^2, where `norms` are those of the columns.
 
-    def __init__(self, matrix: Tensor, target: Tensor, ridge: float) -> None:
+    No norm is taken below its `floor`: a column that is only rounding must not be scaled up until it looks useful.
+    """
+
+    def __init__(self, matrix: Tensor, target: Tensor, ridge: float, floor: Tensor | float = 1e-150) -> None:
         self._ridge, count = ridge, matrix.shape[1]
-        stacked, norms = _normalised(matrix, count)
+        stacked, norms = _normalised(matrix, floor, count)
         stacked[len(matrix) :].diagonal().fill_(ridge)
         self._reflectors = torch.geqrf(stacked)
         turned = self._turned(torch.cat([target, target.new_zeros(count)])[:, None])[:, 0]
@@ -51,10 +54,10 @@ class Factored:
         triangle, columns = self._reflectors[0][:count].triu(), torch.arange(count, device=matrix.device)
         self.reduced = Reduced(triangle, turned[:count], float(self._rest.norm()), norms, columns)
 
-    def extended(self, pool: Tensor, most: int) -> Reduced:
+    def extended(self, pool: Tensor, most: int, floor: Tensor | float = 1e-150) -> Reduced:
         """With the columns of `pool` that lower the residual most. They are numbered after the matrix's own."""
         old, count = self.reduced, len(self.reduced.target)
-        stacked, norms = _normalised(pool, count)
+        stacked, norms = _normalised(pool, floor, count)
         turned = self._turned(stacked)
         del stacked
         shared, novel = turned[:count], turned[count:]
@@ -75,11 +78,9 @@ class Factored:
         return torch.ormqr(*self._reflectors, columns, transpose=True)
 
 
-def _normalised(matrix: Tensor, spare_rows: int) -> tuple[Tensor, Tensor]:
+def _normalised(matrix: Tensor, floor: Tensor | float, spare_rows: int) -> tuple[Tensor, Tensor]:
     """Unit columns above rows of zeros, in the layout that LAPACK wants, and the columns' norms."""
-    norms = matrix.square().sum(0).sqrt_()
-    # A column that is all but zero would need a huge weight to matter, and would do harm away from its rows.
-    norms = norms.clamp_(min=1e-150).maximum(1e-6 * norms.median())
+    norms = matrix.square().sum(0).sqrt_().maximum(torch.as_tensor(floor, dtype=matrix.dtype, device=matrix.device))
     stacked = matrix.new_zeros(matrix.shape[1], len(matrix) + spare_rows).T
     torch.div(matrix, norms, out=stacked[: len(matrix)])
     return stacked, norms

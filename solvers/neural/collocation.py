@@ -13,7 +13,7 @@ from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.residuals.corners import Corner
 from pdsl.compiler.residuals.lowering import Batch, Linearisation, Residuals, Rows
 from pdsl.compiler.residuals.sampling import Boxes, wrapped
-from pdsl.compiler.residuals.singularities import singularity
+from pdsl.compiler.residuals.singularities import crossed, singularity
 from pdsl.fields.base import Field
 from pdsl.fields.formula import Formula
 from pdsl.fields.gaussians import Gaussians
@@ -24,7 +24,7 @@ from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.units import Layout
 
 _POINTS_PER_WEIGHT = 2.5
-_SURVEY = 600  # times the square of the number of coordinates, up to three: the points that a fit must pass
+_SURVEY = 500  # times the square of the number of coordinates, up to three: the points that a fit must pass
 _GATHERED = 0.2  # of the squared residual, near a corner that is then taken to be singular
 
 
@@ -35,6 +35,7 @@ class Collocation:
         self.residuals, self.statement, self.random = residuals, residuals.statement, random
         self.survey = _SURVEY * min(3, len(self.statement.domain)) ** 2
         self._corners, self._in_trial = corners, in_trial
+        self._suspects: set[Corner] = set()
         self._oversampling = {id(relation): 1.0 for relation in self.statement.relations}
         self.peaks = Boxes(*np.empty((2, 0, len(self.statement.domain))))
 
@@ -59,7 +60,7 @@ class Collocation:
             else:
                 reaching = len(sampler.touching(boxes).lower) / len(boxes.lower) if own else 0.2
                 share = 0.6 * reaching / max(1, sampler.dimensions) / len(self.statement.fields) ** 0.5
-                count = max(24 + share * weights, least / 12)
+                count = max(24 + share * weights, least / max(12, 4 * len(self.statement.conditions)))
             counts.append(int(count * self._oversampling[id(relation)]))
         nodes = int(np.clip(2 * weights**0.5, 12, 32)) // (2 if len(self.statement.space) > 1 else 1)
         batch = self.residuals.sample(counts, self.random, boxes, nodes=nodes)
@@ -95,13 +96,18 @@ class Collocation:
             nearby = blame * corner.near(statement, points, self._in_trial)
             if nearby.sum() < _GATHERED * blame.sum() or any(corner == old.corner for old in model.singularities):
                 continue
+            if corner.opening is None and corner not in self._suspects:  # once may be chance
+                self._suspects.add(corner)
+                continue
             there = dict(zip(statement.coordinates, points[nearby.argmax()].tolist()))
             found = singularity(statement, corner, partial(_value, statement, fields, there), there, self._in_trial)
             inside, terms = np.array([[*(there | corner.inside(statement)).values()]]), list(model.terms)
             for name, term in model.terms:
                 if term.factor is None and (layout := self.layout(name, term)).holds(inside):
-                    forms = [Formula(statement, form, statement.fields[name]) for form in found.forms.get(name, [])]
-                    terms += [(name, Term(start(layout), form, term.cell)) for form in forms]
+                    products = [form for old in model.singularities for form in crossed(old, found, name)]
+                    for form in found.forms.get(name, []) + products:
+                        factor = Formula(statement, form, statement.fields[name])
+                        terms.append((name, Term(start(layout), factor, term.cell)))
             model = replace(model.with_terms(terms), singularities=(*model.singularities, found))
         return model
 

@@ -27,6 +27,7 @@ _MOST_ADDED = 300
 _POOL = 3  # candidates for each unit that is added
 _PRUNING = 0.3  # of the residual: what dropping units may add to it, in quadrature
 _RIDGE = 1e-5  # of the target; it keeps the weights from growing until their cancellation drowns the residual
+_NEGLIGIBLE = 1e-4  # as the residual of a unit as tall as its field
 _PATIENCE = 8  # rounds in which the residual must halve
 _MOST_ROUNDS = 80
 _COSTLY = 400  # units
@@ -71,6 +72,14 @@ class Limits:
         return Limits(3000, min(2200, int(1500 * networks**0.7)))
 
 
+@dataclass(frozen=True)
+class _Step:
+    model: Model
+    residual: float  # on the step's own points
+    full: bool  # whether the whole Gauss-Newton step was taken
+    grew: bool  # whether too few units, and not Newton's method, held the residual up
+
+
 class Growth:
     """The fit of one statement, which may be a window of a longer one."""
 
@@ -79,14 +88,14 @@ class Growth:
 
     def fit(self, model: Model, target: float, limits: Limits) -> Fit:
         best, history = Fit(model, inf, Outcome.DIVERGED, ""), list[float]()
-        trained, setbacks, costly = inf, 0, max(_COSTLY, 1.7 * len(model.weights))
+        step, setbacks, costly = _Step(model, inf, True, False), 0, max(_COSTLY, 1.7 * len(model.weights))
         while True:
             count = len(model.weights)
             self._task.tick(f"{count} units, residual {best.residual:.1e}")
             added = max(0, min(max(16, int(_GROWTH * count)), _MOST_ADDED, limits.most - count))
             if not history and limits.along and count > limits.comfortable:
                 added = 0  # many of them served the rest of a longer window
-            aim = max(target, limits.enough) if count > costly and isfinite(limits.enough) else target
+            aim = max(target, limits.enough) if count > costly else target
             batch, linear, size = self._tested(model, added, aim)
             if not isfinite(size):
                 return replace(best, outcome=Outcome.DIVERGED, worst=best.worst or worst_relation(batch, linear))
@@ -95,16 +104,17 @@ class Growth:
             history.append(best.residual)
             if outcome := Outcome.MET if size <= aim else self._reason_to_stop(model, history, limits, setbacks):
                 return replace(best, outcome=outcome)
-            self._points.watch(batch, linear, trained)
-            if len(history) > 2 and history[-1] > history[-2] / 5:
+            self._points.watch(batch, linear, step.residual)
+            if len(history) > 2 and history[-1] > history[-2] / 5 and step.grew:
                 model = self._points.enriched(model, batch, linear, Layout.constant)
-            model, trained, full = self._step(model, batch, linear, target, added)
-            setbacks += not full
+            step = self._step(model, batch, linear, target, added)
+            model, setbacks = step.model, setbacks + (not step.full)
 
     def solved(self, model: Model, target: float) -> Model:
         """After one step with the units as they are."""
-        linear = self._points.draw(model).linearise(model.fields)
-        return model.with_weights(_factored(model, linear, target)[0].reduced.solution())
+        batch = self._points.draw(model)
+        factored, _ = self._factored(model, batch, batch.linearise(model.fields), target)
+        return model.with_weights(factored.reduced.solution())
 
     def _tested(self, model: Model, added: int, aim: float) -> tuple[Batch, Linearisation, float]:
         """A few points could miss a small feature, so a residual that would end the fit is taken again on more."""
@@ -137,30 +147,45 @@ class Growth:
         ]
         return float(np.quantile(np.concatenate(along), 0.7))
 
-    def _step(
-        self, model: Model, batch: Batch, linear: Linearisation, target: float, added: int
-    ) -> tuple[Model, float, bool]:
-        """The next model, its residual on this batch, and whether the full Gauss-Newton step was taken."""
-        factored, left = _factored(model, linear, target)
+    def _step(self, model: Model, batch: Batch, linear: Linearisation, target: float, added: int) -> _Step:
+        factored, left = self._factored(model, batch, linear, target)
         reduced, pool, size = factored.reduced, None, float(linear.residual.norm())
         newton_suffices = not self._linear and reduced.remainder < size / 10
         if added and reduced.remainder > target / 2 and not newton_suffices:
             pool = self._candidates(model, batch, left, _POOL * added)
-            reduced = factored.extended(linear.columns(pool.terms), added)
+            reduced = factored.extended(linear.columns(pool.terms), added, self._floors(pool, batch))
         del factored
         spare = max(_PRUNING * reduced.remainder, max(0.0, (target / 2) ** 2 - reduced.remainder**2) ** 0.5)
         # Without progress the network must grow, or it might never resolve an oscillation at all.
         most = added // 3 if pool and reduced.remainder > size / 2 else len(model.weights) // 2
         grown = _assembled(model, pool, reduced.pruned(spare, most))
         if self._linear:
-            return grown, reduced.remainder, True
+            return _Step(grown, reduced.remainder, True, bool(pool))
         if (reached := float(batch.linearise(grown.fields).residual.norm())) < max(0.9 * size, 2 * reduced.remainder):
-            return grown, reached, True
+            return _Step(grown, reached, True, bool(pool))
         for share in 0.5 ** np.arange(1, 8):
             shorter = _assembled(model, pool, reduced, share)
             if (reached := float(batch.linearise(shorter.fields).residual.norm())) < size:
-                return shorter, reached, False
-        return model, size, False
+                return _Step(shorter, reached, False, bool(pool))
+        return _Step(model, size, False, False)
+
+    def _factored(self, model: Model, batch: Batch, linear: Linearisation, target: float) -> tuple[Factored, Tensor]:
+        """The linearised problem for the weights themselves, and the residual that its solution leaves."""
+        matrix = linear.columns(model.terms)
+        wanted = matrix @ model.weights - linear.residual
+        factored = Factored(matrix, wanted, max(1e-14, _RIDGE * min(target, 1e-3)), self._floors(model, batch))
+        return factored, matrix @ factored.reduced.solution() - wanted
+
+    def _floors(self, model: Model, batch: Batch) -> Tensor:
+        """For each weight, a column norm that is negligible in the units of its field and its factor."""
+        floors, points = [], batch.points[:: 1 + len(batch.points) // 256]
+        for name, term in model.terms:
+            floor = points.new_tensor(_NEGLIGIBLE / self._points.residuals.scales[name].size)
+            if term.factor:
+                axes = self._points.layout(name, term).axes
+                floor = floor * term.factor.jet(points[:, axes], [(0,) * len(axes)]).abs().mean() + 1e-150
+            floors.append(floor.expand(len(term.network.weights)))
+        return torch.cat(floors)
 
     def _candidates(self, model: Model, batch: Batch, residual: Tensor, count: int) -> Model:
         """New units for every term, at points drawn by their residual."""
@@ -176,14 +201,6 @@ class Growth:
             places = points[random.choice(len(points), int(count * share) + 2, p=odd / odd.sum())]
             terms.append((name, replace(term, network=layout.candidates(_units(term), places, random))))
         return model.with_terms(terms)
-
-
-def _factored(model: Model, linear: Linearisation, target: float) -> tuple[Factored, Tensor]:
-    """The linearised problem for the weights themselves, and the residual that its solution leaves."""
-    matrix = linear.columns(model.terms)
-    wanted = matrix @ model.weights - linear.residual
-    factored = Factored(matrix, wanted, max(1e-14, _RIDGE * min(target, 1e-3)))
-    return factored, matrix @ factored.reduced.solution() - wanted
 
 
 def _units(term: Term) -> Gaussians:

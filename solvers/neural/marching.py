@@ -24,6 +24,8 @@ from pdsl.solvers.neural.growth import ROUNDING, Fit, Growth, Limits, Outcome
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.units import Layout
 
+ROUGH = 1e-3  # a residual that is worth a first look
+
 _SHORTEST = 1e-10  # window, as a share of the whole
 _MOST_EDGES = 400  # windows that end at a break in the data
 _HOPELESS = 1e-2  # a residual above this is no solution at all
@@ -42,7 +44,7 @@ class Window:
     upper: float
     model: Model | None = None
     residual: float = inf
-    samples: Mapping[str, Floats] | None = None  # of each field, evenly spread, in its network's units
+    samples: Mapping[str, Floats] | None = None  # each field's values in its network's units, and their weights
 
     @property
     def length(self) -> float:
@@ -69,7 +71,7 @@ class March:
         self._whole = Window(*statement.domain[along]) if along else Window(0.0, 1.0)
         self._edges = self._kinks[along] if along and len(self._kinks[along]) <= _MOST_EDGES else ()
         self._windows = [Window(*ends) for ends in pairwise((self._whole.lower, *self._edges, self._whole.upper))]
-        self._linear = Residuals(statement, self._scales).linear
+        self.linear = Residuals(statement, self._scales).linear
         limits = Limits.usual(len(statement.domain), len(statement.fields) * pieces.cell_count(formulation.joints))
         self._limits = replace(limits, most=min(limits.most, most or limits.most))
         self.obstacle: Stalled | None = None  # why the last pass fell short of its target
@@ -107,7 +109,7 @@ class March:
         """Brings the residual of every window below the target, and down by the gain at least."""
         pending, done = self._windows[::-1], list[Window]()
         self.obstacle, self.gain = None, inf
-        stride, stalls, attainable = self._whole.length / (1 if self._linear else 4), 0, ROUNDING / 10
+        stride, stalls, attainable = self._whole.length / (1 if self.linear else 4), 0, ROUNDING / 10
         while pending:
             window = pending.pop()
             if self._along and not window.model and window.length > 1.3 * stride:
@@ -116,7 +118,7 @@ class March:
             divisible = self._along is not None and window.length > _SHORTEST * self._whole.length
             limits = replace(self._limits, along=self._along if divisible else None)
             if window.length == self._whole.length:
-                limits = replace(limits, enough=window.residual / max(gain, 5))
+                limits = replace(limits, enough=min(ROUGH, window.residual / max(gain, 5)))
             wanted = max(min(target, window.residual / gain), attainable)
             collocation = self._collocation(window, done)
             growth = Growth(collocation, self._task)
@@ -181,26 +183,28 @@ class March:
             ]
             held = {name: Slot(pieces.earlier(name), (), ((self._along, window.lower),)).symbol for name in self._base}
             model = Model(base, tuple(terms))
-            return model if self._linear else growth(pieces.imitation(statement, held)).solved(model, 1e-3)
+            return model if self.linear else growth(pieces.imitation(statement, held)).solved(model, 1e-3)
         terms = [
             (name, Term(Layout(statement, name, cell, device).initial(self._random), None, cell))
             for name, own in statement.fields.items()
             for cell in pieces.cells(self._formulation.joints, own)
         ]
         model = Model(base, tuple(terms), self._start.singularities if self._start else ())
-        if self._formulation.start and not (self._linear or self._start):
+        if self._formulation.start and not (self.linear or self._start):
             guessing = replace(self._formulation.start, domain=statement.domain)
             return growth(guessing).fit(model, 1e-2, Limits(200 * len(terms))).model
         return model
 
     def _samples(self, window: Window, model: Model) -> dict[str, Floats]:
         domain = {**self._statement.domain, **({self._along: (window.lower, window.upper)} if self._along else {})}
-        points = {name: self._random.uniform(*ends, 400) for name, ends in domain.items()}
-        kept = inside(self._statement, points)
-        return {
-            name: self._formulation.leverage(name) * field.at([points[c][kept] for c in field.coordinates])
-            for name, field in self._formulation.present(model.fields).items()
-        }
+        angles = self._random.uniform(0, np.pi, (len(domain), 500))  # crowded at the ends, where transients hide
+        points = {name: np.interp(np.cos(angle), (-1, 1), ends) for (name, ends), angle in zip(domain.items(), angles)}
+        kept, weights = inside(self._statement, points), np.sin(angles).prod(0)
+        samples = {}
+        for name, field in self._formulation.present(model.fields).items():
+            values = self._formulation.leverage(name) * field.at([points[c][kept] for c in field.coordinates])
+            samples[name] = np.stack([values, weights[kept]])
+        return samples
 
     def _rescale(self) -> None:
         """Takes each field's size from the solution, where the statement's was far off and the solution shows it."""
@@ -228,17 +232,14 @@ class March:
             return (
                 f"{said} The solution may be too rough for this tol, or there may be no solution. Allow a looser tol."
             )
-        remedy = "" if self._linear or self._along else ", or none near the start, which a 'guess' would move"
+        remedy = "" if self.linear or self._along else ", or none near the start, which a 'guess' would move"
         return f"{said} The problem may have no solution{remedy}, or one too rough for a network."
 
 
 def _spread(name: str, windows: list[Window]) -> float:
     """The field's RMS deviation over those of the windows that have been solved."""
-    solved = [
-        (window.samples[name], window.length) for window in windows if window.samples and len(window.samples[name])
-    ]
-    if not solved:
+    solved = [window.samples[name] * [[1], [window.length]] for window in windows if window.samples]
+    values, weights = np.concatenate([np.empty((2, 0)), *solved], 1)
+    if not weights.any():
         return 0.0
-    values = np.concatenate([samples for samples, _ in solved])
-    weights = np.concatenate([np.full(len(samples), length / len(samples)) for samples, length in solved])
     return float(np.sqrt(np.average((values - np.average(values, weights=weights)) ** 2, weights=weights)))

@@ -6,10 +6,9 @@ from math import isfinite
 from pdsl.solvers.base import Candidate, Candidates, Comparison, Stalled, Task
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.growth import ROUNDING
-from pdsl.solvers.neural.marching import March, Rounding
+from pdsl.solvers.neural.marching import ROUGH, March, Rounding
 from pdsl.solvers.neural.model import Model
 
-_FIRST_TARGET = 1e-3
 _CHECKING_GAIN = 5.0  # by which a correction must lower the residual for its size to measure the error
 _UNCORRECTED = "the fit before its last correction, which solved the error equation on fresh points with new units"
 _CORRECTED = "its correction, which solved the error equation on fresh points with another kind of network"
@@ -18,8 +17,9 @@ _EARLIER = "the network as it was when its residual on fresh points was ten time
 
 def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
     """Aims each pass by the error that the last one's residual turned out to mean."""
-    # A rough first pass finds the scales and the windows cheaply. With one coordinate a fine one costs no more.
-    target = max(_FIRST_TARGET, task.tol / 2) * (1e-2 if len(formulation.statement.domain) == 1 else 1)
+    # A rough first pass finds the windows of a nonlinear run cheaply. Any other stops by itself if it becomes costly.
+    rough = formulation.along and not march.linear and len(formulation.statement.domain) > 1
+    target = max(ROUGH, task.tol / 2) if rough else min(ROUGH, max(1e-7, task.tol / 4))
     gain, earlier, asked = 1.0, None, list[bool]()
     while True:
         march.refine(target, gain)

@@ -57,13 +57,14 @@ class Layout:
         proposed = (sharpness[parents] + 0.2) * np.exp(change)
         if dimensions > 1:
             # Units that ignore some coordinates find steady states, and sums of simple parts in many dimensions.
-            ignoring = random.random((count, 1)) * min(1.0, 0.2 * dimensions)
+            ignoring = random.random((count, 1)) ** 0.6 * min(1.0, 0.2 * dimensions)
             proposed[(random.random(places.shape) < ignoring) & (proposed < 2)] = 0
         # A unit much narrower than the spacing of its neighbours helps at once, but leaves a rougher residual.
-        ranks = np.minimum(len(centres) // 6, _NEIGHBOURS * 2 ** np.minimum((proposed > 0).sum(1), 3))
+        active = (proposed > 0).sum(1)
+        ranks = np.minimum(len(centres) // 6, _NEIGHBOURS * 2 ** np.minimum(active, 3))
         squares = sum(gap * a[:, None] ** 2 for gap, a in zip(gaps, proposed.T))
         reach = np.partition(squares, np.unique(ranks), 1)[np.arange(count), ranks]
-        proposed /= np.sqrt(np.maximum(reach, 1))[:, None]
+        proposed /= np.sqrt(np.maximum(reach / np.maximum(active - 2, 1), 1))[:, None]
         return self._network(places + random.normal(0, 0.5, places.shape) / np.maximum(proposed, 1), proposed)
 
     def boxes(self, network: Gaussians, random: np.random.Generator) -> Boxes:

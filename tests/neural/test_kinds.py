@@ -112,6 +112,18 @@ PENALTIES_ONLY = {
         ],
         exact="root",
     ),
+    "a thin layer": dict(
+        domain={"x": [0, 1]},
+        equations="1e-3*u_xx = u_x - 1",
+        conditions=["u(0) = 0", "u(1) = 0"],
+        exact="x - exp(1e3*(x - 1))",
+    ),
+    "a plate quenched from two sides": dict(
+        domain={"x": [0, 1], "y": [0, 1], "t": [0, 0.005]},
+        equations="u_t = laplace(u)",
+        conditions=["u(x, y, 0) = 1", "u(0, y, t) = 0", "u(x, 0, t) = 0", "u_x(1, y, t) = 0", "u_y(x, 1, t) = 0"],
+        exact="erf(x/(2*sqrt(t)))*erf(y/(2*sqrt(t)))",
+    ),
     "a convolution": dict(
         domain={"x": [0, "2*pi"]},
         periodic="x",

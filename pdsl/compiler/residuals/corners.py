@@ -18,12 +18,13 @@ from pdsl.language.symbols import If, partial, symbol
 Places = Mapping[str, tuple[float, ...]]
 
 _REACH = 0.15  # of the domain
+_MOST_DIMENSIONS = 3  # beyond these, edges are too many, and hold too little of the domain
 _MOST = 16  # of each kind
 
 
 @dataclass(frozen=True)
 class Corner:
-    """Two coordinates at fixed values, time first, or the start of time on a region's `surface`.
+    """Two coordinates at fixed values, time first, or the start of time on a region's `surface`, or a face.
 
     `sides` is 1 or -1 where the corner looks to one side of a coordinate only, and 0 where it looks to both.
     A point of a region's outline has an `opening`: the angle that the domain fills there, about the direction `facing`.
@@ -36,9 +37,14 @@ class Corner:
     opening: float | None = None
     facing: float = 0.0
 
+    @property
+    def is_face(self) -> bool:
+        """A whole face may hold a thin layer."""
+        return len(self.place) == 1 and self.surface is None
+
     def near(self, statement: Statement, points: Floats, edges: bool = False) -> NDArray[np.bool_]:
         """Which points' residual a singularity here would explain, or with `edges`, one smeared along its two faces."""
-        if self.opening is not None:
+        if self.opening is not None or self.is_face:
             return np.ones(len(points), dtype=bool)
         close = []
         for (name, value), side in zip(self.place, self.sides):
@@ -55,6 +61,8 @@ class Corner:
 
 def corners(statement: Statement, kinks: Places, joints: Places, fresh: bool) -> list[Corner]:
     """Where faces meet each other, a joint or a kink in the conditions; at the start too, if its data are `fresh`."""
+    if len(statement.space) > _MOST_DIMENSIONS:
+        return []
     marks = {}
     for name in statement.space:
         lower, upper = statement.domain[name]
@@ -71,6 +79,7 @@ def corners(statement: Statement, kinks: Places, joints: Places, fresh: bool) ->
         for (a, s), (b, r) in product(marks[first], marks[second])
         if (s or r) and not {first, second} & set(statement.periodic)
     ]
+    found += [Corner(((name, place),), (side,)) for name in marks for place, side in marks[name] if side]
     if fresh and TIME in statement.domain:
         start = (TIME, statement.domain[TIME][0])
         found += [Corner((start, (name, place)), (1, side)) for name in marks for place, side in marks[name]]

@@ -176,7 +176,10 @@ class Residuals:
                 return points.new_tensor(levels)[:, None].expand(-1, len(points))
 
             total = points.new_zeros(len(points))
-            for reading in expression(typical, points, 4)[1]:
+            readings = expression(typical, points, 4)[1]
+            # A trial function's boundary values cancel part of its network, so they add nothing to its gain.
+            local = {reading.field for reading in readings if not reading.pinned}
+            for reading in (reading for reading in readings if not (reading.pinned and reading.field in local)):
                 sizes = points.new_tensor([self._size(reading.field, order) for order in reading.orders])
                 total += (sizes @ reading.partials.abs()).view(len(points), -1).sum(1)
             gains.append(total.nan_to_num(torch.nan, torch.nan))

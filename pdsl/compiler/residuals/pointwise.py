@@ -31,6 +31,7 @@ class Reading:
     orders: tuple[Order, ...]
     values: Tensor
     partials: Tensor
+    pinned: bool  # read at a fixed place, and not at the row's own
 
     def times(self, rows: Tensor) -> "Reading":
         """For the expression multiplied by a number per row."""
@@ -67,7 +68,8 @@ class Pointwise:
         inputs = [*points.T, *(row for jet in jets for row in jet.detach()), *(values for values, _ in integrals)]
         outputs = _rows(self._kernel.on_torch(*inputs, parameters=parameters), points)
         *by_jets, by_integrals = outputs[1:].split([*map(len, jets), len(integrals)])
-        readings = list(map(Reading, [field for field, _ in self._groups], places, orders, jets, by_jets))
+        pinned = [any(not isinstance(place, str) for _, place in at) for _, at in self._groups]
+        readings = list(map(Reading, [field for field, _ in self._groups], places, orders, jets, by_jets, pinned))
         readings += [reading.times(outer) for (_, inner), outer in zip(integrals, by_integrals) for reading in inner]
         return outputs[0], readings
 

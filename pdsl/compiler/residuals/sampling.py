@@ -109,7 +109,7 @@ class Sampler:
         extents = np.concatenate([np.tile(self._upper, (len(shares), 1)), boxes.upper[owners]]) - lower
         shares = np.concatenate([shares, random.random((len(owners), len(self._free)))])
         if spacing == "adaptive":
-            shares -= _CROWDING * np.sin(2 * np.pi * shares) / (2 * np.pi)
+            shares -= _CROWDING * min(1, 3 / max(1, len(self._free))) ** 2 * np.sin(2 * np.pi * shares) / (2 * np.pi)
         points = lower + extents / 2
         points[:, self._free] += extents[:, self._free] * (shares - 0.5)
         for axis, value in self._fixed.items():

@@ -14,14 +14,16 @@ from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.residuals.corners import Corner
 from pdsl.compiler.residuals.pieces import placed
 from pdsl.compiler.residuals.sampling import Boxes, wrapped
+from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Statement
-from pdsl.language.symbols import If, Slot, partial, slots, symbol
+from pdsl.language.symbols import If, Slot, exp, partial, slots, symbol
 
 Point = Mapping[str, float]
 State = Callable[[Slot], float]
 
 _LEVELS = 10  # of ever smaller boxes of points
 _POLES = 6  # orders of them in a hole
+_THIN = 60  # layers that would fit into the domain
 _CORE = 0.1  # of the domain: within this distance of a corner, residuals count for less
 
 
@@ -43,6 +45,8 @@ def singularity(statement: Statement, corner: Corner, state: State, there: Point
 
     The network `in_trial` gets only milder forms: one that jumps in the corner would undo the built-in conditions.
     """
+    if corner.is_face:
+        return _layer(statement, corner, state, there, in_trial)
     forms, typical = {}, 1.0
     in_time = corner.place[0][0] == TIME
     for field, own in statement.fields.items():
@@ -59,13 +63,58 @@ def singularity(statement: Statement, corner: Corner, state: State, there: Point
             forms[field] = _fronts(statement, corner, ratio, there)
         else:
             forms[field] = _wedges(corner, *_plane(statement, corner, value), ratio is not None)
+    halves = 0.5 ** np.arange(1.0, 1 if corner.opening == 0 else _LEVELS + 1)
     if in_time:
+        # The corner is over once its front has crossed the domain.
+        across = min(map(statement.length, _names(statement, corner)[1:]))
+        duration = min(statement.length(TIME), across**2 / typical)
+        times = duration * halves**2
+        reaches = [times, 5 * np.sqrt(typical * times)]
         elapsed = symbol(TIME) - statement.domain[TIME][0]
-        square = (elapsed + _depth(statement, corner, there) ** 2 / typical) / statement.length(TIME)
+        square = (elapsed + _depth(statement, corner, there) ** 2 / typical) / duration
     else:
+        sides = _side(statement, corner, typical) * halves
+        reaches = [sides, sides * typical**0.5]
         square = sum(part**2 for part in _plane(statement, corner, typical))
     easing = sympy.sqrt(square / (square + _CORE**2)) if forms and corner.opening != 0 else sympy.S.One
-    return Singularity(corner, forms, easing, _boxes(statement, corner, typical))
+    return Singularity(corner, forms, easing, _boxes(statement, corner, reaches))
+
+
+def crossed(first: Singularity, second: Singularity, field: str) -> list[Expr]:
+    """Where the fronts from two walls cross, the solution is their product."""
+    places = [[name for name, _ in found.corner.place] for found in (first, second)]
+    if places[0] == places[1] or not all(len(names) == 2 and names[0] == TIME for names in places):
+        return []
+    return [a * b for a in first.forms.get(field, [])[:2] for b in second.forms.get(field, [])[:2]]
+
+
+def _layer(statement: Statement, corner: Corner, state: State, there: Point, in_trial: bool) -> Singularity:
+    """The decay away from a face, where a small second derivative makes it too thin for the residual to lead to."""
+    ((name, place),), forms, thinnest = corner.place, {}, np.inf
+    for field in () if in_trial else statement.fields:
+        own = [Slot(field, (name,) * order) for order in range(3)]
+        for equation in (item for item in statement.equations if own[2] in slots(item.residual)):
+            c, b, a = (partial(equation.residual, slot.symbol) for slot in own)
+            drift = corner.sides[0] * b / (2 * a)
+            rate = _on_site(statement, corner, drift + sympy.sqrt(drift**2 - c / a), state)
+            here = float(evaluate(statement, rate, {}, there))
+            if _THIN < here * statement.length(name) < _THIN**4:
+                rate = rate if (evaluate(statement, rate, {}, _diagonal(statement)) > here / 5).all() else here
+                stretched = rate * corner.sides[0] * (symbol(name) - place)
+                forms[field], thinnest = [exp(-stretched), stretched * exp(-stretched)], min(thinnest, 1 / here)
+    return Singularity(corner, forms, sympy.S.One, _boxes(statement, corner, [thinnest * 2.0 ** np.arange(5)]))
+
+
+def _on_site(statement: Statement, corner: Corner, expression: Expr, state: State) -> Expr:
+    """With the fields and the corner's coordinates as numbers. It is a number itself if nothing else moves it."""
+    expression = expression.xreplace({slot.symbol: sympy.Float(state(slot)) for slot in slots(expression)})
+    expression = placed(statement, expression, corner.inside(statement))
+    values = evaluate(statement, expression, {}, _diagonal(statement))
+    return sympy.Float(values[0]) if np.allclose(values, values[0], rtol=1e-6, atol=0) else expression
+
+
+def _diagonal(statement: Statement) -> dict[str, Floats]:
+    return {name: np.linspace(*ends, 12)[1:-1] for name, ends in statement.domain.items()}
 
 
 def diffusivity(statement: Statement, corner: Corner, field: str, state: State) -> Expr | None:
@@ -76,11 +125,7 @@ def diffusivity(statement: Statement, corner: Corner, field: str, state: State) 
         present = slots(equation.residual)
         if first in present and second in present and first.differentiated(names[0]) not in present:
             ratio = partial(equation.residual, second.symbol) / partial(equation.residual, first.symbol)
-            ratio = ratio.xreplace({slot.symbol: sympy.Float(state(slot)) for slot in slots(ratio)})
-            ratio = placed(statement, -ratio if names[0] == TIME else ratio, corner.inside(statement))
-            spread = {name: np.linspace(*ends, 8)[1:-1] for name, ends in statement.domain.items()}
-            values = evaluate(statement, ratio, {}, spread)
-            return sympy.Float(values[0]) if np.allclose(values, values[0], rtol=1e-6, atol=0) else ratio
+            return _on_site(statement, corner, -ratio if names[0] == TIME else ratio, state)
     return None
 
 
@@ -129,7 +174,7 @@ def _elapsed(statement: Statement) -> Expr:
 def _similar(statement: Statement, depth: Expr, diffusivity: Expr, count: int) -> list[Expr]:
     """The solutions of the heat equation for a unit step in the wall's value, in its slope, and so on."""
     length = 2 * sympy.sqrt(diffusivity) * sympy.sqrt(_elapsed(statement))
-    step, bump = sympy.erfc(depth / length), length * sympy.exp(-((depth / length) ** 2)) / np.sqrt(np.pi)
+    step, bump = sympy.erfc(depth / length), length * exp(-((depth / length) ** 2)) / np.sqrt(np.pi)
     forms = [step, depth * step - bump]
     for n in range(2, count):
         forms.append((depth * forms[-1] + length**2 / 2 * forms[-2]) / n)
@@ -167,10 +212,15 @@ def _mild(statement: Statement, corner: Corner, ratio: Expr | None, value: float
     return forms[2:] if twisted else forms
 
 
+def _side(statement: Statement, corner: Corner, ratio: float) -> float:
+    (first, _), (second, _) = corner.place
+    return min(statement.length(first), statement.length(second) / ratio**0.5)
+
+
 def _plane(statement: Statement, corner: Corner, ratio: float) -> tuple[Expr, Expr]:
     """Coordinates about the corner in which the field spreads alike in both directions."""
     (first, a), (second, b) = corner.place
-    size = min(statement.length(first), statement.length(second) / ratio**0.5)
+    size = _side(statement, corner, ratio)
     return (symbol(first) - a) / size, (symbol(second) - b) / (size * ratio**0.5)
 
 
@@ -199,16 +249,10 @@ def _wedges(corner: Corner, x: Expr, y: Expr, diffuses: bool) -> list[Expr]:
     return forms if all(corner.sides) else forms + powers(0.5)
 
 
-def _boxes(statement: Statement, corner: Corner, ratio: float) -> Boxes:
-    levels = 0 if corner.opening == 0 else _LEVELS
-    lower, upper = (np.tile(ends, (levels, 1)) for ends in np.array(list(statement.domain.values()), dtype=float).T)
-    first, halves = corner.place[0][0], 0.5 ** np.arange(1.0, levels + 1)
-    if first == TIME:
-        times = statement.length(TIME) * halves**2
-        reaches = [times, 5 * np.sqrt(ratio * times)]
-    else:
-        across = min(statement.length(first), statement.length(corner.place[1][0]) / ratio**0.5)
-        reaches = [across * halves, across * halves * ratio**0.5]
+def _boxes(statement: Statement, corner: Corner, reaches: list[Floats]) -> Boxes:
+    """Nested boxes that reach that far along each of the corner's coordinates, and fill the others."""
+    bounds = np.array(list(statement.domain.values()), dtype=np.float64)
+    lower, upper = (np.tile(ends, (len(reaches[0]), 1)) for ends in bounds.T)
     for (name, value), reach in zip(corner.place, reaches):
         axis = statement.coordinates.index(name)
         lower[:, axis], upper[:, axis] = value - reach, value + reach

@@ -18,7 +18,7 @@ from pdsl.compiler.residuals.sampling import Sampler
 from pdsl.compiler.residuals.singularities import diffusivity, leading_form
 from pdsl.compiler.scales import Scale, field_scales
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Slot, differentiate, slots, symbol
+from pdsl.language.symbols import Slot, differentiate, exp, slots, symbol
 
 _AGREEMENT = 1e-9  # of a field's magnitude: conditions that differ by more do so by more than rounding
 
@@ -191,7 +191,7 @@ def _verify(statement: Statement, relation: Relation, trials: Mapping[str, Trial
     name = slots(relation.residual)[0].field
     lower = {c: statement.domain[c][0] for c in statement.fields[name]}
     rates = {c: 0.7 / statement.length(c) for c in lower}
-    arbitrary = trials[name].scale.size * sympy.exp(sum(rates[c] * (symbol(c) - lower[c]) for c in lower))
+    arbitrary = trials[name].scale.size * exp(sum(rates[c] * (symbol(c) - lower[c]) for c in lower))
     values = {
         slot.symbol: placed(statement, arbitrary, dict(slot.at)) * np.prod([rates[c] for c in slot.derivative])
         for slot in slots(residual)
