@@ -48,7 +48,7 @@ def kernel_error(statement: Statement) -> float:
     """The relative error with which the worst kernel is represented. Refining the mesh does not lower it."""
     terms = {term for relation in statement.relations for term in relation.residual.atoms(Convolve)}
     with np.errstate(all="ignore"):
-        return max((_separated(statement, term.args[0])[2] for term in terms), default=0.0)
+        return max((separated(statement, term.args[0])[2] for term in terms), default=0.0)
 
 
 def _products(statement: Statement, mesh: Mesh, kernel: Expr, sites: Mapping[str, Sites]) -> list[tuple[Stencil, ...]]:
