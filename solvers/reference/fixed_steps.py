@@ -1,6 +1,6 @@
 """Marching with equal steps, by a scheme of the user's choice. Each pass halves the step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from math import ceil
@@ -65,59 +65,70 @@ class FixedSteps:
     """The passes take turns on a mesh and on a finer one, so that their difference shows the mesh's error too."""
 
     def __init__(self, name: str, step: float | None) -> None:
-        self.name, self.step, self.passes = name, step, 0
+        self.name, self.first_step, self.halvings = name, step or np.inf, -1
         self.mesh: Mesh | None = None
 
     def __call__(self, level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
-        march = level.plan.march
-        assert march
-        self.mesh, self.passes = self.mesh or mesh, self.passes + 1
-        self.step = self.step / (2 if previous else 1) if self.step else abs(march.end - march.start) / _FIRST_STEPS
+        assert level.plan.march
+        self.mesh, self.halvings = self.mesh or mesh, self.halvings + 1
+        if self.first_step == np.inf:
+            self.first_step = level.plan.statement.length(level.plan.march.coordinate) / _FIRST_STEPS
         if not level.adaptive:
             return self._march(level, mesh)[0]
+        if self.halvings % 2:
+            return self._march(level, finer(level.plan, self.mesh))[0]
         level = replace(level, target=level.task.tol / 10)
         for _ in range(_ATTEMPTS):
-            outcome, better = self._march(level, self.mesh if self.passes % 2 else finer(level.plan, self.mesh))
-            if better is None or not self.passes % 2:
+            outcome, better = self._march(level, self.mesh)
+            if better is None:
                 return outcome
             self.mesh = better
         raise Stalled("Its grid kept needing more cells. Use the default stepper.")
 
+    def _scheme(self, level: Level, system: System) -> Scheme:
+        assert level.plan.march
+        time = np.array([level.plan.march.start])
+        start = system.initial(time)
+        if self.name != "rk4":
+            return Sesav(level, system, start, order=int(self.name[-1]))
+        if radius := spectral_radius(Rates(system), Point(start, time)):
+            self.first_step = min(self.first_step, 0.8 * RK4_REACH / radius * 2**self.halvings)
+        return _RungeKutta(system, start)
+
+    def _stretches(self, level: Level) -> Iterator[tuple[float, float, int]]:
+        """The start and end of each stretch that is kept, and the steps between two of its nodes."""
+        march = level.plan.march
+        assert march
+        span = march.end - march.start
+        for since, until in pairwise(feature_edges(level.plan.statement)[march.coordinate][:: int(np.sign(span))]):
+            groups = ceil(abs(until - since) / self.first_step / 4 - 1e-9) * 2**self.halvings
+            # Between the nodes of a stretch, the error is of fifth order: a scheme of low order needs few of them.
+            kept = groups if self.name == "rk4" else ceil((1 + 4 * (until - since) / span) * 1.3**self.halvings)
+            marks = np.unique(np.linspace(0, groups, kept + 1).round().astype(int))
+            times = np.interp(marks, [0, groups], [since, until])
+            yield from zip(times.tolist(), times[1:].tolist(), np.diff(marks).tolist())
+
     def _march(self, level: Level, mesh: Mesh) -> tuple[Outcome, Mesh | None]:
+        """The outcome, and a finer mesh if this one is too coarse."""
         march, system = level.plan.march, level.system(mesh)
-        assert march and self.step
-        start = system.initial(np.array([march.start]))
-        scheme: Scheme = (
-            _RungeKutta(system, start) if self.name == "rk4" else Sesav(level, system, start, int(self.name[-1]))
-        )
-        if self.name == "rk4":
-            radius = spectral_radius(Rates(system), Point(start, np.array([march.start])))
-            self.step = min(self.step, 0.8 * RK4_REACH / radius) if radius else self.step
-        span, history, records = march.end - march.start, History(march.start, _NODES), [scheme.record()]
-        stretches = (
-            min(4 * 1.3**self.passes, abs(span) / self.step / 4) if self.name != "rk4" else abs(span) / self.step / 4
-        )
-        stops, total = feature_edges(level.plan.statement)[march.coordinate][:: int(np.sign(span))], 0
-        times = [march.start]
-        for since, until in pairwise(stops):
-            for begin, end in pairwise(np.linspace(since, until, ceil(stretches * (until - since) / span - 1e-9) + 1)):
-                count, values = ceil(abs(end - begin) / 4 / self.step - 1e-9), [scheme.state]
-                step = (end - begin) / (4 * count)
-                for number in range(4 * count):
-                    level.task.tick(f"{march.coordinate} = {begin + number * step:.4g}, in steps of {step:.2g}")
-                    state = scheme.advance(begin + number * step, step)
-                    if (number + 1) % count == 0:
-                        values.append(state)
-                        records.append(scheme.record())
-                        times.append(float(begin + (number + 1) * step))
-                history.add(end, mesh, np.concatenate(values))
-                level.afford(system.size, len(history))
-                total += 4 * count
-        details: dict[str, object] = {"unknowns": system.size, "steps": total, "step": self.step}
-        if records[0]:
-            details |= {"times": times, **{key: [record[key] for record in records] for key in records[0]}}
-        outcome = Outcome(history.fields(system), replace(mesh), details)
-        states = np.concatenate([start[0], scheme.state])
+        assert march
+        scheme, history = self._scheme(level, system), History(march.start, _NODES)
+        first, records, steps, longest = scheme.state, [{"times": march.start, **scheme.record()}], 0, 0.0
+        for begin, end, count in self._stretches(level):
+            step, values = (end - begin) / (4 * count), [scheme.state]
+            for number in range(4 * count):
+                level.task.tick(f"{march.coordinate} = {begin + number * step:.4g}, in steps of {step:.2g}")
+                scheme.advance(begin + number * step, step)
+                if (number + 1) % count == 0:
+                    values.append(scheme.state)
+                    records.append({"times": begin + (number + 1) * step, **scheme.record()})
+            history.add(end, mesh, np.concatenate(values))
+            level.afford(system.size, len(history))
+            steps, longest = steps + 4 * count, max(longest, abs(step))
+        series = {key: [record[key] for record in records] for key in records[0]} if len(records[0]) > 1 else {}
+        details = {"unknowns": system.size, "steps": steps, "step": longest, **series}
+        outcome, states = Outcome(history.fields(system), replace(mesh), details), np.concatenate([first, scheme.state])
+        if not np.isfinite(states).all():
+            return outcome, None
         allowed = level.allowed(outcome.deviations, np.abs(system.means(states)))
-        finite = np.isfinite(states).all()
-        return outcome, refined(level.plan, mesh, cell_errors(system, states, allowed)) if finite else None
+        return outcome, refined(level.plan, mesh, cell_errors(system, states, allowed))

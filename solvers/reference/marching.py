@@ -105,13 +105,8 @@ class _March:
     def _try(self, step: float, stop: float, since: float, until: float) -> float:
         """Attempts one step, and returns the size of the next attempt."""
         remaining = stop - self.time
-        step = (
-            remaining
-            if abs(step) * 1.1 >= abs(remaining)
-            else remaining / 2
-            if abs(step) * 1.7 > abs(remaining)
-            else step
-        )
+        if abs(step) * 1.7 > abs(remaining):  # leave no sliver
+            step = remaining if abs(step) * 1.1 >= abs(remaining) else remaining / 2
         self.level.task.tick(f"{self.march.coordinate} = {self.time:.4g}, {self.system.size:,} unknowns")
         self.watch.check(self.system, self.time, step, self.start[0], self.last, self.last_step)
         self.step, aim = step, 0.5 * max(step / self.span, 0.003)
@@ -127,20 +122,14 @@ class _March:
         self.speeds = np.maximum(self.speeds, self.system.norms(stages.increments) / abs(step))
         # A layer that has only just begun weighs little in an error over the whole span, and it heals.
         youth = (self.time + step - since) / (until - since)
-        allowed = self._allowed() / (youth**0.5 if self.level.plan.grid else max(youth**0.5, 0.1))
-        tails = self.unit_step.tails((values - values[0]) / self.system.spread(allowed), 0)
-        error = float(np.sqrt(self.system.means(tails).max()))
+        error = self._step_error(values, youth)
         change = min(_MOST_GROWTH, 0.8 * max(error, 1e-30) ** (-1 / self.method.stages))
         if not error <= 1:
             return step * (max(change, 0.2) if self.last is not None else max(0.7 * error**-0.5, 0.03))
-        mesh = None
-        if self.level.adaptive and self.level.plan.grid:
-            allowed = self.level.allowed(self.reach, np.abs(self.centres) + self.reach) / youth**0.5
-            errors = cell_errors(self.system, values[[len(values) // 2, -1]], allowed)
-            mesh = refined(self.level.plan, self.system.mesh, errors)
-            if mesh and max(part.sum() for part in errors.values()) > _TOLERABLE:
-                self._use(mesh)
-                return step
+        mesh, excess = self._finer_mesh(values, youth)
+        if mesh and excess > _TOLERABLE:
+            self._use(mesh)
+            return step
         self._accept(stop if step == remaining else self.time + step, step, stages.increments, values)
         if mesh:
             self._use(mesh)
@@ -148,6 +137,18 @@ class _March:
         self._count_starved(limit < 1.5 and change > 2)
         change = min(change, max(limit, 0.7))
         return step if 0.85 < change < 1.3 else step * change
+
+    def _step_error(self, values: Floats, youth: float) -> float:
+        allowed = self._allowed() / (youth**0.5 if self.level.plan.grid else max(youth**0.5, 0.1))
+        tails = self.unit_step.tails((values - values[0]) / self.system.spread(allowed), 0)
+        return float(np.sqrt(self.system.means(tails).max()))
+
+    def _finer_mesh(self, values: Floats, youth: float) -> tuple[Mesh | None, float]:
+        if not (self.level.adaptive and self.level.plan.grid):
+            return None, 0.0
+        allowed = self.level.allowed(self.reach, np.abs(self.centres) + self.reach) / youth**0.5
+        errors = cell_errors(self.system, values[[len(values) // 2, -1]], allowed)
+        return refined(self.level.plan, self.system.mesh, errors), max(part.sum() for part in errors.values())
 
     def _guess(self, step: float) -> Floats:
         if self.last is not None:

@@ -1,8 +1,8 @@
 """Where the nodes go: first by what the statement shows, then by what each cell leaves out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 from scipy.fft import next_fast_len
@@ -14,6 +14,7 @@ from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
+from pdsl.language.symbols import Slot
 
 _GRADING = 0.3
 _HIGHEST_DEGREE = 12
@@ -125,26 +126,31 @@ def graded_for_layers(jacobian: Jacobian) -> Mesh | None:
     """The mesh graded toward every end or break where a small leading coefficient makes a thin layer possible."""
     system, statement = jacobian.system, jacobian.system.plan.statement
     edges = dict(system.mesh.edges)
-    for number, group in enumerate(system.layout.groups):
-        for name, order in system.plan.fields[group.field].orders.items() if group.axis is None else ():
-            if order == 0 or name in system.mesh.even:
-                continue
-            by_order = {
-                len(slot.derivative): np.moveaxis(term.coefficient, term_axis, 0).reshape(len(points), -1)
-                for points, term_axis in [(system.mesh.axis(name, 0).points, 1 + system.plan.grid.index(name))]
-                for term in jacobian.terms
-                if term.group == number and (slot := term.gather.slot).field == group.field
-                if set(slot.derivative) <= {name} and not slot.at
-            }
-            anchors = sorted({*statement.domain[name], *breaks(statement)[name]})
-            for lower, upper in pairwise(anchors):
-                for anchor, other in ((lower, upper), (upper, lower)):
-                    width = _layer_width(by_order, order, system.mesh.axis(name, 0).points, anchor, other)
-                    if 0 < width < _THIN_LAYER * abs(other - anchor):
-                        depths = max(width, 1e-11 * abs(other - anchor)) * _LAYER_DEPTHS
-                        depths = depths[depths < 0.4 * abs(other - anchor)]
-                        edges[name] = _merged(edges[name], anchor + np.sign(other - anchor) * depths, anchor)
+    for name in edges.keys() - system.mesh.even.keys():
+        points, anchors = system.mesh.axis(name, 0).points, sorted({*statement.domain[name], *breaks(statement)[name]})
+        sides = [*pairwise(anchors), *pairwise(anchors[::-1])]
+        for (by_order, order), (anchor, other) in product(_coefficients_along(jacobian, name), sides):
+            width, room = _layer_width(by_order, order, points, anchor, other), abs(other - anchor)
+            if 0 < width < _THIN_LAYER * room:
+                depths = max(width, 1e-11 * room) * _LAYER_DEPTHS
+                edges[name] = _merged(
+                    edges[name], anchor + np.sign(other - anchor) * depths[depths < 0.4 * room], anchor
+                )
     return None if all(edges[name] is system.mesh.edges[name] for name in edges) else replace(system.mesh, edges=edges)
+
+
+def _coefficients_along(jacobian: Jacobian, name: str) -> Iterator[tuple[dict[int, Floats], int]]:
+    """For each equation, the coefficients of its field's derivatives as (sites along the axis, others), and its order."""
+    plan = jacobian.system.plan
+    for number, group in enumerate(jacobian.system.layout.groups):
+        if group.axis is None and (order := plan.fields[group.field].orders.get(name)):
+            by_order = {}
+            for term in jacobian.terms:
+                slot = term.gather.slot
+                if term.group == number and slot == Slot(group.field, (name,) * len(slot.derivative)):
+                    moved = np.moveaxis(term.coefficient, 1 + plan.grid.index(name), 0)
+                    by_order[len(slot.derivative)] = moved.reshape(len(moved), -1)
+            yield by_order, order
 
 
 def _layer_width(by_order: Mapping[int, Floats], order: int, points: Floats, anchor: float, other: float) -> float:

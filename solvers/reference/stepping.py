@@ -15,6 +15,7 @@ from pdsl.numerics.radau import Radau, Stages, solve_stages
 from pdsl.solvers.reference.inversion import Inversion
 
 _EXACT_NEWTON = 80  # unknowns of all stages together, up to which each stage gets its own Jacobian
+_REFRESHES = (True, False, True, False, False, True)  # the iterations at which those are taken again
 
 Allowed = Callable[[Floats], Floats]  # each field's tolerance, given a step's increments
 
@@ -42,16 +43,15 @@ class Stepper:
     ) -> Stages | None:
         def correct(increments: Floats) -> Floats:
             point = self.point(time, start, increments, step)
-            if (
-                self.exact and not self.constant and self._rate > 1e-3 and next(refreshes, False)
-            ) or self._step != step:
+            if self._step != step or next(refreshes, False):
                 self._factor(point, step, allowed(increments))
             return self._solve(self.system.residual(point))
 
         def size(correction: Floats, increments: Floats) -> float:
             return float(np.max(self.system.norms(correction) / allowed(increments)))
 
-        refreshes = iter([True, False, True, False, False, True])
+        changing = self.exact and not self.constant and self._rate > 1e-3
+        refreshes = iter(_REFRESHES if changing else ())
         if not self.constant and (self._rate > 0.01 or self._step != step):
             self._held, self._step = False, 0.0
         expected = max(self._rate, 1e-16) ** 0.8 if self.system.linear and self.constant else 1.0

@@ -69,10 +69,14 @@ def test_the_first_order_scheme_keeps_the_bound_at_any_step(step):
     assert max(np.abs(stepper.advance(0, step)).max() for _ in range(30)) <= 1 + 1e-12
 
 
+@pytest.mark.parametrize("step", [None, 0.06, 50])
 @pytest.mark.parametrize(("stepper", "tol"), [("sesav1", 1e-2), ("sesav2", 1e-4), ("rk4", 1e-6)])
-def test_a_chosen_stepper_is_checked_like_any_other(stepper, tol):
+def test_a_chosen_stepper_is_checked_like_any_other(stepper, tol, step):
     at = {"x": np.linspace(0, 1, 41)[:, None], "t": np.linspace(0, 1, 21)}
-    solution, truth = flow().solve(FiniteDifferences(stepper=stepper), tol=tol), flow().solve(tol=1e-9)["u"](**at)
+    solution, truth = (
+        flow().solve(FiniteDifferences(stepper=stepper, step=step), tol=tol),
+        flow().solve(tol=1e-9)["u"](**at),
+    )
     assert np.sqrt(np.mean((solution["u"](**at) - truth) ** 2)) / truth.std() < 2 * tol
 
 
