@@ -140,7 +140,7 @@ def graded_for_layers(jacobian: Jacobian) -> Mesh | None:
 
 
 def _coefficients_along(jacobian: Jacobian, name: str) -> Iterator[tuple[dict[int, Floats], int]]:
-    """For each equation, the coefficients of its field's derivatives as (sites along the axis, others), and its order."""
+    """Each equation's coefficients of its field's derivatives, as (sites along the axis, others), and its order."""
     plan = jacobian.system.plan
     for number, group in enumerate(jacobian.system.layout.groups):
         if group.axis is None and (order := plan.fields[group.field].orders.get(name)):
