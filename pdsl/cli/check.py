@@ -1,14 +1,17 @@
 """`pdsl check`: the problem as it was understood."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from sympy import Expr
 
 from pdsl.cli.terminal import columns
 from pdsl.compiler.scales import field_scales
+from pdsl.language.build import lower_statement
 from pdsl.language.printing import to_text
 from pdsl.language.remarks import remarks
+from pdsl.language.scope import Scope
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Convolve, If, Integral, slots
 from pdsl.results.points import listing, place_text
@@ -18,6 +21,7 @@ _INDENT = "  "
 
 
 def description(statement: Statement) -> str:
+    shown = _with_plain_functions(statement)
     known = [item for item in statement.parameters.items() if item[0] not in statement.unknowns]
     sections = {
         "Domain": columns(_domain(statement), _INDENT),
@@ -29,8 +33,8 @@ def description(statement: Statement) -> str:
             ((t.name, f"{len(t.points)} rows, from {t.points[0]:g} to {t.points[-1]:g}") for t in statement.tables),
             _INDENT,
         ),
-        "Equations": _relations(statement, statement.equations),
-        "Conditions": _relations(statement, statement.conditions),
+        "Equations": _relations(shown, shown.equations),
+        "Conditions": _relations(shown, shown.conditions),
         "Remarks": "\n".join(_INDENT + remark for remark in remarks(statement)),
         "Methods": columns(
             ((name, f"does not apply: {why}" if why else "applies") for name, why in objections(statement).items()),
@@ -39,6 +43,20 @@ def description(statement: Statement) -> str:
     }
     heading = "\n".join(filter(None, [statement.name, statement.description.strip(), _kind(statement)]))
     return "\n\n".join([heading, *(f"{title}\n{body}" for title, body in sections.items() if body)])
+
+
+def _with_plain_functions(statement: Statement) -> Statement:
+    """The statement without the formulas that keep its unknown functions near their guesses and in their ranges."""
+    if not statement.functions:
+        return statement
+    bare = {name: {"of": statement.unknowns[name].of, "guess": "0"} for name in statement.functions}
+    plain = lower_statement(Scope({**statement.source, "unknowns": {**statement.source["unknowns"], **bare}}))
+    lines = {relation.origin.text: relation.origin for relation in statement.relations}
+    equations, conditions = (
+        tuple(replace(relation, origin=lines[relation.origin.text]) for relation in relations)
+        for relations in (plain.equations, plain.conditions)
+    )
+    return replace(plain, equations=equations, conditions=conditions)
 
 
 def _unknowns(statement: Statement) -> Iterator[tuple[str, str]]:

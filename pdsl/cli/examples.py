@@ -1,5 +1,7 @@
 """`pdsl examples`: the shipped equations."""
 
+import json
+
 from pdsl import equations
 from pdsl.cli.terminal import columns
 from pdsl.language.document import read_document
@@ -14,4 +16,8 @@ def catalogue() -> str:
 
 
 def source_of(name: str) -> str:
-    return equations.path(name).read_text(encoding="utf-8").rstrip("\n")
+    """The file, with the full path of its data, so that a copy works anywhere."""
+    path = equations.path(name)
+    data = path.with_suffix(".csv")
+    text = path.read_text(encoding="utf-8").rstrip("\n")
+    return text.replace(f"data: {data.name}", f"data: {json.dumps(str(data), ensure_ascii=False)}")

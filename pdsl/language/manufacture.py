@@ -21,6 +21,8 @@ from pdsl.language.text import origin_of
 
 def manufactured_source(statement: Statement, expressions: Mapping[str, Any]) -> dict[str, Any]:
     """The keys of the problem that has these expressions, one for each field, as its exact solution."""
+    if statement.functions:
+        raise ProblemError(f"manufacture needs {statement.functions[0]} as a formula. Move it to 'define'.")
     source = normalise({**statement.source, "exact": dict(expressions)})
     scope = Scope(source)
     exact = field_expressions(scope, "exact")

@@ -230,8 +230,12 @@ class _Printer:
             table = self.statement.tables[index].name if self.statement else f"table{index}"
             return self._call(table + "'" * int(order), argument)
         if isinstance(node, Series):
-            function = self.statement.functions[int(node.args[0])] if self.statement else f"function{node.args[0]}"
-            return self._call(f"series_{function}" + "'" * sum(node.orders), *node.arguments)
+            if not self.statement:
+                return self._call(f"function{node.args[0]}" + "'" * sum(node.orders), *node.arguments)
+            unknown = self.statement.unknowns[self.statement.functions[int(node.args[0])]]
+            suffix = "".join(argument * order for argument, order in zip(unknown.of, node.orders))
+            function = f"series_{unknown.name}" if unknown.bounded or unknown.guess else unknown.name
+            return self._call(function + f"_{suffix}" * bool(suffix), *node.arguments)
         name = node.func.__name__
         if node.func in (Integral, Convolve):
             return self._call(name.lower().removesuffix("_"), *node.args)

@@ -87,7 +87,8 @@ class Expansion:
         else:
             density = (1 + np.ravel(squares) / (2 * smoothness)) ** -(smoothness + len(self.spans) / 2)
         powers = np.ravel(prod(np.ix_(*[np.where(span.waves[0] > 0, 1.0, 0.5) for span in self.spans])))
-        return density * powers / (density.sum() / 2 ** len(self.spans))
+        middle = self.design([0] * len(self.spans), *(np.array((span.lower + span.upper) / 2) for span in self.spans))
+        return density * powers / (density * powers @ middle**2)
 
     def drawn(self, generator: np.random.Generator, lengths: Sequence[float], runs: int) -> "Expansion":
         """A batch of smooth random functions."""

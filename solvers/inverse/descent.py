@@ -147,6 +147,7 @@ def descend(
                     trial = model.predict(space.values(place), local.prediction)
                     ratio = (local.cost - local.cost_at(place, trial)) / expected
                 if ratio > 1e-3:
+                    model.keep_below(objective.likelihood.closeness(trial.fitted))
                     trial = model.adapted(trial) if adapting else trial
                     found = Local(objective, place, trial, local.spent, iteration < _SMOOTHING_ROUNDS)
             except Unsolvable:

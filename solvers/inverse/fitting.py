@@ -30,8 +30,9 @@ from pdsl.solvers.methods import choose
 from pdsl.solvers.neural import Pinn
 from pdsl.solvers.reference import FiniteDifferences
 
-_ROUNDS = 5
-_FLOOR = 0.02  # of tol: the least noise that is estimated, as a share of the readings' spread
+_ROUNDS = 6
+# The least noise that is estimated, in units of tol times the readings' spread. A grid beats tol at little cost.
+_GRID_FLOOR, _FLOOR = 0.02, 0.5
 _SHIFT = 0.1  # standard errors, by which the forward error may move the estimate
 _BESIDE_NOISE = 0.2
 _LEAST_TOL = 1e-11
@@ -59,7 +60,13 @@ def fit(
         with np.errstate(all="ignore"):
             solution = run.until_checked()
     except OutOfTime:
-        raise ConvergenceError(f"the fit ran out of its {max_seconds:g} s. Allow a larger max_seconds.") from None
+        message = f"the fit ran out of its {max_seconds:g} s. Allow a larger max_seconds.{run.reached()}"
+        raise ConvergenceError(message) from None
+    except ConvergenceError as error:
+        raise ConvergenceError(f"the fit could not be checked: {error}{run.reached()}") from None
+    except KeyboardInterrupt as interrupt:
+        interrupt.solution = None  # type: ignore[attr-defined]  # a solve at trial values is no attempt at the fit
+        raise
     except Stalled as stall:
         raise ConvergenceError(f"the fit failed. {stall}") from None
     except Unsolvable as failure:
@@ -85,11 +92,20 @@ class _Fitting:
         self.statement, self.solver, self.progress = statement, solver, progress
         self.task = replace(task, report=self._show)
         self.experiments = experiments(statement)
-        self.likelihood = Likelihood(self.experiments, _FLOOR * task.tol)
+        self.on_grid = isinstance(solver, FiniteDifferences)
+        self.likelihood = Likelihood(self.experiments, (_GRID_FLOOR if self.on_grid else _FLOOR) * task.tol)
+        self.search: Search | None = None
 
     def _show(self, activity: str) -> None:
         if self.progress:
             self.progress(Progress(self.solver.name, activity, None))
+
+    def reached(self) -> str:
+        """A sentence, after a space, on the best constants so far."""
+        best = self.search and self.search.best
+        values = best.prediction.values.items() if best else ()
+        found = ", ".join(f"{name} = {value:.6g}" for name, value in values if not callable(value))
+        return found and f" Its best values so far, unchecked: {found}."
 
     def forward(self, statement: Statement, tol: float) -> Solution:
         task = self.task
@@ -121,7 +137,7 @@ class _Fitting:
                 from pdsl.solvers.inverse.network_model import NetworkModel
 
                 return NetworkModel(experiment, self.solver, self.task)
-        return RepeatedSolves(experiment, self.forward, min(self.task.tol, 1e-6))
+        return RepeatedSolves(experiment, self.forward, min(self.task.tol, 1e-6) if self.on_grid else self.task.tol)
 
     def until_checked(self) -> Solution:
         constants = len(self.statement.unknowns) - len(self.statement.functions)
@@ -144,14 +160,13 @@ class _Fitting:
     def _search(self, expansions: dict[str, Expansion]) -> Search:
         space = Space(self.statement, expansions)
         model = self.build(self.experiments)
-        return Search(Objective(model, space, self.likelihood, Smoothing(space), self.task), self.build)
+        self.search = Search(Objective(model, space, self.likelihood, Smoothing(space), self.task), self.build)
+        return self.search
 
     def _expansions(self, values: Values) -> dict[str, Expansion]:
         """Bases over what the fields cover at these values, or none if those of the values do that already."""
         statement, reached = self.statement, dict[str, tuple[float, float]]()
-        fields = {name for function in statement.functions for name in statement.unknowns[function].of} & {
-            *statement.fields
-        }
+        fields = [name for name in statement.fields if any(name in u.of for u in statement.unknowns.values())]
         solutions = [self.forward(at_values(e.statement, values), 1e-2) for e in self.experiments if fields]
         for name in fields:
             parts = [quadrature(s.statement, [s.fields[name]]).values(s.fields[name]).ravel() for s in solutions]
@@ -174,11 +189,13 @@ class _Fitting:
             shift, beside = _influence(best, gaps * best.weights)
             exact = likelihood.scatter(best.prediction.fitted, best.spent) < 3 * likelihood.floor * likelihood.spreads
             noiseless = bool((exact & likelihood.estimated).any())
-            excess = beside if noiseless else max(shift / _SHIFT, beside / _BESIDE_NOISE)
+            excess = beside / 2 if noiseless else max(shift / _SHIFT, beside / _BESIDE_NOISE)
             if excess <= 1 or attempt == _ROUNDS - 1:
                 break
-            factor = float(np.clip(5 * excess, 10, 300))
-            tol = max(tol / factor, _LEAST_TOL)
+            factor = float(np.clip(5 * excess, 10, 300) if self.on_grid else np.clip(2 * excess, 3, 10))
+            apart = np.sqrt(np.mean(np.square(gaps / likelihood.spreads[likelihood.column])))
+            if attempt or max(solution.error_estimate for solution in solutions) > apart / 3:
+                tol = max(tol / factor, _LEAST_TOL)
             model.tighten(factor)
             best = descend(objective, best.place, model.adapted(best.prediction), spent=best.spent)
         details |= {"forward_shift": shift, "smoothing": {n: vars(p) for n, p in objective.smoothing.priors.items()}}
@@ -188,6 +205,9 @@ class _Fitting:
                 f"the forward error is not small beside the noise: it could move the estimates by {shift:.2g} errors."
             )
             found = replace(found, faults=(*found.faults, fault))
+        if isinstance(self.solver, Pinn) and replace(self.solver, reference=True) != type(self.solver)():
+            note = "the unknowns were trained with the default network. The options shaped only the final solution."
+            found = replace(found, notes=(*found.notes, note))
         own = self.forward(at_values(self.statement, values), tol) if self.experiments[0].settings else solutions[0]
         return replace(own, fit=found)
 

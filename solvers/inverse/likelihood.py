@@ -55,6 +55,10 @@ class Likelihood:
         squares = self._means(np.square((self.readings - fitted) / self.spreads[self.column]))
         return self.spreads * np.sqrt(squares / self.kept(spent) + self.floor**2)
 
+    def closeness(self, fitted: Floats) -> float:
+        """The RMS residual of the best-met column, relative to its spread."""
+        return float(np.min(self.scatter(fitted, 0) / self.spreads))
+
     def deviations(self, fitted: Floats, spent: float) -> tuple[Floats, Floats]:
         """Each reading's deviation, and the derivative of its logarithm by the fitted value."""
         deviations = self.scatter(fitted, spent)[self.column] if self.estimated.any() else np.empty(len(fitted))

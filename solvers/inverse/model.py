@@ -87,6 +87,10 @@ class Model(ABC):
     def tighten(self, factor: float) -> None:
         """Asks for errors smaller by that factor from now on."""
 
+    def keep_below(self, misfit: float) -> None:
+        """Hears how closely the readings are now met, relative to their spread. Its own error must not be fitted."""
+        return
+
     def is_cheap(self, prediction: Prediction) -> bool:
         """Whether further starts cost little."""
         return False
@@ -120,6 +124,10 @@ class Joint(Model):
     def tighten(self, factor: float) -> None:
         for model in self.models:
             model.tighten(factor)
+
+    def keep_below(self, misfit: float) -> None:
+        for model in self.models:
+            model.keep_below(misfit)
 
     def is_cheap(self, prediction: Prediction) -> bool:
         return all(model.is_cheap(part) for model, part in self._with_parts(prediction))

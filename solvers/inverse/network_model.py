@@ -132,7 +132,14 @@ class NetworkModel(Model):
         ]
 
     def tighten(self, factor: float) -> None:
-        self.target /= min(factor, 10)
+        self.target /= factor
+
+    def keep_below(self, misfit: float) -> None:
+        if self.target > 0.3 * misfit:
+            self.target = 0.15 * misfit
+
+    def is_cheap(self, prediction: Prediction) -> bool:
+        return len(self.experiment.statement.domain) == 1
 
     def adapted(self, prediction: Prediction) -> Prediction:
         state = prediction.state[0]

@@ -15,7 +15,6 @@ from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, si
 
 Forward = Callable[[Statement, float], Solution]  # a checked solve to a tolerance
 
-_STEP = 3e-3  # of an unknown's size
 _LEAST_TOL = 1e-10
 
 
@@ -60,7 +59,7 @@ class RepeatedSolves(Model):
         columns = []
         for name, value in values.items():
             unknown = self.experiment.statement.unknowns[name]
-            step = _STEP * size_of(unknown, value)
+            step = 0.3 * self.tol ** (1 / 3) * size_of(unknown, value)
             if unknown.of:
                 flat = value.coefficients.ravel()
                 moved = (value.with_coefficients(flat + change) for change in step * np.eye(len(flat)))

@@ -17,7 +17,8 @@ _FIRST_STARTS = 3  # beside the guess
 _MORE_STARTS = 18
 _COSTLY_STARTS = 3
 _SAME = 3.0  # standard errors, within which a descent is bound for the best place so far
-_WIDENING = 1.6
+_WIDENING = (1.6, 4.0)  # of a series of an ODE, which may be chaotic, and of one that costs a grid
+_NEARLY_EXACT = 1e-3  # of the readings' spread: a pattern this faint may be the solver's own
 
 Build = Callable[[Sequence[Experiment]], Model]
 
@@ -53,6 +54,8 @@ class Search:
         if self.best is None or not self.best.converged:
             return False
         likelihood, fitted, spent = self.objective.likelihood, self.best.prediction.fitted, self.best.spent
+        if (likelihood.scatter(fitted, spent) < _NEARLY_EXACT * likelihood.spreads).all():
+            return True
         if not likelihood.estimated.any():
             return likelihood.misfit(fitted, spent)[1] > 1e-3
         explained = (likelihood.scatter(fitted, spent) < 0.7 * likelihood.spreads).any()
@@ -137,7 +140,7 @@ class Search:
             if times[int(count)] > lower:
                 rough = Likelihood(early, likelihood.floor, estimating=True)
                 found.append(replace(self.objective, model=self.build(early), likelihood=rough))
-            count *= _WIDENING
+            count *= _WIDENING[bool(statement.space)]
         return found
 
 

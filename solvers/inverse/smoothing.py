@@ -48,7 +48,7 @@ class Smoothing:
             mine = np.vstack([np.column_stack([root[:, own], target]), np.zeros((others.shape[1], own.sum() + 1))])
             left = triangular(np.hstack([others, mine]))[others.shape[1] :, others.shape[1] :]
             deviations = self._choose(name, left[:, :-1], left[:, -1])
-            stiffness[own] = 1 / np.maximum(deviations, np.minimum(_UNSEEN / (norms[own] + 1e-30), deviations.max()))
+            stiffness[own] = 1 / np.maximum(deviations, _UNSEEN * min(1 / (norms[own].max() + 1e-30), deviations.max()))
         self.stiffness = stiffness
 
     def _choose(self, name: str, root: Floats, target: Floats) -> Floats:

@@ -1,0 +1,49 @@
+"""The tutorials in their quick mode, the benchmarks' baselines, and the manual's examples."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.inverse import coverage, papers
+
+ROOT = Path(__file__).parents[2]
+
+
+def tutorial(name):
+    return runpy.run_path(str(ROOT / "tutorials" / f"{name}.py"))["main"]
+
+
+def test_noise_study(tmp_path):
+    rows = tutorial("noise_study")(quick=True, picture=tmp_path / "noise.png")
+    assert len(rows) == 9 and (tmp_path / "noise.png").exists()
+    for row in rows:
+        assert row.error < (3 * row.bound if row.noise else 1e-4)
+        assert not row.noise or row.reported == pytest.approx(row.bound, rel=0.2)
+
+
+def test_lynx_hare(tmp_path):
+    plain, proportional, periods = tutorial("lynx_hare")(quick=True, picture=tmp_path / "lynx.png")
+    assert plain.parameters["alpha"].value == pytest.approx(0.482, abs=0.002)
+    assert proportional.fit.misfit == pytest.approx(1, abs=0.25)
+    assert np.mean(periods) == pytest.approx(10, abs=0.5)
+
+
+def test_intervals_cover_and_errors_meet_the_bound():
+    covered, ratios, refused = coverage.study("lorenz_window", 30)
+    assert 0.88 < covered <= 1 and ratios == pytest.approx(1, abs=0.4) and not refused
+
+
+@pytest.mark.parametrize(("name", "within"), [("lorenz_window", 0.5), ("conductivity", 0.03)])
+def test_the_baselines_find_the_answer(name, within):
+    assert [error < within for _, error, _ in papers.compare(name, 2)] == [True, True]
+
+
+def test_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "inverse.md").read_text(encoding="utf-8"), re.S):
+        exec(code, names)
+    assert names["solution"].checked and names["flux"](t=25) == pytest.approx(1e5, rel=0.1)
