@@ -1,6 +1,7 @@
 """Every comparison, with the fastest set-up of the peer that a search found."""
 
 from benchmarks.compare import Comparison, Entry
+from benchmarks.evolution.comparisons import EVOLUTION
 
 PINN = Entry("pdsl", {"method": "pinn"})
 FD = Entry("pdsl", {"method": "fd"})
@@ -35,6 +36,7 @@ def devito(**setup):
 
 
 COMPARISONS = [
+    *EVOLUTION,
     deepxde("neural", "poisson"),
     deepxde("neural", "heat_flux"),
     deepxde("neural", "burgers"),

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from pdsl.numerics.gram import gram
+
 Factors = Sequence[Tensor]
 
 
@@ -21,6 +23,8 @@ def transposed_times(factors: Factors, vectors: Tensor) -> Tensor:
 
 def sandwich(left: Factors, diagonal: Tensor, right: Factors) -> Tensor:
     """The dense matrix left.T @ diag(diagonal) @ right."""
+    if len(left) == 1 and left[0].is_set_to(right[0]) and bool((diagonal >= 0).all()):
+        return gram(diagonal.reshape(-1, 1).sqrt() * left[0])
     if len(left) == 1:
         return left[0].T @ (diagonal.reshape(-1, 1) * right[0])
     result = diagonal.reshape([len(factor) for factor in left])

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import ceil, prod
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ _MOST_CELLS = 1000
 class Growing:
     """A lattice. `cutoff` is the relative error that its branches need not get below."""
 
+    damping: ClassVar[float] = 1e-14
     form: Evolution
     spacings: tuple[Spacing, ...]
     cutoff: float
@@ -59,6 +60,9 @@ class Growing:
 
 @dataclass(frozen=True)
 class Dense:
+    """A tanh network for each field. Its Jacobian is nearly singular, so its steps need real damping."""
+
+    damping: ClassVar[float] = 1e-8
     form: Evolution
     layers: Sequence[int]
     points: int | None

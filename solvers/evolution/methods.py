@@ -33,15 +33,15 @@ class Ednn(Solver):
     layers: tuple[int, ...] | None = None
     points: int | None = None
     linear_solver: str = "direct"
-    damping: float = 1e-11
+    damping: float | None = None
     reference: bool = True
 
     def __post_init__(self) -> None:
         for option, choices in _CHOICES.items():
             if getattr(self, option) not in choices:
                 raise ProblemError(f"{option} must be {' or '.join(choices)}, not {getattr(self, option)!r}.")
-        for option, value in (("step", 1.0 if self.step is None else self.step), ("damping", self.damping)):
-            if not (isinstance(value, int | float) and 0 < value < inf):
+        for option, value in (("step", self.step), ("damping", self.damping)):
+            if value is not None and not (isinstance(value, int | float) and 0 < value < inf):
                 raise ProblemError(f"{option} must be a positive number, not {value!r}.")
         if self.layers is not None:
             listed = isinstance(self.layers, list | tuple) and len(self.layers) > 0
@@ -50,8 +50,8 @@ class Ednn(Solver):
             object.__setattr__(self, "layers", tuple(self.layers))
         if self.points is not None and not (self.layers and isinstance(self.points, int) and self.points > 0):
             raise ProblemError("points must be a positive whole number, and goes with layers.")
-        if self.stepper != "euler" and (self.layers or self.linear_solver != "direct"):
-            raise ProblemError("layers and linear_solver belong to forward Euler. Add stepper='euler'.")
+        if self.stepper != "euler" and (self.layers or self.damping or self.linear_solver != "direct"):
+            raise ProblemError("layers, linear_solver and damping belong to forward Euler. Add stepper='euler'.")
 
     @property
     def checked_by_reference(self) -> bool:

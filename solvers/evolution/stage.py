@@ -61,7 +61,7 @@ class Stage:
             self._start_energies(flow, targets[flow.field], earlier)
         steering = self.energies if options.stabilised else None
         self.stepper = (
-            Euler(self.system, steering, options.linear_solver == "cg", options.damping)
+            Euler(self.system, steering, options.linear_solver == "cg", options.damping or layout.damping)
             if options.stepper == "euler"
             else Implicit(self.system, steering)
         )

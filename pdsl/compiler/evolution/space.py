@@ -1,6 +1,6 @@
 """The fields' networks and the points at which they are watched."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import accumulate, pairwise
@@ -125,7 +125,7 @@ class Outputs:
 
     def __init__(self, network: Lattice | Perceptron, own: list[bool], points: list[Tensor], order: Order) -> None:
         self._network, self._shape, self._order = network, [len(part) for part in points], order
-        self._last: tuple[Tensor, Tensor] | None = None
+        self._last: dict[str, tuple[Tensor, Tensor]] = {}
         if isinstance(network, Lattice):
             branches = iter(network.branches)
             self._factors = [
@@ -138,14 +138,22 @@ class Outputs:
     def values(self, weights: Tensor) -> Tensor:
         if isinstance(self._network, Lattice):
             return kronecker.times(self._factors, weights)
-        jets = [self._network.with_weights(row).jet(self._points, [self._order]) for row in weights]
-        return torch.cat(jets).view(-1, *self._shape)
+
+        def jets() -> Tensor:
+            return torch.cat([self._network.with_weights(row).jet(self._points, [self._order]) for row in weights])
+
+        return self._remembered("values", weights, jets).view(-1, *self._shape)
 
     def jacobian(self, weights: Tensor, shape: Sequence[int]) -> Factors:
         """By the network's own weights, with a row for each point of a shape that these points broadcast to."""
         if isinstance(self._network, Lattice):
             return [factor.expand(size, -1) for factor, size in zip(self._factors, shape)]
-        if self._last is None or not torch.equal(self._last[0], weights):
-            ones = self._points.new_ones(1, len(self._points))
-            self._last = weights, self._network.with_weights(weights).jacobian(self._points, [self._order], ones)
-        return [self._last[1].view(*self._shape, -1).expand(*shape, -1).reshape(prod(shape), -1)]
+        network, ones = self._network.with_weights(weights), self._points.new_ones(1, len(self._points))
+        matrix = self._remembered("jacobian", weights, lambda: network.jacobian(self._points, [self._order], ones))
+        return [matrix.view(*self._shape, -1).expand(*shape, -1).reshape(prod(shape), -1)]
+
+    def _remembered(self, what: str, weights: Tensor, compute: Callable[[], Tensor]) -> Tensor:
+        """A step asks many times about the same weights, and a dense network is costly to run."""
+        if what not in self._last or not torch.equal(self._last[what][0], weights):
+            self._last[what] = weights.clone(), compute()
+        return self._last[what][1]

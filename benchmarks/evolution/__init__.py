@@ -1,0 +1,1 @@
+"""The evolutional networks beside the recipe of their paper, and beside scimba's neural Galerkin method."""
