@@ -56,7 +56,7 @@ def study(experiment, readings, draws, method):
     k, place, first, insulated = EXPERIMENTS[experiment]
     problem, generator = slab(k, insulated), np.random.default_rng(0)
     sensor = {"x": place, "t": np.linspace(first, 1, readings)}
-    below, clean, above = (problem.replace(k=k * share).solve(tol=1e-8)["T"](**sensor) for share in (0.999, 1, 1.001))
+    below, clean, above = (problem.replace(k=k * share).solve(tol=1e-7)["T"](**sensor) for share in (0.999, 1, 1.001))
     slopes = np.log(above / below) / 0.002
     for noise in (0.0, 0.1, 0.5):
         estimates = []
@@ -89,7 +89,7 @@ def main(quick=False, method="fd", readings=1000, picture="noise_study.png"):
     rows = []
     print(f"{'experiment':16} noise  RMS error  reported     bound")
     for experiment in EXPERIMENTS:
-        for row in study(experiment, readings, 2 if quick else 10, method):
+        for row in study(experiment, readings, 1 if quick else 10, method):
             print(f"{experiment:16} {row.noise:5.0%} {row.error:10.3%} {row.reported:9.3%} {row.bound:9.3%}")
             rows.append(row)
     needed = readings * (rows[2].bound / PAPER) ** 2
@@ -100,7 +100,7 @@ def main(quick=False, method="fd", readings=1000, picture="noise_study.png"):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--quick", action="store_true", help="two draws instead of ten")
+    parser.add_argument("--quick", action="store_true", help="one draw instead of ten")
     parser.add_argument("--method", default="fd")
     parser.add_argument("--readings", type=int, default=1000)
     parser.add_argument("--picture", default="noise_study.png")

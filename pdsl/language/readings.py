@@ -75,6 +75,12 @@ def _matched(titles: Sequence[str], names: Sequence[str]) -> dict[str, int]:
                     f"the columns '{titles[other]}' and '{titles[index]}' both read as {fitting[0]}. Rename one; "
                     "repeated readings go in rows of their own."
                 )
+    twins = [name for name in found if sum(other.casefold() == name.casefold() for other in names) > 1]
+    if twins and (recased := [titles[index] for name, index in found.items() if bare[index] != name]):
+        raise ProblemError(
+            f"'{recased[0]}' is not in the problem's letter case, so '{titles[found[twins[0]]]}' could be "
+            f"{twins[0]} or {twins[0].swapcase()}. Write the names as the problem does."
+        )
     return dict(sorted(found.items(), key=lambda item: item[1]))
 
 

@@ -18,13 +18,20 @@ Array = Any
 class Span:
     """One argument's interval, and its number of terms.
 
-    Unless it is periodic, the cosines belong to an interval twice as long, so that they impose nothing at its ends.
+    Unless it is periodic, the cosines belong to an interval `stretch` times as long, so that they impose nothing
+    at its ends.
     """
 
     lower: float
     upper: float
     count: int
     periodic: bool = False
+    stretch: float = 2.0
+
+    @property
+    def detail(self) -> float:
+        """The number of half waves that the finest term has within the interval."""
+        return self.count / (1 if self.periodic else self.stretch)
 
     @cached_property
     def waves(self) -> tuple[Array, Array]:
@@ -32,7 +39,8 @@ class Span:
         index = np.arange(self.count, dtype=np.float64)
         if self.periodic:
             return 2 * np.pi * ((index + 1) // 2), -np.pi / 2 * ((index + 1) % 2) * (index > 0)
-        return np.pi / 2 * index, np.pi / 4 * index
+        frequencies = np.pi / self.stretch * index
+        return frequencies, frequencies * (self.stretch - 1) / 2
 
     def basis(self, points: Array, order: int = 0) -> Array:
         """A derivative of every term, along a new last axis."""

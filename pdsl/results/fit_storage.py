@@ -27,7 +27,7 @@ def fit_records(statement: Statement, fit: Fit) -> dict[str, Record]:
         arrays = {"fitted": column.fitted, "deviations": column.deviations}
         records[f"column/{name}"] = Record("column", {"noise": column.noise}, arrays)
     for name, expansion in statement.expansions.items():
-        spans = [(span.lower, span.upper, span.count, span.periodic) for span in expansion.spans]
+        spans = [astuple(span) for span in expansion.spans]
         records[f"function/{name}"] = Record("cosines", {"spans": spans}, {"coefficients": expansion.coefficients})
     return records
 

@@ -165,14 +165,14 @@ def shoot(objective: Objective, place: Floats, arrived: Callable[[Floats], bool]
     space, model = objective.space, objective.model
     try:
         prediction = model.shot(space.values(place))
-        for _ in range(_SHOTS):
+        for shot in range(_SHOTS):
             if prediction is None:
                 return None
             local = Local(objective, place, prediction, space.count, smooth=True)
             place = local.step(6.0)[0]
             if arrived(place):
                 return place, prediction
-            if local.promise < 1:
+            if local.promise < 1 or (space.expansions and shot == _SHOTS - 1):
                 return place, model.adapted(model.predict(space.values(place), prediction))
             prediction = model.shot(space.values(place), prediction)
     except Unsolvable:

@@ -24,8 +24,8 @@ from pdsl.solvers.inverse.model import Joint, Model, Unsolvable, Values
 from pdsl.solvers.inverse.repeated import RepeatedSolves, readings_of
 from pdsl.solvers.inverse.search import Search
 from pdsl.solvers.inverse.smoothing import Smoothing
-from pdsl.solvers.inverse.space import Space, expansion_for
-from pdsl.solvers.inverse.verdict import assess
+from pdsl.solvers.inverse.space import Space, expansion_for, finer
+from pdsl.solvers.inverse.verdict import assess, is_cramped
 from pdsl.solvers.methods import choose
 from pdsl.solvers.neural import Pinn
 from pdsl.solvers.reference import FiniteDifferences
@@ -151,6 +151,12 @@ class _Fitting:
         if wider := self._expansions(best.prediction.values):
             search = self._search(wider)
             best = search.run()
+        while is_cramped(best):
+            larger = {name: finer(expansion) for name, expansion in best.objective.space.expansions.items()}
+            if not any(larger.values()):
+                break
+            search = self._search({name: larger[name] or old for name, old in best.objective.space.expansions.items()})
+            best = search.run()
         check_determined(best)
         space = best.objective.space
         starts = [dict(zip(space.columns, space.natural(start)[: space.count].tolist())) for start in search.starts]
@@ -187,8 +193,7 @@ class _Fitting:
             solutions = [self.forward(at_values(e.statement, values), tol) for e in self.experiments]
             gaps = np.concatenate([*map(readings_of, self.experiments, solutions)]) - best.prediction.fitted
             shift, beside = _influence(best, gaps * best.weights)
-            exact = likelihood.scatter(best.prediction.fitted, best.spent) < 3 * likelihood.floor * likelihood.spreads
-            noiseless = bool((exact & likelihood.estimated).any())
+            noiseless = likelihood.is_exact(best.prediction.fitted, best.spent)
             excess = beside / 2 if noiseless else max(shift / _SHIFT, beside / _BESIDE_NOISE)
             if excess <= 1 or attempt == _ROUNDS - 1:
                 break

@@ -32,7 +32,7 @@ from pdsl.solvers.reference.steady import solve_steady
 _FIRST_TARGET = 3e-4
 _SLACK = 6.0  # by which a frozen grid may miss its target before it is chosen again
 _SPLITTINGS = 6
-_TERMS_PER_CELL = (6, 8)  # of an unknown function: where cells are cheap, and in several dimensions
+_DETAIL_PER_CELL = (3, 4.5)  # half waves of an unknown function: where cells are cheap, and in several dimensions
 _CHEAP_VALUES = 30_000
 _FIRST_PATIENCE = 100_000  # ticks of an adaptive pass
 _KEPT_VALUES = 4e6
@@ -142,7 +142,9 @@ class GridModel(Model):
         plan, march = replace(self.plan, statement=at_values(self.plan.statement, values)), self.plan.march
         level, mesh = self._level(plan, impatient(self.task, self._patience)), self._first_mesh(plan)
         edges = {name: _resolving(plan.statement, values, name, found) for name, found in mesh.edges.items()}
-        even = {name: max(size, 2 * _terms_along(plan.statement, values, name)) for name, size in mesh.even.items()}
+        even = {
+            name: max(size, 2 * int(_detail_along(plan.statement, values, name))) for name, size in mesh.even.items()
+        }
         mesh = replace(mesh, edges=edges | {name: mesh.edges[name] for name in even}, even=even)
         try:
             outcome = (solve_marching if march else solve_steady)(level, mesh, None)
@@ -185,13 +187,12 @@ def _subdivided(edges: Floats, parts: Floats) -> Floats:
     return np.concatenate([*pieces, edges[-1:]])
 
 
-def _terms_along(statement: Statement, values: Values, coordinate: str) -> int:
-    spans = [span for name in statement.functions for item in zip(statement.unknowns[name].of, values[name].spans)
-             for argument, span in [item] if argument == coordinate]  # fmt: skip
-    return max((span.count for span in spans), default=0)
+def _detail_along(statement: Statement, values: Values, coordinate: str) -> float:
+    pairs = [pair for name in statement.functions for pair in zip(statement.unknowns[name].of, values[name].spans)]
+    return max((span.detail for argument, span in pairs if argument == coordinate), default=0)
 
 
 def _resolving(statement: Statement, values: Values, coordinate: str, edges: Floats) -> Floats:
     """Edges close enough for the sensitivity to every term of the unknown functions, however small it is now."""
-    cells = np.ceil(_terms_along(statement, values, coordinate) / _TERMS_PER_CELL[len(statement.space) > 1])
+    cells = np.ceil(_detail_along(statement, values, coordinate) / _DETAIL_PER_CELL[len(statement.space) > 1])
     return _subdivided(edges, np.ceil(np.diff(edges) / np.ptp(edges) * cells - 1e-9).clip(1)) if cells else edges

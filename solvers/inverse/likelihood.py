@@ -59,6 +59,10 @@ class Likelihood:
         """The RMS residual of the best-met column, relative to its spread."""
         return float(np.min(self.scatter(fitted, 0) / self.spreads))
 
+    def is_exact(self, fitted: Floats, spent: float) -> bool:
+        """Whether some column's estimated noise is no more than the solver's error."""
+        return bool((self.estimated & (self.scatter(fitted, spent) < 3 * self.floor * self.spreads)).any())
+
     def deviations(self, fitted: Floats, spent: float) -> tuple[Floats, Floats]:
         """Each reading's deviation, and the derivative of its logarithm by the fitted value."""
         deviations = self.scatter(fitted, spent)[self.column] if self.estimated.any() else np.empty(len(fitted))

@@ -16,6 +16,7 @@ from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable
 _FIRST_STARTS = 3  # beside the guess
 _MORE_STARTS = 18
 _COSTLY_STARTS = 3
+_FAR = 0.3  # of the readings' spread
 _SAME = 3.0  # standard errors, within which a descent is bound for the best place so far
 _WIDENING = (1.6, 4.0)  # of a series of an ODE, which may be chaotic, and of one that costs a grid
 _NEARLY_EXACT = 1e-3  # of the readings' spread: a pattern this faint may be the solver's own
@@ -41,11 +42,13 @@ class Search:
             cheap = self.best is None or model.is_cheap(self.best.prediction)
             for start in space.scattered(generator, _FIRST_STARTS) if cheap else ():
                 self._try(start, "shooting")
-            more = [space.guess, *space.scattered(generator, _MORE_STARTS if cheap else _COSTLY_STARTS)]
+            more = [space.guess, *space.scattered(generator, _MORE_STARTS if cheap else _COSTLY_STARTS, decades=3)]
             for number, start in enumerate(more):
                 if self._is_convincing():
                     break
                 self._try(start, "plain" if number % 2 else "widening")
+        elif self.best is None or self.objective.likelihood.closeness(self.best.prediction.fitted) > _FAR:
+            self._try(space.guess, "widening")
         if self.best is None:
             raise Unsolvable(self.failure)
         return self.best
@@ -134,7 +137,8 @@ class Search:
         if any(condition.fixed.get(TIME, lower) != lower for condition in statement.conditions):
             return []
         times = np.sort(np.concatenate([observed.points[TIME] for observed, _ in likelihood.blocks]))
-        count = max(3.0 * self.objective.space.size + 2 * len(likelihood.blocks), len(times) / 50)
+        space = self.objective.space
+        count = max(3.0 * space.count + 20 * len(space.expansions) + 2 * len(likelihood.blocks), len(times) / 50)
         while count < 0.8 * len(times):
             early = [part for part in (_until(e, times[int(count)]) for e in likelihood.experiments) if part.observed]
             if times[int(count)] > lower:

@@ -9,12 +9,12 @@ from pdsl.fields.base import Floats
 from pdsl.solvers.inverse.model import triangular
 from pdsl.solvers.inverse.space import Space
 
-_SMOOTHNESSES = (1.5, inf)  # Matérn: with kinks, and without
+_SMOOTHNESSES = (1.5, 4.0, inf)  # Matérn's
 _LENGTHS = 10
 _LONGEST = 2.5  # of the span
 _MOST_AMPLITUDE = 2.0  # of the series of a function with a range, which 2 takes nearly to a bound
 _UNSEEN = 1e-4  # a coefficient whose prior lets it move the residuals less than this is as good as fixed
-_CAUTION = 1.0  # in the logarithm of the evidence. Of priors that fit about as well, the widest gives the honest band.
+_CAUTION = 1.5  # in the logarithm of the evidence. Of priors that fit about as well, the widest gives the honest band.
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,13 @@ class Smoothing:
         expansion = self.space.expansions[name]
         shortest = 1.5 / min(span.waves[0][-1] for span in expansion.spans)
         lengths = np.geomspace(shortest, _LONGEST, _LENGTHS)
-        tried: dict[tuple[float, int], tuple[float, float, Floats]] = {}
+        tried: dict[tuple[float, int], _Evidence] = {}
 
         def score(smoothness: float, rank: int) -> float:
             if (smoothness, rank) not in tried:
                 shape = np.sqrt(expansion.variances([lengths[rank]] * len(expansion.spans), smoothness)[1:])
-                shape /= np.linalg.norm(shape)
-                tried[smoothness, rank] = *_amplitude(root * shape, target, self.space.unknowns[name].bounded), shape
-            return tried[smoothness, rank][0]
+                tried[smoothness, rank] = _Evidence(root, target, shape, self.space.unknowns[name].bounded)
+            return float(tried[smoothness, rank].costs.min())
 
         for smoothness in _SMOOTHNESSES:
             rank = self._ranks.get((name, smoothness), _LENGTHS // 2)
@@ -72,21 +71,29 @@ class Smoothing:
                     break
                 rank = better
             self._ranks[name, smoothness] = rank
-        smoothness, rank = min(tried, key=lambda key: tried[key][0])
-        _, amplitude, shape = tried[smoothness, rank]
-        finest = rank == 0 and score(smoothness, 2) > score(smoothness, 0) + 5
+        best = min(tried, key=lambda key: score(*key))
+        most_cost = score(*best) + _CAUTION
+        smoothness, rank = max(tried, key=lambda key: tried[key].freest(most_cost))
+        amplitude, shape = tried[smoothness, rank].freest(most_cost)[1], tried[smoothness, rank].shape
+        finest = best[1] == 0 and score(best[0], 2) > score(*best) + 5
         self.priors[name] = Prior(smoothness, float(lengths[rank]), amplitude, finest)
         return amplitude * shape
 
 
-def _amplitude(matrix: Floats, target: Floats, bounded: bool) -> tuple[float, float]:
-    """The least negative logarithm of the evidence, and a cautious amplitude near the one that gives it."""
-    vectors, gains, _ = np.linalg.svd(matrix, full_matrices=False)
-    if not gains.size or not gains[0] > 0:
-        return 0.0, 1.0
-    parts = target @ vectors
-    amplitudes = 10.0 ** np.arange(-2, 14, 0.05) / gains[0]
-    amplitudes = np.minimum(amplitudes, _MOST_AMPLITUDE) if bounded else amplitudes
-    spreads = 1 + np.square(amplitudes[:, None] * gains)
-    costs = ((np.log(spreads) + parts**2 / spreads).sum(axis=1) + np.square(target - vectors @ parts).sum()) / 2
-    return float(costs.min()), float(amplitudes[costs <= costs.min() + _CAUTION].max())
+class _Evidence:
+    """One shape of prior, at every amplitude: its cost, the negative logarithm of the evidence, and its freedom."""
+
+    def __init__(self, root: Floats, target: Floats, shape: Floats, bounded: bool) -> None:
+        self.shape = shape / np.linalg.norm(shape)
+        vectors, gains, _ = np.linalg.svd(root * self.shape, full_matrices=False)
+        parts = target @ vectors
+        self.amplitudes = 10.0 ** np.arange(-2, 14, 0.05) / (gains.max(initial=0) or 1.0)
+        self.amplitudes = np.minimum(self.amplitudes, _MOST_AMPLITUDE) if bounded else self.amplitudes
+        spreads = 1 + np.square(self.amplitudes[:, None] * gains)
+        self.costs = ((np.log(spreads) + parts**2 / spreads).sum(1) + np.square(target - vectors @ parts).sum()) / 2
+        self.freedoms = (1 - 1 / spreads).sum(1)
+
+    def freest(self, most_cost: float) -> tuple[float, float]:
+        """The greatest freedom within that cost, and its amplitude."""
+        index = int(np.argmax(freedoms := np.where(self.costs <= most_cost, self.freedoms, -1.0)))
+        return float(freedoms[index]), float(self.amplitudes[index])

@@ -1,6 +1,7 @@
 """The coordinates in which a fit moves: one for each constant, then the coefficients of each function."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from pdsl.solvers.inverse.model import Values, columns_of
 _LINEAR = 1e100
 _TERMS = {1: 96, 2: 16, 3: 7}  # along each argument, by their number
 _TERMS_OF_A_FIELD = 24
+_MOST_TERMS = 1100
 _LOGARITHMIC_STRIDE = 1.5
 
 
@@ -26,6 +28,14 @@ def expansion_for(statement: Statement, name: str, reached: Mapping[str, tuple[f
         else:
             spans.append(Span(*reached[argument], min(_TERMS[len(of)], _TERMS_OF_A_FIELD)))
     return Expansion.zero(spans)
+
+
+def finer(expansion: Expansion) -> Expansion | None:
+    """The function at its guess with more terms, or None if that would be too many."""
+    factor = 2 if len(expansion.spans) == 1 else 1.36
+    spans = [replace(s, count=round(factor * s.count / 2) * 2 + s.periodic, stretch=1.3) for s in expansion.spans]
+    larger = Expansion.zero(spans)
+    return larger if larger.size <= (_MOST_TERMS if len(spans) > 1 else 4 * _TERMS[1] + 1) else None
 
 
 def _knee(unknown: Unknown) -> float:
@@ -71,8 +81,8 @@ class Space:
             values[name] = expansion.with_coefficients(natural[start : (start := start + expansion.size)])
         return values
 
-    def scattered(self, generator: np.random.Generator, count: int) -> list[Floats]:
-        """A Latin hypercube over the ranges. A constant without one goes up to a decade from its guess."""
+    def scattered(self, generator: np.random.Generator, count: int, decades: float = 1.0) -> list[Floats]:
+        """A Latin hypercube over the ranges. A constant without one goes up to `decades` from its guess."""
         shares = (generator.permuted(np.tile(np.arange(count), (self.count, 1)), axis=1) + 0.5) / count
         columns = []
         for unknown, share in zip(self.constants, shares):
@@ -81,5 +91,5 @@ class Space:
             elif unknown.bounded:
                 columns.append(unknown.lower * (1 - share) + unknown.upper * share)
             else:
-                columns.append(unknown.guess * 10 ** (2 * share - 1))
+                columns.append(unknown.guess * 10 ** (decades * (2 * share - 1)))
         return [self.place_of(row) for row in np.transpose(columns)]

@@ -1,6 +1,7 @@
 """From the best place to estimates with their errors, and to what must be said about them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,17 @@ def assess(local: Local, others: Sequence[Local], details: Mapping[str, Any], wi
     return Fit(estimates, root, columns, spent, None if np.isnan(misfit) else misfit, (*faults,), (*notes,), details)
 
 
+def is_cramped(local: Local) -> bool:
+    """Whether the readings ask for more detail than the functions' terms can give."""
+    objective, fitted = local.objective, local.prediction.fitted
+    if not objective.space.expansions or objective.likelihood.is_exact(fitted, local.spent):
+        return False
+    room = sum(prod(span.detail for span in e.spans) for e in objective.space.expansions.values())
+    used = (local.spent - objective.space.count) / room
+    patterned = objective.likelihood.pattern(fitted, local.spent)[1] > 3
+    return used > 1.2 or (used > 0.6 and (patterned or objective.likelihood.misfit(fitted, local.spent)[1] < 1e-3))
+
+
 def _faults(local: Local) -> Iterator[str]:
     space, likelihood = local.objective.space, local.objective.likelihood
     fitted, spent = local.prediction.fitted, local.spent
@@ -72,6 +84,8 @@ def _faults(local: Local) -> Iterator[str]:
         yield f"the misfit is {misfit:.3g} times the stated noise. {causes} Or else the noise is understated."
     elif unexplained > 0.3 and correlation > 0.6 and significance > 4:
         yield f"it misses the readings by {unexplained:.0%} of their spread, in a pattern. {causes}"
+    elif correlation > 0.4 and significance > 4 and is_cramped(local):
+        yield f"{listing(space.expansions)} would need finer detail than can be resolved. {causes}"
     elif not local.converged:
         yield "the search for the best fit did not settle. Give a better guess or a narrower range."
 
@@ -98,7 +112,7 @@ def _notes(local: Local, estimates: Mapping[str, Estimate]) -> Iterator[str]:
     if loose := [name for name, found in estimates.items() if found.logarithmic and found.stderr > 0.5 * found.value]:
         yield f"the data say little about {listing(loose)}, and intervals so wide are only rough."
     for name, prior in objective.smoothing.priors.items():
-        if prior.finest:
+        if prior.finest or is_cramped(local):
             yield f"{name} seems to have finer detail than is resolved, which its band does not show."
         if (share := _share_at_edge(local, name)) > 0.02:
             yield f"{name} is at the edge of its range over {share:.0%} of its span, where its band means little."

@@ -51,6 +51,14 @@ KINDS = {
         ["q"],
         0.005,
     ),
+    "a guess at which the sensor sees nothing": (
+        ROD | {"equations": "T_t = k*T_xx", "conditions": [*RAMP[:2], "T_x(1, t) = 0"]},
+        {"k": 1},
+        guesses(k=1e-3),
+        {"x": [1], "t": TIMES},
+        ["T"],
+        0.002,
+    ),
     "an observed integral": (
         ROD | {"define": {"m": "integral(T, x, 0, 1)"}, "equations": "T_t = k*T_xx", "conditions": RAMP},
         {"k": 0.2},

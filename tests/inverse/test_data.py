@@ -85,9 +85,10 @@ def test_faulty_files(saved, text, words):
         saved(text)
 
 
-def test_a_letter_case_that_could_mean_two_things(tmp_path):
-    (tmp_path / "upper.csv").write_text("X,T,T\n0.1,0.5,0.7\n")
-    with pytest.raises(ProblemError, match="both read as T"):
+@pytest.mark.parametrize(("header", "words"), [("X,T,T", "both read as T"), ("X,T,t", "could be T or t")])
+def test_a_letter_case_that_could_mean_two_things(tmp_path, header, words):
+    (tmp_path / "upper.csv").write_text(f"{header}\n0.1,0.5,0.7\n")
+    with pytest.raises(ProblemError, match=words):
         Problem.load("conductivity").with_data(tmp_path / "upper.csv")
 
 

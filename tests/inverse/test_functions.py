@@ -54,6 +54,21 @@ def test_an_initial_state_beside_a_constant(measured):
     assert abs(solution.parameters["k"].value - 0.05) < 3 * solution.parameters["k"].stderr < 0.002
 
 
+def test_the_terms_grow_until_a_narrow_pulse_is_resolved(measured):
+    keys = {"domain": {"t": [0, 1]}, "fields": "c", "equations": "c' = f", "conditions": "c(0) = 0"}
+    t, unknowns = np.linspace(0, 1, 400), {"f": {"of": "t", "guess": 0}}
+    solution = measured(keys, {"f": "exp(-((t - 0.4)/0.01)^2)"}, unknowns, {"t": t}, "c", 1e-5).solve()
+    check(solution["f"], np.exp(-(((t - 0.4) / 0.01) ** 2)), 0.04, t=t)
+
+
+def test_a_force_law_from_an_oscillation(measured):
+    keys = {"domain": {"t": [0, 15]}, "fields": ["x", "v"], "equations": ["x' = v", "v' = -f - 0.2*v"]}
+    keys["conditions"] = ["x(0) = 2", "v(0) = 0"]
+    unknowns, x = {"f": {"of": "x", "guess": 0}}, np.linspace(-1.5, 1.9, 30)
+    solution = measured(keys, {"f": "x + x^3/2"}, unknowns, {"t": np.linspace(0, 15, 200)}, "xv", 0.02).solve()
+    check(solution["f"], x + x**3 / 2, 0.02, x=x)
+
+
 def test_a_range_bounds_the_values():
     keys = Problem.load("surface_flux").statement
     bounded = Problem(**{**keys.source, "unknowns": {"q": {"of": "t", "range": [0, 3e5]}}, "data": keys.data})
