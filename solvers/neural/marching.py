@@ -27,6 +27,7 @@ from pdsl.solvers.neural.units import Layout
 ROUGH = 1e-3  # a residual that is worth a first look
 
 _SHORTEST = 1e-10  # window, as a share of the whole
+_LATER = 0.25  # share of the target for the windows after the first
 _MOST_EDGES = 400  # windows that end at a break in the data
 _HOPELESS = 1e-2  # a residual above this is no solution at all
 
@@ -79,7 +80,7 @@ class March:
 
     @property
     def residual(self) -> float:
-        return max(window.residual for window in self._windows)
+        return max(window.residual / self._share(window) for window in self._windows)
 
     @property
     def details(self) -> dict[str, float]:
@@ -119,14 +120,15 @@ class March:
             limits = replace(self._limits, along=self._along if divisible else None)
             if window.length == self._whole.length:
                 limits = replace(limits, enough=min(ROUGH, window.residual / max(gain, 5)))
-            wanted = max(min(target, window.residual / gain), attainable)
+            share = self._share(window) if target < ROUGH else 1.0
+            wanted = max(min(target * share, window.residual / gain), attainable)
             collocation = self._collocation(window, done)
             growth = Growth(collocation, self._task)
             fit = growth.fit(self._first_model(collocation, window, done), wanted, limits)
             stalls = stalls + 1 if fit.outcome is Outcome.STALLED else 0
             rounded = fit.residual <= 30 * ROUNDING
             if fit.outcome is not Outcome.MET and divisible and stalls <= 2 and not rounded:
-                usable = fit.outcome is not Outcome.DIVERGED and fit.residual < _HOPELESS
+                usable = fit.outcome is not Outcome.DIVERGED and fit.residual < 10 * _HOPELESS
                 stride = window.length / 2
                 pending += replace(window, model=fit.model if usable else None).cut(window.lower + stride)
                 continue
@@ -146,6 +148,10 @@ class March:
                 )
         self._windows = done
         self._rescale()
+
+    def _share(self, window: Window) -> float:
+        """Of the target. Detail in the initial state that is not worth following is best dropped once, at the start."""
+        return 1.0 if window.lower == self._whole.lower else _LATER
 
     def _part(self, window: Window) -> Statement:
         whole, along = self._statement, self._along

@@ -14,6 +14,7 @@ from pdsl.language.statement import Statement
 
 _NEIGHBOURS = 3  # units that a candidate must overlap, in each orthant around it, or a sixth of all if that is fewer
 _NARROWING = 0.1  # mean change in the logarithm of a candidate's sharpness
+_BOLD = 0.2  # share of the candidates that may narrow faster, as a forming front needs
 _MUTATION = 0.35  # its deviation, once for all coordinates and once for each
 
 
@@ -62,6 +63,9 @@ class Layout:
         # A unit much narrower than the spacing of its neighbours helps at once, but leaves a rougher residual.
         active = (proposed > 0).sum(1)
         ranks = np.minimum(len(centres) // 6, _NEIGHBOURS * 2 ** np.minimum(active, 3))
+        bold = np.flatnonzero(random.random(count) < _BOLD)
+        ranks[bold] //= 3
+        proposed[bold, proposed[bold].argmax(1)] *= 2
         squares = sum(gap * a[:, None] ** 2 for gap, a in zip(gaps, proposed.T))
         reach = np.partition(squares, np.unique(ranks), 1)[np.arange(count), ranks]
         proposed /= np.sqrt(np.maximum(reach / np.maximum(active - 2, 1), 1))[:, None]

@@ -20,6 +20,7 @@ from pdsl.language.statement import TIME, Relation, Statement
 
 _WAVENUMBER = 10.0  # of a typical error, per length of the domain
 _FREQUENCY = 2.0  # the same in time, along which errors build up
+_STIFFEST = 1e4  # times the gain of the time derivatives
 _ENTRIES_AT_ONCE = 2**22
 
 
@@ -175,13 +176,18 @@ class Residuals:
                 levels = [sign * self._size(name, o, 0.1) + self.scales[name].offset * (not any(o)) for o in orders]
                 return points.new_tensor(levels)[:, None].expand(-1, len(points))
 
-            total = points.new_zeros(len(points))
+            total, in_time = points.new_zeros(2, len(points))
             readings = expression(typical, points, 4)[1]
             # A trial function's boundary values cancel part of its network, so they add nothing to its gain.
             local = {reading.field for reading in readings if not reading.pinned}
             for reading in (reading for reading in readings if not (reading.pinned and reading.field in local)):
                 sizes = points.new_tensor([self._size(reading.field, order) for order in reading.orders])
-                total += (sizes @ reading.partials.abs()).view(len(points), -1).sum(1)
+                parts = (sizes[:, None] * reading.partials.abs()).view(len(sizes), len(points), -1).sum(2)
+                own = self.statement.fields[reading.field]
+                total += parts.sum(0)
+                in_time += sum(part for part, order in zip(parts, reading.orders) if dict(zip(own, order)).get(TIME))
+            # Fast terms that cancel must not hide the slow change that they leave.
+            total = torch.where(in_time > 0, total.minimum(_STIFFEST * in_time), total)
             gains.append(total.nan_to_num(torch.nan, torch.nan))
         gain = torch.stack(gains).nanmean(0)
         usual = torch.where(gain > 0, gain, torch.nan).nanmedian().nan_to_num(1.0)

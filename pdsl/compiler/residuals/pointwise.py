@@ -34,9 +34,10 @@ class Reading:
     pinned: bool  # read at a fixed place, and not at the row's own
 
     def times(self, rows: Tensor) -> "Reading":
-        """For the expression multiplied by a number per row."""
+        """For the expression multiplied by a number per row. A slope that is not finite, as of sqrt at 0, is 0."""
         repeats = len(self.points) // len(rows)
-        return replace(self, partials=self.partials * (rows.repeat_interleave(repeats) if repeats > 1 else rows))
+        partials = self.partials * (rows.repeat_interleave(repeats) if repeats > 1 else rows)
+        return replace(self, partials=partials.nan_to_num(0.0, 0.0, 0.0))
 
 
 class Pointwise:
