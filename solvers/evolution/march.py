@@ -20,13 +20,14 @@ from pdsl.language.statement import TIME
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.evolution.layouts import Dense, Growing
 from pdsl.solvers.evolution.stage import Job, Stage
-from pdsl.solvers.evolution.steppers import State, Step
+from pdsl.solvers.evolution.steppers import Euler, State, Step
 
 _FIRST_STEPS = 8
 _SHORTEST = 1e-12  # of the run
 _HURRIED = 1e-6  # of the run: steps this short, with a field that runs away, show a blow-up
 _RUNAWAY = 1e3  # times a field's scale
 _ROUNDING = 1e-12
+_STRAY = 1e-4  # of the unit of energy: how far the true energy may stand above its lowest value so far
 
 
 class Outgrown(Exception):
@@ -54,6 +55,7 @@ class March:
         self._step = longest if job.options.stepper == "euler" else min(longest, self._length / _FIRST_STEPS)
         self._settle(layout, start + self._hair, None)
         self._records = [self.stage.record(replace(self._state, time=start))]
+        self._least_energy = self._records[0].get("energy", 0.0)
         jumps = any(s.along(statement) == TIME and is_jump(statement, s.term) for s in all_switches(statement))
         for stop in map(float, feature_edges(statement)[TIME][1:]):
             while self._state.time < stop:
@@ -123,8 +125,14 @@ class March:
         record = stage.record(after)
         if not record.get("modified_energy", 0) <= self._records[-1].get("modified_energy", 0):
             return self._mend(step, after.time, move)
+        if self.job.options.stabilised and record["energy"] > self._least_energy + _STRAY * stage.unit:
+            return self._shorten(step / 2, "energy_rejected")  # or s alone would keep the modified energy falling
         if layout := self._grown(self._inside(after)):
-            return self._settle(layout, state.time, state)
+            stable = stage.stepper.longest_stable_step(state) if isinstance(stage.stepper, Euler) else step
+            if not step > stable:
+                return self._settle(layout, state.time, state)
+            self._longest = min(step / 2, 0.8 * stable)  # the ripples are the step's doing, and growth would feed them
+            return self._unstable(step)
         self._accept(taken, after, record)
         if (growth := min(0.8 * max(taken.error, 1e-9) ** -0.25, 2 if not taken.error else 5)) > 1.5:
             self._step = min(max(self._step, step * growth), self._longest)  # a small gain is not worth new factors
@@ -153,13 +161,13 @@ class March:
         if options.stepper == "euler" and not options.stabilised:
             raise Stalled(
                 f"Forward Euler became unstable at t = {self._state.time:.4g}. "
-                f"Take a step below {step:.3g}, or use the default stepper."
+                f"Take a step below {min(step, self._longest):.2g}, or use the default stepper."
             )
         self._shorten(step / 2, "energy_rejected" if options.stepper == "euler" else "rejected")
 
     def _shorten(self, step: float, reason: str) -> None:
         self._counts[reason] += 1
-        self._step = step
+        self._step = min(step, self._longest)
         if step < max(_SHORTEST * self._length, 100 * self._hair):
             raise Stalled(f"Its steps shrank to nothing at t = {self._state.time:.6g}. The solution may blow up there.")
 
@@ -177,4 +185,5 @@ class March:
         self._times.append(after.time)
         self._steps.append((self.stage.space, taken.weights))
         self._records.append(record)
+        self._least_energy = min(self._least_energy, record.get("energy", 0.0))
         self._state = after

@@ -25,6 +25,7 @@ from pdsl.solvers.evolution.pencil import Pencil
 _RADAU = radau(4)
 _NEWTON_AIM = 0.01  # of the error allowed in a step
 _NEWTON_DAMPING = 1e-14
+_POWER_ITERATIONS = 20
 _SLOW = 0.1  # a contraction at which the Jacobian is worth renewing
 
 
@@ -150,6 +151,19 @@ class Euler:
         work = energies.work(moment, Moment(moment.times, weights[None])) if energies else 0.0
         finite = bool(weights.isfinite().all()) and np.isfinite(gain * work)
         return Step(torch.stack([state.weights, weights]), state.auxiliary - gain * work) if finite else None
+
+    def longest_stable_step(self, state: State) -> float:
+        """For a lattice, by power iteration on the linearised equations."""
+        system, moment = self._system, replace(state.moment, gain=state.weights.new_ones(1))
+        equations = system.linearised(system.equation_rows(moment).values(), moment)
+        mass, stiffness = equations.by_rates(True), equations.by_rates(False)
+        pencil = Pencil(mass, system.condition_rows(moment, mass.size), [1.0], self._damping * mass.size, accuracy=1e-6)
+        direction = system.space.tensor(np.random.default_rng(0).standard_normal((1, system.count)))
+        for _ in range(_POWER_ITERATIONS):
+            before = direction / direction.norm()
+            direction = pencil.solve(stiffness.times(before))
+        growing = (before * direction).sum() < -0.5 * direction.norm()  # as the solution itself does, at any step
+        return np.inf if growing else float(2 / direction.norm())
 
     def _velocity(self, moment: Moment, step: float) -> Tensor:
         system = self._system

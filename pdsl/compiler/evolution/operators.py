@@ -51,13 +51,16 @@ class Operator:
 
     @cached_property
     def size(self) -> float:
-        """The largest magnitude on the diagonal."""
-        diagonal = 0 * self.space.first_weights
+        """The largest magnitude on the diagonal of any block that joins two fields of the same coordinates."""
+        diagonals: dict[tuple[str, str], Tensor] = {}
+        fields = self.space.form.statement.fields
         for _, test, part in self.pairs():
-            if test.columns == part.columns:
+            if fields[test.slot.field] == fields[part.slot.field]:
                 squares = [left * right for left, right in zip(test.factors, part.factors)]
-                diagonal[test.columns] += kronecker.transposed_times(squares, test.coefficients * part.coefficients)[0]
-        return float(diagonal.abs().max())
+                diagonal = kronecker.transposed_times(squares, test.coefficients * part.coefficients)
+                key = test.slot.field, part.slot.field
+                diagonals[key] = diagonals.get(key, 0.0) + diagonal
+        return max((float(diagonal.abs().max()) for diagonal in diagonals.values()), default=0.0)
 
     def dense(self, damping: float = 0.0) -> Tensor:
         total = (damping + 0 * self.space.first_weights).diag()
