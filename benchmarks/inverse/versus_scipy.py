@@ -22,7 +22,7 @@ _WEIGHTING = 0.1  # standard errors more where pdsl weights each column by its e
 
 def forget_compilations():
     for item in gc.get_objects():
-        if isinstance(item, _lru_cache_wrapper) and (item.__module__ or "").startswith(("pdsl", "sympy")):
+        if type(item) is _lru_cache_wrapper and (item.__module__ or "").startswith(("pdsl", "sympy")):
             item.cache_clear()
 
 

@@ -106,6 +106,8 @@ def _deliver(solution: Solution, request: Request, as_json: bool) -> None:
             say_json({**summary(solution), "values": values, **files})
         else:
             say("\n".join([repr(solution), *(f"{text} = {reading}" for text, reading in readings)]))
+            if solution.fit and any(text not in solution.statement.functions for text, _ in readings):
+                say("The ± of these values is the solver's error. It leaves out that of the estimates.", sys.stderr)
     finally:
         for path, write in ((request.output, solution.save), (request.plot, solution.plot)):
             if path:

@@ -1,6 +1,7 @@
 """Which combinations of the unknown constants the readings leave open, in words."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from fractions import Fraction
 
 import numpy as np
@@ -22,17 +23,15 @@ def check_determined(local: Local) -> None:
     if not len(_blind_directions(local)):
         _check_apart_from_functions(local)
         return
-    # At equal values, a sum cannot be told from a product.
+    # At one place a sum cannot be told from a product, so a combination must also hold at a second.
     place = local.place.copy()
     sizes = np.where(np.isfinite(space.strides), space.strides, np.abs(place))[: space.count]
     inward = np.where(place > (space.lower + space.upper) / 2, -1, 1)[: space.count]
-    place[: space.count] += 0.05 * inward * sizes * np.sin(1.0 + np.arange(space.count)) ** 2
-    try:
+    place[: space.count] += 0.2 * inward * sizes * ((0.618 * np.arange(1, space.count + 1)) % 1)
+    directions, places = _blind_directions(local), [local]
+    with suppress(Unsolvable):
         moved = Local(objective, place, objective.model.predict(space.values(place)), local.assumed, smooth=False)
-        local = moved if len(_blind_directions(moved)) else local
-    except Unsolvable:
-        pass
-    directions = _blind_directions(local)
+        places += [moved] * (len(_blind_directions(moved)) == len(directions))
     scaled = np.abs(directions * _effects(local))
     involved = (scaled > 1e-3 * scaled.max(axis=1, keepdims=True)).any(axis=0)
     names = [unknown.name for unknown, flag in zip(space.constants, involved) if flag]
@@ -41,8 +40,7 @@ def check_determined(local: Local) -> None:
             f"the data cannot determine {listing(names)}: no reading depends on {'it' if len(names) == 1 else 'them'}. "
             "Give a value under 'parameters', or measure something that does."
         )
-    changes = (directions * space.slopes(local.place)[: space.count])[:, involved]
-    combinations = _combinations(names, space.natural(local.place)[: space.count][involved], changes)
+    combinations = _combinations(names, involved, places)
     verb = "is" if len(combinations) == 1 else "are"
     found = (
         f"only {listing(combinations)} {verb} determined" if combinations else "a change in one is undone by the rest"
@@ -85,11 +83,18 @@ def _blind_directions(local: Local) -> Floats:
     return directions[gains < local.objective.model.precision] / effects
 
 
-def _combinations(names: Sequence[str], values: Floats, changes: Floats) -> list[str]:
-    """Products of powers, or else sums, that stay the same along all the changes. Empty if there are no simple ones."""
-    if values.all() and (powers := _simple_rows(changes / values)):
-        return [_product(names, row) for row in powers]
-    return [_sum(names, row) for row in _simple_rows(changes)]
+def _combinations(names: Sequence[str], involved: np.ndarray, places: Sequence[Local]) -> list[str]:
+    """Products of powers, or else sums, that no blind change moves. Empty if there are no simple ones."""
+    space, powers, weights = places[0].objective.space, [], []
+    for local in places:
+        changes = (_blind_directions(local) * space.slopes(local.place)[: space.count])[:, involved]
+        values = space.natural(local.place)[: space.count][involved]
+        powers.append(_simple_rows(changes / values) if values.all() else [])
+        weights.append(_simple_rows(changes))
+    for rows, written in ((powers, _product), (weights, _sum)):
+        if len(rows) > 1 and rows[0] and rows[0] == rows[1]:
+            return [written(names, row) for row in rows[0]]
+    return []
 
 
 def _simple_rows(changes: Floats) -> list[list[Fraction]]:

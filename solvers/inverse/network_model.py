@@ -122,7 +122,7 @@ class NetworkModel(Model):
         self.experiment, self.task, self.random = experiment, task, np.random.default_rng([task.seed, 3])
         self.formulate = with_trial_functions if isinstance(options, Lagaris) else with_penalties
         domain = experiment.statement.domain
-        self.target = _FIRST_TARGET * (1e-2 if len(domain) == 1 else 1)
+        self.target = min(_FIRST_TARGET * (1e-2 if len(domain) == 1 else 1), 10 * task.tol)
         self.points = [
             torch.tensor(
                 np.column_stack([o.points.get(c, np.full(len(o.rows), domain[c][0])) for c in domain]),

@@ -25,6 +25,11 @@ def test_the_open_combination_is_named(decay, equation, names, words):
         decay(equations=equation, unknowns=guesses(*names)).solve()
 
 
+def test_a_sum_that_looks_like_a_product_at_the_estimate(decay):
+    with pytest.raises(IdentifiabilityError, match=r"only a \+ b is determined"):
+        decay(equations="c' = -(a + b)*c", unknowns={"a": {"guess": 0.14}, "b": {"guess": 0.56}}).solve()
+
+
 def test_two_fits_that_are_as_good(decay):
     with pytest.raises(IdentifiabilityError, match="both fit as well"):
         decay(equations="c' = -k^2*c", unknowns={"k": {"guess": 1, "range": [-3, 3]}}).solve()
