@@ -13,7 +13,7 @@ from pdsl.numerics.levenberg import Levenberg
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.evolution.pencil import Pencil
 
-_LINEAR_STEPS = 4
+_NEWTON_STEPS = 30
 _ROUNDS = 12
 _STEPS_IN_A_ROUND = 25
 
@@ -45,13 +45,16 @@ def _projected(system: System, moment: Moment, targets: Mapping[str, Tensor]) ->
     """A lattice is linear in its weights, so only a nonlinear condition needs more than one step."""
     rows = system.equation_rows(moment, by_mass=False)
     gram = Operator([(item, list(system.fields[name].parts(moment))) for name, item in rows.items()], system.space)
-    for _ in range(_LINEAR_STEPS if system.nonlinear_conditions else 1):
+    for _ in range(_NEWTON_STEPS if system.nonlinear_conditions else 1):
         conditions = system.condition_rows(moment, gram.size)
         solve = Pencil(gram, conditions, [1.0], 1e-14 * gram.size, accuracy=1e-9).solve
         gradient = system.projected(conditions.rows, moment)
         for name, target in targets.items():
             gradient += rows[name].project(system.fields[name].values(moment) - target, system.count)
-        moment = Moment(moment.times, moment.weights - solve(gradient))
+        change = solve(gradient)
+        moment = Moment(moment.times, moment.weights - change)
+        if change.norm() < 1e-9 * moment.weights.norm():
+            break
     if not moment.weights.isfinite().all():
         raise Stalled(f"No network could be fitted to the state at t = {float(moment.times):g}. Use method 'fd'.")
     return moment.weights[0]

@@ -35,8 +35,8 @@ class Growing:
 
     @classmethod
     def first(cls, form: Evolution, aim: float) -> Self:
-        cells = _FIRST_CELLS[len(form.axes)]
-        return cls(form, tuple(Spacing.first(form.statement, name, cells) for name in form.axes), _cutoff(aim))
+        cells, cutoff = _FIRST_CELLS[len(form.axes)], _cutoff(aim)
+        return cls(form, tuple(Spacing.first(form.statement, name, cells, cutoff) for name in form.axes), cutoff)
 
     def finer(self, aim: float) -> Self:
         density = 1 + 0.3 / len(self.spacings)

@@ -17,9 +17,8 @@ from pdsl.fields.base import Floats
 from pdsl.fields.lattice import Branch
 from pdsl.language.statement import Statement
 
-_SHARPNESS = 0.5  # per spacing: units this wide hold smooth functions to rounding
+_SHARPEST = 0.5  # per spacing: evenly spaced units this wide hold smooth functions to rounding
 _OVERHANG = 10  # units beyond each end; the mixing layer drops what they add too little to
-_GRADING = 0.15  # the most by which the spacing grows, per unit of distance
 _CELLS_IN_A_PANEL = 4
 _NODES_IN_A_PANEL = 12
 
@@ -33,7 +32,7 @@ class Spacing:
     joints: tuple[float, ...]
 
     @classmethod
-    def first(cls, statement: Statement, name: str, cells: int) -> Self:
+    def first(cls, statement: Statement, name: str, cells: int, cutoff: float) -> Self:
         """Even, but for narrow features of the data, which the points must not miss."""
         spacing = cls(
             np.linspace(*statement.domain[name], cells + 1), name in statement.periodic, breaks(statement)[name]
@@ -45,7 +44,7 @@ class Spacing:
                 np.minimum.at(wanted, spacing.cells_of(ends), np.diff(edges) / 2)
             if (wanted >= spacing.gaps * 0.75).all():
                 return spacing
-            spacing = spacing.narrowed(np.clip(wanted / spacing.gaps, 0.5, 1))
+            spacing = spacing.narrowed(np.clip(wanted / spacing.gaps, 0.5, 1), cutoff)
 
     @property
     def gaps(self) -> Floats:
@@ -59,12 +58,13 @@ class Spacing:
         count = len(self.gaps)
         return self._resampled(np.arange(count + 1.0), ceil(density * count))
 
-    def narrowed(self, factors: Floats) -> Self:
+    def narrowed(self, factors: Floats, cutoff: float) -> Self:
         """With each gap multiplied by at most its factor. Gaussians follow only a spacing that varies smoothly."""
         middles, length = self.knots[:-1] + self.gaps / 2, self.knots[-1] - self.knots[0]
         distances = np.abs(middles[:, None] - middles)
         distances = np.minimum(distances, length - distances) if self.periodic else distances
-        wanted = np.log((self.gaps * factors + _GRADING * distances).min(1))
+        grading = np.interp(np.log10(cutoff), [-10, -7], [0.05, 0.15])  # a steeper one would add more than `cutoff`
+        wanted = np.log((self.gaps * factors + grading * distances).min(1))
         for _ in range(3):
             wanted = np.convolve(np.pad(wanted, 1, "wrap" if self.periodic else "edge"), [0.25, 0.5, 0.25], "valid")
         counts = np.append(0, np.cumsum(np.maximum(self.gaps / np.exp(wanted), 0.98)))
@@ -83,7 +83,9 @@ class Spacing:
             gaps = np.pad(gaps, _OVERHANG, "edge")
             centres = self.knots[0] - _OVERHANG * gaps[0] + np.append(0, np.cumsum(gaps))
             widths = np.gradient(centres)
-        arrays = map(like.new_tensor, (centres, _SHARPNESS / widths, np.diag(widths**-0.5)))
+        # Wider units mind an uneven spacing less. At this width the finest ripple is just above the cutoff.
+        sharpness = min(_SHARPEST, 1.65 / np.sqrt(-np.log(cutoff)))
+        arrays = map(like.new_tensor, (centres, sharpness / widths, np.diag(widths**-0.5)))
         units = Branch(next(arrays), next(arrays), float(length * self.periodic), next(arrays))
         outputs = units.outputs(like.new_tensor(rule.points)) * like.new_tensor(rule.weights / length).sqrt()[:, None]
         _, strengths, directions = torch.linalg.svd(outputs, full_matrices=False)

@@ -43,7 +43,10 @@ class Watch:
             if losses.sum() > 1 and losses.sum() * self._lasting(name, axis, gaps[losses.argmax()], moment, age) > 1:
                 marked = np.convolve(losses > _MARKED * losses.max(), np.ones(3), "same") > 0
                 factors[axis] = np.where(marked, _NARROWING, factors.get(axis, 1.0))
-        spacings = (old.narrowed(factors[i]) if i in factors else old for i, old in enumerate(self._layout.spacings))
+        spacings = (
+            old.narrowed(factors[i], self._layout.cutoff) if i in factors else old
+            for i, old in enumerate(self._layout.spacings)
+        )
         return replace(self._layout, spacings=tuple(spacings)) if factors else None
 
     def _losses(self, name: str, axis: int, weights: Tensor) -> Floats:

@@ -68,7 +68,7 @@ KINDS = {
     "integrals": lambda: pdsl.Problem(
         domain=LINE,
         fields="u",
-        equations="u_t = integral(u(s, t), s, 0, x) + 1 + 2*u*(integral(u(s, t), s, 0, 1) - exp(t)*(exp(1) - 1)) + exp(t) - 1",
+        equations="u_t = integral(u(s, t), s, 0, x) + exp(t) + u*(integral(u(s, t), s, 0, 1) - exp(t)*(exp(1) - 1))",
         conditions="u(x, 0) = exp(x)",
         exact={"u": "exp(x + t)"},
     ),
