@@ -17,7 +17,7 @@ from pdsl.language.arithmetic import FUNCTIONS, NOT_FINITE
 from pdsl.language.calculus import Fields
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, Diff, If, Integral, Lookup, Series, Slot
+from pdsl.language.symbols import Convolve, Diff, If, Integral, Lookup, Series, Slot, slots, symbol
 from pdsl.language.syntax import NAME
 
 _LOGIC, _SUM, _PRODUCT, _POWER, _ATOM = range(5)
@@ -94,13 +94,29 @@ class _Printer:
         if role == "normal" and detail:
             polar = self.statement and self.statement.system == "cylindrical" and detail not in ("r", "z")
             return (f"r*dn({detail})", _PRODUCT) if polar else self._call("dn", detail)
-        return self._bound(node.name) if role == "s" and detail else _name(node.name), _ATOM
+        return self._bound(node.name) if detail.isdigit() else _name(node.name), _ATOM
 
     def _declared(self, name: str) -> bool:
         source = self.statement.source if self.statement else {}
-        return any(name in source.get(key, ()) for key in ("domain", "fields", "parameters", "define", "tables"))
+        keys = ("domain", "fields", "parameters", "unknowns", "define", "tables")
+        return any(name in source.get(key, ()) for key in keys)
+
+    def _integral(self, integrand: Expr, bound: Expr, lower: Expr, upper: Expr) -> Printed:
+        """The variable keeps the name that it was written with, unless the integrand has another use for that name."""
+        written, inner = bound.name.partition("#")[0], {term.args[1] for term in integrand.atoms(Integral)}
+        others = {atom.name.partition("#")[0] for atom in integrand.free_symbols - inner - {bound}}
+        for slot in slots(integrand):
+            at = dict(slot.at)
+            others |= {slot.field, *(name for name in self.fields.get(slot.field, ()) if name not in at)}
+            outer = [place for place in at.values() if isinstance(place, str) and symbol(place) not in {bound, *inner}]
+            others |= {place.partition("#")[0] for place in outer}
+        name = self._bound(bound.name) if written in others else written
+        body = replace(self, substituted={**self.substituted, bound: (name, _ATOM)}).text(integrand)
+        return self._call("integral", body, name, lower, upper)
 
     def _bound(self, name: str) -> str:
+        if symbol(name) in self.substituted:
+            return self.substituted[symbol(name)][0]
         name = name.replace("#", "")
         while self._declared(name):
             name = "s" + name
@@ -237,8 +253,10 @@ class _Printer:
             function = f"series_{unknown.name}" if unknown.bounded or unknown.guess else unknown.name
             return self._call(function + f"_{suffix}" * bool(suffix), *node.arguments)
         name = node.func.__name__
-        if node.func in (Integral, Convolve):
-            return self._call(name.lower().removesuffix("_"), *node.args)
+        if node.func == Integral:
+            return self._integral(*node.args)
+        if node.func == Convolve:
+            return self._call("convolve", *node.args)
         if node.func == Diff or not isinstance(node, AppliedUndef):
             name = _RENAMED.get(name, name)
             if name not in FUNCTIONS and name != "diff":

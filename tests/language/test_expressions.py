@@ -57,7 +57,7 @@ def test_value_and_printing(rod, text, value):
     assert [evaluator(expression)(point), evaluator(again)(point)] == pytest.approx([value, value])
 
 
-S1, S2 = symbol("s#1"), symbol("s#2")
+S1, X1, X2 = symbol("s#1"), symbol("x#1"), symbol("x#2")
 
 
 @pytest.mark.parametrize(
@@ -72,9 +72,9 @@ S1, S2 = symbol("s#1"), symbol("s#2")
         ("abs(u)", If(u(), u(), -u())),
         ("max(u, x)", If(u() - x, u(), x)),
         ("if(x > 0.25 and k >= x, 1, u)", If(x - 0.25, If(x - k, u(), 1), u())),
-        ("integral(x*u, x, 0, 1)", Integral(S1 * u(x=S1.name), S1, 0, 1)),
+        ("integral(x*u, x, 0, 1)", Integral(X1 * u(x=X1.name), X1, 0, 1)),
         ("integral(K*u(s, t), s, 0, x)", Integral(x * S1 * u(x=S1.name), S1, 0, x)),
-        ("integral(integral(u, x, 0, x), x, 0, 1)", Integral(Integral(u(x=S1.name), S1, 0, S2), S2, 0, 1)),
+        ("integral(integral(u, x, 0, x), x, 0, 1)", Integral(Integral(u(x=X1.name), X1, 0, X2), X2, 0, 1)),
         ("diff(integral(u, x, 0, x), x)", u()),
         ("convolve(x^2, u_x)", Convolve(x**2, u("x"))),
         ("diff(convolve(abs(x), u), x)", Convolve(If(x, 1, -1), u())),
