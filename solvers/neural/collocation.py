@@ -7,6 +7,7 @@ from math import inf
 
 import numpy as np
 import torch
+from sympy import atan2
 
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.kernel import Kernel
@@ -92,8 +93,10 @@ class Collocation:
         """With singular terms for each corner at which the residual has gathered. `start` gives their networks."""
         points, blame = batch.points.cpu().numpy(), linear.residual.square().cpu().numpy()
         statement, fields = self.statement, model.fields
+        # A trial function that holds a corner's angle carries that corner's roughness all along its two faces.
+        smeared = self._in_trial and any(equation.residual.has(atan2) for equation in statement.equations)
         for corner in self._corners:
-            nearby = blame * corner.near(statement, points, self._in_trial)
+            nearby = blame * corner.near(statement, points, smeared)
             if nearby.sum() < _GATHERED * blame.sum() or any(corner == old.corner for old in model.singularities):
                 continue
             if corner.opening is None and corner not in self._suspects:  # once may be chance

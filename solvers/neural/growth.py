@@ -20,6 +20,7 @@ from pdsl.solvers.neural.collocation import Collocation, worst_relation
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.units import Layout
 
+ROUGH = 1e-3  # a residual that is worth a first look
 ROUNDING = 3e-12  # a weighted residual below this is mostly rounding
 
 _GROWTH = 0.5  # units that a round adds, for each one there is
@@ -54,13 +55,15 @@ class Fit:
 class Limits:
     """Counts of units. Beyond `comfortable` a fit gives up if many of them resolve the coordinate `along`.
 
-    A fit that has become costly stops at a residual of `enough`, to be judged before it goes on.
+    A fit that has become costly stops at a residual of `enough`, to be judged before it goes on. An `impatient`
+    one gives up if by then it is not even roughly right.
     """
 
     most: int
     comfortable: int = 0
     along: str | None = None
     enough: float = 0.0
+    impatient: bool = False
 
     @staticmethod
     def usual(dimensions: int, networks: int) -> "Limits":
@@ -131,6 +134,8 @@ class Growth:
             return Outcome.DIVERGED
         if limits.along and count > limits.comfortable and len(history) > 2 and self.detail(model, limits.along) > 2:
             return Outcome.CROWDED
+        if limits.impatient and count > _COSTLY and history[-1] > ROUGH:
+            return Outcome.STALLED
         exhausted = count >= 0.85 * limits.most or history[-1] < 30 * ROUNDING
         patience = 3 if exhausted else _PATIENCE
         stuck = len(history) > patience and history[-1] > history[-1 - patience] / 2
@@ -173,7 +178,7 @@ class Growth:
         """The linearised problem for the weights themselves, and the residual that its solution leaves."""
         matrix = linear.columns(model.terms)
         wanted = matrix @ model.weights - linear.residual
-        factored = Factored(matrix, wanted, max(1e-14, _RIDGE * min(target, 1e-3)), self._floors(model, batch))
+        factored = Factored(matrix, wanted, max(1e-14, _RIDGE * min(target, ROUGH)), self._floors(model, batch))
         return factored, matrix @ factored.reduced.solution() - wanted
 
     def _floors(self, model: Model, batch: Batch) -> Tensor:

@@ -20,14 +20,13 @@ from pdsl.language.symbols import Slot
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.neural.collocation import Collocation
 from pdsl.solvers.neural.formulation import Formulation
-from pdsl.solvers.neural.growth import ROUNDING, Fit, Growth, Limits, Outcome
+from pdsl.solvers.neural.growth import ROUGH, ROUNDING, Fit, Growth, Limits, Outcome
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.units import Layout
 
-ROUGH = 1e-3  # a residual that is worth a first look
-
 _SHORTEST = 1e-10  # window, as a share of the whole
 _LATER = 0.25  # share of the target for the windows after the first
+_MOST_CORRECTING = 1000  # units
 _MOST_EDGES = 400  # windows that end at a break in the data
 _HOPELESS = 1e-2  # a residual above this is no solution at all
 
@@ -57,10 +56,10 @@ class Window:
 
 
 class March:
-    """With a `start`, that model stays as it is, and what is grown corrects it. `most` limits a window's units."""
+    """With a `start`, that model stays as it is, and what is grown corrects it. For `impatient`, see `Limits`."""
 
     def __init__(
-        self, formulation: Formulation, task: Task, start: Model | None = None, most: int | None = None
+        self, formulation: Formulation, task: Task, start: Model | None = None, impatient: bool = False
     ) -> None:
         statement = self._statement = formulation.statement
         self._formulation, self._task, self._start, self._scales = formulation, task, start, formulation.scales
@@ -74,7 +73,9 @@ class March:
         self._windows = [Window(*ends) for ends in pairwise((self._whole.lower, *self._edges, self._whole.upper))]
         self.linear = Residuals(statement, self._scales).linear
         limits = Limits.usual(len(statement.domain), len(statement.fields) * pieces.cell_count(formulation.joints))
-        self._limits = replace(limits, most=min(limits.most, most or limits.most))
+        self._limits = replace(
+            limits, most=min(limits.most, _MOST_CORRECTING) if start else limits.most, impatient=impatient
+        )
         self.obstacle: Stalled | None = None  # why the last pass fell short of its target
         self.gain = 1.0  # the least factor by which the last pass lowered a window's residual
 

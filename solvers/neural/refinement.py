@@ -5,8 +5,8 @@ from math import isfinite
 
 from pdsl.solvers.base import Candidate, Candidates, Comparison, Stalled, Task
 from pdsl.solvers.neural.formulation import Formulation
-from pdsl.solvers.neural.growth import ROUNDING
-from pdsl.solvers.neural.marching import ROUGH, March, Rounding
+from pdsl.solvers.neural.growth import ROUGH, ROUNDING
+from pdsl.solvers.neural.marching import March, Rounding
 from pdsl.solvers.neural.model import Model
 
 _CHECKING_GAIN = 5.0  # by which a correction must lower the residual for its size to measure the error
@@ -55,7 +55,7 @@ def compared(
     if residual > max(1e-2, 10 * task.tol):
         return None
     if len(formulation.statement.domain) <= 3:
-        march = March(formulation, task, model, most=1000)
+        march = March(formulation, task, model)
         try:
             march.refine(residual / _CHECKING_GAIN, 1.0)
         except Stalled:

@@ -12,7 +12,6 @@ from pdsl.solvers.neural.refinement import refined
 from pdsl.solvers.neural.training import trained
 
 _MANY_COORDINATES = 4
-_FEW_UNITS = 500
 
 
 def candidates(formulation: Formulation, options: Pinn, task: Task) -> Candidates:
@@ -21,8 +20,8 @@ def candidates(formulation: Formulation, options: Pinn, task: Task) -> Candidate
         yield from trained(formulation, options, task)
         return
 
-    def grown(most: int | None = None) -> Candidates:
-        return refined(March(formulation, task, most=most), formulation, task)
+    def grown(impatient: bool = False) -> Candidates:
+        return refined(March(formulation, task, impatient=impatient), formulation, task)
 
     def dense() -> Candidates:
         return trained(formulation, options, task)
@@ -32,7 +31,7 @@ def candidates(formulation: Formulation, options: Pinn, task: Task) -> Candidate
     stages: list[Callable[[], Candidates]] = [grown, dense] if restart else [grown]
     if len(formulation.statement.domain) >= _MANY_COORDINATES:
         # In many dimensions a dense network can find directions that spare it thousands of units.
-        stages = [lambda: grown(_FEW_UNITS), dense, grown]
+        stages = [lambda: grown(impatient=True), dense, grown]
     stalls = []
     for stage in stages:
         try:

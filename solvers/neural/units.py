@@ -63,7 +63,7 @@ class Layout:
         # A unit much narrower than the spacing of its neighbours helps at once, but leaves a rougher residual.
         active = (proposed > 0).sum(1)
         ranks = np.minimum(len(centres) // 6, _NEIGHBOURS * 2 ** np.minimum(active, 3))
-        bold = np.flatnonzero(random.random(count) < _BOLD)
+        bold = np.flatnonzero(random.random(count) < (_BOLD if dimensions <= 3 else 0))
         ranks[bold] //= 3
         proposed[bold, proposed[bold].argmax(1)] *= 2
         squares = sum(gap * a[:, None] ** 2 for gap, a in zip(gaps, proposed.T))
