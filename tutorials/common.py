@@ -26,7 +26,7 @@ def print_table(title, header, rows):
 def best_attempt(problem, method, **settings):
     """A recipe with a fixed number of steps may miss any tol, and its result is still wanted for the comparison."""
     try:
-        return problem.solve(method, max_seconds=86_400, **settings)
+        return problem.solve(method, **{"max_seconds": 86_400, **settings})
     except pdsl.ConvergenceError as error:
         if error.solution is None:
             raise

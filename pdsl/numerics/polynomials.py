@@ -19,15 +19,17 @@ def composite_gauss(edges: Floats, count: int) -> tuple[Floats, Floats]:
     """Points and weights of `count` Gauss points between each pair of edges."""
     nodes, weights = gauss(count)
     half = np.diff(edges)[:, None] / 2
-    points, shares = np.asarray([edges[:-1, None] + half * (nodes + 1), half * weights], float).reshape(2, -1)
-    return points, shares
+    points: Floats = edges[:-1, None] + half * (nodes + 1)
+    shares: Floats = half * weights
+    return points.ravel(), shares.ravel()
 
 
 @cache
 def to_legendre(nodes: Nodes, order: int = 0) -> Floats:
     """Maps values at the nodes to the Legendre coefficients of a derivative. Order -1 integrates from -1."""
     coefficients = np.linalg.inv(legendre.legvander(np.array(nodes), len(nodes) - 1))
-    return legendre.legint(coefficients, lbnd=-1) if order < 0 else legendre.legder(coefficients, order)
+    derived = legendre.legint(coefficients, lbnd=-1) if order < 0 else legendre.legder(coefficients, order)
+    return np.asarray(derived, float)
 
 
 def basis(nodes: Nodes, points: Floats, order: int = 0) -> Floats:
