@@ -27,7 +27,9 @@ def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
         comparison = None
         if earlier and march.gain >= 0.8 * _CHECKING_GAIN:
             # The difference is the earlier fit's error. Only a far lower residual earns this one any credit.
-            comparison = Comparison(earlier, _UNCORRECTED, max(0.25, min(1.0, (8 / march.gain) ** 0.5)), residual)
+            # One at rounding can be corrected no further, so it gets more.
+            least = 0.01 if residual <= 30 * ROUNDING else 0.25
+            comparison = Comparison(earlier, _UNCORRECTED, max(least, min(1.0, (8 / march.gain) ** 0.5)), residual)
 
         def compare(comparison: Comparison | None = comparison) -> Comparison | None:
             asked.append(True)

@@ -181,3 +181,7 @@ def test_a_narrow_source_is_not_missed(true_error):
     problem = pdsl.Problem(domain={"x": [0, 1]}, fields="u", equations="u_xx = 0", conditions="u = 0 on boundary")
     problem = problem.manufacture(u="x + exp(-((x - 0.613)/0.002)^2)")
     assert true_error(problem, problem.solve(method=Pinn(reference=False), tol=1e-3)) <= 1e-3
+
+
+def test_a_fit_that_leaps_to_rounding_is_still_checked():
+    assert pdsl.Problem.load("lane_emden").solve(method=Pinn(reference=False), tol=1e-8).true_error <= 1e-8
