@@ -64,9 +64,7 @@ def large():
     # Only the symmetric half of JᵀJ and the Cholesky factorisation count as useful work.
     share = (points * weights**2 + weights**3 / 3) / seconds / machine
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(
-        f"{weights} weights, {points} points: {seconds:.1f} s, {share:.0%} of {machine / 1e9:.0f} GFLOP/s, {gigabytes:.2f} GB"
-    )
+    print(f"{weights} weights, {points} points: {share:.0%} of {machine / 1e9:.0f} GFLOP/s, in {gigabytes:.2f} GB")
 
 
 if __name__ == "__main__":
