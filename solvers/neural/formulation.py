@@ -17,7 +17,7 @@ from pdsl.compiler.residuals.trial import Trial, substituted, trial_functions
 from pdsl.compiler.scales import Scale, field_scales
 from pdsl.language.printing import to_text
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import differentiate, slots, symbol
+from pdsl.language.symbols import Floor, If, differentiate, slots, symbol
 
 
 @dataclass(frozen=True)
@@ -111,6 +111,14 @@ def _check_smoothness(statement: Statement, name: str, trial: Expr) -> None:
     known = trial.xreplace({slot.symbol: sympy.S.Zero for slot in slots(trial)})
     random = np.random.default_rng(0)
     points = {coordinate: random.uniform(*ends, 64) for coordinate, ends in statement.domain.items()}
+    size = np.abs(evaluate(statement, known, {}, points)).max()
+    for coordinate, ends in statement.domain.items():
+        for end, other in (ends, ends[::-1]) if known.has(If, Floor) else ():
+            on, beside = (
+                evaluate(statement, known, {}, points | {coordinate: end + d * (other - end)}) for d in (0, 1e-13)
+            )
+            if np.median(np.abs(on - beside)) > 1e-5 * size:
+                raise NoTrialFunction(f"the conditions of {name} switch right at {coordinate} = {end:g}")
     for coordinate in statement.periodic:
         highest = max(slot.order(coordinate) for item in statement.equations for slot in slots(item.residual))
         for expression in (known, trial.xreplace({slot.symbol: sympy.S.One for slot in slots(trial)}) - known):

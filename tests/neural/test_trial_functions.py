@@ -60,3 +60,11 @@ def test_values_hold_on_a_box_and_its_hole():
 def test_what_cannot_be_built_in_is_sent_to_pinn(keys, words):
     with pytest.raises(pdsl.ProblemError, match=rf"lagaris cannot.*{words}.*'pinn'"):
         pdsl.Problem(domain=SLAB, fields="u", equations="u_t = u_xx", **keys).solve("lagaris")
+
+
+@pytest.mark.parametrize("wall", ["u(0, t) = if(t > 0, 1, 0)", "u_x(0, t) = sign(t)"])
+def test_data_that_switch_at_the_very_start_never_give_a_wrong_answer(wall):
+    conditions = ["u(x, 0) = 0", wall, "u(1, t) = 0"]
+    problem = pdsl.Problem(domain={"x": [0, 1], "t": [0, 1]}, fields="u", equations="u_t = u_xx", conditions=conditions)
+    with pytest.raises(pdsl.ProblemError, match="switch right at t = 0"):
+        problem.solve(Lagaris(reference=False))
