@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", "docs/results.md", "docs/finite-differences.md"]
+PAGES = ["README.md", "docs/results.md", "docs/finite-differences.md", "docs/ednn.md", "docs/inverse.md"]
 
 
 def blocks(page, language):
