@@ -68,3 +68,8 @@ def test_data_that_switch_at_the_very_start_never_give_a_wrong_answer(wall):
     problem = pdsl.Problem(domain={"x": [0, 1], "t": [0, 1]}, fields="u", equations="u_t = u_xx", conditions=conditions)
     with pytest.raises(pdsl.ProblemError, match="switch right at t = 0"):
         problem.solve(Lagaris(reference=False))
+
+
+def test_data_on_the_faces_of_many_dimensions_are_declined():
+    with pytest.raises(pdsl.ProblemError, match="along 5 coordinates"):
+        pdsl.Problem.load("poisson_5d").solve("lagaris")

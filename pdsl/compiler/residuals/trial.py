@@ -22,6 +22,8 @@ from pdsl.language.symbols import Slot, differentiate, exp, slots, symbol
 
 _AGREEMENT = 1e-9  # of a field's magnitude: conditions that differ by more do so by more than rounding
 
+_MOST_BLENDED = 3  # coordinates; each one triples the size of the trial function
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -76,7 +78,14 @@ def _trial(statement: Statement, name: str, scales: Mapping[str, Scale], factore
 
     B serves the `factored` coordinates, as far as it can.
     """
-    singular, along = _without_disagreements(statement, name, functionals(statement, name), scales)
+    along = functionals(statement, name)
+    blended = [c for c, group in along.items() if c != TIME and any(item.value != 0 or item.order for item in group)]
+    if len(blended) > _MOST_BLENDED:
+        raise NoTrialFunction(
+            f"{name} has conditions other than a value of zero along {len(blended)} coordinates, "
+            f"and the most that can be built in is {_MOST_BLENDED}"
+        )
+    singular, along = _without_disagreements(statement, name, along, scales)
     factored = (TIME,) if singular != 0 and not statement.regions else factored
     # Where the conditions give a value and its first few derivatives, a factor that vanishes as fast does for them.
     vanishing = [item for group in along.values() for item in group if item.vanishes(group)]
