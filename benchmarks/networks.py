@@ -43,7 +43,7 @@ def unaided():
 
 
 def burgers():
-    """As far as ten minutes allow, against the Cole-Hopf solution."""
+    """Close to the floor that rounding sets, within ten minutes, against the Cole-Hopf solution."""
     solution = best_attempt(pdsl.Problem.load("burgers"), "pinn", tol=1e-10, max_seconds=600)
     x, t = PROBLEMS["burgers"].probe()
     print("seconds and estimates:", *(f"{s:.0f}: {e:.1e}," for s, e in solution.report.history))
