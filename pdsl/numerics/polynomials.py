@@ -1,6 +1,8 @@
 """Polynomials on [-1, 1], given by their values at nodes."""
 
+from collections.abc import Iterable
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -13,6 +15,12 @@ Nodes = tuple[float, ...]
 @cache
 def gauss(count: int) -> tuple[Floats, Floats]:
     return legendre.leggauss(count)
+
+
+def subdivided(edges: Floats, counts: Iterable[float]) -> Floats:
+    """The edges with each interval cut into its count of equal parts."""
+    parts = [np.linspace(low, high, int(count), endpoint=False) for (low, high), count in zip(pairwise(edges), counts)]
+    return np.concatenate([*parts, edges[-1:]])
 
 
 def composite_gauss(edges: Floats, count: int) -> tuple[Floats, Floats]:

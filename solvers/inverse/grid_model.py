@@ -15,7 +15,7 @@ from pdsl.language.errors import PdslError
 from pdsl.language.experiments import Experiment, at_values
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Slot
-from pdsl.numerics.polynomials import basis
+from pdsl.numerics.polynomials import basis, subdivided
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.inverse.differentiable import at_generic_values
 from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, flattened, impatient
@@ -96,7 +96,7 @@ class GridModel(Model):
         if not self._shooting:
             times = np.unique(read[0].points[march.coordinate])
             edges = feature_edges(statement)[march.coordinate][:: 1 if march.end > march.start else -1]
-            edges = _subdivided(edges, np.ceil(np.abs(np.diff(edges) / np.ptp(edges)) * _shooting_steps(len(times))))
+            edges = subdivided(edges, np.ceil(np.abs(np.diff(edges) / np.ptp(edges)) * _shooting_steps(len(times))))
             self._shooting.append(self._track(self._first_mesh(self.plan), Steps(edges, 6, march.depth)))
         track = self._shooting[0]
         moments = np.append(march.start, track.steps.times)
@@ -132,7 +132,7 @@ class GridModel(Model):
 
     def _split(self, track: Track, path: Floats, parts: Floats) -> tuple[Track, Floats]:
         old = track.steps
-        steps = Steps(_subdivided(old.edges, parts), old.stages, old.depth)
+        steps = Steps(subdivided(old.edges, parts), old.stages, old.depth)
         source = np.repeat(np.arange(len(old)), parts.astype(int))
         within = 2 * (steps.times - old.edges[source, None]) / old.widths[source, None] - 1
         values = basis(old.method.nodes, within) @ track.at_nodes(path)[source]
@@ -182,11 +182,6 @@ def _through(times: Floats, readings: Floats, moments: Floats) -> Floats:
     return np.interp(moments, distinct, np.bincount(which, readings) / np.bincount(which))
 
 
-def _subdivided(edges: Floats, parts: Floats) -> Floats:
-    pieces = [np.linspace(lower, upper, int(n), endpoint=False) for lower, upper, n in zip(edges, edges[1:], parts)]
-    return np.concatenate([*pieces, edges[-1:]])
-
-
 def _detail_along(statement: Statement, values: Values, coordinate: str) -> float:
     pairs = [pair for name in statement.functions for pair in zip(statement.unknowns[name].of, values[name].spans)]
     return max((span.detail for argument, span in pairs if argument == coordinate), default=0)
@@ -195,4 +190,4 @@ def _detail_along(statement: Statement, values: Values, coordinate: str) -> floa
 def _resolving(statement: Statement, values: Values, coordinate: str, edges: Floats) -> Floats:
     """Edges close enough for the sensitivity to every term of the unknown functions, however small it is now."""
     cells = np.ceil(_detail_along(statement, values, coordinate) / _DETAIL_PER_CELL[len(statement.space) > 1])
-    return _subdivided(edges, np.ceil(np.diff(edges) / np.ptp(edges) * cells - 1e-9).clip(1)) if cells else edges
+    return subdivided(edges, np.ceil(np.diff(edges) / np.ptp(edges) * cells - 1e-9).clip(1)) if cells else edges

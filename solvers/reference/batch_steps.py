@@ -20,7 +20,7 @@ from pdsl.numerics.arrays import like, on_host, sum_into
 from pdsl.numerics.explicit import RK4_REACH, rk4
 from pdsl.numerics.fusion import fused
 from pdsl.numerics.linear import factor_sparse
-from pdsl.numerics.polynomials import basis
+from pdsl.numerics.polynomials import basis, subdivided
 from pdsl.numerics.radau import Radau, radau
 from pdsl.solvers.reference.fixed_steps import spectral_radius
 from pdsl.solvers.reference.level import Level, Outcome
@@ -54,11 +54,11 @@ def march_batch(
         longest = _stable_step(rates, system, parameters, pilots)
         if abs(march.end - march.start) / longest < _EXPLICIT_STEPS * len(edges):
             cuts = np.ceil(np.maximum(np.diff(edges) / longest, level.task.tol**-0.2)).astype(int)
-            times = np.union1d(_cut(edges, cuts * split), wanted)[::order]
+            times = np.union1d(subdivided(edges, cuts * split), wanted)[::order]
             if compiled is None:
                 compiled = len(times) * len(first) * system.size > _WORTH_COMPILING
             return _ordered(system, _explicit(level, rates, system, parameters, axes, times, wanted, compiled), order)
-    times = _cut(edges, np.full(len(edges) - 1, max(split // 2, 1)))[::order]
+    times = subdivided(edges, np.full(len(edges) - 1, max(split // 2, 1)))[::order]
     parts = [
         _implicit(level, system, chunk, axes, times, wanted) for chunk, _ in _chunks(system, parameters, level.stages)
     ]
@@ -88,11 +88,6 @@ def _common_steps(level: Level, pilots: Sequence[Outcome]) -> Floats:
     marks = np.interp(stops, places, count)
     inner = [np.linspace(low, high, ceil(high - low - 1e-6) + 1)[1:-1] for low, high in pairwise(marks)]
     return np.union1d(stops, np.interp(np.concatenate(inner), count, places))
-
-
-def _cut(edges: Floats, counts: np.ndarray) -> Floats:
-    parts = [np.linspace(low, high, count, endpoint=False) for (low, high), count in zip(pairwise(edges), counts)]
-    return np.concatenate([*parts, edges[-1:]])
 
 
 def _explicit_rates(system: System) -> Rates | None:

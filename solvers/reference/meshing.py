@@ -15,6 +15,7 @@ from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import Slot
+from pdsl.numerics.polynomials import subdivided
 
 _GRADING = 0.3
 _HIGHEST_DEGREE = 12
@@ -38,8 +39,7 @@ def first_mesh(plan: Plan, degree: int, tol: float, points: int | None, central:
         order = max(field.orders.get(name, 0) for field in plan.fields.values())
         cells = -(-points // (degree + order)) if points else 1 + (name not in statement.family)
         counts = np.ceil(np.diff(found) / length * cells - 1e-9).astype(int).clip(1)
-        parts = [np.linspace(lower, upper, n, endpoint=False) for lower, upper, n in zip(found, found[1:], counts)]
-        edges[name] = np.concatenate([*parts, found[-1:]])
+        edges[name] = subdivided(found, counts)
     return _toward_singularities(plan, Mesh(edges, degree, statement.periodic, even, central))
 
 
