@@ -14,6 +14,11 @@ import pdsl
 _TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
 
 
+def lattice(**places):
+    """Every combination of the places, as columns."""
+    return {name: part.ravel() for name, part in zip(places, np.meshgrid(*places.values(), indexing="ij"))}
+
+
 def slab_series(k, x, t):
     """The slab under a unit flux."""
     n = np.arange(1, 400)[:, None]

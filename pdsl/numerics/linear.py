@@ -1,10 +1,10 @@
 """Solvers for a few matrices of one pattern at once. Right-hand sides are (matrices, unknowns).
 
-The direct solvers also take (matrices, unknowns, columns).
+The direct solvers also take (matrices, unknowns, columns), and solve with the transposes from the same factors.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import linalg, sparse
@@ -21,27 +21,48 @@ class KrylovFailure(Exception):
     pass
 
 
-def factor_dense(matrices: Array) -> Solve:
+class Direct(Protocol):
+    def __call__(self, right: Array, /, transposed: bool = False) -> Array:
+        """The transpose of a complex matrix is not conjugated."""
+
+
+def factor_dense(matrices: Array) -> Direct:
     """Raises LinAlgError for a singular matrix."""
-    scales = 1 / _positive(np.abs(matrices).max(axis=2))
-    matrices = matrices * scales[:, :, None]
-
-    def scaled(right: Array) -> Array:
-        return right.reshape(*scales.shape, -1) * scales[:, :, None]
-
+    scales = 1 / _positive(np.abs(matrices).max(axis=2))[:, :, None]
+    matrices = matrices * scales
     if matrices.shape[1] <= DENSE_SIZE:
         inverses = np.linalg.inv(matrices)
-        return lambda right: (inverses @ scaled(right)).reshape(right.shape)
+        return _with_row_scales(lambda right, flip: (inverses.swapaxes(1, 2) if flip else inverses) @ right, scales)
     factorise, substitute = linalg.get_lapack_funcs(("getrf", "getrs"), (matrices,))
     factors = [factorise(matrix) for matrix in matrices]
     if any(info for _, _, info in factors):
         raise np.linalg.LinAlgError("singular matrix")
-    return lambda right: np.reshape(
-        [substitute(lu, p, part)[0] for (lu, p, _), part in zip(factors, scaled(right))], right.shape
-    )
+
+    def solve(right: Array, flip: bool) -> Array:
+        return np.array([substitute(lu, p, part, int(flip))[0] for (lu, p, _), part in zip(factors, right)])
+
+    return _with_row_scales(solve, scales)
 
 
-def factor_sparse(rows: Array, columns: Array, values: Array, size: int, partners: Array) -> Solve:
+def _with_row_scales(solve_scaled: Callable[[Array, bool], Array], scales: Array) -> Direct:
+    def solve(right: Array, transposed: bool = False) -> Array:
+        columns = right.reshape(*scales.shape[:-1], -1)
+        found = solve_scaled(columns, True) * scales if transposed else solve_scaled(columns * scales, False)
+        return found.reshape(right.shape)
+
+    return solve
+
+
+def factor_compressed(matrix: Any, scales: Array, **options: Any) -> Direct:
+    """For one sparse matrix whose rows have been multiplied by `scales`. Raises LinAlgError if it is singular."""
+    try:
+        factors = splu(matrix, **options)
+    except RuntimeError as error:
+        raise np.linalg.LinAlgError(str(error)) from None
+    return _with_row_scales(lambda right, flip: factors.solve(right, "T" if flip else "N"), scales[:, None])
+
+
+def factor_sparse(rows: Array, columns: Array, values: Array, size: int, partners: Array) -> Direct:
     """`values` is (matrices, entries), sorted by column, and `partners` is each row's likely pivot column.
 
     Raises LinAlgError for a singular matrix.
@@ -55,12 +76,15 @@ def factor_sparse(rows: Array, columns: Array, values: Array, size: int, partner
     scales = 1 / _positive(np.bincount(all_rows, np.abs(values).ravel(), count * size))
     pointers = np.concatenate([[0], np.cumsum(np.tile(np.bincount(columns, minlength=size), count))])
     matrix = sparse.csc_array((values.ravel() * scales[all_rows], all_rows, pointers), shape=(count * size,) * 2)
-    try:
-        factors = splu(matrix, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.01, options={"SymmetricMode": True})
-    except RuntimeError as error:
-        raise np.linalg.LinAlgError(str(error)) from None
-    order = np.argsort(partners)
-    return lambda right: factors.solve(right[:, order].reshape(len(scales), -1) * scales[:, None]).reshape(right.shape)
+    pivoting = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.01, "options": {"SymmetricMode": True}}
+    reordered, order = factor_compressed(matrix, scales, **pivoting), np.argsort(partners)
+
+    def solve(right: Array, transposed: bool = False) -> Array:
+        columns = right.reshape(count, size, -1)
+        found = reordered(columns, True)[:, partners] if transposed else reordered(columns[:, order])
+        return found.reshape(right.shape)
+
+    return solve
 
 
 def _positive(sizes: Array) -> Array:

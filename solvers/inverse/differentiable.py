@@ -8,7 +8,7 @@ from pdsl.compiler.breaks import all_switches, depends_on_a_field, is_jump
 from pdsl.compiler.grid.projection import Projected, project_jumps
 from pdsl.language.experiments import Experiment
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Series, nonlocal_terms, slots, symbol
+from pdsl.language.symbols import If, Series, nonlocal_terms, slots, symbol
 
 
 def at_generic_values(statement: Statement) -> Statement:
@@ -44,3 +44,22 @@ def suits_a_grid(experiment: Experiment) -> bool:
         or any(map(nonlocal_terms, observed))
         or any(term.has(Series) for term in inner)
     )
+
+
+def is_affine(experiment: Experiment) -> bool:
+    """Whether the readings are linear in the unknowns, as they are in the sources of a linear problem."""
+    statement = experiment.statement
+    names = {symbol(name) for name in statement.unknowns}
+
+    def degree(term: Expr) -> int:
+        if term in names or (term.is_Symbol and slots(term)):
+            return 1
+        if term.func == Series:
+            return 2 if any(map(degree, term.arguments)) else 1
+        if term.func == If:
+            return max(2 * degree(term.args[0]), *map(degree, term.args[1:]))
+        degrees = [degree(argument) for argument in term.args]
+        return sum(degrees) if term.is_Mul else max(degrees, default=0) * (1 if term.is_Add else 2)
+
+    expressions = [relation.residual for relation in statement.relations] + [o.expression for o in experiment.observed]
+    return all(degree(expression) <= 1 for expression in expressions)

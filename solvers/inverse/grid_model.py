@@ -17,7 +17,7 @@ from pdsl.language.statement import Statement
 from pdsl.language.symbols import Slot
 from pdsl.numerics.polynomials import basis, subdivided
 from pdsl.solvers.base import Stalled, Task
-from pdsl.solvers.inverse.differentiable import at_generic_values
+from pdsl.solvers.inverse.differentiable import at_generic_values, is_affine
 from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, flattened, impatient
 from pdsl.solvers.inverse.sensors import Sensor
 from pdsl.solvers.inverse.steps import Steps
@@ -51,6 +51,7 @@ class GridModel(Model):
         self.plan = make_plan(at_generic_values(experiment.statement))
         self.sensors = [Sensor(experiment.statement, observed) for observed in experiment.observed]
         self.derived, self.target = Derived(), _FIRST_TARGET
+        self._affine = is_affine(experiment)
         self._patience, self._shooting = _FIRST_PATIENCE, list[Track]()
 
     def tighten(self, factor: float) -> None:
@@ -112,12 +113,22 @@ class GridModel(Model):
         return solved @ np.append(1.0, change)
 
     def _solved(self, track: Track, path: Floats, values: Values, usual: float = 1.0, once: bool = False) -> Prediction:
-        solved = track.solve(path, values, once)
-        readings = track.read(solved, values)
-        if not np.isfinite(readings).all():
+        count = len(flattened(values))
+        forward = once or not (track.jacobian is not None or track.prefers_adjoints(count))
+        solved, factors = track.solve(path, values, count * forward, once)
+        readings = track.readout(solved, values)
+        if forward:
+            jacobian = readings[:, 1:]
+        elif track.jacobian is not None:
+            jacobian = track.jacobian
+        else:
+            jacobian = track.gradients(solved[..., 0], values, np.eye(len(readings)), factors)
+        if not (np.isfinite(readings[:, 0]).all() and np.isfinite(jacobian).all()):
             raise Unsolvable("an observed expression has no finite value")
+        if self._affine:
+            track.jacobian = jacobian
         kept = solved[..., :1].copy() if track.system.linear or solved.size > 10 * _KEPT_VALUES else solved
-        return Prediction(values, readings[:, 0], lambda: readings[:, 1:], _State(track, kept, usual))
+        return Prediction(values, readings[:, 0], lambda: jacobian, _State(track, kept, usual))
 
     def _level(self, plan: Plan, task: Task) -> Level:
         stages = 6 if self.target > 1e-7 else 8
@@ -135,7 +146,7 @@ class GridModel(Model):
         steps = Steps(subdivided(old.edges, parts), old.stages, old.depth)
         source = np.repeat(np.arange(len(old)), parts.astype(int))
         within = 2 * (steps.times - old.edges[source, None]) / old.widths[source, None] - 1
-        values = basis(old.method.nodes, within) @ track.at_nodes(path)[source]
+        values = basis(old.method.nodes, within) @ track.readout.at_nodes(path)[source]
         return self._track(track.system.mesh, steps), steps.path_through(path[0, old.stages :], values)
 
     def _fresh(self, values: Values) -> Prediction:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import sympy
 from sympy import Expr
 
@@ -10,11 +11,11 @@ from pdsl.compiler.kernel import Array
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Series, partial, symbol
-from pdsl.solvers.inverse.model import Values, columns_of
+from pdsl.solvers.inverse.model import Values, columns_of, flattened
 
 
 class Partials:
-    """Evaluate `expressions` in any way, and hand their values to `add_into`."""
+    """Evaluate `expressions` in any way, and hand their values to `add_into` or `contract`."""
 
     def __init__(self, statement: Statement, originals: Sequence[Expr]) -> None:
         self.expressions: list[Expr] = []
@@ -44,6 +45,21 @@ class Partials:
                 targets[row][..., columns[name]] += design * (factor[..., None] if hasattr(factor, "ndim") else factor)
             else:
                 targets[row][..., columns[name].start] += results[place]
+
+    def contract(self, weights: Sequence[Floats], results: Sequence[Array], values: Values) -> Floats:
+        """The transpose: for each last-axis column of the originals' weights, the derivative of their weighted sum."""
+        columns = columns_of(values)
+        total = np.zeros((weights[0].shape[-1], len(flattened(values))))
+        for row, name, orders, place in self._terms:
+            weighted = weights[row] * np.asarray(results[place])[..., None]
+            design = (
+                values[name].design(orders, *results[place + 1 : place + 1 + len(orders)]) if orders else np.ones(1)
+            )
+            design = design.reshape((1,) * (weighted.ndim - design.ndim) + design.shape)
+            # Summing first along what the function does not depend on keeps the product small.
+            weighted = weighted.sum(tuple(np.flatnonzero(np.array(design.shape[:-1]) == 1)))
+            total[:, columns[name]] += weighted.reshape(-1, len(total)).T @ design.reshape(-1, design.shape[-1])
+        return total
 
 
 def _by_constant(expression: Expr, constant: Expr) -> Expr:

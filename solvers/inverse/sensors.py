@@ -1,10 +1,11 @@
 """From values on a grid, and their sensitivities, to readings and theirs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from math import prod
 
 import numpy as np
+from scipy import sparse
 
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.axes import Axis
@@ -38,13 +39,32 @@ class Sensor:
         sampled = [interpolate(arrays[slot.field]) for slot, interpolate in zip(self.slots, placed)]
         if self.observed.expression.is_Symbol and sampled:
             return sampled[0]
-        results = self.kernel(*self.observed.points.values(), *(part[:, 0] for part in sampled), parameters=values)
+        results = self._evaluated(sampled, values)
         readings = np.zeros((len(self.observed.rows), next(iter(arrays.values())).shape[-1]))
         for part, slope in zip(sampled, results[1:]):
             readings += part * np.reshape(slope, (-1, 1))
         readings[:, 0] = results[0]
-        self.partials.add_into([readings[:, 1:]], results[1 + len(sampled) :], values)
+        if readings.shape[1] > 1:
+            self.partials.add_into([readings[:, 1:]], results[1 + len(sampled) :], values)
         return readings
+
+    def transposed(
+        self,
+        placed: Sequence["Interpolation"],
+        arrays: Mapping[str, Floats],
+        values: Values,
+        weights: Floats,
+        seeds: Mapping[str, Floats],
+    ) -> Floats:
+        """Adds what weights on the readings mean for the fields to `seeds`, and returns their direct share."""
+        sampled = [interpolate(arrays[slot.field]) for slot, interpolate in zip(self.slots, placed)]
+        results = self._evaluated(sampled, values)
+        for slot, interpolation, slope in zip(self.slots, placed, results[1:]):
+            interpolation.add_transposed(weights * np.reshape(slope, (-1, 1)), seeds[slot.field])
+        return self.partials.contract([weights], results[1 + len(sampled) :], values)
+
+    def _evaluated(self, sampled: Sequence[Floats], values: Values) -> list[Floats]:
+        return self.kernel(*self.observed.points.values(), *(part[:, 0] for part in sampled), parameters=values)
 
 
 class Interpolation:
@@ -72,10 +92,23 @@ class Interpolation:
         if len(self.axes) < 2:
             return self.stencil.apply(array, 0) if self.axes else np.tile(array, (self.count, 1))
         result = np.empty((self.count, array.shape[-1]))
-        for rows, cell in self.groups:
-            weights = reduce(_row_products, [part[rows] for part in self.weights])
-            result[self.order[rows]] = weights @ array[cell].reshape(-1, array.shape[-1])
+        for points, cell, weights in self._by_cell():
+            result[points] = weights @ array[cell].reshape(-1, array.shape[-1])
         return result
+
+    def add_transposed(self, at_points: Floats, array: Floats) -> None:
+        if not self.axes:
+            array += at_points.sum(0)
+        elif len(self.axes) == 1:
+            points, nodes, entries = self.stencil.entries
+            array += sparse.csr_array((entries, (nodes, points)), shape=(len(array), self.count)) @ at_points
+        else:
+            for points, cell, weights in self._by_cell():
+                array[cell] += (weights.T @ at_points[points]).reshape(array[cell].shape)
+
+    def _by_cell(self) -> Iterator[tuple[np.ndarray, tuple[slice, ...], Floats]]:
+        for rows, cell in self.groups:
+            yield self.order[rows], cell, reduce(_row_products, [part[rows] for part in self.weights])
 
 
 def _row_products(left: Floats, right: Floats) -> Floats:

@@ -1,27 +1,37 @@
 """The forward problem on a frozen mesh and frozen steps, where it is exactly differentiable."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
 
-from pdsl.compiler.breaks import breaks
 from pdsl.compiler.grid.blocks import Block, Point
 from pdsl.compiler.grid.forms import Form, initial_forms
 from pdsl.compiler.grid.system import System
-from pdsl.fields.axes import Axis, CellAxis
+from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Floats
 from pdsl.solvers.base import Stalled
-from pdsl.solvers.inverse.model import Unsolvable, Values, flattened
+from pdsl.solvers.inverse.model import Unsolvable, Values
 from pdsl.solvers.inverse.partials import Partials
+from pdsl.solvers.inverse.readout import Readout
 from pdsl.solvers.inverse.sensors import Sensor
-from pdsl.solvers.inverse.steps import Steps, linearised
+from pdsl.solvers.inverse.steps import Steps
+from pdsl.solvers.inverse.sweeps import Sweep, all_at_once, linearised
 from pdsl.solvers.reference.level import Level
 from pdsl.solvers.reference.meshing import cell_errors
 
 _WINDOW_BYTES = 1.5e8
 _MOST_BYTES = 1.2e9
+_SEED_BYTES = 1.5e8
+_KEPT_WINDOWS = 3
 _NEWTON_STEPS = 9
+_ACCURACY = 1e-6
+# In forward columns: the cost of a backward one, and of the further Newton step that a path needs without them.
+_ADJOINT_COST, _ADJOINT_OVERHEAD = 1.2, 16
+_MOST_ADJOINTS = 5000
+
+Kept = dict[int, Sweep]  # by the first step of their windows, so that a backward pass need not factor them again
 
 
 class Derived:
@@ -39,10 +49,11 @@ class Derived:
 
 class Track:
     def __init__(self, level: Level, system: System, steps: Steps, sensors: Sequence[Sensor], derived: Derived) -> None:
-        self.level, self.system, self.steps, self.sensors = level, system, steps, sensors
+        self.level, self.system, self.steps, self.readout = level, system, steps, Readout(system, steps, sensors)
         self.march = march = system.plan.march
         timed = march and any(form.jacobian_has(march.coordinate) for form, _ in system.layout.forms)
         self.constant = system.linear and not timed
+        self.jacobian: Floats | None = None  # of the readings, where it is the same at all values
 
         def with_partials(block: Block) -> tuple[Block, Partials, Block]:
             partials, form = derived(block.form)
@@ -54,35 +65,69 @@ class Track:
             for name, order, form in (initial_forms(system.plan) if march else ())
         ]
 
-    def solve(self, path: Floats, values: Values, once: bool = False) -> Floats:
-        """Newton's method from `path`, or its first step. A last axis holds the new path, then its sensitivities."""
-        steps, size, count = self.steps, self.system.size, len(flattened(values))
+    def prefers_adjoints(self, count: int) -> bool:
+        """Whether a backward sweep for each reading costs less than a forward one for each of that many unknowns."""
+        reaches = self.readout.reaches
+        if 8.0 * len(self.steps) * (self.steps.stages + self.steps.depth) * self.system.size * count > _MOST_BYTES:
+            return len(reaches) <= _MOST_ADJOINTS
+        columns = len(reaches) if all_at_once(self.system, self.steps, self.constant) else reaches.sum()
+        return bool(_ADJOINT_COST * columns + _ADJOINT_OVERHEAD < count)
+
+    def solve(self, path: Floats, values: Values, count: int, once: bool = False) -> tuple[Floats, Kept]:
+        """Newton's method from `path`, or its first step.
+
+        A last axis holds the new path, then its sensitivities to `count` unknowns, which are all or none.
+        """
+        steps, size = self.steps, self.system.size
         if 8.0 * path.size * count > _MOST_BYTES:
             raise Stalled(f"The sensitivities of {path.size:,} values to {count} unknowns do not fit in memory.")
-        parameters = {name: value if callable(value) else np.array([value]) for name, value in values.items()}
-        result = np.empty((*path.shape, 1 + count))
-        path, first = path.copy(), self._start(parameters, values, count)
-        each = (
-            steps.stages
-            * size
-            * (32 * count + 8 * min(size, 1500) + 500 * (not self.constant) * self.system.mesh.degree)
-        )
-        length = max(1, int(_WINDOW_BYTES / each))
-        try:
-            for window in (slice(start, start + length) for start in range(0, len(steps), length)):
-                self.level.task.tick(f"fitting on {size:,} unknowns")
-                result[window, ..., 1:] = self._window(path, window, first, parameters, values, once)
-                result[window, ..., 0] = path[window]
-                first = np.tensordot(steps.ends[window][-1], result[window][-1], 1)
-        except np.linalg.LinAlgError:
-            raise Unsolvable("its equations are singular") from None
+        result, kept, parameters = np.empty((*path.shape, 1 + count)), Kept(), _parameters(values)
+        path, first = path.copy(), self._start(values, count)
+        for window in self._windows(count):
+            self.level.task.tick(f"fitting on {size:,} unknowns")
+            with _regular():
+                sweep, point = self._settle(path, window, first, parameters, once)
+                if count:
+                    result[window, ..., 1:] = sweep(self._forcing(point, values, count), first[..., 1:], _ACCURACY)
+                elif len(kept) < _KEPT_WINDOWS:
+                    kept[window.start] = sweep
+            result[window, ..., 0] = path[window]
+            first = np.tensordot(steps.ends[window][-1], result[window][-1], 1)
         if not np.isfinite(result).all():
             raise Unsolvable("its solution is not finite")
-        return result
+        return result, kept
 
-    def _window(
-        self, path: Floats, window: slice, first: Floats, parameters: dict[str, Floats], values: Values, once: bool
-    ) -> Floats:
+    def gradients(self, path: Floats, values: Values, weights: Floats, kept: Kept) -> Floats:
+        """By adjoints, the derivatives of weighted sums of the readings, as (columns of `weights`, unknowns)."""
+        most = max(1, int(_SEED_BYTES / 8 / path.size))
+        parts = [weights[:, start : start + most] for start in range(0, weights.shape[1], most)]
+        with _regular():
+            return np.concatenate([self._backward(path, values, part, kept) for part in parts])
+
+    def _backward(self, path: Floats, values: Values, weights: Floats, kept: Kept) -> Floats:
+        steps, system, columns = self.steps, self.system, weights.shape[1]
+        seed, total = self.readout.transposed(path, values, weights)
+        by_first = np.zeros((steps.depth, system.size, columns))
+        for window in reversed(self._windows(0)):
+            self.level.task.tick(f"fitting on {system.size:,} unknowns")
+            point = steps.point(path, window, _parameters(values))
+            sweep = kept.get(window.start) or linearised(system, steps, window, point, self.constant)
+            seed[window][-1] += np.tensordot(steps.ends[window][-1].T, by_first, 1)
+            by_change, by_first = sweep.transposed(seed[window], _ACCURACY)
+            for partials, views, results in self._by_block(by_change.reshape(-1, system.size, columns), point):
+                total += partials.contract(views, results, values)
+        return total + np.tensordot(by_first, self._start(values, total.shape[1])[..., 1:], ((0, 1), (0, 1)))
+
+    def _windows(self, count: int) -> list[slice]:
+        """Runs of steps whose factors and sensitivities can be held at once."""
+        size, entries = self.system.size, 500 * (not self.constant) * self.system.mesh.degree
+        length = max(1, int(_WINDOW_BYTES / (self.steps.stages * size * (32 * count + 8 * min(size, 1500) + entries))))
+        return [slice(start, start + length) for start in range(0, len(self.steps), length)]
+
+    def _settle(
+        self, path: Floats, window: slice, first: Floats, parameters: dict[str, Floats], once: bool
+    ) -> tuple[Sweep, Point]:
+        """Solves one window of the path in place."""
         steps, system, sizes = self.steps, self.system, [np.inf]
         shape = (-1, steps.stages, system.size)
         point = steps.point(path, window, parameters)
@@ -103,73 +148,35 @@ class Track:
             if not np.isfinite(sizes[-1]) or len(sizes) > _NEWTON_STEPS or (len(sizes) > 3 and sizes[-1] > sizes[-2]):
                 raise Unsolvable("Newton's method did not converge")
             allowed = np.maximum(allowed, self.allowed(path) * 0.03 / self.level.target**0.5 * (len(sizes) == 2))
-        forcing = np.zeros((len(point.states[0]), system.size, first.shape[2] - 1))
+        return sweep, point
+
+    def _forcing(self, point: Point, values: Values, count: int) -> Floats:
+        forcing = np.zeros((len(point.states[0]), self.system.size, count))
+        for partials, views, results in self._by_block(forcing, point):
+            partials.add_into(views, results, values)
+        return forcing.reshape(-1, self.steps.stages, self.system.size, count)
+
+    def _by_block(self, rows: Floats, point: Point) -> Iterator[tuple[Partials, list[Floats], list[Floats]]]:
+        """For each block that has unknowns, its views of (stages, rows, columns), and the values of its partials."""
         for block, partials, derived, groups in self._blocks:
             if partials.expressions:
-                views = [forcing[:, system.rows[group]].reshape(len(forcing), *block.shape, -1) for group in groups]
-                partials.add_into(views, derived.values(point), values)
-        return sweep(forcing.reshape(*shape, forcing.shape[2]), first[..., 1:], 1e-6)
+                views = [rows[:, self.system.rows[group]].reshape(len(rows), *block.shape, -1) for group in groups]
+                yield partials, views, derived.values(point)
 
-    def _start(self, parameters: dict[str, Floats], values: Values, count: int) -> Floats:
+    def _start(self, values: Values, count: int) -> Floats:
         """The initial state and its sensitivities, as (depth, unknowns, 1 + count)."""
         start = np.zeros((self.steps.depth + 1, self.system.size, 1 + count))
-        point = Point(list(start[:, None, :, 0]), self.steps.edges[:1], parameters)
+        point = Point(list(start[:, None, :, 0]), self.steps.edges[:1], _parameters(values))
         for block, partials, derived, name, order in self._initial:
             own = np.zeros((1, *block.shape, 1 + count))
             own[..., 0] = block.values(point)[0]
-            if partials.expressions:
+            if count and partials.expressions:
                 partials.add_into([own[..., 1:]], derived.values(point), values)
-            if block.gathers:
+            if count and block.gathers:
                 carried = block.linearise(point).apply(list(start[..., 1:].swapaxes(1, 2)))[0]
                 own[0, ..., 1:] += np.moveaxis(np.broadcast_to(carried, (count, *block.shape)), 0, -1)
             start[order, self.system.columns[name]] = own.reshape(-1, 1 + count)
         return start[:-1]
-
-    @cached_property
-    def _restarts(self) -> np.ndarray:
-        assert self.march
-        places = breaks(self.system.plan.statement)[self.march.coordinate]
-        return np.flatnonzero(np.isin(self.steps.edges[:-1], [self.march.start, *places]))
-
-    def at_nodes(self, path: Floats) -> Floats:
-        """Each step's values at its start and at its stages. Further axes of the path are kept."""
-        if not self.march:
-            return path
-        stages = self.steps.stages
-        nodes = np.repeat(path[:, stages, None], stages + 1, axis=1)
-        nodes[:, 1:] += path[:, :stages]
-        if (free := ~self.system.has_rate).any():  # constraints may jump at a break
-            back = np.tensordot(path[self._restarts, :stages], self.steps.method.back_to_start, (1, 0))
-            nodes[self._restarts, 0] += back * free.reshape(-1, *[1] * (path.ndim - 3))
-        return nodes
-
-    @cached_property
-    def _axes(self) -> dict[str, dict[str, Axis]]:
-        plan, along = self.system.plan, dict[str, Axis]()
-        if self.march:
-            edges, nodes = self.steps.edges, self.steps.method.nodes
-            if edges[-1] < edges[0]:
-                edges, nodes = edges[::-1].copy(), tuple(-node for node in reversed(nodes))
-            along = {self.march.coordinate: CellAxis(edges, nodes)}
-        return {
-            name: {c: axis for c, axis in along.items() if c in own}
-            | dict(zip(plan.fields[name].coordinates, self.system.axes[name]))
-            for name, own in plan.statement.fields.items()
-        }
-
-    @cached_property
-    def _placed(self) -> list[list]:  # type: ignore[type-arg]
-        return [sensor.on(self._axes) for sensor in self.sensors]
-
-    def read(self, solved: Floats, values: Values) -> Floats:
-        """The readings, and after them their sensitivities, as columns."""
-        nodes = self.at_nodes(solved).reshape(-1, *solved.shape[2:])
-        arrays = {}
-        for name, axes in self._axes.items():
-            marched = self.march and self.march.coordinate in axes
-            own = nodes[:: int(np.sign(self.steps.widths[0]))] if marched else nodes[-1:]
-            arrays[name] = own[:, self.system.columns[name]].reshape(*(axis.size for axis in axes.values()), -1)
-        return np.concatenate([s.read(placed, arrays, values) for s, placed in zip(self.sensors, self._placed)])
 
     @cached_property
     def _shares(self) -> Floats:
@@ -184,7 +191,7 @@ class Track:
 
     def roughness(self, path: Floats) -> tuple[Floats, float]:
         """What each step leaves out, and what the whole does along its worst axis, in units of the allowed error."""
-        system, allowed, nodes = self.system, self.allowed(path), self.at_nodes(path)
+        system, allowed, nodes = self.system, self.allowed(path), self.readout.at_nodes(path)
         by_step, worst = np.zeros(1), 0.0
         if self.march:
             unit = CellAxis(np.array([0.0, 1.0]), self.steps.method.nodes)
@@ -195,3 +202,15 @@ class Track:
             return by_step, float(by_step.max())
         errors = cell_errors(system, nodes[:, -1] * self._shares, allowed)
         return by_step, max(worst, *(float(shares.sum()) ** 0.5 for shares in errors.values()))
+
+
+def _parameters(values: Values) -> dict[str, Floats]:
+    return {name: value if callable(value) else np.array([value]) for name, value in values.items()}
+
+
+@contextmanager
+def _regular() -> Iterator[None]:
+    try:
+        yield
+    except np.linalg.LinAlgError:
+        raise Unsolvable("its equations are singular") from None
