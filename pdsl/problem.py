@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from pdsl import equations
+from pdsl import defaults, equations
 from pdsl.language.build import build_statement
 from pdsl.language.document import read_document
 from pdsl.language.errors import ProblemError, suggestion
@@ -75,33 +75,34 @@ class Problem:
 
     def solve(
         self,
-        method: str | Solver = "auto",
-        tol: float = 1e-4,
-        seed: int = 0,
-        max_seconds: float = 600,
-        device: str = "cpu",
+        method: str | Solver = defaults.METHOD,
+        tol: float = defaults.TOL,
+        seed: int = defaults.SEED,
+        max_seconds: float = defaults.MAX_SECONDS,
+        device: str = defaults.DEVICE,
         progress: Callable[[Progress], None] | None = None,
+        *,
+        resume: Solution | str | os.PathLike[str] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> Solution:
         """Returns an answer whose estimated error is below `tol`, or raises ConvergenceError.
 
-        With unknowns, it is the answer at their best fit to the data.
+        With unknowns, it is the answer at their best fit to the data. `checkpoint` is a file in which to keep
+        unfinished work. `resume` goes on from such a file, or from a solution, checked or not.
         """
-        if self.statement.unknowns:
-            from pdsl.solvers.inverse.fitting import fit as solve
-        else:
-            from pdsl.solvers.driver import solve
+        from pdsl.solvers import driver, resuming
 
-        return solve(
-            self.statement, method, tol=tol, seed=seed, max_seconds=max_seconds, device=device, progress=progress
-        )
+        settings: dict[str, Any] = {"tol": tol, "seed": seed, "max_seconds": max_seconds, "device": device}
+        solve = resuming.fit if self.statement.unknowns else driver.solve
+        return solve(self.statement, method, progress=progress, resume=resume, checkpoint=checkpoint, **settings)
 
     def solve_batch(
         self,
         parameters: Mapping[str, Any],
         points: Mapping[str, Any],
-        tol: float = 1e-4,
-        max_seconds: float = 600,
-        device: str = "cpu",
+        tol: float = defaults.TOL,
+        max_seconds: float = defaults.MAX_SECONDS,
+        device: str = defaults.DEVICE,
         compiled: bool | None = None,
     ) -> Batch:
         """Checked values on a grid of points, as torch tensors, for many values of the parameters at once."""

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from pdsl.fields.base import Field
 from pdsl.language.statement import Statement
+from pdsl.solvers.memo import Memo
 
 
 class OutOfTime(Exception):
@@ -25,6 +26,7 @@ class Progress:
     method: str
     activity: str
     error: float | None
+    estimates: Mapping[str, float] = field(default_factory=dict)  # a fit's best constants so far
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Task:
     device: str = "cpu"
     deadline: float = float("inf")  # on the clock of time.monotonic
     report: Callable[[str], None] = lambda activity: None
+    memo: Memo = field(default_factory=Memo)  # a solver that never uses it starts afresh when it is resumed
 
     def tick(self, activity: str) -> None:
         """Call at every step: shows progress, and aborts past the deadline. No other decision may read the clock."""
@@ -77,6 +80,7 @@ class Solver(ABC):
     """A method with its options. Subclasses are frozen dataclasses, whose plain fields are saved with a solution."""
 
     name: ClassVar[str]
+    budgets: ClassVar[tuple[str, ...]] = ("reference",)  # the options that may differ when a solve is resumed
 
     @property
     def checked_by_reference(self) -> bool:

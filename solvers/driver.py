@@ -9,15 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from pdsl import defaults
 from pdsl.compiler.spans import check_table_spans
 from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.statement import Statement
+from pdsl.results.checkpoint import Checkpoint, Keeper
 from pdsl.results.estimates import differences
+from pdsl.results.files import FilePath
 from pdsl.results.report import Report
 from pdsl.results.solution import Solution
+from pdsl.results.work import Work
 from pdsl.solvers.base import Candidate, Comparison, OutOfTime, Progress, Solver, Stalled, Task
+from pdsl.solvers.memo import Memo, Snapshot
 from pdsl.solvers.methods import choose, objections
 from pdsl.solvers.reference import FiniteDifferences
+from pdsl.solvers.resuming import Saved, options_of, resumed
 
 __all__ = ["make_task", "objections", "solve"]
 
@@ -28,30 +34,45 @@ _REFERENCE_STEPS = 8000  # and so would more steps than these
 
 def solve(
     statement: Statement,
-    method: str | Solver = "auto",
+    method: str | Solver = defaults.METHOD,
     *,
-    tol: float = 1e-4,
-    seed: int = 0,
-    max_seconds: float = 600,
-    device: str = "cpu",
+    tol: float = defaults.TOL,
+    seed: int = defaults.SEED,
+    max_seconds: float = defaults.MAX_SECONDS,
+    device: str = defaults.DEVICE,
     progress: Callable[[Progress], None] | None = None,
+    resume: Saved | None = None,
+    checkpoint: FilePath | None = None,
 ) -> Solution:
     """Returns a solution whose checked error is within `tol`, or raises."""
     began, task = time.monotonic(), make_task(tol, seed, max_seconds, device)
-    run = _Run(statement, choose(statement, method), task, began, progress)
+    solver, earlier = (choose(statement, method), None) if resume is None else resumed(statement, method, resume)
+
+    def watch(step: Progress) -> None:
+        keeper.tick()
+        if progress:
+            progress(step)
+
+    run = _Run(statement, solver, task, began, watch, earlier)
+    keeper = Keeper(checkpoint, run.checkpoint)
+    with keeper.guarding():
+        return keeper.finish(_explained(run, max_seconds))
+
+
+def _explained(run: "_Run", max_seconds: float) -> Solution:
     try:
         with np.errstate(all="ignore"):
             solution = run.until_checked()
-            check_table_spans(statement, solution.fields, tol)
+            check_table_spans(run.statement, solution.fields, run.task.tol)
     except Stalled as stall:
-        raise ConvergenceError(f"{run.summary()} {stall}", run.best) from None
+        raise ConvergenceError(f"{run.summary()} {stall}", run.attempt()) from None
     except OutOfTime:
         advice = f"It ran out of its {max_seconds:g} s. Allow a larger max_seconds or a looser tol."
-        raise ConvergenceError(f"{run.summary()} {advice}", run.best) from None
+        raise ConvergenceError(f"{run.summary()} {advice}", run.attempt()) from None
     except KeyboardInterrupt as interrupt:
-        interrupt.solution = run.best  # type: ignore[attr-defined]
+        interrupt.solution = run.attempt()  # type: ignore[attr-defined]
         raise
-    return solution
+    return dataclasses.replace(solution, work=run.work())
 
 
 def make_task(tol: Any, seed: Any, max_seconds: Any, device: Any) -> Task:
@@ -82,16 +103,47 @@ class _Run:
         solver: Solver,
         task: Task,
         began: float,
-        progress: Callable[[Progress], None] | None,
+        progress: Callable[[Progress], None],
+        earlier: Checkpoint | None = None,
     ) -> None:
-        self.statement, self.solver, self.began, self.progress = statement, solver, began, progress
-        self.task = dataclasses.replace(task, report=self._show)
-        self.best: Solution | None = None
-        self.error = float("inf")
-        self.history: list[tuple[float, float]] = []
+        saved = earlier.work if earlier else {}
+        self.statement, self.solver, self.progress = statement, solver, progress
+        self.began = began - saved.get("seconds", 0.0)
+        self.task = dataclasses.replace(task, report=self._show, memo=Memo(saved.get("solver"), self._keep))
+        self.snapshot: Snapshot = lambda: saved.get("solver", {})
+        self.reference: Work = saved.get("reference", {})
+        self.best = best = earlier.best if earlier else None
+        if best:
+            report = dataclasses.replace(best.report, tol=task.tol)
+            self.best = dataclasses.replace(best, statement=statement, report=report, work={})
+        self.error = best.error_estimate if best else float("inf")
+        self.history: list[tuple[float, float]] = [(seconds, error) for seconds, error in saved.get("history", ())]
         self.steps_left = float("inf")
 
+    def _keep(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+
+    def work(self) -> Work:
+        return {
+            "method": self.solver.name,
+            "options": options_of(self.solver),
+            "seconds": time.monotonic() - self.began,
+            "history": list(self.history),
+            "reference": self.reference,
+            "solver": self.snapshot(),
+        }
+
+    def checkpoint(self) -> Checkpoint | None:
+        """None while there is nothing to lose."""
+        work = self.work()
+        return Checkpoint(self.statement.source, work, self.best) if work["solver"] or self.best else None
+
+    def attempt(self) -> Solution | None:
+        return self.best and dataclasses.replace(self.best, work=self.work())
+
     def until_checked(self) -> Solution:
+        if self.best and self.best.checked:  # it is resumed with a tol that it has met
+            return self.best
         reference = self._reference() if self.solver.checked_by_reference else None
         with closing(self.solver.candidates(self.statement, self.task)) as candidates:
             try:
@@ -111,23 +163,28 @@ class _Run:
         self.steps_left -= 1
         if self.steps_left < 0:
             raise Stalled
-        if self.progress:
-            self.progress(Progress(self.solver.name, activity, self.error if np.isfinite(self.error) else None))
+        self.progress(Progress(self.solver.name, activity, self.error if np.isfinite(self.error) else None))
 
     def _reference(self) -> Comparison | None:
         """A checked grid solution, where one is within reach. The solver never sees it."""
+        if self.reference.get("tol", 1.0) > self.task.tol:
+            found = self._reference_solution()
+            self.reference = {"tol": self.task.tol, "found": found and (found.fields, found.error_estimate)}
+        if not self.reference["found"]:
+            return None
+        fields, error = self.reference["found"]
+        return Comparison(fields, "an independent finite-difference solution", margin=error)
+
+    def _reference_solution(self) -> Solution | None:
         if _REFERENCE.objection(self.statement):
             return None
         task = dataclasses.replace(self.task, tol=_REFERENCE_SHARE * self.task.tol)
         run = _Run(self.statement, _REFERENCE, task, self.began, self.progress)
         run.steps_left = _REFERENCE_STEPS
         try:
-            solution = run.until_checked()
+            return run.until_checked()
         except Stalled:
-            if run.best is None or run.error > self.task.tol / 2:
-                return None
-            solution = run.best
-        return Comparison(solution.fields, "an independent finite-difference solution", margin=solution.error_estimate)
+            return run.best if run.error <= self.task.tol / 2 else None
 
     def _judge(self, candidate: Candidate, reference: Comparison | None) -> Solution:
         comparison = reference or candidate.compare()
@@ -141,7 +198,7 @@ class _Run:
         self.history.append((seconds, error))
         report = Report(
             method=self.solver.name,
-            options=_options(self.solver),
+            options=options_of(self.solver),
             tol=self.task.tol,
             seed=self.task.seed,
             device=self.task.device,
@@ -158,17 +215,3 @@ class _Run:
         if error <= self.error:
             self.best, self.error = solution, error
         return solution
-
-
-def _options(solver: Any) -> dict[str, Any]:
-    """The solver's options as JSON. An object, such as a user's network, is recorded by its type."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, tuple | list):
-            return [plain(item) for item in value]
-        if isinstance(value, np.generic):
-            return value.item()
-        return value if isinstance(value, str | int | float | None) else type(value).__name__
-
-    fields = dataclasses.fields(solver) if dataclasses.is_dataclass(solver) else ()
-    return {field.name: plain(getattr(solver, field.name)) for field in fields}

@@ -10,6 +10,7 @@ import pytest
 
 import pdsl
 from pdsl.cli.app import main
+from pdsl.solvers.base import OutOfTime, Task
 
 ROD = """\
 name: "[bold]Rod[/x] \\e[31m"
@@ -123,6 +124,26 @@ def test_an_interrupt_keeps_the_best_attempt_beside_good_files(cli, monkeypatch)
     assert "Wrote rod.unchecked-2.nc" in err
     assert Path("rod.nc").read_text() == Path("rod.unchecked.nc").read_text() == "good"
     assert not pdsl.load("rod.unchecked-2.nc").checked
+
+
+def test_a_solve_that_runs_out_of_time_is_resumed_and_tidied_away(cli, monkeypatch):
+    steps = iter(range(5))
+
+    def tick(*_):
+        if next(steps, None) is None:
+            raise OutOfTime
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Task, "tick", tick)
+        status, _, err = cli("solve rod.yaml --tol 1e-9 -o rod.csv")
+    assert status == 1
+    assert err.endswith("add --resume rod.unchecked.nc\n")
+    assert not Path("rod.csv").exists()
+    assert cli("solve rod.yaml --set k=2 -o rod.csv --resume rod.unchecked.nc")[0] == 2
+    assert cli("solve rod.yaml --tol 1e-9 -o rod.nc --resume rod.unchecked.nc")[0] == 0
+    assert pdsl.load("rod.nc").true_error < 1e-9
+    assert cli("solve rod.yaml --tol 1e-10 -o fine.csv --resume rod.nc")[0] == 0
+    assert sorted(path.name for path in Path().iterdir()) == ["fine.csv", "rod.nc", "rod.yaml"]
 
 
 def test_compare_goes_on_after_a_failure(cli, monkeypatch):

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from pdsl import __version__
+from pdsl import __version__, defaults
 from pdsl.cli.terminal import exit_status, say
 from pdsl.language.errors import PdslError
 
@@ -44,8 +44,8 @@ def _options(
 @app.command()
 def solve(
     file: File,
-    method: Annotated[str, Option(metavar="M", help="auto, or a method that 'pdsl check' lists.")] = "auto",
-    tol: Tol = 1e-4,
+    method: Annotated[str, Option(metavar="M", help="auto, or a method that 'pdsl check' lists.")] = defaults.METHOD,
+    tol: Tol = defaults.TOL,
     changes: Changes = None,
     at: Annotated[
         list[str] | None, Option(metavar="x=0.5,t=1", help="Print values and their errors here. May be repeated.")
@@ -58,9 +58,12 @@ def solve(
     ] = None,
     plot: Plot = None,
     as_json: Json = False,
-    seed: Seed = 0,
-    max_seconds: Seconds = 600,
-    device: Device = "cpu",
+    seed: Seed = defaults.SEED,
+    max_seconds: Seconds = defaults.MAX_SECONDS,
+    device: Device = defaults.DEVICE,
+    resume: Annotated[
+        str | None, Option(metavar="NC", help="Go on from an unfinished solve, or from a saved solution.")
+    ] = None,
 ) -> None:
     """Solve a problem to a checked accuracy."""
     from pdsl.cli.options import Settings, load_problem
@@ -68,7 +71,7 @@ def solve(
 
     problem = load_problem(file, changes or [])
     request = Request.checked(problem.statement, at or [], expressions or [], output, plot)
-    raise typer.Exit(run(problem, method, Settings(tol, seed, max_seconds, device), request, as_json))
+    raise typer.Exit(run(problem, method, Settings(tol, seed, max_seconds, device), request, as_json, resume))
 
 
 @app.command()
@@ -86,13 +89,13 @@ def compare(
     methods: Annotated[
         list[str] | None, Option("--method", metavar="M", help="Run only this method. May be repeated.")
     ] = None,
-    tol: Tol = 1e-4,
+    tol: Tol = defaults.TOL,
     changes: Changes = None,
     plot: Plot = None,
     as_json: Json = False,
-    seed: Seed = 0,
-    max_seconds: Seconds = 600,
-    device: Device = "cpu",
+    seed: Seed = defaults.SEED,
+    max_seconds: Seconds = defaults.MAX_SECONDS,
+    device: Device = defaults.DEVICE,
 ) -> None:
     """Solve by every method that applies, and tabulate errors and times."""
     from pdsl.cli.compare import run

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 from pdsl.cli.terminal import progress_line
 from pdsl.language.errors import ProblemError
@@ -16,9 +17,11 @@ class Settings:
     max_seconds: float
     device: str
 
-    def solve(self, problem: Problem, method: str) -> Solution:
+    def solve(
+        self, problem: Problem, method: str, resume: str | None = None, checkpoint: Path | None = None
+    ) -> Solution:
         with progress_line() as progress:
-            return problem.solve(method, **asdict(self), progress=progress)
+            return problem.solve(method, **asdict(self), progress=progress, resume=resume, checkpoint=checkpoint)
 
 
 def load_problem(file: str, changes: Iterable[str]) -> Problem:

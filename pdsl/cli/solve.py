@@ -1,5 +1,7 @@
 """`pdsl solve`: checks what is asked for, solves, prints and writes."""
 
+import re
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +15,7 @@ from pdsl.cli.options import Settings, assignments
 from pdsl.cli.terminal import INTERRUPTED, say, say_json
 from pdsl.compiler.evaluation import coordinates_of, defined, evaluate
 from pdsl.language.build import parse_expression
-from pdsl.language.errors import ProblemError
+from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Slot, slots
 from pdsl.problem import Problem
@@ -24,6 +26,8 @@ from pdsl.results.points import checked_place, checked_points, place_text
 from pdsl.results.solution import Solution
 
 Query = tuple[str, dict[str, float]]  # an expression and a place
+
+_UNCHECKED = re.compile(r"\.unchecked(-\d+)?\.nc$")  # a name that `_aside` made
 
 
 @dataclass(frozen=True)
@@ -46,20 +50,35 @@ class Request:
         )
 
 
-def run(problem: Problem, method: str, settings: Settings, request: Request, as_json: bool) -> int:
-    """Returns the exit status."""
+def run(problem: Problem, method: str, settings: Settings, request: Request, as_json: bool, resume: str | None) -> int:
+    """Returns the exit status. The output file only ever gets a checked answer: the work so far is kept beside it."""
+    continued = Path(resume).expanduser() if resume and _UNCHECKED.search(resume) else None
+    kept = continued or (request.output and _aside(request.output.with_suffix(".nc")))
     try:
-        solution = settings.solve(problem, method)
+        solution = settings.solve(problem, method, resume, kept)
     except KeyboardInterrupt as interrupt:
         if (best := getattr(interrupt, "solution", None)) is None:
-            say("Interrupted before there was anything to keep.", sys.stderr)
+            say("Interrupted before there was an answer.", sys.stderr)
         else:
             say("Interrupted. This is the best attempt so far, which has not passed its check.", sys.stderr)
-            output, plot = _aside(request.output or Path("solution.nc")), request.plot and _aside(request.plot)
-            _deliver(best, replace(request, output=output, plot=plot), as_json)
+            kept = kept or _aside(Path("solution.nc"))
+            exported = request.output and request.output.suffix.lower() != ".nc" and _aside(request.output)
+            _deliver(
+                best, replace(request, output=exported or kept, plot=request.plot and _aside(request.plot)), as_json
+            )
+        if advice := _how_to_resume(kept):
+            say(advice, sys.stderr)
         return INTERRUPTED
+    except ConvergenceError as error:
+        raise ConvergenceError(f"{error}\n{_how_to_resume(kept)}".rstrip(), error.solution) from None
     _deliver(solution, request, as_json)
+    if kept and request.output:
+        kept.unlink(missing_ok=True)
     return 0
+
+
+def _how_to_resume(kept: Path | None) -> str:
+    return f"To go on from here, add --resume {shlex.quote(str(kept))}" if kept and kept.exists() else ""
 
 
 def summary(solution: Solution) -> dict[str, Any]:

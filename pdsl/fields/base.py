@@ -1,7 +1,9 @@
 """What every solved field offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, ClassVar, Self
@@ -18,6 +20,8 @@ _KINDS = {
     "network": ("pdsl.fields.network", "NetworkField"),
     "trial": ("pdsl.fields.trial", "TrialField"),
 }
+
+OWN_NETWORK: ContextVar[Callable[..., Any] | None] = ContextVar("own network", default=None)
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,16 @@ class Field(ABC):
     @classmethod
     @abstractmethod
     def from_record(cls, record: Record) -> Self: ...
+
+
+@contextmanager
+def using(network: Callable[..., Any] | None) -> Iterator[None]:
+    """Supplies the user's torch module to the fields that are restored meanwhile: a file holds only its numbers."""
+    token = OWN_NETWORK.set(network)
+    try:
+        yield
+    finally:
+        OWN_NETWORK.reset(token)
 
 
 def restore(record: Record) -> Field:

@@ -30,6 +30,10 @@ class Epoch:
     network: Lattice | Perceptron
     weights: Tensor
 
+    def moved(self, device: str) -> "Epoch":
+        settings, arrays = self.network.to_parts()
+        return Epoch(self.network.from_parts(settings, [a.to(device) for a in arrays]), self.weights.to(device))
+
 
 @dataclass(frozen=True, eq=False)
 class EvolvingField(Field):

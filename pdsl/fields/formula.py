@@ -49,7 +49,7 @@ class Formula:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "expression": _encode(written_out(self.statement, self.expression)),
+            "expression": encode(written_out(self.statement, self.expression)),
             "coordinates": list(self.coordinates),
             "domain": [[name, *bounds] for name, bounds in self.statement.domain.items()],
             "fields": {name: list(coordinates) for name, coordinates in self.statement.fields.items()},
@@ -76,20 +76,20 @@ class Formula:
             description="",
             source={},
         )
-        return cls(setting, _decode(saved["expression"]), tuple(saved["coordinates"]))
+        return cls(setting, decode(saved["expression"]), tuple(saved["coordinates"]))
 
 
-def _encode(node: Expr) -> Any:
+def encode(node: Expr) -> Any:
     if node.is_Symbol:
         return node.name
     if node.is_Rational:
         return ["Rational", int(node.p), int(node.q)]
     if not node.args:
         return float(node)
-    return [node.func.__name__, *map(_encode, node.args)]
+    return [node.func.__name__, *map(encode, node.args)]
 
 
-def _decode(node: Any) -> Expr:
+def decode(node: Any) -> Expr:
     """Builds the expression from its tree: a saved file's text is never executed."""
     if isinstance(node, str):
         return symbol(node)
@@ -101,4 +101,4 @@ def _decode(node: Any) -> Expr:
     operation = _OPERATIONS.get(name) or getattr(sympy.functions, name, None)
     if (name not in _OPERATIONS and not isinstance(operation, sympy.FunctionClass)) or operation is None:
         raise ProblemError(f"The saved field uses '{name}', which is not a function of pdsl.")
-    return operation(*map(_decode, parts))
+    return operation(*map(decode, parts))

@@ -1,20 +1,36 @@
 """A user's own torch function or module as a field, differentiated by torch."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from pdsl.fields.base import OWN_NETWORK
 from pdsl.fields.formula import Order
 from pdsl.fields.network import Network
 from pdsl.fields.perceptron import Inputs
 from pdsl.language.errors import ProblemError
 
-_NOT_SAVED = "A field that uses your own torch module cannot be saved. Export its values with to_xarray()."
 _POINTS_AT_ONCE = 512
+_PROBES = 8
+
+
+def own_copy(network: Callable[..., Any], inputs: Inputs, random: np.random.Generator) -> torch.nn.Module:
+    """In float64, of a module, or of what a function makes from the number of inputs."""
+    if isinstance(network, torch.nn.Module):
+        module = deepcopy(network)
+    else:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(random.integers(2**62)))
+            module = network(inputs.width)
+    if not isinstance(module, torch.nn.Module):
+        raise ProblemError(f"network must make a torch module from a number of inputs, not a {type(module).__name__}.")
+    return module.to(torch.float64).eval()
 
 
 @dataclass(frozen=True)
@@ -76,12 +92,33 @@ class ModuleNetwork(Network):
     def with_weights(self, weights: Tensor) -> Self:
         return replace(self, weights=weights)
 
+    def moved(self, device: str) -> Self:
+        return replace(self, module=deepcopy(self.module).to(device), weights=self.weights.to(device))
+
     def to_parts(self) -> tuple[dict[str, Any], list[Tensor]]:
-        raise ProblemError(_NOT_SAVED)
+        """The module's code cannot be kept. A few of its values tell later whether the same code was supplied."""
+        fixed, (lower, upper) = _fixed(self.module), np.transpose(self.inputs.bounds)
+        points = self.weights.new_tensor(np.random.default_rng(0).uniform(lower, upper, (_PROBES, len(lower))))
+        settings = self.inputs.to_json() | {"size": self.size, "layout": _layout(self.module)}
+        return settings, [self.weights, points, self._values(self.weights, points), *(a.double() for a in fixed)]
 
     @classmethod
     def from_parts(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
-        raise ProblemError(_NOT_SAVED)
+        if (network := OWN_NETWORK.get()) is None:
+            raise ProblemError(
+                "This solution uses your own torch module, and a file holds only its weights. Give the module again: "
+                "pdsl.load(path, network=...), or method=Pinn(network=...) to resume."
+            )
+        inputs, (weights, points, values, *fixed) = Inputs.from_json(settings), arrays
+        module = own_copy(network, inputs, np.random.default_rng(0)).cpu()
+        if _layout(module) != settings["layout"]:
+            raise ProblemError(f"The saved network has the tensors {settings['layout']}, not {_layout(module)}.")
+        for tensor, saved in zip(_fixed(module), fixed):
+            tensor.copy_(saved)
+        restored = cls(inputs, module, settings["size"], weights)
+        if not torch.allclose(restored._values(weights, points), values, rtol=1e-6, atol=1e-8 * restored.size):
+            raise ProblemError("This network has the saved one's shape, but gives other values with its weights.")
+        return restored
 
     def _values(self, weights: Tensor, points: Tensor) -> Tensor:
         own = {name: parameter for name, parameter in self.module.named_parameters() if parameter.requires_grad}
@@ -89,3 +126,12 @@ class ModuleNetwork(Network):
         parameters = {name: part.view(parameter.shape) for (name, parameter), part in zip(own.items(), parts)}
         inputs = self.inputs.jet(points, [(0,) * points.shape[1]])[0]
         return self.size * torch.func.functional_call(self.module, parameters, (inputs,))
+
+
+def _fixed(module: torch.nn.Module) -> list[Tensor]:
+    """What is not trained, such as random features."""
+    return [tensor for tensor in (*module.parameters(), *module.buffers()) if not tensor.requires_grad]
+
+
+def _layout(module: torch.nn.Module) -> dict[str, list[int]]:
+    return {name: list(tensor.shape) for name, tensor in (*module.named_parameters(), *module.named_buffers())}

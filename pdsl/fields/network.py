@@ -20,6 +20,7 @@ Cell = tuple[tuple[int, float, float], ...]  # axis, lower and upper end; the up
 
 _NETWORKS = {
     "gaussians": ("pdsl.fields.gaussians", "Gaussians"),
+    "module": ("pdsl.fields.module", "ModuleNetwork"),
     "perceptron": ("pdsl.fields.perceptron", "Perceptron"),
 }
 _POINTS_AT_ONCE = 8192
@@ -41,6 +42,10 @@ class Network(ABC):
 
     @abstractmethod
     def with_weights(self, weights: Tensor) -> Self: ...
+
+    def moved(self, device: str) -> Self:
+        settings, arrays = self.to_parts()
+        return self.from_parts(settings, [array.to(device) for array in arrays])
 
     @abstractmethod
     def to_parts(self) -> tuple[dict[str, Any], list[Tensor]]:

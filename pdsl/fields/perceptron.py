@@ -31,6 +31,13 @@ class Inputs:
     def width(self) -> int:
         return len(self.bounds) + sum(self.periodic)
 
+    def to_json(self) -> dict[str, Any]:
+        return {"bounds": [list(ends) for ends in self.bounds], "periodic": list(self.periodic)}
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        return cls(tuple((lower, upper) for lower, upper in saved["bounds"]), tuple(saved["periodic"]))
+
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
         """Indexed by derivative, point and input."""
         return torch.stack([torch.stack(self._columns(points, order), -1) for order in orders])
@@ -103,14 +110,12 @@ class Perceptron(Network):
         return replace(self, weights=weights)
 
     def to_parts(self) -> tuple[dict[str, Any], list[Tensor]]:
-        settings = {"bounds": [list(ends) for ends in self.inputs.bounds], "periodic": list(self.inputs.periodic)}
-        return settings | {"hidden": list(self.hidden), "activation": self.activation, "size": self.size}, [
-            self.weights
-        ]
+        settings = {"hidden": list(self.hidden), "activation": self.activation, "size": self.size}
+        return self.inputs.to_json() | settings, [self.weights]
 
     @classmethod
     def from_parts(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
-        inputs = Inputs(tuple((lower, upper) for lower, upper in settings["bounds"]), tuple(settings["periodic"]))
+        inputs = Inputs.from_json(settings)
         return cls(inputs, tuple(settings["hidden"]), settings["activation"], settings["size"], arrays[0])
 
     def _layers(self) -> list[tuple[Tensor, Tensor]]:

@@ -70,7 +70,8 @@ def write_container(target: Path, contents: Contents, samples: Samples) -> None:
         draft.write_bytes(image.getbuffer())
 
 
-def read_container(path: FilePath, kind: str) -> Contents:
+def read_container(path: FilePath, kind: str, *others: str) -> Contents:
+    """The file must hold this kind of contents, or one of the others."""
     import h5py
 
     source = Path(os.path.expanduser(path))
@@ -89,9 +90,9 @@ def read_container(path: FilePath, kind: str) -> Contents:
         if _checksum(text, numbers).encode() != _as_bytes(file.attrs["pdsl_sha256"]):
             raise ValueError("its checksum does not match")
         header = json.loads(text)
-        if header["kind"] != kind:
+        if header["kind"] not in (kind, *others):
             raise ProblemError(f"{source} holds a pdsl {header['kind']}, not a {kind}.")
-        return Contents(kind, header["metadata"], dict(_records(header["records"], numbers)))
+        return Contents(header["kind"], header["metadata"], dict(_records(header["records"], numbers)))
 
 
 @contextmanager

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import html
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 from sympy import Expr
 
-from pdsl.fields.base import Field
+from pdsl.fields.base import Field, using
 from pdsl.language.build import parse_expression
 from pdsl.language.errors import ProblemError, suggestion
 from pdsl.language.statement import Statement
@@ -25,6 +25,7 @@ from pdsl.results.functions import Identified
 from pdsl.results.quantity import Quantity
 from pdsl.results.report import Report
 from pdsl.results.sampling import Samples, chosen_axes, open_mesh, sample_fields
+from pdsl.results.work import Work
 
 if TYPE_CHECKING:
     import xarray
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 class Solution:
     """`companion` is the second approximation that the fields were measured against, or None if there was none.
 
-    After a fit, the statement holds the estimates, and `fit` their errors.
+    After a fit, the statement holds the estimates, and `fit` their errors. `work` is what a resumed solve goes on from.
     """
 
     statement: Statement
@@ -44,6 +45,7 @@ class Solution:
     companion: Mapping[str, Field] | None
     report: Report
     fit: Fit | None = None
+    work: Work = field(default_factory=dict)
 
     __iter__ = None  # or Python would iterate by asking for solution[0], solution[1], ...
 
@@ -141,9 +143,8 @@ class Solution:
         elif target.suffix.lower() in export.VTK_SUFFIXES:
             export.write_vtk(target, self.statement, self._samples({**export.snapshots(self.statement), **axes}))
         else:
-            storage.write_solution(
-                target, self._samples(axes), self.statement, self.fields, self.companion, self.report, self.fit
-            )
+            parts = self.statement, self.fields, self.companion, self.report, self.fit, self.work
+            storage.write_solution(target, self._samples(axes), parts)
 
     def _samples(self, axes: Mapping[str, ArrayLike]) -> Samples:
         attributes: dict[str, str | float] = {
@@ -163,6 +164,7 @@ class Solution:
         return replace(samples, variables={**samples.variables, **more})
 
 
-def load(path: FilePath) -> Solution:
-    """Reads what `Solution.save` wrote. Nothing in the file is executed."""
-    return Solution(*storage.read_solution(path))
+def load(path: FilePath, network: Callable[..., Any] | None = None) -> Solution:
+    """Reads what `Solution.save` wrote. Nothing in the file is executed, so a `network` of your own is given again."""
+    with using(network):
+        return Solution(*storage.read_solution(path))

@@ -1,9 +1,13 @@
-"""The parts of a solution, to and from the container."""
+"""The parts of a solution, or of an unfinished solve, to and from the container."""
 
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from pdsl.fields.base import restore
+from pdsl.fields.base import Field, Record, restore
 from pdsl.language.build import build_statement
+from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
 from pdsl.results.container import Contents, read_container, reading, write_container
 from pdsl.results.files import FilePath
@@ -11,36 +15,54 @@ from pdsl.results.fit import Fit
 from pdsl.results.fit_storage import fit_records, restore_fit
 from pdsl.results.report import Report
 from pdsl.results.sampling import Fields, Samples
+from pdsl.results.work import Work, flattened, unflattened
 
-_KIND = "solution"
+_KIND, _UNFINISHED = "solution", "unfinished solve"
+
+Parts = tuple[Statement, Fields, Fields | None, Report, Fit | None, Work]
 
 
-def write_solution(
-    target: Path,
-    samples: Samples,
-    statement: Statement,
-    fields: Fields,
-    companion: Fields | None,
-    report: Report,
-    fit: Fit | None,
-) -> None:
+def write_solution(target: Path, samples: Samples, parts: Parts) -> None:
+    statement, fields, companion, report, fit, work = parts
     roles = {"fields": fields, "companion": companion or {}}
-    records = {f"{role}/{name}": field.to_record() for role, group in roles.items() for name, field in group.items()}
+    tree, records = _records(work, {f"{role}/{name}": own[name] for role, own in roles.items() for name in own})
     records |= fit_records(statement, fit) if fit else {}
     metadata = {"problem": statement.source, "report": vars(report), "has_companion": companion is not None}
-    write_container(target, Contents(_KIND, metadata, records), samples)
+    write_container(target, Contents(_KIND, metadata | {"work": tree}, records), samples)
 
 
-def read_solution(path: FilePath) -> tuple[Statement, Fields, Fields | None, Report, Fit | None]:
-    contents = read_container(path, _KIND)
+def write_unfinished(target: Path, problem: Mapping[str, Any], work: Work) -> None:
+    tree, records = _records(work, {})
+    samples = Samples({}, {}, {"status": "unfinished"})
+    write_container(target, Contents(_UNFINISHED, {"problem": problem, "work": tree}, records), samples)
+
+
+def read_solution(path: FilePath) -> Parts:
+    _, _, parts = read_solve(path)
+    if parts is None:
+        raise ProblemError(f"{path} holds an unfinished solve, which has no answer yet. Resume it.")
+    return parts
+
+
+def read_solve(path: FilePath) -> tuple[Mapping[str, Any], Work, Parts | None]:
+    """The problem's source, the work in hand, and the solution if there is one."""
+    contents = read_container(path, _KIND, _UNFINISHED)
     with reading(path):
-        metadata = contents.metadata
-        source, records = metadata["problem"], contents.records
+        metadata, records = contents.metadata, contents.records
+        source, field = metadata["problem"], cache(lambda name: restore(records[name]))
+        work = unflattened(metadata["work"], records["work"], field) if "work" in metadata else {}
+        if contents.kind == _UNFINISHED:
+            return source, work, None
         statement, fit = restore_fit(source, records) if "fit" in records else (build_statement(source), None)
         report = Report(**metadata["report"] | {"history": tuple(map(tuple, metadata["report"]["history"]))})
 
         def restored(role: str) -> Fields:
-            return {name: restore(contents.records[f"{role}/{name}"]) for name in statement.fields}
+            return {name: field(f"{role}/{name}") for name in statement.fields}
 
         companion = restored("companion") if metadata["has_companion"] else None
-        return statement, restored("fields"), companion, report, fit
+        return source, work, (statement, restored("fields"), companion, report, fit, work)
+
+
+def _records(work: Work, fields: dict[str, Field]) -> tuple[Any, dict[str, Record]]:
+    tree, arrays = flattened(work, fields)
+    return tree, {name: field.to_record() for name, field in fields.items()} | {"work": arrays}

@@ -19,24 +19,33 @@ _STEPS_IN_A_ROUND = 25
 
 
 def fitted(
-    system: System, time: float, targets: Mapping[str, Tensor], allowed: Mapping[str, float], task: Task
+    system: System,
+    time: float,
+    targets: Mapping[str, Tensor],
+    allowed: Mapping[str, float],
+    task: Task,
+    before: Tensor | None,
 ) -> Tensor:
-    """The weights at which the fields are nearest to their targets, and meet the conditions."""
+    """The weights at which the fields are nearest to their targets, and meet the conditions.
+
+    A dense network starts from the weights that it had `before`.
+    """
     space = system.space
     weights, times = space.first_weights.clone(), space.tensor([time])
     if all(isinstance(network, Lattice) for network in space.networks.values()):
         return _projected(system, Moment(times, weights[None]), targets)
+    weights = weights if before is None else before.clone()
     for name, target in targets.items():
         problem, optimiser = _Imitation(system, name, times, target), Levenberg()
-        own, before = weights[space.columns[name]], float("inf")
+        own, last = weights[space.columns[name]], float("inf")
         for _ in range(_ROUNDS):
             task.tick(f"fitting {name} at t = {time:g}")
             for _ in range(_STEPS_IN_A_ROUND):
                 own, loss = optimiser.step(problem, own)
             error = float(loss) ** 0.5
-            if error < allowed[name] / 10 or error > 0.9 * before:
+            if error < allowed[name] / 10 or error > 0.9 * last:
                 break
-            before = error
+            last = error
         weights[space.columns[name]] = own
     return weights
 

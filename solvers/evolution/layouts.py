@@ -15,6 +15,7 @@ from pdsl.compiler.evolution.space import Space
 from pdsl.compiler.evolution.walls import Ansatz
 from pdsl.fields.lattice import Lattice
 from pdsl.fields.perceptron import Inputs, Perceptron
+from pdsl.results.work import Work
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.evolution.spacing import Spacing
 
@@ -41,6 +42,13 @@ class Growing:
     def finer(self, aim: float) -> Self:
         density = 1 + 0.3 / len(self.spacings)
         return replace(self, spacings=tuple(item.scaled(density) for item in self.spacings), cutoff=_cutoff(aim))
+
+    def saved(self) -> Work:
+        return {"knots": [spacing.knots for spacing in self.spacings], "cutoff": self.cutoff}
+
+    def restored(self, saved: Work) -> Self:
+        spacings = tuple(replace(spacing, knots=knots) for spacing, knots in zip(self.spacings, saved["knots"]))
+        return replace(self, spacings=spacings, cutoff=saved["cutoff"])
 
     def space(self, trials: Mapping[str, Ansatz], task: Task) -> Space:
         if max(len(spacing.gaps) for spacing in self.spacings) > _MOST_CELLS:
@@ -70,6 +78,12 @@ class Dense:
     def finer(self, aim: float) -> Self:
         """With more points, and another start."""
         return replace(self, points=self._count + 8)
+
+    def saved(self) -> Work:
+        return {"points": self.points}
+
+    def restored(self, saved: Work) -> Self:
+        return replace(self, points=saved["points"])
 
     def space(self, trials: Mapping[str, Ansatz], task: Task) -> Space:
         statement, axes = self.form.statement, self.form.axes

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from itertools import groupby
 from math import ceil
@@ -17,10 +18,12 @@ from pdsl.compiler.features import feature_edges
 from pdsl.fields.evolving import Epoch, EvolvingField
 from pdsl.fields.formula import Formula
 from pdsl.language.statement import TIME
+from pdsl.results.work import Work
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.evolution.layouts import Dense, Growing
-from pdsl.solvers.evolution.stage import Job, Stage
+from pdsl.solvers.evolution.stage import Handover, Job, Stage
 from pdsl.solvers.evolution.steppers import Euler, State, Step
+from pdsl.solvers.memo import Memo
 
 _FIRST_STEPS = 8
 _SHORTEST = 1e-12  # of the run
@@ -28,6 +31,7 @@ _HURRIED = 1e-6  # of the run: steps this short, with a field that runs away, sh
 _RUNAWAY = 1e3  # times a field's scale
 _ROUNDING = 1e-12
 _STRAY = 1e-4  # of the unit of energy: how far the true energy may stand above its lowest value so far
+_STATE = ("_longest", "_since", "_moments", "_levels", "_peaks", "_counts", "_step", "_least_energy")
 
 
 class Outgrown(Exception):
@@ -40,8 +44,11 @@ class Outgrown(Exception):
 class March:
     """`aim` is the error allowed in a step and in the network's hold on a state, relative to `scales`."""
 
+    stage: Stage
+    _state: State
+
     def __init__(
-        self, job: Job, layout: Growing | Dense, aim: float, longest: float, scales: Mapping[str, float]
+        self, job: Job, layout: Growing | Dense, aim: float, longest: float, scales: Mapping[str, float], memo: Memo
     ) -> None:
         self.job, self._aim, self._longest, self._least_scales = job, aim, longest, scales
         statement = job.form.statement
@@ -53,16 +60,23 @@ class March:
         self._counts: Counter[str] = Counter()
         self._times, self._steps = [start], list[tuple[Space, Tensor]]()
         self._step = longest if job.options.stepper == "euler" else min(longest, self._length / _FIRST_STEPS)
-        self._settle(layout, start + self._hair, None)
-        self._records = [self.stage.record(replace(self._state, time=start))]
-        self._least_energy = self._records[0].get("energy", 0.0)
+        self._memo, self._resumed = memo, dict[str, tuple[Epoch, ...]]()
+        if memo.saved:
+            self._resume(layout, memo.saved)
+        else:
+            self._settle(layout, start + self._hair, None)
+            self._records = [self.stage.record(replace(self._state, time=start))]
+            self._least_energy = self._records[0].get("energy", 0.0)
         jumps = any(s.along(statement) == TIME and is_jump(statement, s.term) for s in all_switches(statement))
         for stop in map(float, feature_edges(statement)[TIME][1:]):
+            if stop < self._times[-1]:
+                continue
             while self._state.time < stop:
                 self._advance(stop)
             if jumps and stop in breaks(statement)[TIME]:
                 self._since = stop
-                self._settle(self.stage.layout, stop + self._hair, replace(self._state, time=stop - self._hair))
+                before = self.stage.handover(replace(self._state, time=stop - self._hair))
+                self._settle(self.stage.layout, stop + self._hair, before)
 
     @property
     def deviations(self) -> dict[str, float]:
@@ -71,33 +85,67 @@ class March:
         return {name: (max(b - a**2 / spent, 0) / self._length) ** 0.5 for name, (a, b) in self._moments.items()}
 
     def fields(self) -> dict[str, EvolvingField]:
-        statement, fields = self.job.form.statement, {}
-        groups = [(space, torch.stack([w for _, w in steps])) for space, steps in groupby(self._steps, lambda s: s[0])]
+        return self._fields(len(self._times), len(self._steps))
+
+    def _fields(self, times: int, steps: int) -> dict[str, EvolvingField]:
+        """As they were when the lists had these lengths."""
+        statement, fields, until = self.job.form.statement, {}, np.array(self._times[:times])
+        groups = [
+            (space, torch.stack([w for _, w in own])) for space, own in groupby(self._steps[:steps], lambda s: s[0])
+        ]
         for name, own in statement.fields.items():
             trial = self.job.trials[name]
             known, factor = (Formula(statement, part, own) for part in (trial.known, trial.factor))
             epochs = tuple(Epoch(space.networks[name], weights[..., space.columns[name]]) for space, weights in groups)
-            fields[name] = EvolvingField(own, known, factor, np.array(self._times), self.stage.stepper.nodes, epochs)
+            fields[name] = EvolvingField(
+                own, known, factor, until, self.stage.stepper.nodes, self._resumed.get(name, ()) + epochs
+            )
         return fields
 
     def details(self) -> dict[str, Any]:
         counts = {key: self._counts[key] for key in ("refits", "rejected", "energy_rejected", "held")}
         records = {key: [record[key] for record in self._records] for key in self._records[0]}
-        return {"weights": self.stage.system.count, "steps": len(self._steps), **counts, **records}
+        return {"weights": self.stage.system.count, "steps": len(self._times) - 1, **counts, **records}
+
+    def _keep(self) -> None:
+        stage, state, times, steps = self.stage, self._inside(self._state), len(self._times), len(self._steps)
+        own = {key: copy(getattr(self, key)) for key in _STATE}
+
+        def snapshot() -> Work:
+            handover = stage.handover(state)
+            return own | {
+                "layout": stage.layout.saved(),
+                "fields": self._fields(times, steps),
+                "records": self._records[:times],
+                "energies": (handover.unit, handover.drift, handover.surface),
+            }
+
+        self._memo.keep(snapshot)
+
+    def _resume(self, layout: Growing | Dense, saved: Work) -> None:
+        """Takes over from the last step that was kept, as from a smaller network."""
+        vars(self).update({key: copy(saved[key]) for key in _STATE}, _counts=Counter(saved["_counts"]))
+        fields, device = saved["fields"], self.job.task.device
+        self._times, self._records = next(iter(fields.values())).times.tolist(), list(saved["records"])
+        self._resumed = {name: tuple(epoch.moved(device) for epoch in own.epochs) for name, own in fields.items()}
+        last, time = {name: epochs[-1] for name, epochs in self._resumed.items()}, self._times[-1]
+        state = State(time - self._hair, torch.cat([epoch.weights[-1, -1] for epoch in last.values()]))
+        earlier = Handover({name: epoch.network for name, epoch in last.items()}, state, *saved["energies"])
+        self._settle(layout.restored(saved["layout"]), state.time, earlier)
+        self._state = replace(self._state, time=time)
 
     def _allowed(self, slack: float = 1.0) -> dict[str, float]:
         share = min(self._aim * slack, max(self._aim, 0.03))
         return {name: share * max(own, self._least_scales[name]) for name, own in self.deviations.items()}
 
-    def _settle(self, layout: Growing | Dense, time: float, state: State | None) -> None:
+    def _settle(self, layout: Growing | Dense, time: float, earlier: Handover | None) -> None:
         """Fits networks to the present state, or to the initial one, and grows them until they hold it."""
-        earlier = (self.stage, state) if state else None
         self._counts["refits"] += bool(earlier)
         next_layout: Growing | Dense | None = layout
         while next_layout:
             self.job.task.tick(f"fitting the network at t = {time:.4g}")
-            self.stage: Stage = Stage(self.job, next_layout, time, self._allowed(), earlier)
-            self._state: State = self.stage.first
+            self.stage = Stage(self.job, next_layout, time, self._allowed(), earlier)
+            self._state = self.stage.first
             next_layout = self._grown(self._state)
 
     def _grown(self, state: State) -> Growing | None:
@@ -130,7 +178,7 @@ class March:
         if layout := self._grown(self._inside(after)):
             stable = stage.stepper.longest_stable_step(state) if isinstance(stage.stepper, Euler) else step
             if not step > stable:
-                return self._settle(layout, state.time, state)
+                return self._settle(layout, state.time, stage.handover(state))
             self._longest = min(step / 2, 0.8 * stable)  # the ripples are the step's doing, and growth would feed them
             return self._unstable(step)
         self._accept(taken, after, record)
@@ -181,9 +229,10 @@ class March:
                     f"The solution seems to blow up near t = {after.time:.5g}, where {name} moves by {peak:.1e}."
                 )
             means = [float((shares * values**power).sum()) for power in (1, 2)]
-            self._moments[name] += (after.time - self._times[-1]) * np.array(means)
+            self._moments[name] = self._moments[name] + (after.time - self._times[-1]) * np.array(means)
         self._times.append(after.time)
         self._steps.append((self.stage.space, taken.weights))
         self._records.append(record)
         self._least_energy = min(self._least_energy, record.get("energy", 0.0))
         self._state = after
+        self._keep()

@@ -12,6 +12,8 @@ from pdsl.compiler.evolution.form import Evolution
 from pdsl.compiler.evolution.space import Space
 from pdsl.compiler.evolution.system import System
 from pdsl.compiler.evolution.walls import Ansatz
+from pdsl.fields.lattice import Lattice
+from pdsl.fields.perceptron import Perceptron
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import Slot
@@ -35,8 +37,19 @@ class Job:
     task: Task
 
 
+@dataclass(frozen=True)
+class Handover:
+    """A state, with what the next stage must know of the one that reached it."""
+
+    networks: Mapping[str, Lattice | Perceptron]
+    state: State
+    unit: float
+    drift: float  # of the auxiliary variable from the bulk energy
+    surface: float  # the boundary's share of the quadratic energy
+
+
 class Stage:
-    """Takes over from an `earlier` stage at its last state, or else starts from the initial values."""
+    """Takes over from an `earlier` stage, or else starts from the initial values."""
 
     def __init__(
         self,
@@ -44,7 +57,7 @@ class Stage:
         layout: Growing | Dense,
         time: float,
         allowed: Mapping[str, float],
-        earlier: "tuple[Stage, State] | None" = None,
+        earlier: Handover | None = None,
     ) -> None:
         self.job, self.layout, flow, options = job, layout, job.flow, job.options
         self.space = layout.space(job.trials, job.task)
@@ -52,11 +65,12 @@ class Stage:
         if flow and options.stabilised:
             residuals[flow.field] = with_gain(job.form.equations[flow.field], flow)
         self.system = System(self.space, residuals)
-        targets = self._taken_over(*earlier) if earlier else self._initial_values(time)
-        self.first = State(time, fitted(self.system, time, targets, allowed, job.task))
+        targets = self._taken_over(earlier) if earlier else self._initial_values(time)
+        before = earlier.state.weights if earlier else None
+        self.first = State(time, fitted(self.system, time, targets, allowed, job.task, before))
         self.watch = Watch(layout, self.system) if isinstance(layout, Growing) else None
         self.energies: Energies | None = None
-        self.unit: float = earlier[0].unit if earlier else 1.0
+        self.unit: float = earlier.unit if earlier else 1.0
         if flow:
             self._start_energies(flow, targets[flow.field], earlier)
         steering = self.energies if options.stabilised else None
@@ -76,15 +90,21 @@ class Stage:
         record = {"times": state.time, "energy": quadratic + bulk}
         return record | {"modified_energy": quadratic + state.auxiliary} if self.job.options.stabilised else record
 
-    def _start_energies(self, flow: GradientFlow, values: Tensor, earlier: "tuple[Stage, State] | None") -> None:
+    def handover(self, state: State) -> Handover:
+        drift = surface = 0.0
+        if energies := self.energies:
+            drift = state.auxiliary - float(energies.bulk(state.moment)[0])
+            surface = energies.quadratic(state.moment) - energies.interior(state.moment)
+        return Handover(self.space.networks, state, self.unit, drift, surface)
+
+    def _start_energies(self, flow: GradientFlow, values: Tensor, earlier: Handover | None) -> None:
         if not earlier:
             volume = float(self.space.volumes(self.space.everywhere(flow.field)).sum())
             self.unit = reach_of(self.job.form.statement, flow, values.cpu().numpy()).unit_density * volume
         self.energies, moment = Energies(self.system, flow, self.unit), self.first.moment
         bulk, quadratic, drift = float(self.energies.bulk(moment)[0]), self.energies.quadratic(moment), 0.0
-        if earlier and (before := earlier[0].energies):
-            drift = earlier[1].auxiliary - float(before.bulk(earlier[1].moment)[0])
-            quadratic += before.quadratic(earlier[1].moment) - before.interior(earlier[1].moment)
+        if earlier:
+            drift, quadratic = earlier.drift, quadratic + earlier.surface
         if self.system.conditions:
             self.energies.hold(moment, quadratic)
         self.first = replace(self.first, auxiliary=bulk + drift)
@@ -99,6 +119,6 @@ class Stage:
             targets[name] = self.space.tensor(values)[None]
         return targets
 
-    def _taken_over(self, stage: "Stage", state: State) -> dict[str, Tensor]:
-        old = Space(self.job.form, self.job.trials, stage.space.networks, self.space.rules)
+    def _taken_over(self, earlier: Handover) -> dict[str, Tensor]:
+        old, state = Space(self.job.form, self.job.trials, earlier.networks, self.space.rules), earlier.state
         return {name: old.reading(Slot(name)).values(state.moment.times, state.weights[None]) for name in old.networks}

@@ -3,6 +3,7 @@
 Every round draws fresh points, so the residual that it starts from is a test of the round before.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from math import inf, isfinite
@@ -89,7 +90,8 @@ class Growth:
     def __init__(self, collocation: Collocation, task: Task) -> None:
         self._points, self._task, self._linear = collocation, task, collocation.residuals.linear
 
-    def fit(self, model: Model, target: float, limits: Limits) -> Fit:
+    def fit(self, model: Model, target: float, limits: Limits, keep: Callable[[Model], None] | None = None) -> Fit:
+        """`keep` is handed the model of each round."""
         best, history = Fit(model, inf, Outcome.DIVERGED, ""), list[float]()
         step, setbacks, costly = _Step(model, inf, True, False), 0, max(_COSTLY, 1.7 * len(model.weights))
         while True:
@@ -102,6 +104,8 @@ class Growth:
             batch, linear, size = self._tested(model, added, aim)
             if not isfinite(size):
                 return replace(best, outcome=Outcome.DIVERGED, worst=best.worst or worst_relation(batch, linear))
+            if keep:
+                keep(model)
             if size < best.residual:
                 best = Fit(model, size, Outcome.MET, worst_relation(batch, linear))
             history.append(best.residual)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from math import inf
 
@@ -17,11 +18,14 @@ from pdsl.fields.base import Floats
 from pdsl.fields.network import NetworkField, Term
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Slot
+from pdsl.results.work import Work
 from pdsl.solvers.base import Stalled, Task
+from pdsl.solvers.memo import Memo
 from pdsl.solvers.neural.collocation import Collocation
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.growth import ROUGH, ROUNDING, Fit, Growth, Limits, Outcome
 from pdsl.solvers.neural.model import Model
+from pdsl.solvers.neural.saving import restored_model, saved_model
 from pdsl.solvers.neural.units import Layout
 
 _SHORTEST = 1e-10  # window, as a share of the whole
@@ -107,12 +111,20 @@ class March:
         edges = tuple(window.lower for window in self._windows[1:])
         return Model(self._base, terms, found), {self._along: edges} if self._along and edges else {}, self._scales
 
-    def refine(self, target: float, gain: float) -> None:
+    def refine(self, target: float, gain: float, memo: Memo | None = None) -> None:
         """Brings the residual of every window below the target, and down by the gain at least."""
         pending, done = self._windows[::-1], list[Window]()
         self.obstacle, self.gain = None, inf
         stride, stalls, attainable = self._whole.length / (1 if self.linear else 4), 0, ROUNDING / 10
-        while pending:
+        memo = memo or Memo()
+        if memo.saved:
+            done, pending = self._restored(memo.saved)
+            stride, stalls, attainable = memo.saved["pace"]
+        while True:
+            keep = partial(self._keep, memo, [*done], [*pending], (stride, stalls, attainable))
+            keep(None)
+            if not pending:
+                break
             window = pending.pop()
             if self._along and not window.model and window.length > 1.3 * stride:
                 pending += window.cut(window.lower + stride)
@@ -125,7 +137,7 @@ class March:
             wanted = max(min(target * share, window.residual / gain), attainable)
             collocation = self._collocation(window, done)
             growth = Growth(collocation, self._task)
-            fit = growth.fit(self._first_model(collocation, window, done), wanted, limits)
+            fit = growth.fit(self._first_model(collocation, window, done), wanted, limits, keep)
             stalls = stalls + 1 if fit.outcome is Outcome.STALLED else 0
             rounded = fit.residual <= 30 * ROUNDING
             if fit.outcome is not Outcome.MET and divisible and stalls <= 2 and not rounded:
@@ -150,6 +162,30 @@ class March:
         self._windows = done
         self._rescale()
 
+    def _keep(
+        self, memo: Memo, done: list[Window], pending: list[Window], pace: tuple[float, ...], model: Model | None
+    ) -> None:
+        """`model` is how far the fit of the next pending window has come."""
+        windows = [*done, replace(pending[-1], model=model), *pending[-2::-1]] if model else done + pending[::-1]
+        scales = {name: vars(scale) for name, scale in self._scales.items()}
+        state = {"done": len(done), "pace": pace, "gain": self.gain, "scales": scales}
+        state["random"] = self._random.bit_generator.state
+        memo.keep(lambda: state | {"windows": [vars(w) | {"model": w.model and saved_model(w.model)} for w in windows]})
+
+    def _restored(self, saved: Work) -> tuple[list[Window], list[Window]]:
+        """The windows that are done, and the stack of the others."""
+        self.gain, self._random.bit_generator.state = saved["gain"], saved["random"]
+        self._scales = {name: Scale(**scale) for name, scale in saved["scales"].items()}
+        windows: list[Window] = []
+        for window in saved["windows"]:
+            model = window["model"] and restored_model(window["model"], self._base_after(windows), self._task.device)
+            windows.append(Window(**window | {"model": model}))
+        return windows[: saved["done"]], windows[saved["done"] :][::-1]
+
+    def _base_after(self, done: list[Window]) -> dict[str, NetworkField]:
+        before = done[-1].model if done else None
+        return {**self._base, **{pieces.earlier(name): before.fields[name] for name in self._base if before}}
+
     def _share(self, window: Window) -> float:
         """Of the target. Detail in the initial state that is not worth following is best dropped once, at the start."""
         return 1.0 if window.lower == self._whole.lower else _LATER
@@ -171,8 +207,7 @@ class March:
     def _first_model(self, collocation: Collocation, window: Window, done: list[Window]) -> Model:
         """The window's last fit, or the previous window's units holding its final state, or a few near the guess."""
         statement, device = collocation.statement, self._task.device
-        before = done[-1].model if done else None
-        base = {**self._base, **{pieces.earlier(name): before.fields[name] for name in self._base if before}}
+        before, base = done[-1].model if done else None, self._base_after(done)
         if window.model:
             return replace(window.model, base=base)
 

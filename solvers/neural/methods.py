@@ -28,6 +28,7 @@ class Pinn(Solver):
     """
 
     name: ClassVar[str] = "pinn"
+    budgets: ClassVar[tuple[str, ...]] = ("reference", "steps", "rate")
     layers: Sequence[int] | None = None
     activation: str = "tanh"
     network: Callable[..., Any] | None = None

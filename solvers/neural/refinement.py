@@ -1,6 +1,7 @@
 """Turns ever tighter fits into candidates, and checks a fit by the correction that the error equation gives it."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import isfinite
 
 from pdsl.solvers.base import Candidate, Candidates, Comparison, Stalled, Task
@@ -21,8 +22,10 @@ def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
     rough = formulation.along and not march.linear and len(formulation.statement.domain) > 1
     target = max(ROUGH, task.tol / 2) if rough else min(ROUGH, max(1e-7, task.tol / 4))
     gain, earlier, asked = 1.0, None, list[bool]()
+    if saved := task.memo.saved:
+        target, gain, earlier = saved["target"], saved["gain"], saved["earlier"]
     while True:
-        march.refine(target, gain)
+        march.refine(target, gain, task.memo.part("march", partial(dict, target=target, gain=gain, earlier=earlier)))
         fields, residual = formulation.present(march.fields()), march.residual
         comparison = None
         if earlier and march.gain >= 0.8 * _CHECKING_GAIN:

@@ -1,7 +1,6 @@
 """Trains all the weights of a dense network, or of the user's own module."""
 
 from collections.abc import Iterator
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from math import inf, isfinite
@@ -14,19 +13,20 @@ from pdsl.compiler.breaks import breaks
 from pdsl.compiler.residuals import pieces
 from pdsl.compiler.residuals.corners import corners, outline_points
 from pdsl.compiler.residuals.lowering import Batch, Residuals
-from pdsl.fields.module import ModuleNetwork
+from pdsl.fields.module import ModuleNetwork, own_copy
 from pdsl.fields.network import Network, NetworkField, Term
 from pdsl.fields.perceptron import Inputs, Perceptron
-from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME
 from pdsl.numerics.descent import Descent
 from pdsl.numerics.levenberg import Levenberg
+from pdsl.results.work import Work
 from pdsl.solvers.base import Candidate, Candidates, Stalled, Task
 from pdsl.solvers.neural.collocation import Collocation, worst_relation
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.methods import Pinn
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.refinement import compared
+from pdsl.solvers.neural.saving import restored_model, saved_model
 from pdsl.solvers.neural.units import Layout
 
 _JACOBIAN_AT_ONCE = 2**23  # entries
@@ -64,7 +64,7 @@ class Objective:
 def trained(formulation: Formulation, options: Pinn, task: Task) -> Candidates:
     """Yields a candidate whenever the residual has halved, or with `steps` set, only after exactly that many."""
     training = _Training(formulation, options, task)
-    earlier: list[tuple[float, Model]] = []
+    earlier = training.earlier
 
     def candidate(residual: float, model: Model) -> Candidate:
         details = {"weights": len(model.weights), "steps": training.steps, "residual": residual}
@@ -81,7 +81,7 @@ def trained(formulation: Formulation, options: Pinn, task: Task) -> Candidates:
     residual, model = training.last if options.steps else training.best
     if residual < offered:
         yield candidate(residual, model)
-    if options.steps and training.steps == options.steps:
+    if options.steps and training.steps >= options.steps:
         raise Stalled(f"Its {options.steps:,} steps are done. Allow more steps or a looser tol.")
     raise Stalled(
         f"Its residual stays at {residual:.1e}, most of it in {training.worst}. The problem may have no solution, or "
@@ -104,12 +104,31 @@ class _Training:
         self._layers = options.layers or _FIRST_LAYERS
         self.steps, self.worst = 0, ""
         self.best = self.last = inf, self._fresh()
+        self.earlier: list[tuple[float, Model]] = []  # each with half the residual of the one before
+        self._remedies, self._levenberg = 0, Levenberg()
+        if task.memo.saved:
+            self._restore(task.memo.saved)
+
+    def _keep(self) -> None:
+        """The moments of Adam and the curvature of L-BFGS are left out: they are soon learnt again."""
+        state = {"steps": self.steps, "layers": self._layers, "remedies": self._remedies, "worst": self.worst}
+        state["damping"] = self._levenberg.damping
+        state["random"], fits = self._random.bit_generator.state, [self.best, self.last, *self.earlier]
+        self._task.memo.keep(lambda: state | {"fits": [(residual, saved_model(model)) for residual, model in fits]})
+
+    def _restore(self, saved: Work) -> None:
+        self.steps, self._layers, self._remedies = saved["steps"], tuple(saved["layers"]), saved["remedies"]
+        self.worst, self._random.bit_generator.state = saved["worst"], saved["random"]
+        self._levenberg.damping = saved["damping"]
+        base, device = self.last[1].base, self._task.device
+        self.best, self.last, *self.earlier = ((size, restored_model(own, base, device)) for size, own in saved["fits"])
 
     def improvements(self) -> Iterator[tuple[float, Model]]:
         """The residual on fresh points and the model, after each round that betters all before it."""
         model = self.last[1]
-        for _ in range(_REMEDIES + 1):
+        while self._remedies <= _REMEDIES:
             yield from self._run(model)
+            self._remedies, self._levenberg = self._remedies + 1, Levenberg()
             residual, model = self.last
             if not self._free or self._options.network:
                 return
@@ -122,13 +141,12 @@ class _Training:
                 return
 
     def _run(self, model: Model) -> Iterator[tuple[float, Model]]:
-        options, history = self._options, [inf]
-        levenberg = Levenberg()
+        options, history, levenberg = self._options, [inf], self._levenberg
         descent = None if options.optimiser == "lm" else Descent(options.optimiser, model.weights, options.rate)
         # L-BFGS learns the curvature of one loss, so it keeps its points.
         redraws = options.sampling == "adaptive" and options.optimiser != "lbfgs"
         batch, patience = self._draw(model), _PATIENCE[options.optimiser]
-        while self.steps != options.steps:
+        while self.steps < (options.steps or inf):
             objective, weights, loss = Objective(model, batch), model.weights, torch.tensor(inf)
             for _ in range(min(_STEPS_IN_A_ROUND[options.optimiser], (options.steps or 2**62) - self.steps)):
                 self._task.tick(f"step {self.steps}, residual {self.last[0]:.1e}")
@@ -140,8 +158,9 @@ class _Training:
             self.last, self.worst = (float(linear.residual.norm()), model), worst_relation(test, linear)
             if not isfinite(self.last[0]):
                 return
-            if self.last[0] < self.best[0]:
-                self.best = self.last
+            self.best = self.last if self.last[0] < self.best[0] else self.best
+            self._keep()
+            if self.best is self.last:
                 yield self.best
             history.append(min(history[-1], self.last[0]))
             if options.steps is None and len(history) > patience and history[-1] > history[-1 - patience] / 1.5:
@@ -188,17 +207,7 @@ class _Training:
         inputs = Inputs(tuple(statement.domain[c] for c in own), tuple(c in statement.periodic for c in own))
         if options.network is None:
             return Perceptron.drawn(inputs, self._layers, options.activation, size, self._random, device)
-        if isinstance(options.network, torch.nn.Module):
-            module = deepcopy(options.network)
-        else:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(int(self._random.integers(2**62)))
-                module = options.network(inputs.width)
-        if not isinstance(module, torch.nn.Module):
-            raise ProblemError(
-                f"network must make a torch module from a number of inputs, not a {type(module).__name__}."
-            )
-        return ModuleNetwork.around(inputs, module.to(device, torch.float64).eval(), size)
+        return ModuleNetwork.around(inputs, own_copy(options.network, inputs, self._random).to(device), size)
 
     def _widened(self, term: Term) -> Term:
         network = term.network

@@ -15,10 +15,12 @@ from pdsl.compiler.grid.rates import Rates
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
 from pdsl.numerics.explicit import RK4_REACH, rk4
+from pdsl.results.work import Work
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.reference.history import History
 from pdsl.solvers.reference.level import Level, Outcome
 from pdsl.solvers.reference.meshing import cell_errors, finer, refined
+from pdsl.solvers.reference.saving import restored_mesh, saved_mesh
 from pdsl.solvers.reference.sesav import Sesav
 
 _NODES = (-1.0, -0.5, 0.0, 0.5, 1.0)  # at which a stretch of steps is kept
@@ -67,6 +69,13 @@ class FixedSteps:
     def __init__(self, name: str, step: float | None) -> None:
         self.name, self.first_step, self.halvings = name, step or np.inf, -1
         self.mesh: Mesh | None = None
+
+    def saved(self) -> Work:
+        return {"first_step": self.first_step, "halvings": self.halvings, "mesh": self.mesh and saved_mesh(self.mesh)}
+
+    def restore(self, saved: Work) -> None:
+        self.first_step, self.halvings = saved["first_step"], saved["halvings"]
+        self.mesh = saved["mesh"] and restored_mesh(saved["mesh"])
 
     def __call__(self, level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
         assert level.plan.march

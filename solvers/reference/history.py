@@ -11,6 +11,9 @@ from pdsl.fields.axes import Axis, CellAxis
 from pdsl.fields.base import Floats
 from pdsl.fields.grid import GridField
 from pdsl.numerics.polynomials import Nodes
+from pdsl.results.work import Work
+from pdsl.solvers.memo import Snapshot
+from pdsl.solvers.reference.saving import restored_mesh, saved_mesh
 
 
 class History:
@@ -30,6 +33,18 @@ class History:
             self._runs.append((replace(mesh), []))  # a copy, so that the stencils need not be kept
         self.times.append(end)
         self._runs[-1][1].append(values)
+
+    def snapshot(self) -> Snapshot:
+        """Of the steps so far. Later ones only add to the lists, so their lengths are all that must be noted now."""
+        count, runs = len(self.times), [(mesh, steps, len(steps)) for mesh, steps in self._runs]
+        return lambda: {
+            "times": np.array(self.times[:count]),
+            "runs": [(saved_mesh(mesh), np.array(steps[:length])) for mesh, steps, length in runs],
+        }
+
+    def restore(self, saved: Work) -> None:
+        self.times = saved["times"].tolist()
+        self._runs = [(restored_mesh(mesh), list(steps)) for mesh, steps in saved["runs"]]
 
     def fields(self, system: System) -> dict[str, GridField]:
         """All steps on the last mesh, which holds the earlier ones exactly. This uses the steps up."""

@@ -14,6 +14,7 @@ from pdsl.fields.base import Floats
 from pdsl.fields.grid import GridField
 from pdsl.results.estimates import equation_scale
 from pdsl.solvers.base import Stalled, Task
+from pdsl.solvers.memo import Memo
 
 _ROUNDING = 4e-15
 _SMALLEST = 1e-120  # whose square must not underflow
@@ -29,6 +30,7 @@ class Level:
     adaptive: bool
     memory_gb: float
     deviations: Floats | None = None  # of each field, from the pass before
+    memo: Memo = field(default_factory=Memo)  # of this pass alone
 
     def allowed(self, deviations: Floats, sizes: Floats) -> Floats:
         """The error to allow in each field, given its deviation and its magnitude so far."""

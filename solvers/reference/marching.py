@@ -14,17 +14,20 @@ from pdsl.compiler.grid.system import System
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Floats
 from pdsl.numerics.radau import radau
+from pdsl.results.work import Work
 from pdsl.solvers.reference.breakdown import Watch
 from pdsl.solvers.reference.history import History
 from pdsl.solvers.reference.inversion import Inversion
 from pdsl.solvers.reference.level import Level, Outcome
 from pdsl.solvers.reference.meshing import cell_errors, graded_for_layers, refined
+from pdsl.solvers.reference.saving import restored_mesh, saved_mesh
 from pdsl.solvers.reference.stepping import Stepper
 
 _FIRST_STEP = 0.1  # of the span. A bold first try also shows how large the fields will be.
 _MOST_GROWTH = 4.0
 _TOLERABLE = 4.0  # squared excess of a mesh's error, up to which it is refined after the step and not before
 _PATIENCE = 6  # steps held back by the iteration, before a sturdier one takes over
+_STATE = ("time", "start", "last", "last_step", "first_step", "next_step", "speeds", "centres", "reach")
 
 
 def solve_marching(level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
@@ -46,12 +49,26 @@ class _March:
         self.starved, self.step = 0, self.first_step
         self.inertial = np.array([self.march.orders.get(name, 0) > 1 for name in level.plan.fields])
         self.speeds = np.zeros(len(self.inertial))
-        self._use(mesh)
-        if level.adaptive:
+        self.next_step, saved = self.first_step, level.memo.saved
+        self._use(restored_mesh(saved["mesh"]) if saved else mesh)
+        if level.adaptive and not saved:
             self._resolve_start(grade=previous is None)
         self.centres = self.system.means(self.start[0][None])
         self.reach = self.system.norms(self.start[0][None] - self.system.spread(self.centres))
         self.watch = Watch(level, self.reach + np.abs(self.centres))
+        if saved:
+            vars(self).update({key: saved[key] for key in _STATE})
+            self.history.restore(saved["history"])
+            self.watch.sizes, self.watch.finest, self.watch.mark = saved["sizes"], dict(saved["finest"]), self.time
+
+    def _keep(self) -> None:
+        state, mesh, history = {key: getattr(self, key) for key in _STATE}, self.system.mesh, self.history.snapshot()
+        state |= {"sizes": self.watch.sizes, "finest": dict(self.watch.finest)}
+
+        def snapshot() -> Work:
+            return {**state, "mesh": saved_mesh(mesh), "history": history()}
+
+        self.level.memo.keep(snapshot)
 
     def _use(self, mesh: Mesh) -> None:
         """Moves to another mesh, on which the initial state is evaluated afresh and a later one interpolated."""
@@ -94,11 +111,14 @@ class _March:
         stops = feature_edges(statement)[name][::order].tolist()
         restarts = [self.march.start, *breaks(statement)[name][::order], self.march.end]
         for since, until in pairwise(restarts):
-            self.last, step = None, self.first_step * (2 if len(self.history) else 1)
-            while self.time != until:
+            if self.time == since:
+                self.last, self.next_step = None, self.first_step * (2 if len(self.history) else 1)
+            while (until - self.time) * order > 0:
                 while (stops[0] - self.time) * order <= 0:
                     stops.pop(0)
-                step = self._try(step, stops[0], since, until)
+                self.next_step = self._try(self.next_step, stops[0], since, until)
+                self._keep()
+        self.level.memo.keep(dict)  # lets go of the steps, which are about to be gathered
         details = {"unknowns": self.system.size, "steps": len(self.history), "stages": self.method.stages}
         return Outcome(self.history.fields(self.system), replace(self.system.mesh), details)
 

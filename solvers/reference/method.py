@@ -27,6 +27,7 @@ class FiniteDifferences(Solver):
     """
 
     name: ClassVar[str] = "fd"
+    budgets: ClassVar[tuple[str, ...]] = ("memory_gb",)
     points: int | None = None
     order: int | None = None
     stepper: str = "radau"

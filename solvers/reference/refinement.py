@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import Plan
 from pdsl.fields.base import Field
 from pdsl.language.errors import ConvergenceError
+from pdsl.results.work import Work
 from pdsl.solvers.base import Candidate, Candidates, Stalled, Task
 from pdsl.solvers.reference.breakdown import Breakdown
 from pdsl.solvers.reference.estimator import Estimator
@@ -16,6 +18,7 @@ from pdsl.solvers.reference.level import Level, Outcome
 from pdsl.solvers.reference.marching import solve_marching
 from pdsl.solvers.reference.meshing import finer, first_mesh
 from pdsl.solvers.reference.refusals import Scrutiny
+from pdsl.solvers.reference.saving import restored_mesh, restored_outcome, saved_mesh, saved_outcome
 from pdsl.solvers.reference.steady import solve_steady
 
 if TYPE_CHECKING:
@@ -41,9 +44,25 @@ def refine(plan: Plan, options: "FiniteDifferences", task: Task) -> Candidates:
     scrutiny, estimator = Scrutiny(plan, task.tol), Estimator(statement, halving=own_steps or not adaptive)
     previous: Outcome | None = None
     ending: Breakdown | None = None
+    finished: Outcome | None = None
+    if saved := task.memo.saved:
+        level, mesh = replace(level, **saved["level"]), restored_mesh(saved["mesh"])
+        previous, finished = restored_outcome(saved["previous"]), restored_outcome(saved.get("finished"))
+        estimator.recent, estimator.changes = [_own(plan, previous)] if previous else [], list(saved["changes"])
+        scrutiny.violations, scrutiny.gain, scrutiny.doubts = saved["scrutiny"]
+        if isinstance(solve, FixedSteps):
+            solve.restore(saved["steps"])
     for _ in range(_PASSES):
+        state = {
+            "level": {"target": level.target, "stages": level.stages, "deviations": level.deviations},
+            "mesh": saved_mesh(mesh),
+            "previous": saved_outcome(previous),
+            "changes": list(estimator.changes),
+            "scrutiny": (scrutiny.violations, scrutiny.gain, scrutiny.doubts),
+            "steps": _steps(solve),
+        }
         try:
-            outcome = solve(level, mesh, previous)
+            outcome = finished or solve(replace(level, memo=task.memo.part("pass", state.copy)), mesh, previous)
         except Breakdown as breakdown:
             assert plan.march
             if not adaptive:  # a grid that is held coarse can blow up by itself
@@ -53,7 +72,8 @@ def refine(plan: Plan, options: "FiniteDifferences", task: Task) -> Candidates:
                 raise ConvergenceError(str(breakdown)) from None
             ending = breakdown
         else:
-            fields: dict[str, Field] = {name: outcome.fields[name] for name in statement.fields}
+            task.memo.keep(partial(dict, state, finished=saved_outcome(outcome), steps=_steps(solve)))
+            fields, finished = _own(plan, outcome), None
             comparison = estimator.compare(fields, trusted=scrutiny.passes(outcome))
             yield Candidate(fields, lambda found=comparison: found, _details(outcome))  # type: ignore[misc]
             estimator.check_progress()
@@ -66,6 +86,15 @@ def refine(plan: Plan, options: "FiniteDifferences", task: Task) -> Candidates:
         if not (own_steps and adaptive):
             mesh = finer(plan, mesh, by_degree=adaptive and (plan.blurred or not estimator.jumps))
     raise Stalled(f"It did not settle in {_PASSES} refinements. Allow a looser tol.")
+
+
+def _own(plan: Plan, outcome: Outcome) -> dict[str, Field]:
+    """The fields without the gauges."""
+    return {name: outcome.fields[name] for name in plan.statement.fields}
+
+
+def _steps(solve: object) -> Work | None:
+    return solve.saved() if isinstance(solve, FixedSteps) else None
 
 
 def _adaptive_ending(level: Level) -> Breakdown | None:

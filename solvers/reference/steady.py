@@ -17,6 +17,7 @@ from pdsl.solvers.reference.inversion import Inversion
 from pdsl.solvers.reference.level import Level, Outcome
 from pdsl.solvers.reference.meshing import cell_errors, graded_for_layers, halved, refined
 from pdsl.solvers.reference.refusals import singular_problem
+from pdsl.solvers.reference.saving import restored_mesh, saved_mesh
 
 _ROUNDS = 40
 _RETRIES = 3
@@ -26,8 +27,11 @@ _NO_SHIFT = np.zeros(1)
 
 
 def solve_steady(level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
-    system = level.system(mesh)
-    if previous:
+    saved = level.memo.saved
+    system = level.system(restored_mesh(saved["mesh"]) if saved else mesh)
+    if saved:
+        state = saved["state"]
+    elif previous:
         state = system.transfer(state_of(previous), System(level.plan, previous.mesh))
     else:
         graded = graded_for_layers(Jacobian(system, Point([_guess(system)]))) if level.adaptive else None
@@ -48,6 +52,7 @@ def solve_steady(level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
             break
         coarser, system = system, level.system(finer)
         state = system.transfer(state, coarser)
+        level.memo.keep({"mesh": saved_mesh(finer), "state": state.copy()}.copy)
     else:
         raise Stalled("Its grid kept needing more cells: the solution may be singular. Allow a looser tol.")
     fields = {name: system.field(state[0], name) for name in level.plan.fields}

@@ -69,8 +69,8 @@ def test_a_module_is_left_untouched_and_its_shape_checked(tmp_path):
     before = [parameter.clone() for parameter in module.parameters()]
     solution = ROD.solve(Pinn(network=module), tol=1e-2)
     assert all(map(torch.equal, before, module.parameters()))
-    with pytest.raises(pdsl.ProblemError, match="cannot be saved"):
-        solution.save(tmp_path / "own.nc")
+    solution.save(tmp_path / "own.nc")
+    assert pdsl.load(tmp_path / "own.nc", network=module).error_estimate == solution.error_estimate
     with pytest.raises(pdsl.ProblemError, match=r"shape \(n, 1\)"):
         ROD.solve(Pinn(network=small_module(3)))
 

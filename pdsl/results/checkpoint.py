@@ -1,0 +1,77 @@
+"""An unfinished solve in a file: its best attempt, if it has made one, and its work in hand."""
+
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pdsl.language.errors import ConvergenceError, ProblemError
+from pdsl.results import storage
+from pdsl.results.files import FilePath, checked_output
+from pdsl.results.solution import Solution
+from pdsl.results.work import Work
+
+INTERVAL = 30.0  # seconds between two writes
+_PATIENCE = 10  # times as long as a write took, to wait at least
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`problem` is the statement's source."""
+
+    problem: Mapping[str, Any]
+    work: Work
+    best: Solution | None = None
+
+    @classmethod
+    def of(cls, saved: Solution | FilePath) -> "Checkpoint":
+        if isinstance(saved, Solution):
+            return cls(saved.statement.source, saved.work, saved)
+        if not isinstance(saved, str | os.PathLike):
+            raise ProblemError(f"resume takes a solution or the path of a saved one, not a {type(saved).__name__}.")
+        problem, work, parts = storage.read_solve(saved)
+        return cls(problem, work, Solution(*parts) if parts else None)
+
+    def save(self, target: Path) -> None:
+        if self.best:
+            replace(self.best, work=self.work).save(target)
+        else:
+            storage.write_unfinished(target, self.problem, self.work)
+
+
+class Keeper:
+    """Writes what `current` gives to a file, now and then and when the solve stops short. Without a path it is idle."""
+
+    def __init__(self, path: FilePath | None, current: Callable[[], Checkpoint | None]) -> None:
+        self._target = None if path is None else checked_output(path, (".nc",))
+        self._current, self._due = current, time.monotonic() + INTERVAL
+
+    def tick(self) -> None:
+        if self._target and (began := time.monotonic()) >= self._due:
+            self._write(self._current)
+            self._due = time.monotonic() + max(INTERVAL, _PATIENCE * (time.monotonic() - began))
+
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyboardInterrupt, ConvergenceError):
+            self._write(self._current)
+            raise
+
+    def finish(self, solution: Solution) -> Solution:
+        """Leaves no stale work behind: the answer takes its place."""
+        if self._target and self._target.exists():
+            self._write(lambda: Checkpoint.of(solution))
+        return solution
+
+    def _write(self, current: Callable[[], Checkpoint | None]) -> None:
+        try:
+            if self._target and (checkpoint := current()):
+                checkpoint.save(self._target)
+        except ProblemError as error:  # a full disk must not cost the solve too
+            warnings.warn(f"The work so far was not kept. {error}", stacklevel=2)

@@ -1,0 +1,114 @@
+"""Takes up a solve or a fit where it stopped."""
+
+import dataclasses
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pdsl.fields.base import using
+from pdsl.language.build import build_statement
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import Statement
+from pdsl.results.checkpoint import Checkpoint, Keeper
+from pdsl.results.files import FilePath
+from pdsl.results.solution import Solution
+from pdsl.solvers.base import Progress, Solver
+from pdsl.solvers.methods import METHODS, choose
+
+Saved = Solution | FilePath
+
+_COMMENTARY = {"name", "description", "exact"}  # keys that change no answer
+
+
+def options_of(solver: Any) -> dict[str, Any]:
+    """The solver's options as JSON. An object, such as a user's network, is recorded by its type."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return [plain(item) for item in value]
+        if isinstance(value, np.generic):
+            return value.item()
+        return value if isinstance(value, str | int | float | None) else type(value).__name__
+
+    fields = dataclasses.fields(solver) if dataclasses.is_dataclass(solver) else ()
+    return {field.name: plain(getattr(solver, field.name)) for field in fields}
+
+
+def resumed(statement: Statement, method: str | Solver, saved: Saved) -> tuple[Solver, Checkpoint]:
+    """The solver to go on with, and its checkpoint, once both are known to belong to this problem."""
+    checkpoint = _opened(saved, method)
+    ours, theirs = statement.source, checkpoint.problem
+    keys = sorted({*ours, *theirs} - _COMMENTARY)
+    if changed := [key for key in keys if _canonical(ours.get(key)) != _canonical(theirs.get(key))]:
+        raise ProblemError(
+            f"cannot resume: the saved solve is of another problem. They differ in {', '.join(changed)}."
+        )
+    if not checkpoint.work:
+        raise ProblemError("cannot resume: this solution was saved without its work in hand. Solve afresh.")
+    name, options = checkpoint.work["method"], checkpoint.work["options"]
+    if method in ("auto", name):
+        if name not in METHODS or options.get("network"):
+            raise ProblemError(f"cannot resume: give the saved solve's own {name} solver as method.")
+        method = METHODS[name](**options)
+    solver = choose(statement, method)
+    if solver.name != name:
+        raise ProblemError(f"cannot resume: the saved solve is {name}'s, not {solver.name}'s. Leave out the method.")
+    for option, value in options_of(solver).items():
+        if value != options.get(option) and option not in solver.budgets:
+            raise ProblemError(f"cannot resume: the saved solve has {option}={options.get(option)!r}, not {value!r}.")
+    return solver, checkpoint
+
+
+def fit(
+    statement: Statement,
+    method: str | Solver,
+    *,
+    progress: Callable[[Progress], None] | None,
+    resume: Saved | None,
+    checkpoint: FilePath | None,
+    **settings: Any,
+) -> Solution:
+    """A fit's work in hand is its best constants so far, which a resumed one takes as its guesses."""
+    from pdsl.solvers.inverse.fitting import fit
+
+    estimates = {} if resume is None else _estimates(statement, _opened(resume, method))
+    keeper = Keeper(checkpoint, lambda: Checkpoint(statement.source, {"estimates": estimates}) if estimates else None)
+
+    def watch(step: Progress) -> None:
+        estimates.update(step.estimates)
+        keeper.tick()
+        if progress:
+            progress(step)
+
+    with keeper.guarding():
+        return keeper.finish(fit(_guessing(statement, estimates), method, progress=watch, **settings))
+
+
+def _opened(saved: Saved, method: str | Solver) -> Checkpoint:
+    with using(getattr(method, "network", None)):
+        return Checkpoint.of(saved)
+
+
+def _canonical(item: Any) -> str:
+    return json.dumps(item or None).replace(" ", "")
+
+
+def _estimates(statement: Statement, checkpoint: Checkpoint) -> dict[str, float]:
+    found = {name: estimate.value for name, estimate in checkpoint.best.parameters.items()} if checkpoint.best else {}
+    found = found or checkpoint.work.get("estimates", {})
+    constants = [name for name in statement.unknowns if name in found and name not in statement.functions]
+    if not constants:
+        raise ProblemError("cannot resume: what was saved holds no estimate of this problem's unknown constants.")
+    return {name: found[name] for name in constants}
+
+
+def _guessing(statement: Statement, estimates: dict[str, float]) -> Statement:
+    if not estimates:
+        return statement
+    unknowns = dict(statement.source["unknowns"])
+    for name, value in estimates.items():
+        unknown = statement.unknowns[name]
+        unknowns[name] = {**unknowns[name], "guess": repr(min(max(value, unknown.lower), unknown.upper))}
+    return build_statement({**statement.source, "unknowns": unknowns, "data": statement.data})
