@@ -107,14 +107,14 @@ class _Fitting:
         found = ", ".join(f"{name} = {value:.6g}" for name, value in values if not callable(value))
         return found and f" Its best values so far, unchecked: {found}."
 
-    def forward(self, statement: Statement, tol: float) -> Solution:
+    def forward(self, statement: Statement, tol: float, solver: Solver | None = None) -> Solution:
         task = self.task
         task.tick("solving")
         seconds = max(task.deadline - time.monotonic(), 1e-3)
         try:
             return solve(
                 statement,
-                self.solver,
+                solver or self.solver,
                 tol=tol,
                 seed=task.seed,
                 max_seconds=seconds,
@@ -190,7 +190,8 @@ class _Fitting:
         assess(best, others, details)  # refuses early
         for attempt in range(_ROUNDS):
             values = best.prediction.values
-            solutions = [self.forward(at_values(e.statement, values), tol) for e in self.experiments]
+            pairs = zip(self.experiments, model.checkers(best.prediction))
+            solutions = [self.forward(at_values(e.statement, values), tol, solver) for e, solver in pairs]
             gaps = np.concatenate([*map(readings_of, self.experiments, solutions)]) - best.prediction.fitted
             shift, beside = _influence(best, gaps * best.weights)
             noiseless = likelihood.is_exact(best.prediction.fitted, best.spent)

@@ -15,10 +15,11 @@ from pdsl.language.errors import PdslError
 from pdsl.language.experiments import Experiment, at_values
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Slot
-from pdsl.numerics.polynomials import basis, subdivided
-from pdsl.solvers.base import Stalled, Task
+from pdsl.numerics.polynomials import subdivided
+from pdsl.solvers.base import Solver, Stalled, Task
 from pdsl.solvers.inverse.differentiable import at_generic_values, is_affine
 from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, flattened, impatient
+from pdsl.solvers.inverse.onward import Onward
 from pdsl.solvers.inverse.sensors import Sensor
 from pdsl.solvers.inverse.steps import Steps
 from pdsl.solvers.inverse.track import Derived, Track
@@ -51,7 +52,7 @@ class GridModel(Model):
         self.plan = make_plan(at_generic_values(experiment.statement))
         self.sensors = [Sensor(experiment.statement, observed) for observed in experiment.observed]
         self.derived, self.target = Derived(), _FIRST_TARGET
-        self._affine = is_affine(experiment)
+        self.affine = is_affine(experiment)
         self._patience, self._shooting = _FIRST_PATIENCE, list[Track]()
 
     def tighten(self, factor: float) -> None:
@@ -60,6 +61,9 @@ class GridModel(Model):
 
     def is_cheap(self, prediction: Prediction) -> bool:
         return prediction.state.solved[..., 0].size <= _CHEAP_VALUES
+
+    def checkers(self, prediction: Prediction) -> list[Solver | None]:
+        return [Onward(self.options, prediction.state.track, prediction.state.solved[..., 0], prediction.values)]
 
     def predict(self, values: Values, near: Prediction | None = None) -> Prediction:
         if near is None:
@@ -75,9 +79,10 @@ class GridModel(Model):
                 return prediction
             if self.plan.grid or not self.plan.march or attempt == _SPLITTINGS:
                 break
-            parts = np.ceil((1.5 * by_step * excess) ** (1 / track.steps.stages)).clip(1, 4)
+            parts, level = track.steps.parts_for(by_step * excess), self._level(self.plan, self.task)
             try:
-                prediction = self._solved(*self._split(track, path, parts), prediction.values)
+                track, path = track.split(path, parts, level, track.system.mesh)
+                prediction = self._solved(track, path, prediction.values)
             except Unsolvable:
                 break
         return self._fresh(prediction.values)
@@ -125,7 +130,7 @@ class GridModel(Model):
             jacobian = track.gradients(solved[..., 0], values, np.eye(len(readings)), factors)
         if not (np.isfinite(readings[:, 0]).all() and np.isfinite(jacobian).all()):
             raise Unsolvable("an observed expression has no finite value")
-        if self._affine:
+        if self.affine:
             track.jacobian = jacobian
         kept = solved[..., :1].copy() if track.system.linear or solved.size > 10 * _KEPT_VALUES else solved
         return Prediction(values, readings[:, 0], lambda: jacobian, _State(track, kept, usual))
@@ -140,14 +145,6 @@ class GridModel(Model):
 
     def _track(self, mesh: Mesh, steps: Steps) -> Track:
         return Track(self._level(self.plan, self.task), System(self.plan, mesh), steps, self.sensors, self.derived)
-
-    def _split(self, track: Track, path: Floats, parts: Floats) -> tuple[Track, Floats]:
-        old = track.steps
-        steps = Steps(subdivided(old.edges, parts), old.stages, old.depth)
-        source = np.repeat(np.arange(len(old)), parts.astype(int))
-        within = 2 * (steps.times - old.edges[source, None]) / old.widths[source, None] - 1
-        values = basis(old.method.nodes, within) @ track.readout.at_nodes(path)[source]
-        return self._track(track.system.mesh, steps), steps.path_through(path[0, old.stages :], values)
 
     def _fresh(self, values: Values) -> Prediction:
         plan, march = replace(self.plan, statement=at_values(self.plan.statement, values)), self.plan.march

@@ -11,7 +11,7 @@ import numpy as np
 
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Unknown
-from pdsl.solvers.base import Task
+from pdsl.solvers.base import Solver, Task
 
 Values = Mapping[str, Any]  # a number for each unknown constant, and an Expansion for each function
 
@@ -74,6 +74,7 @@ class Model(ABC):
     """The readings of one or more experiments, as a function of the unknowns."""
 
     precision = 1e-7  # of its sensitivities: a combination of unknowns with less effect has none
+    affine = False  # whether the readings are known to be linear in the unknowns
 
     @abstractmethod
     def predict(self, values: Values, near: Prediction | None = None) -> Prediction:
@@ -95,6 +96,10 @@ class Model(ABC):
         """Whether further starts cost little."""
         return False
 
+    def checkers(self, prediction: Prediction) -> list[Solver | None]:
+        """For each experiment, a solver that starts from the prediction's work, if the model has one."""
+        return [None]
+
     def shot(self, values: Values, near: Prediction | None = None) -> Prediction | None:
         """A step of multiple shooting: linearised about the readings or about `near`. None if the model has none."""
         return None
@@ -105,6 +110,7 @@ class Joint(Model):
 
     def __init__(self, models: Sequence[Model]) -> None:
         self.models, self.precision = models, max(model.precision for model in models)
+        self.affine = all(model.affine for model in models)
 
     @staticmethod
     def _joined(parts: Sequence[Prediction]) -> Prediction:
@@ -131,6 +137,9 @@ class Joint(Model):
 
     def is_cheap(self, prediction: Prediction) -> bool:
         return all(model.is_cheap(part) for model, part in self._with_parts(prediction))
+
+    def checkers(self, prediction: Prediction) -> list[Solver | None]:
+        return [solver for model, part in self._with_parts(prediction) for solver in model.checkers(part)]
 
     def shot(self, values: Values, near: Prediction | None = None) -> Prediction | None:
         parts = [shot for model, part in self._with_parts(near) if (shot := model.shot(values, part))]

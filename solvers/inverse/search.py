@@ -38,6 +38,8 @@ class Search:
         space, model = self.objective.space, self.objective.model
         generator = np.random.default_rng(self.objective.task.seed)
         self._try(space.guess, "shooting")
+        if self.best and self.best.converged and model.affine and not self.objective.likelihood.varies:
+            return self.best  # linear least squares have one minimum
         if space.count and not (space.expansions and self.best):
             cheap = self.best is None or model.is_cheap(self.best.prediction)
             for start in space.scattered(generator, _FIRST_STARTS) if cheap else ():

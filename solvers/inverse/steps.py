@@ -30,6 +30,10 @@ class Steps:
     def __len__(self) -> int:
         return len(self.widths)
 
+    def parts_for(self, excesses: Floats) -> Floats:
+        """Into how many parts to cut steps that leave out so many times what they may."""
+        return np.ceil((1.5 * excesses) ** (1 / self.stages)).clip(1, 4)
+
     def point(self, path: Floats, window: slice, parameters: dict[str, Floats]) -> Point:
         states = self.weights[window].swapaxes(0, 1) @ path[window]
         return Point(list(states.reshape(len(states), -1, path.shape[2])), self.times[window].ravel(), parameters)

@@ -8,9 +8,11 @@ import numpy as np
 
 from pdsl.compiler.grid.blocks import Block, Point
 from pdsl.compiler.grid.forms import Form, initial_forms
+from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.system import System
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Floats
+from pdsl.numerics.polynomials import basis, subdivided
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.inverse.model import Unsolvable, Values
 from pdsl.solvers.inverse.partials import Partials
@@ -19,7 +21,7 @@ from pdsl.solvers.inverse.sensors import Sensor
 from pdsl.solvers.inverse.steps import Steps
 from pdsl.solvers.inverse.sweeps import Sweep, all_at_once, linearised
 from pdsl.solvers.reference.level import Level
-from pdsl.solvers.reference.meshing import cell_errors
+from pdsl.solvers.reference.meshing import Errors, cell_errors
 
 _WINDOW_BYTES = 1.5e8
 _MOST_BYTES = 1.2e9
@@ -54,16 +56,18 @@ class Track:
         timed = march and any(form.jacobian_has(march.coordinate) for form, _ in system.layout.forms)
         self.constant = system.linear and not timed
         self.jacobian: Floats | None = None  # of the readings, where it is the same at all values
+        self._derived = derived
+        initial = initial_forms(system.plan) if march else ()
+        self._initial = [(Block(form, system.mesh, system.columns), name, order) for name, order, form in initial]
+        self._partial_blocks: dict[Block, tuple[Partials, Block]] = {}
 
-        def with_partials(block: Block) -> tuple[Block, Partials, Block]:
-            partials, form = derived(block.form)
-            return block, partials, Block(form, system.mesh, system.columns)
-
-        self._blocks = [(*with_partials(block), groups) for block, groups in system.blocks]
-        self._initial = [
-            (*with_partials(Block(form, system.mesh, system.columns)), name, order)
-            for name, order, form in (initial_forms(system.plan) if march else ())
-        ]
+    def _partials(self, block: Block, point: Point) -> tuple[Partials, list[Floats]]:
+        """The block's derivatives by the unknowns, and their values."""
+        if block not in self._partial_blocks:
+            partials, form = self._derived(block.form)
+            self._partial_blocks[block] = partials, Block(form, self.system.mesh, self.system.columns)
+        partials, derived = self._partial_blocks[block]
+        return partials, derived.values(point) if partials.expressions else []
 
     def prefers_adjoints(self, count: int) -> bool:
         """Whether a backward sweep for each reading costs less than a forward one for each of that many unknowns."""
@@ -158,20 +162,22 @@ class Track:
 
     def _by_block(self, rows: Floats, point: Point) -> Iterator[tuple[Partials, list[Floats], list[Floats]]]:
         """For each block that has unknowns, its views of (stages, rows, columns), and the values of its partials."""
-        for block, partials, derived, groups in self._blocks:
-            if partials.expressions:
+        for block, groups in self.system.blocks:
+            partials, results = self._partials(block, point)
+            if results:
                 views = [rows[:, self.system.rows[group]].reshape(len(rows), *block.shape, -1) for group in groups]
-                yield partials, views, derived.values(point)
+                yield partials, views, results
 
     def _start(self, values: Values, count: int) -> Floats:
         """The initial state and its sensitivities, as (depth, unknowns, 1 + count)."""
         start = np.zeros((self.steps.depth + 1, self.system.size, 1 + count))
         point = Point(list(start[:, None, :, 0]), self.steps.edges[:1], _parameters(values))
-        for block, partials, derived, name, order in self._initial:
+        for block, name, order in self._initial:
             own = np.zeros((1, *block.shape, 1 + count))
             own[..., 0] = block.values(point)[0]
-            if count and partials.expressions:
-                partials.add_into([own[..., 1:]], derived.values(point), values)
+            if count:
+                partials, results = self._partials(block, point)
+                partials.add_into([own[..., 1:]], results, values)
             if count and block.gathers:
                 carried = block.linearise(point).apply(list(start[..., 1:].swapaxes(1, 2)))[0]
                 own[0, ..., 1:] += np.moveaxis(np.broadcast_to(carried, (count, *block.shape)), 0, -1)
@@ -189,19 +195,36 @@ class Track:
         means = system.means(states)
         return self.level.allowed(system.norms(states - system.spread(means)), np.abs(means))
 
-    def roughness(self, path: Floats) -> tuple[Floats, float]:
-        """What each step leaves out, and what the whole does along its worst axis, in units of the allowed error."""
+    def tails(self, path: Floats) -> tuple[Floats, Errors]:
+        """What each step leaves out, and the square of what each cell does, in units of the allowed error."""
         system, allowed, nodes = self.system, self.allowed(path), self.readout.at_nodes(path)
-        by_step, worst = np.zeros(1), 0.0
+        by_step = np.zeros(1)
         if self.march:
             unit = CellAxis(np.array([0.0, 1.0]), self.steps.method.nodes)
             tails = unit.tails((nodes - nodes[:, :1]) / system.spread(allowed), 1)[:, 0]
             by_step = np.sqrt(np.add.reduceat(tails * system.shares, system.starts, axis=1).max(axis=1))
-            worst = float(np.sqrt(np.mean(np.square(by_step * self._shares[:, 0]))))
-        if not system.plan.grid:
+        return by_step, cell_errors(system, nodes[:, -1] * self._shares, allowed) if system.plan.grid else {}
+
+    def roughness(self, path: Floats) -> tuple[Floats, float]:
+        """What each step leaves out, and what the whole does along its worst axis."""
+        by_step, by_cell = self.tails(path)
+        if not self.system.plan.grid:
             return by_step, float(by_step.max())
-        errors = cell_errors(system, nodes[:, -1] * self._shares, allowed)
-        return by_step, max(worst, *(float(shares.sum()) ** 0.5 for shares in errors.values()))
+        squares = [np.mean(np.square(by_step * self._shares[:, 0])), *map(np.sum, by_cell.values())]
+        return by_step, float(max(squares)) ** 0.5
+
+    def split(self, path: Floats, parts: Floats, level: Level, mesh: Mesh) -> tuple["Track", Floats]:
+        """The track with each step cut into parts, at another level and on another mesh, and the path on it."""
+        old, first = self.steps, path[0, self.steps.stages :]
+        steps = Steps(subdivided(old.edges, parts), level.stages, old.depth)
+        source = np.repeat(np.arange(len(old)), parts.astype(int))
+        within = 2 * (steps.times - old.edges[source, None]) / old.widths[source, None] - 1
+        values, system = basis(old.method.nodes, within) @ self.readout.at_nodes(path)[source], self.system
+        if system.plan.grid:
+            system = System(system.plan, mesh)
+            first = system.transfer(first, self.system)
+            values = system.transfer(values.reshape(-1, self.system.size), self.system).reshape(*within.shape, -1)
+        return Track(level, system, steps, self.readout.sensors, self._derived), steps.path_through(first, values)
 
 
 def _parameters(values: Values) -> dict[str, Floats]:
