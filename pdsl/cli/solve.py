@@ -46,7 +46,7 @@ class Request:
         return cls(
             list(_queries(statement, [_place(statement, text) for text in at], expressions)),
             None if output is None else checked_target(statement, output, {}),
-            None if plot is None else checked_output(plot, PICTURE_SUFFIXES),
+            None if plot is None else _checked_plot(statement, plot),
         )
 
 
@@ -128,10 +128,25 @@ def _deliver(solution: Solution, request: Request, as_json: bool) -> None:
             if solution.fit and any(text not in solution.statement.functions for text, _ in readings):
                 say("The ± of these values is the solver's error. It leaves out that of the estimates.", sys.stderr)
     finally:
-        for path, write in ((request.output, solution.save), (request.plot, solution.plot)):
+        for path, write in (
+            (request.output, solution.save),
+            (request.plot, solution.animate if _moves(request.plot) else solution.plot),
+        ):
             if path:
                 write(path)
                 say(f"Wrote {path}", sys.stderr)
+
+
+def _moves(plot: Path | None) -> bool:
+    return plot is not None and plot.suffix.lower() == ".gif"
+
+
+def _checked_plot(statement: Statement, plot: str) -> Path:
+    if _moves(target := checked_output(plot, (*PICTURE_SUFFIXES, ".gif"))):
+        from pdsl.results.plots.animation import moving_coordinate
+
+        moving_coordinate(statement.coordinates, statement.family)
+    return target
 
 
 def _aside(path: Path) -> Path:

@@ -23,8 +23,11 @@ from pdsl.results.reading import Reading
 from pdsl.results.sampling import axes_for, masked_values
 
 if TYPE_CHECKING:
+    from pdsl.results.plots.animation import Animation
     from pdsl.results.plots.figure import Picture
     from pdsl.results.solution import Solution
+
+FRAMES = 41  # of an animation, which then shows round times
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,6 +119,19 @@ class Quantity:
         from pdsl.results.plots.layout import picture_of
 
         return picture_of([self], fixed, path)
+
+    def plot_error(self, /, path: FilePath | None = None, **fixed: float) -> Picture:
+        """A picture of `error`, or of the true error for a field that has an `exact`."""
+        from pdsl.results.plots.layout import picture_of
+        from pdsl.results.plots.views import error_view
+
+        return picture_of([self], fixed, path, error_view)
+
+    def animate(self, /, path: FilePath | None = None, frames: int = FRAMES, **fixed: float) -> Animation:
+        """How it moves with time, or along a family. `path` is a .gif."""
+        from pdsl.results.plots.animation import animation_of
+
+        return animation_of([self], fixed, path, frames)
 
     def _checked(self, at: Mapping[str, ArrayLike]) -> dict[str, Floats]:
         return checked_points(self.solution.statement, self.expression, self.text, at)

@@ -22,7 +22,7 @@ from pdsl.results.estimates import true_errors
 from pdsl.results.files import FilePath
 from pdsl.results.fit import Estimate, Fit
 from pdsl.results.functions import Identified
-from pdsl.results.quantity import Quantity
+from pdsl.results.quantity import FRAMES, Quantity
 from pdsl.results.report import Report
 from pdsl.results.sampling import Samples, chosen_axes, open_mesh, sample_fields
 from pdsl.results.work import Work
@@ -30,6 +30,7 @@ from pdsl.results.work import Work
 if TYPE_CHECKING:
     import xarray
 
+    from pdsl.results.plots.animation import Animation
     from pdsl.results.plots.figure import Picture
 
 
@@ -120,7 +121,29 @@ class Solution:
 
         if self.fit and not fixed:
             return picture_of_fit(self, path)
-        return picture_of([self[name] for name in self.statement.fields], fixed, path)
+        return picture_of(self._quantities(), fixed, path)
+
+    def plot_error(self, /, path: FilePath | None = None, **fixed: float) -> Picture:
+        """Where each field's error lies: the true one if it has an `exact`, and otherwise the local estimate."""
+        from pdsl.results.plots.layout import picture_of
+        from pdsl.results.plots.views import error_view
+
+        return picture_of(self._quantities(), fixed, path, error_view)
+
+    def plot_convergence(self, /, path: FilePath | None = None) -> Picture:
+        """The error estimate of each attempt against the time taken."""
+        from pdsl.results.plots.layout import convergence_picture
+
+        return convergence_picture(self, path)
+
+    def animate(self, /, path: FilePath | None = None, frames: int = FRAMES, **fixed: float) -> Animation:
+        """All fields as they move with time, or along a family. `path` is a .gif."""
+        from pdsl.results.plots.animation import animation_of
+
+        return animation_of(self._quantities(), fixed, path, frames)
+
+    def _quantities(self) -> list[Quantity]:
+        return [self[name] for name in self.statement.fields]
 
     def plot_energy(self, /, path: FilePath | None = None) -> Picture:
         """The energy of a gradient flow against time, for the methods that record it."""

@@ -1,9 +1,11 @@
+import io
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from PIL import Image
 
 from pdsl import ProblemError
 
@@ -57,6 +59,46 @@ def test_a_polar_domain_is_a_disc(known):
 def test_further_coordinates_are_sliced(known, domain, sliced):
     figure = known(dict.fromkeys(domain, UNIT), {"u": "+".join(domain)}).plot()
     assert [axes.get_title()[0] for axes in panels(figure)] == [name for name in sliced for _ in range(4)]
+
+
+def test_an_error_map_shows_the_true_error_or_else_the_estimate(known):
+    def drawn(solution):
+        (axes,) = solution.plot_error().axes
+        return axes.get_ylabel(), *axes.lines[0].get_data()
+
+    label, x, heights = drawn(known({"x": UNIT}, {"u": "x^2"}, exact="x^2 + 1e-3*x"))
+    assert (label, heights) == ("true error of u", pytest.approx(1e-3 * x))
+    label, _, heights = drawn(known({"x": UNIT}, {"u": "x^2"}, gap="2e-5"))
+    assert (label, heights) == ("estimated error of u", pytest.approx(2e-5))
+    with pytest.raises(ProblemError, match="error is unknown"):
+        known({"x": UNIT}, {"u": "x"}, gap=None).plot_error()
+
+
+def test_errors_are_coloured_by_decades(known):
+    figure = known({"x": UNIT, "y": UNIT}, {"u": "x"}, exact="x + exp(-9*y)").plot_error()
+    assert figure.axes[1].get_yscale() == "log"
+    assert figure.axes[1].get_ylim() == pytest.approx((np.exp(-9), 1))
+
+
+def test_convergence_shows_each_checked_attempt_and_tol(rod):
+    attempts, tol = rod.plot_convergence().axes[0].lines
+    assert (attempts.get_xydata().tolist(), tol.get_ydata()[0]) == ([[0.1, 1e-6]], 1e-4)
+
+
+@pytest.mark.parametrize("domain", ["t", "xt", "xyt", "xyzt"])
+def test_an_animation_has_a_frame_for_each_time(known, tmp_path, domain):
+    animation = known(dict.fromkeys(domain, UNIT), {"u": "*".join(domain)}).animate(tmp_path / "u.gif", frames=3)
+    assert (tmp_path / "u.gif").read_bytes() == animation.gif
+    assert Image.open(io.BytesIO(animation.gif)).n_frames == 3  # equal frames would have been merged
+    assert animation._repr_html_().startswith("<img")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"), [({"t": 1}, "nothing to"), ({"frames": 1}, "frames"), ({"path": "a.mp4"}, "gif")]
+)
+def test_a_faulty_animation_is_refused(rod, options, words):
+    with pytest.raises(ProblemError, match=words):
+        rod.animate(**options)
 
 
 def test_a_name_stays_text(known, tmp_path):

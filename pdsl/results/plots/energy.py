@@ -33,7 +33,4 @@ def energy_picture(runs: Mapping[str, Mapping[str, Any]], title: str, path: File
         slopes.set(xlabel="t", ylabel="rate of change over each step")
         levels.legend()
 
-    picture = assemble([Block(2, draw)], title)
-    if path is not None:
-        picture.write(path)
-    return picture
+    return assemble([Block(2, draw)], title, path)

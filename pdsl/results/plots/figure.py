@@ -44,8 +44,8 @@ class Block:
     draw: Callable[[SubFigure], None]
 
 
-def assemble(blocks: Sequence[Block], title: str) -> Picture:
-    """Fills rows from left to right."""
+def assemble(blocks: Sequence[Block], title: str, path: FilePath | None = None) -> Picture:
+    """Fills rows from left to right, and writes the picture to `path` if there is one."""
     limit = 2.0 if [block.width for block in blocks] == [1.0] * 4 else _ROW_WIDTH
     rows: list[list[Block]] = [[]]
     for block in blocks:
@@ -65,4 +65,6 @@ def assemble(blocks: Sequence[Block], title: str) -> Picture:
     printable = ("".join(letter if letter.isprintable() else " " for letter in line) for line in title.splitlines())
     lines = [textwrap.fill(line, int(10 * inches[0]), max_lines=2) for line in printable]
     picture.suptitle("\n".join(lines), fontsize="medium", parse_math=False, usetex=False)
+    if path is not None:
+        picture.write(path)
     return picture

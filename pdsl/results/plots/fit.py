@@ -38,10 +38,7 @@ def picture_of_function(function: Identified, path: FilePath | None) -> Picture:
 
 
 def _finished(blocks: list[Block], title: list[str], path: FilePath | None) -> Picture:
-    picture = assemble(blocks, "\n".join(filter(None, title)))
-    if path is not None:
-        picture.write(path)
-    return picture
+    return assemble(blocks, "\n".join(filter(None, title)), path)
 
 
 def _curves(solution: Solution, name: str) -> tuple[str, list[Curve]] | None:

@@ -1,6 +1,6 @@
 """Chooses the panels that suit each quantity's free coordinates."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -22,17 +22,27 @@ _SLICED_COORDINATES = 3
 _VISIBLE = 0.05  # the least share of a panel's height over which each of its curves must vary
 
 
-def picture_of(quantities: Sequence[Quantity], fixed: Mapping[str, float], path: FilePath | None) -> Picture:
+def picture_of(
+    quantities: Sequence[Quantity],
+    fixed: Mapping[str, float],
+    path: FilePath | None,
+    view: Callable[[Quantity, Mapping[str, float]], View] = View,
+) -> Picture:
     solution = quantities[0].solution
     place = checked_place(solution.statement, fixed)
-    blocks = _blocks([View(quantity, place) for quantity in quantities])
+    blocks = _blocks([view(quantity, place) for quantity in quantities])
     if not blocks:
         raise ProblemError("There is nothing to draw: no coordinate is left free. To get a number, use .read(...).")
+    return assemble(blocks, title_of(solution, place), path)
+
+
+def title_of(solution: Solution, place: Mapping[str, float]) -> str:
     heading = ", at ".join(filter(None, [solution.statement.name, place_text(place)]))
-    picture = assemble(blocks, f"{heading}\n{solution.verdict()}".strip())
-    if path is not None:
-        picture.write(path)
-    return picture
+    return f"{heading}\n{solution.verdict()}".strip()
+
+
+def convergence_picture(solution: Solution, path: FilePath | None) -> Picture:
+    return assemble([Block(1, partial(panels.convergence, reports=[solution.report]))], title_of(solution, {}), path)
 
 
 def comparison_picture(solutions: Sequence[Solution]) -> Picture:
@@ -75,10 +85,9 @@ def _map_blocks(view: View) -> Iterator[Block]:
         else:
             yield Block(2, partial(_map_and_profiles, view=view))
         return
-    polar = {"r", polar_angle(statement)}
-    plane = polar if polar <= set(view.free) else set(view.free[:2])
+    plane = plane_of(view)
     others = sorted((name for name in view.free if name not in plane), key=lambda name: name != TIME)
-    usual = {name: _usual_value(view, name) for name in others}
+    usual = {name: usual_value(view, name) for name in others}
     for name in others[:_SLICED_COORDINATES]:
         rest = {other: value for other, value in usual.items() if other != name}
         places = [{name: station, **rest} for station in view.at(rest).stations(name, _SLICES)]
@@ -86,7 +95,13 @@ def _map_blocks(view: View) -> Iterator[Block]:
         yield Block(2.7, partial(panels.maps, views=slices))
 
 
-def _usual_value(view: View, name: str) -> float:
+def plane_of(view: View) -> tuple[str, ...]:
+    """The one or two coordinates to draw over, where there may be more."""
+    polar = ("r", polar_angle(view.statement) or "")
+    return polar if set(polar) <= set(view.free) else view.free[:2]
+
+
+def usual_value(view: View, name: str) -> float:
     """Where a coordinate is held while another is sliced: off the middle, where a symmetric field may be zero."""
     lower, upper = view.statement.domain[name]
     return lower + (upper - lower) * (0.4 if name in view.statement.space else 0.5)

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import SubFigure
 
 from pdsl.compiler.evaluation import evaluate, levels_bounding
@@ -18,9 +18,10 @@ from pdsl.results.points import place_text
 from pdsl.results.report import Report
 from pdsl.results.sampling import open_mesh, polar_angle
 
-_AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 _PROFILES = 6
 _SHADES = 96
+_DECADES = 5
 _MOST_ELONGATED = 4  # beyond this, true proportions would leave a sliver
 
 
@@ -30,7 +31,7 @@ def curves(part: SubFigure, views: Sequence[View], axis: Floats, logarithmic: bo
     lines = [plot.plot(axis, view.values({name: axis}))[0] for view in views]
     if len(views) > 1:
         plot.legend(lines, [view.label for view in views], ncols=1 + len(views) // 8)
-    _label_curves(plot, name, views[0].label if len(views) == 1 else "")
+    label_curves(plot, name, views[0].label if len(views) == 1 else "")
     if logarithmic:
         plot.set_xscale("log")
 
@@ -51,7 +52,7 @@ def profiles(part: SubFigure, view: View) -> None:
         axes = cut.axes()
         plot.plot(axes[along], cut.values(axes), color=colour, label=place_text({across: station}))
     plot.legend(fontsize="small")
-    _label_curves(plot, along, view.label)
+    label_curves(plot, along, view.label)
 
 
 def maps(part: SubFigure, views: Mapping[str, View]) -> None:
@@ -59,14 +60,18 @@ def maps(part: SubFigure, views: Mapping[str, View]) -> None:
     first = next(iter(views.values()))
     axes = first.axes()
     sheets = [view.values(axes) for view in views.values()]
-    colours = _colour_scale(np.array(sheets))
+    colours = colour_scale(np.array(sheets), first.in_decades)
     plots = part.subplots(1, len(views), squeeze=False, sharey=True)[0]
     for plot, (title, view), values in zip(plots, views.items(), sheets):
-        _map(plot, view, axes, values, colours)
-        plot.set_title(title, fontsize="medium", **_AS_TEXT)
+        draw_map(plot, view, axes, values, colours)
+        plot.set_title(title, fontsize="medium", **AS_TEXT)
         plot.label_outer()
-    bar = part.colorbar(colours, ax=list(plots), shrink=0.85, pad=0.03 / len(views))
-    bar.set_label(first.label, **_beside_an_axis(first.label))
+    colour_bar(part, list(plots), colours, first.label)
+
+
+def colour_bar(part: SubFigure, plots: list[Axes], colours: ScalarMappable, label: str) -> None:
+    bar = part.colorbar(colours, ax=plots, shrink=0.85, pad=0.03 / len(plots))
+    bar.set_label(label, **_beside_an_axis(label))
 
 
 def convergence(part: SubFigure, reports: Sequence[Report]) -> None:
@@ -77,32 +82,37 @@ def convergence(part: SubFigure, reports: Sequence[Report]) -> None:
         plot.plot(steps[:, 0], np.maximum(steps[:, 1], np.finfo(float).eps), "o-", label=report.method)
     plot.axhline(reports[0].tol, color="grey", linestyle="--", label="tol")
     plot.legend()
-    _label_curves(plot, "seconds", "estimated error")
-    plot.set(xscale="log", yscale="log")
+    label_curves(plot, "seconds", "estimated error")
+    longest, shortest = (extreme(report.seconds for report in reports) for extreme in (max, min))
+    plot.set(xscale="log" if longest > 3 * shortest else "linear", yscale="log")
     plot.margins(x=0.08)
+    if plot.get_xscale() == "linear":
+        plot.set_xlim(0, 1.1 * longest)
 
 
 def _beside_an_axis(label: str) -> dict[str, Any]:
     """A short name stays upright: on its side, u reads as n."""
-    return _AS_TEXT | ({"rotation": 0, "va": "center", "labelpad": 6 + 3 * len(label)} if len(label) <= 3 else {})
+    return AS_TEXT | ({"rotation": 0, "va": "center", "labelpad": 6 + 3 * len(label)} if len(label) <= 3 else {})
 
 
 def _label(plot: Axes, horizontal: str, vertical: str) -> None:
-    plot.set_xlabel(horizontal, **_AS_TEXT)
+    plot.set_xlabel(horizontal, **AS_TEXT)
     plot.set_ylabel(vertical, **_beside_an_axis(vertical))
     plot.locator_params(nbins=5)
 
 
-def _label_curves(plot: Axes, horizontal: str, vertical: str) -> None:
+def label_curves(plot: Axes, horizontal: str, vertical: str) -> None:
     _label(plot, horizontal, vertical)
     plot.margins(x=0)
     plot.grid(alpha=0.3)
 
 
-def _colour_scale(values: Floats) -> ScalarMappable:
+def colour_scale(values: Floats, in_decades: bool = False) -> ScalarMappable:
     known = values[np.isfinite(values)]
     low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 0.0)
     size = max(-low, high)
+    if in_decades and high > 0:
+        return ScalarMappable(LogNorm(np.clip(low, high / 10**_DECADES, high / 10), high), "magma")
     if high - low <= 1e-11 * size:  # a constant, whose rounding errors are no picture
         return ScalarMappable(Normalize(low - (0.1 * size or 1), high + (0.13 * size or 1.3)), "viridis")
     if min(-low, high) > 0.25 * size:
@@ -110,7 +120,7 @@ def _colour_scale(values: Floats) -> ScalarMappable:
     return ScalarMappable(Normalize(low, high), "viridis")
 
 
-def _map(plot: Axes, view: View, axes: Mapping[str, Floats], values: Floats, colours: ScalarMappable) -> None:
+def draw_map(plot: Axes, view: View, axes: Mapping[str, Floats], values: Floats, colours: ScalarMappable) -> None:
     statement, names = view.statement, list(axes)
     mesh = dict(zip(names, np.meshgrid(*axes.values(), indexing="ij")))
     spatial = set(names) <= set(statement.space)
@@ -122,7 +132,8 @@ def _map(plot: Axes, view: View, axes: Mapping[str, Floats], values: Floats, col
         labels = [TIME, names[0]] if names[1] == TIME else names
         horizontal, vertical = (mesh[name] for name in labels)
         spatial &= angle not in names
-    levels = np.linspace(*colours.get_clim(), _SHADES)
+    levels = (np.geomspace if isinstance(colours.norm, LogNorm) else np.linspace)(*colours.get_clim(), _SHADES)
+    values = np.maximum(values, levels[0])  # a zero has no logarithm, and would look like a hole
     shading = plot.contourf(horizontal, vertical, values, levels, cmap=colours.cmap, norm=colours.norm, extend="both")
     shading.set_rasterized(True)
     for level in levels_bounding(statement, view.quantity.expression):

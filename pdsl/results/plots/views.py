@@ -1,12 +1,15 @@
 """A quantity with some coordinates fixed, and the choice of values at which to show the others."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
 from pdsl.fields.base import Floats
+from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME, Statement
+from pdsl.language.symbols import If, Slot
 from pdsl.results.quantity import Quantity
 from pdsl.results.sampling import axes_for, open_mesh
 
@@ -18,6 +21,7 @@ _EARLY_SHARE = 0.5  # of a curve's whole variation
 class View:
     quantity: Quantity
     fixed: Mapping[str, float]
+    in_decades: ClassVar[bool] = False  # whether its colours go by logarithms
 
     @property
     def statement(self) -> Statement:
@@ -33,8 +37,8 @@ class View:
         order = (*self.statement.space, TIME, *self.statement.family)
         return tuple(name for name in order if name in self.quantity.coordinates and name not in self.fixed)
 
-    def at(self, place: Mapping[str, float]) -> "View":
-        return View(self.quantity, {**self.fixed, **place})
+    def at(self, place: Mapping[str, float]) -> Self:
+        return replace(self, fixed={**self.fixed, **place})
 
     def axes(self, fineness: int = 2) -> dict[str, Floats]:
         quantity = self.quantity
@@ -56,6 +60,36 @@ class View:
         change = np.cumsum([0, *np.sqrt(np.nansum(np.diff(values, axis=0) ** 2, axis=1))])
         progress = 2 * change / (change[-1] or 1) + (axes[name] - lower) / (upper - lower)
         return _rounded(np.interp(np.linspace(0, progress[-1], count), progress, axes[name]), lower, upper)
+
+
+class _TrueError(View):
+    in_decades = True  # or one singular corner would hide all else
+
+
+class _EstimatedError(View):
+    in_decades = True
+
+    @property
+    def label(self) -> str:
+        return f"estimated error of {self.quantity.text}"
+
+    def axes(self, fineness: int = 1) -> dict[str, Floats]:
+        return super().axes(fineness)
+
+    def values(self, axes: Mapping[str, Floats]) -> Floats:
+        errors = self.quantity.error(**self.fixed, **open_mesh(axes))
+        return np.where(np.isfinite(errors), errors, np.nan)
+
+
+def error_view(quantity: Quantity, fixed: Mapping[str, float]) -> View:
+    """The true error of a field that has an `exact`, and otherwise the estimate."""
+    solution, name = quantity.solution, quantity.text
+    if name in solution.statement.exact:
+        gap = Slot(name).symbol - solution.statement.exact[name]
+        return _TrueError(Quantity(solution, f"true error of {name}", If(gap, gap, -gap)), fixed)
+    if solution.companion is None:
+        raise ProblemError("This attempt was never compared with another, so its error is unknown.")
+    return _EstimatedError(quantity, fixed)
 
 
 def logarithmic_times(views: Sequence[View]) -> Floats | None:
