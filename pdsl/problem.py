@@ -116,6 +116,11 @@ class Problem:
 
     __delattr__ = __setattr__
 
+    def _repr_markdown_(self) -> str:
+        from pdsl.language.typeset import markdown
+
+        return markdown(self.statement)
+
     def __repr__(self) -> str:
         keys = ", ".join(f"{key}={value!r}" for key, value in self.statement.source.items() if key != "tables")
         return f"Problem({keys})"

@@ -91,6 +91,7 @@ def test_json_holds_expressions_with_honest_errors(cli):
         ("solve rod.yaml --set K=2", "Did you mean 'k'"),
         ("solve rod.yaml -o nowhere/rod.nc", "no folder"),
         ("solve rod.yaml --plot rod.yaml", "must end in"),
+        ("solve poisson --plot still.gif", "nothing to animate"),
         ("solve rod.yaml --tol small", "Invalid value"),
         ("solve plate_with_holes --at x=0.3,y=0.3", "a region removes"),
         ("solve poisson_5d -o cube.vtu", "one to three coordinates"),
@@ -144,6 +145,10 @@ def test_a_solve_that_runs_out_of_time_is_resumed_and_tidied_away(cli, monkeypat
     assert pdsl.load("rod.nc").true_error < 1e-9
     assert cli("solve rod.yaml --tol 1e-10 -o fine.csv --resume rod.nc")[0] == 0
     assert sorted(path.name for path in Path().iterdir()) == ["fine.csv", "rod.nc", "rod.yaml"]
+
+
+def test_the_schema_is_printed(cli):
+    assert "domain" in json.loads(cli("schema")[1])["required"]
 
 
 def test_compare_goes_on_after_a_failure(cli, monkeypatch):

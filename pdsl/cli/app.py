@@ -56,7 +56,9 @@ def solve(
     output: Annotated[
         str | None, Option("--output", "-o", metavar="OUT", help="Save as .nc, or export as .csv, .vtu or .vtk.")
     ] = None,
-    plot: Plot = None,
+    plot: Annotated[
+        str | None, Option(metavar="PNG", help="Write a picture (.png, .pdf, .svg, .jpg) or an animation (.gif).")
+    ] = None,
     as_json: Json = False,
     seed: Seed = defaults.SEED,
     max_seconds: Seconds = defaults.MAX_SECONDS,
@@ -113,6 +115,14 @@ def examples(
     from pdsl.cli.examples import catalogue, source_of
 
     say(catalogue() if name is None else source_of(name))
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of equation files, for an editor."""
+    from importlib.resources import files
+
+    say(files("pdsl.language").joinpath("schema.json").read_text(encoding="utf-8").rstrip())
 
 
 def main(arguments: list[str] | None = None) -> None:
