@@ -13,10 +13,13 @@ from pdsl.language.text import DASHES, PLAIN_SPACES, Text, origin_of, read_text
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _DEPTH = 10
+_SPACES = {code: plain for code, plain in PLAIN_SPACES.items() if chr(code) not in "\u200c\u200d"}  # names need joiners
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    text = read_text(path, limits.FILE_BYTES).translate(PLAIN_SPACES)
+    text = read_text(path, limits.FILE_BYTES).translate(_SPACES)
+    if not re.search(r"(?m)^ +[^#\s]", text):  # beside indents of spaces, a tab's width would be a guess
+        text = re.sub(r"(?m)^\t+", lambda tabs: "    " * len(tabs[0]), text)
     text = re.sub(f"(?m)^( *)[{DASHES}•] ", r"\1- ", text)
     reader = _Reader(text, str(path))
     try:

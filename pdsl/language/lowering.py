@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, TypeAlias
 
 import sympy
@@ -25,6 +26,14 @@ Value: TypeAlias = Expr | Vector | Truth
 Use = tuple[str, float | str]
 """A coordinate with how a line meets it: fixed at a number in a call, `OWN` in a call, or `BARE`."""
 OWN, BARE = "own", "bare"
+
+# What people bring along from other tools.
+_ABSENT = {
+    **dict.fromkeys(("heaviside", "step", "piecewise"), " Write a step as if(x > a, 1, 0)."),
+    **dict.fromkeys(("dirac", "diracdelta"), " Write a point source as a narrow Gaussian of area 1."),
+    **dict.fromkeys(("rand", "random", "randn"), " Nothing is random: use a sum of sines, or a table of values."),
+    "pow": " Write a power as a^b.",
+}
 
 
 class Lowering:
@@ -268,6 +277,10 @@ class Lowering:
             hint = " Every bound is finite: cut the domain off where the solution has settled."
         elif name == "e":
             hint = " For Euler's number write exp(1), and exp(x) for its powers."
+        elif name.lower() in _ABSENT:
+            hint = _ABSENT[name.lower()]
+        elif (leibniz := re.fullmatch(r"d\d?(.+)", name)) and leibniz[1] in names.fields and "/d" in self.text:
+            hint = f" Write a derivative as {leibniz[1]}_{names.coordinates[-1]}, or with diff(...)."
         elif suffix and names.kinds.get(base) == "field" and not suggestion(name, set(names.kinds) - {base}):
             hint = f" A derivative's suffix is made of the coordinates {', '.join(names.coordinates)}."
         else:

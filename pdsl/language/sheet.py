@@ -15,6 +15,7 @@ Row = tuple[int, list[str]]  # the line's number, and its cells
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _SIGNS = str.maketrans(dict.fromkeys(DASHES, "-") | {"’": "'"})
 _SAMPLE_LINES = 200
+_MISSING = ("", "nan", "NaN", "NA")  # as spreadsheets, numpy, MATLAB and R write a missing value
 # A spreadsheet's error cells, such as #DIV/0!, #NV and ####, also start with '#'. They are faulty readings.
 _COMMENT = re.compile(r"\s*#(?!(?:[A-Z/0¡¿]+[!?]?|#+)[,;|\s]+[-+]?[.,]?[0-9])")
 
@@ -49,11 +50,11 @@ class Sheet:
         return any(_numbers_in(cells[index : index + 1]) for _, cells in self.rows)
 
     def column(self, index: int) -> list[float]:
-        """One number a row; NaN stands for an empty cell."""
+        """One number a row; NaN stands for a missing one."""
         numbers = []
         for row in self.rows:
             cell = row[1][index] if index < len(row[1]) else ""
-            if (number := _number(cell, self.decimal) if cell else math.nan) is None:
+            if (number := math.nan if cell in _MISSING else _number(cell, self.decimal)) is None:
                 mixed = " The other rows use another decimal mark." if _is_number(cell) else ""
                 raise self.fault(f"'{cell[:50]}' is not a number.{mixed}", row)
             numbers.append(number)

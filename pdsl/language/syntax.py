@@ -128,6 +128,8 @@ class _Inlined(NamedTuple):
 def _explain(text: str, token: Token | None, start: int) -> tuple[str, tuple[int, int]]:
     if token is None:
         hint = {"_": " A name starts with a letter.", "%": " Write mod(a, b), or a fraction.", "|": " Write abs(x)."}
+        hint |= {"∂": " Write a derivative as u_t or u_xx.", "∇": " Write grad(u), div(q) or laplace(u)."}
+        hint |= {"√": " Write sqrt(x).", "∫": " Write integral(expr, x, a, b).", "°": " Leave units out."}
         return f"{text[start]!r} has no meaning here.{hint.get(text[start], '')}", (start, start + 1)
     if token.type == "$END":
         unclosed = text.count("(") > text.count(")")
@@ -137,7 +139,8 @@ def _explain(text: str, token: Token | None, start: int) -> tuple[str, tuple[int
     if token.type in ("NAME", "NUMBER", "OPEN") and previous and previous[0] not in KEYWORDS:
         if token.type == "NUMBER" and previous[0][0].isdigit():
             return "two numbers follow each other. Write a number without gaps, and a product with its '*'.", span
-        return f"an operator is missing before '{token}'. A product needs its '*': {previous[0]}*{token}", span
+        unit = f". If {token} is a unit: leave it out." if re.fullmatch(r"[-+0-9.eE]+ ", text[:start]) else ""
+        return f"an operator is missing before '{token}'. A product needs its '*': {previous[0]}*{token}{unit}", span
     if token.type == "EQUALS":
         if re.search(r"\b(where|if)\b", before):
             return "only <, <=, > and >= can compare. To name a face, fix its coordinate, as in u(0, t).", span
@@ -146,6 +149,8 @@ def _explain(text: str, token: Token | None, start: int) -> tuple[str, tuple[int
         return "this comma is outside a function's brackets. Write decimals with a point, and one item a line.", span
     if token.type == "CLOSE" and before.count("(") <= before.count(")"):
         return "this ')' closes nothing.", span
+    if token.type == "CLOSE" and before.endswith("("):
+        return "there is nothing between these brackets: every function takes an argument.", span
     if token.type == "PRIMES":
         return "a prime must follow a name. For an expression, write diff(expr, x).", span
     return f"'{token}' cannot stand here.", span

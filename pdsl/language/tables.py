@@ -27,7 +27,8 @@ def read_table(path: Path, name: str) -> Curve:
     for heading in sheet.headings:
         titles = [(heading[1][index : index + 1] or [""])[0].replace("(", " ").replace("[", " ") for index in columns]
         if titles[1] and [title.split()[:1] == [name] for title in titles] == [True, False]:
-            raise sheet.fault(f"the argument comes first and {name} second. Swap the columns.", heading)
+            columns.reverse()  # the header says that the value comes first
+            break
     points, values = map(sheet.column, columns)
     return _curve(points, values, lambda message, index: sheet.fault(message, sheet.rows[index]))
 

@@ -11,6 +11,7 @@ from pdsl.language.errors import Origin, ProblemError
 DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212"
 _SPACES = "\u00a0\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u202f\u205f\u3000"
 PLAIN_SPACES = str.maketrans(dict.fromkeys(_SPACES, " ") | dict.fromkeys("\u200b\u200c\u200d\u2060\ufeff", ""))
+_FENCED = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)
 _SIGNS = str.maketrans(
     dict.fromkeys(DASHES, "-")
     | dict.fromkeys("×·⋅∗", "*")
@@ -48,7 +49,7 @@ def tidy(text: str) -> Text:
 
 
 def read_text(path: Path, limit: int) -> str:
-    """The content of a UTF-8 file of at most `limit` bytes."""
+    """The content of a UTF-8 file of at most `limit` bytes, without the Markdown fence that was pasted with it."""
     try:
         with path.open(encoding="utf-8-sig") as stream:
             text = stream.read(limit + 1)
@@ -58,4 +59,4 @@ def read_text(path: Path, limit: int) -> str:
         raise ProblemError(f"cannot read '{path}': {getattr(error, 'strerror', None) or error}.") from None
     if len(text) > limit:
         raise ProblemError(f"'{path}' is larger than the limit of {limit // 1_000_000} MB.")
-    return text
+    return fenced[1] + fenced[2] if (fenced := _FENCED.fullmatch(text)) else text

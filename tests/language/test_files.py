@@ -70,6 +70,12 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
         (ROD.replace("L: 2", "L: "), "line 3: expected a number or an expression"),
         (ROD.replace("[0, 1]}", "[0, 1]"), "line 1: this is not valid YAML"),
         (ROD.replace("  - u(0", "\t- u(0"), "not tabs"),
+        ("```yaml\n" + ROD.replace("κ*u_xx", "hlaf*u_xx") + "```", "line 5: unknown name 'hlaf'"),
+        (ROD.replace("u_t =", "du/dt ="), "Write a derivative as u_t"),
+        (ROD.replace("u_t =", "∂u/∂t ="), "Write a derivative as u_t"),
+        (ROD.replace("L: 2", "L: 2 cm"), "If cm is a unit"),
+        (ROD.replace("= half", "= Heaviside(t - 1)"), "if(x > a, 1, 0)"),
+        (ROD.replace("= half", "= rand()"), "nothing between these brackets"),
         (ROD.replace("fields: u", "fields: u, v"), "[u, v]"),
         (ROD.replace("fields: u", "fields: !!python/name:os.getcwd"), "tags"),
         (ROD.replace("fields: u\n", ""), "'fields' is missing"),
@@ -84,6 +90,22 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
 )
 def test_faulty_file(load, refusal, text, words):
     assert words in refusal(load, text)
+
+
+@pytest.mark.parametrize("text", [f"\n```yaml\n{ROD}```\n", ROD.replace("\n  -", "\n\t-")], ids=["fence", "tabs"])
+def test_a_pasted_fence_and_indents_of_tabs_alone_are_read(load, text):
+    assert meaning(load(text).statement) == meaning(load(ROD).statement)
+
+
+def test_a_name_keeps_its_joiners(load):
+    assert load(ROD + "name: 👩\u200d🔬\n").statement.name == "👩\u200d🔬"
+
+
+@pytest.mark.parametrize("missing", ["nan", "NaN", "NA"])
+def test_a_reading_that_a_program_marked_as_missing(tmp_path, missing):
+    (tmp_path / "d.csv").write_text(f"t,hare\n0,{missing}\n1,47.2\n2,{missing}\n3,77.4\n")
+    columns = Problem.load("lynx_hare").with_data(tmp_path / "d.csv", None).statement.data.columns
+    assert str(columns["hare"].tolist()) == "[nan, 47.2, nan, 77.4]"
 
 
 def test_a_missing_file_gets_a_suggestion(refusal, tmp_path):
@@ -129,6 +151,8 @@ def with_table(load, tmp_path):
     [
         "t,q\n0,1.5\n0.5,-2000\n1,0.25\n",
         "t,q,note\n0,1.5,checked\n0.5,-2000\n1,0.25,\n",
+        "q (W),t\n1.5,0\n-2000,0.5\n0.25,1\n",
+        "```csv\nt,q\n0,1.5\n0.5,-2000\n1,0.25\n```\n",
         "0, 1.5\n.5, -2e3\n1, 0.25",
         "\ufeffRun 3\r\n\r\nt (s);q (W/m²)\r\n0;1,5\r\n0,5;−2.000\r\n;\r\n1;0,25\r\n",
         "sep=;\n0;1,5\n0,5;-2 000\n1;0,25\n",
@@ -159,10 +183,10 @@ def test_a_table_travels_in_the_source(with_table, tmp_path):
         ("t,q\n0,n/a\n1,2\n2,3\n", "line 2: 'n/a' is not a number"),
         ("t,q\n#DIV/0!,1\n1,2\n2,3\n", "line 2: '#DIV/0!' is not a number"),
         ("t,q\n0,1\n0.5,\n1,2\n", "line 3: a number is missing"),
+        ("t,q\n0,NaN\n0.5,1\n1,2\n", "line 2: a number is missing"),
         ("t,q\n0,1\n1,2\ntotal,3\n", "line 4: 'total' is not a number"),
         ("t,q\n0,1\n0,2\n1,2\n", "two values"),
         ("0,1\n2,2\n1,3\n", "rise or fall"),
-        ("q (W),t\n1,0\n2,1\n", "Swap the columns"),
         ("t,q\n0,1\n", "two points"),
         ("t,q\n", "no row holds two numbers"),
     ],
