@@ -78,9 +78,11 @@ def test_a_method_that_cannot_take_a_problem_names_one_that_can():
 
 
 def test_solves_repeat_exactly_and_threads_do_not_disturb_each_other():
-    def values(name):
-        return next(iter(Problem.load(name).solve().fields.values())).values
+    def values(name, method):
+        return Problem.load(name).solve(method, 1e-3, seed=3).to_xarray().to_dataarray()
 
-    names = ["burgers", "kdv", "heat_flux", "burgers"]
+    names = ["burgers", "kdv", "poisson", "poisson", "nafems_t3", "nafems_t3", "conductivity", "lynx_hare"]
+    methods = ["fd", "fd", "pinn", "lagaris", "ednn", "pinn", "fd", "fd"]
     with ThreadPoolExecutor(2) as pool:
-        assert all(map(np.array_equal, pool.map(values, names), [values(name) for name in names]))
+        together = list(pool.map(values, names, methods))
+    assert list(map(np.array_equal, together, map(values, names, methods))) == [True] * len(names)

@@ -1,5 +1,8 @@
 """A solve that is stopped goes on from its saved work, for every method."""
 
+import errno
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -118,6 +121,16 @@ def test_work_is_kept_on_the_way_and_gives_way_to_the_answer(tmp_path, monkeypat
     with pytest.raises(ProblemError, match="no answer yet"):
         pdsl.load(killed)
     assert HEAT.solve(resume=killed).true_error < 1e-4
+
+
+def test_a_full_disk_costs_the_checkpoint_but_not_the_solve(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(checkpoint, "INTERVAL", 0.0)
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.warns(UserWarning, match="No space left"):
+        assert HEAT.solve(checkpoint=tmp_path / "work.nc").checked
 
 
 @pytest.mark.parametrize(

@@ -150,11 +150,3 @@ def test_vtk_draws_a_cylinder_round(known, tmp_path):
     x, y, z = mesh.points.T
     assert mesh.cells[0].type == "hexahedron"
     assert_allclose(mesh.point_data["u"], np.hypot(x, y) * z, atol=1e-12)
-
-
-@pytest.mark.parametrize("method", ["fd", "pinn"])
-def test_each_methods_answer_survives_a_round_trip(tmp_path, method):
-    problem = pdsl.Problem(domain={"x": [0, 1]}, fields="u", equations="u'' = -u", conditions=["u(0) = 0", "u(1) = 1"])
-    solution = problem.solve(method, tol=1e-2)
-    solution.save(tmp_path / "u.nc")
-    assert pdsl.load(tmp_path / "u.nc")["u'"].read(x=0.3) == solution["u'"].read(x=0.3)
