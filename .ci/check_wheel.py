@@ -1,4 +1,4 @@
-"""Builds the wheel, and checks that it holds all of pdsl and nothing else, and works away from the checkout."""
+"""Checks that the wheel holds all of pdsl and nothing else, and that it and a git install work outside the checkout."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 HOMES = {"pdsl": "pdsl", "solvers": "pdsl/solvers", "equations": "pdsl/equations"}
+ROD = "domain: {x: [0, 1]}\nfields: u\nequations: u_xx = -2\nconditions: u = 0 on boundary\n"
 
 
 def run(*command: object, **options: object) -> str:
@@ -20,11 +21,19 @@ def run(*command: object, **options: object) -> str:
     return done.stdout
 
 
-def build(scratch: Path) -> Path:
-    # From a copy, since setuptools would pack whatever an earlier build left behind.
+def repository(scratch: Path) -> Path:
+    """A copy of the working tree, committed. In place, setuptools would pack what an earlier build left behind."""
     source = scratch / "source"
     left_out = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
     shutil.copytree(ROOT, source, symlinks=True, ignore=left_out)
+    shutil.copy(ROOT / ".gitignore", source)
+    git = ("git", "-C", source, "-c", "user.name=check", "-c", "user.email=check@example.invalid")
+    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message", "Check the install"]):
+        run(*git, *step)
+    return source
+
+
+def build(source: Path, scratch: Path) -> Path:
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", scratch, source)
     return next(scratch.glob("*.whl"))
 
@@ -48,9 +57,20 @@ def check_contents(wheel: Path) -> None:
         sys.exit(f"The wheel lacks {sorted(expected - packed)} and should not hold {sorted(packed - expected)}.")
 
 
-def check_use(wheel: Path, scratch: Path) -> None:
+def check_use(requirement: object, scratch: Path) -> None:
     site, work = scratch / "site", scratch / "work"
-    run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+        "--target",
+        site,
+        requirement,
+    )
     work.mkdir()
     for name in ("solvers", "equations"):
         (work / f"{name}.py").write_text("raise SystemExit('pdsl imported a module of the user')\n")
@@ -58,15 +78,21 @@ def check_use(wheel: Path, scratch: Path) -> None:
     script = "import pdsl; print(pdsl.__file__, pdsl.solvers.__file__, pdsl.equations.__file__, sep='\\n')"
     for file in run(sys.executable, "-c", script, **options).splitlines():
         if not Path(file).is_relative_to(site):
-            sys.exit(f"{file} was imported instead of the wheel's copy.")
-    if not json.loads(run(site / "bin" / "pdsl", "solve", "poisson", "--json", **options))["checked"]:
-        sys.exit("The installed wheel did not solve a shipped equation.")
+            sys.exit(f"{file} was imported instead of the installed copy.")
+    (work / "rod.yaml").write_text(ROD)
+    for file in ("poisson", "rod.yaml"):
+        if not json.loads(run(site / "bin" / "pdsl", "solve", file, "--json", **options))["checked"]:
+            sys.exit(f"Installed from {requirement}, pdsl did not solve {file}.")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder).resolve()
-        wheel = build(scratch)
+        source = repository(scratch)
+        wheel = build(source, scratch)
         check_contents(wheel)
-        check_use(wheel, scratch)
-    print("The wheel holds all of pdsl and nothing else, and solves from another folder.")
+        check_use(wheel, scratch / "from-wheel")
+        check_use(f"git+{source.as_uri()}", scratch / "from-git")
+    print(
+        "The wheel holds all of pdsl and nothing else. Installed from it and from git, pdsl solves in another folder."
+    )
