@@ -79,7 +79,8 @@ def main():
     ways = "forward (s) | adjoint (s) | ratio"
     print(f"| problem | coefficients | readings | Jacobian: {ways} | fit: {ways} | gradient (s) |\n{'|---' * 10}|")
     for name in arguments.names:
-        print(compare(name, arguments.repeats), flush=True)
+        with np.errstate(all="ignore"):
+            print(compare(name, arguments.repeats), flush=True)
 
 
 if __name__ == "__main__":

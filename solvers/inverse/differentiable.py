@@ -1,5 +1,6 @@
 """Which problems have sensitivities on a frozen discretisation."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from sympy import Expr
@@ -46,16 +47,15 @@ def suits_a_grid(experiment: Experiment) -> bool:
     )
 
 
-def is_affine(experiment: Experiment) -> bool:
-    """Whether the readings are linear in the unknowns, as they are in the sources of a linear problem."""
-    statement = experiment.statement
-    names = {symbol(name) for name in statement.unknowns}
+def is_affine(experiment: Experiment, unknowns: Collection[str]) -> bool:
+    """Whether the readings are linear in these unknowns, as they are in the sources of a linear problem."""
+    statement, names = experiment.statement, set(map(symbol, unknowns))
 
     def degree(term: Expr) -> int:
         if term in names or (term.is_Symbol and slots(term)):
             return 1
         if term.func == Series:
-            return 2 if any(map(degree, term.arguments)) else 1
+            return 2 if any(map(degree, term.arguments)) else int(statement.functions[int(term.args[0])] in unknowns)
         if term.func == If:
             return max(2 * degree(term.args[0]), *map(degree, term.args[1:]))
         degrees = [degree(argument) for argument in term.args]

@@ -98,13 +98,15 @@ class _Fitting:
 
     def _show(self, activity: str) -> None:
         if self.progress:
-            self.progress(Progress(self.solver.name, activity, None))
+            self.progress(Progress(self.solver.name, activity, None, self._constants()))
+
+    def _constants(self) -> dict[str, float]:
+        best = self.search and self.search.best
+        return {name: value for name, value in best.prediction.values.items() if not callable(value)} if best else {}
 
     def reached(self) -> str:
         """A sentence, after a space, on the best constants so far."""
-        best = self.search and self.search.best
-        values = best.prediction.values.items() if best else ()
-        found = ", ".join(f"{name} = {value:.6g}" for name, value in values if not callable(value))
+        found = ", ".join(f"{name} = {value:.6g}" for name, value in self._constants().items())
         return found and f" Its best values so far, unchecked: {found}."
 
     def forward(self, statement: Statement, tol: float, solver: Solver | None = None) -> Solution:
@@ -157,6 +159,8 @@ class _Fitting:
                 break
             search = self._search({name: larger[name] or old for name, old in best.objective.space.expansions.items()})
             best = search.run()
+        if (sharper := best.objective.model.sharpened(best.prediction)) is not best.prediction:
+            best = descend(best.objective, best.place, sharper, spent=best.spent)
         check_determined(best)
         space = best.objective.space
         starts = [dict(zip(space.columns, space.natural(start)[: space.count].tolist())) for start in search.starts]
@@ -205,7 +209,7 @@ class _Fitting:
             model.tighten(factor)
             best = descend(objective, best.place, model.adapted(best.prediction), spent=best.spent)
         details |= {"forward_shift": shift, "smoothing": {n: vars(p) for n, p in objective.smoothing.priors.items()}}
-        found = assess(best, others, details, widening=float(np.hypot(1, shift)) if shift > _SHIFT else 1.0)
+        found = assess(best, others, details, float(np.hypot(1, shift)) if shift > _SHIFT else 1.0, profiling=True)
         if excess > 1:
             fault = (
                 f"the forward error is not small beside the noise: it could move the estimates by {shift:.2g} errors."

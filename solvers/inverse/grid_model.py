@@ -1,6 +1,7 @@
 """The `fd` forward model: an adaptive pass chooses mesh and steps, which stay frozen for as long as they serve."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import count
 
 import numpy as np
@@ -25,9 +26,9 @@ from pdsl.solvers.inverse.steps import Steps
 from pdsl.solvers.inverse.track import Derived, Track
 from pdsl.solvers.reference import FiniteDifferences
 from pdsl.solvers.reference.breakdown import Breakdown
-from pdsl.solvers.reference.level import Level
+from pdsl.solvers.reference.level import Level, Outcome
 from pdsl.solvers.reference.marching import solve_marching
-from pdsl.solvers.reference.meshing import first_mesh
+from pdsl.solvers.reference.meshing import finer, first_mesh
 from pdsl.solvers.reference.steady import solve_steady
 
 _FIRST_TARGET = 3e-4
@@ -37,6 +38,8 @@ _DETAIL_PER_CELL = (3, 4.5)  # half waves of an unknown function: where cells ar
 _CHEAP_VALUES = 30_000
 _FIRST_PATIENCE = 100_000  # ticks of an adaptive pass
 _KEPT_VALUES = 4e6
+_DOUBTS = 6  # blow-ups on a grid that are tried again on a finer one
+_MOST_FINENESS, _CAUTION = 3, 8.0
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,8 @@ class GridModel(Model):
         self.plan = make_plan(at_generic_values(experiment.statement))
         self.sensors = [Sensor(experiment.statement, observed) for observed in experiment.observed]
         self.derived, self.target = Derived(), _FIRST_TARGET
-        self.affine = is_affine(experiment)
+        self.affine = is_affine(experiment, experiment.statement.unknowns)
+        self._extra_fineness, self._doubts = 0, _DOUBTS
         self._patience, self._shooting = _FIRST_PATIENCE, list[Track]()
 
     def tighten(self, factor: float) -> None:
@@ -146,6 +150,23 @@ class GridModel(Model):
     def _track(self, mesh: Mesh, steps: Steps) -> Track:
         return Track(self._level(self.plan, self.task), System(self.plan, mesh), steps, self.sensors, self.derived)
 
+    def _adaptive_pass(self, level: Level, mesh: Mesh) -> Outcome:
+        """A coarse grid can blow up by itself. If finer ones cure that, later passes start from those."""
+        plan = level.plan
+        for extra in count(self._extra_fineness):
+            own = reduce(lambda coarser, _: finer(plan, coarser), range(extra), mesh)
+            try:
+                solve = solve_marching if plan.march else solve_steady
+                outcome = solve(replace(level, target=level.target / _CAUTION**extra), own, None)
+            except (Breakdown, Stalled, PdslError) as failure:
+                if not (isinstance(failure, Breakdown) and plan.grid and self._doubts and extra < _MOST_FINENESS):
+                    raise Unsolvable(str(failure).rstrip(".")) from None
+                self._doubts -= 1
+            else:
+                break
+        self._extra_fineness = extra
+        return outcome
+
     def _fresh(self, values: Values) -> Prediction:
         plan, march = replace(self.plan, statement=at_values(self.plan.statement, values)), self.plan.march
         level, mesh = self._level(plan, impatient(self.task, self._patience)), self._first_mesh(plan)
@@ -154,10 +175,7 @@ class GridModel(Model):
             name: max(size, 2 * int(_detail_along(plan.statement, values, name))) for name, size in mesh.even.items()
         }
         mesh = replace(mesh, edges=edges | {name: mesh.edges[name] for name in even}, even=even)
-        try:
-            outcome = (solve_marching if march else solve_steady)(level, mesh, None)
-        except (Breakdown, Stalled, PdslError) as failure:
-            raise Unsolvable(str(failure).rstrip(".")) from None
+        outcome = self._adaptive_pass(level, mesh)
         # A wild start must not cost the whole fit.
         self._patience = min(self._patience, max(2000, 100 * outcome.details.get("steps", 0)))
         if not march:

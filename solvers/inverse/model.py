@@ -58,6 +58,15 @@ def size_of(unknown: Unknown, value: Any) -> float:
     return min(max(abs(value), least), width)
 
 
+def central_difference(readings: Callable[[Values], Floats], values: Values, unknown: Unknown, share: float) -> Floats:
+    """The derivative by a constant, over that share of its size and within its range."""
+    value = values[unknown.name]
+    step = share * size_of(unknown, value)
+    ends = max(value - step, unknown.lower), min(value + step, unknown.upper)
+    below, above = (readings({**values, unknown.name: end}) for end in ends)
+    return (above - below) / (ends[1] - ends[0])
+
+
 def impatient(task: Task, most: int) -> Task:
     """The task, which gives a solve up after that many ticks."""
     ticks = count()
@@ -82,6 +91,10 @@ class Model(ABC):
 
     def adapted(self, prediction: Prediction) -> Prediction:
         """The prediction itself while its discretisation is good enough, and otherwise a better one."""
+        return prediction
+
+    def sharpened(self, prediction: Prediction) -> Prediction:
+        """From now on, sensitivities must be good enough for standard errors, and not only to find the way."""
         return prediction
 
     @abstractmethod
@@ -124,7 +137,12 @@ class Joint(Model):
         return self._joined([model.predict(values, part) for model, part in self._with_parts(near)])
 
     def adapted(self, prediction: Prediction) -> Prediction:
-        parts = [model.adapted(part) for model, part in self._with_parts(prediction)]
+        return self._renewed(prediction, [model.adapted(part) for model, part in self._with_parts(prediction)])
+
+    def sharpened(self, prediction: Prediction) -> Prediction:
+        return self._renewed(prediction, [model.sharpened(part) for model, part in self._with_parts(prediction)])
+
+    def _renewed(self, prediction: Prediction, parts: Sequence[Prediction]) -> Prediction:
         return prediction if parts == prediction.state else self._joined(parts)
 
     def tighten(self, factor: float) -> None:

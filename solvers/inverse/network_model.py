@@ -24,7 +24,17 @@ from pdsl.fields.formula import Order
 from pdsl.language.experiments import Experiment, at_values
 from pdsl.language.statement import Statement
 from pdsl.solvers.base import Stalled, Task
-from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, flattened, impatient, size_of
+from pdsl.solvers.inverse.model import (
+    Model,
+    Prediction,
+    Unsolvable,
+    Values,
+    central_difference,
+    columns_of,
+    flattened,
+    impatient,
+    size_of,
+)
 from pdsl.solvers.neural import Lagaris, Pinn
 from pdsl.solvers.neural.collocation import Collocation
 from pdsl.solvers.neural.formulation import Formulation, with_penalties, with_trial_functions
@@ -35,6 +45,8 @@ from pdsl.solvers.neural.model import Model as Networks
 _FIRST_TARGET = 1e-3
 _SLACK = 4.0  # by which the residual may miss its target before the network grows
 _STEP = 1e-5  # of an unknown's size, for the residual's derivative by it
+_UNMET = 0.1  # of an unknown's effect on the residual: if the weights cannot undo more, their motion misleads
+_RETRAINING_STEP = 0.03  # of an unknown's size
 _NEWTON_STEPS = 7
 _ROWS_AT_ONCE = 4096
 _PATIENCE = 400  # rounds of growth
@@ -117,6 +129,7 @@ class _Remembered:
 
 class NetworkModel(Model):
     precision = 1e-4
+    _strict = False
 
     def __init__(self, experiment: Experiment, options: Pinn, task: Task) -> None:
         self.experiment, self.task, self.random = experiment, task, np.random.default_rng([task.seed, 3])
@@ -146,6 +159,20 @@ class NetworkModel(Model):
         if state.layout.target == self.target:
             return prediction
         return self._grown(_Setting(self, prediction.values), state.layout, state.networks)
+
+    def sharpened(self, prediction: Prediction) -> Prediction:
+        self._strict, (state, motion) = True, prediction.state
+        if motion and not self._unmet(prediction.values, motion[1]):
+            return prediction
+        return self._read(_Setting(self, prediction.values), state)
+
+    def _unmet(self, values: Values, shares: Tensor) -> list[tuple[str, int]]:
+        """The constants that the units cannot follow, such as a diffusivity that shapes a corner's singular form."""
+        places = [(name, columns.start) for name, columns in columns_of(values).items() if not callable(values[name])]
+        return [(name, column) for name, column in places if shares[column] > _UNMET]
+
+    def _retrained(self, values: Values) -> Floats:
+        return self.predict(values).fitted
 
     def predict(self, values: Values, near: Prediction | None = None) -> Prediction:
         setting = _Setting(self, values)
@@ -215,6 +242,7 @@ class NetworkModel(Model):
         return torch.linalg.solve_triangular(upper[:, :count], upper[:, count:], upper=True) / norms[:, None]
 
     def _read(self, setting: _Setting, state: _State) -> Prediction:
+        # Once derived: the weights' motion with the unknowns, and the share of each one's effect that this leaves.
         fields, motion = state.networks.fields, list[Tensor]()
         fitted = torch.cat([part.linearise(fields).residual for part in setting.readings.chunks(_ROWS_AT_ONCE)])
         if not fitted.isfinite().all():
@@ -224,9 +252,14 @@ class NetworkModel(Model):
             forcing, direct = self._by_unknowns(setting, state)
             matrix = state.physics.linearise(fields).columns(state.networks.terms)
             motion.append(self._least_squares(matrix, -forcing))
+            motion.append((matrix @ motion[0] + forcing).norm(dim=0) / forcing.norm(dim=0))
             chunks = setting.readings.chunks(_ROWS_AT_ONCE)
             carried = [part.linearise(fields).columns(state.networks.terms) @ motion[0] for part in chunks]
-            return (torch.cat(carried) + direct).cpu().numpy()
+            jacobian = (torch.cat(carried) + direct).cpu().numpy()
+            for name, column in self._unmet(setting.values, motion[1]) if self._strict else ():
+                unknown = setting.user.unknowns[name]
+                jacobian[:, column] = central_difference(self._retrained, setting.values, unknown, _RETRAINING_STEP)
+            return jacobian
 
         return Prediction(setting.values, fitted.cpu().numpy(), derive, (state, motion))
 

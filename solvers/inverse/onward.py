@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from pdsl.compiler.features import feature_edges
 from pdsl.fields.base import Field, Floats
 from pdsl.language.statement import Statement
-from pdsl.solvers.base import Candidate, Candidates, Task
+from pdsl.solvers.base import Candidate, Candidates, Stalled, Task
 from pdsl.solvers.inverse.model import Unsolvable, Values
 from pdsl.solvers.inverse.track import Track
 from pdsl.solvers.reference import FiniteDifferences
@@ -15,7 +15,7 @@ from pdsl.solvers.reference.estimator import Estimator
 from pdsl.solvers.reference.meshing import finer, refined
 
 _PASSES = 3
-_REACH = 100.0  # by which tol may lie below the grid's target
+_REACH = (100.0, 10.0)  # by which tol may lie below the fit's target: of an ODE, and on a grid
 _STAGES = 8
 
 
@@ -33,8 +33,8 @@ class Onward(FiniteDifferences):
         if self._serves(statement, task.tol):
             estimator = Estimator(statement, halving=False)
             estimator.compare(self._fields(self.track, self.path), trusted=False)
-            with suppress(Unsolvable):
-                for track, path in self._passes(task.tol / 3):
+            with suppress(Unsolvable, Stalled):
+                for track, path in self._passes(task):
                     fields, steps = self._fields(track, path), track.steps
                     found = estimator.compare(fields, trusted=track.roughness(path)[1] <= 1)
                     sizes = {"unknowns": track.system.size, "steps": len(steps), "stages": steps.stages}
@@ -47,21 +47,22 @@ class Onward(FiniteDifferences):
         plan = self.track.system.plan
         if not plan.march or len(plan.grid) > 1 or plan.gauges or plan.surplus or plan.blurred:
             return False
-        if self.order or self.stepper != "radau" or tol * _REACH < self.track.level.target:
+        if self.order or self.stepper != "radau" or tol * _REACH[len(plan.grid)] < self.track.level.target:
             return False
         # The unknowns may have moved a narrow feature to where no pass has a node.
         now, planned = feature_edges(statement), feature_edges(plan.statement)
         return all(now[name].tolist() == planned[name].tolist() for name in now)
 
-    def _passes(self, target: float) -> Iterator[tuple[Track, Floats]]:
-        track, path = self.track, self.path
+    def _passes(self, task: Task) -> Iterator[tuple[Track, Floats]]:
+        track, path, target = self.track, self.path, task.tol / 3
         for _ in range(_PASSES):
             plan, mesh, excess = track.system.plan, track.system.mesh, track.level.target / target
             by_step, by_cell = track.tails(path)
             mesh = refined(plan, mesh, {name: shares * excess**2 for name, shares in by_cell.items()}) or mesh
             parts = track.steps.parts_for(by_step * excess).clip(1 if track.steps.stages < _STAGES else 2)
-            level = replace(track.level, target=target, stages=_STAGES)
+            level = replace(track.level, task=task, target=target, stages=_STAGES)
             track, path = track.split(path, parts, level, finer(plan, mesh))
+            level.afford(track.system.size, len(track.steps))
             path = track.solve(path, self.values, 0)[0][..., 0]
             yield track, path
 

@@ -11,7 +11,7 @@ from pdsl.language.experiments import Experiment, at_values
 from pdsl.language.scope import Scope
 from pdsl.language.statement import Statement
 from pdsl.results.solution import Solution
-from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, size_of
+from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, central_difference, size_of
 
 Forward = Callable[[Statement, float], Solution]  # a checked solve to a tolerance
 
@@ -56,16 +56,13 @@ class RepeatedSolves(Model):
             raise Unsolvable(str(failure).rstrip(".")) from None
 
     def _differences(self, values: Values, fitted: Floats) -> Floats:
-        columns = []
+        columns, share = [], 0.3 * self.tol ** (1 / 3)
         for name, value in values.items():
             unknown = self.experiment.statement.unknowns[name]
-            step = 0.3 * self.tol ** (1 / 3) * size_of(unknown, value)
             if unknown.of:
-                flat = value.coefficients.ravel()
+                flat, step = value.coefficients.ravel(), share * size_of(unknown, value)
                 moved = (value.with_coefficients(flat + change) for change in step * np.eye(len(flat)))
                 columns += [(self._readings({**values, name: other}) - fitted) / step for other in moved]
-                continue
-            ends = max(value - step, unknown.lower), min(value + step, unknown.upper)
-            below, above = (self._readings({**values, name: end}) for end in ends)
-            columns.append((above - below) / (ends[1] - ends[0]))
+            else:
+                columns.append(central_difference(self._readings, values, unknown, share))
         return np.column_stack(columns)

@@ -10,6 +10,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.experiments import Experiment
 from pdsl.language.statement import TIME, Frozen
 from pdsl.solvers.inverse.descent import Local, Objective, descend, shoot
+from pdsl.solvers.inverse.differentiable import is_affine
 from pdsl.solvers.inverse.likelihood import Likelihood
 from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable
 
@@ -88,6 +89,7 @@ class Search:
         space, model = self.objective.space, self.objective.model
         try:
             begun = shoot(self._rough, start, self._arrived) if how == "shooting" else None
+            start = start if how == "shooting" else self._scaled(start)
             start = self._widened(start) if how == "widening" else start
             place, prediction = begun or self._scouted(start) or (start, model.predict(space.values(start)))
             if self._arrived(place):
@@ -122,6 +124,29 @@ class Search:
         if self.best and local.objective is self.best.objective and local.cost < self.best.cost - 1:
             return False
         return self._arrived(local.place) or self._arrived(local.step(np.inf)[0])
+
+    @cached_property
+    def _linear(self) -> list[int]:
+        """Constants in which the readings are linear all together, such as amplitudes."""
+        names, experiments = list[str](), self.objective.likelihood.experiments
+        for unknown in () if experiments[0].statement.placing else self.objective.space.constants:
+            if all(is_affine(experiment, [*names, unknown.name]) for experiment in experiments):
+                names.append(unknown.name)
+        return [self.objective.space.columns[name].start for name in names]
+
+    def _scaled(self, place: Floats) -> Floats:
+        """Solves for those first. With an amplitude far too large, a descent would flee to where nothing is felt."""
+        space, likelihood = self.objective.space, self.objective.likelihood
+        if not self._linear:
+            return place
+        prediction, spreads = self.objective.model.predict(space.values(place)), likelihood.spreads[likelihood.column]
+        columns = prediction.jacobian[:, self._linear] / spreads[:, None]
+        norms = np.linalg.norm(columns, axis=0) + 1e-300
+        constants = space.natural(place)[: space.count]
+        misses = (likelihood.readings - prediction.fitted) / spreads
+        constants[self._linear] += np.linalg.lstsq(np.nan_to_num(columns / norms), misses, rcond=1e-6)[0] / norms
+        found = np.append(space.place_of(constants)[: space.count], place[space.count :])
+        return found if ((space.lower <= found) & (found <= space.upper)).all() else place
 
     def _widened(self, place: Floats) -> Floats:
         """Fits ever more of a series from its beginning, so that the fit never loses its phase."""

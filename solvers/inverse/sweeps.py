@@ -144,6 +144,7 @@ class _InTurn:
         self.constant = jacobian.batch == 1
         self.entries = jacobian.entries.reshape(-1, min(steps.stages, jacobian.batch), *jacobian.entries.shape[1:])
         self._solvers: dict[float, Direct] = {}
+        self._latest: dict[int, sparse.csc_array] = {}
 
     def __call__(self, change: Floats, first: Floats, accuracy: float) -> Floats:
         stages = self.steps.stages
@@ -204,13 +205,13 @@ class _InTurn:
         return rows, np.append(0, np.cumsum(np.tile(np.bincount(pattern.columns, minlength=size), stages * orders)))
 
     def _matrix(self, step: int) -> sparse.csc_array:
-        rows, pointers = self._layout
-        shape = (self.entries.shape[1] * self.system.size, len(pointers) - 1)
-        return sparse.csc_array((self.entries[step].swapaxes(0, 1).ravel(), rows, pointers), shape=shape)
-
-    @cached_property
-    def _constant_matrix(self) -> sparse.csc_array:
-        return self._matrix(0)
+        """Only the latest step's is kept."""
+        if step not in self._latest:
+            rows, pointers = self._layout
+            shape = (self.entries.shape[1] * self.system.size, len(pointers) - 1)
+            entries = self.entries[step].swapaxes(0, 1).ravel()
+            self._latest = {step: sparse.csc_array((entries, rows, pointers), shape=shape)}
+        return self._latest[step]
 
     def _apply(self, step: int, moved: Floats) -> Floats:
         stages, shape = self.steps.stages, moved.shape[1:]
@@ -218,7 +219,7 @@ class _InTurn:
             depth = self.steps.depth
             padded = np.zeros((depth + 1, shape[0], depth + 1, depth, shape[1]))
             padded[np.arange(depth + 1), :, np.arange(depth + 1)] = moved[stages:].swapaxes(0, 1)
-            products = self._constant_matrix @ padded.reshape((depth + 1) * shape[0], -1)
+            products = self._matrix(0) @ padded.reshape((depth + 1) * shape[0], -1)
             weights = self.weights[step, :, :, stages:].swapaxes(0, 1).reshape(stages, -1)
             return (weights @ products.reshape(shape[0], -1, shape[1])).swapaxes(0, 1)
         states = self.weights[step] @ moved.reshape(len(moved), -1)
@@ -230,7 +231,7 @@ class _InTurn:
         if self.constant:
             orders = len(weights)
             mixed = np.tensordot(weights, by_change, (1, 0)).transpose(2, 0, 1, 3).reshape(size, -1)
-            products = (self._constant_matrix.T @ mixed).reshape(orders, size, orders, -1, columns)
+            products = (self._matrix(0).T @ mixed).reshape(orders, size, orders, -1, columns)
             return np.einsum("onorc->rnc", products)
         products = self._matrix(step).T @ by_change.reshape(-1, columns)
         return np.tensordot(weights, products.reshape(*weights.shape[:2], size, columns), ((0, 1), (0, 1)))

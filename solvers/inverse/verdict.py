@@ -1,6 +1,7 @@
 """From the best place to estimates with their errors, and to what must be said about them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -13,6 +14,7 @@ from pdsl.results.fit import Column, Estimate, Fit
 from pdsl.results.points import listing
 from pdsl.solvers.inverse.descent import Local
 from pdsl.solvers.inverse.model import triangular
+from pdsl.solvers.inverse.profiles import lopsided
 
 _AS_GOOD = 2.0  # a difference of cost that the noise explains
 _NEARLY_AS_GOOD = 8.0
@@ -20,8 +22,10 @@ _DISTINCT = 5.0  # standard errors
 _SATURATED = 2.6  # a series at which its function is within about 1% of a bound
 
 
-def assess(local: Local, others: Sequence[Local], details: Mapping[str, Any], widening: float = 1.0) -> Fit:
-    """Raises IdentifiabilityError where the estimates would mean nothing."""
+def assess(
+    local: Local, others: Sequence[Local], details: Mapping[str, Any], widening: float = 1.0, profiling: bool = False
+) -> Fit:
+    """Raises IdentifiabilityError where the estimates would mean nothing. `profiling` costs further solves."""
     space, likelihood = local.objective.space, local.objective.likelihood
     fitted, spent = local.prediction.fitted, local.spent
     upper = triangular(local.system[0])
@@ -36,6 +40,10 @@ def assess(local: Local, others: Sequence[Local], details: Mapping[str, Any], wi
     if not faults:
         _check_narrowed(local, estimates, root)
         notes += _rivals(local, others)
+        for name, profile in lopsided(local, estimates, root).items() if profiling else ():
+            estimates[name] = replace(estimates[name], stderr=estimates[name].stderr * profile.widening)
+            root[space.columns[name]] *= profile.widening
+            notes.append(profile.note(name))
     data, deviations = likelihood.experiments[0].statement.data, likelihood.deviations(fitted, spent)[0]
     assert data
     columns = {}

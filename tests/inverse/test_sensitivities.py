@@ -161,4 +161,4 @@ def test_counts_choose_the_direction(monkeypatch):
 def test_only_a_linear_problem_keeps_its_sensitivities(equation, unknown, affine):
     keys = {"domain": {"t": [0, 1]}, "fields": "u", "conditions": "u(0) = 1", "data": {"t": T, "u": X}}
     problem = Problem(**keys, equations=equation, unknowns={"f": unknown})
-    assert is_affine(experiments(problem.statement)[0]) == affine
+    assert is_affine(experiments(problem.statement)[0], ["f"]) == affine

@@ -1,0 +1,96 @@
+"""Where an estimate is loose, its interval is checked against the profile of the likelihood."""
+
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pdsl.fields.base import Floats
+from pdsl.results.fit import Estimate, quantile
+from pdsl.solvers.inverse.descent import Local, descend
+from pdsl.solvers.inverse.model import Unsolvable
+
+_LEVEL = 0.95
+_LOOSE = 0.07  # of the value or the range: a smaller standard error is taken as it is
+_APART = 1.3  # the ratio to a half interval at which the profile's is worth telling
+_PROBES = 9
+_MOST_STRIDES = 4
+_ITERATIONS = 12
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The ends of the values that fit about as well as the estimate, if the other unknowns follow."""
+
+    ends: tuple[float, float]
+    closed: tuple[bool, bool]  # an open end is only the farthest value that was tried
+    widening: float  # of the standard error, so that its interval holds both ends
+
+    def note(self, name: str) -> str:
+        lower, upper = (f"{end:.3g}{'' if closed else ' or beyond'}" for end, closed in zip(self.ends, self.closed))
+        return (
+            f"the readings are far from linear in {name}, and at 95% they allow {lower} to {upper}. "
+            "Its error is widened to cover that."
+        )
+
+
+def lopsided(local: Local, estimates: Mapping[str, Estimate], root: Floats) -> dict[str, Profile]:
+    """The profiles that reach well beyond their intervals. `root` is that of the covariance."""
+    objective, found = local.objective, dict[str, Profile]()
+    if objective.model.affine or objective.space.expansions:
+        return found
+    for index, (name, estimate) in enumerate(estimates.items()):
+        if estimate.stderr < _LOOSE * min(abs(estimate.value), estimate.upper - estimate.lower):
+            continue
+        along = root @ root[index] / estimate.stderr / objective.space.slopes(local.place)
+        ends, closed = zip(*(_end(local, index, side * along, estimate.freedom) for side in (-1, 1)))
+        value = estimate.value
+        reach = max(value * abs(np.log(end / value)) if estimate.logarithmic else abs(end - value) for end in ends)
+        if (widening := float(reach / (quantile(_LEVEL, estimate.freedom) * estimate.stderr))) > _APART:
+            found[name] = Profile(ends, closed, widening)
+    return found
+
+
+def _end(local: Local, index: int, along: Floats, freedom: float) -> tuple[float, bool]:
+    """Goes out until the cost has risen enough. `along` is how all unknowns move as this one does by its error."""
+    space, aim = local.objective.space, quantile(_LEVEL, freedom)
+    enough = aim**2 / 2 if freedom == np.inf else freedom / 2 * np.log1p(aim**2 / freedom)
+    pace = along[index]
+    stride = space.strides[index] / abs(pace)
+    # In errors from the estimate: the farthest fit within the interval, and the nearest place outside it.
+    inner, share, gone, beyond = local, 0.0, 0.0, np.inf
+    for _ in range(_PROBES):
+        place = inner.place + (min(aim, gone + stride, _MOST_STRIDES * stride) - gone) * along
+        place = np.clip(place, space.lower, space.upper)
+        if (distance := (place[index] - local.place[index]) / pace) <= gone * (1 + 1e-9):
+            break
+        fit = _held(inner, index, place)
+        reached = (max(fit.cost - local.cost, 0) / enough) ** 0.5 if fit else np.inf
+        crossing = gone + (distance - gone) * (1 - share) / max(reached - share, 1e-9)
+        if 0.85 < reached < 1.2 and crossing < 1.2 * distance:
+            return _value(local, index, local.place[index] + crossing * pace), True
+        if fit and reached < 1:
+            along = (fit.place - inner.place) / (distance - gone)
+            inner, share, gone = fit, reached, distance
+        else:
+            beyond = distance
+        aim = (gone + beyond) / 2 if beyond < np.inf else min(crossing, 3 * gone)
+    at_edge = not space.lower[index] < inner.place[index] < space.upper[index]
+    return _value(local, index, inner.place[index]), at_edge or beyond < np.inf
+
+
+def _value(local: Local, index: int, coordinate: float) -> float:
+    return float(local.objective.space.natural(np.full_like(local.place, coordinate))[index])
+
+
+def _held(near: Local, index: int, place: Floats) -> Local | None:
+    """The best fit with one unknown held where `place` has it."""
+    space, model = copy(near.objective.space), near.objective.model
+    space.lower, space.upper = (np.where(np.arange(space.size) == index, place, b) for b in (space.lower, space.upper))
+    try:
+        prediction = model.adapted(model.predict(space.values(place), near.prediction))
+        objective = replace(near.objective, space=space)
+        return descend(objective, place, prediction, _ITERATIONS, lambda local: local.promise < 0.05, near.assumed)
+    except Unsolvable:
+        return None
