@@ -18,8 +18,7 @@ _SPACES = {code: plain for code, plain in PLAIN_SPACES.items() if chr(code) not 
 
 def read_document(path: Path) -> dict[str, Any]:
     text = read_text(path, limits.FILE_BYTES).translate(_SPACES)
-    if not re.search(r"(?m)^ +[^#\s]", text):  # beside indents of spaces, a tab's width would be a guess
-        text = re.sub(r"(?m)^\t+", lambda tabs: "    " * len(tabs[0]), text)
+    text = "".join(map(_untabbed, re.split(r"(?m)^(?=\w)", text)))
     text = re.sub(f"(?m)^( *)[{DASHES}•] ", r"\1- ", text)
     reader = _Reader(text, str(path))
     try:
@@ -33,6 +32,13 @@ def read_document(path: Path) -> dict[str, Any]:
         message = "an equation file holds 'key: value' lines, such as 'domain: {x: [0, 1]}'."
         raise ProblemError(message, Origin("", str(path)))
     return document
+
+
+def _untabbed(entry: str) -> str:
+    """One key's lines with spaces for tabs, unless some are indented with spaces: then a tab's width is a guess."""
+    return (
+        entry if re.search(r"(?m)^ +[^#\s]", entry) else re.sub(r"(?m)^\t+", lambda tabs: "    " * len(tabs[0]), entry)
+    )
 
 
 class _Reader:

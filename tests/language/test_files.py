@@ -92,7 +92,9 @@ def test_faulty_file(load, refusal, text, words):
     assert words in refusal(load, text)
 
 
-@pytest.mark.parametrize("text", [f"\n```yaml\n{ROD}```\n", ROD.replace("\n  -", "\n\t-")], ids=["fence", "tabs"])
+@pytest.mark.parametrize(
+    "text", [f"\n```yaml\n{ROD}```\n", ROD.replace("\n  -", "\n\t-") + "name:\n  ''"], ids=["fence", "tabs"]
+)
 def test_a_pasted_fence_and_indents_of_tabs_alone_are_read(load, text):
     assert meaning(load(text).statement) == meaning(load(ROD).statement)
 
