@@ -55,15 +55,10 @@ def solve(
 
     run = _Run(statement, solver, task, began, watch, earlier)
     keeper = Keeper(checkpoint, run.checkpoint)
-    with keeper.guarding():
-        return keeper.finish(_explained(run, max_seconds))
-
-
-def _explained(run: "_Run", max_seconds: float) -> Solution:
     try:
-        with np.errstate(all="ignore"):
+        with keeper.guarding(Stalled, OutOfTime), np.errstate(all="ignore"):
             solution = run.until_checked()
-            check_table_spans(run.statement, solution.fields, run.task.tol)
+            check_table_spans(statement, solution.fields, tol)
     except Stalled as stall:
         raise ConvergenceError(f"{run.summary()} {stall}", run.attempt()) from None
     except OutOfTime:
@@ -72,7 +67,7 @@ def _explained(run: "_Run", max_seconds: float) -> Solution:
     except KeyboardInterrupt as interrupt:
         interrupt.solution = run.attempt()  # type: ignore[attr-defined]
         raise
-    return dataclasses.replace(solution, work=run.work())
+    return keeper.finish(dataclasses.replace(solution, work=run.work()))
 
 
 def make_task(tol: Any, seed: Any, max_seconds: Any, device: Any) -> Task:

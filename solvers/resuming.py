@@ -9,7 +9,7 @@ import numpy as np
 
 from pdsl.fields.base import using
 from pdsl.language.build import build_statement
-from pdsl.language.errors import ProblemError
+from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.statement import Statement
 from pdsl.results.checkpoint import Checkpoint, Keeper
 from pdsl.results.files import FilePath
@@ -82,7 +82,7 @@ def fit(
         if progress:
             progress(step)
 
-    with keeper.guarding():
+    with keeper.guarding(ConvergenceError):
         return keeper.finish(fit(_guessing(statement, estimates), method, progress=watch, **settings))
 
 

@@ -11,7 +11,6 @@ import pdsl
 from pdsl import ConvergenceError, Problem, ProblemError
 from pdsl.results import checkpoint
 from pdsl.solvers import Ednn, FiniteDifferences, Pinn
-from pdsl.solvers.base import Progress
 
 HEAT = Problem(
     domain={"x": [0, 1], "t": [0, 0.2]},
@@ -163,12 +162,19 @@ def test_a_fit_starts_from_the_saved_estimates(tmp_path):
     assert again.fit.details["starts"][0]["k"] == pytest.approx(first.parameters["k"].value)
 
 
-def test_the_estimates_that_a_fit_reports_on_its_way_are_kept(tmp_path, monkeypatch):
-    def stopped(*_, progress, **__):
-        progress(Progress("fd", "descending", None, {"k": 1.25}))
-        raise KeyboardInterrupt
+def test_an_interrupted_fit_starts_from_its_best_constants(tmp_path):
+    def stop(progress):
+        if progress.estimates:
+            raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("pdsl.solvers.inverse.fitting.fit", stopped)
-        decay(40).solve(checkpoint=tmp_path / "work.nc")
-    assert decay(40).solve(resume=tmp_path / "work.nc").fit.details["starts"][0]["k"] == pytest.approx(1.25)
+    with pytest.raises(KeyboardInterrupt):
+        decay(4).solve(progress=stop, checkpoint=tmp_path / "work.nc")
+    assert decay(4).solve(resume=tmp_path / "work.nc").fit.details["starts"][0]["k"] == pytest.approx(1.5, rel=0.01)
+
+
+def test_a_solution_that_blows_up_leaves_nothing_to_resume(tmp_path):
+    with pytest.raises(ConvergenceError, match="blows up"):
+        Problem(domain={"t": [0, 2]}, fields="u", equations="u' = u^2", conditions="u(0) = 1").solve(
+            checkpoint=tmp_path / "work.nc"
+        )
+    assert not (tmp_path / "work.nc").exists()

@@ -72,7 +72,7 @@ def run(problem: Problem, method: str, settings: Settings, request: Request, as_
     except ConvergenceError as error:
         raise ConvergenceError(f"{error}\n{_how_to_resume(kept)}".rstrip(), error.solution) from None
     _deliver(solution, request, as_json)
-    if kept and request.output:
+    if kept and request.output and kept.resolve() != request.output.resolve():
         kept.unlink(missing_ok=True)
     return 0
 

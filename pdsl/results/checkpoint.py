@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pdsl.language.errors import ConvergenceError, ProblemError
+from pdsl.language.errors import ProblemError
 from pdsl.results import storage
 from pdsl.results.files import FilePath, checked_output
 from pdsl.results.solution import Solution
 from pdsl.results.work import Work
 
-INTERVAL = 30.0  # seconds between two writes
+INTERVAL = 10.0  # seconds between two writes
 _PATIENCE = 10  # times as long as a write took, to wait at least
 
 
@@ -56,10 +56,12 @@ class Keeper:
             self._due = time.monotonic() + max(INTERVAL, _PATIENCE * (time.monotonic() - began))
 
     @contextmanager
-    def guarding(self) -> Iterator[None]:
+    def guarding(self, *stops: type[Exception]) -> Iterator[None]:
+        """`stops` are the failures, beside Ctrl-C, after which there is a point in going on."""
+        stopping: tuple[type[BaseException], ...] = (KeyboardInterrupt, *stops)
         try:
             yield
-        except (KeyboardInterrupt, ConvergenceError):
+        except stopping:
             self._write(self._current)
             raise
 
