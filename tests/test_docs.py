@@ -1,30 +1,56 @@
 """The examples in the manual run, one page at a time."""
 
+import doctest
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
+from pdsl.cli.app import main
+
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", "docs/results.md", "docs/finite-differences.md", "docs/ednn.md", "docs/inverse.md"]
+PAGES = {page.name: page for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))}
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    return re.findall(rf"```(?:{language})\n(.*?)```", PAGES[page].read_text(encoding="utf-8"), re.DOTALL)
+
+
+def commands(page):
+    return re.findall(r"(?m)^(?:\$ )?pdsl (.*)", "".join(blocks(page, "sh|console")))
+
+
+@pytest.fixture
+def beside_the_readmes_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("slab.yaml").write_text(blocks("README.md", "yaml")[0])
+
+
+@pytest.mark.usefixtures("beside_the_readmes_file")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_the_examples_run_and_their_solution_is_checked(page):
+    names = {}
+    for code in blocks(page, "python"):
+        if code.startswith(">>>"):
+            session = doctest.DocTestParser().get_doctest(code, names, page, page, 0)
+            assert doctest.DocTestRunner().run(session).failed == 0
+        else:
+            exec(code, names)
+    assert "solution" not in names or names["solution"].checked
+
+
+@pytest.mark.usefixtures("beside_the_readmes_file")
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_the_commands_succeed(page):
+    for command in commands(page):
+        with pytest.raises(SystemExit) as stop:
+            main(shlex.split(command.partition(" > ")[0], comments=True))
+        assert stop.value.code == 0, command
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_the_examples_give_a_checked_solution(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("slab.yaml").write_text(blocks("README.md", "yaml")[0])
-    names = {}
-    for code in blocks(page, "python"):
-        exec(code, names)
-    assert names["solution"].checked
-
-
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    prose = re.sub(r"```.*?```|`.*?`", "", PAGES[page].read_text(encoding="utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
