@@ -7,8 +7,9 @@ from pdsl.language.errors import ConvergenceError, IdentifiabilityError, PdslErr
 
 if TYPE_CHECKING:
     from pdsl import equations, solvers
+    from pdsl.loading import load
     from pdsl.problem import Problem
-    from pdsl.results.solution import Solution, load
+    from pdsl.results.solution import Solution
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,7 +25,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that `pdsl --help` does not wait for sympy.
-_HOMES = {"Problem": "pdsl.problem", "Solution": "pdsl.results.solution", "load": "pdsl.results.solution"}
+_HOMES = {"Problem": "pdsl.problem", "Solution": "pdsl.results.solution", "load": "pdsl.loading"}
 
 
 def __getattr__(name: str) -> Any:

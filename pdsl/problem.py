@@ -15,8 +15,11 @@ from pdsl.language.source import normalise
 from pdsl.language.statement import Statement
 
 if TYPE_CHECKING:
+    import xarray
+
     from pdsl.results.solution import Solution
     from pdsl.solvers.base import Progress, Solver
+    from pdsl.solvers.identifiers import Identifier
     from pdsl.solvers.reference.batch import Batch
 
 
@@ -110,6 +113,26 @@ class Problem:
         from pdsl.solvers.reference.batch import solve_batch
 
         return solve_batch(self.statement, parameters, points, make_task(tol, 0, max_seconds, device), compiled)
+
+    def simulate(self, runs: int = 100, dt: float | None = None, **settings: Any) -> xarray.Dataset:
+        """Runs with the unknowns drawn from their ranges, recorded every `dt`.
+
+        The settings are `grid`, `sensors`, `noise`, `keep_settled`, `output`, `memory_gb`, `tol`, `seed`,
+        `max_seconds`, `device` and `progress`.
+        """
+        from pdsl.solvers.identifiers.simulation import simulate
+
+        return simulate(self.statement, runs, dt, **settings)
+
+    def train(self, method: str = "cnn", **settings: Any) -> Identifier:
+        """A network that reads the unknowns from `window` frames, `dt` apart, trained within `max_seconds`.
+
+        Further settings are `grid`, `sensors`, `observed`, `targets`, `noise`, `runs`, `data`, `steps`, `checkpoint`,
+        `memory_gb`, `tol`, `seed`, `device` and `progress`.
+        """
+        from pdsl.solvers.identifiers.training import train
+
+        return train(self.statement, method, **settings)
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError("a problem cannot be changed; use problem.replace(...)")

@@ -31,3 +31,10 @@ def best_attempt(problem, method, **settings):
         if error.solution is None:
             raise
         return error.solution
+
+
+def kept_identifier(path, problem, method, **settings):
+    """Trains only if the file is not there, so that a study can be continued."""
+    if not path.exists():
+        problem.train(method, **settings).save(path)
+    return pdsl.load(path)

@@ -26,6 +26,10 @@ Seconds = Annotated[float, Option(metavar="S", help="Give up a solve after this 
 Device = Annotated[str, Option(metavar="NAME", help="Where the neural methods run: cpu, cuda, ...")]
 Plot = Annotated[str | None, Option(metavar="PNG", help="Write a picture: .png, .pdf, .svg or .jpg.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
+Step = Annotated[float | None, Option("--dt", metavar="DT", help="The time between frames.")]
+Grid = Annotated[int | None, Option(metavar="N", help="Points a side, both ends included.")]
+Sensors = Annotated[list[str] | None, Option("--sensor", metavar="x=0.1", help="Record only here. May be repeated.")]
+Noise = Annotated[str | None, Option(metavar="N", help="A deviation, a share such as 1%, or 'stated' for the file's.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -105,6 +109,81 @@ def compare(
 
     problem = load_problem(file, changes or [])
     raise typer.Exit(run(problem, methods or [], Settings(tol, seed, max_seconds, device), plot, as_json))
+
+
+@app.command()
+def simulate(
+    file: File,
+    output: Annotated[str, Option("--output", "-o", metavar="NC", help="Write the runs to this NetCDF file.")],
+    runs: Annotated[int, Option(metavar="N", help="How many to draw.")] = 100,
+    dt: Step = None,
+    grid: Grid = None,
+    sensors: Sensors = None,
+    noise: Noise = None,
+    keep_settled: Annotated[bool, Option("--keep-settled", help="Keep runs that come to rest.")] = False,
+    changes: Changes = None,
+    tol: Tol = defaults.TOL,
+    seed: Seed = defaults.SEED,
+    max_seconds: Seconds = defaults.MAX_SECONDS,
+    device: Device = defaults.DEVICE,
+) -> None:
+    """Make runs, with the unknowns drawn from their ranges."""
+    from pdsl.cli import learn
+    from pdsl.cli.options import Settings, load_problem
+
+    settings = vars(Settings(tol, seed, max_seconds, device)) | {"runs": runs, "dt": dt, "grid": grid, "noise": noise}
+    problem = load_problem(file, changes or [])
+    raise typer.Exit(learn.simulate(problem, sensors or [], output, keep_settled=keep_settled, **settings))
+
+
+@app.command()
+def train(
+    file: File,
+    output: Annotated[str, Option("--output", "-o", metavar="NC", help="Save the identifier here.")],
+    method: Annotated[str, Option(metavar="M", help="cnn for series, or convlstm for frames.")] = "cnn",
+    window: Annotated[int | None, Option(metavar="N", help="How many times it reads at once.")] = None,
+    dt: Step = None,
+    grid: Grid = None,
+    sensors: Sensors = None,
+    observed: Annotated[list[str] | None, Option(metavar="FIELD", help="Read only this. May be repeated.")] = None,
+    targets: Annotated[
+        list[str] | None, Option("--target", metavar="NAME", help="Predict only this. May be repeated.")
+    ] = None,
+    noise: Noise = None,
+    runs: Annotated[int | None, Option(metavar="N", help="How many runs to learn from.")] = None,
+    data: Annotated[str | None, Option(metavar="NC", help="Learn from these runs of 'pdsl simulate'.")] = None,
+    steps: Annotated[int | None, Option(metavar="N", help="How many steps of training to plan.")] = None,
+    checkpoint: Annotated[str | None, Option(metavar="NC", help="Keep the progress here, and go on from it.")] = None,
+    changes: Changes = None,
+    seed: Seed = defaults.SEED,
+    max_seconds: Annotated[float, Option(metavar="S", help="The budget of time.")] = defaults.MAX_SECONDS,
+    device: Device = defaults.DEVICE,
+) -> None:
+    """Train a network that reads the unknowns from measurements."""
+    from pdsl.cli import learn
+    from pdsl.cli.options import load_problem
+
+    reading = {"window": window, "dt": dt, "grid": grid, "observed": observed or None, "targets": targets or None}
+    learning = {"method": method, "noise": noise, "runs": runs, "data": data, "steps": steps, "checkpoint": checkpoint}
+    settings = reading | learning | {"seed": seed, "max_seconds": max_seconds, "device": device}
+    raise typer.Exit(learn.train(load_problem(file, changes or []), sensors or [], output, **settings))
+
+
+@app.command()
+def identify(
+    file: Annotated[str, Argument(metavar="IDENTIFIER", help="A file from 'pdsl train'.")],
+    data: Annotated[str, Argument(metavar="DATA", help="Measurements, as CSV or NetCDF.")],
+    refine: Annotated[bool, Option("--refine", help="Polish the answers against the equations.")] = False,
+    stride: Annotated[int | None, Option(metavar="N", help="Times between windows, if they should overlap.")] = None,
+    start: Annotated[float | None, Option(metavar="T", help="The first time, if not the data's own.")] = None,
+    output: Annotated[str | None, Option("--output", "-o", metavar="OUT", help="Write a .csv or .nc file.")] = None,
+    as_json: Json = False,
+    device: Device = defaults.DEVICE,
+) -> None:
+    """Read the unknowns from each window of a record."""
+    from pdsl.cli import learn
+
+    raise typer.Exit(learn.identify(file, data, stride, refine, start, output, as_json, device))
 
 
 @app.command()

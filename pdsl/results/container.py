@@ -10,7 +10,7 @@ import json
 import math
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -93,6 +93,15 @@ def read_container(path: FilePath, kind: str, *others: str) -> Contents:
         if header["kind"] not in (kind, *others):
             raise ProblemError(f"{source} holds a pdsl {header['kind']}, not a {kind}.")
         return Contents(header["kind"], header["metadata"], dict(_records(header["records"], numbers)))
+
+
+def stored_kind(path: FilePath) -> str | None:
+    """A glance at what the file holds. None if it cannot be told, which reading it will explain."""
+    import h5py
+
+    with suppress(ProblemError), reading(path), h5py.File(os.path.expanduser(path), "r", locking=False) as file:
+        return json.loads(_as_bytes(file.attrs["pdsl_header"]))["kind"]
+    return None
 
 
 @contextmanager

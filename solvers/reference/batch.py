@@ -1,6 +1,7 @@
 """Many sets of parameters at once, in torch, on one grid and one sequence of steps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +9,6 @@ import numpy as np
 import torch
 
 from pdsl.compiler.breaks import all_switches
-from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.orders import Unsupported
 from pdsl.compiler.grid.plan import Plan, make_plan
 from pdsl.compiler.grid.system import System
@@ -20,7 +20,7 @@ from pdsl.language.scope import Scope
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import symbol
 from pdsl.solvers.base import OutOfTime, Stalled, Task
-from pdsl.solvers.reference.batch_steps import march_batch, settle_batch
+from pdsl.solvers.reference.batch_steps import Tensors, each, extremes, march_batch, run_count, settle_batch
 from pdsl.solvers.reference.breakdown import Breakdown
 from pdsl.solvers.reference.level import Level, Outcome
 from pdsl.solvers.reference.marching import solve_marching
@@ -28,7 +28,7 @@ from pdsl.solvers.reference.meshing import finer, first_mesh
 from pdsl.solvers.reference.refusals import Scrutiny
 from pdsl.solvers.reference.steady import solve_steady, state_of
 
-_PASSES = 5
+PASSES = 5
 _SAFETY = 3.0
 
 
@@ -52,10 +52,21 @@ def solve_batch(
 ) -> Batch:
     """`parameters` gives one value per run, and `points` the increasing values of each coordinate to report at."""
     given, axes = _checked_parameters(statement, parameters), _checked_points(statement, points)
-    members = [_with(statement, {name: v[i] for name, v in given.items()}) for i in _extremes(given)]
+    members = [_with(statement, {name: v[i] for name, v in given.items()}) for i in extremes(given)]
+    with explained():
+        varying = _derived(statement, given)
+        passes = Passes(batch_plan(statement, members, tuple(varying)), task, compiled)
+        for member in members:
+            passes.add_pilot(member)
+        return _refine(passes, varying, axes, task.tol)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """The setting in which batches run, with their failures as the user's errors."""
     try:
         with np.errstate(all="ignore"), torch.no_grad():
-            return _refine(_plan(statement, members, given), members, _derived(statement, given), axes, task, compiled)
+            yield
     except Unsupported as reason:
         raise ProblemError(f"a batch cannot take this problem: {reason}.") from None
     except (Stalled, Breakdown) as stall:
@@ -94,10 +105,6 @@ def _checked_points(statement: Statement, points: Mapping[str, Any]) -> dict[str
     return {name: values.clip(*statement.domain[name]) for name, values in axes.items()}
 
 
-def _extremes(given: Mapping[str, Floats]) -> list[int]:
-    return list(dict.fromkeys(int(pick(values)) for values in given.values() for pick in (np.argmin, np.argmax)))
-
-
 def _derived(statement: Statement, given: Mapping[str, Floats]) -> dict[str, Floats]:
     """The given parameters, and those that are defined in terms of them."""
     scope, values = Scope(statement.source), dict(given)
@@ -111,70 +118,77 @@ def _derived(statement: Statement, given: Mapping[str, Floats]) -> dict[str, Flo
     return values
 
 
-def _plan(statement: Statement, members: Sequence[Statement], given: Mapping[str, Floats]) -> Plan:
-    varying = tuple(_derived(statement, given))
+def batch_plan(statement: Statement, members: Sequence[Statement], varying: tuple[str, ...]) -> Plan:
     places = [[dict(s.domain), [(dict(r.fixed), r.residual) for r in s.relations]] for s in (statement, *members)]
     moving = [s for s in all_switches(statement) if s.along(statement) and s.level.has(*map(symbol, varying))]
-    if moving or any(place != places[0] for place in places):
+    if moving or statement.placing or any(place != places[0] for place in places):
         raise Unsupported("its runs share one grid, so they cannot move a boundary, a condition or a switch")
     return make_plan(statement, varying)
 
 
-def _pilot(plan: Plan, members: Sequence[Statement], task: Task) -> tuple[Level, Mesh, list[tuple[Statement, Outcome]]]:
-    """Solves the extreme runs adaptively, each on the mesh of the one before."""
-    mesh, pilots = first_mesh(plan, 6, task.tol, None, None), []
-    for member in members:
-        own = replace(plan, statement=replace(plan.statement, parameters=member.parameters))
-        level, scrutiny = Level(own, task, task.tol / 3, 6, True, 3.0), Scrutiny(own, task.tol)
-        solve = solve_marching if plan.march else solve_steady
-        outcome = checked = solve(level, mesh, None)
+class Passes:
+    """Ever finer ways to solve a batch, from the grid and the steps that a few of its runs need."""
+
+    def __init__(self, plan: Plan, task: Task, compiled: bool | None = None) -> None:
+        self.plan, self.compiled = plan, compiled
+        self.level = Level(plan, task, task.tol / 3, 6, True, 3.0)
+        self.meshes = [first_mesh(plan, 6, task.tol, None, None)]
+        self.pilots: list[tuple[Statement, Outcome]] = []
+
+    def add_pilot(self, member: Statement) -> None:
+        """Solves one run adaptively, on the mesh of the one before."""
+        plan = self.plan
+        own = replace(plan.statement, parameters=member.parameters, expansions=member.expansions)
+        level = replace(self.level, plan=replace(plan, statement=own))
+        solve, scrutiny = solve_marching if plan.march else solve_steady, Scrutiny(level.plan, level.task.tol)
+        outcome = checked = solve(level, self.meshes[0], None)
         while (plan.gauges or plan.surplus) and not scrutiny.passes(checked):
             checked = solve(level, finer(plan, checked.mesh), checked)
-        mesh = outcome.mesh
-        pilots.append((member, outcome))
-    return replace(level, plan=plan), mesh, pilots
+        self.meshes = [outcome.mesh]
+        self.pilots.append((member, outcome))
+
+    def values(self, count: int, parameters: Tensors, axes: Mapping[str, Floats]) -> dict[str, torch.Tensor]:
+        """Each field as (runs, *points), by the pass of that number. `parameters` are numpy's."""
+        while len(self.meshes) <= count:
+            self.meshes.append(finer(self.plan, self.meshes[-1]))
+        system, level = self.level.system(self.meshes[count]), replace(self.level, stages=8 if count else 6)
+        tensors = each(parameters, lambda values: torch.tensor(values, device=level.task.device))
+        members, outcomes = zip(*self.pilots)
+        if self.plan.march:
+            return march_batch(level, system, tensors, axes, outcomes, 2**count, self.compiled)
+        starts = [system.transfer(state_of(outcome), System(self.plan, outcome.mesh)) for outcome in outcomes]
+        return settle_batch(level, system, tensors, axes, np.concatenate(starts)[_nearest(parameters, members)])
+
+    def errors(self, values: Tensors, previous: Tensors, axes: Mapping[str, Floats]) -> torch.Tensor:
+        """Each run's difference between two passes, in the sense of tol."""
+        scales = np.min([outcome.deviations for _, outcome in self.pilots], axis=0)
+        judged = [_off_corners(self.plan.statement, name, axes) for name in values]
+        pairs = zip(values.values(), previous.values(), judged, scales)
+        errors = torch.stack([_error(now[:, kept], before[:, kept], scale) for now, before, kept, scale in pairs])
+        return errors.amax(0).nan_to_num(np.inf)
 
 
-def _refine(
-    plan: Plan,
-    members: Sequence[Statement],
-    parameters: Mapping[str, Floats],
-    axes: Mapping[str, Floats],
-    task: Task,
-    compiled: bool | None,
-) -> Batch:
-    level, mesh, pilots = _pilot(plan, members, task)
-    tensors = {name: torch.tensor(values, device=task.device) for name, values in parameters.items()}
-    previous: dict[str, torch.Tensor] | None = None
-    for count in range(_PASSES):
-        system, level = level.system(mesh), replace(level, stages=8 if count else 6)
-        if plan.march:
-            values = march_batch(level, system, tensors, axes, [outcome for _, outcome in pilots], 2**count, compiled)
-        else:
-            starts = [system.transfer(state_of(outcome), System(plan, outcome.mesh)) for _, outcome in pilots]
-            values = settle_batch(level, system, tensors, axes, np.concatenate(starts)[_nearest(parameters, members)])
-        if previous:
-            scales = np.min([outcome.deviations for _, outcome in pilots], axis=0)
-            judged = [_off_corners(plan.statement, name, axes) for name in values]
-            pairs = zip(values.values(), previous.values(), judged, scales)
-            errors = torch.stack([_error(now[:, kept], before[:, kept], scale) for now, before, kept, scale in pairs])
-            batch = Batch(values, _SAFETY * errors.amax(0).nan_to_num(np.inf))
-            if batch.error_estimates.max() <= task.tol:
-                return batch
-        previous, mesh = values, finer(plan, mesh)
-    failed = (batch.error_estimates > task.tol).nonzero().ravel().tolist()
+def _refine(passes: Passes, parameters: Mapping[str, Floats], axes: Mapping[str, Floats], tol: float) -> Batch:
+    values = passes.values(0, parameters, axes)
+    for count in range(1, PASSES):
+        previous, values = values, passes.values(count, parameters, axes)
+        batch = Batch(values, _SAFETY * passes.errors(values, previous, axes))
+        if batch.error_estimates.max() <= tol:
+            return batch
+    failed = (batch.error_estimates > tol).nonzero().ravel().tolist()
     raise ConvergenceError(
-        f"{len(failed)} runs of the batch, such as number {failed[0]}, did not reach {task.tol:g}. Solve those by "
+        f"{len(failed)} runs of the batch, such as number {failed[0]}, did not reach {tol:g}. Solve those by "
         "themselves to see why. The error's `.solution` holds all runs, with their estimates.",
         batch,
     )
 
 
-def _nearest(parameters: Mapping[str, Floats], members: Sequence[Statement]) -> np.ndarray:
-    gaps = [
-        np.subtract.outer(v, [m.parameters[name] for m in members]) / (np.ptp(v) or 1) for name, v in parameters.items()
-    ]
-    return np.square(gaps).sum(axis=0).argmin(axis=1)
+def _nearest(parameters: Tensors, members: Sequence[Statement]) -> np.ndarray:
+    gaps = np.zeros((run_count(parameters), len(members)))
+    for name, values in parameters.items():
+        if not callable(values):
+            gaps += np.square(np.subtract.outer(values, [m.parameters[name] for m in members]) / (np.ptp(values) or 1))
+    return gaps.argmin(axis=1)
 
 
 def _off_corners(statement: Statement, field: str, axes: Mapping[str, Floats]) -> np.ndarray:

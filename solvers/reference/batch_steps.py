@@ -1,9 +1,11 @@
 """One pass over a batch: implicit or explicit steps, or Newton's method, on a frozen grid."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from math import ceil
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,7 +27,7 @@ from pdsl.numerics.radau import Radau, radau
 from pdsl.solvers.reference.fixed_steps import spectral_radius
 from pdsl.solvers.reference.level import Level, Outcome
 
-Tensors = Mapping[str, Tensor]
+Tensors = Mapping[str, Any]  # a tensor with one value a run, or an Expansion with one function a run
 Axes = Mapping[str, Floats]
 
 _CHUNK_BYTES = 2e8
@@ -33,6 +35,41 @@ _DENSE_SIZE = 250  # unknowns; larger matrices are factorised as sparse ones, on
 _EXPLICIT_STEPS = 60  # that cost as much as one implicit step
 _WORTH_COMPILING = 1e9  # updates of an unknown
 _ITERATIONS = 30
+
+
+def run_count(parameters: Tensors) -> int:
+    first = next(iter(parameters.values()))
+    return len(first.coefficients if callable(first) else first)
+
+
+def each(parameters: Tensors, change: Callable[[Any], Any]) -> dict[str, Any]:
+    """Applies a function to every array that has an axis of runs."""
+    return {
+        name: replace(value, coefficients=change(value.coefficients)) if callable(value) else change(value)
+        for name, value in parameters.items()
+    }
+
+
+def some(parameters: Tensors, runs: Any) -> dict[str, Any]:
+    return each(parameters, lambda values: values[runs])
+
+
+def extremes(parameters: Tensors) -> list[int]:
+    """The runs with the least and the greatest of each parameter, and of each function's constant term."""
+    levels = each(parameters, lambda values: values.reshape(len(values), -1)[:, 0]).values()
+    columns = [level.coefficients if callable(level) else level for level in levels]
+    return list(dict.fromkeys(int(pick(column)) for column in columns for pick in (np.argmin, np.argmax)))
+
+
+def _tensor(level: Level, values: Floats) -> Tensor:
+    return torch.tensor(np.ascontiguousarray(values).copy(), dtype=torch.float64, device=level.task.device)
+
+
+def _initial(system: System, time: Tensor, parameters: Tensors) -> list[Tensor]:
+    assert system.plan.march
+    states = [time.new_zeros(run_count(parameters), system.size) for _ in range(system.plan.march.depth + 1)]
+    system.start(Point(states, time, parameters))
+    return states[:-1]
 
 
 def march_batch(
@@ -49,14 +86,13 @@ def march_batch(
     assert march
     order = 1 if march.end > march.start else -1
     edges, wanted = _common_steps(level, pilots), axes[march.coordinate][::order]
-    first = next(iter(parameters.values()))
     if rates := _explicit_rates(system):
         longest = _stable_step(rates, system, parameters, pilots)
         if abs(march.end - march.start) / longest < _EXPLICIT_STEPS * len(edges):
             cuts = np.ceil(np.maximum(np.diff(edges) / longest, level.task.tol**-0.2)).astype(int)
             times = np.union1d(subdivided(edges, cuts * split), wanted)[::order]
             if compiled is None:
-                compiled = len(times) * len(first) * system.size > _WORTH_COMPILING
+                compiled = len(times) * run_count(parameters) * system.size > _WORTH_COMPILING
             return _ordered(system, _explicit(level, rates, system, parameters, axes, times, wanted, compiled), order)
     times = subdivided(edges, np.full(len(edges) - 1, max(split // 2, 1)))[::order]
     parts = [
@@ -68,7 +104,7 @@ def march_batch(
 def settle_batch(level: Level, system: System, parameters: Tensors, axes: Axes, starts: Floats) -> dict[str, Tensor]:
     parts = []
     for chunk, runs in _chunks(system, parameters, 1):
-        state = next(iter(chunk.values())).new_tensor(starts[runs])
+        state = _tensor(level, starts[runs])
 
         def correct(state: Tensor, chunk: Tensors = chunk) -> Tensor:
             point = Point([state], parameters=chunk)
@@ -101,8 +137,8 @@ def _stable_step(rates: Rates, system: System, parameters: Tensors, pilots: Sequ
     """From the stiffest of the runs, in a few of the pilots' states."""
     march, plan = system.plan.march, system.plan
     assert march
-    values = {name: tensor.cpu().numpy() for name, tensor in parameters.items()}
-    runs = {int(pick(v)) for v in values.values() for pick in (np.argmin, np.argmax)}
+    values = each(parameters, on_host)
+    runs = extremes(values)
     radius = 0.0
     for time in np.linspace(march.start, march.end, 4):
         places = [
@@ -113,7 +149,7 @@ def _stable_step(rates: Rates, system: System, parameters: Tensors, pilots: Sequ
             fields = [pilot.fields[name] for name in plan.fields]
             state = np.concatenate([f.on_grid([at[c] for c in f.coordinates]).ravel() for f, at in zip(fields, places)])
             states = [state[None], *[0 * state[None]] * (march.depth - 1)]
-            point = Point(states, np.array([time]), {name: v[run : run + 1] for name, v in values.items()})
+            point = Point(states, np.array([time]), some(values, [run]))
             radius = max(radius, spectral_radius(rates, point))
     return 0.7 * RK4_REACH / radius if radius else np.inf
 
@@ -128,9 +164,8 @@ def _explicit(
     wanted: Floats,
     compiled: bool,
 ) -> dict[str, Tensor]:
-    first = next(iter(parameters.values()))
-    clock = first.new_tensor(times.copy())[:, None]
-    states = system.initial(clock[0], parameters)
+    clock = _tensor(level, times)[:, None]
+    states = _initial(system, clock[0], parameters)
 
     def step(time: Tensor, length: Tensor, *states: Tensor) -> list[Tensor]:
         return rk4(lambda t, y: rates(Point(y, t, parameters)), time, states, length)
@@ -139,7 +174,7 @@ def _explicit(
     kept, frames = np.isin(times, wanted), []
     for number in range(len(times)):
         if number:
-            level.task.tick(f"step {number} of {len(times) - 1}, for {len(first)} runs")
+            level.task.tick(f"step {number} of {len(times) - 1}, for {len(states[0])} runs")
             states = advance(clock[number - 1].clone(), clock[number] - clock[number - 1], *states)
         if kept[number]:
             frames.append(_sample(system, states[0], axes))
@@ -151,10 +186,9 @@ def _explicit(
 def _implicit(
     level: Level, system: System, parameters: Tensors, axes: Axes, times: Floats, wanted: Floats
 ) -> dict[str, Tensor]:
-    first = next(iter(parameters.values()))
-    method, runs = radau(level.stages).like(first), len(first)
-    start = [state.reshape(-1) for state in system.initial(first.new_tensor(times[:1].copy()), parameters)]
-    repeated = {name: values.repeat(level.stages) for name, values in parameters.items()}
+    first, runs = _tensor(level, times[:1]), run_count(parameters)
+    method, repeated = radau(level.stages).like(first), some(parameters, np.tile(np.arange(runs), level.stages))
+    start = [state.reshape(-1) for state in _initial(system, first, parameters)]
     direction = np.sign(times[-1] - times[0])
     owners, slope = np.searchsorted(direction * times, direction * wanted) - 1, first.new_zeros(runs * system.size)
     frames = [{name: part[:, None] for name, part in _sample(system, start[0].reshape(runs, -1), axes).items()}]
@@ -189,7 +223,7 @@ def _stages(
         point = stages._replace(states=[state.reshape(-1, system.size) for state in states])
         if not solve:
             middle, values = slice(method.stages // 2 * runs, (method.stages // 2 + 1) * runs), stages.parameters or {}
-            at = Point([s[middle] for s in point.states], point.time[middle], {n: v[middle] for n, v in values.items()})
+            at = Point([s[middle] for s in point.states], point.time[middle], some(values, middle))
             shifted = _factor(Jacobian(system, at), method.shifts / step)
             solve.append(method.decoupled(lambda right: shifted(right.reshape(-1, system.size)).reshape(right.shape)))
         residual = system.residual(point).reshape(method.stages, -1)
@@ -236,9 +270,9 @@ def _factor(jacobian: Jacobian, shifts: np.ndarray) -> Callable[[Tensor], Tensor
 
 def _chunks(system: System, parameters: Tensors, stages: int) -> list[tuple[Tensors, slice]]:
     size = 24.0 * system.size * min(system.size, _DENSE_SIZE) * stages
-    count, runs = max(1, int(_CHUNK_BYTES / size)), len(next(iter(parameters.values())))
+    count, runs = max(1, int(_CHUNK_BYTES / size)), run_count(parameters)
     parts = [slice(start, start + count) for start in range(0, runs, count)]
-    return [({name: values[part] for name, values in parameters.items()}, part) for part in parts]
+    return [(some(parameters, part), part) for part in parts]
 
 
 def _sample(system: System, states: Tensor, axes: Axes) -> dict[str, Tensor]:

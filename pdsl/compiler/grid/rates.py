@@ -12,21 +12,21 @@ from pdsl.compiler.grid.orders import Unsupported
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.kernel import Array
-from pdsl.language.symbols import Slot, partial, slots
+from pdsl.language.symbols import Slot, nonlocal_terms, partial, slots
 from pdsl.numerics import arrays
 
 
-def solved_for_rates(plan: Plan) -> dict[str, Expr]:
+def highest_rates(plan: Plan) -> dict[str, Expr]:
     """Each field's highest derivative in time, in terms of the lower ones. Raises Unsupported without such a form."""
     march = plan.march
-    if march is None or set(march.orders.values()) != {march.depth}:
-        raise Unsupported("explicit steps need an initial-value problem whose fields are all of one order in time")
+    if march is None or 0 in march.orders.values():
+        raise Unsupported("explicit steps need an initial-value problem with no algebraic field")
     if any(field.coordinates != plan.grid for field in plan.fields.values()):
         raise Unsupported("explicit steps need all fields to have the same coordinates")
     rates = {}
     for equation in plan.statement.equations:
-        tops = [slot for slot in slots(equation.residual) if slot.order(march.coordinate) == march.depth]
-        alone = len(tops) == 1 and tops[0] == Slot(tops[0].field, (march.coordinate,) * march.depth)
+        tops = [slot for slot in slots(equation.residual) if slot.order(march.coordinate) >= march.orders[slot.field]]
+        alone = len(tops) == 1 and set(tops[0].derivative) == {march.coordinate} and not tops[0].at
         if (
             not alone
             or tops[0].field in rates
@@ -35,6 +35,27 @@ def solved_for_rates(plan: Plan) -> dict[str, Expr]:
             raise Unsupported(f"{equation.origin.cite()} does not give one derivative in time explicitly")
         rates[tops[0].field] = -equation.residual.xreplace({tops[0].symbol: sympy.S.Zero}) / mass
     return {name: rates[name] for name in plan.fields}
+
+
+def solved_for_rates(plan: Plan) -> dict[str, Expr]:
+    """Those rates, where all fields are of one order, so that the state and its derivatives have one shape."""
+    if plan.march is None or set(plan.march.orders.values()) != {plan.march.depth}:
+        raise Unsupported("explicit steps need an initial-value problem whose fields are all of one order in time")
+    return highest_rates(plan)
+
+
+def first_order(plan: Plan) -> dict[Slot, Expr]:
+    """A system of ODEs as the rate of each of its variables: the fields, and then their lower derivatives."""
+    rates, march = highest_rates(plan), plan.march
+    if march is None or plan.grid or plan.surplus or any(map(nonlocal_terms, rates.values())):
+        raise Unsupported("it is not a plain system of ODEs")
+    variables = [Slot(name, (march.coordinate,) * order) for name in rates for order in range(march.orders[name])]
+    return {
+        slot: rates[slot.field]
+        if len(slot.derivative) == march.orders[slot.field] - 1
+        else slot.differentiated(march.coordinate).symbol
+        for slot in sorted(variables, key=lambda slot: len(slot.derivative))
+    }
 
 
 class Rates:

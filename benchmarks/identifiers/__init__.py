@@ -1,0 +1,1 @@
+"""The learned identifiers beside the ways that they replace."""

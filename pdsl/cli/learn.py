@@ -1,0 +1,119 @@
+"""`pdsl simulate`, `train` and `identify`."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pdsl.cli.options import assignments
+from pdsl.cli.terminal import INTERRUPTED, progress_line, say, say_json
+from pdsl.language.errors import ProblemError
+from pdsl.language.scope import Scope
+from pdsl.language.source import as_text
+from pdsl.problem import Problem
+from pdsl.results.files import checked_output, replacing
+from pdsl.solvers.identifiers import Identification, Identifier
+from pdsl.solvers.identifiers.cluster import is_first
+from pdsl.solvers.identifiers.runs import write_dataset
+
+_MOST_LINES = 40
+
+
+def _with_sensors(problem: Problem, sensors: Sequence[str], settings: Mapping[str, Any]) -> dict[str, Any]:
+    scope, places = Scope(problem.statement.source), [assignments("--sensor", [text]) for text in sensors]
+    if any(place.keys() != places[0].keys() for place in places):
+        raise ProblemError("each --sensor must give the same coordinates.")
+    columns = {name: [scope.known(as_text(p[name], {})) for p in places] for name in (places[0] if places else ())}
+    noise = settings["noise"]
+    return {**settings, "sensors": columns or None, "noise": {"0": 0, "stated": True}.get(noise, noise)}
+
+
+def simulate(problem: Problem, sensors: Sequence[str], output: str, **settings: Any) -> int:
+    with progress_line() as progress:
+        data = problem.simulate(**_with_sensors(problem, sensors, settings), output=output, progress=progress)
+    if is_first():
+        notes, sizes = data.attrs, ", ".join(f"{size:,} along {name}" for name, size in data.sizes.items())
+        say(f"Wrote {output}: {sizes}.")
+        say(
+            f"Of {notes['drawn']:,} runs, {notes['diverged']} diverged and {notes['settled']} settled; {notes['dropped']} were dropped."
+        )
+    return 0
+
+
+def train(problem: Problem, sensors: Sequence[str], output: str, **settings: Any) -> int:
+    target = checked_output(output, [".nc"])
+    for option in ("data", "checkpoint"):
+        _keep_apart(target, settings[option], f"--{option}")
+    with progress_line() as progress:
+        identifier = problem.train(**_with_sensors(problem, sensors, settings), progress=progress)
+    identifier.save(target)
+    if is_first():
+        say(f"{identifier}\nWrote {output}.")
+    return INTERRUPTED if identifier.report["ended"] == "interrupt" else 0
+
+
+def identify(
+    file: str,
+    data: str,
+    stride: int | None,
+    refine: bool,
+    start: float | None,
+    output: str | None,
+    as_json: bool,
+    device: str,
+) -> int:
+    """The status is that of a fault in the input if no window is familiar."""
+    target = None if output is None else checked_output(output, [".nc", ".csv"])
+    if target:
+        _keep_apart(target, file, "the identifier")
+        _keep_apart(target, data, "the data")
+    identifier = Identifier.load(file, device)
+    found = identifier.track(data, identifier.design.window if stride is None else stride, refine, start)
+    if as_json:
+        say_json(_document(found))
+    else:
+        say(_table(found, written=target is not None))
+    if target and target.suffix.lower() == ".nc":
+        write_dataset(target, found.to_xarray())
+    elif target:
+        with replacing(target) as draft:
+            found.to_xarray().to_dataframe().to_csv(draft)
+    for line in found.warnings():
+        say(line, sys.stderr)
+    return 0 if found.familiar.any() else 2
+
+
+def _keep_apart(target: Path, source: str | None, what: str) -> None:
+    if source is not None and target.resolve() == Path(source).expanduser().resolve():
+        raise ProblemError(f"Cannot write {target}: it is also {what}.")
+
+
+def _document(found: Identification) -> dict[str, Any]:
+    estimates = {
+        name: {"value": e.value.tolist(), "stderr": e.stderr.tolist(), "interval": np.stack(e.interval(), -1).tolist()}
+        | {"coordinates": {axis: points.tolist() for axis, points in e.coordinates.items()}}
+        for name, e in found.items()
+    }
+    start = None if found.start is None else found.start.tolist()
+    return {
+        "start": start,
+        "familiar": found.familiar.tolist(),
+        "doubts": found.doubts.tolist(),
+        "estimates": estimates,
+    }
+
+
+def _table(found: Identification, written: bool) -> str:
+    lines = []
+    for index in list(np.ndindex(found.doubts.shape))[:_MOST_LINES]:
+        label = f"from {found.start[index]:g}" if found.start is not None else f"window {index[-1]}"
+        answer = found.doubts[index] and f"not to be trusted: {found.doubts[index]}"
+        answer = answer or ", ".join(repr(estimates[index]) for estimates in found.values())
+        lines.append(f"{''.join(f'run {number}, ' for number in index[:-1])}{label}: {answer}")
+    if found.doubts.size > _MOST_LINES:
+        lines.append(
+            f"... and {found.doubts.size - _MOST_LINES:,} more windows.{'' if written else ' -o writes them all.'}"
+        )
+    return "\n".join(lines)

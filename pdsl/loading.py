@@ -1,0 +1,19 @@
+"""Opens whatever pdsl saved."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from pdsl.results import solution
+from pdsl.results.container import stored_kind
+from pdsl.results.files import FilePath
+
+
+def load(path: FilePath, network: Callable[..., Any] | None = None) -> Any:
+    """A Solution or an Identifier. Nothing in the file is executed, so a `network` of your own is given again."""
+    if stored_kind(path) == "identifier":
+        from pdsl.solvers.identifiers import Identifier
+
+        return Identifier.load(path)
+    return solution.load(path, network)

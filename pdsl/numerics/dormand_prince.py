@@ -1,0 +1,139 @@
+"""The adaptive Runge-Kutta method of Dormand and Prince, of order 8, for many runs at once, over numpy or torch.
+
+The runs keep in step while that costs little, since their outputs are then one matrix product. Once some hold the rest
+back, by a switch or a blow-up, each takes its own steps.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from pdsl.numerics.arrays import like, on_host, zeros
+from pdsl.numerics.polynomials import Floats
+
+Array = Any
+Rates = Callable[[Array, Array], Sequence[Array]]
+
+_STAGES = 12  # then one at the step's end, and three for the values inside it
+_HELD_BACK = 8.0
+_SHORTEST = 1e-13  # of the span
+_GRACE = 500  # steps, before the pace is judged
+
+
+class TooStiff(Exception):
+    """Explicit steps would be far too many."""
+
+
+@cache
+def _tableau() -> tuple[Floats, Floats, Floats, Floats]:
+    """Stage times, and the weights of the state and the stages in: each stage, two errors, and the interpolant."""
+    from scipy.integrate import DOP853 as method
+
+    stages, errors, unit = np.zeros((16, 17)), np.zeros((2, 17)), np.eye(17)
+    stages[:, 0], stages[:12, 1:13], stages[12, 1:13], stages[13:, 1:] = 1, method.A, method.B, method.A_EXTRA
+    errors[:, 1:14] = method.E5, method.E3
+    change = stages[12] - unit[0]
+    ends = [unit[0], change, unit[1] - change, 2 * change - unit[1] - unit[13]]
+    # A hair inside the step, so that it sees its own side of a switch.
+    fractions = np.concatenate([method.C, [1], method.C_EXTRA]).clip(1e-12, 1 - 1e-12)
+    return fractions, stages, errors, np.vstack([*ends, np.pad(method.D, ((0, 0), (1, 0)))])
+
+
+def _polynomials(fractions: Floats) -> Floats:
+    """The interpolant's basis, along a new last axis."""
+    return np.cumprod(np.stack([np.ones_like(fractions), *[fractions, 1 - fractions] * 4][:8], -1), -1)
+
+
+def integrate(
+    rates: Rates,
+    state: Array,
+    origins: Floats,
+    times: Floats,
+    tol: float,
+    floors: Floats,
+    stops: Floats,
+    tick: Callable[[float], None],
+    result: Floats,
+    kept: Sequence[int],
+) -> None:
+    """Writes the `kept` variables into `result`, as (runs, times, kept, copies). A run that blows up is NaN.
+
+    `state` is (variables, copies, runs). The copies of a run take the same steps, so that differences between them are
+    smooth. `times` count from each run's origin, and start at zero. No step crosses one of the `stops`.
+    A step's error is held to `tol` times the variable's swing so far, or its floor.
+    """
+    fractions, *weights = _tableau()
+    stages, errors, interpolant = (like(matrix, state) for matrix in weights)
+    work = zeros((17, *state.shape), state)  # the state, then each stage's rate times the step
+    work[0], flat, runs, span = state, work.reshape(17, -1), len(origins), times[-1]
+    low, high = np.array(on_host(state[:, 0])), np.array(on_host(state[:, 0]))
+    elapsed, steps = np.zeros(runs), np.full(runs, times[1] / 4)
+    moving, stops, together = np.ones(runs, bool), np.append(stops, np.inf), True
+    output = _Output(result, times, kept, on_host(state))
+    for count in range(most := 10 * _GRACE + 30 * len(times)):
+        steps = np.minimum(steps, span - elapsed)
+        together = together and steps.min() * _HELD_BACK > steps.mean()
+        if len(stops) > 1:
+            ahead = stops[np.searchsorted(stops, origins + elapsed + 10 * _SHORTEST * span)]
+            steps = np.minimum(steps, ahead - origins - elapsed)
+        steps = np.full(runs, steps.min()) if together else steps * moving
+        lengths, clocks = like(steps, state), like(origins + elapsed + fractions[:, None] * steps, state)
+        for stage in range(16):
+            inner = (stages[stage, : stage + 1] @ flat[: stage + 1]).reshape(state.shape)
+            if stage == _STAGES:
+                end = inner
+            for variable, rate in enumerate(rates(clocks[stage], inner)):
+                work[stage + 1, variable] = rate
+            work[stage + 1] *= lengths
+        reached = on_host(end[:, 0])
+        lower, upper = np.minimum(low, reached), np.maximum(high, reached)
+        allowed = tol * np.maximum(upper - lower, floors[:, None]) + 1e-14 * np.abs(reached)
+        fifth, third = np.square(on_host((errors @ flat).reshape(2, *state.shape)[:, :, 0]) / allowed).mean(1)
+        excess = fifth / np.sqrt(fifth + 0.01 * third + 1e-300)
+        good = (excess <= 1) & moving
+        if good.all() or (not together and good.any()):
+            if together:
+                output.add_all(flat, weights[2], elapsed[0], steps[0])
+                work[0], low, high = end, lower, upper
+            else:
+                output.add_each(on_host(interpolant @ flat).reshape(8, *state.shape), elapsed, steps, good)
+                work[0][..., like(good, state)] = end[..., like(good, state)]
+                low, high = np.where(good, lower, low), np.where(good, upper, high)
+            elapsed = elapsed + steps * good
+        steps = steps * np.fmin(np.fmax(0.85 * excess**-0.125, 0.2), 5.0)
+        moving &= elapsed < span * (1 - 10 * _SHORTEST)
+        if (failed := moving & (steps < _SHORTEST * span)).any():
+            result[failed], moving, together = np.nan, moving & ~failed, False
+        if not moving.any():
+            return
+        if count % 50 == 0:
+            tick(share := float(np.mean(np.where(moving, elapsed / span, 1))))
+            if count > _GRACE + most * share:
+                break
+    raise TooStiff
+
+
+class _Output:
+    """Fills in the values at the times that each step passes."""
+
+    def __init__(self, result: Floats, times: Floats, kept: Sequence[int], state: Floats) -> None:
+        self.result, self.times, self.shape = result, times, state.shape
+        self.kept = slice(None) if list(kept) == list(range(len(state))) else list(kept)
+        self.reach = times - 20 * _SHORTEST * times[-1]
+        result[:, 0] = np.moveaxis(state[self.kept], -1, 0)
+
+    def add_all(self, flat: Array, interpolant: Floats, start: float, step: float) -> None:
+        first, last = np.searchsorted(self.reach, [start, start + step], "right")
+        if last > first:
+            values = on_host(like(_polynomials((self.times[first:last] - start) / step) @ interpolant, flat) @ flat)
+            self.result[:, first:last] = values.reshape(-1, *self.shape)[:, self.kept].transpose(3, 0, 1, 2)
+
+    def add_each(self, terms: Floats, starts: Floats, steps: Floats, good: np.ndarray) -> None:
+        first, last = np.searchsorted(self.reach, [starts, starts + steps], "right")
+        counts = (last - first) * good
+        runs = np.repeat(np.arange(len(starts)), counts)
+        places = np.arange(len(runs)) + (first + counts - np.cumsum(counts))[runs]
+        basis = _polynomials((self.times[places] - starts[runs]) / steps[runs])
+        self.result[runs, places] = np.einsum("np,pvcn->nvc", basis, terms[:, self.kept][..., runs])

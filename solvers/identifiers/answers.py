@@ -1,0 +1,108 @@
+"""What an identifier returns."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from pdsl.fields.base import Floats
+from pdsl.language.errors import ProblemError, suggestion
+from pdsl.language.statement import Unknown
+from pdsl.solvers.identifiers.draws import Axes, from_band
+
+if TYPE_CHECKING:
+    import xarray
+
+LEVELS = np.array([0.25, 0.5, 0.68, 0.8, 0.9, 0.95, 0.98, 0.99, 0.997])
+NORMAL = ndtri((1 + LEVELS) / 2)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Estimates:
+    """One unknown, for each window. A function has further axes, whose points are its `coordinates`."""
+
+    unknown: Unknown
+    coordinates: Axes
+    _shares: Floats  # of its range, from -1 to 1
+    _errors: Floats
+    _factors: Floats  # (*windows, LEVELS): how many times wider than a normal interval one at that level must be
+
+    @property
+    def value(self) -> Floats:
+        return from_band(self.unknown, self._shares.clip(-1, 1))
+
+    @property
+    def stderr(self) -> Floats:
+        """The 95% interval is 1.96 of these either side. It is infinite for an unfamiliar window."""
+        slope = self.unknown.band[1] * (self.value if self.unknown.logarithmic else 1)
+        return self._deviation(0.95) * slope
+
+    def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
+        if not isinstance(level, Real) or not 0 < level < 1:
+            raise ProblemError(f"level is a probability between 0 and 1, such as 0.95, not {level!r}.")
+        reach = ndtri((1 + level) / 2) * self._deviation(level)
+        return from_band(self.unknown, self._shares - reach), from_band(self.unknown, self._shares + reach)
+
+    def __getitem__(self, windows: Any) -> "Estimates":
+        parts = (np.asarray(part[windows]) for part in (self._shares, self._errors, self._factors))
+        return Estimates(self.unknown, self.coordinates, *parts)
+
+    def _deviation(self, level: float) -> Floats:
+        factors = self._factors @ np.array([np.interp(level, LEVELS, row) for row in np.eye(len(LEVELS))])
+        return self._errors * np.reshape(factors, np.shape(factors) + (1,) * len(self.coordinates))
+
+    def __repr__(self) -> str:
+        if not self._shares.ndim:
+            return f"{self.unknown.name} = {self.value:.6g} ± {self.stderr:.2g}"
+        summary = f"from {self.value.min():.4g} to {self.value.max():.4g}, typically ± {np.median(self.stderr):.2g}"
+        return f"{self.unknown.name} {summary}, in an array of {self._shares.shape}"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Identification(Mapping[str, Estimates]):
+    """The estimates by name. `doubts` says why a window is unlike the training data, and is empty if it is not."""
+
+    _estimates: Mapping[str, Estimates]
+    doubts: np.ndarray
+    start: Floats | None  # each window's first time, where that is known
+
+    @property
+    def familiar(self) -> np.ndarray:
+        return np.asarray(self.doubts == "", bool)
+
+    def __getitem__(self, name: str) -> Estimates:
+        if name not in self._estimates:
+            raise _NotATarget(f"'{name}' is not among the targets, {', '.join(self)}.{suggestion(str(name), self)}")
+        return self._estimates[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._estimates)
+
+    def __len__(self) -> int:
+        return len(self._estimates)
+
+    def warnings(self) -> list[str]:
+        reasons, counts = np.unique(self.doubts[~self.familiar], return_counts=True)
+        return [f"Not to be trusted, in {n} of {self.doubts.size} windows: {why}." for why, n in zip(reasons, counts)]
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """Each target, its standard error as `k_stderr`, and `familiar` as 1 or 0."""
+        import xarray
+
+        leading = [*(f"batch{axis or ''}" for axis in range(self.doubts.ndim - 1)), "window"][: self.doubts.ndim]
+        data = xarray.Dataset({} if self.start is None else {"window_start": (leading, self.start)})
+        for name, estimates in self.items():
+            data = data.assign_coords(estimates.coordinates)
+            data[name] = [*leading, *estimates.coordinates], estimates.value
+            data[f"{name}_stderr"] = data[name].dims, estimates.stderr
+        return data.assign(familiar=(leading, self.familiar.astype(np.int8)))
+
+    def __repr__(self) -> str:
+        return "\n".join([*map(repr, self.values()), *self.warnings()])
+
+
+class _NotATarget(ProblemError, KeyError):
+    __str__ = ProblemError.__str__

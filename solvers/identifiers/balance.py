@@ -1,0 +1,133 @@
+"""The equations evaluated on a window's own values, which needs no simulation and no conditions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import sympy
+import torch
+from torch import Tensor
+
+from pdsl.compiler.kernel import Kernel
+from pdsl.language.build import lower_statement
+from pdsl.language.scope import Scope
+from pdsl.language.source import normalise
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Series, Slot, nonlocal_terms, partial, slots, symbol
+from pdsl.numerics.stencils import along
+from pdsl.solvers.identifiers.derivatives import Derivatives
+from pdsl.solvers.identifiers.design import Design
+from pdsl.solvers.identifiers.examples import in_equations
+
+Values = Mapping[str, Tensor]  # each unknown in its own units, as (batch, *its axes)
+
+
+class Variable(NamedTuple):
+    """An unknown, or a derivative of an unknown function."""
+
+    name: str
+    orders: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Imbalance:
+    """Arrays of (batch, equations, moments, *grid), in units in which noise gives each site its level."""
+
+    residuals: Tensor
+    slopes: Mapping[Variable, Tensor]
+
+
+class Balance:
+    """Use `Balance.of`, since not every design allows it."""
+
+    def __init__(self, design: Design, moments: np.ndarray) -> None:
+        self.design, self.derivatives = design, Derivatives(design, moments)
+        statement = _without_ranges(design.statement)
+        residuals = [equation.residual for equation in statement.equations]
+        whole = sympy.Tuple(*residuals)
+        self.unknowns = [name for name in statement.unknowns if in_equations(statement, name)]
+        symbols = {Variable(name): symbol(name) for name in self.unknowns if name not in statement.functions}
+        plain = {}
+        for term in sorted(whole.atoms(Series), key=str):
+            variable = Variable(statement.functions[int(term.args[0])], term.orders)
+            symbols[variable], guess = symbol(f"unknown#{len(symbols)}"), statement.unknowns[variable.name].guess
+            plain[term] = (symbols[variable] - guess * (not any(term.orders))) / (abs(guess) or 1)
+        residuals = [residual.xreplace(plain) for residual in residuals]
+        self.slots, self.variables = slots(whole), list(symbols)
+        self.needs_time = whole.has(symbol(str(design.layout.time)))
+        moving = [*(slot.symbol for slot in self.slots), *symbols.values()]
+        outputs = [part for residual in residuals for part in (residual, *(partial(residual, s) for s in moving))]
+        self._kernel = Kernel(statement, outputs, [*map(symbol, self.derivatives.axes), *moving])
+
+    @classmethod
+    def of(cls, design: Design, most_moments: int) -> "Balance | None":
+        """None unless all that the equations hold is sampled in the window, or predicted as a function of space."""
+        statement, layout = design.statement, design.layout
+        whole = sympy.Tuple(*(equation.residual for equation in statement.equations))
+        if layout.sensors or nonlocal_terms(whole) or design.window < 3:
+            return None
+        if any(slot.at or slot.field not in layout.fields for slot in slots(whole)):
+            return None
+        for term in whole.atoms(Series):
+            of = statement.unknowns[statement.functions[int(term.args[0])]].of
+            if not set(of) <= set(layout.grid) or term.arguments != tuple(map(symbol, of)):
+                return None
+        if any(in_equations(statement, name) and name not in design.outputs for name in statement.unknowns):
+            return None
+        return cls(design, inner_moments(design.window, most_moments))
+
+    def on_sites(self, name: str, values: Tensor) -> Tensor:
+        """(batch, *its axes) as (batch, 1, *grid), with length 1 where it does not vary."""
+        own = self.design.outputs[name]
+        return values.reshape(len(values), *(len(own[c]) if c in own else 1 for c in self.derivatives.axes))
+
+    def measured(self, frames: Tensor, smoothing: int) -> list[Tensor]:
+        return [self.derivatives(frames, slot, smoothing) for slot in self.slots]
+
+    def __call__(self, measured: list[Tensor], smoothing: int, values: Values, starts: Tensor | None) -> Imbalance:
+        derivatives, like = self.derivatives, measured[0]
+        points = np.ix_(*(p[derivatives.moments] if not i else p for i, p in enumerate(derivatives.axes.values())))
+        places = [like.new_tensor(part[None]) for part in points]
+        if starts is not None:
+            places[0] = places[0] + starts.reshape(-1, *[1] * len(places))
+        unknowns = [self.variable(variable, values[variable.name]) for variable in self.variables]
+        outputs = self._kernel.on_torch(*places, *measured, *unknowns, like=like)
+        gains = [derivatives.noise_gain(slot, smoothing, like.device) for slot in self.slots]
+        rows, width = [], 1 + len(self.slots) + len(self.variables)
+        for residual, *partials in (outputs[first : first + width] for first in range(0, len(outputs), width)):
+            variance = sum(gain * slope**2 for gain, slope in zip(gains, partials) if not _is_zero(slope))
+            weight = (variance + 1e-300) ** -0.5
+            rows.append([(part * weight).expand_as(like) for part in (residual, *partials[len(gains) :])])
+        residuals, *slopes = (torch.stack(parts, 1).nan_to_num(0, 0, 0) for parts in zip(*rows))
+        return Imbalance(residuals, dict(zip(self.variables, slopes)))
+
+    def variable(self, variable: Variable, values: Tensor) -> Tensor:
+        for axis, (name, order) in enumerate(zip(self.design.outputs[variable.name], variable.orders), 1):
+            if order:
+                values = along(self.derivatives.matrix(name, order, 0, values.device), values, axis)
+        return self.on_sites(variable.name, values)
+
+
+def inner_moments(window: int, most: int) -> np.ndarray:
+    """Frames spread over the window, away from its ends, and more so from its start, which may be rough."""
+    return np.unique(np.linspace(0.05 * window, window - 1, most + 2)[1:-1].round()).astype(int)
+
+
+def field_slots(design: Design) -> list[Slot]:
+    """The derivatives of observed fields that the equations hold."""
+    found = slots(sympy.Tuple(*(equation.residual for equation in design.statement.equations)))
+    return [slot for slot in found if slot.derivative and not slot.at and slot.field in design.layout.fields]
+
+
+def _is_zero(value: object) -> bool:
+    return isinstance(value, float) and not value
+
+
+def _without_ranges(statement: Statement) -> Statement:
+    """There an unknown function is linear in its series."""
+    unknowns = {
+        name: {"guess": repr(unknown.guess), **({"of": list(unknown.of)} if unknown.of else {})}
+        for name, unknown in statement.unknowns.items()
+    }
+    return lower_statement(Scope(normalise({**statement.source, "unknowns": unknowns})))

@@ -1,0 +1,111 @@
+"""Coupled forward and inverse networks on frames, and their recipe from the ED-ConvLSTM paper."""
+
+import math
+from abc import abstractmethod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdsl.solvers.identifiers.design import Design
+from pdsl.solvers.identifiers.encoder_decoder import EncoderDecoder
+from pdsl.solvers.identifiers.examples import Examples, Part
+from pdsl.solvers.identifiers.learner import Guess, Learner, Lesson, Recipe, in_multiples
+
+ROUNDS = 9
+_INTERIOR_WEIGHT = 10.0  # the paper's λ
+
+
+def as_images(frames: Tensor) -> Tensor:
+    """(batch, steps, *grid, channels) as (batch, steps, channels, nx, ny)."""
+    images = frames.movedim(-1, 2)
+    return images if images.ndim == 5 else images[..., None]
+
+
+class Coupled(Learner):
+    """The forward network maps a window to the next one, and is fed its own output."""
+
+    site_weights: Tensor
+
+    def __init__(self, design: Design, recipe: Recipe) -> None:
+        super().__init__(design, recipe)
+        self.grid = design.layout.frame[:-1]
+        self.rounds = min(ROUNDS, len(design.layout.times) // design.window - 1)
+        inner = np.zeros(self.grid, bool)
+        inner[(slice(1, -1),) * len(self.grid)] = True
+        weights = np.where(inner, _INTERIOR_WEIGHT / inner.sum(), 1 / (~inner).sum())
+        self.register_buffer("site_weights", torch.tensor(weights), persistent=False)
+
+    @abstractmethod
+    def forecast(self, frames: Tensor, rounds: int, starts: Tensor) -> Tensor:
+        """That many further windows, end to end. A start that is not known is NaN."""
+
+    def as_frames(self, images: Tensor) -> Tensor:
+        return images.reshape(*images.shape[:3], *self.grid).movedim(2, -1).double()
+
+    def as_vectors(self, maps: Tensor) -> Tensor:
+        """Takes a map of each output, as (batch, *grid, outputs), to its mean along what it does not depend on."""
+        parts = []
+        for values, own in zip(maps.unbind(-1), self.design.outputs.values()):
+            others = [axis for axis, name in enumerate(self.design.layout.grid, 1) if name not in own]
+            parts.append((values.mean(others) if others else values).reshape(len(maps), -1))
+        return torch.cat(parts, 1)
+
+    def as_maps(self, vectors: Tensor) -> Tensor:
+        parts = []
+        for name, own in self.design.outputs.items():
+            shape = [len(points) if axis in own else 1 for axis, points in self.design.layout.grid.items()]
+            parts.append(self.design.part(vectors, name).reshape(-1, *shape).expand(-1, *self.grid))
+        return torch.stack(parts, -1)
+
+    def split_loss(self, misses: Tensor) -> Tensor:
+        """The boundary's mean square plus λ times the interior's, of (batch, steps, *grid, channels)."""
+        return (misses.square().mean((0, 1, -1)) * self.site_weights).sum()
+
+
+class PaperCoupled(Coupled):
+    """Each output of the forward network goes to the inverse one, and both losses are summed over the rounds."""
+
+    def __init__(self, design: Design, recipe: Recipe, generator: torch.Generator, skips: bool = True) -> None:
+        super().__init__(design, recipe)
+        fields = len(design.layout.fields)
+        self.forward_network = EncoderDecoder(generator, self.grid, fields, fields, recipe.widths, skips)
+        self.inverse_network = EncoderDecoder(generator, self.grid, fields, len(design.outputs), recipe.widths, skips)
+
+    @property
+    def step_seconds(self) -> float:
+        return self.rounds * self.design.window * (0.008 + 2e-6 * self.recipe.batch * math.prod(self.grid))
+
+    def _rolled(self, frames: Tensor, rounds: int) -> Tensor:
+        """Standardised."""
+        windows = [as_images(self.standardised(frames))]
+        for _ in range(rounds):
+            windows.append(self.forward_network(windows[-1])[0])
+        return torch.cat(windows[1:], 1)
+
+    def _inverted(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """A map of each output for each round."""
+        maps, features = self.inverse_network(images.reshape(-1, self.design.window, *images.shape[2:]))
+        return self.as_frames(maps[:, -1].unflatten(0, (len(images), -1))), features
+
+    def forecast(self, frames: Tensor, rounds: int, starts: Tensor) -> Tensor:
+        return self.as_frames(self._rolled(frames, rounds)) * self.deviations + self.means
+
+    def estimate(self, frames: Tensor) -> Guess:
+        maps, features = self._inverted(self._rolled(frames, 1))
+        values = self.as_vectors(maps[:, 0])
+        return Guess(values, torch.ones_like(values), features)
+
+    def lesson(self, examples: Examples, generator: np.random.Generator, part: Part, processes: int = 1) -> Lesson:
+        count = in_multiples(self.recipe.batch, processes)
+        drawn, future = examples.with_future(generator, part, count, self.rounds * self.design.window)
+        return self.tensor(drawn.frames), self.tensor(drawn.answers), self.tensor(future)
+
+    def mistakes(self, *lesson: Tensor) -> Tensor:
+        frames, answers, future = lesson
+        images = self._rolled(frames, self.rounds)
+        inverse = self.split_loss(self._inverted(images)[0] - self.as_maps(answers)[:, None])
+        return torch.stack([inverse, self.split_loss(self.as_frames(images) - self.standardised(future))]).sqrt()
+
+    def forward(self, *lesson: Tensor) -> Tensor:
+        return self.rounds * self.mistakes(*lesson).square().sum()

@@ -1,0 +1,97 @@
+"""What an identifier reads and what it predicts, with the scales that make both of order one."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from pdsl.fields.base import Floats
+from pdsl.language.statement import Statement
+from pdsl.solvers.identifiers.draws import Axes
+from pdsl.solvers.identifiers.layout import Layout
+
+_AUXILIARY = 0.1  # the weight in the loss of what is predicted only for `refine` to start from
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A network reads `window` frames of `layout`, and gives one vector: each of `outputs` in turn, flattened.
+
+    The outputs are the `targets`, then other unknowns, then the `hidden` variables of an ODE at the window's start,
+    spelled as x or x'. Unknowns are given by their place in their range. One of time covers the window's frames.
+    """
+
+    statement: Statement
+    layout: Layout  # of the observed fields
+    window: int
+    targets: tuple[str, ...]
+    outputs: Mapping[str, Axes]
+    hidden: tuple[str, ...]
+    means: Floats  # of each observed field
+    deviations: Floats
+    centres: Floats  # of each entry of the vector
+    spreads: Floats
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.window, *self.layout.frame)
+
+    @property
+    def smooth_axes(self) -> int:
+        """How many axes of a window, from the first, are evenly sampled coordinates."""
+        return 1 if self.layout.sensors else 1 + len(self.layout.grid)
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(map(len, axes.values())) for name, axes in self.outputs.items()}
+
+    @cached_property
+    def columns(self) -> dict[str, slice]:
+        ends = accumulate(map(math.prod, self.shapes.values()), initial=0)
+        return {name: slice(*bounds) for name, bounds in zip(self.shapes, pairwise(ends))}
+
+    @cached_property
+    def weights(self) -> Floats:
+        """Of each entry in the loss, so that a function counts as much as a constant."""
+        sizes = [math.prod(shape) for shape in self.shapes.values()]
+        shares = [(1 if name in self.targets else _AUXILIARY) / size for name, size in zip(self.shapes, sizes)]
+        return np.repeat(shares, sizes) / len(self.targets)
+
+    def part(self, vectors: Any, name: str) -> Any:
+        return vectors[:, self.columns[name]].reshape(len(vectors), *self.shapes[name])
+
+    def scaled_to(self, vectors: Floats) -> Self:
+        """With each output's scale taken from these examples, one from each of some runs."""
+        centres, spreads = np.zeros((2, vectors.shape[1]))
+        for columns in self.columns.values():
+            values = vectors[:, columns]
+            pattern, doubt = values.mean(0) - values.mean(), values.var(0).mean() / len(values)
+            # James-Stein: the mean field's pattern is kept only as far as it is more than chance.
+            kept = max(0.0, 1 - 3 * doubt / max(np.mean(pattern**2), 1e-300))
+            centres[columns] = values.mean() + kept * pattern
+            spreads[columns] = max(np.sqrt(np.mean((values - centres[columns]) ** 2)), 1e-9)
+        return replace(self, centres=centres, spreads=spreads)
+
+    def to_json(self) -> dict[str, Any]:
+        plain = {key: getattr(self, key) for key in ("window", "targets", "outputs", "hidden", "means", "deviations")}
+        return plain | {"layout": self.layout.to_json()}
+
+    @classmethod
+    def from_json(cls, statement: Statement, saved: Mapping[str, Any], centres: Floats, spreads: Floats) -> Self:
+        outputs = {name: {c: np.array(p, float) for c, p in axes.items()} for name, axes in saved["outputs"].items()}
+        return cls(
+            statement,
+            Layout.from_json(saved["layout"]),
+            int(saved["window"]),
+            tuple(saved["targets"]),
+            outputs,
+            tuple(saved["hidden"]),
+            np.array(saved["means"], float),
+            np.array(saved["deviations"], float),
+            centres,
+            spreads,
+        )

@@ -1,0 +1,98 @@
+"""Random values of the unknowns: constants from their ranges, and functions as smooth random fields."""
+
+from collections.abc import Mapping
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from pdsl.compiler.kernel import Array, Kernel
+from pdsl.fields.base import Floats
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import Statement, Unknown
+from pdsl.language.symbols import symbol
+from pdsl.language.unknowns import linked
+from pdsl.numerics.cosines import Expansion, Span
+from pdsl.solvers.identifiers.layout import Layout
+
+Intervals = Mapping[str, tuple[float, float]]
+Axes = dict[str, Floats]
+
+_USUAL_LENGTH = 0.3  # of an argument's interval
+_REACH = 5.5  # frequency times length, past which a term's deviation is below a thousandth
+_MOST_TERMS = 20_000
+_POINTS_OF_A_FIELD = 32
+
+
+def check_ranges(statement: Statement) -> None:
+    if not statement.unknowns:
+        raise ProblemError("there is nothing to draw. Add a line such as 'unknowns: {k: {range: [1, 2]}}'.")
+    for name, unknown in statement.unknowns.items():
+        if not unknown.bounded:
+            message = f"{name} has no range to be drawn from. Give it one, as in '{name}: {{range: [1, 2]}}'."
+            raise ProblemError(message, unknown.origin)
+
+
+def relative_lengths(unknown: Unknown, intervals: Intervals) -> list[float]:
+    """The smoothness scale, as a share of each argument's interval."""
+    spans = [intervals[name][1] - intervals[name][0] for name in unknown.of]
+    return [unknown.length / span if unknown.length else _USUAL_LENGTH for span in spans]
+
+
+def expansion_of(statement: Statement, unknown: Unknown, intervals: Intervals) -> Expansion:
+    """Zero, with as many terms as the random functions need."""
+    spans = []
+    for name, length in zip(unknown.of, relative_lengths(unknown, intervals)):
+        waves, periodic = ceil(_REACH / (np.pi * length)), name in statement.periodic
+        spans.append(Span(*intervals[name], 2 * ceil(waves / 2) + 1 if periodic else 2 * waves + 1, periodic))
+    if np.prod([float(span.count) for span in spans]) > _MOST_TERMS:
+        message = f"with so short a length, {unknown.name} would need over {_MOST_TERMS:,} terms. Give a longer one."
+        raise ProblemError(message, unknown.origin)
+    return Expansion.zero(spans)
+
+
+def draw(statement: Statement, intervals: Intervals, runs: int, seed: np.random.SeedSequence) -> dict[str, Any]:
+    """Each unknown has its own stream, so that more runs begin with the same ones."""
+    values: dict[str, Any] = {}
+    for (name, unknown), stream in zip(statement.unknowns.items(), seed.spawn(len(statement.unknowns))):
+        generator = np.random.default_rng(stream)
+        if unknown.of:
+            lengths = relative_lengths(unknown, intervals)
+            values[name] = expansion_of(statement, unknown, intervals).drawn(generator, lengths, runs)
+        else:
+            values[name] = from_band(unknown, generator.uniform(-1, 1, runs))
+    return values
+
+
+def to_band(unknown: Unknown, values: Array) -> Array:
+    """The place in the range, from -1 to 1, by logarithms where it spans decades."""
+    middle, half = unknown.band
+    if unknown.logarithmic:
+        values = values.log() if hasattr(values, "log") else np.log(values)
+    return (values - middle) / half
+
+
+def from_band(unknown: Unknown, shares: Floats) -> Floats:
+    middle, half = unknown.band
+    return np.exp(middle + half * shares) if unknown.logarithmic else middle + half * shares
+
+
+def axes_of(unknown: Unknown, layout: Layout, intervals: Intervals) -> Axes:
+    """Where an unknown is sampled. An axis along a field is named after both, as `k_T`."""
+    known = {layout.time: layout.times, **layout.grid}
+    return {
+        name if name in known else f"{unknown.name}_{name}": (
+            known[name] if name in known else np.linspace(*intervals[name], _POINTS_OF_A_FIELD)
+        )
+        for name in unknown.of
+    }
+
+
+def sampled(statement: Statement, unknown: Unknown, value: Any, axes: Axes) -> Floats:
+    """A batch of draws, as (runs, *axes)."""
+    if not unknown.of:
+        return value
+    series = value.coefficients
+    for span, points in zip(value.spans, axes.values()):
+        series = np.tensordot(series, span.basis(points), (1, 1))
+    return Kernel(statement, [linked(unknown, symbol("series#"))], [symbol("series#")])(series)[0]

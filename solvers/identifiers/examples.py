@@ -1,0 +1,136 @@
+"""Windows cut from runs, with their answers. The runs are split into parts, so that no window spans two."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from pdsl.compiler.grid.march import find_march
+from pdsl.fields.base import Floats
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import Statement, Unknown
+from pdsl.language.symbols import Series, symbol
+from pdsl.solvers.identifiers.design import Design
+from pdsl.solvers.identifiers.draws import Axes, to_band
+from pdsl.solvers.identifiers.noise import TrainingNoise
+from pdsl.solvers.identifiers.runs import Runs, sliding
+from pdsl.solvers.identifiers.simulation import movement
+
+Part = Literal["training", "validation", "calibration"]
+
+FEWEST_RUNS = 10
+_AT_REST = 0.02  # of a run's greatest movement within a window
+_SCALING_VALUES = 4_000_000
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """`frames` are noisy, `answers` are standardised, and `times` are those of the first frames."""
+
+    frames: Floats
+    answers: Floats
+    times: Floats
+
+
+class Examples:
+    def __init__(
+        self,
+        statement: Statement,
+        runs: Runs,
+        window: int,
+        observed: tuple[str, ...],
+        targets: tuple[str, ...],
+        can_predict: Callable[[Unknown], bool],
+        noise: Any,
+    ) -> None:
+        self.runs, count = runs, len(runs.values)
+        if count < FEWEST_RUNS:
+            raise ProblemError(f"training needs at least {FEWEST_RUNS} runs, and has {count}.")
+        order = np.random.default_rng(0).permutation(count)
+        held = np.split(order, [max(1, count // 16), max(3, count // 5)])
+        self.parts: dict[Part, np.ndarray] = {"validation": held[0], "calibration": held[1], "training": held[2]}
+        self._observed = [runs.layout.fields.index(name) for name in observed]
+        self._last = self._last_moving_starts(window)
+
+        others = [u for u in statement.unknowns.values() if u.name in runs.truths and u.name not in targets]
+        helpful = [u.name for u in others if can_predict(u) and (not u.of or in_equations(statement, u.name))]
+        hidden = _hidden_variables(statement, runs, observed)
+        outputs = {name: self._windowed(runs.axes[name], window) for name in (*targets, *helpful)}
+        outputs |= {name: {} for name in hidden}
+        ones = np.ones(len(observed))
+        layout = replace(runs.layout, fields=observed)
+        self.design = Design(statement, layout, window, targets, outputs, hidden, ones, ones, ones[:1] * 0, ones[:1])
+
+        some = self.parts["training"][:2000]
+        starts = self._starts(np.random.default_rng(0), some, window)
+        few = max(4, _SCALING_VALUES // int(np.prod(self.design.shape)))
+        values = self._frames(some[:few], starts[:few], window).reshape(-1, len(observed))
+        deviations = np.where(values.std(0) > 0, values.std(0), 1.0)
+        design = replace(self.design, means=values.mean(0), deviations=deviations)
+        self.design = design.scaled_to(self._answers(some, starts))
+        self._noise = TrainingNoise(statement, layout, noise, design.means, deviations)
+
+    def _windowed(self, axes: Axes, window: int) -> Axes:
+        time = self.runs.layout.time
+        return {name: points[:window] - points[0] if name == time else points for name, points in axes.items()}
+
+    def _last_moving_starts(self, window: int) -> np.ndarray:
+        """Past these a run is at rest, and its windows say nothing."""
+        moved = movement(self.runs.values, window)[..., self._observed]
+        moving = (moved >= _AT_REST * moved.max(1, keepdims=True)).any(2)
+        return self.runs.values.shape[1] - window * (1 + moving[:, ::-1].argmax(1))
+
+    def _starts(self, generator: np.random.Generator, runs: np.ndarray, length: int) -> np.ndarray:
+        """A run's first window is unlike the others and is often the one measured, so it is drawn more often."""
+        last = np.minimum(self._last[runs], self.runs.values.shape[1] - length)
+        return generator.integers(-self.design.window, last + 1).clip(0)
+
+    def _frames(self, runs: np.ndarray, starts: np.ndarray, length: int) -> Floats:
+        frames = sliding(self.runs.values, length, axis=1)[runs, starts]
+        return frames if self._observed == list(range(frames.shape[-1])) else frames[..., self._observed]
+
+    def _answers(self, runs: np.ndarray, starts: np.ndarray) -> Floats:
+        design, layout, parts = self.design, self.runs.layout, []
+        for name, axes in design.outputs.items():
+            if name in design.hidden:
+                values = self.runs.values[..., layout.fields.index(name.rstrip("'"))]
+                values = sliding(values, design.window, axis=1)[runs, starts]
+                for _ in range(name.count("'")):
+                    values = np.gradient(values, layout.dt, axis=1, edge_order=2)
+                parts.append(values[:, :1])
+                continue
+            values = self.runs.truths[name][runs]
+            if layout.time in axes:
+                axis = 1 + list(axes).index(layout.time)
+                values = sliding(np.moveaxis(values, axis, 1), design.window, axis=1)[np.arange(len(runs)), starts]
+                values = np.moveaxis(values, 1, axis)
+            parts.append(to_band(design.statement.unknowns[name], values).reshape(len(runs), -1))
+        return np.hstack(parts)
+
+    def draw(self, generator: np.random.Generator, part: Part, count: int) -> Drawn:
+        return self.with_future(generator, part, count, 0)[0]
+
+    def with_future(self, generator: np.random.Generator, part: Part, count: int, steps: int) -> tuple[Drawn, Floats]:
+        """Windows, and the frames that follow them, to which no noise is added."""
+        runs, window = generator.choice(self.parts[part], count), self.design.window
+        starts = self._starts(generator, runs, window + steps)
+        frames, times = self._frames(runs, starts, window + steps), self.runs.layout.times
+        noisy = self._noise.added(frames[:, :window], times[starts[:, None] + np.arange(window)], generator)
+        answers = (self._answers(runs, starts) - self.design.centres) / self.design.spreads
+        return Drawn(noisy, answers, times[starts]), frames[:, window:]
+
+
+def in_equations(statement: Statement, name: str) -> bool:
+    residuals = [equation.residual for equation in statement.equations]
+    if name not in statement.functions:
+        return any(residual.has(symbol(name)) for residual in residuals)
+    return any(term.args[0] == statement.functions.index(name) for r in residuals for term in r.atoms(Series))
+
+
+def _hidden_variables(statement: Statement, runs: Runs, observed: Sequence[str]) -> tuple[str, ...]:
+    march = find_march(statement)
+    if runs.layout.grid or not march or set(runs.layout.fields) != set(statement.fields):
+        return ()
+    names = [name + "'" * order for name, highest in march.orders.items() for order in range(highest)]
+    return tuple(name for name in names if name not in observed)

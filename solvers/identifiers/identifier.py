@@ -1,0 +1,202 @@
+"""A trained network with its problem, its scales and its calibration."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from pdsl.fields.base import Floats
+from pdsl.language.errors import ProblemError
+from pdsl.results.files import FilePath, checked_output
+from pdsl.solvers.identifiers.answers import Estimates, Identification
+from pdsl.solvers.identifiers.balance import Balance
+from pdsl.solvers.identifiers.calibration import Calibration, balance_of, chunk_size
+from pdsl.solvers.identifiers.cluster import is_first
+from pdsl.solvers.identifiers.coupled import Coupled
+from pdsl.solvers.identifiers.derivatives import SMOOTHINGS
+from pdsl.solvers.identifiers.design import Design
+from pdsl.solvers.identifiers.draws import from_band
+from pdsl.solvers.identifiers.familiarity import Familiarity, Reading, read
+from pdsl.solvers.identifiers.layout import whole_number
+from pdsl.solvers.identifiers.learner import Learner
+from pdsl.solvers.identifiers.records import Record, read_record, wrong_shape
+from pdsl.solvers.identifiers.refinement import Refiner
+from pdsl.solvers.identifiers.runs import sliding
+from pdsl.solvers.identifiers.storage import read_identifier, write_identifier
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Identifier:
+    """`report` has the counts of its training, and its errors on unseen runs."""
+
+    learner: Learner
+    calibration: Calibration
+    familiarity: Familiarity
+    report: Mapping[str, Any]
+
+    @property
+    def design(self) -> Design:
+        return self.learner.design
+
+    def identify(self, windows: Any, refine: bool = False, start: Any = None) -> Identification:
+        """The targets for each window of (batch, window, *places, fields), or for a single one."""
+        record = self._whole_windows(windows, " Use 'track' for a longer record.")
+        return self._identify(record.values, self._starts(record, start), refine)
+
+    def track(self, record: Any, stride: int = 1, refine: bool = False, start: Any = None) -> Identification:
+        """The targets for a window that slides along (times, *places, fields), by `stride` frames at a time."""
+        design, found = self.design, read_record(self.design, record)
+        axis = found.values.ndim - len(design.shape)
+        if found.values.shape[axis] < design.window:
+            raise ProblemError(f"the record has {found.values.shape[axis]} times, and a window has {design.window}.")
+        windows, starts = sliding(found.values, design.window, stride, axis), self._starts(found, start)
+        offsets = design.layout.dt * stride * np.arange(windows.shape[axis])
+        starts = self._assumed(starts, windows.shape[:axis]) if refine else starts
+        return self._identify(windows, None if starts is None else starts[..., None] + offsets, refine)
+
+    def forecast(self, frames: Any, steps: int, start: Any = None, check: bool = True) -> Floats:
+        """The frames that follow each window. An unfamiliar window is refused, unless `check` is off."""
+        design, learner = self.design, self.learner
+        if not isinstance(learner, Coupled):
+            raise ProblemError(f"'{learner.recipe.name}' has no forward network. Train 'convlstm' to forecast.")
+        steps = whole_number("steps", steps, 1, len(design.layout.times) - design.window)
+        record = self._whole_windows(frames)
+        starts, batch = self._starts(record, start), record.values.shape[: -len(design.shape)]
+        result = np.empty((math.prod(batch), steps, *design.layout.frame))
+        with torch.no_grad():
+            for chunk, some, times in self._chunks(record.values, starts, chunk_size(design)):
+                if check and any(doubts := self.familiarity.doubts(self._read(some, times))):
+                    number = int(np.argmax(doubts != ""))
+                    raise ProblemError(
+                        f"window {chunk.start + number} gets no forecast: {doubts[number]}. With check=False it gets "
+                        "one, which may be far off."
+                    )
+                times = np.full(len(some), np.nan) if times is None else times
+                rolled = learner.forecast(learner.tensor(some), -(-steps // design.window), learner.tensor(times))
+                result[chunk] = rolled[:, :steps].cpu().numpy()
+        return result.reshape(*batch, *result.shape[1:])
+
+    def regress(self, windows: Any, smoothing: int = 0, start: Any = None) -> dict[str, Floats]:
+        """A baseline with no network and no error bars: least squares on differences, smoothed by 0, 1 or 2."""
+        design, record = self.design, self._whole_windows(windows)
+        smoothing = whole_number("smoothing", smoothing, 0, len(SMOOTHINGS) - 1)
+        batch, starts = record.values.shape[: -len(design.shape)], self._starts(record, start)
+        chunks = self._chunks(record.values, starts, chunk_size(design))
+        shares = np.concatenate([self._refiner.unaided(f, self._assumed(t, len(f)), smoothing) for _, f, t in chunks])
+        return {
+            name: from_band(design.statement.unknowns[name], design.part(shares, name)).reshape(batch + shape)
+            for name, shape in design.shapes.items()
+            if name in design.targets
+        }
+
+    def save(self, path: FilePath) -> None:
+        """Under torchrun, only the first process writes."""
+        if is_first():
+            write_identifier(
+                checked_output(path, [".nc"]), self.learner, self.calibration, self.familiarity, self.report
+            )
+
+    @classmethod
+    def load(cls, path: FilePath, device: str = "cpu") -> "Identifier":
+        return cls(*read_identifier(path, device))
+
+    def __repr__(self) -> str:
+        design, report = self.design, self.report
+        places = "".join(f", {count} along {name}" for name, count in design.layout.places.items())
+        errors = ", ".join(f"{name} {error:.2%}" for name, error in report["errors"].items())
+        return (
+            f"Identifier '{self.learner.recipe.name}': reads {', '.join(design.layout.fields)} at {design.window} "
+            f"times {design.layout.dt:g} apart{places}\n"
+            f"Trained for {report['steps']:,} steps on {report['runs']:,} runs, in {report['seconds']:.0f} s\n"
+            f"Mean error on unseen runs with the training's noise, as a share of the range: {errors}"
+        )
+
+    @cached_property
+    def _balance(self) -> Balance | None:
+        return balance_of(self.design)
+
+    @cached_property
+    def _refiner(self) -> Refiner:
+        return Refiner(self.learner, self._balance, self.calibration, self.familiarity)
+
+    def _whole_windows(self, source: Any, advice: str = "") -> Record:
+        record = read_record(self.design, source)
+        if (length := record.values.shape[-len(self.design.shape)]) != self.design.window:
+            raise wrong_shape(self.design, record.values.shape, advice * (length > self.design.window))
+        return record
+
+    def _starts(self, record: Record, start: Any) -> Floats | None:
+        if (start := record.start if start is None else start) is None:
+            return None
+        try:
+            starts = np.broadcast_to(np.asarray(start, float), record.values.shape[: -len(self.design.shape)])
+        except (TypeError, ValueError):
+            starts = np.array(np.nan)
+        if not np.isfinite(starts).all():
+            raise ProblemError("start is the first time of the windows: one number, or one for each.")
+        return starts
+
+    def _assumed(self, starts: Floats | None, shape: Any) -> Floats:
+        """Windows that are not said to start elsewhere start with the run. If they do not, the equations object."""
+        return np.full(shape, self.design.layout.times[0]) if starts is None else starts
+
+    def _chunks(
+        self, windows: Floats, starts: Floats | None, size: int
+    ) -> Iterator[tuple[slice, Floats, Floats | None]]:
+        """Copies only a few at a time, since the windows may be a view of a long record."""
+        windows = windows[None]
+        batch = windows.shape[: -len(self.design.shape)]
+        if not math.prod(batch):
+            raise ProblemError("there are no windows.")
+        for first in range(0, math.prod(batch), size):
+            chunk = slice(first, min(first + size, math.prod(batch)))
+            some = np.asarray(windows[np.unravel_index(np.arange(chunk.start, chunk.stop), batch)], float)
+            if not np.isfinite(some).all():
+                window, frame, *_, field = np.argwhere(~np.isfinite(some))[0]
+                raise ProblemError(
+                    f"window {first + window} has no finite value of {self.design.layout.fields[field]} in frame "
+                    f"{frame}. An identifier needs every value; 'solve' does not."
+                )
+            yield chunk, some, None if starts is None else starts.flat[chunk]
+
+    def _read(self, frames: Floats, starts: Floats | None) -> Reading:
+        tensor, size = self.learner.tensor, chunk_size(self.design)
+        parts = [slice(first, first + size) for first in range(0, len(frames), size)]
+        readings = [
+            read(self.learner, self._balance, tensor(frames[p]), None if starts is None else tensor(starts[p]))
+            for p in parts
+        ]
+        return readings[0] if len(parts) == 1 else Reading.joined(readings)
+
+    def _identify(self, windows: Floats, starts: Floats | None, refine: bool) -> Identification:
+        design, calibration = self.design, self.calibration
+        batch, parts = windows.shape[: -len(design.shape)], []
+        assumed = self._assumed(starts, batch) if refine else starts
+        size = self._refiner.chunk_size if refine else chunk_size(design)
+        with torch.no_grad(), np.errstate(all="ignore"):
+            for _, frames, times in self._chunks(windows, assumed, size):
+                reading = self._read(frames, times)
+                doubts, factors = (
+                    self.familiarity.doubts(reading),
+                    calibration.factors[calibration.classes(reading.levels)],
+                )
+                if refine and times is not None and (sound := doubts == "").any():
+                    own = Reading(*(values[sound] for values in vars(reading).values()))
+                    better = self._refiner(frames[sound], times[sound], own)
+                    reading.shares[sound], reading.errors[sound], factors[sound], doubts[sound] = better
+                parts.append((reading.shares, np.where(doubts[:, None] == "", reading.errors, np.inf), factors, doubts))
+        shares, errors, factors, doubts = map(np.concatenate, zip(*parts))
+        estimates = {
+            name: Estimates(
+                design.statement.unknowns[name],
+                design.outputs[name],
+                *(design.part(part, name).reshape(batch + design.shapes[name]) for part in (shares, errors)),
+                factors[:, number].reshape(*batch, -1),
+            )
+            for number, name in enumerate(design.targets)
+        }
+        return Identification(estimates, doubts.reshape(batch), starts)

@@ -1,0 +1,93 @@
+"""Layers whose weights are matrices, as Muon needs, and come from a generator of their own."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def _normal(generator: torch.Generator, outputs: int, inputs: int, gain: float) -> nn.Parameter:
+    return nn.Parameter(torch.randn(outputs, inputs, generator=generator, dtype=torch.float32) * gain / inputs**0.5)
+
+
+def zeros(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.zeros(shape, dtype=torch.float32))
+
+
+class Layer(nn.Module):
+    """One of gain zero is an output layer. It keeps single precision under autocast."""
+
+    def __init__(self, weight: nn.Parameter, outputs: int, gain: float) -> None:
+        super().__init__()
+        self.weight, self.bias, self.is_output = weight, zeros(outputs), not gain
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not self.is_output:
+            return self.map(values)
+        with torch.autocast(values.device.type, enabled=False):
+            return self.map(values.float())
+
+    def map(self, values: Tensor) -> Tensor:
+        return functional.linear(values, self.weight, self.bias)
+
+
+class Dense(Layer):
+    def __init__(self, generator: torch.Generator, inputs: int, outputs: int, gain: float = 1.0) -> None:
+        super().__init__(_normal(generator, outputs, inputs, gain), outputs, gain)
+
+
+class Temporal(Dense):
+    """An unpadded convolution along time, on (batch, time, channels)."""
+
+    def __init__(
+        self, generator: torch.Generator, inputs: int, outputs: int, size: int, stride: int = 1, gain: float = 1.0
+    ) -> None:
+        super().__init__(generator, size * inputs, outputs, gain)
+        self.size, self.stride = size, stride
+
+    def map(self, values: Tensor) -> Tensor:
+        return super().map(patches(values, self.size, self.stride))
+
+
+def patches(values: Tensor, size: int, stride: int) -> Tensor:
+    """Each stretch of that many times, flattened."""
+    reach = values.shape[1] - size + 1
+    if size > 4:
+        return values.unfold(1, size, stride).transpose(2, 3).flatten(2)
+    return torch.cat([values[:, start : start + reach : stride] for start in range(size)], 2)
+
+
+class Spatial(Layer):
+    """A convolution on (batch, channels, nx, ny), where ny is 1 in one dimension. Stride 2 halves the grid."""
+
+    def __init__(
+        self,
+        generator: torch.Generator,
+        dimensions: int,
+        inputs: int,
+        outputs: int,
+        size: int = 3,
+        stride: int = 1,
+        gain: float = math.sqrt(2),
+    ) -> None:
+        super().__init__(_normal(generator, outputs, inputs * size**dimensions, gain), outputs, gain)
+        self.size, self.stride = (size, size if dimensions == 2 else 1), stride
+
+    def map(self, values: Tensor) -> Tensor:
+        kernel = self.weight.view(len(self.weight), *self.size, -1).permute(0, 3, 1, 2)
+        return functional.conv2d(values, kernel, self.bias, self.stride, tuple(size // 2 for size in self.size))
+
+
+class Transposed(Layer):
+    """A transposed convolution, which doubles the grid."""
+
+    def __init__(self, generator: torch.Generator, dimensions: int, inputs: int, outputs: int) -> None:
+        gain = math.sqrt(2 * 2**dimensions * outputs / inputs)
+        super().__init__(_normal(generator, inputs, outputs * 4**dimensions, gain), outputs, gain)
+        self.flat = dimensions == 1
+
+    def map(self, values: Tensor) -> Tensor:
+        size, stride, padding = ((4, 1), (2, 1), (1, 0)) if self.flat else ((4, 4), (2, 2), (1, 1))
+        kernel = self.weight.view(len(self.weight), *size, -1).permute(0, 3, 1, 2)
+        return functional.conv_transpose2d(values, kernel, self.bias, stride, padding)

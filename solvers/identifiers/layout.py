@@ -1,0 +1,132 @@
+"""When and where runs are recorded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+
+from pdsl.compiler.evaluation import NEARNESS
+from pdsl.compiler.grid.march import find_march
+from pdsl.fields.base import Floats
+from pdsl.language.errors import ProblemError, suggestion
+from pdsl.language.statement import TIME, Statement
+
+SENSOR = "sensor"
+
+_POINTS_A_SIDE = {1: 64, 2: 64}
+_POINTS_OTHERWISE = 16
+_MOST_VALUES = 1e9  # in one run
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """A run is an array of (times, *places, fields). The places are the `grid`, or one axis of `sensors`.
+
+    A steady problem has no `time`, and one frame. Unknown functions are sampled on the grid in either case.
+    """
+
+    time: str | None
+    times: Floats
+    grid: Mapping[str, Floats]
+    sensors: Mapping[str, Floats]
+    fields: tuple[str, ...]
+
+    @property
+    def dt(self) -> float:
+        return float(self.times[-1] - self.times[0]) / max(len(self.times) - 1, 1)
+
+    @property
+    def places(self) -> dict[str, int]:
+        if self.sensors:
+            return {SENSOR: len(next(iter(self.sensors.values())))}
+        return {name: len(points) for name, points in self.grid.items()}
+
+    @property
+    def frame(self) -> tuple[int, ...]:
+        return (*self.places.values(), len(self.fields))
+
+    def coordinates(self) -> dict[str, Floats]:
+        """Those of space, shaped to broadcast against the places."""
+        return dict(self.sensors or zip(self.grid, np.ix_(*self.grid.values())))
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"times": [self.times[0], self.times[-1], len(self.times)]}
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        grid, sensors = ({name: np.array(v, float) for name, v in saved[key].items()} for key in ("grid", "sensors"))
+        return cls(saved["time"], np.linspace(*saved["times"]), grid, sensors, tuple(saved["fields"]))
+
+
+def whole_number(name: str, value: Any, least: int, most: float = 1e9) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise ProblemError(f"{name} must be a whole number from {least} to {most:,.0f}, not {value!r}.")
+    return int(value)
+
+
+def chosen(kind: str, names: str | Sequence[str] | None, choices: Sequence[str]) -> tuple[str, ...]:
+    """The names, or all choices if none are given."""
+    picked = tuple(choices) if names is None else (names,) if isinstance(names, str) else tuple(names)
+    for name in picked:
+        if name not in choices:
+            hint = suggestion(str(name), choices) or f" Choose from {', '.join(choices)}."
+            raise ProblemError(f"'{name}' is not among the {kind}.{hint}")
+    if not picked or len(set(picked)) < len(picked):
+        raise ProblemError(f"name one or more of the {kind}, each once: {', '.join(choices)}.")
+    return picked
+
+
+def time_of(statement: Statement) -> str | None:
+    if TIME in statement.domain:
+        return TIME
+    return march.coordinate if (march := find_march(statement)) else None
+
+
+def make_layout(statement: Statement, dt: Any = None, grid: Any = None, sensors: Any = None) -> Layout:
+    """Checks the user's settings."""
+    time = time_of(statement)
+    space = [name for name in statement.domain if name != time]
+    if not space and (grid is not None or sensors is not None):
+        raise ProblemError("this problem has no coordinate of space, so it takes no grid and no sensors.")
+    usual = _POINTS_A_SIDE.get(len(space), _POINTS_OTHERWISE)
+    if isinstance(grid, Mapping):
+        counts = dict.fromkeys(space, usual) | {name: grid[name] for name in chosen("coordinates", list(grid), space)}
+    else:
+        counts = dict.fromkeys(space, usual if grid is None else grid)
+    axes = {name: np.linspace(*statement.domain[name], whole_number("grid", n, 2, 1e5)) for name, n in counts.items()}
+    placed = {} if sensors is None else _sensors(statement, space, sensors)
+    layout = Layout(time, _times(statement, time, dt), axes, placed, tuple(statement.fields))
+    if len(layout.times) * np.prod(layout.frame, dtype=float) > _MOST_VALUES:
+        raise ProblemError(f"one run would hold over {_MOST_VALUES:,.0f} values. Use a longer dt or a smaller grid.")
+    return layout
+
+
+def _times(statement: Statement, time: str | None, dt: Any) -> Floats:
+    if time is None:
+        if dt is not None:
+            raise ProblemError("this problem is steady, so it takes no dt.")
+        return np.zeros(1)
+    span = statement.length(time)
+    dt = span / 100 if dt is None else dt
+    if not isinstance(dt, Real) or not 1e-8 * span <= float(dt) <= span:
+        raise ProblemError(f"dt must be a number between {1e-8 * span:g} and the span of {time}, {span:g}, not {dt!r}.")
+    lower, upper = statement.domain[time]
+    return np.minimum(lower + float(dt) * np.arange(int(span / float(dt) * (1 + NEARNESS)) + 1), upper)
+
+
+def _sensors(statement: Statement, space: Sequence[str], sensors: Any) -> dict[str, Floats]:
+    try:
+        columns = np.broadcast_arrays(*(np.atleast_1d(np.asarray(sensors[name], float)) for name in space))
+        sound = len(sensors) == len(space) and columns[0].ndim == 1 and columns[0].size > 0
+    except (LookupError, TypeError, ValueError):
+        sound = False
+    if not sound:
+        example = ", ".join(f"'{name}': [...]" for name in space)
+        raise ProblemError(f"give the sensors as {{{example}}}, with one number for each sensor.")
+    for name, column in zip(space, columns):
+        (lower, upper), slack = statement.domain[name], NEARNESS * statement.length(name)
+        if outside := [place for place in column if not lower - slack <= place <= upper + slack]:
+            raise ProblemError(f"a sensor at {name} = {outside[0]:g} is outside the domain, {lower:g} to {upper:g}.")
+    return {name: column.clip(*statement.domain[name]) for name, column in zip(space, columns)}

@@ -1,0 +1,94 @@
+"""What the training loop and an identifier need of a network."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pdsl.solvers.identifiers.design import Design
+from pdsl.solvers.identifiers.examples import Examples, Part
+from pdsl.solvers.identifiers.noise import noise_level
+
+Lesson = tuple[Tensor, ...]  # each has an axis of examples first, which processes divide among them
+
+
+class Guess(NamedTuple):
+    """Standardised outputs, their likely errors up to a factor, and the features that gave them."""
+
+    values: Tensor
+    errors: Tensor
+    features: Tensor
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`optimiser` is "muon", whose rate falls to zero, or "adam", whose rate halves `halvings` times."""
+
+    name: str
+    widths: tuple[int, ...]
+    batch: int
+    rate: float
+    optimiser: str = "adam"
+    halvings: int = 0
+
+
+class Learner(nn.Module, ABC):
+    """Calling it on a lesson gives the loss. Frames come in double precision and in the user's units."""
+
+    means: Tensor
+    deviations: Tensor
+    weights: Tensor
+
+    def __init__(self, design: Design, recipe: Recipe) -> None:
+        super().__init__()
+        self.design, self.recipe = design, recipe
+        for name in ("means", "deviations", "weights"):
+            self.register_buffer(name, torch.tensor(getattr(design, name)), persistent=False)
+
+    @property
+    @abstractmethod
+    def step_seconds(self) -> float:
+        """What a step should take on a slow core, from sizes alone. It turns a budget into a count of steps."""
+
+    @abstractmethod
+    def estimate(self, frames: Tensor) -> Guess: ...
+
+    @abstractmethod
+    def lesson(self, examples: Examples, generator: np.random.Generator, part: Part, processes: int = 1) -> Lesson: ...
+
+    @abstractmethod
+    def mistakes(self, *lesson: Tensor) -> Tensor:
+        """A positive error for each of its networks, by which states of training are compared."""
+
+    def prepare(self, examples: Examples, generator: np.random.Generator) -> None:
+        """Sets the buffers that scale its inputs."""
+
+    def tensor(self, values: Any) -> Tensor:
+        return torch.tensor(np.asarray(values), dtype=torch.float64, device=self.means.device)
+
+    def standardised(self, frames: Tensor) -> Tensor:
+        return (frames - self.means) / self.deviations
+
+    def roughness(self, standardised: Tensor) -> Tensor:
+        """The logarithm of the noise level in each window's fields, of order one."""
+        return (noise_level(standardised, self.design.smooth_axes) + 1e-4).log10() + 2.5
+
+    def absolute_error(self, guess: Guess, answers: Tensor) -> Tensor:
+        return ((guess.values - answers).abs() @ self.weights).mean()
+
+    def likelihood_loss(self, guess: Guess, answers: Tensor) -> Tensor:
+        """Laplace's, softened so that hard windows still count, beside a term that fits the error bars alone."""
+        misses, errors = (guess.values - answers).abs(), guess.errors
+        losses = misses * errors.detach().rsqrt() + 0.02 * (misses.detach() / errors + errors.log())
+        return (losses @ self.weights).mean()
+
+
+def in_multiples(count: int, processes: int) -> int:
+    return -(-count // processes) * processes
+
+
+def error_from(output: Tensor) -> Tensor:
+    return (1.5 * output - 1).clamp(-12, 2).exp()

@@ -1,0 +1,41 @@
+"""The networks that `train` knows by name."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+
+from pdsl.language.errors import ProblemError, suggestion
+from pdsl.solvers.identifiers.cnn import Cnn, Plain
+from pdsl.solvers.identifiers.coupled import PaperCoupled
+from pdsl.solvers.identifiers.design import Design
+from pdsl.solvers.identifiers.guided import Guided
+from pdsl.solvers.identifiers.learner import Learner, Recipe
+
+_KNOWN: list[tuple[Recipe, Callable[[Design, Recipe, torch.Generator], Learner]]] = [
+    (Recipe("cnn", (64, 96, 128), 256, 3e-3, "muon"), Cnn),
+    (Recipe("cnn-paper", (32, 32, 32, 128, 64, 32), 512, 1e-3), Plain),
+    (Recipe("mlp", (256, 128, 64), 512, 1e-3), Plain),
+    (Recipe("convlstm", (16, 16, 24, 32, 8, 8, 16, 16), 6, 3e-3, "muon"), Guided),
+    (Recipe("convlstm-paper", (8, 8, 16, 24), 1, 1e-3, halvings=1), PaperCoupled),
+    (Recipe("ae-convlstm", (8, 8, 16, 24), 1, 1e-3, halvings=1), partial(PaperCoupled, skips=False)),
+]
+RECIPES = {recipe.name: recipe for recipe, _ in _KNOWN}
+_BUILDERS = {recipe.name: builder for recipe, builder in _KNOWN}
+
+
+def recipe_named(name: object) -> Recipe:
+    if not isinstance(name, str) or name not in RECIPES:
+        hint = suggestion(str(name), RECIPES) or f" Choose from {', '.join(RECIPES)}."
+        raise ProblemError(f"there is no identifier '{name}'.{hint}")
+    return RECIPES[name]
+
+
+def reads_frames(recipe: Recipe) -> bool:
+    return "convlstm" in recipe.name
+
+
+def build(design: Design, recipe: Recipe, seed: int, device: str) -> Learner:
+    generator = torch.Generator().manual_seed(int(np.random.SeedSequence([seed, 3]).generate_state(1)[0]))
+    return _BUILDERS[recipe.name](design, recipe, generator).to(device)

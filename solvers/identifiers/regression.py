@@ -1,0 +1,126 @@
+"""The unknowns that best balance the equations on a window's own values, by robust least squares."""
+
+from collections.abc import Mapping
+from functools import reduce
+from itertools import accumulate, pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdsl.fields.base import Floats
+from pdsl.numerics.cosines import Expansion, Span
+from pdsl.numerics.stencils import along
+from pdsl.solvers.identifiers.balance import Balance, Variable
+from pdsl.solvers.identifiers.draws import relative_lengths, to_band
+from pdsl.solvers.identifiers.familiarity import unknown_values
+
+_TERMS = {1: 40, 2: 20, 3: 7}  # along each argument, by their number
+_STRETCH = 1.25
+_PRIOR = (0.9, 6.0)  # Matérn's length, as a share of that of the draws, and its smoothness
+_INDEPENDENT = 4  # of the network's values along each argument
+_ITERATIONS = 3
+
+
+class Regression:
+    """It weighs three things: the equations at each site, the network's answer, and the smoothness of the draws.
+
+    A function is its mean plus cosines, whose pairs separate by axis, so that the normal matrix is cheap.
+    """
+
+    def __init__(self, balance: Balance, like: Tensor) -> None:
+        self.balance, self.design = balance, balance.design
+        statement, grid = self.design.statement, self.design.layout.grid
+        self._spans: dict[str, dict[str, Span]] = {}
+        self._deviations: dict[str, Tensor] = {}
+        for name in balance.unknowns:
+            unknown = statement.unknowns[name]
+            counts = [min(_TERMS[len(unknown.of)], len(grid[axis]) // 2 + 1) for axis in unknown.of]
+            spans = [Span(*statement.domain[axis], n, stretch=_STRETCH) for axis, n in zip(unknown.of, counts)]
+            lengths = [_PRIOR[0] * length for length in relative_lengths(unknown, statement.domain)]
+            variances = Expansion.zero(spans).variances(lengths, _PRIOR[1]) if spans else np.array([100.0])
+            self._spans[name], self._deviations[name] = dict(zip(unknown.of, spans)), like.new_tensor(variances**0.5)
+        ends = accumulate(map(len, self._deviations.values()), initial=0)
+        self._columns = {name: slice(*bounds) for name, bounds in zip(self._deviations, pairwise(ends))}
+        self._bases = {
+            variable: [like.new_tensor(self._basis(variable, axis)) for axis in grid]
+            for variable in (*balance.variables, *map(Variable, balance.unknowns))
+        }
+
+    def _basis(self, variable: Variable, axis: str) -> Floats:
+        spans, points = self._spans[variable.name], self.design.layout.grid[axis]
+        if axis not in spans:
+            return np.ones((len(points), 1))
+        return spans[axis].basis(points, dict(zip(spans, variable.orders)).get(axis, 0))
+
+    def _series(self, name: str, coefficients: Tensor) -> Tensor:
+        spans = self._spans[name]
+        values = coefficients[:, self._columns[name]].reshape(len(coefficients), *(s.count for s in spans.values()))
+        for position, axis in enumerate(spans, 1):
+            values = along(values.new_tensor(self._basis(Variable(name), axis)), values, position)
+        return values
+
+    def __call__(
+        self, frames: Tensor, starts: Tensor | None, shares: Floats, errors: Floats, smoothing: int, trust: float
+    ) -> Floats:
+        """Improves on `shares`, which count as known to within `errors`. A site counts as `trust` of a reading."""
+        design, balance, unknowns = self.design, self.balance, self.design.statement.unknowns
+        given = unknown_values(design, balance.unknowns, shares, frames)
+        means, doubts, parts = {}, {}, []
+        for name, values in given.items():
+            level = values.reshape(len(frames), -1).mean(1)
+            size = unknowns[name].band[1] * (level if unknowns[name].logarithmic else torch.ones_like(level))
+            means[name], widened = (v.reshape(-1, *[1] * (values.ndim - 1)) for v in (level, size))
+            doubts[name] = frames.new_tensor(design.part(errors, name)) * widened
+            parts.append(size[:, None] * self._deviations[name])
+        scales, measured = torch.cat(parts, 1), balance.measured(frames, smoothing)
+        values, unit = given, torch.eye(scales.shape[1]).to(scales)
+        for _ in range(_ITERATIONS):
+            normal, right = scales.new_zeros(*scales.shape, scales.shape[1]), torch.zeros_like(scales)
+            # Linearised about the last values, the equations are readings of the series themselves.
+            imbalance = balance(measured, smoothing, values, starts)
+            wanted = -imbalance.residuals
+            for variable, slope in imbalance.slopes.items():
+                wanted = (
+                    wanted + slope * balance.variable(variable, values[variable.name] - means[variable.name])[:, None]
+                )
+            self._add(normal, right, imbalance.slopes, wanted, trust * _robust_weights(imbalance.residuals))
+            for name, guess in given.items():
+                wanted, doubt = (
+                    balance.on_sites(name, part)[:, None].expand(-1, -1, -1, *design.layout.frame[:-1])
+                    for part in (guess - means[name], doubts[name])
+                )
+                weights = _INDEPENDENT ** len(unknowns[name].of) / doubt[0].numel() / doubt.square()
+                self._add(normal, right, {Variable(name): torch.ones_like(doubt)}, wanted, weights)
+            normal = normal * scales[:, :, None] * scales[:, None]
+            damping = unit * (1 + 1e-13 * normal.diagonal(0, 1, 2))[:, None]
+            places = torch.cholesky_solve((right * scales)[:, :, None], torch.linalg.cholesky_ex(normal + damping).L)
+            values = {name: means[name] + self._series(name, scales * places[:, :, 0]) for name in given}
+        result = shares.copy()
+        for name, found in values.items():
+            found = found.clamp(min=1e-3 * unknowns[name].lower) if unknowns[name].logarithmic else found
+            result[:, design.columns[name]] = to_band(unknowns[name], found).reshape(len(frames), -1).cpu().numpy()
+        return result
+
+    def _add(
+        self, normal: Tensor, right: Tensor, slopes: Mapping[Variable, Tensor], wanted: Tensor, weights: Tensor
+    ) -> None:
+        """Adds readings that say: the sum of each slope times its variable's series is `wanted`."""
+        for one, slope in slopes.items():
+            rows, weighted = self._columns[one.name], weights * slope
+            right[:, rows] += _contracted((weighted * wanted).sum((1, 2)), self._bases[one]).reshape(len(right), -1)
+            for other, second in slopes.items():
+                pairs = [a[:, :, None] * b[:, None] for a, b in zip(self._bases[one], self._bases[other])]
+                block = _contracted((weighted * second).sum((1, 2)), pairs)
+                block = block.permute(0, *range(1, block.ndim, 2), *range(2, block.ndim, 2))
+                normal[:, rows, self._columns[other.name]] += block.reshape(len(block), rows.stop - rows.start, -1)
+
+
+def _robust_weights(residuals: Tensor) -> Tensor:
+    """Cauchy's, since differences fail at corners and in thin layers."""
+    typical = residuals.flatten(1).abs().median(1).values.reshape(-1, *[1] * (residuals.ndim - 1))
+    return 3 / (9 * typical**2 + residuals**2 + 1e-24)
+
+
+def _contracted(values: Tensor, factors: list[Tensor]) -> Tensor:
+    return reduce(lambda result, factor: torch.tensordot(result, factor, ([1], [0])), factors, values)

@@ -1,0 +1,172 @@
+"""Polishes a batch of estimates by simulating each window and fitting it to the readings."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pdsl.fields.base import Floats
+from pdsl.language.errors import ProblemError
+from pdsl.numerics.dormand_prince import TooStiff
+from pdsl.solvers.base import Task
+from pdsl.solvers.identifiers.design import Design
+from pdsl.solvers.identifiers.draws import expansion_of, from_band, relative_lengths
+from pdsl.solvers.identifiers.examples import in_equations
+from pdsl.solvers.identifiers.layout import Layout
+from pdsl.solvers.identifiers.least_squares import Optimum, minimise
+from pdsl.solvers.identifiers.simulators import Simulator
+from pdsl.solvers.reference.batch import explained
+
+_MOST_COEFFICIENTS = 400
+_FIRST_STRETCH = 100  # frames: a longer window is fitted on ever more of it, or chaos would trap the fit
+_CHUNK_VALUES = 2e6
+_VAGUE = 3.0  # the prior deviation of a constant, in half ranges
+
+
+@dataclass(frozen=True)
+class Polished:
+    shares: Floats
+    errors: Floats
+    misfits: Floats
+
+
+class Shooting:
+    """An ODE's window is simulated from its own first state, which is fitted too. Other problems, and those whose
+    targets are in the conditions, are simulated from the start of the run.
+    """
+
+    def __init__(self, design: Design, task: Task) -> None:
+        self.design, statement = design, design.statement
+        with explained():
+            self.simulator = Simulator(statement, design.layout, task)
+            intervals = self.simulator.intervals
+        functions = [statement.unknowns[name] for name in statement.functions]
+        self._expansions = {u.name: expansion_of(statement, u, intervals) for u in functions}
+        self._variances = {
+            u.name: self._expansions[u.name].variances(relative_lengths(u, intervals)) for u in functions
+        }
+        explicit = self.simulator.explicit
+        self._variables = [slot.field + "'" * len(slot.derivative) for slot in explicit.variables] if explicit else []
+        self._by_state = (
+            set(self._variables) == {*design.layout.fields, *design.hidden}
+            and design.window < len(design.layout.times)
+            and all(in_equations(statement, name) for name in design.targets)
+        )
+
+    def __call__(self, frames: Floats, starts: Floats, shares: Floats, errors: Floats) -> Polished:
+        with explained():
+            with suppress(TooStiff):
+                if self._by_state:
+                    return self._polish(frames, starts, shares, errors, by_state=True)
+            return self._polish(frames, starts, shares, errors, by_state=False)
+
+    def _polish(self, frames: Floats, starts: Floats, shares: Floats, errors: Floats, by_state: bool) -> Polished:
+        design = self.design
+        names = [name for name in design.statement.unknowns if not by_state or in_equations(design.statement, name)]
+        blocks = {name: self._first_guess(name, starts, shares) for name in names}
+        scales = [self._scale(name) for name in self._variables] if by_state else []
+        for name, scale in zip(self._variables, scales):
+            read = name in design.layout.fields
+            value = frames[:, 0, design.layout.fields.index(name)] if read else design.part(shares, name)
+            blocks[f"{name}(0)"] = value[:, None] / scale
+        ends = np.cumsum([0, *(block.shape[1] for block in blocks.values())])
+        columns = {name: slice(*bounds) for name, *bounds in zip(blocks, ends, ends[1:])}
+        if ends[-1] > _MOST_COEFFICIENTS:
+            raise ProblemError(f"refine would fit {ends[-1]} coefficients to each window. Use 'solve' on the readings.")
+        places = np.hstack(list(blocks.values()))
+        centres, doubts = places.copy(), np.full(ends[-1], _VAGUE)
+        for name in self._expansions.keys() & blocks:
+            centres[:, columns[name]], doubts[columns[name]] = 0, np.sqrt(self._variances[name])
+
+        shares, errors, misfits = shares.copy(), errors.copy(), np.empty(len(frames))
+        reach = design.window if by_state else len(design.layout.times)
+        count = max(1, int(_CHUNK_VALUES / (reach * math.prod(design.layout.frame) * (1 + ends[-1]))))
+        if not by_state:
+            self.simulator.expect(self._parameters(places, columns))
+        for chunk in (slice(first, first + count) for first in range(0, len(frames), count)):
+            length = min(_FIRST_STRETCH, design.window) if by_state else design.window
+            while True:
+                predict = partial(self._predict, columns, np.array(scales), starts[chunk], length)
+                readings, nudge = frames[chunk, :length] / design.deviations, 1e-6 if self._variables else 1e-4
+                optimum = minimise(predict, readings, places[chunk], centres[chunk], doubts, nudge)
+                if length == design.window:
+                    break
+                places[chunk], length = optimum.places, min(2 * length, design.window)
+            misfits[chunk] = optimum.misfits
+            for name in design.targets:
+                where = chunk, design.columns[name]
+                shares[where], errors[where] = self._output(name, columns[name], optimum, starts[chunk])
+        return Polished(shares, errors, misfits)
+
+    def _scale(self, variable: str) -> float:
+        design = self.design
+        if variable in design.layout.fields:
+            return float(design.deviations[design.layout.fields.index(variable)])
+        return float(design.spreads[design.columns[variable]][0])
+
+    def _bases(self, name: str, starts: Floats) -> Floats:
+        """A function's terms at the points of its output, as (windows or 1, points, terms)."""
+        axes, time = self.design.outputs[name], self.design.layout.time
+        mesh = zip(axes, np.meshgrid(*axes.values(), indexing="ij"))
+        points = [part.ravel() + (starts[:, None] if axis == time else np.zeros((1, 1))) for axis, part in mesh]
+        return self._expansions[name].design([0] * len(points), *points)
+
+    def _first_guess(self, name: str, starts: Floats, shares: Floats) -> Floats:
+        design, unknown = self.design, self.design.statement.unknowns[name]
+        if name not in design.outputs:
+            return np.zeros((len(shares), self._expansions[name].size if unknown.of else 1))
+        given = shares[:, design.columns[name]]
+        if not unknown.of:
+            return given.clip(-1, 1)
+        bases, series = self._bases(name, starts), np.arctanh(given.clip(-0.98, 0.98)) - unknown.offset
+        normal = bases.mT @ bases + np.diag(0.01 / self._variances[name])
+        return np.linalg.solve(normal, bases.mT @ series[:, :, None])[:, :, 0]
+
+    def _output(self, name: str, columns: slice, optimum: Optimum, starts: Floats) -> tuple[Floats, Floats]:
+        places, covariances = optimum.places[:, columns], optimum.covariances[:, columns, columns]
+        if name not in self._expansions:
+            return places, np.sqrt(covariances[:, 0])
+        bases = self._bases(name, starts)
+        shares = np.tanh(self.design.statement.unknowns[name].offset + (bases @ places[:, :, None])[:, :, 0])
+        return shares, (1 - shares**2) * np.sqrt(((bases @ covariances) * bases).sum(2))
+
+    def _parameters(self, places: Floats, columns: Mapping[str, slice]) -> dict[str, Any]:
+        return {
+            name: self._expansions[name].with_coefficients(places[:, columns[name]])
+            if unknown.of
+            else from_band(unknown, places[:, columns[name].start])
+            for name, unknown in self.design.statement.unknowns.items()
+            if name in columns
+        }
+
+    def _predict(
+        self, columns: Mapping[str, slice], scales: Floats, starts: Floats, length: int, members: Any, trials: Floats
+    ) -> Floats:
+        layout, (copies, count, size) = self.design.layout, trials.shape
+        flat, starts = trials.reshape(-1, size), starts[members]
+        parameters = self._parameters(flat, columns)
+        if len(scales):
+            assert self.simulator.explicit
+            values, state = np.empty((count, length, *layout.frame, copies)), (flat[:, -len(scales) :] * scales).T
+            times = layout.dt * np.arange(length)
+            self.simulator.explicit.advance(parameters, state, starts, times, layout.fields, values)
+        else:
+            firsts = _frame_numbers(layout, starts, length)
+            whole = np.empty((copies, count, firsts.max() + length, *layout.frame))
+            self.simulator.fill(parameters, whole.reshape(-1, *whole.shape[2:]), copies)
+            values = np.moveaxis(whole[:, np.arange(count)[:, None], firsts[:, None] + np.arange(length)], 0, -1)
+        return values / self.design.deviations[:, None]
+
+
+def _frame_numbers(layout: Layout, starts: Floats, length: int) -> np.ndarray:
+    numbers = (starts - layout.times[0]) / layout.dt
+    if (np.abs(numbers - numbers.round()) > 0.01).any() or numbers.max() + length > len(layout.times) + 0.5:
+        raise ProblemError(
+            f"to be refined, a window must start a whole number of steps after {layout.time} = {layout.times[0]:g}, "
+            f"and end by {layout.times[-1]:g}."
+        )
+    return numbers.round().astype(int)

@@ -1,0 +1,154 @@
+"""Many runs of a problem, with its unknowns drawn at random."""
+
+from __future__ import annotations
+
+import json
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pdsl import defaults
+from pdsl.fields.base import Floats
+from pdsl.language.errors import ConvergenceError
+from pdsl.language.statement import Statement
+from pdsl.results.files import FilePath, checked_output
+from pdsl.solvers.base import Progress, Task
+from pdsl.solvers.driver import make_task
+from pdsl.solvers.identifiers.cluster import Cluster, join_cluster
+from pdsl.solvers.identifiers.draws import axes_of, check_ranges, draw, sampled
+from pdsl.solvers.identifiers.layout import Layout, make_layout, whole_number
+from pdsl.solvers.identifiers.noise import StatedNoise, is_none
+from pdsl.solvers.identifiers.runs import MEMORY_GB, Runs, allocate, blocks, to_dataset, write_dataset
+from pdsl.solvers.identifiers.simulators import Simulator
+from pdsl.solvers.reference.batch import explained
+from pdsl.solvers.reference.batch_steps import some
+
+if TYPE_CHECKING:
+    import xarray
+
+Watcher = Callable[[Progress], None] | None
+
+_MOST_RUNS = 1e7
+_ODE_RUNS = 2048  # in one chunk; more fall out of the cache
+_GRID_VALUES = 2e4  # a chunk's runs times the values in a frame
+_GRID_RUNS = (8, 64)
+_DIVERGED = 1e8  # times the usual run's size
+_PIECES = 32
+_SETTLED = 0.1  # of the greatest movement in a piece of a run
+
+
+def simulate(
+    statement: Statement,
+    runs: int,
+    dt: float | None = None,
+    *,
+    grid: Any = None,
+    sensors: Any = None,
+    noise: Any = None,
+    keep_settled: bool = False,
+    output: FilePath | None = None,
+    memory_gb: float = MEMORY_GB,
+    tol: float = defaults.TOL,
+    seed: int = defaults.SEED,
+    max_seconds: float = defaults.MAX_SECONDS,
+    device: str = defaults.DEVICE,
+    progress: Watcher = None,
+) -> xarray.Dataset:
+    task, cluster = start("simulate", tol, seed, max_seconds, device, progress)
+    check_ranges(statement)
+    layout, count = make_layout(statement, dt, grid, sensors), whole_number("runs", runs, 1, _MOST_RUNS)
+    stated = None if is_none(noise) else StatedNoise(statement, layout, noise)
+    target = None if output is None or cluster.rank else checked_output(output, [".nc"])
+    draws, errors = np.random.SeedSequence(task.seed).spawn(2)
+    made = generate(statement, layout, count, draws, task, cluster, memory_gb, keep_settled)
+    if stated:
+        generator = np.random.default_rng(errors)
+        for part in (made.values[block] for block in blocks(made.values)):
+            part += stated.deviations(part, layout.times[None]) * generator.standard_normal(part.shape)
+    notes = {**made.notes, "seed": task.seed, "tol": task.tol, "problem": json.dumps(statement.source)}
+    dataset = to_dataset(statement, replace(made, notes=notes))
+    if target:
+        write_dataset(target, dataset)
+    return dataset
+
+
+def start(name: str, tol: Any, seed: Any, max_seconds: Any, device: Any, progress: Watcher) -> tuple[Task, Cluster]:
+    task = make_task(tol, seed, max_seconds, device)
+    cluster = join_cluster(task.device)
+    if progress and not cluster.rank:
+        task = replace(task, report=lambda activity: progress(Progress(name, activity, None)))
+    return replace(task, device=cluster.device), cluster
+
+
+def generate(
+    statement: Statement,
+    layout: Layout,
+    count: int,
+    seed: np.random.SeedSequence,
+    task: Task,
+    cluster: Cluster,
+    memory_gb: float,
+    keep_settled: bool,
+    enough_at: float = math.inf,
+) -> Runs:
+    """The processes take turns at chunks that do not depend on their number. Past `enough_at`, no more are begun."""
+    with explained():
+        simulator = Simulator(statement, layout, task)
+        values = allocate((count, len(layout.times), *layout.frame), memory_gb)
+        simulator.expect(drawn := draw(statement, simulator.intervals, count, seed))
+        size = _ODE_RUNS if simulator.explicit else int(np.clip(_GRID_VALUES / math.prod(layout.frame), *_GRID_RUNS))
+        for first in range(0, count, size * cluster.size):
+            chunks = [slice(at, at + size) for at in range(first, count, size)[: cluster.size]]
+            for chunk in chunks[cluster.rank : cluster.rank + 1]:
+                simulator.fill(some(drawn, chunk), values[chunk])
+            for owner, chunk in enumerate(chunks):
+                cluster.share(values[chunk], owner)
+            task.report(f"{min(chunk.stop, count):,} of {count:,} runs")
+            if cluster.largest(time.monotonic() > enough_at):
+                values = values[: chunk.stop]
+                break
+        diverged, settled = _outcomes(values)
+    if diverged.all():
+        raise ConvergenceError(f"All {len(values)} runs diverged. Narrow the ranges, or solve one run to see why.")
+    # Where most runs come to rest, that is what the problem does, and their approach to it is the data.
+    dropping = not keep_settled and settled.sum() <= (~diverged).sum() / 2
+    kept = np.flatnonzero(~(diverged | (settled & dropping)))
+    for place in np.flatnonzero(kept != np.arange(len(kept))):
+        values[place] = values[kept[place]]
+    axes = {name: axes_of(unknown, layout, simulator.intervals) for name, unknown in statement.unknowns.items()}
+    truths = {
+        name: sampled(statement, statement.unknowns[name], v, axes[name]) for name, v in some(drawn, kept).items()
+    }
+    notes = {"drawn": len(values), "diverged": int(diverged.sum()), "settled": int(settled.sum())}
+    return Runs(layout, values[: len(kept)], truths, axes, kept, notes | {"dropped": len(values) - len(kept)})
+
+
+def movement(values: Floats, length: int) -> Floats:
+    """How far each field strays within consecutive pieces of that many frames, as (runs, pieces, fields).
+
+    The last piece ends with the run. A few frames of each piece show it well enough.
+    """
+    ends = np.arange(values.shape[1] - 1, length - 2, -length)[::-1]
+    picks = ends[:, None] - np.unique(np.linspace(0, (length - 1) ** (2 / 3), 6) ** 1.5 + 0.5).astype(int)
+    parts = [np.ptp(np.moveaxis(values[block], 1, 0)[picks.T], axis=0) for block in blocks(values)]
+    swings = [part.reshape(*part.shape[:2], -1, part.shape[-1]).mean(2) for part in parts]
+    return np.concatenate(swings, 1).swapaxes(0, 1)
+
+
+def _outcomes(values: Floats) -> tuple[np.ndarray, np.ndarray]:
+    """Which runs diverged, and which came to rest."""
+    flat = values.reshape(len(values), -1)
+    sizes = np.concatenate([np.maximum(flat[block].max(1), -flat[block].min(1)) for block in blocks(flat)])
+    finite = np.isfinite(sizes)
+    if not finite.any():
+        return ~finite, finite
+    starting = np.abs(values[:, : 1 + values.shape[1] // _PIECES]).reshape(len(values), -1).max(1)
+    diverged = ~finite | (sizes > _DIVERGED * (np.median(starting[finite]) or np.inf))
+    if values.shape[1] < 8:
+        return diverged, np.zeros(len(values), bool)
+    moved = movement(values, max(values.shape[1] // _PIECES, 2))
+    return diverged, ~diverged & (moved[:, -1] <= _SETTLED * moved.max(1)).all(1)

@@ -1,0 +1,78 @@
+"""Identifiers and checkpoints, to and from the container."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pdsl.fields.base import Floats, Record
+from pdsl.language.build import build_statement
+from pdsl.results.container import Contents, read_container, reading, write_container
+from pdsl.results.files import FilePath
+from pdsl.results.sampling import Samples
+from pdsl.solvers.driver import make_task
+from pdsl.solvers.identifiers.calibration import Calibration
+from pdsl.solvers.identifiers.design import Design
+from pdsl.solvers.identifiers.familiarity import Familiarity
+from pdsl.solvers.identifiers.learner import Learner, Recipe
+from pdsl.solvers.identifiers.recipes import build
+
+_IDENTIFIER = "identifier"
+_CHECKPOINT = "training checkpoint"
+
+
+def _write(target: Path, kind: str, metadata: Mapping[str, Any], **groups: Mapping[str, Floats]) -> None:
+    records = {name: Record("arrays", {}, arrays) for name, arrays in groups.items()}
+    write_container(target, Contents(kind, metadata, records), Samples({}, {}, {}))
+
+
+def _arrays(tensors: Mapping[str, Tensor]) -> dict[str, Floats]:
+    return {key: tensor.detach().double().cpu().numpy() for key, tensor in tensors.items()}
+
+
+def _tensors(record: Record) -> dict[str, Tensor]:
+    return {key: torch.tensor(array) for key, array in record.arrays.items()}
+
+
+def write_identifier(
+    target: Path, learner: Learner, calibration: Calibration, familiarity: Familiarity, report: Mapping[str, Any]
+) -> None:
+    design = learner.design
+    _write(
+        target,
+        _IDENTIFIER,
+        {
+            "problem": design.statement.source,
+            "design": design.to_json(),
+            "recipe": asdict(learner.recipe),
+            "report": report,
+        },
+        weights=_arrays(learner.state_dict()),
+        scales={"centres": design.centres, "spreads": design.spreads},
+        calibration=vars(calibration),
+        familiarity=familiarity.arrays,
+    )
+
+
+def read_identifier(path: FilePath, device: str) -> tuple[Learner, Calibration, Familiarity, Mapping[str, Any]]:
+    device, contents = make_task(0.5, 0, 1, device).device, read_container(path, _IDENTIFIER)
+    metadata, records = contents.metadata, contents.records
+    with reading(path):
+        design = Design.from_json(build_statement(metadata["problem"]), metadata["design"], **records["scales"].arrays)
+        learner = build(design, Recipe(**metadata["recipe"]), 0, device)
+        learner.load_state_dict(_tensors(records["weights"]))
+        familiarity = Familiarity(design, records["familiarity"].arrays)
+        return learner, Calibration(**records["calibration"].arrays), familiarity, metadata["report"]
+
+
+def write_checkpoint(target: Path, metadata: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+    _write(target, _CHECKPOINT, metadata, tensors=_arrays(tensors))
+
+
+def read_checkpoint(path: FilePath) -> tuple[Mapping[str, Any], dict[str, Tensor]]:
+    contents = read_container(path, _CHECKPOINT)
+    with reading(path):
+        return contents.metadata, _tensors(contents.records["tensors"])

@@ -1,0 +1,93 @@
+"""The ConvLSTM, and the coupled networks that read frames."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import conv2d
+
+import pdsl
+from pdsl.solvers.identifiers.derivatives import SMOOTHINGS, local_polynomial
+from pdsl.solvers.identifiers.encoder_decoder import ConvLstm, EncoderDecoder
+
+
+def relative(values, truths):
+    return np.linalg.norm(values - truths) / np.linalg.norm(truths)
+
+
+@pytest.fixture(scope="module")
+def unseen(rod):
+    data = rod.simulate(runs=16, dt=0.01, grid=33, seed=2)
+    return data.u.values[..., None], data.r.values
+
+
+def test_the_cell_is_that_of_shi_et_al():
+    generator = torch.Generator().manual_seed(0)
+    cell = ConvLstm(generator, 2, 3, (5, 4))
+    cell.peepholes.data.normal_(generator=generator)
+    x, old, hidden = torch.randn(3, 2, 3, 5, 4, generator=generator)
+    kernels = [layer.weight.view(12, 3, 3, 3).permute(0, 3, 1, 2) for layer in (cell.from_input, cell.from_hidden)]
+    i, f, g, o = (conv2d(x, kernels[0], padding=1) + conv2d(hidden, kernels[1], padding=1)).chunk(4, 1)
+    to_i, to_f, to_o = cell.peepholes.movedim(-1, 1)
+    new = (f + 1 + to_f * old).sigmoid() * old + (i + to_i * old).sigmoid() * g.tanh()
+    _, state = cell(x, 1, (old, hidden))
+    assert torch.allclose(state[0], new, atol=1e-6)
+    assert torch.allclose(state[1], (o + to_o * new).sigmoid() * new.tanh(), atol=1e-6)
+
+
+@pytest.mark.parametrize("grid", [(21,), (13, 10)])
+@pytest.mark.parametrize("skips", [True, False])
+def test_any_grid_comes_back_and_every_weight_counts(grid, skips):
+    generator = torch.Generator().manual_seed(0)
+    network = EncoderDecoder(generator, grid, 2, 3, (4, 4, 6, 6), skips)
+    network.last.weight.data.normal_(generator=generator)
+    outputs, _ = network(torch.randn(2, 3, 2, *(*grid, 1)[:2], generator=generator))
+    assert outputs.shape == (2, 3, 3, *(*grid, 1)[:2])
+    outputs.square().sum().backward()
+    assert all(weight.grad.abs().sum() > 0 for weight in network.parameters())
+
+
+@pytest.mark.parametrize("smoothing", range(len(SMOOTHINGS)))
+def test_smoothed_derivatives_are_exact_on_cubics(smoothing):
+    x = np.arange(40.0)
+    assert local_polynomial(40, 2, smoothing) @ x**3 == pytest.approx(6 * x, abs=1e-6)
+
+
+def test_an_unseen_field_is_read_and_refined(frame_reader, unseen):
+    frames, r = unseen
+    rough, fine = (frame_reader.identify(frames[:, 10:16], refine=refine) for refine in (False, True))
+    assert rough["r"].value.shape == (16, 33) and rough.familiar.mean() > 0.8
+    assert relative(rough["r"].value, r) < 0.2 * relative(0.65, r)
+    assert relative(fine["r"].value[fine.familiar], r[fine.familiar]) < 2e-3
+    low, high = rough["r"].interval()
+    assert np.mean((low <= r) & (r <= high)) > 0.85
+
+
+def test_the_forecast_beats_the_last_frame(frame_reader, unseen):
+    frames = unseen[0]
+    forecast = frame_reader.forecast(frames[:, :6], steps=22, check=False)
+    assert np.linalg.norm(forecast - frames[:, 6:28]) < 0.1 * np.linalg.norm(frames[:, 5:6] - frames[:, 6:28])
+    with pytest.raises(pdsl.ProblemError, match="window 0 gets no forecast"):
+        frame_reader.forecast(3 * frames[:, :6], steps=6)
+
+
+def test_two_fields_in_two_dimensions_with_a_flux_form_and_a_constant():
+    problem = pdsl.Problem(
+        domain={"x": [0, 1], "y": [0, 2], "t": [0, 0.02]},
+        periodic=["x", "y"],
+        fields=["u", "v"],
+        unknowns={"d": {"of": ["y"], "range": [0.1, 0.3], "length": 0.8}, "c": {"range": [1, 5]}},
+        equations=["u_t = div(d*grad(u)) - c*v", "v_t = c*u"],
+        conditions=["u(x, y, 0) = sin(2*pi*x) + cos(pi*y)", "v(x, y, 0) = 1"],
+    )
+    settings = {"dt": 0.002, "grid": {"x": 16, "y": 20}}
+    identifier = problem.train("convlstm", window=5, runs=20, steps=4, noise=0, tol=1e-3, **settings)
+    data = problem.simulate(runs=2, **settings).isel(t=slice(5))
+    assert identifier.forecast(data, 6, check=False).shape == (2, 6, 16, 20, 2)
+    found = identifier.regress(data)
+    assert relative(found["d"], data.d.values) < 5e-3 and relative(found["c"], data.c.values) < 1e-4
+
+
+@pytest.mark.parametrize("method", ["convlstm-paper", "ae-convlstm"])
+def test_the_papers_networks_learn(rod, method):
+    history = rod.train(method, window=4, dt=0.025, grid=16, runs=12, steps=60).report["history"]
+    assert history[-1][2] < 0.8 * history[0][2]

@@ -1,0 +1,129 @@
+"""The loop: seeds, checkpoints, stopping, precision and several processes."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import pdsl
+from pdsl.solvers.identifiers import loop, training
+
+LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
+SMALL = {"window": 16, "dt": 0.25, "runs": 40, "steps": 12}
+
+
+def weights(identifier):
+    return torch.cat([weight.detach().ravel() for weight in identifier.learner.parameters()])
+
+
+def test_a_seed_repeats_and_no_global_state_changes(oscillator):
+    state = torch.get_rng_state()
+    first, again, other = (weights(oscillator.train(**SMALL, seed=seed)) for seed in (1, 1, 2))
+    assert torch.equal(first, again) and not torch.equal(first, other) and torch.equal(state, torch.get_rng_state())
+
+
+def test_the_parts_share_no_run_and_none_with_simulate(oscillator, monkeypatch):
+    made, original = [], training.Examples
+    monkeypatch.setattr(training, "Examples", lambda *given: made.append(original(*given)) or made[0])
+    oscillator.train(**SMALL | {"steps": 1})
+    assert sorted(np.concatenate(list(made[0].parts.values()))) == list(range(40))
+    assert not np.isin(made[0].runs.truths["mu"], oscillator.simulate(runs=40).mu).any()
+
+
+def test_an_interrupted_training_resumes_to_the_same_weights(oscillator, tmp_path):
+    def interrupt(progress):
+        if progress.activity.startswith("step 7,"):
+            raise KeyboardInterrupt
+
+    path = tmp_path / "checkpoint.nc"
+    stopped = oscillator.train(**SMALL, checkpoint=path, progress=interrupt)
+    assert (stopped.report["ended"], stopped.report["steps"]) == ("interrupt", 7)
+    seen = []
+    resumed = oscillator.train(**SMALL, checkpoint=path, progress=lambda progress: seen.append(progress.activity))
+    assert sum(activity.startswith("step") for activity in seen) == 5
+    assert torch.equal(weights(resumed), weights(oscillator.train(**SMALL)))
+    with pytest.raises(pdsl.ProblemError, match="other settings"):
+        oscillator.train(**SMALL | {"window": 20}, checkpoint=path)
+
+
+def test_it_stops_when_nothing_is_gained(oscillator, monkeypatch):
+    monkeypatch.setattr(loop, "_GAIN", 10.0)
+    report = oscillator.train("mlp", **SMALL | {"steps": 600}).report
+    assert report["ended"] == "no gain" and report["steps"] < 300
+
+
+def test_a_budget_that_is_too_short_still_gives_an_identifier(oscillator):
+    report = oscillator.train(**SMALL | {"steps": 10**6}, max_seconds=0.5).report
+    assert report["ended"] == "time" and 0 < report["steps"] < 10**6
+
+
+@pytest.mark.parametrize("method", ["cnn", "convlstm"])
+def test_mixed_precision_learns(oscillator, rod, method, device, monkeypatch):
+    monkeypatch.setattr(loop, "is_mixed", lambda device: True)
+    problem, settings = (
+        (oscillator, SMALL) if method == "cnn" else (rod, {"window": 4, "dt": 0.03, "grid": 16, "runs": 12})
+    )
+    history = problem.train(method, **settings | {"steps": 15}, device=device).report["history"]
+    assert history[-1][1] < history[0][1]
+
+
+SCRIPT = """
+import sys, torch, pdsl
+from pdsl.solvers.identifiers import simulators
+torch.set_num_threads(1)
+made, fill = [], simulators.Simulator.fill
+simulators.Simulator.fill = lambda self, values, result: made.append(len(result)) or fill(self, values, result)
+problem = pdsl.Problem.load(sys.argv[1])
+problem.train("convlstm", window=4, dt=0.025, grid=16, runs=70, steps=3).save(sys.argv[2])
+print("made", made)
+"""
+ROD = """
+domain: {x: [0, 1], t: [0, 0.3]}
+fields: u
+unknowns: {k: {range: [0.1, 0.3]}}
+equations: u_t = k*u_xx
+conditions: ["u(x, 0) = sin(pi*x)", "u = t on boundary"]
+"""
+
+
+def test_two_processes_agree_with_one(tmp_path):
+    (tmp_path / "train.py").write_text(SCRIPT)
+    (tmp_path / "rod.yaml").write_text(ROD)
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    done = subprocess.run(
+        [sys.executable, *launch, "--local-addr=127.0.0.1", "train.py", "rod.yaml", "two.nc"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        timeout=300,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": LOOPBACK},
+    )
+    assert done.returncode == 0, done.stderr
+    assert "made [64]" in done.stdout and "made [6]" in done.stdout
+    alone = pdsl.Problem.load(tmp_path / "rod.yaml").train("convlstm", window=4, dt=0.025, grid=16, runs=70, steps=3)
+    together = pdsl.load(tmp_path / "two.nc")
+    start = weights(alone.__class__(training.build(alone.design, alone.learner.recipe, 0, "cpu"), None, None, {}))
+    # Muon orthogonalises in half precision, which magnifies rounding.
+    assert (weights(together) - weights(alone)).norm() < 0.03 * (weights(alone) - start).norm()
+    assert np.array(together.report["history"]) == pytest.approx(np.array(alone.report["history"]), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"method": "cnnn"}, "Did you mean 'cnn'"),
+        ({"method": "convlstm"}, "one or two dimensions"),
+        ({"window": 500}, "window must be a whole number from 4 to 81"),
+        ({"targets": "mue"}, "Did you mean 'mu'"),
+        ({"observed": []}, "one or more of the fields"),
+        ({"runs": 3}, "runs must be a whole number from 10"),
+        ({"data": "runs.nc"}, "already decide dt and runs"),
+        ({"checkpoint": "nowhere/c.nc"}, "no folder"),
+    ],
+)
+def test_faulty_settings(oscillator, settings, message):
+    with pytest.raises(pdsl.ProblemError, match=message):
+        oscillator.train(**SMALL | settings)
