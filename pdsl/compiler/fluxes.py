@@ -7,7 +7,7 @@ from sympy import Expr
 
 from pdsl.compiler.breaks import Switch, depends_on_a_field, is_jump, switches
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Diff, Slot, expand_derivatives, partial, slots, symbol
+from pdsl.language.symbols import Convolve, Diff, Integral, Slot, expand_derivatives, partial, slots, symbol
 
 
 def continuous_quantities(
@@ -72,6 +72,18 @@ def differentiated_jumps(statement: Statement, equation: Relation, coordinate: s
         if term.args[1] == symbol(coordinate)
         for switch in _jumps(statement, expand_derivatives(term.args[0], statement.fields), coordinate)
     ]
+
+
+def kinked_fluxes(statement: Statement, equation: Relation) -> list[Expr]:
+    """The derivatives, as written, of fluxes that kink with the solution, as those of a tabulated conductivity do."""
+    outer = equation.written.atoms(Diff, Integral, Convolve)
+    kinked = [
+        term
+        for term in sorted(equation.written.atoms(Diff), key=str)
+        if not term.args[0].has(Diff, Integral, Convolve)
+        if any(map(depends_on_a_field, switches(statement, term.args[0])))
+    ]
+    return [] if any(term.args[0].has(*kinked) for term in outer) else kinked
 
 
 def unaligned_jump(statement: Statement) -> str | None:

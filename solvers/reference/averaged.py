@@ -1,6 +1,7 @@
 """Fast inverses of a Jacobian whose coefficients are replaced by their averages."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -98,6 +99,14 @@ class SeparableAverage:
         return solve
 
 
+def _diagonalised(leading: Floats, whole: Floats, *rest: Floats) -> tuple[AxisOperator, bool]:
+    """With as much of its drift as leaves the eigenvectors independent, and whether that is all of it."""
+    for share in () if np.array_equal(leading, whole) else 0.5 ** np.arange(6):
+        with suppress(np.linalg.LinAlgError):
+            return AxisOperator(leading + share * (whole - leading), *rest), share == 1
+    return AxisOperator(leading, *rest), np.array_equal(leading, whole)
+
+
 class _SeparableField:
     def __init__(self, jacobian: Jacobian, name: str) -> None:
         self.system, self.name = jacobian.system, name
@@ -163,7 +172,11 @@ class _SeparableField:
         # The eigenvectors are costly, and usually stay the same from step to step.
         kept = mesh.remember(("axis operator", self.name, coordinate), list[Any])
         if not kept or not all(np.allclose(old, new, rtol=1e-12, atol=0) for old, new in zip(kept[0], parts)):
-            kept[:] = parts, AxisOperator(*parts, mesh.axis(coordinate, 0).quadrature)
+            top = max(map(_space_order, along), default=0)
+            leading = [term for term in along if _space_order(term) == top]
+            plain = self._matrix(leading, coordinate, len(select), self.divisor)
+            kept[:] = parts, *_diagonalised(plain, *parts, mesh.axis(coordinate, 0).quadrature)
+        self.spread = max(self.spread, 1.0 if kept[2] else 2.0)
         return kept[1]
 
     def factor(self, shifts: Array) -> Solve:

@@ -53,7 +53,9 @@ class Watch:
             self._check_shock(system, time, when)
             if self.plan.grid and not (system.linear and self.attempts):
                 states = [state[None], *[0 * state[None]] * self.march.depth]
-                self._check_direction(Jacobian(system, Point(states, np.array([time + step / 2]))), time, when)
+                jacobian = Jacobian(system, Point(states, np.array([time + step / 2])))
+                self._check_direction(jacobian, time, when)
+                self._check_inflow(jacobian, time, when)
         self.attempts += 1
         if self.attempts % _WINDOW == 0:
             progress, self.mark = abs(time - self.mark), time
@@ -121,6 +123,27 @@ class Watch:
                         f"at {when} {what} along {slot.derivative[0]}, so the problem is ill-posed. Check the signs.",
                         self.plan.fields[group.field].relation.origin,
                     )
+
+    def _check_inflow(self, jacobian: Jacobian, time: float, when: str) -> None:
+        """Where the speed of a single transport depends on the solution, only the state tells which end it enters."""
+        (name, field), *others = self.plan.fields.items()
+        terms = {term.gather.slot: term.coefficient for term in jacobian.terms if term.group == 0}
+        rate = terms.get(Slot(name, (self.march.coordinate,)))
+        for position, axis in enumerate(self.plan.grid, 1):
+            if others or jacobian.system.linear or rate is None or len(field.ends[axis]) != 1:
+                continue
+            speeds = terms.get(Slot(name, (axis,)), 0) / rate * (self.march.end - self.march.start)
+            given, ends = field.ends[axis][0].place, self.plan.statement.domain[axis]
+            if given in ends:
+                inward = speeds.take([0, -1], position) * (1 if given == ends[0] else -1)
+                if (inward < -1e-3 * np.abs(speeds).max()).all():
+                    message = (
+                        f"{when} {name} flows out through {axis} = {given:g}, where it has its condition. "
+                        f"It needs one where it flows in, at {axis} = {ends[given == ends[0]]:g}."
+                    )
+                    if time != self.march.start:
+                        raise Breakdown(f"At {message}", time)
+                    raise ProblemError(f"at {message}", field.relation.origin)
 
     def _is_first_order(self, name: str) -> bool:
         return max(field.orders.get(name, 0) for field in self.plan.fields.values()) == 1

@@ -134,6 +134,8 @@ class _March:
         if stages is None:
             self._count_starved(True)
             return step / 3
+        if (share := self.stepper.share(self.time, self.start, stages.increments, step)) < 1:
+            return step * share
         values = self.start[0] + np.vstack([np.zeros(self.system.size), stages.increments])
         if self.last is None:
             # Constraints may jump at a break, so what has no rate of its own is taken from just after it.
@@ -171,6 +173,12 @@ class _March:
         return refined(self.level.plan, self.system.mesh, errors), max(part.sum() for part in errors.values())
 
     def _guess(self, step: float) -> Floats:
+        events, now = self.stepper.events, Point([state[None] for state in self.start], np.array([self.time]))
+        if events and events.on_a_ramp(now):  # a bolder guess would fall off it
+            speeds = (
+                self.start[1] * self.system.spread(self.inertial * 1.0) if len(self.start) > 1 else 0 * self.start[0]
+            )
+            return np.outer(step * self.method.fractions, speeds)
         if self.last is not None:
             weights = np.sqrt(self.system.shares) / self.system.spread(self._allowed())
             return self.method.extrapolate(self.last, step / self.last_step, weights)

@@ -1,6 +1,6 @@
 """Where the nodes go: first by what the statement shows, then by what each cell leaves out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise, product
 
@@ -40,14 +40,15 @@ def first_mesh(plan: Plan, degree: int, tol: float, points: int | None, central:
         cells = -(-points // (degree + order)) if points else 1 + (name not in statement.family)
         counts = np.ceil(np.diff(found) / length * cells - 1e-9).astype(int).clip(1)
         edges[name] = subdivided(found, counts)
-    return _toward_singularities(plan, Mesh(edges, degree, statement.periodic, even, central))
+    # A singular source spoils the solution everywhere, while the cell that holds it looks smooth.
+    return graded(Mesh(edges, degree, statement.periodic, even, central), singular_places(statement))
 
 
-def _toward_singularities(plan: Plan, mesh: Mesh) -> Mesh:
-    """A singular source spoils the solution everywhere, while the cell that holds it looks smooth."""
+def graded(mesh: Mesh, places: Mapping[str, Iterable[float]]) -> Mesh:
+    """With the cells that touch these places cut ever smaller toward them."""
     edges = dict(mesh.edges)
     for name in edges.keys() - mesh.even.keys():
-        for place in singular_places(plan.statement)[name]:
+        for place in places[name]:
             touching = np.flatnonzero(
                 ((edges[name][:-1] == place) | (edges[name][1:] == place)) & _splittable(edges[name])
             )
@@ -62,7 +63,7 @@ def _fast_even(count: float) -> int:
 
 def finer(plan: Plan, mesh: Mesh, by_degree: bool = True) -> Mesh:
     """Finer everywhere: by two degrees while that is well-conditioned, and otherwise by half the spacing."""
-    mesh = _toward_singularities(plan, mesh)
+    mesh = graded(mesh, singular_places(plan.statement))
     if not by_degree or mesh.degree >= _HIGHEST_DEGREE:
         return halved(mesh)
     return replace(mesh, degree=mesh.degree + 2, even={name: _fast_even(1.2 * n) for name, n in mesh.even.items()})

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.grid.relays import with_ramps
 from pdsl.fields.base import Field
 from pdsl.language.errors import ConvergenceError
 from pdsl.results.work import Work
@@ -61,6 +62,8 @@ def refine(plan: Plan, options: "FiniteDifferences", task: Task) -> Candidates:
             "scrutiny": (scrutiny.violations, scrutiny.gain, scrutiny.doubts),
             "steps": _steps(solve),
         }
+        if not own_steps:
+            level = replace(level, plan=with_ramps(plan, level.target, previous.fields if previous else None))
         try:
             outcome = finished or solve(replace(level, memo=task.memo.part("pass", state.copy)), mesh, previous)
         except Breakdown as breakdown:

@@ -15,7 +15,7 @@ from pdsl.numerics.newton import Map, NewtonFailure, Norm, newton
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.reference.inversion import Inversion
 from pdsl.solvers.reference.level import Level, Outcome
-from pdsl.solvers.reference.meshing import cell_errors, graded_for_layers, halved, refined
+from pdsl.solvers.reference.meshing import cell_errors, graded, graded_for_layers, halved, refined
 from pdsl.solvers.reference.refusals import singular_problem
 from pdsl.solvers.reference.saving import restored_mesh, saved_mesh
 
@@ -34,8 +34,8 @@ def solve_steady(level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
     elif previous:
         state = system.transfer(state_of(previous), System(level.plan, previous.mesh))
     else:
-        graded = graded_for_layers(Jacobian(system, Point([_guess(system)]))) if level.adaptive else None
-        system = level.system(graded) if graded else system
+        layered = graded_for_layers(Jacobian(system, Point([_guess(system)]))) if level.adaptive else None
+        system = level.system(layered) if layered else system
         state = _guess(system)
     solver, retries = _Newton(level), 0
     for _ in range(_ROUNDS):
@@ -44,10 +44,12 @@ def solve_steady(level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
             errors = cell_errors(system, state, solver.allowed(system, state))
             finer = refined(level.plan, system.mesh, errors) if level.adaptive else None
         except (NewtonFailure, np.linalg.LinAlgError) as failure:
-            # A mesh can be too coarse to have a solution at all.
+            # A mesh can be too coarse to have a solution at all, most often at its ends.
             if (retries := retries + 1) > (1 if system.linear else _RETRIES - max(len(level.plan.grid) - 1, 0)):
                 raise _explained(level, system, state, failure) from None
             finer = halved(system.mesh)
+            if level.adaptive and not system.linear and len(level.plan.grid) == 1:
+                finer = graded(finer, level.plan.statement.domain)
         if finer is None:
             break
         coarser, system = system, level.system(finer)

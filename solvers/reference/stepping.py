@@ -12,10 +12,12 @@ from pdsl.fields.base import Floats
 from pdsl.numerics.linear import Solve, factor_dense
 from pdsl.numerics.newton import NewtonFailure, newton
 from pdsl.numerics.radau import Radau, Stages, solve_stages
+from pdsl.solvers.reference.events import Events
 from pdsl.solvers.reference.inversion import Inversion
 
 _EXACT_NEWTON = 80  # unknowns of all stages together, up to which each stage gets its own Jacobian
 _REFRESHES = (True, False, True, False, False, True)  # the iterations at which those are taken again
+_RAMP_WEIGHT = 10.0
 
 Allowed = Callable[[Floats], Floats]  # each field's tolerance, given a step's increments
 
@@ -29,6 +31,7 @@ class Stepper:
         assert march
         self.constant = system.linear and not any(f.jacobian_has(march.coordinate) for f, _ in system.layout.forms)
         self.exact = system.size * method.stages <= _EXACT_NEWTON and not system.has_nonlocal
+        self.events = Events(system) if system.plan.ramps else None
         self._hair = nudge(march.start, march.end) * np.sign(march.end - march.start)
         self._held, self._step, self._rate = False, 0.0, 1.0
         self._solve: Solve
@@ -37,6 +40,14 @@ class Stepper:
         times = time + step * self.method.fractions
         times[-1] -= min(self._hair, step / 100, key=abs)  # so that a step sees its own side of a break
         return Point(self.method.states(start, increments, step), times)
+
+    def share(self, time: float, start: Sequence[Floats], increments: Floats, step: float) -> float:
+        """How much of a step may be taken, before it meets a ramp."""
+        if not self.events:
+            return 1.0
+        stages = self.point(time, start, increments, step)
+        states = [np.vstack(pair) for pair in zip(start, stages.states)]
+        return self.events.share(Point(states, np.append(time, stages.time)))
 
     def take(
         self, time: float, start: Sequence[Floats], step: float, guess: Floats, allowed: Allowed, aim: float
@@ -48,9 +59,13 @@ class Stepper:
             return self._solve(self.system.residual(point))
 
         def size(correction: Floats, increments: Floats) -> float:
-            return float(np.max(self.system.norms(correction) / allowed(increments)))
+            found = float(np.max(self.system.norms(correction) / allowed(increments)))
+            if self.events:  # a ramp is far narrower than a short step's tolerance, and must be settled too
+                before, after = (self.point(time, start, part, step) for part in (increments + correction, increments))
+                return max(found, _RAMP_WEIGHT * self.events.moved(before, after))
+            return found
 
-        changing = self.exact and not self.constant and self._rate > 1e-3
+        changing = self.exact and not self.constant and (self._rate > 1e-3 or bool(self.events))
         refreshes = iter(_REFRESHES if changing else ())
         if not self.constant and (self._rate > 0.01 or self._step != step):
             self._held, self._step = False, 0.0

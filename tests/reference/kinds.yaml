@@ -344,3 +344,43 @@ mass_that_jumps_in_time:
   equations: diff(if(t < 1, 1, 2)*u, t) = 0
   conditions: u(0) = 1
   exact: {u: 'if(t < 1, 1, 0.5)'}
+flow_that_meets:
+  domain:
+    x: [-1, 1.5]
+    t: [0, 2]
+  fields: u
+  equations: u_t - x*u_x = 0
+  conditions: ['u(x, 0) = sin(2*x)', 'u(-1, t) = sin(-2*exp(t))', 'u(1.5, t) = sin(3*exp(t))']
+  exact: {u: sin(2*x*exp(t))}
+flow_that_turns:
+  domain:
+    x: [0, 1]
+    t: [0, 12]
+  fields: u
+  define: {U: sin(5*(x - sin(t)))}
+  equations: u_t + cos(t)*u_x = 0
+  conditions: ['u(x, 0) = sin(5*x)', 'u(0, t) = U where cos(t) > 0', 'u(1, t) = U where cos(t) < 0']
+  exact: {u: U}
+friction_that_sticks:
+  domain:
+    t: [0, 3]
+  fields: s
+  define: {w: 'min(t, 0.3*pi - 1e-12)', n: floor(10*w/pi)}
+  equations: 2*s'' = -200*s - 3*sign(s')
+  conditions: [s(0) = 0.1, s'(0) = 0]
+  exact: {s: (0.1 - (2*n + 1)*0.015)*cos(10*w) + cos(pi*n)*0.015}
+thermostat:
+  domain:
+    t: [0, 1000]
+  fields: T
+  equations: 100*T' = if(T < 330, 80, 0) - (T - 290)
+  conditions: T(0) = 290
+  exact: {T: 'min(330, 370 - 80*exp(-t/100))'}
+conductivity_that_nearly_vanishes:
+  domain:
+    x: [0, 1]
+  fields: u
+  tables: {k: {points: [0, 2], values: [0, 2]}}
+  equations: diff(k(u)*u_x, x) = 0
+  conditions: [u(0) = 0.03, u(1) = 1]
+  exact: {u: sqrt(0.0009 + 0.9991*x)}

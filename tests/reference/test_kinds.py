@@ -8,6 +8,7 @@ import yaml
 from scipy import integrate, special
 
 from pdsl import Problem, ProblemError
+from pdsl.solvers import FiniteDifferences
 
 KINDS = yaml.safe_load(Path(__file__).with_name("kinds.yaml").read_text())
 LINE, SQUARE, SLAB = {"x": [0, 1]}, {"x": [0, 1], "y": [0, 1]}, {"x": [0, 1], "t": [0, 1]}
@@ -154,3 +155,10 @@ def test_iterations_take_over_in_three_dimensions():
         conditions="u = 0 on boundary",
     )
     assert problem.manufacture(u="sin(4*x + y)*exp(z)").solve("fd", tol=1e-7).true_error < 1e-7
+
+
+def test_strong_drift_needs_no_factors_in_three_dimensions():
+    equation, domain = "u_x = 0.01*laplace(u)", {**SQUARE, "z": [0, 1]}
+    problem = Problem(domain=domain, fields="u", equations=equation, conditions="u = 0 on boundary")
+    solution = problem.manufacture(u="sin(x + y)*exp(z)").solve(FiniteDifferences(points=32, memory_gb=0.1))
+    assert solution.true_error < 1e-4

@@ -24,6 +24,7 @@ HELD = ["u = 0 on boundary"]
         ({"t": [0, 3]}, "u' = -1/(2*u)", ["u(0) = 1"], ConvergenceError, "t = 1 "),
         (SLAB, "u_t = u_xx + u^2", ["u(x, 0) = 30*sin(pi*x)", *HELD], ConvergenceError, r"blows up at t = 0\.0456"),
         (SLAB, "u_t + u*u_x = 0", ["u(x, 0) = 2 + cos(pi*x)^3", "u(0, t) = 3"], ConvergenceError, "shock"),
+        (SLAB, "u_t + u*u_x = 0", ["u(x, 0) = 1 + x", "u(1, t) = 2"], ProblemError, "flows in, at x = 0"),
         (SLAB, "u_t = -u_xx", ["u(x, 0) = sin(pi*x)", *HELD], ProblemError, "backward"),
         (SLAB, "u_t = diff((u - 0.5)*u_x, x)", ["u(x, 0) = sin(pi*x)/3", *HELD], ProblemError, "backwards in time"),
         (SLAB, "u_tt = -u_xx", ["u(x, 0) = x*(1 - x)", "u_t(x, 0) = 0", *HELD], ProblemError, "ill-posed"),

@@ -1,13 +1,13 @@
 """The rows that close each axis: which condition serves which field, and what stands in where none is needed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.grid.march import March
-from pdsl.compiler.grid.orders import Order, Unsupported, assign
+from pdsl.compiler.grid.orders import Order, Unsupported, assign, highest_orders
 from pdsl.compiler.probes import probe, scattered
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import If, Slot, partial, slots
@@ -26,6 +26,19 @@ class End:
 
 Lane = list[Relation]  # conditions at one place that cover different parts of it
 Ends = dict[tuple[str, str], list[End]]  # by field and coordinate
+
+
+def with_room_for_inflows(
+    statement: Statement, orders: Mapping[str, Mapping[str, Order]], march: March | None
+) -> dict[str, dict[str, Order]]:
+    """Transport that enters through both ends of an axis gets a second order, as slight diffusion would give it."""
+
+    def widened(found: Order, field: str, name: str) -> Order:
+        closed = found.order == 1 and name not in statement.periodic
+        both = closed and len(_inflow(statement, found.equation, field, name, march) or ()) > 1
+        return replace(found, order=2) if both else found
+
+    return {name: {field: widened(o, field, name) for field, o in own.items()} for name, own in orders.items()}
 
 
 def close_axes(
@@ -47,9 +60,6 @@ def close_axes(
         for field, name, _ in needs
         if orders[name][field].order == 1
     }
-    for (field, name), places in inflow.items():
-        if places and len(places) > 1:
-            raise Unsupported(f"{field} flows in through both ends of {name} with no diffusion")
     lanes = _lanes(statement, conditions)
     costs = np.full((len(lanes), len(needs)), np.inf)
     for row, lane in enumerate(lanes):
@@ -63,7 +73,7 @@ def close_axes(
     ends: Ends = {(field, name): [] for field, name, _ in needs}
     for row, column in pairs:
         field, name, _ = needs[column]
-        ends[field, name].append(_merge(statement, lanes[row], field, name, orders[name][field].order))
+        ends[field, name].append(_merge(statement, lanes[row], field, name, orders[name][field].equation))
     for (field, name), found in ends.items():
         while len(found) < orders[name][field].order:
             found.append(_regularity(statement, orders[name][field], field, name, found, inflow.get((field, name))))
@@ -93,10 +103,10 @@ def _covered(statement: Statement, lane: Lane) -> np.ndarray:
     return np.max(probe(statement, [condition.where for condition in lane], lane[0].fixed), axis=0) > 0
 
 
-def _merge(statement: Statement, lane: Lane, field: str, name: str, order: int) -> End:
+def _merge(statement: Statement, lane: Lane, field: str, name: str, equation: Relation) -> End:
     residual = lane[0].residual
     if lane[0].where != 1 and np.mean(_covered(statement, lane)) < 0.99:
-        if order > 1:
+        if highest_orders(equation, [name]).get(field, 0) > 1:
             raise Unsupported(f"{lane[0].origin.cite()} leaves a part of its face without a condition")
         residual = If(lane[0].where, residual, Slot(field, (name,) * HIGHEST).symbol)
     for condition in lane[1:]:

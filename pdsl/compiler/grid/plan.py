@@ -9,7 +9,7 @@ from sympy import Expr
 
 from pdsl.compiler.breaks import all_switches, is_jump
 from pdsl.compiler.fluxes import continuous_quantities, unaligned_jump
-from pdsl.compiler.grid.ends import End, close_axes
+from pdsl.compiler.grid.ends import End, close_axes, with_room_for_inflows
 from pdsl.compiler.grid.march import March, find_march, reduce_index
 from pdsl.compiler.grid.orders import Order, Unsupported, differentiated_beyond, match, orders_along
 from pdsl.compiler.grid.projection import project_jumps
@@ -51,6 +51,7 @@ class Plan:
     fields: Mapping[str, FieldPlan]  # the statement's, and the gauges
     gauges: tuple[Gauge, ...]
     surplus: tuple[Relation, ...]  # conditions that the solution is checked against, but not solved for
+    ramps: tuple[Expr, ...] = ()  # heights, between 0 and 1 of which the equations pass from one branch to another
 
     @cached_property
     def blurred(self) -> bool:
@@ -76,6 +77,7 @@ def make_plan(statement: Statement, varying: tuple[str, ...] = ()) -> Plan:
     _check_integrals(statement)
     orders = orders_along(statement, grid)
     _check_orders(statement, orders)
+    orders = with_room_for_inflows(statement, orders, march)
     conditions = [c for c in statement.conditions if not march or march.coordinate not in c.fixed]
     distinct, repeated = _split_repeats(conditions)
     ends, left = close_axes(statement, distinct, orders, march)

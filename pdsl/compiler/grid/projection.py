@@ -11,11 +11,12 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import depends_on_a_field, is_jump, switches
+from pdsl.compiler.breaks import is_jump, switches
+from pdsl.compiler.fluxes import kinked_fluxes
 from pdsl.compiler.grid.mesh import WITH_ENDS, Mesh
 from pdsl.compiler.kernel import Kernel
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Convolve, Diff, Integral, expand_derivatives, nonlocal_terms, slots, symbol
+from pdsl.language.symbols import expand_derivatives, nonlocal_terms, slots, symbol
 
 _SAMPLES = 4e6
 
@@ -31,12 +32,8 @@ Modelled = sympy.Function("Modelled")
 
 def difference_fluxes(statement: Statement, grid: Sequence[str], equation: Relation) -> Expr:
     """What to add to an equation's residual so that its kinked fluxes are differenced whole. Often zero."""
-    kinked = {}
-    for term in equation.written.atoms(Diff):
-        plain = term.args[1].name in grid and not term.args[0].has(Diff, Integral, Convolve)
-        if plain and any(map(depends_on_a_field, switches(statement, term.args[0]))):
-            kinked[term] = Difference(*term.args)
-    if not kinked or any(term.args[0].has(*kinked) for term in equation.written.atoms(Diff, Integral, Convolve)):
+    kinked = {term: Difference(*term.args) for term in kinked_fluxes(statement, equation) if term.args[1].name in grid}
+    if not kinked:
         return sympy.S.Zero
     return expand_derivatives(equation.written.xreplace(kinked), statement.fields) - equation.residual
 
