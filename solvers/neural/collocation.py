@@ -64,7 +64,7 @@ class Collocation:
                 count = max(24 + share * weights, least / max(12, 4 * len(self.statement.conditions)))
             counts.append(int(count * self._oversampling[id(relation)]))
         nodes = int(np.clip(2 * weights**0.5, 12, 32)) // (2 if len(self.statement.space) > 1 else 1)
-        batch = self.residuals.sample(counts, self.random, boxes, nodes=nodes)
+        batch = self.residuals.sample(counts, self.random, boxes, nodes=nodes, fields=model.fields)
         return replace(batch, parts=[self._eased(part, model) for part in batch.parts])
 
     def measure(self, model: Model) -> float:

@@ -16,7 +16,7 @@ from pdsl.compiler.residuals.functionals import NoTrialFunction
 from pdsl.compiler.residuals.trial import Trial, substituted, trial_functions
 from pdsl.compiler.scales import Scale, field_scales
 from pdsl.language.printing import to_text
-from pdsl.language.statement import Statement
+from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Floor, If, differentiate, slots, symbol
 
 
@@ -33,9 +33,13 @@ class Formulation:
     scales: Mapping[str, Scale]
     start: Statement | None
     trials: Mapping[str, Trial] | None = None
+    helpers: frozenset[str] = frozenset()  # fields that the user did not state
 
     def present(self, networks: Mapping[str, Any]) -> dict[str, Any]:
         """The user's fields."""
+        return {name: field for name, field in self.fields(networks).items() if name not in self.helpers}
+
+    def fields(self, networks: Mapping[str, Any]) -> dict[str, Any]:
         from pdsl.fields.formula import Formula
         from pdsl.fields.trial import TrialField
 
@@ -95,6 +99,20 @@ def with_trial_functions(statement: Statement) -> Formulation:
     return Formulation(
         replace(joined, equations=equations, conditions=conditions), joints, along, scales, start, trials
     )
+
+
+def turned_down(statement: Statement, share: float) -> Statement:
+    """The problem with only a share of whatever drives its fields away from constants."""
+    scales = field_scales(statement)
+
+    def milder(relation: Relation) -> Relation:
+        read = slots(relation.residual)
+        rest = {slot.symbol: sympy.Float(0 if slot.derivative else scales[slot.field].offset) for slot in read}
+        relief = (1 - share) * relation.residual.xreplace(rest)
+        return replace(relation, residual=relation.residual - relief, written=relation.written - relief)
+
+    equations, conditions = (tuple(map(milder, part)) for part in (statement.equations, statement.conditions))
+    return replace(statement, equations=equations, conditions=conditions)
 
 
 def _start(statement: Statement, scales: Mapping[str, Scale]) -> Statement | None:

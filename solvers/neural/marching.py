@@ -1,6 +1,6 @@
 """Solves a statement with grown networks, in as many windows as it needs, and refines that solution on request."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -13,8 +13,10 @@ from pdsl.compiler.evaluation import inside
 from pdsl.compiler.residuals import pieces
 from pdsl.compiler.residuals.corners import corners, outline_points
 from pdsl.compiler.residuals.lowering import Residuals
+from pdsl.compiler.residuals.rough import interface_factors
 from pdsl.compiler.scales import Scale
 from pdsl.fields.base import Floats
+from pdsl.fields.formula import Formula
 from pdsl.fields.network import NetworkField, Term
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Slot
@@ -60,10 +62,18 @@ class Window:
 
 
 class March:
-    """With a `start`, that model stays as it is, and what is grown corrects it. For `impatient`, see `Limits`."""
+    """With a `start`, that model stays as it is, and what is grown corrects it. For `impatient`, see `Limits`.
+
+    The problems of a `ramp`, each with the share of the data that it has, are solved first, one from the other.
+    """
 
     def __init__(
-        self, formulation: Formulation, task: Task, start: Model | None = None, impatient: bool = False
+        self,
+        formulation: Formulation,
+        task: Task,
+        start: Model | None = None,
+        impatient: bool = False,
+        ramp: Sequence[tuple[float, Statement]] = (),
     ) -> None:
         statement = self._statement = formulation.statement
         self._formulation, self._task, self._start, self._scales = formulation, task, start, formulation.scales
@@ -71,6 +81,7 @@ class March:
         self._random = np.random.default_rng([task.seed, bool(start)])
         empty = {name: NetworkField(own, self._scales[name].offset, ()) for name, own in statement.fields.items()}
         self._base = start.fields if start else empty
+        self._ramp = ramp
         self._kinks = breaks(statement)
         self._whole = Window(*statement.domain[along]) if along else Window(0.0, 1.0)
         self._edges = self._kinks[along] if along and len(self._kinks[along]) <= _MOST_EDGES else ()
@@ -137,7 +148,8 @@ class March:
             wanted = max(min(target * share, window.residual / gain), attainable)
             collocation = self._collocation(window, done)
             growth = Growth(collocation, self._task)
-            fit = growth.fit(self._first_model(collocation, window, done), wanted, limits, keep)
+            model = window.model or self._with_interfaces(collocation, self._first_model(collocation, window, done))
+            fit = growth.fit(replace(model, base=self._base_after(done)), wanted, limits, keep)
             stalls = stalls + 1 if fit.outcome is Outcome.STALLED else 0
             rounded = fit.residual <= 30 * ROUNDING
             if fit.outcome is not Outcome.MET and divisible and stalls <= 2 and not rounded:
@@ -205,11 +217,9 @@ class March:
         )
 
     def _first_model(self, collocation: Collocation, window: Window, done: list[Window]) -> Model:
-        """The window's last fit, or the previous window's units holding its final state, or a few near the guess."""
+        """The previous window's units holding its final state, or a few near the guess."""
         statement, device = collocation.statement, self._task.device
         before, base = done[-1].model if done else None, self._base_after(done)
-        if window.model:
-            return replace(window.model, base=base)
 
         def growth(imitation: Statement) -> Growth:
             return Growth(
@@ -235,7 +245,20 @@ class March:
         if self._formulation.start and not (self.linear or self._start):
             guessing = replace(self._formulation.start, domain=statement.domain)
             return growth(guessing).fit(model, 1e-2, Limits(200 * len(terms))).model
+        for share, milder in self._ramp:
+            model = growth(milder).fit(model, share * ROUGH, Limits(200 * len(terms))).model
         return model
+
+    def _with_interfaces(self, collocation: Collocation, model: Model) -> Model:
+        statement = self._statement
+        added = [
+            (name, Term(collocation.layout(name, term).constant(), Formula(statement, factor, own), term.cell))
+            for name, own in statement.fields.items()
+            for factor in interface_factors(statement, name)
+            for owner, term in model.terms
+            if owner == name
+        ]
+        return model.with_terms([*model.terms, *added])
 
     def _samples(self, window: Window, model: Model) -> dict[str, Floats]:
         domain = {**self._statement.domain, **({self._along: (window.lower, window.upper)} if self._along else {})}
@@ -243,7 +266,7 @@ class March:
         points = {name: np.interp(np.cos(angle), (-1, 1), ends) for (name, ends), angle in zip(domain.items(), angles)}
         kept, weights = inside(self._statement, points), np.sin(angles).prod(0)
         samples = {}
-        for name, field in self._formulation.present(model.fields).items():
+        for name, field in self._formulation.fields(model.fields).items():
             values = self._formulation.leverage(name) * field.at([points[c][kept] for c in field.coordinates])
             samples[name] = np.stack([values, weights[kept]])
         return samples

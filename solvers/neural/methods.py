@@ -74,7 +74,7 @@ class Pinn(Solver):
         from pdsl.solvers.neural.formulation import with_penalties
         from pdsl.solvers.neural.strategy import candidates
 
-        return candidates(with_penalties(statement), self, task)
+        return candidates(statement, with_penalties, self, task)
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Lagaris(Pinn):
         from pdsl.solvers.neural.formulation import with_trial_functions
         from pdsl.solvers.neural.strategy import candidates
 
-        return candidates(with_trial_functions(statement), self, task)
+        return candidates(statement, with_trial_functions, self, task)
 
 
 def _is_count(value: object) -> bool:

@@ -81,9 +81,10 @@ def corners(statement: Statement, kinks: Places, joints: Places, fresh: bool) ->
     ]
     found += [Corner(((name, place),), (side,)) for name in marks for place, side in marks[name] if side]
     if fresh and TIME in statement.domain:
-        start = (TIME, statement.domain[TIME][0])
-        found += [Corner((start, (name, place)), (1, side)) for name in marks for place, side in marks[name]]
-        found += [Corner((start,), (1,), name) for name in statement.regions]
+        for time, onward in zip(statement.domain[TIME], (1, -1)):  # the equation's sign tells which is the start
+            start = (TIME, time)
+            found += [Corner((start, (name, place)), (onward, side)) for name in marks for place, side in marks[name]]
+            found += [Corner((start,), (onward,), name) for name in statement.regions]
     return found
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pdsl.compiler.integrals import as_plain_integrals
-from pdsl.compiler.residuals.pointwise import Pointwise, Reading
+from pdsl.compiler.residuals.pointwise import Pointwise, Reader, Reading
 from pdsl.compiler.residuals.sampling import Boxes, Sampler
 from pdsl.compiler.scales import Scale, field_scales
 from pdsl.fields.formula import Order
@@ -21,6 +21,7 @@ from pdsl.language.statement import TIME, Relation, Statement
 _WAVENUMBER = 10.0  # of a typical error, per length of the domain
 _FREQUENCY = 2.0  # the same in time, along which errors build up
 _STIFFEST = 1e4  # times the gain of the time derivatives
+_OVERRATED = 100.0  # times a row's gain at the present fields
 _ENTRIES_AT_ONCE = 2**22
 
 
@@ -152,8 +153,12 @@ class Residuals:
         boxes: Boxes | None = None,
         spacing: str = "adaptive",
         nodes: int = 16,
+        fields: Functions | None = None,
     ) -> Batch:
-        """Fresh points: a count for each relation, or one for the equations, of which each condition gets a part."""
+        """Fresh points: a count for each relation, or one for the equations, of which each condition gets a part.
+
+        With the present `fields`, rows gain weight where typical states would overrate their terms.
+        """
         if isinstance(counts, int):
             full = len(self.statement.domain)
             counts = [counts if sampler.dimensions == full else 16 + counts // 8 for sampler in self.samplers]
@@ -163,12 +168,12 @@ class Residuals:
         ):
             points, shares = (torch.tensor(a, device=self.device) for a in sampler.draw(count, random, boxes, spacing))
             if len(points):
-                gains = self._gains(expression, points) if self._weighted else 1.0
+                gains = self._gains(expression, points, fields) if self._weighted else 1.0
                 parts.append(Rows(relation, expression, points, shares, shares.sqrt() / gains))
         return Batch(parts, nodes)
 
-    def _gains(self, expression: Pointwise, points: Tensor) -> Tensor:
-        """Taken at typical states and not at the solution, so that a fit cannot shrink its own weights."""
+    def _gains(self, expression: Pointwise, points: Tensor, fields: Functions | None) -> Tensor:
+        """Taken at typical states, and never raised by the solution, so that a fit cannot shrink its own weights."""
         gains = []
         for sign in (1.0,) if expression.linear else (0.5, -0.5):
 
@@ -176,22 +181,28 @@ class Residuals:
                 levels = [sign * self._size(name, o, 0.1) + self.scales[name].offset * (not any(o)) for o in orders]
                 return points.new_tensor(levels)[:, None].expand(-1, len(points))
 
-            total, in_time = points.new_zeros(2, len(points))
-            readings = expression(typical, points, 4)[1]
-            # A trial function's boundary values cancel part of its network, so they add nothing to its gain.
-            local = {reading.field for reading in readings if not reading.pinned}
-            for reading in (reading for reading in readings if not (reading.pinned and reading.field in local)):
-                sizes = points.new_tensor([self._size(reading.field, order) for order in reading.orders])
-                parts = (sizes[:, None] * reading.partials.abs()).view(len(sizes), len(points), -1).sum(2)
-                own = self.statement.fields[reading.field]
-                total += parts.sum(0)
-                in_time += sum(part for part, order in zip(parts, reading.orders) if dict(zip(own, order)).get(TIME))
-            # Fast terms that cancel must not hide the slow change that they leave.
-            total = torch.where(in_time > 0, total.minimum(_STIFFEST * in_time), total)
-            gains.append(total.nan_to_num(torch.nan, torch.nan))
+            gains.append(self._gain(expression, points, typical))
         gain = torch.stack(gains).nanmean(0)
+        if fields and not expression.linear:  # an exponential may be astronomical at a typical state
+            present = self._gain(expression, points, lambda name, *where: fields[name].jet(*where))
+            gain = torch.where(present > 0, gain.fmin(_OVERRATED * present), gain)
         usual = torch.where(gain > 0, gain, torch.nan).nanmedian().nan_to_num(1.0)
         return torch.where(gain.isnan(), usual, gain.maximum(1e-3 * usual))
+
+    def _gain(self, expression: Pointwise, points: Tensor, read: Reader) -> Tensor:
+        total, in_time = points.new_zeros(2, len(points))
+        readings = expression(read, points, 4)[1]
+        # A trial function's boundary values cancel part of its network, so they add nothing to its gain.
+        local = {reading.field for reading in readings if not reading.pinned}
+        for reading in (reading for reading in readings if not (reading.pinned and reading.field in local)):
+            sizes = points.new_tensor([self._size(reading.field, order) for order in reading.orders])
+            parts = (sizes[:, None] * reading.partials.abs()).view(len(sizes), len(points), -1).sum(2)
+            own = self.statement.fields[reading.field]
+            total += parts.sum(0)
+            in_time += sum(part for part, order in zip(parts, reading.orders) if dict(zip(own, order)).get(TIME))
+        # Fast terms that cancel must not hide the slow change that they leave.
+        total = torch.where(in_time > 0, total.minimum(_STIFFEST * in_time), total)
+        return total.nan_to_num(torch.nan, torch.nan)
 
     def _size(self, field: str, order: Order, share: float = 1.0) -> float:
         rates = [

@@ -70,8 +70,7 @@ def singularity(statement: Statement, corner: Corner, state: State, there: Point
         duration = min(statement.length(TIME), across**2 / typical)
         times = duration * halves**2
         reaches = [times, 5 * np.sqrt(typical * times)]
-        elapsed = symbol(TIME) - statement.domain[TIME][0]
-        square = (elapsed + _depth(statement, corner, there) ** 2 / typical) / duration
+        square = (_since(corner) + _depth(statement, corner, there) ** 2 / typical) / duration
     else:
         sides = _side(statement, corner, typical) * halves
         reaches = [sides, sides * typical**0.5]
@@ -125,7 +124,7 @@ def diffusivity(statement: Statement, corner: Corner, field: str, state: State) 
         present = slots(equation.residual)
         if first in present and second in present and first.differentiated(names[0]) not in present:
             ratio = partial(equation.residual, second.symbol) / partial(equation.residual, first.symbol)
-            return _on_site(statement, corner, -ratio if names[0] == TIME else ratio, state)
+            return _on_site(statement, corner, -corner.sides[0] * ratio if names[0] == TIME else ratio, state)
     return None
 
 
@@ -165,15 +164,18 @@ def _depth(statement: Statement, corner: Corner, there: Point) -> Expr:
     return (corner.sides[1] or 1) * (symbol(name) - place)
 
 
-def _elapsed(statement: Statement) -> Expr:
+def _since(corner: Corner) -> Expr:
+    return corner.sides[0] * (symbol(TIME) - corner.place[0][1])
+
+
+def _elapsed(statement: Statement, corner: Corner) -> Expr:
     """Time is kept above zero, so that at the start each form takes its limit from later times."""
-    elapsed = symbol(TIME) - statement.domain[TIME][0]
-    return If(elapsed, elapsed, 1e-36 * statement.length(TIME))
+    return If(_since(corner), _since(corner), 1e-36 * statement.length(TIME))
 
 
-def _similar(statement: Statement, depth: Expr, diffusivity: Expr, count: int) -> list[Expr]:
+def _similar(elapsed: Expr, depth: Expr, diffusivity: Expr, count: int) -> list[Expr]:
     """The solutions of the heat equation for a unit step in the wall's value, in its slope, and so on."""
-    length = 2 * sympy.sqrt(diffusivity) * sympy.sqrt(_elapsed(statement))
+    length = 2 * sympy.sqrt(diffusivity) * sympy.sqrt(elapsed)
     step, bump = sympy.erfc(depth / length), length * exp(-((depth / length) ** 2)) / np.sqrt(np.pi)
     forms = [step, depth * step - bump]
     for n in range(2, count):
@@ -182,8 +184,8 @@ def _similar(statement: Statement, depth: Expr, diffusivity: Expr, count: int) -
 
 
 def _fronts(statement: Statement, corner: Corner, diffusivity: Expr, there: Point) -> list[Expr]:
-    depth = _depth(statement, corner, there)
-    step, kink, _ = forms = _similar(statement, depth, diffusivity, 3)
+    depth, elapsed = _depth(statement, corner, there), _elapsed(statement, corner)
+    step, kink, _ = forms = _similar(elapsed, depth, diffusivity, 3)
     name, place = corner.place[-1]
     if name in statement.periodic:
         return [(1 - step) * sympy.cos(np.pi * (symbol(name) - place) / statement.length(name)), depth - kink]
@@ -191,19 +193,25 @@ def _fronts(statement: Statement, corner: Corner, diffusivity: Expr, there: Poin
         return forms
     # A curved wall adds powers of the depth, which networks of the coordinates would be slow to learn.
     powers = [depth**power * form for form in (step, kink) for power in range(1, 4)]
-    return [*forms, *powers, depth**4 * kink / _elapsed(statement)]
+    return [*forms, *powers, depth**4 * kink / elapsed]
 
 
 def _mild(statement: Statement, corner: Corner, ratio: Expr | None, value: float, there: Point) -> list[Expr]:
     names = {name for name, _ in corner.place}
     if ratio is None or names & set(statement.periodic):
         return []
-    if TIME in names:  # the trial function multiplies its network by the time
-        return [
-            form / _elapsed(statement) for form in _similar(statement, _depth(statement, corner, there), ratio, 5)[2:]
-        ]
-    ahead, across, angle, logarithm = _polar(corner, *_plane(statement, corner, value))
     read = [slot for equation in statement.equations for slot in slots(equation.residual)]
+    if TIME in names:  # the trial function multiplies its network by the time
+        depth, elapsed = _depth(statement, corner, there), _elapsed(statement, corner)
+        step, kink, *forms = _similar(elapsed, depth, ratio, 5)
+        if not corner.surface:
+            name, place = wall = corner.place[1]
+            if place not in statement.domain[name]:  # no condition is built in where the initial state breaks
+                forms = [step, kink, forms[0]]
+            elif not any(wall in slot.at and name in slot.derivative for slot in read):
+                forms.append(depth * step)  # what drift or curvature adds beside a given value
+        return [form / elapsed for form in forms]
+    ahead, across, angle, logarithm = _polar(corner, *_plane(statement, corner, value))
     twisted = any(set(corner.place) <= set(slot.at) and names <= set(slot.derivative) for slot in read)
     real, imaginary, forms = ahead * logarithm - across * angle, across * logarithm + ahead * angle, []
     for _ in range(2):

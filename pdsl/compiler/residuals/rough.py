@@ -1,0 +1,47 @@
+"""Helps smooth networks with kinks that follow no coordinate."""
+
+from dataclasses import replace
+
+from sympy import Expr
+
+from pdsl.compiler.breaks import switches
+from pdsl.compiler.fluxes import kinked_fluxes
+from pdsl.language.statement import TIME, Statement
+from pdsl.language.symbols import If, Slot, expand_derivatives, slots
+
+
+def interface_factors(statement: Statement, field: str) -> list[Expr]:
+    """For each smooth curve along which the equations switch, the one-sided power that their solution has there.
+
+    The power is the field's order, so no derivative that an equation takes holds a delta, which no point would see.
+    """
+    read = [slot for equation in statement.equations for slot in slots(equation.residual) if slot.field == field]
+    order = max((len(slot.derivative) for slot in read), default=0)
+    levels = [
+        switch.level
+        for equation in statement.equations
+        for switch in switches(statement, equation.residual)
+        if isinstance(switch.term, If) and not switches(statement, switch.level)
+        if len(switch.depends_on) > 1 and switch.depends_on <= set(statement.fields[field])
+    ]
+    distinct = [level for index, level in enumerate(levels) if not {level, -level} & set(levels[:index])]
+    return [If(level, level**order, 0) for level in distinct]
+
+
+def with_flux_fields(statement: Statement) -> Statement:
+    """A steady statement with a further field for each flux that kinks with the solution.
+
+    Written out, the derivative of such a flux would jump at places that move, which Newton's method cannot foresee.
+    """
+    fields, equations = dict(statement.fields), []
+    for equation in statement.equations:
+        named = {}
+        for term in () if TIME in statement.domain else kinked_fluxes(statement, equation):
+            name = f"flux'{len(fields)}"
+            fields[name] = tuple(c for c in statement.domain if c in equation.free)
+            named[term] = Slot(name, (term.args[1].name,)).symbol
+            gap = Slot(name).symbol - term.args[0]
+            equations.append(replace(equation, residual=gap, written=gap))
+        written = equation.written.xreplace(named)
+        equations.append(replace(equation, residual=expand_derivatives(written, fields), written=written))
+    return replace(statement, fields=fields, equations=tuple(equations)) if fields != statement.fields else statement

@@ -1,0 +1,66 @@
+"""Data that jump or kink, and nonlinear terms that lead bold steps astray. No grid solution helps with the check."""
+
+import pytest
+
+from pdsl import Problem
+from pdsl.solvers import Lagaris, Pinn
+
+both = pytest.mark.parametrize("method", [Pinn(reference=False), Lagaris(reference=False)], ids=["pinn", "lagaris"])
+
+
+@both
+def test_a_source_that_jumps_along_a_circle(method, true_error):
+    problem = Problem(
+        domain={"x": [-1, 1], "y": [-1, 1]},
+        fields="u",
+        define={"d": "(x^2 + y^2)/0.49"},
+        equations="laplace(u) = if(d < 1, 4/0.49, 0)",
+        conditions="u = 1 + log(d) on boundary",
+        exact={"u": "if(d < 1, d, 1 + log(d))"},
+    )
+    assert true_error(problem, problem.solve(method, tol=3e-3)) < 3e-3
+
+
+@both
+def test_a_flux_that_kinks_with_the_solution(method, true_error):
+    problem = Problem(
+        domain={"x": [0, 1]},
+        fields="u",
+        equations="diff(max(u, 0.2)*u_x, x) = 0",
+        conditions=["u(0) = 0", "u(1) = 1"],
+        exact={"u": "if(x < 1/13, 2.6*x, sqrt(abs(1.04*x - 0.04)))"},
+    )
+    solution = problem.solve(method)
+    assert list(solution.fields) == ["u"]
+    assert true_error(problem, solution) < 1e-4
+
+
+@both
+def test_continuation_finds_the_blasius_layer(method):
+    conditions = ["f(0) = 0", "f'(0) = 0", "f'(12) = 1"]
+    problem = Problem(domain={"x": [0, 12]}, fields="f", equations="2*f''' + f*f'' = 0", conditions=conditions)
+    assert problem.solve(method)["f''"](x=0) == pytest.approx(0.3320573, rel=2e-3)
+
+
+def test_an_exponential_that_is_huge_at_typical_states_keeps_its_weight(true_error):
+    problem = Problem(
+        domain={"t": [0, 1]},
+        fields=["q", "i"],
+        define={"drive": "40*t + exp(-3) + log(40*t + exp(-3)) + 3"},
+        equations=["q' = i", "i = exp(drive - i - 3)"],
+        conditions="q(0) = 0",
+        exact={"q": "20*t^2 + exp(-3)*t", "i": "40*t + exp(-3)"},
+    )
+    assert true_error(problem, problem.solve(Pinn(reference=False))) < 1e-4
+
+
+@pytest.mark.parametrize(("sign", "start", "age"), [("", 0, "t"), ("-", 0.1, "(0.1 - t)")], ids=["onward", "backward"])
+def test_a_trial_function_takes_a_step_in_the_state_at_either_end_of_time(sign, start, age, true_error):
+    problem = Problem(
+        domain={"x": [-4, 4], "t": [0, 0.1]},
+        fields="u",
+        equations=f"u_t = {sign}u_xx",
+        conditions=[f"u(x, {start}) = if(x > 0, 1, -1)", "u(-4, t) = -1", "u(4, t) = 1"],
+        exact={"u": f"erf(x/sqrt(4*{age}))"},
+    )
+    assert true_error(problem, problem.solve(Lagaris(reference=False))) < 1e-4
