@@ -2,8 +2,8 @@
 
     python -m tutorials.chaotic_series [--quick] [--study recipes|partial|windows] [--seconds 600]
 
-The paper's mean absolute error is 0.04 from 100 steps. Our copy lacks its ranges of sigma and beta and the widths of its
-convolutions, so those are ours, as is the training noise. The paper splits overlapping windows at random, which lets a
+The paper's mean absolute error is 0.04 from 100 steps. Our copy lacks its ranges of sigma and beta and its
+widths, so those are ours, as is the training noise. The paper splits overlapping windows at random, which lets a
 network meet its test runs in training; here the test runs are new ones. Each identifier is kept in the output folder,
 and is used again if it is there. The particle swarm is timed in `benchmarks.identifiers`.
 """

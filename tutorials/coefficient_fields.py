@@ -2,14 +2,14 @@
 
     python -m tutorials.coefficient_fields [--quick] [--study protocol|table|unseen] [--seconds 600]
 
-`protocol` is both of the paper's cases at a step of 1, with 0 and 5% noise; `table` is all 24 of its settings. Of 10,000
-frames, the first 9,000 train and the rest test. Noise multiplies the boundary values of u and r. Errors are ratios of
+`protocol` is both of the paper's cases at a step of 1, with 0 and 5% noise; `table` is all 24 of its settings. Of
+10,000 frames, 9,000 train and the rest test. Noise multiplies the boundary values of u and r. Errors are ratios of
 norms against the clean values: of u over the forecast (case 1) or at its 100th frame (case 2), and of r.
 
 Ours: the widths, the kernel sizes and λ = 10; in case 1 r is multiplied by C, without which its u is no solution; the
 training frames are cut into 45 pieces, some of which validate; and training ends on a budget, not after 200 epochs.
 
-Every sample of the protocol has the same r, and its u is nearly linear in time. So the mean of the labels and a straight
+Every sample of the protocol has the same r, and its u is nearly linear in time. So the mean label and a straight
 line already do well, and stand beside the networks. `unseen` has a new r in every run.
 """
 

@@ -36,9 +36,7 @@ def simulate(problem: Problem, sensors: Sequence[str], output: str, **settings: 
     if is_first():
         notes, sizes = data.attrs, ", ".join(f"{size:,} along {name}" for name, size in data.sizes.items())
         say(f"Wrote {output}: {sizes}.")
-        say(
-            f"Of {notes['drawn']:,} runs, {notes['diverged']} diverged and {notes['settled']} settled; {notes['dropped']} were dropped."
-        )
+        say("Of {drawn:,} runs, {diverged} diverged and {settled} settled; {dropped} were dropped.".format(**notes))
     return 0
 
 

@@ -5,6 +5,7 @@ back, by a switch or a blow-up, each takes its own steps.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -14,7 +15,7 @@ from pdsl.numerics.arrays import like, on_host, zeros
 from pdsl.numerics.polynomials import Floats
 
 Array = Any
-Rates = Callable[[Array, Array], Sequence[Array]]
+Rates = Callable[[Array, Sequence[Array]], Sequence[Array]]
 
 _STAGES = 12  # then one at the step's end, and three for the values inside it
 _HELD_BACK = 8.0
@@ -24,6 +25,28 @@ _GRACE = 500  # steps, before the pace is judged
 
 class TooStiff(Exception):
     """Explicit steps would be far too many."""
+
+
+@dataclass(frozen=True)
+class Flow:
+    """The equations of a batch. A step's error is held to `tol` times the variable's swing so far, or its floor."""
+
+    rates: Rates
+    timed: bool  # whether the rates read the time
+    origins: Floats  # the time at which each run starts
+    stops: Floats  # times that no step crosses
+    tol: float
+    floors: Floats
+    bounds: Floats  # the least and the greatest so far, as (2, variables, runs); it is kept up to date
+    tick: Callable[[float], None]  # is told the time
+
+    def allowed(self, values: Floats) -> Floats:
+        swings = np.maximum(self.bounds[1], values) - np.minimum(self.bounds[0], values)
+        return self.tol * np.maximum(swings, self.floors[:, None]) + 1e-14 * np.abs(values)
+
+    def reach(self, values: Floats) -> None:
+        np.minimum(self.bounds[0], values, out=self.bounds[0])
+        np.maximum(self.bounds[1], values, out=self.bounds[1])
 
 
 @cache
@@ -46,62 +69,58 @@ def _polynomials(fractions: Floats) -> Floats:
     return np.cumprod(np.stack([np.ones_like(fractions), *[fractions, 1 - fractions] * 4][:8], -1), -1)
 
 
-def integrate(
-    rates: Rates,
-    state: Array,
-    origins: Floats,
-    times: Floats,
-    tol: float,
-    floors: Floats,
-    stops: Floats,
-    tick: Callable[[float], None],
-    result: Floats,
-    kept: Sequence[int],
-) -> None:
+def _operations(state: Array) -> tuple[Callable[..., Array], Callable[..., Array]]:
+    if isinstance(state, np.ndarray):
+        return np.dot, np.multiply
+    import torch
+
+    return lambda weights, rows, out: torch.mv(rows.T, weights, out=out), torch.mul
+
+
+def integrate(flow: Flow, state: Array, times: Floats, result: Floats, kept: Sequence[int]) -> None:
     """Writes the `kept` variables into `result`, as (runs, times, kept, copies). A run that blows up is NaN.
 
     `state` is (variables, copies, runs). The copies of a run take the same steps, so that differences between them are
-    smooth. `times` count from each run's origin, and start at zero. No step crosses one of the `stops`.
-    A step's error is held to `tol` times the variable's swing so far, or its floor.
+    smooth. `times` count from each run's origin, and start at zero.
     """
     fractions, *weights = _tableau()
     stages, errors, interpolant = (like(matrix, state) for matrix in weights)
     work = zeros((17, *state.shape), state)  # the state, then each stage's rate times the step
-    work[0], flat, runs, span = state, work.reshape(17, -1), len(origins), times[-1]
-    low, high = np.array(on_host(state[:, 0])), np.array(on_host(state[:, 0]))
-    elapsed, steps = np.zeros(runs), np.full(runs, times[1] / 4)
-    moving, stops, together = np.ones(runs, bool), np.append(stops, np.inf), True
-    output = _Output(result, times, kept, on_host(state))
+    work[0], flat, origins, span = state, work.reshape(17, -1), flow.origins, times[-1]
+    elapsed, steps = np.zeros(len(origins)), np.full(len(origins), times[1] / 4)
+    moving, stops = np.isfinite(on_host(state)).all((0, 1)), np.append(flow.stops, np.inf)
+    output, (inner, end) = _Output(result, times, kept, on_host(state)), zeros((2, *state.shape), state)
+    result[~moving], together = np.nan, moving.all()
+    # All views are made once, since a stage takes only microseconds.
+    plan = [(stages[stage, : stage + 1], flat[: stage + 1], list(work[stage + 1])) for stage in range(16)]
+    variables, inner_flat, (product, multiply) = list(inner), inner.reshape(-1), _operations(state)
     for count in range(most := 10 * _GRACE + 30 * len(times)):
         steps = np.minimum(steps, span - elapsed)
         together = together and steps.min() * _HELD_BACK > steps.mean()
-        if len(stops) > 1:
-            ahead = stops[np.searchsorted(stops, origins + elapsed + 10 * _SHORTEST * span)]
+        if len(flow.stops):
+            ahead = stops[np.searchsorted(stops, origins + elapsed + 10 * _SHORTEST * (span + np.abs(origins)))]
             steps = np.minimum(steps, ahead - origins - elapsed)
-        steps = np.full(runs, steps.min()) if together else steps * moving
-        lengths, clocks = like(steps, state), like(origins + elapsed + fractions[:, None] * steps, state)
-        for stage in range(16):
-            inner = (stages[stage, : stage + 1] @ flat[: stage + 1]).reshape(state.shape)
+        steps = np.full(len(steps), steps.min()) if together else steps * moving
+        lengths = like(steps[None], state)
+        clocks = like(origins + elapsed + fractions[:, None] * steps if flow.timed else fractions, state)
+        for stage, (weight, rows, target) in enumerate(plan):
+            product(weight, rows, out=inner_flat)
             if stage == _STAGES:
-                end = inner
-            for variable, rate in enumerate(rates(clocks[stage], inner)):
-                work[stage + 1, variable] = rate
-            work[stage + 1] *= lengths
+                end[...] = inner
+            for rate, row in zip(flow.rates(clocks[stage], variables), target):
+                multiply(rate, lengths, out=row)
         reached = on_host(end[:, 0])
-        lower, upper = np.minimum(low, reached), np.maximum(high, reached)
-        allowed = tol * np.maximum(upper - lower, floors[:, None]) + 1e-14 * np.abs(reached)
-        fifth, third = np.square(on_host((errors @ flat).reshape(2, *state.shape)[:, :, 0]) / allowed).mean(1)
+        misses = on_host((errors @ flat).reshape(2, *state.shape)[:, :, 0])
+        fifth, third = np.square(misses / flow.allowed(reached)).sum(1) / len(state)
         excess = fifth / np.sqrt(fifth + 0.01 * third + 1e-300)
         good = (excess <= 1) & moving
-        if good.all() or (not together and good.any()):
-            if together:
-                output.add_all(flat, weights[2], elapsed[0], steps[0])
-                work[0], low, high = end, lower, upper
-            else:
-                output.add_each(on_host(interpolant @ flat).reshape(8, *state.shape), elapsed, steps, good)
-                work[0][..., like(good, state)] = end[..., like(good, state)]
-                low, high = np.where(good, lower, low), np.where(good, upper, high)
-            elapsed = elapsed + steps * good
+        if together and good.all():
+            output.add_all(flat, weights[2], elapsed[0], steps[0])
+            work[0], elapsed = end, elapsed + steps
+        elif not together and good.any():
+            output.add_each(on_host(interpolant @ flat).reshape(8, *state.shape), elapsed, steps, good)
+            work[0][..., like(good, state)], elapsed = end[..., like(good, state)], elapsed + steps * good
+        flow.reach(on_host(work[0, :, 0]))
         steps = steps * np.fmin(np.fmax(0.85 * excess**-0.125, 0.2), 5.0)
         moving &= elapsed < span * (1 - 10 * _SHORTEST)
         if (failed := moving & (steps < _SHORTEST * span)).any():
@@ -109,8 +128,8 @@ def integrate(
         if not moving.any():
             return
         if count % 50 == 0:
-            tick(share := float(np.mean(np.where(moving, elapsed / span, 1))))
-            if count > _GRACE + most * share:
+            flow.tick(origins[0] + (typical := float(np.mean(np.where(moving, elapsed, span)))))
+            if count > _GRACE + most * typical / span:
                 break
     raise TooStiff
 

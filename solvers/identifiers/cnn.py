@@ -70,7 +70,12 @@ class Cnn(SeriesLearner):
         )
         self.attention, self.summary = Dense(generator, wide, wide, 0.3), Dense(generator, wide, head)
         self.head = nn.Sequential(_Gated(generator, head), _Gated(generator, head))
-        self.last = Dense(generator, head, 2 * self.outputs, 0.0)
+        self.last = Dense(generator, head, self.outputs, 0.0)
+        self.doubter = nn.Sequential(
+            Dense(generator, wide + head + len(design.means), narrow),
+            _Gated(generator, narrow),
+            Dense(generator, narrow, self.outputs, 0.0),
+        )
 
     @property
     def step_seconds(self) -> float:
@@ -92,11 +97,15 @@ class Cnn(SeriesLearner):
     def estimate(self, frames: Tensor) -> Guess:
         standardised = self.standardised(frames)
         inputs = (self._patches(standardised) - self.patch_means) @ self.whitening
-        roughness = self.roughness(standardised)[:, None].expand(-1, inputs.shape[1], -1)
-        values = self.body(self.first(torch.cat([inputs, roughness], 2).float()) + self.places)
+        roughness = self.roughness(standardised)
+        inputs = torch.cat([inputs, roughness[:, None].expand(-1, inputs.shape[1], -1)], 2)
+        values = self.body(self.first(inputs.float()) + self.places)
         pooled = (self.attention(values).softmax(1) * values).sum(1)
-        outputs, errors = self.last(self.head(self.summary(pooled))).chunk(2, 1)
-        return Guess(outputs.double(), error_from(errors).double(), pooled)
+        hidden = self.head(self.summary(pooled))
+        # How the noise is shared among the fields decides which output suffers, so their differences are magnified.
+        contrasts = (8 * roughness - 7 * roughness.mean(1, keepdim=True)).clamp(-4, 4)
+        errors = self.doubter(torch.cat([pooled.detach(), hidden.detach(), contrasts], 1).float())
+        return Guess(self.last(hidden).double(), error_from(errors).double(), pooled)
 
     def forward(self, frames: Tensor, answers: Tensor) -> Tensor:
         return self.likelihood_loss(self.estimate(frames), answers)

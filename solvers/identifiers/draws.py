@@ -79,7 +79,7 @@ def from_band(unknown: Unknown, shares: Floats) -> Floats:
 
 def axes_of(unknown: Unknown, layout: Layout, intervals: Intervals) -> Axes:
     """Where an unknown is sampled. An axis along a field is named after both, as `k_T`."""
-    known = {layout.time: layout.times, **layout.grid}
+    known = {str(layout.time): layout.times, **layout.grid}
     return {
         name if name in known else f"{unknown.name}_{name}": (
             known[name] if name in known else np.linspace(*intervals[name], _POINTS_OF_A_FIELD)

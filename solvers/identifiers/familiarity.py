@@ -62,8 +62,8 @@ def read(learner: Learner, balance: Balance | None, frames: Tensor, starts: Tens
         imbalances = residuals.flatten(1).square().mean(1).sqrt().cpu().numpy()
     lag = max(design.window // 10, 1)
     changes = (standardised[:, lag:] - standardised[:, :-lag]).flatten(1, -2).square().mean(1)
-    summaries = torch.cat([*standardised.flatten(1, -2).aminmax(dim=1), (changes + 1e-8).log10()], 1)
-    signs = (noise_level(standardised, design.smooth_axes).mean(1), summaries, guess.features.double())
+    extremes = torch.cat([*standardised.flatten(1, -2).aminmax(dim=1), (changes + 1e-8).log10()], 1)
+    signs = (noise_level(standardised, design.smooth_axes).mean(1), extremes, guess.features.double())
     levels, summaries, features = (sign.cpu().numpy() for sign in signs)
     return Reading(shares, guess.errors.cpu().numpy() * design.spreads, levels, summaries, features, imbalances)
 

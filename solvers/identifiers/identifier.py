@@ -194,7 +194,8 @@ class Identifier:
             name: Estimates(
                 design.statement.unknowns[name],
                 design.outputs[name],
-                *(design.part(part, name).reshape(batch + design.shapes[name]) for part in (shares, errors)),
+                design.part(shares, name).reshape(batch + design.shapes[name]),
+                design.part(errors, name).reshape(batch + design.shapes[name]),
                 factors[:, number].reshape(*batch, -1),
             )
             for number, name in enumerate(design.targets)

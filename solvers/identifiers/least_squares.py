@@ -9,7 +9,7 @@ from pdsl.fields.base import Floats
 
 Predict = Callable[[np.ndarray, Floats], Floats]  # (members, (copies, members, size)) -> (members, ..., fields, copies)
 
-_ITERATIONS = 25
+_ITERATIONS = 60
 _REWEIGHTINGS = 8  # then the noise is fixed, as two mixes of it can take turns for ever
 _SETTLED = 0.02  # a step's squared length, in standard errors
 _KNEES = np.array([1e3, 1, 0.3, 0.1, 0.03, 0.01])  # of a field's deviation: above it, noise grows with the value
@@ -23,10 +23,13 @@ class Optimum:
     misfits: Floats  # RMS, relative to the fields' deviations; infinite where the fit did not settle
 
 
-def noise_weights(misses: Floats, fitted: Floats, unknowns: int) -> Floats:
-    """By the likeliest mix of additive and proportional noise. Arrays are (members, readings, fields), scaled."""
+def noise_weights(misses: Floats, fitted: Floats, determined: Floats) -> Floats:
+    """By the likeliest mix of additive and proportional noise. Arrays are (members, readings, fields), scaled.
+
+    `determined` counts the unknowns that the readings decide, and not the prior.
+    """
     shapes = np.square(fitted) + np.square(_KNEES)[:, None, None, None]
-    freedom = misses[0].size / max(misses[0].size - unknowns, 1)
+    freedom = misses[0].size / np.maximum(misses[0].size - determined[:, None, None], 1)
     variances = shapes * (np.square(misses) / shapes).mean(2, keepdims=True) * freedom + _LEAST_NOISE**2
     costs = np.log(variances).sum((2, 3))
     costs[0] -= 4  # additive noise, unless the readings speak clearly against it
@@ -41,7 +44,8 @@ def minimise(
     readings = readings.reshape(count, -1, readings.shape[-1])
     places, steps, costs = start.copy(), np.zeros_like(start), np.full(count, np.inf)
     weights, misfits = np.ones_like(readings), np.full(count, np.inf)
-    normals, members = np.tile(np.diag(doubts**-2), (count, 1, 1)), np.arange(count)
+    normals, covariances = (np.tile(np.diag(doubts**power), (count, 1, 1)) for power in (-2, 2))
+    members = np.arange(count)
 
     def cost(who: np.ndarray, misses: Floats, where: Floats) -> Floats:
         return np.square(misses * weights[who]).sum((1, 2)) + np.square((where - centres[who]) / doubts).sum(1)
@@ -56,7 +60,8 @@ def minimise(
         if (moved := members[better]).size:
             values, misses, places[moved] = values[better], misses[better], trials[better]
             if count_so_far < _REWEIGHTINGS:
-                weights[moved] = noise_weights(misses, values[..., 0], size)
+                determined = size - np.einsum("mii->mi", covariances[moved]) @ doubts**-2
+                weights[moved] = noise_weights(misses, values[..., 0], determined)
             costs[moved], misfits[moved] = cost(moved, misses, places[moved]), np.sqrt(np.square(misses).mean((1, 2)))
             slopes = ((values[..., 1:] - values[..., :1]) * (weights[moved, ..., None] / nudge)).reshape(
                 len(moved), -1, size
@@ -64,13 +69,14 @@ def minimise(
             normals[moved] = slopes.mT @ slopes + np.diag(doubts**-2)
             gradients = slopes.mT @ (misses * weights[moved]).reshape(len(moved), -1, 1)
             gradients += ((places[moved] - centres[moved]) / doubts**2)[:, :, None]
-            steps[moved] = -(_inverted(normals[moved]) @ gradients)[:, :, 0]
+            covariances[moved] = _inverted(normals[moved])
+            steps[moved] = -(covariances[moved] @ gradients)[:, :, 0]
         lengths = np.einsum("mi,mij,mj->m", steps[members], normals[members], steps[members])
         if not (members := members[lengths > _SETTLED]).size:
             break
     misfits[members] = np.inf
     steps[members] = 0
-    return Optimum(places + steps, _inverted(normals), misfits)
+    return Optimum(places + steps, covariances, misfits)
 
 
 def _inverted(normals: Floats) -> Floats:

@@ -17,6 +17,7 @@ from pdsl.solvers.identifiers.cluster import Cluster
 from pdsl.solvers.identifiers.examples import Examples
 from pdsl.solvers.identifiers.layers import Layer
 from pdsl.solvers.identifiers.learner import Learner
+from pdsl.solvers.identifiers.muon import Muon
 
 _CHECKS = 30  # validations in a whole training, unless it is short
 _PATIENCE = 10  # of those, with no gain
@@ -76,6 +77,7 @@ class Loop:
                 if course.done * self._checks >= course.checks:
                     self._validate()
                     save()
+                self.task.report(f"step {course.step:,}, {course.done:.0%}, error {course.history[-1][1]:.3g}")
             course.ended = "plan" if course.step >= course.steps else "no gain" if course.done < 1 else "time"
         except KeyboardInterrupt:
             course.ended = "interrupt"
@@ -108,7 +110,6 @@ class Loop:
             scaler.step(optimiser)
         scaler.update()
         course.step += 1
-        self.task.report(f"step {course.step:,}, {course.done:.0%}, validation error {course.history[-1][1]:.3g}")
 
     def _validate(self) -> None:
         course = self.course
@@ -158,6 +159,6 @@ def _optimisers(learner: Learner) -> list[torch.optim.Optimizer]:
     matrices = [layer.weight for layer in learner.modules() if isinstance(layer, Layer) and not layer.is_output]
     rest = [weight for weight in learner.parameters() if not any(weight is matrix for matrix in matrices)]
     return [
-        torch.optim.Muon(matrices, recipe.rate, weight_decay=0.03, adjust_lr_fn="match_rms_adamw"),
+        Muon(matrices, recipe.rate),
         torch.optim.Adam(rest, recipe.rate / 2, (0.9, 0.99), fused=True),
     ]

@@ -67,10 +67,10 @@ class Regression:
         design, balance, unknowns = self.design, self.balance, self.design.statement.unknowns
         given = unknown_values(design, balance.unknowns, shares, frames)
         means, doubts, parts = {}, {}, []
-        for name, values in given.items():
-            level = values.reshape(len(frames), -1).mean(1)
+        for name, guess in given.items():
+            level = guess.reshape(len(frames), -1).mean(1)
             size = unknowns[name].band[1] * (level if unknowns[name].logarithmic else torch.ones_like(level))
-            means[name], widened = (v.reshape(-1, *[1] * (values.ndim - 1)) for v in (level, size))
+            means[name], widened = (v.reshape(-1, *[1] * (guess.ndim - 1)) for v in (level, size))
             doubts[name] = frames.new_tensor(design.part(errors, name)) * widened
             parts.append(size[:, None] * self._deviations[name])
         scales, measured = torch.cat(parts, 1), balance.measured(frames, smoothing)

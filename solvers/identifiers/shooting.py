@@ -22,7 +22,7 @@ from pdsl.solvers.identifiers.simulators import Simulator
 from pdsl.solvers.reference.batch import explained
 
 _MOST_COEFFICIENTS = 400
-_FIRST_STRETCH = 100  # frames: a longer window is fitted on ever more of it, or chaos would trap the fit
+_FIRST_STRETCH = 50  # frames: a longer window is fitted on ever more of it, or chaos would trap the fit
 _CHUNK_VALUES = 2e6
 _VAGUE = 3.0  # the prior deviation of a constant, in half ranges
 
@@ -152,7 +152,7 @@ class Shooting:
         if len(scales):
             assert self.simulator.explicit
             values, state = np.empty((count, length, *layout.frame, copies)), (flat[:, -len(scales) :] * scales).T
-            times = layout.dt * np.arange(length)
+            times = layout.times[:length] - layout.times[0]
             self.simulator.explicit.advance(parameters, state, starts, times, layout.fields, values)
         else:
             firsts = _frame_numbers(layout, starts, length)

@@ -37,7 +37,7 @@ _ODE_RUNS = 2048  # in one chunk; more fall out of the cache
 _GRID_VALUES = 2e4  # a chunk's runs times the values in a frame
 _GRID_RUNS = (8, 64)
 _DIVERGED = 1e8  # times the usual run's size
-_PIECES = 32
+_PIECES = 10
 _SETTLED = 0.1  # of the greatest movement in a piece of a run
 
 
@@ -146,9 +146,9 @@ def _outcomes(values: Floats) -> tuple[np.ndarray, np.ndarray]:
     finite = np.isfinite(sizes)
     if not finite.any():
         return ~finite, finite
-    starting = np.abs(values[:, : 1 + values.shape[1] // _PIECES]).reshape(len(values), -1).max(1)
+    starting = np.abs(values[:, :2]).reshape(len(values), -1).max(1)
     diverged = ~finite | (sizes > _DIVERGED * (np.median(starting[finite]) or np.inf))
-    if values.shape[1] < 8:
+    if values.shape[1] < 2 * _PIECES:
         return diverged, np.zeros(len(values), bool)
-    moved = movement(values, max(values.shape[1] // _PIECES, 2))
+    moved = movement(values, 1 + values.shape[1] // _PIECES)
     return diverged, ~diverged & (moved[:, -1] <= _SETTLED * moved.max(1)).all(1)

@@ -19,8 +19,9 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import ConvergenceError
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Slot, symbol
+from pdsl.numerics import adams, dormand_prince
 from pdsl.numerics.arrays import on_host
-from pdsl.numerics.dormand_prince import TooStiff, integrate
+from pdsl.numerics.dormand_prince import Flow, TooStiff
 from pdsl.results.estimates import equation_scale
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.identifiers.draws import Intervals
@@ -30,7 +31,8 @@ from pdsl.solvers.reference.batch_steps import Tensors, each, extremes, run_coun
 from pdsl.solvers.reference.breakdown import Breakdown
 from pdsl.solvers.reference.meshing import first_mesh
 
-_STEP_SHARE = 0.3  # of tol, for one explicit step: errors add up, and may grow, within a window
+_STEP_SHARE = 0.05  # of tol, for one explicit step: errors add up, and may grow, within a window
+_LONG = 300  # frames, from which on Adams steps are tried first
 _CHECKED_RUNS = 4  # beside the extreme ones
 _SAFETY = 2.0
 _WINDOW = 100  # frames over which a chaotic run is checked
@@ -47,6 +49,7 @@ class Explicit:
         self.plan, self.task, self.variables, self.march = plan, task, list(rates), plan.march
         inputs = [symbol(self.march.coordinate), *(slot.symbol for slot in rates)]
         self._kernel = Kernel(statement, list(rates.values()), inputs)
+        self._timed = any(rate.has(inputs[0]) for rate in rates.values())
         self._stops = feature_edges(statement)[self.march.coordinate][1:-1]
         span = self.march.end - self.march.start
         sizes = [equation_scale(statement, slot.field) / span ** len(slot.derivative) for slot in rates]
@@ -68,7 +71,7 @@ class Explicit:
         fields: tuple[str, ...],
         result: Floats,
     ) -> None:
-        """Fills (runs, times, fields, copies). The batch axis of `state` and `parameters` has one copy after another."""
+        """Fills (runs, times, fields, copies). `state` and `parameters` have one copy after another."""
         shape, on_cpu = (result.shape[-1], len(origins)), self.task.device == "cpu"
 
         def placed(values: Floats) -> Array:
@@ -76,18 +79,19 @@ class Explicit:
 
         given = each(parameters, lambda values: placed(values.reshape(*shape, *values.shape[1:])))
         evaluate = self._kernel if on_cpu else self._kernel.on_torch
-        integrate(
-            lambda time, values: evaluate(time, *values, parameters=given),
-            placed(state.reshape(-1, *shape)),
-            origins,
-            times,
-            _STEP_SHARE * self.task.tol,
-            self._floors,
-            self._stops,
-            lambda share: self.task.tick(f"simulating {len(origins):,} runs, {share:.0%}"),
-            result,
-            [self.variables.index(Slot(name)) for name in fields],
+        state = state.reshape(-1, *shape)
+        flow = Flow(
+            rates=lambda time, values: evaluate(time, *values, parameters=given),
+            timed=self._timed,
+            origins=origins,
+            stops=self._stops,
+            tol=_STEP_SHARE * self.task.tol,
+            floors=self._floors,
+            bounds=np.stack([state[:, 0]] * 2),
+            tick=lambda time: self.task.tick(f"{self.march.coordinate} = {time:.4g}, in {len(origins):,} runs"),
         )
+        method = adams if on_cpu and len(times) > _LONG and not len(self._stops) else dormand_prince
+        method.integrate(flow, placed(state), times, result, [self.variables.index(Slot(name)) for name in fields])
 
 
 class OnGrid:

@@ -42,7 +42,7 @@ def test_refining_reaches_the_least_squares_optimum(series_reader, series):
         def rates(_, y):
             return y[1], p[0] * (1 - y[0] ** 2) * y[1] - p[1] ** 2 * y[0]
 
-        return (solve_ivp(rates, (0, 1.95), p[2:], "DOP853", times, rtol=1e-9).y.T - windows[0]).ravel()
+        return (solve_ivp(rates, (0, 2), p[2:], "DOP853", times, rtol=1e-9).y.T - windows[0]).ravel()
 
     best = least_squares(misses, [data.mu[0], data.w[0], *windows[0, 0]]).x
     assert abs(found["mu"].value[0] - best[0]) < 0.3 * found["mu"].stderr[0]
@@ -118,7 +118,7 @@ def test_a_function_of_time_is_read_over_the_window():
         domain={"t": [0, 4]}, fields="u", equations="u' = q - u", conditions="u(0) = 1", unknowns=unknowns
     )
     identifier = problem.train(window=20, dt=0.1, runs=500, steps=120, noise=0)
-    data = problem.simulate(runs=10, dt=0.1).isel(t=slice(10, 30))
+    data = problem.simulate(runs=10, dt=0.1, keep_settled=True).isel(t=slice(10, 30))
     rough, fine = (identifier.identify(data, refine=refine)["q"].value - data.q.values for refine in (False, True))
     assert np.abs(rough).mean() < 0.1 and np.abs(fine).mean() < 2e-3
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -105,9 +106,8 @@ def test_two_processes_agree_with_one(tmp_path):
     assert "made [64]" in done.stdout and "made [6]" in done.stdout
     alone = pdsl.Problem.load(tmp_path / "rod.yaml").train("convlstm", window=4, dt=0.025, grid=16, runs=70, steps=3)
     together = pdsl.load(tmp_path / "two.nc")
-    start = weights(alone.__class__(training.build(alone.design, alone.learner.recipe, 0, "cpu"), None, None, {}))
-    # Muon orthogonalises in half precision, which magnifies rounding.
-    assert (weights(together) - weights(alone)).norm() < 0.03 * (weights(alone) - start).norm()
+    start = weights(replace(alone, learner=training.build(alone.design, alone.learner.recipe, 0, "cpu")))
+    assert (weights(together) - weights(alone)).norm() < 1e-3 * (weights(alone) - start).norm()
     assert np.array(together.report["history"]) == pytest.approx(np.array(alone.report["history"]), rel=1e-3)
 
 

@@ -1,0 +1,40 @@
+"""Muon, of Jordan et al.: momentum whose matrices are made nearly orthogonal before each step.
+
+torch's own works in bfloat16, which is many times slower on processors that lack it.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_MOMENTUM = 0.95
+_DECAY = 0.03
+_QUINTIC = (3.4445, -4.7750, 2.0315)
+_ADAMS_SIZE = 0.2  # the RMS of a typical step of Adam, so that one rate serves both
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """Five Newton-Schulz steps, which take the singular values to between 0.6 and 1.3."""
+    tall = len(matrix) > matrix.shape[1]
+    result = (matrix.T if tall else matrix) / (matrix.norm() + 1e-20)
+    for _ in range(5):
+        gram = result @ result.T
+        result = result.addmm(gram.addmm(gram, gram, beta=_QUINTIC[1], alpha=_QUINTIC[2]), result, beta=_QUINTIC[0])
+    return result.T if tall else result
+
+
+class Muon(torch.optim.Optimizer):
+    def __init__(self, matrices: Iterable[Tensor], rate: float) -> None:
+        super().__init__(matrices, {"lr": rate})
+
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        with torch.no_grad():
+            for weight in group["params"]:
+                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+                momentum.lerp_(weight.grad, 1 - _MOMENTUM)
+                change = orthogonalised(weight.grad.lerp(momentum, _MOMENTUM))
+                weight.mul_(1 - group["lr"] * _DECAY)
+                weight.sub_(change, alpha=group["lr"] * _ADAMS_SIZE * max(weight.shape) ** 0.5)
