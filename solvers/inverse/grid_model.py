@@ -83,7 +83,7 @@ class GridModel(Model):
                 return prediction
             if self.plan.grid or not self.plan.march or attempt == _SPLITTINGS:
                 break
-            parts, level = track.steps.parts_for(by_step * excess), self._level(self.plan, self.task)
+            parts, level = track.steps.parts_for(by_step * excess), self._level(track.level.plan, self.task)
             try:
                 track, path = track.split(path, parts, level, track.system.mesh)
                 prediction = self._solved(track, path, prediction.values)
@@ -107,7 +107,7 @@ class GridModel(Model):
             times = np.unique(read[0].points[march.coordinate])
             edges = feature_edges(statement)[march.coordinate][:: 1 if march.end > march.start else -1]
             edges = subdivided(edges, np.ceil(np.abs(np.diff(edges) / np.ptp(edges)) * _shooting_steps(len(times))))
-            self._shooting.append(self._track(self._first_mesh(self.plan), Steps(edges, 6, march.depth)))
+            self._shooting.append(self._track(self.plan, self._first_mesh(self.plan), Steps(edges, 6, march.depth)))
         track = self._shooting[0]
         moments = np.append(march.start, track.steps.times)
         through = np.column_stack([_through(o.points[march.coordinate], o.values, moments) for o in read])
@@ -147,8 +147,9 @@ class GridModel(Model):
         degree = 6 if self.target > 1e-6 or len(plan.grid) > 2 else 8
         return first_mesh(plan, degree, self.target, self.options.points, None)
 
-    def _track(self, mesh: Mesh, steps: Steps) -> Track:
-        return Track(self._level(self.plan, self.task), System(self.plan, mesh), steps, self.sensors, self.derived)
+    def _track(self, plan: Plan, mesh: Mesh, steps: Steps) -> Track:
+        """`plan` only sets the fields' scales, which its adaptive pass has already worked out."""
+        return Track(self._level(plan, self.task), System(self.plan, mesh), steps, self.sensors, self.derived)
 
     def _adaptive_pass(self, level: Level, mesh: Mesh) -> Outcome:
         """A coarse grid can blow up by itself. If finer ones cure that, later passes start from those."""
@@ -179,13 +180,13 @@ class GridModel(Model):
         # A wild start must not cost the whole fit.
         self._patience = min(self._patience, max(2000, 100 * outcome.details.get("steps", 0)))
         if not march:
-            track = self._track(outcome.mesh, Steps())
+            track = self._track(plan, outcome.mesh, Steps())
             path = np.concatenate([field.values.ravel() for field in outcome.fields.values()])[None, None]
         else:
             marched = next(field for field in outcome.fields.values() if march.coordinate in field.coordinates)
             times = _resolving(plan.statement, values, march.coordinate, marched.breaks(march.coordinate))
             steps = Steps(times[:: 1 if march.end > march.start else -1], level.stages, march.depth)
-            track, moments, parts = self._track(outcome.mesh, steps), np.append(march.start, steps.times), []
+            track, moments, parts = self._track(plan, outcome.mesh, steps), np.append(march.start, steps.times), []
             for field in outcome.fields.values():
                 if march.coordinate not in field.coordinates:
                     parts.append(np.tile(field.values.ravel(), (len(moments), 1)))

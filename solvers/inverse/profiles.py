@@ -8,7 +8,7 @@ import numpy as np
 
 from pdsl.fields.base import Floats
 from pdsl.results.fit import Estimate, quantile
-from pdsl.solvers.inverse.descent import Local, descend
+from pdsl.solvers.inverse.descent import Local, Objective, descend
 from pdsl.solvers.inverse.model import Unsolvable
 
 _LEVEL = 0.95
@@ -44,6 +44,9 @@ def lopsided(local: Local, estimates: Mapping[str, Estimate], root: Floats) -> d
         if estimate.stderr < _LOOSE * min(abs(estimate.value), estimate.upper - estimate.lower):
             continue
         along = root @ root[index] / estimate.stderr / objective.space.slopes(local.place)
+        wider = replace(estimate, stderr=_APART * estimate.stderr).interval(_LEVEL)
+        if all(_excludes(local, index, along, end, estimate.freedom) for end in wider):
+            continue
         ends, closed = zip(*(_end(local, index, side * along, estimate.freedom) for side in (-1, 1)))
         value = estimate.value
         reach = max(value * abs(np.log(end / value)) if estimate.logarithmic else abs(end - value) for end in ends)
@@ -52,10 +55,28 @@ def lopsided(local: Local, estimates: Mapping[str, Estimate], root: Floats) -> d
     return found
 
 
+def _enough(freedom: float) -> float:
+    """The rise of the cost at the ends of an interval."""
+    square = quantile(_LEVEL, freedom) ** 2
+    return square / 2 if freedom == np.inf else float(freedom / 2 * np.log1p(square / freedom))
+
+
+def _excludes(local: Local, index: int, along: Floats, value: float, freedom: float) -> bool:
+    """Whether one solve shows that this value lies beyond the profile's end, as it mostly does."""
+    space = local.objective.space
+    coordinate = space.place_of(np.full(space.count, value))[index]
+    place = np.clip(local.place + (coordinate - local.place[index]) / along[index] * along, space.lower, space.upper)
+    try:
+        prediction = local.objective.model.predict(space.values(place), local.prediction)
+        there = Local(_holding(local.objective, index, place), place, prediction, local.assumed, smooth=False)
+    except Unsolvable:
+        return False
+    return there.cost - there.promise - local.cost > _enough(freedom) and there.promise < 5 * _enough(freedom)
+
+
 def _end(local: Local, index: int, along: Floats, freedom: float) -> tuple[float, bool]:
     """Goes out until the cost has risen enough. `along` is how all unknowns move as this one does by its error."""
-    space, aim = local.objective.space, quantile(_LEVEL, freedom)
-    enough = aim**2 / 2 if freedom == np.inf else freedom / 2 * np.log1p(aim**2 / freedom)
+    space, aim, enough = local.objective.space, quantile(_LEVEL, freedom), _enough(freedom)
     pace = along[index]
     stride = space.strides[index] / abs(pace)
     # In errors from the estimate: the farthest fit within the interval, and the nearest place outside it.
@@ -84,13 +105,17 @@ def _value(local: Local, index: int, coordinate: float) -> float:
     return float(local.objective.space.natural(np.full_like(local.place, coordinate))[index])
 
 
-def _held(near: Local, index: int, place: Floats) -> Local | None:
-    """The best fit with one unknown held where `place` has it."""
-    space, model = copy(near.objective.space), near.objective.model
+def _holding(objective: Objective, index: int, place: Floats) -> Objective:
+    """The objective with one unknown held where `place` has it."""
+    space = copy(objective.space)
     space.lower, space.upper = (np.where(np.arange(space.size) == index, place, b) for b in (space.lower, space.upper))
+    return replace(objective, space=space)
+
+
+def _held(near: Local, index: int, place: Floats) -> Local | None:
+    objective, model = _holding(near.objective, index, place), near.objective.model
     try:
-        prediction = model.adapted(model.predict(space.values(place), near.prediction))
-        objective = replace(near.objective, space=space)
+        prediction = model.adapted(model.predict(objective.space.values(place), near.prediction))
         return descend(objective, place, prediction, _ITERATIONS, lambda local: local.promise < 0.05, near.assumed)
     except Unsolvable:
         return None

@@ -59,6 +59,7 @@ class Track:
         self._derived = derived
         initial = initial_forms(system.plan) if march else ()
         self._initial = [(Block(form, system.mesh, system.columns), name, order) for name, order, form in initial]
+        self._fixed_starts: dict[int, Floats] = {}  # by the count of unknowns, where none of them enters
         self._partial_blocks: dict[Block, tuple[Partials, Block]] = {}
 
     def _partials(self, block: Block, point: Point) -> tuple[Partials, list[Floats]]:
@@ -170,7 +171,9 @@ class Track:
 
     def _start(self, values: Values, count: int) -> Floats:
         """The initial state and its sensitivities, as (depth, unknowns, 1 + count)."""
-        start = np.zeros((self.steps.depth + 1, self.system.size, 1 + count))
+        if count in self._fixed_starts:
+            return self._fixed_starts[count]
+        start, fixed = np.zeros((self.steps.depth + 1, self.system.size, 1 + count)), bool(count)
         point = Point(list(start[:, None, :, 0]), self.steps.edges[:1], _parameters(values))
         for block, name, order in self._initial:
             own = np.zeros((1, *block.shape, 1 + count))
@@ -178,10 +181,13 @@ class Track:
             if count:
                 partials, results = self._partials(block, point)
                 partials.add_into([own[..., 1:]], results, values)
+                fixed &= not results
             if count and block.gathers:
                 carried = block.linearise(point).apply(list(start[..., 1:].swapaxes(1, 2)))[0]
                 own[0, ..., 1:] += np.moveaxis(np.broadcast_to(carried, (count, *block.shape)), 0, -1)
             start[order, self.system.columns[name]] = own.reshape(-1, 1 + count)
+        if fixed:
+            self._fixed_starts[count] = start[:-1]
         return start[:-1]
 
     @cached_property
