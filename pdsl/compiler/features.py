@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 import sympy
@@ -22,34 +23,53 @@ _CHECKS = np.linspace(-0.999, 0.999, 23)
 _LEVELS = 24
 _PRIME = 2053  # samples, so that no round wavenumber looks like a constant
 _MOST_CELLS = 2000
+_SMALL = 0.01  # of the domain
 _PEAKED = (sympy.cosh, sympy.tanh, sympy.erf, sympy.erfc, sympy.atan, sympy.sech)
 
 Function = Callable[[list[Floats]], Floats]
 
 
-@lru_cache(maxsize=8)
 def feature_edges(statement: Statement) -> dict[str, Floats]:
     """For each coordinate, its bounds, its breaks, and enough further edges for a grid to notice every feature."""
+    return _features(statement)[0]
+
+
+def feature_boxes(statement: Statement) -> Floats:
+    """The small parts of the domain that scattered points must visit, smallest first: (boxes, coordinates, ends)."""
+    edges, hearts = _features(statement)
+    spans = [{name: pair} for name, own in edges.items() for pair in pairwise(own)]
+    for heart in hearts:
+        cells = {name: np.searchsorted(edges[name][1:-1], place) for name, place in heart.items()}
+        spans.append({name: edges[name][cell : cell + 2] for name, cell in cells.items()})
+    boxes = np.unique([[span.get(name, ends) for name, ends in statement.domain.items()] for span in spans], axis=0)
+    shares = (np.ptp(boxes, axis=2) / [statement.length(name) for name in statement.domain]).prod(1)
+    return boxes[np.argsort(shares, kind="stable")[: np.sum(shares < _SMALL)]].astype(np.float64)
+
+
+@lru_cache(maxsize=8)
+def _features(statement: Statement) -> tuple[dict[str, Floats], list[dict[str, float]]]:
+    """The edges, and points at the hearts of the features."""
     edges = {name: np.array([lo, *breaks(statement)[name], hi]) for name, (lo, hi) in statement.domain.items()}
     known = {symbol(name) for name in (*statement.domain, *statement.parameters)}
-    found = {}
+    found, hearts = {}, []
     for relation in statement.relations:
         place = {symbol(name): sympy.Float(value) for name, value in relation.fixed.items()}
-        for shape, distance in _candidates(relation.residual):
+        for shape, distance in narrow_terms(relation.residual):
             if shape.free_symbols <= known and not shape.atoms(sympy.core.function.AppliedUndef):
                 found[shape.xreplace(place)] = distance.xreplace(place)
     for shape, distance in found.items():
         names = [name for name in statement.domain if shape.has(symbol(name))]
         if len(names) > isinstance(shape, If):  # a switch along one coordinate is a break
             with np.errstate(all="ignore"):
-                _resolve(statement, shape, distance, names, edges)
-    return edges
+                centres = _resolve(statement, shape, distance, names, edges)
+            hearts += [dict(zip(names, heart)) for heart in zip(*centres)]
+    return edges, hearts
 
 
-def _candidates(expression: Expr) -> Iterator[tuple[Expr, Expr]]:
+def narrow_terms(expression: Expr) -> Iterator[tuple[Expr, Expr]]:
     """Terms that can be narrow, each with a smooth expression that is least at the feature."""
     for part in expression.args[1:] if expression.func == Convolve else expression.args:
-        yield from _candidates(part)
+        yield from narrow_terms(part)
     if isinstance(expression, exp):
         yield expression, -expression.args[0]
     elif isinstance(expression, _PEAKED):
@@ -65,7 +85,10 @@ def _function(statement: Statement, expression: Expr, names: list[str]) -> Funct
     return lambda points: kernel(*points)[0] + 0 * sum(points)
 
 
-def _resolve(statement: Statement, shape: Expr, distance: Expr, names: list[str], edges: dict[str, Floats]) -> None:
+def _resolve(
+    statement: Statement, shape: Expr, distance: Expr, names: list[str], edges: dict[str, Floats]
+) -> list[Floats]:
+    """Adds to the edges, and returns points at the heart of the feature."""
     value, away = _function(statement, shape, names), _function(statement, distance, names)
     points = [scattered(statement, 256)[name] for name in names]
     best = np.argsort(away(points))[: _LINES if len(names) > 1 else 1]
@@ -77,7 +100,7 @@ def _resolve(statement: Statement, shape: Expr, distance: Expr, names: list[str]
     if not np.isfinite(peak) or (
         shape.is_Pow and shape.exp < 0 and peak > 1e12 * typical and _is_pole(away, centres, points)
     ):
-        return
+        return []
     for axis, name in enumerate(names):
         lines = [part[:, None, None] for part in centres]
 
@@ -88,6 +111,7 @@ def _resolve(statement: Statement, shape: Expr, distance: Expr, names: list[str]
             edges[name] = _around(on_lines, centres[axis], edges[name])
         else:
             edges[name] = _bisected(on_lines, centres[axis], edges[name], max(peak, typical))
+    return centres
 
 
 def _is_pole(away: Function, centres: list[Floats], points: list[Floats]) -> bool:

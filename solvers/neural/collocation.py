@@ -15,7 +15,7 @@ from pdsl.compiler.residuals.corners import Corner
 from pdsl.compiler.residuals.lowering import Batch, Linearisation, Residuals, Rows
 from pdsl.compiler.residuals.sampling import Boxes, wrapped
 from pdsl.compiler.residuals.singularities import crossed, singularity
-from pdsl.fields.base import Field
+from pdsl.fields.base import Field, Floats
 from pdsl.fields.formula import Formula
 from pdsl.fields.gaussians import Gaussians
 from pdsl.fields.network import Term
@@ -26,16 +26,24 @@ from pdsl.solvers.neural.units import Layout
 
 _POINTS_PER_WEIGHT = 2.5
 _SURVEY = 500  # times the square of the number of coordinates, up to three: the points that a fit must pass
+_MOST_FEATURES = 16  # boxes of them in one draw
+_REACHES = (1, 1, 1.5, 2.5, 4, 7, 12, 20, 40)  # of the boxes around a feature, in which its effect spreads
 _GATHERED = 0.2  # of the squared residual, near a corner that is then taken to be singular
 
 
 class Collocation:
     def __init__(
-        self, residuals: Residuals, random: np.random.Generator, corners: Sequence[Corner] = (), in_trial: bool = False
+        self,
+        residuals: Residuals,
+        random: np.random.Generator,
+        corners: Sequence[Corner] = (),
+        in_trial: bool = False,
+        features: Floats | None = None,
     ) -> None:
         self.residuals, self.statement, self.random = residuals, residuals.statement, random
         self.survey = _SURVEY * min(3, len(self.statement.domain)) ** 2
         self._corners, self._in_trial = corners, in_trial
+        self._features = np.empty((0, len(self.statement.domain), 2)) if features is None else features
         self._suspects: set[Corner] = set()
         self._oversampling = {id(relation): 1.0 for relation in self.statement.relations}
         self.peaks = Boxes(*np.empty((2, 0, len(self.statement.domain))))
@@ -52,7 +60,15 @@ class Collocation:
         ]
         repeats = 1 + sum(len(part.lower) for part in own) // 200
         singular = [found.boxes for found in model.singularities if found.forms] * repeats
-        boxes = Boxes.joined([wrapped(self.statement, Boxes.joined([*own, self.peaks])), *singular])
+        features = self._features
+        if len(features) > _MOST_FEATURES:
+            features = self.random.choice(features, _MOST_FEATURES, replace=False)
+        middles, halves = features.mean(2), np.ptp(features, axis=2) / 2
+        narrow = [Boxes(middles - reach * halves, middles + reach * halves) for reach in _REACHES]
+        if len(features):  # they get about as many points as the units do
+            narrow *= 1 + len(model.weights) // (len(_REACHES) * len(features))
+            least = max(least, self.survey // 2)
+        boxes = Boxes.joined([wrapped(self.statement, Boxes.joined([*own, self.peaks])), *singular, *narrow])
         weights, dimensions, counts = len(model.weights) + added, len(self.statement.domain), []
         filling = sum(sampler.dimensions == dimensions for sampler in self.residuals.samplers) or 1
         for relation, sampler in zip(self.statement.relations, self.residuals.samplers):

@@ -10,11 +10,13 @@ from sympy import Expr
 
 from pdsl.compiler.breaks import breaks, switches
 from pdsl.compiler.evaluation import evaluate
+from pdsl.compiler.features import feature_boxes
 from pdsl.compiler.fluxes import differentiated_jumps
 from pdsl.compiler.residuals import pieces
 from pdsl.compiler.residuals.functionals import NoTrialFunction
 from pdsl.compiler.residuals.trial import Trial, substituted, trial_functions
 from pdsl.compiler.scales import Scale, field_scales
+from pdsl.fields.base import Floats
 from pdsl.language.printing import to_text
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Floor, If, differentiate, slots, symbol
@@ -32,6 +34,7 @@ class Formulation:
     along: str | None
     scales: Mapping[str, Scale]
     start: Statement | None
+    features: Floats  # boxes that the points must not miss
     trials: Mapping[str, Trial] | None = None
     helpers: frozenset[str] = frozenset()  # fields that the user did not state
 
@@ -73,7 +76,8 @@ class Formulation:
 def with_penalties(statement: Statement) -> Formulation:
     along, scales = pieces.marching_coordinate(statement), field_scales(statement)
     joints = pieces.joints(statement, along)
-    return Formulation(pieces.with_joints(statement, joints), joints, along, scales, _start(statement, scales))
+    joined, start = pieces.with_joints(statement, joints), _start(statement, scales)
+    return Formulation(joined, joints, along, scales, start, feature_boxes(statement))
 
 
 def with_trial_functions(statement: Statement) -> Formulation:
@@ -96,9 +100,8 @@ def with_trial_functions(statement: Statement) -> Formulation:
     if start := _start(statement, field_scales(statement)):
         start = replace(start, equations=substituted(statement, trials, start.equations), periodic=joined.periodic)
     scales = {name: trial.scale for name, trial in trials.items()}
-    return Formulation(
-        replace(joined, equations=equations, conditions=conditions), joints, along, scales, start, trials
-    )
+    joined = replace(joined, equations=equations, conditions=conditions)
+    return Formulation(joined, joints, along, scales, start, feature_boxes(statement), trials)
 
 
 def turned_down(statement: Statement, share: float) -> Statement:

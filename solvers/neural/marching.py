@@ -34,6 +34,7 @@ _SHORTEST = 1e-10  # window, as a share of the whole
 _LATER = 0.25  # share of the target for the windows after the first
 _MOST_CORRECTING = 1000  # units
 _MOST_EDGES = 400  # windows that end at a break in the data
+_MOST_SEEDED = 6  # features that get units from the start
 _HOPELESS = 1e-2  # a residual above this is no solution at all
 
 
@@ -213,7 +214,11 @@ class March:
         statement, fresh = self._part(window), not done or window.lower in self._edges
         found = corners(statement, self._kinks, self._formulation.joints, fresh) + outline_points(self._statement)
         return Collocation(
-            Residuals(statement, scales, self._task.device), self._random, found, bool(self._formulation.trials)
+            Residuals(statement, scales, self._task.device),
+            self._random,
+            found,
+            bool(self._formulation.trials),
+            self._formulation.features,
         )
 
     def _first_model(self, collocation: Collocation, window: Window, done: list[Window]) -> Model:
@@ -236,17 +241,21 @@ class March:
             held = {name: Slot(pieces.earlier(name), (), ((self._along, window.lower),)).symbol for name in self._base}
             model = Model(base, tuple(terms))
             return model if self.linear else growth(pieces.imitation(statement, held)).solved(model, 1e-3)
-        terms = [
-            (name, Term(Layout(statement, name, cell, device).initial(self._random), None, cell))
-            for name, own in statement.fields.items()
-            for cell in pieces.cells(self._formulation.joints, own)
-        ]
+        terms, features = [], self._formulation.features
+        for name, own in statement.fields.items():
+            for cell in pieces.cells(self._formulation.joints, own):
+                layout = Layout(statement, name, cell, device)
+                units = layout.initial(self._random).joined(layout.toward(features[:_MOST_SEEDED]))
+                terms.append((name, Term(units, None, cell)))
         model = Model(base, tuple(terms), self._start.singularities if self._start else ())
         if self._formulation.start and not (self.linear or self._start):
             guessing = replace(self._formulation.start, domain=statement.domain)
             return growth(guessing).fit(model, 1e-2, Limits(200 * len(terms))).model
         for share, milder in self._ramp:
-            model = growth(milder).fit(model, share * ROUGH, Limits(200 * len(terms))).model
+            fit = growth(milder).fit(model, share * ROUGH, Limits(200 * len(terms)))
+            if fit.outcome is not Outcome.MET:
+                raise Stalled(f"It found no solution with {share:.1%} of the problem's data.")
+            model = fit.model
         return model
 
     def _with_interfaces(self, collocation: Collocation, model: Model) -> Model:

@@ -98,7 +98,11 @@ class _Training:
         self._free = options.optimiser == "lm" and options.sampling == "adaptive" and options.steps is None
         found = corners(statement, breaks(statement), formulation.joints, True) + outline_points(statement)
         self._points = Collocation(
-            Residuals(statement, formulation.scales, task.device), self._random, found, bool(formulation.trials)
+            Residuals(statement, formulation.scales, task.device),
+            self._random,
+            found,
+            bool(formulation.trials),
+            formulation.features,
         )
         self._residuals = Residuals(statement, formulation.scales, task.device, options.weighted)
         self._layers = options.layers or _FIRST_LAYERS

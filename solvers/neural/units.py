@@ -40,6 +40,17 @@ class Layout:
         sharpness = random.uniform(0.1, 1.5, shape) * np.where(self._periodic, 3, 1)
         return self.constant().joined(self._network(random.uniform(-0.2, 1.2, shape), sharpness))
 
+    def toward(self, features: Floats) -> Gaussians:
+        """Ever narrower units around each of these boxes, which growth would take many rounds to reach."""
+        ends = ((features[:, self.axes] - self._lower[:, None]) / self._sides[:, None]).clip(0, 1)
+        sides = np.ptp(ends, axis=2)
+        centres, sharpness = [np.empty((0, len(self.axes)))], [np.empty((0, len(self.axes)))]
+        for centre, side in zip(ends.mean(2)[sides.all(1)], sides[sides.all(1)]):
+            rungs = np.linspace(1, 0, int(-2 * np.log2(side.min(initial=1))), endpoint=False)[:, None]
+            centres.append(np.tile(centre, (len(rungs), 1)))
+            sharpness.append((2 / side) ** rungs * (side < 1))
+        return self._network(np.concatenate(centres), np.concatenate(sharpness))
+
     def holds(self, points: Floats) -> Floats:
         """1 for each of the statement's points that lies in the box, and 0 for the others."""
         places = (points[:, self.axes] - self._lower) / self._sides

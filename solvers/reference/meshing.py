@@ -9,10 +9,12 @@ from scipy.fft import next_fast_len
 
 from pdsl.compiler.breaks import all_switches, breaks, nudge
 from pdsl.compiler.features import feature_edges, highest_mode, singular_places
+from pdsl.compiler.grid.hidden import hidden_peaks
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.system import System
+from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import Slot
 from pdsl.numerics.polynomials import subdivided
@@ -93,6 +95,20 @@ def cell_errors(system: System, states: Floats, allowed: Floats) -> Errors:
                 tails = tails if other == position else np.moveaxis(tails, other, -1) @ axes[other].shares
             errors[coordinate] = np.maximum(errors.get(coordinate, 0.0), tails)
     return errors
+
+
+def with_hidden_peaks(system: System, state: Floats, errors: Errors) -> Errors:
+    """The errors of a steady ODE, raised in each cell whose nodes miss a peak in a term."""
+    peaks, (name, *_) = hidden_peaks(system.plan.statement), system.plan.statement.coordinates
+    if not peaks or not isinstance(axis := system.mesh.axis(name, 0), CellAxis):
+        return errors
+    values = {
+        slot: np.resize(
+            system.field(state[0], slot.field).at([axis.points], slot.derivative), (axis.cells, len(axis.nodes))
+        )
+        for slot in peaks.slots
+    }
+    return {name: errors[name] + 2 * peaks.cells(axis.nodes, axis.points.reshape(axis.cells, -1), values)}
 
 
 def refined(plan: Plan, mesh: Mesh, errors: Errors) -> Mesh | None:

@@ -15,7 +15,7 @@ from pdsl.numerics.newton import Map, NewtonFailure, Norm, newton
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.reference.inversion import Inversion
 from pdsl.solvers.reference.level import Level, Outcome
-from pdsl.solvers.reference.meshing import cell_errors, graded, graded_for_layers, halved, refined
+from pdsl.solvers.reference.meshing import cell_errors, graded, graded_for_layers, halved, refined, with_hidden_peaks
 from pdsl.solvers.reference.refusals import singular_problem
 from pdsl.solvers.reference.saving import restored_mesh, saved_mesh
 
@@ -41,7 +41,7 @@ def solve_steady(level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
     for _ in range(_ROUNDS):
         try:
             state = solver.solve(system, state)
-            errors = cell_errors(system, state, solver.allowed(system, state))
+            errors = with_hidden_peaks(system, state, cell_errors(system, state, solver.allowed(system, state)))
             finer = refined(level.plan, system.mesh, errors) if level.adaptive else None
         except (NewtonFailure, np.linalg.LinAlgError) as failure:
             # A mesh can be too coarse to have a solution at all, most often at its ends.

@@ -6,6 +6,7 @@ import numpy as np
 
 from pdsl.compiler.breaks import nudge
 from pdsl.compiler.grid.blocks import Point
+from pdsl.compiler.grid.hidden import hidden_peaks
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
@@ -32,6 +33,7 @@ class Stepper:
         self.constant = system.linear and not any(f.jacobian_has(march.coordinate) for f, _ in system.layout.forms)
         self.exact = system.size * method.stages <= _EXACT_NEWTON and not system.has_nonlocal
         self.events = Events(system) if system.plan.ramps else None
+        self._peaks = hidden_peaks(system.plan.statement)
         self._hair = nudge(march.start, march.end) * np.sign(march.end - march.start)
         self._held, self._step, self._rate = False, 0.0, 1.0
         self._solve: Solve
@@ -42,12 +44,21 @@ class Stepper:
         return Point(self.method.states(start, increments, step), times)
 
     def share(self, time: float, start: Sequence[Floats], increments: Floats, step: float) -> float:
-        """How much of a step may be taken, before it meets a ramp."""
-        if not self.events:
+        """How much of a step may be taken, before it meets a ramp or strides over a peak."""
+        if not (self.events or self._peaks):
             return 1.0
-        stages = self.point(time, start, increments, step)
-        states = [np.vstack(pair) for pair in zip(start, stages.states)]
-        return self.events.share(Point(states, np.append(time, stages.time)))
+        stages, share = self.point(time, start, increments, step), 1.0
+        if self.events:
+            states = [np.vstack(pair) for pair in zip(start, stages.states)]
+            share = self.events.share(Point(states, np.append(time, stages.time)))
+        if self._peaks and share == 1:
+            columns = self.system.columns
+            values = {slot: stages.states[len(slot.derivative)][:, columns[slot.field]].T for slot in self._peaks.slots}
+            if self._peaks.cells(self.method.nodes[1:], stages.time[None], values).any() and abs(step) > 1e3 * abs(
+                self._hair
+            ):
+                return 0.4
+        return share
 
     def take(
         self, time: float, start: Sequence[Floats], step: float, guess: Floats, allowed: Allowed, aim: float

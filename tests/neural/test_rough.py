@@ -1,10 +1,13 @@
 """Data that jump or kink, and nonlinear terms that lead bold steps astray. No grid solution helps with the check."""
 
+from pathlib import Path
+
 import pytest
 
 from pdsl import Problem
 from pdsl.solvers import Lagaris, Pinn
 
+CORNERS = Path(__file__).parents[2] / "benchmarks" / "untuned" / "corners"
 both = pytest.mark.parametrize("method", [Pinn(reference=False), Lagaris(reference=False)], ids=["pinn", "lagaris"])
 
 
@@ -64,3 +67,13 @@ def test_a_trial_function_takes_a_step_in_the_state_at_either_end_of_time(sign, 
         exact={"u": f"erf(x/sqrt(4*{age}))"},
     )
     assert true_error(problem, problem.solve(Lagaris(reference=False))) < 1e-4
+
+
+def test_a_small_source_is_not_overlooked(true_error):
+    problem = Problem.load(CORNERS / "small_source.yaml")
+    assert true_error(problem, problem.solve(Pinn(), tol=1e-2)) < 1e-2
+
+
+@pytest.mark.parametrize("name", ["outflow_layer", "split_electrode", "late_quench"])
+def test_a_trial_function_takes_layers_and_jumps_on_walls(name):
+    assert Problem.load(CORNERS / f"{name}.yaml").solve(Lagaris(reference=False)).true_error < 1e-4

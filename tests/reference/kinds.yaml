@@ -384,3 +384,30 @@ conductivity_that_nearly_vanishes:
   equations: diff(k(u)*u_x, x) = 0
   conditions: [u(0) = 0.03, u(1) = 1]
   exact: {u: sqrt(0.0009 + 0.9991*x)}
+peak_between_steps:
+  domain: {t: [0, 10]}
+  fields: [a, b]
+  equations: [a' = 1, "b' = 0.1 + 50*exp(-((a - 4.3)/0.01)^2)"]
+  conditions: [a(0) = 0, b(0) = 0]
+  exact: {a: t, b: "0.1*t + 0.25*sqrt(pi)*(1 + erf((t - 4.3)/0.01))"}
+peak_between_nodes:
+  domain: {x: [0, 1]}
+  fields: [a, b]
+  equations: [a_xx = 0, "b_xx = 100*exp(-((a - 0.37)/0.001)^2)"]
+  conditions: [a(0) = 0, a(1) = 1, b(0) = 0, b_x(1) = 1 + 0.1*sqrt(pi)]
+  define: {z: (x - 0.37)/0.001}
+  exact: {b: x + 0.00005*(sqrt(pi)*z*(1 + erf(z)) + exp(-z^2))}
+peak_in_a_table:
+  domain: {t: [0, 100]}
+  fields: T
+  tables: {C: {points: [250, 333, 333.05, 333.1, 450], values: [1, 1, 201, 1, 1]}}
+  equations: C(T)*T' = 1
+  conditions: T(0) = 300
+  define: {s: t - 33, r: 43.1 - t}
+  exact: {T: "if(t < 33, 300 + t, if(t < 38.05, 333 + (sqrt(1 + 8000*s) - 1)/4000, if(t < 43.1, 333.1 - (sqrt(1 + 8000*r) - 1)/4000, 290 + t)))"}
+root_that_reaches_zero:
+  domain: {t: [0, 150]}
+  fields: h
+  equations: h' = -0.02*sqrt(max(h, 0))
+  conditions: h(0) = 1
+  exact: {h: "max(1 - 0.01*t, 0)^2"}

@@ -98,6 +98,11 @@ class Block:
     def linearise(self, point: Point, variables: Values | None = None) -> Linearised:
         variables = variables or {}
         coefficients = self._run(self.form.partial_kernel, self._inputs(point, variables), point)
+        if not self.form.linear and isinstance(point.states[0], np.ndarray):
+            # The slope of a root at zero has no value, and an iteration must be able to go on from there.
+            coefficients = [
+                part if np.isfinite(part).all() else np.where(np.isfinite(part), part, 0.0) for part in coefficients
+            ]
         maps: list[Callable[[Sequence[Array]], Array]] = list(self.gathers)
         for index, inner in enumerate(self._inner):
             inside, reduce = self._nonlocal(index, point, variables)

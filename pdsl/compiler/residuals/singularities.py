@@ -90,7 +90,11 @@ def crossed(first: Singularity, second: Singularity, field: str) -> list[Expr]:
 def _layer(statement: Statement, corner: Corner, state: State, there: Point, in_trial: bool) -> Singularity:
     """The decay away from a face, where a small second derivative makes it too thin for the residual to lead to."""
     ((name, place),), forms, thinnest = corner.place, {}, np.inf
-    for field in () if in_trial else statement.fields:
+    # Only a network whose own values on the face are subtracted in its trial function has the layer of its field.
+    read = [slot for equation in statement.equations for slot in slots(equation.residual)]
+    for field in (
+        f for f in statement.fields if not in_trial or any(s.field == f and (name, place) in s.at for s in read)
+    ):
         own = [Slot(field, (name,) * order) for order in range(3)]
         for equation in (item for item in statement.equations if own[2] in slots(item.residual)):
             c, b, a = (partial(equation.residual, slot.symbol) for slot in own)

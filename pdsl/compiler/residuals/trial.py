@@ -3,25 +3,26 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import nudge
+from pdsl.compiler.breaks import breaks, nudge
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.residuals.corners import Corner
 from pdsl.compiler.residuals.functionals import Functional, NoTrialFunction, functionals, surface_values
 from pdsl.compiler.residuals.pieces import placed
 from pdsl.compiler.residuals.sampling import Sampler
-from pdsl.compiler.residuals.singularities import diffusivity, leading_form
+from pdsl.compiler.residuals.singularities import State, diffusivity, leading_form, singularity
 from pdsl.compiler.scales import Scale, field_scales
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Slot, differentiate, exp, slots, symbol
+from pdsl.language.symbols import Floor, If, Slot, differentiate, exp, slots, symbol
 
 _AGREEMENT = 1e-9  # of a field's magnitude: conditions that differ by more do so by more than rounding
 
+_MOST_STEPS = 8  # along a coordinate
 _MOST_BLENDED = 3  # coordinates; each one triples the size of the trial function
 
 
@@ -43,7 +44,7 @@ def trial_functions(statement: Statement) -> Mapping[str, Trial]:
     scales = field_scales(statement)
     with np.errstate(all="ignore"):
         trials = {name: _trial(statement, name, scales, statement.coordinates) for name in statement.fields}
-        if not statement.regions and _rough_at_a_corner(statement, trials):
+        if not statement.regions and (_has_a_layer(statement, scales) or _rough_at_a_corner(statement, trials)):
             # N = (u - A)/B would be rougher still. Subtracting N's own boundary values leaves it as smooth as u.
             trials = {name: _trial(statement, name, scales, (TIME,)) for name in statement.fields}
         for relation in statement.conditions:
@@ -85,7 +86,9 @@ def _trial(statement: Statement, name: str, scales: Mapping[str, Scale], factore
             f"{name} has conditions other than a value of zero along {len(blended)} coordinates, "
             f"and the most that can be built in is {_MOST_BLENDED}"
         )
+    steps, along = _without_steps(statement, name, along, scales)
     singular, along = _without_disagreements(statement, name, along, scales)
+    singular += steps
     factored = (TIME,) if singular != 0 and not statement.regions else factored
     # Where the conditions give a value and its first few derivatives, a factor that vanishes as fast does for them.
     vanishing = [item for group in along.values() for item in group if item.vanishes(group)]
@@ -110,6 +113,18 @@ def _trial(statement: Statement, name: str, scales: Mapping[str, Scale], factore
     offset = 0.0 if along or surfaces else scales[name].offset
     leverage = 1 / _largest(statement, factor)
     return Trial(_tidied(singular + fitted + free), Scale(offset, leverage * scales[name].size), leverage)
+
+
+def _has_a_layer(statement: Statement, scales: Mapping[str, Scale]) -> bool:
+    """Whether the equations allow a thin layer on a face."""
+    ends = [(name, pair) for name in statement.space for pair in zip(statement.domain[name], (1, -1))]
+    faces = [Corner(((name, place),), (side,)) for name, (place, side) in ends if name not in statement.periodic]
+    middle = {name: sum(bounds) / 2 for name, bounds in statement.domain.items()}
+    return any(singularity(statement, face, _at_rest(scales), middle, False).forms for face in faces)
+
+
+def _at_rest(scales: Mapping[str, Scale]) -> State:
+    return lambda slot: 0 if slot.derivative else scales[slot.field].offset
 
 
 def _rough_at_a_corner(statement: Statement, trials: Mapping[str, Trial]) -> bool:
@@ -154,6 +169,41 @@ def _cardinal(statement: Statement, group: Sequence[Functional]) -> list[Expr]:
     return list(sympy.Matrix(inverse) * sympy.Matrix(powers))
 
 
+def _without_steps(
+    statement: Statement, name: str, along: dict[str, list[Functional]], scales: Mapping[str, Scale]
+) -> tuple[Expr, dict[str, list[Functional]]]:
+    """The singular solutions that take up jumps in the values given on walls, and the conditions on the rest."""
+    singular, places = sympy.S.Zero, breaks(statement)
+    steps = [(other, place) for other in places if len(places[other]) <= _MOST_STEPS for place in places[other]]
+    walls = [
+        (coordinate, index) for coordinate in along if coordinate != TIME for index in range(len(along[coordinate]))
+    ]
+    for (coordinate, index), (other, place) in product(walls, steps):
+        wall, hair = along[coordinate][index], nudge(*statement.domain[other])
+        if wall.order or not wall.side(statement) or other in statement.periodic or not wall.value.has(If, Floor):
+            continue
+        gap = placed(statement, wall.value, {other: place + hair}) - placed(
+            statement, wall.value, {other: place - hair}
+        )
+        if not _largest(statement, gap) > _AGREEMENT * _magnitude(scales[name]):
+            continue
+        corner = Corner(((other, place), (coordinate, wall.place)), (1, wall.side(statement)))
+        ratio = diffusivity(statement, corner, name, _at_rest(scales))
+        if ratio is None or (form := leading_form(statement, corner, ratio, (0, 0))) is None:
+            continue
+        beyond = symbol(other) - place
+        form = gap * (If(beyond, form, 0) if other == TIME else 1 - form / np.pi)
+        singular += form
+        along = {
+            key: [
+                replace(item, value=item.value - (If(beyond, gap, 0) if item is wall else item.of(statement, form)))
+                for item in group
+            ]
+            for key, group in along.items()
+        }
+    return singular, along
+
+
 def _without_disagreements(
     statement: Statement, name: str, along: dict[str, list[Functional]], scales: Mapping[str, Scale]
 ) -> tuple[Expr, dict[str, list[Functional]]]:
@@ -169,7 +219,7 @@ def _without_disagreements(
             continue
         places = tuple((item.coordinate, item.place) for item in (first, second))
         corner = Corner(places, (first.side(statement), second.side(statement)))
-        ratio = diffusivity(statement, corner, name, lambda slot: 0 if slot.derivative else scales[slot.field].offset)
+        ratio = diffusivity(statement, corner, name, _at_rest(scales))
         if ratio is None or (form := leading_form(statement, corner, ratio, (first.order, second.order))) is None:
             raise NoTrialFunction(f"{first.origin.cite()} and {second.origin.cite()} disagree where they meet")
         on_first, on_second = (_trace(statement, item, form, corner) for item in (first, second))
