@@ -31,14 +31,15 @@ class Estimate:
     lower: float = -math.inf
     upper: float = math.inf
     logarithmic: bool = False
+    sides: tuple[float, float] = (1.0, 1.0)  # the shares of the error that apply below and above
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
-        """Within the range, and symmetric in the logarithm if the range spans decades."""
-        half = quantile(level, self.freedom) * self.stderr
+        """Within the range, and reckoned in the logarithm if the range spans decades."""
+        below, above = (quantile(level, self.freedom) * self.stderr * side for side in self.sides)
         if self.logarithmic:
-            ratio = math.exp(min(half / self.value, 100))
-            return max(self.value / ratio, self.lower), min(self.value * ratio, self.upper)
-        return max(self.value - half, self.lower), min(self.value + half, self.upper)
+            below, above = (math.exp(min(half / self.value, 100)) for half in (below, above))
+            return max(self.value / below, self.lower), min(self.value * above, self.upper)
+        return max(self.value - below, self.lower), min(self.value + above, self.upper)
 
     def rounded(self, value: float) -> str:
         """A value with the digits that the error leaves meaningful."""

@@ -18,9 +18,10 @@ def fit_records(statement: Statement, fit: Fit) -> dict[str, Record]:
     data = statement.data
     assert data
     settings = {key: getattr(fit, key) for key in ("spent", "misfit", "faults", "notes", "details")}
-    settings["parameters"] = {name: astuple(estimate) for name, estimate in fit.parameters.items()}
+    settings["parameters"] = {name: astuple(estimate)[:-1] for name, estimate in fit.parameters.items()}
+    sides = np.array([estimate.sides for estimate in fit.parameters.values()])
     records = {
-        "fit": Record("fit", settings, {"root": fit.root, "lines": data.lines.astype(float)}),
+        "fit": Record("fit", settings, {"root": fit.root, "lines": data.lines.astype(float), "sides": sides}),
         "data": Record("data", {"file": data.file, "unused": data.unused}, data.columns),
     }
     for name, column in fit.columns.items():
@@ -50,5 +51,10 @@ def restore_fit(source: Mapping[str, Any], records: Mapping[str, Record]) -> tup
             data.columns[name], record.arrays["fitted"], record.arrays["deviations"], **record.settings
         )
     settings: dict[str, Any] = dict(fit.settings) | {key: tuple(fit.settings[key]) for key in ("faults", "notes")}
-    settings["parameters"] = {name: Estimate(*parts) for name, parts in fit.settings["parameters"].items()}
+    estimates = [Estimate(*parts) for parts in fit.settings["parameters"].values()]
+    if "sides" in fit.arrays:
+        estimates = [
+            replace(estimate, sides=tuple(row)) for estimate, row in zip(estimates, fit.arrays["sides"].tolist())
+        ]
+    settings["parameters"] = dict(zip(fit.settings["parameters"], estimates))
     return replace(statement, expansions=Frozen(expansions)), Fit(root=fit.arrays["root"], columns=columns, **settings)

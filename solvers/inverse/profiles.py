@@ -26,6 +26,7 @@ class Profile:
     ends: tuple[float, float]
     closed: tuple[bool, bool]  # an open end is only the farthest value that was tried
     widening: float  # of the standard error, so that its interval holds both ends
+    sides: tuple[float, float]  # the shares of that error that reach each end
 
     def note(self, name: str) -> str:
         lower, upper = (f"{end:.3g}{'' if closed else ' or beyond'}" for end, closed in zip(self.ends, self.closed))
@@ -49,9 +50,11 @@ def lopsided(local: Local, estimates: Mapping[str, Estimate], root: Floats) -> d
             continue
         ends, closed = zip(*(_end(local, index, side * along, estimate.freedom) for side in (-1, 1)))
         value = estimate.value
-        reach = max(value * abs(np.log(end / value)) if estimate.logarithmic else abs(end - value) for end in ends)
+        reaches = [value * abs(np.log(end / value)) if estimate.logarithmic else abs(end - value) for end in ends]
+        reach = max(reaches)
         if (widening := float(reach / (quantile(_LEVEL, estimate.freedom) * estimate.stderr))) > _APART:
-            found[name] = Profile(ends, closed, widening)
+            below, above = (float(part / reach) if shut else 1.0 for part, shut in zip(reaches, closed))
+            found[name] = Profile(ends, closed, widening, (below, above))
     return found
 
 

@@ -41,7 +41,9 @@ def assess(
         _check_narrowed(local, estimates, root)
         notes += _rivals(local, others)
         for name, profile in lopsided(local, estimates, root).items() if profiling else ():
-            estimates[name] = replace(estimates[name], stderr=estimates[name].stderr * profile.widening)
+            estimates[name] = replace(
+                estimates[name], stderr=estimates[name].stderr * profile.widening, sides=profile.sides
+            )
             root[space.columns[name]] *= profile.widening
             notes.append(profile.note(name))
     data, deviations = likelihood.experiments[0].statement.data, likelihood.deviations(fitted, spent)[0]

@@ -8,7 +8,7 @@ from scipy.special import erfc
 from benchmarks.inverse.assorted import CASES
 from benchmarks.inverse.problems import slab_series
 from benchmarks.inverse.survey import survey
-from pdsl import Problem
+from pdsl import Problem, load
 from pdsl.language.experiments import experiments
 from pdsl.solvers import FiniteDifferences
 from pdsl.solvers.base import Task
@@ -21,7 +21,7 @@ def test_the_truth_is_found(name):
     assert not refusals and answers[..., 1].max() < 0.05
 
 
-def test_an_interval_covers_a_lopsided_likelihood():
+def test_an_interval_covers_a_lopsided_likelihood(tmp_path):
     own = CASES["fast_sensor"]()
     t, y = own.places["t"], 5 - 5 * np.exp(-3.7 * own.places["t"])
     solution = Problem(**own.keys, data={"t": t, "y": y}).solve()
@@ -29,6 +29,9 @@ def test_an_interval_covers_a_lopsided_likelihood():
     k = solution.parameters["k"]
     assert k.interval(0.95)[1] == pytest.approx(upper, rel=0.05) and "far from linear in k" in solution.fit.notes[0]
     assert solution.fit.covariance[0, 0] == pytest.approx(k.stderr**2)
+    lower = brentq(lambda k: np.linalg.norm(5 - 5 * np.exp(-k * t) - y) / 0.05 - 1.96, 0.1, 3.7)
+    solution.save(tmp_path / "fit.nc")
+    assert load(tmp_path / "fit.nc").parameters["k"].interval(0.95)[0] == pytest.approx(lower, rel=0.05)
 
 
 def test_a_bound_on_one_side_only_is_told():
