@@ -198,7 +198,7 @@ class Simulator:
 
         The runs may be several `copies` of a batch, one after another, whose differences are then smooth.
         """
-        if self.explicit:
+        if self.explicit and self.explicit.march.start == self.layout.times[0]:
             times = self.layout.times[: result.shape[1]]
             origins = np.full(len(result) // copies, times[0])
             by_copy = np.moveaxis(result.reshape(copies, -1, *result.shape[1:]), 0, -1)
