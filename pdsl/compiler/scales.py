@@ -15,6 +15,7 @@ from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Convolve, Integral, Slot, partial, slots, symbol
 
 _SAMPLES = 256
+_DECADES = 20
 _WAVENUMBER = 3.0  # of a typical variation, per length of the domain
 
 
@@ -47,7 +48,7 @@ def field_scales(statement: Statement) -> Mapping[str, Scale]:
     for balance, (forcing, gains) in zip(balances, responses):
         for name in balance.leading:
             if gains[name] > 0 and forcing / gains[name] > 1e-13 * abs(offsets[name]):
-                sizes[name] = max(sizes[name], forcing / gains[name])
+                sizes[name] = max(sizes[name], balance.limited(name, offsets, forcing / gains[name]))
     for _ in statement.fields:
         sizes = {name: size or _induced(name, sizes, [gains for _, gains in responses]) for name, size in sizes.items()}
     fallback = max(sizes.values()) or 1.0
@@ -105,6 +106,18 @@ class _Balance:
         for slot, values in zip(self._slots, partials):
             gains[slot.field] += _typical(values) * self._steepness(slot)
         return _typical(residual), gains
+
+    def limited(self, name: str, offsets: Mapping[str, float], size: float) -> float:
+        """A variation of at most that size, beyond which nonlinear terms would outweigh the forcing many times."""
+        rest = {field: np.full(_SAMPLES, value) for field, value in offsets.items()}
+        with np.errstate(all="ignore"):
+            forcing = self._evaluate(rest)[0]
+            for _ in range(_DECADES):
+                moved = [self._evaluate(rest | {name: rest[name] + size * share})[0] for share in (0.1, -0.1)]
+                if not min(_typical(residual - forcing) for residual in moved) > _typical(forcing):
+                    break
+                size /= 10
+        return size
 
     def _steepness(self, slot: Slot) -> float:
         return prod(_WAVENUMBER / self._statement.length(name) for name in slot.derivative)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdsl.compiler.hidden import hidden_peaks
 from pdsl.compiler.residuals.lowering import Batch, Linearisation
 from pdsl.fields.gaussians import Gaussians
 from pdsl.fields.network import Term
@@ -33,6 +34,7 @@ _NEGLIGIBLE = 1e-4  # as the residual of a unit as tall as its field
 _PATIENCE = 8  # rounds in which the residual must halve
 _MOST_ROUNDS = 80
 _COSTLY = 400  # units
+_THOROUGH = 20  # times the usual survey, for an ODE whose terms may peak with its solution
 
 
 class Outcome(Enum):
@@ -125,10 +127,11 @@ class Growth:
 
     def _tested(self, model: Model, added: int, aim: float) -> tuple[Batch, Linearisation, float]:
         """A few points could miss a small feature, so a residual that would end the fit is taken again on more."""
-        for least in (0, self._points.survey):
+        thorough = self._points.survey * (_THOROUGH if hidden_peaks(self._points.statement) else 1)
+        for least in sorted({0, self._points.survey, thorough}):
             batch = self._points.draw(model, added, least)
             linear = batch.linearise(model.fields)
-            if (size := float(linear.residual.norm())) > aim or len(batch.points) >= self._points.survey:
+            if (size := float(linear.residual.norm())) > aim or len(batch.points) >= thorough:
                 break
         return batch, linear, size
 

@@ -9,11 +9,11 @@ from scipy.fft import next_fast_len
 
 from pdsl.compiler.breaks import all_switches, breaks, nudge
 from pdsl.compiler.features import feature_edges, highest_mode, singular_places
-from pdsl.compiler.grid.hidden import hidden_peaks
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.system import System
+from pdsl.compiler.hidden import hidden_peaks
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import Slot

@@ -6,9 +6,9 @@ import numpy as np
 
 from pdsl.compiler.breaks import nudge
 from pdsl.compiler.grid.blocks import Point
-from pdsl.compiler.grid.hidden import hidden_peaks
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.system import System
+from pdsl.compiler.hidden import hidden_peaks
 from pdsl.fields.base import Floats
 from pdsl.numerics.linear import Solve, factor_dense
 from pdsl.numerics.newton import NewtonFailure, newton

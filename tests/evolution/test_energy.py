@@ -1,5 +1,7 @@
 """The energy's guarantee, checked against a Fourier solution that shares no code with pdsl."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
@@ -8,6 +10,7 @@ from scipy.integrate import solve_ivp
 
 import pdsl
 from pdsl.solvers import Ednn, EdnnSav, FiniteDifferences
+from pdsl.solvers.evolution.stage import Stage
 from tutorials.energy_stable_networks import STEEP, one_run
 
 X = np.linspace(-1, 1, 512, endpoint=False)
@@ -125,3 +128,27 @@ def test_the_energy_plot_shows_the_records(tmp_path):
     assert (tmp_path / "energy.png").stat().st_size > 10_000
     with pytest.raises(pdsl.ProblemError, match="no record of energy"):
         slab().solve("fd").plot_energy()
+
+
+def test_a_refit_that_raises_the_energy_restarts_the_run_with_the_larger_network(monkeypatch):
+    problem = pdsl.Problem(
+        domain={"x": [-1, 1], "t": [0, 4]},
+        periodic="x",
+        fields="u",
+        equations="u_t = 0.004*u_xx + u - u^3",
+        conditions="u(x, 0) = 0.5*sin(pi*x)",
+    )
+    plain = problem.solve("ednn-sav", tol=1e-3)
+    assert plain.report.details["refits"] > 0
+    handover, spoilt = Stage.handover, []
+
+    def costly(stage, state):
+        spoilt.append(found := handover(stage, state))
+        return replace(found, drift=found.drift + found.unit)
+
+    monkeypatch.setattr(Stage, "handover", costly)
+    solution = problem.solve("ednn-sav", tol=1e-3)
+    assert spoilt
+    assert solution.report.details["refits"] == 0
+    assert np.diff(solution.report.details["modified_energy"]).max() <= 0
+    assert solution["u"](x=X, t=4) == pytest.approx(plain["u"](x=X, t=4), abs=5e-3)
