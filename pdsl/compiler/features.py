@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import sympy
@@ -37,7 +38,7 @@ def feature_edges(statement: Statement) -> dict[str, Floats]:
 def feature_boxes(statement: Statement) -> Floats:
     """The small parts of the domain that scattered points must visit, smallest first: (boxes, coordinates, ends)."""
     edges, hearts = _features(statement)
-    spans = [{name: pair} for name, own in edges.items() for pair in pairwise(own)]
+    spans: list[dict[str, Any]] = [{name: pair} for name, own in edges.items() for pair in pairwise(own)]
     for heart in hearts:
         cells = {name: np.searchsorted(edges[name][1:-1], place) for name, place in heart.items()}
         spans.append({name: edges[name][cell : cell + 2] for name, cell in cells.items()})

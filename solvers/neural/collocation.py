@@ -4,14 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from math import inf
+from typing import Self
 
 import numpy as np
 import torch
 from sympy import atan2
 
+from pdsl.compiler.breaks import breaks
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.residuals.corners import Corner
+from pdsl.compiler.residuals.corners import Corner, corners, outline_points
 from pdsl.compiler.residuals.lowering import Batch, Linearisation, Residuals, Rows
 from pdsl.compiler.residuals.sampling import Boxes, wrapped
 from pdsl.compiler.residuals.singularities import crossed, singularity
@@ -21,6 +23,7 @@ from pdsl.fields.gaussians import Gaussians
 from pdsl.fields.network import Term
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import Slot, symbol
+from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.units import Layout
 
@@ -47,6 +50,15 @@ class Collocation:
         self._suspects: set[Corner] = set()
         self._oversampling = {id(relation): 1.0 for relation in self.statement.relations}
         self.peaks = Boxes(*np.empty((2, 0, len(self.statement.domain))))
+
+    @classmethod
+    def of(
+        cls, formulation: Formulation, residuals: Residuals, random: np.random.Generator, fresh: bool = True
+    ) -> Self:
+        """For the whole of a formulation or a window of it, which starts from data if it is `fresh`."""
+        whole = formulation.statement
+        found = corners(residuals.statement, breaks(whole), formulation.joints, fresh) + outline_points(whole)
+        return cls(residuals, random, found, bool(formulation.trials), formulation.features)
 
     def layout(self, name: str, term: Term) -> Layout:
         return Layout(self.statement, name, term.cell, self.residuals.device)

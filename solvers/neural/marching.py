@@ -11,7 +11,6 @@ import numpy as np
 from pdsl.compiler.breaks import breaks
 from pdsl.compiler.evaluation import inside
 from pdsl.compiler.residuals import pieces
-from pdsl.compiler.residuals.corners import corners, outline_points
 from pdsl.compiler.residuals.lowering import Residuals
 from pdsl.compiler.residuals.rough import interface_factors
 from pdsl.compiler.scales import Scale
@@ -83,9 +82,8 @@ class March:
         empty = {name: NetworkField(own, self._scales[name].offset, ()) for name, own in statement.fields.items()}
         self._base = start.fields if start else empty
         self._ramp = ramp
-        self._kinks = breaks(statement)
         self._whole = Window(*statement.domain[along]) if along else Window(0.0, 1.0)
-        self._edges = self._kinks[along] if along and len(self._kinks[along]) <= _MOST_EDGES else ()
+        self._edges = breaks(statement)[along] if along and len(breaks(statement)[along]) <= _MOST_EDGES else ()
         self._windows = [Window(*ends) for ends in pairwise((self._whole.lower, *self._edges, self._whole.upper))]
         self.linear = Residuals(statement, self._scales).linear
         limits = Limits.usual(len(statement.domain), len(statement.fields) * pieces.cell_count(formulation.joints))
@@ -211,15 +209,8 @@ class March:
         # A solution that grows is held to its size so far: errors that are small beside its end may grow with it.
         scales = {n: replace(s, size=max(s.size, _spread(n, [*done, window]))) for n, s in self._scales.items()}
         scales |= {pieces.earlier(name): replace(scale, size=0.0) for name, scale in scales.items()}
-        statement, fresh = self._part(window), not done or window.lower in self._edges
-        found = corners(statement, self._kinks, self._formulation.joints, fresh) + outline_points(self._statement)
-        return Collocation(
-            Residuals(statement, scales, self._task.device),
-            self._random,
-            found,
-            bool(self._formulation.trials),
-            self._formulation.features,
-        )
+        residuals = Residuals(self._part(window), scales, self._task.device)
+        return Collocation.of(self._formulation, residuals, self._random, not done or window.lower in self._edges)
 
     def _first_model(self, collocation: Collocation, window: Window, done: list[Window]) -> Model:
         """The previous window's units holding its final state, or a few near the guess."""

@@ -9,9 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdsl.compiler.breaks import breaks
 from pdsl.compiler.residuals import pieces
-from pdsl.compiler.residuals.corners import corners, outline_points
 from pdsl.compiler.residuals.lowering import Batch, Residuals
 from pdsl.fields.module import ModuleNetwork, own_copy
 from pdsl.fields.network import Network, NetworkField, Term
@@ -96,14 +94,7 @@ class _Training:
         self._random = np.random.default_rng([task.seed, 2])
         # Singular terms are for the default's way of training: a stated recipe gets exactly the network it asks for.
         self._free = options.optimiser == "lm" and options.sampling == "adaptive" and options.steps is None
-        found = corners(statement, breaks(statement), formulation.joints, True) + outline_points(statement)
-        self._points = Collocation(
-            Residuals(statement, formulation.scales, task.device),
-            self._random,
-            found,
-            bool(formulation.trials),
-            formulation.features,
-        )
+        self._points = Collocation.of(formulation, Residuals(statement, formulation.scales, task.device), self._random)
         self._residuals = Residuals(statement, formulation.scales, task.device, options.weighted)
         self._layers = options.layers or _FIRST_LAYERS
         self.steps, self.worst = 0, ""

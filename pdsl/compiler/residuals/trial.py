@@ -3,26 +3,28 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import combinations, product
+from itertools import combinations
 
 import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import breaks, nudge
 from pdsl.compiler.evaluation import evaluate
-from pdsl.compiler.residuals.corners import Corner
 from pdsl.compiler.residuals.functionals import Functional, NoTrialFunction, functionals, surface_values
 from pdsl.compiler.residuals.pieces import placed
 from pdsl.compiler.residuals.sampling import Sampler
-from pdsl.compiler.residuals.singularities import State, diffusivity, leading_form, singularity
+from pdsl.compiler.residuals.walls import (
+    AGREEMENT,
+    has_a_layer,
+    largest,
+    magnitude,
+    without_disagreements,
+    without_steps,
+)
 from pdsl.compiler.scales import Scale, field_scales
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Floor, If, Slot, differentiate, exp, slots, symbol
+from pdsl.language.symbols import Slot, differentiate, exp, slots, symbol
 
-_AGREEMENT = 1e-9  # of a field's magnitude: conditions that differ by more do so by more than rounding
-
-_MOST_STEPS = 8  # along a coordinate
 _MOST_BLENDED = 3  # coordinates; each one triples the size of the trial function
 
 
@@ -44,7 +46,7 @@ def trial_functions(statement: Statement) -> Mapping[str, Trial]:
     scales = field_scales(statement)
     with np.errstate(all="ignore"):
         trials = {name: _trial(statement, name, scales, statement.coordinates) for name in statement.fields}
-        if not statement.regions and (_has_a_layer(statement, scales) or _rough_at_a_corner(statement, trials)):
+        if not statement.regions and (has_a_layer(statement, scales) or _rough_at_a_corner(statement, trials)):
             # N = (u - A)/B would be rougher still. Subtracting N's own boundary values leaves it as smooth as u.
             trials = {name: _trial(statement, name, scales, (TIME,)) for name in statement.fields}
         for relation in statement.conditions:
@@ -86,8 +88,8 @@ def _trial(statement: Statement, name: str, scales: Mapping[str, Scale], factore
             f"{name} has conditions other than a value of zero along {len(blended)} coordinates, "
             f"and the most that can be built in is {_MOST_BLENDED}"
         )
-    steps, along = _without_steps(statement, name, along, scales)
-    singular, along = _without_disagreements(statement, name, along, scales)
+    steps, along = without_steps(statement, name, along, scales)
+    singular, along = without_disagreements(statement, name, along, scales)
     singular += steps
     factored = (TIME,) if singular != 0 and not statement.regions else factored
     # Where the conditions give a value and its first few derivatives, a factor that vanishes as fast does for them.
@@ -102,7 +104,7 @@ def _trial(statement: Statement, name: str, scales: Mapping[str, Scale], factore
     for group in spatial:
         fitted = _corrected(statement, fitted, group)
     for index, (level, value) in enumerate(surfaces):
-        level /= _largest(statement, level)
+        level /= largest(statement, level)
         fitted = fitted + blend * (value - fitted) / (blend + level) if spatial or index else value
         factor, blend = factor * level, blend * level
     fitted = _corrected(statement, fitted, along.get(TIME, []))
@@ -111,20 +113,8 @@ def _trial(statement: Statement, name: str, scales: Mapping[str, Scale], factore
         homogeneous = [replace(item, value=sympy.S.Zero) for item in group]
         free = _corrected(statement, free, homogeneous, met=[item in vanishing for item in group])
     offset = 0.0 if along or surfaces else scales[name].offset
-    leverage = 1 / _largest(statement, factor)
+    leverage = 1 / largest(statement, factor)
     return Trial(_tidied(singular + fitted + free), Scale(offset, leverage * scales[name].size), leverage)
-
-
-def _has_a_layer(statement: Statement, scales: Mapping[str, Scale]) -> bool:
-    """Whether the equations allow a thin layer on a face."""
-    ends = [(name, pair) for name in statement.space for pair in zip(statement.domain[name], (1, -1))]
-    faces = [Corner(((name, place),), (side,)) for name, (place, side) in ends if name not in statement.periodic]
-    middle = {name: sum(bounds) / 2 for name, bounds in statement.domain.items()}
-    return any(singularity(statement, face, _at_rest(scales), middle, False).forms for face in faces)
-
-
-def _at_rest(scales: Mapping[str, Scale]) -> State:
-    return lambda slot: 0 if slot.derivative else scales[slot.field].offset
 
 
 def _rough_at_a_corner(statement: Statement, trials: Mapping[str, Trial]) -> bool:
@@ -137,7 +127,7 @@ def _rough_at_a_corner(statement: Statement, trials: Mapping[str, Trial]) -> boo
         known = equation.residual.xreplace({slot.symbol: sympy.S.Zero for slot in slots(equation.residual)})
         places = [inner | {a.coordinate: a.place, b.coordinate: b.place} for a, b in meetings]
         there = evaluate(statement, known, {}, {name: [place[name] for place in places] for name in inner})
-        if not (np.abs(there) <= 1e-8 * _largest(statement, known)).all():
+        if not (np.abs(there) <= 1e-8 * largest(statement, known)).all():
             return True
     return False
 
@@ -169,80 +159,6 @@ def _cardinal(statement: Statement, group: Sequence[Functional]) -> list[Expr]:
     return list(sympy.Matrix(inverse) * sympy.Matrix(powers))
 
 
-def _without_steps(
-    statement: Statement, name: str, along: dict[str, list[Functional]], scales: Mapping[str, Scale]
-) -> tuple[Expr, dict[str, list[Functional]]]:
-    """The singular solutions that take up jumps in the values given on walls, and the conditions on the rest."""
-    singular, places = sympy.S.Zero, breaks(statement)
-    steps = [(other, place) for other in places if len(places[other]) <= _MOST_STEPS for place in places[other]]
-    walls = [
-        (coordinate, index) for coordinate in along if coordinate != TIME for index in range(len(along[coordinate]))
-    ]
-    for (coordinate, index), (other, place) in product(walls, steps):
-        wall, hair = along[coordinate][index], nudge(*statement.domain[other])
-        if wall.order or not wall.side(statement) or other in statement.periodic or not wall.value.has(If, Floor):
-            continue
-        gap = placed(statement, wall.value, {other: place + hair}) - placed(
-            statement, wall.value, {other: place - hair}
-        )
-        if not _largest(statement, gap) > _AGREEMENT * _magnitude(scales[name]):
-            continue
-        corner = Corner(((other, place), (coordinate, wall.place)), (1, wall.side(statement)))
-        ratio = diffusivity(statement, corner, name, _at_rest(scales))
-        if ratio is None or (form := leading_form(statement, corner, ratio, (0, 0))) is None:
-            continue
-        beyond = symbol(other) - place
-        form = gap * (If(beyond, form, 0) if other == TIME else 1 - form / np.pi)
-        singular += form
-        along = {
-            key: [
-                replace(item, value=item.value - (If(beyond, gap, 0) if item is wall else item.of(statement, form)))
-                for item in group
-            ]
-            for key, group in along.items()
-        }
-    return singular, along
-
-
-def _without_disagreements(
-    statement: Statement, name: str, along: dict[str, list[Functional]], scales: Mapping[str, Scale]
-) -> tuple[Expr, dict[str, list[Functional]]]:
-    """The singular solutions that take up what conditions disagree by at corners, and the conditions on the rest."""
-    singular = sympy.S.Zero
-    ordered = sorted((item for group in along.values() for item in group), key=lambda item: item.coordinate != TIME)
-    for first, second in combinations(ordered, 2):
-        if first.coordinate == second.coordinate or not (first.side(statement) and second.side(statement)):
-            continue
-        gap = first.of(statement, second.value) - second.of(statement, first.value)
-        usual = _magnitude(scales[name]) * first.steepness(statement) * second.steepness(statement)
-        if not _largest(statement, gap / usual) > _AGREEMENT:
-            continue
-        places = tuple((item.coordinate, item.place) for item in (first, second))
-        corner = Corner(places, (first.side(statement), second.side(statement)))
-        ratio = diffusivity(statement, corner, name, _at_rest(scales))
-        if ratio is None or (form := leading_form(statement, corner, ratio, (first.order, second.order))) is None:
-            raise NoTrialFunction(f"{first.origin.cite()} and {second.origin.cite()} disagree where they meet")
-        on_first, on_second = (_trace(statement, item, form, corner) for item in (first, second))
-        form *= gap / (first.of(statement, on_second) - second.of(statement, on_first))
-        singular += form
-        along = {
-            coordinate: [replace(item, value=item.value - _trace(statement, item, form, corner)) for item in group]
-            for coordinate, group in along.items()
-        }
-    return singular, along
-
-
-def _trace(statement: Statement, item: Functional, form: Expr, corner: Corner) -> Expr:
-    """What a singular form gives in a condition. On a face through its corner, that is the limit along the face."""
-    if corner.place[0][0] == TIME:
-        return sympy.S.Zero if item.coordinate == TIME else item.of(statement, form)
-    trace = item.of(statement, form)
-    if (item.coordinate, item.place) not in corner.place:
-        return trace
-    steps = {name: side * nudge(*statement.domain[name]) for (name, _), side in zip(corner.place, corner.sides)}
-    return trace.xreplace({symbol(name): symbol(name) + step for name, step in steps.items()})
-
-
 def _verify(statement: Statement, relation: Relation, trials: Mapping[str, Trial], scales: Mapping[str, Scale]) -> None:
     """Puts an arbitrary function in place of the network, and tries the condition."""
     points = Sampler(statement, relation).draw(24, np.random.default_rng(0))[0]
@@ -257,12 +173,12 @@ def _verify(statement: Statement, relation: Relation, trials: Mapping[str, Trial
     }
     there = dict(zip(statement.coordinates, points.T))
     sizes = {
-        s.symbol: _magnitude(scales[name]) * np.prod([rates[c] for c in s.derivative]) for s in slots(relation.residual)
+        s.symbol: magnitude(scales[name]) * np.prod([rates[c] for c in s.derivative]) for s in slots(relation.residual)
     }
     usual = sum(
         np.abs(evaluate(statement, relation.residual.diff(atom) * size, {}, there)) for atom, size in sizes.items()
     )
-    if not (np.abs(evaluate(statement, residual.xreplace(values), {}, there)) <= 100 * _AGREEMENT * usual).all():
+    if not (np.abs(evaluate(statement, residual.xreplace(values), {}, there)) <= 100 * AGREEMENT * usual).all():
         raise NoTrialFunction(f"{relation.origin.cite()} cannot be built in together with the conditions that it meets")
 
 
@@ -271,13 +187,3 @@ def _tidied(expression: Expr) -> Expr:
     expression = expression.xreplace({sympy.pi: sympy.Float(np.pi)}) if expression.has(sympy.erfc) else expression
     whole = [number for number in expression.atoms(sympy.Float) if abs(number) < 1e6 and float(number).is_integer()]
     return expression.xreplace({number: sympy.Integer(number) for number in whole})
-
-
-def _magnitude(scale: Scale) -> float:
-    return scale.size + 1e-4 * abs(scale.offset)
-
-
-def _largest(statement: Statement, expression: Expr) -> float:
-    random = np.random.default_rng(0)
-    points = {name: random.uniform(*ends, 256) for name, ends in statement.domain.items()}
-    return float(np.abs(evaluate(statement, expression, {}, points)).max())
