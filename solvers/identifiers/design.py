@@ -71,7 +71,8 @@ class Design:
             values = vectors[:, columns]
             pattern, doubt = values.mean(0) - values.mean(), values.var(0).mean() / len(values)
             # James-Stein: the mean field's pattern is kept only as far as it is more than chance.
-            kept = max(0.0, 1 - 3 * doubt / max(np.mean(pattern**2), 1e-300))
+            power = np.mean(pattern**2)
+            kept = 1 - 3 * doubt / power if power > 3 * doubt else 0.0
             centres[columns] = values.mean() + kept * pattern
             spreads[columns] = max(np.sqrt(np.mean((values - centres[columns]) ** 2)), 1e-9)
         return replace(self, centres=centres, spreads=spreads)

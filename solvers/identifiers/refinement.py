@@ -53,7 +53,7 @@ class Refiner:
     def unaided(self, frames: Floats, starts: Floats, smoothing: int) -> Floats:
         """The regression from the middle of the ranges, with no network."""
         middles, tensor = np.zeros((len(frames), len(self.design.weights))), self.learner.tensor
-        return self._regression(tensor(frames), tensor(starts), middles, middles + 0.5, smoothing, 0.03**smoothing)
+        return self._regression(tensor(frames), tensor(starts), middles, middles + 0.5, smoothing, 0.1**smoothing)
 
     def _regress(self, frames: Floats, starts: Floats, reading: Reading) -> Refined:
         tensor, shares, classes = self.learner.tensor, reading.shares.copy(), self.calibration.classes(reading.levels)

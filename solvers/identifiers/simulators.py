@@ -36,7 +36,7 @@ _LONG = 300  # frames, from which on Adams steps are tried first
 _CHECKED_RUNS = 4  # beside the extreme ones
 _SAFETY = 2.0
 _WINDOW = 100  # frames over which a chaotic run is checked
-_PARTED = 0.05  # a difference that refinement leaves this large is chaos
+_PARTED = 0.8  # of the difference before: one that refinement does not lessen is chaos
 
 
 class Explicit:
@@ -133,14 +133,14 @@ class OnGrid:
 
     def _needed_pass(self, sample: Tensors) -> tuple[int, int]:
         """The first pass that agrees with the one before, and over how many frames."""
-        tol, frames, before = self.passes.level.task.tol, len(self.layout.times), 0.0
+        tol, frames, before = self.passes.level.task.tol, len(self.layout.times), np.inf
         for count in range(1, PASSES):
             errors = self._errors(count, sample, frames)
             self.thorough |= not np.isfinite(errors).all()
             worst = errors[np.isfinite(errors)].max() if np.isfinite(errors).any() else np.inf
             if worst <= tol:
                 return count, frames
-            parted = frames > 2 * _WINDOW and min(before, worst) > _PARTED
+            parted = frames > 2 * _WINDOW and worst > _PARTED * before
             if parted and self._errors(count, sample, _WINDOW).max() <= tol:
                 return count, _WINDOW
             before = worst

@@ -172,3 +172,17 @@ def test_problems_that_cannot_be_drawn_from():
         ode("u' = -k*u", "u(0) = 1", k={"guess": 1}).simulate()
     with pytest.raises(pdsl.ProblemError, match="nothing to draw"):
         pdsl.Problem.load("lorenz").simulate()
+
+
+def test_a_chaotic_pde_is_right_at_first():
+    problem = pdsl.Problem(
+        domain={"x": [0, 22], "t": [0, 150]},
+        periodic="x",
+        fields="u",
+        unknowns={"a": {"range": [0.9, 1.1]}},
+        equations="u_t = -u*u_x - a*u_xx - u_xxxx",
+        conditions="u(x, 0) = cos(2*pi*x/22)*(1 + sin(2*pi*x/22))",
+    )
+    run = problem.simulate(runs=3, dt=0.25, grid=20).isel(run=0, t=slice(100))
+    short = pdsl.Problem(**{**problem.statement.source, "domain": {"x": [0, 22], "t": [0, 25]}})
+    assert worst(run.u, short.replace(a=float(run.a)).solve()["u"](x=run.x.values, t=run.t.values[:, None])) < 1e-3
