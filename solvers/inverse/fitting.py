@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pdsl import defaults
 from pdsl.language.errors import ConvergenceError, IdentifiabilityError, ProblemError
 from pdsl.language.experiments import Experiment, at_values, experiments
 from pdsl.language.statement import Statement
@@ -40,12 +41,12 @@ _LEAST_TOL = 1e-11
 
 def fit(
     statement: Statement,
-    method: str | Solver = "auto",
+    method: str | Solver = defaults.METHOD,
     *,
-    tol: float = 1e-4,
-    seed: int = 0,
-    max_seconds: float = 600,
-    device: str = "cpu",
+    tol: float = defaults.TOL,
+    seed: int = defaults.SEED,
+    max_seconds: float = defaults.MAX_SECONDS,
+    device: str = defaults.DEVICE,
     progress: Callable[[Progress], None] | None = None,
 ) -> Solution:
     """The checked solution at the best estimates, which it carries as `fit`, or an error that says why not."""
