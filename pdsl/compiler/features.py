@@ -13,8 +13,8 @@ from pdsl.compiler.breaks import breaks
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.probes import PROBES, probe, scattered
 from pdsl.fields.base import Floats
-from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, If, exp, nonlocal_terms, partial, symbol
+from pdsl.language.statement import TIME, Statement
+from pdsl.language.symbols import Convolve, Floor, If, exp, nonlocal_terms, partial, slots, symbol
 from pdsl.numerics.polynomials import basis, gauss
 
 _LINES = 12
@@ -24,6 +24,7 @@ _CHECKS = np.linspace(-0.999, 0.999, 23)
 _LEVELS = 24
 _PRIME = 2053  # samples, so that no round wavenumber looks like a constant
 _MOST_CELLS = 2000
+_DIP_SAMPLES = 16_400
 _SMALL = 0.01  # of the domain
 _PEAKED = (sympy.cosh, sympy.tanh, sympy.erf, sympy.erfc, sympy.atan, sympy.sech)
 
@@ -55,7 +56,10 @@ def _features(statement: Statement) -> tuple[dict[str, Floats], list[dict[str, f
     found, hearts = {}, []
     for relation in statement.relations:
         place = {symbol(name): sympy.Float(value) for name, value in relation.fixed.items()}
+        along = {symbol(at): symbol(name) for s in slots(relation.residual) for name, at in s.at if isinstance(at, str)}
         for shape, distance in narrow_terms(relation.residual):
+            own = {bound: name for bound, name in along.items() if not shape.has(name)}  # of a weight in an integral
+            shape, distance = shape.xreplace(own), distance.xreplace(own)
             if shape.free_symbols <= known and not shape.atoms(sympy.core.function.AppliedUndef):
                 found[shape.xreplace(place)] = distance.xreplace(place)
     for shape, distance in found.items():
@@ -92,11 +96,13 @@ def _resolve(
     """Adds to the edges, and returns points at the heart of the feature."""
     value, away = _function(statement, shape, names), _function(statement, distance, names)
     points = [scattered(statement, 256)[name] for name in names]
-    best = np.argsort(away(points))[: _LINES if len(names) > 1 else 1]
-    centres = [part[best] for part in points]
     typical = np.nanmax(np.abs(value(points)))
-    for axis in [*range(len(names))] * min(len(names), 2):
-        centres[axis] = _least(away, centres, axis, statement.domain[names[axis]])
+    if len(names) == 1 or (len(names) <= 3 and _repeats(distance, names)):
+        centres = _dips(away, [statement.domain[name] for name in names])
+    else:
+        centres = [part[np.argsort(away(points))[:_LINES]] for part in points]
+        for axis in [*range(len(names))] * 2:
+            centres[axis] = _least(away, centres, axis, statement.domain[names[axis]], 1.0)
     peak = np.max(np.abs(value(centres)))
     if not np.isfinite(peak) or (
         shape.is_Pow and shape.exp < 0 and peak > 1e12 * typical and _is_pole(away, centres, points)
@@ -115,12 +121,36 @@ def _resolve(
     return centres
 
 
+def _repeats(distance: Expr, names: list[str]) -> bool:
+    """Whether it is periodic in a coordinate of space, and not merely on a path that turns in time."""
+    space = [symbol(name) for name in names if name != TIME]
+    return any(term.has(*space) for term in distance.atoms(Floor, sympy.sin, sympy.cos))
+
+
 def _is_pole(away: Function, centres: list[Floats], points: list[Floats]) -> bool:
     return bool(np.min(away(centres)) < 1e-24 * np.max(away(points)))
 
 
-def _least(away: Function, centres: list[Floats], axis: int, bounds: tuple[float, float]) -> Floats:
-    lines, best, reach = [part[:, None] for part in centres], centres[axis], bounds[1] - bounds[0]
+def _dips(away: Function, bounds: list[tuple[float, float]]) -> list[Floats]:
+    """The local minima, of which a train of pulses or an array of spots has many."""
+    count = int(_DIP_SAMPLES ** (1 / len(bounds))) | 1
+    points = np.meshgrid(*(np.linspace(*ends, count) for ends in bounds), indexing="ij")
+    values = np.nan_to_num(away([*points]), nan=np.inf)
+    dips = np.ones(values.shape, bool)
+    for axis in range(len(bounds)):
+        rises = np.diff(values, axis=axis, prepend=np.inf, append=np.inf)
+        dips &= (np.delete(rises, -1, axis) < 0) & (np.delete(rises, 0, axis) >= 0)
+    dips.flat[values.argmin()] = True
+    best = np.argsort(values[dips], kind="stable")[: _MOST_CELLS // len(bounds) ** 3]
+    centres = [part[dips][best] for part in points]
+    for axis in [*range(len(bounds))] * min(len(bounds), 2):
+        centres[axis] = _least(away, centres, axis, bounds[axis], 1 / (count - 1))
+    return centres
+
+
+def _least(away: Function, centres: list[Floats], axis: int, bounds: tuple[float, float], share: float) -> Floats:
+    """Looks within that share of the interval."""
+    lines, best, reach = [part[:, None] for part in centres], centres[axis], share * (bounds[1] - bounds[0])
     for _ in range(7):
         lines[axis] = np.clip(best[:, None] + reach * _ZOOM, *bounds)
         best = lines[axis][np.arange(len(best)), np.argmin(np.nan_to_num(away(lines), nan=np.inf), axis=1)]
@@ -140,7 +170,7 @@ def _bisected(on_lines: Callable[[Floats], Floats], centres: Floats, edges: Floa
         there = on_lines((middles[cells, 0] + halves[cells, 0] * within)[:, None, None]).ravel()
         fitted = np.sum(values[np.arange(len(cells)) % len(values), cells] * basis(nodes, within), axis=1)
         np.maximum.at(gaps, cells, np.abs(there - fitted))
-        if not (coarse := gaps > 0.03 * size).any() or len(edges) > _MOST_CELLS:
+        if not (coarse := gaps > 0.03 * size).any() or len(edges) > _MOST_CELLS + _LEVELS * len(centres):
             break
         edges = np.union1d(edges, middles[coarse, 0])
     return edges

@@ -127,7 +127,8 @@ class Growth:
 
     def _tested(self, model: Model, added: int, aim: float) -> tuple[Batch, Linearisation, float]:
         """A few points could miss a small feature, so a residual that would end the fit is taken again on more."""
-        thorough = self._points.survey * (_THOROUGH if hidden_peaks(self._points.statement) else 1)
+        statement = self._points.statement
+        thorough = self._points.survey * (_THOROUGH if len(statement.domain) == 1 and hidden_peaks(statement) else 1)
         for least in sorted({0, self._points.survey, thorough}):
             batch = self._points.draw(model, added, least)
             linear = batch.linearise(model.fields)

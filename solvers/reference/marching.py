@@ -26,6 +26,8 @@ from pdsl.solvers.reference.stepping import Stepper
 _FIRST_STEP = 0.1  # of the span. A bold first try also shows how large the fields will be.
 _MOST_GROWTH = 4.0
 _TOLERABLE = 4.0  # squared excess of a mesh's error, up to which it is refined after the step and not before
+_SEED_SLACK = 10.0
+_COUPLED_SEED, _LONE_SEED = 1e-28, 1e-100  # of its size: below this a field is no longer followed
 _PATIENCE = 6  # steps held back by the iteration, before a sturdier one takes over
 _STATE = ("time", "start", "last", "last_step", "first_step", "next_step", "speeds", "centres", "reach")
 
@@ -54,6 +56,7 @@ class _March:
         if level.adaptive and not saved:
             self._resolve_start(grade=previous is None)
         self.centres = self.system.means(self.start[0][None])
+        self.seeds = np.array([name in level.plan.seeds for name in level.plan.fields]) & (self.centres != 0)
         self.reach = self.system.norms(self.start[0][None] - self.system.spread(self.centres))
         self.watch = Watch(level, self.reach + np.abs(self.centres))
         if saved:
@@ -103,7 +106,16 @@ class _March:
             # An error in a short step is an error in the velocity, which lasts.
             moved = np.maximum(self.speeds * abs(self.step), 0 if increments is None else self.system.norms(increments))
             scales = np.where(self.inertial, np.minimum(reach, (100 if self.level.plan.grid else 10) * moved), reach)
-        return self.level.allowed(scales, np.abs(self.centres) + reach)
+        allowed = self.level.allowed(scales, np.abs(self.centres) + reach)
+        if self.seeds.any():
+            # However small such a field becomes, it may grow back, and its relative error with it.
+            floor = np.where(len(self.seeds) > 1, _COUPLED_SEED, _LONE_SEED) * (np.abs(self.centres) + reach)
+            sizes = np.maximum(
+                np.abs(self.start[0]), 0 if increments is None else np.abs(self.start[0] + increments[-1])
+            )
+            own = self.level.target * _SEED_SLACK * sizes + 1e-14 * sizes + floor
+            allowed = np.where(self.seeds, np.minimum(allowed, own), allowed)
+        return allowed
 
     def run(self) -> Outcome:
         name, statement = self.march.coordinate, self.level.plan.statement

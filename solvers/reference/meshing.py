@@ -99,8 +99,8 @@ def cell_errors(system: System, states: Floats, allowed: Floats) -> Errors:
 
 def with_hidden_peaks(system: System, state: Floats, errors: Errors) -> Errors:
     """The errors of a steady ODE, raised in each cell whose nodes miss a peak in a term."""
-    peaks, (name, *_) = hidden_peaks(system.plan.statement), system.plan.statement.coordinates
-    if not peaks or not isinstance(axis := system.mesh.axis(name, 0), CellAxis):
+    peaks, (name, *others) = hidden_peaks(system.plan.statement), system.plan.statement.coordinates
+    if others or not peaks or not isinstance(axis := system.mesh.axis(name, 0), CellAxis):
         return errors
     values = {
         slot: np.resize(
@@ -108,7 +108,7 @@ def with_hidden_peaks(system: System, state: Floats, errors: Errors) -> Errors:
         )
         for slot in peaks.slots
     }
-    return {name: errors[name] + 2 * peaks.cells(axis.nodes, axis.points.reshape(axis.cells, -1), values)}
+    return {name: errors[name] + 2 * peaks.rows(axis.nodes, axis.points.reshape(axis.cells, -1), values)}
 
 
 def refined(plan: Plan, mesh: Mesh, errors: Errors) -> Mesh | None:

@@ -1,6 +1,7 @@
 """One implicit step on one mesh."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.hidden import hidden_peaks
 from pdsl.fields.base import Floats
+from pdsl.language.symbols import Slot
+from pdsl.numerics.growth import growth_in_a_step
 from pdsl.numerics.linear import Solve, factor_dense
 from pdsl.numerics.newton import NewtonFailure, newton
 from pdsl.numerics.radau import Radau, Stages, solve_stages
@@ -18,6 +21,10 @@ from pdsl.solvers.reference.inversion import Inversion
 
 _EXACT_NEWTON = 80  # unknowns of all stages together, up to which each stage gets its own Jacobian
 _REFRESHES = (True, False, True, False, False, True)  # the iterations at which those are taken again
+_MOST_GROWTH = 5.0  # exponent of a mode in one step; an implicit step turns much more than that into decay
+_GUARDED_STEPS = 200  # the most that this may cost, where such a mode is never set off
+_MOST_EIGENVALUES = 60
+_SITES = 24
 _RAMP_WEIGHT = 10.0
 
 Allowed = Callable[[Floats], Floats]  # each field's tolerance, given a step's increments
@@ -34,9 +41,11 @@ class Stepper:
         self.exact = system.size * method.stages <= _EXACT_NEWTON and not system.has_nonlocal
         self.events = Events(system) if system.plan.ramps else None
         self._peaks = hidden_peaks(system.plan.statement)
+        self._guarded = abs(march.end - march.start) / _GUARDED_STEPS
         self._hair = nudge(march.start, march.end) * np.sign(march.end - march.start)
         self._held, self._step, self._rate = False, 0.0, 1.0
         self._solve: Solve
+        self._linearised: Floats | None = None
 
     def point(self, time: float, start: Sequence[Floats], increments: Floats, step: float) -> Point:
         times = time + step * self.method.fractions
@@ -44,21 +53,27 @@ class Stepper:
         return Point(self.method.states(start, increments, step), times)
 
     def share(self, time: float, start: Sequence[Floats], increments: Floats, step: float) -> float:
-        """How much of a step may be taken, before it meets a ramp or strides over a peak."""
+        """How much of a step may be taken, before it meets a ramp, strides over a peak or damps what should grow."""
+        if self._linearised is not None and not self.system.plan.grid and abs(step) > self._guarded:
+            with suppress(np.linalg.LinAlgError):
+                if (growth := growth_in_a_step(self._linearised, step)) > _MOST_GROWTH:
+                    return max(0.7 * _MOST_GROWTH / growth, 0.1)
         if not (self.events or self._peaks):
             return 1.0
         stages, share = self.point(time, start, increments, step), 1.0
         if self.events:
             states = [np.vstack(pair) for pair in zip(start, stages.states)]
             share = self.events.share(Point(states, np.append(time, stages.time)))
-        if self._peaks and share == 1:
-            columns = self.system.columns
-            values = {slot: stages.states[len(slot.derivative)][:, columns[slot.field]].T for slot in self._peaks.slots}
-            if self._peaks.cells(self.method.nodes[1:], stages.time[None], values).any() and abs(step) > 1e3 * abs(
-                self._hair
-            ):
+        if self._peaks and share == 1 and abs(step) > 1e3 * abs(self._hair):
+            values = {slot: self._at_sites(stages, slot) for slot in self._peaks.slots}
+            if self._peaks.rows(self.method.nodes[1:], stages.time[None], values).any():
                 return 0.4
         return share
+
+    def _at_sites(self, stages: Point, slot: Slot) -> Floats:
+        """A few of the field's nodes, as (sites, stages)."""
+        values = stages.states[len(slot.derivative)][:, self.system.columns[slot.field]].T
+        return values[np.linspace(0, len(values) - 1, _SITES if self.system.plan.grid else 1).astype(int)]
 
     def take(
         self, time: float, start: Sequence[Floats], step: float, guess: Floats, allowed: Allowed, aim: float
@@ -90,12 +105,17 @@ class Stepper:
 
     def _factor(self, point: Point, step: float, allowed: Floats) -> None:
         if self.exact:
-            solve = factor_dense(self.method.coupled(Jacobian(self.system, point).dense(), step)[None])
+            matrices = Jacobian(self.system, point).dense()
+            solve = factor_dense(self.method.coupled(matrices, step)[None])
+            self._linearised = matrices[-1]
             self._solve = lambda residual: solve(residual.reshape(1, -1)).reshape(residual.shape)
         else:
             if not self._held:
                 middle = slice(self.method.stages // 2, self.method.stages // 2 + 1)
-                self.inversion.hold(Jacobian(self.system, Point([s[middle] for s in point.states], point.time[middle])))
+                jacobian = Jacobian(self.system, Point([s[middle] for s in point.states], point.time[middle]))
+                self.inversion.hold(jacobian)
+                if not self.system.plan.grid and self.system.size <= _MOST_EIGENVALUES:
+                    self._linearised = jacobian.dense()[0]
             self._solve = self.method.decoupled(self.inversion.factor(self.method.shifts / step, allowed))
         self._held, self._step = True, step
 

@@ -411,3 +411,39 @@ root_that_reaches_zero:
   equations: h' = -0.02*sqrt(max(h, 0))
   conditions: h(0) = 1
   exact: {h: "max(1 - 0.01*t, 0)^2"}
+peak_between_two_smooth_steps:
+  domain: {t: [0, 10]}
+  fields: [a, b]
+  equations: [a' = 1, "b' = 0.1 + 25*(tanh((a - 4.3)/0.001) - tanh((a - 4.31)/0.001))"]
+  conditions: [a(0) = 0, b(0) = 0]
+  define: {p: abs(t - 4.3), q: abs(t - 4.31)}
+  exact: {b: "0.1*t + 25*(p - q + 0.01 + 0.001*(log(1 + exp(-2000*p)) - log(1 + exp(-2000*q))))"}
+decay_that_grows_back:
+  domain: {t: [0, 80]}
+  fields: u
+  equations: u' = (t - 40)*u/10
+  conditions: u(0) = 1
+  exact: {u: exp((t^2/2 - 40*t)/10)}
+second_wave:
+  domain: {t: [0, 100]}
+  fields: [S, I]
+  equations: [S' = 0.02, I' = (S - 1)*I]
+  conditions: [S(0) = 0, I(0) = 0.1]
+  exact: {I: 0.1*exp(0.01*t^2 - t)}
+narrow_weight_in_an_integral:
+  domain: {x: [0, 1]}
+  fields: u
+  equations: u = x + 100*integral(exp(-((s - 0.37)/0.001)^2)*u(s), s, 0, 1)
+  exact: {u: x + 0.037*sqrt(pi)/(1 - 0.1*sqrt(pi))}
+train_of_narrow_pulses:
+  domain: {t: [0, 100]}
+  fields: u
+  equations: u' = 0.01 + 10*exp(-((mod(t, 10) - 3.3)/0.002)^2)
+  conditions: u(0) = 0
+  exact: {u: "0.01*t + 0.01*sqrt(pi)*(2*floor(t/10) + 1 + erf((t - 10*floor(t/10) - 3.3)/0.002))"}
+peak_that_all_sites_pass_at_once:
+  domain: {x: [0, 1], t: [0, 10]}
+  fields: [a, b]
+  equations: [a_t = a_xx + 1, "b_t = b_xx + 0.1 + 50*exp(-((a - 4.3)/0.01)^2)"]
+  conditions: ["a(x,0) = 0", "b(x,0) = 0", dn(a) = 0 on boundary, dn(b) = 0 on boundary]
+  exact: {b: "0.1*t + 0.25*sqrt(pi)*(1 + erf((t - 4.3)/0.01))"}

@@ -36,6 +36,15 @@ def test_the_reason_is_given(domain, equation, conditions, error, words):
         Problem(domain=domain, fields="u", equations=equation, conditions=conditions).solve("fd")
 
 
+def test_growth_from_below_the_tolerance_is_not_mistaken_for_rest():
+    equations = ["a' = (2*t - 20)*a + 3*b", "b' = (2*t - 20)*b - 3*a"]
+    problem = Problem(
+        domain={"t": [0, 20]}, fields=["a", "b"], equations=equations, conditions=["a(0) = 1", "b(0) = 0"]
+    )
+    with pytest.raises(ConvergenceError):
+        problem.solve("fd")
+
+
 def test_a_grid_that_cannot_fit_is_refused_before_it_is_allocated():
     problem = Problem(domain={**SQUARE, "z": [0, 1]}, fields="u", equations="laplace(u) = 1", conditions=HELD)
     with pytest.raises(ConvergenceError, match=r"1,000,000,000,000 unknowns.*memory_gb"):

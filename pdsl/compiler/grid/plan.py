@@ -60,6 +60,20 @@ class Plan:
         values += [field.residual for field in self.fields.values()]
         return any(project_jumps(self.statement, self.grid, value) != value for value in values)
 
+    @cached_property
+    def seeds(self) -> frozenset[str]:
+        """The fields of an ODE whose rate is their own value times something that varies, as an epidemic's is."""
+        if self.grid or not self.march:
+            return frozenset()
+        found, varying = set(), symbol(self.march.coordinate)
+        for name, field in self.fields.items():
+            value, rate = Slot(name).symbol, Slot(name, (self.march.coordinate,)).symbol
+            none = {value: sympy.S.Zero, rate: sympy.S.Zero}
+            if self.march.orders.get(name) == 1 and field.residual.has(rate) and field.residual.xreplace(none) == 0:
+                growth = partial(field.residual, value).xreplace(none)
+                found |= {name} if slots(growth) or growth.has(varying) else set()
+        return frozenset(found)
+
 
 @lru_cache(maxsize=8)
 def make_plan(statement: Statement, varying: tuple[str, ...] = ()) -> Plan:
