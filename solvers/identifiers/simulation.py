@@ -25,7 +25,7 @@ from pdsl.solvers.identifiers.noise import StatedNoise, is_none
 from pdsl.solvers.identifiers.runs import MEMORY_GB, Runs, allocate, blocks, to_dataset, write_dataset
 from pdsl.solvers.identifiers.simulators import Simulator
 from pdsl.solvers.reference.batch import explained
-from pdsl.solvers.reference.batch_steps import some
+from pdsl.solvers.reference.batch_parameters import some
 
 if TYPE_CHECKING:
     import xarray

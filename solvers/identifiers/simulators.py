@@ -27,7 +27,7 @@ from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.identifiers.draws import Intervals
 from pdsl.solvers.identifiers.layout import Layout
 from pdsl.solvers.reference.batch import PASSES, Passes, batch_plan
-from pdsl.solvers.reference.batch_steps import Tensors, each, extremes, run_count, some
+from pdsl.solvers.reference.batch_parameters import Tensors, each, extremes, run_count, some
 from pdsl.solvers.reference.breakdown import Breakdown
 from pdsl.solvers.reference.meshing import first_mesh
 

@@ -20,7 +20,8 @@ from pdsl.language.scope import Scope
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import symbol
 from pdsl.solvers.base import OutOfTime, Stalled, Task
-from pdsl.solvers.reference.batch_steps import Tensors, each, extremes, march_batch, run_count, settle_batch
+from pdsl.solvers.reference.batch_parameters import Tensors, each, extremes, run_count
+from pdsl.solvers.reference.batch_steps import march_batch, settle_batch
 from pdsl.solvers.reference.breakdown import Breakdown
 from pdsl.solvers.reference.level import Level, Outcome
 from pdsl.solvers.reference.marching import solve_marching

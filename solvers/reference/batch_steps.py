@@ -1,11 +1,9 @@
 """One pass over a batch: implicit or explicit steps, or Newton's method, on a frozen grid."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from math import ceil
-from typing import Any
 
 import numpy as np
 import torch
@@ -24,10 +22,10 @@ from pdsl.numerics.fusion import fused
 from pdsl.numerics.linear import factor_sparse
 from pdsl.numerics.polynomials import basis, subdivided
 from pdsl.numerics.radau import Radau, radau
+from pdsl.solvers.reference.batch_parameters import Tensors, each, extremes, run_count, some
 from pdsl.solvers.reference.fixed_steps import spectral_radius
 from pdsl.solvers.reference.level import Level, Outcome
 
-Tensors = Mapping[str, Any]  # a tensor with one value a run, or an Expansion with one function a run
 Axes = Mapping[str, Floats]
 
 _CHUNK_BYTES = 2e8
@@ -35,30 +33,6 @@ _DENSE_SIZE = 250  # unknowns; larger matrices are factorised as sparse ones, on
 _EXPLICIT_STEPS = 60  # that cost as much as one implicit step
 _WORTH_COMPILING = 1e9  # updates of an unknown
 _ITERATIONS = 30
-
-
-def run_count(parameters: Tensors) -> int:
-    first = next(iter(parameters.values()))
-    return len(first.coefficients if callable(first) else first)
-
-
-def each(parameters: Tensors, change: Callable[[Any], Any]) -> dict[str, Any]:
-    """Applies a function to every array that has an axis of runs."""
-    return {
-        name: replace(value, coefficients=change(value.coefficients)) if callable(value) else change(value)
-        for name, value in parameters.items()
-    }
-
-
-def some(parameters: Tensors, runs: Any) -> dict[str, Any]:
-    return each(parameters, lambda values: values[runs])
-
-
-def extremes(parameters: Tensors) -> list[int]:
-    """The runs with the least and the greatest of each parameter, and of each function's constant term."""
-    levels = each(parameters, lambda values: values.reshape(len(values), -1)[:, 0]).values()
-    columns = [level.coefficients if callable(level) else level for level in levels]
-    return list(dict.fromkeys(int(pick(column)) for column in columns for pick in (np.argmin, np.argmax)))
 
 
 def _tensor(level: Level, values: Floats) -> Tensor:

@@ -1,0 +1,33 @@
+"""The parameters of a batch, over numpy or torch."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+Tensors = Mapping[str, Any]  # an array with one value a run, or an Expansion with one function a run
+
+
+def run_count(parameters: Tensors) -> int:
+    first = next(iter(parameters.values()))
+    return len(first.coefficients if callable(first) else first)
+
+
+def each(parameters: Tensors, change: Callable[[Any], Any]) -> dict[str, Any]:
+    """Applies a function to every array that has an axis of runs."""
+    return {
+        name: replace(value, coefficients=change(value.coefficients)) if callable(value) else change(value)
+        for name, value in parameters.items()
+    }
+
+
+def some(parameters: Tensors, runs: Any) -> dict[str, Any]:
+    return each(parameters, lambda values: values[runs])
+
+
+def extremes(parameters: Tensors) -> list[int]:
+    """The runs with the least and the greatest of each parameter, and of each function's constant term."""
+    levels = each(parameters, lambda values: values.reshape(len(values), -1)[:, 0]).values()
+    columns = [level.coefficients if callable(level) else level for level in levels]
+    return list(dict.fromkeys(int(pick(column)) for column in columns for pick in (np.argmin, np.argmax)))
