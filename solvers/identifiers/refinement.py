@@ -39,9 +39,16 @@ class Refiner:
 
     @cached_property
     def _regression(self) -> Regression:
-        if self.balance is None or not set(self.design.targets) <= set(self.balance.unknowns):
-            raise ProblemError("a regression needs every field of the equations on a grid, and targets in them.")
+        assert self.balance
         return Regression(self.balance, self.learner.means)
+
+    @cached_property
+    def _baseline(self) -> Regression:
+        """It starts far off and so iterates longer, and it takes every time of a series."""
+        balance = self.balance if self.design.layout.grid else Balance.of(self.design, self.design.window)
+        if balance is None or not set(self.design.targets) <= set(balance.unknowns):
+            raise ProblemError("a regression needs every field of the equations on a grid, and targets in them.")
+        return Regression(balance, self.learner.means, iterations=8)
 
     @cached_property
     def _shooting(self) -> Shooting:
@@ -53,7 +60,8 @@ class Refiner:
     def unaided(self, frames: Floats, starts: Floats, smoothing: int) -> Floats:
         """The regression from the middle of the ranges, with no network."""
         middles, tensor = np.zeros((len(frames), len(self.design.weights))), self.learner.tensor
-        return self._regression(tensor(frames), tensor(starts), middles, middles + 0.5, smoothing, 0.1**smoothing)
+        trust = 0.1**smoothing if self.design.layout.grid else 1.0  # neighbouring places share their noise
+        return self._baseline(tensor(frames), tensor(starts), middles, middles + 1, smoothing, trust)
 
     def _regress(self, frames: Floats, starts: Floats, reading: Reading) -> Refined:
         tensor, shares, classes = self.learner.tensor, reading.shares.copy(), self.calibration.classes(reading.levels)

@@ -19,7 +19,6 @@ _TERMS = {1: 40, 2: 20, 3: 7}  # along each argument, by their number
 _STRETCH = 1.25
 _PRIOR = (0.9, 6.0)  # Matérn's length, as a share of that of the draws, and its smoothness
 _INDEPENDENT = 4  # of the network's values along each argument
-_ITERATIONS = 3
 
 
 class Regression:
@@ -28,8 +27,8 @@ class Regression:
     A function is its mean plus cosines, whose pairs separate by axis, so that the normal matrix is cheap.
     """
 
-    def __init__(self, balance: Balance, like: Tensor) -> None:
-        self.balance, self.design = balance, balance.design
+    def __init__(self, balance: Balance, like: Tensor, iterations: int = 3) -> None:
+        self.balance, self.design, self.iterations = balance, balance.design, iterations
         statement, grid = self.design.statement, self.design.layout.grid
         self._spans: dict[str, dict[str, Span]] = {}
         self._deviations: dict[str, Tensor] = {}
@@ -75,7 +74,7 @@ class Regression:
             parts.append(size[:, None] * self._deviations[name])
         scales, measured = torch.cat(parts, 1), balance.measured(frames, smoothing)
         values, unit = given, torch.eye(scales.shape[1]).to(scales)
-        for _ in range(_ITERATIONS):
+        for _ in range(self.iterations):
             normal, right = scales.new_zeros(*scales.shape, scales.shape[1]), torch.zeros_like(scales)
             # Linearised about the last values, the equations are readings of the series themselves.
             imbalance = balance(measured, smoothing, values, starts)
