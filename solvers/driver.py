@@ -28,6 +28,7 @@ from pdsl.solvers.resuming import Saved, options_of, resumed
 __all__ = ["make_task", "objections", "solve"]
 
 _REFERENCE_SHARE = 0.25  # of tol, for the reference solution's own error
+_SAMPLING_SLACK = 1.25  # a network's difference from it is taken at points, which may under-rate it by that much
 _REFERENCE = FiniteDifferences(memory_gb=0.3)  # a larger grid would cost more than the answer that it checks
 _REFERENCE_STEPS = 8000  # and so would more steps than these
 
@@ -168,7 +169,7 @@ class _Run:
         if not self.reference["found"]:
             return None
         fields, error = self.reference["found"]
-        return Comparison(fields, "an independent finite-difference solution", margin=error)
+        return Comparison(fields, "an independent finite-difference solution", _SAMPLING_SLACK, error)
 
     def _reference_solution(self) -> Solution | None:
         if _REFERENCE.objection(self.statement):

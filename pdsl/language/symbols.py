@@ -66,7 +66,7 @@ class If(sympy.Function):
 
     @classmethod
     def eval(cls, level: Expr, a: Expr, b: Expr) -> Expr | None:
-        if level.is_Number:
+        if level.is_Number and level is not sympy.nan:
             return a if level > 0 else b
         return a if a == b else None
 
