@@ -33,6 +33,16 @@ def test_identifiers_round_trip(series_reader, series, frame_reader, rod, tmp_pa
     assert np.array_equal(loaded.forecast(frames, 8, check=False), frame_reader.forecast(frames, 8, check=False))
 
 
+@pytest.mark.parametrize("name", ["cnn", "cnn-paper", "convlstm", "convlstm-paper"])
+def test_identifiers_of_format_1_answer_as_they_did(name):
+    folder = Path(__file__).parent / "format1"
+    identifier, expected = pdsl.load(folder / f"{name}.nc"), json.loads((folder / "expected.json").read_text())[name]
+    (found,) = identifier.identify(expected["window"]).values()
+    assert np.allclose([found.value, found.stderr], [expected["value"], expected["stderr"]], rtol=1e-4)
+    if "forecast" in expected:
+        assert np.allclose(identifier.forecast(expected["window"], 1), expected["forecast"], atol=1e-5)
+
+
 def test_a_damaged_identifier_says_so(series_reader, tmp_path):
     series_reader.save(path := tmp_path / "identifier.nc")
     content = bytearray(path.read_bytes())

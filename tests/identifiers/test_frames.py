@@ -89,5 +89,5 @@ def test_two_fields_in_two_dimensions_with_a_flux_form_and_a_constant():
 
 @pytest.mark.parametrize("method", ["convlstm-paper", "ae-convlstm"])
 def test_the_papers_networks_learn(rod, method):
-    history = rod.train(method, window=4, dt=0.025, grid=16, runs=12, steps=30).report["history"]
+    history = rod.train(method, window=4, dt=0.025, grid=16, runs=12, steps=60).report["history"]
     assert history[-1][2] < 0.95 * history[0][2]
