@@ -84,7 +84,7 @@ class Cnn(SeriesLearner):
     def _patches(self, standardised: Tensor) -> Tensor:
         return patches(standardised.flatten(2), self.size, self.stride)
 
-    def prepare(self, examples: Examples, generator: np.random.Generator) -> None:
+    def prepare(self, examples: Examples, generator: np.random.Generator, steps: int) -> None:
         """Smooth signals leave their detail in directions of tiny variance, which gradient descent would never find."""
         frames = self.tensor(examples.draw(generator, "training", 1024).frames)
         rows = self._patches(self.standardised(frames)).flatten(0, 1)

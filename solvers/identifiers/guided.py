@@ -19,7 +19,7 @@ from pdsl.solvers.identifiers.trend import Trend
 
 _BEATS = 2  # recurrent steps in a window, each of which takes several frames as channels
 _ROLLED = 2  # windows of a batch that are also rolled out
-_PREPARING = (12, 32)  # batches, and windows in each
+_PAIRS = 32  # windows in a batch of those that the trend is fitted to
 _BEYOND = 1.3  # of the half range: a local estimate farther out is noise
 
 
@@ -69,16 +69,16 @@ class Guided(Coupled):
     def step_seconds(self) -> float:
         return 0.03 + 0.006 * self.rounds + (6e-6 * self.recipe.batch + 3e-6 * self.rounds) * math.prod(self.grid)
 
-    def prepare(self, examples: Examples, generator: np.random.Generator) -> None:
+    def prepare(self, examples: Examples, generator: np.random.Generator, steps: int) -> None:
         def pair() -> tuple[Tensor, Tensor]:
-            drawn, future = examples.with_future(generator, "training", _PREPARING[1], self.design.window)
+            drawn, future = examples.with_future(generator, "training", _PAIRS, self.design.window)
             return self.standardised(self.tensor(drawn.frames)), self.standardised(self.tensor(future))
 
         def typical(values: Tensor) -> Tensor:
             """The median over windows of each channel's RMS."""
             return values.square().flatten(1, -2).mean(1).sqrt().median(0).values.clamp(min=1e-14)
 
-        self.trend.fit(pair() for _ in range(_PREPARING[0]))
+        self.trend.fit(pair() for _ in range(min(max(steps // 8, 8), 200)))
         frames, future = pair()
         self.miss_scales = typical(future - self.trend(frames))
         self.change_scales = torch.cat([typical(part) for part in self._changes(frames)])

@@ -63,8 +63,8 @@ class Learner(nn.Module, ABC):
     def mistakes(self, *lesson: Tensor) -> Tensor:
         """A positive error for each of its networks, by which states of training are compared."""
 
-    def prepare(self, examples: Examples, generator: np.random.Generator) -> None:
-        """Sets the buffers that scale its inputs."""
+    def prepare(self, examples: Examples, generator: np.random.Generator, steps: int) -> None:
+        """Sets the buffers that scale its inputs, with an effort that suits so many steps of training."""
 
     def tensor(self, values: Any) -> Tensor:
         return torch.tensor(np.asarray(values), dtype=torch.float64, device=self.means.device)

@@ -104,9 +104,9 @@ def train(
         given = generate(statement, layout, count, stream, patient, cluster, memory_gb, True, enough_at)
     examples = Examples(statement, given, window, observed, targets, can_predict, noise)
     learner = build(examples.design, recipe, task.seed, task.device)
-    with torch.no_grad():
-        learner.prepare(examples, np.random.default_rng([task.seed, 5]))
     planned = steps or int(np.clip(_STEPPING * max_seconds / learner.step_seconds, 1, _MOST_STEPS))
+    with torch.no_grad():
+        learner.prepare(examples, np.random.default_rng([task.seed, 5]), planned)
     loop = Loop(learner, examples, saved["course"]["steps"] if saved else planned, task, cluster)
     if saved:
         loop.restore(Course(**saved["course"]), tensors)
