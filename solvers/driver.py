@@ -169,7 +169,7 @@ class _Run:
         if not self.reference["found"]:
             return None
         fields, error = self.reference["found"]
-        return Comparison(fields, "an independent finite-difference solution", _SAMPLING_SLACK, error)
+        return Comparison(fields, "an independent finite-difference solution", margin=error)
 
     def _reference_solution(self) -> Solution | None:
         if _REFERENCE.objection(self.statement):
@@ -184,6 +184,8 @@ class _Run:
 
     def _judge(self, candidate: Candidate, reference: Comparison | None) -> Solution:
         comparison = reference or candidate.compare()
+        if reference and any(field.kind != "grid" for field in candidate.fields.values()):
+            comparison = dataclasses.replace(reference, factor=_SAMPLING_SLACK)
         errors, scales = dict.fromkeys(candidate.fields, float("inf")), dict[str, float]()
         if comparison:
             gaps, scales = differences(

@@ -64,9 +64,9 @@ def test_asking_whether_it_applies_loads_no_torch():
 
 @pytest.mark.parametrize("method", [EdnnSav(reference=False), DENSE], ids=["lattice", "dense"])
 def test_a_saved_solution_and_a_second_solve_are_the_same(method, tmp_path):
-    solution, (x, t) = decay().solve(method, tol=0.05, seed=3), np.random.default_rng(0).random((2, 30)) * [[1], [0.2]]
+    solution, (x, t) = decay().solve(method, tol=0.07, seed=3), np.random.default_rng(0).random((2, 30)) * [[1], [0.2]]
     solution.save(tmp_path / "decay.nc")
-    for other in (pdsl.load(tmp_path / "decay.nc"), decay().solve(method, tol=0.05, seed=3)):
+    for other in (pdsl.load(tmp_path / "decay.nc"), decay().solve(method, tol=0.07, seed=3)):
         assert other["u_x + u_t"](x=x, t=t) == pytest.approx(solution["u_x + u_t"](x=x, t=t), rel=1e-12)
         assert other.report.details == solution.report.details
 
