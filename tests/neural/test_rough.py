@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from pdsl import Problem
+from pdsl.compiler.scales import field_scales
 from pdsl.solvers import Lagaris, Pinn
 
 CORNERS = Path(__file__).parents[2] / "benchmarks" / "untuned" / "corners"
@@ -77,3 +78,7 @@ def test_a_small_source_is_not_overlooked(true_error):
 @pytest.mark.parametrize("name", ["outflow_layer", "split_electrode", "late_quench"])
 def test_a_trial_function_takes_layers_and_jumps_on_walls(name):
     assert Problem.load(CORNERS / f"{name}.yaml").solve(Lagaris(reference=False)).true_error < 1e-4
+
+
+def test_a_stiff_intermediate_is_scaled_by_the_term_that_limits_it():
+    assert 1e-5 < field_scales(Problem.load("robertson").statement)["B"].size < 1e-3  # it peaks at 3.6e-5
