@@ -13,6 +13,7 @@ from pdsl.compiler.breaks import breaks
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.probes import PROBES, probe, scattered
 from pdsl.fields.base import Floats
+from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import Convolve, Floor, If, exp, nonlocal_terms, partial, slots, symbol
 from pdsl.numerics.polynomials import basis, gauss
@@ -24,6 +25,7 @@ _CHECKS = np.linspace(-0.999, 0.999, 23)
 _LEVELS = 24
 _PRIME = 2053  # samples, so that no round wavenumber looks like a constant
 _MOST_CELLS = 2000
+_MOST_PANELS = 20_000
 _DIP_SAMPLES = 16_400
 _SMALL = 0.01  # of the domain
 _PEAKED = (sympy.cosh, sympy.tanh, sympy.erf, sympy.erfc, sympy.atan, sympy.sech)
@@ -69,6 +71,33 @@ def _features(statement: Statement) -> tuple[dict[str, Floats], list[dict[str, f
                 centres = _resolve(statement, shape, distance, names, edges)
             hearts += [dict(zip(names, heart)) for heart in zip(*centres)]
     return edges, hearts
+
+
+@lru_cache(maxsize=64)
+def integral_cuts(statement: Statement, term: Expr) -> tuple[Floats, int]:
+    """What a Gauss rule needs to notice an integrand's peaks: cuts around those that stay, and cells for the others."""
+    integrand, bound, *limits = term.args
+    cuts, cells, known = np.empty(0), 1, {symbol(name) for name in (*statement.domain, *statement.parameters)}
+    if not all(limit.free_symbols <= known for limit in limits):
+        return cuts, cells
+    ends = probe(statement, limits, {})
+    span = np.array([ends.min(), ends.max()]) + (ends.std(1).max() * np.array([-0.01, 0.01]))
+    place = {symbol(name): sympy.Float(values[0]) for name, values in scattered(statement).items()}
+    for shape, distance in narrow_terms(integrand):
+        moving, peaked = shape.has(*place), not (isinstance(shape, If) or shape.is_Pow)
+        if not shape.has(bound) or not shape.free_symbols <= known | {bound} or (moving and not peaked):
+            continue
+        value, away = (_function(statement, part.xreplace(place), [bound.name]) for part in (shape, distance))
+        with np.errstate(all="ignore"):
+            (centres,) = _dips(away, [(span[0], span[1])])
+            if not 0 < (peak := np.max(np.abs(value([centres])))) < np.inf or not span[0] < span[1]:
+                continue
+            edges = _bisected(lambda x, value=value: value([x]), centres, span, peak)  # type: ignore[misc]
+        if not moving:
+            cuts = np.union1d(cuts, edges[1:-1])
+        elif (cells := max(cells, round(np.ptp(span) / np.diff(edges).min()))) > _MOST_PANELS:
+            raise ProblemError("an integral has a moving peak that is too narrow to follow.")
+    return cuts, cells
 
 
 def narrow_terms(expression: Expr) -> Iterator[tuple[Expr, Expr]]:

@@ -99,8 +99,10 @@ def _constant(node: Expr) -> float | None:
 
 
 def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
-    if node.is_Add or node.is_Mul:
-        return (" + " if node.is_Add else " * ").join(map(visit, node.args))
+    if node.is_Add:
+        return _sum(node.args, visit)
+    if node.is_Mul:
+        return " * ".join(map(visit, node.args))
     if node.is_Pow:
         base, exponent = visit(node.base), node.exp
         if exponent.is_Integer and 0 < abs(exponent) <= 4:  # a general power is many times slower
@@ -121,6 +123,13 @@ def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
     if name not in (*_FUNCTIONS, *_INVERSES, "erf", "erfc"):
         raise ProblemError(f"'{node}' has no value here.")
     return f"{name}({arguments})"
+
+
+def _sum(terms: Sequence[Expr], visit: Callable[[Expr], str]) -> str:
+    """sympy writes a - b as a + (-1)*b, which would cost a product."""
+    negative = [term for term in terms if term.is_Mul and term.args[0] is sympy.S.NegativeOne]
+    added = " + ".join(visit(term) for term in terms if term not in negative)
+    return (added + "".join(f" - {visit(sympy.Mul(*term.args[1:], evaluate=False))}" for term in negative)).strip()
 
 
 def _lookup(xp: Any, tables: Sequence[tuple[Array, Array]]) -> Callable[[int, int, Array], Array]:

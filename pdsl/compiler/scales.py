@@ -49,19 +49,16 @@ def field_scales(statement: Statement) -> Mapping[str, Scale]:
         for name in balance.leading:
             if gains[name] > 0 and forcing / gains[name] > 1e-13 * abs(offsets[name]):
                 sizes[name] = max(sizes[name], balance.limited(name, offsets, forcing / gains[name]))
+    coupling = {name: [gains for _, gains in responses if gains.get(name, 0) > 0] for name in sizes}
     for _ in statement.fields:
-        sizes = {name: size or _induced(name, sizes, [gains for _, gains in responses]) for name, size in sizes.items()}
+        sizes = {name: size or _induced(name, sizes, coupling[name]) for name, size in sizes.items()}
     fallback = max(sizes.values()) or 1.0
     return {name: Scale(offsets[name], size or abs(offsets[name]) or fallback) for name, size in sizes.items()}
 
 
 def _induced(name: str, sizes: Mapping[str, float], responses: list[dict[str, float]]) -> float:
     """The size at which a field balances the others in the relations that couple them."""
-    balanced = [
-        sum(gain * sizes[other] for other, gain in gains.items()) / gains[name]
-        for gains in responses
-        if gains.get(name, 0) > 0
-    ]
+    balanced = [sum(gain * sizes[other] for other, gain in gains.items()) / gains[name] for gains in responses]
     return min(filter(None, balanced), default=0.0)
 
 

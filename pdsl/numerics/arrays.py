@@ -43,5 +43,8 @@ def zeros(shape: Sequence[int], reference: Array) -> Array:
 def sum_into(places: Array, values: Array, count: int) -> Array:
     """Adds up each row of `values` at `places`, a numpy array, in a row of that many zeros."""
     if isinstance(values, np.ndarray):
-        return np.array([np.bincount(places, row, count) for row in values])
+        if len(places) > 500:
+            return np.array([np.bincount(places, row, count) for row in values])
+        flat = np.add.outer(count * np.arange(len(values)), places).ravel()  # short rows are quicker all at once
+        return np.bincount(flat, values.ravel(), count * len(values)).reshape(len(values), count)
     return zeros((len(values), count), values).index_add_(1, like(places, values), values)

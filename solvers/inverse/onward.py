@@ -32,11 +32,11 @@ class Onward(FiniteDifferences):
     def candidates(self, statement: Statement, task: Task) -> Candidates:
         if self._serves(statement, task.tol):
             estimator = Estimator(statement, halving=False)
-            estimator.compare(self._fields(self.track, self.path), trusted=False, stride=1.0)
+            estimator.compare(self._fields(self.track, self.path), trusted=False)
             with suppress(Unsolvable, Stalled):
                 for track, path in self._passes(task):
                     fields, steps = self._fields(track, path), track.steps
-                    found = estimator.compare(fields, trusted=track.roughness(path)[1] <= 1, stride=1.0)
+                    found = estimator.compare(fields, trusted=track.roughness(path)[1] <= 1)
                     sizes = {"unknowns": track.system.size, "steps": len(steps), "stages": steps.stages}
                     yield Candidate(fields, lambda found=found: found, sizes)  # type: ignore[misc]
                     estimator.check_progress()

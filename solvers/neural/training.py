@@ -61,7 +61,7 @@ class Objective:
 
 def trained(formulation: Formulation, options: Pinn, task: Task) -> Candidates:
     """Yields a candidate whenever the residual has halved, or with `steps` set, only after exactly that many."""
-    training = _Training(formulation, options, task)
+    training = Training(formulation, options, task)
     earlier = training.earlier
 
     def candidate(residual: float, model: Model) -> Candidate:
@@ -87,7 +87,7 @@ def trained(formulation: Formulation, options: Pinn, task: Task) -> Candidates:
     )
 
 
-class _Training:
+class Training:
     def __init__(self, formulation: Formulation, options: Pinn, task: Task) -> None:
         self._formulation, self._options, self._task = formulation, options, task
         statement = self._statement = formulation.statement

@@ -32,8 +32,7 @@ class Estimator:
         self.recent: list[dict[str, Field]] = []
         self.changes: list[float] = []
 
-    def compare(self, fields: dict[str, Field], trusted: bool, stride: float = 1.0) -> Comparison | None:
-        """`stride` is how much finer this pass was than the last, as a power of the usual factor."""
+    def compare(self, fields: dict[str, Field], trusted: bool) -> Comparison | None:
         self.recent = [*self.recent[-1:], fields]
         if len(self.recent) < 2:
             return None
@@ -46,7 +45,7 @@ class Estimator:
                 margin += self.changes[-2] / 2
         elif self.rough:
             return None
-        factor = ratio**stride / (1 - ratio**stride)
+        factor = ratio / (1 - ratio)
         return Comparison(self.recent[0], "a solution on a coarser grid", factor, margin) if trusted else None
 
     def _measure(self) -> None:

@@ -447,3 +447,13 @@ peak_that_all_sites_pass_at_once:
   equations: [a_t = a_xx + 1, "b_t = b_xx + 0.1 + 50*exp(-((a - 4.3)/0.01)^2)"]
   conditions: ["a(x,0) = 0", "b(x,0) = 0", dn(a) = 0 on boundary, dn(b) = 0 on boundary]
   exact: {b: "0.1*t + 0.25*sqrt(pi)*(1 + erf((t - 4.3)/0.01))"}
+narrow_peaks_in_integrals_of_data:
+  domain: {x: [0, 1]}
+  fields: u
+  equations: u = x + 100*x^2*integral(exp(-((s - 0.37)/0.0002)^2) + if(0.71 < s < 0.7102, 1, 0), s, 0, 1)
+  exact: {u: x + 0.02*x^2*(sqrt(pi) + 1)}
+moving_peak_in_an_integral_of_data:
+  domain: {x: [0, 1]}
+  fields: u
+  equations: u = x + 100*integral(s*exp(-((s - x)/0.001)^2), s, 2, -1)
+  exact: {u: x - 0.1*sqrt(pi)*x}

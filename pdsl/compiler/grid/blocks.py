@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pdsl.compiler.features import integral_cuts
 from pdsl.compiler.grid.convolution import convolution
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.mesh import GAUSS, Mesh, Sites
 from pdsl.compiler.grid.projection import Difference, Projected, sampling_mesh
 from pdsl.compiler.kernel import Array, Kernel
+from pdsl.compiler.quadrature import merged
 from pdsl.language.symbols import Integral, Slot
 from pdsl.numerics.arrays import broadcast, like, on_host
 from pdsl.numerics.polynomials import composite_gauss
@@ -179,8 +181,8 @@ class Block:
         variable, along = inner.form.bound[-1]
         if along is None:
             cells = 4 + sum(len(self.mesh.axis(name, 0).points) for name in self.form.plan.grid) // self.mesh.degree
-            unit, shares = composite_gauss(np.linspace(0, 1, cells + 1), self.mesh.degree + 4)
-            points, weights = lower[..., None] + (upper - lower)[..., None] * unit, (upper - lower)[..., None] * shares
+            cuts, least = integral_cuts(self.form.plan.statement, term)
+            points, weights = _gauss_between(lower, upper, max(cells, least), cuts, self.mesh.degree + 4)
         else:
             axis = self.mesh.axis(along, 0)
             start, end = (axis.antiderivative(limit.ravel()).reshape(*limit.shape, -1) for limit in (lower, upper))
@@ -189,6 +191,17 @@ class Block:
         inside = {name: value[..., None] for name, value in variables.items()} | {variable: like(points * full, state)}
         weights = like(weights * full, state)
         return inside, lambda values: (values * weights).sum(-1)
+
+
+def _gauss_between(lower: Array, upper: Array, cells: int, cuts: Array, count: int) -> tuple[Array, Array]:
+    """A rule for each pair of limits, on even cells that are also split at the cuts."""
+    low, high = np.minimum(lower, upper)[..., None], np.maximum(lower, upper)[..., None]
+    edges = merged(low + (high - low) * np.linspace(0, 1, cells + 1), np.clip(cuts, low, high))
+    widths, (unit, shares) = np.diff(edges)[..., None], composite_gauss(np.array([0.0, 1.0]), count)
+    # An empty cell is at a limit, where the integrand may be singular, so its points are moved inside.
+    points = np.where(widths > 0, edges[..., :-1, None] + widths * unit, (low + high)[..., None] / 2)
+    weights = (widths * shares).reshape(*edges.shape[:-1], -1) * np.sign(upper - lower)[..., None]
+    return points.reshape(weights.shape), weights
 
 
 def _chain(reduce: Callable[[Array], Array], inner: Linearised) -> Callable[[Sequence[Array]], Array]:
