@@ -184,14 +184,15 @@ class _Run:
 
     def _judge(self, candidate: Candidate, reference: Comparison | None) -> Solution:
         comparison = reference or candidate.compare()
-        if reference and any(field.kind != "grid" for field in candidate.fields.values()):
-            comparison = dataclasses.replace(reference, factor=_SAMPLING_SLACK)
         errors, scales = dict.fromkeys(candidate.fields, float("inf")), dict[str, float]()
         if comparison:
             gaps, scales = differences(
                 self.statement, candidate.fields, comparison.fields, trust_others=bool(reference)
             )
             errors = {name: comparison.factor * gap + comparison.margin for name, gap in gaps.items()}
+            if reference and any(field.kind != "grid" for field in candidate.fields.values()):
+                # The reference's own estimate is generous, so the larger of the two allowances serves for both.
+                errors = {name: max(error, _SAMPLING_SLACK * gaps[name]) for name, error in errors.items()}
         seconds, error = time.monotonic() - self.began, max(errors.values())
         self.history.append((seconds, error))
         report = Report(

@@ -62,13 +62,13 @@ def by_scipy(window):
 def main(path, fits):
     problem = pdsl.Problem.load("learn_lorenz")
     problem.simulate(runs=2, dt=10)  # for the imports
-    ours = timed(lambda: pdsl.Problem.load("learn_lorenz").simulate(runs=1500, dt=DT).sizes, 3)[0]
+    ours = timed(lambda: pdsl.Problem.load("learn_lorenz").simulate(runs=1500, dt=DT).sizes, 5)[0]
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     rows = [
         [
             f"15 million states, in {memory:.2f} GB",
             "numpy RK4",
-            timed(lambda: by_hand(1500, 10_000), 3)[0] / ours,
+            f"{timed(lambda: by_hand(1500, 10_000), 5)[0] / ours:.2f}",
             "",
             "",
         ]

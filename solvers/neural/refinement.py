@@ -48,7 +48,7 @@ def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
             own = error / comparison.factor / min(march.gain, 1e6) if comparison and isfinite(error) else 3 * residual
             ratio, gain = min(1 / _CHECKING_GAIN, 0.5 * task.tol / max(own, ROUNDING)), _CHECKING_GAIN
         else:
-            ratio = min(0.7, 0.75 * task.tol / error) if isfinite(error) else 0.1
+            ratio = min(0.7, 0.65 * task.tol / error) if isfinite(error) else 0.1
             gain = min(1 / ratio, 3.0)
         target, earlier = residual * max(ratio, 1e-4), fields
 
