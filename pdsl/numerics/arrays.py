@@ -1,6 +1,7 @@
 """The few operations that numpy and torch spell differently."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,11 @@ def join(parts: Sequence[Array], axis: int) -> Array:
     import torch
 
     return torch.cat(list(parts), axis)
+
+
+def slices(sizes: Iterable[int]) -> list[slice]:
+    """Those of parts that lie end to end."""
+    return [slice(*bounds) for bounds in pairwise(accumulate(sizes, initial=0))]
 
 
 def zeros(shape: Sequence[int], reference: Array) -> Array:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from scipy.special import ndtri
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError, suggestion
 from pdsl.language.statement import Unknown
+from pdsl.results.fit import quantile
 from pdsl.solvers.identifiers.draws import Axes, from_band
 
 if TYPE_CHECKING:
@@ -41,9 +41,7 @@ class Estimates:
         return self._deviation(0.95) * slope
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
-        if not isinstance(level, Real) or not 0 < level < 1:
-            raise ProblemError(f"level is a probability between 0 and 1, such as 0.95, not {level!r}.")
-        reach = ndtri((1 + level) / 2) * self._deviation(level)
+        reach = quantile(level) * self._deviation(level)
         return from_band(self.unknown, self._shares - reach), from_band(self.unknown, self._shares + reach)
 
     def __getitem__(self, windows: Any) -> "Estimates":

@@ -4,13 +4,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
 
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
+from pdsl.numerics.arrays import slices
 from pdsl.solvers.identifiers.draws import Axes
 from pdsl.solvers.identifiers.layout import Layout
 
@@ -51,8 +51,7 @@ class Design:
 
     @cached_property
     def columns(self) -> dict[str, slice]:
-        ends = accumulate(map(math.prod, self.shapes.values()), initial=0)
-        return {name: slice(*bounds) for name, bounds in zip(self.shapes, pairwise(ends))}
+        return dict(zip(self.shapes, slices(map(math.prod, self.shapes.values()))))
 
     @cached_property
     def weights(self) -> Floats:

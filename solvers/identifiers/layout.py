@@ -12,6 +12,7 @@ from pdsl.compiler.grid.march import find_march
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError, suggestion
 from pdsl.language.statement import TIME, Statement
+from pdsl.results.sampling import open_mesh
 
 SENSOR = "sensor"
 
@@ -49,7 +50,7 @@ class Layout:
 
     def coordinates(self) -> dict[str, Floats]:
         """Those of space, shaped to broadcast against the places."""
-        return dict(self.sensors or zip(self.grid, np.ix_(*self.grid.values())))
+        return dict(self.sensors) or open_mesh(self.grid)
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"times": [self.times[0], self.times[-1], len(self.times)]}

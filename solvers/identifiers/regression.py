@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from functools import reduce
-from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pdsl.fields.base import Floats
+from pdsl.numerics.arrays import slices
 from pdsl.numerics.cosines import Expansion, Span
 from pdsl.numerics.stencils import along
 from pdsl.solvers.identifiers.balance import Balance, Variable
@@ -39,8 +39,7 @@ class Regression:
             lengths = [_PRIOR[0] * length for length in relative_lengths(unknown, statement.domain)]
             variances = Expansion.zero(spans).variances(lengths, _PRIOR[1]) if spans else np.array([100.0])
             self._spans[name], self._deviations[name] = dict(zip(unknown.of, spans)), like.new_tensor(variances**0.5)
-        ends = accumulate(map(len, self._deviations.values()), initial=0)
-        self._columns = {name: slice(*bounds) for name, bounds in zip(self._deviations, pairwise(ends))}
+        self._columns = dict(zip(self._deviations, slices(map(len, self._deviations.values()))))
         self._bases = {
             variable: [like.new_tensor(self._basis(variable, axis)) for axis in grid]
             for variable in (*balance.variables, *map(Variable, balance.unknowns))

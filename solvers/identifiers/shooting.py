@@ -11,6 +11,7 @@ import numpy as np
 
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
+from pdsl.numerics.arrays import slices
 from pdsl.numerics.dormand_prince import TooStiff
 from pdsl.solvers.base import Task
 from pdsl.solvers.identifiers.design import Design
@@ -73,18 +74,18 @@ class Shooting:
             read = name in design.layout.fields
             value = frames[:, 0, design.layout.fields.index(name)] if read else design.part(shares, name)
             blocks[f"{name}(0)"] = value[:, None] / scale
-        ends = np.cumsum([0, *(block.shape[1] for block in blocks.values())])
-        columns = {name: slice(*bounds) for name, *bounds in zip(blocks, ends, ends[1:])}
-        if ends[-1] > _MOST_COEFFICIENTS:
-            raise ProblemError(f"refine would fit {ends[-1]} coefficients to each window. Use 'solve' on the readings.")
+        sizes = [block.shape[1] for block in blocks.values()]
+        columns, size = dict(zip(blocks, slices(sizes))), sum(sizes)
+        if size > _MOST_COEFFICIENTS:
+            raise ProblemError(f"refine would fit {size} coefficients to each window. Use 'solve' on the readings.")
         places = np.hstack(list(blocks.values()))
-        centres, doubts = places.copy(), np.full(ends[-1], _VAGUE)
+        centres, doubts = places.copy(), np.full(size, _VAGUE)
         for name in self._expansions.keys() & blocks:
             centres[:, columns[name]], doubts[columns[name]] = 0, np.sqrt(self._variances[name])
 
         shares, errors, misfits = shares.copy(), errors.copy(), np.empty(len(frames))
         reach = design.window if by_state else len(design.layout.times)
-        count = max(1, int(_CHUNK_VALUES / (reach * math.prod(design.layout.frame) * (1 + ends[-1]))))
+        count = max(1, int(_CHUNK_VALUES / (reach * math.prod(design.layout.frame) * (1 + size))))
         if not by_state:
             self.simulator.expect(self._parameters(places, columns))
         for chunk in (slice(first, first + count) for first in range(0, len(frames), count)):

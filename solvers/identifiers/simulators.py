@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from pdsl.compiler.features import feature_edges
-from pdsl.compiler.grid.blocks import Point
 from pdsl.compiler.grid.orders import Unsupported
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.rates import first_order
@@ -58,9 +57,8 @@ class Explicit:
     def initial(self, parameters: Tensors) -> Floats:
         """The variables at the start, as (variables, runs)."""
         system = System(self.plan, first_mesh(self.plan, 6, self.task.tol, None, None))
-        states = np.zeros((self.march.depth + 1, run_count(parameters), system.size))
-        system.start(Point(list(states), np.array([self.march.start]), parameters))
-        return np.array([states[len(slot.derivative), :, system.columns[slot.field].start] for slot in self.variables])
+        states = system.initial(np.array([self.march.start]), parameters, run_count(parameters))
+        return np.array([states[len(slot.derivative)][:, system.columns[slot.field].start] for slot in self.variables])
 
     def advance(
         self,
@@ -125,23 +123,25 @@ class OnGrid:
         axes = {name: np.unique(points) for name, points in (self.layout.sensors or self.layout.grid).items()}
         return axes | ({self.layout.time: self.layout.times[:frames]} if self.layout.time else {})
 
-    def _errors(self, count: int, parameters: Tensors, frames: int, values: Tensors | None = None) -> Floats:
-        """Against the pass before."""
+    def _errors(self, count: int, parameters: Tensors, frames: int, known: dict[int, Tensors]) -> Floats:
+        """Against the pass before. `known` has the passes over these frames so far, and gains those that are made."""
         axes = self._axes(frames)
-        values = values or self.passes.values(count, parameters, axes)
-        return _SAFETY * on_host(self.passes.errors(values, self.passes.values(count - 1, parameters, axes), axes))
+        for number in {count - 1, count} - known.keys():
+            known[number] = self.passes.values(number, parameters, axes)
+        return _SAFETY * on_host(self.passes.errors(known[count], known.pop(count - 1), axes))
 
     def _needed_pass(self, sample: Tensors) -> tuple[int, int]:
         """The first pass that agrees with the one before, and over how many frames."""
         tol, frames, before = self.passes.level.task.tol, len(self.layout.times), np.inf
+        known: dict[int, Tensors] = {}
         for count in range(1, PASSES):
-            errors = self._errors(count, sample, frames)
+            errors = self._errors(count, sample, frames, known)
             self.thorough |= not np.isfinite(errors).all()
             worst = errors[np.isfinite(errors)].max() if np.isfinite(errors).any() else np.inf
             if worst <= tol:
                 return count, frames
             parted = frames > 2 * _WINDOW and worst > _PARTED * before
-            if parted and self._errors(count, sample, _WINDOW).max() <= tol:
+            if parted and self._errors(count, sample, _WINDOW, {}).max() <= tol:
                 return count, _WINDOW
             before = worst
         raise Stalled(f"Its finest grids still differ by {worst:.1g}. Allow a looser tol, or narrow the ranges.")
@@ -159,8 +159,8 @@ class OnGrid:
                 part = part[:, :, *picks]
             result[..., index] = part
         if self.thorough:
-            whole = self.frames >= result.shape[1]
-            errors = self._errors(self.count, parameters, min(self.frames, result.shape[1]), values if whole else None)
+            known: dict[int, Tensors] = {self.count: values} if self.frames >= result.shape[1] else {}
+            errors = self._errors(self.count, parameters, min(self.frames, result.shape[1]), known)
             result[errors > self.passes.level.task.tol] = np.nan
 
 

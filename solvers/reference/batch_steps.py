@@ -39,13 +39,6 @@ def _tensor(level: Level, values: Floats) -> Tensor:
     return torch.tensor(np.ascontiguousarray(values).copy(), dtype=torch.float64, device=level.task.device)
 
 
-def _initial(system: System, time: Tensor, parameters: Tensors) -> list[Tensor]:
-    assert system.plan.march
-    states = [time.new_zeros(run_count(parameters), system.size) for _ in range(system.plan.march.depth + 1)]
-    system.start(Point(states, time, parameters))
-    return states[:-1]
-
-
 def march_batch(
     level: Level,
     system: System,
@@ -139,7 +132,7 @@ def _explicit(
     compiled: bool,
 ) -> dict[str, Tensor]:
     clock = _tensor(level, times)[:, None]
-    states = _initial(system, clock[0], parameters)
+    states = system.initial(clock[0], parameters, run_count(parameters))
 
     def step(time: Tensor, length: Tensor, *states: Tensor) -> list[Tensor]:
         return rk4(lambda t, y: rates(Point(y, t, parameters)), time, states, length)
@@ -162,7 +155,7 @@ def _implicit(
 ) -> dict[str, Tensor]:
     first, runs = _tensor(level, times[:1]), run_count(parameters)
     method, repeated = radau(level.stages).like(first), some(parameters, np.tile(np.arange(runs), level.stages))
-    start = [state.reshape(-1) for state in _initial(system, first, parameters)]
+    start = [state.reshape(-1) for state in system.initial(first, parameters, runs)]
     direction = np.sign(times[-1] - times[0])
     owners, slope = np.searchsorted(direction * times, direction * wanted) - 1, first.new_zeros(runs * system.size)
     frames = [{name: part[:, None] for name, part in _sample(system, start[0].reshape(runs, -1), axes).items()}]

@@ -1,8 +1,7 @@
 """A plan on a mesh: as many residuals as unknowns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise
 from math import prod
 
 import numpy as np
@@ -16,11 +15,7 @@ from pdsl.fields.axes import Axis
 from pdsl.fields.base import Floats
 from pdsl.fields.grid import GridField
 from pdsl.language.symbols import Slot
-from pdsl.numerics.arrays import zeros
-
-
-def _slices(sizes: Iterable[int]) -> list[slice]:
-    return [slice(*bounds) for bounds in pairwise(accumulate(sizes, initial=0))]
+from pdsl.numerics.arrays import slices, zeros
 
 
 def count_unknowns(plan: Plan, mesh: Mesh) -> int:
@@ -37,13 +32,13 @@ class System:
             name: [mesh.axis(*item) for item in field.orders.items()] for name, field in plan.fields.items()
         }
         self.shapes = {name: tuple(axis.size for axis in axes) for name, axes in self.axes.items()}
-        self.columns = dict(zip(self.shapes, _slices(map(prod, self.shapes.values()))))
+        self.columns = dict(zip(self.shapes, slices(map(prod, self.shapes.values()))))
         self._counts = np.array([prod(shape) for shape in self.shapes.values()])
         self.size = count_unknowns(plan, mesh)
         blocks = [(Block(form, mesh, self.columns), groups) for form, groups in self.layout.forms]
         shapes = {group: block.shape for block, groups in blocks for group in groups}
         self.row_shapes = [shapes[group] for group in range(len(shapes))]
-        self.rows = _slices(map(prod, self.row_shapes))
+        self.rows = slices(map(prod, self.row_shapes))
         self.blocks = [(block, groups) for block, groups in blocks if block.size]
         self.linear = all(form.linear for form, _ in self.layout.forms)
         self.has_nonlocal = any(
@@ -110,11 +105,10 @@ class System:
             block = Block(form, self.mesh, self.columns)
             point.states[order][:, self.columns[name]].reshape(-1, *block.shape)[...] = block.values(point)[0]
 
-    def initial(self, time: Array, parameters: Mapping[str, Array] | None = None) -> list[Array]:
+    def initial(self, time: Array, parameters: Mapping[str, Array] | None = None, runs: int = 1) -> list[Array]:
         """The state from which a march starts, and its lower derivatives, each as (batch, unknowns)."""
         assert self.plan.march
-        shape = (max(map(len, parameters.values())) if parameters else 1, self.size)
-        states = [zeros(shape, time) for _ in range(self.plan.march.depth + 1)]
+        states = [zeros((runs, self.size), time) for _ in range(self.plan.march.depth + 1)]
         self.start(Point(states, time, parameters))
         return states[:-1]
 
