@@ -12,14 +12,22 @@ from typing import Any
 import numpy as np
 
 from pdsl.numerics.arrays import like, on_host, zeros
-from pdsl.numerics.polynomials import Floats
+from pdsl.numerics.polynomials import Floats, Nodes
 
 Array = Any
 Rates = Callable[[Array, Sequence[Array]], Sequence[Array]]
+# From (nodes, runs) of times and (variables, nodes, runs) of values, the rates: NaN where a peak hides between nodes.
+Probe = Callable[[Nodes, Floats, Floats], Floats]
 
 _STAGES = 12  # then one at the step's end, and three for the values inside it
 _HELD_BACK = 8.0
 _SHORTEST = 1e-13  # of the span
+_FINE = 1e-10  # of the span: in a shorter step, a jump does no harm
+_ROUNDING = 1e-14
+_LEAST_SEED = 1e-100
+_PROBES = np.linspace(0, 1, 6).clip(1e-12, 1 - 1e-12)
+_DEFECT, _DEFECT_SLACK = 5.0, 100.0  # times the allowed error, and times the change that sets it
+_MISSED = 400.0  # the excess that cuts a step to 0.4
 _GRACE = 500  # steps, before the pace is judged
 
 
@@ -29,20 +37,29 @@ class TooStiff(Exception):
 
 @dataclass(frozen=True)
 class Flow:
-    """The equations of a batch. A step's error is held to `tol` times the variable's swing so far, or its floor."""
+    """The equations of a batch. A step's error is held to `tol` times the variable's swing so far, or its floor.
+
+    It is also held to a share of what the step changes. A variable that comes close to rest, as a dying epidemic does,
+    then keeps the digits from which it may grow back, and a step that holds a jump becomes very short.
+    """
 
     rates: Rates
     timed: bool  # whether the rates read the time
     origins: Floats  # the time at which each run starts
     stops: Floats  # times that no step crosses
     tol: float
-    floors: Floats
+    sizes: Floats  # of the variables in the equations
+    seeds: np.ndarray  # which variables have a rate that vanishes with them, and so feel no rounding of the others
     bounds: Floats  # the least and the greatest so far, as (2, variables, runs); it is kept up to date
     tick: Callable[[float], None]  # is told the time
+    probe: Probe | None = None  # where the rates may have narrow peaks
 
-    def allowed(self, values: Floats) -> Floats:
+    def allowed(self, values: Floats, changes: Floats | None = None) -> Floats:
         swings = np.maximum(self.bounds[1], values) - np.minimum(self.bounds[0], values)
-        return self.tol * np.maximum(swings, self.floors[:, None]) + 1e-14 * np.abs(values)
+        swings, seeds = np.maximum(swings, 1e-6 * self.sizes[:, None]), self.seeds[:, None]
+        changes = np.where(seeds, np.abs(values), np.inf) if changes is None else changes
+        least = np.where(seeds, _LEAST_SEED, _ROUNDING) * np.maximum(swings, self.sizes[:, None])
+        return np.minimum(self.tol * swings, self.tol * changes + least) + _ROUNDING * np.abs(values)
 
     def reach(self, values: Floats) -> None:
         np.minimum(self.bounds[0], values, out=self.bounds[0])
@@ -67,6 +84,13 @@ def _tableau() -> tuple[Floats, Floats, Floats, Floats]:
 def _polynomials(fractions: Floats) -> Floats:
     """The interpolant's basis, along a new last axis."""
     return np.cumprod(np.stack([np.ones_like(fractions), *[fractions, 1 - fractions] * 4][:8], -1), -1)
+
+
+@cache
+def _probing() -> tuple[Floats, Floats]:
+    """The weights of the state and the stages in the interpolant at the probes, and in its slope there."""
+    basis = _polynomials(_PROBES + 1e-30j) @ _tableau()[3]  # a complex step gives the slope exactly
+    return basis.real.copy(), 1e30 * basis.imag
 
 
 def _operations(state: Array) -> tuple[Callable[..., Array], Callable[..., Array]]:
@@ -111,8 +135,17 @@ def integrate(flow: Flow, state: Array, times: Floats, result: Floats, kept: Seq
                 multiply(rate, lengths, out=row)
         reached = on_host(end[:, 0])
         misses = on_host((errors @ flat).reshape(2, *state.shape)[:, :, 0])
-        fifth, third = np.square(misses / flow.allowed(reached)).sum(1) / len(state)
+        changes = np.abs(on_host(work[1 : _STAGES + 2 : _STAGES // 2, :, 0])).max(0)
+        changes[:, steps < _FINE * span] = np.inf
+        fifth, third = np.square(misses / flow.allowed(reached, changes)).sum(1) / len(state)
         excess = fifth / np.sqrt(fifth + 0.01 * third + 1e-300)
+        if flow.probe and (long := steps > _FINE * span).any():
+            # The stages can straddle a narrow peak, or be thrown off it, and their estimate is then worth nothing.
+            rows = on_host(work[:, :, 0]).swapaxes(0, 1)
+            values, slopes = (matrix @ rows for matrix in _probing())
+            rates = flow.probe(tuple(2 * _PROBES - 1), origins + elapsed + _PROBES[:, None] * steps, values)
+            defects = (np.abs(rates * steps - slopes).max(1) / flow.allowed(reached, _DEFECT_SLACK * changes)).max(0)
+            excess = np.maximum(excess, long * np.fmin(defects / _DEFECT, _MISSED))
         good = (excess <= 1) & moving
         if together and good.all():
             output.add_all(flat, weights[2], elapsed[0], steps[0])

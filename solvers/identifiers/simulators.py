@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
+import sympy
 import torch
 
 from pdsl.compiler.features import feature_edges
@@ -21,12 +22,15 @@ from pdsl.language.symbols import Slot, symbol
 from pdsl.numerics import adams, dormand_prince
 from pdsl.numerics.arrays import on_host
 from pdsl.numerics.dormand_prince import Flow, TooStiff
+from pdsl.numerics.polynomials import Nodes
 from pdsl.results.estimates import equation_scale
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.identifiers.draws import Intervals
 from pdsl.solvers.identifiers.layout import Layout
-from pdsl.solvers.reference.batch import PASSES, Passes, batch_plan
-from pdsl.solvers.reference.batch_parameters import Tensors, each, extremes, run_count, some
+from pdsl.solvers.reference.batch import batch_plan
+from pdsl.solvers.reference.batch_lookout import Lookout
+from pdsl.solvers.reference.batch_parameters import Tensors, each, extremes, member, run_count, some
+from pdsl.solvers.reference.batch_passes import PASSES, Passes
 from pdsl.solvers.reference.breakdown import Breakdown
 from pdsl.solvers.reference.meshing import first_mesh
 
@@ -51,8 +55,10 @@ class Explicit:
         self._timed = any(rate.has(inputs[0]) for rate in rates.values())
         self._stops = feature_edges(statement)[self.march.coordinate][1:-1]
         span = self.march.end - self.march.start
-        sizes = [equation_scale(statement, slot.field) / span ** len(slot.derivative) for slot in rates]
-        self._floors = 1e-6 * np.array(sizes)
+        self._sizes = np.array([equation_scale(statement, slot.field) / span ** len(slot.derivative) for slot in rates])
+        self._seeds = np.array([rate.xreplace({slot.symbol: sympy.S.Zero}) == 0 for slot, rate in rates.items()])
+        self._lookout = Lookout.of(plan, statement.unknowns)
+        self._watched = self._lookout and Kernel(statement, [*rates.values(), *self._lookout.inputs], inputs)
 
     def initial(self, parameters: Tensors) -> Floats:
         """The variables at the start, as (variables, runs)."""
@@ -84,19 +90,29 @@ class Explicit:
             origins=origins,
             stops=self._stops,
             tol=_STEP_SHARE * self.task.tol,
-            floors=self._floors,
+            sizes=self._sizes,
+            seeds=self._seeds,
             bounds=np.stack([state[:, 0]] * 2),
             tick=lambda time: self.task.tick(f"{self.march.coordinate} = {time:.4g}, in {len(origins):,} runs"),
+            probe=partial(self._probe, some(parameters, np.arange(len(origins))[None])) if self._lookout else None,
         )
-        method = adams if on_cpu and len(times) > _LONG and not len(self._stops) else dormand_prince
+        plain = on_cpu and not (len(self._stops) or self._lookout)
+        method = adams if plain and len(times) > _LONG else dormand_prince
         method.integrate(flow, placed(state), times, result, [self.variables.index(Slot(name)) for name in fields])
+
+    def _probe(self, parameters: Tensors, nodes: Nodes, times: Floats, values: Floats) -> Floats:
+        assert self._lookout and self._watched
+        both = np.array(np.broadcast_arrays(times, *self._watched(times, *values, parameters=parameters))[1:])
+        rates, watched = both[: len(values)], both[len(values) :]
+        rates[..., self._lookout.strides(nodes, times.T, watched.mT)] = np.nan
+        return rates
 
 
 class OnGrid:
     """Any problem that `fd` takes. A sample of the runs decides how fine a pass serves them all."""
 
-    def __init__(self, plan: Plan, task: Task, layout: Layout, parameters: Tensors) -> None:
-        self.layout, self.passes, self.statement = layout, Passes(plan, task), plan.statement
+    def __init__(self, passes: Passes, layout: Layout, parameters: Tensors) -> None:
+        self.layout, self.passes = layout, passes
         count, pilots = run_count(parameters), extremes(parameters)
         others = list(range(min(_CHECKED_RUNS, count)))
         failures = [error for run in pilots if (error := self._try_pilot(parameters, run))]
@@ -105,16 +121,16 @@ class OnGrid:
                 failures.append(error)
         if not self.passes.pilots:
             raise failures[0]
-        self.thorough = bool(failures)  # beside runs that blow up there are some that nearly do, so all are checked
-        self.count, self.frames = self._needed_pass(some(parameters, list(dict.fromkeys(pilots + others))))
+        # Beside runs that blow up there are some that nearly do, so all are checked.
+        self.thorough = bool(failures) or passes.delicate
+        self.count, self.frames = 0, len(layout.times)
+        if not passes.delicate or self.frames > 2 * _WINDOW:
+            with suppress(*[Stalled] * passes.delicate):
+                self.count, self.frames = self._needed_pass(some(parameters, list(dict.fromkeys(pilots + others))))
 
     def _try_pilot(self, parameters: Tensors, run: int) -> Exception | None:
-        values = some(parameters, run)
-        constants = {name: float(value) for name, value in values.items() if not callable(value)}
-        functions = {name: value for name, value in values.items() if callable(value)}
-        member = replace(self.statement, parameters={**self.statement.parameters, **constants}, expansions=functions)
         try:
-            self.passes.add_pilot(member)
+            self.passes.add_pilot(member(self.passes.statement, parameters, run))
         except (Stalled, Breakdown, ConvergenceError) as error:
             return error
         return None
@@ -148,20 +164,25 @@ class OnGrid:
 
     def fill(self, parameters: Tensors, result: Floats) -> None:
         layout, axes = self.layout, self._axes(result.shape[1])
-        values = self.passes.values(self.count, parameters, axes)
+        one_by_one = self.passes.delicate and self.frames == len(layout.times)
+        if one_by_one:
+            batch = self.passes.checked(parameters, axes, persistent=True)
+            values, errors = batch.values, on_host(batch.error_estimates)
+        else:
+            values, errors = self.passes.values(self.count, parameters, axes), np.zeros(len(result))
         order = [*filter(None, [layout.time]), *layout.grid]
         for index, name in enumerate(layout.fields):
-            own = self.statement.fields[name]
+            own = self.passes.statement.fields[name]
             part = on_host(values[name]).transpose(0, *(1 + own.index(c) for c in order if c in own))
             part = part.reshape(len(part), *[1] * (not layout.time), *(len(axes[c]) if c in own else 1 for c in order))
             if layout.sensors:
                 picks = (np.searchsorted(axes[c], points) * (c in own) for c, points in layout.sensors.items())
                 part = part[:, :, *picks]
             result[..., index] = part
-        if self.thorough:
+        if self.thorough and not one_by_one:
             known: dict[int, Tensors] = {self.count: values} if self.frames >= result.shape[1] else {}
             errors = self._errors(self.count, parameters, min(self.frames, result.shape[1]), known)
-            result[errors > self.passes.level.task.tol] = np.nan
+        result[errors > self.passes.level.task.tol] = np.nan
 
 
 class Simulator:
@@ -181,7 +202,7 @@ class Simulator:
         """Those of the coordinates, and what each field that an unknown function takes covers at the guesses."""
         found = dict(self.statement.domain)
         if names := {name for unknown in self.statement.unknowns.values() for name in unknown.of} - set(found):
-            passes = Passes(self.plan, replace(self.task, tol=1e-3))
+            passes = Passes(self.statement, self.plan, replace(self.task, tol=1e-3))
             passes.add_pilot(self.statement)
             for name in names:
                 values = passes.pilots[0][1].fields[name].values
@@ -205,5 +226,6 @@ class Simulator:
             state = self.explicit.initial(parameters)
             with suppress(TooStiff):
                 return self.explicit.advance(parameters, state, origins, times - times[0], self.layout.fields, by_copy)
-        self._on_grid = self._on_grid or OnGrid(self.plan, self.task, self.layout, self._all or parameters)
+        if not self._on_grid:
+            self._on_grid = OnGrid(Passes(self.statement, self.plan, self.task), self.layout, self._all or parameters)
         self._on_grid.fill(parameters, result)

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pdsl.language.statement import Statement
+
 Tensors = Mapping[str, Any]  # an array with one value a run, or an Expansion with one function a run
 
 
@@ -24,6 +26,14 @@ def each(parameters: Tensors, change: Callable[[Any], Any]) -> dict[str, Any]:
 
 def some(parameters: Tensors, runs: Any) -> dict[str, Any]:
     return each(parameters, lambda values: values[runs])
+
+
+def member(statement: Statement, parameters: Tensors, run: int) -> Statement:
+    """The statement of one run."""
+    values = some(parameters, run)
+    constants = {name: float(value) for name, value in values.items() if not callable(value)}
+    functions = {name: value for name, value in values.items() if callable(value)}
+    return replace(statement, parameters={**statement.parameters, **constants}, expansions=functions)
 
 
 def extremes(parameters: Tensors) -> list[int]:

@@ -22,6 +22,7 @@ from pdsl.numerics.fusion import fused
 from pdsl.numerics.linear import factor_sparse
 from pdsl.numerics.polynomials import basis, subdivided
 from pdsl.numerics.radau import Radau, radau
+from pdsl.solvers.reference.batch_lookout import Lookout
 from pdsl.solvers.reference.batch_parameters import Tensors, each, extremes, run_count, some
 from pdsl.solvers.reference.fixed_steps import spectral_radius
 from pdsl.solvers.reference.level import Level, Outcome
@@ -47,12 +48,16 @@ def march_batch(
     pilots: Sequence[Outcome],
     split: int,
     compiled: bool | None,
+    lookout: Lookout | None,
 ) -> dict[str, Tensor]:
-    """Steps as short as any pilot's, cut in `split`. Implicit ones gain stages before they are cut."""
+    """Steps as short as any pilot's, cut in `split`. Implicit ones gain stages before they are cut.
+
+    A run that fails, or that strides over a peak, is NaN.
+    """
     march = level.plan.march
     assert march
     order = 1 if march.end > march.start else -1
-    edges, wanted = _common_steps(level, pilots), axes[march.coordinate][::order]
+    edges, wanted = common_steps(level, pilots), axes[march.coordinate][::order]
     if rates := _explicit_rates(system):
         longest = _stable_step(rates, system, parameters, pilots)
         if abs(march.end - march.start) / longest < _EXPLICIT_STEPS * len(edges):
@@ -60,15 +65,19 @@ def march_batch(
             times = np.union1d(subdivided(edges, cuts * split), wanted)[::order]
             if compiled is None:
                 compiled = len(times) * run_count(parameters) * system.size > _WORTH_COMPILING
-            return _ordered(system, _explicit(level, rates, system, parameters, axes, times, wanted, compiled), order)
+            values = _explicit(level, rates, system, parameters, axes, times, wanted, compiled, lookout)
+            return _ordered(system, values, order)
     times = subdivided(edges, np.full(len(edges) - 1, max(split // 2, 1)))[::order]
     parts = [
-        _implicit(level, system, chunk, axes, times, wanted) for chunk, _ in _chunks(system, parameters, level.stages)
+        _implicit(level, system, chunk, axes, times, wanted, lookout)
+        for chunk, _ in _chunks(system, parameters, level.stages)
     ]
     return _ordered(system, {name: torch.cat([part[name] for part in parts]) for name in parts[0]}, order)
 
 
-def settle_batch(level: Level, system: System, parameters: Tensors, axes: Axes, starts: Floats) -> dict[str, Tensor]:
+def settle_batch(
+    level: Level, system: System, parameters: Tensors, axes: Axes, starts: Floats, lookout: Lookout | None
+) -> dict[str, Tensor]:
     parts = []
     for chunk, runs in _chunks(system, parameters, 1):
         state = _tensor(level, starts[runs])
@@ -77,11 +86,13 @@ def settle_batch(level: Level, system: System, parameters: Tensors, axes: Axes, 
             point = Point([state], parameters=chunk)
             return _factor(Jacobian(system, point), np.zeros(1))(system.residual(point))
 
-        parts.append(_iterate(level, system, correct, state, 0 * state))
+        parts.append(state := _iterate(level, system, correct, state, 0 * state))
+        if lookout:
+            state[like(lookout.in_cells(system, Point([state], parameters=chunk)), state)] = torch.nan
     return _sample(system, torch.cat(parts), axes)
 
 
-def _common_steps(level: Level, pilots: Sequence[Outcome]) -> Floats:
+def common_steps(level: Level, pilots: Sequence[Outcome]) -> Floats:
     assert level.plan.march
     name = level.plan.march.coordinate
     taken = [max((field.breaks(name) for field in pilot.fields.values()), key=len) for pilot in pilots]
@@ -130,6 +141,7 @@ def _explicit(
     times: Floats,
     wanted: Floats,
     compiled: bool,
+    lookout: Lookout | None,
 ) -> dict[str, Tensor]:
     clock = _tensor(level, times)[:, None]
     states = system.initial(clock[0], parameters, run_count(parameters))
@@ -138,11 +150,17 @@ def _explicit(
         return rk4(lambda t, y: rates(Point(y, t, parameters)), time, states, length)
 
     advance = fused(step, clock[0].clone(), clock[1] - clock[0], *states) if compiled else step
-    kept, frames = np.isin(times, wanted), []
+    kept, frames, watched = np.isin(times, wanted), [], list[Floats]()
     for number in range(len(times)):
         if number:
             level.task.tick(f"step {number} of {len(times) - 1}, for {len(states[0])} runs")
             states = advance(clock[number - 1].clone(), clock[number] - clock[number - 1], *states)
+        if lookout:
+            watched = [*watched[-1:], lookout.on_sites(system, Point(states, clock[number], parameters))]
+            if number:
+                values = np.concatenate([watched[0], (watched[0] + watched[1]) / 2, watched[1]], 1)
+                moments = np.linspace(times[number - 1], times[number], 3)[:, None]
+                states[0][like(lookout.in_step((-1.0, 0.0, 1.0), moments, values), clock)] = torch.nan
         if kept[number]:
             frames.append(_sample(system, states[0], axes))
             if len(frames) == len(wanted):
@@ -151,7 +169,13 @@ def _explicit(
 
 
 def _implicit(
-    level: Level, system: System, parameters: Tensors, axes: Axes, times: Floats, wanted: Floats
+    level: Level,
+    system: System,
+    parameters: Tensors,
+    axes: Axes,
+    times: Floats,
+    wanted: Floats,
+    lookout: Lookout | None,
 ) -> dict[str, Tensor]:
     first, runs = _tensor(level, times[:1]), run_count(parameters)
     method, repeated = radau(level.stages).like(first), some(parameters, np.tile(np.arange(runs), level.stages))
@@ -169,6 +193,11 @@ def _implicit(
         guess = first.new_tensor(method.fractions * (end - time))[:, None] * slope
         increments = _stages(level, system, method, start, Point([], clock, repeated), float(end - time), guess)
         states = method.states(start, increments, float(end - time))
+        if lookout:
+            stages = [state.reshape(-1, system.size) for state in states]
+            watched = lookout.on_sites(system, Point(stages, clock, repeated))
+            missing = lookout.in_step(method.nodes[1:], on_host(clock[::runs, None]), watched)
+            states[0].view(method.stages, runs, -1)[:, like(missing, clock)] = torch.nan
         if (inside := wanted[owners == number]).size:
             # The stages alone give the values, since a constraint need not hold for the first state.
             weights = basis(method.nodes[1:], 2 * (inside - time) / (end - time) - 1)

@@ -186,3 +186,34 @@ def test_a_chaotic_pde_is_right_at_first():
     run = problem.simulate(runs=3, dt=0.25, grid=20).isel(run=0, t=slice(100))
     short = pdsl.Problem(**{**problem.statement.source, "domain": {"x": [0, 22], "t": [0, 25]}})
     assert worst(run.u, short.replace(a=float(run.a)).solve()["u"](x=run.x.values, t=run.t.values[:, None])) < 1e-3
+
+
+ROOT_PI = np.sqrt(np.pi)
+
+
+@pytest.mark.parametrize("dt", [0.5, 0.004])
+@pytest.mark.parametrize(
+    ("equation", "start", "end"),
+    [
+        ("u' = 1 + 1e4*exp(-((t - 0.9*a)/1e-4)^2)", 0, lambda a: 2 + ROOT_PI),
+        ("(1 + 500*exp(-((u - 1)/1e-3)^2))*u' = a", 0, lambda a: 2 * a - ROOT_PI / 2),
+        ("u' = if(1 < u < 1.001, 0.002, a)", 0, lambda a: 0.001 + 1.5 * a),
+        ("u' = 60*a*(t - 1)*u*(1 - u)", 0.5, lambda a: 0.5),
+    ],
+    ids=["a pulse that moves", "a peak in a term", "a window", "regrowth"],
+)
+def test_what_explicit_steps_could_stride_over(equation, start, end, dt):
+    data = ode(equation, f"u(0) = {start}", a=[1, 2]).simulate(runs=100, dt=dt, keep_settled=True)
+    assert data.sizes["run"] == 100 and abs(data.u.isel(t=-1) - end(data.a)).max() < 5e-5
+
+
+def test_a_thermostat_holds_its_set_point():
+    data = ode("u' = if(u < 1, a, 0) - 0.3*u", "u(0) = 0", a=[1, 2]).simulate(runs=3, dt=0.1)
+    assert worst(data.u, np.minimum(1, data.a / 0.3 * (1 - np.exp(-0.3 * data.t)))) < 1e-4
+
+
+def test_a_source_that_each_run_has_elsewhere():
+    keys = {"domain": {"x": [0, 1]}, "fields": "u", "conditions": ["u(0) = 0", "u'(1) = 0"]}
+    equation = "u'' = -1e4*exp(-((x - a)/1e-4)^2) - 1"
+    data = pdsl.Problem(**keys, equations=equation, unknowns={"a": {"range": [0.2, 0.8]}}).simulate(runs=12, grid=3)
+    assert data.sizes["run"] == 12 and abs(data.u.isel(x=-1) - 0.5 - ROOT_PI * data.a).max() < 1e-4

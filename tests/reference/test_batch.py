@@ -101,3 +101,45 @@ def test_a_run_that_fails_is_not_returned_as_checked():
 def test_faulty_requests(parameters, points, words):
     with pytest.raises(ProblemError, match=words):
         problem({"t": [0, "L"]}, "u' = k", "u(0) = 0").solve_batch(parameters, points)
+
+
+ROOT_PI, RUNS = np.sqrt(np.pi), np.array([0.02, 0.13, 0.31, 0.47, 0.98])
+HARD = {
+    "a peak that only the middle runs reach": (
+        problem({"t": [0, 2]}, "(1 + 100*exp(-((u - 1)/1e-3)^2))*u' = 2.8*k*(1 - k)", "u(0) = 0"),
+        {"t": [1, 2]},
+        lambda k: 5.6 * k * (1 - k) - 0.1 * ROOT_PI * (5.6 * k * (1 - k) > 1),
+    ),
+    "a pulse that moves in time": (
+        problem({"t": [0, 1]}, "u' = 1 + 1e5*exp(-((t - k)/1e-5)^2)", "u(0) = 0"),
+        {"t": [0, 1]},
+        lambda k: 1 + ROOT_PI + 0 * k,
+    ),
+    "a source that moves in space": (
+        problem({"x": [0, 1]}, "u'' = -1e4*exp(-((x - k)/1e-4)^2) - 1", ["u(0) = 0", "u'(1) = 0"]),
+        {"x": [0, 1]},
+        lambda k: 0.5 + ROOT_PI * k,
+    ),
+    "a peak in a steady term": (
+        Problem(
+            domain={"x": [0, 1]},
+            fields=["u", "v"],
+            parameters={"k": 1},
+            equations=["u'' = -1 - 1e4*exp(-((v - 1)/1e-4)^2)", "v'' = 0"],
+            conditions=["u(0) = 0", "u'(1) = 0", "v(0) = 0", "v(1) = 8*k*(1 - k)"],
+        ),
+        {"x": [0, 1]},
+        lambda k: 0.5 + ROOT_PI / (8 * k * (1 - k)) ** 2 * (8 * k * (1 - k) > 1),
+    ),
+    "a thermostat": (
+        problem({"t": [0, 3]}, "u' = if(u < 1, 1 + k, 0) - 0.3*u", "u(0) = 0"),
+        {"t": [0, 3]},
+        lambda k: 1 + 0 * k,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_runs_that_need_steps_or_cells_of_their_own(name):
+    case, points, truth = HARD[name]
+    assert case.solve_batch({"k": RUNS}, points)["u"][:, -1].numpy() == pytest.approx(truth(RUNS), abs=1e-4)
