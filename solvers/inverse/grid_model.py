@@ -19,12 +19,13 @@ from pdsl.language.symbols import Slot
 from pdsl.numerics.polynomials import subdivided
 from pdsl.solvers.base import Solver, Stalled, Task
 from pdsl.solvers.inverse.differentiable import at_generic_values, is_affine
-from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, flattened, impatient
+from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, columns_of, flattened, impatient
 from pdsl.solvers.inverse.onward import Onward
 from pdsl.solvers.inverse.sensors import Sensor
 from pdsl.solvers.inverse.steps import Steps
 from pdsl.solvers.inverse.track import Derived, Track
 from pdsl.solvers.reference import FiniteDifferences
+from pdsl.solvers.reference.batch_lookout import Lookout
 from pdsl.solvers.reference.breakdown import Breakdown
 from pdsl.solvers.reference.level import Level, Outcome
 from pdsl.solvers.reference.marching import solve_marching
@@ -32,6 +33,7 @@ from pdsl.solvers.reference.meshing import finer, first_mesh
 from pdsl.solvers.reference.steady import solve_steady
 
 _FIRST_TARGET = 3e-4
+_LEAST_TARGET, _SHARPER, _ALIKE = 1e-10, 30.0, 0.02
 _SLACK = 6.0  # by which a frozen grid may miss its target before it is chosen again
 _SPLITTINGS = 6
 _DETAIL_PER_CELL = (3, 4.5)  # half waves of an unknown function: where cells are cheap, and in several dimensions
@@ -56,6 +58,7 @@ class GridModel(Model):
         self.sensors = [Sensor(experiment.statement, observed) for observed in experiment.observed]
         self.derived, self.target = Derived(), _FIRST_TARGET
         self.affine = is_affine(experiment, experiment.statement.unknowns)
+        self.lookout = Lookout.of(self.plan, experiment.statement.unknowns)
         self._extra_fineness, self._doubts = 0, _DOUBTS
         self._patience, self._shooting = _FIRST_PATIENCE, list[Track]()
 
@@ -67,12 +70,26 @@ class GridModel(Model):
         return prediction.state.solved[..., 0].size <= _CHEAP_VALUES
 
     def checkers(self, prediction: Prediction) -> list[Solver | None]:
+        if self.lookout:  # only an adaptive pass steers its steps onto a narrow peak
+            return [None]
         return [Onward(self.options, prediction.state.track, prediction.state.solved[..., 0], prediction.values)]
 
     def predict(self, values: Values, near: Prediction | None = None) -> Prediction:
         if near is None:
             return self._fresh(values)
-        return self._solved(near.state.track, self._extrapolated(near, values), values, near.state.usual)
+        track = near.state.track
+        try:
+            found = self._solved(track, self._extrapolated(near, values), values, near.state.usual)
+        except Unsolvable:
+            if not self.lookout:
+                raise
+            return self._fresh(values)
+        # These values may have moved a narrow peak off the steps that were made for it.
+        return self._fresh(values) if track.watched and self._strides(found) else found
+
+    def _strides(self, prediction: Prediction) -> bool:
+        state = prediction.state
+        return bool(self.lookout and state.track.strides(self.lookout, state.solved[..., 0], prediction.values))
 
     def adapted(self, prediction: Prediction) -> Prediction:
         for attempt in count():
@@ -90,6 +107,19 @@ class GridModel(Model):
             except Unsolvable:
                 break
         return self._fresh(prediction.values)
+
+    def sharpened(self, prediction: Prediction) -> Prediction:
+        """A narrow peak that moves has a slope of two huge lobes, which cancel only on far finer steps."""
+        while self.lookout and self.target > _LEAST_TARGET:
+            target, patience = self.target, self._patience
+            self.tighten(_SHARPER)
+            finer = self._fresh(prediction.values)
+            pairs = [(finer.jacobian[:, own], prediction.jacobian[:, own]) for own in columns_of(finer.values).values()]
+            if all(np.linalg.norm(new - old) <= _ALIKE * np.linalg.norm(new) for new, old in pairs):
+                self.target, self._patience = target, patience
+                break
+            prediction = finer
+        return prediction
 
     def shot(self, values: Values, near: Prediction | None = None) -> Prediction | None:
         if near is not None:
@@ -197,7 +227,9 @@ class GridModel(Model):
             through = np.hstack(parts)
             first = through[:1] * (np.arange(march.depth) == 0)[:, None]
             path = steps.path_through(first, through[1:].reshape(*steps.times.shape, -1))
-        return self._solved(track, path, values, max(1.0, track.roughness(path)[1]))
+        found = self._solved(track, path, values, max(1.0, track.roughness(path)[1]))
+        track.watched = not self._strides(found)
+        return found
 
 
 def _shooting_steps(readings: int) -> float:

@@ -14,6 +14,7 @@ from pdsl.solvers.inverse.model import Unsolvable
 _LEVEL = 0.95
 _LOOSE = 0.07  # of the value or the range: a smaller standard error is taken as it is
 _APART = 1.3  # the ratio to a half interval at which the profile's is worth telling
+_BENT = 0.5  # standard errors
 _PROBES = 9
 _MOST_STRIDES = 4
 _ITERATIONS = 12
@@ -36,13 +37,18 @@ class Profile:
         )
 
 
+def is_loose(estimate: Estimate) -> bool:
+    return estimate.stderr >= _LOOSE * min(abs(estimate.value), estimate.upper - estimate.lower)
+
+
 def lopsided(local: Local, estimates: Mapping[str, Estimate], root: Floats) -> dict[str, Profile]:
     """The profiles that reach well beyond their intervals. `root` is that of the covariance."""
     objective, found = local.objective, dict[str, Profile]()
     if objective.model.affine or objective.space.expansions:
         return found
+    bent = all(map(is_loose, estimates.values())) or _is_bent(local, root)
     for index, (name, estimate) in enumerate(estimates.items()):
-        if estimate.stderr < _LOOSE * min(abs(estimate.value), estimate.upper - estimate.lower):
+        if not (bent or is_loose(estimate)):
             continue
         along = root @ root[index] / estimate.stderr / objective.space.slopes(local.place)
         wider = replace(estimate, stderr=_APART * estimate.stderr).interval(_LEVEL)
@@ -56,6 +62,19 @@ def lopsided(local: Local, estimates: Mapping[str, Estimate], root: Floats) -> d
             below, above = (float(part / reach) if shut else 1.0 for part, shut in zip(reaches, closed))
             found[name] = Profile(ends, closed, widening, (below, above))
     return found
+
+
+def _is_bent(local: Local, root: Floats) -> bool:
+    """Whether the readings are far from linear within the errors. That of a place or a time can be small and yet so."""
+    space = local.objective.space
+    step = 2 * root.sum(1) / space.slopes(local.place)
+    place = np.clip(local.place + step, space.lower, space.upper)
+    try:
+        there = local.objective.model.predict(space.values(place), local.prediction)
+    except Unsolvable:
+        return True
+    linear = local.prediction.jacobian @ (space.natural(place) - space.natural(local.place)) * local.weights
+    return bool(np.linalg.norm((there.fitted - local.prediction.fitted) * local.weights - linear) > _BENT)
 
 
 def _enough(freedom: float) -> float:

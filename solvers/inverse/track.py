@@ -20,6 +20,7 @@ from pdsl.solvers.inverse.readout import Readout
 from pdsl.solvers.inverse.sensors import Sensor
 from pdsl.solvers.inverse.steps import Steps
 from pdsl.solvers.inverse.sweeps import Sweep, all_at_once, linearised
+from pdsl.solvers.reference.batch_lookout import Lookout
 from pdsl.solvers.reference.level import Level
 from pdsl.solvers.reference.meshing import Errors, cell_errors
 
@@ -56,6 +57,7 @@ class Track:
         timed = march and any(form.jacobian_has(march.coordinate) for form, _ in system.layout.forms)
         self.constant = system.linear and not timed
         self.jacobian: Floats | None = None  # of the readings, where it is the same at all values
+        self.watched = True  # off where `strides` is stricter than the adaptive pass that chose these steps
         self._derived = derived
         initial = initial_forms(system.plan) if march else ()
         self._initial = [(Block(form, system.mesh, system.columns), name, order) for name, order, form in initial]
@@ -218,6 +220,15 @@ class Track:
             return by_step, float(by_step.max())
         squares = [np.mean(np.square(by_step * self._shares[:, 0])), *map(np.sum, by_cell.values())]
         return by_step, float(max(squares)) ** 0.5
+
+    def strides(self, lookout: Lookout, path: Floats, values: Values) -> bool:
+        """Whether the path passes a narrow peak between its nodes."""
+        point = self.steps.point(path, slice(None), _parameters(values))
+        if not self.march:
+            return bool(lookout.in_cells(self.system, point).any())
+        watched = lookout.on_sites(self.system, point)
+        by_stage = watched.reshape(len(watched), *self.steps.times.shape, -1).swapaxes(1, 2)
+        return bool(lookout.in_step(self.steps.method.nodes[1:], self.steps.times.T, by_stage).any())
 
     def split(self, path: Floats, parts: Floats, level: Level, mesh: Mesh) -> tuple["Track", Floats]:
         """The track with each step cut into parts, at another level and on another mesh, and the path on it."""

@@ -14,7 +14,7 @@ from pdsl.results.fit import Column, Estimate, Fit
 from pdsl.results.points import listing
 from pdsl.solvers.inverse.descent import Local
 from pdsl.solvers.inverse.model import triangular
-from pdsl.solvers.inverse.profiles import lopsided
+from pdsl.solvers.inverse.profiles import is_loose, lopsided
 
 _AS_GOOD = 2.0  # a difference of cost that the noise explains
 _NEARLY_AS_GOOD = 8.0
@@ -39,7 +39,7 @@ def assess(
     notes = list(_notes(local, estimates))
     if not faults:
         _check_narrowed(local, estimates, root)
-        notes += _rivals(local, others)
+        notes += _rivals(local, others, estimates)
         for name, profile in lopsided(local, estimates, root).items() if profiling else ():
             estimates[name] = replace(
                 estimates[name], stderr=estimates[name].stderr * profile.widening, sides=profile.sides
@@ -165,9 +165,11 @@ def _check_narrowed(local: Local, estimates: Mapping[str, Estimate], root: Float
             )
 
 
-def _rivals(local: Local, others: Sequence[Local]) -> list[str]:
+def _rivals(local: Local, others: Sequence[Local], estimates: Mapping[str, Estimate]) -> list[str]:
     space = local.objective.space
-    distinct = [o for o in others if o.converged and min(local.distance(o.place), o.distance(local.place)) > _DISTINCT]
+    distinct = [o for o in others if o.converged and local.distance(o.place) > _DISTINCT]
+    if any(map(is_loose, estimates.values())):  # its profile follows a long valley, which is one fit
+        distinct = [other for other in distinct if other.distance(local.place) > _DISTINCT]
     rival = min(distinct, key=lambda other: other.cost, default=None)
     if rival is None or rival.cost > local.cost + _NEARLY_AS_GOOD:
         return []

@@ -217,3 +217,35 @@ def test_a_seed_gives_the_same_fit_twice():
 
 def test_a_value_turns_an_unknown_into_a_parameter(decay):
     assert decay().replace(k=2).solve()["c"](t=1) == pytest.approx(2 * np.exp(-2), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("equations", "truth", "error"),
+    [
+        (["u' = 1", "v' = 1e3*exp(-((u - a)/1e-3)^2) - v"], 0.7095, 0.01 / 28.1**0.5),
+        (["u' = a", "v' = 1e-5/(1e-10 + (u - 1)^2) - v"], 0.9, 0.01 / 599**0.5),
+    ],
+    ids=["hidden from the steps", "with a slope that cancels"],
+)
+def test_a_narrow_peak_that_moves_with_the_unknown(measured, equations, truth, error):
+    keys = {"domain": {"t": [0, 2]}, "fields": ["u", "v"], "equations": equations}
+    keys["conditions"], places = ["u(0) = 0", "v(0) = 1"], {"t": np.linspace(0.05, 2, 40)}
+    problem = measured(keys, {"a": truth}, {"a": {"range": [0.6, 1.1]}}, places, "uv", 0.01, noise=0.01)
+    found = problem.solve().parameters["a"]
+    assert abs(found.value - truth) < 3 * error and found.stderr == pytest.approx(error, rel=0.2)
+
+
+def test_a_pulse_that_only_fits_the_noise_has_no_sharp_place():
+    t = np.linspace(0.1, 1, 10)
+    problem = Problem(
+        domain={"t": [0, 1]},
+        fields="u",
+        unknowns={"a": {"guess": 0.408, "range": [0.2, 0.8]}},
+        define={"seen": "u + exp(-((t - a)/0.004)^2)"},
+        equations="u' = -u",
+        conditions="u(0) = 1",
+        data={"t": t, "seen": np.exp(-t) + 0.01 * np.array([1, -1, 1, 1.5, -1, -1, 1, -1, 1, -1])},
+        noise=0.01,
+    )
+    lower, upper = problem.solve().parameters["a"].interval(0.95)
+    assert lower < 0.41 and upper > 0.49  # anywhere between the two readings, the pulse shows in neither
