@@ -12,6 +12,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import IdentifiabilityError
 from pdsl.results.fit import Column, Estimate, Fit
 from pdsl.results.points import listing
+from pdsl.solvers.inverse.blind_spots import with_blind_spots
 from pdsl.solvers.inverse.descent import Local
 from pdsl.solvers.inverse.model import triangular
 from pdsl.solvers.inverse.profiles import is_loose, lopsided
@@ -57,6 +58,7 @@ def assess(
         noise = float(likelihood.scatter(fitted, spent)[index]) if likelihood.estimated[index] else None
         columns[name] = Column(data.columns[name], arrays[0], arrays[1], noise)
     misfit = likelihood.misfit(fitted, spent)[0]
+    root = with_blind_spots(local, root) if profiling else root
     return Fit(estimates, root, columns, spent, None if np.isnan(misfit) else misfit, (*faults,), (*notes,), details)
 
 

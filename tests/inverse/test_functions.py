@@ -69,6 +69,15 @@ def test_a_force_law_from_an_oscillation(measured):
     check(solution["f"], x + x**3 / 2, 0.02, x=x)
 
 
+def test_the_band_opens_where_no_reading_feels_the_function(measured):
+    keys = {"domain": {"t": [0, 5]}, "fields": "u", "equations": "u' = -f*u", "conditions": "u(0) = 1"}
+    t, unknowns = np.linspace(0.2, 5, 25), {"f": {"of": "t", "range": [0.01, 20]}}
+    rate = measured(keys, {"f": "0.5 + 0.3*t^2"}, unknowns, {"t": t}, "u", 0.03, noise=0.03).solve()["f"]
+    (early, late), (early_top, late_top) = rate.band(0.95, t=[0.6, 4.6])
+    assert 0.3 < early < 0.608 < early_top < 1
+    assert late < 0.1 and late_top > 14  # nothing is left of u by then, so any rate would do
+
+
 def test_a_range_bounds_the_values():
     keys = Problem.load("surface_flux").statement
     bounded = Problem(**{**keys.source, "unknowns": {"q": {"of": "t", "range": [0, 3e5]}}, "data": keys.data})
