@@ -1,7 +1,20 @@
 """Learned identifiers: runs generated from a statement, and networks that read its unknowns from them."""
 
+from typing import TYPE_CHECKING, Any
+
 from pdsl.solvers.identifiers.answers import Estimates, Identification
-from pdsl.solvers.identifiers.identifier import Identifier
 from pdsl.solvers.identifiers.runs import sliding
 
+if TYPE_CHECKING:
+    from pdsl.solvers.identifiers.identifier import Identifier
+
 __all__ = ["Estimates", "Identification", "Identifier", "sliding"]
+
+
+def __getattr__(name: str) -> Any:
+    """`Identifier` loads torch, which takes longer than most simulations of ODEs do."""
+    if name != "Identifier":
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    from pdsl.solvers.identifiers.identifier import Identifier
+
+    return Identifier

@@ -1,11 +1,9 @@
-"""The processes that `torchrun` starts. Without it there is one, and nothing is sent."""
+"""The processes that `torchrun` starts. Without it there is one, nothing is sent, and torch is not loaded."""
 
 import atexit
 import os
+import sys
 from dataclasses import dataclass
-
-import torch
-from torch import distributed
 
 from pdsl.fields.base import Floats
 
@@ -19,16 +17,20 @@ class Cluster:
     def share(self, values: Floats, owner: int) -> None:
         """Overwrites the array with the owner's."""
         if self.size > 1:
+            import torch
+
             tensor = torch.tensor(values, device=self.device)
-            distributed.broadcast(tensor, owner)
+            torch.distributed.broadcast(tensor, owner)
             values[...] = tensor.cpu().numpy()
 
     def largest(self, value: float) -> float:
         """Clocks differ, so whatever is decided by one must be agreed on."""
         if self.size == 1:
             return value
+        import torch
+
         tensor = torch.tensor(float(value), dtype=torch.float64, device=self.device)
-        distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
+        torch.distributed.all_reduce(tensor, torch.distributed.ReduceOp.MAX)
         return tensor.item()
 
 
@@ -38,11 +40,16 @@ def is_first() -> bool:
 
 
 def _launched() -> bool:
-    return distributed.is_available() and distributed.is_torchelastic_launched()
+    return "TORCHELASTIC_RUN_ID" in os.environ  # torch's own test
 
 
 def join_cluster(device: str) -> Cluster:
     """Uses the default process group, and under torchrun starts it if the caller has not."""
+    if not (_launched() or "torch" in sys.modules):
+        return Cluster(0, 1, device)
+    import torch
+    from torch import distributed
+
     if device == "cuda" and _launched():
         device = f"cuda:{os.environ['LOCAL_RANK']}"
     if _launched() and not distributed.is_initialized():

@@ -1,13 +1,13 @@
 """Noise that is added to runs, and the level of the noise that a window has."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from math import comb, inf
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
@@ -16,6 +16,9 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import symbol
 from pdsl.solvers.identifiers.layout import Layout
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 QUIET = 1e-6  # of a field's deviation: less noise counts as this much
 
@@ -90,5 +93,5 @@ def noise_level(standardised: Tensor, smooth_axes: int) -> Tensor:
     for axis in range(1, 1 + smooth_axes):
         order = min(_ORDER, standardised.shape[axis] // 2)
         squares = standardised.diff(order, axis).square().flatten(1, -2).mean(1) / comb(2 * order, order)
-        least = torch.minimum(least, squares)
+        least = least.minimum(squares)
     return least.sqrt().clamp(min=QUIET)

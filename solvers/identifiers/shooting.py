@@ -20,7 +20,7 @@ from pdsl.solvers.identifiers.examples import in_equations
 from pdsl.solvers.identifiers.layout import Layout
 from pdsl.solvers.identifiers.least_squares import Optimum, minimise
 from pdsl.solvers.identifiers.simulators import Simulator
-from pdsl.solvers.reference.batch import explained
+from pdsl.solvers.reference.batch_plan import explained
 
 _MOST_COEFFICIENTS = 400
 _FIRST_STRETCH = 50  # frames: a longer window is fitted on ever more of it, or chaos would trap the fit

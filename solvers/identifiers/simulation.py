@@ -24,8 +24,8 @@ from pdsl.solvers.identifiers.layout import Layout, make_layout, whole_number
 from pdsl.solvers.identifiers.noise import StatedNoise, is_none
 from pdsl.solvers.identifiers.runs import MEMORY_GB, Runs, allocate, blocks, to_dataset, write_dataset
 from pdsl.solvers.identifiers.simulators import Simulator
-from pdsl.solvers.reference.batch import explained
 from pdsl.solvers.reference.batch_parameters import some
+from pdsl.solvers.reference.batch_plan import explained
 
 if TYPE_CHECKING:
     import xarray

@@ -1,15 +1,10 @@
 """Many sets of parameters at once, in torch, on one grid and one sequence of steps."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 
-from pdsl.compiler.breaks import all_switches
-from pdsl.compiler.grid.orders import Unsupported
-from pdsl.compiler.grid.plan import Plan, make_plan
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
 from pdsl.language.build import build_statement
@@ -17,12 +12,12 @@ from pdsl.language.errors import ConvergenceError, ProblemError, suggestion
 from pdsl.language.scope import Scope
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import symbol
-from pdsl.solvers.base import OutOfTime, Stalled, Task
+from pdsl.solvers.base import Task
 from pdsl.solvers.reference.batch_parameters import extremes
 from pdsl.solvers.reference.batch_passes import Batch, Passes
-from pdsl.solvers.reference.breakdown import Breakdown
+from pdsl.solvers.reference.batch_plan import batch_plan, explained
 
-__all__ = ["Batch", "batch_plan", "explained", "solve_batch"]
+__all__ = ["Batch", "solve_batch"]
 
 
 def solve_batch(
@@ -48,20 +43,6 @@ def solve_batch(
             batch,
         )
     return batch
-
-
-@contextmanager
-def explained() -> Iterator[None]:
-    """The setting in which batches run, with their failures as the user's errors."""
-    try:
-        with np.errstate(all="ignore"), torch.no_grad():
-            yield
-    except Unsupported as reason:
-        raise ProblemError(f"a batch cannot take this problem: {reason}.") from None
-    except (Stalled, Breakdown) as stall:
-        raise ConvergenceError(f"The batch reached no checked answer. {stall}") from None
-    except OutOfTime:
-        raise ConvergenceError("The batch ran out of time. Allow a larger max_seconds or a looser tol.") from None
 
 
 def _with(statement: Statement, values: Mapping[str, float]) -> Statement:
@@ -105,11 +86,3 @@ def _derived(statement: Statement, given: Mapping[str, Floats]) -> dict[str, Flo
             if formula.has(*map(symbol, values)):
                 values[name] = Kernel(statement, [formula], [])(parameters=values)[0]
     return values
-
-
-def batch_plan(statement: Statement, members: Sequence[Statement], varying: tuple[str, ...]) -> Plan:
-    places = [[dict(s.domain), [(dict(r.fixed), r.residual) for r in s.relations]] for s in (statement, *members)]
-    moving = [s for s in all_switches(statement) if s.along(statement) and s.level.has(*map(symbol, varying))]
-    if moving or statement.placing or any(place != places[0] for place in places):
-        raise Unsupported("its runs share one grid, so they cannot move a boundary, a condition or a switch")
-    return make_plan(statement, varying)

@@ -1,0 +1,96 @@
+"""Runs of a system of ODEs, by explicit steps."""
+
+from functools import partial
+
+import numpy as np
+import sympy
+
+from pdsl.compiler.features import feature_edges
+from pdsl.compiler.grid.orders import Unsupported
+from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.grid.rates import first_order
+from pdsl.compiler.grid.system import System
+from pdsl.compiler.kernel import Array, Kernel
+from pdsl.fields.base import Floats
+from pdsl.language.symbols import Slot, symbol
+from pdsl.numerics import adams, dormand_prince
+from pdsl.numerics.dormand_prince import Flow
+from pdsl.numerics.polynomials import Nodes
+from pdsl.results.estimates import equation_scale
+from pdsl.solvers.base import Task
+from pdsl.solvers.reference.batch_lookout import Lookout
+from pdsl.solvers.reference.batch_parameters import Tensors, each, run_count, some
+from pdsl.solvers.reference.meshing import first_mesh
+
+_STEP_SHARE = 0.05  # of tol, for one explicit step: errors add up, and may grow, within a window
+_LONG = 300  # frames, from which on Adams steps are tried first
+
+
+class Explicit:
+    """A system of ODEs that gives its rates. Raises Unsupported for any other problem."""
+
+    def __init__(self, plan: Plan, task: Task) -> None:
+        rates, statement = first_order(plan), plan.statement
+        if not plan.march or plan.march.end < plan.march.start:
+            raise Unsupported("it runs backward")
+        self.plan, self.task, self.variables, self.march = plan, task, list(rates), plan.march
+        inputs = [symbol(self.march.coordinate), *(slot.symbol for slot in rates)]
+        self._kernel = Kernel(statement, list(rates.values()), inputs)
+        self._timed = any(rate.has(inputs[0]) for rate in rates.values())
+        self._stops = feature_edges(statement)[self.march.coordinate][1:-1]
+        span = self.march.end - self.march.start
+        self._sizes = np.array([equation_scale(statement, slot.field) / span ** len(slot.derivative) for slot in rates])
+        self._seeds = np.array([rate.xreplace({slot.symbol: sympy.S.Zero}) == 0 for slot, rate in rates.items()])
+        self._lookout = Lookout.of(plan, statement.unknowns)
+        self._watched = self._lookout and Kernel(statement, [*rates.values(), *self._lookout.inputs], inputs)
+
+    def initial(self, parameters: Tensors) -> Floats:
+        """The variables at the start, as (variables, runs)."""
+        system = System(self.plan, first_mesh(self.plan, 6, self.task.tol, None, None))
+        states = system.initial(np.array([self.march.start]), parameters, run_count(parameters))
+        return np.array([states[len(slot.derivative)][:, system.columns[slot.field].start] for slot in self.variables])
+
+    def advance(
+        self,
+        parameters: Tensors,
+        state: Floats,
+        origins: Floats,
+        times: Floats,
+        fields: tuple[str, ...],
+        result: Floats,
+    ) -> None:
+        """Fills (runs, times, fields, copies). `state` and `parameters` have one copy after another."""
+        shape, on_cpu = (result.shape[-1], len(origins)), self.task.device == "cpu"
+
+        def placed(values: Floats) -> Array:
+            if on_cpu:
+                return values
+            import torch
+
+            return torch.tensor(values, device=self.task.device)
+
+        given = each(parameters, lambda values: placed(values.reshape(*shape, *values.shape[1:])))
+        evaluate = self._kernel if on_cpu else self._kernel.on_torch
+        state = state.reshape(-1, *shape)
+        flow = Flow(
+            rates=lambda time, values: evaluate(time, *values, parameters=given),
+            timed=self._timed,
+            origins=origins,
+            stops=self._stops,
+            tol=_STEP_SHARE * self.task.tol,
+            sizes=self._sizes,
+            seeds=self._seeds,
+            bounds=np.stack([state[:, 0]] * 2),
+            tick=lambda time: self.task.tick(f"{self.march.coordinate} = {time:.4g}, in {len(origins):,} runs"),
+            probe=partial(self._probe, some(parameters, np.arange(len(origins))[None])) if self._lookout else None,
+        )
+        plain = on_cpu and not (len(self._stops) or self._lookout)
+        method = adams if plain and len(times) > _LONG else dormand_prince
+        method.integrate(flow, placed(state), times, result, [self.variables.index(Slot(name)) for name in fields])
+
+    def _probe(self, parameters: Tensors, nodes: Nodes, times: Floats, values: Floats) -> Floats:
+        assert self._lookout and self._watched
+        both = np.array(np.broadcast_arrays(times, *self._watched(times, *values, parameters=parameters))[1:])
+        rates, watched = both[: len(values)], both[len(values) :]
+        rates[..., self._lookout.strides(nodes, times.T, watched.mT)] = np.nan
+        return rates

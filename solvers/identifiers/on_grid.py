@@ -1,0 +1,98 @@
+"""Runs of any other problem, as a batch on one grid."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from pdsl.compiler.grid.plan import Plan
+from pdsl.fields.base import Floats
+from pdsl.language.errors import ConvergenceError
+from pdsl.language.statement import Statement
+from pdsl.numerics.arrays import on_host
+from pdsl.solvers.base import Stalled, Task
+from pdsl.solvers.identifiers.layout import Layout
+from pdsl.solvers.reference.batch_parameters import Tensors, extremes, member, run_count, some
+from pdsl.solvers.reference.batch_passes import PASSES, Passes
+from pdsl.solvers.reference.breakdown import Breakdown
+
+_CHECKED_RUNS = 4  # beside the extreme ones
+_SAFETY = 2.0
+_WINDOW = 100  # frames over which a chaotic run is checked
+_PARTED = 0.8  # of the difference before: one that refinement does not lessen is chaos
+
+
+class OnGrid:
+    """Any problem that `fd` takes. A sample of the runs decides how fine a pass serves them all."""
+
+    def __init__(self, statement: Statement, plan: Plan, task: Task, layout: Layout, parameters: Tensors) -> None:
+        self.layout, self.passes = layout, (passes := Passes(statement, plan, task))
+        count, pilots = run_count(parameters), extremes(parameters)
+        others = list(range(min(_CHECKED_RUNS, count)))
+        failures = [error for run in pilots if (error := self._try_pilot(parameters, run))]
+        for run in others:
+            if not self.passes.pilots and (error := self._try_pilot(parameters, run)):
+                failures.append(error)
+        if not self.passes.pilots:
+            raise failures[0]
+        # Beside runs that blow up there are some that nearly do, so all are checked.
+        self.thorough = bool(failures) or passes.delicate
+        self.count, self.frames = 0, len(layout.times)
+        if not passes.delicate or self.frames > 2 * _WINDOW:
+            with suppress(*[Stalled] * passes.delicate):
+                self.count, self.frames = self._needed_pass(some(parameters, list(dict.fromkeys(pilots + others))))
+
+    def _try_pilot(self, parameters: Tensors, run: int) -> Exception | None:
+        try:
+            self.passes.add_pilot(member(self.passes.statement, parameters, run))
+        except (Stalled, Breakdown, ConvergenceError) as error:
+            return error
+        return None
+
+    def _axes(self, frames: int) -> dict[str, Floats]:
+        axes = {name: np.unique(points) for name, points in (self.layout.sensors or self.layout.grid).items()}
+        return axes | ({self.layout.time: self.layout.times[:frames]} if self.layout.time else {})
+
+    def _errors(self, count: int, parameters: Tensors, frames: int, known: dict[int, Tensors]) -> Floats:
+        """Against the pass before. `known` has the passes over these frames so far, and gains those that are made."""
+        axes = self._axes(frames)
+        for number in {count - 1, count} - known.keys():
+            known[number] = self.passes.values(number, parameters, axes)
+        return _SAFETY * on_host(self.passes.errors(known[count], known.pop(count - 1), axes))
+
+    def _needed_pass(self, sample: Tensors) -> tuple[int, int]:
+        """The first pass that agrees with the one before, and over how many frames."""
+        tol, frames, before = self.passes.level.task.tol, len(self.layout.times), np.inf
+        known: dict[int, Tensors] = {}
+        for count in range(1, PASSES):
+            errors = self._errors(count, sample, frames, known)
+            self.thorough |= not np.isfinite(errors).all()
+            worst = errors[np.isfinite(errors)].max() if np.isfinite(errors).any() else np.inf
+            if worst <= tol:
+                return count, frames
+            parted = frames > 2 * _WINDOW and worst > _PARTED * before
+            if parted and self._errors(count, sample, _WINDOW, {}).max() <= tol:
+                return count, _WINDOW
+            before = worst
+        raise Stalled(f"Its finest grids still differ by {worst:.1g}. Allow a looser tol, or narrow the ranges.")
+
+    def fill(self, parameters: Tensors, result: Floats) -> None:
+        layout, axes = self.layout, self._axes(result.shape[1])
+        one_by_one = self.passes.delicate and self.frames == len(layout.times)
+        if one_by_one:
+            batch = self.passes.checked(parameters, axes, persistent=True)
+            values, errors = batch.values, on_host(batch.error_estimates)
+        else:
+            values, errors = self.passes.values(self.count, parameters, axes), np.zeros(len(result))
+        order = [*filter(None, [layout.time]), *layout.grid]
+        for index, name in enumerate(layout.fields):
+            own = self.passes.statement.fields[name]
+            part = on_host(values[name]).transpose(0, *(1 + own.index(c) for c in order if c in own))
+            part = part.reshape(len(part), *[1] * (not layout.time), *(len(axes[c]) if c in own else 1 for c in order))
+            if layout.sensors:
+                picks = (np.searchsorted(axes[c], points) * (c in own) for c, points in layout.sensors.items())
+                part = part[:, :, *picks]
+            result[..., index] = part
+        if self.thorough and not one_by_one:
+            known: dict[int, Tensors] = {self.count: values} if self.frames >= result.shape[1] else {}
+            errors = self._errors(self.count, parameters, min(self.frames, result.shape[1]), known)
+        result[errors > self.passes.level.task.tol] = np.nan
