@@ -1,6 +1,6 @@
 """The equations evaluated on a window's own values, which needs no simulation and no conditions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,17 +10,19 @@ import torch
 from torch import Tensor
 
 from pdsl.compiler.kernel import Kernel
+from pdsl.fields.base import Floats
 from pdsl.language.build import lower_statement
 from pdsl.language.scope import Scope
 from pdsl.language.source import normalise
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Series, Slot, nonlocal_terms, partial, slots, symbol
+from pdsl.numerics.arrays import Array, like
 from pdsl.numerics.stencils import along
 from pdsl.solvers.identifiers.derivatives import Derivatives
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.examples import in_equations
 
-Values = Mapping[str, Tensor]  # each unknown in its own units, as (batch, *its axes)
+Values = Mapping[str, Array]  # each unknown in its own units, as (batch, *its axes)
 
 
 class Variable(NamedTuple):
@@ -59,6 +61,8 @@ class Balance:
         moving = [*(slot.symbol for slot in self.slots), *symbols.values()]
         outputs = [part for residual in residuals for part in (residual, *(partial(residual, s) for s in moving))]
         self._kernel = Kernel(statement, outputs, [*map(symbol, self.derivatives.axes), *moving])
+        times, *grid = self.derivatives.axes.values()
+        self._places = [part[None] for part in np.ix_(times[moments], *grid)]
 
     @classmethod
     def of(cls, design: Design, most_moments: int) -> "Balance | None":
@@ -77,35 +81,51 @@ class Balance:
             return None
         return cls(design, inner_moments(design.window, most_moments))
 
-    def on_sites(self, name: str, values: Tensor) -> Tensor:
+    def on_sites(self, name: str, values: Array) -> Array:
         """(batch, *its axes) as (batch, 1, *grid), with length 1 where it does not vary."""
         own = self.design.outputs[name]
         return values.reshape(len(values), *(len(own[c]) if c in own else 1 for c in self.derivatives.axes))
 
-    def measured(self, frames: Tensor, smoothing: int) -> list[Tensor]:
+    def measured(self, frames: Array, smoothing: int) -> list[Array]:
         return [self.derivatives(frames, slot, smoothing) for slot in self.slots]
 
     def __call__(self, measured: list[Tensor], smoothing: int, values: Values, starts: Tensor | None) -> Imbalance:
-        derivatives, like = self.derivatives, measured[0]
-        points = np.ix_(*(p[derivatives.moments] if not i else p for i, p in enumerate(derivatives.axes.values())))
-        places = [like.new_tensor(part[None]) for part in points]
-        if starts is not None:
-            places[0] = places[0] + starts.reshape(-1, *[1] * len(places))
-        unknowns = [self.variable(variable, values[variable.name]) for variable in self.variables]
-        outputs = self._kernel.on_torch(*places, *measured, *unknowns, like=like)
-        gains = [derivatives.noise_gain(slot, smoothing, like.device) for slot in self.slots]
-        rows, width = [], 1 + len(self.slots) + len(self.variables)
-        for residual, *partials in (outputs[first : first + width] for first in range(0, len(outputs), width)):
-            variance = sum(gain * slope**2 for gain, slope in zip(gains, partials) if not _is_zero(slope))
-            weight = (variance + 1e-300) ** -0.5
-            rows.append([(part * weight).expand_as(like) for part in (residual, *partials[len(gains) :])])
+        rows = [
+            [(part * weight).expand_as(measured[0]) for part in parts]
+            for weight, parts in self._weighted(measured, smoothing, values, starts)
+        ]
         residuals, *slopes = (torch.stack(parts, 1).nan_to_num(0, 0, 0) for parts in zip(*rows))
         return Imbalance(residuals, dict(zip(self.variables, slopes)))
 
-    def variable(self, variable: Variable, values: Tensor) -> Tensor:
+    def residuals(self, frames: Floats, smoothing: int, values: Values, starts: Floats | None) -> Floats:
+        """Those of the `Imbalance` alone, over numpy."""
+        rows = self._weighted(measured := self.measured(frames, smoothing), smoothing, values, starts)
+        result = np.empty((len(frames), len(self.design.statement.equations), *measured[0].shape[1:]))
+        for number, (weight, parts) in enumerate(rows):
+            result[:, number] = weight * parts[0]
+        return np.where(np.isfinite(result), result, 0.0)
+
+    def _weighted(
+        self, measured: list[Array], smoothing: int, values: Values, starts: Array | None
+    ) -> Iterator[tuple[Array, list[Array]]]:
+        """Each equation's weight, and its residual followed by the slopes of that by the variables."""
+        reference = measured[0]
+        places = [like(part, reference) for part in self._places]
+        if starts is not None:
+            places[0] = places[0] + starts.reshape(-1, *[1] * len(places))
+        unknowns = [self.variable(variable, values[variable.name]) for variable in self.variables]
+        evaluate = self._kernel if isinstance(reference, np.ndarray) else self._kernel.on_torch
+        outputs = evaluate(*places, *measured, *unknowns)
+        gains = [self.derivatives.noise_gain(slot, smoothing, reference) for slot in self.slots]
+        width = 1 + len(self.slots) + len(self.variables)
+        for residual, *partials in (outputs[first : first + width] for first in range(0, len(outputs), width)):
+            variance = sum((gain * slope**2 for gain, slope in zip(gains, partials) if not _is_zero(slope)), 1e-300)
+            yield variance**-0.5, [residual, *partials[len(gains) :]]
+
+    def variable(self, variable: Variable, values: Array) -> Array:
         for axis, (name, order) in enumerate(zip(self.design.outputs[variable.name], variable.orders), 1):
             if order:
-                values = along(self.derivatives.matrix(name, order, 0, values.device), values, axis)
+                values = along(self.derivatives.matrix(name, order, 0, values), values, axis)
         return self.on_sites(variable.name, values)
 
 

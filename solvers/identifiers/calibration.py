@@ -48,7 +48,7 @@ def is_regressed(design: Design, balance: Balance | None) -> bool:
 
 
 def chunk_size(design: Design) -> int:
-    return int(np.clip(_CHUNK_VALUES // math.prod(design.shape), 1, 256))
+    return min(max(_CHUNK_VALUES // math.prod(design.shape), 1), 256)
 
 
 def calibrate(
@@ -60,7 +60,7 @@ def calibrate(
     def sample(part: Part) -> tuple[Reading, Floats, Floats, Floats]:
         size = min(chunk_size(design), count)
         batches = [examples.draw(generator, part, size) for _ in range(-(-count // size))]
-        readings = [read(learner, balance, learner.tensor(b.frames), learner.tensor(b.times)) for b in batches]
+        readings = [read(learner, balance, b.frames, b.times) for b in batches]
         frames, answers, times = map(np.concatenate, zip(*((b.frames, b.answers, b.times) for b in batches)))
         return Reading.joined(readings), frames, answers * design.spreads + design.centres, times
 

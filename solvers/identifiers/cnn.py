@@ -11,7 +11,8 @@ from torch.nn import functional
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.examples import Examples, Part
 from pdsl.solvers.identifiers.layers import Dense, Temporal, patches, zeros
-from pdsl.solvers.identifiers.learner import Guess, Learner, Lesson, Recipe, error_from, in_multiples
+from pdsl.solvers.identifiers.learner import Guess, Learner, Lesson, Recipe, error_from, in_multiples, roughness
+from pdsl.solvers.identifiers.noise import noise_level
 
 _POSITIONS = 16  # along a window, after the first convolution
 _MOST_COMPONENTS = 96
@@ -97,15 +98,15 @@ class Cnn(SeriesLearner):
     def estimate(self, frames: Tensor) -> Guess:
         standardised = self.standardised(frames)
         inputs = (self._patches(standardised) - self.patch_means) @ self.whitening
-        roughness = self.roughness(standardised)
-        inputs = torch.cat([inputs, roughness[:, None].expand(-1, inputs.shape[1], -1)], 2)
+        rough = roughness(levels := noise_level(standardised, self.design.smooth_axes))
+        inputs = torch.cat([inputs, rough[:, None].expand(-1, inputs.shape[1], -1)], 2)
         values = self.body(self.first(inputs.float()) + self.places)
         pooled = (self.attention(values).softmax(1) * values).sum(1)
         hidden = self.head(self.summary(pooled))
         # How the noise is shared among the fields decides which output suffers, so their differences are magnified.
-        contrasts = (8 * roughness - 7 * roughness.mean(1, keepdim=True)).clamp(-4, 4)
+        contrasts = (8 * rough - 7 * rough.mean(1, keepdim=True)).clamp(-4, 4)
         errors = self.doubter(torch.cat([pooled.detach(), hidden.detach(), contrasts], 1).float())
-        return Guess(self.last(hidden).double(), error_from(errors).double(), pooled)
+        return Guess(self.last(hidden).double(), error_from(errors).double(), pooled, levels)
 
     def forward(self, frames: Tensor, answers: Tensor) -> Tensor:
         return self.likelihood_loss(self.estimate(frames), answers)

@@ -37,8 +37,8 @@ class Coupled(Learner):
         self.register_buffer("site_weights", torch.tensor(weights), persistent=False)
 
     @abstractmethod
-    def forecast(self, frames: Tensor, rounds: int, starts: Tensor) -> Tensor:
-        """That many further windows, end to end. A start that is not known is NaN."""
+    def forecast(self, frames: Tensor, rounds: int, starts: Tensor, estimates: Tensor | None) -> Tensor:
+        """That many further windows, end to end. A start that is not known is NaN. `estimates` save making them."""
 
     def as_frames(self, images: Tensor) -> Tensor:
         return images.reshape(*images.shape[:3], *self.grid).movedim(2, -1).double()
@@ -88,7 +88,7 @@ class PaperCoupled(Coupled):
         maps, features = self.inverse_network(images.reshape(-1, self.design.window, *images.shape[2:]))
         return self.as_frames(maps[:, -1].unflatten(0, (len(images), -1))), features
 
-    def forecast(self, frames: Tensor, rounds: int, starts: Tensor) -> Tensor:
+    def forecast(self, frames: Tensor, rounds: int, starts: Tensor, estimates: Tensor | None) -> Tensor:
         return self.as_frames(self._rolled(frames, rounds)) * self.deviations + self.means
 
     def estimate(self, frames: Tensor) -> Guess:

@@ -5,11 +5,10 @@ from functools import lru_cache
 from math import factorial
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import Slot
+from pdsl.numerics.arrays import Array, like
 from pdsl.numerics.stencils import along
 from pdsl.solvers.identifiers.design import Design
 
@@ -36,51 +35,49 @@ def local_polynomial(count: int, order: int, smoothing: int) -> Floats:
     return matrix
 
 
-def blurred(values: Tensor, axes: Iterable[int], width: float) -> Tensor:
+def blurred(values: Array, axes: Iterable[int], width: float) -> Array:
     """A Gaussian mean over that many samples."""
     for axis in axes:
-        values = along(_gaussian_means(values.shape[axis], width, values.device), values, axis)
+        values = along(like(_gaussian_means(values.shape[axis], width), values), values, axis)
     return values
 
 
 @lru_cache(maxsize=32)
-def _gaussian_means(count: int, width: float, device: torch.device) -> Tensor:
-    places = torch.arange(count, dtype=torch.float64, device=device)
-    exponents = -((places[:, None] - places) / width).square() / 2
-    return exponents.masked_fill(exponents < -30, -torch.inf).softmax(1)  # tiny numbers make products slow
+def _gaussian_means(count: int, width: float) -> Floats:
+    exponents = -np.square(np.subtract.outer(np.arange(count), np.arange(count)) / width) / 2
+    weights = np.exp(exponents) * (exponents >= -30)  # tiny numbers make products slow
+    return weights / weights.sum(1, keepdims=True)
 
 
 class Derivatives:
-    """At some `moments` of a window: (batch, window, *grid, fields) gives (batch, moments, *grid)."""
+    """At some `moments` of a window: (batch, window, *grid, fields) gives (batch, moments, *grid). Numpy or torch."""
 
     def __init__(self, design: Design, moments: np.ndarray) -> None:
         self.design, self.moments, layout = design, moments, design.layout
         self.axes = {str(layout.time): layout.times[: design.window] - layout.times[0], **layout.grid}
-        self._tensors: dict[object, Tensor] = {}
+        self._kept: dict[object, Array] = {}
 
-    def matrix(self, name: str, order: int, smoothing: int, device: torch.device) -> Tensor:
-        if (key := (name, order, smoothing, device)) not in self._tensors:
+    def matrix(self, name: str, order: int, smoothing: int, reference: Array) -> Array:
+        if (key := (name, order, smoothing, type(reference), reference.device)) not in self._kept:
             points = self.axes[name]
             matrix = local_polynomial(len(points), order, smoothing) / (points[1] - points[0]) ** order
-            rows = self.moments if name == self.design.layout.time else slice(None)
-            self._tensors[key] = torch.tensor(matrix[rows], device=device)
-        return self._tensors[key]
+            self._kept[key] = like(matrix[self.moments if name == self.design.layout.time else slice(None)], reference)
+        return self._kept[key]
 
-    def __call__(self, frames: Tensor, slot: Slot, smoothing: int) -> Tensor:
+    def __call__(self, frames: Array, slot: Slot, smoothing: int) -> Array:
         index = self.design.layout.fields.index(slot.field)
         level = float(self.design.means[index])  # taken off, so that rounding does not go with an offset
         values = frames[..., index] - level
         for axis, name in enumerate(self.axes, 1):
             if smoothing or slot.order(name) or axis == 1:
-                values = along(self.matrix(name, slot.order(name), smoothing, frames.device), values, axis)
+                values = along(self.matrix(name, slot.order(name), smoothing, frames), values, axis)
         return values if slot.derivative else values + level
 
-    def noise_gain(self, slot: Slot, smoothing: int, device: torch.device) -> Tensor:
+    def noise_gain(self, slot: Slot, smoothing: int, reference: Array) -> Array:
         """The variance at each site, where the noise is as large as the field's deviation."""
-        if (key := (slot, smoothing, device)) not in self._tensors:
-            deviation = self.design.deviations[self.design.layout.fields.index(slot.field)]
-            gain = torch.tensor([deviation**2], device=device)
+        if (key := (slot, smoothing, type(reference), reference.device)) not in self._kept:
+            gain = like(self.design.deviations[[self.design.layout.fields.index(slot.field)]] ** 2, reference)
             for name in self.axes:
-                gain = gain[..., None] * self.matrix(name, slot.order(name), smoothing, device).square().sum(1)
-            self._tensors[key] = gain
-        return self._tensors[key]
+                gain = gain[..., None] * (self.matrix(name, slot.order(name), smoothing, reference) ** 2).sum(1)
+            self._kept[key] = gain
+        return self._kept[key]

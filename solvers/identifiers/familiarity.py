@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from pdsl.fields.base import Floats
+from pdsl.numerics.arrays import on_host
 from pdsl.solvers.identifiers.balance import Balance
 from pdsl.solvers.identifiers.derivatives import blurred
 from pdsl.solvers.identifiers.design import Design
@@ -24,6 +24,7 @@ REASONS = (
     "its pattern is unlike the training data",
 )
 
+_TEXTS = np.array([*REASONS, ""], object)
 _SMOOTHING = 1
 _POOLING = 1.5  # sites over which noise cancels in the residual, while a wrong term does not
 _MARGIN = 1.3  # over the strangest of a thousand familiar windows
@@ -46,26 +47,31 @@ class Reading:
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts))))
 
 
-def unknown_values(design: Design, names: list[str], shares: Floats, like: Tensor) -> dict[str, Tensor]:
-    unknowns = design.statement.unknowns
-    return {name: like.new_tensor(from_band(unknowns[name], design.part(shares, name).clip(-1, 1))) for name in names}
+def unknown_values(design: Design, names: list[str], shares: Floats) -> dict[str, Floats]:
+    unknowns, shares = design.statement.unknowns, shares.clip(-1, 1)
+    return {name: from_band(unknowns[name], design.part(shares, name)) for name in names}
 
 
-def read(learner: Learner, balance: Balance | None, frames: Tensor, starts: Tensor | None) -> Reading:
-    design, guess, standardised = learner.design, learner.estimate(frames), learner.standardised(frames)
-    shares = guess.values.cpu().numpy() * design.spreads + design.centres
-    imbalances = np.zeros(len(frames))
+def read(learner: Learner, balance: Balance | None, frames: Floats, starts: Floats | None) -> Reading:
+    """Only the network runs in torch, whose every call costs more than these checks' arithmetic on one window."""
+    design, guess, count = learner.design, learner.estimate(tensor := learner.tensor(frames)), len(frames)
+    shares = on_host(guess.values) * design.spreads + design.centres
+    imbalances = np.zeros(count)
     if balance and (starts is not None or not balance.needs_time):
-        values = unknown_values(design, balance.unknowns, shares, frames)
-        residuals = balance(balance.measured(frames, _SMOOTHING), _SMOOTHING, values, starts).residuals
-        residuals = blurred(residuals, range(2, residuals.ndim), _POOLING)
-        imbalances = residuals.flatten(1).square().mean(1).sqrt().cpu().numpy()
-    lag = max(design.window // 10, 1)
-    changes = (standardised[:, lag:] - standardised[:, :-lag]).flatten(1, -2).square().mean(1)
-    extremes = torch.cat([*standardised.flatten(1, -2).aminmax(dim=1), (changes + 1e-8).log10()], 1)
-    signs = (noise_level(standardised, design.smooth_axes).mean(1), extremes, guess.features.double())
-    levels, summaries, features = (sign.cpu().numpy() for sign in signs)
-    return Reading(shares, guess.errors.cpu().numpy() * design.spreads, levels, summaries, features, imbalances)
+        with np.errstate(all="ignore"):
+            residuals = balance.residuals(frames, _SMOOTHING, unknown_values(design, balance.unknowns, shares), starts)
+        residuals = blurred(residuals, range(2, residuals.ndim), _POOLING).reshape(count, -1)
+        imbalances = np.sqrt(np.vecdot(residuals, residuals) / residuals.shape[1])
+    # With the fields first, the reductions run along memory.
+    fields = np.ascontiguousarray(frames.reshape(count, -1, len(design.means)).mT)
+    fields = (fields - design.means[:, None]) / design.deviations[:, None]
+    lag = max(design.window // 10, 1) * (fields.shape[2] // design.window)
+    changes = fields[..., lag:] - fields[..., :-lag]
+    changes = np.log10(np.vecdot(changes, changes) / changes.shape[2] + 1e-8)
+    summaries = np.concatenate([fields.min(2), fields.max(2), changes], 1)
+    noise = noise_level(learner.standardised(tensor), design.smooth_axes) if guess.levels is None else guess.levels
+    errors, features = on_host(guess.errors) * design.spreads, on_host(guess.features).astype(float)
+    return Reading(shares, errors, on_host(noise).mean(1), summaries, features, imbalances)
 
 
 class Familiarity:
@@ -91,15 +97,23 @@ class Familiarity:
         return cls(design, arrays | {"limits": np.maximum(limits, _LEAST_LIMITS)})
 
     def _scores(self, reading: Reading) -> Floats:
-        design, (low, high) = self.design, self.arrays["box"]
-        noisiest, least_imbalance, slope = self.arrays["levels"]
+        (low, high), (noisiest, least_imbalance, slope) = self.arrays["box"], self.arrays["levels"].tolist()
         outside = np.maximum(low - reading.summaries, reading.summaries - high) / np.maximum(high - low, 0.3)
-        beyond = [(np.abs(reading.shares[:, design.columns[name]]) - 1).clip(0).mean(1) for name in design.targets]
-        distances = np.linalg.norm((reading.features - self.arrays["centre"]) @ self.arrays["whitening"], axis=1)
+        beyond = np.maximum(np.abs(reading.shares) - 1, 0) @ self._target_means
+        whitened = (reading.features - self.arrays["centre"]) @ self.arrays["whitening"]
         imbalances = reading.imbalances / (slope * reading.levels + least_imbalance)
-        return np.stack([reading.levels / noisiest, outside.max(1), np.max(beyond, 0), imbalances, distances], 1)
+        distances = np.sqrt(np.vecdot(whitened, whitened))
+        return np.array([reading.levels / noisiest, outside.max(1), beyond.max(1), imbalances, distances]).T
+
+    @cached_property
+    def _target_means(self) -> Floats:
+        """Takes a vector of outputs to each target's mean."""
+        means = np.zeros((len(self.design.weights), len(self.design.targets)))
+        for column, name in zip(means.T, self.design.targets):
+            column[self.design.columns[name]] = 1
+        return means / means.sum(0)
 
     def doubts(self, reading: Reading) -> np.ndarray:
         """The first reason that applies to each window, or no text."""
-        failed = ~(self._scores(reading) <= self.arrays["limits"])
-        return np.array([*REASONS, ""], object)[np.where(failed.any(1), failed.argmax(1), len(REASONS))]
+        passed = self._scores(reading) <= self.arrays["limits"]
+        return _TEXTS[np.where(passed.all(1), len(REASONS), passed.argmin(1))]

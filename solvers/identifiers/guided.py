@@ -14,7 +14,8 @@ from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.draws import from_band, to_band
 from pdsl.solvers.identifiers.encoder_decoder import EncoderDecoder
 from pdsl.solvers.identifiers.examples import Examples, Part
-from pdsl.solvers.identifiers.learner import Guess, Lesson, Recipe, error_from, in_multiples
+from pdsl.solvers.identifiers.learner import Guess, Lesson, Recipe, error_from, in_multiples, roughness
+from pdsl.solvers.identifiers.noise import noise_level
 from pdsl.solvers.identifiers.trend import Trend
 
 _BEATS = 2  # recurrent steps in a window, each of which takes several frames as channels
@@ -128,9 +129,10 @@ class Guided(Coupled):
 
     def estimate(self, frames: Tensor) -> Guess:
         standardised, outputs = self.standardised(frames), len(self.design.outputs)
+        levels = noise_level(standardised, self.design.smooth_axes)
         guesses = self._local_guesses(frames) if self.balance else []
         measured = [_bounded(self._slots(frames, s) / self.slot_scales) for s in (0, 2) if self.slots]
-        inputs = self._inputs(standardised, self._everywhere(self.roughness(standardised)), *measured, *guesses)
+        inputs = self._inputs(standardised, self._everywhere(roughness(levels)), *measured, *guesses)
         images, features = self.inverse_network(inputs)
         maps, errors, gates = self.as_frames(images.mean(1, keepdim=True))[:, 0].tensor_split(
             (outputs, 2 * outputs), -1
@@ -139,7 +141,7 @@ class Guided(Coupled):
         for number, guess in enumerate(guesses):
             index = list(self.design.outputs).index(self.local[number % len(self.local)].name)
             parts[index] = parts[index] + gates[..., number] * guess[:, -1, ..., 0]
-        return Guess(self.as_vectors(torch.stack(parts, -1)), error_from(self.as_vectors(errors)), features)
+        return Guess(self.as_vectors(torch.stack(parts, -1)), error_from(self.as_vectors(errors)), features, levels)
 
     def _rolled(self, frames: Tensor, rounds: int, starts: Tensor, vectors: Tensor) -> Tensor:
         """Standardised."""
@@ -157,8 +159,9 @@ class Guided(Coupled):
             windows.append(trend + misses * self.miss_scales)
         return torch.cat(windows[1:], 1)
 
-    def forecast(self, frames: Tensor, rounds: int, starts: Tensor) -> Tensor:
-        return self._rolled(frames, rounds, starts, self.estimate(frames).values) * self.deviations + self.means
+    def forecast(self, frames: Tensor, rounds: int, starts: Tensor, estimates: Tensor | None) -> Tensor:
+        estimates = self.estimate(frames).values if estimates is None else estimates
+        return self._rolled(frames, rounds, starts, estimates) * self.deviations + self.means
 
     def lesson(self, examples: Examples, generator: np.random.Generator, part: Part, processes: int = 1) -> Lesson:
         """Most roll-outs are short, which costs less. Half are not told their start."""

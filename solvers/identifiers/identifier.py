@@ -69,14 +69,18 @@ class Identifier:
         result = np.empty((math.prod(batch), steps, *design.layout.frame))
         with torch.no_grad():
             for chunk, some, times in self._chunks(record.values, starts, chunk_size(design)):
-                if check and any(doubts := self.familiarity.doubts(self._read(some, times))):
+                reading = self._read(some, times) if check else None
+                if reading and any(doubts := self.familiarity.doubts(reading)):
                     number = int(np.argmax(doubts != ""))
                     raise ProblemError(
                         f"window {chunk.start + number} gets no forecast: {doubts[number]}. With check=False it gets "
                         "one, which may be far off."
                     )
                 times = np.full(len(some), np.nan) if times is None else times
-                rolled = learner.forecast(learner.tensor(some), -(-steps // design.window), learner.tensor(times))
+                known = reading and learner.tensor((reading.shares - design.centres) / design.spreads)
+                rolled = learner.forecast(
+                    learner.tensor(some), -(-steps // design.window), learner.tensor(times), known
+                )
                 result[chunk] = rolled[:, :steps].cpu().numpy()
         return result.reshape(*batch, *result.shape[1:])
 
@@ -154,7 +158,9 @@ class Identifier:
             raise ProblemError("there are no windows.")
         for first in range(0, math.prod(batch), size):
             chunk = slice(first, min(first + size, math.prod(batch)))
-            some = np.asarray(windows[np.unravel_index(np.arange(chunk.start, chunk.stop), batch)], float)
+            whole = math.prod(batch) <= size
+            picked = windows if whole else windows[np.unravel_index(np.arange(chunk.start, chunk.stop), batch)]
+            some = np.asarray(picked, float).reshape(-1, *self.design.shape)
             if not np.isfinite(some).all():
                 window, frame, *_, field = np.argwhere(~np.isfinite(some))[0]
                 raise ProblemError(
@@ -164,12 +170,9 @@ class Identifier:
             yield chunk, some, None if starts is None else starts.flat[chunk]
 
     def _read(self, frames: Floats, starts: Floats | None) -> Reading:
-        tensor, size = self.learner.tensor, chunk_size(self.design)
+        size = chunk_size(self.design)
         parts = [slice(first, first + size) for first in range(0, len(frames), size)]
-        readings = [
-            read(self.learner, self._balance, tensor(frames[p]), None if starts is None else tensor(starts[p]))
-            for p in parts
-        ]
+        readings = [read(self.learner, self._balance, frames[p], None if starts is None else starts[p]) for p in parts]
         return readings[0] if len(parts) == 1 else Reading.joined(readings)
 
     def _identify(self, windows: Floats, starts: Floats | None, refine: bool) -> Identification:
@@ -177,7 +180,7 @@ class Identifier:
         batch, parts = windows.shape[: -len(design.shape)], []
         assumed = self._assumed(starts, batch) if refine else starts
         size = self._refiner.chunk_size if refine else chunk_size(design)
-        with torch.no_grad(), np.errstate(all="ignore"):
+        with torch.inference_mode(), np.errstate(all="ignore"):
             for _, frames, times in self._chunks(windows, assumed, size):
                 reading = self._read(frames, times)
                 doubts, factors = (
@@ -189,7 +192,7 @@ class Identifier:
                     better = self._refiner(frames[sound], times[sound], own)
                     reading.shares[sound], reading.errors[sound], factors[sound], doubts[sound] = better
                 parts.append((reading.shares, np.where(doubts[:, None] == "", reading.errors, np.inf), factors, doubts))
-        shares, errors, factors, doubts = map(np.concatenate, zip(*parts))
+        shares, errors, factors, doubts = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts))
         estimates = {
             name: Estimates(
                 design.statement.unknowns[name],

@@ -23,7 +23,7 @@ class Layer(nn.Module):
         self.weight, self.bias, self.is_output = weight, zeros(outputs), not gain
 
     def forward(self, values: Tensor) -> Tensor:
-        if not self.is_output:
+        if not (self.is_output and torch.is_autocast_enabled(values.device.type)):
             return self.map(values)
         with torch.autocast(values.device.type, enabled=False):
             return self.map(values.float())

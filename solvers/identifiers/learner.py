@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.examples import Examples, Part
-from pdsl.solvers.identifiers.noise import noise_level
 
 Lesson = tuple[Tensor, ...]  # each has an axis of examples first, which processes divide among them
 
@@ -21,6 +20,7 @@ class Guess(NamedTuple):
     values: Tensor
     errors: Tensor
     features: Tensor
+    levels: Tensor | None = None  # of the noise in each field, where the network has measured them
 
 
 @dataclass(frozen=True)
@@ -67,14 +67,10 @@ class Learner(nn.Module, ABC):
         """Sets the buffers that scale its inputs, with an effort that suits so many steps of training."""
 
     def tensor(self, values: Any) -> Tensor:
-        return torch.tensor(np.asarray(values), dtype=torch.float64, device=self.means.device)
+        return torch.from_numpy(np.array(values, float, order="C")).to(self.means.device)
 
     def standardised(self, frames: Tensor) -> Tensor:
         return (frames - self.means) / self.deviations
-
-    def roughness(self, standardised: Tensor) -> Tensor:
-        """The logarithm of the noise level in each window's fields, of order one."""
-        return (noise_level(standardised, self.design.smooth_axes) + 1e-4).log10() + 2.5
 
     def absolute_error(self, guess: Guess, answers: Tensor) -> Tensor:
         return ((guess.values - answers).abs() @ self.weights).mean()
@@ -88,6 +84,11 @@ class Learner(nn.Module, ABC):
 
 def in_multiples(count: int, processes: int) -> int:
     return -(-count // processes) * processes
+
+
+def roughness(levels: Tensor) -> Tensor:
+    """The logarithm of noise levels, of order one."""
+    return (levels + 1e-4).log10() + 2.5
 
 
 def error_from(output: Tensor) -> Tensor:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from math import comb, inf
+from functools import reduce
+from math import comb
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -89,9 +90,8 @@ class TrainingNoise:
 
 def noise_level(standardised: Tensor, smooth_axes: int) -> Tensor:
     """The roughness of each window's fields, along whichever of the axes after the batch's is smoothest."""
-    least = standardised.new_full((len(standardised), standardised.shape[-1]), inf)
+    squares = []
     for axis in range(1, 1 + smooth_axes):
         order = min(_ORDER, standardised.shape[axis] // 2)
-        squares = standardised.diff(order, axis).square().flatten(1, -2).mean(1) / comb(2 * order, order)
-        least = least.minimum(squares)
-    return least.sqrt().clamp(min=QUIET)
+        squares.append(standardised.diff(order, axis).square().flatten(1, -2).mean(1) / comb(2 * order, order))
+    return reduce(lambda least, other: least.minimum(other), squares).sqrt().clamp(min=QUIET)

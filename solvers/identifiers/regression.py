@@ -54,8 +54,9 @@ class Regression:
     def _series(self, name: str, coefficients: Tensor) -> Tensor:
         spans = self._spans[name]
         values = coefficients[:, self._columns[name]].reshape(len(coefficients), *(s.count for s in spans.values()))
+        bases = dict(zip(self.design.layout.grid, self._bases[Variable(name)]))
         for position, axis in enumerate(spans, 1):
-            values = along(values.new_tensor(self._basis(Variable(name), axis)), values, position)
+            values = along(bases[axis], values, position)
         return values
 
     def __call__(
@@ -63,7 +64,7 @@ class Regression:
     ) -> Floats:
         """Improves on `shares`, which count as known to within `errors`. A site counts as `trust` of a reading."""
         design, balance, unknowns = self.design, self.balance, self.design.statement.unknowns
-        given = unknown_values(design, balance.unknowns, shares, frames)
+        given = {name: frames.new_tensor(v) for name, v in unknown_values(design, balance.unknowns, shares).items()}
         means, doubts, parts = {}, {}, []
         for name, guess in given.items():
             level = guess.reshape(len(frames), -1).mean(1)
