@@ -19,6 +19,7 @@ _MORE_STARTS = 18
 _COSTLY_STARTS = 3
 _FAR = 0.3  # of the readings' spread
 _SAME = 3.0  # standard errors, within which a descent is bound for the best place so far
+_BASIN = 0.3  # of the change in the readings
 _WIDENING = (1.6, 4.0)  # of a series of an ODE, which may be chaotic, and of one that costs a grid
 _NEARLY_EXACT = 1e-3  # of the readings' spread: a pattern this faint may be the solver's own
 
@@ -84,6 +85,14 @@ class Search:
         alike = self.best is not None and local.objective is self.best.objective
         return alike and self.best is not None and local.promise < 0.01 * (local.cost - self.best.cost - 10)
 
+    def _no_twin(self, local: Local) -> bool:
+        """Also where the best fit's own linear model gives the readings, since from there every step leads to it."""
+        assert self.best
+        best, moved = self.best, local.place - self.best.place
+        linear = best.prediction.jacobian @ (moved * self.objective.space.slopes(best.place)) * best.weights
+        true = (local.prediction.fitted - best.prediction.fitted) * best.weights
+        return bool(np.linalg.norm(true - linear) < _BASIN * np.linalg.norm(linear)) or self._hopeless(local)
+
     def _try(self, start: Floats, how: str) -> None:
         self.starts.append(start)
         space, model = self.objective.space, self.objective.model
@@ -113,8 +122,8 @@ class Search:
         space, model = self.objective.space, self.objective.model
         try:
             prediction = model.predict(space.values(start), self.best.prediction)
-            local = descend(self._rough, start, prediction, 20, self._hopeless, adapting=False)
-            if self._hopeless(local):
+            local = descend(self._rough, start, prediction, 20, self._no_twin, adapting=False)
+            if self._no_twin(local):
                 return self.best.place, self.best.prediction
             return local.place, model.adapted(local.prediction)
         except Unsolvable:
