@@ -54,10 +54,9 @@ class Flow:
     tick: Callable[[float], None]  # is told the time
     probe: Probe | None = None  # where the rates may have narrow peaks
 
-    def allowed(self, values: Floats, changes: Floats | None = None) -> Floats:
+    def allowed(self, values: Floats, changes: Floats | float = np.inf) -> Floats:
         swings = np.maximum(self.bounds[1], values) - np.minimum(self.bounds[0], values)
         swings, seeds = np.maximum(swings, 1e-6 * self.sizes[:, None]), self.seeds[:, None]
-        changes = np.where(seeds, np.abs(values), np.inf) if changes is None else changes
         least = np.where(seeds, _LEAST_SEED, _ROUNDING) * np.maximum(swings, self.sizes[:, None])
         return np.minimum(self.tol * swings, self.tol * changes + least) + _ROUNDING * np.abs(values)
 

@@ -1,6 +1,7 @@
 """Runs of a system of ODEs, by explicit steps."""
 
 from functools import partial
+from types import ModuleType
 
 import numpy as np
 import sympy
@@ -18,11 +19,14 @@ from pdsl.numerics.dormand_prince import Flow
 from pdsl.numerics.polynomials import Nodes
 from pdsl.results.estimates import equation_scale
 from pdsl.solvers.base import Task
+from pdsl.solvers.identifiers.runs import blocks
 from pdsl.solvers.reference.batch_lookout import Lookout
 from pdsl.solvers.reference.batch_parameters import Tensors, each, run_count, some
 from pdsl.solvers.reference.meshing import first_mesh
 
 _STEP_SHARE = 0.05  # of tol, for one explicit step: errors add up, and may grow, within a window
+_GLANCE, _AT_REST = 8, 1e-3  # frames, and a share of the movement over that many
+_ADAMS_ERROR = 0.008  # of a step, as a share of the ninth difference
 _LONG = 300  # frames, from which on Adams steps are tried first
 
 
@@ -60,6 +64,26 @@ class Explicit:
         result: Floats,
     ) -> None:
         """Fills (runs, times, fields, copies). `state` and `parameters` have one copy after another."""
+        plain = self.task.device == "cpu" and not (len(self._stops) or self._lookout or self._seeds.any())
+        quick = plain and len(times) > _LONG and len(fields) == len(self.plan.fields)
+        self._integrate(adams if quick else dormand_prince, parameters, state, origins, times, fields, result)
+        # Adams steps hold their error only to the swing, which loses the digits that a run has left near rest.
+        if quick and len(runs := _spoilt(result[..., 0], _STEP_SHARE * self.task.tol)):
+            copies = np.add.outer(len(origins) * np.arange(result.shape[-1]), runs).ravel()
+            given, again = some(parameters, copies), result[runs]
+            self._integrate(dormand_prince, given, state[:, copies], origins[runs], times, fields, again)
+            result[runs] = again
+
+    def _integrate(
+        self,
+        method: ModuleType,
+        parameters: Tensors,
+        state: Floats,
+        origins: Floats,
+        times: Floats,
+        fields: tuple[str, ...],
+        result: Floats,
+    ) -> None:
         shape, on_cpu = (result.shape[-1], len(origins)), self.task.device == "cpu"
 
         def placed(values: Floats) -> Array:
@@ -84,8 +108,6 @@ class Explicit:
             tick=lambda time: self.task.tick(f"{self.march.coordinate} = {time:.4g}, in {len(origins):,} runs"),
             probe=partial(self._probe, some(parameters, np.arange(len(origins))[None])) if self._lookout else None,
         )
-        plain = on_cpu and not (len(self._stops) or self._lookout)
-        method = adams if plain and len(times) > _LONG else dormand_prince
         method.integrate(flow, placed(state), times, result, [self.variables.index(Slot(name)) for name in fields])
 
     def _probe(self, parameters: Tensors, nodes: Nodes, times: Floats, values: Floats) -> Floats:
@@ -94,3 +116,17 @@ class Explicit:
         rates, watched = both[: len(values)], both[len(values) :]
         rates[..., self._lookout.strides(nodes, times.T, watched.mT)] = np.nan
         return rates
+
+
+def _spoilt(values: Floats, tol: float) -> np.ndarray:
+    """The runs of (runs, times, fields) in which a field all but stops, is rough there, and later moves again."""
+    found = np.zeros(len(values), bool)
+    for block in blocks(values):
+        moves = np.abs(np.diff(np.ascontiguousarray(values[block, ::_GLANCE].mT)))
+        moves = np.maximum(np.maximum(moves[..., :-2], moves[..., 1:-1]), moves[..., 2:])  # no mere inflection
+        for run in block.start + np.flatnonzero((moves.min(2) < _AT_REST * moves.max(2)).any(1)):
+            own, series = moves[run - block.start], np.ascontiguousarray(values[run].T)
+            fields, places = np.nonzero(own < _AT_REST * np.maximum.accumulate(own[:, ::-1], 1)[:, ::-1])
+            pieces = series[fields[:, None], _GLANCE * places[:, None] + np.arange(3 * _GLANCE + 1)]
+            found[run] = (_ADAMS_ERROR * np.abs(np.diff(pieces, 9)).max(1) > tol * own[fields, places]).any()
+    return np.flatnonzero(found)

@@ -1,7 +1,5 @@
 """Runs of any other problem, as a batch on one grid."""
 
-from contextlib import suppress
-
 import numpy as np
 
 from pdsl.compiler.grid.plan import Plan
@@ -22,7 +20,7 @@ _PARTED = 0.8  # of the difference before: one that refinement does not lessen i
 
 
 class OnGrid:
-    """Any problem that `fd` takes. A sample of the runs decides how fine a pass serves them all."""
+    """Any problem that `fd` takes. Unless it is delicate, a sample of the runs decides how fine a pass serves all."""
 
     def __init__(self, statement: Statement, plan: Plan, task: Task, layout: Layout, parameters: Tensors) -> None:
         self.layout, self.passes = layout, (passes := Passes(statement, plan, task))
@@ -38,8 +36,11 @@ class OnGrid:
         self.thorough = bool(failures) or passes.delicate
         self.count, self.frames = 0, len(layout.times)
         if not passes.delicate or self.frames > 2 * _WINDOW:
-            with suppress(*[Stalled] * passes.delicate):
+            try:
                 self.count, self.frames = self._needed_pass(some(parameters, list(dict.fromkeys(pilots + others))))
+            except Stalled:
+                if not passes.delicate:  # or the sample only had to show chaos, since each run finds its own pass
+                    raise
 
     def _try_pilot(self, parameters: Tensors, run: int) -> Exception | None:
         try:

@@ -120,11 +120,7 @@ def train(
         loop.run(began + (1 - _CALIBRATING) * max_seconds, save)
     task.report("calibrating on unseen runs")
     with torch.no_grad():
-        count = int(
-            np.clip(
-                0.03 * loop.course.steps * recipe.batch, 96, max(96, min(8192, 2e7 / math.prod(examples.design.shape)))
-            )
-        )
+        count = max(96, int(min(0.03 * loop.course.steps * recipe.batch, 8192, 2e7 / math.prod(examples.design.shape))))
         calibration, familiarity, errors = calibrate(learner, examples, count, task.seed)
     report = {"runs": len(given.values), "steps": loop.course.step, "ended": loop.course.ended, "errors": errors}
     report |= {"diverged": given.notes.get("diverged", 0), "history": loop.course.history}

@@ -141,9 +141,7 @@ class GridModel(Model):
         track = self._shooting[0]
         moments = np.append(march.start, track.steps.times)
         through = np.column_stack([_through(o.points[march.coordinate], o.values, moments) for o in read])
-        first = through[:1] * (np.arange(march.depth) == 0)[:, None]
-        path = track.steps.path_through(first, through[1:].reshape(*track.steps.times.shape, -1))
-        return self._solved(track, path, values, once=True)
+        return self._solved(track, track.steps.path_near(through), values, once=True)
 
     @staticmethod
     def _extrapolated(near: Prediction, values: Values) -> Floats:
@@ -224,9 +222,7 @@ class GridModel(Model):
                 axis = field.coordinates.index(march.coordinate)
                 sampled = field.axes[axis].stencil(moments).apply(field.values, axis)
                 parts.append(np.moveaxis(sampled, axis, 0).reshape(len(moments), -1))
-            through = np.hstack(parts)
-            first = through[:1] * (np.arange(march.depth) == 0)[:, None]
-            path = steps.path_through(first, through[1:].reshape(*steps.times.shape, -1))
+            path = steps.path_near(np.hstack(parts))
         found = self._solved(track, path, values, max(1.0, track.roughness(path)[1]))
         track.watched = not self._strides(found)
         return found

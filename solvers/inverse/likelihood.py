@@ -10,6 +10,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.experiments import Experiment
 from pdsl.language.symbols import partial, symbol
+from pdsl.numerics.arrays import slices
 
 
 class Likelihood:
@@ -21,11 +22,11 @@ class Likelihood:
     def __init__(self, experiments: Sequence[Experiment], floor: float, estimating: bool = False) -> None:
         self.experiments, self.floor = experiments, floor
         pairs = [(experiment.statement, observed) for experiment in experiments for observed in experiment.observed]
-        ends = np.cumsum([0, *(len(observed.rows) for _, observed in pairs)]).tolist()
-        self.blocks = [(observed, slice(*bounds)) for (_, observed), *bounds in zip(pairs, ends, ends[1:])]
+        sizes = [len(observed.rows) for _, observed in pairs]
+        self.blocks = [(observed, rows) for (_, observed), rows in zip(pairs, slices(sizes))]
         self.readings = np.concatenate([observed.values for _, observed in pairs])
         self.names = list(dict.fromkeys(observed.name for _, observed in pairs))
-        self.column = np.repeat([self.names.index(observed.name) for _, observed in pairs], np.diff(ends))
+        self.column = np.repeat([self.names.index(observed.name) for _, observed in pairs], sizes)
         self.counts = np.bincount(self.column)
         noise = {} if estimating else experiments[0].statement.noise
         self.estimated = np.array([name not in noise for name in self.names])

@@ -11,6 +11,7 @@ import numpy as np
 
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Unknown
+from pdsl.numerics.arrays import slices
 from pdsl.solvers.base import Solver, Task
 
 Values = Mapping[str, Any]  # a number for each unknown constant, and an Expansion for each function
@@ -40,8 +41,7 @@ def flattened(values: Values) -> Floats:
 
 
 def columns_of(values: Values) -> dict[str, slice]:
-    ends = np.cumsum([0, *(value.size if callable(value) else 1 for value in values.values())]).tolist()
-    return {name: slice(start, end) for name, start, end in zip(values, ends, ends[1:])}
+    return dict(zip(values, slices(value.size if callable(value) else 1 for value in values.values())))
 
 
 def triangular(matrix: Floats) -> Floats:

@@ -46,3 +46,8 @@ class Steps:
         for _ in range(self.depth - 1):
             path[1:, self.stages + 1 :] = (self.ends @ path)[:-1, 1:]
         return path
+
+    def path_near(self, values: Floats) -> Floats:
+        """A guess from the values at the start and at every stage, in rows. It starts at rest."""
+        first = values[:1] * (np.arange(self.depth) == 0)[:, None]
+        return self.path_through(first, values[1:].reshape(*self.times.shape, -1))

@@ -19,6 +19,7 @@ from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import If, Lookup, Series, Slot, nonlocal_terms, slots, symbol
+from pdsl.language.unknowns import linked
 from pdsl.numerics.arrays import broadcast, on_host
 from pdsl.numerics.polynomials import Nodes, basis
 
@@ -60,6 +61,9 @@ class Lookout:
         residuals = sympy.Tuple(*(equation.residual for equation in statement.equations))
         terms = [term for term, _ in narrow_terms(residuals)]
         terms += [term for term in sorted(residuals.atoms(Lookup), key=str) if term.args[1] == 0]
+        # What holds an unknown function within its range is as smooth as its series.
+        links = [linked(statement.unknowns[statement.functions[s.args[0]]], s) for s in residuals.atoms(Series)]
+        terms = [term for term in terms if not any(link.has(term) for link in links)]
         known = set(map(symbol, (*statement.domain, *statement.parameters)))
 
         def suspect(term: sympy.Expr) -> bool:

@@ -134,8 +134,8 @@ class Passes:
 
     def _served(self, parameters: Tensors) -> np.ndarray:
         """The runs whose features the shared grid and steps can see. None, if the solution sets off jumps in an ODE."""
-        if with_ramps(self.plan, 1.0, None).ramps or not self._moving:
-            return np.full(run_count(parameters), not with_ramps(self.plan, 1.0, None).ramps)
+        if (relays := with_ramps(self.plan, 1.0, None).ramps) or not self._moving:
+            return np.full(run_count(parameters), not relays)
         mesh, outcomes = self.meshes[0], [outcome for _, outcome in self.pilots]
         shared = {**mesh.edges, **{c: subdivided(mesh.edges[c], [max(n // 8, 1)]) for c, n in mesh.even.items()}}
         shared |= {self.plan.march.coordinate: common_steps(self.level, outcomes)} if self.plan.march else {}

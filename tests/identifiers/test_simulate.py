@@ -1,5 +1,8 @@
 """Generated runs, against closed forms and single checked solves."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import xarray
@@ -217,3 +220,15 @@ def test_a_source_that_each_run_has_elsewhere():
     equation = "u'' = -1e4*exp(-((x - a)/1e-4)^2) - 1"
     data = pdsl.Problem(**keys, equations=equation, unknowns={"a": {"range": [0.2, 0.8]}}).simulate(runs=12, grid=3)
     assert data.sizes["run"] == 12 and abs(data.u.isel(x=-1) - 0.5 - ROOT_PI * data.a).max() < 1e-4
+
+
+def test_a_long_record_that_comes_close_to_rest_and_leaves_it():
+    problem = ode("u' = -a*sin(pi*t)*(u - 0.001)*(1 - u)", "u(0) = 0.5", 8, a=[20, 28])
+    data = problem.simulate(runs=20, dt=0.025, keep_settled=True)
+    odds = 0.499 / 0.5 * np.exp(0.999 * data.a * (np.cos(np.pi * data.t) - 1) / np.pi)
+    assert data.sizes["run"] == 20 and worst(data.u, (0.001 + odds) / (1 + odds)) < 3e-4
+
+
+def test_odes_are_simulated_without_torch():
+    script = "import sys, pdsl; pdsl.Problem.load('learn_lorenz').simulate(2, 1.0); sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
