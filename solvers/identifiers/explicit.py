@@ -1,7 +1,6 @@
 """Runs of a system of ODEs, by explicit steps."""
 
 from functools import partial
-from types import ModuleType
 
 import numpy as np
 import sympy
@@ -14,17 +13,19 @@ from pdsl.compiler.grid.system import System
 from pdsl.compiler.kernel import Array, Kernel
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import Slot, symbol
+from pdsl.language.symbols import partial as derivative
 from pdsl.numerics import adams, dormand_prince
 from pdsl.numerics.dormand_prince import Flow
 from pdsl.numerics.polynomials import Nodes
 from pdsl.results.estimates import equation_scale
-from pdsl.solvers.base import Task
+from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.identifiers.runs import blocks
 from pdsl.solvers.reference.batch_lookout import Lookout
 from pdsl.solvers.reference.batch_parameters import Tensors, each, run_count, some
 from pdsl.solvers.reference.meshing import first_mesh
 
 _STEP_SHARE = 0.05  # of tol, for one explicit step: errors add up, and may grow, within a window
+_LOOKS, _LOST = 100, 1e-12  # frames, and a distance from rest as a share of the value
 _GLANCE, _AT_REST = 8, 1e-3  # frames, and a share of the movement over that many
 _ADAMS_ERROR = 0.008  # of a step, as a share of the ninth difference
 _LONG = 300  # frames, from which on Adams steps are tried first
@@ -40,6 +41,8 @@ class Explicit:
         self.plan, self.task, self.variables, self.march = plan, task, list(rates), plan.march
         inputs = [symbol(self.march.coordinate), *(slot.symbol for slot in rates)]
         self._kernel = Kernel(statement, list(rates.values()), inputs)
+        slopes = [derivative(rate, variable) for rate in rates.values() for variable in inputs[1:]]
+        self._linearised = Kernel(statement, [*rates.values(), *slopes], inputs)
         self._timed = any(rate.has(inputs[0]) for rate in rates.values())
         self._stops = feature_edges(statement)[self.march.coordinate][1:-1]
         span = self.march.end - self.march.start
@@ -66,25 +69,40 @@ class Explicit:
         """Fills (runs, times, fields, copies). `state` and `parameters` have one copy after another."""
         plain = self.task.device == "cpu" and not (len(self._stops) or self._lookout or self._seeds.any())
         quick = plain and len(times) > _LONG and len(fields) == len(self.plan.fields)
-        self._integrate(adams if quick else dormand_prince, parameters, state, origins, times, fields, result)
+        kept, copies = [self.variables.index(Slot(name)) for name in fields], result.shape[-1]
+        (adams if quick else dormand_prince).integrate(*self._flow(parameters, state, origins), times, result, kept)
         # Adams steps hold their error only to the swing, which loses the digits that a run has left near rest.
         if quick and len(runs := _spoilt(result[..., 0], _STEP_SHARE * self.task.tol)):
-            copies = np.add.outer(len(origins) * np.arange(result.shape[-1]), runs).ravel()
-            given, again = some(parameters, copies), result[runs]
-            self._integrate(dormand_prince, given, state[:, copies], origins[runs], times, fields, again)
+            members, again = np.add.outer(len(origins) * np.arange(copies), runs).ravel(), result[runs]
+            flow = self._flow(some(parameters, members), state[:, members], origins[runs])
+            dormand_prince.integrate(*flow, times, again, kept)
             result[runs] = again
 
-    def _integrate(
-        self,
-        method: ModuleType,
-        parameters: Tensors,
-        state: Floats,
-        origins: Floats,
-        times: Floats,
-        fields: tuple[str, ...],
-        result: Floats,
-    ) -> None:
-        shape, on_cpu = (result.shape[-1], len(origins)), self.task.device == "cpu"
+    def check_digits(self, parameters: Tensors, times: Floats, values: Floats) -> None:
+        """Refuses (runs, times, fields) that come within rounding of a rest which then turns unstable."""
+        picks = np.unique(np.linspace(0, len(times) - 1, _LOOKS).astype(int))
+        count, size, moments = values.shape[-1], len(self.variables), times[picks][None]
+        state = [*np.moveaxis(values[:, picks], -1, 0), *np.zeros(size - count)]
+        parts = self._linearised(moments, *state, parameters=some(parameters, np.arange(len(values))[:, None]))
+        for index in np.flatnonzero(~self._seeds[:count]):
+            field, rate, own = state[index], parts[index], parts[size * (1 + index) + index]
+            resting = (np.abs(rate) < _LOST * np.abs(own * field)) & (field != field[:, :1])
+            if not len(runs := np.flatnonzero((resting & (own > 0)).any(1))):
+                continue
+            slopes = np.stack([np.broadcast_to(part, field.shape)[runs] for part in parts[size:]], -1)
+            growth = np.linalg.eigvals(np.nan_to_num(slopes).reshape(len(runs), -1, size, size)).real.max(-1)
+            rising = np.minimum(growth, slopes[..., index * (size + 1)]).clip(0) * np.gradient(moments[0])
+            gains = (rising * np.logical_or.accumulate(resting[runs], 1)).sum(1)
+            if (gains > np.log(self.task.tol / 1e-16)).any():
+                name, level = self.variables[index].field, field[runs][resting[runs]][0]
+                raise Stalled(
+                    f"In some runs {name} comes closer to {level:.6g} than rounding can tell, and should later grow "
+                    f"away from it. Write the equations for the difference, {name} - {level:.6g}."
+                )
+
+    def _flow(self, parameters: Tensors, state: Floats, origins: Floats) -> tuple[Flow, Array]:
+        """With the state as it takes it."""
+        shape, on_cpu = (state.shape[1] // len(origins), len(origins)), self.task.device == "cpu"
 
         def placed(values: Floats) -> Array:
             if on_cpu:
@@ -108,7 +126,7 @@ class Explicit:
             tick=lambda time: self.task.tick(f"{self.march.coordinate} = {time:.4g}, in {len(origins):,} runs"),
             probe=partial(self._probe, some(parameters, np.arange(len(origins))[None])) if self._lookout else None,
         )
-        method.integrate(flow, placed(state), times, result, [self.variables.index(Slot(name)) for name in fields])
+        return flow, placed(state)
 
     def _probe(self, parameters: Tensors, nodes: Nodes, times: Floats, values: Floats) -> Floats:
         assert self._lookout and self._watched

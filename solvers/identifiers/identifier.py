@@ -77,7 +77,7 @@ class Identifier:
                         "one, which may be far off."
                     )
                 times = np.full(len(some), np.nan) if times is None else times
-                known = reading and learner.tensor((reading.shares - design.centres) / design.spreads)
+                known = learner.tensor((reading.shares - design.centres) / design.spreads) if reading else None
                 rolled = learner.forecast(
                     learner.tensor(some), -(-steps // design.window), learner.tensor(times), known
                 )

@@ -107,6 +107,8 @@ def generate(
                 simulator.fill(some(drawn, chunk), values[chunk])
             for owner, chunk in enumerate(chunks):
                 cluster.share(values[chunk], owner)
+                if simulator.explicit:
+                    simulator.explicit.check_digits(some(drawn, chunk), layout.times, values[chunk])
             task.report(f"{min(chunk.stop, count):,} of {count:,} runs")
             if cluster.largest(time.monotonic() > enough_at):
                 values = values[: chunk.stop]

@@ -135,3 +135,17 @@ def test_two_way_standardisation():
 def test_the_papers_networks_learn(oscillator, method):
     history = oscillator.train(method, window=20, dt=0.1, runs=200, steps=150).report["history"]
     assert history[-1][1] < 0.7 * history[0][1]
+
+
+def test_refining_through_a_narrow_pulse():
+    problem = pdsl.Problem(
+        domain={"t": [0, 2]},
+        fields=["u", "v"],
+        unknowns={"a": {"range": [1, 2]}},
+        equations=["u' = a", "v' = 1e3*exp(-((u - 1)/1e-3)^2)"],
+        conditions=["u(0) = 0", "v(0) = 0"],
+    )
+    identifier = problem.train("cnn", window=16, dt=0.1, runs=100, steps=30, noise=0)
+    a, t = np.array([[1.23], [1.57]]), 0.1 * np.arange(16)
+    found = identifier.identify(np.stack([a * t, np.sqrt(np.pi) / a * (a * t > 1)], -1), refine=True)
+    assert found.familiar.all() and found["a"].value == pytest.approx(a.ravel(), abs=1e-4)

@@ -232,3 +232,11 @@ def test_a_long_record_that_comes_close_to_rest_and_leaves_it():
 def test_odes_are_simulated_without_torch():
     script = "import sys, pdsl; pdsl.Problem.load('learn_lorenz').simulate(2, 1.0); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_regrowth_from_less_than_rounding_is_refused():
+    with pytest.raises(pdsl.ConvergenceError, match="u comes closer to 1 than rounding can tell"):
+        ode("u' = a*(t - 1)*(u - 1)*(2 - u)", "u(0) = 1.5", a=[80, 120]).simulate(runs=5)
+    equations = ["x' = x - 1 - a*(y - 1)", "y' = 2*(x - 1) - 3*(y - 1)"]  # x feeds itself, yet the rest is stable
+    data = ode(equations, ["x(0) = 2", "y(0) = 1"], 100, ["x", "y"], a=[2, 3]).simulate(runs=5)
+    assert abs(data.x.isel(t=-1) - 1).max() < 1e-9
