@@ -1,100 +1,172 @@
 """Narrow peaks in terms that depend on the solution, which may pass between the nodes of a cell or of a step."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import combinations
 
 import numpy as np
 import sympy
 from numpy.typing import NDArray
 from sympy import Expr
 
+from pdsl.compiler.breaks import is_jump
 from pdsl.compiler.features import narrow_terms
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
-from pdsl.language.statement import TIME, Statement, Table
-from pdsl.language.symbols import If, Lookup, Slot, nonlocal_terms, slots, symbol
-from pdsl.numerics.polynomials import Nodes, basis
+from pdsl.language.statement import Statement, Table
+from pdsl.language.symbols import If, Lookup, exp, nonlocal_terms, slots, symbol
+from pdsl.numerics.cells import Cells
 
-_ZOOM = np.linspace(-1, 1, 33)
-_ZOOMS = 5
 _SLIGHT = 1e-3  # of a term's value
-_APART = 1e-6  # of the gap between two nodes
-_STEPS = (If, sympy.tanh, sympy.erf, sympy.erfc, sympy.atan)
+_TAIL = 1e-3  # of a term's range over all nodes: less may be the tail of a peak that other cells hold
+_APART = 1e-6  # of a cell
+_SMOOTH_STEPS = (sympy.tanh, sympy.erf, sympy.erfc, sympy.atan)
+
+Marks = Iterator[tuple[NDArray[np.bool_], Floats]]  # cells, and what varies fastest across the peak that they miss
 
 
 class HiddenPeaks:
-    """Looks along the one coordinate of an ODE, or else along time. `slots` are those that the suspect terms read."""
+    """The suspect terms of some expressions, whose `inputs` are coordinates, slots and whole nonlocal terms.
 
-    def __init__(self, statement: Statement) -> None:
-        self._alone = len(statement.domain) == 1
-        along = statement.coordinates[0] if self._alone else TIME
-        others = [symbol(name) for name in statement.domain if name != along]
+    It is false if there are none, as in most problems.
+    """
 
-        def suspect(term: Expr) -> bool:
-            read = slots(term)
-            plain = self._alone or (len(read) == 1 and not read[0].derivative and not term.has(*others))
-            return bool(read) and plain and not any(slot.at for slot in read)
+    def __init__(self, statement: Statement, expressions: Sequence[Expr], inputs: Sequence[Expr]) -> None:
+        names = [item if item.is_Symbol else symbol(f"term#{number}") for number, item in enumerate(inputs)]
+        unknown = {name for name, item in zip(names, inputs) if slots(item)}
+        parts = [expression.xreplace(dict(zip(inputs, names))) for expression in expressions]
+        shapes = [pair for part in parts for pair in _shapes(part) if pair[1].free_symbols & unknown]
+        self._shapes = [(Kernel(statement, pair, names), _is_dimensionless(pair[0])) for pair in dict.fromkeys(shapes)]
+        self._tables = [
+            (Kernel(statement, [term, term.args[2]], names), _turns(statement.tables[int(term.args[0])], term.args[1]))
+            for term in sorted(sympy.Tuple(*parts).atoms(Lookup), key=str)
+            if term.free_symbols & unknown
+        ]
+        pairs = [pair for part in parts for pair in _sides(statement, part, unknown)]
+        levels = list(dict.fromkeys(level for pair in pairs for level in pair))
+        self._levels = Kernel(statement, levels, names) if levels else None
+        self._pairs = {(levels.index(first), levels.index(second)) for first, second in pairs}
 
-        residuals = sympy.Tuple(*(item.residual for item in statement.equations if not nonlocal_terms(item.residual)))
-        shapes = [pair for pair in dict.fromkeys(narrow_terms(residuals)) if suspect(pair[0])]
-        tables = [term for term in sorted(residuals.atoms(Lookup), key=str) if suspect(term) and term.args[1] == 0]
-        levels = [term.args[0] for term in sorted(residuals.atoms(*_STEPS), key=str) if self._alone]
-        levels = [*filter(suspect, dict.fromkeys(levels))]
-        self.slots = slots(sympy.Tuple(*(term for term, _ in shapes), *tables, *levels))
-        inputs = [symbol(along), *(slot.symbol for slot in self.slots)]
-        self._shapes = [Kernel(statement, pair, inputs) for pair in shapes]
-        self._tables = [(Kernel(statement, [t, t.args[2]], inputs), statement.tables[int(t.args[0])]) for t in tables]
-        self._levels = Kernel(statement, levels, inputs) if len(levels) > 1 else None
+    def __bool__(self) -> bool:
+        return bool(self._shapes or self._tables or self._pairs)
 
-    def rows(self, nodes: Nodes, places: Floats, values: Mapping[Slot, Floats]) -> NDArray[np.bool_]:
-        """Those in which a term goes far beyond what the nodes see of it.
+    def missed(self, cells: Cells, inputs: Sequence[Floats]) -> NDArray[np.intp]:
+        """For each cell, the axis along which to cut it, or -1.
 
-        Arrays are (rows, nodes). A row is a cell of an ODE, or else a site in space, and then all sites look together.
+        A cell is cut if a term goes far beyond what its own and its neighbours' nodes see of it.
         """
-        inputs = np.array(np.broadcast_arrays(places, *(values[slot] for slot in self.slots)))
-        found = _two_in_a_gap(self._levels, nodes, inputs) if self._levels else np.zeros(inputs.shape[1], bool)
-        looks = [(kernel(*inputs)[0], _at_the_nearest(kernel, nodes, inputs)) for kernel in self._shapes]
-        looks += [_at_the_knots(table, *kernel(*inputs)) for kernel, table in self._tables]
-        for seen, peaks in looks:
-            low, high = (end(seen, axis=1 if self._alone else None, keepdims=True) for end in (np.min, np.max))
-            found |= (np.maximum(peaks - high, low - peaks) > high - low + _SLIGHT * np.abs(peaks)).any(1)
-        return found
+        axes = np.full(cells.counts, -1)
+        for marks in (self._peaks(cells, inputs), self._knots(cells, inputs), self._windows(cells, inputs)):
+            for marked, across in marks:
+                if marked.any():
+                    axes[marked] = cells.steepest(across[marked])
+        return axes
+
+    def _peaks(self, cells: Cells, inputs: Sequence[Floats]) -> Marks:
+        for kernel, dimensionless in self._shapes:
+            seen, distance = map(cells.split, kernel(*inputs))
+            nearest, farthest = cells.extremes(distance)
+            span = farthest - nearest
+            if dimensionless:
+                within_reach = (span > 0.5) & (2 * (nearest - min(np.fmin.reduce(nearest, None), 0)) < span)
+            else:  # a switch is of no more interest once a node has passed it
+                within_reach = (2 * nearest < span) & (cells.around(nearest, farthest)[0] >= 0)
+            if within_reach.any():
+                chosen = cells.a_few(within_reach)
+                peaks = np.full(cells.counts, np.nan)
+                peaks[chosen] = cells.at_the_least(kernel, [cells.split(part)[chosen] for part in inputs])
+                yield _beyond(cells, seen, peaks, peaks), distance
+
+    def _knots(self, cells: Cells, inputs: Sequence[Floats]) -> Marks:
+        for kernel, (places, values) in self._tables:
+            seen, argument = map(cells.split, kernel(*inputs))
+            first, last = np.searchsorted(places, cells.extremes(cells.to_the_ends(argument)))
+            if (passing := first < last).any():
+                bounds, peaks = np.column_stack([first[passing], last[passing]]).ravel(), []
+                for extreme in (np.minimum, np.maximum):
+                    peaks.append(np.full(cells.counts, np.nan))
+                    peaks[-1][passing] = extreme.reduceat(np.append(values, 0), bounds)[::2]
+                yield _beyond(cells, seen, *peaks), argument
+
+    def _windows(self, cells: Cells, inputs: Sequence[Floats]) -> Marks:
+        """Two steps with no node between them may be the sides of a peak."""
+        levels = [cells.split(level) for level in self._levels(*inputs)] if self._levels else []
+        ranges = [cells.extremes(cells.to_the_ends(level)) for level in levels]
+        for first, second in self._pairs:
+            if (marked := _crosses(*ranges[first])).any():
+                one, other = levels[first], levels[second]
+                marked &= _crosses(*cells.around(*ranges[second]))
+                low, high = cells.around(*cells.extremes(np.sign(one) * np.sign(other)))
+                marked &= low == high
+                marked[marked] = _differ(one[marked], other[marked])
+                yield marked, one
 
 
 @lru_cache(maxsize=8)
-def hidden_peaks(statement: Statement) -> HiddenPeaks | None:
-    """None if no term is suspect, as in most problems."""
-    peaks = HiddenPeaks(statement)
-    return peaks if peaks.slots else None
+def hidden_peaks(statement: Statement) -> HiddenPeaks:
+    """Those of the equations. The inputs are the coordinates, and then the slots and nonlocal terms in order."""
+    residuals = sympy.Tuple(*(equation.residual for equation in statement.equations))
+    inputs = [*map(symbol, statement.domain), *(slot.symbol for slot in slots(residuals)), *nonlocal_terms(residuals)]
+    return HiddenPeaks(statement, residuals, inputs)
 
 
-def _between(nodes: Nodes, inputs: Floats, within: Floats) -> Floats:
-    return np.einsum("cpn,icn->icp", basis(nodes, within), inputs)
+def _shapes(expression: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """Terms that can peak, each with a smooth expression that is least there."""
+    for term in sorted(expression.atoms(If), key=str):
+        yield from ((term, sign * term.args[0]) for sign in (1, -1))
+    for term, distance in narrow_terms(expression):
+        # A peak that falls off as slowly as an inverse root shows in its tails.
+        if not isinstance(term, (If, *_SMOOTH_STEPS)) and not (term.is_Pow and -1 < term.exp < 0):
+            yield term, distance
+    powers = expression.atoms(sympy.Pow)
+    for step in _smooth_steps(expression):
+        # The slope of a step is a peak, though written as 1 - tanh(z)^2 or exp(z)/(1 + exp(z))^2.
+        if expression.count(step) > 1 or any(p.base.has(step) and p.exp != -1 for p in powers):
+            yield sympy.sech(step.args[0], evaluate=False), step.args[0] ** 2
 
 
-def _at_the_nearest(kernel: Kernel, nodes: Nodes, inputs: Floats) -> Floats:
-    """The kernel's first output where its second is least in each row, as a column."""
-    best, rows = np.zeros((inputs.shape[1], 1)), np.arange(inputs.shape[1])[:, None]
-    for reach in 16.0 ** -np.arange(_ZOOMS):
-        within = np.clip(best + reach * _ZOOM, -1, 1)
-        term, distance = kernel(*_between(nodes, inputs, within))
-        nearest = np.nan_to_num(distance, nan=np.inf).argmin(1)[:, None]
-        best = within[rows, nearest]
-        if (np.abs(best) == 1).all() and reach < 1:
-            break
-    return term[rows, nearest]
+def _smooth_steps(expression: Expr) -> list[Expr]:
+    divisors = [power.base for power in expression.atoms(sympy.Pow) if power.exp.is_Number and power.exp < 0]
+    logistic = sympy.Tuple(*(divisor for divisor in divisors if divisor.is_Add)).atoms(exp)
+    return sorted(expression.atoms(*_SMOOTH_STEPS) | logistic, key=str)
 
 
-def _at_the_knots(table: Table, seen: Floats, arguments: Floats) -> tuple[Floats, Floats]:
-    """A table's values at the nodes, and at the knots that its argument passes."""
-    passed = (arguments.min(1)[:, None] < np.array(table.points)) & (np.array(table.points) < arguments.max(1)[:, None])
-    return seen, np.where(passed, table.values, seen[:, :1])
+def _is_dimensionless(term: Expr) -> bool:
+    """Whether the term's distance says how many e-folds away its peak is."""
+    return not isinstance(term, If) and not (term.is_Pow and not isinstance(term.base, sympy.cosh) and term.exp < 0)
 
 
-def _two_in_a_gap(levels: Kernel, nodes: Nodes, inputs: Floats) -> NDArray[np.bool_]:
-    """Two steps in a term, one after the other between the same two nodes, may be the sides of a peak."""
-    within = np.tile(np.union1d(nodes, (-1, 1)), (inputs.shape[1], 1))
-    values = np.array(levels(*_between(nodes, inputs, within)))
-    before, after = values[..., :-1], values[..., 1:]
-    crossed, places = before * after < 0, before / (before - after)
-    return (np.where(crossed, places, 0).max(0) - np.where(crossed, places, 1).min(0) > _APART).any(1)
+def _sides(statement: Statement, expression: Expr, unknown: set[Expr]) -> Iterator[tuple[Expr, Expr]]:
+    """The levels of two steps, of which the first depends on the solution. Two kinks count if they read the same."""
+    switches = sorted(expression.atoms(If), key=str)
+    steps = [*switches, *_smooth_steps(expression)]
+    for pair in combinations(steps, 2):
+        first, second = sorted((step.args[0] for step in pair), key=lambda level: not level.free_symbols & unknown)
+        if first.free_symbols & unknown and first != second:
+            alike = first.free_symbols & unknown == second.free_symbols & unknown
+            if alike or all(step not in switches or is_jump(statement, step) for step in pair):
+                yield first, second
+
+
+def _turns(table: Table, order: int) -> tuple[Floats, Floats]:
+    """Places between which a table, or its slope, is monotone, and its values there."""
+    points, values = np.array(table.points), np.array(table.values)
+    return ((points[1:] + points[:-1]) / 2, np.diff(values) / np.diff(points)) if order else (points, values)
+
+
+def _beyond(cells: Cells, seen: Floats, lowest: Floats, highest: Floats) -> NDArray[np.bool_]:
+    low, high = cells.around(*cells.extremes(seen))
+    spread = np.fmax.reduce(high, None) - np.fmin.reduce(low, None)
+    slight = _SLIGHT * np.maximum(np.abs(lowest), np.abs(highest))
+    return np.maximum(highest - high, low - lowest) > high - low + slight + _TAIL * spread
+
+
+def _crosses(low: Floats, high: Floats) -> NDArray[np.bool_]:
+    return (low < 0) & (high > 0)
+
+
+def _differ(first: Floats, second: Floats) -> NDArray[np.bool_]:
+    """Whether in each cell one level is not just a multiple of the other."""
+    axes = tuple(range(1, first.ndim))
+    first, second = (level / np.abs(level).max(axes, keepdims=True) for level in (first, second))
+    return np.minimum(np.abs(first - second).max(axes), np.abs(first + second).max(axes)) > _APART

@@ -10,22 +10,25 @@ import numpy as np
 
 from pdsl.compiler.features import feature_edges
 from pdsl.compiler.grid.blocks import Point
+from pdsl.compiler.grid.lookout import Missed, missed_peaks
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.rates import Rates
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
 from pdsl.numerics.explicit import RK4_REACH, rk4
+from pdsl.numerics.polynomials import exact_basis
 from pdsl.results.work import Work
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.reference.history import History
 from pdsl.solvers.reference.level import Level, Outcome
-from pdsl.solvers.reference.meshing import cell_errors, finer, refined
+from pdsl.solvers.reference.meshing import Errors, cell_errors, finer, halved, refined, with_missed_peaks
 from pdsl.solvers.reference.saving import restored_mesh, saved_mesh
 from pdsl.solvers.reference.sesav import Sesav
 
 _NODES = (-1.0, -0.5, 0.0, 0.5, 1.0)  # at which a stretch of steps is kept
 _FIRST_STEPS = 32
 _ATTEMPTS = 25
+_LOOK_VALUES = 20_000
 
 
 class Scheme(Protocol):
@@ -82,17 +85,25 @@ class FixedSteps:
         self.mesh, self.halvings = self.mesh or mesh, self.halvings + 1
         if self.first_step == np.inf:
             self.first_step = level.plan.statement.length(level.plan.march.coordinate) / _FIRST_STEPS
-        if not level.adaptive:
-            return self._march(level, mesh)[0]
-        if self.halvings % 2:
-            return self._march(level, finer(level.plan, self.mesh))[0]
-        level = replace(level, target=level.task.tol / 10)
+        along, checking = level.plan.march.coordinate, level.adaptive and self.halvings % 2 == 1
+        if level.adaptive and not checking:
+            level = replace(level, target=level.task.tol / 10)
         for _ in range(_ATTEMPTS):
-            outcome, better = self._march(level, self.mesh)
-            if better is None:
+            mesh = finer(level.plan, self.mesh) if checking else self.mesh if level.adaptive else mesh
+            outcome, errors, missed = self._march(level, mesh)
+            if along in missed:
+                self.first_step /= 2
+            elif not level.adaptive and missed:
+                mesh = halved(mesh)
+            elif (
+                level.adaptive
+                and not checking
+                and (better := refined(level.plan, mesh, with_missed_peaks(errors, missed)))
+            ):
+                self.mesh = better
+            else:
                 return outcome
-            self.mesh = better
-        raise Stalled("Its grid kept needing more cells. Use the default stepper.")
+        raise Stalled("Its grid kept needing more cells or steps. Use the default stepper.")
 
     def _scheme(self, level: Level, system: System) -> Scheme:
         assert level.plan.march
@@ -117,17 +128,19 @@ class FixedSteps:
             times = np.interp(marks, [0, groups], [since, until])
             yield from zip(times.tolist(), times[1:].tolist(), np.diff(marks).tolist())
 
-    def _march(self, level: Level, mesh: Mesh) -> tuple[Outcome, Mesh | None]:
-        """The outcome, and a finer mesh if this one is too coarse."""
+    def _march(self, level: Level, mesh: Mesh) -> tuple[Outcome, Errors, Missed]:
+        """The outcome, what its cells leave out, and the peaks that its nodes miss."""
         march, system = level.plan.march, level.system(mesh)
         assert march
         scheme, history = self._scheme(level, system), History(march.start, _NODES)
         first, records, steps, longest = scheme.state, [{"times": march.start, **scheme.record()}], 0, 0.0
+        lookout = _Lookout(system)
         for begin, end, count in self._stretches(level):
             step, values = (end - begin) / (4 * count), [scheme.state]
             for number in range(4 * count):
                 level.task.tick(f"{march.coordinate} = {begin + number * step:.4g}, in steps of {step:.2g}")
-                scheme.advance(begin + number * step, step)
+                time = begin + number * step
+                lookout.note(time, step, scheme.state, scheme.advance(time, step))
                 if (number + 1) % count == 0:
                     values.append(scheme.state)
                     records.append({"times": begin + (number + 1) * step, **scheme.record()})
@@ -138,6 +151,34 @@ class FixedSteps:
         details = {"unknowns": system.size, "steps": steps, "step": longest, **series}
         outcome, states = Outcome(history.fields(system), replace(mesh), details), np.concatenate([first, scheme.state])
         if not np.isfinite(states).all():
-            return outcome, None
+            return outcome, {}, {}
         allowed = level.allowed(outcome.deviations, np.abs(system.means(states)))
-        return outcome, refined(level.plan, mesh, cell_errors(system, states, allowed))
+        return outcome, cell_errors(system, states, allowed), lookout.look()
+
+
+class _Lookout:
+    """Looks for missed peaks in groups of four steps, many at a time."""
+
+    def __init__(self, system: System) -> None:
+        self._system = system
+        self._steps: list[tuple[float, float, Floats, Floats]] = []
+        self._missed: Missed = {}
+
+    def note(self, time: float, step: float, before: Floats, after: Floats) -> None:
+        if self._system.suspects and not self._missed:
+            self._steps.append((time, step, before[0], after[0]))
+            if len(self._steps) % 4 == 0 and len(self._steps) * self._system.size > _LOOK_VALUES:
+                self.look()
+
+    def look(self) -> Missed:
+        assert self._system.plan.march
+        if self._steps:
+            starts, steps, before, after = map(np.array, zip(*self._steps))
+            values = np.concatenate([before[::4, None], after.reshape(len(after) // 4, 4, -1)], 1)
+            times = starts[::4, None] + steps[::4, None] * [1e-9, 1, 2, 3, 4 - 1e-9]  # on their own side of a break
+            states = [
+                np.concatenate(exact_basis(_NODES, _NODES, order) @ values / (2 * steps[::4, None, None]) ** order)
+                for order in range(self._system.plan.march.depth + 1)
+            ]
+            self._steps, self._missed = [], missed_peaks(self._system.suspects, Point(states, times.ravel()), _NODES)
+        return self._missed

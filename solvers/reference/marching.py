@@ -9,6 +9,7 @@ from pdsl.compiler.breaks import breaks
 from pdsl.compiler.features import feature_edges
 from pdsl.compiler.grid.blocks import Point
 from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.lookout import Missed, missed_peaks
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.system import System
 from pdsl.fields.axes import CellAxis
@@ -19,7 +20,7 @@ from pdsl.solvers.reference.breakdown import Watch
 from pdsl.solvers.reference.history import History
 from pdsl.solvers.reference.inversion import Inversion
 from pdsl.solvers.reference.level import Level, Outcome
-from pdsl.solvers.reference.meshing import cell_errors, graded_for_layers, refined
+from pdsl.solvers.reference.meshing import Errors, cell_errors, graded_for_layers, refined, with_missed_peaks
 from pdsl.solvers.reference.saving import restored_mesh, saved_mesh
 from pdsl.solvers.reference.stepping import Stepper
 
@@ -95,7 +96,10 @@ class _March:
             means = self.system.means(state)
             allowed = self.level.allowed(self.system.norms(state - self.system.spread(means)), np.abs(means))
             allowed = allowed / self.level.target**0.8 if self.level.plan.blurred else allowed  # no grid resolves it
-            if not (mesh := refined(self.level.plan, self.system.mesh, cell_errors(self.system, state, allowed))):
+            now = Point([value[None] for value in self.start], np.array([self.time]))
+            missed = missed_peaks(self.system.initial_suspects, now)
+            errors = with_missed_peaks(cell_errors(self.system, state, allowed), missed)
+            if not (mesh := refined(self.level.plan, self.system.mesh, errors)):
                 return
             self._use(mesh)
 
@@ -148,6 +152,9 @@ class _March:
             return step / 3
         if (share := self.stepper.share(self.time, self.start, stages.increments, step)) < 1:
             return step * share
+        missed = self.stepper.missed(self.time, self.start, stages.increments, step)
+        if self.march.coordinate in missed:
+            return 0.4 * step
         values = self.start[0] + np.vstack([np.zeros(self.system.size), stages.increments])
         if self.last is None:
             # Constraints may jump at a break, so what has no rate of its own is taken from just after it.
@@ -160,7 +167,7 @@ class _March:
         change = min(_MOST_GROWTH, 0.8 * max(error, 1e-30) ** (-1 / self.method.stages))
         if not error <= 1:
             return step * (max(change, 0.2) if self.last is not None else max(0.7 * error**-0.5, 0.03))
-        mesh, excess = self._finer_mesh(values, youth)
+        mesh, excess = self._finer_mesh(values, youth, missed)
         if mesh and excess > _TOLERABLE:
             self._use(mesh)
             return step
@@ -177,11 +184,13 @@ class _March:
         tails = self.unit_step.tails((values - values[0]) / self.system.spread(allowed), 0)
         return float(np.sqrt(self.system.means(tails).max()))
 
-    def _finer_mesh(self, values: Floats, youth: float) -> tuple[Mesh | None, float]:
-        if not (self.level.adaptive and self.level.plan.grid):
+    def _finer_mesh(self, values: Floats, youth: float, missed: Missed) -> tuple[Mesh | None, float]:
+        errors: Errors = {}
+        if self.level.adaptive and self.level.plan.grid:
+            allowed = self.level.allowed(self.reach, np.abs(self.centres) + self.reach) / youth**0.5
+            errors = cell_errors(self.system, values[[len(values) // 2, -1]], allowed)
+        if not (errors := with_missed_peaks(errors, missed)):
             return None, 0.0
-        allowed = self.level.allowed(self.reach, np.abs(self.centres) + self.reach) / youth**0.5
-        errors = cell_errors(self.system, values[[len(values) // 2, -1]], allowed)
         return refined(self.level.plan, self.system.mesh, errors), max(part.sum() for part in errors.values())
 
     def _guess(self, step: float) -> Floats:

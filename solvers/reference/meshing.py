@@ -10,16 +10,16 @@ from scipy.fft import next_fast_len
 from pdsl.compiler.breaks import all_switches, breaks, nudge
 from pdsl.compiler.features import feature_edges, highest_mode, singular_places
 from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.lookout import Missed
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.system import System
-from pdsl.compiler.hidden import hidden_peaks
-from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import Slot
 from pdsl.numerics.polynomials import subdivided
 
 _GRADING = 0.3
+_MISSED = 1e5  # as a squared share of the allowed error
 _HIGHEST_DEGREE = 12
 _FIRST_EVEN = 16
 _MOST_FIRST_EVEN = 512
@@ -97,18 +97,9 @@ def cell_errors(system: System, states: Floats, allowed: Floats) -> Errors:
     return errors
 
 
-def with_hidden_peaks(system: System, state: Floats, errors: Errors) -> Errors:
-    """The errors of a steady ODE, raised in each cell whose nodes miss a peak in a term."""
-    peaks, (name, *others) = hidden_peaks(system.plan.statement), system.plan.statement.coordinates
-    if others or not peaks or not isinstance(axis := system.mesh.axis(name, 0), CellAxis):
-        return errors
-    values = {
-        slot: np.resize(
-            system.field(state[0], slot.field).at([axis.points], slot.derivative), (axis.cells, len(axis.nodes))
-        )
-        for slot in peaks.slots
-    }
-    return {name: errors[name] + 2 * peaks.rows(axis.nodes, axis.points.reshape(axis.cells, -1), values)}
+def with_missed_peaks(errors: Errors, missed: Missed) -> Errors:
+    """The errors, raised in each cell whose nodes miss a peak, so that it is cut before anything is built on it."""
+    return {**errors, **{name: errors.get(name, 0.0) + _MISSED * cut for name, cut in missed.items()}}
 
 
 def refined(plan: Plan, mesh: Mesh, errors: Errors) -> Mesh | None:

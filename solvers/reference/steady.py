@@ -7,6 +7,7 @@ import numpy as np
 
 from pdsl.compiler.grid.blocks import Point
 from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.lookout import missed_peaks
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.scales import field_scales
@@ -15,7 +16,7 @@ from pdsl.numerics.newton import Map, NewtonFailure, Norm, newton
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.reference.inversion import Inversion
 from pdsl.solvers.reference.level import Level, Outcome
-from pdsl.solvers.reference.meshing import cell_errors, graded, graded_for_layers, halved, refined, with_hidden_peaks
+from pdsl.solvers.reference.meshing import cell_errors, graded, graded_for_layers, halved, refined, with_missed_peaks
 from pdsl.solvers.reference.refusals import singular_problem
 from pdsl.solvers.reference.saving import restored_mesh, saved_mesh
 
@@ -41,8 +42,9 @@ def solve_steady(level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
     for _ in range(_ROUNDS):
         try:
             state = solver.solve(system, state)
-            errors = with_hidden_peaks(system, state, cell_errors(system, state, solver.allowed(system, state)))
-            finer = refined(level.plan, system.mesh, errors) if level.adaptive else None
+            errors = cell_errors(system, state, solver.allowed(system, state)) if level.adaptive else {}
+            missed = missed_peaks(system.suspects, Point([state]))
+            finer = refined(level.plan, system.mesh, with_missed_peaks(errors, missed))
         except (NewtonFailure, np.linalg.LinAlgError) as failure:
             # A mesh can be too coarse to have a solution at all, most often at its ends.
             if (retries := retries + 1) > (1 if system.linear else _RETRIES - max(len(level.plan.grid) - 1, 0)):

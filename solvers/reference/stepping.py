@@ -8,10 +8,9 @@ import numpy as np
 from pdsl.compiler.breaks import nudge
 from pdsl.compiler.grid.blocks import Point
 from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.lookout import Missed, missed_peaks
 from pdsl.compiler.grid.system import System
-from pdsl.compiler.hidden import hidden_peaks
 from pdsl.fields.base import Floats
-from pdsl.language.symbols import Slot
 from pdsl.numerics.growth import growth_in_a_step
 from pdsl.numerics.linear import Solve, factor_dense
 from pdsl.numerics.newton import NewtonFailure, newton
@@ -24,7 +23,6 @@ _REFRESHES = (True, False, True, False, False, True)  # the iterations at which 
 _MOST_GROWTH = 5.0  # exponent of a mode in one step; an implicit step turns much more than that into decay
 _GUARDED_STEPS = 200  # the most that this may cost, where such a mode is never set off
 _MOST_EIGENVALUES = 60
-_SITES = 24
 _RAMP_WEIGHT = 10.0
 
 Allowed = Callable[[Floats], Floats]  # each field's tolerance, given a step's increments
@@ -40,7 +38,6 @@ class Stepper:
         self.constant = system.linear and not any(f.jacobian_has(march.coordinate) for f, _ in system.layout.forms)
         self.exact = system.size * method.stages <= _EXACT_NEWTON and not system.has_nonlocal
         self.events = Events(system) if system.plan.ramps else None
-        self._peaks = hidden_peaks(system.plan.statement)
         self._guarded = abs(march.end - march.start) / _GUARDED_STEPS
         self._hair = nudge(march.start, march.end) * np.sign(march.end - march.start)
         self._held, self._step, self._rate = False, 0.0, 1.0
@@ -53,27 +50,22 @@ class Stepper:
         return Point(self.method.states(start, increments, step), times)
 
     def share(self, time: float, start: Sequence[Floats], increments: Floats, step: float) -> float:
-        """How much of a step may be taken, before it meets a ramp, strides over a peak or damps what should grow."""
+        """How much of a step may be taken, before it meets a ramp or damps what should grow."""
         if self._linearised is not None and not self.system.plan.grid and abs(step) > self._guarded:
             with suppress(np.linalg.LinAlgError):
                 if (growth := growth_in_a_step(self._linearised, step)) > _MOST_GROWTH:
                     return max(0.7 * _MOST_GROWTH / growth, 0.1)
-        if not (self.events or self._peaks):
+        if not self.events:
             return 1.0
-        stages, share = self.point(time, start, increments, step), 1.0
-        if self.events:
-            states = [np.vstack(pair) for pair in zip(start, stages.states)]
-            share = self.events.share(Point(states, np.append(time, stages.time)))
-        if self._peaks and share == 1 and abs(step) > 1e3 * abs(self._hair):
-            values = {slot: self._at_sites(stages, slot) for slot in self._peaks.slots}
-            if self._peaks.rows(self.method.nodes[1:], stages.time[None], values).any():
-                return 0.4
-        return share
+        stages = self.point(time, start, increments, step)
+        states = [np.vstack(pair) for pair in zip(start, stages.states)]
+        return self.events.share(Point(states, np.append(time, stages.time)))
 
-    def _at_sites(self, stages: Point, slot: Slot) -> Floats:
-        """A few of the field's nodes, as (sites, stages)."""
-        values = stages.states[len(slot.derivative)][:, self.system.columns[slot.field]].T
-        return values[np.linspace(0, len(values) - 1, _SITES if self.system.plan.grid else 1).astype(int)]
+    def missed(self, time: float, start: Sequence[Floats], increments: Floats, step: float) -> Missed:
+        """The cells whose nodes miss a narrow peak during a step, and whether its own stages do."""
+        if not self.system.suspects or abs(step) < 1e3 * abs(self._hair):
+            return {}
+        return missed_peaks(self.system.suspects, self.point(time, start, increments, step), self.method.nodes[1:])
 
     def take(
         self, time: float, start: Sequence[Floats], step: float, guess: Floats, allowed: Allowed, aim: float

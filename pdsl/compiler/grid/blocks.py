@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -110,6 +110,14 @@ class Block:
             inside, reduce = self._nonlocal(index, point, variables)
             maps.append(_chain(reduce, inner.linearise(point, inside)))
         return Linearised(self, dict(zip(self.form.partials, coefficients)), maps)
+
+    def suspects(self, point: Point, variables: Values | None = None) -> Iterator[tuple[Block, list[Array]]]:
+        """This block and those inside it, if a narrow peak may hide in them, each with its inputs."""
+        if self.form.peaks:
+            yield self, self._inputs(point, variables or {})
+        for index, inner in enumerate(self._inner):
+            if inner.form.suspect:
+                yield from inner.suspects(point, self._nonlocal(index, point, variables or {})[0])
 
     def _run(self, kernel: Kernel, inputs: list[Array], point: Point) -> list[Array]:
         parameters = point.parameters and {

@@ -12,6 +12,7 @@ from sympy import Expr
 from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, Sites
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.projection import Difference, Modelled, Projected, difference_fluxes, project_jumps
+from pdsl.compiler.hidden import HiddenPeaks
 from pdsl.compiler.kernel import Kernel
 from pdsl.language.symbols import Floor, If, Integral, nonlocal_terms, partial, slots, symbol
 
@@ -41,9 +42,8 @@ class Form:
         self.coordinates = [name for name in (*plan.statement.domain, *dict(bound)) if symbol(name) in present]
         self.unknowns = [*(slot.symbol for slot in self.slots), *self.terms]
         self._inputs = [*map(symbol, self.coordinates), *self.unknowns]
-        self.kernel = Kernel(
-            plan.statement, [e.args[0] if e.func == Modelled else e for e in expressions], self._inputs
-        )
+        self._evaluated = [e.args[0] if e.func == Modelled else e for e in expressions]
+        self.kernel = Kernel(plan.statement, self._evaluated, self._inputs)
         self.inner = [self._inner(term) for term in self.terms]
         self.places = (*plan.statement.domain, *dict(bound))
         self.limits = [Kernel(plan.statement, term.args[2:], [*map(symbol, self.places)]) for term in self.terms]
@@ -80,6 +80,15 @@ class Form:
     def linear(self) -> bool:
         switched = any(slots(term.args[0]) for e in self.expressions for term in e.atoms(If, Floor))
         return not switched and not any(map(slots, self.partials.values())) and all(f.linear for f in self.inner)
+
+    @cached_property
+    def peaks(self) -> HiddenPeaks:
+        return HiddenPeaks(self.plan.statement, [] if self.linear else self._evaluated, self._inputs)
+
+    @cached_property
+    def suspect(self) -> bool:
+        """Whether a narrow peak may hide in it, or inside one of its nonlocal terms."""
+        return bool(self.peaks) or any(form.suspect for form in self.inner)
 
     def jacobian_has(self, name: str) -> bool:
         return any(

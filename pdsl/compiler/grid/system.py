@@ -45,6 +45,15 @@ class System:
             column >= len(form.slots) for form, _ in self.layout.forms for _, column in form.partials
         )
 
+    @cached_property
+    def suspects(self) -> list[Block]:
+        """The blocks in which a narrow peak may hide."""
+        return [block for block, _ in self.blocks if block.form.suspect]
+
+    @cached_property
+    def initial_suspects(self) -> list[Block]:
+        return [Block(form, self.mesh, self.columns) for *_, form in initial_forms(self.plan) if form.suspect]
+
     def residual(self, point: Point) -> Array:
         return self.collect([block.values(point) for block, _ in self.blocks], point.states[0])
 

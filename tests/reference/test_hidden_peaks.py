@@ -1,0 +1,79 @@
+"""A peak of unit area in a term of the solution, far narrower than any first cell or step, adds one to a total."""
+
+import numpy as np
+import pytest
+
+from pdsl import Problem
+from pdsl.solvers import FiniteDifferences
+
+SLAB, SQUARE, SPAN = {"x": [0, 1], "t": [0, 1]}, {"x": [0, 1], "y": [0, 1]}, {"t": [0, 1]}
+INSULATED = ["u(x, 0) = 0", "dn(u) = 0 on boundary"]
+ONE_WAY_OUT = ["a = x on boundary", "u(0, y) = 0", "u_x(1, y) = 0", "u_y(x, 0) = 0", "u_y(x, 1) = 0"]
+STORED = "integral(u(x, 1), x, 0, 1)"
+
+
+def peak(level, width=1e-3):
+    return f"exp(-(({level} - 0.43)/{width})^2)/({width}*sqrt(pi))"
+
+
+def total(domain, equations, conditions, reading, fields=("a", "u"), method="fd"):
+    return Problem(domain=domain, fields=list(fields), equations=equations, conditions=conditions).solve(method)[
+        reading
+    ]()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        peak("a - x"),
+        peak("a_t*t"),
+        peak("integral(a, x, 0, 1) - 0.5"),
+        f"integral({peak('a - x')}, x, 0, 1)",
+        "500*(tanh((a - x - 0.43)/1e-4) - tanh((a - x - 0.431)/1e-4))",
+        "1e-6/pi/(1e-12 + (a - x - 0.43)^2)",
+        "diff(tanh((a - x - 0.43)/1e-4)/2, t)",
+        "diff(1/(1 + exp(-(a - x - 0.43)/2e-3)), t)",
+    ],
+)
+def test_a_peak_between_steps(source):
+    found = total(SLAB, ["a_t = 1", f"u_t = u_xx + 0.1 + {source}"], ["a(x, 0) = x", *INSULATED], STORED)
+    assert found == pytest.approx(1.1, rel=1e-4)
+
+
+def test_a_peak_that_stands_between_nodes():
+    found = total(SLAB, ["a_t = 0", f"u_t = u_xx + 0.1 + {peak('a')}"], ["a(x, 0) = x", *INSULATED], STORED)
+    assert found == pytest.approx(1.1, rel=1e-4)
+
+
+def test_a_peak_in_a_condition():
+    conditions = ["a(x, 0) = 0", "u(x, 0) = 0", "dn(a) = 0 on boundary", "u_x(0, t) = 0"]
+    conditions.append(f"u_x(1, t) = {peak('a(1, t)')}")
+    assert total(SLAB, ["a_t = a_xx + 1", "u_t = u_xx + 0.1"], conditions, STORED) == pytest.approx(1.1, rel=1e-4)
+
+
+def test_a_peak_in_the_initial_state():
+    conditions = ["a(x, 0) = x", f"u(x, 0) = {peak('a(x, 0)')}", "dn(u) = 0 on boundary"]
+    assert total(SLAB, ["a_t = 0", "u_t = u_xx + 0.1"], conditions, STORED) == pytest.approx(1.1, rel=1e-4)
+
+
+@pytest.mark.parametrize("source", [peak("a"), "1e6/pi*exp(-((a - 0.43)^2 + (y - 0.61)^2)/1e-6)"])
+def test_a_line_or_a_spot_in_a_steady_problem(source):
+    equations = ["laplace(a) = 0", f"-laplace(u) = 0.1 + {source}"]
+    assert total(SQUARE, equations, ONE_WAY_OUT, "integral(u(1, y), y, 0, 1)") == pytest.approx(0.48, rel=1e-4)
+
+
+@pytest.mark.parametrize("method", [FiniteDifferences(stepper="rk4"), FiniteDifferences(order=4)])
+def test_options_do_not_switch_the_search_off(method):
+    found = total(SPAN, ["a' = 1", f"u' = 0.1 + {peak('a')}"], ["a(0) = 0", "u(0) = 0"], "u(1)", method=method)
+    assert found == pytest.approx(1.1, rel=1e-4)
+
+
+def test_a_pole_that_its_factor_cancels_is_no_peak():
+    problem = Problem(
+        domain=SLAB,
+        fields="u",
+        equations="u_t = u_xx + sin(u)/u",
+        conditions=["u(x, 0) = x - 0.5", "u(0, t) = -0.5", "u(1, t) = 0.5"],
+    )
+    solution = problem.manufacture(u="(x - 0.37)*exp(t)").solve("fd")
+    assert solution.true_error < 1e-4 and np.prod([*solution.report.details["cells"].values()]) < 20
