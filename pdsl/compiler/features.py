@@ -15,7 +15,7 @@ from pdsl.compiler.probes import PROBES, probe, scattered
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME, Statement
-from pdsl.language.symbols import Convolve, Floor, If, exp, nonlocal_terms, partial, slots, symbol
+from pdsl.language.symbols import Convolve, Floor, If, exp, nonlocal_terms, slots, symbol
 from pdsl.numerics.polynomials import basis, gauss
 
 _LINES = 12
@@ -247,7 +247,7 @@ def highest_mode(statement: Statement, name: str, tolerance: float) -> float:
     line = {other: points[0] for other, points in scattered(statement).items()}
     line[name], highest = lower + length * np.arange(_PRIME) / _PRIME, 0
     for relation in statement.relations:
-        if name in relation.free and partial(relation.residual, symbol(name)) != 0:
+        if name in relation.free and relation.residual.has(symbol(name)):
             whole, first, last = (
                 probe(statement, [relation.residual], {**relation.fixed, **place})
                 for place in ({}, {name: near}, {name: near + length})

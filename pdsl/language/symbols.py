@@ -58,7 +58,12 @@ class Slot:
 
 def slots(expression: Expr) -> list[Slot]:
     """The slots in an expression, those under integrals too, in a fixed order."""
-    return [slot for atom in sorted(expression.free_symbols, key=lambda s: s.name) if (slot := Slot.of(atom))]
+    return list(_slots(expression))
+
+
+@lru_cache(maxsize=4096)
+def _slots(expression: Expr) -> tuple[Slot, ...]:
+    return tuple(slot for atom in sorted(expression.free_symbols, key=lambda s: s.name) if (slot := Slot.of(atom)))
 
 
 class If(sympy.Function):
@@ -161,8 +166,16 @@ def partial(expression: Expr, variable: Expr) -> Expr:
     return derivative.xreplace({dummy: term for term, dummy in hidden.items()})
 
 
+_PARTNERS = {
+    sympy.sin: (1, sympy.cos),
+    sympy.cos: (-1, sympy.sin),
+    sympy.sinh: (1, sympy.cosh),
+    sympy.cosh: (1, sympy.sinh),
+}
+
+
 def _derivative(expression: Expr, variable: Expr) -> Expr:
-    """`sympy.diff` for sums, products and powers, without its slow queries about assumptions."""
+    """`sympy.diff` for the commonest operations, without its slow queries about assumptions."""
     if not expression.args:
         return sympy.S.One if expression == variable else sympy.S.Zero
     parts = expression.args
@@ -180,6 +193,9 @@ def _derivative(expression: Expr, variable: Expr) -> Expr:
         return If(parts[0], inner[1], inner[2])
     if isinstance(expression, Series):
         return sympy.Add(*(expression.along(i) * change for i, change in enumerate(inner[len(parts) // 2 + 1 :])))
+    if expression.func in _PARTNERS:
+        sign, partner = _PARTNERS[expression.func]
+        return sign * partner(parts[0], evaluate=False) * inner[0]
     if len(parts) == 1:
         return expression.fdiff() * inner[0]
     return expression.diff(variable)

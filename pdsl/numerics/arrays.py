@@ -25,7 +25,7 @@ def on_host(values: Array) -> Array:
 
 def broadcast(values: Array, shape: Sequence[int], reference: Array) -> Array:
     if isinstance(reference, np.ndarray):
-        return np.broadcast_to(values, shape)
+        return values if np.shape(values) == tuple(shape) else np.broadcast_to(values, shape)
     return (values if hasattr(values, "expand") else reference.new_full((), values)).expand(*shape)
 
 

@@ -10,6 +10,9 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, gmres, splu
 
+from pdsl.numerics.arrays import sum_into
+from pdsl.numerics.banded import Band
+
 Array = Any
 Solve = Callable[[Array], Array]
 
@@ -62,12 +65,17 @@ def factor_compressed(matrix: Any, scales: Array, **options: Any) -> Direct:
     return _with_row_scales(lambda right, flip: factors.solve(right, "T" if flip else "N"), scales[:, None])
 
 
-def factor_sparse(rows: Array, columns: Array, values: Array, size: int, partners: Array) -> Direct:
+def factor_sparse(
+    rows: Array, columns: Array, values: Array, size: int, partners: Array, band: Band | None = None
+) -> Direct:
     """`values` is (matrices, entries), sorted by column, and `partners` is each row's likely pivot column.
 
-    Raises LinAlgError for a singular matrix.
+    `band` is that of the same pattern, if it has one. Raises LinAlgError for a singular matrix.
     """
     count = len(values)
+    if band and band.height < size:
+        scales = 1 / _positive(sum_into(rows, np.abs(values), size))
+        return _with_row_scales(band.factor(values * scales[:, rows]), scales[:, :, None])
     if size <= DENSE_SIZE or len(rows) > 0.2 * size**2:
         matrices = np.zeros((count, size, size), values.dtype)
         matrices[:, rows, columns] = values
@@ -76,7 +84,7 @@ def factor_sparse(rows: Array, columns: Array, values: Array, size: int, partner
     scales = 1 / _positive(np.bincount(all_rows, np.abs(values).ravel(), count * size))
     pointers = np.concatenate([[0], np.cumsum(np.tile(np.bincount(columns, minlength=size), count))])
     matrix = sparse.csc_array((values.ravel() * scales[all_rows], all_rows, pointers), shape=(count * size,) * 2)
-    pivoting = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.01, "options": {"SymmetricMode": True}}
+    pivoting = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 1e-3, "options": {"SymmetricMode": True}}
     reordered, order = factor_compressed(matrix, scales, **pivoting), np.argsort(partners)
 
     def solve(right: Array, transposed: bool = False) -> Array:

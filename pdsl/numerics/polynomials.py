@@ -7,9 +7,11 @@ from itertools import pairwise
 import numpy as np
 from numpy.polynomial import legendre
 from numpy.typing import NDArray
+from scipy.special import eval_legendre
 
 Floats = NDArray[np.float64]
 Nodes = tuple[float, ...]
+_FEW_POINTS = 100  # for which a loop over degrees costs more than starting each degree afresh
 
 
 @cache
@@ -35,7 +37,7 @@ def composite_gauss(edges: Floats, count: int) -> tuple[Floats, Floats]:
 @cache
 def to_legendre(nodes: Nodes, order: int = 0) -> Floats:
     """Maps values at the nodes to the Legendre coefficients of a derivative. Order -1 integrates from -1."""
-    coefficients = np.linalg.inv(legendre.legvander(np.array(nodes), len(nodes) - 1))
+    coefficients = np.linalg.inv(_legendre_values(np.array(nodes), len(nodes)))
     derived = legendre.legint(coefficients, lbnd=-1) if order < 0 else legendre.legder(coefficients, order)
     return np.asarray(derived, float)
 
@@ -43,7 +45,13 @@ def to_legendre(nodes: Nodes, order: int = 0) -> Floats:
 def basis(nodes: Nodes, points: Floats, order: int = 0) -> Floats:
     """The finite-difference weights, one row per point, of a derivative from values at the nodes."""
     coefficients = to_legendre(nodes, order)
-    return legendre.legvander(points, len(coefficients) - 1) @ coefficients
+    return _legendre_values(points, len(coefficients)) @ coefficients
+
+
+def _legendre_values(points: Floats, count: int) -> Floats:
+    if np.size(points) <= _FEW_POINTS:
+        return eval_legendre(np.arange(count), np.atleast_1d(points)[..., None])
+    return np.asarray(legendre.legvander(points, count - 1), float)
 
 
 @cache

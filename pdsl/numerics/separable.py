@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.linalg import schur
 
 from pdsl.numerics.polynomials import Floats
 from pdsl.numerics.stencils import along
@@ -14,10 +15,14 @@ Array = Any
 class AxisOperator:
     """An operator along one axis, whose rows at the inner sites, with its constraints, make a square matrix.
 
-    `select` takes the nodes to the inner sites, and `shares` are those sites' quadrature weights.
+    `select` takes the nodes to the inner sites, and `shares` are those sites' quadrature weights. Strong drift makes
+    the eigenvectors dependent. If it may be `triangular`, it then takes Schur's form, with `coupling` off the diagonal.
     """
 
-    def __init__(self, operator: Floats, select: Floats, constraints: Floats, shares: Floats) -> None:
+    def __init__(
+        self, operator: Floats, select: Floats, constraints: Floats, shares: Floats, triangular: bool = False
+    ) -> None:
+        self.coupling: Array | None = None
         self.inner = len(select)
         self.to_rows = np.vstack([select, constraints])
         sizes = np.abs(self.to_rows).max(axis=1)
@@ -33,12 +38,15 @@ class AxisOperator:
             self.values, vectors = np.linalg.eig(balanced)
             inverse = np.linalg.inv(vectors)
         if not np.abs(inverse).max() < 1e9:
-            raise np.linalg.LinAlgError("the eigenvectors are nearly dependent")
+            if not triangular:
+                raise np.linalg.LinAlgError("the eigenvectors are nearly dependent")
+            upper, vectors = schur(balanced, "complex", check_finite=False)
+            self.values, self.coupling, inverse = np.diag(upper), np.triu(upper, 1), vectors.conj().T
         self.from_modes, self.to_modes = vectors / roots[:, None], inverse * roots
 
 
 class SeparableSolver:
-    """Solves (sum of the axes' operators + offset) u = right, for each of a few offsets."""
+    """Solves (sum of the axes' operators + offset) u = right, for each of a few offsets. One axis may be triangular."""
 
     def __init__(self, axes: Sequence[AxisOperator], offsets: Array) -> None:
         self.axes = axes
@@ -65,11 +73,7 @@ class SeparableSolver:
         for position, axis in enumerate(self.axes, 1):
             right = along(axis.to_modes, right, position)
         half = len(right) // 2
-        if complex_input:
-            real, imaginary = right[:half], right[half:]
-            right = (real + 1j * imaginary) * self._inverses
-        else:
-            right = right * self._inverses
+        right = self._divided(right[:half] + 1j * right[half:] if complex_input else right)
         if split := complex_input and all(np.isrealobj(axis.values) for axis in self.axes):
             right = np.concatenate([right.real, right.imag])
         for position, axis in enumerate(self.axes, 1):
@@ -78,3 +82,13 @@ class SeparableSolver:
         for position, axis in enumerate(self.axes, 1):
             rows = along(axis.to_nodes, rows, position) if axis.lift.size else rows
         return rows[:half] + 1j * rows[half:] if complex_input else rows
+
+    def _divided(self, modes: Array) -> Array:
+        for position, axis in enumerate(self.axes, 1):
+            if axis.coupling is not None:
+                found, inverses = np.moveaxis(modes, position, 0).copy(), np.moveaxis(self._inverses, position, 0)
+                for row in reversed(range(len(found))):
+                    found[row] -= np.tensordot(axis.coupling[row, row + 1 :], found[row + 1 :], 1)
+                    found[row] *= inverses[row]
+                return np.moveaxis(found, 0, position)
+        return modes * self._inverses

@@ -19,12 +19,13 @@ _DENSE_PERIOD = 128  # and up to here it beats a pair of FFTs
 
 def along(matrix: Array, array: Array, axis: int) -> Array:
     """The product of a dense matrix with one axis of an array."""
-    shape = tuple(array.shape)
-    result = (*shape[:axis], len(matrix), *shape[axis + 1 :])
-    after = prod(shape[axis + 1 :])
-    if after == 1:
-        return (array.reshape(-1, shape[axis]) @ matrix.T).reshape(result)
-    return (matrix @ array.reshape(-1, shape[axis], after)).reshape(result)
+    shape = array.shape
+    after = shape[axis + 1 :]
+    return _product(matrix, array, shape[axis], prod(after)).reshape(*shape[:axis], len(matrix), *after)
+
+
+def _product(matrix: Array, array: Array, size: int, after: int) -> Array:
+    return array.reshape(-1, size) @ matrix.T if after == 1 else matrix @ array.reshape(-1, size, after)
 
 
 class Stencil:
@@ -101,11 +102,12 @@ class Repeated(Stencil):
 
     def apply(self, array: Array, axis: int) -> Array:
         before, after = array.shape[:axis], array.shape[axis + 1 :]
-        cells = array.reshape(prod(before), self.count, -1, prod(after))[:, self._taken]
+        (rows, nodes), inner, pattern = self.pattern.shape, prod(after), self._tensor(self.pattern, array)
+        cells = array.reshape(-1, self.count, nodes, inner)[:, self._taken]
         if self.factors is None:
-            result = along(self._tensor(self.pattern, array), cells, 2)
+            result = _product(pattern, cells, nodes, inner)
         else:
-            result = along(self._tensor(self.pattern, array), cells - cells[:, :, 1:2], 2)
+            result = _product(pattern, cells - cells[:, :, 1:2], nodes, inner).reshape(*cells.shape[:2], rows, inner)
             result *= self._tensor(self.factors, array)
         return result.reshape(*before, self.rows, *after)
 

@@ -99,7 +99,7 @@ class SeparableAverage:
         return solve
 
 
-def _diagonalised(leading: Floats, whole: Floats, *rest: Floats) -> tuple[AxisOperator, bool]:
+def _diagonalised(leading: Floats, whole: Floats, *rest: Any) -> tuple[AxisOperator, bool]:
     """With as much of its drift as leaves the eigenvectors independent, and whether that is all of it."""
     for share in () if np.array_equal(leading, whole) else 0.5 ** np.arange(6):
         with suppress(np.linalg.LinAlgError):
@@ -134,7 +134,9 @@ class _SeparableField:
         taken = [id(term) for term in (*plain, *(term for found in along.values() for term in found))]
         if any(id(term) not in taken and (term.gather.order or _space_order(term) == top > 0) for term in inner):
             self.spread = max(self.spread, 2.0)
-        self.axes = [self._axis(c, along[c], terms) for c in field.coordinates]
+        self.axes: list[AxisOperator] = []
+        for coordinate in field.coordinates:
+            self.axes.append(self._axis(coordinate, along[coordinate], terms))
 
     def _is_along(self, term: Term, coordinate: str | None) -> bool:
         """Whether the term acts on this field, and across no axis but the one."""
@@ -170,12 +172,13 @@ class _SeparableField:
             self.spread = max(self.spread, *spreads, 1.0 if len(own) == len(used) else 2.0)
         parts = (self._matrix(along, coordinate, len(select), self.divisor), select, np.vstack(constraints))
         # The eigenvectors are costly, and usually stay the same from step to step.
-        kept = mesh.remember(("axis operator", self.name, coordinate), list[Any])
+        triangular = all(axis.coupling is None for axis in self.axes)
+        kept = mesh.remember(("axis operator", self.name, coordinate, triangular), list[Any])
         if not kept or not all(np.allclose(old, new, rtol=1e-12, atol=0) for old, new in zip(kept[0], parts)):
             top = max(map(_space_order, along), default=0)
             leading = [term for term in along if _space_order(term) == top]
             plain = self._matrix(leading, coordinate, len(select), self.divisor)
-            kept[:] = parts, *_diagonalised(plain, *parts, mesh.axis(coordinate, 0).quadrature)
+            kept[:] = parts, *_diagonalised(plain, *parts, mesh.axis(coordinate, 0).quadrature, triangular)
         self.spread = max(self.spread, 1.0 if kept[2] else 2.0)
         return kept[1]
 

@@ -10,7 +10,7 @@ import numpy as np
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
-from pdsl.numerics.linear import KrylovFailure, Solve, factor_dense, factor_sparse, krylov
+from pdsl.numerics.linear import KrylovFailure, Solve, factor_dense, krylov
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.reference.averaged import FourierAverage, SeparableAverage
 from pdsl.solvers.reference.level import Level
@@ -101,14 +101,14 @@ class Inversion:
             return factor_dense(np.tensordot(powers, held.dense, 1))
         size = 12.0 * _factor_entries(system) * len(shifts) * (1 + np.iscomplexobj(shifts))
         self.level.reserve(size, f"to factorise a matrix of {system.size:,} unknowns")
-        matrix = (jacobian.pattern.rows, jacobian.pattern.columns, powers @ jacobian.entries[0], system.size)
+        values = powers @ jacobian.entries[0]
         if not system.has_nonlocal:
-            return factor_sparse(*matrix, system.partners)
+            return jacobian.factor(values)
         too_large = Stalled(
             f"Its integrals couple {system.size:,} unknowns, more than it can solve for. Allow a looser tol."
         )
         try:
-            iterate = self._krylov(held, shifts, factor_sparse(*matrix, system.partners), allowed, 400)
+            iterate = self._krylov(held, shifts, jacobian.factor(values), allowed, 400)
         except np.linalg.LinAlgError:
             raise too_large from None
 

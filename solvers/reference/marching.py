@@ -17,6 +17,7 @@ from pdsl.fields.base import Floats
 from pdsl.numerics.radau import radau
 from pdsl.results.work import Work
 from pdsl.solvers.reference.breakdown import Watch
+from pdsl.solvers.reference.guide import Guide
 from pdsl.solvers.reference.history import History
 from pdsl.solvers.reference.inversion import Inversion
 from pdsl.solvers.reference.level import Level, Outcome
@@ -27,6 +28,7 @@ from pdsl.solvers.reference.stepping import Stepper
 _FIRST_STEP = 0.1  # of the span. A bold first try also shows how large the fields will be.
 _MOST_GROWTH = 4.0
 _TOLERABLE = 4.0  # squared excess of a mesh's error, up to which it is refined after the step and not before
+_TELLING = 1e-3  # a step's error, below which it says little about the next
 _SEED_SLACK = 10.0
 _COUPLED_SEED, _LONE_SEED = 1e-28, 1e-100  # of its size: below this a field is no longer followed
 _PATIENCE = 6  # steps held back by the iteration, before a sturdier one takes over
@@ -52,6 +54,7 @@ class _March:
         self.starved, self.step = 0, self.first_step
         self.inertial = np.array([self.march.orders.get(name, 0) > 1 for name in level.plan.fields])
         self.speeds = np.zeros(len(self.inertial))
+        self.guide, self.last_error = Guide(self.method, previous.fields if previous else None), 0.0
         self.next_step, saved = self.first_step, level.memo.saved
         self._use(restored_mesh(saved["mesh"]) if saved else mesh)
         if level.adaptive and not saved:
@@ -77,6 +80,8 @@ class _March:
     def _use(self, mesh: Mesh) -> None:
         """Moves to another mesh, on which the initial state is evaluated afresh and a later one interpolated."""
         system = self.level.system(mesh, len(self.history))
+        if hasattr(self, "system"):
+            self.guide.move(system, self.system, self.time)
         if len(self.history):
             self.start = list(system.transfer(np.array(self.start), self.system))
             self.last = None if self.last is None else system.transfer(self.last, self.system)
@@ -150,6 +155,7 @@ class _March:
         if stages is None:
             self._count_starved(True)
             return step / 3
+        self.guide.attempted(self.time, step, stages.increments)
         if (share := self.stepper.share(self.time, self.start, stages.increments, step)) < 1:
             return step * share
         missed = self.stepper.missed(self.time, self.start, stages.increments, step)
@@ -171,6 +177,10 @@ class _March:
         if mesh and excess > _TOLERABLE:
             self._use(mesh)
             return step
+        if self.last is not None and min(error, self.last_error) > _TELLING:
+            # Where the steps have been shrinking, as before a front forms, they will go on to (Gustafsson).
+            change *= np.clip(step / self.last_step * (self.last_error / error) ** (1 / self.method.stages), 0.6, 1)
+        self.last_error = error
         self._accept(stop if step == remaining else self.time + step, step, stages.increments, values)
         if mesh:
             self._use(mesh)
@@ -200,6 +210,8 @@ class _March:
                 self.start[1] * self.system.spread(self.inertial * 1.0) if len(self.start) > 1 else 0 * self.start[0]
             )
             return np.outer(step * self.method.fractions, speeds)
+        if not events and (guided := self.guide.increments(self.system, self.time, step, self.start[0])) is not None:
+            return guided
         if self.last is not None:
             weights = np.sqrt(self.system.shares) / self.system.spread(self._allowed())
             return self.method.extrapolate(self.last, step / self.last_step, weights)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from typing import NamedTuple
 
@@ -61,10 +61,8 @@ class Block:
     def __init__(self, form: Form, mesh: Mesh, columns: Mapping[str, slice]) -> None:
         self.form, self.mesh = form, mesh
         self._axis = {name: 1 + i for i, name in enumerate(form.dimensions)}
-        points = {name: mesh.points(name, sites) for name, sites in form.sites.items()}
-        self.shape = tuple(len(points[name]) if name in points else 1 for name in form.plan.grid)
+        self.shape = tuple(mesh.count(name, form.sites[name]) if name in form.sites else 1 for name in form.plan.grid)
         self.size = prod(self.shape)
-        self._points = {name: self._along(name, values) for name, values in points.items()}
         self._tensors: dict[object, dict[str, Array]] = {}
         self._batch = (-1, *[1] * len(form.dimensions))
         self.gathers = [self._gather(slot, columns[slot.field]) for slot in form.slots]
@@ -73,6 +71,10 @@ class Block:
             for term, inner in zip(form.terms, form.inner)
         ]
         self._constants: dict[object, Array] = {}
+
+    @cached_property
+    def _points(self) -> dict[str, Array]:
+        return {name: self._along(name, self.mesh.points(name, sites)) for name, sites in self.form.sites.items()}
 
     def _along(self, name: str, values: Array) -> Array:
         return values.reshape([-1 if axis == self._axis[name] else 1 for axis in range(1 + len(self._axis))])
@@ -99,7 +101,7 @@ class Block:
 
     def linearise(self, point: Point, variables: Values | None = None) -> Linearised:
         variables = variables or {}
-        coefficients = self._run(self.form.partial_kernel, self._inputs(point, variables), point)
+        coefficients = self._run(self.form.partial_kernel, self._inputs(point, variables, self.form.sloped), point)
         if not self.form.linear and isinstance(point.states[0], np.ndarray):
             # The slope of a root at zero has no value, and an iteration must be able to go on from there.
             coefficients = [
@@ -136,10 +138,11 @@ class Block:
             found = self._tensors[key]
         return {**found, **variables, **({march.coordinate: point.time.reshape(self._batch)} if march else {})}
 
-    def _inputs(self, point: Point, variables: Values) -> list[Array]:
+    def _inputs(self, point: Point, variables: Values, read: Collection[Slot] | None = None) -> list[Array]:
+        """With `read`, the other slots are not gathered."""
         coordinates = self._coordinates(point, variables) if self.form.coordinates else {}
         inputs = [coordinates[name] for name in self.form.coordinates]
-        inputs += [gather(point.states) for gather in self.gathers]
+        inputs += [gather(point.states) if read is None or gather.slot in read else 0.0 for gather in self.gathers]
         for index in range(len(self._inner)):
             inputs.append(self._nonlocal_value(index, point, variables))
         return inputs

@@ -14,7 +14,7 @@ from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.projection import Difference, Modelled, Projected, difference_fluxes, project_jumps
 from pdsl.compiler.hidden import HiddenPeaks
 from pdsl.compiler.kernel import Kernel
-from pdsl.language.symbols import Floor, If, Integral, nonlocal_terms, partial, slots, symbol
+from pdsl.language.symbols import Floor, If, Integral, Slot, nonlocal_terms, partial, slots, symbol
 
 
 class Form:
@@ -77,9 +77,14 @@ class Form:
         return Kernel(self.plan.statement, list(self.partials.values()), self._inputs)
 
     @cached_property
+    def sloped(self) -> frozenset[Slot]:
+        """The slots that the derivatives depend on."""
+        return frozenset(slot for change in self.partials.values() for slot in slots(change))
+
+    @cached_property
     def linear(self) -> bool:
         switched = any(slots(term.args[0]) for e in self.expressions for term in e.atoms(If, Floor))
-        return not switched and not any(map(slots, self.partials.values())) and all(f.linear for f in self.inner)
+        return not switched and not self.sloped and all(f.linear for f in self.inner)
 
     @cached_property
     def peaks(self) -> HiddenPeaks:

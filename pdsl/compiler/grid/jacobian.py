@@ -13,8 +13,11 @@ from pdsl.compiler.grid.blocks import Gather, Point
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
 from pdsl.numerics.arrays import broadcast, join, like, sum_into, zeros
+from pdsl.numerics.banded import Band
+from pdsl.numerics.linear import DENSE_SIZE, Direct, factor_sparse
 
 Index = NDArray[np.intp]
+_HIGHEST_BAND = 100  # beyond this a general sparse solver does better
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,16 @@ class Jacobian:
     def pattern(self) -> Pattern:
         key = ("pattern", self.system.plan, self._inertia is None)
         return self.system.mesh.remember(key, lambda: _pattern(self.system, self.terms))
+
+    def factor(self, values: Any) -> Direct:
+        """Inverts matrices that have these stored values, as (matrices, entries). Raises LinAlgError."""
+        system, pattern = self.system, self.pattern
+        where, band = (pattern.rows, pattern.columns), None
+        if len(system.plan.grid) == 1 and not system.mesh.even and system.size > DENSE_SIZE:
+            key = ("band", system.plan, self._inertia is None)
+            band = system.mesh.remember(key, lambda: Band(*where, system.size, system.partners))
+        narrow = band if band and band.height <= _HIGHEST_BAND else None
+        return factor_sparse(*where, values, system.size, system.partners, narrow)
 
     @cached_property
     def entries(self) -> Any:

@@ -73,6 +73,14 @@ class Mesh:
         lower, upper, hair = edges[cells, None], edges[cells + 1, None], nudge(edges[0], edges[-1])
         return np.clip(lower + (upper - lower) * (np.array(within) + 1) / 2, lower + hair, upper - hair).ravel()
 
+    def count(self, name: str, sites: Sites) -> int:
+        if sites.kind == "point" or name in self.even:
+            return 1 if sites.kind == "point" else self.even[name]
+        cells = len(self.edges[name]) - 1
+        return (
+            cells * (self.degree + int(sites.value)) if sites.kind == "nodes" else cells - (name not in self.periodic)
+        )
+
     def _layout(self, name: str, sites: Sites) -> tuple[Cells, Nodes]:
         cells = np.arange(len(self.edges[name]) - 1)
         if sites.kind == "nodes":

@@ -1,0 +1,46 @@
+"""Sparse matrices whose entries can be gathered near the diagonal, as those of a grid of one axis can."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+Array = Any
+
+
+class Band:
+    """An order of a pattern's rows and columns that makes it narrow. `partners` is each row's likely pivot column."""
+
+    def __init__(self, rows: Array, columns: Array, size: int, partners: Array) -> None:
+        self._size = size
+        graph = sparse.csr_array((np.ones(len(rows), bool), (partners[rows], columns)), shape=(size, size))
+        self._column_order = reverse_cuthill_mckee(graph)
+        self._column_places = np.argsort(self._column_order)
+        self._row_places = self._column_places[partners]
+        self._row_order = np.argsort(self._row_places)
+        offsets = self._row_places[rows] - self._column_places[columns]
+        self._below, self._above = max(int(offsets.max()), 0), max(-int(offsets.min()), 0)
+        self.height = 2 * self._below + self._above + 1  # of LAPACK's storage, which leaves room for pivoting
+        self._places = self._column_places[columns] * self.height + self._below + self._above + offsets
+
+    def factor(self, values: Array) -> Callable[[Array, bool], Array]:
+        """For (matrices, entries), a solver of (matrices, unknowns, columns), transposed or not."""
+        count, widths = len(values), (self._below, self._above)
+        stored = np.zeros((count, self._size * self.height), values.dtype)
+        stored[:, self._places] = values
+        factorise, substitute = linalg.get_lapack_funcs(("gbtrf", "gbtrs"), (stored,))
+        # End to end, the matrices make one band.
+        factors, pivots, singular = factorise(stored.reshape(-1, self.height).T, *widths, overwrite_ab=True)
+        if singular:
+            raise np.linalg.LinAlgError("singular matrix")
+
+        def solve(right: Array, transposed: bool) -> Array:
+            order, places = (
+                (self._column_order, self._row_places) if transposed else (self._row_order, self._column_places)
+            )
+            flat = right[:, order].reshape(count * self._size, -1)
+            return substitute(factors, *widths, flat, pivots, trans=int(transposed))[0].reshape(right.shape)[:, places]
+
+        return solve
