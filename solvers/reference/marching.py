@@ -9,6 +9,7 @@ from pdsl.compiler.breaks import breaks
 from pdsl.compiler.features import feature_edges
 from pdsl.compiler.grid.blocks import Point
 from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.lookout import Missed, missed_peaks
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.system import System
 from pdsl.fields.axes import CellAxis
@@ -16,16 +17,18 @@ from pdsl.fields.base import Floats
 from pdsl.numerics.radau import radau
 from pdsl.results.work import Work
 from pdsl.solvers.reference.breakdown import Watch
+from pdsl.solvers.reference.guide import Guide
 from pdsl.solvers.reference.history import History
 from pdsl.solvers.reference.inversion import Inversion
 from pdsl.solvers.reference.level import Level, Outcome
-from pdsl.solvers.reference.meshing import cell_errors, graded_for_layers, refined
+from pdsl.solvers.reference.meshing import Errors, cell_errors, graded_for_layers, refined, with_missed_peaks
 from pdsl.solvers.reference.saving import restored_mesh, saved_mesh
 from pdsl.solvers.reference.stepping import Stepper
 
 _FIRST_STEP = 0.1  # of the span. A bold first try also shows how large the fields will be.
 _MOST_GROWTH = 4.0
 _TOLERABLE = 4.0  # squared excess of a mesh's error, up to which it is refined after the step and not before
+_TELLING = 1e-3  # a step's error, below which it says little about the next
 _SEED_SLACK = 10.0
 _COUPLED_SEED, _LONE_SEED = 1e-28, 1e-100  # of its size: below this a field is no longer followed
 _PATIENCE = 6  # steps held back by the iteration, before a sturdier one takes over
@@ -51,6 +54,7 @@ class _March:
         self.starved, self.step = 0, self.first_step
         self.inertial = np.array([self.march.orders.get(name, 0) > 1 for name in level.plan.fields])
         self.speeds = np.zeros(len(self.inertial))
+        self.guide, self.last_error = Guide(self.method, previous.fields if previous else None), 0.0
         self.next_step, saved = self.first_step, level.memo.saved
         self._use(restored_mesh(saved["mesh"]) if saved else mesh)
         if level.adaptive and not saved:
@@ -76,6 +80,8 @@ class _March:
     def _use(self, mesh: Mesh) -> None:
         """Moves to another mesh, on which the initial state is evaluated afresh and a later one interpolated."""
         system = self.level.system(mesh, len(self.history))
+        if hasattr(self, "system"):
+            self.guide.move(system, self.system, self.time)
         if len(self.history):
             self.start = list(system.transfer(np.array(self.start), self.system))
             self.last = None if self.last is None else system.transfer(self.last, self.system)
@@ -95,7 +101,10 @@ class _March:
             means = self.system.means(state)
             allowed = self.level.allowed(self.system.norms(state - self.system.spread(means)), np.abs(means))
             allowed = allowed / self.level.target**0.8 if self.level.plan.blurred else allowed  # no grid resolves it
-            if not (mesh := refined(self.level.plan, self.system.mesh, cell_errors(self.system, state, allowed))):
+            now = Point([value[None] for value in self.start], np.array([self.time]))
+            missed = missed_peaks(self.system.initial_suspects, now)
+            errors = with_missed_peaks(cell_errors(self.system, state, allowed), missed)
+            if not (mesh := refined(self.level.plan, self.system.mesh, errors)):
                 return
             self._use(mesh)
 
@@ -146,8 +155,12 @@ class _March:
         if stages is None:
             self._count_starved(True)
             return step / 3
+        self.guide.attempted(self.time, step, stages.increments)
         if (share := self.stepper.share(self.time, self.start, stages.increments, step)) < 1:
             return step * share
+        missed = self.stepper.missed(self.time, self.start, stages.increments, step)
+        if self.march.coordinate in missed:
+            return 0.4 * step
         values = self.start[0] + np.vstack([np.zeros(self.system.size), stages.increments])
         if self.last is None:
             # Constraints may jump at a break, so what has no rate of its own is taken from just after it.
@@ -160,10 +173,14 @@ class _March:
         change = min(_MOST_GROWTH, 0.8 * max(error, 1e-30) ** (-1 / self.method.stages))
         if not error <= 1:
             return step * (max(change, 0.2) if self.last is not None else max(0.7 * error**-0.5, 0.03))
-        mesh, excess = self._finer_mesh(values, youth)
+        mesh, excess = self._finer_mesh(values, youth, missed)
         if mesh and excess > _TOLERABLE:
             self._use(mesh)
             return step
+        if self.last is not None and min(error, self.last_error) > _TELLING:
+            # Where the steps have been shrinking, as before a front forms, they will go on to (Gustafsson).
+            change *= np.clip(step / self.last_step * (self.last_error / error) ** (1 / self.method.stages), 0.6, 1)
+        self.last_error = error
         self._accept(stop if step == remaining else self.time + step, step, stages.increments, values)
         if mesh:
             self._use(mesh)
@@ -177,11 +194,13 @@ class _March:
         tails = self.unit_step.tails((values - values[0]) / self.system.spread(allowed), 0)
         return float(np.sqrt(self.system.means(tails).max()))
 
-    def _finer_mesh(self, values: Floats, youth: float) -> tuple[Mesh | None, float]:
-        if not (self.level.adaptive and self.level.plan.grid):
+    def _finer_mesh(self, values: Floats, youth: float, missed: Missed) -> tuple[Mesh | None, float]:
+        errors: Errors = {}
+        if self.level.adaptive and self.level.plan.grid:
+            allowed = self.level.allowed(self.reach, np.abs(self.centres) + self.reach) / youth**0.5
+            errors = cell_errors(self.system, values[[len(values) // 2, -1]], allowed)
+        if not (errors := with_missed_peaks(errors, missed)):
             return None, 0.0
-        allowed = self.level.allowed(self.reach, np.abs(self.centres) + self.reach) / youth**0.5
-        errors = cell_errors(self.system, values[[len(values) // 2, -1]], allowed)
         return refined(self.level.plan, self.system.mesh, errors), max(part.sum() for part in errors.values())
 
     def _guess(self, step: float) -> Floats:
@@ -191,6 +210,8 @@ class _March:
                 self.start[1] * self.system.spread(self.inertial * 1.0) if len(self.start) > 1 else 0 * self.start[0]
             )
             return np.outer(step * self.method.fractions, speeds)
+        if not events and (guided := self.guide.increments(self.system, self.time, step, self.start[0])) is not None:
+            return guided
         if self.last is not None:
             weights = np.sqrt(self.system.shares) / self.system.spread(self._allowed())
             return self.method.extrapolate(self.last, step / self.last_step, weights)
