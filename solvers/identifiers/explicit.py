@@ -48,8 +48,8 @@ class Explicit:
         span = self.march.end - self.march.start
         self._sizes = np.array([equation_scale(statement, slot.field) / span ** len(slot.derivative) for slot in rates])
         self._seeds = np.array([rate.xreplace({slot.symbol: sympy.S.Zero}) == 0 for slot, rate in rates.items()])
-        self._lookout = Lookout.of(plan, statement.unknowns)
-        self._watched = self._lookout and Kernel(statement, [*rates.values(), *self._lookout.inputs], inputs)
+        self._lookout = Lookout(plan, statement.unknowns, rates.values())
+        self._watched = Kernel(statement, [*rates.values(), *self._lookout.inputs], inputs)
 
     def initial(self, parameters: Tensors) -> Floats:
         """The variables at the start, as (variables, runs)."""
@@ -129,7 +129,6 @@ class Explicit:
         return flow, placed(state)
 
     def _probe(self, parameters: Tensors, nodes: Nodes, times: Floats, values: Floats) -> Floats:
-        assert self._lookout and self._watched
         both = np.array(np.broadcast_arrays(times, *self._watched(times, *values, parameters=parameters))[1:])
         rates, watched = both[: len(values)], both[len(values) :]
         rates[..., self._lookout.strides(nodes, times.T, watched.mT)] = np.nan

@@ -58,7 +58,7 @@ class GridModel(Model):
         self.sensors = [Sensor(experiment.statement, observed) for observed in experiment.observed]
         self.derived, self.target = Derived(), _FIRST_TARGET
         self.affine = is_affine(experiment, experiment.statement.unknowns)
-        self.lookout = Lookout.of(self.plan, experiment.statement.unknowns)
+        self.lookout = Lookout(self.plan, experiment.statement.unknowns)
         self._extra_fineness, self._doubts = 0, _DOUBTS
         self._patience, self._shooting = _FIRST_PATIENCE, list[Track]()
 

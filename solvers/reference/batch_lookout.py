@@ -1,12 +1,13 @@
 """Finds the runs that stride over a narrow peak, where the steps or the grid were chosen for other runs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cached_property
 
 import numpy as np
 import sympy
 from numpy.typing import NDArray
+from sympy import Expr
 
 from pdsl.compiler.features import narrow_terms
 from pdsl.compiler.grid.blocks import Block, Point
@@ -15,134 +16,120 @@ from pdsl.compiler.grid.mesh import GAUSS
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.hidden import HiddenPeaks
-from pdsl.compiler.kernel import Kernel
+from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Floats
-from pdsl.language.statement import Statement
 from pdsl.language.symbols import If, Lookup, Series, Slot, nonlocal_terms, slots, symbol
 from pdsl.language.unknowns import linked
 from pdsl.numerics.arrays import broadcast, on_host
-from pdsl.numerics.polynomials import Nodes, basis
+from pdsl.numerics.cells import Cells
+from pdsl.numerics.polynomials import Nodes, exact_basis
 
 Flags = NDArray[np.bool_]
 
 _SITES = 32
-_MUCH = 0.3
+_CELLS = 2000  # of a run; of more, a sample is searched
+_CLOSER = (-1.0, -1 + 1e-6, -2 / 3, -1 / 3, 0.0, 1 / 3, 2 / 3, 1 - 1e-6, 1.0)
 _STILL = 1e-12  # of a value: less movement is rounding
 
 
 class Lookout:
-    """`HiddenPeaks` for many runs. Each site of each run is an ODE to it, and all that differs among them a field.
+    """`HiddenPeaks` for many runs: along the march at a few sites of each, or else along every axis.
 
-    `inputs` are the expressions whose values it needs. Use `Lookout.of`, since most problems need none.
+    It is false where no term is suspect, as in most problems. `inputs` are the expressions whose values it needs.
+    On a grid it leaves the pulses in the data to `feature_edges`.
     """
 
-    def __init__(self, plan: Plan, along: str, terms: Sequence[sympy.Expr], varying: Collection[str]) -> None:
-        statement, whole = plan.statement, sympy.Tuple(*terms)
-        names = {*statement.domain, *varying} - {along}
-        others = [atom for atom in whole.free_symbols if atom.name in names or Slot.of(atom)]
-        inputs = sorted([*whole.atoms(Series), *others], key=str)
-        standing = {part: Slot(f"input#{number}").symbol for number, part in enumerate(inputs)}
-        whole = whole.xreplace(standing)
-        equations = tuple(replace(statement.equations[0], residual=term) for term in whole)
-        statement = replace(statement, domain={along: statement.domain[along]}, equations=equations)
-        self.plan, self.along, self._peaks = plan, along, HiddenPeaks(statement)
-        self.inputs = [next(part for part in inputs if standing[part] == slot.symbol) for slot in self._peaks.slots]
-        arguments = [symbol(along), *(slot.symbol for slot in self._peaks.slots)]
-        self._screen = None if whole.has(Lookup) else _Screen(statement, whole, arguments)
-        self._form: Form | None = None
-
-    @classmethod
-    def of(cls, plan: Plan, varying: Collection[str]) -> "Lookout | None":
-        """Along the march, or along a steady ODE. On a grid it leaves the pulses in the data to `feature_edges`."""
-        statement = plan.statement
-        if not plan.march and len(plan.grid) > 1:
-            return None
-        along = plan.march.coordinate if plan.march else plan.grid[0]
-        residuals = sympy.Tuple(*(equation.residual for equation in statement.equations))
-        terms = [term for term, _ in narrow_terms(residuals)]
-        terms += [term for term in sorted(residuals.atoms(Lookup), key=str) if term.args[1] == 0]
+    def __init__(self, plan: Plan, varying: Collection[str], expressions: Iterable[Expr] | None = None) -> None:
+        self.plan, statement = plan, plan.statement
+        along = symbol(plan.march.coordinate if plan.march else "no march")
+        whole = sympy.Tuple(*(_residuals(plan) if expressions is None else expressions))
         # What holds an unknown function within its range is as smooth as its series.
-        links = [linked(statement.unknowns[statement.functions[s.args[0]]], s) for s in residuals.atoms(Series)]
-        terms = [term for term in terms if not any(link.has(term) for link in links)]
-        known = set(map(symbol, (*statement.domain, *statement.parameters)))
+        series = whole.atoms(Series)
+        links = [linked(statement.unknowns[statement.functions[term.args[0]]], term) for term in series]
+        atoms = {*series, *nonlocal_terms(whole), *(term for link in links for term, _ in narrow_terms(link))}
+        differing, standing = {*map(symbol, (*plan.grid, *varying))}, dict[Expr, Expr]()
 
-        def suspect(term: sympy.Expr) -> bool:
-            read = slots(term)
-            if nonlocal_terms(term) or any(slot.at for slot in read):
-                return False
-            moves = not plan.grid and term.has(symbol(along)) and term.has(Series, *map(symbol, varying))
-            return bool(read or moves) and term.free_symbols <= known | {slot.symbol for slot in read}
+        def stand_in(node: Expr) -> Expr:
+            fixed = not (slots(node) or node.has(along, Series))
+            if not (node in atoms or (node.is_Symbol and slots(node)) or (fixed and node.free_symbols & differing)):
+                return node if fixed or not node.args else node.func(*map(stand_in, node.args))
+            # Only what stands in as a field is looked into. In an ODE that is all in which the runs differ.
+            name = f"input#{len(standing)}"
+            return standing.setdefault(node, Slot(name).symbol if slots(node) or not plan.grid else symbol(name))
 
-        terms = [*filter(suspect, dict.fromkeys(terms))]
-        return cls(plan, along, terms, varying) if terms else None
+        parts = sympy.Tuple(*map(stand_in, whole))
+        read = sympy.Tuple(*(term for term, _ in narrow_terms(parts)), *parts.atoms(If, Lookup)).free_symbols
+        self.inputs = [node for node, name in standing.items() if name in read]
+        self._peaks = HiddenPeaks(statement, parts, [along, *map(standing.__getitem__, self.inputs)])
+
+    def __bool__(self) -> bool:
+        return bool(self._peaks)
 
     def strides(self, nodes: Nodes, places: Floats, values: Floats) -> Flags:
         """Which rows miss a peak. `places` are (rows, nodes), and `values` are (inputs, rows, nodes)."""
-        both = np.concatenate([np.broadcast_to(places, values.shape[1:])[None], values])
-        changes = both - both[..., :1]
-        changes *= np.abs(changes) > _STILL * np.abs(both)
-        found = np.isfinite(changes.sum((0, 2)))
-        if self._screen:
-            found &= self._screen(both[..., 0][:, None] + _closer(nodes) @ changes.mT)
-        if found.any():
-            found[found] = self._peaks.rows(nodes, both[0, found], dict(zip(self._peaks.slots, both[1:, found])))
-        return found
+        sizes, changes = np.abs(values[..., 0]), np.abs(values[..., 1:] - values[..., :1]).sum(-1)
+        values = np.where((changes > _STILL * sizes)[..., None], values, values[..., :1])
+        cells = _Rows([len(places), 1], [(0.0,), nodes])
+        return (self._peaks.missed(cells, [places, *values])[:, 0] >= 0) & np.isfinite(changes).all(0)
+
+    @cached_property
+    def _form(self) -> Form:
+        return Form(self.plan, self.inputs, dict.fromkeys(self.plan.grid, GAUSS))
+
+    def _values(self, system: System, point: Point) -> list[Floats]:
+        """The inputs, each as (batch, *sites)."""
+        block = system.mesh.remember(("lookout", self._form), lambda: Block(self._form, system.mesh, system.columns))
+        state = point.states[0]
+        return [broadcast(part, (len(state), *block.shape), state) for part in block.values(point)]
 
     def on_sites(self, system: System, point: Point) -> Floats:
-        """The inputs, as (inputs, batch, sites). In a march a few sites stand for all."""
-        self._form = self._form or Form(self.plan, self.inputs, dict.fromkeys(self.plan.grid, GAUSS))
-        form, state = self._form, point.states[0]
-        block = system.mesh.remember(("lookout", form), lambda: Block(form, system.mesh, system.columns))
-        count = min(block.size, _SITES) if self.plan.march else block.size
-        picks = np.linspace(0, block.size - 1, count).round().astype(int)
-        parts = (broadcast(part, (len(state), *block.shape), state) for part in block.values(point))
-        return np.array([on_host(part.reshape(len(state), -1)[:, picks]) for part in parts])
+        """The inputs at a few sites that stand for all, as (inputs, batch, sites)."""
+        parts = [part.reshape(len(part), -1) for part in self._values(system, point)]
+        picks = np.unique(np.linspace(0, parts[0].shape[1] - 1, _SITES).round().astype(int))
+        return np.array([on_host(part[:, picks]) for part in parts])
 
     def in_step(self, nodes: Nodes, times: Floats, values: Floats) -> Flags:
         """Which runs miss a peak. `times` are (nodes, runs or 1), and `values` are (inputs, nodes * runs, sites)."""
         values = np.moveaxis(values.reshape(len(values), len(nodes), -1, values.shape[-1]), 1, -1)
-        places = np.broadcast_to(times.T[:, None], values.shape[1:]).reshape(-1, len(nodes))
-        found = self.strides(nodes, places, values.reshape(len(values), *places.shape))
-        return np.asarray(found.reshape(values.shape[1], -1).any(1))
+        return self._by_run(nodes, times.T[:, None], values)
 
     def in_cells(self, system: System, point: Point) -> Flags:
-        """Which runs of a steady ODE miss a peak."""
-        values, axis = self.on_sites(system, point), system.mesh.axis(self.along, 0)
-        if not (nodes := getattr(axis, "nodes", None)):
-            return np.zeros(values.shape[1], bool)
-        places = np.tile(axis.points.reshape(-1, len(nodes)), (values.shape[1], 1))
+        """Which runs of a steady problem miss a peak."""
+        values = np.array([on_host(part) for part in self._values(system, point)])
+        found = np.zeros(values.shape[1], bool)
+        for position, name in enumerate(self.plan.grid, 2):
+            if isinstance(axis := system.mesh.axis(name, 0), CellAxis):
+                lines = np.moveaxis(values, position, -1).reshape(*values.shape[:2], -1, len(axis.nodes))
+                found |= self._by_run(axis.nodes, np.zeros(1), lines[:, :, :: 1 + lines.shape[2] // _CELLS])
+        return found
+
+    def _by_run(self, nodes: Nodes, places: Floats, values: Floats) -> Flags:
+        """`values` are (inputs, runs, ..., nodes)."""
+        places = np.broadcast_to(places, values.shape[1:]).reshape(-1, len(nodes))
         found = self.strides(nodes, places, values.reshape(len(values), *places.shape))
         return np.asarray(found.reshape(values.shape[1], -1).any(1))
 
 
-class _Screen:
-    """Tells cheaply where a peak is possible at all, which is seldom: a term's distance turns, and changes by much."""
+class _Rows(Cells):
+    """One cell in each row, and no row is another's neighbour."""
 
-    def __init__(self, statement: Statement, terms: sympy.Tuple, arguments: Sequence[sympy.Expr]) -> None:
-        # The power with which a distance's relative change counts, or None where its absolute change does.
-        self._powers: dict[sympy.Expr, float | None] = {}
-        levels = []
-        for term, distance in narrow_terms(terms):
-            if not isinstance(term, If):
-                relative = term.is_Pow and not isinstance(term.base, sympy.cosh)
-                self._powers[distance] = max(abs(float(term.exp)), 1) if relative else None
-            elif distance not in self._powers and -distance not in self._powers:
-                self._powers[distance] = 1.0
-                levels.append(distance)
-        self._kernel = Kernel(statement, [*self._powers, *levels], arguments)
-
-    def __call__(self, inputs: Floats) -> Flags:
-        """`inputs` are (arguments, points, rows). Two switches in a row may also be the sides of a peak."""
-        parts = np.broadcast_arrays(inputs[0], *self._kernel(*inputs))[1:]
-        crossings = sum((level.min(0) < 0) & (level.max(0) > 0) for level in parts[len(self._powers) :])
-        found = np.zeros(inputs.shape[-1], bool) | (crossings > 1)
-        for power, part in zip(self._powers.values(), parts):
-            rises, much = np.diff(part, axis=0), np.abs(part).min(0) / power if power else 1.0
-            found |= (rises.max(0) > 0) & (rises.min(0) < 0) & (np.ptp(part, axis=0) > _MUCH * much)
+    def at_the_least(self, function: Callable[..., list[Floats]], inputs: Sequence[Floats]) -> Floats:
+        """The search is costly, and needless where the distance only rises or falls. What may be a pole counts."""
+        values = np.array(inputs)
+        distances = function(*(exact_basis(self.nodes[1], _CLOSER, 0) @ values[:, :, 0].mT))[1]
+        rises, found = np.diff(distances, axis=0), np.full(len(inputs[0]), np.nan)
+        if (turning := (rises.max(0) > 0) & (rises.min(0) < 0)).any():
+            found[turning] = np.nan_to_num(super().at_the_least(function, list(values[:, turning])), nan=1e300)
         return found
 
 
-@cache
-def _closer(nodes: Nodes) -> Floats:
-    """Takes the values at the nodes to those at even points, and just inside the ends."""
-    return basis(nodes, np.union1d(np.linspace(-1, 1, 7), [-1 + 1e-6, 1 - 1e-6]))
+def _residuals(plan: Plan) -> Iterator[Expr]:
+    """Those of the equations and, in a march, of the conditions on the walls, with their places written in."""
+    yield from (equation.residual for equation in plan.statement.equations)
+    for condition in plan.statement.conditions:
+        if plan.march and plan.march.coordinate in condition.free:
+            moved = {symbol(name): sympy.Float(place) for name, place in condition.fixed.items()}
+            for slot in slots(condition.residual):
+                own = {c: place for c, place in condition.fixed.items() if c in plan.statement.fields[slot.field]}
+                moved[slot.symbol] = replace(slot, at=tuple((own | dict(slot.at)).items())).symbol
+            yield condition.residual.xreplace(moved)

@@ -53,7 +53,7 @@ class Passes:
     ) -> None:
         self.statement, self.plan, self.compiled = statement, plan, compiled
         self.varying, self.failure = varying or tuple(statement.unknowns), ""
-        self.lookout = Lookout.of(plan, self.varying)
+        self.lookout = Lookout(plan, self.varying)
         self.rough = any(switch.along(statement) is None for switch in all_switches(statement))
         self.level = Level(plan, task, task.tol / 3, 6, True, 3.0)
         self.meshes = [first_mesh(plan, 6, task.tol, None, None)]

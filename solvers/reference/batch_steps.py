@@ -16,6 +16,7 @@ from pdsl.compiler.grid.orders import Unsupported
 from pdsl.compiler.grid.rates import Rates
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
+from pdsl.language.symbols import slots
 from pdsl.numerics.arrays import like, on_host, sum_into
 from pdsl.numerics.explicit import RK4_REACH, rk4
 from pdsl.numerics.fusion import fused
@@ -48,7 +49,7 @@ def march_batch(
     pilots: Sequence[Outcome],
     split: int,
     compiled: bool | None,
-    lookout: Lookout | None,
+    lookout: Lookout,
 ) -> dict[str, Tensor]:
     """Steps as short as any pilot's, cut in `split`. Implicit ones gain stages before they are cut.
 
@@ -58,7 +59,8 @@ def march_batch(
     assert march
     order = 1 if march.end > march.start else -1
     edges, wanted = common_steps(level, pilots), axes[march.coordinate][::order]
-    if rates := _explicit_rates(system):
+    tops = [slot for part in lookout.inputs for slot in slots(part) if slot.order(march.coordinate) == march.depth]
+    if not (lookout and tops) and (rates := _explicit_rates(system)):
         longest = _stable_step(rates, system, parameters, pilots)
         if abs(march.end - march.start) / longest < _EXPLICIT_STEPS * len(edges):
             cuts = np.ceil(np.maximum(np.diff(edges) / longest, level.task.tol**-0.2)).astype(int)
@@ -76,7 +78,7 @@ def march_batch(
 
 
 def settle_batch(
-    level: Level, system: System, parameters: Tensors, axes: Axes, starts: Floats, lookout: Lookout | None
+    level: Level, system: System, parameters: Tensors, axes: Axes, starts: Floats, lookout: Lookout
 ) -> dict[str, Tensor]:
     parts = []
     for chunk, runs in _chunks(system, parameters, 1):
@@ -141,7 +143,7 @@ def _explicit(
     times: Floats,
     wanted: Floats,
     compiled: bool,
-    lookout: Lookout | None,
+    lookout: Lookout,
 ) -> dict[str, Tensor]:
     clock = _tensor(level, times)[:, None]
     states = system.initial(clock[0], parameters, run_count(parameters))
@@ -175,7 +177,7 @@ def _implicit(
     axes: Axes,
     times: Floats,
     wanted: Floats,
-    lookout: Lookout | None,
+    lookout: Lookout,
 ) -> dict[str, Tensor]:
     first, runs = _tensor(level, times[:1]), run_count(parameters)
     method, repeated = radau(level.stages).like(first), some(parameters, np.tile(np.arange(runs), level.stages))

@@ -199,7 +199,7 @@ ROOT_PI = np.sqrt(np.pi)
     ("equation", "start", "end"),
     [
         ("u' = 1 + 1e4*exp(-((t - 0.9*a)/1e-4)^2)", 0, lambda a: 2 + ROOT_PI),
-        ("(1 + 500*exp(-((u - 1)/1e-3)^2))*u' = a", 0, lambda a: 2 * a - ROOT_PI / 2),
+        ("(1 + 5e4*exp(-((u - 1)/1e-5)^2))*u' = a", 0, lambda a: 2 * a - ROOT_PI / 2),
         ("u' = if(1 < u < 1.001, 0.002, a)", 0, lambda a: 0.001 + 1.5 * a),
         ("u' = 60*a*(t - 1)*u*(1 - u)", 0.5, lambda a: 0.5),
     ],

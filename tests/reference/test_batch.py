@@ -131,6 +131,22 @@ HARD = {
         {"x": [0, 1]},
         lambda k: 0.5 + ROOT_PI / (8 * k * (1 - k)) ** 2 * (8 * k * (1 - k) > 1),
     ),
+    "a peak in a condition": (
+        Problem(
+            domain={"x": [0, 1], "t": [0, 1]},
+            fields={"u": ["x", "t"], "v": ["t"]},
+            parameters={"k": 1},
+            equations=["u_t = 100*u_xx", "v' = 8*k*(1 - k)"],
+            conditions=[
+                "u(x, 0) = x^2/200",
+                "v(0) = 0",
+                "u_x(0, t) = 0",
+                "100*u_x(1, t) = 1 + 1e4*exp(-((v - 1)/1e-4)^2)",
+            ],
+        ),
+        {"x": [0], "t": [0, 1]},
+        lambda k: 1 + ROOT_PI / (8 * k * (1 - k)) * (8 * k * (1 - k) > 1),
+    ),
     "a thermostat": (
         problem({"t": [0, 3]}, "u' = if(u < 1, 1 + k, 0) - 0.3*u", "u(0) = 0"),
         {"t": [0, 3]},
@@ -142,4 +158,4 @@ HARD = {
 @pytest.mark.parametrize("name", HARD)
 def test_runs_that_need_steps_or_cells_of_their_own(name):
     case, points, truth = HARD[name]
-    assert case.solve_batch({"k": RUNS}, points)["u"][:, -1].numpy() == pytest.approx(truth(RUNS), abs=1e-4)
+    assert case.solve_batch({"k": RUNS}, points)["u"].flatten(1)[:, -1].numpy() == pytest.approx(truth(RUNS), abs=1e-4)
