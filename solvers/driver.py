@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pdsl import defaults
+from pdsl.compiler.sightlines import too_narrow
 from pdsl.compiler.spans import check_table_spans
 from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.statement import Statement
@@ -148,7 +149,19 @@ class _Run:
                     solution = self._judge(candidates.send(solution.error_estimate), reference)
             except StopIteration:
                 raise Stalled("It has nothing more to try. Allow a looser tol.") from None
+        if self.solver.checked_by_reference and not reference:
+            self._distrust_narrow_peaks(solution)
         return solution
+
+    def _distrust_narrow_peaks(self, solution: Solution) -> None:
+        """A method's own check samples the domain, and would not have met them."""
+        if relation := too_narrow(self.statement, solution.fields):
+            unknown = dataclasses.replace(solution.report, errors=dict.fromkeys(solution.fields, float("inf")))
+            self.best, self.error = dataclasses.replace(solution, report=unknown), float("inf")
+            raise Stalled(
+                f"A term in {relation.origin.cite()} peaks over too narrow a range of the solution for its check "
+                "to see. Widen the peak, or state the problem on a box, which fd can take."
+            )
 
     def summary(self) -> str:
         if self.error == float("inf"):

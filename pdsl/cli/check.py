@@ -9,12 +9,12 @@ from sympy import Expr
 from pdsl.cli.terminal import columns
 from pdsl.compiler.scales import field_scales
 from pdsl.language.build import lower_statement
-from pdsl.language.printing import to_text
+from pdsl.language.printing import place_text, to_text
 from pdsl.language.remarks import remarks
 from pdsl.language.scope import Scope
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Convolve, If, Integral, slots
-from pdsl.results.points import listing, place_text
+from pdsl.results.points import listing
 from pdsl.solvers.driver import objections
 
 _INDENT = "  "

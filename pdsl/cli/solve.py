@@ -16,13 +16,14 @@ from pdsl.cli.terminal import INTERRUPTED, say, say_json
 from pdsl.compiler.evaluation import coordinates_of, defined, evaluate
 from pdsl.language.build import parse_expression
 from pdsl.language.errors import ConvergenceError, ProblemError
+from pdsl.language.printing import place_text
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Slot, slots
 from pdsl.problem import Problem
 from pdsl.results.export import checked_target
 from pdsl.results.files import PICTURE_SUFFIXES, checked_output
 from pdsl.results.fit import Fit
-from pdsl.results.points import checked_place, checked_points, place_text
+from pdsl.results.points import checked_place, checked_points
 from pdsl.results.solution import Solution
 
 Query = tuple[str, dict[str, float]]  # an expression and a place

@@ -15,12 +15,11 @@ from sympy import Expr
 from pdsl.compiler import quadrature
 from pdsl.compiler.integrals import as_plain_integrals, in_regions, local_slots, nesting, regions_at
 from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.probes import scattered
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
-from pdsl.language.statement import Statement
+from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import Floor, If, Integral, Lookup, Slot, differentiate, nonlocal_terms, slots
-
-NEARNESS = 1e-9  # a point this close to the domain, relative to its size, counts as inside
 
 _MOST_VALUES = 2_000_000
 _MOST_SCATTERED = 50_000
@@ -148,10 +147,10 @@ def _sample(field: Field, derivative: tuple[str, ...], places: Points) -> Floats
         values = field.on_grid([array.ravel() for array in arrays], derivative)
         return values.reshape([shape[axis] for axis in spans]).transpose(np.argsort(spans)).reshape(shape)
 
-    def scattered(some: Points) -> Floats:
+    def one_by_one(some: Points) -> Floats:
         return field.at([a.ravel() for a in np.broadcast_arrays(*some.values())], derivative).reshape(_shape(some))
 
-    return _in_chunks(scattered, places, _MOST_SCATTERED)
+    return _in_chunks(one_by_one, places, _MOST_SCATTERED)
 
 
 class _Evaluator:
@@ -263,9 +262,7 @@ class _Evaluator:
         return np.where(np.isnan(limit), otherwise, limit)
 
     def _usual_size(self, expression: Expr) -> float:
-        random = np.random.default_rng(0)
-        spread = {name: random.uniform(*bounds, 64) for name, bounds in self.statement.domain.items()}
-        return float(np.nan_to_num(np.abs(self.values(expression, spread))).max())
+        return float(np.nan_to_num(np.abs(self.values(expression, scattered(self.statement, 64)))).max())
 
 
 def _composed(outer: quadrature.Function, inner: Callable[[Floats], ArrayLike]) -> quadrature.Function:

@@ -11,6 +11,7 @@ from sympy import Expr
 
 from pdsl.compiler.breaks import is_jump
 from pdsl.compiler.features import narrow_terms
+from pdsl.compiler.integrals import local_slots
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement, Table
@@ -28,7 +29,7 @@ Marks = Iterator[tuple[NDArray[np.bool_], Floats]]  # cells, and what varies fas
 class HiddenPeaks:
     """The suspect terms of some expressions, whose `inputs` are coordinates, slots and whole nonlocal terms.
 
-    It is false if there are none, as in most problems.
+    It is false if there are none, as in most problems. Any number will do for an input that is not among its `reads`.
     """
 
     def __init__(self, statement: Statement, expressions: Sequence[Expr], inputs: Sequence[Expr]) -> None:
@@ -37,15 +38,17 @@ class HiddenPeaks:
         parts = [expression.xreplace(dict(zip(inputs, names))) for expression in expressions]
         shapes = [pair for part in parts for pair in _shapes(part) if pair[1].free_symbols & unknown]
         self._shapes = [(Kernel(statement, pair, names), _is_dimensionless(pair[0])) for pair in dict.fromkeys(shapes)]
+        calls = [term for term in sorted(sympy.Tuple(*parts).atoms(Lookup), key=str) if term.free_symbols & unknown]
         self._tables = [
-            (Kernel(statement, [term, term.args[2]], names), _turns(statement.tables[int(term.args[0])], term.args[1]))
-            for term in sorted(sympy.Tuple(*parts).atoms(Lookup), key=str)
-            if term.free_symbols & unknown
+            (Kernel(statement, [call, call.args[2]], names), _turns(statement.tables[int(call.args[0])], call.args[1]))
+            for call in calls
         ]
         pairs = [pair for part in parts for pair in _sides(statement, part, unknown)]
         levels = list(dict.fromkeys(level for pair in pairs for level in pair))
         self._levels = Kernel(statement, levels, names) if levels else None
         self._pairs = {(levels.index(first), levels.index(second)) for first, second in pairs}
+        read = sympy.Tuple(*shapes, *calls, *levels).free_symbols
+        self.reads = [item for item, name in zip(inputs, names) if name in read]
 
     def __bool__(self) -> bool:
         return bool(self._shapes or self._tables or self._pairs)
@@ -102,12 +105,16 @@ class HiddenPeaks:
                 yield marked, one
 
 
+def inputs_of(statement: Statement, expressions: Sequence[Expr]) -> list[Expr]:
+    whole = sympy.Tuple(*expressions)
+    return [*map(symbol, statement.domain), *(slot.symbol for slot in local_slots(whole)), *nonlocal_terms(whole)]
+
+
 @lru_cache(maxsize=8)
 def hidden_peaks(statement: Statement) -> HiddenPeaks:
-    """Those of the equations. The inputs are the coordinates, and then the slots and nonlocal terms in order."""
-    residuals = sympy.Tuple(*(equation.residual for equation in statement.equations))
-    inputs = [*map(symbol, statement.domain), *(slot.symbol for slot in slots(residuals)), *nonlocal_terms(residuals)]
-    return HiddenPeaks(statement, residuals, inputs)
+    """Those of the equations."""
+    residuals = [equation.residual for equation in statement.equations]
+    return HiddenPeaks(statement, residuals, inputs_of(statement, residuals))
 
 
 def _shapes(expression: Expr) -> Iterator[tuple[Expr, Expr]]:

@@ -10,14 +10,13 @@ from sympy import Expr
 
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Floor, If, Lookup, Series, symbol
+from pdsl.language.symbols import RECIPROCALS, Floor, If, Lookup, Series, symbol
 
 Array = Any  # a numpy array, a torch tensor, or a number
 
 _FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "abs", "sign", "where")
 _INVERSES = ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
 _RENAMED = {Floor: "floor", sympy.Abs: "abs"}
-_RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"}
 
 
 class Kernel:
@@ -118,8 +117,8 @@ def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
         return f"{visit(_expansion(int(node.args[0])))}({node.orders}, {places})"
     name = _RENAMED.get(node.func, node.func.__name__)
     arguments = ", ".join(f"array({visit(part)})" if part.is_number else visit(part) for part in node.args)
-    if name in _RECIPROCALS:
-        return f"1.0 / {_RECIPROCALS[name]}({arguments})"
+    if name in RECIPROCALS:
+        return f"1.0 / {RECIPROCALS[name]}({arguments})"
     if name not in (*_FUNCTIONS, *_INVERSES, "erf", "erfc"):
         raise ProblemError(f"'{node}' has no value here.")
     return f"{name}({arguments})"

@@ -6,23 +6,21 @@ import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.evaluation import evaluate, inside
+from pdsl.compiler.integrals import as_plain_integrals
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
-from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import If, Lookup, slots, symbol
+from pdsl.language.statement import NEARNESS, Relation, Statement
+from pdsl.language.symbols import If, Integral, Lookup, slots
 
 _POINTS = 100_000
 
 
 def check_table_spans(statement: Statement, fields: Mapping[str, Field], tol: float) -> None:
     for relation in statement.relations if statement.tables else ():
-        points = _places(statement, relation)
-        for call, used in _calls(relation.residual, relation.where):
+        residual = as_plain_integrals(statement, relation.residual)
+        for call, used, integrals in _calls(residual, relation.where, ()):
             argument, table = call.args[2], statement.tables[int(call.args[0])]
-            known = {symbol(name) for name in (*statement.domain, *statement.parameters)}
-            free = [s for s in slots(argument) if not any(isinstance(place, str) for _, place in s.at)]
-            if argument.free_symbols - known - {slot.symbol for slot in free}:
-                continue  # it involves the variable of an integral
+            points = _places(statement, relation, fields, integrals)
             values, use = (evaluate(statement, part, fields, points) for part in (argument, used))
             values, mask = np.broadcast_arrays(values, (use > 0) & inside(statement, points))
             if not mask.any():
@@ -30,8 +28,9 @@ def check_table_spans(statement: Statement, fields: Mapping[str, Field], tol: fl
             first, last = table.points[0], table.points[-1]
             beyond = np.maximum(first - values[mask], values[mask] - last).clip(0)
             # Near a corner a good solution may overshoot at a few points, so its excess is judged as its error is.
-            excess = np.sqrt(np.mean(np.square(beyond))) if free else beyond.max()
-            if excess > (tol if free else 1e-9) * (last - first):
+            solved = bool(slots(argument))
+            excess = np.sqrt(np.mean(np.square(beyond))) if solved else beyond.max()
+            if excess > (tol if solved else NEARNESS) * (last - first):
                 raise ProblemError(
                     f"the table '{table.name}' spans {first:g} to {last:g}, but the solution needs it at "
                     f"{values[mask][beyond.argmax()]:g}. Extend the table.",
@@ -39,21 +38,30 @@ def check_table_spans(statement: Statement, fields: Mapping[str, Field], tol: fl
                 )
 
 
-def _calls(expression: Expr, used: Expr) -> Iterator[tuple[Expr, Expr]]:
-    """Each call of a table, with an expression that is positive where its value is used."""
+def _calls(expression: Expr, used: Expr, integrals: tuple[Expr, ...]) -> Iterator[tuple[Expr, Expr, tuple[Expr, ...]]]:
+    """Each call of a table, an expression that is positive where its value is used, and the integrals around it."""
     if isinstance(expression, Lookup):
-        yield expression, used
+        yield expression, used, integrals
     uses = [used] * len(expression.args)
     if isinstance(expression, If):
         uses[1:] = If(expression.args[0], used, 0), If(expression.args[0], 0, used)
-    for part, use in zip(expression.args, uses):
-        yield from _calls(part, use)
+    for position, (part, use) in enumerate(zip(expression.args, uses)):
+        is_integrand = expression.func == Integral and position == 0
+        yield from _calls(part, use, (*integrals, expression) if is_integrand else integrals)
 
 
-def _places(statement: Statement, relation: Relation) -> dict[str, Floats]:
-    count = min(2001, max(3, int(_POINTS ** (1 / max(len(relation.free), 1)))))
+def _places(
+    statement: Statement, relation: Relation, fields: Mapping[str, Field], integrals: tuple[Expr, ...]
+) -> dict[str, Floats]:
+    """An even grid over the relation's place, and between the limits of each integral."""
+    count = min(2001, max(3, int(_POINTS ** (1 / max(len(relation.free) + len(integrals), 1)))))
     axes = [
         np.linspace(*bounds, count) if name in relation.free else np.array([relation.fixed.get(name, bounds[0])])
         for name, bounds in statement.domain.items()
     ]
-    return dict(zip(statement.domain, np.ix_(*axes)))
+    grid = np.ix_(*axes, *[np.linspace(0, 1, count)] * len(integrals))
+    points = dict(zip(statement.domain, grid))
+    for integral, share in zip(integrals, grid[len(axes) :]):
+        lower, upper = (evaluate(statement, limit, fields, points) for limit in integral.args[2:])
+        points[integral.args[1].name] = lower + (upper - lower) * share
+    return points

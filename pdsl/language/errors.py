@@ -67,6 +67,10 @@ def blaming(origin: Origin, span: tuple[int, int] | None = None) -> Iterator[Non
         raise ProblemError(error.reason, origin, span) from None
 
 
+def outside(name: str, value: float, lower: float, upper: float) -> str:
+    return f"{name} = {value:.12g} is outside the domain, where {name} runs from {lower:.12g} to {upper:.12g}."
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence, after a space, that offers the nearest choice; nothing if none is near."""
     choices = sorted(choices)

@@ -11,13 +11,11 @@ from sympy import Expr
 from pdsl.language import limits
 from pdsl.language.build import lower_statement
 from pdsl.language.calculus import dependence
-from pdsl.language.errors import ProblemError, suggestion
+from pdsl.language.errors import ProblemError, outside, suggestion
 from pdsl.language.readings import Floats, Readings
 from pdsl.language.scope import Scope
-from pdsl.language.statement import Frozen, Statement
+from pdsl.language.statement import NEARNESS, Frozen, Statement
 from pdsl.language.symbols import Integral
-
-_NEARNESS = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,10 +117,7 @@ def _observed(statement: Statement, data: Readings, name: str, rows: NDArray[np.
             raise ProblemError(f"{name} depends on {coordinate}, but the data have no such column.{near or where}")
         values = _complete(data, coordinate, rows)
         points[coordinate] = values if statement.placing else np.clip(values, lower, upper)
-        if (beyond := np.abs(values - points[coordinate]) > _NEARNESS * (upper - lower)).any():
-            raise data.fault(
-                f"{coordinate} = {values[beyond][0]:.12g} is outside the domain, where {coordinate} runs from "
-                f"{lower:.12g} to {upper:.12g}. Widen the domain, or remove the row.",
-                rows[beyond.argmax()],
-            )
+        if (beyond := np.abs(values - points[coordinate]) > NEARNESS * (upper - lower)).any():
+            message = outside(coordinate, values[beyond][0], lower, upper)
+            raise data.fault(f"{message} Widen the domain, or remove the row.", rows[beyond.argmax()])
     return Observed(name, expression, rows, points, data.columns[name][rows])

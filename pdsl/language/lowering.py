@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING, TypeAlias
 
 import sympy
@@ -11,7 +10,8 @@ from sympy import Expr, S
 from pdsl.language import limits
 from pdsl.language.arithmetic import FUNCTIONS, number, power, within_limits
 from pdsl.language.calculus import Vector, dependence, moved
-from pdsl.language.errors import ProblemError, suggestion
+from pdsl.language.errors import ProblemError
+from pdsl.language.hints import hint_for
 from pdsl.language.logic import Truth
 from pdsl.language.operators import OPERATORS, arguments
 from pdsl.language.symbols import Lookup, Slot, slots, symbol
@@ -26,14 +26,6 @@ Value: TypeAlias = Expr | Vector | Truth
 Use = tuple[str, float | str]
 """A coordinate with how a line meets it: fixed at a number in a call, `OWN` in a call, or `BARE`."""
 OWN, BARE = "own", "bare"
-
-# What people bring along from other tools.
-_ABSENT = {
-    **dict.fromkeys(("heaviside", "step", "piecewise"), " Write a step as if(x > a, 1, 0)."),
-    **dict.fromkeys(("dirac", "diracdelta"), " Write a point source as a narrow Gaussian of area 1."),
-    **dict.fromkeys(("rand", "random", "randn"), " Nothing is random: use a sum of sines, or a table of values."),
-    "pow": " Write a power as a^b.",
-}
 
 
 class Lowering:
@@ -266,29 +258,7 @@ class Lowering:
         return value
 
     def _unknown(self, name: str, node: Node) -> ProblemError:
-        names = self.scope.names
-        base, _, suffix = name.rpartition("_")
-        pieces = [(name[:cut], name[cut:]) for cut in range(1, min(len(name), 50))]
-        if name in ("i", "I", "j"):
-            hint = " Complex fields are not supported yet: write the real and imaginary parts as two fields."
-        elif name in ("lambda", "λ"):
-            hint = " Declare it under 'parameters'. If it is an eigenvalue: eigenproblems are not supported yet."
-        elif name in ("inf", "oo", "infinity"):
-            hint = " Every bound is finite: cut the domain off where the solution has settled."
-        elif name == "e":
-            hint = " For Euler's number write exp(1), and exp(x) for its powers."
-        elif name.lower() in _ABSENT:
-            hint = _ABSENT[name.lower()]
-        elif (leibniz := re.fullmatch(r"d\d?(.+)", name)) and leibniz[1] in names.fields and "/d" in self.text:
-            hint = f" Write a derivative as {leibniz[1]}_{names.coordinates[-1]}, or with diff(...)."
-        elif suffix and names.kinds.get(base) == "field" and not suggestion(name, set(names.kinds) - {base}):
-            hint = f" A derivative's suffix is made of the coordinates {', '.join(names.coordinates)}."
-        else:
-            derivatives = [f"{field}_{c * n}" for field, own in names.fields.items() for c in own for n in (1, 2)]
-            hint = suggestion(name, [*names.kinds, *derivatives, *FUNCTIONS, *OPERATORS, "pi"])
-            for left, right in pieces:
-                if {left, right} <= {*names.kinds, "pi"} and f"{left}_{right}" not in derivatives:
-                    hint = f" A product needs its '*': {left}*{right}."
+        hint = hint_for(name, self.scope.names, self.text)
         start = node.span[0]
         return ProblemError(f"unknown name '{name}'.{hint}", origin_of(self.text), (start, start + len(name)))
 

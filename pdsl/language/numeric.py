@@ -7,12 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from sympy import Expr
 
 from pdsl.language.statement import Table
-from pdsl.language.symbols import Floor, If, Lookup, Series
+from pdsl.language.symbols import RECIPROCALS, Floor, If, Lookup, Series
 
 Point = Mapping[str, float]  # by the names of symbols
 Evaluator = Callable[[Point], float]
-
-_RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"}
 
 
 def evaluator(expression: Expr, tables: Sequence[Table] = ()) -> Evaluator:
@@ -51,8 +49,8 @@ def _compile(node: Expr, tables: Sequence[Table]) -> Evaluator:
     if isinstance(node, Series):  # an unknown function is checked at its guess
         return lambda point: 0.0
     kind = "floor" if isinstance(node, Floor) else node.func.__name__
-    if kind in _RECIPROCALS:
-        inverse = getattr(math, _RECIPROCALS[kind])
+    if kind in RECIPROCALS:
+        inverse = getattr(math, RECIPROCALS[kind])
         return lambda point: 1 / inverse(parts[0](point))
     function = getattr(math, kind, None)
     if function is None:

@@ -52,7 +52,7 @@ def number_text(value: float) -> str:
 
 def place_text(point: Mapping[str, float]) -> str:
     """Names a place, as in `x = 1, t = 0`."""
-    return ", ".join(f"{name} = {value + 0.0:.6g}" for name, value in point.items())
+    return ", ".join(f"{name} = {value + 0.0:.7g}" for name, value in point.items())
 
 
 def _name(name: str) -> str:

@@ -10,17 +10,15 @@ from sympy import Expr
 from pdsl.language import limits
 from pdsl.language.arithmetic import NOT_FINITE
 from pdsl.language.calculus import Calculus
-from pdsl.language.errors import ProblemError, blaming
+from pdsl.language.errors import ProblemError, blaming, outside
 from pdsl.language.lowering import Lowering, Use, Value
 from pdsl.language.names import Names
 from pdsl.language.numeric import evaluator
-from pdsl.language.statement import Table, Unknown
+from pdsl.language.statement import NEARNESS, Table, Unknown
 from pdsl.language.symbols import Convolve, If, Integral, Series, symbol
 from pdsl.language.syntax import parse_value
 from pdsl.language.text import origin_of
 from pdsl.language.unknowns import read_unknown
-
-_ROUNDING = 1e-9  # of an interval's length
 
 
 class Scope:
@@ -124,13 +122,10 @@ class Scope:
         """The value, which must lie within the coordinate's interval. One within rounding of a bound is that bound."""
         lower, upper = self.interval(coordinate)
         for bound in (lower, upper):
-            if abs(value - bound) <= _ROUNDING * (upper - lower):
+            if abs(value - bound) <= NEARNESS * (upper - lower):
                 return bound
         if not lower < value < upper:
-            raise ProblemError(
-                f"{coordinate} = {value:.12g} is outside the domain, "
-                f"where {coordinate} runs from {lower:.12g} to {upper:.12g}."
-            )
+            raise ProblemError(outside(coordinate, value, lower, upper))
         return value + 0.0
 
     def checked(self, expression: Expr) -> Expr:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pdsl.language.readings import Readings
 
 TIME = "t"
+NEARNESS = 1e-9  # a point this close to the domain, relative to its size, counts as inside
 
 Value = TypeVar("Value")
 

@@ -11,6 +11,8 @@ from sympy import Expr, Symbol
 
 from pdsl.language.errors import ProblemError
 
+RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"}
+
 
 def symbol(name: str) -> Symbol:
     """The symbol of a coordinate, a parameter or a bound variable."""

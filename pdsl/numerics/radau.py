@@ -49,6 +49,10 @@ class Radau:
             states.append(self.derivative @ (states[-1] - value) / step)
         return states
 
+    def speed_at_start(self, increments: Floats, step: float) -> Floats:
+        """The slope at a step's start of the polynomial through its stages, as one row."""
+        return (self.back_to_start @ self.derivative @ increments / step)[None]
+
     def decoupled(self, solve_shifted: Solve) -> Solve:
         """Newton's correction for all stages, from a solver of the matrices at `shifts / step`."""
         half = self.stages // 2

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sympy import Expr
 
-from pdsl.compiler.evaluation import NEARNESS, coordinates_of
+from pdsl.compiler.evaluation import coordinates_of
 from pdsl.fields.base import Floats
-from pdsl.language.errors import ProblemError, suggestion
-from pdsl.language.statement import Statement
+from pdsl.language.errors import ProblemError, outside, suggestion
+from pdsl.language.statement import NEARNESS, Statement
 
 
 def checked_coordinates(statement: Statement, given: Mapping[str, ArrayLike]) -> dict[str, Floats]:
@@ -46,10 +46,6 @@ def listing(items: Collection[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def place_text(place: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} = {value:.7g}" for name, value in place.items())
-
-
 def _within_interval(statement: Statement, name: str, given: ArrayLike) -> Floats:
     if name not in statement.domain:
         raise ProblemError(f"'{name}' is not a coordinate.{_advice(statement, name)}")
@@ -64,10 +60,7 @@ def _within_interval(statement: Statement, name: str, given: ArrayLike) -> Float
     lower, upper = statement.domain[name]
     nearest = np.asarray(np.clip(values, lower, upper))
     if (beyond := np.abs(values - nearest) > NEARNESS * (upper - lower)).any():
-        raise ProblemError(
-            f"{name} = {values[beyond].flat[0]:.12g} is outside the domain, "
-            f"where {name} runs from {lower:.12g} to {upper:.12g}."
-        )
+        raise ProblemError(outside(name, values[beyond].flat[0], lower, upper))
     return nearest
 
 

@@ -15,10 +15,11 @@ from pdsl.compiler.evaluation import coordinates_of, evaluate, levels_bounding
 from pdsl.compiler.integrals import mean_over
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
+from pdsl.language.printing import place_text
 from pdsl.results import search
 from pdsl.results.files import FilePath
 from pdsl.results.local_error import local_error
-from pdsl.results.points import checked_place, checked_points, listing, place_text
+from pdsl.results.points import checked_place, checked_points, listing
 from pdsl.results.reading import Reading
 from pdsl.results.sampling import axes_for, masked_values
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pdsl.results.points import place_text
+from pdsl.language.printing import place_text
 
 
 @dataclass(frozen=True, repr=False)

@@ -16,6 +16,8 @@ from pdsl.solvers.reference.level import Level
 
 _WINDOW = 500  # attempts between looks at the progress
 _HOPELESS = 3e6  # steps
+_ROUNDING = 1e-15
+_FORGOTTEN = 25.0  # e-folds, which take a rounding error to the size of a usual tol
 _STEEPENING = 1e-3  # of the finest cell at the start; even nodes, which cost more, count by their square
 
 
@@ -34,6 +36,8 @@ class Watch:
         self.attempts, self.mark, self.progress = 0, self.march.start, 0.0
         self.mesh: object = None
         self.finest: dict[str, float] = {}
+        self._stirred = self._settled = np.zeros(len(sizes), bool)
+        self._regrowth = np.zeros(len(sizes))
 
     @staticmethod
     def check_start(system: System, start: Sequence[Floats]) -> None:
@@ -65,6 +69,23 @@ class Watch:
                     "solution may be singular there, oscillate very fast, or chatter across a switch."
                 )
             self.progress = progress
+
+    def check_growth(self, system: System, time: float, step: float, values: Floats, reactions: Floats | None) -> None:
+        """A field that has settled to within rounding forgets its distance from a state that may yet turn unstable."""
+        if reactions is None or self.march.depth > 1:
+            return
+        rates = -np.diag(reactions[0]) / np.diag(reactions[1]) * step
+        still = system.norms(values - values[0]) <= _ROUNDING * system.norms(values)
+        self._stirred = self._stirred | ~still
+        self._settled = still & self._stirred & (self._settled | (rates < 0))
+        self._regrowth = np.where(self._settled & (rates < np.inf), np.maximum(self._regrowth + rates, 0), 0)
+        if self._regrowth.max() > _FORGOTTEN:
+            name = list(system.columns)[int(self._regrowth.argmax())]
+            raise Stalled(
+                f"{name} settles to within rounding of a state that is unstable by {self.march.coordinate} = "
+                f"{time:.4g}, so when it leaves again cannot be told. Write the equations for its distance from that "
+                "state, or end the domain earlier."
+            )
 
     def _cause(self, system: System, state: Floats, last: Floats | None, fraction: float, when: str) -> str:
         if last is not None:

@@ -29,6 +29,7 @@ _FIRST_STEP = 0.1  # of the span. A bold first try also shows how large the fiel
 _MOST_GROWTH = 4.0
 _TOLERABLE = 4.0  # squared excess of a mesh's error, up to which it is refined after the step and not before
 _TELLING = 1e-3  # a step's error, below which it says little about the next
+_SPEED_SLACK = 100.0
 _SEED_SLACK = 10.0
 _COUPLED_SEED, _LONE_SEED = 1e-28, 1e-100  # of its size: below this a field is no longer followed
 _PATIENCE = 6  # steps held back by the iteration, before a sturdier one takes over
@@ -59,12 +60,13 @@ class _March:
         self._use(restored_mesh(saved["mesh"]) if saved else mesh)
         if level.adaptive and not saved:
             self._resolve_start(grade=previous is None)
-        self.centres = self.system.means(self.start[0][None])
-        self.seeds = np.array([name in level.plan.seeds for name in level.plan.fields]) & (self.centres != 0)
+        self.centres, sizes = self.system.means(self.start[0][None]), self.system.norms(self.start[0][None])
+        self.seeds = np.array([name in level.plan.seeds for name in level.plan.fields]) & (sizes != 0)
         self.reach = self.system.norms(self.start[0][None] - self.system.spread(self.centres))
         self.watch = Watch(level, self.reach + np.abs(self.centres))
         if saved:
-            vars(self).update({key: saved[key] for key in _STATE})
+            for key in _STATE:
+                setattr(self, key, saved[key])
             self.history.restore(saved["history"])
             self.watch.sizes, self.watch.finest, self.watch.mark = saved["sizes"], dict(saved["finest"]), self.time
 
@@ -119,9 +121,8 @@ class _March:
         if self.seeds.any():
             # However small such a field becomes, it may grow back, and its relative error with it.
             floor = np.where(len(self.seeds) > 1, _COUPLED_SEED, _LONE_SEED) * (np.abs(self.centres) + reach)
-            sizes = np.maximum(
-                np.abs(self.start[0]), 0 if increments is None else np.abs(self.start[0] + increments[-1])
-            )
+            ends = [self.start[0], *([] if increments is None else [self.start[0] + increments[-1]])]
+            sizes = np.max([self.system.norms(end[None]) for end in ends], 0)
             own = self.level.target * _SEED_SLACK * sizes + 1e-14 * sizes + floor
             allowed = np.where(self.seeds, np.minimum(allowed, own), allowed)
         return allowed
@@ -169,7 +170,7 @@ class _March:
         self.speeds = np.maximum(self.speeds, self.system.norms(stages.increments) / abs(step))
         # A layer that has only just begun weighs little in an error over the whole span, and it heals.
         youth = (self.time + step - since) / (until - since)
-        error = self._step_error(values, youth)
+        error = max(self._step_error(values, youth), self._speed_error(stages.increments, step, youth))
         change = min(_MOST_GROWTH, 0.8 * max(error, 1e-30) ** (-1 / self.method.stages))
         if not error <= 1:
             return step * (max(change, 0.2) if self.last is not None else max(0.7 * error**-0.5, 0.03))
@@ -181,6 +182,7 @@ class _March:
             # Where the steps have been shrinking, as before a front forms, they will go on to (Gustafsson).
             change *= np.clip(step / self.last_step * (self.last_error / error) ** (1 / self.method.stages), 0.6, 1)
         self.last_error = error
+        self.watch.check_growth(self.system, self.time + step, step, values, self.stepper.reactions)
         self._accept(stop if step == remaining else self.time + step, step, stages.increments, values)
         if mesh:
             self._use(mesh)
@@ -193,6 +195,15 @@ class _March:
         allowed = self._allowed() / (youth**0.5 if self.level.plan.grid else max(youth**0.5, 0.1))
         tails = self.unit_step.tails((values - values[0]) / self.system.spread(allowed), 0)
         return float(np.sqrt(self.system.means(tails).max()))
+
+    def _speed_error(self, increments: Floats, step: float, youth: float) -> float:
+        """An implicit step would wipe out a quick ripple, which shows as a jump in the speed at its start."""
+        if not self.level.plan.telling_speeds:
+            return 0.0
+        jumps = self.system.norms(self.method.speed_at_start(increments, step) - self.start[1][None])
+        speeds = np.maximum(self.speeds, (self.reach + 1e-6 * np.abs(self.centres)) / abs(self.span))
+        allowed = _SPEED_SLACK * (self.level.target + 1e-10) * (speeds + 1e-100) / max(youth**0.5, 0.1)
+        return float(np.max(jumps / allowed, initial=0, where=self.inertial))
 
     def _finer_mesh(self, values: Floats, youth: float, missed: Missed) -> tuple[Mesh | None, float]:
         errors: Errors = {}

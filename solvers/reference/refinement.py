@@ -44,7 +44,7 @@ def refine(plan: Plan, options: "FiniteDifferences", task: Task) -> Candidates:
         solve = FixedSteps(options.stepper, options.step)
     scrutiny, estimator = Scrutiny(plan, task.tol), Estimator(statement, halving=own_steps or not adaptive)
     previous: Outcome | None = None
-    ending: Breakdown | None = None
+    endings: list[Breakdown] = []  # of the passes since the last that came through
     finished: Outcome | None = None
     if saved := task.memo.saved:
         level, mesh = replace(level, **saved["level"]), restored_mesh(saved["mesh"])
@@ -67,22 +67,20 @@ def refine(plan: Plan, options: "FiniteDifferences", task: Task) -> Candidates:
         try:
             outcome = finished or solve(replace(level, memo=task.memo.part("pass", state.copy)), mesh, previous)
         except Breakdown as breakdown:
-            assert plan.march
-            if not adaptive:  # a grid that is held coarse can blow up by itself
-                if confirmed := _adaptive_ending(level):
-                    raise ConvergenceError(str(confirmed)) from None
-            elif ending and abs(breakdown.time - ending.time) <= 0.05 * abs(breakdown.time - plan.march.start):
-                raise ConvergenceError(str(breakdown)) from None
-            ending = breakdown
+            endings.append(breakdown)
+            if adaptive:
+                _judge_endings(plan, endings)
+            elif confirmed := _adaptive_ending(level):  # a grid that is held coarse can blow up by itself
+                raise ConvergenceError(str(confirmed)) from None
         else:
             task.memo.keep(partial(dict, state, finished=saved_outcome(outcome), steps=_steps(solve)))
             fields, finished = _own(plan, outcome), None
             comparison = estimator.compare(fields, trusted=scrutiny.passes(outcome))
             yield Candidate(fields, lambda found=comparison: found, _details(outcome))  # type: ignore[misc]
             estimator.check_progress()
-            previous, mesh, ending = outcome, outcome.mesh, None
+            previous, mesh, endings = outcome, outcome.mesh, []
             level = replace(level, deviations=outcome.deviations)
-        if level.target < _LEAST_TARGET and adaptive and not (ending or own_steps) and estimator.changes:
+        if level.target < _LEAST_TARGET and adaptive and not (endings or own_steps) and estimator.changes:
             raise estimator.stall()
         target = min(aim, level.target / (_TIGHTENING if plan.grid else _TIGHTENING**2))
         level = replace(level, target=max(target, _LEAST_TARGET / 10), stages=_MOST_STAGES)
@@ -98,6 +96,20 @@ def _own(plan: Plan, outcome: Outcome) -> dict[str, Field]:
 
 def _steps(solve: object) -> Work | None:
     return solve.saved() if isinstance(solve, FixedSteps) else None
+
+
+def _judge_endings(plan: Plan, endings: list[Breakdown]) -> None:
+    """Raises once passes agree on where the solution ends, or each ends sooner than the last."""
+    assert plan.march
+    spans = [abs(ending.time - plan.march.start) for ending in endings]
+    if len(spans) > 1 and abs(spans[-1] - spans[-2]) <= 0.05 * spans[-1]:
+        raise ConvergenceError(str(endings[-1])) from None
+    if plan.grid and len(spans) > 2 and spans[-3] > spans[-2] > spans[-1]:
+        raise Stalled(
+            f"Each finer grid breaks down sooner, the last at {plan.march.coordinate} = {endings[-1].time:.4g}, as "
+            "happens where diffusion turns negative. If a diffusivity vanishes with the solution, keep it from "
+            "changing sign, as in diff(abs(u)*u_x, x), and allow a tol of about 1e-2."
+        ) from None
 
 
 def _adaptive_ending(level: Level) -> Breakdown | None:

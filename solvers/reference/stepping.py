@@ -42,7 +42,7 @@ class Stepper:
         self._hair = nudge(march.start, march.end) * np.sign(march.end - march.start)
         self._held, self._step, self._rate = False, 0.0, 1.0
         self._solve: Solve
-        self._linearised: Floats | None = None
+        self.reactions: Floats | None = None  # those of the last Jacobian
 
     def point(self, time: float, start: Sequence[Floats], increments: Floats, step: float) -> Point:
         times = time + step * self.method.fractions
@@ -51,9 +51,9 @@ class Stepper:
 
     def share(self, time: float, start: Sequence[Floats], increments: Floats, step: float) -> float:
         """How much of a step may be taken, before it meets a ramp or damps what should grow."""
-        if self._linearised is not None and not self.system.plan.grid and abs(step) > self._guarded:
+        if self.reactions is not None and abs(step) > self._guarded:
             with suppress(np.linalg.LinAlgError):
-                if (growth := growth_in_a_step(self._linearised, step)) > _MOST_GROWTH:
+                if (growth := growth_in_a_step(self.reactions, step)) > _MOST_GROWTH:
                     return max(0.7 * _MOST_GROWTH / growth, 0.1)
         if not self.events:
             return 1.0
@@ -97,17 +97,16 @@ class Stepper:
 
     def _factor(self, point: Point, step: float, allowed: Floats) -> None:
         if self.exact:
-            matrices = Jacobian(self.system, point).dense()
+            matrices = (jacobian := Jacobian(self.system, point)).dense()
             solve = factor_dense(self.method.coupled(matrices, step)[None])
-            self._linearised = matrices[-1]
+            self.reactions = jacobian.reactions
             self._solve = lambda residual: solve(residual.reshape(1, -1)).reshape(residual.shape)
         else:
             if not self._held:
                 middle = slice(self.method.stages // 2, self.method.stages // 2 + 1)
                 jacobian = Jacobian(self.system, Point([s[middle] for s in point.states], point.time[middle]))
                 self.inversion.hold(jacobian)
-                if not self.system.plan.grid and self.system.size <= _MOST_EIGENVALUES:
-                    self._linearised = jacobian.dense()[0]
+                self.reactions = jacobian.reactions if len(self.system.shapes) <= _MOST_EIGENVALUES else None
             self._solve = self.method.decoupled(self.inversion.factor(self.method.shifts / step, allowed))
         self._held, self._step = True, step
 

@@ -457,3 +457,28 @@ moving_peak_in_an_integral_of_data:
   fields: u
   equations: u = x + 100*integral(s*exp(-((s - x)/0.001)^2), s, 2, -1)
   exact: {u: x - 0.1*sqrt(pi)*x}
+mode_that_dies_out_and_grows_back:
+  domain: {x: [0, 1], t: [0, 80]}
+  fields: u
+  equations: u_t = u_xx/pi^2 + u + (t - 40)*u/10
+  conditions: ["u(x, 0) = sin(pi*x)", u = 0 on boundary]
+  exact: {u: sin(pi*x)*exp((t^2/2 - 40*t)/10)}
+ripple_that_only_its_force_shows:
+  domain: {t: [0, 1]}
+  fields: [u, F]
+  equations: [u'' + F = 0, F = 1e6*(u - t)]
+  conditions: [u(0) = 0, u'(0) = 1.001]
+  exact: {F: sin(1000*t)}
+strong_drift_along_one_axis:
+  domain: {x: [0, 1], y: [0, 1], t: [0, 0.4]}
+  fields: u
+  define: {U: "exp(-((x - 0.3 - t)^2 + (y - 0.5)^2)/(0.04*(1 + t)))/(1 + t)"}
+  equations: u_t + u_x = 0.01*laplace(u)
+  conditions: ["u(x, y, 0) = U", u = U on boundary]
+  exact: {u: U}
+viscosity_that_vanishes_with_the_gradient:
+  domain: {y: [0, 1]}
+  fields: u
+  equations: diff(abs(u_y)^0.5*u_y, y) = -1
+  conditions: [u_y(0) = 0, u(1) = 0]
+  exact: {u: 0.6*(1 - y^(5/3))}

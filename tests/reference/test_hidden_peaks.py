@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pdsl import Problem
+from pdsl import ConvergenceError, Problem
 from pdsl.solvers import FiniteDifferences
 
 SLAB, SQUARE, SPAN = {"x": [0, 1], "t": [0, 1]}, {"x": [0, 1], "y": [0, 1]}, {"t": [0, 1]}
@@ -77,3 +77,16 @@ def test_a_pole_that_its_factor_cancels_is_no_peak():
     )
     solution = problem.manufacture(u="(x - 0.37)*exp(t)").solve("fd")
     assert solution.true_error < 1e-4 and np.prod([*solution.report.details["cells"].values()]) < 20
+
+
+def test_a_network_is_not_trusted_on_a_peak_that_no_point_of_its_check_meets():
+    problem = Problem(
+        domain={"x": [-1, 1], "y": [-1, 1]},
+        region={"rim": "x^2 + y^2 < 1"},
+        fields=["a", "u"],
+        equations=["laplace(a) = 0", f"-laplace(u) = 4 + {peak('a', 1e-7)}"],
+        conditions=["a = x on rim", "u = 0 on rim"],
+    )
+    with pytest.raises(ConvergenceError, match="too narrow") as caught:
+        problem.solve(tol=1e-2)
+    assert not caught.value.solution.checked

@@ -7,6 +7,7 @@ from pdsl.solvers import FiniteDifferences
 
 LINE, SQUARE, SLAB = {"x": [0, 1]}, {"x": [0, 1], "y": [0, 1]}, {"x": [0, 1], "t": [0, 1]}
 HELD = ["u = 0 on boundary"]
+LONG, DRY, MOUND = {"t": [0, 80]}, {"x": [0, 60], "t": [0, 200]}, "u(x, 0) = max(2 - x^2/150, 0)"
 
 
 @pytest.mark.parametrize(
@@ -29,6 +30,9 @@ HELD = ["u = 0 on boundary"]
         (SLAB, "u_t = diff((u - 0.5)*u_x, x)", ["u(x, 0) = sin(pi*x)/3", *HELD], ProblemError, "backwards in time"),
         (SLAB, "u_tt = -u_xx", ["u(x, 0) = x*(1 - x)", "u_t(x, 0) = 0", *HELD], ProblemError, "ill-posed"),
         (SQUARE, "div(if(x + y < 1, 1, 9)*grad(u)) = 1", HELD, ProblemError, "jumps at a place that curves"),
+        (LONG, "u' = (t - 40)*(u - 1)/10", ["u(0) = 2"], ConvergenceError, "within rounding of a state"),
+        (LONG, "u' = 1e-3 + integral(exp(-((s - 0.37 - u)/1e-4)^2), s, 0, 1)", ["u(0) = 0"], ProblemError, "narrow"),
+        (DRY, "u_t = diff(u*u_x, x)", [MOUND, "u_x(0, t) = 0", "u(60, t) = 0"], ConvergenceError, r"abs\(u\)"),
     ],
 )
 def test_the_reason_is_given(domain, equation, conditions, error, words):
@@ -43,6 +47,24 @@ def test_growth_from_below_the_tolerance_is_not_mistaken_for_rest():
     )
     with pytest.raises(ConvergenceError):
         problem.solve("fd")
+
+
+@pytest.mark.parametrize(
+    ("term", "needed"),
+    [("integral(k(s), s, 0, 2)", "2"), ("integral(k(3*x), x, 0, 1)", "3"), ("convolve(k(x), 1)", "-1")],
+)
+def test_a_table_must_span_its_use_under_an_integral(term, needed):
+    problem = Problem(
+        domain=LINE, fields="u", equations=f"u = {term}", tables={"k": {"points": [0, 1], "values": [0, 1]}}
+    )
+    with pytest.raises(ProblemError, match=f"spans 0 to 1, but the solution needs it at {needed}"):
+        problem.solve("fd")
+
+
+def test_a_kernels_table_spans_displacements_and_not_places():
+    tables = {"k": {"points": [-1, 1], "values": [-1, 1]}}
+    problem = Problem(domain={"x": [5, 6]}, fields="u", equations="u = convolve(k(x), 1)", tables=tables)
+    assert problem.solve("fd")["u"](x=5.75) == pytest.approx(0.25)
 
 
 def test_a_grid_that_cannot_fit_is_refused_before_it_is_allocated():

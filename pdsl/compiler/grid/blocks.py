@@ -23,6 +23,7 @@ from pdsl.numerics.polynomials import composite_gauss
 from pdsl.numerics.stencils import Stencil
 
 Values = Mapping[str, Array]
+EXTRA_POINTS = 4  # beyond the mesh's degree, in each cell of an integral that runs along no field
 
 
 class Point(NamedTuple):
@@ -193,7 +194,7 @@ class Block:
         if along is None:
             cells = 4 + sum(len(self.mesh.axis(name, 0).points) for name in self.form.plan.grid) // self.mesh.degree
             cuts, least = integral_cuts(self.form.plan.statement, term)
-            points, weights = _gauss_between(lower, upper, max(cells, least), cuts, self.mesh.degree + 4)
+            points, weights = _gauss_between(lower, upper, max(cells, least), cuts, self.mesh.degree + EXTRA_POINTS)
         else:
             axis = self.mesh.axis(along, 0)
             start, end = (axis.antiderivative(limit.ravel()).reshape(*limit.shape, -1) for limit in (lower, upper))

@@ -109,6 +109,21 @@ class Jacobian:
         matrices[:, :, self.pattern.rows, self.pattern.columns] = self.entries
         return matrices
 
+    @cached_property
+    def reactions(self) -> Floats:
+        """How the equations answer a uniform change, averaged over the grid: (order along the march, fields, fields).
+
+        It is that of the last of the batch.
+        """
+        names = list(self.system.shapes)
+        matrices = np.zeros((self.depth, len(names), len(names)))
+        for term in self.terms:
+            group, slot = self.system.layout.groups[term.group], term.gather.slot
+            if group.axis is None and len(slot.derivative) == term.gather.order and not slot.at:
+                place = term.gather.order, names.index(group.field), names.index(slot.field)
+                matrices[place] += term.coefficient[-1].sum() / term.coefficient[-1].size
+        return matrices
+
     def dense_with_nonlocal(self) -> Floats:
         """All terms, as (order along the march, rows, columns)."""
         size = self.system.size

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from pdsl.compiler.grid.blocks import Block, Point
+from pdsl.compiler.grid.blocks import EXTRA_POINTS, Block, Point
 from pdsl.compiler.grid.mesh import GAUSS, Sites, cell_nodes
+from pdsl.compiler.grid.orders import Unsupported
 from pdsl.numerics.cells import Cells
 from pdsl.numerics.polynomials import Nodes
 
@@ -31,15 +32,18 @@ def missed_peaks(blocks: Iterable[Block], point: Point, stages: Nodes = _ALONE) 
             axes = form.peaks.missed(Cells([size // len(own) for size, own in zip(shape, nodes)], nodes), inputs)
             for axis in np.unique(axes[axes >= 0]):
                 name = names[axis - 1] if axis else form.plan.march and form.plan.march.coordinate
-                assert name
+                if not name:
+                    raise Unsupported("an integral has a peak that moves with the solution and is too narrow to follow")
                 cut = np.moveaxis(axes == axis, axis, 0).reshape(axes.shape[axis], -1).any(1)
                 missed[name] = missed.get(name, False) | (cut.any(keepdims=True) if name in mesh.even else cut)
     return missed
 
 
 def _nodes(block: Block, name: str | None, sites: Sites | None, size: int) -> Nodes:
-    if name is None or sites is None or sites.kind != "nodes" or size == 1:
+    if sites is None or sites.kind != "nodes" or size == 1:
         return _ALONE
+    if name is None:
+        return cell_nodes(block.mesh.degree + EXTRA_POINTS, 0)
     if name not in block.mesh.even:
         return cell_nodes(block.mesh.degree, int(sites.value))
     count = next(count for count in (4, 3, 5, 2, 1) if size % count == 0)  # a few even nodes stand in for a cell

@@ -62,17 +62,26 @@ class Plan:
 
     @cached_property
     def seeds(self) -> frozenset[str]:
-        """The fields of an ODE whose rate is their own value times something that varies, as an epidemic's is."""
-        if self.grid or not self.march:
+        """The fields whose rate is their own value times something that varies, as an epidemic's is."""
+        if not self.march:
             return frozenset()
         found, varying = set(), symbol(self.march.coordinate)
         for name, field in self.fields.items():
             value, rate = Slot(name).symbol, Slot(name, (self.march.coordinate,)).symbol
-            none = {value: sympy.S.Zero, rate: sympy.S.Zero}
+            none = {slot.symbol: sympy.S.Zero for slot in slots(field.residual) if slot.field == name}
             if self.march.orders.get(name) == 1 and field.residual.has(rate) and field.residual.xreplace(none) == 0:
                 growth = partial(field.residual, value).xreplace(none)
                 found |= {name} if slots(growth) or growth.has(varying) else set()
         return frozenset(found)
+
+    @cached_property
+    def telling_speeds(self) -> bool:
+        """Whether a ripple too small to matter in a field of second order in time may still matter through its rate."""
+        if not self.march or self.march.depth < 2:
+            return False
+        along, residuals = self.march.coordinate, [field.residual for field in self.fields.values()]
+        rates = [(r, slot.symbol) for r in residuals for slot in slots(r) if slot.order(along)]
+        return min(self.march.orders.values()) < 2 or any(slots(partial(*pair)) for pair in rates)
 
 
 @lru_cache(maxsize=8)

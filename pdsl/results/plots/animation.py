@@ -14,13 +14,14 @@ from PIL import Image
 
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
+from pdsl.language.printing import place_text
 from pdsl.language.statement import TIME
 from pdsl.results.files import FilePath, checked_output, replacing
 from pdsl.results.plots import panels
 from pdsl.results.plots.figure import Block, assemble
 from pdsl.results.plots.layout import plane_of, title_of, usual_value
 from pdsl.results.plots.views import View
-from pdsl.results.points import checked_place, place_text
+from pdsl.results.points import checked_place
 from pdsl.results.quantity import Quantity
 
 _MOST_FRAMES = 1000

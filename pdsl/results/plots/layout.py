@@ -7,12 +7,13 @@ import numpy as np
 from matplotlib.figure import SubFigure
 
 from pdsl.language.errors import ProblemError
+from pdsl.language.printing import place_text
 from pdsl.language.statement import TIME
 from pdsl.results.files import FilePath
 from pdsl.results.plots import panels
 from pdsl.results.plots.figure import Block, Picture, assemble
 from pdsl.results.plots.views import View
-from pdsl.results.points import checked_place, place_text
+from pdsl.results.points import checked_place
 from pdsl.results.quantity import Quantity
 from pdsl.results.sampling import polar_angle
 from pdsl.results.solution import Solution

@@ -12,9 +12,9 @@ from matplotlib.figure import SubFigure
 
 from pdsl.compiler.evaluation import evaluate, levels_bounding
 from pdsl.fields.base import Floats
+from pdsl.language.printing import place_text
 from pdsl.language.statement import TIME
 from pdsl.results.plots.views import View, logarithmic_times
-from pdsl.results.points import place_text
 from pdsl.results.report import Report
 from pdsl.results.sampling import open_mesh, polar_angle
 

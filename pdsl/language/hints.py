@@ -1,0 +1,43 @@
+"""What someone may have meant by a name that is not declared."""
+
+import re
+
+from pdsl.language.arithmetic import FUNCTIONS
+from pdsl.language.errors import suggestion
+from pdsl.language.names import Names
+from pdsl.language.operators import OPERATORS
+
+# What people bring along from other tools.
+_ABSENT = {
+    **dict.fromkeys(("heaviside", "step", "piecewise"), " Write a step as if(x > a, 1, 0)."),
+    **dict.fromkeys(("dirac", "diracdelta"), " Write a point source as a narrow Gaussian of area 1."),
+    **dict.fromkeys(("rand", "random", "randn"), " Nothing is random: use a sum of sines, or a table of values."),
+    "pow": " Write a power as a^b.",
+}
+
+
+def hint_for(name: str, names: Names, line: str) -> str:
+    """A sentence, after a space, or nothing."""
+    base, _, suffix = name.rpartition("_")
+    pieces = [(name[:cut], name[cut:]) for cut in range(1, min(len(name), 50))]
+    if name in ("i", "I", "j"):
+        hint = " Complex fields are not supported yet: write the real and imaginary parts as two fields."
+    elif name in ("lambda", "λ"):
+        hint = " Declare it under 'parameters'. If it is an eigenvalue: eigenproblems are not supported yet."
+    elif name in ("inf", "oo", "infinity"):
+        hint = " Every bound is finite: cut the domain off where the solution has settled."
+    elif name == "e":
+        hint = " For Euler's number write exp(1), and exp(x) for its powers."
+    elif name.lower() in _ABSENT:
+        hint = _ABSENT[name.lower()]
+    elif (leibniz := re.fullmatch(r"d\d?(.+)", name)) and leibniz[1] in names.fields and "/d" in line:
+        hint = f" Write a derivative as {leibniz[1]}_{names.coordinates[-1]}, or with diff(...)."
+    elif suffix and names.kinds.get(base) == "field" and not suggestion(name, set(names.kinds) - {base}):
+        hint = f" A derivative's suffix is made of the coordinates {', '.join(names.coordinates)}."
+    else:
+        derivatives = [f"{field}_{c * n}" for field, own in names.fields.items() for c in own for n in (1, 2)]
+        hint = suggestion(name, [*names.kinds, *derivatives, *FUNCTIONS, *OPERATORS, "pi"])
+        for left, right in pieces:
+            if {left, right} <= {*names.kinds, "pi"} and f"{left}_{right}" not in derivatives:
+                hint = f" A product needs its '*': {left}*{right}."
+    return hint
