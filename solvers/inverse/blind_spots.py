@@ -25,4 +25,4 @@ def with_blind_spots(local: Local, root: Floats) -> Floats:
         felt = np.linalg.norm(bumps @ local.root[:, columns].T, axis=1, keepdims=True) / _FELT
         added.append(np.zeros((len(bumps), space.size)))
         added[-1][:, columns] = bumps / (1 + felt**4)
-    return triangular(np.vstack([root.T, *added])).T if added else root
+    return triangular(np.vstack([root.T, *added])).T.copy() if added else root
