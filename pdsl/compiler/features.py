@@ -59,7 +59,7 @@ def _features(statement: Statement) -> tuple[dict[str, Floats], list[dict[str, f
     for relation in statement.relations:
         place = {symbol(name): sympy.Float(value) for name, value in relation.fixed.items()}
         along = {symbol(at): symbol(name) for s in slots(relation.residual) for name, at in s.at if isinstance(at, str)}
-        for shape, distance in narrow_terms(relation.residual):
+        for shape, distance in narrow_terms(with_plain_powers(statement, relation.residual)):
             own = {bound: name for bound, name in along.items() if not shape.has(name)}  # of a weight in an integral
             shape, distance = shape.xreplace(own), distance.xreplace(own)
             if shape.free_symbols <= known and not shape.atoms(sympy.core.function.AppliedUndef):
@@ -83,7 +83,7 @@ def integral_cuts(statement: Statement, term: Expr) -> tuple[Floats, int]:
     ends = probe(statement, limits, {})
     span = np.array([ends.min(), ends.max()]) + (ends.std(1).max() * np.array([-0.01, 0.01]))
     place = {symbol(name): sympy.Float(values[0]) for name, values in scattered(statement).items()}
-    for shape, distance in narrow_terms(integrand):
+    for shape, distance in narrow_terms(with_plain_powers(statement, integrand)):
         moving, peaked = shape.has(*place), not (isinstance(shape, If) or shape.is_Pow)
         if not shape.has(bound) or not shape.free_symbols <= known | {bound} or (moving and not peaked):
             continue
@@ -98,6 +98,18 @@ def integral_cuts(statement: Statement, term: Expr) -> tuple[Floats, int]:
         elif (cells := max(cells, round(np.ptp(span) / np.diff(edges).min()))) > _MOST_PANELS:
             raise ProblemError("an integral has a moving peak that is too narrow to follow.")
     return cuts, cells
+
+
+def with_plain_powers(statement: Statement, expression: Expr) -> Expr:
+    """With a number for each exponent of parameters, and exp for each power whose exponent varies."""
+    values = {symbol(name): sympy.Float(value) for name, value in statement.parameters.items()}
+
+    def plain(power: Expr) -> Expr:
+        if power.exp.free_symbols <= values.keys() and (exponent := power.exp.xreplace(values).evalf()).is_Number:
+            return sympy.Pow(power.base, exponent, evaluate=False)
+        return exp(power.exp * sympy.log(power.base, evaluate=False))
+
+    return expression.replace(lambda node: node.is_Pow and not node.exp.is_Number, plain)
 
 
 def narrow_terms(expression: Expr) -> Iterator[tuple[Expr, Expr]]:

@@ -1,8 +1,7 @@
 """Narrow peaks in terms that depend on the solution, which may pass between the nodes of a cell or of a step."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from itertools import combinations
+from functools import cache, lru_cache
 
 import numpy as np
 import sympy
@@ -10,12 +9,12 @@ from numpy.typing import NDArray
 from sympy import Expr
 
 from pdsl.compiler.breaks import is_jump
-from pdsl.compiler.features import narrow_terms
+from pdsl.compiler.features import narrow_terms, with_plain_powers
 from pdsl.compiler.integrals import local_slots
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement, Table
-from pdsl.language.symbols import If, Lookup, exp, nonlocal_terms, slots, symbol
+from pdsl.language.symbols import Floor, If, Lookup, exp, nonlocal_terms, slots, symbol
 from pdsl.numerics.cells import Cells
 
 _SLIGHT = 1e-3  # of a term's value
@@ -35,7 +34,7 @@ class HiddenPeaks:
     def __init__(self, statement: Statement, expressions: Sequence[Expr], inputs: Sequence[Expr]) -> None:
         names = [item if item.is_Symbol else symbol(f"term#{number}") for number, item in enumerate(inputs)]
         unknown = {name for name, item in zip(names, inputs) if slots(item)}
-        parts = [expression.xreplace(dict(zip(inputs, names))) for expression in expressions]
+        parts = [with_plain_powers(statement, part.xreplace(dict(zip(inputs, names)))) for part in expressions]
         shapes = [pair for part in parts for pair in _shapes(part) if pair[1].free_symbols & unknown]
         self._shapes = [(Kernel(statement, pair, names), _is_dimensionless(pair[0])) for pair in dict.fromkeys(shapes)]
         calls = [term for term in sorted(sympy.Tuple(*parts).atoms(Lookup), key=str) if term.free_symbols & unknown]
@@ -144,15 +143,22 @@ def _is_dimensionless(term: Expr) -> bool:
 
 
 def _sides(statement: Statement, expression: Expr, unknown: set[Expr]) -> Iterator[tuple[Expr, Expr]]:
-    """The levels of two steps, of which the first depends on the solution. Two kinks count if they read the same."""
-    switches = sorted(expression.atoms(If), key=str)
+    """The levels of two steps, of which the first has no fixed place along an axis."""
+    coordinates, switches = set(map(symbol, statement.domain)), sorted(expression.atoms(If, Floor), key=str)
     steps = [*switches, *_smooth_steps(expression)]
-    for pair in combinations(steps, 2):
-        first, second = sorted((step.args[0] for step in pair), key=lambda level: not level.free_symbols & unknown)
-        if first.free_symbols & unknown and first != second:
-            alike = first.free_symbols & unknown == second.free_symbols & unknown
-            if alike or all(step not in switches or is_jump(statement, step) for step in pair):
-                yield first, second
+    levels = {step: step.args[0] for step in steps}
+    levels |= {step: sympy.sin(sympy.pi * levels[step], evaluate=False) for step in steps if isinstance(step, Floor)}
+    reads = {step: levels[step].free_symbols & unknown for step in steps}
+    loose = [step for step in steps if reads[step] or len(levels[step].free_symbols & coordinates) > 1]
+    jumps = cache(lambda step: step not in switches or is_jump(statement, step))
+    for number, first in enumerate(loose):
+        for second in (step for step in steps if step not in loose[:number] and levels[step] != levels[first]):
+            if reads[first] or reads[second]:  # two kinks make a peak only if they read the same
+                sides = reads[first] == reads[second] or (jumps(first) and jumps(second))
+            else:  # smooth steps in the data have been given cells
+                sides = all(step in switches and jumps(step) for step in (first, second))
+            if sides and not (levels[first].has(second) or levels[second].has(first)):
+                yield levels[first], levels[second]
 
 
 def _turns(table: Table, order: int) -> tuple[Floats, Floats]:

@@ -67,7 +67,7 @@ class _Balance:
 
     def __init__(self, statement: Statement, relation: Relation, points: Mapping[str, Floats]) -> None:
         self._statement = statement
-        residual = _localised(relation.residual)
+        residual = localised(relation.residual)
         self._slots = slots(residual)
         self._points = [np.full(_SAMPLES, relation.fixed[c]) if c in relation.fixed else x for c, x in points.items()]
         unknowns = [slot.symbol for slot in self._slots]
@@ -126,13 +126,13 @@ class _Balance:
         return residual, partials
 
 
-def _localised(expression: Expr) -> Expr:
+def localised(expression: Expr) -> Expr:
     """Integrals by their midpoint, and no convolutions: enough for magnitudes."""
     if not expression.has(Integral, Convolve):
         return expression
     if expression.func == Convolve:
         return sympy.S.Zero
-    parts = [_localised(part) for part in expression.args]
+    parts = [localised(part) for part in expression.args]
     if expression.func != Integral:
         return expression.func(*parts)
     integrand, bound, lower, upper = parts

@@ -24,7 +24,7 @@ class Events:
     def share(self, nodes: Point) -> float:
         """How much of a step with these nodes, its start included, may be taken."""
         share, places = 1.0, (nodes.time - nodes.time[0]) / (nodes.time[-1] - nodes.time[0])
-        for heights in self._block.values(nodes):
+        for heights in map(np.ravel, self._block.values(nodes)):
             sides = np.digitize(heights, [0, 1], right=True)
             if (sides != sides[0]).any() and np.ptp(heights) > _STRIDE:
                 after = int(np.argmax(sides != sides[0]))

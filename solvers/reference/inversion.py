@@ -31,7 +31,7 @@ class Inversion:
 
     def __init__(self, level: Level) -> None:
         self.level = level
-        self.least = Way.AVERAGED if level.plan.march else Way.KRYLOV
+        self.least = Way.AVERAGED if level.plan.march and not level.plan.ramps else Way.KRYLOV
         self.way = self.least
         self._held: _Held
 

@@ -12,10 +12,10 @@ from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.lookout import Missed, missed_peaks
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.system import System
-from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Floats
 from pdsl.numerics.radau import radau
 from pdsl.results.work import Work
+from pdsl.solvers.reference.accuracy import Accuracy
 from pdsl.solvers.reference.breakdown import Watch
 from pdsl.solvers.reference.guide import Guide
 from pdsl.solvers.reference.history import History
@@ -29,11 +29,8 @@ _FIRST_STEP = 0.1  # of the span. A bold first try also shows how large the fiel
 _MOST_GROWTH = 4.0
 _TOLERABLE = 4.0  # squared excess of a mesh's error, up to which it is refined after the step and not before
 _TELLING = 1e-3  # a step's error, below which it says little about the next
-_SPEED_SLACK = 100.0
-_SEED_SLACK = 10.0
-_COUPLED_SEED, _LONE_SEED = 1e-28, 1e-100  # of its size: below this a field is no longer followed
 _PATIENCE = 6  # steps held back by the iteration, before a sturdier one takes over
-_STATE = ("time", "start", "last", "last_step", "first_step", "next_step", "speeds", "centres", "reach")
+_STATE = ("time", "start", "last", "last_step", "first_step", "next_step")
 
 
 def solve_marching(level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
@@ -49,30 +46,26 @@ class _March:
         self.level, self.march, self.method = level, level.plan.march, radau(level.stages)
         self.inversion, self.history = Inversion(level), History(self.march.start, self.method.nodes)
         self.time, self.span = self.march.start, self.march.end - self.march.start
-        self.unit_step = CellAxis(np.array([0.0, 1.0]), self.method.nodes)
         self.last: Floats | None = None  # the last step's values, unless a break lies between
         self.last_step = self.first_step = _FIRST_STEP * self.span
         self.starved, self.step = 0, self.first_step
-        self.inertial = np.array([self.march.orders.get(name, 0) > 1 for name in level.plan.fields])
-        self.speeds = np.zeros(len(self.inertial))
         self.guide, self.last_error = Guide(self.method, previous.fields if previous else None), 0.0
         self.next_step, saved = self.first_step, level.memo.saved
         self._use(restored_mesh(saved["mesh"]) if saved else mesh)
         if level.adaptive and not saved:
             self._resolve_start(grade=previous is None)
-        self.centres, sizes = self.system.means(self.start[0][None]), self.system.norms(self.start[0][None])
-        self.seeds = np.array([name in level.plan.seeds for name in level.plan.fields]) & (sizes != 0)
-        self.reach = self.system.norms(self.start[0][None] - self.system.spread(self.centres))
-        self.watch = Watch(level, self.reach + np.abs(self.centres))
+        self.accuracy = Accuracy(level, self.method, self.system, self.start[0])
+        self.watch = Watch(level, self.accuracy.sizes)
         if saved:
             for key in _STATE:
                 setattr(self, key, saved[key])
+            self.accuracy.restore(saved)
             self.history.restore(saved["history"])
             self.watch.sizes, self.watch.finest, self.watch.mark = saved["sizes"], dict(saved["finest"]), self.time
 
     def _keep(self) -> None:
         state, mesh, history = {key: getattr(self, key) for key in _STATE}, self.system.mesh, self.history.snapshot()
-        state |= {"sizes": self.watch.sizes, "finest": dict(self.watch.finest)}
+        state |= {**self.accuracy.saved(), "sizes": self.watch.sizes, "finest": dict(self.watch.finest)}
 
         def snapshot() -> Work:
             return {**state, "mesh": saved_mesh(mesh), "history": history()}
@@ -111,21 +104,7 @@ class _March:
             self._use(mesh)
 
     def _allowed(self, increments: Floats | None = None) -> Floats:
-        reach = self.reach if increments is None else np.maximum(self.reach, self.system.norms(increments))
-        scales = reach
-        if self.march.depth > 1:
-            # An error in a short step is an error in the velocity, which lasts.
-            moved = np.maximum(self.speeds * abs(self.step), 0 if increments is None else self.system.norms(increments))
-            scales = np.where(self.inertial, np.minimum(reach, (100 if self.level.plan.grid else 10) * moved), reach)
-        allowed = self.level.allowed(scales, np.abs(self.centres) + reach)
-        if self.seeds.any():
-            # However small such a field becomes, it may grow back, and its relative error with it.
-            floor = np.where(len(self.seeds) > 1, _COUPLED_SEED, _LONE_SEED) * (np.abs(self.centres) + reach)
-            ends = [self.start[0], *([] if increments is None else [self.start[0] + increments[-1]])]
-            sizes = np.max([self.system.norms(end[None]) for end in ends], 0)
-            own = self.level.target * _SEED_SLACK * sizes + 1e-14 * sizes + floor
-            allowed = np.where(self.seeds, np.minimum(allowed, own), allowed)
-        return allowed
+        return self.accuracy.in_a_step(self.system, self.start[0], self.step, increments)
 
     def run(self) -> Outcome:
         name, statement = self.march.coordinate, self.level.plan.statement
@@ -157,7 +136,7 @@ class _March:
             self._count_starved(True)
             return step / 3
         self.guide.attempted(self.time, step, stages.increments)
-        if (share := self.stepper.share(self.time, self.start, stages.increments, step)) < 1:
+        if (share := self.stepper.share(self.time, self.start, stages.increments, step, self.last is None)) < 1:
             return step * share
         missed = self.stepper.missed(self.time, self.start, stages.increments, step)
         if self.march.coordinate in missed:
@@ -166,11 +145,12 @@ class _March:
         if self.last is None:
             # Constraints may jump at a break, so what has no rate of its own is taken from just after it.
             values[0] += (self.method.back_to_start @ stages.increments) * ~self.system.has_rate
-        self.reach = np.maximum(self.reach, self.system.norms(values - self.system.spread(self.centres)))
-        self.speeds = np.maximum(self.speeds, self.system.norms(stages.increments) / abs(step))
-        # A layer that has only just begun weighs little in an error over the whole span, and it heals.
+        self.accuracy.observe(self.system, values, stages.increments, step)
         youth = (self.time + step - since) / (until - since)
-        error = max(self._step_error(values, youth), self._speed_error(stages.increments, step, youth))
+        error = max(
+            self.accuracy.step_error(self.system, values, step, youth, self._slope_before()),
+            self.accuracy.speed_error(self.system, self.start, stages.increments, step, youth),
+        )
         change = min(_MOST_GROWTH, 0.8 * max(error, 1e-30) ** (-1 / self.method.stages))
         if not error <= 1:
             return step * (max(change, 0.2) if self.last is not None else max(0.7 * error**-0.5, 0.03))
@@ -191,25 +171,15 @@ class _March:
         change = min(change, max(limit, 0.7))
         return step if 0.85 < change < 1.3 else step * change
 
-    def _step_error(self, values: Floats, youth: float) -> float:
-        allowed = self._allowed() / (youth**0.5 if self.level.plan.grid else max(youth**0.5, 0.1))
-        tails = self.unit_step.tails((values - values[0]) / self.system.spread(allowed), 0)
-        return float(np.sqrt(self.system.means(tails).max()))
-
-    def _speed_error(self, increments: Floats, step: float, youth: float) -> float:
-        """An implicit step would wipe out a quick ripple, which shows as a jump in the speed at its start."""
-        if not self.level.plan.telling_speeds:
-            return 0.0
-        jumps = self.system.norms(self.method.speed_at_start(increments, step) - self.start[1][None])
-        speeds = np.maximum(self.speeds, (self.reach + 1e-6 * np.abs(self.centres)) / abs(self.span))
-        allowed = _SPEED_SLACK * (self.level.target + 1e-10) * (speeds + 1e-100) / max(youth**0.5, 0.1)
-        return float(np.max(jumps / allowed, initial=0, where=self.inertial))
+    def _slope_before(self) -> Floats | None:
+        if self.last is None or not self.level.plan.sudden:
+            return None
+        return self.method.derivative[-1] @ (self.last[1:] - self.last[0]) / self.last_step
 
     def _finer_mesh(self, values: Floats, youth: float, missed: Missed) -> tuple[Mesh | None, float]:
         errors: Errors = {}
         if self.level.adaptive and self.level.plan.grid:
-            allowed = self.level.allowed(self.reach, np.abs(self.centres) + self.reach) / youth**0.5
-            errors = cell_errors(self.system, values[[len(values) // 2, -1]], allowed)
+            errors = cell_errors(self.system, values[[len(values) // 2, -1]], self.accuracy.in_a_cell(youth))
         if not (errors := with_missed_peaks(errors, missed)):
             return None, 0.0
         return refined(self.level.plan, self.system.mesh, errors), max(part.sum() for part in errors.values())
@@ -217,9 +187,7 @@ class _March:
     def _guess(self, step: float) -> Floats:
         events, now = self.stepper.events, Point([state[None] for state in self.start], np.array([self.time]))
         if events and events.on_a_ramp(now):  # a bolder guess would fall off it
-            speeds = (
-                self.start[1] * self.system.spread(self.inertial * 1.0) if len(self.start) > 1 else 0 * self.start[0]
-            )
+            speeds = self.start[:2][-1] * self.system.spread(self.accuracy.inertial * 1.0)
             return np.outer(step * self.method.fractions, speeds)
         if not events and (guided := self.guide.increments(self.system, self.time, step, self.start[0])) is not None:
             return guided

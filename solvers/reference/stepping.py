@@ -11,7 +11,7 @@ from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.lookout import Missed, missed_peaks
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
-from pdsl.numerics.growth import growth_in_a_step
+from pdsl.numerics.growth import exponents_in_a_step
 from pdsl.numerics.linear import Solve, factor_dense
 from pdsl.numerics.newton import NewtonFailure, newton
 from pdsl.numerics.radau import Radau, Stages, solve_stages
@@ -21,6 +21,7 @@ from pdsl.solvers.reference.inversion import Inversion
 _EXACT_NEWTON = 80  # unknowns of all stages together, up to which each stage gets its own Jacobian
 _REFRESHES = (True, False, True, False, False, True)  # the iterations at which those are taken again
 _MOST_GROWTH = 5.0  # exponent of a mode in one step; an implicit step turns much more than that into decay
+_MOST_TURN = 6.0  # radians
 _GUARDED_STEPS = 200  # the most that this may cost, where such a mode is never set off
 _MOST_EIGENVALUES = 60
 _RAMP_WEIGHT = 10.0
@@ -49,12 +50,18 @@ class Stepper:
         times[-1] -= min(self._hair, step / 100, key=abs)  # so that a step sees its own side of a break
         return Point(self.method.states(start, increments, step), times)
 
-    def share(self, time: float, start: Sequence[Floats], increments: Floats, step: float) -> float:
-        """How much of a step may be taken, before it meets a ramp or damps what should grow."""
-        if self.reactions is not None and abs(step) > self._guarded:
+    def share(self, time: float, start: Sequence[Floats], increments: Floats, step: float, first: bool) -> float:
+        """How much of a step may be taken, before it meets a ramp or damps what should grow.
+
+        The `first` after a break must also be short enough to show whether a quick oscillation has been set off.
+        """
+        if self.reactions is not None and (first or abs(step) > self._guarded):
             with suppress(np.linalg.LinAlgError):
-                if (growth := growth_in_a_step(self.reactions, step)) > _MOST_GROWTH:
+                exponents = exponents_in_a_step(self.reactions, step)
+                if abs(step) > self._guarded and (growth := exponents.real.max(initial=0)) > _MOST_GROWTH:
                     return max(0.7 * _MOST_GROWTH / growth, 0.1)
+                if first and (turn := exponents.imag[exponents.imag > -exponents.real].max(initial=0)) > _MOST_TURN:
+                    return 0.5 * _MOST_TURN / turn
         if not self.events:
             return 1.0
         stages = self.point(time, start, increments, step)

@@ -482,3 +482,35 @@ viscosity_that_vanishes_with_the_gradient:
   equations: diff(abs(u_y)^0.5*u_y, y) = -1
   conditions: [u_y(0) = 0, u(1) = 0]
   exact: {u: 0.6*(1 - y^(5/3))}
+thermostat_with_a_sensor:
+  domain: {x: [0, 1], t: [0, 1]}
+  fields: u
+  equations: u_t = u_xx + if(u(0.5, t) < 0.37, 1, -0.1)
+  conditions: ["u(x, 0) = 0", dn(u) = 0 on boundary]
+  exact: {u: "min(t, 0.37)"}
+thermostat_on_the_mean_that_switches_a_flux:
+  domain: {x: [0, 1], t: [0, 1]}
+  fields: [u, heat]
+  equations: [u_t = u_xx, "heat = integral(u, x, 0, 1)"]
+  conditions: ["u(x, 0) = 0", "u_x(0, t) = 0", "u_x(1, t) = if(integral(u, x, 0, 1) < 0.37, 1, -0.1)"]
+  exact: {heat: "min(t, 0.37)"}
+pulse_written_as_a_power_of_two:
+  domain: {t: [0, 1]}
+  fields: u
+  equations: u' = 0.1 + 1e3*2^(-((t - 0.37)/1e-3)^2)
+  conditions: u(0) = 0
+  exact: {u: 0.1*t + sqrt(pi/log(2))*(1 + erf((t - 0.37)*1e3*sqrt(log(2))))/2}
+peak_whose_exponent_is_a_parameter:
+  domain: {t: [0, 1]}
+  fields: [a, u]
+  parameters: {n: 2}
+  define: {z: 1e5*(t - 0.37)}
+  equations: [a' = 1, u' = 0.1 + 1e5*(1 + ((a - 0.37)/1e-5)^2)^(-n)]
+  conditions: [a(0) = 0, u(0) = 0]
+  exact: {u: 0.1*t + pi/4 + (atan(z) + z/(1 + z^2))/2}
+window_between_two_floors:
+  domain: {t: [0, 1]}
+  fields: [a, u]
+  equations: [a' = 1, u' = 0.1 + 1000*(floor(a + 0.631) - floor(a + 0.63))]
+  conditions: [a(0) = 0, u(0) = 0]
+  exact: {u: "0.1*t + 1000*min(max(t - 0.369, 0), 0.001)"}

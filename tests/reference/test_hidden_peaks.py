@@ -90,3 +90,9 @@ def test_a_network_is_not_trusted_on_a_peak_that_no_point_of_its_check_meets():
     with pytest.raises(ConvergenceError, match="too narrow") as caught:
         problem.solve(tol=1e-2)
     assert not caught.value.solution.checked
+
+
+def test_a_thin_slanted_strip_is_never_passed_over():
+    problem = Problem(domain=SQUARE, fields="u", equations="u = x + if(0.37 < x + 0.31*y < 0.3701, 1 + u/2, 0)")
+    with pytest.raises(ConvergenceError, match="would need a grid"):
+        problem.solve(FiniteDifferences(memory_gb=0.01))

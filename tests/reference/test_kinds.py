@@ -51,6 +51,13 @@ def test_a_stiff_oscillator_keeps_its_period():
     assert solution["u"].crossing(0).value == pytest.approx(1000 * (1.5 - np.log(2)), rel=1e-3)
 
 
+def test_a_ripple_below_the_tolerance_still_drives_what_magnifies_it():
+    equations = ["a' = 1 + 2000*(b - t)", "b' = 1 - 2000*(a - t)", "F = 1e6*(a - t)"]
+    starts = ["a(0) = 0", "b(0) = 1e-6"]
+    solution = solve({"t": [0, 1]}, equations, starts, 1e-3, fields=["a", "b", "F"], exact={"F": "sin(2000*t)"})
+    assert solution.true_error < 1e-3
+
+
 def test_a_pendulum_keeps_its_length_and_its_period():
     equations = ["x'' = -T*x", "y'' = -T*y - 1", "x^2 + y^2 = 1"]
     starts = ["x(0) = 1", "y(0) = 0", "x'(0) = 0", "y'(0) = 0"]

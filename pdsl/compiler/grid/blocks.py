@@ -119,7 +119,8 @@ class Block:
         if self.form.peaks:
             yield self, self._inputs(point, variables or {})
         for index, inner in enumerate(self._inner):
-            if inner.form.suspect:
+            moving = self.form.plan.march and self.form.plan.march.coordinate in inner.form.coordinates
+            if inner.form.suspect and (inner.mesh is self.mesh or moving):  # projected data are sampled finely
                 yield from inner.suspects(point, self._nonlocal(index, point, variables or {})[0])
 
     def _run(self, kernel: Kernel, inputs: list[Array], point: Point) -> list[Array]:

@@ -88,7 +88,7 @@ class Form:
 
     @cached_property
     def peaks(self) -> HiddenPeaks:
-        return HiddenPeaks(self.plan.statement, [] if self.linear else self._evaluated, self._inputs)
+        return HiddenPeaks(self.plan.statement, self._evaluated, self._inputs)
 
     @cached_property
     def suspect(self) -> bool:

@@ -30,7 +30,7 @@ def missed_peaks(blocks: Iterable[Block], point: Point, stages: Nodes = _ALONE) 
             if all(own == _ALONE for own in nodes):
                 continue
             axes = form.peaks.missed(Cells([size // len(own) for size, own in zip(shape, nodes)], nodes), inputs)
-            for axis in np.unique(axes[axes >= 0]):
+            for axis in np.unique(axes[axes >= 0 if mesh is outer.mesh else axes == 0]):
                 name = names[axis - 1] if axis else form.plan.march and form.plan.march.coordinate
                 if not name:
                     raise Unsupported("an integral has a peak that moves with the solution and is too narrow to follow")

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import all_switches, is_jump
+from pdsl.compiler.breaks import all_switches, depends_on_a_field, is_jump, switches
 from pdsl.compiler.fluxes import continuous_quantities, unaligned_jump
 from pdsl.compiler.grid.ends import End, close_axes, with_room_for_inflows
 from pdsl.compiler.grid.march import March, find_march, reduce_index
@@ -59,6 +59,12 @@ class Plan:
         values = [start.value for start in self.march.initial] if self.march else []
         values += [field.residual for field in self.fields.values()]
         return any(project_jumps(self.statement, self.grid, value) != value for value in values)
+
+    @cached_property
+    def sudden(self) -> bool:
+        """Whether the solution sets off jumps that no ramp stands in for."""
+        found = [s for field in self.fields.values() for s in switches(self.statement, field.residual)]
+        return not self.ramps and any(depends_on_a_field(s) and is_jump(self.statement, s.term) for s in found)
 
     @cached_property
     def seeds(self) -> frozenset[str]:

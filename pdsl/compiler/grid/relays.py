@@ -1,4 +1,4 @@
-"""Jumps in an ODE that its own solution sets off, as in dry friction or a thermostat.
+"""Jumps that one value of the solution sets off, as in dry friction or a thermostat.
 
 Each becomes a narrow ramp. As that narrows, the solution tends to Filippov's, which may stick to the switch.
 """
@@ -11,11 +11,13 @@ from sympy import Expr
 
 from pdsl.compiler.breaks import depends_on_a_field, is_jump, switches
 from pdsl.compiler.evaluation import evaluate
-from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.grid.ends import End
+from pdsl.compiler.grid.plan import FieldPlan, Plan
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.scales import field_scales
+from pdsl.compiler.scales import field_scales, localised
 from pdsl.fields.base import Field
-from pdsl.language.symbols import If, nonlocal_terms, slots, symbol
+from pdsl.language.calculus import dependence, moved
+from pdsl.language.symbols import Floor, If, slots, symbol
 
 _NARROWEST = 1e-12
 _SAMPLES = 257
@@ -23,36 +25,48 @@ _SAMPLES = 257
 
 def with_ramps(plan: Plan, share: float, fields: Mapping[str, Field] | None) -> Plan:
     """A ramp is that share of its level's likely range, or of the range that `fields` show if that is less."""
-    jumps = _relays(plan)
-    if not jumps:
+    if not plan.march:
         return plan
-    levels = dict.fromkeys(term.args[0] for term in jumps)
-    heights = {level: level / (max(share, _NARROWEST) * _range(plan, level, fields)) for level in levels}
+    heights: dict[Expr, Expr] = {}
 
-    def ramped(node: Expr) -> Expr:
-        if not node.has(*jumps):
-            return node
-        if node not in jumps:
-            return node.func(*map(ramped, node.args))
-        height, (above, below) = heights[node.args[0]], map(ramped, node.args[1:])
-        return If(height - 1, above, If(height, below + height * (above - below), below))
+    def ramped(residual: Expr, place: Mapping[str, float]) -> Expr:
+        levels = _relays(plan, residual, place)
+        for level in levels.values():
+            heights[level] = level / (max(share, _NARROWEST) * _range(plan, level, fields))
+        return _ramped(residual, {term: heights[level] for term, level in levels.items()})
 
-    softened = {name: replace(field, residual=ramped(field.residual)) for name, field in plan.fields.items()}
-    return replace(plan, fields=softened, ramps=tuple(heights.values()))
+    def softened(field: FieldPlan) -> FieldPlan:
+        ends = {
+            axis: [End(ramped(e.residual, {} if e.place is None else {axis: e.place}), e.place) for e in own]
+            for axis, own in field.ends.items()
+        }
+        return replace(field, residual=ramped(field.residual, {}), ends=ends)
+
+    changed = {name: softened(field) for name, field in plan.fields.items()}
+    return replace(plan, fields=changed, ramps=tuple(heights.values())) if heights else plan
 
 
-def _relays(plan: Plan) -> list[Expr]:
-    """Only those whose level moves continuously, as it holds no highest derivative and no algebraic field."""
-    if plan.grid or not plan.march:
-        return []
-    return [
-        switch.term
-        for field in plan.fields.values()
-        for switch in switches(plan.statement, field.residual)
-        if isinstance(switch.term, If) and depends_on_a_field(switch) and not nonlocal_terms(switch.level)
-        if all(len(slot.derivative) < plan.march.orders[slot.field] for slot in slots(switch.level))
-        if is_jump(plan.statement, switch.term)
-    ]
+def _ramped(node: Expr, heights: Mapping[Expr, Expr]) -> Expr:
+    if not heights or not node.has(*heights):
+        return node
+    if node not in heights:
+        return node.func(*(_ramped(part, heights) for part in node.args))
+    height, (above, below) = heights[node], (_ramped(part, heights) for part in node.args[1:])
+    return If(height - 1, above, If(height, below + height * (above - below), below))
+
+
+def _relays(plan: Plan, residual: Expr, place: Mapping[str, float]) -> dict[Expr, Expr]:
+    """Each jump with its level, if that is one number that moves continuously: no highest rate, no algebraic field."""
+    assert plan.march
+    statement, found = plan.statement, {}
+    for switch in switches(statement, residual):
+        if isinstance(switch.term, If) and depends_on_a_field(switch):
+            level = moved(switch.term.args[0], place, statement.fields)
+            steady = all(len(slot.derivative) < plan.march.orders[slot.field] for slot in slots(level))
+            uniform = not dependence(level, plan.grid, statement.fields)
+            if steady and uniform and not level.has(Floor) and is_jump(statement, switch.term):
+                found[switch.term] = level
+    return found
 
 
 def _range(plan: Plan, level: Expr, fields: Mapping[str, Field] | None) -> float:
@@ -65,7 +79,7 @@ def _range(plan: Plan, level: Expr, fields: Mapping[str, Field] | None) -> float
         + scales[slot.field].size * wave / statement.length(name) ** len(slot.derivative)
         for slot, wave in zip(read, waves)
     ]
-    likely = Kernel(statement, [level], [symbol(name), *(slot.symbol for slot in read)])(times, *states)[0]
+    likely = Kernel(statement, [localised(level)], [symbol(name), *(slot.symbol for slot in read)])(times, *states)[0]
     seen = evaluate(statement, level, fields, {name: times}) if fields else likely
     finite = [values[np.isfinite(values)] for values in (likely, seen)]
     return min((float(np.ptp(values) + 1e-3 * np.abs(values).max()) for values in finite if values.any()), default=1.0)

@@ -1,0 +1,85 @@
+"""How large an error a march may make in each field, and how large a one each step has made."""
+
+import numpy as np
+
+from pdsl.compiler.grid.system import System
+from pdsl.fields.axes import CellAxis
+from pdsl.fields.base import Floats
+from pdsl.numerics.radau import Radau
+from pdsl.results.work import Work
+from pdsl.solvers.reference.level import Level
+
+_SEED_SLACK = 10.0
+_SPEED_SLACK = 100.0
+_COUPLED_SEED, _LONE_SEED = 1e-28, 1e-100  # of its size: below this a field is no longer followed
+
+
+class Accuracy:
+    """Errors are judged by how far each field has come from its mean at the start, and how fast it has moved.
+
+    The errors that it returns are one at the tolerance. `youth` is the share of the time since the last break that has
+    gone by: a layer that has only just begun weighs little in an error over the whole span, and it heals.
+    """
+
+    def __init__(self, level: Level, method: Radau, system: System, state: Floats) -> None:
+        assert level.plan.march
+        self._level, self._plan, self._method, march = level, level.plan, method, level.plan.march
+        self._span, self._unit_step = abs(march.end - march.start), CellAxis(np.array([0.0, 1.0]), method.nodes)
+        self.inertial = np.array([march.orders.get(name, 0) > 1 for name in level.plan.fields])
+        present = system.norms(state[None]) > 0
+        self._seeds = np.array([name in level.plan.seeds for name in level.plan.fields]) & present
+        self._centres = system.means(state[None])
+        self._reach = system.norms(state[None] - system.spread(self._centres))
+        self._speeds = np.zeros(len(self.inertial))
+
+    def saved(self) -> Work:
+        return {"centres": self._centres, "reach": self._reach, "speeds": self._speeds}
+
+    def restore(self, saved: Work) -> None:
+        self._centres, self._reach, self._speeds = saved["centres"], saved["reach"], saved["speeds"]
+
+    @property
+    def sizes(self) -> Floats:
+        return np.abs(self._centres) + self._reach
+
+    def observe(self, system: System, values: Floats, increments: Floats, step: float) -> None:
+        self._reach = np.maximum(self._reach, system.norms(values - system.spread(self._centres)))
+        self._speeds = np.maximum(self._speeds, system.norms(increments) / abs(step))
+
+    def in_a_cell(self, youth: float) -> Floats:
+        return self._level.allowed(self._reach, self.sizes) / youth**0.5
+
+    def in_a_step(self, system: System, state: Floats, step: float, increments: Floats | None = None) -> Floats:
+        moved = 0 if increments is None else system.norms(increments)
+        scales = reach = np.maximum(self._reach, moved)
+        if self.inertial.any():
+            # An error in a short step is an error in the velocity, which lasts.
+            travel = (100 if self._plan.grid else 10) * np.maximum(self._speeds * abs(step), moved)
+            scales = np.where(self.inertial, np.minimum(reach, travel), reach)
+        allowed = self._level.allowed(scales, np.abs(self._centres) + reach)
+        if self._seeds.any():
+            # However small such a field becomes, it may grow back, and its relative error with it.
+            floor = (_COUPLED_SEED if len(self._seeds) > 1 else _LONE_SEED) * (np.abs(self._centres) + reach)
+            ends = [state] if increments is None else [state, state + increments[-1]]
+            sizes = np.max([system.norms(end[None]) for end in ends], 0)
+            own = (self._level.target * _SEED_SLACK + 1e-14) * sizes + floor
+            allowed = np.where(self._seeds, np.minimum(allowed, own), allowed)
+        return allowed
+
+    def step_error(self, system: System, values: Floats, step: float, youth: float, slope: Floats | None) -> float:
+        """`slope` is that with which the step before ended, where a jump may come too early for the tails to show."""
+        allowed = self.in_a_step(system, values[0], step) / (youth**0.5 if self._plan.grid else max(youth**0.5, 0.1))
+        errors = np.sqrt(system.means(self._unit_step.tails((values - values[0]) / system.spread(allowed), 0)))
+        if slope is not None:
+            kink = (self._method.speed_at_start(values[1:] - values[0], step) - slope) * system.has_rate
+            errors = np.maximum(errors, system.norms(kink * step * self._method.fractions[0]) / allowed)
+        return float(errors.max())
+
+    def speed_error(self, system: System, start: list[Floats], increments: Floats, step: float, youth: float) -> float:
+        """An implicit step would wipe out a quick ripple, which shows as a jump in the speed at its start."""
+        if not (self.inertial.any() and (self._plan.telling_speeds or self._plan.sudden)):
+            return 0.0
+        jumps = system.norms(self._method.speed_at_start(increments, step) - start[1])
+        speeds = np.maximum(self._speeds, (self._reach + 1e-6 * np.abs(self._centres)) / self._span) + 1e-100
+        share = (1 if self._plan.sudden else _SPEED_SLACK) * (self._level.target + 1e-10) / max(youth**0.5, 0.1)
+        return float(np.max(jumps / (share * speeds), initial=0, where=self.inertial))
