@@ -22,6 +22,7 @@ def scimba(suite, problem, back_end, layers, activation, points, bc_weight, damp
 
 def py_pde(problem, cells, **setup):
     variant = f"{cells}² " + ("Fourier modes" if setup.get("spectral") else "cells")
+    variant += ", with its compilation" * setup.get("first_run", False)
     return Comparison("grid", problem, "py-pde", Entry("py_pde", {"cells": cells, **setup}), FD, variant)
 
 
@@ -54,9 +55,11 @@ COMPARISONS = [
     py_pde("poisson", 288),
     # At a step of h²/8, half the stable one, Euler's error cancels most of the stencil's.
     py_pde("heat_2d", 64, solver="euler", steps_per_frame=132),
+    py_pde("heat_2d", 64, solver="euler", steps_per_frame=132, first_run=True, backend="jax"),
     py_pde("heat_2d", 192, solver="euler", steps_per_frame=1180),
     py_pde("allen_cahn_2d", 288, solver="runge-kutta", steps_per_frame=40, backend="jax"),
     py_pde("allen_cahn_2d", 40, solver="runge-kutta", steps_per_frame=2, spectral=True),
+    py_pde("allen_cahn_2d", 288, solver="runge-kutta", steps_per_frame=40, backend="jax", first_run=True),
     dedalus("burgers", modes=640, stepper="SBDF3", steps_per_frame=20, halvings=4),
     dedalus("burgers", modes=1024, stepper="SBDF3", steps_per_frame=60, halvings=4),
     dedalus("kdv", modes=80, stepper="CNAB2", steps_per_frame=74, halvings=4),

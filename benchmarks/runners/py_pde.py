@@ -1,4 +1,4 @@
-"""py-pde once compiled: it is charged for solving, but not for building its stepper."""
+"""py-pde. It is charged for solving, but for building its stepper only in a `first_run`."""
 
 from functools import partial
 
@@ -29,7 +29,7 @@ def _solve_steady(trial, grid):
     trial.record(partial(interpolation.spline, grid.axes_coords, solve(grid)))
 
 
-def _evolve(trial, grid, solver, steps_per_frame, spectral=False, backend="numba"):
+def _evolve(trial, grid, solver, steps_per_frame, spectral=False, backend="numba", first_run=False):
     x, y = grid.axes_coords
     jax.config.update("jax_enable_x64", True)
     pde.config["backend.numba.use_spectral"] = spectral
@@ -42,10 +42,11 @@ def _evolve(trial, grid, solver, steps_per_frame, spectral=False, backend="numba
     times = trial.problem.frame_times
     dt = 2 * times[0] / steps_per_frame
     state = pde.ScalarField(grid, start)
-    stepper = pde.solvers.SolverBase.from_name(solver, equation, backend=backend).make_stepper(state, dt)
-    stepper(state.copy(), 0.0, times[0])  # Finishes the compilation.
-
     trial.start()
+    stepper = pde.solvers.SolverBase.from_name(solver, equation, backend=backend).make_stepper(state, dt)
+    if not first_run:
+        stepper(state.copy(), 0.0, times[0])  # Finishes the compilation.
+        trial.start()
     frames = []
     for begin, end in zip(np.append(0, times), times):
         stepper(state, begin, end)
