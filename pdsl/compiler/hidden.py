@@ -33,8 +33,9 @@ class HiddenPeaks:
 
     def __init__(self, statement: Statement, expressions: Sequence[Expr], inputs: Sequence[Expr]) -> None:
         names = [item if item.is_Symbol else symbol(f"term#{number}") for number, item in enumerate(inputs)]
+        named = dict(zip(inputs, names))
         unknown = {name for name, item in zip(names, inputs) if slots(item)}
-        parts = [with_plain_powers(statement, part.xreplace(dict(zip(inputs, names)))) for part in expressions]
+        parts = [with_plain_powers(statement, part.xreplace(named)) for part in expressions if not _is_tame(part)]
         shapes = [pair for part in parts for pair in _shapes(part) if pair[1].free_symbols & unknown]
         self._shapes = [(Kernel(statement, pair, names), _is_dimensionless(pair[0])) for pair in dict.fromkeys(shapes)]
         calls = [term for term in sorted(sympy.Tuple(*parts).atoms(Lookup), key=str) if term.free_symbols & unknown]
@@ -114,6 +115,12 @@ def hidden_peaks(statement: Statement) -> HiddenPeaks:
     """Those of the equations."""
     residuals = [equation.residual for equation in statement.equations]
     return HiddenPeaks(statement, residuals, inputs_of(statement, residuals))
+
+
+def _is_tame(expression: Expr) -> bool:
+    """A quick test for a polynomial of low degree."""
+    plain = expression.is_Add or expression.is_Mul or (expression.is_Pow and expression.exp in range(9))
+    return not expression.args or (plain and all(map(_is_tame, expression.args)))
 
 
 def _shapes(expression: Expr) -> Iterator[tuple[Expr, Expr]]:

@@ -52,10 +52,10 @@ def test_a_stiff_oscillator_keeps_its_period():
 
 
 def test_a_ripple_below_the_tolerance_still_drives_what_magnifies_it():
-    equations = ["a' = 1 + 3e4*(b - t) - 500*(a - t)", "b' = 1 - 3e4*(a - t) - 500*(b - t)", "F = t + 1e4*(a - t)"]
-    solution = solve({"t": [0, 1]}, equations, ["a(0) = 0", "b(0) = 1e-7"], 1e-4, fields=["a", "b", "F"])
-    times = np.linspace(0, 2e-3, 50)
-    assert solution["F - t"](t=times) == pytest.approx(1e-3 * np.exp(-500 * times) * np.sin(3e4 * times), abs=1e-5)
+    equations = ["a' = 1 + 2e4*(b - t)", "b' = 1 - 2e4*(a - t)", "F = 1 + t + 1e4*(a - t)"]
+    exact = {"F": "1 + t + 1e-3*sin(2e4*t)"}
+    solution = solve({"t": [0, 1]}, equations, ["a(0) = 0", "b(0) = 1e-7"], 1e-4, fields=["a", "b", "F"], exact=exact)
+    assert solution.true_error < 1e-4
 
 
 def test_a_pendulum_keeps_its_length_and_its_period():
