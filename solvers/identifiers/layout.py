@@ -7,11 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from pdsl.compiler.evaluation import NEARNESS
 from pdsl.compiler.grid.march import find_march
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError, suggestion
-from pdsl.language.statement import TIME, Statement
+from pdsl.language.statement import NEARNESS, TIME, Statement
 from pdsl.results.sampling import open_mesh
 
 SENSOR = "sensor"

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pdsl.compiler.evaluation import NEARNESS, defined, evaluate
+from pdsl.compiler.evaluation import defined, evaluate
 from pdsl.fields.base import Floats
 from pdsl.language.errors import PdslError
 from pdsl.language.experiments import Experiment, at_values
 from pdsl.language.scope import Scope
-from pdsl.language.statement import Statement
+from pdsl.language.statement import NEARNESS, Statement
 from pdsl.results.solution import Solution
 from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, central_difference, size_of
 
