@@ -37,7 +37,7 @@ class HiddenPeaks:
         unknown = {name for name, item in zip(names, inputs) if slots(item)}
         parts = [with_plain_powers(statement, part.xreplace(named)) for part in expressions if not _is_tame(part)]
         shapes = [pair for part in parts for pair in _shapes(part) if pair[1].free_symbols & unknown]
-        self._shapes = [(Kernel(statement, pair, names), _is_dimensionless(pair[0])) for pair in dict.fromkeys(shapes)]
+        self._shapes = [(Kernel(statement, pair, names), pair[0]) for pair in dict.fromkeys(shapes)]
         calls = [term for term in sorted(sympy.Tuple(*parts).atoms(Lookup), key=str) if term.free_symbols & unknown]
         self._tables = [
             (Kernel(statement, [call, call.args[2]], names), _turns(statement.tables[int(call.args[0])], call.args[1]))
@@ -66,18 +66,21 @@ class HiddenPeaks:
         return axes
 
     def _peaks(self, cells: Cells, inputs: Sequence[Floats]) -> Marks:
-        for kernel, dimensionless in self._shapes:
+        for kernel, term in self._shapes:
+            dimensionless = not (isinstance(term, If) or _may_be_a_pole(term))
             seen, distance = map(cells.split, kernel(*inputs))
             nearest, farthest = cells.extremes(distance)
             span = farthest - nearest
-            if dimensionless:
+            if dimensionless:  # the distance says how many e-folds away the peak is
                 within_reach = (span > 0.5) & (2 * (nearest - min(np.fmin.reduce(nearest, None), 0)) < span)
             else:  # a switch is of no more interest once a node has passed it
                 within_reach = (2 * nearest < span) & (cells.around(nearest, farthest)[0] >= 0)
             if within_reach.any():
                 chosen = cells.a_few(within_reach)
                 peaks = np.full(cells.counts, np.nan)
-                peaks[chosen] = cells.at_the_least(kernel, [cells.split(part)[chosen] for part in inputs])
+                parts = [cells.split(part)[chosen] for part in inputs]
+                heights, resolved = cells.at_the_least(kernel, parts, dimensionless)
+                peaks[chosen] = np.where(resolved, heights, np.nan) if _may_be_a_pole(term) else heights
                 yield _beyond(cells, seen, peaks, peaks), distance
 
     def _knots(self, cells: Cells, inputs: Sequence[Floats]) -> Marks:
@@ -144,9 +147,9 @@ def _smooth_steps(expression: Expr) -> list[Expr]:
     return sorted(expression.atoms(*_SMOOTH_STEPS) | logistic, key=str)
 
 
-def _is_dimensionless(term: Expr) -> bool:
-    """Whether the term's distance says how many e-folds away its peak is."""
-    return not isinstance(term, If) and not (term.is_Pow and not isinstance(term.base, sympy.cosh) and term.exp < 0)
+@lru_cache(maxsize=256)
+def _may_be_a_pole(term: Expr) -> bool:
+    return bool(term.is_Pow and not isinstance(term.base, sympy.cosh) and term.exp < 0)
 
 
 def _sides(statement: Statement, expression: Expr, unknown: set[Expr]) -> Iterator[tuple[Expr, Expr]]:

@@ -10,9 +10,9 @@ from pdsl.numerics.stencils import along
 
 _END = 1 - 1e-6  # a hair inside, where a level that is zero on the cell's edge has its sign
 _ZOOM = np.linspace(-1, 1, 33)
-_ZOOMS = 5
+_ZOOMS = 11  # which come down to rounding
 _FEW = 64
-_RESOLVED = 1.05  # the ratio of a peak's height to that beside it at the last zoom, beyond which it is a pole
+_FLAT = 0.02  # the rise beside a minimum at which it is resolved
 
 
 class Cells:
@@ -59,27 +59,35 @@ class Cells:
         stride = -(-marked.sum() // _FEW) if marked.squeeze().ndim > 1 else 1
         return tuple(index[::stride] for index in np.nonzero(marked))
 
-    def at_the_least(self, function: Callable[..., list[Floats]], inputs: Sequence[Floats]) -> Floats:
-        """The function's first output where its second is least in each cell, or NaN at a pole.
+    def at_the_least(
+        self, function: Callable[..., list[Floats]], inputs: Sequence[Floats], absolute: bool
+    ) -> tuple[Floats, NDArray[np.bool_]]:
+        """The function's first output where its second is least in each cell, and whether that minimum has a width.
 
-        Its inputs are (cells, *nodes), and are interpolated. The search goes along one axis after another.
+        Its inputs are (cells, *nodes), and are interpolated. The search goes along one axis after another, until the
+        second output is flat: on the scale of one if it is `absolute`, and otherwise beside its own size.
         """
-        values, rows = np.array(inputs), np.arange(len(inputs[0]))
+        values, rows, end = np.array(inputs), np.arange(len(inputs[0])), 1.0 if absolute else _END
         start = np.broadcast_to(function(*values)[1], values.shape[1:]).reshape(len(rows), -1)
         nearest = np.unravel_index(np.nan_to_num(start, nan=np.inf).argmin(1), values.shape[2:])
         places = [np.array(nodes)[index] for nodes, index in zip(self.nodes, nearest)]
-        pole = np.zeros(len(rows), bool)
+        resolved = np.ones(len(rows), bool)
         for axis in self._searched * min(len(self._searched), 2):
             lines = self._lines(values, places, axis)
             for reach in 2 * 16.0 ** -np.arange(_ZOOMS):
-                within = np.clip(places[axis][:, None] + reach * _ZOOM, -_END, _END)
+                within = np.clip(places[axis][:, None] + reach * _ZOOM, -end, end)
                 between = np.einsum("cpn,icn->icp", basis(self.nodes[axis], within), lines)
                 term, distance = (np.broadcast_to(part, within.shape) for part in function(*between))
                 best = np.nan_to_num(distance, nan=np.inf).argmin(1)
-                places[axis] = within[rows, best]
-            sizes = np.abs(term[rows[:, None], np.clip(best[:, None] + [-2, 0, 2], 0, len(_ZOOM) - 1)])
-            pole |= (sizes[:, 1] > _RESOLVED * sizes.min(1)) & (sizes.min(1) > 0)
-        return np.where(pole, np.nan, term[rows, best])
+                places[axis], least = within[rows, best], distance[rows, best]
+                beside = distance[rows[:, None], np.clip(best[:, None] + [-1, 1], 0, len(_ZOOM) - 1)]
+                flat = ~(beside.max(1) - least > _FLAT * np.maximum(np.abs(least), absolute))
+                # What is still steep a hair from the end may have its pole on the end.
+                resolved &= flat | (np.abs(places[axis]) < _END) | (reach > 16 * (1 - _END))
+                if flat.all() and reach < 1:
+                    break
+            resolved &= flat
+        return term[rows, best], resolved
 
     def _lines(self, values: Floats, places: Sequence[Floats], axis: int) -> Floats:
         """The values of (inputs, cells, *nodes) on the line along one axis through each cell's place."""

@@ -1,7 +1,6 @@
 """Finds the runs that stride over a narrow peak, where the steps or the grid were chosen for other runs."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,12 +12,12 @@ from pdsl.compiler.features import narrow_terms
 from pdsl.compiler.grid.blocks import Block, Point
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.mesh import GAUSS
-from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.grid.plan import Plan, placed
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.hidden import HiddenPeaks
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Floats
-from pdsl.language.symbols import If, Lookup, Series, Slot, nonlocal_terms, slots, symbol
+from pdsl.language.symbols import Series, Slot, nonlocal_terms, slots, symbol
 from pdsl.language.unknowns import linked
 from pdsl.numerics.arrays import broadcast, on_host
 from pdsl.numerics.cells import Cells
@@ -58,7 +57,7 @@ class Lookout:
             return standing.setdefault(node, Slot(name).symbol if slots(node) or not plan.grid else symbol(name))
 
         parts = sympy.Tuple(*map(stand_in, whole))
-        read = sympy.Tuple(*(term for term, _ in narrow_terms(parts)), *parts.atoms(If, Lookup)).free_symbols
+        read = HiddenPeaks(statement, parts, [along, *standing.values()]).reads
         self.inputs = [node for node, name in standing.items() if name in read]
         self._peaks = HiddenPeaks(statement, parts, [along, *map(standing.__getitem__, self.inputs)])
 
@@ -113,14 +112,16 @@ class Lookout:
 class _Rows(Cells):
     """One cell in each row, and no row is another's neighbour."""
 
-    def at_the_least(self, function: Callable[..., list[Floats]], inputs: Sequence[Floats]) -> Floats:
-        """The search is costly, and needless where the distance only rises or falls. What may be a pole counts."""
+    def at_the_least(
+        self, function: Callable[..., list[Floats]], inputs: Sequence[Floats], absolute: bool
+    ) -> tuple[Floats, Flags]:
+        """The search is costly, and needless where the distance only rises or falls."""
         values = np.array(inputs)
         distances = function(*(exact_basis(self.nodes[1], _CLOSER, 0) @ values[:, :, 0].mT))[1]
         rises, found = np.diff(distances, axis=0), np.full(len(inputs[0]), np.nan)
         if (turning := (rises.max(0) > 0) & (rises.min(0) < 0)).any():
-            found[turning] = np.nan_to_num(super().at_the_least(function, list(values[:, turning])), nan=1e300)
-        return found
+            found[turning] = super().at_the_least(function, list(values[:, turning]), absolute)[0]
+        return found, np.ones(len(found), bool)  # a run that may have a pole is better solved alone
 
 
 def _residuals(plan: Plan) -> Iterator[Expr]:
@@ -128,8 +129,4 @@ def _residuals(plan: Plan) -> Iterator[Expr]:
     yield from (equation.residual for equation in plan.statement.equations)
     for condition in plan.statement.conditions:
         if plan.march and plan.march.coordinate in condition.free:
-            moved = {symbol(name): sympy.Float(place) for name, place in condition.fixed.items()}
-            for slot in slots(condition.residual):
-                own = {c: place for c, place in condition.fixed.items() if c in plan.statement.fields[slot.field]}
-                moved[slot.symbol] = replace(slot, at=tuple((own | dict(slot.at)).items())).symbol
-            yield condition.residual.xreplace(moved)
+            yield placed(plan.statement, condition)

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from pdsl.compiler.breaks import all_switches
-from pdsl.compiler.features import feature_edges, narrow_terms
+from pdsl.compiler.features import feature_edges, narrow_terms, with_plain_powers
+from pdsl.compiler.grid.forms import lay_out
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.relays import with_ramps
 from pdsl.compiler.grid.system import System
@@ -65,16 +66,25 @@ class Passes:
         statement, found = self.statement, set()
         along = set(map(symbol, statement.domain))
         for relation in statement.relations if self.plan.grid else ():
-            for shape, distance in narrow_terms(relation.residual):
+            for shape, distance in narrow_terms(with_plain_powers(statement, relation.residual)):
                 # One that only rises or falls is narrowest in an extreme run, and those are pilots.
                 turns = any(partial(distance, name).has(*along) for name in along)
                 found |= {atom.name for atom in shape.free_symbols} if turns and not slots(shape) else set()
         return [name for name in self.varying if name in found]
 
+    @cached_property
+    def _apart(self) -> bool:
+        """Whether each run needs its own solve: for ramps, or for peaks in places where the lookout does not look."""
+        layout = lay_out(self.plan, frozenset(self.meshes[0].even))
+        on_edges = [form for form, groups in layout.forms if any(layout.groups[number].axis for number in groups)]
+        unwatched = [inner for form, _ in layout.forms for inner in form.inner]
+        unwatched += on_edges if not self.plan.march and len(self.plan.grid) > 1 else []
+        return bool(with_ramps(self.plan, 1.0, None).ramps) or any(form.suspect and form.slots for form in unwatched)
+
     @property
     def delicate(self) -> bool:
         """Whether a run may need what the runs around it do not, so that no sample can speak for all."""
-        return bool(self.lookout or self.rough or self._moving or self.plan.seeds)
+        return bool(self.lookout or self.rough or self._moving or self._apart or self.plan.seeds)
 
     def add_pilot(self, member: Statement) -> None:
         """Solves one run adaptively, on the mesh of the one before."""
@@ -133,9 +143,9 @@ class Passes:
         return batch
 
     def _served(self, parameters: Tensors) -> np.ndarray:
-        """The runs whose features the shared grid and steps can see. None, if the solution sets off jumps in an ODE."""
-        if (relays := with_ramps(self.plan, 1.0, None).ramps) or not self._moving:
-            return np.full(run_count(parameters), not relays)
+        """The runs whose features the shared grid and steps can see."""
+        if self._apart or not self._moving:
+            return np.full(run_count(parameters), not self._apart)
         mesh, outcomes = self.meshes[0], [outcome for _, outcome in self.pilots]
         shared = {**mesh.edges, **{c: subdivided(mesh.edges[c], [max(n // 8, 1)]) for c, n in mesh.even.items()}}
         shared |= {self.plan.march.coordinate: common_steps(self.level, outcomes)} if self.plan.march else {}

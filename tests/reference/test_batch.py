@@ -159,3 +159,10 @@ HARD = {
 def test_runs_that_need_steps_or_cells_of_their_own(name):
     case, points, truth = HARD[name]
     assert case.solve_batch({"k": RUNS}, points)["u"].flatten(1)[:, -1].numpy() == pytest.approx(truth(RUNS), abs=1e-4)
+
+
+def test_a_peak_in_an_integrand_that_only_the_middle_run_reaches():
+    keys = {"domain": {"x": [0, 1]}, "fields": ["a", "u"], "parameters": {"k": 0.5}}
+    equations = ["a = x/10 + k", "u = x + integral(1e3*exp(-((a - 0.543)/1e-4)^2), x, 0, 1)"]
+    batch = Problem(**keys, equations=equations).solve_batch({"k": [0.0, 0.5, 1.0]}, {"x": [0.0, 1.0]})
+    assert batch["u"][:, 0].tolist() == pytest.approx([0, np.pi**0.5, 0], abs=1e-4)

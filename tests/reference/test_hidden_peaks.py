@@ -40,6 +40,12 @@ def test_a_peak_between_steps(source):
     assert found == pytest.approx(1.1, rel=1e-4)
 
 
+@pytest.mark.parametrize("width", [1e-6, 1e-8])
+def test_a_very_narrow_capacity_is_not_taken_for_a_pole(width):
+    found = total({"t": [0, 2]}, f"(1 + {peak('u', width)})*u' = 1", "u(0) = 0", "u(2)", fields="u")
+    assert found == pytest.approx(1, rel=1e-4)
+
+
 def test_a_peak_that_stands_between_nodes():
     found = total(SLAB, ["a_t = 0", f"u_t = u_xx + 0.1 + {peak('a')}"], ["a(x, 0) = x", *INSULATED], STORED)
     assert found == pytest.approx(1.1, rel=1e-4)

@@ -148,7 +148,7 @@ def _with_enough_equations(statement: Statement) -> Statement:
         if set(coordinates) in spans:
             spans.remove(set(coordinates))
         elif fitting:
-            residual = _placed(statement, fitting[-1])
+            residual = placed(statement, fitting[-1])
             equations.append(replace(fitting[-1], residual=residual, written=residual, fixed={}))
             conditions = [condition for condition in conditions if condition is not fitting[-1]]
     changed = len(equations) > len(statement.equations)
@@ -201,7 +201,7 @@ def _add_gauges(
         pins = [c for c in left if spanned.isdisjoint(c.free) and name in {s.field for s in slots(c.residual)}]
         if pins and (max(field.orders.values()) > 1 or spanned <= set(statement.periodic)):
             pin = pins[0]
-            residual = _placed(statement, pin)
+            residual = placed(statement, pin)
             left = [condition for condition in left if condition is not pin]
         elif _floats(statement, name):
             pin, residual = None, Slot(name, at=tuple((c, statement.domain[c][0]) for c in sorted(spanned))).symbol
@@ -215,7 +215,7 @@ def _add_gauges(
     return gauges, left
 
 
-def _placed(statement: Statement, condition: Relation) -> Expr:
+def placed(statement: Statement, condition: Relation) -> Expr:
     """The residual with the condition's place written into it."""
     moved: dict[Expr, Expr] = {symbol(name): sympy.Float(value) for name, value in condition.fixed.items()}
     for slot in slots(condition.residual):
