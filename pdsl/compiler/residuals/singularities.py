@@ -75,7 +75,7 @@ def singularity(statement: Statement, corner: Corner, state: State, there: Point
         sides = _side(statement, corner, typical) * halves
         reaches = [sides, sides * typical**0.5]
         square = sum(part**2 for part in _plane(statement, corner, typical))
-    easing = sympy.sqrt(square / (square + _CORE**2)) if forms and corner.opening != 0 else sympy.S.One
+    easing = _root(square / (square + _CORE**2)) if forms and corner.opening != 0 else sympy.S.One
     return Singularity(corner, forms, easing, _boxes(statement, corner, reaches))
 
 
@@ -132,12 +132,22 @@ def diffusivity(statement: Statement, corner: Corner, field: str, state: State) 
     return None
 
 
-def leading_form(statement: Statement, corner: Corner, ratio: Expr, orders: tuple[int, int]) -> Expr | None:
-    """The solution that alone makes up for a disagreement between conditions of these orders, if one is known."""
+def leading_form(
+    statement: Statement, corner: Corner, ratio: Expr, orders: tuple[int, int], exchange: Expr = sympy.S.Zero
+) -> Expr | None:
+    """The solution that alone makes up for a disagreement between conditions of these orders, if one is known.
+
+    The second condition may hold the value too, times `exchange`.
+    """
     if sum(orders) > 1:
         return None
     if corner.place[0][0] == TIME:
-        return _fronts(statement, corner, ratio, {})[orders[1]]
+        step, kink, *later = _fronts(statement, corner, ratio, {})
+        if not orders[1] or exchange == 0:
+            return kink if orders[1] else step
+        # The kink's value on the wall is a root of the time, which the trial function would spread over the domain.
+        # The next form cancels it. Both fade once the wall's value has settled.
+        return (kink - corner.sides[1] * exchange * later[0]) / (1 + exchange**2 * ratio * _since(corner))
     if not ratio.is_Number:
         return None
     x, y = (side * part for side, part in zip(corner.sides, _plane(statement, corner, float(ratio))))
@@ -177,9 +187,14 @@ def _elapsed(statement: Statement, corner: Corner) -> Expr:
     return If(_since(corner), _since(corner), 1e-36 * statement.length(TIME))
 
 
+def _root(square: Expr) -> Expr:
+    """As it stands: sympy's search for a simpler form would take longer than a small solve."""
+    return sympy.Pow(square, sympy.S.Half, evaluate=False)
+
+
 def _similar(elapsed: Expr, depth: Expr, diffusivity: Expr, count: int) -> list[Expr]:
     """The solutions of the heat equation for a unit step in the wall's value, in its slope, and so on."""
-    length = 2 * sympy.sqrt(diffusivity) * sympy.sqrt(elapsed)
+    length = 2 * sympy.sqrt(diffusivity) * _root(elapsed)
     step, bump = sympy.erfc(depth / length), length * exp(-((depth / length) ** 2)) / np.sqrt(np.pi)
     forms = [step, depth * step - bump]
     for n in range(2, count):
@@ -212,8 +227,8 @@ def _mild(statement: Statement, corner: Corner, ratio: Expr | None, value: float
             name, place = wall = corner.place[1]
             if place not in statement.domain[name]:  # no condition is built in where the initial state breaks
                 forms = [step, kink, forms[0]]
-            elif not any(wall in slot.at and name in slot.derivative for slot in read):
-                forms.append(depth * step)  # what drift or curvature adds beside a given value
+            else:  # what drift or curvature adds beside a given slope or value
+                forms.append(depth * (kink if any(wall in s.at and name in s.derivative for s in read) else step))
         return [form / elapsed for form in forms]
     ahead, across, angle, logarithm = _polar(corner, *_plane(statement, corner, value))
     twisted = any(set(corner.place) <= set(slot.at) and names <= set(slot.derivative) for slot in read)

@@ -81,7 +81,8 @@ def without_disagreements(
         places = tuple((item.coordinate, item.place) for item in (first, second))
         corner = Corner(places, (first.side(statement), second.side(statement)))
         ratio = diffusivity(statement, corner, name, _at_rest(scales))
-        if ratio is None or (form := leading_form(statement, corner, ratio, (first.order, second.order))) is None:
+        orders = first.order, second.order
+        if ratio is None or (form := leading_form(statement, corner, ratio, orders, second.coefficients[0])) is None:
             raise NoTrialFunction(f"{first.origin.cite()} and {second.origin.cite()} disagree where they meet")
         on_first, on_second = (_trace(statement, item, form, corner) for item in (first, second))
         form *= gap / (first.of(statement, on_second) - second.of(statement, on_first))
