@@ -134,9 +134,11 @@ def _rough_at_a_corner(statement: Statement, trials: Mapping[str, Trial]) -> boo
 
 def _corrected(statement: Statement, function: Expr, group: Sequence[Functional], met: Sequence[bool] = ()) -> Expr:
     """The function plus what makes it meet one coordinate's conditions, of which some are known to be `met`."""
-    unmet = [index for index in range(len(group)) if not (met and met[index])]
-    polynomials = _cardinal(statement, group) if unmet else []
-    return function + sum(polynomials[i] * (group[i].value - group[i].of(statement, function)) for i in unmet)
+    gaps = {i: item.value - item.of(statement, function) for i, item in enumerate(group) if not (met and met[i])}
+    if all(gap == 0 for gap in gaps.values()):
+        return function
+    polynomials = _cardinal(statement, group)
+    return function + sum(polynomials[i] * gap for i, gap in gaps.items())
 
 
 def _cardinal(statement: Statement, group: Sequence[Functional]) -> list[Expr]:
@@ -161,8 +163,10 @@ def _cardinal(statement: Statement, group: Sequence[Functional]) -> list[Expr]:
 
 def _verify(statement: Statement, relation: Relation, trials: Mapping[str, Trial], scales: Mapping[str, Scale]) -> None:
     """Puts an arbitrary function in place of the network, and tries the condition."""
-    points = Sampler(statement, relation).draw(24, np.random.default_rng(0))[0]
     residual = substituted(statement, trials, [relation])[0].residual
+    if residual.xreplace({symbol(name): sympy.Float(place) for name, place in relation.fixed.items()}) == 0:
+        return
+    points = Sampler(statement, relation).draw(24, np.random.default_rng(0))[0]
     name = slots(relation.residual)[0].field
     lower = {c: statement.domain[c][0] for c in statement.fields[name]}
     rates = {c: 0.7 / statement.length(c) for c in lower}
