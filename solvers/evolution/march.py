@@ -1,8 +1,6 @@
 """One run from the first time to the last: the choice of steps, the growth of the network, and the energy's guard."""
 
-from collections import Counter
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import replace
 from itertools import groupby
 from math import ceil
@@ -21,6 +19,7 @@ from pdsl.language.statement import TIME
 from pdsl.results.work import Work
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.evolution.layouts import Dense, Growing
+from pdsl.solvers.evolution.ledger import Ledger
 from pdsl.solvers.evolution.stage import Handover, Job, Stage
 from pdsl.solvers.evolution.steppers import Euler, State, Step
 from pdsl.solvers.memo import Memo
@@ -31,7 +30,6 @@ _HURRIED = 1e-6  # of the run: steps this short, with a field that runs away, sh
 _RUNAWAY = 1e3  # times a field's scale
 _ROUNDING = 1e-12
 _STRAY = 1e-4  # of the unit of energy: how far the true energy may stand above its lowest value so far
-_STATE = ("_longest", "_since", "_moments", "_levels", "_peaks", "_counts", "_step", "_least_energy")
 
 
 class Outgrown(Exception):
@@ -50,23 +48,19 @@ class March:
     def __init__(
         self, job: Job, layout: Growing | Dense, aim: float, longest: float, scales: Mapping[str, float], memo: Memo
     ) -> None:
-        self.job, self._aim, self._longest, self._least_scales = job, aim, longest, scales
+        self.job, self._aim, self._least_scales = job, aim, scales
         statement = job.form.statement
         (start, end), self._length = statement.domain[TIME], statement.length(TIME)
-        self._hair, self._since = nudge(start, end), start
-        self._moments = {name: np.zeros(2) for name in scales}  # integrals in time of the mean and the mean square
-        self._levels: dict[str, float] = {}
-        self._peaks: dict[str, float] = {}
-        self._counts: Counter[str] = Counter()
-        self._times, self._steps = [start], list[tuple[Space, Tensor]]()
-        self._step = longest if job.options.stepper == "euler" else min(longest, self._length / _FIRST_STEPS)
+        self._hair, self._times, self._steps = nudge(start, end), [start], list[tuple[Space, Tensor]]()
+        step = longest if job.options.stepper == "euler" else min(longest, self._length / _FIRST_STEPS)
+        self._ledger = Ledger(step, longest, start, {name: np.zeros(2) for name in scales})
         self._memo, self._resumed = memo, dict[str, tuple[Epoch, ...]]()
         if memo.saved:
             self._resume(layout, memo.saved)
         else:
             self._settle(layout, start + self._hair, None)
             self._records = [self.stage.record(replace(self._state, time=start))]
-            self._least_energy = self._records[0].get("energy", 0.0)
+            self._ledger.least_energy = self._records[0].get("energy", 0.0)
         jumps = any(s.along(statement) == TIME and is_jump(statement, s.term) for s in all_switches(statement))
         for stop in map(float, feature_edges(statement)[TIME][1:]):
             if stop < self._times[-1]:
@@ -74,7 +68,7 @@ class March:
             while self._state.time < stop:
                 self._advance(stop)
             if jumps and stop in breaks(statement)[TIME]:
-                self._since = stop
+                self._ledger.since = stop
                 before = self.stage.handover(replace(self._state, time=stop - self._hair))
                 self._settle(self.stage.layout, stop + self._hair, before)
 
@@ -82,7 +76,7 @@ class March:
     def deviations(self) -> dict[str, float]:
         """Each field's RMS deviation from its mean so far, as if it stayed at that mean from now on."""
         spent = max(self._times[-1] - self._times[0], self._hair)
-        return {name: (max(b - a**2 / spent, 0) / self._length) ** 0.5 for name, (a, b) in self._moments.items()}
+        return {name: (max(b - a**2 / spent, 0) / self._length) ** 0.5 for name, (a, b) in self._ledger.moments.items()}
 
     def fields(self) -> dict[str, EvolvingField]:
         return self._fields(len(self._times), len(self._steps))
@@ -103,17 +97,18 @@ class March:
         return fields
 
     def details(self) -> dict[str, Any]:
-        counts = {key: self._counts[key] for key in ("refits", "rejected", "energy_rejected", "held")}
+        counts = {key: self._ledger.counts[key] for key in ("refits", "rejected", "energy_rejected", "held")}
         records = {key: [record[key] for record in self._records] for key in self._records[0]}
         return {"weights": self.stage.system.count, "steps": len(self._times) - 1, **counts, **records}
 
     def _keep(self) -> None:
         stage, state, times, steps = self.stage, self._inside(self._state), len(self._times), len(self._steps)
-        own = {key: copy(getattr(self, key)) for key in _STATE}
+        own = self._ledger.saved()
 
         def snapshot() -> Work:
             handover = stage.handover(state)
-            return own | {
+            return {
+                **own,
                 "layout": stage.layout.saved(),
                 "fields": self._fields(times, steps),
                 "records": self._records[:times],
@@ -124,7 +119,7 @@ class March:
 
     def _resume(self, layout: Growing | Dense, saved: Work) -> None:
         """Takes over from the last step that was kept, as from a smaller network."""
-        vars(self).update({key: copy(saved[key]) for key in _STATE}, _counts=Counter(saved["_counts"]))
+        self._ledger = Ledger.restored(saved)
         fields, device = saved["fields"], self.job.task.device
         self._times, self._records = next(iter(fields.values())).times.tolist(), list(saved["records"])
         self._resumed = {name: tuple(epoch.moved(device) for epoch in own.epochs) for name, own in fields.items()}
@@ -140,7 +135,7 @@ class March:
 
     def _settle(self, layout: Growing | Dense, time: float, earlier: Handover | None) -> None:
         """Fits networks to the present state, or to the initial one, and grows them until they hold it."""
-        self._counts["refits"] += bool(earlier)
+        self._ledger.counts["refits"] += bool(earlier)
         next_layout: Growing | Dense | None = layout
         while next_layout:
             self.job.task.tick(f"fitting the network at t = {time:.4g}")
@@ -150,16 +145,17 @@ class March:
 
     def _grown(self, state: State) -> Growing | None:
         moment = replace(state.moment, gain=state.weights.new_ones(1))
-        return self.stage.watch.grown(moment, self._allowed(), state.time - self._since) if self.stage.watch else None
+        watch, age = self.stage.watch, state.time - self._ledger.since
+        return watch.grown(moment, self._allowed(), age) if watch else None
 
     def _advance(self, stop: float) -> None:
         """Tries one step, and either takes it or prepares a better try."""
         state, stage = self._state, self.stage
-        count = ceil((stop - state.time) / self._step - 1e-6) or 1
+        count = ceil((stop - state.time) / self._ledger.step - 1e-6) or 1
         step = (stop - state.time) / count
         self.job.task.tick(f"t = {state.time:.4g}, {stage.system.count} weights")
         # What happens soon after a jump in the data is soon over, so it weighs little in the error.
-        slack = max(1.0, (self._length / (10 * (state.time + step - self._since))) ** 0.5)
+        slack = max(1.0, (self._length / (10 * (state.time + step - self._ledger.since))) ** 0.5)
         taken = stage.stepper.take(state, step, self._allowed(slack))
         if taken is None:
             return self._unstable(step)
@@ -173,17 +169,19 @@ class March:
         record = stage.record(after)
         if not record.get("modified_energy", 0) <= self._records[-1].get("modified_energy", 0):
             return self._mend(step, after.time, move)
-        if self.job.options.stabilised and record["energy"] > self._least_energy + _STRAY * stage.unit:
+        if self.job.options.stabilised and record["energy"] > self._ledger.least_energy + _STRAY * stage.unit:
             return self._shorten(step / 2, "energy_rejected")  # or s alone would keep the modified energy falling
         if layout := self._grown(self._inside(after)):
             stable = stage.stepper.longest_stable_step(state) if isinstance(stage.stepper, Euler) else step
             if not step > stable:
                 return self._settle(layout, state.time, stage.handover(state))
-            self._longest = min(step / 2, 0.8 * stable)  # the ripples are the step's doing, and growth would feed them
+            # The ripples are the step's doing, and growth would feed them.
+            self._ledger.longest = min(step / 2, 0.8 * stable)
             return self._unstable(step)
         self._accept(taken, after, record)
         if (growth := min(0.8 * max(taken.error, 1e-9) ** -0.25, 2 if not taken.error else 5)) > 1.5:
-            self._step = min(max(self._step, step * growth), self._longest)  # a small gain is not worth new factors
+            # A smaller gain is not worth new factors.
+            self._ledger.step = min(max(self._ledger.step, step * growth), self._ledger.longest)
 
     def _inside(self, state: State) -> State:
         return replace(state, time=state.time - self._hair)
@@ -196,8 +194,8 @@ class March:
             raise Outgrown(layout)  # the refit itself raised it, by more than a step makes up for
         if move <= max(step / self._length, _ROUNDING / self._aim):
             # At rest, all that moves is noise. Holding still to the end would cost less than the allowed error.
-            self._counts["held"] += 1
-            self._step = min(2 * self._step, self._longest)
+            self._ledger.counts["held"] += 1
+            self._ledger.step = min(2 * self._ledger.step, self._ledger.longest)
             still = state.weights.expand(len(self.stage.stepper.nodes), -1)
             return self._accept(Step(still, state.auxiliary), resting, record)
         if move < 1e-3 and isinstance(layout, Growing):
@@ -209,30 +207,31 @@ class March:
         if options.stepper == "euler" and not options.stabilised:
             raise Stalled(
                 f"Forward Euler became unstable at t = {self._state.time:.4g}. "
-                f"Take a step below {min(step, self._longest):.2g}, or use the default stepper."
+                f"Take a step below {min(step, self._ledger.longest):.2g}, or use the default stepper."
             )
         self._shorten(step / 2, "energy_rejected" if options.stepper == "euler" else "rejected")
 
     def _shorten(self, step: float, reason: str) -> None:
-        self._counts[reason] += 1
-        self._step = min(step, self._longest)
+        self._ledger.counts[reason] += 1
+        self._ledger.step = min(step, self._ledger.longest)
         if step < max(_SHORTEST * self._length, 100 * self._hair):
             raise Stalled(f"Its steps shrank to nothing at t = {self._state.time:.6g}. The solution may blow up there.")
 
     def _accept(self, taken: Step, after: State, record: dict[str, float]) -> None:
         for name, values in self.stage.values(self._inside(after)).items():
             shares = self.stage.system.shares[name]
-            values = values - self._levels.setdefault(name, float((shares * values).sum()))
+            values = values - self._ledger.levels.setdefault(name, float((shares * values).sum()))
             peak, hurried = float(values.abs().max()), after.time - self._times[-1] < _HURRIED * self._length
-            if hurried and peak > _RUNAWAY * self._least_scales[name] and peak > 2 * self._peaks.setdefault(name, peak):
+            runaway = hurried and peak > _RUNAWAY * self._least_scales[name]
+            if runaway and peak > 2 * self._ledger.peaks.setdefault(name, peak):
                 raise Stalled(
                     f"The solution seems to blow up near t = {after.time:.5g}, where {name} moves by {peak:.1e}."
                 )
             means = [float((shares * values**power).sum()) for power in (1, 2)]
-            self._moments[name] = self._moments[name] + (after.time - self._times[-1]) * np.array(means)
+            self._ledger.moments[name] = self._ledger.moments[name] + (after.time - self._times[-1]) * np.array(means)
         self._times.append(after.time)
         self._steps.append((self.stage.space, taken.weights))
         self._records.append(record)
-        self._least_energy = min(self._least_energy, record.get("energy", 0.0))
+        self._ledger.least_energy = min(self._ledger.least_energy, record.get("energy", 0.0))
         self._state = after
         self._keep()
