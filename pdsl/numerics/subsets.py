@@ -5,6 +5,7 @@ Normal equations would lose half the digits. They serve here only to rank column
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -97,21 +98,20 @@ def _pivots(products: Tensor, overlaps: Tensor, most: int, allowance: float | No
     `products` is their Gram matrix and `overlaps` their products with the target. Without an allowance the pick
     explains most. With one it explains least, and picking ends when the total would exceed the allowance.
     """
-    device = products.device
-    products, overlaps = products.cpu(), overlaps.cpu().clone()
-    left = products.diagonal().clone()
+    device, products = products.device, products.cpu()
+    overlap, left = overlaps.cpu().numpy().copy(), products.diagonal().numpy().copy()
     floor = _DEPENDENT * left
     factor = products.new_zeros(min(most, len(left)), len(left))
     picks: list[int] = []
     spent, sign = 0.0, 1.0 if allowance is None else -1.0
-    for row in factor:
-        best, pick = torch.where(left > floor, sign * overlaps.square() / left, -torch.inf).max(0)
-        spent, index = spent - float(best), int(pick)
-        if not spent <= (0.0 if allowance is None else allowance):
+    for count, row in enumerate(factor.numpy()):  # numpy takes far less time over a short vector than torch does
+        merits = np.divide(sign * overlap**2, left, out=np.full_like(left, -np.inf), where=left > floor)
+        index = int(merits.argmax())
+        if not (spent := spent - merits[index]) <= (0.0 if allowance is None else allowance):
             break
-        root, done = float(left[index]) ** 0.5, factor[: len(picks)]
-        torch.addmv(products[index], done.T, done[:, index], beta=1 / root, alpha=-1 / root, out=row)
-        overlaps.sub_(row, alpha=float(overlaps[index]) / root)
-        left.addcmul_(row, row, value=-1)
+        root, done = left[index] ** 0.5, factor[:count]
+        torch.addmv(products[index], done.T, done[:, index], beta=1 / root, alpha=-1 / root, out=factor[count])
+        overlap -= row * (overlap[index] / root)
+        left -= row**2
         picks.append(index)
     return torch.tensor(picks, dtype=torch.long, device=device)
