@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
 from typing import ClassVar, Self
 
 import numpy as np
@@ -14,13 +13,13 @@ from torch import Tensor
 from pdsl.fields.base import Field, Floats, Record
 from pdsl.fields.formula import Formula, Order
 from pdsl.fields.lattice import Lattice
-from pdsl.fields.network import leibniz, order_of
+from pdsl.fields.network import described, leibniz, order_of, packed, unpacked
 from pdsl.fields.perceptron import Perceptron
 from pdsl.language.statement import TIME
 from pdsl.numerics.polynomials import Nodes, basis
 
 _NETWORKS: dict[str, type[Lattice | Perceptron]] = {Lattice.kind: Lattice, Perceptron.kind: Perceptron}
-_POINTS_AT_ONCE = 16384
+_POINTS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -77,24 +76,21 @@ class EvolvingField(Field):
         return centres[(centres > lower) & (centres < upper)]
 
     def to_record(self) -> Record:
-        epochs, numbers = [], []
+        epochs, tensors = [], []
         for epoch in self.epochs:
             settings, arrays = epoch.network.to_parts()
-            arrays = [*arrays, epoch.weights]
-            numbers += [array.cpu().numpy().ravel() for array in arrays]
-            shapes = [list(array.shape) for array in arrays]
-            epochs.append({"kind": epoch.network.kind, "settings": settings, "shapes": shapes})
+            tensors += [*arrays, epoch.weights]
+            epochs.append(described(epoch.network.kind, settings, [*arrays, epoch.weights]))
         saved = {"known": self.known.to_json(), "factor": self.factor.to_json(), "nodes": self.nodes, "epochs": epochs}
-        return Record(self.kind, saved, {"times": self.times, "numbers": np.concatenate(numbers)})
+        return Record(self.kind, saved, {"times": self.times, "numbers": packed(tensors)})
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        saved, epochs = record.settings, []
-        counts = [prod(shape) for epoch in saved["epochs"] for shape in epoch["shapes"]]
-        pieces = iter(torch.tensor(record.arrays["numbers"], dtype=torch.float64).split(counts))
-        for epoch in saved["epochs"]:
-            *arrays, weights = (next(pieces).reshape(shape).clone() for shape in epoch["shapes"])
-            epochs.append(Epoch(_NETWORKS[epoch["kind"]].from_parts(epoch["settings"], arrays), weights))
+        saved = record.settings
+        epochs = [
+            Epoch(_NETWORKS[epoch["kind"]].from_parts(epoch["settings"], arrays), weights)
+            for epoch, (*arrays, weights) in zip(saved["epochs"], unpacked(record.arrays["numbers"], saved["epochs"]))
+        ]
         known, factor = Formula.from_json(saved["known"]), Formula.from_json(saved["factor"])
         return cls(known.coordinates, known, factor, record.arrays["times"], tuple(saved["nodes"]), tuple(epochs))
 
@@ -127,6 +123,5 @@ class EvolvingField(Field):
         for some in places.split(_POINTS_AT_ONCE):
             factors = self.factor.jet(some, [first for _, first, _ in terms])
             factors *= some.new_tensor([count for count, _, _ in terms])[:, None]
-            jets = torch.stack([network.with_weights(node).jet(some[:, space], orders) for node in weights])
-            parts.append((factors * jets).sum(1))
+            parts.append((factors * network.jets(some[:, space], orders, weights)).sum(1))
         return torch.cat(parts, 1).cpu().numpy()

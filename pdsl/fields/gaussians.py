@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import comb, pi
+from functools import cached_property, reduce
+from math import comb, e, log2, pi
 from typing import Any, ClassVar, Self
 
 import torch
@@ -13,7 +14,8 @@ from pdsl.fields.network import Network
 
 _ENTRIES_IN_CACHE = 2**15
 _ENTRIES_ON_ACCELERATOR = 2**24
-_LEAST_EXPONENT = -90.0  # keeps products of tails clear of the slow subnormal numbers
+_BITS = log2(e)  # powers of two are twice as quick as those of e
+_LEAST_EXPONENT = -130.0  # of two; it keeps products of tails clear of the slow subnormal numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +24,7 @@ class Gaussians(Network):
 
     `centres` and `sharpness` have a row per unit. In a coordinate with a period, the distance from the centre is the
     chord of the circle of that circumference, so the network is exactly periodic. Other coordinates have period 0.
+    With `drifts`, each centre moves at that velocity as the coordinate numbered `clock` passes.
     """
 
     kind: ClassVar[str] = "gaussians"
@@ -29,101 +32,127 @@ class Gaussians(Network):
     sharpness: Tensor
     weights: Tensor
     periods: tuple[float, ...]
+    drifts: Tensor | None = None
+    clock: int = 0
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
-        values = points.new_empty(len(orders), len(points))
-        for rows, units, ratios in self._blocks(points, orders):
-            for index, order in enumerate(orders):
-                values[index, rows] = _scaled(units, ratios, order) @ self.weights
-        return values
+        blocks = [
+            torch.stack([(units if ratio is None else units * ratio) @ self.weights for ratio in ratios])
+            for _, units, ratios in self._blocks(points, orders)
+        ]
+        return blocks[0] if len(blocks) == 1 else torch.cat(blocks, 1)
 
     def jacobian(self, points: Tensor, orders: Sequence[Order], coefficients: Tensor) -> Tensor:
-        columns = points.new_empty(len(points), len(self.weights))
+        columns = points.new_empty(points.shape[0], self.weights.shape[0])
         for rows, units, ratios in self._blocks(points, orders):
-            first, *others = (_scaled(c[:, None], ratios, order) for c, order in zip(coefficients[:, rows], orders))
-            torch.mul(units, sum(others, first), out=columns[rows])
+            total = torch.zeros_like(units)
+            for coefficient, ratio in zip(coefficients[:, rows, None].unbind(), ratios):
+                total = total.add_(coefficient) if ratio is None else total.addcmul_(ratio, coefficient)
+            torch.mul(units, total, out=columns[rows])
         return columns
 
     def with_weights(self, weights: Tensor) -> Self:
         return replace(self, weights=weights)
 
     def subset(self, units: Tensor) -> Self:
-        return replace(self, centres=self.centres[units], sharpness=self.sharpness[units], weights=self.weights[units])
+        settings, arrays = self.to_parts()
+        return self.from_parts(settings, [array[units] for array in arrays])
 
     def joined(self, other: "Gaussians") -> Self:
-        centres, sharpness, weights = map(torch.cat, zip(self.to_parts()[1], other.to_parts()[1]))
-        return replace(self, centres=centres, sharpness=sharpness, weights=weights)
+        """Where only one of the two has drifts, the other's units stand still."""
+        drifting = self if self.drifts is not None else other
+        settings, arrays = drifting.to_parts()
+        parts = [[*part.to_parts()[1], torch.zeros_like(part.centres)][: len(arrays)] for part in (self, other)]
+        return self.from_parts(settings, [*map(torch.cat, zip(*parts))])
 
     def to_parts(self) -> tuple[dict[str, Any], list[Tensor]]:
-        return {"periods": list(self.periods)}, [self.centres, self.sharpness, self.weights]
+        settings, arrays = {"periods": list(self.periods)}, [self.centres, self.sharpness, self.weights]
+        return (
+            (settings, arrays) if self.drifts is None else ({**settings, "clock": self.clock}, [*arrays, self.drifts])
+        )
 
     @classmethod
     def from_parts(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
-        centres, sharpness, weights = arrays
-        return cls(centres, sharpness, weights, tuple(settings["periods"]))
+        (centres, sharpness, weights), drifts = arrays[:3], arrays[3] if "clock" in settings else None
+        return cls(centres, sharpness, weights, tuple(settings["periods"]), drifts, settings.get("clock", 0))
 
-    def _blocks(self, points: Tensor, orders: Sequence[Order]) -> Iterator[tuple[slice, Tensor, list[list[Tensor]]]]:
-        """For a few points at a time: the units' values, and along each axis their derivatives over their values."""
-        entries = _ENTRIES_IN_CACHE if points.device.type == "cpu" else _ENTRIES_ON_ACCELERATOR
-        step = max(1, entries // max(1, len(self.weights)))
-        axes = [
-            _Axis(centres, sharpness, period, max(order[axis] for order in orders))
-            for axis, (centres, sharpness, period) in enumerate(zip(self.centres.T, self.sharpness.T, self.periods))
-        ]
-        for start in range(0, len(points), step):
-            block = points[start : start + step]
-            exponent = block.new_zeros(len(block), len(self.weights))
-            ratios = []
-            for axis, x in zip(axes, block.split(1, 1)):
-                distance, along = axis.at(x)
-                exponent.addcmul_(distance, distance, value=-1)
-                ratios.append(along)
-            yield slice(start, start + step), exponent.clamp_(min=_LEAST_EXPONENT).exp_(), ratios
+    @cached_property
+    def _axes(self) -> list["_Axis"]:
+        return list(map(_Axis, self.centres.T.contiguous().unbind(), self.sharpness.T.unbind(), self.periods))
+
+    @cached_property
+    def _drifts(self) -> dict[int, Tensor]:
+        """Along each axis on which any unit moves."""
+        columns = () if self.drifts is None else self.drifts.T.contiguous().unbind()
+        return {axis: drift for axis, drift in enumerate(columns) if drift.any()}
+
+    def _blocks(self, points: Tensor, orders: Sequence[Order]) -> Iterator[tuple[slice, Tensor, list[Tensor | None]]]:
+        """For a few points at a time: the units' values, and each derivative over the value, which is None for 1."""
+        entries, count = _ENTRIES_IN_CACHE if points.is_cpu else _ENTRIES_ON_ACCELERATOR, self.weights.shape[0]
+        step, clock, drifts = max(1, entries // max(1, count)), self.clock, self._drifts
+        highest = [max(o[axis] + (axis in drifts) * o[clock] for o in orders) for axis in range(len(self.periods))]
+        for start in range(0, points.shape[0] or 1, step):
+            places = list(points[start : start + step, :, None].unbind(1))
+            exponent = points.new_zeros(min(step, points.shape[0] - start), count)
+            if drifts:
+                since = places[clock] - self._axes[clock].centres
+                places = [x.addcmul(since, drifts[i], value=-1) if i in drifts else x for i, x in enumerate(places)]
+            along = [axis.ratios(x, top, exponent) for axis, x, top in zip(self._axes, places, highest)]
+            ratios = [self._ratio(along, o, o[clock] if drifts else 0) if any(o) else None for o in orders]
+            yield slice(start, start + step), exponent.clamp_(min=_LEAST_EXPONENT).exp2_(), ratios
+
+    def _ratio(self, along: list[list[Tensor]], order: Order, fixed: int) -> Tensor:
+        """Of the derivatives by the clock, so many are taken at a `fixed` place; the others move with the unit."""
+        if not fixed:
+            return reduce(torch.mul, [ratios[count - 1] for ratios, count in zip(along, order) if count])
+        total = self._ratio(along, order, fixed - 1)
+        for axis, drift in self._drifts.items():
+            turned = tuple(count + (i == axis) - (i == self.clock) for i, count in enumerate(order))
+            total = torch.addcmul(total, self._ratio(along, turned, fixed - 1), drift, value=-1)
+        return total
 
 
 class _Axis:
     """The factor exp(-distance^2) of every unit along one coordinate."""
 
-    def __init__(self, centres: Tensor, sharpness: Tensor, period: float, highest: int) -> None:
-        self.centres, self.sharpness, self.highest = centres.contiguous(), sharpness.contiguous(), highest
-        self.slope, self.curvature = -2 * self.sharpness, -2 * self.sharpness.square()
+    def __init__(self, centres: Tensor, sharpness: Tensor, period: float) -> None:
+        self.centres, self.curvature = centres, sharpness.square().mul_(-2)
         self.frequency = pi / period if period else 0.0
         if period:
-            angle = self.frequency * self.centres
-            self.turn = torch.stack([angle.cos(), angle.sin()]) * (self.sharpness / self.frequency)
+            angle, self.reach = self.frequency * centres, sharpness / self.frequency
+            self.turn = torch.stack([angle.cos(), angle.sin()]) * self.reach
 
-    def at(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The distance, and the first to the highest derivative of the factor over the factor itself."""
-        distance, exponent = self._periodic(x) if self.frequency else self._straight(x)
+    def ratios(self, x: Tensor, highest: int, exponent: Tensor) -> list[Tensor]:
+        """The first to the highest derivative of the factor over the factor, whose log2 is added to `exponent`."""
+        slopes = self._periodic(x, highest, exponent) if self.frequency else self._straight(x, exponent)
         ratios: list[Tensor] = []
-        for n in range(self.highest):
-            ratio = exponent[n] if n < len(exponent) else None
-            for j in range(min(n, len(exponent))):
-                pair = exponent[j], ratios[n - j - 1]
+        for n in range(highest):
+            ratio = slopes[n] if n < len(slopes) else None
+            for j in range(min(n, len(slopes))):
+                pair = slopes[j], ratios[n - j - 1]
                 ratio = torch.mul(*pair) if ratio is None else torch.addcmul(ratio, *pair, value=comb(n, j))
             assert ratio is not None
             ratios.append(ratio)
-        return distance, ratios
+        return ratios
 
-    def _straight(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
-        distance = (x - self.centres).mul_(self.sharpness)
-        return distance, [distance * self.slope, self.curvature] if self.highest else []
+    def _straight(self, x: Tensor, exponent: Tensor) -> list[Tensor]:
+        """The derivatives of -distance^2, as far as they are not zero."""
+        gap = x - self.centres
+        slope = gap * self.curvature
+        exponent.addcmul_(gap, slope, value=_BITS / 2)
+        return [slope, self.curvature]
 
-    def _periodic(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
-        sine, cosine = torch.sin(self.frequency * x), torch.cos(self.frequency * x)
-        distance = torch.cat([sine, -cosine], 1) @ self.turn
-        if not self.highest:
-            return distance, []
-        exponent = [(torch.cat([cosine, sine], 1).mul_(-2 * self.frequency) @ self.turn).mul_(distance)]
-        if self.highest > 1:
-            exponent.append(torch.addcmul(self.curvature, distance, distance, value=4 * self.frequency**2))
-        while len(exponent) < self.highest:
-            exponent.append(-4 * self.frequency**2 * exponent[-2])
-        return distance, exponent
-
-
-def _scaled(values: Tensor, ratios: list[list[Tensor]], order: Order) -> Tensor:
-    for along, count in zip(ratios, order):
-        if count:
-            values = values * along[count - 1]
-    return values
+    def _periodic(self, x: Tensor, highest: int, exponent: Tensor) -> list[Tensor]:
+        if x.shape[1] == 1:  # all units see the same place, so a product of matrices spares most of the sines
+            sine, cosine = torch.sin(self.frequency * x), torch.cos(self.frequency * x)
+            distance, turned = (torch.cat(pair, 1) @ self.turn for pair in ([sine, -cosine], [cosine, sine]))
+        else:
+            angle = (x - self.centres).mul_(self.frequency)
+            distance, turned = angle.sin().mul_(self.reach), angle.cos_().mul_(self.reach)
+        exponent.addcmul_(distance, distance, value=-_BITS)
+        slopes = [turned.mul_(distance).mul_(-2 * self.frequency)] if highest else []
+        if highest > 1:
+            slopes.append(torch.addcmul(self.curvature, distance, distance, value=4 * self.frequency**2))
+        while len(slopes) < highest:
+            slopes.append(-4 * self.frequency**2 * slopes[-2])
+        return slopes

@@ -1,7 +1,8 @@
 """A separable network: a layer of Gaussian units along each coordinate, and a weighted sum of their products."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import torch
@@ -22,8 +23,11 @@ class Branch:
 
     def outputs(self, points: Tensor, order: int = 0) -> Tensor:
         """A derivative of each output, with a row per point."""
-        units = Gaussians(self.centres[:, None], self.sharpness[:, None], self.centres, (self.period,))
-        return units.jacobian(points[:, None], [(order,)], torch.ones_like(points)[None]) @ self.mixing
+        return self._units.jacobian(points[:, None], [(order,)], torch.ones_like(points)[None]) @ self.mixing
+
+    @cached_property
+    def _units(self) -> Gaussians:
+        return Gaussians(self.centres[:, None], self.sharpness[:, None], self.centres, (self.period,))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,21 +38,16 @@ class Lattice:
     branches: tuple[Branch, ...]
     weights: Tensor
 
-    def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
-        rows = []
+    def jets(self, points: Tensor, orders: Sequence[Order], weights: Tensor) -> Tensor:
+        """Indexed by row of `weights`, derivative and point."""
+        rows, ones = [], points.new_ones(len(points), 1)  # for a field of time alone
         for order in orders:
-            values = self.weights[None].expand(len(points), -1)
-            for axis, (branch, count) in enumerate(zip(self.branches, order)):
-                outputs = branch.outputs(points[:, axis], count)
-                if axis:
-                    values = (outputs[:, None] @ values.view(*outputs.shape, -1))[:, 0]
-                else:
-                    values = outputs @ self.weights.view(outputs.shape[1], -1)
-            rows.append(values[:, 0])
-        return torch.stack(rows)
-
-    def with_weights(self, weights: Tensor) -> Self:
-        return replace(self, weights=weights)
+            first, *others = [*map(Branch.outputs, self.branches, points.unbind(1), order)] or [ones]
+            values = first @ weights.T.reshape(first.shape[1], -1)
+            for outputs in others:
+                values = (outputs[:, None] @ values.view(*outputs.shape, -1))[:, 0]
+            rows.append(values.T)
+        return torch.stack(rows, 1)
 
     def to_parts(self) -> tuple[dict[str, Any], list[Tensor]]:
         arrays = [array for branch in self.branches for array in (branch.centres, branch.sharpness, branch.mixing)]

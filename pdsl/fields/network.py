@@ -1,7 +1,7 @@
 """A field as a sum of networks, each of which may carry a known factor and be confined to a box."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
@@ -128,10 +128,8 @@ class NetworkField(Field):
     terms: tuple[Term, ...]
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
-        values = points.new_zeros(len(orders), len(points))
-        if (value := (0,) * len(self.coordinates)) in orders:
-            values[orders.index(value)] = self.offset
-        return sum((term.jet(points, orders) for term in self.terms), values)
+        levels = points.new_tensor([0.0 if any(order) else self.offset for order in orders])
+        return sum((term.jet(points, orders) for term in self.terms), levels[:, None].expand(-1, points.shape[0]))
 
     def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
         columns = np.stack(points, 1) if len(points) else np.empty((1, 0))
@@ -150,35 +148,41 @@ class NetworkField(Field):
         return np.array(sorted(filter(isfinite, ends)))
 
     def to_record(self) -> Record:
-        terms, numbers = [], []
+        terms, tensors = [], []
         for term in self.terms:
             settings, arrays = term.network.to_parts()
-            numbers += [array.detach().cpu().numpy().ravel() for array in arrays]
-            terms.append(
-                {
-                    "kind": term.network.kind,
-                    "settings": settings,
-                    "shapes": [list(array.shape) for array in arrays],
-                    "factor": term.factor and term.factor.to_json(),
-                    "cell": [[axis, repr(float(lower)), repr(float(upper))] for axis, lower, upper in term.cell],
-                }
-            )
+            tensors += arrays
+            cell = [[axis, repr(float(lower)), repr(float(upper))] for axis, lower, upper in term.cell]
+            factor = term.factor and term.factor.to_json()
+            terms.append(described(term.network.kind, settings, arrays) | {"factor": factor, "cell": cell})
         settings = {"coordinates": list(self.coordinates), "offset": self.offset, "terms": terms}
-        return Record(self.kind, settings, {"numbers": np.concatenate(numbers)})
+        return Record(self.kind, settings, {"numbers": packed(tensors)})
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
         saved = record.settings
-        shapes = [shape for term in saved["terms"] for shape in term["shapes"]]
-        pieces = torch.tensor(record.arrays["numbers"], dtype=torch.float64).split([prod(shape) for shape in shapes])
-        arrays = (piece.reshape(shape).clone() for piece, shape in zip(pieces, shapes))
-        return cls(tuple(saved["coordinates"]), saved["offset"], tuple(_term(term, arrays) for term in saved["terms"]))
+        terms = map(_term, saved["terms"], unpacked(record.arrays["numbers"], saved["terms"]))
+        return cls(tuple(saved["coordinates"]), saved["offset"], tuple(terms))
 
 
-def _term(saved: Mapping[str, Any], arrays: Iterator[Tensor]) -> Term:
+def described(kind: str, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> dict[str, Any]:
+    """What a file says of a network, whose numbers are `packed` with those of others."""
+    return {"kind": kind, "settings": settings, "shapes": [list(array.shape) for array in arrays]}
+
+
+def packed(arrays: Sequence[Tensor]) -> Floats:
+    return np.concatenate([array.detach().cpu().numpy().ravel() for array in arrays])
+
+
+def unpacked(numbers: Floats, networks: Sequence[Mapping[str, Any]]) -> list[list[Tensor]]:
+    """The arrays of each network that is `described`."""
+    counts = [prod(shape) for network in networks for shape in network["shapes"]]
+    pieces = iter(torch.tensor(numbers, dtype=torch.float64).split(counts))
+    return [[next(pieces).reshape(shape).clone() for shape in network["shapes"]] for network in networks]
+
+
+def _term(saved: Mapping[str, Any], arrays: Sequence[Tensor]) -> Term:
     module, name = _NETWORKS[saved["kind"]]
-    network = getattr(import_module(module), name).from_parts(
-        saved["settings"], [next(arrays) for _ in saved["shapes"]]
-    )
+    network = getattr(import_module(module), name).from_parts(saved["settings"], arrays)
     cell = tuple((axis, float(lower), float(upper)) for axis, lower, upper in saved["cell"])
     return Term(network, saved["factor"] and Formula.from_json(saved["factor"]), cell)

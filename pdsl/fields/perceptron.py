@@ -94,6 +94,10 @@ class Perceptron(Network):
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
         return self._forward(points, orders)
 
+    def jets(self, points: Tensor, orders: Sequence[Order], weights: Tensor) -> Tensor:
+        """A jet for each row of `weights`."""
+        return torch.stack([self.with_weights(row).jet(points, orders) for row in weights])
+
     def jacobian(self, points: Tensor, orders: Sequence[Order], coefficients: Tensor) -> Tensor:
         # Each row depends on its own point alone, so one backward pass gives every row's sensitivity to each layer.
         tape: list[tuple[Tensor, Tensor]] = []

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate, pairwise
 from math import prod
 
@@ -138,10 +138,7 @@ class Outputs:
     def values(self, weights: Tensor) -> Tensor:
         if isinstance(self._network, Lattice):
             return kronecker.times(self._factors, weights)
-
-        def jets() -> Tensor:
-            return torch.cat([self._network.with_weights(row).jet(self._points, [self._order]) for row in weights])
-
+        jets = partial(self._network.jets, self._points, [self._order], weights)
         return self._remembered("values", weights, jets).view(-1, *self._shape)
 
     def jacobian(self, weights: Tensor, shape: Sequence[int]) -> Factors:
