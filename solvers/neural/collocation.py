@@ -9,19 +9,20 @@ from typing import Self
 import numpy as np
 import torch
 from sympy import atan2
+from torch import Tensor
 
 from pdsl.compiler.breaks import breaks
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.residuals.corners import Corner, corners, outline_points
-from pdsl.compiler.residuals.lowering import Batch, Linearisation, Residuals, Rows
+from pdsl.compiler.residuals.lowering import Batch, Easing, Linearisation, Residuals
 from pdsl.compiler.residuals.sampling import Boxes, wrapped
 from pdsl.compiler.residuals.singularities import crossed, singularity
 from pdsl.fields.base import Field, Floats
 from pdsl.fields.formula import Formula
 from pdsl.fields.gaussians import Gaussians
 from pdsl.fields.network import Term
-from pdsl.language.statement import TIME, Statement
+from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Slot, symbol
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.model import Model
@@ -63,8 +64,14 @@ class Collocation:
     def layout(self, name: str, term: Term) -> Layout:
         return Layout(self.statement, name, term.cell, self.residuals.device)
 
-    def draw(self, model: Model, added: int = 0, least: int = 0) -> Batch:
-        """Fresh points, enough to fit the model and `added` more weights. They follow its units and singularities."""
+    def draw(self, model: Model, added: int = 0) -> Batch:
+        return self.probe(model, added)[0]
+
+    def probe(self, model: Model, added: int = 0, least: int = 0) -> tuple[Batch, Linearisation]:
+        """Fresh points, enough to fit the model and `added` more weights, and its residual there.
+
+        They follow its units and singularities.
+        """
         own = [
             self.layout(name, term).boxes(term.network, self.random)
             for name, term in model.terms
@@ -92,12 +99,11 @@ class Collocation:
                 count = max(24 + share * weights, least / max(12, 4 * len(self.statement.conditions)))
             counts.append(int(count * self._oversampling[id(relation)]))
         nodes = int(np.clip(2 * weights**0.5, 12, 32)) // (2 if len(self.statement.space) > 1 else 1)
-        batch = self.residuals.sample(counts, self.random, boxes, nodes=nodes, fields=model.fields)
-        return replace(batch, parts=[self._eased(part, model) for part in batch.parts])
+        return self.residuals.probe(model.fields, counts, self.random, boxes, nodes, self._easing(model))
 
     def measure(self, model: Model) -> float:
         """The residual on a survey of fresh points."""
-        return float(self.draw(model, least=self.survey).linearise(model.fields).residual.norm())
+        return float(self.probe(model, least=self.survey)[1].residual.norm())
 
     def watch(self, batch: Batch, linear: Linearisation, trained: float, peaks: int = 0) -> None:
         """Gives more points to the relations that were overfitted, and to where the residual peaks.
@@ -142,13 +148,17 @@ class Collocation:
             model = replace(model.with_terms(terms), singularities=(*model.singularities, found))
         return model
 
-    def _eased(self, part: Rows, model: Model) -> Rows:
-        # A row that is a single point, or an initial state, holds the solution in place: it keeps its weight.
+    def _easing(self, model: Model) -> Easing:
         easings = [found.easing for found in model.singularities if found.easing != 1]
-        if not easings or len(part.points) == 1 or TIME in part.relation.fixed:
-            return part
-        kernel = Kernel(self.statement, easings, [*map(symbol, self.statement.coordinates)])
-        return replace(part, weights=part.weights * torch.stack(kernel.on_torch(*part.points.T)).amin(0))
+        kernel = easings and Kernel(self.statement, easings, [*map(symbol, self.statement.coordinates)])
+
+        def easing(relation: Relation, points: Tensor) -> Tensor | float:
+            # A row that is a single point, or an initial state, holds the solution in place: it keeps its weight.
+            if not kernel or len(points) == 1 or TIME in relation.fixed:
+                return 1.0
+            return torch.stack(kernel.on_torch(*points.T)).amin(0)
+
+        return easing
 
 
 def worst_relation(batch: Batch, linear: Linearisation) -> str:

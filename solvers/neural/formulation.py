@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,12 @@ class Formulation:
     features: Floats  # boxes that the points must not miss
     trials: Mapping[str, Trial] | None = None
     helpers: frozenset[str] = frozenset()  # fields that the user did not state
+
+    @cached_property
+    def linear(self) -> bool:
+        from pdsl.compiler.residuals.lowering import Residuals  # it loads torch, which an objection does not need
+
+        return Residuals(self.statement, self.scales).linear
 
     def present(self, networks: Mapping[str, Any]) -> dict[str, Any]:
         """The user's fields."""

@@ -14,23 +14,24 @@ from torch import Tensor
 
 from pdsl.compiler.hidden import hidden_peaks
 from pdsl.compiler.residuals.lowering import Batch, Linearisation
-from pdsl.fields.gaussians import Gaussians
-from pdsl.fields.network import Term
 from pdsl.numerics.subsets import Factored, Reduced
 from pdsl.solvers.base import Task
 from pdsl.solvers.neural.collocation import Collocation, worst_relation
 from pdsl.solvers.neural.model import Model
-from pdsl.solvers.neural.units import Layout
+from pdsl.solvers.neural.units import Layout, units_of
 
 ROUGH = 1e-3  # a residual that is worth a first look
 ROUNDING = 3e-12  # a weighted residual below this is mostly rounding
 
 _GROWTH = 0.5  # units that a round adds, for each one there is
 _MOST_ADDED = 300
+_FEW = 20  # units in a term, which cost less to keep than to find again
 _POOL = 3  # candidates for each unit that is added
 _PRUNING = 0.3  # of the residual: what dropping units may add to it, in quadrature
 _RIDGE = 1e-5  # of the target; it keeps the weights from growing until their cancellation drowns the residual
 _NEGLIGIBLE = 1e-4  # as the residual of a unit as tall as its field
+_BLUR = 0.3  # of the residual: the error over which the slopes of a kinked term are averaged
+_FAR = 0.1  # a residual at which a much shortened Newton step shows that the window is too long
 _PATIENCE = 8  # rounds in which the residual must halve
 _MOST_ROUNDS = 80
 _COSTLY = 400  # units
@@ -52,6 +53,7 @@ class Fit:
     residual: float
     outcome: Outcome
     worst: str
+    setbacks: int = 0  # how often Newton's step had to be shortened
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class Limits:
 class _Step:
     model: Model
     residual: float  # on the step's own points
-    full: bool  # whether the whole Gauss-Newton step was taken
+    halvings: int  # of the Gauss-Newton step
     grew: bool  # whether too few units, and not Newton's method, held the residual up
 
 
@@ -95,7 +97,7 @@ class Growth:
     def fit(self, model: Model, target: float, limits: Limits, keep: Callable[[Model], None] | None = None) -> Fit:
         """`keep` is handed the model of each round."""
         best, history = Fit(model, inf, Outcome.DIVERGED, ""), list[float]()
-        step, setbacks, costly = _Step(model, inf, True, False), 0, max(_COSTLY, 1.7 * len(model.weights))
+        step, setbacks, costly = _Step(model, inf, 0, False), 0, max(_COSTLY, 1.7 * len(model.weights))
         while True:
             count = len(model.weights)
             self._task.tick(f"{count} units, residual {best.residual:.1e}")
@@ -103,7 +105,7 @@ class Growth:
             if not history and limits.along and count > limits.comfortable:
                 added = 0  # many of them served the rest of a longer window
             aim = max(target, limits.enough) if count > costly else target
-            batch, linear, size = self._tested(model, added, aim)
+            batch, linear, size = self._tested(model, added, aim, step.residual < aim / 2)
             if not isfinite(size):
                 return replace(best, outcome=Outcome.DIVERGED, worst=best.worst or worst_relation(batch, linear))
             if keep:
@@ -112,26 +114,30 @@ class Growth:
                 best = Fit(model, size, Outcome.MET, worst_relation(batch, linear))
             history.append(best.residual)
             if outcome := Outcome.MET if size <= aim else self._reason_to_stop(model, history, limits, setbacks):
-                return replace(best, outcome=outcome)
+                return replace(best, outcome=outcome, setbacks=setbacks)
             self._points.watch(batch, linear, step.residual)
             if len(history) > 2 and history[-1] > history[-2] / 5 and step.grew:
                 model = self._points.enriched(model, batch, linear, Layout.constant)
+            if self._points.residuals.kinked:  # a slope on one side of a kink knows nothing of the other side
+                linear = self._points.residuals.blurred(batch, model.fields, _BLUR * min(size, _FAR))
             step = self._step(model, batch, linear, target, added)
-            model, setbacks = step.model, setbacks + (not step.full)
+            model = step.model
+            setbacks += step.halvings if limits.along and size > _FAR else bool(step.halvings)
 
     def solved(self, model: Model, target: float) -> Model:
         """After one step with the units as they are."""
-        batch = self._points.draw(model)
-        factored, _ = self._factored(model, batch, batch.linearise(model.fields), target)
+        factored, _ = self._factored(model, *self._points.probe(model), target)
         return model.with_weights(factored.reduced.solution())
 
-    def _tested(self, model: Model, added: int, aim: float) -> tuple[Batch, Linearisation, float]:
-        """A few points could miss a small feature, so a residual that would end the fit is taken again on more."""
+    def _tested(self, model: Model, added: int, aim: float, hopeful: bool) -> tuple[Batch, Linearisation, float]:
+        """A few points could miss a small feature, so a residual that would end the fit is taken again on more.
+
+        If the last step was `hopeful` of ending it, the few are skipped.
+        """
         statement = self._points.statement
         thorough = self._points.survey * (_THOROUGH if len(statement.domain) == 1 and hidden_peaks(statement) else 1)
-        for least in sorted({0, self._points.survey, thorough}):
-            batch = self._points.draw(model, added, least)
-            linear = batch.linearise(model.fields)
+        for least in sorted({self._points.survey * hopeful, self._points.survey, thorough}):
+            batch, linear = self._points.probe(model, added, least)
             if (size := float(linear.residual.norm())) > aim or len(batch.points) >= thorough:
                 break
         return batch, linear, size
@@ -155,7 +161,7 @@ class Growth:
         """How many times the width of its narrower units fits into the window along a coordinate."""
         fields = self._points.statement.fields
         along = [
-            self._points.layout(field, term).sharpness(_units(term))[:, fields[field].index(name)]
+            self._points.layout(field, term).sharpness(units_of(term))[:, fields[field].index(name)]
             for field, term in model.terms
         ]
         return float(np.quantile(np.concatenate(along), 0.7))
@@ -171,16 +177,17 @@ class Growth:
         spare = max(_PRUNING * reduced.remainder, max(0.0, (target / 2) ** 2 - reduced.remainder**2) ** 0.5)
         # Without progress the network must grow, or it might never resolve an oscillation at all.
         most = added // 3 if pool and reduced.remainder > size / 2 else len(model.weights) // 2
-        grown = _assembled(model, pool, reduced.pruned(spare, most))
+        few = not pool and len(model.weights) <= _FEW * len(model.terms)
+        grown = _assembled(model, pool, reduced if few else reduced.pruned(spare, most))
         if self._linear:
-            return _Step(grown, reduced.remainder, True, bool(pool))
+            return _Step(grown, reduced.remainder, 0, bool(pool))
         if (reached := float(batch.linearise(grown.fields).residual.norm())) < max(0.9 * size, 2 * reduced.remainder):
-            return _Step(grown, reached, True, bool(pool))
-        for share in 0.5 ** np.arange(1, 8):
-            shorter = _assembled(model, pool, reduced, share)
+            return _Step(grown, reached, 0, bool(pool))
+        for halvings in range(1, 8):
+            shorter = _assembled(model, pool, reduced, 0.5**halvings)
             if (reached := float(batch.linearise(shorter.fields).residual.norm())) < size:
-                return _Step(shorter, reached, False, bool(pool))
-        return _Step(model, size, False, False)
+                return _Step(shorter, reached, halvings, bool(pool))
+        return _Step(model, size, 8, False)
 
     def _factored(self, model: Model, batch: Batch, linear: Linearisation, target: float) -> tuple[Factored, Tensor]:
         """The linearised problem for the weights themselves, and the residual that its solution leaves."""
@@ -212,13 +219,8 @@ class Growth:
         terms = []
         for (name, term), layout, odd, share in zip(model.terms, layouts, odds, shares / shares.sum()):
             places = points[random.choice(len(points), int(count * share) + 2, p=odd / odd.sum())]
-            terms.append((name, replace(term, network=layout.candidates(_units(term), places, random))))
+            terms.append((name, replace(term, network=layout.candidates(term, places, random))))
         return model.with_terms(terms)
-
-
-def _units(term: Term) -> Gaussians:
-    assert isinstance(term.network, Gaussians)
-    return term.network
 
 
 def _assembled(model: Model, pool: Model | None, reduced: Reduced, share: float = 1.0) -> Model:
@@ -231,7 +233,7 @@ def _assembled(model: Model, pool: Model | None, reduced: Reduced, share: float 
     for kept in used[: len(model.terms)]:
         kept[0] = True  # the constant, so that no term is ever empty
     networks = [
-        _units(term).with_weights(own).subset(kept) for term, own, kept in zip(terms, weights.split(widths), used)
+        units_of(term).with_weights(own).subset(kept) for term, own, kept in zip(terms, weights.split(widths), used)
     ]
     if pool:
         networks = [old.joined(new) for old, new in zip(networks, networks[len(model.terms) :])]

@@ -1,9 +1,10 @@
 """Turns ever tighter fits into candidates, and checks a fit by the correction that the error equation gives it."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from math import isfinite
 
+from pdsl.fields.base import Field
 from pdsl.solvers.base import Candidate, Candidates, Comparison, Stalled, Task
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.growth import ROUGH, ROUNDING
@@ -19,31 +20,24 @@ _EARLIER = "the network as it was when its residual on fresh points was ten time
 def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
     """Aims each pass by the error that the last one's residual turned out to mean."""
     # A rough first pass finds the windows of a nonlinear run cheaply. Any other stops by itself if it becomes costly.
-    rough = formulation.along and not march.linear and len(formulation.statement.domain) > 1
-    target = max(ROUGH, task.tol / 2) if rough else min(ROUGH, max(1e-7, task.tol / 4))
-    gain, earlier, asked = 1.0, None, list[bool]()
+    rough = formulation.along and not formulation.linear and len(formulation.statement.domain) > 1
+    target = min(3 * ROUGH, max(1e-7, task.tol / 4))
+    if rough:
+        target = task.tol / 2 if task.tol > ROUGH / 2 else ROUGH
+    gain, earlier = 1.0, None
     if saved := task.memo.saved:
         target, gain, earlier = saved["target"], saved["gain"], saved["earlier"]
     while True:
         march.refine(target, gain, task.memo.part("march", partial(dict, target=target, gain=gain, earlier=earlier)))
-        fields, residual = formulation.present(march.fields()), march.residual
-        comparison = None
-        if earlier and march.gain >= 0.8 * _CHECKING_GAIN:
-            # The difference is the earlier fit's error. Only a far lower residual earns this one any credit.
-            # One at rounding can be corrected no further, so it gets more.
-            least = 0.01 if residual <= 30 * ROUNDING else 0.25
-            comparison = Comparison(earlier, _UNCORRECTED, max(least, min(1.0, (8 / march.gain) ** 0.5)), residual)
-
-        def compare(comparison: Comparison | None = comparison) -> Comparison | None:
-            asked.append(True)
-            return comparison
-
-        error = yield Candidate(fields, compare, march.details)
+        fields = formulation.present(march.fields())
+        compare = cache(partial(_by_correction, march, earlier))
+        error, residual = (yield Candidate(fields, compare, march.details)), march.residual
         if march.obstacle:
             raise march.obstacle
         if residual <= ROUNDING and earlier:
             raise Rounding
-        if asked:
+        if compare.cache_info().currsize:  # there is no reference
+            comparison = compare()
             # The estimate was the earlier fit's error. This fit's is less, and must be within tol to pass next time.
             own = error / comparison.factor / min(march.gain, 1e6) if comparison and isfinite(error) else 3 * residual
             ratio, gain = min(1 / _CHECKING_GAIN, 0.5 * task.tol / max(own, ROUNDING)), _CHECKING_GAIN
@@ -51,6 +45,14 @@ def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
             ratio = min(0.7, 0.65 * task.tol / error) if isfinite(error) else 0.1
             gain = min(1 / ratio, 3.0)
         target, earlier = residual * max(ratio, 1e-4), fields
+
+
+def _by_correction(march: March, earlier: Mapping[str, Field] | None) -> Comparison | None:
+    """The difference is the earlier fit's error. Only a far lower residual earns the corrected one any credit."""
+    if not earlier or march.gain < 0.8 * _CHECKING_GAIN:
+        return None
+    least = 0.01 if march.residual <= 30 * ROUNDING else 0.25  # one at rounding can be corrected no further
+    return Comparison(earlier, _UNCORRECTED, max(least, min(1.0, (8 / march.gain) ** 0.5)), march.residual)
 
 
 def compared(

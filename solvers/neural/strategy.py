@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from pdsl.compiler.residuals.lowering import Residuals
 from pdsl.compiler.residuals.rough import with_flux_fields
 from pdsl.language.statement import Statement
 from pdsl.solvers.base import Candidates, Stalled, Task
@@ -37,7 +36,7 @@ def candidates(
         return trained(formulation, options, replace(task, memo=memo))
 
     # A linear fit has no local minima, so another start would find nothing new.
-    restart = not formulation.along and not Residuals(formulation.statement, formulation.scales).linear
+    restart = not formulation.along and not formulation.linear
     stages: list[Callable[[Memo], Candidates]] = [grown, dense] if restart else [grown]
     if restart and not statement.guess:  # a guess may ask for another branch than the one that weak data lead to
         stages.insert(1, partial(grown, shares=_RAMP))

@@ -148,8 +148,7 @@ class Training:
                 weights, loss = (descent.step(objective.loss), loss) if descent else levenberg.step(objective, weights)
                 self.steps += 1
             model = model.with_weights(weights)
-            test = self._points.draw(model, least=self._points.survey)
-            linear = test.linearise(model.fields)
+            test, linear = self._points.probe(model, least=self._points.survey)
             self.last, self.worst = (float(linear.residual.norm()), model), worst_relation(test, linear)
             if not isfinite(self.last[0]):
                 return

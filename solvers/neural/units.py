@@ -10,12 +10,21 @@ from pdsl.compiler.residuals.sampling import Boxes
 from pdsl.fields.base import Floats
 from pdsl.fields.gaussians import Gaussians
 from pdsl.fields.network import Cell, Term
-from pdsl.language.statement import Statement
+from pdsl.language.statement import TIME, Statement
 
 _NEIGHBOURS = 3  # units that a candidate must overlap, in each orthant around it, or a sixth of all if that is fewer
 _NARROWING = 0.1  # mean change in the logarithm of a candidate's sharpness
 _BOLD = 0.2  # share of the candidates that may narrow faster, as a forming front needs
 _MUTATION = 0.35  # its deviation, once for all coordinates and once for each
+_VEER = 0.5  # widths: the deviation of a change to a candidate's drift, over its duration
+_CARRIED = 0.3  # share of the candidates that move as the field does
+_FASTEST = 10.0  # sides of the box in its duration; a field that seems to move faster only rises or falls
+_ROW = np.linspace(-0.2, 1.2, 8)  # centres of the first units that depend on one coordinate
+
+
+def units_of(term: Term) -> Gaussians:
+    assert isinstance(term.network, Gaussians)
+    return term.network
 
 
 class Layout:
@@ -30,6 +39,8 @@ class Layout:
             self._lower[axis], upper[axis] = max(self._lower[axis], first), min(upper[axis], last)
         self._sides = upper - self._lower
         self._periodic = np.array([name in statement.periodic for name in own], dtype=bool)
+        self._clock = own.index(TIME) if TIME in own else 0
+        self._drifting = np.array([TIME in own and TIME not in statement.periodic and name != TIME for name in own])
 
     def constant(self) -> Gaussians:
         return self._network(*np.zeros((2, 1, len(self.axes))))
@@ -39,6 +50,11 @@ class Layout:
         shape = (8 * len(self.axes), len(self.axes))
         sharpness = random.uniform(0.1, 1.5, shape) * np.where(self._periodic, 3, 1)
         return self.constant().joined(self._network(random.uniform(-0.2, 1.2, shape), sharpness))
+
+    def rows(self) -> Gaussians:
+        """Units that depend on one coordinate each. Growth would take several rounds to find a sum of such parts."""
+        along = np.eye(len(self.axes)).repeat(len(_ROW), 0)
+        return self._network(along * np.resize(_ROW, (len(along), 1)), along * np.where(self._periodic, 4.5, 1.5))
 
     def toward(self, features: Floats) -> Gaussians:
         """Ever narrower units around each of these boxes, which growth would take many rounds to reach."""
@@ -56,12 +72,12 @@ class Layout:
         places = (points[:, self.axes] - self._lower) / self._sides
         return np.where((np.abs(places - 0.5) <= 0.5 + 1e-9).all(1), 1.0, 0.0)
 
-    def candidates(self, network: Gaussians, points: Floats, random: np.random.Generator) -> Gaussians:
-        """A unit near each point, shaped like one that is active there, with random changes to its widths."""
-        centres, sharpness = self._read(network)
+    def candidates(self, term: Term, points: Floats, random: np.random.Generator) -> Gaussians:
+        """A unit near each point, shaped like one that is active there, with random changes to its widths and drift."""
+        centres, sharpness, drifts = self._read(units_of(term))
         places = (points[:, self.axes] - self._lower) / self._sides
         count, dimensions = places.shape
-        gaps = [self._squared_gaps(places[:, axis], centres[:, axis], axis) for axis in range(dimensions)]
+        gaps = self._squared_gaps(places, centres, drifts[None])
         exponent = np.log(sharpness + 0.5).sum(1) - sum(gap * a**2 for gap, a in zip(gaps, sharpness.T))
         odds = np.exp(np.maximum(exponent - exponent.max(1, keepdims=True), -30)).cumsum(1)
         parents = (odds < random.random((count, 1)) * odds[:, -1:]).sum(1)
@@ -71,6 +87,10 @@ class Layout:
             # Units that ignore some coordinates find steady states, and sums of simple parts in many dimensions.
             ignoring = random.random((count, 1)) ** 0.6 * min(1.0, 0.2 * dimensions)
             proposed[(random.random(places.shape) < ignoring) & (proposed < 2)] = 0
+        drifts = drifts[parents]
+        if self._drifting.any() and term.factor is None:  # a factor's singularity stays where it is
+            drifts = self._steered(drifts, proposed, term, points, random)
+            gaps = self._squared_gaps(places, centres, drifts[:, None])
         # A unit much narrower than the spacing of its neighbours helps at once, but leaves a rougher residual.
         active = (proposed > 0).sum(1)
         ranks = np.minimum(len(centres) // 6, _NEIGHBOURS * 2 ** np.minimum(active, 3))
@@ -80,12 +100,18 @@ class Layout:
         squares = sum(gap * a[:, None] ** 2 for gap, a in zip(gaps, proposed.T))
         reach = np.partition(squares, np.unique(ranks), 1)[np.arange(count), ranks]
         proposed /= np.sqrt(np.maximum(reach / np.maximum(active - 2, 1), 1))[:, None]
-        return self._network(places + random.normal(0, 0.5, places.shape) / np.maximum(proposed, 1), proposed)
+        return self._network(places + random.normal(0, 0.5, places.shape) / np.maximum(proposed, 1), proposed, drifts)
 
     def boxes(self, network: Gaussians, random: np.random.Generator) -> Boxes:
-        centres, sharpness = self._read(network)
-        centres = np.where(self._periodic, centres % 1, centres.clip(0, 1))
+        centres, sharpness, drifts = self._read(network)
         reach = random.uniform(1, 2.5, (len(centres), 1)) / np.maximum(sharpness, 1e-3)
+        if drifts.any():  # a box covers only a piece of a slanting unit
+            time, whole = centres[:, self._clock].clip(0, 1), reach[:, self._clock].copy()
+            piece = np.minimum(whole, (reach / (np.abs(drifts) + 1e-9)).min(1))
+            time = random.uniform((time - whole + piece).clip(0, 1), (time + whole - piece + 1e-12).clip(0, 1))
+            centres = centres + drifts * (time - centres[:, self._clock])[:, None]
+            centres[:, self._clock], reach[:, self._clock] = time, piece
+        centres = np.where(self._periodic, centres % 1, centres.clip(0, 1))
         overhang = np.where(self._periodic & (reach < 0.5), inf, 0.0)
         lower, upper = (
             np.tile(ends, (len(centres), 1)) for ends in np.array([*self._statement.domain.values()]).T * 1.0
@@ -96,21 +122,47 @@ class Layout:
 
     def moved_from(self, other: "Layout", term: Term) -> Term:
         """The same units at the same relative places in this box, with no weights yet."""
-        assert isinstance(term.network, Gaussians)
-        return replace(term, network=self._network(*other._read(term.network)))
+        return replace(term, network=self._network(*other._read(units_of(term))))
 
     def sharpness(self, network: Gaussians) -> Floats:
         return self._read(network)[1]
 
-    def _squared_gaps(self, places: Floats, centres: Floats, axis: int) -> Floats:
-        gaps = places[:, None] - centres
-        return np.square(gaps - np.rint(gaps) if self._periodic[axis] else gaps)
+    def _steered(
+        self, drifts: Floats, sharpness: Floats, term: Term, points: Floats, random: np.random.Generator
+    ) -> Floats:
+        """Some of the drifts changed at random, and some to the velocity of the term's contours at the points."""
+        clock, free, (veering, carried) = (
+            [self._clock],
+            self._drifting & (sharpness > 0),
+            random.random((2, len(points), 1)),
+        )
+        drifts = drifts + (veering < 0.5) * random.normal(0, _VEER * (sharpness[:, clock] + 0.5) / (sharpness + 0.5))
+        orders = [tuple(int(axis == other) for other in self.axes) for axis in self.axes]
+        slopes = (
+            term.network.jet(torch.tensor(points[:, self.axes], device=self._device), orders).T.cpu().numpy()
+            * self._sides
+        )
+        flow = -slopes[:, clock] * free * slopes / (np.square(free * slopes).sum(1, keepdims=True) + 1e-300)
+        return free * np.where((carried < _CARRIED) & (np.abs(flow) < _FASTEST).all(1, keepdims=True), flow, drifts)
 
-    def _read(self, network: Gaussians) -> tuple[Floats, Floats]:
+    def _squared_gaps(self, places: Floats, centres: Floats, drifts: Floats) -> list[Floats]:
+        """Along each axis, from each place to each centre as it drifts."""
+        gaps = [place[:, None] - centre for place, centre in zip(places.T, centres.T)]
+        gaps = [gap - drifts[..., i] * gaps[self._clock] if self._drifting[i] else gap for i, gap in enumerate(gaps)]
+        return [np.square(gap - np.rint(gap) if periodic else gap) for gap, periodic in zip(gaps, self._periodic)]
+
+    def _read(self, network: Gaussians) -> tuple[Floats, Floats, Floats]:
         centres, sharpness = network.centres.cpu().numpy(), network.sharpness.cpu().numpy()
-        return (centres - self._lower) / self._sides, sharpness * self._sides
+        drifts = 0 * centres if network.drifts is None else network.drifts.cpu().numpy() / self._speeds
+        return (centres - self._lower) / self._sides, sharpness * self._sides, drifts
 
-    def _network(self, centres: Floats, sharpness: Floats) -> Gaussians:
-        arrays = self._lower + centres * self._sides, sharpness / self._sides, np.zeros(len(centres))
-        periods = (self._sides * self._periodic).tolist()
-        return Gaussians.from_parts({"periods": periods}, [torch.tensor(a, device=self._device) for a in arrays])
+    @property
+    def _speeds(self) -> Floats:
+        return self._sides / self._sides[self._clock]
+
+    def _network(self, centres: Floats, sharpness: Floats, drifts: Floats | None = None) -> Gaussians:
+        arrays = [self._lower + centres * self._sides, sharpness / self._sides, np.zeros(len(centres))]
+        settings = {"periods": (self._sides * self._periodic).tolist()}
+        if drifts is not None and drifts.any():
+            arrays, settings = [*arrays, drifts * self._speeds], {**settings, "clock": self._clock}
+        return Gaussians.from_parts(settings, [torch.tensor(a, device=self._device) for a in arrays])

@@ -9,6 +9,7 @@ import torch
 
 import pdsl
 from pdsl.compiler.residuals.lowering import Residuals
+from pdsl.compiler.scales import Scale
 from pdsl.fields.formula import Formula
 from pdsl.fields.gaussians import Gaussians
 from pdsl.fields.module import Differentiated, ModuleNetwork
@@ -26,6 +27,10 @@ def tensor(seed, *shape):
 
 def gaussians(periodic=False, seed=0):
     return Gaussians(tensor(seed, 5, 2), 2 * tensor(seed + 1, 5, 2), tensor(seed + 2, 5), (2.0 * periodic, 0.0))
+
+
+def drifting(periodic=False):
+    return replace(gaussians(periodic), drifts=tensor(5, 5, 2) * torch.tensor([-2.0, 0.0]), clock=1)
 
 
 def perceptron(activation="tanh", periodic=False):
@@ -46,6 +51,8 @@ def with_factor():
 TERMS = {
     "gaussians": lambda: Term(gaussians()),
     "periodic gaussians": lambda: Term(gaussians(periodic=True)),
+    "drifting gaussians": lambda: Term(drifting()),
+    "drifting periodic gaussians": lambda: Term(drifting(periodic=True)),
     "tanh": lambda: Term(perceptron()),
     "periodic sigmoid": lambda: Term(perceptron("sigmoid", periodic=True)),
     "sin": lambda: Term(perceptron("sin")),
@@ -71,6 +78,8 @@ def value_of(term):
 
     def value(points):
         gaps = list((points[:, None] - network.centres).unbind(-1))
+        if network.drifts is not None:
+            gaps[0] = gaps[0] - network.drifts[:, 0] * gaps[1]
         if period := network.periods[0]:
             gaps[0] = period / np.pi * torch.sin(np.pi * gaps[0] / period)
         plain = torch.exp(-(torch.stack(gaps, -1) * network.sharpness).square().sum(-1)) @ network.weights
@@ -100,11 +109,28 @@ def test_jacobian_matches_autograd(kind):
     torch.testing.assert_close(term.jacobian(points, orders, coefficients), expected, rtol=1e-9, atol=1e-10)
 
 
-@pytest.mark.parametrize("network", [gaussians(periodic=True), perceptron(periodic=True)])
+@pytest.mark.parametrize("network", [gaussians(periodic=True), drifting(periodic=True), perceptron(periodic=True)])
 def test_periodic_networks_repeat_with_all_their_derivatives(network):
     points = tensor(3, 6, 2)
     shifted = points + torch.tensor([2.0, 0.0])
     torch.testing.assert_close(network.jet(points, ORDERS), network.jet(shifted, ORDERS), rtol=1e-10, atol=1e-10)
+
+
+def test_still_and_drifting_units_join_and_are_saved():
+    still, moving, points = gaussians(seed=3), drifting(), tensor(7, 9, 2)
+    field = NetworkField(("x", "t"), 0.0, (Term(still.joined(moving)), Term(moving.joined(still))))
+    expected = 2 * (still.jet(points, ORDERS) + moving.jet(points, ORDERS))
+    torch.testing.assert_close(NetworkField.from_record(field.to_record()).jet(points, ORDERS), expected)
+
+
+def test_blurred_slopes_see_across_a_kink():
+    keys = {"domain": {"x": [0, 1]}, "fields": "u", "equations": "u_x = max(u, 0)", "conditions": "u(0) = 1"}
+    residuals = Residuals(pdsl.Problem(**keys).statement, {"u": Scale(0.0, 1.0)}, weighted=False)
+    batch, fields = residuals.sample(4, np.random.default_rng(0)), {"u": NetworkField(("x",), -0.05, ())}
+    for linear, slope in ((batch.linearise(fields), 0.0), (residuals.blurred(batch, fields, 0.1), 0.05 / 0.2)):
+        (reading,) = linear.parts[0][1]
+        by_value = reading.partials[reading.orders.index((0,))] / batch.parts[0].weights
+        torch.testing.assert_close(by_value, torch.full_like(by_value, -slope))
 
 
 def test_widening_keeps_the_function():

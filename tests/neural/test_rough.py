@@ -39,6 +39,44 @@ def test_a_flux_that_kinks_with_the_solution(method, true_error):
     assert true_error(problem, solution) < 1e-4
 
 
+@pytest.mark.parametrize(
+    ("name", "method"), [("dead_core", Pinn), ("draining_tank", Pinn), ("power_law_flow", Lagaris)]
+)
+def test_a_slope_that_vanishes_or_is_infinite_at_a_kink(name, method, true_error):
+    problem = Problem.load(CORNERS / f"{name}.yaml")
+    assert true_error(problem, problem.solve(method(reference=False))) < 1e-4
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_trial_function_takes_a_sudden_exchange_of_heat(side, true_error):
+    problem = Problem(
+        domain={"x": sorted([0, 4 * side]), "t": [0, 0.1]},
+        fields="u",
+        define={"s": f"{side}*x/sqrt(4*t)"},
+        equations="u_t = u_xx",
+        conditions=["u(x, 0) = 0", f"{side}*u_x(0, t) = 5*(u(0, t) - 1)", f"u({4 * side}, t) = 0"],
+        exact={"u": f"erfc(s) - exp({5 * side}*x + 25*t)*erfc(s + 5*sqrt(t))"},
+    )
+    solution = problem.solve(Lagaris(reference=False), tol=1e-3)
+    assert true_error(problem, solution) < 1e-3
+    assert solution.report.details["windows"] == 1
+
+
+def test_units_drift_with_a_travelling_front(true_error):
+    front = Problem(
+        domain={"x": [0, 1], "t": [0, 1]},
+        fields="u",
+        define={"U": "tanh((x - 0.2 - 0.6*t)/0.05)"},
+        equations="u_t + 0.6*u_x = 0",
+        conditions=["u(x, 0) = U", "u(0, t) = U"],
+        exact={"u": "U"},
+    )
+    solution = front.solve(Pinn(reference=False), tol=1e-3)
+    assert true_error(front, solution) < 1e-3
+    units = solution.fields["u"].terms[0].network
+    assert float(units.drifts[units.sharpness[:, 0] > 10, 0].median()) == pytest.approx(0.6, abs=0.05)
+
+
 @both
 def test_continuation_finds_the_blasius_layer(method):
     conditions = ["f(0) = 0", "f'(0) = 0", "f'(12) = 1"]

@@ -1,6 +1,6 @@
 """A statement as one vector of weighted residuals, with its Jacobian by the weights of any network."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -33,6 +33,8 @@ class Function(Protocol):
 
 Functions = Mapping[str, Function]
 Parameters = Mapping[str, Tensor] | None
+Evaluation = tuple[Tensor, list[Reading]]  # of a `Pointwise`
+Easing = Callable[[Relation, Tensor], Tensor | float]  # a further weight for a relation's rows, from their points
 
 
 @dataclass(frozen=True)
@@ -58,22 +60,32 @@ class Linearisation:
 
     def columns(self, terms: Sequence[tuple[str, Term]]) -> Tensor:
         """The Jacobian by the weights of terms, each with the name of its field. They need not be in the fields yet."""
-        widths = [len(term.network.weights) for _, term in terms]
-        matrix = self.residual.new_zeros(len(self.residual), sum(widths))
-        for (count, readings), rows in zip(self.parts, matrix.split([count for count, _ in self.parts])):
-            for (name, term), block in zip(terms, rows.split(widths, 1)):
+        widths, counts = [term.network.weights.shape[0] for _, term in terms], [count for count, _ in self.parts]
+        matrix = self.residual.new_zeros(sum(counts), sum(widths))
+        for (name, term), block, width in zip(terms, matrix.split_with_sizes(widths, 1), widths):
+            for (count, readings), rows in zip(self.parts, block.split_with_sizes(counts)):
                 for reading in readings:
-                    if reading.field == name and block.numel():
-                        _add_columns(block, term, reading, len(reading.points) // count)
+                    if reading.field == name and count * width:
+                        _add_columns(rows, term, reading)
         return matrix
 
+    @staticmethod
+    def of(parts: Sequence[Rows], evaluations: Iterable[Evaluation]) -> "Linearisation":
+        residuals, read = [], []
+        for part, (values, readings) in zip(parts, evaluations):
+            residuals.append(values * part.weights)
+            read.append((values.shape[0], [reading.times(part.weights) for reading in readings]))
+        return Linearisation(torch.cat(residuals), read)
 
-def _add_columns(block: Tensor, term: Term, reading: Reading, repeats: int) -> None:
-    step = max(1, _ENTRIES_AT_ONCE // (repeats * block.shape[1]))
-    pieces = zip(block.split(step), reading.points.split(step * repeats), reading.partials.split(step * repeats, 1))
-    for rows, points, partials in pieces:
-        columns = term.jacobian(points, reading.orders, partials)
-        rows += columns if repeats == 1 else columns.view(len(rows), repeats, -1).sum(1)
+
+def _add_columns(block: Tensor, term: Term, reading: Reading) -> None:
+    count, width = block.shape
+    repeats = reading.points.shape[0] // count
+    step = max(1, _ENTRIES_AT_ONCE // (repeats * width))
+    for start in range(0, count, step):
+        some = slice(start * repeats, (start + step) * repeats)
+        columns = term.jacobian(reading.points[some], reading.orders, reading.partials[:, some])
+        block[start : start + step].add_(columns if repeats == 1 else columns.view(-1, repeats, width).sum(1))
 
 
 @dataclass(frozen=True)
@@ -88,15 +100,9 @@ class Batch:
         return torch.cat([part.points for part in self.parts])
 
     def linearise(self, fields: Functions, parameters: Parameters = None) -> Linearisation:
-        def read(name: str, points: Tensor, orders: Sequence[Order]) -> Tensor:
-            return fields[name].jet(points, orders)
-
-        residuals, parts = [], []
-        for part in self.parts:
-            values, readings = part.expression(read, part.points, self.nodes, parameters)
-            residuals.append(values * part.weights)
-            parts.append((len(values), [reading.times(part.weights) for reading in readings]))
-        return Linearisation(torch.cat(residuals), parts)
+        read = _reader(fields)
+        evaluations = (part.expression(read, part.points, self.nodes, parameters) for part in self.parts)
+        return Linearisation.of(self.parts, evaluations)
 
     def residual(self, fields: Functions, parameters: Parameters = None) -> Tensor:
         """The weighted residual, which autograd can differentiate once, by the fields' weights and by `parameters`."""
@@ -145,6 +151,9 @@ class Residuals:
             for relation in statement.relations
         ]
         self.linear = all(expression.linear for expression in self._expressions)
+        self.kinked = any(expression.kinked for expression in self._expressions)
+        self._uniform_gains: dict[Pointwise, Tensor] = {}
+        self._sizes: dict[tuple[str, tuple[Order, ...]], Tensor] = {}
 
     def sample(
         self,
@@ -153,56 +162,97 @@ class Residuals:
         boxes: Boxes | None = None,
         spacing: str = "adaptive",
         nodes: int = 16,
-        fields: Functions | None = None,
     ) -> Batch:
-        """Fresh points: a count for each relation, or one for the equations, of which each condition gets a part.
-
-        With the present `fields`, rows gain weight where typical states would overrate their terms.
-        """
+        """Fresh points: a count for each relation, or one for the equations, of which each condition gets a part."""
         if isinstance(counts, int):
             full = len(self.statement.domain)
             counts = [counts if sampler.dimensions == full else 16 + counts // 8 for sampler in self.samplers]
-        parts = []
+        parts = self._drawn(counts, random, boxes, spacing)
+        return Batch([self._weighed(part) for part in parts], nodes)
+
+    def probe(
+        self,
+        fields: Functions,
+        counts: Sequence[int],
+        random: np.random.Generator,
+        boxes: Boxes,
+        nodes: int,
+        easing: Easing,
+    ) -> tuple[Batch, Linearisation]:
+        """Fresh points, and the fields' residual there. Rows gain weight where typical states overrate their terms."""
+        parts, evaluations, read = [], [], _reader(fields)
+        for part in self._drawn(counts, random, boxes, "adaptive"):
+            evaluations.append(part.expression(read, part.points, nodes))
+            parts.append(self._weighed(part, evaluations[-1][1], easing(part.relation, part.points)))
+        return Batch(parts, nodes), Linearisation.of(parts, evaluations)
+
+    def blurred(self, batch: Batch, fields: Functions, reach: float) -> Linearisation:
+        """With the mean slopes of kinked terms over errors of that size."""
+        evaluations = []
+        for part in batch.parts:
+            values, readings = part.expression(_reader(fields), part.points, batch.nodes)
+            if part.expression.kinked:
+                steps = [reach * self._sizes_of(reading)[0] for reading in readings]
+                readings = part.expression.secants(part.points, readings, steps)
+            evaluations.append((values, readings))
+        return Linearisation.of(batch.parts, evaluations)
+
+    def _drawn(
+        self, counts: Sequence[int], random: np.random.Generator, boxes: Boxes | None, spacing: str
+    ) -> Iterator[Rows]:
+        """Weighted for quadrature alone."""
         for relation, sampler, expression, count in zip(
             self.statement.relations, self.samplers, self._expressions, counts, strict=True
         ):
             points, shares = (torch.tensor(a, device=self.device) for a in sampler.draw(count, random, boxes, spacing))
-            if len(points):
-                gains = self._gains(expression, points, fields) if self._weighted else 1.0
-                parts.append(Rows(relation, expression, points, shares, shares.sqrt() / gains))
-        return Batch(parts, nodes)
+            if points.numel():
+                yield Rows(relation, expression, points, shares, shares.sqrt())
 
-    def _gains(self, expression: Pointwise, points: Tensor, fields: Functions | None) -> Tensor:
-        """Taken at typical states, and never raised by the solution, so that a fit cannot shrink its own weights."""
+    def _weighed(self, part: Rows, present: Sequence[Reading] = (), easing: Tensor | float = 1.0) -> Rows:
+        """Gains are taken at typical states, and never raised by the solution, so a fit cannot shrink its weights."""
+        if not self._weighted:
+            return part
+        expression = part.expression
+        if expression.uniform and expression not in self._uniform_gains:
+            self._uniform_gains[expression] = self._typical_gain(expression, part.points[:1])
+        gain = self._uniform_gains[expression] if expression.uniform else self._typical_gain(expression, part.points)
+        if present and not expression.linear:  # an exponential may be astronomical at a typical state
+            now = self._gain(present, part.points)
+            gain = torch.where(now > 0, gain.fmin(_OVERRATED * now), gain)
+        usual = torch.where(gain > 0, gain, torch.nan).nanmedian().nan_to_num(1.0)
+        gain = torch.where(gain.isnan(), usual, gain.maximum(1e-3 * usual))
+        return replace(part, weights=part.weights * easing / gain)
+
+    def _typical_gain(self, expression: Pointwise, points: Tensor) -> Tensor:
         gains = []
         for sign in (1.0,) if expression.linear else (0.5, -0.5):
 
             def typical(name: str, points: Tensor, orders: Sequence[Order], sign: float = sign) -> Tensor:
                 levels = [sign * self._size(name, o, 0.1) + self.scales[name].offset * (not any(o)) for o in orders]
-                return points.new_tensor(levels)[:, None].expand(-1, len(points))
+                return points.new_tensor(levels)[:, None].expand(-1, points.shape[0])
 
-            gains.append(self._gain(expression, points, typical))
-        gain = torch.stack(gains).nanmean(0)
-        if fields and not expression.linear:  # an exponential may be astronomical at a typical state
-            present = self._gain(expression, points, lambda name, *where: fields[name].jet(*where))
-            gain = torch.where(present > 0, gain.fmin(_OVERRATED * present), gain)
-        usual = torch.where(gain > 0, gain, torch.nan).nanmedian().nan_to_num(1.0)
-        return torch.where(gain.isnan(), usual, gain.maximum(1e-3 * usual))
+            gains.append(self._gain(expression(typical, points, 4)[1], points))
+        return torch.stack(gains).nanmean(0)
 
-    def _gain(self, expression: Pointwise, points: Tensor, read: Reader) -> Tensor:
-        total, in_time = points.new_zeros(2, len(points))
-        readings = expression(read, points, 4)[1]
+    def _gain(self, readings: Sequence[Reading], points: Tensor) -> Tensor:
+        count = points.shape[0]
+        gains = points.new_zeros(2, count)
         # A trial function's boundary values cancel part of its network, so they add nothing to its gain.
         local = {reading.field for reading in readings if not reading.pinned}
         for reading in (reading for reading in readings if not (reading.pinned and reading.field in local)):
-            sizes = points.new_tensor([self._size(reading.field, order) for order in reading.orders])
-            parts = (sizes[:, None] * reading.partials.abs()).view(len(sizes), len(points), -1).sum(2)
-            own = self.statement.fields[reading.field]
-            total += parts.sum(0)
-            in_time += sum(part for part, order in zip(parts, reading.orders) if dict(zip(own, order)).get(TIME))
+            gains += (self._sizes_of(reading) @ reading.partials.abs()).view(2, count, -1).sum(2)
+        total, in_time = gains.unbind()
         # Fast terms that cancel must not hide the slow change that they leave.
         total = torch.where(in_time > 0, total.minimum(_STIFFEST * in_time), total)
         return total.nan_to_num(torch.nan, torch.nan)
+
+    def _sizes_of(self, reading: Reading) -> Tensor:
+        """A row with a typical error's size in each derivative that is read, and one with only those in time."""
+        if (key := (reading.field, reading.orders)) not in self._sizes:
+            own, sizes = self.statement.fields[reading.field], [self._size(reading.field, o) for o in reading.orders]
+            timed = [size * bool(dict(zip(own, order)).get(TIME)) for size, order in zip(sizes, reading.orders)]
+            self._sizes[key] = reading.partials.new_tensor([sizes, timed])
+        return self._sizes[key]
 
     def _size(self, field: str, order: Order, share: float = 1.0) -> float:
         rates = [
@@ -210,3 +260,7 @@ class Residuals:
             for name in self.statement.fields[field]
         ]
         return self.scales[field].size * prod((share * rate) ** count for rate, count in zip(rates, order))
+
+
+def _reader(fields: Functions) -> Reader:
+    return lambda name, points, orders: fields[name].jet(points, orders)

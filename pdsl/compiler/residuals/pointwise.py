@@ -1,26 +1,27 @@
 """An expression of fields on torch, with its derivative by every value that it reads from them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from sympy import Expr
 from torch import Tensor
 
+from pdsl.compiler.breaks import is_jump
 from pdsl.compiler.integrals import local_slots
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.formula import Order
 from pdsl.fields.network import order_of
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Slot, nonlocal_terms, partial, slots, symbol
+from pdsl.language.symbols import If, Slot, nonlocal_terms, partial, slots, symbol
 
+At = tuple[tuple[str, float | str], ...]  # as in a `Slot`
 Reader = Callable[[str, Tensor, Sequence[Order]], Tensor]  # a field's name, points and derivatives to its jet
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """Derivatives of one field at some points, and the expression's partials by them: both are (orders, points).
 
     Under integrals there are several points to a row, one after another.
@@ -35,9 +36,9 @@ class Reading:
 
     def times(self, rows: Tensor) -> "Reading":
         """For the expression multiplied by a number per row. A slope that is not finite, as of sqrt at 0, is 0."""
-        repeats = len(self.points) // len(rows)
+        repeats = self.points.shape[0] // rows.shape[0]
         partials = self.partials * (rows.repeat_interleave(repeats) if repeats > 1 else rows)
-        return replace(self, partials=partials.nan_to_num(0.0, 0.0, 0.0))
+        return self._replace(partials=partials.nan_to_num(0.0, 0.0, 0.0))
 
 
 class Pointwise:
@@ -45,36 +46,42 @@ class Pointwise:
 
     def __init__(self, statement: Statement, expression: Expr, variables: tuple[str, ...]) -> None:
         self._statement, self._variables = statement, variables
-        self._groups: dict[tuple[str, tuple[tuple[str, float | str], ...]], list[Slot]] = {}
-        for slot in local_slots(expression):
-            self._groups.setdefault((slot.field, slot.at), []).append(slot)
-        terms = nonlocal_terms(expression)
+        self._groups, terms, read, partials, linear, self.uniform = _analysed(expression, variables)
         self._integrals = [_Integral(statement, term, variables) for term in terms]
-        read = (*(slot.symbol for group in self._groups.values() for slot in group), *terms)
-        partials = _partials(expression, read)
         self._kernel = Kernel(statement, [expression, *partials], [*map(symbol, variables), *read])
-        self.linear: bool = not any(map(slots, partials)) and all(part.integrand.linear for part in self._integrals)
+        self.linear: bool = linear and all(part.integrand.linear for part in self._integrals)
+        # A jump does not count: its mean slope is a spike that would swamp Newton's step.
+        self.kinked = not (linear or terms) and _only_kinks(statement, expression)
+        self._orders = [
+            tuple(order_of(slot.derivative, statement.fields[field]) for slot in group)
+            for (field, _), group in self._groups.items()
+        ]
+        self._pinned = [any(not isinstance(place, str) for _, place in at) for _, at in self._groups]
 
     def __call__(
         self, read: Reader, points: Tensor, nodes: int, parameters: Mapping[str, Tensor] | None = None
     ) -> tuple[Tensor, list[Reading]]:
         """The values, which carry no gradient, and what was read for them. Integrals take `nodes` to a panel."""
         places = [self._place(points, *key) for key in self._groups]
-        orders = [
-            tuple(order_of(slot.derivative, self._statement.fields[field]) for slot in group)
-            for (field, _), group in self._groups.items()
-        ]
-        jets = [read(field, place, some) for (field, _), place, some in zip(self._groups, places, orders)]
+        fields = [field for field, _ in self._groups]
+        jets = list(map(read, fields, places, self._orders))
         integrals = [integral(read, points, nodes, parameters) for integral in self._integrals]
-        inputs = [*points.T, *(row for jet in jets for row in jet.detach()), *(values for values, _ in integrals)]
-        outputs = _rows(self._kernel.on_torch(*inputs, parameters=parameters), points)
-        *by_jets, by_integrals = outputs[1:].split([*map(len, jets), len(integrals)])
-        pinned = [any(not isinstance(place, str) for _, place in at) for _, at in self._groups]
-        readings = list(map(Reading, [field for field, _ in self._groups], places, orders, jets, by_jets, pinned))
-        readings += [reading.times(outer) for (_, inner), outer in zip(integrals, by_integrals) for reading in inner]
-        return outputs[0], readings
+        inputs = [*points.unbind(1), *(row for jet in jets for row in jet.detach().unbind())]
+        outputs = _rows(self._kernel.on_torch(*inputs, *(v for v, _ in integrals), parameters=parameters), points)
+        values, *by_jets, by_integrals = outputs.split_with_sizes([1, *map(len, self._orders), len(integrals)])
+        readings = list(map(Reading, fields, places, self._orders, jets, by_jets, self._pinned))
+        readings += [reading.times(by_integrals[i]) for i, (_, inner) in enumerate(integrals) for reading in inner]
+        return values[0], readings
 
-    def _place(self, points: Tensor, field: str, at: tuple[tuple[str, float | str], ...]) -> Tensor:
+    def secants(self, points: Tensor, readings: list[Reading], steps: Sequence[Tensor]) -> list[Reading]:
+        """The readings with central differences for partials. `steps` has a number for each derivative of each."""
+        state, sizes = torch.cat([reading.values for reading in readings]), torch.cat(list(steps))
+        moved = state[:, None] + torch.cat([sizes.diag(), -sizes.diag()], 1)[..., None]
+        above, below = self._kernel.on_torch(*points.unbind(1), *moved.unbind())[0].chunk(2)
+        slopes = ((above - below) / (2 * sizes[:, None])).split([len(reading.orders) for reading in readings])
+        return [r._replace(partials=slope.where(slope.isfinite(), r.partials)) for r, slope in zip(readings, slopes)]
+
+    def _place(self, points: Tensor, field: str, at: At) -> Tensor:
         sources = [dict(at).get(name, name) for name in self._statement.fields[field]]
         if sources == list(self._variables):
             return points
@@ -117,9 +124,30 @@ class _Integral:
         return (measure * values).view(len(points), -1).sum(1), [reading.times(measure) for reading in readings]
 
 
+class _Analysis(NamedTuple):
+    groups: Mapping[tuple[str, At], list[Slot]]  # of slots that one jet of a field serves
+    integrals: list[Expr]
+    read: tuple[Expr, ...]
+    partials: list[Expr]  # by each of those
+    linear: bool  # outside its integrals
+    uniform: bool  # a given state has the same partials at every point
+
+
 @lru_cache(maxsize=512)
-def _partials(expression: Expr, inputs: tuple[Expr, ...]) -> tuple[Expr, ...]:
-    return tuple(partial(expression, item) for item in inputs)
+def _analysed(expression: Expr, variables: tuple[str, ...]) -> _Analysis:
+    groups, integrals = dict[tuple[str, At], list[Slot]](), nonlocal_terms(expression)
+    for slot in local_slots(expression):
+        groups.setdefault((slot.field, slot.at), []).append(slot)
+    read = (*(slot.symbol for group in groups.values() for slot in group), *integrals)
+    partials = [partial(expression, item) for item in read]
+    uniform = not integrals and not any(item.has(*map(symbol, variables)) for item in partials)
+    return _Analysis(groups, integrals, read, partials, not any(map(slots, partials)), uniform)
+
+
+def _only_kinks(statement: Statement, expression: Expr) -> bool:
+    """Whether it switches with the fields, and does so without a jump."""
+    moving = [term for term in expression.atoms(If) if slots(term.args[0])]
+    return bool(moving) and not any(is_jump(statement, term) for term in moving)
 
 
 @cache
@@ -129,7 +157,7 @@ def _gauss(count: int, device: torch.device) -> tuple[Tensor, Tensor]:
 
 
 def _rows(outputs: Sequence[Tensor | float], points: Tensor) -> Tensor:
-    rows = points.new_empty(len(outputs), len(points))
+    rows = points.new_empty(len(outputs), points.shape[0])
     for index, values in enumerate(outputs):
         rows[index] = values
     return rows
