@@ -24,7 +24,8 @@ class Gaussians(Network):
 
     `centres` and `sharpness` have a row per unit. In a coordinate with a period, the distance from the centre is the
     chord of the circle of that circumference, so the network is exactly periodic. Other coordinates have period 0.
-    With `drifts`, each centre moves at that velocity as the coordinate numbered `clock` passes.
+    With `drifts`, each centre moves at that velocity as the coordinate numbered `clock` passes. They are zero
+    along that coordinate and along periodic ones.
     """
 
     kind: ClassVar[str] = "gaussians"
@@ -119,8 +120,8 @@ class _Axis:
         self.centres, self.curvature = centres, sharpness.square().mul_(-2)
         self.frequency = pi / period if period else 0.0
         if period:
-            angle, self.reach = self.frequency * centres, sharpness / self.frequency
-            self.turn = torch.stack([angle.cos(), angle.sin()]) * self.reach
+            angle = self.frequency * centres
+            self.turn = torch.stack([angle.cos(), angle.sin()]) * (sharpness / self.frequency)
 
     def ratios(self, x: Tensor, highest: int, exponent: Tensor) -> list[Tensor]:
         """The first to the highest derivative of the factor over the factor, whose log2 is added to `exponent`."""
@@ -143,14 +144,12 @@ class _Axis:
         return [slope, self.curvature]
 
     def _periodic(self, x: Tensor, highest: int, exponent: Tensor) -> list[Tensor]:
-        if x.shape[1] == 1:  # all units see the same place, so a product of matrices spares most of the sines
-            sine, cosine = torch.sin(self.frequency * x), torch.cos(self.frequency * x)
-            distance, turned = (torch.cat(pair, 1) @ self.turn for pair in ([sine, -cosine], [cosine, sine]))
-        else:
-            angle = (x - self.centres).mul_(self.frequency)
-            distance, turned = angle.sin().mul_(self.reach), angle.cos_().mul_(self.reach)
+        sine, cosine = torch.sin(self.frequency * x), torch.cos(self.frequency * x)
+        distance = torch.cat([sine, -cosine], 1) @ self.turn
         exponent.addcmul_(distance, distance, value=-_BITS)
-        slopes = [turned.mul_(distance).mul_(-2 * self.frequency)] if highest else []
+        if not highest:
+            return []
+        slopes = [(torch.cat([cosine, sine], 1).mul_(-2 * self.frequency) @ self.turn).mul_(distance)]
         if highest > 1:
             slopes.append(torch.addcmul(self.curvature, distance, distance, value=4 * self.frequency**2))
         while len(slopes) < highest:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
-from math import isfinite
+from math import inf, isfinite, log
 
 from pdsl.fields.base import Field
 from pdsl.solvers.base import Candidate, Candidates, Comparison, Stalled, Task
@@ -24,7 +24,7 @@ def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
     target = min(3 * ROUGH, max(1e-7, task.tol / 4))
     if rough:
         target = task.tol / 2 if task.tol > ROUGH / 2 else ROUGH
-    gain, earlier = 1.0, None
+    gain, earlier, before = 1.0, None, (inf, inf)
     if saved := task.memo.saved:
         target, gain, earlier = saved["target"], saved["gain"], saved["earlier"]
     while True:
@@ -42,9 +42,21 @@ def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
             own = error / comparison.factor / min(march.gain, 1e6) if comparison and isfinite(error) else 3 * residual
             ratio, gain = min(1 / _CHECKING_GAIN, 0.5 * task.tol / max(own, ROUNDING)), _CHECKING_GAIN
         else:
-            ratio = min(0.7, 0.65 * task.tol / error) if isfinite(error) else 0.1
-            gain = min(1 / ratio, 3.0)
-        target, earlier = residual * max(ratio, 1e-4), fields
+            ratio, gain = _next_cut(task.tol, residual, error, *before)
+        target, earlier, before = residual * max(ratio, 1e-4), fields, (residual, error)
+
+
+def _next_cut(
+    tol: float, residual: float, error: float, last_residual: float, last_error: float
+) -> tuple[float, float]:
+    """The share of the residual to aim for, and the gain asked even of windows that are already below that."""
+    if not isfinite(error):
+        return 0.1, 3.0
+    ratio = min(0.7, 0.65 * tol / error)
+    if error < last_error / 2 < inf and 0 < residual < last_residual:
+        # The last aim worked. An error that fell more slowly than the residual will do so again.
+        return ratio ** min(1.6, max(1.0, log(last_residual / residual) / log(last_error / error))), 1.0
+    return ratio, min(1 / ratio, 3.0)
 
 
 def _by_correction(march: March, earlier: Mapping[str, Field] | None) -> Comparison | None:

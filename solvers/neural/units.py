@@ -40,7 +40,8 @@ class Layout:
         self._sides = upper - self._lower
         self._periodic = np.array([name in statement.periodic for name in own], dtype=bool)
         self._clock = own.index(TIME) if TIME in own else 0
-        self._drifting = np.array([TIME in own and TIME not in statement.periodic and name != TIME for name in own])
+        timed = TIME in own and TIME not in statement.periodic
+        self._drifting = timed & ~self._periodic & (np.arange(len(own)) != self._clock)
 
     def constant(self) -> Gaussians:
         return self._network(*np.zeros((2, 1, len(self.axes))))
@@ -125,7 +126,10 @@ class Layout:
         return replace(term, network=self._network(*other._read(units_of(term))))
 
     def sharpness(self, network: Gaussians) -> Floats:
-        return self._read(network)[1]
+        """As seen from a fixed place, which a drifting unit passes in less than its own duration."""
+        _, sharpness, drifts = self._read(network)
+        sharpness[:, self._clock] = np.hypot(sharpness[:, self._clock], np.linalg.norm(sharpness * drifts, axis=1))
+        return sharpness
 
     def _steered(
         self, drifts: Floats, sharpness: Floats, term: Term, points: Floats, random: np.random.Generator

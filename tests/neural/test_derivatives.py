@@ -29,8 +29,8 @@ def gaussians(periodic=False, seed=0):
     return Gaussians(tensor(seed, 5, 2), 2 * tensor(seed + 1, 5, 2), tensor(seed + 2, 5), (2.0 * periodic, 0.0))
 
 
-def drifting(periodic=False):
-    return replace(gaussians(periodic), drifts=tensor(5, 5, 2) * torch.tensor([-2.0, 0.0]), clock=1)
+def drifting():
+    return replace(gaussians(), drifts=tensor(5, 5, 2) * torch.tensor([-2.0, 0.0]), clock=1)
 
 
 def perceptron(activation="tanh", periodic=False):
@@ -52,7 +52,6 @@ TERMS = {
     "gaussians": lambda: Term(gaussians()),
     "periodic gaussians": lambda: Term(gaussians(periodic=True)),
     "drifting gaussians": lambda: Term(drifting()),
-    "drifting periodic gaussians": lambda: Term(drifting(periodic=True)),
     "tanh": lambda: Term(perceptron()),
     "periodic sigmoid": lambda: Term(perceptron("sigmoid", periodic=True)),
     "sin": lambda: Term(perceptron("sin")),
@@ -109,7 +108,7 @@ def test_jacobian_matches_autograd(kind):
     torch.testing.assert_close(term.jacobian(points, orders, coefficients), expected, rtol=1e-9, atol=1e-10)
 
 
-@pytest.mark.parametrize("network", [gaussians(periodic=True), drifting(periodic=True), perceptron(periodic=True)])
+@pytest.mark.parametrize("network", [gaussians(periodic=True), perceptron(periodic=True)])
 def test_periodic_networks_repeat_with_all_their_derivatives(network):
     points = tensor(3, 6, 2)
     shifted = points + torch.tensor([2.0, 0.0])
