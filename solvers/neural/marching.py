@@ -26,6 +26,7 @@ from pdsl.solvers.neural.starts import Ramp, Start
 from pdsl.solvers.neural.windows import Course, Pace, Window, base_after, spread
 
 _SHORTEST = 1e-10  # window, as a share of the whole
+_SUSPECT = 0.01  # the same, at which a rough pass is given up
 _LATER = 0.25  # share of the target for the windows after the first
 _MOST_CORRECTING = 1000  # units
 _MOST_EDGES = 400  # windows that end at a break in the data
@@ -35,6 +36,10 @@ _HOPELESS = 1e-2  # a residual above this is no solution at all
 class Rounding(Stalled):
     def __init__(self) -> None:
         super().__init__("Its residual is down to rounding. Allow a looser tol.")
+
+
+class Astray(Exception):
+    """Newton's method fails on very short windows. An unstable state may have fed a rough pass's errors."""
 
 
 class March:
@@ -104,8 +109,11 @@ class March:
         edges = tuple(window.lower for window in self._windows[1:])
         return Model(self._base, terms, found), {self._along: edges} if self._along and edges else {}, self._scales
 
-    def refine(self, target: float, gain: float, memo: Memo | None = None) -> None:
-        """Brings the residual of every window below the target, and down by the gain at least."""
+    def refine(self, target: float, gain: float, memo: Memo | None = None, rough: bool = False) -> None:
+        """Brings the residual of every window below the target, and down by the gain at least.
+
+        A `rough` pass may raise `Astray`.
+        """
         self._rescale()
         memo, self.obstacle = memo or Memo(), None
         course = Course((), self._windows, Pace(self._whole.length / (1 if self._formulation.linear else 4)))
@@ -120,6 +128,8 @@ class March:
                 course = course.cut()
             else:
                 course = self._advanced(course, target, gain, partial(self._keep, memo, course))
+            if rough and course.pace.wary and course.pace.stride < _SUSPECT * self._whole.length:
+                raise Astray
             self._keep(memo, course)
         self._windows, self.gain, self._rescaled = course.done, course.gain, False
 

@@ -8,7 +8,7 @@ from pdsl.fields.base import Field
 from pdsl.solvers.base import Candidate, Candidates, Comparison, Stalled, Task
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.growth import ROUGH, ROUNDING
-from pdsl.solvers.neural.marching import March, Rounding
+from pdsl.solvers.neural.marching import Astray, March, Rounding
 from pdsl.solvers.neural.model import Model
 
 _CHECKING_GAIN = 5.0  # by which a correction must lower the residual for its size to measure the error
@@ -28,7 +28,12 @@ def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
     if saved := task.memo.saved:
         target, gain, earlier = saved["target"], saved["gain"], saved["earlier"]
     while True:
-        march.refine(target, gain, task.memo.part("march", partial(dict, target=target, gain=gain, earlier=earlier)))
+        memo = task.memo.part("march", partial(dict, target=target, gain=gain, earlier=earlier))
+        try:
+            march.refine(target, gain, memo, rough=bool(rough) and not earlier and target > ROUGH / 10)
+        except Astray:
+            target /= 30
+            continue
         fields = formulation.present(march.fields())
         compare = cache(partial(_by_correction, march, earlier))
         error, residual = (yield Candidate(fields, compare, march.details)), march.residual

@@ -120,3 +120,7 @@ def test_a_trial_function_takes_layers_and_jumps_on_walls(name):
 
 def test_a_stiff_intermediate_is_scaled_by_the_term_that_limits_it():
     assert 1e-5 < field_scales(Problem.load("robertson").statement)["B"].size < 1e-3  # it peaks at 3.6e-5
+
+
+def test_errors_that_an_unstable_state_feeds_are_not_taken_for_a_blow_up():
+    assert Problem.load(CORNERS.parent / "later" / "invading_species.yaml").solve("pinn").true_error < 1e-4
