@@ -1,13 +1,14 @@
 """Turns ever tighter fits into candidates, and checks a fit by the correction that the error equation gives it."""
 
-from collections.abc import Sequence
-from functools import partial
-from math import isfinite
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from math import inf, isfinite, log
 
+from pdsl.fields.base import Field
 from pdsl.solvers.base import Candidate, Candidates, Comparison, Stalled, Task
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.growth import ROUGH, ROUNDING
-from pdsl.solvers.neural.marching import March, Rounding
+from pdsl.solvers.neural.marching import Astray, March, Rounding
 from pdsl.solvers.neural.model import Model
 
 _CHECKING_GAIN = 5.0  # by which a correction must lower the residual for its size to measure the error
@@ -19,38 +20,56 @@ _EARLIER = "the network as it was when its residual on fresh points was ten time
 def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
     """Aims each pass by the error that the last one's residual turned out to mean."""
     # A rough first pass finds the windows of a nonlinear run cheaply. Any other stops by itself if it becomes costly.
-    rough = formulation.along and not march.linear and len(formulation.statement.domain) > 1
-    target = max(ROUGH, task.tol / 2) if rough else min(ROUGH, max(1e-7, task.tol / 4))
-    gain, earlier, asked = 1.0, None, list[bool]()
+    rough = formulation.along and not formulation.linear and len(formulation.statement.domain) > 1
+    target = min(3 * ROUGH, max(1e-7, task.tol / 4))
+    if rough:
+        target = task.tol / 2 if task.tol > ROUGH / 2 else ROUGH
+    gain, earlier, before = 1.0, None, (inf, inf)
     if saved := task.memo.saved:
         target, gain, earlier = saved["target"], saved["gain"], saved["earlier"]
     while True:
-        march.refine(target, gain, task.memo.part("march", partial(dict, target=target, gain=gain, earlier=earlier)))
-        fields, residual = formulation.present(march.fields()), march.residual
-        comparison = None
-        if earlier and march.gain >= 0.8 * _CHECKING_GAIN:
-            # The difference is the earlier fit's error. Only a far lower residual earns this one any credit.
-            # One at rounding can be corrected no further, so it gets more.
-            least = 0.01 if residual <= 30 * ROUNDING else 0.25
-            comparison = Comparison(earlier, _UNCORRECTED, max(least, min(1.0, (8 / march.gain) ** 0.5)), residual)
-
-        def compare(comparison: Comparison | None = comparison) -> Comparison | None:
-            asked.append(True)
-            return comparison
-
-        error = yield Candidate(fields, compare, march.details)
+        memo = task.memo.part("march", partial(dict, target=target, gain=gain, earlier=earlier))
+        try:
+            march.refine(target, gain, memo, rough=bool(rough) and not earlier and target > ROUGH / 10)
+        except Astray:
+            target /= 30
+            continue
+        fields = formulation.present(march.fields())
+        compare = cache(partial(_by_correction, march, earlier))
+        error, residual = (yield Candidate(fields, compare, march.details)), march.residual
         if march.obstacle:
             raise march.obstacle
         if residual <= ROUNDING and earlier:
             raise Rounding
-        if asked:
+        if compare.cache_info().currsize:  # there is no reference
+            comparison = compare()
             # The estimate was the earlier fit's error. This fit's is less, and must be within tol to pass next time.
             own = error / comparison.factor / min(march.gain, 1e6) if comparison and isfinite(error) else 3 * residual
             ratio, gain = min(1 / _CHECKING_GAIN, 0.5 * task.tol / max(own, ROUNDING)), _CHECKING_GAIN
         else:
-            ratio = min(0.7, 0.65 * task.tol / error) if isfinite(error) else 0.1
-            gain = min(1 / ratio, 3.0)
-        target, earlier = residual * max(ratio, 1e-4), fields
+            ratio, gain = _next_cut(task.tol, residual, error, *before)
+        target, earlier, before = residual * max(ratio, 1e-4), fields, (residual, error)
+
+
+def _next_cut(
+    tol: float, residual: float, error: float, last_residual: float, last_error: float
+) -> tuple[float, float]:
+    """The share of the residual to aim for, and the gain asked even of windows that are already below that."""
+    if not isfinite(error):
+        return 0.1, 3.0
+    ratio = min(0.7, 0.65 * tol / error)
+    if error < last_error / 2 < inf and 0 < residual < last_residual:
+        # The last aim worked. An error that fell more slowly than the residual will do so again.
+        return ratio ** min(1.6, max(1.0, log(last_residual / residual) / log(last_error / error))), 1.0
+    return ratio, min(1 / ratio, 3.0)
+
+
+def _by_correction(march: March, earlier: Mapping[str, Field] | None) -> Comparison | None:
+    """The difference is the earlier fit's error. Only a far lower residual earns the corrected one any credit."""
+    if not earlier or march.gain < 0.8 * _CHECKING_GAIN:
+        return None
+    least = 0.01 if march.residual <= 30 * ROUNDING else 0.25  # one at rounding can be corrected no further
+    return Comparison(earlier, _UNCORRECTED, max(least, min(1.0, (8 / march.gain) ** 0.5)), march.residual)
 
 
 def compared(
