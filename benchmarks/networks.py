@@ -10,7 +10,7 @@ import torch
 import pdsl
 from benchmarks.problems import PROBLEMS, true_error
 from pdsl.numerics.levenberg import Levenberg
-from pdsl.results.estimates import differences
+from pdsl.results.measure import differences
 from pdsl.solvers import Pinn
 from pdsl.solvers.base import Task
 from pdsl.solvers.neural.formulation import with_penalties

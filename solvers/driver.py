@@ -15,8 +15,8 @@ from pdsl.compiler.spans import check_table_spans
 from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.statement import Statement
 from pdsl.results.checkpoint import Checkpoint, Keeper
-from pdsl.results.estimates import differences
 from pdsl.results.files import FilePath
+from pdsl.results.measure import differences
 from pdsl.results.report import Report
 from pdsl.results.solution import Solution
 from pdsl.results.work import Work

@@ -11,11 +11,11 @@ from sympy import Expr
 
 from pdsl.compiler.breaks import breaks
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.probes import PROBES, probe, scattered
+from pdsl.compiler.probes import probe, scattered
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME, Statement
-from pdsl.language.symbols import Convolve, Floor, If, exp, nonlocal_terms, slots, symbol
+from pdsl.language.symbols import Convolve, Floor, If, exp, slots, symbol
 from pdsl.numerics.polynomials import basis, gauss
 
 _LINES = 12
@@ -23,7 +23,6 @@ _ZOOM = np.linspace(-1, 1, 33)
 _NODES = gauss(8)[0]
 _CHECKS = np.linspace(-0.999, 0.999, 23)
 _LEVELS = 24
-_PRIME = 2053  # samples, so that no round wavenumber looks like a constant
 _MOST_CELLS = 2000
 _MOST_PANELS = 20_000
 _DIP_SAMPLES = 16_400
@@ -228,47 +227,3 @@ def _around(on_lines: Callable[[Floats], Floats], centres: Floats, edges: Floats
         if not inside[line, :, 0].any() or np.isin(ends, edges[[0, -1]]).any():
             edges = np.union1d(edges, [end for end in ends if np.abs(edges - end).min() > (ends[1] - ends[0]) / 4])
     return edges
-
-
-@lru_cache(maxsize=8)
-def singular_places(statement: Statement) -> dict[str, set[float]]:
-    """For each coordinate, the bounds and breaks where a root or a logarithm in the data has an argument of zero."""
-    places: dict[str, set[float]] = {name: set() for name in statement.domain}
-    known = {symbol(name) for name in (*statement.domain, *statement.parameters)}
-    for relation in statement.relations:
-        for term in relation.residual.atoms(sympy.Pow, sympy.log):
-            names = [name for name in relation.free if term.args[0].has(symbol(name))]
-            if not names or not term.free_symbols <= known or nonlocal_terms(term):
-                continue
-            base, *exponent = probe(statement, term.args, relation.fixed)
-            if exponent and (exponent[0] % 1 == 0).all():
-                continue
-            anchors = [np.array([*statement.domain[name], *breaks(statement)[name][:20]]) for name in names]
-            kernel = Kernel(statement, term.args[:1], [*map(symbol, (*names, *relation.fixed))])
-            with np.errstate(all="ignore"):
-                values = kernel(*np.meshgrid(*anchors, indexing="ij"), *map(np.float64, relation.fixed.values()))[0]
-            for name, along, index in zip(names, anchors, np.nonzero(np.abs(values) < 1e-9 * np.nanmax(np.abs(base)))):
-                places[name].update(along[index].tolist())
-    return places
-
-
-def highest_mode(statement: Statement, name: str, tolerance: float) -> float:
-    """The last Fourier mode that matters in the data along a periodic coordinate. Infinite if they join roughly."""
-    lower, length, tolerance = statement.domain[name][0], statement.length(name), max(tolerance, 1e-12)
-    near = lower + length * np.linspace(-0.01, 0.01, PROBES)  # a formula that joins smoothly repeats beyond the ends
-    line = {other: points[0] for other, points in scattered(statement).items()}
-    line[name], highest = lower + length * np.arange(_PRIME) / _PRIME, 0
-    for relation in statement.relations:
-        if name in relation.free and relation.residual.has(symbol(name)):
-            whole, first, last = (
-                probe(statement, [relation.residual], {**relation.fixed, **place})
-                for place in ({}, {name: near}, {name: near + length})
-            )
-            if not np.abs(first - last).max() <= tolerance * np.ptp(whole):
-                return np.inf
-            values = probe(statement, [relation.residual], {**line, **relation.fixed}, _PRIME)[0]
-            strong = (
-                np.abs(np.fft.rfft(values, norm="forward")) > tolerance * np.ptp(whole) + 1e-14 * np.abs(whole).max()
-            )
-            highest = max(highest, *np.flatnonzero(strong), 0)
-    return float(highest)

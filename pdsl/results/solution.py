@@ -18,10 +18,10 @@ from pdsl.language.errors import ProblemError, suggestion
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Slot
 from pdsl.results import export, storage
-from pdsl.results.estimates import true_errors
 from pdsl.results.files import FilePath
 from pdsl.results.fit import Estimate, Fit
 from pdsl.results.functions import Identified
+from pdsl.results.measure import true_errors
 from pdsl.results.quantity import FRAMES, Quantity
 from pdsl.results.report import Report
 from pdsl.results.sampling import Samples, chosen_axes, open_mesh, sample_fields

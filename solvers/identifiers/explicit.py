@@ -17,7 +17,7 @@ from pdsl.language.symbols import partial as derivative
 from pdsl.numerics import adams, dormand_prince
 from pdsl.numerics.dormand_prince import Flow
 from pdsl.numerics.polynomials import Nodes
-from pdsl.results.estimates import equation_scale
+from pdsl.results.measure import equation_scale
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.identifiers.runs import blocks
 from pdsl.solvers.reference.batch_lookout import Lookout

@@ -12,7 +12,7 @@ from pdsl.language.errors import ConvergenceError, IdentifiabilityError, Problem
 from pdsl.language.experiments import Experiment, at_values, experiments
 from pdsl.language.statement import Statement
 from pdsl.numerics.cosines import Expansion
-from pdsl.results.estimates import quadrature
+from pdsl.results.measure import quadrature
 from pdsl.results.solution import Solution
 from pdsl.solvers.base import OutOfTime, Progress, Solver, Stalled, Task
 from pdsl.solvers.driver import make_task, solve

@@ -10,7 +10,7 @@ from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.symbols import Slot
-from pdsl.results.estimates import equation_scale
+from pdsl.results.measure import equation_scale
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.reference.level import Level
 

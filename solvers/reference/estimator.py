@@ -1,11 +1,11 @@
 """The error of a pass, from the observed order of convergence."""
 
 from pdsl.compiler.breaks import all_switches, is_jump
-from pdsl.compiler.features import singular_places
 from pdsl.compiler.grid.convolution import kernel_error
+from pdsl.compiler.smoothness import singular_places
 from pdsl.fields.base import Field
 from pdsl.language.statement import Statement
-from pdsl.results.estimates import differences
+from pdsl.results.measure import differences
 from pdsl.solvers.base import Comparison, Stalled
 
 _SLOW_RATIO = 0.75  # of successive errors, at a strong singularity

@@ -12,7 +12,7 @@ from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.system import System, count_unknowns
 from pdsl.fields.base import Floats
 from pdsl.fields.grid import GridField
-from pdsl.results.estimates import equation_scale
+from pdsl.results.measure import equation_scale
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.memo import Memo
 

@@ -8,12 +8,13 @@ import numpy as np
 from scipy.fft import next_fast_len
 
 from pdsl.compiler.breaks import all_switches, breaks, nudge
-from pdsl.compiler.features import feature_edges, highest_mode, singular_places
+from pdsl.compiler.features import feature_edges
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.lookout import Missed
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.system import System
+from pdsl.compiler.smoothness import highest_mode, singular_places
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import Slot
 from pdsl.numerics.polynomials import subdivided

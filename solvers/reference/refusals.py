@@ -12,7 +12,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation
 from pdsl.language.symbols import If, nonlocal_terms, partial, slots
-from pdsl.results.estimates import equation_scale
+from pdsl.results.measure import equation_scale
 from pdsl.solvers.reference.level import Outcome, mean
 
 _POINTS = 512

@@ -11,7 +11,7 @@ from pdsl.compiler.grid.mesh import GAUSS, Mesh
 from pdsl.compiler.grid.plan import make_plan
 from pdsl.compiler.grid.system import System
 from pdsl.numerics.radau import radau
-from pdsl.results.estimates import true_errors
+from pdsl.results.measure import true_errors
 from pdsl.solvers.base import Task
 from pdsl.solvers.reference.level import Level
 from pdsl.solvers.reference.meshing import first_mesh
