@@ -6,7 +6,6 @@ import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.evaluation import coordinates_of, evaluate
-from pdsl.compiler.probes import scattered
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Slot, nonlocal_terms, slots
@@ -58,6 +57,8 @@ def _size(statement: Statement, fields: Fields, report: Report, slot: Slot) -> f
     """What the margin, a relative error, is relative to."""
     if not slot.derivative:
         return report.scales[slot.field]
-    values = masked_values(statement, Slot(slot.field, slot.derivative).symbol, fields, scattered(statement))
+    random = np.random.default_rng(0)
+    spread = {name: random.uniform(*bounds, 256) for name, bounds in statement.domain.items()}
+    values = masked_values(statement, Slot(slot.field, slot.derivative).symbol, fields, spread)
     least = report.scales[slot.field] / np.prod([statement.length(name) for name in slot.derivative])
     return float(max(least, np.sqrt(np.nansum(values**2) / max(1, np.isfinite(values).sum()))))
