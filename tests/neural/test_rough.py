@@ -123,4 +123,4 @@ def test_a_stiff_intermediate_is_scaled_by_the_term_that_limits_it():
 
 
 def test_errors_that_an_unstable_state_feeds_are_not_taken_for_a_blow_up():
-    assert Problem.load(CORNERS.parent / "later" / "invading_species.yaml").solve("pinn").true_error < 1e-4
+    assert Problem.load(CORNERS.parent / "invading_species.yaml").solve("pinn").true_error < 1e-4
