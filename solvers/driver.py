@@ -1,6 +1,7 @@
 """Solvers propose; the driver chooses the method, checks each candidate, and decides."""
 
 import dataclasses
+import sys
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -80,9 +81,10 @@ def make_task(tol: Any, seed: Any, max_seconds: Any, device: Any) -> Task:
         raise ProblemError(f"seed must be a whole number from 0 up, not {seed!r}.")
     if not isinstance(max_seconds, Real) or not float(max_seconds) > 0:
         raise ProblemError(f"max_seconds must be a positive number, not {max_seconds!r}.")
-    if str(device) != "cpu":
+    if str(device) != "cpu" or "torch" in sys.modules:
         import torch
 
+        torch.get_num_threads()  # Else a new thread's first products ignore set_num_threads, and round differently.
         try:
             torch.ones(1, dtype=torch.float64, device=device).item()
         except (RuntimeError, AssertionError, TypeError, ImportError) as error:

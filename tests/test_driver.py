@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import torch
 
 from pdsl import ConvergenceError, Problem, ProblemError
 from pdsl.fields.axes import CellAxis
@@ -77,7 +78,15 @@ def test_a_method_that_cannot_take_a_problem_names_one_that_can():
         Problem.load("plate_with_holes").solve("fd")
 
 
-def test_solves_repeat_exactly_and_threads_do_not_disturb_each_other():
+@pytest.fixture(params=[1, 2])
+def torch_threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_solves_repeat_exactly_and_threads_do_not_disturb_each_other(torch_threads):
     def values(name, method):
         return Problem.load(name).solve(method, 1e-3, seed=3).to_xarray().to_dataarray()
 
