@@ -13,6 +13,7 @@ import numpy as np
 from pdsl import defaults
 from pdsl.compiler.sightlines import too_narrow
 from pdsl.compiler.spans import check_table_spans
+from pdsl.compiler.spots import ignored_spot
 from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.statement import Statement
 from pdsl.results.checkpoint import Checkpoint, Keeper
@@ -157,7 +158,8 @@ class _Run:
 
     def _distrust_narrow_peaks(self, solution: Solution) -> None:
         """A method's own check samples the domain, and would not have met them."""
-        if relation := too_narrow(self.statement, solution.fields):
+        statement, fields = self.statement, solution.fields
+        if relation := too_narrow(statement, fields) or ignored_spot(statement, fields, self.task.tol):
             unknown = dataclasses.replace(solution.report, errors=dict.fromkeys(solution.fields, float("inf")))
             self.best, self.error = dataclasses.replace(solution, report=unknown), float("inf")
             raise Stalled(

@@ -1,7 +1,8 @@
 """Narrow peaks in terms that depend on the solution, which may pass between the nodes of a cell or of a step."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
+from typing import NamedTuple
 
 import numpy as np
 import sympy
@@ -20,9 +21,18 @@ from pdsl.numerics.cells import Cells
 _SLIGHT = 1e-3  # of a term's value
 _TAIL = 1e-3  # of a term's range over all nodes: less may be the tail of a peak that other cells hold
 _APART = 1e-6  # of a cell
+_SHARPEST = 8  # knots of a table that are searched for
 _SMOOTH_STEPS = (sympy.tanh, sympy.erf, sympy.erfc, sympy.atan)
 
 Marks = Iterator[tuple[NDArray[np.bool_], Floats]]  # cells, and what varies fastest across the peak that they miss
+
+
+class Gauge(NamedTuple):
+    """A suspect term at some points. It peaks where all its `distances` are least."""
+
+    term: Floats
+    distances: list[Floats]
+    may_be_a_pole: bool = False
 
 
 class HiddenPeaks:
@@ -38,6 +48,8 @@ class HiddenPeaks:
         parts = [with_plain_powers(statement, part.xreplace(named)) for part in expressions if not _is_tame(part)]
         shapes = [pair for part in parts for pair in _shapes(part) if pair[1].free_symbols & unknown]
         self._shapes = [(Kernel(statement, pair, names), pair[0]) for pair in dict.fromkeys(shapes)]
+        products = [factors for part in parts for factors in _products(part, unknown)]
+        self._products = [Kernel(statement, sum(factors, ()), names) for factors in dict.fromkeys(products)]
         calls = [term for term in sorted(sympy.Tuple(*parts).atoms(Lookup), key=str) if term.free_symbols & unknown]
         self._tables = [
             (Kernel(statement, [call, call.args[2]], names), _turns(statement.tables[int(call.args[0])], call.args[1]))
@@ -47,7 +59,7 @@ class HiddenPeaks:
         levels = list(dict.fromkeys(level for pair in pairs for level in pair))
         self._levels = Kernel(statement, levels, names) if levels else None
         self._pairs = {(levels.index(first), levels.index(second)) for first, second in pairs}
-        read = sympy.Tuple(*shapes, *calls, *levels).free_symbols
+        read = sympy.Tuple(*shapes, *products, *calls, *levels).free_symbols
         self.reads = [item for item, name in zip(inputs, names) if name in read]
 
     def __bool__(self) -> bool:
@@ -64,6 +76,23 @@ class HiddenPeaks:
                 if marked.any():
                     axes[marked] = cells.steepest(across[marked])
         return axes
+
+    def gauges(self, inputs: Sequence[Floats]) -> Iterator[Gauge]:
+        """What guides a search among scattered points."""
+        for kernel, term in self._shapes:
+            seen, distance = kernel(*inputs)
+            yield Gauge(np.heaviside(-distance, 0) if isinstance(term, If) else seen, [distance], _may_be_a_pole(term))
+        for kernel in self._products:
+            parts = kernel(*inputs)
+            yield Gauge(reduce(np.multiply, parts[::2]), parts[1::2])
+        for kernel, (places, values) in self._tables:
+            seen, argument = kernel(*inputs)
+            bends = np.abs(np.diff(np.diff(values) / np.diff(places)))
+            if (knots := places[1:-1][np.argsort(bends)[-_SHARPEST:]]).size:
+                yield Gauge(seen, [np.abs(np.subtract.outer(argument, knots)).min(-1)])
+        levels = self._levels(*inputs) if self._levels else []
+        for first, second in self._pairs:
+            yield Gauge(np.sign(levels[first]) * np.sign(levels[second]), [np.abs(levels[first])])
 
     def _peaks(self, cells: Cells, inputs: Sequence[Floats]) -> Marks:
         for kernel, term in self._shapes:
@@ -139,6 +168,30 @@ def _shapes(expression: Expr) -> Iterator[tuple[Expr, Expr]]:
         # The slope of a step is a peak, though written as 1 - tanh(z)^2 or exp(z)/(1 + exp(z))^2.
         if expression.count(step) > 1 or any(p.base.has(step) and p.exp != -1 for p in powers):
             yield sympy.sech(step.args[0], evaluate=False), step.args[0] ** 2
+
+
+def _products(expression: Expr, unknown: set[Expr]) -> Iterator[tuple[tuple[Expr, Expr], ...]]:
+    """Factors that may each be wide, and yet overlap only in a spot."""
+    for term in sorted(expression.atoms(sympy.Mul, If), key=str):
+        if len(factors := tuple(_factors(term))) > 1 and sympy.Tuple(*factors).free_symbols & unknown:
+            yield factors
+
+
+def _factors(term: Expr) -> Iterator[tuple[Expr, Expr]]:
+    if term.is_Mul:
+        for factor in term.args:
+            yield from _factors(factor)
+    elif isinstance(term, If):
+        level, above, below = term.args
+        # In `if(p and q, a, b)`, b is the other branch of each level.
+        for sign, taken, other in ((1, above, below), (-1, below, above)):
+            if other == 0 or (isinstance(taken, If) and other in taken.args[1:]):
+                yield If(sign * level, 1, 0), -sign * level
+                yield from _factors(taken.xreplace({other: sympy.S.Zero}))
+    elif isinstance(term, exp):
+        yield term, -term.args[0]
+    elif term.is_Pow and term.exp.is_Number and isinstance(term.base, sympy.cosh) and term.exp < 0:
+        yield term, term.base.args[0] ** 2
 
 
 def _smooth_steps(expression: Expr) -> list[Expr]:
