@@ -1,7 +1,7 @@
 """Narrow peaks in terms that depend on the solution, which may pass between the nodes of a cell or of a step."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache, reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -9,20 +9,19 @@ import sympy
 from numpy.typing import NDArray
 from sympy import Expr
 
-from pdsl.compiler.breaks import is_jump
-from pdsl.compiler.features import narrow_terms, with_plain_powers
+from pdsl.compiler.features import with_plain_powers
 from pdsl.compiler.integrals import local_slots
 from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.suspects import STEPS, is_tame, may_be_a_pole, products_in, shapes_in, sides_in, turns
 from pdsl.fields.base import Floats
-from pdsl.language.statement import Statement, Table
-from pdsl.language.symbols import Floor, If, Lookup, exp, nonlocal_terms, slots, symbol
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import If, Lookup, nonlocal_terms, slots, symbol
 from pdsl.numerics.cells import Cells
 
 _SLIGHT = 1e-3  # of a term's value
 _TAIL = 1e-3  # of a term's range over all nodes: less may be the tail of a peak that other cells hold
 _APART = 1e-6  # of a cell
 _SHARPEST = 8  # knots of a table that are searched for
-_SMOOTH_STEPS = (sympy.tanh, sympy.erf, sympy.erfc, sympy.atan)
 
 Marks = Iterator[tuple[NDArray[np.bool_], Floats]]  # cells, and what varies fastest across the peak that they miss
 
@@ -45,17 +44,20 @@ class HiddenPeaks:
         names = [item if item.is_Symbol else symbol(f"term#{number}") for number, item in enumerate(inputs)]
         named = dict(zip(inputs, names))
         unknown = {name for name, item in zip(names, inputs) if slots(item)}
-        parts = [with_plain_powers(statement, part.xreplace(named)) for part in expressions if not _is_tame(part)]
-        shapes = [pair for part in parts for pair in _shapes(part) if pair[1].free_symbols & unknown]
+        parts = [with_plain_powers(statement, part.xreplace(named)) for part in expressions if not is_tame(part)]
+        shapes = [pair for part in parts for pair in shapes_in(part, unknown) if pair[1].free_symbols & unknown]
         self._shapes = [(Kernel(statement, pair, names), pair[0]) for pair in dict.fromkeys(shapes)]
-        products = [factors for part in parts for factors in _products(part, unknown)]
-        self._products = [Kernel(statement, sum(factors, ()), names) for factors in dict.fromkeys(products)]
+        products = [factors for part in parts for factors in products_in(statement, part, unknown)]
+        self._products = [
+            (Kernel(statement, sum(factors, ()), names), any(may_be_a_pole(factor) for factor, _ in factors))
+            for factors in dict.fromkeys(products)
+        ]
         calls = [term for term in sorted(sympy.Tuple(*parts).atoms(Lookup), key=str) if term.free_symbols & unknown]
         self._tables = [
-            (Kernel(statement, [call, call.args[2]], names), _turns(statement.tables[int(call.args[0])], call.args[1]))
+            (Kernel(statement, [call, call.args[2]], names), turns(statement.tables[int(call.args[0])], call.args[1]))
             for call in calls
         ]
-        pairs = [pair for part in parts for pair in _sides(statement, part, unknown)]
+        pairs = [pair for part in parts for pair in sides_in(statement, part, unknown)]
         levels = list(dict.fromkeys(level for pair in pairs for level in pair))
         self._levels = Kernel(statement, levels, names) if levels else None
         self._pairs = {(levels.index(first), levels.index(second)) for first, second in pairs}
@@ -81,10 +83,10 @@ class HiddenPeaks:
         """What guides a search among scattered points."""
         for kernel, term in self._shapes:
             seen, distance = kernel(*inputs)
-            yield Gauge(np.heaviside(-distance, 0) if isinstance(term, If) else seen, [distance], _may_be_a_pole(term))
-        for kernel in self._products:
+            yield Gauge(np.heaviside(-distance, 0) if isinstance(term, If) else seen, [distance], may_be_a_pole(term))
+        for kernel, has_a_divisor in self._products:
             parts = kernel(*inputs)
-            yield Gauge(reduce(np.multiply, parts[::2]), parts[1::2])
+            yield Gauge(reduce(np.multiply, parts[::2]), parts[1::2], has_a_divisor)
         for kernel, (places, values) in self._tables:
             seen, argument = kernel(*inputs)
             bends = np.abs(np.diff(np.diff(values) / np.diff(places)))
@@ -96,7 +98,7 @@ class HiddenPeaks:
 
     def _peaks(self, cells: Cells, inputs: Sequence[Floats]) -> Marks:
         for kernel, term in self._shapes:
-            dimensionless = not (isinstance(term, If) or _may_be_a_pole(term))
+            dimensionless = not (term.is_Add or isinstance(term, STEPS) or may_be_a_pole(term))
             seen, distance = map(cells.split, kernel(*inputs))
             nearest, farthest = cells.extremes(distance)
             span = farthest - nearest
@@ -109,7 +111,7 @@ class HiddenPeaks:
                 peaks = np.full(cells.counts, np.nan)
                 parts = [cells.split(part)[chosen] for part in inputs]
                 heights, resolved = cells.at_the_least(kernel, parts, dimensionless)
-                peaks[chosen] = np.where(resolved, heights, np.nan) if _may_be_a_pole(term) else heights
+                peaks[chosen] = np.where(resolved, heights, np.nan) if may_be_a_pole(term) else heights
                 yield _beyond(cells, seen, peaks, peaks), distance
 
     def _knots(self, cells: Cells, inputs: Sequence[Floats]) -> Marks:
@@ -147,87 +149,6 @@ def hidden_peaks(statement: Statement) -> HiddenPeaks:
     """Those of the equations."""
     residuals = [equation.residual for equation in statement.equations]
     return HiddenPeaks(statement, residuals, inputs_of(statement, residuals))
-
-
-def _is_tame(expression: Expr) -> bool:
-    """A quick test for a polynomial of low degree."""
-    plain = expression.is_Add or expression.is_Mul or (expression.is_Pow and expression.exp in range(9))
-    return not expression.args or (plain and all(map(_is_tame, expression.args)))
-
-
-def _shapes(expression: Expr) -> Iterator[tuple[Expr, Expr]]:
-    """Terms that can peak, each with a smooth expression that is least there."""
-    for term in sorted(expression.atoms(If), key=str):
-        yield from ((term, sign * term.args[0]) for sign in (1, -1))
-    for term, distance in narrow_terms(expression):
-        # A peak that falls off as slowly as an inverse root shows in its tails.
-        if not isinstance(term, (If, *_SMOOTH_STEPS)) and not (term.is_Pow and -1 < term.exp < 0):
-            yield term, distance
-    powers = expression.atoms(sympy.Pow)
-    for step in _smooth_steps(expression):
-        # The slope of a step is a peak, though written as 1 - tanh(z)^2 or exp(z)/(1 + exp(z))^2.
-        if expression.count(step) > 1 or any(p.base.has(step) and p.exp != -1 for p in powers):
-            yield sympy.sech(step.args[0], evaluate=False), step.args[0] ** 2
-
-
-def _products(expression: Expr, unknown: set[Expr]) -> Iterator[tuple[tuple[Expr, Expr], ...]]:
-    """Factors that may each be wide, and yet overlap only in a spot."""
-    for term in sorted(expression.atoms(sympy.Mul, If), key=str):
-        if len(factors := tuple(_factors(term))) > 1 and sympy.Tuple(*factors).free_symbols & unknown:
-            yield factors
-
-
-def _factors(term: Expr) -> Iterator[tuple[Expr, Expr]]:
-    if term.is_Mul:
-        for factor in term.args:
-            yield from _factors(factor)
-    elif isinstance(term, If):
-        level, above, below = term.args
-        # In `if(p and q, a, b)`, b is the other branch of each level.
-        for sign, taken, other in ((1, above, below), (-1, below, above)):
-            if other == 0 or (isinstance(taken, If) and other in taken.args[1:]):
-                yield If(sign * level, 1, 0), -sign * level
-                yield from _factors(taken.xreplace({other: sympy.S.Zero}))
-    elif isinstance(term, exp):
-        yield term, -term.args[0]
-    elif term.is_Pow and term.exp.is_Number and isinstance(term.base, sympy.cosh) and term.exp < 0:
-        yield term, term.base.args[0] ** 2
-
-
-def _smooth_steps(expression: Expr) -> list[Expr]:
-    divisors = [power.base for power in expression.atoms(sympy.Pow) if power.exp.is_Number and power.exp < 0]
-    logistic = sympy.Tuple(*(divisor for divisor in divisors if divisor.is_Add)).atoms(exp)
-    return sorted(expression.atoms(*_SMOOTH_STEPS) | logistic, key=str)
-
-
-@lru_cache(maxsize=256)
-def _may_be_a_pole(term: Expr) -> bool:
-    return bool(term.is_Pow and not isinstance(term.base, sympy.cosh) and term.exp < 0)
-
-
-def _sides(statement: Statement, expression: Expr, unknown: set[Expr]) -> Iterator[tuple[Expr, Expr]]:
-    """The levels of two steps, of which the first has no fixed place along an axis."""
-    coordinates, switches = set(map(symbol, statement.domain)), sorted(expression.atoms(If, Floor), key=str)
-    steps = [*switches, *_smooth_steps(expression)]
-    levels = {step: step.args[0] for step in steps}
-    levels |= {step: sympy.sin(sympy.pi * levels[step], evaluate=False) for step in steps if isinstance(step, Floor)}
-    reads = {step: levels[step].free_symbols & unknown for step in steps}
-    loose = [step for step in steps if reads[step] or len(levels[step].free_symbols & coordinates) > 1]
-    jumps = cache(lambda step: step not in switches or is_jump(statement, step))
-    for number, first in enumerate(loose):
-        for second in (step for step in steps if step not in loose[:number] and levels[step] != levels[first]):
-            if reads[first] or reads[second]:  # two kinks make a peak only if they read the same
-                sides = reads[first] == reads[second] or (jumps(first) and jumps(second))
-            else:  # smooth steps in the data have been given cells
-                sides = all(step in switches and jumps(step) for step in (first, second))
-            if sides and not (levels[first].has(second) or levels[second].has(first)):
-                yield levels[first], levels[second]
-
-
-def _turns(table: Table, order: int) -> tuple[Floats, Floats]:
-    """Places between which a table, or its slope, is monotone, and its values there."""
-    points, values = np.array(table.points), np.array(table.values)
-    return ((points[1:] + points[:-1]) / 2, np.diff(values) / np.diff(points)) if order else (points, values)
 
 
 def _beyond(cells: Cells, seen: Floats, lowest: Floats, highest: Floats) -> NDArray[np.bool_]:

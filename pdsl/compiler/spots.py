@@ -88,7 +88,7 @@ class _Hunt:
 
     def step(self, gauge: Gauge, points: Floats, reach: Floats) -> NDArray[np.bool_]:
         """Moves each seed to the best point in its box, and marks the points where the term is unusual."""
-        near = (np.abs(points - self.seeds[:, None]) <= reach).all(2)
+        near = np.max(np.abs(points - self.seeds[:, None]) - reach, 2) <= 0
         distance = self._distance(gauge)
         within = np.where(near, distance, np.inf)
         better = within.min(1) < self.distances

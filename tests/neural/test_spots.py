@@ -11,6 +11,9 @@ SPOTS = {
     "round": "if((a - 0.43)^2 + (b - 0.21)^2 < w^2, 1/(pi*w^2), 0)",
     "square": "if(abs(a - 0.43) < w and abs(b - 0.21) < w, 1/(4*w^2), 0)",
     "sides": "if(0.43 < a < 0.43 + 2*w and 0.21 < b < 0.21 + 2*w, 1/(4*w^2), 0)",
+    "smoothed": "(1 - tanh(((a - 0.43)^2 + (b - 0.21)^2)/w^2 - 1))/w^2",
+    "lorentzians": "w^10/(w^2 + (a - 0.43)^2)^3/(w^2 + (b - 0.21)^2)^3",
+    "tables": "spike(a)*spike(b + 0.2)",
 }
 ON_THE_RIM = {
     "gaussian": "exp(-((a - 0.43)/w)^2)/w",

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+import sympy
+from scipy.integrate import quad
 
 from pdsl import ConvergenceError, Problem
 from pdsl.solvers import FiniteDifferences
@@ -38,6 +40,30 @@ def total(domain, equations, conditions, reading, fields=("a", "u"), method="fd"
 def test_a_peak_between_steps(source):
     found = total(SLAB, ["a_t = 1", f"u_t = u_xx + 0.1 + {source}"], ["a(x, 0) = x", *INSULATED], STORED)
     assert found == pytest.approx(1.1, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "1 - tanh(z^2 - 1)",
+        "erfc(abs(z))",
+        "pi/2 - atan(z^4)",
+        "1/sqrt(1 + z^8)",
+        "min(1, 1/z^6)",
+        "tanh(1/z^6)",
+        "abs(1 - z^2) + 1 - z^2",
+        "1 + cos(pi*tanh(z))",
+    ],
+)
+def test_a_peak_in_any_form(form):
+    shape = sympy.lambdify("z", sympy.sympify(form), "math")
+    area = 2 * (quad(shape, 0, 1)[0] + quad(shape, 1, 200)[0])
+    source = f"({form.replace('z', '((a - 0.43)/w)')})/w"
+    keys = {"domain": SPAN, "fields": ["a", "u"], "parameters": {"w": 1e-5}, "conditions": ["a(0) = 0", "u(0) = 0"]}
+    problem = Problem(**keys, equations=["a' = 1", f"u' = 1 + {source}"])
+    assert problem.solve("fd")["u(1)"]() == pytest.approx(1 + area, rel=1e-4)
+    batch = problem.solve_batch({"w": [1e-3, 1e-4]}, {"t": [0.0, 1.0]})
+    assert batch["u"][:, -1].tolist() == pytest.approx([1 + area] * 2, rel=1e-4)
 
 
 @pytest.mark.parametrize("width", [1e-6, 1e-8])
