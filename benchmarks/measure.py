@@ -51,12 +51,13 @@ class Bench:
             path,
         ]
         threads = {"OMP_NUM_THREADS": str(job["threads"])} if job["threads"] else {}
+        inherited = {name: value for name, value in os.environ.items() if name != "GOMP_SPINCOUNT"}  # pdsl's choice
         with path.with_suffix(".log").open("w") as log:
             try:
                 subprocess.run(
                     command,
                     cwd=ROOT,
-                    env=os.environ | threads,
+                    env=inherited | threads,
                     stdout=log,
                     stderr=log,
                     timeout=job["cap"] + GRACE_SECONDS,

@@ -1,5 +1,6 @@
 """Differential equations, from an equation file to a checked answer."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,10 @@ __all__ = [
     "load",
     "solvers",
 ]
+
+# Read when torch loads. Its threads spin 300 times longer by default, which beside one busy core slows a solve tenfold.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 # Imported on first use, so that `pdsl --help` does not wait for sympy.
 _HOMES = {"Problem": "pdsl.problem", "Solution": "pdsl.results.solution", "load": "pdsl.loading"}

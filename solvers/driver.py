@@ -16,6 +16,7 @@ from pdsl.compiler.spans import check_table_spans
 from pdsl.compiler.spots import ignored_spot
 from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.statement import Statement
+from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.checkpoint import Checkpoint, Keeper
 from pdsl.results.files import FilePath
 from pdsl.results.measure import differences
@@ -36,6 +37,7 @@ _REFERENCE = FiniteDifferences(memory_gb=0.3)  # a larger grid would cost more t
 _REFERENCE_STEPS = 8000  # and so would more steps than these
 
 
+@one_blas_thread()
 def solve(
     statement: Statement,
     method: str | Solver = defaults.METHOD,

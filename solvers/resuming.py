@@ -11,6 +11,7 @@ from pdsl.fields.base import using
 from pdsl.language.build import build_statement
 from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.statement import Statement
+from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.checkpoint import Checkpoint, Keeper
 from pdsl.results.files import FilePath
 from pdsl.results.solution import Solution
@@ -61,6 +62,7 @@ def resumed(statement: Statement, method: str | Solver, saved: Saved) -> tuple[S
     return solver, checkpoint
 
 
+@one_blas_thread()
 def fit(
     statement: Statement,
     method: str | Solver,

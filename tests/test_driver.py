@@ -1,11 +1,15 @@
 """The driver believes no solver, and returns only what it has checked."""
 
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import torch
+from threadpoolctl import ThreadpoolController
 
 from pdsl import ConvergenceError, Problem, ProblemError
 from pdsl.fields.axes import CellAxis
@@ -95,3 +99,31 @@ def test_solves_repeat_exactly_and_threads_do_not_disturb_each_other(torch_threa
     with ThreadPoolExecutor(2) as pool:
         together = list(pool.map(values, names, methods))
     assert list(map(np.array_equal, together, map(values, names, methods))) == [True] * len(names)
+
+
+def test_blas_has_one_thread_in_a_solve_and_its_own_afterwards(monkeypatch):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    blas, during = ThreadpoolController().select(prefix="libscipy_openblas"), set()
+
+    def counts():
+        return {library["num_threads"] for library in blas.info()}
+
+    def solve(name):
+        Problem.load(name).solve("fd", progress=lambda step: during.update(counts()))
+
+    if (before := counts()) <= {1}:
+        pytest.skip("there are no threads of OpenBLAS to limit")
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(solve, ["poisson", "kdv", "burgers", "conductivity"]))
+    with pytest.raises(ProblemError):
+        Problem.load("poisson").solve(tol=2)
+    assert during == {1} and counts() == before
+
+
+@pytest.mark.parametrize(
+    ("given", "spins"), [({}, "1000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "active"}, "None")]
+)
+def test_waiting_threads_sleep_unless_the_user_has_chosen(given, spins):
+    others = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    command = [sys.executable, "-c", "import os, pdsl; print(os.environ.get('GOMP_SPINCOUNT'))"]
+    assert subprocess.check_output(command, env=others | given, text=True).strip() == spins

@@ -8,6 +8,7 @@ import numpy as np
 
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
+from pdsl.numerics.threads import one_blas_thread
 from pdsl.solvers.base import Task
 from pdsl.solvers.identifiers.balance import Balance
 from pdsl.solvers.identifiers.calibration import Calibration, chunk_size, is_regressed
@@ -54,9 +55,11 @@ class Refiner:
     def _shooting(self) -> Shooting:
         return Shooting(self.design, Task(1e-5, device=str(self.learner.means.device)))
 
+    @one_blas_thread()
     def __call__(self, frames: Floats, starts: Floats, reading: Reading) -> Refined:
         return (self._regress if self._regressed else self._shoot)(frames, starts, reading)
 
+    @one_blas_thread()
     def unaided(self, frames: Floats, starts: Floats, smoothing: int) -> Floats:
         """The regression from the middle of the ranges, with no network."""
         middles, tensor = np.zeros((len(frames), len(self.design.weights))), self.learner.tensor

@@ -15,6 +15,7 @@ from pdsl import defaults
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ConvergenceError
 from pdsl.language.statement import Statement
+from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.files import FilePath, checked_output
 from pdsl.solvers.base import Progress, Task
 from pdsl.solvers.driver import make_task
@@ -41,6 +42,7 @@ _PIECES = 10
 _SETTLED = 0.1  # of the greatest movement in a piece of a run
 
 
+@one_blas_thread()
 def simulate(
     statement: Statement,
     runs: int,

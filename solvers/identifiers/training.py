@@ -16,6 +16,7 @@ import torch
 from pdsl import defaults
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement, Unknown
+from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.files import FilePath, checked_output
 from pdsl.solvers.identifiers.calibration import calibrate
 from pdsl.solvers.identifiers.draws import check_ranges
@@ -38,6 +39,7 @@ _MOST_STEPS = 200_000
 _MOST_SERIES = 200_000  # values in a window
 
 
+@one_blas_thread()
 def train(
     statement: Statement,
     method: str = "cnn",

@@ -12,6 +12,7 @@ from pdsl.language.errors import ConvergenceError, ProblemError, suggestion
 from pdsl.language.scope import Scope
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import symbol
+from pdsl.numerics.threads import one_blas_thread
 from pdsl.solvers.base import Task
 from pdsl.solvers.reference.batch_parameters import extremes
 from pdsl.solvers.reference.batch_passes import Batch, Passes
@@ -20,6 +21,7 @@ from pdsl.solvers.reference.batch_plan import batch_plan, explained
 __all__ = ["Batch", "solve_batch"]
 
 
+@one_blas_thread()
 def solve_batch(
     statement: Statement,
     parameters: Mapping[str, Any],
