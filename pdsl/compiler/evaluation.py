@@ -20,6 +20,7 @@ from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import Floor, If, Integral, Lookup, Slot, differentiate, nonlocal_terms, slots
+from pdsl.numerics.threads import one_blas_thread
 
 _MOST_VALUES = 2_000_000
 _MOST_SCATTERED = 50_000
@@ -29,6 +30,7 @@ _VANISHING = 1e-2  # of its usual size: a solved numerator is zero only to the s
 Points = Mapping[str, Floats]
 
 
+@one_blas_thread()
 def evaluate(
     statement: Statement,
     expression: Expr,
