@@ -1,7 +1,7 @@
 """Narrow peaks in terms that depend on the solution, which may pass between the nodes of a cell or of a step."""
 
-from collections.abc import Iterator, Sequence
-from functools import lru_cache, reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -47,11 +47,6 @@ class HiddenPeaks:
         parts = [with_plain_powers(statement, part.xreplace(named)) for part in expressions if not is_tame(part)]
         shapes = [pair for part in parts for pair in shapes_in(part, unknown) if pair[1].free_symbols & unknown]
         self._shapes = [(Kernel(statement, pair, names), pair[0]) for pair in dict.fromkeys(shapes)]
-        products = [factors for part in parts for factors in products_in(statement, part, unknown)]
-        self._products = [
-            (Kernel(statement, sum(factors, ()), names), any(may_be_a_pole(factor) for factor, _ in factors))
-            for factors in dict.fromkeys(products)
-        ]
         calls = [term for term in sorted(sympy.Tuple(*parts).atoms(Lookup), key=str) if term.free_symbols & unknown]
         self._tables = [
             (Kernel(statement, [call, call.args[2]], names), turns(statement.tables[int(call.args[0])], call.args[1]))
@@ -61,8 +56,9 @@ class HiddenPeaks:
         levels = list(dict.fromkeys(level for pair in pairs for level in pair))
         self._levels = Kernel(statement, levels, names) if levels else None
         self._pairs = {(levels.index(first), levels.index(second)) for first, second in pairs}
-        read = sympy.Tuple(*shapes, *products, *calls, *levels).free_symbols
+        read = sympy.Tuple(*shapes, *calls, *levels).free_symbols
         self.reads = [item for item, name in zip(inputs, names) if name in read]
+        self._statement, self._named, self._parts, self._unknown = statement, named, parts, unknown
 
     def __bool__(self) -> bool:
         return bool(self._shapes or self._tables or self._pairs)
@@ -79,14 +75,25 @@ class HiddenPeaks:
                     axes[marked] = cells.steepest(across[marked])
         return axes
 
-    def gauges(self, inputs: Sequence[Floats]) -> Iterator[Gauge]:
-        """What guides a search among scattered points."""
+    @cached_property
+    def _products(self) -> dict[tuple[tuple[Expr, Expr], ...], Kernel]:
+        """Built on first use, since cells have no need of them."""
+        products = [found for part in self._parts for found in products_in(self._statement, part, self._unknown)]
+        names = list(self._named.values())
+        return {factors: Kernel(self._statement, sum(factors, ()), names) for factors in dict.fromkeys(products)}
+
+    def gauges(self, values_of: Callable[[Expr], Floats]) -> Iterator[Gauge]:
+        """What guides a search among scattered points, at which `values_of` evaluates an input."""
+        factored = sympy.Tuple(*self._products).free_symbols
+        inputs = [
+            values_of(item if item in self.reads or name in factored else 0) for item, name in self._named.items()
+        ]
         for kernel, term in self._shapes:
             seen, distance = kernel(*inputs)
             yield Gauge(np.heaviside(-distance, 0) if isinstance(term, If) else seen, [distance], may_be_a_pole(term))
-        for kernel, has_a_divisor in self._products:
+        for factors, kernel in self._products.items():
             parts = kernel(*inputs)
-            yield Gauge(reduce(np.multiply, parts[::2]), parts[1::2], has_a_divisor)
+            yield Gauge(reduce(np.multiply, parts[::2]), parts[1::2], any(may_be_a_pole(term) for term, _ in factors))
         for kernel, (places, values) in self._tables:
             seen, argument = kernel(*inputs)
             bends = np.abs(np.diff(np.diff(values) / np.diff(places)))

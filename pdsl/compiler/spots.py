@@ -34,8 +34,7 @@ class _Search:
 
     def __init__(self, statement: Statement, relation: Relation, fields: Mapping[str, Field]) -> None:
         self.statement, self.relation, self.fields = statement, relation, fields
-        self.inputs = inputs_of(statement, [relation.residual])
-        self.peaks = HiddenPeaks(statement, [relation.residual], self.inputs)
+        self.peaks = HiddenPeaks(statement, [relation.residual], inputs_of(statement, [relation.residual]))
 
     def finds(self, tol: float) -> bool:
         sampler, random = Sampler(self.statement, self.relation), np.random.default_rng(0)
@@ -68,8 +67,7 @@ class _Search:
         return evaluate(self.statement, expression, self.fields, dict(zip(self.statement.domain, points.T)))
 
     def _gauges(self, points: Floats) -> list[Gauge]:
-        values = [self._values(item if item in self.peaks.reads else 0, points) for item in self.inputs]
-        return list(self.peaks.gauges(values))
+        return list(self.peaks.gauges(lambda item: self._values(item, points)))
 
     def _residual_and_size(self, points: Floats) -> tuple[Floats, Floats]:
         terms = np.array([self._values(term, points) for term in sympy.Add.make_args(self.relation.residual)])
