@@ -2,10 +2,11 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from pdsl.compiler.audit.defect import Defect
 from pdsl.fields.base import Field
 from pdsl.language.statement import Statement
 from pdsl.solvers.memo import Memo
@@ -71,6 +72,8 @@ class Candidate:
     fields: Mapping[str, Field]
     compare: Callable[[], Comparison | None]
     details: Mapping[str, Any] = field(default_factory=dict)  # JSON: sizes and counts, for the report
+    notes: tuple[str, ...] = ()  # sentences for the summary, such as that a steady state is unstable
+    revisit: Callable[[Sequence[Defect]], None] | None = None  # told what the audit found, before the next is asked for
 
 
 Candidates = Generator[Candidate, float, None]

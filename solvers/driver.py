@@ -228,6 +228,7 @@ class _Run:
             margin=comparison.margin if comparison else 0.0,
             history=tuple(self.history),
             details=candidate.details,
+            notes=candidate.notes,
         )
         solution = Solution(self.statement, candidate.fields, comparison.fields if comparison else None, report)
         if error <= self.error:

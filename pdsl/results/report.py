@@ -22,3 +22,5 @@ class Report:
     margin: float
     history: tuple[tuple[float, float], ...]  # seconds and error estimate of every candidate
     details: Mapping[str, Any]
+    audit: str = ""  # what the answer was audited against; empty if it was not
+    notes: tuple[str, ...] = ()  # what else the user should know of this answer

@@ -100,11 +100,13 @@ class Solution:
             "domain": ", ".join(f"{name} in [{a:g}, {b:g}]" for name, (a, b) in statement.domain.items()),
             "result": self.verdict(),
             "check": self.report.check,
+            "audit": self.report.audit,
             "true error": "" if self.true_error is None else f"{self.true_error:.1e}",
             "time": f"{self.report.seconds:.3g} s",
         }
         title = f"Solution of {statement.name}" if statement.name else "Solution"
-        lines = [*rows.items(), *(self.fit.rows() if self.fit else ())]
+        notes = [("note", note) for note in self.report.notes]
+        lines = [*rows.items(), *notes, *(self.fit.rows() if self.fit else ())]
         return "\n".join([title, *(f"  {label:11} {text}" for label, text in lines if text)])
 
     def _repr_html_(self) -> str:

@@ -54,7 +54,9 @@ def read_solve(path: FilePath) -> tuple[Mapping[str, Any], Work, Parts | None]:
         if contents.kind == _UNFINISHED:
             return source, work, None
         statement, fit = restore_fit(source, records) if "fit" in records else (build_statement(source), None)
-        report = Report(**metadata["report"] | {"history": tuple(map(tuple, metadata["report"]["history"]))})
+        saved = metadata["report"]
+        sequences = {"history": tuple(map(tuple, saved["history"])), "notes": tuple(saved.get("notes", ()))}
+        report = Report(**saved | sequences)
 
         def restored(role: str) -> Fields:
             return {name: field(f"{role}/{name}") for name in statement.fields}

@@ -1,0 +1,1 @@
+"""The audit: does an answer satisfy the statement as it was written?"""
