@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from pdsl import defaults, equations
 from pdsl.language.build import build_statement
 from pdsl.language.document import read_document
 from pdsl.language.errors import ProblemError, suggestion
+from pdsl.language.inputs import files_of, recording
 from pdsl.language.source import normalise
 from pdsl.language.statement import Statement
 
@@ -30,8 +32,10 @@ class Problem:
     _source: dict[str, Any]  # like the statement's, but its texts know their lines
 
     def __init__(self, /, **keys: Any) -> None:
-        source = normalise(keys)
-        vars(self).update(statement=build_statement(source), _source=source)
+        with recording(files_of(keys.get("data"))) as inputs:
+            source = normalise(keys)
+            statement = build_statement(source)
+        vars(self).update(statement=dataclasses.replace(statement, inputs=tuple(inputs)), _source=source)
         if self.statement.data is not None:
             from pdsl.language.experiments import experiments
 
@@ -48,7 +52,12 @@ class Problem:
         elif not os.path.exists(path):
             hint = suggestion(str(file), [*equations.names(), *map(str, Path().glob("*.y*ml"))])
             raise ProblemError(f"there is no file or shipped equation '{file}'.{hint}")
-        return cls(**normalise(read_document(path), path.parent))
+        with recording():
+            return cls(**normalise(read_document(path), path.parent))
+
+    def _derived(self, keys: Mapping[str, Any]) -> Problem:
+        with recording(self.statement.inputs):
+            return type(self)(**keys)
 
     def replace(self, /, **parameters: Any) -> Problem:
         """The problem with these parameters changed, and with them all that depends on them.
@@ -64,17 +73,17 @@ class Problem:
                 raise ProblemError(f"'{name}' is not a parameter.{suggestion(name, known) or listed}")
         left = {name: entry for name, entry in unknowns.items() if name not in parameters}
         changes = {"parameters": known | parameters, "unknowns": left} | ({} if left else {"data": None})
-        return type(self)(**self._source | changes)
+        return self._derived(self._source | changes)
 
     def with_data(self, data: Any, noise: Any = ...) -> Problem:
         """The problem with other measurements and, if given, another noise. None leaves the noise to be estimated."""
-        return type(self)(**self._source | {"data": data} | ({} if noise is ... else {"noise": noise}))
+        return self._derived(self._source | {"data": data} | ({} if noise is ... else {"noise": noise}))
 
     def manufacture(self, /, **fields: Any) -> Problem:
         """The problem whose sources and conditions make these expressions, one per field, the exact solution."""
         from pdsl.language.manufacture import manufactured_source
 
-        return type(self)(**manufactured_source(self.statement, fields))
+        return self._derived(manufactured_source(self.statement, fields))
 
     def solve(
         self,
@@ -95,6 +104,7 @@ class Problem:
         """
         from pdsl.solvers import driver, resuming
 
+        _refuse_input(self.statement, checkpoint)
         settings: dict[str, Any] = {"tol": tol, "seed": seed, "max_seconds": max_seconds, "device": device}
         solve = resuming.fit if self.statement.unknowns else driver.solve
         return solve(self.statement, method, progress=progress, resume=resume, checkpoint=checkpoint, **settings)
@@ -122,6 +132,7 @@ class Problem:
         """
         from pdsl.solvers.identifiers.simulation import simulate
 
+        _refuse_input(self.statement, settings.get("output"))
         return simulate(self.statement, runs, dt, **settings)
 
     def train(self, method: str = "cnn", **settings: Any) -> Identifier:
@@ -132,7 +143,10 @@ class Problem:
         """
         from pdsl.solvers.identifiers.training import train
 
-        return train(self.statement, method, **settings)
+        inputs = (*self.statement.inputs, *files_of(settings.get("data")))
+        statement = dataclasses.replace(self.statement, inputs=inputs)
+        _refuse_input(statement, settings.get("checkpoint"))
+        return train(statement, method, **settings)
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError("a problem cannot be changed; use problem.replace(...)")
@@ -147,3 +161,10 @@ class Problem:
     def __repr__(self) -> str:
         keys = ", ".join(f"{key}={value!r}" for key, value in self.statement.source.items() if key != "tables")
         return f"Problem({keys})"
+
+
+def _refuse_input(statement: Statement, output: str | os.PathLike[str] | None) -> None:
+    from pdsl.results.files import refuse_input
+
+    if output is not None:
+        refuse_input(output, statement.inputs)

@@ -84,8 +84,17 @@ def fit(
         if progress:
             progress(step)
 
+    def with_inputs(solution: Solution) -> Solution:
+        """A fit builds its statement anew from the source, which names no files."""
+        return dataclasses.replace(solution, statement=dataclasses.replace(solution.statement, inputs=statement.inputs))
+
     with keeper.guarding(ConvergenceError):
-        return keeper.finish(fit(_guessing(statement, estimates), method, progress=watch, **settings))
+        try:
+            solution = fit(_guessing(statement, estimates), method, progress=watch, **settings)
+        except ConvergenceError as error:
+            error.solution = error.solution and with_inputs(error.solution)
+            raise
+        return keeper.finish(with_inputs(solution))
 
 
 def _opened(saved: Saved, method: str | Solver) -> Checkpoint:

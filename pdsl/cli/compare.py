@@ -29,7 +29,7 @@ _FIGURES = {
 
 def run(problem: Problem, methods: Sequence[str], settings: Settings, plot: str | None, as_json: bool) -> int:
     """Returns the exit status, which is 1 if any method failed."""
-    target = None if plot is None else checked_output(plot, PICTURE_SUFFIXES)
+    target = None if plot is None else checked_output(plot, PICTURE_SUFFIXES, problem.statement.inputs)
     skipped = {} if methods else objections(problem.statement)
     wanted = methods or [name for name, reason in skipped.items() if reason is None] or ["auto"]
     names = dict.fromkeys(choose(problem.statement, name).name for name in wanted)

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,11 @@ import numpy as np
 from pdsl.cli.options import assignments
 from pdsl.cli.terminal import INTERRUPTED, progress_line, say, say_json
 from pdsl.language.errors import ProblemError
+from pdsl.language.inputs import files_of
 from pdsl.language.scope import Scope
 from pdsl.language.source import as_text
 from pdsl.problem import Problem
-from pdsl.results.files import checked_output, replacing
+from pdsl.results.files import checked_output, refuse_input, replacing
 from pdsl.solvers.identifiers import Identification, Identifier
 from pdsl.solvers.identifiers.cluster import is_first
 from pdsl.solvers.identifiers.runs import write_dataset
@@ -41,9 +41,11 @@ def simulate(problem: Problem, sensors: Sequence[str], output: str, **settings: 
 
 
 def train(problem: Problem, sensors: Sequence[str], output: str, **settings: Any) -> int:
-    target = checked_output(output, [".nc"])
-    for option in ("data", "checkpoint"):
-        _keep_apart(target, settings[option], f"--{option}")
+    target = checked_output(output, [".nc"], (*problem.statement.inputs, *files_of(settings["data"])))
+    checkpoint = files_of(settings["checkpoint"])
+    if checkpoint == files_of(target):  # neither need exist yet
+        raise ProblemError(f"Cannot write {target}: it is also --checkpoint.")
+    refuse_input(target, checkpoint)
     with progress_line() as progress:
         identifier = problem.train(**_with_sensors(problem, sensors, settings), progress=progress)
     identifier.save(target)
@@ -63,10 +65,7 @@ def identify(
     device: str,
 ) -> int:
     """The status is that of a fault in the input if no window is familiar."""
-    target = None if output is None else checked_output(output, [".nc", ".csv"])
-    if target:
-        _keep_apart(target, file, "the identifier")
-        _keep_apart(target, data, "the data")
+    target = None if output is None else checked_output(output, [".nc", ".csv"], files_of(file, data))
     identifier = Identifier.load(file, device)
     found = identifier.track(data, identifier.design.window if stride is None else stride, refine, start)
     if as_json:
@@ -81,11 +80,6 @@ def identify(
     for line in found.warnings():
         say(line, sys.stderr)
     return 0 if found.familiar.any() else 2
-
-
-def _keep_apart(target: Path, source: str | None, what: str) -> None:
-    if source is not None and target.resolve() == Path(source).expanduser().resolve():
-        raise ProblemError(f"Cannot write {target}: it is also {what}.")
 
 
 def _document(found: Identification) -> dict[str, Any]:

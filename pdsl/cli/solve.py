@@ -1,5 +1,6 @@
 """`pdsl solve`: checks what is asked for, solves, prints and writes."""
 
+import os
 import re
 import shlex
 import sys
@@ -16,12 +17,13 @@ from pdsl.cli.terminal import INTERRUPTED, say, say_json
 from pdsl.compiler.evaluation import coordinates_of, defined, evaluate
 from pdsl.language.build import parse_expression
 from pdsl.language.errors import ConvergenceError, ProblemError
+from pdsl.language.inputs import files_of
 from pdsl.language.printing import place_text
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Slot, slots
 from pdsl.problem import Problem
 from pdsl.results.export import checked_target
-from pdsl.results.files import PICTURE_SUFFIXES, checked_output
+from pdsl.results.files import PICTURE_SUFFIXES, checked_output, refuse_input
 from pdsl.results.fit import Fit
 from pdsl.results.points import checked_place, checked_points
 from pdsl.results.solution import Solution
@@ -53,6 +55,9 @@ class Request:
 
 def run(problem: Problem, method: str, settings: Settings, request: Request, as_json: bool, resume: str | None) -> int:
     """Returns the exit status. The output file only ever gets a checked answer: the work so far is kept beside it."""
+    for target in (request.output, request.plot):
+        if target and target.suffix.lower() != ".nc":  # only a solution may take the place of the one it resumes
+            refuse_input(target, files_of(resume))
     continued = Path(resume).expanduser() if resume and _UNCHECKED.search(resume) else None
     kept = continued or (request.output and _aside(request.output.with_suffix(".nc")))
     try:
@@ -143,7 +148,7 @@ def _moves(plot: Path | None) -> bool:
 
 
 def _checked_plot(statement: Statement, plot: str) -> Path:
-    if _moves(target := checked_output(plot, (*PICTURE_SUFFIXES, ".gif"))):
+    if _moves(target := checked_output(plot, (*PICTURE_SUFFIXES, ".gif"), statement.inputs)):
         from pdsl.results.plots.animation import moving_coordinate
 
         moving_coordinate(statement.coordinates, statement.family)
@@ -153,7 +158,7 @@ def _checked_plot(statement: Statement, plot: str) -> Path:
 def _aside(path: Path) -> Path:
     """A name for an unchecked result, which no file has yet."""
     names = (path.with_stem(f"{path.stem}.unchecked{f'-{n}' if n > 1 else ''}") for n in count(1))
-    return next(name for name in names if not name.exists())
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def _place(statement: Statement, text: str) -> dict[str, float]:

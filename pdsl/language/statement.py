@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from sympy import Expr
@@ -114,6 +115,7 @@ class Statement:
     data: "Readings | None" = None  # not part of `source`
     observed: tuple[str, ...] = ()  # the columns of the data that hold readings
     noise: Mapping[str, Expr] = field(default_factory=Frozen)  # a column's own symbol is its fitted value
+    inputs: tuple[Path, ...] = ()  # the files that it was read from; not part of `source`, so never saved
 
     @property
     def functions(self) -> tuple[str, ...]:

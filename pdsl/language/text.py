@@ -7,6 +7,7 @@ import unicodedata
 from pathlib import Path
 
 from pdsl.language.errors import Origin, ProblemError
+from pdsl.language.inputs import note_read
 
 DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212"
 _SPACES = "\u00a0\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u202f\u205f\u3000"
@@ -57,6 +58,7 @@ def read_text(path: Path, limit: int) -> str:
         raise ProblemError(f"'{path}' is not UTF-8 text. Save it again with the encoding UTF-8.") from None
     except (OSError, ValueError) as error:
         raise ProblemError(f"cannot read '{path}': {getattr(error, 'strerror', None) or error}.") from None
+    note_read(path)
     if len(text) > limit:
         raise ProblemError(f"'{path}' is larger than the limit of {limit // 1_000_000} MB.")
     return fenced[1] + fenced[2] if (fenced := _FENCED.fullmatch(text)) else text

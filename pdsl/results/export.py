@@ -29,7 +29,7 @@ _CELLS: dict[int, tuple[str, list[tuple[int, ...]]]] = {
 
 def checked_target(statement: Statement, path: FilePath, axes: Mapping[str, ArrayLike]) -> Path:
     """The path, once it is known that a solution of this problem can be saved there."""
-    target = checked_output(path, (".nc", ".csv", *VTK_SUFFIXES))
+    target = checked_output(path, (".nc", ".csv", *VTK_SUFFIXES), statement.inputs)
     if target.suffix.lower() in VTK_SUFFIXES:
         if find_spec("meshio") is None:
             raise ProblemError(f"Writing {target} needs meshio: pip install meshio")

@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,9 +14,13 @@ FilePath = str | os.PathLike[str]
 PICTURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 
 
-def checked_output(path: FilePath, suffixes: Collection[str]) -> Path:
-    """The path, once it is known that a file of one of these types can be written there."""
+def checked_output(path: FilePath, suffixes: Collection[str], inputs: Iterable[Path] = ()) -> Path:
+    """The path, once it is known that a file of one of these types can be written there.
+
+    `inputs` are the files that its contents come from, such as `Statement.inputs`.
+    """
     target = Path(os.path.expanduser(path))
+    refuse_input(target, inputs)
     with _explained(target):
         if target.is_dir():
             raise ProblemError(f"Cannot write {target}: it is a folder.")
@@ -28,6 +32,16 @@ def checked_output(path: FilePath, suffixes: Collection[str]) -> Path:
             raise ProblemError(f"Cannot write {target}: it is read-only, or not a regular file.")
         _new_draft(target.resolve()).unlink()
     return target
+
+
+def refuse_input(path: FilePath, inputs: Iterable[Path]) -> None:
+    """Compares files and not names, so it sees through links, relative paths and letter case."""
+    target = Path(os.path.expanduser(path))
+    for source in inputs:
+        with suppress(OSError):  # one of the two does not exist
+            if target.samefile(source):
+                what = "an input" if target.name == source.name else f"the input {source.name}"
+                raise ProblemError(f"Cannot write {target}: it is also {what}, which would be lost. Name another file.")
 
 
 @contextmanager

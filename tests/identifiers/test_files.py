@@ -91,7 +91,7 @@ def test_the_commands(oscillator, series_reader, series, tmp_path, monkeypatch, 
     assert status == 0 and "0 diverged" in out
     training = ["train", "problem.yaml", "--data", "runs.nc", "--window", 20, "--steps", 2, "--observed", "x"]
     assert command(capsys, *training, "-o", "small.nc")[0] == 0 and pdsl.load("small.nc").design.shape == (20, 1)
-    assert "it is also --data" in command(capsys, *training, "-o", "runs.nc")[2]
+    assert "it is also an input" in command(capsys, *training, "-o", "runs.nc")[2]
 
     series_reader.save("identifier.nc")
     run = series[1].isel(run=4)

@@ -52,10 +52,10 @@ def moving_coordinate(coordinates: Sequence[str], family: Sequence[str]) -> str:
 def animation_of(
     quantities: Sequence[Quantity], fixed: Mapping[str, float], path: FilePath | None, frames: int
 ) -> Animation:
-    target = None if path is None else checked_output(path, (".gif",))
+    solution = quantities[0].solution
+    target = None if path is None else checked_output(path, (".gif",), solution.statement.inputs)
     if not isinstance(frames, Integral) or not 2 <= frames <= _MOST_FRAMES:
         raise ProblemError(f"frames must be a whole number from 2 to {_MOST_FRAMES}, not {frames!r}.")
-    solution = quantities[0].solution
     statement, place = solution.statement, checked_place(solution.statement, fixed)
     views = [View(quantity, place) for quantity in quantities]
     along = moving_coordinate([name for view in views for name in view.free], statement.family)

@@ -1,6 +1,7 @@
 """The energy records of gradient flows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from pdsl.results.files import FilePath
 from pdsl.results.plots.figure import Block, Picture, assemble
 
 
-def energy_picture(runs: Mapping[str, Mapping[str, Any]], title: str, path: FilePath | None = None) -> Picture:
+def energy_picture(
+    runs: Mapping[str, Mapping[str, Any]], title: str, path: FilePath | None = None, inputs: Sequence[Path] = ()
+) -> Picture:
     """The energies, and how fast they fall. `runs` maps a label to the `details` of a report."""
     if not all("energy" in details for details in runs.values()):
         raise ProblemError(
@@ -33,4 +36,4 @@ def energy_picture(runs: Mapping[str, Mapping[str, Any]], title: str, path: File
         slopes.set(xlabel="t", ylabel="rate of change over each step")
         levels.legend()
 
-    return assemble([Block(2, draw)], title, path)
+    return assemble([Block(2, draw)], title, path, inputs)

@@ -4,6 +4,7 @@ import io
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from matplotlib.figure import Figure, SubFigure
 
@@ -15,6 +16,8 @@ _ROW_WIDTH = 3.0  # in panels
 
 class Picture(Figure):
     """A matplotlib Figure that pyplot does not know of, so that making one changes no global state."""
+
+    inputs: Sequence[Path] = ()  # the files behind what it shows
 
     def show(self, warn: bool = True) -> None:
         """Opens it in a window, as `pyplot.show` does."""
@@ -31,7 +34,7 @@ class Picture(Figure):
 
     def write(self, path: FilePath) -> None:
         """Like `savefig`, but an existing file is replaced whole or not at all."""
-        target = checked_output(path, PICTURE_SUFFIXES)
+        target = checked_output(path, PICTURE_SUFFIXES, self.inputs)
         with replacing(target) as draft:
             self.savefig(draft, format=target.suffix[1:].lower(), dpi=120)
 
@@ -44,7 +47,7 @@ class Block:
     draw: Callable[[SubFigure], None]
 
 
-def assemble(blocks: Sequence[Block], title: str, path: FilePath | None = None) -> Picture:
+def assemble(blocks: Sequence[Block], title: str, path: FilePath | None = None, inputs: Sequence[Path] = ()) -> Picture:
     """Fills rows from left to right, and writes the picture to `path` if there is one."""
     limit = 2.0 if [block.width for block in blocks] == [1.0] * 4 else _ROW_WIDTH
     rows: list[list[Block]] = [[]]
@@ -56,6 +59,7 @@ def assemble(blocks: Sequence[Block], title: str, path: FilePath | None = None) 
     zoom = 1.25 if width == 1 and len(rows) == 1 else 1.0
     inches = (zoom * width * _PANEL_INCHES[0], zoom * len(rows) * _PANEL_INCHES[1] + 0.3)
     picture = Picture(figsize=inches, layout="constrained")
+    picture.inputs = inputs
     for row, strip in zip(rows, picture.subfigures(len(rows), 1, squeeze=False).flat):
         widths = [block.width for block in row]
         if (spare := width - sum(widths)) >= 0.9:

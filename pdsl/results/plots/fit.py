@@ -30,15 +30,15 @@ def picture_of_fit(solution: Solution, path: FilePath | None) -> Picture:
     blocks = [Block(1.0, partial(_column, solution, name)) for name in list(solution.fit.columns)[:_MOST_COLUMNS]]
     blocks += [_function_block(solution.identified(name)) for name in solution.statement.functions]
     estimates = ", ".join(f"{name} = {estimate}" for name, estimate in solution.fit.parameters.items())
-    return _finished(blocks, [solution.statement.name, estimates, solution.verdict()], path)
+    return _finished(solution, blocks, [solution.statement.name, estimates], path)
 
 
 def picture_of_function(function: Identified, path: FilePath | None) -> Picture:
-    return _finished([_function_block(function)], [function.solution.verdict()], path)
+    return _finished(function.solution, [_function_block(function)], [], path)
 
 
-def _finished(blocks: list[Block], title: list[str], path: FilePath | None) -> Picture:
-    return assemble(blocks, "\n".join(filter(None, title)), path)
+def _finished(solution: Solution, blocks: list[Block], title: list[str], path: FilePath | None) -> Picture:
+    return assemble(blocks, "\n".join(filter(None, [*title, solution.verdict()])), path, solution.statement.inputs)
 
 
 def _curves(solution: Solution, name: str) -> tuple[str, list[Curve]] | None:

@@ -34,7 +34,7 @@ def picture_of(
     blocks = _blocks([view(quantity, place) for quantity in quantities])
     if not blocks:
         raise ProblemError("There is nothing to draw: no coordinate is left free. To get a number, use .read(...).")
-    return assemble(blocks, title_of(solution, place), path)
+    return assemble(blocks, title_of(solution, place), path, solution.statement.inputs)
 
 
 def title_of(solution: Solution, place: Mapping[str, float]) -> str:
@@ -43,7 +43,8 @@ def title_of(solution: Solution, place: Mapping[str, float]) -> str:
 
 
 def convergence_picture(solution: Solution, path: FilePath | None) -> Picture:
-    return assemble([Block(1, partial(panels.convergence, reports=[solution.report]))], title_of(solution, {}), path)
+    history = Block(1, partial(panels.convergence, reports=[solution.report]))
+    return assemble([history], title_of(solution, {}), path, solution.statement.inputs)
 
 
 def comparison_picture(solutions: Sequence[Solution]) -> Picture:
