@@ -10,7 +10,8 @@ Ours: the widths, the kernel sizes and λ = 10; in case 1 r is multiplied by C, 
 training frames are cut into 45 pieces, some of which validate; and training ends on a budget, not after 200 epochs.
 
 Every sample of the protocol has the same r, and its u is nearly linear in time. So the mean label and a straight
-line already do well, and stand beside the networks. `unseen` has a new r in every run.
+line already do well, and stand beside the networks: at 5% noise the mean label gives r better than any of them.
+`unseen` has a new r in every run.
 """
 
 import numpy as np
