@@ -1,6 +1,6 @@
 """Derivatives, vector operators and integrals, written out in the primitives of `symbols`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import sympy
@@ -10,10 +10,32 @@ from pdsl.language import limits
 from pdsl.language.arithmetic import size, within_limits
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME
-from pdsl.language.symbols import Convolve, Diff, Floor, If, Integral, differentiate, nonlocal_terms, slots, symbol
+from pdsl.language.symbols import (
+    Convolve,
+    Diff,
+    Floor,
+    If,
+    Integral,
+    Lookup,
+    Series,
+    differentiate,
+    exp,
+    nonlocal_terms,
+    outer_derivatives,
+    partial,
+    slots,
+    symbol,
+)
 
 Vector = tuple[Expr, ...]  # one component per coordinate of space
 Fields = Mapping[str, tuple[str, ...]]
+
+# Smooth for every real argument.
+_SMOOTH = (sympy.Add, sympy.Mul, exp, Series, sympy.sin, sympy.cos, sympy.sinh, sympy.cosh, sympy.tanh, sympy.erf)
+_IMPULSE_UNDER_INTEGRAL = (
+    "this integrates the derivative of data that may jump, and its impulses are supported only where they multiply "
+    "continuous data. Integrate by parts, or split the integral at the jump."
+)
 
 
 def normal(coordinate: str) -> Symbol:
@@ -72,7 +94,26 @@ class Calculus:
         """Carries out the `Diff`s that this object made."""
         return within_limits(expression.xreplace(self._expanded)) if self._expanded else expression
 
+    def placed(self, expression: Expr, places: Mapping[str, float | str]) -> Expr:
+        """Like `moved`, for an expression as written. Only its derivatives along those coordinates are carried out."""
+        hidden, shown = {}, {}
+        for term in outer_derivatives(expression):
+            operand, coordinate = term.args[0], term.args[1].name
+            place = places.get(coordinate)
+            hidden[term] = name = sympy.Dummy(real=True)
+            if place is None:
+                shown[name] = self.derivative(self.placed(operand, places), coordinate)
+            elif isinstance(place, str) and not slots(operand):
+                shown[name] = self.derivative(self.placed(operand, places), place)
+            else:
+                shown[name] = moved(self.expand(term), places, self.fields)
+        return moved(expression.xreplace(hidden), places, self.fields).xreplace(shown)
+
     def derivative(self, expression: Expr, coordinate: str) -> Expr:
+        """A `Diff`, unless the operand is a bare field or data that are smooth by their form.
+
+        Written out, a derivative holds only between the jumps of its operand, and shows no flux.
+        """
         operand = self.expand(expression)
         inside = slots(operand)
         pinned = any(isinstance(dict(slot.at).get(coordinate), float) for slot in inside)
@@ -91,8 +132,9 @@ class Calculus:
         result = within_limits(differentiate(operand, coordinate, self.fields))
         if any(len(slot.derivative) > limits.DERIVATIVE_ORDER for slot in slots(result)):
             raise ProblemError(f"this derivative is past the limit of order {limits.DERIVATIVE_ORDER}.")
-        is_flux = (inside and not operand.is_Symbol) or operand.has(If, Floor)
-        if not is_flux or any(slot.at for slot in inside):
+        if expression.is_Symbol or _is_smooth_data(expression, coordinate, self.fields):
+            return result
+        if pinned and not expression.has(If, Floor, Lookup):  # a condition's place would be mistaken for the pin
             return result
         written = Diff(expression, symbol(coordinate))
         self._expanded[written] = result
@@ -110,13 +152,53 @@ class Calculus:
         return sympy.Add(*terms)
 
     def integral(self, integrand: Expr, variable: str, lower: Expr, upper: Expr) -> Expr:
+        if self._impulses(integrand, [variable]):
+            return self._by_parts(integrand, variable, lower, upper)
+        for term in self._impulses(integrand, [term.args[1].name for term in integrand.atoms(Diff)]):
+            factor = _factor_of(term, integrand, term.args[1].name, self.fields)
+            rest = self.integral(integrand.xreplace({term: S.Zero}), variable, lower, upper)
+            return rest + self._outside(factor, term, variable, lower, upper)
+        if integrand == 0:
+            return S.Zero
         integrand = self.expand(integrand)
         # Named by depth, the bound variable differs from those inside, and equal integrals compare equal.
         bound = f"{variable.partition('#')[0]}#{1 + max(_integral_depth(part) for part in (integrand, lower, upper))}"
         body = moved(integrand, {variable: bound}, self.fields)
         return Integral(body, symbol(bound), self.expand(lower), self.expand(upper))
 
+    def _impulses(self, expression: Expr, coordinates: Collection[str]) -> list[Expr]:
+        """The outer derivatives that take data, along one of these coordinates, across what may be a jump."""
+        return [
+            term
+            for term in outer_derivatives(expression)
+            if any(
+                inner.args[1].name in coordinates
+                and not slots(inner)
+                and _may_jump(self.expand(inner.args[0]), inner.args[1].name)
+                for inner in term.atoms(Diff)
+            )
+        ]
+
+    def _by_parts(self, integrand: Expr, variable: str, lower: Expr, upper: Expr) -> Expr:
+        """Takes a derivative off data that may jump, since no quadrature would see the impulses."""
+        term = self._impulses(integrand, [variable])[0]
+        factor = _factor_of(term, integrand, variable, self.fields)
+        if term.args[1].name != variable or slots(factor * term):
+            raise ProblemError(_IMPULSE_UNDER_INTEGRAL)
+        product = self.expand(factor * term.args[0])
+        rest = integrand.xreplace({term: S.Zero}) - self.derivative(factor, variable) * term.args[0]
+        at_upper, at_lower = (product.xreplace({symbol(variable): limit}) for limit in (upper, lower))
+        return at_upper - at_lower + self.integral(rest, variable, lower, upper)
+
+    def _outside(self, factor: Expr, term: Expr, variable: str, lower: Expr, upper: Expr) -> Expr:
+        """The integral of a product, of which the derivative `term` does not vary with the variable."""
+        if dependence(term, [variable], self.fields):
+            raise ProblemError(_IMPULSE_UNDER_INTEGRAL)
+        return term * self.integral(factor, variable, lower, upper)
+
     def convolution(self, kernel: Expr, operand: Expr) -> Expr:
+        if any(self._impulses(part, (*self.space, TIME)) for part in (kernel, operand)):
+            raise ProblemError(_IMPULSE_UNDER_INTEGRAL)
         kernel = self.expand(kernel)
         if not self.space:
             raise ProblemError("convolve acts on space, and this problem has none.")
@@ -137,8 +219,32 @@ class Calculus:
         return {name: symbol("r") if polar and name in ("theta", "θ") else S.One for name in self.space}
 
 
+def _is_smooth_data(expression: Expr, coordinate: str, fields: Fields) -> bool:
+    """Whether along this coordinate it holds no field, and has every derivative whatever the parameters are."""
+    if not dependence(expression, [coordinate], fields) and not expression.has(symbol(coordinate)):
+        return True
+    if expression.is_Symbol:
+        return not slots(expression)
+    smooth = isinstance(expression, _SMOOTH) or (expression.is_Pow and expression.exp.is_Integer and expression.exp > 0)
+    return smooth and all(_is_smooth_data(part, coordinate, fields) for part in expression.args)
+
+
+def _factor_of(term: Expr, integrand: Expr, coordinate: str, fields: Fields) -> Expr:
+    """What multiplies a derivative that may hold impulses. It must be continuous for the product to have a meaning."""
+    name = sympy.Dummy(real=True)
+    hidden = {other: name if other == term else sympy.Dummy(real=True) for other in outer_derivatives(integrand)}
+    outer = integrand.xreplace(hidden)
+    factor = partial(outer, name).xreplace({dummy: other for other, dummy in hidden.items() if other != term})
+    in_a_level = any(node.args[0].has(name) for node in outer.atoms(If, Floor))
+    if factor.has(name) or in_a_level or _may_jump(factor, coordinate):
+        raise ProblemError(_IMPULSE_UNDER_INTEGRAL)
+    return factor
+
+
 def _may_jump(expression: Expr, coordinate: str) -> bool:
     """Kinks, as of abs, min and max, are told from jumps by branches that differ by a multiple of the level."""
+    if any(node.args[1] != 0 and node.has(symbol(coordinate)) for node in expression.atoms(Lookup)):
+        return True
     nodes = [node for node in expression.atoms(If, Floor) if node.args[0].has(symbol(coordinate))]
     differences = [(node.args[1] - node.args[2], node.args[0]) if isinstance(node, If) else (1, 0) for node in nodes]
     return any(gap not in (level, -level, 2 * level) for gap, level in differences)

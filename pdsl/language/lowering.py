@@ -9,7 +9,7 @@ from sympy import Expr, S
 
 from pdsl.language import limits
 from pdsl.language.arithmetic import FUNCTIONS, number, power, within_limits
-from pdsl.language.calculus import Vector, dependence, moved
+from pdsl.language.calculus import Vector, dependence
 from pdsl.language.errors import ProblemError
 from pdsl.language.hints import hint_for
 from pdsl.language.logic import Truth
@@ -162,9 +162,7 @@ class Lowering:
             return self._placed(*function, node)
         kind = self.scope.names.kinds.get(name)
         if kind == "table":
-            index = [table.name for table in self.scope.tables].index(name)
-            self.scope.used.add(name)
-            return Lookup(index, len("".join(node.words[1:])), self.scalar(*arguments(node, 1)))
+            return self._table(name, len("".join(node.words[1:])), self.scalar(*arguments(node, 1)))
         if kind or name in self.bound or name in ("pi", "π"):
             raise ProblemError(f"'{name}' is not a function. A product needs its '*': {name}*(...).")
         if name in OPERATORS:
@@ -173,6 +171,25 @@ class Lowering:
             raise self._unknown(name, node)
         apply, count = FUNCTIONS[name]
         return apply(*map(self.scalar, arguments(node, count)))
+
+    def _table(self, name: str, order: int, argument: Expr) -> Expr:
+        """From the second on, a table's derivatives are impulses at its points, and so are kept as a `Diff`."""
+        self.scope.used.add(name)
+        index, calculus = [table.name for table in self.scope.tables].index(name), self.scope.calculus
+        value = Lookup(index, min(order, 1), argument)
+        if order < 2:
+            return value
+        if order > limits.DERIVATIVE_ORDER:
+            raise ProblemError(f"this derivative is past the limit of order {limits.DERIVATIVE_ORDER}.")
+        along = dependence(argument, (*sorted(self.bound), *self.scope.names.coordinates), self.scope.names.fields)
+        if not along or slots(argument):
+            raise ProblemError(
+                f"a table is interpolated linearly, so {name}'' is an impulse at each of its points. That has a "
+                "meaning only along a coordinate. Give the derivative a table of its own."
+            )
+        for _ in range(order - 1):
+            value = calculus.derivative(value, along[0]) / calculus.derivative(argument, along[0])
+        return value
 
     def _function(self, node: Node) -> tuple[Value, set[Use]] | None:
         """A field or a defined name, with the derivatives that its suffix and primes spell."""
@@ -227,15 +244,15 @@ class Lowering:
         if len(node.parts) != len(own):
             raise ProblemError(f"{name} is called as {form}. If this is a product, it needs its '*'.")
         places = {coordinate: self._argument(coordinate, part, form) for coordinate, part in zip(own, node.parts)}
-        value = self.scope.calculus.expand(value)
-        varying = dependence(value, own, names.fields)
+        written, value = value, self.scope.calculus.expand(value)
+        varying = dependence(written, own, names.fields)
         for coordinate, place in places.items():
             if slots(value) and not isinstance(place, str):
                 self.uses.add((coordinate, OWN if place is None else place))
             elif place is None and coordinate in varying:
                 self.uses.add((coordinate, BARE))
         self.uses |= {use for use in uses if isinstance(use[1], float)}
-        return moved(value, {key: place for key, place in places.items() if place is not None}, names.fields)
+        return self.scope.calculus.placed(written, {key: place for key, place in places.items() if place is not None})
 
     def _argument(self, coordinate: str, node: Node, form: str) -> float | str | None:
         """A number, the name of a bound variable, or None for the coordinate itself."""

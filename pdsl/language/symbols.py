@@ -103,7 +103,10 @@ class Floor(sympy.Function):
 
 
 class Lookup(sympy.Function):
-    """`Lookup(index, order, x)`: the derivative of that order of `Statement.tables[index]`, at x."""
+    """`Lookup(index, order, x)`: the derivative of that order of `Statement.tables[index]`, at x, between its points.
+
+    The impulses of a second derivative show only in the `Diff` of `Relation.written`.
+    """
 
     @classmethod
     def eval(cls, index: Expr, order: Expr, x: Expr) -> Expr | None:
@@ -156,6 +159,13 @@ def nonlocal_terms(expression: Expr) -> list[Expr]:
     if expression.func in (Integral, Convolve):
         return [expression]
     return list(dict.fromkeys(term for part in expression.args for term in nonlocal_terms(part)))
+
+
+def outer_derivatives(expression: Expr) -> list[Expr]:
+    """The `Diff`s that are inside no other."""
+    if expression.func == Diff:
+        return [expression]
+    return list(dict.fromkeys(term for part in expression.args for term in outer_derivatives(part)))
 
 
 def partial(expression: Expr, variable: Expr) -> Expr:
@@ -242,7 +252,7 @@ def _at_limit(integrand: Expr, bound: Symbol, limit: Expr) -> Expr:
 
 
 def expand_derivatives(expression: Expr, fields: Mapping[str, tuple[str, ...]]) -> Expr:
-    """Carries out every `Diff`."""
+    """Carries out every `Diff`, between the jumps of its operand."""
     if not expression.has(Diff):
         return expression
     parts = [expand_derivatives(part, fields) for part in expression.args]
