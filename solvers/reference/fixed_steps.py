@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
+from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.features import feature_edges
 from pdsl.compiler.grid.blocks import Point
 from pdsl.compiler.grid.lookout import Missed, missed_peaks
@@ -79,6 +80,12 @@ class FixedSteps:
     def restore(self, saved: Work) -> None:
         self.first_step, self.halvings = saved["first_step"], saved["halvings"]
         self.mesh = saved["mesh"] and restored_mesh(saved["mesh"])
+
+    def revisit(self, defects: Sequence[Defect]) -> None:
+        """Halves the steps once more, and the cells too if a defect lies along them."""
+        self.first_step /= 2
+        if self.mesh and any(defect.cells.keys() & self.mesh.edges.keys() for defect in defects):
+            self.mesh = halved(self.mesh)
 
     def __call__(self, level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
         assert level.plan.march

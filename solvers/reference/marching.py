@@ -1,5 +1,6 @@
 """Problems that are stepped in time, with steps and a mesh that adapt on the way."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -21,7 +22,14 @@ from pdsl.solvers.reference.guide import Guide
 from pdsl.solvers.reference.history import History
 from pdsl.solvers.reference.inversion import Inversion
 from pdsl.solvers.reference.level import Level, Outcome
-from pdsl.solvers.reference.meshing import Errors, cell_errors, graded_for_layers, refined, with_missed_peaks
+from pdsl.solvers.reference.meshing import (
+    Errors,
+    cell_errors,
+    graded_for_layers,
+    refined,
+    with_missed_peaks,
+    with_stops,
+)
 from pdsl.solvers.reference.saving import restored_mesh, saved_mesh
 from pdsl.solvers.reference.stepping import Stepper
 
@@ -33,8 +41,9 @@ _PATIENCE = 6  # steps held back by the iteration, before a sturdier one takes o
 _STATE = ("time", "start", "last", "last_step", "first_step", "next_step")
 
 
-def solve_marching(level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
-    return _March(level, mesh, previous).run()
+def solve_marching(level: Level, mesh: Mesh, previous: Outcome | None, stops: Sequence[float] | Floats = ()) -> Outcome:
+    """Steps end at the `stops`, as well as at the statement's breaks and features."""
+    return _March(level, mesh, previous).run(stops)
 
 
 class _March:
@@ -106,10 +115,10 @@ class _March:
     def _allowed(self, increments: Floats | None = None) -> Floats:
         return self.accuracy.in_a_step(self.system, self.start[0], self.step, increments)
 
-    def run(self) -> Outcome:
+    def run(self, forced: Sequence[float] | Floats) -> Outcome:
         name, statement = self.march.coordinate, self.level.plan.statement
         order = 1 if self.span > 0 else -1
-        stops = feature_edges(statement)[name][::order].tolist()
+        stops = with_stops(feature_edges(statement)[name], forced)[::order].tolist()
         restarts = [self.march.start, *breaks(statement)[name][::order], self.march.end]
         for since, until in pairwise(restarts):
             if self.time == since:

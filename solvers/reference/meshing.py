@@ -1,6 +1,6 @@
 """Where the nodes go: first by what the statement shows, then by what each cell leaves out."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise, product
 
@@ -24,6 +24,8 @@ _MISSED = 1e5  # as a squared share of the allowed error
 _HIGHEST_DEGREE = 12
 _FIRST_EVEN = 16
 _MOST_FIRST_EVEN = 512
+_NODES_ACROSS = 4  # even nodes that notice a feature
+_LEAST_CELL = 1e4  # in distances that are lost in rounding: a cell's nodes must be told apart
 _THIN_LAYER = 0.01  # of the domain; adaptation finds the thicker ones in a step or two
 _LAYER_DEPTHS = np.cumprod([2.0] * 6 + [8.0] * 12)  # close at first: what leaks through a layer is not damped
 
@@ -36,7 +38,7 @@ def first_mesh(plan: Plan, degree: int, tol: float, points: int | None, central:
     for name in plan.grid:
         found, length = feature_edges(statement)[name], statement.length(name)
         modes = highest_mode(statement, name, tol) if name in statement.periodic and name not in switching else np.inf
-        if (nodes := max(_FIRST_EVEN, 2.5 * modes, 4 * length / np.diff(found).min())) <= _MOST_FIRST_EVEN:
+        if (nodes := max(_FIRST_EVEN, 2.5 * modes, _NODES_ACROSS * length / np.diff(found).min())) <= _MOST_FIRST_EVEN:
             edges[name], even[name] = found[[0, -1]], max(points or 0, _fast_even(nodes))
             continue
         order = max(field.orders.get(name, 0) for field in plan.fields.values())
@@ -60,6 +62,40 @@ def graded(mesh: Mesh, places: Mapping[str, Iterable[float]]) -> Mesh:
     return replace(mesh, edges=edges)
 
 
+def cut_at(mesh: Mesh, cells: Mapping[str, Floats]) -> Mesh:
+    """Finer at these places, given as (cells, 2) ends. Even nodes give way to cells if too many would be needed."""
+    edges, even = dict(mesh.edges), dict(mesh.even)
+    for name in edges.keys() & cells.keys():
+        widths = np.ptp(cells[name], axis=1)
+        if name in even:
+            nodes = _NODES_ACROSS * np.ptp(edges[name]) / widths[widths > 0].min(initial=np.inf)
+            if nodes <= max(_MOST_FIRST_EVEN, 2 * even[name]):
+                even[name] = _fast_even(max(nodes, 2 * even[name]))
+                continue
+            edges[name] = np.linspace(edges[name][0], edges[name][-1], 2 + even.pop(name) // mesh.degree)
+        edges[name] = with_cuts(edges[name], cells[name])
+    return replace(mesh, edges=edges, even=even)
+
+
+def with_cuts(edges: Floats, cells: Floats) -> Floats:
+    """With the ends and the middles of (cells, 2), except those that would leave a sliver."""
+    least = _LEAST_CELL * nudge(edges[0], edges[-1])
+    for lower, upper in cells:
+        cuts = np.clip([lower, (lower + upper) / 2, upper], edges[0], edges[-1])
+        gap = (upper - lower) / 8
+        if gap > least:
+            edges = np.union1d(edges, cuts[np.abs(edges[:, None] - cuts).min(axis=0) > gap])
+    return edges
+
+
+def with_stops(edges: Floats, stops: Sequence[float] | Floats) -> Floats:
+    """With those of the stops that rounding can tell from the edges."""
+    more = np.asarray(stops, float)
+    after = np.searchsorted(edges, more).clip(1, len(edges) - 1)
+    gaps = np.minimum(more - edges[after - 1], edges[after] - more)
+    return np.union1d(edges, more[gaps > _LEAST_CELL * nudge(edges[0], edges[-1])])
+
+
 def _fast_even(count: float) -> int:
     return 2 * next_fast_len(int(np.ceil(count / 2)), real=True)
 
@@ -78,7 +114,7 @@ def halved(mesh: Mesh) -> Mesh:
 
 
 def _splittable(edges: Floats) -> np.ndarray:
-    return np.diff(edges) > 1e4 * nudge(edges[0], edges[-1])
+    return np.diff(edges) > _LEAST_CELL * nudge(edges[0], edges[-1])
 
 
 def _splittable_middles(edges: Floats) -> Floats:

@@ -1,15 +1,18 @@
 """Pass after pass, each finer everywhere than the last, so that their difference measures the error."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from pdsl.compiler.grid.mesh import Mesh
+import numpy as np
+
+from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.relays import with_ramps
 from pdsl.fields.base import Field
 from pdsl.language.errors import ConvergenceError
+from pdsl.numerics.memory import default_limit_gb
 from pdsl.results.work import Work
 from pdsl.solvers.base import Candidate, Candidates, Stalled, Task
 from pdsl.solvers.reference.breakdown import Breakdown
@@ -17,7 +20,7 @@ from pdsl.solvers.reference.estimator import Estimator
 from pdsl.solvers.reference.fixed_steps import FixedSteps
 from pdsl.solvers.reference.level import Level, Outcome
 from pdsl.solvers.reference.marching import solve_marching
-from pdsl.solvers.reference.meshing import finer, first_mesh
+from pdsl.solvers.reference.meshing import cut_at, finer, first_mesh, with_cuts
 from pdsl.solvers.reference.refusals import Scrutiny
 from pdsl.solvers.reference.saving import restored_mesh, restored_outcome, saved_mesh, saved_outcome
 from pdsl.solvers.reference.steady import solve_steady
@@ -26,76 +29,141 @@ if TYPE_CHECKING:
     from pdsl.solvers.reference.method import FiniteDifferences
 
 _PASSES = 20
-_MOST_STAGES = 8
-_TIGHTENING = 8
-_TIGHT, _ROUGH = 3e-8, 1e-4
-_LEAST_TARGET = 1e-14
+_FIRST_STAGES, _MOST_STAGES = 6, 8
+_FIRST_DEGREE = 6
+_TIGHTENING = 8  # of the target, from one pass to the next. Without a grid passes are cheap, and it is squared.
+_TIGHT, _ROUGH = 3e-8, 1e-4  # below the first tol, a pass with the second as its target comes first
+_LEAST_TARGET = 1e-14  # about fifty rounding errors
 
 
 def refine(plan: Plan, options: "FiniteDifferences", task: Task) -> Candidates:
-    statement, adaptive = plan.statement, options.order is None
-    mesh = first_mesh(plan, options.order - 1 if options.order else 6, task.tol, options.points, options.order)
-    memory = options.memory_gb or (0.7 if len(statement.coordinates) - bool(plan.march) <= 2 else 3.3)
-    # For a tight tol, a rough pass comes first: it costs little, and leaves an answer if the others are cut short.
-    aim = task.tol / 3
-    level = Level(plan, task, aim if task.tol > _TIGHT else _ROUGH, 6, adaptive, memory)
-    solve: Callable[[Level, Mesh, Outcome | None], Outcome] = solve_marching if plan.march else solve_steady
-    if own_steps := options.stepper != "radau":
-        solve = FixedSteps(options.stepper, options.step)
-    scrutiny, estimator = Scrutiny(plan, task.tol), Estimator(statement, halving=own_steps or not adaptive)
-    previous: Outcome | None = None
-    endings: list[Breakdown] = []  # of the passes since the last that came through
-    finished: Outcome | None = None
-    if saved := task.memo.saved:
-        level, mesh = replace(level, **saved["level"]), restored_mesh(saved["mesh"])
-        previous, finished = restored_outcome(saved["previous"]), restored_outcome(saved.get("finished"))
-        estimator.recent, estimator.changes = [_own(plan, previous)] if previous else [], list(saved["changes"])
-        scrutiny.violations, scrutiny.gain, scrutiny.doubts = saved["scrutiny"]
-        if isinstance(solve, FixedSteps):
-            solve.restore(saved["steps"])
+    passes = _Passes(plan, options, task)
     for _ in range(_PASSES):
-        state = {
+        if outcome := passes.solve():
+            defects: list[Defect] = []
+            yield passes.candidate(outcome, defects)
+            passes.build_on(outcome, defects)
+        passes.tighten()
+    raise Stalled(f"It did not settle in {_PASSES} refinements.")
+
+
+class _Passes:
+    """What one pass hands to the next."""
+
+    def __init__(self, plan: Plan, options: "FiniteDifferences", task: Task) -> None:
+        self.plan, self.task = plan, task
+        self.adaptive = options.order is None
+        degree = options.order - 1 if options.order else _FIRST_DEGREE
+        self.mesh = first_mesh(plan, degree, task.tol, options.points, options.order)
+        self.aim = task.tol / 3
+        # For a tight tol, a rough pass comes first: it costs little, and leaves an answer if the others are cut short.
+        target = self.aim if task.tol > _TIGHT else _ROUGH
+        self.level = Level(plan, task, target, _FIRST_STAGES, self.adaptive, options.memory_gb or default_limit_gb())
+        self.fixed_steps = None if options.stepper == "radau" else FixedSteps(options.stepper, options.step)
+        self.scrutiny = Scrutiny(plan, task.tol)
+        self.estimator = Estimator(plan.statement, halving=bool(self.fixed_steps) or not self.adaptive)
+        self.previous: Outcome | None = None
+        self.finished: Outcome | None = None  # a pass that was complete when the solve was saved
+        self.endings: list[Breakdown] = []  # of the passes since the last that came through
+        self.stops = np.empty(0)  # where the audit has asked for steps to end
+        if task.memo.saved:
+            self._restore(task.memo.saved)
+
+    def _saved(self) -> Work:
+        level, scrutiny = self.level, self.scrutiny
+        return {
             "level": {"target": level.target, "stages": level.stages, "deviations": level.deviations},
-            "mesh": saved_mesh(mesh),
-            "previous": saved_outcome(previous),
-            "changes": list(estimator.changes),
+            "mesh": saved_mesh(self.mesh),
+            "previous": saved_outcome(self.previous),
+            "changes": list(self.estimator.changes),
             "scrutiny": (scrutiny.violations, scrutiny.gain, scrutiny.doubts),
-            "steps": _steps(solve),
+            "steps": self.fixed_steps and self.fixed_steps.saved(),
+            "stops": self.stops,
         }
-        if not own_steps:
-            level = replace(level, plan=with_ramps(plan, level.target, previous.fields if previous else None))
+
+    def _restore(self, saved: Work) -> None:
+        self.level = replace(self.level, **saved["level"])
+        self.mesh = restored_mesh(saved["mesh"])
+        self.previous = restored_outcome(saved["previous"])
+        self.finished = restored_outcome(saved.get("finished"))
+        self.estimator.recent = [self._own(self.previous)] if self.previous else []
+        self.estimator.changes = list(saved["changes"])
+        self.scrutiny.violations, self.scrutiny.gain, self.scrutiny.doubts = saved["scrutiny"]
+        self.stops = saved.get("stops", self.stops)
+        if self.fixed_steps:
+            self.fixed_steps.restore(saved["steps"])
+
+    def solve(self) -> Outcome | None:
+        """None if the pass breaks down, and a finer one must confirm that."""
+        state = self._saved()
+        if not self.fixed_steps:
+            fields = self.previous.fields if self.previous else None
+            self.level = replace(self.level, plan=with_ramps(self.plan, self.level.target, fields))
         try:
-            outcome = finished or solve(replace(level, memo=task.memo.part("pass", state.copy)), mesh, previous)
+            outcome = self.finished or self._solve(replace(self.level, memo=self.task.memo.part("pass", state.copy)))
         except Breakdown as breakdown:
-            endings.append(breakdown)
-            if adaptive:
-                _judge_endings(plan, endings)
-            elif confirmed := _adaptive_ending(level):  # a grid that is held coarse can blow up by itself
+            self.endings.append(breakdown)
+            if self.adaptive:
+                _judge_endings(self.plan, self.endings)
+            elif confirmed := _adaptive_ending(self.level):  # a grid that is held coarse can blow up by itself
                 raise ConvergenceError(str(confirmed)) from None
+            return None
+        steps = self.fixed_steps and self.fixed_steps.saved()
+        self.task.memo.keep(partial(dict, state, finished=saved_outcome(outcome), steps=steps))
+        self.finished = None
+        return outcome
+
+    def _solve(self, level: Level) -> Outcome:
+        if self.fixed_steps:
+            return self.fixed_steps(level, self.mesh, self.previous)
+        if self.plan.march:
+            return solve_marching(level, self.mesh, self.previous, self.stops)
+        return solve_steady(level, self.mesh, self.previous)
+
+    def candidate(self, outcome: Outcome, defects: list[Defect]) -> Candidate:
+        """What the audit finds in it is added to `defects`."""
+        fields, mesh = self._own(outcome), outcome.mesh
+        comparison = self.estimator.compare(fields, trusted=self.scrutiny.passes(outcome))
+        cells = {name: len(edges) - 1 for name, edges in mesh.edges.items() if name not in mesh.even}
+        details = {**outcome.details, "degree": mesh.degree, "cells": cells, "even_nodes": dict(mesh.even)}
+        notes = tuple(details.pop("notes", ()))
+        return Candidate(fields, lambda: comparison, details, notes, revisit=defects.extend)
+
+    def _own(self, outcome: Outcome) -> dict[str, Field]:
+        """The fields without the gauges."""
+        return {name: outcome.fields[name] for name in self.plan.statement.fields}
+
+    def build_on(self, outcome: Outcome, defects: Sequence[Defect]) -> None:
+        """Called when a candidate was not good enough."""
+        self.previous, self.mesh, self.endings = outcome, outcome.mesh, []
+        if defects:
+            self._revisit(defects)
         else:
-            task.memo.keep(partial(dict, state, finished=saved_outcome(outcome), steps=_steps(solve)))
-            fields, finished = _own(plan, outcome), None
-            comparison = estimator.compare(fields, trusted=scrutiny.passes(outcome))
-            yield Candidate(fields, lambda found=comparison: found, _details(outcome))  # type: ignore[misc]
-            estimator.check_progress()
-            previous, mesh, endings = outcome, outcome.mesh, []
-            level = replace(level, deviations=outcome.deviations)
-        if level.target < _LEAST_TARGET and adaptive and not (endings or own_steps) and estimator.changes:
-            raise estimator.stall()
-        target = min(aim, level.target / (_TIGHTENING if plan.grid else _TIGHTENING**2))
-        level = replace(level, target=max(target, _LEAST_TARGET / 10), stages=_MOST_STAGES)
-        if not (own_steps and adaptive):
-            mesh = finer(plan, mesh, by_degree=adaptive and (plan.blurred or not estimator.jumps))
-    raise Stalled(f"It did not settle in {_PASSES} refinements. Allow a looser tol.")
+            self.estimator.check_progress()
+            self.level = replace(self.level, deviations=outcome.deviations)
 
+    def _revisit(self, defects: Sequence[Defect]) -> None:
+        """The passes so far have missed something alike, so neither their changes nor their sizes tell anything."""
+        self.estimator.changes = []
+        self.level = replace(self.level, deviations=None)
+        if self.fixed_steps:
+            self.fixed_steps.revisit(defects)
+            return
+        for defect in defects:
+            self.mesh = cut_at(self.mesh, defect.cells)
+            if (march := self.plan.march) and march.coordinate in defect.cells:
+                ends = np.union1d(self.stops, [march.start, march.end])
+                self.stops = with_cuts(ends, defect.cells[march.coordinate])
 
-def _own(plan: Plan, outcome: Outcome) -> dict[str, Field]:
-    """The fields without the gauges."""
-    return {name: outcome.fields[name] for name in plan.statement.fields}
-
-
-def _steps(solve: object) -> Work | None:
-    return solve.saved() if isinstance(solve, FixedSteps) else None
+    def tighten(self) -> None:
+        plan, level = self.plan, self.level
+        exhausted = level.target < _LEAST_TARGET and self.adaptive and not (self.endings or self.fixed_steps)
+        if exhausted and self.estimator.changes:
+            raise self.estimator.stall()
+        target = min(self.aim, level.target / (_TIGHTENING if plan.grid else _TIGHTENING**2))
+        self.level = replace(level, target=max(target, _LEAST_TARGET / 10), stages=_MOST_STAGES)
+        if not (self.fixed_steps and self.adaptive):
+            self.mesh = finer(plan, self.mesh, by_degree=self.adaptive and (plan.blurred or not self.estimator.jumps))
 
 
 def _judge_endings(plan: Plan, endings: list[Breakdown]) -> None:
@@ -119,9 +187,3 @@ def _adaptive_ending(level: Level) -> Breakdown | None:
     except Breakdown as breakdown:
         return breakdown
     return None
-
-
-def _details(outcome: Outcome) -> dict[str, object]:
-    mesh = outcome.mesh
-    cells = {name: len(edges) - 1 for name, edges in mesh.edges.items() if name not in mesh.even}
-    return {**outcome.details, "degree": mesh.degree, "cells": cells, "even_nodes": dict(mesh.even)}
