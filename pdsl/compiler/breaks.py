@@ -8,14 +8,15 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.enclosures import kink
+from pdsl.compiler.zeros import MOST_CROSSINGS, TooManyCrossings, coordinate_box, crossings, sign_over
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Convolve, Floor, If, Lookup, Slot, partial, slots, symbol
+from pdsl.language.symbols import Convolve, Floor, If, Lookup, Slot, slots, symbol
+from pdsl.numerics.bisection import Boxes
 
-_SAMPLES = 2049
-_MOST_BREAKS = 200_000
+_ROUNDING = 1e-12  # of numbers that were worked out in two ways
 
 
 @dataclass(frozen=True)
@@ -61,23 +62,40 @@ def all_switches(statement: Statement) -> list[Switch]:
     ]
 
 
+@lru_cache(maxsize=256)
 def is_jump(statement: Statement, term: Expr) -> bool:
-    """False if a switching term is provably continuous, as abs, min, max and tables are."""
+    """False only if a switching term is provably continuous on the domain, as abs, min, max and tables are."""
     if not isinstance(term, If):
         return not isinstance(term, Lookup) or term.args[1] != 0
-    values = {symbol(name): sympy.Float(value) for name, value in statement.parameters.items()}
-    level, gap = term.args[0].xreplace(values), (term.args[1] - term.args[2]).xreplace(values)
-    if any(sympy.expand(gap - multiple * level) == 0 for multiple in (1, -1, 2)):
+    if kink(term):
         return False
-    atoms = sorted(level.free_symbols | gap.free_symbols, key=str)
-    for index, atom in enumerate(atoms):
-        if (slope := partial(level, atom)).is_Number and slope != 0:
-            kernel = Kernel(statement, [level, term.args[1], term.args[2]], atoms)
-            point = np.random.default_rng(0).uniform(0.5, 1.5, (len(atoms), 4))
-            with np.errstate(all="ignore"):
-                point[index] -= kernel(*point)[0] / float(slope)
-                _, above, below = kernel(*point)
-                return not np.allclose(above, below, rtol=1e-10, atol=0)
+    values = {symbol(name): sympy.Float(value) for name, value in statement.parameters.items()}
+    level, above, below = (part.xreplace(values) for part in term.args)
+    if sign_over(statement, level, coordinate_box(statement)) is not None:
+        return False
+    return not any(_agree(above, below, *solution) for solution in _solutions(level))
+
+
+def _solutions(level: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """Each term of the level, and what it equals wherever the level is zero."""
+    for part in sympy.Add.make_args(level):
+        factor, term = part.as_coeff_Mul()
+        if not term.is_number and not (rest := level - part).has(term):
+            yield term, -rest / factor
+
+
+def _agree(first: Expr, second: Expr, term: Expr, value: Expr) -> bool:
+    """Whether they are equal once the term has that value, to the rounding of their numbers and of the value."""
+
+    def coefficients(expression: Expr, value: Expr) -> dict[Expr, Expr]:
+        return sympy.expand(expression.xreplace({term: value})).evalf().as_coefficients_dict()
+
+    ours, theirs = coefficients(first, value), coefficients(second, value)
+    beside = coefficients(first - second, value * (1 + _ROUNDING))
+    for key in {*ours, *theirs}:
+        gap = float(ours[key] - theirs[key])
+        if not abs(gap) <= _ROUNDING * abs(float(ours[key])) + abs(float(beside[key]) - gap) < np.inf:
+            return False
     return True
 
 
@@ -88,16 +106,11 @@ def depends_on_a_field(switch: Switch) -> bool:
 @lru_cache(maxsize=8)
 def breaks(statement: Statement) -> dict[str, tuple[float, ...]]:
     """For each coordinate, the places strictly inside its interval where something switches."""
-    found = {name: np.empty(0) for name in statement.domain}
+    found = {name: np.array(ends) for name, ends in statement.domain.items()}
     for switch in dict.fromkeys(all_switches(statement)):
         if name := switch.along(statement):
-            with np.errstate(all="ignore"):
-                places = _crossings(statement, switch, name, found[name])
-            lower, upper = statement.domain[name]
-            gap = 8 * nudge(lower, upper)
-            places = np.sort(np.concatenate([found[name], places[(places > lower + gap) & (places < upper - gap)]]))
-            found[name] = places[np.diff(places, prepend=-np.inf) > gap]
-    return {name: tuple(places.tolist()) for name, places in found.items()}
+            found[name] = switching_places(statement, switch.term, switch.level, name, found[name])
+    return {name: tuple(edges[1:-1].tolist()) for name, edges in found.items()}
 
 
 def nudge(lower: float, upper: float) -> float:
@@ -105,34 +118,25 @@ def nudge(lower: float, upper: float) -> float:
     return 16 * float(np.spacing(max(abs(lower), abs(upper), upper - lower)))
 
 
-def _crossings(statement: Statement, switch: Switch, name: str, known: Floats) -> Floats:
-    kernel = Kernel(statement, [switch.level], [symbol(name)])
-    lower, upper = statement.domain[name]
-    step = nudge(lower, upper)
-    x = np.sort(np.concatenate([np.linspace(lower, upper, _SAMPLES), known - step, known + step]))
-    level = kernel(x)[0]
-    if isinstance(switch.term, If):
-        # A window narrower than the samples shows only as a turning point of its level.
-        turns = np.flatnonzero(np.diff(np.sign(np.diff(level)))) + 1
-        x = np.sort(np.concatenate([x, np.linspace(x[turns[:64] - 1], x[turns[:64] + 1], _SAMPLES).ravel()]))
-        level, values = kernel(x)[0], np.zeros(1)
-    elif isinstance(switch.term, Lookup):
-        values = np.array(statement.tables[int(switch.term.args[0])].points)
+def pieces(edges: Floats) -> Boxes:
+    """The intervals between breaks, each kept clear of the breaks at its ends."""
+    step = nudge(edges[0], edges[-1])
+    return Boxes.of(edges[:-1, None] + step, edges[1:, None] - step)
+
+
+def switching_places(statement: Statement, term: Expr, level: Expr, name: str, edges: Floats) -> Floats:
+    """The `edges` of an interval of one variable, and the places between them where a term of that level switches."""
+    values: Floats | None
+    if isinstance(term, Lookup):
+        values = np.array(statement.tables[int(term.args[0])].points)
     else:
-        finite = (
-            np.append(level[np.isfinite(level)], level[np.isfinite(level)][:1]) if np.isfinite(level).any() else [0]
-        )
-        values = np.floor(np.min(finite)) + np.arange(min(np.ptp(finite) + 2, 2 * _MOST_BREAKS))
-    passed = np.asarray(np.searchsorted(values, level))
-    counts = np.abs(np.diff(passed))
-    if counts.sum() > _MOST_BREAKS:
-        raise ProblemError(f"the data switch more than {_MOST_BREAKS:,} times along {name}, which is the limit.")
-    interval = np.repeat(np.arange(len(counts)), counts)
-    within = np.arange(len(interval)) - (np.cumsum(counts) - counts)[interval]
-    value = values[np.minimum(passed[:-1], passed[1:])[interval] + within]
-    left, right, starts_above = x[interval], x[interval + 1], level[interval] > value
-    for _ in range(48):
-        middle = (left + right) / 2
-        same = (kernel(middle)[0] > value) == starts_above
-        left, right = np.where(same, middle, left), np.where(same, right, middle)
-    return (left + right) / 2
+        values = np.zeros(1) if isinstance(term, If) else None
+    try:
+        places = crossings(statement, level, name, pieces(edges), values)
+    except TooManyCrossings:
+        raise ProblemError(
+            f"the data switch more than {MOST_CROSSINGS:,} times along {name}, which is the limit."
+        ) from None
+    gap = 8 * nudge(edges[0], edges[-1])
+    places = np.sort(np.concatenate([edges[:-1], places[places < edges[-1] - gap]]))
+    return np.append(places[np.diff(places, prepend=-np.inf) > gap], edges[-1])

@@ -1,22 +1,25 @@
-"""The one evaluator: pointwise expressions as straight-line code over numpy or torch."""
+"""The one evaluator: pointwise expressions as straight-line code over numpy, torch or intervals."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.enclosures import Choice, Maximum, Power, for_intervals
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import RECIPROCALS, Floor, If, Lookup, Series, symbol
+from pdsl.numerics import interval_functions
+from pdsl.numerics.intervals import Interval
 
 Array = Any  # a numpy array, a torch tensor, or a number
 
 _FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "abs", "sign", "where")
 _INVERSES = ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
-_RENAMED = {Floor: "floor", sympy.Abs: "abs"}
+_RENAMED = {Floor: "floor", sympy.Abs: "abs", Maximum: "maximum", Choice: "where"}
 
 
 class Kernel:
@@ -33,8 +36,11 @@ class Kernel:
         self._parameters |= {name: statement.expansions.get(name, _at_guess) for name in statement.functions}
         self._defaults = tuple(self._parameters.values())
         self._tables = [(np.array(table.points), np.array(table.values)) for table in statement.tables]
-        self._code = _compile(tuple(map(sympy.S, expressions)), inputs)
-        self._on_numpy = self._bind(_numpy_functions(self._tables))
+        self._statement = statement
+        self._expressions = tuple(map(sympy.S, expressions))
+        self._inputs = inputs
+        self._code = _compile(self._expressions, inputs)
+        self._on_numpy = _bind(self._code, _numpy_functions(self._tables))
         self._on_torch: dict[Any, tuple[Callable[..., list[Array]], dict[str, Array]]] = {}
 
     def __call__(self, *arrays: Array, parameters: Mapping[str, Array] | None = None) -> list[Array]:
@@ -49,14 +55,30 @@ class Kernel:
         like = tensors[0] if like is None else like
         if (key := (like.device, like.dtype)) not in self._on_torch:
             defaults = {name: v if callable(v) else like.new_tensor(v) for name, v in self._parameters.items()}
-            self._on_torch[key] = self._bind(_torch_functions(self._tables, like)), defaults
+            self._on_torch[key] = _bind(self._code, _torch_functions(self._tables, like)), defaults
         function, defaults = self._on_torch[key]
         return function(*tensors, *{**defaults, **(parameters or {})}.values())
 
-    def _bind(self, functions: dict[str, Any]) -> Callable[..., list[Array]]:
-        scope = {"__builtins__": {}, **functions}
-        exec(self._code, scope)
-        return scope["kernel"]
+    def enclose(self, *intervals: Interval | Array, parameters: Mapping[str, Array] | None = None) -> list[Interval]:
+        """Bounds on each expression, wherever the inputs lie in their intervals. An input may also be plain numbers.
+
+        Every result has slopes if all the intervals do, a constant one too. Callers silence numpy's warnings.
+        """
+        values = {**self._parameters, **parameters}.values() if parameters else self._defaults
+        results = self._on_intervals(*intervals, *values)
+        zero = next((part * 0.0 for part in intervals if isinstance(part, Interval)), Interval(0.0, 0.0))
+        return [result if isinstance(result, Interval) else zero + result for result in results]
+
+    @cached_property
+    def _on_intervals(self) -> Callable[..., list[Array]]:
+        expressions = tuple(for_intervals(self._statement, part, self._inputs) for part in self._expressions)
+        return _bind(_compile(expressions, self._inputs), _interval_functions(self._tables))
+
+
+def _bind(code: Any, functions: dict[str, Any]) -> Callable[..., list[Array]]:
+    scope = {"__builtins__": {}, **functions}
+    exec(code, scope)
+    return scope["kernel"]
 
 
 def _expansion(index: int) -> Expr:
@@ -108,6 +130,8 @@ def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
             product = " * ".join([base] * abs(int(exponent)))
             return product if exponent > 0 else f"1.0 / ({product})"
         return f"sqrt({base})" if exponent == sympy.S.Half else f"{base} ** {visit(exponent)}"
+    if node.func == Power:
+        return "{} ** {}".format(*map(visit, node.args))
     if isinstance(node, If):
         return "where(array({}) > 0, array({}), array({}))".format(*map(visit, node.args))
     if isinstance(node, Lookup):
@@ -119,7 +143,7 @@ def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
     arguments = ", ".join(f"array({visit(part)})" if part.is_number else visit(part) for part in node.args)
     if name in RECIPROCALS:
         return f"1.0 / {RECIPROCALS[name]}({arguments})"
-    if name not in (*_FUNCTIONS, *_INVERSES, "erf", "erfc"):
+    if name not in (*_FUNCTIONS, *_INVERSES, "erf", "erfc", "maximum"):
         raise ProblemError(f"'{node}' has no value here.")
     return f"{name}({arguments})"
 
@@ -154,6 +178,17 @@ def _numpy_library() -> dict[str, Any]:
 
 def _numpy_functions(tables: Sequence[tuple[Array, Array]]) -> dict[str, Any]:
     return _numpy_library() | {"lookup": _lookup(np, tables)}
+
+
+def _interval_functions(tables: Sequence[tuple[Array, Array]]) -> dict[str, Any]:
+    on_numbers = _lookup(np, tables)
+
+    def lookup(index: int, order: int, x: Array) -> Array:
+        if isinstance(x, Interval):
+            return interval_functions.interpolated(*tables[index], order, x)
+        return on_numbers(index, order, x)
+
+    return interval_functions.library() | {"lookup": lookup, "array": lambda value: value, "nan": np.nan, "inf": np.inf}
 
 
 def _torch_functions(tables: Sequence[tuple[Array, Array]], like: Array) -> dict[str, Any]:

@@ -1,0 +1,243 @@
+"""Under-resolution of terms that depend on the solution: is there anything between these nodes?
+
+Between neighbouring nodes the inputs are interpolated, and every operation of the expression is enclosed there. A gap
+is cleared once each enclosure stays near the values that the nodes around it show. Bisection tightens the enclosures
+until that holds, or a point is found that lies outside. A gap that stays undecided counts as hiding something.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+
+import numpy as np
+from sympy import Expr
+
+from pdsl.compiler.kernel import Array, Kernel
+from pdsl.compiler.subterms import denominator, is_opaque, is_plain, subterms
+from pdsl.fields.base import Floats
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import If, Slot, symbol
+from pdsl.numerics.bisection import Boxes, Flags, bisect
+from pdsl.numerics.intervals import Interval
+
+# A term may leave the range of its four nearest nodes by that range again, as a smooth crest between nodes can,
+_ROOM = 1.0
+# and by this share of its operands' size. A lower peak is still seen, in the operand that it comes from.
+_FLOOR = 0.01
+_NARROWEST = 1e-11  # of a gap: a term that is still unbounded on so little has a pole there
+_BOXES_PER_GAP = 300
+_BOXES = 20_000
+_PARTS = {1: 8, 2: 4}  # to a cut, by the number of axes
+
+
+class ResolutionCheck:
+    """Finds the gaps between nodes in which a term leaves the range that the nodes show.
+
+    `inputs` are as a Kernel's. Terms without a field are left to `features.py`, unless `with_data`, and a check with
+    nothing to watch is false. A pole is not reported: no finer nodes would show it.
+    """
+
+    def __init__(
+        self, statement: Statement, expressions: Sequence[Expr], inputs: Sequence[Expr], with_data: bool = False
+    ) -> None:
+        found = dict.fromkeys(subterm for expression in expressions for subterm in subterms(expression))
+        opaque = [subterm.term for subterm in found if is_opaque(subterm.term)]
+        leaves = list(dict.fromkeys([*inputs, *opaque]))
+        solved = [leaf for leaf in leaves if not leaf.is_Symbol or Slot.of(leaf)]
+        varying = frozenset(leaves)
+        self._watched = [
+            subterm
+            for subterm in found
+            if subterm.term not in varying and not is_plain(subterm.term, varying)
+            if with_data or subterm.term.has(*solved)
+        ]
+        if not self._watched:
+            return
+        terms = [subterm.term for subterm in self._watched]
+        uses = [subterm.use for subterm in self._watched]
+        needed = set().union(*(_leaves_in(part, varying) for part in (*terms, *uses)))
+        leaves = [leaf for leaf in leaves if leaf in needed]
+        self._parameters = [name for name in statement.parameters if any(t.has(symbol(name)) for t in terms + uses)]
+        self._at_nodes = Kernel(statement, [*leaves, *terms, *map(_operands_size, terms)], inputs)
+        self._between = Kernel(statement, [*terms, *uses], leaves)
+        self._leaf_count = len(leaves)
+        # A pole makes its term and all that hold it unbounded. Overflow does so too, but in no denominator.
+        self._may_have_pole = np.array([any(denominator(s.term) is not None for s in subterms(t)) for t in terms])
+
+    def __bool__(self) -> bool:
+        return bool(self._watched)
+
+    def hidden(
+        self, values: Sequence[Array], positions: Mapping[int, Array], parameters: Mapping[str, Array] | None = None
+    ) -> Flags:
+        """Flags the gaps that hide something.
+
+        `values` are the inputs at the nodes, as numpy arrays that broadcast, as `parameters` do. `positions` gives
+        the nodes' places, in order, along each array axis to look along; other axes hold independent cases, such as
+        cells or runs. The result has one entry less along those axes. With several, a gap is a box between nodes.
+        """
+        with np.errstate(all="ignore"):
+            computed = self._at_nodes(*values, parameters=parameters)
+            shape = list(np.broadcast_shapes(*map(np.shape, values), *map(np.shape, computed)))
+            shape = [len(positions[axis]) if axis in positions else size for axis, size in enumerate(shape)]
+            stacked = np.empty((len(computed), *shape))
+            for row, part in zip(stacked, computed):
+                row[...] = part
+            axes = [axis + 1 for axis in positions]
+            inputs = stacked[: self._leaf_count]
+            terms, sizes = np.split(stacked[self._leaf_count :], 2)
+            room = _room(terms, sizes, axes)
+            bulges = [_bulge(inputs, axis + 1, np.asarray(places), axes) for axis, places in positions.items()]
+            varied = {name: value for name, value in (parameters or {}).items() if name in self._parameters}
+            reach = sum(map(np.abs, bulges))
+            hulls = zip(_on_gaps(np.minimum, inputs, axes) - reach, _on_gaps(np.maximum, inputs, axes) + reach)
+            bounds = self._between.enclose(
+                *(Interval(*ends) for ends in hulls), parameters=_corner(varied, shape, axes)
+            )
+            doubtful = np.asarray(self._beyond(bounds, room.lower, room.upper).any(axis=0))
+            if doubtful.any():
+                gaps = _Gaps.chosen(np.nonzero(doubtful), inputs, bulges, axes, room, _corner(varied, shape, axes))
+                doubtful[doubtful] = self._search(gaps)
+        return doubtful
+
+    def _beyond(self, bounds: Sequence[Interval], least: Floats, most: Floats) -> Flags:
+        """For each term, where it may be in use and outside its room."""
+        terms, uses = bounds[: len(least)], bounds[len(least) :]
+        rows = zip(terms, uses, least, most)
+        return np.array([((t.lower < low) | (t.upper > high)) & (use.upper > 0) for t, use, low, high in rows])
+
+    def _search(self, gaps: "_Gaps") -> Flags:
+        count, dimensions = gaps.room.lower.shape[1], len(gaps.bulges)
+        outside = np.zeros(gaps.room.lower.shape, bool)  # a point was found at which this term leaves its room
+        poles = np.zeros(gaps.room.lower.shape, bool)
+
+        def enclosed(boxes: Boxes) -> tuple[list[Interval], Flags]:
+            parameters = {name: value[boxes.owner] for name, value in gaps.parameters.items()}
+            bounds = self._between.enclose(*gaps.inputs(boxes), parameters=parameters)
+            unbounded = [np.broadcast_to(~term.bounded, len(boxes)) for term in bounds[: len(outside)]]
+            return bounds, np.array(unbounded) & self._may_have_pole[:, None]
+
+        def examine(boxes: Boxes) -> Flags:
+            bounds, unbounded = enclosed(boxes)
+            least, most = gaps.room.lower[:, boxes.owner], gaps.room.upper[:, boxes.owner]
+            middles = [Interval.of(part.centre) for part in bounds]
+            np.logical_or.at(outside.T, boxes.owner, self._beyond(middles, least, most).T)
+            # Once a point outside is found, only unbounded boxes are followed, to tell a pole from a peak.
+            followed = self._beyond(bounds, least, most) & (unbounded | ~outside[:, boxes.owner])
+            return np.asarray(followed.any(axis=0))
+
+        whole = Boxes.of(-np.ones((count, dimensions)), np.ones((count, dimensions)))
+        parts, most = _PARTS.get(dimensions, 2), _BOXES + _BOXES_PER_GAP * count
+        leaves = bisect(whole, examine, smallest=_NARROWEST, parts=parts, most=most)
+        if len(left := Boxes.joined([leaves.narrowest, leaves.abandoned])):
+            bounds, unbounded = enclosed(left)
+            np.logical_or.at(poles.T, left.owner, unbounded.T)
+            is_abandoned = np.arange(len(left)) >= len(leaves.narrowest)
+            beyond = self._beyond(bounds, gaps.room.lower[:, left.owner], gaps.room.upper[:, left.owner])
+            np.logical_or.at(outside.T, left.owner, (beyond & is_abandoned).T)
+        return np.asarray((outside & ~poles).any(axis=0))
+
+
+@dataclass(frozen=True)
+class _Gaps:
+    """Gaps that need a closer look. Each is the box from -1 to 1 along every axis, and is the last array axis."""
+
+    corners: Floats  # (2, ..., 2, inputs, gaps)
+    bulges: Sequence[Floats]  # for each axis, (inputs, gaps)
+    room: Interval  # (terms, gaps)
+    parameters: Mapping[str, Floats]
+
+    @staticmethod
+    def chosen(
+        index: tuple[Array, ...],
+        inputs: Floats,
+        bulges: Sequence[Floats],
+        axes: Sequence[int],
+        room: Interval,
+        parameters: Mapping[str, Floats],
+    ) -> "_Gaps":
+        corners = []
+        for shifts in product((0, 1), repeat=len(axes)):
+            moved = [part + dict(zip(axes, shifts)).get(axis, 0) for axis, part in enumerate(index, 1)]
+            corners.append(inputs[:, *moved])
+        return _Gaps(
+            np.reshape(corners, (2,) * len(axes) + corners[0].shape),
+            [bulge[:, *index] for bulge in bulges],
+            Interval(room.lower[:, *index], room.upper[:, *index]),
+            {name: value[index] for name, value in parameters.items()},
+        )
+
+    def inputs(self, boxes: Boxes) -> list[Interval]:
+        """Multilinear between the corners, plus a parabola along each axis."""
+        places = boxes.variables()
+
+        def multilinear(corners: Floats, axis: int) -> Interval | Floats:
+            if axis == len(places):
+                return corners
+            mean, rise = (corners[1] + corners[0]) / 2, (corners[1] - corners[0]) / 2
+            return places[axis] * multilinear(rise, axis + 1) + multilinear(mean, axis + 1)
+
+        parabolas = [place**2 - 1 for place in places]
+        found = []
+        for row in range(self.corners.shape[-2]):
+            bends = [parabola * bulge[row, boxes.owner] for parabola, bulge in zip(parabolas, self.bulges)]
+            found.append(sum(bends, multilinear(self.corners[..., row, boxes.owner], 0)))
+        return [Interval.of(part) for part in found]
+
+
+def _leaves_in(expression: Expr, leaves: frozenset[Expr]) -> set[Expr]:
+    if expression in leaves:
+        return {expression}
+    return set().union(*(_leaves_in(part, leaves) for part in expression.args))
+
+
+def _operands_size(term: Expr) -> Expr:
+    """What the term's rounding, and the overestimate of its enclosure, are relative to."""
+    return sum(If(part, part, -part) for part in term.args) if term.is_Add else term
+
+
+def _on_gaps(combine: np.ufunc, values: Floats, axes: Sequence[int]) -> Floats:
+    """Combines the values at the corners of each gap."""
+    for axis in axes:
+        before = (slice(None),) * axis
+        values = combine(values[*before, :-1], values[*before, 1:])
+    return values
+
+
+def _with_neighbours(combine: np.ufunc, values: Floats, axes: Sequence[int]) -> Floats:
+    """Combines the values at the corners of each gap and of the gaps beside it."""
+    values = _on_gaps(combine, values, axes)
+    for axis in axes:
+        before, own = (slice(None),) * axis, values.copy()
+        combine(values[*before, 1:], own[*before, :-1], out=values[*before, 1:])
+        combine(values[*before, :-1], own[*before, 1:], out=values[*before, :-1])
+    return values
+
+
+def _room(terms: Floats, sizes: Floats, axes: Sequence[int]) -> Interval:
+    """Where a term is not finite at a node, nothing lies outside its room: comparisons with NaN are false."""
+    least, most = _with_neighbours(np.fmin, terms, axes), _with_neighbours(np.fmax, terms, axes)
+    margin = _ROOM * (most - least) + _FLOOR * _on_gaps(np.maximum, np.abs(sizes), axes) + np.finfo(float).tiny
+    return Interval(least - margin, most + margin)
+
+
+def _bulge(inputs: Floats, axis: int, positions: Floats, axes: Sequence[int]) -> Floats:
+    """How far the middle of each gap lies below its chord, by the gentler curvature at its ends, as minmod does."""
+    steps = np.diff(positions)
+    rates = np.diff(np.moveaxis(inputs, axis, -1)) / steps
+    bulge = np.zeros(rates.shape)
+    if len(steps) > 1:
+        curvature = np.diff(rates) / (steps[1:] + steps[:-1])
+        ends = np.concatenate([curvature[..., :1], curvature, curvature[..., -1:]], axis=-1)
+        left, right = ends[..., :-1], ends[..., 1:]
+        gentler = np.maximum(np.minimum(left, right), 0) + np.minimum(np.maximum(left, right), 0)
+        bulge = np.where(np.isfinite(gentler), gentler, 0.0) * steps**2 / 4
+    others = [other for other in axes if other != axis]
+    return reduce(lambda part, other: _on_gaps(np.add, part, [other]) / 2, others, np.moveaxis(bulge, -1, axis))
+
+
+def _corner(parameters: Mapping[str, Array], shape: Sequence[int], axes: Sequence[int]) -> dict[str, Floats]:
+    """The parameters on each gap."""
+    first = tuple(slice(0, -1) if axis in axes else slice(None) for axis in range(1, len(shape) + 1))
+    return {name: np.broadcast_to(value, shape)[first] for name, value in parameters.items()}

@@ -1,0 +1,88 @@
+"""The parts of an expression whose shape and range need watching, and where each is in use."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.enclosures import kink
+from pdsl.language.symbols import Convolve, Diff, If, Integral, Series
+
+_PLAIN_DEGREE = 6  # a polynomial up to this degree is fixed by its values at the nodes of any cell or step
+_POLES = {
+    sympy.tan: sympy.cos,
+    sympy.sec: sympy.cos,
+    sympy.cot: sympy.sin,
+    sympy.csc: sympy.sin,
+    sympy.coth: sympy.Id,
+    sympy.csch: sympy.Id,
+    sympy.log: sympy.Id,
+    sympy.atanh: lambda x: 1 - x**2,
+}
+
+
+@dataclass(frozen=True)
+class Subterm:
+    """`use` is an `If` of ones and zeros: one where no enclosing `If` takes another branch."""
+
+    term: Expr
+    use: Expr
+
+
+def is_opaque(node: Expr) -> bool:
+    """Whether it is a term that kernels take as an input."""
+    return node.func in (Integral, Convolve, Diff) or isinstance(node, Series)
+
+
+def subterms(expression: Expr, use: Expr = sympy.S.One) -> Iterator[Subterm]:
+    """Every operation, outer ones first. Integrals and the like are given, but not entered."""
+    if not expression.args or expression.is_number:
+        return
+    yield Subterm(expression, use)
+    if not is_opaque(expression):
+        for part, own in zip(expression.args, uses_of_parts(expression, use)):
+            yield from subterms(part, own)
+
+
+def uses_of_parts(node: Expr, use: Expr) -> list[Expr]:
+    """Where each argument is in use, given where the node is."""
+    if isinstance(node, If):
+        return [use, If(node.args[0], use, 0), If(node.args[0], 0, use)]
+    return [use] * len(node.args)
+
+
+def is_plain(node: Expr, varying: frozenset[Expr]) -> bool:
+    """Whether it is a polynomial of low degree in what is `varying`, and so can hide nothing between nodes."""
+    return _degree(node, varying) <= _PLAIN_DEGREE
+
+
+def _degree(node: Expr, varying: frozenset[Expr]) -> float:
+    if node in varying:
+        return 1
+    degrees = [_degree(part, varying) for part in node.args]
+    if not any(degrees):
+        return 0
+    if node.is_Add:
+        return max(degrees)
+    if node.is_Mul:
+        return sum(degrees)
+    if node.is_Pow and node.exp.is_Integer and node.exp > 0:
+        return degrees[0] * int(node.exp)
+    return float("inf")
+
+
+def denominator(node: Expr) -> Expr | None:
+    """What makes this operation infinite by vanishing, if anything may. A power's exponent may be of either sign."""
+    if node.is_Pow and not node.exp.is_nonnegative:
+        return node.base
+    return _POLES[node.func](node.args[0]) if node.func in _POLES else None
+
+
+def signed(expression: Expr) -> Expr:
+    """An expression with the same zeros that is likelier to change sign at them: without abs and outer powers."""
+    if isinstance(expression, If) and abs(kink(expression)) == 2:
+        return signed(expression.args[0])
+    if expression.is_Pow and expression.exp.is_positive:
+        return signed(expression.base)
+    return expression
