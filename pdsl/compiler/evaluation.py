@@ -199,13 +199,24 @@ class _Evaluator:
             for name in (name for name, place in slot.at if place == bound.name):
                 self._check_limits(name, lower, upper)
                 breaks.append(self.fields[slot.field].breaks(name))
-        cuts = [quadrature.initial_cuts(lower, upper, np.unique(np.concatenate(breaks)), self.effort)]
+        even = quadrature.initial_cuts(lower, upper, np.unique(np.concatenate(breaks)), self.effort)
+        cuts = [lower, upper]
         for argument, branch in self._kinks(integrand):
             if bound.name in (names := _variables(self.statement, argument)) and names <= {*outer, bound.name}:
                 cuts.append(quadrature.steps(_composed(branch, along(argument)), lower, upper, self.effort))
-        total = np.sign(stop - start)[..., 0] * quadrature.integrate(
-            along(integrand), quadrature.merged(*cuts), self.effort
-        )
+        all_cuts = quadrature.joined(quadrature.merged(*cuts), even)
+        estimate = quadrature.integrate(along(integrand), all_cuts, self.effort, not nonlocal_terms(integrand))
+        if estimate.unfinished.any() and self.effort.complete and (count := math.prod(_shape(points))) > 1:
+            # Fewer integrals at once may each have more panels.
+            return _in_chunks(lambda some: self._integral(term, some), points, count // 8)
+        name = bound.name.partition("#")[0]
+        if estimate.divergent.any():
+            raise ProblemError(f"The integral over {name} diverges: its integrand grows too fast towards some point.")
+        if estimate.unfinished.any() and self.effort.complete:
+            raise ProblemError(f"The integral over {name} does not converge: its integrand varies too rapidly.")
+        total = np.sign(stop - start)[..., 0] * estimate.value
+        if self.effort.coarse and self.effort.complete:
+            total = total + estimate.error
         return total if depth else total.reshape(())
 
     def _check_limits(self, coordinate: str, lower: Floats, upper: Floats) -> None:

@@ -1,23 +1,54 @@
 """Adaptive composite Gauss quadrature of many integrals at once.
 
+As in QUADPACK's QAGS (Piessens et al., 1983), rough panels are halved, and a singularity at a cut is extrapolated.
 The last axis of every array here runs along the variable of integration. The axes before it number the integrals, and
 have length 1 wherever those share their nodes.
 """
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
 from numpy.typing import NDArray
 
+from pdsl.numerics.extrapolation import series_limit
+
 Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
 Function = Callable[[Floats], Floats]
 
-_NODES_IN_ALL = 4e6
-_ACCURACY = 1e-14
+_NODES_IN_ALL = 4e6  # shared by nested integrals: about a second of work
+_ACCURACY = 1e-14  # of a panel, relative to the whole integral of the absolute value
+_EXTRAPOLATED_ACCURACY = 1e-10  # extrapolation amplifies rounding, and a narrower panel would only do worse
+_ACCEPTABLE = 1e-6  # an integral with a larger relative error has failed
+_SMALLEST_SHARE = 0.01  # of the largest of the integrals, for the size of any other
+_PATIENCE = 3  # halvings, after which a rough panel is suspected of a singularity or of noise
+_MANY_PANELS = 16  # more rough ones than a few singularities explain
+_NUDGE = 1e-9  # of a panel: too little for anything that could be resolved to change
+_NOISE_MARGIN = 30  # the two highest Legendre terms of noise are seldom more than this times its size
+_FINEST_ULPS = 256  # the outermost nodes of a narrower panel would fall on its ends
+_DEEPEST = 200  # halvings towards zero, where floating point sets no limit: 60 decades
+_DEEPEST_OUTER = 40  # fewer around another integral, which must resolve whatever scales this one visits
+_EXTRAPOLATE_AT = (3, 6, 12, 24, 48, 96, 192)  # halvings; an attempt fails if the panel has other features too
+_TERMS = 40  # of the series towards a singularity, which then reaches the resolution of floating point
+_TERM_NODES = 16  # these integrate any power of the distance over one halving, to rounding
+_COINCIDENT = 1e-12  # of the interval: cuts this close differ by rounding
 _MOST_HALVINGS = 50
+_IRRATIONAL = 0.3819660112501051  # a share of an interval at which nothing special happens
+_LEFT, _RIGHT = 1, 2
+
+
+class Estimate(NamedTuple):
+    """An entry for each integral."""
+
+    value: Floats
+    error: Floats
+    divergent: Flags  # its error lies in panels that cannot be halved again
+    unfinished: Flags  # the effort ran out before its error was acceptable
 
 
 @dataclass(frozen=True)
@@ -29,6 +60,8 @@ class Effort:
     least_panels: int
     halvings: int  # of panels, in all
     probes: int  # for kinks
+    complete: bool  # whether that is enough for any reasonable integrand, so that running out is a failure
+    coarse: bool
 
     @staticmethod
     def for_nesting(depth: int, coarse: bool) -> "Effort":
@@ -37,8 +70,9 @@ class Effort:
         nodes = int(np.clip(share, 3, 12))
         panels = int(np.clip(share / nodes, 1, 4096))
         least = max(1, min(panels // 2, 32 // depth**2))
-        halvings = min(2 * panels, 1000) if depth <= 2 else panels // 3
-        return Effort(2 * nodes // 3 if coarse else nodes, panels, least, halvings, probes=min(nodes * panels, 2048))
+        halvings = {1: 300_000, 2: 4000}.get(depth, panels // 3)
+        order = 2 * nodes // 3 if coarse else nodes
+        return Effort(order, panels, least, halvings, min(nodes * panels, 2048), depth <= 2, coarse)
 
 
 def initial_cuts(lower: Floats, upper: Floats, breaks: Floats, effort: Effort) -> Floats:
@@ -49,9 +83,28 @@ def initial_cuts(lower: Floats, upper: Floats, breaks: Floats, effort: Effort) -
     return merged(lower + (upper - lower) * np.linspace(0, 1, count + 1), np.clip(breaks, lower, upper))
 
 
+def joined(exact: Floats, others: Floats) -> Floats:
+    """Both sets of cuts, with any of the `others` that all but meets an `exact` one moved onto it.
+
+    An integrand may be singular at an exact cut, and a panel that ended just beside it could not be extrapolated.
+    """
+    cuts = merged(exact, others)
+    reach = _COINCIDENT * (cuts[..., -1:] - cuts[..., :1])
+    order = np.argsort(_side_by_side(exact, others), -1)
+    is_exact = order < exact.shape[-1]
+    below = np.maximum.accumulate(np.where(is_exact, cuts, -np.inf), -1)
+    above = np.minimum.accumulate(np.where(is_exact, cuts, np.inf)[..., ::-1], -1)[..., ::-1]
+    nearest = np.where(cuts - below <= above - cuts, below, above)
+    return np.where(np.abs(nearest - cuts) <= reach, nearest, cuts)
+
+
 def merged(*cuts: Floats) -> Floats:
+    return np.sort(_side_by_side(*cuts))
+
+
+def _side_by_side(*cuts: Floats) -> Floats:
     leading = np.broadcast_shapes(*(part.shape[:-1] for part in cuts))
-    return np.sort(np.concatenate([np.broadcast_to(part, (*leading, part.shape[-1])) for part in cuts], -1))
+    return np.concatenate([np.broadcast_to(part, (*leading, part.shape[-1])) for part in cuts], -1)
 
 
 def steps(branch: Function, lower: Floats, upper: Floats, effort: Effort) -> Floats:
@@ -67,39 +120,136 @@ def steps(branch: Function, lower: Floats, upper: Floats, effort: Effort) -> Flo
         middle = (left + right) / 2
         unchanged = branch(middle) == before
         left, right = np.where(unchanged, middle, left), np.where(unchanged, right, middle)
-    return np.where(found, right, upper)
+    return np.where(found, np.where(left == lower, lower, right), upper)
 
 
-def integrate(integrand: Function, cuts: Floats, effort: Effort) -> Floats:
+def integrate(integrand: Function, cuts: Floats, effort: Effort, innermost: bool = True) -> Estimate:
     """The integral from the first cut to the last. Halves the panels on which any of the integrands is rough."""
-    nodes, weights, last_modes = _rule(effort.nodes)
     left, right = cuts[..., :-1], cuts[..., 1:]
-    total, settled_size, allowance = np.zeros(()), np.zeros(()), effort.halvings
-    for remaining in reversed(range(_MOST_HALVINGS)):
-        width = right - left
-        places = left[..., None] + width[..., None] * nodes
-        flat = places.reshape(*places.shape[:-2], -1)
-        values = np.broadcast_arrays(integrand(flat), flat)[0]
-        values = values.reshape(*values.shape[:-1], -1, len(nodes))
-        parts, sizes, tails = (
-            np.where(width > 0, width * part, 0.0)
-            for part in (values @ weights, np.abs(values) @ weights, np.abs(values @ last_modes).sum(-1))
-        )
-        size = np.nan_to_num(settled_size + sizes.sum(-1), posinf=0.0)
-        size = np.maximum(size, 0.01 * size.max())  # an integrand that is mere rounding noise is not to be resolved
-        # The rule is exact to twice the degree that its nodes can show, so its relative error is the tail's, squared.
-        errors = np.nan_to_num(tails * (tails / sizes) / size[..., None])
-        worst = errors.reshape(-1, errors.shape[-1]).max(0)
-        rough = np.argsort(-worst)[: min(int((worst > _ACCURACY).sum()), -(-allowance // 2) if remaining else 0)]
-        total = total + np.delete(parts, rough, -1).sum(-1)
-        if not rough.size:
+    ends = np.full(left.shape, _LEFT | _RIGHT)  # which ends of each panel are cuts, and so may be singular
+    # An empty panel is evaluated too, so it is kept away from the cuts.
+    harmless = cuts[..., :1] + _IRRATIONAL * (cuts[..., -1:] - cuts[..., :1])
+    total = error = noise = settled_size = np.zeros(())
+    allowance = effort.halvings
+    singular = False
+    for depth in itertools.count():
+        empty = right <= left
+        left, right = np.where(empty, harmless, left), np.where(empty, harmless, right)
+        parts, sizes, tails, doubts = _panels(integrand, left, right, effort.nodes)
+        size = _size(settled_size + sizes.sum(-1))
+        if left.shape == parts.shape and left.size > left.shape[-1]:  # rows with their own panels line up the worst
+            order = np.argsort(-doubts, -1)
+            left, right, ends, parts, sizes, tails, doubts = (
+                np.take_along_axis(part, order, -1) for part in (left, right, ends, parts, sizes, tails, doubts)
+            )
+        rough = (doubts > _ACCURACY * size) & ~np.isnan(parts)
+        if depth >= _PATIENCE and _in_any_row(rough).sum() > _MANY_PANELS:
+            noisy = rough & (tails <= _NOISE_MARGIN * _noise(integrand, left, right, effort.nodes)) & np.isfinite(tails)
+            noise = noise + np.where(noisy, doubts, 0.0).sum(-1)
+            rough &= ~noisy
+        if depth in _EXTRAPOLATE_AT and (some := np.flatnonzero(_in_any_row(rough & (ends > 0)))).size:
+            end, other_end = (np.where(ends == _LEFT, *pair)[..., some] for pair in ((left, right), (right, left)))
+            limits, limit_doubts = np.zeros(parts.shape), np.full(parts.shape, np.inf)
+            limits[..., some], limit_doubts[..., some] = _improper(integrand, end, other_end)
+            done = rough & (limit_doubts <= _EXTRAPOLATED_ACCURACY * size)
+            if done.any():  # they are emptied, since another row may have its panel of the same number halved
+                total = total + np.where(done, limits, 0.0).sum(-1)
+                error = error + np.where(done, limit_doubts, 0.0).sum(-1)
+                parts, doubts = np.where(done, 0.0, parts), np.where(done, 0.0, doubts)
+                left, right, ends = np.broadcast_arrays(left, np.where(done, left, right), ends)
+                rough &= ~done
+        divisible = (right - left > _finest(left, right)) & (depth < (_DEEPEST if innermost else _DEEPEST_OUTER))
+        singular |= bool((rough & ~divisible).any())
+        chosen = np.flatnonzero(_in_any_row(rough & divisible))
+        allowance = min(allowance, int(_NODES_IN_ALL / (size.size * effort.nodes)))
+        if 2 * len(chosen) > allowance:  # the worst go first, and some allowance is left for their halves
+            worst = np.nan_to_num(doubts / size).reshape(-1, doubts.shape[-1]).max(0)
+            chosen = chosen[np.argsort(-worst[chosen])[: -(-allowance // 2)]]
+        total = total + np.delete(parts, chosen, -1).sum(-1)
+        # The squared tail is a fair estimate only on a panel that is resolved.
+        error = error + np.delete(np.where(rough, tails, doubts), chosen, -1).sum(-1)
+        if not chosen.size:
             break
-        settled_size = settled_size + np.delete(sizes, rough, -1).sum(-1)
-        allowance -= len(rough)
-        left, right = left[..., rough], right[..., rough]
+        settled_size = settled_size + np.delete(sizes, chosen, -1).sum(-1)
+        allowance -= len(chosen)
+        left, right, ends = left[..., chosen], right[..., chosen], ends[..., chosen]
         middle = (left + right) / 2
         left, right = np.concatenate([left, middle], -1), np.concatenate([middle, right], -1)
-    return total
+        ends = np.concatenate([ends & _LEFT, ends & _RIGHT], -1)
+    failed = ~(error - noise <= _ACCEPTABLE * size[..., 0]) & ~np.isnan(total)
+    return Estimate(total, error, failed & singular, failed & (allowance <= 0))
+
+
+class _Panels(NamedTuple):
+    """Arrays with an entry for each panel."""
+
+    parts: Floats  # its integral
+    sizes: Floats  # the integral of the absolute value
+    tails: Floats  # the size of the two highest Legendre terms, times the width
+    errors: Floats
+
+
+def _panels(integrand: Function, left: Floats, right: Floats, count: int) -> _Panels:
+    nodes, weights, last_modes = _rule(count)
+    width = right - left
+    values = _at_nodes(integrand, left, width, nodes)
+    parts, sizes, tails = (
+        np.where(width > 0, width * part, 0.0)
+        for part in (values @ weights, np.abs(values) @ weights, np.abs(values @ last_modes).sum(-1))
+    )
+    # The rule is exact to twice the degree that its nodes can show, so its relative error is the tail's, squared.
+    errors = np.where(sizes > 0, tails * (tails / sizes), 0.0)
+    infinite = np.isinf(sizes)
+    parts, tails, errors = (np.where(infinite, np.inf, part) for part in (parts, tails, errors))
+    return _Panels(parts, sizes, tails, errors)
+
+
+def _at_nodes(integrand: Function, left: Floats, width: Floats, nodes: Floats) -> Floats:
+    places = left[..., None] + width[..., None] * nodes
+    flat = places.reshape(*places.shape[:-2], -1)
+    values = np.broadcast_arrays(integrand(flat), flat)[0]
+    return values.reshape(*values.shape[:-1], -1, len(nodes))
+
+
+def _size(sizes: Floats) -> Floats:
+    """What each integral's error is relative to. One that is far smaller than the others may be mere rounding."""
+    finite = np.nan_to_num(sizes, posinf=0.0)
+    return np.maximum(finite, _SMALLEST_SHARE * finite.max())[..., None]
+
+
+def _in_any_row(flags: Flags) -> Flags:
+    return np.asarray(flags.reshape(-1, flags.shape[-1]).any(0))
+
+
+def _finest(left: Floats, right: Floats) -> Floats:
+    """The least width over which floating point can still place the nodes."""
+    return _FINEST_ULPS * np.spacing(np.maximum(np.abs(left), np.abs(right)))
+
+
+def _noise(integrand: Function, left: Floats, right: Floats, count: int) -> Floats:
+    """The rounding in each panel's values, times its width: how much they change when the nodes are barely moved."""
+    nodes, weights, _ = _rule(count)
+    width = right - left
+    change = _at_nodes(integrand, left, width, nodes + _NUDGE) - _at_nodes(integrand, left, width, nodes)
+    return width * (np.abs(change) @ weights)
+
+
+def _improper(integrand: Function, end: Floats, other_end: Floats) -> tuple[Floats, Floats]:
+    """The integrals over panels that may be singular at one `end`, and their errors, which are inf if they diverge.
+
+    Each is the sum of a series of panels that halve towards that end.
+    """
+    cuts = end[..., None] + (other_end - end)[..., None] * 0.5 ** np.arange(_TERMS + 1)
+    left = np.minimum(cuts[..., :-1], cuts[..., 1:])
+    right = np.maximum(cuts[..., :-1], cuts[..., 1:])
+    panels = _panels(integrand, *(part.reshape(*part.shape[:-2], -1) for part in (left, right)), _TERM_NODES)
+    terms, sizes, errors = (
+        part.reshape(*part.shape[:-1], -1, _TERMS) for part in (panels.parts, panels.sizes, panels.errors)
+    )
+    placing = _finest(left, right) / (right - left)  # above 1, the nodes are too coarsely placed
+    limit, doubt = series_limit(np.where(placing <= 1, terms, np.nan))
+    unresolved = np.where((placing <= 1) & (errors > sizes * placing**2), errors, 0.0).sum(-1)
+    return limit, doubt + unresolved
 
 
 @cache
