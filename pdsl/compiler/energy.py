@@ -6,6 +6,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.breaks import switches
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.probes import probe, scattered
 from pdsl.language.statement import TIME, Statement
@@ -46,6 +47,8 @@ def gradient_flow(statement: Statement) -> GradientFlow:
     (field,), (equation,) = statement.fields, statement.equations
     value, rate = Slot(field).symbol, Slot(field, (TIME,)).symbol
     mass = partial(equation.residual, rate)
+    if any(switch.along(statement) == TIME for switch in switches(statement, equation.written)):
+        raise NotAGradientFlow("it is driven in time")
     if mass == 0 or not mass.free_symbols <= set(map(symbol, statement.parameters)):
         raise NotAGradientFlow(f"the coefficient of {field}_t is not a constant")
     right = -equation.residual.xreplace({rate: sympy.S.Zero}) / mass

@@ -7,7 +7,7 @@ from functools import lru_cache
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.fluxes import differentiated_jumps
+from pdsl.compiler.fluxes import differentiated_jumps, unaligned_jump
 from pdsl.compiler.integrals import local_slots
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Convolve, If, Integral, nonlocal_terms, partial, slots, symbol
@@ -44,6 +44,12 @@ def evolution(statement: Statement) -> Evolution:
         _check(statement, relation, order=1)
     for relation in conditions:
         _check(statement, relation, order=0)
+    for relation in statement.relations:
+        if any(differentiated_jumps(statement, relation, name) for name in relation.free):
+            cited = relation.origin.cite()
+            raise NoEvolution(f"{cited} differentiates a coefficient that jumps, and a smooth network has no kinks")
+    if reason := unaligned_jump(statement):
+        raise NoEvolution(reason)
     equations = _paired(statement)
     moving = [name for name, equation in equations.items() if _role(statement, equation, name) == 2]
     starts = _starts(statement)
@@ -81,8 +87,6 @@ def _check(statement: Statement, relation: Relation, order: int) -> None:
             raise NoEvolution(f"{cited} has a convolution that depends on time or on a family")
         if term.func == Integral and term.args[0].has(Convolve):
             raise NoEvolution(f"{cited} has a convolution under an integral")
-    if any(differentiated_jumps(statement, relation, name) for name in statement.coordinates):
-        raise NoEvolution(f"{cited} differentiates a coefficient that jumps, and a smooth network has no kinks")
 
 
 def _role(statement: Statement, equation: Relation, field: str) -> int:

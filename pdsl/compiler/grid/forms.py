@@ -133,7 +133,7 @@ def lay_out(plan: Plan, even: frozenset[str]) -> Layout:
 
     for name, field in plan.fields.items():
         residual = project_jumps(plan.statement, plan.grid, field.residual)
-        if (correction := difference_fluxes(plan.statement, field.coordinates, field.relation)) != 0:
+        if (correction := difference_fluxes(plan.lowered, field.coordinates, field.relation)) != 0:
             residual = Modelled(residual + correction, residual)
         add(
             Group(name, None),

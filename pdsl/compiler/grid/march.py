@@ -8,6 +8,7 @@ from sympy import Expr
 from pdsl.compiler.breaks import switches
 from pdsl.compiler.fluxes import differentiated_jumps
 from pdsl.compiler.grid.orders import highest_orders
+from pdsl.compiler.impulses import jump_conditions
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import If, Slot, differentiate, nonlocal_terms, partial, slots
 
@@ -33,7 +34,23 @@ class March:
 
 
 def find_march(statement: Statement) -> March | None:
-    """None if the coordinate must be solved for all at once, as the others are."""
+    """None if the coordinate must be solved for all at once, as the others are, or the state would have to jump."""
+    march = initial_value_problem(statement)
+    return None if march is None or has_impulses(statement, march.coordinate) else march
+
+
+def has_impulses(statement: Statement, name: str) -> bool:
+    """Whether an equation differentiates something that jumps along this coordinate."""
+    conditions = jump_conditions(statement, name)
+    return any(
+        differentiated_jumps(statement, equation, name)
+        and (not conditions or conditions.regularity(equation.written) < 0)
+        for equation in statement.equations
+    )
+
+
+def initial_value_problem(statement: Statement) -> March | None:
+    """The march that the conditions call for, whatever the equations do at their breaks."""
     others = [name for name in statement.coordinates if name not in statement.family]
     name = TIME if TIME in others else others[0] if len(others) == 1 else None
     if name is None or name in statement.periodic:
@@ -42,8 +59,6 @@ def find_march(statement: Statement) -> March | None:
     starting = [condition for condition in statement.conditions if name in condition.fixed]
     places = {condition.fixed[name] for condition in starting}
     if len(places) != 1 or not places <= set(statement.domain[name]) or any(name in dict(slot.at) for slot in used):
-        return None
-    if any(differentiated_jumps(statement, equation, name) for equation in statement.equations):
         return None
     if name != TIME and any(nonlocal_terms(relation.residual) for relation in statement.relations):
         return None

@@ -9,6 +9,7 @@ from sympy import Expr
 
 from pdsl.compiler.breaks import all_switches, depends_on_a_field, is_jump, switches
 from pdsl.compiler.fluxes import continuous_quantities, unaligned_jump
+from pdsl.compiler.grid.conservation import in_conservation_form
 from pdsl.compiler.grid.ends import End, close_axes, with_room_for_inflows
 from pdsl.compiler.grid.march import March, find_march, reduce_index
 from pdsl.compiler.grid.orders import Order, Unsupported, differentiated_beyond, match, orders_along
@@ -46,9 +47,10 @@ class Gauge:
 @dataclass(frozen=True, eq=False)
 class Plan:
     statement: Statement
+    lowered: Statement  # the same, with a further field for each quantity that an impulse leaves continuous
     grid: tuple[str, ...]
     march: March | None
-    fields: Mapping[str, FieldPlan]  # the statement's, and the gauges
+    fields: Mapping[str, FieldPlan]  # those of `lowered`, and the gauges
     gauges: tuple[Gauge, ...]
     surplus: tuple[Relation, ...]  # conditions that the solution is checked against, but not solved for
     ramps: tuple[Expr, ...] = ()  # heights, between 0 and 1 of which the equations pass from one branch to another
@@ -96,13 +98,22 @@ def make_plan(statement: Statement, varying: tuple[str, ...] = ()) -> Plan:
     if statement.regions:
         raise Unsupported("its grid is a box, and the problem has a region")
     statement = _with_enough_equations(_without_zero_terms(statement, varying))
+    if reason := unaligned_jump(statement):
+        raise Unsupported(reason)
+    if lowered := in_conservation_form(statement):
+        plan = _plan(lowered)
+        # An initial value that only an impulse has made algebraic holds by construction.
+        surplus = [c for c in plan.surplus if plan.march and plan.march.coordinate not in c.fixed]
+        return replace(plan, statement=statement, surplus=tuple(surplus))
+    return _plan(statement)
+
+
+def _plan(statement: Statement) -> Plan:
     march = find_march(statement)
     statement, constraints = reduce_index(statement, march) if march else (statement, [])
     grid = tuple(name for name in statement.coordinates if not march or name != march.coordinate)
     if len(grid) > _MOST_AXES or len(statement.space) > 3:
         raise Unsupported(f"a grid in {len(grid)} dimensions is too large")
-    if reason := unaligned_jump(statement):
-        raise Unsupported(reason)
     _check_integrals(statement)
     orders = orders_along(statement, grid)
     _check_orders(statement, orders)
@@ -127,7 +138,7 @@ def make_plan(statement: Statement, varying: tuple[str, ...] = ()) -> Plan:
     for start in march.initial if march else ():
         if len(start.conditions) > 1 or not march.orders[start.field]:  # type: ignore[union-attr]
             surplus += start.conditions
-    return Plan(statement, grid, march, fields, tuple(gauges), (*surplus, *repeated, *constraints))
+    return Plan(statement, statement, grid, march, fields, tuple(gauges), (*surplus, *repeated, *constraints))
 
 
 def _without_zero_terms(statement: Statement, varying: Collection[str]) -> Statement:
@@ -135,8 +146,11 @@ def _without_zero_terms(statement: Statement, varying: Collection[str]) -> State
     zeros = {symbol(name): sympy.S.Zero for name, v in statement.parameters.items() if v == 0 and name not in varying}
     if not zeros:
         return statement
-    equations = tuple(replace(equation, residual=equation.residual.xreplace(zeros)) for equation in statement.equations)
-    return replace(statement, equations=equations)
+    equations = [
+        replace(equation, residual=equation.residual.xreplace(zeros), written=equation.written.xreplace(zeros))
+        for equation in statement.equations
+    ]
+    return replace(statement, equations=tuple(equations))
 
 
 def _with_enough_equations(statement: Statement) -> Statement:

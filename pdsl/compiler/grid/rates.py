@@ -24,7 +24,7 @@ def highest_rates(plan: Plan) -> dict[str, Expr]:
     if any(field.coordinates != plan.grid for field in plan.fields.values()):
         raise Unsupported("explicit steps need all fields to have the same coordinates")
     rates = {}
-    for equation in plan.statement.equations:
+    for equation in plan.lowered.equations:
         tops = [slot for slot in slots(equation.residual) if slot.order(march.coordinate) >= march.orders[slot.field]]
         alone = len(tops) == 1 and set(tops[0].derivative) == {march.coordinate} and not tops[0].at
         if (

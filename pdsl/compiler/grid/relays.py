@@ -58,7 +58,7 @@ def _ramped(node: Expr, heights: Mapping[Expr, Expr]) -> Expr:
 def _relays(plan: Plan, residual: Expr, place: Mapping[str, float]) -> dict[Expr, Expr]:
     """Each jump with its level, if that is one number that moves continuously: no highest rate, no algebraic field."""
     assert plan.march
-    statement, found = plan.statement, {}
+    statement, found = plan.lowered, {}
     for switch in switches(statement, residual):
         if isinstance(switch.term, If) and depends_on_a_field(switch):
             level = moved(switch.term.args[0], place, statement.fields)
@@ -71,7 +71,7 @@ def _relays(plan: Plan, residual: Expr, place: Mapping[str, float]) -> dict[Expr
 
 def _range(plan: Plan, level: Expr, fields: Mapping[str, Field] | None) -> float:
     assert plan.march
-    statement, name, read = plan.statement, plan.march.coordinate, slots(level)
+    statement, name, read = plan.lowered, plan.march.coordinate, slots(level)
     times = np.linspace(plan.march.start, plan.march.end, _SAMPLES)
     scales, waves = field_scales(statement), np.random.default_rng(0).uniform(-1, 1, (len(read), _SAMPLES))
     states = [

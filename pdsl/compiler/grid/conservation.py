@@ -1,0 +1,86 @@
+"""Rewrites an initial-value problem with impulses so that it can be stepped.
+
+In z'' + z = -g''(t), with a table g, the speed z' jumps at each of the table's points. The momentum p = z' + g' does
+not, so it becomes a field of its own: p' + z = 0 and z' + g' = p.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.breaks import nudge, switches
+from pdsl.compiler.grid.march import March, find_march, has_impulses, initial_value_problem
+from pdsl.compiler.impulses import jump_conditions
+from pdsl.language.calculus import Fields
+from pdsl.language.statement import Frozen, Relation, Statement
+from pdsl.language.symbols import Slot, differentiate, expand_derivatives, partial, slots, symbol
+
+
+def in_conservation_form(statement: Statement) -> Statement | None:
+    """None if there is no impulse along a march, or if the problem must be solved all at once after all."""
+    march = initial_value_problem(statement)
+    if march is None or not has_impulses(statement, march.coordinate):
+        return None
+    if len(statement.fields) > 1 or len(statement.coordinates) > 2:
+        return None
+    along, jumps = march.coordinate, jump_conditions(statement, march.coordinate)
+    if jumps is None:
+        return None
+    fields, equations, conditions = dict(statement.fields), [], list(statement.conditions)
+    for name, found in jumps.orders.items():
+        equation = found.equation
+        if jumps.regularity(equation.written) >= 0:
+            equations.append(equation)
+            continue
+        if not found.order or not (form := jumps.conservation_form(name)):
+            return None
+        factor, flux, rest = form
+        if (start := _at_the_start(statement, march, expand_derivatives(flux, fields))) is None:
+            return None
+        conserved = Slot(f"{name} flux")
+        fields[conserved.field] = equation.free
+        if found.order > 1:
+            rate = Slot(name, (along,) * (found.order - 1))
+            rest = _without(rate.symbol, rest, flux - conserved.symbol, fields)
+            (given,) = (item for item in march.initial if (item.field, item.order) == (name, found.order - 1))
+            conditions = [item for item in conditions if all(item is not old for old in given.conditions)]
+        balance = factor * conserved.differentiated(along).symbol + rest
+        equations += [_relation(equation, part, fields) for part in (balance, flux - conserved.symbol)]
+        free = tuple(other for other in equation.free if other != along)
+        initial = replace(equation, free=free, fixed=Frozen({along: march.start}))
+        conditions.append(_relation(initial, conserved.symbol - start, fields))
+    lowered = replace(statement, fields=Frozen(fields), equations=tuple(equations), conditions=tuple(conditions))
+    return lowered if find_march(lowered) else None
+
+
+def _relation(like: Relation, written: Expr, fields: Fields) -> Relation:
+    return replace(like, residual=expand_derivatives(written, fields), written=written)
+
+
+def _without(unknown: Expr, expression: Expr, relation: Expr, fields: Fields) -> Expr:
+    """The expression with an unknown eliminated by a relation, if that is linear in it."""
+    relation = expand_derivatives(relation, fields)
+    slope = partial(relation, unknown)
+    if not slope.is_number or slope == 0:
+        return expression
+    return expression.xreplace({unknown: -relation.xreplace({unknown: sympy.S.Zero}) / slope})
+
+
+def _at_the_start(statement: Statement, march: March, expression: Expr) -> Expr | None:
+    """In terms of the initial data alone, just after the start. None if they do not give it."""
+    starts = {(start.field, start.order): start.value for start in march.initial}
+    while used := slots(expression):
+        values = {}
+        for slot in used:
+            across = [name for name in slot.derivative if name != march.coordinate]
+            value = starts.get((slot.field, slot.order(march.coordinate)))
+            if value is None or slot.at or (across and switches(statement, value)):
+                return None
+            for name in across:
+                value = differentiate(value, name, statement.fields)
+            values[slot.symbol] = value
+        expression = expression.xreplace(values)
+    hair = 16 * nudge(*statement.domain[march.coordinate]) * np.sign(march.end - march.start)
+    return expression.xreplace({symbol(march.coordinate): sympy.Float(march.start + hair)})

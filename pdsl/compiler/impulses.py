@@ -1,0 +1,292 @@
+"""Jump conditions: what stays continuous where an equation differentiates something that jumps.
+
+Along one coordinate, each expression has a regularity: 1 or more if it is continuous, 0 if it may jump, -1 if it may
+hold an impulse, -2 the derivative of one, and so on. Integrating an equation across a break leaves only its terms of
+negative regularity, so their antiderivative is continuous there. These are the Rankine-Hugoniot conditions for a break
+that stands still.
+"""
+
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from math import inf
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.breaks import breaks, is_jump, nudge, switches
+from pdsl.compiler.grid.orders import Order, Unsupported, differentiated_beyond, highest_orders, match
+from pdsl.compiler.kernel import Kernel
+from pdsl.language.statement import TIME, Relation, Statement
+from pdsl.language.symbols import (
+    Convolve,
+    Diff,
+    Floor,
+    If,
+    Integral,
+    Lookup,
+    Slot,
+    differentiate,
+    expand_derivatives,
+    nonlocal_terms,
+    outer_derivatives,
+    partial,
+    slots,
+    symbol,
+)
+
+_ROUNDING = 1e-13  # of two values, by which they may differ and still be the same
+_MOST_STEPS = 200  # of a factor of impulses; each is a term of the flux, and more are refused
+
+
+class AmbiguousProduct(Exception):
+    """An impulse enters other than through a continuous factor, and so has no single meaning."""
+
+
+@lru_cache(maxsize=32)
+def jump_conditions(statement: Statement, coordinate: str) -> "JumpConditions | None":
+    """None where nothing that the problem differentiates along the coordinate can jump."""
+    breaking = {
+        switch.term
+        for relation in statement.relations
+        for switch in switches(statement, relation.written)
+        if switch.along(statement) == coordinate
+    }
+    if not breaking:
+        return None
+    orders = _orders(statement, coordinate)
+    operands = [term.args[0] for relation in statement.relations for term in outer_derivatives(relation.written)]
+    if any(operand.has(*breaking) for operand in operands) or differentiated_beyond(statement, coordinate, orders):
+        return JumpConditions(statement, coordinate, orders)
+    return None
+
+
+def _orders(statement: Statement, coordinate: str) -> dict[str, Order]:
+    try:
+        return match(statement, statement.space, [coordinate])
+    except Unsupported:  # a condition determines some field
+        found = [(highest_orders(equation, [coordinate]), equation) for equation in statement.equations]
+        return {
+            name: max((Order(own.get(name, 0), equation) for own, equation in found), key=lambda item: item.order)
+            for name in statement.fields
+        }
+
+
+class JumpConditions:
+    """Of a whole system along one coordinate, since a kink in one field is an impulse in another's equation."""
+
+    def __init__(self, statement: Statement, coordinate: str, orders: dict[str, Order]) -> None:
+        self.statement, self.coordinate, self.orders = statement, coordinate, orders
+        self._fields = dict.fromkeys(statement.fields, inf)  # the regularity of each
+        while True:
+            self._known: dict[Expr, float] = {}
+            found = {name: max(0, o.order + self.regularity(o.equation.written)) for name, o in orders.items()}
+            if all(found[name] >= self._fields[name] for name in found):
+                break
+            self._fields = {name: min(found[name], self._fields[name]) for name in found}
+
+    def regularity(self, expression: Expr) -> float:
+        """A lower bound, for an expression as written."""
+        if expression not in self._known:
+            found = self._regularity(expression)
+            self._known[expression] = 1 if found == 0 and self._joins(expression) else found
+        return self._known[expression]
+
+    def _regularity(self, node: Expr) -> float:
+        name = self.coordinate
+        if node.is_Symbol and (slot := Slot.of(node)):
+            varies = name in self.statement.fields[slot.field] and name not in dict(slot.at)
+            return self._fields[slot.field] - slot.order(name) if varies else inf
+        if node.func == Diff:
+            inner = self.regularity(node.args[0])
+            if node.args[1].name != name or inner == inf:
+                return inner
+            return inner - 1 if inner <= 0 else max(0, self.regularity(self._expanded(node)))
+        if node.func == Convolve:
+            return self.regularity(node.args[1]) if name == TIME else inf
+        found = min(map(self.regularity, node.args), default=inf)
+        if node.func == Integral and any(limit.has(symbol(name)) for limit in node.args[2:]):
+            return min(found, 1)  # its integrand may jump at the moving limit
+        if isinstance(node, If | Floor | Lookup) and found > 0:
+            own = [switch for switch in switches(self.statement, node) if switch.term == node]
+            if own and own[0].along(self.statement) == name:
+                return 0 if is_jump(self.statement, node) else 1
+        return found
+
+    def _joins(self, expression: Expr) -> bool:
+        """Whether data of this coordinate alone meet at every break, although parts of them jump."""
+        statement, name = self.statement, self.coordinate
+        if {atom.name for atom in expression.free_symbols} - set(statement.parameters) != {name}:
+            return False
+        if nonlocal_terms(expression) or isinstance(expression, Floor):
+            return False
+        lower, upper = statement.domain[name]
+        places = np.array([lower, *breaks(statement)[name], upper])[:, None]
+        places = np.clip(places + nudge(lower, upper) * np.array([-64, -16, 16, 64]), lower, upper)
+        with np.errstate(all="ignore"):
+            values = Kernel(statement, [self._expanded(expression)], [symbol(name)])(places)[0] + 0 * places
+            before, across, after = np.abs(np.diff(values)).T
+            return bool(np.all(across <= before + after + _ROUNDING * np.abs(values).max(axis=1)))
+
+    def _expanded(self, expression: Expr) -> Expr:
+        return expand_derivatives(expression, self.statement.fields)
+
+    def quantities(self, field: str) -> list[Expr]:
+        """As written, one for each order of the field's equation, the one that stands for the field first."""
+        current, found = self.orders[field].equation.written, []
+        for order in reversed(range(self.orders[field].order)):
+            if self.regularity(current) < 0:
+                current = self.flux(current, field)
+            else:
+                current = Slot(field, (self.coordinate,) * order).symbol
+            found.append(current)
+        return found[::-1]
+
+    def flux(self, expression: Expr, field: str | None = None) -> Expr:
+        """What is continuous if the expression is bounded. A factor of the whole, such as 1/(rho*c), is left out."""
+        return self._antiderivative(self._normalised(expression, field)[1])
+
+    def conservation_form(self, field: str) -> tuple[Expr, Expr, Expr] | None:
+        """The field's equation as factor*diff(flux) + rest, in which only that derivative holds impulses.
+
+        None if it is not linear in its impulses, or holds their derivatives too.
+        """
+        written = self.orders[field].equation.written
+        factor, ratios = self._normalised(written, field)
+        across = any(term.func == Diff and term.args[1].name != self.coordinate for term in ratios)
+        if across or self.regularity(written) < -1 or self.regularity(factor) < 0:
+            return None
+        slopes = sympy.Add(*(self._slope(ratio) * self._integrated(term) for term, ratio in ratios.items()))
+        rest = written.xreplace(dict.fromkeys(ratios, sympy.S.Zero)) - factor * slopes
+        return factor, self._antiderivative(ratios), rest
+
+    def _normalised(self, expression: Expr, field: str | None) -> tuple[Expr, dict[Expr, Expr]]:
+        """The factor of the field's highest derivative, and those of all impulsive terms in proportion to it."""
+        factors = self._factors(expression)
+        leading = factors[max(factors, key=lambda term: self._order_in(term, field))]
+        return leading, {term: self._ratio(factor, leading) for term, factor in factors.items()}
+
+    def _slope(self, expression: Expr) -> Expr:
+        return differentiate(self._expanded(expression), self.coordinate, self.statement.fields)
+
+    def _order_in(self, term: Expr, field: str | None) -> int:
+        own = [slot for slot in slots(self._expanded(term)) if slot.field == field]
+        return max((slot.order(self.coordinate) for slot in own), default=-1)
+
+    def _ratio(self, factor: Expr, leading: Expr) -> Expr:
+        ratio = factor / leading
+        if self.regularity(ratio) < 1:  # sympy spreads a number over a sum, which hides a common factor
+            return sympy.factor_terms(factor, sign=True) / sympy.factor_terms(leading, sign=True)
+        return ratio
+
+    def _factors(self, expression: Expr) -> dict[Expr, Expr]:
+        """Each term that may hold an impulse, with what multiplies it."""
+        hidden = {term: sympy.Dummy(real=True) for term in outer_derivatives(expression)}
+        outer, shown = expression.xreplace(hidden), {name: term for term, name in hidden.items()}
+        terms = [*hidden, *nonlocal_terms(outer), *(slot.symbol for slot in slots(outer))]
+        return {
+            term: partial(outer, hidden.get(term, term)).xreplace(shown) for term in terms if self.regularity(term) < 0
+        }
+
+    def _antiderivative(self, factors: dict[Expr, Expr]) -> Expr:
+        """Of the sum of the terms times their factors, by parts, up to a continuous function."""
+        parts = []
+        for term, factor in factors.items():
+            if factor == 0 or factor.has(sympy.nan, sympy.zoo):
+                raise AmbiguousProduct
+            inner = self._integrated(term)
+            parts.append(factor * inner)
+            if self.regularity(factor) < 1:
+                parts.append(-self._steps(factor, inner))
+            elif self.regularity(inner) < 0:
+                parts.append(-self._antiderivative(self._factors(self._slope(factor) * inner)))
+        return sympy.Add(*parts)
+
+    def _steps(self, factor: Expr, other: Expr) -> Expr:
+        """The jumps that a factor gives its product with other data, if those are continuous there."""
+        if slots(factor) or slots(other) or min(self.regularity(factor), self.regularity(other)) < 0:
+            raise AmbiguousProduct
+        along, step = symbol(self.coordinate), 16 * nudge(*self.statement.domain[self.coordinate])
+        places, others = self._breaks(factor), np.array(self._breaks(other))
+        if len(places) > _MOST_STEPS or any((np.abs(others - place) < 2 * step).any() for place in places):
+            raise AmbiguousProduct
+        product, steps = self._expanded(factor * other), []
+        for place in places:
+            before, after = (product.xreplace({along: sympy.Float(place + side)}) for side in (-step, step))
+            steps.append(If(along - place, after - before, 0))
+        return sympy.Add(*steps)
+
+    def _breaks(self, expression: Expr) -> tuple[float, ...]:
+        alone = replace(self.statement.equations[0], residual=self._expanded(expression), written=expression)
+        return breaks(replace(self.statement, equations=(alone,), conditions=()))[self.coordinate]
+
+    def _integrated(self, term: Expr) -> Expr:
+        if term.is_Symbol:
+            (slot,) = slots(term)
+            rest = list(slot.derivative)
+            rest.remove(self.coordinate)
+            return replace(slot, derivative=tuple(rest)).symbol
+        if term.func != Diff:
+            raise AmbiguousProduct
+        if term.args[1].name == self.coordinate:
+            return term.args[0]
+        return Diff(self._antiderivative(self._factors(term.args[0])), term.args[1])
+
+    @cached_property
+    def fault(self) -> str | None:
+        """Describes a line whose impulses no continuous quantity accounts for, if there is one."""
+        name, lowest, continuous = self.coordinate, [], []
+        for field, found in self.orders.items():
+            try:
+                own = self.quantities(field)
+            except AmbiguousProduct:
+                return (
+                    f"{found.equation.origin.cite()} differentiates a jump along {name}, and the impulse that this "
+                    "gives is multiplied by something that may jump too, or enters nonlinearly, so it has no single "
+                    "meaning; write the product as one derivative, or put a steep tanh in place of the jump"
+                )
+            continuous += own
+            lowest.append((found.equation, own[0] if own else found.equation.written))
+        lowest += [(item, item.written) for item in self.statement.conditions if name in item.free]
+        for relation, expression in lowest:
+            if self.regularity(expression) < 0 and not self._cancels(expression, continuous):
+                return _unbalanced(self.statement, relation, name)
+        return next(filter(None, map(self._impulse_at_an_end, self.statement.equations)), None)
+
+    def _impulse_at_an_end(self, equation: Relation) -> str | None:
+        """Nothing tells whether a condition there holds before the impulse or after it."""
+        statement, name = self.statement, self.coordinate
+        lower, upper = statement.domain[name]
+        inside = {lower: lower + 16 * nudge(lower, upper), upper: upper - 16 * nudge(lower, upper)}
+        ends = sorted(inside.keys() & {condition.fixed.get(name) for condition in statement.conditions})
+        for term in equation.written.atoms(Diff):
+            if slots(term) or term.args[1].name != name or self.regularity(term.args[0]) > 0:
+                continue
+            for switch in switches(statement, self._expanded(term.args[0])):
+                if isinstance(switch.term, If) and switch.along(statement) == name and not switch.level.has(Floor):
+                    level = Kernel(statement, [switch.level], [symbol(name)])
+                    for end in ends:
+                        at, near = level(np.array([end, inside[end]]))[0] > 0
+                        if at != near and self.regularity(switch.term) < 1:
+                            return (
+                                f"{equation.origin.cite()} has an impulse right at {name} = {end:g}, where a condition "
+                                "holds; put its effect into the condition, or move it inside"
+                            )
+        return None
+
+    def _cancels(self, expression: Expr, continuous: list[Expr]) -> bool:
+        """Whether its impulses are those of a quantity that is known to be continuous."""
+        try:
+            flux = self.flux(expression)
+        except AmbiguousProduct:
+            return False
+        parameters = set(map(symbol, self.statement.parameters))
+        return any((sympy.factor_terms(flux) / sympy.factor_terms(q)).free_symbols <= parameters for q in continuous)
+
+
+def _unbalanced(statement: Statement, relation: Relation, name: str) -> str:
+    what = "a field itself would hold" if any(relation is item for item in statement.equations) else "a condition holds"
+    return (
+        f"{relation.origin.cite()} differentiates a jump along {name}, so that {what} an impulse; "
+        "a narrow pulse in place of the impulse, or a steep tanh in place of the jump, would do"
+    )
