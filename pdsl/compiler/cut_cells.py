@@ -1,0 +1,359 @@
+"""Quadrature over cells that level sets cut.
+
+Cells are halved until every smooth piece of the boundary is the graph of a height function along one axis. The
+integral is then taken along that axis, between roots, and over the cell's base in the same way. The method is that of
+R. I. Saye, "High-order quadrature methods for implicitly defined surfaces and volumes in hyperrectangles", SIAM J.
+Sci. Comput. 37 (2015). Here every test on a cell is an interval enclosure, so no part is lost for being small.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.levelsets import Cuts, Indices, Mask, Pieces, ends, enumerated, intervals
+from pdsl.fields.base import Floats
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import symbol
+from pdsl.numerics.bisection import Boxes, bisect
+from pdsl.numerics.polynomials import gauss
+
+_STEADY = 0.6  # least over greatest slope in a cell; on a circle, n Gauss points then err by about 7^-n
+_HAIR = 256  # units in the last place of a coordinate: places that are closer than this are one
+_UNEVEN = 0.618  # between the shifts of a box's two ends, so that no halving of it falls on a round number
+_MOST_UNSTEADY = 10_000  # cells of one size that are halved only for the accuracy of their rule
+_MOST_CROSSED = 2_000  # the same for cells on an edge, where two surfaces meet and the rule is of low order
+_FINEST_CORNER = 2.0**-24  # of a given box: halving a corner further would only improve a rule that is already near
+_FINEST_BASE = 2.0**-12  # of a cut cell: below this, a surface that grazes one of its faces is not followed
+_FEW_CUTS = 8  # in a cell, whose pairs are worth testing for a crossing
+_ROOT_STEPS = 100  # enough for halving alone to reach rounding
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Points with a column for each coordinate, their weights, and the number of the cell that each belongs to."""
+
+    points: Floats
+    weights: Floats
+    cell: Indices
+
+    def __getitem__(self, rows: Mask | Indices | slice) -> "Rule":
+        return Rule(self.points[rows], self.weights[rows], self.cell[rows])
+
+    def within(self, parents: Indices) -> "Rule":
+        """Numbered by the cells' parents."""
+        return replace(self, cell=parents[self.cell])
+
+    @staticmethod
+    def joined(parts: "Sequence[Rule]") -> "Rule":
+        return Rule(*map(np.concatenate, zip(*((part.points, part.weights, part.cell) for part in parts))))
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What enclosures show of the cuts that may vanish in some cells."""
+
+    cuts: Cuts
+    least: Floats  # slopes: a row for each cut, a column for each coordinate
+    most: Floats
+    steadiness: Floats  # least over greatest size of the slope; 1 if it is zero, and -1 if it may change sign
+
+    @property
+    def moving(self) -> Mask:
+        return (self.least != 0) | (self.most != 0)
+
+
+class Shape:
+    """Where all `levels` are positive, or with a `surface`, the part of that level's boundary on which they are."""
+
+    def __init__(self, statement: Statement, levels: Sequence[Expr], surface: Expr | None = None) -> None:
+        self._has_surface = surface is not None
+        levels = [*([] if surface is None else [surface]), *levels]
+        self._levels = Kernel(statement, levels, [*map(symbol, statement.coordinates)])
+        self._pieces = Pieces(statement, levels)
+        self._bounds = np.array(list(statement.domain.values()), dtype=np.float64).T
+        self.hair = _HAIR * np.spacing(np.abs(self._bounds).max(0))
+        self._space = np.isin(statement.coordinates, statement.space)
+        self.active = np.array([sympy.Tuple(*levels).has(symbol(name)) for name in statement.coordinates])
+
+    def cells(self, lower: Floats, upper: Floats) -> Boxes:
+        """Parts of the boxes that cover the shape in them, each simple enough for a Gauss rule."""
+        if self._has_surface:
+            # A surface that lies on a face between two boxes then belongs to one, and one on the domain's face is kept.
+            shift = self.hair * (self.active & (upper > lower))
+            lower, upper = lower + np.where(lower <= self._bounds[0], -_UNEVEN * shift, shift), upper + shift
+        given = Boxes.of(lower, upper)
+        leaves = bisect(
+            given, lambda part: self._to_halve(part.lower, part.upper, _shares(part, given)), smallest=self.hair
+        )
+        if len(leaves.abandoned):
+            raise ProblemError("the region is too thin or too intricate: its boundary needs more than a million cells.")
+        cells = Boxes.joined([leaves.settled, leaves.narrowest])
+        return cells[self.meets(cells.lower, cells.upper)[0]]
+
+    def meets(self, lower: Floats, upper: Floats) -> tuple[Mask, Mask]:
+        """Which boxes may hold some of the shape, and which of them may also hold something else."""
+        least, most = ends(self._levels.enclose(*intervals(lower, upper)), len(lower))
+        meets = (most >= 0).all(1) & (least[:, 0] <= 0 if self._has_surface else True)
+        return meets, meets & (self._has_surface | (least < 0).any(1))
+
+    def rule(self, cells: Boxes, order: int) -> Rule:
+        """Gauss rules of that many points over the coordinates that the levels depend on."""
+        lower, upper = cells.lower, cells.upper
+        axes = np.flatnonzero(self.active & (upper > lower).any(0))
+        whole = Rule(lower, np.ones(len(lower)), np.arange(len(lower)))
+        if not len(axes) or not len(lower):
+            return whole[self._holds(lower) & (not self._has_surface)].within(cells.owner)
+        survey, parts = self._surveyed(self._cuts(lower, upper)[0], lower, upper), [whole[:0]]
+        cuts = survey.cuts
+        heights = _own_heights(survey, lower, upper) if self._has_surface else _heights(survey, lower, upper, axes)[0]
+        for axis in axes:
+            chosen = np.unique(cuts.cell[heights == axis]) if self._has_surface else np.flatnonzero(heights == axis)
+            lines = self._base(survey, lower, upper, chosen, axis, axes, order)
+            if self._has_surface:
+                spanned = self._space & (upper > lower).any(0)
+                rule, cosines = self._on_surface(lines, cuts[heights == axis], lower, upper, axis, spanned)
+                parts.append(replace(rule, weights=rule.weights / cosines))
+            else:
+                parts.append(gauss_points(*self._kept(lines, cuts, lower, upper, axis), axis, order))
+        return Rule.joined(parts).within(cells.owner)
+
+    def along_lines(self, starts: Floats, stops: Floats, axis: int, shares: Floats) -> Rule:
+        """For Monte Carlo rules: on lines along an axis, a point in each stretch of the shape, at a share of it.
+
+        On a surface the points are its crossings, weighted by the normal's component along the axis. Summed over all
+        axes, that gives the area (the Cauchy-Crofton formula), with no large weights where a line grazes.
+        """
+        cells = self.cells(starts, stops)
+        lower, upper = cells.lower, cells.upper
+        cuts, lines = self._cuts(lower, upper)[0], Rule(lower, np.ones(len(lower)), np.arange(len(lower)))
+        if self._has_surface:
+            rule, cosines = self._on_surface(lines, cuts, lower, upper, axis, self._space)
+            return replace(rule, weights=cosines).within(cells.owner)
+        rule, lengths = self._kept(lines, cuts, lower, upper, axis)
+        rule = rule.within(cells.owner)
+        rule.points[:, axis] += lengths * shares[rule.cell]
+        return replace(rule, weights=lengths)
+
+    def _to_halve(self, lower: Floats, upper: Floats, shares: Floats) -> Mask:
+        """The axes along which each cell is to be halved. `shares` are its sides, over those of the box it came from."""
+        cuts, crowded = self._cuts(lower, upper)
+        survey, count = self._surveyed(cuts, lower, upper), len(lower)
+        cell, axes = survey.cuts.cell, np.flatnonzero(self.active & (upper > lower).any(0))
+        if not len(axes):
+            return np.zeros(lower.shape, dtype=bool)
+        if self._has_surface:
+            heights = _own_heights(survey, lower, upper)
+            own = survey.steadiness[np.arange(len(cell)), heights]
+            steadiness = _least(np.where(own < 0, own, np.minimum(own, _steady_length(survey))), cell, count)
+        else:
+            heights, steadiness = _heights(survey, lower, upper, axes)
+            heights = heights[cell]
+        halve = crowded | (steadiness < 0)
+        if len(axes) > 1:
+            halve |= _if_few(steadiness < _STEADY, _MOST_UNSTEADY)
+            crossed = self._may_cross(survey, heights, lower, upper) & (shares[:, axes].max(1) > _FINEST_CORNER)
+            halve |= _if_few(crossed, _MOST_CROSSED)
+        useful = np.where(crowded[:, None], self.active, _any(survey.moving, cell, count))
+        return _widest(shares, useful & halve[:, None])
+
+    def _cuts(self, lower: Floats, upper: Floats) -> tuple[Cuts, Mask]:
+        """The pieces in the cells that the boundary may cross, and which cells are crowded."""
+        cut = self.meets(lower, upper)[1]
+        cuts, too_many = self._pieces.cuts(lower[cut], upper[cut])
+        crowded = cut.copy()
+        crowded[cut] = too_many
+        return replace(cuts, cell=np.flatnonzero(cut)[cuts.cell]), crowded
+
+    def _surveyed(self, cuts: Cuts, lower: Floats, upper: Floats) -> _Survey:
+        least, most = self._pieces.enclose(cuts, lower[cuts.cell], upper[cuts.cell])
+        free = np.isnan(cuts.pinned) & (upper > lower)[cuts.cell]
+        vanishing = (least[:, 0] < 0) & (most[:, 0] > 0)
+        least, most = (np.where(free, end[:, 1:], 0.0)[vanishing] for end in (least, most))
+        small, large = np.minimum(np.abs(least), np.abs(most)), np.maximum(np.abs(least), np.abs(most))
+        steadiness = np.where((least < 0) & (most > 0), -1.0, np.where(large > 0, np.nan_to_num(small / large), 1.0))
+        return _Survey(cuts[vanishing], least, most, steadiness)
+
+    def _may_cross(self, survey: _Survey, heights: Indices, lower: Floats, upper: Floats) -> Mask:
+        """The cells in which two pieces may vanish together, so that the integrand over the base kinks.
+
+        Where both vanish so does any combination of them, and the one with the least slope is tested in the mean-value
+        form. That tells apart the two sides of a thin shell in cells much larger than its thickness.
+        """
+        cuts, rows = survey.cuts, np.arange(len(survey.cuts))
+        crossed = np.bincount(cuts.cell, minlength=len(lower)) > _FEW_CUTS
+        if not (np.diff(cuts.cell) == 0).any():
+            return crossed
+        halves = (upper - lower)[cuts.cell] / 2
+        values = self._pieces.at(cuts, lower[cuts.cell] + halves)[0]
+        rise, doubt = halves * (survey.most + survey.least) / 2, halves * (survey.most - survey.least) / 2
+        for offset in range(1, _FEW_CUTS):
+            a = rows[:-offset][cuts.cell[:-offset] == cuts.cell[offset:]]
+            b = a + offset
+            # A piece that does not vary along the other's height only cuts the base, which is exact.
+            tangled = survey.moving[a, heights[b]] | survey.moving[b, heights[a]]
+            if not self._has_surface:
+                tangled &= survey.moving[a, heights[b]] & survey.moving[b, heights[a]]
+            multiple = (rise[a] * rise[b]).sum(1) / np.square(rise[b]).sum(1)
+            room = np.abs(rise[a] - multiple[:, None] * rise[b]) + doubt[a] + np.abs(multiple)[:, None] * doubt[b]
+            apart = np.abs(values[a] - multiple * values[b]) > room.sum(1)
+            crossed[cuts.cell[a[tangled & ~apart]]] = True
+        return crossed
+
+    def _base(
+        self, survey: _Survey, lower: Floats, upper: Floats, chosen: Indices, axis: int, axes: Indices, order: int
+    ) -> Rule:
+        """A rule over the bases of the chosen cells, which is broken wherever a piece leaves by the top or bottom."""
+        cuts, faces = survey.cuts, []
+        for end, rows in ((lower, np.ones(len(cuts), dtype=bool)), (upper, survey.moving[:, axis])):
+            faces.append(cuts[rows])
+            faces[-1].pinned[:, axis] = end[faces[-1].cell, axis]
+        cuts, axes = Cuts.joined(faces).inherited(chosen), axes[axes != axis]
+        if not len(axes) or not len(chosen):
+            return Rule(lower[chosen], np.ones(len(chosen)), chosen)
+
+        def to_halve(part: Boxes) -> Mask:
+            own, shares = self._surveyed(cuts.inherited(part.owner), part.lower, part.upper), _shares(part, given)
+            halve = _heights(own, part.lower, part.upper, axes)[1] < (_STEADY if len(axes) > 1 else 0)
+            useful = _any(own.moving, own.cuts.cell, len(part)) & (shares > _FINEST_BASE)
+            return _widest(shares, useful & _if_few(halve, _MOST_UNSTEADY)[:, None])
+
+        given, parts = Boxes.of(lower[chosen], upper[chosen]), []
+        leaves = bisect(given, to_halve, smallest=self.hair)
+        cells = Boxes.joined([leaves.settled, leaves.narrowest, leaves.abandoned])
+        own = self._surveyed(cuts.inherited(cells.owner), cells.lower, cells.upper)
+        heights = _heights(own, cells.lower, cells.upper, axes)[0]
+        for height in np.unique(heights):
+            lines = self._base(own, cells.lower, cells.upper, np.flatnonzero(heights == height), height, axes, order)
+            stretches = self._stretches(lines, own.cuts, cells.lower, cells.upper, height)
+            parts.append(gauss_points(*stretches, height, order))
+        return Rule.joined(parts).within(chosen[cells.owner])
+
+    def _stretches(self, lines: Rule, cuts: Cuts, lower: Floats, upper: Floats, axis: int) -> tuple[Rule, Floats]:
+        """The lines cut at every root: where each stretch starts, and its length."""
+        rows, roots = self._roots(lines, cuts, lower, upper, axis)
+        line = np.concatenate([np.arange(len(lines.cell))] * 2 + [rows.cell])
+        places = np.concatenate([lower[lines.cell, axis], upper[lines.cell, axis], roots[:, axis]])
+        order = np.lexsort((places, line))
+        line, places = line[order], places[order]
+        first = np.flatnonzero((np.diff(line) == 0) & (np.diff(places) > 0))
+        stretches = lines[line[first]]
+        stretches.points[:, axis] = places[first]
+        return stretches, np.diff(places)[first]
+
+    def _kept(self, lines: Rule, cuts: Cuts, lower: Floats, upper: Floats, axis: int) -> tuple[Rule, Floats]:
+        stretches, lengths = self._stretches(lines, cuts, lower, upper, axis)
+        middles = stretches.points.copy()
+        middles[:, axis] += lengths / 2
+        kept = self._holds(middles)
+        return stretches[kept], lengths[kept]
+
+    def _on_surface(
+        self, lines: Rule, cuts: Cuts, lower: Floats, upper: Floats, axis: int, spanned: Mask
+    ) -> tuple[Rule, Floats]:
+        """The roots at which the surface's level does change sign, and the normal's component along the lines."""
+        rows, points = self._roots(lines, cuts, lower, upper, axis)
+        order = np.lexsort((points[:, axis], rows.cell))
+        rows, points = rows[order], points[order]
+        step = np.zeros(points.shape)
+        step[:, axis] = np.maximum(1e-9 * (upper - lower)[lines.cell[rows.cell], axis], self.hair[axis])
+        kept = (self._values(points - step)[:, 0] > 0) != (self._values(points + step)[:, 0] > 0)
+        kept &= self._holds(points)
+        kept[1:] &= (np.diff(rows.cell) != 0) | (np.diff(points[:, axis]) > step[1:, axis])  # pieces that coincide
+        on_face = (np.abs(points[:, axis, None] - self._bounds[:, axis]) < self.hair[axis]).any(1)
+        kept &= ~(on_face & self._pieces.is_switch[rows.piece])  # as where mod starts again, outside the domain
+        slopes = self._pieces.at(rows[kept], points[kept])[1]
+        cosines = 1 / np.linalg.norm(np.nan_to_num(slopes / slopes[:, axis, None], nan=1.0)[:, spanned], axis=1)
+        return replace(lines[rows.cell[kept]], points=points[kept].clip(*self._bounds)), cosines
+
+    def _roots(self, lines: Rule, cuts: Cuts, lower: Floats, upper: Floats, axis: int) -> tuple[Cuts, Floats]:
+        """The pieces that change sign along each line, and where: Newton's method, kept within the bracket."""
+        rows = cuts.inherited(lines.cell)
+        points, cell = lines.points[rows.cell], lines.cell[rows.cell]
+        signs = []
+        for end in (lower, upper):
+            points[:, axis] = end[cell, axis]
+            signs.append(self._pieces.at(rows, points)[0] > 0)
+        changes = signs[0] != signs[1]
+        rows, points, rising = rows[changes], points[changes], signs[1][changes]
+        left, right = lower[cell[changes], axis], upper[cell[changes], axis]
+        points[:, axis] = (left + right) / 2
+        open_ = np.arange(len(rows))
+        for _ in range(_ROOT_STEPS):
+            if not len(open_):
+                break
+            here = points[open_, axis]
+            values, slopes = self._pieces.at(rows[open_], points[open_])
+            beyond = (values > 0) == rising[open_]
+            left[open_], right[open_] = np.where(beyond, left[open_], here), np.where(beyond, here, right[open_])
+            newton = here - values / slopes[:, axis]
+            bracketed = (left[open_] <= newton) & (newton <= right[open_])
+            points[open_, axis] = np.where(bracketed, newton, (left[open_] + right[open_]) / 2)
+            open_ = open_[np.abs(points[open_, axis] - here) > self.hair[axis] / 16]
+        return rows, points
+
+    def _values(self, points: Floats) -> Floats:
+        return np.column_stack([np.broadcast_to(level, len(points)) for level in self._levels(*points.T)])
+
+    def _holds(self, points: Floats) -> Mask:
+        return (self._values(points)[:, self._has_surface :] >= 0).all(1)
+
+
+def gauss_points(starts: Rule, lengths: Floats, axis: int, order: int) -> Rule:
+    """Each point replaced by a Gauss rule over the stretch that starts there."""
+    nodes, weights = gauss(order)
+    stretch, rank = enumerated(np.full(len(lengths), order))
+    rule = starts[stretch]
+    rule.points[:, axis] += lengths[stretch] * (nodes[rank] + 1) / 2
+    return replace(rule, weights=rule.weights * lengths[stretch] * weights[rank] / 2)
+
+
+def _heights(survey: _Survey, lower: Floats, upper: Floats, axes: Indices) -> tuple[Indices, Floats]:
+    """For each cell, the axis along which its least steady piece is steadiest, and that steadiness."""
+    cell, count = survey.cuts.cell, len(lower)
+    steadiness = _least(survey.steadiness, cell, count)[:, axes]
+    # An axis along which no piece varies would only pass them all on to the base.
+    best = np.argmax(np.where(_any(survey.moving, cell, count)[:, axes], steadiness, -2), 1)
+    return axes[best], steadiness[np.arange(count), best]
+
+
+def _own_heights(survey: _Survey, lower: Floats, upper: Floats) -> Indices:
+    """For each piece, the steepest of the axes along which it is steady, or else the steadiest."""
+    slopes = np.minimum(np.abs(survey.least), np.abs(survey.most))
+    steady = survey.moving & (survey.steadiness >= _STEADY)
+    steadiest = np.argmax(np.where(survey.moving, survey.steadiness, -2), 1)
+    return np.where(steady.any(1), np.argmax(np.where(steady, slopes, -1), 1), steadiest)
+
+
+def _steady_length(survey: _Survey) -> Floats:
+    """The steadiness of the gradient's length, which enters the element of area."""
+    small = np.where(survey.steadiness < 0, 0.0, np.minimum(np.abs(survey.least), np.abs(survey.most)))
+    large = np.maximum(np.abs(survey.least), np.abs(survey.most))
+    return np.nan_to_num(np.linalg.norm(small, axis=1) / np.linalg.norm(large, axis=1))
+
+
+def _least(values: Floats, cell: Indices, count: int) -> Floats:
+    least = np.ones((count, *values.shape[1:]))
+    np.minimum.at(least, cell, values)
+    return least
+
+
+def _any(marks: Mask, cell: Indices, count: int) -> Mask:
+    return _least(1.0 - marks, cell, count) == 0
+
+
+def _if_few(marks: Mask, most: int) -> Mask:
+    return marks & (marks.sum() <= most)
+
+
+def _shares(parts: Boxes, given: Boxes) -> Floats:
+    return np.nan_to_num(parts.widths / given.widths[parts.owner])
+
+
+def _widest(shares: Floats, useful: Mask) -> Mask:
+    shares = shares * useful
+    return useful & (shares > 0.7 * shares.max(1, keepdims=True))

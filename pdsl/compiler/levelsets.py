@@ -1,0 +1,193 @@
+"""The smooth pieces of a level function, so that a shape with corners can be treated as several smooth ones."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import sympy
+from numpy.typing import NDArray
+from sympy import Expr
+
+from pdsl.compiler.kernel import Kernel
+from pdsl.fields.base import Floats
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Floor, If, Lookup, partial, symbol
+from pdsl.numerics.intervals import Interval
+
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+_MOST_BRANCHES = 16  # of one piece in one cell; a cell with more is reported as crowded, and must be halved
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """Smooth functions that may vanish in cells: a row for each, sorted by `cell`.
+
+    A row is a `piece` on given `branches` of its switches. Where `pinned` is not NaN, the piece is taken at that value
+    of the coordinate, which restricts it to a face of the cell.
+    """
+
+    cell: Indices
+    piece: Indices
+    branches: Floats
+    pinned: Floats
+
+    def __len__(self) -> int:
+        return len(self.cell)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def inherited(self, parents: Indices) -> Self:
+        """The rows for new cells, each of which has those of its parent."""
+        first, last = np.searchsorted(self.cell, parents), np.searchsorted(self.cell, parents, side="right")
+        child, rank = enumerated(last - first)
+        return replace(self[first[child] + rank], cell=child)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        whole = cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        return whole[np.argsort(whole.cell, kind="stable")]
+
+
+def enumerated(counts: Indices) -> tuple[Indices, Indices]:
+    """For groups of these sizes: each member's group, and its rank in it."""
+    group = np.repeat(np.arange(len(counts)), counts)
+    return group, np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
+
+
+def intervals(lower: Floats, upper: Floats) -> list[Interval]:
+    """The coordinates of boxes, which have a row each."""
+    return [Interval(low, high) for low, high in zip(lower.T, upper.T)]
+
+
+def ends(enclosures: Sequence[Interval], count: int) -> tuple[Floats, Floats]:
+    """The bounds of enclosures over so many boxes, with a column for each enclosure. An unknown bound is infinite."""
+    lower, upper = np.empty((2, count, len(enclosures)))
+    for column, enclosure in enumerate(enclosures):
+        lower[:, column], upper[:, column] = enclosure.lower, enclosure.upper
+    return np.where(np.isnan(lower), -np.inf, lower), np.where(np.isnan(upper), np.inf, upper)
+
+
+class Pieces:
+    """The smooth functions whose zeros hold every place at which one of some levels changes its sign or kinks."""
+
+    def __init__(self, statement: Statement, levels: Sequence[Expr]) -> None:
+        found: dict[Expr, bool] = {}
+        for level in levels:
+            for expression, is_switch in _pieces_of(level):
+                expression = -expression if -expression in found else expression
+                found[expression] = is_switch and found.get(expression, True)
+        self._pieces = [_Piece(statement, expression) for expression in found]
+        self._width = max((len(piece.switches) for piece in self._pieces), default=0)
+        self.is_switch = np.array([*found.values()], dtype=bool)
+
+    def cuts(self, lower: Floats, upper: Floats) -> tuple[Cuts, Mask]:
+        """Each piece on each branch that it may take in each box, and the boxes in which those are too many."""
+        parts, crowded = [], np.zeros(len(lower), dtype=bool)
+        for number, piece in enumerate(self._pieces):
+            cell, branches, too_many = piece.branches(lower, upper)
+            padded = np.pad(branches, ((0, 0), (0, self._width - branches.shape[1])))
+            parts.append(Cuts(cell, np.full(len(cell), number), padded, np.full(lower[cell].shape, np.nan)))
+            crowded |= too_many
+        return Cuts.joined(parts), crowded
+
+    def at(self, cuts: Cuts, points: Floats) -> tuple[Floats, Floats]:
+        """Each row's value and gradient at its own point."""
+        points = np.where(np.isnan(cuts.pinned), points, cuts.pinned)
+        results = np.empty((len(cuts), 1 + points.shape[1]))
+        for piece, rows in self._groups(cuts):
+            outputs = piece.kernel(*points[rows].T, *cuts.branches[rows, : len(piece.switches)].T)
+            for column, values in enumerate(outputs):
+                results[rows, column] = values
+        return results[:, 0], results[:, 1:]
+
+    def enclose(self, cuts: Cuts, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+        """Bounds over each row's own box. The first column is for the value, and the others are for the gradient."""
+        lower, upper = (np.where(np.isnan(cuts.pinned), end, cuts.pinned) for end in (lower, upper))
+        least, most = np.empty((2, len(cuts), 1 + lower.shape[1]))
+        for piece, rows in self._groups(cuts):
+            branches = cuts.branches[rows, : len(piece.switches)]
+            inputs = intervals(lower[rows], upper[rows]) + intervals(branches, branches)
+            least[rows], most[rows] = ends(piece.kernel.enclose(*inputs), len(rows))
+            least[rows[:, None], piece.flat], most[rows[:, None], piece.flat] = 0.0, 0.0
+        return least, most
+
+    def _groups(self, cuts: Cuts) -> Iterator[tuple["_Piece", Indices]]:
+        return ((self._pieces[number], np.flatnonzero(cuts.piece == number)) for number in np.unique(cuts.piece))
+
+
+class _Knot(sympy.Function):
+    """`_Knot(index, x)`: the knot of a table at or below x."""
+
+    is_number = False
+
+
+class _Piece:
+    """An expression in which each switch is set by a further input, its branch, and not by the coordinates."""
+
+    def __init__(self, statement: Statement, expression: Expr) -> None:
+        self._tables = statement.tables
+        self.switches = sorted(expression.atoms(If, Floor, _Knot), key=sympy.default_sort_key)
+        names = {term: symbol(f"branch#{number}") for number, term in enumerate(self.switches)}
+
+        def smooth(node: Expr) -> Expr:
+            if isinstance(node, If):
+                return If(names[node], smooth(node.args[1]), smooth(node.args[2]))
+            if node in names:
+                return names[node]
+            return node.func(*map(smooth, node.args)) if node.has(If, Floor, _Knot) else node
+
+        coordinates = [*map(symbol, statement.coordinates)]
+        outputs = [smooth(expression), *(partial(smooth(expression), name) for name in coordinates)]
+        self.kernel = Kernel(statement, outputs, [*coordinates, *names.values()])
+        self.flat = np.array([column for column, output in enumerate(outputs) if output == 0], dtype=np.intp)
+        arguments = [term.args[isinstance(term, _Knot)] for term in self.switches]
+        self._arguments = Kernel(statement, arguments, coordinates) if arguments else None
+
+    def branches(self, lower: Floats, upper: Floats) -> tuple[Indices, Floats, Mask]:
+        """Every choice of branches that a box allows, with that box's number; and the boxes that allow too many."""
+        count = len(lower)
+        if self._arguments is None:
+            return np.arange(count), np.empty((count, 0)), np.zeros(count, dtype=bool)
+        least, most = ends(self._arguments.enclose(*intervals(lower, upper)), count)
+        first = np.column_stack([self._number(term, end) for term, end in zip(self.switches, least.T)])
+        choices = np.column_stack([self._number(term, end) for term, end in zip(self.switches, most.T)]) - first + 1
+        crowded = ~(choices.prod(1) <= _MOST_BRANCHES)
+        cell, rank = enumerated(np.where(crowded, 0, choices.prod(1)).astype(np.intp))
+        branches = np.empty((len(cell), len(self.switches)))
+        for column, term in enumerate(self.switches):
+            rank, step = np.divmod(rank, choices[cell, column].astype(np.intp))
+            branches[:, column] = first[cell, column] + step
+            if isinstance(term, _Knot):
+                branches[:, column] = self._knots(term)[branches[:, column].astype(np.intp)]
+        return cell, branches, crowded
+
+    def _number(self, term: Expr, argument: Floats) -> Floats:
+        """Which of its branches a switch takes. The number never falls as the argument rises."""
+        if isinstance(term, _Knot):
+            return np.maximum(np.searchsorted(self._knots(term), argument, side="right") - 1.0, 0.0)
+        return np.floor(argument) if isinstance(term, Floor) else 1.0 * (argument > 0)
+
+    def _knots(self, term: Expr) -> Floats:
+        return np.array(self._tables[int(term.args[0])].points)
+
+
+def _pieces_of(level: Expr) -> Iterator[tuple[Expr, bool]]:
+    """Expressions, each with whether it only tells where another one switches."""
+    if level.is_Mul and len(level.args) == 2 and level.args[0].is_Number:
+        yield from _pieces_of(level.args[1])
+    elif isinstance(level, If):
+        test, above, below = level.args
+        # The least or the greatest of two levels vanishes only where one of them does.
+        for part in (above, below) if test in (above - below, below - above) else level.args:
+            yield from _pieces_of(part)
+    elif not level.is_number:
+        yield level, False
+        for term in sorted(level.atoms(If, Floor, Lookup), key=sympy.default_sort_key):
+            if isinstance(term, Lookup):
+                yield term.args[2] - _Knot(term.args[0], term.args[2]), True
+            else:
+                yield (term.args[0] - term if isinstance(term, Floor) else term.args[0]), True
