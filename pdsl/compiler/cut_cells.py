@@ -7,7 +7,9 @@ Sci. Comput. 37 (2015). Here every test on a cell is an interval enclosure, so n
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import sympy
@@ -75,10 +77,11 @@ class Shape:
         levels = [*([] if surface is None else [surface]), *levels]
         self._levels = Kernel(statement, levels, [*map(symbol, statement.coordinates)])
         self._pieces = Pieces(statement, levels)
-        self._bounds = np.array(list(statement.domain.values()), dtype=np.float64).T
-        self.hair = _HAIR * np.spacing(np.abs(self._bounds).max(0))
         self._space = np.isin(statement.coordinates, statement.space)
         self.active = np.array([sympy.Tuple(*levels).has(symbol(name)) for name in statement.coordinates])
+        bounds = np.array(list(statement.domain.values()), dtype=np.float64).T
+        self.hair = _HAIR * np.spacing(np.abs(bounds).max(0))
+        self._bounds = np.where(self.active, bounds, [[-np.inf], [np.inf]])
 
     def cells(self, lower: Floats, upper: Floats) -> Boxes:
         """Parts of the boxes that cover the shape in them, each simple enough for a Gauss rule."""
@@ -122,7 +125,7 @@ class Shape:
                 parts.append(gauss_points(*self._kept(lines, cuts, lower, upper, axis), axis, order))
         return Rule.joined(parts).within(cells.owner)
 
-    def along_lines(self, starts: Floats, stops: Floats, axis: int, shares: Floats) -> Rule:
+    def along_lines(self, starts: Floats, stops: Floats, axis: int, shares: Floats, free: Mask) -> Rule:
         """For Monte Carlo rules: on lines along an axis, a point in each stretch of the shape, at a share of it.
 
         On a surface the points are its crossings, weighted by the normal's component along the axis. Summed over all
@@ -132,7 +135,7 @@ class Shape:
         lower, upper = cells.lower, cells.upper
         cuts, lines = self._cuts(lower, upper)[0], Rule(lower, np.ones(len(lower)), np.arange(len(lower)))
         if self._has_surface:
-            rule, cosines = self._on_surface(lines, cuts, lower, upper, axis, self._space)
+            rule, cosines = self._on_surface(lines, cuts, lower, upper, axis, self._space & free)
             return replace(rule, weights=cosines).within(cells.owner)
         rule, lengths = self._kept(lines, cuts, lower, upper, axis)
         rule = rule.within(cells.owner)
@@ -140,7 +143,7 @@ class Shape:
         return replace(rule, weights=lengths)
 
     def _to_halve(self, lower: Floats, upper: Floats, shares: Floats) -> Mask:
-        """The axes along which each cell is to be halved. `shares` are its sides, over those of the box it came from."""
+        """The axes along which to halve each cell. `shares` are its sides, over those of the box it came from."""
         cuts, crowded = self._cuts(lower, upper)
         survey, count = self._surveyed(cuts, lower, upper), len(lower)
         cell, axes = survey.cuts.cell, np.flatnonzero(self.active & (upper > lower).any(0))
@@ -186,6 +189,9 @@ class Shape:
         """
         cuts, rows = survey.cuts, np.arange(len(survey.cuts))
         crossed = np.bincount(cuts.cell, minlength=len(lower)) > _FEW_CUTS
+        if self._has_surface:  # so that a small hole with flat sides gets cells of its own size
+            sides = np.bincount(cuts.cell, ~self._pieces.is_switch[cuts.piece], len(lower))
+            crossed |= sides > max(2, self.active.sum())
         if not (np.diff(cuts.cell) == 0).any():
             return crossed
         halves = (upper - lower)[cuts.cell] / 2
@@ -301,6 +307,27 @@ class Shape:
 
     def _holds(self, points: Floats) -> Mask:
         return (self._values(points)[:, self._has_surface :] >= 0).all(1)
+
+
+def shape_of(statement: Statement, levels: Sequence[Expr], surface: Expr | None) -> Shape:
+    """The same object for statements that agree in all that the levels read, as the windows of a march do."""
+    read = sympy.Tuple(*levels, sympy.S.Zero if surface is None else surface)
+    values = [
+        (name, value) for name, value in {**statement.domain, **statement.parameters}.items() if read.has(symbol(name))
+    ]
+    key = (tuple(levels), surface, statement.coordinates, statement.space, tuple(values), statement.tables)
+    return _shape_of(_Request(key, statement))
+
+
+@dataclass(frozen=True)
+class _Request:
+    key: tuple[Any, ...]
+    statement: Statement = field(compare=False)
+
+
+@lru_cache(maxsize=64)
+def _shape_of(request: _Request) -> Shape:
+    return Shape(request.statement, *request.key[:2])
 
 
 def gauss_points(starts: Rule, lengths: Floats, axis: int, order: int) -> Rule:

@@ -13,7 +13,7 @@ import sympy
 from numpy.typing import ArrayLike
 from sympy import Expr
 
-from pdsl.compiler.cut_cells import Rule, Shape, gauss_points
+from pdsl.compiler.cut_cells import Rule, Shape, gauss_points, shape_of
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.levelsets import Indices, Mask, enumerated
 from pdsl.fields.base import Floats
@@ -69,6 +69,14 @@ class Place(ABC):
         The share `graded` goes equally to the boxes of `cover`, which label the points, and so favours small parts.
         """
 
+    def sample(self, count: int, random: np.random.Generator) -> Floats:
+        """`count` points that are spread evenly, unless it is empty."""
+        rule = self.scatter(count if self.is_box else _SURPLUS * count, random)
+        if not len(rule.weights):
+            return rule.points
+        marks = (random.random() + np.arange(count)) / count * rule.weights.sum()  # systematic resampling
+        return rule.points[np.searchsorted(np.cumsum(rule.weights)[:-1], random.permutation(marks))]
+
 
 class Domain:
     """A box, less what the statement's regions cut from it."""
@@ -94,12 +102,7 @@ class Domain:
 
     def sample(self, count: int, random: np.random.Generator, relation: Relation | None = None) -> Points:
         """`count` points spread evenly over the domain, or over a relation's place. None means that there is none."""
-        place = self.place(relation)
-        rule = place.scatter(count if place.is_box else _SURPLUS * count, random)
-        if len(rule.weights) and (len(rule.weights) != count or not place.is_box):
-            marks = (random.random() + np.arange(count)) / count * rule.weights.sum()  # systematic resampling
-            rule = rule[np.searchsorted(np.cumsum(rule.weights)[:-1], random.permutation(marks))]
-        return self.named(rule.points)
+        return self.named(self.place(relation).sample(count, random))
 
     def quadrature(
         self, relation: Relation | None = None, count: int = 4096, edges: Mapping[str, Floats] | None = None
@@ -111,7 +114,12 @@ class Domain:
     def place(self, relation: Relation | None = None) -> Place:
         if relation is None:
             return self.over(self._statement.coordinates)
-        return self._place(relation.free, tuple(relation.fixed.items()), relation.where, relation.surface)
+        surface = self._statement.regions[relation.surface] if relation.surface else None
+        return self._place(relation.free, tuple(relation.fixed.items()), relation.where, surface)
+
+    def level_set(self, relation: Relation, level: Expr) -> Place:
+        """Where a function of space vanishes in the place of a relation, which must not be a region's surface."""
+        return self._place(relation.free, tuple(relation.fixed.items()), relation.where, level)
 
     def over(self, coordinates: Sequence[str]) -> Place:
         """The domain of a field of these coordinates."""
@@ -121,7 +129,7 @@ class Domain:
         return dict(zip(self._statement.coordinates, points.T))
 
     def _place(
-        self, free: tuple[str, ...], fixed: tuple[tuple[str, float], ...], where: Expr, surface: str | None
+        self, free: tuple[str, ...], fixed: tuple[tuple[str, float], ...], where: Expr, surface: Expr | None
     ) -> Place:
         if (key := (free, fixed, where, surface)) not in self._places:
             self._places[key] = _ImplicitPlace(self._statement, free, dict(fixed), where, surface)
@@ -146,11 +154,11 @@ class _ImplicitPlace(Place):
     """A box, or a face of it, that inequalities cut."""
 
     def __init__(
-        self, statement: Statement, free: tuple[str, ...], fixed: Mapping[str, float], where: Expr, surface: str | None
+        self, statement: Statement, free: tuple[str, ...], fixed: Mapping[str, float], where: Expr, surface: Expr | None
     ) -> None:
         self._names = statement.coordinates
         self.free = np.isin(self._names, free)
-        self.dimensions = len(free) - bool(surface)
+        self.dimensions = len(free) - (surface is not None)
         spans = [
             bounds if name in free else [fixed.get(name, sum(bounds) / 2)] * 2
             for name, bounds in statement.domain.items()
@@ -158,13 +166,13 @@ class _ImplicitPlace(Place):
         self._lower, self._upper = np.array(spans, dtype=np.float64).T[:, None]
         # A region says nothing about a relation that lacks its coordinates, such as one of time alone.
         absent = [symbol(name) for name in self._names if name not in free and name not in fixed]
-        others = [level for name, level in statement.regions.items() if name != surface]
+        others = [level for level in statement.regions.values() if level != surface]
         levels = [level for level in others if level.has(*map(symbol, free)) and not level.has(*absent)]
         levels += [] if where == 1 else [_as_level(where)]
-        self._shape = Shape(statement, levels, surface and statement.regions[surface]) if levels or surface else None
+        self._shape = shape_of(statement, levels, surface) if levels or surface is not None else None
         self._cut = self.free & (self._shape.active if self._shape else False)
-        self._directions = np.flatnonzero(self._cut & (np.isin(self._names, statement.space) | (not surface)))
-        self._is_surface = bool(surface)
+        self._directions = np.flatnonzero(self._cut & (np.isin(self._names, statement.space) | (surface is None)))
+        self._is_surface = surface is not None
 
     @property
     def is_box(self) -> bool:
@@ -182,11 +190,12 @@ class _ImplicitPlace(Place):
             if self._cut.sum() > _MOST_CUT_AXES:
                 lower, upper = self._boxed_in(self._shape)
                 return lower, upper, self._volumes(lower, upper)  # a bound, which serves since it is the only box
-            cells = self._shape.cells(lower, upper)
-            rule = self._shape.rule(replace(cells, owner=np.arange(len(cells.lower))), 2)
-        measures = np.bincount(rule.cell, rule.weights, len(cells.lower))
-        measures = measures * (upper - lower)[0, self.free & ~self._cut].prod()
-        return cells.lower[measures > 0], cells.upper[measures > 0], measures[measures > 0]
+        active = self._shape.active
+        cells, measures = _measured_cells(
+            self._shape, *(tuple(np.where(active, end[0], 0.0)) for end in (lower, upper))
+        )
+        measures = measures * (upper - lower)[0, self.free & ~active].prod()
+        return np.where(active, cells.lower, lower), np.where(active, cells.upper, upper), measures
 
     def rule(self, lower: Floats, upper: Floats, order: int = _ORDER) -> Rule:
         lower, upper = np.where(self.free, lower, self._lower), np.where(self.free, upper, self._upper)
@@ -239,7 +248,7 @@ class _ImplicitPlace(Place):
             chosen = np.arange(turn, count, len(directions))
             first, last = starts.points[chosen], starts.points[chosen]
             first[:, axis], last[:, axis] = lower[chosen, axis], upper[chosen, axis]
-            found = self._shape.along_lines(first, last, axis, shares[chosen, axis])
+            found = self._shape.along_lines(first, last, axis, shares[chosen, axis], self.free)
             line = chosen[found.cell]
             weights = found.weights * starts.weights[line] / (upper - lower)[line, axis]
             parts.append(Rule(found.points, weights * (len(directions) if self._is_surface else 1), box[line]))
@@ -268,6 +277,16 @@ class _ImplicitPlace(Place):
                 lower, upper = slabs[0][kept].min(0, keepdims=True), slabs[1][kept].max(0, keepdims=True)
             if ((upper - lower)[0, self._cut] >= before / 2).all():
                 return lower, upper
+
+
+@lru_cache(maxsize=64)
+def _measured_cells(shape: Shape, lower: tuple[float, ...], upper: tuple[float, ...]) -> tuple[Boxes, Floats]:
+    """The cells that hold some of a shape, and how much. The windows of a march share them."""
+    with np.errstate(all="ignore"):
+        cells = shape.cells(np.array([lower]), np.array([upper]))
+        rule = shape.rule(replace(cells, owner=np.arange(len(cells))), 2)
+    measures = np.bincount(rule.cell, rule.weights, len(cells))
+    return cells[measures > 0], measures[measures > 0]
 
 
 def _as_level(where: Expr) -> Expr:
