@@ -1,35 +1,31 @@
 """Narrow features of the data, such as a thin pulse or a small source, which a coarse grid could miss altogether."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import breaks
-from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.probes import probe, scattered
+from pdsl.compiler.breaks import breaks, nudge
+from pdsl.compiler.peak_forms import integral_cuts as integral_cuts
+from pdsl.compiler.peak_forms import narrow_terms as narrow_terms
+from pdsl.compiler.peak_forms import with_plain_powers as with_plain_powers
+from pdsl.compiler.steepness import SteepCells, TooSteep, steep_cells
+from pdsl.compiler.subterms import is_opaque, is_plain
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
-from pdsl.language.statement import TIME, Statement
-from pdsl.language.symbols import Convolve, Floor, If, exp, slots, symbol
-from pdsl.numerics.polynomials import basis, gauss
+from pdsl.language.statement import Relation, Statement
+from pdsl.language.symbols import Convolve, Diff, If, Integral, slots, symbol
+from pdsl.numerics.bisection import Boxes
 
-_LINES = 12
-_ZOOM = np.linspace(-1, 1, 33)
-_NODES = gauss(8)[0]
-_CHECKS = np.linspace(-0.999, 0.999, 23)
-_LEVELS = 24
-_MOST_CELLS = 2000
-_MOST_PANELS = 20_000
-_DIP_SAMPLES = 16_400
-_SMALL = 0.01  # of the domain
-_PEAKED = (sympy.cosh, sympy.tanh, sympy.erf, sympy.erfc, sympy.atan, sympy.sech)
+_SMALL = 0.01  # of the domain: scattered points meet anything larger
+_MOST_PIECES = 250_000  # between the breaks of several coordinates; beyond that, a formula's parts are taken singly
 
-Function = Callable[[list[Floats]], Floats]
+Edges = Mapping[str, Floats]
+Features = list[tuple[list[str], SteepCells]]  # the variables of each formula, and its cells in those
 
 
 def feature_edges(statement: Statement) -> dict[str, Floats]:
@@ -39,191 +35,140 @@ def feature_edges(statement: Statement) -> dict[str, Floats]:
 
 def feature_boxes(statement: Statement) -> Floats:
     """The small parts of the domain that scattered points must visit, smallest first: (boxes, coordinates, ends)."""
-    edges, hearts = _features(statement)
-    spans: list[dict[str, Any]] = [{name: pair} for name, own in edges.items() for pair in pairwise(own)]
-    for heart in hearts:
-        cells = {name: np.searchsorted(edges[name][1:-1], place) for name, place in heart.items()}
-        spans.append({name: edges[name][cell : cell + 2] for name, cell in cells.items()})
+    spans = [{name: pair} for name, edges in _break_edges(statement).items() for pair in pairwise(edges)]
+    for names, cells in _features(statement)[1]:
+        halves = cells.boxes.cut(cells.axes)
+        spans += [dict(zip(names, zip(lower, upper))) for lower, upper in zip(halves.lower, halves.upper)]
     boxes = np.unique([[span.get(name, ends) for name, ends in statement.domain.items()] for span in spans], axis=0)
     shares = (np.ptp(boxes, axis=2) / [statement.length(name) for name in statement.domain]).prod(1)
     return boxes[np.argsort(shares, kind="stable")[: np.sum(shares < _SMALL)]].astype(np.float64)
 
 
+def edges_for(statement: Statement, expression: Expr, edges: Edges) -> dict[str, Floats]:
+    """The `edges` of some variables, breaks included, with more around the features of the expression's data."""
+    return _with_cuts(edges, features_of(statement, expression, edges))
+
+
+def features_of(statement: Statement, expression: Expr, edges: Edges) -> Features:
+    """The steep cells of each largest part of the expression that depends on these variables alone."""
+    variables = frozenset(map(symbol, edges))
+    known = variables | set(map(symbol, statement.parameters))
+    found: Features = []
+    for formula in dict.fromkeys(_formulas(expression, known, variables)):
+        found += _searched(statement, formula, edges)
+    return found
+
+
+def at_its_place(relation: Relation, expression: Expr) -> Expr:
+    """With numbers for the coordinates that the relation fixes."""
+    return expression.xreplace({symbol(name): sympy.Float(value) for name, value in relation.fixed.items()})
+
+
 @lru_cache(maxsize=8)
-def _features(statement: Statement) -> tuple[dict[str, Floats], list[dict[str, float]]]:
-    """The edges, and points at the hearts of the features."""
-    edges = {name: np.array([lo, *breaks(statement)[name], hi]) for name, (lo, hi) in statement.domain.items()}
-    known = {symbol(name) for name in (*statement.domain, *statement.parameters)}
-    found, hearts = {}, []
+def _features(statement: Statement) -> tuple[dict[str, Floats], Features]:
+    edges = _break_edges(statement)
+    found: Features = []
     for relation in statement.relations:
-        place = {symbol(name): sympy.Float(value) for name, value in relation.fixed.items()}
-        along = {symbol(at): symbol(name) for s in slots(relation.residual) for name, at in s.at if isinstance(at, str)}
-        for shape, distance in narrow_terms(with_plain_powers(statement, relation.residual)):
-            own = {bound: name for bound, name in along.items() if not shape.has(name)}  # of a weight in an integral
-            shape, distance = shape.xreplace(own), distance.xreplace(own)
-            if shape.free_symbols <= known and not shape.atoms(sympy.core.function.AppliedUndef):
-                found[shape.xreplace(place)] = distance.xreplace(place)
-    for shape, distance in found.items():
-        names = [name for name in statement.domain if shape.has(symbol(name))]
-        if len(names) > isinstance(shape, If):  # a switch along one coordinate is a break
-            with np.errstate(all="ignore"):
-                centres = _resolve(statement, shape, distance, names, edges)
-            hearts += [dict(zip(names, heart)) for heart in zip(*centres)]
-    return edges, hearts
+        try:
+            for part in (relation.residual, relation.where):
+                found += features_of(statement, at_its_place(relation, part), edges)
+        except ProblemError as error:
+            raise ProblemError(error.reason, relation.origin) from None
+    return _with_cuts(edges, found), found
+
+
+def _break_edges(statement: Statement) -> dict[str, Floats]:
+    return {
+        name: np.array([lower, *breaks(statement)[name], upper]) for name, (lower, upper) in statement.domain.items()
+    }
+
+
+def _formulas(node: Expr, known: frozenset[Expr], variables: frozenset[Expr]) -> Iterator[Expr]:
+    """The largest parts that hold no field, each under the `If`s without fields that decide whether it is used."""
+
+    def is_data(part: Expr) -> bool:
+        return part.free_symbols <= known and not any(map(is_opaque, sympy.preorder_traversal(part)))
+
+    if not node.args:
+        return
+    if node.func == Integral:
+        parts = [_along_coordinates(node, variables), *node.args[2:]]
+    elif node.func in (Convolve, Diff):
+        parts = [node.args[node.func == Convolve]]
+    elif node.is_Add or node.is_Mul:
+        groups: dict[frozenset[Expr], list[Expr]] = {}  # terms of a sum in other variables are searched apart
+        for part in filter(is_data, node.args):
+            groups.setdefault(frozenset(part.free_symbols & variables if node.is_Add else ()), []).append(part)
+        yield from (node.func(*group) for group in groups.values())
+        parts = [part for part in node.args if not is_data(part)]
+    elif is_data(node):
+        yield node
+        return
+    elif isinstance(node, If) and is_data(level := node.args[0]):
+        yield If(level, 1, 0)
+        yield from (If(level, formula, 0) for formula in _formulas(node.args[1], known, variables))
+        yield from (If(level, 0, formula) for formula in _formulas(node.args[2], known, variables))
+        return
+    else:
+        parts = list(node.args)
+    for part in parts:
+        yield from _formulas(part, known, variables)
+
+
+def _along_coordinates(integral: Expr, variables: frozenset[Expr]) -> Expr:
+    """The factors of an integrand, with the bound variable as the coordinate that it runs along, where that is free."""
+    integrand, bound = integral.args[:2]
+    along = {symbol(name) for slot in slots(integrand) for name, place in slot.at if place == bound.name}
+    if len(along := along or integral.free_symbols & variables) != 1:
+        return integrand
+    (coordinate,) = along
+
+    def moved(part: Expr) -> Expr:
+        if not part.has(coordinate):
+            return part.xreplace({bound: coordinate})
+        return part.func(*map(moved, part.args)) if part.is_Add or part.is_Mul else part
+
+    return moved(integrand)
+
+
+def _searched(statement: Statement, formula: Expr, edges: Edges) -> Features:
+    names = [name for name in edges if formula.has(symbol(name))]
+    if is_plain(formula, frozenset(map(symbol, names))):
+        return []
+    if len(names) > 1 and math.prod(len(edges[name]) - 1 for name in names) > _MOST_PIECES:
+        return [found for part in formula.args for found in _searched(statement, part, edges)]
+    try:
+        cells = _steep_cells(statement, formula, tuple(names), tuple(edges[name].tobytes() for name in names))
+    except TooSteep:
+        along = " and ".join(names)
+        raise ProblemError(f"its data vary along {along} more finely than any grid could follow.") from None
+    return [(names, cells)] if len(cells.boxes) else []
 
 
 @lru_cache(maxsize=64)
-def integral_cuts(statement: Statement, term: Expr) -> tuple[Floats, int]:
-    """What a Gauss rule needs to notice an integrand's peaks: cuts around those that stay, and cells for the others."""
-    integrand, bound, *limits = term.args
-    cuts, cells, known = np.empty(0), 1, {symbol(name) for name in (*statement.domain, *statement.parameters)}
-    if not all(limit.free_symbols <= known for limit in limits):
-        return cuts, cells
-    ends = probe(statement, limits, {})
-    span = np.array([ends.min(), ends.max()]) + (ends.std(1).max() * np.array([-0.01, 0.01]))
-    place = {symbol(name): sympy.Float(values[0]) for name, values in scattered(statement).items()}
-    for shape, distance in narrow_terms(with_plain_powers(statement, integrand)):
-        moving, peaked = shape.has(*place), not (isinstance(shape, If) or shape.is_Pow)
-        if not shape.has(bound) or not shape.free_symbols <= known | {bound} or (moving and not peaked):
-            continue
-        value, away = (_function(statement, part.xreplace(place), [bound.name]) for part in (shape, distance))
-        with np.errstate(all="ignore"):
-            (centres,) = _dips(away, [(span[0], span[1])])
-            if not 0 < (peak := np.max(np.abs(value([centres])))) < np.inf or not span[0] < span[1]:
-                continue
-            edges = _bisected(lambda x, value=value: value([x]), centres, span, peak)  # type: ignore[misc]
-        if not moving:
-            cuts = np.union1d(cuts, edges[1:-1])
-        elif (cells := max(cells, round(np.ptp(span) / np.diff(edges).min()))) > _MOST_PANELS:
-            raise ProblemError("an integral has a moving peak that is too narrow to follow.")
-    return cuts, cells
+def _steep_cells(statement: Statement, formula: Expr, names: tuple[str, ...], packed: tuple[bytes, ...]) -> SteepCells:
+    edges = [np.frombuffer(part) for part in packed]
+    cells = Boxes.between(edges)
+    # A switch is decided only a little way from its break. The domain's own ends stay, so that a pole there is met.
+    lower, upper = cells.lower.min(axis=0), cells.upper.max(axis=0)
+    steps = np.array([nudge(part[0], part[-1]) for part in edges])
+    cleared = Boxes.of(cells.lower + steps * (cells.lower > lower), cells.upper - steps * (cells.upper < upper))
+    return steep_cells(statement, formula, names, cleared)
 
 
-def with_plain_powers(statement: Statement, expression: Expr) -> Expr:
-    """With a number for each exponent of parameters, and exp for each power whose exponent varies."""
-    values = {symbol(name): sympy.Float(value) for name, value in statement.parameters.items()}
-
-    def plain(power: Expr) -> Expr:
-        if power.exp.free_symbols <= values.keys() and (exponent := power.exp.xreplace(values).evalf()).is_Number:
-            return sympy.Pow(power.base, exponent, evaluate=False)
-        return exp(power.exp * sympy.log(power.base, evaluate=False))
-
-    return expression.replace(lambda node: node.is_Pow and not node.exp.is_Number, plain)
+def _with_cuts(edges: Edges, features: Features) -> dict[str, Floats]:
+    more = dict(edges)
+    for names, cells in features:
+        for axis, name in enumerate(names):
+            boxes = cells.boxes[cells.axes[:, axis]]
+            cuts = np.unique([boxes.lower[:, axis], boxes.middles[:, axis], boxes.upper[:, axis]])
+            more[name] = _merged(more[name], cuts)
+    return more
 
 
-def narrow_terms(expression: Expr) -> Iterator[tuple[Expr, Expr]]:
-    """Terms that can be narrow, each with a smooth expression that is least at the feature."""
-    for part in expression.args[1:] if expression.func == Convolve else expression.args:
-        yield from narrow_terms(part)
-    if isinstance(expression, exp):
-        yield expression, -expression.args[0]
-    elif isinstance(expression, _PEAKED):
-        yield (1 / expression if isinstance(expression, sympy.cosh) else expression), expression.args[0] ** 2
-    elif isinstance(expression, If):
-        yield from ((If(sign * expression.args[0], 1, 0), -sign * expression.args[0]) for sign in (1, -1))
-    elif expression.is_Pow and expression.exp.is_Number and not 0 <= expression.exp <= 8:
-        yield expression, expression.base**2 * (1 if expression.exp < 0 else -1)
-
-
-def _function(statement: Statement, expression: Expr, names: list[str]) -> Function:
-    kernel = Kernel(statement, [expression], [symbol(name) for name in names])
-    return lambda points: kernel(*points)[0] + 0 * sum(points)
-
-
-def _resolve(
-    statement: Statement, shape: Expr, distance: Expr, names: list[str], edges: dict[str, Floats]
-) -> list[Floats]:
-    """Adds to the edges, and returns points at the heart of the feature."""
-    value, away = _function(statement, shape, names), _function(statement, distance, names)
-    points = [scattered(statement, 256)[name] for name in names]
-    typical = np.nanmax(np.abs(value(points)))
-    if len(names) == 1 or (len(names) <= 3 and _repeats(distance, names)):
-        centres = _dips(away, [statement.domain[name] for name in names])
-    else:
-        centres = [part[np.argsort(away(points))[:_LINES]] for part in points]
-        for axis in [*range(len(names))] * 2:
-            centres[axis] = _least(away, centres, axis, statement.domain[names[axis]], 1.0)
-    peak = np.max(np.abs(value(centres)))
-    if not np.isfinite(peak) or (
-        shape.is_Pow and shape.exp < 0 and peak > 1e12 * typical and _is_pole(away, centres, points)
-    ):
-        return []
-    for axis, name in enumerate(names):
-        lines = [part[:, None, None] for part in centres]
-
-        def on_lines(x: Floats, axis: int = axis, lines: list[Floats] = lines) -> Floats:
-            return value([*lines[:axis], x, *lines[axis + 1 :]])
-
-        if isinstance(shape, If):
-            edges[name] = _around(on_lines, centres[axis], edges[name])
-        else:
-            edges[name] = _bisected(on_lines, centres[axis], edges[name], max(peak, typical))
-    return centres
-
-
-def _repeats(distance: Expr, names: list[str]) -> bool:
-    """Whether it is periodic in a coordinate of space, and not merely on a path that turns in time."""
-    space = [symbol(name) for name in names if name != TIME]
-    return any(term.has(*space) for term in distance.atoms(Floor, sympy.sin, sympy.cos))
-
-
-def _is_pole(away: Function, centres: list[Floats], points: list[Floats]) -> bool:
-    return bool(np.min(away(centres)) < 1e-24 * np.max(away(points)))
-
-
-def _dips(away: Function, bounds: list[tuple[float, float]]) -> list[Floats]:
-    """The local minima, of which a train of pulses or an array of spots has many."""
-    count = int(_DIP_SAMPLES ** (1 / len(bounds))) | 1
-    points = np.meshgrid(*(np.linspace(*ends, count) for ends in bounds), indexing="ij")
-    values = np.nan_to_num(away([*points]), nan=np.inf)
-    dips = np.ones(values.shape, bool)
-    for axis in range(len(bounds)):
-        rises = np.diff(values, axis=axis, prepend=np.inf, append=np.inf)
-        dips &= (np.delete(rises, -1, axis) < 0) & (np.delete(rises, 0, axis) >= 0)
-    dips.flat[values.argmin()] = True
-    best = np.argsort(values[dips], kind="stable")[: _MOST_CELLS // len(bounds) ** 3]
-    centres = [part[dips][best] for part in points]
-    for axis in [*range(len(bounds))] * min(len(bounds), 2):
-        centres[axis] = _least(away, centres, axis, bounds[axis], 1 / (count - 1))
-    return centres
-
-
-def _least(away: Function, centres: list[Floats], axis: int, bounds: tuple[float, float], share: float) -> Floats:
-    """Looks within that share of the interval."""
-    lines, best, reach = [part[:, None] for part in centres], centres[axis], share * (bounds[1] - bounds[0])
-    for _ in range(7):
-        lines[axis] = np.clip(best[:, None] + reach * _ZOOM, *bounds)
-        best = lines[axis][np.arange(len(best)), np.argmin(np.nan_to_num(away(lines), nan=np.inf), axis=1)]
-        reach /= 16
-    return best
-
-
-def _bisected(on_lines: Callable[[Floats], Floats], centres: Floats, edges: Floats, size: float) -> Floats:
-    """Halves cells until a polynomial follows the feature to a few percent, at its centre too."""
-    nodes = tuple(_NODES)
-    for _ in range(_LEVELS):
-        middles, halves = (edges[1:] + edges[:-1])[:, None] / 2, np.diff(edges)[:, None] / 2
-        values = on_lines((middles + halves * _NODES)[None])
-        gaps = np.abs(on_lines((middles + halves * _CHECKS)[None]) - values @ basis(nodes, _CHECKS).T).max(axis=(0, 2))
-        cells = np.clip(np.searchsorted(edges, centres) - 1, 0, len(halves) - 1)
-        within = np.clip((centres - middles[cells, 0]) / halves[cells, 0], -1 + 1e-9, 1 - 1e-9)
-        there = on_lines((middles[cells, 0] + halves[cells, 0] * within)[:, None, None]).ravel()
-        fitted = np.sum(values[np.arange(len(cells)) % len(values), cells] * basis(nodes, within), axis=1)
-        np.maximum.at(gaps, cells, np.abs(there - fitted))
-        if not (coarse := gaps > 0.03 * size).any() or len(edges) > _MOST_CELLS + _LEVELS * len(centres):
-            break
-        edges = np.union1d(edges, middles[coarse, 0])
-    return edges
-
-
-def _around(on_lines: Callable[[Floats], Floats], centres: Floats, edges: Floats) -> Floats:
-    """Adds edges near both ends of a patch, if it is small."""
-    reaches = (edges[-1] - edges[0]) * 0.5 ** np.arange(3, 30, 0.25)
-    places = np.clip(centres[:, None, None] + np.array([[-1], [1]]) * reaches, edges[0], edges[-1])
-    inside = on_lines(places) > 0
-    inside |= (places == edges[0]) | (places == edges[-1])
-    for line in np.flatnonzero(~inside[:, :, 0].all(axis=1) & inside[:, :, -1].all(axis=1)):
-        ends = places[line, [0, 1], np.maximum(inside[line].argmax(axis=1) - 1, 0)]
-        if not inside[line, :, 0].any() or np.isin(ends, edges[[0, -1]]).any():
-            edges = np.union1d(edges, [end for end in ends if np.abs(edges - end).min() > (ends[1] - ends[0]) / 4])
-    return edges
+def _merged(edges: Floats, cuts: Floats) -> Floats:
+    """Adds the cuts that do not all but coincide with an edge."""
+    after = np.searchsorted(edges, cuts).clip(1, len(edges) - 1)
+    distances = np.minimum(np.abs(cuts - edges[after - 1]), np.abs(edges[after] - cuts))
+    cuts = cuts[distances > 8 * nudge(edges[0], edges[-1])]
+    return np.union1d(edges, cuts[np.diff(cuts, prepend=-np.inf) > 8 * nudge(edges[0], edges[-1])])
