@@ -1,0 +1,199 @@
+"""How far a step of Newton's method may go before it meets a pole, or leaves the range of a root or a logarithm.
+
+Along a step, every input of an expression changes linearly at each site. So each denominator and each argument is
+enclosed as a function of the share of the step, and bisection finds where it can vanish.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import lru_cache
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.grid.blocks import Block, Point
+from pdsl.compiler.grid.forms import Form
+from pdsl.compiler.grid.plan import FieldPlan
+from pdsl.compiler.grid.projection import Difference, Projected
+from pdsl.compiler.grid.system import System
+from pdsl.compiler.kernel import Kernel
+from pdsl.fields.base import Floats
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Convolve, Integral, Slot, partial, slots, symbol
+from pdsl.numerics.bisection import Boxes, Flags, bisect
+from pdsl.numerics.intervals import Interval
+
+_APPROACH = 0.9  # of the way to a barrier, as interior-point methods go
+_PINNING = 3.0  # steps; one that leaves a pole of order n is 1/n of the distance from it
+_PARTS = 32  # to a cut, so that six generations reach _LOCATED
+_LOCATED = 1e-9  # of the step
+_NEAR, _FAR = 1e-7, 1e-5  # distances from a zero, at which a pole is told from a removable or an integrable singularity
+_POLE_GROWTH = 0.7 * _FAR / _NEAR  # a simple pole grows by the whole ratio
+_BOXES_A_SITE = 40 * _PARTS  # enough to locate several zeros
+
+
+class _Kind(Enum):
+    DENOMINATOR = auto()  # may have either sign, and is a barrier where the expression has a pole
+    RADICAND = auto()  # may touch zero, and is a barrier where the expression has no value beyond
+    DIFFUSIVITY = auto()  # of one sign everywhere, which it must keep
+
+
+class Poles:
+    """The barriers of a system, for `newton`. It is false if there are none."""
+
+    def __init__(self, system: System) -> None:
+        self._guards = [
+            (guard, Block(guard.inputs, system.mesh, system.columns))
+            for block, groups in ([] if system.linear else system.blocks)
+            if (guard := _guard(block.form, tuple(_equations(system, groups))))
+        ]
+
+    def __bool__(self) -> bool:
+        return bool(self._guards)
+
+    def reach(self, x: Floats, change: Floats) -> float:
+        first = min((step.first_barrier(set(_Kind)) for step in self._steps(x, x + change)), default=np.inf)
+        return 1.0 if first > 1 else _APPROACH * first
+
+    def pins(self, x: Floats, change: Floats) -> bool:
+        steps = self._steps(x - _PINNING * change, x + _PINNING * change)
+        return any(step.first_barrier({_Kind.DENOMINATOR}) <= 1 for step in steps)
+
+    def _steps(self, start: Floats, end: Floats) -> Iterator["_Step"]:
+        for guard, block in self._guards:
+            values = block.values(Point([np.concatenate([start, end])]))
+            inputs = np.array([np.broadcast_to(part, (2, *block.shape)).reshape(2, -1) for part in values])
+            yield _Step(guard, inputs[:, 0], inputs[:, 1] - inputs[:, 0])
+
+
+@dataclass(frozen=True)
+class _Guard:
+    """What must not vanish in one form. All the kernels take the values of `inputs`."""
+
+    inputs: Form
+    expressions: Kernel
+    levels: list[tuple[_Kind, Kernel]]
+
+
+@dataclass(frozen=True)
+class _Step:
+    """`start` and `change` are (inputs, sites)."""
+
+    guard: _Guard
+    start: Floats
+    change: Floats
+
+    def first_barrier(self, kinds: set[_Kind]) -> float:
+        """As a share of the step, or infinite."""
+        found = (self._barrier(kind, level) for kind, level in self.guard.levels if kind in kinds)
+        return min(found, default=np.inf)
+
+    def _barrier(self, kind: _Kind, level: Kernel) -> float:
+        end = self.start + self.change
+        whole = level.enclose(*map(Interval, np.minimum(self.start, end), np.maximum(self.start, end)))[0]
+        sites = np.flatnonzero(np.broadcast_to(_may_vanish(kind, whole), end.shape[1]))
+        if not len(sites):
+            return np.inf
+        if kind == _Kind.DIFFUSIVITY and abs(np.mean(np.sign(level(*self.start)[0]))) < 1:
+            return np.inf
+
+        def undecided(boxes: Boxes) -> Flags:
+            share, own = boxes.variables()[0], sites[boxes.owner]
+            inputs = [share * change + start for start, change in zip(self.start[:, own], self.change[:, own])]
+            return np.broadcast_to(_may_vanish(kind, level.enclose(*inputs)[0]), len(boxes))
+
+        steps = Boxes.of(np.zeros((len(sites), 1)), np.ones((len(sites), 1)))
+        leaves = bisect(steps, undecided, smallest=_LOCATED, parts=_PARTS, most=_BOXES_A_SITE * len(sites))
+        zeros = leaves.narrowest
+        blocking = self._blocks(kind, level, sites[zeros.owner], zeros.middles[:, 0])
+        return float(min(zeros.lower[blocking].min(initial=np.inf), leaves.abandoned.lower.min(initial=np.inf)))
+
+    def _blocks(self, kind: _Kind, level: Kernel, sites: np.ndarray, shares: Floats) -> Flags:
+        """Which zeros are barriers. That of x/(exp(x) - 1) is none, nor is one in a branch that is not taken."""
+        offsets = np.array([-_NEAR, _NEAR, -2 * _NEAR, -_FAR, -2 * _FAR])[:, None]
+        inputs = self.start[:, None, sites] + self.change[:, None, sites] * (shares + offsets)
+        if kind == _Kind.DIFFUSIVITY:
+            before, after = np.broadcast_to(level(*inputs)[0], inputs.shape[1:])[:2]
+            return np.asarray(np.sign(before) != np.sign(after))
+        blocking = np.zeros(len(sites), bool)
+        for values in self.guard.expressions(*inputs):
+            near, beyond, less_near, far, farther = np.broadcast_to(values, inputs.shape[1:])
+            blocking |= ~np.isfinite(beyond) | ~np.isfinite(near)
+            blocking |= np.abs(near - less_near) > _POLE_GROWTH * np.abs(far - farther)
+        return blocking
+
+
+def _may_vanish(kind: _Kind, level: Interval) -> Flags:
+    if kind == _Kind.DENOMINATOR:
+        return np.asarray(level.contains(0.0))
+    return np.asarray((level.lower < 0) & (level.upper > 0))
+
+
+def _equations(system: System, groups: list[int]) -> Iterator[str]:
+    """The fields whose equations are among these groups of rows."""
+    return (system.layout.groups[number].field for number in groups if system.layout.groups[number].axis is None)
+
+
+@lru_cache(maxsize=64)
+def _guard(form: Form, equations: tuple[str, ...]) -> _Guard | None:
+    statement = form.plan.statement
+    pointwise = sympy.Tuple(*form.expressions).replace(Projected, lambda operand: operand)
+    levels = [*_levels(statement, pointwise)]
+    levels += [(_Kind.DIFFUSIVITY, part) for name in equations for part in _diffusivities(name, form.plan.fields[name])]
+    if not levels:
+        return None
+    whole = sympy.Tuple(pointwise, *(level for _, level in levels))
+    terms = _outer_terms(whole)
+    local = whole.xreplace({term: sympy.Dummy() for term in terms})
+    coordinates = [symbol(name) for name in statement.domain if local.has(symbol(name))]
+    inputs = [*coordinates, *(slot.symbol for slot in slots(local)), *terms]
+    return _Guard(
+        inputs=Form(form.plan, inputs, form.sites),
+        expressions=Kernel(statement, pointwise, inputs),
+        levels=[(kind, Kernel(statement, [level], inputs)) for kind, level in dict.fromkeys(levels)],
+    )
+
+
+def _outer_terms(node: Expr) -> list[Expr]:
+    """The terms that are not functions of the values at one site."""
+    if node.func in (Integral, Convolve, Difference):
+        return [node]
+    return list(dict.fromkeys(term for part in node.args for term in _outer_terms(part)))
+
+
+def _levels(statement: Statement, node: Expr) -> Iterator[tuple[_Kind, Expr]]:
+    """Every expression of the solution at whose zeros a primitive is singular."""
+    if node.func in (Integral, Convolve, Difference) or not node.args or not slots(node):
+        return
+    for part in node.args:
+        yield from _levels(statement, part)
+    argument, name = node.args[0], node.func.__name__
+    if not slots(argument):
+        return
+    if node.is_Pow:
+        exponent = node.exp.xreplace({symbol(key): sympy.Float(v) for key, v in statement.parameters.items()})
+        if not exponent.is_Number or exponent < 0:
+            yield _Kind.DENOMINATOR, argument
+        elif float(exponent) % 1:
+            yield _Kind.RADICAND, argument
+    elif name in ("log", "coth", "csch"):
+        yield _Kind.DENOMINATOR, argument
+    elif name in ("tan", "sec"):
+        yield _Kind.DENOMINATOR, sympy.cos(argument)
+    elif name in ("cot", "csc"):
+        yield _Kind.DENOMINATOR, sympy.sin(argument)
+    elif name in ("asin", "acos", "atanh"):
+        yield _Kind.RADICAND, 1 - argument**2
+    elif name == "acosh":
+        yield _Kind.RADICAND, argument - 1
+
+
+def _diffusivities(name: str, field: FieldPlan) -> Iterator[Expr]:
+    """The leading coefficients that vary with the fields' values. Solved for its derivative, it divides by them."""
+    for coordinate, order in field.orders.items():
+        if order > 1:
+            coefficient = partial(field.residual, Slot(name, (coordinate,) * order).symbol)
+            if slots(coefficient) and not any(slot.derivative for slot in slots(coefficient)):
+                yield coefficient

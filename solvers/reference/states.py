@@ -1,0 +1,242 @@
+"""Which of a nonlinear problem's steady states is the answer, and what to say of the others.
+
+With no guess it is the state that nature would reach. That is the one that follows from weak data, if it is stable, and
+otherwise the one to which the fields drift from rest.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from pdsl.compiler.scales import field_scales
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import TIME
+from pdsl.language.symbols import Slot
+from pdsl.solvers.base import Stalled
+from pdsl.solvers.reference.continuation import Fold, Paths, Runaway
+from pdsl.solvers.reference.corrector import FAILURES, State
+from pdsl.solvers.reference.descriptions import description
+from pdsl.solvers.reference.inertia import lopsided, physical_inertia
+from pdsl.solvers.reference.level import Level
+from pdsl.solvers.reference.stability import Instability, instability, natural_disturbance
+
+Settle = Callable[[State, list[str] | None], State]  # solves to the pass's accuracy, given the notes if they are final
+
+_SEED = 1e-6  # of the natural amplitude: an imperfection that is smaller decides nothing
+_DESCENTS = 3  # through unstable states, one after another
+_AMPLITUDES = (1.0, -1.0, 4.0, -4.0)  # of the starts from which other states are sought, in likely sizes
+_DEGENERATE = 1e-3  # a coefficient that has fallen to this share has vanished, for all that a rough solve can tell
+_GUESS_REFINEMENTS = 12
+
+
+def guessed_state(level: Level, guess: Callable[..., State], start: State, settle: Settle) -> tuple[State, list[str]]:
+    """The state near the guess, which `guess` evaluates on any system, and the notes on it."""
+    paths = Paths(level, State(start.system, 0 * start.values))
+    for _ in range(_GUESS_REFINEMENTS):  # a coarse mesh would turn it into another guess
+        if not (finer := paths.finer(start)):
+            break
+        start = guess(finer)
+    with suppress(*FAILURES):
+        start = paths.nearest(start)
+    state = settle(start, None)
+    if not _is_unstable(paths, state):
+        return state, []
+    return state, ["This steady state, which the guess chose, is unstable: a small disturbance of it would grow."]
+
+
+def natural_state(level: Level, rest: State, settle: Settle) -> tuple[State, list[str]]:
+    """The answer and the notes on it. Raises ProblemError if several states have an equal claim."""
+    return _Search(level, rest, settle).run()
+
+
+class _Search:
+    def __init__(self, level: Level, rest: State, settle: Settle) -> None:
+        self.level = level
+        self.settle = settle
+        self.paths = Paths(level, rest)
+        self.known: list[tuple[State, Instability | None]] = []
+        self.folds = False
+        self.drift_is_bounded = False  # which suggests that there is a state, though none was reached
+        self._first_rest = rest
+
+    def run(self) -> tuple[State, list[str]]:
+        followed = self._from_weak_data()
+        if followed and not self._judged(followed):
+            return self._answer([followed])
+        drifted = self._from_rest()
+        if followed and (not drifted or self._is_cheap):
+            beside = self._stable_from(followed)
+            drifted = drifted or beside
+        if drifted or followed:
+            return self._answer(drifted or [state for state, _ in self.known[:1]])
+        return self._by_any_means()
+
+    @property
+    def _is_cheap(self) -> bool:
+        return len(self.level.plan.grid) <= 1
+
+    def _from_weak_data(self) -> State | None:
+        plan = self.level.plan
+        # In a boundary layer a source balances a power of the boundary data, so scaling both alike reverses the flow.
+        is_layer = len(plan.grid) == 1 and any(
+            order % 2 and name != TIME for field in plan.fields.values() for name, order in field.orders.items()
+        )
+        for rest in _rest_states(self._first_rest):
+            paths = Paths(self.level, rest)
+            with suppress(*FAILURES):
+                if is_layer and not _loses_a_flux(state := paths.from_weak_terms()):
+                    self.paths = paths
+                    return state
+            try:
+                state = paths.from_weak_data()
+            except Fold:
+                self.paths, self.folds = paths, True
+                return None
+            except FAILURES:
+                if paths.advanced:
+                    self.paths = paths
+                    return None
+                continue
+            if not _loses_a_flux(state):
+                self.paths = paths
+                return state
+        return None
+
+    def _from_rest(self) -> list[State]:
+        """The stable states to which the fields drift. If rest is unstable, it is nudged either way."""
+        rest = self.paths.rest
+        inertia = physical_inertia(rest.jacobian())
+        if inertia is None:
+            return []
+        try:
+            if found := instability(self.paths, rest):
+                return self._departures(found, _SEED, _DESCENTS)
+            return self._stable_from(self.paths.relaxed(rest, inertia))
+        except FAILURES as failure:
+            self.drift_is_bounded = not isinstance(failure, Runaway)
+            return []
+
+    def _stable_from(self, state: State, descents: int = _DESCENTS) -> list[State]:
+        if _loses_a_flux(state):
+            return []
+        if not (found := self._judged(state)):
+            return [state]
+        return self._departures(found, 1.0, descents - 1) if descents else []
+
+    def _departures(self, found: Instability, size: float, descents: int) -> list[State]:
+        reached: list[State] = []
+        with suppress(*FAILURES):
+            disturbance = size * natural_disturbance(self.paths, found)
+            disturbance *= np.sign(np.sum(disturbance * found.state.system.shares)) or 1.0
+            for sign in (1, -1):
+                with suppress(*FAILURES):
+                    end = self.paths.relaxed(found.state.plus(sign * disturbance), found.inertia, found.rate)
+                    if not (self._entry(end) and self._judged(end)) or size < 1:  # or it has come round in a circle
+                        reached += self._stable_from(end, descents)
+        return self._distinct(reached)
+
+    def _by_any_means(self) -> tuple[State, list[str]]:
+        """No path leads from rest to a state, so Newton's method starts wherever it can."""
+        reached = []
+        if self.folds and self._is_cheap:
+            for start in _scattered_starts(self.paths):
+                with suppress(*FAILURES):
+                    reached.append(self.paths.nearest(start))
+        try:
+            reached = self._distinct(reached or [self.settle(_finite_start(self.paths), None)])
+        except Stalled:
+            if self.drift_is_bounded or not self.folds:
+                raise
+            raise Stalled(
+                "Newton's method failed, and the problem may have no solution: as its data are raised from nothing, "
+                "the steady state runs away before they reach their full strength, and the fields settle nowhere "
+                "else. Weaken the load or the source. If there is a distant state, give a `guess` near it."
+            ) from None
+        stable = self._distinct([end for state in reached for end in self._stable_from(state)])
+        return self._answer(stable or reached)
+
+    def _answer(self, claimants: list[State]) -> tuple[State, list[str]]:
+        if len(claimants) > 1:
+            lines = "".join(f"\n  {self._listed(state)}" for state, _ in self._ranked())
+            raise ProblemError(
+                f"the problem has several steady states, and nothing in it favours one. Add the guess of one:{lines}"
+            )
+        chosen = claimants[0]
+        notes = []
+        if self._judged(chosen):
+            notes.append(
+                "This steady state is unstable: a small disturbance of it would grow. No stable one was found."
+            )
+        others = [state for state, _ in self._ranked() if not self.paths.alike(state, chosen)]
+        notes += [f"Another steady state was found: {self._listed(state)}" for state in others]
+        return self.settle(chosen, notes), notes
+
+    def _ranked(self) -> list[tuple[State, Instability | None]]:
+        return sorted(self.known, key=lambda entry: entry[1] is not None)
+
+    def _listed(self, state: State) -> str:
+        return description(self.paths, state, " (unstable)" if self._judged(state) else "")
+
+    def _entry(self, state: State) -> tuple[State, Instability | None] | None:
+        return next((entry for entry in self.known if entry[0] is state or self.paths.alike(entry[0], state)), None)
+
+    def _judged(self, state: State) -> Instability | None:
+        """Records the state, and returns its instability."""
+        if not (entry := self._entry(state)):
+            entry = state, _is_unstable(self.paths, state)
+            self.known.append(entry)
+        return entry[1]
+
+    def _distinct(self, states: list[State]) -> list[State]:
+        kept: list[State] = []
+        for state in states:
+            if not any(self.paths.alike(state, other) for other in kept):
+                kept.append(state)
+        return kept
+
+
+def _is_unstable(paths: Paths, state: State) -> Instability | None:
+    try:
+        return instability(paths, state)
+    except np.linalg.LinAlgError:  # the state is degenerate, and its linearisation says nothing
+        return None
+
+
+def _rest_states(rest: State) -> Iterator[State]:
+    """The uniform state that the conditions suggest. If the equations degenerate there, one above it, or below."""
+    scales = field_scales(rest.system.plan.statement)
+    lift = rest.system.spread({name: scale.size for name, scale in scales.items()})
+    for state in (rest, rest.plus(lift)):
+        if np.isfinite(state.residual()).all():
+            yield state
+    if not np.isfinite(state.residual()).all() and np.isfinite(rest.plus(-lift).residual()).all():
+        yield rest.plus(-lift)
+
+
+def _finite_start(paths: Paths) -> State:
+    """Rest, unless the equations have no value there, as where a viscosity is a negative power of a slope."""
+    starts = (start for start in _scattered_starts(paths) if np.isfinite(start.residual()).all())
+    return next(starts, paths.rest)
+
+
+def _scattered_starts(paths: Paths) -> Iterator[State]:
+    rest = paths.rest
+    shape = lopsided(rest.system) * rest.system.spread(np.where(np.isfinite(paths.sizes), paths.sizes, 0.0))
+    yield rest
+    yield from (rest.plus(amplitude * shape) for amplitude in _AMPLITUDES)
+
+
+def _loses_a_flux(state: State) -> bool:
+    """Whether a condition on a flux, such as h*h_x = h, is met only because its coefficient vanishes.
+
+    The slope is then infinite, and a grid, whose slopes are finite, lets any flux escape there.
+    """
+    system = state.system
+    uniform = State(system, system.spread(system.means(state.values))[None])
+    for term, typical in zip(state.jacobian().terms, uniform.jacobian().terms):
+        group, slot = system.layout.groups[term.group], term.gather.slot
+        is_flux = group.axis is not None and slot == Slot(group.field, (group.axis,), slot.at)
+        if is_flux and (np.abs(term.coefficient) < _DEGENERATE * np.abs(typical.coefficient)).all():
+            return True
+    return False
