@@ -76,8 +76,11 @@ class _Reweighted(Jacobian):
 
 
 def _is_highest(system: System, group: int, slot: Slot) -> bool:
-    order = max(system.plan.fields[slot.field].orders.values(), default=0)
-    return system.layout.groups[group].axis is None and not slot.at and len(slot.derivative) == order > 0
+    """Beside equations of higher order, one of the first only defines an integral, such as a stream function."""
+    orders = {name: max(field.orders.values(), default=0) for name, field in system.plan.fields.items()}
+    least = 2 if max(orders.values()) > 1 else 1
+    is_equation = system.layout.groups[group].axis is None
+    return is_equation and not slot.at and len(slot.derivative) == orders[slot.field] >= least
 
 
 def physical_inertia(jacobian: Jacobian) -> Inertia | None:
