@@ -8,6 +8,7 @@ from pdsl.compiler.grid.blocks import Point
 from pdsl.compiler.grid.lookout import missed_peaks
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.system import System
+from pdsl.compiler.grid.tractions import with_matched_tractions
 from pdsl.compiler.scales import field_scales
 from pdsl.fields.base import Floats
 from pdsl.solvers.base import Stalled
@@ -27,6 +28,7 @@ _GAIN_SIZE = 200_000  # unknowns; a singular problem shows on smaller grids firs
 
 def solve_steady(level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
     """The first pass chooses among a nonlinear problem's states. Later ones refine that state, and keep its notes."""
+    level = replace(level, plan=with_matched_tractions(level.plan))
     saved = level.memo.saved
     system = level.system(restored_mesh(saved["mesh"]) if saved else mesh)
     solver = _Solver(level, system)

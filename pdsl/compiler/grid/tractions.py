@@ -1,0 +1,81 @@
+"""Conservation between cells, where a condition holds derivatives along its face, as a traction does.
+
+Such a condition leaves the fields slightly discontinuous where a joint between cells meets the face. If only their
+slopes were matched across the joint, that gap would act as a point force, which a slender body magnifies many times.
+Matching the flux instead balances every cell exactly. The flux is read from the equation and the condition together,
+so it does not matter whether the equation is written as a divergence.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.kernel import Kernel
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Slot, nonlocal_terms, partial, slots, symbol
+
+_GENERIC = 0.381966  # share of each interval; a choice that is wrong there costs accuracy, and never consistency
+
+
+@lru_cache(maxsize=8)
+def with_matched_tractions(plan: Plan) -> Plan:
+    """The plan itself, unless a condition has derivatives both across its face and along it."""
+    fields = dict(plan.fields)
+    for name, field in plan.fields.items():
+        for position, axis in enumerate(field.coordinates):
+            slope = Slot(name, (axis,)).symbol
+            if field.continuous[axis] != [Slot(name).symbol, slope]:
+                continue
+            # Conditions along later axes hold only at Gauss points of this one, and leave no gaps.
+            tangential = [_tangential(plan, name, earlier, axis) for earlier in field.coordinates[:position]]
+            if not any(part is not None for part in tangential):
+                continue
+            normal = _coefficients(plan, field.residual, axis, axis)
+            flux = sympy.Add(*(part for part in tangential if part is not None), *_terms(normal, axis))
+            if not any(map(_varies_with_the_solution, normal.values())):
+                continuous = {**fields[name].continuous, axis: [Slot(name).symbol, flux / normal[name]]}
+                fields[name] = replace(fields[name], continuous=continuous)
+    return plan if fields == dict(plan.fields) else replace(plan, fields=fields)
+
+
+def _tangential(plan: Plan, name: str, across: str, along: str) -> Expr | None:
+    """What is left of the mixed derivatives for the flux `along` a face, if a condition gives the flux `across` it."""
+    residual = plan.fields[name].residual
+    mixed = _coefficients(plan, residual, across, along)
+    normal = _coefficients(plan, residual, across, across)
+    for condition in plan.statement.conditions if any(mixed.values()) else ():
+        if across not in condition.fixed:
+            continue
+        outward = _coefficients(plan, condition.residual, across)
+        sideways = _coefficients(plan, condition.residual, along)
+        every = [part for parts in (mixed, normal, outward, sideways) for part in parts.values()]
+        if outward[name] == 0 or not any(sideways.values()) or any(map(_varies_with_the_solution, every)):
+            continue
+        factor = normal[name] / outward[name]
+        if _agree(plan.statement, [*normal.values()], [factor * part for part in outward.values()]):
+            return sympy.Add(*_terms({field: mixed[field] - factor * sideways[field] for field in mixed}, across))
+    return None
+
+
+def _coefficients(plan: Plan, expression: Expr, *derivative: str) -> dict[str, Expr]:
+    """Of that derivative of each field."""
+    return {name: partial(expression, Slot(name, derivative).symbol) for name in plan.fields}
+
+
+def _terms(coefficients: dict[str, Expr], axis: str) -> Iterator[Expr]:
+    return (coefficient * Slot(name, (axis,)).symbol for name, coefficient in coefficients.items())
+
+
+def _varies_with_the_solution(coefficient: Expr) -> bool:
+    return bool(slots(coefficient) or nonlocal_terms(coefficient))
+
+
+def _agree(statement: Statement, first: list[Expr], second: list[Expr]) -> bool:
+    point = [np.float64(lower + _GENERIC * (upper - lower)) for lower, upper in statement.domain.values()]
+    values = np.array(Kernel(statement, first + second, [*map(symbol, statement.domain)])(*point), float)
+    return bool(np.allclose(values[: len(first)], values[len(first) :], rtol=1e-9, atol=0))
