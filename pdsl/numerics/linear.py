@@ -12,6 +12,7 @@ from scipy.sparse.linalg import LinearOperator, gmres, splu
 
 from pdsl.numerics.arrays import sum_into
 from pdsl.numerics.banded import Band
+from pdsl.numerics.memory import is_out_of_memory
 
 Array = Any
 Solve = Callable[[Array], Array]
@@ -31,7 +32,7 @@ class Direct(Protocol):
 
 def factor_dense(matrices: Array) -> Direct:
     """Raises LinAlgError for a singular matrix."""
-    scales = 1 / _positive(np.abs(matrices).max(axis=2))[:, :, None]
+    scales = reciprocals(np.abs(matrices).max(axis=2))[:, :, None]
     matrices = matrices * scales
     if matrices.shape[1] <= DENSE_SIZE:
         inverses = np.linalg.inv(matrices)
@@ -61,6 +62,8 @@ def factor_compressed(matrix: Any, scales: Array, **options: Any) -> Direct:
     try:
         factors = splu(matrix, **options)
     except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise MemoryError from error
         raise np.linalg.LinAlgError(str(error)) from None
     return _with_row_scales(lambda right, flip: factors.solve(right, "T" if flip else "N"), scales[:, None])
 
@@ -74,14 +77,14 @@ def factor_sparse(
     """
     count = len(values)
     if band and band.height < size:
-        scales = 1 / _positive(sum_into(rows, np.abs(values), size))
+        scales = reciprocals(sum_into(rows, np.abs(values), size))
         return _with_row_scales(band.factor(values * scales[:, rows]), scales[:, :, None])
     if size <= DENSE_SIZE or len(rows) > 0.2 * size**2:
         matrices = np.zeros((count, size, size), values.dtype)
         matrices[:, rows, columns] = values
         return factor_dense(matrices)
     all_rows = (partners[rows] + size * np.arange(count)[:, None]).ravel()
-    scales = 1 / _positive(np.bincount(all_rows, np.abs(values).ravel(), count * size))
+    scales = reciprocals(np.bincount(all_rows, np.abs(values).ravel(), count * size))
     pointers = np.concatenate([[0], np.cumsum(np.tile(np.bincount(columns, minlength=size), count))])
     matrix = sparse.csc_array((values.ravel() * scales[all_rows], all_rows, pointers), shape=(count * size,) * 2)
     pivoting = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 1e-3, "options": {"SymmetricMode": True}}
@@ -95,10 +98,11 @@ def factor_sparse(
     return solve
 
 
-def _positive(sizes: Array) -> Array:
+def reciprocals(sizes: Array) -> Array:
+    """The scales that make these sizes of rows or columns one."""
     if not (np.isfinite(sizes) & (sizes > 0)).all():
         raise np.linalg.LinAlgError("a row is zero or not finite")
-    return sizes
+    return 1 / sizes
 
 
 def krylov(apply: Solve, precondition: Solve, weights: Array, tolerance: float, iterations: int) -> Solve:

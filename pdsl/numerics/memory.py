@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +11,12 @@ from pathlib import Path
 _SHARE = 0.5  # of what is available. The rest is for temporaries that a plan leaves out, and for other programs.
 _ASSUMED = 4e9  # bytes available, where the system does not say
 _LEAST_GB = 0.05  # enough for small problems, which are worth trying on a machine that is full
+
+# How torch, CUDA, C++, SuperLU, the system and its loader of libraries say that an allocation failed.
+_FAILED_ALLOCATION = re.compile(
+    r"out of memory|(can't|cannot|unable to) allocate|not enough memory|bad_alloc|malloc fails|failed to map segment",
+    re.I,
+)
 
 # For each version of Linux's control groups: its name in /proc/self/cgroup, its folder, the files of its limits and
 # of its usage, and the entry of memory.stat for cached files, which count as usage but give way.
@@ -30,6 +37,12 @@ def available_bytes(root: Path = Path("/")) -> float:
     `root` is the folder that holds proc and sys.
     """
     return max(min(_of_machine(root), *_of_control_groups(root), _of_address_space(root)), 0.0)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Libraries report it by errors of general types, which only their text tells from others."""
+    general = isinstance(error, RuntimeError | OSError | ImportError)
+    return isinstance(error, MemoryError) or (general and bool(_FAILED_ALLOCATION.search(str(error))))
 
 
 def _of_machine(root: Path) -> float:

@@ -1,8 +1,8 @@
 """The choice of linear solver, which moves on to a sturdier one when a quicker one fails."""
 
 from enum import IntEnum
-from functools import cached_property
-from math import log2
+from functools import cached_property, partial
+from math import log2, prod
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,23 @@ from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
 from pdsl.numerics.linear import KrylovFailure, Solve, factor_dense, krylov
+from pdsl.numerics.multifrontal import Dissection
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.reference.averaged import FourierAverage, SeparableAverage
+from pdsl.solvers.reference.dissection import can_dissect, dissection_of
 from pdsl.solvers.reference.level import Level
 
 _SMALL = 300  # unknowns, up to which nothing beats a direct solver
 _DENSE_NONLOCAL = 2500
 _CHEAP_FACTORS = 3e6  # entries
+_QUICK_FACTORS = 1e6  # entries of one matrix. Beyond them SuperLU, which cannot be stopped, may pivot for seconds.
+_LONG_AXIS = 1500  # nodes, beyond which an axis's eigenvectors cost more than factors that fit in memory
+_AXIS_COPIES = 14  # dense matrices that are alive while an axis is diagonalised
+_PATTERN_BYTES = 100  # for each entry of each term, while they are sorted
+_KEPT_BYTES = 70  # and afterwards
+_LEEWAY = 8  # the factor by which fronts can be smaller or larger than `_factor_entries`
+_ITERATION_ENTRIES = 20  # of the factors, for each unknown, that take as long to make as one iteration
+_ITERATIONS = 80, 1000  # the least and the most before GMRES is given up
 
 
 class Way(IntEnum):
@@ -34,6 +44,7 @@ class Inversion:
         self.least = Way.AVERAGED if level.plan.march and not level.plan.ramps else Way.KRYLOV
         self.way = self.least
         self._held: _Held
+        self._averaged: System | None = None  # the last system whose axes were diagonalised
 
     def hold(self, jacobian: Jacobian) -> None:
         self._held = _Held(jacobian)
@@ -48,15 +59,16 @@ class Inversion:
         """`allowed` is each field's tolerance, which puts their units on a par. Raises LinAlgError."""
         held, system = self._held, self._held.jacobian.system
         self.level.task.tick(f"solving for {system.size:,} unknowns")
-        self.way = self._choose(system)
+        self.way = self._choose(system, shifts)
         if self.way == Way.DIRECT:
             return self._direct(held, shifts, allowed)
         assert held.average
         averaged = held.average.factor(shifts)
         if self.way == Way.AVERAGED:
             return averaged
-        affordable = 16 * _factor_entries(system) * len(shifts) < 1e9 * self.level.memory_gb
-        solvers = [self._krylov(held, shifts, averaged, allowed, 80 if affordable else 1000)]
+        # It iterates for about as long as factors would take.
+        worth = _factor_entries(system) / system.size / _ITERATION_ENTRIES if self._fits(system, shifts) else np.inf
+        solvers = [self._krylov(held, shifts, averaged, allowed, int(np.clip(worth, *_ITERATIONS)))]
 
         def solve(right: Any) -> Any:
             try:
@@ -70,12 +82,29 @@ class Inversion:
 
         return solve
 
-    def _choose(self, system: System) -> Way:
+    def _fits(self, system: System, shifts: Any) -> bool:
+        return self.level.fits(_factor_entries(system) * shifts.nbytes)
+
+    def _average(self, system: System) -> FourierAverage | SeparableAverage | None:
+        """On a new mesh it may diagonalise each axis, which cannot be stopped."""
+        if system is self._averaged or _all_even(system):
+            return self._held.average
+        self._averaged, sizes = system, [size for shape in system.shapes.values() for size in shape]
+        what = f"the modes of an axis of {max(sizes):,} nodes"
+        self.level.reserve(8.0 * _AXIS_COPIES * max(sizes) ** 2, what)
+        with self.level.pace.timed(self.level.task, "modes", sum(size**3 for size in sizes), f"finding {what}"):
+            return self._held.average
+
+    def _choose(self, system: System, shifts: Any) -> Way:
         if self.least == Way.DIRECT or not system.plan.grid or (system.size <= _SMALL and not _all_even(system)):
             return Way.DIRECT
-        if (len(system.plan.grid) == 1 and not _all_even(system)) or self._held.average is None:
+        if not _all_even(system):
+            longest = max(size for shape in system.shapes.values() for size in shape)
+            if len(system.plan.grid) == 1 or (longest > _LONG_AXIS and self._fits(system, shifts)):
+                return Way.DIRECT
+        if (average := self._average(system)) is None:
             return Way.DIRECT
-        spread, entries = self._held.average.spread, _factor_entries(system)
+        spread, entries = average.spread, _factor_entries(system)
         if spread < 1.2 and self.least == Way.AVERAGED:
             return Way.AVERAGED
         entries *= 1 + 9 * bool(system.mesh.even)  # dense factors take longer for their size
@@ -99,16 +128,12 @@ class Inversion:
         powers = shifts[:, None] ** np.arange(jacobian.depth)
         if system.has_nonlocal and system.size <= _DENSE_NONLOCAL:
             return factor_dense(np.tensordot(powers, held.dense, 1))
-        size = 12.0 * _factor_entries(system) * len(shifts) * (1 + np.iscomplexobj(shifts))
-        self.level.reserve(size, f"to factorise a matrix of {system.size:,} unknowns")
-        values = powers @ jacobian.entries[0]
         if not system.has_nonlocal:
-            return jacobian.factor(values)
-        too_large = Stalled(
-            f"Its integrals couple {system.size:,} unknowns, more than it can solve for. Allow a looser tol."
-        )
+            return self._factor_local(jacobian, powers)
+        advice = " A looser tol needs fewer." if self.level.refined else ""
+        too_large = Stalled(f"Its integrals couple {system.size:,} unknowns, more than it can solve for.{advice}")
         try:
-            iterate = self._krylov(held, shifts, jacobian.factor(values), allowed, 400)
+            iterate = self._krylov(held, shifts, self._factor_local(jacobian, powers), allowed, 400)
         except np.linalg.LinAlgError:
             raise too_large from None
 
@@ -119,6 +144,45 @@ class Inversion:
                 raise too_large from None
 
         return solve
+
+    def _factor_local(self, jacobian: Jacobian, powers: Any) -> Solve:
+        """Factors all terms but the integrals. Large factors are made by fronts, so that the deadline holds."""
+        system, level = jacobian.system, self.level
+        entries, what = _factor_entries(system) * len(powers), f"to factorise a matrix of {system.size:,} unknowns"
+        tick = partial(level.task.tick, f"factorising for {system.size:,} unknowns")
+        level.reserve(entries * powers.itemsize / _LEEWAY, what)
+        if (
+            _factor_entries(system) > _QUICK_FACTORS
+            and can_dissect(system)
+            and (fronts := self._fronts(jacobian, what))
+        ):
+            level.reserve(
+                fronts.entries * len(powers) * powers.itemsize + _KEPT_BYTES * len(jacobian.pattern.sites), what
+            )
+            solvers = [fronts.factor(part @ jacobian.entries[0], tick) for part in powers]
+            return lambda right: np.array([solve(part) for solve, part in zip(solvers, right)])
+        level.reserve(1.5 * entries * powers.itemsize, what)  # with SuperLU's indices
+        if entries <= _QUICK_FACTORS:
+            return jacobian.factor(powers @ jacobian.entries[0])
+        with level.pace.timed(level.task, "factors", entries, f"factorising for {system.size:,} unknowns"):
+            return jacobian.factor(powers @ jacobian.entries[0])
+
+    def _fronts(self, jacobian: Jacobian, what: str) -> Dissection | None:
+        """None where the equations do not fall into parts, as when all of them read one sensor."""
+        system, level = jacobian.system, self.level
+        count, activity = _term_entries(jacobian), f"assembling for {system.size:,} unknowns"
+
+        def dissect() -> Dissection | None:
+            level.reserve(_PATTERN_BYTES * count, what)
+            with level.pace.timed(level.task, "pattern", count, activity):
+                _ = jacobian.pattern
+            try:
+                fronts = dissection_of(jacobian, partial(level.task.tick, activity))
+            except np.linalg.LinAlgError:
+                return None
+            return fronts if fronts.entries < _LEEWAY * _factor_entries(system) else None
+
+        return system.mesh.remember(("fronts", system.plan, len(jacobian.terms)), dissect)
 
 
 class _Held:
@@ -143,6 +207,15 @@ class _Held:
 def _all_even(system: System) -> bool:
     plan = system.plan
     return set(system.mesh.even) == set(plan.grid) and all(f.coordinates == plan.grid for f in plan.fields.values())
+
+
+def _term_entries(jacobian: Jacobian) -> int:
+    """How many entries the terms have, before those in one place are added."""
+    total = 0
+    for term in jacobian.terms:
+        widths = (len(stencil.entries[0]) / max(stencil.rows, 1) for stencil in term.gather.stencils.values())
+        total += round(prod(jacobian.system.row_shapes[term.group]) * prod(widths))
+    return total
 
 
 def _factor_entries(system: System) -> float:

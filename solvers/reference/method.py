@@ -23,7 +23,7 @@ class FiniteDifferences(Solver):
     order: keeps the stencils at this even order, and refines by halving every cell.
     stepper: "radau" adapts its steps. "rk4", and "sesav1" and "sesav2" for gradient flows, take equal ones.
     step: the longest of those steps to begin with.
-    memory_gb: the most memory to plan for; by default 1 GB up to two dimensions, and 4 GB beyond.
+    memory_gb: the most memory to plan for; by default half of what is available.
     """
 
     name: ClassVar[str] = "fd"

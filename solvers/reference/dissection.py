@@ -1,0 +1,61 @@
+"""Nested dissection of a grid: halves of halves, cut between cells (George, SIAM J. Numer. Anal. 10, 1973)."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.system import System
+from pdsl.numerics.multifrontal import Dissection, Index, Parts, Tick
+
+_LEAF = 200  # unknowns, below which one dense front is quicker than two
+
+Box = Mapping[str, range]  # of cells along each axis
+
+
+def can_dissect(system: System) -> bool:
+    """A band suits one axis better. And a border would have to be eliminated with each member of a family."""
+    plan = system.plan
+    on_grid = [field.coordinates == plan.grid for field in plan.fields.values()]
+    in_family = not set(plan.grid).isdisjoint(plan.statement.family)
+    return (len(plan.grid) > 1 or bool(system.mesh.even)) and (all(on_grid) if in_family else any(on_grid))
+
+
+def dissection_of(jacobian: Jacobian, tick: Tick) -> Dissection:
+    """Fields that lack a coordinate of the grid form the border. Raises LinAlgError."""
+    system, pattern = jacobian.system, jacobian.pattern
+    grid = system.plan.grid
+    cells = {name: _cell_count(system, name) for name in grid}
+    inner = [name for name, field in system.plan.fields.items() if field.coordinates == grid]
+    numbers = [np.arange(system.size)[system.columns[name]].reshape(system.shapes[name]) for name in inner]
+
+    def unknowns_in(box: Box) -> Index:
+        parts = []
+        for field in numbers:
+            spans = (
+                slice(box[name].start * nodes // cells[name], box[name].stop * nodes // cells[name])
+                for name, nodes in zip(grid, field.shape)
+            )
+            parts.append(field[tuple(spans)].ravel())
+        return np.concatenate(parts)
+
+    def split(box: Box, size: float) -> Parts:
+        divisible = [name for name in grid if len(box[name]) > 1]
+        if size <= _LEAF or not divisible:
+            return unknowns_in(box)
+        # No equation joins the members of a family, so cuts between them are free.
+        name = max(divisible, key=lambda name: (name in system.plan.statement.family, len(box[name])))
+        halves = box[name][: len(box[name]) // 2], box[name][len(box[name]) // 2 :]
+        return tuple(split({**box, name: half}, size * len(half) / len(box[name])) for half in halves)
+
+    whole = {name: range(count) for name, count in cells.items()}
+    last_equations = np.flatnonzero(np.isin(system.partners, unknowns_in(whole), invert=True))
+    return Dissection(pattern.rows, pattern.columns, system.size, split(whole, system.size), last_equations, tick)
+
+
+def _cell_count(system: System, name: str) -> int:
+    """Along even nodes a cell is as wide as a stencil, which for spectral ones is the whole axis."""
+    mesh = system.mesh
+    if name not in mesh.even:
+        return len(mesh.edges[name]) - 1
+    return max(mesh.even[name] // (mesh.central + 1), 1) if mesh.central else 1
