@@ -1,7 +1,10 @@
 import dataclasses
+import importlib
 import io
 import json
 import math
+import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -204,3 +207,36 @@ def test_small_jobs_load_no_heavy_library(cli, command):
     loaded = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
     assert "sympy" in loaded
     assert not loaded & {"torch", "xarray", "pandas", "matplotlib", "h5py", "scipy.stats"}
+
+
+def test_the_memory_limit_can_be_set_and_raised_on_resuming(cli):
+    status, _, errors = cli("solve rod.yaml --tol 1e-9 --memory-gb 1e-4 -o rod.nc")
+    assert status == 1 and "its limit is 0.0001 GB" in errors and "--memory-gb" in errors
+    assert cli("solve rod.yaml --tol 1e-9 --memory-gb 1 -o rod.nc --resume rod.unchecked.nc")[0] == 0
+    assert "positive" in cli("solve rod.yaml --memory-gb -1")[2]
+
+
+@pytest.mark.parametrize("line", ["solve rod.yaml", "compare rod.yaml --method fd", "simulate rod.yaml -o runs.nc"])
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_running_out_of_memory_is_reported(cli, monkeypatch, line, library):
+    for name in ("solve", "simulate"):
+        monkeypatch.setattr(pdsl.Problem, name, lambda *_, **__: importlib.import_module(library).empty(10**17))
+    status, *streams = cli(line)
+    assert status == 1 and "ran out of memory" in "".join(streams)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [("solve rod.yaml -o rod.csv > /dev/full", 2), ("--help > /dev/full", 2), ("schema >&-", 2), ("schema", 141)],
+)
+def test_a_full_or_closed_standard_output_takes_one_line(cli, line, status):
+    reader, writer = os.pipe()
+    os.close(reader)
+    environment = os.environ | {"PYTHONPATH": str(Path(pdsl.__file__).parents[1])}
+    command = f"{shlex.quote(sys.executable)} -m pdsl {line}"
+    done = subprocess.run(command, shell=True, stdout=writer, stderr=subprocess.PIPE, text=True, env=environment)
+    os.close(writer)
+    *written, last = done.stderr.splitlines()
+    assert done.returncode == status and last.startswith("Cannot write to standard output")
+    assert written == (["Wrote rod.csv"] if "-o" in line else [])

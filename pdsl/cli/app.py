@@ -7,8 +7,7 @@ import typer
 from typer import Argument, Option
 
 from pdsl import __version__, defaults
-from pdsl.cli.terminal import exit_status, say
-from pdsl.language.errors import PdslError
+from pdsl.cli.terminal import as_failure, exit_status, guarded_streams, say
 
 app = typer.Typer(
     help="Differential equations, from an equation file to a checked answer.",
@@ -24,6 +23,7 @@ Tol = Annotated[float, Option(metavar="E", help="The RMS error to reach, relativ
 Seed = Annotated[int, Option(metavar="N", help="The seed of the neural methods.")]
 Seconds = Annotated[float, Option(metavar="S", help="Give up a solve after this long.")]
 Device = Annotated[str, Option(metavar="NAME", help="Where the neural methods run: cpu, cuda, ...")]
+Memory = Annotated[float | None, Option(metavar="GB", help="What fd may plan for; by default half of what is free.")]
 Plot = Annotated[str | None, Option(metavar="PNG", help="Write a picture: .png, .pdf, .svg or .jpg.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
 Step = Annotated[float | None, Option("--dt", metavar="DT", help="The time between frames.")]
@@ -66,6 +66,7 @@ def solve(
     as_json: Json = False,
     seed: Seed = defaults.SEED,
     max_seconds: Seconds = defaults.MAX_SECONDS,
+    memory_gb: Memory = None,
     device: Device = defaults.DEVICE,
     resume: Annotated[
         str | None, Option(metavar="NC", help="Go on from an unfinished solve, or from a saved solution.")
@@ -77,7 +78,8 @@ def solve(
 
     problem = load_problem(file, changes or [])
     request = Request.checked(problem.statement, at or [], expressions or [], output, plot)
-    raise typer.Exit(run(problem, method, Settings(tol, seed, max_seconds, device), request, as_json, resume))
+    settings = Settings(tol, seed, max_seconds, device, memory_gb)
+    raise typer.Exit(run(problem, method, settings, request, as_json, resume))
 
 
 @app.command()
@@ -101,6 +103,7 @@ def compare(
     as_json: Json = False,
     seed: Seed = defaults.SEED,
     max_seconds: Seconds = defaults.MAX_SECONDS,
+    memory_gb: Memory = None,
     device: Device = defaults.DEVICE,
 ) -> None:
     """Solve by every method that applies, and tabulate errors and times."""
@@ -108,7 +111,7 @@ def compare(
     from pdsl.cli.options import Settings, load_problem
 
     problem = load_problem(file, changes or [])
-    raise typer.Exit(run(problem, methods or [], Settings(tol, seed, max_seconds, device), plot, as_json))
+    raise typer.Exit(run(problem, methods or [], Settings(tol, seed, max_seconds, device, memory_gb), plot, as_json))
 
 
 @app.command()
@@ -129,9 +132,10 @@ def simulate(
 ) -> None:
     """Make runs, with the unknowns drawn from their ranges."""
     from pdsl.cli import learn
-    from pdsl.cli.options import Settings, load_problem
+    from pdsl.cli.options import load_problem
 
-    settings = vars(Settings(tol, seed, max_seconds, device)) | {"runs": runs, "dt": dt, "grid": grid, "noise": noise}
+    recording = {"runs": runs, "dt": dt, "grid": grid, "noise": noise}
+    settings = recording | {"tol": tol, "seed": seed, "max_seconds": max_seconds, "device": device}
     problem = load_problem(file, changes or [])
     raise typer.Exit(learn.simulate(problem, sensors or [], output, keep_settled=keep_settled, **settings))
 
@@ -205,11 +209,11 @@ def schema() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    try:
-        app(arguments, prog_name="pdsl")
-    except PdslError as error:
-        say(str(error), sys.stderr)
-        sys.exit(exit_status(error))
-    except MemoryError:
-        say("There is not enough memory for this problem. Allow a looser tol.", sys.stderr)
-        sys.exit(1)
+    with guarded_streams():
+        try:
+            app(arguments, prog_name="pdsl")
+        except Exception as error:
+            if (failure := as_failure(error)) is None:
+                raise
+            say(str(failure), sys.stderr)
+            sys.exit(exit_status(failure))

@@ -1,13 +1,17 @@
 """The options that commands share."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pdsl.cli.terminal import progress_line
+from pdsl.cli.terminal import as_failure, progress_line
 from pdsl.language.errors import ProblemError
 from pdsl.problem import Problem
 from pdsl.results.solution import Solution
+
+if TYPE_CHECKING:
+    from pdsl.solvers.base import Solver
 
 
 @dataclass(frozen=True)
@@ -16,12 +20,37 @@ class Settings:
     seed: int
     max_seconds: float
     device: str
+    memory_gb: float | None = None
 
     def solve(
         self, problem: Problem, method: str, resume: str | None = None, checkpoint: Path | None = None
     ) -> Solution:
-        with progress_line() as progress:
-            return problem.solve(method, **asdict(self), progress=progress, resume=resume, checkpoint=checkpoint)
+        solver = method if self.memory_gb is None else self._with_memory(problem, method, resume)
+        try:
+            with progress_line() as progress:
+                return problem.solve(
+                    solver,
+                    tol=self.tol,
+                    seed=self.seed,
+                    max_seconds=self.max_seconds,
+                    device=self.device,
+                    progress=progress,
+                    resume=resume,
+                    checkpoint=checkpoint,
+                )
+        except (MemoryError, RuntimeError) as error:  # so that it is reported like any other failed solve
+            raise as_failure(error) or error from None
+
+    def _with_memory(self, problem: Problem, method: str, resume: str | None) -> "str | Solver":
+        from pdsl.solvers.methods import choose
+        from pdsl.solvers.reference import FiniteDifferences
+        from pdsl.solvers.resuming import resumed
+
+        statement = problem.statement
+        solver = (
+            resumed(statement, method, resume)[0] if resume and not statement.unknowns else choose(statement, method)
+        )
+        return replace(solver, memory_gb=self.memory_gb) if isinstance(solver, FiniteDifferences) else method
 
 
 def load_problem(file: str, changes: Iterable[str]) -> Problem:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import math
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
 from pdsl.language.errors import ConvergenceError, PdslError
@@ -16,12 +18,72 @@ if TYPE_CHECKING:
     from pdsl.solvers.base import Progress
 
 INTERRUPTED = 130  # what shells report after Ctrl-C
+_PIPE_CLOSED = 141  # and after the reader of a pipe has left
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # with these, a file's text could drive the terminal
 
 
 def exit_status(error: PdslError) -> int:
     return 1 if isinstance(error, ConvergenceError) else 2
+
+
+def as_failure(error: Exception) -> PdslError | None:
+    """The error as one to tell the user, or None if it is a fault of pdsl's."""
+    from pdsl.numerics.memory import is_out_of_memory
+
+    if isinstance(error, PdslError):
+        return error
+    if not is_out_of_memory(error):
+        return None
+    detail = "".join(f" ({line[:200].rstrip('.')})" for line in str(error).splitlines()[:1])
+    return ConvergenceError(f"pdsl ran out of memory{detail}. Free some, or make the problem smaller.")
+
+
+class _Guarded:
+    """A stream that notes its first failure and drops what follows, so that a command still writes its files."""
+
+    def __init__(self, stream: TextIO | None, spare: TextIO) -> None:
+        self._stream, self._was_closed = stream or spare, stream is None
+        self.failure: OSError | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._noting():
+            self._stream.write(text)
+            if self._was_closed and text:
+                raise OSError(errno.EBADF, "it is closed")
+        return len(text)
+
+    def flush(self) -> None:
+        with self._noting():
+            self._stream.flush()
+
+    @contextmanager
+    def _noting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failure = self.failure or error
+            with suppress(OSError), open(os.devnull, "w") as null:  # or Python tries its buffer again as it exits
+                os.dup2(null.fileno(), self._stream.fileno())
+
+
+@contextmanager
+def guarded_streams() -> Iterator[None]:
+    """Turns a full or closed standard output into one line and an exit status, once the command has ended."""
+    with open(os.devnull, "w") as spare:
+        output, errors = _Guarded(sys.stdout, spare), _Guarded(sys.stderr, spare)
+        with redirect_stdout(output), redirect_stderr(errors):
+            try:
+                yield
+            except SystemExit as stop:
+                output.flush()
+                if output.failure is None:
+                    raise
+                say(f"Cannot write to standard output: {output.failure.strerror or output.failure}.", sys.stderr)
+                sys.exit(stop.code or (_PIPE_CLOSED if isinstance(output.failure, BrokenPipeError) else 2))
 
 
 def say(text: str, stream: TextIO | None = None) -> None:

@@ -20,12 +20,12 @@ def checked_output(path: FilePath, suffixes: Collection[str], inputs: Iterable[P
     `inputs` are the files that its contents come from, such as `Statement.inputs`.
     """
     target = Path(os.path.expanduser(path))
-    refuse_input(target, inputs)
     with _explained(target):
         if target.is_dir():
             raise ProblemError(f"Cannot write {target}: it is a folder.")
         if target.suffix.lower() not in suffixes:
             raise ProblemError(f"Cannot write {target}: the name must end in one of {', '.join(suffixes)}.")
+        refuse_input(target, inputs)
         if not target.parent.is_dir():
             raise ProblemError(f"Cannot write {target}: there is no folder {target.parent}.")
         if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
