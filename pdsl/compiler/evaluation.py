@@ -16,6 +16,7 @@ from pdsl.compiler import quadrature
 from pdsl.compiler.integrals import as_plain_integrals, in_regions, local_slots, nesting, regions_at
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.probes import scattered
+from pdsl.compiler.recovery import recovered
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import NEARNESS, Statement
@@ -37,11 +38,13 @@ def evaluate(
     fields: Mapping[str, Field],
     points: Mapping[str, ArrayLike],
     coarse: bool = False,
+    careful: bool = False,
 ) -> Floats:
     """The values of an expanded expression, in the shape to which all of `points` broadcast.
 
     Only the coordinates that it depends on need be given. Holes are not masked, except under integrals.
     `coarse` integrates less accurately, so that the difference shows the error of quadrature.
+    `careful` recovers the digits that are lost by cancellation, as is always done in integrands.
     """
     shape, compact = _compact(points)
     if 0 in shape:
@@ -49,7 +52,7 @@ def evaluate(
     expression = as_plain_integrals(statement, sympy.S(expression))
     effort = quadrature.Effort.for_nesting(max(nesting(expression), 1), coarse)
     with np.errstate(all="ignore"):
-        values = _Evaluator(statement, fields, effort).with_limits(expression, compact)
+        values = _Evaluator(statement, fields, effort, careful).with_limits(expression, compact)
     return np.array(np.broadcast_to(values, shape), dtype=np.float64)
 
 
@@ -156,14 +159,23 @@ def _sample(field: Field, derivative: tuple[str, ...], places: Points) -> Floats
 
 
 class _Evaluator:
-    def __init__(self, statement: Statement, fields: Mapping[str, Field], effort: quadrature.Effort) -> None:
-        self.statement, self.fields, self.effort = statement, fields, effort
+    def __init__(
+        self, statement: Statement, fields: Mapping[str, Field], effort: quadrature.Effort, careful: bool
+    ) -> None:
+        self.statement = statement
+        self.fields = fields
+        self.effort = effort
+        self.careful = careful
 
-    def values(self, expression: Expr, points: Points) -> Floats:
+    def values(self, expression: Expr, points: Points, is_integrand: bool = False) -> Floats:
         kernel, inputs = _lowered(self.statement, expression)
 
         def whole(some: Points) -> Floats:
-            return np.asarray(kernel(*(self._input(item, some) for item in inputs))[0], dtype=np.float64)
+            given = {item: self._input(item, some) for item in inputs}
+            values = np.asarray(kernel(*given.values())[0], dtype=np.float64)
+            if is_integrand or self.careful:
+                return recovered(self.statement, expression, given, values, each=not is_integrand)
+            return values
 
         return _in_chunks(whole, self._needed(expression, points), _MOST_VALUES)
 
@@ -192,7 +204,7 @@ class _Evaluator:
         outer = {name: array[..., None] for name, array in points.items()}
 
         def along(expression: Expr) -> quadrature.Function:
-            return lambda places: self.values(expression, {**outer, bound.name: places})
+            return lambda places: self.values(expression, {**outer, bound.name: places}, is_integrand=True)
 
         breaks = [np.empty(0)]
         for slot in slots(integrand):

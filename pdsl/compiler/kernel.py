@@ -1,7 +1,8 @@
 """The one evaluator: pointwise expressions as straight-line code over numpy, torch or intervals."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,17 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.enclosures import Choice, Maximum, Power, for_intervals
+from pdsl.compiler.recovery import Recovered, precise_values, with_recovery
 from pdsl.language.errors import ProblemError
+from pdsl.language.precise import absorbs_overflow, is_steep, may_overflow
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import RECIPROCALS, Floor, If, Lookup, Series, symbol
 from pdsl.numerics import interval_functions
+from pdsl.numerics.extended import extended_interval_library, extended_library, on_plain, plain
 from pdsl.numerics.intervals import Interval
 
 Array = Any  # a numpy array, a torch tensor, or a number
+Compiled = Callable[..., list[Array]]
 
 _FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "abs", "sign", "where")
 _INVERSES = ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
@@ -27,7 +32,9 @@ class Kernel:
 
     The statement's parameters are further, optional arguments, so they may change or carry a batch axis without
     recompiling, as may an unknown function's expansion.
-    Results broadcast against each other: one that is constant comes back as a number.
+    Results broadcast against each other: one that is constant comes back as a number. An overflow inside a finite
+    expression, as in 1/(1 + exp(1000)), does no harm, and a function of one coordinate that loses its digits
+    by cancellation is evaluated in more.
     """
 
     def __init__(self, statement: Statement, expressions: Sequence[Expr], inputs: Sequence[Expr]) -> None:
@@ -39,9 +46,13 @@ class Kernel:
         self._statement = statement
         self._expressions = tuple(map(sympy.S, expressions))
         self._inputs = inputs
-        self._code = _compile(self._expressions, inputs)
-        self._on_numpy = _bind(self._code, _numpy_functions(self._tables))
-        self._on_torch: dict[Any, tuple[Callable[..., list[Array]], dict[str, Array]]] = {}
+        self._code, self._lossy = _compile(_with_recovery(statement, self._expressions, inputs), inputs)
+        self._absorbs_overflow = any(map(absorbs_overflow, self._expressions))
+        recovered = partial(_recovered, statement, self._lossy)
+        self._on_numpy = self._guarded(
+            self._code, _numpy_functions(self._tables) | {"recovered": recovered}, extended_library
+        )
+        self._on_torch: dict[Any, tuple[Compiled, dict[str, Array]]] = {}
 
     def __call__(self, *arrays: Array, parameters: Mapping[str, Array] | None = None) -> list[Array]:
         """Evaluates over numpy. Both branches of an `If` are computed, so callers silence numpy's warnings."""
@@ -55,7 +66,13 @@ class Kernel:
         like = tensors[0] if like is None else like
         if (key := (like.device, like.dtype)) not in self._on_torch:
             defaults = {name: v if callable(v) else like.new_tensor(v) for name, v in self._parameters.items()}
-            self._on_torch[key] = _bind(self._code, _torch_functions(self._tables, like)), defaults
+            library = _torch_functions(self._tables, like)
+            library["recovered"] = partial(_recovered_on_torch, self._statement, self._lossy)
+            # torch cannot tell of an overflow without waiting for the device, so it always takes the extended range.
+            if self._absorbs_overflow:
+                self._on_torch[key] = _bind_extended(self._code, extended_library(library)), defaults
+            else:
+                self._on_torch[key] = _bind(self._code, library), defaults
         function, defaults = self._on_torch[key]
         return function(*tensors, *{**defaults, **(parameters or {})}.values())
 
@@ -70,15 +87,67 @@ class Kernel:
         return [result if isinstance(result, Interval) else zero + result for result in results]
 
     @cached_property
-    def _on_intervals(self) -> Callable[..., list[Array]]:
+    def _on_intervals(self) -> Compiled:
         expressions = tuple(for_intervals(self._statement, part, self._inputs) for part in self._expressions)
-        return _bind(_compile(expressions, self._inputs), _interval_functions(self._tables))
+        code, _ = _compile(expressions, self._inputs)
+        return self._guarded(code, _interval_functions(self._tables), extended_interval_library)
+
+    def _guarded(self, code: Any, library: dict[str, Any], extend: Callable[[Any], dict[str, Any]]) -> Compiled:
+        """The code, which runs again in the extended range if the processor says that float64's was left."""
+        quick = _bind(code, library)
+        if not self._absorbs_overflow:
+            return quick
+        careful = cache(lambda: _bind_extended(code, extend(library)))
+
+        def guarded(*arguments: Array) -> list[Array]:
+            faults: set[str] = set()
+            with np.errstate(all="call", call=lambda fault, _: faults.add(fault)):
+                results = quick(*arguments)
+            # An underflow does harm only if something is then divided by it, or takes its logarithm.
+            if "overflow" not in faults and not ("underflow" in faults and len(faults) > 1):
+                return results
+            with np.errstate(all="ignore"):
+                return careful()(*arguments)
+
+        return guarded
 
 
-def _bind(code: Any, functions: dict[str, Any]) -> Callable[..., list[Array]]:
-    scope = {"__builtins__": {}, **functions}
+def _bind(code: Any, functions: dict[str, Any]) -> Compiled:
+    scope = {"__builtins__": {}, "power": operator.pow, **functions}
     exec(code, scope)
     return scope["kernel"]
+
+
+def _bind_extended(code: Any, functions: dict[str, Any]) -> Compiled:
+    function = _bind(code, functions)
+    return lambda *arguments: list(map(plain, function(*(on_plain(a) if callable(a) else a for a in arguments))))
+
+
+def _with_recovery(statement: Statement, expressions: tuple[Expr, ...], inputs: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """Whole terms among the inputs are not to be entered."""
+    marked = tuple(with_recovery(statement, part) for part in expressions)
+    if marked == expressions:
+        return expressions
+    hidden = {item: sympy.Dummy() for item in inputs if not item.is_Symbol}
+    shown = {dummy: item for item, dummy in hidden.items()}
+    return tuple(with_recovery(statement, part.xreplace(hidden)).xreplace(shown) for part in expressions)
+
+
+def _symbols(term: Expr) -> list[Expr]:
+    return sorted(term.free_symbols, key=str)
+
+
+def _recovered(statement: Statement, terms: Sequence[Expr], index: int, _: Array, *arguments: Array) -> Array:
+    return precise_values(statement, terms[index], dict(zip(_symbols(terms[index]), arguments)))
+
+
+def _recovered_on_torch(
+    statement: Statement, terms: Sequence[Expr], index: int, rough: Array, *arguments: Array
+) -> Array:
+    """The precise value, with the derivatives of the `rough` one."""
+    arrays = [part.detach().cpu().numpy() if hasattr(part, "detach") else part for part in arguments]
+    precise = rough.new_tensor(_recovered(statement, terms, index, rough, *arrays))
+    return precise + (rough - rough.detach()).nan_to_num(0.0)
 
 
 def _expansion(index: int) -> Expr:
@@ -90,33 +159,43 @@ def _at_guess(orders: Sequence[int], *arguments: Array) -> Array:
 
 
 @lru_cache(maxsize=512)
-def _compile(expressions: tuple[Expr, ...], inputs: tuple[Expr, ...]) -> Any:
-    """The code holds only numbered variables, numbers and the names above: none of the user's text."""
+def _compile(expressions: tuple[Expr, ...], inputs: tuple[Expr, ...]) -> tuple[Any, list[Expr]]:
+    """The code holds only numbered variables, numbers and the names above: none of the user's text.
+
+    It comes with the terms that are `Recovered`, to which it refers by number.
+    """
     names = {item: f"a{i}" for i, item in reversed(list(enumerate(inputs)))}
     lines: list[str] = []
+    lossy: list[Expr] = []
 
     def visit(node: Expr) -> str:
         if node not in names:
             if (number := _constant(node)) is not None:
                 names[node] = f"({number!r})"
             else:
-                text = _operation(node, visit)
+                text = recovery(node.args[0]) if node.func == Recovered else _operation(node, visit)
                 names[node] = f"v{len(lines)}"
                 lines.append(f"    {names[node]} = {text}")
         return names[node]
 
+    def recovery(term: Expr) -> str:
+        lossy.append(term)
+        return f"recovered({len(lossy) - 1}, array({visit(term)}), {', '.join(map(visit, _symbols(term)))})"
+
     results = ", ".join([visit(expression) for expression in expressions])
     arguments = ", ".join(f"a{i}" for i in range(len(inputs)))
-    return compile("\n".join([f"def kernel({arguments}):", *lines, f"    return [{results}]"]), "<kernel>", "exec")
+    text = "\n".join([f"def kernel({arguments}):", *lines, f"    return [{results}]"])
+    return compile(text, "<kernel>", "exec"), lossy
 
 
 def _constant(node: Expr) -> float | None:
-    if not node.is_number or node.has(If, Floor, Lookup):
+    if not node.is_number or node.has(If, Floor, Lookup, Recovered):
         return None
     try:
-        return float(node)
+        number = float(node)
     except TypeError:
         return float("nan")
+    return None if may_overflow(node) and not 1e-300 < abs(number) < 1e300 else number  # left to the extended range
 
 
 def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
@@ -129,9 +208,10 @@ def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
         if exponent.is_Integer and 0 < abs(exponent) <= 4:  # a general power is many times slower
             product = " * ".join([base] * abs(int(exponent)))
             return product if exponent > 0 else f"1.0 / ({product})"
-        return f"sqrt({base})" if exponent == sympy.S.Half else f"{base} ** {visit(exponent)}"
-    if node.func == Power:
-        return "{} ** {}".format(*map(visit, node.args))
+        if exponent == sympy.S.Half:
+            return f"sqrt({base})"
+    if node.is_Pow or node.func == Power:
+        return ("power({}, {})" if is_steep(node.args[1]) else "{} ** {}").format(*map(visit, node.args))
     if isinstance(node, If):
         return "where(array({}) > 0, array({}), array({}))".format(*map(visit, node.args))
     if isinstance(node, Lookup):
@@ -167,12 +247,19 @@ def _lookup(xp: Any, tables: Sequence[tuple[Array, Array]]) -> Callable[[int, in
     return lookup
 
 
+def _clip(x: Array, least: float | None, most: float | None) -> Array:
+    """Several times quicker than numpy's own on small arrays."""
+    x = x if least is None else np.maximum(x, least)
+    return x if most is None else np.minimum(x, most)
+
+
 @cache
 def _numpy_library() -> dict[str, Any]:
     from scipy import special
 
     library = {name: getattr(np, name) for name in _FUNCTIONS}
     library |= {name: getattr(np, "arc" + name[1:]) for name in _INVERSES}
+    library |= {"clip": _clip, "erfcx": special.erfcx}
     return library | {"erf": special.erf, "erfc": special.erfc, "array": np.asarray, "nan": np.nan, "inf": np.inf}
 
 
@@ -199,6 +286,7 @@ def _torch_functions(tables: Sequence[tuple[Array, Array]], like: Array) -> dict
     def array(value: Array) -> Array:
         return value.contiguous() if torch.is_tensor(value) else torch.full((), value, dtype=dtype, device=device)
 
-    library = {name: getattr(torch, name) for name in (*_FUNCTIONS, *_INVERSES, "erf", "erfc")}
+    library = {name: getattr(torch, name) for name in (*_FUNCTIONS, *_INVERSES, "erf", "erfc", "clip")}
+    library["erfcx"] = torch.special.erfcx
     lookup = _lookup(torch, [(like.new_tensor(points), like.new_tensor(values)) for points, values in tables])
     return library | {"array": array, "lookup": lookup, "nan": np.nan, "inf": np.inf}

@@ -1,7 +1,9 @@
 """Numbers, powers and the built-in functions, with every constant tried in float64 before sympy sees it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 
 import sympy
@@ -10,23 +12,57 @@ from sympy import Expr, S
 from pdsl.language import limits
 from pdsl.language.errors import ProblemError
 from pdsl.language.numeric import evaluator
+from pdsl.language.precise import Precise, decimal, is_finite, precise
 from pdsl.language.symbols import Floor, If, exp
 
 NOT_FINITE = "this is not a finite real number."
+_UNROUNDED = ContextVar("unrounded", default=False)
+_DIGITS = 200
+_LARGEST_ORDER = 709  # the logarithm of the largest float64
+_EXTENDED_ORDER = 1e15  # beyond it, float64 could not hold the logarithm to a unit
 _EXACT = 2**53
 _EXACT_DENOMINATOR = 10_000  # sums of fractions with larger ones grow without bound
+
+
+@contextmanager
+def unrounded() -> Iterator[None]:
+    """Numbers that are read meanwhile keep many digits, so that sympy folds sqrt(1 + 1e-18) - 1 without loss."""
+    token = _UNROUNDED.set(True)
+    try:
+        yield
+    finally:
+        _UNROUNDED.reset(token)
+
+
+def _float(value: float | Precise) -> Expr:
+    return sympy.Float(decimal(value), _DIGITS) if _UNROUNDED.get() else sympy.Float(float(value))
 
 
 def number(digits: str) -> Expr:
     if not math.isfinite(value := float(digits)):
         raise ProblemError(NOT_FINITE)
-    return sympy.Integer(int(value)) if digits.isdigit() and value < _EXACT else sympy.Float(value)
+    return sympy.Integer(int(value)) if digits.isdigit() and value < _EXACT else _float(value)
 
 
 def _finite(constant: Expr) -> float:
     if not math.isfinite(value := evaluator(constant)({})):
         raise ProblemError(NOT_FINITE)
     return value
+
+
+def _folded(constant: Expr) -> Expr:
+    """A function of numbers as a number, or beyond the range of float64 as a number times an exponential."""
+    if not _UNROUNDED.get() and 0 < abs(quick := evaluator(constant)({})) < math.inf:
+        return sympy.Float(quick)
+    if not is_finite(value := precise(constant, {})):
+        raise ProblemError(NOT_FINITE)
+    if value == 0 or abs(order := value.context.log(abs(value))) < _LARGEST_ORDER:
+        return _float(value)
+    if order < -_EXTENDED_ORDER:
+        return S.Zero
+    if order > _EXTENDED_ORDER:
+        raise ProblemError(NOT_FINITE)
+    return _float(value / value.context.exp(int(order))) * exp(int(order))
 
 
 def _is_literal(expression: Expr) -> bool:
@@ -45,10 +81,10 @@ def _exp(x: Expr) -> Expr:
 
 def power(base: Expr, exponent: Expr) -> Expr:
     if _is_literal(base) and _is_literal(exponent):
-        value = _finite(sympy.Pow(base, exponent, evaluate=False))
+        value = _folded(sympy.Pow(base, exponent, evaluate=False))
         # Exact arithmetic is kept only where it is certain to be cheap.
-        if not (exponent.is_Rational and abs(exponent.p) <= 64 and exponent.q <= 4 and base.is_Atom):
-            return sympy.Float(value)
+        if not (exponent.is_Rational and abs(exponent.p) <= 64 and exponent.q <= 4 and base.is_Atom) or value.args:
+            return value
     elif exponent.is_Number and abs(exponent) > limits.EXPONENT:
         raise ProblemError(f"this exponent is past the limit of {limits.EXPONENT}.")
     elif not exponent.is_Integer:
@@ -105,9 +141,11 @@ def _smooth(name: str) -> Callable[..., Expr]:
             if name.endswith("h") and _multiplied_out(arguments[0]) > limits.TERMS and not arguments[0].is_real:
                 raise ProblemError(f"multiplied out, this argument passes the limit of {limits.TERMS} terms.")
             return function(*arguments, evaluate=False)  # sympy's rewriting is slow, and asks about assumptions
-        value = _finite(function(*arguments, evaluate=False))
+        value = _folded(function(*arguments, evaluate=False))
+        if value.args or any(argument.has(exp) for argument in arguments):
+            return value
         exact = function(*arguments) if all(_measure(argument)[1] <= 2 for argument in arguments) else None
-        return exact if exact is not None and not exact.has(S.ComplexInfinity, S.NaN) else sympy.Float(value)
+        return exact if exact is not None and not exact.has(S.ComplexInfinity, S.NaN) else value
 
     return apply
 
@@ -169,5 +207,5 @@ def within_limits(expression: Expr) -> Expr:
         raise ProblemError(f"written out in full, this is nested past the limit of {limits.NESTING} levels.")
     factor, rest = expression.as_coeff_Mul()
     if factor.is_Rational and (abs(factor.p) > _EXACT or factor.q > _EXACT_DENOMINATOR):
-        return sympy.Float(float(factor)) * rest
+        return (sympy.Float(factor, _DIGITS) if _UNROUNDED.get() else sympy.Float(float(factor))) * rest
     return expression

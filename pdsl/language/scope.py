@@ -8,17 +8,20 @@ from typing import Any
 from sympy import Expr
 
 from pdsl.language import limits
-from pdsl.language.arithmetic import NOT_FINITE
+from pdsl.language.arithmetic import NOT_FINITE, unrounded
 from pdsl.language.calculus import Calculus
 from pdsl.language.errors import ProblemError, blaming, outside
 from pdsl.language.lowering import Lowering, Use, Value
 from pdsl.language.names import Names
 from pdsl.language.numeric import evaluator
+from pdsl.language.precise import Precise, absorbs_overflow, is_finite, precise
 from pdsl.language.statement import NEARNESS, Table, Unknown
 from pdsl.language.symbols import Convolve, If, Integral, Series, symbol
 from pdsl.language.syntax import parse_value
 from pdsl.language.text import origin_of
 from pdsl.language.unknowns import read_unknown
+
+_SOUND = 1e-13  # a constant that float64 gets more wrong has lost digits by cancellation
 
 
 class Scope:
@@ -34,6 +37,7 @@ class Scope:
         self.spelled: dict[tuple[str, float], Expr] = {}  # how each place was last written, such as L for x = 0.1
         self.placing: set[str] = set()  # the unknowns whose guesses were used as numbers
         self._parameters: dict[str, float] = {}
+        self._precise: dict[str, Precise] = {}  # by the text of a constant
         self._unknowns: dict[str, Unknown] = {}
         self._formulas: dict[str, Expr] = {}
         self._intervals: dict[str, tuple[float, float]] = {}
@@ -136,13 +140,29 @@ class Scope:
             if not part.args:
                 continue
             if (value := self.value(part)) is not None:
-                if not math.isfinite(value):
+                if not math.isfinite(value) and not self._is_harmless_overflow(part, expression):
                     raise ProblemError(self._not_finite(part))
             elif isinstance(part, If) and (level := self.value(part.args[0])) is not None:
                 parts += [part.args[0], part.args[1 if level > 0 else 2]]
             else:
                 parts += part.args
         return expression
+
+    def _is_harmless_overflow(self, constant: Expr, whole: Expr) -> bool:
+        """Whether only float64 fails to hold it, as cosh(m*L) in cosh(m*x)/cosh(m*L)."""
+        return absorbs_overflow(whole) and is_finite(self._precise_value(constant))
+
+    def _precise_value(self, constant: Expr) -> Precise:
+        return precise(constant, {a.name: self.precise_parameter(a.name) for a in constant.free_symbols}, self.tables)
+
+    def precise_parameter(self, name: str) -> Precise:
+        """A parameter in many digits, from its formula."""
+        value = self.parameter(name)
+        return (
+            self._precise.get(self.source["parameters"][name], value)
+            if self.names.kinds[name] == "parameter"
+            else value
+        )
 
     def _not_finite(self, constant: Expr) -> str:
         names = sorted(atom.name for atom in constant.free_symbols)
@@ -152,9 +172,18 @@ class Scope:
         return f"with {values}, part of this is not a finite real number."
 
     def _constant(self, text: str) -> float:
-        if (value := self.value(self.expression(text))) is None:
+        if (value := self.value(constant := self.expression(text))) is None:
             message = "this must be a number or an expression of parameters. What varies belongs under 'define'."
             raise ProblemError(message, origin_of(text))
+        if parse_value(text).kind != "number":
+            with unrounded():
+                constant = Lowering(self, text).scalar(parse_value(text))
+            self._precise[text] = exact = self._precise_value(self.calculus.expand(constant))
+            # Otherwise the value stays as it is, so that it equals the same formula written elsewhere.
+            if is_finite(exact) and not math.isclose(value, exact, rel_tol=_SOUND):
+                value = float(exact)
+        if not math.isfinite(value):
+            raise ProblemError(self._not_finite(constant), origin_of(text))
         return value + 0.0
 
     @contextmanager

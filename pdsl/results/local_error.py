@@ -28,17 +28,18 @@ def local_error(
     if companion is None:
         return np.where(np.isnan(values), np.nan, np.inf)
     with np.errstate(invalid="ignore"):
-        gap = np.abs(values - evaluate(statement, expression, companion, points))
+        gap = np.abs(values - evaluate(statement, expression, companion, points, careful=True))
         # Two approximations cross each other often, and there they agree by chance.
         for nearby in _neighbours(statement, fields, expression, points):
             ours, theirs = (masked_values(statement, expression, each, nearby) for each in (fields, companion))
             gap = np.maximum(gap, np.nan_to_num(np.abs(ours - theirs), posinf=0.0))
         error = report.factor * gap + np.finfo(float).eps * np.abs(values)
         if nonlocal_terms(expression):
-            error += 2 * np.abs(evaluate(statement, expression, fields, points, coarse=True) - values)
+            error += 2 * np.abs(evaluate(statement, expression, fields, points, coarse=True, careful=True) - values)
         for slot in slots(expression) if report.margin else []:
             shifted = slot.symbol + report.margin * _size(statement, fields, report, slot)
-            error += np.abs(evaluate(statement, expression.xreplace({slot.symbol: shifted}), fields, points) - values)
+            moved = expression.xreplace({slot.symbol: shifted})
+            error += np.abs(evaluate(statement, moved, fields, points, careful=True) - values)
     return np.where(np.isnan(error) & ~np.isnan(values), np.inf, error)
 
 

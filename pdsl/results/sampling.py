@@ -32,7 +32,7 @@ class Samples:
 
 def masked_values(statement: Statement, expression: Expr, fields: Fields, points: Mapping[str, ArrayLike]) -> Floats:
     """The expression's values, and NaN in holes."""
-    values = evaluate(statement, expression, fields, points)
+    values = evaluate(statement, expression, fields, points, careful=True)
     return np.where(defined(statement, expression, points), values, np.nan) if statement.regions else values
 
 
