@@ -114,14 +114,14 @@ class Block:
             maps.append(_chain(reduce, inner.linearise(point, inside)))
         return Linearised(self, dict(zip(self.form.partials, coefficients)), maps)
 
-    def suspects(self, point: Point, variables: Values | None = None) -> Iterator[tuple[Block, list[Array]]]:
-        """This block and those inside it, if a narrow peak may hide in them, each with its inputs."""
-        if self.form.peaks:
+    def watched(self, point: Point, variables: Values | None = None) -> Iterator[tuple[Block, list[Array]]]:
+        """This block and those inside it, if something may hide between their nodes, each with its inputs."""
+        if self.form.resolution:
             yield self, self._inputs(point, variables or {})
         for index, inner in enumerate(self._inner):
             moving = self.form.plan.march and self.form.plan.march.coordinate in inner.form.coordinates
-            if inner.form.suspect and (inner.mesh is self.mesh or moving):  # projected data are sampled finely
-                yield from inner.suspects(point, self._nonlocal(index, point, variables or {})[0])
+            if inner.form.watched and (inner.mesh is self.mesh or moving):  # projected data are sampled finely
+                yield from inner.watched(point, self._nonlocal(index, point, variables or {})[0])
 
     def _run(self, kernel: Kernel, inputs: list[Array], point: Point) -> list[Array]:
         parameters = point.parameters and {

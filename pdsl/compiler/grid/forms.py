@@ -12,8 +12,8 @@ from sympy import Expr
 from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, Sites
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.projection import Difference, Modelled, Projected, difference_fluxes, project_jumps
-from pdsl.compiler.hidden import HiddenPeaks
 from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.resolution import ResolutionCheck
 from pdsl.language.symbols import Floor, If, Integral, Slot, nonlocal_terms, partial, slots, symbol
 
 
@@ -87,18 +87,39 @@ class Form:
         return not switched and not self.sloped and all(f.linear for f in self.inner)
 
     @cached_property
-    def peaks(self) -> HiddenPeaks:
-        return HiddenPeaks(self.plan.statement, self._evaluated, self._inputs)
+    def resolution(self) -> ResolutionCheck:
+        """Data are watched only under an integral. Elsewhere the first mesh and the steps' stops resolve them."""
+        expressions = [_cancelled(expression, self.terms) for expression in self._evaluated]
+        return ResolutionCheck(self.plan.statement, expressions, self._inputs, with_data=bool(self.bound))
 
     @cached_property
+    def watched(self) -> bool:
+        """Whether something may hide between its nodes, or between those of one of its nonlocal terms."""
+        return bool(self.resolution) or any(form.watched for form in self.inner)
+
+    @property
     def suspect(self) -> bool:
-        """Whether a narrow peak may hide in it, or inside one of its nonlocal terms."""
-        return bool(self.peaks) or any(form.suspect for form in self.inner)
+        """The former name of `watched`."""
+        return self.watched
 
     def jacobian_has(self, name: str) -> bool:
         return any(
             change.has(symbol(name)) for change in (*self.partials.values(), *(t for t in self.terms if slots(t)))
         )
+
+
+def _cancelled(node: Expr, opaque: Sequence[Expr]) -> Expr:
+    """With a sum moved inside an `If` whose branch it cancels. No enclosure shows where abs(a) + a is zero."""
+    if node in opaque or not node.has(If):
+        return node
+    node = node.func(*(_cancelled(part, opaque) for part in node.args))
+    for part in node.args if node.is_Add else ():
+        factor, term = part.as_coeff_Mul()
+        if isinstance(term, If):
+            branches = [node - part + factor * branch for branch in term.args[1:]]
+            if any(branch.is_number for branch in branches):
+                return If(term.args[0], *branches)
+    return node
 
 
 @dataclass(frozen=True)

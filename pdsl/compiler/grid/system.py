@@ -46,13 +46,23 @@ class System:
         )
 
     @cached_property
-    def suspects(self) -> list[Block]:
-        """The blocks in which a narrow peak may hide."""
-        return [block for block, _ in self.blocks if block.form.suspect]
+    def watched(self) -> list[Block]:
+        """The blocks for `unresolved_cells` to look at. A polynomial problem has none."""
+        return [block for block, _ in self.blocks if block.form.watched]
 
     @cached_property
+    def initial_watched(self) -> list[Block]:
+        return [Block(form, self.mesh, self.columns) for *_, form in initial_forms(self.plan) if form.watched]
+
+    @property
+    def suspects(self) -> list[Block]:
+        """The former name of `watched`."""
+        return self.watched
+
+    @property
     def initial_suspects(self) -> list[Block]:
-        return [Block(form, self.mesh, self.columns) for *_, form in initial_forms(self.plan) if form.suspect]
+        """The former name of `initial_watched`."""
+        return self.initial_watched
 
     def residual(self, point: Point) -> Array:
         return self.collect([block.values(point) for block, _ in self.blocks], point.states[0])

@@ -1,0 +1,131 @@
+"""The cells and steps whose nodes do not show what a term of the solution does between them."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdsl.compiler.breaks import nudge
+from pdsl.compiler.grid.blocks import Block, Point
+from pdsl.compiler.grid.mesh import GAUSS, Sites, cell_nodes
+from pdsl.compiler.kernel import Array
+from pdsl.fields.base import Floats
+from pdsl.numerics.bisection import Flags
+from pdsl.numerics.polynomials import Nodes, exact_basis
+
+_NO_STEP = (0.0,)
+_STEP_START = -1 + 1e-9  # a hair into the step, so as to be on its own side of a break
+
+Unresolved = dict[str, NDArray[np.bool_]]
+
+
+class _Line(NamedTuple):
+    """The nodes along one array axis, with the ends of the line among them."""
+
+    coordinate: str
+    positions: Floats
+    cells: NDArray[np.intp]  # of each node
+
+
+def unresolved_cells(blocks: Iterable[Block], point: Point, stages: Nodes = _NO_STEP) -> Unresolved:
+    """The cells to cut, by coordinate. A step counts as one cell of the march, whose `stages` are the point's batch.
+
+    The batch may hold several steps. An evenly spaced axis counts as one cell too.
+    """
+    found: Unresolved = {}
+    for outer in blocks:
+        for block, inputs in outer.watched(point):
+            values, lines = _on_lines(block, inputs, stages)
+            if block.mesh is not outer.mesh:  # projected data have cells of their own
+                lines = {axis: line for axis, line in lines.items() if line.coordinate not in block.mesh.edges}
+            for axis, gaps in _hiding_gaps(block, values, lines).items():
+                line = lines[axis]
+                cut = np.zeros(line.cells[-1] + 1, bool)
+                cut[line.cells[:-1][gaps]] = cut[line.cells[1:][gaps]] = True
+                found[line.coordinate] = found.get(line.coordinate, False) | cut
+    return found
+
+
+def _hiding_gaps(block: Block, values: list[Array], lines: Mapping[int, _Line]) -> dict[int, Flags]:
+    """For each axis that needs more nodes, between which of them."""
+    check, positions = block.form.resolution, {axis: line.positions for axis, line in lines.items()}
+    if not lines or not (boxes := check.hidden(values, positions)).any():
+        return {}
+    # A ridge shows on the lines that cross it. A spot shows on none, and needs more nodes along every axis.
+    on_lines = {axis: check.hidden(values, {axis: positions[axis]}) for axis in lines} if len(lines) > 1 else {}
+    flagged = {axis: gaps for axis, gaps in on_lines.items() if gaps.any()} or dict.fromkeys(lines, boxes)
+    return {axis: np.moveaxis(gaps, axis, 0).reshape(gaps.shape[axis], -1).any(1) for axis, gaps in flagged.items()}
+
+
+def _on_lines(block: Block, inputs: list[Array], stages: Nodes) -> tuple[list[Array], dict[int, _Line]]:
+    """The inputs as (steps, stages, *sites), and the lines along which they vary."""
+    form, mesh = block.form, block.mesh
+    values = [np.array(part, float, ndmin=1 + len(form.dimensions)) for part in inputs]
+    values = [part.reshape(-1, len(stages) if len(part) > 1 else 1, *part.shape[1:]) for part in values]
+    shape, lines = np.broadcast_shapes(*(part.shape for part in values)), {}
+    if form.plan.march and shape[1] > 1:
+        positions = np.array(stages)
+        if stages[0] > _STEP_START:
+            values, positions = _from_the_start(values, stages)
+        lines[1] = _Line(form.plan.march.coordinate, positions, np.zeros(len(positions), np.intp))
+    along = [*((name, form.sites.get(name)) for name in form.plan.grid), *((name, GAUSS) for _, name in form.bound)]
+    for axis, (name, sites), variable in zip(range(2, len(shape)), along, form.dimensions):
+        if name is None or sites is None or sites.kind != "nodes" or shape[axis] == 1:
+            continue
+        extend = _around_the_period if name in mesh.even else _to_the_ends
+        values, lines[axis] = extend(block, values, axis, name, sites)
+        if variable in form.coordinates:  # exactly, so that no end strays across a break
+            across = [-1 if other == axis else 1 for other in range(len(shape))]
+            values[form.coordinates.index(variable)] = lines[axis].positions.reshape(across)
+    return values, lines
+
+
+def _from_the_start(values: list[Array], stages: Nodes) -> tuple[list[Array], Floats]:
+    """The path through a step's stages, led in by the gap that lies before the first.
+
+    No equation holds at the start, so what a term does there must not count as shown. The path therefore also turns
+    about once between two copies of the first stage, on a parabola whose apex lies at the start.
+    """
+    lead, spacing = stages[0] - _STEP_START, stages[1] - stages[0]
+    turn = 2 * lead + 2 * np.sqrt(lead * (lead + spacing))
+    positions = np.cumsum([0, lead, spacing, spacing, turn, *np.diff(stages)])
+    path = [0, 1, 0, *range(len(stages))]
+    return [
+        _joined(_extrapolated(part, 1, stages, _STEP_START), part.take(path, 1), axis=1) if part.shape[1] > 1 else part
+        for part in values
+    ], positions
+
+
+def _to_the_ends(block: Block, values: list[Array], axis: int, name: str, sites: Sites) -> tuple[list[Array], _Line]:
+    edges, nodes = block.mesh.edges[name], cell_nodes(block.mesh.degree, int(sites.value))
+    positions = block.mesh.points(name, sites)
+    cells, hair = np.arange(len(positions)) // len(nodes), nudge(edges[0], edges[-1])
+    if nodes[0] > -1:
+        values = [_joined(_extrapolated(part, axis, nodes, -1.0), part, axis=axis) for part in values]
+        positions, cells = np.append(edges[0] + hair, positions), np.append(0, cells)
+    if nodes[-1] < 1:
+        values = [_joined(part, _extrapolated(part, axis, nodes, 1.0), axis=axis) for part in values]
+        positions, cells = np.append(positions, edges[-1] - hair), np.append(cells, cells[-1])
+    return values, _Line(name, positions, cells)
+
+
+def _around_the_period(block: Block, values: list[Array], axis: int, name: str, _: Sites) -> tuple[list[Array], _Line]:
+    positions = block.mesh.points(name, GAUSS)
+    positions = np.append(positions, positions[0] + np.ptp(block.mesh.edges[name]))
+    values = [_joined(part, part.take([0], axis) if part.shape[axis] > 1 else None, axis=axis) for part in values]
+    return values, _Line(name, positions, np.zeros(len(positions), np.intp))
+
+
+def _extrapolated(values: Floats, axis: int, nodes: Nodes, end: float) -> Floats | None:
+    """At an end of the first or the last cell. None if the values do not vary along the axis."""
+    if values.shape[axis] == 1:
+        return None
+    cell = values.take(np.arange(len(nodes)) - len(nodes) * (end > 0), axis)
+    nearest = cell.take([-1 if end > 0 else 0], axis)
+    change = np.moveaxis(cell - nearest, axis, -1) @ exact_basis(nodes, (end,), 0).T
+    return np.asarray(nearest + np.moveaxis(change, -1, axis))
+
+
+def _joined(*parts: Floats | None, axis: int) -> Floats:
+    return np.concatenate([part for part in parts if part is not None], axis)
