@@ -1,12 +1,13 @@
 """Whether expressions can be a problem's solution once sources are added: no source mends a jump or a seam."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
 import sympy
 from sympy import Expr, S
 
+from pdsl.language.bounds import exceeds
 from pdsl.language.calculus import substituted
 from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text, to_text
@@ -37,16 +38,23 @@ def _check_periodic(statement: Statement, exact: Mapping[str, Expr], name: str) 
     for field in statement.fields:
         for order in range(max([1, *(slot.order(name) for slot in used if slot.field == field)])):
             slot = Slot(field, (name,) * order)
-            value = in_some_state(statement, substituted(slot.symbol, exact, statement.fields))
+            expression = substituted(slot.symbol, exact, statement.fields)
+            value = in_some_state(statement, expression)
             points = domain_points(statement, {}, 8)
             size = max((abs(value(point)) for point in points), default=0)
             for point in points:
                 first, last = (value({**point, name: end}) for end in statement.domain[name])
-                if abs(first - last) > _TOLERANCE * size:
+                if _is_telling(statement, first - last, size, [expression]):
                     raise ProblemError(
                         f"the expression for {field} is not periodic in {name}: {to_text(slot.symbol)} is "
                         f"{first:.6g} at one end and {last:.6g} at the other."
                     )
+
+
+def _is_telling(statement: Statement, jump: float, size: float, terms: Sequence[Expr]) -> bool:
+    """Whether a jump is more than rounding, beside the terms' sampled size and beside any peak that samples miss."""
+    least = abs(jump) / _TOLERANCE
+    return least > size and not any(exceeds(statement, term, least, {}) for term in terms)
 
 
 def _fluxes(equation: Relation) -> Iterator[Flux]:
@@ -70,12 +78,14 @@ def _check_continuous(statement: Statement, exact: Mapping[str, Expr], equation:
     operands = [solved(operand) for _, operand, _ in flux]
     for level, a, b in switches(statement, sympy.Tuple(*operands)):
         jump = size = 0.0
+        terms = []
         for (factor, _, name), operand in zip(flux, operands):
             weight = in_some_state(statement, solved(factor) * partial(level, symbol(name)))(a)
             value = in_some_state(statement, operand)
+            terms.append(weight * operand)
             jump += weight * (value(a) - value(b))
             size += abs(weight) * max(abs(value(point)) for point in (a, b, *domain_points(statement, {}, 8)))
-        if abs(jump) > _TOLERANCE * size:
+        if _is_telling(statement, jump, size, terms):
             operand = flux[0][1]
             what = to_text(operand, statement) if operand.is_Symbol else "the flux"
             place = place_text({name: a[name] for name in statement.coordinates if level.has(symbol(name))})

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from sympy import Expr
 
+from pdsl.language.precise import absorbs_overflow, precise
 from pdsl.language.statement import Table
 from pdsl.language.symbols import RECIPROCALS, Floor, If, Lookup, Series
 
@@ -14,14 +15,18 @@ Evaluator = Callable[[Point], float]
 
 
 def evaluator(expression: Expr, tables: Sequence[Table] = ()) -> Evaluator:
-    """The expression as a function. It gives NaN where there is no real value, and for integrals."""
+    """The expression as a function. It gives NaN where there is no real value, and for integrals.
+
+    An overflow on the way to a finite value, as in a steep sigmoid, is no fault.
+    """
     function = _compile(expression, tables)
 
     def guarded(point: Point) -> float:
         try:
             return function(point)
         except (ArithmeticError, ValueError):
-            return math.nan
+            value = float(precise(expression, point, tables)) if absorbs_overflow(expression) else math.nan
+            return value if math.isfinite(value) else math.nan
 
     return guarded
 

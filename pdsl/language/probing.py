@@ -1,15 +1,21 @@
-"""Learns about a statement from its values at fixed, well-spread points."""
+"""Points of a statement's places, at which the checks look for a fault.
+
+A point can prove a fault, but finding none proves nothing. Where well-spread points miss a part, `bounds.py` seeks it.
+"""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 from sympy import Expr, default_sort_key
 
+from pdsl.language.bounds import rounding, search
 from pdsl.language.numeric import Evaluator, Point, evaluator
 from pdsl.language.statement import Relation, Statement, Table
 from pdsl.language.symbols import Floor, If, Slot, partial, slots
+
+_CLEAR = 1e4  # times the rounding of a coordinate: points this far apart are most unlikely to lie on an edge
 
 
 @lru_cache(maxsize=64)
@@ -43,11 +49,20 @@ def inside(statement: Statement, points: list[Point], ignoring: str | None = Non
 def domain_points(statement: Statement, fixed: Mapping[str, float], count: int) -> list[Point]:
     if not statement.regions:
         return box_points(statement, fixed, count)
-    return inside(statement, box_points(statement, fixed, max(48, 2 * count)))[:count]
+    points = inside(statement, box_points(statement, fixed, max(48, 2 * count)))[:count]
+    return points or examples(statement, fixed, None, [])
+
+
+def examples(statement: Statement, given: Point, surface: str | None, levels: Sequence[Expr]) -> list[Point]:
+    """A point of a place, however small, at which the levels are positive. There is none if none was found."""
+    wanted = [*levels, *(level for name, level in statement.regions.items() if name != surface)]
+    sides = [[side * statement.regions[surface]] for side in (1, -1)] if surface else [[]]
+    found = [point for side in sides if (point := search(statement, wanted + side, given).example)]
+    return _on_surface(statement, surface, found, 1) if surface else found
 
 
 def straddling(points: list[Point], side: Evaluator, count: int, halvings: int) -> list[tuple[Point, Point]]:
-    """Pairs of close points, found by bisection, between which `side` falls from its highest value."""
+    """Pairs of close points, found by halving, between which `side` falls from its highest value."""
     sides = [side(point) for point in points]
     high = max((value for value in sides if not math.isnan(value)), default=math.nan)
     starts, ends = [p for p, v in zip(points, sides) if v == high], [p for p, v in zip(points, sides) if v < high]
@@ -61,9 +76,16 @@ def straddling(points: list[Point], side: Evaluator, count: int, halvings: int) 
     return pairs
 
 
-def surface_points(statement: Statement, region: str, count: int, fixed: Mapping[str, float]) -> list[Point]:
+def _halvings(statement: Statement, most: int) -> int:
+    """Fewer far from the origin, where rounding would put a point on the edge itself."""
+    room = min(statement.length(name) / rounding(statement, name) for name in statement.domain)
+    return min(most, int(math.log2(max(room / _CLEAR, 2**6))))
+
+
+def _on_surface(statement: Statement, region: str, points: list[Point], count: int) -> list[Point]:
+    """Points of a region's boundary, between given ones on its two sides."""
     level = evaluator(statement.regions[region], statement.tables)
-    pairs = straddling(box_points(statement, fixed, 200), lambda point: level(point) > 0, count, 30)
+    pairs = straddling(points, lambda point: level(point) > 0, count, _halvings(statement, 30))
     return inside(statement, [kept for kept, _ in pairs], ignoring=region)
 
 
@@ -74,10 +96,21 @@ def place_points(
     narrowed = [where for where in narrowed if where != 1]
     count = 48 if narrowed else 6
     if surface:
-        return surface_points(statement, surface, count, fixed)
+        points = _on_surface(statement, surface, box_points(statement, fixed, 200), count)
+        return points or examples(statement, fixed, surface, [])
     points = domain_points(statement, fixed, count)
-    edges = [pair for where in narrowed for pair in straddling(points, evaluator(where, statement.tables), 4, 20)]
+    halvings = _halvings(statement, 20)
+    edges = [pair for where in narrowed for pair in straddling(points, evaluator(where, statement.tables), 4, halvings)]
     return points + inside(statement, [point for pair in edges for point in pair])
+
+
+def holding_points(statement: Statement, relation: Relation) -> list[Point]:
+    """Points at which a relation holds."""
+    holds = in_some_state(statement, relation.where)
+    points = place_points(statement, relation.fixed, relation.surface, [relation.where])
+    if not any(map(holds, points)):
+        points = examples(statement, relation.fixed, relation.surface, [relation.where])
+    return list(filter(holds, points))
 
 
 def switches(statement: Statement, expression: Expr) -> Iterator[tuple[Expr, Point, Point]]:
@@ -86,7 +119,11 @@ def switches(statement: Statement, expression: Expr) -> Iterator[tuple[Expr, Poi
     points = domain_points(statement, {}, 64) if nodes else []
     for side in dict.fromkeys(If(node.args[0], 1, 0) if isinstance(node, If) else node for node in nodes):
         if {atom.name for atom in side.free_symbols} <= {*statement.domain, *statement.parameters}:
-            for a, b in straddling(points, evaluator(side, statement.tables), 3, 42):
+            value = evaluator(side, statement.tables)
+            seen, rare = set(map(value, points)), []
+            if len(seen) == 1 and math.isfinite(usual := seen.pop()):
+                rare = examples(statement, {}, None, [(side - usual) ** 2])
+            for a, b in straddling(points + rare, value, 3, 42):
                 if inside(statement, [a]):
                     yield side.args[0], a, b
 
@@ -96,11 +133,16 @@ def _held(table: Table) -> Table:
     return replace(table, points=points, values=values)
 
 
-def in_some_state(statement: Statement, expression: Expr) -> Evaluator:
-    """The expression as a function of a point, with every slot at a value that is in no way special."""
-    function = evaluator(expression, [_held(table) for table in statement.tables])
+def some_state(expression: Expr) -> dict[str, float]:
+    """For each slot, a value that is in no way special."""
     names = [slot.symbol.name for slot in slots(expression)]
-    values = {name: 0.3 + sum(map(ord, name)) * 0.618034 % 0.4 for name in names}
+    return {name: 0.3 + sum(map(ord, name)) * 0.618034 % 0.4 for name in names}
+
+
+def in_some_state(statement: Statement, expression: Expr) -> Evaluator:
+    """The expression as a function of a point, with its slots in some state."""
+    function = evaluator(expression, [_held(table) for table in statement.tables])
+    values = some_state(expression)
     return (lambda point: function({**values, **point})) if values else function
 
 
@@ -118,11 +160,17 @@ def factor_of(relation: Relation, slot: Slot) -> Expr:
     return _partial(relation.residual, slot)
 
 
-def near(statement: Statement, point: Point, coordinate: str, fraction: float = 1e-8) -> Point:
-    """A point of a face, moved a little way into the box."""
-    lower, upper = statement.domain[coordinate]
-    inward = 1 if point[coordinate] == lower else -1
-    return {**point, coordinate: point[coordinate] + inward * fraction * (upper - lower)}
+def near(statement: Statement, point: Point, coordinate: str, fraction: float) -> Point:
+    """A point of a face, moved a little way into the box, and at least by more than rounding."""
+    inward = 1 if point[coordinate] == statement.domain[coordinate][0] else -1
+    distance = max(fraction * statement.length(coordinate), rounding(statement, coordinate))
+    return {**point, coordinate: point[coordinate] + inward * distance}
+
+
+def approach(statement: Statement, point: Point, coordinate: str, far: float, close: float) -> tuple[Point, Point]:
+    """Two points near a face, at these fractions of the box. Rounding leaves the first 10,000 times as far off."""
+    far = min(max(far, _CLEAR * rounding(statement, coordinate) / statement.length(coordinate)), 0.1)
+    return near(statement, point, coordinate, far), near(statement, point, coordinate, close)
 
 
 def is_axis(statement: Statement, field: str, coordinate: str, end: float) -> bool:
@@ -133,10 +181,19 @@ def is_axis(statement: Statement, field: str, coordinate: str, end: float) -> bo
     for equation in statement.equations:
         if {first.symbol, second.symbol} <= equation.residual.free_symbols:
             drift, diffusion = (coefficient(statement, equation, slot) for slot in (first, second))
-            face = box_points(statement, {coordinate: end}, 3)
-            # Taken at two distances, so that a strong but bounded drift is not mistaken for 1/r.
-            points = [near(statement, point, coordinate, fraction) for point in face for fraction in (1e-6, 1e-10)]
-            strengths = [drift(p) * (p[coordinate] - end) / (diffusion(p) or math.nan) for p in points]
-            if all(0.999 < far < 2 * close < 4 * far for far, close in zip(strengths[::2], strengths[1::2])):
+            for point in _on_every_branch(statement, {coordinate: end}, factor_of(equation, first)):
+                # Taken at two distances, so that a strong but bounded drift is not mistaken for 1/r.
+                pair = approach(statement, point, coordinate, 1e-6, 1e-10)
+                far, close = (drift(p) * (p[coordinate] - end) / (diffusion(p) or math.nan) for p in pair)
+                if not 0.999 < far < 2 * close < 4 * far:
+                    break
+            else:
                 return True
     return False
+
+
+def _on_every_branch(statement: Statement, fixed: Mapping[str, float], expression: Expr) -> Iterator[Point]:
+    """A few points of a face, and then one on each side of each of the expression's comparisons."""
+    yield from box_points(statement, fixed, 3)
+    for node in sorted(expression.atoms(If), key=default_sort_key):
+        yield from filter(None, (search(statement, [side * node.args[0]], fixed).example for side in (1, -1)))

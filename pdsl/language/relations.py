@@ -6,6 +6,7 @@ from dataclasses import replace
 import sympy
 from sympy import Expr, S
 
+from pdsl.language.bounds import rounding, search
 from pdsl.language.calculus import dependence, normal
 from pdsl.language.errors import ProblemError, blaming, suggestion
 from pdsl.language.lowering import BARE, OWN, Lowering, Use
@@ -156,15 +157,26 @@ def _normal(scope: Scope, statement: Statement, fixed: Mapping[str, float], surf
 
 
 def _within_regions(where: Expr, statement: Statement, face: Mapping[str, float]) -> Expr:
-    """Narrows a face to the part that the regions keep."""
-    points = box_points(statement, face, 64)
-    if not inside(statement, points) and not inside(statement, box_points(statement, face, 500)):
+    """Narrows a face to the part that the regions keep. Only a proof drops the face, or leaves a region out."""
+    if _is_cut_away(statement, face):
         return S.Zero
     for level in statement.regions.values():
-        value = evaluator(level, statement.tables)
-        if not all(value(point) > 0 for point in points):
+        if not search(statement, [If(level, S.Zero, S.One)], face).is_negligible:
             where = If(level, where, S.Zero)
     return where
+
+
+def _is_cut_away(statement: Statement, face: Mapping[str, float]) -> bool:
+    if inside(statement, box_points(statement, face, 16)):
+        return False
+    levels = list(statement.regions.values())
+    finding = search(statement, levels, face)
+    if finding.is_empty or finding.example:
+        return finding.is_empty
+    # A disc that fills its box touches each face, and may pass it by rounding. Just beyond, nothing is left.
+    ((name, end),) = face.items()
+    outward = 1 if end == statement.domain[name][1] else -1
+    return search(statement, levels, {name: end + outward * rounding(statement, name)}).is_empty
 
 
 def _settled(where: Expr, statement: Statement, fixed: Mapping[str, float]) -> Expr:

@@ -97,7 +97,12 @@ def test_no_false_alarm(case, keys):
         ("t | a b c | a' = b; b' = c; c' = a | a(0) = 1; c(0) = 1", "b(0) = 0"),
         ("x y | u | laplace(u) = 1 | u(x, 0) = 0; u(x, 1) = 0; u(0, y) = 0; u(1, 0.5) = 0", "u(1, y) = 0"),
         (STOKES + " | u = y on boundary; v = 0 on boundary", "p(0, 0) = 0"),
-        (STOKES + " | u = y on box; v(0, y) = 0; v(1, y) = 0; v(x, 0) = 0; p(0, 0) = 0", "v(x, 1) = 0"),
+        (STOKES + " | u = y on box; v(0, y) = 0; v(1, y) = 0; v(x, 0) = 0; p(0, 0) = 0", "v_y(x, 1) = 0"),
+        ("x t | u | u_t + u_x = 0.01*u_xx | u(x, 0) = 0; u(0, t) = 1", "u_x(1, t) = 0"),
+        ("x t | u | u_t + u_x = 0.01*u_xx | u(x, 0) = 0; u_x(1, t) = 0", "u(0, t) = 0"),
+        ("x | u | 0.01*u'' + u' = u | u(1) = 1", "u_x(0) = 0"),
+        ("x y | u | y*(1 - y)*u_x = laplace(u) | u(0, y) = 1; u(x, 0) = 0; u(x, 1) = 0", "u_x(1, y) = 0"),
+        (STOKES + " | u = y*(1 - y) on box where x < 1; v = 0 on box; p(0, 0) = 0", "u_x(1, y) = 0"),
         ("x y | u | laplace(u) = 1 | u = 0 on box", "u = 0 on hole", HOLE),
     ),
 )

@@ -4,10 +4,11 @@ from collections import defaultdict
 from functools import cached_property
 from itertools import combinations
 
+from pdsl.language.bounds import exceeds
 from pdsl.language.errors import ProblemError
 from pdsl.language.numeric import Point
 from pdsl.language.printing import place_text
-from pdsl.language.probing import box_points, coefficient, factor_of, in_some_state, place_points
+from pdsl.language.probing import box_points, coefficient, examples, factor_of, holding_points, in_some_state
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Slot, nonlocal_terms, slots
 
@@ -20,11 +21,11 @@ class _Linear:
     def __init__(self, statement: Statement, condition: Relation) -> None:
         self._statement, self.condition = statement, condition
         self.holds = in_some_state(statement, condition.where)
+        self._at_rest = {slot.symbol.name: 0.0 for slot in slots(condition.residual)}
 
     @cached_property
     def points(self) -> list[Point]:
-        c = self.condition
-        return list(filter(self.holds, place_points(self._statement, c.fixed, c.surface, [c.where])))
+        return holding_points(self._statement, self.condition)
 
     def coefficients(self, point: Point) -> list[float]:
         return [coefficient(self._statement, self.condition, slot)(point) for slot in slots(self.condition.residual)]
@@ -32,9 +33,12 @@ class _Linear:
     def data(self, point: Point) -> tuple[float, float]:
         """The part with no field in it, and its size over the box, by which rounding is judged."""
         residual = in_some_state(self._statement, self.condition.residual)
-        zero = {slot.symbol.name: 0.0 for slot in slots(self.condition.residual)}
-        values = [residual({**place, **zero}) for place in (point, *box_points(self._statement, {}, 3))]
+        values = [residual({**place, **self._at_rest}) for place in (point, *box_points(self._statement, {}, 3))]
         return values[0], max(map(abs, values))
+
+    def has_data_above(self, size: float) -> bool:
+        """Whether the part with no field in it is that large somewhere, if only in a narrow peak."""
+        return exceeds(self._statement, self.condition.residual, size, self._at_rest)
 
 
 def check_contradictions(statement: Statement) -> None:
@@ -45,17 +49,22 @@ def check_contradictions(statement: Statement) -> None:
             alike[used].append(_Linear(statement, condition))
     for group in alike.values():
         for one, other in combinations(group, 2):
-            for point in _shared_points(one, other):
+            for point in _shared_points(statement, one, other):
                 if _disagree(one, other, point):
                     raise _contradiction(statement, one.condition, other.condition, point)
 
 
-def _shared_points(one: _Linear, other: _Linear) -> list[Point]:
+def _shared_points(statement: Statement, one: _Linear, other: _Linear) -> list[Point]:
     """Places that only meet at a corner may disagree, so one place must lie within the other."""
     if one.condition.surface != other.condition.surface:
         return []
     pairs = [(a, b) for a, b in ((one, other), (other, one)) if a.condition.fixed.items() <= b.condition.fixed.items()]
-    return [point for wide, narrow in pairs for point in narrow.points if wide.holds(point)]
+    points = [point for wide, narrow in pairs for point in narrow.points if wide.holds(point)]
+    if pairs and not points:
+        narrow = pairs[0][1].condition
+        found = examples(statement, narrow.fixed, narrow.surface, [one.condition.where, other.condition.where])
+        return [point for point in found if one.holds(point) and other.holds(point)]
+    return points
 
 
 def _disagree(one: _Linear, other: _Linear, point: Point) -> bool:
@@ -64,7 +73,10 @@ def _disagree(one: _Linear, other: _Linear, point: Point) -> bool:
     if not (p and q and all(abs(x / p - y / q) <= _RELATIVE * abs(x / p) for x, y in zip(first, second))):
         return False
     (a, size_a), (b, size_b) = one.data(point), other.data(point)
-    return abs(a / p - b / q) > _RELATIVE * max(size_a / abs(p), size_b / abs(q)) + _ABSOLUTE
+    gap = abs(a / p - b / q)
+    if not gap > _RELATIVE * max(size_a / abs(p), size_b / abs(q)) + _ABSOLUTE:
+        return False
+    return not (one.has_data_above(abs(p) * gap / _RELATIVE) or other.has_data_above(abs(q) * gap / _RELATIVE))
 
 
 def _contradiction(statement: Statement, earlier: Relation, later: Relation, point: Point) -> ProblemError:

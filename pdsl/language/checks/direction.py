@@ -2,7 +2,7 @@
 
 from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text
-from pdsl.language.probing import coefficient, domain_points, factor_of
+from pdsl.language.probing import coefficient, domain_points, examples, factor_of
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Slot, nonlocal_terms, slots
 
@@ -44,8 +44,10 @@ def _check_along(statement: Statement, equation: Relation, rate: Slot, name: str
         return
     capacity, spreading = coefficient(statement, equation, rate), coefficient(statement, equation, top)
     for direction in marching_directions(statement, rate.field):
-        for point in domain_points(statement, {}, 16):
-            if direction * (-1) ** (order // 2) * capacity(point) * spreading(point) < 0:
+        sign = -direction * (-1) ** (order // 2)
+        growth = sign * factor_of(equation, rate) * factor_of(equation, top)
+        for point in domain_points(statement, {}, 16) + examples(statement, {}, None, [growth]):
+            if sign * capacity(point) * spreading(point) > 0:
                 term = f"{rate.field}_{name * order}"
                 place = place_text({coordinate: point[coordinate] for coordinate in equation.free})
                 remedy = f"Check the sign of the {term} term"

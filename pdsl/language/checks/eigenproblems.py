@@ -1,7 +1,8 @@
 """Recognises an eigenproblem: linear and homogeneous in the fields, with an unknown constant as a coefficient."""
 
+from pdsl.language.bounds import vanishes
 from pdsl.language.errors import ProblemError
-from pdsl.language.probing import box_points, factor_of, in_some_state
+from pdsl.language.probing import factor_of
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Slot, slots
 
@@ -16,9 +17,8 @@ def check_not_an_eigenproblem(statement: Statement) -> None:
         return [slot for slot in slots(relation.residual) if slot.field not in constants]
 
     def is_homogeneous(relation: Relation) -> bool:
-        residual = in_some_state(statement, relation.residual)
         zero = {slot.symbol.name: 0.0 for slot in functions(relation)}
-        return all(residual({**point, **zero}) == 0 for point in box_points(statement, relation.fixed, 3))
+        return vanishes(statement, relation.residual, {**relation.fixed, **zero})
 
     factors = [(e, slot.field) for e in equations for used in functions(e) for slot in slots(factor_of(e, used))]
     if not factors or any(field not in constants for _, field in factors) or not all(map(is_homogeneous, equations)):

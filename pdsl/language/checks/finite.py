@@ -7,7 +7,7 @@ import sympy
 from pdsl.language.calculus import dependence
 from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text, to_text
-from pdsl.language.probing import in_some_state, place_points
+from pdsl.language.probing import holding_points, in_some_state
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import nonlocal_terms, slots
 
@@ -18,8 +18,7 @@ def check_finite(statement: Statement) -> None:
         data = [term for term in terms if term.args and not slots(term) and not nonlocal_terms(term)]
         if not data:
             continue
-        holds = in_some_state(statement, relation.where)
-        points = filter(holds, place_points(statement, relation.fixed, relation.surface, [relation.where]))
+        points = holding_points(statement, relation)
         values = {term: in_some_state(statement, term) for term in data}
         for point in points:
             for term, value in values.items():

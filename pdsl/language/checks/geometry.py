@@ -1,5 +1,6 @@
 """The domain must exist, and a family's coordinates may only label its solutions."""
 
+from pdsl.language.bounds import search
 from pdsl.language.errors import ProblemError
 from pdsl.language.probing import box_points, inside
 from pdsl.language.statement import Statement
@@ -9,9 +10,10 @@ from pdsl.language.symbols import slots
 def check_geometry(statement: Statement) -> None:
     if statement.system != "cartesian" and statement.domain["r"][0] < 0:
         raise ProblemError(f"in {statement.system} coordinates r is a distance, so its interval cannot start below 0.")
-    if statement.regions and not any(inside(statement, box_points(statement, {}, count)) for count in (16, 5000)):
+    levels = list(statement.regions.values())
+    if levels and not inside(statement, box_points(statement, {}, 16)) and search(statement, levels, {}).is_empty:
         raise ProblemError(
-            f"'region' ({', '.join(statement.regions)}) leaves nothing of the box, or too little to find. "
+            f"'region' ({', '.join(statement.regions)}) leaves nothing of the box. "
             "The domain is where all its inequalities hold: check their directions, or shrink the box."
         )
     for relation in statement.relations if statement.family else ():

@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from typing import NoReturn
 
+import sympy
+
 from pdsl.language.checks.counts import whole_file
 from pdsl.language.checks.needs import Needs, System, systems
 from pdsl.language.errors import ProblemError
 from pdsl.language.numeric import Point
 from pdsl.language.printing import place_text, to_text
-from pdsl.language.probing import domain_points, in_some_state, place_points
+from pdsl.language.probing import domain_points, examples, in_some_state, inside, place_points
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Slot, slots
+from pdsl.language.symbols import Slot, slots, symbol
 
 
 def check_missing(statement: Statement) -> None:
@@ -58,7 +60,7 @@ class _Coverage:
         if not cut and name not in statement.periodic:
             for point in self._points({name: ends[0]}, None, planar, sum(self._needs.orders.values())):
                 held = self._holding(planar, point)
-                if len(held) < self._needs.in_all(point):
+                if self._needs.lacks(point, len(held)):
                     self._refuse(self._system.fields, {name: self._emptier_end(held, point)}, None, planar, held, point)
 
     def _points(
@@ -67,7 +69,11 @@ class _Coverage:
         """The points to look at: none if `enough` conditions hold all over the place."""
         if sum(condition.where == 1 for condition in serving) >= enough:
             return []
-        return place_points(self._statement, fixed, surface, [condition.where for condition in serving])
+        points = place_points(self._statement, fixed, surface, [condition.where for condition in serving])
+        if all(condition.where == 1 for condition in serving):
+            return points
+        held = sum(c.where.xreplace({symbol(name): sympy.Float(at) for name, at in c.fixed.items()}) for c in serving)
+        return points + examples(self._statement, fixed, surface, [enough - held])  # in a gap, however narrow
 
     def _holding(self, conditions: list[Relation], point: Point) -> list[Relation]:
         return [c for c in conditions if self._holds[c.where]({**point, **c.fixed}) != 0]
@@ -100,17 +106,23 @@ class _Coverage:
         unused = [(order, f) for order, f in wanted if not any(s.field == f and s.order(name) == order for s in taken)]
         order, field = (unused or wanted)[0]
         slot = Slot(field, (name,) * order)
-        if surface:
-            place, line = f"on {surface}", f"{f'dn({field})' if order else field} = 0 on {surface}"
-        else:
-            place, line = f"at {place_text(fixed)}", f"{to_text(slot.symbol, statement, fixed)} = 0"
+        place, clause = f"on {surface}" if surface else f"at {place_text(fixed)}", ""
         message = f"a condition on {field if surface else to_text(slot.symbol)} is missing {place}"
         if gaps := [c for c in serving if c not in held and c.where != 1]:
             rest = {key: point[key] for key in statement.fields[field] if key not in fixed}
             lines = " and ".join(dict.fromkeys(condition.origin.cite() for condition in gaps))
             message += f", near {place_text(rest)}, which 'where' leaves out in {lines}"
-            line += " where ..."
-        raise ProblemError(f"{message}. Add a line such as: {line}", whole_file(statement))
+            clause = " where ..."
+
+        def line(order: int) -> str:
+            if surface:
+                return f"{f'dn({field})' if order else field} = 0 on {surface}{clause}"
+            return f"{to_text(Slot(field, (name,) * order).symbol, statement, fixed)} = 0{clause}"
+
+        advice = f"Add a line such as: {line(order)}"
+        if not order and self._needs.may_flow_out(field, {**point, **fixed}, bool(surface)):
+            advice = f"At a wall or an inlet, give its value. At an outlet, add a line such as: {line(1)}"
+        raise ProblemError(f"{message}. {advice}", whole_file(statement))
 
 
 def _check_levels(statement: Statement) -> None:
@@ -130,5 +142,9 @@ def _check_levels(statement: Statement) -> None:
 
 def _some_point(statement: Statement, names: set[str]) -> Mapping[str, float]:
     if statement.regions and (points := domain_points(statement, {}, 1)):
-        return {name: float(f"{points[0][name]:.3g}") for name in names}
+        for digits in range(3, 18):  # as few as leave it in the domain
+            place = {name: float(f"{points[0][name]:.{digits}g}") for name in names}
+            in_box = all(statement.domain[name][0] <= at <= statement.domain[name][1] for name, at in place.items())
+            if in_box and inside(statement, [{**points[0], **place}]):
+                return place
     return {name: statement.domain[name][0] for name in names}

@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
+from sympy import Expr, S
+
+from pdsl.language.bounds import search, vanishes
 from pdsl.language.checks.direction import marching_directions
 from pdsl.language.numeric import Evaluator, Point
-from pdsl.language.probing import box_points, domain_points, factor_of, in_some_state, near
+from pdsl.language.probing import approach, box_points, domain_points, factor_of, in_some_state, near, some_state
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Slot, slots
+from pdsl.language.symbols import If, Slot, slots, symbol
 
 _LARGEST_DETERMINANT = 8
 
@@ -20,7 +23,8 @@ class Term:
 
     row: int
     slot: Slot
-    coefficient: Evaluator
+    factor: Expr
+    coefficient: Evaluator  # the factor's value
     depends_on_fields: bool
 
 
@@ -36,8 +40,10 @@ class System:
             for slot in slots(equation.residual):
                 if slot.field in fields and not slot.at:
                     factor = factor_of(equation, slot)
-                    term = Term(row, slot, in_some_state(statement, factor), bool(slots(factor)))
-                    if any(term.coefficient(point) != 0 for point in self.points):
+                    term = Term(row, slot, factor, in_some_state(statement, factor), bool(slots(factor)))
+                    if any(term.coefficient(point) != 0 for point in self.points) or not vanishes(
+                        statement, factor, {}
+                    ):
                         self.terms.append(term)
 
     def of(self, field: str, row: int | None = None) -> list[Term]:
@@ -65,8 +71,12 @@ class Needs:
         self._highest = [term for term in self._leading if term.slot.order(name)]
         self._two_sided = [term for term in self._highest if self._is_two_sided(term)]
 
-    def in_all(self, point: Point) -> int:
-        """The conditions needed anywhere along the line through a point."""
+    def lacks(self, point: Point, given: int) -> bool:
+        """Whether more conditions than are given are needed along the line through a point."""
+        return given < self._in_all(point, proved=False) and given < self._in_all(point, proved=True)
+
+    def _in_all(self, point: Point, proved: bool) -> int:
+        """Samples alone give an upper bound. It is `proved` by ruling out the zeros between them."""
         ends = [{**point, self._name: end} for end in self._statement.domain[self._name]]
         line = [near(self._statement, end, self._name, part) for end in ends for part in (1e-8, 0.13, 0.41)]
         transported = self._name != TIME and len(self._system.coordinates) > 1
@@ -74,6 +84,7 @@ class Needs:
         for term in self._highest:
             order, values = term.slot.order(self._name), [term.coefficient(place) for place in line]
             turns = min(values) <= 0 <= max(values) or (transported and order % 2 and term.depends_on_fields)
+            turns = turns or (proved and self._may_vanish(term, line[0], line[3]))
             singular = sum(self._is_singular(term, end) for end in ends)
             spared = order if turns else min(order, singular * math.ceil(order / 2))
             waived[term.slot.field] = max(spared, waived.get(term.slot.field, 0))
@@ -81,17 +92,44 @@ class Needs:
 
     def at_face(self, point: Point) -> list[str]:
         """A field's name for each condition that it needs at this point of a face."""
-        regular = [term for term in self._two_sided if not self._is_singular(term, point)]
+        regular = [term for term in self._two_sided_at(point) if not self._is_singular(term, point)]
         return (self._halves(regular) + self._inflowing(point))[: self._degree]
 
     def at_surface(self, point: Point) -> list[str]:
         def typical(term: Term) -> float:
             return max(abs(term.coefficient(place)) for place in self._system.points)
 
-        return self._halves([term for term in self._two_sided if abs(term.coefficient(point)) > 1e-6 * typical(term)])
+        return self._halves([t for t in self._two_sided_at(point) if abs(t.coefficient(point)) > 1e-6 * typical(t)])
 
     def is_singular(self, end: Point) -> bool:
         return any(self._is_singular(term, end) for term in self._highest)
+
+    def may_flow_out(self, field: str, point: Point, on_surface: bool) -> bool:
+        """Whether a flow that carries the field, or whose velocity it is, may leave at this point of the boundary."""
+        if self._name not in self._statement.space or self.orders[field] != 2:
+            return False
+        terms = self._system.of(field)
+        second_order = {term.row for term in self._system.terms if len(term.slot.derivative) > 1}
+        if any(term.slot.derivative and term.row not in second_order for term in terms):  # as in div(u) = 0
+            return True
+        outward = 1 if point[self._name] == self._statement.domain[self._name][1] else -1
+        level = {**point, **{term.slot.symbol.name: 0.0 for term in terms if term.slot.derivative}}
+        for drift in (term for term in terms if term.slot.derivative == (self._name,)):
+            for diffusion in (term for term in self._highest if (term.row, term.slot.field) == (drift.row, field)):
+                speed = -outward * drift.coefficient(level) * diffusion.coefficient(point)
+                if speed > 0 or (speed < 0 and (drift.depends_on_fields or on_surface)):
+                    return True
+        return False
+
+    def _may_vanish(self, term: Term, first: Point, last: Point) -> bool:
+        """Whether a zero of the coefficient cannot be ruled out between two points of a line."""
+        along = symbol(self._name)
+        given = {name: value for name, value in first.items() if name != self._name} | some_state(term.factor)
+        lost = If(term.factor if term.coefficient(first) > 0 else -term.factor, S.Zero, S.One)
+        return not search(self._statement, [lost, along - first[self._name], last[self._name] - along], given).is_empty
+
+    def _two_sided_at(self, point: Point) -> list[Term]:
+        return [term for term in self._two_sided if not self._is_opposed(term, [point])]
 
     def _halves(self, terms: list[Term]) -> list[str]:
         fields = dict.fromkeys(term.slot.field for term in terms)
@@ -120,13 +158,17 @@ class Needs:
             return False
         if any(t.slot.order(name) % 2 and set(t.slot.derivative) != {name} for t in own):
             return False
-        # With opposite signs, as in u_xx = u_yy, either coordinate may play the part of time.
+        return not self._is_opposed(term, self._system.points)
+
+    def _is_opposed(self, term: Term, points: list[Point]) -> bool:
+        """With opposite signs, as in u_xx = u_yy, either coordinate may play the part of time."""
+        own, order = self._system.of(term.slot.field, term.row), term.slot.order(self._name)
         peers = [t for t in own if len(t.slot.derivative) == order and TIME not in t.slot.derivative]
-        return not any(t.coefficient(p) * term.coefficient(p) < 0 for t in peers for p in self._system.points)
+        return any(t.coefficient(p) * term.coefficient(p) < 0 for t in peers for p in points)
 
     def _is_singular(self, term: Term, end: Point) -> bool:
         """Whether the leading coefficient vanishes at the end, by itself or beside one that is unbounded."""
-        far, close = (near(self._statement, end, self._name, fraction) for fraction in (1e-4, 1e-12))
+        far, close = approach(self._statement, end, self._name, 1e-4, 1e-12)
         if abs(term.coefficient(close)) <= 0.5 * abs(term.coefficient(far)):
             return True
         peers = [t for t in self._system.terms if t.row == term.row]

@@ -1,0 +1,137 @@
+"""What enclosures prove about a statement while it is loaded, and examples that samples would miss.
+
+The compiler's `Kernel.enclose` is the quicker evaluator, but belongs to a later layer. The rules are the same.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add, mul
+
+import numpy as np
+from sympy import Expr
+
+from pdsl.language.numeric import Point
+from pdsl.language.statement import NEARNESS, Statement
+from pdsl.language.symbols import RECIPROCALS, Floor, If, Lookup, Series, symbol
+from pdsl.numerics.bisection import Boxes, Flags, bisect
+from pdsl.numerics.interval_functions import interpolated, library
+from pdsl.numerics.intervals import Array, Interval
+
+_MOST_BOXES = 30_000  # some hundredths of a second, which find a ring that is a ten-millionth of its box thick
+_BRANCHING = 16  # parts into which a box is cut at once, as far as its axes allow
+_ROUNDING = 8  # spacings of floating-point numbers, by which a bound or a face may be off
+_ANYTHING = Interval(np.float64(-np.inf), np.float64(np.inf))
+
+
+@dataclass(frozen=True)
+class Finding:
+    """With neither an example nor the proof that there is none, the question is open."""
+
+    example: Point | None
+    is_empty: bool
+    is_negligible: bool  # empty, but for specks that are too small to examine, as where a region touches a face
+
+
+def search(statement: Statement, levels: Sequence[Expr], given: Point) -> Finding:
+    """Looks for a place in the box where all the levels are positive.
+
+    `given` has values for some coordinates and slots. Any other slot, and any integral, may be anything. An example
+    holds for some way around it, so that it is no accident of rounding, nor a point on the very edge of two parts.
+    """
+    used = {name for name in statement.domain if any(level.has(symbol(name)) for level in levels)}
+    names = [name for name in statement.domain if name in used and name not in given]
+    middle = {name: sum(ends) / 2 for name, ends in statement.domain.items()}
+    known = {**statement.parameters, **middle, **given}
+    if not names:
+        with np.errstate(all="ignore"):
+            bounds = [_enclosure(statement, level, known) for level in levels]
+        is_empty = any(bound.upper <= 0 for bound in bounds)
+        return Finding(known if all(bound.lower > 0 for bound in bounds) else None, is_empty, is_empty)
+
+    start = Boxes.of(*np.transpose([statement.domain[name] for name in names]))
+    reach = np.maximum(NEARNESS * start.widths[0], [rounding(statement, name) for name in names])
+    offsets = 0.3 + 0.4 * (np.sqrt(2) * np.arange(1, len(names) + 1) % 1)  # off the middle, where edges tend to lie
+    blurred = {name: _around(given[name], rounding(statement, name)) for name in used.intersection(given)}
+    examples: list[Point] = []
+
+    def examine(boxes: Boxes) -> Flags:
+        points = boxes.lower + offsets * boxes.widths
+        near = {**known, **blurred, **dict(zip(names, map(_around, points.T, reach)))}
+        whole = {**known, **dict(zip(names, boxes.variables()))}
+        holds, may_hold = np.ones((2, len(boxes)), bool)
+        for level in levels:
+            holds &= _enclosure(statement, level, near).lower > 0
+            may_hold &= _enclosure(statement, level, whole).upper > 0
+        examples.extend({**known, **dict(zip(names, point.tolist()))} for point in points[holds][:1])
+        return np.asarray(may_hold & (not examples))
+
+    parts = max(2, int(_BRANCHING ** (1 / len(names))))
+    leaves = bisect(start, examine, smallest=reach, parts=parts, most=_MOST_BOXES)
+    is_negligible = not (examples or len(leaves.abandoned))
+    return Finding(examples[0] if examples else None, is_negligible and not len(leaves.narrowest), is_negligible)
+
+
+def vanishes(statement: Statement, expression: Expr, given: Point) -> bool:
+    """Whether the expression is provably zero all over the box."""
+    return all(search(statement, [side], given).is_empty for side in (expression, -expression))
+
+
+def exceeds(statement: Statement, expression: Expr, size: float, given: Point) -> bool:
+    """Whether a place in the box was found where the expression is larger than this."""
+    return any(search(statement, [side - size], given).example for side in (expression, -expression))
+
+
+def rounding(statement: Statement, coordinate: str) -> float:
+    """The distance below which two values of a coordinate may be meant to be one."""
+    return _ROUNDING * math.ulp(max(map(abs, statement.domain[coordinate])))
+
+
+def _around(middle: Array, reach: float) -> Interval:
+    return Interval(np.subtract(middle, reach), np.add(middle, reach))
+
+
+def _enclosure(statement: Statement, expression: Expr, values: Mapping[str, Interval | Array]) -> Interval:
+    functions, found = library(), dict[Expr, Interval | Array]()
+
+    def visit(node: Expr) -> Interval | Array:
+        if node not in found:
+            value = evaluate(node)
+            found[node] = value if isinstance(value, Interval) else np.float64(value)
+        return found[node]
+
+    def evaluate(node: Expr) -> Interval | Array:
+        if node.is_Symbol:
+            return values.get(node.name, _ANYTHING)
+        if not node.args:
+            return float(node) if node.is_Number or node.is_NumberSymbol else _ANYTHING
+        if isinstance(node, Series):  # an unknown function is checked at its guess
+            return 0.0
+        kind = "floor" if isinstance(node, Floor) else node.func.__name__
+        parts = [visit(part) for part in node.args]
+        if node.is_Add or node.is_Mul:
+            return reduce(add if node.is_Add else mul, parts)
+        if node.is_Pow:
+            return parts[0] ** parts[1]
+        if isinstance(node, If):
+            return _branch(node, *parts)
+        if isinstance(node, Lookup):
+            table = statement.tables[int(node.args[0])]
+            return interpolated(
+                np.array(table.points), np.array(table.values), int(node.args[1]), Interval.of(parts[2])
+            )
+        if kind in RECIPROCALS:
+            return 1 / functions[RECIPROCALS[kind]](*parts)
+        return functions[kind](*parts) if kind in functions else _ANYTHING
+
+    return Interval.of(visit(expression))
+
+
+def _branch(node: Expr, level: Interval | Array, above: Interval | Array, below: Interval | Array) -> Interval | Array:
+    """A minimum or a maximum has closer bounds than the `If` that spells it."""
+    functions, difference = library(), node.args[1] - node.args[2]
+    for sign in (1, -1):
+        if any(difference == sign * multiple * node.args[0] for multiple in (1, 2)):
+            return sign * functions["maximum"](sign * above, sign * below)
+    return functions["where"](level, above, below)
