@@ -11,10 +11,11 @@ from functools import reduce
 from itertools import product
 
 import numpy as np
+import sympy
 from sympy import Expr
 
 from pdsl.compiler.kernel import Array, Kernel
-from pdsl.compiler.subterms import denominator, is_opaque, is_plain, subterms
+from pdsl.compiler.subterms import denominator, is_opaque, is_plain, signed, subterms
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import If, Slot, symbol
@@ -46,12 +47,8 @@ class ResolutionCheck:
         leaves = list(dict.fromkeys([*inputs, *opaque]))
         solved = [leaf for leaf in leaves if not leaf.is_Symbol or Slot.of(leaf)]
         varying = frozenset(leaves)
-        self._watched = [
-            subterm
-            for subterm in found
-            if subterm.term not in varying and not is_plain(subterm.term, varying)
-            if with_data or subterm.term.has(*solved)
-        ]
+        shaping = varying if with_data else frozenset(solved)
+        self._watched = [part for part in found if part.term not in varying and not is_plain(part.term, shaping)]
         if not self._watched:
             return
         terms = [subterm.term for subterm in self._watched]
@@ -60,10 +57,13 @@ class ResolutionCheck:
         leaves = [leaf for leaf in leaves if leaf in needed]
         self._parameters = [name for name in statement.parameters if any(t.has(symbol(name)) for t in terms + uses)]
         self._at_nodes = Kernel(statement, [*leaves, *terms, *map(_operands_size, terms)], inputs)
-        self._between = Kernel(statement, [*terms, *uses], leaves)
-        self._leaf_count = len(leaves)
         # A pole makes its term and all that hold it unbounded. Overflow does so too, but in no denominator.
-        self._may_have_pole = np.array([any(denominator(s.term) is not None for s in subterms(t)) for t in terms])
+        own = [{signed(part) for s in subterms(term) if (part := denominator(s.term)) is not None} for term in terms]
+        divisors = sorted(set().union(*own), key=sympy.default_sort_key)
+        self._divides = np.array([[divisor in held for divisor in divisors] for held in own], bool)
+        self._between = Kernel(statement, [*terms, *uses], leaves)
+        self._divisors = Kernel(statement, divisors, leaves)
+        self._leaf_count = len(leaves)
 
     def __bool__(self) -> bool:
         return bool(self._watched)
@@ -112,20 +112,32 @@ class ResolutionCheck:
         outside = np.zeros(gaps.room.lower.shape, bool)  # a point was found at which this term leaves its room
         poles = np.zeros(gaps.room.lower.shape, bool)
 
+        # The range of each denominator over the points met so far, starting with the corners.
+        at_corners = self._divisors(*np.moveaxis(gaps.corners, -2, 0), parameters=gaps.parameters)
+        corners = np.array([np.broadcast_to(part, gaps.corners[..., 0, :].shape) for part in at_corners])
+        corners = corners.reshape(len(at_corners), 2**dimensions, count)
+        lowest, highest = corners.min(axis=1), corners.max(axis=1)
+
         def enclosed(boxes: Boxes) -> tuple[list[Interval], Flags]:
             parameters = {name: value[boxes.owner] for name, value in gaps.parameters.items()}
-            bounds = self._between.enclose(*gaps.inputs(boxes), parameters=parameters)
+            inputs = gaps.inputs(boxes)
+            bounds = self._between.enclose(*inputs, parameters=parameters)
+            for row, values in enumerate(self._divisors(*(part.centre for part in inputs), parameters=parameters)):
+                np.fmin.at(lowest[row], boxes.owner, values)
+                np.fmax.at(highest[row], boxes.owner, values)
             unbounded = [np.broadcast_to(~term.bounded, len(boxes)) for term in bounds[: len(outside)]]
-            return bounds, np.array(unbounded) & self._may_have_pole[:, None]
+            return bounds, np.array(unbounded) & self._divides.any(axis=1, keepdims=True)
 
         def examine(boxes: Boxes) -> Flags:
             bounds, unbounded = enclosed(boxes)
             least, most = gaps.room.lower[:, boxes.owner], gaps.room.upper[:, boxes.owner]
             middles = [Interval.of(part.centre) for part in bounds]
             np.logical_or.at(outside.T, boxes.owner, self._beyond(middles, least, most).T)
+            vanishing = self._divides @ ((lowest <= 0) & (highest >= 0))[:, boxes.owner]
+            np.logical_or.at(poles.T, boxes.owner, (unbounded & vanishing).T)
             # Once a point outside is found, only unbounded boxes are followed, to tell a pole from a peak.
             followed = self._beyond(bounds, least, most) & (unbounded | ~outside[:, boxes.owner])
-            return np.asarray(followed.any(axis=0))
+            return np.asarray((followed & ~poles[:, boxes.owner]).any(axis=0))
 
         whole = Boxes.of(-np.ones((count, dimensions)), np.ones((count, dimensions)))
         parts, most = _PARTS.get(dimensions, 2), _BOXES + _BOXES_PER_GAP * count

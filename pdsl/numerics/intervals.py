@@ -80,6 +80,8 @@ class Interval:
         return Interval(-self.upper, -self.lower, -self.centre, -self.slopes, self.regular)
 
     def __add__(self, other: Interval | Array) -> Interval:
+        if _takes_over(other):
+            return NotImplemented
         addend = Interval.of(other)
         # fmax and fmin turn inf - inf into the infinite bound.
         total = Interval(np.fmax(self.lower + addend.lower, -np.inf), np.fmin(self.upper + addend.upper, np.inf))
@@ -100,6 +102,8 @@ class Interval:
         return -self + other
 
     def __mul__(self, other: Interval | Array) -> Interval:
+        if _takes_over(other):
+            return NotImplemented
         if not isinstance(other, Interval):
             scaled = _hull_of_products(self.lower * other, self.upper * other)
             if self.slopes is None:
@@ -141,6 +145,11 @@ class Interval:
 
 
 Rule = Callable[[Interval], Interval]
+
+
+def _takes_over(other: object) -> bool:
+    """Whether it is another kind of number that handles arithmetic with arrays itself, and so with intervals too."""
+    return not isinstance(other, Interval) and getattr(other, "__array_ufunc__", True) is None
 
 
 def variables(lower: Array, upper: Array) -> list[Interval]:
