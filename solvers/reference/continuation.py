@@ -25,6 +25,7 @@ _ROUGH = 3e-3  # the accuracy along the way, which need only tell one state from
 _ROUNDING = 1e-13
 _SMALLEST = 1e-120  # whose square must not underflow
 _MOST_UNKNOWNS = 20_000  # a finer mesh is left to the passes, which take one or two factorisations on it
+_GUESS_REFINEMENTS = 12  # a guess that needs more has a jump, and is only a start
 _ALIKE = 0.02  # states that differ by less than this share of their amplitude are one
 
 _ATTEMPTS = 100  # enough for data that grow by twenty decades
@@ -37,6 +38,7 @@ _RELAXATION_STEPS = 150
 _FIRST_SPEED = 10.0  # about the rate of the slowest mode of diffusion
 _SETTLED_SPEED = 1e-4
 _HOPELESS_SPEED = 1e12
+_MOST_STALLS = 6  # failed steps after one that hardly moved
 _MARGIN = 1.25  # of the speed over a rate of growth, at which a step magnifies that mode fivefold
 _GROWING_STEPS = 10  # which magnify a seed ten million times
 _RUNAWAY = 2.0  # each time the rate of growth has risen by this factor, it may be a blow-up
@@ -52,6 +54,41 @@ class Runaway(NewtonFailure):
     """In pseudo-time the fields grow ever faster, and nothing ahead would stop them."""
 
 
+class _Pace:
+    """Chooses `speed`, the reciprocal of the step in pseudo-time."""
+
+    def __init__(self, growth: float) -> None:
+        self.speed = _MARGIN * growth or _FIRST_SPEED
+        self._known_growth = growth
+        self._fastest_growth = max(growth, 1.0)
+        self._length = np.inf
+        self._velocity = np.inf
+        self._steps = 0
+        self._stalls = 0
+
+    def accept(self, length: float) -> bool:
+        """Returns whether the fields grow much faster than before."""
+        before = self._velocity
+        self._length = length
+        self._velocity = self.speed * length
+        self._steps += 1
+        # A step longer than a mode's time of growth would damp it, and end at an unstable state.
+        growth = self.speed * (1 - before / self._velocity) if self._velocity > before else 0.0
+        seeded = self._known_growth if self._steps < _GROWING_STEPS else 0.0
+        self.speed = max(self.speed / 3, _MARGIN * max(growth, seeded))
+        if accelerates := growth > _RUNAWAY * self._fastest_growth:
+            self._fastest_growth = growth
+        return accelerates
+
+    def reject(self, travelled: float) -> None:
+        self.speed *= 5
+        self._stalls += self._length < _STALLED * travelled
+        if self._stalls > _MOST_STALLS:
+            raise NewtonFailure("the fields are driven to where the equations are singular or have no value")
+        if self.speed > _HOPELESS_SPEED * self._fastest_growth:
+            raise NewtonFailure("no step in pseudo-time is short enough")
+
+
 class Paths:
     """Rough solves that measure a state by its departure from `rest`."""
 
@@ -60,6 +97,7 @@ class Paths:
         self.rest = rest
         self.corrector = Corrector(level, self._allowed)
         self.advanced = False  # whether any share of the data has been solved for
+        self.least_amplitude = 0.0  # so that states which are rest but for rounding are alike
         self._moved = rest
 
     def from_weak_data(self) -> State:
@@ -109,33 +147,26 @@ class Paths:
             raise Fold("its branch ends")
         raise NewtonFailure("it cannot advance")
 
-    def relaxed(self, state: State, inertia: Inertia, growth: float = 0.0, adaptive: bool = True) -> State:
+    def relaxed(self, start: State, inertia: Inertia, growth: float = 0.0, adaptive: bool = True) -> State:
         """Lets the fields drift to rest in ever longer steps. `growth` is the rate of a mode that is known to grow."""
-        speed = _MARGIN * growth or _FIRST_SPEED
-        velocity, fastest, taken = np.inf, max(growth, 1.0), 0
+        state = start
+        pace = _Pace(growth)
         for _ in range(_RELAXATION_STEPS):
             try:
-                found = self.corrector.step(state, inertia, speed)
+                found = self.corrector.step(state, inertia, pace.speed)
             except FAILURES:
-                speed *= 5
-            else:
-                if adaptive and (finer := self.finer(found)):
-                    state = state.start_on(finer)
-                    continue
-                change = found.values - state.values
-                before, velocity = velocity, speed * self.length(state.system, change)
-                state, taken = found, taken + 1
-                # A step longer than a mode's time of growth would damp it, and end at an unstable state.
-                seen = speed * (1 - before / velocity) if velocity > before else 0.0
-                if seen > _RUNAWAY * fastest:
-                    fastest = seen
-                    if isinstance(inertia, Capacity) and self._runs_away(state, change, inertia):
-                        raise Runaway("the fields run away")
-                speed = max(speed / 3, _MARGIN * max(seen, growth * (taken < _GROWING_STEPS)))
-            if speed < _SETTLED_SPEED:
+                pace.reject(self.distance(state, start))
+                continue
+            if adaptive and (finer := self.finer(found)):
+                state = state.start_on(finer)
+                continue
+            change = found.values - state.values
+            state = found
+            accelerates = pace.accept(self.length(state.system, change))
+            if accelerates and isinstance(inertia, Capacity) and self._runs_away(state, change, inertia):
+                raise Runaway("the fields run away")
+            if pace.speed < _SETTLED_SPEED:
                 return self.nearest(state) if adaptive else self.corrector.solve(state)
-            if speed > _HOPELESS_SPEED:
-                break
         raise NewtonFailure("the fields drift without settling")
 
     def _runs_away(self, state: State, change: Floats, inertia: Capacity) -> bool:
@@ -153,6 +184,15 @@ class Paths:
             if approaches == _APPROACHES:
                 break
         return True
+
+    def resolved(self, guess: Callable[[System], State]) -> State:
+        """A guess on a mesh that shows its shape, since a coarser one would turn it into another guess."""
+        state = guess(self.rest.system)
+        for _ in range(_GUESS_REFINEMENTS):
+            if not (finer := self.finer(state)):
+                break
+            state = guess(finer)
+        return state
 
     def nearest(self, start: State) -> State:
         """By damped Newton steps. A mesh that proves too coarse may have misled them, so they start again."""
@@ -175,7 +215,7 @@ class Paths:
     def alike(self, first: State, second: State) -> bool:
         amplitude = max(self.distance(state, self.rest) for state in (first, second))
         level = self.length(first.system, first.values)
-        return self.distance(first, second) <= _ALIKE * amplitude + 1e3 * _ROUNDING * level
+        return self.distance(first, second) <= _ALIKE * max(amplitude, self.least_amplitude) + 1e3 * _ROUNDING * level
 
     def distance(self, state: State, other: State) -> float:
         return self.length(state.system, state.values - other.on(state.system).values)

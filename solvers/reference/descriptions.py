@@ -1,12 +1,15 @@
 """A steady state in words, and as a `guess` that leads back to it."""
 
 import json
-from collections.abc import Iterator
-from functools import reduce
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial, reduce
 
 import numpy as np
 
+from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
+from pdsl.language.statement import Statement
 from pdsl.solvers.reference.continuation import Paths
 from pdsl.solvers.reference.corrector import FAILURES, State
 
@@ -16,6 +19,8 @@ _FEW_SAMPLES = 16
 _NEGLIGIBLE = 1e-3  # of the largest term that varies
 _FIELDS_NAMED = 3
 _ROUNDING = 1e-12  # a field that is this small beside the others is zero
+
+Series = dict[tuple[int, ...], float]  # coefficients of cosines, by the number of half waves along each coordinate
 
 
 def description(paths: Paths, state: State, mark: str) -> str:
@@ -36,19 +41,14 @@ def _ranges(state: State) -> str:
 
 
 def _guess(paths: Paths, state: State) -> str:
-    """The shortest cosine series from which Newton's method is seen to return to the state, as YAML and as Python."""
-    system, names = state.system, state.system.plan.statement.fields
+    """The shortest cosine series that is seen to lead back to the state, in a form that is both YAML and Python."""
+    statement = state.system.plan.statement
     for count in _TERMS:
-        texts, start = {}, np.zeros_like(state.values)
-        for name in names:
-            texts[name], values = _series(state, name, count)
-            start[0, system.columns[name]] = values.ravel()
-        try:
-            if paths.alike(paths.corrector.solve(State(system, start), damped=count == _TERMS[-1]), state):
+        series = {name: _series(state, name, count) for name in statement.fields}
+        with suppress(*FAILURES):
+            if paths.alike(paths.nearest(paths.resolved(partial(_evaluated, series))), state):
                 break
-        except FAILURES:
-            continue
-    return json.dumps(texts)
+    return json.dumps({name: _text(statement, name, terms) for name, terms in series.items()})
 
 
 def _samples(state: State, name: str) -> Floats:
@@ -59,28 +59,36 @@ def _samples(state: State, name: str) -> Floats:
     return field.on_grid([lower + (upper - lower) * (np.arange(count) + 0.5) / count for lower, upper in bounds])
 
 
-def _series(state: State, name: str, count: int) -> tuple[str, Floats]:
-    """The largest terms, as text and at the field's nodes."""
+def _series(state: State, name: str, count: int) -> Series:
     from scipy.fft import dctn
 
-    system = state.system
-    domain, coordinates = system.plan.statement.domain, system.plan.fields[name].coordinates
-    samples = _samples(state, name)
-    text, values = "", np.zeros(system.shapes[name])
-    transform = dctn(samples) / samples.size if coordinates else samples
-    for waves, coefficient in _largest_terms(np.asarray(transform), count):
-        number = _number(coefficient, np.ptp(samples), np.abs(samples).max())
-        if not float(number):
-            continue
-        factors, shapes = [number.lstrip("-")], []
-        for coordinate, wave, axis in zip(coordinates, waves, system.axes[name]):
-            lower, upper = domain[coordinate]
-            shapes.append(np.cos(wave * np.pi * (axis.points - lower) / (upper - lower)))
-            place = f"({coordinate} {'-' if lower > 0 else '+'} {abs(lower):.15g})" if lower else coordinate
-            factors += [f"cos({wave * np.pi / (upper - lower):.5g}*{place})"] if wave else []
-        text += (" - " if coefficient < 0 else " + ") + "*".join(factors)
-        values = values + reduce(np.multiply.outer, shapes, float(number))
-    return text.removeprefix(" + ").replace(" - ", "-", text.startswith(" - ")) or "0", values
+    samples = np.asarray(_samples(state, name))
+    transform = dctn(samples) / samples.size if samples.ndim else samples
+    terms = _largest_terms(transform, count)
+    rounded = {waves: float(_number(value, np.ptp(samples), np.abs(samples).max())) for waves, value in terms}
+    return {waves: value for waves, value in rounded.items() if value}
+
+
+def _evaluated(series: Mapping[str, Series], system: System) -> State:
+    values = np.zeros((1, system.size))
+    for name, terms in series.items():
+        angles = [np.pi * (axis.points - axis.edges[0]) / np.ptp(axis.edges) for axis in system.axes[name]]
+        for waves, coefficient in terms.items():
+            shapes = [np.cos(wave * angle) for wave, angle in zip(waves, angles)]
+            values[0, system.columns[name]] += np.ravel(reduce(np.multiply.outer, shapes, np.array(coefficient)))
+    return State(system, values)
+
+
+def _text(statement: Statement, name: str, terms: Series) -> str:
+    parts = []
+    for waves, coefficient in terms.items():
+        factors = [f"{coefficient:.10g}"]
+        for coordinate, wave in zip(statement.fields[name], waves):
+            lower = statement.domain[coordinate][0]
+            place = f"({coordinate} + {-lower:.15g})" if lower else coordinate
+            factors += [f"cos({wave * np.pi / statement.length(coordinate):.5g}*{place})"] if wave else []
+        parts.append("*".join(factors))
+    return " + ".join(parts).replace("+ -", "- ") or "0"
 
 
 def _largest_terms(transform: Floats, count: int) -> Iterator[tuple[tuple[int, ...], float]]:

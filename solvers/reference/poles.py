@@ -5,7 +5,7 @@ enclosed as a function of the share of the step, and bisection finds where it ca
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import lru_cache
 
@@ -15,13 +15,13 @@ from sympy import Expr
 
 from pdsl.compiler.grid.blocks import Block, Point
 from pdsl.compiler.grid.forms import Form
-from pdsl.compiler.grid.plan import FieldPlan
+from pdsl.compiler.grid.plan import FieldPlan, Plan
 from pdsl.compiler.grid.projection import Difference, Projected
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, Integral, Slot, partial, slots, symbol
+from pdsl.language.symbols import Convolve, If, Integral, Slot, partial, slots, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect
 from pdsl.numerics.intervals import Interval
 
@@ -32,12 +32,28 @@ _LOCATED = 1e-9  # of the step
 _NEAR, _FAR = 1e-7, 1e-5  # distances from a zero, at which a pole is told from a removable or an integrable singularity
 _POLE_GROWTH = 0.7 * _FAR / _NEAR  # a simple pole grows by the whole ratio
 _BOXES_A_SITE = 40 * _PARTS  # enough to locate several zeros
+_UNDERSHOOT = 0.03  # of a radicand's largest value: what a coarse grid may dip by where the solution reaches zero
 
 
 class _Kind(Enum):
     DENOMINATOR = auto()  # may have either sign, and is a barrier where the expression has a pole
     RADICAND = auto()  # may touch zero, and is a barrier where the expression has no value beyond
+    DEPLETED = auto()  # a radicand that may be zero over a part of the domain, and dip slightly below on a grid
     DIFFUSIVITY = auto()  # of one sign everywhere, which it must keep
+
+
+@lru_cache(maxsize=8)
+def with_dead_zones(plan: Plan) -> Plan:
+    """A reaction of fractional order can use up its field, and no polynomial meets zero so without dipping below.
+
+    So the equations take such a root as zero there. `Poles` lets an iterate dip only as far as a grid accounts for.
+    """
+    fields = {
+        name: replace(field, residual=field.residual.xreplace({root: If(root.base, root, 0) for root in roots}))
+        for name, field in plan.fields.items()
+        if (roots := _depleting_roots(plan.statement, field.residual))
+    }
+    return replace(plan, fields={**plan.fields, **fields}) if fields else plan
 
 
 class Poles:
@@ -92,7 +108,8 @@ class _Step:
 
     def _barrier(self, kind: _Kind, level: Kernel) -> float:
         end = self.start + self.change
-        whole = level.enclose(*map(Interval, np.minimum(self.start, end), np.maximum(self.start, end)))[0]
+        dip = _UNDERSHOOT * np.max(level(*self.start)[0], initial=0.0) if kind == _Kind.DEPLETED else 0.0
+        whole = level.enclose(*map(Interval, np.minimum(self.start, end), np.maximum(self.start, end)))[0] + dip
         sites = np.flatnonzero(np.broadcast_to(_may_vanish(kind, whole), end.shape[1]))
         if not len(sites):
             return np.inf
@@ -102,7 +119,7 @@ class _Step:
         def undecided(boxes: Boxes) -> Flags:
             share, own = boxes.variables()[0], sites[boxes.owner]
             inputs = [share * change + start for start, change in zip(self.start[:, own], self.change[:, own])]
-            return np.broadcast_to(_may_vanish(kind, level.enclose(*inputs)[0]), len(boxes))
+            return np.broadcast_to(_may_vanish(kind, level.enclose(*inputs)[0] + dip), len(boxes))
 
         steps = Boxes.of(np.zeros((len(sites), 1)), np.ones((len(sites), 1)))
         leaves = bisect(steps, undecided, smallest=_LOCATED, parts=_PARTS, most=_BOXES_A_SITE * len(sites))
@@ -114,9 +131,9 @@ class _Step:
         """Which zeros are barriers. That of x/(exp(x) - 1) is none, nor is one in a branch that is not taken."""
         offsets = np.array([-_NEAR, _NEAR, -2 * _NEAR, -_FAR, -2 * _FAR])[:, None]
         inputs = self.start[:, None, sites] + self.change[:, None, sites] * (shares + offsets)
-        if kind == _Kind.DIFFUSIVITY:
+        if kind in (_Kind.DIFFUSIVITY, _Kind.DEPLETED):
             before, after = np.broadcast_to(level(*inputs)[0], inputs.shape[1:])[:2]
-            return np.asarray(np.sign(before) != np.sign(after))
+            return np.asarray(after < before if kind == _Kind.DEPLETED else np.sign(before) != np.sign(after))
         blocking = np.zeros(len(sites), bool)
         for values in self.guard.expressions(*inputs):
             near, beyond, less_near, far, farther = np.broadcast_to(values, inputs.shape[1:])
@@ -141,7 +158,10 @@ def _guard(form: Form, equations: tuple[str, ...]) -> _Guard | None:
     statement = form.plan.statement
     pointwise = sympy.Tuple(*form.expressions).replace(Projected, lambda operand: operand)
     levels = [*_levels(statement, pointwise)]
-    levels += [(_Kind.DIFFUSIVITY, part) for name in equations for part in _diffusivities(name, form.plan.fields[name])]
+    for name in equations:
+        field = form.plan.fields[name]
+        levels += [(_Kind.DIFFUSIVITY, part) for part in _diffusivities(name, field)]
+        levels += [(_Kind.DEPLETED, root.base) for root in _depleting_roots(statement, field.relation.residual)]
     if not levels:
         return None
     whole = sympy.Tuple(pointwise, *(level for _, level in levels))
@@ -168,16 +188,16 @@ def _levels(statement: Statement, node: Expr) -> Iterator[tuple[_Kind, Expr]]:
     if node.func in (Integral, Convolve, Difference) or not node.args or not slots(node):
         return
     for part in node.args:
-        yield from _levels(statement, part)
+        is_clipped = isinstance(node, If) and part is node.args[1] and part.is_Pow and part.base == node.args[0]
+        yield from _levels(statement, part.base if is_clipped and _is_root(statement, part) else part)
     argument, name = node.args[0], node.func.__name__
     if not slots(argument):
         return
     if node.is_Pow:
-        exponent = node.exp.xreplace({symbol(key): sympy.Float(v) for key, v in statement.parameters.items()})
-        if not exponent.is_Number or exponent < 0:
-            yield _Kind.DENOMINATOR, argument
-        elif float(exponent) % 1:
+        if _is_root(statement, node):
             yield _Kind.RADICAND, argument
+        elif not _exponent(statement, node) >= 0:
+            yield _Kind.DENOMINATOR, argument
     elif name in ("log", "coth", "csch"):
         yield _Kind.DENOMINATOR, argument
     elif name in ("tan", "sec"):
@@ -188,6 +208,27 @@ def _levels(statement: Statement, node: Expr) -> Iterator[tuple[_Kind, Expr]]:
         yield _Kind.RADICAND, 1 - argument**2
     elif name == "acosh":
         yield _Kind.RADICAND, argument - 1
+
+
+def _exponent(statement: Statement, power: Expr) -> float:
+    """NaN if it varies."""
+    exponent = power.exp.xreplace({symbol(name): sympy.Float(value) for name, value in statement.parameters.items()})
+    return float(exponent) if exponent.is_number else np.nan
+
+
+def _is_root(statement: Statement, power: Expr) -> bool:
+    exponent = _exponent(statement, power)
+    return exponent > 0 and not exponent.is_integer()
+
+
+def _depleting_roots(statement: Statement, node: Expr) -> list[Expr]:
+    """The roots of the fields' values, without those that the statement already puts under a switch."""
+    if node.func in (If, Integral, Convolve) or not slots(node):
+        return []
+    if node.is_Pow and _is_root(statement, node):
+        is_plain = not node.base.has(If, Integral, Convolve) and not any(slot.derivative for slot in slots(node))
+        return [node] if is_plain else []
+    return [root for part in node.args for root in _depleting_roots(statement, part)]
 
 
 def _diffusivities(name: str, field: FieldPlan) -> Iterator[Expr]:

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 from sympy import Expr
 
+from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import evaluate
+from pdsl.compiler.features import feature_edges
 from pdsl.compiler.grid.plan import Plan
-from pdsl.compiler.probes import scattered
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation
@@ -33,6 +34,7 @@ class Scrutiny:
         self.violations: Floats | None = None
         self.gain: float | None = None
         self.doubts = 0
+        self._rules: dict[int, tuple[Mapping[str, Floats], Floats]] = {}
 
     def passes(self, outcome: Outcome) -> bool:
         """False while there is doubt. Raises once a finer pass has confirmed a fault."""
@@ -93,7 +95,8 @@ class Scrutiny:
         return mean(gauge, np.square(gauge.values)) ** 0.5 / self._size(outcome, self.plan.fields[field].relation)
 
     def _violation(self, outcome: Outcome, condition: Relation) -> float:
-        return self._rms(outcome, condition, condition.residual) / self._size(outcome, condition)
+        violation = self._rms(outcome, condition, condition.residual)
+        return violation and violation / self._size(outcome, condition)
 
     def _size(self, outcome: Outcome, relation: Relation) -> float:
         """The size of the relation's terms when each field varies by its deviation across the domain."""
@@ -106,11 +109,15 @@ class Scrutiny:
         return total + sum(self._rms(outcome, relation, _magnitude(term)) for term in nonlocal_terms(relation.residual))
 
     def _rms(self, outcome: Outcome, relation: Relation, expression: Expr) -> float:
+        """Over the relation's own place, however small, by a rule that follows the features of the data."""
         statement = self.plan.statement
-        points: Mapping[str, Floats] = scattered(statement, _POINTS if relation.free else 1)
-        points = {**points, **{name: np.array([value]) for name, value in relation.fixed.items()}}
+        if id(relation) not in self._rules:
+            self._rules[id(relation)] = domain_of(statement).quadrature(relation, _POINTS, feature_edges(statement))
+        points, weights = self._rules[id(relation)]
+        if not weights.size:
+            return 0.0
         return float(
-            np.sqrt(np.mean(np.square(evaluate(statement, If(relation.where, expression, 0), outcome.fields, points))))
+            np.sqrt(np.average(np.square(evaluate(statement, expression, outcome.fields, points)), weights=weights))
         )
 
 

@@ -16,14 +16,15 @@ from pdsl.numerics.arnoldi import real_eigenpairs
 from pdsl.solvers.reference.continuation import Paths
 from pdsl.solvers.reference.corrector import State
 from pdsl.solvers.reference.inertia import Capacity, Inertia, extent, lopsided, physical_inertia
-from pdsl.solvers.reference.meshing import cell_errors, refined
+from pdsl.solvers.reference.meshing import cell_errors, finer, refined
 
 _ARNOLDI_STEPS = 20
 _ACCURACY = 0.02  # of an eigenvalue
 _SHIFT_RATIO = 300.0  # a shift finds the rates that are within about 20 times of it
 _NEUTRAL = 1e-5  # of the fastest possible growth; a slower one cannot be told from the error of a rough state
-_RESOLVED = 0.03  # a mode whose cells leave out more than this may belong to the mesh
-_REFINEMENTS = 4  # after which such a mode does
+_RESOLVED = 0.01  # the share of a mode that its cells may leave out
+_AGREEMENT = 0.1  # between a rate's values on two meshes
+_REFINEMENTS = 6  # a rate that has not settled by then belongs to the mesh
 _SHARPENINGS = 4
 _NONLINEAR = 0.1  # the share of a disturbance's effect that is not linear, at its natural amplitude
 _HALF_DECADES = 60
@@ -94,19 +95,22 @@ def _has_positive_response(paths: Paths, state: State, jacobian: Jacobian, inert
 
 
 def _resolved_mode(paths: Paths, state: State, inertia: Inertia) -> Instability | None:
+    """A coarse mesh has growing modes of its own, so a rate counts once a finer mesh gives it again."""
     plan = state.system.plan
-    for _ in range(_REFINEMENTS + 1):
-        system, coarse, resolved = state.system, None, None
-        for rate, mode in _growing_modes(paths, state, inertia):
-            errors = cell_errors(system, mode, _RESOLVED * paths.length(system, mode) * paths.sizes)
-            spatial = {name: part for name, part in errors.items() if name not in plan.statement.family}
-            if (finer := refined(plan, system.mesh, spatial)) is None:
-                resolved = Instability(state, inertia, rate, mode)
-                break
-            coarse = coarse or finer
-        if resolved or not coarse:
-            return resolved
-        state = state.start_on(paths.level.system(coarse))
+    rates: list[float] = []
+    for _ in range(_REFINEMENTS):
+        modes = _growing_modes(paths, state, inertia)
+        if not modes:
+            return None
+        for rate, mode in modes:
+            if any(abs(rate - earlier) < _AGREEMENT * rate for earlier in rates):
+                return Instability(state, inertia, rate, mode)
+        rates = [rate for rate, _ in modes]
+        system, mode = state.system, modes[0][1]
+        errors = cell_errors(system, mode, _RESOLVED * paths.length(system, mode) * paths.sizes)
+        spatial = {name: part for name, part in errors.items() if name not in plan.statement.family}
+        mesh = refined(plan, system.mesh, spatial) or finer(plan, system.mesh)
+        state = state.start_on(paths.level.system(mesh))
     return None
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from pdsl.compiler.grid.system import System
 from pdsl.compiler.scales import field_scales
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME
@@ -19,6 +20,7 @@ from pdsl.solvers.reference.corrector import FAILURES, State
 from pdsl.solvers.reference.descriptions import description
 from pdsl.solvers.reference.inertia import lopsided, physical_inertia
 from pdsl.solvers.reference.level import Level
+from pdsl.solvers.reference.poles import Poles
 from pdsl.solvers.reference.stability import Instability, instability, natural_disturbance
 
 Settle = Callable[[State, list[str] | None], State]  # solves to the pass's accuracy, given the notes if they are final
@@ -27,16 +29,16 @@ _SEED = 1e-6  # of the natural amplitude: an imperfection that is smaller decide
 _DESCENTS = 3  # through unstable states, one after another
 _AMPLITUDES = (1.0, -1.0, 4.0, -4.0)  # of the starts from which other states are sought, in likely sizes
 _DEGENERATE = 1e-3  # a coefficient that has fallen to this share has vanished, for all that a rough solve can tell
-_GUESS_REFINEMENTS = 12
+_SLIGHT = 1e-3  # of a field's likely size: a start that is clear of a barrier at rest, and still weak
+_NUDGE = 1e-9  # of a field's likely size
 
 
-def guessed_state(level: Level, guess: Callable[..., State], start: State, settle: Settle) -> tuple[State, list[str]]:
-    """The state near the guess, which `guess` evaluates on any system, and the notes on it."""
-    paths = Paths(level, State(start.system, 0 * start.values))
-    for _ in range(_GUESS_REFINEMENTS):  # a coarse mesh would turn it into another guess
-        if not (finer := paths.finer(start)):
-            break
-        start = guess(finer)
+def guessed_state(
+    level: Level, system: System, guess: Callable[[System], State], settle: Settle
+) -> tuple[State, list[str]]:
+    """The state near the guess, and the notes on it."""
+    paths = Paths(level, State(system, np.zeros((1, system.size))))
+    start = paths.resolved(guess)
     with suppress(*FAILURES):
         start = paths.nearest(start)
     state = settle(start, None)
@@ -112,12 +114,13 @@ class _Search:
         try:
             if found := instability(self.paths, rest):
                 return self._departures(found, _SEED, _DESCENTS)
-            return self._stable_from(self.paths.relaxed(rest, inertia))
+            return self._stable_from(self._sharpened(self.paths.relaxed(rest, inertia)))
         except FAILURES as failure:
             self.drift_is_bounded = not isinstance(failure, Runaway)
             return []
 
     def _stable_from(self, state: State, descents: int = _DESCENTS) -> list[State]:
+        """The state if it is stable, and otherwise the stable ones that a disturbance leads to."""
         if _loses_a_flux(state):
             return []
         if not (found := self._judged(state)):
@@ -125,16 +128,29 @@ class _Search:
         return self._departures(found, 1.0, descents - 1) if descents else []
 
     def _departures(self, found: Instability, size: float, descents: int) -> list[State]:
+        """`size` is that of the disturbance, over its natural amplitude."""
+        paths, system = self.paths, found.state.system
         reached: list[State] = []
         with suppress(*FAILURES):
-            disturbance = size * natural_disturbance(self.paths, found)
-            disturbance *= np.sign(np.sum(disturbance * found.state.system.shares)) or 1.0
+            disturbance = natural_disturbance(paths, found)
+            paths.least_amplitude = paths.least_amplitude or _SEED * paths.length(system, disturbance)
+            disturbance *= np.sign(np.sum(disturbance * system.shares)) or 1.0
             for sign in (1, -1):
                 with suppress(*FAILURES):
-                    end = self.paths.relaxed(found.state.plus(sign * disturbance), found.inertia, found.rate)
-                    if not (self._entry(end) and self._judged(end)) or size < 1:  # or it has come round in a circle
-                        reached += self._stable_from(end, descents)
+                    start = found.state.plus(sign * size * disturbance)
+                    end = self._sharpened(paths.relaxed(start, found.inertia, found.rate))
+                    is_circle = size == 1 and self._entry(end) and self._judged(end)
+                    reached += [] if is_circle else self._stable_from(end, descents)
         return self._distinct(reached)
+
+    def _sharpened(self, state: State) -> State:
+        """Two rough states may be one, where the equations magnify errors."""
+        if entry := self._entry(state):
+            return entry[0]
+        try:
+            return self.settle(state, None) if self.level.adaptive else state
+        except Stalled:  # which is raised again if this state is chosen
+            return state
 
     def _by_any_means(self) -> tuple[State, list[str]]:
         """No path leads from rest to a state, so Newton's method starts wherever it can."""
@@ -142,7 +158,7 @@ class _Search:
         if self.folds and self._is_cheap:
             for start in _scattered_starts(self.paths):
                 with suppress(*FAILURES):
-                    reached.append(self.paths.nearest(start))
+                    reached.append(self._sharpened(self.paths.nearest(start)))
         try:
             reached = self._distinct(reached or [self.settle(_finite_start(self.paths), None)])
         except Stalled:
@@ -156,21 +172,27 @@ class _Search:
         stable = self._distinct([end for state in reached for end in self._stable_from(state)])
         return self._answer(stable or reached)
 
-    def _answer(self, claimants: list[State]) -> tuple[State, list[str]]:
+    def _answer(self, claimants: list[State], may_retry: bool = True) -> tuple[State, list[str]]:
         if len(claimants) > 1:
             lines = "".join(f"\n  {self._listed(state)}" for state, _ in self._ranked())
             raise ProblemError(
                 f"the problem has several steady states, and nothing in it favours one. Add the guess of one:{lines}"
             )
         chosen = claimants[0]
-        notes = []
-        if self._judged(chosen):
-            notes.append(
-                "This steady state is unstable: a small disturbance of it would grow. No stable one was found."
-            )
+        notes = self._notes(chosen)
+        settled = self.settle(chosen, notes)
+        if not self.level.adaptive or self.paths.alike(settled, chosen) or not may_retry:
+            return settled, notes
+        # A finer mesh has no such state, so the one that it has instead is judged afresh.
+        self.known = [entry for entry in self.known if not self.paths.alike(entry[0], chosen)]
+        return self._answer(self._stable_from(settled) or [settled], may_retry=False)
+
+    def _notes(self, chosen: State) -> list[str]:
         others = [state for state, _ in self._ranked() if not self.paths.alike(state, chosen)]
-        notes += [f"Another steady state was found: {self._listed(state)}" for state in others]
-        return self.settle(chosen, notes), notes
+        notes = [f"Another steady state was found: {self._listed(state)}" for state in others]
+        if self._judged(chosen):
+            return ["This steady state is unstable: a small disturbance would grow. No stable one was found.", *notes]
+        return notes
 
     def _ranked(self) -> list[tuple[State, Instability | None]]:
         return sorted(self.known, key=lambda entry: entry[1] is not None)
@@ -207,11 +229,12 @@ def _rest_states(rest: State) -> Iterator[State]:
     """The uniform state that the conditions suggest. If the equations degenerate there, one above it, or below."""
     scales = field_scales(rest.system.plan.statement)
     lift = rest.system.spread({name: scale.size for name, scale in scales.items()})
-    for state in (rest, rest.plus(lift)):
-        if np.isfinite(state.residual()).all():
+    poles = Poles(rest.system)
+    on_a_barrier = poles and poles.reach(rest.values + _NUDGE * lift, -2 * _NUDGE * lift) < 1
+    lift *= 1 if np.isfinite(rest.plus(lift).residual()).all() else -1
+    for share in (_SLIGHT, 1.0) if on_a_barrier else (0.0, 1.0):
+        if np.isfinite((state := rest.plus(share * lift)).residual()).all():
             yield state
-    if not np.isfinite(state.residual()).all() and np.isfinite(rest.plus(-lift).residual()).all():
-        yield rest.plus(-lift)
 
 
 def _finite_start(paths: Paths) -> State:

@@ -17,6 +17,7 @@ from pdsl.solvers.reference.corrector import FAILURES, Corrector, State
 from pdsl.solvers.reference.inertia import Capacity, lopsided, natural_rates
 from pdsl.solvers.reference.level import Level, Outcome
 from pdsl.solvers.reference.meshing import cell_errors, graded, graded_for_layers, halved, refined, with_missed_peaks
+from pdsl.solvers.reference.poles import with_dead_zones
 from pdsl.solvers.reference.refusals import singular_problem
 from pdsl.solvers.reference.saving import restored_mesh, saved_mesh
 from pdsl.solvers.reference.states import guessed_state, natural_state
@@ -28,7 +29,7 @@ _GAIN_SIZE = 200_000  # unknowns; a singular problem shows on smaller grids firs
 
 def solve_steady(level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
     """The first pass chooses among a nonlinear problem's states. Later ones refine that state, and keep its notes."""
-    level = replace(level, plan=with_matched_tractions(level.plan))
+    level = replace(level, plan=with_dead_zones(with_matched_tractions(level.plan)))
     saved = level.memo.saved
     system = level.system(restored_mesh(saved["mesh"]) if saved else mesh)
     solver = _Solver(level, system)
@@ -44,7 +45,7 @@ def solve_steady(level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
         if system.linear:
             state, notes = solver.settle(state, []), []
         elif level.plan.statement.guess:
-            state, notes = guessed_state(level, _guess, state, solver.settle)
+            state, notes = guessed_state(level, state.system, _guess, solver.settle)
         else:
             state, notes = natural_state(level, state, solver.settle)
     system = state.system
@@ -136,5 +137,8 @@ def _explained(state: State, failure: Exception) -> Exception:
             return Stalled(f"{what[0].upper()}{what[1:]} has no finite value in parts of the domain.{advice}")
     if system.linear:
         return singular_problem()
-    advice = "Try another `guess`, or none." if system.plan.statement.guess else "Give a `guess` near the solution."
-    return Stalled(f"Newton's method failed, with damping and then with continuation: {failure}. {advice}")
+    advice = "try another `guess`, or none" if system.plan.statement.guess else "give a `guess` near it"
+    return Stalled(
+        f"Newton's method failed, with damping and then with continuation: {failure}. "
+        f"If there is a steady state, {advice}."
+    )
