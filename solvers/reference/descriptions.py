@@ -27,7 +27,7 @@ def description(paths: Paths, state: State, mark: str) -> str:
     """Such as 'u from 0 to 4.09 (unstable), with guess: {"u": "2.5 - 1.7*cos(6.2832*x)"}'."""
     system = state.system
     is_rounding = system.norms(state.values) < _ROUNDING * paths.length(system, state.values) * paths.sizes
-    state = State(system, np.where(system.spread(is_rounding), 0.0, state.values))
+    state = State(system, state.values * system.spread(np.where(is_rounding, 0.0, 1.0)))
     return f"{_ranges(state)}{mark}, with guess: {_guess(paths, state)}"
 
 

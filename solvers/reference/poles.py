@@ -19,6 +19,7 @@ from pdsl.compiler.grid.plan import FieldPlan, Plan
 from pdsl.compiler.grid.projection import Difference, Projected
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.subterms import denominator
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Convolve, If, Integral, Slot, partial, slots, symbol
@@ -193,18 +194,12 @@ def _levels(statement: Statement, node: Expr) -> Iterator[tuple[_Kind, Expr]]:
     argument, name = node.args[0], node.func.__name__
     if not slots(argument):
         return
-    if node.is_Pow:
-        if _is_root(statement, node):
-            yield _Kind.RADICAND, argument
-        elif not _exponent(statement, node) >= 0:
-            yield _Kind.DENOMINATOR, argument
-    elif name in ("log", "coth", "csch"):
-        yield _Kind.DENOMINATOR, argument
-    elif name in ("tan", "sec"):
-        yield _Kind.DENOMINATOR, sympy.cos(argument)
-    elif name in ("cot", "csc"):
-        yield _Kind.DENOMINATOR, sympy.sin(argument)
-    elif name in ("asin", "acos", "atanh"):
+    if node.is_Pow and _is_root(statement, node):
+        yield _Kind.RADICAND, argument
+    elif (divisor := denominator(node)) is not None:
+        if not (node.is_Pow and _exponent(statement, node) >= 0):
+            yield _Kind.DENOMINATOR, divisor
+    elif name in ("asin", "acos"):
         yield _Kind.RADICAND, 1 - argument**2
     elif name == "acosh":
         yield _Kind.RADICAND, argument - 1

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from pdsl.compiler.grid.blocks import Point
-from pdsl.compiler.grid.lookout import missed_peaks
 from pdsl.compiler.grid.mesh import Mesh
+from pdsl.compiler.grid.resolution import unresolved_cells
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.grid.tractions import with_matched_tractions
 from pdsl.compiler.scales import field_scales
@@ -86,7 +86,7 @@ class _Solver:
             try:
                 state = self._solved(state)
                 errors = cell_errors(system, state.values, self.allowed(state)) if level.adaptive else {}
-                missed = missed_peaks(system.suspects, Point([state.values]))
+                missed = unresolved_cells(system.watched, Point([state.values]))
                 finer = refined(level.plan, system.mesh, with_missed_peaks(errors, missed))
             except FAILURES as failure:
                 # A mesh can be too coarse to have a solution at all, most often at its ends.
