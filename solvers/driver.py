@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from pdsl import defaults
-from pdsl.compiler.sightlines import too_narrow
+from pdsl.compiler.audit import Answer, Defect, audit
+from pdsl.compiler.cancellation import check_cancellation
 from pdsl.compiler.spans import check_table_spans
-from pdsl.compiler.spots import ignored_spot
 from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.statement import Statement
 from pdsl.numerics.threads import one_blas_thread
@@ -34,6 +34,8 @@ __all__ = ["make_task", "objections", "solve"]
 _REFERENCE_SHARE = 0.25  # of tol, for the reference solution's own error
 _SAMPLING_SLACK = 1.25  # a network's difference from it is taken at points, which may under-rate it by that much
 _REFERENCE = FiniteDifferences(memory_gb=0.3)  # a larger grid would cost more than the answer that it checks
+_USEFUL_ERROR = 0.1  # nobody wants an answer that is further off
+_RETURNS = 3  # to the place of a defect, which must halve it
 _REFERENCE_STEPS = 8000  # and so would more steps than these
 
 
@@ -65,11 +67,15 @@ def solve(
         with keeper.guarding(Stalled, OutOfTime), np.errstate(all="ignore"):
             solution = run.until_checked()
             check_table_spans(statement, solution.fields, tol)
+            check_cancellation(statement, solution.fields, solution.report.scales, tol)
     except Stalled as stall:
-        raise ConvergenceError(f"{run.summary()} {stall}", run.attempt()) from None
+        raise run.failure(str(stall)) from None
     except OutOfTime:
-        advice = f"It ran out of its {max_seconds:g} s. Allow a larger max_seconds or a looser tol."
-        raise ConvergenceError(f"{run.summary()} {advice}", run.attempt()) from None
+        raise run.failure(
+            f"It ran out of its {max_seconds:g} s. Allow a larger max_seconds{run.looser_tol()}."
+        ) from None
+    except MemoryError:
+        raise run.failure(f"It ran out of memory. Free some{run.looser_tol()}.") from None
     except KeyboardInterrupt as interrupt:
         interrupt.solution = run.attempt()  # type: ignore[attr-defined]
         raise
@@ -121,6 +127,7 @@ class _Run:
         self.error = best.error_estimate if best else float("inf")
         self.history: list[tuple[float, float]] = [(seconds, error) for seconds, error in saved.get("history", ())]
         self.steps_left = float("inf")
+        self.defects: list[Defect] = []  # the worst of each audit that has failed in a row
 
     def _keep(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -153,23 +160,44 @@ class _Run:
                 while not solution.error_estimate <= self.task.tol:
                     solution = self._judge(candidates.send(solution.error_estimate), reference)
             except StopIteration:
-                raise Stalled("It has nothing more to try. Allow a looser tol.") from None
-        if self.solver.checked_by_reference and not reference:
-            self._distrust_narrow_peaks(solution)
+                raise Stalled("It has nothing more to try.") from None
         return solution
 
-    def _distrust_narrow_peaks(self, solution: Solution) -> None:
-        """A method's own check samples the domain, and would not have met them."""
-        statement, fields = self.statement, solution.fields
-        if relation := too_narrow(statement, fields) or ignored_spot(statement, fields, self.task.tol):
-            unknown = dataclasses.replace(solution.report, errors=dict.fromkeys(solution.fields, float("inf")))
-            self.best, self.error = dataclasses.replace(solution, report=unknown), float("inf")
-            raise Stalled(
-                f"A term in {relation.origin.cite()} peaks over too narrow a range of the solution for its check "
-                "to see. Widen the peak, or state the problem on a box, which fd can take."
-            )
+    def _audited(self, candidate: Candidate, solution: Solution) -> Solution:
+        """The solution with what the audit checked, or with the size of its defect as its error."""
+        report, task = solution.report, self.task
+        assert solution.companion is not None
+        answer = Answer(
+            self.statement, solution.fields, solution.companion, report.scales, task.tol, lambda: task.tick("auditing")
+        )
+        findings = audit(answer)
+        if not findings.defects:
+            self.defects.clear()
+            return dataclasses.replace(solution, report=dataclasses.replace(report, audit=findings.summary(task.tol)))
+        self.defects.append(worst := findings.defects[0])
+        if len(self.defects) > _RETURNS and not worst.size < self.defects[-1 - _RETURNS].size / 2:
+            raise Stalled("Refining there does not mend it.")
+        if candidate.revisit:
+            candidate.revisit(findings.defects)
+        errors = dict.fromkeys(solution.fields, worst.size)
+        return dataclasses.replace(solution, report=dataclasses.replace(report, errors=errors))
 
-    def summary(self) -> str:
+    def failure(self, reason: str) -> ConvergenceError:
+        """The error to raise, unless the user's own formula has lost the digits that were needed."""
+        fields, scales = (self.best.fields, self.best.report.scales) if self.best else (None, None)
+        check_cancellation(self.statement, fields, scales, self.task.tol)
+        return ConvergenceError(f"{self._summary()} {reason}", self.attempt())
+
+    def looser_tol(self) -> str:
+        """A further piece of advice, if some answer has come near enough for it to be true."""
+        if self.defects or not self.error < _USEFUL_ERROR:
+            return ""
+        return f", or a looser tol, such as {10 ** np.ceil(np.log10(self.error)):g}"
+
+    def _summary(self) -> str:
+        if self.defects:
+            worst = self.defects[-1]
+            return f"{self.solver.name}'s answer fails its audit: {worst.relation.origin.cite()} {worst.what}."
         if self.error == float("inf"):
             return f"{self.solver.name} reached no answer that it could check."
         return f"{self.solver.name} reached an estimated error of {self.error:.1e}, not {self.task.tol:g}."
@@ -185,6 +213,7 @@ class _Run:
         if self.reference.get("tol", 1.0) > self.task.tol:
             found = self._reference_solution()
             self.reference = {"tol": self.task.tol, "found": found and (found.fields, found.error_estimate)}
+            self.reference |= {"audit": found.report.audit, "notes": list(found.report.notes)} if found else {}
         if not self.reference["found"]:
             return None
         fields, error = self.reference["found"]
@@ -199,7 +228,7 @@ class _Run:
         try:
             return run.until_checked()
         except Stalled:
-            return run.best if run.error <= self.task.tol / 2 else None
+            return run.best if run.error <= self.task.tol / 2 and not run.defects else None
 
     def _judge(self, candidate: Candidate, reference: Comparison | None) -> Solution:
         comparison = reference or candidate.compare()
@@ -214,6 +243,8 @@ class _Run:
                 errors = {name: max(error, _SAMPLING_SLACK * gaps[name]) for name, error in errors.items()}
         seconds, error = time.monotonic() - self.began, max(errors.values())
         self.history.append((seconds, error))
+        # Within tol of an answer that passed the audit, a candidate could fail it only by what that one would.
+        vouched = reference and self.reference.get("audit")
         report = Report(
             method=self.solver.name,
             options=options_of(self.solver),
@@ -228,9 +259,13 @@ class _Run:
             margin=comparison.margin if comparison else 0.0,
             history=tuple(self.history),
             details=candidate.details,
-            notes=candidate.notes,
+            notes=tuple(dict.fromkeys([*candidate.notes, *(self.reference.get("notes", ()) if reference else ())])),
+            audit=f"in that solution, {vouched}" if vouched and error <= self.task.tol else "",
         )
         solution = Solution(self.statement, candidate.fields, comparison.fields if comparison else None, report)
+        if error <= self.task.tol and not vouched:
+            solution = self._audited(candidate, solution)
+            error = solution.error_estimate
         if error <= self.error:
             self.best, self.error = solution, error
         return solution

@@ -6,11 +6,14 @@ import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.evaluation import evaluate, inside
+from pdsl.compiler.features import feature_edges
 from pdsl.compiler.integrals import as_plain_integrals
+from pdsl.compiler.subterms import uses_of_parts
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import NEARNESS, Relation, Statement
-from pdsl.language.symbols import If, Integral, Lookup, slots
+from pdsl.language.symbols import Integral, Lookup, slots
+from pdsl.numerics.polynomials import subdivided
 
 _POINTS = 100_000
 
@@ -42,10 +45,7 @@ def _calls(expression: Expr, used: Expr, integrals: tuple[Expr, ...]) -> Iterato
     """Each call of a table, an expression that is positive where its value is used, and the integrals around it."""
     if isinstance(expression, Lookup):
         yield expression, used, integrals
-    uses = [used] * len(expression.args)
-    if isinstance(expression, If):
-        uses[1:] = If(expression.args[0], used, 0), If(expression.args[0], 0, used)
-    for position, (part, use) in enumerate(zip(expression.args, uses)):
+    for position, (part, use) in enumerate(zip(expression.args, uses_of_parts(expression, used))):
         is_integrand = expression.func == Integral and position == 0
         yield from _calls(part, use, (*integrals, expression) if is_integrand else integrals)
 
@@ -53,10 +53,12 @@ def _calls(expression: Expr, used: Expr, integrals: tuple[Expr, ...]) -> Iterato
 def _places(
     statement: Statement, relation: Relation, fields: Mapping[str, Field], integrals: tuple[Expr, ...]
 ) -> dict[str, Floats]:
-    """An even grid over the relation's place, and between the limits of each integral."""
+    """A grid over the relation's place, and between the limits of each integral, as fine as the data and the answer."""
     count = min(2001, max(3, int(_POINTS ** (1 / max(len(relation.free) + len(integrals), 1)))))
     axes = [
-        np.linspace(*bounds, count) if name in relation.free else np.array([relation.fixed.get(name, bounds[0])])
+        _axis(statement, fields, name, count)
+        if name in relation.free
+        else np.array([relation.fixed.get(name, bounds[0])])
         for name, bounds in statement.domain.items()
     ]
     grid = np.ix_(*axes, *[np.linspace(0, 1, count)] * len(integrals))
@@ -65,3 +67,11 @@ def _places(
         lower, upper = (evaluate(statement, limit, fields, points) for limit in integral.args[2:])
         points[integral.args[1].name] = lower + (upper - lower) * share
     return points
+
+
+def _axis(statement: Statement, fields: Mapping[str, Field], name: str, count: int) -> Floats:
+    """About `count` points, but never fewer than the edges between which the data and the fields vary little."""
+    lower, upper = statement.domain[name]
+    edges = np.unique(np.concatenate([feature_edges(statement)[name], *(f.breaks(name) for f in fields.values())]))
+    edges = edges[(lower <= edges) & (edges <= upper)]
+    return subdivided(edges, np.ceil(count / 2 * (np.diff(edges) / (upper - lower) + 1 / len(edges))).astype(int))

@@ -131,7 +131,7 @@ class _Search:
         demands = np.concatenate([demands for _, demands in self.cut])
         if len(singular):
             with np.errstate(all="ignore"):
-                unsettled = self._demands(singular).any(axis=2)
+                unsettled = np.asarray(self._demands(singular).any(axis=2))
             for middle, nodes in zip(singular.middles, unsettled):
                 near = (np.abs(boxes.middles - middle) <= _SURROUNDINGS * boxes.widths).all(axis=1)
                 demands[np.ix_(near, nodes)] = False

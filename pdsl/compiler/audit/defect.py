@@ -14,4 +14,14 @@ class Defect:
     relation: Relation
     size: float  # relative, to be compared with tol
     cells: Mapping[str, Floats]
-    what: str  # a clause that follows the relation's citation, such as "is out of balance by 12%"
+    what: str  # a clause that follows the relation's citation, such as "is not satisfied near x = 2"
+
+
+def out_of_balance(relation: Relation, size: float, cells: Mapping[str, Floats]) -> Defect:
+    return Defect(relation, size, cells, f"is not satisfied{near(cells)}, by a relative {size:.1e}")
+
+
+def near(cells: Mapping[str, Floats]) -> str:
+    """Names the first of the places, if they have coordinates."""
+    place = ", ".join(f"{name} = {ends[0].mean():.4g}" for name, ends in cells.items())
+    return f" near {place}" if place else ""

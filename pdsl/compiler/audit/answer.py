@@ -1,0 +1,69 @@
+"""The answer under audit: its values at points, and how far each may be off."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from sympy import Expr
+
+from pdsl.compiler.evaluation import evaluate
+from pdsl.fields.base import Field, Floats
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Slot
+from pdsl.numerics.intervals import Interval
+
+Points = Mapping[str, Floats]
+
+# What two approximations disagree on is the error estimate's business. An error that shrinks by only a quarter from
+# one to the next is three times their difference.
+EXPLAINED = 3.0
+_ROUNDING = 1e-13  # of a value: rounding in a solve and in interpolating its result
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`companion` is the second approximation that it was compared with, and `scales` are what `tol` is relative to."""
+
+    statement: Statement
+    fields: Mapping[str, Field]
+    companion: Mapping[str, Field]
+    scales: Mapping[str, float]
+    tol: float
+    tick: Callable[[], None] = lambda: None  # may end the audit by raising
+
+    @property
+    def is_on_grids(self) -> bool:
+        return all(field.kind == "grid" for field in self.fields.values())
+
+    def values(self, item: Expr, points: Points, companion: bool = False) -> Floats:
+        """A coordinate, a slot or an integral, at points that broadcast."""
+        if item.is_Symbol and not Slot.of(item):
+            return points[item.name]
+        return evaluate(self.statement, item, self.companion if companion else self.fields, points, coarse=companion)
+
+    def within_tol(
+        self, inputs: Sequence[Expr], values: Sequence[Floats], least: float, share: Floats | float = 1.0
+    ) -> list[Interval | Floats]:
+        """Each input, give or take that `share` of what `tol` allows it.
+
+        A value may be off by tol times its field's scale. A derivative may be off by tol times itself, and by `least`
+        times what an error as wide as the domain would make of it.
+        """
+        widened: list[Interval | Floats] = []
+        for item, value in zip(inputs, values):
+            slot = Slot.of(item) if item.is_Symbol else None
+            if item.is_Symbol and not slot:
+                widened.append(value)
+                continue
+            size = np.abs(value)
+            if not slot:
+                allowed = size + np.nanmax(size, initial=0.0)
+            elif slot.derivative:
+                allowed = size + least * self.scales[slot.field] / np.prod(
+                    [*map(self.statement.length, slot.derivative)]
+                )
+            else:
+                allowed = self.scales[slot.field]
+            margin = self.tol * share * allowed + _ROUNDING * size
+            widened.append(Interval(value - margin, value + margin))
+        return widened

@@ -1,0 +1,111 @@
+"""What must add up on any part of the domain, read off a relation as it was written.
+
+The integral of a term c dF/dx over a cell is taken as c F on its faces, plus the integral of (c - c on the face) dF/dx.
+So a jump in F counts, as the impulse that it is, whether or not anything expected one there. For a `div` this is the
+divergence theorem. What F differentiates in turn, such as a beam's moment or the field itself, must not jump either,
+which makes one more balance for each depth.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.subterms import is_opaque
+from pdsl.language.statement import Relation, Statement
+from pdsl.language.symbols import Diff, Slot, expand_derivatives, outer_derivatives, partial
+
+
+@dataclass(frozen=True)
+class Flux:
+    """The term `factor` times the derivative of `quantity` along a coordinate. `change` is that, between jumps."""
+
+    coordinate: str
+    factor: Expr
+    quantity: Expr
+    change: Expr
+
+
+@dataclass(frozen=True)
+class Balance:
+    """`residual` integrates to zero once the `fluxes` are taken to the faces. Its allowance is that of `terms`."""
+
+    residual: Expr
+    fluxes: tuple[Flux, ...]
+    terms: Expr
+
+
+class Balances:
+    """A relation's balances, of which the first is the relation itself, with the kernels that evaluate them."""
+
+    def __init__(self, statement: Statement, relation: Relation, with_faces: bool) -> None:
+        self.relation = relation
+        self.is_equation = any(relation is equation for equation in statement.equations)
+        self.balances = [Balance(relation.residual, (), relation.residual)]
+        if with_faces and self.is_equation:
+            fields = tuple(statement.fields.items())
+            self.balances = _with_faces(relation.written, relation.residual, relation.free, fields)
+        fluxes = [flux for balance in self.balances for flux in balance.fluxes]
+        pointwise = [balance.residual for balance in self.balances]
+        pointwise += [part for flux in fluxes for part in (flux.factor, flux.quantity, flux.change)]
+        self.inputs = inputs_of(statement, pointwise)
+        self.pointwise = Kernel(statement, pointwise, self.inputs)
+        allowed = [*(balance.terms for balance in self.balances), *(flux.quantity for flux in fluxes)]
+        self.allowed = Kernel(statement, allowed, self.inputs)
+
+
+def inputs_of(statement: Statement, expressions: list[Expr]) -> list[Expr]:
+    """The coordinates, slots and integrals that the expressions are made of."""
+    found = dict.fromkeys(leaf for expression in expressions for leaf in _leaves(expression))
+    return [leaf for leaf in found if not (leaf.is_Symbol and leaf.name in statement.parameters)]
+
+
+def _leaves(node: Expr) -> Iterator[Expr]:
+    if node.is_Symbol or is_opaque(node):
+        yield node
+    else:
+        for part in node.args:
+            yield from _leaves(part)
+
+
+Fields = tuple[tuple[str, tuple[str, ...]], ...]
+
+
+@lru_cache(maxsize=256)
+def _with_faces(written: Expr, residual: Expr, free: tuple[str, ...], fields: Fields) -> list[Balance]:
+    def expanded(factor: Expr, term: Expr, quantity: Expr, coordinate: str) -> Flux:
+        return Flux(coordinate, *(expand_derivatives(part, dict(fields)) for part in (factor, quantity, term)))
+
+    outer = list(_derivatives(written, free))
+    balances = [Balance(residual, tuple(expanded(*found) for found in outer), residual)]
+    for coordinate in free:
+        current = [found for found in outer if found[3] == coordinate]
+        while current := [
+            (factor * inner, term, operand, coordinate)
+            for factor, _, quantity, _ in current
+            for inner, term, operand, _ in _derivatives(quantity, (coordinate,))
+        ]:
+            fluxes = tuple(expanded(*found) for found in current)
+            balances.append(Balance(sympy.S.Zero, fluxes, sympy.Add(*(flux.factor * flux.change for flux in fluxes))))
+    return balances
+
+
+def _derivatives(expression: Expr, along: tuple[str, ...]) -> Iterator[tuple[Expr, Expr, Expr, str]]:
+    """For each outermost derivative along these coordinates: its factor, itself, its operand and its coordinate."""
+    hidden = {term: sympy.Dummy(real=True) for term in outer_derivatives(expression)}
+    shown = {name: term for term, name in hidden.items()}
+    outer = expression.xreplace(hidden)
+    for leaf in dict.fromkeys(_leaves(outer)):
+        term = shown.get(leaf, leaf)
+        if term.func == Diff:
+            operand, coordinate = term.args[0], term.args[1].name
+        elif term.is_Symbol and (slot := Slot.of(term)) and slot.derivative and not slot.at:
+            coordinate = slot.derivative[-1]
+            operand = replace(slot, derivative=slot.derivative[:-1]).symbol
+        else:
+            continue
+        if coordinate in along:
+            yield partial(outer, leaf).xreplace(shown), term, operand, coordinate

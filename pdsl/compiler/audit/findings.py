@@ -1,0 +1,83 @@
+"""The audit of a whole statement, and what it found."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdsl.compiler.audit.answer import Answer
+from pdsl.compiler.audit.balances import Balances
+from pdsl.compiler.audit.cells import CellAudit
+from pdsl.compiler.audit.defect import Defect
+from pdsl.compiler.audit.nodes import GAUSS_POINTS, Nodes
+from pdsl.compiler.audit.parts import parts_of
+from pdsl.compiler.audit.points import audit_points
+from pdsl.compiler.domain import domain_of
+from pdsl.compiler.evaluation import coordinates_of
+from pdsl.compiler.integrals import as_plain_integrals, nesting
+from pdsl.fields.grid import GridField
+from pdsl.language.statement import Relation
+from pdsl.language.symbols import nonlocal_terms, slots
+
+# Nodes for the parts of one relation, and as many again for cutting them. A grid gets as many as it has values.
+_FEWEST_NODES = 20_000
+_MOST_NODES = 1_500_000
+_NODES_WITH_INTEGRALS = 1500  # where each has an integral of its own
+_SCATTERED = 4096
+_SCATTERED_WITH_INTEGRALS = 6  # where each has a multiple integral of its own
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`defects` are worst first. `noticed` is the smallest defect, in the sense of tol, that could not have passed."""
+
+    defects: list[Defect]
+    equations: int
+    conditions: int
+    noticed: float
+
+    def summary(self, tol: float) -> str:
+        """What was checked, for an answer that passed."""
+        held = " and ".join(
+            f"{count} {noun}{'s' * (count > 1)}"
+            for count, noun in ((self.equations, "equation"), (self.conditions, "condition"))
+            if count
+        )
+        coarser = f", in places only to {self.noticed:.0e}" if self.noticed > 3 * tol else ""
+        return f"{held} integrated as written, and found to hold{coarser}"
+
+
+def audit(answer: Answer) -> Findings:
+    statement = answer.statement
+    shared: dict[tuple[object, ...], Nodes] = {}
+    with np.errstate(all="ignore"):
+        verdicts = [_audited(answer, relation, shared) for relation in statement.relations]
+    defects = sorted((defect for defect, _ in verdicts if defect), key=lambda defect: -defect.size)
+    lines = len({id(relation.origin) for relation in statement.conditions})  # `on boundary` makes one for each face
+    return Findings(defects, len(statement.equations), lines, max(noticed for _, noticed in verdicts))
+
+
+def _audited(
+    answer: Answer, relation: Relation, shared: dict[tuple[object, ...], Nodes]
+) -> tuple[Defect | None, float]:
+    statement = answer.statement
+    answer.tick()
+    place = domain_of(statement).place(relation)
+    depth = max(
+        (
+            nesting(as_plain_integrals(statement, term)) + len(coordinates_of(statement, term)) - 1
+            for term in nonlocal_terms(relation.residual)
+            if coordinates_of(statement, term)
+        ),
+        default=0,
+    )
+    if len(relation.free) not in GAUSS_POINTS or depth > 2:
+        count = _SCATTERED_WITH_INTEGRALS if depth > 1 else _SCATTERED
+        return audit_points(answer, Balances(statement, relation, with_faces=False), place, count), answer.tol
+    grids = [answer.fields[slot.field] for slot in slots(relation.residual)]
+    size = max((field.values.size for field in grids if isinstance(field, GridField)), default=0)
+    nodes = _NODES_WITH_INTEGRALS if depth else int(np.clip(size, _FEWEST_NODES, _MOST_NODES))
+    cells = nodes // (GAUSS_POINTS[len(relation.free)] + 2) ** len(relation.free)
+    parts = parts_of(answer, relation, cells)
+    key = (relation.free, tuple(relation.fixed.items()), parts.upper.tobytes())
+    first = shared.setdefault(key, Nodes(answer, relation.free, relation.fixed, parts))
+    return CellAudit(answer, Balances(statement, relation, with_faces=True), place, first, max(cells, 32)).run()

@@ -1,0 +1,141 @@
+"""The balances of a relation, integrated over cells: whole ones with their faces, and those that a boundary cuts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdsl.compiler.audit.answer import EXPLAINED, Answer
+from pdsl.compiler.audit.balances import Balance, Balances
+from pdsl.compiler.audit.nodes import Nodes
+from pdsl.compiler.cut_cells import Rule
+from pdsl.fields.base import Floats
+
+# An error of tol as wide as the domain changes a derivative by tol in natural units. Conditions are allowed that.
+# Equations are allowed less, since in a good conductor it would be more than the whole flux through a poor one.
+_LEAST_IN_CONDITIONS = 1.0
+_LEAST_IN_EQUATIONS = 1e-3
+
+
+@dataclass(frozen=True)
+class Sums:
+    """As (balances, cells): the integral that should vanish, and what an answer within tol could make of it.
+
+    `flow` is (balances, axes, cells): the same allowance for the fluxes along each axis, integrated over the cell.
+    """
+
+    defect: Floats
+    allowed: Floats
+    flow: Floats
+
+
+class WholeCells:
+    """Integrals over cells that lie wholly in the relation's place."""
+
+    def __init__(self, balances: Balances, nodes: Nodes) -> None:
+        self._balances, self.nodes = balances, nodes
+        self._volumes = nodes.cells.widths.prod(axis=1)
+
+    def sums(self, share: Floats) -> Sums:
+        """`share` scales tol in each cell."""
+        nodes, balances = self.nodes, self._balances.balances
+        defect = np.empty((len(balances), len(nodes.cells)))
+        factors = []
+        for row, (residual, fluxes) in enumerate(self._evaluated()):
+            defect[row] = nodes.mean(nodes.interior(residual))
+            weights = nodes.line_weights
+            for axis, factor, quantity, change in fluxes:
+                ends = np.moveaxis(nodes.interior(quantity, but=axis), axis + 1, -1)
+                rise = (ends[..., -1] - ends[..., 0]) / nodes.per_cell(nodes.cells.widths[:, axis], ends.ndim - 1)
+                smooth_rise = np.moveaxis(nodes.interior(change), axis + 1, -1) @ weights
+                on_face = nodes.interior(factor).take(0, axis + 1)
+                defect[row] += nodes.mean(on_face * (rise - smooth_rise))
+                factors.append((row, axis, factor))
+        # The allowances need no accuracy, so a few of the nodes serve.
+        values = [nodes.few(nodes.values(item)) for item in self._balances.inputs]
+        widths = _widths(nodes.answer, self._balances, values, nodes.per_cell(share, len(nodes.shape)))
+        allowed = np.array([nodes.average(width) for width in widths[: len(balances)]])
+        flow = np.zeros((len(balances), len(nodes.names), len(nodes.cells)))
+        for (row, axis, factor), width in zip(factors, widths[len(balances) :]):
+            flow[row, axis] += nodes.average(np.abs(nodes.few(factor)) * width)
+        return Sums(defect * self._volumes, allowed * self._volumes, flow * self._volumes)
+
+    def doubts(self) -> tuple[Floats, Floats]:
+        """How much of each defect the companion's difference explains, and the error of quadrature along each axis."""
+        nodes, count = self.nodes, len(self._balances.balances)
+        explained = np.zeros((count, len(nodes.cells)))
+        errors = np.zeros((count, len(nodes.names), len(nodes.cells)))
+        for row, (ours, theirs) in enumerate(zip(self._integrands(), self._integrands(companion=True))):
+            for (across, values), (_, others) in zip(ours, theirs):
+                per_volume = 1 if across is None else 1 / nodes.cells.widths[:, across]
+                explained[row] += per_volume * nodes.mean(_inner(np.abs(values - others)))
+                for position, axis in enumerate(axis for axis in range(len(nodes.names)) if axis != across):
+                    errors[row, axis] += per_volume * nodes.mean_error(_inner(values, but=position), position)
+        return EXPLAINED * explained * self._volumes, errors * self._volumes
+
+    def _integrands(self, companion: bool = False) -> Iterator[list[tuple[int | None, Floats]]]:
+        """For each balance, what is integrated over the cell, and over each face, with the axis across that face."""
+        shape = self.nodes.shape
+        for residual, fluxes in self._evaluated(companion):
+            rest, crossing = np.array(np.broadcast_to(residual, shape)), dict[int, Floats]()
+            for axis, factor, quantity, change in fluxes:
+                rest -= factor * change
+                crossing[axis] = crossing.get(axis, np.zeros(shape)) + factor * quantity
+            faces = [(axis, np.asarray(flux.take(end, axis + 1))) for axis, flux in crossing.items() for end in (0, -1)]
+            yield [(None, rest), *faces]
+
+    def _evaluated(self, companion: bool = False) -> Iterator[tuple[Floats, list[tuple[int, Floats, Floats, Floats]]]]:
+        """Each balance's residual and fluxes: the axis, the factor beside the upper face, the quantity, its change."""
+        nodes, balances = self.nodes, self._balances.balances
+        results = self._balances.pointwise(*(nodes.values(item, companion) for item in self._balances.inputs))
+        rest = iter(results[len(balances) :])
+
+        def fluxes(balance: Balance) -> Iterator[tuple[int, Floats, Floats, Floats]]:
+            for flux, factor, quantity, change in zip(balance.fluxes, rest, rest, rest):
+                axis = nodes.names.index(flux.coordinate)
+                if np.ndim(factor) and factor.shape[axis + 1] > 1:
+                    factor = factor.take([-2], axis + 1)
+                yield axis, np.where(np.isfinite(factor), factor, 0.0), quantity, change
+
+        return ((residual, list(fluxes(balance))) for residual, balance in zip(results, balances))
+
+
+class CutCells:
+    """Integrals by a rule whose points are labelled by cell. Only the relation's own residual enters, with no faces."""
+
+    def __init__(self, balances: Balances, answer: Answer, rule: Rule, count: int) -> None:
+        self._balances, self._answer, self._rule, self._count = balances, answer, rule, count
+        self.points = dict(zip(answer.statement.coordinates, rule.points.T))
+        self.values = [answer.values(item, self.points) for item in balances.inputs]
+        self._residual = balances.pointwise(*self.values)[0] + np.zeros(len(rule.weights))
+
+    def sums(self, share: Floats) -> Sums:
+        width = _widths(self._answer, self._balances, self.values, share[self._rule.cell])[0]
+        flow = np.zeros((len(self._balances.balances), len(self._balances.relation.free), self._count))
+        return Sums(self._integral(self._residual), self._integral(width), flow)
+
+    def doubts(self) -> tuple[Floats, Floats]:
+        values = [self._answer.values(item, self.points, companion=True) for item in self._balances.inputs]
+        difference = np.abs(self._residual - self._balances.pointwise(*values)[0])
+        # No Gauss rule is off by as much as a quarter of the integrand's spread about its mean.
+        means = self._integral(self._residual)[0] / self._integral(1.0)[0]
+        spread = self._integral(np.abs(self._residual - means[self._rule.cell])) / 4
+        axes = max(len(self._balances.relation.free), 1)
+        return EXPLAINED * self._integral(difference), np.repeat(spread[:, None] / axes, axes, axis=1)
+
+    def _integral(self, values: Floats | float) -> Floats:
+        sums = np.zeros((len(self._balances.balances), self._count))
+        sums[0] = np.bincount(self._rule.cell, self._rule.weights * values, self._count)
+        return sums
+
+
+def _widths(answer: Answer, balances: Balances, values: list[Floats], share: Floats) -> list[Floats]:
+    """By how much each balance's terms, and then each flux's quantity, may vary for an answer within tol."""
+    least = _LEAST_IN_EQUATIONS if balances.is_equation else _LEAST_IN_CONDITIONS
+    return [
+        bounds.width for bounds in balances.allowed.enclose(*answer.within_tol(balances.inputs, values, least, share))
+    ]
+
+
+def _inner(values: Floats, but: int | None = None) -> Floats:
+    return values[:, *(slice(None) if axis == but else slice(1, -1) for axis in range(values.ndim - 1))]

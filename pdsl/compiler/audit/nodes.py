@@ -1,0 +1,125 @@
+"""The audit's nodes in a set of cells: Gauss points along each axis, and the two faces."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from sympy import Expr
+
+from pdsl.compiler.audit.answer import Answer
+from pdsl.compiler.breaks import nudge
+from pdsl.fields.base import Floats
+from pdsl.language.symbols import Slot
+from pdsl.numerics.bisection import Boxes
+from pdsl.numerics.polynomials import basis, gauss, to_legendre
+
+GAUSS_POINTS = {1: 10, 2: 8, 3: 6, 4: 4}  # along each axis of a cell, by the number of axes
+_GRID_ADVANTAGE = 30  # a grid's value costs this many times less on a tensor product than at a scattered point
+
+
+class Nodes:
+    """Arrays of values are (cells, nodes, ..., nodes), or have length one along what they do not depend on."""
+
+    def __init__(self, answer: Answer, names: Sequence[str], fixed: Mapping[str, float], cells: Boxes) -> None:
+        self.answer, self.names, self.cells = answer, tuple(names), cells
+        self.order = GAUSS_POINTS[len(names)]
+        self.standard = np.concatenate([[-1.0], gauss(self.order)[0], [1.0]])
+        self.line_weights = _product_weights(self.order, 1)
+        self.shape = (len(cells), *[len(self.standard)] * len(names))
+        self._fixed = {name: np.full((1,) * len(self.shape), value) for name, value in fixed.items()}
+        self._known: dict[tuple[Expr, bool], Floats] = {}
+
+    def values(self, item: Expr, companion: bool = False) -> Floats:
+        if (key := (item, companion)) not in self._known:
+            self._known[key] = self._sampled(item, companion)
+        return self._known[key]
+
+    @cached_property
+    def points(self) -> dict[str, Floats]:
+        spread = {
+            name: self._along(axis, lines[which]) for axis, (name, (lines, which)) in enumerate(self._lines.items())
+        }
+        return spread | self._fixed
+
+    @cached_property
+    def _lines(self) -> dict[str, tuple[Floats, NDArray[np.intp]]]:
+        """For each coordinate, the nodes of its distinct intervals, and which interval each cell has."""
+        found = {}
+        for axis, name in enumerate(self.names):
+            ends, which = np.unique(self.cells.lower[:, axis] + 1j * self.cells.upper[:, axis], return_inverse=True)
+            lines = ends.real[:, None] + (ends.imag - ends.real)[:, None] * (self.standard + 1) / 2
+            # Neighbours share a face, just past their edge, so that a jump on the edge falls in exactly one of them.
+            first, last = self.answer.statement.domain[name]
+            step = nudge(first, last)
+            lines[:, 0], lines[:, -1] = ends.real + step, np.minimum(ends.imag + step, last - step)
+            found[name] = lines, which
+        return found
+
+    def _along(self, axis: int, lines: Floats) -> Floats:
+        return lines.reshape(len(lines), *(-1 if other == axis else 1 for other in range(len(self.names))))
+
+    def _sampled(self, item: Expr, companion: bool) -> Floats:
+        slot = Slot.of(item) if item.is_Symbol else None
+        if not slot:
+            return self.answer.values(item, self.points, companion)
+        field = (self.answer.companion if companion else self.answer.fields)[slot.field]
+        pinned = {name: np.ravel(place) for name, place in {**self._fixed, **dict(slot.at)}.items()}
+        varying = [name for name in field.coordinates if name not in pinned]
+        counts = [len(self._lines[name][0]) for name in varying]
+        if not varying or math.prod(counts) > len(self.cells) * (_GRID_ADVANTAGE if field.kind == "grid" else 1):
+            return self.answer.values(item, self.points, companion)
+        axes = [pinned[name] if name in pinned else self._lines[name][0].ravel() for name in field.coordinates]
+        values = field.on_grid(axes, slot.derivative).reshape([n for count in counts for n in (count, self.shape[1])])
+        values = values.transpose(*range(0, values.ndim, 2), *range(1, values.ndim, 2))
+        by_cell = values[*(self._lines[name][1] for name in varying)]
+        return by_cell.reshape(len(self.cells), *(self.shape[1] if name in varying else 1 for name in self.names))
+
+    def interior(self, values: Floats | float, but: int | None = None) -> Floats:
+        """Without the faces, except those across the axis `but`."""
+        kept = (slice(None) if axis == but else slice(1, -1) for axis in range(len(self.names)))
+        return np.broadcast_to(values, self.shape)[:, *kept]
+
+    def few(self, values: Floats) -> Floats:
+        """At every third Gauss point along each axis."""
+        return (
+            values[:, *(slice(2, -1, 3) if size > 1 else slice(None) for size in values.shape[1:])]
+            if np.ndim(values)
+            else values
+        )
+
+    def average(self, values: Floats) -> Floats:
+        """The plain mean over each cell."""
+        means = np.reshape(values, (len(values) if np.ndim(values) else 1, -1)).mean(axis=1)
+        return np.broadcast_to(means, len(self.cells))
+
+    def per_cell(self, values: Floats, dimensions: int) -> Floats:
+        return values.reshape(-1, *[1] * (dimensions - 1))
+
+    def mean(self, values: Floats) -> Floats:
+        """Over each cell, of values at the Gauss points of all its axes, or of one of its faces."""
+        return values.reshape(len(values), -1) @ _product_weights(self.order, values.ndim - 1)
+
+    def mean_error(self, values: Floats, axis: int) -> Floats:
+        """How wrong `mean` may be along one axis, for values on the Gauss lines along it, their ends included.
+
+        It is the size of the highest Legendre terms, and of what the first and the last gap would add.
+        """
+        lines = np.moveaxis(values, axis + 1, -1)
+        return self.mean(np.abs(lines @ _error_functionals(self.order).T).sum(axis=-1))
+
+
+@cache
+def _product_weights(order: int, dimensions: int) -> Floats:
+    weights = gauss(order)[1] / gauss(order)[1].sum()
+    return np.outer(weights, _product_weights(order, dimensions - 1)).ravel() if dimensions else np.ones(1)
+
+
+@cache
+def _error_functionals(order: int) -> Floats:
+    nodes = gauss(order)[0]
+    highest = np.pad(to_legendre(tuple(nodes))[-2:], ((0, 0), (1, 1)))
+    mismatch = np.pad(-basis(tuple(nodes), np.array([-1.0, 1.0])), ((0, 0), (1, 1)))
+    mismatch[0, 0] = mismatch[1, -1] = 1
+    return np.concatenate([highest, mismatch * (1 + nodes[0]) / 2])

@@ -1,0 +1,81 @@
+"""The parts of a relation's place over which it is audited."""
+
+import math
+
+import numpy as np
+import sympy
+
+from pdsl.compiler.audit.answer import Answer
+from pdsl.compiler.breaks import nudge, switches, switching_places
+from pdsl.compiler.features import at_its_place, features_of
+from pdsl.fields.base import Floats
+from pdsl.language.statement import Relation
+from pdsl.numerics.bisection import Boxes, Flags, bisect
+
+# Uneven, so that the parts of a symmetric term do not each integrate to zero.
+_FIRST_CUTS = {1: np.array([0.13, 0.29, 0.47, 0.62, 0.83]), 2: np.array([0.23, 0.47, 0.78]), 3: np.array([0.47])}
+_PAIRS = 4_000_000  # of cells and features that are compared at once
+
+
+def parts_of(answer: Answer, relation: Relation, most: int) -> Boxes:
+    """Cells that end at every switch of the data, follow its features, and join the answer's own cells in twos or more.
+
+    There are no more than `most`, unless the data call for it.
+    """
+    statement = answer.statement
+    data = {name: np.array(statement.domain[name]) for name in relation.free}
+    for expression in (relation.written, relation.where):
+        for switch in switches(statement, expression, relation):
+            if (name := switch.along(statement)) in data:
+                data[name] = switching_places(statement, switch.term, switch.level, name, data[name])
+    own = {name: _own_edges(answer, name, len(data)) for name in data}
+    while (count := math.prod(map(len, own.values()))) > most and count > 3 ** len(own):
+        longest = max(own, key=lambda name: len(own[name]))
+        own[longest] = _every_other(own[longest])
+    cells = Boxes.between([_joined(data[name], own[name]) for name in data])
+    for expression in (relation.residual, relation.where):
+        for names, steep in features_of(statement, at_its_place(relation, sympy.S(expression)), data):
+            cells = _around(cells, [relation.free.index(name) for name in names], steep.boxes, steep.axes)
+    return Boxes.of(cells.lower, cells.upper)
+
+
+def _own_edges(answer: Answer, name: str, dimensions: int) -> Floats:
+    lower, upper = answer.statement.domain[name]
+    found = [field.breaks(name) for field in answer.fields.values() if name in field.coordinates]
+    edges = max(found, key=len, default=np.empty(0))
+    edges = np.unique([lower, *edges[(edges > lower) & (edges < upper)], upper])
+    first = lower + (upper - lower) * _FIRST_CUTS[min(dimensions, 3)]
+    if len(edges) - 2 > 2 * len(first):
+        return _every_other(edges)
+    return (
+        edges if len(edges) - 2 >= len(first) or (answer.is_on_grids and len(edges) > 2) else np.union1d(edges, first)
+    )
+
+
+def _every_other(edges: Floats) -> Floats:
+    return np.append(edges[:-1:2], edges[-1])
+
+
+def _joined(edges: Floats, more: Floats) -> Floats:
+    """An edge within rounding of one of the data's would leave a cell with no room for nodes."""
+    after = np.searchsorted(edges, more).clip(1, len(edges) - 1)
+    distances = np.minimum(np.abs(more - edges[after - 1]), np.abs(edges[after] - more))
+    return np.union1d(edges, more[distances > 8 * nudge(edges[0], edges[-1])])
+
+
+def _around(cells: Boxes, axes: list[int], steep: Boxes, across: Flags) -> Boxes:
+    """Cuts the cells that hold the middle of a steep cell, until they are no wider than it."""
+
+    def examine(boxes: Boxes) -> Flags:
+        cuts = np.zeros(boxes.lower.shape, bool)
+        for rows in np.array_split(np.arange(len(boxes)), 1 + len(boxes) * len(steep) // _PAIRS):
+            lower, upper = boxes.lower[rows][:, None, axes], boxes.upper[rows][:, None, axes]
+            holds = ((lower <= steep.middles) & (steep.middles <= upper)).all(axis=2, keepdims=True)
+            cuts[rows[:, None], axes] = (holds & across & (upper - lower > 1.01 * steep.widths)).any(axis=1)
+        return cuts
+
+    if len(axes) == 1 and cells.lower.shape[1] == 1:  # a train of pulses has too many to compare in pairs
+        cuts = np.union1d(steep.lower[:, 0], steep.upper[:, 0])
+        return Boxes.between([_joined(np.union1d(cells.lower[:, 0], cells.upper[:, 0]), cuts)])
+    leaves = bisect(cells, examine)
+    return Boxes.joined([leaves.settled, leaves.narrowest, leaves.abandoned])

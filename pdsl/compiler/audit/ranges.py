@@ -1,0 +1,105 @@
+"""Whether an answer keeps every denominator, root and logarithm of a relation in range."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import sympy
+from numpy.typing import NDArray
+from sympy import Expr
+
+from pdsl.compiler.audit.answer import Answer
+from pdsl.compiler.audit.balances import Balances
+from pdsl.compiler.audit.defect import Defect, near
+from pdsl.compiler.audit.nodes import Nodes
+from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.subterms import denominator, subterms
+from pdsl.fields.base import Floats
+from pdsl.language.symbols import slots
+
+_CROSSINGS = 16  # of each denominator that are followed; one pole is enough to refuse
+_HALVINGS = 60
+_NEAREST = 1e-12  # of the inputs' size: nearer to a removable 0/0 than this, rounding would look like a pole
+_STEP_BACK = 1000  # times that distance. A term that is thirty times larger at the nearer place has a pole.
+_GROWTH = 30
+_MARGIN = 30  # times tol: an error that is tol in the mean may be this much larger in one place
+
+
+class Ranges:
+    """Collects the evidence from every set of points at which the relation is evaluated."""
+
+    def __init__(self, answer: Answer, balances: Balances) -> None:
+        self._answer, self._relation, self._inputs = answer, balances.relation, balances.inputs
+        self._found: Defect | None = None
+        watched = dict.fromkeys(part for part in subterms(self._relation.residual) if slots(part.term))
+        self._positive = [(level, part.use) for part in watched if (level := _argument_range(part.term)) is not None]
+        self._divisors = [(level, part.use) for part in watched if (level := denominator(part.term)) is not None]
+        self._divisors = [pair for pair in self._divisors if slots(pair[0]) and pair not in self._positive]
+        if self._positive or self._divisors:
+            pairs = [part for pair in self._positive + self._divisors for part in pair]
+            self._levels = Kernel(answer.statement, pairs, self._inputs)
+
+    def defect(self) -> Defect | None:
+        return self._found
+
+    def on_nodes(self, nodes: Nodes) -> None:
+        if self._positive or self._divisors:
+            points = {name: nodes.interior(nodes.points[name]).ravel() for name in self._relation.free}
+            self.at_points(points, [nodes.interior(nodes.values(item)).ravel() for item in self._inputs])
+
+    def at_points(self, points: Mapping[str, Floats], values: Sequence[Floats]) -> None:
+        """`values` are the inputs at the points, all flat."""
+        if self._found or not (self._positive or self._divisors):
+            return
+        values = np.broadcast_arrays(*values, *points.values())[: len(values)]
+        bounds = self._levels.enclose(*self._answer.within_tol(self._inputs, values, 1.0, _MARGIN))
+        exact = self._levels(*values)
+        for row in range(0, len(bounds), 2):
+            level, in_use = bounds[row], np.broadcast_to(bounds[row + 1].lower > 0, values[0].shape)
+            if row < 2 * len(self._positive):
+                wrong = np.flatnonzero(in_use & (level.upper < 0))
+                what = "takes a root or a logarithm of a number outside its range"
+            else:
+                wrong = self._poles(row, values, in_use & (exact[row] < 0), in_use & (exact[row] > 0), points)
+                what = "has a denominator that passes through zero"
+            if len(wrong):
+                cells = {name: np.repeat(points[name][wrong, None], 2, axis=1) for name in self._relation.free}
+                self._found = Defect(self._relation, np.inf, cells, what + near(cells))
+
+    def _poles(
+        self, row: int, values: Sequence[Floats], below: Floats, above: Floats, points: Mapping[str, Floats]
+    ) -> NDArray[np.intp]:
+        """Points beside which the denominator changes sign and the relation is unbounded, as 0/0 would not be."""
+        if not (below.any() and above.any()):
+            return np.empty(0, int)
+        free = [points[name] / self._answer.statement.length(name) for name in self._relation.free]
+        starts = np.flatnonzero(below if below.sum() < above.sum() else above)
+        others = np.flatnonzero(above if below.sum() < above.sum() else below)
+        starts = starts[:: 1 + len(starts) // _CROSSINGS]
+        ends = others[[np.argmin(sum((part[others] - part[start]) ** 2 for part in free)) for start in starts]]
+
+        def between(share: Floats) -> list[Floats]:
+            return [part[starts] + share * (part[ends] - part[starts]) for part in values]
+
+        left, right = np.zeros(len(starts)), np.ones(len(starts))
+        for _ in range(_HALVINGS):
+            middle = (left + right) / 2
+            same = (self._levels(*between(middle))[row] > 0) == above[starts]
+            left, right = np.where(same, middle, left), np.where(same, right, middle)
+        level = (self._positive + self._divisors)[row // 2][0]
+        moving = [part for item, part in zip(self._inputs, values) if level.has(item)]
+        sizes = [
+            np.maximum(np.abs(part[starts]), np.abs(part[ends])) / np.abs(part[ends] - part[starts]) for part in moving
+        ]
+        distance = _NEAREST * np.fmin.reduce(sizes)
+        terms = Kernel(self._answer.statement, sympy.Add.make_args(self._relation.residual), self._inputs)
+        nearer, farther = (sum(map(np.abs, terms(*between(left - step * distance)))) for step in (1, _STEP_BACK))
+        return starts[nearer > _GROWTH * farther]
+
+
+def _argument_range(node: Expr) -> Expr | None:
+    """What must not be negative for this operation to have a real value."""
+    if isinstance(node, sympy.log) or (node.is_Pow and node.exp.is_number and float(node.exp) % 1):
+        return node.args[0]
+    if isinstance(node, sympy.asin | sympy.acos | sympy.atanh):
+        return 1 - node.args[0] ** 2
+    return node.args[0] - 1 if isinstance(node, sympy.acosh) else None
