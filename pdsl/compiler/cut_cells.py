@@ -101,8 +101,8 @@ class Shape:
     def meets(self, lower: Floats, upper: Floats) -> tuple[Mask, Mask]:
         """Which boxes may hold some of the shape, and which of them may also hold something else."""
         least, most = ends(self._levels.enclose(*intervals(lower, upper)), len(lower))
-        meets = (most >= 0).all(1) & (least[:, 0] <= 0 if self._has_surface else True)
-        return meets, meets & (self._has_surface | (least < 0).any(1))
+        meets: Mask = np.all(most >= 0, axis=1) & ((least[:, 0] <= 0) | (not self._has_surface))
+        return meets, meets & (self._has_surface | np.any(least < 0, axis=1))
 
     def rule(self, cells: Boxes, order: int) -> Rule:
         """Gauss rules of that many points over the coordinates that the levels depend on."""
@@ -114,7 +114,7 @@ class Shape:
         survey, parts = self._surveyed(self._cuts(lower, upper)[0], lower, upper), [whole[:0]]
         cuts = survey.cuts
         heights = _own_heights(survey, lower, upper) if self._has_surface else _heights(survey, lower, upper, axes)[0]
-        for axis in axes:
+        for axis in axes.tolist():
             chosen = np.unique(cuts.cell[heights == axis]) if self._has_surface else np.flatnonzero(heights == axis)
             lines = self._base(survey, lower, upper, chosen, axis, axes, order)
             if self._has_surface:
@@ -306,7 +306,7 @@ class Shape:
         return np.column_stack([np.broadcast_to(level, len(points)) for level in self._levels(*points.T)])
 
     def _holds(self, points: Floats) -> Mask:
-        return (self._values(points)[:, self._has_surface :] >= 0).all(1)
+        return np.all(self._values(points)[:, self._has_surface :] >= 0, axis=1)
 
 
 def shape_of(statement: Statement, levels: Sequence[Expr], surface: Expr | None) -> Shape:
@@ -370,7 +370,7 @@ def _least(values: Floats, cell: Indices, count: int) -> Floats:
 
 
 def _any(marks: Mask, cell: Indices, count: int) -> Mask:
-    return _least(1.0 - marks, cell, count) == 0
+    return _least(np.where(marks, 0.0, 1.0), cell, count) == 0
 
 
 def _if_few(marks: Mask, most: int) -> Mask:

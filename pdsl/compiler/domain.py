@@ -117,6 +117,10 @@ class Domain:
         surface = self._statement.regions[relation.surface] if relation.surface else None
         return self._place(relation.free, tuple(relation.fixed.items()), relation.where, surface)
 
+    def boundary(self, region: str) -> Place:
+        """A region's surface in space."""
+        return self._place(self._statement.space, (), sympy.S.One, self._statement.regions[region])
+
     def level_set(self, relation: Relation, level: Expr) -> Place:
         """Where a function of space vanishes in the place of a relation, which must not be a region's surface."""
         return self._place(relation.free, tuple(relation.fixed.items()), relation.where, level)
@@ -124,6 +128,11 @@ class Domain:
     def over(self, coordinates: Sequence[str]) -> Place:
         """The domain of a field of these coordinates."""
         return self._place(tuple(coordinates), (), sympy.S.One, None)
+
+    def levels(self, relation: Relation) -> list[Expr]:
+        """The functions that are positive in a relation's place, its `where` apart."""
+        statement = self._statement
+        return _levels(statement, relation.free, relation.fixed, statement.regions.get(relation.surface or ""))
 
     def named(self, points: Floats) -> Points:
         return dict(zip(self._statement.coordinates, points.T))
@@ -164,10 +173,7 @@ class _ImplicitPlace(Place):
             for name, bounds in statement.domain.items()
         ]
         self._lower, self._upper = np.array(spans, dtype=np.float64).T[:, None]
-        # A region says nothing about a relation that lacks its coordinates, such as one of time alone.
-        absent = [symbol(name) for name in self._names if name not in free and name not in fixed]
-        others = [level for level in statement.regions.values() if level != surface]
-        levels = [level for level in others if level.has(*map(symbol, free)) and not level.has(*absent)]
+        levels = _levels(statement, free, fixed, surface)
         levels += [] if where == 1 else [_as_level(where)]
         self._shape = shape_of(statement, levels, surface) if levels or surface is not None else None
         self._cut = self.free & (self._shape.active if self._shape else False)
@@ -208,7 +214,7 @@ class _ImplicitPlace(Place):
             return self.scatter(count, np.random.default_rng(0))
         side = count ** (1 / max(1, self.dimensions))
         order, (lower, upper, _) = int(np.clip(side, 2, _ORDER)), self._cover
-        for axis in np.flatnonzero(self.free) if len(lower) else ():
+        for axis in np.flatnonzero(self.free).tolist() if len(lower) else ():
             first, last = lower[:, axis].min(), upper[:, axis].max()
             even = np.linspace(first, last, max(1, round(side / order)) + 1)
             cuts = np.union1d(even, (edges or {}).get(self._names[axis], ()))
@@ -244,7 +250,7 @@ class _ImplicitPlace(Place):
             return starts
         # The two sides of a surface differ along some axis. A volume needs only one, but its thin parts favour none.
         parts, directions = [], self._directions
-        for turn, axis in enumerate(directions):
+        for turn, axis in enumerate(directions.tolist()):
             chosen = np.arange(turn, count, len(directions))
             first, last = starts.points[chosen], starts.points[chosen]
             first[:, axis], last[:, axis] = lower[chosen, axis], upper[chosen, axis]
@@ -258,7 +264,7 @@ class _ImplicitPlace(Place):
         lower, upper, own = cells.lower, cells.upper, np.arange(len(cells.lower))
         whole = Rule(lower, np.ones(len(own)), own)
         rule = self._shape.rule(replace(cells, owner=own), order) if self._shape else whole
-        for axis in np.flatnonzero((upper > lower).any(0) & ~self._cut):
+        for axis in np.flatnonzero((upper > lower).any(0) & ~self._cut).tolist():
             rule = gauss_points(rule, (upper - lower)[rule.cell, axis], axis, order)
         return rule.within(cells.owner)
 
@@ -270,7 +276,7 @@ class _ImplicitPlace(Place):
         lower, upper = self._lower, self._upper
         while True:
             before = (upper - lower)[0, self._cut]
-            for axis in np.flatnonzero(self._cut):
+            for axis in np.flatnonzero(self._cut).tolist():
                 slabs = _sliced(lower, upper, axis, np.linspace(lower[0, axis], upper[0, axis], _SLABS + 1))
                 if not (kept := shape.meets(*slabs)[0]).any():
                     return lower[:0], upper[:0]
@@ -285,8 +291,15 @@ def _measured_cells(shape: Shape, lower: tuple[float, ...], upper: tuple[float, 
     with np.errstate(all="ignore"):
         cells = shape.cells(np.array([lower]), np.array([upper]))
         rule = shape.rule(replace(cells, owner=np.arange(len(cells))), 2)
-    measures = np.bincount(rule.cell, rule.weights, len(cells))
+    measures = np.bincount(rule.cell, rule.weights, len(cells)).astype(np.float64)
     return cells[measures > 0], measures[measures > 0]
+
+
+def _levels(statement: Statement, free: Sequence[str], fixed: Mapping[str, float], surface: Expr | None) -> list[Expr]:
+    """A region says nothing about a place that lacks its coordinates, such as one of time alone."""
+    absent = [symbol(name) for name in statement.coordinates if name not in free and name not in fixed]
+    others = [level for level in statement.regions.values() if level != surface]
+    return [level for level in others if level.has(*map(symbol, free)) and not level.has(*absent)]
 
 
 def _as_level(where: Expr) -> Expr:

@@ -169,10 +169,15 @@ class _Piece:
         """Which of its branches a switch takes. The number never falls as the argument rises."""
         if isinstance(term, _Knot):
             return np.maximum(np.searchsorted(self._knots(term), argument, side="right") - 1.0, 0.0)
-        return np.floor(argument) if isinstance(term, Floor) else 1.0 * (argument > 0)
+        return np.floor(argument) if isinstance(term, Floor) else np.where(argument > 0, 1.0, 0.0)
 
     def _knots(self, term: Expr) -> Floats:
         return np.array(self._tables[int(term.args[0])].points)
+
+
+def smooth_pieces(level: Expr) -> list[Expr]:
+    """The walls that `and` and `or` have joined into a level. They may still hold abs or mod."""
+    return list(dict.fromkeys(expression for expression, is_switch in _pieces_of(level) if not is_switch))
 
 
 def _pieces_of(level: Expr) -> Iterator[tuple[Expr, bool]]:

@@ -9,12 +9,19 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.domain import domain_of
+from pdsl.compiler.features import feature_boxes
+from pdsl.compiler.grading import grading_of
 from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.layers import data_layers
+from pdsl.compiler.residuals.sampling import Boxes, Sampler
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Convolve, Integral, Slot, partial, slots, symbol
 
 _SAMPLES = 256
+_PER_FEATURE = 24  # further points
+_MOST_SAMPLES = 4096  # more features than these serve are alike enough for some to stand for all
 _DECADES = 20
 _WAVENUMBER = 3.0  # of a typical variation, per length of the domain
 
@@ -30,19 +37,16 @@ class Scale:
 @lru_cache(maxsize=8)
 def field_scales(statement: Statement) -> Mapping[str, Scale]:
     """Levels come from the values that conditions and guesses name; sizes from their spread and from the forcing."""
-    generator = np.random.default_rng(0)
-    points = {name: generator.uniform(*bounds, _SAMPLES) for name, bounds in statement.domain.items()}
     with np.errstate(all="ignore"):
-        balances = [_Balance(statement, relation, points) for relation in statement.relations]
+        balances = [_Balance(statement, relation) for relation in statement.relations]
         offsets, sizes = {}, {}
         for name in statement.fields:
             levels = [balance.level(name) for balance in balances[len(statement.equations) :]]
             if name in statement.guess:
+                points = domain_of(statement).sample(_SAMPLES, np.random.default_rng(0))
                 guess = Kernel(statement, [statement.guess[name]], [*map(symbol, points)])(*points.values())[0]
-                levels.append(np.broadcast_to(guess, _SAMPLES))
-            values = _finite(np.concatenate([np.empty(0), *levels]))
-            offsets[name] = float(values.mean()) if values.size else 0.0
-            spread = float(values.std()) if values.size else 0.0
+                levels.append(np.array(np.broadcast_arrays(guess, np.full(_SAMPLES, 1 / _SAMPLES))))
+            offsets[name], spread = _mean_and_deviation(*np.concatenate([np.empty((2, 0)), *levels], 1))
             sizes[name] = spread if spread > 1e-13 * abs(offsets[name]) else 0.0
         responses = [balance.response(offsets) for balance in balances]
     for balance, (forcing, gains) in zip(balances, responses):
@@ -56,6 +60,12 @@ def field_scales(statement: Statement) -> Mapping[str, Scale]:
     return {name: Scale(offsets[name], size or abs(offsets[name]) or fallback) for name, size in sizes.items()}
 
 
+def layer_thickness(statement: Statement) -> float:
+    """The least distance over which an equation's highest derivatives in space can balance its lower ones."""
+    with np.errstate(all="ignore"):
+        return min(_Balance(statement, equation).thickness(field_scales(statement)) for equation in statement.equations)
+
+
 def _induced(name: str, sizes: Mapping[str, float], responses: list[dict[str, float]]) -> float:
     """The size at which a field balances the others in the relations that couple them."""
     balanced = [sum(gain * sizes[other] for other, gain in gains.items()) / gains[name] for gains in responses]
@@ -65,14 +75,17 @@ def _induced(name: str, sizes: Mapping[str, float], responses: list[dict[str, fl
 class _Balance:
     """One relation, sampled where it holds, with each field constant."""
 
-    def __init__(self, statement: Statement, relation: Relation, points: Mapping[str, Floats]) -> None:
+    def __init__(self, statement: Statement, relation: Relation) -> None:
         self._statement = statement
         residual = localised(relation.residual)
         self._slots = slots(residual)
-        self._points = [np.full(_SAMPLES, relation.fixed[c]) if c in relation.fixed else x for c, x in points.items()]
+        self._points, self._weights = _points(statement, relation)
+        self._count = len(self._weights)
+        # A flux through a small surface moves the field by as little as that surface's own size allows.
+        self._stretch = grading_of(statement).stretch(self._points) if relation.surface else np.ones(self._points.shape)
         unknowns = [slot.symbol for slot in self._slots]
-        outputs = [relation.where, residual, *(partial(residual, unknown) for unknown in unknowns)]
-        self._kernel = Kernel(statement, outputs, [*map(symbol, points), *unknowns])
+        outputs = [residual, *(partial(residual, unknown) for unknown in unknowns)]
+        self._kernel = Kernel(statement, outputs, [*map(symbol, statement.coordinates), *unknowns])
 
     @property
     def leading(self) -> set[str]:
@@ -81,49 +94,74 @@ class _Balance:
         return {slot.field for slot, rank in zip(self._slots, ranks) if rank == max(ranks)}
 
     def level(self, name: str) -> Floats:
-        """The constant values of a field that meet the relation, if it involves no other field."""
+        """The constant values of a field that meet the relation, if it involves no other field, above their weights."""
         if {slot.field for slot in self._slots} != {name}:
-            return np.empty(0)
+            return np.empty((2, 0))
         for start in (0.0, 1.0, 1e3):
-            value = np.full(_SAMPLES, start)
+            value = np.full(self._count, start)
             for _ in range(60):
                 residual, partials = self._evaluate({name: value})
                 step = residual / sum((p for slot, p in zip(self._slots, partials) if not slot.derivative), 0 * value)
                 value = value - step
                 if not (np.abs(step) > 1e-9 * np.abs(value)).any():
                     break
-            if (found := value[np.abs(step) <= 1e-6 * np.abs(value)]).size and np.isfinite(found).any():
-                return found
-        return np.empty(0)
+            if (found := (np.abs(step) <= 1e-6 * np.abs(value)) & np.isfinite(value)).any():
+                return np.array([value, self._weights])[:, found]
+        return np.empty((2, 0))
 
     def response(self, offsets: Mapping[str, float]) -> tuple[float, dict[str, float]]:
         """The residual that the constant fields leave, and how much a unit variation of each field changes it."""
-        residual, partials = self._evaluate({name: np.full(_SAMPLES, value) for name, value in offsets.items()})
+        residual, partials = self._evaluate({name: np.full(self._count, value) for name, value in offsets.items()})
         gains = {slot.field: 0.0 for slot in self._slots}
         for slot, values in zip(self._slots, partials):
-            gains[slot.field] += _typical(values) * self._steepness(slot)
-        return _typical(residual), gains
+            gains[slot.field] += self._typical(values * self._steepness(slot))
+        return self._typical(residual), gains
 
     def limited(self, name: str, offsets: Mapping[str, float], size: float) -> float:
         """A variation of at most that size, beyond which nonlinear terms would outweigh the forcing many times."""
-        rest = {field: np.full(_SAMPLES, value) for field, value in offsets.items()}
+        rest = {field: np.full(self._count, value) for field, value in offsets.items()}
         with np.errstate(all="ignore"):
             forcing = self._evaluate(rest)[0]
             for _ in range(_DECADES):
                 moved = [self._evaluate(rest | {name: rest[name] + size * share})[0] for share in (0.1, -0.1)]
-                if not min(_typical(residual - forcing) for residual in moved) > _typical(forcing):
+                if not min(self._typical(residual - forcing) for residual in moved) > self._typical(forcing):
                     break
                 size /= 10
         return size
 
-    def _steepness(self, slot: Slot) -> float:
-        return prod(_WAVENUMBER / self._statement.length(name) for name in slot.derivative)
+    def thickness(self, scales: Mapping[str, Scale]) -> float:
+        partials = self._evaluate({name: np.full(self._count, scale.offset) for name, scale in scales.items()})[1]
+        sizes: dict[int, float] = {}
+        for slot, values in zip(self._slots, partials):
+            if set(slot.derivative) <= set(self._statement.space) and (size := self._typical(values)):
+                sizes[len(slot.derivative)] = max(sizes.get(len(slot.derivative), 0.0), size * scales[slot.field].size)
+        top = max(sizes, default=0)
+        lengths = [(sizes[top] / size) ** (1 / (top - order)) for order, size in sizes.items() if order < top > 1]
+        return min(lengths, default=np.inf)
+
+    def _steepness(self, slot: Slot) -> Floats | float:
+        stretch = dict(zip(self._statement.coordinates, self._stretch.T))
+        return prod(_WAVENUMBER * stretch[name] / self._statement.length(name) for name in slot.derivative)
 
     def _evaluate(self, values: Mapping[str, Floats]) -> tuple[Floats, list[Floats]]:
-        state = [np.zeros(_SAMPLES) if slot.derivative else values[slot.field] for slot in self._slots]
-        where, *outputs = self._kernel(*self._points, *state)
-        residual, *partials = (np.where(np.broadcast_to(where, _SAMPLES) > 0, part, np.nan) for part in outputs)
+        state = [np.zeros(self._count) if slot.derivative else values[slot.field] for slot in self._slots]
+        residual, *partials = (part + np.zeros(self._count) for part in self._kernel(*self._points.T, *state))
         return residual, partials
+
+    def _typical(self, values: Floats) -> float:
+        """The mean magnitude, which a singular coefficient sways less than the RMS."""
+        weights = np.where(np.isfinite(values), self._weights, 0.0)
+        return float(weights @ np.where(weights > 0, np.abs(values), 0.0) / weights.sum()) if weights.any() else 0.0
+
+
+def _points(statement: Statement, relation: Relation) -> tuple[Floats, Floats]:
+    """Points of the relation's place, with more where the data are narrow, and their weights, which sum to one."""
+    features, layers, random = feature_boxes(statement), data_layers(statement), np.random.default_rng(0)
+    if not (len(features) or layers):
+        rule = domain_of(statement).place(relation).scatter(_SAMPLES, random, graded=0.3)
+        return rule.points, rule.weights / rule.weights.sum()
+    count = min(_SAMPLES + _PER_FEATURE * len(features), _MOST_SAMPLES)
+    return Sampler(statement, relation).draw(count, random, Boxes(*np.moveaxis(features, 2, 0)), "random", layers)
 
 
 def localised(expression: Expr) -> Expr:
@@ -139,11 +177,10 @@ def localised(expression: Expr) -> Expr:
     return (upper - lower) * integrand.xreplace({bound: (lower + upper) / 2})
 
 
-def _finite(values: Floats) -> Floats:
-    return values[np.isfinite(values)]
-
-
-def _typical(values: Floats) -> float:
-    """The mean magnitude, which a singular coefficient sways less than the RMS."""
-    finite = _finite(values)
-    return float(np.abs(finite).mean()) if finite.size else 0.0
+def _mean_and_deviation(values: Floats, weights: Floats) -> tuple[float, float]:
+    finite = np.isfinite(values)
+    if not finite.any():
+        return 0.0, 0.0
+    first, shifts = values[finite][0], values[finite] - values[finite][0]  # so that a constant comes back exactly
+    mean = np.average(shifts, weights=weights[finite])
+    return float(first + mean), float(np.average((shifts - mean) ** 2, weights=weights[finite]) ** 0.5)

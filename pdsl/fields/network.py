@@ -20,6 +20,7 @@ Cell = tuple[tuple[int, float, float], ...]  # axis, lower and upper end; the up
 
 _NETWORKS = {
     "gaussians": ("pdsl.fields.gaussians", "Gaussians"),
+    "lifted gaussians": ("pdsl.fields.lifted", "LiftedGaussians"),
     "module": ("pdsl.fields.module", "ModuleNetwork"),
     "perceptron": ("pdsl.fields.perceptron", "Perceptron"),
 }

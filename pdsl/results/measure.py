@@ -2,17 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
-from pdsl.compiler.evaluation import evaluate, inside
+from pdsl.compiler.cut_cells import Rule
+from pdsl.compiler.domain import domain_of
+from pdsl.compiler.evaluation import evaluate
 from pdsl.fields.base import Field, Floats
 from pdsl.language.statement import Statement
+from pdsl.language.symbols import symbol
 from pdsl.numerics.polynomials import composite_gauss
 
 _GRID_POINTS = 120_000
 _NETWORK_POINTS = 12_000
 _MOST_TENSOR_AXES = 3
+_GRADED = 0.2  # share of the points in a region that favours its small parts
 _GOLDEN = (5**0.5 - 1) / 2
 _ROUNDING = 1e-12
 
@@ -48,15 +53,14 @@ def quadrature(statement: Statement, fields: Sequence[Field]) -> Quadrature:
     on_grids = all(field.kind == "grid" for field in fields)
     budget = _GRID_POINTS if on_grids else _NETWORK_POINTS
     in_region = bool(statement.regions) and set(statement.space) <= set(coordinates)
-    if in_region or (len(coordinates) > _MOST_TENSOR_AXES and not on_grids):
+    if in_region:
+        return _in_region(statement, coordinates, edges)
+    if len(coordinates) > _MOST_TENSOR_AXES and not on_grids:
         from scipy.stats import qmc
 
         uniform = qmc.Sobol(len(coordinates), seed=0).random_base2(14)
         points, factors = zip(*(_spread(part, column) for part, column in zip(edges, uniform.T)))
         weights = np.prod(factors, axis=0)
-        if in_region:
-            kept = inside(statement, dict(zip(coordinates, points)))
-            points, weights = tuple(part[kept] for part in points), weights[kept]
         return Quadrature(coordinates, points, weights / weights.sum(), tensor=False)
     counts = [10 * (len(part) - 1) if on_grids else max(10 * (len(part) - 1), 2000) for part in edges]
     for rank, axis in enumerate(np.argsort(counts)):  # short axes leave their share to the long ones
@@ -67,6 +71,24 @@ def quadrature(statement: Statement, fields: Sequence[Field]) -> Quadrature:
     for _, factor in rules:
         weights = np.multiply.outer(weights, factor / factor.sum())
     return Quadrature(coordinates, [points for points, _ in rules], weights, tensor=True)
+
+
+def _in_region(statement: Statement, coordinates: tuple[str, ...], edges: Sequence[Floats]) -> Quadrature:
+    """Points of the real domain, however thin, with more near its small parts and where breaks in time crowd."""
+    rule = _scattered(statement, coordinates)
+    points, weights = [], rule.weights
+    for name, own in zip(coordinates, edges):
+        places = rule.points[:, statement.coordinates.index(name)]
+        if not any(level.has(symbol(name)) for level in statement.regions.values()):
+            places, factor = _spread(own, (places - own[0]) / (own[-1] - own[0]))
+            weights = weights * factor
+        points.append(places)
+    return Quadrature(coordinates, points, weights / weights.sum(), tensor=False)
+
+
+@lru_cache(maxsize=8)
+def _scattered(statement: Statement, coordinates: tuple[str, ...]) -> Rule:
+    return domain_of(statement).over(coordinates).scatter(_NETWORK_POINTS, np.random.default_rng(0), _GRADED)
 
 
 def _rule(edges: Floats, count: int) -> tuple[Floats, Floats]:

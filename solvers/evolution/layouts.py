@@ -52,7 +52,7 @@ class Growing:
 
     def space(self, trials: Mapping[str, Ansatz], task: Task) -> Space:
         if max(len(spacing.gaps) for spacing in self.spacings) > _MOST_CELLS:
-            raise Stalled(f"The network would need over {_MOST_CELLS} units along an axis. Allow a looser tol.")
+            raise Stalled(f"The network would need over {_MOST_CELLS} units along an axis. Use method 'fd'.")
         like, rules = torch.zeros((), dtype=torch.float64, device=task.device), [item.rule() for item in self.spacings]
         branches = [item.branch(rule, self.cutoff, like) for item, rule in zip(self.spacings, rules)]
         networks = {}
@@ -60,9 +60,7 @@ class Growing:
             chosen = tuple(branch for axis, branch in zip(self.form.axes, branches) if axis in own)
             networks[name] = Lattice(chosen, like.new_zeros(prod(branch.mixing.shape[1] for branch in chosen)))
         if (count := sum(len(network.weights) for network in networks.values())) > _MOST_WEIGHTS:
-            raise Stalled(
-                f"The network would need {count} weights, and the most is {_MOST_WEIGHTS}. Allow a looser tol."
-            )
+            raise Stalled(f"The network would need {count} weights, and the most is {_MOST_WEIGHTS}. Use method 'fd'.")
         return Space(self.form, trials, networks, rules)
 
 

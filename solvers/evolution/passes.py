@@ -16,6 +16,7 @@ from pdsl.compiler.scales import field_scales
 from pdsl.fields.base import Field
 from pdsl.language.statement import TIME
 from pdsl.results.work import Work
+from pdsl.solvers.advice import looser_tol
 from pdsl.solvers.base import Candidate, Candidates, Comparison, Stalled, Task
 from pdsl.solvers.evolution.layouts import Dense, Growing
 from pdsl.solvers.evolution.march import March, Outgrown
@@ -74,7 +75,7 @@ def passes(form: Evolution, options: Ednn, task: Task) -> Candidates:
         if fruitless < _FRUITLESS_PASSES:
             run = finer()
     advice = "Choose wider layers, or leave them out" if options.layers else "Use method 'fd'"
-    raise Stalled(f"Finer runs no longer lower the error. {advice}, or allow a looser tol.")
+    raise Stalled(f"Finer runs no longer lower the error. {advice}.{looser_tol(best)}")
 
 
 def _marched(

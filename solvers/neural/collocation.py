@@ -24,13 +24,14 @@ from pdsl.fields.gaussians import Gaussians
 from pdsl.fields.network import Term
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Slot, symbol
-from pdsl.solvers.neural.formulation import Formulation
+from pdsl.solvers.neural.formulation import Formulation, Watched
 from pdsl.solvers.neural.model import Model
-from pdsl.solvers.neural.units import Layout
+from pdsl.solvers.neural.units import Layout, is_plain, level_of
 
 _POINTS_PER_WEIGHT = 2.5
 _SURVEY = 500  # times the square of the number of coordinates, up to three: the points that a fit must pass
 _MOST_FEATURES = 16  # boxes of them in one draw
+_MOST_SURVEYED = 100  # the same in a survey; the audit meets them all
 _REACHES = (1, 1, 1.5, 2.5, 4, 7, 12, 20, 40)  # of the boxes around a feature, in which its effect spreads
 _GATHERED = 0.2  # of the squared residual, near a corner that is then taken to be singular
 
@@ -43,11 +44,15 @@ class Collocation:
         corners: Sequence[Corner] = (),
         in_trial: bool = False,
         features: Floats | None = None,
+        watched: Watched | None = None,
     ) -> None:
         self.residuals, self.statement, self.random = residuals, residuals.statement, random
         self.survey = _SURVEY * min(3, len(self.statement.domain)) ** 2
-        self._corners, self._in_trial = corners, in_trial
-        self._features = np.empty((0, len(self.statement.domain), 2)) if features is None else features
+        self._corners, self._in_trial, self._watched = corners, in_trial, watched
+        features = np.empty((0, len(self.statement.domain), 2)) if features is None else features
+        lower, upper = np.array([*self.statement.domain.values()]).T
+        reach = _REACHES[-1] * np.ptp(features, axis=2) / 2  # a window has no use for those of the others
+        self._features = features[((features[..., 1] + reach > lower) & (features[..., 0] - reach < upper)).all(1)]
         self._suspects: set[Corner] = set()
         self._oversampling = {id(relation): 1.0 for relation in self.statement.relations}
         self.peaks = Boxes(*np.empty((2, 0, len(self.statement.domain))))
@@ -59,10 +64,10 @@ class Collocation:
         """For the whole of a formulation or a window of it, which starts from data if it is `fresh`."""
         whole = formulation.statement
         found = corners(residuals.statement, breaks(whole), formulation.joints, fresh) + outline_points(whole)
-        return cls(residuals, random, found, bool(formulation.trials), formulation.features)
+        return cls(residuals, random, found, bool(formulation.trials), formulation.features, formulation.watched)
 
     def layout(self, name: str, term: Term) -> Layout:
-        return Layout(self.statement, name, term.cell, self.residuals.device)
+        return Layout(self.statement, name, term.cell, self.residuals.device, level_of(term))
 
     def draw(self, model: Model, added: int = 0) -> Batch:
         return self.probe(model, added)[0]
@@ -80,8 +85,8 @@ class Collocation:
         repeats = 1 + sum(len(part.lower) for part in own) // 200
         singular = [found.boxes for found in model.singularities if found.forms] * repeats
         features = self._features
-        if len(features) > _MOST_FEATURES:
-            features = self.random.choice(features, _MOST_FEATURES, replace=False)
+        if len(features) > (most := _MOST_SURVEYED if least else _MOST_FEATURES):
+            features = self.random.choice(features, most, replace=False)
         middles, halves = features.mean(2), np.ptp(features, axis=2) / 2
         narrow = [Boxes(middles - reach * halves, middles + reach * halves) for reach in _REACHES]
         if len(features):  # they get about as many points as the units do
@@ -105,6 +110,17 @@ class Collocation:
         """The residual on a survey of fresh points."""
         return float(self.probe(model, least=self.survey)[1].residual.norm())
 
+    def finds_hidden(self, model: Model, batch: Batch) -> bool:
+        """Whether a term of an ODE's solution peaks between the points. Those gaps then get points of their own."""
+        if not self._watched:
+            return False
+        (check, inputs), (name,) = self._watched, self.statement.coordinates
+        places = np.union1d(batch.points[:, 0].cpu().numpy(), self.statement.domain[name])
+        values = [evaluate(self.statement, item, model.fields, {name: places}) for item in inputs]
+        gaps = np.flatnonzero(check.hidden(values, {0: places}))
+        self._features = np.concatenate([self._features, np.stack([places[gaps], places[gaps + 1]], 1)[:, None]])
+        return bool(len(gaps))
+
     def watch(self, batch: Batch, linear: Linearisation, trained: float, peaks: int = 0) -> None:
         """Gives more points to the relations that were overfitted, and to where the residual peaks.
 
@@ -126,7 +142,7 @@ class Collocation:
     ) -> Model:
         """With singular terms for each corner at which the residual has gathered. `start` gives their networks."""
         points, blame = batch.points.cpu().numpy(), linear.residual.square().cpu().numpy()
-        statement, fields = self.statement, model.fields
+        statement = self.statement
         # A trial function that holds a corner's angle carries that corner's roughness all along its two faces.
         smeared = self._in_trial and any(equation.residual.has(atan2) for equation in statement.equations)
         for corner in self._corners:
@@ -137,16 +153,33 @@ class Collocation:
                 self._suspects.add(corner)
                 continue
             there = dict(zip(statement.coordinates, points[nearby.argmax()].tolist()))
-            found = singularity(statement, corner, partial(_value, statement, fields, there), there, self._in_trial)
-            inside, terms = np.array([[*(there | corner.inside(statement)).values()]]), list(model.terms)
-            for name, term in model.terms:
-                if term.factor is None and (layout := self.layout(name, term)).holds(inside):
-                    products = [form for old in model.singularities for form in crossed(old, found, name)]
-                    for form in found.forms.get(name, []) + products:
-                        factor = Formula(statement, form, statement.fields[name])
-                        terms.append((name, Term(start(layout), factor, term.cell)))
-            model = replace(model.with_terms(terms), singularities=(*model.singularities, found))
+            model = self._with_singularity(model, corner, there, start)
         return model
+
+    def with_small_holes(self, model: Model) -> Model:
+        """With the poles in each small hole, whose reach is far beyond what its size would suggest."""
+        middle = {name: sum(ends) / 2 for name, ends in self.statement.domain.items()}
+        for corner in self._corners:
+            if corner.size and all(corner != old.corner for old in model.singularities):
+                there = middle | {
+                    name: place + corner.size * self.statement.length(name) for name, place in corner.place
+                }
+                model = self._with_singularity(model, corner, there, Layout.constant)
+        return model
+
+    def _with_singularity(
+        self, model: Model, corner: Corner, there: dict[str, float], start: Callable[[Layout], Gaussians]
+    ) -> Model:
+        statement, terms = self.statement, list(model.terms)
+        found = singularity(statement, corner, partial(_value, statement, model.fields, there), there, self._in_trial)
+        inside = np.array([[*(there | corner.inside(statement)).values()]])
+        for name, term in model.terms:
+            if is_plain(term) and (layout := self.layout(name, term)).holds(inside):
+                products = [form for old in model.singularities for form in crossed(old, found, name)]
+                for form in found.forms.get(name, []) + products:
+                    factor = Formula(statement, form, statement.fields[name])
+                    terms.append((name, Term(start(layout), factor, term.cell)))
+        return replace(model.with_terms(terms), singularities=(*model.singularities, found))
 
     def _easing(self, model: Model) -> Easing:
         easings = [found.easing for found in model.singularities if found.easing != 1]

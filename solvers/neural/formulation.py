@@ -1,6 +1,6 @@
 """What the networks are to solve, for each of the two methods."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,18 +9,25 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.breaks import breaks, switches
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.features import feature_boxes
 from pdsl.compiler.fluxes import differentiated_jumps
+from pdsl.compiler.layers import Layer, data_layers, wall_layers
 from pdsl.compiler.residuals import pieces
 from pdsl.compiler.residuals.functionals import NoTrialFunction
 from pdsl.compiler.residuals.trial import Trial, substituted, trial_functions
-from pdsl.compiler.scales import Scale, field_scales
+from pdsl.compiler.resolution import ResolutionCheck
+from pdsl.compiler.scales import Scale, field_scales, layer_thickness
 from pdsl.fields.base import Floats
 from pdsl.language.printing import to_text
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Floor, If, differentiate, slots, symbol
+from pdsl.language.symbols import Floor, If, differentiate, nonlocal_terms, slots, symbol
+
+Watched = tuple[ResolutionCheck, list[Expr]]  # with its inputs
+
+_MOST_CELLS = 4  # of a defect; the next audit reports the others if they still matter
 
 
 @dataclass(frozen=True)
@@ -38,12 +45,34 @@ class Formulation:
     features: Floats  # boxes that the points must not miss
     trials: Mapping[str, Trial] | None = None
     helpers: frozenset[str] = frozenset()  # fields that the user did not state
+    layers: tuple[Layer, ...] = ()
 
     @cached_property
     def linear(self) -> bool:
         from pdsl.compiler.residuals.lowering import Residuals  # it loads torch, which an objection does not need
 
         return Residuals(self.statement, self.scales).linear
+
+    @cached_property
+    def watched(self) -> Watched | None:
+        """For an ODE, the check for terms that peak with the solution. Elsewhere the audit finds them."""
+        statement = self.statement
+        residuals = sympy.Tuple(*(equation.residual for equation in statement.equations if equation.free))
+        if len(statement.domain) > 1 or nonlocal_terms(residuals):
+            return None
+        inputs = [*map(symbol, statement.domain), *(slot.symbol for slot in slots(residuals))]
+        return (check, inputs) if (check := ResolutionCheck(statement, residuals, inputs)) else None
+
+    def revisiting(self, defects: Sequence[Defect]) -> "Formulation":
+        """With the worst cells of each defect as its first features."""
+        boxes = []
+        for defect in (defect for defect in defects if defect.cells):
+            count = min(_MOST_CELLS, *map(len, defect.cells.values()))
+            spans = [
+                defect.cells.get(name, np.array([ends] * count))[:count] for name, ends in self.statement.domain.items()
+            ]
+            boxes.append(np.stack(spans, 1))
+        return replace(self, features=np.concatenate([*boxes, self.features]))
 
     def present(self, networks: Mapping[str, Any]) -> dict[str, Any]:
         """The user's fields."""
@@ -84,7 +113,7 @@ def with_penalties(statement: Statement) -> Formulation:
     along, scales = pieces.marching_coordinate(statement), field_scales(statement)
     joints = pieces.joints(statement, along)
     joined, start = pieces.with_joints(statement, joints), _start(statement, scales)
-    return Formulation(joined, joints, along, scales, start, feature_boxes(statement))
+    return Formulation(joined, joints, along, scales, start, feature_boxes(statement), layers=_layers(statement))
 
 
 def with_trial_functions(statement: Statement) -> Formulation:
@@ -108,7 +137,9 @@ def with_trial_functions(statement: Statement) -> Formulation:
         start = replace(start, equations=substituted(statement, trials, start.equations), periodic=joined.periodic)
     scales = {name: trial.scale for name, trial in trials.items()}
     joined = replace(joined, equations=equations, conditions=conditions)
-    return Formulation(joined, joints, along, scales, start, feature_boxes(statement), trials)
+    return Formulation(
+        joined, joints, along, scales, start, feature_boxes(statement), trials, layers=_layers(statement)
+    )
 
 
 def turned_down(statement: Statement, share: float) -> Statement:
@@ -123,6 +154,10 @@ def turned_down(statement: Statement, share: float) -> Statement:
 
     equations, conditions = (tuple(map(milder, part)) for part in (statement.equations, statement.conditions))
     return replace(statement, equations=equations, conditions=conditions)
+
+
+def _layers(statement: Statement) -> tuple[Layer, ...]:
+    return data_layers(statement) + (wall_layers(statement, layer_thickness(statement)) if statement.regions else ())
 
 
 def _start(statement: Statement, scales: Mapping[str, Scale]) -> Statement | None:

@@ -12,13 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdsl.compiler.hidden import hidden_peaks
 from pdsl.compiler.residuals.lowering import Batch, Linearisation
 from pdsl.numerics.subsets import Factored, Reduced
 from pdsl.solvers.base import Task
 from pdsl.solvers.neural.collocation import Collocation, worst_relation
 from pdsl.solvers.neural.model import Model
-from pdsl.solvers.neural.units import Layout, units_of
+from pdsl.solvers.neural.units import Layout, is_plain, units_of
 
 ROUGH = 1e-3  # a residual that is worth a first look
 ROUNDING = 3e-12  # a weighted residual below this is mostly rounding
@@ -35,7 +34,7 @@ _FAR = 0.1  # a residual at which a much shortened Newton step shows that the wi
 _PATIENCE = 8  # rounds in which the residual must halve
 _MOST_ROUNDS = 80
 _COSTLY = 400  # units
-_THOROUGH = 20  # times the usual survey, for an ODE whose terms may peak with its solution
+_CLOSER_LOOKS = 4  # at gaps between points that hide a peak; each is about 30 times closer, and the audit comes last
 
 
 class Outcome(Enum):
@@ -54,6 +53,7 @@ class Fit:
     outcome: Outcome
     worst: str
     setbacks: int = 0  # how often Newton's step had to be shortened
+    is_flat: bool = False  # the residual lies all over, and has not halved since the first rounds
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,8 @@ class Growth:
                 best = Fit(model, size, Outcome.MET, worst_relation(batch, linear))
             history.append(best.residual)
             if outcome := Outcome.MET if size <= aim else self._reason_to_stop(model, history, limits, setbacks):
-                return replace(best, outcome=outcome, setbacks=setbacks)
+                is_flat = len(history) > _PATIENCE and history[-1] > history[_PATIENCE // 2] / 2
+                return replace(best, outcome=outcome, setbacks=setbacks, is_flat=is_flat and _is_spread(linear))
             self._points.watch(batch, linear, step.residual)
             if len(history) > 2 and history[-1] > history[-2] / 5 and step.grew:
                 model = self._points.enriched(model, batch, linear, Layout.constant)
@@ -134,13 +135,19 @@ class Growth:
 
         If the last step was `hopeful` of ending it, the few are skipped.
         """
-        statement = self._points.statement
-        thorough = self._points.survey * (_THOROUGH if len(statement.domain) == 1 and hidden_peaks(statement) else 1)
-        for least in sorted({self._points.survey * hopeful, self._points.survey, thorough}):
-            batch, linear = self._points.probe(model, added, least)
-            if (size := float(linear.residual.norm())) > aim or len(batch.points) >= thorough:
+        survey = self._points.survey
+        batch, linear = self._points.probe(model, added, survey * hopeful)
+        if float(linear.residual.norm()) <= aim and len(batch.points) < survey and not hopeful:
+            batch, linear = self._points.probe(model, added, survey)
+        for _ in range(_CLOSER_LOOKS):
+            if not float(linear.residual.norm()) <= aim or not self._points.finds_hidden(model, batch):
                 break
-        return batch, linear, size
+            batch, linear = self._points.probe(model, added, survey)
+        return batch, linear, float(linear.residual.norm())
+
+    def _on_time(self) -> None:
+        """Aborts past the deadline, within a round."""
+        replace(self._task, report=lambda activity: None).tick("")
 
     def _reason_to_stop(self, model: Model, history: list[float], limits: Limits, setbacks: int) -> Outcome | None:
         count = len(model.weights)
@@ -172,8 +179,9 @@ class Growth:
         newton_suffices = not self._linear and reduced.remainder < size / 10
         if added and reduced.remainder > target / 2 and not newton_suffices:
             pool = self._candidates(model, batch, left, _POOL * added)
-            reduced = factored.extended(linear.columns(pool.terms), added, self._floors(pool, batch))
+            reduced = factored.extended(linear.columns(pool.terms, self._on_time), added, self._floors(pool, batch))
         del factored
+        self._on_time()
         spare = max(_PRUNING * reduced.remainder, max(0.0, (target / 2) ** 2 - reduced.remainder**2) ** 0.5)
         # Without progress the network must grow, or it might never resolve an oscillation at all.
         most = added // 3 if pool and reduced.remainder > size / 2 else len(model.weights) // 2
@@ -181,17 +189,19 @@ class Growth:
         grown = _assembled(model, pool, reduced if few else reduced.pruned(spare, most))
         if self._linear:
             return _Step(grown, reduced.remainder, 0, bool(pool))
-        if (reached := float(batch.linearise(grown.fields).residual.norm())) < max(0.9 * size, 2 * reduced.remainder):
+        if (reached := _reached(batch, linear, grown)) < max(0.9 * size, 2 * reduced.remainder):
             return _Step(grown, reached, 0, bool(pool))
         for halvings in range(1, 8):
+            self._on_time()
             shorter = _assembled(model, pool, reduced, 0.5**halvings)
-            if (reached := float(batch.linearise(shorter.fields).residual.norm())) < size:
+            if (reached := _reached(batch, linear, shorter)) < size:
                 return _Step(shorter, reached, halvings, bool(pool))
         return _Step(model, size, 8, False)
 
     def _factored(self, model: Model, batch: Batch, linear: Linearisation, target: float) -> tuple[Factored, Tensor]:
         """The linearised problem for the weights themselves, and the residual that its solution leaves."""
-        matrix = linear.columns(model.terms)
+        matrix = linear.columns(model.terms, self._on_time)
+        self._on_time()
         wanted = matrix @ model.weights - linear.residual
         factored = Factored(matrix, wanted, max(1e-14, _RIDGE * min(target, ROUGH)), self._floors(model, batch))
         return factored, matrix @ factored.reduced.solution() - wanted
@@ -214,13 +224,25 @@ class Growth:
         odds = [blame * layout.holds(points) + 1e-300 for layout in layouts]
         # Plain terms keep at least half of the pool, or a singular one that starts well would starve them.
         shares = np.array([(width + 2) ** 0.5 * odd.sum() ** 0.25 for width, odd in zip(model.widths, odds)])
-        plain = np.array([term.factor is None for _, term in model.terms])
+        plain = np.array([is_plain(term) for _, term in model.terms])
         shares[plain] *= max(1.0, shares[~plain].sum() / shares[plain].sum())
         terms = []
         for (name, term), layout, odd, share in zip(model.terms, layouts, odds, shares / shares.sum()):
             places = points[random.choice(len(points), int(count * share) + 2, p=odd / odd.sum())]
             terms.append((name, replace(term, network=layout.candidates(term, places, random))))
         return model.with_terms(terms)
+
+
+def _reached(batch: Batch, before: Linearisation, model: Model) -> float:
+    """The residual after a step, which is infinite if the step has passed a pole."""
+    after = batch.linearise(model.fields)
+    return inf if batch.crosses_pole(before, after) else float(after.residual.norm())
+
+
+def _is_spread(linear: Linearisation) -> bool:
+    """Whether the residual lies all over a relation's place, and is not that of a small feature."""
+    rows = max(linear.by_relation(), key=lambda rows: float(rows.norm())).square()
+    return len(rows) == 1 or float(rows.topk(1 + len(rows) // 50).values.sum()) < float(rows.sum()) / 2
 
 
 def _assembled(model: Model, pool: Model | None, reduced: Reduced, share: float = 1.0) -> Model:

@@ -1,6 +1,6 @@
 """Solves a statement with grown networks, in as many windows as it needs, and refines that solution on request."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -8,8 +8,9 @@ from math import inf
 
 import numpy as np
 
+from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.breaks import breaks
-from pdsl.compiler.evaluation import inside
+from pdsl.compiler.domain import domain_of
 from pdsl.compiler.residuals import pieces
 from pdsl.compiler.residuals.lowering import Residuals
 from pdsl.compiler.scales import Scale
@@ -22,7 +23,9 @@ from pdsl.solvers.neural.collocation import Collocation
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.growth import ROUGH, ROUNDING, Fit, Growth, Limits, Outcome
 from pdsl.solvers.neural.model import Model
+from pdsl.solvers.neural.stability import Instability, instability
 from pdsl.solvers.neural.starts import Ramp, Start
+from pdsl.solvers.neural.units import Layout, is_plain, units_of
 from pdsl.solvers.neural.windows import Course, Pace, Window, base_after, spread
 
 _SHORTEST = 1e-10  # window, as a share of the whole
@@ -30,12 +33,13 @@ _SUSPECT = 0.01  # the same, at which a rough pass is given up
 _LATER = 0.25  # share of the target for the windows after the first
 _MOST_CORRECTING = 1000  # units
 _MOST_EDGES = 400  # windows that end at a break in the data
+_MANY_SETBACKS = 6  # shortened steps, which show that Newton's method and not the network held a fit up
 _HOPELESS = 1e-2  # a residual above this is no solution at all
 
 
 class Rounding(Stalled):
     def __init__(self) -> None:
-        super().__init__("Its residual is down to rounding. Allow a looser tol.")
+        super().__init__("Its residual is down to rounding.")
 
 
 class Astray(Exception):
@@ -133,6 +137,31 @@ class March:
             self._keep(memo, course)
         self._windows, self.gain, self._rescaled = course.done, course.gain, False
 
+    def revisit(self, defects: Sequence[Defect]) -> None:
+        """Gives points and units to where the audit found defects, and forgets how well the windows seemed to fit."""
+        known, self._formulation = len(self._formulation.features), self._formulation.revisiting(defects)
+        places, windows = self._formulation.features[: len(self._formulation.features) - known], []
+        for window in self._windows:
+            assert window.model
+            part, terms = self._part(window), []
+            for name, term in window.model.terms:
+                if is_plain(term):
+                    ladder = Layout(part, name, term.cell, self._task.device).toward(places)
+                    term = replace(term, network=units_of(term).joined(ladder))
+                terms.append((name, term))
+            windows.append(replace(window, model=window.model.with_terms(terms), residual=inf))
+        self._windows, self._rescaled = tuple(windows), True
+
+    def instability(self) -> Instability | None:
+        """Of a steady state."""
+        (window,) = self._windows
+        assert window.model
+        return instability(self._formulation, self._collocation(window, ()), window.model)
+
+    def restart(self, model: Model) -> None:
+        """A steady problem's next pass starts from this model."""
+        self._windows, self._rescaled = (replace(self._whole, model=model),), True
+
     def _advanced(self, course: Course, target: float, gain: float, keep: Callable[[Model], None]) -> Course:
         """With the next window fitted, or cut in two if that would be quicker."""
         window, done, pace = course.pending[0], course.done, course.pace
@@ -179,7 +208,7 @@ class March:
         # A solution that grows is held to its size so far: errors that are small beside its end may grow with it.
         scales = {n: replace(s, size=max(s.size, spread(n, [*done, window]))) for n, s in self._scales.items()}
         scales |= {pieces.earlier(name): replace(scale, size=0.0) for name, scale in scales.items()}
-        residuals = Residuals(self._part(window), scales, self._task.device)
+        residuals = Residuals(self._part(window), scales, self._task.device, layers=self._formulation.layers)
         return Collocation.of(self._formulation, residuals, self._random, not done or window.lower in self._edges)
 
     def _first_model(self, collocation: Collocation, done: tuple[Window, ...]) -> Model:
@@ -192,11 +221,17 @@ class March:
         domain = {**self._statement.domain, **({self._along: (window.lower, window.upper)} if self._along else {})}
         angles = self._random.uniform(0, np.pi, (len(domain), 500))  # crowded at the ends, where transients hide
         points = {name: np.interp(np.cos(angle), (-1, 1), ends) for (name, ends), angle in zip(domain.items(), angles)}
-        kept, weights = inside(self._statement, points), np.sin(angles).prod(0)
+        weights = np.sin(angles).prod(0)
+        if self._statement.regions:
+            rule = domain_of(self._statement).over(self._statement.space).scatter(2000, self._random)
+            others = {name: np.resize(values, len(rule.weights)) for name, values in points.items()}
+            points = others | {name: rule.points[:, [*domain].index(name)] for name in self._statement.space}
+            spreads = np.sin(angles[[name not in self._statement.space for name in domain]]).prod(0)
+            weights = rule.weights * np.resize(spreads, len(rule.weights))
         samples = {}
         for name, field in self._formulation.fields(model.fields).items():
-            values = self._formulation.leverage(name) * field.at([points[c][kept] for c in field.coordinates])
-            samples[name] = np.stack([values, weights[kept]])
+            values = self._formulation.leverage(name) * field.at([points[c] for c in field.coordinates])
+            samples[name] = np.stack([values, weights])
         return samples
 
     def _rescale(self) -> None:
@@ -224,11 +259,8 @@ class March:
         if self._along and not divisible:
             return f"It could not get past {self._along} = {window.lower:.6g}, where the solution seems to blow up."
         said = f"Its residual stays at {fit.residual:.1e}{where}, most of it in {fit.worst}."
-        if fit.residual <= _HOPELESS:
-            return (
-                f"{said} The solution may be too rough for this tol, or there may be no solution. Allow a looser tol."
-            )
-        remedy = (
-            "" if self._formulation.linear or self._along else ", or none near the start, which a 'guess' would move"
-        )
-        return f"{said} The problem may have no solution{remedy}, or one too rough for a network."
+        if fit.residual <= _HOPELESS or not (fit.is_flat or fit.setbacks > _MANY_SETBACKS):
+            return f"{said} The solution is too rough there for the {len(fit.model.weights)} units that it could place."
+        if self._formulation.linear or self._along:
+            return f"{said} More units do not lower it, which suggests that the problem has no solution."
+        return f"{said} Newton's method finds no solution near its start, which a 'guess' would move."

@@ -4,14 +4,22 @@ from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from math import inf, isfinite, log
 
+from pdsl.compiler.audit.defect import Defect
 from pdsl.fields.base import Field
+from pdsl.solvers.advice import looser_tol
 from pdsl.solvers.base import Candidate, Candidates, Comparison, Stalled, Task
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.growth import ROUGH, ROUNDING
 from pdsl.solvers.neural.marching import Astray, March, Rounding
 from pdsl.solvers.neural.model import Model
+from pdsl.solvers.neural.stability import MARKED, Unstable, may_be_unstable
 
 _CHECKING_GAIN = 5.0  # by which a correction must lower the residual for its size to measure the error
+_MOST_ESCAPES = 4  # from one unstable state to the next
+_SEVERAL = (
+    "There are several steady states. This is the stable one above an unstable one; "
+    "a 'guess' can choose the one below it."
+)
 _UNCORRECTED = "the fit before its last correction, which solved the error equation on fresh points with new units"
 _CORRECTED = "its correction, which solved the error equation on fresh points with another kind of network"
 _EARLIER = "the network as it was when its residual on fresh points was ten times larger"
@@ -27,6 +35,7 @@ def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
     gain, earlier, before = 1.0, None, (inf, inf)
     if saved := task.memo.saved:
         target, gain, earlier = saved["target"], saved["gain"], saved["earlier"]
+    stability, defects, least = _Stability(formulation), list[Defect](), inf
     while True:
         memo = task.memo.part("march", partial(dict, target=target, gain=gain, earlier=earlier))
         try:
@@ -34,13 +43,21 @@ def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
         except Astray:
             target /= 30
             continue
+        if stability.restarts(march):
+            earlier, gain = None, 1.0
+            continue
         fields = formulation.present(march.fields())
         compare = cache(partial(_by_correction, march, earlier))
-        error, residual = (yield Candidate(fields, compare, march.details)), march.residual
-        if march.obstacle:
-            raise march.obstacle
-        if residual <= ROUNDING and earlier:
-            raise Rounding
+        error = yield Candidate(fields, compare, march.details, stability.notes, defects.extend)
+        if defects:  # no correction of a fit that has missed something measures its error
+            march.revisit(defects)
+            defects.clear()
+            earlier, gain, before, least = None, 1.0, (inf, inf), inf
+            continue
+        residual, least = march.residual, min(least, error)
+        if obstacle := march.obstacle or (Rounding() if residual <= ROUNDING and earlier else None):
+            obstacle.args = (f"{obstacle}{looser_tol(least)}",)
+            raise obstacle
         if compare.cache_info().currsize:  # there is no reference
             comparison = compare()
             # The estimate was the earlier fit's error. This fit's is less, and must be within tol to pass next time.
@@ -49,6 +66,30 @@ def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
         else:
             ratio, gain = _next_cut(task.tol, residual, error, *before)
         target, earlier, before = residual * max(ratio, 1e-4), fields, (residual, error)
+
+
+class _Stability:
+    """Leads a steady fit with no guess to a stable state, and marks an unstable one that a guess has chosen."""
+
+    def __init__(self, formulation: Formulation) -> None:
+        self._formulation, self._is_open, self._escapes = formulation, may_be_unstable(formulation), 0
+        self.notes: tuple[str, ...] = ()
+
+    def restarts(self, march: March) -> bool:
+        """Whether it has moved the march to another start."""
+        if not self._is_open or not (found := march.instability()):
+            self._is_open = False
+            return False
+        if self._formulation.start:
+            self._is_open, self.notes = False, (MARKED,)
+            return False
+        if not found.escapes or self._escapes == _MOST_ESCAPES:
+            raise Unstable
+        if len(found.escapes) > 1:
+            self.notes = (_SEVERAL,)
+        self._escapes += 1
+        march.restart(found.escapes[0])
+        return True
 
 
 def _next_cut(

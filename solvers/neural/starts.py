@@ -16,7 +16,7 @@ from pdsl.solvers.neural.collocation import Collocation
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.growth import ROUGH, Growth, Limits, Outcome
 from pdsl.solvers.neural.model import Model
-from pdsl.solvers.neural.units import Layout
+from pdsl.solvers.neural.units import Layout, is_plain, level_of
 
 Ramp = Sequence[tuple[float, Statement]]  # milder problems, each with the share of the data that it has
 
@@ -37,7 +37,10 @@ class Start:
         """The units of the window before, which solved `part`, holding its final state."""
         statement, device = self.points.statement, self.task.device
         terms = [
-            (name, self.points.layout(name, term).moved_from(Layout(part, name, term.cell, device), term))
+            (
+                name,
+                self.points.layout(name, term).moved_from(Layout(part, name, term.cell, device, level_of(term)), term),
+            )
             for name, term in before.terms
             if term.factor is None
         ]
@@ -71,10 +74,13 @@ class Start:
                 layout = Layout(statement, name, cell, self.task.device)
                 units = layout.initial(self.points.random).joined(layout.rows()).joined(layout.toward(features))
                 terms.append((name, Term(units, None, cell)))
+                for layer in self.formulation.layers if set(statement.space) <= set(own) else ():
+                    lifted = Layout(statement, name, cell, self.task.device, Formula(statement, layer.level, own))
+                    terms.append((name, Term(lifted.across(layer.width), None, cell)))
         return Model(self.base, tuple(terms))
 
     def _growth(self, statement: Statement) -> Growth:
-        residuals = Residuals(statement, self.points.residuals.scales, self.task.device)
+        residuals = Residuals(statement, self.points.residuals.scales, self.task.device, layers=self.formulation.layers)
         return Growth(Collocation(residuals, self.points.random), self.task)
 
     def _with_interfaces(self, model: Model) -> Model:
@@ -84,6 +90,6 @@ class Start:
             for name, own in statement.fields.items()
             for factor in interface_factors(statement, name)
             for owner, term in model.terms
-            if owner == name
+            if owner == name and is_plain(term)
         ]
-        return model.with_terms([*model.terms, *added])
+        return self.points.with_small_holes(model.with_terms([*model.terms, *added]))

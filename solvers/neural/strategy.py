@@ -12,6 +12,7 @@ from pdsl.solvers.neural.formulation import Formulation, turned_down
 from pdsl.solvers.neural.marching import March, Rounding
 from pdsl.solvers.neural.methods import Pinn
 from pdsl.solvers.neural.refinement import refined
+from pdsl.solvers.neural.stability import Unstable
 from pdsl.solvers.neural.training import trained
 
 _MANY_COORDINATES = 4
@@ -47,7 +48,7 @@ def candidates(
     for number in range(task.memo.saved.get("number", 0), len(stages)):
         try:
             yield from stages[number](task.memo.part("stage", partial(dict, number=number)))
-        except Rounding:
+        except (Rounding, Unstable):
             raise
         except Stalled as stall:
             stalls.append(stall)

@@ -1,6 +1,6 @@
 """Trains all the weights of a dense network, or of the user's own module."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import inf, isfinite
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.residuals import pieces
 from pdsl.compiler.residuals.lowering import Batch, Residuals
 from pdsl.fields.module import ModuleNetwork, own_copy
@@ -18,6 +19,7 @@ from pdsl.language.statement import TIME
 from pdsl.numerics.descent import Descent
 from pdsl.numerics.levenberg import Levenberg
 from pdsl.results.work import Work
+from pdsl.solvers.advice import looser_tol
 from pdsl.solvers.base import Candidate, Candidates, Stalled, Task
 from pdsl.solvers.neural.collocation import Collocation, worst_relation
 from pdsl.solvers.neural.formulation import Formulation
@@ -25,6 +27,7 @@ from pdsl.solvers.neural.methods import Pinn
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.refinement import compared
 from pdsl.solvers.neural.saving import restored_model, saved_model
+from pdsl.solvers.neural.stability import MARKED, Unstable, instability, may_be_unstable
 from pdsl.solvers.neural.units import Layout
 
 _JACOBIAN_AT_ONCE = 2**23  # entries
@@ -32,6 +35,7 @@ _STEPS_IN_A_ROUND = {"lm": 10, "lbfgs": 200, "adam": 200, "gd": 200}
 _PATIENCE = {"lm": 8, "lbfgs": 15, "adam": 40, "gd": 40}  # rounds in which the residual must fall by a third
 _FIRST_LAYERS = (14, 14)
 _REMEDIES = 3  # widenings or restarts
+_SETTLED = 1e-2  # a residual below this is that of one steady state
 _HOPELESS = 0.05  # a residual that stalls above this calls for a restart
 
 
@@ -65,25 +69,28 @@ def trained(formulation: Formulation, options: Pinn, task: Task) -> Candidates:
     earlier = training.earlier
 
     def candidate(residual: float, model: Model) -> Candidate:
+        is_unstable = residual < _SETTLED and training.is_unstable(model)
+        if is_unstable and not formulation.start:
+            raise Unstable
         details = {"weights": len(model.weights), "steps": training.steps, "residual": residual}
         compare = partial(compared, formulation, task, model, residual, [*earlier])
-        return Candidate(formulation.present(model.fields), compare, details)
+        return Candidate(formulation.present(model.fields), compare, details, (MARKED,) * is_unstable, training.revisit)
 
-    wanted, offered = inf, inf
+    wanted, offered, least = inf, inf, inf
     for residual, model in training.improvements():
         if residual < (earlier[-1][0] / 2 if earlier else inf):
             if options.steps is None and residual <= wanted:
                 error, offered = (yield candidate(residual, model)), residual
-                wanted = residual * max(0.03, task.tol / error if isfinite(error) else 0.5)
+                wanted, least = residual * max(0.03, task.tol / error if isfinite(error) else 0.5), min(least, error)
             earlier.append((residual, model))
     residual, model = training.last if options.steps else training.best
     if residual < offered:
-        yield candidate(residual, model)
+        least = min(least, (yield candidate(residual, model)))
     if options.steps and training.steps >= options.steps:
-        raise Stalled(f"Its {options.steps:,} steps are done. Allow more steps or a looser tol.")
+        raise Stalled(f"Its {options.steps:,} steps are done. Allow more steps.{looser_tol(least)}")
     raise Stalled(
-        f"Its residual stays at {residual:.1e}, most of it in {training.worst}. The problem may have no solution, or "
-        "need another network, optimiser or rate; with no options set the method chooses its own."
+        f"Its residual stays at {residual:.1e}, most of it in {training.worst}. It may need another network, "
+        f"optimiser or rate; with no options set the method chooses its own.{looser_tol(least)}"
     )
 
 
@@ -94,7 +101,8 @@ class Training:
         self._random = np.random.default_rng([task.seed, 2])
         # Singular terms are for the default's way of training: a stated recipe gets exactly the network it asks for.
         self._free = options.optimiser == "lm" and options.sampling == "adaptive" and options.steps is None
-        self._points = Collocation.of(formulation, Residuals(statement, formulation.scales, task.device), self._random)
+        watching = Residuals(statement, formulation.scales, task.device, layers=formulation.layers)
+        self._points = Collocation.of(formulation, watching, self._random)
         self._residuals = Residuals(statement, formulation.scales, task.device, options.weighted)
         self._layers = options.layers or _FIRST_LAYERS
         self.steps, self.worst = 0, ""
@@ -103,6 +111,20 @@ class Training:
         self._remedies, self._levenberg = 0, Levenberg()
         if task.memo.saved:
             self._restore(task.memo.saved)
+
+    def revisit(self, defects: Sequence[Defect]) -> None:
+        """Gives points to the places where the audit found defects. What was measured without them is forgotten."""
+        self._formulation = self._formulation.revisiting(defects)
+        self._points = Collocation.of(self._formulation, self._points.residuals, self._random)
+        self.best = inf, self.best[1]
+        self.earlier.clear()
+
+    def is_unstable(self, model: Model) -> bool:
+        """It has random numbers of its own, so that a stated recipe is followed exactly."""
+        if not may_be_unstable(self._formulation):
+            return False
+        points = Collocation.of(self._formulation, self._points.residuals, np.random.default_rng(self._task.seed))
+        return instability(self._formulation, points, model) is not None
 
     def _keep(self) -> None:
         """The moments of Adam and the curvature of L-BFGS are left out: they are soon learnt again."""

@@ -8,7 +8,9 @@ import torch
 
 from pdsl.compiler.residuals.sampling import Boxes
 from pdsl.fields.base import Floats
+from pdsl.fields.formula import Formula
 from pdsl.fields.gaussians import Gaussians
+from pdsl.fields.lifted import LiftedGaussians
 from pdsl.fields.network import Cell, Term
 from pdsl.language.statement import TIME, Statement
 
@@ -27,30 +29,50 @@ def units_of(term: Term) -> Gaussians:
     return term.network
 
 
-class Layout:
-    """The box that one term of a field fills. Its methods work in units of that box's sides."""
+def level_of(term: Term) -> Formula | None:
+    return term.network.level if isinstance(term.network, LiftedGaussians) else None
 
-    def __init__(self, statement: Statement, field: str, cell: Cell, device: str) -> None:
+
+def is_plain(term: Term) -> bool:
+    """Whether it is a network of the coordinates alone."""
+    return term.factor is None and level_of(term) is None
+
+
+class Layout:
+    """The box that one term of a field fills. Its methods work in units of that box's sides.
+
+    With a `level`, the box has a last side for that function, from -1/2 to 1/2.
+    """
+
+    def __init__(self, statement: Statement, field: str, cell: Cell, device: str, level: Formula | None = None) -> None:
         own = statement.fields[field]
-        self._statement, self._device = statement, device
+        self._statement, self._device, self._level = statement, device, level
         self.axes = [statement.coordinates.index(name) for name in own]
         self._lower, upper = np.array([statement.domain[name] for name in own], dtype=np.float64).reshape(-1, 2).T
         for axis, first, last in cell:
             self._lower[axis], upper[axis] = max(self._lower[axis], first), min(upper[axis], last)
+        if level:
+            self._lower, upper = np.append(self._lower, -0.5), np.append(upper, 0.5)
         self._sides = upper - self._lower
-        self._periodic = np.array([name in statement.periodic for name in own], dtype=bool)
+        self._periodic = np.array([name in statement.periodic for name in own] + [False] * bool(level), dtype=bool)
         self._clock = own.index(TIME) if TIME in own else 0
-        timed = TIME in own and TIME not in statement.periodic
-        self._drifting = timed & ~self._periodic & (np.arange(len(own)) != self._clock)
+        timed = TIME in own and TIME not in statement.periodic and not level
+        self._drifting = timed & ~self._periodic & (np.arange(len(self._sides)) != self._clock)
 
     def constant(self) -> Gaussians:
-        return self._network(*np.zeros((2, 1, len(self.axes))))
+        return self._network(*np.zeros((2, 1, len(self._sides))))
 
     def initial(self, random: np.random.Generator) -> Gaussians:
         """A constant and a few wide units."""
         shape = (8 * len(self.axes), len(self.axes))
         sharpness = random.uniform(0.1, 1.5, shape) * np.where(self._periodic, 3, 1)
         return self.constant().joined(self._network(random.uniform(-0.2, 1.2, shape), sharpness))
+
+    def smooth(self, count: int, random: np.random.Generator) -> Gaussians:
+        """So many wide units for each coordinate: together they hold the slowest few modes of any problem."""
+        shape = (count * len(self.axes), len(self.axes))
+        sharpness = random.uniform(1, 2 + 4 / max(1, len(self.axes)), shape) * np.where(self._periodic, 2, 1)
+        return self.constant().joined(self._network(random.uniform(-0.1, 1.1, shape), sharpness))
 
     def rows(self) -> Gaussians:
         """Units that depend on one coordinate each. Growth would take several rounds to find a sum of such parts."""
@@ -68,15 +90,22 @@ class Layout:
             sharpness.append((2 / side) ** rungs * (side < 1))
         return self._network(np.concatenate(centres), np.concatenate(sharpness))
 
+    def across(self, width: float) -> Gaussians:
+        """A constant, and ever narrower units of the level alone, down to a layer of that width where it vanishes."""
+        widths = 0.5 ** np.arange(2 - np.log2(min(width, 0.5)))
+        centres, sharpness = np.zeros((2, 3 * len(widths), len(self._sides)))
+        centres[:, -1], sharpness[:, -1] = 0.5 + np.outer(widths, [-0.7, 0, 0.7]).ravel(), 1 / widths.repeat(3)
+        return self.constant().joined(self._network(centres, sharpness))
+
     def holds(self, points: Floats) -> Floats:
         """1 for each of the statement's points that lies in the box, and 0 for the others."""
-        places = (points[:, self.axes] - self._lower) / self._sides
+        places = self._places(points)[:, : len(self.axes)]
         return np.where((np.abs(places - 0.5) <= 0.5 + 1e-9).all(1), 1.0, 0.0)
 
     def candidates(self, term: Term, points: Floats, random: np.random.Generator) -> Gaussians:
         """A unit near each point, shaped like one that is active there, with random changes to its widths and drift."""
         centres, sharpness, drifts = self._read(units_of(term))
-        places = (points[:, self.axes] - self._lower) / self._sides
+        places = self._places(points)
         count, dimensions = places.shape
         gaps = self._squared_gaps(places, centres, drifts[None])
         exponent = np.log(sharpness + 0.5).sum(1) - sum(gap * a**2 for gap, a in zip(gaps, sharpness.T))
@@ -117,8 +146,9 @@ class Layout:
         lower, upper = (
             np.tile(ends, (len(centres), 1)) for ends in np.array([*self._statement.domain.values()]).T * 1.0
         )
-        lower[:, self.axes] = self._lower + self._sides * np.maximum(centres - reach, -overhang)
-        upper[:, self.axes] = self._lower + self._sides * np.minimum(centres + reach, 1 + overhang)
+        own = slice(len(self.axes))
+        lower[:, self.axes] = (self._lower + self._sides * np.maximum(centres - reach, -overhang))[:, own]
+        upper[:, self.axes] = (self._lower + self._sides * np.minimum(centres + reach, 1 + overhang))[:, own]
         return Boxes(lower, upper)
 
     def moved_from(self, other: "Layout", term: Term) -> Term:
@@ -155,6 +185,13 @@ class Layout:
         gaps = [gap - drifts[..., i] * gaps[self._clock] if self._drifting[i] else gap for i, gap in enumerate(gaps)]
         return [np.square(gap - np.rint(gap) if periodic else gap) for gap, periodic in zip(gaps, self._periodic)]
 
+    def _places(self, points: Floats) -> Floats:
+        inputs = points[:, self.axes]
+        if self._level:
+            level = self._level.jet(torch.tensor(inputs), [(0,) * len(self.axes)])[0].numpy()
+            inputs = np.column_stack([inputs, level])
+        return (inputs - self._lower) / self._sides
+
     def _read(self, network: Gaussians) -> tuple[Floats, Floats, Floats]:
         centres, sharpness = network.centres.cpu().numpy(), network.sharpness.cpu().numpy()
         drifts = 0 * centres if network.drifts is None else network.drifts.cpu().numpy() / self._speeds
@@ -167,6 +204,9 @@ class Layout:
     def _network(self, centres: Floats, sharpness: Floats, drifts: Floats | None = None) -> Gaussians:
         arrays = [self._lower + centres * self._sides, sharpness / self._sides, np.zeros(len(centres))]
         settings = {"periods": (self._sides * self._periodic).tolist()}
+        if self._level:
+            places, rates, weights = (torch.tensor(a, device=self._device) for a in arrays)
+            return LiftedGaussians(places, rates, weights, tuple(settings["periods"]), level=self._level)
         if drifts is not None and drifts.any():
             arrays, settings = [*arrays, drifts * self._speeds], {**settings, "clock": self._clock}
         return Gaussians.from_parts(settings, [torch.tensor(a, device=self._device) for a in arrays])

@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdsl.compiler.grading import grading_of
 from pdsl.compiler.integrals import as_plain_integrals
+from pdsl.compiler.layers import Layer
 from pdsl.compiler.residuals.pointwise import Pointwise, Reader, Reading
 from pdsl.compiler.residuals.sampling import Boxes, Sampler
 from pdsl.compiler.scales import Scale, field_scales
@@ -58,7 +60,7 @@ class Linearisation:
     def by_relation(self) -> Sequence[Tensor]:
         return self.residual.split([count for count, _ in self.parts])
 
-    def columns(self, terms: Sequence[tuple[str, Term]]) -> Tensor:
+    def columns(self, terms: Sequence[tuple[str, Term]], tick: Callable[[], None] = lambda: None) -> Tensor:
         """The Jacobian by the weights of terms, each with the name of its field. They need not be in the fields yet."""
         widths, counts = [term.network.weights.shape[0] for _, term in terms], [count for count, _ in self.parts]
         matrix = self.residual.new_zeros(sum(counts), sum(widths))
@@ -66,7 +68,7 @@ class Linearisation:
             for (count, readings), rows in zip(self.parts, block.split_with_sizes(counts)):
                 for reading in readings:
                     if reading.field == name and count * width:
-                        _add_columns(rows, term, reading)
+                        _add_columns(rows, term, reading, tick)
         return matrix
 
     @staticmethod
@@ -78,11 +80,12 @@ class Linearisation:
         return Linearisation(torch.cat(residuals), read)
 
 
-def _add_columns(block: Tensor, term: Term, reading: Reading) -> None:
+def _add_columns(block: Tensor, term: Term, reading: Reading, tick: Callable[[], None]) -> None:
     count, width = block.shape
     repeats = reading.points.shape[0] // count
     step = max(1, _ENTRIES_AT_ONCE // (repeats * width))
     for start in range(0, count, step):
+        tick()
         some = slice(start * repeats, (start + step) * repeats)
         columns = term.jacobian(reading.points[some], reading.orders, reading.partials[:, some])
         block[start : start + step].add_(columns if repeats == 1 else columns.view(-1, repeats, width).sum(1))
@@ -117,6 +120,13 @@ class Batch:
             changes.append(change)
         return linear.residual + torch.cat(changes)
 
+    def crosses_pole(self, before: Linearisation, after: Linearisation) -> bool:
+        """Whether a step between two states passes a pole, beyond which lie solutions that mean nothing."""
+        return any(
+            part.expression.crosses_pole(part.points, first, last)
+            for part, (_, first), (_, last) in zip(self.parts, before.parts, after.parts)
+        )
+
     def chunks(self, rows: int) -> Iterator["Batch"]:
         """The same rows in the same order, in batches of at most that many."""
         gathered: list[Rows] = []
@@ -142,9 +152,10 @@ class Residuals:
         scales: Mapping[str, Scale] | None = None,
         device: str = "cpu",
         weighted: bool = True,
+        layers: Sequence[Layer] = (),
     ) -> None:
         self.statement, self.scales, self.device = statement, scales or field_scales(statement), device
-        self._weighted = weighted
+        self._weighted, self._layers, self._grading = weighted, layers, grading_of(statement)
         self.samplers = [Sampler(statement, relation) for relation in statement.relations]
         self._expressions = [
             Pointwise(statement, as_plain_integrals(statement, relation.residual), statement.coordinates)
@@ -204,7 +215,8 @@ class Residuals:
         for relation, sampler, expression, count in zip(
             self.statement.relations, self.samplers, self._expressions, counts, strict=True
         ):
-            points, shares = (torch.tensor(a, device=self.device) for a in sampler.draw(count, random, boxes, spacing))
+            drawn = sampler.draw(count, random, boxes, spacing, self._layers)
+            points, shares = (torch.tensor(part, device=self.device) for part in drawn)
             if points.numel():
                 yield Rows(relation, expression, points, shares, shares.sqrt())
 
@@ -212,18 +224,34 @@ class Residuals:
         """Gains are taken at typical states, and never raised by the solution, so a fit cannot shrink its weights."""
         if not self._weighted:
             return part
-        expression = part.expression
-        if expression.uniform and expression not in self._uniform_gains:
-            self._uniform_gains[expression] = self._typical_gain(expression, part.points[:1])
-        gain = self._uniform_gains[expression] if expression.uniform else self._typical_gain(expression, part.points)
+        expression, stretch = part.expression, None
+        if self._grading:
+            stretch = part.points.new_tensor(self._grading.stretch(part.points.cpu().numpy()))
+            part = replace(part, weights=self._graded_shares(part, stretch).sqrt())
+        if not expression.uniform or self._grading:
+            gain = self._typical_gain(expression, part.points, stretch)
+        elif expression in self._uniform_gains:
+            gain = self._uniform_gains[expression]
+        else:
+            gain = self._uniform_gains[expression] = self._typical_gain(expression, part.points[:1], None)
         if present and not expression.linear:  # an exponential may be astronomical at a typical state
-            now = self._gain(present, part.points)
+            now = self._gain(present, part.points, stretch)
             gain = torch.where(now > 0, gain.fmin(_OVERRATED * now), gain)
-        usual = torch.where(gain > 0, gain, torch.nan).nanmedian().nan_to_num(1.0)
+        far = gain if stretch is None else gain / stretch.amax(1) ** expression.order
+        usual = torch.where(gain > 0, far, torch.nan).nanmedian().nan_to_num(1.0)
         gain = torch.where(gain.isnan(), usual, gain.maximum(1e-3 * usual))
         return replace(part, weights=part.weights * easing / gain)
 
-    def _typical_gain(self, expression: Pointwise, points: Tensor) -> Tensor:
+    def _graded_shares(self, part: Rows, stretch: Tensor) -> Tensor:
+        """The measure in which every doubling of the distance from a small part of the boundary counts alike."""
+        free = [axis for axis, name in enumerate(self.statement.domain) if name in part.relation.free]
+        shares = part.shares * stretch[:, free].prod(1)
+        if not part.relation.surface:
+            return shares
+        shares = shares / stretch.amax(1)
+        return shares / shares.sum()
+
+    def _typical_gain(self, expression: Pointwise, points: Tensor, stretch: Tensor | None) -> Tensor:
         gains = []
         for sign in (1.0,) if expression.linear else (0.5, -0.5):
 
@@ -231,17 +259,23 @@ class Residuals:
                 levels = [sign * self._size(name, o, 0.1) + self.scales[name].offset * (not any(o)) for o in orders]
                 return points.new_tensor(levels)[:, None].expand(-1, points.shape[0])
 
-            gains.append(self._gain(expression(typical, points, 4)[1], points))
+            gains.append(self._gain(expression(typical, points, 4)[1], points, stretch))
         return torch.stack(gains).nanmean(0)
 
-    def _gain(self, readings: Sequence[Reading], points: Tensor) -> Tensor:
+    def _gain(self, readings: Sequence[Reading], points: Tensor, stretch: Tensor | None) -> Tensor:
         count = points.shape[0]
         gains = points.new_zeros(2, count)
         # A trial function's boundary values cancel part of its network, so they add nothing to its gain.
         local = {reading.field for reading in readings if not reading.pinned}
         for reading in (reading for reading in readings if not (reading.pinned and reading.field in local)):
-            gains += (self._sizes_of(reading) @ reading.partials.abs()).view(2, count, -1).sum(2)
+            partials = reading.partials.abs()
+            if stretch is not None and not reading.pinned and partials.shape[1] == count:
+                axes = [*map(self.statement.coordinates.index, self.statement.fields[reading.field])]
+                partials = partials * (stretch[:, axes] ** stretch.new_tensor(reading.orders)[:, None]).prod(2)
+            gains += (self._sizes_of(reading) @ partials).view(2, count, -1).sum(2)
         total, in_time = gains.unbind()
+        if stretch is not None:
+            in_time = in_time * stretch.amax(1) ** 2  # near a small part diffusion is quick, and no slow change hides
         # Fast terms that cancel must not hide the slow change that they leave.
         total = torch.where(in_time > 0, total.minimum(_STIFFEST * in_time), total)
         return total.nan_to_num(torch.nan, torch.nan)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,8 @@ from torch import Tensor
 from pdsl.compiler.breaks import is_jump
 from pdsl.compiler.integrals import local_slots
 from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.subterms import denominator, signed, subterms
+from pdsl.fields.base import Floats
 from pdsl.fields.formula import Order
 from pdsl.fields.network import order_of
 from pdsl.language.statement import Statement
@@ -19,6 +21,8 @@ from pdsl.language.symbols import If, Slot, nonlocal_terms, partial, slots, symb
 
 At = tuple[tuple[str, float | str], ...]  # as in a `Slot`
 Reader = Callable[[str, Tensor, Sequence[Order]], Tensor]  # a field's name, points and derivatives to its jet
+
+_GAPS = (1e-4, 1e-9)  # of a step, from the zero of a divisor: between them a pole grows far more than tenfold
 
 
 class Reading(NamedTuple):
@@ -52,10 +56,13 @@ class Pointwise:
         self.linear: bool = linear and all(part.integrand.linear for part in self._integrals)
         # A jump does not count: its mean slope is a spike that would swamp Newton's step.
         self.kinked = not (linear or terms) and _only_kinks(statement, expression)
+        inputs, divisors = [*map(symbol, variables), *read], _divisors(expression)
+        self._divisors = Kernel(statement, divisors, inputs) if divisors and not terms else None
         self._orders = [
             tuple(order_of(slot.derivative, statement.fields[field]) for slot in group)
             for (field, _), group in self._groups.items()
         ]
+        self.order = max((len(slot.derivative) for slot in slots(expression)), default=0)
         self._pinned = [any(not isinstance(place, str) for _, place in at) for _, at in self._groups]
 
     def __call__(
@@ -80,6 +87,32 @@ class Pointwise:
         above, below = self._kernel.on_torch(*points.unbind(1), *moved.unbind())[0].chunk(2)
         slopes = ((above - below) / (2 * sizes[:, None])).split([len(reading.orders) for reading in readings])
         return [r._replace(partials=slope.where(slope.isfinite(), r.partials)) for r, slope in zip(readings, slopes)]
+
+    def crosses_pole(self, points: Tensor, before: list[Reading], after: list[Reading]) -> bool:
+        """Whether at some point the straight way from one state to another passes where the expression is infinite."""
+        if self._divisors is None:
+            return False
+        from scipy.optimize.elementwise import find_root
+
+        places = points.T.cpu().numpy()
+        start, end = (torch.cat([reading.values for reading in state]).cpu().numpy() for state in (before, after))
+
+        def along(kernel: Kernel, shares: Floats | float, rows: Any = slice(None)) -> Floats:
+            state = start[:, rows] + shares * (end - start)[:, rows]
+            return np.array(np.broadcast_arrays(*kernel(*places[:, rows], *state), state[0])[:-1])
+
+        for index, changes in enumerate(along(self._divisors, 0.0) * along(self._divisors, 1.0) < 0):
+            if len(rows := np.flatnonzero(changes)):
+                zeros = find_root(
+                    lambda shares, rows, index=index: along(self._divisors, shares, rows.astype(int))[index],
+                    (0.0, 1.0),
+                    args=(rows,),
+                ).x
+                # The zero of a divisor is no pole in sin(u)/u, or in a branch that is not taken.
+                far, near = (np.abs(along(self._kernel, zeros * (1 - gap), rows)[0]) for gap in _GAPS)
+                if (near > 10 * far).any():
+                    return True
+        return False
 
     def _place(self, points: Tensor, field: str, at: At) -> Tensor:
         sources = [dict(at).get(name, name) for name in self._statement.fields[field]]
@@ -142,6 +175,13 @@ def _analysed(expression: Expr, variables: tuple[str, ...]) -> _Analysis:
     partials = [partial(expression, item) for item in read]
     uniform = not integrals and not any(item.has(*map(symbol, variables)) for item in partials)
     return _Analysis(groups, integrals, read, partials, not any(map(slots, partials)), uniform)
+
+
+@lru_cache(maxsize=512)
+def _divisors(expression: Expr) -> list[Expr]:
+    """What depends on the fields, and makes an operation infinite by vanishing."""
+    found = (denominator(subterm.term) for subterm in subterms(expression))
+    return list(dict.fromkeys(signed(divisor) for divisor in found if divisor is not None and slots(divisor)))
 
 
 def _only_kinks(statement: Statement, expression: Expr) -> bool:

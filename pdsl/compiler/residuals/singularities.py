@@ -4,7 +4,7 @@ Each form becomes the factor of a small network, which learns its strength and h
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy
@@ -23,6 +23,7 @@ State = Callable[[Slot], float]
 
 _LEVELS = 10  # of ever smaller boxes of points
 _POLES = 6  # orders of them in a hole
+_FAINT = 1e-5  # of a field: a weaker pole is left to the units
 _THIN = 60  # layers that would fit into the domain
 _CORE = 0.1  # of the domain: within this distance of a corner, residuals count for less
 
@@ -47,6 +48,8 @@ def singularity(statement: Statement, corner: Corner, state: State, there: Point
     """
     if corner.is_face:
         return _layer(statement, corner, state, there, in_trial)
+    if corner.size and (len(corner.place) > 2 or _is_on_the_axis(statement, corner)):
+        return _cavity(statement, corner)
     forms, typical = {}, 1.0
     in_time = corner.place[0][0] == TIME
     for field, own in statement.fields.items():
@@ -62,7 +65,9 @@ def singularity(statement: Statement, corner: Corner, state: State, there: Point
         elif in_time:
             forms[field] = _fronts(statement, corner, ratio, there)
         else:
-            forms[field] = _wedges(corner, *_plane(statement, corner, value), ratio is not None)
+            forms[field] = _wedges(
+                _in_plane(statement, corner, value), *_plane(statement, corner, value), ratio is not None
+            )
     halves = 0.5 ** np.arange(1.0, 1 if corner.opening == 0 else _LEVELS + 1)
     if in_time:
         # The corner is over once its front has crossed the domain.
@@ -72,9 +77,10 @@ def singularity(statement: Statement, corner: Corner, state: State, there: Point
         reaches = [times, 5 * np.sqrt(typical * times)]
         square = (_since(corner) + _depth(statement, corner, there) ** 2 / typical) / duration
     else:
-        sides = _side(statement, corner, typical) * halves
+        sides = min(_side(statement, corner, typical), 8 * corner.depth or np.inf) * halves
         reaches = [sides, sides * typical**0.5]
         square = sum(part**2 for part in _plane(statement, corner, typical))
+        square *= (_side(statement, corner, typical) / (2 * sides[0])) ** 2 if corner.depth else 1
     easing = _root(square / (square + _CORE**2)) if forms and corner.opening != 0 else sympy.S.One
     return Singularity(corner, forms, easing, _boxes(statement, corner, reaches))
 
@@ -85,6 +91,26 @@ def crossed(first: Singularity, second: Singularity, field: str) -> list[Expr]:
     if places[0] == places[1] or not all(len(names) == 2 and names[0] == TIME for names in places):
         return []
     return [a * b for a in first.forms.get(field, [])[:2] for b in second.forms.get(field, [])[:2]]
+
+
+def _is_on_the_axis(statement: Statement, corner: Corner) -> bool:
+    place = dict(corner.place)
+    return (
+        statement.system == "cylindrical"
+        and "z" in place
+        and abs(place.get("r", np.inf)) < 1e-3 * corner.size * statement.length("r")
+    )
+
+
+def _cavity(statement: Statement, corner: Corner) -> Singularity:
+    """The fundamental solution of Laplace's equation about a small hole in space, and its dipoles."""
+    axial, unit = _is_on_the_axis(statement, corner), statement.length(corner.place[0][0])
+    gaps = {name: (symbol(name) - place) / unit for name, place in corner.place}
+    square = sum(gap**2 for gap in gaps.values())
+    source = square ** (1 - (len(gaps) + axial) / 2)
+    poles = [source, *(gap * source / square for name, gap in gaps.items() if not (axial and name == "r"))]
+    forms = {field: poles for field, own in statement.fields.items() if gaps.keys() <= set(own)}
+    return Singularity(corner, forms, sympy.S.One, Boxes(*np.empty((2, 0, len(statement.domain)))))
 
 
 def _layer(statement: Statement, corner: Corner, state: State, there: Point, in_trial: bool) -> Singularity:
@@ -251,23 +277,38 @@ def _plane(statement: Statement, corner: Corner, ratio: float) -> tuple[Expr, Ex
     return (symbol(first) - a) / size, (symbol(second) - b) / (size * ratio**0.5)
 
 
+def _in_plane(statement: Statement, corner: Corner, ratio: float) -> Corner:
+    """With its direction and depth in the coordinates of `_plane`."""
+    direction = np.cos(corner.facing) + 1j * np.sin(corner.facing) / ratio**0.5
+    depth = corner.depth * abs(direction) / _side(statement, corner, ratio)
+    return replace(corner, facing=float(np.angle(direction)), depth=float(depth))
+
+
 def _polar(corner: Corner, x: Expr, y: Expr) -> tuple[Expr, Expr, Expr, Expr]:
     """The parts of z and of log z, turned so that the angle's cut points out of the domain."""
     s, r = corner.sides if corner.opening is None else (np.cos(corner.facing), np.sin(corner.facing))
     ahead, across = s * x + r * y, s * y - r * x
-    return ahead, across, sympy.atan2(across, ahead, evaluate=False), sympy.log(x**2 + y**2) / 2
+    square = x**2 + y**2
+    if corner.depth:
+        # A cut that came back into the domain would be a jump that no point sees. That of z/(1 + z/depth) ends in time.
+        scale = (1 + ahead / corner.depth) ** 2 + (across / corner.depth) ** 2
+        angle = sympy.atan2(across, ahead + square / corner.depth, evaluate=False)
+        return (ahead + square / corner.depth) / scale, across / scale, angle, sympy.log(square / scale) / 2
+    return ahead, across, sympy.atan2(across, ahead, evaluate=False), sympy.log(square) / 2
 
 
 def _wedges(corner: Corner, x: Expr, y: Expr, diffuses: bool) -> list[Expr]:
     """Harmonic functions that are singular at the corner. A field like a pressure is one order rougher."""
-    square = x**2 + y**2
     ahead, across, angle, logarithm = _polar(corner, x, y)
+    square = ahead**2 + across**2 if corner.depth else x**2 + y**2
 
     def powers(*exponents: float) -> list[Expr]:
         return [square ** (p / 2) * wave(p * angle) for p in exponents for wave in (sympy.cos, sympy.sin)]
 
     if corner.opening == 0:
-        return [logarithm, *powers(*range(-1, -1 - _POLES, -1))]
+        # The far field reaches a small hole's pole of order n with the nth power of its size.
+        orders = min(_POLES, int(np.ceil(np.log(_FAINT) / np.log(corner.size)))) if corner.size else _POLES
+        return [logarithm, *powers(*range(-1, -1 - orders, -1))]
     if not diffuses:
         return [angle, logarithm]
     if corner.opening:

@@ -1,0 +1,156 @@
+"""Thin layers that follow a curve or a surface, such as the skin of a round bar. No box of coordinates holds one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.domain import domain_of
+from pdsl.compiler.features import feature_edges
+from pdsl.compiler.grading import SMALL
+from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.levelsets import smooth_pieces
+from pdsl.compiler.subterms import is_plain, subterms
+from pdsl.fields.base import Floats
+from pdsl.language.statement import Relation, Statement
+from pdsl.language.symbols import Floor, If, exp, partial, symbol
+from pdsl.numerics.polynomials import composite_gauss
+
+_THIN = 1 / 40  # of a layer's own extent: units that follow the coordinates serve for a thicker one
+_PER_CELL = 4  # widths of a feature, at least, in the narrowest cell that `feature_edges` gives it
+_APART = 10  # widths, within which two features are one layer
+_FAINT = 1e-4  # of a term's steepest slope
+_MOST_LAYERS = 6  # the steepest; all share the function as an input, so units can still be grown at any others
+_SMOOTH = (sympy.Add, sympy.Mul, sympy.Pow, sympy.sin, sympy.cos, sympy.tanh, exp)
+_POINTS = 500
+_LEVEL = "level#"  # a coordinate of its own
+
+
+@dataclass(frozen=True)
+class Layer:
+    """It lies within about `width` of where `level` vanishes. Over the domain that smooth function varies by one."""
+
+    level: Expr
+    width: float
+
+
+@lru_cache(maxsize=8)
+def data_layers(statement: Statement) -> tuple[Layer, ...]:
+    """The narrow features of terms that depend on one function of space, as exp(-(r - a)^2/w^2) does on r."""
+    if len(statement.space) < 2:
+        return ()
+    found, seen = list[Layer](), list[tuple[Expr, float]]()
+    for inner, terms in _profiles(statement).items():
+        least, most = _span(statement, inner)
+        if not least < most:
+            continue
+        for middle, width in (peak for term in terms for peak in _steepest(statement, inner, term, (least, most))):
+            layer = Layer((inner - middle) / (most - least), width / (most - least))
+            is_new = not any(old == inner and abs(middle - at) < _APART * width for old, at in seen)
+            if is_new and layer.width < _THIN and len(seen) < _MOST_LAYERS:
+                seen.append((inner, middle))
+                slope, extent = _slope_and_extent(statement, layer.level)
+                found += [layer] * (layer.width < _THIN / _PER_CELL * slope * extent)
+    return tuple(found)
+
+
+def wall_layers(statement: Statement, thickness: float) -> tuple[Layer, ...]:
+    """On each curved or slanting wall of a region, if that thickness or the region's own is small beside the wall."""
+    if not statement.regions or len(statement.space) < 2:
+        return ()
+    domain = domain_of(statement)
+    area = sum(domain.boundary(name).cover()[2].sum() for name in statement.regions)
+    thickness = min(thickness, 2 * domain.over(statement.space).cover()[2].sum() / area) if area else np.inf
+    found: list[Layer] = []
+    for piece in (piece for level in statement.regions.values() for piece in smooth_pieces(level)):
+        if thickness < _THIN * max(map(statement.length, statement.space)) and _is_level(statement, piece):
+            least, most = _span(statement, piece)
+            level = piece / (most - least)
+            slope, extent = _slope_and_extent(statement, level + 1e-3 * (1 if abs(least) > abs(most) else -1))
+            if thickness < _THIN * extent and not any(_are_alike(statement, level, old.level) for old in found):
+                found.append(Layer(level, thickness * slope))
+    return tuple(found)
+
+
+def _profiles(statement: Statement) -> dict[Expr, list[Expr]]:
+    """The terms of the equations that depend on space only through one smooth function, by that function."""
+    space = frozenset(map(symbol, statement.space))
+    known = space | set(map(symbol, statement.parameters))
+    found: dict[Expr, list[Expr]] = {}
+    for term in dict.fromkeys(s.term for equation in statement.equations for s in subterms(equation.residual)):
+        if term.free_symbols <= known and len(term.free_symbols & space) > 1 and not is_plain(term, space):
+            inner = [s.term for s in subterms(term) if not term.xreplace({s.term: symbol(_LEVEL)}).has(*space)]
+            is_outermost = not any(outer.has(term) for outer in found.get(inner[-1], ()))
+            if inner[-1] != term and is_outermost and _is_level(statement, inner[-1]):
+                found.setdefault(inner[-1], []).append(term)
+    return found
+
+
+def _is_level(statement: Statement, expression: Expr) -> bool:
+    """Whether it is smooth, as an input of a network must be, and follows no single coordinate."""
+    names = {atom.name for atom in expression.free_symbols} - set(statement.parameters)
+    smooth = all(isinstance(subterm.term, _SMOOTH) for subterm in subterms(expression))
+    return smooth and len(names) > 1 and names <= set(statement.space) - set(statement.periodic)
+
+
+def _steepest(
+    statement: Statement, inner: Expr, term: Expr, span: tuple[float, float]
+) -> Iterator[tuple[float, float]]:
+    """The value of the inner function at each narrow feature of the term, and the feature's width."""
+    from scipy.ndimage import maximum_filter1d, minimum_filter1d
+
+    profile = term.xreplace({inner: symbol(_LEVEL)})
+    equation = Relation(profile, profile, (_LEVEL,), {}, sympy.S.One, None, statement.equations[0].origin)
+    along = replace(statement, domain={_LEVEL: span}, equations=(equation,), conditions=(), regions={}, periodic=())
+    edges = feature_edges(replace(along, fields={}, family=(), guess={}))[_LEVEL]
+    places = composite_gauss(edges, _PER_CELL**3)[0]
+    values, slopes = np.nan_to_num(_values(along, [profile, partial(profile, symbol(_LEVEL))], places[:, None]))
+    # Each cell with those beside it shows the whole height of a feature that lies in it.
+    cells = values.reshape(len(edges) - 1, -1)
+    heights = maximum_filter1d(cells.max(1), 3, mode="nearest") - minimum_filter1d(cells.min(1), 3, mode="nearest")
+    steepness = np.abs(slopes)
+    is_crest = (steepness == maximum_filter1d(steepness, 3, mode="nearest")) & (steepness > _FAINT * steepness.max())
+    for index in sorted(np.flatnonzero(is_crest), key=lambda index: -steepness[index]):
+        yield float(places[index]), float(heights[index // cells.shape[1]] / steepness[index])
+    for cell in np.flatnonzero((heights > 0) & ~slopes.reshape(cells.shape).any(1) & profile.has(If, Floor)):  # a step
+        yield float(edges[cell : cell + 2].mean()), float(edges[cell + 1] - edges[cell]) / _PER_CELL
+
+
+def _values(statement: Statement, expressions: list[Expr], points: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        values = Kernel(statement, expressions, [*map(symbol, statement.coordinates)])(*points.T)
+    return np.array([np.broadcast_to(part, len(points)) for part in values])
+
+
+def _span(statement: Statement, expression: Expr) -> tuple[float, float]:
+    """Its least and greatest value in the domain, walls and corners included."""
+    domain, random = domain_of(statement), np.random.default_rng(0)
+    inner = domain.over(statement.space)
+    lower, upper, _ = inner.cover()
+    corners = np.where(random.random((_POINTS, len(statement.domain))) < 0.5, lower.min(0), upper.max(0))
+    points = [inner.scatter(_POINTS, random).points, corners[domain.contains(domain.named(corners))]]
+    points += [domain.boundary(name).scatter(_POINTS, random).points for name in statement.regions]
+    values = _values(statement, [expression], np.concatenate(points))[0]
+    return (float(values.min()), float(values.max())) if np.isfinite(values).all() else (0.0, 0.0)
+
+
+def _slope_and_extent(statement: Statement, level: Expr) -> tuple[float, float]:
+    """The level's usual slope where it vanishes, and the longest side of that place. Both are 0 for a small one."""
+    whole = replace(statement.equations[0], free=statement.space, fixed={}, where=sympy.S.One)
+    points = domain_of(statement).level_set(whole, level).scatter(_POINTS, np.random.default_rng(0)).points
+    lengths = np.array([statement.length(name) for name in statement.domain])
+    if not len(points) or (np.ptp(points, axis=0) < SMALL * lengths).all():
+        return 0.0, 0.0
+    slopes = _values(statement, [partial(level, symbol(name)) for name in statement.space], points)
+    return float(np.median(np.linalg.norm(slopes, axis=0))), float(np.ptp(points, axis=0).max())
+
+
+def _are_alike(statement: Statement, first: Expr, second: Expr) -> bool:
+    """Whether two levels are the two walls of one thin part, across which both vary alike."""
+    points = domain_of(statement).over(statement.space).sample(_POINTS, np.random.default_rng(0))
+    one, other = _values(statement, [first, second], points)
+    thin = _slope_and_extent(statement, first - float(one.mean()))
+    return bool(abs(np.corrcoef(one, other)[0, 1]) > 0.999 and _THIN * thin[0] * thin[1] > 1)
