@@ -21,7 +21,7 @@ Index = NDArray[np.intp]
 Parts = Index | tuple["Parts", ...]  # the unknowns of a leaf, or smaller parts
 Tick = Callable[[], None]  # called between pieces of work; it may raise
 
-_PANEL = 256  # equations eliminated at once: enough for fast matrix products, and few enough to tick often
+_PANEL = 128  # equations eliminated at once: enough for fast matrix products, and few enough to tick often
 _FRONT_COPIES = 3  # that are alive during an elimination
 _TICK_ENTRIES = 4e6  # of fronts, that are worked on between two ticks: some hundredths of a second
 _SORTING = 5  # entries of a front that cost as much as sorting one index

@@ -18,6 +18,7 @@ from pdsl.solvers.reference.dissection import can_dissect, dissection_of
 from pdsl.solvers.reference.level import Level
 
 _SMALL = 300  # unknowns, up to which nothing beats a direct solver
+_LARGE = 50_000  # unknowns, from which the iterations of one step take long enough to tick between
 _DENSE_NONLOCAL = 2500
 _CHEAP_FACTORS = 3e6  # entries
 _QUICK_FACTORS = 1e6  # entries of one matrix. Beyond them SuperLU, which cannot be stopped, may pivot for seconds.
@@ -57,8 +58,19 @@ class Inversion:
 
     def factor(self, shifts: Any, allowed: Floats) -> Solve:
         """`allowed` is each field's tolerance, which puts their units on a par. Raises LinAlgError."""
+        size = self._held.jacobian.system.size
+        tick = partial(self.level.task.tick, f"solving for {size:,} unknowns")
+        tick()
+        solve = self._inverse(shifts, allowed)
+
+        def ticking(right: Any) -> Any:
+            tick()
+            return solve(right)
+
+        return ticking if size > _LARGE else solve
+
+    def _inverse(self, shifts: Any, allowed: Floats) -> Solve:
         held, system = self._held, self._held.jacobian.system
-        self.level.task.tick(f"solving for {system.size:,} unknowns")
         self.way = self._choose(system, shifts)
         if self.way == Way.DIRECT:
             return self._direct(held, shifts, allowed)

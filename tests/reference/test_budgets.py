@@ -61,7 +61,12 @@ def test_a_solve_by_fronts_is_right_and_ticks_among_them(monkeypatch):
     monkeypatch.setattr(multifrontal, "_TICK_ENTRIES", 1000)
     problem = pdsl.Problem(**PLAIN | {"equations": "div(exp(5*x*y)*grad(u)) = 1"}).manufacture(u="sin(3*x)*exp(y)")
     activities = []
-    assert problem.solve(tol=1e-7, progress=lambda step: activities.append(step.activity)).true_error < 1e-7
+    assert (
+        problem.solve(
+            FiniteDifferences(points=24), 1e-7, progress=lambda step: activities.append(step.activity)
+        ).true_error
+        < 1e-7
+    )
     assert any(activity.startswith("factorising") for activity in activities)
 
 
@@ -82,12 +87,12 @@ def test_a_call_that_would_outlast_the_deadline_is_not_begun(monkeypatch):
     [
         ("1", 2000, 1e12, "--memory-gb", "looser"),
         ("1", 2000, 1e7, "would not do", "--memory-gb"),
-        ("sin(400*x*y)", None, 1e12, "looser tol", "would not do"),
+        ("1e4*u - 1", None, 1e12, "looser tol", "would not do"),
     ],
 )
 def test_the_advice_on_memory_is_only_what_would_help(monkeypatch, source, points, free, said, unsaid):
     monkeypatch.setattr(level, "available_bytes", lambda: free)
     problem = pdsl.Problem(**PLAIN | {"equations": f"laplace(u) = {source}"})
     with pytest.raises(pdsl.ConvergenceError, match=said) as failure:
-        problem.solve(FiniteDifferences(points=points, memory_gb=0.01))
+        problem.solve(FiniteDifferences(points=points, memory_gb=0.01), tol=1e-11)
     assert unsaid not in str(failure.value)
