@@ -111,11 +111,11 @@ class Growth:
             if keep:
                 keep(model)
             if size < best.residual:
-                best = Fit(model, size, Outcome.MET, worst_relation(batch, linear))
+                best = Fit(model, size, Outcome.MET, worst_relation(batch, linear), is_flat=_is_spread(linear))
             history.append(best.residual)
             if outcome := Outcome.MET if size <= aim else self._reason_to_stop(model, history, limits, setbacks):
                 is_flat = len(history) > _PATIENCE and history[-1] > history[_PATIENCE // 2] / 2
-                return replace(best, outcome=outcome, setbacks=setbacks, is_flat=is_flat and _is_spread(linear))
+                return replace(best, outcome=outcome, setbacks=setbacks, is_flat=is_flat and best.is_flat)
             self._points.watch(batch, linear, step.residual)
             if len(history) > 2 and history[-1] > history[-2] / 5 and step.grew:
                 model = self._points.enriched(model, batch, linear, Layout.constant)
