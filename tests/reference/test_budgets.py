@@ -59,7 +59,7 @@ def test_fronts_invert_the_jacobian(keys):
 def test_a_solve_by_fronts_is_right_and_ticks_among_them(monkeypatch):
     monkeypatch.setattr(inversion, "_QUICK_FACTORS", 0)
     monkeypatch.setattr(multifrontal, "_TICK_ENTRIES", 1000)
-    problem = pdsl.Problem(**PLAIN | {"equations": "div(exp(5*x*y)*grad(u)) = 1"}).manufacture(u="sin(3*x)*exp(y)")
+    problem = pdsl.Problem(**PLAIN | {"equations": "exp(5*x*y)*u_xx + u_yy = 1"}).manufacture(u="sin(3*x)*exp(y)")
     activities = []
     assert (
         problem.solve(
