@@ -4,8 +4,9 @@ Arrays keep length 1 along every axis in which they do not vary, so a tensor pro
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, reduce
+from typing import Literal
 
 import numpy as np
 import sympy
@@ -13,18 +14,28 @@ from numpy.typing import ArrayLike, NDArray
 from sympy import Expr
 
 from pdsl.compiler import quadrature
-from pdsl.compiler.integrals import as_plain_integrals, in_regions, local_slots, nesting, regions_at
+from pdsl.compiler.cuts import Cutter
+from pdsl.compiler.integrals import (
+    as_plain_integrals,
+    in_regions,
+    inputs_of,
+    local_slots,
+    nesting,
+    regions_at,
+    variables_of,
+)
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.probes import scattered
 from pdsl.compiler.recovery import recovered
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import NEARNESS, Statement
-from pdsl.language.symbols import Floor, If, Integral, Lookup, Slot, differentiate, nonlocal_terms, slots
+from pdsl.language.symbols import Integral, Slot, differentiate, nonlocal_terms, slots
 from pdsl.numerics.threads import one_blas_thread
 
 _MOST_VALUES = 2_000_000
 _MOST_SCATTERED = 50_000
+_NETWORK_CELLS = 32  # along each coordinate: a network has few breaks, if any
 _HIGHEST_POLE = 4
 _VANISHING = 1e-2  # of its usual size: a solved numerator is zero only to the solution's accuracy
 
@@ -50,15 +61,14 @@ def evaluate(
     if 0 in shape:
         return np.empty(shape)
     expression = as_plain_integrals(statement, sympy.S(expression))
-    effort = quadrature.Effort.for_nesting(max(nesting(expression), 1), coarse)
     with np.errstate(all="ignore"):
-        values = _Evaluator(statement, fields, effort, careful).with_limits(expression, compact)
+        values = Evaluator.of(statement, expression, fields, coarse, careful).with_limits(expression, compact)
     return np.array(np.broadcast_to(values, shape), dtype=np.float64)
 
 
 def coordinates_of(statement: Statement, expression: Expr) -> tuple[str, ...]:
     """The coordinates that an expression depends on, in the domain's order."""
-    names = _variables(statement, as_plain_integrals(statement, expression))
+    names = variables_of(statement, as_plain_integrals(statement, expression))
     return tuple(name for name in statement.domain if name in names)
 
 
@@ -124,25 +134,24 @@ def _in_chunks(function: Callable[[Points], Floats], points: Points, most: int) 
 
 
 @lru_cache(maxsize=1024)
-def _variables(statement: Statement, expression: Expr) -> frozenset[str]:
-    """The coordinates and bound variables that must be given to evaluate an expression."""
-    if expression.func == Integral:
-        integrand, _, lower, upper = (_variables(statement, part) for part in expression.args)
-        return integrand - {expression.args[1].name} | lower | upper
-    if not expression.is_Symbol:
-        return frozenset().union(*(_variables(statement, part) for part in expression.args))
-    if slot := Slot.of(expression):
-        places = [dict(slot.at).get(name, name) for name in statement.fields[slot.field]]
-        return frozenset(place for place in places if isinstance(place, str))
-    return frozenset({expression.name} - set(statement.parameters))
-
-
-@lru_cache(maxsize=1024)
 def _lowered(statement: Statement, expression: Expr) -> tuple[Kernel, list[Expr]]:
-    terms = nonlocal_terms(expression)
-    atoms = expression.xreplace({term: sympy.Dummy() for term in terms}).free_symbols
-    inputs = terms + sorted((a for a in atoms if not a.is_Dummy and a.name not in statement.parameters), key=str)
+    inputs = inputs_of(statement, expression)
     return Kernel(statement, [expression], inputs), inputs
+
+
+def breaks_of(fields: Mapping[str, Field], expressions: Sequence[Expr], variable: str) -> Floats:
+    """The breaks of the fields in these expressions along a coordinate or a bound variable."""
+    found = [
+        fields[slot.field].breaks(name)
+        for slot in dict.fromkeys(slot for part in expressions for slot in slots(part))
+        for name in _along(fields[slot.field], slot, variable)
+    ]
+    return np.unique(np.concatenate([np.empty(0), *found]))
+
+
+def _along(field: Field, slot: Slot, variable: str) -> list[str]:
+    """The coordinates of the slot's field that follow this variable."""
+    return [name for name in field.coordinates if dict(slot.at).get(name, name) == variable]
 
 
 def _sample(field: Field, derivative: tuple[str, ...], places: Points) -> Floats:
@@ -158,7 +167,9 @@ def _sample(field: Field, derivative: tuple[str, ...], places: Points) -> Floats
     return _in_chunks(one_by_one, places, _MOST_SCATTERED)
 
 
-class _Evaluator:
+class Evaluator:
+    """Evaluates expressions whose integrals are plain, at points that all have as many axes. Callers silence numpy."""
+
     def __init__(
         self, statement: Statement, fields: Mapping[str, Field], effort: quadrature.Effort, careful: bool
     ) -> None:
@@ -167,20 +178,26 @@ class _Evaluator:
         self.effort = effort
         self.careful = careful
 
-    def values(self, expression: Expr, points: Points, is_integrand: bool = False) -> Floats:
+    @staticmethod
+    def of(
+        statement: Statement, expression: Expr, fields: Mapping[str, Field], coarse: bool = False, careful: bool = False
+    ) -> "Evaluator":
+        """For this expression and its parts."""
+        return Evaluator(statement, fields, quadrature.Effort.for_nesting(max(nesting(expression), 1), coarse), careful)
+
+    def values(self, expression: Expr, points: Points, recover: Literal["each", "sum"] | None = None) -> Floats:
+        """Digits lost by cancellation are recovered for `each` value, or as far as their `sum` needs, or not at all."""
         kernel, inputs = _lowered(self.statement, expression)
 
         def whole(some: Points) -> Floats:
             given = {item: self._input(item, some) for item in inputs}
             values = np.asarray(kernel(*given.values())[0], dtype=np.float64)
-            if is_integrand or self.careful:
-                return recovered(self.statement, expression, given, values, each=not is_integrand)
-            return values
+            return recovered(self.statement, expression, given, values, recover == "each") if recover else values
 
         return _in_chunks(whole, self._needed(expression, points), _MOST_VALUES)
 
     def _needed(self, expression: Expr, points: Points) -> Points:
-        names = _variables(self.statement, expression)
+        names = variables_of(self.statement, expression)
         if missing := sorted(names - set(points)):
             raise ProblemError(f"A value of {' and '.join(missing)} is needed.")
         return {name: points[name] for name in names}
@@ -203,21 +220,18 @@ class _Evaluator:
         lower, upper = np.minimum(start, stop), np.maximum(start, stop)
         outer = {name: array[..., None] for name, array in points.items()}
 
-        def along(expression: Expr) -> quadrature.Function:
-            return lambda places: self.values(expression, {**outer, bound.name: places}, is_integrand=True)
-
-        breaks = [np.empty(0)]
         for slot in slots(integrand):
             for name in (name for name, place in slot.at if place == bound.name):
                 self._check_limits(name, lower, upper)
-                breaks.append(self.fields[slot.field].breaks(name))
-        even = quadrature.initial_cuts(lower, upper, np.unique(np.concatenate(breaks)), self.effort)
-        cuts = [lower, upper]
-        for argument, branch in self._kinks(integrand):
-            if bound.name in (names := _variables(self.statement, argument)) and names <= {*outer, bound.name}:
-                cuts.append(quadrature.steps(_composed(branch, along(argument)), lower, upper, self.effort))
-        all_cuts = quadrature.joined(quadrature.merged(*cuts), even)
-        estimate = quadrature.integrate(along(integrand), all_cuts, self.effort, not nonlocal_terms(integrand))
+        cutter = Cutter(self.statement, bound.name, lower, upper, outer, self.values, self.edges)
+        exact, others = cutter.cuts(integrand)
+        even = quadrature.initial_cuts(lower, upper, breaks_of(self.fields, [integrand], bound.name), self.effort)
+        cuts = quadrature.joined(quadrature.merged(lower, upper, *exact), quadrature.merged(even, *others))
+
+        def along(places: Floats) -> Floats:
+            return self.values(integrand, {**outer, bound.name: places}, "sum")
+
+        estimate = quadrature.integrate(along, cuts, self.effort, not nonlocal_terms(integrand))
         if estimate.unfinished.any() and self.effort.complete and (count := math.prod(_shape(points))) > 1:
             # Fewer integrals at once may each have more panels.
             return _in_chunks(lambda some: self._integral(term, some), points, count // 8)
@@ -240,18 +254,18 @@ class _Evaluator:
                 f"beyond the domain, where it runs from {first:g} to {last:g}."
             )
 
-    def _kinks(self, integrand: Expr) -> Iterator[tuple[Expr, quadrature.Function]]:
-        """Each quantity that selects a branch of the integrand, with the map from its value to the branch's number."""
-        for node in sorted(integrand.atoms(If, Floor, Lookup), key=sympy.default_sort_key):
-            if isinstance(node, Lookup):
-                knots = np.array(self.statement.tables[int(node.args[0])].points)
-                yield node.args[2], _composed(np.asarray, knots.searchsorted)
-            else:
-                yield node.args[0], np.floor if isinstance(node, Floor) else lambda level: np.heaviside(level, 0)
+    def edges(self, expressions: Sequence[Expr], variable: str) -> Floats:
+        """Places along a variable between which the fields in these expressions vary little."""
+        found = [breaks_of(self.fields, expressions, variable)]
+        for slot in (slot for part in expressions for slot in slots(part)):
+            for name in _along(self.fields[slot.field], slot, variable):
+                count = 1 if self.fields[slot.field].kind == "grid" else _NETWORK_CELLS
+                found.append(np.linspace(*self.statement.domain[name], count + 1))
+        return np.unique(np.concatenate(found))
 
     def with_limits(self, expression: Expr, points: Points) -> Floats:
         """Values, with every removable 0/0 replaced by its limit."""
-        values = self.values(expression, points)
+        values = self.values(expression, points, "each" if self.careful else None)
         if np.isfinite(values).all() or not expression.args or expression.func == Integral:
             return values
         needed = self._needed(expression, points)
@@ -288,7 +302,3 @@ class _Evaluator:
 
     def _usual_size(self, expression: Expr) -> float:
         return float(np.nan_to_num(np.abs(self.values(expression, scattered(self.statement, 64)))).max())
-
-
-def _composed(outer: quadrature.Function, inner: Callable[[Floats], ArrayLike]) -> quadrature.Function:
-    return lambda values: outer(np.asarray(inner(values)))

@@ -36,6 +36,28 @@ def nesting(expression: Expr) -> int:
     return max((1 + nesting(term.args[0]) for term in nonlocal_terms(expression)), default=0)
 
 
+@lru_cache(maxsize=1024)
+def variables_of(statement: Statement, expression: Expr) -> frozenset[str]:
+    """The coordinates and bound variables that must be given to evaluate an expression."""
+    if expression.func == Integral:
+        integrand, _, lower, upper = (variables_of(statement, part) for part in expression.args)
+        return integrand - {expression.args[1].name} | lower | upper
+    if not expression.is_Symbol:
+        return frozenset().union(*(variables_of(statement, part) for part in expression.args))
+    if slot := Slot.of(expression):
+        places = [dict(slot.at).get(name, name) for name in statement.fields[slot.field]]
+        return frozenset(place for place in places if isinstance(place, str))
+    return frozenset({expression.name} - set(statement.parameters))
+
+
+@lru_cache(maxsize=1024)
+def inputs_of(statement: Statement, expression: Expr) -> list[Expr]:
+    """What a kernel for the expression is to be given: its integrals, and its other symbols but for parameters."""
+    terms = nonlocal_terms(expression)
+    atoms = expression.xreplace({term: sympy.Dummy() for term in terms}).free_symbols
+    return terms + sorted((a for a in atoms if not a.is_Dummy and a.name not in statement.parameters), key=str)
+
+
 def local_slots(expression: Expr) -> list[Slot]:
     """The slots that are under no integral."""
     return slots(expression.xreplace({term: sympy.Dummy() for term in nonlocal_terms(expression)}))

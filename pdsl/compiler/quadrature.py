@@ -37,7 +37,6 @@ _EXTRAPOLATE_AT = (3, 6, 12, 24, 48, 96, 192)  # halvings; an attempt fails if t
 _TERMS = 40  # of the series towards a singularity, which then reaches the resolution of floating point
 _TERM_NODES = 16  # these integrate any power of the distance over one halving, to rounding
 _COINCIDENT = 1e-12  # of the interval: cuts this close differ by rounding
-_MOST_HALVINGS = 50
 _IRRATIONAL = 0.3819660112501051  # a share of an interval at which nothing special happens
 _LEFT, _RIGHT = 1, 2
 
@@ -59,7 +58,6 @@ class Effort:
     panels: int  # to begin with, at most
     least_panels: int
     halvings: int  # of panels, in all
-    probes: int  # for kinks
     complete: bool  # whether that is enough for any reasonable integrand, so that running out is a failure
     coarse: bool
 
@@ -72,13 +70,14 @@ class Effort:
         least = max(1, min(panels // 2, 32 // depth**2))
         halvings = {1: 300_000, 2: 4000}.get(depth, panels // 3)
         order = 2 * nodes // 3 if coarse else nodes
-        return Effort(order, panels, least, halvings, min(nodes * panels, 2048), depth <= 2, coarse)
+        return Effort(order, panels, least, halvings, depth <= 2, coarse)
 
 
 def initial_cuts(lower: Floats, upper: Floats, breaks: Floats, effort: Effort) -> Floats:
-    """Panel ends from `lower` up to `upper`: at as many of the sorted `breaks` as the effort allows."""
+    """Panel ends from `lower` up to `upper`: at the sorted `breaks`, and evenly between if those are few."""
     breaks = breaks[(breaks > lower.min()) & (breaks < upper.max())]
-    breaks = breaks[:: -(-len(breaks) // effort.panels) or 1]
+    if not effort.complete:  # the error of so few panels shows against the coarse effort
+        breaks = breaks[:: -(-len(breaks) // effort.panels) or 1]
     count = max(1, effort.least_panels - len(breaks))
     return merged(lower + (upper - lower) * np.linspace(0, 1, count + 1), np.clip(breaks, lower, upper))
 
@@ -107,22 +106,6 @@ def _side_by_side(*cuts: Floats) -> Floats:
     return np.concatenate([np.broadcast_to(part, (*leading, part.shape[-1])) for part in cuts], -1)
 
 
-def steps(branch: Function, lower: Floats, upper: Floats, effort: Effort) -> Floats:
-    """Where a piecewise constant function changes. Rows that have fewer such places are filled with `upper`."""
-    probes = lower + (upper - lower) * np.linspace(0, 1, effort.probes + 1)
-    probes, values = np.broadcast_arrays(probes, branch(probes))
-    changes = values[..., 1:] != values[..., :-1]
-    chosen = np.argsort(~changes, axis=-1, kind="stable")[..., : changes.sum(-1).max()]
-    left, right, before, found = (
-        np.take_along_axis(part, chosen, -1) for part in (probes[..., :-1], probes[..., 1:], values[..., :-1], changes)
-    )
-    for _ in range(_MOST_HALVINGS if chosen.size else 0):
-        middle = (left + right) / 2
-        unchanged = branch(middle) == before
-        left, right = np.where(unchanged, middle, left), np.where(unchanged, right, middle)
-    return np.where(found, np.where(left == lower, lower, right), upper)
-
-
 def integrate(integrand: Function, cuts: Floats, effort: Effort, innermost: bool = True) -> Estimate:
     """The integral from the first cut to the last. Halves the panels on which any of the integrands is rough."""
     left, right = cuts[..., :-1], cuts[..., 1:]
@@ -132,6 +115,8 @@ def integrate(integrand: Function, cuts: Floats, effort: Effort, innermost: bool
     total = error = noise = settled_size = np.zeros(())
     allowance = effort.halvings
     singular = False
+    terms = _TERMS if innermost else _TERMS // 2
+    extrapolate_at = _EXTRAPOLATE_AT if effort.complete or innermost else ()
     for depth in itertools.count():
         empty = right <= left
         left, right = np.where(empty, harmless, left), np.where(empty, harmless, right)
@@ -147,10 +132,10 @@ def integrate(integrand: Function, cuts: Floats, effort: Effort, innermost: bool
             noisy = rough & (tails <= _NOISE_MARGIN * _noise(integrand, left, right, effort.nodes)) & np.isfinite(tails)
             noise = noise + np.where(noisy, doubts, 0.0).sum(-1)
             rough &= ~noisy
-        if depth in _EXTRAPOLATE_AT and (some := np.flatnonzero(_in_any_row(rough & (ends > 0)))).size:
+        if depth in extrapolate_at and (some := np.flatnonzero(_in_any_row(rough & (ends > 0)))).size:
             end, other_end = (np.where(ends == _LEFT, *pair)[..., some] for pair in ((left, right), (right, left)))
             limits, limit_doubts = np.zeros(parts.shape), np.full(parts.shape, np.inf)
-            limits[..., some], limit_doubts[..., some] = _improper(integrand, end, other_end)
+            limits[..., some], limit_doubts[..., some] = _improper(integrand, end, other_end, terms)
             done = rough & (limit_doubts <= _EXTRAPOLATED_ACCURACY * size)
             if done.any():  # they are emptied, since another row may have its panel of the same number halved
                 total = total + np.where(done, limits, 0.0).sum(-1)
@@ -234,17 +219,17 @@ def _noise(integrand: Function, left: Floats, right: Floats, count: int) -> Floa
     return width * (np.abs(change) @ weights)
 
 
-def _improper(integrand: Function, end: Floats, other_end: Floats) -> tuple[Floats, Floats]:
+def _improper(integrand: Function, end: Floats, other_end: Floats, count: int) -> tuple[Floats, Floats]:
     """The integrals over panels that may be singular at one `end`, and their errors, which are inf if they diverge.
 
-    Each is the sum of a series of panels that halve towards that end.
+    Each is the sum of a series of `count` panels that halve towards that end.
     """
-    cuts = end[..., None] + (other_end - end)[..., None] * 0.5 ** np.arange(_TERMS + 1)
+    cuts = end[..., None] + (other_end - end)[..., None] * 0.5 ** np.arange(count + 1)
     left = np.minimum(cuts[..., :-1], cuts[..., 1:])
     right = np.maximum(cuts[..., :-1], cuts[..., 1:])
     panels = _panels(integrand, *(part.reshape(*part.shape[:-2], -1) for part in (left, right)), _TERM_NODES)
     terms, sizes, errors = (
-        part.reshape(*part.shape[:-1], -1, _TERMS) for part in (panels.parts, panels.sizes, panels.errors)
+        part.reshape(*part.shape[:-1], -1, count) for part in (panels.parts, panels.sizes, panels.errors)
     )
     placing = _finest(left, right) / (right - left)  # above 1, the nodes are too coarsely placed
     limit, doubt = series_limit(np.where(placing <= 1, terms, np.nan))

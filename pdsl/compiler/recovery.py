@@ -1,5 +1,6 @@
 """Recovers the digits that a formula loses by cancellation, by evaluating it again in many more."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
@@ -21,7 +22,9 @@ _SOUND = 1e-10  # a relative error that no tolerance can feel
 _FEW = 2000  # values, each of which may be recovered to its own last digits: about half a second
 _MOST = 100_000  # values to be recovered at once
 _TRIALS = 4  # values that are tried first, since a bound may be pessimistic
-_PROBES = (np.arange(1, 9) * 0.6180339887498949) % 1  # shares of an interval, none of them special
+_SURVEYED = 256  # values of an integrand that stand for the rest
+_GOLDEN = (5**0.5 - 1) / 2
+_PROBES = np.arange(1, 9) * _GOLDEN % 1  # shares of an interval, none of them special
 
 Recovered = sympy.Function("Recovered")
 """`Recovered(e)` is e, in a kernel that is to evaluate it in many digits."""
@@ -40,6 +43,8 @@ def recovered(
 ) -> Floats:
     """The expression's `values`, with those replaced that have lost digits against the largest, or `each` its own."""
     if not may_cancel(expression) or expression.has(Series):
+        return values
+    if not each and values.size > _FEW and not _is_widespread(statement, expression, inputs, values.shape):
         return values
     result = rounded(statement, expression, inputs)
     sizes = np.abs(values)
@@ -63,6 +68,14 @@ def recovered(
     better = precise_values(statement, expression, there)
     values[lossy] = np.where(np.isnan(better), values[lossy], better)
     return values
+
+
+def _is_widespread(statement: Statement, expression: Expr, inputs: Mapping[Expr, Array], shape: Sequence[int]) -> bool:
+    """Whether digits are lost at enough of many points to matter to their sum."""
+    size = math.prod(shape)
+    some = np.unravel_index((np.arange(_SURVEYED) * _GOLDEN % 1 * size).astype(int), shape)
+    result = rounded(statement, expression, {item: np.broadcast_to(v, shape)[some] for item, v in inputs.items()})
+    return bool(np.nansum(result.error) > _SOUND * np.nansum(np.abs(result.value)) or np.isinf(result.value).any())
 
 
 @lru_cache(maxsize=4096)

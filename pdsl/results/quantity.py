@@ -11,17 +11,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sympy import Expr
 
-from pdsl.compiler.evaluation import coordinates_of, evaluate, levels_bounding
+from pdsl.compiler.evaluation import coordinates_of
 from pdsl.compiler.integrals import mean_over
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text
+from pdsl.numerics.threads import one_blas_thread
 from pdsl.results import search
+from pdsl.results.extremes import Summit, highest
 from pdsl.results.files import FilePath
 from pdsl.results.local_error import local_error
 from pdsl.results.points import checked_place, checked_points, listing
 from pdsl.results.reading import Reading
-from pdsl.results.sampling import axes_for, masked_values
+from pdsl.results.sampling import masked_values
+from pdsl.results.section import Section
 
 if TYPE_CHECKING:
     from pdsl.results.plots.animation import Animation
@@ -64,8 +67,7 @@ class Quantity:
     def read(self, /, **at: float) -> Reading:
         """The value at one point, with its error."""
         place = checked_place(self.solution.statement, at)
-        ordered = {name: place[name] for name in self.solution.statement.domain if name in place}
-        return Reading(float(self(**place)), float(self.error(**place)), ordered)
+        return Reading(float(self(**place)), float(self.error(**place)), self._ordered(place))
 
     def mean(self, /, **fixed: float) -> Reading:
         """The mean over the coordinates that are not fixed, weighted by volume in the problem's coordinate system."""
@@ -79,31 +81,31 @@ class Quantity:
 
     def max(self, /, **fixed: float) -> Reading:
         """The greatest value over the coordinates that are not fixed, and where it is taken."""
-        return self._extreme(self.expression, fixed)
+        return self._extreme(1, fixed)
 
     def min(self, /, **fixed: float) -> Reading:
         """The least value over the coordinates that are not fixed, and where it is taken."""
-        return self._extreme(-self.expression, fixed)
+        return self._extreme(-1, fixed)
 
     def crossings(self, level: float, /, **fixed: float) -> list[Reading]:
         """Every value of the one free coordinate at which the expression passes through `level`, in rising order."""
         if not isinstance(level, Real) or not np.isfinite(level):
             raise ProblemError(f"The value to cross must be a finite number, not {level!r}.")
-        place, axes = self._search_grid(fixed)
-        if len(axes) != 1:
-            state = f"{listing(axes)} are free: fix all but one" if axes else "none that it depends on is free"
+        section = self._section(self.expression, fixed)
+        if len(free := section.free) != 1:
+            state = f"{listing(free)} are free: fix all but one" if free else "none that it depends on is free"
             raise ProblemError(f"A crossing of '{self.text}' is sought along one coordinate, but {state}.")
-        ((name, axis),) = axes.items()
 
-        def excess(along: Floats) -> Floats:
-            return self._values({**place, name: along}) - level
+        def errors_at(along: Floats) -> Floats:
+            return self.error(**section.points(along[:, None]))
 
-        doubt = np.nan_to_num(self.error(**place, **axes), posinf=0.0)
-        readings = []
-        for root in search.sign_changes(excess, axis, excess(axis), doubt):
-            there = self.read(**place, **{name: root})
-            readings.append(Reading(root, search.root_error(excess, root, there.error, axis[0], axis[-1]), there.at))
-        return readings
+        with one_blas_thread():
+            roots = search.crossings(section, float(level), lambda along: np.nan_to_num(errors_at(along), posinf=0.0))
+            errors = search.root_errors(
+                lambda along: section.values(along[:, None]) - level, errors_at, roots, *section.extent[0]
+            )
+        places = [self._ordered({**section.fixed, free[0]: float(root)}) for root in roots]
+        return [Reading(float(root), float(error), place) for root, error, place in zip(roots, errors, places)]
 
     def crossing(self, level: float, /, **fixed: float) -> Reading:
         """The first of `crossings`. It is an error if there is none."""
@@ -140,25 +142,25 @@ class Quantity:
     def _values(self, points: Mapping[str, ArrayLike]) -> Floats:
         return masked_values(self.solution.statement, self.expression, self.solution.fields, points)
 
-    def _search_grid(self, fixed: Mapping[str, float]) -> tuple[dict[str, float], dict[str, Floats]]:
+    def _ordered(self, place: Mapping[str, float]) -> dict[str, float]:
+        return {name: place[name] for name in self.solution.statement.domain if name in place}
+
+    def _section(self, expression: Expr, fixed: Mapping[str, float]) -> Section:
         statement = self.solution.statement
-        place = checked_place(statement, fixed)
-        free = [name for name in self.coordinates if name not in place]
-        return place, axes_for(statement, self.solution.fields, free, self.expression, 2 if len(free) < 3 else 1)
+        return Section(statement, self.solution.fields, expression, checked_place(statement, fixed))
 
-    def _extreme(self, height: Expr, fixed: Mapping[str, float]) -> Reading:
-        statement, fields = self.solution.statement, self.solution.fields
-        place, axes = self._search_grid(fixed)
-
-        def unmasked(expression: Expr) -> search.Function:
-            return lambda points: evaluate(statement, expression, fields, {**place, **points})
-
-        best = search.highest(
-            lambda points: masked_values(statement, height, fields, {**place, **points}),
-            unmasked(height),
-            [unmasked(level) for level in levels_bounding(statement, height)],
-            axes,
-        )
-        if best is None:
-            raise ProblemError(f"'{self.text}' has no value {f'at {place_text(place)}' if place else 'anywhere'}.")
-        return self.read(**place, **best)
+    def _extreme(self, sign: int, fixed: Mapping[str, float]) -> Reading:
+        section = self._section(sign * self.expression, fixed)
+        if not section.free:
+            summit = None if np.isnan(self(**section.fixed)) else Summit(np.empty(0), 0.0, False)
+        else:
+            with one_blas_thread():
+                summit = highest(section, lambda place: float(self.error(**section.points(place))))
+        if summit is None:
+            where = f"at {place_text(section.fixed)}" if section.fixed else "anywhere"
+            raise ProblemError(f"'{self.text}' has no value {where}.")
+        place = self._ordered({name: float(value) for name, value in section.points(summit.place).items()})
+        if summit.is_infinite:
+            return Reading(sign * np.inf, np.inf, place)
+        reading = self.read(**place)
+        return Reading(reading.value, reading.error + summit.excess, place)

@@ -1,100 +1,99 @@
-"""Finds where a function of the coordinates is greatest, and where it changes sign."""
+"""Finds every place where an expression of a solution passes a level along one coordinate."""
 
-from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Callable
 
 import numpy as np
 
 from pdsl.fields.base import Floats
-from pdsl.results.sampling import open_mesh
+from pdsl.language.errors import ProblemError
+from pdsl.numerics.bisection import MOST_BOXES, Boxes, Flags, bisect
+from pdsl.numerics.roots import bracketed_roots
+from pdsl.results.section import Section
 
-Function = Callable[[Mapping[str, Floats]], Floats]
 Curve = Callable[[Floats], Floats]
 
-_MOST_CLIMBS = 24
+_PARTS = 4  # to a cut
+_REMOTE = 1e3  # widths of a pole's box, from where the curve must grow on its way there
+_GROWTH = 1.1  # by this factor, which even a logarithm manages and a removable singularity does not
+_DOUBLINGS = 56  # take a distance from the rounding of an interval to all of it
+_REFINEMENTS = 5  # halvings of the last doubling, which leave a root's error 3% too large at most
 
 
-def highest(
-    masked: Function, smooth: Function, levels: Sequence[Function], axes: Mapping[str, Floats]
-) -> dict[str, float] | None:
-    """Where `masked` is greatest, or None if it is all NaN. `smooth` continues it to where `levels` are negative."""
-    from scipy.ndimage import maximum_filter, minimum_filter
+def crossings(section: Section, level: float, doubt: Curve) -> Floats:
+    """The places where the curve passes from beyond its `doubt` on one side of the level to beyond it on the other."""
+    cells = section.cells()
+    local = section.local_bounds()
+    cell_doubts = np.minimum.reduce([doubt(places[:, 0]) for places in (cells.lower, cells.middles, cells.upper)])
 
-    values = masked(open_mesh(axes))
-    if np.isnan(values).all():
-        return None
-    if not axes:
-        return {}
-    known = ~np.isnan(values)
-    peaks = values == maximum_filter(np.where(known, values, -np.inf), 3, mode="nearest")
-    with np.errstate(invalid="ignore"):
-        relief = np.nan_to_num(values - minimum_filter(np.where(known, values, np.inf), 3, mode="nearest"), posinf=0)
-    promise = np.where(peaks, values + relief / 4, -np.inf)  # a parabola rises above its samples by half that at most
+    def examine(boxes: Boxes) -> Flags:
+        survey = local.survey(section.one_owner(boxes))
+        bounds, *regions = survey.bounds
+        margin = cell_doubts[boxes.owner]
+        is_clear = (bounds.lower > level + margin) | (bounds.upper < level - margin)
+        is_known = is_clear | bounds.monotone[0] | (bounds.width <= margin / 2 + survey.noise[0]) | survey.void[0]
+        for region, noise in zip(regions, survey.noise[1:]):
+            is_known &= (region.lower >= -noise) | (region.upper < 0)
+        for region in regions:
+            is_known |= region.upper < 0
+        return np.asarray(~is_known)
 
-    def node(index: Sequence[int]) -> dict[str, Floats]:
-        return {name: axis[i] for (name, axis), i in zip(axes.items(), index)}
+    leaves = bisect(cells, examine, parts=_PARTS, most=4 * MOST_BOXES + len(cells))
+    if len(leaves.abandoned):
+        raise ProblemError(f"This turns too often near {level:g} for all of its crossings to be found.")
+    boxes = Boxes.joined([leaves.settled, leaves.narrowest])
+    places = np.unique([boxes.lower, boxes.middles, boxes.upper])
 
-    best, height = node(np.argwhere(values == np.nanmax(values))[0]), float(np.nanmax(values))
-    for index in zip(*np.unravel_index(np.argsort(-promise, axis=None)[:_MOST_CLIMBS], values.shape)):
-        if promise[index] <= height:
-            break
-        place = _climb(smooth, levels, axes, index, relief[index])
-        if (reached := float(masked(place))) > height:
-            best, height = place, reached
-    return {name: float(value) for name, value in best.items()}
+    def excess(along: Floats) -> Floats:
+        return section.values(along[:, None]) - level
 
-
-def _climb(
-    function: Function, levels: Sequence[Function], axes: Mapping[str, Floats], index: Sequence[int], relief: float
-) -> dict[str, Floats]:
-    """Works in units of the grid's cell and of the function's change across it, so the user's units do not matter."""
-    from scipy.optimize import minimize
-
-    start, lower, upper, cell = np.array(
-        [(axis[i], axis[0], axis[-1], np.gradient(axis)[i]) for axis, i in zip(axes.values(), index)]
-    ).T
-
-    def place(step: Floats) -> dict[str, Floats]:
-        return dict(zip(axes, np.clip(start + cell * step, lower, upper)))
-
-    def scaled(level: Function) -> Callable[[Floats], float]:
-        steps = np.concatenate([np.eye(len(axes)), -np.eye(len(axes))])
-        change = max(abs(level(place(step)) - level(place(0 * step))) for step in steps) or 1.0
-        return lambda step: float(level(place(step)) / change)
-
-    origin = np.zeros(len(axes))
-    height = function(place(origin))
-    result = minimize(
-        lambda step: float((height - function(place(step))) / relief),
-        origin,
-        method="SLSQP",
-        jac="3-point",
-        bounds=list(zip((lower - start) / cell, (upper - start) / cell)),
-        constraints=[{"type": "ineq", "fun": scaled(level)} for level in levels],
-        options={"ftol": 1e-12, "maxiter": 60},
-    )
-    return place(np.nan_to_num(result.x))
+    values = excess(places)
+    is_sure = (np.abs(values) > doubt(places) + 4 * np.spacing(abs(level))) | np.isnan(values)
+    places, sides = places[is_sure], np.sign(values[is_sure])
+    changes = np.flatnonzero(sides[:-1] == -sides[1:])
+    roots = bracketed_roots(lambda s: excess(s) * sides[changes] > 0, places[changes], places[changes + 1])
+    return roots[~_at_poles(excess, roots, leaves.narrowest, *section.extent[0])]
 
 
-def sign_changes(curve: Curve, axis: Floats, values: Floats, doubt: Floats) -> list[float]:
-    """The roots at which a curve passes from beyond its `doubt` on one side of zero to beyond it on the other."""
-    from scipy.optimize import brentq
+def _at_poles(excess: Curve, roots: Floats, narrowest: Boxes, lower: float, upper: float) -> Flags:
+    """Which changes of sign the curve makes by way of infinity: it grows towards them, from one side at least."""
+    if not len(narrowest) or not len(roots):
+        return np.zeros(len(roots), bool)
+    width = narrowest.widths.max()
+    ends = np.sort(narrowest.upper[:, 0])
+    following = ends[np.minimum(np.searchsorted(ends, roots - width), len(ends) - 1)]
+    grows = np.zeros(len(roots), bool)
+    for side in (-1, 1):
+        near, far = (np.abs(excess(np.clip(roots + side * width * reach, lower, upper))) for reach in (1, _REMOTE))
+        grows |= near > _GROWTH * far
+    return np.asarray(grows & (np.abs(following - roots) <= 2 * width))
 
-    sure = np.flatnonzero((np.abs(values) > doubt) | np.isnan(values))
-    return [
-        brentq(lambda s: float(curve(s)), axis[i], axis[j], xtol=1e-15 * (axis[j] - axis[i]), disp=False)
-        for i, j in pairwise(sure)
-        if np.sign(values[i]) == -np.sign(values[j])
-    ]
 
-
-def root_error(curve: Curve, root: float, error: float, lower: float, upper: float) -> float:
-    """How far from its root the curve stays within `error` of zero. Unlike error / slope, this holds near a peak."""
-    if not np.isfinite(error):
-        return float("inf")
-    distances = (upper - lower) * np.geomspace(1e-16, 1, 400)
-    reach = []
+def root_errors(excess: Curve, error: Curve, roots: Floats, lower: float, upper: float) -> Floats:
+    """How far from its root a curve stays within its `error` of zero. Unlike error / slope, this holds near a peak."""
+    errors = error(roots)
+    # At a jump the error is all or nothing, so that at the root says little about that beside it.
+    either_side = np.abs([excess(roots), excess(np.clip(np.nextafter(roots, -np.inf), lower, upper))])
+    at_jump = ~(either_side.max(axis=0) <= errors / 2)
+    reach = np.zeros(len(roots))
     for end, side in ((lower, -1), (upper, 1)):
-        clear = ~(np.abs(curve(np.clip(root + side * distances, lower, upper))) <= error)
-        reach.append(distances[clear.argmax()] if clear.any() else abs(end - root))
-    return float(max(reach))
+        room = np.abs(end - roots)
+
+        def is_within(distances: Floats, chosen: Flags, side: int = side) -> Flags:
+            places = np.clip(roots[chosen] + side * distances[chosen], lower, upper)
+            within = np.zeros(len(roots), bool)
+            allowed = errors[chosen]
+            if (jumps := at_jump[chosen]).any():
+                allowed[jumps] = error(places[jumps])
+            within[chosen] = np.abs(excess(places)) <= allowed
+            return within
+
+        far = np.maximum(np.spacing(np.abs(roots)), (upper - lower) * 0.5**_DOUBLINGS)
+        growing = np.isfinite(errors)
+        while (growing := is_within(far, growing) & (far < room)).any():
+            far = np.where(growing, 2 * far, far)
+        near = far / 2
+        for _ in range(_REFINEMENTS):
+            within = is_within(middle := (near + far) / 2, np.isfinite(errors))
+            near, far = np.where(within, middle, near), np.where(within, far, middle)
+        reach = np.maximum(reach, np.minimum(far, room))
+    return np.where(np.isfinite(errors), reach, np.inf)

@@ -1,0 +1,188 @@
+"""The greatest value of an expression of a solution, by branch and bound, with a local ascent from the best point.
+
+See Hansen and Walster, Global Optimization Using Interval Analysis (2004), chapters 12 and 14.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from sympy import Expr
+
+from pdsl.compiler.evaluation import evaluate
+from pdsl.fields.base import Floats
+from pdsl.numerics.bisection import Boxes, Flags, bisect, steepest_axes
+from pdsl.numerics.intervals import Interval
+from pdsl.results.section import Section
+
+_PARTS = {1: 4}  # to a cut, by the number of axes; otherwise 2
+_BOXES = {1: 200_000, 2: 60_000}  # beyond the cells, by the number of axes; otherwise 20,000. The rest is an error.
+_SHARE = 0.25  # of the best value's own error, by which another place may yet exceed it
+_ROUNDING = 1e-12  # of the largest value that was met
+_SMALL = 0.02  # of the domain: unbounded boxes this small lie along a singularity, and a few speak for all
+_FOLLOWED = 16
+_NEAR = 1e-5  # of the domain: closer to a face where it is 0/0, a quotient shows only the error of its numerator
+_REMOTE = 1e4  # widths of a pole's box, from where the value must grow on its way there
+_GROWTH = 0.1  # by this share of itself, which even a logarithm manages and a removable singularity does not
+
+
+@dataclass(frozen=True)
+class Summit:
+    """No other place exceeds this one by more than `excess`, or else by a small part of its own error."""
+
+    place: Floats
+    excess: float
+    is_infinite: bool
+
+
+def highest(section: Section, error_at: Callable[[Floats], float]) -> Summit | None:
+    """None if it has no value anywhere."""
+    return _Search(section, error_at).run()
+
+
+class _Search:
+    def __init__(self, section: Section, error_at: Callable[[Floats], float]) -> None:
+        self._section = section
+        self._error_at = error_at
+        self._local = section.local_bounds()
+        self._lower, self._upper = section.extent.T
+        self._place = self._lower
+        self._cell = self._upper - self._lower  # the widths of the box in which the best place was found
+        self._height = -np.inf
+        self._size = 0.0
+        self._slack = 0.0
+        self._is_polished = False
+
+    def run(self) -> Summit | None:
+        cells = self._section.cells()
+        self._start(cells)
+        count = len(self._section.free)
+        most = len(cells) + _BOXES.get(count, 20_000)
+        leaves = bisect(self._off_removable_faces(cells), self._examine, parts=_PARTS.get(count, 2), most=most)
+        if self._height == -np.inf:
+            return None
+        if self._height == np.inf or self._is_at_pole(leaves.narrowest):
+            return Summit(self._place, np.inf, True)
+        self._polish()
+        excess = 0.0
+        if len(leaves.abandoned):
+            with np.errstate(all="ignore"):
+                excess = max(0.0, float(self._ceilings(leaves.abandoned)[0].max()) - self._height)
+        return Summit(self._place, excess, False)
+
+    def _start(self, cells: Boxes) -> None:
+        """From the corners and middles of the cells, which include the faces of the domain."""
+        lines = [np.unique(ends) for ends in np.concatenate([cells.lower, cells.middles, cells.upper]).T]
+        values = np.nan_to_num(self._section.on_grid(lines), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+        index = np.unravel_index(values.argmax(), values.shape)
+        self._size = float(np.abs(values[np.isfinite(values)]).max(initial=0.0))
+        self._place = np.array([line[i] for line, i in zip(lines, index)])
+        self._cell = np.array([np.gradient(line)[i] for line, i in zip(lines, index)])
+        self._height = float(values[index])
+        if np.isfinite(self._height):
+            self._polish()
+            self._slack = _SHARE * np.nan_to_num(self._error_at(self._place), posinf=0.0)
+
+    def _off_removable_faces(self, cells: Boxes) -> Boxes:
+        lower, upper = self._lower.copy(), self._upper.copy()
+        middle = lower + (upper - lower) * 0.382
+        for axis, length in enumerate(self._upper - self._lower):
+            for ends, inward in ((lower, 1), (upper, -1)):
+                if self._section.is_removable(np.where(np.arange(len(ends)) == axis, ends, middle)):
+                    ends[axis] += inward * _NEAR * length
+        inner = Boxes(np.maximum(cells.lower, lower), np.minimum(cells.upper, upper), cells.owner)
+        return inner[(inner.widths > 0).all(axis=1)]
+
+    def _examine(self, boxes: Boxes) -> Flags:
+        ceilings, bounds, centres = self._ceilings(boxes)
+        if centres.max() > self._height + self._slack:
+            best = int(centres.argmax())
+            if (height := float(self._section.values(boxes.middles[best]))) > self._height:
+                self._place, self._cell, self._height = boxes.middles[best], boxes.widths[best], height
+                self._is_polished = False
+        is_open = ceilings > self._height + self._slack + _ROUNDING * self._size
+        lengths = self._upper - self._lower
+        singular = np.flatnonzero(is_open & np.isinf(ceilings) & (boxes.widths <= _SMALL * lengths).all(axis=1))
+        if boxes.lower.shape[1] > 1:
+            is_open[singular[np.argsort(-centres[singular])[_FOLLOWED:]]] = False
+        return np.asarray(is_open[:, None] & steepest_axes(bounds, boxes, lengths))
+
+    def _ceilings(self, boxes: Boxes) -> tuple[Floats, Interval, Floats]:
+        """What the expression cannot exceed in each box, the enclosure that shows it, and its value at the centre."""
+        survey = self._local.survey(self._section.one_owner(boxes))
+        bounds, *regions = survey.bounds
+        is_inside = ~np.isnan(bounds.centre)
+        ceilings = np.where(survey.void[0], -np.inf, bounds.upper - survey.noise[0])
+        centres = bounds.centre
+        weights = [np.ones(len(boxes))]
+        for region in regions:
+            is_inside &= region.centre >= 0
+            weights.append(_multiplier(bounds, region))
+            bounds = survey.combination(weights)
+            ceilings = np.where(region.upper < 0, -np.inf, np.minimum(ceilings, bounds.upper))
+        return ceilings, bounds, np.where(is_inside, centres, -np.inf)
+
+    def _is_at_pole(self, narrowest: Boxes) -> bool:
+        if not len(narrowest):
+            return False
+        with np.errstate(all="ignore"):
+            unbounded = narrowest[np.isinf(self._ceilings(narrowest)[0])]
+        reach = _REMOTE * narrowest.widths.min(axis=0)
+        if not (np.abs(unbounded.middles - self._place) <= reach + unbounded.widths).all(axis=1).any():
+            return False
+        steps = np.concatenate([np.diag(reach), -np.diag(reach)])
+        around = self._section.values(np.clip(self._place + steps, self._lower, self._upper))
+        # On the far side of a jump it is lower too, so it must fall off both ways along some axis, or into the domain.
+        falls = ~(around > self._height - _GROWTH * abs(self._height))
+        falls |= np.concatenate([self._place + reach > self._upper, self._place - reach < self._lower])
+        return bool(falls.reshape(2, -1).all(axis=0).any())
+
+    def _polish(self) -> None:
+        if self._is_polished:
+            return
+        self._is_polished = True
+        place = _climb(self._section, self._place, self._cell)
+        if (height := float(self._section.values(place))) > self._height:
+            self._place, self._height = place, height
+
+
+def _multiplier(bounds: Interval, region: Interval) -> Floats:
+    """A Lagrange multiplier for each box that the region's edge may cross.
+
+    Adding that multiple of its level lowers nothing inside the region, and takes away the slope across the edge.
+    """
+    assert bounds.slopes is not None and region.slopes is not None
+    ours, theirs = (slopes.lower + slopes.upper for slopes in (bounds.slopes, region.slopes))
+    multiplier = np.nan_to_num(-(ours * theirs).sum(axis=0) / (theirs**2).sum(axis=0), posinf=0.0, neginf=0.0)
+    return np.where(region.lower < 0, np.maximum(multiplier, 0.0), 0.0)
+
+
+def _climb(section: Section, start: Floats, cell: Floats) -> Floats:
+    """Works in units of the cell and of the function's change across it, so the user's units do not matter."""
+    from scipy.optimize import minimize
+
+    lower, upper = section.extent.T
+    steps = np.concatenate([np.zeros((1, len(start))), np.eye(len(start)), -np.eye(len(start))])
+
+    def place(step: Floats) -> Floats:
+        return np.clip(start + cell * step, lower, upper)
+
+    def scaled(expression: Expr, is_height: bool) -> Callable[[Floats], float]:
+        def function(step: Floats) -> Floats:
+            return evaluate(section.statement, expression, section.fields, section.points(place(step)))
+
+        around = function(steps)
+        change = np.nan_to_num(np.abs(around - around[0]), posinf=0.0).max() or 1.0
+        return lambda step: float((around[0] - function(step) if is_height else function(step)) / change)
+
+    with np.errstate(all="ignore"):
+        result = minimize(
+            scaled(section.expression, True),
+            steps[0],
+            method="SLSQP",
+            jac="3-point",
+            bounds=list(zip((lower - start) / cell, (upper - start) / cell)),
+            constraints=[{"type": "ineq", "fun": scaled(level, False)} for level in section.regions],
+            options={"ftol": 1e-12, "maxiter": 60},
+        )
+    return place(np.nan_to_num(result.x))

@@ -1,0 +1,88 @@
+"""An expression of a solution as a function of some coordinates, with the others held fixed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from sympy import Expr
+
+from pdsl.compiler.evaluation import Evaluator, coordinates_of, levels_bounding
+from pdsl.compiler.integrals import as_plain_integrals
+from pdsl.compiler.local_bounds import LocalBounds
+from pdsl.fields.base import Floats
+from pdsl.language.statement import Statement
+from pdsl.numerics.bisection import Boxes
+from pdsl.numerics.polynomials import subdivided
+from pdsl.results.sampling import Fields, masked_values, open_mesh
+
+_LEAST_CELLS = {1: 64, 2: 16, 3: 6}  # along each free coordinate, by their number: an integral has no breaks
+
+
+@dataclass(frozen=True)
+class Section:
+    """Arrays of places are (places, free coordinates)."""
+
+    statement: Statement
+    fields: Fields
+    expression: Expr
+    fixed: Mapping[str, float]
+
+    @cached_property
+    def free(self) -> tuple[str, ...]:
+        return tuple(name for name in coordinates_of(self.statement, self.expression) if name not in self.fixed)
+
+    @cached_property
+    def extent(self) -> Floats:
+        """The two bounds of each free coordinate."""
+        return np.array([self.statement.domain[name] for name in self.free])
+
+    @cached_property
+    def regions(self) -> list[Expr]:
+        """The functions that are negative where the expression has no value."""
+        return levels_bounding(self.statement, self.expression)
+
+    def points(self, places: Floats) -> dict[str, Floats]:
+        fixed = {name: np.asarray(value) for name, value in self.fixed.items()}
+        return fixed | dict(zip(self.free, np.moveaxis(places, -1, 0)))
+
+    def values(self, places: Floats) -> Floats:
+        """NaN in holes."""
+        return masked_values(self.statement, self.expression, self.fields, self.points(places))
+
+    def on_grid(self, lines: Sequence[Floats]) -> Floats:
+        """The values on a tensor product of places along each free coordinate."""
+        points = {**self.fixed, **open_mesh(dict(zip(self.free, lines)))}
+        return masked_values(self.statement, self.expression, self.fields, points)
+
+    def is_removable(self, place: Floats) -> bool:
+        """Whether it has a value here only as a limit."""
+        with np.errstate(all="ignore"):
+            plain = self._evaluator.values(self._plain, self.points(place))
+        return bool(not np.isfinite(plain) and np.isfinite(self.values(place)))
+
+    def cells(self) -> Boxes:
+        """Boxes that cover it, on each of which the fields are smooth."""
+        lines = []
+        for name, (lower, upper) in zip(self.free, self.extent):
+            edges = np.union1d([lower, upper], np.clip(self._evaluator.edges([self._plain], name), lower, upper))
+            counts = np.ceil(np.diff(edges) / (upper - lower) * _LEAST_CELLS.get(len(self.free), 1) - 1e-9)
+            lines.append(subdivided(edges, np.maximum(counts, 1)))
+        return Boxes.between(lines)
+
+    def local_bounds(self) -> LocalBounds:
+        """Of the expression, and then of its `regions`. They are for boxes of `one_owner`."""
+        fixed = {name: np.array([value]) for name, value in self.fixed.items()}
+        return LocalBounds(self.statement, [self._plain, *self.regions], self.free, fixed, self._evaluator.values)
+
+    @staticmethod
+    def one_owner(boxes: Boxes) -> Boxes:
+        return replace(boxes, owner=np.zeros_like(boxes.owner))
+
+    @cached_property
+    def _plain(self) -> Expr:
+        return as_plain_integrals(self.statement, self.expression)
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator.of(self.statement, self._plain, self.fields)
