@@ -5,7 +5,7 @@ to the fastest growth that the coefficients allow. Only real rates count: whethe
 capacities, which a steady problem does not state.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,6 +38,7 @@ class Instability:
     inertia: Inertia
     rate: float
     mode: Floats
+    alternative: "Instability | None" = None  # with other capacities, under which the fields may drift elsewhere
 
 
 def instability(paths: Paths, state: State) -> Instability | None:
@@ -51,7 +52,8 @@ def instability(paths: Paths, state: State) -> Instability | None:
         # Two rates can turn real and positive together through the capacities alone. The other natural choice of
         # those is the same for each equation as it is written.
         equal = Capacity(np.sign(inertia.factors) * np.abs(inertia.factors).max())
-        return found if _resolved_mode(paths, found.state, equal) else None
+        alternative = _resolved_mode(paths, state, equal)
+        return alternative and replace(found, alternative=alternative)
     return found
 
 

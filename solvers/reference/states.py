@@ -141,6 +141,8 @@ class _Search:
                     end = self._sharpened(paths.relaxed(start, found.inertia, found.rate))
                     is_circle = size == 1 and self._entry(end) and self._judged(end)
                     reached += [] if is_circle else self._stable_from(end, descents)
+        if not reached and found.alternative:
+            return self._departures(found.alternative, size, descents)
         return self._distinct(reached)
 
     def _sharpened(self, state: State) -> State:

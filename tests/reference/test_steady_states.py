@@ -118,6 +118,12 @@ def test_equal_claims_are_refused_with_a_working_guess_for_each(equation, domain
     assert [bool(solution.report.notes) for solution in (up, down, flat)] == [False, False, True]
 
 
+def test_a_turing_pattern_and_its_mirror_image_have_equal_claims():
+    equations = ["u'' + 30*(0.1 - u + u^2*v) = 0", "20*v'' + 30*(0.9 - u^2*v) = 0"]
+    with pytest.raises(ProblemError, match=r"(?s)several.*u = 1, v = 0.9 \(unstable\)"):
+        problem(equations, [*SEALED, "dn(v) = 0 on boundary"], fields=["u", "v"]).solve("fd")
+
+
 def test_a_linear_problem_has_one_answer_whatever_its_stability():
     solution = problem("u'' + 30*u = 0", ["u(0) = 0", "u(1) = 1"], exact={"u": "sin(30^0.5*x)/sin(30^0.5)"}).solve("fd")
     assert solution.true_error < 1e-4
