@@ -1,4 +1,4 @@
-"""Quick looks at the size of expressions, before there is a solution to put in them."""
+"""Looks at expressions before there is a solution to put in them. Samples give sizes, and enclosures decide."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,11 +6,14 @@ import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.zeros import bounds_over, coordinate_box
 from pdsl.fields.base import Floats
-from pdsl.language.statement import Statement
+from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import nonlocal_terms, slots, symbol
+from pdsl.numerics.bisection import Boxes, Flags, bisect
 
 PROBES = 257
+_MOST_BOXES = 20_000  # follow a curve on a face down to a thousandth of its size, and a point down to NEARNESS
 
 
 def scattered(statement: Statement, count: int = PROBES) -> dict[str, Floats]:
@@ -33,3 +36,26 @@ def probe(
     with np.errstate(all="ignore"):
         values = kernel(*points.values(), *(np.float64(1 + 0.1 * i**0.5) for i in range(len(unknown))))
     return np.array([np.broadcast_to(value, count) for value in values])
+
+
+def positive_somewhere(statement: Statement, expression: Expr, fixed: Mapping[str, float]) -> bool:
+    """Whether data of the coordinates are positive on a part of a face, however small, and not merely on an edge.
+
+    False also where bisection finds no such part before its limit, which takes a sliver along a curved edge.
+    """
+    face = {item: ends for item, ends in coordinate_box(statement, fixed).items() if expression.has(item)}
+    whole = bounds_over(statement, expression, face)
+    if whole.lower > 0 or whole.upper <= 0 or not face or slots(expression) or nonlocal_terms(expression):
+        return bool(whole.lower > 0)
+    kernel, found = Kernel(statement, [expression], list(face)), False
+
+    def examine(boxes: Boxes) -> Flags:
+        nonlocal found
+        (bounds,) = kernel.enclose(*boxes.variables())
+        found |= bool(np.any(bounds.lower > 0))
+        return np.broadcast_to((bounds.upper > 0) & (not found), len(boxes))
+
+    start = Boxes.of(*np.transpose(list(face.values())))
+    smallest = np.maximum(NEARNESS * start.widths[0], 64 * np.spacing(np.abs(start.lower[0]) + start.widths[0]))
+    bisect(start, examine, smallest=smallest, parts=16 if np.count_nonzero(start.widths) == 1 else 2, most=_MOST_BOXES)
+    return found

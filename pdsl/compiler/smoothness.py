@@ -1,17 +1,22 @@
 """How smooth the data are: where a root or a logarithm makes them singular, and how many periodic modes they hold."""
 
+import math
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 import sympy
+from sympy import Expr
 
 from pdsl.compiler.breaks import breaks
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.probes import PROBES, probe, scattered
-from pdsl.language.statement import Statement
+from pdsl.fields.base import Floats
+from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import nonlocal_terms, symbol
 
 _PRIME = 2053  # samples, so that no round wavenumber looks like a constant
+_MOST_CORNERS = 1_000_000  # of the boxes between breaks, at which a term is evaluated
 
 
 @lru_cache(maxsize=8)
@@ -27,13 +32,23 @@ def singular_places(statement: Statement) -> dict[str, set[float]]:
             base, *exponent = probe(statement, term.args, relation.fixed)
             if exponent and (exponent[0] % 1 == 0).all():
                 continue
-            anchors = [np.array([*statement.domain[name], *breaks(statement)[name][:20]]) for name in names]
+            anchors = [
+                np.array([*statement.domain[name], *_own_breaks(statement, relation, term)[name]]) for name in names
+            ]
             kernel = Kernel(statement, term.args[:1], [*map(symbol, (*names, *relation.fixed))])
             with np.errstate(all="ignore"):
                 values = kernel(*np.meshgrid(*anchors, indexing="ij"), *map(np.float64, relation.fixed.values()))[0]
             for name, along, index in zip(names, anchors, np.nonzero(np.abs(values) < 1e-9 * np.nanmax(np.abs(base)))):
                 places[name].update(along[index].tolist())
     return places
+
+
+def _own_breaks(statement: Statement, relation: Relation, term: Expr) -> dict[str, Floats]:
+    """The breaks beside which a term may be singular: all, or else its own if the whole statement has very many."""
+    found = breaks(statement)
+    if math.prod(len(places) + 2 for places in found.values()) > _MOST_CORNERS:
+        found = breaks(replace(statement, equations=(replace(relation, written=term),), conditions=()))
+    return {name: np.array(places) for name, places in found.items()}
 
 
 def highest_mode(statement: Statement, name: str, tolerance: float) -> float:

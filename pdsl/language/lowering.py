@@ -8,6 +8,7 @@ import sympy
 from sympy import Expr, S
 
 from pdsl.language import limits
+from pdsl.language.alignment import aligned
 from pdsl.language.arithmetic import FUNCTIONS, number, power, within_limits
 from pdsl.language.calculus import Vector, dependence
 from pdsl.language.errors import ProblemError
@@ -170,7 +171,8 @@ class Lowering:
         if name not in FUNCTIONS:
             raise self._unknown(name, node)
         apply, count = FUNCTIONS[name]
-        return apply(*map(self.scalar, arguments(node, count)))
+        result = apply(*map(self.scalar, arguments(node, count)))
+        return aligned(result, self.scope.names.coordinates) if name == "sign" else result
 
     def _table(self, name: str, order: int, argument: Expr) -> Expr:
         """From the second on, a table's derivatives are impulses at its points, and so are kept as a `Diff`."""

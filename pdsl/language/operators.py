@@ -9,6 +9,7 @@ import sympy
 from sympy import Expr
 
 from pdsl.language import limits
+from pdsl.language.alignment import aligned
 from pdsl.language.calculus import Vector, bound_coordinates, normal
 from pdsl.language.errors import ProblemError
 from pdsl.language.syntax import Node
@@ -31,7 +32,8 @@ def _dot(left: Vector, right: Vector) -> Expr:
 
 def _if(lowering: Lowering, call: Node) -> Expr:
     test, yes, no = arguments(call, 3)
-    return lowering.truth(test).choose(lowering.scalar(yes), lowering.scalar(no))
+    chosen = lowering.truth(test).choose(lowering.scalar(yes), lowering.scalar(no))
+    return aligned(chosen, lowering.scope.names.coordinates)
 
 
 def _diff(lowering: Lowering, call: Node) -> Expr:

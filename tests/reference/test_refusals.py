@@ -31,7 +31,6 @@ LONG, DRY, MOUND = {"t": [0, 80]}, {"x": [0, 60], "t": [0, 200]}, "u(x, 0) = max
         (SLAB, "u_tt = -u_xx", ["u(x, 0) = x*(1 - x)", "u_t(x, 0) = 0", *HELD], ProblemError, "ill-posed"),
         (SQUARE, "div(if(x + y < 1, 1, 9)*grad(u)) = 1", HELD, ProblemError, "jumps at a place that curves"),
         (LONG, "u' = (t - 40)*(u - 1)/10", ["u(0) = 2"], ConvergenceError, "within rounding of a state"),
-        (LONG, "u' = 1e-3 + integral(exp(-((s - 0.37 - u)/1e-4)^2), s, 0, 1)", ["u(0) = 0"], ProblemError, "narrow"),
         (DRY, "u_t = diff(u*u_x, x)", [MOUND, "u_x(0, t) = 0", "u(60, t) = 0"], ConvergenceError, r"abs\(u\)"),
     ],
 )

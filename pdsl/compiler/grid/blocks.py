@@ -10,20 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdsl.compiler.features import integral_cuts
 from pdsl.compiler.grid.convolution import convolution
 from pdsl.compiler.grid.forms import Form
+from pdsl.compiler.grid.integrals import fingerprint
 from pdsl.compiler.grid.mesh import GAUSS, Mesh, Sites
+from pdsl.compiler.grid.nonlinearities import Screen
 from pdsl.compiler.grid.projection import Difference, Projected, sampling_mesh
 from pdsl.compiler.kernel import Array, Kernel
-from pdsl.compiler.quadrature import merged
 from pdsl.language.symbols import Integral, Slot
 from pdsl.numerics.arrays import broadcast, like, on_host
 from pdsl.numerics.polynomials import composite_gauss
 from pdsl.numerics.stencils import Stencil
 
 Values = Mapping[str, Array]
-EXTRA_POINTS = 4  # beyond the mesh's degree, in each cell of an integral that runs along no field
+Reduction = Callable[[Sequence[Array]], Array]  # linear, from the values of a term's operands to its own
+_EXTRA_POINTS = 4  # beyond the mesh's degree, in each panel of an integral around the integral of a field
 
 
 class Point(NamedTuple):
@@ -72,6 +73,7 @@ class Block:
             for term, inner in zip(form.terms, form.inner)
         ]
         self._constants: dict[object, Array] = {}
+        self._latest: dict[object, tuple[object, Array]] = {}  # of each quadrature, its arguments and its result
 
     @cached_property
     def _points(self) -> dict[str, Array]:
@@ -109,19 +111,29 @@ class Block:
                 part if np.isfinite(part).all() else np.where(np.isfinite(part), part, 0.0) for part in coefficients
             ]
         maps: list[Callable[[Sequence[Array]], Array]] = list(self.gathers)
-        for index, inner in enumerate(self._inner):
-            inside, reduce = self._nonlocal(index, point, variables)
+        for index, (term, inner) in enumerate(zip(self.form.terms, self._inner)):
+            if term in self.form.pointwise:
+                inside, reduce = variables, self._pointwise_slopes(index, point, variables)
+            else:
+                inside, reduce = self._nonlocal(index, point, variables)
             maps.append(_chain(reduce, inner.linearise(point, inside)))
         return Linearised(self, dict(zip(self.form.partials, coefficients)), maps)
 
     def watched(self, point: Point, variables: Values | None = None) -> Iterator[tuple[Block, list[Array]]]:
-        """This block and those inside it, if something may hide between their nodes, each with its inputs."""
-        if self.form.resolution:
-            yield self, self._inputs(point, variables or {})
+        """This block and those inside it, if something may hide between their nodes, each with the inputs to check."""
+        if terms := self.form.nonlinearities:
+            read = [self.form.inputs[index] for index in terms.used]
+            inputs = self._inputs(point, variables or {}, {slot for slot in self.form.slots if slot.symbol in read})
+            if not self._screen.clears(inputs := [inputs[index] for index in terms.used]):
+                yield self, inputs
         for index, inner in enumerate(self._inner):
             moving = self.form.plan.march and self.form.plan.march.coordinate in inner.form.coordinates
             if inner.form.watched and (inner.mesh is self.mesh or moving):  # projected data are sampled finely
                 yield from inner.watched(point, self._nonlocal(index, point, variables or {})[0])
+
+    @cached_property
+    def _screen(self) -> Screen:
+        return Screen(self.form.nonlinearities)
 
     def _run(self, kernel: Kernel, inputs: list[Array], point: Point) -> list[Array]:
         parameters = point.parameters and {
@@ -156,11 +168,16 @@ class Block:
         return values
 
     def _nonlocal_value(self, index: int, point: Point, variables: Values) -> Array:
+        if integral := self.form.pointwise.get(self.form.terms[index]):
+            points = self._on_host(integral.names, point, variables)
+            fields = [on_host(part) for part in self._inner[index].values(point, variables)]
+            arguments = fingerprint(points), fingerprint({str(i): part for i, part in enumerate(fields)})
+            return like(self._reused(index, arguments, lambda: integral.values(points, fields)), point.states[0])
         key, plan = (index, type(point.states[0])), self.form.plan
         if key in self._constants and not point.parameters:
             return self._constants[key]
         inside, reduce = self._nonlocal(index, point, variables)
-        value = reduce(self._inner[index].values(point, inside)[0])
+        value = reduce(self._inner[index].values(point, inside))
         names = {atom.name for atom in self.form.terms[index].free_symbols}
         if (
             not point.parameters
@@ -170,8 +187,26 @@ class Block:
             self._constants[key] = value
         return value
 
-    def _nonlocal(self, index: int, point: Point, variables: Values) -> tuple[Values, Callable[[Array], Array]]:
-        """The variables inside a nonlocal term, and the linear map from its operand's values to its own."""
+    def _pointwise_slopes(self, index: int, point: Point, variables: Values) -> Reduction:
+        integral = self.form.pointwise[self.form.terms[index]]
+        fields = [on_host(part) for part in self._inner[index].values(point, variables)]
+        slopes = integral.slopes(self._on_host(integral.names, point, variables), fields)
+        slopes = [like(slope, point.states[0]) for slope in slopes]
+        return lambda changes: sum(slope * change for slope, change in zip(slopes, changes))
+
+    def _on_host(self, names: Collection[str], point: Point, variables: Values) -> dict[str, Array]:
+        """The values of those coordinates, and of those parameters that the point gives."""
+        given = {name: part.reshape(self._batch) for name, part in (point.parameters or {}).items() if name in names}
+        given |= self._coordinates(point, variables)
+        return {name: on_host(part) for name, part in given.items() if name in names}
+
+    def _reused(self, key: object, arguments: object, compute: Callable[[], Array]) -> Array:
+        if key not in self._latest or self._latest[key][0] != arguments:
+            self._latest[key] = arguments, compute()
+        return self._latest[key][1]
+
+    def _nonlocal(self, index: int, point: Point, variables: Values) -> tuple[Values, Reduction]:
+        """The variables inside a nonlocal term, and the map from its operands' values to its own."""
         term, inner, state = self.form.terms[index], self._inner[index], point.states[0]
         if term.func != Integral:
             operator: Callable[[Array], Array]
@@ -184,7 +219,7 @@ class Block:
                 operator = convolution(self.form.plan, self.mesh, term.args[0], self.form.sites, point.parameters)
             shape = (*inner.shape, *[1] * len(self.form.bound))
             return variables, lambda values: operator(
-                broadcast(values, (len(values) if getattr(values, "ndim", 0) else 1, *shape), state)
+                broadcast(values[0], (len(values[0]) if getattr(values[0], "ndim", 0) else 1, *shape), state)
             )
         coordinates = self._coordinates(point, variables)
         limits = self.form.limits[index]
@@ -193,32 +228,30 @@ class Block:
         )
         variable, along = inner.form.bound[-1]
         if along is None:
-            cells = 4 + sum(len(self.mesh.axis(name, 0).points) for name in self.form.plan.grid) // self.mesh.degree
-            cuts, least = integral_cuts(self.form.plan.statement, term)
-            points, weights = _gauss_between(lower, upper, max(cells, least), cuts, self.mesh.degree + EXTRA_POINTS)
+            unit, shares = self.mesh.remember("unit rule", lambda: unit_rule(self.mesh))
+            width = (upper - lower)[..., None]
+            points, weights = lower[..., None] + width * unit, [width * shares]
         else:
-            axis = self.mesh.axis(along, 0)
-            start, end = (axis.antiderivative(limit.ravel()).reshape(*limit.shape, -1) for limit in (lower, upper))
-            points, weights = axis.points, end - start
+            axis, weights = self.mesh.axis(along, 0), []
+            points = axis.points
+            for rule in self.form.rules[term]:
+                given = self._on_host(rule.names, point, variables)
+                arguments = fingerprint(given), fingerprint({"lower": lower, "upper": upper})
+                weights.append(self._reused(rule, arguments, partial(rule.weights, axis, lower, upper, given)))
         full = np.ones([1] * (2 + len(self._axis)))
         inside = {name: value[..., None] for name, value in variables.items()} | {variable: like(points * full, state)}
-        weights = like(weights * full, state)
-        return inside, lambda values: (values * weights).sum(-1)
+        weights = [like(part * full, state) for part in weights]
+        return inside, lambda values: sum((value * part).sum(-1) for value, part in zip(values, weights))
 
 
-def _gauss_between(lower: Array, upper: Array, cells: int, cuts: Array, count: int) -> tuple[Array, Array]:
-    """A rule for each pair of limits, on even cells that are also split at the cuts."""
-    low, high = np.minimum(lower, upper)[..., None], np.maximum(lower, upper)[..., None]
-    edges = merged(low + (high - low) * np.linspace(0, 1, cells + 1), np.clip(cuts, low, high))
-    widths, (unit, shares) = np.diff(edges)[..., None], composite_gauss(np.array([0.0, 1.0]), count)
-    # An empty cell is at a limit, where the integrand may be singular, so its points are moved inside.
-    points = np.where(widths > 0, edges[..., :-1, None] + widths * unit, (low + high)[..., None] / 2)
-    weights = (widths * shares).reshape(*edges.shape[:-1], -1) * np.sign(upper - lower)[..., None]
-    return points.reshape(weights.shape), weights
+def unit_rule(mesh: Mesh) -> tuple[Array, Array]:
+    """Points and weights on [0, 1] for a variable that is no coordinate. They get finer as the mesh does."""
+    panels = 4 + sum(mesh.axis(name, 0).size for name in mesh.edges) // mesh.degree
+    return composite_gauss(np.linspace(0, 1, panels + 1), mesh.degree + _EXTRA_POINTS)
 
 
-def _chain(reduce: Callable[[Array], Array], inner: Linearised) -> Callable[[Sequence[Array]], Array]:
-    return lambda changes: reduce(inner.apply(changes)[0])
+def _chain(reduce: Reduction, inner: Linearised) -> Callable[[Sequence[Array]], Array]:
+    return lambda changes: reduce(inner.apply(changes))
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,24 @@
 """The rows that close each axis: which condition serves which field, and what stands in where none is needed."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
+import sympy
 from sympy import Expr
 
+from pdsl.compiler.breaks import pieces
 from pdsl.compiler.grid.march import March
 from pdsl.compiler.grid.orders import Order, Unsupported, assign, highest_orders
-from pdsl.compiler.probes import probe, scattered
+from pdsl.compiler.probes import positive_somewhere, probe, scattered
+from pdsl.compiler.zeros import TooManyCrossings, bounds_over, coordinate_box, crossings
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import If, Slot, partial, slots
+from pdsl.language.symbols import If, Slot, nonlocal_terms, partial, slots, symbol
 
 HIGHEST = 64
 """A derivative of this order less j stands for the j-th highest one that a cell can represent."""
+_ROUNDING = 1e-12  # of a coefficient's largest value: less is zero, as sin(pi) is
 
 
 @dataclass(frozen=True)
@@ -73,10 +78,10 @@ def close_axes(
     ends: Ends = {(field, name): [] for field, name, _ in needs}
     for row, column in pairs:
         field, name, _ = needs[column]
-        ends[field, name].append(_merge(statement, lanes[row], field, name, orders[name][field].equation))
+        ends[field, name].append(_merge(statement, lanes[row], field, name, orders[name][field].equation, march))
     for (field, name), found in ends.items():
         while len(found) < orders[name][field].order:
-            found.append(_regularity(statement, orders[name][field], field, name, found, inflow.get((field, name))))
+            found.append(_regularity(statement, orders[name][field], field, name, found, march))
     used = {row for row, _ in pairs}
     return ends, [condition for row, lane in enumerate(lanes) if row not in used for condition in lane]
 
@@ -89,24 +94,28 @@ def _lanes(statement: Statement, conditions: Sequence[Relation]) -> list[Lane]:
             lane
             for lane in (lanes if condition.where != 1 else [])
             if (lane[0].fixed, lane[0].free) == (condition.fixed, condition.free)
-            and np.mean(_covered(statement, lane) & _covered(statement, [condition])) < 0.01
+            and not positive_somewhere(statement, _covered(lane) * condition.where, condition.fixed)
         ]
         fitting.sort(key=lambda lane: fields.isdisjoint(slot.field for slot in slots(lane[0].residual)))
         if fitting:
             fitting[0].append(condition)
         else:
             lanes.append([condition])
-    return [lane for lane in lanes if lane[0].where == 1 or _covered(statement, lane).any()]
+    return [lane for lane in lanes if positive_somewhere(statement, _covered(lane), lane[0].fixed)]
 
 
-def _covered(statement: Statement, lane: Lane) -> np.ndarray:
-    return np.max(probe(statement, [condition.where for condition in lane], lane[0].fixed), axis=0) > 0
+def _covered(lane: Lane) -> Expr:
+    """Positive where any of the conditions holds, and otherwise zero."""
+    return sympy.Add(*(condition.where for condition in lane))
 
 
-def _merge(statement: Statement, lane: Lane, field: str, name: str, equation: Relation) -> End:
-    residual = lane[0].residual
-    if lane[0].where != 1 and np.mean(_covered(statement, lane)) < 0.99:
-        if highest_orders(equation, [name]).get(field, 0) > 1:
+def _merge(statement: Statement, lane: Lane, field: str, name: str, equation: Relation, march: March | None) -> End:
+    residual, fixed = lane[0].residual, lane[0].fixed
+    if positive_somewhere(statement, gap := If(_covered(lane), 0, 1), fixed):
+        needed = highest_orders(equation, [name]).get(field, 0) > 1
+        if not needed and name in fixed and (speed := _speed(equation, field, name, march)) is not None:
+            needed = positive_somewhere(statement, gap * _entering(statement, speed, name, fixed[name]), fixed)
+        if needed:
             raise Unsupported(f"{lane[0].origin.cite()} leaves a part of its face without a condition")
         residual = If(lane[0].where, residual, Slot(field, (name,) * HIGHEST).symbol)
     for condition in lane[1:]:
@@ -118,26 +127,58 @@ def _coefficient(equation: Relation, field: str, derivative: tuple[str, ...]) ->
     return partial(equation.residual, Slot(field, derivative).symbol)
 
 
-def _inflow(statement: Statement, equation: Relation, field: str, name: str, march: March | None) -> list[float] | None:
-    """The ends through which a first-order transport may enter, or None if the equation does not tell."""
+def _speed(equation: Relation, field: str, name: str, march: March | None) -> Expr | None:
+    """Of a first-order transport, along the march. None if the equation does not tell it."""
     if march is None or (rate := _coefficient(equation, field, (march.coordinate,))) == 0:
         return None
     speed = _coefficient(equation, field, (name,)) / rate * (march.end - march.start)
-    if slots(speed):
+    return None if slots(speed) else speed
+
+
+def _rounding(statement: Statement, coefficient: Expr) -> float:
+    return _ROUNDING * float(np.nan_to_num(np.abs(probe(statement, [coefficient], {})), posinf=0.0).max())
+
+
+def _entering(statement: Statement, speed: Expr, name: str, end: float) -> Expr:
+    """Positive where the transport enters through that end."""
+    return (speed if end == statement.domain[name][0] else -speed) - _rounding(statement, speed)
+
+
+def _inflow(statement: Statement, equation: Relation, field: str, name: str, march: March | None) -> list[float] | None:
+    """The ends through which a first-order transport may enter, or None if the equation does not tell."""
+    if (speed := _speed(equation, field, name, march)) is None:
         return None
-    typical = np.nanmax(np.abs(probe(statement, [speed], {})[0]))
-    ends = zip(statement.domain[name], (1, -1))
-    return [end for end, inward in ends if (inward * probe(statement, [speed], {name: end})[0] > 1e-12 * typical).any()]
+
+    def enters(end: float) -> bool:
+        entering = _entering(statement, speed, name, end)
+        sampled = (probe(statement, [entering], {name: end}) > 0).any()
+        return bool(sampled) or positive_somewhere(statement, entering, {name: end})
+
+    return list(filter(enters, statement.domain[name]))
+
+
+def _stagnation(statement: Statement, speed: Expr, name: str) -> float:
+    """Where a flow that leaves through both ends parts: at a zero of its speed, or failing that where it is slowest."""
+    if speed.free_symbols - set(map(symbol, statement.parameters)) == {symbol(name)} and not nonlocal_terms(speed):
+        with suppress(TooManyCrossings):
+            if len(zeros := crossings(statement, speed, name, pieces(np.array(statement.domain[name])), np.zeros(1))):
+                return float(zeros[0])
+    return float(scattered(statement)[name][np.argmin(np.abs(probe(statement, [speed], {})[0]))])
 
 
 def _regularity(
-    statement: Statement, found: Order, field: str, name: str, ends: Sequence[End], inflow: Sequence[float] | None
+    statement: Statement, found: Order, field: str, name: str, ends: Sequence[End], march: March | None
 ) -> End:
     """Where no condition is needed, lowering the last cell's degree picks the solution that is smooth there."""
     taken = {place: sum(end.place == place for end in ends) for place in statement.domain[name]}
-    if inflow == []:  # the flow parts where it stands still
-        speeds = np.abs(probe(statement, [_coefficient(found.equation, field, (name,))], {})[0])
-        return End(Slot(field, (name,) * HIGHEST).symbol, float(scattered(statement)[name][np.argmin(speeds)]))
+    first_order = highest_orders(found.equation, [name]).get(field) == 1
+    inflow = _inflow(statement, found.equation, field, name, march) if first_order else None
+    if inflow == []:
+        parting = _stagnation(statement, _coefficient(found.equation, field, (name,)), name)
+        return End(Slot(field, (name,) * HIGHEST).symbol, parting)
+    if inflow and found.order > 1:
+        unserved = min(taken, key=taken.__getitem__)
+        raise Unsupported(f"{field} flows in through {name} = {unserved:g} at times, and has no condition there")
     for place in sorted(taken, key=taken.__getitem__):
         if _is_singular(statement, found, field, name, place):
             earlier = sum(end.place == place and end.residual.is_Symbol and _is_closure(end) for end in ends)
@@ -153,6 +194,12 @@ def _is_singular(statement: Statement, found: Order, field: str, name: str, plac
     """Whether the leading coefficient vanishes there, beside the other terms."""
     leading = _coefficient(found.equation, field, (name,) * found.order)
     others = [partial(found.equation.residual, slot.symbol) for slot in slots(found.equation.residual)]
+    face = coordinate_box(statement, {name: place})
+    others_finite = all(bounds_over(statement, other, face).bounded for other in others)
+    excess = If(leading, leading, -leading) - _rounding(statement, leading)
+    if others_finite and positive_somewhere(statement, excess, {name: place}):
+        return False
+    # The rates at which the coefficients vanish or grow toward the end tell the rest.
     inward = sum(statement.domain[name]) - 2 * place
     near, nearer = (np.abs(probe(statement, [leading, *others], {name: place + inward * d})) for d in (1e-6, 1e-10))
     with np.errstate(all="ignore"):

@@ -9,11 +9,13 @@ from functools import cached_property, lru_cache
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.grid.integrals import PointwiseIntegral, is_pointwise, origin_of
 from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, Sites
+from pdsl.compiler.grid.nonlinearities import Nonlinearities, balanced_parts
 from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.grid.product_integration import ProductRule, split_kernels
 from pdsl.compiler.grid.projection import Difference, Modelled, Projected, difference_fluxes, project_jumps
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.resolution import ResolutionCheck
 from pdsl.language.symbols import Floor, If, Integral, Slot, nonlocal_terms, partial, slots, symbol
 
 
@@ -30,7 +32,9 @@ class Form:
         expressions: Sequence[Expr],
         sites: Mapping[str, Sites],
         bound: Sequence[tuple[str, str | None]] = (),
+        residuals: bool = False,
     ) -> None:
+        self._are_residuals = residuals
         self.plan, self.sites, self.bound = plan, sites, tuple(bound)
         self.expressions = [e.args[1] if e.func == Modelled else e for e in expressions]  # as the Jacobian sees them
         self.dimensions = (*plan.grid, *dict(bound))
@@ -41,9 +45,11 @@ class Form:
         present = local.free_symbols
         self.coordinates = [name for name in (*plan.statement.domain, *dict(bound)) if symbol(name) in present]
         self.unknowns = [*(slot.symbol for slot in self.slots), *self.terms]
-        self._inputs = [*map(symbol, self.coordinates), *self.unknowns]
+        self.inputs = [*map(symbol, self.coordinates), *self.unknowns]
         self._evaluated = [e.args[0] if e.func == Modelled else e for e in expressions]
-        self.kernel = Kernel(plan.statement, self._evaluated, self._inputs)
+        self.kernel = Kernel(plan.statement, self._evaluated, self.inputs)
+        self.pointwise = {term: PointwiseIntegral(plan.statement, term) for term in self.terms if is_pointwise(term)}
+        self.rules: dict[Expr, list[ProductRule]] = {}  # of each integral along a field, one for each inner expression
         self.inner = [self._inner(term) for term in self.terms]
         self.places = (*plan.statement.domain, *dict(bound))
         self.limits = [Kernel(plan.statement, term.args[2:], [*map(symbol, self.places)]) for term in self.terms]
@@ -57,9 +63,17 @@ class Form:
             return Form(
                 self.plan, [term.args[1]], {**self.sites, **dict.fromkeys(self.plan.statement.space, GAUSS)}, self.bound
             )
-        variable = term.args[1].name
-        along = next((name for slot in slots(term) for name, place in slot.at if place == variable), None)
-        return Form(self.plan, [term.args[0]], self.sites, [*self.bound, (variable, along)])
+        if term in self.pointwise:
+            return Form(self.plan, [slot.symbol for slot in self.pointwise[term].slots], self.sites, self.bound)
+        statement, (integrand, bound) = self.plan.statement, term.args[:2]
+        along = next((name for slot in slots(term) for name, place in slot.at if place == bound.name), None)
+        operands = [integrand]
+        if along:
+            parts = split_kernels(integrand, bound, [*map(symbol, (*statement.domain, *statement.parameters))])
+            origin = origin_of(statement, term)
+            self.rules[term] = [ProductRule(statement, kernel, bound, along, origin) for kernel in parts]
+            operands = list(parts.values())
+        return Form(self.plan, operands, self.sites, [*self.bound, (bound.name, along)])
 
     @cached_property
     def partials(self) -> dict[tuple[int, int], Expr]:
@@ -74,7 +88,7 @@ class Form:
 
     @cached_property
     def partial_kernel(self) -> Kernel:
-        return Kernel(self.plan.statement, list(self.partials.values()), self._inputs)
+        return Kernel(self.plan.statement, list(self.partials.values()), self.inputs)
 
     @cached_property
     def sloped(self) -> frozenset[Slot]:
@@ -84,18 +98,20 @@ class Form:
     @cached_property
     def linear(self) -> bool:
         switched = any(slots(term.args[0]) for e in self.expressions for term in e.atoms(If, Floor))
-        return not switched and not self.sloped and all(f.linear for f in self.inner)
+        return not switched and not self.sloped and all(f.linear for f in (*self.inner, *self.pointwise.values()))
 
     @cached_property
-    def resolution(self) -> ResolutionCheck:
+    def nonlinearities(self) -> Nonlinearities:
         """Data are watched only under an integral. Elsewhere the first mesh and the steps' stops resolve them."""
-        expressions = [_cancelled(expression, self.terms) for expression in self._evaluated]
-        return ResolutionCheck(self.plan.statement, expressions, self._inputs, with_data=bool(self.bound))
+        parts = self._evaluated
+        if self._are_residuals:
+            parts = [part for residual in parts for part in balanced_parts(residual)]
+        return Nonlinearities(self.plan.statement, parts, self.inputs, with_data=bool(self.bound))
 
     @cached_property
     def watched(self) -> bool:
         """Whether something may hide between its nodes, or between those of one of its nonlocal terms."""
-        return bool(self.resolution) or any(form.watched for form in self.inner)
+        return bool(self.nonlinearities) or any(form.watched for form in self.inner)
 
     @property
     def suspect(self) -> bool:
@@ -106,20 +122,6 @@ class Form:
         return any(
             change.has(symbol(name)) for change in (*self.partials.values(), *(t for t in self.terms if slots(t)))
         )
-
-
-def _cancelled(node: Expr, opaque: Sequence[Expr]) -> Expr:
-    """With a sum moved inside an `If` whose branch it cancels. No enclosure shows where abs(a) + a is zero."""
-    if node in opaque or not node.has(If):
-        return node
-    node = node.func(*(_cancelled(part, opaque) for part in node.args))
-    for part in node.args if node.is_Add else ():
-        factor, term = part.as_coeff_Mul()
-        if isinstance(term, If):
-            branches = [node - part + factor * branch for branch in term.args[1:]]
-            if any(branch.is_number for branch in branches):
-                return If(term.args[0], *branches)
-    return node
 
 
 @dataclass(frozen=True)
@@ -172,7 +174,8 @@ def lay_out(plan: Plan, even: frozenset[str]) -> Layout:
                 place = {} if end.place is None else {axis: Sites("point", end.place)}
                 add(Group(name, axis), (end.residual, across | place))
     forms = [
-        (Form(plan, [e for e, _ in parts], dict(sites)), [g for _, g in parts]) for sites, parts in by_sites.items()
+        (Form(plan, [e for e, _ in parts], dict(sites), residuals=True), [g for _, g in parts])
+        for sites, parts in by_sites.items()
     ]
     return Layout(groups, forms)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Slot, slots
+from pdsl.language.symbols import Integral, Slot, slots, symbol
 
 _IMPOSSIBLE = 1e9
 
@@ -65,7 +65,28 @@ def match(statement: Statement, grid: Sequence[str], along: Sequence[str]) -> di
 
 def orders_along(statement: Statement, grid: Sequence[str]) -> dict[str, dict[str, Order]]:
     """By coordinate, then by field."""
-    return {name: match(statement, grid, [name]) for name in grid}
+    return {
+        name: {
+            field: _with_memory(statement, found, field, name)
+            for field, found in match(statement, grid, [name]).items()
+        }
+        for name in grid
+    }
+
+
+def _with_memory(statement: Statement, found: Order, field: str, name: str) -> Order:
+    """A derivative under an integral up to the coordinate, as in a fractional one, counts if it is given conditions."""
+    remembered = [
+        slot.order(name)
+        for term in found.equation.residual.atoms(Integral)
+        if any(limit.has(symbol(name)) for limit in term.args[2:])
+        for slot in slots(term)
+        if slot.field == field and (name, term.args[1].name) in slot.at
+    ]
+    given = sum(
+        name in c.fixed and any(slot.field == field for slot in slots(c.residual)) for c in statement.conditions
+    )
+    return Order(max(found.order, min(given, max(remembered, default=0))), found.equation)
 
 
 def differentiated_beyond(statement: Statement, coordinate: str, orders: Mapping[str, Order]) -> list[str]:

@@ -11,12 +11,14 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import is_jump, switches
+from pdsl.compiler.breaks import Switch, is_jump, nudge, switches
 from pdsl.compiler.fluxes import kinked_fluxes
-from pdsl.compiler.grid.mesh import WITH_ENDS, Mesh
+from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.kernel import Kernel
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import expand_derivatives, nonlocal_terms, slots, symbol
+from pdsl.language.symbols import If, Lookup, expand_derivatives, nonlocal_terms, slots, symbol
+from pdsl.numerics.bisection import Flags
+from pdsl.numerics.intervals import Interval
 
 _SAMPLES = 4e6
 
@@ -57,17 +59,11 @@ def project_jumps(statement: Statement, grid: Sequence[str], expression: Expr) -
 def sampling_mesh(statement: Statement, mesh: Mesh, term: Expr) -> Mesh:
     """The mesh with the rows and columns of cells that a jump passes through cut as finely as is affordable."""
     names = [name for name in mesh.edges if name not in mesh.even]
-    levels = [switch.level for switch in switches(statement, term)]
-    moving = any(level.has(*map(symbol, set(statement.domain) - set(names))) for level in levels)
+    found = switches(statement, term)
+    moving = any(switch.depends_on - set(names) for switch in found)
     cut = np.full([len(mesh.edges[name]) - 1 for name in names], moving)
-    points = np.ix_(*(mesh.points(name, WITH_ENDS) for name in names))
-    for level in () if moving else Kernel(statement, levels, [*map(symbol, names)])(*points):
-        above = np.broadcast_to(level > 0, [part.size for part in points])
-        above, within = (
-            above.reshape([n for cells in cut.shape for n in (cells, mesh.degree + 2)]),
-            (*range(1, 2 * len(names), 2),),
-        )
-        cut |= above.any(within) & ~above.all(within)
+    if not moving:
+        cut |= _switching_cells(statement, mesh, found, names)
     edges = dict(mesh.edges)
     for axis, name in enumerate(names):
         cells = np.flatnonzero(np.moveaxis(cut, axis, 0).reshape(cut.shape[axis], -1).any(1))
@@ -75,3 +71,20 @@ def sampling_mesh(statement: Statement, mesh: Mesh, term: Expr) -> Mesh:
         pieces = int(np.clip(affordable, 2, 8 * mesh.degree if moving else np.inf))
         edges[name] = np.union1d(edges[name], np.linspace(edges[name][cells], edges[name][cells + 1], pieces + 1)[1:-1])
     return replace(mesh, edges=edges)
+
+
+def _switching_cells(statement: Statement, mesh: Mesh, found: Sequence[Switch], names: Sequence[str]) -> Flags:
+    """The cells within which one of the terms may switch, by enclosures of their levels."""
+    hairs = [nudge(*statement.domain[name]) for name in names]
+    lower = np.ix_(*(mesh.edges[name][:-1] + hair for name, hair in zip(names, hairs)))
+    upper = np.ix_(*(mesh.edges[name][1:] - hair for name, hair in zip(names, hairs)))
+    levels = Kernel(statement, [switch.level for switch in found], [*map(symbol, names)])
+    cut = np.zeros([part.size for part in lower], bool)
+    with np.errstate(all="ignore"):
+        for switch, bounds in zip(found, levels.enclose(*map(Interval, lower, upper))):
+            if isinstance(switch.term, If | Lookup):
+                values = statement.tables[int(switch.term.args[0])].points if isinstance(switch.term, Lookup) else [0.0]
+                cut |= np.searchsorted(values, bounds.lower) != np.searchsorted(values, bounds.upper)
+            else:
+                cut |= np.floor(bounds.lower) != np.floor(bounds.upper)
+    return cut

@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdsl.compiler.breaks import nudge
-from pdsl.compiler.grid.blocks import Block, Point
+from pdsl.compiler.grid.blocks import Block, Point, unit_rule
 from pdsl.compiler.grid.mesh import GAUSS, Sites, cell_nodes
+from pdsl.compiler.grid.orders import Unsupported
 from pdsl.compiler.kernel import Array
 from pdsl.fields.base import Floats
+from pdsl.language.symbols import symbol
 from pdsl.numerics.bisection import Flags
 from pdsl.numerics.polynomials import Nodes, exact_basis
 
@@ -23,7 +25,7 @@ Unresolved = dict[str, NDArray[np.bool_]]
 class _Line(NamedTuple):
     """The nodes along one array axis, with the ends of the line among them."""
 
-    coordinate: str
+    coordinate: str | None  # None for the variable of an integral that runs along no coordinate
     positions: Floats
     cells: NDArray[np.intp]  # of each node
 
@@ -40,7 +42,8 @@ def unresolved_cells(blocks: Iterable[Block], point: Point, stages: Nodes = _NO_
             if block.mesh is not outer.mesh:  # projected data have cells of their own
                 lines = {axis: line for axis, line in lines.items() if line.coordinate not in block.mesh.edges}
             for axis, gaps in _hiding_gaps(block, values, lines).items():
-                line = lines[axis]
+                if (line := lines[axis]).coordinate is None:
+                    raise Unsupported("an integral around another has a peak that is too narrow to follow")
                 cut = np.zeros(line.cells[-1] + 1, bool)
                 cut[line.cells[:-1][gaps]] = cut[line.cells[1:][gaps]] = True
                 found[line.coordinate] = found.get(line.coordinate, False) | cut
@@ -49,7 +52,7 @@ def unresolved_cells(blocks: Iterable[Block], point: Point, stages: Nodes = _NO_
 
 def _hiding_gaps(block: Block, values: list[Array], lines: Mapping[int, _Line]) -> dict[int, Flags]:
     """For each axis that needs more nodes, between which of them."""
-    check, positions = block.form.resolution, {axis: line.positions for axis, line in lines.items()}
+    check, positions = block.form.nonlinearities.check, {axis: line.positions for axis, line in lines.items()}
     if not lines or not (boxes := check.hidden(values, positions)).any():
         return {}
     # A ridge shows on the lines that cross it. A spot shows on none, and needs more nodes along every axis.
@@ -69,15 +72,19 @@ def _on_lines(block: Block, inputs: list[Array], stages: Nodes) -> tuple[list[Ar
         if stages[0] > _STEP_START:
             values, positions = _from_the_start(values, stages)
         lines[1] = _Line(form.plan.march.coordinate, positions, np.zeros(len(positions), np.intp))
+    read = [form.inputs[index] for index in form.nonlinearities.used]
     along = [*((name, form.sites.get(name)) for name in form.plan.grid), *((name, GAUSS) for _, name in form.bound)]
     for axis, (name, sites), variable in zip(range(2, len(shape)), along, form.dimensions):
-        if name is None or sites is None or sites.kind != "nodes" or shape[axis] == 1:
+        if sites is None or sites.kind != "nodes" or shape[axis] == 1:
+            continue
+        if name is None:
+            lines[axis] = _Line(None, unit_rule(mesh)[0], np.zeros(shape[axis], np.intp))
             continue
         extend = _around_the_period if name in mesh.even else _to_the_ends
         values, lines[axis] = extend(block, values, axis, name, sites)
-        if variable in form.coordinates:  # exactly, so that no end strays across a break
+        if symbol(variable) in read:  # exactly, so that no end strays across a break
             across = [-1 if other == axis else 1 for other in range(len(shape))]
-            values[form.coordinates.index(variable)] = lines[axis].positions.reshape(across)
+            values[read.index(symbol(variable))] = lines[axis].positions.reshape(across)
     return values, lines
 
 

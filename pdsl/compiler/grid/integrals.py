@@ -1,0 +1,77 @@
+"""Integrals that run along no field. Each is a function of the values at one site, computed to rounding."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.evaluation import evaluate
+from pdsl.fields.base import Floats
+from pdsl.language.errors import Origin, ProblemError
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Convolve, Integral, Series, partial, slots, symbol
+
+Points = Mapping[str, Floats]
+
+
+def is_pointwise(term: Expr) -> bool:
+    """Whether it is an integral that reads no field along its own variable, or along that of one inside it."""
+    if term.func != Integral or term.has(Convolve, Series):
+        return False
+    if any(slots(inner) for inner in term.args[0].atoms(Integral)):
+        return False
+    return not any(place == term.args[1].name for slot in slots(term) for _, place in slot.at)
+
+
+def origin_of(statement: Statement, term: Expr) -> Origin:
+    """The line that holds an integral, or failing that one over the same variable."""
+    lines = sorted(statement.relations, key=lambda r: (not r.residual.has(term), not r.residual.has(term.args[1])))
+    return lines[0].origin
+
+
+def integrated(statement: Statement, expression: Expr, points: Points, origin: Origin) -> Floats:
+    """By adaptive quadrature. A parameter among the `points` takes those values in place of its own."""
+    renamed = {name: f"{name}#varied" for name in points if name in statement.parameters}
+    expression = expression.xreplace({symbol(old): symbol(new) for old, new in renamed.items()})
+    try:
+        return evaluate(statement, expression, {}, {renamed.get(name, name): part for name, part in points.items()})
+    except ProblemError as error:
+        raise ProblemError(error.reason[:1].lower() + error.reason[1:], origin) from None
+
+
+class PointwiseIntegral:
+    """`slots` are those in its integrand, and `names` the coordinates, outer variables and parameters in it."""
+
+    def __init__(self, statement: Statement, term: Expr) -> None:
+        self.statement, self.origin = statement, origin_of(statement, term)
+        self.slots = slots(term)
+        self._fields = [symbol(f"input#{index}") for index in range(len(self.slots))]
+        self._term = term.xreplace({slot.symbol: name for slot, name in zip(self.slots, self._fields)})
+        self.names = {atom.name for atom in term.free_symbols}
+
+    @cached_property
+    def _slopes(self) -> list[Expr]:
+        integrand, *rest = self._term.args
+        return [Integral(partial(integrand, name), *rest) for name in self._fields]
+
+    @cached_property
+    def linear(self) -> bool:
+        return not sympy.Tuple(*self._slopes).has(*self._fields) if self._fields else True
+
+    def values(self, points: Points, fields: list[Floats]) -> Floats:
+        return self._evaluated(self._term, points, fields)
+
+    def slopes(self, points: Points, fields: list[Floats]) -> list[Floats]:
+        """The derivative by each slot."""
+        return [self._evaluated(slope, points, fields) for slope in self._slopes]
+
+    def _evaluated(self, expression: Expr, points: Points, fields: list[Floats]) -> Floats:
+        given = {**points, **{name.name: part for name, part in zip(self._fields, fields)}}
+        return integrated(self.statement, expression, given, self.origin)
+
+
+def fingerprint(points: Points) -> tuple[object, ...]:
+    """Equal for equal points, so that a quadrature is not repeated while an iteration leaves them as they are."""
+    return tuple((name, np.shape(part), np.asarray(part).tobytes()) for name, part in sorted(points.items()))

@@ -1,0 +1,133 @@
+"""The parts of a form that could hide something between nodes, and a quick way to show that they do not."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.kernel import Array, Kernel
+from pdsl.compiler.resolution import ResolutionCheck
+from pdsl.compiler.subterms import is_plain
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import If, slots
+
+_MOST_INPUTS = 3  # of a screen, whose cost grows as a power of them
+_MOST_GAPS = 12  # of a screen along each input: a term that needs more is left to the check at the sites
+_SHIFTS = np.array([0.0, 0.38, 0.71])  # of a gap; no narrow peak lies on a node of all three grids
+_RESERVE = 2.0  # by which a screen's gaps exceed the present ones, so that it serves later steps too
+
+
+class Nonlinearities:
+    """`check` takes those of the inputs whose numbers are `used`. It is false for a polynomial form."""
+
+    def __init__(
+        self, statement: Statement, expressions: Sequence[Expr], inputs: Sequence[Expr], with_data: bool
+    ) -> None:
+        # Each term that is an input stands as a symbol, so that what is inside it is left alone.
+        names = {item: sympy.Dummy(real=True) for item in inputs if not item.is_Symbol}
+        shown = {name: item for item, name in names.items()}
+        leaves = [names.get(item, item) for item in inputs]
+        varying = frozenset(leaf for leaf, item in zip(leaves, inputs) if with_data or slots(item))
+        parts = [part for expression in expressions for part in _cores(_cancelled(expression.xreplace(names)), varying)]
+        self.used = [index for index, leaf in enumerate(leaves) if any(part.has(leaf) for part in parts)]
+        self._arguments = statement, [part.xreplace(shown) for part in parts], [inputs[index] for index in self.used]
+        self.check = ResolutionCheck(*self._arguments, with_data)
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return Kernel(*self._arguments)
+
+    def __bool__(self) -> bool:
+        return bool(self.check)
+
+
+def _cores(node: Expr, varying: frozenset[Expr]) -> Iterator[Expr]:
+    """What is left without the polynomial terms and factors, which can make no peak of what has none."""
+    if is_plain(node, varying):
+        return
+    others = [part for part in node.args if not is_plain(part, varying)]
+    if isinstance(node, If) and not node.args[0].has(*varying):
+        yield from (If(node.args[0], core, 0) for core in _cores(node.args[1], varying))
+        yield from (If(node.args[0], 0, core) for core in _cores(node.args[2], varying))
+    elif not (node.is_Add or node.is_Mul) or not others:
+        yield node
+    elif len(others) == 1:
+        yield from _cores(others[0], varying)
+    else:
+        yield node.func(*others)
+
+
+def balanced_parts(residual: Expr) -> list[Expr]:
+    """Its factors and branches. The whole is zero at every node, against which any value between would stand out."""
+    if residual.is_Mul:
+        return [part for factor in residual.args for part in balanced_parts(factor)]
+    if isinstance(residual, If):
+        return [part for argument in residual.args for part in balanced_parts(argument)]
+    return [residual]
+
+
+def _cancelled(node: Expr) -> Expr:
+    """With a sum moved inside an `If` whose branch it cancels. No enclosure shows where abs(a) + a is zero."""
+    if not node.has(If):
+        return node
+    node = node.func(*map(_cancelled, node.args))
+    for part in node.args if node.is_Add else ():
+        factor, term = part.as_coeff_Mul()
+        if isinstance(term, If):
+            branches = [node - part + factor * branch for branch in term.args[1:]]
+            if any(branch.is_number for branch in branches):
+                return If(term.args[0], *branches)
+    return node
+
+
+class Screen:
+    """Checks a few evenly spaced values of the inputs in place of all the sites.
+
+    If nothing hides between those, nothing does between sites that lie within their range and closer together.
+    """
+
+    def __init__(self, terms: Nonlinearities) -> None:
+        self._terms = terms
+        self._cleared: np.ndarray | None = None  # for each input: the least value, the greatest, and the widest gap
+        self._failures = self._pause = 0
+
+    def clears(self, inputs: Sequence[Array]) -> bool:
+        """False leaves the question open."""
+        if len(inputs) > _MOST_INPUTS:
+            return False
+        if self._pause:
+            self._pause -= 1
+            return False
+        least, most, gap = np.array([_extent(np.asarray(part)) for part in inputs]).T
+        least, most = least - gap / 2, most + gap / 2  # crests between nodes, and the ends of cells
+        if (old := self._cleared) is not None and np.all((old[0] <= least) & (most <= old[1]) & (gap <= old[2])):
+            return True
+        gap = np.maximum(_RESERVE * gap, (most - least) / _MOST_GAPS)
+        least, most = least - gap / 2, most + gap / 2
+        if np.isfinite(gap).all() and not self._hides(least, most, gap):
+            self._cleared, self._failures = np.array([least, most, gap]), 0
+            return True
+        self._failures += 1
+        self._pause = 2**self._failures - 1
+        return False
+
+    def _hides(self, least: Array, most: Array, gap: Array) -> bool:
+        values, positions = [], {}
+        for axis, (low, high, step) in enumerate(zip(least, most, gap), 1):
+            counts = np.arange(np.ceil((high - low) / step) + 2 if step else 1)
+            shape = [len(_SHIFTS), *(-1 if other == axis else 1 for other in range(1, len(gap) + 1))]
+            values.append((low + step * (counts - _SHIFTS[:, None])).reshape(shape))
+            positions |= {axis: counts} if step else {}
+        # Beside a node at which a term has no value, the check would find nothing.
+        with np.errstate(all="ignore"):
+            if not all(np.isfinite(part).all() for part in self._terms.kernel(*values)):
+                return True
+        return bool(positions) and bool(self._terms.check.hidden(values, positions).any())
+
+
+def _extent(values: Array) -> tuple[float, float, float]:
+    """The least and the greatest value, and the most by which they change across a box of neighbouring nodes."""
+    changes = [np.abs(np.diff(values, axis=axis)).max() for axis, size in enumerate(values.shape) if size > 1]
+    return values.min(), values.max(), sum(changes)
