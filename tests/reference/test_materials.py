@@ -84,3 +84,15 @@ def test_an_inflow_that_lasts_a_moment_needs_its_condition():
     keys = {"domain": {"x": [0, 1], "t": [0, 1]}, "fields": "u", "equations": f"u_t + {speed}*u_x = 0"}
     with pytest.raises(ProblemError, match="condition"):
         Problem(**keys, conditions=["u(x, 0) = x", "u(0, t) = -t"]).solve("fd")
+
+
+def test_a_batch_keeps_the_flux_continuous_although_the_stated_materials_are_equal():
+    problem = Problem(
+        domain={"x": [0, 1]},
+        fields="T",
+        parameters={"k": 1},
+        equations="diff(if(x < 0.5, 1, k)*T', x) = 0",
+        conditions=["T(0) = 0", "T(1) = 1"],
+    )
+    batch = problem.solve_batch({"k": [1, 2, 3]}, {"x": [0.5]})
+    assert batch["T"][:, 0].tolist() == pytest.approx([1 / 2, 2 / 3, 3 / 4], rel=1e-4)

@@ -98,7 +98,8 @@ class Form:
     @cached_property
     def linear(self) -> bool:
         switched = any(slots(term.args[0]) for e in self.expressions for term in e.atoms(If, Floor))
-        return not switched and not self.sloped and all(f.linear for f in (*self.inner, *self.pointwise.values()))
+        inside = [form.linear for form in self.inner] + [integral.linear for integral in self.pointwise.values()]
+        return not switched and not self.sloped and all(inside)
 
     @cached_property
     def nonlinearities(self) -> Nonlinearities:

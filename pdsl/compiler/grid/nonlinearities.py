@@ -114,7 +114,7 @@ class Screen:
         return False
 
     def _hides(self, least: Array, most: Array, gap: Array) -> bool:
-        values, positions = [], {}
+        values, positions = [], dict[int, Array]()
         for axis, (low, high, step) in enumerate(zip(least, most, gap), 1):
             counts = np.arange(np.ceil((high - low) / step) + 2 if step else 1)
             shape = [len(_SHIFTS), *(-1 if other == axis else 1 for other in range(1, len(gap) + 1))]

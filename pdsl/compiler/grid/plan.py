@@ -14,10 +14,11 @@ from pdsl.compiler.grid.ends import End, close_axes, with_room_for_inflows
 from pdsl.compiler.grid.march import March, find_march, reduce_index
 from pdsl.compiler.grid.orders import Order, Unsupported, differentiated_beyond, match, orders_along
 from pdsl.compiler.grid.projection import project_jumps
-from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Integral, Slot, nonlocal_terms, partial, slots, symbol
+from pdsl.language.statement import Frozen, Relation, Statement
+from pdsl.language.symbols import Integral, Slot, nonlocal_terms, outer_derivatives, partial, slots, symbol
 
 _MOST_AXES = 4
+_GENERIC = 0.0137  # a relative change that no other parameter is likely to match
 
 
 @dataclass(frozen=True)
@@ -98,14 +99,31 @@ def make_plan(statement: Statement, varying: tuple[str, ...] = ()) -> Plan:
     if statement.regions:
         raise Unsupported("its grid is a box, and the problem has a region")
     statement = _with_enough_equations(_without_zero_terms(statement, varying))
-    if reason := unaligned_jump(statement):
+    generic = _at_generic_values(statement, varying)
+    if reason := unaligned_jump(generic):
         raise Unsupported(reason)
-    if lowered := in_conservation_form(statement):
+    if lowered := in_conservation_form(generic):
         plan = _plan(lowered)
         # An initial value that only an impulse has made algebraic holds by construction.
         surplus = [c for c in plan.surplus if plan.march and plan.march.coordinate not in c.fixed]
         return replace(plan, statement=statement, surplus=tuple(surplus))
-    return _plan(statement)
+    plan = _plan(generic)
+    if generic is statement:
+        return plan
+    statement = replace(plan.statement, parameters=statement.parameters)
+    return replace(plan, statement=statement, lowered=statement)
+
+
+def _at_generic_values(statement: Statement, varying: Collection[str]) -> Statement:
+    """With other values for those that vary under a derivative: two materials may happen to be equal in this one."""
+    operands = [term for equation in statement.equations for term in outer_derivatives(equation.written)]
+    switching = sympy.Tuple(*(term for term in operands if switches(statement, term)))
+    moved = {
+        name: (statement.parameters[name] or 1.0) * (1 + _GENERIC / index)
+        for index, name in enumerate(varying, 1)
+        if name in statement.parameters and switching.has(symbol(name))
+    }
+    return replace(statement, parameters=Frozen({**statement.parameters, **moved})) if moved else statement
 
 
 def _plan(statement: Statement) -> Plan:

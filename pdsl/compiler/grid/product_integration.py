@@ -85,7 +85,9 @@ class ProductRule:
             start, end = (axis.antiderivative(limit.ravel()).reshape(*limit.shape, -1) for limit in (lower, upper))
             return end - start
         if isinstance(axis, FourierAxis):
-            cells = CellAxis(np.linspace(*axis.edges, axis.size // 2 + 2), cell_nodes(_FOURIER_DEGREE, 0))
+            cells = CellAxis(
+                np.linspace(axis.edges[0], axis.edges[1], axis.size // 2 + 2), cell_nodes(_FOURIER_DEGREE, 0)
+            )
             return np.asarray(self.weights(cells, lower, upper, points) @ axis.stencil(cells.points).dense)
         shape = np.broadcast_shapes(lower.shape, upper.shape, *map(np.shape, points.values()))
         rows = {name: np.broadcast_to(part, shape).ravel() for name, part in points.items()}

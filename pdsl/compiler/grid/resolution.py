@@ -58,7 +58,8 @@ def _hiding_gaps(block: Block, values: list[Array], lines: Mapping[int, _Line]) 
     # A ridge shows on the lines that cross it. A spot shows on none, and needs more nodes along every axis.
     on_lines = {axis: check.hidden(values, {axis: positions[axis]}) for axis in lines} if len(lines) > 1 else {}
     flagged = {axis: gaps for axis, gaps in on_lines.items() if gaps.any()} or dict.fromkeys(lines, boxes)
-    return {axis: np.moveaxis(gaps, axis, 0).reshape(gaps.shape[axis], -1).any(1) for axis, gaps in flagged.items()}
+    others = {axis: tuple(other for other in range(boxes.ndim) if other != axis) for axis in flagged}
+    return {axis: np.asarray(gaps.any(others[axis])) for axis, gaps in flagged.items()}
 
 
 def _on_lines(block: Block, inputs: list[Array], stages: Nodes) -> tuple[list[Array], dict[int, _Line]]:
