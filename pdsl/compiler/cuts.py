@@ -110,6 +110,10 @@ class Cutter:
                 others.append(self._features(alike, {name: ranges[name] for name in inner}))
         return [part for part in exact if part.size], [part for part in others if part.size]
 
+    def is_smooth(self, integrand: Expr) -> bool:
+        """Whether it has no switch or singularity, but for any at the breaks of its fields."""
+        return not any(_switches(self._statement, part) for part in _nested(integrand))
+
     def _parts(self, expression: Expr, ranges: Ranges) -> Iterator[tuple[Expr, Ranges]]:
         """The integrand, and the limits and integrands within it, each with the ranges of its further variables."""
         yield expression, ranges
@@ -297,6 +301,14 @@ def _switches(statement: Statement, node: Expr) -> list[_Switch]:
     elif (base := node.base if node.is_Pow and not node.exp.is_Integer else denominator(node)) is not None:
         found = [_Switch(signed(factor), (0.0,), False) for factor in sympy.Mul.make_args(signed(base))]
     return list(dict.fromkeys([*found, *(switch for part in parts for switch in _switches(statement, part))]))
+
+
+def _nested(expression: Expr) -> list[Expr]:
+    """The expression, and all integrands and limits within it."""
+    return [
+        expression,
+        *(inner for term in nonlocal_terms(expression) for part in term.args for inner in _nested(part)),
+    ]
 
 
 def _smooth_parts(level: Expr) -> list[Expr]:

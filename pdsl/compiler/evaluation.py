@@ -5,7 +5,7 @@ Arrays keep length 1 along every axis in which they do not vary, so a tensor pro
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from typing import Literal
 
 import numpy as np
@@ -27,8 +27,10 @@ from pdsl.compiler.integrals import (
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.probes import scattered
 from pdsl.compiler.recovery import recovered
+from pdsl.compiler.volumes import Volume, as_volume
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
+from pdsl.language.limits import DERIVATIVE_ORDER
 from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import Integral, Slot, differentiate, nonlocal_terms, slots
 from pdsl.numerics.threads import one_blas_thread
@@ -36,8 +38,9 @@ from pdsl.numerics.threads import one_blas_thread
 _MOST_VALUES = 2_000_000
 _MOST_SCATTERED = 50_000
 _NETWORK_CELLS = 32  # along each coordinate: a network has few breaks, if any
-_HIGHEST_POLE = 4
+_VOLUME_ACCURACY = 1e-7  # of the coarse rule, at which the usual one is good to about 1e-10
 _VANISHING = 1e-2  # of its usual size: a solved numerator is zero only to the solution's accuracy
+_VANISHING_DATA = 1e-13  # and any other to rounding
 
 Points = Mapping[str, Floats]
 
@@ -64,6 +67,17 @@ def evaluate(
     with np.errstate(all="ignore"):
         values = Evaluator.of(statement, expression, fields, coarse, careful).with_limits(expression, compact)
     return np.array(np.broadcast_to(values, shape), dtype=np.float64)
+
+
+def taken_as_limits(
+    statement: Statement, expression: Expr, fields: Mapping[str, Field], points: Mapping[str, ArrayLike]
+) -> NDArray[np.bool_]:
+    """Where `evaluate` can give a finite value only as a limit."""
+    shape, compact = _compact(points)
+    expression = as_plain_integrals(statement, expression)
+    with np.errstate(all="ignore"):
+        values = Evaluator.of(statement, expression, fields).values(expression, compact, "each")
+    return np.broadcast_to(~np.isfinite(values), shape)
 
 
 def coordinates_of(statement: Statement, expression: Expr) -> tuple[str, ...]:
@@ -204,6 +218,9 @@ class Evaluator:
 
     def _input(self, item: Expr, points: Points) -> Floats:
         if item.func == Integral:
+            volume = as_volume(self.statement, item) if self.statement.regions else None
+            if volume and (total := self._volume(volume, self._needed(item, points))) is not None:
+                return total
             most = _MOST_VALUES // (self.effort.nodes * min(self.effort.panels, 256))
             return _in_chunks(lambda some: self._integral(item, some), self._needed(item, points), most)
         if not (slot := Slot.of(item)):
@@ -231,7 +248,9 @@ class Evaluator:
         def along(places: Floats) -> Floats:
             return self.values(integrand, {**outer, bound.name: places}, "sum")
 
-        estimate = quadrature.integrate(along, cuts, self.effort, not nonlocal_terms(integrand))
+        estimate = quadrature.integrate(
+            along, cuts, self.effort, not nonlocal_terms(integrand), cutter.is_smooth(integrand)
+        )
         if estimate.unfinished.any() and self.effort.complete and (count := math.prod(_shape(points))) > 1:
             # Fewer integrals at once may each have more panels.
             return _in_chunks(lambda some: self._integral(term, some), points, count // 8)
@@ -244,6 +263,31 @@ class Evaluator:
         if self.effort.coarse and self.effort.complete:
             total = total + estimate.error
         return total if depth else total.reshape(())
+
+    def _volume(self, volume: Volume, points: Points) -> Floats | None:
+        """None if its fixed rule is not accurate enough, and adaptive quadrature can do better."""
+        for name, limits in volume.limits.items():
+            self._check_limits(name, *np.sort(limits))
+
+        def total(coarse: bool) -> Floats:
+            nodes, weights = volume.rule(self.statement, partial(breaks_of, self.fields, [volume.integrand]), coarse)
+
+            def summed(some: Points) -> Floats:
+                outer = {name: array[..., None] for name, array in some.items()}
+                inner = {name: np.array(array, ndmin=len(_shape(some)) + 1) for name, array in nodes.items()}
+                terms = self.values(volume.integrand, outer | inner, "sum") * weights
+                sizes.append(np.abs(terms).sum(-1).max())
+                return np.asarray(terms.sum(-1))
+
+            return _in_chunks(summed, points, _MOST_VALUES // max(len(weights), 1))
+
+        sizes: list[float] = []
+        if not self.effort.complete:
+            return total(self.effort.coarse)
+        fine, coarse = total(False), total(True)
+        if np.abs(fine - coarse).max() > _VOLUME_ACCURACY * max(sizes):
+            return None
+        return coarse if self.effort.coarse else fine
 
     def _check_limits(self, coordinate: str, lower: Floats, upper: Floats) -> None:
         first, last = self.statement.domain[coordinate]
@@ -289,8 +333,9 @@ class Evaluator:
         limit = np.full(otherwise.shape, np.nan)
         for name in coordinates_of(self.statement, fraction[1]):
             (top, bottom), pending = fraction, np.isnan(limit) & (self.values(fraction[1], points) == 0)
-            for _ in range(_HIGHEST_POLE):
-                pending &= np.abs(self.values(top, points)) <= _VANISHING * self._usual_size(top)
+            for _ in range(DERIVATIVE_ORDER):  # a 0/0 of yet higher order stays NaN
+                share = _VANISHING if slots(top) else _VANISHING_DATA
+                pending &= np.abs(self.values(top, points)) <= share * self._usual_size(top)
                 if not pending.any():
                     break
                 top, bottom = (differentiate(part, name, self.statement.fields) for part in (top, bottom))

@@ -74,7 +74,7 @@ def in_regions(statement: Statement, slot: Slot) -> bool:
     return bool(statement.regions) and shaping & set(statement.domain) <= set(statement.fields[slot.field])
 
 
-def _coordinate_of(statement: Statement, term: Expr) -> str | None:
+def coordinate_of(statement: Statement, term: Expr) -> str | None:
     """The coordinate that an integral runs along: that of its fields, or else the one its variable is named after."""
     along = bound_coordinates(term) or {term.args[1].name.partition("#")[0]} & set(statement.domain)
     return min(along, default=None)
@@ -86,7 +86,7 @@ def _without_holes(statement: Statement, expression: Expr, enclosing: Mapping[st
     rewritten = {}
     for term in nonlocal_terms(expression):
         integrand, bound, lower, upper = term.args
-        along = _coordinate_of(statement, term)
+        along = coordinate_of(statement, term)
         moving = {**enclosing, along: bound.name} if along else enclosing
         places = [dict(slot.at) for slot in local_slots(integrand) if in_regions(statement, slot)]
         masked = _without_holes(statement, integrand, moving)

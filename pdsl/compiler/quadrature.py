@@ -106,8 +106,11 @@ def _side_by_side(*cuts: Floats) -> Floats:
     return np.concatenate([np.broadcast_to(part, (*leading, part.shape[-1])) for part in cuts], -1)
 
 
-def integrate(integrand: Function, cuts: Floats, effort: Effort, innermost: bool = True) -> Estimate:
-    """The integral from the first cut to the last. Halves the panels on which any of the integrands is rough."""
+def integrate(integrand: Function, cuts: Floats, effort: Effort, innermost: bool, smooth: bool) -> Estimate:
+    """The integral from the first cut to the last. Halves the panels on which any of the integrands is rough.
+
+    An integrand that is known to be `smooth` between the cuts is never extrapolated, and cannot diverge.
+    """
     left, right = cuts[..., :-1], cuts[..., 1:]
     ends = np.full(left.shape, _LEFT | _RIGHT)  # which ends of each panel are cuts, and so may be singular
     # An empty panel is evaluated too, so it is kept away from the cuts.
@@ -116,7 +119,7 @@ def integrate(integrand: Function, cuts: Floats, effort: Effort, innermost: bool
     allowance = effort.halvings
     singular = False
     terms = _TERMS if innermost else _TERMS // 2
-    extrapolate_at = _EXTRAPOLATE_AT if effort.complete or innermost else ()
+    extrapolate_at = _EXTRAPOLATE_AT if not smooth and (effort.complete or innermost) else ()
     for depth in itertools.count():
         empty = right <= left
         left, right = np.where(empty, harmless, left), np.where(empty, harmless, right)
@@ -162,7 +165,7 @@ def integrate(integrand: Function, cuts: Floats, effort: Effort, innermost: bool
         left, right = np.concatenate([left, middle], -1), np.concatenate([middle, right], -1)
         ends = np.concatenate([ends & _LEFT, ends & _RIGHT], -1)
     failed = ~(error - noise <= _ACCEPTABLE * size[..., 0]) & ~np.isnan(total)
-    return Estimate(total, error, failed & singular, failed & (allowance <= 0))
+    return Estimate(total, error, failed & (singular and not smooth), failed & (allowance <= 0))
 
 
 class _Panels(NamedTuple):

@@ -16,8 +16,9 @@ from pdsl.numerics.intervals import Interval
 from pdsl.results.section import Section
 
 _PARTS = {1: 4}  # to a cut, by the number of axes; otherwise 2
-_BOXES = {1: 200_000, 2: 60_000}  # beyond the cells, by the number of axes; otherwise 20,000. The rest is an error.
+_BOXES = {1: 100_000, 2: 60_000}  # beyond the cells, by the number of axes; otherwise 20,000. The rest is an error.
 _SHARE = 0.25  # of the best value's own error, by which another place may yet exceed it
+_MOST_SLACK = 1e-7  # of the largest value that was met: error estimates are often far too cautious
 _ROUNDING = 1e-12  # of the largest value that was met
 _SMALL = 0.02  # of the domain: unbounded boxes this small lie along a singularity, and a few speak for all
 _FOLLOWED = 16
@@ -64,10 +65,10 @@ class _Search:
         if self._height == np.inf or self._is_at_pole(leaves.narrowest):
             return Summit(self._place, np.inf, True)
         self._polish()
-        excess = 0.0
+        excess = 2 * _ROUNDING * self._size
         if len(leaves.abandoned):
             with np.errstate(all="ignore"):
-                excess = max(0.0, float(self._ceilings(leaves.abandoned)[0].max()) - self._height)
+                excess = max(excess, float(self._ceilings(leaves.abandoned)[0].max()) - self._height)
         return Summit(self._place, excess, False)
 
     def _start(self, cells: Boxes) -> None:
@@ -81,7 +82,7 @@ class _Search:
         self._height = float(values[index])
         if np.isfinite(self._height):
             self._polish()
-            self._slack = _SHARE * np.nan_to_num(self._error_at(self._place), posinf=0.0)
+            self._slack = np.fmin(_SHARE * self._error_at(self._place), _MOST_SLACK * self._size)
 
     def _off_removable_faces(self, cells: Boxes) -> Boxes:
         lower, upper = self._lower.copy(), self._upper.copy()

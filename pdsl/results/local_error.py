@@ -3,15 +3,22 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-from sympy import Expr
+from sympy import Expr, Pow
 
-from pdsl.compiler.evaluation import coordinates_of, evaluate
+from pdsl.compiler.evaluation import coordinates_of, evaluate, taken_as_limits
+from pdsl.compiler.integrals import as_plain_integrals
+from pdsl.compiler.probes import scattered
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Slot, nonlocal_terms, slots
+from pdsl.language.symbols import Slot, nonlocal_terms, slots, symbol
+from pdsl.numerics.bisection import Flags
 from pdsl.results.report import Report
 from pdsl.results.sampling import Fields, breaks_along, masked_values
+from pdsl.results.singular import singular_errors
 
+_SHIFT = symbol("shift#")
+_LATITUDE = 10  # times its estimated error, beyond which a number is surely not zero
+_ROUNDING = 1e-9  # of its usual size, in a derivative of a field
 _WIDEST_REACH = 0.02  # of an interval
 
 
@@ -25,7 +32,7 @@ def local_error(
 ) -> Floats:
     """An absolute error per point: inf without a companion, and NaN where the expression has no value."""
     values = masked_values(statement, expression, fields, points)
-    if companion is None:
+    if companion is None or not values.size:
         return np.where(np.isnan(values), np.nan, np.inf)
     with np.errstate(invalid="ignore"):
         gap = np.abs(values - evaluate(statement, expression, companion, points, careful=True))
@@ -37,10 +44,36 @@ def local_error(
         if nonlocal_terms(expression):
             error += 2 * np.abs(evaluate(statement, expression, fields, points, coarse=True, careful=True) - values)
         for slot in slots(expression) if report.margin else []:
-            shifted = slot.symbol + report.margin * _size(statement, fields, report, slot)
-            moved = expression.xreplace({slot.symbol: shifted})
+            raised = slot.symbol + report.margin * _size(statement, fields, report, slot)
+            moved = expression.xreplace({slot.symbol: raised})
             error += np.abs(evaluate(statement, moved, fields, points, careful=True) - values)
+        for item, amount in singular_errors(statement, fields, companion, expression, points):
+            moved = as_plain_integrals(statement, expression).xreplace({item: item + _SHIFT})
+            shifted = {**points, _SHIFT.name: np.nan_to_num(amount, posinf=0.0)}
+            error = error + np.abs(evaluate(statement, moved, fields, shifted, careful=True) - values)
+            error = np.where(np.isinf(amount) & ~np.isnan(values), np.inf, error)
+        error = np.where(_is_false_limit(statement, fields, companion, report, expression, points), np.inf, error)
     return np.where(np.isnan(error) & ~np.isnan(values), np.inf, error)
+
+
+def _is_false_limit(
+    statement: Statement,
+    fields: Fields,
+    companion: Fields,
+    report: Report,
+    expression: Expr,
+    points: Mapping[str, Floats],
+) -> Flags:
+    """Where a quotient was taken for a removable 0/0, although its numerator is not zero within its own error."""
+    divides = any(power.exp.is_negative and power.base.free_symbols for power in expression.atoms(Pow))
+    if not divides or nonlocal_terms(expression):
+        return np.zeros((), bool)
+    is_limit = taken_as_limits(statement, expression, fields, points)
+    if not is_limit.any() or (numerator := expression.as_numer_denom()[0]) == expression:
+        return np.zeros((), bool)
+    size = np.nan_to_num(np.abs(evaluate(statement, numerator, fields, scattered(statement, 16)))).max()
+    doubt = _LATITUDE * local_error(statement, fields, companion, report, numerator, points) + _ROUNDING * size
+    return np.asarray(is_limit & (np.abs(evaluate(statement, numerator, fields, points)) > doubt))
 
 
 def _neighbours(

@@ -15,15 +15,20 @@ Curve = Callable[[Floats], Floats]
 _PARTS = 4  # to a cut
 _REMOTE = 1e3  # widths of a pole's box, from where the curve must grow on its way there
 _GROWTH = 1.1  # by this factor, which even a logarithm manages and a removable singularity does not
-_DOUBLINGS = 56  # take a distance from the rounding of an interval to all of it
-_REFINEMENTS = 5  # halvings of the last doubling, which leave a root's error 3% too large at most
+_DOUBT_GROWTH = 1000  # the most by which the doubt within a cell is taken to exceed that at its ends
+_RESOLUTION = 1e-19  # of the interval, to which a root near zero is found
+_STEP = 1e-7  # of the interval, over which a slope is measured
+_REFINEMENTS = 3  # halvings of the last doubling, which leave a root's error 12% too large at most
 
 
 def crossings(section: Section, level: float, doubt: Curve) -> Floats:
     """The places where the curve passes from beyond its `doubt` on one side of the level to beyond it on the other."""
+    from scipy.optimize.elementwise import find_root
+
     cells = section.cells()
     local = section.local_bounds()
-    cell_doubts = np.minimum.reduce([doubt(places[:, 0]) for places in (cells.lower, cells.middles, cells.upper)])
+    doubts = doubt(edges := np.union1d(cells.lower, cells.upper))
+    cell_doubts = np.minimum(doubts[:-1], doubts[1:])
 
     def examine(boxes: Boxes) -> Flags:
         survey = local.survey(section.one_owner(boxes))
@@ -47,10 +52,18 @@ def crossings(section: Section, level: float, doubt: Curve) -> Floats:
         return section.values(along[:, None]) - level
 
     values = excess(places)
-    is_sure = (np.abs(values) > doubt(places) + 4 * np.spacing(abs(level))) | np.isnan(values)
+    # The doubt is costly, so it is found only where it may matter.
+    is_close = np.abs(values) <= _DOUBT_GROWTH * np.interp(places, edges, doubts)
+    margins = np.full(len(places), 4 * np.spacing(abs(level)))
+    margins[is_close] += doubt(places[is_close])
+    is_sure = (np.abs(values) > margins) | np.isnan(values)
     places, sides = places[is_sure], np.sign(values[is_sure])
     changes = np.flatnonzero(sides[:-1] == -sides[1:])
-    roots = bracketed_roots(lambda s: excess(s) * sides[changes] > 0, places[changes], places[changes + 1])
+    left, right = places[changes], places[changes + 1]
+    found = find_root(excess, (left, right), tolerances={"xatol": _RESOLUTION * np.ptp(edges)})
+    roots = np.array(found.x, dtype=float)
+    if (lost := ~found.success).any():  # it met a value that is not finite
+        roots[lost] = bracketed_roots(lambda s: excess(s) * sides[changes][lost] > 0, left[lost], right[lost])
     return roots[~_at_poles(excess, roots, leaves.narrowest, *section.extent[0])]
 
 
@@ -72,8 +85,15 @@ def root_errors(excess: Curve, error: Curve, roots: Floats, lower: float, upper:
     """How far from its root a curve stays within its `error` of zero. Unlike error / slope, this holds near a peak."""
     errors = error(roots)
     # At a jump the error is all or nothing, so that at the root says little about that beside it.
-    either_side = np.abs([excess(roots), excess(np.clip(np.nextafter(roots, -np.inf), lower, upper))])
-    at_jump = ~(either_side.max(axis=0) <= errors / 2)
+    least = np.maximum(8 * np.spacing(np.abs(roots)), 2 * _RESOLUTION * (upper - lower))
+
+    def change(step: Floats | float) -> Floats:
+        return np.abs(excess(np.minimum(roots + step, upper)) - excess(np.maximum(roots - step, lower))) / 2
+
+    at_jump = change(least) > np.maximum(errors, change(_REMOTE * least)) / 2
+    step = _STEP * (upper - lower)
+    with np.errstate(all="ignore"):
+        guess = np.fmax(least, np.where(at_jump, least, np.fmin(0.6 * errors * step / change(step), step * 1e3)))
     reach = np.zeros(len(roots))
     for end, side in ((lower, -1), (upper, 1)):
         room = np.abs(end - roots)
@@ -87,13 +107,13 @@ def root_errors(excess: Curve, error: Curve, roots: Floats, lower: float, upper:
             within[chosen] = np.abs(excess(places)) <= allowed
             return within
 
-        far = np.maximum(np.spacing(np.abs(roots)), (upper - lower) * 0.5**_DOUBLINGS)
+        far = guess
         growing = np.isfinite(errors)
         while (growing := is_within(far, growing) & (far < room)).any():
             far = np.where(growing, 2 * far, far)
-        near = far / 2
+        near = np.where(far > guess, far / 2, 0.0)
         for _ in range(_REFINEMENTS):
             within = is_within(middle := (near + far) / 2, np.isfinite(errors))
             near, far = np.where(within, middle, near), np.where(within, far, middle)
-        reach = np.maximum(reach, np.minimum(far, room))
+        reach = np.maximum(reach, np.minimum(np.maximum(far, least), room))
     return np.where(np.isfinite(errors), reach, np.inf)

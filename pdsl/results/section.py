@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from sympy import Expr
 
-from pdsl.compiler.evaluation import Evaluator, coordinates_of, levels_bounding
-from pdsl.compiler.integrals import as_plain_integrals
+from pdsl.compiler.evaluation import Evaluator, breaks_of, coordinates_of, levels_bounding, taken_as_limits
+from pdsl.compiler.integrals import as_plain_integrals, nesting
 from pdsl.compiler.local_bounds import LocalBounds
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
@@ -16,7 +16,8 @@ from pdsl.numerics.bisection import Boxes
 from pdsl.numerics.polynomials import subdivided
 from pdsl.results.sampling import Fields, masked_values, open_mesh
 
-_LEAST_CELLS = {1: 64, 2: 16, 3: 6}  # along each free coordinate, by their number: an integral has no breaks
+# Along each free coordinate, by the number of those and of nested integrals: a network has few breaks, if any.
+_LEAST_CELLS = {1: 128, 2: 32, 3: 8, 4: 4}
 
 
 @dataclass(frozen=True)
@@ -57,16 +58,16 @@ class Section:
 
     def is_removable(self, place: Floats) -> bool:
         """Whether it has a value here only as a limit."""
-        with np.errstate(all="ignore"):
-            plain = self._evaluator.values(self._plain, self.points(place))
-        return bool(not np.isfinite(plain) and np.isfinite(self.values(place)))
+        is_limit = taken_as_limits(self.statement, self.expression, self.fields, self.points(place))
+        return bool(is_limit and np.isfinite(self.values(place)))
 
     def cells(self) -> Boxes:
         """Boxes that cover it, on each of which the fields are smooth."""
         lines = []
         for name, (lower, upper) in zip(self.free, self.extent):
-            edges = np.union1d([lower, upper], np.clip(self._evaluator.edges([self._plain], name), lower, upper))
-            counts = np.ceil(np.diff(edges) / (upper - lower) * _LEAST_CELLS.get(len(self.free), 1) - 1e-9)
+            least = _LEAST_CELLS.get(len(self.free) + nesting(self._plain), 1)
+            edges = np.union1d([lower, upper], np.clip(breaks_of(self.fields, [self._plain], name), lower, upper))
+            counts = np.ceil(np.diff(edges) / (upper - lower) * least - 1e-9)
             lines.append(subdivided(edges, np.maximum(counts, 1)))
         return Boxes.between(lines)
 

@@ -80,6 +80,10 @@ def test_a_removable_singularity_gives_its_limit(known):
     assert_allclose(ball["laplace(T)"](r=[0, 1]), [-3, -cos(1) - 2 * sin(1)], atol=1e-8)
     assert ball["sqrt(sin(4*r)/r)"](r=0) == pytest.approx(2)
     assert ball["T/r"](r=0) == np.inf
+    assert ball["(r + 1e-6)/r"](r=0) == np.inf
+    assert ball["(sin(r) - r + r^3/6)/r^5"](r=0) == pytest.approx(1 / 120)
+    assert ball["laplace(T)"].error(r=0) < 1e-6
+    assert ball["(T - 0.9999)/r"].error(r=0) == np.inf
 
 
 def test_the_terms_of_a_polar_laplacian_cancel_on_the_axis(known):

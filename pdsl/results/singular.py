@@ -1,0 +1,169 @@
+"""The further error of a reading at a singularity of the solution, where two approximations are no guide.
+
+Both miss much the same part of a singular value, and both are finite where the truth is not. So the point is approached
+by halving the distance to it, for as long as they agree on each change. A power of the distance makes those changes a
+geometric series, whose sum is the true value, if it has one: this is Aitken's extrapolation.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from sympy import Expr
+
+from pdsl.compiler.evaluation import Evaluator, breaks_of, inside
+from pdsl.compiler.integrals import as_plain_integrals, in_regions, local_slots, variables_of
+from pdsl.fields.base import Floats
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Slot, nonlocal_terms, slots
+from pdsl.numerics.bisection import Flags
+from pdsl.numerics.polynomials import gauss
+from pdsl.results.sampling import Fields, breaks_along
+
+Points = Mapping[str, Floats]
+
+_HALVINGS = 44  # of the distance, down to the finest cell that floating point allows
+_AGREEMENT = 0.12  # of a change, within which both approximations must agree on it
+_RUN = 3  # changes in a row that show a law
+_SMOOTH = 0.56  # the ratio of changes is a half for a smooth function, or less
+_DIVERGENT = 0.88  # from this ratio on, a series cannot be told from one that diverges
+_SAFETY = 2.0  # on the distance from the extrapolated value
+_SUSPECT = 2e-3  # of a quantity's change over a cell: the approximations differ by more at any singularity
+_BESIDE = 0.02  # of a cell: on a wall, a condition may make both agree at the point itself
+_ROUNDING = 1e-9  # of its size: a smaller difference is no sign of anything
+_CANDIDATES = 3  # places in an integral that are examined, worst first
+_SHARES = np.array([0.2360679775, 0.6180339887, 0.8541019662])  # of an enclosing integral's interval; none is special
+_SHELL_NODES = 8
+
+
+def singular_errors(
+    statement: Statement, fields: Fields, companion: Fields, expression: Expr, points: Points
+) -> Iterator[tuple[Expr, Floats]]:
+    """Each slot or integral of the expression, with plain integrals, that has such an error at some of the points."""
+    expression = as_plain_integrals(statement, expression)
+    pair = _Pair(statement, Evaluator.of(statement, expression, fields), Evaluator.of(statement, expression, companion))
+    dimensions = max(map(np.ndim, points.values()), default=0)
+    with np.errstate(all="ignore"):
+        found = list(pair.errors(expression, {name: np.array(v, ndmin=dimensions) for name, v in points.items()}))
+    return ((item, errors) for item, errors in found if errors.any())
+
+
+@dataclass(frozen=True)
+class _Pair:
+    statement: Statement
+    ours: Evaluator
+    theirs: Evaluator
+
+    def errors(self, expression: Expr, points: Points) -> Iterator[tuple[Expr, Floats]]:
+        for slot in local_slots(expression):
+            yield slot.symbol, self._at_points(slot, points)
+        for term in filter(slots, nonlocal_terms(expression)):
+            integrand, bound, *limits = term.args
+            start, stop = (self.ours.values(limit, points) for limit in limits)
+            own = {name: points[name] for name in variables_of(self.statement, term)}
+            yield term, self._in_integral(term, own, np.minimum(start, stop), np.maximum(start, stop))
+            # What is singular all along the interval is so at most of a few places on it.
+            dimensions = max(map(np.ndim, points.values()), default=0)
+            inner = {name: values[..., None] for name, values in points.items()}
+            inner[bound.name] = np.array(start[..., None] + (stop - start)[..., None] * _SHARES, ndmin=dimensions + 1)
+            for item, errors in self.errors(integrand, inner):
+                yield item, np.median(np.atleast_1d(errors), axis=-1)
+
+    def _both(self, expression: Expr, points: Points) -> Floats:
+        shape = np.broadcast_shapes(*(values.shape for values in points.values()))
+        return np.array([np.broadcast_to(side.values(expression, points), shape) for side in (self.ours, self.theirs)])
+
+    def _at_points(self, slot: Slot, points: Points) -> Floats:
+        statement, plain = self.statement, Slot(slot.field, slot.derivative).symbol
+        at = {name: dict(slot.at).get(name, name) for name in statement.fields[slot.field]}
+        dimensions = max(map(np.ndim, points.values()), default=0)
+        place = {name: points[v] if isinstance(v, str) else np.array(v, ndmin=dimensions) for name, v in at.items()}
+        errors = np.zeros(np.broadcast_shapes(*(values.shape for values in place.values())))
+        for name in place:
+            if not (suspect := self._is_suspect(plain, place, name)).any():
+                continue
+            some = {key: np.broadcast_to(values, suspect.shape)[suspect][:, None] for key, values in place.items()}
+            for end in statement.domain[name]:
+                ray = some | {name: some[name] + (end - some[name]) * _distances()}
+                values = self._both(plain, ray)
+                if in_regions(statement, slot):
+                    values = np.where(inside(statement, ray), values, np.nan)
+                errors[suspect] = np.maximum(errors[suspect], _remainder(*np.diff(values)))
+        return errors
+
+    def _is_suspect(self, expression: Expr, place: Points, name: str) -> Flags:
+        """Where the approximations differ markedly, at the point or just beside it along this coordinate."""
+        breaks = breaks_along(self.statement, self.ours.fields, name)
+        width = np.diff(breaks)[np.clip(breaks.searchsorted(place[name]), 1, len(breaks) - 1) - 1]
+        steps = [
+            np.clip(place[name] + share * width, breaks[0], breaks[-1]) for share in (0, -_BESIDE, _BESIDE, -0.5, 0.5)
+        ]
+        close = np.array([self._both(expression, {**place, name: step}) for step in steps[:3]])
+        change = np.maximum(
+            *(np.abs(self.ours.values(expression, {**place, name: s}) - close[0, 0]) for s in steps[3:])
+        )
+        gap = np.abs(close[:, 0] - close[:, 1]).max(axis=0)
+        return np.asarray(gap > _SUSPECT * change + _ROUNDING * np.abs(close[0, 0]))
+
+    def _in_integral(self, term: Expr, points: Points, lower: Floats, upper: Floats) -> Floats:
+        integrand, name = term.args[0], term.args[1].name
+        dimensions = max(map(np.ndim, (lower, upper, *points.values())))
+        lower, upper = (np.array(limit, ndmin=dimensions)[..., None] for limit in (lower, upper))
+        outer = {key: values[..., None] for key, values in points.items()}
+        # A solver puts a break at a singularity. Each cell is looked at from just within its ends.
+        breaks = np.concatenate([breaks_of(self.ours.fields, [integrand], name), [np.nanmin(lower), np.nanmax(upper)]])
+        edges = np.clip(np.unique(breaks), lower, upper)
+        ends = np.stack([edges[..., :-1], edges[..., 1:]], -1).reshape(*edges.shape[:-1], -1)
+        others = np.stack([edges[..., 1:], edges[..., :-1]], -1).reshape(ends.shape)
+        if not ends.size:
+            return np.zeros(())
+        ours, theirs = self._both(integrand, {**outer, name: ends + 1e-6 * (others - ends)})
+        change = np.abs(ours - ours.reshape(*ours.shape[:-1], -1, 2)[..., ::-1].reshape(ours.shape))
+        gaps = np.nan_to_num(np.abs(ours - theirs))
+        gaps = np.where((gaps > _SUSPECT * change + _ROUNDING * np.abs(ours)) & (ends != others), gaps, 0.0)
+        errors = np.zeros(gaps.shape[:-1])
+        for _ in range(_CANDIDATES):
+            if not (suspect := np.asarray(gaps.any(axis=-1))).any():
+                break
+            end = np.take_along_axis(np.broadcast_to(ends, gaps.shape), gaps.argmax(axis=-1)[..., None], -1)
+            some = {key: np.broadcast_to(values, end.shape)[suspect] for key, values in outer.items()}
+            for limit in (lower, upper):
+                far = np.broadcast_to(limit, end.shape)[suspect]
+                errors[suspect] += _remainder(*self._shells(integrand, name, some, end[suspect], far))
+            gaps = np.where(np.abs(ends - end) > (upper - lower) / 50, gaps, 0.0)
+        return errors
+
+    def _shells(self, integrand: Expr, name: str, outer: Points, end: Floats, far: Floats) -> Floats:
+        """The integrals over intervals that halve towards `end`, as (approximations, rows, intervals)."""
+        nodes, weights = gauss(_SHELL_NODES)
+        distances = (far - end) * _distances()[:-1]
+        places = end[..., None] + distances[..., None] * (nodes + 3) / 4
+        values = self._both(integrand, {**outer, name: places.reshape(len(end), -1)})
+        return np.asarray(values.reshape(2, *places.shape) @ weights * np.abs(distances) / 4)
+
+
+def _distances() -> Floats:
+    return np.append(0.5 ** np.arange(_HALVINGS), 0.0)
+
+
+def _remainder(changes: Floats, others: Floats) -> Floats:
+    """The error in the sum of each row of `changes`, of which `others` is a second approximation."""
+    is_sure = np.abs(changes - others) < _AGREEMENT * np.abs(changes)
+    is_sure &= np.abs(changes) > _ROUNDING * np.nanmax(np.abs(changes), axis=-1, keepdims=True, initial=0.0)
+    runs = np.lib.stride_tricks.sliding_window_view(np.where(is_sure, changes, np.nan), _RUN, axis=-1)
+    is_law = (runs > 0).all(axis=-1) | (runs < 0).all(axis=-1)
+    ratio = (runs[..., -1] / runs[..., 0]) ** (1 / (_RUN - 1))
+    rest, discord = (_beyond(np.nan_to_num(part)) for part in (changes, np.abs(changes - others)))
+    diverges = (ratio >= _DIVERGENT) & (discord > _AGREEMENT * np.abs(runs[..., -1]))
+    errors = np.where(ratio < _DIVERGENT, _SAFETY * np.abs(runs[..., -1] * ratio / (1 - ratio) - rest), 0.0)
+    # The last law counts, and so does one that ends in more discord than its own changes.
+    later_laws = np.cumsum(is_law[:, ::-1], axis=-1)[:, ::-1] - is_law
+    ends = is_law & ~np.roll(is_law, -1, axis=-1)
+    counts = ends & ((later_laws == 0) | (discord > np.abs(runs[..., -1]))) & (ratio > _SMOOTH)
+    return np.where(counts, np.where(diverges, np.inf, errors), 0.0).max(axis=-1)
+
+
+def _beyond(terms: Floats) -> Floats:
+    """For each run, the sum of the terms after it."""
+    sums = np.cumsum(terms[:, ::-1], axis=-1)[:, ::-1]
+    return np.concatenate([sums[:, _RUN:], np.zeros((len(terms), 1))], axis=-1)
