@@ -44,6 +44,9 @@ class Task:
     def tick(self, activity: str) -> None:
         """Call at every step: shows progress, and aborts past the deadline. No other decision may read the clock."""
         self.report(activity)
+        self.check_deadline()
+
+    def check_deadline(self) -> None:
         if time.monotonic() > self.deadline:
             raise OutOfTime
 

@@ -16,6 +16,8 @@ from pdsl.compiler.cancellation import check_cancellation
 from pdsl.compiler.spans import check_table_spans
 from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.statement import Statement
+from pdsl.numerics.bisection import watched_by
+from pdsl.numerics.memory import is_out_of_memory
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.checkpoint import Checkpoint, Keeper
 from pdsl.results.files import FilePath
@@ -64,17 +66,18 @@ def solve(
     run = _Run(statement, solver, task, began, watch, earlier)
     keeper = Keeper(checkpoint, run.checkpoint)
     try:
-        with keeper.guarding(Stalled, OutOfTime), np.errstate(all="ignore"):
+        with keeper.guarding(Stalled, OutOfTime), np.errstate(all="ignore"), watched_by(task.check_deadline):
             solution = run.until_checked()
             check_table_spans(statement, solution.fields, tol)
             check_cancellation(statement, solution.fields, solution.report.scales, tol)
     except Stalled as stall:
         raise run.failure(str(stall)) from None
-    except OutOfTime:
-        raise run.failure(
-            f"It ran out of its {max_seconds:g} s. Allow a larger max_seconds{run.looser_tol()}."
-        ) from None
-    except MemoryError:
+    except OutOfTime as late:
+        reason = str(late) or f"It ran out of its {max_seconds:g} s."
+        raise run.failure(f"{reason} Allow a larger max_seconds{run.looser_tol()}.") from None
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
         raise run.failure(f"It ran out of memory. Free some{run.looser_tol()}.") from None
     except KeyboardInterrupt as interrupt:
         interrupt.solution = run.attempt()  # type: ignore[attr-defined]
@@ -171,14 +174,16 @@ class _Run:
             self.statement, solution.fields, solution.companion, report.scales, task.tol, lambda: task.tick("auditing")
         )
         findings = audit(answer)
-        if not findings.defects:
+        # A defect is not mended by becoming too hard to see.
+        defects = findings.defects or [d for d in self.defects[-1:] if findings.noticed > max(d.size, task.tol)]
+        if not defects:
             self.defects.clear()
             return dataclasses.replace(solution, report=dataclasses.replace(report, audit=findings.summary(task.tol)))
-        self.defects.append(worst := findings.defects[0])
+        self.defects.append(worst := defects[0])
         if len(self.defects) > _RETURNS and not worst.size < self.defects[-1 - _RETURNS].size / 2:
             raise Stalled("Refining there does not mend it.")
         if candidate.revisit:
-            candidate.revisit(findings.defects)
+            candidate.revisit(defects)
         errors = dict.fromkeys(solution.fields, worst.size)
         return dataclasses.replace(solution, report=dataclasses.replace(report, errors=errors))
 

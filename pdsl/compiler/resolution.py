@@ -6,7 +6,7 @@ until that holds, or a point is found that lies outside. A gap that stays undeci
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 
@@ -18,7 +18,7 @@ from pdsl.compiler.kernel import Array, Kernel
 from pdsl.compiler.subterms import denominator, is_opaque, is_plain, signed, subterms
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import If, Slot, symbol
+from pdsl.language.symbols import Slot, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect
 from pdsl.numerics.intervals import Interval
 
@@ -48,7 +48,11 @@ class ResolutionCheck:
         solved = [leaf for leaf in leaves if not leaf.is_Symbol or Slot.of(leaf)]
         varying = frozenset(leaves)
         shaping = varying if with_data else frozenset(solved)
-        self._watched = [part for part in found if part.term not in varying and not is_plain(part.term, shaping)]
+        self._watched = [
+            replace(part, term=term)
+            for part in found
+            if part.term not in varying and (term := _what_may_hide(part.term, shaping)) is not None
+        ]
         if not self._watched:
             return
         terms = [subterm.term for subterm in self._watched]
@@ -56,7 +60,9 @@ class ResolutionCheck:
         needed = set().union(*(_leaves_in(part, varying) for part in (*terms, *uses)))
         leaves = [leaf for leaf in leaves if leaf in needed]
         self._parameters = [name for name in statement.parameters if any(t.has(symbol(name)) for t in terms + uses)]
-        self._at_nodes = Kernel(statement, [*leaves, *terms, *map(_operands_size, terms)], inputs)
+        summands = [(row, part) for row, term in enumerate(terms) if term.is_Add for part in term.args]
+        self._sums = np.array([row for row, _ in summands], int)
+        self._at_nodes = Kernel(statement, [*leaves, *terms, *(part for _, part in summands)], inputs)
         # A pole makes its term and all that hold it unbounded. Overflow does so too, but in no denominator.
         own = [{signed(part) for s in subterms(term) if (part := denominator(s.term)) is not None} for term in terms]
         divisors = sorted(set().union(*own), key=sympy.default_sort_key)
@@ -86,8 +92,8 @@ class ResolutionCheck:
                 row[...] = part
             axes = [axis + 1 for axis in positions]
             inputs = stacked[: self._leaf_count]
-            terms, sizes = np.split(stacked[self._leaf_count :], 2)
-            room = _room(terms, sizes, axes)
+            terms, summands = np.split(stacked[self._leaf_count :], [len(self._watched)])
+            room = _room(terms, summands, self._sums, axes)
             bulges = [_bulge(inputs, axis + 1, np.asarray(places), axes) for axis, places in positions.items()]
             varied = {name: value for name, value in (parameters or {}).items() if name in self._parameters}
             reach = sum(map(np.abs, bulges))
@@ -204,9 +210,18 @@ def _leaves_in(expression: Expr, leaves: frozenset[Expr]) -> set[Expr]:
     return set().union(*(_leaves_in(part, leaves) for part in expression.args))
 
 
-def _operands_size(term: Expr) -> Expr:
-    """What the term's rounding, and the overestimate of its enclosure, are relative to."""
-    return sum(If(part, part, -part) for part in term.args) if term.is_Add else term
+def _what_may_hide(node: Expr, shaping: frozenset[Expr]) -> Expr | None:
+    """The part of an operation that could hide what none of its operands does. Polynomials show all that they do."""
+    if is_plain(node, shaping):
+        return None
+    curved = [part for part in node.args if not is_plain(part, shaping)]
+    if node.is_Add:
+        return sympy.Add(*curved) if len(curved) > 1 else None
+    if node.is_Mul and len(curved) == 1:
+        own = _leaves_in(curved[0], shaping)
+        factors = [part for part in node.args if own & _leaves_in(part, shaping)]
+        return sympy.Mul(*factors) if len(factors) > 1 else None
+    return node
 
 
 def _on_gaps(combine: np.ufunc, values: Floats, axes: Sequence[int]) -> Floats:
@@ -227,10 +242,16 @@ def _with_neighbours(combine: np.ufunc, values: Floats, axes: Sequence[int]) -> 
     return values
 
 
-def _room(terms: Floats, sizes: Floats, axes: Sequence[int]) -> Interval:
-    """Where a term is not finite at a node, nothing lies outside its room: comparisons with NaN are false."""
+def _room(terms: Floats, summands: Floats, sums: Array, axes: Sequence[int]) -> Interval:
+    """`sums` gives the term of each summand. Nothing is outside the room of a term that is not finite at a node."""
     least, most = _with_neighbours(np.fmin, terms, axes), _with_neighbours(np.fmax, terms, axes)
-    margin = _ROOM * (most - least) + _FLOOR * _on_gaps(np.maximum, np.abs(sizes), axes) + np.finfo(float).tiny
+    margin = _ROOM * (most - least) + _FLOOR * np.maximum(-least, most) + np.finfo(float).tiny
+    if len(sums):
+        # Summands that cancel are enclosed loosely. What they change beside the gap shows them smooth, unlike steps.
+        low, high = _on_gaps(np.minimum, summands, axes), _on_gaps(np.maximum, summands, axes)
+        beside = _with_neighbours(np.fmax, summands, axes) - high + low - _with_neighbours(np.fmin, summands, axes)
+        for row, more in zip(sums, _ROOM * beside + _FLOOR * np.maximum(-low, high)):
+            margin[row] += more
     return Interval(least - margin, most + margin)
 
 

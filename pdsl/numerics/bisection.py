@@ -6,7 +6,9 @@ chapter 11). The caller does the bounding. What is not settled is handed back, n
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +23,18 @@ Flags = NDArray[np.bool_]
 MOST_BOXES = 1_000_000  # examined in all: a second or two
 _CHUNK = 20_000  # boxes examined at once, which bounds the memory of their enclosures
 _NARROWEST = 64  # spacings of floating-point numbers: the ends of a narrower box are too uncertain to cut it
+
+_WATCH: ContextVar[Callable[[], None]] = ContextVar("watch", default=lambda: None)
+
+
+@contextmanager
+def watched_by(watch: Callable[[], None]) -> Iterator[None]:
+    """Meanwhile every bisection calls `watch` as it goes, which may end it by raising, as past a deadline."""
+    token = _WATCH.set(watch)
+    try:
+        yield
+    finally:
+        _WATCH.reset(token)
 
 
 @dataclass(frozen=True)
@@ -109,11 +123,15 @@ def bisect(
         reach = np.maximum(np.abs(boxes.lower), np.abs(boxes.upper)).max(axis=0, initial=0.0)
         smallest = _NARROWEST * np.spacing(reach)
     settled, narrowest = [boxes[:0]], [boxes[:0]]
+
+    def wanted_cuts(chunk: Boxes) -> Flags:
+        _WATCH.get()()
+        with np.errstate(all="ignore"):
+            return np.reshape(examine(chunk), (len(chunk), -1))
+
     while 0 < len(boxes) <= most:
         most -= len(boxes)
-        chunks = [boxes[start : start + _CHUNK] for start in range(0, len(boxes), _CHUNK)]
-        with np.errstate(all="ignore"):
-            wanted = np.concatenate([np.reshape(examine(chunk), (len(chunk), -1)) for chunk in chunks])
+        wanted = np.concatenate([wanted_cuts(boxes[start : start + _CHUNK]) for start in range(0, len(boxes), _CHUNK)])
         possible = wanted & (boxes.widths > np.asarray(smallest))
         is_wanted, is_possible = wanted.any(axis=1), possible.any(axis=1)
         settled.append(boxes[~is_wanted])

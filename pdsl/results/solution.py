@@ -151,7 +151,7 @@ class Solution:
         """The energy of a gradient flow against time, for the methods that record it."""
         from pdsl.results.plots.energy import energy_picture
 
-        return energy_picture({self.report.method: self.report.details}, self.verdict(), path)
+        return energy_picture({self.report.method: self.report.details}, self.verdict(), path, self.statement.inputs)
 
     def to_xarray(self, /, **axes: ArrayLike) -> xarray.Dataset:
         """The fields on a grid, NaN in holes. Keywords choose the values of coordinates."""

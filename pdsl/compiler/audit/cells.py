@@ -5,44 +5,45 @@ of it, what the answer's difference from its companion explains, and the error o
 while that last one leaves the verdict open, or while enclosures show that its nodes miss something.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
+from pdsl.compiler.audit.accounts import Accounts
 from pdsl.compiler.audit.answer import Answer
 from pdsl.compiler.audit.balances import Balances
 from pdsl.compiler.audit.defect import Defect, out_of_balance
-from pdsl.compiler.audit.integrals import CutCells, Sums, WholeCells
+from pdsl.compiler.audit.integrals import CutCells, Doubts, Sums, WholeCells
 from pdsl.compiler.audit.nodes import Nodes
+from pdsl.compiler.audit.parts import Parts
 from pdsl.compiler.audit.ranges import Ranges
-from pdsl.compiler.cut_cells import Rule
+from pdsl.compiler.breaks import depends_on_a_field, is_jump, switches
 from pdsl.compiler.domain import Place
 from pdsl.compiler.resolution import ResolutionCheck
 from pdsl.fields.base import Floats
+from pdsl.language.statement import Relation, Statement
 from pdsl.numerics.bisection import Boxes, Flags, bisect
 
 _POINTS_AT_ONCE = 400_000
 _QUADRATURE_MARGIN = 2.0  # on an estimate of its error
 _HALVINGS = 12  # of a part, for the sake of quadrature; toward a singular point more would gain little
 _CELLS_FOR_PEAKS = 40  # times those for quadrature
-# A peak narrower than tol could be anywhere, but it cannot be missing. So tol shrinks with the cells that close in on
-# one, after this many times, which leaves a relay that slides along its threshold its allowance.
+# A peak narrower than tol could be anywhere, but it cannot be missing. So tol shrinks with cells that are narrower
+# than this share of their part, or of a usual part if theirs is small. A relay keeps its allowance in a small part,
+# since it may slide along its threshold.
 _FULL_TOL_SHARE = 1 / 8
+_USUAL_PART = 1 / 64  # of the domain
+_ROUNDING = 1e-12
 _WHOLE = 1 - 1e-9  # of its volume
-
-
-@dataclass(frozen=True)
-class _Measured:
-    """What is known of some cells. Rows are balances."""
-
-    sums: Sums
-    hidden: Flags  # (cells, axes): the nodes miss something along this axis
 
 
 class CellAudit:
     """`first` has the nodes of the parts, which relations with the same parts share."""
 
-    def __init__(self, answer: Answer, balances: Balances, place: Place, first: Nodes, spare_cells: int) -> None:
+    def __init__(
+        self, answer: Answer, balances: Balances, place: Place, parts: Parts, first: Nodes, spare_cells: int
+    ) -> None:
         relation = balances.relation
         self._answer, self._balances, self._place, self._first = answer, balances, place, first
         self._parts = first.cells
@@ -50,8 +51,12 @@ class CellAudit:
         self._peaks = ResolutionCheck(answer.statement, [relation.residual], balances.inputs)
         self._ranges = Ranges(answer, balances)
         self._spare_cells = spare_cells
+        self._lengths = np.array([answer.statement.length(name) for name in relation.free])
+        self._full_tol_widths = _FULL_TOL_SHARE * self._parts.widths
+        if self._peaks and not _has_relay(answer.statement, relation):
+            self._full_tol_widths = np.maximum(self._full_tol_widths, _FULL_TOL_SHARE * _USUAL_PART * self._lengths)
         rows = len(balances.balances)
-        self._defects, self._allowed = np.zeros((2, rows, len(self._parts)))  # summed over each part's settled cells
+        self._accounts = Accounts(parts, rows)
         self._limit = np.zeros(rows)  # for all that is left over, in all parts together
         self._waivable = np.zeros(rows)
         self._unsettled = np.zeros(rows)
@@ -67,76 +72,76 @@ class CellAudit:
         if len(leaves.abandoned):
             what = "has a term that peaks over too narrow a range of the solution to be followed"
             return Defect(relation, np.inf, self._places(leaves.abandoned), what), np.inf
-        left_over = np.fmax(np.abs(self._defects) - self._allowed, 0).sum(axis=1)
-        size = tol * np.nanmax(left_over / self._limit, initial=0.0)
-        if size > tol and self._worst:
-            cells = Boxes.joined([cells for cells, _ in self._worst])
-            order = np.argsort(-np.concatenate([excess for _, excess in self._worst]), kind="stable")
-            return out_of_balance(relation, size, self._places(cells[order])), tol
+        if (size := tol * np.nanmax(self._accounts.left_over() / self._limit, initial=0.0)) > tol:
+            return out_of_balance(relation, size, self._places(self._guilty())), tol
         return None, tol * np.nanmax(self._unsettled / self._limit, initial=1.0)
+
+    def _guilty(self) -> Boxes:
+        """The smallest cells that are out of balance by themselves, or failing those the parts, the worst first."""
+        if not self._worst:
+            return self._accounts.worst(self._limit)
+        cells = Boxes.joined([cells for cells, _ in self._worst])
+        return cells[np.argsort(-np.concatenate([excess for _, excess in self._worst]), kind="stable")]
 
     def _places(self, cells: Boxes) -> dict[str, Floats]:
         ends = np.stack([cells.lower, cells.upper], axis=-1)
         return {name: ends[:, axis] for axis, name in enumerate(self._balances.relation.free)}
 
     def _examine(self, cells: Boxes) -> Flags:
-        self._answer.tick()
-        shares = (cells.widths / self._parts.widths[cells.owner]).min(axis=1)
-        chunks = self._chunks(len(cells))
-        measured = [self._measure(cells[chunk], shares[chunk]) for chunk in chunks]
-        defect, allowed, flow = (
-            np.concatenate([getattr(m.sums, key) for m in measured], -1) for key in vars(measured[0].sums)
-        )
-        cuts = np.concatenate([m.hidden for m in measured])
-        seen = np.asarray(~cuts.any(axis=1))
-        self._set_limit(allowed[:, shares == 1], flow[:, :, shares == 1])
+        sums, cuts = self._measure(cells)
+        defect, allowed = sums.defect, sums.allowed
+        is_part = (cells.widths == self._parts.widths[cells.owner]).all(axis=1)
+        self._set_limit(allowed[:, is_part], sums.flow[:, :, is_part])
         # Where a term has no finite value, `Ranges` has the last word.
         unknown = ~np.isfinite(defect) | np.isnan(allowed)
         defect[unknown] = allowed[unknown] = 0
-        self._waive(defect, allowed, seen)
-        if len(open_cells := np.flatnonzero((np.abs(defect) > allowed).any(axis=0) & seen)):
-            doubts = [self._doubts(cells[open_cells[chunk]]) for chunk in self._chunks(len(open_cells))]
-            explained, errors = (np.nan_to_num(np.concatenate(part, -1), nan=np.inf) for part in zip(*doubts))
-            allowed[:, open_cells] += explained
-            self._waive(defect, allowed, seen)
-            excess = np.fmax(np.abs(defect) - allowed, 0)[:, open_cells]
-            error = _QUADRATURE_MARGIN * errors.sum(axis=1)
-            undecided = (excess > 0) & (excess < 2 * error)
-            axes = (undecided[:, None] & (errors >= errors.max(axis=1, keepdims=True) / 4)).any(axis=0).T
-            axes &= shares[open_cells, None] > 0.5**_HALVINGS
-            urgency = np.nan_to_num(excess / self._limit[:, None]).max(axis=0)
-            axes &= self._affordable(axes, urgency)[:, None]
-            cuts[open_cells] = axes
-            allowed[:, open_cells] += error
-            self._unsettled += np.minimum(excess, error).sum(axis=1, where=undecided & ~axes.any(axis=1))
-            guilty = (excess > error).any(axis=0) & ~axes.any(axis=1)
-            self._worst += [(cells[open_cells[guilty]], urgency[guilty])] if guilty.any() else []
+        seen = ~cuts.any(axis=1)
+        allowed += self._waived((np.abs(defect) - allowed) * seen)
+        doubtful = np.asarray((np.abs(defect) > allowed * (1 + _ROUNDING)).any(axis=0) & seen)
+        if doubtful.any():
+            cuts[doubtful], more = self._look_closer(cells[doubtful], (np.abs(defect) - allowed)[:, doubtful])
+            allowed[:, doubtful] += more
         settled = ~cuts.any(axis=1)
-        np.add.at(self._defects.T, cells.owner[settled], defect.T[settled])
-        np.add.at(self._allowed.T, cells.owner[settled], allowed.T[settled])
+        self._accounts.add(cells[settled], defect[:, settled], allowed[:, settled])
         return cuts
 
-    def _chunks(self, count: int) -> list[slice]:
-        step = max(1, _POINTS_AT_ONCE // int(np.prod(self._first.shape[1:])))
-        return [slice(start, start + step) for start in range(0, count, step)]
+    def _look_closer(self, cells: Boxes, excess: Floats) -> tuple[Flags, Floats]:
+        """The axes along which to cut cells whose defect is more than tol allows, and what more to allow them."""
+        doubts = self._doubts(cells)
+        waived = self._waived(excess - doubts.explained)
+        excess = np.fmax(excess - doubts.explained - waived, 0)
+        error = _QUADRATURE_MARGIN * doubts.errors.sum(axis=1)
+        undecided = (excess > 0) & (excess < 2 * error)
+        roughest = doubts.errors >= doubts.errors.max(axis=1, keepdims=True) / 4
+        cuts = (undecided[:, None] & roughest).any(axis=0).T
+        cuts &= cells.widths > 0.5**_HALVINGS * self._parts.widths[cells.owner]
+        urgency = np.nan_to_num(excess / self._limit[:, None]).max(axis=0)
+        cuts &= self._affordable(cuts, urgency)[:, None]
+        settled = np.asarray(~cuts.any(axis=1))
+        self._accounts.excuse(cells[settled], doubts.of(settled))
+        self._unsettled += np.minimum(excess, error).sum(axis=1, where=undecided & settled)
+        if (guilty := (excess > error).any(axis=0) & settled).any():
+            self._worst.append((cells[guilty], urgency[guilty]))
+        return cuts, waived + error
 
     def _set_limit(self, allowed: Floats, flow: Floats) -> None:
         """A defect in one place may be as large as tol allows the flux through a whole cross-section to be off."""
-        lengths = [self._answer.statement.length(name) for name in self._balances.relation.free]
-        sections = flow.sum(axis=2, where=np.isfinite(flow)) / lengths
+        sections = flow.sum(axis=2, where=np.isfinite(flow)) / self._lengths
         least = sections.min(axis=1, where=sections > 0, initial=np.inf)
         more = np.where(least < np.inf, least, allowed.sum(axis=1, where=np.isfinite(allowed)))
         self._limit += more
         self._waivable += more / 2
 
-    def _waive(self, defect: Floats, allowed: Floats, candidates: Flags) -> None:
-        """Allows the smallest excesses, up to half of what is left to waive, so that they need no closer look."""
-        excess = np.fmax(np.abs(defect) - allowed, 0) * candidates
-        order = np.argsort(excess, axis=1)
-        ranked = np.take_along_axis(excess, order, axis=1)
-        np.put_along_axis(excess, order, ranked * (ranked.cumsum(axis=1) <= self._waivable[:, None] / 2), axis=1)
-        self._waivable -= excess.sum(axis=1)
-        allowed[:] = np.where(excess > 0, np.abs(defect), allowed)
+    def _waived(self, excess: Floats) -> Floats:
+        """The smallest excesses, up to half of what is left to waive, so that they need no closer look."""
+        waived = np.fmax(excess, 0)
+        order = np.argsort(waived, axis=1)
+        ranked = np.take_along_axis(waived, order, axis=1)
+        np.put_along_axis(
+            waived, order, np.where(ranked.cumsum(axis=1) <= self._waivable[:, None] / 2, ranked, 0), axis=1
+        )
+        self._waivable -= waived.sum(axis=1)
+        return waived
 
     def _affordable(self, axes: Flags, urgency: Floats) -> Flags:
         """Which cuts the spare cells suffice for, the most urgent first."""
@@ -152,48 +157,50 @@ class CellAudit:
             return self._first
         return Nodes(self._answer, self._balances.relation.free, self._balances.relation.fixed, cells)
 
-    def _groups(self, cells: Boxes) -> list[tuple[Flags, WholeCells | CutCells]]:
-        """The cells that lie wholly in the place, and the others that meet it, each with their integrals."""
-        if self._place.is_box:
-            return [(np.ones(len(cells), bool), WholeCells(self._balances, self._nodes(cells)))]
-        lower, upper = np.zeros((2, len(cells), len(self._answer.statement.domain)))
-        lower[:, self._columns], upper[:, self._columns] = cells.lower, cells.upper
-        rule = self._place.rule(lower, upper)
-        measures = np.bincount(rule.cell, rule.weights, len(cells))
-        whole = (measures >= _WHOLE * cells.widths.prod(axis=1)) & (self._place.dimensions == len(self._columns))
-        cut = (measures > 0) & ~whole
-        groups: list[tuple[Flags, WholeCells | CutCells]] = []
-        if whole.any():
-            groups.append((whole, WholeCells(self._balances, self._nodes(cells[whole]))))
-        if cut.any():
-            kept = cut[rule.cell]
-            own = Rule(rule.points[kept], rule.weights[kept], (np.cumsum(cut) - 1)[rule.cell[kept]])
-            groups.append((cut, CutCells(self._balances, self._answer, own, int(cut.sum()))))
-        return groups
+    def _integrals(self, cells: Boxes) -> Iterator[tuple[NDArray[np.intp], WholeCells | CutCells]]:
+        """A chunk at a time, the numbers of cells that lie wholly in the place, or partly, with their integrals."""
+        step = max(1, _POINTS_AT_ONCE // int(np.prod(self._first.shape[1:])))
+        for rows in np.split(np.arange(len(cells)), range(step, len(cells), step)):
+            self._answer.tick()
+            if self._place.is_box:
+                yield rows, WholeCells(self._balances, self._nodes(cells[rows]))
+                continue
+            lower, upper = np.zeros((2, len(rows), len(self._answer.statement.domain)))
+            lower[:, self._columns], upper[:, self._columns] = cells.lower[rows], cells.upper[rows]
+            rule = self._place.rule(lower, upper)
+            measures = np.bincount(rule.cell, rule.weights, len(rows))
+            whole = (measures >= _WHOLE * cells.widths[rows].prod(axis=1)) & (
+                self._place.dimensions == len(self._columns)
+            )
+            if whole.any():
+                yield rows[whole], WholeCells(self._balances, self._nodes(cells[rows[whole]]))
+            if (cut := (measures > 0) & ~whole).any():
+                own = rule[cut[rule.cell]].within(np.cumsum(cut) - 1)
+                yield rows[cut], CutCells(self._balances, self._answer, own, int(cut.sum()))
 
-    def _measure(self, cells: Boxes, shares: Floats) -> _Measured:
-        rows, axes = len(self._balances.balances), len(self._columns)
-        sums = Sums(np.zeros((rows, len(cells))), np.zeros((rows, len(cells))), np.zeros((rows, axes, len(cells))))
-        hidden = np.zeros((len(cells), axes), bool)
-        for chosen, integrals in self._groups(cells):
-            own = integrals.sums(np.minimum(shares[chosen] / _FULL_TOL_SHARE, 1))
-            sums.defect[:, chosen], sums.allowed[:, chosen], sums.flow[:, :, chosen] = own.defect, own.allowed, own.flow
+    def _measure(self, cells: Boxes) -> tuple[Sums, Flags]:
+        """Also the axes along which each cell's nodes miss something."""
+        shares = np.minimum((cells.widths / self._full_tol_widths[cells.owner]).min(axis=1), 1)
+        sums = Sums.zeros(len(self._limit), len(self._columns), len(cells))
+        hidden = np.zeros(cells.lower.shape, bool)
+        for rows, integrals in self._integrals(cells):
+            _fill(sums, rows, integrals.sums(shares[rows]))
             if isinstance(integrals, WholeCells):
                 nodes = integrals.nodes
                 self._ranges.on_nodes(nodes)
             else:
-                nodes = self._nodes(cells[chosen])
+                nodes = self._nodes(cells[rows])
                 self._ranges.at_points(integrals.points, integrals.values)
             if self._peaks:
-                hidden[chosen] = self._hidden(nodes)
-        return _Measured(sums, hidden)
+                hidden[rows] = self._hidden(nodes)
+        return sums, hidden
 
-    def _doubts(self, cells: Boxes) -> tuple[Floats, Floats]:
-        rows, axes = len(self._balances.balances), len(self._columns)
-        explained, errors = np.zeros((rows, len(cells))), np.zeros((rows, axes, len(cells)))
-        for chosen, integrals in self._groups(cells):
-            explained[:, chosen], errors[:, :, chosen] = integrals.doubts()
-        return explained, errors
+    def _doubts(self, cells: Boxes) -> Doubts:
+        doubts = Doubts.zeros(len(self._limit), len(self._columns), len(cells))
+        for rows, integrals in self._integrals(cells):
+            _fill(doubts, rows, integrals.doubts())
+        # Where the companion or a face has no value, nothing is known.
+        return Doubts(*(np.where(np.isnan(part), np.inf, part) for part in vars(doubts).values()))
 
     def _hidden(self, nodes: Nodes) -> Flags:
         """A sheet crosses the lines of nodes along some axes, and is cut across those. A spot crosses none."""
@@ -207,3 +214,13 @@ class CellAudit:
             crossed = np.stack([gaps.reshape(len(gaps), -1).sum(axis=1) for gaps in lines], axis=1)
             axes[flagged] = crossed >= crossed.max(axis=1, keepdims=True) / 4
         return axes
+
+
+def _fill(whole: Sums | Doubts, cells: NDArray[np.intp], some: Sums | Doubts) -> None:
+    for key, values in vars(some).items():
+        getattr(whole, key)[..., cells] = values
+
+
+def _has_relay(statement: Statement, relation: Relation) -> bool:
+    found = switches(statement, relation.residual, relation)
+    return any(depends_on_a_field(switch) and is_jump(statement, switch.term) for switch in found)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from pdsl.compiler.audit.balances import Balance, Balances
 from pdsl.compiler.audit.nodes import Nodes
 from pdsl.compiler.cut_cells import Rule
 from pdsl.fields.base import Floats
+from pdsl.numerics.bisection import Flags
 
 # An error of tol as wide as the domain changes a derivative by tol in natural units. Conditions are allowed that.
 # Equations are allowed less, since in a good conductor it would be more than the whole flux through a poor one.
@@ -27,6 +29,32 @@ class Sums:
     defect: Floats
     allowed: Floats
     flow: Floats
+
+    @staticmethod
+    def zeros(balances: int, axes: int, cells: int) -> "Sums":
+        return Sums(np.zeros((balances, cells)), np.zeros((balances, cells)), np.zeros((balances, axes, cells)))
+
+
+@dataclass(frozen=True)
+class Doubts:
+    """What else may account for a defect. The first axis is that of the balances, and the last that of the cells."""
+
+    inside: Floats  # explained by the difference from the companion within the cell,
+    on_faces: Floats  # and on its lower and upper face along each axis: (balances, axes, 2, cells)
+    change: Floats  # the same differences, summed with their signs
+    errors: Floats  # of the quadrature along each axis: (balances, axes, cells)
+
+    @staticmethod
+    def zeros(balances: int, axes: int, cells: int) -> "Doubts":
+        shapes = [(), (axes, 2), (), (axes,)]
+        return Doubts(*(np.zeros((balances, *shape, cells)) for shape in shapes))
+
+    @property
+    def explained(self) -> Floats:
+        return self.inside + self.on_faces.sum(axis=(1, 2))
+
+    def of(self, cells: Flags) -> "Doubts":
+        return Doubts(*(part[..., cells] for part in vars(self).values()))
 
 
 class WholeCells:
@@ -60,29 +88,32 @@ class WholeCells:
             flow[row, axis] += nodes.average(np.abs(nodes.few(factor)) * width)
         return Sums(defect * self._volumes, allowed * self._volumes, flow * self._volumes)
 
-    def doubts(self) -> tuple[Floats, Floats]:
-        """How much of each defect the companion's difference explains, and the error of quadrature along each axis."""
-        nodes, count = self.nodes, len(self._balances.balances)
-        explained = np.zeros((count, len(nodes.cells)))
-        errors = np.zeros((count, len(nodes.names), len(nodes.cells)))
+    def doubts(self) -> Doubts:
+        nodes, axes = self.nodes, range(len(self.nodes.names))
+        doubts = Doubts.zeros(len(self._balances.balances), len(axes), len(nodes.cells))
         for row, (ours, theirs) in enumerate(zip(self._integrands(), self._integrands(companion=True))):
-            for (across, values), (_, others) in zip(ours, theirs):
-                per_volume = 1 if across is None else 1 / nodes.cells.widths[:, across]
-                explained[row] += per_volume * nodes.mean(_inner(np.abs(values - others)))
-                for position, axis in enumerate(axis for axis in range(len(nodes.names)) if axis != across):
-                    errors[row, axis] += per_volume * nodes.mean_error(_inner(values, but=position), position)
-        return EXPLAINED * explained * self._volumes, errors * self._volumes
+            for (across, side), values in ours.items():
+                measure = self._volumes if across is None else self._volumes / nodes.cells.widths[:, across]
+                difference = _inner(values - theirs[across, side])
+                explained = doubts.inside[row] if across is None else doubts.on_faces[row, across, side]
+                explained += EXPLAINED * measure * nodes.mean(np.abs(difference))
+                doubts.change[row] += EXPLAINED * measure * nodes.mean(difference) * (1 if side else -1)
+                for position, axis in enumerate(axis for axis in axes if axis != across):
+                    doubts.errors[row, axis] += measure * nodes.mean_error(_inner(values, but=position), position)
+        return doubts
 
-    def _integrands(self, companion: bool = False) -> Iterator[list[tuple[int | None, Floats]]]:
-        """For each balance, what is integrated over the cell, and over each face, with the axis across that face."""
+    def _integrands(self, companion: bool = False) -> Iterator[dict[tuple[int | None, int], Floats]]:
+        """For each balance, what is integrated over the cell, and over each face by the axis across it and its side."""
         shape = self.nodes.shape
         for residual, fluxes in self._evaluated(companion):
             rest, crossing = np.array(np.broadcast_to(residual, shape)), dict[int, Floats]()
             for axis, factor, quantity, change in fluxes:
                 rest -= factor * change
                 crossing[axis] = crossing.get(axis, np.zeros(shape)) + factor * quantity
-            faces = [(axis, np.asarray(flux.take(end, axis + 1))) for axis, flux in crossing.items() for end in (0, -1)]
-            yield [(None, rest), *faces]
+            integrands: dict[tuple[int | None, int], Floats] = {(None, 1): rest}
+            for (axis, flux), side in product(crossing.items(), (0, 1)):
+                integrands[axis, side] = np.asarray(flux.take(-side, axis + 1))
+            yield integrands
 
     def _evaluated(self, companion: bool = False) -> Iterator[tuple[Floats, list[tuple[int, Floats, Floats, Floats]]]]:
         """Each balance's residual and fluxes: the axis, the factor beside the upper face, the quantity, its change."""
@@ -114,14 +145,16 @@ class CutCells:
         flow = np.zeros((len(self._balances.balances), len(self._balances.relation.free), self._count))
         return Sums(self._integral(self._residual), self._integral(width), flow)
 
-    def doubts(self) -> tuple[Floats, Floats]:
+    def doubts(self) -> Doubts:
         values = [self._answer.values(item, self.points, companion=True) for item in self._balances.inputs]
         difference = np.abs(self._residual - self._balances.pointwise(*values)[0])
         # No Gauss rule is off by as much as a quarter of the integrand's spread about its mean.
         means = self._integral(self._residual)[0] / self._integral(1.0)[0]
         spread = self._integral(np.abs(self._residual - means[self._rule.cell])) / 4
-        axes = max(len(self._balances.relation.free), 1)
-        return EXPLAINED * self._integral(difference), np.repeat(spread[:, None] / axes, axes, axis=1)
+        doubts = Doubts.zeros(len(spread), len(self._balances.relation.free), self._count)
+        doubts.inside[:] = EXPLAINED * self._integral(difference)
+        doubts.errors[:] = spread[:, None] / max(doubts.errors.shape[1], 1)
+        return doubts
 
     def _integral(self, values: Floats | float) -> Floats:
         sums = np.zeros((len(self._balances.balances), self._count))

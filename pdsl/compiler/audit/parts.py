@@ -1,9 +1,10 @@
 """The parts of a relation's place over which it is audited."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
-import sympy
+from numpy.typing import NDArray
 
 from pdsl.compiler.audit.answer import Answer
 from pdsl.compiler.breaks import nudge, switches, switching_places
@@ -17,7 +18,16 @@ _FIRST_CUTS = {1: np.array([0.13, 0.29, 0.47, 0.62, 0.83]), 2: np.array([0.23, 0
 _PAIRS = 4_000_000  # of cells and features that are compared at once
 
 
-def parts_of(answer: Answer, relation: Relation, most: int) -> Boxes:
+@dataclass(frozen=True)
+class Parts:
+    """`group_of` gives the number of each cell's group."""
+
+    cells: Boxes
+    groups: Boxes
+    group_of: NDArray[np.intp]
+
+
+def parts_of(answer: Answer, relation: Relation, most: int) -> Parts:
     """Cells that end at every switch of the data, follow its features, and join the answer's own cells in twos or more.
 
     There are no more than `most`, unless the data call for it.
@@ -32,11 +42,22 @@ def parts_of(answer: Answer, relation: Relation, most: int) -> Boxes:
     while (count := math.prod(map(len, own.values()))) > most and count > 3 ** len(own):
         longest = max(own, key=lambda name: len(own[name]))
         own[longest] = _every_other(own[longest])
-    cells = Boxes.between([_joined(data[name], own[name]) for name in data])
+    middles = [_middles(data[name], own[name]) for name in data]
+    cells = Boxes.between([np.union1d(_joined(data[name], own[name]), more) for name, more in zip(data, middles)])
     for expression in (relation.residual, relation.where):
-        for names, steep in features_of(statement, at_its_place(relation, sympy.S(expression)), data):
+        for names, steep in features_of(statement, at_its_place(relation, expression), data):
             cells = _around(cells, [relation.free.index(name) for name in names], steep.boxes, steep.axes)
-    return Boxes.of(cells.lower, cells.upper)
+    along = [np.searchsorted(edges[1:-1], cells.middles[:, axis]) for axis, edges in enumerate(middles)]
+    group_of = np.ravel_multi_index(along, [len(edges) - 1 for edges in middles])
+    return Parts(Boxes.of(cells.lower, cells.upper), Boxes.between(middles), np.asarray(group_of))
+
+
+def _middles(data: Floats, own: Floats) -> Floats:
+    """The ends, and a place in the middle half of each piece of the data: one of the `own` edges, if any is there."""
+    middles = (data[1:] + data[:-1]) / 2
+    after = np.searchsorted(own, middles).clip(1, len(own) - 1)
+    nearest = np.where(middles - own[after - 1] < own[after] - middles, own[after - 1], own[after])
+    return np.array([data[0], *np.where(np.abs(nearest - middles) < np.diff(data) / 4, nearest, middles), data[-1]])
 
 
 def _own_edges(answer: Answer, name: str, dimensions: int) -> Floats:
