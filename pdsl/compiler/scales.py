@@ -10,10 +10,9 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
-from pdsl.compiler.features import feature_boxes
 from pdsl.compiler.grading import grading_of
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.layers import data_layers
+from pdsl.compiler.layers import boxed_features, data_layers
 from pdsl.compiler.residuals.sampling import Boxes, Sampler
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Relation, Statement
@@ -21,7 +20,7 @@ from pdsl.language.symbols import Convolve, Integral, Slot, partial, slots, symb
 
 _SAMPLES = 256
 _PER_FEATURE = 24  # further points
-_MOST_SAMPLES = 4096  # more features than these serve are alike enough for some to stand for all
+_MOST_FEATURES = 100  # of more, as in a train of pulses, these must stand for all: a scale need only be near
 _DECADES = 20
 _WAVENUMBER = 3.0  # of a typical variation, per length of the domain
 
@@ -156,11 +155,12 @@ class _Balance:
 
 def _points(statement: Statement, relation: Relation) -> tuple[Floats, Floats]:
     """Points of the relation's place, with more where the data are narrow, and their weights, which sum to one."""
-    features, layers, random = feature_boxes(statement), data_layers(statement), np.random.default_rng(0)
+    features, layers, random = boxed_features(statement), data_layers(statement), np.random.default_rng(0)
     if not (len(features) or layers):
         rule = domain_of(statement).place(relation).scatter(_SAMPLES, random, graded=0.3)
         return rule.points, rule.weights / rule.weights.sum()
-    count = min(_SAMPLES + _PER_FEATURE * len(features), _MOST_SAMPLES)
+    features = random.permutation(features)[:_MOST_FEATURES]
+    count = _SAMPLES + _PER_FEATURE * len(features)
     return Sampler(statement, relation).draw(count, random, Boxes(*np.moveaxis(features, 2, 0)), "random", layers)
 
 

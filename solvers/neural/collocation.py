@@ -24,14 +24,16 @@ from pdsl.fields.gaussians import Gaussians
 from pdsl.fields.network import Term
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Slot, symbol
-from pdsl.solvers.neural.formulation import Formulation, Watched
+from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.model import Model
+from pdsl.solvers.neural.peaks import PeakSearch
 from pdsl.solvers.neural.units import Layout, is_plain, level_of
 
 _POINTS_PER_WEIGHT = 2.5
 _SURVEY = 500  # times the square of the number of coordinates, up to three: the points that a fit must pass
 _MOST_FEATURES = 16  # boxes of them in one draw
 _MOST_SURVEYED = 100  # the same in a survey; the audit meets them all
+_PER_PEAK = 500  # points in a cell of which a peak may fill a hundredth
 _REACHES = (1, 1, 1.5, 2.5, 4, 7, 12, 20, 40)  # of the boxes around a feature, in which its effect spreads
 _GATHERED = 0.2  # of the squared residual, near a corner that is then taken to be singular
 
@@ -44,15 +46,16 @@ class Collocation:
         corners: Sequence[Corner] = (),
         in_trial: bool = False,
         features: Floats | None = None,
-        watched: Watched | None = None,
+        searches: Sequence[PeakSearch] = (),
     ) -> None:
         self.residuals, self.statement, self.random = residuals, residuals.statement, random
         self.survey = _SURVEY * min(3, len(self.statement.domain)) ** 2
-        self._corners, self._in_trial, self._watched = corners, in_trial, watched
+        self._corners, self._in_trial, self._searches = corners, in_trial, searches
         features = np.empty((0, len(self.statement.domain), 2)) if features is None else features
         lower, upper = np.array([*self.statement.domain.values()]).T
         reach = _REACHES[-1] * np.ptp(features, axis=2) / 2  # a window has no use for those of the others
-        self._features = features[((features[..., 1] + reach > lower) & (features[..., 0] - reach < upper)).all(1)]
+        self._given = features[((features[..., 1] + reach > lower) & (features[..., 0] - reach < upper)).all(1)]
+        self._features = self._given
         self._suspects: set[Corner] = set()
         self._oversampling = {id(relation): 1.0 for relation in self.statement.relations}
         self.peaks = Boxes(*np.empty((2, 0, len(self.statement.domain))))
@@ -64,7 +67,7 @@ class Collocation:
         """For the whole of a formulation or a window of it, which starts from data if it is `fresh`."""
         whole = formulation.statement
         found = corners(residuals.statement, breaks(whole), formulation.joints, fresh) + outline_points(whole)
-        return cls(residuals, random, found, bool(formulation.trials), formulation.features, formulation.watched)
+        return cls(residuals, random, found, bool(formulation.trials), formulation.features, formulation.peak_searches)
 
     def layout(self, name: str, term: Term) -> Layout:
         return Layout(self.statement, name, term.cell, self.residuals.device, level_of(term))
@@ -110,16 +113,20 @@ class Collocation:
         """The residual on a survey of fresh points."""
         return float(self.probe(model, least=self.survey)[1].residual.norm())
 
-    def finds_hidden(self, model: Model, batch: Batch) -> bool:
-        """Whether a term of an ODE's solution peaks between the points. Those gaps then get points of their own."""
-        if not self._watched:
-            return False
-        (check, inputs), (name,) = self._watched, self.statement.coordinates
-        places = np.union1d(batch.points[:, 0].cpu().numpy(), self.statement.domain[name])
-        values = [evaluate(self.statement, item, model.fields, {name: places}) for item in inputs]
-        gaps = np.flatnonzero(check.hidden(values, {0: places}))
-        self._features = np.concatenate([self._features, np.stack([places[gaps], places[gaps + 1]], 1)[:, None]])
-        return bool(len(gaps))
+    def at_peaks(self, model: Model, tick: Callable[[], None]) -> tuple[Batch, Linearisation] | None:
+        """A survey that crowds the small places where a term peaks with the solution, if there are any.
+
+        Later draws go on visiting them.
+        """
+        found = np.concatenate(
+            [self._given[:0], *(s.boxes(self.statement, model.fields, tick) for s in self._searches)]
+        )
+        self._features = np.concatenate([found, self._given])
+        if not len(found):
+            return None
+        counts = [max(self.survey, _PER_PEAK * min(len(found), _MOST_FEATURES))] * len(self.statement.relations)
+        boxes = Boxes(found[..., 0], found[..., 1])
+        return self.residuals.probe(model.fields, counts, self.random, boxes, 16, self._easing(model))
 
     def watch(self, batch: Batch, linear: Linearisation, trained: float, peaks: int = 0) -> None:
         """Gives more points to the relations that were overfitted, and to where the residual peaks.

@@ -12,20 +12,17 @@ from sympy import Expr
 from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.breaks import breaks, switches
 from pdsl.compiler.evaluation import evaluate
-from pdsl.compiler.features import feature_boxes
 from pdsl.compiler.fluxes import differentiated_jumps
-from pdsl.compiler.layers import Layer, data_layers, wall_layers
+from pdsl.compiler.layers import Layer, boxed_features, data_layers, wall_layers
 from pdsl.compiler.residuals import pieces
 from pdsl.compiler.residuals.functionals import NoTrialFunction
 from pdsl.compiler.residuals.trial import Trial, substituted, trial_functions
-from pdsl.compiler.resolution import ResolutionCheck
 from pdsl.compiler.scales import Scale, field_scales, layer_thickness
 from pdsl.fields.base import Floats
 from pdsl.language.printing import to_text
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Floor, If, differentiate, nonlocal_terms, slots, symbol
-
-Watched = tuple[ResolutionCheck, list[Expr]]  # with its inputs
+from pdsl.language.symbols import Floor, If, differentiate, slots, symbol
+from pdsl.solvers.neural.peaks import PeakSearch
 
 _MOST_CELLS = 4  # of a defect; the next audit reports the others if they still matter
 
@@ -54,14 +51,9 @@ class Formulation:
         return Residuals(self.statement, self.scales).linear
 
     @cached_property
-    def watched(self) -> Watched | None:
-        """For an ODE, the check for terms that peak with the solution. Elsewhere the audit finds them."""
-        statement = self.statement
-        residuals = sympy.Tuple(*(equation.residual for equation in statement.equations if equation.free))
-        if len(statement.domain) > 1 or nonlocal_terms(residuals):
-            return None
-        inputs = [*map(symbol, statement.domain), *(slot.symbol for slot in slots(residuals))]
-        return (check, inputs) if (check := ResolutionCheck(statement, residuals, inputs)) else None
+    def peak_searches(self) -> list[PeakSearch]:
+        searches = (PeakSearch(self.statement, relation) for relation in self.statement.relations)
+        return [search for search in searches if search]
 
     def revisiting(self, defects: Sequence[Defect]) -> "Formulation":
         """With the worst cells of each defect as its first features."""
@@ -113,7 +105,7 @@ def with_penalties(statement: Statement) -> Formulation:
     along, scales = pieces.marching_coordinate(statement), field_scales(statement)
     joints = pieces.joints(statement, along)
     joined, start = pieces.with_joints(statement, joints), _start(statement, scales)
-    return Formulation(joined, joints, along, scales, start, feature_boxes(statement), layers=_layers(statement))
+    return Formulation(joined, joints, along, scales, start, boxed_features(statement), layers=_layers(statement))
 
 
 def with_trial_functions(statement: Statement) -> Formulation:
@@ -138,7 +130,7 @@ def with_trial_functions(statement: Statement) -> Formulation:
     scales = {name: trial.scale for name, trial in trials.items()}
     joined = replace(joined, equations=equations, conditions=conditions)
     return Formulation(
-        joined, joints, along, scales, start, feature_boxes(statement), trials, layers=_layers(statement)
+        joined, joints, along, scales, start, boxed_features(statement), trials, layers=_layers(statement)
     )
 
 

@@ -34,7 +34,10 @@ _FAR = 0.1  # a residual at which a much shortened Newton step shows that the wi
 _PATIENCE = 8  # rounds in which the residual must halve
 _MOST_ROUNDS = 80
 _COSTLY = 400  # units
-_CLOSER_LOOKS = 4  # at gaps between points that hide a peak; each is about 30 times closer, and the audit comes last
+_MISSED = 2.0  # times the aim: a fit whose residual jumps to this when peaks get points had missed one
+_HIGH = 0.03  # the same, as a residual, for a peak that no step follows
+_MOST_MISSES = 6  # more show that the fit only moves the peak away from its points
+_SPREAD = 0.02  # of a relation's place: half of the residual lies in less where a small feature causes it
 
 
 class Outcome(Enum):
@@ -93,6 +96,7 @@ class Growth:
 
     def __init__(self, collocation: Collocation, task: Task) -> None:
         self._points, self._task, self._linear = collocation, task, collocation.residuals.linear
+        self.missed_peaks: list[float] = []  # the residual in each, where a fit that seemed done had passed one by
 
     def fit(self, model: Model, target: float, limits: Limits, keep: Callable[[Model], None] | None = None) -> Fit:
         """`keep` is handed the model of each round."""
@@ -105,13 +109,19 @@ class Growth:
             if not history and limits.along and count > limits.comfortable:
                 added = 0  # many of them served the rest of a longer window
             aim = max(target, limits.enough) if count > costly else target
+            missed = len(self.missed_peaks)
             batch, linear, size = self._tested(model, added, aim, step.residual < aim / 2)
+            if len(self.missed_peaks) > missed:  # all earlier residuals were too low
+                best, history = replace(best, residual=inf), []
+                # Among scattered points, a step finds it cheaper to move a high peak off them than to follow it.
+                if missed == _MOST_MISSES or (size > _HIGH and len(self._points.statement.domain) > 1):
+                    return Fit(model, size, Outcome.STALLED, worst_relation(batch, linear))
             if not isfinite(size):
                 return replace(best, outcome=Outcome.DIVERGED, worst=best.worst or worst_relation(batch, linear))
             if keep:
                 keep(model)
             if size < best.residual:
-                best = Fit(model, size, Outcome.MET, worst_relation(batch, linear), is_flat=_is_spread(linear))
+                best = Fit(model, size, Outcome.MET, worst_relation(batch, linear), is_flat=_is_spread(batch, linear))
             history.append(best.residual)
             if outcome := Outcome.MET if size <= aim else self._reason_to_stop(model, history, limits, setbacks):
                 is_flat = len(history) > _PATIENCE and history[-1] > history[_PATIENCE // 2] / 2
@@ -139,10 +149,10 @@ class Growth:
         batch, linear = self._points.probe(model, added, survey * hopeful)
         if float(linear.residual.norm()) <= aim and len(batch.points) < survey and not hopeful:
             batch, linear = self._points.probe(model, added, survey)
-        for _ in range(_CLOSER_LOOKS):
-            if not float(linear.residual.norm()) <= aim or not self._points.finds_hidden(model, batch):
-                break
-            batch, linear = self._points.probe(model, added, survey)
+        closer = self._points.at_peaks(model, self._on_time) if float(linear.residual.norm()) <= aim else None
+        if closer and (size := float(closer[1].residual.norm())) > _MISSED * aim:
+            self.missed_peaks.append(size)
+            return *closer, size
         return batch, linear, float(linear.residual.norm())
 
     def _on_time(self) -> None:
@@ -239,10 +249,13 @@ def _reached(batch: Batch, before: Linearisation, model: Model) -> float:
     return inf if batch.crosses_pole(before, after) else float(after.residual.norm())
 
 
-def _is_spread(linear: Linearisation) -> bool:
+def _is_spread(batch: Batch, linear: Linearisation) -> bool:
     """Whether the residual lies all over a relation's place, and is not that of a small feature."""
-    rows = max(linear.by_relation(), key=lambda rows: float(rows.norm())).square()
-    return len(rows) == 1 or float(rows.topk(1 + len(rows) // 50).values.sum()) < float(rows.sum()) / 2
+    part, rows = max(zip(batch.parts, linear.by_relation()), key=lambda pair: float(pair[1].norm()))
+    blame = rows.square()
+    order = (blame / part.shares).argsort(descending=True)
+    worse_half = blame[order].cumsum(0) - blame[order] < blame.sum() / 2
+    return float(part.shares[order][worse_half].sum()) > _SPREAD
 
 
 def _assembled(model: Model, pool: Model | None, reduced: Reduced, share: float = 1.0) -> Model:

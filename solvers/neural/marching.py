@@ -42,6 +42,14 @@ class Rounding(Stalled):
         super().__init__("Its residual is down to rounding.")
 
 
+class Peaked(Stalled):
+    def __init__(self, line: str) -> None:
+        super().__init__(
+            f"A term in {line} peaks over too narrow a range of the solution for a network to follow. Widen the peak, "
+            "or write it in the coordinates."
+        )
+
+
 class Astray(Exception):
     """Newton's method fails on very short windows. An unstable state may have fed a rough pass's errors."""
 
@@ -181,6 +189,8 @@ class March:
                 course = course.holding(None if diverged or fit.residual >= 10 * _HOPELESS else fit.model)
                 return course.paced(replace(pace, stride=window.length / 2, wary=diverged)).cut()
             self.obstacle = Rounding() if rounded else Stalled(self._explain(fit, window, divisible))
+            if growth.missed_peaks and fit.residual > _HOPELESS:
+                raise Peaked(fit.worst)
             if fit.residual > _HOPELESS or (self._along and not divisible):
                 raise self.obstacle
             pace = replace(pace, attainable=1.5 * fit.residual)

@@ -12,14 +12,11 @@ from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.growth import ROUGH, ROUNDING
 from pdsl.solvers.neural.marching import Astray, March, Rounding
 from pdsl.solvers.neural.model import Model
-from pdsl.solvers.neural.stability import MARKED, Unstable, may_be_unstable
+from pdsl.solvers.neural.stability import MARKED, may_be_unstable
 
 _CHECKING_GAIN = 5.0  # by which a correction must lower the residual for its size to measure the error
 _MOST_ESCAPES = 4  # from one unstable state to the next
-_SEVERAL = (
-    "There are several steady states. This is the stable one above an unstable one; "
-    "a 'guess' can choose the one below it."
-)
+_LEFT = "The problem has another steady state, which is unstable."
 _UNCORRECTED = "the fit before its last correction, which solved the error equation on fresh points with new units"
 _CORRECTED = "its correction, which solved the error equation on fresh points with another kind of network"
 _EARLIER = "the network as it was when its residual on fresh points was ten times larger"
@@ -83,11 +80,9 @@ class _Stability:
         if self._formulation.start:
             self._is_open, self.notes = False, (MARKED,)
             return False
-        if not found.escapes or self._escapes == _MOST_ESCAPES:
-            raise Unstable
-        if len(found.escapes) > 1:
-            self.notes = (_SEVERAL,)
-        self._escapes += 1
+        if len(found.escapes) != 1 or self._escapes == _MOST_ESCAPES:
+            raise found.refusal(self._formulation)
+        self._escapes, self.notes = self._escapes + 1, (_LEFT,)
         march.restart(found.escapes[0])
         return True
 

@@ -11,6 +11,7 @@ import sympy
 import torch
 from torch import Tensor
 
+from pdsl.compiler.domain import domain_of
 from pdsl.compiler.residuals import pieces
 from pdsl.compiler.residuals.lowering import Batch, Linearisation, Rows
 from pdsl.compiler.residuals.pointwise import Pointwise, Reading
@@ -31,22 +32,38 @@ _RIDGE = 1e-9
 _RANK = 1e-6  # of the largest singular value of the sources
 _RESOLVED = 0.3  # the most by which a mode may miss its equation, as a share of its own rate
 _NEUTRAL = 1e-2  # per time of diffusion across the domain: a slower rate is lost in the error of a rough state
+_FAVOURED = 1e-4  # of its amplitude: a smaller lean toward one side may be the error of the state
 _AMPLITUDES = 2.0 ** np.arange(-14, 30)  # of a disturbance, in units of its fields' sizes
 
 
 class Unstable(Stalled):
-    def __init__(self) -> None:
-        super().__init__(
-            "The steady state that it found is unstable, and it reached no stable one from there. There may be "
-            "several: give a 'guess' near the one that you want."
-        )
+    """No other start would be of use."""
 
 
 @dataclass(frozen=True)
 class Instability:
-    """`escapes` are the state plus the growing mode, at each amplitude where that stops growing, positive first."""
+    """`escapes` are the state plus the growing mode, at each amplitude where that stops growing.
+
+    There are two only if nothing favours either.
+    """
 
     escapes: tuple[Model, ...]
+
+    def refusal(self, formulation: Formulation) -> Unstable:
+        if len(self.escapes) < 2:
+            return Unstable(
+                "The steady state that it found is unstable, and it reached no stable one from there. There may be "
+                "several: give a 'guess' near the one that you want."
+            )
+        statement, name = formulation.statement, next(iter(formulation.statement.fields))
+        points = domain_of(statement).sample(256, np.random.default_rng(0))
+        fields = [formulation.fields(escape.fields)[name] for escape in self.escapes]
+        values = [field.at([points[coordinate] for coordinate in field.coordinates]) for field in fields]
+        first, second = (part[np.abs(values[0] - values[1]).argmax()] for part in values)
+        return Unstable(
+            "The problem has several steady states, on either side of an unstable one, and nothing in it favours one. "
+            f"Give a 'guess' in which {name} reaches about {first:.3g}, or about {second:.3g}."
+        )
 
 
 def may_be_unstable(formulation: Formulation) -> bool:
@@ -77,7 +94,12 @@ def instability(formulation: Formulation, points: Collocation, model: Model) -> 
     moves = torch.cat([_values(formulation, change.with_weights(mode), name, batch) for name in statement.fields])
     mode = mode / moves.abs().max() * (1 if moves.sum() >= 0 else -1)
     amplitudes = [_saturation(batch, change, sign * mode, mass, linear.residual) * sign for sign in (1, -1)]
-    return Instability(tuple(_added(model, change.with_weights(size * mode)) for size in amplitudes if size))
+    # From rest, the fields drift to the side of this state that they start on.
+    state = torch.cat([_values(formulation, model, name, batch) for name in statement.fields])
+    shape = torch.cat([_values(formulation, change.with_weights(mode), name, batch) for name in statement.fields])
+    rest, amplitudes = -float(state @ shape / (shape @ shape)), [size for size in amplitudes if size]
+    favoured = [size for size in amplitudes if rest / size > _FAVOURED]
+    return Instability(tuple(_added(model, change.with_weights(size * mode)) for size in favoured or amplitudes))
 
 
 def _inertia(formulation: Formulation, batch: Batch, linear: Linearisation) -> Batch | None:

@@ -9,7 +9,7 @@ from pdsl.language.statement import Statement
 from pdsl.solvers.base import Candidates, Stalled, Task
 from pdsl.solvers.memo import Memo
 from pdsl.solvers.neural.formulation import Formulation, turned_down
-from pdsl.solvers.neural.marching import March, Rounding
+from pdsl.solvers.neural.marching import March, Peaked, Rounding
 from pdsl.solvers.neural.methods import Pinn
 from pdsl.solvers.neural.refinement import refined
 from pdsl.solvers.neural.stability import Unstable
@@ -48,7 +48,7 @@ def candidates(
     for number in range(task.memo.saved.get("number", 0), len(stages)):
         try:
             yield from stages[number](task.memo.part("stage", partial(dict, number=number)))
-        except (Rounding, Unstable):
+        except (Rounding, Unstable, Peaked):
             raise
         except Stalled as stall:
             stalls.append(stall)

@@ -27,7 +27,7 @@ from pdsl.solvers.neural.methods import Pinn
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.refinement import compared
 from pdsl.solvers.neural.saving import restored_model, saved_model
-from pdsl.solvers.neural.stability import MARKED, Unstable, instability, may_be_unstable
+from pdsl.solvers.neural.stability import MARKED, Instability, instability, may_be_unstable
 from pdsl.solvers.neural.units import Layout
 
 _JACOBIAN_AT_ONCE = 2**23  # entries
@@ -69,12 +69,14 @@ def trained(formulation: Formulation, options: Pinn, task: Task) -> Candidates:
     earlier = training.earlier
 
     def candidate(residual: float, model: Model) -> Candidate:
-        is_unstable = residual < _SETTLED and training.is_unstable(model)
-        if is_unstable and not formulation.start:
-            raise Unstable
+        unstable = training.instability(model) if residual < _SETTLED else None
+        if unstable and not formulation.start:
+            raise unstable.refusal(formulation)
         details = {"weights": len(model.weights), "steps": training.steps, "residual": residual}
         compare = partial(compared, formulation, task, model, residual, [*earlier])
-        return Candidate(formulation.present(model.fields), compare, details, (MARKED,) * is_unstable, training.revisit)
+        return Candidate(
+            formulation.present(model.fields), compare, details, (MARKED,) * bool(unstable), training.revisit
+        )
 
     wanted, offered, least = inf, inf, inf
     for residual, model in training.improvements():
@@ -119,12 +121,12 @@ class Training:
         self.best = inf, self.best[1]
         self.earlier.clear()
 
-    def is_unstable(self, model: Model) -> bool:
+    def instability(self, model: Model) -> Instability | None:
         """It has random numbers of its own, so that a stated recipe is followed exactly."""
         if not may_be_unstable(self._formulation):
-            return False
+            return None
         points = Collocation.of(self._formulation, self._points.residuals, np.random.default_rng(self._task.seed))
-        return instability(self._formulation, points, model) is not None
+        return instability(self._formulation, points, model)
 
     def _keep(self) -> None:
         """The moments of Adam and the curvature of L-BFGS are left out: they are soon learnt again."""

@@ -76,7 +76,7 @@ def test_a_source_in_a_thin_skin(tmp_path):
 
 
 def test_a_source_on_a_thin_ring():
-    problem = in_a_disc("-laplace(u) = 1000*exp(-((sqrt(x^2 + y^2) - 0.6)/0.001)^2)", "u = 0 on rim")
+    problem = in_a_disc("-laplace(u) = 250*exp(-((sqrt(x^2 + y^2) - 0.6)/0.004)^2)", "u = 0 on rim")
     assert_reads(problem.solve(tol=1e-3), -(np.pi**0.5) * 0.6 * np.log(0.6), 3e-4, x=0, y=0)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_bvp
 
-from pdsl import Problem
+from pdsl import ConvergenceError, Problem
 from pdsl.solvers import Lagaris, Pinn
 
 
@@ -36,17 +36,23 @@ def at_the_centre(reaction):
 def test_a_population_that_can_grow_is_not_left_extinct(method):
     solution = in_a_disc("20*u*(1 - u)").solve(method, tol=1e-3)
     assert solution["u"](x=0, y=0) == pytest.approx(at_the_centre(lambda u: 20 * u * (1 - u)), abs=1e-3)
-    assert not solution.report.notes
+    assert "another steady state" in solution.report.notes[0]
 
 
 def test_one_that_cannot_grow_is():
     assert in_a_disc("5*u*(1 - u)").solve(tol=1e-3)["u"](x=0, y=0) == pytest.approx(0, abs=1e-6)
 
 
-def test_the_summary_tells_of_a_mirror_image():
-    solution = in_a_disc("10*(u - u^3)").solve(tol=1e-3)
-    assert solution["u"](x=0, y=0) == pytest.approx(at_the_centre(lambda u: 10 * (u - u**3)), abs=1e-3)
-    assert "several" in solution.report.notes[0]
+def test_mirror_images_are_left_to_a_guess():
+    with pytest.raises(ConvergenceError, match=r"several steady states.*'guess'"):
+        in_a_disc("10*(u - u^3)").solve(tol=1e-3)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_an_imperfection_decides_between_them(side):
+    solution = in_a_disc(f"10*(u - u^3) + {0.01 * side}").solve(tol=1e-3)
+    right = side * at_the_centre(lambda u: 10 * (u - u**3) + 0.01)
+    assert solution["u"](x=0, y=0) == pytest.approx(right, abs=1e-3)
 
 
 def test_a_guess_may_choose_an_unstable_state_which_is_marked():

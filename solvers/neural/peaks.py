@@ -1,0 +1,85 @@
+"""Finds the small places where a term peaks with the solution, which scattered points would pass by."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from sympy import Add
+
+from pdsl.compiler.domain import domain_of
+from pdsl.compiler.evaluation import evaluate
+from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.resolution import ResolutionCheck
+from pdsl.fields.base import Field, Floats
+from pdsl.language.statement import Relation, Statement
+from pdsl.language.symbols import nonlocal_terms, slots, symbol
+from pdsl.numerics.bisection import Boxes, Flags, bisect
+
+_NODES = {1: 17, 2: 7, 3: 5}  # along each axis of a cell, by the number of axes
+_FIRST_CELLS = {1: 32, 2: 4, 3: 2}  # along each axis; any survey has more points than these have nodes
+_SPIKE = 30.0  # times the usual residual: a node with more, and with more than the usual terms, has met a peak
+_MOST_CELLS = 600  # a sheet has no end of them, and the audit follows it instead
+
+
+class PeakSearch:
+    """For one relation. It is false if that has no term which could hide a peak."""
+
+    def __init__(self, statement: Statement, relation: Relation) -> None:
+        self._relation = relation
+        self._inputs = [*map(symbol, statement.domain), *(slot.symbol for slot in slots(relation.residual))]
+        is_local = len(relation.free) in _NODES and not nonlocal_terms(relation.residual)
+        self._check = ResolutionCheck(statement, [relation.residual] * is_local, self._inputs)
+        self._terms = Kernel(statement, Add.make_args(relation.residual) if self._check else (), self._inputs)
+
+    def __bool__(self) -> bool:
+        return bool(self._check)
+
+    def boxes(self, statement: Statement, fields: Mapping[str, Field], tick: Callable[[], None]) -> Floats:
+        """Cells of a window that hold a peak, as (cells, coordinates, ends).
+
+        They are the smallest in which the nodes still missed one, and those around the nodes that met one.
+        """
+        free, place = self._relation.free, domain_of(statement).place(self._relation)
+        steps, found, usual = np.linspace(0, 1, _NODES[len(free)]), list[Floats](), list[float]()
+
+        def in_place(lower: Floats, upper: Floats) -> Flags:
+            boxes = np.tile(np.array([*statement.domain.values()], dtype=float), (len(lower), 1, 1))
+            boxes[:, [*map(statement.coordinates.index, free)]] = np.stack([lower, upper], 2)
+            meets = np.ones(len(boxes), dtype=bool)
+            if len(boxes) and not place.is_box:
+                meets = np.isin(np.arange(len(boxes)), place.rule(boxes[..., 0], boxes[..., 1], 1).cell)
+            found.append(boxes[meets])
+            return meets
+
+        def examine(cells: Boxes) -> Flags:
+            tick()
+            values = [evaluate(statement, item, fields, self._nodes(statement, cells, steps)) for item in self._inputs]
+            shape = (len(cells), *[len(steps)] * len(free))
+            terms = np.array([np.broadcast_to(term, shape).reshape(len(cells), -1) for term in self._terms(*values)])
+            residual = np.nan_to_num(np.abs(terms.sum(0)), posinf=0.0)
+            usual.append(max(_SPIKE * np.median(residual), np.nanmedian(np.abs(terms).sum(0))))
+            spiked = residual.max(1) > usual[0]
+            shares = steps[np.transpose(np.unravel_index(residual.argmax(1), shape[1:]))]
+            in_place(*((cells.lower + cells.widths * (shares + side * steps[1]))[spiked] for side in (-1, 1)))
+            gaps = self._check.hidden(values, dict.fromkeys(range(1, len(shape)), steps))
+            hides = np.asarray(gaps.reshape(len(cells), -1).any(axis=1))
+            hides[hides] = in_place(cells.lower[hides], cells.upper[hides])
+            return hides
+
+        edges = [np.linspace(*statement.domain[name], _FIRST_CELLS[len(free)] + 1) for name in free]
+        bisect(Boxes.between(edges), examine, most=_MOST_CELLS)
+        return _innermost(np.unique(np.concatenate(found), axis=0))
+
+    def _nodes(self, statement: Statement, cells: Boxes, steps: Floats) -> dict[str, Floats]:
+        """With a first axis for the cells, and one for each free coordinate."""
+        relation = self._relation
+        points = {name: np.array(relation.fixed.get(name, sum(ends) / 2)) for name, ends in statement.domain.items()}
+        for axis, shares in enumerate(np.ix_(*[steps] * len(relation.free))):
+            lower, width = (part[:, axis].reshape(-1, *[1] * shares.ndim) for part in (cells.lower, cells.widths))
+            points[relation.free[axis]] = lower + width * shares
+        return points
+
+
+def _innermost(boxes: Floats) -> Floats:
+    """Those that hold no other."""
+    holds = ((boxes[:, None, :, 0] <= boxes[:, :, 0]) & (boxes[:, None, :, 1] >= boxes[:, :, 1])).all(2)
+    return boxes[holds.sum(1) == 1]
