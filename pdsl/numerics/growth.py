@@ -1,19 +1,38 @@
-"""How fast the solutions of a small linear system of ODEs can grow or turn."""
+"""How fast the solutions of small linear systems of ODEs can grow or turn."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pdsl.numerics.polynomials import Floats
-
-_SHIFT = 3.7
-_FASTEST = 1e6  # beyond this an eigenvalue may be a constraint's infinite one
+_SHIFT = 3.7  # any number of order one that no exponent is likely to equal
+_FASTEST = 1e10  # beyond this an exponent may be a constraint's infinite one, made finite by rounding
 
 
-def exponents_in_a_step(matrices: Floats, step: float) -> NDArray[np.complex128]:
-    """Those of the modes over the step. `matrices[j]` multiplies the j-th derivative."""
-    size, scaled = matrices.shape[1], matrices / step ** np.arange(len(matrices))[:, None, None]
-    count = size * (len(matrices) - 1)
-    rates, mass = np.eye(count, k=size), np.eye(count)
-    rates[-size:], mass[-size:, -size:] = -np.hstack([*scaled[:-1]]), scaled[-1]
-    inverses = np.linalg.eigvals(np.linalg.solve(_SHIFT * mass - rates, mass))
-    return np.asarray(_SHIFT - 1 / inverses[np.abs(inverses) > 1 / _FASTEST], complex)
+def exponents_in_a_step(matrices: NDArray[np.inexact], step: float | NDArray[np.float64]) -> NDArray[np.complex128]:
+    """The eigenvalues times the step, as (..., modes), by shift and inversion. A constraint's are NaN.
+
+    `matrices` are (..., order, rows, columns), and those of order j multiply the j-th derivative. Raises LinAlgError.
+    """
+    *_, orders, _, size = matrices.shape
+    scaled = matrices / (np.asarray(step)[..., None] ** np.arange(orders))[..., None, None]
+    count = size * (orders - 1)
+    if count == 1:
+        inverses = scaled[..., 1, 0, :] / (_SHIFT * scaled[..., 1, 0, :] + scaled[..., 0, 0, :])
+    else:
+        rates, mass = np.zeros((2, *scaled.shape[:-3], count, count), scaled.dtype)
+        rates += np.eye(count, k=size)
+        mass += np.eye(count)
+        rates[..., -size:, :] = -np.concatenate(np.moveaxis(scaled, -3, 0)[:-1], axis=-1)
+        mass[..., -size:, -size:] = scaled[..., -1, :, :]
+        inverses = _eigenvalues(np.linalg.solve(_SHIFT * mass - rates, mass))
+    finite = np.abs(inverses) > 1 / _FASTEST
+    return np.where(finite, _SHIFT - 1 / np.where(finite, inverses, 1), complex(np.nan, np.nan))
+
+
+def _eigenvalues(matrices: NDArray[np.inexact]) -> NDArray[np.inexact]:
+    """In closed form for two rows, since a call to LAPACK for each of many costs ten times as much."""
+    if matrices.shape[-1] != 2:
+        return np.linalg.eigvals(matrices)
+    a, b, c, d = np.moveaxis(matrices.reshape(*matrices.shape[:-2], 4), -1, 0)
+    mean, root = (a + d) / 2, np.sqrt(((a - d) / 2) ** 2 + b * c + 0j)
+    larger = mean + np.where((mean.conj() * root).real < 0, -root, root)
+    return np.stack([larger, (a * d - b * c) / np.where(larger == 0, 1, larger)], axis=-1)

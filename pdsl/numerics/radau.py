@@ -64,10 +64,12 @@ class Radau:
 
         return solve
 
-    def coupled(self, matrices: Floats, step: float) -> Floats:
-        """Newton's exact matrix, from each stage's derivatives as (stages, order, rows, columns)."""
-        powers = [np.linalg.matrix_power(self.derivative / step, order) for order in range(matrices.shape[1])]
-        return np.einsum("oij,iorc->irjc", powers, matrices).reshape(self.stages * matrices.shape[2], -1)
+    def coupled(self, matrices: Floats, step: float | Floats) -> Floats:
+        """Newton's exact matrix, from each stage's derivatives as (..., stages, order, rows, columns)."""
+        *batch, _, orders, size, _ = matrices.shape
+        rates = self.derivative / np.asarray(step)[..., None, None]
+        powers = np.stack([np.linalg.matrix_power(rates, order) for order in range(orders)], axis=-3)
+        return np.einsum("...oij,...iorc->...irjc", powers, matrices).reshape(*batch, self.stages * size, -1)
 
     def extrapolate(self, values: Floats, ratio: float, weights: Floats) -> Floats:
         """Guesses the next step's increments, cutting the series off where its terms would start to grow."""

@@ -12,10 +12,12 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.symbols import Slot
 from pdsl.results.measure import equation_scale
 from pdsl.solvers.base import Stalled
+from pdsl.solvers.reference.clock import Clock
 from pdsl.solvers.reference.level import Level
 
 _WINDOW = 500  # attempts between looks at the progress
 _HOPELESS = 3e6  # steps
+_LARGEST = 1e140  # whose square must not overflow
 _ROUNDING = 1e-15
 _FORGOTTEN = 25.0  # e-folds, which take a rounding error to the size of a usual tol
 _STEEPENING = 1e-3  # of the finest cell at the start; even nodes, which cost more, count by their square
@@ -47,10 +49,11 @@ class Watch:
                 raise ProblemError("this has no finite value in parts of the domain.", given.conditions[0].origin)
 
     def check(
-        self, system: System, time: float, step: float, state: Floats, last: Floats | None, last_step: float
+        self, system: System, clock: Clock, step: float, state: Floats, last: Floats | None, last_step: float
     ) -> None:
-        span, when = self.march.end - self.march.start, f"{self.march.coordinate} = {time:.4g}"
-        if abs(step) < max(64 * np.spacing(abs(time)), 1e-30 * abs(span)) or np.abs(state).max() > 1e140:
+        time, span = clock.time, self.march.end - self.march.start
+        when = f"{self.march.coordinate} = {time:.4g}"
+        if abs(step) < clock.shortest_step or np.abs(state).max() > _LARGEST:
             raise Breakdown(self._cause(system, state, last, last_step / span, when), time)
         if system.mesh is not self.mesh:
             self.mesh = system.mesh
@@ -102,7 +105,8 @@ class Watch:
                 return f"The solution ends at {when}, where the rate of {name} becomes infinite. {advice}"
         return (
             f"The solution cannot be continued past {when}: there the equations have no finite value or no solution. "
-            "Look for a root or a logarithm of a negative number, a division by zero, or an impossible constraint."
+            "Look for a root or a logarithm of a negative number, a division by zero, or an impossible constraint. "
+            "If a root's argument only comes to rest at zero, as in a tank that drains, write sqrt(max(h, 0))."
         )
 
     def _check_shock(self, system: System, time: float, when: str) -> None:

@@ -1,29 +1,45 @@
-"""Keeps the steps of an ODE from striding across the ramps that stand in for its jumps."""
+"""Keeps steps from striding across the switches that one value of the solution sets off."""
+
+from functools import lru_cache
 
 import numpy as np
+from numpy.polynomial import legendre
 
 from pdsl.compiler.grid.blocks import Block, Point
 from pdsl.compiler.grid.forms import Form
+from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.system import System
+from pdsl.compiler.subterms import subterms
+from pdsl.fields.base import Floats
+from pdsl.language.calculus import dependence
+from pdsl.language.symbols import If, slots
+from pdsl.numerics.polynomials import Nodes, to_legendre
 
 _STRIDE = 2.0  # widths of a ramp, that a step which meets one of its ends may cover
+_ROUNDING = 1e-13  # of the most that a level has been
 
 
 class Events:
+    """The ramps that stand in for jumps."""
+
     def __init__(self, system: System) -> None:
         self._block = Block(Form(system.plan, system.plan.ramps, {}), system.mesh, system.columns)
 
     def on_a_ramp(self, point: Point) -> bool:
         return any(((heights > 0) & (heights < 1)).any() for heights in self._block.values(point))
 
+    def sides(self, point: Point) -> np.ndarray:
+        """For each ramp and each of the batch, 0 below the ramp, 1 on it and 2 above it."""
+        return np.digitize([np.ravel(heights) for heights in self._block.values(point)], [0, 1], right=True)
+
     def moved(self, before: Point, after: Point) -> float:
         """The largest change of place on a ramp."""
         pairs = zip(self._block.values(before), self._block.values(after))
         return max(float(np.abs(first.clip(0, 1) - second.clip(0, 1)).max()) for first, second in pairs)
 
-    def share(self, nodes: Point) -> float:
+    def share(self, nodes: Point, places: Floats) -> float:
         """How much of a step with these nodes, its start included, may be taken."""
-        share, places = 1.0, (nodes.time - nodes.time[0]) / (nodes.time[-1] - nodes.time[0])
+        share = 1.0
         for heights in map(np.ravel, self._block.values(nodes)):
             sides = np.digitize(heights, [0, 1], right=True)
             if (sides != sides[0]).any() and np.ptp(heights) > _STRIDE:
@@ -33,3 +49,44 @@ class Events:
                 meeting = places[after - 1] + within * (places[after] - places[after - 1])
                 share = min(share, max(0.95 * meeting, 1 / np.ptp(heights), 1e-3))
         return float(share)
+
+
+class Excursions:
+    """Finds a switch that one value of the solution sets off and resets between two nodes of a step.
+
+    The level is interpolated through the nodes, and its extremes are the roots of that polynomial's derivative.
+    """
+
+    def __init__(self, system: System, nodes: Nodes) -> None:
+        form = _levels(system.plan)
+        self._block = form and Block(form, system.mesh, system.columns)
+        self._nodes, self._sizes = nodes, dict[int, float]()
+
+    def share(self, point: Point) -> float:
+        """The share of the step at which a level has gone furthest across, unseen by the nodes, or one."""
+        share = 1.0
+        for index, levels in enumerate(map(np.ravel, self._block.values(point)) if self._block else ()):
+            if not np.isfinite(levels).all():
+                continue
+            self._sizes[index] = size = max(self._sizes.get(index, 0.0), np.abs(levels).max())
+            series = to_legendre(self._nodes) @ levels
+            if abs(series[0]) >= np.abs(series[1:]).sum():  # no Legendre polynomial exceeds one
+                continue
+            roots = legendre.legroots(legendre.legder(series))
+            turns = roots.real[(roots.imag == 0) & (np.abs(roots) < 1)]
+            extremes, after = legendre.legval(turns, series), np.searchsorted(self._nodes, turns)
+            unseen = (extremes * levels[after - 1] < 0) & (extremes * levels[after] < 0)
+            places = (turns[unseen & (np.abs(extremes) > _ROUNDING * size)] + 1) / 2
+            share = min(share, places.min(initial=1.0))
+        return float(share)
+
+
+@lru_cache(maxsize=8)
+def _levels(plan: Plan) -> Form | None:
+    """Of the jumps and kinks that depend on the solution, and not on the place."""
+    found = [level for height in plan.ramps for level in (height, height - 1)]
+    for field in plan.fields.values():
+        for level in (part.term.args[0] for part in subterms(field.residual) if isinstance(part.term, If)):
+            if slots(level) and not dependence(level, plan.grid, plan.statement.fields):
+                found.append(level)
+    return Form(plan, list(dict.fromkeys(found)), {}) if found else None

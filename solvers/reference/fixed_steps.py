@@ -11,9 +11,9 @@ import numpy as np
 from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.features import feature_edges
 from pdsl.compiler.grid.blocks import Point
-from pdsl.compiler.grid.lookout import Missed, missed_peaks
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.rates import Rates
+from pdsl.compiler.grid.resolution import Unresolved, unresolved_cells
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
 from pdsl.numerics.explicit import RK4_REACH, rk4
@@ -22,7 +22,7 @@ from pdsl.results.work import Work
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.reference.history import History
 from pdsl.solvers.reference.level import Level, Outcome
-from pdsl.solvers.reference.meshing import Errors, cell_errors, finer, halved, refined, with_missed_peaks
+from pdsl.solvers.reference.meshing import Errors, cell_errors, finer, halved, refined, with_unresolved
 from pdsl.solvers.reference.saving import restored_mesh, saved_mesh
 from pdsl.solvers.reference.sesav import Sesav
 
@@ -97,15 +97,15 @@ class FixedSteps:
             level = replace(level, target=level.task.tol / 10)
         for _ in range(_ATTEMPTS):
             mesh = finer(level.plan, self.mesh) if checking else self.mesh if level.adaptive else mesh
-            outcome, errors, missed = self._march(level, mesh)
-            if along in missed:
+            outcome, errors, unresolved = self._march(level, mesh)
+            if along in unresolved:
                 self.first_step /= 2
-            elif not level.adaptive and missed:
+            elif not level.adaptive and unresolved:
                 mesh = halved(mesh)
             elif (
                 level.adaptive
                 and not checking
-                and (better := refined(level.plan, mesh, with_missed_peaks(errors, missed)))
+                and (better := refined(level.plan, mesh, with_unresolved(errors, unresolved)))
             ):
                 self.mesh = better
             else:
@@ -135,19 +135,19 @@ class FixedSteps:
             times = np.interp(marks, [0, groups], [since, until])
             yield from zip(times.tolist(), times[1:].tolist(), np.diff(marks).tolist())
 
-    def _march(self, level: Level, mesh: Mesh) -> tuple[Outcome, Errors, Missed]:
-        """The outcome, what its cells leave out, and the peaks that its nodes miss."""
+    def _march(self, level: Level, mesh: Mesh) -> tuple[Outcome, Errors, Unresolved]:
+        """The outcome, what its cells leave out, and where its nodes do not show a term."""
         march, system = level.plan.march, level.system(mesh)
         assert march
         scheme, history = self._scheme(level, system), History(march.start, _NODES)
         first, records, steps, longest = scheme.state, [{"times": march.start, **scheme.record()}], 0, 0.0
-        lookout = _Lookout(system)
+        resolution = _Resolution(system)
         for begin, end, count in self._stretches(level):
             step, values = (end - begin) / (4 * count), [scheme.state]
             for number in range(4 * count):
                 level.task.tick(f"{march.coordinate} = {begin + number * step:.4g}, in steps of {step:.2g}")
                 time = begin + number * step
-                lookout.note(time, step, scheme.state, scheme.advance(time, step))
+                resolution.note(time, step, scheme.state, scheme.advance(time, step))
                 if (number + 1) % count == 0:
                     values.append(scheme.state)
                     records.append({"times": begin + (number + 1) * step, **scheme.record()})
@@ -160,24 +160,24 @@ class FixedSteps:
         if not np.isfinite(states).all():
             return outcome, {}, {}
         allowed = level.allowed(outcome.deviations, np.abs(system.means(states)))
-        return outcome, cell_errors(system, states, allowed), lookout.look()
+        return outcome, cell_errors(system, states, allowed), resolution.look()
 
 
-class _Lookout:
-    """Looks for missed peaks in groups of four steps, many at a time."""
+class _Resolution:
+    """Looks for unresolved terms in groups of four steps, many at a time."""
 
     def __init__(self, system: System) -> None:
         self._system = system
         self._steps: list[tuple[float, float, Floats, Floats]] = []
-        self._missed: Missed = {}
+        self._unresolved: Unresolved = {}
 
     def note(self, time: float, step: float, before: Floats, after: Floats) -> None:
-        if self._system.suspects and not self._missed:
+        if self._system.watched and not self._unresolved:
             self._steps.append((time, step, before[0], after[0]))
             if len(self._steps) % 4 == 0 and len(self._steps) * self._system.size > _LOOK_VALUES:
                 self.look()
 
-    def look(self) -> Missed:
+    def look(self) -> Unresolved:
         assert self._system.plan.march
         if self._steps:
             starts, steps, before, after = map(np.array, zip(*self._steps))
@@ -187,5 +187,8 @@ class _Lookout:
                 np.concatenate(exact_basis(_NODES, _NODES, order) @ values / (2 * steps[::4, None, None]) ** order)
                 for order in range(self._system.plan.march.depth + 1)
             ]
-            self._steps, self._missed = [], missed_peaks(self._system.suspects, Point(states, times.ravel()), _NODES)
-        return self._missed
+            self._steps, self._unresolved = (
+                [],
+                unresolved_cells(self._system.watched, Point(states, times.ravel()), _NODES),
+            )
+        return self._unresolved

@@ -11,6 +11,7 @@ from pdsl.fields.grid import GridField
 from pdsl.numerics.polynomials import basis
 from pdsl.numerics.radau import Radau
 from pdsl.numerics.stencils import Stencil
+from pdsl.solvers.reference.clock import Clock
 
 _ASTRAY = 0.05  # of a step's increments: the passes have parted if they start it further apart
 
@@ -18,27 +19,27 @@ _ASTRAY = 0.05  # of a step's increments: the passes have parted if they start i
 class Guide:
     def __init__(self, method: Radau, earlier: Mapping[str, GridField] | None) -> None:
         self._method, self._earlier = method, earlier
-        self._attempt: tuple[float, float, Floats] | None = None
+        self._attempt: tuple[Clock, float, Floats] | None = None
         self._stencils: dict[tuple[str, int], Stencil] = {}
 
-    def attempted(self, time: float, step: float, increments: Floats) -> None:
-        self._attempt = time, step, increments
+    def attempted(self, clock: Clock, step: float, increments: Floats) -> None:
+        self._attempt = clock, step, increments
 
-    def move(self, system: System, source: System, time: float) -> None:
+    def move(self, system: System, source: System, clock: Clock) -> None:
         """To another mesh."""
         attempt, self._attempt, self._stencils = self._attempt, None, {}
-        if attempt and attempt[0] == time:
-            self._attempt = time, attempt[1], system.transfer(attempt[2], source)
+        if attempt and attempt[0] == clock:
+            self._attempt = clock, attempt[1], system.transfer(attempt[2], source)
 
-    def increments(self, system: System, time: float, step: float, state: Floats) -> Floats | None:
+    def increments(self, system: System, clock: Clock, step: float, state: Floats) -> Floats | None:
         if system.linear:  # its iteration needs no guess
             return None
-        if self._attempt and self._attempt[0] == time and (share := step / self._attempt[1]) <= 1:
+        if self._attempt and self._attempt[0] == clock and (share := step / self._attempt[1]) <= 1:
             return basis(self._method.nodes, 2 * share * self._method.fractions - 1)[:, 1:] @ self._attempt[2]
         if not self._earlier:
             return None
         # A hair past the start, since the earlier pass may jump there.
-        states = self._earlier_states(system, time + step * np.append(1e-9, self._method.fractions))
+        states = self._earlier_states(system, clock.time + step * np.append(1e-9, self._method.fractions))
         increments = states[1:] - states[0]
         apart, moved = system.norms(states[:1] - state), system.norms(increments)
         return increments if 2 * np.sum(apart < _ASTRAY * moved) >= len(moved) else None

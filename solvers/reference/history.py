@@ -23,16 +23,28 @@ class History:
         self.times, self.nodes = [start], nodes
         self._runs: list[tuple[Mesh, list[Floats]]] = []
         self._current: Mesh | None = None
+        self._skipped: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.times) - 1
 
     def add(self, end: float, mesh: Mesh, values: Floats) -> None:
+        """Steps that are too short to change the time in floating point join the next, as a straight line."""
+        if self._skipped is not None:
+            values = self._skipped + (np.array(self.nodes)[:, None] + 1) / 2 * (values[-1] - self._skipped)
+        self._skipped = values[:1] if end == self.times[-1] else None
+        if self._skipped is not None:
+            return
         if mesh is not self._current:
             self._current = mesh
             self._runs.append((replace(mesh), []))  # a copy, so that the stencils need not be kept
         self.times.append(end)
         self._runs[-1][1].append(values)
+
+    def move(self, system: System, source: System) -> None:
+        """To another mesh."""
+        if self._skipped is not None:
+            self._skipped = system.transfer(self._skipped, source)
 
     def snapshot(self) -> Snapshot:
         """Of the steps so far. Later ones only add to the lists, so their lengths are all that must be noted now."""

@@ -10,16 +10,20 @@ from pdsl.compiler.breaks import breaks
 from pdsl.compiler.features import feature_edges
 from pdsl.compiler.grid.blocks import Point
 from pdsl.compiler.grid.jacobian import Jacobian
-from pdsl.compiler.grid.lookout import Missed, missed_peaks
 from pdsl.compiler.grid.mesh import Mesh
+from pdsl.compiler.grid.resolution import Unresolved, unresolved_cells
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
-from pdsl.numerics.radau import radau
+from pdsl.numerics.radau import Stages, radau
 from pdsl.results.work import Work
+from pdsl.solvers.base import Stalled
+from pdsl.solvers.memo import Memo
 from pdsl.solvers.reference.accuracy import Accuracy
 from pdsl.solvers.reference.breakdown import Watch
+from pdsl.solvers.reference.clock import Clock
 from pdsl.solvers.reference.guide import Guide
 from pdsl.solvers.reference.history import History
+from pdsl.solvers.reference.instability import Instability
 from pdsl.solvers.reference.inversion import Inversion
 from pdsl.solvers.reference.level import Level, Outcome
 from pdsl.solvers.reference.meshing import (
@@ -27,10 +31,13 @@ from pdsl.solvers.reference.meshing import (
     cell_errors,
     graded_for_layers,
     refined,
-    with_missed_peaks,
+    resolving_data,
     with_stops,
+    with_unresolved,
 )
-from pdsl.solvers.reference.saving import restored_mesh, saved_mesh
+from pdsl.solvers.reference.safeguards import MarchOutcome, Repeat, Rounding, Safeguards
+from pdsl.solvers.reference.saving import restored_mesh, restored_safeguards, saved_mesh, saved_safeguards
+from pdsl.solvers.reference.sensitivity import analyse
 from pdsl.solvers.reference.stepping import Stepper
 
 _FIRST_STEP = 0.1  # of the span. A bold first try also shows how large the fields will be.
@@ -38,141 +45,208 @@ _MOST_GROWTH = 4.0
 _TOLERABLE = 4.0  # squared excess of a mesh's error, up to which it is refined after the step and not before
 _TELLING = 1e-3  # a step's error, below which it says little about the next
 _PATIENCE = 6  # steps held back by the iteration, before a sturdier one takes over
-_STATE = ("time", "start", "last", "last_step", "first_step", "next_step")
+_REPEATS = 30  # of one pass. Each follows what grows a little further, and few problems need more than two.
+_AMPLIFIED = 200.0  # times the target: what a step's error may grow to. For a second pass that is tol.
+_ROUNDING_SLACK = 2.0  # a step's estimate and the analysis of it differ a little
+_ROUGHLY_RIGHT = 0.01  # which is enough for a first pass, since the second takes its sensitivity from it
+_SEEDS = 1e-6  # of the usual tolerance: how finely data are resolved where no analysis tells what grows
+_STATE = ("start", "last", "last_step", "first_step", "next_step")
 
 
-def solve_marching(level: Level, mesh: Mesh, previous: Outcome | None, stops: Sequence[float] | Floats = ()) -> Outcome:
+def solve_marching(
+    level: Level, mesh: Mesh, previous: Outcome | None, stops: Sequence[float] | Floats = ()
+) -> MarchOutcome:
     """Steps end at the `stops`, as well as at the statement's breaks and features."""
-    return _March(level, mesh, previous).run(stops)
+    safeguards = previous.safeguards if isinstance(previous, MarchOutcome) else Safeguards()
+    if "safeguards" in level.memo.saved:
+        safeguards = restored_safeguards(level.memo.saved["safeguards"])
+    for _ in range(_REPEATS):
+        try:
+            return _March(level, mesh, previous, safeguards).run(stops)
+        except Repeat as repeat:
+            mesh, safeguards = repeat.mesh, repeat.safeguards
+            level = replace(level, memo=Memo(None, level.memo.keep))
+    raise Stalled(
+        "Its equations amplify small errors so strongly that each march takes another course. End the domain earlier."
+    )
 
 
 class _March:
     system: System
-    start: list[Floats]  # the state at `time`, and its lower derivatives
+    start: list[Floats]  # the state at the clock's time, and its lower derivatives
 
-    def __init__(self, level: Level, mesh: Mesh, previous: Outcome | None) -> None:
+    def __init__(self, level: Level, mesh: Mesh, previous: Outcome | None, safeguards: Safeguards) -> None:
         assert level.plan.march
         self.level, self.march, self.method = level, level.plan.march, radau(level.stages)
         self.inversion, self.history = Inversion(level), History(self.march.start, self.method.nodes)
-        self.time, self.span = self.march.start, self.march.end - self.march.start
+        self.clock, self.span = Clock(self.march.start, self.march.end), self.march.end - self.march.start
         self.last: Floats | None = None  # the last step's values, unless a break lies between
-        self.last_step = self.first_step = _FIRST_STEP * self.span
-        self.starved, self.step = 0, self.first_step
-        self.guide, self.last_error = Guide(self.method, previous.fields if previous else None), 0.0
-        self.next_step, saved = self.first_step, level.memo.saved
+        self.first_step = _FIRST_STEP * self.span
+        if safeguards.sensitivity:  # so that no two passes take the same steps where the tolerance does not bind
+            self.first_step *= 1 - np.log(level.target) % 1 / 2
+        self.step = self.last_step = self.next_step = self.first_step
+        self.starved, self.last_error = 0, 0.0
+        self.guide, self.is_first = Guide(self.method, previous.fields if previous else None), previous is None
+        self.near_a_pole = False
+        self.safeguards = safeguards
+        self.instability = Instability(level, safeguards) if level.plan.grid else None
+        saved = level.memo.saved
         self._use(restored_mesh(saved["mesh"]) if saved else mesh)
         if level.adaptive and not saved:
-            self._resolve_start(grade=previous is None)
-        self.accuracy = Accuracy(level, self.method, self.system, self.start[0])
+            self._resolve_start()
+        self.accuracy = Accuracy(level, self.method, self.system, self.start[0], safeguards)
         self.watch = Watch(level, self.accuracy.sizes)
         if saved:
-            for key in _STATE:
-                setattr(self, key, saved[key])
-            self.accuracy.restore(saved)
-            self.history.restore(saved["history"])
-            self.watch.sizes, self.watch.finest, self.watch.mark = saved["sizes"], dict(saved["finest"]), self.time
+            self._restore(saved)
+
+    @property
+    def time(self) -> float:
+        return self.clock.time
 
     def _keep(self) -> None:
         state, mesh, history = {key: getattr(self, key) for key in _STATE}, self.system.mesh, self.history.snapshot()
         state |= {**self.accuracy.saved(), "sizes": self.watch.sizes, "finest": dict(self.watch.finest)}
+        state |= {"time": self.time, "clock": (self.clock.since, self.clock.until, self.clock.elapsed)}
+        state["near_a_pole"] = self.near_a_pole
+        state["instability"] = self.instability.saved() if self.instability else {}
+        safeguards = self.instability.safeguards if self.instability else self.safeguards
 
         def snapshot() -> Work:
-            return {**state, "mesh": saved_mesh(mesh), "history": history()}
+            return {**state, "mesh": saved_mesh(mesh), "history": history(), "safeguards": saved_safeguards(safeguards)}
 
         self.level.memo.keep(snapshot)
+
+    def _restore(self, saved: Work) -> None:
+        for key in _STATE:
+            setattr(self, key, saved[key])
+        self.clock = Clock(*saved.get("clock", (saved["time"], self.march.end)))
+        self.near_a_pole = saved.get("near_a_pole", False)
+        self.accuracy.restore(saved)
+        self.history.restore(saved["history"])
+        self.watch.sizes, self.watch.finest, self.watch.mark = saved["sizes"], dict(saved["finest"]), self.time
+        if self.instability:
+            self.instability.restore(saved.get("instability", {}))
 
     def _use(self, mesh: Mesh) -> None:
         """Moves to another mesh, on which the initial state is evaluated afresh and a later one interpolated."""
         system = self.level.system(mesh, len(self.history))
         if hasattr(self, "system"):
-            self.guide.move(system, self.system, self.time)
-        if len(self.history):
+            self.guide.move(system, self.system, self.clock)
+        if len(self.history) or self.clock.elapsed:
             self.start = list(system.transfer(np.array(self.start), self.system))
             self.last = None if self.last is None else system.transfer(self.last, self.system)
+            self.history.move(system, self.system)
         else:
             self.start = [state[0] for state in system.initial(np.array([self.time]))]
             Watch.check_start(system, self.start)
         self.system, self.stepper = system, Stepper(system, self.method, self.inversion)
 
-    def _resolve_start(self, grade: bool) -> None:
+    def _resolve_start(self) -> None:
+        plan = self.level.plan
         point = Point(
             [value[None] for value in (*self.start, self.start[0] * 0)], np.array([self.time + self.span / 2])
         )
-        if grade and self.level.plan.grid and (mesh := graded_for_layers(Jacobian(self.system, point))):
+        if self.is_first and plan.grid and (mesh := graded_for_layers(Jacobian(self.system, point))):
             self._use(mesh)
-        for _ in range(40):
+        slack = self.level.target**-0.8 if plan.blurred else 1.0  # no grid resolves such data
+        if self.system.has_nonlocal and len(plan.grid) == 1 and not plan.blurred:  # dispersion leaves integrals out
+            slack = max(_SEEDS, 1e-12 / self.level.target) if self.level.target > 1e-12 else 1.0
+        if self.system.has_nonlocal and (mesh := resolving_data(plan, self.system.mesh)) is not self.system.mesh:
+            self._use(mesh)
+        while True:  # until the cells are too narrow to cut, or too many to afford
+            self.level.task.tick(f"resolving the initial state with {self.system.size:,} unknowns")
             state = self.start[0][None]
             means = self.system.means(state)
-            allowed = self.level.allowed(self.system.norms(state - self.system.spread(means)), np.abs(means))
-            allowed = allowed / self.level.target**0.8 if self.level.plan.blurred else allowed  # no grid resolves it
+            deviations = self.system.norms(state - self.system.spread(means))
+            allowed = self.level.allowed(slack * deviations, np.abs(means))
             now = Point([value[None] for value in self.start], np.array([self.time]))
-            missed = missed_peaks(self.system.initial_suspects, now)
-            errors = with_missed_peaks(cell_errors(self.system, state, allowed), missed)
-            if not (mesh := refined(self.level.plan, self.system.mesh, errors)):
+            unresolved = unresolved_cells(self.system.initial_watched, now)
+            errors = with_unresolved(cell_errors(self.system, state, allowed), unresolved)
+            if not (mesh := refined(plan, self.system.mesh, errors)):
                 return
             self._use(mesh)
 
-    def _allowed(self, increments: Floats | None = None) -> Floats:
-        return self.accuracy.in_a_step(self.system, self.start[0], self.step, increments)
-
-    def run(self, forced: Sequence[float] | Floats) -> Outcome:
+    def run(self, forced: Sequence[float] | Floats) -> MarchOutcome:
         name, statement = self.march.coordinate, self.level.plan.statement
         order = 1 if self.span > 0 else -1
         stops = with_stops(feature_edges(statement)[name], forced)[::order].tolist()
         restarts = [self.march.start, *breaks(statement)[name][::order], self.march.end]
         for since, until in pairwise(restarts):
-            if self.time == since:
+            if (until - self.time) * order <= 0:
+                continue
+            if (self.clock.since, self.clock.until) != (since, until):
+                self.clock = Clock(since, until, self.time - since)
+            if not self.clock.elapsed:
                 self.last, self.next_step = None, self.first_step * (2 if len(self.history) else 1)
-            while (until - self.time) * order > 0:
-                while (stops[0] - self.time) * order <= 0:
+            while self.clock.remaining(until) * order > 0:
+                while self.clock.remaining(stops[0]) * order <= 0:
                     stops.pop(0)
-                self.next_step = self._try(self.next_step, stops[0], since, until)
+                self.next_step = self._try(self.next_step, stops[0])
                 self._keep()
         self.level.memo.keep(dict)  # lets go of the steps, which are about to be gathered
         details = {"unknowns": self.system.size, "steps": len(self.history), "stages": self.method.stages}
-        return Outcome(self.history.fields(self.system), replace(self.system.mesh), details)
+        outcome = MarchOutcome(self.history.fields(self.system), replace(self.system.mesh), details)
+        if self.instability:
+            return replace(outcome, safeguards=self.instability.safeguards, rounding=self.instability.rounding(outcome))
+        return self._with_sensitivity(outcome)
 
-    def _try(self, step: float, stop: float, since: float, until: float) -> float:
+    def _with_sensitivity(self, outcome: MarchOutcome) -> MarchOutcome:
+        """Raises Repeat unless the steps were short enough for the errors that the pass itself shows to grow."""
+        harmless = max(_AMPLIFIED * self.level.target, _ROUGHLY_RIGHT * self.is_first)
+        found = analyse(self.level, self.system, outcome, harmless)
+        safeguards = Safeguards(found.sensitivity)
+        rounding = Rounding(found.rounding, found.rounded_at, found.rounded_in)
+        if found.truncation > _ROUNDING_SLACK:
+            earlier = self.safeguards.sensitivity
+            raise Repeat(outcome.mesh, Safeguards(found.sensitivity.joined(earlier) if earlier else found.sensitivity))
+        return replace(outcome, safeguards=safeguards, rounding=rounding)
+
+    def _try(self, step: float, stop: float) -> float:
         """Attempts one step, and returns the size of the next attempt."""
-        remaining = stop - self.time
+        if self.instability:
+            step = min(step, np.copysign(self.instability.longest_step, step), key=abs)
+        remaining = self.clock.remaining(stop)
         if abs(step) * 1.7 > abs(remaining):  # leave no sliver
             step = remaining if abs(step) * 1.1 >= abs(remaining) else remaining / 2
         self.level.task.tick(f"{self.march.coordinate} = {self.time:.4g}, {self.system.size:,} unknowns")
-        self.watch.check(self.system, self.time, step, self.start[0], self.last, self.last_step)
-        self.step, aim = step, 0.5 * max(step / self.span, 0.003)
-        stages = self.stepper.take(self.time, self.start, step, self._guess(step), self._allowed, aim)
+        self.watch.check(self.system, self.clock, step, self.start[0], self.last, self.last_step)
+        self.step = step = float(step)
+        stages = self._take(step)
         if stages is None:
             self._count_starved(True)
             return step / 3
-        self.guide.attempted(self.time, step, stages.increments)
-        if (share := self.stepper.share(self.time, self.start, stages.increments, step, self.last is None)) < 1:
+        self.guide.attempted(self.clock, step, stages.increments)
+        nodes = self.stepper.nodes(self.clock, self.start, stages.increments, step)
+        if (share := self._share(nodes, step)) < 1:
             return step * share
-        missed = self.stepper.missed(self.time, self.start, stages.increments, step)
-        if self.march.coordinate in missed:
+        unresolved = self.stepper.unresolved(self.clock, nodes, step)
+        if self.march.coordinate in unresolved:
+            self.accuracy.near_a_peak = not self.level.plan.grid
             return 0.4 * step
         values = self.start[0] + np.vstack([np.zeros(self.system.size), stages.increments])
         if self.last is None:
             # Constraints may jump at a break, so what has no rate of its own is taken from just after it.
             values[0] += (self.method.back_to_start @ stages.increments) * ~self.system.has_rate
-        self.accuracy.observe(self.system, values, stages.increments, step)
-        youth = (self.time + step - since) / (until - since)
-        error = max(
-            self.accuracy.step_error(self.system, values, step, youth, self._slope_before()),
-            self.accuracy.speed_error(self.system, self.start, stages.increments, step, youth),
-        )
+        youth = self.clock.youth(step)
+        error = self._error(nodes, values, stages.increments, youth)
         change = min(_MOST_GROWTH, 0.8 * max(error, 1e-30) ** (-1 / self.method.stages))
         if not error <= 1:
             return step * (max(change, 0.2) if self.last is not None else max(0.7 * error**-0.5, 0.03))
-        mesh, excess = self._finer_mesh(values, youth, missed)
+        mesh, excess = self._finer_mesh(values, youth, unresolved)
         if mesh and excess > _TOLERABLE:
             self._use(mesh)
             return step
+        if self.instability:
+            self.instability.examine(self.system, nodes, step, self.stepper.constant, self._allowed())
+            if abs(step) > 1.2 * self.instability.longest_step:
+                return step
+            self.instability.accept(self.system, self.time + step, step, values, self.accuracy.scales)
+            self.watch.check_growth(self.system, self.time + step, step, values, self.stepper.reactions)
         if self.last is not None and min(error, self.last_error) > _TELLING:
             # Where the steps have been shrinking, as before a front forms, they will go on to (Gustafsson).
             change *= np.clip(step / self.last_step * (self.last_error / error) ** (1 / self.method.stages), 0.6, 1)
         self.last_error = error
-        self.watch.check_growth(self.system, self.time + step, step, values, self.stepper.reactions)
-        self._accept(stop if step == remaining else self.time + step, step, stages.increments, values)
+        self._accept(step, stop, stages.increments, values)
         if mesh:
             self._use(mesh)
         limit = 0.3 / stages.rate if stages.slow and stages.rate else np.inf
@@ -180,16 +254,51 @@ class _March:
         change = min(change, max(limit, 0.7))
         return step if 0.85 < change < 1.3 else step * change
 
+    def _allowed(self, increments: Floats | None = None) -> Floats:
+        return self.accuracy.in_a_step(self.system, self.start[0], self.step, increments)
+
+    def _take(self, step: float) -> Stages | None:
+        """Where errors grow, the iteration then goes on to their tolerance, unless rounding keeps it from there."""
+        aim = 0.5 * max(step / self.span, 0.003)
+        stages = self.stepper.take(
+            self.clock, self.start, step, self._guess(step), self._allowed, aim, self.near_a_pole
+        )
+        if stages is None or (self.stepper.constant and not self.level.plan.grid):
+            return stages
+        usual = self._allowed(stages.increments)
+        strict = self.accuracy.amplified(self.system, self.start[0] + stages.increments, self.time, step, usual)
+        if (strict >= usual).all():
+            return stages
+        polished = self.stepper.take(self.clock, self.start, step, stages.increments, lambda _: strict, 1.0, False)
+        return replace(stages, increments=polished.increments) if polished else stages
+
+    def _share(self, nodes: Point, step: float) -> float:
+        """How much of a step may be taken."""
+        if (pole := self.stepper.pole(nodes)) < 1:
+            self.near_a_pole = True
+            return float(np.clip(0.9 * pole, 0.01, 0.9))
+        return self.stepper.share(nodes, step, first=self.last is None)
+
+    def _error(self, nodes: Point, values: Floats, increments: Floats, youth: float) -> float:
+        """One at the tolerance."""
+        system, step = self.system, self.step
+        self.accuracy.observe(system, values, increments, step)
+        error = max(
+            self.accuracy.step_error(system, values, step, youth, self._slope_before()),
+            self.accuracy.speed_error(system, self.start, increments, step, youth),
+        )
+        return max(error, self.accuracy.amplified_error(system, nodes, values, self.time, step))
+
     def _slope_before(self) -> Floats | None:
         if self.last is None or not self.level.plan.sudden:
             return None
         return self.method.derivative[-1] @ (self.last[1:] - self.last[0]) / self.last_step
 
-    def _finer_mesh(self, values: Floats, youth: float, missed: Missed) -> tuple[Mesh | None, float]:
+    def _finer_mesh(self, values: Floats, youth: float, unresolved: Unresolved) -> tuple[Mesh | None, float]:
         errors: Errors = {}
         if self.level.adaptive and self.level.plan.grid:
             errors = cell_errors(self.system, values[[len(values) // 2, -1]], self.accuracy.in_a_cell(youth))
-        if not (errors := with_missed_peaks(errors, missed)):
+        if not (errors := with_unresolved(errors, unresolved)):
             return None, 0.0
         return refined(self.level.plan, self.system.mesh, errors), max(part.sum() for part in errors.values())
 
@@ -198,25 +307,28 @@ class _March:
         if events and events.on_a_ramp(now):  # a bolder guess would fall off it
             speeds = self.start[:2][-1] * self.system.spread(self.accuracy.inertial * 1.0)
             return np.outer(step * self.method.fractions, speeds)
-        if not events and (guided := self.guide.increments(self.system, self.time, step, self.start[0])) is not None:
+        still = np.zeros((self.method.stages, self.system.size))
+        if self.near_a_pole and not self.level.plan.grid:  # or lie beyond it
+            return still
+        if not events and (guided := self.guide.increments(self.system, self.clock, step, self.start[0])) is not None:
             return guided
         if self.last is not None:
             weights = np.sqrt(self.system.shares) / self.system.spread(self._allowed())
             return self.method.extrapolate(self.last, step / self.last_step, weights)
-        still = np.zeros((self.method.stages, self.system.size))
         if self.system.linear or not (self.starved or 0 in self.march.orders.values()):
             return still
-        return still + self.stepper.settle(self.time, self.start, 1e-3 * step, self._allowed)
+        return still + self.stepper.settle(self.clock, self.start, 1e-3 * step, self._allowed)
 
     def _count_starved(self, starved: bool) -> None:
         self.starved = self.starved + 1 if starved else 0
         if self.starved >= _PATIENCE and self.inversion.escalate():
             self.starved = 0
 
-    def _accept(self, end: float, step: float, increments: Floats, values: Floats) -> None:
+    def _accept(self, step: float, stop: float, increments: Floats, values: Floats) -> None:
         self.start = [state[-1] for state in self.method.states(self.start, increments, step)[:-1]]
         if self.last is None:
             self.first_step = step
-        self.time, self.last, self.last_step = end, values, step
-        self.history.add(end, self.system.mesh, values)
+        reached = step == self.clock.remaining(stop)
+        self.clock, self.last, self.last_step = self.clock.after(step, stop), values, step
+        self.history.add(stop if reached else self.time, self.system.mesh, values)
         self.level.afford(self.system.size, len(self.history))

@@ -10,9 +10,9 @@ from scipy.fft import next_fast_len
 from pdsl.compiler.breaks import all_switches, breaks, nudge
 from pdsl.compiler.features import feature_edges
 from pdsl.compiler.grid.jacobian import Jacobian
-from pdsl.compiler.grid.lookout import Missed
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.grid.resolution import Unresolved
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.smoothness import highest_mode, singular_places
 from pdsl.fields.base import Floats
@@ -20,10 +20,11 @@ from pdsl.language.symbols import Slot
 from pdsl.numerics.polynomials import subdivided
 
 _GRADING = 0.3
-_MISSED = 1e5  # as a squared share of the allowed error
+_UNRESOLVED = 1e5  # as a squared share of the allowed error
 _HIGHEST_DEGREE = 12
 _FIRST_EVEN = 16
 _MOST_FIRST_EVEN = 512
+_NODES_A_WAVE = 2.5  # even ones
 _NODES_ACROSS = 4  # even nodes that notice a feature
 _LEAST_CELL = 1e4  # in distances that are lost in rounding: a cell's nodes must be told apart
 _THIN_LAYER = 0.01  # of the domain; adaptation finds the thicker ones in a step or two
@@ -38,7 +39,9 @@ def first_mesh(plan: Plan, degree: int, tol: float, points: int | None, central:
     for name in plan.grid:
         found, length = feature_edges(statement)[name], statement.length(name)
         modes = highest_mode(statement, name, tol) if name in statement.periodic and name not in switching else np.inf
-        if (nodes := max(_FIRST_EVEN, 2.5 * modes, _NODES_ACROSS * length / np.diff(found).min())) <= _MOST_FIRST_EVEN:
+        if (
+            nodes := max(_FIRST_EVEN, _NODES_A_WAVE * modes, _NODES_ACROSS * length / np.diff(found).min())
+        ) <= _MOST_FIRST_EVEN:
             edges[name], even[name] = found[[0, -1]], max(points or 0, _fast_even(nodes))
             continue
         order = max(field.orders.get(name, 0) for field in plan.fields.values())
@@ -49,16 +52,16 @@ def first_mesh(plan: Plan, degree: int, tol: float, points: int | None, central:
     return graded(Mesh(edges, degree, statement.periodic, even, central), singular_places(statement))
 
 
-def graded(mesh: Mesh, places: Mapping[str, Iterable[float]]) -> Mesh:
+def graded(mesh: Mesh, places: Mapping[str, Iterable[float]], cuts: int = 3) -> Mesh:
     """With the cells that touch these places cut ever smaller toward them."""
     edges = dict(mesh.edges)
     for name in edges.keys() - mesh.even.keys():
-        for place in places[name]:
+        for place in places.get(name, ()):
             touching = np.flatnonzero(
                 ((edges[name][:-1] == place) | (edges[name][1:] == place)) & _splittable(edges[name])
             )
             depths = edges[name][touching] + edges[name][touching + 1] - 2 * place
-            edges[name] = np.union1d(edges[name], place + np.outer(depths, _GRADING ** np.arange(1, 4)))
+            edges[name] = np.union1d(edges[name], place + np.outer(depths, _GRADING ** np.arange(1, 1 + cuts)))
     return replace(mesh, edges=edges)
 
 
@@ -75,6 +78,25 @@ def cut_at(mesh: Mesh, cells: Mapping[str, Floats]) -> Mesh:
             edges[name] = np.linspace(edges[name][0], edges[name][-1], 2 + even.pop(name) // mesh.degree)
         edges[name] = with_cuts(edges[name], cells[name])
     return replace(mesh, edges=edges, even=even)
+
+
+def resolving(mesh: Mesh, name: str, waves: float, places: Floats) -> Mesh:
+    """The mesh itself if it resolves so many `waves` along the axis, at these places, and otherwise one that does."""
+    edges = mesh.edges[name]
+    if name in mesh.even:
+        enough = mesh.even[name] >= _NODES_A_WAVE * waves
+        return mesh if enough else replace(mesh, even={**mesh.even, name: _fast_even(_NODES_A_WAVE * waves)})
+    counts = np.ceil(np.pi * waves * np.diff(edges) / np.ptp(edges) / mesh.degree).clip(1)  # pi nodes to a wave
+    counts[np.histogram(places, edges)[0] == 0] = 1
+    return mesh if (counts == 1).all() else replace(mesh, edges={**mesh.edges, name: subdivided(edges, counts)})
+
+
+def resolving_data(plan: Plan, mesh: Mesh) -> Mesh:
+    """With enough even nodes for every ripple in the data, however faint it is."""
+    for name in mesh.even:
+        if (waves := highest_mode(plan.statement, name, 0.0)) < np.inf:
+            mesh = resolving(mesh, name, waves, np.empty(0))
+    return mesh
 
 
 def with_cuts(edges: Floats, cells: Floats) -> Floats:
@@ -134,9 +156,12 @@ def cell_errors(system: System, states: Floats, allowed: Floats) -> Errors:
     return errors
 
 
-def with_missed_peaks(errors: Errors, missed: Missed) -> Errors:
-    """The errors, raised in each cell whose nodes miss a peak, so that it is cut before anything is built on it."""
-    return {**errors, **{name: errors.get(name, 0.0) + _MISSED * cut for name, cut in missed.items()}}
+def with_unresolved(errors: Errors, unresolved: Unresolved) -> Errors:
+    """The errors, raised in each cell whose nodes do not show a term, so that it is cut at once."""
+    return {**errors, **{name: errors.get(name, 0.0) + _UNRESOLVED * cut for name, cut in unresolved.items()}}
+
+
+with_missed_peaks = with_unresolved
 
 
 def refined(plan: Plan, mesh: Mesh, errors: Errors) -> Mesh | None:

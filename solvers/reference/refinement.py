@@ -16,12 +16,13 @@ from pdsl.numerics.memory import default_limit_gb
 from pdsl.results.work import Work
 from pdsl.solvers.base import Candidate, Candidates, Stalled, Task
 from pdsl.solvers.reference.breakdown import Breakdown
-from pdsl.solvers.reference.estimator import Estimator
+from pdsl.solvers.reference.estimator import Estimator, singular_corners
 from pdsl.solvers.reference.fixed_steps import FixedSteps
 from pdsl.solvers.reference.level import Level, Outcome
 from pdsl.solvers.reference.marching import solve_marching
-from pdsl.solvers.reference.meshing import cut_at, finer, first_mesh, with_cuts
+from pdsl.solvers.reference.meshing import cut_at, finer, first_mesh, graded, with_cuts
 from pdsl.solvers.reference.refusals import Scrutiny
+from pdsl.solvers.reference.safeguards import MarchOutcome, Rounding
 from pdsl.solvers.reference.saving import restored_mesh, restored_outcome, saved_mesh, saved_outcome
 from pdsl.solvers.reference.steady import solve_steady
 
@@ -33,6 +34,8 @@ _FIRST_STAGES, _MOST_STAGES = 6, 8
 _FIRST_DEGREE = 6
 _TIGHTENING = 8  # of the target, from one pass to the next. Without a grid passes are cheap, and it is squared.
 _TIGHT, _ROUGH = 3e-8, 1e-4  # below the first tol, a pass with the second as its target comes first
+_AMPLIFIED = 1e-12  # a rounding error that ends up smaller has hardly grown
+_CORNER_CUTS = 2  # a pass, toward a singular corner, so that its error falls geometrically
 _LEAST_TARGET = 1e-14  # about fifty rounding errors
 
 
@@ -41,10 +44,11 @@ def refine(plan: Plan, options: "FiniteDifferences", task: Task) -> Candidates:
     for _ in range(_PASSES):
         if outcome := passes.solve():
             defects: list[Defect] = []
-            yield passes.candidate(outcome, defects)
+            estimate = yield passes.candidate(outcome, defects)
+            passes.estimator.best = min(passes.estimator.best, estimate)
             passes.build_on(outcome, defects)
         passes.tighten()
-    raise Stalled(f"It did not settle in {_PASSES} refinements.")
+    raise Stalled(f"It did not settle in {_PASSES} refinements.{passes.estimator.advice()}")
 
 
 class _Passes:
@@ -124,6 +128,8 @@ class _Passes:
         """What the audit finds in it is added to `defects`."""
         fields, mesh = self._own(outcome), outcome.mesh
         comparison = self.estimator.compare(fields, trusted=self.scrutiny.passes(outcome))
+        if comparison and not self.plan.grid and (rounding := _rounding(outcome)):  # a grid's shows by itself
+            comparison = replace(comparison, margin=comparison.margin + rounding.error)
         cells = {name: len(edges) - 1 for name, edges in mesh.edges.items() if name not in mesh.even}
         details = {**outcome.details, "degree": mesh.degree, "cells": cells, "even_nodes": dict(mesh.even)}
         notes = tuple(details.pop("notes", ()))
@@ -135,12 +141,29 @@ class _Passes:
 
     def build_on(self, outcome: Outcome, defects: Sequence[Defect]) -> None:
         """Called when a candidate was not good enough."""
+        self._check_rounding(_rounding(self.previous), _rounding(outcome))
         self.previous, self.mesh, self.endings = outcome, outcome.mesh, []
         if defects:
             self._revisit(defects)
         else:
             self.estimator.check_progress()
             self.level = replace(self.level, deviations=outcome.deviations)
+            if self.adaptive and self.estimator.changes:
+                self.mesh = graded(self.mesh, singular_corners(self.plan.statement, outcome.fields), _CORNER_CUTS)
+
+    def _check_rounding(self, before: Rounding | None, now: Rounding | None) -> None:
+        """Raises once two passes show that no finer one can meet tol."""
+        if not (before and now and self.plan.march and min(before.error, now.error) > self.task.tol):
+            return
+        if now.error < _AMPLIFIED:
+            raise self.estimator.stall()
+        share = f"{now.error:.0e} of" if now.error < 1 else "more than"
+        raise Stalled(
+            f"Its equations amplify a rounding error in {now.field} near {self.plan.march.coordinate} = {now.time:.4g} "
+            f"to {share} the solution's own variation. Either the solution is chaotic, or it stays within rounding of "
+            "a state that is unstable. End the domain earlier, or write the equations for the distance from that "
+            f"state.{self.estimator.advice()}"
+        )
 
     def _revisit(self, defects: Sequence[Defect]) -> None:
         """The passes so far have missed something alike, so neither their changes nor their sizes tell anything."""
@@ -164,6 +187,10 @@ class _Passes:
         self.level = replace(level, target=max(target, _LEAST_TARGET / 10), stages=_MOST_STAGES)
         if not (self.fixed_steps and self.adaptive):
             self.mesh = finer(plan, self.mesh, by_degree=self.adaptive and (plan.blurred or not self.estimator.jumps))
+
+
+def _rounding(outcome: Outcome | None) -> Rounding | None:
+    return outcome.rounding if isinstance(outcome, MarchOutcome) else None
 
 
 def _judge_endings(plan: Plan, endings: list[Breakdown]) -> None:

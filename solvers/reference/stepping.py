@@ -8,23 +8,25 @@ import numpy as np
 from pdsl.compiler.breaks import nudge
 from pdsl.compiler.grid.blocks import Point
 from pdsl.compiler.grid.jacobian import Jacobian
-from pdsl.compiler.grid.lookout import Missed, missed_peaks
+from pdsl.compiler.grid.resolution import Unresolved, unresolved_cells
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
 from pdsl.numerics.growth import exponents_in_a_step
 from pdsl.numerics.linear import Solve, factor_dense
 from pdsl.numerics.newton import NewtonFailure, newton
 from pdsl.numerics.radau import Radau, Stages, solve_stages
-from pdsl.solvers.reference.events import Events
+from pdsl.solvers.reference.barriers import Barriers
+from pdsl.solvers.reference.clock import Clock
+from pdsl.solvers.reference.events import Events, Excursions
 from pdsl.solvers.reference.inversion import Inversion
 
 _EXACT_NEWTON = 80  # unknowns of all stages together, up to which each stage gets its own Jacobian
 _REFRESHES = (True, False, True, False, False, True)  # the iterations at which those are taken again
-_MOST_GROWTH = 5.0  # exponent of a mode in one step; an implicit step turns much more than that into decay
 _MOST_TURN = 6.0  # radians
-_GUARDED_STEPS = 200  # the most that this may cost, where such a mode is never set off
+_SHORT = 250  # times the shortest step: what such a step hides is as good as a jump
+_FASTEST_TURN = 1e6  # radians in a step; a quicker mode is as good as a constraint
 _MOST_EIGENVALUES = 60
-_RAMP_WEIGHT = 10.0
+_NARROW_WEIGHT = 10.0
 
 Allowed = Callable[[Floats], Floats]  # each field's tolerance, given a step's increments
 
@@ -39,58 +41,84 @@ class Stepper:
         self.constant = system.linear and not any(f.jacobian_has(march.coordinate) for f, _ in system.layout.forms)
         self.exact = system.size * method.stages <= _EXACT_NEWTON and not system.has_nonlocal
         self.events = Events(system) if system.plan.ramps else None
-        self._guarded = abs(march.end - march.start) / _GUARDED_STEPS
+        self._excursions = Excursions(system, method.nodes)
+        self.barriers = Barriers(system)
+        self._start, self._places = march.start, np.append(0, method.fractions)
+        self._orders = system.spread(march.orders)
         self._hair = nudge(march.start, march.end) * np.sign(march.end - march.start)
         self._held, self._step, self._rate = False, 0.0, 1.0
         self._solve: Solve
         self.reactions: Floats | None = None  # those of the last Jacobian
 
-    def point(self, time: float, start: Sequence[Floats], increments: Floats, step: float) -> Point:
-        times = time + step * self.method.fractions
-        times[-1] -= min(self._hair, step / 100, key=abs)  # so that a step sees its own side of a break
-        return Point(self.method.states(start, increments, step), times)
+    def _times(self, clock: Clock, step: float, places: Floats) -> Floats:
+        """They keep a hair away from the breaks, so that a step sees its own side of each."""
+        hair = min(self._hair, (clock.until - clock.since) / 4, key=abs)
+        first = np.nextafter(clock.since, clock.until) if clock.since == self._start else clock.since + hair
+        return np.clip(clock.since + (clock.elapsed + step * places), *sorted((first, clock.until - hair)))
 
-    def share(self, time: float, start: Sequence[Floats], increments: Floats, step: float, first: bool) -> float:
-        """How much of a step may be taken, before it meets a ramp or damps what should grow.
+    def point(self, clock: Clock, start: Sequence[Floats], increments: Floats, step: float) -> Point:
+        return Point(self.method.states(start, increments, step), self._times(clock, step, self.method.fractions))
+
+    def nodes(self, clock: Clock, start: Sequence[Floats], increments: Floats, step: float) -> Point:
+        """The start of a step and its stages. What is free to jump at the start is taken from the stages."""
+        states = []
+        for order, stages in enumerate(self.method.states(start, increments, step)):
+            first = self.method.back_to_start @ stages if order else stages[0]
+            if order < len(start):
+                first = np.where(self._orders > order, start[order], first)
+            states.append(np.vstack([first, stages]))
+        return Point(states, self._times(clock, step, self._places))
+
+    def pole(self, nodes: Point) -> float:
+        """The share of a step after which it meets a pole, or one."""
+        return self.barriers.share(nodes, self._places) if self.barriers else 1.0
+
+    def share(self, nodes: Point, step: float, first: bool) -> float:
+        """How much of a step may be taken, before it meets a ramp or hides a switch.
 
         The `first` after a break must also be short enough to show whether a quick oscillation has been set off.
         """
-        if self.reactions is not None and (first or abs(step) > self._guarded):
+        if self.reactions is not None and first:
             with suppress(np.linalg.LinAlgError):
                 exponents = exponents_in_a_step(self.reactions, step)
-                if abs(step) > self._guarded and (growth := exponents.real.max(initial=0)) > _MOST_GROWTH:
-                    return max(0.7 * _MOST_GROWTH / growth, 0.1)
-                if first and (turn := exponents.imag[exponents.imag > -exponents.real].max(initial=0)) > _MOST_TURN:
+                ringing = (exponents.imag > -exponents.real) & (np.abs(exponents) < _FASTEST_TURN)
+                if (turn := exponents.imag[ringing].max(initial=0)) > _MOST_TURN:
                     return 0.5 * _MOST_TURN / turn
-        if not self.events:
-            return 1.0
-        stages = self.point(time, start, increments, step)
-        states = [np.vstack(pair) for pair in zip(start, stages.states)]
-        return self.events.share(Point(states, np.append(time, stages.time)))
+        return min(self.events.share(nodes, self._places) if self.events else 1.0, self._excursions.share(nodes))
 
-    def missed(self, time: float, start: Sequence[Floats], increments: Floats, step: float) -> Missed:
-        """The cells whose nodes miss a narrow peak during a step, and whether its own stages do."""
-        if not self.system.suspects or abs(step) < 1e3 * abs(self._hair):
+    def unresolved(self, clock: Clock, nodes: Point, step: float) -> Unresolved:
+        """The cells whose nodes do not show a term of the equations during a step, and whether its own stages do."""
+        if not self.system.watched or abs(step) < _SHORT * clock.shortest_step:
             return {}
-        return missed_peaks(self.system.suspects, self.point(time, start, increments, step), self.method.nodes[1:])
+        stages = Point([state[1:] for state in nodes.states], nodes.time[1:])
+        return unresolved_cells(self.system.watched, stages, self.method.nodes[1:])
 
     def take(
-        self, time: float, start: Sequence[Floats], step: float, guess: Floats, allowed: Allowed, aim: float
+        self,
+        clock: Clock,
+        start: Sequence[Floats],
+        step: float,
+        guess: Floats,
+        allowed: Allowed,
+        aim: float,
+        near_a_pole: bool,
     ) -> Stages | None:
         def correct(increments: Floats) -> Floats:
-            point = self.point(time, start, increments, step)
+            point = self.point(clock, start, increments, step)
             if self._step != step or next(refreshes, False):
                 self._factor(point, step, allowed(increments))
             return self._solve(self.system.residual(point))
 
         def size(correction: Floats, increments: Floats) -> float:
             found = float(np.max(self.system.norms(correction) / allowed(increments)))
-            if self.events:  # a ramp is far narrower than a short step's tolerance, and must be settled too
-                before, after = (self.point(time, start, part, step) for part in (increments + correction, increments))
-                return max(found, _RAMP_WEIGHT * self.events.moved(before, after))
+            if narrow:
+                before, after = (self.point(clock, start, part, step) for part in (increments + correction, increments))
+                return max(found, *(_NARROW_WEIGHT * part.moved(before, after) for part in narrow))
             return found
 
-        changing = self.exact and not self.constant and (self._rate > 1e-3 or bool(self.events))
+        # A ramp, or the distance from a pole, is far narrower than a step's tolerance, and must be settled too.
+        narrow = [part for part in (self.events, self.barriers if near_a_pole else None) if part]
+        changing = self.exact and not self.constant and (self._rate > 1e-3 or bool(narrow))
         refreshes = iter(_REFRESHES if changing else ())
         if not self.constant and (self._rate > 0.01 or self._step != step):
             self._held, self._step = False, 0.0
@@ -117,7 +145,7 @@ class Stepper:
             self._solve = self.method.decoupled(self.inversion.factor(self.method.shifts / step, allowed))
         self._held, self._step = True, step
 
-    def settle(self, time: float, start: Sequence[Floats], step: float, allowed: Allowed) -> Floats:
+    def settle(self, clock: Clock, start: Sequence[Floats], step: float, allowed: Allowed) -> Floats:
         """The increment of a very short Euler step, which puts the algebraic unknowns on their equations."""
         shifts = np.array([1 / step])
 
@@ -125,7 +153,7 @@ class Stepper:
             states = [start[0] + increment, increment / step]
             for value in start[1:]:
                 states.append((states[-1] - value) / step)
-            return Point(states, np.array([time + step]))
+            return Point(states, self._times(clock, step, np.ones(1)))
 
         def factor(increment: Floats) -> Solve:
             self.inversion.hold(Jacobian(self.system, point(increment)))

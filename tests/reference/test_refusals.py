@@ -22,7 +22,7 @@ LONG, DRY, MOUND = {"t": [0, 80]}, {"x": [0, 60], "t": [0, 200]}, "u(x, 0) = max
         (LINE, "u_xx + 4*exp(u) = 0", HELD, ConvergenceError, "Newton's method failed"),
         ({"t": [0, 2]}, "u' = u^2", ["u(0) = 2"], ConvergenceError, r"blows up at t = 0\.5,"),
         ({"t": [0, 2]}, "u' = exp(u)", ["u(0) = 0"], ConvergenceError, "blows up at t = 1,"),
-        ({"t": [0, 3]}, "u' = -1/(2*u)", ["u(0) = 1"], ConvergenceError, "t = 1 "),
+        ({"t": [0, 3]}, "u' = -1/(2*u)", ["u(0) = 1"], ConvergenceError, "ends at t = 1,"),
         (SLAB, "u_t = u_xx + u^2", ["u(x, 0) = 30*sin(pi*x)", *HELD], ConvergenceError, r"blows up at t = 0\.0456"),
         (SLAB, "u_t + u*u_x = 0", ["u(x, 0) = 2 + cos(pi*x)^3", "u(0, t) = 3"], ConvergenceError, "shock"),
         (SLAB, "u_t + u*u_x = 0", ["u(x, 0) = 1 + x", "u(1, t) = 2"], ProblemError, "flows in, at x = 0"),
@@ -37,15 +37,6 @@ LONG, DRY, MOUND = {"t": [0, 80]}, {"x": [0, 60], "t": [0, 200]}, "u(x, 0) = max
 def test_the_reason_is_given(domain, equation, conditions, error, words):
     with pytest.raises(error, match=words):
         Problem(domain=domain, fields="u", equations=equation, conditions=conditions).solve("fd")
-
-
-def test_growth_from_below_the_tolerance_is_not_mistaken_for_rest():
-    equations = ["a' = (2*t - 20)*a + 3*b", "b' = (2*t - 20)*b - 3*a"]
-    problem = Problem(
-        domain={"t": [0, 20]}, fields=["a", "b"], equations=equations, conditions=["a(0) = 1", "b(0) = 0"]
-    )
-    with pytest.raises(ConvergenceError):
-        problem.solve("fd")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,35 @@
+"""The time that a march has reached."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+_SPACINGS = 64  # of floating-point numbers: in a shorter step, the stages cannot be told apart
+_SHORTEST = 1e-100  # of the span, so that the square of a step stays a number
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Time is counted from the last break, `since`, so that a quick transient can be followed far from time zero."""
+
+    since: float
+    until: float  # the next break
+    elapsed: float = 0.0
+
+    @property
+    def time(self) -> float:
+        return self.until if self.elapsed == self.until - self.since else self.since + self.elapsed
+
+    @property
+    def shortest_step(self) -> float:
+        return max(_SPACINGS * float(np.spacing(abs(self.elapsed))), _SHORTEST * abs(self.until - self.since))
+
+    def remaining(self, stop: float) -> float:
+        return (stop - self.since) - self.elapsed
+
+    def after(self, step: float, stop: float) -> "Clock":
+        return replace(self, elapsed=stop - self.since if step == self.remaining(stop) else self.elapsed + step)
+
+    def youth(self, step: float) -> float:
+        """The share of the time between the breaks that will have gone by after this step."""
+        return (self.elapsed + step) / (self.until - self.since)

@@ -1,0 +1,46 @@
+"""Steps depend on no unit and no origin, and pass over no pole and no switch."""
+
+import numpy as np
+import pytest
+
+from pdsl import ConvergenceError, Problem
+
+
+def solve(span, equations, conditions, fields="u"):
+    return Problem(domain={"t": span}, fields=fields, equations=equations, conditions=conditions).solve("fd")
+
+
+@pytest.mark.parametrize("start", [0, 1, -1e3])
+def test_a_huge_rate_at_the_start(start):
+    solution = solve([start, start + 1], "u' = 1e50/u", f"u({start}) = 1e6")
+    assert solution["u"](t=start + 0.5) == pytest.approx(1e25, rel=1e-4)
+
+
+def test_a_transient_that_is_shorter_than_the_rounding_of_time():
+    solution = solve([1e4, 1e4 + 10], "u' = -1e13*(u^3 - 1 - (t - 1e4))", "u(1e4) = 5")
+    assert solution["u"](t=[1e4, 1e4 + 7]) == pytest.approx([5, 2], rel=1e-4)
+
+
+@pytest.mark.parametrize("rate", ["u/(1e-6 + u)", "u/(1e-12 + u)", "1/(1 + 1e-9/u)", "u^2/(1e-16 + u^2)"])
+def test_a_saturated_uptake_stops_when_nothing_is_left(rate):
+    assert solve([0, 3], f"u' = -{rate}", "u(0) = 1")["u"](t=[0.5, 2, 3]) == pytest.approx([0.5, 0, 0], abs=1e-4)
+
+
+def test_a_weak_pole_ends_the_solution():
+    with pytest.raises(ConvergenceError, match="t = 1"):
+        solve([0, 3], "u' = -1 - 1e-12/u", "u(0) = 1")
+
+
+def test_a_removable_singularity_is_crossed_in_few_steps():
+    solution = solve(
+        [0, 2], ["u' = -1", "w' = u/(1 - exp(-u)) - u/(exp(u) - 1) + 1"], ["u(0) = 0.9", "w(0) = 0"], ["u", "w"]
+    )
+    assert solution["w"](t=2) == pytest.approx(1.8, rel=1e-6)
+    assert solution.report.details["steps"] < 10
+
+
+@pytest.mark.parametrize("gap", [1e-3, 1e-5])
+def test_a_brief_crossing_of_a_threshold_counts(gap):
+    equations = ["u'' = -u", f"w' = if(u > 1 - {gap}, 1, 0)"]
+    solution = solve([0, 10], equations, ["u(0) = 0", "u'(0) = 1", "w(0) = 0"], ["u", "w"])
+    assert solution["w"](t=10) == pytest.approx(4 * np.arccos(1 - gap), rel=3e-4)
