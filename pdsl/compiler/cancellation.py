@@ -132,7 +132,7 @@ def _without_solution(statement: Statement, slot: Slot, count: int) -> tuple[Flo
 
     scale = field_scales(statement)[slot.field]
     spread = scale.size * np.linspace(0.1, 0.9, count)
-    return spread + (0.0 if slot.derivative else scale.offset), np.float64(scale.size)
+    return spread + (0.0 if slot.derivative else scale.offset), np.array(scale.size)
 
 
 def _typical(values: Floats, with_infinite: bool = False) -> float:

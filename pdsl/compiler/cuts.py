@@ -30,6 +30,7 @@ _PARTS = 4  # to a cut
 _COINCIDENT = 1e-12  # of the interval: cuts this close differ by rounding
 _SHARED_CUTS = 256  # so many may be given to all the integrals, which then still share their nodes
 _EXTENDED = 1024  # cuts of one size in an outer integral: a feature that needs more is a ridge, which all nodes meet
+_SLIGHT = 1e4  # times its rounding: where a level varies less, its kinks are left to adaptive quadrature
 _TURNING = 1e-10  # of the interval, to which a turning point is located; adaptive quadrature does the rest
 _MEETING_BOXES = 4000  # in search of the corners where two switches meet, which only quicken that quadrature
 _LIMIT_SAMPLES = 33  # by which the range of an inner integral's limits is found
@@ -177,7 +178,7 @@ class Cutter:
             (bounds,), (noise,) = survey.bounds, survey.noise
             count = np.abs(switch.passed(bounds.upper) - switch.passed(bounds.lower))
             is_simple = (count == 0) | ((count == 1) & bounds.monotone[0])
-            return np.asarray(~is_simple & (bounds.width > noise))
+            return np.asarray(~is_simple & (bounds.width > noise * (1 if switch.jumps else _SLIGHT)))
 
         def passed(places: Floats, owners: np.ndarray) -> Floats:
             points = {name: values[owners] for name, values in rows.fixed.items()} | {self._name: places}
@@ -218,6 +219,7 @@ class Cutter:
             survey = local.survey(boxes)
             (bounds,), (noise,) = survey.bounds, survey.noise
             assert bounds.slopes is not None
+            noise = noise * (1 if switch.jumps else _SLIGHT)
             is_met = (switch.passed(bounds.lower) != switch.passed(bounds.upper)) & (bounds.width > noise)
             change = bounds.slopes.magnitude
             # A surface that runs along an inner axis is not cut along it, and one that is found is not cut again.

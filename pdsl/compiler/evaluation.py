@@ -27,17 +27,19 @@ from pdsl.compiler.integrals import (
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.probes import scattered
 from pdsl.compiler.recovery import recovered
+from pdsl.compiler.rounding import FIELD_ROUNDING, may_cancel, rounded
 from pdsl.compiler.volumes import Volume, as_volume
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.limits import DERIVATIVE_ORDER
 from pdsl.language.statement import NEARNESS, Statement
-from pdsl.language.symbols import Integral, Slot, differentiate, nonlocal_terms, slots
+from pdsl.language.symbols import Integral, Series, Slot, differentiate, nonlocal_terms, slots
 from pdsl.numerics.threads import one_blas_thread
 
 _MOST_VALUES = 2_000_000
 _MOST_SCATTERED = 50_000
 _NETWORK_CELLS = 32  # along each coordinate: a network has few breaks, if any
+_FLOOR_SHARES = np.arange(1, 6) * 0.6180339887498949 % 1  # of an interval, at which an integrand's noise is gauged
 _VOLUME_ACCURACY = 1e-7  # of the coarse rule, at which the usual one is good to about 1e-10
 _VANISHING = 1e-2  # of its usual size: a solved numerator is zero only to the solution's accuracy
 _VANISHING_DATA = 1e-13  # and any other to rounding
@@ -248,9 +250,9 @@ class Evaluator:
         def along(places: Floats) -> Floats:
             return self.values(integrand, {**outer, bound.name: places}, "sum")
 
-        estimate = quadrature.integrate(
-            along, cuts, self.effort, not nonlocal_terms(integrand), cutter.is_smooth(integrand)
-        )
+        floor = self._floor(integrand, bound.name, outer, lower, upper)
+        is_innermost = not nonlocal_terms(integrand)
+        estimate = quadrature.integrate(along, cuts, self.effort, is_innermost, cutter.is_smooth(integrand), floor)
         if estimate.unfinished.any() and self.effort.complete and (count := math.prod(_shape(points))) > 1:
             # Fewer integrals at once may each have more panels.
             return _in_chunks(lambda some: self._integral(term, some), points, count // 8)
@@ -263,6 +265,21 @@ class Evaluator:
         if self.effort.coarse and self.effort.complete:
             total = total + estimate.error
         return total if depth else total.reshape(())
+
+    def _floor(self, integrand: Expr, name: str, outer: Points, lower: Floats, upper: Floats) -> Floats:
+        """By how much the rounding of the fields typically changes an integrand such as (u - exact)^2."""
+        if not may_cancel(integrand) or not slots(integrand) or integrand.has(Series):
+            return np.zeros(1)
+        points = {**outer, name: lower + (upper - lower) * _FLOOR_SHARES}
+        given = {item: self._input(item, points) for item in inputs_of(self.statement, integrand)}
+        steps = {item: FIELD_ROUNDING * values for item, values in given.items() if item.is_Symbol and Slot.of(item)}
+        for term in nonlocal_terms(integrand):
+            inner, bound, *limits = term.args
+            start, stop = (np.array(self.values(limit, points), ndmin=lower.ndim)[..., None] for limit in limits)
+            around = {key: values[..., None] for key, values in points.items()}
+            steps[term] = ((stop - start) * self._floor(inner, bound.name, around, start, stop))[..., 0]
+        change = np.atleast_1d(rounded(self.statement, integrand, given).change(steps))
+        return np.nan_to_num(np.median(change, axis=-1, keepdims=True), posinf=0.0)
 
     def _volume(self, volume: Volume, points: Points) -> Floats | None:
         """None if its fixed rule is not accurate enough, and adaptive quadrature can do better."""

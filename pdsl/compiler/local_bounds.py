@@ -16,12 +16,13 @@ from sympy import Expr
 from pdsl.compiler.enclosures import kink
 from pdsl.compiler.integrals import inputs_of, variables_of
 from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.rounding import FIELD_ROUNDING
 from pdsl.compiler.subterms import Subterm, is_opaque, is_plain, subterms
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Floor, If, Lookup, slots, symbol
 from pdsl.numerics.bisection import Boxes, Flags
-from pdsl.numerics.intervals import Interval
+from pdsl.numerics.intervals import Array, Interval
 
 Points = Mapping[str, Floats]
 Sampler = Callable[[Expr, Points], Floats]
@@ -30,7 +31,6 @@ _NODES = {1: 9, 2: 5, 3: 4}  # along each axis of a box, by the number of axes; 
 _STEEP = 4.0  # times the range of its samples, by which a resolved term may change over half a box
 _FLAT = 1e-3  # of its own size: a term that can change by no more hides nothing, whatever its samples show
 _NEGLIGIBLE = 1e-14  # of the most that a term reaches anywhere
-_ROUNDING = 1e-12  # of the operands of a sum: bounds cannot be narrower, since samples of fields are no better
 _MOST_SAMPLES = 2_000_000  # of a tensor-product grid that serves all the boxes at once
 
 
@@ -64,7 +64,8 @@ def _watched(statement: Statement, expression: Expr) -> list[Subterm]:
     def is_watched(node: Expr) -> bool:
         if node.is_Add or node.is_Mul or isinstance(node, If | Floor | Lookup) or is_opaque(node):
             return False
-        return not is_plain(node, frozenset(inputs_of(statement, node)))
+        operands = node.args[:1] if node.is_Pow and node.exp.is_Integer else ()  # a low power is only a product
+        return not is_plain(node, frozenset([*operands, *inputs_of(statement, node)]))
 
     return [found for found in subterms(expression) if is_watched(found.term)]
 
@@ -138,9 +139,11 @@ class LocalBounds:
         for level in bounds[count + 2 * terms :]:
             smooth &= ~level.contains(0.0)
         tightened = [_tightened(*pair, smooth) for pair in zip(bounds[:count], values)]
-        noise = [_ROUNDING * np.nan_to_num(_flat(size), posinf=0.0).min(axis=1) for size in values[count : 2 * count]]
+        noise = [
+            FIELD_ROUNDING * np.nan_to_num(_flat(size), posinf=0.0).min(axis=1) for size in values[count : 2 * count]
+        ]
         noise = [sum((survey.noise[0] for survey in inner.values()), part) for part in noise]
-        void = [np.isnan(_flat(part)).all(axis=1) & ~steep.any(axis=0) for part in values[:count]]
+        void = [np.asarray(np.isnan(_flat(part)).all(axis=1) & ~steep.any(axis=0)) for part in values[:count]]
         return Survey(tightened, values[:count], smooth, noise, void, steep, rough, unseen)
 
     def _features(self, boxes: Boxes, values: Sequence[Floats], bounds: Sequence[Interval]) -> tuple[Flags, ...]:
@@ -224,7 +227,7 @@ def series_bounds(samples: Floats) -> Interval:
 def _chebyshev(count: int) -> tuple[Floats, Floats]:
     """Points within [0, 1], and the map from values there to coefficients."""
     points = chebyshev.chebpts1(count)
-    return (points + 1) / 2, np.linalg.inv(chebyshev.chebvander(points, count - 1))
+    return (points + 1) / 2, np.asarray(np.linalg.inv(chebyshev.chebvander(points, count - 1)), float)
 
 
 @cache
@@ -247,7 +250,7 @@ def _tightened(bounds: Interval, samples: Floats, smooth: Flags) -> Interval:
     assert bounds.slopes is not None and series.slopes is not None
     better = smooth & bounds.regular & series.regular & (series.width < bounds.width / 2)
 
-    def chosen(ours: Interval, theirs: Interval) -> tuple[Floats, Floats]:
+    def chosen(ours: Interval, theirs: Interval) -> tuple[Array, Array]:
         return np.where(better, ours.lower, theirs.lower), np.where(better, ours.upper, theirs.upper)
 
     slopes = Interval(*chosen(series.slopes, bounds.slopes))

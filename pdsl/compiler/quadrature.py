@@ -106,10 +106,13 @@ def _side_by_side(*cuts: Floats) -> Floats:
     return np.concatenate([np.broadcast_to(part, (*leading, part.shape[-1])) for part in cuts], -1)
 
 
-def integrate(integrand: Function, cuts: Floats, effort: Effort, innermost: bool, smooth: bool) -> Estimate:
+def integrate(
+    integrand: Function, cuts: Floats, effort: Effort, innermost: bool, smooth: bool, floor: Floats
+) -> Estimate:
     """The integral from the first cut to the last. Halves the panels on which any of the integrands is rough.
 
     An integrand that is known to be `smooth` between the cuts is never extrapolated, and cannot diverge.
+    `floor` is the uncertainty of its values, below which nothing is worth resolving.
     """
     left, right = cuts[..., :-1], cuts[..., 1:]
     ends = np.full(left.shape, _LEFT | _RIGHT)  # which ends of each panel are cuts, and so may be singular
@@ -131,6 +134,10 @@ def integrate(integrand: Function, cuts: Floats, effort: Effort, innermost: bool
                 np.take_along_axis(part, order, -1) for part in (left, right, ends, parts, sizes, tails, doubts)
             )
         rough = (doubts > _ACCURACY * size) & ~np.isnan(parts)
+        if floor.any():
+            noisy = rough & (tails <= floor * (right - left))
+            noise = noise + np.where(noisy, doubts, 0.0).sum(-1)
+            rough &= ~noisy
         if depth >= _PATIENCE and _in_any_row(rough).sum() > _MANY_PANELS:
             noisy = rough & (tails <= _NOISE_MARGIN * _noise(integrand, left, right, effort.nodes)) & np.isfinite(tails)
             noise = noise + np.where(noisy, doubts, 0.0).sum(-1)
@@ -230,7 +237,7 @@ def _improper(integrand: Function, end: Floats, other_end: Floats, count: int) -
     cuts = end[..., None] + (other_end - end)[..., None] * 0.5 ** np.arange(count + 1)
     left = np.minimum(cuts[..., :-1], cuts[..., 1:])
     right = np.maximum(cuts[..., :-1], cuts[..., 1:])
-    panels = _panels(integrand, *(part.reshape(*part.shape[:-2], -1) for part in (left, right)), _TERM_NODES)
+    panels = _panels(integrand, left.reshape(*end.shape[:-1], -1), right.reshape(*end.shape[:-1], -1), _TERM_NODES)
     terms, sizes, errors = (
         part.reshape(*part.shape[:-1], -1, count) for part in (panels.parts, panels.sizes, panels.errors)
     )

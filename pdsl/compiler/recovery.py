@@ -74,8 +74,10 @@ def _is_widespread(statement: Statement, expression: Expr, inputs: Mapping[Expr,
     """Whether digits are lost at enough of many points to matter to their sum."""
     size = math.prod(shape)
     some = np.unravel_index((np.arange(_SURVEYED) * _GOLDEN % 1 * size).astype(int), shape)
-    result = rounded(statement, expression, {item: np.broadcast_to(v, shape)[some] for item, v in inputs.items()})
-    return bool(np.nansum(result.error) > _SOUND * np.nansum(np.abs(result.value)) or np.isinf(result.value).any())
+    there = {item: np.broadcast_to(values, shape)[some] for item, values in inputs.items()}
+    result = rounded(statement, expression, there)
+    errors = np.where(result.is_avoidable(there), result.error, 0.0)
+    return bool(np.nansum(errors) > _SOUND * np.nansum(np.abs(result.value)) or np.isinf(result.value).any())
 
 
 @lru_cache(maxsize=4096)

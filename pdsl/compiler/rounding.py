@@ -19,6 +19,7 @@ from pdsl.numerics import interval_functions
 Array = Any  # a numpy array or a number
 
 EPSILON = float(np.finfo(float).eps)
+FIELD_ROUNDING = 1e-12  # of a solved field's values: what a solve leaves, even where two approximations agree
 _AVOIDABLE = 100  # times what the rounding of its inputs causes anyway: a smaller error is not the formula's fault
 
 # From the argument and the value. Signs matter, since the effects of one input may cancel.

@@ -158,7 +158,7 @@ def extended_interval_library(rules: Library) -> dict[str, Any]:
     """The interval `rules` over extended numbers, whose mantissas are then intervals. Each box has one exponent."""
     from scipy.special import erfcx
 
-    xp = {"exp": np.exp, "clip": np.clip, "where": np.where}
+    xp: Library = {"exp": np.exp, "clip": np.clip, "where": np.where}
     library = {name: on_plain(rule) if callable(rule) else rule for name, rule in rules.items()}
 
     def excess(x: Array) -> Array:

@@ -22,6 +22,7 @@ _MOST_SLACK = 1e-7  # of the largest value that was met: error estimates are oft
 _ROUNDING = 1e-12  # of the largest value that was met
 _SMALL = 0.02  # of the domain: unbounded boxes this small lie along a singularity, and a few speak for all
 _FOLLOWED = 16
+_RIVALS = 8  # other peaks whose errors are looked at
 _NEAR = 1e-5  # of the domain: closer to a face where it is 0/0, a quotient shows only the error of its numerator
 _REMOTE = 1e4  # widths of a pole's box, from where the value must grow on its way there
 _GROWTH = 0.1  # by this share of itself, which even a logarithm manages and a removable singularity does not
@@ -36,13 +37,13 @@ class Summit:
     is_infinite: bool
 
 
-def highest(section: Section, error_at: Callable[[Floats], float]) -> Summit | None:
+def highest(section: Section, error_at: Callable[[Floats], Floats]) -> Summit | None:
     """None if it has no value anywhere."""
     return _Search(section, error_at).run()
 
 
 class _Search:
-    def __init__(self, section: Section, error_at: Callable[[Floats], float]) -> None:
+    def __init__(self, section: Section, error_at: Callable[[Floats], Floats]) -> None:
         self._section = section
         self._error_at = error_at
         self._local = section.local_bounds()
@@ -56,7 +57,7 @@ class _Search:
 
     def run(self) -> Summit | None:
         cells = self._section.cells()
-        self._start(cells)
+        rivals = self._start(cells)
         count = len(self._section.free)
         most = len(cells) + _BOXES.get(count, 20_000)
         leaves = bisect(self._off_removable_faces(cells), self._examine, parts=_PARTS.get(count, 2), most=most)
@@ -69,10 +70,19 @@ class _Search:
         if len(leaves.abandoned):
             with np.errstate(all="ignore"):
                 excess = max(excess, float(self._ceilings(leaves.abandoned)[0].max()) - self._height)
+        # A lower peak may have a larger error, and at a singularity it may in truth be infinite.
+        if len(rivals) and np.isfinite(own := float(self._error_at(self._place))):
+            reach = np.nanmax(self._section.values(rivals) + self._error_at(rivals), initial=-np.inf)
+            excess = max(excess, float(reach) - self._height - own)
         return Summit(self._place, excess, False)
 
-    def _start(self, cells: Boxes) -> None:
-        """From the corners and middles of the cells, which include the faces of the domain."""
+    def _start(self, cells: Boxes) -> Floats:
+        """From the corners and middles of the cells, which include the faces of the domain.
+
+        Returns the places of the sharpest other peaks among those points.
+        """
+        from scipy.ndimage import maximum_filter, minimum_filter
+
         lines = [np.unique(ends) for ends in np.concatenate([cells.lower, cells.middles, cells.upper]).T]
         values = np.nan_to_num(self._section.on_grid(lines), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
         index = np.unravel_index(values.argmax(), values.shape)
@@ -82,7 +92,13 @@ class _Search:
         self._height = float(values[index])
         if np.isfinite(self._height):
             self._polish()
-            self._slack = np.fmin(_SHARE * self._error_at(self._place), _MOST_SLACK * self._size)
+            self._slack = float(np.fmin(_SHARE * self._error_at(self._place), _MOST_SLACK * self._size))
+        is_peak = np.isfinite(values) & (values == maximum_filter(values, 3, mode="nearest")) & (values < values[index])
+        relief = (
+            values[is_peak] - minimum_filter(np.where(np.isfinite(values), values, np.inf), 3, mode="nearest")[is_peak]
+        )
+        peaks = np.argwhere(is_peak)[np.argsort(-relief)[:_RIVALS]]
+        return np.stack([line[column] for line, column in zip(lines, peaks.T)], axis=-1)
 
     def _off_removable_faces(self, cells: Boxes) -> Boxes:
         lower, upper = self._lower.copy(), self._upper.copy()

@@ -8,6 +8,7 @@ from sympy import Expr, Pow
 from pdsl.compiler.evaluation import coordinates_of, evaluate, taken_as_limits
 from pdsl.compiler.integrals import as_plain_integrals
 from pdsl.compiler.probes import scattered
+from pdsl.compiler.rounding import EPSILON, FIELD_ROUNDING
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Slot, nonlocal_terms, slots, symbol
@@ -36,11 +37,13 @@ def local_error(
         return np.where(np.isnan(values), np.nan, np.inf)
     with np.errstate(invalid="ignore"):
         gap = np.abs(values - evaluate(statement, expression, companion, points, careful=True))
+        size = np.abs(values)
         # Two approximations cross each other often, and there they agree by chance.
         for nearby in _neighbours(statement, fields, expression, points):
             ours, theirs = (masked_values(statement, expression, each, nearby) for each in (fields, companion))
             gap = np.maximum(gap, np.nan_to_num(np.abs(ours - theirs), posinf=0.0))
-        error = report.factor * gap + np.finfo(float).eps * np.abs(values)
+            size = np.maximum(size, np.nan_to_num(np.abs(ours), posinf=0.0))
+        error = report.factor * gap + (FIELD_ROUNDING * size if slots(expression) else EPSILON * np.abs(values))
         if nonlocal_terms(expression):
             error += 2 * np.abs(evaluate(statement, expression, fields, points, coarse=True, careful=True) - values)
         for slot in slots(expression) if report.margin else []:

@@ -155,7 +155,7 @@ class Quantity:
             summit = None if np.isnan(self(**section.fixed)) else Summit(np.empty(0), 0.0, False)
         else:
             with one_blas_thread():
-                summit = highest(section, lambda place: float(self.error(**section.points(place))))
+                summit = highest(section, lambda places: self.error(**section.points(places)))
         if summit is None:
             where = f"at {place_text(section.fixed)}" if section.fixed else "anywhere"
             raise ProblemError(f"'{self.text}' has no value {where}.")

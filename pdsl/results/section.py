@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sympy import Expr
 
 from pdsl.compiler.evaluation import Evaluator, breaks_of, coordinates_of, levels_bounding, taken_as_limits
@@ -53,7 +54,7 @@ class Section:
 
     def on_grid(self, lines: Sequence[Floats]) -> Floats:
         """The values on a tensor product of places along each free coordinate."""
-        points = {**self.fixed, **open_mesh(dict(zip(self.free, lines)))}
+        points: dict[str, ArrayLike] = {**self.fixed, **open_mesh(dict(zip(self.free, lines)))}
         return masked_values(self.statement, self.expression, self.fields, points)
 
     def is_removable(self, place: Floats) -> bool:

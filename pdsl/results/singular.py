@@ -151,7 +151,7 @@ def _remainder(changes: Floats, others: Floats) -> Floats:
     is_sure = np.abs(changes - others) < _AGREEMENT * np.abs(changes)
     is_sure &= np.abs(changes) > _ROUNDING * np.nanmax(np.abs(changes), axis=-1, keepdims=True, initial=0.0)
     runs = np.lib.stride_tricks.sliding_window_view(np.where(is_sure, changes, np.nan), _RUN, axis=-1)
-    is_law = (runs > 0).all(axis=-1) | (runs < 0).all(axis=-1)
+    is_law = np.asarray((runs > 0).all(axis=-1) | (runs < 0).all(axis=-1))
     ratio = (runs[..., -1] / runs[..., 0]) ** (1 / (_RUN - 1))
     rest, discord = (_beyond(np.nan_to_num(part)) for part in (changes, np.abs(changes - others)))
     diverges = (ratio >= _DIVERGENT) & (discord > _AGREEMENT * np.abs(runs[..., -1]))

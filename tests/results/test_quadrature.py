@@ -67,6 +67,11 @@ def test_nothing_hides_between_the_nodes(ramp, text, expected):
 SQUARE = {"x": [-1, 1], "y": [-1, 1]}
 
 
+def test_the_mean_square_of_a_tiny_difference(known):
+    solution = known(SQUARE, {"u": "sin(2*x*y) + 1e-7"}, gap=None)
+    assert solution["(u - sin(2*x*y))^2"].mean().value == pytest.approx(1e-14, rel=1e-4, abs=0)
+
+
 def test_thin_rings_and_small_holes_count(known):
     ring = known(SQUARE, {"u": "x^2"}, region={"ring": "x^2 + y^2 < 1 and x^2 + y^2 > 0.9998"})
     assert ring["u"].mean().value == pytest.approx(1.9998 / 4, rel=1e-9)

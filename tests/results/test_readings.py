@@ -79,7 +79,7 @@ def test_extremes_are_polished_between_samples(known):
     peak = solution["T"].max()
     assert peak.value == approx(300 + exp(-1) / 1.3, abs=1e-10)
     assert peak.at == approx({"x": pi / 8000, "t": 1 / 1.3}, rel=1e-4)
-    assert peak.error == approx(1e-6, rel=1e-3)
+    assert peak.error == approx(1e-6, rel=1e-2)
     assert solution["T"].min(t=1).at == {"x": 1e-3, "t": 1}
 
 

@@ -96,6 +96,7 @@ def test_a_logarithmic_singularity_has_no_error_bar():
     bar = pdsl.Problem(domain=SQUARE, fields="u", equations="laplace(u) = -1", conditions="u = 0 on boundary").solve()
     assert bar["u_xy"].read(x=0, y=0).error == inf
     assert bar["u_x"].max().error < 1e-4
+    assert bar["u_xy + 10*sin(pi*x)*sin(pi*y)"].max().error == inf  # the samples are highest in the middle
 
 
 def test_an_integrable_singularity_has_a_bar_that_holds():
