@@ -36,6 +36,8 @@ class Switch:
 
 def switches(statement: Statement, expression: Expr, relation: Relation | None = None) -> list[Switch]:
     """The switches of an expression, inner ones first, as they are at the relation's place."""
+    if not expression.has(If, Floor, Lookup):
+        return []
     place = {symbol(name): sympy.Float(value) for name, value in (relation.fixed if relation else {}).items()}
     for slot in slots(expression):  # the variable of an integral runs along the coordinate that it stands in for
         place |= {symbol(bound): symbol(name) for name, bound in slot.at if isinstance(bound, str)}

@@ -18,7 +18,7 @@ from pdsl.compiler.subterms import is_opaque, is_plain
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Convolve, Diff, If, Integral, slots, symbol
+from pdsl.language.symbols import Convolve, Diff, If, Integral, nonlocal_terms, slots, symbol
 from pdsl.numerics.bisection import Boxes
 
 _SMALL = 0.01  # of the domain: scattered points meet anything larger
@@ -52,6 +52,8 @@ def edges_for(statement: Statement, expression: Expr, edges: Edges) -> dict[str,
 def features_of(statement: Statement, expression: Expr, edges: Edges) -> Features:
     """The steep cells of each largest part of the expression that depends on these variables alone."""
     variables = frozenset(map(symbol, edges))
+    if is_plain(expression, variables) and not nonlocal_terms(expression):
+        return []
     known = variables | set(map(symbol, statement.parameters))
     found: Features = []
     for formula in dict.fromkeys(_formulas(expression, known, variables)):

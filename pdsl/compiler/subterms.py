@@ -10,6 +10,7 @@ from pdsl.compiler.enclosures import kink
 from pdsl.language.symbols import Convolve, Diff, If, Integral, Series
 
 _PLAIN_DEGREE = 6  # a polynomial up to this degree is fixed by its values at the nodes of any cell or step
+_OPAQUE = (Integral, Convolve, Diff, Series)
 _POLES = {
     sympy.tan: sympy.cos,
     sympy.sec: sympy.cos,
@@ -32,7 +33,7 @@ class Subterm:
 
 def is_opaque(node: Expr) -> bool:
     """Whether it is a term that kernels take as an input."""
-    return node.func in (Integral, Convolve, Diff) or isinstance(node, Series)
+    return isinstance(node, _OPAQUE)
 
 
 def subterms(expression: Expr, use: Expr = sympy.S.One) -> Iterator[Subterm]:

@@ -55,12 +55,16 @@ class Boxes:
     def between(edges: Sequence[ArrayLike]) -> Boxes:
         """The cells of a tensor-product grid, given its edges along each axis."""
         lines = [np.asarray(part, float) for part in edges]
+        if len(lines) == 1:
+            return Boxes.of(lines[0][:-1, None], lines[0][1:, None])
         lower = np.meshgrid(*(line[:-1] for line in lines), indexing="ij")
         upper = np.meshgrid(*(line[1:] for line in lines), indexing="ij")
         return Boxes.of(np.stack(lower, -1).reshape(-1, len(lines)), np.stack(upper, -1).reshape(-1, len(lines)))
 
     @staticmethod
     def joined(parts: Sequence[Boxes]) -> Boxes:
+        if len(parts) == 1:
+            return parts[0]
         return Boxes(*(np.concatenate([getattr(part, key) for part in parts]) for key in ("lower", "upper", "owner")))
 
     def __len__(self) -> int:
@@ -132,6 +136,8 @@ def bisect(
     while 0 < len(boxes) <= most:
         most -= len(boxes)
         wanted = np.concatenate([wanted_cuts(boxes[start : start + _CHUNK]) for start in range(0, len(boxes), _CHUNK)])
+        if not wanted.any():
+            return Leaves(Boxes.joined([*settled, boxes]), Boxes.joined(narrowest), boxes[:0])
         possible = wanted & (boxes.widths > np.asarray(smallest))
         is_wanted, is_possible = wanted.any(axis=1), possible.any(axis=1)
         settled.append(boxes[~is_wanted])

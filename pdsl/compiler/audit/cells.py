@@ -135,6 +135,8 @@ class CellAudit:
     def _waived(self, excess: Floats) -> Floats:
         """The smallest excesses, up to half of what is left to waive, so that they need no closer look."""
         waived = np.fmax(excess, 0)
+        if not waived.any():
+            return waived
         order = np.argsort(waived, axis=1)
         ranked = np.take_along_axis(waived, order, axis=1)
         np.put_along_axis(

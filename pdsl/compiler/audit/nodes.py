@@ -76,10 +76,10 @@ class Nodes:
         by_cell = values[*(self._lines[name][1] for name in varying)]
         return by_cell.reshape(len(self.cells), *(self.shape[1] if name in varying else 1 for name in self.names))
 
-    def interior(self, values: Floats | float, but: int | None = None) -> Floats:
+    def interior(self, values: Floats, but: int | None = None) -> Floats:
         """Without the faces, except those across the axis `but`."""
         kept = (slice(None) if axis == but else slice(1, -1) for axis in range(len(self.names)))
-        return np.broadcast_to(values, self.shape)[:, *kept]
+        return (values if np.shape(values) == self.shape else np.broadcast_to(values, self.shape))[:, *kept]
 
     def few(self, values: Floats) -> Floats:
         """At every third Gauss point along each axis."""
