@@ -80,7 +80,8 @@ class ModuleNetwork(Network):
         return cls(inputs, module, size, torch.cat(trainable))
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
-        return Differentiated(partial(self._values, self.weights)).jet(points, orders)
+        with torch.enable_grad():  # otherwise some activations, such as SiLU, have no second forward derivative
+            return Differentiated(partial(self._values, self.weights)).jet(points, orders)
 
     def jacobian(self, points: Tensor, orders: Sequence[Order], coefficients: Tensor) -> Tensor:
         def row(weights: Tensor, point: Tensor, factors: Tensor) -> Tensor:
