@@ -18,7 +18,7 @@ _GROWTH_SLACK = 10.0  # times the target, that an error may grow to: the highest
 _NEAR_A_PEAK = 1e-3  # the relative error that is then allowed, so that a rate which vanishes with a field stops it
 _SLIGHT = 0.1  # of the tolerance: a rough estimate that is below this is not worth sharpening
 _SPEED_SLACK = 100.0
-_PASSED_ON = 1e-28  # the share of one field that reaches the others, as the rounding of a correction for rounding
+_PASSED_ON = 1e-28  # of the other fields: all of their rounding that reaches a field whose rate vanishes with it
 _SMALLEST = 1e-150  # whose square must not underflow
 
 
@@ -37,6 +37,7 @@ class Accuracy:
         self._safeguards = safeguards
         self.near_a_peak = False  # whether a step of ODEs has met a peak of a term, which may be narrower than tol
         self._regrowing = np.array([name in safeguards.regrowing for name in level.plan.fields])
+        self._passed_on = np.array([_PASSED_ON if name in level.plan.seeds else ROUNDING for name in level.plan.fields])
         statement = level.plan.statement
         coupled = len(statement.fields) > 1 and bool(level.plan.grid)
         self._natural = np.array(
@@ -81,7 +82,7 @@ class Accuracy:
             # However small such a field becomes, it grows back, and its relative error with it.
             ends = [state] if increments is None else [state, state + increments[-1]]
             sizes = np.max([system.norms(end[None]) for end in ends], 0)
-            floor = _PASSED_ON * self.scales * np.nanmax(sizes / self.scales, initial=0.0) + _SMALLEST
+            floor = self._passed_on * self.scales * np.nanmax(sizes / self.scales, initial=0.0) + _SMALLEST
             own = (self._level.target * _GROWTH_SLACK + 2 * ROUNDING) * sizes + floor
             allowed = np.where(self._regrowing & (system.norms(state[None]) > 0), np.minimum(allowed, own), allowed)
         if self.near_a_peak:

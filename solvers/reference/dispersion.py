@@ -7,6 +7,7 @@ them is extreme. It leaves out the boundary conditions and the integrals.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,7 +59,7 @@ def dispersion(jacobian: Jacobian, step: float) -> Dispersion:
         ill_posed |= bool(unbounded.all() and growth.max() > 1)
         growth[unbounded] = -np.inf  # at single sites, it is an overshoot of the grid
         for site in np.flatnonzero((growth > np.minimum.accumulate(growth, axis=-1).clip(0)).any(axis=(1, 2))):
-            places = [np.union1d(old, new) for old, new in zip(places, symbol.places(site))]
+            places = [np.union1d(old, new) for old, new in zip(places, symbol.places(int(site)))]
         found = np.concatenate([fastest[None], found])
         fastest = np.take_along_axis(found, found.real.argmax(axis=0)[None], 0)[0]
     return Dispersion(fastest, places, ill_posed)
@@ -79,7 +80,8 @@ class _Symbol:
             )
             for term in terms
         ]
-        self._entries = np.eye(np.prod(self._shape))[np.ravel_multi_index(np.transpose(entries), self._shape)]
+        self._entries = np.zeros((len(terms), prod(self._shape)))
+        self._entries[np.arange(len(terms)), np.ravel_multi_index(tuple(np.transpose(entries)), self._shape)] = 1
         self._axes = [system.mesh.axis(name, 0) for name in grid]
         values = np.array([term.coefficient for term in terms])
         flat = values.reshape(len(terms), -1)

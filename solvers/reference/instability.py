@@ -145,7 +145,9 @@ class Instability:
         if self.most.max() > _SIGNIFICANT and (mesh := self._resolving(system.mesh)):
             raise Repeat(mesh, self._safeguards)
         sizes = system.norms(values[:1])
-        self._check_regrowth(system, (sizes > 0) & (sizes < _FADED * scales), max(exponents.max(), 0))
+        # Frozen coefficients may show growth that the walls prevent, so the field itself must rise too.
+        rises = np.minimum(np.log(system.norms(values[-1:]) / sizes), exponents.max())
+        self._check_regrowth(system, (sizes > 0) & (sizes < _FADED * scales), rises)
         still = sizes.any() and (system.norms(values - values[0]) <= _STILL * sizes).all()
         self.unseen = self.unseen + self.rate[0] * abs(step) if still else 0.0
         if self.unseen > max(self._amplified, _SIGNIFICANT):
@@ -155,8 +157,8 @@ class Instability:
                 "end the domain earlier."
             )
 
-    def _check_regrowth(self, system: System, faded: np.ndarray, exponent: float) -> None:
-        self.regrowth = np.where(faded, self.regrowth + exponent, 0.0)
+    def _check_regrowth(self, system: System, faded: np.ndarray, exponents: Floats) -> None:
+        self.regrowth = np.where(faded, np.maximum(self.regrowth + exponents, 0), 0.0)
         names = {name for name, growth in zip(system.columns, self.regrowth) if growth > _SIGNIFICANT}
         if names - set(known := self._safeguards.regrowing):
             raise Repeat(system.mesh, replace(self._safeguards, regrowing=tuple(sorted({*known, *names}))))

@@ -151,8 +151,8 @@ class _March:
         slack = self.level.target**-0.8 if plan.blurred else 1.0  # no grid resolves such data
         if self.system.has_nonlocal and len(plan.grid) == 1 and not plan.blurred:  # dispersion leaves integrals out
             slack = max(_SEEDS, 1e-12 / self.level.target) if self.level.target > 1e-12 else 1.0
-        if self.system.has_nonlocal and (mesh := resolving_data(plan, self.system.mesh)) is not self.system.mesh:
-            self._use(mesh)
+        if self.system.has_nonlocal and (finer := resolving_data(plan, self.system.mesh)) is not self.system.mesh:
+            self._use(finer)
         while True:  # until the cells are too narrow to cut, or too many to afford
             self.level.task.tick(f"resolving the initial state with {self.system.size:,} unknowns")
             state = self.start[0][None]

@@ -99,7 +99,7 @@ class _Passes:
 
     def solve(self) -> Outcome | None:
         """None if the pass breaks down, and a finer one must confirm that."""
-        state = self._saved()
+        state = dict(self._saved())
         if not self.fixed_steps:
             fields = self.previous.fields if self.previous else None
             self.level = replace(self.level, plan=with_ramps(self.plan, self.level.target, fields))

@@ -200,7 +200,7 @@ def _gains(propagators: Floats, steps: Floats, scales: Floats) -> Floats:
     for index in reversed(range(count)):
         factor = (np.vstack([factor, shares[index] * observed]) @ propagators[index]).clip(-_LARGEST, _LARGEST)
         if len(factor) > 4 * size:
-            factor = np.linalg.qr(factor, mode="r")
+            factor = np.asarray(np.linalg.qr(factor, mode="r"))
         gains[index] = np.sqrt(np.square(factor).sum(axis=0))
     return gains
 

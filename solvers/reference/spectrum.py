@@ -70,7 +70,8 @@ def _ritz_values(apply: Callable[[Complex], Complex], weights: Floats) -> tuple[
     basis = np.zeros((_VECTORS + 1, weights.size), complex)
     hessenberg = np.zeros((_VECTORS + 1, _VECTORS), complex)
     # One application first puts the start on the constraints.
-    vector = (weights * apply(np.random.default_rng(0).standard_normal(weights.shape) / weights + 0j)).ravel()
+    noise = np.random.default_rng(0).standard_normal(weights.shape) / weights
+    vector = (weights * apply(noise.astype(complex))).ravel()
     basis[0], count = vector / np.linalg.norm(vector), 0
     while count < _VECTORS:
         vector = (weights * apply(basis[count].reshape(weights.shape) / weights)).ravel()

@@ -54,7 +54,8 @@ class Stepper:
         """They keep a hair away from the breaks, so that a step sees its own side of each."""
         hair = min(self._hair, (clock.until - clock.since) / 4, key=abs)
         first = np.nextafter(clock.since, clock.until) if clock.since == self._start else clock.since + hair
-        return np.clip(clock.since + (clock.elapsed + step * places), *sorted((first, clock.until - hair)))
+        lower, upper = sorted((first, clock.until - hair))
+        return np.clip(clock.since + (clock.elapsed + step * places), lower, upper)
 
     def point(self, clock: Clock, start: Sequence[Floats], increments: Floats, step: float) -> Point:
         return Point(self.method.states(start, increments, step), self._times(clock, step, self.method.fractions))

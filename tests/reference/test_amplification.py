@@ -109,6 +109,13 @@ def test_a_field_that_fades_and_returns():
     assert solve({"x": [0, 1], "t": [0, 34]}, "u_t = u_xx/100 + (t - 17)*u/2", conditions, exact).true_error < 1e-4
 
 
+def test_a_reaction_that_the_walls_quench_is_not_followed_into_rounding():
+    conditions = ["u(x, 0) = 1e-3*sin(pi*x)", "u = 0 on boundary"]
+    solution = solve({"x": [0, 1], "t": [0, 100]}, "u_t = u_xx + 5*(exp(u) - 1)", conditions)
+    assert solution["u"](x=0.5, t=0.2) == pytest.approx(1e-3 * np.exp(1 - np.pi**2 / 5), rel=1e-3)
+    assert solution.report.details["steps"] < 50
+
+
 def test_a_front_that_rests_is_no_instability():
     solution = solve({"x": [-1, 1], "t": [0, 1e5]}, "u_t = 1e-3*u_xx + u - u^3", ["u(x, 0) = x", INSULATED])
     assert solution["u"](x=0.02, t=1e5) == pytest.approx(np.tanh(0.02 / np.sqrt(2e-3)), abs=1e-4)

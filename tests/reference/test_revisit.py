@@ -40,3 +40,16 @@ def test_equal_steps_are_shortened():
     problem = Problem(domain={"t": [0, 1]}, fields="u", equations="u' = -u", conditions="u(0) = 1")
     first, second = (revisited(problem, {"t": [0.5, 0.6]}, times, stepper="rk4").details["step"] for times in (0, 1))
     assert second == pytest.approx(first / 4)
+
+
+def test_the_estimate_allows_for_a_singular_corner():
+    """A square checkerboard conducts as the geometric mean of its two conductivities (Keller, 1964)."""
+    conditions = ["u(0, y) = 0", "u(1, y) = 1", "u_y(x, 0) = 0", "u_y(x, 1) = 0"]
+    keys = {
+        "domain": {"x": [0, 1], "y": [0, 1]},
+        "define": {"k": "if(x > 0.5, if(y > 0.5, 1, 25), if(y > 0.5, 25, 1))"},
+    }
+    problem = Problem(**keys, fields="u", equations="div(k*grad(u)) = 0", conditions=conditions)
+    solution = problem.solve("fd", tol=1e-2)
+    assert solution.report.factor >= 3
+    assert solution["integral(k*u_x, y, 0, 1)"](x=0.1) == pytest.approx(5, rel=1e-2)
