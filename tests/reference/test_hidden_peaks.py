@@ -128,3 +128,12 @@ def test_a_thin_slanted_strip_is_never_passed_over():
     problem = Problem(domain=SQUARE, fields="u", equations="u = x + if(0.37 < x + 0.31*y < 0.3701, 1 + u/2, 0)")
     with pytest.raises(ConvergenceError, match="would need a grid"):
         problem.solve(FiniteDifferences(memory_gb=0.01))
+
+
+@pytest.mark.parametrize("width", [1e-3, 1e-6])
+def test_a_peak_at_a_wall_or_at_the_start(width):
+    source = f"1 + exp(-a/{width})/{width}"
+    conditions = ["a(0) = 0", "a(1) = 1", "u(0) = 0", "u'(0) = 0"]
+    found = total({"x": [0, 1]}, ["a'' = 0", f"u'' = {source}"], conditions, "u(1)")
+    assert found == pytest.approx(1.5 - width, rel=1e-4)
+    assert total(SPAN, ["a' = 1", f"u' = {source}"], ["a(0) = 0", "u(0) = 0"], "u(1)") == pytest.approx(2, rel=1e-4)

@@ -124,15 +124,14 @@ class Block:
         if terms := self.form.nonlinearities:
             read = [self.form.inputs[index] for index in terms.used]
             inputs = self._inputs(point, variables or {}, {slot for slot in self.form.slots if slot.symbol in read})
-            if not self._screen.clears(inputs := [inputs[index] for index in terms.used]):
-                yield self, inputs
+            yield self, [inputs[index] for index in terms.used]
         for index, inner in enumerate(self._inner):
             moving = self.form.plan.march and self.form.plan.march.coordinate in inner.form.coordinates
             if inner.form.watched and (inner.mesh is self.mesh or moving):  # projected data are sampled finely
                 yield from inner.watched(point, self._nonlocal(index, point, variables or {})[0])
 
     @cached_property
-    def _screen(self) -> Screen:
+    def screen(self) -> Screen:
         return Screen(self.form.nonlinearities)
 
     def _run(self, kernel: Kernel, inputs: list[Array], point: Point) -> list[Array]:

@@ -1,6 +1,6 @@
 """The cells and steps whose nodes do not show what a term of the solution does between them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,8 @@ from pdsl.numerics.polynomials import Nodes, exact_basis
 
 _NO_STEP = (0.0,)
 _STEP_START = -1 + 1e-9  # a hair into the step, so as to be on its own side of a break
+_BESIDE = 1e-9  # of half a cell from its end: a peak is as high there as at the end, and a pole is not
+_TOWERING = 4.0  # no term that the nodes resolve grows by this factor between them and the end
 
 Unresolved = dict[str, NDArray[np.bool_]]
 
@@ -38,7 +40,13 @@ def unresolved_cells(blocks: Iterable[Block], point: Point, stages: Nodes = _NO_
     found: Unresolved = {}
     for outer in blocks:
         for block, inputs in outer.watched(point):
-            values, lines = _on_lines(block, inputs, stages)
+            values = _by_step(block, inputs, stages)
+            for name, cut in _peaks_at_the_ends(block, values, stages):
+                if block.mesh is outer.mesh or name not in block.mesh.edges:
+                    found[name] = found.get(name, False) | cut
+            if block.screen.clears(inputs):
+                continue
+            values, lines = _on_lines(block, values, stages)
             if block.mesh is not outer.mesh:  # projected data have cells of their own
                 lines = {axis: line for axis, line in lines.items() if line.coordinate not in block.mesh.edges}
             for axis, gaps in _hiding_gaps(block, values, lines).items():
@@ -62,11 +70,47 @@ def _hiding_gaps(block: Block, values: list[Array], lines: Mapping[int, _Line]) 
     return {axis: np.asarray(gaps.any(others[axis])) for axis, gaps in flagged.items()}
 
 
-def _on_lines(block: Block, inputs: list[Array], stages: Nodes) -> tuple[list[Array], dict[int, _Line]]:
-    """The inputs as (steps, stages, *sites), and the lines along which they vary."""
+def _by_step(block: Block, inputs: list[Array], stages: Nodes) -> list[Array]:
+    """The inputs as (steps, stages, *sites)."""
+    values = [np.array(part, float, ndmin=1 + len(block.form.dimensions), copy=None) for part in inputs]
+    return [part.reshape(-1, len(stages) if len(part) > 1 else 1, *part.shape[1:]) for part in values]
+
+
+def _peaks_at_the_ends(block: Block, values: list[Array], stages: Nodes) -> Iterator[tuple[str, Flags]]:
+    """Where a term such as exp(-u/1e-6) has died away by the first node, although it only ever falls."""
     form, mesh = block.form, block.mesh
-    values = [np.array(part, float, ndmin=1 + len(form.dimensions)) for part in inputs]
-    values = [part.reshape(-1, len(stages) if len(part) > 1 else 1, *part.shape[1:]) for part in values]
+    if form.plan.march and stages[0] > _STEP_START and _towers(block, values, 1, stages, -1.0):
+        yield form.plan.march.coordinate, np.ones(1, bool)
+    along = [name if form.sites.get(name) == GAUSS else None for name in form.plan.grid]
+    for axis, name in enumerate([*along, *(name for _, name in form.bound)], 2):
+        for end in (-1.0, 1.0) if name and name not in mesh.even else ():
+            if name and _towers(block, values, axis, cell_nodes(mesh.degree, 0), end):
+                cut = np.zeros(len(mesh.edges[name]) - 1, bool)
+                cut[-1 if end > 0 else 0] = True
+                yield name, cut
+
+
+def _towers(block: Block, values: list[Array], axis: int, nodes: Nodes, end: float) -> bool:
+    """Whether at that end a term is far larger than at any node of its cell, and yet has no pole."""
+    if all(part.shape[axis] == 1 for part in values):
+        return False
+    weights = exact_basis(nodes, (end, end * (1 - _BESIDE), *nodes), 0).T
+    cell = (*[slice(None)] * axis, slice(-len(nodes), None) if end > 0 else slice(len(nodes)))
+    lines = [part[cell].swapaxes(axis, -1) for part in values]
+    with np.errstate(all="ignore"):
+        for term in block.form.nonlinearities.kernel(
+            *(part @ weights if part.shape[-1] > 1 else part for part in lines)
+        ):
+            if np.ndim(term) and term.shape[-1] > 1:
+                at_end, beside, at_nodes = np.abs(term[..., 0]), np.abs(term[..., 1]), np.abs(term[..., 2:]).max()
+                if np.any((beside > _TOWERING * at_nodes) & (at_end < _TOWERING * beside)):
+                    return True
+    return False
+
+
+def _on_lines(block: Block, values: list[Array], stages: Nodes) -> tuple[list[Array], dict[int, _Line]]:
+    """The values with those at the ends, and the lines along which they vary."""
+    form, mesh = block.form, block.mesh
     shape, lines = np.broadcast_shapes(*(part.shape for part in values)), {}
     if form.plan.march and shape[1] > 1:
         positions = np.array(stages)

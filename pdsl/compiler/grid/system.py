@@ -54,16 +54,6 @@ class System:
     def initial_watched(self) -> list[Block]:
         return [Block(form, self.mesh, self.columns) for *_, form in initial_forms(self.plan) if form.watched]
 
-    @property
-    def suspects(self) -> list[Block]:
-        """The former name of `watched`."""
-        return self.watched
-
-    @property
-    def initial_suspects(self) -> list[Block]:
-        """The former name of `initial_watched`."""
-        return self.initial_watched
-
     def residual(self, point: Point) -> Array:
         return self.collect([block.values(point) for block, _ in self.blocks], point.states[0])
 
