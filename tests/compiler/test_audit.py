@@ -157,6 +157,11 @@ def test_an_answer_beyond_a_pole_is_refused():
         problem.solve(misreading(FiniteDifferences, keys | {"equations": "c'' = 3"}))
 
 
+def test_a_layer_that_is_nearly_as_thin_as_rounding_is_no_defect():
+    problem = pdsl.Problem(domain={"t": [0, 10]}, fields="u", equations="u' = 1e12*(cos(t) - u)", conditions="u(0) = 0")
+    assert problem.solve()["u"](t=2) == pytest.approx(np.cos(2), abs=1e-4)
+
+
 def test_a_removable_zero_over_zero_is_no_pole():
     problem = pdsl.Problem(
         domain={"t": [0, 3]},

@@ -99,7 +99,10 @@ class WholeCells:
                 explained += EXPLAINED * measure * nodes.mean(np.abs(difference))
                 doubts.change[row] += EXPLAINED * measure * nodes.mean(difference) * (1 if side else -1)
                 for position, axis in enumerate(axis for axis in axes if axis != across):
-                    doubts.errors[row, axis] += measure * nodes.mean_error(_inner(values, but=position), position)
+                    lines = _inner(values, but=position)
+                    doubts.errors[row, axis] += measure * nodes.mean_error(lines, position)
+                    if across is None:
+                        explained += measure * nodes.mean_on_slivers(lines, axis)
         return doubts
 
     def _integrands(self, companion: bool = False) -> Iterator[dict[tuple[int | None, int], Floats]]:

@@ -109,6 +109,11 @@ class Nodes:
         lines = np.moveaxis(values, axis + 1, -1)
         return self.mean(np.abs(lines @ _error_functionals(self.order).T).sum(axis=-1))
 
+    def mean_on_slivers(self, lines: Floats, axis: int) -> Floats:
+        """What `mean` may be off by because the faces lie a rounding error from the edges, as in a thin layer."""
+        share = 2 * nudge(*self.answer.statement.domain[self.names[axis]]) / self.cells.widths[:, axis]
+        return share * self.mean(np.abs(lines.take([0, -1], axis + 1)).sum(axis=axis + 1))
+
 
 @cache
 def _product_weights(order: int, dimensions: int) -> Floats:
