@@ -19,7 +19,8 @@ from pdsl.numerics.polynomials import Nodes, exact_basis
 _NO_STEP = (0.0,)
 _STEP_START = -1 + 1e-9  # a hair into the step, so as to be on its own side of a break
 _BESIDE = 1e-9  # of half a cell from its end: a peak is as high there as at the end, and a pole is not
-_TOWERING = 4.0  # no term that the nodes resolve grows by this factor between them and the end
+_TOWERING = 100.0  # times its values at the nodes: more than extrapolation makes of a smooth term, or of noise
+_POLE_GROWTH = 4.0  # from beside the end to the end itself
 
 Unresolved = dict[str, NDArray[np.bool_]]
 
@@ -79,7 +80,8 @@ def _by_step(block: Block, inputs: list[Array], stages: Nodes) -> list[Array]:
 def _peaks_at_the_ends(block: Block, values: list[Array], stages: Nodes) -> Iterator[tuple[str, Flags]]:
     """Where a term such as exp(-u/1e-6) has died away by the first node, although it only ever falls."""
     form, mesh = block.form, block.mesh
-    if form.plan.march and stages[0] > _STEP_START and _towers(block, values, 1, stages, -1.0):
+    stepping = stages[0] > _STEP_START and not form.plan.ramps  # the stepper itself finds the ends of a ramp
+    if form.plan.march and stepping and _towers(block, values, 1, stages, -1.0):
         yield form.plan.march.coordinate, np.ones(1, bool)
     along = [name if form.sites.get(name) == GAUSS else None for name in form.plan.grid]
     for axis, name in enumerate([*along, *(name for _, name in form.bound)], 2):
@@ -103,7 +105,7 @@ def _towers(block: Block, values: list[Array], axis: int, nodes: Nodes, end: flo
         ):
             if np.ndim(term) and term.shape[-1] > 1:
                 at_end, beside, at_nodes = np.abs(term[..., 0]), np.abs(term[..., 1]), np.abs(term[..., 2:]).max()
-                if np.any((beside > _TOWERING * at_nodes) & (at_end < _TOWERING * beside)):
+                if np.any((beside > _TOWERING * at_nodes) & (at_end < _POLE_GROWTH * beside)):
                     return True
     return False
 
