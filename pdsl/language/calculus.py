@@ -44,10 +44,10 @@ def normal(coordinate: str) -> Symbol:
 
 
 def dependence(expression: Expr, coordinates: Sequence[str], fields: Fields) -> tuple[str, ...]:
-    """The coordinates that an expression varies with."""
+    """The coordinates that an expression varies with. A field that a lowering has added may vary with all."""
     names = {atom.name for atom in expression.free_symbols}
     for slot in slots(expression):
-        names.update(set(fields[slot.field]) - dict(slot.at).keys())
+        names.update(set(fields.get(slot.field, coordinates)) - dict(slot.at).keys())
     return tuple(name for name in coordinates if name in names)
 
 

@@ -144,3 +144,11 @@ def test_the_second_derivative_of_a_table_of_a_field_is_refused():
 def test_only_a_bare_field_and_smooth_data_are_differentiated_at_once(term, kept):
     (equation,) = in_time(f"z'' = {term}").statement.equations
     assert equation.written.has(Diff) == kept and not equation.residual.has(Diff)
+
+
+def test_a_block_slides_on_shaken_ground():
+    # It slides back by 0.6 in the first second, and then forward at a speed of 1.8 less 0.8 for each second.
+    problem = Problem(
+        domain={"t": [0, 2.9]}, fields="z", tables=GROUND, equations="z'' + 0.8*sign(z') = -g''(t)", conditions=AT_REST
+    )
+    assert problem.solve("fd")["z"](t=2.9) == pytest.approx(0.696, rel=1e-4)
