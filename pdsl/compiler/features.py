@@ -10,9 +10,6 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.breaks import breaks, nudge
-from pdsl.compiler.peak_forms import integral_cuts as integral_cuts
-from pdsl.compiler.peak_forms import narrow_terms as narrow_terms
-from pdsl.compiler.peak_forms import with_plain_powers as with_plain_powers
 from pdsl.compiler.steepness import SteepCells, TooSteep, steep_cells
 from pdsl.compiler.subterms import is_opaque, is_plain
 from pdsl.fields.base import Floats

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from pdsl.numerics.arrays import like, on_host, zeros
-from pdsl.numerics.polynomials import Floats, Nodes
+from pdsl.numerics.polynomials import Floats
 
 Array = Any
 Rates = Callable[[Array, Sequence[Array]], Sequence[Array]]
 # From (nodes, runs) of times and (variables, nodes, runs) of values, the rates: NaN where a peak hides between nodes.
-Probe = Callable[[Nodes, Floats, Floats], Floats]
+Probe = Callable[[Floats, Floats, Floats], Floats]
 
 _STAGES = 12  # then one at the step's end, and three for the values inside it
 _HELD_BACK = 8.0
@@ -52,7 +52,8 @@ class Flow:
     seeds: np.ndarray  # which variables have a rate that vanishes with them, and so feel no rounding of the others
     bounds: Floats  # the least and the greatest so far, as (2, variables, runs); it is kept up to date
     tick: Callable[[float], None]  # is told the time
-    probe: Probe | None = None  # where the rates may have narrow peaks
+    probe: Probe | None = None  # where the rates may have narrow peaks; is first given the nodes' shares of a step
+    taken: Callable[[np.ndarray, float], None] | None = None  # is told whose step stands, and the earliest time
 
     def allowed(self, values: Floats, changes: Floats | float = np.inf) -> Floats:
         swings = np.maximum(self.bounds[1], values) - np.minimum(self.bounds[0], values)
@@ -138,14 +139,16 @@ def integrate(flow: Flow, state: Array, times: Floats, result: Floats, kept: Seq
         changes[:, steps < _FINE * span] = np.inf
         fifth, third = np.square(misses / flow.allowed(reached, changes)).sum(1) / len(state)
         excess = fifth / np.sqrt(fifth + 0.01 * third + 1e-300)
-        if flow.probe and (long := steps > _FINE * span).any():
+        if flow.probe:
             # The stages can straddle a narrow peak, or be thrown off it, and their estimate is then worth nothing.
             rows = on_host(work[:, :, 0]).swapaxes(0, 1)
             values, slopes = (matrix @ rows for matrix in _probing())
-            rates = flow.probe(tuple(2 * _PROBES - 1), origins + elapsed + _PROBES[:, None] * steps, values)
+            rates = flow.probe(_PROBES, origins + elapsed + _PROBES[:, None] * steps, values)
             defects = (np.abs(rates * steps - slopes).max(1) / flow.allowed(reached, _DEFECT_SLACK * changes)).max(0)
-            excess = np.maximum(excess, long * np.fmin(defects / _DEFECT, _MISSED))
+            excess = np.maximum(excess, (steps > _FINE * span) * np.fmin(defects / _DEFECT, _MISSED))
         good = (excess <= 1) & moving
+        if flow.taken and moving.any():
+            flow.taken(good, float((origins + elapsed)[moving].min()))
         if together and good.all():
             output.add_all(flat, weights[2], elapsed[0], steps[0])
             work[0], elapsed = end, elapsed + steps

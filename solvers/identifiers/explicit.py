@@ -1,6 +1,7 @@
 """Runs of a system of ODEs, by explicit steps."""
 
-from functools import partial
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import sympy
@@ -15,13 +16,13 @@ from pdsl.fields.base import Floats
 from pdsl.language.symbols import Slot, symbol
 from pdsl.language.symbols import partial as derivative
 from pdsl.numerics import adams, dormand_prince
+from pdsl.numerics.bisection import Flags
 from pdsl.numerics.dormand_prince import Flow
-from pdsl.numerics.polynomials import Nodes
 from pdsl.results.measure import equation_scale
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.identifiers.runs import blocks
-from pdsl.solvers.reference.batch_lookout import Lookout
 from pdsl.solvers.reference.batch_parameters import Tensors, each, run_count, some
+from pdsl.solvers.reference.batch_terms import WatchedTerms
 from pdsl.solvers.reference.meshing import first_mesh
 
 _STEP_SHARE = 0.05  # of tol, for one explicit step: errors add up, and may grow, within a window
@@ -44,12 +45,13 @@ class Explicit:
         slopes = [derivative(rate, variable) for rate in rates.values() for variable in inputs[1:]]
         self._linearised = Kernel(statement, [*rates.values(), *slopes], inputs)
         self._timed = any(rate.has(inputs[0]) for rate in rates.values())
-        self._stops = feature_edges(statement)[self.march.coordinate][1:-1]
+        self.stops = feature_edges(statement)[self.march.coordinate][1:-1]
         span = self.march.end - self.march.start
         self._sizes = np.array([equation_scale(statement, slot.field) / span ** len(slot.derivative) for slot in rates])
         self._seeds = np.array([rate.xreplace({slot.symbol: sympy.S.Zero}) == 0 for slot, rate in rates.items()])
-        self._lookout = Lookout(plan, statement.unknowns, rates.values())
-        self._watched = Kernel(statement, [*rates.values(), *self._lookout.inputs], inputs)
+        self.tightening = 1.0  # of each step's tolerance, where errors have been seen to add up
+        self._terms = WatchedTerms(statement, rates.values(), statement.unknowns)
+        self._watched = Kernel(statement, [*rates.values(), *self._terms.inputs], inputs)
 
     def initial(self, parameters: Tensors) -> Floats:
         """The variables at the start, as (variables, runs)."""
@@ -65,18 +67,45 @@ class Explicit:
         times: Floats,
         fields: tuple[str, ...],
         result: Floats,
-    ) -> None:
-        """Fills (runs, times, fields, copies). `state` and `parameters` have one copy after another."""
-        plain = self.task.device == "cpu" and not (len(self._stops) or self._lookout or self._seeds.any())
+    ) -> Flags:
+        """Fills (runs, times, fields, copies). `state` and `parameters` have one copy after another.
+
+        Returns the runs in doubt: those that left a table, or passed a peak or a pole in a step too short to cut.
+        """
+        plain = self.task.device == "cpu" and not (len(self.stops) or self._terms or self._seeds.any())
         quick = plain and len(times) > _LONG and len(fields) == len(self.plan.fields)
         kept, copies = [self.variables.index(Slot(name)) for name in fields], result.shape[-1]
-        (adams if quick else dormand_prince).integrate(*self._flow(parameters, state, origins), times, result, kept)
+        watch = self._watch(parameters, len(origins))
+        flow = self._flow(parameters, state, origins, watch)
+        (adams if quick else dormand_prince).integrate(*flow, times, result, kept)
         # Adams steps hold their error only to the swing, which loses the digits that a run has left near rest.
-        if quick and len(runs := _spoilt(result[..., 0], _STEP_SHARE * self.task.tol)):
+        if quick and len(runs := _spoilt(result[..., 0], flow[0].tol)):
             members, again = np.add.outer(len(origins) * np.arange(copies), runs).ravel(), result[runs]
-            flow = self._flow(some(parameters, members), state[:, members], origins[runs])
+            flow = self._flow(some(parameters, members), state[:, members], origins[runs], None)
             dormand_prince.integrate(*flow, times, again, kept)
             result[runs] = again
+        return watch.doubtful if watch else np.zeros(len(origins), bool)
+
+    def repeat(
+        self,
+        parameters: Tensors,
+        times: Floats,
+        fields: tuple[str, ...],
+        result: Floats,
+        tightening: float,
+        count: Callable[[float], None],
+    ) -> None:
+        """Fills `result` from the start, by steps with a tighter tolerance. `count` is told the time before each."""
+        origins, kept = np.full(len(result), times[0]), [self.variables.index(Slot(name)) for name in fields]
+        flow, state = self._flow(parameters, self.initial(parameters), origins, self._watch(parameters, len(origins)))
+        flow = replace(flow, tol=flow.tol / tightening, taken=lambda _, time: count(time))
+        dormand_prince.integrate(flow, state, times - times[0], result, kept)
+
+    def _watch(self, parameters: Tensors, runs: int) -> "_Watch | None":
+        """Of the first copy of each run."""
+        if not self._terms:
+            return None
+        return _Watch(self._terms, self._watched, some(parameters, np.arange(runs)), self.task.tol)
 
     def check_digits(self, parameters: Tensors, times: Floats, values: Floats) -> None:
         """Refuses (runs, times, fields) that come within rounding of a rest which then turns unstable."""
@@ -100,7 +129,7 @@ class Explicit:
                     f"away from it. Write the equations for the difference, {name} - {level:.6g}."
                 )
 
-    def _flow(self, parameters: Tensors, state: Floats, origins: Floats) -> tuple[Flow, Array]:
+    def _flow(self, parameters: Tensors, state: Floats, origins: Floats, watch: "_Watch | None") -> tuple[Flow, Array]:
         """With the state as it takes it."""
         shape, on_cpu = (state.shape[1] // len(origins), len(origins)), self.task.device == "cpu"
 
@@ -118,21 +147,37 @@ class Explicit:
             rates=lambda time, values: evaluate(time, *values, parameters=given),
             timed=self._timed,
             origins=origins,
-            stops=self._stops,
-            tol=_STEP_SHARE * self.task.tol,
+            stops=self.stops,
+            tol=_STEP_SHARE * self.task.tol / self.tightening,
             sizes=self._sizes,
             seeds=self._seeds,
             bounds=np.stack([state[:, 0]] * 2),
             tick=lambda time: self.task.tick(f"{self.march.coordinate} = {time:.4g}, in {len(origins):,} runs"),
-            probe=partial(self._probe, some(parameters, np.arange(len(origins))[None])) if self._lookout else None,
+            probe=watch.probe if watch else None,
+            taken=watch.taken if watch else None,
         )
         return flow, placed(state)
 
-    def _probe(self, parameters: Tensors, nodes: Nodes, times: Floats, values: Floats) -> Floats:
-        both = np.array(np.broadcast_arrays(times, *self._watched(times, *values, parameters=parameters))[1:])
-        rates, watched = both[: len(values)], both[len(values) :]
-        rates[..., self._lookout.strides(nodes, times.T, watched.mT)] = np.nan
+
+class _Watch:
+    """Shortens the steps that would pass a peak or a pole, and notes the runs whose steps stand all the same."""
+
+    def __init__(self, terms: WatchedTerms, kernel: Kernel, parameters: Tensors, tol: float) -> None:
+        """The kernel gives the rates, and then the inputs of the terms."""
+        self._terms, self._kernel, self._tol = terms, kernel, tol
+        self._parameters = each(parameters, lambda values: values[None])
+        self._flagged = self.doubtful = np.zeros(run_count(parameters), bool)
+
+    def probe(self, nodes: Floats, times: Floats, values: Floats) -> Floats:
+        both = np.array(np.broadcast_arrays(times, *self._kernel(times, *values, parameters=self._parameters))[1:])
+        rates, inputs = both[: len(values)], list(both[len(values) :])
+        strides = self._terms.hide_a_peak(inputs, {0: nodes}) | self._terms.jump_a_pole(inputs, [0])
+        self._flagged = strides | self._terms.leave_a_table(inputs, self._tol)
+        rates[..., strides] = np.nan
         return rates
+
+    def taken(self, runs: Flags, _: float) -> None:
+        self.doubtful = self.doubtful | (self._flagged & runs)
 
 
 def _spoilt(values: Floats, tol: float) -> np.ndarray:

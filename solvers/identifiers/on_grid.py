@@ -9,20 +9,24 @@ from pdsl.language.statement import Statement
 from pdsl.numerics.arrays import on_host
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.identifiers.layout import Layout
+from pdsl.solvers.reference.batch_audit import until
 from pdsl.solvers.reference.batch_parameters import Tensors, extremes, member, run_count, some
-from pdsl.solvers.reference.batch_passes import PASSES, Passes
+from pdsl.solvers.reference.batch_passes import PASSES, Batch, Passes
 from pdsl.solvers.reference.breakdown import Breakdown
 
 _CHECKED_RUNS = 4  # beside the extreme ones
 _SAFETY = 2.0
 _WINDOW = 100  # frames over which a chaotic run is checked
+_USEFUL_ERROR = 0.1  # nobody wants runs that are further off
 _PARTED = 0.8  # of the difference before: one that refinement does not lessen is chaos
 
 
 class OnGrid:
     """Any problem that `fd` takes. Unless it is delicate, a sample of the runs decides how fine a pass serves all."""
 
-    def __init__(self, statement: Statement, plan: Plan, task: Task, layout: Layout, parameters: Tensors) -> None:
+    def __init__(
+        self, statement: Statement, plan: Plan, task: Task, layout: Layout, parameters: Tensors, audited: bool
+    ) -> None:
         self.layout, self.passes = layout, (passes := Passes(statement, plan, task))
         count, pilots = run_count(parameters), extremes(parameters)
         others = list(range(min(_CHECKED_RUNS, count)))
@@ -35,12 +39,20 @@ class OnGrid:
         # Beside runs that blow up there are some that nearly do, so all are checked.
         self.thorough = bool(failures) or passes.delicate
         self.count, self.frames = 0, len(layout.times)
+        sample, batch = some(parameters, list(dict.fromkeys(pilots + others))), None
         if not passes.delicate or self.frames > 2 * _WINDOW:
             try:
-                self.count, self.frames = self._needed_pass(some(parameters, list(dict.fromkeys(pilots + others))))
+                self.count, self.frames, batch = self._needed_pass(sample)
             except Stalled:
                 if not passes.delicate:  # or the sample only had to show chaos, since each run finds its own pass
                     raise
+        if not audited:
+            passes.trusted = True
+            return
+        if self.frames < len(layout.times):
+            statement = until(statement, str(layout.time), layout.times[self.frames - 1])
+        axes = self._axes(self.frames)
+        passes.audit(statement, sample, axes, batch or passes.shared(sample, axes))
 
     def _try_pilot(self, parameters: Tensors, run: int) -> Exception | None:
         try:
@@ -53,34 +65,38 @@ class OnGrid:
         axes = {name: np.unique(points) for name, points in (self.layout.sensors or self.layout.grid).items()}
         return axes | ({self.layout.time: self.layout.times[:frames]} if self.layout.time else {})
 
-    def _errors(self, count: int, parameters: Tensors, frames: int, known: dict[int, Tensors]) -> Floats:
-        """Against the pass before. `known` has the passes over these frames so far, and gains those that are made."""
+    def _pass(self, count: int, parameters: Tensors, frames: int, known: dict[int, Tensors]) -> Batch:
+        """With its errors against the pass before. `known` has the passes over these frames, and gains new ones."""
         axes = self._axes(frames)
         for number in {count - 1, count} - known.keys():
             known[number] = self.passes.values(number, parameters, axes)
-        return _SAFETY * on_host(self.passes.errors(known[count], known.pop(count - 1), axes))
+        return Batch(known[count], _SAFETY * self.passes.errors(known[count], known.pop(count - 1), axes))
 
-    def _needed_pass(self, sample: Tensors) -> tuple[int, int]:
-        """The first pass that agrees with the one before, and over how many frames."""
+    def _needed_pass(self, sample: Tensors) -> tuple[int, int, Batch]:
+        """The first pass that agrees with the one before, over how many frames, and the sample's values in it."""
         tol, frames, before = self.passes.level.task.tol, len(self.layout.times), np.inf
         known: dict[int, Tensors] = {}
         for count in range(1, PASSES):
-            errors = self._errors(count, sample, frames, known)
+            batch = self._pass(count, sample, frames, known)
+            errors = on_host(batch.error_estimates)
             self.thorough |= not np.isfinite(errors).all()
             worst = errors[np.isfinite(errors)].max() if np.isfinite(errors).any() else np.inf
             if worst <= tol:
-                return count, frames
+                return count, frames, batch
             parted = frames > 2 * _WINDOW and worst > _PARTED * before
-            if parted and self._errors(count, sample, _WINDOW, {}).max() <= tol:
-                return count, _WINDOW
+            if parted and (batch := self._pass(count, sample, _WINDOW, {})).error_estimates.max() <= tol:
+                return count, _WINDOW, batch
             before = worst
-        raise Stalled(f"Its finest grids still differ by {worst:.1g}. Allow a looser tol, or narrow the ranges.")
+        looser = f", or allow a tol of {10 ** np.ceil(np.log10(worst)):g}" if worst < _USEFUL_ERROR else ""
+        raise Stalled(f"Its finest grids still differ by {worst:.1g}. Narrow the ranges{looser}.")
 
     def fill(self, parameters: Tensors, result: Floats) -> None:
         layout, axes = self.layout, self._axes(result.shape[1])
-        one_by_one = self.passes.delicate and self.frames == len(layout.times)
+        one_by_one = not self.passes.trusted or (self.passes.delicate and self.frames == len(layout.times))
         if one_by_one:
-            batch = self.passes.checked(parameters, axes, persistent=True)
+            batch = self.passes.shared(parameters, axes)
+            self.passes.audit(self.passes.statement, parameters, axes, batch)
+            self.passes.complete(parameters, axes, batch, persistent=True)
             values, errors = batch.values, on_host(batch.error_estimates)
         else:
             values, errors = self.passes.values(self.count, parameters, axes), np.zeros(len(result))
@@ -95,5 +111,7 @@ class OnGrid:
             result[..., index] = part
         if self.thorough and not one_by_one:
             known: dict[int, Tensors] = {self.count: values} if self.frames >= result.shape[1] else {}
-            errors = self._errors(self.count, parameters, min(self.frames, result.shape[1]), known)
+            errors = on_host(
+                self._pass(self.count, parameters, min(self.frames, result.shape[1]), known).error_estimates
+            )
         result[errors > self.passes.level.task.tol] = np.nan

@@ -25,7 +25,7 @@ from pdsl.solvers.identifiers.layout import Layout, make_layout, whole_number
 from pdsl.solvers.identifiers.noise import StatedNoise, is_none
 from pdsl.solvers.identifiers.runs import MEMORY_GB, Runs, allocate, blocks, to_dataset, write_dataset
 from pdsl.solvers.identifiers.simulators import Simulator
-from pdsl.solvers.reference.batch_parameters import some
+from pdsl.solvers.reference.batch_parameters import Tensors, some
 from pdsl.solvers.reference.batch_plan import explained
 
 if TYPE_CHECKING:
@@ -99,25 +99,17 @@ def generate(
 ) -> Runs:
     """The processes take turns at chunks that do not depend on their number. Past `enough_at`, no more are begun."""
     with explained():
-        simulator = Simulator(statement, layout, task)
+        simulator = Simulator(statement, layout, task, audited=True)
         values = allocate((count, len(layout.times), *layout.frame), memory_gb)
         simulator.expect(drawn := draw(statement, simulator.intervals, count, seed))
-        size = _ODE_RUNS if simulator.explicit else int(np.clip(_GRID_VALUES / math.prod(layout.frame), *_GRID_RUNS))
-        for first in range(0, count, size * cluster.size):
-            chunks = [slice(at, at + size) for at in range(first, count, size)[: cluster.size]]
-            for chunk in chunks[cluster.rank : cluster.rank + 1]:
-                simulator.fill(some(drawn, chunk), values[chunk])
-            for owner, chunk in enumerate(chunks):
-                cluster.share(values[chunk], owner)
-                if simulator.explicit:
-                    simulator.explicit.check_digits(some(drawn, chunk), layout.times, values[chunk])
-            task.report(f"{min(chunk.stop, count):,} of {count:,} runs")
-            if cluster.largest(time.monotonic() > enough_at):
-                values = values[: chunk.stop]
+        while True:
+            values = _filled(simulator, drawn, values, cluster, enough_at)
+            diverged, settled = _outcomes(values)
+            if diverged.all():
+                reason = simulator.failure or "Narrow the ranges, or solve one run to see why."
+                raise ConvergenceError(f"All {len(values)} runs diverged. {reason}")
+            if simulator.stands_by(drawn, values, np.flatnonzero(~diverged)):
                 break
-        diverged, settled = _outcomes(values)
-    if diverged.all():
-        raise ConvergenceError(f"All {len(values)} runs diverged. Narrow the ranges, or solve one run to see why.")
     # Where most runs come to rest, that is what the problem does, and their approach to it is the data.
     dropping = not keep_settled and settled.sum() <= (~diverged).sum() / 2
     kept = np.flatnonzero(~(diverged | (settled & dropping)))
@@ -129,6 +121,24 @@ def generate(
     }
     notes = {"drawn": len(values), "diverged": int(diverged.sum()), "settled": int(settled.sum())}
     return Runs(layout, values[: len(kept)], truths, axes, kept, notes | {"dropped": len(values) - len(kept)})
+
+
+def _filled(simulator: Simulator, drawn: Tensors, values: Floats, cluster: Cluster, enough_at: float) -> Floats:
+    """The first of the `values`, as far as they were filled by `enough_at`."""
+    layout, count = simulator.layout, len(values)
+    size = _ODE_RUNS if simulator.explicit else int(np.clip(_GRID_VALUES / math.prod(layout.frame), *_GRID_RUNS))
+    for first in range(0, count, size * cluster.size):
+        chunks = [slice(at, min(at + size, count)) for at in range(first, count, size)[: cluster.size]]
+        for chunk in chunks[cluster.rank : cluster.rank + 1]:
+            simulator.fill(some(drawn, chunk), values[chunk])
+        for owner, chunk in enumerate(chunks):
+            cluster.share(values[chunk], owner)
+            if simulator.explicit:
+                simulator.explicit.check_digits(some(drawn, chunk), layout.times, values[chunk])
+        simulator.task.report(f"{chunk.stop:,} of {count:,} runs")
+        if cluster.largest(time.monotonic() > enough_at):
+            return values[: chunk.stop]
+    return values
 
 
 def movement(values: Floats, length: int) -> Floats:

@@ -13,11 +13,13 @@ from pdsl.compiler.kernel import Array
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.numerics.dormand_prince import TooStiff
-from pdsl.solvers.base import Task
+from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.identifiers.draws import Intervals
 from pdsl.solvers.identifiers.explicit import Explicit
+from pdsl.solvers.identifiers.explicit_audit import Finding, audit_runs
 from pdsl.solvers.identifiers.layout import Layout
-from pdsl.solvers.reference.batch_parameters import Tensors
+from pdsl.solvers.reference.batch_audit import solved_alone
+from pdsl.solvers.reference.batch_parameters import Tensors, extremes, some
 from pdsl.solvers.reference.batch_plan import batch_plan
 
 if TYPE_CHECKING:
@@ -25,14 +27,16 @@ if TYPE_CHECKING:
 
 
 class Simulator:
-    """Call its methods within `batch.explained`."""
+    """Call its methods within `explained`. Runs to be given out are `audited`; the trials of a search are not."""
 
-    def __init__(self, statement: Statement, layout: Layout, task: Task) -> None:
-        self.statement, self.layout, self.task = statement, layout, task
+    def __init__(self, statement: Statement, layout: Layout, task: Task, audited: bool = False) -> None:
+        self.statement, self.layout, self.task, self.audited = statement, layout, task, audited
         self.plan = batch_plan(statement, [], tuple(statement.unknowns))
         self.explicit: Explicit | None = None
         with suppress(Unsupported):
             self.explicit = Explicit(self.plan, task)
+        self._steps_explicitly = bool(self.explicit and self.explicit.march.start == layout.times[0])
+        self._failure = ""
         self._on_grid: OnGrid | None = None
         self._all: Tensors = {}
 
@@ -60,15 +64,45 @@ class Simulator:
 
         The runs may be several `copies` of a batch, one after another, whose differences are then smooth.
         """
-        if self.explicit and self.explicit.march.start == self.layout.times[0]:
-            times = self.layout.times[: result.shape[1]]
-            origins = np.full(len(result) // copies, times[0])
-            by_copy = np.moveaxis(result.reshape(copies, -1, *result.shape[1:]), 0, -1)
-            state = self.explicit.initial(parameters)
+        if self._steps_explicitly:
             with suppress(TooStiff):
-                return self.explicit.advance(parameters, state, origins, times - times[0], self.layout.fields, by_copy)
+                return self._fill_explicitly(parameters, result, copies)
         if not self._on_grid:
             from pdsl.solvers.identifiers.on_grid import OnGrid
 
-            self._on_grid = OnGrid(self.statement, self.plan, self.task, self.layout, self._all or parameters)
+            sample = self._all or parameters
+            self._on_grid = OnGrid(self.statement, self.plan, self.task, self.layout, sample, self.audited)
         self._on_grid.fill(parameters, result)
+
+    def stands_by(self, parameters: Tensors, values: Floats, runs: np.ndarray) -> bool:
+        """Audits those of the runs that are extreme. If they fail, all must be made again, which is then done better.
+
+        Runs on a grid have had their audit before they were made.
+        """
+        if not self._steps_explicitly:
+            return True
+        assert self.explicit
+        runs = runs[extremes(some(parameters, runs))]
+        finding = audit_runs(self.explicit, self.statement, self.layout, some(parameters, runs), values[runs])
+        self._steps_explicitly = finding != Finding.WRONG
+        return finding == Finding.SOUND
+
+    @property
+    def failure(self) -> str:
+        """Why the last run that was solved alone and failed did so, if one has."""
+        return self._on_grid.passes.failure if self._on_grid else self._failure
+
+    def _fill_explicitly(self, parameters: Tensors, result: Floats, copies: int) -> None:
+        assert self.explicit
+        times, fields = self.layout.times[: result.shape[1]], self.layout.fields
+        origins = np.full(len(result) // copies, times[0])
+        by_copy = np.moveaxis(result.reshape(copies, -1, *result.shape[1:]), 0, -1)
+        state = self.explicit.initial(parameters)
+        doubtful = self.explicit.advance(parameters, state, origins, times - times[0], fields, by_copy)
+        for run in np.flatnonzero(doubtful) if self.audited else ():
+            if np.isfinite(result[run]).all():
+                try:
+                    solution = solved_alone(self.statement, parameters, run, self.task)
+                    result[run] = np.transpose([solution.fields[name].on_grid([times]) for name in fields])
+                except Stalled as failure:
+                    result[run], self._failure = np.nan, str(failure)

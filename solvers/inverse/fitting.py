@@ -110,14 +110,14 @@ class _Fitting:
         found = ", ".join(f"{name} = {value:.6g}" for name, value in self._constants().items())
         return found and f" Its best values so far, unchecked: {found}."
 
-    def forward(self, statement: Statement, tol: float, solver: Solver | None = None) -> Solution:
+    def forward(self, statement: Statement, tol: float) -> Solution:
         task = self.task
         task.tick("solving")
         seconds = max(task.deadline - time.monotonic(), 1e-3)
         try:
             return solve(
                 statement,
-                solver or self.solver,
+                self.solver,
                 tol=tol,
                 seed=task.seed,
                 max_seconds=seconds,
@@ -195,8 +195,8 @@ class _Fitting:
         assess(best, others, details)  # refuses early
         for attempt in range(_ROUNDS):
             values = best.prediction.values
-            pairs = zip(self.experiments, model.checkers(best.prediction))
-            solutions = [self.forward(at_values(e.statement, values), tol, solver) for e, solver in pairs]
+            # Solved afresh and audited, so that they share nothing with the discretisation that the search froze.
+            solutions = [self.forward(at_values(e.statement, values), tol) for e in self.experiments]
             gaps = np.concatenate([*map(readings_of, self.experiments, solutions)]) - best.prediction.fitted
             shift, beside = _influence(best, gaps * best.weights)
             noiseless = likelihood.is_exact(best.prediction.fitted, best.spent)
@@ -208,10 +208,12 @@ class _Fitting:
             if attempt or max(solution.error_estimate for solution in solutions) > apart / 3:
                 tol = max(tol / factor, _LEAST_TOL)
             model.tighten(factor)
-            best = descend(objective, best.place, model.adapted(best.prediction), spent=best.spent)
+            # Cutting the frozen steps does not find a feature that the unknowns have moved off them.
+            start = model.predict(values) if attempt and self.on_grid else model.adapted(best.prediction)
+            best = descend(objective, best.place, start, spent=best.spent)
         details |= {"forward_shift": shift, "smoothing": {n: vars(p) for n, p in objective.smoothing.priors.items()}}
         found = assess(best, others, details, float(np.hypot(1, shift)) if shift > _SHIFT else 1.0, profiling=True)
-        if excess > 1:
+        if not excess <= 1:
             fault = (
                 f"the forward error is not small beside the noise: it could move the estimates by {shift:.2g} errors."
             )
@@ -220,7 +222,9 @@ class _Fitting:
             note = "the unknowns were trained with the default network. The options shaped only the final solution."
             found = replace(found, notes=(*found.notes, note))
         own = self.forward(at_values(self.statement, values), tol) if self.experiments[0].settings else solutions[0]
-        return replace(own, fit=found)
+        audit = own.report.audit + (f", as in each of the {len(solutions)} experiments" if len(solutions) > 1 else "")
+        audit += "; the fitted values agree with that at the readings" if excess <= 1 else ""
+        return replace(own, fit=found, report=replace(own.report, audit=audit))
 
 
 def _influence(local: Local, gaps: np.ndarray) -> tuple[float, float]:

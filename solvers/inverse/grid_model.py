@@ -17,15 +17,14 @@ from pdsl.language.experiments import Experiment, at_values
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Slot
 from pdsl.numerics.polynomials import subdivided
-from pdsl.solvers.base import Solver, Stalled, Task
+from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.inverse.differentiable import at_generic_values, is_affine
 from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, columns_of, flattened, impatient
-from pdsl.solvers.inverse.onward import Onward
 from pdsl.solvers.inverse.sensors import Sensor
 from pdsl.solvers.inverse.steps import Steps
 from pdsl.solvers.inverse.track import Derived, Track
 from pdsl.solvers.reference import FiniteDifferences
-from pdsl.solvers.reference.batch_lookout import Lookout
+from pdsl.solvers.reference.batch_check import RunCheck
 from pdsl.solvers.reference.breakdown import Breakdown
 from pdsl.solvers.reference.level import Level, Outcome
 from pdsl.solvers.reference.marching import solve_marching
@@ -58,7 +57,7 @@ class GridModel(Model):
         self.sensors = [Sensor(experiment.statement, observed) for observed in experiment.observed]
         self.derived, self.target = Derived(), _FIRST_TARGET
         self.affine = is_affine(experiment, experiment.statement.unknowns)
-        self.lookout = Lookout(self.plan, experiment.statement.unknowns)
+        self.check = RunCheck(self.plan, experiment.statement.unknowns, np.inf)  # a trial may leave a table
         self._extra_fineness, self._doubts = 0, _DOUBTS
         self._patience, self._shooting = _FIRST_PATIENCE, list[Track]()
 
@@ -69,11 +68,6 @@ class GridModel(Model):
     def is_cheap(self, prediction: Prediction) -> bool:
         return prediction.state.solved[..., 0].size <= _CHEAP_VALUES
 
-    def checkers(self, prediction: Prediction) -> list[Solver | None]:
-        if self.lookout:  # only an adaptive pass steers its steps onto a narrow peak
-            return [None]
-        return [Onward(self.options, prediction.state.track, prediction.state.solved[..., 0], prediction.values)]
-
     def predict(self, values: Values, near: Prediction | None = None) -> Prediction:
         if near is None:
             return self._fresh(values)
@@ -81,7 +75,7 @@ class GridModel(Model):
         try:
             found = self._solved(track, self._extrapolated(near, values), values, near.state.usual)
         except Unsolvable:
-            if not self.lookout:
+            if not self.check:
                 raise
             return self._fresh(values)
         # These values may have moved a narrow peak off the steps that were made for it.
@@ -89,7 +83,7 @@ class GridModel(Model):
 
     def _strides(self, prediction: Prediction) -> bool:
         state = prediction.state
-        return bool(self.lookout and state.track.strides(self.lookout, state.solved[..., 0], prediction.values))
+        return bool(self.check and state.track.strides(self.check, state.solved[..., 0], prediction.values))
 
     def adapted(self, prediction: Prediction) -> Prediction:
         for attempt in count():
@@ -102,7 +96,7 @@ class GridModel(Model):
                 break
             parts, level = track.steps.parts_for(by_step * excess), self._level(track.level.plan, self.task)
             try:
-                track, path = track.split(path, parts, level, track.system.mesh)
+                track, path = track.split(path, parts, level)
                 prediction = self._solved(track, path, prediction.values)
             except Unsolvable:
                 break
@@ -110,7 +104,7 @@ class GridModel(Model):
 
     def sharpened(self, prediction: Prediction) -> Prediction:
         """A narrow peak that moves has a slope of two huge lobes, which cancel only on far finer steps."""
-        while self.lookout and self.target > _LEAST_TARGET:
+        while self.check and self.target > _LEAST_TARGET:
             target, patience = self.target, self._patience
             self.tighten(_SHARPER)
             finer = self._fresh(prediction.values)

@@ -12,7 +12,7 @@ import numpy as np
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Unknown
 from pdsl.numerics.arrays import slices
-from pdsl.solvers.base import Solver, Task
+from pdsl.solvers.base import Task
 
 Values = Mapping[str, Any]  # a number for each unknown constant, and an Expansion for each function
 
@@ -109,10 +109,6 @@ class Model(ABC):
         """Whether further starts cost little."""
         return False
 
-    def checkers(self, prediction: Prediction) -> list[Solver | None]:
-        """For each experiment, a solver that starts from the prediction's work, if the model has one."""
-        return [None]
-
     def shot(self, values: Values, near: Prediction | None = None) -> Prediction | None:
         """A step of multiple shooting: linearised about the readings or about `near`. None if the model has none."""
         return None
@@ -155,9 +151,6 @@ class Joint(Model):
 
     def is_cheap(self, prediction: Prediction) -> bool:
         return all(model.is_cheap(part) for model, part in self._with_parts(prediction))
-
-    def checkers(self, prediction: Prediction) -> list[Solver | None]:
-        return [solver for model, part in self._with_parts(prediction) for solver in model.checkers(part)]
 
     def shot(self, values: Values, near: Prediction | None = None) -> Prediction | None:
         parts = [shot for model, part in self._with_parts(near) if (shot := model.shot(values, part))]

@@ -8,7 +8,6 @@ import numpy as np
 
 from pdsl.compiler.grid.blocks import Block, Point
 from pdsl.compiler.grid.forms import Form, initial_forms
-from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.system import System
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Floats
@@ -20,13 +19,14 @@ from pdsl.solvers.inverse.readout import Readout
 from pdsl.solvers.inverse.sensors import Sensor
 from pdsl.solvers.inverse.steps import Steps
 from pdsl.solvers.inverse.sweeps import Sweep, all_at_once, linearised
-from pdsl.solvers.reference.batch_lookout import Lookout
+from pdsl.solvers.reference.batch_check import MarchCheck, RunCheck
 from pdsl.solvers.reference.level import Level
 from pdsl.solvers.reference.meshing import Errors, cell_errors
 
 _WINDOW_BYTES = 1.5e8
 _MOST_BYTES = 1.2e9
 _SEED_BYTES = 1.5e8
+_CHECKED_VALUES = 100_000  # at once, which bounds the memory of their enclosures
 _KEPT_WINDOWS = 3
 _NEWTON_STEPS = 9
 _ACCURACY = 1e-6
@@ -203,7 +203,7 @@ class Track:
         means = system.means(states)
         return self.level.allowed(system.norms(states - system.spread(means)), np.abs(means))
 
-    def tails(self, path: Floats) -> tuple[Floats, Errors]:
+    def _tails(self, path: Floats) -> tuple[Floats, Errors]:
         """What each step leaves out, and the square of what each cell does, in units of the allowed error."""
         system, allowed, nodes = self.system, self.allowed(path), self.readout.at_nodes(path)
         by_step = np.zeros(1)
@@ -215,33 +215,33 @@ class Track:
 
     def roughness(self, path: Floats) -> tuple[Floats, float]:
         """What each step leaves out, and what the whole does along its worst axis."""
-        by_step, by_cell = self.tails(path)
+        by_step, by_cell = self._tails(path)
         if not self.system.plan.grid:
             return by_step, float(by_step.max())
         squares = [np.mean(np.square(by_step * self._shares[:, 0])), *map(np.sum, by_cell.values())]
         return by_step, float(max(squares)) ** 0.5
 
-    def strides(self, lookout: Lookout, path: Floats, values: Values) -> bool:
-        """Whether the path passes a narrow peak between its nodes."""
-        point = self.steps.point(path, slice(None), _parameters(values))
+    def strides(self, check: RunCheck, path: Floats, values: Values) -> bool:
+        """Whether the path passes a narrow peak or a pole between its nodes."""
+        steps, parameters = self.steps, _parameters(values)
         if not self.march:
-            return bool(lookout.in_cells(self.system, point).any())
-        watched = lookout.on_sites(self.system, point)
-        by_stage = watched.reshape(len(watched), *self.steps.times.shape, -1).swapaxes(1, 2)
-        return bool(lookout.in_step(self.steps.method.nodes[1:], self.steps.times.T, by_stage).any())
+            return bool(check.of_states(self.system, steps.point(path, slice(None), parameters)).any())
+        start = Point(list(path[0, steps.stages :, None]), steps.edges[:1], parameters)
+        watch = MarchCheck(check, self.system, start, steps.edges[0])
+        length = max(1, _CHECKED_VALUES // path[0].size)
+        for first in range(0, len(steps), length):
+            point = steps.point(path, slice(first, first + length), parameters)
+            watch.add(point, point.time)
+        return bool(watch.flagged().any())
 
-    def split(self, path: Floats, parts: Floats, level: Level, mesh: Mesh) -> tuple["Track", Floats]:
-        """The track with each step cut into parts, at another level and on another mesh, and the path on it."""
+    def split(self, path: Floats, parts: Floats, level: Level) -> tuple["Track", Floats]:
+        """The track with each step cut into parts, at another level, and the path on it."""
         old, first = self.steps, path[0, self.steps.stages :]
         steps = Steps(subdivided(old.edges, parts), level.stages, old.depth)
         source = np.repeat(np.arange(len(old)), parts.astype(int))
         within = 2 * (steps.times - old.edges[source, None]) / old.widths[source, None] - 1
-        values, system = basis(old.method.nodes, within) @ self.readout.at_nodes(path)[source], self.system
-        if system.plan.grid:
-            system = System(system.plan, mesh)
-            first = system.transfer(first, self.system)
-            values = system.transfer(values.reshape(-1, self.system.size), self.system).reshape(*within.shape, -1)
-        return Track(level, system, steps, self.readout.sensors, self._derived), steps.path_through(first, values)
+        values = basis(old.method.nodes, within) @ self.readout.at_nodes(path)[source]
+        return Track(level, self.system, steps, self.readout.sensors, self._derived), steps.path_through(first, values)
 
 
 def _parameters(values: Values) -> dict[str, Floats]:

@@ -1,6 +1,7 @@
 """Many sets of parameters at once, in torch, on one grid and one sequence of steps."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from pdsl.language.scope import Scope
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import symbol
 from pdsl.numerics.threads import one_blas_thread
-from pdsl.solvers.base import Task
+from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.reference.batch_parameters import extremes
 from pdsl.solvers.reference.batch_passes import Batch, Passes
 from pdsl.solvers.reference.batch_plan import batch_plan, explained
@@ -37,10 +38,13 @@ def solve_batch(
         passes = Passes(statement, batch_plan(statement, members, tuple(varying)), task, compiled, tuple(varying))
         for member in members:
             passes.add_pilot(member)
-        batch = passes.checked(varying, axes)
+        batch = passes.shared(varying, axes)
+        with suppress(Stalled):  # the runs are then solved alone, as far as they can be
+            passes.audit(statement, varying, axes, batch)
+        passes.complete(varying, axes, batch)
     if failed := (batch.error_estimates > task.tol).nonzero().ravel().tolist():
         raise ConvergenceError(
-            f"{len(failed)} runs of the batch, such as number {failed[0]}, did not reach {task.tol:g}. For that one: "
+            f"{len(failed)} runs of the batch, such as number {failed[0]}, did not reach {task.tol:g}. "
             f"{passes.failure} The error's `.solution` holds all runs, with their estimates.",
             batch,
         )

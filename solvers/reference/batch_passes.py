@@ -1,30 +1,28 @@
 """Checked values for every run of a batch: by ever finer passes that they share, or else by solves of their own."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import sympy
 import torch
 
 from pdsl.compiler.breaks import all_switches
-from pdsl.compiler.features import feature_edges, narrow_terms, with_plain_powers
-from pdsl.compiler.grid.forms import lay_out
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.relays import with_ramps
 from pdsl.compiler.grid.system import System
+from pdsl.compiler.subterms import is_plain
 from pdsl.fields.base import Floats
-from pdsl.language.errors import ConvergenceError
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import partial, slots, symbol
+from pdsl.language.symbols import Convolve, Integral, slots
 from pdsl.numerics.arrays import on_host
-from pdsl.numerics.polynomials import subdivided
-from pdsl.solvers.base import Task
-from pdsl.solvers.driver import solve
-from pdsl.solvers.reference.batch_lookout import Lookout
-from pdsl.solvers.reference.batch_parameters import Tensors, each, member, run_count, some
-from pdsl.solvers.reference.batch_steps import Axes, common_steps, march_batch, settle_batch
+from pdsl.solvers.base import Stalled, Task
+from pdsl.solvers.reference.batch_audit import Axes, agrees, at_points, off_corners, solved_alone
+from pdsl.solvers.reference.batch_check import RunCheck
+from pdsl.solvers.reference.batch_parameters import Tensors, each, extremes, run_count, some
+from pdsl.solvers.reference.batch_states import natural_states
+from pdsl.solvers.reference.batch_steps import march_batch, settle_batch
 from pdsl.solvers.reference.level import Level, Outcome
 from pdsl.solvers.reference.marching import solve_marching
 from pdsl.solvers.reference.meshing import finer, first_mesh
@@ -53,38 +51,34 @@ class Passes:
         self, statement: Statement, plan: Plan, task: Task, compiled: bool | None = None, varying: Sequence[str] = ()
     ) -> None:
         self.statement, self.plan, self.compiled = statement, plan, compiled
-        self.varying, self.failure = varying or tuple(statement.unknowns), ""
-        self.lookout = Lookout(plan, self.varying)
+        self.check = RunCheck(plan, varying or tuple(statement.unknowns), task.tol)
         self.rough = any(switch.along(statement) is None for switch in all_switches(statement))
         self.level = Level(plan, task, task.tol / 3, 6, True, 3.0)
         self.meshes = [first_mesh(plan, 6, task.tol, None, None)]
         self.pilots: list[tuple[Statement, Outcome]] = []
+        self.trusted: bool | None = None  # whether the shared passes agree with audited solves, once that is known
+        self.failure = ""  # of the last run that could not be solved alone
 
     @cached_property
-    def _moving(self) -> list[str]:
-        """The parameters that move or narrow a feature of the data which the lookout does not see."""
-        statement, found = self.statement, set()
-        along = set(map(symbol, statement.domain))
-        for relation in statement.relations if self.plan.grid else ():
-            for shape, distance in narrow_terms(with_plain_powers(statement, relation.residual)):
-                # One that only rises or falls is narrowest in an extreme run, and those are pilots.
-                turns = any(partial(distance, name).has(*along) for name in along)
-                found |= {atom.name for atom in shape.free_symbols} if turns and not slots(shape) else set()
-        return [name for name in self.varying if name in found]
+    def _has_branches(self) -> bool:
+        return not self.plan.march and not System(self.plan, self.meshes[0]).linear
 
     @cached_property
     def _apart(self) -> bool:
-        """Whether each run needs its own solve: for ramps, or for peaks in places where the lookout does not look."""
-        layout = lay_out(self.plan, frozenset(self.meshes[0].even))
-        on_edges = [form for form, groups in layout.forms if any(layout.groups[number].axis for number in groups)]
-        unwatched = [inner for form, _ in layout.forms for inner in form.inner]
-        unwatched += on_edges if not self.plan.march and len(self.plan.grid) > 1 else []
-        return bool(with_ramps(self.plan, 1.0, None).ramps) or any(form.suspect and form.slots for form in unwatched)
+        """Whether each run needs its own solve: for ramps, for peaks under an integral, or to choose its state."""
+        terms = sympy.Tuple(*(relation.residual for relation in self.statement.relations)).atoms(Integral, Convolve)
+        operands = [term.args[term.func == Convolve] for term in terms if slots(term)]
+        if not all(is_plain(part, frozenset(slot.symbol for slot in slots(part))) for part in operands):
+            return True
+        if self._has_branches and (operands or any(outcome.details.get("notes") for _, outcome in self.pilots)):
+            return True
+        return bool(with_ramps(self.plan, 1.0, None).ramps)
 
     @property
     def delicate(self) -> bool:
         """Whether a run may need what the runs around it do not, so that no sample can speak for all."""
-        return bool(self.lookout or self.rough or self._moving or self._apart or self.plan.seeds)
+        risks = self.check, self.rough, self._has_branches, self._apart, self.plan.seeds
+        return any(risks)
 
     def add_pilot(self, member: Statement) -> None:
         """Solves one run adaptively, on the mesh of the one before."""
@@ -106,26 +100,29 @@ class Passes:
         tensors = each(parameters, lambda values: torch.tensor(values, device=level.task.device))
         members, outcomes = zip(*self.pilots)
         if self.plan.march:
-            return march_batch(level, system, tensors, axes, outcomes, 2**count, self.compiled, self.lookout)
-        starts = [system.transfer(state_of(outcome), System(self.plan, outcome.mesh)) for outcome in outcomes]
-        nearest = np.concatenate(starts)[_nearest(parameters, members)]
-        return settle_batch(level, system, tensors, axes, nearest, self.lookout)
+            return march_batch(level, system, tensors, axes, outcomes, 2**count, self.compiled, self.check)
+        first, nearest = self.level.system(self.meshes[0]), _nearest(parameters, members)
+        states = np.concatenate([first.transfer(state_of(own), System(self.plan, own.mesh)) for own in outcomes])
+        starts = states[nearest]
+        if self._has_branches:
+            starts = natural_states(level, first, tensors, list(zip(members, states)), nearest, self.check)
+        return settle_batch(level, system, tensors, axes, system.transfer(starts, first), self.check)
 
     def errors(self, values: Tensors, previous: Tensors, axes: Mapping[str, Floats]) -> torch.Tensor:
         """Each run's difference between two passes, in the sense of tol."""
         scales = np.min([outcome.deviations for _, outcome in self.pilots], axis=0)
-        judged = [_off_corners(self.plan.statement, name, axes) for name in values]
+        judged = [off_corners(self.plan.statement, name, axes) for name in values]
         pairs = zip(values.values(), previous.values(), judged, scales)
         errors = torch.stack([_error(now[:, kept], before[:, kept], scale) for now, before, kept, scale in pairs])
         return errors.amax(0).nan_to_num(np.inf)
 
-    def checked(self, parameters: Tensors, axes: Axes, persistent: bool = False) -> Batch:
-        """Runs that the passes do not settle are solved alone. Unless `persistent`, one `failure` ends that."""
+    def shared(self, parameters: Tensors, axes: Axes) -> Batch:
+        """By as many passes as each run needs. One that they do not settle has an estimate above tol."""
         task, total = self.level.task, run_count(parameters)
         errors = torch.full((total,), np.inf, dtype=torch.float64, device=task.device)
         shapes = {name: [len(axes[c]) for c in own] for name, own in self.statement.fields.items()}
         batch = Batch({name: errors.new_full((total, *shape), np.nan) for name, shape in shapes.items()}, errors)
-        runs, changes = np.flatnonzero(self._served(parameters)), errors.clone()
+        runs, changes = np.arange(0 if self._apart or self.trusted is False else total), errors.clone()
         for count in range(PASSES):
             if len(runs) <= (2**count if count > 1 else 0):  # a few are quicker alone than by a fine pass
                 break
@@ -137,42 +134,40 @@ class Passes:
                 batch[name][runs] = part
             hopeful = torch.stack([part.flatten(1).isfinite().all(1) for part in values.values()]).all(0)
             runs = runs[on_host((errors[runs] > task.tol) & (hopeful | (count == 0)))]
-        for run in np.flatnonzero(on_host(errors) > task.tol).tolist():
-            if not self._alone(member(self.statement, parameters, run), axes, batch, run) and not persistent:
-                break
         return batch
 
-    def _served(self, parameters: Tensors) -> np.ndarray:
-        """The runs whose features the shared grid and steps can see."""
-        if self._apart or not self._moving:
-            return np.full(run_count(parameters), not self._apart)
-        mesh, outcomes = self.meshes[0], [outcome for _, outcome in self.pilots]
-        shared = {**mesh.edges, **{c: subdivided(mesh.edges[c], [max(n // 8, 1)]) for c, n in mesh.even.items()}}
-        shared |= {self.plan.march.coordinate: common_steps(self.level, outcomes)} if self.plan.march else {}
+    def audit(self, statement: Statement, parameters: Tensors, axes: Axes, batch: Batch) -> None:
+        """Decides whether the shared passes are `trusted`, by the settled runs that are extreme or least accurate.
 
-        def sees(run: int) -> bool:
-            self.level.task.tick(f"looking at run {run + 1}")
-            own = feature_edges(member(self.statement, parameters, run))
-            cells = {c: np.searchsorted(edges, (own[c][1:] + own[c][:-1]) / 2) - 1 for c, edges in shared.items()}
-            return all((np.diff(edges)[cells[c]] <= 2.01 * np.diff(own[c])).all() for c, edges in shared.items())
+        Raises Stalled if one of those has no audited solution.
+        """
+        task, errors = self.level.task, on_host(batch.error_estimates)
+        settled = np.flatnonzero(errors <= task.tol)
+        if self.trusted is not None or not len(settled):
+            return
+        self.trusted = False
+        for run in settled[list(dict.fromkeys([*extremes(some(parameters, settled)), errors[settled].argmax()]))]:
+            values = {name: on_host(part[run]) for name, part in batch.values.items()}
+            if not agrees(solved_alone(statement, parameters, run, task), values, axes):
+                return
+        self.trusted = True
 
-        table = np.column_stack([parameters[name] for name in self._moving])
-        _, firsts, which = np.unique(table, axis=0, return_index=True, return_inverse=True)
-        return np.array([*map(sees, firsts.tolist())])[which]
-
-    def _alone(self, statement: Statement, axes: Axes, batch: Batch, run: int) -> bool:
+    def complete(self, parameters: Tensors, axes: Axes, batch: Batch, persistent: bool = False) -> None:
+        """Solves alone each run that is not settled and trusted. Unless `persistent`, one `failure` ends that."""
         task = self.level.task
-        task.tick(f"run {run + 1}, by itself")
-        try:
-            solution = solve(statement, "fd", tol=task.tol, max_seconds=max(task.deadline - time.monotonic(), 1e-3))
-        except ConvergenceError as error:
-            task.tick(f"run {run + 1}, by itself")
-            self.failure = str(error)
-            return False
-        for name, field in solution.fields.items():
-            batch[name][run] = torch.tensor(field.on_grid([axes[c] for c in field.coordinates]).copy())
-        batch.error_estimates[run] = solution.error_estimate
-        return True
+        if not self.trusted:
+            batch.error_estimates.fill_(np.inf)
+        for run in np.flatnonzero(on_host(batch.error_estimates) > task.tol).tolist():
+            try:
+                solution = solved_alone(self.statement, parameters, run, task)
+            except Stalled as failure:
+                self.failure = str(failure)
+                if persistent:
+                    continue
+                return
+            for name, field in solution.fields.items():
+                batch[name][run] = torch.tensor(at_points(field, axes).copy())
+            batch.error_estimates[run] = solution.error_estimate
 
 
 def _nearest(parameters: Tensors, members: Sequence[Statement]) -> np.ndarray:
@@ -181,12 +176,6 @@ def _nearest(parameters: Tensors, members: Sequence[Statement]) -> np.ndarray:
         if not callable(values):
             gaps += np.square(np.subtract.outer(values, [m.parameters[name] for m in members]) / (np.ptp(values) or 1))
     return gaps.argmin(axis=1)
-
-
-def _off_corners(statement: Statement, field: str, axes: Mapping[str, Floats]) -> np.ndarray:
-    """Where data disagree at a corner there may be no value to converge to, so corners count only if they are all."""
-    faces = sum(np.ix_(*(np.isin(axes[name], statement.domain[name]) * 1 for name in statement.fields[field])))
-    return np.asarray(faces <= max(1, np.min(faces)))
 
 
 def _error(values: torch.Tensor, before: torch.Tensor, typical: float) -> torch.Tensor:

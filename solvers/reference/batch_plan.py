@@ -34,4 +34,6 @@ def explained() -> Iterator[None]:
     except (Stalled, Breakdown) as stall:
         raise ConvergenceError(f"The batch reached no checked answer. {stall}") from None
     except OutOfTime:
-        raise ConvergenceError("The batch ran out of time. Allow a larger max_seconds or a looser tol.") from None
+        raise ConvergenceError(
+            "The batch ran out of time. Allow a larger max_seconds, or ask for fewer runs."
+        ) from None

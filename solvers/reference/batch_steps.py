@@ -16,19 +16,17 @@ from pdsl.compiler.grid.orders import Unsupported
 from pdsl.compiler.grid.rates import Rates
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
-from pdsl.language.symbols import slots
 from pdsl.numerics.arrays import like, on_host, sum_into
 from pdsl.numerics.explicit import RK4_REACH, rk4
 from pdsl.numerics.fusion import fused
 from pdsl.numerics.linear import factor_sparse
 from pdsl.numerics.polynomials import basis, subdivided
 from pdsl.numerics.radau import Radau, radau
-from pdsl.solvers.reference.batch_lookout import Lookout
+from pdsl.solvers.reference.batch_audit import Axes
+from pdsl.solvers.reference.batch_check import MarchCheck, RunCheck
 from pdsl.solvers.reference.batch_parameters import Tensors, each, extremes, run_count, some
 from pdsl.solvers.reference.fixed_steps import spectral_radius
 from pdsl.solvers.reference.level import Level, Outcome
-
-Axes = Mapping[str, Floats]
 
 _CHUNK_BYTES = 2e8
 _DENSE_SIZE = 250  # unknowns; larger matrices are factorised as sparse ones, on the host
@@ -37,7 +35,7 @@ _WORTH_COMPILING = 1e9  # updates of an unknown
 _ITERATIONS = 30
 
 
-def _tensor(level: Level, values: Floats) -> Tensor:
+def tensor(level: Level, values: Floats) -> Tensor:
     return torch.tensor(np.ascontiguousarray(values).copy(), dtype=torch.float64, device=level.task.device)
 
 
@@ -49,49 +47,58 @@ def march_batch(
     pilots: Sequence[Outcome],
     split: int,
     compiled: bool | None,
-    lookout: Lookout,
+    check: RunCheck,
 ) -> dict[str, Tensor]:
     """Steps as short as any pilot's, cut in `split`. Implicit ones gain stages before they are cut.
 
-    A run that fails, or that strides over a peak, is NaN.
+    A run that fails, or that the `check` flags, is NaN.
     """
     march = level.plan.march
     assert march
     order = 1 if march.end > march.start else -1
     edges, wanted = common_steps(level, pilots), axes[march.coordinate][::order]
-    tops = [slot for part in lookout.inputs for slot in slots(part) if slot.order(march.coordinate) == march.depth]
-    if not (lookout and tops) and (rates := _explicit_rates(system)):
+    if not any(check.unstated) and (rates := _explicit_rates(system)):
         longest = _stable_step(rates, system, parameters, pilots)
         if abs(march.end - march.start) / longest < _EXPLICIT_STEPS * len(edges):
             cuts = np.ceil(np.maximum(np.diff(edges) / longest, level.task.tol**-0.2)).astype(int)
             times = np.union1d(subdivided(edges, cuts * split), wanted)[::order]
             if compiled is None:
                 compiled = len(times) * run_count(parameters) * system.size > _WORTH_COMPILING
-            values = _explicit(level, rates, system, parameters, axes, times, wanted, compiled, lookout)
+            values = _explicit(level, rates, system, parameters, axes, times, wanted, compiled, check)
             return _ordered(system, values, order)
     times = subdivided(edges, np.full(len(edges) - 1, max(split // 2, 1)))[::order]
     parts = [
-        _implicit(level, system, chunk, axes, times, wanted, lookout)
-        for chunk, _ in _chunks(system, parameters, level.stages)
+        _implicit(level, system, chunk, axes, times, wanted, check)
+        for chunk, _ in chunks(system, parameters, level.stages)
     ]
     return _ordered(system, {name: torch.cat([part[name] for part in parts]) for name in parts[0]}, order)
 
 
 def settle_batch(
-    level: Level, system: System, parameters: Tensors, axes: Axes, starts: Floats, lookout: Lookout
+    level: Level, system: System, parameters: Tensors, axes: Axes, starts: Floats, check: RunCheck
 ) -> dict[str, Tensor]:
     parts = []
-    for chunk, runs in _chunks(system, parameters, 1):
-        state = _tensor(level, starts[runs])
-
-        def correct(state: Tensor, chunk: Tensors = chunk) -> Tensor:
-            point = Point([state], parameters=chunk)
-            return _factor(Jacobian(system, point), np.zeros(1))(system.residual(point))
-
-        parts.append(state := _iterate(level, system, correct, state, 0 * state))
-        if lookout:
-            state[like(lookout.in_cells(system, Point([state], parameters=chunk)), state)] = torch.nan
+    for chunk, runs in chunks(system, parameters, 1):
+        parts.append(state := newton(level, system, chunk, tensor(level, starts[runs])))
+        state[like(check.of_states(system, Point([state], parameters=chunk)), state)] = torch.nan
     return _sample(system, torch.cat(parts), axes)
+
+
+def newton(
+    level: Level,
+    system: System,
+    parameters: Tensors,
+    start: Tensor,
+    screened: Callable[[Tensor], Tensor] = lambda correction: correction,
+) -> Tensor:
+    """The steady state of each run, or NaN. Every correction passes through `screened`."""
+
+    def correct(state: Tensor) -> Tensor:
+        level.task.tick(f"Newton's method, for {len(state)} runs")
+        point = Point([state], parameters=parameters)
+        return screened(factored(Jacobian(system, point), np.zeros(1))(system.residual(point)))
+
+    return _iterate(level, system, correct, start, 0 * start)
 
 
 def common_steps(level: Level, pilots: Sequence[Outcome]) -> Floats:
@@ -143,31 +150,28 @@ def _explicit(
     times: Floats,
     wanted: Floats,
     compiled: bool,
-    lookout: Lookout,
+    check: RunCheck,
 ) -> dict[str, Tensor]:
-    clock = _tensor(level, times)[:, None]
+    clock = tensor(level, times)[:, None]
     states = system.initial(clock[0], parameters, run_count(parameters))
 
     def step(time: Tensor, length: Tensor, *states: Tensor) -> list[Tensor]:
         return rk4(lambda t, y: rates(Point(y, t, parameters)), time, states, length)
 
     advance = fused(step, clock[0].clone(), clock[1] - clock[0], *states) if compiled else step
-    kept, frames, watched = np.isin(times, wanted), [], list[Floats]()
+    kept, frames = np.isin(times, wanted), []
+    watch = MarchCheck(check, system, Point(states, clock[0], parameters), times[0]) if check else None
     for number in range(len(times)):
         if number:
             level.task.tick(f"step {number} of {len(times) - 1}, for {len(states[0])} runs")
             states = advance(clock[number - 1].clone(), clock[number] - clock[number - 1], *states)
-        if lookout:
-            watched = [*watched[-1:], lookout.on_sites(system, Point(states, clock[number], parameters))]
-            if number:
-                values = np.concatenate([watched[0], (watched[0] + watched[1]) / 2, watched[1]], 1)
-                moments = np.linspace(times[number - 1], times[number], 3)[:, None]
-                states[0][like(lookout.in_step((-1.0, 0.0, 1.0), moments, values), clock)] = torch.nan
+            if watch:
+                watch.add(Point(states, clock[number], parameters), times[number : number + 1])
         if kept[number]:
             frames.append(_sample(system, states[0], axes))
             if len(frames) == len(wanted):
                 break
-    return {name: torch.stack([frame[name] for frame in frames], 1) for name in frames[0]}
+    return _without_flagged({name: torch.stack([frame[name] for frame in frames], 1) for name in frames[0]}, watch)
 
 
 def _implicit(
@@ -177,11 +181,13 @@ def _implicit(
     axes: Axes,
     times: Floats,
     wanted: Floats,
-    lookout: Lookout,
+    check: RunCheck,
 ) -> dict[str, Tensor]:
-    first, runs = _tensor(level, times[:1]), run_count(parameters)
+    first, runs = tensor(level, times[:1]), run_count(parameters)
     method, repeated = radau(level.stages).like(first), some(parameters, np.tile(np.arange(runs), level.stages))
-    start = [state.reshape(-1) for state in system.initial(first, parameters, runs)]
+    initial = system.initial(first, parameters, runs)
+    watch = MarchCheck(check, system, Point(initial, first, parameters), times[0]) if check else None
+    start = [state.reshape(-1) for state in initial]
     direction = np.sign(times[-1] - times[0])
     owners, slope = np.searchsorted(direction * times, direction * wanted) - 1, first.new_zeros(runs * system.size)
     frames = [{name: part[:, None] for name, part in _sample(system, start[0].reshape(runs, -1), axes).items()}]
@@ -195,11 +201,9 @@ def _implicit(
         guess = first.new_tensor(method.fractions * (end - time))[:, None] * slope
         increments = _stages(level, system, method, start, Point([], clock, repeated), float(end - time), guess)
         states = method.states(start, increments, float(end - time))
-        if lookout:
+        if watch:
             stages = [state.reshape(-1, system.size) for state in states]
-            watched = lookout.on_sites(system, Point(stages, clock, repeated))
-            missing = lookout.in_step(method.nodes[1:], on_host(clock[::runs, None]), watched)
-            states[0].view(method.stages, runs, -1)[:, like(missing, clock)] = torch.nan
+            watch.add(Point(stages, clock, repeated), time + (end - time) * method.fractions)
         if (inside := wanted[owners == number]).size:
             # The stages alone give the values, since a constraint need not hold for the first state.
             weights = basis(method.nodes[1:], 2 * (inside - time) / (end - time) - 1)
@@ -207,7 +211,15 @@ def _implicit(
             sampled = _sample(system, values.reshape(runs * len(inside), -1), axes)
             frames.append({name: part.unflatten(0, (runs, len(inside))) for name, part in sampled.items()})
         start, slope = [state[-1] for state in states[:-1]], states[1][-1]
-    return {name: torch.cat([frame[name] for frame in frames], 1) for name in frames[0]}
+    return _without_flagged({name: torch.cat([frame[name] for frame in frames], 1) for name in frames[0]}, watch)
+
+
+def _without_flagged(values: dict[str, Tensor], watch: MarchCheck | None) -> dict[str, Tensor]:
+    if watch:
+        flagged = watch.flagged()
+        for part in values.values():
+            part[like(flagged, part)] = torch.nan
+    return values
 
 
 def _stages(
@@ -222,7 +234,7 @@ def _stages(
         if not solve:
             middle, values = slice(method.stages // 2 * runs, (method.stages // 2 + 1) * runs), stages.parameters or {}
             at = Point([s[middle] for s in point.states], point.time[middle], some(values, middle))
-            shifted = _factor(Jacobian(system, at), method.shifts / step)
+            shifted = factored(Jacobian(system, at), method.shifts / step)
             solve.append(method.decoupled(lambda right: shifted(right.reshape(-1, system.size)).reshape(right.shape)))
         residual = system.residual(point).reshape(method.stages, -1)
         return solve[0](residual).reshape(increments.shape)
@@ -249,7 +261,7 @@ def _iterate(level: Level, system: System, correct: Callable[[Tensor], Tensor], 
     return torch.where(unsettled[:, None], torch.nan, values)
 
 
-def _factor(jacobian: Jacobian, shifts: np.ndarray) -> Callable[[Tensor], Tensor]:
+def factored(jacobian: Jacobian, shifts: np.ndarray) -> Callable[[Tensor], Tensor]:
     """Inverts each run's matrix at each shift. Right-hand sides are (shifts * runs, unknowns)."""
     system, pattern, entries = jacobian.system, jacobian.pattern, jacobian.entries
     powers = like(shifts[:, None] ** np.arange(jacobian.depth), entries)
@@ -266,7 +278,7 @@ def _factor(jacobian: Jacobian, shifts: np.ndarray) -> Callable[[Tensor], Tensor
     return lambda right: torch.linalg.lu_solve(factors, pivots, (right * scales)[:, :, None])[:, :, 0]
 
 
-def _chunks(system: System, parameters: Tensors, stages: int) -> list[tuple[Tensors, slice]]:
+def chunks(system: System, parameters: Tensors, stages: int) -> list[tuple[Tensors, slice]]:
     size = 24.0 * system.size * min(system.size, _DENSE_SIZE) * stages
     count, runs = max(1, int(_CHUNK_BYTES / size)), run_count(parameters)
     parts = [slice(start, start + count) for start in range(0, runs, count)]
