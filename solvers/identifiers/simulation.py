@@ -161,7 +161,11 @@ def _outcomes(values: Floats) -> tuple[np.ndarray, np.ndarray]:
     if not finite.any():
         return ~finite, finite
     starting = np.abs(values[:, :2]).reshape(len(values), -1).max(1)
-    diverged = ~finite | (sizes > _DIVERGED * (np.median(starting[finite]) or np.inf))
+    # A seed that grows and then levels off has not diverged, and shows how large a run may be.
+    late = np.abs(values[:, -1 - max(values.shape[1] // _PIECES, 1) :][:, 0]).reshape(len(values), -1).max(1)
+    levelled = sizes[finite & (sizes < 2 * late)]
+    usual = max(np.median(starting[finite]), np.median(levelled) if len(levelled) else 0.0)
+    diverged = ~finite | (sizes > _DIVERGED * (usual or np.inf))
     if values.shape[1] < 2 * _PIECES:
         return diverged, np.zeros(len(values), bool)
     moved = movement(values, 1 + values.shape[1] // _PIECES)

@@ -99,7 +99,7 @@ class Simulator:
         by_copy = np.moveaxis(result.reshape(copies, -1, *result.shape[1:]), 0, -1)
         state = self.explicit.initial(parameters)
         doubtful = self.explicit.advance(parameters, state, origins, times - times[0], fields, by_copy)
-        for run in np.flatnonzero(doubtful) if self.audited else ():
+        for run in np.flatnonzero(doubtful).tolist() if self.audited else ():
             if np.isfinite(result[run]).all():
                 try:
                     solution = solved_alone(self.statement, parameters, run, self.task)

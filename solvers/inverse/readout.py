@@ -1,4 +1,4 @@
-"""From a path to its fields and its readings, and back."""
+"""From a path to its readings, and back."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,11 +9,9 @@ from pdsl.compiler.breaks import breaks
 from pdsl.compiler.grid.system import System
 from pdsl.fields.axes import Axis, CellAxis
 from pdsl.fields.base import Floats
-from pdsl.fields.grid import GridField
 from pdsl.solvers.inverse.model import Values
 from pdsl.solvers.inverse.sensors import Interpolation, Sensor
 from pdsl.solvers.inverse.steps import Steps
-from pdsl.solvers.reference.history import History
 
 
 class Readout:
@@ -75,13 +73,6 @@ class Readout:
             own = flat[:: int(np.sign(self.steps.widths[0]))] if marched else flat[-1:]
             views[name] = own[:, self.system.columns[name]].reshape(*(axis.size for axis in axes.values()), -1)
         return views
-
-    def fields(self, path: Floats) -> dict[str, GridField]:
-        assert self.march
-        history = History(self.march.start, self.steps.method.nodes)
-        for end, nodes in zip(self.steps.edges[1:].tolist(), self.at_nodes(path)):
-            history.add(end, self.system.mesh, nodes)
-        return history.fields(self.system)
 
     def __call__(self, solved: Floats, values: Values) -> Floats:
         """The readings, and after them their sensitivities if the path has any, as columns."""

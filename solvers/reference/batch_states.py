@@ -113,6 +113,6 @@ def _has_a_negative_eigenvalue(product: Callable[[Floats], Floats], start: Float
         length *= length > 1e-10  # the eigenvalues are of order one, so less is rounding
         hessenberg[:, step + 1, step] = length
         basis[:, step + 1] = vector / np.where(length > 0, length, np.inf)[:, None]
-    sound = np.isfinite(hessenberg).all((1, 2))
+    sound = np.asarray(np.isfinite(hessenberg).all((1, 2)))
     values = np.linalg.eigvals(np.where(sound[:, None, None], hessenberg[:, :-1], 0.0))
     return np.asarray(~sound | (values.real + np.abs(values.imag) < _NEGATIVE).any(1))

@@ -5,7 +5,6 @@ these alike. This needs no torch, which ODEs never load.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import reduce
 
 import numpy as np
 import sympy
@@ -86,9 +85,8 @@ class WatchedTerms:
 
 def _by_run(flags: Flags | bool, values: Sequence[Floats]) -> Flags:
     runs = max(part.shape[1] for part in values)
-    if np.ndim(flags):
-        flags = reduce(np.logical_or, np.reshape(flags, (*np.shape(flags)[:2], -1)).any(axis=2))
-    return np.broadcast_to(flags, runs).copy()
+    others = tuple(axis for axis in range(np.ndim(flags)) if axis != 1)
+    return np.broadcast_to(np.any(flags, axis=others), runs).copy()
 
 
 class _Leaves:
