@@ -41,6 +41,7 @@ _MOST_SCATTERED = 50_000
 _NETWORK_CELLS = 32  # along each coordinate: a network has few breaks, if any
 _FLOOR_SHARES = np.arange(1, 6) * 0.6180339887498949 % 1  # of an interval, at which an integrand's noise is gauged
 _VOLUME_ACCURACY = 1e-7  # of the coarse rule, at which the usual one is good to about 1e-10
+_NETWORK_ACCURACY = 1e-3  # the same for networks, on which adaptive quadrature is dear; it shows in the error
 _VANISHING = 1e-2  # of its usual size: a solved numerator is zero only to the solution's accuracy
 _VANISHING_DATA = 1e-13  # and any other to rounding
 
@@ -251,8 +252,8 @@ class Evaluator:
             return self.values(integrand, {**outer, bound.name: places}, "sum")
 
         floor = self._floor(integrand, bound.name, outer, lower, upper)
-        is_innermost = not nonlocal_terms(integrand)
-        estimate = quadrature.integrate(along, cuts, self.effort, is_innermost, cutter.is_smooth(integrand), floor)
+        is_exact = not nonlocal_terms(integrand) and not slots(integrand)
+        estimate = quadrature.integrate(along, cuts, self.effort, is_exact, cutter.is_smooth(integrand), floor)
         if estimate.unfinished.any() and self.effort.complete and (count := math.prod(_shape(points))) > 1:
             # Fewer integrals at once may each have more panels.
             return _in_chunks(lambda some: self._integral(term, some), points, count // 8)
@@ -302,7 +303,8 @@ class Evaluator:
         if not self.effort.complete:
             return total(self.effort.coarse)
         fine, coarse = total(False), total(True)
-        if np.abs(fine - coarse).max() > _VOLUME_ACCURACY * max(sizes):
+        on_grids = all(self.fields[slot.field].kind == "grid" for slot in slots(volume.integrand))
+        if np.abs(fine - coarse).max() > (_VOLUME_ACCURACY if on_grids else _NETWORK_ACCURACY) * max(sizes):
             return None
         return coarse if self.effort.coarse else fine
 

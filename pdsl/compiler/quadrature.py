@@ -32,7 +32,7 @@ _NUDGE = 1e-9  # of a panel: too little for anything that could be resolved to c
 _NOISE_MARGIN = 30  # the two highest Legendre terms of noise are seldom more than this times its size
 _FINEST_ULPS = 256  # the outermost nodes of a narrower panel would fall on its ends
 _DEEPEST = 200  # halvings towards zero, where floating point sets no limit: 60 decades
-_DEEPEST_OUTER = 40  # fewer around another integral, which must resolve whatever scales this one visits
+_DEEPEST_INEXACT = 40  # fewer for fields and further integrals, whose rounding would show
 _EXTRAPOLATE_AT = (3, 6, 12, 24, 48, 96, 192)  # halvings; an attempt fails if the panel has other features too
 _TERMS = 40  # of the series towards a singularity, which then reaches the resolution of floating point
 _TERM_NODES = 16  # these integrate any power of the distance over one halving, to rounding
@@ -106,23 +106,25 @@ def _side_by_side(*cuts: Floats) -> Floats:
     return np.concatenate([np.broadcast_to(part, (*leading, part.shape[-1])) for part in cuts], -1)
 
 
-def integrate(
-    integrand: Function, cuts: Floats, effort: Effort, innermost: bool, smooth: bool, floor: Floats
-) -> Estimate:
+def integrate(integrand: Function, cuts: Floats, effort: Effort, exact: bool, smooth: bool, floor: Floats) -> Estimate:
     """The integral from the first cut to the last. Halves the panels on which any of the integrands is rough.
 
     An integrand that is known to be `smooth` between the cuts is never extrapolated, and cannot diverge.
+    An `exact` one is a formula, which can be followed much closer to a singularity than a field or an integral can.
     `floor` is the uncertainty of its values, below which nothing is worth resolving.
     """
+    first, last = cuts[..., :1], cuts[..., -1:]
     left, right = cuts[..., :-1], cuts[..., 1:]
     ends = np.full(left.shape, _LEFT | _RIGHT)  # which ends of each panel are cuts, and so may be singular
     # An empty panel is evaluated too, so it is kept away from the cuts.
-    harmless = cuts[..., :1] + _IRRATIONAL * (cuts[..., -1:] - cuts[..., :1])
+    harmless = first + _IRRATIONAL * (last - first)
     total = error = noise = settled_size = np.zeros(())
     allowance = effort.halvings
     singular = False
-    terms = _TERMS if innermost else _TERMS // 2
-    extrapolate_at = _EXTRAPOLATE_AT if not smooth and (effort.complete or innermost) else ()
+    # Far from the origin, the nodes beside a singularity are placed too coarsely for the full accuracy.
+    attainable = np.clip(4 * _finest(first, last) / (last - first), _EXTRAPOLATED_ACCURACY, _ACCEPTABLE)
+    terms = _TERMS if exact else _TERMS // 2
+    extrapolate_at = _EXTRAPOLATE_AT if not smooth and (effort.complete or exact) else ()
     for depth in itertools.count():
         empty = right <= left
         left, right = np.where(empty, harmless, left), np.where(empty, harmless, right)
@@ -146,14 +148,14 @@ def integrate(
             end, other_end = (np.where(ends == _LEFT, *pair)[..., some] for pair in ((left, right), (right, left)))
             limits, limit_doubts = np.zeros(parts.shape), np.full(parts.shape, np.inf)
             limits[..., some], limit_doubts[..., some] = _improper(integrand, end, other_end, terms)
-            done = rough & (limit_doubts <= _EXTRAPOLATED_ACCURACY * size)
+            done = rough & (limit_doubts <= attainable * size)
             if done.any():  # they are emptied, since another row may have its panel of the same number halved
                 total = total + np.where(done, limits, 0.0).sum(-1)
                 error = error + np.where(done, limit_doubts, 0.0).sum(-1)
                 parts, doubts = np.where(done, 0.0, parts), np.where(done, 0.0, doubts)
                 left, right, ends = np.broadcast_arrays(left, np.where(done, left, right), ends)
                 rough &= ~done
-        divisible = (right - left > _finest(left, right)) & (depth < (_DEEPEST if innermost else _DEEPEST_OUTER))
+        divisible = (right - left > _finest(left, right)) & (depth < (_DEEPEST if exact else _DEEPEST_INEXACT))
         singular |= bool((rough & ~divisible).any())
         chosen = np.flatnonzero(_in_any_row(rough & divisible))
         allowance = min(allowance, int(_NODES_IN_ALL / (size.size * effort.nodes)))

@@ -13,7 +13,8 @@ from pdsl.results.section import Section
 Curve = Callable[[Floats], Floats]
 
 _PARTS = 4  # to a cut
-_REMOTE = 1e3  # widths of a pole's box, from where the curve must grow on its way there
+_NEAR = 64  # spacings of floating-point numbers, at which a curve beside a pole still has a value
+_REMOTE = 1e3  # times that, from where the curve must grow on its way there
 _GROWTH = 1.1  # by this factor, which even a logarithm manages and a removable singularity does not
 _DOUBT_GROWTH = 1000  # the most by which the doubt within a cell is taken to exceed that at its ends
 _RESOLUTION = 1e-19  # of the interval, to which a root near zero is found
@@ -64,21 +65,14 @@ def crossings(section: Section, level: float, doubt: Curve) -> Floats:
     roots = np.array(found.x, dtype=float)
     if (lost := ~found.success).any():  # it met a value that is not finite
         roots[lost] = bracketed_roots(lambda s: excess(s) * sides[changes][lost] > 0, left[lost], right[lost])
-    return roots[~_at_poles(excess, roots, leaves.narrowest, *section.extent[0])]
+    return roots[~_at_poles(excess, roots, *section.extent[0])]
 
 
-def _at_poles(excess: Curve, roots: Floats, narrowest: Boxes, lower: float, upper: float) -> Flags:
+def _at_poles(excess: Curve, roots: Floats, lower: float, upper: float) -> Flags:
     """Which changes of sign the curve makes by way of infinity: it grows towards them, from one side at least."""
-    if not len(narrowest) or not len(roots):
-        return np.zeros(len(roots), bool)
-    width = narrowest.widths.max()
-    ends = np.sort(narrowest.upper[:, 0])
-    following = ends[np.minimum(np.searchsorted(ends, roots - width), len(ends) - 1)]
-    grows = np.zeros(len(roots), bool)
-    for side in (-1, 1):
-        near, far = (np.abs(excess(np.clip(roots + side * width * reach, lower, upper))) for reach in (1, _REMOTE))
-        grows |= near > _GROWTH * far
-    return np.asarray(grows & (np.abs(following - roots) <= 2 * width))
+    steps = _NEAR * np.spacing(max(abs(lower), abs(upper))) * np.array([[-1], [1]])
+    near, far = (np.abs(excess(np.clip(roots + steps * n, lower, upper).ravel())).reshape(2, -1) for n in (1, _REMOTE))
+    return np.asarray((near > _GROWTH * far).any(axis=0) & ~(np.abs(excess(roots)) < near.min(axis=0) / 2))
 
 
 def root_errors(excess: Curve, error: Curve, roots: Floats, lower: float, upper: float) -> Floats:

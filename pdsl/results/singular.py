@@ -29,6 +29,7 @@ _SMOOTH = 0.56  # the ratio of changes is a half for a smooth function, or less
 _DIVERGENT = 0.88  # from this ratio on, a series cannot be told from one that diverges
 _SAFETY = 2.0  # on the distance from the extrapolated value
 _SUSPECT = 2e-3  # of a quantity's change over a cell: the approximations differ by more at any singularity
+_STEEP = 0.3  # of its change over half a cell: a smooth quantity makes a tenth of that so close by
 _BESIDE = 0.02  # of a cell: on a wall, a condition may make both agree at the point itself
 _ROUNDING = 1e-9  # of its size: a smaller difference is no sign of anything
 _CANDIDATES = 3  # places in an integral that are examined, worst first
@@ -92,18 +93,20 @@ class _Pair:
         return errors
 
     def _is_suspect(self, expression: Expr, place: Points, name: str) -> Flags:
-        """Where the approximations differ markedly, at the point or just beside it along this coordinate."""
+        """Where the approximations are steep along this coordinate, or differ markedly at or just beside the point."""
         breaks = breaks_along(self.statement, self.ours.fields, name)
         width = np.diff(breaks)[np.clip(breaks.searchsorted(place[name]), 1, len(breaks) - 1) - 1]
         steps = [
             np.clip(place[name] + share * width, breaks[0], breaks[-1]) for share in (0, -_BESIDE, _BESIDE, -0.5, 0.5)
         ]
         close = np.array([self._both(expression, {**place, name: step}) for step in steps[:3]])
-        change = np.maximum(
-            *(np.abs(self.ours.values(expression, {**place, name: s}) - close[0, 0]) for s in steps[3:])
-        )
+        # One side may end at another singularity, or at the point itself.
+        sides = [np.abs(self.ours.values(expression, {**place, name: step}) - close[0, 0]) for step in steps[3:]]
+        change = np.nan_to_num(np.fmin(*(np.where(side > 0, side, np.nan) for side in sides)))
         gap = np.abs(close[:, 0] - close[:, 1]).max(axis=0)
-        return np.asarray(gap > _SUSPECT * change + _ROUNDING * np.abs(close[0, 0]))
+        noise = _ROUNDING * np.abs(close[0, 0])
+        is_steep = np.ptp(close[:, 0], axis=0) > _STEEP * change + noise
+        return np.asarray(is_steep | (gap > _SUSPECT * change + noise))
 
     def _in_integral(self, term: Expr, points: Points, lower: Floats, upper: Floats) -> Floats:
         integrand, name = term.args[0], term.args[1].name
@@ -160,7 +163,13 @@ def _remainder(changes: Floats, others: Floats) -> Floats:
     later_laws = np.cumsum(is_law[:, ::-1], axis=-1)[:, ::-1] - is_law
     ends = is_law & ~np.roll(is_law, -1, axis=-1)
     counts = ends & ((later_laws == 0) | (discord > np.abs(runs[..., -1]))) & (ratio > _SMOOTH)
-    return np.where(counts, np.where(diverges, np.inf, errors), 0.0).max(axis=-1)
+    worst = np.where(counts, np.where(diverges, np.inf, errors), 0.0).max(axis=-1)
+    # A network may hold a singular function, and then its changes are still large at the very end.
+    early = np.abs(np.nan_to_num(changes[:, : _HALVINGS // 4])).max(axis=-1, keepdims=True)
+    is_endless = (np.abs(changes[:, -_RUN - 1 : -1]) > _AGREEMENT * early).all(axis=-1) & (early[:, 0] > 0)
+    is_endless &= np.abs(np.sign(changes[:, -_RUN - 1 : -1]).sum(axis=-1)) == _RUN
+    is_endless &= np.abs(changes[:, -2]) >= _DIVERGENT**_RUN * np.abs(changes[:, -_RUN - 2])
+    return np.where(is_endless, np.inf, worst)
 
 
 def _beyond(terms: Floats) -> Floats:

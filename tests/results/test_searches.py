@@ -37,6 +37,13 @@ def test_every_crossing_is_found_and_no_pole(ramp, text, level, expected):
     assert [found.value for found in ramp[text].crossings(level)] == approx(expected, abs=1e-10)
 
 
+def test_a_pole_at_the_origin_is_no_crossing(known):
+    solution = known({"x": [-1, 1]}, {"u": "x"})
+    assert solution["1/x"].crossings(0) == solution["1/u"].crossings(0) == []
+    with pytest.raises(pdsl.ProblemError, match="diverges"):
+        solution["integral(1/u, x, -1, 1)"]()
+
+
 def test_a_crossing_by_a_jump_has_the_error_of_the_jumps_place(known):
     solution = known({"t": [0, 1]}, {"u": "t"})
     assert solution["if(u > 0.3, 1, 0)"].crossing(0.5).error == approx(1e-6, rel=0.15)
