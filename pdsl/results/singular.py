@@ -160,7 +160,7 @@ def _remainder(changes: Floats, others: Floats) -> Floats:
     diverges = (ratio >= _DIVERGENT) & (discord > _AGREEMENT * np.abs(runs[..., -1]))
     errors = np.where(ratio < _DIVERGENT, _SAFETY * np.abs(runs[..., -1] * ratio / (1 - ratio) - rest), 0.0)
     # The last law counts, and so does one that ends in more discord than its own changes.
-    later_laws = np.cumsum(is_law[:, ::-1], axis=-1)[:, ::-1] - is_law
+    later_laws: Floats = np.cumsum(is_law[:, ::-1], axis=-1)[:, ::-1] - is_law
     ends = is_law & ~np.roll(is_law, -1, axis=-1)
     counts = ends & ((later_laws == 0) | (discord > np.abs(runs[..., -1]))) & (ratio > _SMOOTH)
     worst = np.where(counts, np.where(diverges, np.inf, errors), 0.0).max(axis=-1)
