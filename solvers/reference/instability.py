@@ -34,7 +34,7 @@ _MANY_STEPS = 32
 _FADED = 1e-3  # of a field's scale
 _STILL = 1e-15  # a relative change that is rounding
 _SHARED_ALIAS = 4  # times the nodes: the least wavenumber that two passes can both take for the same longer wave
-_STATE = ("growth", "most", "places", "regrowth", "longest", "unseen", "rate", "bound", "checked", "examined")
+_STATE = ("growth", "most", "places", "regrowth", "longest", "unseen", "rate", "bound", "checked", "examined", "gain")
 
 
 class Instability:
@@ -52,6 +52,7 @@ class Instability:
         self.most = self.growth  # the most that those have been
         self.places = [np.empty(0) for _ in level.plan.grid]
         self.regrowth = np.zeros(len(level.plan.fields))  # e-folds while each field has been faded
+        self.gain = 1.0  # of a ripple over the span, at the present rate
         self.examined = 0  # attempts
         self.longest = 0.0  # step so far
         self.unseen = 0.0  # e-folds while nothing has moved
@@ -91,6 +92,9 @@ class Instability:
             )
         rates = self._found.exponents.ravel() / self._per_step
         fastest = rates.real.max()
+        self.gain = (
+            float(np.exp(min(fastest * self._span, self._amplified))) if fastest * self._span > _SIGNIFICANT else 1.0
+        )
         bound = rates[np.argmax(rates.real >= (1 - _PLATEAU) * fastest)] if fastest > 0 else 0j
         at_rest = not stages.states[0].any()  # exactly zero: there is no seed, and no rounding
         resolved = _pace(bound) * abs(step) < self._reach / (3 if any(self.rate) else 1)

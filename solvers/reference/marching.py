@@ -24,7 +24,7 @@ from pdsl.solvers.reference.clock import Clock
 from pdsl.solvers.reference.guide import Guide
 from pdsl.solvers.reference.history import History
 from pdsl.solvers.reference.instability import Instability
-from pdsl.solvers.reference.inversion import Inversion
+from pdsl.solvers.reference.inversion import Inversion, Way
 from pdsl.solvers.reference.level import Level, Outcome
 from pdsl.solvers.reference.meshing import (
     Errors,
@@ -50,6 +50,7 @@ _AMPLIFIED = 200.0  # times the target: what a step's error may grow to. For a s
 _ROUNDING_SLACK = 2.0  # a step's estimate and the analysis of it differ a little
 _ROUGHLY_RIGHT = 0.01  # which is enough for a first pass, since the second takes its sensitivity from it
 _SEEDS = 1e-6  # of the usual tolerance: how finely data are resolved where no analysis tells what grows
+_ITERATED = 1e-12  # of a field's size: the least error that an iterative solver is asked for
 _STATE = ("start", "last", "last_step", "first_step", "next_step")
 
 
@@ -237,8 +238,9 @@ class _March:
             self._use(mesh)
             return step
         if self.instability:
+            gain = self._unseen_gain()
             self.instability.examine(self.system, nodes, step, self.stepper.constant, self._allowed())
-            if abs(step) > 1.2 * self.instability.longest_step:
+            if abs(step) > 1.2 * self.instability.longest_step or (gain == 1 and self._unseen_gain() > 1):
                 return step
             self.instability.accept(self.system, self.time + step, step, values, self.accuracy.scales)
             self.watch.check_growth(self.system, self.time + step, step, values, self.stepper.reactions)
@@ -267,10 +269,25 @@ class _March:
             return stages
         usual = self._allowed(stages.increments)
         strict = self.accuracy.amplified(self.system, self.start[0] + stages.increments, self.time, step, usual)
+        if iterated := (gain := self._unseen_gain()) > 1:
+            floor = _ITERATED * self.system.norms(self.start[0] + stages.increments)
+            strict = np.minimum(strict, usual / gain + floor)
         if (strict >= usual).all():
             return stages
         polished = self.stepper.take(self.clock, self.start, step, stages.increments, lambda _: strict, 1.0, False)
-        return replace(stages, increments=polished.increments) if polished else stages
+        if polished:
+            return replace(stages, increments=polished.increments)
+        return None if iterated and not self._is_rounding() else stages
+
+    def _is_rounding(self) -> bool:
+        """Whether shorter steps have not helped an iteration, so that what is left must be rounding."""
+        return self.starved >= _PATIENCE // 2
+
+    def _unseen_gain(self) -> float:
+        """What a seed may grow by that an iterative solver neglects, since it is lost among the larger corrections."""
+        if not self.instability or (self.inversion.way == Way.DIRECT and not self.system.has_nonlocal):
+            return 1.0
+        return 1 / _SEEDS if self.system.has_nonlocal else min(self.instability.gain, 1 / _SEEDS)
 
     def _share(self, nodes: Point, step: float) -> float:
         """How much of a step may be taken."""
