@@ -59,7 +59,13 @@ def features_of(statement: Statement, expression: Expr, edges: Edges) -> Feature
 
 
 def at_its_place(relation: Relation, expression: Expr) -> Expr:
-    """With numbers for the coordinates that the relation fixes."""
+    """With numbers for the coordinates that the relation fixes.
+
+    On a region's surface the terms with derivatives are left out. They hold the normal, which is no part of the data,
+    and is steep only away from the surface.
+    """
+    if relation.surface:
+        expression = expression.xreplace({slot.symbol: sympy.S.Zero for slot in slots(expression) if slot.derivative})
     return expression.xreplace({symbol(name): sympy.Float(value) for name, value in relation.fixed.items()})
 
 

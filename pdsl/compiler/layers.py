@@ -16,7 +16,7 @@ from pdsl.compiler.levelsets import smooth_pieces
 from pdsl.compiler.subterms import is_plain, subterms
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Floor, If, exp, partial, slots, symbol
+from pdsl.language.symbols import Floor, If, exp, partial, symbol
 from pdsl.numerics.polynomials import composite_gauss
 
 _THIN = 1 / 40  # of a layer's own extent: units that follow the coordinates serve for a thicker one
@@ -59,12 +59,8 @@ def data_layers(statement: Statement) -> tuple[Layer, ...]:
 
 @lru_cache(maxsize=8)
 def boxed_features(statement: Statement) -> Floats:
-    """`feature_boxes`, without the many that it takes to cover a curved layer.
-
-    A region's normal is left out too: it is steep in the middle of a hole, where no condition is taken.
-    """
-    conditions = [_without_derivatives(item) if item.surface else item for item in statement.conditions]
-    boxes = feature_boxes(replace(statement, conditions=tuple(conditions)) if statement.regions else statement)
+    """`feature_boxes`, without the many that it takes to cover a curved layer."""
+    boxes = feature_boxes(statement)
     for layer in data_layers(statement):
         middles = _values(statement, [layer.level], boxes.mean(2))[0]
         slopes = _values(statement, [partial(layer.level, symbol(name)) for name in statement.domain], boxes.mean(2))
@@ -88,11 +84,6 @@ def wall_layers(statement: Statement, thickness: float) -> tuple[Layer, ...]:
             if thickness < _THIN * extent and not any(_are_alike(statement, level, old.level) for old in found):
                 found.append(Layer(level, thickness * slope))
     return tuple(found)
-
-
-def _without_derivatives(relation: Relation) -> Relation:
-    residual = relation.residual.xreplace({s.symbol: sympy.S.Zero for s in slots(relation.residual) if s.derivative})
-    return replace(relation, residual=residual, written=residual)
 
 
 def _profiles(statement: Statement) -> dict[Expr, list[Expr]]:

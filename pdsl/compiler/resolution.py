@@ -53,12 +53,13 @@ class ResolutionCheck:
             for part in found
             if part.term not in varying and (term := _what_may_hide(part.term, shaping)) is not None
         ]
+        self.reads: list[Expr] = []  # the inputs that the watched terms depend on
         if not self._watched:
             return
         terms = [subterm.term for subterm in self._watched]
         uses = [subterm.use for subterm in self._watched]
         needed = set().union(*(_leaves_in(part, varying) for part in (*terms, *uses)))
-        leaves = [leaf for leaf in leaves if leaf in needed]
+        leaves = self.reads = [leaf for leaf in leaves if leaf in needed]
         self._parameters = [name for name in statement.parameters if any(t.has(symbol(name)) for t in terms + uses)]
         summands = [(row, part) for row, term in enumerate(terms) if term.is_Add for part in term.args]
         self._sums = np.array([row for row, _ in summands], int)

@@ -60,9 +60,9 @@ class _Operations:
     def __init__(self, statement: Statement, formula: Expr, names: Sequence[str]) -> None:
         self.statement = statement
         self.variables = [symbol(name) for name in names]
-        self.nodes: list[Expr] = []
-        self._visit(formula)
-        self.nodes.reverse()
+        visited: dict[Expr, None] = {}
+        self._visit(formula, visited)
+        self.nodes = list(reversed(visited))
         # The indicator of each jump is a node of its own, since another branch could mask it.
         self.switches = [node for node in self.nodes if isinstance(node, If)]
         self.indicators = {If(node.args[0], 1, 0): node for node in self.switches if not kink(node)}
@@ -76,11 +76,11 @@ class _Operations:
         self.is_indicator = np.array([node in self.indicators for node in self.nodes])
         self.depends = np.array([[node.has(variable) for variable in self.variables] for node in self.nodes])
 
-    def _visit(self, node: Expr) -> None:
-        if node.has(*self.variables) and node not in self.nodes:
+    def _visit(self, node: Expr, visited: dict[Expr, None]) -> None:
+        if node not in visited and node.has(*self.variables):
             for part in node.args:
-                self._visit(part)
-            self.nodes.append(node)
+                self._visit(part, visited)
+            visited[node] = None
 
     def operands(self, row: int) -> list[tuple[int, int]]:
         """The position and the row of each operand that varies."""

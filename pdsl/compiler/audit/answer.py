@@ -42,9 +42,14 @@ class Answer:
         return evaluate(self.statement, item, self.companion if companion else self.fields, points, coarse=companion)
 
     def within_tol(
-        self, inputs: Sequence[Expr], values: Sequence[Floats], least: float, share: Floats | float = 1.0
+        self,
+        inputs: Sequence[Expr],
+        values: Sequence[Floats],
+        least: float,
+        most: Mapping[Expr, Floats],
+        times: float = 1,
     ) -> list[Interval | Floats]:
-        """Each input, give or take that `share` of what `tol` allows it.
+        """Each input, give or take so many `times` what `tol` allows it, but no more than its entry in `most`.
 
         A value may be off by tol times its field's scale. A derivative may be off by tol times itself, and by `least`
         times what an error as wide as the domain would make of it.
@@ -64,6 +69,6 @@ class Answer:
                 )
             else:
                 allowed = self.scales[slot.field]
-            margin = self.tol * share * allowed + _ROUNDING * size
+            margin = np.minimum(times * self.tol * allowed, most.get(item, np.inf)) + _ROUNDING * size
             widened.append(Interval(value - margin, value + margin))
         return widened

@@ -29,11 +29,7 @@ _POINTS_AT_ONCE = 400_000
 _QUADRATURE_MARGIN = 2.0  # on an estimate of its error
 _HALVINGS = 12  # of a part, for the sake of quadrature; toward a singular point more would gain little
 _CELLS_FOR_PEAKS = 40  # times those for quadrature
-# A peak narrower than tol could be anywhere, but it cannot be missing. So tol shrinks with cells that are narrower
-# than this share of their part, or of a usual part if theirs is small. A relay keeps its allowance in a small part,
-# since it may slide along its threshold.
-_FULL_TOL_SHARE = 1 / 8
-_USUAL_PART = 1 / 64  # of the domain
+_SLIDING_SHARE = 0.1  # of a part
 _ROUNDING = 1e-12
 _WHOLE = 1 - 1e-9  # of its volume
 
@@ -52,9 +48,7 @@ class CellAudit:
         self._ranges = Ranges(answer, balances)
         self._spare_cells = spare_cells
         self._lengths = np.array([answer.statement.length(name) for name in relation.free])
-        self._full_tol_widths = _FULL_TOL_SHARE * self._parts.widths
-        if self._peaks and not _has_relay(answer.statement, relation):
-            self._full_tol_widths = np.maximum(self._full_tol_widths, _FULL_TOL_SHARE * _USUAL_PART * self._lengths)
+        self._has_relay = bool(self._peaks) and _has_relay(answer.statement, relation)
         rows = len(balances.balances)
         self._accounts = Accounts(parts, rows)
         self._limit = np.zeros(rows)  # for all that is left over, in all parts together
@@ -182,11 +176,12 @@ class CellAudit:
 
     def _measure(self, cells: Boxes) -> tuple[Sums, Flags]:
         """Also the axes along which each cell's nodes miss something."""
-        shares = np.minimum((cells.widths / self._full_tol_widths[cells.owner]).min(axis=1), 1)
+        # A relay may slide along its threshold, on whichever side tol allows. A narrow window needs smaller cells.
+        may_slide = self._has_relay & (cells.widths >= _SLIDING_SHARE * self._parts.widths[cells.owner]).all(axis=1)
         sums = Sums.zeros(len(self._limit), len(self._columns), len(cells))
         hidden = np.zeros(cells.lower.shape, bool)
         for rows, integrals in self._integrals(cells):
-            _fill(sums, rows, integrals.sums(shares[rows]))
+            _fill(sums, rows, integrals.sums(self._peaks.reads, ~may_slide[rows]))
             if isinstance(integrals, WholeCells):
                 nodes = integrals.nodes
                 self._ranges.on_nodes(nodes)
@@ -224,5 +219,5 @@ def _fill(whole: Sums | Doubts, cells: NDArray[np.intp], some: Sums | Doubts) ->
 
 
 def _has_relay(statement: Statement, relation: Relation) -> bool:
-    found = switches(statement, relation.residual, relation)
+    found = switches(statement, relation.residual)
     return any(depends_on_a_field(switch) and is_jump(statement, switch.term) for switch in found)

@@ -1,10 +1,11 @@
 """The balances of a relation, integrated over cells: whole ones with their faces, and those that a boundary cuts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+from sympy import Expr
 
 from pdsl.compiler.audit.answer import EXPLAINED, Answer
 from pdsl.compiler.audit.balances import Balance, Balances
@@ -17,6 +18,9 @@ from pdsl.numerics.bisection import Flags
 # Equations are allowed less, since in a good conductor it would be more than the whole flux through a poor one.
 _LEAST_IN_CONDITIONS = 1.0
 _LEAST_IN_EQUATIONS = 1e-3
+# A peak narrower than tol could be anywhere, but it cannot be missing. So what it depends on may be off by only this
+# share of its range over a cell, and a cell that shows the peak is a few times as wide as the peak.
+_SHARE_OF_SPAN = 0.003
 
 
 @dataclass(frozen=True)
@@ -64,8 +68,8 @@ class WholeCells:
         self._balances, self.nodes = balances, nodes
         self._volumes = nodes.cells.widths.prod(axis=1)
 
-    def sums(self, share: Floats) -> Sums:
-        """`share` scales tol in each cell."""
+    def sums(self, peaked: Sequence[Expr], strict: Flags) -> Sums:
+        """`peaked` are the inputs in which a term may have a narrow peak, to be held close in the `strict` cells."""
         nodes, balances = self.nodes, self._balances.balances
         defect = np.empty((len(balances), len(nodes.cells)))
         factors = []
@@ -81,7 +85,11 @@ class WholeCells:
                 factors.append((row, axis, factor))
         # The allowances need no accuracy, so a few of the nodes serve.
         values = [nodes.few(nodes.values(item)) for item in self._balances.inputs]
-        widths = _widths(nodes.answer, self._balances, values, nodes.per_cell(share, len(nodes.shape)))
+        spans = {
+            item: np.ptp(nodes.interior(nodes.values(item)).reshape(len(nodes.cells), -1), axis=1) for item in peaked
+        }
+        spans = {item: nodes.per_cell(np.where(strict, span, np.inf), len(nodes.shape)) for item, span in spans.items()}
+        widths = _widths(nodes.answer, self._balances, values, spans)
         allowed = np.array([nodes.average(width) for width in widths[: len(balances)]])
         flow = np.zeros((len(balances), len(nodes.names), len(nodes.cells)))
         for (row, axis, factor), width in zip(factors, widths[len(balances) :]):
@@ -143,8 +151,13 @@ class CutCells:
         self.values = [answer.values(item, self.points) for item in balances.inputs]
         self._residual = balances.pointwise(*self.values)[0] + np.zeros(len(rule.weights))
 
-    def sums(self, share: Floats) -> Sums:
-        width = _widths(self._answer, self._balances, self.values, share[self._rule.cell])[0]
+    def sums(self, peaked: Sequence[Expr], strict: Flags) -> Sums:
+        spans = {
+            item: self._spans(values, strict)
+            for item, values in zip(self._balances.inputs, self.values)
+            if item in peaked
+        }
+        width = _widths(self._answer, self._balances, self.values, spans)[0]
         flow = np.zeros((len(self._balances.balances), len(self._balances.relation.free), self._count))
         return Sums(self._integral(self._residual), self._integral(width), flow)
 
@@ -159,17 +172,25 @@ class CutCells:
         doubts.errors[:] = spread[:, None] / max(doubts.errors.shape[1], 1)
         return doubts
 
+    def _spans(self, values: Floats, strict: Flags) -> Floats:
+        """For each point, the range of the values in its cell."""
+        least, most = np.full(self._count, np.inf), np.full(self._count, -np.inf)
+        np.minimum.at(least, self._rule.cell, values)
+        np.maximum.at(most, self._rule.cell, values)
+        return np.where(strict, most - least, np.inf)[self._rule.cell]
+
     def _integral(self, values: Floats | float) -> Floats:
         sums = np.zeros((len(self._balances.balances), self._count))
         sums[0] = np.bincount(self._rule.cell, self._rule.weights * values, self._count)
         return sums
 
 
-def _widths(answer: Answer, balances: Balances, values: list[Floats], share: Floats) -> list[Floats]:
+def _widths(answer: Answer, balances: Balances, values: list[Floats], spans: Mapping[Expr, Floats]) -> list[Floats]:
     """By how much each balance's terms, and then each flux's quantity, may vary for an answer within tol."""
     least = _LEAST_IN_EQUATIONS if balances.is_equation else _LEAST_IN_CONDITIONS
+    most = {item: _SHARE_OF_SPAN * span for item, span in spans.items()}
     return [
-        bounds.width for bounds in balances.allowed.enclose(*answer.within_tol(balances.inputs, values, least, share))
+        bounds.width for bounds in balances.allowed.enclose(*answer.within_tol(balances.inputs, values, least, most))
     ]
 
 

@@ -33,7 +33,7 @@ def audit_points(answer: Answer, balances: Balances, place: Place, count: int) -
     ranges.at_points(integrals.points, integrals.values)
     if defect := ranges.defect():
         return defect
-    sums = integrals.sums(np.ones(len(weights)))
+    sums = integrals.sums((), np.zeros(len(weights), bool))
     allowed = sums.allowed[0] * (_POINTWISE_SLACK if relation.free else 1)
     excess = np.fmax(np.abs(sums.defect[0]) - allowed, 0)
     if excess.any():

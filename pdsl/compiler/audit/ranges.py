@@ -51,7 +51,7 @@ class Ranges:
         if self._found or not (self._positive or self._divisors):
             return
         values = np.broadcast_arrays(*values, *points.values())[: len(values)]
-        bounds = self._levels.enclose(*self._answer.within_tol(self._inputs, values, 1.0, _MARGIN))
+        bounds = self._levels.enclose(*self._answer.within_tol(self._inputs, values, 1.0, {}, _MARGIN))
         exact = self._levels(*values)
         for row in range(0, len(bounds), 2):
             level, in_use = bounds[row], np.broadcast_to(bounds[row + 1].lower > 0, values[0].shape)
