@@ -1,6 +1,7 @@
 """Numbers, powers and the built-in functions, with every constant tried in float64 before sympy sees it."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -52,7 +53,7 @@ def _finite(constant: Expr) -> float:
 
 def _folded(constant: Expr) -> Expr:
     """A function of numbers as a number, or beyond the range of float64 as a number times an exponential."""
-    if not _UNROUNDED.get() and 0 < abs(quick := evaluator(constant)({})) < math.inf:
+    if not _UNROUNDED.get() and sys.float_info.min < abs(quick := evaluator(constant)({})) < math.inf:
         return sympy.Float(quick)
     if not is_finite(value := precise(constant, {})):
         raise ProblemError(NOT_FINITE)
