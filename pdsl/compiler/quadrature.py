@@ -37,6 +37,7 @@ _EXTRAPOLATE_AT = (3, 6, 12, 24, 48, 96, 192)  # halvings; an attempt fails if t
 _TERMS = 40  # of the series towards a singularity, which then reaches the resolution of floating point
 _TERM_NODES = 16  # these integrate any power of the distance over one halving, to rounding
 _COINCIDENT = 1e-12  # of the interval: cuts this close differ by rounding
+_EXTRAPOLABLE_ULPS = 2**24  # a narrower panel beside a singularity has too few halvings left to extrapolate
 _IRRATIONAL = 0.3819660112501051  # a share of an interval at which nothing special happens
 _LEFT, _RIGHT = 1, 2
 
@@ -94,6 +95,7 @@ def joined(exact: Floats, others: Floats) -> Floats:
     below = np.maximum.accumulate(np.where(is_exact, cuts, -np.inf), -1)
     above = np.minimum.accumulate(np.where(is_exact, cuts, np.inf)[..., ::-1], -1)[..., ::-1]
     nearest = np.where(cuts - below <= above - cuts, below, above)
+    reach = np.maximum(reach, _EXTRAPOLABLE_ULPS * np.spacing(np.abs(nearest)))
     return np.where(np.abs(nearest - cuts) <= reach, nearest, cuts)
 
 

@@ -73,7 +73,7 @@ class SeparableAverage:
 
     def __init__(self, jacobian: Jacobian) -> None:
         self._jacobian = jacobian
-        self._fields = [_SeparableField(jacobian, name) for name in jacobian.system.plan.statement.fields]
+        self._fields = [_SeparableField(jacobian, name) for name in jacobian.system.plan.lowered.fields]
         self.spread = max(field.spread for field in self._fields)
 
     def factor(self, shifts: Array) -> Solve:

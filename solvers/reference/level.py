@@ -46,7 +46,7 @@ class Level:
     @cached_property
     def _floor(self) -> Floats:
         """A field that should be zero picks up the rounding of the others. A gauge follows from the others."""
-        statement = self.plan.statement
+        statement = self.plan.lowered
         coupled = len(statement.fields) > 1
         floors = [
             _SMALLEST + _ROUNDING * equation_scale(statement, name) if coupled else _SMALLEST

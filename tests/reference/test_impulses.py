@@ -152,3 +152,14 @@ def test_a_block_slides_on_shaken_ground():
         domain={"t": [0, 2.9]}, fields="z", tables=GROUND, equations="z'' + 0.8*sign(z') = -g''(t)", conditions=AT_REST
     )
     assert problem.solve("fd")["z"](t=2.9) == pytest.approx(0.696, rel=1e-4)
+
+
+def test_a_system_with_impulses_is_stepped():
+    problem = in_time(["z' = -z + diff(floor(t), t)", "w' = z - w"], ["z(0) = 0", "w(0) = 0"], ["z", "w"])
+    solution = problem.solve("fd")
+    assert solution["w"](t=1.5) == pytest.approx(0.5 * exp(-0.5), rel=1e-4) and solution.report.details["steps"]
+
+
+def test_drag_on_a_mass_that_is_kicked_from_rest():
+    solution = in_time(f"z'' + abs(z')*z' = diff({STEP}, t)").solve("fd")
+    assert solution["z"](t=exp(1)) == pytest.approx(1, rel=1e-4)

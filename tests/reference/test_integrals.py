@@ -46,12 +46,18 @@ def test_a_batch_varies_a_parameter_under_a_singular_integral():
     ("equation", "expected"),
     [
         ("u = 1 - integral(u(s)/sqrt(x - s), s, 0, x)", exp(pi / 2) * erfc(sqrt(pi / 2))),
+        ("integral(u(s)/sqrt(x - s), s, 0, x) = 4/3*x^1.5", 0.5),
         ("u = 1 - integral(if(s < x, s*(1 - x), x*(1 - s))*u(s), s, 0, 1)", 2 / (exp(0.5) + exp(-0.5))),
         ("u = 1 + integral(exp(-((x - s)/1e-4)^2)*u(s), s, 0, 1)/(2e-4*sqrt(pi))", 2),
     ],
 )
 def test_a_singular_kinked_or_narrow_kernel(equation, expected):
     assert solved(equation)(x=0.5) == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_fractional_derivative_takes_its_initial_value():
+    found = solved("integral(u'(s)/sqrt(x - s), s, 0, x)/sqrt(pi) = -u", ["u(0) = 1"])
+    assert found(x=1) == pytest.approx(exp(1) * erfc(1), rel=1e-4)
 
 
 def test_a_narrow_convolution_kernel_away_from_the_origin_is_found():

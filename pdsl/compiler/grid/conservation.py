@@ -23,8 +23,6 @@ def in_conservation_form(statement: Statement) -> Statement | None:
     march = initial_value_problem(statement)
     if march is None or not has_impulses(statement, march.coordinate):
         return None
-    if len(statement.fields) > 1 or len(statement.coordinates) > 2:
-        return None
     along, jumps = march.coordinate, jump_conditions(statement, march.coordinate)
     if jumps is None:
         return None
