@@ -16,6 +16,7 @@ from pdsl.solvers.reference.sensitivity import ROUNDING, local_errors, tails
 
 _GROWTH_SLACK = 10.0  # times the target, that an error may grow to: the highest terms overstate it by far more
 _NEAR_A_PEAK = 1e-3  # the relative error that is then allowed, so that a rate which vanishes with a field stops it
+_NOISE = 10.0  # times the usual rounding, which an iteration must be able to reach
 _SLIGHT = 0.1  # of the tolerance: a rough estimate that is below this is not worth sharpening
 _SPEED_SLACK = 100.0
 _PASSED_ON = 1e-28  # of the other fields: all of their rounding that reaches a field whose rate vanishes with it
@@ -71,7 +72,7 @@ class Accuracy:
         return self._level.allowed(self._reach, self.sizes) / youth**0.5
 
     def in_a_step(self, system: System, state: Floats, step: float, increments: Floats | None = None) -> Floats:
-        moved = 0 if increments is None else system.norms(increments)
+        moved = np.zeros(len(self._reach)) if increments is None else system.norms(increments)
         scales = reach = np.maximum(self._reach, moved)
         if self.inertial.any():
             # An error in a short step is an error in the velocity, which lasts.
@@ -89,6 +90,8 @@ class Accuracy:
             sizes = np.abs(state) + (0 if increments is None else np.abs(increments[-1]))
             own = _NEAR_A_PEAK * sizes + self._level.allowed(0 * sizes, self.sizes)
             allowed = np.where(state != 0, np.minimum(allowed, own), allowed)
+            if increments is not None:  # inside a peak of its capacity, a field moves by far less than its tolerance
+                allowed = np.minimum(allowed, self._level.allowed(moved, _NOISE * (sizes + self.sizes)))
         return allowed
 
     def amplified(self, system: System, stages: Floats, time: float, step: float, usual: Floats) -> Floats:
