@@ -117,8 +117,10 @@ def _divisions(node: Expr, use: Expr, opaque: list[Expr]) -> Iterator[tuple[Expr
     if not node.args or node in opaque or is_opaque(node):
         return
     factors = sympy.Mul.make_args(node)
-    if not any(_divisor(factor) is not None for factor in factors):
-        for part, own in zip(node.args, uses_of_parts(node, use)):
+    encloses = node.is_Function and not node.has(If)  # as atan(y/x) does, which stays finite
+    if not encloses and not any(_divisor(factor) is not None for factor in factors):
+        branches = slice(1 if isinstance(node, If) else 0, None)  # of a level, only the sign counts
+        for part, own in zip(node.args[branches], uses_of_parts(node, use)[branches]):
             yield from _divisions(part, own, opaque)
         return
     for subterm in subterms(node, use):

@@ -13,7 +13,7 @@ from pdsl.compiler.subterms import subterms
 from pdsl.fields.base import Floats
 from pdsl.language.calculus import dependence
 from pdsl.language.symbols import If, slots
-from pdsl.numerics.polynomials import Nodes, to_legendre
+from pdsl.numerics.polynomials import Nodes, basis, to_legendre
 
 _STRIDE = 2.0  # widths of a ramp, that a step which meets one of its ends may cover
 _ROUNDING = 1e-13  # of the most that a level has been
@@ -76,9 +76,16 @@ class Excursions:
             turns = roots.real[(roots.imag == 0) & (np.abs(roots) < 1)]
             extremes, after = legendre.legval(turns, series), np.searchsorted(self._nodes, turns)
             unseen = (extremes * levels[after - 1] < 0) & (extremes * levels[after] < 0)
-            places = (turns[unseen & (np.abs(extremes) > _ROUNDING * size)] + 1) / 2
-            share = min(share, places.min(initial=1.0))
+            if (chosen := unseen & (np.abs(extremes) > _ROUNDING * size)).any():
+                # The polynomial through a level that is not smooth may cross where the level does not.
+                real = self._level_at(point, index, turns[chosen]) * extremes[chosen] > 0
+                share = min(share, ((turns[chosen][real] + 1) / 2).min(initial=1.0))
         return float(share)
+
+    def _level_at(self, point: Point, index: int, places: Floats) -> Floats:
+        assert self._block
+        weights = basis(self._nodes, places)
+        return np.ravel(self._block.values(Point([weights @ s for s in point.states], weights @ point.time))[index])
 
 
 @lru_cache(maxsize=8)

@@ -39,6 +39,11 @@ def test_a_removable_singularity_is_crossed_in_few_steps():
     assert solution.report.details["steps"] < 10
 
 
+def test_a_quotient_inside_a_bounded_function_is_no_pole():
+    solution = solve([0, 2], ["u' = -1", "w' = atan(1/u)"], ["u(0) = 1", "w(0) = 0"], ["u", "w"])
+    assert solution["w"](t=[1, 2]) == pytest.approx([np.pi / 4 + np.log(2) / 2, 0], abs=1e-4)
+
+
 @pytest.mark.parametrize("gap", [1e-3, 1e-5])
 def test_a_brief_crossing_of_a_threshold_counts(gap):
     equations = ["u'' = -u", f"w' = if(u > 1 - {gap}, 1, 0)"]
