@@ -109,8 +109,8 @@ class Accuracy:
         if not (sensitivity := self._safeguards.sensitivity):
             return 0.0
         weights = sensitivity.weights(time, step) / (_GROWTH_SLACK * self._level.target)
-        if (rough := float(np.max(weights * tails(self._method.nodes, values[None])))) < _SLIGHT:
-            return rough
+        if np.max(weights * tails(self._method.nodes, values[None])) < _SLIGHT:
+            return 0.0
         matrices = Jacobian(system, Point([state[-1:] for state in nodes.states], nodes.time[-1:])).dense()
         return float(np.max(local_errors(self._method, matrices, values[None], np.array([step]), weights)))
 

@@ -123,6 +123,7 @@ def local_errors(method: Radau, matrices: Floats, values: Floats, steps: Floats,
     )
     passed_on = np.abs(response) @ np.abs(matrices[:, 0]) @ sizes[:, :, None]
     rounding = ROUNDING * (sizes + method.stages * passed_on[:, :, 0])
+    inside = np.maximum(inside - rounding / 2, 0)  # noise does not fall with the step, and must not hold it back
     return np.asarray(
         np.minimum(inside * discount * weights / (1 + rounding * weights), inside / (rounding + np.finfo(float).tiny))
     )
