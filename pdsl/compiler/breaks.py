@@ -9,7 +9,6 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.enclosures import kink
-from pdsl.compiler.subterms import denominator
 from pdsl.compiler.zeros import MOST_CROSSINGS, TooManyCrossings, coordinate_box, crossings, sign_over
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
@@ -70,8 +69,6 @@ def is_jump(statement: Statement, term: Expr) -> bool:
     """False only if a switching term is provably continuous on the domain, as abs, min, max and tables are."""
     if not isinstance(term, If):
         return not isinstance(term, Lookup) or term.args[1] != 0
-    if term in _vanishing_divisors(statement):
-        return True
     if kink(term):
         return False
     values = {symbol(name): sympy.Float(value) for name, value in statement.parameters.items()}
@@ -79,20 +76,6 @@ def is_jump(statement: Statement, term: Expr) -> bool:
     if sign_over(statement, level, coordinate_box(statement)) is not None:
         return False
     return not any(_agree(above, below, *solution) for solution in _solutions(level))
-
-
-@lru_cache(maxsize=8)
-def _vanishing_divisors(statement: Statement) -> frozenset[Expr]:
-    """The switches at which a denominator vanishes. That makes a jump of a kink, as in x/abs(x)."""
-    found = set()
-    for relation in statement.relations:
-        for node in relation.written.atoms(sympy.Pow):
-            divisor = denominator(node)
-            for term in divisor.atoms(If) if divisor is not None else ():
-                on_one_side = divisor.xreplace({term: term.args[1]})
-                if any(_agree(on_one_side, sympy.S.Zero, *solution) for solution in _solutions(term.args[0])):
-                    found.add(term)
-    return frozenset(found)
 
 
 def _solutions(level: Expr) -> Iterator[tuple[Expr, Expr]]:
@@ -112,6 +95,8 @@ def _agree(first: Expr, second: Expr, term: Expr, value: Expr) -> bool:
     ours, theirs = coefficients(first, value), coefficients(second, value)
     beside = coefficients(first - second, value * (1 + _ROUNDING))
     for key in {*ours, *theirs}:
+        if not all(sympy.S(side[key]).is_finite for side in (ours, theirs, beside)):
+            return False
         gap = float(ours[key] - theirs[key])
         if not abs(gap) <= _ROUNDING * abs(float(ours[key])) + abs(float(beside[key]) - gap) < np.inf:
             return False

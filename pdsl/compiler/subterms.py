@@ -53,6 +53,15 @@ def uses_of_parts(node: Expr, use: Expr) -> list[Expr]:
     return [use] * len(node.args)
 
 
+def balanced_parts(residual: Expr) -> list[Expr]:
+    """A residual's factors and branches. The whole is zero at every node, so any value between would stand out."""
+    if residual.is_Mul:
+        return [part for factor in residual.args for part in balanced_parts(factor)]
+    if isinstance(residual, If):
+        return [part for argument in residual.args for part in balanced_parts(argument)]
+    return [residual]
+
+
 def is_plain(node: Expr, varying: frozenset[Expr]) -> bool:
     """Whether it is a polynomial of low degree in what is `varying`, and so can hide nothing between nodes."""
     return _degree(node, varying) <= _PLAIN_DEGREE

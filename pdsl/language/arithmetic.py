@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -33,6 +33,16 @@ def unrounded() -> Iterator[None]:
         yield
     finally:
         _UNROUNDED.reset(token)
+
+
+def refolded(constant: Expr, lower_again: Callable[[], Expr]) -> Expr:
+    """A sum or a function of plain numbers, worked out again in many digits if float64 has lost some."""
+    if _UNROUNDED.get() or not constant.is_Number:
+        return constant
+    with unrounded():
+        exact = precise(lower_again(), {})
+    is_lost = is_finite(exact) and not math.isclose(constant, exact, rel_tol=1e-13)
+    return sympy.Float(float(exact)) if is_lost else constant
 
 
 def _float(value: float | Precise) -> Expr:
@@ -103,6 +113,28 @@ def branch(level: Expr, above: Expr, below: Expr) -> Expr:
 
 def absolute(x: Expr) -> Expr:
     return branch(x, x, -x)
+
+
+def product(factors: Sequence[Expr]) -> Expr:
+    """With x/abs(x) as the jump that it is. As a quotient it would pass for continuous, and be 0/0 at the jump."""
+    result = sympy.Mul(*factors)
+    parts = sympy.Mul.make_args(result)
+    for size, order in (part.as_base_exp() for part in parts):
+        if isinstance(size, If) and order in (1, -1) and size.args[1] == size.args[0] == -size.args[2]:
+            level = size.args[0]
+            for other in (level, *(part**-order for part in parts)):
+                rest = result / (size / other) ** order
+                cancels = all(part.is_Number or part in parts for part in sympy.Mul.make_args(rest))
+                if cancels and (multiple := _multiple(other, level)):
+                    return product([rest, multiple**-order]) * If(level, 1, -1)
+    return result
+
+
+def _multiple(expression: Expr, other: Expr) -> Expr | None:
+    """The number by which the other must be multiplied to give the expression, if there is one."""
+    ours, theirs = expression.as_coefficients_dict(), other.as_coefficients_dict()
+    ratios = [sympy.S(ours[term]) / weight for term, weight in theirs.items()] if ours.keys() == theirs.keys() else []
+    return ratios[0] if ratios and all(math.isclose(ratio, ratios[0], rel_tol=1e-15) for ratio in ratios) else None
 
 
 def maximum(first: Expr, *others: Expr) -> Expr:

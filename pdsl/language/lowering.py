@@ -9,7 +9,7 @@ from sympy import Expr, S
 
 from pdsl.language import limits
 from pdsl.language.alignment import aligned
-from pdsl.language.arithmetic import FUNCTIONS, number, power, within_limits
+from pdsl.language.arithmetic import FUNCTIONS, number, power, product, refolded, within_limits
 from pdsl.language.calculus import Vector, dependence
 from pdsl.language.errors import ProblemError
 from pdsl.language.hints import hint_for
@@ -46,7 +46,10 @@ class Lowering:
         try:
             if self._depth > 3 * limits.NESTING:
                 raise RecursionError
-            result = getattr(self, "_" + node.kind)(node)
+            lower = getattr(self, "_" + node.kind)
+            result = lower(node)
+            if node.kind in ("sum", "call") and isinstance(result, Expr):
+                result = refolded(result, lambda: lower(node))
             if isinstance(result, tuple):
                 return tuple(map(within_limits, result))
             return result if isinstance(result, Truth) else within_limits(result)
@@ -115,7 +118,7 @@ class Lowering:
         for operator, part in zip(("*", *node.words), node.parts):
             factors.append(self._quantity(part) if operator == "*" else power(self.scalar(part), S.NegativeOne))
         vectors = [factor for factor in factors if isinstance(factor, tuple)]
-        scale = sympy.Mul(*(factor for factor in factors if not isinstance(factor, tuple)))
+        scale = product([factor for factor in factors if not isinstance(factor, tuple)])
         if len(vectors) > 1:
             raise ProblemError("to multiply two vectors, write dot(a, b).")
         return _scaled(vectors[0], scale) if vectors else scale

@@ -14,6 +14,7 @@ from pdsl.language.errors import ProblemError
 RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"}
 
 
+@lru_cache(maxsize=4096)
 def symbol(name: str) -> Symbol:
     """The symbol of a coordinate, a parameter or a bound variable."""
     return Symbol(name, real=True)

@@ -7,6 +7,7 @@ import pytest
 
 import pdsl
 from pdsl.compiler import breaks
+from pdsl.compiler.audit import Answer, audit
 from pdsl.solvers import Ednn, FiniteDifferences, Pinn, driver
 
 WALL = {
@@ -134,6 +135,30 @@ def test_networks_are_audited_where_no_grid_judges_them(solver, keys, change, li
     monkeypatch.setattr(driver._Run, "_reference", lambda self: None)
     with pytest.raises(pdsl.ConvergenceError, match=rf"fails its audit.*{line}"):
         pdsl.Problem(**keys).solve(misreading(solver, keys | change), tol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("source", "flux", "line"),
+    [
+        ("exp(-((a - 0.43)^2 + (b - 0.2)^2)/1e-5)*3e4", "0", "laplace"),
+        ("0", "1e5*exp(-((a - 0.43)/1e-5)^2)", "dn"),
+        ("0", "if(0.43 < a < 0.43001, 1e5, 0)", "dn"),
+    ],
+)
+def test_a_missing_peak_is_a_defect_although_it_is_far_narrower_than_tol(source, flux, line):
+    def disc(source, flux):
+        return pdsl.Problem(
+            domain={"x": [-1, 1], "y": [-1, 1]},
+            region={"rim": "x^2 + y^2 < 1"},
+            fields=["a", "b", "u"],
+            equations=["laplace(a) = 0", "laplace(b) = 0", f"-laplace(u) = 4 + {source}"],
+            conditions=["a = x on rim", "b = y on rim", f"dn(u) + u = {flux} on rim"],
+        )
+
+    without = disc(0, 0).solve(tol=1e-2)
+    answer = Answer(disc(source, flux).statement, without.fields, without.companion, without.report.scales, 1e-2)
+    (defect,) = audit(answer).defects
+    assert line in defect.relation.origin.cite()
 
 
 def test_a_solver_that_is_sent_back_finds_the_break_that_it_was_not_told_of(monkeypatch):

@@ -50,7 +50,8 @@ class Accounts:
         index = self._parts.group_of[cells.owner]
         group = self._parts.groups[index]
         is_outer = np.stack([cells.lower == group.lower, cells.upper == group.upper]).transpose(2, 0, 1)
-        np.add.at(self._by_group.allowed, index, (doubts.inside + doubts.on_faces.sum(axis=(1, 2), where=is_outer)).T)
+        on_outer_faces = doubts.on_faces.sum(axis=(1, 2), where=is_outer)
+        np.add.at(self._by_group.allowed, index, (doubts.inside + doubts.rounding + on_outer_faces).T)
         np.add.at(self._by_group.change, index, doubts.change.T)
 
     def left_over(self) -> Floats:

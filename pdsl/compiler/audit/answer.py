@@ -17,6 +17,7 @@ Points = Mapping[str, Floats]
 # What two approximations disagree on is the error estimate's business. An error that shrinks by only a quarter from
 # one to the next is three times their difference.
 EXPLAINED = 3.0
+_LEAST_SHARE = 1e-4  # of tol, that is left to an input however it is limited
 _ROUNDING = 1e-13  # of a value: rounding in a solve and in interpolating its result
 
 
@@ -69,6 +70,7 @@ class Answer:
                 )
             else:
                 allowed = self.scales[slot.field]
-            margin = np.minimum(times * self.tol * allowed, most.get(item, np.inf)) + _ROUNDING * size
+            limit = np.maximum(most.get(item, np.inf), _LEAST_SHARE * self.tol * allowed)
+            margin = np.minimum(times * self.tol * allowed, limit) + _ROUNDING * size
             widened.append(Interval(value - margin, value + margin))
         return widened

@@ -21,6 +21,7 @@ from pdsl.compiler.audit.ranges import Ranges
 from pdsl.compiler.breaks import depends_on_a_field, is_jump, switches
 from pdsl.compiler.domain import Place
 from pdsl.compiler.resolution import ResolutionCheck
+from pdsl.compiler.subterms import balanced_parts
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation, Statement
 from pdsl.numerics.bisection import Boxes, Flags, bisect
@@ -29,7 +30,9 @@ _POINTS_AT_ONCE = 400_000
 _QUADRATURE_MARGIN = 2.0  # on an estimate of its error
 _HALVINGS = 12  # of a part, for the sake of quadrature; toward a singular point more would gain little
 _CELLS_FOR_PEAKS = 40  # times those for quadrature
-_SLIDING_SHARE = 0.1  # of a part
+_NARROW = 0.1  # of its part, or of a usual part if its own is small: a cell that may have closed in on a peak
+_USUAL_PART = 1 / 64  # of the domain
+_EVERY_THIRD = slice(None, None, 3)
 _ROUNDING = 1e-12
 _WHOLE = 1 - 1e-9  # of its volume
 
@@ -44,11 +47,14 @@ class CellAudit:
         self._answer, self._balances, self._place, self._first = answer, balances, place, first
         self._parts = first.cells
         self._columns = [answer.statement.coordinates.index(name) for name in relation.free]
-        self._peaks = ResolutionCheck(answer.statement, [relation.residual], balances.inputs)
+        self._peaks = ResolutionCheck(answer.statement, balanced_parts(relation.residual), balances.inputs)
         self._ranges = Ranges(answer, balances)
         self._spare_cells = spare_cells
         self._lengths = np.array([answer.statement.length(name) for name in relation.free])
-        self._has_relay = bool(self._peaks) and _has_relay(answer.statement, relation)
+        self._hid_peaks = np.zeros(len(self._parts), bool)
+        # A relay may slide along its threshold through a part of any size, on whichever side tol allows.
+        usual = 0.0 if self._peaks and _has_relay(answer.statement, relation) else _USUAL_PART * self._lengths
+        self._narrow_widths = _NARROW * np.maximum(self._parts.widths, usual)
         rows = len(balances.balances)
         self._accounts = Accounts(parts, rows)
         self._limit = np.zeros(rows)  # for all that is left over, in all parts together
@@ -108,7 +114,7 @@ class CellAudit:
         undecided = (excess > 0) & (excess < 2 * error)
         roughest = doubts.errors >= doubts.errors.max(axis=1, keepdims=True) / 4
         cuts = (undecided[:, None] & roughest).any(axis=0).T
-        cuts &= cells.widths > 0.5**_HALVINGS * self._parts.widths[cells.owner]
+        cuts &= bool(self._peaks) | (cells.widths > 0.5**_HALVINGS * self._parts.widths[cells.owner])
         urgency = np.nan_to_num(excess / self._limit[:, None]).max(axis=0)
         cuts &= self._affordable(cuts, urgency)[:, None]
         settled = np.asarray(~cuts.any(axis=1))
@@ -176,12 +182,11 @@ class CellAudit:
 
     def _measure(self, cells: Boxes) -> tuple[Sums, Flags]:
         """Also the axes along which each cell's nodes miss something."""
-        # A relay may slide along its threshold, on whichever side tol allows. A narrow window needs smaller cells.
-        may_slide = self._has_relay & (cells.widths >= _SLIDING_SHARE * self._parts.widths[cells.owner]).all(axis=1)
+        is_narrow = (cells.widths < self._narrow_widths[cells.owner]).any(axis=1)
         sums = Sums.zeros(len(self._limit), len(self._columns), len(cells))
         hidden = np.zeros(cells.lower.shape, bool)
         for rows, integrals in self._integrals(cells):
-            _fill(sums, rows, integrals.sums(self._peaks.reads, ~may_slide[rows]))
+            _fill(sums, rows, integrals.sums(self._peaks.reads, is_narrow[rows]))
             if isinstance(integrals, WholeCells):
                 nodes = integrals.nodes
                 self._ranges.on_nodes(nodes)
@@ -189,25 +194,31 @@ class CellAudit:
                 nodes = self._nodes(cells[rows])
                 self._ranges.at_points(integrals.points, integrals.values)
             if self._peaks:
-                hidden[rows] = self._hidden(nodes)
+                hidden[rows] = self._hidden(nodes, slice(None))
+                # Once a peak is found, it must show on every third node too, or the quadrature could still miss it.
+                if (found := self._hid_peaks[cells.owner[rows]]).any():
+                    hidden[rows] |= self._hidden(nodes, _EVERY_THIRD) & found[:, None]
+        self._hid_peaks[cells.owner[hidden.any(axis=1)]] = True
         return sums, hidden
 
     def _doubts(self, cells: Boxes) -> Doubts:
         doubts = Doubts.zeros(len(self._limit), len(self._columns), len(cells))
         for rows, integrals in self._integrals(cells):
-            _fill(doubts, rows, integrals.doubts())
+            _fill(doubts, rows, integrals.doubts(self._peaks.reads, self._hid_peaks[cells.owner[rows]]))
         # Where the companion or a face has no value, nothing is known.
         return Doubts(*(np.where(np.isnan(part), np.inf, part) for part in vars(doubts).values()))
 
-    def _hidden(self, nodes: Nodes) -> Flags:
+    def _hidden(self, nodes: Nodes, kept: slice) -> Flags:
         """A sheet crosses the lines of nodes along some axes, and is cut across those. A spot crosses none."""
-        values = [np.broadcast_to(nodes.values(item), nodes.shape) for item in self._balances.inputs]
-        positions = dict.fromkeys(range(1, len(nodes.shape)), nodes.standard)
+        chosen = np.union1d(np.arange(len(nodes.standard))[kept], len(nodes.standard) - 1)
+        index = slice(None), *np.ix_(*[chosen] * len(nodes.names))
+        values = [np.broadcast_to(nodes.values(item), nodes.shape)[index] for item in self._balances.inputs]
+        positions = dict.fromkeys(range(1, len(nodes.shape)), nodes.standard[chosen])
         flagged = np.asarray(self._peaks.hidden(values, positions).reshape(len(nodes.cells), -1).any(axis=1))
         axes = np.repeat(flagged[:, None], len(positions), axis=1)
         if flagged.any() and len(positions) > 1:
             some = [part[flagged] for part in values]
-            lines = [self._peaks.hidden(some, {axis: nodes.standard}) for axis in positions]
+            lines = [self._peaks.hidden(some, {axis: positions[axis]}) for axis in positions]
             crossed = np.stack([gaps.reshape(len(gaps), -1).sum(axis=1) for gaps in lines], axis=1)
             axes[flagged] = crossed >= crossed.max(axis=1, keepdims=True) / 4
         return axes

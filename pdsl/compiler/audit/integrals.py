@@ -20,7 +20,7 @@ _LEAST_IN_CONDITIONS = 1.0
 _LEAST_IN_EQUATIONS = 1e-3
 # A peak narrower than tol could be anywhere, but it cannot be missing. So what it depends on may be off by only this
 # share of its range over a cell, and a cell that shows the peak is a few times as wide as the peak.
-_SHARE_OF_SPAN = 0.003
+_SHARE_OF_SPAN = 0.001
 
 
 @dataclass(frozen=True)
@@ -46,16 +46,17 @@ class Doubts:
     inside: Floats  # explained by the difference from the companion within the cell,
     on_faces: Floats  # and on its lower and upper face along each axis: (balances, axes, 2, cells)
     change: Floats  # the same differences, summed with their signs
+    rounding: Floats  # of the faces' places
     errors: Floats  # of the quadrature along each axis: (balances, axes, cells)
 
     @staticmethod
     def zeros(balances: int, axes: int, cells: int) -> "Doubts":
-        shapes = [(), (axes, 2), (), (axes,)]
+        shapes = [(), (axes, 2), (), (), (axes,)]
         return Doubts(*(np.zeros((balances, *shape, cells)) for shape in shapes))
 
     @property
     def explained(self) -> Floats:
-        return self.inside + self.on_faces.sum(axis=(1, 2))
+        return self.inside + self.on_faces.sum(axis=(1, 2)) + self.rounding
 
     def of(self, cells: Flags) -> "Doubts":
         return Doubts(*(part[..., cells] for part in vars(self).values()))
@@ -73,7 +74,8 @@ class WholeCells:
         nodes, balances = self.nodes, self._balances.balances
         defect = np.empty((len(balances), len(nodes.cells)))
         factors = []
-        for row, (residual, fluxes) in enumerate(self._evaluated()):
+        inputs = [nodes.values(item) for item in self._balances.inputs]
+        for row, (residual, fluxes) in enumerate(self._evaluated(inputs)):
             defect[row] = nodes.mean(nodes.interior(residual))
             weights = nodes.line_weights
             for axis, factor, quantity, change in fluxes:
@@ -84,7 +86,7 @@ class WholeCells:
                 defect[row] += nodes.mean(on_face * (rise - smooth_rise))
                 factors.append((row, axis, factor))
         # The allowances need no accuracy, so a few of the nodes serve.
-        values = [nodes.few(nodes.values(item)) for item in self._balances.inputs]
+        values = [nodes.few(part) for part in inputs]
         spans = {
             item: np.ptp(nodes.interior(nodes.values(item)).reshape(len(nodes.cells), -1), axis=1) for item in peaked
         }
@@ -96,10 +98,14 @@ class WholeCells:
             flow[row, axis] += nodes.average(np.abs(nodes.few(factor)) * width)
         return Sums(defect * self._volumes, allowed * self._volumes, flow * self._volumes)
 
-    def doubts(self) -> Doubts:
+    def doubts(self, peaked: Sequence[Expr], strict: Flags) -> Doubts:
+        """A companion with a peak a little to one side would excuse all of it, so `strict` cells keep it in place."""
         nodes, axes = self.nodes, range(len(self.nodes.names))
         doubts = Doubts.zeros(len(self._balances.balances), len(axes), len(nodes.cells))
-        for row, (ours, theirs) in enumerate(zip(self._integrands(), self._integrands(companion=True))):
+        own = [nodes.values(item) for item in self._balances.inputs]
+        others = [nodes.values(item, companion=True) for item in self._balances.inputs]
+        others = _kept(self._balances.inputs, own, others, peaked, nodes.per_cell(strict, len(nodes.shape)))
+        for row, (ours, theirs) in enumerate(zip(self._integrands(own), self._integrands(others))):
             for (across, side), values in ours.items():
                 measure = self._volumes if across is None else self._volumes / nodes.cells.widths[:, across]
                 difference = _inner(values - theirs[across, side])
@@ -110,13 +116,13 @@ class WholeCells:
                     lines = _inner(values, but=position)
                     doubts.errors[row, axis] += measure * nodes.mean_error(lines, position)
                     if across is None:
-                        explained += measure * nodes.mean_on_slivers(lines, axis)
+                        doubts.rounding[row] += measure * nodes.mean_on_slivers(lines, axis)
         return doubts
 
-    def _integrands(self, companion: bool = False) -> Iterator[dict[tuple[int | None, int], Floats]]:
+    def _integrands(self, inputs: Sequence[Floats]) -> Iterator[dict[tuple[int | None, int], Floats]]:
         """For each balance, what is integrated over the cell, and over each face by the axis across it and its side."""
         shape = self.nodes.shape
-        for residual, fluxes in self._evaluated(companion):
+        for residual, fluxes in self._evaluated(inputs):
             rest, crossing = np.array(np.broadcast_to(residual, shape)), dict[int, Floats]()
             for axis, factor, quantity, change in fluxes:
                 rest -= factor * change
@@ -126,10 +132,10 @@ class WholeCells:
                 integrands[axis, side] = np.asarray(flux.take(-side, axis + 1))
             yield integrands
 
-    def _evaluated(self, companion: bool = False) -> Iterator[tuple[Floats, list[tuple[int, Floats, Floats, Floats]]]]:
+    def _evaluated(self, inputs: Sequence[Floats]) -> Iterator[tuple[Floats, list[tuple[int, Floats, Floats, Floats]]]]:
         """Each balance's residual and fluxes: the axis, the factor beside the upper face, the quantity, its change."""
         nodes, balances = self.nodes, self._balances.balances
-        results = self._balances.pointwise(*(nodes.values(item, companion) for item in self._balances.inputs))
+        results = self._balances.pointwise(*inputs)
         rest = iter(results[len(balances) :])
 
         def fluxes(balance: Balance) -> Iterator[tuple[int, Floats, Floats, Floats]]:
@@ -161,14 +167,16 @@ class CutCells:
         flow = np.zeros((len(self._balances.balances), len(self._balances.relation.free), self._count))
         return Sums(self._integral(self._residual), self._integral(width), flow)
 
-    def doubts(self) -> Doubts:
+    def doubts(self, peaked: Sequence[Expr], strict: Flags) -> Doubts:
         values = [self._answer.values(item, self.points, companion=True) for item in self._balances.inputs]
-        difference = np.abs(self._residual - self._balances.pointwise(*values)[0])
+        values = _kept(self._balances.inputs, self.values, values, peaked, strict[self._rule.cell])
+        difference = self._residual - self._balances.pointwise(*values)[0]
         # No Gauss rule is off by as much as a quarter of the integrand's spread about its mean.
         means = self._integral(self._residual)[0] / self._integral(1.0)[0]
         spread = self._integral(np.abs(self._residual - means[self._rule.cell])) / 4
         doubts = Doubts.zeros(len(spread), len(self._balances.relation.free), self._count)
-        doubts.inside[:] = EXPLAINED * self._integral(difference)
+        doubts.inside[:] = EXPLAINED * self._integral(np.abs(difference))
+        doubts.change[:] = EXPLAINED * self._integral(difference)
         doubts.errors[:] = spread[:, None] / max(doubts.errors.shape[1], 1)
         return doubts
 
@@ -191,6 +199,15 @@ def _widths(answer: Answer, balances: Balances, values: list[Floats], spans: Map
     most = {item: _SHARE_OF_SPAN * span for item, span in spans.items()}
     return [
         bounds.width for bounds in balances.allowed.enclose(*answer.within_tol(balances.inputs, values, least, most))
+    ]
+
+
+def _kept(
+    inputs: Sequence[Expr], own: Sequence[Floats], others: Sequence[Floats], chosen: Sequence[Expr], where: Flags
+) -> list[Floats]:
+    """The `others`, but with the `own` values of the chosen inputs in some places."""
+    return [
+        np.where(where, ours, theirs) if item in chosen else theirs for item, ours, theirs in zip(inputs, own, others)
     ]
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,7 +95,7 @@ class Nodes:
         means = np.reshape(values, (len(values) if np.ndim(values) else 1, -1)).mean(axis=1)
         return np.broadcast_to(means, len(self.cells))
 
-    def per_cell(self, values: Floats, dimensions: int) -> Floats:
+    def per_cell(self, values: NDArray[Any], dimensions: int) -> NDArray[Any]:
         return values.reshape(-1, *[1] * (dimensions - 1))
 
     def mean(self, values: Floats) -> Floats:

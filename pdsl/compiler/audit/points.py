@@ -33,11 +33,12 @@ def audit_points(answer: Answer, balances: Balances, place: Place, count: int) -
     ranges.at_points(integrals.points, integrals.values)
     if defect := ranges.defect():
         return defect
-    sums = integrals.sums((), np.zeros(len(weights), bool))
+    nowhere = np.zeros(len(weights), bool)
+    sums = integrals.sums((), nowhere)
     allowed = sums.allowed[0] * (_POINTWISE_SLACK if relation.free else 1)
     excess = np.fmax(np.abs(sums.defect[0]) - allowed, 0)
     if excess.any():
-        excess = np.fmax(excess - integrals.doubts().inside[0], 0)
+        excess = np.fmax(excess - integrals.doubts((), nowhere).inside[0], 0)
     limit = allowed.sum(where=np.isfinite(allowed))
     if not excess.sum() > limit:
         return None

@@ -11,11 +11,12 @@ from sympy import Expr
 
 from pdsl.compiler.grid.integrals import PointwiseIntegral, is_pointwise, origin_of
 from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, Sites
-from pdsl.compiler.grid.nonlinearities import Nonlinearities, balanced_parts
+from pdsl.compiler.grid.nonlinearities import Nonlinearities
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.product_integration import ProductRule, split_kernels
 from pdsl.compiler.grid.projection import Difference, Modelled, Projected, difference_fluxes, project_jumps
 from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.subterms import balanced_parts
 from pdsl.language.symbols import Floor, If, Integral, Slot, nonlocal_terms, partial, slots, symbol
 
 

@@ -59,15 +59,6 @@ def _cores(node: Expr, varying: frozenset[Expr]) -> Iterator[Expr]:
         yield node.func(*others)
 
 
-def balanced_parts(residual: Expr) -> list[Expr]:
-    """Its factors and branches. The whole is zero at every node, against which any value between would stand out."""
-    if residual.is_Mul:
-        return [part for factor in residual.args for part in balanced_parts(factor)]
-    if isinstance(residual, If):
-        return [part for argument in residual.args for part in balanced_parts(argument)]
-    return [residual]
-
-
 def _cancelled(node: Expr) -> Expr:
     """With a sum moved inside an `If` whose branch it cancels. No enclosure shows where abs(a) + a is zero."""
     if not node.has(If):
