@@ -27,6 +27,7 @@ from pdsl.solvers.reference.meshing import first_mesh
 
 _STEP_SHARE = 0.05  # of tol, for one explicit step: errors add up, and may grow, within a window
 _LOOKS, _LOST = 100, 1e-12  # frames, and a distance from rest as a share of the value
+_GROWTH_LOOKS = 4  # frames, each with an eigenvalue problem for every run
 _GLANCE, _AT_REST = 8, 1e-3  # frames, and a share of the movement over that many
 _ADAMS_ERROR = 0.008  # of a step, as a share of the ninth difference
 _LONG = 300  # frames, from which on Adams steps are tried first
@@ -47,7 +48,7 @@ class Explicit:
         self._timed = any(rate.has(inputs[0]) for rate in rates.values())
         self.stops = feature_edges(statement)[self.march.coordinate][1:-1]
         span = self.march.end - self.march.start
-        self._sizes = np.array([equation_scale(statement, slot.field) / span ** len(slot.derivative) for slot in rates])
+        self._sizes = np.array([equation_scale(plan.lowered, s.field) / span ** len(s.derivative) for s in rates])
         self._seeds = np.array([rate.xreplace({slot.symbol: sympy.S.Zero}) == 0 for slot, rate in rates.items()])
         self.tightening = 1.0  # of each step's tolerance, where errors have been seen to add up
         self._terms = WatchedTerms(statement, rates.values(), statement.unknowns)
@@ -106,6 +107,16 @@ class Explicit:
         if not self._terms:
             return None
         return _Watch(self._terms, self._watched, some(parameters, np.arange(runs)), self.task.tol)
+
+    def growth(self, parameters: Tensors, times: Floats, values: Floats, runs: np.ndarray) -> Floats:
+        """Roughly, the e-folds by which an error may grow in each of these runs of (runs, times, fields)."""
+        picks = np.unique(np.linspace(0, len(times) - 1, _GROWTH_LOOKS).astype(int))
+        size = len(self.variables)
+        state = [*np.moveaxis(values[runs[:, None], picks], -1, 0), *np.zeros(size - values.shape[-1])]
+        parts = self._linearised(times[picks][None], *state, parameters=some(parameters, runs[:, None]))
+        slopes = np.nan_to_num(np.stack([np.broadcast_to(part, state[0].shape) for part in parts[size:]], -1))
+        rates = np.linalg.eigvals(slopes.reshape(len(runs), -1, size, size)).real.max(-1)
+        return np.asarray(rates.clip(0).mean(1) * (times[-1] - times[0]))
 
     def check_digits(self, parameters: Tensors, times: Floats, values: Floats) -> None:
         """Refuses (runs, times, fields) that come within rounding of a rest which then turns unstable."""

@@ -1,9 +1,11 @@
 """The audit of runs by explicit steps, whose errors are controlled only one step at a time.
 
-The extreme runs are repeated with far shorter steps, which shows what their errors add up to, and are solved by the
-driver, which audits its answers. A long record is compared only at its start: if it is chaotic, no two solves agree.
+A few runs are repeated with shorter steps, which shows what their errors add up to. If that is too much, and shorter
+steps would cure it, all runs are made again. If they would not, the runs are chaotic. The few are also solved by the
+driver, which audits its answers. Of a long or a chaotic record it solves only the start.
 """
 
+from contextlib import suppress
 from enum import Enum, auto
 
 import numpy as np
@@ -17,6 +19,9 @@ from pdsl.solvers.reference.batch_audit import agrees, solved_alone, until
 from pdsl.solvers.reference.batch_parameters import Tensors, run_count
 
 _TIGHTER = 100.0  # which makes steps of order 8 about half as long
+_PARTED = 10.0  # times tol, at one frame: there is no need to go on
+_PATIENCE = 2.5  # times as long: by then chaos has made up for the tighter tolerance
+_GLANCE = 50  # steps between comparisons
 _MOST_STEPS = 300  # beside those that end at breaks; a record that takes more is long
 _STEPS_TO_A_STOP = 8
 _START = 0.25  # of the time that those steps cover: too short for chaos to amplify their errors to tol
@@ -32,15 +37,19 @@ class Finding(Enum):
 def audit_runs(explicit: Explicit, statement: Statement, layout: Layout, sample: Tensors, values: Floats) -> Finding:
     """`values` are the sample's (runs, times, fields). Raises Stalled if a run has no audited solution."""
     task, times = explicit.task, layout.times
-    again, reached = _repeated(explicit, layout, sample, times)
-    is_accurate = not (_distances(values, again) > task.tol / 2).any()
-    if reached is None and not is_accurate and explicit.tightening == 1:
-        explicit.tightening = _TIGHTER
-        return Finding.INACCURATE
-    if reached is not None or not is_accurate:
-        end = times[0] + _START * ((times[-1] if reached is None else reached) - times[0])
+    again, clock = _repeated(explicit, layout, sample, times, _TIGHTER, values)
+    is_accurate = _are_close(values, again, task.tol)
+    if not is_accurate and explicit.tightening == 1:
+        soon = times[times <= max(times[0] + _PATIENCE * (clock[-1] - times[0]), times[1])]
+        tight = _repeated(explicit, layout, sample, soon, _TIGHTER)[0]
+        if _are_close(tight, _repeated(explicit, layout, sample, soon, _TIGHTER**2, tight)[0], task.tol):
+            explicit.tightening = _TIGHTER
+            return Finding.INACCURATE
+    most = _MOST_STEPS + _STEPS_TO_A_STOP * len(explicit.stops)
+    if len(clock) > most or not is_accurate:
+        end = times[0] + _START * (clock[:most][-1] - times[0])
         times, statement = np.linspace(times[0], end, _FRAMES), until(statement, explicit.march.coordinate, end)
-        values = _repeated(explicit, layout, sample, times)[0]
+        values = _repeated(explicit, layout, sample, times, _TIGHTER)[0]
     for run, own in enumerate(values):
         solution = solved_alone(statement, sample, run, task)
         if not agrees(solution, dict(zip(layout.fields, own.T)), {explicit.march.coordinate: times}):
@@ -48,24 +57,34 @@ def audit_runs(explicit: Explicit, statement: Statement, layout: Layout, sample:
     return Finding.SOUND
 
 
-def _repeated(explicit: Explicit, layout: Layout, sample: Tensors, times: Floats) -> tuple[Floats, float | None]:
-    """The runs by shorter steps. If those are too many, also the time that they reached."""
-    values = np.full((run_count(sample), len(times), len(layout.fields), 1), np.nan)
-    reached: list[float] = []
+def _repeated(
+    explicit: Explicit, layout: Layout, sample: Tensors, times: Floats, tightening: float, others: Floats | None = None
+) -> tuple[Floats, list[float]]:
+    """The runs by shorter steps, and the time before each step. They are NaN once they have parted from `others`."""
+    values = np.full((run_count(sample), len(times), len(layout.fields)), np.nan)
+    clock: list[float] = []
 
     def count(time: float) -> None:
-        reached.append(time)
-        if len(reached) > _MOST_STEPS + _STEPS_TO_A_STOP * len(explicit.stops):
-            raise TooStiff
+        clock.append(time)
+        if others is None or len(clock) % _GLANCE:
+            return
+        if (np.abs(values - others) > _PARTED * explicit.task.tol * _scales(others)).any():
+            raise _Parted
 
-    try:
-        explicit.repeat(sample, times, layout.fields, values, _TIGHTER, count)
-    except TooStiff:
-        return values[..., 0], reached[-1]
-    return values[..., 0], None
+    with suppress(TooStiff, _Parted):
+        explicit.repeat(sample, times, layout.fields, values[..., None], tightening, count)
+    return values, clock
 
 
-def _distances(values: Floats, others: Floats) -> Floats:
-    """In the sense of tol, as (runs, fields). Less than rounding is no distance, and NaN is an infinite one."""
-    scales = np.maximum(values.std(axis=1), 1e-10 * np.abs(values).max(axis=1)) + np.finfo(float).tiny
-    return np.asarray(np.nan_to_num(np.sqrt(np.mean(np.square(values - others), axis=1)) / scales, nan=np.inf))
+class _Parted(Exception):
+    """Two versions of a run differ already."""
+
+
+def _scales(values: Floats) -> Floats:
+    """What tol is relative to, for each run and field. Less than rounding is no deviation."""
+    floor = 1e-10 * np.abs(values).max(axis=1, keepdims=True) + np.finfo(float).tiny
+    return np.asarray(np.maximum(values.std(axis=1, keepdims=True), floor))
+
+
+def _are_close(values: Floats, others: Floats, tol: float) -> bool:
+    return bool((np.mean(np.square((values - others) / _scales(values)), axis=1) <= (tol / 2) ** 2).all())

@@ -37,7 +37,8 @@ class OnGrid:
         if not self.passes.pilots:
             raise failures[0]
         # Beside runs that blow up there are some that nearly do, so all are checked.
-        self.thorough = bool(failures) or passes.delicate
+        self.some_blow_up = bool(failures)
+        self.thorough = self.some_blow_up or passes.delicate
         self.count, self.frames = 0, len(layout.times)
         sample, batch = some(parameters, list(dict.fromkeys(pilots + others))), None
         if not passes.delicate or self.frames > 2 * _WINDOW:
@@ -92,26 +93,32 @@ class OnGrid:
 
     def fill(self, parameters: Tensors, result: Floats) -> None:
         layout, axes = self.layout, self._axes(result.shape[1])
-        one_by_one = not self.passes.trusted or (self.passes.delicate and self.frames == len(layout.times))
-        if one_by_one:
-            batch = self.passes.shared(parameters, axes)
-            self.passes.audit(self.passes.statement, parameters, axes, batch)
-            self.passes.complete(parameters, axes, batch, persistent=True)
-            values, errors = batch.values, on_host(batch.error_estimates)
-        else:
-            values, errors = self.passes.values(self.count, parameters, axes), np.zeros(len(result))
+        batch = self._batch(parameters, result.shape[1])
         order = [*filter(None, [layout.time]), *layout.grid]
         for index, name in enumerate(layout.fields):
             own = self.passes.statement.fields[name]
-            part = on_host(values[name]).transpose(0, *(1 + own.index(c) for c in order if c in own))
+            part = on_host(batch[name]).transpose(0, *(1 + own.index(c) for c in order if c in own))
             part = part.reshape(len(part), *[1] * (not layout.time), *(len(axes[c]) if c in own else 1 for c in order))
             if layout.sensors:
                 picks = (np.searchsorted(axes[c], points) * (c in own) for c, points in layout.sensors.items())
                 part = part[:, :, *picks]
             result[..., index] = part
-        if self.thorough and not one_by_one:
-            known: dict[int, Tensors] = {self.count: values} if self.frames >= result.shape[1] else {}
-            errors = on_host(
-                self._pass(self.count, parameters, min(self.frames, result.shape[1]), known).error_estimates
-            )
-        result[errors > self.passes.level.task.tol] = np.nan
+        result[on_host(batch.error_estimates) > self.passes.level.task.tol] = np.nan
+
+    def _batch(self, parameters: Tensors, frames: int) -> Batch:
+        """A run that is taken on the word of the sample has an estimate of zero."""
+        passes, axes, is_chaotic = self.passes, self._axes(frames), self.frames < len(self.layout.times)
+        if not passes.trusted or (passes.delicate and not is_chaotic):
+            batch = passes.shared(parameters, axes)
+            passes.audit(passes.statement, parameters, axes, batch)
+            passes.complete(parameters, axes, batch, persistent=True)
+            return batch
+        values = passes.values(self.count, parameters, axes)
+        errors = passes.errors(values, values, axes)  # infinite for a run that failed
+        if self.thorough:
+            known: dict[int, Tensors] = {self.count: values} if self.frames >= frames else {}
+            errors += self._pass(self.count, parameters, min(self.frames, frames), known).error_estimates
+        batch = Batch(values, errors)
+        if not (is_chaotic or self.some_blow_up):
+            passes.complete(parameters, axes, batch, persistent=True)
+        return batch

@@ -25,6 +25,8 @@ from pdsl.solvers.reference.batch_plan import batch_plan
 if TYPE_CHECKING:
     from pdsl.solvers.identifiers.on_grid import OnGrid  # it loads torch
 
+_MORE_GROWTH = 2.0  # e-folds: the extreme runs cannot speak for one whose errors grow by this much more
+
 
 class Simulator:
     """Call its methods within `explained`. Runs to be given out are `audited`; the trials of a search are not."""
@@ -75,14 +77,16 @@ class Simulator:
         self._on_grid.fill(parameters, result)
 
     def stands_by(self, parameters: Tensors, values: Floats, runs: np.ndarray) -> bool:
-        """Audits those of the runs that are extreme. If they fail, all must be made again, which is then done better.
+        """Audits those of the runs that are extreme or least stable. If they fail, all must be made again.
 
         Runs on a grid have had their audit before they were made.
         """
         if not self._steps_explicitly:
             return True
         assert self.explicit
-        runs = runs[extremes(some(parameters, runs))]
+        growth = self.explicit.growth(parameters, self.layout.times, values, runs)
+        chosen = extremes(some(parameters, runs))
+        runs = runs[chosen + [int(growth.argmax())] * bool(growth.max() > growth[chosen].max() + _MORE_GROWTH)]
         finding = audit_runs(self.explicit, self.statement, self.layout, some(parameters, runs), values[runs])
         self._steps_explicitly = finding != Finding.WRONG
         return finding == Finding.SOUND

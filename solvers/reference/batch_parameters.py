@@ -38,6 +38,15 @@ def member(statement: Statement, parameters: Tensors, run: int) -> Statement:
 
 def extremes(parameters: Tensors) -> list[int]:
     """The runs with the least and the greatest of each parameter, and of each function's constant term."""
-    levels = each(parameters, lambda values: values.reshape(len(values), -1)[:, 0]).values()
-    columns = [level.coefficients if callable(level) else level for level in levels]
-    return list(dict.fromkeys(int(pick(column)) for column in columns for pick in (np.argmin, np.argmax)))
+    return list(dict.fromkeys(int(pick(column)) for column in _levels(parameters) for pick in (np.argmin, np.argmax)))
+
+
+def central(parameters: Tensors) -> int:
+    """The run that is nearest to the middle of all their ranges."""
+    shares = [(column - column.min()) / (np.ptp(column) or 1.0) for column in _levels(parameters)]
+    return int(np.argmin(np.square(np.subtract(shares, 0.5)).sum(axis=0)))
+
+
+def _levels(parameters: Tensors) -> list[np.ndarray]:
+    firsts = each(parameters, lambda values: values.reshape(len(values), -1)[:, 0]).values()
+    return [first.coefficients if callable(first) else first for first in firsts]

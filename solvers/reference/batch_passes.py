@@ -20,7 +20,7 @@ from pdsl.numerics.arrays import on_host
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.reference.batch_audit import Axes, agrees, at_points, off_corners, solved_alone
 from pdsl.solvers.reference.batch_check import RunCheck
-from pdsl.solvers.reference.batch_parameters import Tensors, each, extremes, run_count, some
+from pdsl.solvers.reference.batch_parameters import Tensors, central, each, extremes, run_count, some
 from pdsl.solvers.reference.batch_states import natural_states
 from pdsl.solvers.reference.batch_steps import march_batch, settle_batch
 from pdsl.solvers.reference.level import Level, Outcome
@@ -60,8 +60,12 @@ class Passes:
         self.failure = ""  # of the last run that could not be solved alone
 
     @cached_property
+    def _is_linear(self) -> bool:
+        return System(self.plan, self.meshes[0]).linear
+
+    @property
     def _has_branches(self) -> bool:
-        return not self.plan.march and not System(self.plan, self.meshes[0]).linear
+        return not (self.plan.march or self._is_linear)
 
     @cached_property
     def _apart(self) -> bool:
@@ -139,14 +143,16 @@ class Passes:
     def audit(self, statement: Statement, parameters: Tensors, axes: Axes, batch: Batch) -> None:
         """Decides whether the shared passes are `trusted`, by the settled runs that are extreme or least accurate.
 
-        Raises Stalled if one of those has no audited solution.
+        If the problem is nonlinear, the central one counts too. Raises Stalled if one has no audited solution.
         """
         task, errors = self.level.task, on_host(batch.error_estimates)
         settled = np.flatnonzero(errors <= task.tol)
         if self.trusted is not None or not len(settled):
             return
         self.trusted = False
-        for run in settled[list(dict.fromkeys([*extremes(some(parameters, settled)), errors[settled].argmax()]))]:
+        own = some(parameters, settled)
+        chosen = [*extremes(own), int(errors[settled].argmax()), *([] if self._is_linear else [central(own)])]
+        for run in settled[list(dict.fromkeys(chosen))]:
             values = {name: on_host(part[run]) for name, part in batch.values.items()}
             if not agrees(solved_alone(statement, parameters, run, task), values, axes):
                 return

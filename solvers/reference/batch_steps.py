@@ -24,6 +24,7 @@ from pdsl.numerics.polynomials import basis, subdivided
 from pdsl.numerics.radau import Radau, radau
 from pdsl.solvers.reference.batch_audit import Axes
 from pdsl.solvers.reference.batch_check import MarchCheck, RunCheck
+from pdsl.solvers.reference.batch_growth import LostGrowth, radau_gain, rk4_gain
 from pdsl.solvers.reference.batch_parameters import Tensors, each, extremes, run_count, some
 from pdsl.solvers.reference.fixed_steps import spectral_radius
 from pdsl.solvers.reference.level import Level, Outcome
@@ -33,6 +34,7 @@ _DENSE_SIZE = 250  # unknowns; larger matrices are factorised as sparse ones, on
 _EXPLICIT_STEPS = 60  # that cost as much as one implicit step
 _WORTH_COMPILING = 1e9  # updates of an unknown
 _ITERATIONS = 30
+_LINEARISATIONS = 16  # in a march by explicit steps, each of which costs far less than one
 
 
 def tensor(level: Level, values: Floats) -> Tensor:
@@ -51,7 +53,7 @@ def march_batch(
 ) -> dict[str, Tensor]:
     """Steps as short as any pilot's, cut in `split`. Implicit ones gain stages before they are cut.
 
-    A run that fails, or that the `check` flags, is NaN.
+    A run is NaN if it fails, if the `check` flags it, or if the steps damp what should grow in it.
     """
     march = level.plan.march
     assert march
@@ -161,7 +163,12 @@ def _explicit(
     advance = fused(step, clock[0].clone(), clock[1] - clock[0], *states) if compiled else step
     kept, frames = np.isin(times, wanted), []
     watch = MarchCheck(check, system, Point(states, clock[0], parameters), times[0]) if check else None
+    lost, spacing = LostGrowth(len(states[0]), rk4_gain), ceil(len(times) / _LINEARISATIONS)
     for number in range(len(times)):
+        if number % spacing == 1 % spacing and number:
+            point = Point(states, clock[number - 1], parameters)
+            jacobian = Jacobian(system, point._replace(states=[*states, rates(point)[-1]]))
+            lost.add(jacobian, float(np.diff(times[number - 1 : number + spacing]).mean()), spacing)
         if number:
             level.task.tick(f"step {number} of {len(times) - 1}, for {len(states[0])} runs")
             states = advance(clock[number - 1].clone(), clock[number] - clock[number - 1], *states)
@@ -171,7 +178,9 @@ def _explicit(
             frames.append(_sample(system, states[0], axes))
             if len(frames) == len(wanted):
                 break
-    return _without_flagged({name: torch.stack([frame[name] for frame in frames], 1) for name in frames[0]}, watch)
+    return _without_flagged(
+        {name: torch.stack([frame[name] for frame in frames], 1) for name in frames[0]}, lost, watch
+    )
 
 
 def _implicit(
@@ -187,7 +196,7 @@ def _implicit(
     method, repeated = radau(level.stages).like(first), some(parameters, np.tile(np.arange(runs), level.stages))
     initial = system.initial(first, parameters, runs)
     watch = MarchCheck(check, system, Point(initial, first, parameters), times[0]) if check else None
-    start = [state.reshape(-1) for state in initial]
+    start, lost = [state.reshape(-1) for state in initial], LostGrowth(runs, radau_gain(method.stages))
     direction = np.sign(times[-1] - times[0])
     owners, slope = np.searchsorted(direction * times, direction * wanted) - 1, first.new_zeros(runs * system.size)
     frames = [{name: part[:, None] for name, part in _sample(system, start[0].reshape(runs, -1), axes).items()}]
@@ -199,7 +208,7 @@ def _implicit(
         level.task.tick(f"step {number + 1} of {len(times) - 1}, for {runs} runs")
         clock = first.new_tensor(time + (end - time) * np.minimum(method.fractions, 1 - 1e-12)).repeat_interleave(runs)
         guess = first.new_tensor(method.fractions * (end - time))[:, None] * slope
-        increments = _stages(level, system, method, start, Point([], clock, repeated), float(end - time), guess)
+        increments = _stages(level, system, method, start, Point([], clock, repeated), float(end - time), guess, lost)
         states = method.states(start, increments, float(end - time))
         if watch:
             stages = [state.reshape(-1, system.size) for state in states]
@@ -211,19 +220,25 @@ def _implicit(
             sampled = _sample(system, values.reshape(runs * len(inside), -1), axes)
             frames.append({name: part.unflatten(0, (runs, len(inside))) for name, part in sampled.items()})
         start, slope = [state[-1] for state in states[:-1]], states[1][-1]
-    return _without_flagged({name: torch.cat([frame[name] for frame in frames], 1) for name in frames[0]}, watch)
+    return _without_flagged({name: torch.cat([frame[name] for frame in frames], 1) for name in frames[0]}, lost, watch)
 
 
-def _without_flagged(values: dict[str, Tensor], watch: MarchCheck | None) -> dict[str, Tensor]:
-    if watch:
-        flagged = watch.flagged()
-        for part in values.values():
-            part[like(flagged, part)] = torch.nan
+def _without_flagged(values: dict[str, Tensor], lost: LostGrowth, watch: MarchCheck | None) -> dict[str, Tensor]:
+    flagged = lost.flagged() | (watch.flagged() if watch else False)
+    for part in values.values():
+        part[like(flagged, part)] = torch.nan
     return values
 
 
 def _stages(
-    level: Level, system: System, method: Radau, start: Sequence[Tensor], stages: Point, step: float, guess: Tensor
+    level: Level,
+    system: System,
+    method: Radau,
+    start: Sequence[Tensor],
+    stages: Point,
+    step: float,
+    guess: Tensor,
+    lost: LostGrowth,
 ) -> Tensor:
     runs = len(start[0]) // system.size
     solve: list[Callable[[Tensor], Tensor]] = []
@@ -234,7 +249,8 @@ def _stages(
         if not solve:
             middle, values = slice(method.stages // 2 * runs, (method.stages // 2 + 1) * runs), stages.parameters or {}
             at = Point([s[middle] for s in point.states], point.time[middle], some(values, middle))
-            shifted = factored(Jacobian(system, at), method.shifts / step)
+            lost.add(jacobian := Jacobian(system, at), step)
+            shifted = factored(jacobian, method.shifts / step)
             solve.append(method.decoupled(lambda right: shifted(right.reshape(-1, system.size)).reshape(right.shape)))
         residual = system.residual(point).reshape(method.stages, -1)
         return solve[0](residual).reshape(increments.shape)

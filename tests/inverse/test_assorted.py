@@ -58,11 +58,10 @@ def test_a_network_gives_the_grid_s_error_where_the_unknown_shapes_a_corner():
     assert network.stderr == pytest.approx(grid.stderr, rel=0.02)
 
 
-def test_the_check_on_the_fit_s_own_grid_holds_its_estimate():
+def test_the_solution_at_the_best_fit_holds_its_estimate():
     solution = Problem.load("conductivity").solve()
     x, t = np.random.default_rng(0).random((2, 20_000))
     true = slab_series(solution.parameters["k"].value, x, t)
-    assert "cells" not in solution.report.details
     assert np.sqrt(np.mean(np.square(solution["T"](x=x, t=t) - true))) / true.std() < solution.error_estimate < 1e-4
 
 

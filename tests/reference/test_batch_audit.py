@@ -11,6 +11,7 @@ from pdsl import ConvergenceError, Problem, ProblemError
 from pdsl.compiler.grid import plan
 from pdsl.language.symbols import If, symbol
 from pdsl.solvers.identifiers import explicit
+from pdsl.solvers.inverse.readout import Readout
 
 LINE = {"x": [0, 1]}
 
@@ -150,3 +151,51 @@ def test_a_removable_singularity_holds_no_run_up():
     data = simulated([1, 2], 40, settings, equations=equations, **keys)
     assert abs(data.u - data.k * data.t**2 / 2 + data.t).max() < 1e-5
     assert sum("by itself" in activity for activity in activities) == 2  # the extreme runs, for the audit
+
+
+# u - t starts at 1e-9. In the middle runs it grows as it oscillates, and in the extreme ones it dies out.
+FLUTTER = {
+    "domain": {"t": [0, 1]},
+    "equations": "u'' = (170*k*(1 - k) - 10)*(u' - 1) - 1e6*(u - t)",
+    "conditions": ["u(0) = 1e-9", "u'(0) = 1"],
+}
+
+
+def flutter(k, t):
+    rate = (170 * k * (1 - k) - 10) / 2
+    speed = np.sqrt(1e6 - rate**2)
+    return t + 1e-9 * np.exp(rate * t) * (np.cos(speed * t) - rate / speed * np.sin(speed * t))
+
+
+def test_a_ripple_that_grows_only_in_the_middle_runs():
+    k, t = np.array([0.02, 0.1, 0.5, 0.98]), np.linspace(0, 1, 5)
+    assert batch(k, {"t": t}, **FLUTTER) == pytest.approx(flutter(k[:, None], t), abs=3e-5)
+    data = simulated([0, 1], 30, **FLUTTER)
+    assert ((data.u - flutter(data.k, data.t)) ** 2).mean("t").max() ** 0.5 < 3e-5
+
+
+def test_a_seed_that_grows_and_levels_off_has_not_diverged():
+    data = simulated([40, 50], domain={"t": [0, 1]}, equations="u' = k*u*(1 - u)", conditions="u(0) = 1e-15")
+    assert data.sizes["run"] == 5 and abs(data.u - 1 / (1 + 1e15 * np.exp(-data.k * data.t))).max() < 1e-4
+
+
+def test_the_impulses_of_a_table_reach_every_run(tmp_path):
+    (tmp_path / "ground.csv").write_text("t,ground\n0,0\n1,0\n3,2\n")
+    keys = {"domain": {"t": [0, 3]}, "tables": {"ground": str(tmp_path / "ground.csv")}}
+    keys |= {"equations": "u'' + k^2*u = -diff(ground(t), t, 2)", "conditions": ["u(0) = 0", "u'(0) = 0"]}
+    k = np.array([1, 1.3, 2])
+    assert batch(k, {"t": [0, 3]}, **keys)[:, 1] == pytest.approx(-np.sin(2 * k) / k, abs=3e-5)
+    data = simulated([1, 2], **keys)
+    assert abs(data.u + np.sin(data.k * (data.t - 1).clip(0)) / data.k).max() < 3e-5
+
+
+def test_a_fit_says_that_each_experiment_was_audited_and_refuses_a_model_that_disagrees(monkeypatch):
+    t, source = np.tile(np.linspace(0.1, 1, 10), 2), np.repeat([0.0, 1.0], 10)
+    readings = source / 2 + (1 - source / 2) * np.exp(-2 * t) + 0.002 * np.random.default_rng(0).standard_normal(20)
+    keys = {"parameters": {"source": 1}, "unknowns": {"k": {"range": [0.1, 9]}}, **TANK}
+    problem = Problem(fields="u", data={"t": t, "source": source, "u": readings}, **keys)
+    assert "each of the 2 experiments; the fitted values agree" in repr(problem.solve())
+    original = Readout.__call__
+    monkeypatch.setattr(Readout, "__call__", lambda *arguments: 1.01 * original(*arguments))
+    with pytest.raises(ConvergenceError, match="forward error is not small"):
+        problem.solve()
