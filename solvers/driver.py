@@ -25,6 +25,7 @@ from pdsl.results.measure import differences
 from pdsl.results.report import Report
 from pdsl.results.solution import Solution
 from pdsl.results.work import Work
+from pdsl.solvers.advice import looser_tol
 from pdsl.solvers.base import Candidate, Comparison, OutOfTime, Progress, Solver, Stalled, Task
 from pdsl.solvers.memo import Memo, Snapshot
 from pdsl.solvers.methods import choose, objections
@@ -36,7 +37,6 @@ __all__ = ["make_task", "objections", "solve"]
 _REFERENCE_SHARE = 0.25  # of tol, for the reference solution's own error
 _SAMPLING_SLACK = 1.25  # a network's difference from it is taken at points, which may under-rate it by that much
 _REFERENCE = FiniteDifferences(memory_gb=0.3)  # a larger grid would cost more than the answer that it checks
-_USEFUL_ERROR = 0.1  # nobody wants an answer that is further off
 _RETURNS = 3  # to the place of a defect, which must halve it
 _REFERENCE_STEPS = 8000  # and so would more steps than these
 
@@ -74,11 +74,11 @@ def solve(
         raise run.failure(str(stall)) from None
     except OutOfTime as late:
         reason = str(late) or f"It ran out of its {max_seconds:g} s."
-        raise run.failure(f"{reason} Allow a larger max_seconds{run.looser_tol()}.") from None
+        raise run.failure(f"{reason} Allow a larger max_seconds.{run.looser_tol()}") from None
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
-        raise run.failure(f"It ran out of memory. Free some{run.looser_tol()}.") from None
+        raise run.failure(f"It ran out of memory. Free some.{run.looser_tol()}") from None
     except KeyboardInterrupt as interrupt:
         interrupt.solution = run.attempt()  # type: ignore[attr-defined]
         raise
@@ -194,10 +194,7 @@ class _Run:
         return ConvergenceError(f"{self._summary()} {reason}", self.attempt())
 
     def looser_tol(self) -> str:
-        """A further piece of advice, if some answer has come near enough for it to be true."""
-        if self.defects or not self.error < _USEFUL_ERROR:
-            return ""
-        return f", or a looser tol, such as {10 ** np.ceil(np.log10(self.error)):g}"
+        return "" if self.defects else looser_tol(self.error)
 
     def _summary(self) -> str:
         if self.defects:

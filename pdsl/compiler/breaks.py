@@ -1,6 +1,6 @@
 """Where the statement's data jump or kink."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -120,6 +120,17 @@ def breaks(statement: Statement) -> dict[str, tuple[float, ...]]:
 def nudge(lower: float, upper: float) -> float:
     """A distance that is lost in rounding, yet enough to tell the two sides of a break apart."""
     return 16 * float(np.spacing(max(abs(lower), abs(upper), upper - lower)))
+
+
+def with_breaks(
+    statement: Statement, expression: Expr, edges: Mapping[str, Floats], relation: Relation | None = None
+) -> dict[str, Floats]:
+    """The `edges` of some coordinates, and the places between them where the expression switches."""
+    found = dict(edges)
+    for switch in switches(statement, expression, relation):
+        if (name := switch.along(statement)) in found:
+            found[name] = switching_places(statement, switch.term, switch.level, name, found[name])
+    return found
 
 
 def pieces(edges: Floats) -> Boxes:

@@ -105,8 +105,12 @@ def _state(
         else:  # the scale of a field that came out as zero is a guess, and zero is what total cancellation gives
             steps[slot.symbol] = np.abs(values)
     for term in terms:  # an integral's digits are recovered where it is evaluated
-        has_value = fields is not None or (term.func == Integral and not slots(term))
-        inputs[term] = evaluate(statement, term, fields or {}, points) if has_value else np.ones(1)
+        if term.func == Integral and (fields is not None or not slots(term)):
+            # Only the size of a field's integral matters here, and a multiple one is costly at every point.
+            some = {name: values[:1] for name, values in points.items()} if slots(term) else points
+            inputs[term] = evaluate(statement, term, fields or {}, some)
+        else:
+            inputs[term] = np.ones(1)
         steps[term] = np.abs(inputs[term]) * bool(slots(term))
     return inputs, steps
 

@@ -46,12 +46,7 @@ class Kernel:
         self._statement = statement
         self._expressions = tuple(map(sympy.S, expressions))
         self._inputs = inputs
-        self._code, self._lossy = _compile(_with_recovery(statement, self._expressions, inputs), inputs)
         self._absorbs_overflow = any(map(absorbs_overflow, self._expressions))
-        recovered = partial(_recovered, statement, self._lossy)
-        self._on_numpy = self._guarded(
-            self._code, _numpy_functions(self._tables) | {"recovered": recovered}, extended_library
-        )
         self._on_torch: dict[Any, tuple[Compiled, dict[str, Array]]] = {}
 
     def __call__(self, *arrays: Array, parameters: Mapping[str, Array] | None = None) -> list[Array]:
@@ -66,13 +61,14 @@ class Kernel:
         like = tensors[0] if like is None else like
         if (key := (like.device, like.dtype)) not in self._on_torch:
             defaults = {name: v if callable(v) else like.new_tensor(v) for name, v in self._parameters.items()}
+            code, lossy = self._compiled
             library = _torch_functions(self._tables, like)
-            library["recovered"] = partial(_recovered_on_torch, self._statement, self._lossy)
+            library["recovered"] = partial(_recovered_on_torch, self._statement, lossy)
             # torch cannot tell of an overflow without waiting for the device, so it always takes the extended range.
             if self._absorbs_overflow:
-                self._on_torch[key] = _bind_extended(self._code, extended_library(library)), defaults
+                self._on_torch[key] = _bind_extended(code, extended_library(library)), defaults
             else:
-                self._on_torch[key] = _bind(self._code, library), defaults
+                self._on_torch[key] = _bind(code, library), defaults
         function, defaults = self._on_torch[key]
         return function(*tensors, *{**defaults, **(parameters or {})}.values())
 
@@ -85,6 +81,17 @@ class Kernel:
         results = self._on_intervals(*intervals, *values)
         zero = next((part * 0.0 for part in intervals if isinstance(part, Interval)), Interval(0.0, 0.0))
         return [result if isinstance(result, Interval) else zero + result for result in results]
+
+    @cached_property
+    def _compiled(self) -> tuple[Any, Any]:
+        """The code over numbers, and its parts that lose digits. A kernel that only encloses never needs it."""
+        return _compile(_with_recovery(self._statement, self._expressions, self._inputs), self._inputs)
+
+    @cached_property
+    def _on_numpy(self) -> Compiled:
+        code, lossy = self._compiled
+        library = _numpy_functions(self._tables) | {"recovered": partial(_recovered, self._statement, lossy)}
+        return self._guarded(code, library, extended_library)
 
     @cached_property
     def _on_intervals(self) -> Compiled:

@@ -161,9 +161,6 @@ def with_unresolved(errors: Errors, unresolved: Unresolved) -> Errors:
     return {**errors, **{name: errors.get(name, 0.0) + _UNRESOLVED * cut for name, cut in unresolved.items()}}
 
 
-with_missed_peaks = with_unresolved
-
-
 def refined(plan: Plan, mesh: Mesh, errors: Errors) -> Mesh | None:
     """The mesh with its worst cells split, or None if it is fine enough or can be made no finer."""
     edges, even = dict(mesh.edges), dict(mesh.even)

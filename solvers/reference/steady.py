@@ -16,7 +16,7 @@ from pdsl.solvers.reference.continuation import Paths
 from pdsl.solvers.reference.corrector import FAILURES, Corrector, State
 from pdsl.solvers.reference.inertia import Capacity, lopsided, natural_rates
 from pdsl.solvers.reference.level import Level, Outcome
-from pdsl.solvers.reference.meshing import cell_errors, graded, graded_for_layers, halved, refined, with_missed_peaks
+from pdsl.solvers.reference.meshing import cell_errors, graded, graded_for_layers, halved, refined, with_unresolved
 from pdsl.solvers.reference.poles import with_dead_zones
 from pdsl.solvers.reference.refusals import singular_problem
 from pdsl.solvers.reference.saving import restored_mesh, saved_mesh
@@ -87,7 +87,7 @@ class _Solver:
                 state = self._solved(state)
                 errors = cell_errors(system, state.values, self.allowed(state)) if level.adaptive else {}
                 missed = unresolved_cells(system.watched, Point([state.values]))
-                finer = refined(level.plan, system.mesh, with_missed_peaks(errors, missed))
+                finer = refined(level.plan, system.mesh, with_unresolved(errors, missed))
             except FAILURES as failure:
                 # A mesh can be too coarse to have a solution at all, most often at its ends.
                 if (retries := retries + 1) > (1 if system.linear else _RETRIES - max(len(level.plan.grid) - 1, 0)):

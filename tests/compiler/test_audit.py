@@ -54,6 +54,13 @@ DISC = {
     "equations": "laplace(u) = 0",
     "conditions": ["u = x on rim", "u = 0 on hole"],
 }
+PATTERN = {
+    "domain": {"x": [0, 1], "y": [0, 1], "t": [0, 1]},
+    "periodic": "x",
+    "fields": "u",
+    "equations": "u_t = convolve(exp(-(x^2 + y^2)/0.01), u)/0.03 - u",
+    "conditions": "u(x, y, 0) = y*sin(2*pi*x)",
+}
 PEAK = {
     "domain": {"t": [0, 1]},
     "fields": ["u", "v"],
@@ -97,6 +104,11 @@ MISREADINGS = {
         {"equations": "T_t = 0.1*T_xx"},
         "T_t",
     ),
+    "a convolution": (
+        PATTERN,
+        {"equations": "u_t = 0.9*convolve(exp(-(x^2 + y^2)/0.01), u)/0.03 - u"},
+        "convolve",
+    ),
     "an integral": (
         TANK | {"domain": {"t": [0, 5]}, "equations": "c' = 1 - integral(c(s), s, 0, t)"},
         {"equations": "c' = 1 - 0.9*integral(c(s), s, 0, t)"},
@@ -113,7 +125,7 @@ def test_what_a_lowering_drops_is_refused_by_line(name):
     assert not caught.value.solution.checked
 
 
-@pytest.mark.parametrize("keys", [WALL, BEAM, ROD, TANK, SHAKEN, PEAK])
+@pytest.mark.parametrize("keys", [WALL, BEAM, ROD, TANK, SHAKEN, PEAK, PATTERN])
 def test_the_summary_says_what_was_checked(keys):
     assert "integrated as written" in repr(pdsl.Problem(**keys).solve())
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from sympy import Expr
 
+from pdsl.compiler.audit.convolutions import convolved, has_rule
 from pdsl.compiler.evaluation import evaluate
 from pdsl.fields.base import Field, Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Slot
+from pdsl.language.symbols import Convolve, Slot
 from pdsl.numerics.intervals import Interval
 
 Points = Mapping[str, Floats]
@@ -40,7 +41,10 @@ class Answer:
         """A coordinate, a slot or an integral, at points that broadcast."""
         if item.is_Symbol and not Slot.of(item):
             return points[item.name]
-        return evaluate(self.statement, item, self.companion if companion else self.fields, points, coarse=companion)
+        fields = self.companion if companion else self.fields
+        if item.func == Convolve and has_rule(self.statement):
+            return convolved(self.statement, item, fields, points, coarse=companion)
+        return evaluate(self.statement, item, fields, points, coarse=companion)
 
     def within_tol(
         self,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdsl.compiler.audit.answer import Answer
-from pdsl.compiler.breaks import nudge, switches, switching_places
+from pdsl.compiler.breaks import nudge, with_breaks
 from pdsl.compiler.features import at_its_place, features_of
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation
@@ -35,9 +35,7 @@ def parts_of(answer: Answer, relation: Relation, most: int) -> Parts:
     statement = answer.statement
     data = {name: np.array(statement.domain[name]) for name in relation.free}
     for expression in (relation.written, relation.where):
-        for switch in switches(statement, expression, relation):
-            if (name := switch.along(statement)) in data:
-                data[name] = switching_places(statement, switch.term, switch.level, name, data[name])
+        data = with_breaks(statement, expression, data, relation)
     own = {name: _own_edges(answer, name, len(data)) for name in data}
     while (count := math.prod(map(len, own.values()))) > most and count > 3 ** len(own):
         longest = max(own, key=lambda name: len(own[name]))

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 from sympy import Expr
 
-from pdsl.compiler.breaks import switches, switching_places
+from pdsl.compiler.breaks import with_breaks
 from pdsl.compiler.features import edges_for
 from pdsl.compiler.grid.mesh import Mesh, Sites, cell_nodes
 from pdsl.compiler.grid.orders import Unsupported
@@ -68,7 +68,7 @@ def separated(statement: Statement, kernel: Expr) -> tuple[list[CellAxis], list[
     outward = 3.0 ** np.arange(-5, 1)
     unit = np.concatenate([-outward[::-1], [0], outward])
     reach = {name: unit * statement.length(name) / (1 + (name in statement.periodic)) for name in statement.space}
-    edges = list(_around_features(statement, kernel, reach).values())
+    edges = list(edges_for(statement, kernel, with_breaks(statement, kernel, reach)).values())
     for _ in range(90):
         axes = [CellAxis(part, cell_nodes(_DEGREE, 0)) for part in edges]
         values = np.broadcast_to(evaluate(*np.ix_(*(axis.points for axis in axes)))[0], [axis.size for axis in axes])
@@ -83,14 +83,6 @@ def separated(statement: Statement, kernel: Expr) -> tuple[list[CellAxis], list[
     if not np.isfinite(error):
         raise Unsupported("the kernel of a convolution is not finite")
     return axes, [np.array(part) for part in zip(*_rank_one_terms(values, axes))], float(error)
-
-
-def _around_features(statement: Statement, kernel: Expr, edges: dict[str, Floats]) -> dict[str, Floats]:
-    """With the kernel's breaks, and more edges wherever it is too narrow for samples to be sure of finding it."""
-    for switch in switches(statement, kernel):
-        if name := switch.along(statement):
-            edges[name] = switching_places(statement, switch.term, switch.level, name, edges[name])
-    return edges_for(statement, kernel, edges)
 
 
 def _cell_errors(axes: Sequence[CellAxis], values: Floats, along: int) -> Floats:

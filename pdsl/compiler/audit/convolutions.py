@@ -1,0 +1,63 @@
+"""Convolutions over a box of two or three dimensions at a few points, by Gauss rules on the cells of their kernel.
+
+Nested adaptive quadrature takes a hundred times as long. The error of these rules shows between the answer and its
+companion, which gets a lower order.
+"""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import numpy as np
+from sympy import Expr
+
+from pdsl.compiler.breaks import with_breaks
+from pdsl.compiler.evaluation import evaluate
+from pdsl.compiler.features import edges_for
+from pdsl.fields.base import Field, Floats
+from pdsl.language.statement import Statement
+from pdsl.numerics.polynomials import composite_gauss
+
+_ORDERS = {2: (8, 5), 3: (4, 3)}  # Gauss points along each axis of a cell, by the dimension: fine and coarse
+_TOWARD_THE_MIDDLE = 3.0 ** np.arange(-4, 1)  # of the reach, since kernels may be singular at zero
+_EVEN_CELLS = 8  # across the domain, for the operand's sake
+
+
+def has_rule(statement: Statement) -> bool:
+    return len(statement.space) in _ORDERS and not statement.regions and not statement.family
+
+
+def convolved(
+    statement: Statement, term: Expr, fields: Mapping[str, Field], points: Mapping[str, Floats], coarse: bool
+) -> Floats:
+    kernel, operand = term.args
+    order = _ORDERS[len(statement.space)][coarse]
+    arrays = np.broadcast_arrays(*points.values())
+    values = np.empty(arrays[0].shape)
+    for index in np.ndindex(values.shape):
+        point = {name: array[index] for name, array in zip(points, arrays)}
+        rules = [_rule(statement, name, edges, point[name], order) for name, edges in _edges(statement, kernel).items()]
+        displacements, sources, weights = (np.ix_(*part) for part in zip(*rules))
+        integrand = evaluate(statement, kernel, {}, dict(zip(statement.space, displacements)))
+        integrand *= evaluate(statement, operand, fields, point | dict(zip(statement.space, sources)))
+        for factor in weights:
+            integrand *= factor
+        values[index] = integrand.sum()
+    return values
+
+
+@lru_cache(maxsize=8)
+def _edges(statement: Statement, kernel: Expr) -> dict[str, Floats]:
+    """Of the displacement along each coordinate of space."""
+    outward = np.union1d(_TOWARD_THE_MIDDLE, np.linspace(0, 1, _EVEN_CELLS // 2 + 1))
+    unit = np.union1d(-outward, outward)
+    reach = {name: unit * statement.length(name) / (1 + (name in statement.periodic)) for name in statement.space}
+    return edges_for(statement, kernel, with_breaks(statement, kernel, reach))
+
+
+def _rule(statement: Statement, name: str, edges: Floats, place: float, order: int) -> tuple[Floats, Floats, Floats]:
+    """Displacements from a place, the points that they come from, and their weights."""
+    lower, upper = statement.domain[name]
+    if name not in statement.periodic:
+        edges = np.unique(edges.clip(place - upper, place - lower))
+    displacements, weights = composite_gauss(edges, order)
+    return displacements, lower + (place - displacements - lower) % (upper - lower), weights
