@@ -182,7 +182,7 @@ class CellAudit:
 
     def _measure(self, cells: Boxes) -> tuple[Sums, Flags]:
         """Also the axes along which each cell's nodes miss something."""
-        is_narrow = (cells.widths < self._narrow_widths[cells.owner]).any(axis=1)
+        is_narrow = np.asarray((cells.widths < self._narrow_widths[cells.owner]).any(axis=1))
         sums = Sums.zeros(len(self._limit), len(self._columns), len(cells))
         hidden = np.zeros(cells.lower.shape, bool)
         for rows, integrals in self._integrals(cells):
@@ -211,7 +211,7 @@ class CellAudit:
     def _hidden(self, nodes: Nodes, kept: slice) -> Flags:
         """A sheet crosses the lines of nodes along some axes, and is cut across those. A spot crosses none."""
         chosen = np.union1d(np.arange(len(nodes.standard))[kept], len(nodes.standard) - 1)
-        index = slice(None), *np.ix_(*[chosen] * len(nodes.names))
+        index = np.ix_(np.arange(len(nodes.cells)), *[chosen] * len(nodes.names))
         values = [np.broadcast_to(nodes.values(item), nodes.shape)[index] for item in self._balances.inputs]
         positions = dict.fromkeys(range(1, len(nodes.shape)), nodes.standard[chosen])
         flagged = np.asarray(self._peaks.hidden(values, positions).reshape(len(nodes.cells), -1).any(axis=1))

@@ -35,7 +35,10 @@ def convolved(
     values = np.empty(arrays[0].shape)
     for index in np.ndindex(values.shape):
         point = {name: array[index] for name, array in zip(points, arrays)}
-        rules = [_rule(statement, name, edges, point[name], order) for name, edges in _edges(statement, kernel).items()]
+        rules = [
+            _rule(statement, name, edges, float(point[name]), order)
+            for name, edges in _edges(statement, kernel).items()
+        ]
         displacements, sources, weights = (np.ix_(*part) for part in zip(*rules))
         integrand = evaluate(statement, kernel, {}, dict(zip(statement.space, displacements)))
         integrand *= evaluate(statement, operand, fields, point | dict(zip(statement.space, sources)))
