@@ -29,6 +29,7 @@ from pdsl.solvers.reference.breakdown import Breakdown
 from pdsl.solvers.reference.level import Level, Outcome
 from pdsl.solvers.reference.marching import solve_marching
 from pdsl.solvers.reference.meshing import finer, first_mesh
+from pdsl.solvers.reference.poles import with_dead_zones
 from pdsl.solvers.reference.steady import solve_steady
 
 _FIRST_TARGET = 3e-4
@@ -53,7 +54,8 @@ class _State:
 class GridModel(Model):
     def __init__(self, experiment: Experiment, options: FiniteDifferences, task: Task) -> None:
         self.experiment, self.options, self.task = experiment, options, task
-        self.plan = make_plan(at_generic_values(experiment.statement))
+        plan = make_plan(at_generic_values(experiment.statement))
+        self.plan = plan if plan.march else with_dead_zones(plan)
         self.sensors = [Sensor(experiment.statement, observed) for observed in experiment.observed]
         self.derived, self.target = Derived(), _FIRST_TARGET
         self.affine = is_affine(experiment, experiment.statement.unknowns)

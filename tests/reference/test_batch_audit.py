@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.optimize import brentq
+from scipy.optimize import brentq, curve_fit
 from scipy.special import ellipk, lambertw
 
 from pdsl import ConvergenceError, Problem, ProblemError
@@ -199,3 +199,15 @@ def test_a_fit_says_that_each_experiment_was_audited_and_refuses_a_model_that_di
     monkeypatch.setattr(Readout, "__call__", lambda *arguments: 1.01 * original(*arguments))
     with pytest.raises(ConvergenceError, match="forward error is not small"):
         problem.solve()
+
+
+def test_a_fit_across_a_dead_zone():
+    def profile(x, k):
+        return (1 - (1 - x) * np.sqrt(k / 12)).clip(0) ** 4
+
+    x = np.linspace(0, 1, 20)[1:]
+    readings = profile(x, 19.4) + 0.003 * np.random.default_rng(0).standard_normal(len(x))
+    keys = {"domain": LINE, "equations": "u'' = k*sqrt(u)", "conditions": ["u'(0) = 0", "u(1) = 1"]}
+    found = Problem(fields="u", unknowns={"k": {"range": [13, 30]}}, data={"x": x, "u": readings}, **keys).solve()
+    (best,), ((variance,),) = curve_fit(profile, x, readings, [20])
+    assert found.parameters["k"].value == pytest.approx(best, abs=0.2 * variance**0.5)
