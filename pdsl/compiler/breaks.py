@@ -75,7 +75,18 @@ def is_jump(statement: Statement, term: Expr) -> bool:
     level, above, below = (part.xreplace(values) for part in term.args)
     if sign_over(statement, level, coordinate_box(statement)) is not None:
         return False
-    return not any(_agree(above, below, *solution) for solution in _solutions(level))
+    return not _meet(level, above, below)
+
+
+def _meet(level: Expr, above: Expr, below: Expr) -> bool:
+    """Whether two branches provably agree wherever the level is zero. A kink in the level is taken side by side."""
+    if any(_agree(above, below, *solution) for solution in _solutions(level)):
+        return True
+    kinks = [term for term in level.atoms(If) if kink(term)]
+    if len(kinks) != 1:
+        return False
+    sides = [{kinks[0]: branch} for branch in kinks[0].args[1:]]
+    return all(_meet(*(part.xreplace(side) for part in (level, above, below))) for side in sides)
 
 
 def _solutions(level: Expr) -> Iterator[tuple[Expr, Expr]]:

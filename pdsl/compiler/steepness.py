@@ -25,6 +25,7 @@ from pdsl.numerics.bisection import Boxes, Flags, bisect
 _STEEPEST = 8  # slope times half width, over range: a Gaussian gets cells of three widths, a sine of five periods
 _NEGLIGIBLE = 1e-10  # of an operation's largest value
 _NEARLY_ZERO = 0.01  # of its largest value: the argument of a root or a logarithm, which is then as good as rough
+_HUGE = 1e17  # beside this, one is lost in rounding
 _POINTS = 64  # around a rough cell,
 _OUTLIERS = 7  # of which this many at each extreme are passed over, so that a lucky hit does not count as seeing
 _ROOM = 4  # times the range that the points show: what an enclosure may overestimate by
@@ -148,8 +149,12 @@ class _Search:
         demands &= bounds.change >= bounds.change.max(axis=1, keepdims=True) / _STEEPEST
         doubtful = np.zeros_like(matters)
         if (watched := matters & bounds.bounded & rough).any():
-            # A sum or a product of terms with one and the same jump can hide nothing that they do not.
-            several = sum(levels.values()) > 1
+            # A sum or a product hides nothing more if only one term is rough, or if all have one and the same jump.
+            count = sum(levels.values())
+            rough_operands = np.array(
+                [rough[[part for _, part in operations.operands(row)]].sum(axis=0) for row in range(len(rough))]
+            )
+            several = (count > 1) | ((count == 0) & (rough_operands > 1))
             doubtful |= self._unseen(boxes, bounds, watched & (several | ~operations.combines[:, None]))
         if (unbounded := matters & ~bounds.bounded).any():
             doubtful |= self._maybe_finite(boxes, bounds, unbounded)
@@ -239,7 +244,7 @@ class _Search:
         return unseen
 
     def _maybe_finite(self, boxes: Boxes, bounds: _Enclosures, unbounded: Flags) -> Flags:
-        """Where an operation is unbounded on bounded operands, yet no point shows a pole or an overflow."""
+        """Where an operation is unbounded on bounded operands, yet no point shows a pole."""
         operations = self.operations
         shares = _corners_and_scatter(boxes.lower.shape[1])[:, None, :]
         points = boxes.lower.T[:, :, None] * (1 - shares) + boxes.upper.T[:, :, None] * shares
@@ -250,7 +255,10 @@ class _Search:
                 vanishes = (np.fmin.reduce(divisors, axis=1) <= 0) & (np.fmax.reduce(divisors, axis=1) >= 0)
                 operands = [operand for _, operand in operations.operands(row)]
                 is_source = unbounded[row] & bounds.bounded[operands].all(axis=0)
-                doubtful[row] = is_source & ~vanishes & ~np.isinf(values).any(axis=1)
+                # An overflow is followed only where it sets in: that is where a sigmoid has its step.
+                is_huge = np.minimum(np.abs(bounds.lower[row]), np.abs(bounds.upper[row])) > _HUGE
+                is_huge &= (bounds.lower[row] > 0) | (bounds.upper[row] < 0)
+                doubtful[row] = is_source & ~vanishes & ~(is_huge & np.isinf(values).any(axis=1))
         return doubtful
 
     def _across(self, bounds: _Enclosures, levels: dict[int, Flags]) -> Flags:

@@ -11,6 +11,7 @@ from pdsl.language.checks import check
 from pdsl.language.errors import ProblemError, blaming, suggestion
 from pdsl.language.lowering import Lowering
 from pdsl.language.scope import Scope
+from pdsl.language.sides import from_inside
 from pdsl.language.source import as_text, normalise, plain
 from pdsl.language.statement import TIME, Frozen, Relation, Statement
 from pdsl.language.symbols import nonlocal_terms, slots, symbol
@@ -68,10 +69,11 @@ def lower_statement(scope: Scope) -> Statement:
 def parse_expression(statement: Statement, expression: Any) -> Expr:
     """Text or sympy in the statement's names, with defined names substituted and derivatives carried out."""
     scope, text = Scope(statement.source), as_text(expression, statement.fields)
+    scope.statement = statement
     result = scope.expression(text)
     with blaming(origin_of(text)):
         relations.refuse_normal(scope, result)
-    return result
+    return from_inside(statement, result, statement.space)
 
 
 def _distinct(conditions: list[Relation]) -> tuple[Relation, ...]:

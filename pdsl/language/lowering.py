@@ -15,6 +15,7 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.hints import hint_for
 from pdsl.language.logic import Truth
 from pdsl.language.operators import OPERATORS, arguments
+from pdsl.language.sides import from_inside
 from pdsl.language.symbols import Lookup, Slot, slots, symbol
 from pdsl.language.syntax import Node, parse_value
 from pdsl.language.text import origin_of
@@ -257,6 +258,9 @@ class Lowering:
             elif place is None and coordinate in varying:
                 self.uses.add((coordinate, BARE))
         self.uses |= {use for use in uses if isinstance(use[1], float)}
+        if self.scope.statement:
+            numbers = [coordinate for coordinate, place in places.items() if isinstance(place, float)]
+            written = written if (inner := from_inside(self.scope.statement, value, numbers)) == value else inner
         return self.scope.calculus.placed(written, {key: place for key, place in places.items() if place is not None})
 
     def _argument(self, coordinate: str, node: Node, form: str) -> float | str | None:

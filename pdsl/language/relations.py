@@ -13,6 +13,7 @@ from pdsl.language.lowering import BARE, OWN, Lowering, Use
 from pdsl.language.numeric import evaluator
 from pdsl.language.probing import box_points, inside, is_axis
 from pdsl.language.scope import Scope
+from pdsl.language.sides import from_inside
 from pdsl.language.statement import Frozen, Relation, Statement
 from pdsl.language.symbols import Floor, If, partial, slots, symbol
 from pdsl.language.syntax import Line, parse_line
@@ -40,6 +41,7 @@ def equation(scope: Scope, text: str) -> Relation:
 
 def conditions(scope: Scope, statement: Statement, text: str) -> list[Relation]:
     """The relations of one line. Of the statement, only the geometry and the equations are read."""
+    scope.statement = statement
     line, lowering = parse_line(text), Lowering(scope, text)
     with blaming(origin_of(text)):
         written, residual = residual_of(lowering, line)
@@ -132,6 +134,8 @@ def _placed(
     if not slots(residual):
         raise ProblemError("this line says nothing about the fields: at its place they cancel.")
     written = residual if common.written == common.residual else common.written.xreplace(changes)
+    if (inner := from_inside(statement, residual, fixed)) != residual:
+        written = residual = inner
     where = _settled(common.where, statement, fixed)
     if face and statement.regions:
         where = _within_regions(where, statement, face)

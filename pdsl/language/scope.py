@@ -15,7 +15,7 @@ from pdsl.language.lowering import Lowering, Use, Value
 from pdsl.language.names import Names
 from pdsl.language.numeric import evaluator
 from pdsl.language.precise import Precise, absorbs_overflow, is_finite, precise
-from pdsl.language.statement import NEARNESS, Table, Unknown
+from pdsl.language.statement import NEARNESS, Statement, Table, Unknown
 from pdsl.language.symbols import Convolve, If, Integral, Series, symbol
 from pdsl.language.syntax import parse_value
 from pdsl.language.text import origin_of
@@ -30,6 +30,7 @@ class Scope:
     def __init__(self, source: Mapping[str, Any]) -> None:
         self.source = source
         self.names: Names = Names(source)
+        self.statement: Statement | None = None  # once its equations are read
         self.calculus: Calculus = Calculus(self.names.fields, self.names.space, source.get("coordinates"))
         tables = source.get("tables", {})
         self.tables = tuple(Table(str(name), tuple(t["points"]), tuple(t["values"])) for name, t in tables.items())

@@ -46,7 +46,7 @@ class Barriers:
                 if crossing.any():
                     gaps, sites = np.nonzero(crossing)
                     within = level[gaps, sites] / (level[gaps, sites] - level[gaps + 1, sites])
-                    blocked = _is_barrier(kernel, inputs[:, gaps, sites], inputs[:, gaps + 1, sites])
+                    blocked = is_barrier(kernel, inputs[:, gaps, sites], inputs[:, gaps + 1, sites])
                     share = min(share, (places[gaps] + within * np.diff(places)[gaps])[blocked].min(initial=1.0))
         return float(share)
 
@@ -68,7 +68,7 @@ class Barriers:
             yield quotients, np.reshape(values, (len(values), count, -1))
 
 
-def _is_barrier(kernel: Kernel, near: Floats, far: Floats) -> np.ndarray:
+def is_barrier(kernel: Kernel, near: Floats, far: Floats) -> np.ndarray:
     """Whether the quotient changes abruptly on the way to its denominator's zero, between (inputs, cases).
 
     The inputs themselves are bisected, which keeps their relative precision close to zero.
@@ -101,7 +101,7 @@ class _Quotients:
 @lru_cache(maxsize=64)
 def _quotients(form: Form) -> _Quotients | None:
     statement = form.plan.statement
-    found = dict.fromkeys(part for whole in form.expressions for part in _divisions(whole, sympy.S.One, form.terms))
+    found = dict.fromkeys(part for whole in form.expressions for part in divisions(whole, sympy.S.One, form.terms))
     if not found:
         return None
     whole = sympy.Tuple(*(part for parts in found for part in parts))
@@ -112,7 +112,7 @@ def _quotients(form: Form) -> _Quotients | None:
     return _Quotients(Form(form.plan, inputs, form.sites), [Kernel(statement, parts, inputs) for parts in found])
 
 
-def _divisions(node: Expr, use: Expr, opaque: list[Expr]) -> Iterator[tuple[Expr, Expr, Expr]]:
+def divisions(node: Expr, use: Expr, opaque: list[Expr]) -> Iterator[tuple[Expr, Expr, Expr]]:
     """Each denominator that depends on the solution, with the outermost quotient that it is part of, and its use."""
     if not node.args or node in opaque or is_opaque(node):
         return
@@ -121,7 +121,7 @@ def _divisions(node: Expr, use: Expr, opaque: list[Expr]) -> Iterator[tuple[Expr
     if not encloses and not any(_divisor(factor) is not None for factor in factors):
         branches = slice(1 if isinstance(node, If) else 0, None)  # of a level, only the sign counts
         for part, own in zip(node.args[branches], uses_of_parts(node, use)[branches]):
-            yield from _divisions(part, own, opaque)
+            yield from divisions(part, own, opaque)
         return
     for subterm in subterms(node, use):
         if (divisor := _divisor(subterm.term)) is not None:

@@ -18,7 +18,7 @@ from pdsl.language.statement import Statement
 from pdsl.language.symbols import If, Lookup, Series, slots, symbol
 from pdsl.language.unknowns import linked
 from pdsl.numerics.bisection import Flags
-from pdsl.solvers.reference.barriers import _divisions, _is_barrier
+from pdsl.solvers.reference.barriers import divisions, is_barrier
 
 
 class WatchedTerms:
@@ -36,7 +36,7 @@ class WatchedTerms:
         leaves = _Leaves(statement, sympy.Tuple(*expressions), varying)
         parts = [leaves.replaced(expression) for expression in expressions]
         lookups = [(call, leaves.replaced(call.args[2]), leaves.replaced(use)) for call, use in leaves.lookups()]
-        quotients = list(dict.fromkeys(found for part in parts for found in _divisions(part, sympy.S.One, [])))
+        quotients = list(dict.fromkeys(found for part in parts for found in divisions(part, sympy.S.One, [])))
         names = list(leaves.names.values())
         factors = [factor for part in parts for factor in balanced_parts(part)] if residuals else parts
         self._peaks = Nonlinearities(statement, factors, names, with_data=True)
@@ -70,7 +70,7 @@ class WatchedTerms:
                 if len(near[0]):
                     far = tuple(index + (other == axis) for other, index in enumerate(near))
                     ends = (np.array([part[end] for part in inputs]) for end in (near, far))
-                    found[near[1][_is_barrier(kernel, *ends)]] = True
+                    found[near[1][is_barrier(kernel, *ends)]] = True
         return found
 
     def leave_a_table(self, values: Sequence[Floats], tol: float) -> Flags:

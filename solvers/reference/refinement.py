@@ -18,6 +18,7 @@ from pdsl.solvers.base import Candidate, Candidates, Stalled, Task
 from pdsl.solvers.reference.breakdown import Breakdown
 from pdsl.solvers.reference.estimator import Estimator, singular_corners
 from pdsl.solvers.reference.fixed_steps import FixedSteps
+from pdsl.solvers.reference.kinks import with_edges_at_kinks
 from pdsl.solvers.reference.level import Level, Outcome
 from pdsl.solvers.reference.marching import solve_marching
 from pdsl.solvers.reference.meshing import cut_at, finer, first_mesh, graded, with_cuts
@@ -148,6 +149,8 @@ class _Passes:
         else:
             self.estimator.check_progress()
             self.level = replace(self.level, deviations=outcome.deviations)
+            if self.adaptive and not self.plan.march:
+                self.mesh = with_edges_at_kinks(self.plan.statement, self.mesh, outcome.fields)
             if self.adaptive and self.estimator.changes:
                 self.mesh = graded(self.mesh, singular_corners(self.plan.statement, outcome.fields), _CORNER_CUTS)
 

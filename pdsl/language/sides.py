@@ -1,0 +1,59 @@
+"""A coefficient of the equations that jumps exactly at an end of the domain is taken from inside.
+
+A wall of whole periods of `if(mod(x, p) < a, k1, k2)` ends where the next layer would begin, and the flux through that
+end is still the last layer's.
+"""
+
+from collections.abc import Iterable
+
+import sympy
+from sympy import Expr
+
+from pdsl.language.arithmetic import maximum, minimum
+from pdsl.language.numeric import evaluator
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Floor, If, symbol
+
+_INSET = 1e-13  # of the domain's reach: beyond the rounding of a level, and too little for any layer
+
+
+def from_inside(statement: Statement, expression: Expr, coordinates: Iterable[str]) -> Expr:
+    """An expanded expression, with such jumps along these coordinates moved just beyond the end."""
+    if not expression.has(If, Floor):
+        return expression
+    shared = {term for equation in statement.equations for term in equation.residual.atoms(If, Floor)}
+    for name in (name for name in coordinates if name in statement.space):
+        lower, upper = statement.domain[name]
+        inset = _INSET * max(abs(lower), abs(upper))
+        terms = [term for term in expression.atoms(If, Floor) & shared if _depends_only_on(statement, term, name)]
+        jumping = {
+            term
+            for term in terms
+            for end, inside in ((lower, lower + inset), (upper, upper - inset))
+            if _branch(statement, term, name, end) != _branch(statement, term, name, inside)
+        }
+        if jumping:
+            clipped = minimum(maximum(symbol(name), sympy.Float(lower + inset)), sympy.Float(upper - inset))
+            expression = _with_levels_at(expression, jumping, {symbol(name): clipped})
+    return expression
+
+
+def _depends_only_on(statement: Statement, term: Expr, name: str) -> bool:
+    return {atom.name for atom in term.args[0].free_symbols} - statement.parameters.keys() == {name}
+
+
+def _branch(statement: Statement, term: Expr, name: str, place: float) -> float:
+    """Which value a jump takes there. A kink, which has the same on both sides, always gives zero."""
+    if isinstance(term, If) and term.args[1] - term.args[2] in (term.args[0], -term.args[0], 2 * term.args[0]):
+        return 0.0
+    which = If(term.args[0], 1, 0) if isinstance(term, If) else term
+    return evaluator(which, statement.tables)({**statement.parameters, name: place})
+
+
+def _with_levels_at(node: Expr, terms: set[Expr], place: dict[Expr, Expr]) -> Expr:
+    if not node.has(*terms):
+        return node
+    parts = [_with_levels_at(part, terms, place) for part in node.args]
+    if node in terms:
+        parts[0] = node.args[0].xreplace(place)
+    return node.func(*parts)

@@ -1,0 +1,73 @@
+"""Edges at the kinks that a steady solution puts into its own equations, as a beam does where it lifts off.
+
+A kink between a cell's last node and its edge is seen by no pass of higher degree, so two would agree on missing it.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from sympy import Expr
+
+from pdsl.compiler.breaks import all_switches, breaks, depends_on_a_field
+from pdsl.compiler.evaluation import coordinates_of, evaluate
+from pdsl.compiler.grid.mesh import Mesh
+from pdsl.fields.base import Field, Floats
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import If, Lookup, nonlocal_terms
+from pdsl.numerics.polynomials import gauss
+from pdsl.numerics.roots import bracketed_roots
+
+_NEGLIGIBLE = 1e-3  # of the gap: what a kink so near to the edge hides goes as the square of this
+_LINES = 5  # across each other coordinate, on most of which a kink must lie in the gap to count as hidden
+
+
+def with_edges_at_kinks(statement: Statement, mesh: Mesh, fields: Mapping[str, Field]) -> Mesh:
+    """With the edge moved to each kink that lies in such a gap. An end or a break stays, and gets an edge beside it."""
+    edges = dict(mesh.edges)
+    for level, values in _levels(statement):
+        for name in (name for name in coordinates_of(statement, level) if name in edges and name not in mesh.even):
+            branches = partial(_branches, statement, fields, level, values, name)
+            own, near, far = _end_gaps(edges[name], mesh.degree)
+            if (hidden := ~_alike(branches(near), branches(far))).any():
+                beside = branches(near[hidden])
+                kinks = bracketed_roots(lambda places: _alike(branches(places), beside), near[hidden], far[hidden])  # noqa: B023
+                movable = np.setdiff1d(own[hidden], [*statement.domain[name], *breaks(statement)[name]])
+                edges[name] = np.union1d(np.setdiff1d(edges[name], movable), kinks)
+    return replace(mesh, edges=edges)
+
+
+def _branches(
+    statement: Statement, fields: Mapping[str, Field], level: Expr, values: Floats, name: str, places: Floats
+) -> NDArray[np.intp]:
+    """As (places, lines): which branch the level selects at these places along a coordinate, on a few lines."""
+    others = [other for other in coordinates_of(statement, level) if other != name]
+    lines = [np.interp(gauss(_LINES)[0], (-1, 1), statement.domain[other]) for other in others]
+    points = dict(zip((name, *others), np.ix_(places, *lines)))
+    return np.searchsorted(values, evaluate(statement, level, fields, points)).reshape(len(places), -1)
+
+
+def _alike(first: NDArray[np.intp], second: NDArray[np.intp]) -> NDArray[np.bool_]:
+    return np.asarray((first == second).mean(axis=1) >= 0.5)
+
+
+def _levels(statement: Statement) -> Iterator[tuple[Expr, Floats]]:
+    """Each level that depends on the solution, with the values at which it switches."""
+    for switch in dict.fromkeys(filter(depends_on_a_field, all_switches(statement))):
+        if nonlocal_terms(switch.level) or not any(
+            relation.residual.has(switch.term) for relation in statement.equations
+        ):
+            continue
+        if isinstance(switch.term, Lookup):
+            yield switch.level, np.array(statement.tables[int(switch.term.args[0])].points[1:-1])
+        elif isinstance(switch.term, If):
+            yield switch.level, np.zeros(1)
+
+
+def _end_gaps(edges: Floats, degree: int) -> Floats:
+    """As (3, gaps): each edge of each cell, a place just inside it, and the nearest node."""
+    first = (1 + gauss(degree)[0][0]) / 2 * np.diff(edges)
+    starts, depths = np.concatenate([edges[:-1], edges[1:]]), np.concatenate([first, -first])
+    return starts + np.outer([0, _NEGLIGIBLE, 1], depths)
