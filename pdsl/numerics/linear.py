@@ -18,6 +18,7 @@ Array = Any
 Solve = Callable[[Array], Array]
 
 DENSE_SIZE = 48  # up to here, a dense inverse is the quickest
+_PROBES = 4  # random vectors, the largest of whose products with a row is seldom far below its norm
 _RESTART = 20
 
 
@@ -122,3 +123,23 @@ def krylov(apply: Solve, precondition: Solve, weights: Array, tolerance: float, 
         return result.reshape(right.shape) / weights
 
     return solve
+
+
+def verified(solve: Solve, apply: Solve, units: Array, tolerance: float) -> Solve:
+    """An iteration that fails unless its result also satisfies every row, to a tolerance relative to that row's norm.
+
+    GMRES judges by the preconditioned residual. A poor preconditioner can make some rows all but invisible there, so
+    that a finer grid keeps the answer of a coarser one. `units` put the unknowns on a par.
+    """
+    norms: list[Array] = []
+
+    def checked(right: Array) -> Array:
+        result = solve(right)
+        if not norms:  # a row's product with random numbers is about its norm
+            probes = np.random.default_rng(0).standard_normal((_PROBES, *right.shape)).astype(right.dtype)
+            norms.append(np.max([np.abs(apply(probe * units)) for probe in probes], axis=0))
+        if np.any(np.abs(right - apply(result)) > tolerance * norms[0] * np.abs(result / units).max()):
+            raise KrylovFailure
+        return result
+
+    return checked

@@ -19,6 +19,8 @@ from pdsl.language.statement import TIME
 from pdsl.language.symbols import Slot
 from pdsl.numerics.newton import Map
 
+_BULK = 0.95  # of the domain, over which a coefficient is averaged
+
 
 class Inertia(ABC):
     """Its unit of time is that in which a disturbance crosses the domain."""
@@ -135,9 +137,21 @@ def natural_rates(jacobian: Jacobian) -> Floats:
         slot = term.gather.slot
         if slot.field == name:
             order = len(slot.derivative)
-            rate = (-1) ** (order // 2) * np.nanmean(term.coefficient) / extent(system, slot)
+            rate = (-1) ** (order // 2) * _typical(system, term.coefficient) / extent(system, slot)
             rates[name] = max(rates.get(name, (0, 0.0)), (order, rate), key=lambda pair: (pair[0], abs(pair[1])))
     return np.array([rates.get(name, (0, 0.0))[1] for name in system.columns])
+
+
+def _typical(system: System, coefficient: Floats) -> float:
+    """The mean, without the small part of the domain where it is largest, as 1/r^2 is on ever finer grids."""
+    weights = np.ones(np.shape(coefficient))
+    for axis, name in enumerate(system.plan.grid, 1) if weights.ndim > len(system.plan.grid) else ():
+        if len(shares := system.mesh.axis(name, 0).shares) == weights.shape[axis]:
+            weights *= shares.reshape(-1, *[1] * (weights.ndim - 1 - axis))
+    order = np.argsort(np.abs(coefficient), axis=None)
+    values, weights = np.ravel(coefficient)[order], weights.ravel()[order]
+    kept = (np.cumsum(weights) - weights < _BULK * weights.sum()) & np.isfinite(values)
+    return float(np.sum(values[kept] * weights[kept]) / weights[kept].sum() or np.nanmean(coefficient))
 
 
 def extent(system: System, slot: Slot) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
-from pdsl.numerics.linear import KrylovFailure, Solve, factor_dense, krylov
+from pdsl.numerics.linear import KrylovFailure, Solve, factor_dense, krylov, verified
 from pdsl.numerics.multifrontal import Dissection
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.reference.averaged import FourierAverage, SeparableAverage
@@ -28,6 +28,8 @@ _PATTERN_BYTES = 100  # for each entry of each term, while they are sorted
 _KEPT_BYTES = 70  # and afterwards
 _LEEWAY = 8  # the factor by which fronts can be smaller or larger than `_factor_entries`
 _ITERATION_ENTRIES = 20  # of the factors, for each unknown, that take as long to make as one iteration
+_STEP_ACCURACY, _STEADY_ACCURACY = 1e-3, 1e-5  # of GMRES, relative to the correction
+_POOR_SPREAD = 10  # of the coefficients about their average, from which that is a poor preconditioner
 _ITERATIONS = 80, 1000  # the least and the most before GMRES is given up
 
 
@@ -80,7 +82,8 @@ class Inversion:
             return averaged
         # It iterates for about as long as factors would take.
         worth = _factor_entries(system) / system.size / _ITERATION_ENTRIES if self._fits(system, shifts) else np.inf
-        solvers = [self._krylov(held, shifts, averaged, allowed, int(np.clip(worth, *_ITERATIONS)))]
+        iterations = int(np.clip(worth, *_ITERATIONS))
+        solvers = [self._krylov(held, shifts, averaged, allowed, iterations, not held.average.spread < _POOR_SPREAD)]
 
         def solve(right: Any) -> Any:
             try:
@@ -124,7 +127,9 @@ class Inversion:
             return Way.DIRECT
         return Way.KRYLOV
 
-    def _krylov(self, held: "_Held", shifts: Any, precondition: Solve, allowed: Floats, iterations: int) -> Solve:
+    def _krylov(
+        self, held: "_Held", shifts: Any, precondition: Solve, allowed: Floats, iterations: int, verify: bool = False
+    ) -> Solve:
         system, task = held.jacobian.system, self.level.task
 
         def apply(changes: Any) -> Any:
@@ -133,7 +138,9 @@ class Inversion:
 
         units = np.where(np.isfinite(allowed), allowed, allowed.min())
         weights = np.sqrt(system.shares) * system.spread(units.min() / units).clip(1e-8)
-        return krylov(apply, precondition, weights, 1e-3 if system.plan.march else 1e-5, iterations)
+        accuracy = _STEP_ACCURACY if system.plan.march else _STEADY_ACCURACY
+        solve = krylov(apply, precondition, weights, accuracy, iterations)
+        return verified(solve, apply, system.spread(units), accuracy**0.5) if verify else solve
 
     def _direct(self, held: "_Held", shifts: Any, allowed: Floats) -> Solve:
         jacobian, system = held.jacobian, held.jacobian.system

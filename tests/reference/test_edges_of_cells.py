@@ -74,3 +74,28 @@ def test_a_dead_band_is_continuous_however_it_is_spelled():
         conditions="q(0) = 0",
     ).statement
     assert not is_jump(statement, all_switches(statement)[-1].term)
+
+
+def test_a_finer_pass_is_really_solved_where_the_preconditioner_is_poor():
+    distances = "(sqrt(z^2 + (r + 0.01)^2) + sqrt(z^2 + (r - 0.01)^2))"
+    solution = pdsl.Problem(
+        domain={"r": [0, 1], "z": [0, 1]},
+        coordinates="cylindrical",
+        fields="c",
+        define={"far": f"1 - 2/pi*asin(0.02/{distances})"},
+        equations="laplace(c) = 0",
+        conditions=["c(r, 0) = 0 where r < 0.01", "c_z(r, 0) = 0 where r >= 0.01", "c(1, z) = far", "c(r, 1) = far"],
+    ).solve(tol=1e-3)
+    assert solution["c"](r=0, z=0.01) == pytest.approx(0.5, abs=3e-5)  # above a disc electrode
+
+
+def test_a_wide_wedge_is_no_resonance():
+    solution = pdsl.Problem(
+        domain={"r": [0, 0.05], "theta": [0, "1.9*pi"]},
+        coordinates="cylindrical",
+        fields="w",
+        equations="laplace(w) = 0",
+        conditions=["w(r, 0) = 0", "w(r, 1.9*pi) = 0", "w(0.05, theta) = sin(theta/1.9)"],
+        exact={"w": "(r/0.05)^(1/1.9)*sin(theta/1.9)"},
+    ).solve()
+    assert solution.true_error < 1e-4
