@@ -6,13 +6,14 @@ geometric series, whose sum is the true value, if it has one: this is Aitken's e
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.evaluation import Evaluator, breaks_of, inside
-from pdsl.compiler.integrals import as_plain_integrals, in_regions, local_slots, variables_of
+from pdsl.compiler.integrals import as_plain_integrals, in_regions, local_slots, nesting, variables_of
+from pdsl.compiler.quadrature import Effort
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Slot, nonlocal_terms, slots
@@ -33,6 +34,7 @@ _STEEP = 0.3  # of its change over half a cell: a smooth quantity makes a tenth 
 _BESIDE = 0.02  # of a cell: on a wall, a condition may make both agree at the point itself
 _ROUNDING = 1e-9  # of its size: a smaller difference is no sign of anything
 _CANDIDATES = 3  # places in an integral that are examined, worst first
+_HALVINGS = 40  # of the panels of an inner integral
 _SHARES = np.array([0.2360679775, 0.6180339887, 0.8541019662])  # of an enclosing integral's interval; none is special
 _SHELL_NODES = 8
 
@@ -42,7 +44,9 @@ def singular_errors(
 ) -> Iterator[tuple[Expr, Floats]]:
     """Each slot or integral of the expression, with plain integrals, that has such an error at some of the points."""
     expression = as_plain_integrals(statement, expression)
-    pair = _Pair(statement, Evaluator.of(statement, expression, fields), Evaluator.of(statement, expression, companion))
+    # Inner integrals need few digits here, and where a region's chord vanishes they are all rounding.
+    effort = replace(Effort.for_nesting(max(nesting(expression), 1), coarse=False), halvings=_HALVINGS, complete=False)
+    pair = _Pair(statement, *(Evaluator(statement, side, effort, careful=False) for side in (fields, companion)))
     dimensions = max(map(np.ndim, points.values()), default=0)
     with np.errstate(all="ignore"):
         found = list(pair.errors(expression, {name: np.array(v, ndmin=dimensions) for name, v in points.items()}))

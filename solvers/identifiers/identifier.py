@@ -100,9 +100,8 @@ class Identifier:
     def save(self, path: FilePath) -> None:
         """Under torchrun, only the first process writes."""
         if is_first():
-            write_identifier(
-                checked_output(path, [".nc"]), self.learner, self.calibration, self.familiarity, self.report
-            )
+            target = checked_output(path, [".nc"], self.learner.design.statement.inputs)
+            write_identifier(target, self.learner, self.calibration, self.familiarity, self.report)
 
     @classmethod
     def load(cls, path: FilePath, device: str = "cpu") -> "Identifier":

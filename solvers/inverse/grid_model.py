@@ -16,6 +16,7 @@ from pdsl.language.errors import PdslError
 from pdsl.language.experiments import Experiment, at_values
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Slot
+from pdsl.numerics.memory import default_limit_gb
 from pdsl.numerics.polynomials import subdivided
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.inverse.differentiable import at_generic_values, is_affine
@@ -165,7 +166,7 @@ class GridModel(Model):
 
     def _level(self, plan: Plan, task: Task) -> Level:
         stages = 6 if self.target > 1e-7 else 8
-        return Level(plan, task, self.target, stages, True, self.options.memory_gb or 1.0)
+        return Level(plan, task, self.target, stages, True, self.options.memory_gb or default_limit_gb())
 
     def _first_mesh(self, plan: Plan) -> Mesh:
         degree = 6 if self.target > 1e-6 or len(plan.grid) > 2 else 8

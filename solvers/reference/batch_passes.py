@@ -17,6 +17,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Convolve, Integral, slots
 from pdsl.numerics.arrays import on_host
+from pdsl.numerics.memory import default_limit_gb
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.reference.batch_audit import Axes, agrees, at_points, off_corners, solved_alone
 from pdsl.solvers.reference.batch_check import RunCheck
@@ -53,7 +54,7 @@ class Passes:
         self.statement, self.plan, self.compiled = statement, plan, compiled
         self.check = RunCheck(plan, varying or tuple(statement.unknowns), task.tol)
         self.rough = any(switch.along(statement) is None for switch in all_switches(statement))
-        self.level = Level(plan, task, task.tol / 3, 6, True, 3.0)
+        self.level = Level(plan, task, task.tol / 3, 6, True, default_limit_gb())
         self.meshes = [first_mesh(plan, 6, task.tol, None, None)]
         self.pilots: list[tuple[Statement, Outcome]] = []
         self.trusted: bool | None = None  # whether the shared passes agree with audited solves, once that is known

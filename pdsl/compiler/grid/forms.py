@@ -115,11 +115,6 @@ class Form:
         """Whether something may hide between its nodes, or between those of one of its nonlocal terms."""
         return bool(self.nonlinearities) or any(form.watched for form in self.inner)
 
-    @property
-    def suspect(self) -> bool:
-        """The former name of `watched`."""
-        return self.watched
-
     def jacobian_has(self, name: str) -> bool:
         return any(
             change.has(symbol(name)) for change in (*self.partials.values(), *(t for t in self.terms if slots(t)))
