@@ -23,6 +23,9 @@ from pdsl.language.symbols import Floor, If, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect
 
 _STEEPEST = 8  # slope times half width, over range: a Gaussian gets cells of three widths, a sine of five periods
+# The same in several variables, whose slopes are enclosed more loosely. A spot still gets cells of eight widths or
+# less, and a ridge crosses many lines of nodes.
+_STEEPEST_ACROSS = 48
 _NEGLIGIBLE = 1e-10  # of an operation's largest value
 _NEARLY_ZERO = 0.01  # of its largest value: the argument of a root or a logarithm, which is then as good as rough
 _HUGE = 1e17  # beside this, one is lost in rounding
@@ -76,6 +79,7 @@ class _Operations:
         self.combines = np.array([node.is_Add or node.is_Mul for node in self.nodes])
         self.is_indicator = np.array([node in self.indicators for node in self.nodes])
         self.depends = np.array([[node.has(variable) for variable in self.variables] for node in self.nodes])
+        self.steepest = np.where(self.depends.sum(axis=1) > 1, _STEEPEST_ACROSS, _STEEPEST)[:, None, None]
 
     def _visit(self, node: Expr, visited: dict[Expr, None]) -> None:
         if node not in visited and node.has(*self.variables):
@@ -145,7 +149,7 @@ class _Search:
         matters = self._mattering(bounds) & ~operations.plain[:, None]
         rough, levels = self._rough(bounds, matters)
         smooth = matters & bounds.bounded & ~rough
-        demands = smooth[:, None] & (bounds.change > _STEEPEST * self._ranges(bounds)[:, None])
+        demands = smooth[:, None] & (bounds.change > operations.steepest * self._ranges(bounds)[:, None])
         demands &= bounds.change >= bounds.change.max(axis=1, keepdims=True) / _STEEPEST
         doubtful = np.zeros_like(matters)
         if (watched := matters & bounds.bounded & rough).any():
