@@ -15,6 +15,7 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.kernel import Array, Kernel
+from pdsl.compiler.quotients import without_exponential_numerators
 from pdsl.compiler.subterms import denominator, is_opaque, is_plain, signed, subterms
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
@@ -68,7 +69,8 @@ class ResolutionCheck:
         own = [{signed(part) for s in subterms(term) if (part := denominator(s.term)) is not None} for term in terms]
         divisors = sorted(set().union(*own), key=sympy.default_sort_key)
         self._divides = np.array([[divisor in held for divisor in divisors] for held in own], bool)
-        self._between = Kernel(statement, [*terms, *uses], leaves)
+        tight = [without_exponential_numerators(term, varying) for term in terms]
+        self._between = Kernel(statement, [*tight, *uses], leaves)
         self._divisors = Kernel(statement, divisors, leaves)
         self._leaf_count = len(leaves)
 
