@@ -35,8 +35,24 @@ class March:
 
 def find_march(statement: Statement) -> March | None:
     """None if the coordinate must be solved for all at once, as the others are, or the state would have to jump."""
-    march = initial_value_problem(statement)
+    march = initial_value_problem(statement) or _downstream(statement)
     return None if march is None or has_impulses(statement, march.coordinate) else march
+
+
+def _downstream(statement: Statement) -> March | None:
+    """A steady problem that is parabolic along one coordinate, as in a duct without conduction along it."""
+    if TIME in statement.coordinates or statement.family:
+        return None
+    for name in statement.coordinates:
+        march = _march_along(statement, name)
+        if march and all(_is_parabolic(equation, name) for equation in statement.equations):
+            return march
+    return None
+
+
+def _is_parabolic(equation: Relation, name: str) -> bool:
+    derivatives = {slot.derivative for slot in slots(equation.residual)}
+    return {own for own in derivatives if name in own} == {(name,)} and any(len(own) == 2 for own in derivatives)
 
 
 def has_impulses(statement: Statement, name: str) -> bool:
@@ -53,7 +69,11 @@ def initial_value_problem(statement: Statement) -> March | None:
     """The march that the conditions call for, whatever the equations do at their breaks."""
     others = [name for name in statement.coordinates if name not in statement.family]
     name = TIME if TIME in others else others[0] if len(others) == 1 else None
-    if name is None or name in statement.periodic:
+    return None if name is None else _march_along(statement, name)
+
+
+def _march_along(statement: Statement, name: str) -> March | None:
+    if name in statement.periodic:
         return None
     used = [slot for relation in statement.relations for slot in slots(relation.residual)]
     starting = [condition for condition in statement.conditions if name in condition.fixed]
