@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pdsl.fields.base import Floats
+
 _SPACINGS = 64  # of floating-point numbers: in a shorter step, the stages cannot be told apart
 _SHORTEST = 1e-100  # of the span, so that the square of a step stays a number
 
@@ -33,3 +35,11 @@ class Clock:
     def youth(self, step: float) -> float:
         """The share of the time between the breaks that will have gone by after this step."""
         return (self.elapsed + step) / (self.until - self.since)
+
+
+def in_pairs(stops: Floats) -> Floats:
+    """With neighbouring intervals of one length joined in twos. A step still has three stages for each of them."""
+    lengths, kept = np.diff(stops), np.ones(len(stops), bool)
+    for index in np.flatnonzero(np.isclose(lengths[:-1], lengths[1:], atol=0)) + 1:
+        kept[index] = not kept[index - 1]
+    return stops[kept]

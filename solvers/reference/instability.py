@@ -34,7 +34,10 @@ _MANY_STEPS = 32
 _FADED = 1e-3  # of a field's scale
 _STILL = 1e-15  # a relative change that is rounding
 _SHARED_ALIAS = 4  # times the nodes: the least wavenumber that two passes can both take for the same longer wave
-_STATE = ("growth", "most", "places", "regrowth", "longest", "unseen", "rate", "bound", "checked", "examined", "gain")
+_STATE = (
+    *("growth", "most", "places", "regrowth", "longest", "unseen", "rate", "bound", "checked", "examined", "gain"),
+    "swamped",
+)
 
 
 class Instability:
@@ -58,6 +61,7 @@ class Instability:
         self.unseen = 0.0  # e-folds while nothing has moved
         self.rate = [0.0, 0.0]  # of growth and of turning, of the grid's own mode that grows fastest
         self.bound, self.checked = 0.0, self._march.start  # on that growth when it was found, and the time then
+        self.swamped: list[float] = []  # when an error of the target could first be of order one, and its most waves
         self._found: Dispersion
         self._per_step, self._constant = 0.0, False  # the step that it was found for, and whether it lasts
         self._mesh: Mesh | None = None
@@ -145,6 +149,8 @@ class Instability:
         if not self.growth.any():
             return
         self.most = np.maximum(self.most, self.growth)
+        if not self.swamped and self.growth.max() > -np.log(self._level.target):
+            self.swamped = [time, float(WAVES[(self.growth > self.growth.max() / 2).any(axis=0)].max())]
         self.places = [np.union1d(old, new) for old, new in zip(self.places, self._found.places)]
         if self.most.max() > _SIGNIFICANT and (mesh := self._resolving(system.mesh)):
             raise Repeat(mesh, self._safeguards)

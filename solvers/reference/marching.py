@@ -19,8 +19,8 @@ from pdsl.results.work import Work
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.memo import Memo
 from pdsl.solvers.reference.accuracy import Accuracy
-from pdsl.solvers.reference.breakdown import Watch
-from pdsl.solvers.reference.clock import Clock
+from pdsl.solvers.reference.breakdown import Breakdown, Watch
+from pdsl.solvers.reference.clock import Clock, in_pairs
 from pdsl.solvers.reference.guide import Guide
 from pdsl.solvers.reference.history import History
 from pdsl.solvers.reference.instability import Instability
@@ -35,6 +35,7 @@ from pdsl.solvers.reference.meshing import (
     with_stops,
     with_unresolved,
 )
+from pdsl.solvers.reference.retries import Retries, resolving_growth, with_ripples
 from pdsl.solvers.reference.safeguards import MarchOutcome, Repeat, Rounding, Safeguards
 from pdsl.solvers.reference.saving import restored_mesh, restored_safeguards, saved_mesh, saved_safeguards
 from pdsl.solvers.reference.sensitivity import analyse
@@ -42,6 +43,7 @@ from pdsl.solvers.reference.stepping import Stepper
 
 _FIRST_STEP = 0.1  # of the span. A bold first try also shows how large the fields will be.
 _MOST_GROWTH = 4.0
+_WARY_GROWTH = 1.4  # after a breakdown in a young layer, where the iteration fails long before the error is too large
 _TOLERABLE = 4.0  # squared excess of a mesh's error, up to which it is refined after the step and not before
 _TELLING = 1e-3  # a step's error, below which it says little about the next
 _PATIENCE = 6  # steps held back by the iteration, before a sturdier one takes over
@@ -51,6 +53,8 @@ _ROUNDING_SLACK = 2.0  # a step's estimate and the analysis of it differ a littl
 _ROUGHLY_RIGHT = 0.01  # which is enough for a first pass, since the second takes its sensitivity from it
 _SEEDS = 1e-6  # of the usual tolerance: how finely data are resolved where no analysis tells what grows
 _ITERATED = 1e-12  # of a field's size: the least error that an iterative solver is asked for
+_MANY_STOPS = 100  # as a moving source makes: then they, and not the error, would set the cost
+_ONSET = 1.5  # a gradual onset lasts this power of the target, and errs by its own duration to the power 3/4
 _STATE = ("start", "last", "last_step", "first_step", "next_step")
 
 
@@ -61,12 +65,18 @@ def solve_marching(
     safeguards = previous.safeguards if isinstance(previous, MarchOutcome) else Safeguards()
     if "safeguards" in level.memo.saved:
         safeguards = restored_safeguards(level.memo.saved["safeguards"])
+    retries = Retries(level)
     for _ in range(_REPEATS):
+        march = _March(level, mesh, previous, safeguards)
         try:
-            return _March(level, mesh, previous, safeguards).run(stops)
+            return march.run(stops)
         except Repeat as repeat:
             mesh, safeguards = repeat.mesh, repeat.safeguards
-            level = replace(level, memo=Memo(None, level.memo.keep))
+        except Breakdown as breakdown:
+            if not (march.instability and (more := retries.after(breakdown, march.instability, march.clock))):
+                raise
+            safeguards = more
+        level = replace(level, memo=Memo(None, level.memo.keep))
     raise Stalled(
         "Its equations amplify small errors so strongly that each march takes another course. End the domain earlier."
     )
@@ -91,8 +101,9 @@ class _March:
         self.near_a_pole = False
         self.safeguards = safeguards
         self.instability = Instability(level, safeguards) if level.plan.grid else None
+        self.at_break: list[Floats] = []  # the state at the last break, if conditions come in gradually
         saved = level.memo.saved
-        self._use(restored_mesh(saved["mesh"]) if saved else mesh)
+        self._use(restored_mesh(saved["mesh"]) if saved else resolving_growth(level, mesh, safeguards))
         if level.adaptive and not saved:
             self._resolve_start()
         self.accuracy = Accuracy(level, self.method, self.system, self.start[0], safeguards)
@@ -108,7 +119,7 @@ class _March:
         state, mesh, history = {key: getattr(self, key) for key in _STATE}, self.system.mesh, self.history.snapshot()
         state |= {**self.accuracy.saved(), "sizes": self.watch.sizes, "finest": dict(self.watch.finest)}
         state |= {"time": self.time, "clock": (self.clock.since, self.clock.until, self.clock.elapsed)}
-        state["near_a_pole"] = self.near_a_pole
+        state |= {"near_a_pole": self.near_a_pole, "at_break": self.at_break}
         state["instability"] = self.instability.saved() if self.instability else {}
         safeguards = self.instability.safeguards if self.instability else self.safeguards
 
@@ -122,6 +133,7 @@ class _March:
             setattr(self, key, saved[key])
         self.clock = Clock(*saved.get("clock", (saved["time"], self.march.end)))
         self.near_a_pole = saved.get("near_a_pole", False)
+        self.at_break = saved.get("at_break", [])
         self.accuracy.restore(saved)
         self.history.restore(saved["history"])
         self.watch.sizes, self.watch.finest, self.watch.mark = saved["sizes"], dict(saved["finest"]), self.time
@@ -136,6 +148,7 @@ class _March:
         if len(self.history) or self.clock.elapsed:
             self.start = list(system.transfer(np.array(self.start), self.system))
             self.last = None if self.last is None else system.transfer(self.last, self.system)
+            self.at_break = [system.transfer(state[None], self.system)[0] for state in self.at_break]
             self.history.move(system, self.system)
         else:
             self.start = [state[0] for state in system.initial(np.array([self.time]))]
@@ -170,7 +183,10 @@ class _March:
     def run(self, forced: Sequence[float] | Floats) -> MarchOutcome:
         name, statement = self.march.coordinate, self.level.plan.statement
         order = 1 if self.span > 0 else -1
-        stops = with_stops(feature_edges(statement)[name], forced)[::order].tolist()
+        edges = feature_edges(statement)[name]
+        if self.level.plan.grid and len(edges) > _MANY_STOPS:
+            edges = np.union1d(in_pairs(edges), breaks(statement)[name])
+        stops = with_stops(edges, forced)[::order].tolist()
         restarts = [self.march.start, *breaks(statement)[name][::order], self.march.end]
         for since, until in pairwise(restarts):
             if (until - self.time) * order <= 0:
@@ -212,6 +228,8 @@ class _March:
         self.level.task.tick(f"{self.march.coordinate} = {self.time:.4g}, {self.system.size:,} unknowns")
         self.watch.check(self.system, self.clock, step, self.start[0], self.last, self.last_step)
         self.step = step = float(step)
+        if self.safeguards.gradual:
+            self._soften()
         stages = self._take(step)
         if stages is None:
             self._count_starved(True)
@@ -253,8 +271,15 @@ class _March:
             self._use(mesh)
         limit = 0.3 / stages.rate if stages.slow and stages.rate else np.inf
         self._count_starved(limit < 1.5 and change > 2)
-        change = min(change, max(limit, 0.7))
+        change = min(change, max(limit, 0.7), _WARY_GROWTH if self.safeguards.gradual else np.inf)
         return step if 0.85 < change < 1.3 else step * change
+
+    def _soften(self) -> None:
+        if not self.clock.elapsed:
+            self.at_break = self.start
+        if not (self.clock.elapsed and self.stepper.onset):
+            duration = self.level.target**_ONSET * (self.clock.until - self.clock.since)
+            self.stepper.soften(self.clock, self.at_break, duration)
 
     def _allowed(self, increments: Floats | None = None) -> Floats:
         return self.accuracy.in_a_step(self.system, self.start[0], self.step, increments)
@@ -314,7 +339,10 @@ class _March:
     def _finer_mesh(self, values: Floats, youth: float, unresolved: Unresolved) -> tuple[Mesh | None, float]:
         errors: Errors = {}
         if self.level.adaptive and self.level.plan.grid:
-            errors = cell_errors(self.system, values[[len(values) // 2, -1]], self.accuracy.in_a_cell(youth))
+            allowed = self.accuracy.in_a_cell(1.0 if self.safeguards.gradual else youth)
+            errors = cell_errors(self.system, values[[len(values) // 2, -1]], allowed)
+            if self.safeguards.gradual:
+                errors = with_ripples(errors, self.system, values[-1:], self.accuracy.sizes)
         if not (errors := with_unresolved(errors, unresolved)):
             return None, 0.0
         return refined(self.level.plan, self.system.mesh, errors), max(part.sum() for part in errors.values())

@@ -44,9 +44,9 @@ def restored_outcome(saved: Work | None) -> Outcome | None:
 
 def saved_safeguards(safeguards: Safeguards) -> Work:
     sensitivity = safeguards.sensitivity and (safeguards.sensitivity.times, safeguards.sensitivity.gains)
-    return {"sensitivity": sensitivity, "frequency": safeguards.frequency, "regrowing": safeguards.regrowing}
+    return {**vars(safeguards), "sensitivity": sensitivity}
 
 
 def restored_safeguards(saved: Work) -> Safeguards:
     sensitivity = saved["sensitivity"] and Sensitivity(*saved["sensitivity"])
-    return Safeguards(sensitivity, saved["frequency"], tuple(saved["regrowing"]))
+    return Safeguards(**{**saved, "sensitivity": sensitivity, "regrowing": tuple(saved["regrowing"])})

@@ -19,6 +19,8 @@ from pdsl.solvers.reference.barriers import Barriers
 from pdsl.solvers.reference.clock import Clock
 from pdsl.solvers.reference.events import Events, Excursions
 from pdsl.solvers.reference.inversion import Inversion
+from pdsl.solvers.reference.limits import residual_with_limits
+from pdsl.solvers.reference.onset import Onset
 
 _EXACT_NEWTON = 80  # unknowns of all stages together, up to which each stage gets its own Jacobian
 _REFRESHES = (True, False, True, False, False, True)  # the iterations at which those are taken again
@@ -27,6 +29,7 @@ _SHORT = 250  # times the shortest step: what such a step hides is as good as a 
 _FASTEST_TURN = 1e6  # radians in a step; a quicker mode is as good as a constraint
 _MOST_EIGENVALUES = 60
 _NARROW_WEIGHT = 10.0
+_SAME_STEP = 1e-11  # steps between even stops differ by rounding, and can share their factors
 
 Allowed = Callable[[Floats], Floats]  # each field's tolerance, given a step's increments
 
@@ -48,6 +51,7 @@ class Stepper:
         self._hair = nudge(march.start, march.end) * np.sign(march.end - march.start)
         self._held, self._step, self._rate = False, 0.0, 1.0
         self._solve: Solve
+        self.onset: Onset | None = None
         self.reactions: Floats | None = None  # those of the last Jacobian
 
     def _times(self, clock: Clock, step: float, places: Floats) -> Floats:
@@ -56,6 +60,12 @@ class Stepper:
         first = np.nextafter(clock.since, clock.until) if clock.since == self._start else clock.since + hair
         lower, upper = sorted((first, clock.until - hair))
         return np.clip(clock.since + (clock.elapsed + step * places), lower, upper)
+
+    def soften(self, clock: Clock, at_break: Sequence[Floats], duration: float) -> None:
+        """Brings in over this time the conditions that the state at the clock's last break does not meet."""
+        states = [state[None] for state in (*at_break, 0 * at_break[0])]
+        time = self._times(Clock(clock.since, clock.until), 0.0, np.zeros(1))
+        self.onset = Onset(self.system, Point(states, time), duration)
 
     def point(self, clock: Clock, start: Sequence[Floats], increments: Floats, step: float) -> Point:
         return Point(self.method.states(start, increments, step), self._times(clock, step, self.method.fractions))
@@ -104,11 +114,17 @@ class Stepper:
         aim: float,
         near_a_pole: bool,
     ) -> Stages | None:
+        if self.constant and abs(step - self._step) < _SAME_STEP * abs(step):
+            self._step = step
+
         def correct(increments: Floats) -> Floats:
             point = self.point(clock, start, increments, step)
             if self._step != step or next(refreshes, False):
                 self._factor(point, step, allowed(increments))
-            return self._solve(self.system.residual(point))
+            residual = residual_with_limits(self.system, point)
+            if self.onset:
+                residual = residual - self.onset.allowance(clock.elapsed + step * self.method.fractions)
+            return self._solve(residual)
 
         def size(correction: Floats, increments: Floats) -> float:
             found = float(np.max(self.system.norms(correction) / allowed(increments)))
