@@ -83,3 +83,13 @@ def test_a_duct_is_stepped_downstream():
 
 def test_only_intervals_of_one_length_are_joined():
     assert in_pairs(np.array([0, 8, 9, 10, 11, 12, 13, 15.0])).tolist() == [0, 8, 10, 12, 13, 15]
+
+
+def test_a_jump_inside_a_dead_zone_costs_no_steps():
+    def solve(spring):
+        conditions = ["q(0) = 0", "q'(0) = 1"]
+        return Problem(domain={"t": [0, 4 + 2 * np.pi]}, fields="q", equations=spring, conditions=conditions).solve()
+
+    signed, plain = solve("q'' = -if(abs(q) > 1, q - sign(q), 0)"), solve("q'' = -max(q - 1, 0) - min(q + 1, 0)")
+    assert signed["q"](t=[1 + np.pi / 2, 4 + 2 * np.pi]) == pytest.approx([2, 0], abs=1e-4)
+    assert signed.report.details["steps"] < 1.3 * plain.report.details["steps"]

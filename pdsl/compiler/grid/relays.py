@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from sympy import Expr
+from sympy import Expr, Float
 
 from pdsl.compiler.breaks import depends_on_a_field, is_jump, switches
 from pdsl.compiler.evaluation import evaluate
@@ -15,9 +15,11 @@ from pdsl.compiler.grid.ends import End
 from pdsl.compiler.grid.plan import FieldPlan, Plan
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.scales import field_scales, localised
+from pdsl.compiler.subterms import subterms
 from pdsl.fields.base import Field
 from pdsl.language.calculus import dependence, moved
-from pdsl.language.symbols import Floor, If, slots, symbol
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Floor, If, partial, slots, symbol
 
 _NARROWEST = 1e-12
 _SAMPLES = 257
@@ -64,9 +66,22 @@ def _relays(plan: Plan, residual: Expr, place: Mapping[str, float]) -> dict[Expr
             level = moved(switch.term.args[0], place, statement.fields)
             steady = all(len(slot.derivative) < plan.march.orders[slot.field] for slot in slots(level))
             uniform = not dependence(level, plan.grid, statement.fields)
-            if steady and uniform and not level.has(Floor) and is_jump(statement, switch.term):
+            if steady and uniform and not level.has(Floor) and _acts(statement, switch.term, residual):
                 found[switch.term] = level
     return found
+
+
+def _acts(statement: Statement, term: Expr, residual: Expr) -> bool:
+    """Whether it is a jump, and may be in use where it jumps. The sign(q) outside a dead zone around zero is not."""
+    if not is_jump(statement, term):
+        return False
+    values = {symbol(name): Float(value) for name, value in statement.parameters.items()}
+    level = term.args[0].xreplace(values)
+    uses = [part.use.xreplace(values) for part in subterms(residual) if part.term == term]
+    if not uses or not (read := slots(level)) or not (slope := partial(level, read[0].symbol)).is_number or not slope:
+        return True
+    there = {read[0].symbol: (read[0].symbol - level / slope).expand()}
+    return level.has(If) or any(use.xreplace(there) != 0 for use in uses)
 
 
 def _range(plan: Plan, level: Expr, fields: Mapping[str, Field] | None) -> float:
