@@ -15,7 +15,7 @@ demo: setup
 	$(BIN)/pdsl compare poisson --method fd --method pinn --tol 1e-6 --plot demo.png
 
 test: setup
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
 
 lint: setup
 	$(BIN)/ruff check .

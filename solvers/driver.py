@@ -175,7 +175,9 @@ class _Run:
         )
         findings = audit(answer)
         # A defect is not mended by becoming too hard to see.
-        defects = findings.defects or [d for d in self.defects[-1:] if findings.noticed > max(d.size, task.tol)]
+        defects = findings.defects or [
+            d for d in self.defects[-1:] if findings.noticed > max(d.size / 10, 3 * task.tol)
+        ]
         if not defects:
             self.defects.clear()
             return dataclasses.replace(solution, report=dataclasses.replace(report, audit=findings.summary(task.tol)))

@@ -12,13 +12,14 @@ import torch
 from torch import Tensor
 
 from pdsl.compiler.domain import domain_of
+from pdsl.compiler.probes import probe
 from pdsl.compiler.residuals import pieces
 from pdsl.compiler.residuals.lowering import Batch, Linearisation, Rows
 from pdsl.compiler.residuals.pointwise import Pointwise, Reading
 from pdsl.fields.gaussians import Gaussians
 from pdsl.fields.network import Term
 from pdsl.language.statement import TIME
-from pdsl.language.symbols import Slot
+from pdsl.language.symbols import Slot, partial
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.neural.collocation import Collocation
 from pdsl.solvers.neural.formulation import Formulation
@@ -112,6 +113,9 @@ def _inertia(formulation: Formulation, batch: Batch, linear: Linearisation) -> B
                 return None
             name, weights = found
             expression = formulation.trials[name].expression if formulation.trials else Slot(name).symbol
+            # The rate was read off the network's derivatives, which a trial function may multiply by a negative factor.
+            factor = probe(statement, [partial(expression, Slot(name).symbol)], {})
+            weights = weights * (-1 if np.nanmedian(factor) < 0 else 1)
             owners.append(name)
         parts.append(replace(part, expression=Pointwise(statement, expression, statement.coordinates), weights=weights))
     return Batch(parts, batch.nodes) if sorted(owners) == sorted(statement.fields) else None

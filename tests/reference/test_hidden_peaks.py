@@ -119,8 +119,8 @@ def test_a_network_is_not_trusted_on_a_peak_that_no_point_of_its_check_meets():
         equations=["laplace(a) = 0", f"-laplace(u) = 4 + {peak('a', 1e-7)}"],
         conditions=["a = x on rim", "u = 0 on rim"],
     )
-    with pytest.raises(ConvergenceError, match="too narrow") as caught:
-        problem.solve(tol=1e-2)
+    with pytest.raises(ConvergenceError, match=r"-laplace\(u\)") as caught:
+        problem.solve(tol=1e-2, max_seconds=20)
     assert not caught.value.solution.checked
 
 

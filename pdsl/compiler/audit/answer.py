@@ -18,7 +18,6 @@ Points = Mapping[str, Floats]
 # What two approximations disagree on is the error estimate's business. An error that shrinks by only a quarter from
 # one to the next is three times their difference.
 EXPLAINED = 3.0
-_LEAST_SHARE = 1e-4  # of tol, that is left to an input however it is limited
 _ROUNDING = 1e-13  # of a value: rounding in a solve and in interpolating its result
 
 
@@ -52,9 +51,9 @@ class Answer:
         values: Sequence[Floats],
         least: float,
         most: Mapping[Expr, Floats],
-        times: float = 1,
+        share: Floats | float,
     ) -> list[Interval | Floats]:
-        """Each input, give or take so many `times` what `tol` allows it, but no more than its entry in `most`.
+        """Each input, give or take what `tol` allows it. One in `most` gets that entry, or a `share` of this.
 
         A value may be off by tol times its field's scale. A derivative may be off by tol times itself, and by `least`
         times what an error as wide as the domain would make of it.
@@ -74,7 +73,9 @@ class Answer:
                 )
             else:
                 allowed = self.scales[slot.field]
-            limit = np.maximum(most.get(item, np.inf), _LEAST_SHARE * self.tol * allowed)
-            margin = np.minimum(times * self.tol * allowed, limit) + _ROUNDING * size
+            margin = self.tol * allowed
+            if item in most:
+                margin = np.clip(most[item], share * margin, margin)
+            margin = margin + _ROUNDING * size
             widened.append(Interval(value - margin, value + margin))
         return widened

@@ -31,6 +31,7 @@ _QUADRATURE_MARGIN = 2.0  # on an estimate of its error
 _HALVINGS = 12  # of a part, for the sake of quadrature; toward a singular point more would gain little
 _CELLS_FOR_PEAKS = 40  # times those for quadrature
 _NARROW = 0.1  # of its part, or of a usual part if its own is small: a cell that may have closed in on a peak
+_SHARE_IN_NARROW_CELLS = 1e-4  # of tol, so that an input which stands still is allowed more than rounding
 _USUAL_PART = 1 / 64  # of the domain
 _EVERY_THIRD = slice(None, None, 3)
 _ROUNDING = 1e-12
@@ -53,7 +54,8 @@ class CellAudit:
         self._lengths = np.array([answer.statement.length(name) for name in relation.free])
         self._hid_peaks = np.zeros(len(self._parts), bool)
         # A relay may slide along its threshold through a part of any size, on whichever side tol allows.
-        usual = 0.0 if self._peaks and _has_relay(answer.statement, relation) else _USUAL_PART * self._lengths
+        self._peaks_are_smooth = bool(self._peaks) and not _has_relay(answer.statement, relation)
+        usual = _USUAL_PART * self._lengths if self._peaks_are_smooth else 0.0
         self._narrow_widths = _NARROW * np.maximum(self._parts.widths, usual)
         rows = len(balances.balances)
         self._accounts = Accounts(parts, rows)
@@ -116,7 +118,9 @@ class CellAudit:
         cuts = (undecided[:, None] & roughest).any(axis=0).T
         cuts &= bool(self._peaks) | (cells.widths > 0.5**_HALVINGS * self._parts.widths[cells.owner])
         urgency = np.nan_to_num(excess / self._limit[:, None]).max(axis=0)
-        cuts &= self._affordable(cuts, urgency)[:, None]
+        # Around a peak nothing is left undecided. If the cells run out there, the relation fails.
+        by_a_peak = self._hid_peaks[cells.owner] & self._peaks_are_smooth
+        cuts &= (by_a_peak | self._affordable(cuts & ~by_a_peak[:, None], urgency))[:, None]
         settled = np.asarray(~cuts.any(axis=1))
         self._accounts.excuse(cells[settled], doubts.of(settled))
         self._unsettled += np.minimum(excess, error).sum(axis=1, where=undecided & settled)
@@ -183,10 +187,11 @@ class CellAudit:
     def _measure(self, cells: Boxes) -> tuple[Sums, Flags]:
         """Also the axes along which each cell's nodes miss something."""
         is_narrow = np.asarray((cells.widths < self._narrow_widths[cells.owner]).any(axis=1))
+        shares = np.where(is_narrow, np.where(self._hid_peaks[cells.owner], 0.0, _SHARE_IN_NARROW_CELLS), 1.0)
         sums = Sums.zeros(len(self._limit), len(self._columns), len(cells))
         hidden = np.zeros(cells.lower.shape, bool)
         for rows, integrals in self._integrals(cells):
-            _fill(sums, rows, integrals.sums(self._peaks.reads, is_narrow[rows]))
+            _fill(sums, rows, integrals.sums(self._peaks.reads, shares[rows]))
             if isinstance(integrals, WholeCells):
                 nodes = integrals.nodes
                 self._ranges.on_nodes(nodes)

@@ -69,8 +69,8 @@ class WholeCells:
         self._balances, self.nodes = balances, nodes
         self._volumes = nodes.cells.widths.prod(axis=1)
 
-    def sums(self, peaked: Sequence[Expr], strict: Flags) -> Sums:
-        """`peaked` are the inputs in which a term may have a narrow peak, to be held close in the `strict` cells."""
+    def sums(self, peaked: Sequence[Expr], shares: Floats) -> Sums:
+        """`peaked` are the inputs in which a term may have a narrow peak. They get at least these `shares` of tol."""
         nodes, balances = self.nodes, self._balances.balances
         defect = np.empty((len(balances), len(nodes.cells)))
         factors = []
@@ -90,8 +90,8 @@ class WholeCells:
         spans = {
             item: np.ptp(nodes.interior(nodes.values(item)).reshape(len(nodes.cells), -1), axis=1) for item in peaked
         }
-        spans = {item: nodes.per_cell(np.where(strict, span, np.inf), len(nodes.shape)) for item, span in spans.items()}
-        widths = _widths(nodes.answer, self._balances, values, spans)
+        spans = {item: nodes.per_cell(span, len(nodes.shape)) for item, span in spans.items()}
+        widths = _widths(nodes.answer, self._balances, values, spans, nodes.per_cell(shares, len(nodes.shape)))
         allowed = np.array([nodes.average(width) for width in widths[: len(balances)]])
         flow = np.zeros((len(balances), len(nodes.names), len(nodes.cells)))
         for (row, axis, factor), width in zip(factors, widths[len(balances) :]):
@@ -157,13 +157,11 @@ class CutCells:
         self.values = [answer.values(item, self.points) for item in balances.inputs]
         self._residual = balances.pointwise(*self.values)[0] + np.zeros(len(rule.weights))
 
-    def sums(self, peaked: Sequence[Expr], strict: Flags) -> Sums:
+    def sums(self, peaked: Sequence[Expr], shares: Floats) -> Sums:
         spans = {
-            item: self._spans(values, strict)
-            for item, values in zip(self._balances.inputs, self.values)
-            if item in peaked
+            item: self._spans(values) for item, values in zip(self._balances.inputs, self.values) if item in peaked
         }
-        width = _widths(self._answer, self._balances, self.values, spans)[0]
+        width = _widths(self._answer, self._balances, self.values, spans, shares[self._rule.cell])[0]
         flow = np.zeros((len(self._balances.balances), len(self._balances.relation.free), self._count))
         return Sums(self._integral(self._residual), self._integral(width), flow)
 
@@ -180,12 +178,12 @@ class CutCells:
         doubts.errors[:] = spread[:, None] / max(doubts.errors.shape[1], 1)
         return doubts
 
-    def _spans(self, values: Floats, strict: Flags) -> Floats:
+    def _spans(self, values: Floats) -> Floats:
         """For each point, the range of the values in its cell."""
         least, most = np.full(self._count, np.inf), np.full(self._count, -np.inf)
         np.minimum.at(least, self._rule.cell, values)
         np.maximum.at(most, self._rule.cell, values)
-        return np.where(strict, most - least, np.inf)[self._rule.cell]
+        return (most - least)[self._rule.cell]
 
     def _integral(self, values: Floats | float) -> Floats:
         sums = np.zeros((len(self._balances.balances), self._count))
@@ -193,12 +191,15 @@ class CutCells:
         return sums
 
 
-def _widths(answer: Answer, balances: Balances, values: list[Floats], spans: Mapping[Expr, Floats]) -> list[Floats]:
+def _widths(
+    answer: Answer, balances: Balances, values: list[Floats], spans: Mapping[Expr, Floats], shares: Floats
+) -> list[Floats]:
     """By how much each balance's terms, and then each flux's quantity, may vary for an answer within tol."""
     least = _LEAST_IN_EQUATIONS if balances.is_equation else _LEAST_IN_CONDITIONS
     most = {item: _SHARE_OF_SPAN * span for item, span in spans.items()}
     return [
-        bounds.width for bounds in balances.allowed.enclose(*answer.within_tol(balances.inputs, values, least, most))
+        bounds.width
+        for bounds in balances.allowed.enclose(*answer.within_tol(balances.inputs, values, least, most, shares))
     ]
 
 

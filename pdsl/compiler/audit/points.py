@@ -33,12 +33,11 @@ def audit_points(answer: Answer, balances: Balances, place: Place, count: int) -
     ranges.at_points(integrals.points, integrals.values)
     if defect := ranges.defect():
         return defect
-    nowhere = np.zeros(len(weights), bool)
-    sums = integrals.sums((), nowhere)
+    sums = integrals.sums((), np.ones(len(weights)))
     allowed = sums.allowed[0] * (_POINTWISE_SLACK if relation.free else 1)
     excess = np.fmax(np.abs(sums.defect[0]) - allowed, 0)
     if excess.any():
-        excess = np.fmax(excess - integrals.doubts((), nowhere).inside[0], 0)
+        excess = np.fmax(excess - integrals.doubts((), np.zeros(len(weights), bool)).inside[0], 0)
     limit = allowed.sum(where=np.isfinite(allowed))
     if not excess.sum() > limit:
         return None

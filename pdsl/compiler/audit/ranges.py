@@ -1,6 +1,7 @@
 """Whether an answer keeps every denominator, root and logarithm of a relation in range."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import sympy
@@ -29,6 +30,7 @@ class Ranges:
 
     def __init__(self, answer: Answer, balances: Balances) -> None:
         self._answer, self._relation, self._inputs = answer, balances.relation, balances.inputs
+        self._lenient = replace(answer, tol=_MARGIN * answer.tol)
         self._found: Defect | None = None
         watched = dict.fromkeys(part for part in subterms(self._relation.residual) if slots(part.term))
         self._positive = [(level, part.use) for part in watched if (level := _argument_range(part.term)) is not None]
@@ -51,7 +53,7 @@ class Ranges:
         if self._found or not (self._positive or self._divisors):
             return
         values = np.broadcast_arrays(*values, *points.values())[: len(values)]
-        bounds = self._levels.enclose(*self._answer.within_tol(self._inputs, values, 1.0, {}, _MARGIN))
+        bounds = self._levels.enclose(*self._lenient.within_tol(self._inputs, values, 1.0, {}, 1.0))
         exact = self._levels(*values)
         for row in range(0, len(bounds), 2):
             level, in_use = bounds[row], np.broadcast_to(bounds[row + 1].lower > 0, values[0].shape)
