@@ -3,7 +3,7 @@
 A kink between a cell's last node and its edge is seen by no pass of higher degree, so two would agree on missing it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -17,7 +17,7 @@ from pdsl.compiler.grid.mesh import Mesh
 from pdsl.fields.base import Field, Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import If, Lookup, nonlocal_terms
-from pdsl.numerics.polynomials import gauss
+from pdsl.numerics.polynomials import composite_gauss, gauss
 from pdsl.numerics.roots import bracketed_roots
 
 _NEGLIGIBLE = 1e-3  # of the gap: what a kink so near to the edge hides goes as the square of this
@@ -32,11 +32,24 @@ def with_edges_at_kinks(statement: Statement, mesh: Mesh, fields: Mapping[str, F
             branches = partial(_branches, statement, fields, level, values, name)
             own, near, far = _end_gaps(edges[name], mesh.degree)
             if (hidden := ~_alike(branches(near), branches(far))).any():
-                beside = branches(near[hidden])
-                kinks = bracketed_roots(lambda places: _alike(branches(places), beside), near[hidden], far[hidden])  # noqa: B023
+                kinks = _kinks(branches, near[hidden], far[hidden])
                 movable = np.setdiff1d(own[hidden], [*statement.domain[name], *breaks(statement)[name]])
                 edges[name] = np.union1d(np.setdiff1d(edges[name], movable), kinks)
+            if len(mesh.edges) == 1:  # on a line an edge can follow every kink, which restores the order of the cells
+                edges[name] = np.union1d(edges[name], _between_nodes(branches, edges[name], mesh.degree))
     return replace(mesh, edges=edges)
+
+
+def _between_nodes(branches: Callable[[Floats], NDArray[np.intp]], edges: Floats, degree: int) -> Floats:
+    nodes = composite_gauss(edges, degree)[0].reshape(-1, degree)
+    left, right = nodes[:, :-1].ravel(), nodes[:, 1:].ravel()
+    crossed = ~_alike(branches(left), branches(right))
+    return _kinks(branches, left[crossed], right[crossed]) if crossed.any() else np.empty(0)
+
+
+def _kinks(branches: Callable[[Floats], NDArray[np.intp]], starts: Floats, ends: Floats) -> Floats:
+    first = branches(starts)
+    return bracketed_roots(lambda places: _alike(branches(places), first), starts, ends)
 
 
 def _branches(

@@ -99,3 +99,13 @@ def test_a_wide_wedge_is_no_resonance():
         exact={"w": "(r/0.05)^(1/1.9)*sin(theta/1.9)"},
     ).solve()
     assert solution.true_error < 1e-4
+
+
+def test_a_footing_that_lifts_off_carries_its_load():
+    solution = pdsl.Problem(
+        domain={"x": [0, 4]},
+        fields="w",
+        equations="5e7*w'''' + 3e7*max(w, 0) = 2e4",
+        conditions=["w''(0) = 0", "5e7*w'''(0) = 1e5", "w''(4) = 0", "w'''(4) = 0"],
+    ).solve()
+    assert solution["integral(3e7*max(w, 0), x, 0, 4)"]() == pytest.approx(1.8e5, rel=1e-5)
