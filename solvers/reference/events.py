@@ -17,6 +17,8 @@ from pdsl.numerics.polynomials import Nodes, basis, to_legendre
 
 _STRIDE = 2.0  # widths of a ramp, that a step which meets one of its ends may cover
 _ROUNDING = 1e-13  # of the most that a level has been
+_RESOLVED = 0.01  # of a level's range: with larger highest terms, the roots of its polynomial tell nothing
+_AT_THE_START = 1e-5  # of a step: a kink so early in it causes an error of about the square of this
 
 
 class Events:
@@ -62,6 +64,9 @@ class Excursions:
         self._block = form and Block(form, system.mesh, system.columns)
         self._nodes, self._sizes = nodes, dict[int, float]()
 
+    def __bool__(self) -> bool:
+        return self._block is not None
+
     def share(self, point: Point) -> float:
         """The share of the step at which a level has gone furthest across, unseen by the nodes, or one."""
         share = 1.0
@@ -80,6 +85,20 @@ class Excursions:
                 # The polynomial through a level that is not smooth may cross where the level does not.
                 real = self._level_at(point, index, turns[chosen]) * extremes[chosen] > 0
                 share = min(share, ((turns[chosen][real] + 1) / 2).min(initial=1.0))
+        return float(share)
+
+    def until_a_kink(self, point: Point) -> float:
+        """The share of the step that ends just short of the first switch which its nodes show, or one."""
+        share = 1.0
+        for index, levels in enumerate(map(np.ravel, self._block.values(point)) if self._block else ()):
+            crosses = np.isfinite(levels).all() and levels.min() < 0 < levels.max()
+            if crosses and np.ptp(levels) > _ROUNDING / _AT_THE_START * self._sizes.get(index, 0.0):
+                series = to_legendre(self._nodes) @ levels
+                if np.abs(series[-2:]).max() > _RESOLVED * np.ptp(levels):
+                    continue
+                places = (legendre.legroots(series) + 1) / 2
+                places = places.real[(places.imag == 0) & (places.real > _AT_THE_START) & (places.real < 1)]
+                share = min(share, (places * (1 - _AT_THE_START / 10)).min(initial=1.0))
         return float(share)
 
     def _level_at(self, point: Point, index: int, places: Floats) -> Floats:

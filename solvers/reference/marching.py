@@ -44,6 +44,7 @@ from pdsl.solvers.reference.stepping import Stepper
 _FIRST_STEP = 0.1  # of the span. A bold first try also shows how large the fields will be.
 _MOST_GROWTH = 4.0
 _WARY_GROWTH = 1.4  # after a breakdown in a young layer, where the iteration fails long before the error is too large
+_MINUTE = 1e-10  # of the span: the error of a shorter step may be rounding, which must not hold it at its length
 _TOLERABLE = 4.0  # squared excess of a mesh's error, up to which it is refined after the step and not before
 _TELLING = 1e-3  # a step's error, below which it says little about the next
 _PATIENCE = 6  # steps held back by the iteration, before a sturdier one takes over
@@ -55,6 +56,8 @@ _SEEDS = 1e-6  # of the usual tolerance: how finely data are resolved where no a
 _ITERATED = 1e-12  # of a field's size: the least error that an iterative solver is asked for
 _MANY_STOPS = 100  # as a moving source makes: then they, and not the error, would set the cost
 _ONSET = 1.5  # a gradual onset lasts this power of the target, and errs by its own duration to the power 3/4
+_KINK_GAIN = 100.0  # of an error, beyond which steps end at kinks
+_KINK_ROUNDING = 100.0  # times the shortest step: a kink that is nearer is as good as reached
 _STATE = ("start", "last", "last_step", "first_step", "next_step")
 
 
@@ -99,6 +102,7 @@ class _March:
         self.starved, self.last_error = 0, 0.0
         self.guide, self.is_first = Guide(self.method, previous.fields if previous else None), previous is None
         self.near_a_pole = False
+        self.interrupted = 0.0  # the step that a kink cut short, to go on with beyond it
         self.safeguards = safeguards
         self.instability = Instability(level, safeguards) if level.plan.grid else None
         self.at_break: list[Floats] = []  # the state at the last break, if conditions come in gradually
@@ -119,7 +123,7 @@ class _March:
         state, mesh, history = {key: getattr(self, key) for key in _STATE}, self.system.mesh, self.history.snapshot()
         state |= {**self.accuracy.saved(), "sizes": self.watch.sizes, "finest": dict(self.watch.finest)}
         state |= {"time": self.time, "clock": (self.clock.since, self.clock.until, self.clock.elapsed)}
-        state |= {"near_a_pole": self.near_a_pole, "at_break": self.at_break}
+        state |= {"near_a_pole": self.near_a_pole, "at_break": self.at_break, "interrupted": self.interrupted}
         state["instability"] = self.instability.saved() if self.instability else {}
         safeguards = self.instability.safeguards if self.instability else self.safeguards
 
@@ -133,7 +137,7 @@ class _March:
             setattr(self, key, saved[key])
         self.clock = Clock(*saved.get("clock", (saved["time"], self.march.end)))
         self.near_a_pole = saved.get("near_a_pole", False)
-        self.at_break = saved.get("at_break", [])
+        self.at_break, self.interrupted = saved.get("at_break", []), saved.get("interrupted", 0.0)
         self.accuracy.restore(saved)
         self.history.restore(saved["history"])
         self.watch.sizes, self.watch.finest, self.watch.mark = saved["sizes"], dict(saved["finest"]), self.time
@@ -211,11 +215,14 @@ class _March:
         """Raises Repeat unless the steps were short enough for the errors that the pass itself shows to grow."""
         harmless = max(_AMPLIFIED * self.level.target, _ROUGHLY_RIGHT * self.is_first)
         found = analyse(self.level, self.system, outcome, harmless)
-        safeguards = Safeguards(found.sensitivity)
+        kinked = bool(self.stepper.excursions) and not self.level.plan.ramps
+        gain = (found.sensitivity.gains[:, 0] * self.accuracy.sizes).max()
+        safeguards = Safeguards(found.sensitivity, kinks=self.safeguards.kinks or bool(kinked and gain > _KINK_GAIN))
         rounding = Rounding(found.rounding, found.rounded_at, found.rounded_in)
-        if found.truncation > _ROUNDING_SLACK:
+        if found.truncation > _ROUNDING_SLACK or safeguards.kinks != self.safeguards.kinks:
             earlier = self.safeguards.sensitivity
-            raise Repeat(outcome.mesh, Safeguards(found.sensitivity.joined(earlier) if earlier else found.sensitivity))
+            joined = found.sensitivity.joined(earlier) if earlier else found.sensitivity
+            raise Repeat(outcome.mesh, replace(safeguards, sensitivity=joined))
         return replace(outcome, safeguards=safeguards, rounding=rounding)
 
     def _try(self, step: float, stop: float) -> float:
@@ -223,7 +230,7 @@ class _March:
         if self.instability:
             step = min(step, np.copysign(self.instability.longest_step, step), key=abs)
         remaining = self.clock.remaining(stop)
-        if abs(step) * 1.7 > abs(remaining):  # leave no sliver
+        if abs(step) * (1 if self.interrupted else 1.7) > abs(remaining):  # leave no sliver
             step = remaining if abs(step) * 1.1 >= abs(remaining) else remaining / 2
         self.level.task.tick(f"{self.march.coordinate} = {self.time:.4g}, {self.system.size:,} unknowns")
         self.watch.check(self.system, self.clock, step, self.start[0], self.last, self.last_step)
@@ -237,6 +244,9 @@ class _March:
         self.guide.attempted(self.clock, step, stages.increments)
         nodes = self.stepper.nodes(self.clock, self.start, stages.increments, step)
         if (share := self._share(nodes, step)) < 1:
+            return step * share
+        if (share := self._until_a_kink(nodes, step)) < 1:
+            self.interrupted = self.interrupted or step
             return step * share
         unresolved = self.stepper.unresolved(self.clock, nodes, step)
         if self.march.coordinate in unresolved:
@@ -269,10 +279,13 @@ class _March:
         self._accept(step, stop, stages.increments, values)
         if mesh:
             self._use(mesh)
+        if interrupted := self.interrupted:
+            self.interrupted = 0.0
+            return interrupted
         limit = 0.3 / stages.rate if stages.slow and stages.rate else np.inf
         self._count_starved(limit < 1.5 and change > 2)
         change = min(change, max(limit, 0.7), _WARY_GROWTH if self.safeguards.gradual else np.inf)
-        return step if 0.85 < change < 1.3 else step * change
+        return step if 0.85 < change < 1.3 and abs(step / self.span) > _MINUTE else step * change
 
     def _soften(self) -> None:
         if not self.clock.elapsed:
@@ -320,6 +333,11 @@ class _March:
             self.near_a_pole = True
             return float(np.clip(0.9 * pole, 0.01, 0.9))
         return self.stepper.share(nodes, step, first=self.last is None)
+
+    def _until_a_kink(self, nodes: Point, step: float) -> float:
+        """A step across a kink loses its high order, which a solution that amplifies errors cannot afford."""
+        share = self.stepper.excursions.until_a_kink(nodes) if self.safeguards.kinks else 1.0
+        return share if abs(step) * share > _KINK_ROUNDING * self.clock.shortest_step else 1.0
 
     def _error(self, nodes: Point, values: Floats, increments: Floats, youth: float) -> float:
         """One at the tolerance."""

@@ -12,6 +12,7 @@ class Safeguards:
     sensitivity: Sensitivity | None = None  # of a system of ODEs
     frequency: float = 0.0  # of an oscillation that grows, and that steps must therefore resolve while it decays too
     regrowing: tuple[str, ...] = ()  # fields that fade and then grow, so that their relative error counts
+    kinks: bool = False  # whether steps of ODEs end at the kinks of abs, min and max
     gradual: bool = False  # whether sudden conditions are brought in gradually, and young layers resolved
     waves: float = 0.0  # across the domain, that the grid must resolve everywhere, since ripples grow ahead of a front
 

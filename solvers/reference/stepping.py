@@ -44,7 +44,7 @@ class Stepper:
         self.constant = system.linear and not any(f.jacobian_has(march.coordinate) for f, _ in system.layout.forms)
         self.exact = system.size * method.stages <= _EXACT_NEWTON and not system.has_nonlocal
         self.events = Events(system) if system.plan.ramps else None
-        self._excursions = Excursions(system, method.nodes)
+        self.excursions = Excursions(system, method.nodes)
         self.barriers = Barriers(system)
         self._start, self._places = march.start, np.append(0, method.fractions)
         self._orders = system.spread(march.orders)
@@ -95,7 +95,7 @@ class Stepper:
                 ringing = (exponents.imag > -exponents.real) & (np.abs(exponents) < _FASTEST_TURN)
                 if (turn := exponents.imag[ringing].max(initial=0)) > _MOST_TURN:
                     return 0.5 * _MOST_TURN / turn
-        return min(self.events.share(nodes, self._places) if self.events else 1.0, self._excursions.share(nodes))
+        return min(self.events.share(nodes, self._places) if self.events else 1.0, self.excursions.share(nodes))
 
     def unresolved(self, clock: Clock, nodes: Point, step: float) -> Unresolved:
         """The cells whose nodes do not show a term of the equations during a step, and whether its own stages do."""

@@ -93,3 +93,14 @@ def test_a_jump_inside_a_dead_zone_costs_no_steps():
     signed, plain = solve("q'' = -if(abs(q) > 1, q - sign(q), 0)"), solve("q'' = -max(q - 1, 0) - min(q + 1, 0)")
     assert signed["q"](t=[1 + np.pi / 2, 4 + 2 * np.pi]) == pytest.approx([2, 0], abs=1e-4)
     assert signed.report.details["steps"] < 1.3 * plain.report.details["steps"]
+
+
+def test_a_rattle_that_amplifies_the_errors_at_its_kinks():
+    solution = Problem(
+        domain={"t": [0, 0.6]},
+        fields="q",
+        equations="q'' + 2*q' + 8e4*(max(q - 0.002, 0) + min(q + 0.002, 0)) = 60*sin(25*t)",
+        conditions=["q(0) = 0", "q'(0) = 0"],
+    ).solve("fd")
+    # By scipy's DOP853 at a relative tolerance of 1e-13.
+    assert solution["q"](t=[0.2, 0.4, 0.6]) == pytest.approx([-0.00372449, -0.00139538, 0.00079213], abs=2e-7)
