@@ -195,6 +195,7 @@ def _compile(expressions: tuple[Expr, ...], inputs: tuple[Expr, ...]) -> tuple[A
     return compile(text, "<kernel>", "exec"), lossy
 
 
+@lru_cache(maxsize=4096)
 def _constant(node: Expr) -> float | None:
     if not node.is_number or node.has(If, Floor, Lookup, Recovered):
         return None

@@ -78,11 +78,13 @@ class _Operations:
         self.plain = np.array([is_plain(node, varying) for node in self.nodes])
         self.combines = np.array([node.is_Add or node.is_Mul for node in self.nodes])
         self.is_indicator = np.array([node in self.indicators for node in self.nodes])
-        self.depends = np.array([[node.has(variable) for variable in self.variables] for node in self.nodes])
+        self.depends = np.array(
+            [[name in own for name in self.variables] for own in (n.free_symbols for n in self.nodes)]
+        )
         self.steepest = np.where(self.depends.sum(axis=1) > 1, _STEEPEST_ACROSS, _STEEPEST)[:, None, None]
 
     def _visit(self, node: Expr, visited: dict[Expr, None]) -> None:
-        if node not in visited and node.has(*self.variables):
+        if node not in visited and not node.free_symbols.isdisjoint(self.variables):
             for part in node.args:
                 self._visit(part, visited)
             visited[node] = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import sympy
 from sympy import Expr
@@ -67,6 +68,7 @@ def is_plain(node: Expr, varying: frozenset[Expr]) -> bool:
     return _degree(node, varying) <= _PLAIN_DEGREE
 
 
+@lru_cache(maxsize=4096)
 def _degree(node: Expr, varying: frozenset[Expr]) -> float:
     if node in varying:
         return 1

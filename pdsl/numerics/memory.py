@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 _SHARE = 0.5  # of what is available. The rest is for temporaries that a plan leaves out, and for other programs.
@@ -57,15 +58,22 @@ def _of_machine(root: Path) -> float:
 
 
 def _of_control_groups(root: Path) -> Iterator[float]:
-    """What each limit leaves, in this process's group and in those that contain it."""
+    """What each limit leaves."""
+    for folder, limit, usage, cached in _limits_of_control_groups(root):
+        yield limit - (_number(folder / usage) or 0) + (_number(folder / "memory.stat", f"{cached} ") or 0)
+
+
+@cache
+def _limits_of_control_groups(root: Path) -> list[tuple[Path, float, str, str]]:
+    """Of this process's group and those that contain it. They are looked for once, which takes a millisecond."""
     entries = (line.split(":", 2) for line in _text(root / "proc/self/cgroup").splitlines())
     groups = {name: Path(path.lstrip("/")) for _, names, path in entries for name in names.split(",")}
-    for name, mount, limits, usage, cache in _CONTROL_GROUPS:
+    found = []
+    for name, mount, limits, usage, cached in _CONTROL_GROUPS:
         group = groups.get(name, Path())
         for folder in (root / mount / part for part in (group, *group.parents)):
-            for limit in filter(None, (_number(folder / file) for file in limits)):
-                used = (_number(folder / usage) or 0) - (_number(folder / "memory.stat", f"{cache} ") or 0)
-                yield limit - used
+            found += [(folder, limit, usage, cached) for file in limits if (limit := _number(folder / file))]
+    return found
 
 
 def _of_address_space(root: Path) -> float:
