@@ -19,6 +19,7 @@ _STRIDE = 2.0  # widths of a ramp, that a step which meets one of its ends may c
 _ROUNDING = 1e-13  # of the most that a level has been
 _RESOLVED = 0.01  # of a level's range: with larger highest terms, the roots of its polynomial tell nothing
 _AT_THE_START = 1e-5  # of a step: a kink so early in it causes an error of about the square of this
+_PAST_THE_KINK = 1.1  # times its estimated place, so that the stages of the shorter step lie on both sides of it
 
 
 class Events:
@@ -85,6 +86,20 @@ class Excursions:
                 # The polynomial through a level that is not smooth may cross where the level does not.
                 real = self._level_at(point, index, turns[chosen]) * extremes[chosen] > 0
                 share = min(share, ((turns[chosen][real] + 1) / 2).min(initial=1.0))
+        return float(share)
+
+    def until_an_unseen_kink(self, point: Point) -> float:
+        """The share of the step that ends just past a switch between its start and its first stage, or one.
+
+        All stages lie beyond such a switch, so they show no error. The level is interpolated along its chord.
+        """
+        share, gap = 1.0, (self._nodes[1] + 1) / 2
+        for index, levels in enumerate(map(np.ravel, self._block.values(point)) if self._block else ()):
+            start, first = levels[:2]
+            if start * first < 0 and abs(start) > _ROUNDING * self._sizes.get(index, 0.0):
+                place = gap * start / (start - first)
+                if place > _AT_THE_START:
+                    share = min(share, _PAST_THE_KINK * place)
         return float(share)
 
     def until_a_kink(self, point: Point) -> float:

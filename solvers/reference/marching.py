@@ -336,7 +336,10 @@ class _March:
 
     def _until_a_kink(self, nodes: Point, step: float) -> float:
         """A step across a kink loses its high order, which a solution that amplifies errors cannot afford."""
-        share = self.stepper.excursions.until_a_kink(nodes) if self.safeguards.kinks else 1.0
+        excursions = self.stepper.excursions
+        share = excursions.until_a_kink(nodes) if self.safeguards.kinks else 1.0
+        if share == 1 and not self.level.plan.ramps:  # the stepper itself finds the ends of a ramp
+            share = excursions.until_an_unseen_kink(nodes)
         return share if abs(step) * share > _KINK_ROUNDING * self.clock.shortest_step else 1.0
 
     def _error(self, nodes: Point, values: Floats, increments: Floats, youth: float) -> float:
