@@ -16,7 +16,7 @@ from tutorials.common import print_table
 
 ROUNDS = 3
 TIMING = """
-import sys, time
+import gc, sys, time
 import pdsl
 
 warm = {"fields": "w", "equations": "laplace(w) = exp(w)", "conditions": "w = 0 on boundary"}
@@ -24,6 +24,7 @@ pdsl.Problem(domain={"a": [0, 1], "b": [0, 1]}, **warm).solve()
 warm |= {"equations": "w_t = w_aa + sin(w)", "conditions": ["w = a on boundary", "w(a, 0) = a"]}
 pdsl.Problem(domain={"a": [0, 1], "t": [0, 1]}, **warm).solve()
 for name in sys.argv[1:]:
+    gc.collect()  # else a collection that earlier solves made due would fall on this one
     began = time.process_time()
     pdsl.Problem.load(name).solve(max_seconds=300)
     print(time.process_time() - began)

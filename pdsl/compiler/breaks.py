@@ -128,6 +128,7 @@ def breaks(statement: Statement) -> dict[str, tuple[float, ...]]:
     return {name: tuple(edges[1:-1].tolist()) for name, edges in found.items()}
 
 
+@lru_cache(maxsize=256)
 def nudge(lower: float, upper: float) -> float:
     """A distance that is lost in rounding, yet enough to tell the two sides of a break apart."""
     return 16 * float(np.spacing(max(abs(lower), abs(upper), upper - lower)))

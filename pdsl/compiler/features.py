@@ -66,7 +66,8 @@ def at_its_place(relation: Relation, expression: Expr) -> Expr:
     """
     if relation.surface:
         expression = expression.xreplace({slot.symbol: sympy.S.Zero for slot in slots(expression) if slot.derivative})
-    return expression.xreplace({symbol(name): sympy.Float(value) for name, value in relation.fixed.items()})
+    present = [name for name in relation.fixed if symbol(name) in expression.free_symbols]
+    return expression.xreplace({symbol(name): sympy.Float(relation.fixed[name]) for name in present})
 
 
 @lru_cache(maxsize=8)

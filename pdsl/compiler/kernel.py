@@ -44,7 +44,7 @@ class Kernel:
         self._defaults = tuple(self._parameters.values())
         self._tables = [(np.array(table.points), np.array(table.values)) for table in statement.tables]
         self._statement = statement
-        self._expressions = tuple(map(sympy.S, expressions))
+        self._expressions = tuple(part if isinstance(part, Expr) else sympy.S(part) for part in expressions)
         self._inputs = inputs
         self._absorbs_overflow = any(map(absorbs_overflow, self._expressions))
         self._on_torch: dict[Any, tuple[Compiled, dict[str, Array]]] = {}
@@ -192,7 +192,13 @@ def _compile(expressions: tuple[Expr, ...], inputs: tuple[Expr, ...]) -> tuple[A
     results = ", ".join([visit(expression) for expression in expressions])
     arguments = ", ".join(f"a{i}" for i in range(len(inputs)))
     text = "\n".join([f"def kernel({arguments}):", *lines, f"    return [{results}]"])
-    return compile(text, "<kernel>", "exec"), lossy
+    return _bytecode(text), lossy
+
+
+@lru_cache(maxsize=512)
+def _bytecode(text: str) -> Any:
+    """Expressions that differ only in their names, as the conditions on the faces of a box do, share it."""
+    return compile(text, "<kernel>", "exec")
 
 
 @lru_cache(maxsize=4096)

@@ -34,7 +34,7 @@ class Subterm:
 
 def is_opaque(node: Expr) -> bool:
     """Whether it is a term that kernels take as an input."""
-    return isinstance(node, _OPAQUE)
+    return node.is_Function and isinstance(node, _OPAQUE)
 
 
 def subterms(expression: Expr, use: Expr = sympy.S.One) -> Iterator[Subterm]:

@@ -118,7 +118,7 @@ def absolute(x: Expr) -> Expr:
 def product(factors: Sequence[Expr]) -> Expr:
     """With x/abs(x) as the jump that it is. As a quotient it would pass for continuous, and be 0/0 at the jump."""
     result = sympy.Mul(*factors)
-    parts = sympy.Mul.make_args(result)
+    parts = sympy.Mul.make_args(result) if result.has(If) else ()
     for size, order in (part.as_base_exp() for part in parts):
         if isinstance(size, If) and order in (1, -1) and size.args[1] == size.args[0] == -size.args[2]:
             level = size.args[0]

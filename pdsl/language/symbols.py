@@ -157,9 +157,14 @@ Convolve = sympy.Function("Convolve")
 
 def nonlocal_terms(expression: Expr) -> list[Expr]:
     """The outermost integrals and convolutions of an expression."""
+    return list(_nonlocal_terms(expression))
+
+
+@lru_cache(maxsize=4096)
+def _nonlocal_terms(expression: Expr) -> tuple[Expr, ...]:
     if expression.func in (Integral, Convolve):
-        return [expression]
-    return list(dict.fromkeys(term for part in expression.args for term in nonlocal_terms(part)))
+        return (expression,)
+    return tuple(dict.fromkeys(term for part in expression.args for term in _nonlocal_terms(part)))
 
 
 def outer_derivatives(expression: Expr) -> list[Expr]:
@@ -187,6 +192,7 @@ _PARTNERS = {
 }
 
 
+@lru_cache(maxsize=4096)
 def _derivative(expression: Expr, variable: Expr) -> Expr:
     """`sympy.diff` for the commonest operations, without its slow queries about assumptions."""
     if not expression.args:

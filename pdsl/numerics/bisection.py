@@ -55,11 +55,10 @@ class Boxes:
     def between(edges: Sequence[ArrayLike]) -> Boxes:
         """The cells of a tensor-product grid, given its edges along each axis."""
         lines = [np.asarray(part, float) for part in edges]
-        if len(lines) == 1:
-            return Boxes.of(lines[0][:-1, None], lines[0][1:, None])
-        lower = np.meshgrid(*(line[:-1] for line in lines), indexing="ij")
-        upper = np.meshgrid(*(line[1:] for line in lines), indexing="ij")
-        return Boxes.of(np.stack(lower, -1).reshape(-1, len(lines)), np.stack(upper, -1).reshape(-1, len(lines)))
+        cells = np.indices([len(line) - 1 for line in lines]).reshape(len(lines), -1)
+        lower = np.array([line[cell] for line, cell in zip(lines, cells)])
+        upper = np.array([line[cell + 1] for line, cell in zip(lines, cells)])
+        return Boxes.of(lower.T, upper.T)
 
     @staticmethod
     def joined(parts: Sequence[Boxes]) -> Boxes:

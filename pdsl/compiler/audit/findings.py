@@ -9,7 +9,7 @@ from pdsl.compiler.audit.balances import Balances
 from pdsl.compiler.audit.cells import CellAudit
 from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.audit.nodes import GAUSS_POINTS, Nodes
-from pdsl.compiler.audit.parts import parts_of
+from pdsl.compiler.audit.parts import Partitioner
 from pdsl.compiler.audit.points import audit_points
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import coordinates_of
@@ -49,15 +49,16 @@ class Findings:
 def audit(answer: Answer) -> Findings:
     statement = answer.statement
     shared: dict[tuple[object, ...], Nodes] = {}
+    partitioner = Partitioner(answer)
     with np.errstate(all="ignore"):
-        verdicts = [_audited(answer, relation, shared) for relation in statement.relations]
+        verdicts = [_audited(answer, relation, partitioner, shared) for relation in statement.relations]
     defects = sorted((defect for defect, _ in verdicts if defect), key=lambda defect: -defect.size)
     lines = len({id(relation.origin) for relation in statement.conditions})  # `on boundary` makes one for each face
     return Findings(defects, len(statement.equations), lines, max(noticed for _, noticed in verdicts))
 
 
 def _audited(
-    answer: Answer, relation: Relation, shared: dict[tuple[object, ...], Nodes]
+    answer: Answer, relation: Relation, partitioner: Partitioner, shared: dict[tuple[object, ...], Nodes]
 ) -> tuple[Defect | None, float]:
     statement = answer.statement
     answer.tick()
@@ -77,7 +78,7 @@ def _audited(
     size = max((field.values.size for field in grids if isinstance(field, GridField)), default=0)
     nodes = _NODES_WITH_INTEGRALS if depth else int(np.clip(size, _FEWEST_NODES, _MOST_NODES))
     cells = nodes // (GAUSS_POINTS[len(relation.free)] + 2) ** len(relation.free)
-    parts = parts_of(answer, relation, cells)
+    parts = partitioner.parts_of(relation, cells)
     key = (relation.free, tuple(relation.fixed.items()), parts.cells.upper.tobytes())
     first = shared.setdefault(key, Nodes(answer, relation.free, relation.fixed, parts.cells))
     return CellAudit(answer, Balances(statement, relation, with_faces=True), place, parts, first, max(cells, 32)).run()

@@ -92,8 +92,8 @@ class Nodes:
 
     def average(self, values: Floats) -> Floats:
         """The plain mean over each cell."""
-        means = np.reshape(values, (len(values) if np.ndim(values) else 1, -1)).mean(axis=1)
-        return np.broadcast_to(means, len(self.cells))
+        rows = np.reshape(values, (len(values) if np.ndim(values) else 1, -1))
+        return rows.sum(axis=1) / rows.shape[1] + np.zeros(len(self.cells))
 
     def per_cell(self, values: NDArray[Any], dimensions: int) -> NDArray[Any]:
         return values.reshape(-1, *[1] * (dimensions - 1))

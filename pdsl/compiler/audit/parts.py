@@ -1,7 +1,9 @@
 """The parts of a relation's place over which it is audited."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,34 +22,55 @@ _PAIRS = 4_000_000  # of cells and features that are compared at once
 
 @dataclass(frozen=True)
 class Parts:
-    """`group_of` gives the number of each cell's group."""
+    """`borders` are the edges of the groups along each axis."""
 
     cells: Boxes
-    groups: Boxes
-    group_of: NDArray[np.intp]
+    borders: list[Floats]
+
+    @cached_property
+    def groups(self) -> Boxes:
+        return Boxes.between(self.borders)
+
+    @cached_property
+    def group_of(self) -> NDArray[np.intp]:
+        """The number of each cell's group."""
+        along = [np.searchsorted(edges[1:-1], middles) for edges, middles in zip(self.borders, self.cells.middles.T)]
+        return np.asarray(np.ravel_multi_index(along, [len(edges) - 1 for edges in self.borders]))
 
 
-def parts_of(answer: Answer, relation: Relation, most: int) -> Parts:
-    """Cells that end at every switch of the data, follow its features, and join the answer's own cells in twos or more.
+class Partitioner:
+    """Relations whose data switch at the same places, as on opposite faces, share their parts."""
 
-    There are no more than `most`, unless the data call for it.
-    """
-    statement = answer.statement
-    data = {name: np.array(statement.domain[name]) for name in relation.free}
-    for expression in (relation.written, relation.where):
-        data = with_breaks(statement, expression, data, relation)
-    own = {name: _own_edges(answer, name, len(data)) for name in data}
-    while (count := math.prod(map(len, own.values()))) > most and count > 3 ** len(own):
-        longest = max(own, key=lambda name: len(own[name]))
-        own[longest] = _every_other(own[longest])
-    middles = [_middles(data[name], own[name]) for name in data]
-    cells = Boxes.between([np.union1d(_joined(data[name], own[name]), more) for name, more in zip(data, middles)])
-    for expression in (relation.residual, relation.where):
-        for names, steep in features_of(statement, at_its_place(relation, expression), data):
-            cells = _around(cells, [relation.free.index(name) for name in names], steep.boxes, steep.axes)
-    along = [np.searchsorted(edges[1:-1], cells.middles[:, axis]) for axis, edges in enumerate(middles)]
-    group_of = np.ravel_multi_index(along, [len(edges) - 1 for edges in middles])
-    return Parts(Boxes.of(cells.lower, cells.upper), Boxes.between(middles), np.asarray(group_of))
+    def __init__(self, answer: Answer) -> None:
+        self._answer = answer
+        self._known: dict[tuple[object, ...], Parts] = {}
+
+    def parts_of(self, relation: Relation, most: int) -> Parts:
+        """Cells that end at every switch of the data, follow its features, and join the answer's own in twos or more.
+
+        There are no more than `most`, unless the data call for it.
+        """
+        statement = self._answer.statement
+        data = {name: np.array(statement.domain[name]) for name in relation.free}
+        for expression in (relation.written, relation.where):
+            data = with_breaks(statement, expression, data, relation)
+        if (key := (most, *data, *(edges.tobytes() for edges in data.values()))) not in self._known:
+            self._known[key] = self._between(data, most)
+        parts = self._known[key]
+        for expression in (relation.residual, relation.where):
+            for names, steep in features_of(statement, at_its_place(relation, expression), data):
+                cells = _around(parts.cells, [relation.free.index(name) for name in names], steep.boxes, steep.axes)
+                parts = Parts(Boxes.of(cells.lower, cells.upper), parts.borders)
+        return parts
+
+    def _between(self, data: Mapping[str, Floats], most: int) -> Parts:
+        own = {name: _own_edges(self._answer, name, len(data)) for name in data}
+        while (count := math.prod(map(len, own.values()))) > most and count > 3 ** len(own):
+            longest = max(own, key=lambda name: len(own[name]))
+            own[longest] = _every_other(own[longest])
+        borders = [_middles(data[name], own[name]) for name in data]
+        edges = [np.union1d(_joined(data[name], own[name]), more) for name, more in zip(data, borders)]
+        return Parts(Boxes.between(edges), borders)
 
 
 def _middles(data: Floats, own: Floats) -> Floats:
@@ -77,6 +100,8 @@ def _every_other(edges: Floats) -> Floats:
 
 def _joined(edges: Floats, more: Floats) -> Floats:
     """An edge within rounding of one of the data's would leave a cell with no room for nodes."""
+    if len(edges) == 2 and (more[0], more[-1]) == (edges[0], edges[1]):
+        return more
     after = np.searchsorted(edges, more).clip(1, len(edges) - 1)
     distances = np.minimum(np.abs(more - edges[after - 1]), np.abs(edges[after] - more))
     return np.union1d(edges, more[distances > 8 * nudge(edges[0], edges[-1])])

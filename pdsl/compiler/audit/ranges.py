@@ -13,7 +13,7 @@ from pdsl.compiler.audit.balances import Balances
 from pdsl.compiler.audit.defect import Defect, near
 from pdsl.compiler.audit.nodes import Nodes
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.subterms import denominator, subterms
+from pdsl.compiler.subterms import denominator, is_plain, subterms
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import slots
 
@@ -32,7 +32,8 @@ class Ranges:
         self._answer, self._relation, self._inputs = answer, balances.relation, balances.inputs
         self._lenient = replace(answer, tol=_MARGIN * answer.tol)
         self._found: Defect | None = None
-        watched = dict.fromkeys(part for part in subterms(self._relation.residual) if slots(part.term))
+        solved = frozenset(slot.symbol for slot in slots(self._relation.residual))
+        watched = dict.fromkeys(part for part in subterms(self._relation.residual) if not is_plain(part.term, solved))
         self._positive = [(level, part.use) for part in watched if (level := _argument_range(part.term)) is not None]
         self._divisors = [(level, part.use) for part in watched if (level := denominator(part.term)) is not None]
         self._divisors = [pair for pair in self._divisors if slots(pair[0]) and pair not in self._positive]
