@@ -28,6 +28,7 @@ _ROOM = 1.0
 # and by this share of its operands' size. A lower peak is still seen, in the operand that it comes from.
 _FLOOR = 0.01
 _NARROWEST = 1e-11  # of a gap: a term that is still unbounded on so little has a pole there
+_VANISHED = 1e-6  # of a denominator's size on a gap: what is left of it a hair inside the end where it is zero
 _BOXES_PER_GAP = 300
 _BOXES = 20_000
 _PARTS = {1: 8, 2: 4}  # to a cut, by the number of axes
@@ -69,6 +70,7 @@ class ResolutionCheck:
         own = [{signed(part) for s in subterms(term) if (part := denominator(s.term)) is not None} for term in terms]
         divisors = sorted(set().union(*own), key=sympy.default_sort_key)
         self._divides = np.array([[divisor in held for divisor in divisors] for held in own], bool)
+        self._is_given = np.array([not _leaves_in(divisor, shaping) for divisor in divisors], bool)
         tight = [without_exponential_numerators(term, varying) for term in terms]
         self._between = Kernel(statement, [*tight, *uses], leaves)
         self._divisors = Kernel(statement, divisors, leaves)
@@ -119,13 +121,15 @@ class ResolutionCheck:
     def _search(self, gaps: "_Gaps") -> Flags:
         count, dimensions = gaps.room.lower.shape[1], len(gaps.bulges)
         outside = np.zeros(gaps.room.lower.shape, bool)  # a point was found at which this term leaves its room
-        poles = np.zeros(gaps.room.lower.shape, bool)
 
         # The range of each denominator over the points met so far, starting with the corners.
         at_corners = self._divisors(*np.moveaxis(gaps.corners, -2, 0), parameters=gaps.parameters)
         corners = np.array([np.broadcast_to(part, gaps.corners[..., 0, :].shape) for part in at_corners])
         corners = corners.reshape(len(at_corners), 2**dimensions, count)
         lowest, highest = corners.min(axis=1), corners.max(axis=1)
+        # One of the coordinates alone may vanish at a corner, as in u_r/r, where it magnifies any error of u_r.
+        vanished = np.abs(corners).min(axis=1) < _VANISHED * np.abs(corners).max(axis=1)
+        poles = (self._divides & self._is_given) @ vanished
 
         def enclosed(boxes: Boxes) -> tuple[list[Interval], Flags]:
             parameters = {name: value[boxes.owner] for name, value in gaps.parameters.items()}
