@@ -39,10 +39,12 @@ class Retries:
         """The safeguards to try next. None if the breakdown stands."""
         march, safeguards = self._level.plan.march, instability.safeguards
         assert march
-        if not (self._level.adaptive and breakdown.time != march.start):
+        if not self._level.adaptive:
             return None
         if clock.youth(0.0) < _YOUNG and not safeguards.gradual:
             return replace(safeguards, gradual=True)
+        if breakdown.time == march.start:
+            return None
         duration = abs(breakdown.time - march.start)
         if not instability.swamped or abs(instability.swamped[0] - march.start) > _EARLY * duration:
             return None
