@@ -49,7 +49,7 @@ class CellAxis:
 
     def weights(self, points: Floats, order: int) -> tuple[Cells, Floats]:
         """The cell of each point, and the weights of that cell's nodes in a derivative there."""
-        cells = np.clip(np.searchsorted(self.edges, points, side="right") - 1, 0, self.cells - 1)
+        cells = np.searchsorted(self.edges[1:-1], points, side="right")
         half = self.widths[cells] / 2
         return cells, basis(self.nodes, (points - self.edges[cells]) / half - 1, order) / half[:, None] ** order
 

@@ -1,6 +1,7 @@
 """A field given by its values on a tensor grid."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 from typing import Self
 
@@ -8,8 +9,10 @@ import numpy as np
 
 from pdsl.fields.axes import Axis, CellAxis, Cells, FourierAxis
 from pdsl.fields.base import Field, Floats, Record
+from pdsl.numerics.stencils import Stencil
 
 _CHUNK_VALUES = 2_000_000
+_KEPT_ENTRIES = 100_000  # of a stencil as a dense matrix
 _LARGE_CELL = 500  # from here on, points are grouped by cell instead of each copying its cell's values
 
 
@@ -25,7 +28,7 @@ class GridField(Field):
         for i in sorted(range(len(axes)), key=lambda i: len(axes[i]) / self.axes[i].size):  # shrink first
             order, step = derivative.count(self.coordinates[i]), self._chunk([self.axes[i]])
             pieces = [axes[i][start : start + step] for start in range(0, max(len(axes[i]), 1), step)]
-            parts = [self.axes[i].stencil(piece, order).apply(values, i) for piece in pieces]
+            parts = [_stencil(self.axes[i], piece, order).apply(values, i) for piece in pieces]
             values = np.concatenate(parts, i) if len(parts) > 1 else parts[0]
         return values
 
@@ -69,6 +72,18 @@ class GridField(Field):
             edges = record.arrays[f"edges{i}"]
             axes.append(FourierAxis(edges, values.shape[i]) if nodes is None else CellAxis(edges, tuple(nodes)))
         return cls(record.settings["coordinates"], axes, values)
+
+
+def _stencil(axis: Axis, points: Floats, order: int) -> Stencil:
+    """Short ones are kept, since each derivative along another axis asks for the same again."""
+    if len(points) * axis.size > _KEPT_ENTRIES:
+        return axis.stencil(points, order)
+    return _kept_stencil(axis, np.asarray(points, float).tobytes(), order)
+
+
+@lru_cache(maxsize=16)
+def _kept_stencil(axis: Axis, points: bytes, order: int) -> Stencil:
+    return axis.stencil(np.frombuffer(points), order)
 
 
 def _contract(blocks: Floats, weights: Sequence[Floats]) -> Floats:
