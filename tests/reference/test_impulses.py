@@ -163,3 +163,13 @@ def test_a_system_with_impulses_is_stepped():
 def test_drag_on_a_mass_that_is_kicked_from_rest():
     solution = in_time(f"z'' + abs(z')*z' = diff({STEP}, t)").solve("fd")
     assert solution["z"](t=exp(1)) == pytest.approx(1, rel=1e-4)
+
+
+def test_the_unknown_reaction_of_a_middle_support():
+    solution = Problem(
+        domain={"x": [0, 14]},
+        fields={"w": ["x"], "R": []},
+        equations="3e7*w'''' = 1.2e4 - R*diff(if(x > 7, 1, 0), x)",
+        conditions=["w = 0 on boundary", "w'' = 0 on boundary", "w(7) = 0"],
+    ).solve()
+    assert solution["R"]() == pytest.approx(1.25 * 1.2e4 * 7, rel=1e-6)

@@ -2,7 +2,7 @@
 
 from pdsl.language.errors import Origin, ProblemError
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import slots
+from pdsl.language.symbols import Floor, If, Lookup, slots
 
 
 def whole_file(statement: Statement) -> Origin:
@@ -24,7 +24,7 @@ def check_counts(statement: Statement) -> None:
         )
     # A condition can serve a field of fewer coordinates, such as a flux that is to be found.
     relations = statement.relations
-    present = [{slot.field for slot in slots(relation.residual)} for relation in relations]
+    present = [_fields_in(relation) for relation in relations]
     options = {
         field: [i for i, relation in enumerate(relations) if field in present[i] or i >= len(equations)]
         for field in fields
@@ -37,6 +37,12 @@ def check_counts(statement: Statement) -> None:
         if not _assign(field, options, served, set()):
             over = f" It needs one that holds for all {', '.join(fields[field])}." * bool(fields[field])
             raise ProblemError(f"no equation is left to determine {field}: {counted}.{over}", whole_file(statement))
+
+
+def _fields_in(relation: Relation) -> set[str]:
+    """The factor of an impulse shows only as written, since the derivative of a step is zero almost everywhere."""
+    may_jump = relation.written.has(If, Floor, Lookup)
+    return {slot.field for slot in slots(relation.residual) + (slots(relation.written) if may_jump else [])}
 
 
 def _count(number: int, noun: str) -> str:

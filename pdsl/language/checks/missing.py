@@ -131,7 +131,7 @@ def _check_levels(statement: Statement) -> None:
     used = [slot for equation in statement.equations for slot in slots(equation.residual)]
     for field in statement.fields:
         own = [slot for slot in used if slot.field == field]
-        if field not in conditioned and all(slot.derivative for slot in own):
+        if own and field not in conditioned and all(slot.derivative for slot in own):
             place = _some_point(statement, {name for slot in own for name in slot.derivative})
             raise ProblemError(
                 f"only derivatives of {field} appear, so it is fixed only up to a constant. Give its value at one "
