@@ -83,8 +83,11 @@ def _of_address_space(root: Path) -> float:
 
 def _number(path: Path, label: str = "") -> float | None:
     """The number after a label that begins a line. None if there is none, as for "max" and "unlimited"."""
-    found = re.search(rf"^{re.escape(label)}\s*(\d+)", _text(path), re.M)
-    return float(found[1]) if found else None
+    for line in _text(path).splitlines():
+        if line.startswith(label):
+            with suppress(ValueError, IndexError):
+                return float(line.removeprefix(label).split()[0])
+    return None
 
 
 def _text(path: Path) -> str:
