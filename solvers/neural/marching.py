@@ -272,5 +272,8 @@ class March:
         if fit.residual <= _HOPELESS or not (fit.is_flat or fit.setbacks > _MANY_SETBACKS):
             return f"{said} The solution is too rough there for the {len(fit.model.weights)} units that it could place."
         if self._formulation.linear or self._along:
-            return f"{said} More units do not lower it, which suggests that the problem has no solution."
+            return (
+                f"{said} More units do not lower it. Either the solution is too rough for this network, as at a sharp "
+                "tip, or the problem has no solution."
+            )
         return f"{said} Newton's method finds no solution near its start, which a 'guess' would move."
