@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
     from pdsl.results.solution import Solution
     from pdsl.solvers.base import Progress, Solver
+    from pdsl.solvers.batches.batch import Batch
     from pdsl.solvers.identifiers import Identifier
-    from pdsl.solvers.reference.batch import Batch
 
 
 class Problem:
@@ -119,8 +119,8 @@ class Problem:
         compiled: bool | None = None,
     ) -> Batch:
         """Checked values on a grid of points, as torch tensors, for many values of the parameters at once."""
+        from pdsl.solvers.batches.batch import solve_batch
         from pdsl.solvers.driver import make_task
-        from pdsl.solvers.reference.batch import solve_batch
 
         return solve_batch(self.statement, parameters, points, make_task(tol, 0, max_seconds, device), compiled)
 

@@ -27,9 +27,9 @@ from pdsl.results.solution import Solution
 from pdsl.results.work import Work
 from pdsl.solvers.advice import looser_tol
 from pdsl.solvers.base import Candidate, Comparison, OutOfTime, Progress, Solver, Stalled, Task
+from pdsl.solvers.collocation import FiniteDifferences
 from pdsl.solvers.memo import Memo, Snapshot
 from pdsl.solvers.methods import choose, objections
-from pdsl.solvers.reference import FiniteDifferences
 from pdsl.solvers.resuming import Saved, options_of, resumed
 
 __all__ = ["make_task", "objections", "solve"]

@@ -5,9 +5,9 @@ from difflib import get_close_matches
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
 from pdsl.solvers.base import Solver
+from pdsl.solvers.collocation import FiniteDifferences
 from pdsl.solvers.evolution import Ednn, EdnnSav
 from pdsl.solvers.neural import Lagaris, Pinn
-from pdsl.solvers.reference import FiniteDifferences
 
 METHODS: dict[str, type[Solver]] = {method.name: method for method in (FiniteDifferences, Pinn, Lagaris, Ednn, EdnnSav)}
 _AUTO = ("fd", "pinn")  # quickest first

@@ -8,13 +8,13 @@ import torch
 import pdsl
 from benchmarks import interpolation
 from benchmarks.runners.pdsl import EQUATIONS
-from pdsl.compiler.grid.blocks import Point
 from pdsl.compiler.grid.plan import make_plan
 from pdsl.compiler.grid.rates import Rates
 from pdsl.compiler.grid.system import System
+from pdsl.compiler.point import Point
 from pdsl.numerics.explicit import euler
 from pdsl.numerics.fusion import fused
-from pdsl.solvers.reference.meshing import first_mesh
+from pdsl.solvers.collocation.meshing import first_mesh
 
 
 def run(trial, cells, steps_per_frame, tol):

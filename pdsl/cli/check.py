@@ -13,7 +13,7 @@ from pdsl.language.printing import place_text, to_text
 from pdsl.language.remarks import remarks
 from pdsl.language.scope import Scope
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Convolve, If, Integral, slots
+from pdsl.language.symbols import Convolve, If, Integral, jet_variables
 from pdsl.results.points import listing
 from pdsl.solvers.driver import objections
 
@@ -80,7 +80,7 @@ def _data(statement: Statement) -> Iterator[tuple[str, str]]:
 
 def _kind(statement: Statement) -> str:
     residuals = [relation.residual for relation in statement.relations]
-    derivatives = [slot.derivative for equation in statement.equations for slot in slots(equation.residual)]
+    derivatives = [jet.derivative for equation in statement.equations for jet in jet_variables(equation.residual)]
     order = max(map(len, derivatives), default=0)
     noun = ("algebraic equation", "ODE", "PDE")[min(2, len({name for item in derivatives for name in item}))]
     count, dimensions = len(statement.equations), len(statement.space)
@@ -98,7 +98,7 @@ def _kind(statement: Statement) -> str:
 
 def _degree(expression: Expr) -> int:
     """The degree in the fields, or anything above 1 if the expression is not linear."""
-    if not slots(expression):
+    if not jet_variables(expression):
         return 0
     if expression.is_Symbol:
         return 1

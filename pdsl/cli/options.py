@@ -42,8 +42,8 @@ class Settings:
             raise as_failure(error) or error from None
 
     def _with_memory(self, problem: Problem, method: str, resume: str | None) -> "str | Solver":
+        from pdsl.solvers.collocation import FiniteDifferences
         from pdsl.solvers.methods import choose
-        from pdsl.solvers.reference import FiniteDifferences
         from pdsl.solvers.resuming import resumed
 
         statement = problem.statement

@@ -20,7 +20,7 @@ from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.inputs import files_of
 from pdsl.language.printing import place_text
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Slot, slots
+from pdsl.language.symbols import JetVariable, jet_variables
 from pdsl.problem import Problem
 from pdsl.results.export import checked_target
 from pdsl.results.files import PICTURE_SUFFIXES, checked_output, refuse_input
@@ -165,7 +165,7 @@ def _place(statement: Statement, text: str) -> dict[str, float]:
     place = {}
     for name, value in assignments("--at", [text]).items():
         expression = parse_expression(statement, value)
-        if slots(expression) or coordinates_of(statement, expression):
+        if jet_variables(expression) or coordinates_of(statement, expression):
             raise ProblemError(f"--at needs a constant for {name}, not '{value}'.")
         place[name] = float(evaluate(statement, expression, {}, {}))
     return checked_place(statement, place)
@@ -182,7 +182,7 @@ def _queries(statement: Statement, places: Sequence[dict[str, float]], texts: Se
     for place in places if not asked else []:
         placed = [name for name, coordinates in statement.fields.items() if set(coordinates) <= set(place)]
         for name in placed or statement.fields:
-            yield _query(statement, name, Slot(name).symbol, place)
+            yield _query(statement, name, JetVariable(name).symbol, place)
 
 
 def _query(statement: Statement, text: str, expression: Expr, place: dict[str, float]) -> Query:

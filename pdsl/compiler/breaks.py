@@ -13,7 +13,7 @@ from pdsl.compiler.zeros import MOST_CROSSINGS, TooManyCrossings, coordinate_box
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Convolve, Floor, If, Lookup, Slot, slots, symbol
+from pdsl.language.symbols import Convolve, Floor, If, JetVariable, Lookup, jet_variables, symbol
 from pdsl.numerics.bisection import Boxes
 
 _ROUNDING = 1e-12  # of numbers that were worked out in two ways
@@ -25,7 +25,7 @@ class Switch:
 
     term: Expr
     level: Expr
-    depends_on: frozenset[str]  # coordinates and bound variables, and fields by their slots' names
+    depends_on: frozenset[str]  # coordinates and bound variables, and fields by their jet variables' names
 
     def along(self, statement: Statement) -> str | None:
         """The coordinate at fixed values of which it switches, if it depends on nothing else."""
@@ -38,8 +38,8 @@ def switches(statement: Statement, expression: Expr, relation: Relation | None =
     if not expression.has(If, Floor, Lookup):
         return []
     place = {symbol(name): sympy.Float(value) for name, value in (relation.fixed if relation else {}).items()}
-    for slot in slots(expression):  # the variable of an integral runs along the coordinate that it stands in for
-        place |= {symbol(bound): symbol(name) for name, bound in slot.at if isinstance(bound, str)}
+    for jet in jet_variables(expression):  # the variable of an integral runs along the coordinate that it stands in for
+        place |= {symbol(bound): symbol(name) for name, bound in jet.at if isinstance(bound, str)}
     found = []
     for term in dict.fromkeys(_switching_terms(expression)):
         level = term.args[-1 if isinstance(term, Lookup) else 0].xreplace(place)
@@ -115,7 +115,7 @@ def _agree(first: Expr, second: Expr, term: Expr, value: Expr) -> bool:
 
 
 def depends_on_a_field(switch: Switch) -> bool:
-    return any(Slot.of(symbol(name)) for name in switch.depends_on)
+    return any(JetVariable.of(symbol(name)) for name in switch.depends_on)
 
 
 @lru_cache(maxsize=8)

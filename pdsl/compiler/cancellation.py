@@ -20,7 +20,7 @@ from pdsl.compiler.series import written_out
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Integral, Slot, nonlocal_terms, slots, symbol
+from pdsl.language.symbols import Integral, JetVariable, jet_variables, nonlocal_terms, symbol
 
 _POINTS = 16  # rounding is no local matter: to spoil the answer, it must be large over much of the domain
 _SHARE = 0.5  # of tol, that rounding may take
@@ -54,7 +54,7 @@ def _is_suspect(relation: Relation) -> bool:
 def _has_other_differences(residual: Expr) -> bool:
     """Whether there is more to it than a sum of multiples of fields, and one other term."""
     terms = sympy.Add.make_args(residual)
-    linear = [term for term in terms if any(f.is_Symbol and Slot.of(f) for f in sympy.Mul.make_args(term))]
+    linear = [term for term in terms if any(f.is_Symbol and JetVariable.of(f) for f in sympy.Mul.make_args(term))]
     return len(terms) - len(linear) > 1 or any(map(may_cancel, terms))
 
 
@@ -89,29 +89,29 @@ def _state(
     local = relation.residual.xreplace({term: sympy.Dummy() for term in terms})
     inputs = {symbol(name): values for name, values in points.items()}
     steps = {}
-    for slot in slots(local):
-        lengths = np.prod([statement.length(name) for name in slot.derivative])
+    for jet in jet_variables(local):
+        lengths = np.prod([statement.length(name) for name in jet.derivative])
         if fields is None:
-            inputs[slot.symbol], step = _without_solution(statement, slot, len(next(iter(points.values()))))
-            steps[slot.symbol] = step / lengths
-            inputs[slot.symbol] /= lengths
+            inputs[jet.symbol], step = _without_solution(statement, jet, len(next(iter(points.values()))))
+            steps[jet.symbol] = step / lengths
+            inputs[jet.symbol] /= lengths
             continue
-        field, at = fields[slot.field], dict(slot.at)
+        field, at = fields[jet.field], dict(jet.at)
         places = [np.full_like(points[name], at[name]) if name in at else points[name] for name in field.coordinates]
-        values = inputs[slot.symbol] = field.at(places, slot.derivative)
-        if slot.field in scales and (values.any() or not _is_zero(statement, field)):
-            step = scales[slot.field] / lengths
-            steps[slot.symbol] = np.maximum(step, np.abs(values)) if slot.derivative else step
+        values = inputs[jet.symbol] = field.at(places, jet.derivative)
+        if jet.field in scales and (values.any() or not _is_zero(statement, field)):
+            step = scales[jet.field] / lengths
+            steps[jet.symbol] = np.maximum(step, np.abs(values)) if jet.derivative else step
         else:  # the scale of a field that came out as zero is a guess, and zero is what total cancellation gives
-            steps[slot.symbol] = np.abs(values)
+            steps[jet.symbol] = np.abs(values)
     for term in terms:  # an integral's digits are recovered where it is evaluated
-        if term.func == Integral and (fields is not None or not slots(term)):
+        if term.func == Integral and (fields is not None or not jet_variables(term)):
             # Only the size of a field's integral matters here, and a multiple one is costly at every point.
-            some = {name: values[:1] for name, values in points.items()} if slots(term) else points
+            some = {name: values[:1] for name, values in points.items()} if jet_variables(term) else points
             inputs[term] = evaluate(statement, term, fields or {}, some)
         else:
             inputs[term] = np.ones(1)
-        steps[term] = np.abs(inputs[term]) * bool(slots(term))
+        steps[term] = np.abs(inputs[term]) * bool(jet_variables(term))
     return inputs, steps
 
 
@@ -131,12 +131,12 @@ def _is_zero(statement: Statement, field: Field) -> bool:
     return not field.at([_scattered(statement)[name] for name in field.coordinates]).any()
 
 
-def _without_solution(statement: Statement, slot: Slot, count: int) -> tuple[Floats, Floats]:
+def _without_solution(statement: Statement, jet: JetVariable, count: int) -> tuple[Floats, Floats]:
     from pdsl.compiler.scales import field_scales
 
-    scale = field_scales(statement)[slot.field]
+    scale = field_scales(statement)[jet.field]
     spread = scale.size * np.linspace(0.1, 0.9, count)
-    return spread + (0.0 if slot.derivative else scale.offset), np.array(scale.size)
+    return spread + (0.0 if jet.derivative else scale.offset), np.array(scale.size)
 
 
 def _typical(values: Floats, with_infinite: bool = False) -> float:

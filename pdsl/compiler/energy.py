@@ -10,7 +10,7 @@ from pdsl.compiler.breaks import switches
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.probes import probe, scattered
 from pdsl.language.statement import TIME, Statement
-from pdsl.language.symbols import Convolve, Integral, Slot, nonlocal_terms, partial, slots, symbol
+from pdsl.language.symbols import Convolve, Integral, JetVariable, jet_variables, nonlocal_terms, partial, symbol
 from pdsl.numerics.polynomials import Floats, composite_gauss
 
 
@@ -45,7 +45,7 @@ def gradient_flow(statement: Statement) -> GradientFlow:
     if len(statement.fields) > 1 or statement.family or TIME not in statement.domain:
         raise NotAGradientFlow("it is not the evolution in time of a single field")
     (field,), (equation,) = statement.fields, statement.equations
-    value, rate = Slot(field).symbol, Slot(field, (TIME,)).symbol
+    value, rate = JetVariable(field).symbol, JetVariable(field, (TIME,)).symbol
     mass = partial(equation.residual, rate)
     if any(switch.along(statement) == TIME for switch in switches(statement, equation.written)):
         raise NotAGradientFlow("it is driven in time")
@@ -53,23 +53,27 @@ def gradient_flow(statement: Statement) -> GradientFlow:
         raise NotAGradientFlow(f"the coefficient of {field}_t is not a constant")
     right = -equation.residual.xreplace({rate: sympy.S.Zero}) / mass
     for part in (right, *(c.residual for c in statement.conditions if TIME not in c.fixed)):
-        if part.has(symbol(TIME)) or any(slot.order(TIME) or slot.at for slot in slots(part)) or part.has(Integral):
+        if (
+            part.has(symbol(TIME))
+            or any(jet.order(TIME) or jet.at for jet in jet_variables(part))
+            or part.has(Integral)
+        ):
             raise NotAGradientFlow("it is driven in time, or has integrals or values at fixed places")
     for condition in statement.conditions:
-        if any(slots(partial(condition.residual, slot.symbol)) for slot in slots(condition.residual)):
+        if any(jet_variables(partial(condition.residual, jet.symbol)) for jet in jet_variables(condition.residual)):
             raise NotAGradientFlow(f"{condition.origin.cite()} is not linear")
-    spatial = [*(slot.symbol for slot in slots(right) if slot.derivative), *nonlocal_terms(right)]
+    spatial = [*(jet.symbol for jet in jet_variables(right) if jet.derivative), *nonlocal_terms(right)]
     force = right.xreplace(dict.fromkeys(spatial, sympy.S.Zero))
-    unknowns = [unknown for unknown in spatial if slots(unknown)]
+    unknowns = [unknown for unknown in spatial if jet_variables(unknown)]
     coefficients = {unknown: partial(right, unknown) for unknown in unknowns}
     # What is left of the terms in the field itself is such as convolve(K, 1)*u.
     hidden = {term: sympy.Dummy() for term in nonlocal_terms(right)}
     rest = sympy.expand((partial(right, value) - partial(force, value)).xreplace(hidden))
     coefficients[value] = rest.xreplace({dummy: term for term, dummy in hidden.items()})
     linear = sympy.Add(*(coefficient * unknown for unknown, coefficient in coefficients.items()))
-    operands = [term.args[1] for term in nonlocal_terms(right) if slots(term)]
+    operands = [term.args[1] for term in nonlocal_terms(right) if jet_variables(term)]
     mismatch = np.abs(probe(statement, [right - linear - force, right], {})).max(axis=1)
-    if any(map(slots, coefficients.values())) or set(operands) - {value} or mismatch[0] > 1e-10 * mismatch[1]:
+    if any(map(jet_variables, coefficients.values())) or set(operands) - {value} or mismatch[0] > 1e-10 * mismatch[1]:
         raise NotAGradientFlow("its terms with derivatives or convolutions are not linear")
     radius = {"cartesian": 0, "cylindrical": 1, "spherical": 2}[statement.system]
     measure = symbol("r") ** radius
@@ -79,9 +83,9 @@ def gradient_flow(statement: Statement) -> GradientFlow:
 
 def _quadratic(statement: Statement, field: str, coefficients: dict[Expr, Expr], measure: Expr) -> Expr:
     """The density whose variation is minus the linear terms, if they are self-adjoint."""
-    value, density, drifts = Slot(field).symbol, [], dict.fromkeys(statement.space, sympy.S.Zero)
+    value, density, drifts = JetVariable(field).symbol, [], dict.fromkeys(statement.space, sympy.S.Zero)
     for unknown, coefficient in coefficients.items():
-        derivative = () if unknown.func == Convolve else slots(unknown)[0].derivative
+        derivative = () if unknown.func == Convolve else jet_variables(unknown)[0].derivative
         if unknown.func == Convolve:
             _check_symmetric(statement, unknown.args[0], coefficient)
         if len(derivative) == 1:
@@ -91,12 +95,14 @@ def _quadratic(statement: Statement, field: str, coefficients: dict[Expr, Expr],
         elif not derivative:
             density.append(-coefficient * value * unknown / 2)
         else:
-            left, right = (Slot(field, half).symbol for half in (derivative[::2], derivative[1::2]))
+            left, right = (JetVariable(field, half).symbol for half in (derivative[::2], derivative[1::2]))
             density.append(-((-1) ** (len(derivative) // 2)) * coefficient * left * right / 2)
             for first, second in (derivative, derivative[::-1]) if len(derivative) == 2 else ():
                 drifts[first] += partial(measure * coefficient, symbol(second)) / measure / 2
     for name, drift in drifts.items():
-        size = np.abs(probe(statement, [drift, coefficients.get(Slot(field, (name, name)).symbol, 0 * value)], {}))
+        size = np.abs(
+            probe(statement, [drift, coefficients.get(JetVariable(field, (name, name)).symbol, 0 * value)], {})
+        )
         if size[0].max() > 1e-9 * size[1].max() / statement.length(name):
             raise NotAGradientFlow(f"it transports {field} along {name}, which no energy does")
     return sympy.Add(*density)
@@ -113,7 +119,7 @@ def _check_symmetric(statement: Statement, kernel: Expr, coefficient: Expr) -> N
 
 
 def _potential(statement: Statement, field: str, force: Expr) -> Expr:
-    value = Slot(field).symbol
+    value = JetVariable(field).symbol
     if force.is_polynomial(value):
         return -sympy.Poly(force, value).integrate().as_expr()
     from pdsl.compiler.scales import field_scales
@@ -129,7 +135,7 @@ def _potential(statement: Statement, field: str, force: Expr) -> Expr:
 
 def reach_of(statement: Statement, flow: GradientFlow, values: Floats) -> Reach:
     """For a field that starts with these values."""
-    value, points = Slot(flow.field).symbol, scattered(statement, 16)
+    value, points = JetVariable(flow.field).symbol, scattered(statement, 16)
     kernel = Kernel(statement, [flow.force, partial(flow.force, value), flow.potential], [value, *map(symbol, points)])
 
     def at(levels: Floats) -> list[Floats]:

@@ -19,7 +19,7 @@ from pdsl.compiler.integrals import (
     as_plain_integrals,
     in_regions,
     inputs_of,
-    local_slots,
+    local_jet_variables,
     nesting,
     regions_at,
     variables_of,
@@ -33,7 +33,7 @@ from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.limits import DERIVATIVE_ORDER
 from pdsl.language.statement import NEARNESS, Statement
-from pdsl.language.symbols import Integral, Series, Slot, differentiate, nonlocal_terms, slots
+from pdsl.language.symbols import Integral, JetVariable, Series, differentiate, jet_variables, nonlocal_terms
 from pdsl.numerics.threads import one_blas_thread
 
 _MOST_VALUES = 2_000_000
@@ -101,7 +101,7 @@ def defined(statement: Statement, expression: Expr, points: Mapping[str, ArrayLi
 
 def levels_bounding(statement: Statement, expression: Expr) -> list[Expr]:
     """The functions of the coordinates that are negative where the expression reads from a hole."""
-    places = [dict(slot.at) for slot in local_slots(expression) if in_regions(statement, slot)]
+    places = [dict(jet.at) for jet in local_jet_variables(expression) if in_regions(statement, jet)]
     levels = [level for place in places for level in regions_at(statement, place)]
     own = set(coordinates_of(statement, expression))
     levels += [level for level in statement.regions.values() if own >= set(coordinates_of(statement, level))]
@@ -159,16 +159,16 @@ def _lowered(statement: Statement, expression: Expr) -> tuple[Kernel, list[Expr]
 def breaks_of(fields: Mapping[str, Field], expressions: Sequence[Expr], variable: str) -> Floats:
     """The breaks of the fields in these expressions along a coordinate or a bound variable."""
     found = [
-        fields[slot.field].breaks(name)
-        for slot in dict.fromkeys(slot for part in expressions for slot in slots(part))
-        for name in _along(fields[slot.field], slot, variable)
+        fields[jet.field].breaks(name)
+        for jet in dict.fromkeys(jet for part in expressions for jet in jet_variables(part))
+        for name in _along(fields[jet.field], jet, variable)
     ]
     return np.unique(np.concatenate([np.empty(0), *found]))
 
 
-def _along(field: Field, slot: Slot, variable: str) -> list[str]:
-    """The coordinates of the slot's field that follow this variable."""
-    return [name for name in field.coordinates if dict(slot.at).get(name, name) == variable]
+def _along(field: Field, jet: JetVariable, variable: str) -> list[str]:
+    """The coordinates of the jet variable's field that follow this variable."""
+    return [name for name in field.coordinates if dict(jet.at).get(name, name) == variable]
 
 
 def _sample(field: Field, derivative: tuple[str, ...], places: Points) -> Floats:
@@ -226,12 +226,12 @@ class Evaluator:
                 return total
             most = _MOST_VALUES // (self.effort.nodes * min(self.effort.panels, 256))
             return _in_chunks(lambda some: self._integral(item, some), self._needed(item, points), most)
-        if not (slot := Slot.of(item)):
+        if not (jet := JetVariable.of(item)):
             return points[item.name]
-        field, at = self.fields[slot.field], dict(slot.at)
+        field, at = self.fields[jet.field], dict(jet.at)
         places = {name: at.get(name, name) for name in field.coordinates}
         arrays = {name: points[v] if isinstance(v, str) else np.array(float(v)) for name, v in places.items()}
-        return _sample(field, slot.derivative, arrays)
+        return _sample(field, jet.derivative, arrays)
 
     def _integral(self, term: Expr, points: Points) -> Floats:
         integrand, bound, *limits = term.args
@@ -240,8 +240,8 @@ class Evaluator:
         lower, upper = np.minimum(start, stop), np.maximum(start, stop)
         outer = {name: array[..., None] for name, array in points.items()}
 
-        for slot in slots(integrand):
-            for name in (name for name, place in slot.at if place == bound.name):
+        for jet in jet_variables(integrand):
+            for name in (name for name, place in jet.at if place == bound.name):
                 self._check_limits(name, lower, upper)
         cutter = Cutter(self.statement, bound.name, lower, upper, outer, self.values, self.edges)
         exact, others = cutter.cuts(integrand)
@@ -252,7 +252,7 @@ class Evaluator:
             return self.values(integrand, {**outer, bound.name: places}, "sum")
 
         floor = self._floor(integrand, bound.name, outer, lower, upper)
-        is_exact = not nonlocal_terms(integrand) and not slots(integrand)
+        is_exact = not nonlocal_terms(integrand) and not jet_variables(integrand)
         estimate = quadrature.integrate(along, cuts, self.effort, is_exact, cutter.is_smooth(integrand), floor)
         if estimate.unfinished.any() and self.effort.complete and (count := math.prod(_shape(points))) > 1:
             # Fewer integrals at once may each have more panels.
@@ -269,11 +269,13 @@ class Evaluator:
 
     def _floor(self, integrand: Expr, name: str, outer: Points, lower: Floats, upper: Floats) -> Floats:
         """By how much the rounding of the fields typically changes an integrand such as (u - exact)^2."""
-        if not may_cancel(integrand) or not slots(integrand) or integrand.has(Series):
+        if not may_cancel(integrand) or not jet_variables(integrand) or integrand.has(Series):
             return np.zeros(1)
         points = {**outer, name: lower + (upper - lower) * _FLOOR_SHARES}
         given = {item: self._input(item, points) for item in inputs_of(self.statement, integrand)}
-        steps = {item: FIELD_ROUNDING * values for item, values in given.items() if item.is_Symbol and Slot.of(item)}
+        steps = {
+            item: FIELD_ROUNDING * values for item, values in given.items() if item.is_Symbol and JetVariable.of(item)
+        }
         for term in nonlocal_terms(integrand):
             inner, bound, *limits = term.args
             start, stop = (np.array(self.values(limit, points), ndmin=lower.ndim)[..., None] for limit in limits)
@@ -303,7 +305,7 @@ class Evaluator:
         if not self.effort.complete:
             return total(self.effort.coarse)
         fine, coarse = total(False), total(True)
-        on_grids = all(self.fields[slot.field].kind == "grid" for slot in slots(volume.integrand))
+        on_grids = all(self.fields[jet.field].kind == "grid" for jet in jet_variables(volume.integrand))
         if np.abs(fine - coarse).max() > (_VOLUME_ACCURACY if on_grids else _NETWORK_ACCURACY) * max(sizes):
             return None
         return coarse if self.effort.coarse else fine
@@ -320,9 +322,9 @@ class Evaluator:
     def edges(self, expressions: Sequence[Expr], variable: str) -> Floats:
         """Places along a variable between which the fields in these expressions vary little."""
         found = [breaks_of(self.fields, expressions, variable)]
-        for slot in (slot for part in expressions for slot in slots(part)):
-            for name in _along(self.fields[slot.field], slot, variable):
-                count = 1 if self.fields[slot.field].kind == "grid" else _NETWORK_CELLS
+        for jet in (jet for part in expressions for jet in jet_variables(part)):
+            for name in _along(self.fields[jet.field], jet, variable):
+                count = 1 if self.fields[jet.field].kind == "grid" else _NETWORK_CELLS
                 found.append(np.linspace(*self.statement.domain[name], count + 1))
         return np.unique(np.concatenate(found))
 
@@ -353,7 +355,7 @@ class Evaluator:
         for name in coordinates_of(self.statement, fraction[1]):
             (top, bottom), pending = fraction, np.isnan(limit) & (self.values(fraction[1], points) == 0)
             for _ in range(DERIVATIVE_ORDER):  # a 0/0 of yet higher order stays NaN
-                share = _VANISHING if slots(top) else _VANISHING_DATA
+                share = _VANISHING if jet_variables(top) else _VANISHING_DATA
                 pending &= np.abs(self.values(top, points)) <= share * self._usual_size(top)
                 if not pending.any():
                     break

@@ -15,7 +15,7 @@ from pdsl.compiler.subterms import is_opaque, is_plain
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Convolve, Diff, If, Integral, nonlocal_terms, slots, symbol
+from pdsl.language.symbols import Convolve, Diff, If, Integral, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Boxes
 
 _SMALL = 0.01  # of the domain: scattered points meet anything larger
@@ -65,7 +65,9 @@ def at_its_place(relation: Relation, expression: Expr) -> Expr:
     and is steep only away from the surface.
     """
     if relation.surface:
-        expression = expression.xreplace({slot.symbol: sympy.S.Zero for slot in slots(expression) if slot.derivative})
+        expression = expression.xreplace(
+            {jet.symbol: sympy.S.Zero for jet in jet_variables(expression) if jet.derivative}
+        )
     present = [name for name in relation.fixed if symbol(name) in expression.free_symbols]
     return expression.xreplace({symbol(name): sympy.Float(relation.fixed[name]) for name in present})
 
@@ -124,7 +126,7 @@ def _formulas(node: Expr, known: frozenset[Expr], variables: frozenset[Expr]) ->
 def _along_coordinates(integral: Expr, variables: frozenset[Expr]) -> Expr:
     """The factors of an integrand, with the bound variable as the coordinate that it runs along, where that is free."""
     integrand, bound = integral.args[:2]
-    along = {symbol(name) for slot in slots(integrand) for name, place in slot.at if place == bound.name}
+    along = {symbol(name) for jet in jet_variables(integrand) for name, place in jet.at if place == bound.name}
     if len(along := along or integral.free_symbols & variables) != 1:
         return integrand
     (coordinate,) = along

@@ -9,11 +9,11 @@ from pdsl.language.symbols import (
     Convolve,
     Diff,
     Integral,
-    Slot,
+    JetVariable,
     differentiate,
     expand_derivatives,
+    jet_variables,
     partial,
-    slots,
     symbol,
 )
 
@@ -29,9 +29,9 @@ def continuous_quantities(
     if (conditions := jump_conditions(statement, coordinate)) and not conditions.fault:
         found = [expand_derivatives(part, statement.fields) for part in conditions.quantities(field)]
     if order is None:
-        order = max((s.order(coordinate) for s in slots(equation.residual) if s.field == field), default=0)
+        order = max((s.order(coordinate) for s in jet_variables(equation.residual) if s.field == field), default=0)
     while len(found) < order:
-        found.append(differentiate(found[-1], coordinate, statement.fields) if found else Slot(field).symbol)
+        found.append(differentiate(found[-1], coordinate, statement.fields) if found else JetVariable(field).symbol)
     return found[:order]
 
 

@@ -15,8 +15,8 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.breaks import breaks, is_jump, nudge, switches
-from pdsl.compiler.grid.orders import Order, Unsupported, differentiated_beyond, highest_orders, match
 from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.orders import Order, Unsupported, differentiated_beyond, highest_orders, match
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import (
     Convolve,
@@ -24,14 +24,14 @@ from pdsl.language.symbols import (
     Floor,
     If,
     Integral,
+    JetVariable,
     Lookup,
-    Slot,
     differentiate,
     expand_derivatives,
+    jet_variables,
     nonlocal_terms,
     outer_derivatives,
     partial,
-    slots,
     symbol,
 )
 
@@ -94,9 +94,9 @@ class JumpConditions:
 
     def _regularity(self, node: Expr) -> float:
         name = self.coordinate
-        if node.is_Symbol and (slot := Slot.of(node)):
-            varies = name in self.statement.fields[slot.field] and name not in dict(slot.at)
-            return self._fields[slot.field] - slot.order(name) if varies else inf
+        if node.is_Symbol and (jet := JetVariable.of(node)):
+            varies = name in self.statement.fields[jet.field] and name not in dict(jet.at)
+            return self._fields[jet.field] - jet.order(name) if varies else inf
         if node.func == Diff:
             inner = self.regularity(node.args[0])
             if node.args[1].name != name or inner == inf:
@@ -138,7 +138,7 @@ class JumpConditions:
             if self.regularity(current) < 0:
                 current = self.flux(current, field)
             else:
-                current = Slot(field, (self.coordinate,) * order).symbol
+                current = JetVariable(field, (self.coordinate,) * order).symbol
             found.append(current)
         return found[::-1]
 
@@ -170,8 +170,8 @@ class JumpConditions:
         return differentiate(self._expanded(expression), self.coordinate, self.statement.fields)
 
     def _order_in(self, term: Expr, field: str | None) -> int:
-        own = [slot for slot in slots(self._expanded(term)) if slot.field == field]
-        return max((slot.order(self.coordinate) for slot in own), default=-1)
+        own = [jet for jet in jet_variables(self._expanded(term)) if jet.field == field]
+        return max((jet.order(self.coordinate) for jet in own), default=-1)
 
     def _ratio(self, factor: Expr, leading: Expr) -> Expr:
         ratio = factor / leading
@@ -183,7 +183,7 @@ class JumpConditions:
         """Each term that may hold an impulse, with what multiplies it."""
         hidden = {term: sympy.Dummy(real=True) for term in outer_derivatives(expression)}
         outer, shown = expression.xreplace(hidden), {name: term for term, name in hidden.items()}
-        terms = [*hidden, *nonlocal_terms(outer), *(slot.symbol for slot in slots(outer))]
+        terms = [*hidden, *nonlocal_terms(outer), *(jet.symbol for jet in jet_variables(outer))]
         return {
             term: partial(outer, hidden.get(term, term)).xreplace(shown) for term in terms if self.regularity(term) < 0
         }
@@ -204,7 +204,7 @@ class JumpConditions:
 
     def _steps(self, factor: Expr, other: Expr) -> Expr:
         """The jumps that a factor gives its product with other data, if those are continuous there."""
-        if slots(factor) or slots(other) or min(self.regularity(factor), self.regularity(other)) < 0:
+        if jet_variables(factor) or jet_variables(other) or min(self.regularity(factor), self.regularity(other)) < 0:
             raise AmbiguousProduct
         along, step = symbol(self.coordinate), 16 * nudge(*self.statement.domain[self.coordinate])
         places, others = self._breaks(factor), np.array(self._breaks(other))
@@ -222,10 +222,10 @@ class JumpConditions:
 
     def _integrated(self, term: Expr) -> Expr:
         if term.is_Symbol:
-            (slot,) = slots(term)
-            rest = list(slot.derivative)
+            (jet,) = jet_variables(term)
+            rest = list(jet.derivative)
             rest.remove(self.coordinate)
-            return replace(slot, derivative=tuple(rest)).symbol
+            return replace(jet, derivative=tuple(rest)).symbol
         if term.func != Diff:
             raise AmbiguousProduct
         if term.args[1].name == self.coordinate:
@@ -260,7 +260,7 @@ class JumpConditions:
         inside = {lower: lower + 16 * nudge(lower, upper), upper: upper - 16 * nudge(lower, upper)}
         ends = sorted(inside.keys() & {condition.fixed.get(name) for condition in statement.conditions})
         for term in equation.written.atoms(Diff):
-            if slots(term) or term.args[1].name != name or self.regularity(term.args[0]) > 0:
+            if jet_variables(term) or term.args[1].name != name or self.regularity(term.args[0]) > 0:
                 continue
             for switch in switches(statement, self._expanded(term.args[0])):
                 if isinstance(switch.term, If) and switch.along(statement) == name and not switch.level.has(Floor):

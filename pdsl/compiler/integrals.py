@@ -8,7 +8,7 @@ from sympy import Expr, Symbol
 
 from pdsl.language.calculus import bound_coordinates, moved
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, Floor, If, Integral, Slot, nonlocal_terms, slots, symbol
+from pdsl.language.symbols import Convolve, Floor, If, Integral, JetVariable, jet_variables, nonlocal_terms, symbol
 
 
 @lru_cache(maxsize=256)
@@ -44,8 +44,8 @@ def variables_of(statement: Statement, expression: Expr) -> frozenset[str]:
         return integrand - {expression.args[1].name} | lower | upper
     if not expression.is_Symbol:
         return frozenset().union(*(variables_of(statement, part) for part in expression.args))
-    if slot := Slot.of(expression):
-        places = [dict(slot.at).get(name, name) for name in statement.fields[slot.field]]
+    if jet := JetVariable.of(expression):
+        places = [dict(jet.at).get(name, name) for name in statement.fields[jet.field]]
         return frozenset(place for place in places if isinstance(place, str))
     return frozenset({expression.name} - set(statement.parameters))
 
@@ -58,9 +58,9 @@ def inputs_of(statement: Statement, expression: Expr) -> list[Expr]:
     return terms + sorted((a for a in atoms if not a.is_Dummy and a.name not in statement.parameters), key=str)
 
 
-def local_slots(expression: Expr) -> list[Slot]:
-    """The slots that are under no integral."""
-    return slots(expression.xreplace({term: sympy.Dummy() for term in nonlocal_terms(expression)}))
+def local_jet_variables(expression: Expr) -> list[JetVariable]:
+    """The jet variables that are under no integral."""
+    return jet_variables(expression.xreplace({term: sympy.Dummy() for term in nonlocal_terms(expression)}))
 
 
 def regions_at(statement: Statement, at: Mapping[str, float | str]) -> list[Expr]:
@@ -68,10 +68,10 @@ def regions_at(statement: Statement, at: Mapping[str, float | str]) -> list[Expr
     return [moved(level, at, statement.fields) for level in statement.regions.values()]
 
 
-def in_regions(statement: Statement, slot: Slot) -> bool:
-    """Whether the slot's field lives on the regions, unlike one of time alone."""
+def in_regions(statement: Statement, jet: JetVariable) -> bool:
+    """Whether the jet variable's field lives on the regions, unlike one of time alone."""
     shaping = {atom.name for level in statement.regions.values() for atom in level.free_symbols}
-    return bool(statement.regions) and shaping & set(statement.domain) <= set(statement.fields[slot.field])
+    return bool(statement.regions) and shaping & set(statement.domain) <= set(statement.fields[jet.field])
 
 
 def coordinate_of(statement: Statement, term: Expr) -> str | None:
@@ -88,7 +88,7 @@ def _without_holes(statement: Statement, expression: Expr, enclosing: Mapping[st
         integrand, bound, lower, upper = term.args
         along = coordinate_of(statement, term)
         moving = {**enclosing, along: bound.name} if along else enclosing
-        places = [dict(slot.at) for slot in local_slots(integrand) if in_regions(statement, slot)]
+        places = [dict(jet.at) for jet in local_jet_variables(integrand) if in_regions(statement, jet)]
         masked = _without_holes(statement, integrand, moving)
         if not places and not nonlocal_terms(integrand):
             places = [dict(moving)]

@@ -20,7 +20,7 @@ from pdsl.compiler.rounding import FIELD_ROUNDING
 from pdsl.compiler.subterms import Subterm, is_opaque, is_plain, subterms
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Floor, If, Lookup, slots, symbol
+from pdsl.language.symbols import Floor, If, Lookup, jet_variables, symbol
 from pdsl.numerics.bisection import Boxes, Flags
 from pdsl.numerics.intervals import Array, Interval
 
@@ -79,13 +79,15 @@ def _absolute_differences(expression: Expr) -> list[Expr]:
     """Each abs of a smooth sum that holds a field."""
     choices = [found.term for found in subterms(expression) if isinstance(found.term, If)]
     absolutes = [node for node in choices if kink(node) == 2 and node.args[0] == node.args[1]]
-    return [node for node in absolutes if node.args[0].is_Add and slots(node) and not has_branches(node.args[0])]
+    return [
+        node for node in absolutes if node.args[0].is_Add and jet_variables(node) and not has_branches(node.args[0])
+    ]
 
 
 class LocalBounds:
     """`names` are the axes of the boxes. `fixed` has the other variables, with a value for each `owner` of a box.
 
-    `sample` evaluates a slot or an integral. The `operations` to watch are by default those in the expressions.
+    `sample` evaluates a jet variable or an integral. The `operations` to watch are by default those in the expressions.
     """
 
     def __init__(

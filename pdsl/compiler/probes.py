@@ -9,7 +9,7 @@ from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.zeros import bounds_over, coordinate_box
 from pdsl.fields.base import Floats
 from pdsl.language.statement import NEARNESS, Statement
-from pdsl.language.symbols import nonlocal_terms, slots, symbol
+from pdsl.language.symbols import jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect
 
 PROBES = 257
@@ -28,9 +28,9 @@ def scattered(statement: Statement, count: int = PROBES) -> dict[str, Floats]:
 def probe(
     statement: Statement, expressions: Sequence[Expr], fixed: Mapping[str, float | Floats], count: int = PROBES
 ) -> Floats:
-    """Values as (expressions, points) at scattered points of a face, with every slot and integral set near one."""
+    """Values as (expressions, points) at scattered points of a face, with jet variables and integrals near one."""
     terms = [term for expression in expressions for term in nonlocal_terms(expression)]
-    unknown = list(dict.fromkeys([*terms, *(slot.symbol for part in expressions for slot in slots(part))]))
+    unknown = list(dict.fromkeys([*terms, *(jet.symbol for part in expressions for jet in jet_variables(part))]))
     points = scattered(statement, count) | {name: np.full(count, value) for name, value in fixed.items()}
     kernel = Kernel(statement, expressions, [*map(symbol, points), *unknown])
     with np.errstate(all="ignore"):
@@ -45,7 +45,7 @@ def positive_somewhere(statement: Statement, expression: Expr, fixed: Mapping[st
     """
     face = {item: ends for item, ends in coordinate_box(statement, fixed).items() if expression.has(item)}
     whole = bounds_over(statement, expression, face)
-    if whole.lower > 0 or whole.upper <= 0 or not face or slots(expression) or nonlocal_terms(expression):
+    if whole.lower > 0 or whole.upper <= 0 or not face or jet_variables(expression) or nonlocal_terms(expression):
         return bool(whole.lower > 0)
     kernel, found = Kernel(statement, [expression], list(face)), False
 

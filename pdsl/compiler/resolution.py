@@ -19,7 +19,7 @@ from pdsl.compiler.quotients import without_exponential_numerators
 from pdsl.compiler.subterms import denominator, is_opaque, is_plain, signed, subterms
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Slot, symbol
+from pdsl.language.symbols import JetVariable, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect
 from pdsl.numerics.intervals import Interval
 
@@ -47,7 +47,7 @@ class ResolutionCheck:
         found = dict.fromkeys(subterm for expression in expressions for subterm in subterms(expression))
         opaque = [subterm.term for subterm in found if is_opaque(subterm.term)]
         leaves = list(dict.fromkeys([*inputs, *opaque]))
-        solved = [leaf for leaf in leaves if not leaf.is_Symbol or Slot.of(leaf)]
+        solved = [leaf for leaf in leaves if not leaf.is_Symbol or JetVariable.of(leaf)]
         varying = frozenset(leaves)
         shaping = varying if with_data else frozenset(solved)
         self._watched = [

@@ -16,7 +16,7 @@ from pdsl.compiler.layers import boxed_features, data_layers
 from pdsl.compiler.residuals.sampling import Boxes, Sampler
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Convolve, Integral, Slot, partial, slots, symbol
+from pdsl.language.symbols import Convolve, Integral, JetVariable, jet_variables, partial, symbol
 
 _SAMPLES = 256
 _PER_FEATURE = 24  # further points
@@ -77,30 +77,32 @@ class _Balance:
     def __init__(self, statement: Statement, relation: Relation) -> None:
         self._statement = statement
         residual = localised(relation.residual)
-        self._slots = slots(residual)
+        self._jet_variables = jet_variables(residual)
         self._points, self._weights = _points(statement, relation)
         self._count = len(self._weights)
         # A flux through a small surface moves the field by as little as that surface's own size allows.
         self._stretch = grading_of(statement).stretch(self._points) if relation.surface else np.ones(self._points.shape)
-        unknowns = [slot.symbol for slot in self._slots]
+        unknowns = [jet.symbol for jet in self._jet_variables]
         outputs = [residual, *(partial(residual, unknown) for unknown in unknowns)]
         self._kernel = Kernel(statement, outputs, [*map(symbol, statement.coordinates), *unknowns])
 
     @property
     def leading(self) -> set[str]:
         """The fields that the relation mainly moves: those with its highest derivative, time first."""
-        ranks = [(slot.order(TIME), len(slot.derivative)) for slot in self._slots]
-        return {slot.field for slot, rank in zip(self._slots, ranks) if rank == max(ranks)}
+        ranks = [(jet.order(TIME), len(jet.derivative)) for jet in self._jet_variables]
+        return {jet.field for jet, rank in zip(self._jet_variables, ranks) if rank == max(ranks)}
 
     def level(self, name: str) -> Floats:
         """The constant values of a field that meet the relation, if it involves no other field, above their weights."""
-        if {slot.field for slot in self._slots} != {name}:
+        if {jet.field for jet in self._jet_variables} != {name}:
             return np.empty((2, 0))
         for start in (0.0, 1.0, 1e3):
             value = np.full(self._count, start)
             for _ in range(60):
                 residual, partials = self._evaluate({name: value})
-                step = residual / sum((p for slot, p in zip(self._slots, partials) if not slot.derivative), 0 * value)
+                step = residual / sum(
+                    (p for jet, p in zip(self._jet_variables, partials) if not jet.derivative), 0 * value
+                )
                 value = value - step
                 if not (np.abs(step) > 1e-9 * np.abs(value)).any():
                     break
@@ -111,9 +113,9 @@ class _Balance:
     def response(self, offsets: Mapping[str, float]) -> tuple[float, dict[str, float]]:
         """The residual that the constant fields leave, and how much a unit variation of each field changes it."""
         residual, partials = self._evaluate({name: np.full(self._count, value) for name, value in offsets.items()})
-        gains = {slot.field: 0.0 for slot in self._slots}
-        for slot, values in zip(self._slots, partials):
-            gains[slot.field] += self._typical(values * self._steepness(slot))
+        gains = {jet.field: 0.0 for jet in self._jet_variables}
+        for jet, values in zip(self._jet_variables, partials):
+            gains[jet.field] += self._typical(values * self._steepness(jet))
         return self._typical(residual), gains
 
     def limited(self, name: str, offsets: Mapping[str, float], size: float) -> float:
@@ -131,19 +133,19 @@ class _Balance:
     def thickness(self, scales: Mapping[str, Scale]) -> float:
         partials = self._evaluate({name: np.full(self._count, scale.offset) for name, scale in scales.items()})[1]
         sizes: dict[int, float] = {}
-        for slot, values in zip(self._slots, partials):
-            if set(slot.derivative) <= set(self._statement.space) and (size := self._typical(values)):
-                sizes[len(slot.derivative)] = max(sizes.get(len(slot.derivative), 0.0), size * scales[slot.field].size)
+        for jet, values in zip(self._jet_variables, partials):
+            if set(jet.derivative) <= set(self._statement.space) and (size := self._typical(values)):
+                sizes[len(jet.derivative)] = max(sizes.get(len(jet.derivative), 0.0), size * scales[jet.field].size)
         top = max(sizes, default=0)
         lengths = [(sizes[top] / size) ** (1 / (top - order)) for order, size in sizes.items() if order < top > 1]
         return min(lengths, default=np.inf)
 
-    def _steepness(self, slot: Slot) -> Floats | float:
+    def _steepness(self, jet: JetVariable) -> Floats | float:
         stretch = dict(zip(self._statement.coordinates, self._stretch.T))
-        return prod(_WAVENUMBER * stretch[name] / self._statement.length(name) for name in slot.derivative)
+        return prod(_WAVENUMBER * stretch[name] / self._statement.length(name) for name in jet.derivative)
 
     def _evaluate(self, values: Mapping[str, Floats]) -> tuple[Floats, list[Floats]]:
-        state = [np.zeros(self._count) if slot.derivative else values[slot.field] for slot in self._slots]
+        state = [np.zeros(self._count) if jet.derivative else values[jet.field] for jet in self._jet_variables]
         residual, *partials = (part + np.zeros(self._count) for part in self._kernel(*self._points.T, *state))
         return residual, partials
 

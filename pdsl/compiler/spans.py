@@ -12,7 +12,7 @@ from pdsl.compiler.subterms import uses_of_parts
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import NEARNESS, Relation, Statement
-from pdsl.language.symbols import Integral, Lookup, slots
+from pdsl.language.symbols import Integral, Lookup, jet_variables
 from pdsl.numerics.polynomials import subdivided
 
 _POINTS = 100_000
@@ -31,7 +31,7 @@ def check_table_spans(statement: Statement, fields: Mapping[str, Field], tol: fl
             first, last = table.points[0], table.points[-1]
             beyond = np.maximum(first - values[mask], values[mask] - last).clip(0)
             # Near a corner a good solution may overshoot at a few points, so its excess is judged as its error is.
-            solved = bool(slots(argument))
+            solved = bool(jet_variables(argument))
             excess = np.sqrt(np.mean(np.square(beyond))) if solved else beyond.max()
             if excess > (tol if solved else NEARNESS) * (last - first):
                 raise ProblemError(

@@ -34,7 +34,7 @@ class Record:
 
 
 class Field(ABC):
-    """A function of `coordinates`. A derivative is named as in a Slot: one coordinate per differentiation."""
+    """A function of `coordinates`. A derivative is named as in a JetVariable: one coordinate per differentiation."""
 
     kind: ClassVar[str]
     coordinates: tuple[str, ...]

@@ -10,12 +10,12 @@ from pdsl.compiler.evaluation import evaluate
 from pdsl.fields.base import Field, Floats, Record
 from pdsl.fields.formula import Formula
 from pdsl.fields.network import NetworkField, order_of
-from pdsl.language.symbols import slots
+from pdsl.language.symbols import jet_variables
 
 
 @dataclass(frozen=True, eq=False)
 class TrialField(Field):
-    """The slots in `formula` read `network`."""
+    """The jet variables in `formula` read `network`."""
 
     kind: ClassVar[str] = "trial"
     coordinates: tuple[str, ...]
@@ -24,7 +24,7 @@ class TrialField(Field):
 
     def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
         expression = self.formula.derivative(order_of(derivative, self.coordinates))
-        networks = {slot.field: self.network for slot in slots(expression)}
+        networks = {jet.field: self.network for jet in jet_variables(expression)}
         return evaluate(self.formula.statement, expression, networks, dict(zip(self.coordinates, points)))
 
     def on_grid(self, axes: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:

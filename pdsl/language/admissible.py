@@ -13,7 +13,7 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text, to_text
 from pdsl.language.probing import domain_points, in_some_state, switches
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Diff, Slot, expand_derivatives, nonlocal_terms, partial, slots, symbol
+from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, jet_variables, nonlocal_terms, partial, symbol
 
 Flux = list[tuple[Expr, Expr, str]]  # terms `factor*diff(operand, coordinate)` whose jumps must cancel
 _TOLERANCE = 1e-7
@@ -34,11 +34,11 @@ def check_admissible(statement: Statement, exact: Mapping[str, Expr]) -> None:
 
 
 def _check_periodic(statement: Statement, exact: Mapping[str, Expr], name: str) -> None:
-    used = [slot for equation in statement.equations for slot in slots(equation.residual)]
+    used = [jet for equation in statement.equations for jet in jet_variables(equation.residual)]
     for field in statement.fields:
-        for order in range(max([1, *(slot.order(name) for slot in used if slot.field == field)])):
-            slot = Slot(field, (name,) * order)
-            expression = substituted(slot.symbol, exact, statement.fields)
+        for order in range(max([1, *(jet.order(name) for jet in used if jet.field == field)])):
+            jet = JetVariable(field, (name,) * order)
+            expression = substituted(jet.symbol, exact, statement.fields)
             value = in_some_state(statement, expression)
             points = domain_points(statement, {}, 8)
             size = max((abs(value(point)) for point in points), default=0)
@@ -46,7 +46,7 @@ def _check_periodic(statement: Statement, exact: Mapping[str, Expr], name: str) 
                 first, last = (value({**point, name: end}) for end in statement.domain[name])
                 if _is_telling(statement, first - last, size, [expression]):
                     raise ProblemError(
-                        f"the expression for {field} is not periodic in {name}: {to_text(slot.symbol)} is "
+                        f"the expression for {field} is not periodic in {name}: {to_text(jet.symbol)} is "
                         f"{first:.6g} at one end and {last:.6g} at the other."
                     )
 
@@ -59,10 +59,10 @@ def _is_telling(statement: Statement, jump: float, size: float, terms: Sequence[
 
 def _fluxes(equation: Relation) -> Iterator[Flux]:
     """Everything that the equation differentiates. Its outer derivatives go together, as only a normal flux counts."""
-    for slot in slots(equation.written):
-        for order in range(len(slot.derivative) * (not slot.at)):
-            for taken in dict.fromkeys(combinations(slot.derivative, order + 1)):
-                yield [(S.One, Slot(slot.field, taken[:-1]).symbol, taken[-1])]
+    for jet in jet_variables(equation.written):
+        for order in range(len(jet.derivative) * (not jet.at)):
+            for taken in dict.fromkeys(combinations(jet.derivative, order + 1)):
+                yield [(S.One, JetVariable(jet.field, taken[:-1]).symbol, taken[-1])]
     derivatives = sorted(equation.written.atoms(Diff), key=sympy.default_sort_key)
     hidden = {term: symbol(f"flux#{index}") for index, term in enumerate(derivatives)}
     outer, shown = equation.written.xreplace(hidden), {name: term for term, name in hidden.items()}

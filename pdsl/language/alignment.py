@@ -9,7 +9,7 @@ import sympy
 from sympy import Expr
 
 from pdsl.language.logic import Truth
-from pdsl.language.symbols import If, nonlocal_terms, slots, symbol
+from pdsl.language.symbols import If, jet_variables, nonlocal_terms, symbol
 
 _MOST_COMPARISONS = 12  # each may double the expression, so a longer spelling is left as it was written
 
@@ -26,7 +26,11 @@ def aligned(expression: Expr, coordinates: Collection[str]) -> Expr:
 
 
 def _is_oblique(level: Expr, coordinates: Collection[str]) -> bool:
-    return sum(level.has(symbol(name)) for name in coordinates) > 1 and not slots(level) and not nonlocal_terms(level)
+    return (
+        sum(level.has(symbol(name)) for name in coordinates) > 1
+        and not jet_variables(level)
+        and not nonlocal_terms(level)
+    )
 
 
 def _positive(level: Expr, coordinates: Collection[str], allowed: int) -> Truth | None:

@@ -37,7 +37,7 @@ class Finding:
 def search(statement: Statement, levels: Sequence[Expr], given: Point) -> Finding:
     """Looks for a place in the box where all the levels are positive.
 
-    `given` has values for some coordinates and slots. Any other slot, and any integral, may be anything. An example
+    `given` has values for some coordinates and jet variables. Any other, and any integral, may be anything. An example
     holds for some way around it, so that it is no accident of rounding, nor a point on the very edge of two parts.
     """
     used = {name for name in statement.domain if any(level.has(symbol(name)) for level in levels)}

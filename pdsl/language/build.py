@@ -14,7 +14,7 @@ from pdsl.language.scope import Scope
 from pdsl.language.sides import from_inside
 from pdsl.language.source import as_text, normalise, plain
 from pdsl.language.statement import TIME, Frozen, Relation, Statement
-from pdsl.language.symbols import nonlocal_terms, slots, symbol
+from pdsl.language.symbols import jet_variables, nonlocal_terms, symbol
 from pdsl.language.syntax import parse_value
 from pdsl.language.text import origin_of
 from pdsl.language.unknowns import check_unknowns_enter, read_noise
@@ -89,7 +89,7 @@ def _region(scope: Scope, text: str) -> Expr:
         level = scope.checked(scope.calculus.expand(Lowering(scope, text).truth(parse_value(text)).level()))
         scope.note_placing(level)
         names = {atom.name for atom in level.free_symbols}
-        if slots(level) or TIME in names:
+        if jet_variables(level) or TIME in names:
             raise ProblemError("a region that moves, with t or with a field, is not supported yet.")
         if names.isdisjoint(scope.names.space) or nonlocal_terms(level):
             raise ProblemError("a region is an inequality in the coordinates of space, such as x^2 + y^2 < 1.")
@@ -104,7 +104,7 @@ def field_expressions(scope: Scope, key: str) -> Frozen[Expr]:
             raise ProblemError(f"'{name}' in '{key}' is not a field.{suggestion(name, fields)}", origin_of(name))
         result[str(name)] = expression = scope.expression(text)
         foreign = {atom.name for atom in expression.free_symbols} & set(scope.names.coordinates) - set(fields[name])
-        if slots(expression) or foreign:
+        if jet_variables(expression) or foreign:
             allowed = ", ".join([*fields[name], "parameters"])
             raise ProblemError(f"'{key}' for {name} may depend only on: {allowed}.", origin_of(text))
     return Frozen(result)

@@ -20,10 +20,10 @@ from pdsl.language.symbols import (
     Series,
     differentiate,
     exp,
+    jet_variables,
     nonlocal_terms,
     outer_derivatives,
     partial,
-    slots,
     symbol,
 )
 
@@ -46,8 +46,8 @@ def normal(coordinate: str) -> Symbol:
 def dependence(expression: Expr, coordinates: Sequence[str], fields: Fields) -> tuple[str, ...]:
     """The coordinates that an expression varies with. A field that a lowering has added may vary with all."""
     names = {atom.name for atom in expression.free_symbols}
-    for slot in slots(expression):
-        names.update(set(fields.get(slot.field, coordinates)) - dict(slot.at).keys())
+    for jet in jet_variables(expression):
+        names.update(set(fields.get(jet.field, coordinates)) - dict(jet.at).keys())
     return tuple(name for name in coordinates if name in names)
 
 
@@ -56,10 +56,10 @@ def moved(expression: Expr, places: Mapping[str, float | str], fields: Fields) -
     if expression.has(Convolve) and set(places) - {TIME}:
         raise ProblemError("a convolution cannot be integrated over space, or taken at a fixed place, yet.")
     changes = {symbol(name): symbol(at) if isinstance(at, str) else sympy.Float(at) for name, at in places.items()}
-    for slot in slots(expression):
-        at = {name: places[name] for name in fields[slot.field] if name in places}
-        at |= {name: places.get(old, old) if isinstance(old, str) else old for name, old in slot.at}
-        changes[slot.symbol] = replace(slot, at=tuple(sorted(at.items()))).symbol
+    for jet in jet_variables(expression):
+        at = {name: places[name] for name in fields[jet.field] if name in places}
+        at |= {name: places.get(old, old) if isinstance(old, str) else old for name, old in jet.at}
+        changes[jet.symbol] = replace(jet, at=tuple(sorted(at.items()))).symbol
     return expression.xreplace(changes)
 
 
@@ -71,15 +71,15 @@ def substituted(
 ) -> Expr:
     """An expanded expression with formulas in place of its fields. `spelled` gives the expressions of fixed places."""
     changes = {}
-    for slot in slots(expression):
-        formula = solution[slot.field]
-        for coordinate in slot.derivative:
+    for jet in jet_variables(expression):
+        formula = solution[jet.field]
+        for coordinate in jet.derivative:
             formula = within_limits(differentiate(formula, coordinate, fields))
         places = {
             symbol(name): symbol(at) if isinstance(at, str) else (spelled or {}).get((name, at), sympy.Float(at))
-            for name, at in slot.at
+            for name, at in jet.at
         }
-        changes[slot.symbol] = formula.xreplace(places)
+        changes[jet.symbol] = formula.xreplace(places)
     return within_limits(expression.xreplace(changes))
 
 
@@ -103,7 +103,7 @@ class Calculus:
             hidden[term] = name = sympy.Dummy(real=True)
             if place is None:
                 shown[name] = self.derivative(self.placed(operand, places), coordinate)
-            elif isinstance(place, str) and not slots(operand):
+            elif isinstance(place, str) and not jet_variables(operand):
                 shown[name] = self.derivative(self.placed(operand, places), place)
             else:
                 shown[name] = moved(self.expand(term), places, self.fields)
@@ -115,8 +115,8 @@ class Calculus:
         Written out, a derivative holds only between the jumps of its operand, and shows no flux.
         """
         operand = self.expand(expression)
-        inside = slots(operand)
-        pinned = any(isinstance(dict(slot.at).get(coordinate), float) for slot in inside)
+        inside = jet_variables(operand)
+        pinned = any(isinstance(dict(jet.at).get(coordinate), float) for jet in inside)
         if pinned and not dependence(operand, [coordinate], self.fields):
             raise ProblemError(
                 f"{coordinate} is already fixed in what is differentiated. "
@@ -130,7 +130,7 @@ class Calculus:
         if size(operand) * len(inside) > 4 * limits.TERMS or size(operand) > limits.TERMS // 10:
             raise ProblemError(f"written out in full, this derivative passes the limit of {limits.TERMS} terms.")
         result = within_limits(differentiate(operand, coordinate, self.fields))
-        if any(len(slot.derivative) > limits.DERIVATIVE_ORDER for slot in slots(result)):
+        if any(len(jet.derivative) > limits.DERIVATIVE_ORDER for jet in jet_variables(result)):
             raise ProblemError(f"this derivative is past the limit of order {limits.DERIVATIVE_ORDER}.")
         if expression.is_Symbol or _is_smooth_data(expression, coordinate, self.fields):
             return result
@@ -173,7 +173,7 @@ class Calculus:
             for term in outer_derivatives(expression)
             if any(
                 inner.args[1].name in coordinates
-                and not slots(inner)
+                and not jet_variables(inner)
                 and _may_jump(self.expand(inner.args[0]), inner.args[1].name)
                 for inner in term.atoms(Diff)
             )
@@ -183,7 +183,7 @@ class Calculus:
         """Takes a derivative off data that may jump, since no quadrature would see the impulses."""
         term = self._impulses(integrand, [variable])[0]
         factor = _factor_of(term, integrand, variable, self.fields)
-        if term.args[1].name != variable or slots(factor * term):
+        if term.args[1].name != variable or jet_variables(factor * term):
             raise ProblemError(_IMPULSE_UNDER_INTEGRAL)
         product = self.expand(factor * term.args[0])
         rest = integrand.xreplace({term: S.Zero}) - self.derivative(factor, variable) * term.args[0]
@@ -202,7 +202,7 @@ class Calculus:
         kernel = self.expand(kernel)
         if not self.space:
             raise ProblemError("convolve acts on space, and this problem has none.")
-        if slots(kernel) or kernel.has(symbol(TIME)):
+        if jet_variables(kernel) or kernel.has(symbol(TIME)):
             raise ProblemError("the kernel, convolve's first argument, may not depend on the fields or on t.")
         return Convolve(kernel, self.expand(operand))
 
@@ -224,7 +224,7 @@ def _is_smooth_data(expression: Expr, coordinate: str, fields: Fields) -> bool:
     if not dependence(expression, [coordinate], fields) and not expression.has(symbol(coordinate)):
         return True
     if expression.is_Symbol:
-        return not slots(expression)
+        return not jet_variables(expression)
     smooth = isinstance(expression, _SMOOTH) or (expression.is_Pow and expression.exp.is_Integer and expression.exp > 0)
     return smooth and all(_is_smooth_data(part, coordinate, fields) for part in expression.args)
 
@@ -257,4 +257,4 @@ def _integral_depth(expression: Expr) -> int:
 def bound_coordinates(integral: Expr) -> set[str]:
     """The coordinates of fields that an integral runs over."""
     integrand, bound = integral.args[:2]
-    return {name for slot in slots(integrand) for name, place in slot.at if place == bound.name}
+    return {name for jet in jet_variables(integrand) for name, place in jet.at if place == bound.name}

@@ -16,7 +16,7 @@ from pdsl.language.hints import hint_for
 from pdsl.language.logic import Truth
 from pdsl.language.operators import OPERATORS, arguments
 from pdsl.language.sides import from_inside
-from pdsl.language.symbols import Lookup, Slot, slots, symbol
+from pdsl.language.symbols import JetVariable, Lookup, jet_variables, symbol
 from pdsl.language.syntax import Node, parse_value
 from pdsl.language.text import origin_of
 from pdsl.language.unknowns import function_of
@@ -188,7 +188,7 @@ class Lowering:
         if order > limits.DERIVATIVE_ORDER:
             raise ProblemError(f"this derivative is past the limit of order {limits.DERIVATIVE_ORDER}.")
         along = dependence(argument, (*sorted(self.bound), *self.scope.names.coordinates), self.scope.names.fields)
-        if not along or slots(argument):
+        if not along or jet_variables(argument):
             raise ProblemError(
                 f"a table is interpolated linearly, so {name}'' is an impulse at each of its points. That has a "
                 "meaning only along a coordinate. Give the derivative a table of its own."
@@ -205,7 +205,7 @@ class Lowering:
         uses: set[Use]
         if kind == "field":
             own = names.fields[base]
-            value, uses = Slot(base).symbol, {(coordinate, BARE) for coordinate in own}
+            value, uses = JetVariable(base).symbol, {(coordinate, BARE) for coordinate in own}
             if absent := [coordinate for coordinate in derivative if coordinate not in own]:
                 raise ProblemError(f"{base} does not depend on {absent[0]}, so it has no such derivative.")
         elif kind == "defined name":
@@ -253,7 +253,7 @@ class Lowering:
         written, value = value, self.scope.calculus.expand(value)
         varying = dependence(written, own, names.fields)
         for coordinate, place in places.items():
-            if slots(value) and not isinstance(place, str):
+            if jet_variables(value) and not isinstance(place, str):
                 self.uses.add((coordinate, OWN if place is None else place))
             elif place is None and coordinate in varying:
                 self.uses.add((coordinate, BARE))
@@ -271,7 +271,7 @@ class Lowering:
         if argument.is_Symbol and argument.name in self.bound:
             return argument.name
         if (value := self.scope.value(argument)) is None:
-            shifted = argument.has(symbol(coordinate)) and not slots(argument)
+            shifted = argument.has(symbol(coordinate)) and not jet_variables(argument)
             hint = "Delays and shifted arguments are not supported yet." if shifted else f"The order is {form}."
             hint += " If this is a product, it needs its '*'." if form.count(",") == 0 else ""
             raise self.fault(f"this argument must be {coordinate} itself or a constant. {hint}", node)

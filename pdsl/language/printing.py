@@ -17,7 +17,7 @@ from pdsl.language.arithmetic import FUNCTIONS, NOT_FINITE
 from pdsl.language.calculus import Fields
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, Diff, If, Integral, Lookup, Series, Slot, slots, symbol
+from pdsl.language.symbols import Convolve, Diff, If, Integral, JetVariable, Lookup, Series, jet_variables, symbol
 from pdsl.language.syntax import NAME
 
 _LOGIC, _SUM, _PRODUCT, _POWER, _ATOM = range(5)
@@ -26,9 +26,9 @@ Printed = tuple[str, int]  # the text, and how tightly it binds
 
 
 def to_text(expression: Any, statement: Statement | None = None, fixed: Mapping[str, float] | None = None) -> str:
-    """Text that parses to the expression. With its statement, slots show their place: `u_xx(0, t)`.
+    """Text that parses to the expression. With its statement, jet variables show their place: `u_xx(0, t)`.
 
-    `fixed` is a relation's place, to be shown in its slots.
+    `fixed` is a relation's place, to be shown in its jet variables.
     """
     return _within_depth(_Printer(statement.fields if statement else {}, statement, fixed or {}), expression)
 
@@ -88,8 +88,8 @@ class _Printer:
     def _print_Symbol(self, node: Expr) -> Printed:
         if node in self.substituted:
             return self.substituted[node]
-        if re.fullmatch(r"\w+\[.*\|.*\]", node.name) and (slot := Slot.of(node)):
-            return self._slot(slot)
+        if re.fullmatch(r"\w+\[.*\|.*\]", node.name) and (jet := JetVariable.of(node)):
+            return self._jet(jet)
         role, _, detail = node.name.partition("#")
         if role == "normal" and detail:
             polar = self.statement and self.statement.system == "cylindrical" and detail not in ("r", "z")
@@ -105,9 +105,9 @@ class _Printer:
         """The variable keeps the name that it was written with, unless the integrand has another use for that name."""
         written, inner = bound.name.partition("#")[0], {term.args[1] for term in integrand.atoms(Integral)}
         others = {atom.name.partition("#")[0] for atom in integrand.free_symbols - inner - {bound}}
-        for slot in slots(integrand):
-            at = dict(slot.at)
-            others |= {slot.field, *(name for name in self.fields.get(slot.field, ()) if name not in at)}
+        for jet in jet_variables(integrand):
+            at = dict(jet.at)
+            others |= {jet.field, *(name for name in self.fields.get(jet.field, ()) if name not in at)}
             outer = [place for place in at.values() if isinstance(place, str) and symbol(place) not in {bound, *inner}]
             others |= {place.partition("#")[0] for place in outer}
         name = self._bound(bound.name) if written in others else written
@@ -122,10 +122,10 @@ class _Printer:
             name = "s" + name
         return name
 
-    def _slot(self, slot: Slot) -> Printed:
-        own = self.fields.get(slot.field, tuple(dict(slot.at)))
-        name = "_".join(filter(None, [slot.field, "".join(slot.derivative)]))
-        places: dict[str, float | str] = {**self.fixed, **dict(slot.at)}
+    def _jet(self, jet: JetVariable) -> Printed:
+        own = self.fields.get(jet.field, tuple(dict(jet.at)))
+        name = "_".join(filter(None, [jet.field, "".join(jet.derivative)]))
+        places: dict[str, float | str] = {**self.fixed, **dict(jet.at)}
         if places.keys().isdisjoint(own):
             return name, _ATOM
         shown = {c: self._bound(at) if isinstance(at, str) else number_text(at) for c, at in places.items()}

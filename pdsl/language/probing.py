@@ -13,7 +13,7 @@ from sympy import Expr, default_sort_key
 from pdsl.language.bounds import rounding, search
 from pdsl.language.numeric import Evaluator, Point, evaluator
 from pdsl.language.statement import Relation, Statement, Table
-from pdsl.language.symbols import Floor, If, Slot, partial, slots
+from pdsl.language.symbols import Floor, If, JetVariable, jet_variables, partial
 
 _CLEAR = 1e4  # times the rounding of a coordinate: points this far apart are most unlikely to lie on an edge
 
@@ -115,7 +115,9 @@ def holding_points(statement: Statement, relation: Relation) -> list[Point]:
 
 def switches(statement: Statement, expression: Expr) -> Iterator[tuple[Expr, Point, Point]]:
     """Places in the domain where an expression changes branch: the level there, and a point on either side."""
-    nodes = sorted((node for node in expression.atoms(If, Floor) if not slots(node.args[0])), key=default_sort_key)
+    nodes = sorted(
+        (node for node in expression.atoms(If, Floor) if not jet_variables(node.args[0])), key=default_sort_key
+    )
     points = domain_points(statement, {}, 64) if nodes else []
     for side in dict.fromkeys(If(node.args[0], 1, 0) if isinstance(node, If) else node for node in nodes):
         if {atom.name for atom in side.free_symbols} <= {*statement.domain, *statement.parameters}:
@@ -134,30 +136,30 @@ def _held(table: Table) -> Table:
 
 
 def some_state(expression: Expr) -> dict[str, float]:
-    """For each slot, a value that is in no way special."""
-    names = [slot.symbol.name for slot in slots(expression)]
+    """For each jet variable, a value that is in no way special."""
+    names = [jet.symbol.name for jet in jet_variables(expression)]
     return {name: 0.3 + sum(map(ord, name)) * 0.618034 % 0.4 for name in names}
 
 
 def in_some_state(statement: Statement, expression: Expr) -> Evaluator:
-    """The expression as a function of a point, with its slots in some state."""
+    """The expression as a function of a point, with its jet variables in some state."""
     function = evaluator(expression, [_held(table) for table in statement.tables])
     values = some_state(expression)
     return (lambda point: function({**values, **point})) if values else function
 
 
-def coefficient(statement: Statement, relation: Relation, slot: Slot) -> Evaluator:
-    return in_some_state(statement, factor_of(relation, slot))
+def coefficient(statement: Statement, relation: Relation, jet: JetVariable) -> Evaluator:
+    return in_some_state(statement, factor_of(relation, jet))
 
 
 @lru_cache(maxsize=1024)
-def _partial(residual: Expr, slot: Slot) -> Expr:
-    return partial(residual, slot.symbol)
+def _partial(residual: Expr, jet: JetVariable) -> Expr:
+    return partial(residual, jet.symbol)
 
 
-def factor_of(relation: Relation, slot: Slot) -> Expr:
-    """The derivative of the residual by a slot outside its integrals."""
-    return _partial(relation.residual, slot)
+def factor_of(relation: Relation, jet: JetVariable) -> Expr:
+    """The derivative of the residual by a jet variable outside its integrals."""
+    return _partial(relation.residual, jet)
 
 
 def near(statement: Statement, point: Point, coordinate: str, fraction: float) -> Point:
@@ -177,10 +179,10 @@ def is_axis(statement: Statement, field: str, coordinate: str, end: float) -> bo
     """Whether the face is an axis: the field's equation there is like u_rr + m/r*u_r, with m at least 1."""
     if statement.system != "cartesian" and coordinate == "r" and end == 0:
         return True
-    first, second = Slot(field, (coordinate,)), Slot(field, (coordinate,) * 2)
+    first, second = JetVariable(field, (coordinate,)), JetVariable(field, (coordinate,) * 2)
     for equation in statement.equations:
         if {first.symbol, second.symbol} <= equation.residual.free_symbols:
-            drift, diffusion = (coefficient(statement, equation, slot) for slot in (first, second))
+            drift, diffusion = (coefficient(statement, equation, jet) for jet in (first, second))
             for point in _on_every_branch(statement, {coordinate: end}, factor_of(equation, first)):
                 # Taken at two distances, so that a strong but bounded drift is not mistaken for 1/r.
                 pair = approach(statement, point, coordinate, 1e-6, 1e-10)

@@ -15,7 +15,7 @@ from pdsl.language.probing import box_points, inside, is_axis
 from pdsl.language.scope import Scope
 from pdsl.language.sides import from_inside
 from pdsl.language.statement import Frozen, Relation, Statement
-from pdsl.language.symbols import Floor, If, partial, slots, symbol
+from pdsl.language.symbols import Floor, If, jet_variables, partial, symbol
 from pdsl.language.syntax import Line, parse_line
 from pdsl.language.text import origin_of
 
@@ -50,12 +50,12 @@ def conditions(scope: Scope, statement: Statement, text: str) -> list[Relation]:
             where = scope.checked(scope.calculus.expand(lowering.truth(line.where).choose(S.One, S.Zero)))
             refuse_normal(scope, where)
             scope.note_placing(where)
-            if slots(where):
+            if jet_variables(where):
                 raise lowering.fault("'where' cannot depend on a field. Use if(...) in the condition.", line.where)
         fixed = _agreed_place(lowering.uses, statement)
         common = Relation(residual, written, (), Frozen(fixed), where, None, origin_of(text))
-        if not line.on and not any(slot.at for slot in slots(residual)) and dependence_of(statement, residual):
-            field = next(slot.field for slot in slots(residual))
+        if not line.on and not any(jet.at for jet in jet_variables(residual)) and dependence_of(statement, residual):
+            field = next(jet.field for jet in jet_variables(residual))
             raise ProblemError(
                 "this condition does not say where it holds. Add 'on boundary', or fix a coordinate of "
                 f"{field}({', '.join(statement.fields[field])}) at a number."
@@ -72,13 +72,13 @@ def dependence_of(statement: Statement, expression: Expr) -> tuple[str, ...]:
 
 
 def residual_of(lowering: Lowering, line: Line) -> tuple[Expr, Expr]:
-    """`left - right`, as written and expanded, before any place is taken out of its slots."""
+    """`left - right`, as written and expanded, before any place is taken out of its jet variables."""
     left = lowering.scalar(line.left)
     if line.right is None:
         raise ProblemError("this line needs an '=', as in 'left = right'.")
     written = left - lowering.scalar(line.right)
     residual = lowering.scope.checked(lowering.scope.calculus.expand(written))
-    if not slots(residual):
+    if not jet_variables(residual):
         raise ProblemError("this line says nothing about the fields: none appears in it, or they cancel.")
     return written, residual
 
@@ -106,7 +106,7 @@ def _boundary(lowering: Lowering, statement: Statement, line: Line, residual: Ex
         raise lowering.fault(f"unknown boundary '{name}'.{hint}", line.on)
     if any(coordinate in statement.space and isinstance(place, float) for coordinate, place in lowering.uses):
         raise lowering.fault(f"'on {name}' gives the place, so no call here may fix a coordinate of space.", line.on)
-    fields = {slot.field for slot in slots(residual)}
+    fields = {jet.field for jet in jet_variables(residual)}
     own = [c for c in statement.space if any(c in statement.fields[field] for field in fields)]
     if not own:
         raise lowering.fault("the fields of this condition do not depend on space, so have no boundary.", line.on)
@@ -125,13 +125,13 @@ def _placed(
 ) -> Relation:
     fixed = {name: {**common.fixed, **face}[name] for name in statement.coordinates if name in (*common.fixed, *face)}
     changes = {
-        slot.symbol: replace(slot, at=tuple(item for item in slot.at if fixed.get(item[0]) != item[1])).symbol
-        for slot in slots(common.residual + common.written)
+        jet.symbol: replace(jet, at=tuple(item for item in jet.at if fixed.get(item[0]) != item[1])).symbol
+        for jet in jet_variables(common.residual + common.written)
     }
     if not common.residual.free_symbols.isdisjoint(map(normal, statement.space)):
         changes |= _normal(scope, statement, fixed, surface)
     residual = common.residual.xreplace(changes)
-    if not slots(residual):
+    if not jet_variables(residual):
         raise ProblemError("this line says nothing about the fields: at its place they cancel.")
     written = residual if common.written == common.residual else common.written.xreplace(changes)
     if (inner := from_inside(statement, residual, fixed)) != residual:

@@ -9,7 +9,7 @@ from pdsl.language.printing import place_text, to_text
 from pdsl.language.probing import domain_points, in_some_state, switches
 from pdsl.language.scope import Scope
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Diff, partial, slots, symbol
+from pdsl.language.symbols import Diff, jet_variables, partial, symbol
 
 
 def remarks(statement: Statement) -> list[str]:
@@ -19,11 +19,11 @@ def remarks(statement: Statement) -> list[str]:
 
 def _jumping_coefficient(statement: Statement, equation: Relation) -> Iterator[str]:
     outside_fluxes = equation.written.xreplace(dict.fromkeys(equation.written.atoms(Diff), S.Zero))
-    for slot in slots(outside_fluxes):
-        name = next((name for name in statement.space if slot.order(name) >= 2), None)
+    for jet in jet_variables(outside_fluxes):
+        name = next((name for name in statement.space if jet.order(name) >= 2), None)
         if name is None:
             continue
-        factor = partial(outside_fluxes, slot.symbol)
+        factor = partial(outside_fluxes, jet.symbol)
         value = in_some_state(statement, factor)
         size = None
         for level, a, b in switches(statement, factor):
@@ -31,9 +31,9 @@ def _jumping_coefficient(statement: Statement, equation: Relation) -> Iterator[s
             if level.has(symbol(name)) and abs(value(a) - value(b)) > 1e-6 * size:
                 place = place_text({key: a[key] for key in statement.coordinates if level.has(symbol(key))})
                 yield (
-                    f"In {equation.origin.cite()}, the coefficient of {to_text(slot.symbol, statement)} jumps at "
+                    f"In {equation.origin.cite()}, the coefficient of {to_text(jet.symbol, statement)} jumps at "
                     f"{place}. As written, the slope is continuous there and the flux is not. For a continuous flux, "
-                    f"put the coefficient inside: diff(k*{slot.field}_{name}, {name}) or div(k*grad({slot.field}))."
+                    f"put the coefficient inside: diff(k*{jet.field}_{name}, {name}) or div(k*grad({jet.field}))."
                 )
                 return
 

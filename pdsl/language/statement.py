@@ -36,9 +36,10 @@ class Relation:
     """An equation or a condition, as `residual = 0`.
 
     It holds at the `fixed` coordinates, over the `free` ones, wherever `where` (an `If` of 1 and 0) is 1. A coordinate
-    that is neither does not enter, except through `Slot.at`. Fixed coordinates stay in the residual as symbols, and
-    its slots have an `at` only where they differ from the place. An equation fixes nothing. `on boundary` and `on box`
-    give one relation per face. On a region's boundary, `surface` is the region's name and all of space is free.
+    that is neither does not enter, except through `JetVariable.at`. Fixed coordinates stay in the residual as
+    symbols, and its jet variables have an `at` only where they differ from the place. An equation fixes nothing.
+    `on boundary` and `on box` give one relation per face. On a region's boundary, `surface` is the region's name and
+    all of space is free.
     """
 
     residual: Expr

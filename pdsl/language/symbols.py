@@ -21,7 +21,7 @@ def symbol(name: str) -> Symbol:
 
 
 @dataclass(frozen=True)
-class Slot:
+class JetVariable:
     """One derivative of one field. In expressions it is a plain symbol, whose name spells out these attributes.
 
     `derivative` lists a coordinate once per differentiation, sorted. `at` overrides where some coordinates are taken:
@@ -39,14 +39,14 @@ class Slot:
 
     @staticmethod
     @lru_cache(maxsize=4096)
-    def of(atom: Symbol) -> Slot | None:
-        """The slot that a symbol stands for, or None for any other symbol."""
+    def of(atom: Symbol) -> JetVariable | None:
+        """The jet variable that a symbol stands for, or None for any other symbol."""
         field, bracket, rest = atom.name.partition("[")
         if not bracket:
             return None
         derivative, at = rest[:-1].split("|")
         pairs = [item.split("=") for item in at.split(",") if item]
-        return Slot(
+        return JetVariable(
             field,
             tuple(filter(None, derivative.split(","))),
             tuple((name, v[1:] if v.startswith("@") else float(v)) for name, v in pairs),
@@ -55,18 +55,18 @@ class Slot:
     def order(self, coordinate: str) -> int:
         return self.derivative.count(coordinate)
 
-    def differentiated(self, *coordinates: str) -> Slot:
+    def differentiated(self, *coordinates: str) -> JetVariable:
         return replace(self, derivative=tuple(sorted(self.derivative + coordinates)))
 
 
-def slots(expression: Expr) -> list[Slot]:
-    """The slots in an expression, those under integrals too, in a fixed order."""
-    return list(_slots(expression))
+def jet_variables(expression: Expr) -> list[JetVariable]:
+    """The jet variables in an expression, those under integrals too, in a fixed order."""
+    return list(_jet_variables(expression))
 
 
 @lru_cache(maxsize=4096)
-def _slots(expression: Expr) -> tuple[Slot, ...]:
-    return tuple(slot for atom in sorted(expression.free_symbols, key=lambda s: s.name) if (slot := Slot.of(atom)))
+def _jet_variables(expression: Expr) -> tuple[JetVariable, ...]:
+    return tuple(jet for atom in sorted(expression.free_symbols, key=lambda s: s.name) if (jet := JetVariable.of(atom)))
 
 
 class If(sympy.Function):
@@ -150,7 +150,7 @@ class Series(sympy.Function):
 Diff = sympy.Function("Diff")
 """`Diff(e, x)`: a derivative as written, not yet expanded, so that the flux `e` can still be read off."""
 Integral = sympy.Function("Integral_")
-"""`Integral(e, s, a, b)`. The bound variable `s` is never a coordinate; slots in `e` refer to it through `at`."""
+"""`Integral(e, s, a, b)`. The bound variable `s` is never a coordinate; jet variables refer to it by `at`."""
 Convolve = sympy.Function("Convolve")
 """`Convolve(K, e)` over space. The coordinates in K stand for the displacement."""
 
@@ -223,9 +223,9 @@ def _derivative(expression: Expr, variable: Expr) -> Expr:
 def differentiate(expression: Expr, coordinate: str, fields: Mapping[str, tuple[str, ...]]) -> Expr:
     """The total derivative of an expanded expression, away from its jumps. `fields` gives each field's coordinates."""
     terms = [partial(expression, symbol(coordinate))]
-    for slot in slots(expression):
-        if coordinate in fields[slot.field] and coordinate not in dict(slot.at):
-            terms.append(partial(expression, slot.symbol) * slot.differentiated(coordinate).symbol)
+    for jet in jet_variables(expression):
+        if coordinate in fields[jet.field] and coordinate not in dict(jet.at):
+            terms.append(partial(expression, jet.symbol) * jet.differentiated(coordinate).symbol)
     for term in nonlocal_terms(expression):
         terms.append(partial(expression, term) * _differentiate_nonlocal(term, coordinate, fields))
     return sympy.Add(*terms)
@@ -249,12 +249,12 @@ def _differentiate_nonlocal(term: Expr, coordinate: str, fields: Mapping[str, tu
 
 def _at_limit(integrand: Expr, bound: Symbol, limit: Expr) -> Expr:
     moved = {bound: limit}
-    for slot in slots(integrand):
-        if any(place == bound.name and limit != symbol(name) for name, place in slot.at):
+    for jet in jet_variables(integrand):
+        if any(place == bound.name and limit != symbol(name) for name, place in jet.at):
             raise ProblemError(
                 "an integral of a field can be differentiated only if its moving limit is the coordinate"
             )
-        moved[slot.symbol] = replace(slot, at=tuple(item for item in slot.at if item[1] != bound.name)).symbol
+        moved[jet.symbol] = replace(jet, at=tuple(item for item in jet.at if item[1] != bound.name)).symbol
     return integrand.xreplace(moved)
 
 

@@ -11,7 +11,7 @@ from sympy import Expr
 
 from pdsl.language.errors import ProblemError, blaming, suggestion
 from pdsl.language.statement import Statement, Unknown
-from pdsl.language.symbols import Series, exp, nonlocal_terms, slots
+from pdsl.language.symbols import Series, exp, jet_variables, nonlocal_terms
 from pdsl.language.text import origin_of
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def read_noise(scope: Scope, observed: tuple[str, ...]) -> dict[str, Expr]:
 def _deviation(scope: Scope, text: str, column: str) -> Expr:
     deviation = scope.expression(text, frozenset([column]))
     names = {atom.name for atom in deviation.free_symbols}
-    if slots(deviation) or nonlocal_terms(deviation):
+    if jet_variables(deviation) or nonlocal_terms(deviation):
         raise ProblemError(
             f"the noise of {column} may depend on the fitted value of {column}, but on no other field. "
             f"Give it column by column, as in 'noise: {{{column}: 0.05*{column}}}'."

@@ -13,7 +13,7 @@ from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
-from pdsl.language.symbols import Slot, symbol
+from pdsl.language.symbols import JetVariable, symbol
 from pdsl.language.unknowns import linked
 from pdsl.numerics.cosines import Expansion
 from pdsl.results.fit import quantile
@@ -83,7 +83,7 @@ class Identified(Quantity):
         statement, fields = self.solution.statement, self.solution.fields
         if at.keys().isdisjoint(fields):
             points = self._checked(at)
-            parts = [Slot(name).symbol if name in fields else symbol(name) for name in self.arguments]
+            parts = [JetVariable(name).symbol if name in fields else symbol(name) for name in self.arguments]
             return [evaluate(statement, part, fields, points) for part in parts]
         if set(at) != set(self.arguments):
             raise ProblemError(f"Give {self.text} its {listing(self.arguments)}, or else only coordinates.")

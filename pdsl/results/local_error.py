@@ -11,7 +11,7 @@ from pdsl.compiler.probes import scattered
 from pdsl.compiler.rounding import EPSILON, FIELD_ROUNDING
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Slot, nonlocal_terms, slots, symbol
+from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Flags
 from pdsl.results.report import Report
 from pdsl.results.sampling import Fields, breaks_along, masked_values
@@ -43,12 +43,12 @@ def local_error(
             ours, theirs = (masked_values(statement, expression, each, nearby) for each in (fields, companion))
             gap = np.maximum(gap, np.nan_to_num(np.abs(ours - theirs), posinf=0.0))
             size = np.maximum(size, np.nan_to_num(np.abs(ours), posinf=0.0))
-        error = report.factor * gap + (FIELD_ROUNDING * size if slots(expression) else EPSILON * np.abs(values))
+        error = report.factor * gap + (FIELD_ROUNDING * size if jet_variables(expression) else EPSILON * np.abs(values))
         if nonlocal_terms(expression):
             error += 2 * np.abs(evaluate(statement, expression, fields, points, coarse=True, careful=True) - values)
-        for slot in slots(expression) if report.margin else []:
-            raised = slot.symbol + report.margin * _size(statement, fields, report, slot)
-            moved = expression.xreplace({slot.symbol: raised})
+        for jet in jet_variables(expression) if report.margin else []:
+            raised = jet.symbol + report.margin * _size(statement, fields, report, jet)
+            moved = expression.xreplace({jet.symbol: raised})
             error += np.abs(evaluate(statement, moved, fields, points, careful=True) - values)
         for item, amount in singular_errors(statement, fields, companion, expression, points):
             moved = as_plain_integrals(statement, expression).xreplace({item: item + _SHIFT})
@@ -90,12 +90,12 @@ def _neighbours(
             yield {**points, name: np.clip(points[name] + step * reach, *statement.domain[name])}
 
 
-def _size(statement: Statement, fields: Fields, report: Report, slot: Slot) -> float:
+def _size(statement: Statement, fields: Fields, report: Report, jet: JetVariable) -> float:
     """What the margin, a relative error, is relative to."""
-    if not slot.derivative:
-        return report.scales[slot.field]
+    if not jet.derivative:
+        return report.scales[jet.field]
     random = np.random.default_rng(0)
     spread = {name: random.uniform(*bounds, 256) for name, bounds in statement.domain.items()}
-    values = masked_values(statement, Slot(slot.field, slot.derivative).symbol, fields, spread)
-    least = report.scales[slot.field] / np.prod([statement.length(name) for name in slot.derivative])
+    values = masked_values(statement, JetVariable(jet.field, jet.derivative).symbol, fields, spread)
+    least = report.scales[jet.field] / np.prod([statement.length(name) for name in jet.derivative])
     return float(max(least, np.sqrt(np.nansum(values**2) / max(1, np.isfinite(values).sum()))))

@@ -12,7 +12,7 @@ from pdsl.compiler.integrals import nesting
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Slot
+from pdsl.language.symbols import JetVariable
 from pdsl.results.points import checked_coordinates
 
 Fields = Mapping[str, Field]
@@ -75,7 +75,7 @@ def sample_fields(
     variables = {}
     for name, coordinates in statement.fields.items():
         mesh = open_mesh({coordinate: axes[coordinate] for coordinate in coordinates})
-        variables[name] = coordinates, masked_values(statement, Slot(name).symbol, fields, mesh)
+        variables[name] = coordinates, masked_values(statement, JetVariable(name).symbol, fields, mesh)
     return Samples(axes, variables, attributes)
 
 

@@ -12,11 +12,11 @@ import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.evaluation import Evaluator, breaks_of, inside
-from pdsl.compiler.integrals import as_plain_integrals, in_regions, local_slots, nesting, variables_of
+from pdsl.compiler.integrals import as_plain_integrals, in_regions, local_jet_variables, nesting, variables_of
 from pdsl.compiler.quadrature import Effort
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Slot, nonlocal_terms, slots
+from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms
 from pdsl.numerics.bisection import Flags
 from pdsl.numerics.polynomials import gauss
 from pdsl.results.sampling import Fields, breaks_along
@@ -42,7 +42,7 @@ _SHELL_NODES = 8
 def singular_errors(
     statement: Statement, fields: Fields, companion: Fields, expression: Expr, points: Points
 ) -> Iterator[tuple[Expr, Floats]]:
-    """Each slot or integral of the expression, with plain integrals, that has such an error at some of the points."""
+    """Each jet variable or integral of the expression, with plain integrals, that has such an error at some points."""
     expression = as_plain_integrals(statement, expression)
     # Inner integrals need few digits here, and where a region's chord vanishes they are all rounding.
     effort = replace(Effort.for_nesting(max(nesting(expression), 1), coarse=False), halvings=_HALVINGS, complete=False)
@@ -60,9 +60,9 @@ class _Pair:
     theirs: Evaluator
 
     def errors(self, expression: Expr, points: Points) -> Iterator[tuple[Expr, Floats]]:
-        for slot in local_slots(expression):
-            yield slot.symbol, self._at_points(slot, points)
-        for term in filter(slots, nonlocal_terms(expression)):
+        for jet in local_jet_variables(expression):
+            yield jet.symbol, self._at_points(jet, points)
+        for term in filter(jet_variables, nonlocal_terms(expression)):
             integrand, bound, *limits = term.args
             start, stop = (self.ours.values(limit, points) for limit in limits)
             own = {name: points[name] for name in variables_of(self.statement, term)}
@@ -78,9 +78,9 @@ class _Pair:
         shape = np.broadcast_shapes(*(values.shape for values in points.values()))
         return np.array([np.broadcast_to(side.values(expression, points), shape) for side in (self.ours, self.theirs)])
 
-    def _at_points(self, slot: Slot, points: Points) -> Floats:
-        statement, plain = self.statement, Slot(slot.field, slot.derivative).symbol
-        at = {name: dict(slot.at).get(name, name) for name in statement.fields[slot.field]}
+    def _at_points(self, jet: JetVariable, points: Points) -> Floats:
+        statement, plain = self.statement, JetVariable(jet.field, jet.derivative).symbol
+        at = {name: dict(jet.at).get(name, name) for name in statement.fields[jet.field]}
         dimensions = max(map(np.ndim, points.values()), default=0)
         place = {name: points[v] if isinstance(v, str) else np.array(v, ndmin=dimensions) for name, v in at.items()}
         errors = np.zeros(np.broadcast_shapes(*(values.shape for values in place.values())))
@@ -91,7 +91,7 @@ class _Pair:
             for end in statement.domain[name]:
                 ray = some | {name: some[name] + (end - some[name]) * _distances()}
                 values = self._both(plain, ray)
-                if in_regions(statement, slot):
+                if in_regions(statement, jet):
                     values = np.where(inside(statement, ray), values, np.nan)
                 errors[suspect] = np.maximum(errors[suspect], _remainder(*np.diff(values)))
         return errors

@@ -16,7 +16,7 @@ from pdsl.fields.base import Field, using
 from pdsl.language.build import parse_expression
 from pdsl.language.errors import ProblemError, suggestion
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Slot
+from pdsl.language.symbols import JetVariable
 from pdsl.results import export, storage
 from pdsl.results.files import FilePath
 from pdsl.results.fit import Estimate, Fit
@@ -53,7 +53,7 @@ class Solution:
     def __getitem__(self, expression: str | Expr) -> Quantity:
         """Any expression in the problem's language, as a function of the coordinates."""
         if isinstance(expression, str) and expression in self.fields:
-            return Quantity(self, expression, Slot(expression).symbol)
+            return Quantity(self, expression, JetVariable(expression).symbol)
         if self.fit and str(expression) in self.statement.functions:
             return self.identified(str(expression))
         return Quantity(self, str(expression), parse_expression(self.statement, expression))

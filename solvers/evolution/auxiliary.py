@@ -14,13 +14,13 @@ from pdsl.compiler.evolution.sampled import GAIN, Moment, Sampled
 from pdsl.compiler.evolution.system import System
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Relation
-from pdsl.language.symbols import Slot, partial
+from pdsl.language.symbols import JetVariable, partial
 
 _SWEEPS = 12
 
 
 def with_gain(equation: Relation, flow: GradientFlow) -> Expr:
-    mass = partial(equation.residual, Slot(flow.field, (TIME,)).symbol)
+    mass = partial(equation.residual, JetVariable(flow.field, (TIME,)).symbol)
     return equation.residual + mass * (1 - GAIN) * flow.force
 
 
@@ -36,7 +36,7 @@ class Anchor:
 class Energies:
     def __init__(self, system: System, flow: GradientFlow, unit: float) -> None:
         space, self._unit = system.space, unit
-        place, rate = space.everywhere(flow.field), Slot(flow.field, (TIME,)).symbol
+        place, rate = space.everywhere(flow.field), JetVariable(flow.field, (TIME,)).symbol
         self._volumes, self._field = space.volumes(place), system.fields[flow.field]
         self._density, self._potential, self._force, self._power, self._linear = (
             Sampled(space, part, place)

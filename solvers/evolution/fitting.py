@@ -8,7 +8,7 @@ from pdsl.compiler.evolution.operators import Operator
 from pdsl.compiler.evolution.sampled import Moment
 from pdsl.compiler.evolution.system import System
 from pdsl.fields.lattice import Lattice
-from pdsl.language.symbols import Slot
+from pdsl.language.symbols import JetVariable
 from pdsl.numerics.levenberg import Levenberg
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.evolution.pencil import Pencil
@@ -71,7 +71,7 @@ def _projected(system: System, moment: Moment, targets: Mapping[str, Tensor]) ->
 
 class _Imitation:
     def __init__(self, system: System, name: str, times: Tensor, target: Tensor) -> None:
-        reading, roots = system.space.reading(Slot(name)), system.shares[name].sqrt()
+        reading, roots = system.space.reading(JetVariable(name)), system.shares[name].sqrt()
         factor, _, self._outputs = reading.terms[0]
         self._shape, self._gains = roots.shape[1:], (roots * factor).ravel()
         self._goal = (roots * (target - reading.known(times))).ravel()

@@ -9,7 +9,7 @@ from torch import Tensor
 from pdsl.compiler.evolution.operators import Operator
 from pdsl.fields.lattice import Lattice
 from pdsl.language.statement import TIME
-from pdsl.language.symbols import Slot
+from pdsl.language.symbols import JetVariable
 from pdsl.numerics import kronecker
 from pdsl.numerics.krylov import minimal_residuals
 
@@ -74,20 +74,20 @@ class _Separable:
     def __init__(self, name: str, mass: Operator, rest: Operator) -> None:
         space = mass.space
         self._columns, axes = space.columns[name], space.form.axes
-        factor, _, outputs = space.reading(Slot(name)).terms[0]
+        factor, _, outputs = space.reading(JetVariable(name)).terms[0]
         density = space.shares(space.everywhere(name)) * factor.square()
         bases = outputs.jacobian(space.first_weights, density.shape[1:])
         grams = [b.T @ (kronecker.sums_along(density / density.sum(), i)[:, None] * b) for i, b in enumerate(bases)]
         along, level = [0 * gram for gram in grams], density.new_zeros(())
         self._mass = density.new_zeros(())
         for _, test, part in mass.pairs():
-            if test.slot.field == part.slot.field == name and set(part.slot.derivative) <= {TIME}:
+            if test.jet.field == part.jet.field == name and set(part.jet.derivative) <= {TIME}:
                 self._mass += (test.coefficients * part.coefficients).sum()
         for rows, test, part in rest.pairs():
             coefficients, place = test.coefficients * part.coefficients, rows.residual.place
-            named = {*test.slot.derivative, *part.slot.derivative, *dict(part.slot.at)}
+            named = {*test.jet.derivative, *part.jet.derivative, *dict(part.jet.at)}
             special = [i for i, axis in enumerate(axes) if axis in named or place[i] != space.everywhere(name)[i]]
-            if test.slot.field == part.slot.field == name and part.local and len(special) <= 1:
+            if test.jet.field == part.jet.field == name and part.local and len(special) <= 1:
                 for i in special or range(len(axes)):
                     marginal = kronecker.sums_along(coefficients, i)
                     along[i] += kronecker.sandwich([test.factors[i]], marginal, [part.factors[i]])

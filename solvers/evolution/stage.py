@@ -16,7 +16,7 @@ from pdsl.fields.lattice import Lattice
 from pdsl.fields.perceptron import Perceptron
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME
-from pdsl.language.symbols import Slot
+from pdsl.language.symbols import JetVariable
 from pdsl.solvers.base import Task
 from pdsl.solvers.evolution.auxiliary import Energies, with_gain
 from pdsl.solvers.evolution.fitting import fitted
@@ -121,4 +121,7 @@ class Stage:
 
     def _taken_over(self, earlier: Handover) -> dict[str, Tensor]:
         old, state = Space(self.job.form, self.job.trials, earlier.networks, self.space.rules), earlier.state
-        return {name: old.reading(Slot(name)).values(state.moment.times, state.weights[None]) for name in old.networks}
+        return {
+            name: old.reading(JetVariable(name)).values(state.moment.times, state.weights[None])
+            for name in old.networks
+        }

@@ -14,7 +14,7 @@ from pdsl.compiler.evolution.sampled import Moment
 from pdsl.compiler.evolution.space import Reading
 from pdsl.compiler.evolution.system import System
 from pdsl.language.statement import TIME
-from pdsl.language.symbols import Slot
+from pdsl.language.symbols import JetVariable
 from pdsl.numerics import explicit
 from pdsl.numerics.krylov import conjugate_gradients
 from pdsl.numerics.polynomials import Nodes, to_legendre
@@ -51,7 +51,9 @@ class Step:
 
 def size_of(system: System, change: Tensor, allowed: Mapping[str, float]) -> float:
     """What a change of a lattice's weights does to the worst field, beside what is allowed."""
-    sizes = [system.rms(name, system.space.reading(Slot(name)).learnt(change)) / allowed[name] for name in allowed]
+    sizes = [
+        system.rms(name, system.space.reading(JetVariable(name)).learnt(change)) / allowed[name] for name in allowed
+    ]
     return float(np.max(sizes))
 
 

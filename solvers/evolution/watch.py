@@ -11,7 +11,7 @@ from pdsl.compiler.evolution.sampled import Moment
 from pdsl.compiler.evolution.system import System
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME
-from pdsl.language.symbols import Slot
+from pdsl.language.symbols import JetVariable
 from pdsl.numerics.kronecker import sums_along
 from pdsl.solvers.evolution.layouts import Growing
 
@@ -29,7 +29,7 @@ class Watch:
             thinner = spacing.scaled(min(_THINNER, 1 - 1.5 / len(spacing.gaps)))
             outputs = thinner.branch(rule, 3 * layout.cutoff, space.first_weights).outputs(space.tensor(rule.points))
             for name in (name for name in space.networks if space.everywhere(name)[axis] is None):
-                factor = space.reading(Slot(name)).terms[0][0]
+                factor = space.reading(JetVariable(name)).terms[0][0]
                 roots = sums_along(system.shares[name] * factor.square(), axis).sqrt()
                 self._bases[name, axis] = roots, torch.linalg.qr(roots[:, None] * outputs)[0]
 
@@ -52,7 +52,7 @@ class Watch:
     def _losses(self, name: str, axis: int, weights: Tensor) -> Floats:
         """The mean square that each cell of an axis would lose."""
         space, spacing = self._system.space, self._layout.spacings[axis]
-        factor, _, outputs = space.reading(Slot(name)).terms[0]
+        factor, _, outputs = space.reading(JetVariable(name)).terms[0]
         roots, basis = self._bases[name, axis]
         values = outputs.values(weights[:, space.columns[name]]).movedim(axis + 1, -1) * roots
         lost = factor * ((values - values @ basis @ basis.T) / roots).movedim(-1, axis + 1)
@@ -62,8 +62,8 @@ class Watch:
     def _lasting(self, name: str, axis: int, gap: float, moment: Moment, age: float) -> float:
         """The share of the run for which an error as fine as `gap` counts: diffusion may wipe it out at once."""
         form, slopes, rate = self._layout.form, self._system.equations[name].partials(moment), 0.0
-        mass = slopes.get(Slot(name, (TIME,)))
+        mass = slopes.get(JetVariable(name, (TIME,)))
         for order, sign in ((2, -1), (4, 1)):
-            if mass is not None and (slope := slopes.get(Slot(name, (form.axes[axis],) * order))) is not None:
+            if mass is not None and (slope := slopes.get(JetVariable(name, (form.axes[axis],) * order))) is not None:
                 rate += float((sign * slope / mass).nan_to_num().min()) * (np.pi / gap) ** order
         return min(1.0, _DECADES * (age + 1 / rate) / form.statement.length(TIME)) if rate > 0 else 1.0

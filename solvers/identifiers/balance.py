@@ -15,7 +15,7 @@ from pdsl.language.build import lower_statement
 from pdsl.language.scope import Scope
 from pdsl.language.source import normalise
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Series, Slot, nonlocal_terms, partial, slots, symbol
+from pdsl.language.symbols import JetVariable, Series, jet_variables, nonlocal_terms, partial, symbol
 from pdsl.numerics.arrays import Array, like
 from pdsl.numerics.stencils import along
 from pdsl.solvers.identifiers.derivatives import Derivatives
@@ -56,9 +56,9 @@ class Balance:
             symbols[variable], guess = symbol(f"unknown#{len(symbols)}"), statement.unknowns[variable.name].guess
             plain[term] = (symbols[variable] - guess * (not any(term.orders))) / (abs(guess) or 1)
         residuals = [residual.xreplace(plain) for residual in residuals]
-        self.slots, self.variables = slots(whole), list(symbols)
+        self.jet_variables, self.variables = jet_variables(whole), list(symbols)
         self.needs_time = whole.has(symbol(str(design.layout.time)))
-        moving = [*(slot.symbol for slot in self.slots), *symbols.values()]
+        moving = [*(jet.symbol for jet in self.jet_variables), *symbols.values()]
         outputs = [part for residual in residuals for part in (residual, *(partial(residual, s) for s in moving))]
         self._kernel = Kernel(statement, outputs, [*map(symbol, self.derivatives.axes), *moving])
         times, *grid = self.derivatives.axes.values()
@@ -71,7 +71,7 @@ class Balance:
         whole = sympy.Tuple(*(equation.residual for equation in statement.equations))
         if layout.sensors or nonlocal_terms(whole) or design.window < 3:
             return None
-        if any(slot.at or slot.field not in layout.fields for slot in slots(whole)):
+        if any(jet.at or jet.field not in layout.fields for jet in jet_variables(whole)):
             return None
         for term in whole.atoms(Series):
             of = statement.unknowns[statement.functions[int(term.args[0])]].of
@@ -87,7 +87,7 @@ class Balance:
         return values.reshape(len(values), *(len(own[c]) if c in own else 1 for c in self.derivatives.axes))
 
     def measured(self, frames: Array, smoothing: int) -> list[Array]:
-        return [self.derivatives(frames, slot, smoothing) for slot in self.slots]
+        return [self.derivatives(frames, jet, smoothing) for jet in self.jet_variables]
 
     def __call__(self, measured: list[Tensor], smoothing: int, values: Values, starts: Tensor | None) -> Imbalance:
         rows = [
@@ -116,8 +116,8 @@ class Balance:
         unknowns = [self.variable(variable, values[variable.name]) for variable in self.variables]
         evaluate = self._kernel if isinstance(reference, np.ndarray) else self._kernel.on_torch
         outputs = evaluate(*places, *measured, *unknowns)
-        gains = [self.derivatives.noise_gain(slot, smoothing, reference) for slot in self.slots]
-        width = 1 + len(self.slots) + len(self.variables)
+        gains = [self.derivatives.noise_gain(jet, smoothing, reference) for jet in self.jet_variables]
+        width = 1 + len(self.jet_variables) + len(self.variables)
         for residual, *partials in (outputs[first : first + width] for first in range(0, len(outputs), width)):
             variance = sum((gain * slope**2 for gain, slope in zip(gains, partials) if not _is_zero(slope)), 1e-300)
             yield variance**-0.5, [residual, *partials[len(gains) :]]
@@ -134,10 +134,10 @@ def inner_moments(window: int, most: int) -> np.ndarray:
     return np.unique(np.linspace(0.05 * window, window - 1, most + 2)[1:-1].round()).astype(int)
 
 
-def field_slots(design: Design) -> list[Slot]:
+def field_jet_variables(design: Design) -> list[JetVariable]:
     """The derivatives of observed fields that the equations hold."""
-    found = slots(sympy.Tuple(*(equation.residual for equation in design.statement.equations)))
-    return [slot for slot in found if slot.derivative and not slot.at and slot.field in design.layout.fields]
+    found = jet_variables(sympy.Tuple(*(equation.residual for equation in design.statement.equations)))
+    return [jet for jet in found if jet.derivative and not jet.at and jet.field in design.layout.fields]
 
 
 def _is_zero(value: object) -> bool:

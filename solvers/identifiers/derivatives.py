@@ -7,7 +7,7 @@ from math import factorial
 import numpy as np
 
 from pdsl.fields.base import Floats
-from pdsl.language.symbols import Slot
+from pdsl.language.symbols import JetVariable
 from pdsl.numerics.arrays import Array, like
 from pdsl.numerics.stencils import along
 from pdsl.solvers.identifiers.design import Design
@@ -64,20 +64,20 @@ class Derivatives:
             self._kept[key] = like(matrix[self.moments if name == self.design.layout.time else slice(None)], reference)
         return self._kept[key]
 
-    def __call__(self, frames: Array, slot: Slot, smoothing: int) -> Array:
-        index = self.design.layout.fields.index(slot.field)
+    def __call__(self, frames: Array, jet: JetVariable, smoothing: int) -> Array:
+        index = self.design.layout.fields.index(jet.field)
         level = float(self.design.means[index])  # taken off, so that rounding does not go with an offset
         values = frames[..., index] - level
         for axis, name in enumerate(self.axes, 1):
-            if smoothing or slot.order(name) or axis == 1:
-                values = along(self.matrix(name, slot.order(name), smoothing, frames), values, axis)
-        return values if slot.derivative else values + level
+            if smoothing or jet.order(name) or axis == 1:
+                values = along(self.matrix(name, jet.order(name), smoothing, frames), values, axis)
+        return values if jet.derivative else values + level
 
-    def noise_gain(self, slot: Slot, smoothing: int, reference: Array) -> Array:
+    def noise_gain(self, jet: JetVariable, smoothing: int, reference: Array) -> Array:
         """The variance at each site, where the noise is as large as the field's deviation."""
-        if (key := (slot, smoothing, type(reference), reference.device)) not in self._kept:
-            gain = like(self.design.deviations[[self.design.layout.fields.index(slot.field)]] ** 2, reference)
+        if (key := (jet, smoothing, type(reference), reference.device)) not in self._kept:
+            gain = like(self.design.deviations[[self.design.layout.fields.index(jet.field)]] ** 2, reference)
             for name in self.axes:
-                gain = gain[..., None] * (self.matrix(name, slot.order(name), smoothing, reference) ** 2).sum(1)
+                gain = gain[..., None] * (self.matrix(name, jet.order(name), smoothing, reference) ** 2).sum(1)
             self._kept[key] = gain
         return self._kept[key]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pdsl.compiler.grid.march import find_march
+from pdsl.compiler.march import find_march
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement, Unknown

@@ -7,23 +7,23 @@ import numpy as np
 import sympy
 
 from pdsl.compiler.features import feature_edges
-from pdsl.compiler.grid.orders import Unsupported
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.rates import first_order
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.kernel import Array, Kernel
+from pdsl.compiler.orders import Unsupported
 from pdsl.fields.base import Floats
-from pdsl.language.symbols import Slot, symbol
+from pdsl.language.symbols import JetVariable, symbol
 from pdsl.language.symbols import partial as derivative
 from pdsl.numerics import adams, dormand_prince
 from pdsl.numerics.bisection import Flags
 from pdsl.numerics.dormand_prince import Flow
 from pdsl.results.measure import equation_scale
 from pdsl.solvers.base import Stalled, Task
+from pdsl.solvers.batches.parameters import Tensors, each, run_count, some
+from pdsl.solvers.batches.terms import WatchedTerms
+from pdsl.solvers.collocation.meshing import first_mesh
 from pdsl.solvers.identifiers.runs import blocks
-from pdsl.solvers.reference.batch_parameters import Tensors, each, run_count, some
-from pdsl.solvers.reference.batch_terms import WatchedTerms
-from pdsl.solvers.reference.meshing import first_mesh
 
 _STEP_SHARE = 0.05  # of tol, for one explicit step: errors add up, and may grow, within a window
 _LOOKS, _LOST = 100, 1e-12  # frames, and a distance from rest as a share of the value
@@ -41,7 +41,7 @@ class Explicit:
         if not plan.march or plan.march.end < plan.march.start:
             raise Unsupported("it runs backward")
         self.plan, self.task, self.variables, self.march = plan, task, list(rates), plan.march
-        inputs = [symbol(self.march.coordinate), *(slot.symbol for slot in rates)]
+        inputs = [symbol(self.march.coordinate), *(jet.symbol for jet in rates)]
         self._kernel = Kernel(statement, list(rates.values()), inputs)
         slopes = [derivative(rate, variable) for rate in rates.values() for variable in inputs[1:]]
         self._linearised = Kernel(statement, [*rates.values(), *slopes], inputs)
@@ -49,7 +49,7 @@ class Explicit:
         self.stops = feature_edges(statement)[self.march.coordinate][1:-1]
         span = self.march.end - self.march.start
         self._sizes = np.array([equation_scale(plan.lowered, s.field) / span ** len(s.derivative) for s in rates])
-        self._seeds = np.array([rate.xreplace({slot.symbol: sympy.S.Zero}) == 0 for slot, rate in rates.items()])
+        self._seeds = np.array([rate.xreplace({jet.symbol: sympy.S.Zero}) == 0 for jet, rate in rates.items()])
         self.tightening = 1.0  # of each step's tolerance, where errors have been seen to add up
         self._terms = WatchedTerms(statement, rates.values(), statement.unknowns)
         self._watched = Kernel(statement, [*rates.values(), *self._terms.inputs], inputs)
@@ -58,7 +58,7 @@ class Explicit:
         """The variables at the start, as (variables, runs)."""
         system = System(self.plan, first_mesh(self.plan, 6, self.task.tol, None, None))
         states = system.initial(np.array([self.march.start]), parameters, run_count(parameters))
-        return np.array([states[len(slot.derivative)][:, system.columns[slot.field].start] for slot in self.variables])
+        return np.array([states[len(jet.derivative)][:, system.columns[jet.field].start] for jet in self.variables])
 
     def advance(
         self,
@@ -75,7 +75,7 @@ class Explicit:
         """
         plain = self.task.device == "cpu" and not (len(self.stops) or self._terms or self._seeds.any())
         quick = plain and len(times) > _LONG and len(fields) == len(self.plan.fields)
-        kept, copies = [self.variables.index(Slot(name)) for name in fields], result.shape[-1]
+        kept, copies = [self.variables.index(JetVariable(name)) for name in fields], result.shape[-1]
         watch = self._watch(parameters, len(origins))
         flow = self._flow(parameters, state, origins, watch)
         (adams if quick else dormand_prince).integrate(*flow, times, result, kept)
@@ -97,7 +97,7 @@ class Explicit:
         count: Callable[[float], None],
     ) -> None:
         """Fills `result` from the start, by steps with a tighter tolerance. `count` is told the time before each."""
-        origins, kept = np.full(len(result), times[0]), [self.variables.index(Slot(name)) for name in fields]
+        origins, kept = np.full(len(result), times[0]), [self.variables.index(JetVariable(name)) for name in fields]
         flow, state = self._flow(parameters, self.initial(parameters), origins, self._watch(parameters, len(origins)))
         flow = replace(flow, tol=flow.tol / tightening, taken=lambda _, time: count(time))
         dormand_prince.integrate(flow, state, times - times[0], result, kept)

@@ -13,10 +13,10 @@ import numpy as np
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.numerics.dormand_prince import TooStiff
+from pdsl.solvers.batches.audit import agrees, solved_alone, until
+from pdsl.solvers.batches.parameters import Tensors, run_count
 from pdsl.solvers.identifiers.explicit import Explicit
 from pdsl.solvers.identifiers.layout import Layout
-from pdsl.solvers.reference.batch_audit import agrees, solved_alone, until
-from pdsl.solvers.reference.batch_parameters import Tensors, run_count
 
 _TIGHTER = 100.0  # which makes steps of order 8 about half as long
 _PARTED = 10.0  # times tol, at one frame: there is no need to go on

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pdsl.language.symbols import symbol
-from pdsl.solvers.identifiers.balance import Balance, Variable, field_slots, inner_moments
+from pdsl.solvers.identifiers.balance import Balance, Variable, field_jet_variables, inner_moments
 from pdsl.solvers.identifiers.coupled import Coupled, as_images
 from pdsl.solvers.identifiers.derivatives import SMOOTHINGS, Derivatives, blurred
 from pdsl.solvers.identifiers.design import Design
@@ -34,7 +34,7 @@ class Guided(Coupled):
     """The inverse network reads the measured window. Its estimate goes to the forward one, with the frames."""
 
     places: Tensor
-    slot_scales: Tensor
+    jet_scales: Tensor
     change_scales: Tensor
     miss_scales: Tensor
     centres: Tensor
@@ -45,7 +45,7 @@ class Guided(Coupled):
         fields, outputs, dimensions = len(design.layout.fields), len(design.outputs), len(self.grid)
         moments = inner_moments(design.window, _BEATS)
         self.beats, self.per_beat = len(moments), -(-design.window // len(moments))
-        self.derivatives, self.slots = Derivatives(design, moments), field_slots(design)
+        self.derivatives, self.jet_variables = Derivatives(design, moments), field_jet_variables(design)
         balance = Balance.of(design, _BEATS)
         self.balance = balance if balance and not balance.needs_time and balance.variables else None
         self.local = [v for v in self.balance.variables if not any(v.orders)] if self.balance else []
@@ -57,11 +57,15 @@ class Guided(Coupled):
         self.register_buffer("places", torch.tensor(places), persistent=False)
         for name in ("centres", "spreads"):
             self.register_buffer(name, torch.tensor(getattr(design, name))[None], persistent=False)
-        for name, size in (("slot_scales", len(self.slots)), ("change_scales", 2 * fields), ("miss_scales", fields)):
+        for name, size in (
+            ("slot_scales", len(self.jet_variables)),
+            ("change_scales", 2 * fields),
+            ("miss_scales", fields),
+        ):
             self.register_buffer(name, torch.ones(size, dtype=torch.float64))
 
         common, guesses = fields * (self.per_beat + 2) + dimensions + 1, len(SMOOTHINGS) * len(self.local)
-        inputs = common + fields + 2 * len(self.slots) + guesses
+        inputs = common + fields + 2 * len(self.jet_variables) + guesses
         self.inverse_network = EncoderDecoder(generator, self.grid, inputs, 2 * outputs + guesses, recipe.widths[:4])
         self.trend, inputs = Trend(design.shape), common + outputs + fields + 2 * self.timed
         self.forward_network = EncoderDecoder(generator, self.grid, inputs, fields * self.per_beat, recipe.widths[4:])
@@ -83,16 +87,16 @@ class Guided(Coupled):
         frames, future = pair()
         self.miss_scales = typical(future - self.trend(frames))
         self.change_scales = torch.cat([typical(part) for part in self._changes(frames)])
-        if self.slots:
-            self.slot_scales = typical(self._slots(frames * self.deviations + self.means, len(SMOOTHINGS) - 1))
+        if self.jet_variables:
+            self.jet_scales = typical(self._jet_variables(frames * self.deviations + self.means, len(SMOOTHINGS) - 1))
 
     def _changes(self, standardised: Tensor) -> tuple[Tensor, Tensor]:
         """What varies within the window, and the fine detail of its mean."""
         level = standardised.mean(1, keepdim=True)
         return standardised - level, level - blurred(level, range(2, level.ndim - 1), 1.0)
 
-    def _slots(self, frames: Tensor, smoothing: int) -> Tensor:
-        return torch.stack([self.derivatives(frames, slot, smoothing) for slot in self.slots], -1)
+    def _jet_variables(self, frames: Tensor, smoothing: int) -> Tensor:
+        return torch.stack([self.derivatives(frames, jet, smoothing) for jet in self.jet_variables], -1)
 
     def _inputs(self, standardised: Tensor, *more: Tensor) -> Tensor:
         """The frames of each beat as channels, and further ones, each as (batch, beats or 1, *grid, channels)."""
@@ -131,7 +135,7 @@ class Guided(Coupled):
         standardised, outputs = self.standardised(frames), len(self.design.outputs)
         levels = noise_level(standardised, self.design.smooth_axes)
         guesses = self._local_guesses(frames) if self.balance else []
-        measured = [_bounded(self._slots(frames, s) / self.slot_scales) for s in (0, 2) if self.slots]
+        measured = [_bounded(self._jet_variables(frames, s) / self.jet_scales) for s in (0, 2) if self.jet_variables]
         inputs = self._inputs(standardised, self._everywhere(roughness(levels)), *measured, *guesses)
         images, features = self.inverse_network(inputs)
         maps, errors, gates = self.as_frames(images.mean(1, keepdim=True))[:, 0].tensor_split(

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pdsl.compiler.grid.march import find_march
+from pdsl.compiler.march import find_march
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError, suggestion
 from pdsl.language.statement import NEARNESS, TIME, Statement

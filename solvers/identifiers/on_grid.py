@@ -8,11 +8,11 @@ from pdsl.language.errors import ConvergenceError
 from pdsl.language.statement import Statement
 from pdsl.numerics.arrays import on_host
 from pdsl.solvers.base import Stalled, Task
+from pdsl.solvers.batches.audit import until
+from pdsl.solvers.batches.parameters import Tensors, extremes, member, run_count, some
+from pdsl.solvers.batches.passes import PASSES, Batch, Passes
 from pdsl.solvers.identifiers.layout import Layout
-from pdsl.solvers.reference.batch_audit import until
-from pdsl.solvers.reference.batch_parameters import Tensors, extremes, member, run_count, some
-from pdsl.solvers.reference.batch_passes import PASSES, Batch, Passes
-from pdsl.solvers.reference.breakdown import Breakdown
+from pdsl.solvers.transient.breakdown import Breakdown
 
 _CHECKED_RUNS = 4  # beside the extreme ones
 _SAFETY = 2.0

@@ -14,13 +14,13 @@ from pdsl.language.errors import ProblemError
 from pdsl.numerics.arrays import slices
 from pdsl.numerics.dormand_prince import TooStiff
 from pdsl.solvers.base import Task
+from pdsl.solvers.batches.plan import explained
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.draws import expansion_of, from_band, relative_lengths
 from pdsl.solvers.identifiers.examples import in_equations
 from pdsl.solvers.identifiers.layout import Layout
 from pdsl.solvers.identifiers.least_squares import Optimum, minimise
 from pdsl.solvers.identifiers.simulators import Simulator
-from pdsl.solvers.reference.batch_plan import explained
 
 _MOST_COEFFICIENTS = 400
 _FIRST_STRETCH = 50  # frames: a longer window is fitted on ever more of it, or chaos would trap the fit
@@ -51,7 +51,7 @@ class Shooting:
             u.name: self._expansions[u.name].variances(relative_lengths(u, intervals)) for u in functions
         }
         explicit = self.simulator.explicit
-        self._variables = [slot.field + "'" * len(slot.derivative) for slot in explicit.variables] if explicit else []
+        self._variables = [jet.field + "'" * len(jet.derivative) for jet in explicit.variables] if explicit else []
         self._by_state = (
             set(self._variables) == {*design.layout.fields, *design.hidden}
             and design.window < len(design.layout.times)

@@ -18,6 +18,8 @@ from pdsl.language.statement import Statement
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.files import FilePath, checked_output
 from pdsl.solvers.base import Progress, Task
+from pdsl.solvers.batches.parameters import Tensors, some
+from pdsl.solvers.batches.plan import explained
 from pdsl.solvers.driver import make_task
 from pdsl.solvers.identifiers.cluster import Cluster, join_cluster
 from pdsl.solvers.identifiers.draws import axes_of, check_ranges, draw, sampled
@@ -25,8 +27,6 @@ from pdsl.solvers.identifiers.layout import Layout, make_layout, whole_number
 from pdsl.solvers.identifiers.noise import StatedNoise, is_none
 from pdsl.solvers.identifiers.runs import MEMORY_GB, Runs, allocate, blocks, to_dataset, write_dataset
 from pdsl.solvers.identifiers.simulators import Simulator
-from pdsl.solvers.reference.batch_parameters import Tensors, some
-from pdsl.solvers.reference.batch_plan import explained
 
 if TYPE_CHECKING:
     import xarray

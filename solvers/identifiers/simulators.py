@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pdsl.compiler.grid.orders import Unsupported
 from pdsl.compiler.kernel import Array
+from pdsl.compiler.orders import Unsupported
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.numerics.dormand_prince import TooStiff
 from pdsl.solvers.base import Stalled, Task
+from pdsl.solvers.batches.audit import solved_alone
+from pdsl.solvers.batches.parameters import Tensors, extremes, some
+from pdsl.solvers.batches.plan import batch_plan
 from pdsl.solvers.identifiers.draws import Intervals
 from pdsl.solvers.identifiers.explicit import Explicit
 from pdsl.solvers.identifiers.explicit_audit import Finding, audit_runs
 from pdsl.solvers.identifiers.layout import Layout
-from pdsl.solvers.reference.batch_audit import solved_alone
-from pdsl.solvers.reference.batch_parameters import Tensors, extremes, some
-from pdsl.solvers.reference.batch_plan import batch_plan
 
 if TYPE_CHECKING:
     from pdsl.solvers.identifiers.on_grid import OnGrid  # it loads torch
@@ -47,7 +47,7 @@ class Simulator:
         """Those of the coordinates, and what each field that an unknown function takes covers at the guesses."""
         found = dict(self.statement.domain)
         if names := {name for unknown in self.statement.unknowns.values() for name in unknown.of} - set(found):
-            from pdsl.solvers.reference.batch_passes import Passes
+            from pdsl.solvers.batches.passes import Passes
 
             passes = Passes(self.statement, self.plan, replace(self.task, tol=1e-3))
             passes.add_pilot(self.statement)

@@ -9,7 +9,7 @@ from pdsl.compiler.breaks import all_switches, depends_on_a_field, is_jump
 from pdsl.compiler.grid.projection import Projected, project_jumps
 from pdsl.language.experiments import Experiment
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import If, Series, nonlocal_terms, slots, symbol
+from pdsl.language.symbols import If, Series, jet_variables, nonlocal_terms, symbol
 
 
 def at_generic_values(statement: Statement) -> Statement:
@@ -41,7 +41,7 @@ def suits_a_grid(experiment: Experiment) -> bool:
     inner = [term for e in residuals for term in project_jumps(statement, statement.space, e).atoms(Projected)]
     inner += [argument for e in residuals + observed for term in e.atoms(Series) for argument in term.arguments]
     return not (
-        any(slots(term) or _has_unknowns(statement, term) for e in residuals for term in nonlocal_terms(e))
+        any(jet_variables(term) or _has_unknowns(statement, term) for e in residuals for term in nonlocal_terms(e))
         or any(map(nonlocal_terms, observed))
         or any(term.has(Series) for term in inner)
     )
@@ -52,7 +52,7 @@ def is_affine(experiment: Experiment, unknowns: Collection[str]) -> bool:
     statement, names = experiment.statement, set(map(symbol, unknowns))
 
     def degree(term: Expr) -> int:
-        if term in names or (term.is_Symbol and slots(term)):
+        if term in names or (term.is_Symbol and jet_variables(term)):
             return 1
         if term.func == Series:
             return 2 if any(map(degree, term.arguments)) else int(statement.functions[int(term.args[0])] in unknowns)

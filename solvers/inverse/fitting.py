@@ -15,6 +15,7 @@ from pdsl.numerics.cosines import Expansion
 from pdsl.results.measure import quadrature
 from pdsl.results.solution import Solution
 from pdsl.solvers.base import OutOfTime, Progress, Solver, Stalled, Task
+from pdsl.solvers.collocation import FiniteDifferences
 from pdsl.solvers.driver import make_task, solve
 from pdsl.solvers.inverse.descent import Local, Objective, descend
 from pdsl.solvers.inverse.differentiable import moves_a_place, suits_a_grid
@@ -29,7 +30,6 @@ from pdsl.solvers.inverse.space import Space, expansion_for, finer
 from pdsl.solvers.inverse.verdict import assess, is_cramped
 from pdsl.solvers.methods import choose
 from pdsl.solvers.neural import Pinn
-from pdsl.solvers.reference import FiniteDifferences
 
 _ROUNDS = 6
 # The least noise that is estimated, in units of tol times the readings' spread. A grid beats tol at little cost.

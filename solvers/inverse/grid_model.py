@@ -15,23 +15,23 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import PdslError
 from pdsl.language.experiments import Experiment, at_values
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Slot
+from pdsl.language.symbols import JetVariable
 from pdsl.numerics.memory import default_limit_gb
 from pdsl.numerics.polynomials import subdivided
 from pdsl.solvers.base import Stalled, Task
+from pdsl.solvers.batches.check import RunCheck
+from pdsl.solvers.collocation import FiniteDifferences
+from pdsl.solvers.collocation.meshing import finer, first_mesh
+from pdsl.solvers.discretisation.level import Level, Outcome
 from pdsl.solvers.inverse.differentiable import at_generic_values, is_affine
 from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, columns_of, flattened, impatient
 from pdsl.solvers.inverse.sensors import Sensor
 from pdsl.solvers.inverse.steps import Steps
 from pdsl.solvers.inverse.track import Derived, Track
-from pdsl.solvers.reference import FiniteDifferences
-from pdsl.solvers.reference.batch_check import RunCheck
-from pdsl.solvers.reference.breakdown import Breakdown
-from pdsl.solvers.reference.level import Level, Outcome
-from pdsl.solvers.reference.marching import solve_marching
-from pdsl.solvers.reference.meshing import finer, first_mesh
-from pdsl.solvers.reference.poles import with_dead_zones
-from pdsl.solvers.reference.steady import solve_steady
+from pdsl.solvers.steady.adaptive import solve_steady
+from pdsl.solvers.steady.poles import with_dead_zones
+from pdsl.solvers.transient.breakdown import Breakdown
+from pdsl.solvers.transient.marching import solve_marching
 
 _FIRST_TARGET = 3e-4
 _LEAST_TARGET, _SHARPER, _ALIKE = 1e-10, 30.0, 0.02
@@ -123,9 +123,9 @@ class GridModel(Model):
             return self._solved(near.state.track, self._extrapolated(near, values), values, once=True)
         march, statement = self.plan.march, self.plan.statement
         series = {o.expression: o for o in self.experiment.observed if len(o.rows) >= 6}
-        if not march or self.plan.grid or any(Slot(name).symbol not in series for name in self.plan.fields):
+        if not march or self.plan.grid or any(JetVariable(name).symbol not in series for name in self.plan.fields):
             return None
-        read = [series[Slot(name).symbol] for name in self.plan.fields]
+        read = [series[JetVariable(name).symbol] for name in self.plan.fields]
         if any(march.coordinate not in observed.points for observed in read):
             return None
         if all(form.linear for form, _ in lay_out(self.plan, frozenset()).forms):

@@ -12,7 +12,7 @@ from pdsl.fields.axes import Axis
 from pdsl.fields.base import Floats
 from pdsl.language.experiments import Observed
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Slot, partial, slots, symbol
+from pdsl.language.symbols import JetVariable, jet_variables, partial, symbol
 from pdsl.solvers.inverse.model import Values
 from pdsl.solvers.inverse.partials import Partials
 
@@ -26,17 +26,17 @@ class Sensor:
 
     def __init__(self, statement: Statement, observed: Observed) -> None:
         self.observed, expression = observed, observed.expression
-        self.slots, self.partials = slots(expression), Partials(statement, [expression])
-        slopes = [partial(expression, slot.symbol) for slot in self.slots]
-        inputs = [*map(symbol, observed.points), *(slot.symbol for slot in self.slots)]
+        self.jet_variables, self.partials = jet_variables(expression), Partials(statement, [expression])
+        slopes = [partial(expression, jet.symbol) for jet in self.jet_variables]
+        inputs = [*map(symbol, observed.points), *(jet.symbol for jet in self.jet_variables)]
         self.kernel = Kernel(statement, [expression, *slopes, *self.partials.expressions], inputs)
 
     def on(self, axes: Axes) -> list["Interpolation"]:
-        return [Interpolation(axes[slot.field], slot, self.observed) for slot in self.slots]
+        return [Interpolation(axes[jet.field], jet, self.observed) for jet in self.jet_variables]
 
     def read(self, placed: Sequence["Interpolation"], arrays: Mapping[str, Floats], values: Values) -> Floats:
         """The last axis of each field's array, and of the result, holds the value and then its sensitivities."""
-        sampled = [interpolate(arrays[slot.field]) for slot, interpolate in zip(self.slots, placed)]
+        sampled = [interpolate(arrays[jet.field]) for jet, interpolate in zip(self.jet_variables, placed)]
         if self.observed.expression.is_Symbol and sampled:
             return sampled[0]
         results = self._evaluated(sampled, values)
@@ -57,10 +57,10 @@ class Sensor:
         seeds: Mapping[str, Floats],
     ) -> Floats:
         """Adds what weights on the readings mean for the fields to `seeds`, and returns their direct share."""
-        sampled = [interpolate(arrays[slot.field]) for slot, interpolate in zip(self.slots, placed)]
+        sampled = [interpolate(arrays[jet.field]) for jet, interpolate in zip(self.jet_variables, placed)]
         results = self._evaluated(sampled, values)
-        for slot, interpolation, slope in zip(self.slots, placed, results[1:]):
-            interpolation.add_transposed(weights * np.reshape(slope, (-1, 1)), seeds[slot.field])
+        for jet, interpolation, slope in zip(self.jet_variables, placed, results[1:]):
+            interpolation.add_transposed(weights * np.reshape(slope, (-1, 1)), seeds[jet.field])
         return self.partials.contract([weights], results[1 + len(sampled) :], values)
 
     def _evaluated(self, sampled: Sequence[Floats], values: Values) -> list[Floats]:
@@ -68,12 +68,12 @@ class Sensor:
 
 
 class Interpolation:
-    """One slot at scattered points. Only each axis's weights are kept, so that a million points take little room."""
+    """One jet variable at scattered points. Only each axis's weights are kept, so a million take little room."""
 
-    def __init__(self, axes: Mapping[str, Axis], slot: Slot, observed: Observed) -> None:
-        self.count, self.axes, at = len(observed.rows), list(axes.values()), dict(slot.at)
+    def __init__(self, axes: Mapping[str, Axis], jet: JetVariable, observed: Observed) -> None:
+        self.count, self.axes, at = len(observed.rows), list(axes.values()), dict(jet.at)
         places = [np.full(self.count, at[name]) if name in at else observed.points[name] for name in axes]
-        orders = [slot.order(name) for name in axes]
+        orders = [jet.order(name) for name in axes]
         if len(axes) == 1:
             self.stencil = self.axes[0].stencil(places[0], orders[0])
         elif axes:

@@ -6,9 +6,9 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from pdsl.compiler.grid.blocks import Point
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.system import System
+from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.numerics.linear import DENSE_SIZE, Direct, factor_compressed, factor_dense, factor_sparse
 from pdsl.numerics.radau import Radau

@@ -6,22 +6,23 @@ from functools import cached_property
 
 import numpy as np
 
-from pdsl.compiler.grid.blocks import Block, Point
+from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.forms import Form, initial_forms
 from pdsl.compiler.grid.system import System
+from pdsl.compiler.point import Point
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Floats
 from pdsl.numerics.polynomials import basis, subdivided
 from pdsl.solvers.base import Stalled
+from pdsl.solvers.batches.check import MarchCheck, RunCheck
+from pdsl.solvers.collocation.meshing import Errors, cell_errors
+from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.inverse.model import Unsolvable, Values
 from pdsl.solvers.inverse.partials import Partials
 from pdsl.solvers.inverse.readout import Readout
 from pdsl.solvers.inverse.sensors import Sensor
 from pdsl.solvers.inverse.steps import Steps
 from pdsl.solvers.inverse.sweeps import Sweep, all_at_once, linearised
-from pdsl.solvers.reference.batch_check import MarchCheck, RunCheck
-from pdsl.solvers.reference.level import Level
-from pdsl.solvers.reference.meshing import Errors, cell_errors
 
 _WINDOW_BYTES = 1.5e8
 _MOST_BYTES = 1.2e9

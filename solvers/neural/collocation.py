@@ -23,7 +23,7 @@ from pdsl.fields.formula import Formula
 from pdsl.fields.gaussians import Gaussians
 from pdsl.fields.network import Term
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Slot, symbol
+from pdsl.language.symbols import JetVariable, symbol
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.peaks import PeakSearch
@@ -207,5 +207,5 @@ def worst_relation(batch: Batch, linear: Linearisation) -> str:
     return batch.parts[int(norms.nan_to_num(inf, inf).argmax())].relation.origin.cite()
 
 
-def _value(statement: Statement, fields: Mapping[str, Field], there: Mapping[str, float], slot: Slot) -> float:
-    return float(evaluate(statement, slot.symbol, fields, there))
+def _value(statement: Statement, fields: Mapping[str, Field], there: Mapping[str, float], jet: JetVariable) -> float:
+    return float(evaluate(statement, jet.symbol, fields, there))

@@ -21,7 +21,7 @@ from pdsl.compiler.scales import Scale, field_scales, layer_thickness
 from pdsl.fields.base import Floats
 from pdsl.language.printing import to_text
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Floor, If, differentiate, slots, symbol
+from pdsl.language.symbols import Floor, If, differentiate, jet_variables, symbol
 from pdsl.solvers.neural.peaks import PeakSearch
 
 _MOST_CELLS = 4  # of a defect; the next audit reports the others if they still matter
@@ -139,8 +139,8 @@ def turned_down(statement: Statement, share: float) -> Statement:
     scales = field_scales(statement)
 
     def milder(relation: Relation) -> Relation:
-        read = slots(relation.residual)
-        rest = {slot.symbol: sympy.Float(0 if slot.derivative else scales[slot.field].offset) for slot in read}
+        read = jet_variables(relation.residual)
+        rest = {jet.symbol: sympy.Float(0 if jet.derivative else scales[jet.field].offset) for jet in read}
         relief = (1 - share) * relation.residual.xreplace(rest)
         return replace(relation, residual=relation.residual - relief, written=relation.written - relief)
 
@@ -163,7 +163,7 @@ def _check_smoothness(statement: Statement, name: str, trial: Expr) -> None:
         raise NoTrialFunction(
             f"the boundary or the conditions of {name} have a corner or a kink that follows no coordinate"
         )
-    known = trial.xreplace({slot.symbol: sympy.S.Zero for slot in slots(trial)})
+    known = trial.xreplace({jet.symbol: sympy.S.Zero for jet in jet_variables(trial)})
     random = np.random.default_rng(0)
     points = {coordinate: random.uniform(*ends, 64) for coordinate, ends in statement.domain.items()}
     size = np.abs(evaluate(statement, known, {}, points)).max()
@@ -175,8 +175,8 @@ def _check_smoothness(statement: Statement, name: str, trial: Expr) -> None:
             if np.median(np.abs(on - beside)) > 1e-5 * size:
                 raise NoTrialFunction(f"the conditions of {name} switch right at {coordinate} = {end:g}")
     for coordinate in statement.periodic:
-        highest = max(slot.order(coordinate) for item in statement.equations for slot in slots(item.residual))
-        for expression in (known, trial.xreplace({slot.symbol: sympy.S.One for slot in slots(trial)}) - known):
+        highest = max(jet.order(coordinate) for item in statement.equations for jet in jet_variables(item.residual))
+        for expression in (known, trial.xreplace({jet.symbol: sympy.S.One for jet in jet_variables(trial)}) - known):
             for _ in range(highest if expression.has(symbol(coordinate)) else 0):
                 first, last = (
                     evaluate(statement, expression, {}, points | {coordinate: end})

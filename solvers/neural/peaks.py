@@ -11,7 +11,7 @@ from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.resolution import ResolutionCheck
 from pdsl.fields.base import Field, Floats
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import nonlocal_terms, slots, symbol
+from pdsl.language.symbols import jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect
 
 _NODES = {1: 17, 2: 7, 3: 5}  # along each axis of a cell, by the number of axes
@@ -25,7 +25,7 @@ class PeakSearch:
 
     def __init__(self, statement: Statement, relation: Relation) -> None:
         self._relation = relation
-        self._inputs = [*map(symbol, statement.domain), *(slot.symbol for slot in slots(relation.residual))]
+        self._inputs = [*map(symbol, statement.domain), *(jet.symbol for jet in jet_variables(relation.residual))]
         is_local = len(relation.free) in _NODES and not nonlocal_terms(relation.residual)
         self._check = ResolutionCheck(statement, [relation.residual] * is_local, self._inputs)
         self._terms = Kernel(statement, Add.make_args(relation.residual) if self._check else (), self._inputs)

@@ -19,7 +19,7 @@ from pdsl.compiler.residuals.pointwise import Pointwise, Reading
 from pdsl.fields.gaussians import Gaussians
 from pdsl.fields.network import Term
 from pdsl.language.statement import TIME
-from pdsl.language.symbols import Slot, partial
+from pdsl.language.symbols import JetVariable, partial
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.neural.collocation import Collocation
 from pdsl.solvers.neural.formulation import Formulation
@@ -112,9 +112,9 @@ def _inertia(formulation: Formulation, batch: Batch, linear: Linearisation) -> B
             if not (found := _diffusion(formulation, part, readings)):
                 return None
             name, weights = found
-            expression = formulation.trials[name].expression if formulation.trials else Slot(name).symbol
+            expression = formulation.trials[name].expression if formulation.trials else JetVariable(name).symbol
             # The rate was read off the network's derivatives, which a trial function may multiply by a negative factor.
-            factor = probe(statement, [partial(expression, Slot(name).symbol)], {})
+            factor = probe(statement, [partial(expression, JetVariable(name).symbol)], {})
             weights = weights * (-1 if np.nanmedian(factor) < 0 else 1)
             owners.append(name)
         parts.append(replace(part, expression=Pointwise(statement, expression, statement.coordinates), weights=weights))

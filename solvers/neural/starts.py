@@ -10,7 +10,7 @@ from pdsl.compiler.residuals.singularities import Singularity
 from pdsl.fields.formula import Formula
 from pdsl.fields.network import NetworkField, Term
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Slot
+from pdsl.language.symbols import JetVariable
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.neural.collocation import Collocation
 from pdsl.solvers.neural.formulation import Formulation
@@ -46,7 +46,9 @@ class Start:
         ]
         model, at = Model(self.base, tuple(terms)), ((along, statement.domain[along][0]),)
         if not self.points.residuals.linear:
-            held = {name: Slot(pieces.earlier(name), (), at).symbol for name in self.formulation.statement.fields}
+            held = {
+                name: JetVariable(pieces.earlier(name), (), at).symbol for name in self.formulation.statement.fields
+            }
             model = self._growth(pieces.imitation(statement, held)).solved(model, ROUGH)
         return self._with_interfaces(model)
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import pdsl
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.features import feature_edges
-from pdsl.language.symbols import slots
+from pdsl.language.symbols import jet_variables
 from pdsl.numerics.polynomials import composite_gauss
 
 SPOTS = ["exp(-s)", "1/(1 + s)^2", "atan2(1, s^2)", "max(0, 1 - s)", "if(s < 1, 1, 0)", "1 - tanh(s - 1)", "2^-sqrt(s)"]
@@ -24,7 +24,9 @@ def test_a_spot_shows_at_the_nodes(spot, x, y, exponent):
     statement = plate(spot, define={"s": f"((x - {x!r})^2 + (y - {y!r})^2)/{100**exponent!r}"})
     residual = statement.equations[0].residual
     nodes = np.ix_(*(composite_gauss(edges, 6)[0] for edges in feature_edges(statement).values()))
-    values = evaluate(statement, -residual.xreplace({s.symbol: 0 for s in slots(residual)}), {}, dict(zip("xy", nodes)))
+    values = evaluate(
+        statement, -residual.xreplace({s.symbol: 0 for s in jet_variables(residual)}), {}, dict(zip("xy", nodes))
+    )
     assert values.max() > 0.01
 
 

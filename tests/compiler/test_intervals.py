@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import pdsl
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.zeros import coordinate_box, crossings, sign_over
-from pdsl.language.symbols import partial, slots, symbol
+from pdsl.language.symbols import jet_variables, partial, symbol
 from pdsl.numerics.bisection import Boxes, bisect
 
 X, Y = symbol("x"), symbol("y")
@@ -32,7 +32,7 @@ def parsed(formula):
         equations=f"u = {formula}",
     ).statement
     residual = statement.equations[0].residual
-    return statement, -residual.xreplace({slot.symbol: 0 for slot in slots(residual)})
+    return statement, -residual.xreplace({jet.symbol: 0 for jet in jet_variables(residual)})
 
 
 @pytest.mark.parametrize("formula", FORMULAS)

@@ -5,7 +5,7 @@ import pytest
 
 import pdsl
 from pdsl.compiler.resolution import ResolutionCheck
-from pdsl.language.symbols import Slot, symbol
+from pdsl.language.symbols import JetVariable, symbol
 
 NODES = np.linspace(0, 1, 9)
 PEAKS = [
@@ -32,7 +32,7 @@ def check_of(term, z="(u - 0.3)/w"):
         equations=[f"u' = {term}", "v' = z"],
         conditions=["u(0) = 0.1", "v(0) = 0"],
     ).statement
-    inputs = [symbol("t"), Slot("u").symbol, Slot("v").symbol, Slot("u", ("t",)).symbol]
+    inputs = [symbol("t"), JetVariable("u").symbol, JetVariable("v").symbol, JetVariable("u", ("t",)).symbol]
     return ResolutionCheck(statement, [statement.equations[0].residual], inputs)
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from pdsl.language.numeric import evaluator
-from pdsl.language.symbols import If, Slot, slots, symbol
+from pdsl.language.symbols import If, JetVariable, jet_variables, symbol
 from pdsl.problem import Problem
 
 SQUARE = {"domain": {"x": [0, 1], "y": [0, 1]}, "fields": "u", "equations": "laplace(u) = 1"}
@@ -10,32 +10,32 @@ SQUARE = {"domain": {"x": [0, 1], "y": [0, 1]}, "fields": "u", "equations": "lap
 def test_calls_that_agree_give_the_place(heat):
     condition = heat(conditions=["u(x, 0) = 0", "u(0, t) = 0", "u_x(1, t) = x*u"]).statement.conditions[-1]
     assert (condition.fixed, condition.free) == ({"x": 1}, ("t",))
-    assert condition.residual == Slot("u", ("x",)).symbol - symbol("x") * Slot("u").symbol
+    assert condition.residual == JetVariable("u", ("x",)).symbol - symbol("x") * JetVariable("u").symbol
 
 
 def test_calls_that_differ_keep_their_places(heat):
     condition = heat(conditions=["u(x, 0) = 0", "u_x(1, t) = 0", "u(0, t) = u(1, t)/2"]).statement.conditions[-1]
     assert (condition.fixed, condition.free) == ({}, ("t",))
-    assert [slot.at for slot in slots(condition.residual)] == [(("x", 0),), (("x", 1),)]
+    assert [jet.at for jet in jet_variables(condition.residual)] == [(("x", 0),), (("x", 1),)]
 
 
 def test_a_field_of_fewer_coordinates():
     statement = Problem.load("stirred_bath").statement
     assert statement.equations[1].free == ("t",)
-    assert Slot("T", ("x",), (("x", 1),)) in slots(statement.equations[1].residual)
+    assert JetVariable("T", ("x",), (("x", 1),)) in jet_variables(statement.equations[1].residual)
     assert statement.conditions[-1].fixed == {"x": 1}
-    assert slots(statement.conditions[-1].residual) == [Slot("T"), Slot("bath")]
+    assert jet_variables(statement.conditions[-1].residual) == [JetVariable("T"), JetVariable("bath")]
 
 
 def test_a_defined_flux_can_be_called(heat):
     problem = heat(define={"q": "-k*u_x"}, conditions=["u(x, 0) = 0", "u(0, t) = 0", "q(1, t) = 0"])
     condition = problem.statement.conditions[-1]
-    assert (condition.fixed, condition.residual) == ({"x": 1}, -symbol("k") * Slot("u", ("x",)).symbol)
+    assert (condition.fixed, condition.residual) == ({"x": 1}, -symbol("k") * JetVariable("u", ("x",)).symbol)
 
 
 def test_the_normal_points_outward_on_each_face():
     conditions = Problem(**SQUARE, conditions="dn(u) = 0 on boundary").statement.conditions
-    u_x, u_y = (Slot("u", (name,)).symbol for name in "xy")
+    u_x, u_y = (JetVariable("u", (name,)).symbol for name in "xy")
     expected = [({"x": 0}, -u_x), ({"x": 1}, u_x), ({"y": 0}, -u_y), ({"y": 1}, u_y)]
     assert [(condition.fixed, condition.residual) for condition in conditions] == expected
 
@@ -45,7 +45,7 @@ def test_the_normal_of_a_hole_points_into_it():
     condition = Problem(**SQUARE, region=hole, conditions=["u = 0 on box", "dn(u) = 0 on hole"]).statement.conditions[
         -1
     ]
-    slope = {Slot("u", ("x",)).symbol.name: 1, Slot("u", ("y",)).symbol.name: 10}
+    slope = {JetVariable("u", ("x",)).symbol.name: 1, JetVariable("u", ("y",)).symbol.name: 10}
     assert (condition.surface, condition.free) == ("hole", ("x", "y"))
     assert evaluator(condition.residual)({"x": 0.65, "y": 0.7, **slope}) == pytest.approx(-0.6 - 8)
 

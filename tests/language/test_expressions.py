@@ -6,14 +6,14 @@ import sympy
 from pdsl.language.build import parse_expression
 from pdsl.language.numeric import evaluator
 from pdsl.language.printing import to_text
-from pdsl.language.symbols import Convolve, Diff, If, Integral, Slot, symbol
+from pdsl.language.symbols import Convolve, Diff, If, Integral, JetVariable, symbol
 from pdsl.problem import Problem
 
 x, k, r = map(symbol, "xkr")
 
 
 def u(derivative="", **at):
-    return Slot("u", tuple(derivative), tuple(at.items())).symbol
+    return JetVariable("u", tuple(derivative), tuple(at.items())).symbol
 
 
 @pytest.fixture(scope="module")
@@ -162,7 +162,7 @@ def test_derivatives_by_coordinates_of_several_letters(refusal):
         equation = f"u = diff(u, {names[0]}, 2) + u_{names[0]}{names[1]}"
         return Problem(domain={name: [0, 1] for name in names}, periodic=names, fields="u", equations=equation)
 
-    assert Slot("u", ("x1", "x12")).symbol in problem("x12", "x1").statement.equations[0].residual.free_symbols
+    assert JetVariable("u", ("x1", "x12")).symbol in problem("x12", "x1").statement.equations[0].residual.free_symbols
     assert "more than one derivative" in refusal(problem, "x", "xx")
 
 

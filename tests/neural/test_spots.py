@@ -5,7 +5,7 @@ import pytest
 
 from pdsl import ConvergenceError, Problem
 from pdsl.compiler.evaluation import evaluate
-from pdsl.language.symbols import Slot, slots, symbol
+from pdsl.language.symbols import JetVariable, jet_variables, symbol
 from pdsl.solvers import Pinn
 
 SPOTS = {
@@ -44,8 +44,8 @@ def added_at_the_centre(source, flux, width):
     statement = disc(source, flux, width).statement
     relation, steps = statement.conditions[-1] if flux else statement.equations[-1], width * np.linspace(-30, 30, 1201)
     a, b = 0.43 + steps[:, None], 0.9 if flux else 0.21 + steps
-    given = {Slot("a").symbol: symbol("x"), Slot("b").symbol: symbol("y")}
-    term = relation.residual.xreplace({slot.symbol: 0 for slot in slots(relation.residual)} | given)
+    given = {JetVariable("a").symbol: symbol("x"), JetVariable("b").symbol: symbol("y")}
+    term = relation.residual.xreplace({jet.symbol: 0 for jet in jet_variables(relation.residual)} | given)
     values = -evaluate(statement, term, {}, {"x": a, "y": b})
     if flux:
         return 2 * values.sum() * (steps[1] - steps[0]) / np.sqrt(1 - 0.43**2) / (2 * np.pi)

@@ -78,7 +78,7 @@ def test_a_broken_lowering_is_refused(request, fault, keys, call):
 
 def test_explicit_steps_that_alone_lose_a_term_are_replaced(monkeypatch):
     original = explicit.first_order
-    monkeypatch.setattr(explicit, "first_order", lambda own: {slot: rate - 1 for slot, rate in original(own).items()})
+    monkeypatch.setattr(explicit, "first_order", lambda own: {jet: rate - 1 for jet, rate in original(own).items()})
     data = simulated([1, 2], parameters={"source": 1}, **TANK)
     assert abs(data.u - 1 / data.k - (1 - 1 / data.k) * np.exp(-data.k * data.t)).max() < 1e-5
 

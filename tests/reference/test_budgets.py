@@ -4,16 +4,17 @@ import numpy as np
 import pytest
 
 import pdsl
-from pdsl.compiler.grid.blocks import Point
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.plan import make_plan
 from pdsl.compiler.grid.system import System
+from pdsl.compiler.point import Point
 from pdsl.numerics import multifrontal
 from pdsl.solvers import FiniteDifferences
 from pdsl.solvers.base import OutOfTime, Task
-from pdsl.solvers.reference import inversion, level, pace
-from pdsl.solvers.reference.dissection import dissection_of
-from pdsl.solvers.reference.meshing import first_mesh
+from pdsl.solvers.collocation import linear_solvers
+from pdsl.solvers.collocation.dissection import dissection_of
+from pdsl.solvers.collocation.meshing import first_mesh
+from pdsl.solvers.discretisation import level, pace
 
 SQUARE = {"x": [0, 1], "y": [0, 2]}
 PLAIN = {"domain": SQUARE, "fields": "u", "equations": "laplace(u) = 1", "conditions": "u = 0 on boundary"}
@@ -52,12 +53,12 @@ def test_fronts_invert_the_jacobian(keys):
     values = (shifts[:, None] ** np.arange(jacobian.depth) @ jacobian.entries[0])[0]
     solve = dissection_of(jacobian, lambda: None).factor(values, lambda: None)
     found = solve(jacobian.apply(truth[None].astype(shifts.dtype), shifts)[0])
-    inner = slice(system.size - len(system.plan.gauges))
+    inner = slice(system.size - len(system.plan.multipliers))
     assert found[inner] / truth[inner] == pytest.approx(1, abs=1e-3)
 
 
 def test_a_solve_by_fronts_is_right_and_ticks_among_them(monkeypatch):
-    monkeypatch.setattr(inversion, "_QUICK_FACTORS", 0)
+    monkeypatch.setattr(linear_solvers, "_QUICK_FACTORS", 0)
     monkeypatch.setattr(multifrontal, "_TICK_ENTRIES", 1000)
     problem = pdsl.Problem(**PLAIN | {"equations": "exp(5*x*y)*u_xx + u_yy = 1"}).manufacture(u="sin(3*x)*exp(y)")
     activities = []

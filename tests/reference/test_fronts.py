@@ -6,7 +6,7 @@ from scipy.integrate import quad
 from scipy.special import jn_zeros
 
 from pdsl import ConvergenceError, Problem
-from pdsl.solvers.reference.clock import in_pairs
+from pdsl.solvers.transient.clock import in_pairs
 
 
 def invasion(equation, start):

@@ -5,17 +5,17 @@ import pytest
 import torch
 
 from pdsl import Problem
-from pdsl.compiler.grid.blocks import Point
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.mesh import GAUSS, Mesh
 from pdsl.compiler.grid.plan import make_plan
 from pdsl.compiler.grid.system import System
+from pdsl.compiler.point import Point
 from pdsl.numerics.radau import radau
 from pdsl.results.measure import true_errors
 from pdsl.solvers.base import Task
-from pdsl.solvers.reference.level import Level
-from pdsl.solvers.reference.meshing import first_mesh
-from pdsl.solvers.reference.steady import solve_steady
+from pdsl.solvers.collocation.meshing import first_mesh
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.steady.adaptive import solve_steady
 
 
 def slope(errors):

@@ -12,9 +12,9 @@ from pdsl.compiler.grid.system import System
 from pdsl.language.build import parse_expression
 from pdsl.solvers import FiniteDifferences
 from pdsl.solvers.base import Task
-from pdsl.solvers.reference.level import Level
-from pdsl.solvers.reference.meshing import first_mesh
-from pdsl.solvers.reference.sesav import Sesav
+from pdsl.solvers.collocation.meshing import first_mesh
+from pdsl.solvers.collocation.sesav import Sesav
+from pdsl.solvers.discretisation.level import Level
 
 SLAB = {"x": [0, 1], "t": [0, 1]}
 WAVY = "u(x, 0) = 0.7*cos(2*pi*x) + 0.2*sin(4*pi*x)"

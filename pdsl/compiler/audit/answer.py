@@ -10,7 +10,7 @@ from pdsl.compiler.audit.convolutions import convolved, has_rule
 from pdsl.compiler.evaluation import evaluate
 from pdsl.fields.base import Field, Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, Slot
+from pdsl.language.symbols import Convolve, JetVariable
 from pdsl.numerics.intervals import Interval
 
 Points = Mapping[str, Floats]
@@ -37,8 +37,8 @@ class Answer:
         return all(field.kind == "grid" for field in self.fields.values())
 
     def values(self, item: Expr, points: Points, companion: bool = False) -> Floats:
-        """A coordinate, a slot or an integral, at points that broadcast."""
-        if item.is_Symbol and not Slot.of(item):
+        """A coordinate, a jet variable or an integral, at points that broadcast."""
+        if item.is_Symbol and not JetVariable.of(item):
             return points[item.name]
         fields = self.companion if companion else self.fields
         if item.func == Convolve and has_rule(self.statement):
@@ -60,19 +60,17 @@ class Answer:
         """
         widened: list[Interval | Floats] = []
         for item, value in zip(inputs, values):
-            slot = Slot.of(item) if item.is_Symbol else None
-            if item.is_Symbol and not slot:
+            jet = JetVariable.of(item) if item.is_Symbol else None
+            if item.is_Symbol and not jet:
                 widened.append(value)
                 continue
             size = np.abs(value)
-            if not slot:
+            if not jet:
                 allowed = size + np.nanmax(size, initial=0.0)
-            elif slot.derivative:
-                allowed = size + least * self.scales[slot.field] / np.prod(
-                    [*map(self.statement.length, slot.derivative)]
-                )
+            elif jet.derivative:
+                allowed = size + least * self.scales[jet.field] / np.prod([*map(self.statement.length, jet.derivative)])
             else:
-                allowed = self.scales[slot.field]
+                allowed = self.scales[jet.field]
             margin = self.tol * allowed
             if item in most:
                 margin = np.clip(most[item], share * margin, margin)

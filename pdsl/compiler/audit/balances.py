@@ -16,7 +16,7 @@ from sympy import Expr
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.subterms import is_opaque
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Diff, Slot, expand_derivatives, outer_derivatives, partial
+from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, outer_derivatives, partial
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Balances:
 
 
 def inputs_of(statement: Statement, expressions: list[Expr]) -> list[Expr]:
-    """The coordinates, slots and integrals that the expressions are made of."""
+    """The coordinates, jet variables and integrals that the expressions are made of."""
     found = dict.fromkeys(leaf for expression in expressions for leaf in _leaves(expression))
     return [leaf for leaf in found if not (leaf.is_Symbol and leaf.name in statement.parameters)]
 
@@ -102,9 +102,9 @@ def _derivatives(expression: Expr, along: tuple[str, ...]) -> Iterator[tuple[Exp
         term = shown.get(leaf, leaf)
         if term.func == Diff:
             operand, coordinate = term.args[0], term.args[1].name
-        elif term.is_Symbol and (slot := Slot.of(term)) and slot.derivative and not slot.at:
-            coordinate = slot.derivative[-1]
-            operand = replace(slot, derivative=slot.derivative[:-1]).symbol
+        elif term.is_Symbol and (jet := JetVariable.of(term)) and jet.derivative and not jet.at:
+            coordinate = jet.derivative[-1]
+            operand = replace(jet, derivative=jet.derivative[:-1]).symbol
         else:
             continue
         if coordinate in along:

@@ -16,7 +16,7 @@ from pdsl.compiler.evaluation import coordinates_of
 from pdsl.compiler.integrals import as_plain_integrals, nesting
 from pdsl.fields.grid import GridField
 from pdsl.language.statement import Relation
-from pdsl.language.symbols import nonlocal_terms, slots
+from pdsl.language.symbols import jet_variables, nonlocal_terms
 
 # Nodes for the parts of one relation, and as many again for cutting them. A grid gets as many as it has values.
 _FEWEST_NODES = 20_000
@@ -74,7 +74,7 @@ def _audited(
     if len(relation.free) not in GAUSS_POINTS or depth > 2:
         count = _SCATTERED_WITH_INTEGRALS if depth > 1 else _SCATTERED
         return audit_points(answer, Balances(statement, relation, with_faces=False), place, count), answer.tol
-    grids = [answer.fields[slot.field] for slot in slots(relation.residual)]
+    grids = [answer.fields[jet.field] for jet in jet_variables(relation.residual)]
     size = max((field.values.size for field in grids if isinstance(field, GridField)), default=0)
     nodes = _NODES_WITH_INTEGRALS if depth else int(np.clip(size, _FEWEST_NODES, _MOST_NODES))
     cells = nodes // (GAUSS_POINTS[len(relation.free)] + 2) ** len(relation.free)

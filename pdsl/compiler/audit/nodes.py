@@ -12,7 +12,7 @@ from sympy import Expr
 from pdsl.compiler.audit.answer import Answer
 from pdsl.compiler.breaks import nudge
 from pdsl.fields.base import Floats
-from pdsl.language.symbols import Slot
+from pdsl.language.symbols import JetVariable
 from pdsl.numerics.bisection import Boxes
 from pdsl.numerics.polynomials import basis, gauss, to_legendre
 
@@ -62,17 +62,17 @@ class Nodes:
         return lines.reshape(len(lines), *(-1 if other == axis else 1 for other in range(len(self.names))))
 
     def _sampled(self, item: Expr, companion: bool) -> Floats:
-        slot = Slot.of(item) if item.is_Symbol else None
-        if not slot:
+        jet = JetVariable.of(item) if item.is_Symbol else None
+        if not jet:
             return self.answer.values(item, self.points, companion)
-        field = (self.answer.companion if companion else self.answer.fields)[slot.field]
-        pinned = {name: np.ravel(place) for name, place in {**self._fixed, **dict(slot.at)}.items()}
+        field = (self.answer.companion if companion else self.answer.fields)[jet.field]
+        pinned = {name: np.ravel(place) for name, place in {**self._fixed, **dict(jet.at)}.items()}
         varying = [name for name in field.coordinates if name not in pinned]
         counts = [len(self._lines[name][0]) for name in varying]
         if not varying or math.prod(counts) > len(self.cells) * (_GRID_ADVANTAGE if field.kind == "grid" else 1):
             return self.answer.values(item, self.points, companion)
         axes = [pinned[name] if name in pinned else self._lines[name][0].ravel() for name in field.coordinates]
-        values = field.on_grid(axes, slot.derivative).reshape([n for count in counts for n in (count, self.shape[1])])
+        values = field.on_grid(axes, jet.derivative).reshape([n for count in counts for n in (count, self.shape[1])])
         values = values.transpose(*range(0, values.ndim, 2), *range(1, values.ndim, 2))
         by_cell = values[*(self._lines[name][1] for name in varying)]
         return by_cell.reshape(len(self.cells), *(self.shape[1] if name in varying else 1 for name in self.names))

@@ -15,7 +15,7 @@ from pdsl.compiler.audit.nodes import Nodes
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.subterms import denominator, is_plain, subterms
 from pdsl.fields.base import Floats
-from pdsl.language.symbols import slots
+from pdsl.language.symbols import jet_variables
 
 _CROSSINGS = 16  # of each denominator that are followed; one pole is enough to refuse
 _HALVINGS = 60
@@ -32,11 +32,11 @@ class Ranges:
         self._answer, self._relation, self._inputs = answer, balances.relation, balances.inputs
         self._lenient = replace(answer, tol=_MARGIN * answer.tol)
         self._found: Defect | None = None
-        solved = frozenset(slot.symbol for slot in slots(self._relation.residual))
+        solved = frozenset(jet.symbol for jet in jet_variables(self._relation.residual))
         watched = dict.fromkeys(part for part in subterms(self._relation.residual) if not is_plain(part.term, solved))
         self._positive = [(level, part.use) for part in watched if (level := _argument_range(part.term)) is not None]
         self._divisors = [(level, part.use) for part in watched if (level := denominator(part.term)) is not None]
-        self._divisors = [pair for pair in self._divisors if slots(pair[0]) and pair not in self._positive]
+        self._divisors = [pair for pair in self._divisors if jet_variables(pair[0]) and pair not in self._positive]
         if self._positive or self._divisors:
             pairs = [part for pair in self._positive + self._divisors for part in pair]
             self._levels = Kernel(answer.statement, pairs, self._inputs)

@@ -8,9 +8,9 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.fluxes import differentiated_jumps, unaligned_jump
-from pdsl.compiler.integrals import local_slots
+from pdsl.compiler.integrals import local_jet_variables
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Convolve, If, Integral, nonlocal_terms, partial, slots, symbol
+from pdsl.language.symbols import Convolve, If, Integral, jet_variables, nonlocal_terms, partial, symbol
 
 _MOST_AXES = 3
 
@@ -60,28 +60,28 @@ def evolution(statement: Statement) -> Evolution:
 
 def solved_for_value(relation: Relation) -> tuple[str, Expr] | None:
     """The field and its value, if the relation does no more than give that."""
-    read = slots(relation.residual)
-    if len(read) != 1 or read != local_slots(relation.residual) or read[0].derivative or read[0].at:
+    read = jet_variables(relation.residual)
+    if len(read) != 1 or read != local_jet_variables(relation.residual) or read[0].derivative or read[0].at:
         return None
     slope = partial(relation.residual, read[0].symbol)
-    if slots(slope) or any(map(slots, nonlocal_terms(relation.residual))):
+    if jet_variables(slope) or any(map(jet_variables, nonlocal_terms(relation.residual))):
         return None
     return read[0].field, -relation.residual.xreplace({read[0].symbol: sympy.S.Zero}) / slope
 
 
 def _check(statement: Statement, relation: Relation, order: int) -> None:
-    cited, read = relation.origin.cite(), slots(relation.residual)
-    if any(slot.order(TIME) > order for slot in read):
+    cited, read = relation.origin.cite(), jet_variables(relation.residual)
+    if any(jet.order(TIME) > order for jet in read):
         advice = "; a further field for the first one would do" if order else " in a condition"
         raise NoEvolution(f"{cited} takes a {'second ' * order}derivative in time{advice}")
-    if any(TIME in dict(slot.at) for slot in read):
+    if any(TIME in dict(jet.at) for jet in read):
         raise NoEvolution(f"{cited} reads a field at another time")
-    if not local_slots(relation.residual):
+    if not local_jet_variables(relation.residual):
         raise NoEvolution(f"{cited} has fields only under integrals")
     for term in relation.residual.atoms(Integral, Convolve):
-        if any(slot.order(TIME) for slot in slots(term)):
+        if any(jet.order(TIME) for jet in jet_variables(term)):
             raise NoEvolution(f"{cited} takes a derivative in time under an integral")
-        if term.func == Integral and not any(term.args[1].name in dict(slot.at).values() for slot in slots(term)):
+        if term.func == Integral and not any(term.args[1].name in dict(jet.at).values() for jet in jet_variables(term)):
             raise NoEvolution(f"{cited} has an integral that runs along no field")
         if term.func == Convolve and (statement.family or term.args[0].has(symbol(TIME))):
             raise NoEvolution(f"{cited} has a convolution that depends on time or on a family")
@@ -93,10 +93,10 @@ def _role(statement: Statement, equation: Relation, field: str) -> int:
     """2 if the equation gives the field's rate, 1 if it can give its value, and 0 if neither."""
     if set(equation.free) != set(statement.fields[field]):
         return 0
-    own = [slot for slot in local_slots(equation.residual) if slot.field == field and not slot.at]
-    if any(slot.order(TIME) for slot in own):
+    own = [jet for jet in local_jet_variables(equation.residual) if jet.field == field and not jet.at]
+    if any(jet.order(TIME) for jet in own):
         return 2
-    return int(bool(own) and not any(slot.order(TIME) for slot in slots(equation.residual)))
+    return int(bool(own) and not any(jet.order(TIME) for jet in jet_variables(equation.residual)))
 
 
 def _paired(statement: Statement) -> dict[str, Relation]:

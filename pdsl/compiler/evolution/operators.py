@@ -42,7 +42,7 @@ class Operator:
 
     def by_rates(self, wanted: bool) -> "Operator":
         """The parts that multiply the rates of the weights, or the others."""
-        kept = [[part for part in parts if (TIME in part.slot.derivative) == wanted] for _, parts in self.blocks]
+        kept = [[part for part in parts if (TIME in part.jet.derivative) == wanted] for _, parts in self.blocks]
         return Operator(list(zip(self.rows, kept)), self.space)
 
     def pairs(self) -> Iterator[tuple[Rows, Part, Part]]:
@@ -55,10 +55,10 @@ class Operator:
         diagonals: dict[tuple[str, str], Tensor] = {}
         fields = self.space.form.statement.fields
         for _, test, part in self.pairs():
-            if fields[test.slot.field] == fields[part.slot.field]:
+            if fields[test.jet.field] == fields[part.jet.field]:
                 squares = [left * right for left, right in zip(test.factors, part.factors)]
                 diagonal = kronecker.transposed_times(squares, test.coefficients * part.coefficients)
-                key = test.slot.field, part.slot.field
+                key = test.jet.field, part.jet.field
                 diagonals[key] = diagonals.get(key, 0.0) + diagonal
         return max((float(diagonal.abs().max()) for diagonal in diagonals.values()), default=0.0)
 

@@ -10,11 +10,11 @@ from sympy import Expr
 from torch import Tensor
 
 from pdsl.compiler.evolution.space import Outputs, Place, Reading, Space
-from pdsl.compiler.integrals import local_slots
+from pdsl.compiler.integrals import local_jet_variables
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.lattice import Lattice
 from pdsl.language.statement import TIME
-from pdsl.language.symbols import Convolve, Slot, nonlocal_terms, partial, slots, symbol
+from pdsl.language.symbols import Convolve, JetVariable, jet_variables, nonlocal_terms, partial, symbol
 from pdsl.numerics import kronecker
 from pdsl.numerics.kronecker import Factors
 
@@ -37,7 +37,7 @@ class Moment:
 class Part:
     """`diag(coefficients) @ factors` is a part of a Jacobian by some weights, or by their rates."""
 
-    slot: Slot
+    jet: JetVariable
     columns: slice
     coefficients: Tensor
     factors: Factors
@@ -54,8 +54,8 @@ class Sampled:
         self.space, self.place, self._bound = space, place, bound or {}
         self.shape = [len(points) for points in space.points(place)]
         self._expression = expression = sympy.S(expression)
-        self._slots, self._terms = local_slots(expression), nonlocal_terms(expression)
-        self._readings = [space.reading(slot, place) for slot in self._slots]
+        self._jet_variables, self._terms = local_jet_variables(expression), nonlocal_terms(expression)
+        self._readings = [space.reading(jet, place) for jet in self._jet_variables]
         self._inner = [self._nonlocal(term) for term in self._terms]
         self._padding = (..., *[None] * len(self._bound))
         self._coordinates = [part[self._padding] for part in space.coordinates(place)]
@@ -63,47 +63,47 @@ class Sampled:
             trailing = [1] * (len(self._bound) - depth - 1)
             self._coordinates.append(space.tensor(space.rules[axis].points).view(-1, *trailing))
         names = map(symbol, (TIME, *space.form.axes, *self._bound))
-        self._inputs = [GAIN, *names, *(slot.symbol for slot in self._slots), *self._terms]
+        self._inputs = [GAIN, *names, *(jet.symbol for jet in self._jet_variables), *self._terms]
         self._kernel = Kernel(space.form.statement, [expression], self._inputs)
 
     def values(self, moment: Moment) -> Tensor:
         arguments = self._arguments(moment)
         return self._kernel.on_torch(*arguments)[0] + 0 * arguments[1]
 
-    def partials(self, moment: Moment) -> dict[Slot, Tensor]:
-        """By each slot that is under no integral, for a batch of one."""
-        return dict(zip(self._slots, self._slopes(moment)))
+    def partials(self, moment: Moment) -> dict[JetVariable, Tensor]:
+        """By each jet variable that is under no integral, for a batch of one."""
+        return dict(zip(self._jet_variables, self._slopes(moment)))
 
     def parts(self, moment: Moment, of_rates: bool = False) -> Iterator[Part]:
         """The Jacobian for a batch of one. It leaves out integrals, and convolutions of more than a lattice."""
         slopes, weights = self._slopes(moment), moment.weights[0]
-        merged: dict[tuple[Slot, Outputs], Tensor] = {}
-        for slot, slope in zip(self._slots, slopes):
-            if of_rates and not slot.order(TIME):
+        merged: dict[tuple[JetVariable, Outputs], Tensor] = {}
+        for jet, slope in zip(self._jet_variables, slopes):
+            if of_rates and not jet.order(TIME):
                 continue
-            for factor, order, _ in self.space.reading(_at_rest(slot), self.place).terms:
+            for factor, order, _ in self.space.reading(_at_rest(jet), self.place).terms:
                 names = tuple(sorted(name for name, count in zip(self.space.form.axes, order) for _ in range(count)))
-                outputs = self.space.reading(replace(slot, derivative=names), self.place).terms[0][2]
-                key = replace(slot, derivative=names + (TIME,) * slot.order(TIME)), outputs
+                outputs = self.space.reading(replace(jet, derivative=names), self.place).terms[0][2]
+                key = replace(jet, derivative=names + (TIME,) * jet.order(TIME)), outputs
                 merged[key] = merged.get(key, 0.0) + slope * factor
-        for (slot, outputs), coefficients in merged.items():
-            columns = self.space.columns[slot.field]
-            yield Part(slot, columns, coefficients, outputs.jacobian(weights[columns], self.shape))
-        for term, slope in zip(() if of_rates else self._terms, slopes[len(self._slots) :]):
-            if term.func == Convolve and term.args[1].is_Symbol and (operand := Slot.of(term.args[1])):
+        for (jet, outputs), coefficients in merged.items():
+            columns = self.space.columns[jet.field]
+            yield Part(jet, columns, coefficients, outputs.jacobian(weights[columns], self.shape))
+        for term, slope in zip(() if of_rates else self._terms, slopes[len(self._jet_variables) :]):
+            if term.func == Convolve and term.args[1].is_Symbol and (operand := JetVariable.of(term.args[1])):
                 yield from self._convolved(term.args[0], operand, slope, weights)
 
-    def _convolved(self, kernel: Expr, slot: Slot, slope: Tensor, weights: Tensor) -> Iterator[Part]:
-        reading = self.space.reading(slot)
+    def _convolved(self, kernel: Expr, jet: JetVariable, slope: Tensor, weights: Tensor) -> Iterator[Part]:
+        reading = self.space.reading(jet)
         factor, _, outputs = reading.terms[0]
-        if factor.numel() == 1 and isinstance(self.space.networks[slot.field], Lattice):
+        if factor.numel() == 1 and isinstance(self.space.networks[jet.field], Lattice):
             inner = outputs.jacobian(weights, [len(rule.points) for rule in self.space.rules])
             for matrices in self.space.convolution(kernel, self.place):
-                yield Part(slot, reading.columns, slope * factor, [a @ b for a, b in zip(matrices, inner)], local=False)
+                yield Part(jet, reading.columns, slope * factor, [a @ b for a, b in zip(matrices, inner)], local=False)
 
     @cached_property
     def _slope_kernel(self) -> Kernel:
-        read = [*(slot.symbol for slot in self._slots), *self._terms]
+        read = [*(jet.symbol for jet in self._jet_variables), *self._terms]
         return Kernel(self.space.form.statement, [_partial(self._expression, item) for item in read], self._inputs)
 
     def _slopes(self, moment: Moment) -> list[Tensor]:
@@ -113,12 +113,12 @@ class Sampled:
     def _arguments(self, moment: Moment) -> list[Tensor]:
         times = moment.times.view(-1, *[1] * (len(self.shape) + len(self._bound)))
         arguments = [times if moment.gain is None else moment.gain.view_as(times), times, *self._coordinates]
-        for slot, reading in zip(self._slots, self._readings):
-            if slot.order(TIME) and moment.rate:
-                values = moment.rate(self.space.reading(_at_rest(slot), self.place))
+        for jet, reading in zip(self._jet_variables, self._readings):
+            if jet.order(TIME) and moment.rate:
+                values = moment.rate(self.space.reading(_at_rest(jet), self.place))
             else:
                 values = reading.values(moment.times, moment.weights)[self._padding]
-            for name, variable in slot.at:
+            for name, variable in jet.at:
                 if isinstance(variable, str):
                     axis = 1 + len(self.shape) + list(self._bound).index(variable)
                     values = values.transpose(1 + self.space.form.axes.index(name), axis)
@@ -137,7 +137,7 @@ class Sampled:
 
             return convolved
         integrand, variable, *limits = term.args
-        along = next(name for slot in slots(integrand) for name, value in slot.at if value == variable.name)
+        along = next(name for jet in jet_variables(integrand) for name, value in jet.at if value == variable.name)
         axis = space.form.axes.index(along)
         inner = Sampled(space, integrand, self.place, {**self._bound, variable.name: axis})
         ends = [Sampled(space, limit, self.place, self._bound) for limit in limits]
@@ -149,5 +149,5 @@ class Sampled:
         return integrated
 
 
-def _at_rest(slot: Slot) -> Slot:
-    return replace(slot, derivative=tuple(name for name in slot.derivative if name != TIME))
+def _at_rest(jet: JetVariable) -> JetVariable:
+    return replace(jet, derivative=tuple(name for name in jet.derivative if name != TIME))

@@ -21,7 +21,7 @@ from pdsl.fields.lattice import Lattice
 from pdsl.fields.network import leibniz, order_of
 from pdsl.fields.perceptron import Perceptron
 from pdsl.language.statement import TIME
-from pdsl.language.symbols import Slot, differentiate, symbol
+from pdsl.language.symbols import JetVariable, differentiate, symbol
 from pdsl.numerics import kronecker
 from pdsl.numerics.kronecker import Factors
 
@@ -42,7 +42,7 @@ class Space:
         self.first_weights = torch.cat([network.weights for network in networks.values()])
         ends = accumulate((len(network.weights) for network in networks.values()), initial=0)
         self.columns = {name: slice(*pair) for name, pair in zip(networks, pairwise(ends))}
-        self._readings: dict[tuple[Slot, Place], Reading] = {}
+        self._readings: dict[tuple[JetVariable, Place], Reading] = {}
         self._convolutions: dict[tuple[Expr, Place], list[list[Tensor]]] = {}
 
     def tensor(self, values: Floats | Sequence[float]) -> Tensor:
@@ -71,11 +71,11 @@ class Space:
         volumes = self.volumes(place)
         return volumes / volumes.sum()
 
-    def reading(self, slot: Slot, place: Place | None = None) -> "Reading":
-        own, at = self.everywhere(slot.field), dict(slot.at)
+    def reading(self, jet: JetVariable, place: Place | None = None) -> "Reading":
+        own, at = self.everywhere(jet.field), dict(jet.at)
         spots = (at.get(name, value) for name, value in zip(self.form.axes, place or own))
         place = tuple(a if a is not None else None if isinstance(b, str) else b for a, b in zip(own, spots))
-        if (key := (replace(slot, at=()), place)) not in self._readings:
+        if (key := (replace(jet, at=()), place)) not in self._readings:
             self._readings[key] = Reading(self, *key)
         return self._readings[key]
 
@@ -89,18 +89,18 @@ class Space:
 class Reading:
     """One derivative of one field at one place. Its derivative in time is taken at fixed weights."""
 
-    def __init__(self, space: Space, slot: Slot, place: Place) -> None:
-        statement, axes, trial = space.form.statement, space.form.axes, space.trials[slot.field]
-        self.columns, self._coordinates = space.columns[slot.field], space.coordinates(place)
+    def __init__(self, space: Space, jet: JetVariable, place: Place) -> None:
+        statement, axes, trial = space.form.statement, space.form.axes, space.trials[jet.field]
+        self.columns, self._coordinates = space.columns[jet.field], space.coordinates(place)
         inputs = [symbol(TIME), *map(symbol, axes)]
 
         def derivative(expression: Expr, names: Sequence[str]) -> Expr:
             return reduce(lambda result, name: differentiate(result, name, statement.fields), names, expression)
 
-        self._known = Kernel(statement, [derivative(trial.known, slot.derivative)], inputs)
-        network, own = space.networks[slot.field], [name in statement.fields[slot.field] for name in axes]
+        self._known = Kernel(statement, [derivative(trial.known, jet.derivative)], inputs)
+        network, own = space.networks[jet.field], [name in statement.fields[jet.field] for name in axes]
         self.terms: list[tuple[Tensor, Order, Outputs]] = []
-        for count, first, second in () if slot.order(TIME) else leibniz(order_of(slot.derivative, axes)):
+        for count, first, second in () if jet.order(TIME) else leibniz(order_of(jet.derivative, axes)):
             factor = count * derivative(trial.factor, [name for name, n in zip(axes, first) for _ in range(n)])
             if factor != 0:
                 values = Kernel(statement, [factor], inputs[1:]).on_torch(*self._coordinates)[0]

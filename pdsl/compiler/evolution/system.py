@@ -11,10 +11,10 @@ from pdsl.compiler.evolution.form import Evolution
 from pdsl.compiler.evolution.operators import Operator, Rows
 from pdsl.compiler.evolution.sampled import Moment, Sampled
 from pdsl.compiler.evolution.space import Place, Space
-from pdsl.compiler.integrals import local_slots
+from pdsl.compiler.integrals import local_jet_variables
 from pdsl.compiler.probes import probe
 from pdsl.language.statement import TIME, Relation
-from pdsl.language.symbols import Slot, partial, slots
+from pdsl.language.symbols import JetVariable, jet_variables, partial
 
 _PENALTY = 1e5  # by which the conditions outweigh the equations
 
@@ -25,7 +25,7 @@ class System:
     def __init__(self, space: Space, residuals: Mapping[str, Expr]) -> None:
         self.space, self.count, form = space, len(space.first_weights), space.form
         self.equations = {name: Sampled(space, part, space.everywhere(name)) for name, part in residuals.items()}
-        self.fields = {name: Sampled(space, Slot(name).symbol, space.everywhere(name)) for name in residuals}
+        self.fields = {name: Sampled(space, JetVariable(name).symbol, space.everywhere(name)) for name in residuals}
         self.shares = {name: space.shares(space.everywhere(name)) for name in residuals}
         rows = [item for item in form.conditions if not any(item in trial.built_in for trial in space.trials.values())]
         self.conditions = [
@@ -33,7 +33,7 @@ class System:
             for item, place in zip(rows, map(self._place, rows))
         ]
         self.nonlinear_conditions = any(
-            slots(partial(item.residual, slot.symbol)) for item in rows for slot in slots(item.residual)
+            jet_variables(partial(item.residual, jet.symbol)) for item in rows for jet in jet_variables(item.residual)
         )
 
     def equation_rows(self, moment: Moment, by_mass: bool = True) -> dict[str, Rows]:
@@ -53,7 +53,7 @@ class System:
         found = []
         for relation, residual, where in self.conditions:
             parts, shares = list(residual.parts(moment)), self.space.shares(residual.place) * where.values(moment)
-            own = [part for part in parts if part.slot.field in _constrained(self.space.form, relation)]
+            own = [part for part in parts if part.jet.field in _constrained(self.space.form, relation)]
             rows = Rows(residual, [part.times(shares) for part in own])
             if (largest := Operator([(rows, parts)], self.space).size) > 0:
                 found.append((Rows(residual, [test.times(_PENALTY * size / largest) for test in rows.tests]), parts))
@@ -79,15 +79,15 @@ class System:
 def _mass(form: Evolution, name: str) -> float:
     """The usual coefficient of the field's rate, or in an algebraic equation what stands in for it."""
     statement, residual = form.statement, form.equations[name].residual
-    own = [slot for slot in local_slots(residual) if slot.field == name and not slot.at]
-    slot = min(own, key=lambda slot: (-slot.order(TIME), len(slot.derivative)))
-    usual = float(np.nan_to_num(probe(statement, [partial(residual, slot.symbol)], {}), posinf=0, neginf=0).mean())
-    lengths = [statement.length(other) for other in slot.derivative]
+    own = [jet for jet in local_jet_variables(residual) if jet.field == name and not jet.at]
+    jet = min(own, key=lambda jet: (-jet.order(TIME), len(jet.derivative)))
+    usual = float(np.nan_to_num(probe(statement, [partial(residual, jet.symbol)], {}), posinf=0, neginf=0).mean())
+    lengths = [statement.length(other) for other in jet.derivative]
     return (usual or 1.0) * statement.length(TIME) / float(np.prod(lengths))
 
 
 def _constrained(form: Evolution, relation: Relation) -> set[str]:
     """The fields that give way to a condition. Others, such as a bath's temperature, keep to their equations."""
-    read = local_slots(relation.residual)
-    ranks = [(len(form.statement.fields[slot.field]), len(slot.derivative)) for slot in read]
-    return {slot.field for slot, rank in zip(read, ranks) if rank == max(ranks)}
+    read = local_jet_variables(relation.residual)
+    ranks = [(len(form.statement.fields[jet.field]), len(jet.derivative)) for jet in read]
+    return {jet.field for jet, rank in zip(read, ranks) if rank == max(ranks)}

@@ -13,7 +13,7 @@ from pdsl.compiler.residuals.functionals import NoTrialFunction
 from pdsl.compiler.residuals.trial import trial_functions
 from pdsl.compiler.scales import Scale
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Slot, nonlocal_terms, partial, slots
+from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, partial
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ def ansatz(form: Evolution, name: str, scale: Scale) -> Ansatz:
         expression = trial_functions(alone)[name].expression
     except NoTrialFunction:
         return plain
-    network = Slot(name)
-    if slots(expression) != [network] or any(s.depends_on != {TIME} for s in switches(statement, expression)):
+    network = JetVariable(name)
+    if jet_variables(expression) != [network] or any(s.depends_on != {TIME} for s in switches(statement, expression)):
         return plain  # no point would see a kink in the known part, and the answer would be wrong
     factor = partial(expression, network.symbol)
     factor *= scale.size / float(np.abs(probe(statement, [factor], {})).max())

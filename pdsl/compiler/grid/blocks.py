@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +16,8 @@ from pdsl.compiler.grid.mesh import GAUSS, Mesh, Sites
 from pdsl.compiler.grid.nonlinearities import Screen
 from pdsl.compiler.grid.projection import Difference, Projected, sampling_mesh
 from pdsl.compiler.kernel import Array, Kernel
-from pdsl.language.symbols import Integral, Slot
+from pdsl.compiler.point import Point
+from pdsl.language.symbols import Integral, JetVariable
 from pdsl.numerics.arrays import broadcast, like, on_host
 from pdsl.numerics.polynomials import composite_gauss
 from pdsl.numerics.stencils import Stencil
@@ -27,23 +27,11 @@ Reduction = Callable[[Sequence[Array]], Array]  # linear, from the values of a t
 _EXTRA_POINTS = 4  # beyond the mesh's degree, in each panel of an integral around the integral of a field
 
 
-class Point(NamedTuple):
-    """Where a block is evaluated.
-
-    `states[j]` is the j-th derivative along the march of all unknowns, as (batch, unknowns). `time` and the items of
-    `parameters` are numbers, or have one entry for each member of the batch.
-    """
-
-    states: Sequence[Array]
-    time: Array = 0.0
-    parameters: Values | None = None
-
-
 @dataclass(frozen=True)
 class Gather:
-    """Takes the unknowns to one slot's values at a block's sites."""
+    """Takes the unknowns to one jet variable's values at a block's sites."""
 
-    slot: Slot
+    jet: JetVariable
     order: int  # along the march
     columns: slice
     shape: tuple[int, ...]
@@ -67,7 +55,7 @@ class Block:
         self.size = prod(self.shape)
         self._tensors: dict[object, dict[str, Array]] = {}
         self._batch = (-1, *[1] * len(form.dimensions))
-        self.gathers = [self._gather(slot, columns[slot.field]) for slot in form.slots]
+        self.gathers = [self._gather(jet, columns[jet.field]) for jet in form.jet_variables]
         self._inner = [
             Block(inner, sampling_mesh(form.plan.statement, mesh, term) if term.func == Projected else mesh, columns)
             for term, inner in zip(form.terms, form.inner)
@@ -82,21 +70,19 @@ class Block:
     def _along(self, name: str, values: Array) -> Array:
         return values.reshape([-1 if axis == self._axis[name] else 1 for axis in range(1 + len(self._axis))])
 
-    def _gather(self, slot: Slot, columns: slice) -> Gather:
-        plan, at = self.form.plan, dict(slot.at)
-        orders, stencils, moves = plan.fields[slot.field].orders, {}, []
+    def _gather(self, jet: JetVariable, columns: slice) -> Gather:
+        plan, at = self.form.plan, dict(jet.at)
+        orders, stencils, moves = plan.fields[jet.field].orders, {}, []
         for name, order in orders.items():
             if isinstance(place := at.get(name), str):
                 moves.append((self._axis[name], self._axis[place]))
             sites = (
                 self.form.sites[name] if place is None else GAUSS if isinstance(place, str) else Sites("point", place)
             )
-            stencils[self._axis[name]] = self.mesh.stencil(name, order, sites, slot.order(name))
+            stencils[self._axis[name]] = self.mesh.stencil(name, order, sites, jet.order(name))
         shape = [stencils[axis].size if axis in stencils else 1 for axis in self._axis.values()]
         ordered = dict(sorted(stencils.items(), key=lambda item: item[1].rows / item[1].size))
-        return Gather(
-            slot, slot.order(plan.march.coordinate) if plan.march else 0, columns, (-1, *shape), ordered, moves
-        )
+        return Gather(jet, jet.order(plan.march.coordinate) if plan.march else 0, columns, (-1, *shape), ordered, moves)
 
     def values(self, point: Point, variables: Values | None = None) -> list[Array]:
         """One array or number per expression. `variables` are those of the enclosing integrals."""
@@ -123,7 +109,9 @@ class Block:
         """This block and those inside it, if something may hide between their nodes, each with the inputs to check."""
         if terms := self.form.nonlinearities:
             read = [self.form.inputs[index] for index in terms.used]
-            inputs = self._inputs(point, variables or {}, {slot for slot in self.form.slots if slot.symbol in read})
+            inputs = self._inputs(
+                point, variables or {}, {jet for jet in self.form.jet_variables if jet.symbol in read}
+            )
             yield self, [inputs[index] for index in terms.used]
         for index, inner in enumerate(self._inner):
             moving = self.form.plan.march and self.form.plan.march.coordinate in inner.form.coordinates
@@ -151,11 +139,11 @@ class Block:
             found = self._tensors[key]
         return {**found, **variables, **({march.coordinate: point.time.reshape(self._batch)} if march else {})}
 
-    def _inputs(self, point: Point, variables: Values, read: Collection[Slot] | None = None) -> list[Array]:
-        """With `read`, the other slots are not gathered."""
+    def _inputs(self, point: Point, variables: Values, read: Collection[JetVariable] | None = None) -> list[Array]:
+        """With `read`, the other jet variables are not gathered."""
         coordinates = self._coordinates(point, variables) if self.form.coordinates else {}
         inputs = [coordinates[name] for name in self.form.coordinates]
-        inputs += [gather(point.states) if read is None or gather.slot in read else 0.0 for gather in self.gathers]
+        inputs += [gather(point.states) if read is None or gather.jet in read else 0.0 for gather in self.gathers]
         for index in range(len(self._inner)):
             inputs.append(self._nonlocal_value(index, point, variables))
         return inputs

@@ -11,11 +11,11 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.breaks import nudge, switches
-from pdsl.compiler.grid.march import March, find_march, has_impulses, initial_value_problem
 from pdsl.compiler.impulses import jump_conditions
+from pdsl.compiler.march import March, find_march, has_impulses, initial_value_problem
 from pdsl.language.calculus import Fields
 from pdsl.language.statement import Frozen, Relation, Statement
-from pdsl.language.symbols import Slot, differentiate, expand_derivatives, partial, slots, symbol
+from pdsl.language.symbols import JetVariable, differentiate, expand_derivatives, jet_variables, partial, symbol
 
 
 def in_conservation_form(statement: Statement) -> Statement | None:
@@ -37,10 +37,10 @@ def in_conservation_form(statement: Statement) -> Statement | None:
         factor, flux, rest = form
         if (start := _at_the_start(statement, march, expand_derivatives(flux, fields))) is None:
             return None
-        conserved = Slot(f"{name} flux")
+        conserved = JetVariable(f"{name} flux")
         fields[conserved.field] = equation.free
         if found.order > 1:
-            rate = Slot(name, (along,) * (found.order - 1))
+            rate = JetVariable(name, (along,) * (found.order - 1))
             rest = _without(rate.symbol, rest, flux - conserved.symbol, fields)
             (given,) = (item for item in march.initial if (item.field, item.order) == (name, found.order - 1))
             conditions = [item for item in conditions if all(item is not old for old in given.conditions)]
@@ -69,16 +69,16 @@ def _without(unknown: Expr, expression: Expr, relation: Expr, fields: Fields) ->
 def _at_the_start(statement: Statement, march: March, expression: Expr) -> Expr | None:
     """In terms of the initial data alone, just after the start. None if they do not give it."""
     starts = {(start.field, start.order): start.value for start in march.initial}
-    while used := slots(expression):
+    while used := jet_variables(expression):
         values = {}
-        for slot in used:
-            across = [name for name in slot.derivative if name != march.coordinate]
-            value = starts.get((slot.field, slot.order(march.coordinate)))
-            if value is None or slot.at or (across and switches(statement, value)):
+        for jet in used:
+            across = [name for name in jet.derivative if name != march.coordinate]
+            value = starts.get((jet.field, jet.order(march.coordinate)))
+            if value is None or jet.at or (across and switches(statement, value)):
                 return None
             for name in across:
                 value = differentiate(value, name, statement.fields)
-            values[slot.symbol] = value
+            values[jet.symbol] = value
         expression = expression.xreplace(values)
     hair = 16 * nudge(*statement.domain[march.coordinate]) * np.sign(march.end - march.start)
     return expression.xreplace({symbol(march.coordinate): sympy.Float(march.start + hair)})

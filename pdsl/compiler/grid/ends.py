@@ -9,12 +9,12 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.breaks import pieces
-from pdsl.compiler.grid.march import March
-from pdsl.compiler.grid.orders import Order, Unsupported, assign, highest_orders
+from pdsl.compiler.march import March
+from pdsl.compiler.orders import Order, Unsupported, assign, highest_orders
 from pdsl.compiler.probes import positive_somewhere, probe, scattered
 from pdsl.compiler.zeros import TooManyCrossings, bounds_over, coordinate_box, crossings
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import If, Slot, nonlocal_terms, partial, slots, symbol
+from pdsl.language.symbols import If, JetVariable, jet_variables, nonlocal_terms, partial, symbol
 
 HIGHEST = 64
 """A derivative of this order less j stands for the j-th highest one that a cell can represent."""
@@ -23,7 +23,7 @@ _ROUNDING = 1e-12  # of a coefficient's largest value: less is zero, as sin(pi) 
 
 @dataclass(frozen=True)
 class End:
-    """`residual = 0` at one place of an axis. The place is None where the slots carry their own."""
+    """`residual = 0` at one place of an axis. The place is None where the jet variables carry their own."""
 
     residual: Expr
     place: float | None
@@ -68,7 +68,7 @@ def close_axes(
     lanes = _lanes(statement, conditions)
     costs = np.full((len(lanes), len(needs)), np.inf)
     for row, lane in enumerate(lanes):
-        involved = {slot.field for condition in lane for slot in slots(condition.residual)}
+        involved = {jet.field for condition in lane for jet in jet_variables(condition.residual)}
         for column, (field, name, side) in enumerate(needs):
             if set(statement.fields[field]) & set(orders) ^ set(lane[0].free) & set(orders) == {name}:
                 wanted = inflow.get((field, name)) or [statement.domain[name][side]]
@@ -89,14 +89,14 @@ def close_axes(
 def _lanes(statement: Statement, conditions: Sequence[Relation]) -> list[Lane]:
     lanes: list[Lane] = []
     for condition in conditions:
-        fields = {slot.field for slot in slots(condition.residual)}
+        fields = {jet.field for jet in jet_variables(condition.residual)}
         fitting = [
             lane
             for lane in (lanes if condition.where != 1 else [])
             if (lane[0].fixed, lane[0].free) == (condition.fixed, condition.free)
             and not positive_somewhere(statement, _covered(lane) * condition.where, condition.fixed)
         ]
-        fitting.sort(key=lambda lane: fields.isdisjoint(slot.field for slot in slots(lane[0].residual)))
+        fitting.sort(key=lambda lane: fields.isdisjoint(jet.field for jet in jet_variables(lane[0].residual)))
         if fitting:
             fitting[0].append(condition)
         else:
@@ -117,14 +117,14 @@ def _merge(statement: Statement, lane: Lane, field: str, name: str, equation: Re
             needed = positive_somewhere(statement, gap * _entering(statement, speed, name, fixed[name]), fixed)
         if needed:
             raise Unsupported(f"{lane[0].origin.cite()} leaves a part of its face without a condition")
-        residual = If(lane[0].where, residual, Slot(field, (name,) * HIGHEST).symbol)
+        residual = If(lane[0].where, residual, JetVariable(field, (name,) * HIGHEST).symbol)
     for condition in lane[1:]:
         residual = If(condition.where, condition.residual, residual)
     return End(residual, lane[0].fixed.get(name))
 
 
 def _coefficient(equation: Relation, field: str, derivative: tuple[str, ...]) -> Expr:
-    return partial(equation.residual, Slot(field, derivative).symbol)
+    return partial(equation.residual, JetVariable(field, derivative).symbol)
 
 
 def _speed(equation: Relation, field: str, name: str, march: March | None) -> Expr | None:
@@ -132,7 +132,7 @@ def _speed(equation: Relation, field: str, name: str, march: March | None) -> Ex
     if march is None or (rate := _coefficient(equation, field, (march.coordinate,))) == 0:
         return None
     speed = _coefficient(equation, field, (name,)) / rate * (march.end - march.start)
-    return None if slots(speed) else speed
+    return None if jet_variables(speed) else speed
 
 
 def _rounding(statement: Statement, coefficient: Expr) -> float:
@@ -175,25 +175,25 @@ def _regularity(
     inflow = _inflow(statement, found.equation, field, name, march) if first_order else None
     if inflow == []:
         parting = _stagnation(statement, _coefficient(found.equation, field, (name,)), name)
-        return End(Slot(field, (name,) * HIGHEST).symbol, parting)
+        return End(JetVariable(field, (name,) * HIGHEST).symbol, parting)
     if inflow and found.order > 1:
         unserved = min(taken, key=taken.__getitem__)
         raise Unsupported(f"{field} flows in through {name} = {unserved:g} at times, and has no condition there")
     for place in sorted(taken, key=taken.__getitem__):
         if _is_singular(statement, found, field, name, place):
             earlier = sum(end.place == place and end.residual.is_Symbol and _is_closure(end) for end in ends)
-            return End(Slot(field, (name,) * (HIGHEST - earlier)).symbol, place)
+            return End(JetVariable(field, (name,) * (HIGHEST - earlier)).symbol, place)
     raise Unsupported(f"{field} is of order {found.order} in {name}, but has {len(ends)} conditions along {name}")
 
 
 def _is_closure(end: End) -> bool:
-    return len(slots(end.residual)[0].derivative) > HIGHEST // 2
+    return len(jet_variables(end.residual)[0].derivative) > HIGHEST // 2
 
 
 def _is_singular(statement: Statement, found: Order, field: str, name: str, place: float) -> bool:
     """Whether the leading coefficient vanishes there, beside the other terms."""
     leading = _coefficient(found.equation, field, (name,) * found.order)
-    others = [partial(found.equation.residual, slot.symbol) for slot in slots(found.equation.residual)]
+    others = [partial(found.equation.residual, jet.symbol) for jet in jet_variables(found.equation.residual)]
     face = coordinate_box(statement, {name: place})
     others_finite = all(bounds_over(statement, other, face).bounded for other in others)
     excess = If(leading, leading, -leading) - _rounding(statement, leading)

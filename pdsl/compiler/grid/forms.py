@@ -17,7 +17,7 @@ from pdsl.compiler.grid.product_integration import ProductRule, split_kernels
 from pdsl.compiler.grid.projection import Difference, Modelled, Projected, difference_fluxes, project_jumps
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.subterms import balanced_parts
-from pdsl.language.symbols import Floor, If, Integral, Slot, nonlocal_terms, partial, slots, symbol
+from pdsl.language.symbols import Floor, If, Integral, JetVariable, jet_variables, nonlocal_terms, partial, symbol
 
 
 class Form:
@@ -42,10 +42,10 @@ class Form:
         whole = sympy.Tuple(*expressions)
         self.terms = [*nonlocal_terms(whole), *sorted(whole.atoms(Projected, Difference), key=str)]
         local = whole.xreplace({term: sympy.Dummy() for term in self.terms}) if self.terms else whole
-        self.slots = slots(local)
+        self.jet_variables = jet_variables(local)
         present = local.free_symbols
         self.coordinates = [name for name in (*plan.statement.domain, *dict(bound)) if symbol(name) in present]
-        self.unknowns = [*(slot.symbol for slot in self.slots), *self.terms]
+        self.unknowns = [*(jet.symbol for jet in self.jet_variables), *self.terms]
         self.inputs = [*map(symbol, self.coordinates), *self.unknowns]
         self._evaluated = [e.args[0] if e.func == Modelled else e for e in expressions]
         self.kernel = Kernel(plan.statement, self._evaluated, self.inputs)
@@ -65,9 +65,9 @@ class Form:
                 self.plan, [term.args[1]], {**self.sites, **dict.fromkeys(self.plan.statement.space, GAUSS)}, self.bound
             )
         if term in self.pointwise:
-            return Form(self.plan, [slot.symbol for slot in self.pointwise[term].slots], self.sites, self.bound)
+            return Form(self.plan, [jet.symbol for jet in self.pointwise[term].jet_variables], self.sites, self.bound)
         statement, (integrand, bound) = self.plan.statement, term.args[:2]
-        along = next((name for slot in slots(term) for name, place in slot.at if place == bound.name), None)
+        along = next((name for jet in jet_variables(term) for name, place in jet.at if place == bound.name), None)
         operands = [integrand]
         if along:
             parts = split_kernels(integrand, bound, [*map(symbol, (*statement.domain, *statement.parameters))])
@@ -83,7 +83,11 @@ class Form:
         for row, expression in enumerate(self.expressions):
             present = expression.free_symbols
             for column, unknown in enumerate(self.unknowns):
-                if unknown.free_symbols & present and slots(unknown) and (change := partial(expression, unknown)) != 0:
+                if (
+                    unknown.free_symbols & present
+                    and jet_variables(unknown)
+                    and (change := partial(expression, unknown)) != 0
+                ):
                     found[row, column] = change
         return found
 
@@ -92,13 +96,13 @@ class Form:
         return Kernel(self.plan.statement, list(self.partials.values()), self.inputs)
 
     @cached_property
-    def sloped(self) -> frozenset[Slot]:
-        """The slots that the derivatives depend on."""
-        return frozenset(slot for change in self.partials.values() for slot in slots(change))
+    def sloped(self) -> frozenset[JetVariable]:
+        """The jet variables that the derivatives depend on."""
+        return frozenset(jet for change in self.partials.values() for jet in jet_variables(change))
 
     @cached_property
     def linear(self) -> bool:
-        switched = any(slots(term.args[0]) for e in self.expressions for term in e.atoms(If, Floor))
+        switched = any(jet_variables(term.args[0]) for e in self.expressions for term in e.atoms(If, Floor))
         inside = [form.linear for form in self.inner] + [integral.linear for integral in self.pointwise.values()]
         return not switched and not self.sloped and all(inside)
 
@@ -117,7 +121,8 @@ class Form:
 
     def jacobian_has(self, name: str) -> bool:
         return any(
-            change.has(symbol(name)) for change in (*self.partials.values(), *(t for t in self.terms if slots(t)))
+            change.has(symbol(name))
+            for change in (*self.partials.values(), *(t for t in self.terms if jet_variables(t)))
         )
 
 

@@ -11,7 +11,7 @@ from pdsl.compiler.evaluation import evaluate
 from pdsl.fields.base import Floats
 from pdsl.language.errors import Origin, ProblemError
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, Integral, Series, partial, slots, symbol
+from pdsl.language.symbols import Convolve, Integral, Series, jet_variables, partial, symbol
 
 Points = Mapping[str, Floats]
 
@@ -20,9 +20,9 @@ def is_pointwise(term: Expr) -> bool:
     """Whether it is an integral that reads no field along its own variable, or along that of one inside it."""
     if term.func != Integral or term.has(Convolve, Series):
         return False
-    if any(slots(inner) for inner in term.args[0].atoms(Integral)):
+    if any(jet_variables(inner) for inner in term.args[0].atoms(Integral)):
         return False
-    return not any(place == term.args[1].name for slot in slots(term) for _, place in slot.at)
+    return not any(place == term.args[1].name for jet in jet_variables(term) for _, place in jet.at)
 
 
 def origin_of(statement: Statement, term: Expr) -> Origin:
@@ -42,13 +42,13 @@ def integrated(statement: Statement, expression: Expr, points: Points, origin: O
 
 
 class PointwiseIntegral:
-    """`slots` are those in its integrand, and `names` the coordinates, outer variables and parameters in it."""
+    """`jet variables` are those in its integrand, and `names` the coordinates, outer variables and parameters in it."""
 
     def __init__(self, statement: Statement, term: Expr) -> None:
         self.statement, self.origin = statement, origin_of(statement, term)
-        self.slots = slots(term)
-        self._fields = [symbol(f"input#{index}") for index in range(len(self.slots))]
-        self._term = term.xreplace({slot.symbol: name for slot, name in zip(self.slots, self._fields)})
+        self.jet_variables = jet_variables(term)
+        self._fields = [symbol(f"input#{index}") for index in range(len(self.jet_variables))]
+        self._term = term.xreplace({jet.symbol: name for jet, name in zip(self.jet_variables, self._fields)})
         self.names = {atom.name for atom in term.free_symbols}
 
     @cached_property
@@ -64,7 +64,7 @@ class PointwiseIntegral:
         return self._evaluated(self._term, points, fields)
 
     def slopes(self, points: Points, fields: list[Floats]) -> list[Floats]:
-        """The derivative by each slot."""
+        """The derivative by each jet variable."""
         return [self._evaluated(slope, points, fields) for slope in self._slopes]
 
     def _evaluated(self, expression: Expr, points: Points, fields: list[Floats]) -> Floats:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pdsl.compiler.grid.blocks import Gather, Point
+from pdsl.compiler.grid.blocks import Gather
 from pdsl.compiler.grid.system import System
+from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.numerics.arrays import broadcast, join, like, sum_into, zeros
 from pdsl.numerics.banded import Band
@@ -118,9 +119,9 @@ class Jacobian:
         names = list(self.system.shapes)
         matrices = np.zeros((self.depth, len(names), len(names)))
         for term in self.terms:
-            group, slot = self.system.layout.groups[term.group], term.gather.slot
-            if group.axis is None and len(slot.derivative) == term.gather.order and not slot.at:
-                place = term.gather.order, names.index(group.field), names.index(slot.field)
+            group, jet = self.system.layout.groups[term.group], term.gather.jet
+            if group.axis is None and len(jet.derivative) == term.gather.order and not jet.at:
+                place = term.gather.order, names.index(group.field), names.index(jet.field)
                 matrices[place] += term.coefficient[-1].sum() / term.coefficient[-1].size
         return matrices
 

@@ -11,7 +11,7 @@ from pdsl.compiler.kernel import Array, Kernel
 from pdsl.compiler.resolution import ResolutionCheck
 from pdsl.compiler.subterms import is_plain
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import If, slots
+from pdsl.language.symbols import If, jet_variables
 
 _MOST_INPUTS = 3  # of a screen, whose cost grows as a power of them
 _MOST_GAPS = 12  # of a screen along each input: a term that needs more is left to the check at the sites
@@ -29,7 +29,7 @@ class Nonlinearities:
         names = {item: sympy.Dummy(real=True) for item in inputs if not item.is_Symbol}
         shown = {name: item for item, name in names.items()}
         leaves = [names.get(item, item) for item in inputs]
-        varying = frozenset(leaf for leaf, item in zip(leaves, inputs) if with_data or slots(item))
+        varying = frozenset(leaf for leaf, item in zip(leaves, inputs) if with_data or jet_variables(item))
         parts = [part for expression in expressions for part in _cores(_cancelled(expression.xreplace(names)), varying)]
         self.used = [index for index, leaf in enumerate(leaves) if any(part.has(leaf) for part in parts)]
         self._arguments = statement, [part.xreplace(shown) for part in parts], [inputs[index] for index in self.used]

@@ -11,11 +11,19 @@ from pdsl.compiler.breaks import all_switches, depends_on_a_field, is_jump, swit
 from pdsl.compiler.fluxes import continuous_quantities, unaligned_jump
 from pdsl.compiler.grid.conservation import in_conservation_form
 from pdsl.compiler.grid.ends import End, close_axes, with_room_for_inflows
-from pdsl.compiler.grid.march import March, find_march, reduce_index
-from pdsl.compiler.grid.orders import Order, Unsupported, differentiated_beyond, match, orders_along
 from pdsl.compiler.grid.projection import project_jumps
+from pdsl.compiler.march import March, find_march, reduce_index
+from pdsl.compiler.orders import Order, Unsupported, differentiated_beyond, match, orders_along
 from pdsl.language.statement import Frozen, Relation, Statement
-from pdsl.language.symbols import Integral, Slot, nonlocal_terms, outer_derivatives, partial, slots, symbol
+from pdsl.language.symbols import (
+    Integral,
+    JetVariable,
+    jet_variables,
+    nonlocal_terms,
+    outer_derivatives,
+    partial,
+    symbol,
+)
 
 _MOST_AXES = 4
 _GENERIC = 0.0137  # a relative change that no other parameter is likely to match
@@ -34,7 +42,7 @@ class FieldPlan:
 
 
 @dataclass(frozen=True)
-class Gauge:
+class LagrangeMultiplier:
     """A uniform source, added to a field's equation so that one more condition can be imposed. It must come out zero.
 
     `condition` is None if nothing fixes the field's level, and an arbitrary one stands in to find out what is wrong.
@@ -51,8 +59,8 @@ class Plan:
     lowered: Statement  # the same, with a further field for each quantity that an impulse leaves continuous
     grid: tuple[str, ...]
     march: March | None
-    fields: Mapping[str, FieldPlan]  # those of `lowered`, and the gauges
-    gauges: tuple[Gauge, ...]
+    fields: Mapping[str, FieldPlan]  # those of `lowered`, and the multipliers
+    multipliers: tuple[LagrangeMultiplier, ...]
     surplus: tuple[Relation, ...]  # conditions that the solution is checked against, but not solved for
     ramps: tuple[Expr, ...] = ()  # heights, between 0 and 1 of which the equations pass from one branch to another
 
@@ -76,11 +84,11 @@ class Plan:
             return frozenset()
         found, varying = set(), symbol(self.march.coordinate)
         for name, field in self.fields.items():
-            value, rate = Slot(name).symbol, Slot(name, (self.march.coordinate,)).symbol
-            none = {slot.symbol: sympy.S.Zero for slot in slots(field.residual) if slot.field == name}
+            value, rate = JetVariable(name).symbol, JetVariable(name, (self.march.coordinate,)).symbol
+            none = {jet.symbol: sympy.S.Zero for jet in jet_variables(field.residual) if jet.field == name}
             if self.march.orders.get(name) == 1 and field.residual.has(rate) and field.residual.xreplace(none) == 0:
                 growth = partial(field.residual, value).xreplace(none)
-                found |= {name} if slots(growth) or growth.has(varying) else set()
+                found |= {name} if jet_variables(growth) or growth.has(varying) else set()
         return frozenset(found)
 
     @cached_property
@@ -89,8 +97,8 @@ class Plan:
         if not self.march or self.march.depth < 2:
             return False
         along, residuals = self.march.coordinate, [field.residual for field in self.fields.values()]
-        rates = [(r, slot.symbol) for r in residuals for slot in slots(r) if slot.order(along)]
-        return min(self.march.orders.values()) < 2 or any(slots(partial(*pair)) for pair in rates)
+        rates = [(r, jet.symbol) for r in residuals for jet in jet_variables(r) if jet.order(along)]
+        return min(self.march.orders.values()) < 2 or any(jet_variables(partial(*pair)) for pair in rates)
 
 
 @lru_cache(maxsize=8)
@@ -152,11 +160,11 @@ def _plan(statement: Statement) -> Plan:
             continuous=continuous,
             ends={c: ends.get((name, c), []) for c in own},
         )
-    gauges, surplus = _add_gauges(statement, march, fields, left)
+    multipliers, surplus = _add_gauges(statement, march, fields, left)
     for start in march.initial if march else ():
         if len(start.conditions) > 1 or not march.orders[start.field]:  # type: ignore[union-attr]
             surplus += start.conditions
-    return Plan(statement, statement, grid, march, fields, tuple(gauges), (*surplus, *repeated, *constraints))
+    return Plan(statement, statement, grid, march, fields, tuple(multipliers), (*surplus, *repeated, *constraints))
 
 
 def _without_zero_terms(statement: Statement, varying: Collection[str]) -> Statement:
@@ -190,9 +198,9 @@ def _with_enough_equations(statement: Statement) -> Statement:
 def _check_integrals(statement: Statement) -> None:
     for relation in statement.relations:
         for term in relation.residual.atoms(Integral):
-            if any(slots(limit) for limit in term.args[2:]):
+            if any(jet_variables(limit) for limit in term.args[2:]):
                 raise Unsupported(f"a limit of the integral in {relation.origin.cite()} depends on the solution")
-            bound = [name for slot in slots(term) for name, place in slot.at if place == term.args[1].name]
+            bound = [name for jet in jet_variables(term) for name, place in jet.at if place == term.args[1].name]
             if len(set(bound)) > 1:
                 raise Unsupported(f"the integral in {relation.origin.cite()} runs along two coordinates at once")
 
@@ -211,7 +219,7 @@ def _split_repeats(conditions: list[Relation]) -> tuple[list[Relation], list[Rel
     first: dict[object, Relation] = {}
     repeated = []
     for condition in conditions:
-        used = slots(condition.residual)
+        used = jet_variables(condition.residual)
         what = used[0] if len(used) == 1 else condition.residual
         if (
             first.setdefault((what, tuple(sorted(condition.fixed.items())), condition.where), condition)
@@ -223,43 +231,46 @@ def _split_repeats(conditions: list[Relation]) -> tuple[list[Relation], list[Rel
 
 def _add_gauges(
     statement: Statement, march: March | None, fields: dict[str, FieldPlan], left: list[Relation]
-) -> tuple[list[Gauge], list[Relation]]:
-    gauges = []
+) -> tuple[list[LagrangeMultiplier], list[Relation]]:
+    multipliers = []
     for name, field in list(fields.items()):
         spanned = {c for c, order in field.orders.items() if order}
         if (march and march.orders[name]) or not spanned:
             continue
         rest = tuple(c for c in field.coordinates if c not in spanned)
-        pins = [c for c in left if spanned.isdisjoint(c.free) and name in {s.field for s in slots(c.residual)}]
+        pins = [c for c in left if spanned.isdisjoint(c.free) and name in {s.field for s in jet_variables(c.residual)}]
         if pins and (max(field.orders.values()) > 1 or spanned <= set(statement.periodic)):
             pin = pins[0]
             residual = placed(statement, pin)
             left = [condition for condition in left if condition is not pin]
         elif _floats(statement, name):
-            pin, residual = None, Slot(name, at=tuple((c, statement.domain[c][0]) for c in sorted(spanned))).symbol
+            pin, residual = (
+                None,
+                JetVariable(name, at=tuple((c, statement.domain[c][0]) for c in sorted(spanned))).symbol,
+            )
         else:
             continue
-        gauge = Gauge(f"{name} gauge", name, pin)
-        fields[name] = replace(field, residual=field.residual + Slot(gauge.name).symbol)
+        multiplier = LagrangeMultiplier(f"{name} gauge", name, pin)
+        fields[name] = replace(field, residual=field.residual + JetVariable(multiplier.name).symbol)
         empty: dict[str, list[Expr]] = {c: [] for c in rest}
-        fields[gauge.name] = FieldPlan(rest, residual, pin or field.relation, dict.fromkeys(rest, 0), empty, empty)
-        gauges.append(gauge)
-    return gauges, left
+        fields[multiplier.name] = FieldPlan(rest, residual, pin or field.relation, dict.fromkeys(rest, 0), empty, empty)
+        multipliers.append(multiplier)
+    return multipliers, left
 
 
 def placed(statement: Statement, condition: Relation) -> Expr:
     """The residual with the condition's place written into it."""
     moved: dict[Expr, Expr] = {symbol(name): sympy.Float(value) for name, value in condition.fixed.items()}
-    for slot in slots(condition.residual):
-        own = {name: value for name, value in condition.fixed.items() if name in statement.fields[slot.field]}
-        moved[slot.symbol] = replace(slot, at=tuple((own | dict(slot.at)).items())).symbol
+    for jet in jet_variables(condition.residual):
+        own = {name: value for name, value in condition.fixed.items() if name in statement.fields[jet.field]}
+        moved[jet.symbol] = replace(jet, at=tuple((own | dict(jet.at)).items())).symbol
     return condition.residual.xreplace(moved)
 
 
 def _floats(statement: Statement, field: str) -> bool:
     """Whether adding a constant to the field changes nothing."""
     for relation in statement.relations:
-        values = [slot.symbol for slot in slots(relation.residual) if slot.field == field and not slot.derivative]
+        values = [jet.symbol for jet in jet_variables(relation.residual) if jet.field == field and not jet.derivative]
         if any(term.has(*values) for term in nonlocal_terms(relation.residual)):
             return False
         if any(switch.args[0].has(*values) for switch in relation.residual.atoms(sympy.Function) if values):

@@ -22,7 +22,7 @@ from pdsl.fields.axes import Axis, CellAxis, FourierAxis
 from pdsl.fields.base import Floats
 from pdsl.language.errors import Origin
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import If, Integral, Series, nonlocal_terms, slots, symbol
+from pdsl.language.symbols import If, Integral, Series, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Flags
 from pdsl.numerics.polynomials import exact_basis, gauss, to_legendre
 
@@ -62,7 +62,7 @@ def split_kernels(integrand: Expr, bound: Expr, known: Collection[Expr]) -> dict
     for kernel, operand in products(integrand):
         if operand != 0:
             operands[kernel] = operands.get(kernel, sympy.S.Zero) + operand
-    return operands if any(map(slots, operands.values())) else {sympy.S.One: integrand}
+    return operands if any(map(jet_variables, operands.values())) else {sympy.S.One: integrand}
 
 
 class ProductRule:

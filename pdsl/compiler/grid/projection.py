@@ -16,7 +16,7 @@ from pdsl.compiler.fluxes import kinked_fluxes
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.kernel import Kernel
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import If, Lookup, expand_derivatives, nonlocal_terms, slots, symbol
+from pdsl.language.symbols import If, Lookup, expand_derivatives, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Flags
 from pdsl.numerics.intervals import Interval
 
@@ -45,7 +45,7 @@ def project_jumps(statement: Statement, grid: Sequence[str], expression: Expr) -
     jumping = [
         term
         for term in sympy.Add.make_args(expression)
-        if not slots(term) and not nonlocal_terms(term)
+        if not jet_variables(term) and not nonlocal_terms(term)
         if any(
             len(switch.depends_on) > 1 and switch.depends_on & set(grid) and is_jump(statement, switch.term)
             for switch in switches(statement, term)

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.grid.blocks import Block, Point
+from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.mesh import GAUSS
-from pdsl.compiler.grid.orders import Unsupported
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.kernel import Array
-from pdsl.language.symbols import Slot, nonlocal_terms, partial, slots
+from pdsl.compiler.orders import Unsupported
+from pdsl.compiler.point import Point
+from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, partial
 from pdsl.numerics import arrays
 
 
@@ -25,7 +26,9 @@ def highest_rates(plan: Plan) -> dict[str, Expr]:
         raise Unsupported("explicit steps need all fields to have the same coordinates")
     rates = {}
     for equation in plan.lowered.equations:
-        tops = [slot for slot in slots(equation.residual) if slot.order(march.coordinate) >= march.orders[slot.field]]
+        tops = [
+            jet for jet in jet_variables(equation.residual) if jet.order(march.coordinate) >= march.orders[jet.field]
+        ]
         alone = len(tops) == 1 and set(tops[0].derivative) == {march.coordinate} and not tops[0].at
         if (
             not alone
@@ -44,17 +47,19 @@ def solved_for_rates(plan: Plan) -> dict[str, Expr]:
     return highest_rates(plan)
 
 
-def first_order(plan: Plan) -> dict[Slot, Expr]:
+def first_order(plan: Plan) -> dict[JetVariable, Expr]:
     """A system of ODEs as the rate of each of its variables: the fields, and then their lower derivatives."""
     rates, march = highest_rates(plan), plan.march
     if march is None or plan.grid or plan.surplus or any(map(nonlocal_terms, rates.values())):
         raise Unsupported("it is not a plain system of ODEs")
-    variables = [Slot(name, (march.coordinate,) * order) for name in rates for order in range(march.orders[name])]
+    variables = [
+        JetVariable(name, (march.coordinate,) * order) for name in rates for order in range(march.orders[name])
+    ]
     return {
-        slot: rates[slot.field]
-        if len(slot.derivative) == march.orders[slot.field] - 1
-        else slot.differentiated(march.coordinate).symbol
-        for slot in sorted(variables, key=lambda slot: len(slot.derivative))
+        jet: rates[jet.field]
+        if len(jet.derivative) == march.orders[jet.field] - 1
+        else jet.differentiated(march.coordinate).symbol
+        for jet in sorted(variables, key=lambda jet: len(jet.derivative))
     }
 
 

@@ -19,7 +19,7 @@ from pdsl.compiler.subterms import subterms
 from pdsl.fields.base import Field
 from pdsl.language.calculus import dependence, moved
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Floor, If, partial, slots, symbol
+from pdsl.language.symbols import Floor, If, jet_variables, partial, symbol
 
 _NARROWEST = 1e-12
 _SAMPLES = 257
@@ -64,7 +64,7 @@ def _relays(plan: Plan, residual: Expr, place: Mapping[str, float]) -> dict[Expr
     for switch in switches(statement, residual):
         if isinstance(switch.term, If) and depends_on_a_field(switch):
             level = moved(switch.term.args[0], place, statement.fields)
-            steady = all(len(slot.derivative) < plan.march.orders[slot.field] for slot in slots(level))
+            steady = all(len(jet.derivative) < plan.march.orders[jet.field] for jet in jet_variables(level))
             uniform = not dependence(level, plan.grid, statement.fields)
             if steady and uniform and not level.has(Floor) and _acts(statement, switch.term, residual):
                 found[switch.term] = level
@@ -78,7 +78,12 @@ def _acts(statement: Statement, term: Expr, residual: Expr) -> bool:
     values = {symbol(name): Float(value) for name, value in statement.parameters.items()}
     level = term.args[0].xreplace(values)
     uses = [part.use.xreplace(values) for part in subterms(residual) if part.term == term]
-    if not uses or not (read := slots(level)) or not (slope := partial(level, read[0].symbol)).is_number or not slope:
+    if (
+        not uses
+        or not (read := jet_variables(level))
+        or not (slope := partial(level, read[0].symbol)).is_number
+        or not slope
+    ):
         return True
     there = {read[0].symbol: (read[0].symbol - level / slope).expand()}
     return level.has(If) or any(use.xreplace(there) != 0 for use in uses)
@@ -86,15 +91,15 @@ def _acts(statement: Statement, term: Expr, residual: Expr) -> bool:
 
 def _range(plan: Plan, level: Expr, fields: Mapping[str, Field] | None) -> float:
     assert plan.march
-    statement, name, read = plan.lowered, plan.march.coordinate, slots(level)
+    statement, name, read = plan.lowered, plan.march.coordinate, jet_variables(level)
     times = np.linspace(plan.march.start, plan.march.end, _SAMPLES)
     scales, waves = field_scales(statement), np.random.default_rng(0).uniform(-1, 1, (len(read), _SAMPLES))
     states = [
-        scales[slot.field].offset * (not slot.derivative)
-        + scales[slot.field].size * wave / statement.length(name) ** len(slot.derivative)
-        for slot, wave in zip(read, waves)
+        scales[jet.field].offset * (not jet.derivative)
+        + scales[jet.field].size * wave / statement.length(name) ** len(jet.derivative)
+        for jet, wave in zip(read, waves)
     ]
-    likely = Kernel(statement, [localised(level)], [symbol(name), *(slot.symbol for slot in read)])(times, *states)[0]
+    likely = Kernel(statement, [localised(level)], [symbol(name), *(jet.symbol for jet in read)])(times, *states)[0]
     seen = evaluate(statement, level, fields, {name: times}) if fields else likely
     finite = [values[np.isfinite(values)] for values in (likely, seen)]
     return min((float(np.ptp(values) + 1e-3 * np.abs(values).max()) for values in finite if values.any()), default=1.0)

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdsl.compiler.breaks import nudge
-from pdsl.compiler.grid.blocks import Block, Point, unit_rule
+from pdsl.compiler.grid.blocks import Block, unit_rule
 from pdsl.compiler.grid.mesh import GAUSS, Sites, cell_nodes
-from pdsl.compiler.grid.orders import Unsupported
 from pdsl.compiler.kernel import Array
+from pdsl.compiler.orders import Unsupported
+from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import symbol
 from pdsl.numerics.bisection import Flags

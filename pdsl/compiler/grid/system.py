@@ -6,15 +6,16 @@ from math import prod
 
 import numpy as np
 
-from pdsl.compiler.grid.blocks import Block, Gather, Point
+from pdsl.compiler.grid.blocks import Block, Gather
 from pdsl.compiler.grid.forms import Form, initial_forms, lay_out
 from pdsl.compiler.grid.mesh import GAUSS, Mesh
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.kernel import Array
+from pdsl.compiler.point import Point
 from pdsl.fields.axes import Axis
 from pdsl.fields.base import Floats
 from pdsl.fields.grid import GridField
-from pdsl.language.symbols import Slot
+from pdsl.language.symbols import JetVariable
 from pdsl.numerics.arrays import slices, zeros
 
 
@@ -42,7 +43,7 @@ class System:
         self.blocks = [(block, groups) for block, groups in blocks if block.size]
         self.linear = all(form.linear for form, _ in self.layout.forms)
         self.has_nonlocal = any(
-            column >= len(form.slots) for form, _ in self.layout.forms for _, column in form.partials
+            column >= len(form.jet_variables) for form, _ in self.layout.forms for _, column in form.partials
         )
 
     @cached_property
@@ -73,7 +74,7 @@ class System:
         for number, group in enumerate(self.layout.groups):
             if group.axis is None:
                 sites = dict.fromkeys(self.plan.fields[group.field].coordinates, GAUSS)
-                form = Form(self.plan, [Slot(group.field).symbol], sites)
+                form = Form(self.plan, [JetVariable(group.field).symbol], sites)
                 found.append((number, Block(form, self.mesh, self.columns).gathers[0]))
         return found
 

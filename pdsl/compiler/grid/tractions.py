@@ -17,7 +17,7 @@ from sympy import Expr
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.kernel import Kernel
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Slot, nonlocal_terms, partial, slots, symbol
+from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, partial, symbol
 
 _GENERIC = 0.381966  # share of each interval; a choice that is wrong there costs accuracy, and never consistency
 
@@ -28,8 +28,8 @@ def with_matched_tractions(plan: Plan) -> Plan:
     fields = dict(plan.fields)
     for name, field in plan.fields.items():
         for position, axis in enumerate(field.coordinates):
-            slope = Slot(name, (axis,)).symbol
-            if field.continuous[axis] != [Slot(name).symbol, slope]:
+            slope = JetVariable(name, (axis,)).symbol
+            if field.continuous[axis] != [JetVariable(name).symbol, slope]:
                 continue
             # Conditions along later axes hold only at Gauss points of this one, and leave no gaps.
             tangential = [_tangential(plan, name, earlier, axis) for earlier in field.coordinates[:position]]
@@ -38,7 +38,7 @@ def with_matched_tractions(plan: Plan) -> Plan:
             normal = _coefficients(plan, field.residual, axis, axis)
             flux = sympy.Add(*(part for part in tangential if part is not None), *_terms(normal, axis))
             if not any(map(_varies_with_the_solution, normal.values())):
-                continuous = {**fields[name].continuous, axis: [Slot(name).symbol, flux / normal[name]]}
+                continuous = {**fields[name].continuous, axis: [JetVariable(name).symbol, flux / normal[name]]}
                 fields[name] = replace(fields[name], continuous=continuous)
     return plan if fields == dict(plan.fields) else replace(plan, fields=fields)
 
@@ -64,15 +64,15 @@ def _tangential(plan: Plan, name: str, across: str, along: str) -> Expr | None:
 
 def _coefficients(plan: Plan, expression: Expr, *derivative: str) -> dict[str, Expr]:
     """Of that derivative of each field."""
-    return {name: partial(expression, Slot(name, derivative).symbol) for name in plan.fields}
+    return {name: partial(expression, JetVariable(name, derivative).symbol) for name in plan.fields}
 
 
 def _terms(coefficients: dict[str, Expr], axis: str) -> Iterator[Expr]:
-    return (coefficient * Slot(name, (axis,)).symbol for name, coefficient in coefficients.items())
+    return (coefficient * JetVariable(name, (axis,)).symbol for name, coefficient in coefficients.items())
 
 
 def _varies_with_the_solution(coefficient: Expr) -> bool:
-    return bool(slots(coefficient) or nonlocal_terms(coefficient))
+    return bool(jet_variables(coefficient) or nonlocal_terms(coefficient))
 
 
 def _agree(statement: Statement, first: list[Expr], second: list[Expr]) -> bool:

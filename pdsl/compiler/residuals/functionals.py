@@ -9,7 +9,7 @@ from sympy import Expr
 from pdsl.compiler.residuals.pieces import placed
 from pdsl.language.errors import Origin
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Slot, differentiate, nonlocal_terms, partial, slots, symbol
+from pdsl.language.symbols import JetVariable, differentiate, jet_variables, nonlocal_terms, partial, symbol
 
 
 class NoTrialFunction(Exception):
@@ -86,27 +86,27 @@ def surface_values(statement: Statement, field: str) -> list[tuple[Expr, Expr]]:
 
 
 def _conditions_on(statement: Statement, field: str) -> list[Relation]:
-    own = [item for item in statement.conditions if any(slot.field == field for slot in slots(item.residual))]
+    own = [item for item in statement.conditions if any(jet.field == field for jet in jet_variables(item.residual))]
     for relation in own:
         if relation.where != 1:
             raise NoTrialFunction(f"{relation.origin.cite()} holds on only a part of its boundary")
-        if nonlocal_terms(relation.residual) or any(s.at or s.field != field for s in slots(relation.residual)):
+        if nonlocal_terms(relation.residual) or any(s.at or s.field != field for s in jet_variables(relation.residual)):
             raise NoTrialFunction(f"{relation.origin.cite()} ties different fields or places together")
     return own
 
 
 def _linear(statement: Statement, relation: Relation, field: str, name: str | None) -> tuple[tuple[Expr, ...], Expr]:
-    cited, read = relation.origin.cite(), slots(relation.residual)
-    if any(other != name for slot in read for other in slot.derivative):
+    cited, read = relation.origin.cite(), jet_variables(relation.residual)
+    if any(other != name for jet in read for other in jet.derivative):
         kind = "along its face" if name else "on a region's boundary, where only values can be built in"
         raise NoTrialFunction(f"{cited} takes a derivative {kind}")
     numbers = {symbol(key): sympy.Float(value) for key, value in {**statement.parameters, **relation.fixed}.items()}
     residual = relation.residual.xreplace(numbers)
-    derivatives = [Slot(field, (name or "",) * n) for n in range(max(len(slot.derivative) for slot in read) + 1)]
-    coefficients = [partial(residual, slot.symbol) for slot in derivatives]
-    if any(map(slots, coefficients)):
+    derivatives = [JetVariable(field, (name or "",) * n) for n in range(max(len(jet.derivative) for jet in read) + 1)]
+    coefficients = [partial(residual, jet.symbol) for jet in derivatives]
+    if any(map(jet_variables, coefficients)):
         raise NoTrialFunction(f"{cited} is not linear")
     while len(coefficients) > 1 and coefficients[-1] == 0:
         coefficients.pop()
-    value = -residual.xreplace({slot.symbol: sympy.S.Zero for slot in read}) / coefficients[-1]
+    value = -residual.xreplace({jet.symbol: sympy.S.Zero for jet in read}) / coefficients[-1]
     return (*(lower / coefficients[-1] for lower in coefficients[:-1]), sympy.S.One), value

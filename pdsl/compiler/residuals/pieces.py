@@ -11,7 +11,7 @@ from sympy import Expr
 from pdsl.compiler.breaks import breaks, nudge
 from pdsl.compiler.fluxes import continuous_quantities, differentiated_jumps
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Slot, slots, symbol
+from pdsl.language.symbols import JetVariable, jet_variables, symbol
 
 Joints = Mapping[str, tuple[float, ...]]
 
@@ -24,7 +24,7 @@ def marching_coordinate(statement: Statement) -> str | None:
     name = statement.coordinates[0] if len(statement.domain) == 1 else TIME
     if name in statement.periodic or not all(name in coordinates for coordinates in statement.fields.values()):
         return None
-    if any(name in dict(slot.at) for relation in statement.relations for slot in slots(relation.residual)):
+    if any(name in dict(jet.at) for relation in statement.relations for jet in jet_variables(relation.residual)):
         return None
     starts = {relation.fixed[name] for relation in statement.conditions if name in relation.fixed}
     return name if starts == {statement.domain[name][0]} else None
@@ -94,7 +94,7 @@ def continuity(
     for field in statement.fields:
 
         def order(equation: Relation, field: str = field) -> int:
-            return max((slot.order(name) for slot in slots(equation.residual) if slot.field == field), default=0)
+            return max((jet.order(name) for jet in jet_variables(equation.residual) if jet.field == field), default=0)
 
         equation = max(statement.equations, key=order)
         for quantity in continuous_quantities(statement, equation, field, name):
@@ -110,9 +110,9 @@ def placed(
 ) -> Expr:
     """The expression with some coordinates taken at numbers or bound variables, in its fields as well."""
     moved = {symbol(name): symbol(v) if isinstance(v, str) else sympy.Float(v) for name, v in place.items()}
-    for slot in slots(expression):
-        at = {name: value for name, value in place.items() if name in statement.fields[slot.field]} | dict(slot.at)
-        moved[slot.symbol] = Slot(renamed(slot.field), slot.derivative, tuple(at.items())).symbol
+    for jet in jet_variables(expression):
+        at = {name: value for name, value in place.items() if name in statement.fields[jet.field]} | dict(jet.at)
+        moved[jet.symbol] = JetVariable(renamed(jet.field), jet.derivative, tuple(at.items())).symbol
     return expression.xreplace(moved)
 
 
@@ -120,7 +120,7 @@ def imitation(statement: Statement, targets: Mapping[str, Expr]) -> Statement:
     """The problem of making each field equal to an expression."""
     equations = []
     for field, target in targets.items():
-        gap = Slot(field).symbol - target
+        gap = JetVariable(field).symbol - target
         everywhere = {"free": statement.fields[field], "where": sympy.S.One}
         equations.append(replace(statement.equations[0], residual=gap, written=gap, **everywhere))
     return replace(statement, equations=tuple(equations), conditions=())

@@ -10,16 +10,16 @@ from sympy import Expr
 from torch import Tensor
 
 from pdsl.compiler.breaks import is_jump
-from pdsl.compiler.integrals import local_slots
+from pdsl.compiler.integrals import local_jet_variables
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.subterms import denominator, signed, subterms
 from pdsl.fields.base import Floats
 from pdsl.fields.formula import Order
 from pdsl.fields.network import order_of
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import If, Slot, nonlocal_terms, partial, slots, symbol
+from pdsl.language.symbols import If, JetVariable, jet_variables, nonlocal_terms, partial, symbol
 
-At = tuple[tuple[str, float | str], ...]  # as in a `Slot`
+At = tuple[tuple[str, float | str], ...]  # as in a `JetVariable`
 Reader = Callable[[str, Tensor, Sequence[Order]], Tensor]  # a field's name, points and derivatives to its jet
 
 _GAPS = (1e-4, 1e-9)  # of a step, from the zero of a divisor: between them a pole grows far more than tenfold
@@ -59,10 +59,10 @@ class Pointwise:
         inputs, divisors = [*map(symbol, variables), *read], _divisors(expression)
         self._divisors = Kernel(statement, divisors, inputs) if divisors and not terms else None
         self._orders = [
-            tuple(order_of(slot.derivative, statement.fields[field]) for slot in group)
+            tuple(order_of(jet.derivative, statement.fields[field]) for jet in group)
             for (field, _), group in self._groups.items()
         ]
-        self.order = max((len(slot.derivative) for slot in slots(expression)), default=0)
+        self.order = max((len(jet.derivative) for jet in jet_variables(expression)), default=0)
         self._pinned = [any(not isinstance(place, str) for _, place in at) for _, at in self._groups]
 
     def __call__(
@@ -134,7 +134,7 @@ class _Integral:
     def __init__(self, statement: Statement, term: Expr, variables: tuple[str, ...]) -> None:
         integrand, bound, lower, upper = term.args
         self.integrand = Pointwise(statement, integrand, (*variables, bound.name))
-        along = next((name for slot in slots(integrand) for name, at in slot.at if at == bound.name), None)
+        along = next((name for jet in jet_variables(integrand) for name, at in jet.at if at == bound.name), None)
         own = symbol(along) if along else (lower + upper) / 2
         self._limits = Kernel(statement, [lower, upper, own], [*map(symbol, variables)])
 
@@ -158,7 +158,7 @@ class _Integral:
 
 
 class _Analysis(NamedTuple):
-    groups: Mapping[tuple[str, At], list[Slot]]  # of slots that one jet of a field serves
+    groups: Mapping[tuple[str, At], list[JetVariable]]  # of jet variables that one jet of a field serves
     integrals: list[Expr]
     read: tuple[Expr, ...]
     partials: list[Expr]  # by each of those
@@ -168,25 +168,25 @@ class _Analysis(NamedTuple):
 
 @lru_cache(maxsize=512)
 def _analysed(expression: Expr, variables: tuple[str, ...]) -> _Analysis:
-    groups, integrals = dict[tuple[str, At], list[Slot]](), nonlocal_terms(expression)
-    for slot in local_slots(expression):
-        groups.setdefault((slot.field, slot.at), []).append(slot)
-    read = (*(slot.symbol for group in groups.values() for slot in group), *integrals)
+    groups, integrals = dict[tuple[str, At], list[JetVariable]](), nonlocal_terms(expression)
+    for jet in local_jet_variables(expression):
+        groups.setdefault((jet.field, jet.at), []).append(jet)
+    read = (*(jet.symbol for group in groups.values() for jet in group), *integrals)
     partials = [partial(expression, item) for item in read]
     uniform = not integrals and not any(item.has(*map(symbol, variables)) for item in partials)
-    return _Analysis(groups, integrals, read, partials, not any(map(slots, partials)), uniform)
+    return _Analysis(groups, integrals, read, partials, not any(map(jet_variables, partials)), uniform)
 
 
 @lru_cache(maxsize=512)
 def _divisors(expression: Expr) -> list[Expr]:
     """What depends on the fields, and makes an operation infinite by vanishing."""
     found = (denominator(subterm.term) for subterm in subterms(expression))
-    return list(dict.fromkeys(signed(divisor) for divisor in found if divisor is not None and slots(divisor)))
+    return list(dict.fromkeys(signed(divisor) for divisor in found if divisor is not None and jet_variables(divisor)))
 
 
 def _only_kinks(statement: Statement, expression: Expr) -> bool:
     """Whether it switches with the fields, and does so without a jump."""
-    moving = [term for term in expression.atoms(If) if slots(term.args[0])]
+    moving = [term for term in expression.atoms(If) if jet_variables(term.args[0])]
     return bool(moving) and not any(is_jump(statement, term) for term in moving)
 
 

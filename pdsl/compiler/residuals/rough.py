@@ -7,7 +7,7 @@ from sympy import Expr
 from pdsl.compiler.breaks import switches
 from pdsl.compiler.fluxes import kinked_fluxes
 from pdsl.language.statement import TIME, Statement
-from pdsl.language.symbols import If, Slot, expand_derivatives, slots
+from pdsl.language.symbols import If, JetVariable, expand_derivatives, jet_variables
 
 
 def interface_factors(statement: Statement, field: str) -> list[Expr]:
@@ -15,8 +15,8 @@ def interface_factors(statement: Statement, field: str) -> list[Expr]:
 
     The power is the field's order, so no derivative that an equation takes holds a delta, which no point would see.
     """
-    read = [slot for equation in statement.equations for slot in slots(equation.residual) if slot.field == field]
-    order = max((len(slot.derivative) for slot in read), default=0)
+    read = [jet for equation in statement.equations for jet in jet_variables(equation.residual) if jet.field == field]
+    order = max((len(jet.derivative) for jet in read), default=0)
     levels = [
         switch.level
         for equation in statement.equations
@@ -39,8 +39,8 @@ def with_flux_fields(statement: Statement) -> Statement:
         for term in () if TIME in statement.domain else kinked_fluxes(statement, equation):
             name = f"flux'{len(fields)}"
             fields[name] = tuple(c for c in statement.domain if c in equation.free)
-            named[term] = Slot(name, (term.args[1].name,)).symbol
-            gap = Slot(name).symbol - term.args[0]
+            named[term] = JetVariable(name, (term.args[1].name,)).symbol
+            gap = JetVariable(name).symbol - term.args[0]
             equations.append(replace(equation, residual=gap, written=gap))
         written = equation.written.xreplace(named)
         equations.append(replace(equation, residual=expand_derivatives(written, fields), written=written))

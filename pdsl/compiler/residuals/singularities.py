@@ -16,10 +16,10 @@ from pdsl.compiler.residuals.pieces import placed
 from pdsl.compiler.residuals.sampling import Boxes, wrapped
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Statement
-from pdsl.language.symbols import If, Slot, exp, partial, slots, symbol
+from pdsl.language.symbols import If, JetVariable, exp, jet_variables, partial, symbol
 
 Point = Mapping[str, float]
-State = Callable[[Slot], float]
+State = Callable[[JetVariable], float]
 
 _LEVELS = 10  # of ever smaller boxes of points
 _POLES = 6  # orders of them in a hole
@@ -117,13 +117,13 @@ def _layer(statement: Statement, corner: Corner, state: State, there: Point, in_
     """The decay away from a face, where a small second derivative makes it too thin for the residual to lead to."""
     ((name, place),), forms, thinnest = corner.place, {}, np.inf
     # Only a network whose own values on the face are subtracted in its trial function has the layer of its field.
-    read = [slot for equation in statement.equations for slot in slots(equation.residual)]
+    read = [jet for equation in statement.equations for jet in jet_variables(equation.residual)]
     for field in (
         f for f in statement.fields if not in_trial or any(s.field == f and (name, place) in s.at for s in read)
     ):
-        own = [Slot(field, (name,) * order) for order in range(3)]
-        for equation in (item for item in statement.equations if own[2] in slots(item.residual)):
-            c, b, a = (partial(equation.residual, slot.symbol) for slot in own)
+        own = [JetVariable(field, (name,) * order) for order in range(3)]
+        for equation in (item for item in statement.equations if own[2] in jet_variables(item.residual)):
+            c, b, a = (partial(equation.residual, jet.symbol) for jet in own)
             drift = corner.sides[0] * b / (2 * a)
             rate = _on_site(statement, corner, drift + sympy.sqrt(drift**2 - c / a), state)
             here = float(evaluate(statement, rate, {}, there))
@@ -136,7 +136,7 @@ def _layer(statement: Statement, corner: Corner, state: State, there: Point, in_
 
 def _on_site(statement: Statement, corner: Corner, expression: Expr, state: State) -> Expr:
     """With the fields and the corner's coordinates as numbers. It is a number itself if nothing else moves it."""
-    expression = expression.xreplace({slot.symbol: sympy.Float(state(slot)) for slot in slots(expression)})
+    expression = expression.xreplace({jet.symbol: sympy.Float(state(jet)) for jet in jet_variables(expression)})
     expression = placed(statement, expression, corner.inside(statement))
     values = evaluate(statement, expression, {}, _diagonal(statement))
     return sympy.Float(values[0]) if np.allclose(values, values[0], rtol=1e-6, atol=0) else expression
@@ -149,9 +149,9 @@ def _diagonal(statement: Statement) -> dict[str, Floats]:
 def diffusivity(statement: Statement, corner: Corner, field: str, state: State) -> Expr | None:
     """How fast the field spreads along the corner's second coordinate, for a unit of time or of spread in its first."""
     names = _names(statement, corner)
-    first, second = (Slot(field, (name,) * (1 if name == TIME else 2)) for name in names)
+    first, second = (JetVariable(field, (name,) * (1 if name == TIME else 2)) for name in names)
     for equation in statement.equations:
-        present = slots(equation.residual)
+        present = jet_variables(equation.residual)
         if first in present and second in present and first.differentiated(names[0]) not in present:
             ratio = partial(equation.residual, second.symbol) / partial(equation.residual, first.symbol)
             return _on_site(statement, corner, -corner.sides[0] * ratio if names[0] == TIME else ratio, state)
@@ -245,7 +245,7 @@ def _mild(statement: Statement, corner: Corner, ratio: Expr | None, value: float
     names = {name for name, _ in corner.place}
     if ratio is None or names & set(statement.periodic):
         return []
-    read = [slot for equation in statement.equations for slot in slots(equation.residual)]
+    read = [jet for equation in statement.equations for jet in jet_variables(equation.residual)]
     if TIME in names:  # the trial function multiplies its network by the time
         depth, elapsed = _depth(statement, corner, there), _elapsed(statement, corner)
         step, kink, *forms = _similar(elapsed, depth, ratio, 5)
@@ -257,7 +257,7 @@ def _mild(statement: Statement, corner: Corner, ratio: Expr | None, value: float
                 forms.append(depth * (kink if any(wall in s.at and name in s.derivative for s in read) else step))
         return [form / elapsed for form in forms]
     ahead, across, angle, logarithm = _polar(corner, *_plane(statement, corner, value))
-    twisted = any(set(corner.place) <= set(slot.at) and names <= set(slot.derivative) for slot in read)
+    twisted = any(set(corner.place) <= set(jet.at) and names <= set(jet.derivative) for jet in read)
     real, imaginary, forms = ahead * logarithm - across * angle, across * logarithm + ahead * angle, []
     for _ in range(2):
         real, imaginary = ahead * real - across * imaginary, ahead * imaginary + across * real

@@ -23,14 +23,14 @@ from pdsl.compiler.residuals.walls import (
 )
 from pdsl.compiler.scales import Scale, field_scales
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Slot, differentiate, exp, slots, symbol
+from pdsl.language.symbols import JetVariable, differentiate, exp, jet_variables, symbol
 
 _MOST_BLENDED = 3  # coordinates; each one triples the size of the trial function
 
 
 @dataclass(frozen=True)
 class Trial:
-    """`expression` reads the network through the field's own slots. `scale` is the network's.
+    """`expression` reads the network through the field's own jet variables. `scale` is the network's.
 
     `leverage` is how much the network must vary for the field to vary by 1.
     """
@@ -58,18 +58,18 @@ def substituted(
     statement: Statement, trials: Mapping[str, Trial], relations: Sequence[Relation]
 ) -> tuple[Relation, ...]:
     """The relations as ones for the networks."""
-    derivatives = {Slot(name): trial.expression for name, trial in trials.items()}
+    derivatives = {JetVariable(name): trial.expression for name, trial in trials.items()}
 
-    def derivative(slot: Slot) -> Expr:
-        if slot not in derivatives:
-            lower = derivative(replace(slot, derivative=slot.derivative[1:]))
-            derivatives[slot] = differentiate(lower, slot.derivative[0], statement.fields)
-        return derivatives[slot]
+    def derivative(jet: JetVariable) -> Expr:
+        if jet not in derivatives:
+            lower = derivative(replace(jet, derivative=jet.derivative[1:]))
+            derivatives[jet] = differentiate(lower, jet.derivative[0], statement.fields)
+        return derivatives[jet]
 
     def rewritten(relation: Relation) -> Relation:
-        read = slots(relation.residual)
+        read = jet_variables(relation.residual)
         residual = relation.residual.xreplace(
-            {slot.symbol: placed(statement, derivative(replace(slot, at=())), dict(slot.at)) for slot in read}
+            {jet.symbol: placed(statement, derivative(replace(jet, at=())), dict(jet.at)) for jet in read}
         )
         return replace(relation, residual=residual, written=residual)
 
@@ -108,7 +108,7 @@ def _trial(statement: Statement, name: str, scales: Mapping[str, Scale], factore
         fitted = fitted + blend * (value - fitted) / (blend + level) if spatial or index else value
         factor, blend = factor * level, blend * level
     fitted = _corrected(statement, fitted, along.get(TIME, []))
-    free = factor * Slot(name).symbol
+    free = factor * JetVariable(name).symbol
     for group in along.values():
         homogeneous = [replace(item, value=sympy.S.Zero) for item in group]
         free = _corrected(statement, free, homogeneous, met=[item in vanishing for item in group])
@@ -124,7 +124,7 @@ def _rough_at_a_corner(statement: Statement, trials: Mapping[str, Trial]) -> boo
     meetings = [(a, b) for a, b in combinations(walls, 2) if a.coordinate != b.coordinate]
     inner = {name: lower + 0.37 * (upper - lower) for name, (lower, upper) in statement.domain.items()}
     for equation in substituted(statement, trials, statement.equations) if meetings else ():
-        known = equation.residual.xreplace({slot.symbol: sympy.S.Zero for slot in slots(equation.residual)})
+        known = equation.residual.xreplace({jet.symbol: sympy.S.Zero for jet in jet_variables(equation.residual)})
         places = [inner | {a.coordinate: a.place, b.coordinate: b.place} for a, b in meetings]
         there = evaluate(statement, known, {}, {name: [place[name] for place in places] for name in inner})
         if not (np.abs(there) <= 1e-8 * largest(statement, known)).all():
@@ -167,17 +167,18 @@ def _verify(statement: Statement, relation: Relation, trials: Mapping[str, Trial
     if residual.xreplace({symbol(name): sympy.Float(place) for name, place in relation.fixed.items()}) == 0:
         return
     points = Sampler(statement, relation).draw(24, np.random.default_rng(0))[0]
-    name = slots(relation.residual)[0].field
+    name = jet_variables(relation.residual)[0].field
     lower = {c: statement.domain[c][0] for c in statement.fields[name]}
     rates = {c: 0.7 / statement.length(c) for c in lower}
     arbitrary = trials[name].scale.size * exp(sum(rates[c] * (symbol(c) - lower[c]) for c in lower))
     values = {
-        slot.symbol: placed(statement, arbitrary, dict(slot.at)) * np.prod([rates[c] for c in slot.derivative])
-        for slot in slots(residual)
+        jet.symbol: placed(statement, arbitrary, dict(jet.at)) * np.prod([rates[c] for c in jet.derivative])
+        for jet in jet_variables(residual)
     }
     there = dict(zip(statement.coordinates, points.T))
     sizes = {
-        s.symbol: magnitude(scales[name]) * np.prod([rates[c] for c in s.derivative]) for s in slots(relation.residual)
+        s.symbol: magnitude(scales[name]) * np.prod([rates[c] for c in s.derivative])
+        for s in jet_variables(relation.residual)
     }
     usual = sum(
         np.abs(evaluate(statement, relation.residual.diff(atom) * size, {}, there)) for atom, size in sizes.items()

@@ -106,7 +106,7 @@ def _trace(statement: Statement, item: Functional, form: Expr, corner: Corner) -
 
 
 def _at_rest(scales: Mapping[str, Scale]) -> State:
-    return lambda slot: 0 if slot.derivative else scales[slot.field].offset
+    return lambda jet: 0 if jet.derivative else scales[jet.field].offset
 
 
 def magnitude(scale: Scale) -> float:

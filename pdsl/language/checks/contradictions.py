@@ -10,25 +10,27 @@ from pdsl.language.numeric import Point
 from pdsl.language.printing import place_text
 from pdsl.language.probing import box_points, coefficient, examples, factor_of, holding_points, in_some_state
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Slot, nonlocal_terms, slots
+from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms
 
 _RELATIVE, _ABSOLUTE = 1e-9, 1e-14  # sin(pi) is not quite zero
 
 
 class _Linear:
-    """A condition that is linear in its slots, as numbers."""
+    """A condition that is linear in its jet variables, as numbers."""
 
     def __init__(self, statement: Statement, condition: Relation) -> None:
         self._statement, self.condition = statement, condition
         self.holds = in_some_state(statement, condition.where)
-        self._at_rest = {slot.symbol.name: 0.0 for slot in slots(condition.residual)}
+        self._at_rest = {jet.symbol.name: 0.0 for jet in jet_variables(condition.residual)}
 
     @cached_property
     def points(self) -> list[Point]:
         return holding_points(self._statement, self.condition)
 
     def coefficients(self, point: Point) -> list[float]:
-        return [coefficient(self._statement, self.condition, slot)(point) for slot in slots(self.condition.residual)]
+        return [
+            coefficient(self._statement, self.condition, jet)(point) for jet in jet_variables(self.condition.residual)
+        ]
 
     def data(self, point: Point) -> tuple[float, float]:
         """The part with no field in it, and its size over the box, by which rounding is judged."""
@@ -42,10 +44,10 @@ class _Linear:
 
 
 def check_contradictions(statement: Statement) -> None:
-    alike: dict[tuple[Slot, ...], list[_Linear]] = defaultdict(list)
+    alike: dict[tuple[JetVariable, ...], list[_Linear]] = defaultdict(list)
     for condition in statement.conditions:
-        used = tuple(slots(condition.residual))
-        if not nonlocal_terms(condition.residual) and not any(slots(factor_of(condition, slot)) for slot in used):
+        used = tuple(jet_variables(condition.residual))
+        if not nonlocal_terms(condition.residual) and not any(jet_variables(factor_of(condition, jet)) for jet in used):
             alike[used].append(_Linear(statement, condition))
     for group in alike.values():
         for one, other in combinations(group, 2):

@@ -2,7 +2,7 @@
 
 from pdsl.language.errors import Origin, ProblemError
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Floor, If, Lookup, slots
+from pdsl.language.symbols import Floor, If, Lookup, jet_variables
 
 
 def whole_file(statement: Statement) -> Origin:
@@ -42,7 +42,9 @@ def check_counts(statement: Statement) -> None:
 def _fields_in(relation: Relation) -> set[str]:
     """The factor of an impulse shows only as written, since the derivative of a step is zero almost everywhere."""
     may_jump = relation.written.has(If, Floor, Lookup)
-    return {slot.field for slot in slots(relation.residual) + (slots(relation.written) if may_jump else [])}
+    return {
+        jet.field for jet in jet_variables(relation.residual) + (jet_variables(relation.written) if may_jump else [])
+    }
 
 
 def _count(number: int, noun: str) -> str:

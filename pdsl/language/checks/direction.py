@@ -4,7 +4,7 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text
 from pdsl.language.probing import coefficient, domain_points, examples, factor_of
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Slot, nonlocal_terms, slots
+from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms
 
 
 def marching_directions(statement: Statement, field: str) -> tuple[int, ...]:
@@ -13,10 +13,10 @@ def marching_directions(statement: Statement, field: str) -> tuple[int, ...]:
         return ()
     start, end = statement.domain[TIME]
     times = {
-        dict(slot.at).get(TIME, condition.fixed.get(TIME))
+        dict(jet.at).get(TIME, condition.fixed.get(TIME))
         for condition in statement.conditions
-        for slot in slots(condition.residual)
-        if slot.field == field and TIME not in condition.free
+        for jet in jet_variables(condition.residual)
+        if jet.field == field and TIME not in condition.free
     }
     if len(times) != 1 or not isinstance(time := times.pop(), float):
         return ()
@@ -24,23 +24,25 @@ def marching_directions(statement: Statement, field: str) -> tuple[int, ...]:
 
 
 def check_direction(statement: Statement) -> None:
-    evolving = {slot.field for equation in statement.equations for slot in slots(equation.residual) if slot.order(TIME)}
+    evolving = {
+        jet.field for equation in statement.equations for jet in jet_variables(equation.residual) if jet.order(TIME)
+    }
     for equation in statement.equations:
-        used = slots(equation.residual)
-        rates = [slot for slot in used if slot.order(TIME)]
-        if len(rates) != 1 or rates[0] != Slot(rates[0].field, (TIME,)) or nonlocal_terms(equation.residual):
+        used = jet_variables(equation.residual)
+        rates = [jet for jet in used if jet.order(TIME)]
+        if len(rates) != 1 or rates[0] != JetVariable(rates[0].field, (TIME,)) or nonlocal_terms(equation.residual):
             continue
         # Another field may bring in higher derivatives, which would decide instead.
-        others = [slot for slot in used if slot.field != rates[0].field and not slot.at]
-        if not any(slot.derivative or slot.field not in evolving for slot in others):
+        others = [jet for jet in used if jet.field != rates[0].field and not jet.at]
+        if not any(jet.derivative or jet.field not in evolving for jet in others):
             for name in statement.space:
                 _check_along(statement, equation, rates[0], name)
 
 
-def _check_along(statement: Statement, equation: Relation, rate: Slot, name: str) -> None:
-    order = max(slot.order(name) for slot in slots(equation.residual) if not slot.at)
-    top = Slot(rate.field, (name,) * order)
-    if not order or order % 2 or any(slots(factor_of(equation, slot)) for slot in (rate, top)):
+def _check_along(statement: Statement, equation: Relation, rate: JetVariable, name: str) -> None:
+    order = max(jet.order(name) for jet in jet_variables(equation.residual) if not jet.at)
+    top = JetVariable(rate.field, (name,) * order)
+    if not order or order % 2 or any(jet_variables(factor_of(equation, jet)) for jet in (rate, top)):
         return
     capacity, spreading = coefficient(statement, equation, rate), coefficient(statement, equation, top)
     for direction in marching_directions(statement, rate.field):

@@ -4,7 +4,7 @@ from pdsl.language.bounds import vanishes
 from pdsl.language.errors import ProblemError
 from pdsl.language.probing import factor_of
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Slot, slots
+from pdsl.language.symbols import JetVariable, jet_variables
 
 
 def check_not_an_eigenproblem(statement: Statement) -> None:
@@ -13,14 +13,14 @@ def check_not_an_eigenproblem(statement: Statement) -> None:
     if not constants or not equations:
         return
 
-    def functions(relation: Relation) -> list[Slot]:
-        return [slot for slot in slots(relation.residual) if slot.field not in constants]
+    def functions(relation: Relation) -> list[JetVariable]:
+        return [jet for jet in jet_variables(relation.residual) if jet.field not in constants]
 
     def is_homogeneous(relation: Relation) -> bool:
-        zero = {slot.symbol.name: 0.0 for slot in functions(relation)}
+        zero = {jet.symbol.name: 0.0 for jet in functions(relation)}
         return vanishes(statement, relation.residual, {**relation.fixed, **zero})
 
-    factors = [(e, slot.field) for e in equations for used in functions(e) for slot in slots(factor_of(e, used))]
+    factors = [(e, jet.field) for e in equations for used in functions(e) for jet in jet_variables(factor_of(e, used))]
     if not factors or any(field not in constants for _, field in factors) or not all(map(is_homogeneous, equations)):
         return
     # One condition for each constant may set the mode's size.

@@ -9,13 +9,13 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text, to_text
 from pdsl.language.probing import holding_points, in_some_state
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import nonlocal_terms, slots
+from pdsl.language.symbols import jet_variables, nonlocal_terms
 
 
 def check_finite(statement: Statement) -> None:
     for relation in statement.relations:
         terms = sympy.Add.make_args(relation.residual)
-        data = [term for term in terms if term.args and not slots(term) and not nonlocal_terms(term)]
+        data = [term for term in terms if term.args and not jet_variables(term) and not nonlocal_terms(term)]
         if not data:
             continue
         points = holding_points(statement, relation)

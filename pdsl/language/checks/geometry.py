@@ -4,7 +4,7 @@ from pdsl.language.bounds import search
 from pdsl.language.errors import ProblemError
 from pdsl.language.probing import box_points, inside
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import slots
+from pdsl.language.symbols import jet_variables
 
 
 def check_geometry(statement: Statement) -> None:
@@ -17,7 +17,7 @@ def check_geometry(statement: Statement) -> None:
             "The domain is where all its inequalities hold: check their directions, or shrink the box."
         )
     for relation in statement.relations if statement.family else ():
-        touched = {name for slot in slots(relation.residual) for name in (*slot.derivative, *dict(slot.at))}
+        touched = {name for jet in jet_variables(relation.residual) for name in (*jet.derivative, *dict(jet.at))}
         for name in statement.family:
             if name in touched or name in relation.fixed:
                 raise ProblemError(

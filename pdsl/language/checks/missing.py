@@ -12,7 +12,7 @@ from pdsl.language.numeric import Point
 from pdsl.language.printing import place_text, to_text
 from pdsl.language.probing import domain_points, examples, in_some_state, inside, place_points
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Slot, slots, symbol
+from pdsl.language.symbols import JetVariable, jet_variables, symbol
 
 
 def check_missing(statement: Statement) -> None:
@@ -33,9 +33,11 @@ class _Coverage:
         self._given = [
             condition
             for condition in self._statement.conditions
-            if any(slot.field in system.fields for slot in slots(condition.residual))
+            if any(jet.field in system.fields for jet in jet_variables(condition.residual))
             and others <= set(condition.free)
-            and (name not in condition.free or condition.surface or any(s.at for s in slots(condition.residual)))
+            and (
+                name not in condition.free or condition.surface or any(s.at for s in jet_variables(condition.residual))
+            )
         ]
         self._holds = {c.where: in_some_state(self._statement, c.where) for c in self._given}
 
@@ -100,14 +102,14 @@ class _Coverage:
     ) -> NoReturn:
         statement, name = self._statement, self._name
         here = [c for c in held if all(c.fixed.get(key, value) == value for key, value in fixed.items())]
-        taken = [slot for condition in here for slot in slots(condition.residual)]
+        taken = [jet for condition in here for jet in jet_variables(condition.residual)]
         wanted = [(order, field) for field in fields for order in range(self._needs.orders[field])]
-        wanted.sort(key=lambda item: (sum(slot.field == item[1] for slot in taken) > item[0], item[0]))
+        wanted.sort(key=lambda item: (sum(jet.field == item[1] for jet in taken) > item[0], item[0]))
         unused = [(order, f) for order, f in wanted if not any(s.field == f and s.order(name) == order for s in taken)]
         order, field = (unused or wanted)[0]
-        slot = Slot(field, (name,) * order)
+        jet = JetVariable(field, (name,) * order)
         place, clause = f"on {surface}" if surface else f"at {place_text(fixed)}", ""
-        message = f"a condition on {field if surface else to_text(slot.symbol)} is missing {place}"
+        message = f"a condition on {field if surface else to_text(jet.symbol)} is missing {place}"
         if gaps := [c for c in serving if c not in held and c.where != 1]:
             rest = {key: point[key] for key in statement.fields[field] if key not in fixed}
             lines = " and ".join(dict.fromkeys(condition.origin.cite() for condition in gaps))
@@ -117,7 +119,7 @@ class _Coverage:
         def line(order: int) -> str:
             if surface:
                 return f"{f'dn({field})' if order else field} = 0 on {surface}{clause}"
-            return f"{to_text(Slot(field, (name,) * order).symbol, statement, fixed)} = 0{clause}"
+            return f"{to_text(JetVariable(field, (name,) * order).symbol, statement, fixed)} = 0{clause}"
 
         advice = f"Add a line such as: {line(order)}"
         if not order and self._needs.may_flow_out(field, {**point, **fixed}, bool(surface)):
@@ -127,15 +129,15 @@ class _Coverage:
 
 def _check_levels(statement: Statement) -> None:
     """A field that no condition mentions, and that the equations only differentiate, is open by a constant."""
-    conditioned = {slot.field for condition in statement.conditions for slot in slots(condition.residual)}
-    used = [slot for equation in statement.equations for slot in slots(equation.residual)]
+    conditioned = {jet.field for condition in statement.conditions for jet in jet_variables(condition.residual)}
+    used = [jet for equation in statement.equations for jet in jet_variables(equation.residual)]
     for field in statement.fields:
-        own = [slot for slot in used if slot.field == field]
-        if own and field not in conditioned and all(slot.derivative for slot in own):
-            place = _some_point(statement, {name for slot in own for name in slot.derivative})
+        own = [jet for jet in used if jet.field == field]
+        if own and field not in conditioned and all(jet.derivative for jet in own):
+            place = _some_point(statement, {name for jet in own for name in jet.derivative})
             raise ProblemError(
                 f"only derivatives of {field} appear, so it is fixed only up to a constant. Give its value at one "
-                f"point, with a line such as: {to_text(Slot(field).symbol, statement, place)} = 0",
+                f"point, with a line such as: {to_text(JetVariable(field).symbol, statement, place)} = 0",
                 whole_file(statement),
             )
 

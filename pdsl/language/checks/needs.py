@@ -12,17 +12,17 @@ from pdsl.language.checks.direction import marching_directions
 from pdsl.language.numeric import Evaluator, Point
 from pdsl.language.probing import approach, box_points, domain_points, factor_of, in_some_state, near, some_state
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import If, Slot, slots, symbol
+from pdsl.language.symbols import If, JetVariable, jet_variables, symbol
 
 _LARGEST_DETERMINANT = 8
 
 
 @dataclass(frozen=True)
 class Term:
-    """A slot in the equation numbered `row`, with its coefficient."""
+    """A jet variable in the equation numbered `row`, with its coefficient."""
 
     row: int
-    slot: Slot
+    jet: JetVariable
     factor: Expr
     coefficient: Evaluator  # the factor's value
     depends_on_fields: bool
@@ -37,17 +37,17 @@ class System:
         self.points = domain_points(statement, {}, 8) or box_points(statement, {}, 8)
         self.terms: list[Term] = []
         for row, equation in enumerate(equations):
-            for slot in slots(equation.residual):
-                if slot.field in fields and not slot.at:
-                    factor = factor_of(equation, slot)
-                    term = Term(row, slot, factor, in_some_state(statement, factor), bool(slots(factor)))
+            for jet in jet_variables(equation.residual):
+                if jet.field in fields and not jet.at:
+                    factor = factor_of(equation, jet)
+                    term = Term(row, jet, factor, in_some_state(statement, factor), bool(jet_variables(factor)))
                     if any(term.coefficient(point) != 0 for point in self.points) or not vanishes(
                         statement, factor, {}
                     ):
                         self.terms.append(term)
 
     def of(self, field: str, row: int | None = None) -> list[Term]:
-        return [term for term in self.terms if term.slot.field == field and row in (None, term.row)]
+        return [term for term in self.terms if term.jet.field == field and row in (None, term.row)]
 
 
 def systems(statement: Statement) -> Iterator[System]:
@@ -65,10 +65,10 @@ class Needs:
         self._system, self._statement, self._name = system, system.statement, name
         self.orders = dict.fromkeys(system.fields, 0)
         for term in system.terms:
-            self.orders[term.slot.field] = max(self.orders[term.slot.field], term.slot.order(name))
-        self._leading = [term for term in system.terms if term.slot.order(name) == self.orders[term.slot.field]]
+            self.orders[term.jet.field] = max(self.orders[term.jet.field], term.jet.order(name))
+        self._leading = [term for term in system.terms if term.jet.order(name) == self.orders[term.jet.field]]
         self._degree = self._count_constants()
-        self._highest = [term for term in self._leading if term.slot.order(name)]
+        self._highest = [term for term in self._leading if term.jet.order(name)]
         self._two_sided = [term for term in self._highest if self._is_two_sided(term)]
 
     def lacks(self, point: Point, given: int) -> bool:
@@ -82,12 +82,12 @@ class Needs:
         transported = self._name != TIME and len(self._system.coordinates) > 1
         waived: dict[str, int] = {}
         for term in self._highest:
-            order, values = term.slot.order(self._name), [term.coefficient(place) for place in line]
+            order, values = term.jet.order(self._name), [term.coefficient(place) for place in line]
             turns = min(values) <= 0 <= max(values) or (transported and order % 2 and term.depends_on_fields)
             turns = turns or (proved and self._may_vanish(term, line[0], line[3]))
             singular = sum(self._is_singular(term, end) for end in ends)
             spared = order if turns else min(order, singular * math.ceil(order / 2))
-            waived[term.slot.field] = max(spared, waived.get(term.slot.field, 0))
+            waived[term.jet.field] = max(spared, waived.get(term.jet.field, 0))
         return self._degree - sum(waived.values())
 
     def at_face(self, point: Point) -> list[str]:
@@ -109,13 +109,13 @@ class Needs:
         if self._name not in self._statement.space or self.orders[field] != 2:
             return False
         terms = self._system.of(field)
-        second_order = {term.row for term in self._system.terms if len(term.slot.derivative) > 1}
-        if any(term.slot.derivative and term.row not in second_order for term in terms):  # as in div(u) = 0
+        second_order = {term.row for term in self._system.terms if len(term.jet.derivative) > 1}
+        if any(term.jet.derivative and term.row not in second_order for term in terms):  # as in div(u) = 0
             return True
         outward = 1 if point[self._name] == self._statement.domain[self._name][1] else -1
-        level = {**point, **{term.slot.symbol.name: 0.0 for term in terms if term.slot.derivative}}
-        for drift in (term for term in terms if term.slot.derivative == (self._name,)):
-            for diffusion in (term for term in self._highest if (term.row, term.slot.field) == (drift.row, field)):
+        level = {**point, **{term.jet.symbol.name: 0.0 for term in terms if term.jet.derivative}}
+        for drift in (term for term in terms if term.jet.derivative == (self._name,)):
+            for diffusion in (term for term in self._highest if (term.row, term.jet.field) == (drift.row, field)):
                 speed = -outward * drift.coefficient(level) * diffusion.coefficient(point)
                 if speed > 0 or (speed < 0 and (drift.depends_on_fields or on_surface)):
                     return True
@@ -132,17 +132,17 @@ class Needs:
         return [term for term in self._two_sided if not self._is_opposed(term, [point])]
 
     def _halves(self, terms: list[Term]) -> list[str]:
-        fields = dict.fromkeys(term.slot.field for term in terms)
+        fields = dict.fromkeys(term.jet.field for term in terms)
         return [field for field in fields for _ in range(self.orders[field] // 2)][: self._degree // 2]
 
     def _inflowing(self, point: Point) -> list[str]:
         fields = []
         inward = 1 if point[self._name] == self._statement.domain[self._name][0] else -1
         for term in self._highest:
-            field = term.slot.field
-            moving = [t for t in self._system.terms if t.row == term.row and t.slot.derivative]
-            rates = [t for t in moving if t.slot == Slot(field, (TIME,))]
-            alone = all(t.slot.field == field and len(t.slot.derivative) == 1 for t in moving)
+            field = term.jet.field
+            moving = [t for t in self._system.terms if t.row == term.row and t.jet.derivative]
+            rates = [t for t in moving if t.jet == JetVariable(field, (TIME,))]
+            alone = all(t.jet.field == field and len(t.jet.derivative) == 1 for t in moving)
             directions = marching_directions(self._statement, field) if rates and alone else ()
             if len(directions) == 1 and not (term.depends_on_fields or rates[0].depends_on_fields):
                 speed = term.coefficient(point) * rates[0].coefficient(point)
@@ -152,18 +152,18 @@ class Needs:
 
     def _is_two_sided(self, term: Term) -> bool:
         """Whether this is diffusion or a wave, which needs half of its conditions on each side."""
-        name, order = self._name, term.slot.order(self._name)
-        own = self._system.of(term.slot.field, term.row)
-        if name == TIME or order % 2 or all(set(t.slot.derivative) <= {name} for t in own):
+        name, order = self._name, term.jet.order(self._name)
+        own = self._system.of(term.jet.field, term.row)
+        if name == TIME or order % 2 or all(set(t.jet.derivative) <= {name} for t in own):
             return False
-        if any(t.slot.order(name) % 2 and set(t.slot.derivative) != {name} for t in own):
+        if any(t.jet.order(name) % 2 and set(t.jet.derivative) != {name} for t in own):
             return False
         return not self._is_opposed(term, self._system.points)
 
     def _is_opposed(self, term: Term, points: list[Point]) -> bool:
         """With opposite signs, as in u_xx = u_yy, either coordinate may play the part of time."""
-        own, order = self._system.of(term.slot.field, term.row), term.slot.order(self._name)
-        peers = [t for t in own if len(t.slot.derivative) == order and TIME not in t.slot.derivative]
+        own, order = self._system.of(term.jet.field, term.row), term.jet.order(self._name)
+        peers = [t for t in own if len(t.jet.derivative) == order and TIME not in t.jet.derivative]
         return any(t.coefficient(p) * term.coefficient(p) < 0 for t in peers for p in points)
 
     def _is_singular(self, term: Term, end: Point) -> bool:
@@ -177,7 +177,7 @@ class Needs:
     def _count_constants(self) -> int:
         """The constants of integration: the degree, in this coordinate's derivative, of the system's determinant."""
         count = len(self._system.fields)
-        pairs = {(term.row, term.slot.field) for term in self._leading}
+        pairs = {(term.row, term.jet.field) for term in self._leading}
         if len(pairs) == len(dict(pairs)) == len({field for _, field in pairs}) == count:
             return sum(self.orders.values())
         if count > _LARGEST_DETERMINANT:
@@ -196,8 +196,8 @@ class Needs:
         for term in self._system.terms:
             if not math.isfinite(value := term.coefficient(point)):
                 return Fraction(0)
-            entry = Fraction(value) * math.prod(waves[name] for name in term.slot.derivative)
-            rows[term.row][fields.index(term.slot.field)] += entry
+            entry = Fraction(value) * math.prod(waves[name] for name in term.jet.derivative)
+            rows[term.row][fields.index(term.jet.field)] += entry
         product = Fraction(1)
         while rows:
             pivot = rows.pop(max(range(len(rows)), key=lambda index: rows[index][0] != 0))

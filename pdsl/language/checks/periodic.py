@@ -3,16 +3,16 @@
 from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import slots
+from pdsl.language.symbols import jet_variables
 
 
 def check_periodic_faces(statement: Statement) -> None:
     for name in statement.periodic:
         for condition in statement.conditions:
-            used = slots(condition.residual)
-            places = {dict(slot.at).get(name, condition.fixed.get(name)) for slot in used}
+            used = jet_variables(condition.residual)
+            places = {dict(jet.at).get(name, condition.fixed.get(name)) for jet in used}
             on_faces = places <= set(statement.domain[name])
-            if not on_faces or any(name not in statement.fields[slot.field] for slot in used):
+            if not on_faces or any(name not in statement.fields[jet.field] for jet in used):
                 continue
             if len(places) == 2 or not _pins_a_constant(statement, condition):
                 end = next(end for end in statement.domain[name] if end in places)
@@ -27,8 +27,8 @@ def _pins_a_constant(statement: Statement, condition: Relation) -> bool:
     """Whether this is a point that settles what the equations leave open: a pressure's level, or a cycle's phase."""
     if any(name in statement.space for name in condition.free):
         return False
-    fields = {slot.field for slot in slots(condition.residual)}
-    used = [slot for equation in statement.equations for slot in slots(equation.residual) if slot.field in fields]
-    if TIME in condition.free and any(slot.order(TIME) for slot in used):
+    fields = {jet.field for jet in jet_variables(condition.residual)}
+    used = [jet for equation in statement.equations for jet in jet_variables(equation.residual) if jet.field in fields]
+    if TIME in condition.free and any(jet.order(TIME) for jet in used):
         return False
-    return all(slot.derivative for slot in used) or () in statement.fields.values()
+    return all(jet.derivative for jet in used) or () in statement.fields.values()

@@ -9,7 +9,7 @@ import numpy as np
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME, Statement
-from pdsl.language.symbols import If, Slot
+from pdsl.language.symbols import If, JetVariable
 from pdsl.results.quantity import Quantity
 from pdsl.results.sampling import axes_for, open_mesh
 
@@ -85,7 +85,7 @@ def error_view(quantity: Quantity, fixed: Mapping[str, float]) -> View:
     """The true error of a field that has an `exact`, and otherwise the estimate."""
     solution, name = quantity.solution, quantity.text
     if name in solution.statement.exact:
-        gap = Slot(name).symbol - solution.statement.exact[name]
+        gap = JetVariable(name).symbol - solution.statement.exact[name]
         return _TrueError(Quantity(solution, f"true error of {name}", If(gap, gap, -gap)), fixed)
     if solution.companion is None:
         raise ProblemError("This attempt was never compared with another, so its error is unknown.")

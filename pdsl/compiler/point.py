@@ -1,0 +1,18 @@
+"""The arguments of discrete equations F(t, y, y′, …; p) = 0."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pdsl.compiler.kernel import Array
+
+
+class Point(NamedTuple):
+    """Where discrete equations are evaluated, for a batch of states at once.
+
+    `states[j]` is the j-th derivative along the march of all unknowns, as (batch, unknowns). `time` and the items of
+    `parameters` are numbers, or have one entry for each member of the batch.
+    """
+
+    states: Sequence[Array]
+    time: Array = 0.0
+    parameters: Mapping[str, Array] | None = None

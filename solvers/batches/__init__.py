@@ -1,0 +1,1 @@
+"""Many runs of one problem at once, on any discretisation: `solve_batch` and `simulate`."""

@@ -1,0 +1,127 @@
+"""The terms by which one run may go wrong on nodes that were chosen for other runs.
+
+A run may pass a narrow peak between its nodes, jump a pole, or need a table beyond its span. Two passes can do any of
+these alike. This needs no torch, which ODEs never load.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.grid.nonlinearities import Nonlinearities
+from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.subterms import balanced_parts, is_opaque, subterms
+from pdsl.fields.base import Floats
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import If, Lookup, Series, jet_variables, symbol
+from pdsl.language.unknowns import linked
+from pdsl.numerics.bisection import Flags
+from pdsl.solvers.transient.barriers import divisions, is_barrier
+
+
+class WatchedTerms:
+    """Each method takes the values of `inputs` as (nodes, runs, *sites), in arrays that broadcast, and flags runs.
+
+    `positions` are the places of the nodes along each array axis to look along. `varying` names the parameters in
+    which the runs differ, and `residuals` says that the expressions vanish at the nodes. It is false if there is
+    nothing to watch, as in a polynomial problem.
+    """
+
+    def __init__(
+        self, statement: Statement, expressions: Iterable[Expr], varying: Collection[str], residuals: bool = False
+    ) -> None:
+        expressions = list(expressions)
+        leaves = _Leaves(statement, sympy.Tuple(*expressions), varying)
+        parts = [leaves.replaced(expression) for expression in expressions]
+        lookups = [(call, leaves.replaced(call.args[2]), leaves.replaced(use)) for call, use in leaves.lookups()]
+        quotients = list(dict.fromkeys(found for part in parts for found in divisions(part, sympy.S.One, [])))
+        names = list(leaves.names.values())
+        factors = [factor for part in parts for factor in balanced_parts(part)] if residuals else parts
+        self._peaks = Nonlinearities(statement, factors, names, with_data=True)
+        shaping = [names[index] for index in self._peaks.used] if self._peaks else []
+        read = sympy.Tuple(*shaping, *quotients, *(lookup[1:] for lookup in lookups)).free_symbols
+        self.inputs = [item for item, name in leaves.names.items() if name in read]
+        names = [leaves.names[item] for item in self.inputs]
+        self._shaping = [names.index(name) for name in shaping]
+        self._quotients = [Kernel(statement, quotient, names) for quotient in quotients]
+        self._tables = [
+            (statement.tables[int(call.args[0])].points, Kernel(statement, [argument, use], names))
+            for call, argument, use in lookups
+        ]
+
+    def __bool__(self) -> bool:
+        return bool(self.inputs)
+
+    def hide_a_peak(self, values: Sequence[Floats], positions: Mapping[int, Floats]) -> Flags:
+        own = [values[index] for index in self._shaping]
+        along = {axis: places for axis, places in positions.items() if any(part.shape[axis] > 1 for part in own)}
+        return _by_run(self._peaks.check.hidden(own, along) if along else False, values)
+
+    def jump_a_pole(self, values: Sequence[Floats], axes: Iterable[int]) -> Flags:
+        """A denominator that changes sign between two nodes counts unless its quotient is smooth there."""
+        found, inputs = _by_run(False, values), np.broadcast_arrays(*values)
+        for kernel in self._quotients:
+            level, _, use = (np.broadcast_to(part, inputs[0].shape) for part in kernel(*values))
+            sides = np.sign(level) * (use > 0)
+            for axis in axes:
+                near = np.nonzero(np.abs(np.diff(sides, axis=axis)) == 2)
+                if len(near[0]):
+                    far = tuple(index + (other == axis) for other, index in enumerate(near))
+                    ends = (np.array([part[end] for part in inputs]) for end in (near, far))
+                    found[near[1][is_barrier(kernel, *ends)]] = True
+        return found
+
+    def leave_a_table(self, values: Sequence[Floats], tol: float) -> Flags:
+        """By more than `tol` times its span, at any node."""
+        found = _by_run(False, values)
+        for points, kernel in self._tables:
+            argument, use = kernel(*values)
+            beyond = np.maximum(points[0] - argument, argument - points[-1])
+            found |= _by_run((beyond > tol * (points[-1] - points[0])) & (use > 0), values)
+        return found
+
+
+def _by_run(flags: Flags | bool, values: Sequence[Floats]) -> Flags:
+    runs = max(part.shape[1] for part in values)
+    others = tuple(axis for axis in range(np.ndim(flags)) if axis != 1)
+    return np.broadcast_to(np.any(flags, axis=others), runs).copy()
+
+
+class _Leaves:
+    """Gives a symbol to each part that is smooth between nodes, so that it is interpolated and not looked into.
+
+    Those are the fields, the unknown functions, the integrals, what no coordinate enters, and the data that all runs
+    share, whose features the nodes were chosen for.
+    """
+
+    def __init__(self, statement: Statement, whole: Expr, varying: Collection[str]) -> None:
+        self._whole = whole
+        self._coordinates = set(map(symbol, statement.domain))
+        self._varying = set(map(symbol, varying))
+        unknowns = [statement.unknowns[name] for name in statement.functions]
+        functions = [linked(unknowns[int(term.args[0])], term) for term in whole.atoms(Series)]
+        self._links = {link for function in functions for link in function.atoms(sympy.tanh) if link.has(Series)}
+        self.names: dict[Expr, Expr] = {}
+
+    def lookups(self) -> list[tuple[Expr, Expr]]:
+        """Each call of a table whose argument differs among the runs, and where it is in use."""
+        found = dict.fromkeys(part for whole in self._whole for part in subterms(whole))
+        calls = [(part.term, part.use) for part in found if isinstance(part.term, Lookup)]
+        return [(call, use) for call, use in calls if jet_variables(call) or call.has(Series, *self._varying)]
+
+    def replaced(self, node: Expr) -> Expr:
+        if node.is_Symbol and jet_variables(node):
+            return self.names.setdefault(node, node)
+        if not (jet_variables(node) or node.has(Series, *self._coordinates, *self._varying)):
+            return node
+        if is_opaque(node) or node in self._links or self._is_given(node):
+            return self.names.setdefault(node, symbol(f"input#{len(self.names)}"))
+        if isinstance(node, If) and self._is_given(node.args[0]):  # interpolation must not move its switch
+            return If(self.replaced(If(node.args[0], 1, -1)), *map(self.replaced, node.args[1:]))
+        return node.func(*map(self.replaced, node.args))
+
+    def _is_given(self, node: Expr) -> bool:
+        moves = node.has(*self._coordinates) and node.has(*self._varying)
+        return not (moves or jet_variables(node) or node.has(Series))

@@ -1,0 +1,169 @@
+"""How fast a ripple of any wavelength grows, whether or not the grid can show it.
+
+This is von Neumann's analysis of the linearised equations, with their coefficients frozen at the sites where one of
+them is extreme. It leaves out the boundary conditions and the integrals.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from math import prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdsl.compiler.grid.jacobian import Jacobian, Term
+from pdsl.compiler.grid.plan import Plan
+from pdsl.fields.base import Floats
+from pdsl.numerics.growth import exponents_in_a_step
+
+Complex = NDArray[np.complex128]
+
+RATIO = 1.3  # of successive wavenumbers. A narrower band still shows as a local maximum, which is then located.
+WAVES = np.append(1e-3, 0.25 * RATIO ** np.arange(50))  # across the domain: from none to more than any grid holds
+_ZOOM = np.linspace(-1, 1, 9)
+_ZOOMS = 4  # each by a factor of four
+_PASSAGE = 2.0  # e-folds. A wave that gains fewer on its way through a place may owe them to a change of impedance.
+_UNBOUNDED = 1e8  # e-folds in one step
+_UNIFORM = 1e-9  # a coefficient that varies by less than this share is constant
+
+
+def directions(plan: Plan) -> Floats:
+    """The wavevectors of one wave across the domain, along each axis and each diagonal, as (directions, axes)."""
+    along = np.diag([2 * np.pi / plan.statement.length(name) for name in plan.grid])
+    return np.array([*along, *(one + sign * other for one, other in combinations(along, 2) for sign in (1, -1))])
+
+
+@dataclass(frozen=True)
+class Dispersion:
+    """`exponents` are those of the fastest growth over one step, as (directions, WAVES)."""
+
+    exponents: Complex
+    places: Sequence[Floats]  # along each axis, where short waves grow faster than long ones
+    ill_posed: bool  # at every site, ever shorter waves grow ever faster
+
+
+def dispersion(jacobian: Jacobian, step: float) -> Dispersion:
+    plan = jacobian.system.plan
+    vectors = directions(plan)
+    fastest = np.full((len(vectors), len(WAVES)), -np.inf, complex)
+    places, ill_posed = [np.empty(0) for _ in plan.grid], False
+    for symbol in _symbols(jacobian):
+        try:
+            found = _fastest(symbol, vectors, step)
+        except np.linalg.LinAlgError:  # these fields follow from the others, or from conditions
+            continue
+        growth = found.real
+        rising = (growth[..., -1] > 0) & (growth[..., -1] > RATIO**0.5 * growth[..., -2])
+        unbounded = (rising | (growth.max(axis=-1) > _UNBOUNDED)).any(axis=1)
+        ill_posed |= bool(unbounded.all() and growth.max() > 1)
+        growth[unbounded] = -np.inf  # at single sites, it is an overshoot of the grid
+        for site in np.flatnonzero((growth > np.minimum.accumulate(growth, axis=-1).clip(0)).any(axis=(1, 2))):
+            places = [np.union1d(old, new) for old, new in zip(places, symbol.places(int(site)))]
+        found = np.concatenate([fastest[None], found])
+        fastest = np.take_along_axis(found, found.real.argmax(axis=0)[None], 0)[0]
+    return Dispersion(fastest, places, ill_posed)
+
+
+class _Symbol:
+    """The equations of fields that have the same coordinates, frozen at a few sites."""
+
+    def __init__(self, jacobian: Jacobian, names: list[str], terms: list[Term]) -> None:
+        system, grid = jacobian.system, jacobian.system.plan.grid
+        self._shape = (jacobian.depth, len(names), len(names))
+        self._powers = np.array([[term.gather.jet.order(name) for name in grid] for term in terms])
+        entries = [
+            (
+                term.gather.order,
+                names.index(system.layout.groups[term.group].field),
+                names.index(term.gather.jet.field),
+            )
+            for term in terms
+        ]
+        self._entries = np.zeros((len(terms), prod(self._shape)))
+        self._entries[np.arange(len(terms)), np.ravel_multi_index(tuple(np.transpose(entries)), self._shape)] = 1
+        self._axes = [system.mesh.axis(name, 0) for name in grid]
+        values = np.array([term.coefficient for term in terms])
+        flat = values.reshape(len(terms), -1)
+        ranges = np.ptp(flat, axis=1)
+        varying = ranges > _UNIFORM * np.abs(flat).max(axis=1)
+        chosen = np.unique([0, *flat[varying].argmin(axis=1), *flat[varying].argmax(axis=1)])
+        self._coefficients = flat[:, chosen].T
+        sites = np.unravel_index(chosen, values.shape[1:])
+        # Along each axis, the points of the line through each site at which all coefficients are like the site's.
+        self._alike = []
+        scaled = values[varying] / ranges[varying].reshape(-1, *[1] * len(sites))
+        own = scaled.reshape(len(scaled), flat.shape[1])[:, chosen, None]
+        for position, axis in enumerate(self._axes, 1):
+            lines = np.moveaxis(scaled, 1 + position, -1)[:, *sites[:position], *sites[position + 1 :]]
+            self._alike.append(np.broadcast_to((np.abs(lines - own) < 0.5).all(axis=0), (len(chosen), axis.size)))
+        if varying.any() and set(grid) <= set(system.mesh.periodic):  # a wave that goes round and round feels the mean
+            self._coefficients = np.vstack([self._coefficients, flat.mean(axis=1)])
+            self._alike = [np.vstack([alike, np.ones(alike.shape[1], bool)]) for alike in self._alike]
+
+    def __len__(self) -> int:
+        return len(self._coefficients)
+
+    def places(self, site: int) -> list[Floats]:
+        return [axis.points[alike[site]] for axis, alike in zip(self._axes, self._alike)]
+
+    def extents(self) -> Floats:
+        """The share of each axis over which each site's coefficients hold, as (sites, axes). Infinite for all of it."""
+        shares = [np.where(alike.all(1), np.inf, alike @ axis.shares) for axis, alike in zip(self._axes, self._alike)]
+        return np.transpose(shares)
+
+    def exponents(self, sites: np.ndarray, wavevectors: Floats, step: float) -> Complex:
+        """For sites and wavevectors that broadcast, with a last axis of modes in order of growth."""
+        factors = np.prod(wavevectors[..., None, :] ** self._powers, axis=-1) * 1j ** self._powers.sum(axis=1)
+        matrices = (self._coefficients[sites] * factors) @ self._entries
+        found = exponents_in_a_step(matrices.reshape(*matrices.shape[:-1], *self._shape), step)
+        sizes = np.abs(found)
+        found = found - sizes * (1e-7 + 1e-14 * sizes)  # the rounding of a double root, and of the inversion
+        return np.sort(np.where(np.isnan(found), -np.inf, found), axis=-1)
+
+
+def _symbols(jacobian: Jacobian) -> Iterator[_Symbol]:
+    system = jacobian.system
+    kinds: dict[tuple[str, ...], list[str]] = {}
+    for name in system.plan.statement.fields:
+        kinds.setdefault(system.plan.fields[name].coordinates, []).append(name)
+    for names in kinds.values():
+        terms = [
+            term
+            for term in jacobian.terms
+            if (group := system.layout.groups[term.group]).axis is None and group.field in names
+            if term.gather.jet.field in names and not term.gather.jet.at
+        ]
+        if any(term.gather.order for term in terms):
+            yield _Symbol(jacobian, names, terms)
+
+
+def _fastest(symbol: _Symbol, vectors: Floats, step: float) -> Complex:
+    """The exponent of largest real part, as (sites, directions, WAVES)."""
+    modes = symbol.exponents(np.arange(len(symbol))[:, None, None], vectors[:, None] * WAVES[:, None], step)
+    found, growth = modes[..., -1].copy(), modes.real
+    middle = growth[:, :, 1:-1]
+    lower = np.minimum(growth[:, :, :-2], growth[:, :, 2:])
+    crests = (middle > growth[:, :, :-2]) & (middle > growth[:, :, 2:]) & (middle - lower > np.abs(middle) / 4)
+    if crests.any():
+        site, direction, wave, mode = np.nonzero(crests)
+        located = _located(symbol, site, vectors[direction] * WAVES[wave + 1, None], mode, step)
+        for index, exponent in zip(zip(site, direction, wave + 1), located):
+            found[index] = max(found[index], exponent, key=np.real)
+    if (found.real > 0).any():
+        # The group velocity, as the share of the domain that a packet crosses in a step.
+        travel = np.abs(np.gradient(np.abs(found.imag), 2 * np.pi * WAVES, axis=-1))
+        extents = np.where(vectors != 0, symbol.extents()[:, None], np.inf).min(axis=-1)[..., None]
+        found.real[(found.real > 0) & (found.real * extents < _PASSAGE * travel)] = 0
+    return found
+
+
+def _located(symbol: _Symbol, sites: np.ndarray, wavevectors: Floats, modes: np.ndarray, step: float) -> Complex:
+    """The exponents at the local maxima of growth that lie near these wavevectors."""
+    each, best = np.arange(len(sites)), np.empty(0, complex)
+    for zoom in range(_ZOOMS):
+        near = wavevectors[:, None] * RATIO ** (_ZOOM[:, None] / 4**zoom)
+        found = symbol.exponents(sites[:, None], near, step)[each, :, modes]
+        highest = found.real.argmax(axis=1)
+        wavevectors, best = near[each, highest], found[each, highest]
+    return best

@@ -1,0 +1,205 @@
+"""Keeps a march on a grid from dropping a disturbance that is far below the tolerance, and grows.
+
+Two passes see an error that grows, unless both drop its seed. Nodes do not drop a short wave: they take it for a longer
+one. So that is safe only while longer waves grow at least as fast, and otherwise the grid must resolve the waves that
+grow. An implicit step does drop a mode that is too quick for it, so steps must resolve the modes that grow.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.mesh import Mesh
+from pdsl.compiler.grid.system import System
+from pdsl.compiler.point import Point
+from pdsl.compiler.smoothness import highest_mode
+from pdsl.fields.base import Floats
+from pdsl.results.work import Work
+from pdsl.solvers.base import Stalled
+from pdsl.solvers.collocation.dispersion import RATIO, WAVES, Dispersion, directions, dispersion
+from pdsl.solvers.collocation.meshing import resolving
+from pdsl.solvers.collocation.spectrum import growing_rate
+from pdsl.solvers.discretisation.level import Level, Outcome
+from pdsl.solvers.transient.breakdown import Breakdown
+from pdsl.solvers.transient.safeguards import Repeat, Rounding, Safeguards
+
+_SIGNIFICANT = 2.0  # e-folds. Less growth is covered by the margin between a pass's target and tol.
+_PLATEAU = 0.1  # growth within this share of that of the shortest waves is as good as theirs
+_RECHECK = 1 / 16  # of the span, after which the modes are found again even if their bound has not risen
+_RISEN = 1.3  # a factor by which a rate or a step counts as another
+_GROWTH_LATITUDE = 1.3  # for an error of about the target, since few steps make it
+_REUSES = 3  # of one analysis, among many steps of like length: their error control keeps each change small
+_MANY_STEPS = 32
+_FADED = 1e-3  # of a field's scale
+_STILL = 1e-15  # a relative change that is rounding
+_SHARED_ALIAS = 4  # times the nodes: the least wavenumber that two passes can both take for the same longer wave
+_STATE = (
+    *("growth", "most", "places", "regrowth", "longest", "unseen", "rate", "bound", "checked", "examined", "gain"),
+    "swamped",
+)
+
+
+class Instability:
+    """Follows the growth of ripples through one march, and raises `Repeat` if the march may have dropped one."""
+
+    def __init__(self, level: Level, safeguards: Safeguards) -> None:
+        assert level.plan.march
+        self._level, self._march, self._safeguards = level, level.plan.march, safeguards
+        self._span = abs(self._march.end - self._march.start)
+        self._directions = directions(level.plan)
+        # By its Padé error, a step errs by about a hundredth of the target in a mode with this exponent.
+        self._reach = 1.35 * level.stages * (level.target / 100) ** (0.5 / level.stages)
+        self._amplified = np.log(level.task.tol / np.finfo(float).eps)  # e-folds that take a rounding error to tol
+        self.growth = np.zeros((len(self._directions), len(WAVES)))  # e-folds of each wave, since it last was least
+        self.most = self.growth  # the most that those have been
+        self.places = [np.empty(0) for _ in level.plan.grid]
+        self.regrowth = np.zeros(len(level.plan.fields))  # e-folds while each field has been faded
+        self.gain = 1.0  # of a ripple over the span, at the present rate
+        self.examined = 0  # attempts
+        self.longest = 0.0  # step so far
+        self.unseen = 0.0  # e-folds while nothing has moved
+        self.rate = [0.0, 0.0]  # of growth and of turning, of the grid's own mode that grows fastest
+        self.bound, self.checked = 0.0, self._march.start  # on that growth when it was found, and the time then
+        self.swamped: list[float] = []  # when an error of the target could first be of order one, and its most waves
+        self._found: Dispersion
+        self._per_step, self._constant = 0.0, False  # the step that it was found for, and whether it lasts
+        self._mesh: Mesh | None = None
+
+    def saved(self) -> Work:
+        return {key: getattr(self, key) for key in _STATE}
+
+    def restore(self, saved: Work) -> None:
+        for key, value in saved.items():
+            setattr(self, key, value)
+
+    @property
+    def longest_step(self) -> float:
+        """That resolves the modes which are known to grow."""
+        quickest = max(_pace(complex(*self.rate)), self._safeguards.frequency)
+        return self._reach / quickest if quickest else np.inf
+
+    def examine(self, system: System, stages: Point, step: float, constant: bool, scales: Floats) -> None:
+        """Looks at an attempt at a step, which may lower `longest_step`. The Jacobian is `constant` if it is."""
+        time = float(stages.time[-1])
+        self.examined += 1
+        alike = self._per_step / _RISEN < abs(step) < self._per_step * _RISEN
+        lasts = constant or (alike and self.examined > _MANY_STEPS and self.examined % (1 + _REUSES))
+        if not (lasts and self._mesh is system.mesh):
+            self._per_step, self._constant, self._mesh = abs(step), constant, system.mesh
+            self._found = dispersion(Jacobian(system, _some(stages, [0, len(stages.time) // 2, -1])), step)
+        if self._found.ill_posed:
+            raise Breakdown(
+                f"By {self._march.coordinate} = {time:.4g} ever shorter ripples grow ever faster, as far as any grid "
+                "could follow them, so the problem is ill-posed. Check the signs.",
+                time,
+            )
+        rates = self._found.exponents.ravel() / self._per_step
+        fastest = rates.real.max()
+        self.gain = (
+            float(np.exp(min(fastest * self._span, self._amplified))) if fastest * self._span > _SIGNIFICANT else 1.0
+        )
+        bound = rates[np.argmax(rates.real >= (1 - _PLATEAU) * fastest)] if fastest > 0 else 0j
+        at_rest = not stages.states[0].any()  # exactly zero: there is no seed, and no rounding
+        resolved = _pace(bound) * abs(step) < self._reach / (3 if any(self.rate) else 1)
+        resolved &= not (constant and fastest * self._span > self._amplified)  # then `rounding` needs the rate
+        if at_rest or resolved or fastest * self._span < _SIGNIFICANT:
+            self.rate, self.bound = [0.0, 0.0], 0.0
+        elif fastest > _RISEN * self.bound or (self._is_stale(time) and not constant):
+            exponent = complex(fastest, bound.imag) * abs(step)
+            rate = growing_rate(self._level, system, _some(stages, [-1]), exponent, step, scales) / abs(step)
+            self.rate = [rate.real, abs(rate.imag)] if rate.real * self._span > _SIGNIFICANT else [0.0, 0.0]
+            self.bound, self.checked = float(fastest), time
+        growth, turning = self.rate
+        if turning > max(growth, _RISEN * self._safeguards.frequency):
+            self._safeguards = replace(self._safeguards, frequency=turning)
+            if self.longest * turning > _RISEN * self._reach:
+                raise Repeat(system.mesh, self._safeguards)
+
+    def _is_stale(self, time: float) -> bool:
+        """A mode that holds the steps back is looked at again whenever the time gone by has doubled."""
+        age = abs(time - self.checked)
+        return age > _RECHECK * self._span or (any(self.rate) and age > abs(self.checked - self._march.start))
+
+    def rounding(self, outcome: Outcome) -> Rounding | None:
+        """What becomes of the rounding of the initial state, if one mode grows at a known rate throughout."""
+        if not (self._constant and self.rate[0]):
+            return None
+        name, errors = self._march.coordinate, {}
+        for (own, field), deviation in zip(outcome.fields.items(), outcome.deviations):
+            if name in field.coordinates and deviation:
+                end = 0 if self._march.start < self._march.end else -1
+                first = field.values.take(end, field.coordinates.index(name))
+                errors[own] = np.finfo(float).eps * np.linalg.norm(first) / first.size / deviation
+        if not errors:
+            return None
+        worst = max(errors, key=errors.__getitem__)
+        growth = self.rate[0] * self._span
+        return Rounding(float(errors[worst] * np.exp(min(growth, 700)) / np.sqrt(2 * growth)), self._march.start, worst)
+
+    @property
+    def safeguards(self) -> Safeguards:
+        return self._safeguards
+
+    def accept(self, system: System, time: float, step: float, values: Floats, scales: Floats) -> None:
+        """Takes note of the step that was last examined. `scales` are the fields' magnitudes."""
+        exponents = self._found.exponents.real * (abs(step) / self._per_step)
+        self.longest = max(self.longest, abs(step))
+        self.growth = np.maximum(self.growth + exponents, 0)
+        if not self.growth.any():
+            return
+        self.most = np.maximum(self.most, self.growth)
+        if not self.swamped and self.growth.max() > -np.log(self._level.target):
+            self.swamped = [time, float(WAVES[(self.growth > self.growth.max() / 2).any(axis=0)].max())]
+        self.places = [np.union1d(old, new) for old, new in zip(self.places, self._found.places)]
+        if self.most.max() > _SIGNIFICANT and (mesh := self._resolving(system.mesh)):
+            raise Repeat(mesh, self._safeguards)
+        sizes = system.norms(values[:1])
+        # Frozen coefficients may show growth that the walls prevent, so the field itself must rise too.
+        rises = np.minimum(np.log(system.norms(values[-1:]) / sizes), exponents.max())
+        self._check_regrowth(system, (sizes > 0) & (sizes < _FADED * scales), rises)
+        still = sizes.any() and (system.norms(values - values[0]) <= _STILL * sizes).all()
+        self.unseen = self.unseen + self.rate[0] * abs(step) if still else 0.0
+        if self.unseen > max(self._amplified, _SIGNIFICANT):
+            raise Stalled(
+                f"Up to {self._march.coordinate} = {time:.4g} the solution stays within rounding of a state that is "
+                "unstable, so when it leaves cannot be told. Write the equations for its distance from that state, or "
+                "end the domain earlier."
+            )
+
+    def _check_regrowth(self, system: System, faded: np.ndarray, exponents: Floats) -> None:
+        self.regrowth = np.where(faded, np.maximum(self.regrowth + exponents, 0), 0.0)
+        names = {name for name, growth in zip(system.columns, self.regrowth) if growth > _SIGNIFICANT}
+        if names - set(known := self._safeguards.regrowing):
+            raise Repeat(system.mesh, replace(self._safeguards, regrowing=tuple(sorted({*known, *names}))))
+
+    def _resolving(self, mesh: Mesh) -> Mesh | None:
+        """The mesh that resolves the waves which it must, or None if this one does."""
+        plan, finer = self._level.plan, mesh
+        needed = np.array([_shortest_needed(growth) for growth in self.most])
+        for name, along, places in zip(plan.grid, self._directions.T, self.places):
+            waves = float(needed[along != 0].max())
+            if name in mesh.even:
+                seeds = mesh.remember(("seeds", name), lambda name=name: highest_mode(plan.statement, name, 0.0))  # type: ignore[misc]
+                waves = max(waves, seeds) if _SHARED_ALIAS * mesh.even[name] < seeds < np.inf else waves
+            finer = resolving(finer, name, waves, places)
+        return None if finer is mesh else finer
+
+
+def _pace(rate: complex) -> float:
+    """What a mode asks of the steps. Growth soon shows and sets them itself, while an oscillation lasts."""
+    return float(np.hypot(rate.real / _GROWTH_LATITUDE, rate.imag))
+
+
+def _some(stages: Point, chosen: list[int]) -> Point:
+    return Point([state[chosen] for state in stages.states], stages.time[chosen])
+
+
+def _shortest_needed(growth: Floats) -> float:
+    """The most waves across the domain that must be resolved, given the e-folds of each of WAVES."""
+    outgrowing = (growth > _SIGNIFICANT) & (growth > np.minimum.accumulate(growth) + 1)
+    if not outgrowing.any():
+        return 0.0
+    if outgrowing[-1]:  # all short waves grow alike, so some of them must show
+        outgrowing = np.abs(growth - growth[-1]) > _PLATEAU * growth[-1]
+    return float(RATIO * WAVES[outgrowing].max(initial=0.0))

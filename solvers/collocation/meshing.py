@@ -1,0 +1,239 @@
+"""Where the nodes go: first by what the statement shows, then by what each cell leaves out."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise, product
+
+import numpy as np
+from scipy.fft import next_fast_len
+
+from pdsl.compiler.breaks import all_switches, breaks, nudge
+from pdsl.compiler.features import feature_edges
+from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.mesh import Mesh
+from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.grid.resolution import Unresolved
+from pdsl.compiler.grid.system import System
+from pdsl.compiler.smoothness import highest_mode, singular_places
+from pdsl.fields.base import Floats
+from pdsl.language.symbols import JetVariable
+from pdsl.numerics.polynomials import subdivided
+
+_GRADING = 0.3
+_UNRESOLVED = 1e5  # as a squared share of the allowed error
+_HIGHEST_DEGREE = 12
+_FIRST_EVEN = 16
+_MOST_FIRST_EVEN = 512
+_NODES_A_WAVE = 2.5  # even ones
+_NODES_ACROSS = 4  # even nodes that notice a feature
+_LEAST_CELL = 1e4  # in distances that are lost in rounding: a cell's nodes must be told apart
+_THIN_LAYER = 0.01  # of the domain; adaptation finds the thicker ones in a step or two
+_LAYER_DEPTHS = np.cumprod([2.0] * 6 + [8.0] * 12)  # close at first: what leaks through a layer is not damped
+
+Errors = Mapping[str, Floats]
+
+
+def first_mesh(plan: Plan, degree: int, tol: float, points: int | None, central: int | None) -> Mesh:
+    statement, edges, even = plan.statement, {}, {}
+    switching = {name for switch in all_switches(statement) for name in switch.depends_on}
+    for name in plan.grid:
+        found, length = feature_edges(statement)[name], statement.length(name)
+        modes = highest_mode(statement, name, tol) if name in statement.periodic and name not in switching else np.inf
+        if (
+            nodes := max(_FIRST_EVEN, _NODES_A_WAVE * modes, _NODES_ACROSS * length / np.diff(found).min())
+        ) <= _MOST_FIRST_EVEN:
+            edges[name], even[name] = found[[0, -1]], max(points or 0, _fast_even(nodes))
+            continue
+        order = max(field.orders.get(name, 0) for field in plan.fields.values())
+        cells = -(-points // (degree + order)) if points else 1 + (name not in statement.family)
+        counts = np.ceil(np.diff(found) / length * cells - 1e-9).astype(int).clip(1)
+        edges[name] = subdivided(found, counts)
+    # A singular source spoils the solution everywhere, while the cell that holds it looks smooth.
+    return graded(Mesh(edges, degree, statement.periodic, even, central), singular_places(statement))
+
+
+def graded(mesh: Mesh, places: Mapping[str, Iterable[float]], cuts: int = 3) -> Mesh:
+    """With the cells that touch these places cut ever smaller toward them."""
+    edges = dict(mesh.edges)
+    for name in edges.keys() - mesh.even.keys():
+        for place in places.get(name, ()):
+            touching = np.flatnonzero(
+                ((edges[name][:-1] == place) | (edges[name][1:] == place)) & _splittable(edges[name])
+            )
+            depths = edges[name][touching] + edges[name][touching + 1] - 2 * place
+            edges[name] = np.union1d(edges[name], place + np.outer(depths, _GRADING ** np.arange(1, 1 + cuts)))
+    return replace(mesh, edges=edges)
+
+
+def cut_at(mesh: Mesh, cells: Mapping[str, Floats]) -> Mesh:
+    """Finer at these places, given as (cells, 2) ends. Even nodes give way to cells if too many would be needed."""
+    edges, even = dict(mesh.edges), dict(mesh.even)
+    for name in edges.keys() & cells.keys():
+        widths = np.ptp(cells[name], axis=1)
+        if name in even:
+            nodes = _NODES_ACROSS * np.ptp(edges[name]) / widths[widths > 0].min(initial=np.inf)
+            if nodes <= max(_MOST_FIRST_EVEN, 2 * even[name]):
+                even[name] = _fast_even(max(nodes, 2 * even[name]))
+                continue
+            edges[name] = np.linspace(edges[name][0], edges[name][-1], 2 + even.pop(name) // mesh.degree)
+        edges[name] = with_cuts(edges[name], cells[name])
+    return replace(mesh, edges=edges, even=even)
+
+
+def resolving(mesh: Mesh, name: str, waves: float, places: Floats) -> Mesh:
+    """The mesh itself if it resolves so many `waves` along the axis, at these places, and otherwise one that does."""
+    edges = mesh.edges[name]
+    if name in mesh.even:
+        enough = mesh.even[name] >= _NODES_A_WAVE * waves
+        return mesh if enough else replace(mesh, even={**mesh.even, name: _fast_even(_NODES_A_WAVE * waves)})
+    counts = np.ceil(np.pi * waves * np.diff(edges) / np.ptp(edges) / mesh.degree).clip(1)  # pi nodes to a wave
+    counts[np.histogram(places, edges)[0] == 0] = 1
+    return mesh if (counts == 1).all() else replace(mesh, edges={**mesh.edges, name: subdivided(edges, counts)})
+
+
+def resolving_data(plan: Plan, mesh: Mesh) -> Mesh:
+    """With enough even nodes for every ripple in the data, however faint it is."""
+    for name in mesh.even:
+        if (waves := highest_mode(plan.statement, name, 0.0)) < np.inf:
+            mesh = resolving(mesh, name, waves, np.empty(0))
+    return mesh
+
+
+def with_cuts(edges: Floats, cells: Floats) -> Floats:
+    """With the ends and the middles of (cells, 2), except those that would leave a sliver."""
+    least = _LEAST_CELL * nudge(edges[0], edges[-1])
+    for lower, upper in cells:
+        cuts = np.clip([lower, (lower + upper) / 2, upper], edges[0], edges[-1])
+        gap = (upper - lower) / 8
+        if gap > least:
+            edges = np.union1d(edges, cuts[np.abs(edges[:, None] - cuts).min(axis=0) > gap])
+    return edges
+
+
+def with_stops(edges: Floats, stops: Sequence[float] | Floats) -> Floats:
+    """With those of the stops that rounding can tell from the edges."""
+    more = np.asarray(stops, float)
+    after = np.searchsorted(edges, more).clip(1, len(edges) - 1)
+    gaps = np.minimum(more - edges[after - 1], edges[after] - more)
+    return np.union1d(edges, more[gaps > _LEAST_CELL * nudge(edges[0], edges[-1])])
+
+
+def _fast_even(count: float) -> int:
+    return 2 * next_fast_len(int(np.ceil(count / 2)), real=True)
+
+
+def finer(plan: Plan, mesh: Mesh, by_degree: bool = True) -> Mesh:
+    """Finer everywhere: by two degrees while that is well-conditioned, and otherwise by half the spacing."""
+    mesh = graded(mesh, singular_places(plan.statement))
+    if not by_degree or mesh.degree >= _HIGHEST_DEGREE:
+        return halved(mesh)
+    return replace(mesh, degree=mesh.degree + 2, even={name: _fast_even(1.2 * n) for name, n in mesh.even.items()})
+
+
+def halved(mesh: Mesh) -> Mesh:
+    edges = {name: e if name in mesh.even else np.union1d(e, _splittable_middles(e)) for name, e in mesh.edges.items()}
+    return replace(mesh, edges=edges, even={name: 2 * count for name, count in mesh.even.items()})
+
+
+def _splittable(edges: Floats) -> np.ndarray:
+    return np.diff(edges) > _LEAST_CELL * nudge(edges[0], edges[-1])
+
+
+def _splittable_middles(edges: Floats) -> Floats:
+    return ((edges[1:] + edges[:-1]) / 2)[_splittable(edges)]
+
+
+def cell_errors(system: System, states: Floats, allowed: Floats) -> Errors:
+    """For each axis, the squared share of the allowed error that each cell leaves out, in the worst field."""
+    errors: dict[str, Floats] = {}
+    for (name, field), limit in zip(system.plan.fields.items(), allowed):
+        axes, values = system.axes[name], system.values(states, name) / limit
+        for position, coordinate in enumerate(field.coordinates):
+            tails = axes[position].tails(values, 1 + position).mean(axis=0)
+            for other in reversed(range(len(axes))):
+                tails = tails if other == position else np.moveaxis(tails, other, -1) @ axes[other].shares
+            errors[coordinate] = np.maximum(errors.get(coordinate, 0.0), tails)
+    return errors
+
+
+def with_unresolved(errors: Errors, unresolved: Unresolved) -> Errors:
+    """The errors, raised in each cell whose nodes do not show a term, so that it is cut at once."""
+    return {**errors, **{name: errors.get(name, 0.0) + _UNRESOLVED * cut for name, cut in unresolved.items()}}
+
+
+def refined(plan: Plan, mesh: Mesh, errors: Errors) -> Mesh | None:
+    """The mesh with its worst cells split, or None if it is fine enough or can be made no finer."""
+    edges, even = dict(mesh.edges), dict(mesh.even)
+    for name, shares in errors.items():
+        if name in even:
+            even[name] = _fast_even(even[name] * (2 if shares.sum() > 1e4 else 1.4)) if shares.sum() > 1 else even[name]
+        elif (shares := shares * _splittable(edges[name])).sum() > 1:
+            # A thin cell's error can spill into wide ones, so those where it is most intense come first.
+            intensity = shares * (shares > 0.2 / len(shares)) / np.diff(edges[name])
+            marked = np.flatnonzero(intensity > 1e-4 * intensity.max()).tolist()
+            anchors = {*plan.statement.domain[name], *breaks(plan.statement)[name]}
+            edges[name] = np.union1d(
+                edges[name], np.concatenate([_cuts(edges[name], shares, c, anchors) for c in marked])
+            )
+    unchanged = even == mesh.even and all(edges[name] is mesh.edges[name] for name in edges)
+    return None if unchanged else replace(mesh, edges=edges, even=even)
+
+
+def _cuts(edges: Floats, shares: Floats, cell: int, anchors: set[float]) -> Floats:
+    """The middle of a cell, unless its error seems to come from a corner or a layer at one end."""
+    lower, upper = edges[cell], edges[cell + 1]
+    if (lower in anchors) != (upper in anchors) and upper - lower < 0.3 * (edges[-1] - edges[0]):
+        anchor, other, neighbour = (lower, upper, cell + 1) if lower in anchors else (upper, lower, cell - 1)
+        if shares[cell] > 10 * shares[neighbour]:
+            return anchor + (other - anchor) * _GRADING ** np.arange(1, 2 + (shares[cell] > 300))
+    return np.array([(lower + upper) / 2])
+
+
+def graded_for_layers(jacobian: Jacobian) -> Mesh | None:
+    """The mesh graded toward every end or break where a small leading coefficient makes a thin layer possible."""
+    system, statement = jacobian.system, jacobian.system.plan.statement
+    edges = dict(system.mesh.edges)
+    for name in edges.keys() - system.mesh.even.keys():
+        points, anchors = system.mesh.axis(name, 0).points, sorted({*statement.domain[name], *breaks(statement)[name]})
+        sides = [*pairwise(anchors), *pairwise(anchors[::-1])]
+        for (by_order, order), (anchor, other) in product(_coefficients_along(jacobian, name), sides):
+            width, room = _layer_width(by_order, order, points, anchor, other), abs(other - anchor)
+            if 0 < width < _THIN_LAYER * room:
+                depths = max(width, 1e-11 * room) * _LAYER_DEPTHS
+                edges[name] = _merged(
+                    edges[name], anchor + np.sign(other - anchor) * depths[depths < 0.4 * room], anchor
+                )
+    return None if all(edges[name] is system.mesh.edges[name] for name in edges) else replace(system.mesh, edges=edges)
+
+
+def _coefficients_along(jacobian: Jacobian, name: str) -> Iterator[tuple[dict[int, Floats], int]]:
+    """Each equation's coefficients of its field's derivatives, as (sites along the axis, others), and its order."""
+    plan = jacobian.system.plan
+    for number, group in enumerate(jacobian.system.layout.groups):
+        if group.axis is None and (order := plan.fields[group.field].orders.get(name)):
+            by_order = {}
+            for term in jacobian.terms:
+                jet = term.gather.jet
+                if term.group == number and jet == JetVariable(group.field, (name,) * len(jet.derivative)):
+                    moved = np.moveaxis(term.coefficient, 1 + plan.grid.index(name), 0)
+                    by_order[len(jet.derivative)] = moved.reshape(len(moved), -1)
+            yield by_order, order
+
+
+def _layer_width(by_order: Mapping[int, Floats], order: int, points: Floats, anchor: float, other: float) -> float:
+    inward = np.sign(other - anchor)
+    site = int(np.argmin(np.where(inward * (points - anchor) > 0, np.abs(points - anchor), np.inf)))
+    width = np.inf
+    for lower, coefficient in by_order.items():
+        if lower < order and order in by_order:
+            ratio = by_order[order][site] / coefficient[site]
+            if order - lower <= 2:  # the other sign grows inward, or oscillates
+                ratio = ratio[ratio * (inward if order - lower == 1 else -1) > 0]
+            width = min(width, np.nanmin(np.abs(ratio), initial=np.inf) ** (1 / (order - lower)))
+    # A coefficient like 1/r is as thin as the nearest site is near, and is no layer.
+    return width if width < 0.1 * abs(points[site] - anchor) else np.inf
+
+
+def _merged(edges: Floats, more: Floats, anchor: float) -> Floats:
+    apart = np.abs(edges[:, None] - more).min(axis=0) > 0.3 * np.abs(more - anchor)
+    return np.union1d(edges, more[apart]) if apart.any() else edges

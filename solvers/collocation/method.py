@@ -1,0 +1,76 @@
+"""The `fd` method and its options."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from pdsl.compiler.energy import NotAGradientFlow, gradient_flow
+from pdsl.compiler.grid.convolution import kernel_error
+from pdsl.compiler.grid.plan import make_plan
+from pdsl.compiler.grid.rates import solved_for_rates
+from pdsl.compiler.orders import Unsupported
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import Statement
+from pdsl.solvers.base import Candidates, Solver, Task
+
+_STEPPERS = ("radau", "rk4", "sesav1", "sesav2")
+
+
+@dataclass(frozen=True)
+class FiniteDifferences(Solver):
+    """Finite differences. With no options it chooses its order, grid and steps by itself.
+
+    points: the least number of nodes along each axis of the first grid.
+    order: keeps the stencils at this even order, and refines by halving every cell.
+    stepper: "radau" adapts its steps. "rk4", and "sesav1" and "sesav2" for gradient flows, take equal ones.
+    step: the longest of those steps to begin with.
+    memory_gb: the most memory to plan for; by default half of what is available.
+    """
+
+    name: ClassVar[str] = "fd"
+    budgets: ClassVar[tuple[str, ...]] = ("memory_gb",)
+    points: int | None = None
+    order: int | None = None
+    stepper: str = "radau"
+    step: float | None = None
+    memory_gb: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.points is not None and not (isinstance(self.points, int) and self.points >= 8):
+            raise ProblemError(f"points must be a whole number from 8 up, not {self.points!r}.")
+        if self.order not in (None, 2, 4, 6, 8, 10, 12):
+            raise ProblemError(f"order must be an even number from 2 to 12, not {self.order!r}.")
+        if self.stepper not in _STEPPERS:
+            raise ProblemError(f"stepper must be one of {', '.join(_STEPPERS)}, not {self.stepper!r}.")
+        if self.step is not None and self.stepper == "radau":
+            raise ProblemError("the radau stepper chooses its own steps. Leave out step, or choose another stepper.")
+        for name, value in (("step", self.step), ("memory_gb", self.memory_gb)):
+            if value is not None and not (isinstance(value, int | float) and 0 < value < float("inf")):
+                raise ProblemError(f"{name} must be a positive number, not {value!r}.")
+
+    @property
+    def checked_by_reference(self) -> bool:
+        return False
+
+    def objection(self, statement: Statement) -> str | None:
+        try:
+            plan = make_plan(statement)
+            kernel_error(statement)
+            if self.stepper == "rk4":
+                solved_for_rates(plan)
+            elif self.stepper != "radau":
+                gradient_flow(statement)
+                if plan.march is None:
+                    raise NotAGradientFlow("it does not start from an initial state")
+        except Unsupported as reason:
+            return str(reason)
+        except NotAGradientFlow as reason:
+            return f"{self.stepper} needs a gradient flow, but {reason}"
+        return None
+
+    def candidates(self, statement: Statement, task: Task) -> Candidates:
+        from pdsl.solvers.discretisation.refinement import refine
+
+        try:
+            yield from refine(make_plan(statement), self, task)
+        except Unsupported as reason:
+            raise ProblemError(f"fd cannot take this problem: {reason}.") from None

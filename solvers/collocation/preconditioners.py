@@ -1,0 +1,208 @@
+"""Fast inverses of a Jacobian whose coefficients are replaced by their averages."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy import fft
+
+from pdsl.compiler.grid.jacobian import Jacobian, Term
+from pdsl.compiler.grid.mesh import GAUSS
+from pdsl.fields.base import Floats
+from pdsl.numerics.linear import Solve
+from pdsl.numerics.separable import AxisOperator, SeparableSolver
+from pdsl.numerics.stencils import Circulant
+
+Array = Any
+
+
+def _spread(actual: Floats, averaged: Array) -> float:
+    """The largest factor between two coefficients."""
+    ratio = actual / averaged
+    return max(ratio.max(), 1 / ratio.min()) if (ratio > 0).all() else 1.0 if not actual.any() else np.inf
+
+
+def _space_order(term: Term) -> int:
+    return len(term.gather.jet.derivative) - term.gather.order
+
+
+class FourierAverage:
+    """For fields that all live on the same even axes: one small matrix for each mode.
+
+    `spread` is the factor by which the leading coefficients stray from their averages.
+    """
+
+    def __init__(self, jacobian: Jacobian) -> None:
+        system = jacobian.system
+        names, self.shape = list(system.shapes), next(iter(system.shapes.values()))
+        self._symbols = np.zeros((jacobian.depth, *self.shape, len(names), len(names)), complex)
+        top, self.spread = max(map(_space_order, jacobian.terms)), 1.0
+        for term in jacobian.terms:
+            if term.gather.jet.at:
+                continue
+            average = term.coefficient.mean()
+            if term.gather.order or _space_order(term) == top > 1:  # transport alone is hardly stiff
+                self.spread = max(self.spread, _spread(term.coefficient, average))
+            symbols = [_all_modes(stencil) for _, stencil in sorted(term.gather.stencils.items())]
+            row, column = names.index(system.layout.groups[term.group].field), names.index(term.gather.jet.field)
+            self._symbols[term.gather.order, ..., row, column] += average * reduce(np.multiply.outer, symbols)
+
+    def factor(self, shifts: Array) -> Solve:
+        matrices = np.tensordot(shifts[:, None] ** np.arange(len(self._symbols)), self._symbols, 1)
+        fields, axes = matrices.shape[-1], range(2, 2 + len(self.shape))
+        inverses = np.moveaxis(np.linalg.inv(matrices) if fields > 1 else 1 / matrices, (-2, -1), (1, 2))
+
+        def solve(right: Array) -> Array:
+            modes = fft.fftn(right.reshape(len(right), fields, *self.shape), axes=axes)
+            modes = (inverses * modes[:, None]).sum(axis=2) if fields > 1 else inverses[:, 0] * modes
+            result = fft.ifftn(modes, axes=axes, overwrite_x=True).reshape(right.shape)
+            return result if np.iscomplexobj(right) else result.real
+
+        return solve
+
+
+def _all_modes(stencil: Any) -> Array:
+    assert isinstance(stencil, Circulant)
+    return np.concatenate([stencil.symbol, stencil.symbol[1 : (stencil.size + 1) // 2][::-1].conj()])
+
+
+class SeparableAverage:
+    """Each field by itself, as a sum of operators along single axes. `spread` is as above."""
+
+    def __init__(self, jacobian: Jacobian) -> None:
+        self._jacobian = jacobian
+        self._fields = [_SeparableField(jacobian, name) for name in jacobian.system.plan.lowered.fields]
+        self.spread = max(field.spread for field in self._fields)
+
+    def factor(self, shifts: Array) -> Solve:
+        solvers = [field.factor(shifts) for field in self._fields]
+        multipliers, size = len(self._jacobian.system.plan.multipliers), self._jacobian.system.size
+
+        def without_gauges(right: Array) -> Array:
+            parts = [solve(right) for solve in solvers] + [np.zeros((len(right), multipliers))] * bool(multipliers)
+            return np.hstack(parts) if len(parts) > 1 else parts[0]
+
+        if not multipliers:
+            return without_gauges
+        # The multipliers are the last unknowns and the last rows: eliminate them exactly.
+        units = [
+            np.tile(unit, (len(shifts), 1)).astype(shifts.dtype)
+            for unit in np.eye(multipliers, size, size - multipliers)
+        ]
+        modes = np.array([unit - without_gauges(self._jacobian.apply(unit, shifts)) for unit in units])
+        border = np.linalg.inv(
+            np.stack([self._jacobian.apply(mode, shifts)[:, -multipliers:] for mode in modes], axis=2)
+        )
+
+        def solve(right: Array) -> Array:
+            first = without_gauges(right)
+            missing = (right - self._jacobian.apply(first, shifts))[:, -multipliers:]
+            return first + np.einsum("gsn,sgh,sh->sn", modes, border, missing)
+
+        return solve
+
+
+def _diagonalised(leading: Floats, whole: Floats, *rest: Any) -> tuple[AxisOperator, bool]:
+    """With as much of its drift as leaves the eigenvectors independent, and whether that is all of it."""
+    for share in () if np.array_equal(leading, whole) else 0.5 ** np.arange(6):
+        with suppress(np.linalg.LinAlgError):
+            return AxisOperator(leading + share * (whole - leading), *rest), share == 1
+    return AxisOperator(leading, *rest), np.array_equal(leading, whole)
+
+
+class _SeparableField:
+    def __init__(self, jacobian: Jacobian, name: str) -> None:
+        self.system, self.name = jacobian.system, name
+        field, groups = self.system.plan.fields[name], self.system.layout.groups
+        self.positions = {c: 1 + self.system.plan.grid.index(c) for c in field.coordinates}
+        mine = [number for number, group in enumerate(groups) if group.field == name]
+        self.equation = mine[0]
+        self.constraints = {c: [number for number in mine if groups[number].axis == c] for c in field.coordinates}
+        terms = [term for term in jacobian.terms if term.group in mine]
+        inner = [term for term in terms if term.group == self.equation]
+        if not inner:
+            raise np.linalg.LinAlgError("the equation has no local terms")
+        plain = [term for term in inner if self._is_along(term, None)]
+        along = {c: [term for term in inner if self._is_along(term, c) and _space_order(term)] for c in field.orders}
+        leading = {c: max(found, key=_space_order) for c, found in along.items() if found}
+        timed = [term for term in plain if term.gather.order]
+        # Dividing the equation by one of its coefficients often makes it separable.
+        divisors = [np.ones_like(inner[0].coefficient)] + [term.coefficient for term in (*timed, *leading.values())]
+        spreads = [self._misfit([*leading.items(), *((None, t) for t in timed)], divisor) for divisor in divisors]
+        self.divisor, self.spread = divisors[int(np.argmin(spreads))], min(spreads)
+        self.offsets = np.zeros(jacobian.depth)
+        for term in plain:
+            self.offsets[term.gather.order] += np.mean(term.coefficient / self.divisor)
+        top = max(map(_space_order, inner), default=0)
+        taken = [id(term) for term in (*plain, *(term for found in along.values() for term in found))]
+        if any(id(term) not in taken and (term.gather.order or _space_order(term) == top > 0) for term in inner):
+            self.spread = max(self.spread, 2.0)
+        self.axes: list[AxisOperator] = []
+        for coordinate in field.coordinates:
+            self.axes.append(self._axis(coordinate, along[coordinate], terms))
+
+    def _is_along(self, term: Term, coordinate: str | None) -> bool:
+        """Whether the term acts on this field, and across no axis but the one."""
+        jet = term.gather.jet
+        across = {c for c in jet.derivative if c in self.positions} | set(dict(jet.at))
+        return jet.field == self.name and across <= {coordinate} and not (across and term.gather.order)
+
+    def _mean(self, coefficient: Floats, coordinate: str | None) -> Floats:
+        kept = self.positions.get(coordinate or "")
+        return coefficient.mean(axis=tuple(i for i in range(coefficient.ndim) if i != kept), keepdims=True)
+
+    def _misfit(self, terms: Sequence[tuple[str | None, Term]], divisor: Floats) -> float:
+        ratios = [(coordinate, term.coefficient / divisor) for coordinate, term in terms]
+        return max((_spread(ratio, self._mean(ratio, coordinate)) for coordinate, ratio in ratios), default=1.0)
+
+    def _matrix(self, terms: Sequence[Term], coordinate: str, rows: int, divisor: Array = 1.0) -> Floats:
+        matrix = np.zeros((rows, self.system.shapes[self.name][list(self.positions).index(coordinate)]))
+        for term in terms:
+            stencil = term.gather.stencils[self.positions[coordinate]]
+            matrix += self._mean(term.coefficient / divisor, coordinate).reshape(-1, 1) * stencil.dense
+        return matrix
+
+    def _axis(self, coordinate: str, along: Sequence[Term], terms: Sequence[Term]) -> AxisOperator:
+        mesh, order = self.system.mesh, self.system.plan.fields[self.name].orders[coordinate]
+        select = mesh.stencil(coordinate, order, GAUSS, 0).dense
+        constraints = [np.empty((0, select.shape[1]))]
+        for number in self.constraints[coordinate]:
+            used = [term for term in terms if term.group == number]
+            own = [term for term in used if self._is_along(term, coordinate)]
+            rows = self.system.row_shapes[number][self.positions[coordinate] - 1]
+            constraints.append(self._matrix(own, coordinate, rows))
+            spreads = [_spread(term.coefficient, self._mean(term.coefficient, coordinate)) for term in own]
+            self.spread = max(self.spread, *spreads, 1.0 if len(own) == len(used) else 2.0)
+        parts = (self._matrix(along, coordinate, len(select), self.divisor), select, np.vstack(constraints))
+        # The eigenvectors are costly, and usually stay the same from step to step.
+        triangular = all(axis.coupling is None for axis in self.axes)
+        kept = mesh.remember(("axis operator", self.name, coordinate, triangular), list[Any])
+        if not kept or not all(np.allclose(old, new, rtol=1e-12, atol=0) for old, new in zip(kept[0], parts)):
+            top = max(map(_space_order, along), default=0)
+            leading = [term for term in along if _space_order(term) == top]
+            plain = self._matrix(leading, coordinate, len(select), self.divisor)
+            kept[:] = parts, *_diagonalised(plain, *parts, mesh.axis(coordinate, 0).quadrature, triangular)
+        self.spread = max(self.spread, 1.0 if kept[2] else 2.0)
+        return kept[1]
+
+    def factor(self, shifts: Array) -> Solve:
+        system = self.system
+        solver = SeparableSolver(self.axes, shifts[:, None] ** np.arange(len(self.offsets)) @ self.offsets)
+
+        def rows(right: Array, number: int) -> Array:
+            shape = [system.row_shapes[number][position - 1] for position in self.positions.values()]
+            return right[:, system.rows[number]].reshape(len(right), *shape)
+
+        def solve(right: Array) -> Array:
+            slabs = [
+                np.concatenate([rows(right, number) for number in numbers], axis)
+                if numbers
+                else np.empty((len(right), 0))
+                for axis, numbers in enumerate(self.constraints.values(), 1)
+            ]
+            inner = rows(right, self.equation)
+            return solver(inner / self.divisor.reshape(inner.shape[1:]), slabs).reshape(len(right), -1)
+
+        return solve

@@ -1,0 +1,124 @@
+"""The stabilised exponential SAV schemes, which lower a gradient flow's modified energy at any size of step.
+
+With g = exp(s - E1(u)), where E1 is the potential's part of the energy and the scalar s follows it:
+
+    (u1 - u0)/h = A u1 + g f(u0) - kappa g (u1 - u0)        s1 = s0 - g (f(u0), u1 - u0)
+
+The second-order scheme takes such a step of h/2 to (w, q), and with m = (u0 + u1)/2 and g = g(w, q):
+
+    (u1 - u0)/h = A m + g f(w) - kappa g (m - w)            s1 = s0 - g (f(w) - kappa (m - w), u1 - u0)
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+from sympy import Expr
+
+from pdsl.compiler.energy import GradientFlow, gradient_flow, reach_of
+from pdsl.compiler.grid.blocks import Block
+from pdsl.compiler.grid.forms import Form
+from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.mesh import GAUSS
+from pdsl.compiler.grid.plan import Plan, make_plan
+from pdsl.compiler.grid.system import System
+from pdsl.compiler.point import Point
+from pdsl.fields.base import Floats
+from pdsl.language.statement import TIME, Statement
+from pdsl.language.symbols import JetVariable
+from pdsl.solvers.base import Stalled
+from pdsl.solvers.collocation.linear_solvers import Inversion
+from pdsl.solvers.discretisation.level import Level
+
+_NOW = np.zeros(1)  # a gradient flow does not depend on the time
+
+
+@lru_cache(maxsize=4)
+def _linear_part(statement: Statement) -> tuple[GradientFlow, Plan]:
+    flow = gradient_flow(statement)
+    equation = replace(statement.equations[0], residual=JetVariable(flow.field, (TIME,)).symbol - flow.linear)
+    return flow, make_plan(replace(statement, equations=(equation,)))
+
+
+class Sesav:
+    def __init__(self, level: Level, system: System, start: Sequence[Floats], order: int) -> None:
+        statement = level.plan.statement
+        self.flow, plan = _linear_part(statement)
+        self.order, self.system = order, System(plan, system.mesh)
+        self.inversion = Inversion(replace(level, plan=plan))
+        self.inversion.hold(Jacobian(self.system, Point([start[0], start[0]], _NOW)))
+        self.rows = self.system.rows[0]
+        self.inner = self.system.partners[self.rows]  # the unknowns at the Gauss points
+        self._force, self._potential = self._block(self.flow.force), self._block(self.flow.potential)
+        volumes = np.ones(())
+        for name in plan.grid:
+            volumes = np.multiply.outer(volumes, system.mesh.axis(name, 0).quadrature)
+        self.volumes = volumes.ravel() * self._at(self._block(self.flow.measure), start[0])
+        reach = reach_of(statement, self.flow, start[0][0, self.inner])
+        self.kappa, self.unit = reach.slope, reach.unit_density * self.volumes.sum()
+        instant = 1e-12 * statement.length(TIME)  # a step this short only puts the edges of cells on their conditions
+        self.state = start[0] + self._implicit(start[0], 1 / instant, 0.0)
+        self.auxiliary = self._bulk(self.state)
+        self._first, self._first_linear = self.state[0, self.inner], self._linear(self.state)
+        self._first_quadratic = float(self.volumes @ self._at(self._block(self.flow.quadratic), self.state))
+
+    def _block(self, expression: Expr) -> Block:
+        form = Form(self.system.plan, [expression], dict.fromkeys(self.system.plan.grid, GAUSS))
+        return Block(form, self.system.mesh, self.system.columns)
+
+    def _at(self, block: Block, state: Floats) -> Floats:
+        return np.broadcast_to(block.values(Point([state], _NOW))[0], (1, *block.shape)).ravel()
+
+    def _bulk(self, state: Floats) -> float:
+        return float(self.volumes @ self._at(self._potential, state))
+
+    def _linear(self, state: Floats) -> Floats:
+        return -self.system.residual(Point([state, 0 * state], _NOW))[0, self.rows]
+
+    def _implicit(self, state: Floats, shift: float, source: Floats | float) -> Floats:
+        """The change d for which shift d = A (state + d) + source, and the conditions hold."""
+        size = np.abs(state).max() or 1.0
+        solve, change, before = self.inversion.factor(np.array([shift]), np.array([size])), 0 * state, np.inf
+        for _ in range(40):
+            residual = self.system.residual(Point([state + change, shift * change], _NOW))
+            residual[0, self.rows] -= source
+            correction = solve(residual)
+            change, last = change - correction, np.abs(correction).max()
+            if not last > 1e-14 * size or (last > before / 2 and last < 1e-9 * size):
+                return change
+            if last > before / 2:
+                break
+            before = last
+        if not self.inversion.escalate():
+            raise Stalled("The linear part of a step could not be solved. Use the default stepper.")
+        return self._implicit(state, shift, source)
+
+    def _first_order(self, step: float) -> tuple[Floats, float]:
+        force, g = self._at(self._force, self.state), self._g(self.state, self.auxiliary)
+        change = self._implicit(self.state, 1 / step + self.kappa * g, g * force)
+        return self.state + change, self.auxiliary - g * float(self.volumes @ (force * change[0, self.inner]))
+
+    def _g(self, state: Floats, auxiliary: float) -> float:
+        return float(np.exp((auxiliary - self._bulk(state)) / self.unit))
+
+    def advance(self, time: float, step: float) -> Floats:
+        if self.order == 1:
+            self.state, self.auxiliary = self._first_order(step)
+            return self.state
+        middle, auxiliary = self._first_order(step / 2)
+        g = self._g(middle, auxiliary)
+        force = self._at(self._force, middle) - self.kappa * (self.state - middle)[0, self.inner]
+        half = self._implicit(self.state, 2 / step + self.kappa * g, g * force)
+        moved = half[0, self.inner]
+        self.auxiliary -= 2 * g * float(self.volumes @ ((force - self.kappa * moved) * moved))
+        self.state = self.state + 2 * half
+        return self.state
+
+    def record(self) -> dict[str, float]:
+        # For a self-adjoint operator this is exact, and it counts the boundary's share of the energy too.
+        moved = self.state[0, self.inner] - self._first
+        quadratic = (
+            self._first_quadratic - float(self.volumes @ ((self._linear(self.state) + self._first_linear) * moved)) / 2
+        )
+        return {"energy": quadratic + self._bulk(self.state), "modified_energy": quadratic + self.auxiliary}

@@ -1,0 +1,88 @@
+"""The modes of a march's discrete equations that grow, by Arnoldi's method with shift and inversion.
+
+See Saad, Numerical Methods for Large Eigenvalue Problems (SIAM, 2011), chapters 6 and 8.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.system import System
+from pdsl.compiler.point import Point
+from pdsl.fields.base import Floats
+from pdsl.solvers.collocation.dispersion import Complex
+from pdsl.solvers.collocation.linear_solvers import Inversion, Way
+from pdsl.solvers.discretisation.level import Level
+
+_VECTORS = 12
+_SHIFT_RATIO = 30.0  # a shift tells a rate from zero if it is within about this factor of it
+_SOLVE_ERROR = 3e-3  # of an iterative solve
+
+
+def growing_rate(level: Level, system: System, point: Point, bound: complex, step: float, scales: Floats) -> complex:
+    """The eigenvalue that grows fastest, per step, of those that the step may damp. Zero if none grows.
+
+    `bound` is the fastest that frozen coefficients allow, and `scales` put the fields' units on a par. `point` is a
+    batch of one. Where the search fails, the bound stands.
+    """
+    inversion = Inversion(level)
+    inversion.least = Way.KRYLOV
+    inversion.hold(Jacobian(system, point))
+    weights = np.sqrt(system.shares) / system.spread(np.where(np.isfinite(scales), scales, scales.min()))
+    shift = bound + bound.real
+    try:
+        while True:
+            apply = _resolvent(system, point, inversion, shift / step, scales)
+            inverses, residuals = _ritz_values(apply, np.outer(abs(step) ** np.arange(len(point.states) - 1), weights))
+            rates = shift - step / inverses
+            errors = np.abs(shift - rates) * (residuals / np.abs(inverses) + _SOLVE_ERROR)
+            if (growing := rates[rates.real > 2 * errors]).size:
+                return complex(growing[growing.real.argmax()])
+            if shift.real < _SHIFT_RATIO:
+                return 0j
+            shift = complex(shift.real / _SHIFT_RATIO, shift.imag)
+    except np.linalg.LinAlgError:
+        return bound
+
+
+def _resolvent(
+    system: System, point: Point, inversion: Inversion, shift: complex, scales: Floats
+) -> Callable[[Complex], Complex]:
+    """(shift - A)^-1, for the state and its lower rates as (order, unknowns), where A gives their rates."""
+    solve = inversion.factor(np.array([shift]), scales)
+    parts = [block.linearise(point) for block, _ in system.blocks]
+
+    def apply(given: Complex) -> Complex:
+        states = [np.zeros(system.size, complex)]
+        for row in given:
+            states.append(shift * states[-1] - row)
+        halves = [np.array([state.real, state.imag]) for state in states]
+        real, imaginary = system.collect([part.apply(halves) for part in parts], halves[0])
+        change = -solve((real + 1j * imaginary)[None])[0]
+        return np.array([state + shift**order * change for order, state in enumerate(states[:-1])])
+
+    return apply
+
+
+def _ritz_values(apply: Callable[[Complex], Complex], weights: Floats) -> tuple[Complex, Floats]:
+    """With the norms of their residuals."""
+    basis = np.zeros((_VECTORS + 1, weights.size), complex)
+    hessenberg = np.zeros((_VECTORS + 1, _VECTORS), complex)
+    # One application first puts the start on the constraints.
+    noise = np.random.default_rng(0).standard_normal(weights.shape) / weights
+    vector = (weights * apply(noise.astype(complex))).ravel()
+    basis[0], count = vector / np.linalg.norm(vector), 0
+    while count < _VECTORS:
+        vector = (weights * apply(basis[count].reshape(weights.shape) / weights)).ravel()
+        for _ in range(2):  # twice is enough (Kahan)
+            overlaps = (basis[: count + 1] @ vector.conj()).conj()
+            vector = vector - overlaps @ basis[: count + 1]
+            hessenberg[: count + 1, count] += overlaps
+        count += 1
+        hessenberg[count, count - 1] = length = np.linalg.norm(vector)
+        if length <= 1e-10 * np.abs(hessenberg).max():  # the subspace is invariant
+            break
+        basis[count] = vector / length
+    values, vectors = np.linalg.eig(hessenberg[:count, :count])
+    return values, np.abs(hessenberg[count, count - 1] * vectors[-1])

@@ -1,0 +1,243 @@
+"""Two ways to a steady state from afar: by raising the data from nothing, and by relaxation in pseudo-time.
+
+The first is the Newton homotopy of Allgower and Georg, Introduction to Numerical Continuation Methods (SIAM, 2003).
+The second is that of Kelley and Keyes, SIAM J. Numer. Anal. 35 (1998), with steps short enough for a mode to grow.
+Both adapt the mesh as they go, since a mesh that is too coarse has states of its own.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from pdsl.compiler.grid.system import System, count_unknowns
+from pdsl.compiler.scales import field_scales
+from pdsl.fields.base import Floats
+from pdsl.numerics.newton import NewtonFailure
+from pdsl.solvers.collocation.meshing import cell_errors, refined
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.steady.corrector import FAILURES, Corrector, State
+from pdsl.solvers.steady.inertia import Capacity, Inertia, Stiffness
+from pdsl.solvers.steady.poles import Poles
+
+_ROUGH = 3e-3  # the accuracy along the way, which need only tell one state from another
+_ROUNDING = 1e-13
+_SMALLEST = 1e-120  # whose square must not underflow
+_MOST_UNKNOWNS = 20_000  # a finer mesh is left to the passes, which take one or two factorisations on it
+_GUESS_REFINEMENTS = 12  # a guess that needs more has a jump, and is only a start
+_ALIKE = 0.02  # states that differ by less than this share of their amplitude are one
+
+_ATTEMPTS = 100  # enough for data that grow by twenty decades
+_AIMED_RATIO = 0.3  # of successive corrections, which grows in proportion to the step
+_STALLED = 1e-3  # a step that is this share of the way behind, or of the way ahead, leads nowhere
+_WEAKEST = 1e-14  # share of the data, which rounding would lose
+_FOLD_SLOPE = 5.0  # times the mean slope; a parabola's is 15 times that where the steps stall
+
+_RELAXATION_STEPS = 150
+_FIRST_SPEED = 10.0  # about the rate of the slowest mode of diffusion
+_SETTLED_SPEED = 1e-4
+_HOPELESS_SPEED = 1e12
+_MOST_STALLS = 6  # failed steps after one that hardly moved
+_MARGIN = 1.25  # of the speed over a rate of growth, at which a step magnifies that mode fivefold
+_GROWING_STEPS = 10  # which magnify a seed ten million times
+_RUNAWAY = 2.0  # each time the rate of growth has risen by this factor, it may be a blow-up
+_STRETCHES = 1.5 ** np.arange(60)  # of a step, up to 1e10
+_APPROACHES = 9  # to a pole, each of which leaves a tenth of the way
+
+
+class Fold(NewtonFailure):
+    """The branch turns back, or grows without bound, before the data reach their full strength."""
+
+
+class Runaway(NewtonFailure):
+    """In pseudo-time the fields grow ever faster, and nothing ahead would stop them."""
+
+
+class _Pace:
+    """Chooses `speed`, the reciprocal of the step in pseudo-time."""
+
+    def __init__(self, growth: float) -> None:
+        self.speed = _MARGIN * growth or _FIRST_SPEED
+        self._known_growth = growth
+        self._fastest_growth = max(growth, 1.0)
+        self._length = np.inf
+        self._velocity = np.inf
+        self._steps = 0
+        self._stalls = 0
+
+    def accept(self, length: float) -> bool:
+        """Returns whether the fields grow much faster than before."""
+        before = self._velocity
+        self._length = length
+        self._velocity = self.speed * length
+        self._steps += 1
+        # A step longer than a mode's time of growth would damp it, and end at an unstable state.
+        growth = self.speed * (1 - before / self._velocity) if self._velocity > before else 0.0
+        seeded = self._known_growth if self._steps < _GROWING_STEPS else 0.0
+        self.speed = max(self.speed / 3, _MARGIN * max(growth, seeded))
+        if accelerates := growth > _RUNAWAY * self._fastest_growth:
+            self._fastest_growth = growth
+        return accelerates
+
+    def reject(self, travelled: float) -> None:
+        self.speed *= 5
+        self._stalls += self._length < _STALLED * travelled
+        if self._stalls > _MOST_STALLS:
+            raise NewtonFailure("the fields are driven to where the equations are singular or have no value")
+        if self.speed > _HOPELESS_SPEED * self._fastest_growth:
+            raise NewtonFailure("no step in pseudo-time is short enough")
+
+
+class Paths:
+    """Rough solves that measure a state by its departure from `rest`."""
+
+    def __init__(self, level: Level, rest: State) -> None:
+        self.level = level
+        self.rest = rest
+        self.corrector = Corrector(level, self._allowed)
+        self.advanced = False  # whether any share of the data has been solved for
+        self.least_amplitude = 0.0  # so that states which are rest but for rounding are alike
+        self._moved = rest
+
+    def from_weak_data(self) -> State:
+        """Solves F(u) = left * F(rest), which scales the sources and the boundary data together."""
+
+        def solve(near: State, left: float) -> State:
+            source = left * self._rest_on(near.system).residual() if left else 0.0
+            return self.corrector.solve(near, source, damped=False)
+
+        return self._followed(solve)
+
+    def from_weak_terms(self) -> State:
+        """Scales the terms of lower order by 1 - left, as when a flow's Reynolds number is raised from zero."""
+
+        def solve(near: State, left: float) -> State:
+            return self.corrector.step(self._rest_on(near.system), Stiffness(), left / (1 - left), near)
+
+        return self._followed(solve)
+
+    def _followed(self, solve: Callable[[State, float], State]) -> State:
+        """Follows a branch while `left` falls from 1 to 0. Where that is easy, it takes one step."""
+        state, left, step, slope = self.rest, 1.0, 1.0, 0.0
+        self.advanced = False
+        for _ in range(_ATTEMPTS):
+            step, before = min(step, left), self.corrector.factorisations
+            try:
+                found = solve(state, left - step)
+                if finer := self.finer(found):
+                    state = state.start_on(finer)
+                    with suppress(NewtonFailure):  # so that the next step need not make up for the mesh as well
+                        state = solve(state, left) if self.advanced else state
+                    continue
+            except NewtonFailure as failure:
+                step *= float(np.clip(np.nan_to_num(_AIMED_RATIO / failure.ratio, nan=0.1), 0.03, 0.5))
+                if step < max(_STALLED * min(left, 1 - left), _WEAKEST * left):
+                    break
+                continue
+            slope = self.length(state.system, found.values - state.values) / step
+            state, left = found, left - step
+            self.advanced = True
+            if not left:
+                return state
+            step *= 3 if self.corrector.factorisations - before <= 2 else 1.5
+        else:
+            raise NewtonFailure("it advances too slowly")
+        if self.advanced and slope * (1 - left) > _FOLD_SLOPE * self.distance(state, self.rest):
+            raise Fold("its branch ends")
+        raise NewtonFailure("it cannot advance")
+
+    def relaxed(self, start: State, inertia: Inertia, growth: float = 0.0, adaptive: bool = True) -> State:
+        """Lets the fields drift to rest in ever longer steps. `growth` is the rate of a mode that is known to grow."""
+        state = start
+        pace = _Pace(growth)
+        for _ in range(_RELAXATION_STEPS):
+            try:
+                found = self.corrector.step(state, inertia, pace.speed)
+            except FAILURES:
+                pace.reject(self.distance(state, start))
+                continue
+            if adaptive and (finer := self.finer(found)):
+                state = state.start_on(finer)
+                continue
+            change = found.values - state.values
+            state = found
+            accelerates = pace.accept(self.length(state.system, change))
+            if accelerates and isinstance(inertia, Capacity) and self._runs_away(state, change, inertia):
+                raise Runaway("the fields run away")
+            if pace.speed < _SETTLED_SPEED:
+                return self.nearest(state) if adaptive else self.corrector.solve(state)
+        raise NewtonFailure("the fields drift without settling")
+
+    def _runs_away(self, state: State, change: Floats, inertia: Capacity) -> bool:
+        """Whether nothing pushes back where the state changes most, however far it goes on in that direction."""
+        system = state.system
+        moving = system.weighted(np.sign(inertia.factors) / self.sizes, change)[0]
+        row, poles = np.argmax(np.abs(moving)), Poles(system)
+        approaches = 0
+        for stretch in _STRETCHES:
+            reach = poles.reach(state.values, stretch * change) if poles else 1.0
+            state = state.plus(reach * stretch * change)
+            if state.residual()[0, row] * moving[row] > 0:
+                return False
+            approaches += reach < 1
+            if approaches == _APPROACHES:
+                break
+        return True
+
+    def resolved(self, guess: Callable[[System], State]) -> State:
+        """A guess on a mesh that shows its shape, since a coarser one would turn it into another guess."""
+        state = guess(self.rest.system)
+        for _ in range(_GUESS_REFINEMENTS):
+            if not (finer := self.finer(state)):
+                break
+            state = guess(finer)
+        return state
+
+    def nearest(self, start: State) -> State:
+        """By damped Newton steps. A mesh that proves too coarse may have misled them, so they start again."""
+        for _ in range(_ATTEMPTS):
+            found = self.corrector.solve(start)
+            if not (finer := self.finer(found)):
+                break
+            start = start.start_on(finer)
+        return found
+
+    def finer(self, state: State) -> System | None:
+        """None if the state is roughly resolved, or its mesh is as large as is worth while."""
+        system = state.system
+        allowed = _ROUGH * state.deviations + 0.01 * self._allowed(state)
+        mesh = refined(self.level.plan, system.mesh, cell_errors(system, state.values, allowed))
+        if mesh is None or count_unknowns(self.level.plan, mesh) > _MOST_UNKNOWNS:
+            return None
+        return self.level.system(mesh)
+
+    def alike(self, first: State, second: State) -> bool:
+        amplitude = max(self.distance(state, self.rest) for state in (first, second))
+        level = self.length(first.system, first.values)
+        return self.distance(first, second) <= _ALIKE * max(amplitude, self.least_amplitude) + 1e3 * _ROUNDING * level
+
+    def distance(self, state: State, other: State) -> float:
+        return self.length(state.system, state.values - other.on(state.system).values)
+
+    def length(self, system: System, change: Floats) -> float:
+        """The largest RMS of any field, over its likely size."""
+        return float(np.max(system.norms(change) / self.sizes))
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """A multiplier's is infinite, since it follows from the others."""
+        scales = field_scales(self.level.plan.statement)
+        return np.array([scales[name].size if name in scales else np.inf for name in self.level.plan.fields])
+
+    def _allowed(self, state: State) -> Floats:
+        """In fixed proportions, so that a field which starts from nothing does not seem to diverge."""
+        system = state.system
+        departure = self.length(system, state.values - self._rest_on(system).values)
+        amplitude = min(departure, self.length(system, state.values))
+        return (_ROUGH * amplitude + _SMALLEST) * self.sizes + _ROUNDING * system.norms(state.values)
+
+    def _rest_on(self, system: System) -> State:
+        if self._moved.system is not system:
+            self._moved = self.rest.on(system)
+        return self._moved

@@ -1,0 +1,108 @@
+"""A steady state in words, and as a `guess` that leads back to it."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial, reduce
+
+import numpy as np
+
+from pdsl.compiler.grid.system import System
+from pdsl.fields.base import Floats
+from pdsl.language.statement import Statement
+from pdsl.solvers.steady.continuation import Paths
+from pdsl.solvers.steady.corrector import FAILURES, State
+
+_TERMS = (2, 4, 8, 16, 32, 64)  # tried in turn, so that a guess is no longer than it need be
+_SAMPLES = {0: 1, 1: 256, 2: 64}  # along each axis, by the number of axes
+_FEW_SAMPLES = 16
+_NEGLIGIBLE = 1e-3  # of the largest term that varies
+_FIELDS_NAMED = 3
+_ROUNDING = 1e-12  # a field that is this small beside the others is zero
+
+Series = dict[tuple[int, ...], float]  # coefficients of cosines, by the number of half waves along each coordinate
+
+
+def description(paths: Paths, state: State, mark: str) -> str:
+    """Such as 'u from 0 to 4.09 (unstable), with guess: {"u": "2.5 - 1.7*cos(6.2832*x)"}'."""
+    system = state.system
+    is_rounding = system.norms(state.values) < _ROUNDING * paths.length(system, state.values) * paths.sizes
+    state = State(system, state.values * system.spread(np.where(is_rounding, 0.0, 1.0)))
+    return f"{_ranges(state)}{mark}, with guess: {_guess(paths, state)}"
+
+
+def _ranges(state: State) -> str:
+    parts = []
+    for name in list(state.system.plan.statement.fields)[:_FIELDS_NAMED]:
+        values = np.concatenate([_samples(state, name).ravel(), state.system.values(state.values, name).ravel()])
+        least, most = (_number(end, np.ptp(values), np.abs(values).max()) for end in (values.min(), values.max()))
+        parts.append(f"{name} = {least}" if least == most else f"{name} from {least} to {most}")
+    return ", ".join(parts)
+
+
+def _guess(paths: Paths, state: State) -> str:
+    """The shortest cosine series that is seen to lead back to the state, in a form that is both YAML and Python."""
+    statement = state.system.plan.statement
+    for count in _TERMS:
+        series = {name: _series(state, name, count) for name in statement.fields}
+        with suppress(*FAILURES):
+            if paths.alike(paths.nearest(paths.resolved(partial(_evaluated, series))), state):
+                break
+    return json.dumps({name: _text(statement, name, terms) for name, terms in series.items()})
+
+
+def _samples(state: State, name: str) -> Floats:
+    """At the middles of equal cells."""
+    field = state.system.field(state.values[0], name)
+    count = _SAMPLES.get(len(field.coordinates), _FEW_SAMPLES)
+    bounds = [state.system.plan.statement.domain[coordinate] for coordinate in field.coordinates]
+    return field.on_grid([lower + (upper - lower) * (np.arange(count) + 0.5) / count for lower, upper in bounds])
+
+
+def _series(state: State, name: str, count: int) -> Series:
+    from scipy.fft import dctn
+
+    samples = np.asarray(_samples(state, name))
+    transform = dctn(samples) / samples.size if samples.ndim else samples
+    terms = _largest_terms(transform, count)
+    rounded = {waves: float(_number(value, np.ptp(samples), np.abs(samples).max())) for waves, value in terms}
+    return {waves: value for waves, value in rounded.items() if value}
+
+
+def _evaluated(series: Mapping[str, Series], system: System) -> State:
+    values = np.zeros((1, system.size))
+    for name, terms in series.items():
+        angles = [np.pi * (axis.points - axis.edges[0]) / np.ptp(axis.edges) for axis in system.axes[name]]
+        for waves, coefficient in terms.items():
+            shapes = [np.cos(wave * angle) for wave, angle in zip(waves, angles)]
+            values[0, system.columns[name]] += np.ravel(reduce(np.multiply.outer, shapes, np.array(coefficient)))
+    return State(system, values)
+
+
+def _text(statement: Statement, name: str, terms: Series) -> str:
+    parts = []
+    for waves, coefficient in terms.items():
+        factors = [f"{coefficient:.10g}"]
+        for coordinate, wave in zip(statement.fields[name], waves):
+            lower = statement.domain[coordinate][0]
+            place = f"({coordinate} + {-lower:.15g})" if lower else coordinate
+            factors += [f"cos({wave * np.pi / statement.length(coordinate):.5g}*{place})"] if wave else []
+        parts.append("*".join(factors))
+    return " + ".join(parts).replace("+ -", "- ") or "0"
+
+
+def _largest_terms(transform: Floats, count: int) -> Iterator[tuple[tuple[int, ...], float]]:
+    """Of an unscaled cosine transform, in the order of their wavenumbers. The mean is always one."""
+    sizes = np.abs(transform).ravel()
+    varying = 1 + np.argsort(-sizes[1:], kind="stable")[: count - 1]
+    for index in [0, *sorted(varying[sizes[varying] > _NEGLIGIBLE * sizes[1:].max(initial=0.0)])]:
+        waves = tuple(map(int, np.unravel_index(index, transform.shape)))
+        yield waves, float(transform[waves]) / 2 ** waves.count(0)
+
+
+def _number(value: float, span: float, magnitude: float) -> str:
+    """To about a thousandth of the field's span, or of its magnitude if it is uniform."""
+    unit = span if span > 1e-6 * magnitude else magnitude
+    if not unit:
+        return "0"
+    return f"{round(float(value), 2 - int(np.floor(np.log10(unit / 2)))) + 0.0:.10g}"

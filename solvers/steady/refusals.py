@@ -1,0 +1,129 @@
+"""Telling, from two passes, that a problem has no answer."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from sympy import Expr
+
+from pdsl.compiler.domain import domain_of
+from pdsl.compiler.evaluation import evaluate
+from pdsl.compiler.features import feature_edges
+from pdsl.compiler.grid.plan import Plan
+from pdsl.fields.base import Floats
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import Relation
+from pdsl.language.symbols import If, jet_variables, nonlocal_terms, partial
+from pdsl.results.measure import equation_scale
+from pdsl.solvers.discretisation.level import Outcome, mean
+
+_POINTS = 512
+
+
+def singular_problem() -> ProblemError:
+    return ProblemError(
+        "the problem has either no solution or infinitely many: without its sources it has a solution other than zero, "
+        "as at a resonance. Change a parameter or a condition. Eigenproblems are not supported yet."
+    )
+
+
+class Scrutiny:
+    """Follows, from pass to pass, the conditions that were not solved for and the problem's response to a source."""
+
+    def __init__(self, plan: Plan, tol: float) -> None:
+        self.plan, self.limit = plan, max(3 * tol, 1e-9)
+        self.violations: Floats | None = None
+        self.gain: float | None = None
+        self.doubts = 0
+        self._rules: dict[int, tuple[Mapping[str, Floats], Floats]] = {}
+
+    def passes(self, outcome: Outcome) -> bool:
+        """False while there is doubt. Raises once a finer pass has confirmed a fault."""
+        return all([self._conditions_hold(outcome), self._is_regular(outcome.gain)])
+
+    def _is_regular(self, gain: float | None) -> bool:
+        before, self.gain = self.gain, gain
+        if gain is None or before is None or not before > 0:
+            return True
+        # A regular problem's gain converges like its solution. A singular one's grows, or is decided by rounding.
+        doubtful = gain > 10 * before or (gain > 1e9 and abs(gain / before - 1) > 0.01)
+        self.doubts = self.doubts + 1 if doubtful else 0
+        if self.doubts > 1:
+            raise singular_problem()
+        return not doubtful
+
+    def _conditions_hold(self, outcome: Outcome) -> bool:
+        multipliers, before = self.plan.multipliers, self.violations
+        found = [self._gauge_size(outcome, multiplier.name, multiplier.field) for multiplier in multipliers]
+        found += [self._violation(outcome, condition) for condition in self.plan.surplus]
+        self.violations = np.array(found)
+        if before is None:
+            return False
+        lasting = (self.violations > self.limit) & (np.abs(self.violations - before) < 0.05 * before)
+        for multiplier, unbalanced in zip(multipliers, lasting):
+            if unbalanced or multiplier.condition is None:
+                raise self._gauge_error(multiplier.field, multiplier.condition, bool(unbalanced))
+        for condition, broken in zip(self.plan.surplus, lasting[len(multipliers) :]):
+            if broken:
+                raise ProblemError(
+                    "the problem has no solution: the equations and the other conditions already decide the answer, "
+                    "and it contradicts this condition. Remove one.",
+                    condition.origin,
+                )
+        return bool(np.all((self.violations <= self.limit) | (self.violations < before / 2)))
+
+    def _gauge_error(self, field: str, condition: Relation | None, unbalanced: bool) -> ProblemError:
+        statement = self.plan.statement
+        if not unbalanced:
+            place = ", ".join(
+                f"{statement.domain[c][0]:g}" if c in statement.space else c for c in statement.fields[field]
+            )
+            return ProblemError(
+                f"{field} is fixed only up to a constant, since only its derivatives are prescribed. "
+                f"Add a condition on its value, such as {field}({place}) = 0."
+            )
+        cited = [c for c in statement.conditions if any(jet.field == field for jet in jet_variables(c.residual))]
+        lines = ", ".join(dict.fromkeys(c.origin.cite() for c in cited))
+        return ProblemError(
+            f"the problem has no solution: the sources of {field} do not balance what its conditions let through the "
+            f"boundary{f' ({lines})' if lines else ''}. Make them balance, or "
+            + ("remove a condition." if condition else f"prescribe the value of {field} on a part of the boundary."),
+            self.plan.fields[field].relation.origin,
+        )
+
+    def _gauge_size(self, outcome: Outcome, name: str, field: str) -> float:
+        multiplier = outcome.fields[name]
+        return mean(multiplier, np.square(multiplier.values)) ** 0.5 / self._size(
+            outcome, self.plan.fields[field].relation
+        )
+
+    def _violation(self, outcome: Outcome, condition: Relation) -> float:
+        violation = self._rms(outcome, condition, condition.residual)
+        return violation and violation / self._size(outcome, condition)
+
+    def _size(self, outcome: Outcome, relation: Relation) -> float:
+        """The size of the relation's terms when each field varies by its deviation across the domain."""
+        statement, deviations = self.plan.statement, dict(zip(outcome.fields, outcome.deviations))
+        total = 0.0
+        for jet in jet_variables(relation.residual):
+            size = max(deviations[jet.field], 1e-6 * equation_scale(statement, jet.field))
+            lengths = np.prod([statement.length(name) for name in jet.derivative])
+            total += self._rms(outcome, relation, partial(relation.residual, jet.symbol)) * size / lengths
+        return total + sum(self._rms(outcome, relation, _magnitude(term)) for term in nonlocal_terms(relation.residual))
+
+    def _rms(self, outcome: Outcome, relation: Relation, expression: Expr) -> float:
+        """Over the relation's own place, however small, by a rule that follows the features of the data."""
+        statement = self.plan.statement
+        if id(relation) not in self._rules:
+            self._rules[id(relation)] = domain_of(statement).quadrature(relation, _POINTS, feature_edges(statement))
+        points, weights = self._rules[id(relation)]
+        if not weights.size:
+            return 0.0
+        return float(
+            np.sqrt(np.average(np.square(evaluate(statement, expression, outcome.fields, points)), weights=weights))
+        )
+
+
+def _magnitude(term: Expr) -> Expr:
+    position = 0 if len(term.args) > 2 else 1
+    operand = term.args[position]
+    return term.func(*term.args[:position], If(operand, operand, -operand), *term.args[position + 1 :])

@@ -1,0 +1,185 @@
+"""Whether a small disturbance of a steady state grows.
+
+The rates are the eigenvalues of J v = -rate M v, for an inertia M. They are found by shift and invert, with shifts up
+to the fastest growth that the coefficients allow. Only real rates count: whether an oscillation grows depends on
+capacities, which a steady problem does not state.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.system import System
+from pdsl.fields.base import Floats
+from pdsl.numerics.arnoldi import real_eigenpairs
+from pdsl.solvers.collocation.meshing import cell_errors, finer, refined
+from pdsl.solvers.steady.continuation import Paths
+from pdsl.solvers.steady.corrector import State
+from pdsl.solvers.steady.inertia import Capacity, Inertia, extent, lopsided, physical_inertia
+
+_ARNOLDI_STEPS = 20
+_ACCURACY = 0.02  # of an eigenvalue
+_SHIFT_RATIO = 300.0  # a shift finds the rates that are within about 20 times of it
+_NEUTRAL = 1e-5  # of the fastest possible growth; a slower one cannot be told from the error of a rough state
+_RESOLVED = 0.01  # the share of a mode that its cells may leave out
+_AGREEMENT = 0.1  # between a rate's values on two meshes
+_REFINEMENTS = 6  # a rate that has not settled by then belongs to the mesh
+_SHARPENINGS = 4
+_NONLINEAR = 0.1  # the share of a disturbance's effect that is not linear, at its natural amplitude
+_HALF_DECADES = 60
+
+
+@dataclass(frozen=True)
+class Instability:
+    """The mode that grows fastest. `state` may be on a finer mesh than it was given on."""
+
+    state: State
+    inertia: Inertia
+    rate: float
+    mode: Floats
+    alternative: "Instability | None" = None  # with other capacities, under which the fields may drift elsewhere
+
+
+def instability(paths: Paths, state: State) -> Instability | None:
+    """None if no mode grows, or if the equations do not say what that means."""
+    jacobian = state.jacobian()
+    inertia = physical_inertia(jacobian)
+    if inertia is None or _has_positive_response(paths, state, jacobian, inertia):
+        return None
+    found = _resolved_mode(paths, state, inertia)
+    if found and isinstance(inertia, Capacity) and np.count_nonzero(inertia.factors) > 1:
+        # Two rates can turn real and positive together through the capacities alone. The other natural choice of
+        # those is the same for each equation as it is written.
+        equal = Capacity(np.sign(inertia.factors) * np.abs(inertia.factors).max())
+        alternative = _resolved_mode(paths, state, equal)
+        return alternative and replace(found, alternative=alternative)
+    return found
+
+
+def natural_disturbance(paths: Paths, found: Instability) -> Floats:
+    """The mode at the amplitude where the equations cease to be linear, which needs no scale from the statement."""
+    state, system = found.state, found.state.system
+    jacobian, residual = state.jacobian(), state.residual()
+    inverse = paths.corrector.inverse(found.inertia.jacobian(system, state.values, 2 * found.rate), state)
+
+    def is_linear(change: Floats) -> bool:
+        linear = jacobian.apply(change, np.zeros(1))
+        left = [state.plus(sign * change).residual() - residual - sign * linear for sign in (1, -1)]
+        return all(paths.length(system, inverse(part)) < _NONLINEAR * paths.length(system, change) for part in left)
+
+    change = found.mode / paths.length(system, found.mode)
+    grows = is_linear(change)
+    for _ in range(_HALF_DECADES):
+        following = change * 10 ** (0.5 if grows else -0.5)
+        if is_linear(following) != grows:
+            return change if grows else following
+        change = following
+    return found.mode / paths.length(system, found.mode)  # as at a kink, where no amplitude is special
+
+
+def _has_positive_response(paths: Paths, state: State, jacobian: Jacobian, inertia: Inertia) -> bool:
+    """One equation of second order is stable exactly if a positive source raises its field everywhere.
+
+    That is the maximum principle: Berestycki, Nirenberg and Varadhan, Comm. Pure Appl. Math. 47 (1994).
+    """
+    system = state.system
+    field, *others = system.plan.fields.values()
+    if others or max(field.orders.values()) != 2 or system.has_nonlocal:
+        return False
+    source = inertia.product(system, state.values)(np.ones_like(state.values))
+    try:
+        response = paths.corrector.inverse(jacobian, state)(source)
+    except np.linalg.LinAlgError:
+        return False
+    inside = system.own_values[0][1]([response])
+    return bool(inside.min() > 0 and response.min() > -0.1 * inside.min())
+
+
+def _resolved_mode(paths: Paths, state: State, inertia: Inertia) -> Instability | None:
+    """A coarse mesh has growing modes of its own, so a rate counts once a finer mesh gives it again."""
+    plan = state.system.plan
+    rates: list[float] = []
+    for _ in range(_REFINEMENTS):
+        modes = _growing_modes(paths, state, inertia)
+        if not modes:
+            return None
+        for rate, mode in modes:
+            if any(abs(rate - earlier) < _AGREEMENT * rate for earlier in rates):
+                return Instability(state, inertia, rate, mode)
+        rates = [rate for rate, _ in modes]
+        system, mode = state.system, modes[0][1]
+        errors = cell_errors(system, mode, _RESOLVED * paths.length(system, mode) * paths.sizes)
+        spatial = {name: part for name, part in errors.items() if name not in plan.statement.family}
+        mesh = refined(plan, system.mesh, spatial) or finer(plan, system.mesh)
+        state = state.start_on(paths.level.system(mesh))
+    return None
+
+
+def _growing_modes(paths: Paths, state: State, inertia: Inertia) -> list[tuple[float, Floats]]:
+    """The fastest first."""
+    fastest = _fastest_growth(paths, state, inertia)
+    count = max(0, int(np.ceil(np.log(fastest / 100) / np.log(_SHIFT_RATIO))))
+    shifts = [*(1.1 * fastest / _SHIFT_RATIO ** np.arange(count)), _NEUTRAL * fastest]
+    for shift in shifts:
+        found = [pair for pair in _modes_near(paths, state, inertia, shift) if pair[0] > _NEUTRAL * fastest]
+        if found:
+            break
+    for _ in range(_SHARPENINGS if found else 0):  # the fastest may be one of a cluster, or far from the shift
+        best = max(rate for rate, _ in found)
+        faster = [pair for pair in _modes_near(paths, state, inertia, 1.5 * best) if pair[0] > 0.98 * best]
+        found = faster + [pair for pair in found if not faster or pair[0] <= 0.98 * best]
+        if max(rate for rate, _ in found) < 1.5 * best:
+            break
+    return sorted(found, key=lambda pair: -pair[0])
+
+
+def _modes_near(paths: Paths, state: State, inertia: Inertia, shift: float) -> list[tuple[float, Floats]]:
+    system = state.system
+    inverse = paths.corrector.inverse(inertia.jacobian(system, state.values, shift), state)
+    times_inertia = inertia.product(system, state.values)
+    units = system.spread(np.where(np.isfinite(paths.sizes), paths.sizes, 1.0))
+    weights = np.sqrt(system.shares) / units
+
+    def product(vector: Floats) -> Floats:
+        paths.level.task.tick("testing a steady state's stability")
+        return np.asarray(inverse(times_inertia(vector[None] / weights))[0] * weights)
+
+    start = product(_uneven(system) * units * weights)  # which meets the conditions
+    pairs = real_eigenpairs(product, start, min(_ARNOLDI_STEPS, system.size), _ACCURACY)
+    largest = max((abs(value) for value, _ in pairs), default=0.0)
+    # The conditions have no inertia, so their eigenvalues are zero but for rounding.
+    return [(shift - 1 / value, vector[None] / weights) for value, vector in pairs if abs(value) > 1e-5 * largest]
+
+
+def _uneven(system: System) -> Floats:
+    """With no symmetry between the fields either."""
+    return np.asarray(lopsided(system)[0] * system.spread(np.sqrt(1.0 + np.arange(len(system.columns)))))
+
+
+def _fastest_growth(paths: Paths, state: State, inertia: Inertia) -> float:
+    """Roughly: the fastest at which any term of lower order outweighs diffusion. It is at least 1."""
+    if not isinstance(inertia, Capacity):
+        return 1.0
+    system, terms = state.system, state.jacobian().terms
+    names = list(system.columns)
+    reactions = np.zeros((len(names), len(names)))
+    fastest = 1.0
+    for term in terms:
+        group, jet = system.layout.groups[term.group], term.gather.jet
+        row, column = names.index(group.field), names.index(jet.field)
+        if not (inertia.factors[row] and inertia.factors[column]):
+            continue
+        order, lower = max(system.plan.fields[group.field].orders.values()), len(jet.derivative)
+        if group.axis is None:
+            rates = -((-1) ** (lower // 2)) * term.coefficient / inertia.factors[row] / extent(system, jet)
+            if not lower:
+                reactions[row, column] += max(rates.max(), 0.0) if row == column else np.abs(rates).max()
+            elif row == column and lower % 2 == 0 and lower < order:
+                fastest = max(fastest, max(rates.max(), 0.0) ** (order / (order - lower)))
+        elif not lower:  # a condition that feeds the field's value back into its flux
+            for other in terms:
+                if other.group == term.group and other.gather.jet == jet.differentiated(group.axis):
+                    biot = np.abs(term.coefficient / other.coefficient) * extent(system, other.gather.jet)
+                    fastest = max(fastest, biot[np.isfinite(biot)].max(initial=0.0) ** order)
+    return max(fastest, float(np.abs(np.linalg.eigvals(reactions)).max()))

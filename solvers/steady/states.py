@@ -1,0 +1,267 @@
+"""Which of a nonlinear problem's steady states is the answer, and what to say of the others.
+
+With no guess it is the state that nature would reach. That is the one that follows from weak data, if it is stable, and
+otherwise the one to which the fields drift from rest.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from pdsl.compiler.grid.system import System
+from pdsl.compiler.scales import field_scales
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import TIME
+from pdsl.language.symbols import JetVariable
+from pdsl.solvers.base import Stalled
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.steady.continuation import Fold, Paths, Runaway
+from pdsl.solvers.steady.corrector import FAILURES, State
+from pdsl.solvers.steady.descriptions import description
+from pdsl.solvers.steady.inertia import lopsided, physical_inertia
+from pdsl.solvers.steady.poles import Poles
+from pdsl.solvers.steady.stability import Instability, instability, natural_disturbance
+
+Settle = Callable[[State, list[str] | None], State]  # solves to the pass's accuracy, given the notes if they are final
+
+_SEED = 1e-6  # of the natural amplitude: an imperfection that is smaller decides nothing
+_DESCENTS = 3  # through unstable states, one after another
+_AMPLITUDES = (1.0, -1.0, 4.0, -4.0)  # of the starts from which other states are sought, in likely sizes
+_DEGENERATE = 1e-3  # a coefficient that has fallen to this share has vanished, for all that a rough solve can tell
+_SLIGHT = 1e-3  # of a field's likely size: a start that is clear of a barrier at rest, and still weak
+_NUDGE = 1e-9  # of a field's likely size
+
+
+def guessed_state(
+    level: Level, system: System, guess: Callable[[System], State], settle: Settle
+) -> tuple[State, list[str]]:
+    """The state near the guess, and the notes on it."""
+    paths = Paths(level, State(system, np.zeros((1, system.size))))
+    start = paths.resolved(guess)
+    with suppress(*FAILURES):
+        start = paths.nearest(start)
+    state = settle(start, None)
+    if not _is_unstable(paths, state):
+        return state, []
+    return state, ["This steady state, which the guess chose, is unstable: a small disturbance of it would grow."]
+
+
+def natural_state(level: Level, rest: State, settle: Settle) -> tuple[State, list[str]]:
+    """The answer and the notes on it. Raises ProblemError if several states have an equal claim."""
+    return _Search(level, rest, settle).run()
+
+
+class _Search:
+    def __init__(self, level: Level, rest: State, settle: Settle) -> None:
+        self.level = level
+        self.settle = settle
+        self.paths = Paths(level, rest)
+        self.known: list[tuple[State, Instability | None]] = []
+        self.folds = False
+        self.drift_is_bounded = False  # which suggests that there is a state, though none was reached
+        self._first_rest = rest
+
+    def run(self) -> tuple[State, list[str]]:
+        followed = self._from_weak_data()
+        if followed and not self._judged(followed):
+            return self._answer([followed])
+        drifted = self._from_rest()
+        if followed and (not drifted or self._is_cheap):
+            beside = self._stable_from(followed)
+            drifted = drifted or beside
+        if drifted or followed:
+            return self._answer(drifted or [state for state, _ in self.known[:1]])
+        return self._by_any_means()
+
+    @property
+    def _is_cheap(self) -> bool:
+        return len(self.level.plan.grid) <= 1
+
+    def _from_weak_data(self) -> State | None:
+        plan = self.level.plan
+        # In a boundary layer a source balances a power of the boundary data, so scaling both alike reverses the flow.
+        is_layer = len(plan.grid) == 1 and any(
+            order % 2 and name != TIME for field in plan.fields.values() for name, order in field.orders.items()
+        )
+        for rest in _rest_states(self._first_rest):
+            paths = Paths(self.level, rest)
+            with suppress(*FAILURES):
+                if is_layer and not _loses_a_flux(state := paths.from_weak_terms()):
+                    self.paths = paths
+                    return state
+            try:
+                state = paths.from_weak_data()
+            except Fold:
+                self.paths, self.folds = paths, True
+                return None
+            except FAILURES:
+                if paths.advanced:
+                    self.paths = paths
+                    return None
+                continue
+            if not _loses_a_flux(state):
+                self.paths = paths
+                return state
+        return None
+
+    def _from_rest(self) -> list[State]:
+        """The stable states to which the fields drift. If rest is unstable, it is nudged either way."""
+        rest = self.paths.rest
+        inertia = physical_inertia(rest.jacobian())
+        if inertia is None:
+            return []
+        try:
+            if found := instability(self.paths, rest):
+                return self._departures(found, _SEED, _DESCENTS)
+            return self._stable_from(self._sharpened(self.paths.relaxed(rest, inertia)))
+        except FAILURES as failure:
+            self.drift_is_bounded = not isinstance(failure, Runaway)
+            return []
+
+    def _stable_from(self, state: State, descents: int = _DESCENTS) -> list[State]:
+        """The state if it is stable, and otherwise the stable ones that a disturbance leads to."""
+        if _loses_a_flux(state):
+            return []
+        if not (found := self._judged(state)):
+            return [state]
+        return self._departures(found, 1.0, descents - 1) if descents else []
+
+    def _departures(self, found: Instability, size: float, descents: int) -> list[State]:
+        """`size` is that of the disturbance, over its natural amplitude."""
+        paths, system = self.paths, found.state.system
+        reached: list[State] = []
+        with suppress(*FAILURES):
+            disturbance = natural_disturbance(paths, found)
+            paths.least_amplitude = paths.least_amplitude or _SEED * paths.length(system, disturbance)
+            disturbance *= np.sign(np.sum(disturbance * system.shares)) or 1.0
+            for sign in (1, -1):
+                with suppress(*FAILURES):
+                    start = found.state.plus(sign * size * disturbance)
+                    end = self._sharpened(paths.relaxed(start, found.inertia, found.rate))
+                    is_circle = size == 1 and self._entry(end) and self._judged(end)
+                    reached += [] if is_circle else self._stable_from(end, descents)
+        if not reached and found.alternative:
+            return self._departures(found.alternative, size, descents)
+        return self._distinct(reached)
+
+    def _sharpened(self, state: State) -> State:
+        """Two rough states may be one, where the equations magnify errors."""
+        if entry := self._entry(state):
+            return entry[0]
+        try:
+            return self.settle(state, None) if self.level.adaptive else state
+        except Stalled:  # which is raised again if this state is chosen
+            return state
+
+    def _by_any_means(self) -> tuple[State, list[str]]:
+        """No path leads from rest to a state, so Newton's method starts wherever it can."""
+        reached = []
+        if self.folds and self._is_cheap:
+            for start in _scattered_starts(self.paths):
+                with suppress(*FAILURES):
+                    reached.append(self._sharpened(self.paths.nearest(start)))
+        try:
+            reached = self._distinct(reached or [self.settle(_finite_start(self.paths), None)])
+        except Stalled:
+            if self.drift_is_bounded or not self.folds:
+                raise
+            raise Stalled(
+                "Newton's method failed, and the problem may have no solution: as its data are raised from nothing, "
+                "the steady state runs away before they reach their full strength, and the fields settle nowhere "
+                "else. Weaken the load or the source. If there is a distant state, give a `guess` near it."
+            ) from None
+        stable = self._distinct([end for state in reached for end in self._stable_from(state)])
+        return self._answer(stable or reached)
+
+    def _answer(self, claimants: list[State], may_retry: bool = True) -> tuple[State, list[str]]:
+        if len(claimants) > 1:
+            lines = "".join(f"\n  {self._listed(state)}" for state, _ in self._ranked())
+            raise ProblemError(
+                f"the problem has several steady states, and nothing in it favours one. Add the guess of one:{lines}"
+            )
+        chosen = claimants[0]
+        notes = self._notes(chosen)
+        settled = self.settle(chosen, notes)
+        if not self.level.adaptive or self.paths.alike(settled, chosen) or not may_retry:
+            return settled, notes
+        # A finer mesh has no such state, so the one that it has instead is judged afresh.
+        self.known = [entry for entry in self.known if not self.paths.alike(entry[0], chosen)]
+        return self._answer(self._stable_from(settled) or [settled], may_retry=False)
+
+    def _notes(self, chosen: State) -> list[str]:
+        others = [state for state, _ in self._ranked() if not self.paths.alike(state, chosen)]
+        notes = [f"Another steady state was found: {self._listed(state)}" for state in others]
+        if self._judged(chosen):
+            return ["This steady state is unstable: a small disturbance would grow. No stable one was found.", *notes]
+        return notes
+
+    def _ranked(self) -> list[tuple[State, Instability | None]]:
+        return sorted(self.known, key=lambda entry: entry[1] is not None)
+
+    def _listed(self, state: State) -> str:
+        return description(self.paths, state, " (unstable)" if self._judged(state) else "")
+
+    def _entry(self, state: State) -> tuple[State, Instability | None] | None:
+        return next((entry for entry in self.known if entry[0] is state or self.paths.alike(entry[0], state)), None)
+
+    def _judged(self, state: State) -> Instability | None:
+        """Records the state, and returns its instability."""
+        if not (entry := self._entry(state)):
+            entry = state, _is_unstable(self.paths, state)
+            self.known.append(entry)
+        return entry[1]
+
+    def _distinct(self, states: list[State]) -> list[State]:
+        kept: list[State] = []
+        for state in states:
+            if not any(self.paths.alike(state, other) for other in kept):
+                kept.append(state)
+        return kept
+
+
+def _is_unstable(paths: Paths, state: State) -> Instability | None:
+    try:
+        return instability(paths, state)
+    except np.linalg.LinAlgError:  # the state is degenerate, and its linearisation says nothing
+        return None
+
+
+def _rest_states(rest: State) -> Iterator[State]:
+    """The uniform state that the conditions suggest. If the equations degenerate there, one above it, or below."""
+    scales = field_scales(rest.system.plan.statement)
+    lift = rest.system.spread({name: scale.size for name, scale in scales.items()})
+    poles = Poles(rest.system)
+    on_a_barrier = poles and poles.reach(rest.values + _NUDGE * lift, -2 * _NUDGE * lift) < 1
+    lift *= 1 if np.isfinite(rest.plus(lift).residual()).all() else -1
+    for share in (_SLIGHT, 1.0) if on_a_barrier else (0.0, 1.0):
+        if np.isfinite((state := rest.plus(share * lift)).residual()).all():
+            yield state
+
+
+def _finite_start(paths: Paths) -> State:
+    """Rest, unless the equations have no value there, as where a viscosity is a negative power of a slope."""
+    starts = (start for start in _scattered_starts(paths) if np.isfinite(start.residual()).all())
+    return next(starts, paths.rest)
+
+
+def _scattered_starts(paths: Paths) -> Iterator[State]:
+    rest = paths.rest
+    shape = lopsided(rest.system) * rest.system.spread(np.where(np.isfinite(paths.sizes), paths.sizes, 0.0))
+    yield rest
+    yield from (rest.plus(amplitude * shape) for amplitude in _AMPLITUDES)
+
+
+def _loses_a_flux(state: State) -> bool:
+    """Whether a condition on a flux, such as h*h_x = h, is met only because its coefficient vanishes.
+
+    The slope is then infinite, and a grid, whose slopes are finite, lets any flux escape there.
+    """
+    system = state.system
+    uniform = State(system, system.spread(system.means(state.values))[None])
+    for term, typical in zip(state.jacobian().terms, uniform.jacobian().terms):
+        group, jet = system.layout.groups[term.group], term.gather.jet
+        is_flux = group.axis is not None and jet == JetVariable(group.field, (group.axis,), jet.at)
+        if is_flux and (np.abs(term.coefficient) < _DEGENERATE * np.abs(typical.coefficient)).all():
+            return True
+    return False

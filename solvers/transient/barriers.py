@@ -1,0 +1,138 @@
+"""Keeps a step from jumping a pole of the equations, beyond which they may look as they did before it.
+
+The rate c/(K + c) is about one on both sides of a narrow range in which it stops c from falling. So wherever a
+denominator changes sign between two nodes, its zero is approached by bisection, and the quotient is watched on the way.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.grid.blocks import Block
+from pdsl.compiler.grid.forms import Form
+from pdsl.compiler.grid.system import System
+from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.point import Point
+from pdsl.compiler.subterms import denominator, is_opaque, signed, subterms, uses_of_parts
+from pdsl.fields.base import Floats
+from pdsl.language.symbols import If, jet_variables, symbol
+
+_NEAR = 7  # bisections, after which a smooth quotient changes by a few percent at most
+_RELIABLE = 45  # bisections, beyond which a removable singularity such as x/(1 - exp(-x)) shows its rounding
+_DEEPEST = 120  # bisections. Only growth beyond all rounding counts there.
+_ABRUPT, _UNBOUNDED = 0.3, 1e3  # changes of a quotient, relative to its size at the nodes
+
+
+class Barriers:
+    """It is false if the equations divide by nothing that depends on the solution."""
+
+    def __init__(self, system: System) -> None:
+        found = [] if system.linear else [_quotients(block.form) for block, _ in system.blocks]
+        self._parts = [(part, Block(part.inputs, system.mesh, system.columns)) for part in found if part]
+
+    def __bool__(self) -> bool:
+        return bool(self._parts)
+
+    def share(self, nodes: Point, places: Floats) -> float:
+        """The place, in a step with these nodes, at which it first meets a pole. One if it meets none."""
+        share = 1.0
+        for quotients, inputs in self._inputs(nodes):
+            for kernel in quotients.kernels:
+                level, _, use = (np.broadcast_to(part, inputs.shape[1:]) for part in kernel(*inputs))
+                crossing = (np.sign(level[:-1]) * np.sign(level[1:]) < 0) & (use[:-1] > 0) & (use[1:] > 0)
+                if crossing.any():
+                    gaps, sites = np.nonzero(crossing)
+                    within = level[gaps, sites] / (level[gaps, sites] - level[gaps + 1, sites])
+                    blocked = is_barrier(kernel, inputs[:, gaps, sites], inputs[:, gaps + 1, sites])
+                    share = min(share, (places[gaps] + within * np.diff(places)[gaps])[blocked].min(initial=1.0))
+        return float(share)
+
+    def moved(self, before: Point, after: Point) -> float:
+        """The largest relative change of a denominator."""
+        largest = 0.0
+        for (quotients, old), (_, new) in zip(self._inputs(before), self._inputs(after)):
+            for kernel in quotients.kernels:
+                level, _, use = kernel(*new)
+                changes = np.abs(kernel(*old)[0] / level - 1) * use
+                largest = max(largest, float(np.max(changes, initial=0.0, where=np.isfinite(changes))))
+        return largest
+
+    def _inputs(self, point: Point) -> Iterator[tuple["_Quotients", Floats]]:
+        """Each form's quotients with their inputs, as (inputs, batch, sites)."""
+        count = len(point.states[0])
+        for quotients, block in self._parts:
+            values = [np.broadcast_to(part, (count, *block.shape)) for part in block.values(point)]
+            yield quotients, np.reshape(values, (len(values), count, -1))
+
+
+def is_barrier(kernel: Kernel, near: Floats, far: Floats) -> np.ndarray:
+    """Whether the quotient changes abruptly on the way to its denominator's zero, between (inputs, cases).
+
+    The inputs themselves are bisected, which keeps their relative precision close to zero.
+    """
+    level, first, _ = kernel(*near)
+    side, ends = np.sign(level), np.array([first, kernel(*far)[1]])  # the quotient on either side
+    size, settled, blocked = np.abs(ends).max(axis=0), ends, np.zeros(near.shape[1], bool)
+    for count in range(_DEEPEST):
+        middle = (near + far) / 2
+        level, quotient, _ = kernel(*middle)
+        is_near = np.sign(level) == side
+        near, far = np.where(is_near, middle, near), np.where(is_near, far, middle)
+        ends = np.where([is_near, np.sign(level) == -side], quotient, ends)
+        if count <= _NEAR:
+            settled = ends
+        blocked |= (np.abs(ends - settled) > (_ABRUPT if count < _RELIABLE else _UNBOUNDED) * size).any(axis=0)
+        if blocked.all():
+            break
+    return blocked
+
+
+@dataclass(frozen=True)
+class _Quotients:
+    """Each kernel takes the values of `inputs` to a denominator, its quotient, and whether it is in use."""
+
+    inputs: Form
+    kernels: list[Kernel]
+
+
+@lru_cache(maxsize=64)
+def _quotients(form: Form) -> _Quotients | None:
+    statement = form.plan.statement
+    found = dict.fromkeys(part for whole in form.expressions for part in divisions(whole, sympy.S.One, form.terms))
+    if not found:
+        return None
+    whole = sympy.Tuple(*(part for parts in found for part in parts))
+    terms = [term for term in form.terms if whole.has(term)]
+    local = whole.xreplace({term: sympy.Dummy() for term in terms})
+    coordinates = [symbol(name) for name in statement.domain if local.has(symbol(name))]
+    inputs = [*coordinates, *(jet.symbol for jet in jet_variables(local)), *terms]
+    return _Quotients(Form(form.plan, inputs, form.sites), [Kernel(statement, parts, inputs) for parts in found])
+
+
+def divisions(node: Expr, use: Expr, opaque: list[Expr]) -> Iterator[tuple[Expr, Expr, Expr]]:
+    """Each denominator that depends on the solution, with the outermost quotient that it is part of, and its use."""
+    if not node.args or node in opaque or is_opaque(node):
+        return
+    factors = sympy.Mul.make_args(node)
+    encloses = node.is_Function and not node.has(If)  # as atan(y/x) does, which stays finite
+    if not encloses and not any(_divisor(factor) is not None for factor in factors):
+        branches = slice(1 if isinstance(node, If) else 0, None)  # of a level, only the sign counts
+        for part, own in zip(node.args[branches], uses_of_parts(node, use)[branches]):
+            yield from divisions(part, own, opaque)
+        return
+    for subterm in subterms(node, use):
+        if (divisor := _divisor(subterm.term)) is not None:
+            yield divisor, node, If(subterm.use, 1, 0)
+
+
+def _divisor(node: Expr) -> Expr | None:
+    found = denominator(node)
+    if found is None or not jet_variables(found) or found.is_positive:
+        return None
+    if any(jet_variables(power.base) and power.exp.is_negative for power in found.atoms(sympy.Pow)):
+        found = found.as_numer_denom()[0]  # 1 + K/c changes sign twice, and would seem not to
+    return signed(found)

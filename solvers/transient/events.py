@@ -1,0 +1,134 @@
+"""Keeps steps from striding across the switches that one value of the solution sets off."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from pdsl.compiler.grid.blocks import Block
+from pdsl.compiler.grid.forms import Form
+from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.grid.system import System
+from pdsl.compiler.point import Point
+from pdsl.compiler.subterms import subterms
+from pdsl.fields.base import Floats
+from pdsl.language.calculus import dependence
+from pdsl.language.symbols import If, jet_variables
+from pdsl.numerics.polynomials import Nodes, basis, to_legendre
+
+_STRIDE = 2.0  # widths of a ramp, that a step which meets one of its ends may cover
+_ROUNDING = 1e-13  # of the most that a level has been
+_RESOLVED = 0.01  # of a level's range: with larger highest terms, the roots of its polynomial tell nothing
+_AT_THE_START = 1e-5  # of a step: a kink so early in it causes an error of about the square of this
+_PAST_THE_KINK = 1.1  # times its estimated place, so that the stages of the shorter step lie on both sides of it
+
+
+class Events:
+    """The ramps that stand in for jumps."""
+
+    def __init__(self, system: System) -> None:
+        self._block = Block(Form(system.plan, system.plan.ramps, {}), system.mesh, system.columns)
+
+    def on_a_ramp(self, point: Point) -> bool:
+        return any(((heights > 0) & (heights < 1)).any() for heights in self._block.values(point))
+
+    def sides(self, point: Point) -> np.ndarray:
+        """For each ramp and each of the batch, 0 below the ramp, 1 on it and 2 above it."""
+        return np.digitize([np.ravel(heights) for heights in self._block.values(point)], [0, 1], right=True)
+
+    def moved(self, before: Point, after: Point) -> float:
+        """The largest change of place on a ramp."""
+        pairs = zip(self._block.values(before), self._block.values(after))
+        return max(float(np.abs(first.clip(0, 1) - second.clip(0, 1)).max()) for first, second in pairs)
+
+    def share(self, nodes: Point, places: Floats) -> float:
+        """How much of a step with these nodes, its start included, may be taken."""
+        share = 1.0
+        for heights in map(np.ravel, self._block.values(nodes)):
+            sides = np.digitize(heights, [0, 1], right=True)
+            if (sides != sides[0]).any() and np.ptp(heights) > _STRIDE:
+                after = int(np.argmax(sides != sides[0]))
+                edge = sides[0] - (sides[after] < sides[0])
+                within = (edge - heights[after - 1]) / (heights[after] - heights[after - 1])
+                meeting = places[after - 1] + within * (places[after] - places[after - 1])
+                share = min(share, max(0.95 * meeting, 1 / np.ptp(heights), 1e-3))
+        return float(share)
+
+
+class Excursions:
+    """Finds a switch that one value of the solution sets off and resets between two nodes of a step.
+
+    The level is interpolated through the nodes, and its extremes are the roots of that polynomial's derivative.
+    """
+
+    def __init__(self, system: System, nodes: Nodes) -> None:
+        form = _levels(system.plan)
+        self._block = form and Block(form, system.mesh, system.columns)
+        self._nodes, self._sizes = nodes, dict[int, float]()
+
+    def __bool__(self) -> bool:
+        return self._block is not None
+
+    def share(self, point: Point) -> float:
+        """The share of the step at which a level has gone furthest across, unseen by the nodes, or one."""
+        share = 1.0
+        for index, levels in enumerate(map(np.ravel, self._block.values(point)) if self._block else ()):
+            if not np.isfinite(levels).all():
+                continue
+            self._sizes[index] = size = max(self._sizes.get(index, 0.0), np.abs(levels).max())
+            series = to_legendre(self._nodes) @ levels
+            if abs(series[0]) >= np.abs(series[1:]).sum():  # no Legendre polynomial exceeds one
+                continue
+            roots = legendre.legroots(legendre.legder(series))
+            turns = roots.real[(roots.imag == 0) & (np.abs(roots) < 1)]
+            extremes, after = legendre.legval(turns, series), np.searchsorted(self._nodes, turns)
+            unseen = (extremes * levels[after - 1] < 0) & (extremes * levels[after] < 0)
+            if (chosen := unseen & (np.abs(extremes) > _ROUNDING * size)).any():
+                # The polynomial through a level that is not smooth may cross where the level does not.
+                real = self._level_at(point, index, turns[chosen]) * extremes[chosen] > 0
+                share = min(share, ((turns[chosen][real] + 1) / 2).min(initial=1.0))
+        return float(share)
+
+    def until_an_unseen_kink(self, point: Point) -> float:
+        """The share of the step that ends just past a switch between its start and its first stage, or one.
+
+        All stages lie beyond such a switch, so they show no error. The level is interpolated along its chord.
+        """
+        share, gap = 1.0, (self._nodes[1] + 1) / 2
+        for index, levels in enumerate(map(np.ravel, self._block.values(point)) if self._block else ()):
+            start, first = levels[:2]
+            if start * first < 0 and abs(start) > _ROUNDING * self._sizes.get(index, 0.0):
+                place = gap * start / (start - first)
+                if place > _AT_THE_START:
+                    share = min(share, _PAST_THE_KINK * place)
+        return float(share)
+
+    def until_a_kink(self, point: Point) -> float:
+        """The share of the step that ends just short of the first switch which its nodes show, or one."""
+        share = 1.0
+        for index, levels in enumerate(map(np.ravel, self._block.values(point)) if self._block else ()):
+            crosses = np.isfinite(levels).all() and levels.min() < 0 < levels.max()
+            if crosses and np.ptp(levels) > _ROUNDING / _AT_THE_START * self._sizes.get(index, 0.0):
+                series = to_legendre(self._nodes) @ levels
+                if np.abs(series[-2:]).max() > _RESOLVED * np.ptp(levels):
+                    continue
+                places = (legendre.legroots(series) + 1) / 2
+                places = places.real[(places.imag == 0) & (places.real > _AT_THE_START) & (places.real < 1)]
+                share = min(share, (places * (1 - _AT_THE_START / 10)).min(initial=1.0))
+        return float(share)
+
+    def _level_at(self, point: Point, index: int, places: Floats) -> Floats:
+        assert self._block
+        weights = basis(self._nodes, places)
+        return np.ravel(self._block.values(Point([weights @ s for s in point.states], weights @ point.time))[index])
+
+
+@lru_cache(maxsize=8)
+def _levels(plan: Plan) -> Form | None:
+    """Of the jumps and kinks that depend on the solution, and not on the place."""
+    found = [level for height in plan.ramps for level in (height, height - 1)]
+    for field in plan.fields.values():
+        for level in (part.term.args[0] for part in subterms(field.residual) if isinstance(part.term, If)):
+            if jet_variables(level) and not dependence(level, plan.grid, plan.statement.fields):
+                found.append(level)
+    return Form(plan, list(dict.fromkeys(found)), {}) if found else None

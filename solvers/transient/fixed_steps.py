@@ -1,0 +1,194 @@
+"""Marching with equal steps, by a scheme of the user's choice. Each pass halves the step."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from math import ceil
+from typing import Protocol
+
+import numpy as np
+
+from pdsl.compiler.audit.defect import Defect
+from pdsl.compiler.features import feature_edges
+from pdsl.compiler.grid.mesh import Mesh
+from pdsl.compiler.grid.rates import Rates
+from pdsl.compiler.grid.resolution import Unresolved, unresolved_cells
+from pdsl.compiler.grid.system import System
+from pdsl.compiler.point import Point
+from pdsl.fields.base import Floats
+from pdsl.numerics.explicit import RK4_REACH, rk4
+from pdsl.numerics.polynomials import exact_basis
+from pdsl.results.work import Work
+from pdsl.solvers.base import Stalled
+from pdsl.solvers.collocation.meshing import Errors, cell_errors, finer, halved, refined, with_unresolved
+from pdsl.solvers.collocation.saving import restored_mesh, saved_mesh
+from pdsl.solvers.collocation.sesav import Sesav
+from pdsl.solvers.discretisation.level import Level, Outcome
+from pdsl.solvers.transient.history import History
+
+_NODES = (-1.0, -0.5, 0.0, 0.5, 1.0)  # at which a stretch of steps is kept
+_FIRST_STEPS = 32
+_ATTEMPTS = 25
+_LOOK_VALUES = 20_000
+
+
+class Scheme(Protocol):
+    state: Floats
+
+    def advance(self, time: float, step: float) -> Floats: ...
+
+    def record(self) -> dict[str, float]: ...
+
+
+class _RungeKutta:
+    def __init__(self, system: System, start: Sequence[Floats]) -> None:
+        self._rates, self._states, self.state = Rates(system), start, start[0]
+
+    def advance(self, time: float, step: float) -> Floats:
+        self._states = rk4(lambda t, states: self._rates(Point(states, t)), np.array([time]), self._states, step)
+        self.state = self._states[0]
+        return self.state
+
+    def record(self) -> dict[str, float]:
+        return {}
+
+
+def spectral_radius(rates: Rates, point: Point) -> float:
+    """Of the right-hand side's Jacobian, for the first of a batch, by power iteration."""
+    state, base = np.array(point.states), np.array(rates(point))
+    direction, size = np.random.default_rng(0).standard_normal(state.shape), 1e-7 * (np.abs(state).max() or 1.0)
+    growths = []
+    for _ in range(24):
+        direction = (np.array(rates(point._replace(states=list(state + size * direction)))) - base) / size
+        growths.append(np.abs(direction).max())
+        if not 0 < growths[-1] < np.inf:
+            return 0.0
+        direction /= growths[-1]
+    return float(np.exp(np.mean(np.log(growths[-8:]))))
+
+
+class FixedSteps:
+    """The passes take turns on a mesh and on a finer one, so that their difference shows the mesh's error too."""
+
+    def __init__(self, name: str, step: float | None) -> None:
+        self.name, self.first_step, self.halvings = name, step or np.inf, -1
+        self.mesh: Mesh | None = None
+
+    def saved(self) -> Work:
+        return {"first_step": self.first_step, "halvings": self.halvings, "mesh": self.mesh and saved_mesh(self.mesh)}
+
+    def restore(self, saved: Work) -> None:
+        self.first_step, self.halvings = saved["first_step"], saved["halvings"]
+        self.mesh = saved["mesh"] and restored_mesh(saved["mesh"])
+
+    def revisit(self, defects: Sequence[Defect]) -> None:
+        """Halves the steps once more, and the cells too if a defect lies along them."""
+        self.first_step /= 2
+        if self.mesh and any(defect.cells.keys() & self.mesh.edges.keys() for defect in defects):
+            self.mesh = halved(self.mesh)
+
+    def __call__(self, level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
+        assert level.plan.march
+        self.mesh, self.halvings = self.mesh or mesh, self.halvings + 1
+        if self.first_step == np.inf:
+            self.first_step = level.plan.statement.length(level.plan.march.coordinate) / _FIRST_STEPS
+        along, checking = level.plan.march.coordinate, level.adaptive and self.halvings % 2 == 1
+        if level.adaptive and not checking:
+            level = replace(level, target=level.task.tol / 10)
+        for _ in range(_ATTEMPTS):
+            mesh = finer(level.plan, self.mesh) if checking else self.mesh if level.adaptive else mesh
+            outcome, errors, unresolved = self._march(level, mesh)
+            if along in unresolved:
+                self.first_step /= 2
+            elif not level.adaptive and unresolved:
+                mesh = halved(mesh)
+            elif (
+                level.adaptive
+                and not checking
+                and (better := refined(level.plan, mesh, with_unresolved(errors, unresolved)))
+            ):
+                self.mesh = better
+            else:
+                return outcome
+        raise Stalled("Its grid kept needing more cells or steps. Use the default stepper.")
+
+    def _scheme(self, level: Level, system: System) -> Scheme:
+        assert level.plan.march
+        time = np.array([level.plan.march.start])
+        start = system.initial(time)
+        if self.name != "rk4":
+            return Sesav(level, system, start, order=int(self.name[-1]))
+        if radius := spectral_radius(Rates(system), Point(start, time)):
+            self.first_step = min(self.first_step, 0.8 * RK4_REACH / radius * 2**self.halvings)
+        return _RungeKutta(system, start)
+
+    def _stretches(self, level: Level) -> Iterator[tuple[float, float, int]]:
+        """The start and end of each stretch that is kept, and the steps between two of its nodes."""
+        march = level.plan.march
+        assert march
+        span = march.end - march.start
+        for since, until in pairwise(feature_edges(level.plan.statement)[march.coordinate][:: int(np.sign(span))]):
+            groups = ceil(abs(until - since) / self.first_step / 4 - 1e-9) * 2**self.halvings
+            # Between the nodes of a stretch, the error is of fifth order: a scheme of low order needs few of them.
+            kept = groups if self.name == "rk4" else ceil((1 + 4 * (until - since) / span) * 1.3**self.halvings)
+            marks = np.unique(np.linspace(0, groups, kept + 1).round().astype(int))
+            times = np.interp(marks, [0, groups], [since, until])
+            yield from zip(times.tolist(), times[1:].tolist(), np.diff(marks).tolist())
+
+    def _march(self, level: Level, mesh: Mesh) -> tuple[Outcome, Errors, Unresolved]:
+        """The outcome, what its cells leave out, and where its nodes do not show a term."""
+        march, system = level.plan.march, level.system(mesh)
+        assert march
+        scheme, history = self._scheme(level, system), History(march.start, _NODES)
+        first, records, steps, longest = scheme.state, [{"times": march.start, **scheme.record()}], 0, 0.0
+        resolution = _Resolution(system)
+        for begin, end, count in self._stretches(level):
+            step, values = (end - begin) / (4 * count), [scheme.state]
+            for number in range(4 * count):
+                level.task.tick(f"{march.coordinate} = {begin + number * step:.4g}, in steps of {step:.2g}")
+                time = begin + number * step
+                resolution.note(time, step, scheme.state, scheme.advance(time, step))
+                if (number + 1) % count == 0:
+                    values.append(scheme.state)
+                    records.append({"times": begin + (number + 1) * step, **scheme.record()})
+            history.add(end, mesh, np.concatenate(values))
+            level.afford(system.size, len(history))
+            steps, longest = steps + 4 * count, max(longest, abs(step))
+        series = {key: [record[key] for record in records] for key in records[0]} if len(records[0]) > 1 else {}
+        details = {"unknowns": system.size, "steps": steps, "step": longest, **series}
+        outcome, states = Outcome(history.fields(system), replace(mesh), details), np.concatenate([first, scheme.state])
+        if not np.isfinite(states).all():
+            return outcome, {}, {}
+        allowed = level.allowed(outcome.deviations, np.abs(system.means(states)))
+        return outcome, cell_errors(system, states, allowed), resolution.look()
+
+
+class _Resolution:
+    """Looks for unresolved terms in groups of four steps, many at a time."""
+
+    def __init__(self, system: System) -> None:
+        self._system = system
+        self._steps: list[tuple[float, float, Floats, Floats]] = []
+        self._unresolved: Unresolved = {}
+
+    def note(self, time: float, step: float, before: Floats, after: Floats) -> None:
+        if self._system.watched and not self._unresolved:
+            self._steps.append((time, step, before[0], after[0]))
+            if len(self._steps) % 4 == 0 and len(self._steps) * self._system.size > _LOOK_VALUES:
+                self.look()
+
+    def look(self) -> Unresolved:
+        assert self._system.plan.march
+        if self._steps:
+            starts, steps, before, after = map(np.array, zip(*self._steps))
+            values = np.concatenate([before[::4, None], after.reshape(len(after) // 4, 4, -1)], 1)
+            times = starts[::4, None] + steps[::4, None] * [1e-9, 1, 2, 3, 4 - 1e-9]  # on their own side of a break
+            states = [
+                np.concatenate(exact_basis(_NODES, _NODES, order) @ values / (2 * steps[::4, None, None]) ** order)
+                for order in range(self._system.plan.march.depth + 1)
+            ]
+            self._steps, self._unresolved = (
+                [],
+                unresolved_cells(self._system.watched, Point(states, times.ravel()), _NODES),
+            )
+        return self._unresolved

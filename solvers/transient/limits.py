@@ -1,0 +1,34 @@
+"""The residual at a removable 0/0, such as that of x/(1 - exp(-x)) in a state that starts at x = 0."""
+
+import numpy as np
+
+from pdsl.compiler.grid.system import System
+from pdsl.compiler.point import Point
+from pdsl.fields.base import Floats
+from pdsl.results.measure import equation_scale
+
+_DISTANCES = (1e-4, 1e-5, 1e-6)  # of a field's size. At the last, cancellation and curvature are both slight.
+_CONTRACTION = 0.3  # of the residuals' spread, a decade nearer: a limit shows 0.1, and a jump or a pole at least 1
+_ROUNDING = 1e-9  # of the residual, that is left by the cancellation
+
+
+def residual_with_limits(system: System, point: Point) -> Floats:
+    """Where a row has no value, it is the limit that it has from both sides along two lines, if it has one."""
+    residual: Floats = system.residual(point)
+    missing = ~np.isfinite(residual)
+    if system.linear or not missing.any():
+        return residual
+    state, statement = point.states[0], system.plan.statement
+    natural = [equation_scale(statement, name) if name in statement.fields else 0.0 for name in system.columns]
+    sizes = np.where((sizes := system.norms(state)) > 0, sizes, natural)
+    shares = 1 / np.sqrt(1 + np.arange(len(sizes)))  # unequal, so that no difference of fields stays zero
+    lines = [sign * system.spread(sizes * own) for own in (shares, shares[::-1]) for sign in (1, -1)]
+    near = []
+    for distance in _DISTANCES:
+        shifted = [Point([state + distance * line, *point.states[1:]], point.time) for line in lines]
+        near.append([system.residual(there)[missing] for there in shifted])
+        if not np.isfinite(near[-1]).all():
+            return residual
+    outer, inner, limit = np.ptp(near[:2], axis=(0, 1)), np.ptp(near[1:], axis=(0, 1)), np.mean(near[-1], axis=0)
+    residual[missing] = np.where(inner <= _CONTRACTION * outer + _ROUNDING * np.abs(limit), limit, np.nan)
+    return residual

@@ -1,0 +1,77 @@
+"""A march on a grid can break down by its own errors. It is tried again without them before the solution is blamed.
+
+Two kinds are known. Ahead of a front that invades an unstable state, the ripples of wide cells outgrow the true tail.
+And in a layer that is younger than its cell, they can drive a nonlinear coefficient far out of its range.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pdsl.compiler.grid.mesh import Mesh
+from pdsl.compiler.grid.system import System
+from pdsl.fields.base import Floats
+from pdsl.solvers.base import Stalled
+from pdsl.solvers.collocation.instability import Instability
+from pdsl.solvers.collocation.meshing import Errors, cell_errors, resolving
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.transient.breakdown import Breakdown
+from pdsl.solvers.transient.clock import Clock
+from pdsl.solvers.transient.safeguards import Safeguards
+
+_YOUNG = 0.01  # of the time between two breaks: a layer so young may be thinner than its cell
+_RIPPLE = 0.01  # of a field's size: the highest terms that one cell may then have, however thin it is
+_EARLY = 0.95  # of the time to a breakdown. A true blow-up amplifies errors too, but only at the last.
+_SAME_TIME = 3e-4  # relative: two marches that end so nearly together do not end by their errors
+_OVERSAMPLING = 4.0  # of the waves that grow, so that ripples fall off from cell to cell faster than the true tail
+_FINER = 1.5  # from one try to the next
+_MOST_TRIES = 3
+
+
+class Retries:
+    """Those of one pass."""
+
+    def __init__(self, level: Level) -> None:
+        self._level = level
+        self._durations: list[float] = []  # of the marches in which errors could have grown to the size of the solution
+
+    def after(self, breakdown: Breakdown, instability: Instability, clock: Clock) -> Safeguards | None:
+        """The safeguards to try next. None if the breakdown stands."""
+        march, safeguards = self._level.plan.march, instability.safeguards
+        assert march
+        if not self._level.adaptive:
+            return None
+        if clock.youth(0.0) < _YOUNG and not safeguards.gradual:
+            return replace(safeguards, gradual=True)
+        if breakdown.time == march.start:
+            return None
+        duration = abs(breakdown.time - march.start)
+        if not instability.swamped or abs(instability.swamped[0] - march.start) > _EARLY * duration:
+            return None
+        if self._durations and abs(duration - self._durations[-1]) < max(_SAME_TIME, self._level.target) * duration:
+            return None
+        self._durations.append(duration)
+        if len(self._durations) >= _MOST_TRIES:
+            raise Stalled(
+                "Its equations amplify small errors so strongly that each grid breaks down at another time, the last "
+                f"at {march.coordinate} = {breakdown.time:.4g}. If the solution stays close to a state that is "
+                "unstable, write the equations for its distance from that state. Otherwise end the domain earlier."
+            ) from None
+        return replace(safeguards, waves=max(_FINER * safeguards.waves, _OVERSAMPLING * instability.swamped[1]))
+
+
+def resolving_growth(level: Level, mesh: Mesh, safeguards: Safeguards) -> Mesh:
+    for name in level.plan.grid if safeguards.waves else ():
+        mesh = resolving(mesh, name, safeguards.waves, mesh.edges[name][:-1])
+    return mesh
+
+
+def with_ripples(errors: Errors, system: System, states: Floats, sizes: Floats) -> Errors:
+    """The errors, raised in each cell whose highest terms are large, although it may weigh little in the domain."""
+    raised = dict(errors)
+    for name, shares in cell_errors(system, states, _RIPPLE * sizes + np.finfo(float).tiny).items():
+        if name not in system.mesh.even:
+            edges = system.mesh.edges[name]
+            own = shares * np.ptp(edges) / np.diff(edges)
+            raised[name] = errors[name] + np.where(own > 1, own, 0.0)
+    return raised

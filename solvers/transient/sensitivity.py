@@ -1,0 +1,264 @@
+"""How strongly a system of ODEs amplifies an error made at each time, and what each step may therefore leave.
+
+Two passes agree if both damp a component that is far below the tolerance, although it may grow to matter later. The
+linearised equations tell. Their propagators are multiplied backwards from the end, which gives the weights of the dual
+weighted residual method (Cao and Petzold, SIAM J. Sci. Comput. 26, 2004) for the error measure itself.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.system import System
+from pdsl.compiler.point import Point
+from pdsl.fields.axes import CellAxis
+from pdsl.fields.base import Floats
+from pdsl.numerics.growth import exponents_in_a_step
+from pdsl.numerics.polynomials import Nodes, exact_basis, to_legendre
+from pdsl.numerics.radau import Radau, radau
+from pdsl.results.measure import equation_scale
+from pdsl.solvers.discretisation.level import Level, Outcome
+from pdsl.solvers.transient.events import Events
+
+ROUNDING = 4e-15  # of a value, after a step's arithmetic
+_LARGEST = 1e140  # a gain is cut off here, so that its square is finite
+_DECAYED = -3.0  # exponent over a step, below which the step need not resolve a mode
+_LEAST_DISCOUNT = 1e-6  # for data that vary faster than the modes
+_ROUNDED = 1e3  # spacings of floating-point numbers: a shorter step is not kept as it was taken
+_ENTRIES = 1_000_000  # of the matrices that are held at once
+_FLAT = 1e-12  # of a field's size: a smaller deviation is rounding, as in the error measure
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """`gains` are (steps, order, fields): the relative error of the answer, per unit error in a field or its rate.
+
+    Steps lie between the `times`, which rise.
+    """
+
+    times: Floats
+    gains: Floats
+
+    def weights(self, time: float, step: float) -> Floats:
+        """The gain of an error in each field, made in this step."""
+        first, last = np.searchsorted(self.times[1:-1], sorted((time, time + step)))
+        return _of_values(self.gains[first : last + 1].max(axis=0), np.array(step))
+
+    def joined(self, other: "Sensitivity") -> "Sensitivity":
+        """The larger of the two at every time."""
+        times = np.union1d(self.times, other.times)
+        parts = [part.gains[np.searchsorted(part.times[1:-1], times[:-1], side="right")] for part in (self, other)]
+        return Sensitivity(times, np.maximum(*parts))
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Of one pass."""
+
+    sensitivity: Sensitivity
+    truncation: float  # the most that one step's error grows to, as a share of what is allowed
+    rounding: float  # the most that one rounding error grows to, as a relative error of the answer
+    rounded_at: float  # when that one is made
+    rounded_in: str  # and in which field
+
+
+def analyse(level: Level, system: System, outcome: Outcome, allowed: float) -> Analysis:
+    """`allowed` is what a step's error may grow to."""
+    path = _Path(system, outcome)
+    propagators, last_matrices = [], []
+    for part in path.parts():
+        level.task.tick("following errors through the linearised equations")
+        matrices = path.matrices(part)
+        propagators.append(_propagators(path.method, matrices, path.steps[part]))
+        last_matrices.append(matrices[:, -1])
+    maps = np.concatenate(propagators)
+    maps[path.meets_a_ramp()] = 0  # the slope of a ramp is not resolved, and would show growth that is not there
+    gains = _gains(maps, path.steps, _scales(system, outcome)).reshape(len(maps) + 1, -1, system.size)
+    roundings = np.finfo(float).eps / 2 * np.abs(path.starts) * gains[:-1]
+    step, _, field = np.unravel_index(np.argmax(roundings), roundings.shape)
+
+    within = np.maximum(gains[:-1], gains[1:])
+    weights = _of_values(within, path.steps) / allowed
+    errors = tails(path.method.nodes, path.values) * weights
+    errors[np.abs(path.steps) < _ROUNDED * np.spacing(np.abs(path.times[1:]))] = 0
+    doubtful = errors.max(axis=1) > 1
+    if doubtful.any():
+        matrices = np.concatenate(last_matrices)[doubtful]
+        errors[doubtful] = local_errors(
+            path.method, matrices, path.values[doubtful], path.steps[doubtful], weights[doubtful]
+        )
+    order = 1 if path.steps[0] > 0 else -1
+    return Analysis(
+        Sensitivity(path.times[::order].copy(), within[::order].copy()),
+        truncation=float(errors.max()),
+        rounding=float(roundings.max()),
+        rounded_at=float(path.times[step]),
+        rounded_in=list(system.columns)[field],
+    )
+
+
+def tails(nodes: Nodes, values: Floats) -> Floats:
+    """The size of the highest terms of (steps, nodes, fields), as (steps, fields)."""
+    sizes = np.abs(values).max(axis=1, keepdims=True) + np.finfo(float).tiny
+    energy = CellAxis(np.array([0.0, 1.0]), nodes).tails((values - values[:, :1]) / sizes, 1)
+    return np.asarray(np.sqrt(energy) * sizes)[:, 0]
+
+
+def local_errors(method: Radau, matrices: Floats, values: Floats, steps: Floats, weights: Floats) -> Floats:
+    """What each step leaves at its end, as (steps, fields), against the inverse of the `weights` plus rounding.
+
+    The highest terms measure the error inside a step. That at its end has twice the order, provided that the step
+    resolves both the solution and the modes of the linearised equations. `matrices` are those of its last stage.
+    """
+    inside, sizes = tails(method.nodes, values), np.abs(values).max(axis=1)
+    quickest = np.nanmax(np.abs(_exponents(matrices, steps)), axis=-1, initial=0.0, keepdims=True)
+    of_solution = inside / (np.ptp(values, axis=1) + np.finfo(float).tiny)
+    discount = np.maximum(of_solution, (quickest / method.stages) ** method.stages).clip(_LEAST_DISCOUNT, 1)
+    # Rounding in the other fields reaches each field through its equation.
+    powers = (method.shifts[0] / steps[:, None]) ** np.arange(matrices.shape[1])
+    response = _solved(
+        np.einsum("so,sorc->src", powers, matrices), np.broadcast_to(np.eye(sizes.shape[1]), matrices[:, 0].shape)
+    )
+    passed_on = np.abs(response) @ np.abs(matrices[:, 0]) @ sizes[:, :, None]
+    rounding = ROUNDING * (sizes + method.stages * passed_on[:, :, 0])
+    inside = np.maximum(inside - rounding / 2, 0)  # noise does not fall with the step, and must not hold it back
+    return np.asarray(
+        np.minimum(inside * discount * weights / (1 + rounding * weights), inside / (rounding + np.finfo(float).tiny))
+    )
+
+
+def _of_values(gains: Floats, steps: Floats) -> Floats:
+    """An error in a value within a step is also one in its rates. `gains` are (..., order, fields)."""
+    return np.asarray((gains / np.abs(steps)[..., None, None] ** np.arange(gains.shape[-2])[:, None]).sum(axis=-2))
+
+
+class _Path:
+    """The steps of a finished pass, in the order in which they were taken."""
+
+    def __init__(self, system: System, outcome: Outcome) -> None:
+        march = system.plan.march
+        assert march
+        fields = [outcome.fields[name] for name in system.columns]
+        axis = next(field.axes[0] for field in fields if field.axes)
+        assert isinstance(axis, CellAxis)
+        order = 1 if march.end > march.start else -1
+        self.system, self.method = system, radau(len(axis.nodes) - 1)
+        self.times = axis.edges[::order]
+        self.steps = np.diff(self.times)
+        columns = [np.broadcast_to(field.values, axis.size)[::order] for field in fields]
+        self.values = np.stack(columns, axis=-1).reshape(len(self.steps), len(axis.nodes), -1)
+        nodes, moved = self.method.nodes, self.values - self.values[:, :1]
+        self._states = [self.values] + [
+            exact_basis(nodes, nodes, rank) @ moved * (2 / self.steps[:, None, None]) ** rank
+            for rank in range(1, march.depth + 1)
+        ]
+        self.starts = np.stack([state[:, 0] for state in self._states[:-1]], axis=1)
+
+    def parts(self) -> Iterator[slice]:
+        count = max(1, _ENTRIES // (self.method.stages * self.system.size) ** 2)
+        return (slice(start, start + count) for start in range(0, len(self.steps), count))
+
+    def _point(self, part: slice, nodes: slice) -> Point:
+        fractions = np.append(0, self.method.fractions).clip(1e-3, 1 - 1e-3)[nodes]  # on their own side of a break
+        times = self.times[:-1][part, None] + self.steps[part, None] * fractions
+        return Point([state[part, nodes].reshape(times.size, -1) for state in self._states], times.ravel())
+
+    def matrices(self, part: slice) -> Floats:
+        """The Jacobians, as (steps, stages, order, rows, columns)."""
+        found = Jacobian(self.system, self._point(part, slice(1, None))).dense()
+        return found.reshape(-1, self.method.stages, *found.shape[1:])
+
+    def meets_a_ramp(self) -> np.ndarray:
+        if not self.system.plan.ramps:
+            return np.zeros(len(self.steps), bool)
+        sides = Events(self.system).sides(self._point(slice(None), slice(None)))
+        return np.asarray(np.ptp(sides.reshape(len(sides), len(self.steps), -1), axis=2).any(axis=0))
+
+
+def _scales(system: System, outcome: Outcome) -> Floats:
+    """What each field's error is divided by."""
+    statement, scales = system.plan.statement, []
+    for (name, field), deviation in zip(outcome.fields.items(), outcome.deviations):
+        size = float(np.abs(field.values).max())
+        if name not in statement.fields:
+            size = np.inf
+        elif len(statement.fields) > 1 or not deviation:
+            size = max(size, equation_scale(statement, name))
+        scales.append(deviation if deviation > _FLAT * size else size)
+    return np.array(scales)
+
+
+def _gains(propagators: Floats, steps: Floats, scales: Floats) -> Floats:
+    """For the start of each step, and the end, the RMS relative error that follows from a unit error in each unknown.
+
+    That is the root of the diagonal of the observability Gramian, which is kept as its Cholesky factor.
+    """
+    count, size = propagators.shape[:2]
+    observed, shares = np.eye(len(scales), size) / scales[:, None], np.sqrt(steps / steps.sum())
+    factor, gains = np.zeros((0, size)), np.zeros((count + 1, size))
+    for index in reversed(range(count)):
+        factor = (np.vstack([factor, shares[index] * observed]) @ propagators[index]).clip(-_LARGEST, _LARGEST)
+        if len(factor) > 4 * size:
+            factor = np.asarray(np.linalg.qr(factor, mode="r"))
+        gains[index] = np.sqrt(np.square(factor).sum(axis=0))
+    return gains
+
+
+def _propagators(method: Radau, matrices: Floats, steps: Floats) -> Floats:
+    """For each step, the derivative of the state and its lower rates at its end by those at its start.
+
+    Where the step would damp a mode that does not decay, the Jacobian of each stage is held over that stage's share of
+    the step, and its exponential is taken by scaling and squaring.
+    """
+    found = _tangents(method, matrices, steps)
+    exponents = _exponents(matrices, steps[:, None])
+    quickest = np.where(exponents.real > _DECAYED, np.abs(exponents), 0.0).max(axis=(1, 2))
+    shares = to_legendre(method.nodes[1:])[0]
+    for index in np.flatnonzero(quickest > method.stages):
+        squarings = int(np.ceil(np.log2(quickest[index] * shares.max())))
+        held = np.repeat(matrices[index][:, None], method.stages, axis=1)
+        parts = _tangents(method, held, steps[index] * shares / 2**squarings)
+        for _ in range(squarings):
+            parts = (parts @ parts).clip(-_LARGEST, _LARGEST)
+        found[index] = np.eye(found.shape[1])
+        for part in parts:
+            found[index] = (part @ found[index]).clip(-_LARGEST, _LARGEST)
+    return np.nan_to_num(found, nan=0.0).clip(-_LARGEST, _LARGEST)
+
+
+def _tangents(method: Radau, matrices: Floats, steps: Floats) -> Floats:
+    """The derivatives of the steps themselves. `matrices` are (steps, stages, order, rows, columns)."""
+    count, stages, orders, size, _ = matrices.shape
+    units = np.eye((orders - 1) * size).reshape(orders - 1, -1)
+    lengths = steps[:, None, None]
+
+    def states(increments: Floats) -> Floats:
+        found = np.stack(method.states(list(units), increments, lengths), axis=2)  # type: ignore[arg-type]
+        return found.reshape(count, stages, orders, size, -1)
+
+    at_rest = states(np.zeros((count, stages, units.shape[1])))
+    residuals = (matrices @ at_rest).sum(axis=2).reshape(count, stages * size, -1)
+    increments = -_solved(method.coupled(matrices, steps), residuals)
+    return states(increments.reshape(count, stages, -1))[:, -1, :-1].reshape(count, (orders - 1) * size, -1)
+
+
+def _solved(matrices: np.ndarray, right: Floats) -> np.ndarray:
+    """With the rows put on a par, since their units differ."""
+    scales = np.abs(matrices).max(axis=-1, keepdims=True) + np.finfo(float).tiny
+    try:
+        return np.linalg.solve(matrices / scales, right / scales)
+    except np.linalg.LinAlgError:  # the equations are degenerate at a node
+        return np.asarray(np.linalg.pinv(np.nan_to_num(matrices / scales)) @ (right / scales))
+
+
+def _exponents(matrices: Floats, steps: Floats) -> np.ndarray:
+    """Where the equations are degenerate, so that a mode has no exponent, it counts as a constraint's."""
+    try:
+        return exponents_in_a_step(matrices, steps)
+    except np.linalg.LinAlgError:
+        if matrices.ndim == 3:
+            return np.full((len(matrices) - 1) * matrices.shape[1], complex(np.nan, np.nan))
+        steps = np.broadcast_to(steps, matrices.shape[:-3])
+        return np.array([_exponents(part, step) for part, step in zip(matrices, steps)])

@@ -1,0 +1,187 @@
+"""One implicit step on one mesh."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from pdsl.compiler.breaks import nudge
+from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.resolution import Unresolved, unresolved_cells
+from pdsl.compiler.grid.system import System
+from pdsl.compiler.point import Point
+from pdsl.fields.base import Floats
+from pdsl.numerics.growth import exponents_in_a_step
+from pdsl.numerics.linear import Solve, factor_dense
+from pdsl.numerics.newton import NewtonFailure, newton
+from pdsl.numerics.radau import Radau, Stages, solve_stages
+from pdsl.solvers.collocation.linear_solvers import Inversion
+from pdsl.solvers.transient.barriers import Barriers
+from pdsl.solvers.transient.clock import Clock
+from pdsl.solvers.transient.events import Events, Excursions
+from pdsl.solvers.transient.limits import residual_with_limits
+from pdsl.solvers.transient.onset import Onset
+
+_EXACT_NEWTON = 80  # unknowns of all stages together, up to which each stage gets its own Jacobian
+_REFRESHES = (True, False, True, False, False, True)  # the iterations at which those are taken again
+_MOST_TURN = 6.0  # radians
+_SHORT = 250  # times the shortest step: what such a step hides is as good as a jump
+_FASTEST_TURN = 1e6  # radians in a step; a quicker mode is as good as a constraint
+_MOST_EIGENVALUES = 60
+_NARROW_WEIGHT = 10.0
+_SAME_STEP = 1e-11  # steps between even stops differ by rounding, and can share their factors
+
+Allowed = Callable[[Floats], Floats]  # each field's tolerance, given a step's increments
+
+
+class Stepper:
+    """Keeps the Jacobian and its factors for as long as the iteration converges quickly with them."""
+
+    def __init__(self, system: System, method: Radau, inversion: Inversion) -> None:
+        self.system, self.method, self.inversion = system, method, inversion
+        march = system.plan.march
+        assert march
+        self.constant = system.linear and not any(f.jacobian_has(march.coordinate) for f, _ in system.layout.forms)
+        self.exact = system.size * method.stages <= _EXACT_NEWTON and not system.has_nonlocal
+        self.events = Events(system) if system.plan.ramps else None
+        self.excursions = Excursions(system, method.nodes)
+        self.barriers = Barriers(system)
+        self._start, self._places = march.start, np.append(0, method.fractions)
+        self._orders = system.spread(march.orders)
+        self._hair = nudge(march.start, march.end) * np.sign(march.end - march.start)
+        self._held, self._step, self._rate = False, 0.0, 1.0
+        self._solve: Solve
+        self.onset: Onset | None = None
+        self.reactions: Floats | None = None  # those of the last Jacobian
+
+    def _times(self, clock: Clock, step: float, places: Floats) -> Floats:
+        """They keep a hair away from the breaks, so that a step sees its own side of each."""
+        hair = min(self._hair, (clock.until - clock.since) / 4, key=abs)
+        first = np.nextafter(clock.since, clock.until) if clock.since == self._start else clock.since + hair
+        lower, upper = sorted((first, clock.until - hair))
+        return np.clip(clock.since + (clock.elapsed + step * places), lower, upper)
+
+    def soften(self, clock: Clock, at_break: Sequence[Floats], duration: float) -> None:
+        """Brings in over this time the conditions that the state at the clock's last break does not meet."""
+        states = [state[None] for state in (*at_break, 0 * at_break[0])]
+        time = self._times(Clock(clock.since, clock.until), 0.0, np.zeros(1))
+        self.onset = Onset(self.system, Point(states, time), duration)
+
+    def point(self, clock: Clock, start: Sequence[Floats], increments: Floats, step: float) -> Point:
+        return Point(self.method.states(start, increments, step), self._times(clock, step, self.method.fractions))
+
+    def nodes(self, clock: Clock, start: Sequence[Floats], increments: Floats, step: float) -> Point:
+        """The start of a step and its stages. What is free to jump at the start is taken from the stages."""
+        states = []
+        for order, stages in enumerate(self.method.states(start, increments, step)):
+            first = self.method.back_to_start @ stages if order else stages[0]
+            if order < len(start):
+                first = np.where(self._orders > order, start[order], first)
+            states.append(np.vstack([first, stages]))
+        return Point(states, self._times(clock, step, self._places))
+
+    def pole(self, nodes: Point) -> float:
+        """The share of a step after which it meets a pole, or one."""
+        return self.barriers.share(nodes, self._places) if self.barriers else 1.0
+
+    def share(self, nodes: Point, step: float, first: bool) -> float:
+        """How much of a step may be taken, before it meets a ramp or hides a switch.
+
+        The `first` after a break must also be short enough to show whether a quick oscillation has been set off.
+        """
+        if self.reactions is not None and first:
+            with suppress(np.linalg.LinAlgError):
+                exponents = exponents_in_a_step(self.reactions, step)
+                ringing = (exponents.imag > -exponents.real) & (np.abs(exponents) < _FASTEST_TURN)
+                if (turn := exponents.imag[ringing].max(initial=0)) > _MOST_TURN:
+                    return 0.5 * _MOST_TURN / turn
+        return min(self.events.share(nodes, self._places) if self.events else 1.0, self.excursions.share(nodes))
+
+    def unresolved(self, clock: Clock, nodes: Point, step: float) -> Unresolved:
+        """The cells whose nodes do not show a term of the equations during a step, and whether its own stages do."""
+        if not self.system.watched or abs(step) < _SHORT * clock.shortest_step:
+            return {}
+        stages = Point([state[1:] for state in nodes.states], nodes.time[1:])
+        return unresolved_cells(self.system.watched, stages, self.method.nodes[1:])
+
+    def take(
+        self,
+        clock: Clock,
+        start: Sequence[Floats],
+        step: float,
+        guess: Floats,
+        allowed: Allowed,
+        aim: float,
+        near_a_pole: bool,
+    ) -> Stages | None:
+        if self.constant and abs(step - self._step) < _SAME_STEP * abs(step):
+            self._step = step
+
+        def correct(increments: Floats) -> Floats:
+            point = self.point(clock, start, increments, step)
+            if self._step != step or next(refreshes, False):
+                self._factor(point, step, allowed(increments))
+            residual = residual_with_limits(self.system, point)
+            if self.onset:
+                residual = residual - self.onset.allowance(clock.elapsed + step * self.method.fractions)
+            return self._solve(residual)
+
+        def size(correction: Floats, increments: Floats) -> float:
+            found = float(np.max(self.system.norms(correction) / allowed(increments)))
+            if narrow:
+                before, after = (self.point(clock, start, part, step) for part in (increments + correction, increments))
+                return max(found, *(_NARROW_WEIGHT * part.moved(before, after) for part in narrow))
+            return found
+
+        # A ramp, or the distance from a pole, is far narrower than a step's tolerance, and must be settled too.
+        narrow = [part for part in (self.events, self.barriers if near_a_pole else None) if part]
+        changing = self.exact and not self.constant and (self._rate > 1e-3 or bool(narrow))
+        refreshes = iter(_REFRESHES if changing else ())
+        if not self.constant and (self._rate > 0.01 or self._step != step):
+            self._held, self._step = False, 0.0
+        expected = max(self._rate, 1e-16) ** 0.8 if self.system.linear and self.constant else 1.0
+        try:
+            stages = solve_stages(correct, guess, size, aim, expected)
+        except np.linalg.LinAlgError:
+            stages = None
+        self._rate = stages.rate if stages else 1.0
+        return stages
+
+    def _factor(self, point: Point, step: float, allowed: Floats) -> None:
+        if self.exact:
+            matrices = (jacobian := Jacobian(self.system, point)).dense()
+            solve = factor_dense(self.method.coupled(matrices, step)[None])
+            self.reactions = jacobian.reactions
+            self._solve = lambda residual: solve(residual.reshape(1, -1)).reshape(residual.shape)
+        else:
+            if not self._held:
+                middle = slice(self.method.stages // 2, self.method.stages // 2 + 1)
+                jacobian = Jacobian(self.system, Point([s[middle] for s in point.states], point.time[middle]))
+                self.inversion.hold(jacobian)
+                self.reactions = jacobian.reactions if len(self.system.shapes) <= _MOST_EIGENVALUES else None
+            self._solve = self.method.decoupled(self.inversion.factor(self.method.shifts / step, allowed))
+        self._held, self._step = True, step
+
+    def settle(self, clock: Clock, start: Sequence[Floats], step: float, allowed: Allowed) -> Floats:
+        """The increment of a very short Euler step, which puts the algebraic unknowns on their equations."""
+        shifts = np.array([1 / step])
+
+        def point(increment: Floats) -> Point:
+            states = [start[0] + increment, increment / step]
+            for value in start[1:]:
+                states.append((states[-1] - value) / step)
+            return Point(states, self._times(clock, step, np.ones(1)))
+
+        def factor(increment: Floats) -> Solve:
+            self.inversion.hold(Jacobian(self.system, point(increment)))
+            return self.inversion.factor(shifts, allowed(increment))
+
+        def norm_near(increment: Floats) -> Callable[[Floats], float]:
+            limits = 100 * allowed(increment)
+            return lambda change: float(np.max(self.system.norms(change) / limits))
+
+        self._held, self._step, still = False, 0.0, np.zeros((1, self.system.size))
+        try:
+            return newton(lambda increment: self.system.residual(point(increment)), factor, still, norm_near)
+        except (NewtonFailure, np.linalg.LinAlgError):
+            return still
