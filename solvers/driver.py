@@ -12,8 +12,8 @@ import numpy as np
 
 from pdsl import defaults
 from pdsl.compiler.audit import Answer, Defect, audit
-from pdsl.compiler.cancellation import check_cancellation
-from pdsl.compiler.spans import check_table_spans
+from pdsl.compiler.roundoff.cancellation import check_cancellation
+from pdsl.compiler.table_spans import check_table_spans
 from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.statement import Statement
 from pdsl.numerics.bisection import watched_by

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from sympy import Expr
 
 from pdsl.compiler import quadrature
-from pdsl.compiler.cuts import Cutter
+from pdsl.compiler.enclosure.cuts import Cutter
 from pdsl.compiler.integrals import (
     as_plain_integrals,
     in_regions,
@@ -26,8 +26,8 @@ from pdsl.compiler.integrals import (
 )
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.probes import scattered
-from pdsl.compiler.recovery import recovered
-from pdsl.compiler.rounding import FIELD_ROUNDING, may_cancel, rounded
+from pdsl.compiler.roundoff.multiprecision import recovered
+from pdsl.compiler.roundoff.running_error import FIELD_ROUNDING, may_cancel, rounded
 from pdsl.compiler.volumes import Volume, as_volume
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError

@@ -9,8 +9,8 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.enclosures import Choice, Maximum, Power, for_intervals
-from pdsl.compiler.recovery import Recovered, precise_values, with_recovery
+from pdsl.compiler.enclosure.rewriting import Choice, Maximum, Power, for_intervals
+from pdsl.compiler.roundoff.multiprecision import Recovered, precise_values, with_recovery
 from pdsl.language.errors import ProblemError
 from pdsl.language.precise import absorbs_overflow, is_steep, may_overflow
 from pdsl.language.statement import Statement

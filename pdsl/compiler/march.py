@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import switches
-from pdsl.compiler.fluxes import differentiated_jumps
-from pdsl.compiler.impulses import jump_conditions
+from pdsl.compiler.discontinuities.breaks import switches
+from pdsl.compiler.discontinuities.fluxes import differentiated_jumps
+from pdsl.compiler.discontinuities.jump_conditions import jump_conditions
 from pdsl.compiler.orders import highest_orders
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import If, JetVariable, differentiate, jet_variables, nonlocal_terms, partial

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from sympy import Expr
 
+from pdsl.compiler.enclosure.zeros import bounds_over, coordinate_box
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.zeros import bounds_over, coordinate_box
 from pdsl.fields.base import Floats
 from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import jet_variables, nonlocal_terms, symbol

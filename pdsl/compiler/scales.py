@@ -10,9 +10,9 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
-from pdsl.compiler.grading import grading_of
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.layers import boxed_features, data_layers
+from pdsl.compiler.lengthscales.grading import grading_of
+from pdsl.compiler.lengthscales.layers import boxed_features, data_layers
 from pdsl.compiler.residuals.sampling import Boxes, Sampler
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Relation, Statement

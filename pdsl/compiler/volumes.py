@@ -12,8 +12,8 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
+from pdsl.compiler.enclosure.local_bounds import has_branches, watched
 from pdsl.compiler.integrals import coordinate_of, regions_at
-from pdsl.compiler.local_bounds import has_branches, watched
 from pdsl.fields.base import Floats
 from pdsl.language.numeric import evaluator
 from pdsl.language.statement import Statement

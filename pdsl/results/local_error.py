@@ -8,7 +8,7 @@ from sympy import Expr, Pow
 from pdsl.compiler.evaluation import coordinates_of, evaluate, taken_as_limits
 from pdsl.compiler.integrals import as_plain_integrals
 from pdsl.compiler.probes import scattered
-from pdsl.compiler.rounding import EPSILON, FIELD_ROUNDING
+from pdsl.compiler.roundoff.running_error import EPSILON, FIELD_ROUNDING
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, symbol

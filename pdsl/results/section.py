@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sympy import Expr
 
+from pdsl.compiler.enclosure.local_bounds import LocalBounds
 from pdsl.compiler.evaluation import Evaluator, breaks_of, coordinates_of, levels_bounding, taken_as_limits
 from pdsl.compiler.integrals import as_plain_integrals, nesting
-from pdsl.compiler.local_bounds import LocalBounds
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.numerics.bisection import Boxes

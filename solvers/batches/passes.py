@@ -8,11 +8,11 @@ import numpy as np
 import sympy
 import torch
 
-from pdsl.compiler.breaks import all_switches
+from pdsl.compiler.discontinuities.breaks import all_switches
+from pdsl.compiler.enclosure.subterms import is_plain
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.relays import with_ramps
 from pdsl.compiler.grid.system import System
-from pdsl.compiler.subterms import is_plain
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Convolve, Integral, jet_variables

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from pdsl.compiler.breaks import all_switches
+from pdsl.compiler.discontinuities.breaks import all_switches
 from pdsl.compiler.grid.plan import Plan, make_plan
 from pdsl.compiler.orders import Unsupported
 from pdsl.language.errors import ConvergenceError, ProblemError

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdsl.compiler.features import feature_edges
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.rates import Rates
 from pdsl.compiler.grid.system import System
+from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats

@@ -10,9 +10,9 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.enclosure.subterms import balanced_parts, is_opaque, subterms
 from pdsl.compiler.grid.nonlinearities import Nonlinearities
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.subterms import balanced_parts, is_opaque, subterms
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import If, Lookup, Series, jet_variables, symbol

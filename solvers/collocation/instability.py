@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from pdsl.compiler.discontinuities.smoothness import highest_mode
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.point import Point
-from pdsl.compiler.smoothness import highest_mode
 from pdsl.fields.base import Floats
 from pdsl.results.work import Work
 from pdsl.solvers.base import Stalled

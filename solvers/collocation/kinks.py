@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sympy import Expr
 
-from pdsl.compiler.breaks import all_switches, breaks, depends_on_a_field
+from pdsl.compiler.discontinuities.breaks import all_switches, breaks, depends_on_a_field
 from pdsl.compiler.evaluation import coordinates_of, evaluate
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.fields.base import Field, Floats

@@ -7,14 +7,14 @@ from itertools import pairwise, product
 import numpy as np
 from scipy.fft import next_fast_len
 
-from pdsl.compiler.breaks import all_switches, breaks, nudge
-from pdsl.compiler.features import feature_edges
+from pdsl.compiler.discontinuities.breaks import all_switches, breaks, nudge
+from pdsl.compiler.discontinuities.smoothness import highest_mode, singular_places
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.resolution import Unresolved
 from pdsl.compiler.grid.system import System
-from pdsl.compiler.smoothness import highest_mode, singular_places
+from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import JetVariable
 from pdsl.numerics.polynomials import subdivided

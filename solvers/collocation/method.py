@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from pdsl.compiler.energy import NotAGradientFlow, gradient_flow
+from pdsl.compiler.gradient_flow import NotAGradientFlow, gradient_flow
 from pdsl.compiler.grid.convolution import kernel_error
 from pdsl.compiler.grid.plan import make_plan
 from pdsl.compiler.grid.rates import solved_for_rates

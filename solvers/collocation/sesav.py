@@ -16,7 +16,7 @@ from functools import lru_cache
 import numpy as np
 from sympy import Expr
 
-from pdsl.compiler.energy import GradientFlow, gradient_flow, reach_of
+from pdsl.compiler.gradient_flow import GradientFlow, gradient_flow, reach_of
 from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.jacobian import Jacobian

@@ -6,9 +6,9 @@ from itertools import combinations, pairwise, product
 
 import numpy as np
 
-from pdsl.compiler.breaks import all_switches, breaks, is_jump
+from pdsl.compiler.discontinuities.breaks import all_switches, breaks, is_jump
+from pdsl.compiler.discontinuities.smoothness import singular_places
 from pdsl.compiler.grid.convolution import kernel_error
-from pdsl.compiler.smoothness import singular_places
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Field
 from pdsl.fields.grid import GridField

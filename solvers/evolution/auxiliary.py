@@ -9,9 +9,9 @@ import numpy as np
 from sympy import Expr
 from torch import Tensor
 
-from pdsl.compiler.energy import GradientFlow
 from pdsl.compiler.evolution.sampled import GAIN, Moment, Sampled
 from pdsl.compiler.evolution.system import System
+from pdsl.compiler.gradient_flow import GradientFlow
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Relation
 from pdsl.language.symbols import JetVariable, partial

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 import torch
 
-from pdsl.compiler.breaks import breaks
+from pdsl.compiler.discontinuities.breaks import breaks
 from pdsl.compiler.evolution.form import Evolution
 from pdsl.compiler.evolution.rules import Rule
 from pdsl.compiler.evolution.space import Space

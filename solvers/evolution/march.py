@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdsl.compiler.breaks import all_switches, breaks, is_jump, nudge
+from pdsl.compiler.discontinuities.breaks import all_switches, breaks, is_jump, nudge
 from pdsl.compiler.evolution.space import Space
-from pdsl.compiler.features import feature_edges
+from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.fields.evolving import Epoch, EvolvingField
 from pdsl.fields.formula import Formula
 from pdsl.language.statement import TIME

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from math import inf
 from typing import ClassVar
 
-from pdsl.compiler.energy import NotAGradientFlow, gradient_flow
 from pdsl.compiler.evolution.form import NoEvolution, evolution
+from pdsl.compiler.gradient_flow import NotAGradientFlow, gradient_flow
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
 from pdsl.solvers.base import Candidates, Solver, Task

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pdsl.compiler.energy import NotAGradientFlow, gradient_flow
 from pdsl.compiler.evolution.form import Evolution
 from pdsl.compiler.evolution.walls import ansatz
+from pdsl.compiler.gradient_flow import NotAGradientFlow, gradient_flow
 from pdsl.compiler.scales import field_scales
 from pdsl.fields.base import Field
 from pdsl.language.statement import TIME

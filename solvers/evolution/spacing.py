@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from scipy.interpolate import PchipInterpolator
 from torch import Tensor
 
-from pdsl.compiler.breaks import breaks
+from pdsl.compiler.discontinuities.breaks import breaks
 from pdsl.compiler.evolution.rules import Rule
-from pdsl.compiler.features import feature_edges
+from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.fields.base import Floats
 from pdsl.fields.lattice import Branch
 from pdsl.language.statement import Statement

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import Tensor
 
-from pdsl.compiler.energy import GradientFlow, reach_of
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.evolution.form import Evolution
 from pdsl.compiler.evolution.space import Space
 from pdsl.compiler.evolution.system import System
 from pdsl.compiler.evolution.walls import Ansatz
+from pdsl.compiler.gradient_flow import GradientFlow, reach_of
 from pdsl.fields.lattice import Lattice
 from pdsl.fields.perceptron import Perceptron
 from pdsl.language.errors import ProblemError

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdsl.compiler.breaks import nudge
+from pdsl.compiler.discontinuities.breaks import nudge
 from pdsl.compiler.evolution.sampled import Moment
 from pdsl.compiler.evolution.space import Reading
 from pdsl.compiler.evolution.system import System

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import sympy
 
-from pdsl.compiler.features import feature_edges
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.rates import first_order
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.kernel import Array, Kernel
+from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.orders import Unsupported
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import JetVariable, symbol

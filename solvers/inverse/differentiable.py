@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sympy import Expr
 
-from pdsl.compiler.breaks import all_switches, depends_on_a_field, is_jump
+from pdsl.compiler.discontinuities.breaks import all_switches, depends_on_a_field, is_jump
 from pdsl.compiler.grid.projection import Projected, project_jumps
 from pdsl.language.experiments import Experiment
 from pdsl.language.statement import Statement

@@ -6,11 +6,11 @@ from itertools import count
 
 import numpy as np
 
-from pdsl.compiler.features import feature_edges
 from pdsl.compiler.grid.forms import lay_out
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import Plan, make_plan
 from pdsl.compiler.grid.system import System
+from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.fields.base import Floats
 from pdsl.language.errors import PdslError
 from pdsl.language.experiments import Experiment, at_values

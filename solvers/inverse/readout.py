@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pdsl.compiler.breaks import breaks
+from pdsl.compiler.discontinuities.breaks import breaks
 from pdsl.compiler.grid.system import System
 from pdsl.fields.axes import Axis, CellAxis
 from pdsl.fields.base import Floats

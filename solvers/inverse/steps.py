@@ -6,7 +6,7 @@ that state's lower derivatives. A steady problem is one step of one stage, with 
 
 import numpy as np
 
-from pdsl.compiler.breaks import nudge
+from pdsl.compiler.discontinuities.breaks import nudge
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.numerics.radau import radau

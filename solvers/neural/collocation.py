@@ -11,7 +11,7 @@ import torch
 from sympy import atan2
 from torch import Tensor
 
-from pdsl.compiler.breaks import breaks
+from pdsl.compiler.discontinuities.breaks import breaks
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.residuals.corners import Corner, corners, outline_points

@@ -10,10 +10,10 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.audit.defect import Defect
-from pdsl.compiler.breaks import breaks, switches
+from pdsl.compiler.discontinuities.breaks import breaks, switches
+from pdsl.compiler.discontinuities.fluxes import differentiated_jumps
 from pdsl.compiler.evaluation import evaluate
-from pdsl.compiler.fluxes import differentiated_jumps
-from pdsl.compiler.layers import Layer, boxed_features, data_layers, wall_layers
+from pdsl.compiler.lengthscales.layers import Layer, boxed_features, data_layers, wall_layers
 from pdsl.compiler.residuals import pieces
 from pdsl.compiler.residuals.functionals import NoTrialFunction
 from pdsl.compiler.residuals.trial import Trial, substituted, trial_functions

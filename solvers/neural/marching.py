@@ -9,7 +9,7 @@ from math import inf
 import numpy as np
 
 from pdsl.compiler.audit.defect import Defect
-from pdsl.compiler.breaks import breaks
+from pdsl.compiler.discontinuities.breaks import breaks
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.residuals import pieces
 from pdsl.compiler.residuals.lowering import Residuals

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
-from pdsl.compiler.fluxes import unaligned_jump
+from pdsl.compiler.discontinuities.fluxes import unaligned_jump
 from pdsl.compiler.residuals import pieces
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement

@@ -6,9 +6,9 @@ import numpy as np
 from sympy import Add
 
 from pdsl.compiler.domain import domain_of
+from pdsl.compiler.enclosure.under_resolution import ResolutionCheck
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.resolution import ResolutionCheck
 from pdsl.fields.base import Field, Floats
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import jet_variables, nonlocal_terms, symbol

@@ -13,6 +13,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.enclosure.subterms import denominator
 from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.plan import FieldPlan, Plan
@@ -20,7 +21,6 @@ from pdsl.compiler.grid.projection import Difference, Projected
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.point import Point
-from pdsl.compiler.subterms import denominator
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Convolve, If, Integral, JetVariable, jet_variables, partial, symbol

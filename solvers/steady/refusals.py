@@ -7,8 +7,8 @@ from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import evaluate
-from pdsl.compiler.features import feature_edges
 from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation

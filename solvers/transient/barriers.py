@@ -12,12 +12,12 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.enclosure.subterms import denominator, is_opaque, signed, subterms, uses_of_parts
 from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.point import Point
-from pdsl.compiler.subterms import denominator, is_opaque, signed, subterms, uses_of_parts
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import If, jet_variables, symbol
 

@@ -5,12 +5,12 @@ from functools import lru_cache
 import numpy as np
 from numpy.polynomial import legendre
 
+from pdsl.compiler.enclosure.subterms import subterms
 from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.point import Point
-from pdsl.compiler.subterms import subterms
 from pdsl.fields.base import Floats
 from pdsl.language.calculus import dependence
 from pdsl.language.symbols import If, jet_variables

@@ -9,11 +9,11 @@ from typing import Protocol
 import numpy as np
 
 from pdsl.compiler.audit.defect import Defect
-from pdsl.compiler.features import feature_edges
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.rates import Rates
 from pdsl.compiler.grid.resolution import Unresolved, unresolved_cells
 from pdsl.compiler.grid.system import System
+from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.numerics.explicit import RK4_REACH, rk4

@@ -6,12 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from pdsl.compiler.breaks import breaks
-from pdsl.compiler.features import feature_edges
+from pdsl.compiler.discontinuities.breaks import breaks
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.resolution import Unresolved, unresolved_cells
 from pdsl.compiler.grid.system import System
+from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.numerics.radau import Stages, radau

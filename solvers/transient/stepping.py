@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from pdsl.compiler.breaks import nudge
+from pdsl.compiler.discontinuities.breaks import nudge
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.resolution import Unresolved, unresolved_cells
 from pdsl.compiler.grid.system import System

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import pdsl
-from pdsl.compiler import breaks
 from pdsl.compiler.audit import Answer, audit
+from pdsl.compiler.discontinuities import breaks
 from pdsl.solvers import Ednn, FiniteDifferences, Pinn, driver
 
 WALL = {

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import pdsl
 from pdsl.compiler.evaluation import evaluate
-from pdsl.compiler.features import feature_edges
+from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.language.symbols import jet_variables
 from pdsl.numerics.polynomials import composite_gauss
 

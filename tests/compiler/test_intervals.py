@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pdsl
+from pdsl.compiler.enclosure.zeros import coordinate_box, crossings, sign_over
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.zeros import coordinate_box, crossings, sign_over
 from pdsl.language.symbols import jet_variables, partial, symbol
 from pdsl.numerics.bisection import Boxes, bisect
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pdsl
-from pdsl.compiler.resolution import ResolutionCheck
+from pdsl.compiler.enclosure.under_resolution import ResolutionCheck
 from pdsl.language.symbols import JetVariable, symbol
 
 NODES = np.linspace(0, 1, 9)

@@ -6,7 +6,7 @@ from scipy.integrate import quad, solve_bvp
 from scipy.special import expit
 
 import pdsl
-from pdsl.compiler.breaks import all_switches, is_jump
+from pdsl.compiler.discontinuities.breaks import all_switches, is_jump
 
 
 @pytest.mark.parametrize("flux", ["k*T'(2e-6)", "q(2e-6)", "k(2e-6)*T'(2e-6)"])

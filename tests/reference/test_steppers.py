@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pdsl import Problem, ProblemError
-from pdsl.compiler.energy import gradient_flow
+from pdsl.compiler.gradient_flow import gradient_flow
 from pdsl.compiler.grid.plan import make_plan
 from pdsl.compiler.grid.system import System
 from pdsl.language.build import parse_expression

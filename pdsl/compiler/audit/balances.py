@@ -13,8 +13,8 @@ from functools import lru_cache
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.enclosure.subterms import is_opaque
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.subterms import is_opaque
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, outer_derivatives, partial
 

@@ -18,10 +18,10 @@ from pdsl.compiler.audit.integrals import CutCells, Doubts, Sums, WholeCells
 from pdsl.compiler.audit.nodes import Nodes
 from pdsl.compiler.audit.parts import Parts
 from pdsl.compiler.audit.ranges import Ranges
-from pdsl.compiler.breaks import depends_on_a_field, is_jump, switches
+from pdsl.compiler.discontinuities.breaks import depends_on_a_field, is_jump, switches
 from pdsl.compiler.domain import Place
-from pdsl.compiler.resolution import ResolutionCheck
-from pdsl.compiler.subterms import balanced_parts
+from pdsl.compiler.enclosure.subterms import balanced_parts
+from pdsl.compiler.enclosure.under_resolution import ResolutionCheck
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation, Statement
 from pdsl.numerics.bisection import Boxes, Flags, bisect

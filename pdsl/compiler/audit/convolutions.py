@@ -10,9 +10,9 @@ from functools import lru_cache
 import numpy as np
 from sympy import Expr
 
-from pdsl.compiler.breaks import with_breaks
+from pdsl.compiler.discontinuities.breaks import with_breaks
 from pdsl.compiler.evaluation import evaluate
-from pdsl.compiler.features import edges_for
+from pdsl.compiler.lengthscales.features import edges_for
 from pdsl.fields.base import Field, Floats
 from pdsl.language.statement import Statement
 from pdsl.numerics.polynomials import composite_gauss

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sympy import Expr
 
 from pdsl.compiler.audit.answer import Answer
-from pdsl.compiler.breaks import nudge
+from pdsl.compiler.discontinuities.breaks import nudge
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import JetVariable
 from pdsl.numerics.bisection import Boxes

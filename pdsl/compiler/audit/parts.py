@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdsl.compiler.audit.answer import Answer
-from pdsl.compiler.breaks import nudge, with_breaks
-from pdsl.compiler.features import at_its_place, features_of
+from pdsl.compiler.discontinuities.breaks import nudge, with_breaks
+from pdsl.compiler.lengthscales.features import at_its_place, features_of
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation
 from pdsl.numerics.bisection import Boxes, Flags, bisect

@@ -9,7 +9,7 @@ from pdsl.compiler.audit.integrals import CutCells
 from pdsl.compiler.audit.ranges import Ranges
 from pdsl.compiler.cut_cells import Rule
 from pdsl.compiler.domain import Place, domain_of
-from pdsl.compiler.features import at_its_place, features_of
+from pdsl.compiler.lengthscales.features import at_its_place, features_of
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation, Statement
 

@@ -12,8 +12,8 @@ from pdsl.compiler.audit.answer import Answer
 from pdsl.compiler.audit.balances import Balances
 from pdsl.compiler.audit.defect import Defect, near
 from pdsl.compiler.audit.nodes import Nodes
+from pdsl.compiler.enclosure.subterms import denominator, is_plain, subterms
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.subterms import denominator, is_plain, subterms
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import jet_variables
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.fluxes import differentiated_jumps, unaligned_jump
+from pdsl.compiler.discontinuities.fluxes import differentiated_jumps, unaligned_jump
 from pdsl.compiler.integrals import local_jet_variables
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Convolve, If, Integral, jet_variables, nonlocal_terms, partial, symbol

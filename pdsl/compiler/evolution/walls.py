@@ -6,7 +6,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import switches
+from pdsl.compiler.discontinuities.breaks import switches
 from pdsl.compiler.evolution.form import Evolution, solved_for_value
 from pdsl.compiler.probes import probe
 from pdsl.compiler.residuals.functionals import NoTrialFunction

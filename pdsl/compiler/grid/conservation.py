@@ -10,8 +10,8 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import nudge, switches
-from pdsl.compiler.impulses import jump_conditions
+from pdsl.compiler.discontinuities.breaks import nudge, switches
+from pdsl.compiler.discontinuities.jump_conditions import jump_conditions
 from pdsl.compiler.march import March, find_march, has_impulses, initial_value_problem
 from pdsl.language.calculus import Fields
 from pdsl.language.statement import Frozen, Relation, Statement

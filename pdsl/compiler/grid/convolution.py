@@ -6,11 +6,11 @@ from functools import lru_cache
 import numpy as np
 from sympy import Expr
 
-from pdsl.compiler.breaks import with_breaks
-from pdsl.compiler.features import edges_for
+from pdsl.compiler.discontinuities.breaks import with_breaks
 from pdsl.compiler.grid.mesh import Mesh, Sites, cell_nodes
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.kernel import Array, Kernel
+from pdsl.compiler.lengthscales.features import edges_for
 from pdsl.compiler.orders import Unsupported
 from pdsl.fields.axes import CellAxis, FourierAxis
 from pdsl.fields.base import Floats

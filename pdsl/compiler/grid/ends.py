@@ -8,11 +8,11 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import pieces
+from pdsl.compiler.discontinuities.breaks import pieces
+from pdsl.compiler.enclosure.zeros import TooManyCrossings, bounds_over, coordinate_box, crossings
 from pdsl.compiler.march import March
 from pdsl.compiler.orders import Order, Unsupported, assign, highest_orders
 from pdsl.compiler.probes import positive_somewhere, probe, scattered
-from pdsl.compiler.zeros import TooManyCrossings, bounds_over, coordinate_box, crossings
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import If, JetVariable, jet_variables, nonlocal_terms, partial, symbol
 

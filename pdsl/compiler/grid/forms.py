@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.enclosure.subterms import balanced_parts
 from pdsl.compiler.grid.integrals import PointwiseIntegral, is_pointwise, origin_of
 from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, Sites
 from pdsl.compiler.grid.nonlinearities import Nonlinearities
@@ -16,7 +17,6 @@ from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.product_integration import ProductRule, split_kernels
 from pdsl.compiler.grid.projection import Difference, Modelled, Projected, difference_fluxes, project_jumps
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.subterms import balanced_parts
 from pdsl.language.symbols import Floor, If, Integral, JetVariable, jet_variables, nonlocal_terms, partial, symbol
 
 

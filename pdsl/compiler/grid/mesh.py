@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from pdsl.compiler.breaks import nudge
+from pdsl.compiler.discontinuities.breaks import nudge
 from pdsl.compiler.grid.ends import HIGHEST
 from pdsl.fields.axes import Axis, CellAxis, Cells, FourierAxis
 from pdsl.fields.base import Floats

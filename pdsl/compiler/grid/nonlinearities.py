@@ -7,9 +7,9 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.enclosure.subterms import is_plain
+from pdsl.compiler.enclosure.under_resolution import ResolutionCheck
 from pdsl.compiler.kernel import Array, Kernel
-from pdsl.compiler.resolution import ResolutionCheck
-from pdsl.compiler.subterms import is_plain
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import If, jet_variables
 

@@ -7,8 +7,8 @@ from functools import cached_property, lru_cache
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import all_switches, depends_on_a_field, is_jump, switches
-from pdsl.compiler.fluxes import continuous_quantities, unaligned_jump
+from pdsl.compiler.discontinuities.breaks import all_switches, depends_on_a_field, is_jump, switches
+from pdsl.compiler.discontinuities.fluxes import continuous_quantities, unaligned_jump
 from pdsl.compiler.grid.conservation import in_conservation_form
 from pdsl.compiler.grid.ends import End, close_axes, with_room_for_inflows
 from pdsl.compiler.grid.projection import project_jumps

@@ -12,12 +12,12 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import nudge
+from pdsl.compiler.discontinuities.breaks import nudge
+from pdsl.compiler.enclosure.subterms import is_plain
+from pdsl.compiler.enclosure.under_resolution import ResolutionCheck
 from pdsl.compiler.grid.integrals import Points, integrated
 from pdsl.compiler.grid.mesh import cell_nodes
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.resolution import ResolutionCheck
-from pdsl.compiler.subterms import is_plain
 from pdsl.fields.axes import Axis, CellAxis, FourierAxis
 from pdsl.fields.base import Floats
 from pdsl.language.errors import Origin

@@ -11,8 +11,8 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import Switch, is_jump, nudge, switches
-from pdsl.compiler.fluxes import kinked_fluxes
+from pdsl.compiler.discontinuities.breaks import Switch, is_jump, nudge, switches
+from pdsl.compiler.discontinuities.fluxes import kinked_fluxes
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.kernel import Kernel
 from pdsl.language.statement import Relation, Statement

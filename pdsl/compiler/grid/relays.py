@@ -9,13 +9,13 @@ from dataclasses import replace
 import numpy as np
 from sympy import Expr, Float
 
-from pdsl.compiler.breaks import depends_on_a_field, is_jump, switches
+from pdsl.compiler.discontinuities.breaks import depends_on_a_field, is_jump, switches
+from pdsl.compiler.enclosure.subterms import subterms
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.grid.ends import End
 from pdsl.compiler.grid.plan import FieldPlan, Plan
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.scales import field_scales, localised
-from pdsl.compiler.subterms import subterms
 from pdsl.fields.base import Field
 from pdsl.language.calculus import dependence, moved
 from pdsl.language.statement import Statement

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pdsl.compiler.breaks import nudge
+from pdsl.compiler.discontinuities.breaks import nudge
 from pdsl.compiler.grid.blocks import Block, unit_rule
 from pdsl.compiler.grid.mesh import GAUSS, Sites, cell_nodes
 from pdsl.compiler.kernel import Array

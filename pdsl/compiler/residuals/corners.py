@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from sympy import Expr
 
+from pdsl.compiler.enclosure.zeros import crossings
 from pdsl.compiler.evaluation import evaluate, inside
-from pdsl.compiler.grading import grading_of
+from pdsl.compiler.lengthscales.grading import grading_of
 from pdsl.compiler.residuals.sampling import Sampler
-from pdsl.compiler.zeros import crossings
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import If, partial, symbol

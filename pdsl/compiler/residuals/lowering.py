@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdsl.compiler.grading import grading_of
 from pdsl.compiler.integrals import as_plain_integrals
-from pdsl.compiler.layers import Layer
+from pdsl.compiler.lengthscales.grading import grading_of
+from pdsl.compiler.lengthscales.layers import Layer
 from pdsl.compiler.residuals.pointwise import Pointwise, Reader, Reading
 from pdsl.compiler.residuals.sampling import Boxes, Sampler
 from pdsl.compiler.scales import Scale, field_scales

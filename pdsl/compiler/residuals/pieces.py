@@ -8,8 +8,8 @@ from math import inf, prod
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import breaks, nudge
-from pdsl.compiler.fluxes import continuous_quantities, differentiated_jumps
+from pdsl.compiler.discontinuities.breaks import breaks, nudge
+from pdsl.compiler.discontinuities.fluxes import continuous_quantities, differentiated_jumps
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import JetVariable, jet_variables, symbol
 

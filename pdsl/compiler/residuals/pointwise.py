@@ -9,10 +9,10 @@ import torch
 from sympy import Expr
 from torch import Tensor
 
-from pdsl.compiler.breaks import is_jump
+from pdsl.compiler.discontinuities.breaks import is_jump
+from pdsl.compiler.enclosure.subterms import denominator, signed, subterms
 from pdsl.compiler.integrals import local_jet_variables
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.subterms import denominator, signed, subterms
 from pdsl.fields.base import Floats
 from pdsl.fields.formula import Order
 from pdsl.fields.network import order_of

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from sympy import Expr
 
-from pdsl.compiler.breaks import switches
-from pdsl.compiler.fluxes import kinked_fluxes
+from pdsl.compiler.discontinuities.breaks import switches
+from pdsl.compiler.discontinuities.fluxes import kinked_fluxes
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import If, JetVariable, expand_derivatives, jet_variables
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
-from pdsl.compiler.grading import grading_of
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.layers import Layer
+from pdsl.compiler.lengthscales.grading import grading_of
+from pdsl.compiler.lengthscales.layers import Layer
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import partial, symbol

@@ -8,7 +8,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import breaks, nudge
+from pdsl.compiler.discontinuities.breaks import breaks, nudge
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.residuals.corners import Corner
 from pdsl.compiler.residuals.functionals import Functional, NoTrialFunction

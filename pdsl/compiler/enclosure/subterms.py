@@ -7,7 +7,7 @@ from functools import lru_cache
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.enclosures import kink
+from pdsl.compiler.enclosure.rewriting import kink
 from pdsl.language.symbols import Convolve, Diff, If, Integral, Series
 
 _PLAIN_DEGREE = 6  # a polynomial up to this degree is fixed by its values at the nodes of any cell or step

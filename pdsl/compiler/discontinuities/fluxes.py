@@ -2,8 +2,8 @@
 
 from sympy import Expr
 
-from pdsl.compiler.breaks import Switch, depends_on_a_field, is_jump, switches
-from pdsl.compiler.impulses import jump_conditions
+from pdsl.compiler.discontinuities.breaks import Switch, depends_on_a_field, is_jump, switches
+from pdsl.compiler.discontinuities.jump_conditions import jump_conditions
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import (
     Convolve,

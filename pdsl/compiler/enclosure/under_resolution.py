@@ -14,9 +14,9 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.enclosure.quotients import without_exponential_numerators
+from pdsl.compiler.enclosure.subterms import denominator, is_opaque, is_plain, signed, subterms
 from pdsl.compiler.kernel import Array, Kernel
-from pdsl.compiler.quotients import without_exponential_numerators
-from pdsl.compiler.subterms import denominator, is_opaque, is_plain, signed, subterms
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, symbol

@@ -9,9 +9,9 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import breaks, nudge
-from pdsl.compiler.steepness import SteepCells, TooSteep, steep_cells
-from pdsl.compiler.subterms import is_opaque, is_plain
+from pdsl.compiler.discontinuities.breaks import breaks, nudge
+from pdsl.compiler.enclosure.subterms import is_opaque, is_plain
+from pdsl.compiler.lengthscales.steepness import SteepCells, TooSteep, steep_cells
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation, Statement

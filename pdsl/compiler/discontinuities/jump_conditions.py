@@ -14,7 +14,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import breaks, is_jump, nudge, switches
+from pdsl.compiler.discontinuities.breaks import breaks, is_jump, nudge, switches
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.orders import Order, Unsupported, differentiated_beyond, highest_orders, match
 from pdsl.language.statement import TIME, Relation, Statement

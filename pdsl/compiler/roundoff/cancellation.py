@@ -14,8 +14,8 @@ from sympy import Expr
 from pdsl.compiler.evaluation import evaluate, inside
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.probes import scattered
-from pdsl.compiler.recovery import precise_values
-from pdsl.compiler.rounding import may_cancel, rounded
+from pdsl.compiler.roundoff.multiprecision import precise_values
+from pdsl.compiler.roundoff.running_error import may_cancel, rounded
 from pdsl.compiler.series import written_out
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError

@@ -13,11 +13,11 @@ import sympy
 from numpy.polynomial import chebyshev
 from sympy import Expr
 
-from pdsl.compiler.enclosures import kink
+from pdsl.compiler.enclosure.rewriting import kink
+from pdsl.compiler.enclosure.subterms import Subterm, is_opaque, is_plain, subterms
 from pdsl.compiler.integrals import inputs_of, variables_of
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.rounding import FIELD_ROUNDING
-from pdsl.compiler.subterms import Subterm, is_opaque, is_plain, subterms
+from pdsl.compiler.roundoff.running_error import FIELD_ROUNDING
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Floor, If, Lookup, jet_variables, symbol

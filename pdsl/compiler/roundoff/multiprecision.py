@@ -9,7 +9,7 @@ import sympy
 from numpy.typing import NDArray
 from sympy import Expr
 
-from pdsl.compiler.rounding import Array, may_cancel, rounded
+from pdsl.compiler.roundoff.running_error import Array, may_cancel, rounded
 from pdsl.language.errors import ProblemError
 from pdsl.language.precise import Precise, precise
 from pdsl.language.scope import Scope

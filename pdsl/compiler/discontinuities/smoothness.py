@@ -8,7 +8,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import breaks
+from pdsl.compiler.discontinuities.breaks import breaks
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.probes import PROBES, probe, scattered
 from pdsl.fields.base import Floats

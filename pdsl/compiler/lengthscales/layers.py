@@ -9,11 +9,11 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
-from pdsl.compiler.features import feature_boxes, feature_edges
-from pdsl.compiler.grading import SMALL
+from pdsl.compiler.enclosure.subterms import is_plain, subterms
 from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.lengthscales.features import feature_boxes, feature_edges
+from pdsl.compiler.lengthscales.grading import SMALL
 from pdsl.compiler.levelsets import smooth_pieces
-from pdsl.compiler.subterms import is_plain, subterms
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Floor, If, exp, partial, symbol

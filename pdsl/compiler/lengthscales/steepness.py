@@ -14,9 +14,9 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.enclosures import kink
+from pdsl.compiler.enclosure.rewriting import kink
+from pdsl.compiler.enclosure.subterms import denominator, is_plain, signed
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.subterms import denominator, is_plain, signed
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Floor, If, symbol

@@ -6,7 +6,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.breaks import switches
+from pdsl.compiler.discontinuities.breaks import switches
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.probes import probe, scattered
 from pdsl.language.statement import TIME, Statement

@@ -8,8 +8,8 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.enclosures import kink
-from pdsl.compiler.zeros import MOST_CROSSINGS, TooManyCrossings, coordinate_box, crossings, sign_over
+from pdsl.compiler.enclosure.rewriting import kink
+from pdsl.compiler.enclosure.zeros import MOST_CROSSINGS, TooManyCrossings, coordinate_box, crossings, sign_over
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation, Statement

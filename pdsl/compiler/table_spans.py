@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from sympy import Expr
 
+from pdsl.compiler.enclosure.subterms import uses_of_parts
 from pdsl.compiler.evaluation import evaluate, inside
-from pdsl.compiler.features import feature_edges
 from pdsl.compiler.integrals import as_plain_integrals
-from pdsl.compiler.subterms import uses_of_parts
+from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import NEARNESS, Relation, Statement

@@ -11,10 +11,10 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.enclosures import kink
+from pdsl.compiler.enclosure.local_bounds import LocalBounds, Points, Sampler, has_branches, watched
+from pdsl.compiler.enclosure.rewriting import kink
+from pdsl.compiler.enclosure.subterms import Subterm, denominator, is_opaque, signed
 from pdsl.compiler.integrals import inputs_of, variables_of
-from pdsl.compiler.local_bounds import LocalBounds, Points, Sampler, has_branches, watched
-from pdsl.compiler.subterms import Subterm, denominator, is_opaque, signed
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.precise import may_overflow

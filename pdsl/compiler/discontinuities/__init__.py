@@ -1,0 +1,1 @@
+"""Where data jump, kink or are singular, and what stays continuous there."""
