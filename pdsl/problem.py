@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from pdsl.results.solution import Solution
     from pdsl.solvers.base import Progress, Solver
-    from pdsl.solvers.batches.batch import Batch
+    from pdsl.solvers.batches.batch import BatchSolution
     from pdsl.solvers.identifiers import Identifier
 
 
@@ -117,7 +117,7 @@ class Problem:
         max_seconds: float = defaults.MAX_SECONDS,
         device: str = defaults.DEVICE,
         compiled: bool | None = None,
-    ) -> Batch:
+    ) -> BatchSolution:
         """Checked values on a grid of points, as torch tensors, for many values of the parameters at once."""
         from pdsl.solvers.batches.batch import solve_batch
         from pdsl.solvers.driver import make_task
@@ -130,7 +130,7 @@ class Problem:
         The settings are `grid`, `sensors`, `noise`, `keep_settled`, `output`, `memory_gb`, `tol`, `seed`,
         `max_seconds`, `device` and `progress`.
         """
-        from pdsl.solvers.identifiers.simulation import simulate
+        from pdsl.solvers.batches.simulation import simulate
 
         _refuse_input(self.statement, settings.get("output"))
         return simulate(self.statement, runs, dt, **settings)

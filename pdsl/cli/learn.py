@@ -14,9 +14,9 @@ from pdsl.language.scope import Scope
 from pdsl.language.source import as_text
 from pdsl.problem import Problem
 from pdsl.results.files import checked_output, refuse_input, replacing
+from pdsl.solvers.batches.process_group import is_first
+from pdsl.solvers.batches.runs import write_dataset
 from pdsl.solvers.identifiers import Identification, Identifier
-from pdsl.solvers.identifiers.cluster import is_first
-from pdsl.solvers.identifiers.runs import write_dataset
 
 _MOST_LINES = 40
 

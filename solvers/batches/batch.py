@@ -16,10 +16,10 @@ from pdsl.language.symbols import symbol
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.batches.parameters import extremes
-from pdsl.solvers.batches.passes import Batch, Passes
+from pdsl.solvers.batches.passes import BatchSolution, Passes
 from pdsl.solvers.batches.plan import batch_plan, explained
 
-__all__ = ["Batch", "solve_batch"]
+__all__ = ["BatchSolution", "solve_batch"]
 
 
 @one_blas_thread()
@@ -29,7 +29,7 @@ def solve_batch(
     points: Mapping[str, Any],
     task: Task,
     compiled: bool | None = None,
-) -> Batch:
+) -> BatchSolution:
     """`parameters` gives one value per run, and `points` the increasing values of each coordinate to report at."""
     given, axes = _checked_parameters(statement, parameters), _checked_points(statement, points)
     members = [_with(statement, {name: v[i] for name, v in given.items()}) for i in extremes(given)]

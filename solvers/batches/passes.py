@@ -35,7 +35,7 @@ _SAFETY = 3.0
 
 
 @dataclass(frozen=True)
-class Batch:
+class BatchSolution:
     """Each field as (runs, *points), and each run's estimated error at those points."""
 
     values: Mapping[str, torch.Tensor]
@@ -121,12 +121,14 @@ class Passes:
         errors = torch.stack([_error(now[:, kept], before[:, kept], scale) for now, before, kept, scale in pairs])
         return errors.amax(0).nan_to_num(np.inf)
 
-    def shared(self, parameters: Tensors, axes: Axes) -> Batch:
+    def shared(self, parameters: Tensors, axes: Axes) -> BatchSolution:
         """By as many passes as each run needs. One that they do not settle has an estimate above tol."""
         task, total = self.level.task, run_count(parameters)
         errors = torch.full((total,), np.inf, dtype=torch.float64, device=task.device)
         shapes = {name: [len(axes[c]) for c in own] for name, own in self.statement.fields.items()}
-        batch = Batch({name: errors.new_full((total, *shape), np.nan) for name, shape in shapes.items()}, errors)
+        batch = BatchSolution(
+            {name: errors.new_full((total, *shape), np.nan) for name, shape in shapes.items()}, errors
+        )
         runs, changes = np.arange(0 if self._apart or self.trusted is False else total), errors.clone()
         for count in range(PASSES):
             if len(runs) <= (2**count if count > 1 else 0):  # a few are quicker alone than by a fine pass
@@ -141,7 +143,7 @@ class Passes:
             runs = runs[on_host((errors[runs] > task.tol) & (hopeful | (count == 0)))]
         return batch
 
-    def audit(self, statement: Statement, parameters: Tensors, axes: Axes, batch: Batch) -> None:
+    def audit(self, statement: Statement, parameters: Tensors, axes: Axes, batch: BatchSolution) -> None:
         """Decides whether the shared passes are `trusted`, by the settled runs that are extreme or least accurate.
 
         If the problem is nonlinear, the central one counts too. Raises Stalled if one has no audited solution.
@@ -159,7 +161,7 @@ class Passes:
                 return
         self.trusted = True
 
-    def complete(self, parameters: Tensors, axes: Axes, batch: Batch, persistent: bool = False) -> None:
+    def complete(self, parameters: Tensors, axes: Axes, batch: BatchSolution, persistent: bool = False) -> None:
         """Solves alone each run that is not settled and trusted. Unless `persistent`, one `failure` ends that."""
         task = self.level.task
         if not self.trusted:

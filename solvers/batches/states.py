@@ -27,7 +27,7 @@ from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.steady.inertia import lopsided
 
 _SAME = 10.0  # times the target: two states that are nearer are one, iterated to twice
-_ARNOLDI_STEPS = 12  # the eigenvalues cluster, and one that has changed sign lies outside the cluster
+_ARNOLDI_STEPS = 12  # the eigenvalues group, and one that has changed sign lies outside the group
 _NEGATIVE = -1e-6  # an exhausted Krylov space adds Ritz values that are zero but for rounding
 
 

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from pdsl.solvers.batches.runs import sliding
 from pdsl.solvers.identifiers.answers import Estimates, Identification
-from pdsl.solvers.identifiers.runs import sliding
 
 if TYPE_CHECKING:
     from pdsl.solvers.identifiers.identifier import Identifier

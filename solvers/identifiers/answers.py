@@ -11,7 +11,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError, suggestion
 from pdsl.language.statement import Unknown
 from pdsl.results.fit import quantile
-from pdsl.solvers.identifiers.draws import Axes, from_band
+from pdsl.solvers.batches.draws import Axes, from_band
 
 if TYPE_CHECKING:
     import xarray

@@ -9,12 +9,12 @@ import numpy as np
 
 from pdsl.fields.base import Floats
 from pdsl.solvers.identifiers.answers import LEVELS, NORMAL
-from pdsl.solvers.identifiers.balance import Balance
+from pdsl.solvers.identifiers.dataset import Split, WindowDataset, in_equations
 from pdsl.solvers.identifiers.derivatives import SMOOTHINGS
 from pdsl.solvers.identifiers.design import Design
-from pdsl.solvers.identifiers.examples import Examples, Part, in_equations
-from pdsl.solvers.identifiers.familiarity import Familiarity, Reading, read
+from pdsl.solvers.identifiers.equation_residual import EquationResidual
 from pdsl.solvers.identifiers.learner import Learner
+from pdsl.solvers.identifiers.out_of_distribution import Inference, OutOfDistributionDetector, read
 from pdsl.solvers.identifiers.regression import Regression
 
 _EDGES = (3e-5, 1e-3, 6e-3)  # between classes of windows by their noise level
@@ -38,11 +38,11 @@ class Calibration:
         return np.searchsorted(self.edges, levels)
 
 
-def balance_of(design: Design) -> Balance | None:
-    return Balance.of(design, _MOMENTS // 6 if design.layout.grid else _MOMENTS)
+def residual_of(design: Design) -> EquationResidual | None:
+    return EquationResidual.of(design, _MOMENTS // 6 if design.layout.grid else _MOMENTS)
 
 
-def is_regressed(design: Design, balance: Balance | None) -> bool:
+def is_regressed(design: Design, balance: EquationResidual | None) -> bool:
     """Whether `refine` regresses on the frames, which is far quicker than to simulate them."""
     return bool(balance and design.layout.grid) and all(in_equations(design.statement, t) for t in design.targets)
 
@@ -52,17 +52,17 @@ def chunk_size(design: Design) -> int:
 
 
 def calibrate(
-    learner: Learner, examples: Examples, count: int, seed: int
-) -> tuple[Calibration, Familiarity, Mapping[str, float]]:
+    learner: Learner, examples: WindowDataset, count: int, seed: int
+) -> tuple[Calibration, OutOfDistributionDetector, Mapping[str, float]]:
     """Also gives each target's mean absolute error, as a share of its range."""
-    design, balance, generator = learner.design, balance_of(learner.design), np.random.default_rng([seed, 4])
+    design, balance, generator = learner.design, residual_of(learner.design), np.random.default_rng([seed, 4])
 
-    def sample(part: Part) -> tuple[Reading, Floats, Floats, Floats]:
+    def sample(part: Split) -> tuple[Inference, Floats, Floats, Floats]:
         size = min(chunk_size(design), count)
         batches = [examples.draw(generator, part, size) for _ in range(-(-count // size))]
         readings = [read(learner, balance, b.frames, b.times) for b in batches]
         frames, answers, times = map(np.concatenate, zip(*((b.frames, b.answers, b.times) for b in batches)))
-        return Reading.joined(readings), frames, answers * design.spreads + design.centres, times
+        return Inference.joined(readings), frames, answers * design.spreads + design.centres, times
 
     seen, (unseen, frames, truths, times) = sample("training")[0], sample("calibration")
     edges = _edges(unseen.levels)
@@ -84,7 +84,11 @@ def calibrate(
             if best[1]:
                 refined_factors[number] = _factors(design, misses(measuring, *best), unseen.errors[measuring])
     errors = {name: float(np.abs(design.part(unseen.shares - truths, name)).mean() / 2) for name in design.targets}
-    return Calibration(edges, factors, regressions, refined_factors), Familiarity.fitted(design, seen, unseen), errors
+    return (
+        Calibration(edges, factors, regressions, refined_factors),
+        OutOfDistributionDetector.fitted(design, seen, unseen),
+        errors,
+    )
 
 
 def _edges(levels: Floats) -> Floats:

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pdsl.solvers.identifiers.dataset import Split, WindowDataset
 from pdsl.solvers.identifiers.design import Design
-from pdsl.solvers.identifiers.examples import Examples, Part
-from pdsl.solvers.identifiers.layers import Dense, Temporal, patches, zeros
-from pdsl.solvers.identifiers.learner import Guess, Learner, Lesson, Recipe, error_from, in_multiples, roughness
+from pdsl.solvers.identifiers.layers import LinearLayer, TemporalConvolution, patches, zeros
+from pdsl.solvers.identifiers.learner import Learner, Minibatch, Prediction, Recipe, error_from, in_multiples, roughness
 from pdsl.solvers.identifiers.noise import noise_level
 
 _POSITIONS = 16  # along a window, after the first convolution
@@ -24,12 +24,14 @@ class SeriesLearner(Learner):
         super().__init__(design, recipe)
         self.channels, self.outputs = math.prod(design.layout.frame), len(design.weights)
 
-    def lesson(self, examples: Examples, generator: np.random.Generator, part: Part, processes: int = 1) -> Lesson:
+    def minibatch(
+        self, examples: WindowDataset, generator: np.random.Generator, part: Split, processes: int = 1
+    ) -> Minibatch:
         drawn = examples.draw(generator, part, in_multiples(self.recipe.batch, processes))
         return self.tensor(drawn.frames), self.tensor(drawn.answers)
 
-    def mistakes(self, *lesson: Tensor) -> Tensor:
-        return self.absolute_error(self.estimate(lesson[0]), lesson[1])[None]
+    def validation_errors(self, *minibatch: Tensor) -> Tensor:
+        return self.absolute_error(self.estimate(minibatch[0]), minibatch[1])[None]
 
 
 class _Gated(nn.Module):
@@ -37,7 +39,7 @@ class _Gated(nn.Module):
 
     def __init__(self, generator: torch.Generator, width: int) -> None:
         super().__init__()
-        self.inner, self.outer = Dense(generator, width, 2 * width), Dense(generator, width, width, 0.3)
+        self.inner, self.outer = LinearLayer(generator, width, 2 * width), LinearLayer(generator, width, width, 0.3)
 
     def forward(self, values: Tensor) -> Tensor:
         gate, value = self.inner(values).chunk(2, -1)
@@ -61,21 +63,24 @@ class Cnn(SeriesLearner):
         components = min(size, _MOST_COMPONENTS)
         self.register_buffer("patch_means", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("whitening", torch.zeros(size, components, dtype=torch.float64))
-        self.first, self.places = Dense(generator, components + len(design.means), narrow), zeros(1, count, narrow)
+        self.first, self.places = (
+            LinearLayer(generator, components + len(design.means), narrow),
+            zeros(1, count, narrow),
+        )
         joined = 2 + count % 2 if count > 1 else 1
         self.body = nn.Sequential(
             _Gated(generator, narrow),
             _Gated(generator, narrow),
-            Temporal(generator, narrow, wide, joined, 2),
+            TemporalConvolution(generator, narrow, wide, joined, 2),
             _Gated(generator, wide),
         )
-        self.attention, self.summary = Dense(generator, wide, wide, 0.3), Dense(generator, wide, head)
+        self.attention, self.summary = LinearLayer(generator, wide, wide, 0.3), LinearLayer(generator, wide, head)
         self.head = nn.Sequential(_Gated(generator, head), _Gated(generator, head))
-        self.last = Dense(generator, head, self.outputs, 0.0)
+        self.last = LinearLayer(generator, head, self.outputs, 0.0)
         self.doubter = nn.Sequential(
-            Dense(generator, wide + head + len(design.means), narrow),
+            LinearLayer(generator, wide + head + len(design.means), narrow),
             _Gated(generator, narrow),
-            Dense(generator, narrow, self.outputs, 0.0),
+            LinearLayer(generator, narrow, self.outputs, 0.0),
         )
 
     @property
@@ -85,7 +90,7 @@ class Cnn(SeriesLearner):
     def _patches(self, standardised: Tensor) -> Tensor:
         return patches(standardised.flatten(2), self.size, self.stride)
 
-    def prepare(self, examples: Examples, generator: np.random.Generator, steps: int) -> None:
+    def prepare(self, examples: WindowDataset, generator: np.random.Generator, steps: int) -> None:
         """Smooth signals leave their detail in directions of tiny variance, which gradient descent would never find."""
         frames = self.tensor(examples.draw(generator, "training", 1024).frames)
         rows = self._patches(self.standardised(frames)).flatten(0, 1)
@@ -95,7 +100,7 @@ class Cnn(SeriesLearner):
         scaled = vectors / (variances + 1e-3 * variances.sqrt() + 1e-7).sqrt() / rows.var(0).sum().sqrt()
         self.whitening = scaled[:, -self.whitening.shape[1] :].contiguous()
 
-    def estimate(self, frames: Tensor) -> Guess:
+    def estimate(self, frames: Tensor) -> Prediction:
         standardised = self.standardised(frames)
         inputs = (self._patches(standardised) - self.patch_means) @ self.whitening
         rough = roughness(levels := noise_level(standardised, self.design.smooth_axes))
@@ -106,13 +111,13 @@ class Cnn(SeriesLearner):
         # How the noise is shared among the fields decides which output suffers, so their differences are magnified.
         contrasts = (8 * rough - 7 * rough.mean(1, keepdim=True)).clamp(-4, 4)
         errors = self.doubter(torch.cat([pooled.detach(), hidden.detach(), contrasts], 1).float())
-        return Guess(self.last(hidden).double(), error_from(errors).double(), pooled, levels)
+        return Prediction(self.last(hidden).double(), error_from(errors).double(), pooled, levels)
 
     def forward(self, frames: Tensor, answers: Tensor) -> Tensor:
         return self.likelihood_loss(self.estimate(frames), answers)
 
 
-def two_way(series: Tensor) -> Tensor:
+def two_way_standardised(series: Tensor) -> Tensor:
     """Each column z-scored over time, plus each row z-scored over the variables."""
     by_time, by_variable = (
         (series - series.mean(axis, keepdim=True)) / (series.std(axis, correction=0, keepdim=True) + 1e-6)
@@ -126,7 +131,7 @@ class _Pool(nn.Module):
         return functional.avg_pool1d(values.mT, 2).mT
 
 
-class Plain(SeriesLearner):
+class PlainNetwork(SeriesLearner):
     """Three convolutions, or for the MLP none, then three dense ReLU layers. It predicts no error of its own."""
 
     def __init__(self, design: Design, recipe: Recipe, generator: torch.Generator) -> None:
@@ -134,25 +139,25 @@ class Plain(SeriesLearner):
         layers: list[nn.Module] = []
         length, channels, gain = design.window, self.channels, math.sqrt(2)
         for width in recipe.widths[:-3]:
-            layers += [Temporal(generator, channels, width, min(3, length), gain=gain), nn.ReLU()]
+            layers += [TemporalConvolution(generator, channels, width, min(3, length), gain=gain), nn.ReLU()]
             length, channels = max(length - 2, 1), width
             if design.window >= _LONG_WINDOW:
                 layers, length = [*layers, _Pool()], length // 2
         dense = (128, 64, 16) if not layers and design.window <= _LONG_WINDOW else recipe.widths[-3:]
         layers.append(nn.Flatten())
         for inputs, outputs in pairwise([length * channels, *dense]):
-            layers += [Dense(generator, inputs, outputs, gain), nn.ReLU()]
-        self.body, self.last = nn.Sequential(*layers), Dense(generator, dense[-1], self.outputs, 0.0)
+            layers += [LinearLayer(generator, inputs, outputs, gain), nn.ReLU()]
+        self.body, self.last = nn.Sequential(*layers), LinearLayer(generator, dense[-1], self.outputs, 0.0)
 
     @property
     def step_seconds(self) -> float:
         per_value = 3e-7 if len(self.recipe.widths) > 3 else 6e-8
         return 0.002 + self.recipe.batch * per_value * math.prod(self.design.shape)
 
-    def estimate(self, frames: Tensor) -> Guess:
-        features = self.body(two_way(frames.flatten(2)).float())
+    def estimate(self, frames: Tensor) -> Prediction:
+        features = self.body(two_way_standardised(frames.flatten(2)).float())
         values = self.last(features).double()
-        return Guess(values, torch.ones_like(values), features)
+        return Prediction(values, torch.ones_like(values), features)
 
     def forward(self, frames: Tensor, answers: Tensor) -> Tensor:
         return self.absolute_error(self.estimate(frames), answers)

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdsl.solvers.identifiers.dataset import Split, WindowDataset
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.encoder_decoder import EncoderDecoder
-from pdsl.solvers.identifiers.examples import Examples, Part
-from pdsl.solvers.identifiers.learner import Guess, Learner, Lesson, Recipe, in_multiples
+from pdsl.solvers.identifiers.learner import Learner, Minibatch, Prediction, Recipe, in_multiples
 
 ROUNDS = 9
 _INTERIOR_WEIGHT = 10.0  # the paper's λ
@@ -91,21 +91,23 @@ class PaperCoupled(Coupled):
     def forecast(self, frames: Tensor, rounds: int, starts: Tensor, estimates: Tensor | None) -> Tensor:
         return self.as_frames(self._rolled(frames, rounds)) * self.deviations + self.means
 
-    def estimate(self, frames: Tensor) -> Guess:
+    def estimate(self, frames: Tensor) -> Prediction:
         maps, features = self._inverted(self._rolled(frames, 1))
         values = self.as_vectors(maps[:, 0])
-        return Guess(values, torch.ones_like(values), features)
+        return Prediction(values, torch.ones_like(values), features)
 
-    def lesson(self, examples: Examples, generator: np.random.Generator, part: Part, processes: int = 1) -> Lesson:
+    def minibatch(
+        self, examples: WindowDataset, generator: np.random.Generator, part: Split, processes: int = 1
+    ) -> Minibatch:
         count = in_multiples(self.recipe.batch, processes)
         drawn, future = examples.with_future(generator, part, count, self.rounds * self.design.window)
         return self.tensor(drawn.frames), self.tensor(drawn.answers), self.tensor(future)
 
-    def mistakes(self, *lesson: Tensor) -> Tensor:
-        frames, answers, future = lesson
+    def validation_errors(self, *minibatch: Tensor) -> Tensor:
+        frames, answers, future = minibatch
         images = self._rolled(frames, self.rounds)
         inverse = self.split_loss(self._inverted(images)[0] - self.as_maps(answers)[:, None])
         return torch.stack([inverse, self.split_loss(self.as_frames(images) - self.standardised(future))]).sqrt()
 
-    def forward(self, *lesson: Tensor) -> Tensor:
-        return self.rounds * self.mistakes(*lesson).square().sum()
+    def forward(self, *minibatch: Tensor) -> Tensor:
+        return self.rounds * self.validation_errors(*minibatch).square().sum()

@@ -1,4 +1,4 @@
-"""Derivatives of evenly sampled, noisy values, by local polynomials of a few widths."""
+"""SmoothedDerivatives of evenly sampled, noisy values, by local polynomials of a few widths."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -49,7 +49,7 @@ def _gaussian_means(count: int, width: float) -> Floats:
     return weights / weights.sum(1, keepdims=True)
 
 
-class Derivatives:
+class SmoothedDerivatives:
     """At some `moments` of a window: (batch, window, *grid, fields) gives (batch, moments, *grid). Numpy or torch."""
 
     def __init__(self, design: Design, moments: np.ndarray) -> None:

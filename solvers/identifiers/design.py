@@ -11,8 +11,8 @@ import numpy as np
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.numerics.arrays import slices
-from pdsl.solvers.identifiers.draws import Axes
-from pdsl.solvers.identifiers.layout import Layout
+from pdsl.solvers.batches.draws import Axes
+from pdsl.solvers.batches.layout import OutputLayout
 
 _AUXILIARY = 0.1  # the weight in the loss of what is predicted only for `refine` to start from
 
@@ -26,7 +26,7 @@ class Design:
     """
 
     statement: Statement
-    layout: Layout  # of the observed fields
+    layout: OutputLayout  # of the observed fields
     window: int
     targets: tuple[str, ...]
     outputs: Mapping[str, Axes]
@@ -85,7 +85,7 @@ class Design:
         outputs = {name: {c: np.array(p, float) for c, p in axes.items()} for name, axes in saved["outputs"].items()}
         return cls(
             statement,
-            Layout.from_json(saved["layout"]),
+            OutputLayout.from_json(saved["layout"]),
             int(saved["window"]),
             tuple(saved["targets"]),
             outputs,

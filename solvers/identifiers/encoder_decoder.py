@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pdsl.solvers.identifiers.layers import Spatial, Transposed, zeros
+from pdsl.solvers.identifiers.layers import SpatialConvolution, TransposedConvolution, zeros
 
 State = tuple[Tensor, Tensor]  # the cell's C and H
 
@@ -17,8 +17,8 @@ class ConvLstm(nn.Module):
 
     def __init__(self, generator: torch.Generator, dimensions: int, width: int, grid: Sequence[int]) -> None:
         super().__init__()
-        self.from_input = Spatial(generator, dimensions, width, 4 * width, gain=1.0)
-        self.from_hidden = Spatial(generator, dimensions, width, 4 * width, gain=0.5)
+        self.from_input = SpatialConvolution(generator, dimensions, width, 4 * width, gain=1.0)
+        self.from_hidden = SpatialConvolution(generator, dimensions, width, 4 * width, gain=0.5)
         self.peepholes = zeros(3, *grid, width)  # channels last, as the features are stored
 
     def forward(self, sequence: Tensor, steps: int, state: State | None = None) -> tuple[Tensor, State]:
@@ -58,8 +58,8 @@ class EncoderDecoder(nn.Module):
         dimensions, self.skips = len(grid), skips
         self.grids = [[-(-size // 2**stage) for size in (*grid, 1)[:2]] for stage in range(len(widths))]
 
-        def convolution(before: int, after: int, size: int = 3, stride: int = 1) -> Spatial:
-            return Spatial(generator, dimensions, before, after, size, stride)
+        def convolution(before: int, after: int, size: int = 3, stride: int = 1) -> SpatialConvolution:
+            return SpatialConvolution(generator, dimensions, before, after, size, stride)
 
         def cells() -> nn.ModuleList:
             return nn.ModuleList(ConvLstm(generator, dimensions, *item) for item in zip(widths[1:], self.grids[1:]))
@@ -70,12 +70,12 @@ class EncoderDecoder(nn.Module):
         )
         self.encoder_cells, self.decoder_cells = cells(), cells()
         self.raisers = nn.ModuleList(
-            Transposed(generator, dimensions, coarse, fine) if skips or stage else convolution(coarse, fine)
+            TransposedConvolution(generator, dimensions, coarse, fine) if skips or stage else convolution(coarse, fine)
             for stage, (fine, coarse) in enumerate(pairwise(widths))
         )
         self.mixers = nn.ModuleList(convolution(w, w, 3 if stage else 1) for stage, w in enumerate(widths[:-1]))
         self.lift = convolution(inputs, widths[0], 1) if skips else None
-        self.last = Spatial(generator, dimensions, widths[0], outputs, 1, gain=0.0)
+        self.last = SpatialConvolution(generator, dimensions, widths[0], outputs, 1, gain=0.0)
 
     def forward(self, sequence: Tensor) -> tuple[Tensor, Tensor]:
         batch, steps = sequence.shape[:2]

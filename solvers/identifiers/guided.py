@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from pdsl.language.symbols import symbol
-from pdsl.solvers.identifiers.balance import Balance, Variable, field_jet_variables, inner_moments
+from pdsl.solvers.batches.draws import from_band, to_band
 from pdsl.solvers.identifiers.coupled import Coupled, as_images
-from pdsl.solvers.identifiers.derivatives import SMOOTHINGS, Derivatives, blurred
+from pdsl.solvers.identifiers.dataset import Split, WindowDataset
+from pdsl.solvers.identifiers.derivatives import SMOOTHINGS, SmoothedDerivatives, blurred
 from pdsl.solvers.identifiers.design import Design
-from pdsl.solvers.identifiers.draws import from_band, to_band
 from pdsl.solvers.identifiers.encoder_decoder import EncoderDecoder
-from pdsl.solvers.identifiers.examples import Examples, Part
-from pdsl.solvers.identifiers.learner import Guess, Lesson, Recipe, error_from, in_multiples, roughness
+from pdsl.solvers.identifiers.equation_residual import EquationResidual, UnknownTerm, field_jet_variables, inner_moments
+from pdsl.solvers.identifiers.learner import Minibatch, Prediction, Recipe, error_from, in_multiples, roughness
 from pdsl.solvers.identifiers.noise import noise_level
-from pdsl.solvers.identifiers.trend import Trend
+from pdsl.solvers.identifiers.trend import LinearTrend
 
 _BEATS = 2  # recurrent steps in a window, each of which takes several frames as channels
 _ROLLED = 2  # windows of a batch that are also rolled out
@@ -30,11 +30,11 @@ def _bounded(values: Tensor) -> Tensor:
     return values * (1 + values.square() / 16).rsqrt()
 
 
-class Guided(Coupled):
+class PhysicsGuided(Coupled):
     """The inverse network reads the measured window. Its estimate goes to the forward one, with the frames."""
 
     places: Tensor
-    jet_scales: Tensor
+    slot_scales: Tensor  # of each jet variable; saved files use this name
     change_scales: Tensor
     miss_scales: Tensor
     centres: Tensor
@@ -45,8 +45,8 @@ class Guided(Coupled):
         fields, outputs, dimensions = len(design.layout.fields), len(design.outputs), len(self.grid)
         moments = inner_moments(design.window, _BEATS)
         self.beats, self.per_beat = len(moments), -(-design.window // len(moments))
-        self.derivatives, self.jet_variables = Derivatives(design, moments), field_jet_variables(design)
-        balance = Balance.of(design, _BEATS)
+        self.derivatives, self.jet_variables = SmoothedDerivatives(design, moments), field_jet_variables(design)
+        balance = EquationResidual.of(design, _BEATS)
         self.balance = balance if balance and not balance.needs_time and balance.variables else None
         self.local = [v for v in self.balance.variables if not any(v.orders)] if self.balance else []
         time = symbol(str(design.layout.time))
@@ -67,14 +67,14 @@ class Guided(Coupled):
         common, guesses = fields * (self.per_beat + 2) + dimensions + 1, len(SMOOTHINGS) * len(self.local)
         inputs = common + fields + 2 * len(self.jet_variables) + guesses
         self.inverse_network = EncoderDecoder(generator, self.grid, inputs, 2 * outputs + guesses, recipe.widths[:4])
-        self.trend, inputs = Trend(design.shape), common + outputs + fields + 2 * self.timed
+        self.trend, inputs = LinearTrend(design.shape), common + outputs + fields + 2 * self.timed
         self.forward_network = EncoderDecoder(generator, self.grid, inputs, fields * self.per_beat, recipe.widths[4:])
 
     @property
     def step_seconds(self) -> float:
         return 0.03 + 0.006 * self.rounds + (6e-6 * self.recipe.batch + 3e-6 * self.rounds) * math.prod(self.grid)
 
-    def prepare(self, examples: Examples, generator: np.random.Generator, steps: int) -> None:
+    def prepare(self, examples: WindowDataset, generator: np.random.Generator, steps: int) -> None:
         def pair() -> tuple[Tensor, Tensor]:
             drawn, future = examples.with_future(generator, "training", _PAIRS, self.design.window)
             return self.standardised(self.tensor(drawn.frames)), self.standardised(self.tensor(future))
@@ -88,7 +88,7 @@ class Guided(Coupled):
         self.miss_scales = typical(future - self.trend(frames))
         self.change_scales = torch.cat([typical(part) for part in self._changes(frames)])
         if self.jet_variables:
-            self.jet_scales = typical(self._jet_variables(frames * self.deviations + self.means, len(SMOOTHINGS) - 1))
+            self.slot_scales = typical(self._jet_variables(frames * self.deviations + self.means, len(SMOOTHINGS) - 1))
 
     def _changes(self, standardised: Tensor) -> tuple[Tensor, Tensor]:
         """What varies within the window, and the fine detail of its mean."""
@@ -125,17 +125,17 @@ class Guided(Coupled):
                 guesses.append(self._standardised_guess(variable, middles[variable.name], change))
         return guesses
 
-    def _standardised_guess(self, variable: Variable, middle: float, change: Tensor) -> Tensor:
+    def _standardised_guess(self, variable: UnknownTerm, middle: float, change: Tensor) -> Tensor:
         unknown, index = self.design.statement.unknowns[variable.name], list(self.design.outputs).index(variable.name)
         values = (middle + change).clamp(*from_band(unknown, np.array([-_BEYOND, _BEYOND])).tolist())
         centre, spread = (self.as_maps(vector)[..., index] for vector in (self.centres, self.spreads))
         return ((to_band(unknown, values) - centre) / spread).clamp(-4, 4)[..., None].float()
 
-    def estimate(self, frames: Tensor) -> Guess:
+    def estimate(self, frames: Tensor) -> Prediction:
         standardised, outputs = self.standardised(frames), len(self.design.outputs)
         levels = noise_level(standardised, self.design.smooth_axes)
         guesses = self._local_guesses(frames) if self.balance else []
-        measured = [_bounded(self._jet_variables(frames, s) / self.jet_scales) for s in (0, 2) if self.jet_variables]
+        measured = [_bounded(self._jet_variables(frames, s) / self.slot_scales) for s in (0, 2) if self.jet_variables]
         inputs = self._inputs(standardised, self._everywhere(roughness(levels)), *measured, *guesses)
         images, features = self.inverse_network(inputs)
         maps, errors, gates = self.as_frames(images.mean(1, keepdim=True))[:, 0].tensor_split(
@@ -145,7 +145,9 @@ class Guided(Coupled):
         for number, guess in enumerate(guesses):
             index = list(self.design.outputs).index(self.local[number % len(self.local)].name)
             parts[index] = parts[index] + gates[..., number] * guess[:, -1, ..., 0]
-        return Guess(self.as_vectors(torch.stack(parts, -1)), error_from(self.as_vectors(errors)), features, levels)
+        return Prediction(
+            self.as_vectors(torch.stack(parts, -1)), error_from(self.as_vectors(errors)), features, levels
+        )
 
     def _rolled(self, frames: Tensor, rounds: int, starts: Tensor, vectors: Tensor) -> Tensor:
         """Standardised."""
@@ -167,7 +169,9 @@ class Guided(Coupled):
         estimates = self.estimate(frames).values if estimates is None else estimates
         return self._rolled(frames, rounds, starts, estimates) * self.deviations + self.means
 
-    def lesson(self, examples: Examples, generator: np.random.Generator, part: Part, processes: int = 1) -> Lesson:
+    def minibatch(
+        self, examples: WindowDataset, generator: np.random.Generator, part: Split, processes: int = 1
+    ) -> Minibatch:
         """Most roll-outs are short, which costs less. Half are not told their start."""
         rounds = 1 + int(self.rounds * generator.random() ** 3) if part == "training" else self.rounds
         drawn = examples.draw(generator, part, in_multiples(self.recipe.batch - _ROLLED, processes))
@@ -176,17 +180,17 @@ class Guided(Coupled):
         starts = np.where(generator.random(count) < 0.5, rolled.times, np.nan)
         return tuple(map(self.tensor, (drawn.frames, drawn.answers, rolled.frames, rolled.answers, starts, future)))
 
-    def _attempt(self, *lesson: Tensor) -> tuple[Guess, Tensor, Tensor]:
-        frames, answers, rolled, rolled_answers, starts, future = lesson
+    def _attempt(self, *minibatch: Tensor) -> tuple[Prediction, Tensor, Tensor]:
+        frames, answers, rolled, rolled_answers, starts, future = minibatch
         guess, rounds = self.estimate(torch.cat([frames, rolled])), future.shape[1] // self.design.window
         misses = self._rolled(rolled, rounds, starts, guess.values[len(frames) :].detach()) - self.standardised(future)
         return guess, torch.cat([answers, rolled_answers]), misses / (rounds * self.miss_scales)
 
-    def mistakes(self, *lesson: Tensor) -> Tensor:
-        guess, answers, misses = self._attempt(*lesson)
+    def validation_errors(self, *minibatch: Tensor) -> Tensor:
+        guess, answers, misses = self._attempt(*minibatch)
         return torch.stack([self.absolute_error(guess, answers), self.split_loss(misses).sqrt()])
 
-    def forward(self, *lesson: Tensor) -> Tensor:
-        guess, answers, misses = self._attempt(*lesson)
+    def forward(self, *minibatch: Tensor) -> Tensor:
+        guess, answers, misses = self._attempt(*minibatch)
         forward = torch.stack([self.split_loss(miss[None]) for miss in misses])
         return self.likelihood_loss(guess, answers) + 0.3 * (forward + 1e-6).sqrt().mean()

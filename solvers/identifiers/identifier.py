@@ -12,20 +12,20 @@ import torch
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.results.files import FilePath, checked_output
+from pdsl.solvers.batches.draws import from_band
+from pdsl.solvers.batches.layout import whole_number
+from pdsl.solvers.batches.process_group import is_first
+from pdsl.solvers.batches.runs import sliding
 from pdsl.solvers.identifiers.answers import Estimates, Identification
-from pdsl.solvers.identifiers.balance import Balance
-from pdsl.solvers.identifiers.calibration import Calibration, balance_of, chunk_size
-from pdsl.solvers.identifiers.cluster import is_first
+from pdsl.solvers.identifiers.calibration import Calibration, chunk_size, residual_of
 from pdsl.solvers.identifiers.coupled import Coupled
 from pdsl.solvers.identifiers.derivatives import SMOOTHINGS
 from pdsl.solvers.identifiers.design import Design
-from pdsl.solvers.identifiers.draws import from_band
-from pdsl.solvers.identifiers.familiarity import Familiarity, Reading, read
-from pdsl.solvers.identifiers.layout import whole_number
+from pdsl.solvers.identifiers.equation_residual import EquationResidual
 from pdsl.solvers.identifiers.learner import Learner
-from pdsl.solvers.identifiers.records import Record, read_record, wrong_shape
+from pdsl.solvers.identifiers.measurements import Measurements, read_measurements, wrong_shape
+from pdsl.solvers.identifiers.out_of_distribution import Inference, OutOfDistributionDetector, read
 from pdsl.solvers.identifiers.refinement import Refiner
-from pdsl.solvers.identifiers.runs import sliding
 from pdsl.solvers.identifiers.storage import read_identifier, write_identifier
 
 
@@ -35,7 +35,7 @@ class Identifier:
 
     learner: Learner
     calibration: Calibration
-    familiarity: Familiarity
+    detector: OutOfDistributionDetector
     report: Mapping[str, Any]
 
     @property
@@ -49,7 +49,7 @@ class Identifier:
 
     def track(self, record: Any, stride: int = 1, refine: bool = False, start: Any = None) -> Identification:
         """The targets for a window that slides along (times, *places, fields), by `stride` frames at a time."""
-        design, found = self.design, read_record(self.design, record)
+        design, found = self.design, read_measurements(self.design, record)
         axis = found.values.ndim - len(design.shape)
         if found.values.shape[axis] < design.window:
             raise ProblemError(f"the record has {found.values.shape[axis]} times, and a window has {design.window}.")
@@ -70,7 +70,7 @@ class Identifier:
         with torch.no_grad():
             for chunk, some, times in self._chunks(record.values, starts, chunk_size(design)):
                 reading = self._read(some, times) if check else None
-                if reading and any(doubts := self.familiarity.doubts(reading)):
+                if reading and any(doubts := self.detector.doubts(reading)):
                     number = int(np.argmax(doubts != ""))
                     raise ProblemError(
                         f"window {chunk.start + number} gets no forecast: {doubts[number]}. With check=False it gets "
@@ -101,7 +101,7 @@ class Identifier:
         """Under torchrun, only the first process writes."""
         if is_first():
             target = checked_output(path, [".nc"], self.learner.design.statement.inputs)
-            write_identifier(target, self.learner, self.calibration, self.familiarity, self.report)
+            write_identifier(target, self.learner, self.calibration, self.detector, self.report)
 
     @classmethod
     def load(cls, path: FilePath, device: str = "cpu") -> "Identifier":
@@ -119,20 +119,20 @@ class Identifier:
         )
 
     @cached_property
-    def _balance(self) -> Balance | None:
-        return balance_of(self.design)
+    def _balance(self) -> EquationResidual | None:
+        return residual_of(self.design)
 
     @cached_property
     def _refiner(self) -> Refiner:
-        return Refiner(self.learner, self._balance, self.calibration, self.familiarity)
+        return Refiner(self.learner, self._balance, self.calibration, self.detector)
 
-    def _whole_windows(self, source: Any, advice: str = "") -> Record:
-        record = read_record(self.design, source)
+    def _whole_windows(self, source: Any, advice: str = "") -> Measurements:
+        record = read_measurements(self.design, source)
         if (length := record.values.shape[-len(self.design.shape)]) != self.design.window:
             raise wrong_shape(self.design, record.values.shape, advice * (length > self.design.window))
         return record
 
-    def _starts(self, record: Record, start: Any) -> Floats | None:
+    def _starts(self, record: Measurements, start: Any) -> Floats | None:
         if (start := record.start if start is None else start) is None:
             return None
         try:
@@ -168,11 +168,11 @@ class Identifier:
                 )
             yield chunk, some, None if starts is None else starts.flat[chunk]
 
-    def _read(self, frames: Floats, starts: Floats | None) -> Reading:
+    def _read(self, frames: Floats, starts: Floats | None) -> Inference:
         size = chunk_size(self.design)
         parts = [slice(first, first + size) for first in range(0, len(frames), size)]
         readings = [read(self.learner, self._balance, frames[p], None if starts is None else starts[p]) for p in parts]
-        return readings[0] if len(parts) == 1 else Reading.joined(readings)
+        return readings[0] if len(parts) == 1 else Inference.joined(readings)
 
     def _identify(self, windows: Floats, starts: Floats | None, refine: bool) -> Identification:
         design, calibration = self.design, self.calibration
@@ -183,11 +183,11 @@ class Identifier:
             for _, frames, times in self._chunks(windows, assumed, size):
                 reading = self._read(frames, times)
                 doubts, factors = (
-                    self.familiarity.doubts(reading),
+                    self.detector.doubts(reading),
                     calibration.factors[calibration.classes(reading.levels)],
                 )
                 if refine and times is not None and (sound := doubts == "").any():
-                    own = Reading(*(values[sound] for values in vars(reading).values()))
+                    own = Inference(*(values[sound] for values in vars(reading).values()))
                     better = self._refiner(frames[sound], times[sound], own)
                     reading.shares[sound], reading.errors[sound], factors[sound], doubts[sound] = better
                 parts.append((reading.shares, np.where(doubts[:, None] == "", reading.errors, np.inf), factors, doubts))

@@ -15,7 +15,7 @@ def zeros(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.zeros(shape, dtype=torch.float32))
 
 
-class Layer(nn.Module):
+class AffineLayer(nn.Module):
     """One of gain zero is an output layer. It keeps single precision under autocast."""
 
     def __init__(self, weight: nn.Parameter, outputs: int, gain: float) -> None:
@@ -32,12 +32,12 @@ class Layer(nn.Module):
         return functional.linear(values, self.weight, self.bias)
 
 
-class Dense(Layer):
+class LinearLayer(AffineLayer):
     def __init__(self, generator: torch.Generator, inputs: int, outputs: int, gain: float = 1.0) -> None:
         super().__init__(_normal(generator, outputs, inputs, gain), outputs, gain)
 
 
-class Temporal(Dense):
+class TemporalConvolution(LinearLayer):
     """An unpadded convolution along time, on (batch, time, channels)."""
 
     def __init__(
@@ -58,7 +58,7 @@ def patches(values: Tensor, size: int, stride: int) -> Tensor:
     return torch.cat([values[:, start : start + reach : stride] for start in range(size)], 2)
 
 
-class Spatial(Layer):
+class SpatialConvolution(AffineLayer):
     """A convolution on (batch, channels, nx, ny), where ny is 1 in one dimension. Stride 2 halves the grid."""
 
     def __init__(
@@ -79,7 +79,7 @@ class Spatial(Layer):
         return functional.conv2d(values, kernel, self.bias, self.stride, tuple(size // 2 for size in self.size))
 
 
-class Transposed(Layer):
+class TransposedConvolution(AffineLayer):
     """A transposed convolution, which doubles the grid."""
 
     def __init__(self, generator: torch.Generator, dimensions: int, inputs: int, outputs: int) -> None:

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pdsl.solvers.identifiers.dataset import Split, WindowDataset
 from pdsl.solvers.identifiers.design import Design
-from pdsl.solvers.identifiers.examples import Examples, Part
 
-Lesson = tuple[Tensor, ...]  # each has an axis of examples first, which processes divide among them
+Minibatch = tuple[Tensor, ...]  # each has an axis of examples first, which processes divide among them
 
 
-class Guess(NamedTuple):
+class Prediction(NamedTuple):
     """Standardised outputs, their likely errors up to a factor, and the features that gave them."""
 
     values: Tensor
@@ -36,7 +36,7 @@ class Recipe:
 
 
 class Learner(nn.Module, ABC):
-    """Calling it on a lesson gives the loss. Frames come in double precision and in the user's units."""
+    """Calling it on a minibatch gives the loss. Frames come in double precision and in the user's units."""
 
     means: Tensor
     deviations: Tensor
@@ -54,16 +54,18 @@ class Learner(nn.Module, ABC):
         """What a step should take on a slow core, from sizes alone. It turns a budget into a count of steps."""
 
     @abstractmethod
-    def estimate(self, frames: Tensor) -> Guess: ...
+    def estimate(self, frames: Tensor) -> Prediction: ...
 
     @abstractmethod
-    def lesson(self, examples: Examples, generator: np.random.Generator, part: Part, processes: int = 1) -> Lesson: ...
+    def minibatch(
+        self, examples: WindowDataset, generator: np.random.Generator, part: Split, processes: int = 1
+    ) -> Minibatch: ...
 
     @abstractmethod
-    def mistakes(self, *lesson: Tensor) -> Tensor:
+    def validation_errors(self, *minibatch: Tensor) -> Tensor:
         """A positive error for each of its networks, by which states of training are compared."""
 
-    def prepare(self, examples: Examples, generator: np.random.Generator, steps: int) -> None:
+    def prepare(self, examples: WindowDataset, generator: np.random.Generator, steps: int) -> None:
         """Sets the buffers that scale its inputs, with an effort that suits so many steps of training."""
 
     def tensor(self, values: Any) -> Tensor:
@@ -72,10 +74,10 @@ class Learner(nn.Module, ABC):
     def standardised(self, frames: Tensor) -> Tensor:
         return (frames - self.means) / self.deviations
 
-    def absolute_error(self, guess: Guess, answers: Tensor) -> Tensor:
+    def absolute_error(self, guess: Prediction, answers: Tensor) -> Tensor:
         return ((guess.values - answers).abs() @ self.weights).mean()
 
-    def likelihood_loss(self, guess: Guess, answers: Tensor) -> Tensor:
+    def likelihood_loss(self, guess: Prediction, answers: Tensor) -> Tensor:
         """Laplace's, softened so that hard windows still count, beside a term that fits the error bars alone."""
         misses, errors = (guess.values - answers).abs(), guess.errors
         losses = misses * errors.detach().rsqrt() + 0.02 * (misses.detach() / errors + errors.log())

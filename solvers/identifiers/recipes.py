@@ -7,17 +7,17 @@ import numpy as np
 import torch
 
 from pdsl.language.errors import ProblemError, suggestion
-from pdsl.solvers.identifiers.cnn import Cnn, Plain
+from pdsl.solvers.identifiers.cnn import Cnn, PlainNetwork
 from pdsl.solvers.identifiers.coupled import PaperCoupled
 from pdsl.solvers.identifiers.design import Design
-from pdsl.solvers.identifiers.guided import Guided
+from pdsl.solvers.identifiers.guided import PhysicsGuided
 from pdsl.solvers.identifiers.learner import Learner, Recipe
 
 _KNOWN: list[tuple[Recipe, Callable[[Design, Recipe, torch.Generator], Learner]]] = [
     (Recipe("cnn", (64, 96, 128), 256, 3e-3, "muon"), Cnn),
-    (Recipe("cnn-paper", (32, 32, 32, 128, 64, 32), 512, 1e-3), Plain),
-    (Recipe("mlp", (256, 128, 64), 512, 1e-3), Plain),
-    (Recipe("convlstm", (16, 16, 24, 32, 8, 8, 16, 16), 6, 3e-3, "muon"), Guided),
+    (Recipe("cnn-paper", (32, 32, 32, 128, 64, 32), 512, 1e-3), PlainNetwork),
+    (Recipe("mlp", (256, 128, 64), 512, 1e-3), PlainNetwork),
+    (Recipe("convlstm", (16, 16, 24, 32, 8, 8, 16, 16), 6, 3e-3, "muon"), PhysicsGuided),
     (Recipe("convlstm-paper", (8, 8, 16, 24), 1, 1e-3, halvings=1), PaperCoupled),
     (Recipe("ae-convlstm", (8, 8, 16, 24), 1, 1e-3, halvings=1), partial(PaperCoupled, skips=False)),
 ]

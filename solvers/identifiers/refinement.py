@@ -10,10 +10,10 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.solvers.base import Task
-from pdsl.solvers.identifiers.balance import Balance
 from pdsl.solvers.identifiers.calibration import Calibration, chunk_size, is_regressed
-from pdsl.solvers.identifiers.familiarity import Familiarity, Reading
+from pdsl.solvers.identifiers.equation_residual import EquationResidual
 from pdsl.solvers.identifiers.learner import Learner
+from pdsl.solvers.identifiers.out_of_distribution import Inference, OutOfDistributionDetector
 from pdsl.solvers.identifiers.regression import Regression
 from pdsl.solvers.identifiers.shooting import Shooting
 
@@ -31,10 +31,14 @@ class Refined(NamedTuple):
 
 class Refiner:
     def __init__(
-        self, learner: Learner, balance: Balance | None, calibration: Calibration, familiarity: Familiarity
+        self,
+        learner: Learner,
+        balance: EquationResidual | None,
+        calibration: Calibration,
+        detector: OutOfDistributionDetector,
     ) -> None:
         self.learner, self.design, self.balance = learner, learner.design, balance
-        self.calibration, self.familiarity = calibration, familiarity
+        self.calibration, self.detector = calibration, detector
         self._regressed = is_regressed(self.design, balance)
         self.chunk_size = chunk_size(self.design) * (1 if self._regressed else _CHUNKS_SHOT_TOGETHER)
 
@@ -46,7 +50,7 @@ class Refiner:
     @cached_property
     def _baseline(self) -> Regression:
         """It starts far off and so iterates longer, and it takes every time of a series."""
-        balance = self.balance if self.design.layout.grid else Balance.of(self.design, self.design.window)
+        balance = self.balance if self.design.layout.grid else EquationResidual.of(self.design, self.design.window)
         if balance is None or not set(self.design.targets) <= set(balance.unknowns):
             raise ProblemError("a regression needs every field of the equations on a grid, and targets in them.")
         return Regression(balance, self.learner.means, iterations=8)
@@ -56,7 +60,7 @@ class Refiner:
         return Shooting(self.design, Task(1e-5, device=str(self.learner.means.device)))
 
     @one_blas_thread()
-    def __call__(self, frames: Floats, starts: Floats, reading: Reading) -> Refined:
+    def __call__(self, frames: Floats, starts: Floats, reading: Inference) -> Refined:
         return (self._regress if self._regressed else self._shoot)(frames, starts, reading)
 
     @one_blas_thread()
@@ -66,16 +70,16 @@ class Refiner:
         trust = 0.1**smoothing if self.design.layout.grid else 1.0  # neighbouring places share their noise
         return self._baseline(tensor(frames), tensor(starts), middles, middles + 1, smoothing, trust)
 
-    def _regress(self, frames: Floats, starts: Floats, reading: Reading) -> Refined:
+    def _regress(self, frames: Floats, starts: Floats, reading: Inference) -> Refined:
         tensor, shares, classes = self.learner.tensor, reading.shares.copy(), self.calibration.classes(reading.levels)
         for number, (smoothing, trust) in enumerate(self.calibration.regressions):
             if trust and (some := classes == number).any():
                 given = tensor(frames[some]), tensor(starts[some]), shares[some], reading.errors[some]
                 shares[some] = self._regression(*given, int(smoothing), trust)
-        doubts = self.familiarity.doubts(replace(reading, shares=shares))
+        doubts = self.detector.doubts(replace(reading, shares=shares))
         return Refined(shares, reading.errors, self.calibration.refined_factors[classes], doubts)
 
-    def _shoot(self, frames: Floats, starts: Floats, reading: Reading) -> Refined:
+    def _shoot(self, frames: Floats, starts: Floats, reading: Inference) -> Refined:
         polished = self._shooting(frames, starts, reading.shares, reading.errors)
         fits = polished.misfits <= _MISFIT_LIMIT[0] * reading.levels + _MISFIT_LIMIT[1]
         for name in self.design.targets:

@@ -11,9 +11,9 @@ from pdsl.fields.base import Floats
 from pdsl.numerics.arrays import slices
 from pdsl.numerics.cosines import Expansion, Span
 from pdsl.numerics.stencils import along
-from pdsl.solvers.identifiers.balance import Balance, Variable
-from pdsl.solvers.identifiers.draws import relative_lengths, to_band
-from pdsl.solvers.identifiers.familiarity import unknown_values
+from pdsl.solvers.batches.draws import relative_lengths, to_band
+from pdsl.solvers.identifiers.equation_residual import EquationResidual, UnknownTerm
+from pdsl.solvers.identifiers.out_of_distribution import unknown_values
 
 _TERMS = {1: 40, 2: 20, 3: 7}  # along each argument, by their number
 _STRETCH = 1.25
@@ -27,7 +27,7 @@ class Regression:
     A function is its mean plus cosines, whose pairs separate by axis, so that the normal matrix is cheap.
     """
 
-    def __init__(self, balance: Balance, like: Tensor, iterations: int = 3) -> None:
+    def __init__(self, balance: EquationResidual, like: Tensor, iterations: int = 3) -> None:
         self.balance, self.design, self.iterations = balance, balance.design, iterations
         statement, grid = self.design.statement, self.design.layout.grid
         self._spans: dict[str, dict[str, Span]] = {}
@@ -42,10 +42,10 @@ class Regression:
         self._columns = dict(zip(self._deviations, slices(map(len, self._deviations.values()))))
         self._bases = {
             variable: [like.new_tensor(self._basis(variable, axis)) for axis in grid]
-            for variable in (*balance.variables, *map(Variable, balance.unknowns))
+            for variable in (*balance.variables, *map(UnknownTerm, balance.unknowns))
         }
 
-    def _basis(self, variable: Variable, axis: str) -> Floats:
+    def _basis(self, variable: UnknownTerm, axis: str) -> Floats:
         spans, points = self._spans[variable.name], self.design.layout.grid[axis]
         if axis not in spans:
             return np.ones((len(points), 1))
@@ -54,7 +54,7 @@ class Regression:
     def _series(self, name: str, coefficients: Tensor) -> Tensor:
         spans = self._spans[name]
         values = coefficients[:, self._columns[name]].reshape(len(coefficients), *(s.count for s in spans.values()))
-        bases = dict(zip(self.design.layout.grid, self._bases[Variable(name)]))
+        bases = dict(zip(self.design.layout.grid, self._bases[UnknownTerm(name)]))
         for position, axis in enumerate(spans, 1):
             values = along(bases[axis], values, position)
         return values
@@ -90,7 +90,7 @@ class Regression:
                     for part in (guess - means[name], doubts[name])
                 )
                 weights = _INDEPENDENT ** len(unknowns[name].of) / doubt[0].numel() / doubt.square()
-                self._add(normal, right, {Variable(name): torch.ones_like(doubt)}, wanted, weights)
+                self._add(normal, right, {UnknownTerm(name): torch.ones_like(doubt)}, wanted, weights)
             normal = normal * scales[:, :, None] * scales[:, None]
             damping = unit * (1 + 1e-13 * normal.diagonal(0, 1, 2))[:, None]
             places = torch.cholesky_solve((right * scales)[:, :, None], torch.linalg.cholesky_ex(normal + damping).L)
@@ -102,7 +102,7 @@ class Regression:
         return result
 
     def _add(
-        self, normal: Tensor, right: Tensor, slopes: Mapping[Variable, Tensor], wanted: Tensor, weights: Tensor
+        self, normal: Tensor, right: Tensor, slopes: Mapping[UnknownTerm, Tensor], wanted: Tensor, weights: Tensor
     ) -> None:
         """Adds readings that say: the sum of each slope times its variable's series is `wanted`."""
         for one, slope in slopes.items():

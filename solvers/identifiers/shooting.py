@@ -14,13 +14,13 @@ from pdsl.language.errors import ProblemError
 from pdsl.numerics.arrays import slices
 from pdsl.numerics.dormand_prince import TooStiff
 from pdsl.solvers.base import Task
+from pdsl.solvers.batches.draws import expansion_of, from_band, relative_lengths
+from pdsl.solvers.batches.layout import OutputLayout
 from pdsl.solvers.batches.plan import explained
+from pdsl.solvers.batches.simulator import Simulator
+from pdsl.solvers.identifiers.dataset import in_equations
 from pdsl.solvers.identifiers.design import Design
-from pdsl.solvers.identifiers.draws import expansion_of, from_band, relative_lengths
-from pdsl.solvers.identifiers.examples import in_equations
-from pdsl.solvers.identifiers.layout import Layout
 from pdsl.solvers.identifiers.least_squares import Optimum, minimise
-from pdsl.solvers.identifiers.simulators import Simulator
 
 _MOST_COEFFICIENTS = 400
 _FIRST_STRETCH = 50  # frames: a longer window is fitted on ever more of it, or chaos would trap the fit
@@ -29,7 +29,7 @@ _VAGUE = 3.0  # the prior deviation of a constant, in half ranges
 
 
 @dataclass(frozen=True)
-class Polished:
+class ShootingFit:
     shares: Floats
     errors: Floats
     misfits: Floats
@@ -58,14 +58,14 @@ class Shooting:
             and all(in_equations(statement, name) for name in design.targets)
         )
 
-    def __call__(self, frames: Floats, starts: Floats, shares: Floats, errors: Floats) -> Polished:
+    def __call__(self, frames: Floats, starts: Floats, shares: Floats, errors: Floats) -> ShootingFit:
         with explained():
             with suppress(TooStiff):
                 if self._by_state:
                     return self._polish(frames, starts, shares, errors, by_state=True)
             return self._polish(frames, starts, shares, errors, by_state=False)
 
-    def _polish(self, frames: Floats, starts: Floats, shares: Floats, errors: Floats, by_state: bool) -> Polished:
+    def _polish(self, frames: Floats, starts: Floats, shares: Floats, errors: Floats, by_state: bool) -> ShootingFit:
         design = self.design
         names = [name for name in design.statement.unknowns if not by_state or in_equations(design.statement, name)]
         blocks = {name: self._first_guess(name, starts, shares) for name in names}
@@ -101,7 +101,7 @@ class Shooting:
             for name in design.targets:
                 where = chunk, design.columns[name]
                 shares[where], errors[where] = self._output(name, columns[name], optimum, starts[chunk])
-        return Polished(shares, errors, misfits)
+        return ShootingFit(shares, errors, misfits)
 
     def _scale(self, variable: str) -> float:
         design = self.design
@@ -163,7 +163,7 @@ class Shooting:
         return values / self.design.deviations[:, None]
 
 
-def _frame_numbers(layout: Layout, starts: Floats, length: int) -> np.ndarray:
+def _frame_numbers(layout: OutputLayout, starts: Floats, length: int) -> np.ndarray:
     numbers = (starts - layout.times[0]) / layout.dt
     if (np.abs(numbers - numbers.round()) > 0.01).any() or numbers.max() + length > len(layout.times) + 0.5:
         raise ProblemError(

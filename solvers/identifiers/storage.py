@@ -16,8 +16,8 @@ from pdsl.results.sampling import Samples
 from pdsl.solvers.driver import make_task
 from pdsl.solvers.identifiers.calibration import Calibration
 from pdsl.solvers.identifiers.design import Design
-from pdsl.solvers.identifiers.familiarity import Familiarity
 from pdsl.solvers.identifiers.learner import Learner, Recipe
+from pdsl.solvers.identifiers.out_of_distribution import OutOfDistributionDetector
 from pdsl.solvers.identifiers.recipes import build
 
 _IDENTIFIER = "identifier"
@@ -38,7 +38,11 @@ def _tensors(record: Record) -> dict[str, Tensor]:
 
 
 def write_identifier(
-    target: Path, learner: Learner, calibration: Calibration, familiarity: Familiarity, report: Mapping[str, Any]
+    target: Path,
+    learner: Learner,
+    calibration: Calibration,
+    detector: OutOfDistributionDetector,
+    report: Mapping[str, Any],
 ) -> None:
     design = learner.design
     _write(
@@ -53,19 +57,21 @@ def write_identifier(
         weights=_arrays(learner.state_dict()),
         scales={"centres": design.centres, "spreads": design.spreads},
         calibration=vars(calibration),
-        familiarity=familiarity.arrays,
+        familiarity=detector.arrays,
     )
 
 
-def read_identifier(path: FilePath, device: str) -> tuple[Learner, Calibration, Familiarity, Mapping[str, Any]]:
+def read_identifier(
+    path: FilePath, device: str
+) -> tuple[Learner, Calibration, OutOfDistributionDetector, Mapping[str, Any]]:
     device, contents = make_task(0.5, 0, 1, device).device, read_container(path, _IDENTIFIER)
     metadata, records = contents.metadata, contents.records
     with reading(path):
         design = Design.from_json(build_statement(metadata["problem"]), metadata["design"], **records["scales"].arrays)
         learner = build(design, Recipe(**metadata["recipe"]), 0, device)
         learner.load_state_dict(_tensors(records["weights"]))
-        familiarity = Familiarity(design, records["familiarity"].arrays)
-        return learner, Calibration(**records["calibration"].arrays), familiarity, metadata["report"]
+        detector = OutOfDistributionDetector(design, records["familiarity"].arrays)
+        return learner, Calibration(**records["calibration"].arrays), detector, metadata["report"]
 
 
 def write_checkpoint(target: Path, metadata: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:

@@ -18,18 +18,18 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement, Unknown
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.files import FilePath, checked_output
+from pdsl.solvers.batches.draws import check_ranges
+from pdsl.solvers.batches.layout import OutputLayout, chosen, make_layout, time_of, whole_number
+from pdsl.solvers.batches.noise import StatedNoise, is_none
+from pdsl.solvers.batches.runs import MEMORY_GB, Runs, from_dataset, open_dataset
+from pdsl.solvers.batches.simulation import Watcher, generate, start
 from pdsl.solvers.identifiers.calibration import calibrate
-from pdsl.solvers.identifiers.draws import check_ranges
-from pdsl.solvers.identifiers.examples import FEWEST_RUNS, Examples
+from pdsl.solvers.identifiers.dataset import FEWEST_RUNS, WindowDataset
 from pdsl.solvers.identifiers.identifier import Identifier
-from pdsl.solvers.identifiers.layout import Layout, chosen, make_layout, time_of, whole_number
 from pdsl.solvers.identifiers.learner import Recipe
-from pdsl.solvers.identifiers.loop import Course, Loop
-from pdsl.solvers.identifiers.noise import StatedNoise, is_none
 from pdsl.solvers.identifiers.recipes import build, reads_frames, recipe_named
-from pdsl.solvers.identifiers.runs import MEMORY_GB, Runs, from_dataset, open_dataset
-from pdsl.solvers.identifiers.simulation import Watcher, generate, start
 from pdsl.solvers.identifiers.storage import read_checkpoint, write_checkpoint
+from pdsl.solvers.identifiers.training_loop import TrainingLoop, TrainingState
 
 Names = str | Sequence[str] | None
 
@@ -63,7 +63,7 @@ def train(
     progress: Watcher = None,
 ) -> Identifier:
     began, recipe = time.monotonic(), recipe_named(method)
-    task, cluster = start(recipe.name, tol, seed, max_seconds, device, progress)
+    task, group = start(recipe.name, tol, seed, max_seconds, device, progress)
     check_ranges(statement)
     if time_of(statement) is None:
         raise ProblemError("an identifier reads a stretch of time, and this problem is steady. Fit it with 'solve'.")
@@ -103,19 +103,19 @@ def train(
         enough_at = math.inf if saved or runs else began + _SIMULATING * max_seconds
         stream = np.random.SeedSequence([task.seed, 1])  # not that of `simulate`, whose runs are then unseen ones
         count = whole_number("runs", count, FEWEST_RUNS, 1e7)
-        given = generate(statement, layout, count, stream, patient, cluster, memory_gb, True, enough_at)
-    examples = Examples(statement, given, window, observed, targets, can_predict, noise)
+        given = generate(statement, layout, count, stream, patient, group, memory_gb, True, enough_at)
+    examples = WindowDataset(statement, given, window, observed, targets, can_predict, noise)
     learner = build(examples.design, recipe, task.seed, task.device)
     planned = steps or int(np.clip(_STEPPING * max_seconds / learner.step_seconds, 1, _MOST_STEPS))
     with torch.no_grad():
         learner.prepare(examples, np.random.default_rng([task.seed, 5]), planned)
-    loop = Loop(learner, examples, saved["course"]["steps"] if saved else planned, task, cluster)
+    loop = TrainingLoop(learner, examples, saved["course"]["steps"] if saved else planned, task, group)
     if saved:
-        loop.restore(Course(**saved["course"]), tensors)
+        loop.restore(TrainingState(**saved["course"]), tensors)
     drawn = given.notes.get("drawn")
 
     def save() -> None:
-        if path and not cluster.rank:
+        if path and not group.rank:
             write_checkpoint(path, {"settings": settings, "runs": drawn, "course": asdict(loop.course)}, loop.tensors())
 
     with torch.enable_grad():
@@ -123,10 +123,10 @@ def train(
     task.report("calibrating on unseen runs")
     with torch.no_grad():
         count = max(96, int(min(0.03 * loop.course.steps * recipe.batch, 8192, 2e7 / math.prod(examples.design.shape))))
-        calibration, familiarity, errors = calibrate(learner, examples, count, task.seed)
+        calibration, detector, errors = calibrate(learner, examples, count, task.seed)
     report = {"runs": len(given.values), "steps": loop.course.step, "ended": loop.course.ended, "errors": errors}
     report |= {"diverged": given.notes.get("diverged", 0), "history": loop.course.history}
-    return Identifier(learner, calibration, familiarity, report | {"seconds": time.monotonic() - began})
+    return Identifier(learner, calibration, detector, report | {"seconds": time.monotonic() - began})
 
 
 def _given_runs(statement: Statement, data: Any, memory_gb: float, **settings: Any) -> Runs:
@@ -140,7 +140,7 @@ def _given_runs(statement: Statement, data: Any, memory_gb: float, **settings: A
     return from_dataset(statement, data, memory_gb)
 
 
-def _checked_window(recipe: Recipe, layout: Layout, window: Any) -> int:
+def _checked_window(recipe: Recipe, layout: OutputLayout, window: Any) -> int:
     frames = len(layout.times)
     if frames < (8 if reads_frames(recipe) else 4):
         raise ProblemError(f"a run has only {frames} times. Give a shorter dt.")
@@ -156,7 +156,7 @@ def _checked_window(recipe: Recipe, layout: Layout, window: Any) -> int:
     return whole_number("window", min(10, frames // 2) if window is None else window, 4, frames // 2)
 
 
-def _can_predict(recipe: Recipe, layout: Layout, unknown: Unknown) -> bool:
+def _can_predict(recipe: Recipe, layout: OutputLayout, unknown: Unknown) -> bool:
     return not reads_frames(recipe) or set(unknown.of) <= set(layout.grid)
 
 
@@ -171,7 +171,7 @@ def _check_targets(
             raise ProblemError(f"the data do not say what {name} was in each run.")
 
 
-def _usual_runs(layout: Layout, budget: float) -> int:
+def _usual_runs(layout: OutputLayout, budget: float) -> int:
     """As many as memory and a fifth of the budget allow."""
     values, seconds = len(layout.times) * math.prod(layout.frame), _RUN_SECONDS[min(len(layout.grid), 3)]
     by_time = 0.2 * budget / (seconds + 1e-7 * values + 1e-4)

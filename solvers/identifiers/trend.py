@@ -11,7 +11,7 @@ from pdsl.solvers.identifiers.derivatives import blurred
 _TERMS = 6
 
 
-class Trend(nn.Module):
+class LinearTrend(nn.Module):
     """At each place, each frame to come is a sum of the window's level, its slope and their local means.
 
     It is fitted by least squares, in double precision, so that a slow drift is not lost beside the level.

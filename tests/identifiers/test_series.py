@@ -7,7 +7,7 @@ from scipy.integrate import solve_ivp
 from scipy.optimize import least_squares
 
 import pdsl
-from pdsl.solvers.identifiers.cnn import two_way
+from pdsl.solvers.identifiers.cnn import two_way_standardised
 
 
 def errors(found, data):
@@ -126,9 +126,9 @@ def test_a_function_of_time_is_read_over_the_window():
 def test_two_way_standardisation():
     series = torch.randn(2, 30, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     by_time = (series - series.mean(1, keepdim=True)) / series.std(1, correction=0, keepdim=True)
-    by_variable = two_way(series) - by_time
+    by_variable = two_way_standardised(series) - by_time
     assert by_variable.mean(2).abs().max() < 1e-5 and (by_variable.std(2, correction=0) - 1).abs().max() < 1e-3
-    assert torch.allclose(two_way(7 * series + 3), two_way(series), atol=1e-3)
+    assert torch.allclose(two_way_standardised(7 * series + 3), two_way_standardised(series), atol=1e-3)
 
 
 @pytest.mark.parametrize("method", ["cnn-paper", "mlp"])

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import pdsl
-from pdsl.solvers.identifiers import loop, training
+from pdsl.solvers.identifiers import training, training_loop
 
 LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 SMALL = {"window": 16, "dt": 0.25, "runs": 40, "steps": 12}
@@ -27,7 +27,7 @@ def test_a_seed_repeats_and_no_global_state_changes(oscillator):
 
 
 def test_the_parts_share_no_run_and_none_with_simulate(oscillator, monkeypatch):
-    made, original = [], training.Examples
+    made, original = [], training.WindowDataset
     monkeypatch.setattr(training, "Examples", lambda *given: made.append(original(*given)) or made[0])
     oscillator.train(**SMALL | {"steps": 1})
     assert sorted(np.concatenate(list(made[0].parts.values()))) == list(range(40))
@@ -51,7 +51,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(oscillator, tmp_pat
 
 
 def test_it_stops_when_nothing_is_gained(oscillator, monkeypatch):
-    monkeypatch.setattr(loop, "_GAIN", 10.0)
+    monkeypatch.setattr(training_loop, "_GAIN", 10.0)
     report = oscillator.train("mlp", **SMALL | {"steps": 600}).report
     assert report["ended"] == "no gain" and report["steps"] < 300
 
@@ -63,7 +63,7 @@ def test_a_budget_that_is_too_short_still_gives_an_identifier(oscillator):
 
 @pytest.mark.parametrize("method", ["cnn", "convlstm"])
 def test_mixed_precision_learns(oscillator, rod, method, device, monkeypatch):
-    monkeypatch.setattr(loop, "is_mixed", lambda device: True)
+    monkeypatch.setattr(training_loop, "is_mixed", lambda device: True)
     problem, settings = (
         (oscillator, SMALL) if method == "cnn" else (rod, {"window": 4, "dt": 0.03, "grid": 16, "runs": 12})
     )
@@ -73,10 +73,10 @@ def test_mixed_precision_learns(oscillator, rod, method, device, monkeypatch):
 
 SCRIPT = """
 import sys, torch, pdsl
-from pdsl.solvers.identifiers import simulators
+from pdsl.solvers.batches import simulator
 torch.set_num_threads(1)
-made, fill = [], simulators.Simulator.fill
-simulators.Simulator.fill = lambda self, values, result: made.append(len(result)) or fill(self, values, result)
+made, fill = [], simulator.Simulator.fill
+simulator.Simulator.fill = lambda self, values, result: made.append(len(result)) or fill(self, values, result)
 problem = pdsl.Problem.load(sys.argv[1])
 problem.train("convlstm", window=4, dt=0.025, grid=16, runs=70, steps=3).save(sys.argv[2])
 print("made", made)

@@ -18,14 +18,14 @@ from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, Series, jet_variables, nonlocal_terms, partial, symbol
 from pdsl.numerics.arrays import Array, like
 from pdsl.numerics.stencils import along
-from pdsl.solvers.identifiers.derivatives import Derivatives
+from pdsl.solvers.identifiers.dataset import in_equations
+from pdsl.solvers.identifiers.derivatives import SmoothedDerivatives
 from pdsl.solvers.identifiers.design import Design
-from pdsl.solvers.identifiers.examples import in_equations
 
 Values = Mapping[str, Array]  # each unknown in its own units, as (batch, *its axes)
 
 
-class Variable(NamedTuple):
+class UnknownTerm(NamedTuple):
     """An unknown, or a derivative of an unknown function."""
 
     name: str
@@ -33,26 +33,26 @@ class Variable(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Imbalance:
+class LinearisedResidual:
     """Arrays of (batch, equations, moments, *grid), in units in which noise gives each site its level."""
 
     residuals: Tensor
-    slopes: Mapping[Variable, Tensor]
+    slopes: Mapping[UnknownTerm, Tensor]
 
 
-class Balance:
-    """Use `Balance.of`, since not every design allows it."""
+class EquationResidual:
+    """Use `EquationResidual.of`, since not every design allows it."""
 
     def __init__(self, design: Design, moments: np.ndarray) -> None:
-        self.design, self.derivatives = design, Derivatives(design, moments)
+        self.design, self.derivatives = design, SmoothedDerivatives(design, moments)
         statement = _without_ranges(design.statement)
         residuals = [equation.residual for equation in statement.equations]
         whole = sympy.Tuple(*residuals)
         self.unknowns = [name for name in statement.unknowns if in_equations(statement, name)]
-        symbols = {Variable(name): symbol(name) for name in self.unknowns if name not in statement.functions}
+        symbols = {UnknownTerm(name): symbol(name) for name in self.unknowns if name not in statement.functions}
         plain = {}
         for term in sorted(whole.atoms(Series), key=str):
-            variable = Variable(statement.functions[int(term.args[0])], term.orders)
+            variable = UnknownTerm(statement.functions[int(term.args[0])], term.orders)
             symbols[variable], guess = symbol(f"unknown#{len(symbols)}"), statement.unknowns[variable.name].guess
             plain[term] = (symbols[variable] - guess * (not any(term.orders))) / (abs(guess) or 1)
         residuals = [residual.xreplace(plain) for residual in residuals]
@@ -65,7 +65,7 @@ class Balance:
         self._places = [part[None] for part in np.ix_(times[moments], *grid)]
 
     @classmethod
-    def of(cls, design: Design, most_moments: int) -> "Balance | None":
+    def of(cls, design: Design, most_moments: int) -> "EquationResidual | None":
         """None unless all that the equations hold is sampled in the window, or predicted as a function of space."""
         statement, layout = design.statement, design.layout
         whole = sympy.Tuple(*(equation.residual for equation in statement.equations))
@@ -89,16 +89,18 @@ class Balance:
     def measured(self, frames: Array, smoothing: int) -> list[Array]:
         return [self.derivatives(frames, jet, smoothing) for jet in self.jet_variables]
 
-    def __call__(self, measured: list[Tensor], smoothing: int, values: Values, starts: Tensor | None) -> Imbalance:
+    def __call__(
+        self, measured: list[Tensor], smoothing: int, values: Values, starts: Tensor | None
+    ) -> LinearisedResidual:
         rows = [
             [(part * weight).expand_as(measured[0]) for part in parts]
             for weight, parts in self._weighted(measured, smoothing, values, starts)
         ]
         residuals, *slopes = (torch.stack(parts, 1).nan_to_num(0, 0, 0) for parts in zip(*rows))
-        return Imbalance(residuals, dict(zip(self.variables, slopes)))
+        return LinearisedResidual(residuals, dict(zip(self.variables, slopes)))
 
     def residuals(self, frames: Floats, smoothing: int, values: Values, starts: Floats | None) -> Floats:
-        """Those of the `Imbalance` alone, over numpy."""
+        """Those of the `LinearisedResidual` alone, over numpy."""
         rows = self._weighted(measured := self.measured(frames, smoothing), smoothing, values, starts)
         result = np.empty((len(frames), len(self.design.statement.equations), *measured[0].shape[1:]))
         for number, (weight, parts) in enumerate(rows):
@@ -122,7 +124,7 @@ class Balance:
             variance = sum((gain * slope**2 for gain, slope in zip(gains, partials) if not _is_zero(slope)), 1e-300)
             yield variance**-0.5, [residual, *partials[len(gains) :]]
 
-    def variable(self, variable: Variable, values: Array) -> Array:
+    def variable(self, variable: UnknownTerm, values: Array) -> Array:
         for axis, (name, order) in enumerate(zip(self.design.outputs[variable.name], variable.orders), 1):
             if order:
                 values = along(self.derivatives.matrix(name, order, 0, values), values, axis)

@@ -9,9 +9,9 @@ from pdsl.language.statement import Statement
 from pdsl.numerics.arrays import on_host
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.batches.audit import until
+from pdsl.solvers.batches.layout import OutputLayout
 from pdsl.solvers.batches.parameters import Tensors, extremes, member, run_count, some
-from pdsl.solvers.batches.passes import PASSES, Batch, Passes
-from pdsl.solvers.identifiers.layout import Layout
+from pdsl.solvers.batches.passes import PASSES, BatchSolution, Passes
 from pdsl.solvers.transient.breakdown import Breakdown
 
 _CHECKED_RUNS = 4  # beside the extreme ones
@@ -21,11 +21,11 @@ _USEFUL_ERROR = 0.1  # nobody wants runs that are further off
 _PARTED = 0.8  # of the difference before: one that refinement does not lessen is chaos
 
 
-class OnGrid:
+class SampledPasses:
     """Any problem that `fd` takes. Unless it is delicate, a sample of the runs decides how fine a pass serves all."""
 
     def __init__(
-        self, statement: Statement, plan: Plan, task: Task, layout: Layout, parameters: Tensors, audited: bool
+        self, statement: Statement, plan: Plan, task: Task, layout: OutputLayout, parameters: Tensors, audited: bool
     ) -> None:
         self.layout, self.passes = layout, (passes := Passes(statement, plan, task))
         count, pilots = run_count(parameters), extremes(parameters)
@@ -66,14 +66,14 @@ class OnGrid:
         axes = {name: np.unique(points) for name, points in (self.layout.sensors or self.layout.grid).items()}
         return axes | ({self.layout.time: self.layout.times[:frames]} if self.layout.time else {})
 
-    def _pass(self, count: int, parameters: Tensors, frames: int, known: dict[int, Tensors]) -> Batch:
+    def _pass(self, count: int, parameters: Tensors, frames: int, known: dict[int, Tensors]) -> BatchSolution:
         """With its errors against the pass before. `known` has the passes over these frames, and gains new ones."""
         axes = self._axes(frames)
         for number in {count - 1, count} - known.keys():
             known[number] = self.passes.values(number, parameters, axes)
-        return Batch(known[count], _SAFETY * self.passes.errors(known[count], known.pop(count - 1), axes))
+        return BatchSolution(known[count], _SAFETY * self.passes.errors(known[count], known.pop(count - 1), axes))
 
-    def _needed_pass(self, sample: Tensors) -> tuple[int, int, Batch]:
+    def _needed_pass(self, sample: Tensors) -> tuple[int, int, BatchSolution]:
         """The first pass that agrees with the one before, over how many frames, and the sample's values in it."""
         tol, frames, before = self.passes.level.task.tol, len(self.layout.times), np.inf
         known: dict[int, Tensors] = {}
@@ -105,7 +105,7 @@ class OnGrid:
             result[..., index] = part
         result[on_host(batch.error_estimates) > self.passes.level.task.tol] = np.nan
 
-    def _batch(self, parameters: Tensors, frames: int) -> Batch:
+    def _batch(self, parameters: Tensors, frames: int) -> BatchSolution:
         """A run that is taken on the word of the sample has an estimate of zero."""
         passes, axes, is_chaotic = self.passes, self._axes(frames), self.frames < len(self.layout.times)
         if not passes.trusted or (passes.delicate and not is_chaotic):
@@ -118,7 +118,7 @@ class OnGrid:
         if self.thorough:
             known: dict[int, Tensors] = {self.count: values} if self.frames >= frames else {}
             errors += self._pass(self.count, parameters, min(self.frames, frames), known).error_estimates
-        batch = Batch(values, errors)
+        batch = BatchSolution(values, errors)
         if not (is_chaotic or self.some_blow_up):
             passes.complete(parameters, axes, batch, persistent=True)
         return batch

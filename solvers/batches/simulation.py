@@ -18,15 +18,15 @@ from pdsl.language.statement import Statement
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.files import FilePath, checked_output
 from pdsl.solvers.base import Progress, Task
+from pdsl.solvers.batches.draws import axes_of, check_ranges, draw, sampled
+from pdsl.solvers.batches.layout import OutputLayout, make_layout, whole_number
+from pdsl.solvers.batches.noise import StatedNoise, is_none
 from pdsl.solvers.batches.parameters import Tensors, some
 from pdsl.solvers.batches.plan import explained
+from pdsl.solvers.batches.process_group import ProcessGroup, join_process_group
+from pdsl.solvers.batches.runs import MEMORY_GB, Runs, allocate, blocks, to_dataset, write_dataset
+from pdsl.solvers.batches.simulator import Simulator
 from pdsl.solvers.driver import make_task
-from pdsl.solvers.identifiers.cluster import Cluster, join_cluster
-from pdsl.solvers.identifiers.draws import axes_of, check_ranges, draw, sampled
-from pdsl.solvers.identifiers.layout import Layout, make_layout, whole_number
-from pdsl.solvers.identifiers.noise import StatedNoise, is_none
-from pdsl.solvers.identifiers.runs import MEMORY_GB, Runs, allocate, blocks, to_dataset, write_dataset
-from pdsl.solvers.identifiers.simulators import Simulator
 
 if TYPE_CHECKING:
     import xarray
@@ -60,13 +60,13 @@ def simulate(
     device: str = defaults.DEVICE,
     progress: Watcher = None,
 ) -> xarray.Dataset:
-    task, cluster = start("simulate", tol, seed, max_seconds, device, progress)
+    task, group = start("simulate", tol, seed, max_seconds, device, progress)
     check_ranges(statement)
     layout, count = make_layout(statement, dt, grid, sensors), whole_number("runs", runs, 1, _MOST_RUNS)
     stated = None if is_none(noise) else StatedNoise(statement, layout, noise)
-    target = None if output is None or cluster.rank else checked_output(output, [".nc"])
+    target = None if output is None or group.rank else checked_output(output, [".nc"])
     draws, errors = np.random.SeedSequence(task.seed).spawn(2)
-    made = generate(statement, layout, count, draws, task, cluster, memory_gb, keep_settled)
+    made = generate(statement, layout, count, draws, task, group, memory_gb, keep_settled)
     if stated:
         generator = np.random.default_rng(errors)
         for part in (made.values[block] for block in blocks(made.values)):
@@ -78,21 +78,23 @@ def simulate(
     return dataset
 
 
-def start(name: str, tol: Any, seed: Any, max_seconds: Any, device: Any, progress: Watcher) -> tuple[Task, Cluster]:
+def start(
+    name: str, tol: Any, seed: Any, max_seconds: Any, device: Any, progress: Watcher
+) -> tuple[Task, ProcessGroup]:
     task = make_task(tol, seed, max_seconds, device)
-    cluster = join_cluster(task.device)
-    if progress and not cluster.rank:
+    group = join_process_group(task.device)
+    if progress and not group.rank:
         task = replace(task, report=lambda activity: progress(Progress(name, activity, None)))
-    return replace(task, device=cluster.device), cluster
+    return replace(task, device=group.device), group
 
 
 def generate(
     statement: Statement,
-    layout: Layout,
+    layout: OutputLayout,
     count: int,
     seed: np.random.SeedSequence,
     task: Task,
-    cluster: Cluster,
+    group: ProcessGroup,
     memory_gb: float,
     keep_settled: bool,
     enough_at: float = math.inf,
@@ -103,7 +105,7 @@ def generate(
         values = allocate((count, len(layout.times), *layout.frame), memory_gb)
         simulator.expect(drawn := draw(statement, simulator.intervals, count, seed))
         while True:
-            values = _filled(simulator, drawn, values, cluster, enough_at)
+            values = _filled(simulator, drawn, values, group, enough_at)
             diverged, settled = _outcomes(values)
             if diverged.all():
                 reason = simulator.failure or "Narrow the ranges, or solve one run to see why."
@@ -123,20 +125,20 @@ def generate(
     return Runs(layout, values[: len(kept)], truths, axes, kept, notes | {"dropped": len(values) - len(kept)})
 
 
-def _filled(simulator: Simulator, drawn: Tensors, values: Floats, cluster: Cluster, enough_at: float) -> Floats:
+def _filled(simulator: Simulator, drawn: Tensors, values: Floats, group: ProcessGroup, enough_at: float) -> Floats:
     """The first of the `values`, as far as they were filled by `enough_at`."""
     layout, count = simulator.layout, len(values)
     size = _ODE_RUNS if simulator.explicit else int(np.clip(_GRID_VALUES / math.prod(layout.frame), *_GRID_RUNS))
-    for first in range(0, count, size * cluster.size):
-        chunks = [slice(at, min(at + size, count)) for at in range(first, count, size)[: cluster.size]]
-        for chunk in chunks[cluster.rank : cluster.rank + 1]:
+    for first in range(0, count, size * group.size):
+        chunks = [slice(at, min(at + size, count)) for at in range(first, count, size)[: group.size]]
+        for chunk in chunks[group.rank : group.rank + 1]:
             simulator.fill(some(drawn, chunk), values[chunk])
         for owner, chunk in enumerate(chunks):
-            cluster.share(values[chunk], owner)
+            group.share(values[chunk], owner)
             if simulator.explicit:
                 simulator.explicit.check_digits(some(drawn, chunk), layout.times, values[chunk])
         simulator.task.report(f"{chunk.stop:,} of {count:,} runs")
-        if cluster.largest(time.monotonic() > enough_at):
+        if group.largest(time.monotonic() > enough_at):
             return values[: chunk.stop]
     return values
 

@@ -11,13 +11,13 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement, Unknown
 from pdsl.language.symbols import Series, symbol
+from pdsl.solvers.batches.draws import Axes, to_band
+from pdsl.solvers.batches.runs import Runs, sliding
+from pdsl.solvers.batches.simulation import movement
 from pdsl.solvers.identifiers.design import Design
-from pdsl.solvers.identifiers.draws import Axes, to_band
 from pdsl.solvers.identifiers.noise import TrainingNoise
-from pdsl.solvers.identifiers.runs import Runs, sliding
-from pdsl.solvers.identifiers.simulation import movement
 
-Part = Literal["training", "validation", "calibration"]
+Split = Literal["training", "validation", "calibration"]
 
 FEWEST_RUNS = 10
 _AT_REST = 0.02  # of a run's greatest movement within a window
@@ -25,7 +25,7 @@ _SCALING_VALUES = 4_000_000
 
 
 @dataclass(frozen=True)
-class Drawn:
+class WindowSample:
     """`frames` are noisy, `answers` are standardised, and `times` are those of the first frames."""
 
     frames: Floats
@@ -33,7 +33,7 @@ class Drawn:
     times: Floats
 
 
-class Examples:
+class WindowDataset:
     def __init__(
         self,
         statement: Statement,
@@ -49,7 +49,7 @@ class Examples:
             raise ProblemError(f"training needs at least {FEWEST_RUNS} runs, and has {count}.")
         order = np.random.default_rng(0).permutation(count)
         held = np.split(order, [max(1, count // 16), max(3, count // 5)])
-        self.parts: dict[Part, np.ndarray] = {"validation": held[0], "calibration": held[1], "training": held[2]}
+        self.parts: dict[Split, np.ndarray] = {"validation": held[0], "calibration": held[1], "training": held[2]}
         self._observed = [runs.layout.fields.index(name) for name in observed]
         self._last = self._last_moving_starts(window)
 
@@ -108,17 +108,19 @@ class Examples:
             parts.append(to_band(design.statement.unknowns[name], values).reshape(len(runs), -1))
         return np.hstack(parts)
 
-    def draw(self, generator: np.random.Generator, part: Part, count: int) -> Drawn:
+    def draw(self, generator: np.random.Generator, part: Split, count: int) -> WindowSample:
         return self.with_future(generator, part, count, 0)[0]
 
-    def with_future(self, generator: np.random.Generator, part: Part, count: int, steps: int) -> tuple[Drawn, Floats]:
+    def with_future(
+        self, generator: np.random.Generator, part: Split, count: int, steps: int
+    ) -> tuple[WindowSample, Floats]:
         """Windows, and the frames that follow them, to which no noise is added."""
         runs, window = generator.choice(self.parts[part], count), self.design.window
         starts = self._starts(generator, runs, window + steps)
         frames, times = self._frames(runs, starts, window + steps), self.runs.layout.times
         noisy = self._noise.added(frames[:, :window], times[starts[:, None] + np.arange(window)], generator)
         answers = (self._answers(runs, starts) - self.design.centres) / self.design.spreads
-        return Drawn(noisy, answers, times[starts]), frames[:, window:]
+        return WindowSample(noisy, answers, times[starts]), frames[:, window:]
 
 
 def in_equations(statement: Statement, name: str) -> bool:

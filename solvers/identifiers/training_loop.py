@@ -13,22 +13,22 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from pdsl.solvers.base import Task
-from pdsl.solvers.identifiers.cluster import Cluster
-from pdsl.solvers.identifiers.examples import Examples
-from pdsl.solvers.identifiers.layers import Layer
+from pdsl.solvers.batches.process_group import ProcessGroup
+from pdsl.solvers.identifiers.dataset import WindowDataset
+from pdsl.solvers.identifiers.layers import AffineLayer
 from pdsl.solvers.identifiers.learner import Learner
 from pdsl.solvers.identifiers.muon import Muon
 
 _CHECKS = 30  # validations in a whole training, unless it is short
 _PATIENCE = 10  # of those, with no gain
 _GAIN = 1e-3
-_LESSONS = 6  # in the validation set
+_VALIDATION_BATCHES = 6  # in the validation set
 _WARM_UP = 0.02
 _COOLING = 0.7  # the last share of the steps, over which Muon's rate falls to zero
 
 
 @dataclass
-class Course:
+class TrainingState:
     """How far a training has come. `done` is its share of the plan, which runs ahead of the steps if time is short."""
 
     steps: int
@@ -41,30 +41,28 @@ class Course:
     ended: str = ""
 
 
-class Loop:
-    def __init__(self, learner: Learner, examples: Examples, steps: int, task: Task, cluster: Cluster) -> None:
-        self.learner, self.examples, self.task, self.cluster = learner, examples, task, cluster
-        self.course, self.best_state = Course(steps), deepcopy(learner.state_dict())
+class TrainingLoop:
+    def __init__(self, learner: Learner, examples: WindowDataset, steps: int, task: Task, group: ProcessGroup) -> None:
+        self.learner, self.examples, self.task, self.group = learner, examples, task, group
+        self.course, self.best_state = TrainingState(steps), deepcopy(learner.state_dict())
         self.optimisers = _optimisers(learner)
         self.mixed = is_mixed(task.device)
         generator = self._generator(0)
-        count = min(_LESSONS, 1 + steps // 100)
-        self._validation = [learner.lesson(examples, generator, "validation") for _ in range(count)]
+        count = min(_VALIDATION_BATCHES, 1 + steps // 100)
+        self._validation = [learner.minibatch(examples, generator, "validation") for _ in range(count)]
 
     @property
     def _checks(self) -> int:
         return min(_CHECKS, 1 + self.course.steps // 25)
 
     def _generator(self, number: int) -> np.random.Generator:
-        """Each step has its own, so that a resumed training sees the lessons that it would have seen."""
+        """Each step has its own, so that a resumed training sees the minibatches that it would have seen."""
         return np.random.default_rng([self.task.seed, 2, number])
 
     def run(self, until: float, save: Callable[[], None]) -> None:
         """Leaves the best weights in the learner. Ctrl-C ends it early."""
         course, device = self.course, torch.device(self.task.device).type
-        model = (
-            DistributedDataParallel(self.learner, broadcast_buffers=False) if self.cluster.size > 1 else self.learner
-        )
+        model = DistributedDataParallel(self.learner, broadcast_buffers=False) if self.group.size > 1 else self.learner
         scaler = torch.amp.GradScaler(device, init_scale=256.0, enabled=self.mixed)
         began, before, course.ended = time.monotonic(), course.done, ""
         try:
@@ -72,7 +70,7 @@ class Loop:
                 self._validate()
             while course.done < 1 and course.stale < _PATIENCE:
                 self._step(model, scaler, device)
-                spent = self.cluster.largest((time.monotonic() - began) / max(until - began, 1e-9))
+                spent = self.group.largest((time.monotonic() - began) / max(until - began, 1e-9))
                 course.done = max(course.step / course.steps, self._hurried(before, spent))
                 if course.done * self._checks >= course.checks:
                     self._validate()
@@ -90,10 +88,10 @@ class Loop:
         return before + (1 - before) * spent if spent > 1 - _COOLING else 0.0
 
     def _step(self, model: nn.Module, scaler: torch.amp.GradScaler, device: str) -> None:
-        course, cluster, recipe = self.course, self.cluster, self.learner.recipe
-        lesson = self.learner.lesson(self.examples, self._generator(1 + course.step), "training", cluster.size)
+        course, group, recipe = self.course, self.group, self.learner.recipe
+        minibatch = self.learner.minibatch(self.examples, self._generator(1 + course.step), "training", group.size)
         with torch.autocast(device, torch.float16, enabled=self.mixed):
-            loss = model(*(part[cluster.rank :: cluster.size] for part in lesson))
+            loss = model(*(part[group.rank :: group.size] for part in minibatch))
         self.learner.zero_grad()
         scaler.scale(loss).backward()
         if recipe.optimiser == "muon":
@@ -105,8 +103,8 @@ class Loop:
             scaler.unscale_(optimiser)
         nn.utils.clip_grad_norm_(self.learner.parameters(), 1.0 if recipe.optimiser == "muon" else math.inf)
         for optimiser in self.optimisers:
-            for group in optimiser.param_groups:
-                group["lr"] = factor * optimiser.defaults["lr"]
+            for settings in optimiser.param_groups:
+                settings["lr"] = factor * optimiser.defaults["lr"]
             scaler.step(optimiser)
         scaler.update()
         course.step += 1
@@ -114,9 +112,9 @@ class Loop:
     def _validate(self) -> None:
         course = self.course
         with torch.no_grad():
-            errors = torch.stack([self.learner.mistakes(*lesson) for lesson in self._validation]).mean(0)
+            errors = torch.stack([self.learner.validation_errors(*minibatch) for minibatch in self._validation]).mean(0)
         course.history.append([course.step, *errors.tolist()])
-        score = self.cluster.largest(errors.clamp(min=1e-6).log().mean().nan_to_num(math.inf).item())
+        score = self.group.largest(errors.clamp(min=1e-6).log().mean().nan_to_num(math.inf).item())
         course.stale = 0 if score < course.best - _GAIN else course.stale + 1
         course.checks = math.floor(course.done * self._checks) + 1
         if score < course.best:
@@ -131,7 +129,7 @@ class Loop:
                 found |= {f"{number}/{index}/{key}": value for key, value in state.items()}
         return found
 
-    def restore(self, course: Course, tensors: dict[str, Tensor]) -> None:
+    def restore(self, course: TrainingState, tensors: dict[str, Tensor]) -> None:
         def under(prefix: str) -> dict[str, Tensor]:
             return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
 
@@ -156,7 +154,7 @@ def _optimisers(learner: Learner) -> list[torch.optim.Optimizer]:
     recipe = learner.recipe
     if recipe.optimiser == "adam":
         return [torch.optim.Adam(learner.parameters(), recipe.rate)]
-    matrices = [layer.weight for layer in learner.modules() if isinstance(layer, Layer) and not layer.is_output]
+    matrices = [layer.weight for layer in learner.modules() if isinstance(layer, AffineLayer) and not layer.is_output]
     rest = [weight for weight in learner.parameters() if not any(weight is matrix for matrix in matrices)]
     return [
         Muon(matrices, recipe.rate),

@@ -12,22 +12,22 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.readings import Readings, read_data
 from pdsl.results.container import reading
+from pdsl.solvers.batches.layout import SENSOR, OutputLayout
+from pdsl.solvers.batches.runs import open_dataset
 from pdsl.solvers.identifiers.design import Design
-from pdsl.solvers.identifiers.layout import SENSOR, Layout
-from pdsl.solvers.identifiers.runs import open_dataset
 
 _SLACK = 0.02  # of a step or a spacing, for values that were rounded in a file
 
 
 @dataclass(frozen=True)
-class Record:
+class Measurements:
     """`values` is (..., times, *places, fields). The first time is known only if the source gives it."""
 
     values: Floats
     start: float | None = None
 
 
-def read_record(design: Design, source: Any) -> Record:
+def read_measurements(design: Design, source: Any) -> Measurements:
     layout = design.layout
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (".nc", ".nc4", ".h5", ".netcdf"):
         with open_dataset(source) as dataset, reading(source):
@@ -48,7 +48,7 @@ def read_record(design: Design, source: Any) -> Record:
         raise ProblemError("the windows have masked values. An identifier needs every value; 'solve' does not.")
     if values.ndim <= len(layout.frame) or values.shape[-len(layout.frame) :] != layout.frame:
         raise wrong_shape(design, values.shape)
-    return Record(values)
+    return Measurements(values)
 
 
 def wrong_shape(design: Design, shape: tuple[int, ...], advice: str = "") -> ProblemError:
@@ -58,7 +58,7 @@ def wrong_shape(design: Design, shape: tuple[int, ...], advice: str = "") -> Pro
     return ProblemError(f"this identifier reads ({', '.join(axes)}, {fields}), and was given {shape}.{advice}")
 
 
-def _check_step(layout: Layout, times: Floats) -> None:
+def _check_step(layout: OutputLayout, times: Floats) -> None:
     if (
         len(times) > 1
         and not (off := np.abs(times - times[0] - layout.dt * np.arange(len(times)))).max() <= _SLACK * layout.dt
@@ -74,7 +74,7 @@ def _slack(points: Floats) -> float:
     return _SLACK * float(np.diff(np.unique(points)).min(initial=np.ptp(points) or np.abs(points).max() / 100))
 
 
-def _from_dataset(layout: Layout, dataset: Any) -> Record:
+def _from_dataset(layout: OutputLayout, dataset: Any) -> Measurements:
     import xarray
 
     if missing := [name for name in layout.fields if name not in dataset.data_vars]:
@@ -92,14 +92,14 @@ def _from_dataset(layout: Layout, dataset: Any) -> Record:
             )
     values = np.stack([np.asarray(array.transpose(..., *axes), float) for array in arrays], -1)
     if layout.time not in dataset.variables:
-        return Record(values)
+        return Measurements(values)
     if (times := np.asarray(dataset[layout.time])).dtype.kind not in "iuf":
         raise ProblemError(f"in the data, {layout.time} holds {times.dtype}. Give numbers, in the problem's units.")
     _check_step(layout, times.astype(float))
-    return Record(values, float(times[0]))
+    return Measurements(values, float(times[0]))
 
 
-def _from_table(layout: Layout, table: Readings) -> Record:
+def _from_table(layout: OutputLayout, table: Readings) -> Measurements:
     """One row for each time and place, in any order."""
     columns, time = table.columns, str(layout.time)
     for name in (time, *layout.grid, *layout.fields):
@@ -122,10 +122,10 @@ def _from_table(layout: Layout, table: Readings) -> Record:
     if (counts := np.bincount(frames)).min() < (needed := np.prod(layout.frame[:-1], dtype=int)):
         raise ProblemError(f"at {time} = {times[counts.argmin()]:g} the data have {counts.min()} of {needed} places.")
     values = np.stack([columns[name][firsts] for name in layout.fields], -1)
-    return Record(values.reshape(len(times), *layout.frame), float(times[0]))
+    return Measurements(values.reshape(len(times), *layout.frame), float(times[0]))
 
 
-def _places(layout: Layout, table: Readings) -> list[np.ndarray]:
+def _places(layout: OutputLayout, table: Readings) -> list[np.ndarray]:
     """Each row's sensor, or its index along each axis of the grid."""
     if layout.sensors:
         near = [np.abs(table.columns[c][:, None] - points) <= _slack(points) for c, points in layout.sensors.items()]

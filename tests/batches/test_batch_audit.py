@@ -10,7 +10,7 @@ from scipy.special import ellipk, lambertw
 from pdsl import ConvergenceError, Problem, ProblemError
 from pdsl.compiler.grid import plan
 from pdsl.language.symbols import If, symbol
-from pdsl.solvers.identifiers import explicit
+from pdsl.solvers.batches import ode_runs
 from pdsl.solvers.inverse.readout import Readout
 
 LINE = {"x": [0, 1]}
@@ -77,8 +77,8 @@ def test_a_broken_lowering_is_refused(request, fault, keys, call):
 
 
 def test_explicit_steps_that_alone_lose_a_term_are_replaced(monkeypatch):
-    original = explicit.first_order
-    monkeypatch.setattr(explicit, "first_order", lambda own: {jet: rate - 1 for jet, rate in original(own).items()})
+    original = ode_runs.first_order
+    monkeypatch.setattr(ode_runs, "first_order", lambda own: {jet: rate - 1 for jet, rate in original(own).items()})
     data = simulated([1, 2], parameters={"source": 1}, **TANK)
     assert abs(data.u - 1 / data.k - (1 - 1 / data.k) * np.exp(-data.k * data.t)).max() < 1e-5
 

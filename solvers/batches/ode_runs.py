@@ -21,9 +21,9 @@ from pdsl.numerics.dormand_prince import Flow
 from pdsl.results.measure import equation_scale
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.batches.parameters import Tensors, each, run_count, some
+from pdsl.solvers.batches.runs import blocks
 from pdsl.solvers.batches.terms import WatchedTerms
 from pdsl.solvers.collocation.meshing import first_mesh
-from pdsl.solvers.identifiers.runs import blocks
 
 _STEP_SHARE = 0.05  # of tol, for one explicit step: errors add up, and may grow, within a window
 _LOOKS, _LOST = 100, 1e-12  # frames, and a distance from rest as a share of the value
@@ -33,7 +33,7 @@ _ADAMS_ERROR = 0.008  # of a step, as a share of the ninth difference
 _LONG = 300  # frames, from which on Adams steps are tried first
 
 
-class Explicit:
+class ExplicitOdeRuns:
     """A system of ODEs that gives its rates. Raises Unsupported for any other problem."""
 
     def __init__(self, plan: Plan, task: Task) -> None:
@@ -102,11 +102,11 @@ class Explicit:
         flow = replace(flow, tol=flow.tol / tightening, taken=lambda _, time: count(time))
         dormand_prince.integrate(flow, state, times - times[0], result, kept)
 
-    def _watch(self, parameters: Tensors, runs: int) -> "_Watch | None":
+    def _watch(self, parameters: Tensors, runs: int) -> "_StepMonitor | None":
         """Of the first copy of each run."""
         if not self._terms:
             return None
-        return _Watch(self._terms, self._watched, some(parameters, np.arange(runs)), self.task.tol)
+        return _StepMonitor(self._terms, self._watched, some(parameters, np.arange(runs)), self.task.tol)
 
     def growth(self, parameters: Tensors, times: Floats, values: Floats, runs: np.ndarray) -> Floats:
         """Roughly, the e-folds by which an error may grow in each of these runs of (runs, times, fields)."""
@@ -140,7 +140,9 @@ class Explicit:
                     f"away from it. Write the equations for the difference, {name} - {level:.6g}."
                 )
 
-    def _flow(self, parameters: Tensors, state: Floats, origins: Floats, watch: "_Watch | None") -> tuple[Flow, Array]:
+    def _flow(
+        self, parameters: Tensors, state: Floats, origins: Floats, watch: "_StepMonitor | None"
+    ) -> tuple[Flow, Array]:
         """With the state as it takes it."""
         shape, on_cpu = (state.shape[1] // len(origins), len(origins)), self.task.device == "cpu"
 
@@ -170,7 +172,7 @@ class Explicit:
         return flow, placed(state)
 
 
-class _Watch:
+class _StepMonitor:
     """Shortens the steps that would pass a peak or a pole, and notes the runs whose steps stand all the same."""
 
     def __init__(self, terms: WatchedTerms, kernel: Kernel, parameters: Tensors, tol: float) -> None:

@@ -13,7 +13,7 @@ from pdsl.language.statement import Statement, Unknown
 from pdsl.language.symbols import symbol
 from pdsl.language.unknowns import linked
 from pdsl.numerics.cosines import Expansion, Span
-from pdsl.solvers.identifiers.layout import Layout
+from pdsl.solvers.batches.layout import OutputLayout
 
 Intervals = Mapping[str, tuple[float, float]]
 Axes = dict[str, Floats]
@@ -77,7 +77,7 @@ def from_band(unknown: Unknown, shares: Floats) -> Floats:
     return np.exp(middle + half * shares) if unknown.logarithmic else middle + half * shares
 
 
-def axes_of(unknown: Unknown, layout: Layout, intervals: Intervals) -> Axes:
+def axes_of(unknown: Unknown, layout: OutputLayout, intervals: Intervals) -> Axes:
     """Where an unknown is sampled. An axis along a field is named after both, as `k_T`."""
     known = {str(layout.time): layout.times, **layout.grid}
     return {

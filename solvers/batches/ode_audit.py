@@ -14,9 +14,9 @@ from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.numerics.dormand_prince import TooStiff
 from pdsl.solvers.batches.audit import agrees, solved_alone, until
+from pdsl.solvers.batches.layout import OutputLayout
+from pdsl.solvers.batches.ode_runs import ExplicitOdeRuns
 from pdsl.solvers.batches.parameters import Tensors, run_count
-from pdsl.solvers.identifiers.explicit import Explicit
-from pdsl.solvers.identifiers.layout import Layout
 
 _TIGHTER = 100.0  # which makes steps of order 8 about half as long
 _PARTED = 10.0  # times tol, at one frame: there is no need to go on
@@ -28,13 +28,15 @@ _START = 0.25  # of the time that those steps cover: too short for chaos to ampl
 _FRAMES = 101
 
 
-class Finding(Enum):
+class AuditVerdict(Enum):
     SOUND = auto()
     INACCURATE = auto()  # the steps were too long, and have been shortened for another try
     WRONG = auto()
 
 
-def audit_runs(explicit: Explicit, statement: Statement, layout: Layout, sample: Tensors, values: Floats) -> Finding:
+def audit_runs(
+    explicit: ExplicitOdeRuns, statement: Statement, layout: OutputLayout, sample: Tensors, values: Floats
+) -> AuditVerdict:
     """`values` are the sample's (runs, times, fields). Raises Stalled if a run has no audited solution."""
     task, times = explicit.task, layout.times
     again, clock = _repeated(explicit, layout, sample, times, _TIGHTER, values)
@@ -44,7 +46,7 @@ def audit_runs(explicit: Explicit, statement: Statement, layout: Layout, sample:
         tight = _repeated(explicit, layout, sample, soon, _TIGHTER)[0]
         if _are_close(tight, _repeated(explicit, layout, sample, soon, _TIGHTER**2, tight)[0], task.tol):
             explicit.tightening = _TIGHTER
-            return Finding.INACCURATE
+            return AuditVerdict.INACCURATE
     most = _MOST_STEPS + _STEPS_TO_A_STOP * len(explicit.stops)
     if len(clock) > most or not is_accurate:
         end = times[0] + _START * (clock[:most][-1] - times[0])
@@ -53,12 +55,17 @@ def audit_runs(explicit: Explicit, statement: Statement, layout: Layout, sample:
     for run, own in enumerate(values):
         solution = solved_alone(statement, sample, run, task)
         if not agrees(solution, dict(zip(layout.fields, own.T)), {explicit.march.coordinate: times}):
-            return Finding.WRONG
-    return Finding.SOUND
+            return AuditVerdict.WRONG
+    return AuditVerdict.SOUND
 
 
 def _repeated(
-    explicit: Explicit, layout: Layout, sample: Tensors, times: Floats, tightening: float, others: Floats | None = None
+    explicit: ExplicitOdeRuns,
+    layout: OutputLayout,
+    sample: Tensors,
+    times: Floats,
+    tightening: float,
+    others: Floats | None = None,
 ) -> tuple[Floats, list[float]]:
     """The runs by shorter steps, and the time before each step. They are NaN once they have parted from `others`."""
     values = np.full((run_count(sample), len(times), len(layout.fields)), np.nan)

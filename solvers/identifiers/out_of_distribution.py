@@ -9,10 +9,10 @@ import numpy as np
 
 from pdsl.fields.base import Floats
 from pdsl.numerics.arrays import on_host
-from pdsl.solvers.identifiers.balance import Balance
+from pdsl.solvers.batches.draws import from_band
 from pdsl.solvers.identifiers.derivatives import blurred
 from pdsl.solvers.identifiers.design import Design
-from pdsl.solvers.identifiers.draws import from_band
+from pdsl.solvers.identifiers.equation_residual import EquationResidual
 from pdsl.solvers.identifiers.learner import Learner
 from pdsl.solvers.identifiers.noise import noise_level
 
@@ -32,7 +32,7 @@ _LEAST_LIMITS = np.array([1.5, 0.1, 0.1, 1.0, 1.0])
 
 
 @dataclass(frozen=True)
-class Reading:
+class Inference:
     """The network's answer for a batch, as places in the ranges, and the signs by which it is judged."""
 
     shares: Floats
@@ -52,7 +52,7 @@ def unknown_values(design: Design, names: list[str], shares: Floats) -> dict[str
     return {name: from_band(unknowns[name], design.part(shares, name)) for name in names}
 
 
-def read(learner: Learner, balance: Balance | None, frames: Floats, starts: Floats | None) -> Reading:
+def read(learner: Learner, balance: EquationResidual | None, frames: Floats, starts: Floats | None) -> Inference:
     """Only the network runs in torch, whose every call costs more than these checks' arithmetic on one window."""
     design, guess, count = learner.design, learner.estimate(tensor := learner.tensor(frames)), len(frames)
     shares = on_host(guess.values) * design.spreads + design.centres
@@ -71,17 +71,17 @@ def read(learner: Learner, balance: Balance | None, frames: Floats, starts: Floa
     summaries = np.concatenate([fields.min(2), fields.max(2), changes], 1)
     noise = noise_level(learner.standardised(tensor), design.smooth_axes) if guess.levels is None else guess.levels
     errors, features = on_host(guess.errors) * design.spreads, on_host(guess.features).astype(float)
-    return Reading(shares, errors, on_host(noise).mean(1), summaries, features, imbalances)
+    return Inference(shares, errors, on_host(noise).mean(1), summaries, features, imbalances)
 
 
-class Familiarity:
+class OutOfDistributionDetector:
     """Five scores, one for each of the `REASONS`, each with a limit that unseen runs stay below."""
 
     def __init__(self, design: Design, arrays: Mapping[str, Floats]) -> None:
         self.design, self.arrays = design, arrays
 
     @classmethod
-    def fitted(cls, design: Design, seen: Reading, unseen: Reading) -> Self:
+    def fitted(cls, design: Design, seen: Inference, unseen: Inference) -> Self:
         variances, vectors = np.linalg.eigh(np.cov(seen.features.T))
         ridge = variances.mean() * (1e-3 + len(variances) / len(seen.features) / 10) + 1e-12
         quiet, noisy = seen.levels <= np.quantile(seen.levels, 0.25), seen.levels >= np.quantile(seen.levels, 0.7)
@@ -96,7 +96,7 @@ class Familiarity:
         limits = _MARGIN * np.quantile(cls(design, arrays)._scores(unseen), 0.999, axis=0)
         return cls(design, arrays | {"limits": np.maximum(limits, _LEAST_LIMITS)})
 
-    def _scores(self, reading: Reading) -> Floats:
+    def _scores(self, reading: Inference) -> Floats:
         (low, high), (noisiest, least_imbalance, slope) = self.arrays["box"], self.arrays["levels"].tolist()
         outside = np.maximum(low - reading.summaries, reading.summaries - high) / np.maximum(high - low, 0.3)
         beyond = np.maximum(np.abs(reading.shares) - 1, 0) @ self._target_means
@@ -113,7 +113,7 @@ class Familiarity:
             column[self.design.columns[name]] = 1
         return means / means.sum(0)
 
-    def doubts(self, reading: Reading) -> np.ndarray:
+    def doubts(self, reading: Inference) -> np.ndarray:
         """The first reason that applies to each window, or no text."""
         passed = self._scores(reading) <= self.arrays["limits"]
         return _TEXTS[np.where(passed.all(1), len(REASONS), passed.argmin(1))]

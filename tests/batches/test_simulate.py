@@ -9,7 +9,7 @@ import xarray
 from scipy.integrate import solve_ivp
 
 import pdsl
-from pdsl.solvers.identifiers import sliding
+from pdsl.solvers.batches.runs import sliding
 
 
 def ode(equations, conditions, end=2, fields="u", **unknowns):

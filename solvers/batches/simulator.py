@@ -15,15 +15,15 @@ from pdsl.language.statement import Statement
 from pdsl.numerics.dormand_prince import TooStiff
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.batches.audit import solved_alone
+from pdsl.solvers.batches.draws import Intervals
+from pdsl.solvers.batches.layout import OutputLayout
+from pdsl.solvers.batches.ode_audit import AuditVerdict, audit_runs
+from pdsl.solvers.batches.ode_runs import ExplicitOdeRuns
 from pdsl.solvers.batches.parameters import Tensors, extremes, some
 from pdsl.solvers.batches.plan import batch_plan
-from pdsl.solvers.identifiers.draws import Intervals
-from pdsl.solvers.identifiers.explicit import Explicit
-from pdsl.solvers.identifiers.explicit_audit import Finding, audit_runs
-from pdsl.solvers.identifiers.layout import Layout
 
 if TYPE_CHECKING:
-    from pdsl.solvers.identifiers.on_grid import OnGrid  # it loads torch
+    from pdsl.solvers.batches.sampled_passes import SampledPasses  # it loads torch
 
 _MORE_GROWTH = 2.0  # e-folds: the extreme runs cannot speak for one whose errors grow by this much more
 
@@ -31,15 +31,15 @@ _MORE_GROWTH = 2.0  # e-folds: the extreme runs cannot speak for one whose error
 class Simulator:
     """Call its methods within `explained`. Runs to be given out are `audited`; the trials of a search are not."""
 
-    def __init__(self, statement: Statement, layout: Layout, task: Task, audited: bool = False) -> None:
+    def __init__(self, statement: Statement, layout: OutputLayout, task: Task, audited: bool = False) -> None:
         self.statement, self.layout, self.task, self.audited = statement, layout, task, audited
         self.plan = batch_plan(statement, [], tuple(statement.unknowns))
-        self.explicit: Explicit | None = None
+        self.explicit: ExplicitOdeRuns | None = None
         with suppress(Unsupported):
-            self.explicit = Explicit(self.plan, task)
+            self.explicit = ExplicitOdeRuns(self.plan, task)
         self._steps_explicitly = bool(self.explicit and self.explicit.march.start == layout.times[0])
         self._failure = ""
-        self._on_grid: OnGrid | None = None
+        self._on_grid: SampledPasses | None = None
         self._all: Tensors = {}
 
     @cached_property
@@ -70,10 +70,10 @@ class Simulator:
             with suppress(TooStiff):
                 return self._fill_explicitly(parameters, result, copies)
         if not self._on_grid:
-            from pdsl.solvers.identifiers.on_grid import OnGrid
+            from pdsl.solvers.batches.sampled_passes import SampledPasses
 
             sample = self._all or parameters
-            self._on_grid = OnGrid(self.statement, self.plan, self.task, self.layout, sample, self.audited)
+            self._on_grid = SampledPasses(self.statement, self.plan, self.task, self.layout, sample, self.audited)
         self._on_grid.fill(parameters, result)
 
     def stands_by(self, parameters: Tensors, values: Floats, runs: np.ndarray) -> bool:
@@ -88,8 +88,8 @@ class Simulator:
         chosen = extremes(some(parameters, runs))
         runs = runs[chosen + [int(growth.argmax())] * bool(growth.max() > growth[chosen].max() + _MORE_GROWTH)]
         finding = audit_runs(self.explicit, self.statement, self.layout, some(parameters, runs), values[runs])
-        self._steps_explicitly = finding != Finding.WRONG
-        return finding == Finding.SOUND
+        self._steps_explicitly = finding != AuditVerdict.WRONG
+        return finding == AuditVerdict.SOUND
 
     @property
     def failure(self) -> str:

@@ -21,7 +21,7 @@ _MOST_VALUES = 1e9  # in one run
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class OutputLayout:
     """A run is an array of (times, *places, fields). The places are the `grid`, or one axis of `sensors`.
 
     A steady problem has no `time`, and one frame. Unknown functions are sampled on the grid in either case.
@@ -84,7 +84,7 @@ def time_of(statement: Statement) -> str | None:
     return march.coordinate if (march := find_march(statement)) else None
 
 
-def make_layout(statement: Statement, dt: Any = None, grid: Any = None, sensors: Any = None) -> Layout:
+def make_layout(statement: Statement, dt: Any = None, grid: Any = None, sensors: Any = None) -> OutputLayout:
     """Checks the user's settings."""
     time = time_of(statement)
     space = [name for name in statement.domain if name != time]
@@ -97,7 +97,7 @@ def make_layout(statement: Statement, dt: Any = None, grid: Any = None, sensors:
         counts = dict.fromkeys(space, usual if grid is None else grid)
     axes = {name: np.linspace(*statement.domain[name], whole_number("grid", n, 2, 1e5)) for name, n in counts.items()}
     placed = {} if sensors is None else _sensors(statement, space, sensors)
-    layout = Layout(time, _times(statement, time, dt), axes, placed, tuple(statement.fields))
+    layout = OutputLayout(time, _times(statement, time, dt), axes, placed, tuple(statement.fields))
     if len(layout.times) * np.prod(layout.frame, dtype=float) > _MOST_VALUES:
         raise ProblemError(f"one run would hold over {_MOST_VALUES:,.0f} values. Use a longer dt or a smaller grid.")
     return layout

@@ -9,7 +9,7 @@ from pdsl.fields.base import Floats
 
 
 @dataclass(frozen=True)
-class Cluster:
+class ProcessGroup:
     rank: int
     size: int
     device: str
@@ -43,10 +43,10 @@ def _launched() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ  # torch's own test
 
 
-def join_cluster(device: str) -> Cluster:
+def join_process_group(device: str) -> ProcessGroup:
     """Uses the default process group, and under torchrun starts it if the caller has not."""
     if not (_launched() or "torch" in sys.modules):
-        return Cluster(0, 1, device)
+        return ProcessGroup(0, 1, device)
     import torch
     from torch import distributed
 
@@ -59,5 +59,5 @@ def join_cluster(device: str) -> Cluster:
         )
         atexit.register(distributed.destroy_process_group)
     if distributed.is_available() and distributed.is_initialized():
-        return Cluster(distributed.get_rank(), distributed.get_world_size(), device)
-    return Cluster(0, 1, device)
+        return ProcessGroup(distributed.get_rank(), distributed.get_world_size(), device)
+    return ProcessGroup(0, 1, device)

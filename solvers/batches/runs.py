@@ -20,8 +20,8 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
 from pdsl.results.container import reading
 from pdsl.results.files import FilePath, replacing
-from pdsl.solvers.identifiers.draws import Axes
-from pdsl.solvers.identifiers.layout import SENSOR, Layout, time_of, whole_number
+from pdsl.solvers.batches.draws import Axes
+from pdsl.solvers.batches.layout import SENSOR, OutputLayout, time_of, whole_number
 
 if TYPE_CHECKING:
     import xarray
@@ -36,7 +36,7 @@ _BLOCK_VALUES = 4_000_000
 class Runs:
     """`values` is (runs, times, *places, fields), and each of `truths` is (runs, *its axes)."""
 
-    layout: Layout
+    layout: OutputLayout
     values: Floats
     truths: Mapping[str, Floats]
     axes: Mapping[str, Axes]
@@ -135,7 +135,7 @@ def from_dataset(statement: Statement, dataset: xarray.Dataset, memory_gb: float
         raise ProblemError(f"the runs' values of {time} must rise in equal steps.")
     grid = {name: np.asarray(dataset[name], float) if name in dataset else np.zeros(0) for name in space}
     sensors = {} if placing is space else {name: np.asarray(dataset[at], float) for name, at in zip(space, placing)}
-    layout = Layout(time, times, grid, sensors, fields)
+    layout = OutputLayout(time, times, grid, sensors, fields)
     dimensions = [RUN, time, *layout.places]
     values = allocate((dataset.sizes[RUN], len(times), *layout.frame), memory_gb)
     for block in blocks(values):
