@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import sympy
-from sympy import Expr, S, Symbol
+from sympy import Expr, S
 
 from pdsl.language import limits
 from pdsl.language.arithmetic import size, within_limits
@@ -36,11 +36,6 @@ _IMPULSE_UNDER_INTEGRAL = (
     "this integrates the derivative of data that may jump, and its impulses are supported only where they multiply "
     "continuous data. Integrate by parts, or split the integral at the jump."
 )
-
-
-def normal(coordinate: str) -> Symbol:
-    """Stands for a component of the outward normal, until a condition's place is known."""
-    return symbol(f"normal#{coordinate}")
 
 
 def dependence(expression: Expr, coordinates: Sequence[str], fields: Fields) -> tuple[str, ...]:

@@ -10,8 +10,9 @@ from sympy import Expr
 
 from pdsl.language import limits
 from pdsl.language.alignment import aligned
-from pdsl.language.calculus import Vector, bound_coordinates, normal
+from pdsl.language.calculus import Vector, bound_coordinates
 from pdsl.language.errors import ProblemError
+from pdsl.language.symbols import normal
 from pdsl.language.syntax import Node
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import sympy
 from sympy import Expr, S
 
 from pdsl.language.bounds import rounding, search
-from pdsl.language.calculus import dependence, normal
+from pdsl.language.calculus import dependence
 from pdsl.language.errors import ProblemError, blaming, suggestion
 from pdsl.language.lowering import BARE, OWN, Lowering, Use
 from pdsl.language.numeric import evaluator
@@ -15,7 +15,7 @@ from pdsl.language.probing import box_points, inside, is_axis
 from pdsl.language.scope import Scope
 from pdsl.language.sides import from_inside
 from pdsl.language.statement import Frozen, Relation, Statement
-from pdsl.language.symbols import Floor, If, jet_variables, partial, symbol
+from pdsl.language.symbols import Floor, If, jet_variables, normal, partial, symbol
 from pdsl.language.syntax import Line, parse_line
 from pdsl.language.text import origin_of
 

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from sympy import Expr
+from sympy import Expr, S, pi
 
 from pdsl.language.errors import Origin
+from pdsl.language.symbols import symbol
 
 if TYPE_CHECKING:
     from pdsl.language.readings import Readings
 
 TIME = "t"
+BOUNDARY = "boundary"
 NEARNESS = 1e-9  # a point this close to the domain, relative to its size, counts as inside
 
 Value = TypeVar("Value")
@@ -38,8 +40,15 @@ class Relation:
     It holds at the `fixed` coordinates, over the `free` ones, wherever `where` (an `If` of 1 and 0) is 1. A coordinate
     that is neither does not enter, except through `JetVariable.at`. Fixed coordinates stay in the residual as
     symbols, and its jet variables have an `at` only where they differ from the place. An equation fixes nothing.
-    `on boundary` and `on box` give one relation per face. On a region's boundary, `surface` is the region's name and
-    all of space is free.
+    `on boundary` and `on box` give one relation per face, and a line of vectors or tensors one per `component`.
+
+    A relation with a `surface` has all of space free. The surface is the boundary of a region, a mesh's named surface,
+    `BOUNDARY` for all that bounds a mesh, or the boundary of a part inside the domain (`Statement.is_interface`).
+    There `written` holds the symbols `normal(x)`. So does `residual` on a mesh; elsewhere it has the level's gradient.
+    On the boundary of a part, the normal points out of the part, and coefficients are those just inside it.
+
+    On a surface, each comparison of `where` is moved by `NEARNESS` of the domain's size, so that a face which lies on
+    the level is taken in by <= and left out by <. `cuts` has the levels as they were written, to split the surface by.
     """
 
     residual: Expr
@@ -49,6 +58,8 @@ class Relation:
     where: Expr
     surface: str | None
     origin: Origin
+    component: tuple[str, ...] = ()  # the coordinates that name it within a line of vectors or tensors
+    cuts: tuple[Expr, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -117,6 +128,11 @@ class Statement:
     observed: tuple[str, ...] = ()  # the columns of the data that hold readings
     noise: Mapping[str, Expr] = field(default_factory=Frozen)  # a column's own symbol is its fitted value
     inputs: tuple[Path, ...] = ()  # the files that it was read from; not part of `source`, so never saved
+    mesh: Any = None  # the `Shape` of a mesh file, whose extent is the domain along x, y and z; there are no regions
+    # The defined inequalities of space alone, and a mesh's volumes, each as a level that is positive inside.
+    parts: Mapping[str, Expr] = field(default_factory=Frozen)
+    # The defined vectors and tensors, expanded: a tuple of components, or of rows, in the order of `space`.
+    tensors: Mapping[str, tuple[Any, ...]] = field(default_factory=Frozen)
 
     @property
     def functions(self) -> tuple[str, ...]:
@@ -133,6 +149,24 @@ class Statement:
     @property
     def relations(self) -> tuple[Relation, ...]:
         return self.equations + self.conditions
+
+    @property
+    def is_box(self) -> bool:
+        """Whether the domain is all of its box, and no condition holds on the boundary of a part."""
+        return self.mesh is None and not self.regions and not any(c.surface for c in self.conditions)
+
+    @property
+    def volume_element(self) -> Expr:
+        """The true volume of a unit cell of the coordinates of space. Angles that are left out make the full turn."""
+        if self.system == "spherical":
+            return 4 * pi * symbol("r") ** 2
+        if self.system == "cylindrical":
+            return symbol("r") if {"theta", "θ"} & set(self.space) else 2 * pi * symbol("r")
+        return S.One
+
+    def is_interface(self, surface: str | None) -> bool:
+        """Whether this surface is the boundary of a part, which has the domain on both its sides."""
+        return surface in self.parts
 
     def length(self, coordinate: str) -> float:
         lower, upper = self.domain[coordinate]

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import sympy
 from sympy import Expr, Symbol
+from sympy.core.symbol import Str
 
 from pdsl.language.errors import ProblemError
 
@@ -20,22 +21,32 @@ def symbol(name: str) -> Symbol:
     return Symbol(name, real=True)
 
 
+def normal(coordinate: str) -> Symbol:
+    """The component of the outward unit normal along a coordinate. Whoever samples a surface gives its value."""
+    return symbol(f"normal#{coordinate}")
+
+
 @dataclass(frozen=True)
 class JetVariable:
     """One derivative of one field. In expressions it is a plain symbol, whose name spells out these attributes.
 
     `derivative` lists a coordinate once per differentiation, sorted. `at` overrides where some coordinates are taken:
     at a number, or at the bound variable of an enclosing `Integral`. The others follow the point of evaluation.
+
+    On the boundary of a part, a jet variable is taken inside the part, unless it is `outer`. So `jump(T)` is the outer
+    T less the plain one.
     """
 
     field: str
     derivative: tuple[str, ...] = ()
     at: tuple[tuple[str, float | str], ...] = ()
+    outer: bool = False
 
     @property
     def symbol(self) -> Symbol:
         at = ",".join(f"{name}=@{v}" if isinstance(v, str) else f"{name}={float(v)!r}" for name, v in sorted(self.at))
-        return symbol(f"{self.field}[{','.join(sorted(self.derivative))}|{at}]")
+        side = "|outer" if self.outer else ""
+        return symbol(f"{self.field}[{','.join(sorted(self.derivative))}|{at}{side}]")
 
     @staticmethod
     @lru_cache(maxsize=4096)
@@ -44,12 +55,13 @@ class JetVariable:
         field, bracket, rest = atom.name.partition("[")
         if not bracket:
             return None
-        derivative, at = rest[:-1].split("|")
+        derivative, at, *side = rest[:-1].split("|")
         pairs = [item.split("=") for item in at.split(",") if item]
         return JetVariable(
             field,
             tuple(filter(None, derivative.split(","))),
             tuple((name, v[1:] if v.startswith("@") else float(v)) for name, v in pairs),
+            outer=bool(side),
         )
 
     def order(self, coordinate: str) -> int:
@@ -121,6 +133,21 @@ class Lookup(sympy.Function):
         return Lookup(index, order + 1, x) * x.diff(variable)
 
 
+class Indicator(sympy.Function):
+    """`Indicator(index, x, y[, z])` is 1 in the volume `Statement.mesh.volumes[index]`, and -1 elsewhere.
+
+    It is the level of a mesh's named volume, so `if(copper, 390, 15)` is `If(Indicator(0, x, y, z), 390, 15)`.
+    """
+
+    is_number = False
+
+    def _should_evalf(self, *_: object) -> int:
+        return -1
+
+    def _eval_derivative(self, variable: Symbol) -> Expr:
+        return sympy.S.Zero
+
+
 class Series(sympy.Function):
     """`Series(index, *orders, *arguments)`: a derivative of the expansion of `Statement.functions[index]`."""
 
@@ -155,6 +182,40 @@ Convolve = sympy.Function("Convolve")
 """`Convolve(K, e)` over space. The coordinates in K stand for the displacement."""
 
 
+class SpaceIntegral(sympy.Function):
+    """`SpaceIntegral(integrand, where, place)`: an integral over all of the domain's space, or over a surface.
+
+    It binds every coordinate of space, though they and the jet variables appear in it under their usual symbols.
+    Only points at which `where`, an `If` of 1 and 0, is 1 count. The measure is the true volume or area, so whoever
+    integrates adds `Statement.volume_element`. On a surface, the integrand may hold `normal` and outer jet variables.
+    """
+
+    is_number = False
+
+    @staticmethod
+    def over(integrand: Expr, where: Expr, surface: str | None) -> Expr:
+        return SpaceIntegral(integrand, where, Str(surface or ""))
+
+    @property
+    def integrand(self) -> Expr:
+        return self.args[0]
+
+    @property
+    def where(self) -> Expr:
+        return self.args[1]
+
+    @property
+    def surface(self) -> str | None:
+        """None for a volume. Otherwise 'boundary', 'box', or a name as in `Relation.surface`."""
+        return self.args[2].name or None
+
+    def _should_evalf(self, *_: object) -> int:
+        return -1
+
+    def _eval_is_commutative(self) -> bool:
+        return True
+
+
 def nonlocal_terms(expression: Expr) -> list[Expr]:
     """The outermost integrals and convolutions of an expression."""
     return list(_nonlocal_terms(expression))
@@ -162,7 +223,7 @@ def nonlocal_terms(expression: Expr) -> list[Expr]:
 
 @lru_cache(maxsize=4096)
 def _nonlocal_terms(expression: Expr) -> tuple[Expr, ...]:
-    if expression.func in (Integral, Convolve):
+    if expression.func in (Integral, Convolve, SpaceIntegral):
         return (expression,)
     return tuple(dict.fromkeys(term for part in expression.args for term in _nonlocal_terms(part)))
 
