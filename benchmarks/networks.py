@@ -14,7 +14,7 @@ from pdsl.results.measure import differences
 from pdsl.solvers import Pinn
 from pdsl.solvers.base import Task
 from pdsl.solvers.neural.formulation import with_penalties
-from pdsl.solvers.neural.training import Objective, Training
+from pdsl.solvers.neural.training import DenseTraining, Objective
 from tutorials.common import best_attempt
 
 UNAIDED = {
@@ -53,7 +53,7 @@ def burgers():
 def large():
     """One Levenberg-Marquardt step at 5,000 weights and 50,000 points, beside the machine's matrix product."""
     options = Pinn(layers=(49, 49, 48), points=48_500, boundary_points=1000, initial_points=500)
-    training = Training(with_penalties(pdsl.Problem.load("burgers").statement), options, Task(1e-3))
+    training = DenseTraining(with_penalties(pdsl.Problem.load("burgers").statement), options, Task(1e-3))
     model = training.last[1]
     batch, square = training._draw(model), torch.ones(3000, 3000, dtype=torch.float64)
     began = time.perf_counter()

@@ -13,7 +13,7 @@ from pdsl.compiler.domain import domain_of
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.lengthscales.grading import grading_of
 from pdsl.compiler.lengthscales.layers import boxed_features, data_layers
-from pdsl.compiler.residuals.sampling import Boxes, Sampler
+from pdsl.compiler.residuals.sampling import Sampler, SamplingBoxes
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Convolve, Integral, JetVariable, jet_variables, partial, symbol
@@ -163,7 +163,9 @@ def _points(statement: Statement, relation: Relation) -> tuple[Floats, Floats]:
         return rule.points, rule.weights / rule.weights.sum()
     features = random.permutation(features)[:_MOST_FEATURES]
     count = _SAMPLES + _PER_FEATURE * len(features)
-    return Sampler(statement, relation).draw(count, random, Boxes(*np.moveaxis(features, 2, 0)), "random", layers)
+    return Sampler(statement, relation).draw(
+        count, random, SamplingBoxes(*np.moveaxis(features, 2, 0)), "random", layers
+    )
 
 
 def localised(expression: Expr) -> Expr:

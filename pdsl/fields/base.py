@@ -18,7 +18,7 @@ _KINDS = {
     "evolving": ("pdsl.fields.evolving", "EvolvingField"),
     "grid": ("pdsl.fields.grid", "GridField"),
     "network": ("pdsl.fields.network", "NetworkField"),
-    "trial": ("pdsl.fields.trial", "TrialField"),
+    "trial": ("pdsl.compiler.residuals.trial_field", "TrialField"),
 }
 
 OWN_NETWORK: ContextVar[Callable[..., Any] | None] = ContextVar("own network", default=None)

@@ -12,26 +12,29 @@ from torch import Tensor
 
 from pdsl.fields.base import Field, Floats, Record
 from pdsl.fields.formula import Formula, Order
-from pdsl.fields.lattice import Lattice
 from pdsl.fields.network import described, leibniz, order_of, packed, unpacked
 from pdsl.fields.perceptron import Perceptron
+from pdsl.fields.tensor_product import TensorProductNetwork
 from pdsl.language.statement import TIME
 from pdsl.numerics.polynomials import Nodes, basis
 
-_NETWORKS: dict[str, type[Lattice | Perceptron]] = {Lattice.kind: Lattice, Perceptron.kind: Perceptron}
+_NETWORKS: dict[str, type[TensorProductNetwork | Perceptron]] = {
+    TensorProductNetwork.kind: TensorProductNetwork,
+    Perceptron.kind: Perceptron,
+}
 _POINTS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
-class Epoch:
+class WeightHistory:
     """The steps that one network took. `weights` is indexed by step, node within the step, and weight."""
 
-    network: Lattice | Perceptron
+    network: TensorProductNetwork | Perceptron
     weights: Tensor
 
-    def moved(self, device: str) -> "Epoch":
+    def moved(self, device: str) -> "WeightHistory":
         settings, arrays = self.network.to_parts()
-        return Epoch(self.network.from_parts(settings, [a.to(device) for a in arrays]), self.weights.to(device))
+        return WeightHistory(self.network.from_parts(settings, [a.to(device) for a in arrays]), self.weights.to(device))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +47,7 @@ class EvolvingField(Field):
     factor: Formula
     times: Floats
     nodes: Nodes
-    epochs: tuple[Epoch, ...]
+    epochs: tuple[WeightHistory, ...]
 
     def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
         places = self._tensor(np.stack(points, 1))
@@ -69,7 +72,7 @@ class EvolvingField(Field):
         network = self.epochs[-1].network
         if coordinate == TIME:
             return self.times[1:-1]
-        if not isinstance(network, Lattice):
+        if not isinstance(network, TensorProductNetwork):
             return np.empty(0)
         branch = network.branches[[name for name in self.coordinates if name != TIME].index(coordinate)]
         centres, (lower, upper) = branch.centres.cpu().numpy()[::4], self.known.statement.domain[coordinate]
@@ -88,7 +91,7 @@ class EvolvingField(Field):
     def from_record(cls, record: Record) -> Self:
         saved = record.settings
         epochs = [
-            Epoch(_NETWORKS[epoch["kind"]].from_parts(epoch["settings"], arrays), weights)
+            WeightHistory(_NETWORKS[epoch["kind"]].from_parts(epoch["settings"], arrays), weights)
             for epoch, (*arrays, weights) in zip(saved["epochs"], unpacked(record.arrays["numbers"], saved["epochs"]))
         ]
         known, factor = Formula.from_json(saved["known"]), Formula.from_json(saved["factor"])
@@ -99,7 +102,7 @@ class EvolvingField(Field):
         return self.coordinates.index(TIME)
 
     @cached_property
-    def _steps(self) -> list[tuple[Lattice | Perceptron, Tensor]]:
+    def _steps(self) -> list[tuple[TensorProductNetwork | Perceptron, Tensor]]:
         return [(epoch.network, weights) for epoch in self.epochs for weights in epoch.weights]
 
     def _tensor(self, values: Floats | NDArray[np.intp]) -> Tensor:

@@ -78,8 +78,8 @@ class Gaussians(Network):
         return cls(centres, sharpness, weights, tuple(settings["periods"]), drifts, settings.get("clock", 0))
 
     @cached_property
-    def _axes(self) -> list["_Axis"]:
-        return list(map(_Axis, self.centres.T.contiguous().unbind(), self.sharpness.T.unbind(), self.periods))
+    def _axes(self) -> list["_GaussianFactor"]:
+        return list(map(_GaussianFactor, self.centres.T.contiguous().unbind(), self.sharpness.T.unbind(), self.periods))
 
     @cached_property
     def _drifts(self) -> dict[int, Tensor]:
@@ -113,7 +113,7 @@ class Gaussians(Network):
         return total
 
 
-class _Axis:
+class _GaussianFactor:
     """The factor exp(-distance^2) of every unit along one coordinate."""
 
     def __init__(self, centres: Tensor, sharpness: Tensor, period: float) -> None:

@@ -32,7 +32,7 @@ class Levenberg:
 
         The host waits for the device once per trial, to learn whether to accept it.
         """
-        system = _System(problem.chunks(weights))
+        system = _DampedNormalEquations(problem.chunks(weights))
         for _ in range(_TRIALS):
             solve = system.solver(self.damping)
             move = solve(None)
@@ -48,7 +48,7 @@ class Levenberg:
         return weights, system.loss
 
 
-class _System:
+class _DampedNormalEquations:
     """The normal equations in whichever form is smaller. The Jacobian is kept only if it came in one chunk."""
 
     def __init__(self, chunks: Iterator[tuple[Tensor, Tensor]]) -> None:

@@ -15,7 +15,7 @@ _DEPENDENT = 1e-11  # of a column's squared norm: below this, what is left of it
 
 
 @dataclass(frozen=True)
-class Reduced:
+class TriangularProblem:
     """The problem |triangle @ (norms * x) - target|^2 + remainder^2, for the original columns numbered `columns`."""
 
     triangle: Tensor
@@ -27,7 +27,7 @@ class Reduced:
     def solution(self) -> Tensor:
         return torch.linalg.solve_triangular(self.triangle, self.target[:, None], upper=True)[:, 0] / self.norms
 
-    def pruned(self, allowance: float, most: int) -> "Reduced":
+    def pruned(self, allowance: float, most: int) -> "TriangularProblem":
         """Without up to `most` columns, whose loss adds at most `allowance` squared to the squared residual."""
         identity = torch.eye(len(self.target), dtype=self.target.dtype, device=self.target.device)
         inverse = torch.linalg.solve_triangular(self.triangle, identity, upper=True)
@@ -36,10 +36,12 @@ class Reduced:
             return self
         kept = torch.ones_like(self.target, dtype=torch.bool).index_fill_(0, dropped, False)
         triangle, target, lost = _triangular(self.triangle[:, kept], self.target)
-        return Reduced(triangle, target, (self.remainder**2 + lost**2) ** 0.5, self.norms[kept], self.columns[kept])
+        return TriangularProblem(
+            triangle, target, (self.remainder**2 + lost**2) ** 0.5, self.norms[kept], self.columns[kept]
+        )
 
 
-class Factored:
+class RidgeQR:
     """The least of |matrix @ x - target|^2 + |ridge * norms * x|^2, where `norms` are those of the columns.
 
     No norm is taken below its `floor`: a column that is only rounding must not be scaled up until it looks useful.
@@ -53,9 +55,9 @@ class Factored:
         turned = self._turned(torch.cat([target, target.new_zeros(count)])[:, None])[:, 0]
         self._rest = turned[count:]
         triangle, columns = self._reflectors[0][:count].triu(), torch.arange(count, device=matrix.device)
-        self.reduced = Reduced(triangle, turned[:count], float(self._rest.norm()), norms, columns)
+        self.reduced = TriangularProblem(triangle, turned[:count], float(self._rest.norm()), norms, columns)
 
-    def extended(self, pool: Tensor, most: int, floor: Tensor | float = 1e-150) -> Reduced:
+    def extended(self, pool: Tensor, most: int, floor: Tensor | float = 1e-150) -> TriangularProblem:
         """With the columns of `pool` that lower the residual most. They are numbered after the matrix's own."""
         old, count = self.reduced, len(self.reduced.target)
         stacked, norms = _normalised(pool, floor, count)
@@ -73,7 +75,7 @@ class Factored:
         triangle[:count, count:] = shared[:, chosen]
         joined = map(torch.cat, [(old.target, target), (old.norms, norms[chosen]), (old.columns, count + chosen)])
         target, norms, columns = joined
-        return Reduced(triangle, target, remainder, norms, columns)
+        return TriangularProblem(triangle, target, remainder, norms, columns)
 
     def _turned(self, columns: Tensor) -> Tensor:
         return torch.ormqr(*self._reflectors, columns, transpose=True)

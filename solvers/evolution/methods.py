@@ -73,7 +73,7 @@ class Ednn(Solver):
         return None
 
     def candidates(self, statement: Statement, task: Task) -> Candidates:
-        from pdsl.solvers.evolution.passes import passes
+        from pdsl.solvers.evolution.refinement import passes
 
         return passes(evolution(statement), self, task)
 

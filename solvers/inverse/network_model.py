@@ -14,8 +14,8 @@ from torch import Tensor
 
 from pdsl.compiler.integrals import as_plain_integrals
 from pdsl.compiler.residuals import pieces
-from pdsl.compiler.residuals.functionals import NoTrialFunction
-from pdsl.compiler.residuals.lowering import Batch, Function, Residuals, Rows
+from pdsl.compiler.residuals.boundary_functionals import NoTrialFunction
+from pdsl.compiler.residuals.lowering import CollocationBatch, CollocationRows, FieldFunction, Residuals
 from pdsl.compiler.residuals.pointwise import Pointwise
 from pdsl.compiler.residuals.trial import substituted
 from pdsl.compiler.scales import Scale
@@ -36,10 +36,10 @@ from pdsl.solvers.inverse.model import (
     size_of,
 )
 from pdsl.solvers.neural import Lagaris, Pinn
-from pdsl.solvers.neural.collocation import Collocation
+from pdsl.solvers.neural.collocation import AdaptiveCollocation
+from pdsl.solvers.neural.enrichment import GreedyEnrichment, Termination, UnitBudget
 from pdsl.solvers.neural.formulation import Formulation, with_penalties, with_trial_functions
-from pdsl.solvers.neural.growth import Growth, Limits, Outcome
-from pdsl.solvers.neural.marching import March
+from pdsl.solvers.neural.marching import WindowMarch
 from pdsl.solvers.neural.model import Model as Networks
 
 _FIRST_TARGET = 1e-3
@@ -66,7 +66,7 @@ class _Layout:
 class _State:
     layout: _Layout
     networks: Networks
-    physics: Batch
+    physics: CollocationBatch
     relations: list[int]  # the number of each part's relation
 
 
@@ -84,11 +84,11 @@ class _Setting:
     def joined(self, layout: _Layout) -> Statement:
         return pieces.with_joints(self.formulation.statement, layout.windows)
 
-    def collocation(self, layout: _Layout) -> Collocation:
+    def collocation(self, layout: _Layout) -> AdaptiveCollocation:
         residuals = Residuals(self.joined(layout), layout.scales, self.model.task.device)
-        return Collocation(residuals, self.model.random, in_trial=bool(self.formulation.trials))
+        return AdaptiveCollocation(residuals, self.model.random, in_trial=bool(self.formulation.trials))
 
-    def physics(self, state: _State) -> Batch:
+    def physics(self, state: _State) -> CollocationBatch:
         """The state's points and weights, with the expressions at these values."""
         statement = self.joined(state.layout)
         parts = [
@@ -98,7 +98,7 @@ class _Setting:
         return replace(state.physics, parts=parts)
 
     @cached_property
-    def readings(self) -> Batch:
+    def readings(self) -> CollocationBatch:
         statement, trials = self.formulation.statement, self.formulation.trials
         relations = [replace(statement.equations[0], residual=o.expression) for o in self.model.experiment.observed]
         parts = []
@@ -106,8 +106,8 @@ class _Setting:
             substituted(self.user, trials, relations) if trials else relations, self.model.points
         ):
             ones = points.new_ones(len(points))
-            parts.append(Rows(relation, _pointwise(statement, relation.residual), points, ones, ones))
-        return Batch(parts, 24)
+            parts.append(CollocationRows(relation, _pointwise(statement, relation.residual), points, ones, ones))
+        return CollocationBatch(parts, 24)
 
 
 def _pointwise(statement: Statement, expression: object) -> Pointwise:
@@ -117,7 +117,7 @@ def _pointwise(statement: Statement, expression: object) -> Pointwise:
 class _Remembered:
     """A field that is asked for the same jets again and again."""
 
-    def __init__(self, field: Function) -> None:
+    def __init__(self, field: FieldFunction) -> None:
         self.field, self.known = field, dict[tuple[object, ...], tuple[Tensor, Tensor]]()
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
@@ -192,7 +192,7 @@ class NetworkModel(Model):
         return self._grown(setting, state.layout, networks) if reusable else self._fresh(setting)
 
     def _fresh(self, setting: _Setting) -> Prediction:
-        march = March(setting.formulation, impatient(self.task, _PATIENCE))
+        march = WindowMarch(setting.formulation, impatient(self.task, _PATIENCE))
         try:
             for target in sorted({max(self.target, _FIRST_TARGET), self.target}, reverse=True):
                 march.refine(target, 1.0)
@@ -203,11 +203,11 @@ class NetworkModel(Model):
 
     def _grown(self, setting: _Setting, layout: _Layout, networks: Networks) -> Prediction:
         statement = setting.formulation.statement
-        limits = Limits(Limits.usual(len(statement.domain), len(statement.fields)).most)
+        limits = UnitBudget(UnitBudget.usual(len(statement.domain), len(statement.fields)).most)
         if layout.windows:
             return self._fresh(setting)
-        grown = Growth(setting.collocation(layout), self.task).fit(networks, self.target, limits)
-        if grown.outcome is not Outcome.MET:
+        grown = GreedyEnrichment(setting.collocation(layout), self.task).fit(networks, self.target, limits)
+        if grown.outcome is not Termination.MET:
             return self._fresh(setting)
         return self._settled(setting, replace(layout, target=self.target, usual=grown.residual), grown.model)
 
@@ -222,7 +222,7 @@ class NetworkModel(Model):
             setting, _State(layout, networks, physics, [known.index(id(p.relation)) for p in physics.parts])
         )
 
-    def _trained(self, physics: Batch, networks: Networks, linear: bool) -> Networks:
+    def _trained(self, physics: CollocationBatch, networks: Networks, linear: bool) -> Networks:
         last = np.inf
         for _ in range(1 if linear else _NEWTON_STEPS):
             self.task.tick(f"fitting with {len(networks.weights)} units")
@@ -266,7 +266,7 @@ class NetworkModel(Model):
     def _by_unknowns(self, setting: _Setting, state: _State) -> Sequence[Tensor]:
         """The derivatives of the residuals, and of the readings, by the unknowns at fixed weights."""
         fields = {name: _Remembered(field) for name, field in state.networks.fields.items()}
-        both = Batch([*state.physics.parts, *setting.readings.parts], state.physics.nodes)
+        both = CollocationBatch([*state.physics.parts, *setting.readings.parts], state.physics.nodes)
         here, columns = both.linearise(fields).residual, []
         for name, value in setting.values.items():
             step = _STEP * size_of(setting.user.unknowns[name], value)

@@ -15,8 +15,8 @@ from pdsl.compiler.discontinuities.breaks import breaks
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.residuals.corners import Corner, corners, outline_points
-from pdsl.compiler.residuals.lowering import Batch, Easing, Linearisation, Residuals
-from pdsl.compiler.residuals.sampling import Boxes, wrapped
+from pdsl.compiler.residuals.lowering import CollocationBatch, LinearisedResidual, Residuals, RowWeighting
+from pdsl.compiler.residuals.sampling import SamplingBoxes, wrapped
 from pdsl.compiler.residuals.singularities import crossed, singularity
 from pdsl.fields.base import Field, Floats
 from pdsl.fields.formula import Formula
@@ -27,7 +27,7 @@ from pdsl.language.symbols import JetVariable, symbol
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.peaks import PeakSearch
-from pdsl.solvers.neural.units import Layout, is_plain, level_of
+from pdsl.solvers.neural.placement import UnitPlacement, is_plain, level_of
 
 _POINTS_PER_WEIGHT = 2.5
 _SURVEY = 500  # times the square of the number of coordinates, up to three: the points that a fit must pass
@@ -38,7 +38,7 @@ _REACHES = (1, 1, 1.5, 2.5, 4, 7, 12, 20, 40)  # of the boxes around a feature, 
 _GATHERED = 0.2  # of the squared residual, near a corner that is then taken to be singular
 
 
-class Collocation:
+class AdaptiveCollocation:
     def __init__(
         self,
         residuals: Residuals,
@@ -58,7 +58,7 @@ class Collocation:
         self._features = self._given
         self._suspects: set[Corner] = set()
         self._oversampling = {id(relation): 1.0 for relation in self.statement.relations}
-        self.peaks = Boxes(*np.empty((2, 0, len(self.statement.domain))))
+        self.peaks = SamplingBoxes(*np.empty((2, 0, len(self.statement.domain))))
 
     @classmethod
     def of(
@@ -69,13 +69,13 @@ class Collocation:
         found = corners(residuals.statement, breaks(whole), formulation.joints, fresh) + outline_points(whole)
         return cls(residuals, random, found, bool(formulation.trials), formulation.features, formulation.peak_searches)
 
-    def layout(self, name: str, term: Term) -> Layout:
-        return Layout(self.statement, name, term.cell, self.residuals.device, level_of(term))
+    def layout(self, name: str, term: Term) -> UnitPlacement:
+        return UnitPlacement(self.statement, name, term.cell, self.residuals.device, level_of(term))
 
-    def draw(self, model: Model, added: int = 0) -> Batch:
+    def draw(self, model: Model, added: int = 0) -> CollocationBatch:
         return self.probe(model, added)[0]
 
-    def probe(self, model: Model, added: int = 0, least: int = 0) -> tuple[Batch, Linearisation]:
+    def probe(self, model: Model, added: int = 0, least: int = 0) -> tuple[CollocationBatch, LinearisedResidual]:
         """Fresh points, enough to fit the model and `added` more weights, and its residual there.
 
         They follow its units and singularities.
@@ -91,11 +91,13 @@ class Collocation:
         if len(features) > (most := _MOST_SURVEYED if least else _MOST_FEATURES):
             features = self.random.choice(features, most, replace=False)
         middles, halves = features.mean(2), np.ptp(features, axis=2) / 2
-        narrow = [Boxes(middles - reach * halves, middles + reach * halves) for reach in _REACHES]
+        narrow = [SamplingBoxes(middles - reach * halves, middles + reach * halves) for reach in _REACHES]
         if len(features):  # they get about as many points as the units do
             narrow *= 1 + len(model.weights) // (len(_REACHES) * len(features))
             least = max(least, self.survey // 2)
-        boxes = Boxes.joined([wrapped(self.statement, Boxes.joined([*own, self.peaks])), *singular, *narrow])
+        boxes = SamplingBoxes.joined(
+            [wrapped(self.statement, SamplingBoxes.joined([*own, self.peaks])), *singular, *narrow]
+        )
         weights, dimensions, counts = len(model.weights) + added, len(self.statement.domain), []
         filling = sum(sampler.dimensions == dimensions for sampler in self.residuals.samplers) or 1
         for relation, sampler in zip(self.statement.relations, self.residuals.samplers):
@@ -113,7 +115,7 @@ class Collocation:
         """The residual on a survey of fresh points."""
         return float(self.probe(model, least=self.survey)[1].residual.norm())
 
-    def at_peaks(self, model: Model, tick: Callable[[], None]) -> tuple[Batch, Linearisation] | None:
+    def at_peaks(self, model: Model, tick: Callable[[], None]) -> tuple[CollocationBatch, LinearisedResidual] | None:
         """A survey that crowds the small places where a term peaks with the solution, if there are any.
 
         Later draws go on visiting them.
@@ -125,10 +127,10 @@ class Collocation:
         if not len(found):
             return None
         counts = [max(self.survey, _PER_PEAK * min(len(found), _MOST_FEATURES))] * len(self.statement.relations)
-        boxes = Boxes(found[..., 0], found[..., 1])
+        boxes = SamplingBoxes(found[..., 0], found[..., 1])
         return self.residuals.probe(model.fields, counts, self.random, boxes, 16, self._easing(model))
 
-    def watch(self, batch: Batch, linear: Linearisation, trained: float, peaks: int = 0) -> None:
+    def watch(self, batch: CollocationBatch, linear: LinearisedResidual, trained: float, peaks: int = 0) -> None:
         """Gives more points to the relations that were overfitted, and to where the residual peaks.
 
         Beside its few sharpest peaks, that many places are drawn by its size.
@@ -142,10 +144,14 @@ class Collocation:
         lengths = np.array([self.statement.length(name) for name in self.statement.domain])
         reach = lengths * 10 ** self.random.uniform(-2.3, -0.7, (len(hot), 1))
         places = batch.points.cpu().numpy()[hot]
-        self.peaks = Boxes(places - reach, places + reach)
+        self.peaks = SamplingBoxes(places - reach, places + reach)
 
     def enriched(
-        self, model: Model, batch: Batch, linear: Linearisation, start: Callable[[Layout], Gaussians]
+        self,
+        model: Model,
+        batch: CollocationBatch,
+        linear: LinearisedResidual,
+        start: Callable[[UnitPlacement], Gaussians],
     ) -> Model:
         """With singular terms for each corner at which the residual has gathered. `start` gives their networks."""
         points, blame = batch.points.cpu().numpy(), linear.residual.square().cpu().numpy()
@@ -171,11 +177,11 @@ class Collocation:
                 there = middle | {
                     name: place + corner.size * self.statement.length(name) for name, place in corner.place
                 }
-                model = self._with_singularity(model, corner, there, Layout.constant)
+                model = self._with_singularity(model, corner, there, UnitPlacement.constant)
         return model
 
     def _with_singularity(
-        self, model: Model, corner: Corner, there: dict[str, float], start: Callable[[Layout], Gaussians]
+        self, model: Model, corner: Corner, there: dict[str, float], start: Callable[[UnitPlacement], Gaussians]
     ) -> Model:
         statement, terms = self.statement, list(model.terms)
         found = singularity(statement, corner, partial(_value, statement, model.fields, there), there, self._in_trial)
@@ -188,7 +194,7 @@ class Collocation:
                     terms.append((name, Term(start(layout), factor, term.cell)))
         return replace(model.with_terms(terms), singularities=(*model.singularities, found))
 
-    def _easing(self, model: Model) -> Easing:
+    def _easing(self, model: Model) -> RowWeighting:
         easings = [found.easing for found in model.singularities if found.easing != 1]
         kernel = easings and Kernel(self.statement, easings, [*map(symbol, self.statement.coordinates)])
 
@@ -201,7 +207,7 @@ class Collocation:
         return easing
 
 
-def worst_relation(batch: Batch, linear: Linearisation) -> str:
+def worst_relation(batch: CollocationBatch, linear: LinearisedResidual) -> str:
     """Cites the relation with the largest residual."""
     norms = torch.stack([rows.norm() for rows in linear.by_relation()])
     return batch.parts[int(norms.nan_to_num(inf, inf).argmax())].relation.origin.cite()

@@ -15,8 +15,8 @@ from pdsl.compiler.discontinuities.fluxes import differentiated_jumps
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.lengthscales.layers import Layer, boxed_features, data_layers, wall_layers
 from pdsl.compiler.residuals import pieces
-from pdsl.compiler.residuals.functionals import NoTrialFunction
-from pdsl.compiler.residuals.trial import Trial, substituted, trial_functions
+from pdsl.compiler.residuals.boundary_functionals import NoTrialFunction
+from pdsl.compiler.residuals.trial import TrialFunction, substituted, trial_functions
 from pdsl.compiler.scales import Scale, field_scales, layer_thickness
 from pdsl.fields.base import Floats
 from pdsl.language.printing import to_text
@@ -40,7 +40,7 @@ class Formulation:
     scales: Mapping[str, Scale]
     start: Statement | None
     features: Floats  # boxes that the points must not miss
-    trials: Mapping[str, Trial] | None = None
+    trials: Mapping[str, TrialFunction] | None = None
     helpers: frozenset[str] = frozenset()  # fields that the user did not state
     layers: tuple[Layer, ...] = ()
 
@@ -71,8 +71,8 @@ class Formulation:
         return {name: field for name, field in self.fields(networks).items() if name not in self.helpers}
 
     def fields(self, networks: Mapping[str, Any]) -> dict[str, Any]:
+        from pdsl.compiler.residuals.trial_field import TrialField
         from pdsl.fields.formula import Formula
-        from pdsl.fields.trial import TrialField
 
         if self.trials is None:
             return {name: networks[name] for name in self.statement.fields}

@@ -19,14 +19,14 @@ from pdsl.fields.network import NetworkField, Term
 from pdsl.language.statement import Statement
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.memo import Memo
-from pdsl.solvers.neural.collocation import Collocation
+from pdsl.solvers.neural.collocation import AdaptiveCollocation
+from pdsl.solvers.neural.enrichment import ROUGH, ROUNDING, EnrichmentResult, GreedyEnrichment, Termination, UnitBudget
 from pdsl.solvers.neural.formulation import Formulation
-from pdsl.solvers.neural.growth import ROUGH, ROUNDING, Fit, Growth, Limits, Outcome
+from pdsl.solvers.neural.initial_models import InitialModels, Ramp
 from pdsl.solvers.neural.model import Model
-from pdsl.solvers.neural.stability import Instability, instability
-from pdsl.solvers.neural.starts import Ramp, Start
-from pdsl.solvers.neural.units import Layout, is_plain, units_of
-from pdsl.solvers.neural.windows import Course, Pace, Window, base_after, spread
+from pdsl.solvers.neural.placement import UnitPlacement, is_plain, units_of
+from pdsl.solvers.neural.stability import GrowingMode, instability
+from pdsl.solvers.neural.windows import TimeWindow, WindowControl, WindowSchedule, base_after, spread
 
 _SHORTEST = 1e-10  # window, as a share of the whole
 _SUSPECT = 0.01  # the same, at which a rough pass is given up
@@ -37,12 +37,12 @@ _MANY_SETBACKS = 6  # shortened steps, which show that Newton's method and not t
 _HOPELESS = 1e-2  # a residual above this is no solution at all
 
 
-class Rounding(Stalled):
+class RoundingLimit(Stalled):
     def __init__(self) -> None:
         super().__init__("Its residual is down to rounding.")
 
 
-class Peaked(Stalled):
+class UnresolvedPeak(Stalled):
     def __init__(self, line: str) -> None:
         super().__init__(
             f"A term in {line} peaks over too narrow a range of the solution for a network to follow. Widen the peak, "
@@ -50,12 +50,12 @@ class Peaked(Stalled):
         )
 
 
-class Astray(Exception):
+class RoughPassDiverged(Exception):
     """Newton's method fails on very short windows. An unstable state may have fed a rough pass's errors."""
 
 
-class March:
-    """With a `start`, that model stays as it is, and what is grown corrects it. For `impatient`, see `Limits`.
+class WindowMarch:
+    """With a `start`, that model stays as it is, and what is grown corrects it. For `impatient`, see `UnitBudget`.
 
     The problems of a `ramp` are solved first, one from the other.
     """
@@ -75,10 +75,12 @@ class March:
         empty = {name: NetworkField(own, self._scales[name].offset, ()) for name, own in statement.fields.items()}
         self._base = start.fields if start else empty
         self._ramp = ramp
-        self._whole = Window(*statement.domain[along]) if along else Window(0.0, 1.0)
+        self._whole = TimeWindow(*statement.domain[along]) if along else TimeWindow(0.0, 1.0)
         self._edges = breaks(statement)[along] if along and len(breaks(statement)[along]) <= _MOST_EDGES else ()
-        self._windows = tuple(Window(*ends) for ends in pairwise((self._whole.lower, *self._edges, self._whole.upper)))
-        limits = Limits.usual(len(statement.domain), len(statement.fields) * pieces.cell_count(formulation.joints))
+        self._windows = tuple(
+            TimeWindow(*ends) for ends in pairwise((self._whole.lower, *self._edges, self._whole.upper))
+        )
+        limits = UnitBudget.usual(len(statement.domain), len(statement.fields) * pieces.cell_count(formulation.joints))
         self._limits = replace(
             limits, most=min(limits.most, _MOST_CORRECTING) if start else limits.most, impatient=impatient
         )
@@ -124,13 +126,15 @@ class March:
     def refine(self, target: float, gain: float, memo: Memo | None = None, rough: bool = False) -> None:
         """Brings the residual of every window below the target, and down by the gain at least.
 
-        A `rough` pass may raise `Astray`.
+        A `rough` pass may raise `RoughPassDiverged`.
         """
         self._rescale()
         memo, self.obstacle = memo or Memo(), None
-        course = Course((), self._windows, Pace(self._whole.length / (1 if self._formulation.linear else 4)))
+        course = WindowSchedule(
+            (), self._windows, WindowControl(self._whole.length / (1 if self._formulation.linear else 4))
+        )
         if saved := memo.saved:
-            course = Course.restored(saved, self._base, self._task.device)
+            course = WindowSchedule.restored(saved, self._base, self._task.device)
             self._random.bit_generator.state = saved["random"]
             self._scales = {name: Scale(**scale) for name, scale in saved["scales"].items()}
         self._keep(memo, course)
@@ -141,7 +145,7 @@ class March:
             else:
                 course = self._advanced(course, target, gain, partial(self._keep, memo, course))
             if rough and course.pace.wary and course.pace.stride < _SUSPECT * self._whole.length:
-                raise Astray
+                raise RoughPassDiverged
             self._keep(memo, course)
         self._windows, self.gain, self._rescaled = course.done, course.gain, False
 
@@ -154,13 +158,13 @@ class March:
             part, terms = self._part(window), []
             for name, term in window.model.terms:
                 if is_plain(term):
-                    ladder = Layout(part, name, term.cell, self._task.device).toward(places)
+                    ladder = UnitPlacement(part, name, term.cell, self._task.device).toward(places)
                     term = replace(term, network=units_of(term).joined(ladder))
                 terms.append((name, term))
             windows.append(replace(window, model=window.model.with_terms(terms), residual=inf))
         self._windows, self._rescaled = tuple(windows), True
 
-    def instability(self) -> Instability | None:
+    def instability(self) -> GrowingMode | None:
         """Of a steady state."""
         (window,) = self._windows
         assert window.model
@@ -170,7 +174,9 @@ class March:
         """A steady problem's next pass starts from this model."""
         self._windows, self._rescaled = (replace(self._whole, model=model),), True
 
-    def _advanced(self, course: Course, target: float, gain: float, keep: Callable[[Model], None]) -> Course:
+    def _advanced(
+        self, course: WindowSchedule, target: float, gain: float, keep: Callable[[Model], None]
+    ) -> WindowSchedule:
         """With the next window fitted, or cut in two if that would be quicker."""
         window, done, pace = course.pending[0], course.done, course.pace
         divisible = self._along is not None and window.length > _SHORTEST * self._whole.length
@@ -180,17 +186,17 @@ class March:
         share = self._share(window) if target < ROUGH / 4 else 1.0
         wanted = max(min(target * share, window.residual / gain), pace.attainable)
         collocation = self._collocation(window, done)
-        growth, model = Growth(collocation, self._task), window.model or self._first_model(collocation, done)
+        growth, model = GreedyEnrichment(collocation, self._task), window.model or self._first_model(collocation, done)
         fit = growth.fit(replace(model, base=base_after(self._base, done)), wanted, limits, keep)
-        pace = replace(pace, stalls=pace.stalls + 1 if fit.outcome is Outcome.STALLED else 0)
-        rounded, diverged = fit.residual <= 30 * ROUNDING, fit.outcome is Outcome.DIVERGED
-        if fit.outcome is not Outcome.MET:
+        pace = replace(pace, stalls=pace.stalls + 1 if fit.outcome is Termination.STALLED else 0)
+        rounded, diverged = fit.residual <= 30 * ROUNDING, fit.outcome is Termination.DIVERGED
+        if fit.outcome is not Termination.MET:
             if divisible and pace.stalls <= 2 and not rounded:
                 course = course.holding(None if diverged or fit.residual >= 10 * _HOPELESS else fit.model)
                 return course.paced(replace(pace, stride=window.length / 2, wary=diverged)).cut()
-            self.obstacle = Rounding() if rounded else Stalled(self._explain(fit, window, divisible))
+            self.obstacle = RoundingLimit() if rounded else Stalled(self._explain(fit, window, divisible))
             if growth.missed_peaks and fit.residual > _HOPELESS:
-                raise Peaked(fit.worst)
+                raise UnresolvedPeak(fit.worst)
             if fit.residual > _HOPELESS or (self._along and not divisible):
                 raise self.obstacle
             pace = replace(pace, attainable=1.5 * fit.residual)
@@ -200,34 +206,36 @@ class March:
         fitted = replace(window, model=fit.model, residual=fit.residual, samples=self._samples(window, fit.model))
         return course.paced(pace).past(fitted, inf if rounded else window.residual / fit.residual)
 
-    def _keep(self, memo: Memo, course: Course, model: Model | None = None) -> None:
+    def _keep(self, memo: Memo, course: WindowSchedule, model: Model | None = None) -> None:
         """`model` is how far the fit of the next window has come."""
         scales = {name: vars(scale) for name, scale in self._scales.items()}
         state = {"scales": scales, "random": self._random.bit_generator.state}
         memo.keep(lambda: {**state, **(course.holding(model) if model else course).saved()})
 
-    def _share(self, window: Window) -> float:
+    def _share(self, window: TimeWindow) -> float:
         """Of the target. Detail in the initial state that is not worth following is best dropped once, at the start."""
         return 1.0 if window.lower == self._whole.lower else _LATER
 
-    def _part(self, window: Window) -> Statement:
+    def _part(self, window: TimeWindow) -> Statement:
         whole, along = self._statement, self._along
         return pieces.window(whole, along, window.lower, window.upper) if along else whole
 
-    def _collocation(self, window: Window, done: tuple[Window, ...]) -> Collocation:
+    def _collocation(self, window: TimeWindow, done: tuple[TimeWindow, ...]) -> AdaptiveCollocation:
         # A solution that grows is held to its size so far: errors that are small beside its end may grow with it.
         scales = {n: replace(s, size=max(s.size, spread(n, [*done, window]))) for n, s in self._scales.items()}
         scales |= {pieces.earlier(name): replace(scale, size=0.0) for name, scale in scales.items()}
         residuals = Residuals(self._part(window), scales, self._task.device, layers=self._formulation.layers)
-        return Collocation.of(self._formulation, residuals, self._random, not done or window.lower in self._edges)
+        return AdaptiveCollocation.of(
+            self._formulation, residuals, self._random, not done or window.lower in self._edges
+        )
 
-    def _first_model(self, collocation: Collocation, done: tuple[Window, ...]) -> Model:
-        start = Start(self._formulation, collocation, base_after(self._base, done), self._task)
+    def _first_model(self, collocation: AdaptiveCollocation, done: tuple[TimeWindow, ...]) -> Model:
+        start = InitialModels(self._formulation, collocation, base_after(self._base, done), self._task)
         if self._along and done and (before := done[-1].model):
             return start.after(before, self._part(done[-1]), self._along)
         return start.correcting(self._start.singularities) if self._start else start.first(self._ramp)
 
-    def _samples(self, window: Window, model: Model) -> dict[str, Floats]:
+    def _samples(self, window: TimeWindow, model: Model) -> dict[str, Floats]:
         domain = {**self._statement.domain, **({self._along: (window.lower, window.upper)} if self._along else {})}
         angles = self._random.uniform(0, np.pi, (len(domain), 500))  # crowded at the ends, where transients hide
         points = {name: np.interp(np.cos(angle), (-1, 1), ends) for (name, ends), angle in zip(domain.items(), angles)}
@@ -262,7 +270,7 @@ class March:
                 if window.model
             )
 
-    def _explain(self, fit: Fit, window: Window, divisible: bool) -> str:
+    def _explain(self, fit: EnrichmentResult, window: TimeWindow, divisible: bool) -> str:
         where = f" from {self._along} = {window.lower:.6g} on" if self._along else ""
         if fit.residual == inf:
             return f"{fit.worst} has no finite value for the starting fields{where}. Give a 'guess' for which it has."

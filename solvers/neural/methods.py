@@ -92,7 +92,7 @@ class Lagaris(Pinn):
         return with_trial_functions(problem.statement).describe()
 
     def objection(self, statement: Statement) -> str | None:
-        from pdsl.compiler.residuals.functionals import NoTrialFunction
+        from pdsl.compiler.residuals.boundary_functionals import NoTrialFunction
         from pdsl.solvers.neural.formulation import with_trial_functions
 
         try:

@@ -8,9 +8,9 @@ from pdsl.compiler.audit.defect import Defect
 from pdsl.fields.base import Field
 from pdsl.solvers.advice import looser_tol
 from pdsl.solvers.base import Candidate, Candidates, Comparison, Stalled, Task
+from pdsl.solvers.neural.enrichment import ROUGH, ROUNDING
 from pdsl.solvers.neural.formulation import Formulation
-from pdsl.solvers.neural.growth import ROUGH, ROUNDING
-from pdsl.solvers.neural.marching import Astray, March, Rounding
+from pdsl.solvers.neural.marching import RoughPassDiverged, RoundingLimit, WindowMarch
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.stability import MARKED, may_be_unstable
 
@@ -22,7 +22,7 @@ _CORRECTED = "its correction, which solved the error equation on fresh points wi
 _EARLIER = "the network as it was when its residual on fresh points was ten times larger"
 
 
-def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
+def refined(march: WindowMarch, formulation: Formulation, task: Task) -> Candidates:
     """Aims each pass by the error that the last one's residual turned out to mean."""
     # A rough first pass finds the windows of a nonlinear run cheaply. Any other stops by itself if it becomes costly.
     rough = formulation.along and not formulation.linear and len(formulation.statement.domain) > 1
@@ -32,12 +32,12 @@ def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
     gain, earlier, before = 1.0, None, (inf, inf)
     if saved := task.memo.saved:
         target, gain, earlier = saved["target"], saved["gain"], saved["earlier"]
-    stability, defects, least = _Stability(formulation), list[Defect](), inf
+    stability, defects, least = _StableStateSearch(formulation), list[Defect](), inf
     while True:
         memo = task.memo.part("march", partial(dict, target=target, gain=gain, earlier=earlier))
         try:
             march.refine(target, gain, memo, rough=bool(rough) and not earlier and target > ROUGH / 10)
-        except Astray:
+        except RoughPassDiverged:
             target /= 30
             continue
         if stability.restarts(march):
@@ -52,7 +52,7 @@ def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
             earlier, gain, before, least = None, 1.0, (inf, inf), inf
             continue
         residual, least = march.residual, min(least, error)
-        if obstacle := march.obstacle or (Rounding() if residual <= ROUNDING and earlier else None):
+        if obstacle := march.obstacle or (RoundingLimit() if residual <= ROUNDING and earlier else None):
             obstacle.args = (f"{obstacle}{looser_tol(least)}",)
             raise obstacle
         if compare.cache_info().currsize:  # there is no reference
@@ -65,14 +65,14 @@ def refined(march: March, formulation: Formulation, task: Task) -> Candidates:
         target, earlier, before = residual * max(ratio, 1e-4), fields, (residual, error)
 
 
-class _Stability:
+class _StableStateSearch:
     """Leads a steady fit with no guess to a stable state, and marks an unstable one that a guess has chosen."""
 
     def __init__(self, formulation: Formulation) -> None:
         self._formulation, self._is_open, self._escapes = formulation, may_be_unstable(formulation), 0
         self.notes: tuple[str, ...] = ()
 
-    def restarts(self, march: March) -> bool:
+    def restarts(self, march: WindowMarch) -> bool:
         """Whether it has moved the march to another start."""
         if not self._is_open or not (found := march.instability()):
             self._is_open = False
@@ -100,7 +100,7 @@ def _next_cut(
     return ratio, min(1 / ratio, 3.0)
 
 
-def _by_correction(march: March, earlier: Mapping[str, Field] | None) -> Comparison | None:
+def _by_correction(march: WindowMarch, earlier: Mapping[str, Field] | None) -> Comparison | None:
     """The difference is the earlier fit's error. Only a far lower residual earns the corrected one any credit."""
     if not earlier or march.gain < 0.8 * _CHECKING_GAIN:
         return None
@@ -115,7 +115,7 @@ def compared(
     if residual > max(1e-2, 10 * task.tol):
         return None
     if len(formulation.statement.domain) <= 3:
-        march = March(formulation, task, model)
+        march = WindowMarch(formulation, task, model)
         try:
             march.refine(residual / _CHECKING_GAIN, 1.0)
         except Stalled:

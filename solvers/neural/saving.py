@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import astuple, replace
 
 from pdsl.compiler.residuals.corners import Corner
-from pdsl.compiler.residuals.sampling import Boxes
+from pdsl.compiler.residuals.sampling import SamplingBoxes
 from pdsl.compiler.residuals.singularities import Singularity
 from pdsl.fields.formula import decode, encode
 from pdsl.fields.network import NetworkField
@@ -33,4 +33,4 @@ def _restored_singularity(saved: Work) -> Singularity:
     place, sides, *rest = saved["corner"]
     corner = Corner(tuple(map(tuple, place)), tuple(sides), *rest)
     forms = {name: [*map(decode, own)] for name, own in saved["forms"].items()}
-    return Singularity(corner, forms, decode(saved["easing"]), Boxes(**saved["boxes"]))
+    return Singularity(corner, forms, decode(saved["easing"]), SamplingBoxes(**saved["boxes"]))

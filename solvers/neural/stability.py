@@ -14,17 +14,17 @@ from torch import Tensor
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.probes import probe
 from pdsl.compiler.residuals import pieces
-from pdsl.compiler.residuals.lowering import Batch, Linearisation, Rows
-from pdsl.compiler.residuals.pointwise import Pointwise, Reading
+from pdsl.compiler.residuals.lowering import CollocationBatch, CollocationRows, LinearisedResidual
+from pdsl.compiler.residuals.pointwise import JetSample, Pointwise
 from pdsl.fields.gaussians import Gaussians
 from pdsl.fields.network import Term
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import JetVariable, partial
 from pdsl.solvers.base import Stalled
-from pdsl.solvers.neural.collocation import Collocation
+from pdsl.solvers.neural.collocation import AdaptiveCollocation
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.model import Model
-from pdsl.solvers.neural.units import Layout, is_plain, units_of
+from pdsl.solvers.neural.placement import UnitPlacement, is_plain, units_of
 
 MARKED = "This steady state is unstable: a small disturbance of it would grow."
 
@@ -37,12 +37,12 @@ _FAVOURED = 1e-4  # of its amplitude: a smaller lean toward one side may be the 
 _AMPLITUDES = 2.0 ** np.arange(-14, 30)  # of a disturbance, in units of its fields' sizes
 
 
-class Unstable(Stalled):
+class UnstableState(Stalled):
     """No other start would be of use."""
 
 
 @dataclass(frozen=True)
-class Instability:
+class GrowingMode:
     """`escapes` are the state plus the growing mode, at each amplitude where that stops growing.
 
     There are two only if nothing favours either.
@@ -50,9 +50,9 @@ class Instability:
 
     escapes: tuple[Model, ...]
 
-    def refusal(self, formulation: Formulation) -> Unstable:
+    def refusal(self, formulation: Formulation) -> UnstableState:
         if len(self.escapes) < 2:
-            return Unstable(
+            return UnstableState(
                 "The steady state that it found is unstable, and it reached no stable one from there. There may be "
                 "several: give a 'guess' near the one that you want."
             )
@@ -61,7 +61,7 @@ class Instability:
         fields = [formulation.fields(escape.fields)[name] for escape in self.escapes]
         values = [field.at([points[coordinate] for coordinate in field.coordinates]) for field in fields]
         first, second = (part[np.abs(values[0] - values[1]).argmax()] for part in values)
-        return Unstable(
+        return UnstableState(
             "The problem has several steady states, on either side of an unstable one, and nothing in it favours one. "
             f"Give a 'guess' in which {name} reaches about {first:.3g}, or about {second:.3g}."
         )
@@ -72,11 +72,11 @@ def may_be_unstable(formulation: Formulation) -> bool:
     return not (formulation.along or TIME in statement.domain or formulation.linear or formulation.helpers)
 
 
-def instability(formulation: Formulation, points: Collocation, model: Model) -> Instability | None:
+def instability(formulation: Formulation, points: AdaptiveCollocation, model: Model) -> GrowingMode | None:
     """None if no mode grows, or if the equations do not say what that means."""
     statement, device = formulation.statement, points.residuals.device
     sources = [
-        (name, Term(Layout(statement, name, cell, device).smooth(_SOURCES, points.random), None, cell))
+        (name, Term(UnitPlacement(statement, name, cell, device).smooth(_SOURCES, points.random), None, cell))
         for name, own in statement.fields.items()
         for cell in pieces.cells(formulation.joints, own)
     ]
@@ -91,7 +91,7 @@ def instability(formulation: Formulation, points: Collocation, model: Model) -> 
     if mode is None:
         return None
     if len(change.terms) - len(sources) < len(model.terms):  # a dense network cannot take the mode in
-        return Instability(())
+        return GrowingMode(())
     moves = torch.cat([_values(formulation, change.with_weights(mode), name, batch) for name in statement.fields])
     mode = mode / moves.abs().max() * (1 if moves.sum() >= 0 else -1)
     amplitudes = [_saturation(batch, change, sign * mode, mass, linear.residual) * sign for sign in (1, -1)]
@@ -100,11 +100,11 @@ def instability(formulation: Formulation, points: Collocation, model: Model) -> 
     shape = torch.cat([_values(formulation, change.with_weights(mode), name, batch) for name in statement.fields])
     rest, amplitudes = -float(state @ shape / (shape @ shape)), [size for size in amplitudes if size]
     favoured = [size for size in amplitudes if rest / size > _FAVOURED]
-    return Instability(tuple(_added(model, change.with_weights(size * mode)) for size in favoured or amplitudes))
+    return GrowingMode(tuple(_added(model, change.with_weights(size * mode)) for size in favoured or amplitudes))
 
 
-def _inertia(formulation: Formulation, batch: Batch, linear: Linearisation) -> Batch | None:
-    """Rows that match the batch's: in each equation, its own field times the rate at which that diffuses."""
+def _inertia(formulation: Formulation, batch: CollocationBatch, linear: LinearisedResidual) -> CollocationBatch | None:
+    """CollocationRows that match the batch's: in each equation, its own field times the rate at which that diffuses."""
     statement, parts, owners = formulation.statement, [], []
     for part, (_, readings) in zip(batch.parts, linear.parts):
         expression, weights = sympy.S.Zero, 0 * part.weights
@@ -118,10 +118,10 @@ def _inertia(formulation: Formulation, batch: Batch, linear: Linearisation) -> B
             weights = weights * (-1 if np.nanmedian(factor) < 0 else 1)
             owners.append(name)
         parts.append(replace(part, expression=Pointwise(statement, expression, statement.coordinates), weights=weights))
-    return Batch(parts, batch.nodes) if sorted(owners) == sorted(statement.fields) else None
+    return CollocationBatch(parts, batch.nodes) if sorted(owners) == sorted(statement.fields) else None
 
 
-def _diffusion(formulation: Formulation, part: Rows, readings: list[Reading]) -> tuple[str, Tensor] | None:
+def _diffusion(formulation: Formulation, part: CollocationRows, readings: list[JetSample]) -> tuple[str, Tensor] | None:
     """The field that diffuses most in an equation, with a capacity for each of its weighted rows."""
     statement, found = formulation.statement, []
     for reading in (item for item in readings if not item.pinned and len(item.points) == len(part.points)):
@@ -155,7 +155,7 @@ def _growing_mode(jacobian: Tensor, mass: Tensor, count: int) -> Tensor | None:
     return None
 
 
-def _saturation(batch: Batch, change: Model, mode: Tensor, mass: Tensor, residual: Tensor) -> float:
+def _saturation(batch: CollocationBatch, change: Model, mode: Tensor, mass: Tensor, residual: Tensor) -> float:
     """The least amplitude at which the equations push the mode back, or 0 if they never do."""
     direction = mass @ mode
     for amplitude in _AMPLITUDES.tolist():
@@ -165,7 +165,7 @@ def _saturation(batch: Batch, change: Model, mode: Tensor, mass: Tensor, residua
     return 0.0
 
 
-def _values(formulation: Formulation, change: Model, name: str, batch: Batch) -> Tensor:
+def _values(formulation: Formulation, change: Model, name: str, batch: CollocationBatch) -> Tensor:
     """What the terms add to a field at the batch's points, in units of its size."""
     own = formulation.statement.fields[name]
     points = batch.points[:, [*map(formulation.statement.coordinates.index, own)]]

@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from pdsl.compiler.residuals.rough import with_flux_fields
+from pdsl.compiler.residuals.kinks import with_flux_fields
 from pdsl.language.statement import Statement
 from pdsl.solvers.base import Candidates, Stalled, Task
 from pdsl.solvers.memo import Memo
 from pdsl.solvers.neural.formulation import Formulation, turned_down
-from pdsl.solvers.neural.marching import March, Peaked, Rounding
+from pdsl.solvers.neural.marching import RoundingLimit, UnresolvedPeak, WindowMarch
 from pdsl.solvers.neural.methods import Pinn
 from pdsl.solvers.neural.refinement import refined
-from pdsl.solvers.neural.stability import Unstable
+from pdsl.solvers.neural.stability import UnstableState
 from pdsl.solvers.neural.training import trained
 
 _MANY_COORDINATES = 4
@@ -31,7 +31,7 @@ def candidates(
 
     def grown(memo: Memo, impatient: bool = False, shares: Sequence[float] = ()) -> Candidates:
         ramp = [(share, formulate(turned_down(mixed, share)).statement) for share in shares]
-        return refined(March(formulation, task, None, impatient, ramp), formulation, replace(task, memo=memo))
+        return refined(WindowMarch(formulation, task, None, impatient, ramp), formulation, replace(task, memo=memo))
 
     def dense(memo: Memo) -> Candidates:
         return trained(formulation, options, replace(task, memo=memo))
@@ -48,7 +48,7 @@ def candidates(
     for number in range(task.memo.saved.get("number", 0), len(stages)):
         try:
             yield from stages[number](task.memo.part("stage", partial(dict, number=number)))
-        except (Rounding, Unstable, Peaked):
+        except (RoundingLimit, UnstableState, UnresolvedPeak):
             raise
         except Stalled as stall:
             stalls.append(stall)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.residuals import pieces
-from pdsl.compiler.residuals.lowering import Batch, Residuals
+from pdsl.compiler.residuals.lowering import CollocationBatch, Residuals
 from pdsl.fields.module import ModuleNetwork, own_copy
 from pdsl.fields.network import Network, NetworkField, Term
 from pdsl.fields.perceptron import Inputs, Perceptron
@@ -21,14 +21,14 @@ from pdsl.numerics.levenberg import Levenberg
 from pdsl.results.work import Work
 from pdsl.solvers.advice import looser_tol
 from pdsl.solvers.base import Candidate, Candidates, Stalled, Task
-from pdsl.solvers.neural.collocation import Collocation, worst_relation
+from pdsl.solvers.neural.collocation import AdaptiveCollocation, worst_relation
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.methods import Pinn
 from pdsl.solvers.neural.model import Model
+from pdsl.solvers.neural.placement import UnitPlacement
 from pdsl.solvers.neural.refinement import compared
 from pdsl.solvers.neural.saving import restored_model, saved_model
-from pdsl.solvers.neural.stability import MARKED, Instability, instability, may_be_unstable
-from pdsl.solvers.neural.units import Layout
+from pdsl.solvers.neural.stability import MARKED, GrowingMode, instability, may_be_unstable
 
 _JACOBIAN_AT_ONCE = 2**23  # entries
 _STEPS_IN_A_ROUND = {"lm": 10, "lbfgs": 200, "adam": 200, "gd": 200}
@@ -44,7 +44,7 @@ class Objective:
     """A model's residual on a batch, as a function of its weights."""
 
     model: Model
-    batch: Batch
+    batch: CollocationBatch
 
     def residual(self, weights: Tensor) -> Tensor:
         fields = self.model.with_weights(weights).fields
@@ -59,13 +59,13 @@ class Objective:
     def loss(self, weights: Tensor) -> Tensor:
         return self.batch.residual(self.model.with_weights(weights).fields).square().sum()
 
-    def _parts(self) -> Iterator[Batch]:
+    def _parts(self) -> Iterator[CollocationBatch]:
         return self.batch.chunks(max(256, _JACOBIAN_AT_ONCE // len(self.model.weights)))
 
 
 def trained(formulation: Formulation, options: Pinn, task: Task) -> Candidates:
     """Yields a candidate whenever the residual has halved, or with `steps` set, only after exactly that many."""
-    training = Training(formulation, options, task)
+    training = DenseTraining(formulation, options, task)
     earlier = training.earlier
 
     def candidate(residual: float, model: Model) -> Candidate:
@@ -96,7 +96,7 @@ def trained(formulation: Formulation, options: Pinn, task: Task) -> Candidates:
     )
 
 
-class Training:
+class DenseTraining:
     def __init__(self, formulation: Formulation, options: Pinn, task: Task) -> None:
         self._formulation, self._options, self._task = formulation, options, task
         statement = self._statement = formulation.statement
@@ -104,7 +104,7 @@ class Training:
         # Singular terms are for the default's way of training: a stated recipe gets exactly the network it asks for.
         self._free = options.optimiser == "lm" and options.sampling == "adaptive" and options.steps is None
         watching = Residuals(statement, formulation.scales, task.device, layers=formulation.layers)
-        self._points = Collocation.of(formulation, watching, self._random)
+        self._points = AdaptiveCollocation.of(formulation, watching, self._random)
         self._residuals = Residuals(statement, formulation.scales, task.device, options.weighted)
         self._layers = options.layers or _FIRST_LAYERS
         self.steps, self.worst = 0, ""
@@ -117,15 +117,17 @@ class Training:
     def revisit(self, defects: Sequence[Defect]) -> None:
         """Gives points to the places where the audit found defects. What was measured without them is forgotten."""
         self._formulation = self._formulation.revisiting(defects)
-        self._points = Collocation.of(self._formulation, self._points.residuals, self._random)
+        self._points = AdaptiveCollocation.of(self._formulation, self._points.residuals, self._random)
         self.best = inf, self.best[1]
         self.earlier.clear()
 
-    def instability(self, model: Model) -> Instability | None:
+    def instability(self, model: Model) -> GrowingMode | None:
         """It has random numbers of its own, so that a stated recipe is followed exactly."""
         if not may_be_unstable(self._formulation):
             return None
-        points = Collocation.of(self._formulation, self._points.residuals, np.random.default_rng(self._task.seed))
+        points = AdaptiveCollocation.of(
+            self._formulation, self._points.residuals, np.random.default_rng(self._task.seed)
+        )
         return instability(self._formulation, points, model)
 
     def _keep(self) -> None:
@@ -185,10 +187,10 @@ class Training:
                 return
             self._points.watch(test, linear, float(loss) ** 0.5, peaks=64)
             if self._free and len(history) > 3 and history[-1] > history[-2] / 2:
-                model = self._points.enriched(model, test, linear, partial(Layout.initial, random=self._random))
+                model = self._points.enriched(model, test, linear, partial(UnitPlacement.initial, random=self._random))
             batch = self._draw(model) if redraws else batch
 
-    def _draw(self, model: Model) -> Batch:
+    def _draw(self, model: Model) -> CollocationBatch:
         options = self._options
         stated = options.points or options.boundary_points or options.initial_points
         if options.sampling == "adaptive" and options.weighted and not stated:

@@ -11,7 +11,7 @@ from pdsl.compiler.residuals import pieces
 from pdsl.fields.base import Floats
 from pdsl.fields.network import NetworkField
 from pdsl.results.work import Work
-from pdsl.solvers.neural.growth import ROUNDING
+from pdsl.solvers.neural.enrichment import ROUNDING
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.saving import restored_model, saved_model
 
@@ -19,7 +19,7 @@ Fields = Mapping[str, NetworkField]
 
 
 @dataclass(frozen=True)
-class Window:
+class TimeWindow:
     """A stretch of the marching coordinate, or the whole problem. It has no model before its first fit."""
 
     lower: float
@@ -34,7 +34,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Pace:
+class WindowControl:
     stride: float  # the length of a new window
     stalls: int = 0  # fits in a row
     attainable: float = ROUNDING / 10  # no later window is asked for a lower residual
@@ -47,12 +47,12 @@ class Pace:
 
 
 @dataclass(frozen=True)
-class Course:
+class WindowSchedule:
     """How far a pass has come. `gain` is the least factor by which it has lowered a window's residual."""
 
-    done: tuple[Window, ...]
-    pending: tuple[Window, ...]
-    pace: Pace
+    done: tuple[TimeWindow, ...]
+    pending: tuple[TimeWindow, ...]
+    pace: WindowControl
     gain: float = inf
 
     def holding(self, model: Model | None) -> Self:
@@ -65,10 +65,10 @@ class Course:
         place = window.lower + self.pace.stride
         return replace(self, pending=(replace(window, upper=place), replace(window, lower=place), *later))
 
-    def paced(self, pace: Pace) -> Self:
+    def paced(self, pace: WindowControl) -> Self:
         return replace(self, pace=pace)
 
-    def past(self, window: Window, gain: float) -> Self:
+    def past(self, window: TimeWindow, gain: float) -> Self:
         """With the next window done."""
         return replace(self, done=(*self.done, window), pending=self.pending[1:], gain=min(self.gain, gain))
 
@@ -78,20 +78,20 @@ class Course:
 
     @classmethod
     def restored(cls, saved: Work, base: Fields, device: str) -> Self:
-        windows: tuple[Window, ...] = ()
+        windows: tuple[TimeWindow, ...] = ()
         for window in saved["windows"]:
             model = window["model"] and restored_model(window["model"], base_after(base, windows), device)
-            windows += (Window(**window | {"model": model}),)
-        return cls(windows[: saved["done"]], windows[saved["done"] :], Pace(*saved["pace"]), saved["gain"])
+            windows += (TimeWindow(**window | {"model": model}),)
+        return cls(windows[: saved["done"]], windows[saved["done"] :], WindowControl(*saved["pace"]), saved["gain"])
 
 
-def base_after(base: Fields, done: tuple[Window, ...]) -> dict[str, NetworkField]:
+def base_after(base: Fields, done: tuple[TimeWindow, ...]) -> dict[str, NetworkField]:
     """What a window takes as given: the base, and the fields of the window before it."""
     before = done[-1].model if done else None
     return {**base, **{pieces.earlier(name): before.fields[name] for name in base if before}}
 
 
-def spread(name: str, windows: Iterable[Window]) -> float:
+def spread(name: str, windows: Iterable[TimeWindow]) -> float:
     """The field's RMS deviation over those of the windows that have been solved."""
     solved = [window.samples[name] * [[1], [window.length]] for window in windows if window.samples]
     values, weights = np.concatenate([np.empty((2, 0)), *solved], 1)

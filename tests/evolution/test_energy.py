@@ -10,7 +10,7 @@ from scipy.integrate import solve_ivp
 
 import pdsl
 from pdsl.solvers import Ednn, EdnnSav, FiniteDifferences
-from pdsl.solvers.evolution.stage import Stage
+from pdsl.solvers.evolution.semidiscretisation import SemiDiscretisation
 from tutorials.energy_stable_networks import STEEP, one_run
 
 X = np.linspace(-1, 1, 512, endpoint=False)
@@ -140,13 +140,13 @@ def test_a_refit_that_raises_the_energy_restarts_the_run_with_the_larger_network
     )
     plain = problem.solve("ednn-sav", tol=1e-3)
     assert plain.report.details["refits"] > 0
-    handover, spoilt = Stage.handover, []
+    handover, spoilt = SemiDiscretisation.handover, []
 
     def costly(stage, state):
         spoilt.append(found := handover(stage, state))
         return replace(found, drift=found.drift + found.unit)
 
-    monkeypatch.setattr(Stage, "handover", costly)
+    monkeypatch.setattr(SemiDiscretisation, "handover", costly)
     solution = problem.solve("ednn-sav", tol=1e-3)
     assert spoilt
     assert solution.report.details["refits"] == 0

@@ -7,7 +7,7 @@ import torch
 from pdsl.numerics.descent import Descent
 from pdsl.numerics.gram import gram
 from pdsl.numerics.levenberg import Levenberg
-from pdsl.numerics.subsets import Factored
+from pdsl.numerics.subsets import RidgeQR
 
 
 def normal(*shape, seed=0):
@@ -22,21 +22,21 @@ def test_gram_of_several_blocks():
 def test_qr_keeps_the_digits_that_normal_equations_lose():
     x = torch.linspace(0, 1, 200, dtype=torch.float64)
     matrix = x[:, None] ** torch.arange(16)
-    weights = Factored(matrix, x.exp(), 1e-14).reduced.solution()
+    weights = RidgeQR(matrix, x.exp(), 1e-14).reduced.solution()
     assert (matrix @ weights - x.exp()).abs().max() < 1e-12
 
 
 def test_the_needed_columns_are_found_in_a_pool_and_the_idle_ones_dropped():
     matrix, pool = normal(80, 4), normal(80, 40, seed=1) * torch.logspace(-2, 2, 40)
     target = 2 * matrix[:, 1] + 300 * pool[:, 7] - 0.1 * pool[:, 31]
-    reduced = Factored(matrix, target, 1e-14).extended(pool, 5).pruned(1e-9, 20)
+    reduced = RidgeQR(matrix, target, 1e-14).extended(pool, 5).pruned(1e-9, 20)
     assert dict(zip(reduced.columns.tolist(), reduced.solution().tolist())) == pytest.approx({1: 2, 11: 300, 35: -0.1})
     assert reduced.remainder < 1e-9
 
 
 def test_pruning_keeps_to_its_allowance():
     matrix, target = normal(60, 20), normal(60, seed=1)
-    full = Factored(matrix, target, 1e-14).reduced
+    full = RidgeQR(matrix, target, 1e-14).reduced
     pruned = full.pruned(1.5, 20)
     left = float((matrix[:, pruned.columns] @ pruned.solution() - target).norm())
     assert len(pruned.columns) < 20

@@ -20,7 +20,7 @@ class NoEvolution(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Evolution:
+class EvolutionForm:
     """A field without an entry in `starts` is algebraic: it has no time derivative."""
 
     statement: Statement
@@ -31,7 +31,7 @@ class Evolution:
 
 
 @lru_cache(maxsize=8)
-def evolution(statement: Statement) -> Evolution:
+def evolution(statement: Statement) -> EvolutionForm:
     axes = tuple(name for name in statement.coordinates if name != TIME)
     if TIME in statement.periodic or not all(TIME in own for own in statement.fields.values()):
         raise NoEvolution("it is not the evolution of every field in time")
@@ -55,7 +55,7 @@ def evolution(statement: Statement) -> Evolution:
     starts = _starts(statement)
     if not moving or set(starts) != set(moving):
         raise NoEvolution("the fields with a time derivative, and no others, must have initial values")
-    return Evolution(statement, axes, equations, conditions, starts)
+    return EvolutionForm(statement, axes, equations, conditions, starts)
 
 
 def solved_for_value(relation: Relation) -> tuple[str, Expr] | None:

@@ -6,18 +6,18 @@ from functools import cached_property
 
 from torch import Tensor
 
-from pdsl.compiler.evolution.sampled import Part, Sampled
-from pdsl.compiler.evolution.space import Space
+from pdsl.compiler.evolution.sampled import JacobianBlock, SampledExpression
+from pdsl.compiler.evolution.space import NetworkSpace
 from pdsl.language.statement import TIME
 from pdsl.numerics import kronecker
 
 
 @dataclass(frozen=True)
-class Rows:
+class TestedResidual:
     """A residual at its points, with `tests`: the transposed Jacobian that it is multiplied by, weights included."""
 
-    residual: Sampled
-    tests: Sequence[Part]
+    residual: SampledExpression
+    tests: Sequence[JacobianBlock]
 
     def project(self, values: Tensor, count: int) -> Tensor:
         total = values.new_zeros(len(values), count)
@@ -27,25 +27,25 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Operator:
+class GalerkinOperator:
     """The sum of some rows' projected Jacobians, each of which is the sum of its parts."""
 
-    blocks: Sequence[tuple[Rows, Sequence[Part]]]
-    space: Space
+    blocks: Sequence[tuple[TestedResidual, Sequence[JacobianBlock]]]
+    space: NetworkSpace
 
-    def __add__(self, other: "Operator") -> "Operator":
-        return Operator([*self.blocks, *other.blocks], self.space)
+    def __add__(self, other: "GalerkinOperator") -> "GalerkinOperator":
+        return GalerkinOperator([*self.blocks, *other.blocks], self.space)
 
     @property
-    def rows(self) -> list[Rows]:
+    def rows(self) -> list[TestedResidual]:
         return [rows for rows, _ in self.blocks]
 
-    def by_rates(self, wanted: bool) -> "Operator":
+    def by_rates(self, wanted: bool) -> "GalerkinOperator":
         """The parts that multiply the rates of the weights, or the others."""
         kept = [[part for part in parts if (TIME in part.jet.derivative) == wanted] for _, parts in self.blocks]
-        return Operator(list(zip(self.rows, kept)), self.space)
+        return GalerkinOperator(list(zip(self.rows, kept)), self.space)
 
-    def pairs(self) -> Iterator[tuple[Rows, Part, Part]]:
+    def pairs(self) -> Iterator[tuple[TestedResidual, JacobianBlock, JacobianBlock]]:
         """Each test with each part."""
         return ((rows, test, part) for rows, parts in self.blocks for test in rows.tests for part in parts)
 

@@ -9,10 +9,10 @@ import sympy
 from sympy import Expr
 from torch import Tensor
 
-from pdsl.compiler.evolution.space import Outputs, Place, Reading, Space
+from pdsl.compiler.evolution.space import FieldDerivative, GridSlice, NetworkOutputs, NetworkSpace
 from pdsl.compiler.integrals import local_jet_variables
 from pdsl.compiler.kernel import Kernel
-from pdsl.fields.lattice import Lattice
+from pdsl.fields.tensor_product import TensorProductNetwork
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import Convolve, JetVariable, jet_variables, nonlocal_terms, partial, symbol
 from pdsl.numerics import kronecker
@@ -24,17 +24,17 @@ _partial = lru_cache(maxsize=1024)(partial)
 
 
 @dataclass(frozen=True)
-class Moment:
+class StateBatch:
     """A batch of states. `rate` turns a reading into its derivative in time; by default the weights stand still."""
 
     times: Tensor
     weights: Tensor
-    rate: Callable[[Reading], Tensor] | None = None
+    rate: Callable[[FieldDerivative], Tensor] | None = None
     gain: Tensor | None = None
 
 
 @dataclass(frozen=True)
-class Part:
+class JacobianBlock:
     """`diag(coefficients) @ factors` is a part of a Jacobian by some weights, or by their rates."""
 
     jet: JetVariable
@@ -43,14 +43,16 @@ class Part:
     factors: Factors
     local: bool = True
 
-    def times(self, scale: Tensor | float) -> "Part":
+    def times(self, scale: Tensor | float) -> "JacobianBlock":
         return replace(self, coefficients=self.coefficients * scale)
 
 
-class Sampled:
+class SampledExpression:
     """Each enclosing integral adds an axis to the values. `bound` maps its variable to the axis it runs along."""
 
-    def __init__(self, space: Space, expression: Expr, place: Place, bound: Mapping[str, int] | None = None) -> None:
+    def __init__(
+        self, space: NetworkSpace, expression: Expr, place: GridSlice, bound: Mapping[str, int] | None = None
+    ) -> None:
         self.space, self.place, self._bound = space, place, bound or {}
         self.shape = [len(points) for points in space.points(place)]
         self._expression = expression = sympy.S(expression)
@@ -66,18 +68,18 @@ class Sampled:
         self._inputs = [GAIN, *names, *(jet.symbol for jet in self._jet_variables), *self._terms]
         self._kernel = Kernel(space.form.statement, [expression], self._inputs)
 
-    def values(self, moment: Moment) -> Tensor:
+    def values(self, moment: StateBatch) -> Tensor:
         arguments = self._arguments(moment)
         return self._kernel.on_torch(*arguments)[0] + 0 * arguments[1]
 
-    def partials(self, moment: Moment) -> dict[JetVariable, Tensor]:
+    def partials(self, moment: StateBatch) -> dict[JetVariable, Tensor]:
         """By each jet variable that is under no integral, for a batch of one."""
         return dict(zip(self._jet_variables, self._slopes(moment)))
 
-    def parts(self, moment: Moment, of_rates: bool = False) -> Iterator[Part]:
+    def parts(self, moment: StateBatch, of_rates: bool = False) -> Iterator[JacobianBlock]:
         """The Jacobian for a batch of one. It leaves out integrals, and convolutions of more than a lattice."""
         slopes, weights = self._slopes(moment), moment.weights[0]
-        merged: dict[tuple[JetVariable, Outputs], Tensor] = {}
+        merged: dict[tuple[JetVariable, NetworkOutputs], Tensor] = {}
         for jet, slope in zip(self._jet_variables, slopes):
             if of_rates and not jet.order(TIME):
                 continue
@@ -88,29 +90,31 @@ class Sampled:
                 merged[key] = merged.get(key, 0.0) + slope * factor
         for (jet, outputs), coefficients in merged.items():
             columns = self.space.columns[jet.field]
-            yield Part(jet, columns, coefficients, outputs.jacobian(weights[columns], self.shape))
+            yield JacobianBlock(jet, columns, coefficients, outputs.jacobian(weights[columns], self.shape))
         for term, slope in zip(() if of_rates else self._terms, slopes[len(self._jet_variables) :]):
             if term.func == Convolve and term.args[1].is_Symbol and (operand := JetVariable.of(term.args[1])):
                 yield from self._convolved(term.args[0], operand, slope, weights)
 
-    def _convolved(self, kernel: Expr, jet: JetVariable, slope: Tensor, weights: Tensor) -> Iterator[Part]:
+    def _convolved(self, kernel: Expr, jet: JetVariable, slope: Tensor, weights: Tensor) -> Iterator[JacobianBlock]:
         reading = self.space.reading(jet)
         factor, _, outputs = reading.terms[0]
-        if factor.numel() == 1 and isinstance(self.space.networks[jet.field], Lattice):
+        if factor.numel() == 1 and isinstance(self.space.networks[jet.field], TensorProductNetwork):
             inner = outputs.jacobian(weights, [len(rule.points) for rule in self.space.rules])
             for matrices in self.space.convolution(kernel, self.place):
-                yield Part(jet, reading.columns, slope * factor, [a @ b for a, b in zip(matrices, inner)], local=False)
+                yield JacobianBlock(
+                    jet, reading.columns, slope * factor, [a @ b for a, b in zip(matrices, inner)], local=False
+                )
 
     @cached_property
     def _slope_kernel(self) -> Kernel:
         read = [*(jet.symbol for jet in self._jet_variables), *self._terms]
         return Kernel(self.space.form.statement, [_partial(self._expression, item) for item in read], self._inputs)
 
-    def _slopes(self, moment: Moment) -> list[Tensor]:
+    def _slopes(self, moment: StateBatch) -> list[Tensor]:
         zeros = moment.weights.new_zeros(1, *self.shape)
         return [slope + zeros for slope in self._slope_kernel.on_torch(*self._arguments(moment))]
 
-    def _arguments(self, moment: Moment) -> list[Tensor]:
+    def _arguments(self, moment: StateBatch) -> list[Tensor]:
         times = moment.times.view(-1, *[1] * (len(self.shape) + len(self._bound)))
         arguments = [times if moment.gain is None else moment.gain.view_as(times), times, *self._coordinates]
         for jet, reading in zip(self._jet_variables, self._readings):
@@ -125,13 +129,13 @@ class Sampled:
             arguments.append(values)
         return arguments + [inner(moment) for inner in self._inner]
 
-    def _nonlocal(self, term: Expr) -> Callable[[Moment], Tensor]:
+    def _nonlocal(self, term: Expr) -> Callable[[StateBatch], Tensor]:
         space = self.space
         if term.func == Convolve:
-            operand = Sampled(space, term.args[1], (None,) * len(self.place))
+            operand = SampledExpression(space, term.args[1], (None,) * len(self.place))
             products = space.convolution(term.args[0], self.place)
 
-            def convolved(moment: Moment) -> Tensor:
+            def convolved(moment: StateBatch) -> Tensor:
                 values = operand.values(moment).expand(-1, *operand.shape)
                 return sum((kronecker.times(matrices, values) for matrices in products), values.new_zeros(()))
 
@@ -139,10 +143,10 @@ class Sampled:
         integrand, variable, *limits = term.args
         along = next(name for jet in jet_variables(integrand) for name, value in jet.at if value == variable.name)
         axis = space.form.axes.index(along)
-        inner = Sampled(space, integrand, self.place, {**self._bound, variable.name: axis})
-        ends = [Sampled(space, limit, self.place, self._bound) for limit in limits]
+        inner = SampledExpression(space, integrand, self.place, {**self._bound, variable.name: axis})
+        ends = [SampledExpression(space, limit, self.place, self._bound) for limit in limits]
 
-        def integrated(moment: Moment) -> Tensor:
+        def integrated(moment: StateBatch) -> Tensor:
             lower, upper = (space.rules[axis].up_to(np.asarray(end.values(moment).cpu())) for end in ends)
             return (inner.values(moment) * space.tensor(upper - lower)).sum(-1)
 

@@ -11,54 +11,54 @@ import torch
 from sympy import Expr
 from torch import Tensor
 
-from pdsl.compiler.evolution.form import Evolution
-from pdsl.compiler.evolution.rules import Rule, convolution
-from pdsl.compiler.evolution.walls import Ansatz
+from pdsl.compiler.evolution.ansatz import Ansatz
+from pdsl.compiler.evolution.form import EvolutionForm
+from pdsl.compiler.evolution.quadrature import PanelRule, convolution
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
 from pdsl.fields.formula import Order
-from pdsl.fields.lattice import Lattice
 from pdsl.fields.network import leibniz, order_of
 from pdsl.fields.perceptron import Perceptron
+from pdsl.fields.tensor_product import TensorProductNetwork
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import JetVariable, differentiate, symbol
 from pdsl.numerics import kronecker
 from pdsl.numerics.kronecker import Factors
 
-Place = tuple[float | None, ...]  # for each axis a fixed value, or None for all the points of its rule
+GridSlice = tuple[float | None, ...]  # for each axis a fixed value, or None for all the points of its rule
 
 
-class Space:
+class NetworkSpace:
     """All weights form one vector. Values have a batch axis, then one per axis, of length 1 if they do not vary."""
 
     def __init__(
         self,
-        form: Evolution,
+        form: EvolutionForm,
         trials: Mapping[str, Ansatz],
-        networks: Mapping[str, Lattice | Perceptron],
-        rules: Sequence[Rule],
+        networks: Mapping[str, TensorProductNetwork | Perceptron],
+        rules: Sequence[PanelRule],
     ) -> None:
         self.form, self.trials, self.networks, self.rules = form, trials, networks, tuple(rules)
         self.first_weights = torch.cat([network.weights for network in networks.values()])
         ends = accumulate((len(network.weights) for network in networks.values()), initial=0)
         self.columns = {name: slice(*pair) for name, pair in zip(networks, pairwise(ends))}
-        self._readings: dict[tuple[JetVariable, Place], Reading] = {}
-        self._convolutions: dict[tuple[Expr, Place], list[list[Tensor]]] = {}
+        self._readings: dict[tuple[JetVariable, GridSlice], FieldDerivative] = {}
+        self._convolutions: dict[tuple[Expr, GridSlice], list[list[Tensor]]] = {}
 
     def tensor(self, values: Floats | Sequence[float]) -> Tensor:
         return self.first_weights.new_tensor(values)
 
-    def points(self, place: Place) -> list[Floats]:
+    def points(self, place: GridSlice) -> list[Floats]:
         return [rule.points if value is None else np.array([value]) for rule, value in zip(self.rules, place)]
 
-    def coordinates(self, place: Place) -> list[Tensor]:
+    def coordinates(self, place: GridSlice) -> list[Tensor]:
         return [self.tensor(points)[None] for points in np.ix_(*self.points(place))]
 
-    def everywhere(self, field: str) -> Place:
+    def everywhere(self, field: str) -> GridSlice:
         statement = self.form.statement
         return tuple(None if name in statement.fields[field] else statement.domain[name][0] for name in self.form.axes)
 
-    def volumes(self, place: Place) -> Tensor:
+    def volumes(self, place: GridSlice) -> Tensor:
         """The quadrature weights, with the volume element of the coordinate system."""
         power = {"cylindrical": 1, "spherical": 2}.get(self.form.statement.system, 0)
         weights = [
@@ -67,29 +67,29 @@ class Space:
         ]
         return self.tensor(reduce(np.multiply.outer, weights))[None]
 
-    def shares(self, place: Place) -> Tensor:
+    def shares(self, place: GridSlice) -> Tensor:
         volumes = self.volumes(place)
         return volumes / volumes.sum()
 
-    def reading(self, jet: JetVariable, place: Place | None = None) -> "Reading":
+    def reading(self, jet: JetVariable, place: GridSlice | None = None) -> "FieldDerivative":
         own, at = self.everywhere(jet.field), dict(jet.at)
         spots = (at.get(name, value) for name, value in zip(self.form.axes, place or own))
         place = tuple(a if a is not None else None if isinstance(b, str) else b for a, b in zip(own, spots))
         if (key := (replace(jet, at=()), place)) not in self._readings:
-            self._readings[key] = Reading(self, *key)
+            self._readings[key] = FieldDerivative(self, *key)
         return self._readings[key]
 
-    def convolution(self, kernel: Expr, place: Place) -> list[list[Tensor]]:
+    def convolution(self, kernel: Expr, place: GridSlice) -> list[list[Tensor]]:
         if (kernel, place) not in self._convolutions:
             terms = convolution(self.form.statement, kernel, list(self.rules), self.points(place))
             self._convolutions[kernel, place] = [list(map(self.tensor, term)) for term in terms]
         return self._convolutions[kernel, place]
 
 
-class Reading:
+class FieldDerivative:
     """One derivative of one field at one place. Its derivative in time is taken at fixed weights."""
 
-    def __init__(self, space: Space, jet: JetVariable, place: Place) -> None:
+    def __init__(self, space: NetworkSpace, jet: JetVariable, place: GridSlice) -> None:
         statement, axes, trial = space.form.statement, space.form.axes, space.trials[jet.field]
         self.columns, self._coordinates = space.columns[jet.field], space.coordinates(place)
         inputs = [symbol(TIME), *map(symbol, axes)]
@@ -99,12 +99,12 @@ class Reading:
 
         self._known = Kernel(statement, [derivative(trial.known, jet.derivative)], inputs)
         network, own = space.networks[jet.field], [name in statement.fields[jet.field] for name in axes]
-        self.terms: list[tuple[Tensor, Order, Outputs]] = []
+        self.terms: list[tuple[Tensor, Order, NetworkOutputs]] = []
         for count, first, second in () if jet.order(TIME) else leibniz(order_of(jet.derivative, axes)):
             factor = count * derivative(trial.factor, [name for name, n in zip(axes, first) for _ in range(n)])
             if factor != 0:
                 values = Kernel(statement, [factor], inputs[1:]).on_torch(*self._coordinates)[0]
-                outputs = Outputs(network, own, [part.ravel() for part in self._coordinates], second)
+                outputs = NetworkOutputs(network, own, [part.ravel() for part in self._coordinates], second)
                 self.terms.append((values + space.tensor([0.0]), second, outputs))
 
     def known(self, times: Tensor) -> Tensor:
@@ -120,13 +120,15 @@ class Reading:
         return self.known(times) + self.learnt(weights)
 
 
-class Outputs:
+class NetworkOutputs:
     """A derivative of a bare network on a tensor product of points."""
 
-    def __init__(self, network: Lattice | Perceptron, own: list[bool], points: list[Tensor], order: Order) -> None:
+    def __init__(
+        self, network: TensorProductNetwork | Perceptron, own: list[bool], points: list[Tensor], order: Order
+    ) -> None:
         self._network, self._shape, self._order = network, [len(part) for part in points], order
         self._last: dict[str, tuple[Tensor, Tensor]] = {}
-        if isinstance(network, Lattice):
+        if isinstance(network, TensorProductNetwork):
             branches = iter(network.branches)
             self._factors = [
                 next(branches).outputs(x, count) if has else x.new_ones(1, 1)
@@ -136,14 +138,14 @@ class Outputs:
             self._points = torch.cartesian_prod(*points).view(prod(self._shape), -1)
 
     def values(self, weights: Tensor) -> Tensor:
-        if isinstance(self._network, Lattice):
+        if isinstance(self._network, TensorProductNetwork):
             return kronecker.times(self._factors, weights)
         jets = partial(self._network.jets, self._points, [self._order], weights)
         return self._remembered("values", weights, jets).view(-1, *self._shape)
 
     def jacobian(self, weights: Tensor, shape: Sequence[int]) -> Factors:
         """By the network's own weights, with a row for each point of a shape that these points broadcast to."""
-        if isinstance(self._network, Lattice):
+        if isinstance(self._network, TensorProductNetwork):
             return [factor.expand(size, -1) for factor, size in zip(self._factors, shape)]
         network, ones = self._network.with_weights(weights), self._points.new_ones(1, len(self._points))
         matrix = self._remembered("jacobian", weights, lambda: network.jacobian(self._points, [self._order], ones))

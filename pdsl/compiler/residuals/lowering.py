@@ -13,8 +13,8 @@ from torch import Tensor
 from pdsl.compiler.integrals import as_plain_integrals
 from pdsl.compiler.lengthscales.grading import grading_of
 from pdsl.compiler.lengthscales.layers import Layer
-from pdsl.compiler.residuals.pointwise import Pointwise, Reader, Reading
-from pdsl.compiler.residuals.sampling import Boxes, Sampler
+from pdsl.compiler.residuals.pointwise import JetSample, Pointwise, Reader
+from pdsl.compiler.residuals.sampling import Sampler, SamplingBoxes
 from pdsl.compiler.scales import Scale, field_scales
 from pdsl.fields.formula import Order
 from pdsl.fields.network import Term
@@ -27,20 +27,20 @@ _OVERRATED = 100.0  # times a row's gain at the present fields
 _ENTRIES_AT_ONCE = 2**22
 
 
-class Function(Protocol):
+class FieldFunction(Protocol):
     """What stands for a field: see `Network.jet`."""
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor: ...
 
 
-Functions = Mapping[str, Function]
+FieldFunctions = Mapping[str, FieldFunction]
 Parameters = Mapping[str, Tensor] | None
-Evaluation = tuple[Tensor, list[Reading]]  # of a `Pointwise`
-Easing = Callable[[Relation, Tensor], Tensor | float]  # a further weight for a relation's rows, from their points
+Evaluation = tuple[Tensor, list[JetSample]]  # of a `Pointwise`
+RowWeighting = Callable[[Relation, Tensor], Tensor | float]  # a further weight for a relation's rows, from their points
 
 
 @dataclass(frozen=True)
-class Rows:
+class CollocationRows:
     """One relation at its points. `shares` are quadrature weights; the residual is multiplied by `weights`."""
 
     relation: Relation
@@ -51,11 +51,11 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Linearisation:
+class LinearisedResidual:
     """The weighted residual, and for each relation its number of rows and what it read from the fields."""
 
     residual: Tensor
-    parts: list[tuple[int, list[Reading]]]
+    parts: list[tuple[int, list[JetSample]]]
 
     def by_relation(self) -> Sequence[Tensor]:
         return self.residual.split([count for count, _ in self.parts])
@@ -72,15 +72,15 @@ class Linearisation:
         return matrix
 
     @staticmethod
-    def of(parts: Sequence[Rows], evaluations: Iterable[Evaluation]) -> "Linearisation":
+    def of(parts: Sequence[CollocationRows], evaluations: Iterable[Evaluation]) -> "LinearisedResidual":
         residuals, read = [], []
         for part, (values, readings) in zip(parts, evaluations):
             residuals.append(values * part.weights)
             read.append((values.shape[0], [reading.times(part.weights) for reading in readings]))
-        return Linearisation(torch.cat(residuals), read)
+        return LinearisedResidual(torch.cat(residuals), read)
 
 
-def _add_columns(block: Tensor, term: Term, reading: Reading, tick: Callable[[], None]) -> None:
+def _add_columns(block: Tensor, term: Term, reading: JetSample, tick: Callable[[], None]) -> None:
     count, width = block.shape
     repeats = reading.points.shape[0] // count
     step = max(1, _ENTRIES_AT_ONCE // (repeats * width))
@@ -92,22 +92,22 @@ def _add_columns(block: Tensor, term: Term, reading: Reading, tick: Callable[[],
 
 
 @dataclass(frozen=True)
-class Batch:
+class CollocationBatch:
     """Collocation points for every relation. The squared norm of the residual is the loss."""
 
-    parts: list[Rows]
+    parts: list[CollocationRows]
     nodes: int  # of quadrature in each panel of an integral
 
     @cached_property
     def points(self) -> Tensor:
         return torch.cat([part.points for part in self.parts])
 
-    def linearise(self, fields: Functions, parameters: Parameters = None) -> Linearisation:
+    def linearise(self, fields: FieldFunctions, parameters: Parameters = None) -> LinearisedResidual:
         read = _reader(fields)
         evaluations = (part.expression(read, part.points, self.nodes, parameters) for part in self.parts)
-        return Linearisation.of(self.parts, evaluations)
+        return LinearisedResidual.of(self.parts, evaluations)
 
-    def residual(self, fields: Functions, parameters: Parameters = None) -> Tensor:
+    def residual(self, fields: FieldFunctions, parameters: Parameters = None) -> Tensor:
         """The weighted residual, which autograd can differentiate once, by the fields' weights and by `parameters`."""
         linear = self.linearise(fields, parameters)
         changes = []
@@ -120,23 +120,23 @@ class Batch:
             changes.append(change)
         return linear.residual + torch.cat(changes)
 
-    def crosses_pole(self, before: Linearisation, after: Linearisation) -> bool:
+    def crosses_pole(self, before: LinearisedResidual, after: LinearisedResidual) -> bool:
         """Whether a step between two states passes a pole, beyond which lie solutions that mean nothing."""
         return any(
             part.expression.crosses_pole(part.points, first, last)
             for part, (_, first), (_, last) in zip(self.parts, before.parts, after.parts)
         )
 
-    def chunks(self, rows: int) -> Iterator["Batch"]:
+    def chunks(self, rows: int) -> Iterator["CollocationBatch"]:
         """The same rows in the same order, in batches of at most that many."""
-        gathered: list[Rows] = []
+        gathered: list[CollocationRows] = []
         for part in self.parts:
             for points, shares, weights in zip(*(t.split(rows) for t in (part.points, part.shares, part.weights))):
                 if sum(len(other.points) for other in gathered) + len(points) > rows:
-                    yield Batch(gathered, self.nodes)
+                    yield CollocationBatch(gathered, self.nodes)
                     gathered = []
                 gathered.append(replace(part, points=points, shares=shares, weights=weights))
-        yield Batch(gathered, self.nodes)
+        yield CollocationBatch(gathered, self.nodes)
 
 
 class Residuals:
@@ -170,34 +170,34 @@ class Residuals:
         self,
         counts: int | Sequence[int],
         random: np.random.Generator,
-        boxes: Boxes | None = None,
+        boxes: SamplingBoxes | None = None,
         spacing: str = "adaptive",
         nodes: int = 16,
-    ) -> Batch:
+    ) -> CollocationBatch:
         """Fresh points: a count for each relation, or one for the equations, of which each condition gets a part."""
         if isinstance(counts, int):
             full = len(self.statement.domain)
             counts = [counts if sampler.dimensions == full else 16 + counts // 8 for sampler in self.samplers]
         parts = self._drawn(counts, random, boxes, spacing)
-        return Batch([self._weighed(part) for part in parts], nodes)
+        return CollocationBatch([self._weighed(part) for part in parts], nodes)
 
     def probe(
         self,
-        fields: Functions,
+        fields: FieldFunctions,
         counts: Sequence[int],
         random: np.random.Generator,
-        boxes: Boxes,
+        boxes: SamplingBoxes,
         nodes: int,
-        easing: Easing,
-    ) -> tuple[Batch, Linearisation]:
+        easing: RowWeighting,
+    ) -> tuple[CollocationBatch, LinearisedResidual]:
         """Fresh points, and the fields' residual there. Rows gain weight where typical states overrate their terms."""
         parts, evaluations, read = [], [], _reader(fields)
         for part in self._drawn(counts, random, boxes, "adaptive"):
             evaluations.append(part.expression(read, part.points, nodes))
             parts.append(self._weighed(part, evaluations[-1][1], easing(part.relation, part.points)))
-        return Batch(parts, nodes), Linearisation.of(parts, evaluations)
+        return CollocationBatch(parts, nodes), LinearisedResidual.of(parts, evaluations)
 
-    def blurred(self, batch: Batch, fields: Functions, reach: float) -> Linearisation:
+    def blurred(self, batch: CollocationBatch, fields: FieldFunctions, reach: float) -> LinearisedResidual:
         """With the mean slopes of kinked terms over errors of that size."""
         evaluations = []
         for part in batch.parts:
@@ -206,11 +206,11 @@ class Residuals:
                 steps = [reach * self._sizes_of(reading)[0] for reading in readings]
                 readings = part.expression.secants(part.points, readings, steps)
             evaluations.append((values, readings))
-        return Linearisation.of(batch.parts, evaluations)
+        return LinearisedResidual.of(batch.parts, evaluations)
 
     def _drawn(
-        self, counts: Sequence[int], random: np.random.Generator, boxes: Boxes | None, spacing: str
-    ) -> Iterator[Rows]:
+        self, counts: Sequence[int], random: np.random.Generator, boxes: SamplingBoxes | None, spacing: str
+    ) -> Iterator[CollocationRows]:
         """Weighted for quadrature alone."""
         for relation, sampler, expression, count in zip(
             self.statement.relations, self.samplers, self._expressions, counts, strict=True
@@ -218,9 +218,11 @@ class Residuals:
             drawn = sampler.draw(count, random, boxes, spacing, self._layers)
             points, shares = (torch.tensor(part, device=self.device) for part in drawn)
             if points.numel():
-                yield Rows(relation, expression, points, shares, shares.sqrt())
+                yield CollocationRows(relation, expression, points, shares, shares.sqrt())
 
-    def _weighed(self, part: Rows, present: Sequence[Reading] = (), easing: Tensor | float = 1.0) -> Rows:
+    def _weighed(
+        self, part: CollocationRows, present: Sequence[JetSample] = (), easing: Tensor | float = 1.0
+    ) -> CollocationRows:
         """Gains are taken at typical states, and never raised by the solution, so a fit cannot shrink its weights."""
         if not self._weighted:
             return part
@@ -242,7 +244,7 @@ class Residuals:
         gain = torch.where(gain.isnan(), usual, gain.maximum(1e-3 * usual))
         return replace(part, weights=part.weights * easing / gain)
 
-    def _graded_shares(self, part: Rows, stretch: Tensor) -> Tensor:
+    def _graded_shares(self, part: CollocationRows, stretch: Tensor) -> Tensor:
         """The measure in which every doubling of the distance from a small part of the boundary counts alike."""
         free = [axis for axis, name in enumerate(self.statement.domain) if name in part.relation.free]
         shares = part.shares * stretch[:, free].prod(1)
@@ -262,7 +264,7 @@ class Residuals:
             gains.append(self._gain(expression(typical, points, 4)[1], points, stretch))
         return torch.stack(gains).nanmean(0)
 
-    def _gain(self, readings: Sequence[Reading], points: Tensor, stretch: Tensor | None) -> Tensor:
+    def _gain(self, readings: Sequence[JetSample], points: Tensor, stretch: Tensor | None) -> Tensor:
         count = points.shape[0]
         gains = points.new_zeros(2, count)
         # A trial function's boundary values cancel part of its network, so they add nothing to its gain.
@@ -280,7 +282,7 @@ class Residuals:
         total = torch.where(in_time > 0, total.minimum(_STIFFEST * in_time), total)
         return total.nan_to_num(torch.nan, torch.nan)
 
-    def _sizes_of(self, reading: Reading) -> Tensor:
+    def _sizes_of(self, reading: JetSample) -> Tensor:
         """A row with a typical error's size in each derivative that is read, and one with only those in time."""
         if (key := (reading.field, reading.orders)) not in self._sizes:
             own, sizes = self.statement.fields[reading.field], [self._size(reading.field, o) for o in reading.orders]
@@ -296,5 +298,5 @@ class Residuals:
         return self.scales[field].size * prod((share * rate) ** count for rate, count in zip(rates, order))
 
 
-def _reader(fields: Functions) -> Reader:
+def _reader(fields: FieldFunctions) -> Reader:
     return lambda name, points, orders: fields[name].jet(points, orders)

@@ -25,7 +25,7 @@ Reader = Callable[[str, Tensor, Sequence[Order]], Tensor]  # a field's name, poi
 _GAPS = (1e-4, 1e-9)  # of a step, from the zero of a divisor: between them a pole grows far more than tenfold
 
 
-class Reading(NamedTuple):
+class JetSample(NamedTuple):
     """Derivatives of one field at some points, and the expression's partials by them: both are (orders, points).
 
     Under integrals there are several points to a row, one after another.
@@ -38,7 +38,7 @@ class Reading(NamedTuple):
     partials: Tensor
     pinned: bool  # read at a fixed place, and not at the row's own
 
-    def times(self, rows: Tensor) -> "Reading":
+    def times(self, rows: Tensor) -> "JetSample":
         """For the expression multiplied by a number per row. A slope that is not finite, as of sqrt at 0, is 0."""
         repeats = self.points.shape[0] // rows.shape[0]
         partials = self.partials * (rows.repeat_interleave(repeats) if repeats > 1 else rows)
@@ -51,7 +51,7 @@ class Pointwise:
     def __init__(self, statement: Statement, expression: Expr, variables: tuple[str, ...]) -> None:
         self._statement, self._variables = statement, variables
         self._groups, terms, read, partials, linear, self.uniform = _analysed(expression, variables)
-        self._integrals = [_Integral(statement, term, variables) for term in terms]
+        self._integrals = [_PanelQuadrature(statement, term, variables) for term in terms]
         self._kernel = Kernel(statement, [expression, *partials], [*map(symbol, variables), *read])
         self.linear: bool = linear and all(part.integrand.linear for part in self._integrals)
         # A jump does not count: its mean slope is a spike that would swamp Newton's step.
@@ -67,7 +67,7 @@ class Pointwise:
 
     def __call__(
         self, read: Reader, points: Tensor, nodes: int, parameters: Mapping[str, Tensor] | None = None
-    ) -> tuple[Tensor, list[Reading]]:
+    ) -> tuple[Tensor, list[JetSample]]:
         """The values, which carry no gradient, and what was read for them. Integrals take `nodes` to a panel."""
         places = [self._place(points, *key) for key in self._groups]
         fields = [field for field, _ in self._groups]
@@ -76,11 +76,11 @@ class Pointwise:
         inputs = [*points.unbind(1), *(row for jet in jets for row in jet.detach().unbind())]
         outputs = _rows(self._kernel.on_torch(*inputs, *(v for v, _ in integrals), parameters=parameters), points)
         values, *by_jets, by_integrals = outputs.split_with_sizes([1, *map(len, self._orders), len(integrals)])
-        readings = list(map(Reading, fields, places, self._orders, jets, by_jets, self._pinned))
+        readings = list(map(JetSample, fields, places, self._orders, jets, by_jets, self._pinned))
         readings += [reading.times(by_integrals[i]) for i, (_, inner) in enumerate(integrals) for reading in inner]
         return values[0], readings
 
-    def secants(self, points: Tensor, readings: list[Reading], steps: Sequence[Tensor]) -> list[Reading]:
+    def secants(self, points: Tensor, readings: list[JetSample], steps: Sequence[Tensor]) -> list[JetSample]:
         """The readings with central differences for partials. `steps` has a number for each derivative of each."""
         state, sizes = torch.cat([reading.values for reading in readings]), torch.cat(list(steps))
         moved = state[:, None] + torch.cat([sizes.diag(), -sizes.diag()], 1)[..., None]
@@ -88,7 +88,7 @@ class Pointwise:
         slopes = ((above - below) / (2 * sizes[:, None])).split([len(reading.orders) for reading in readings])
         return [r._replace(partials=slope.where(slope.isfinite(), r.partials)) for r, slope in zip(readings, slopes)]
 
-    def crosses_pole(self, points: Tensor, before: list[Reading], after: list[Reading]) -> bool:
+    def crosses_pole(self, points: Tensor, before: list[JetSample], after: list[JetSample]) -> bool:
         """Whether at some point the straight way from one state to another passes where the expression is infinite."""
         if self._divisors is None:
             return False
@@ -124,7 +124,7 @@ class Pointwise:
         return place
 
 
-class _Integral:
+class _PanelQuadrature:
     """Gauss quadrature on three panels.
 
     One cut is at the row's own coordinate, where kernels peak or kink. The other moves from row to row, so that an
@@ -140,7 +140,7 @@ class _Integral:
 
     def __call__(
         self, read: Reader, points: Tensor, nodes: int, parameters: Mapping[str, Tensor] | None
-    ) -> tuple[Tensor, list[Reading]]:
+    ) -> tuple[Tensor, list[JetSample]]:
         lower, upper, own = _rows(self._limits.on_torch(*points.T, parameters=parameters), points)
         first = torch.nan_to_num((own - lower) / (upper - lower), 0.5).clamp(0, 1)
         wander = 0.5 + 0.1 * torch.sin(1e3 * first + 1e3 * points.sum(1))
@@ -157,7 +157,7 @@ class _Integral:
         return (measure * values).view(len(points), -1).sum(1), [reading.times(measure) for reading in readings]
 
 
-class _Analysis(NamedTuple):
+class _ExpressionStructure(NamedTuple):
     groups: Mapping[tuple[str, At], list[JetVariable]]  # of jet variables that one jet of a field serves
     integrals: list[Expr]
     read: tuple[Expr, ...]
@@ -167,14 +167,14 @@ class _Analysis(NamedTuple):
 
 
 @lru_cache(maxsize=512)
-def _analysed(expression: Expr, variables: tuple[str, ...]) -> _Analysis:
+def _analysed(expression: Expr, variables: tuple[str, ...]) -> _ExpressionStructure:
     groups, integrals = dict[tuple[str, At], list[JetVariable]](), nonlocal_terms(expression)
     for jet in local_jet_variables(expression):
         groups.setdefault((jet.field, jet.at), []).append(jet)
     read = (*(jet.symbol for group in groups.values() for jet in group), *integrals)
     partials = [partial(expression, item) for item in read]
     uniform = not integrals and not any(item.has(*map(symbol, variables)) for item in partials)
-    return _Analysis(groups, integrals, read, partials, not any(map(jet_variables, partials)), uniform)
+    return _ExpressionStructure(groups, integrals, read, partials, not any(map(jet_variables, partials)), uniform)
 
 
 @lru_cache(maxsize=512)

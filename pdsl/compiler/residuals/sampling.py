@@ -32,24 +32,28 @@ _BAND = 0.1  # of its box: a point this near to a surface is moved onto it
 
 
 @dataclass(frozen=True)
-class Boxes:
+class SamplingBoxes:
     """Parts of the domain that each deserve an equal share of the points: a row per box, a column per coordinate."""
 
     lower: Floats
     upper: Floats
 
     @staticmethod
-    def joined(parts: "list[Boxes]") -> "Boxes":
-        return Boxes(np.concatenate([part.lower for part in parts]), np.concatenate([part.upper for part in parts]))
+    def joined(parts: "list[SamplingBoxes]") -> "SamplingBoxes":
+        return SamplingBoxes(
+            np.concatenate([part.lower for part in parts]), np.concatenate([part.upper for part in parts])
+        )
 
 
-def wrapped(statement: Statement, boxes: Boxes) -> Boxes:
+def wrapped(statement: Statement, boxes: SamplingBoxes) -> SamplingBoxes:
     """With a copy of each box that crosses the end of a periodic coordinate, at the other end."""
     for name in statement.periodic:
         axis, (first, last) = statement.coordinates.index(name), statement.domain[name]
         turns = (boxes.lower[:, axis] < first).astype(float) - (boxes.upper[:, axis] > last)
         shift = np.outer(turns[turns != 0], (last - first) * np.eye(len(statement.domain))[axis])
-        boxes = Boxes.joined([boxes, Boxes(boxes.lower[turns != 0] + shift, boxes.upper[turns != 0] + shift)])
+        boxes = SamplingBoxes.joined(
+            [boxes, SamplingBoxes(boxes.lower[turns != 0] + shift, boxes.upper[turns != 0] + shift)]
+        )
     return boxes
 
 
@@ -65,18 +69,20 @@ class Sampler:
         self._fixed = {statement.coordinates.index(name): value for name, value in relation.fixed.items()}
         lower, upper, measures = place.cover()
         self._is_empty = not len(measures)
-        self._hull = Boxes(self._lower[None], self._upper[None])
+        self._hull = SamplingBoxes(self._lower[None], self._upper[None])
         if not (self._is_empty or place.is_box):
-            self._hull = Boxes(*np.where(place.free, [[lower.min(0)], [upper.max(0)]], [[self._lower], [self._upper]]))
+            self._hull = SamplingBoxes(
+                *np.where(place.free, [[lower.min(0)], [upper.max(0)]], [[self._lower], [self._upper]])
+            )
         self._share = measures.sum() / (self._upper - self._lower)[self._free].prod()
         self._is_sparse = not relation.surface and self._share < _SPARSE * self._volumes(self._hull)[0]
-        self._graded = self.touching(Boxes(*grading_of(statement).nested()))
+        self._graded = self.touching(SamplingBoxes(*grading_of(statement).nested()))
         levels = domain_of(statement).levels(relation)
         self._tests = Kernel(statement, [relation.where - 0.5, *levels], [*map(symbol, statement.coordinates)])
         self._surface = self._with_slopes(statement.regions[relation.surface]) if relation.surface else None
         self._walls = [] if self._surface or self._is_sparse else [*map(self._with_slopes, levels)]
 
-    def touching(self, boxes: Boxes) -> Boxes:
+    def touching(self, boxes: SamplingBoxes) -> SamplingBoxes:
         """The boxes that reach the relation's place, cut to the domain."""
         lower, upper = np.maximum(boxes.lower, self._lower), np.minimum(boxes.upper, self._upper)
         reach = (upper > lower).all(1)
@@ -85,13 +91,13 @@ class Sampler:
         if not self._place.is_box:
             lower, upper = np.maximum(lower, self._hull.lower), np.minimum(upper, self._hull.upper)
             reach &= (upper > lower).all(1)
-        return Boxes(lower[reach], upper[reach])
+        return SamplingBoxes(lower[reach], upper[reach])
 
     def draw(
         self,
         count: int,
         random: np.random.Generator,
-        boxes: Boxes | None = None,
+        boxes: SamplingBoxes | None = None,
         spacing: str = "adaptive",
         layers: Sequence[Layer] = (),
     ) -> tuple[Floats, Floats]:
@@ -102,7 +108,7 @@ class Sampler:
         """
         if self._is_empty:
             return np.empty((0, len(self._lower))), np.empty(0)
-        boxes = self.touching(boxes) if boxes else Boxes(*np.empty((2, 0, len(self._lower))))
+        boxes = self.touching(boxes) if boxes else SamplingBoxes(*np.empty((2, 0, len(self._lower))))
         with np.errstate(all="ignore"):
             parts = [self._by_rejection(count, random, boxes, spacing)]
             if self._is_sparse or len(parts[0][0]) < _EVEN_SHARE * count * bool(len(self._free)):
@@ -117,7 +123,7 @@ class Sampler:
         weights = density ** (-self.dimensions / max(1, len(self._free)))
         return points, weights / weights.sum()
 
-    def _by_rejection(self, count: int, random: np.random.Generator, boxes: Boxes, spacing: str) -> Draw:
+    def _by_rejection(self, count: int, random: np.random.Generator, boxes: SamplingBoxes, spacing: str) -> Draw:
         """From the boxes and from the hull of the place, with as many tries as give about that many points in it."""
         even = 0.0 if self._is_sparse else _EVEN_SHARE if len(boxes.lower) else 1.0
         draws = count if len(self._free) else 1
@@ -137,7 +143,9 @@ class Sampler:
         density = count**exponent if self._surface else count / self._share
         return self._place.sample(count, random), lambda points: np.full(len(points), density)
 
-    def _in_boxes(self, draws: int, random: np.random.Generator, boxes: Boxes, spacing: str, even: float) -> Draw:
+    def _in_boxes(
+        self, draws: int, random: np.random.Generator, boxes: SamplingBoxes, spacing: str, even: float
+    ) -> Draw:
         """What is left of that many tries, of which the share `even` is spread over the hull."""
         points, extents = self._scatter(draws, int(np.ceil(even * draws)), random, boxes, spacing)
         if self._surface:
@@ -186,7 +194,7 @@ class Sampler:
         return points[self._holds(points)], density_at
 
     def _scatter(
-        self, count: int, even: int, random: np.random.Generator, boxes: Boxes, spacing: str
+        self, count: int, even: int, random: np.random.Generator, boxes: SamplingBoxes, spacing: str
     ) -> tuple[Floats, Floats]:
         """Points, of which so many are `even`, and the sides of the box that each was drawn from."""
         shares = _spread(even, len(self._free), random, spacing) if even else np.empty((0, len(self._free)))
@@ -202,7 +210,7 @@ class Sampler:
             points[:, axis] = value
         return points, extents
 
-    def _volumes(self, boxes: Boxes) -> Floats:
+    def _volumes(self, boxes: SamplingBoxes) -> Floats:
         """As shares of the domain's box, along the free coordinates."""
         return ((boxes.upper - boxes.lower) / (self._upper - self._lower))[:, self._free].prod(1)
 

@@ -13,7 +13,7 @@ from sympy import Expr
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.residuals.corners import Corner
 from pdsl.compiler.residuals.pieces import placed
-from pdsl.compiler.residuals.sampling import Boxes, wrapped
+from pdsl.compiler.residuals.sampling import SamplingBoxes, wrapped
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import If, JetVariable, exp, jet_variables, partial, symbol
@@ -38,7 +38,7 @@ class Singularity:
     corner: Corner
     forms: Mapping[str, list[Expr]]
     easing: Expr
-    boxes: Boxes
+    boxes: SamplingBoxes
 
 
 def singularity(statement: Statement, corner: Corner, state: State, there: Point, in_trial: bool) -> Singularity:
@@ -110,7 +110,7 @@ def _cavity(statement: Statement, corner: Corner) -> Singularity:
     source = square ** (1 - (len(gaps) + axial) / 2)
     poles = [source, *(gap * source / square for name, gap in gaps.items() if not (axial and name == "r"))]
     forms = {field: poles for field, own in statement.fields.items() if gaps.keys() <= set(own)}
-    return Singularity(corner, forms, sympy.S.One, Boxes(*np.empty((2, 0, len(statement.domain)))))
+    return Singularity(corner, forms, sympy.S.One, SamplingBoxes(*np.empty((2, 0, len(statement.domain)))))
 
 
 def _layer(statement: Statement, corner: Corner, state: State, there: Point, in_trial: bool) -> Singularity:
@@ -317,11 +317,11 @@ def _wedges(corner: Corner, x: Expr, y: Expr, diffuses: bool) -> list[Expr]:
     return forms if all(corner.sides) else forms + powers(0.5)
 
 
-def _boxes(statement: Statement, corner: Corner, reaches: list[Floats]) -> Boxes:
+def _boxes(statement: Statement, corner: Corner, reaches: list[Floats]) -> SamplingBoxes:
     """Nested boxes that reach that far along each of the corner's coordinates, and fill the others."""
     bounds = np.array(list(statement.domain.values()), dtype=np.float64)
     lower, upper = (np.tile(ends, (len(reaches[0]), 1)) for ends in bounds.T)
     for (name, value), reach in zip(corner.place, reaches):
         axis = statement.coordinates.index(name)
         lower[:, axis], upper[:, axis] = value - reach, value + reach
-    return wrapped(statement, Boxes(lower, upper))
+    return wrapped(statement, SamplingBoxes(lower, upper))

@@ -10,10 +10,15 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.evaluation import evaluate
-from pdsl.compiler.residuals.functionals import Functional, NoTrialFunction, functionals, surface_values
+from pdsl.compiler.residuals.boundary_functionals import (
+    BoundaryFunctional,
+    NoTrialFunction,
+    functionals,
+    surface_values,
+)
 from pdsl.compiler.residuals.pieces import placed
 from pdsl.compiler.residuals.sampling import Sampler
-from pdsl.compiler.residuals.walls import (
+from pdsl.compiler.residuals.singular_lifting import (
     AGREEMENT,
     has_a_layer,
     largest,
@@ -29,7 +34,7 @@ _MOST_BLENDED = 3  # coordinates; each one triples the size of the trial functio
 
 
 @dataclass(frozen=True)
-class Trial:
+class TrialFunction:
     """`expression` reads the network through the field's own jet variables. `scale` is the network's.
 
     `leverage` is how much the network must vary for the field to vary by 1.
@@ -41,7 +46,7 @@ class Trial:
 
 
 @lru_cache(maxsize=8)
-def trial_functions(statement: Statement) -> Mapping[str, Trial]:
+def trial_functions(statement: Statement) -> Mapping[str, TrialFunction]:
     """Raises NoTrialFunction, with the reason, where the conditions cannot all be built in."""
     scales = field_scales(statement)
     with np.errstate(all="ignore"):
@@ -55,7 +60,7 @@ def trial_functions(statement: Statement) -> Mapping[str, Trial]:
 
 
 def substituted(
-    statement: Statement, trials: Mapping[str, Trial], relations: Sequence[Relation]
+    statement: Statement, trials: Mapping[str, TrialFunction], relations: Sequence[Relation]
 ) -> tuple[Relation, ...]:
     """The relations as ones for the networks."""
     derivatives = {JetVariable(name): trial.expression for name, trial in trials.items()}
@@ -76,7 +81,7 @@ def substituted(
     return tuple(map(rewritten, relations))
 
 
-def _trial(statement: Statement, name: str, scales: Mapping[str, Scale], factored: Sequence[str]) -> Trial:
+def _trial(statement: Statement, name: str, scales: Mapping[str, Scale], factored: Sequence[str]) -> TrialFunction:
     """A + B*N, corrected along each coordinate in turn by polynomials that restore its conditions.
 
     B serves the `factored` coordinates, as far as it can.
@@ -114,10 +119,10 @@ def _trial(statement: Statement, name: str, scales: Mapping[str, Scale], factore
         free = _corrected(statement, free, homogeneous, met=[item in vanishing for item in group])
     offset = 0.0 if along or surfaces else scales[name].offset
     leverage = 1 / largest(statement, factor)
-    return Trial(_tidied(singular + fitted + free), Scale(offset, leverage * scales[name].size), leverage)
+    return TrialFunction(_tidied(singular + fitted + free), Scale(offset, leverage * scales[name].size), leverage)
 
 
-def _rough_at_a_corner(statement: Statement, trials: Mapping[str, Trial]) -> bool:
+def _rough_at_a_corner(statement: Statement, trials: Mapping[str, TrialFunction]) -> bool:
     """Whether an equation fails where two faces with given values meet, so that no smooth N could mend it."""
     walls = [item for name in trials for group in functionals(statement, name).values() for item in group]
     walls = [item for item in walls if item.order == 0]
@@ -132,7 +137,9 @@ def _rough_at_a_corner(statement: Statement, trials: Mapping[str, Trial]) -> boo
     return False
 
 
-def _corrected(statement: Statement, function: Expr, group: Sequence[Functional], met: Sequence[bool] = ()) -> Expr:
+def _corrected(
+    statement: Statement, function: Expr, group: Sequence[BoundaryFunctional], met: Sequence[bool] = ()
+) -> Expr:
     """The function plus what makes it meet one coordinate's conditions, of which some are known to be `met`."""
     gaps = {i: item.value - item.of(statement, function) for i, item in enumerate(group) if not (met and met[i])}
     if all(gap == 0 for gap in gaps.values()):
@@ -141,7 +148,7 @@ def _corrected(statement: Statement, function: Expr, group: Sequence[Functional]
     return function + sum(polynomials[i] * gap for i, gap in gaps.items())
 
 
-def _cardinal(statement: Statement, group: Sequence[Functional]) -> list[Expr]:
+def _cardinal(statement: Statement, group: Sequence[BoundaryFunctional]) -> list[Expr]:
     """For each condition, a polynomial of low degree that gives 1 in it and 0 in the others."""
     name = group[0].coordinate
     share = (symbol(name) - statement.domain[name][0]) / statement.length(name)
@@ -161,7 +168,9 @@ def _cardinal(statement: Statement, group: Sequence[Functional]) -> list[Expr]:
     return list(sympy.Matrix(inverse) * sympy.Matrix(powers))
 
 
-def _verify(statement: Statement, relation: Relation, trials: Mapping[str, Trial], scales: Mapping[str, Scale]) -> None:
+def _verify(
+    statement: Statement, relation: Relation, trials: Mapping[str, TrialFunction], scales: Mapping[str, Scale]
+) -> None:
     """Puts an arbitrary function in place of the network, and tries the condition."""
     residual = substituted(statement, trials, [relation])[0].residual
     if residual.xreplace({symbol(name): sympy.Float(place) for name, place in relation.fixed.items()}) == 0:

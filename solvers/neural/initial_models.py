@@ -4,19 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pdsl.compiler.residuals import pieces
+from pdsl.compiler.residuals.kinks import interface_factors
 from pdsl.compiler.residuals.lowering import Residuals
-from pdsl.compiler.residuals.rough import interface_factors
 from pdsl.compiler.residuals.singularities import Singularity
 from pdsl.fields.formula import Formula
 from pdsl.fields.network import NetworkField, Term
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable
 from pdsl.solvers.base import Stalled, Task
-from pdsl.solvers.neural.collocation import Collocation
+from pdsl.solvers.neural.collocation import AdaptiveCollocation
+from pdsl.solvers.neural.enrichment import ROUGH, GreedyEnrichment, Termination, UnitBudget
 from pdsl.solvers.neural.formulation import Formulation
-from pdsl.solvers.neural.growth import ROUGH, Growth, Limits, Outcome
 from pdsl.solvers.neural.model import Model
-from pdsl.solvers.neural.units import Layout, is_plain, level_of
+from pdsl.solvers.neural.placement import UnitPlacement, is_plain, level_of
 
 Ramp = Sequence[tuple[float, Statement]]  # milder problems, each with the share of the data that it has
 
@@ -25,11 +25,11 @@ _MOST_STARTING = 200  # units in a term
 
 
 @dataclass(frozen=True)
-class Start:
+class InitialModels:
     """For the window of these `points`, in which `base` is given."""
 
     formulation: Formulation
-    points: Collocation
+    points: AdaptiveCollocation
     base: Mapping[str, NetworkField]
     task: Task
 
@@ -39,7 +39,9 @@ class Start:
         terms = [
             (
                 name,
-                self.points.layout(name, term).moved_from(Layout(part, name, term.cell, device, level_of(term)), term),
+                self.points.layout(name, term).moved_from(
+                    UnitPlacement(part, name, term.cell, device, level_of(term)), term
+                ),
             )
             for name, term in before.terms
             if term.factor is None
@@ -59,12 +61,12 @@ class Start:
     def first(self, ramp: Ramp) -> Model:
         """A few units near the guess, or as many as solve the problems of the ramp, one from the other."""
         model, guess = self._few(), self.formulation.start
-        limits = Limits(_MOST_STARTING * len(model.terms))
+        limits = UnitBudget(_MOST_STARTING * len(model.terms))
         if guess and not self.points.residuals.linear:
             model = self._growth(replace(guess, domain=self.points.statement.domain)).fit(model, 1e-2, limits).model
         for share, milder in ramp:
             fit = self._growth(milder).fit(model, share * ROUGH, limits)
-            if fit.outcome is not Outcome.MET:
+            if fit.outcome is not Termination.MET:
                 raise Stalled(f"It found no solution with {share:.1%} of the problem's data.")
             model = fit.model
         return self._with_interfaces(model)
@@ -73,17 +75,19 @@ class Start:
         statement, features, terms = self.points.statement, self.formulation.features[:_MOST_SEEDED], []
         for name, own in statement.fields.items():
             for cell in pieces.cells(self.formulation.joints, own):
-                layout = Layout(statement, name, cell, self.task.device)
+                layout = UnitPlacement(statement, name, cell, self.task.device)
                 units = layout.initial(self.points.random).joined(layout.rows()).joined(layout.toward(features))
                 terms.append((name, Term(units, None, cell)))
                 for layer in self.formulation.layers if set(statement.space) <= set(own) else ():
-                    lifted = Layout(statement, name, cell, self.task.device, Formula(statement, layer.level, own))
+                    lifted = UnitPlacement(
+                        statement, name, cell, self.task.device, Formula(statement, layer.level, own)
+                    )
                     terms.append((name, Term(lifted.across(layer.width), None, cell)))
         return Model(self.base, tuple(terms))
 
-    def _growth(self, statement: Statement) -> Growth:
+    def _growth(self, statement: Statement) -> GreedyEnrichment:
         residuals = Residuals(statement, self.points.residuals.scales, self.task.device, layers=self.formulation.layers)
-        return Growth(Collocation(residuals, self.points.random), self.task)
+        return GreedyEnrichment(AdaptiveCollocation(residuals, self.points.random), self.task)
 
     def _with_interfaces(self, model: Model) -> Model:
         statement = self.formulation.statement

@@ -6,8 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pdsl.compiler.evolution.operators import Operator
-from pdsl.fields.lattice import Lattice
+from pdsl.compiler.evolution.operators import GalerkinOperator
+from pdsl.fields.tensor_product import TensorProductNetwork
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import JetVariable
 from pdsl.numerics import kronecker
@@ -18,16 +18,16 @@ _MOST_TO_FACTOR = 4000  # the matrices of a step then take about 1 GB
 _MOST_ITERATIONS = 30
 
 
-class Pencil:
+class ShiftedSolver:
     """`damping` is added to the diagonal before factoring. An iteration stops at the relative `accuracy`."""
 
     def __init__(
-        self, mass: Operator, rest: Operator, shifts: Sequence[complex], damping: float, accuracy: float
+        self, mass: GalerkinOperator, rest: GalerkinOperator, shifts: Sequence[complex], damping: float, accuracy: float
     ) -> None:
         self._mass, self._rest, self._damping, self._accuracy = mass, rest, damping, accuracy
         self._shifts, space = shifts, mass.space
         self._count = len(space.first_weights)
-        lattices = all(isinstance(network, Lattice) for network in space.networks.values())
+        lattices = all(isinstance(network, TensorProductNetwork) for network in space.networks.values())
         self._iterating = lattices and len(space.rules) > 1 and self._count >= _FEWEST_TO_ITERATE
 
     def solve(self, right: Tensor) -> Tensor:
@@ -45,8 +45,8 @@ class Pencil:
         return [torch.linalg.lu_factor_ex((shift * mass).add_(rest))[:2] for shift in self._shifts]
 
     @cached_property
-    def _separables(self) -> list["_Separable"]:
-        return [_Separable(name, self._mass, self._rest) for name in self._mass.space.networks]
+    def _separables(self) -> list["_FastDiagonalisation"]:
+        return [_FastDiagonalisation(name, self._mass, self._rest) for name in self._mass.space.networks]
 
     def _iterated(self, right: Tensor) -> Tensor | None:
         shifts = right.new_tensor(self._shifts)[:, None]
@@ -65,13 +65,13 @@ class Pencil:
             return None
 
 
-class _Separable:
+class _FastDiagonalisation:
     """One field's block as a sum of operators along single axes, which their eigenvectors make diagonal.
 
     It is exact for constant coefficients without mixed derivatives. Others are averaged over the other axes.
     """
 
-    def __init__(self, name: str, mass: Operator, rest: Operator) -> None:
+    def __init__(self, name: str, mass: GalerkinOperator, rest: GalerkinOperator) -> None:
         space = mass.space
         self._columns, axes = space.columns[name], space.form.axes
         factor, _, outputs = space.reading(JetVariable(name)).terms[0]

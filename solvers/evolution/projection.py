@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 
 from torch import Tensor
 
-from pdsl.compiler.evolution.operators import Operator
-from pdsl.compiler.evolution.sampled import Moment
-from pdsl.compiler.evolution.system import System
-from pdsl.fields.lattice import Lattice
+from pdsl.compiler.evolution.normal_equations import NormalEquations
+from pdsl.compiler.evolution.operators import GalerkinOperator
+from pdsl.compiler.evolution.sampled import StateBatch
+from pdsl.fields.tensor_product import TensorProductNetwork
 from pdsl.language.symbols import JetVariable
 from pdsl.numerics.levenberg import Levenberg
 from pdsl.solvers.base import Stalled, Task
-from pdsl.solvers.evolution.pencil import Pencil
+from pdsl.solvers.evolution.shifted_solver import ShiftedSolver
 
 _NEWTON_STEPS = 30
 _ROUNDS = 12
@@ -19,7 +19,7 @@ _STEPS_IN_A_ROUND = 25
 
 
 def fitted(
-    system: System,
+    system: NormalEquations,
     time: float,
     targets: Mapping[str, Tensor],
     allowed: Mapping[str, float],
@@ -32,11 +32,11 @@ def fitted(
     """
     space = system.space
     weights, times = space.first_weights.clone(), space.tensor([time])
-    if all(isinstance(network, Lattice) for network in space.networks.values()):
-        return _projected(system, Moment(times, weights[None]), targets)
+    if all(isinstance(network, TensorProductNetwork) for network in space.networks.values()):
+        return _projected(system, StateBatch(times, weights[None]), targets)
     weights = weights if before is None else before.clone()
     for name, target in targets.items():
-        problem, optimiser = _Imitation(system, name, times, target), Levenberg()
+        problem, optimiser = _StateFit(system, name, times, target), Levenberg()
         own, last = weights[space.columns[name]], float("inf")
         for _ in range(_ROUNDS):
             task.tick(f"fitting {name} at t = {time:g}")
@@ -50,18 +50,20 @@ def fitted(
     return weights
 
 
-def _projected(system: System, moment: Moment, targets: Mapping[str, Tensor]) -> Tensor:
+def _projected(system: NormalEquations, moment: StateBatch, targets: Mapping[str, Tensor]) -> Tensor:
     """A lattice is linear in its weights, so only a nonlinear condition needs more than one step."""
     rows = system.equation_rows(moment, by_mass=False)
-    gram = Operator([(item, list(system.fields[name].parts(moment))) for name, item in rows.items()], system.space)
+    gram = GalerkinOperator(
+        [(item, list(system.fields[name].parts(moment))) for name, item in rows.items()], system.space
+    )
     for _ in range(_NEWTON_STEPS if system.nonlinear_conditions else 1):
         conditions = system.condition_rows(moment, gram.size)
-        solve = Pencil(gram, conditions, [1.0], 1e-14 * gram.size, accuracy=1e-9).solve
+        solve = ShiftedSolver(gram, conditions, [1.0], 1e-14 * gram.size, accuracy=1e-9).solve
         gradient = system.projected(conditions.rows, moment)
         for name, target in targets.items():
             gradient += rows[name].project(system.fields[name].values(moment) - target, system.count)
         change = solve(gradient)
-        moment = Moment(moment.times, moment.weights - change)
+        moment = StateBatch(moment.times, moment.weights - change)
         if change.norm() < 1e-9 * moment.weights.norm():
             break
     if not moment.weights.isfinite().all():
@@ -69,8 +71,8 @@ def _projected(system: System, moment: Moment, targets: Mapping[str, Tensor]) ->
     return moment.weights[0]
 
 
-class _Imitation:
-    def __init__(self, system: System, name: str, times: Tensor, target: Tensor) -> None:
+class _StateFit:
+    def __init__(self, system: NormalEquations, name: str, times: Tensor, target: Tensor) -> None:
         reading, roots = system.space.reading(JetVariable(name)), system.shares[name].sqrt()
         factor, _, self._outputs = reading.terms[0]
         self._shape, self._gains = roots.shape[1:], (roots * factor).ravel()

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from pdsl.compiler.evolution.form import Evolution
-from pdsl.compiler.evolution.walls import ansatz
+from pdsl.compiler.evolution.ansatz import ansatz
+from pdsl.compiler.evolution.form import EvolutionForm
 from pdsl.compiler.gradient_flow import NotAGradientFlow, gradient_flow
 from pdsl.compiler.scales import field_scales
 from pdsl.fields.base import Field
@@ -18,10 +18,10 @@ from pdsl.language.statement import TIME
 from pdsl.results.work import Work
 from pdsl.solvers.advice import looser_tol
 from pdsl.solvers.base import Candidate, Candidates, Comparison, Stalled, Task
-from pdsl.solvers.evolution.layouts import Dense, Growing
-from pdsl.solvers.evolution.march import March, Outgrown
+from pdsl.solvers.evolution.architectures import AdaptiveBasis, DenseArchitecture
+from pdsl.solvers.evolution.march import LargerNetworkNeeded, WeightMarch
 from pdsl.solvers.evolution.methods import Ednn
-from pdsl.solvers.evolution.stage import Job
+from pdsl.solvers.evolution.semidiscretisation import EvolutionSetup
 from pdsl.solvers.memo import Memo
 
 _FIRST_AIM = 2.0  # times tol: both measures of a run's error are those of a coarser run
@@ -32,7 +32,7 @@ _FRUITLESS_PASSES = 3
 
 
 @dataclass(frozen=True)
-class _Run:
+class _FinishedMarch:
     """A march that has reached the end."""
 
     fields: Mapping[str, Field]
@@ -41,19 +41,23 @@ class _Run:
     layout: Work
 
 
-def passes(form: Evolution, options: Ednn, task: Task) -> Candidates:
+def passes(form: EvolutionForm, options: Ednn, task: Task) -> Candidates:
     statement, flow = form.statement, None
     with suppress(NotAGradientFlow):
         flow = gradient_flow(statement)
     guessed = field_scales(statement)
-    job = Job(form, {name: ansatz(form, name, scale) for name, scale in guessed.items()}, flow, options, task)
+    job = EvolutionSetup(
+        form, {name: ansatz(form, name, scale) for name, scale in guessed.items()}, flow, options, task
+    )
     aim = first_aim = min(_FIRST_AIM * task.tol, _LOOSEST_AIM)
     euler, saved = options.stepper == "euler", task.memo.saved
     longest = options.step or statement.length(TIME) / (_EULER_STEPS if euler else 1)
-    layout = Dense(form, options.layers, options.points) if options.layers else Growing.first(form, aim)
+    layout = (
+        DenseArchitecture(form, options.layers, options.points) if options.layers else AdaptiveBasis.first(form, aim)
+    )
     scales = {name: scale.size for name, scale in guessed.items()}
     if "run" in saved:
-        run, (aim, longest, scales, best, fruitless) = _Run(**saved["run"]), saved["state"]
+        run, (aim, longest, scales, best, fruitless) = _FinishedMarch(**saved["run"]), saved["state"]
     else:
         run, best, fruitless = _marched(job, layout, aim, longest, scales, task.memo.part("next", dict)), inf, 0
     while fruitless < _FRUITLESS_PASSES:
@@ -66,7 +70,7 @@ def passes(form: Evolution, options: Ednn, task: Task) -> Candidates:
         aim = min(aim, first_aim)  # a solve may be resumed with a far tighter tol
         finer = cache(partial(_marched, job, layout.restored(run.layout).finer(aim), aim, longest, scales, memo))
 
-        def compare(finer: Callable[[], _Run] = finer) -> Comparison:
+        def compare(finer: Callable[[], _FinishedMarch] = finer) -> Comparison:
             # The finer run's own error is at most half of this one's.
             return Comparison(finer().fields, "a run with a finer network and shorter steps", factor=2.0)
 
@@ -79,16 +83,21 @@ def passes(form: Evolution, options: Ednn, task: Task) -> Candidates:
 
 
 def _marched(
-    job: Job, layout: Growing | Dense, aim: float, longest: float, scales: Mapping[str, float], memo: Memo
-) -> _Run:
+    job: EvolutionSetup,
+    layout: AdaptiveBasis | DenseArchitecture,
+    aim: float,
+    longest: float,
+    scales: Mapping[str, float],
+    memo: Memo,
+) -> _FinishedMarch:
     if "run" in memo.saved:
-        return _Run(**memo.saved["run"])
+        return _FinishedMarch(**memo.saved["run"])
     while True:
         try:
-            march = March(job, layout, aim, longest, scales, memo.part("march", dict))
-        except Outgrown as outgrown:
+            march = WeightMarch(job, layout, aim, longest, scales, memo.part("march", dict))
+        except LargerNetworkNeeded as outgrown:
             layout = outgrown.layout
         else:
-            run = _Run(march.fields(), march.details(), march.deviations, march.stage.layout.saved())
+            run = _FinishedMarch(march.fields(), march.details(), march.deviations, march.stage.layout.saved())
             memo.keep(partial(dict, run=vars(run)))
             return run

@@ -6,7 +6,7 @@ from math import inf
 import numpy as np
 import torch
 
-from pdsl.compiler.residuals.sampling import Boxes
+from pdsl.compiler.residuals.sampling import SamplingBoxes
 from pdsl.fields.base import Floats
 from pdsl.fields.formula import Formula
 from pdsl.fields.gaussians import Gaussians
@@ -38,7 +38,7 @@ def is_plain(term: Term) -> bool:
     return term.factor is None and level_of(term) is None
 
 
-class Layout:
+class UnitPlacement:
     """The box that one term of a field fills. Its methods work in units of that box's sides.
 
     With a `level`, the box has a last side for that function, from -1/2 to 1/2.
@@ -132,7 +132,7 @@ class Layout:
         proposed /= np.sqrt(np.maximum(reach / np.maximum(active - 2, 1), 1))[:, None]
         return self._network(places + random.normal(0, 0.5, places.shape) / np.maximum(proposed, 1), proposed, drifts)
 
-    def boxes(self, network: Gaussians, random: np.random.Generator) -> Boxes:
+    def boxes(self, network: Gaussians, random: np.random.Generator) -> SamplingBoxes:
         centres, sharpness, drifts = self._read(network)
         reach = random.uniform(1, 2.5, (len(centres), 1)) / np.maximum(sharpness, 1e-3)
         if drifts.any():  # a box covers only a piece of a slanting unit
@@ -149,9 +149,9 @@ class Layout:
         own = slice(len(self.axes))
         lower[:, self.axes] = (self._lower + self._sides * np.maximum(centres - reach, -overhang))[:, own]
         upper[:, self.axes] = (self._lower + self._sides * np.minimum(centres + reach, 1 + overhang))[:, own]
-        return Boxes(lower, upper)
+        return SamplingBoxes(lower, upper)
 
-    def moved_from(self, other: "Layout", term: Term) -> Term:
+    def moved_from(self, other: "UnitPlacement", term: Term) -> Term:
         """The same units at the same relative places in this box, with no weights yet."""
         return replace(term, network=self._network(*other._read(units_of(term))))
 

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdsl.compiler.evolution.sampled import Moment
-from pdsl.compiler.evolution.system import System
+from pdsl.compiler.evolution.normal_equations import NormalEquations
+from pdsl.compiler.evolution.sampled import StateBatch
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import JetVariable
 from pdsl.numerics.kronecker import sums_along
-from pdsl.solvers.evolution.layouts import Growing
+from pdsl.solvers.evolution.architectures import AdaptiveBasis
 
 _THINNER = 0.8  # the density of the lattice that a state is tried on
 _NARROWING = 0.65
@@ -21,8 +21,8 @@ _MARKED = 0.05  # of the worst cell's loss
 _DECADES = 4  # of time, among which the error that diffusion soon removes is shared
 
 
-class Watch:
-    def __init__(self, layout: Growing, system: System) -> None:
+class TruncationIndicator:
+    def __init__(self, layout: AdaptiveBasis, system: NormalEquations) -> None:
         self._layout, self._system, space = layout, system, system.space
         self._bases: dict[tuple[str, int], tuple[Tensor, Tensor]] = {}
         for axis, (spacing, rule) in enumerate(zip(layout.spacings, space.rules)):
@@ -33,7 +33,7 @@ class Watch:
                 roots = sums_along(system.shares[name] * factor.square(), axis).sqrt()
                 self._bases[name, axis] = roots, torch.linalg.qr(roots[:, None] * outputs)[0]
 
-    def grown(self, moment: Moment, allowed: Mapping[str, float], age: float) -> Growing | None:
+    def grown(self, moment: StateBatch, allowed: Mapping[str, float], age: float) -> AdaptiveBasis | None:
         """A lattice that would do better, or None if this one will do. `age` is the time since the data jumped."""
         factors: dict[int, Floats] = {}
         for name, axis in self._bases:
@@ -59,7 +59,7 @@ class Watch:
         squares = sums_along(self._system.shares[name] * lost.square(), axis).cpu().numpy()
         return np.bincount(spacing.cells_of(space.rules[axis].points), squares, len(spacing.gaps)).astype(float)
 
-    def _lasting(self, name: str, axis: int, gap: float, moment: Moment, age: float) -> float:
+    def _lasting(self, name: str, axis: int, gap: float, moment: StateBatch, age: float) -> float:
         """The share of the run for which an error as fine as `gap` counts: diffusion may wipe it out at once."""
         form, slopes, rate = self._layout.form, self._system.equations[name].partials(moment), 0.0
         mass = slopes.get(JetVariable(name, (TIME,)))

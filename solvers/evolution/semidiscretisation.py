@@ -7,30 +7,30 @@ import numpy as np
 from torch import Tensor
 
 from pdsl.compiler.evaluation import evaluate
-from pdsl.compiler.evolution.form import Evolution
-from pdsl.compiler.evolution.space import Space
-from pdsl.compiler.evolution.system import System
-from pdsl.compiler.evolution.walls import Ansatz
+from pdsl.compiler.evolution.ansatz import Ansatz
+from pdsl.compiler.evolution.form import EvolutionForm
+from pdsl.compiler.evolution.normal_equations import NormalEquations
+from pdsl.compiler.evolution.space import NetworkSpace
 from pdsl.compiler.gradient_flow import GradientFlow, reach_of
-from pdsl.fields.lattice import Lattice
 from pdsl.fields.perceptron import Perceptron
+from pdsl.fields.tensor_product import TensorProductNetwork
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import JetVariable
 from pdsl.solvers.base import Task
-from pdsl.solvers.evolution.auxiliary import Energies, with_gain
-from pdsl.solvers.evolution.fitting import fitted
-from pdsl.solvers.evolution.layouts import Dense, Growing
+from pdsl.solvers.evolution.architectures import AdaptiveBasis, DenseArchitecture
+from pdsl.solvers.evolution.indicator import TruncationIndicator
 from pdsl.solvers.evolution.methods import Ednn
-from pdsl.solvers.evolution.steppers import Euler, Implicit, State
-from pdsl.solvers.evolution.watch import Watch
+from pdsl.solvers.evolution.projection import fitted
+from pdsl.solvers.evolution.sav import SavEnergies, with_gain
+from pdsl.solvers.evolution.steppers import EulerStepper, RadauStepper, WeightState
 
 
 @dataclass(frozen=True)
-class Job:
+class EvolutionSetup:
     """What stays the same throughout a solve. `flow` is None unless the problem is a gradient flow."""
 
-    form: Evolution
+    form: EvolutionForm
     trials: Mapping[str, Ansatz]
     flow: GradientFlow | None
     options: Ednn
@@ -38,70 +38,70 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Handover:
+class StateTransfer:
     """A state, with what the next stage must know of the one that reached it."""
 
-    networks: Mapping[str, Lattice | Perceptron]
-    state: State
+    networks: Mapping[str, TensorProductNetwork | Perceptron]
+    state: WeightState
     unit: float
     drift: float  # of the auxiliary variable from the bulk energy
     surface: float  # the boundary's share of the quadratic energy
 
 
-class Stage:
+class SemiDiscretisation:
     """Takes over from an `earlier` stage, or else starts from the initial values."""
 
     def __init__(
         self,
-        job: Job,
-        layout: Growing | Dense,
+        job: EvolutionSetup,
+        layout: AdaptiveBasis | DenseArchitecture,
         time: float,
         allowed: Mapping[str, float],
-        earlier: Handover | None = None,
+        earlier: StateTransfer | None = None,
     ) -> None:
         self.job, self.layout, flow, options = job, layout, job.flow, job.options
         self.space = layout.space(job.trials, job.task)
         residuals = {name: equation.residual for name, equation in job.form.equations.items()}
         if flow and options.stabilised:
             residuals[flow.field] = with_gain(job.form.equations[flow.field], flow)
-        self.system = System(self.space, residuals)
+        self.system = NormalEquations(self.space, residuals)
         targets = self._taken_over(earlier) if earlier else self._initial_values(time)
         before = earlier.state.weights if earlier else None
-        self.first = State(time, fitted(self.system, time, targets, allowed, job.task, before))
-        self.watch = Watch(layout, self.system) if isinstance(layout, Growing) else None
-        self.energies: Energies | None = None
+        self.first = WeightState(time, fitted(self.system, time, targets, allowed, job.task, before))
+        self.watch = TruncationIndicator(layout, self.system) if isinstance(layout, AdaptiveBasis) else None
+        self.energies: SavEnergies | None = None
         self.unit: float = earlier.unit if earlier else 1.0
         if flow:
             self._start_energies(flow, targets[flow.field], earlier)
         steering = self.energies if options.stabilised else None
         self.stepper = (
-            Euler(self.system, steering, options.linear_solver == "cg", options.damping or layout.damping)
+            EulerStepper(self.system, steering, options.linear_solver == "cg", options.damping or layout.damping)
             if options.stepper == "euler"
-            else Implicit(self.system, steering)
+            else RadauStepper(self.system, steering)
         )
 
-    def values(self, state: State) -> dict[str, Tensor]:
+    def values(self, state: WeightState) -> dict[str, Tensor]:
         return {name: field.values(state.moment) for name, field in self.system.fields.items()}
 
-    def record(self, state: State) -> dict[str, float]:
+    def record(self, state: WeightState) -> dict[str, float]:
         if self.energies is None:
             return {}
         quadratic, bulk = self.energies.quadratic(state.moment), float(self.energies.bulk(state.moment)[0])
         record = {"times": state.time, "energy": quadratic + bulk}
         return record | {"modified_energy": quadratic + state.auxiliary} if self.job.options.stabilised else record
 
-    def handover(self, state: State) -> Handover:
+    def handover(self, state: WeightState) -> StateTransfer:
         drift = surface = 0.0
         if energies := self.energies:
             drift = state.auxiliary - float(energies.bulk(state.moment)[0])
             surface = energies.quadratic(state.moment) - energies.interior(state.moment)
-        return Handover(self.space.networks, state, self.unit, drift, surface)
+        return StateTransfer(self.space.networks, state, self.unit, drift, surface)
 
-    def _start_energies(self, flow: GradientFlow, values: Tensor, earlier: Handover | None) -> None:
+    def _start_energies(self, flow: GradientFlow, values: Tensor, earlier: StateTransfer | None) -> None:
         if not earlier:
             volume = float(self.space.volumes(self.space.everywhere(flow.field)).sum())
             self.unit = reach_of(self.job.form.statement, flow, values.cpu().numpy()).unit_density * volume
-        self.energies, moment = Energies(self.system, flow, self.unit), self.first.moment
+        self.energies, moment = SavEnergies(self.system, flow, self.unit), self.first.moment
         bulk, quadratic, drift = float(self.energies.bulk(moment)[0]), self.energies.quadratic(moment), 0.0
         if earlier:
             drift, quadratic = earlier.drift, quadratic + earlier.surface
@@ -119,8 +119,8 @@ class Stage:
             targets[name] = self.space.tensor(values)[None]
         return targets
 
-    def _taken_over(self, earlier: Handover) -> dict[str, Tensor]:
-        old, state = Space(self.job.form, self.job.trials, earlier.networks, self.space.rules), earlier.state
+    def _taken_over(self, earlier: StateTransfer) -> dict[str, Tensor]:
+        old, state = NetworkSpace(self.job.form, self.job.trials, earlier.networks, self.space.rules), earlier.state
         return {
             name: old.reading(JetVariable(name)).values(state.moment.times, state.weights[None])
             for name in old.networks

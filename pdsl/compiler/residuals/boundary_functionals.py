@@ -17,7 +17,7 @@ class NoTrialFunction(Exception):
 
 
 @dataclass(frozen=True)
-class Functional:
+class BoundaryFunctional:
     """At a place along a coordinate, its derivatives times `coefficients`, the last of them 1, sum to `value`."""
 
     coordinate: str
@@ -39,7 +39,7 @@ class Functional:
             total += coefficient * placed(statement, function, place) if coefficient != 0 else 0
         return total
 
-    def vanishes(self, group: Sequence["Functional"]) -> bool:
+    def vanishes(self, group: Sequence["BoundaryFunctional"]) -> bool:
         """Whether it and others of its group give the value and each derivative up to its own, one by one."""
         plain = {item.order for item in group if item.place == self.place and not any(item.coefficients[:-1])}
         return not any(self.coefficients[:-1]) and plain >= set(range(self.order))
@@ -59,9 +59,9 @@ class Functional:
         return sympy.sqrt(sum((c / length**order) ** 2 for order, c in enumerate(self.coefficients)))
 
 
-def functionals(statement: Statement, field: str) -> dict[str, list[Functional]]:
+def functionals(statement: Statement, field: str) -> dict[str, list[BoundaryFunctional]]:
     """The field's conditions on faces, by coordinate. Those that give only values come first, and time comes last."""
-    along: dict[str, list[Functional]] = {}
+    along: dict[str, list[BoundaryFunctional]] = {}
     for relation in _conditions_on(statement, field):
         if relation.surface:
             continue
@@ -71,7 +71,7 @@ def functionals(statement: Statement, field: str) -> dict[str, list[Functional]]
         if fixed[0] in statement.periodic:
             raise NoTrialFunction(f"{relation.origin.cite()} fixes a periodic coordinate")
         coefficients, value = _linear(statement, relation, field, fixed[0])
-        item = Functional(fixed[0], relation.fixed[fixed[0]], coefficients, value, relation.origin)
+        item = BoundaryFunctional(fixed[0], relation.fixed[fixed[0]], coefficients, value, relation.origin)
         along.setdefault(item.coordinate, []).append(item)
     return dict(sorted(along.items(), key=lambda pair: (pair[0] == TIME, max(item.order for item in pair[1]))))
 

@@ -10,8 +10,8 @@ from sympy import Expr
 
 from pdsl.compiler.discontinuities.breaks import breaks, nudge
 from pdsl.compiler.evaluation import evaluate
+from pdsl.compiler.residuals.boundary_functionals import BoundaryFunctional, NoTrialFunction
 from pdsl.compiler.residuals.corners import Corner
-from pdsl.compiler.residuals.functionals import Functional, NoTrialFunction
 from pdsl.compiler.residuals.pieces import placed
 from pdsl.compiler.residuals.singularities import State, diffusivity, leading_form, singularity
 from pdsl.compiler.scales import Scale
@@ -31,8 +31,8 @@ def has_a_layer(statement: Statement, scales: Mapping[str, Scale]) -> bool:
 
 
 def without_steps(
-    statement: Statement, name: str, along: dict[str, list[Functional]], scales: Mapping[str, Scale]
-) -> tuple[Expr, dict[str, list[Functional]]]:
+    statement: Statement, name: str, along: dict[str, list[BoundaryFunctional]], scales: Mapping[str, Scale]
+) -> tuple[Expr, dict[str, list[BoundaryFunctional]]]:
     """The singular solutions that take up jumps in the values given on walls, and the conditions on the rest."""
     singular, places = sympy.S.Zero, breaks(statement)
     steps = [(other, place) for other in places if len(places[other]) <= _MOST_STEPS for place in places[other]]
@@ -66,8 +66,8 @@ def without_steps(
 
 
 def without_disagreements(
-    statement: Statement, name: str, along: dict[str, list[Functional]], scales: Mapping[str, Scale]
-) -> tuple[Expr, dict[str, list[Functional]]]:
+    statement: Statement, name: str, along: dict[str, list[BoundaryFunctional]], scales: Mapping[str, Scale]
+) -> tuple[Expr, dict[str, list[BoundaryFunctional]]]:
     """The singular solutions that take up what conditions disagree by at corners, and the conditions on the rest."""
     singular = sympy.S.Zero
     ordered = sorted((item for group in along.values() for item in group), key=lambda item: item.coordinate != TIME)
@@ -94,7 +94,7 @@ def without_disagreements(
     return singular, along
 
 
-def _trace(statement: Statement, item: Functional, form: Expr, corner: Corner) -> Expr:
+def _trace(statement: Statement, item: BoundaryFunctional, form: Expr, corner: Corner) -> Expr:
     """What a singular form gives in a condition. On a face through its corner, that is the limit along the face."""
     if corner.place[0][0] == TIME:
         return sympy.S.Zero if item.coordinate == TIME else item.of(statement, form)

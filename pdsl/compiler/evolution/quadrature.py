@@ -13,7 +13,7 @@ from pdsl.numerics.polynomials import basis, composite_gauss, gauss
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
+class PanelRule:
     """`nodes` points between each pair of `edges`."""
 
     edges: Floats
@@ -44,7 +44,9 @@ class Rule:
         return basis(tuple(gauss(self.nodes)[0]), within, order)
 
 
-def convolution(statement: Statement, kernel: Expr, rules: list[Rule], targets: list[Floats]) -> list[list[Floats]]:
+def convolution(
+    statement: Statement, kernel: Expr, rules: list[PanelRule], targets: list[Floats]
+) -> list[list[Floats]]:
     """Terms that sum to the convolution. Each has a matrix per axis, from the rule's points to the targets.
 
     The kernel is integrated on panels of its own, so it may be far narrower than the spacing of the points.

@@ -7,9 +7,9 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.discontinuities.breaks import switches
-from pdsl.compiler.evolution.form import Evolution, solved_for_value
+from pdsl.compiler.evolution.form import EvolutionForm, solved_for_value
 from pdsl.compiler.probes import probe
-from pdsl.compiler.residuals.functionals import NoTrialFunction
+from pdsl.compiler.residuals.boundary_functionals import NoTrialFunction
 from pdsl.compiler.residuals.trial import trial_functions
 from pdsl.compiler.scales import Scale
 from pdsl.language.statement import TIME, Relation, Statement
@@ -26,7 +26,7 @@ class Ansatz:
     built_in: tuple[Relation, ...] = ()
 
 
-def ansatz(form: Evolution, name: str, scale: Scale) -> Ansatz:
+def ansatz(form: EvolutionForm, name: str, scale: Scale) -> Ansatz:
     statement = form.statement
     walls = tuple(item for item in form.conditions if _gives_a_face(statement, item, name))
     plain = Ansatz(sympy.Float(scale.offset), sympy.Float(scale.size), scale.size)

@@ -11,10 +11,10 @@ from scipy.interpolate import PchipInterpolator
 from torch import Tensor
 
 from pdsl.compiler.discontinuities.breaks import breaks
-from pdsl.compiler.evolution.rules import Rule
+from pdsl.compiler.evolution.quadrature import PanelRule
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.fields.base import Floats
-from pdsl.fields.lattice import Branch
+from pdsl.fields.tensor_product import AxisBasis
 from pdsl.language.statement import Statement
 
 _SHARPEST = 0.5  # per spacing: evenly spaced units this wide hold smooth functions to rounding
@@ -24,7 +24,7 @@ _NODES_IN_A_PANEL = 12
 
 
 @dataclass(frozen=True)
-class Spacing:
+class KnotVector:
     """There is a unit at each of `knots`, which run from one end to the other. Panels also end at `joints`."""
 
     knots: Floats
@@ -70,11 +70,11 @@ class Spacing:
         counts = np.append(0, np.cumsum(np.maximum(self.gaps / np.exp(wanted), 0.98)))
         return self._resampled(counts, max(ceil(counts[-1]), len(counts)))
 
-    def rule(self) -> Rule:
+    def rule(self) -> PanelRule:
         edges = self.scaled(1 / _CELLS_IN_A_PANEL).knots
-        return Rule(np.union1d(edges, self.joints), _NODES_IN_A_PANEL)
+        return PanelRule(np.union1d(edges, self.joints), _NODES_IN_A_PANEL)
 
-    def branch(self, rule: Rule, cutoff: float, like: Tensor) -> Branch:
+    def branch(self, rule: PanelRule, cutoff: float, like: Tensor) -> AxisBasis:
         """Its outputs are orthonormal at the rule's points. Directions weaker than `cutoff` are left out."""
         gaps, length = self.gaps, self.knots[-1] - self.knots[0]
         if self.periodic:
@@ -86,7 +86,7 @@ class Spacing:
         # Wider units mind an uneven spacing less. At this width the finest ripple is just above the cutoff.
         sharpness = min(_SHARPEST, 1.65 / np.sqrt(-np.log(cutoff)))
         arrays = map(like.new_tensor, (centres, sharpness / widths, np.diag(widths**-0.5)))
-        units = Branch(next(arrays), next(arrays), float(length * self.periodic), next(arrays))
+        units = AxisBasis(next(arrays), next(arrays), float(length * self.periodic), next(arrays))
         outputs = units.outputs(like.new_tensor(rule.points)) * like.new_tensor(rule.weights / length).sqrt()[:, None]
         _, strengths, directions = torch.linalg.svd(outputs, full_matrices=False)
         kept = strengths > cutoff * strengths[0]

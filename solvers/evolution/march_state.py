@@ -10,7 +10,7 @@ from pdsl.results.work import Work
 
 
 @dataclass
-class Ledger:
+class MarchState:
     step: float  # the next to try
     longest: float
     since: float  # the time at which the data last jumped

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdsl.compiler.residuals.lowering import Batch, Linearisation
-from pdsl.numerics.subsets import Factored, Reduced
+from pdsl.compiler.residuals.lowering import CollocationBatch, LinearisedResidual
+from pdsl.numerics.subsets import RidgeQR, TriangularProblem
 from pdsl.solvers.base import Task
-from pdsl.solvers.neural.collocation import Collocation, worst_relation
+from pdsl.solvers.neural.collocation import AdaptiveCollocation, worst_relation
 from pdsl.solvers.neural.model import Model
-from pdsl.solvers.neural.units import Layout, is_plain, units_of
+from pdsl.solvers.neural.placement import UnitPlacement, is_plain, units_of
 
 ROUGH = 1e-3  # a residual that is worth a first look
 ROUNDING = 3e-12  # a weighted residual below this is mostly rounding
@@ -40,7 +40,7 @@ _MOST_MISSES = 6  # more show that the fit only moves the peak away from its poi
 _SPREAD = 0.02  # of a relation's place: half of the residual lies in less where a small feature causes it
 
 
-class Outcome(Enum):
+class Termination(Enum):
     MET = auto()
     CROWDED = auto()  # a shorter window would be quicker
     DIVERGED = auto()  # Newton's method is too far from a solution
@@ -48,19 +48,19 @@ class Outcome(Enum):
 
 
 @dataclass(frozen=True)
-class Fit:
+class EnrichmentResult:
     """`residual` was measured on points that the model had not seen. `worst` cites the relation with most of it."""
 
     model: Model
     residual: float
-    outcome: Outcome
+    outcome: Termination
     worst: str
     setbacks: int = 0  # how often Newton's step had to be shortened
     is_flat: bool = False  # the residual lies all over, and has not halved since the first rounds
 
 
 @dataclass(frozen=True)
-class Limits:
+class UnitBudget:
     """Counts of units. Beyond `comfortable` a fit gives up if many of them resolve the coordinate `along`.
 
     A fit that has become costly stops at a residual of `enough`, to be judged before it goes on. An `impatient`
@@ -74,34 +74,36 @@ class Limits:
     impatient: bool = False
 
     @staticmethod
-    def usual(dimensions: int, networks: int) -> "Limits":
+    def usual(dimensions: int, networks: int) -> "UnitBudget":
         """A step costs the cube of the units. The most that two coordinates get is what fits in a gigabyte."""
         if dimensions == 1:
-            return Limits(min(1800, 300 + 100 * networks), 50 * networks)
+            return UnitBudget(min(1800, 300 + 100 * networks), 50 * networks)
         if dimensions == 2:
-            return Limits(1800, min(1200, int(450 * networks**0.7)))
-        return Limits(3000, min(2200, int(1500 * networks**0.7)))
+            return UnitBudget(1800, min(1200, int(450 * networks**0.7)))
+        return UnitBudget(3000, min(2200, int(1500 * networks**0.7)))
 
 
 @dataclass(frozen=True)
-class _Step:
+class _GaussNewtonStep:
     model: Model
     residual: float  # on the step's own points
     halvings: int  # of the Gauss-Newton step
     grew: bool  # whether too few units, and not Newton's method, held the residual up
 
 
-class Growth:
+class GreedyEnrichment:
     """The fit of one statement, which may be a window of a longer one."""
 
-    def __init__(self, collocation: Collocation, task: Task) -> None:
+    def __init__(self, collocation: AdaptiveCollocation, task: Task) -> None:
         self._points, self._task, self._linear = collocation, task, collocation.residuals.linear
         self.missed_peaks: list[float] = []  # the residual in each, where a fit that seemed done had passed one by
 
-    def fit(self, model: Model, target: float, limits: Limits, keep: Callable[[Model], None] | None = None) -> Fit:
+    def fit(
+        self, model: Model, target: float, limits: UnitBudget, keep: Callable[[Model], None] | None = None
+    ) -> EnrichmentResult:
         """`keep` is handed the model of each round."""
-        best, history = Fit(model, inf, Outcome.DIVERGED, ""), list[float]()
-        step, setbacks, costly = _Step(model, inf, 0, False), 0, max(_COSTLY, 1.7 * len(model.weights))
+        best, history = EnrichmentResult(model, inf, Termination.DIVERGED, ""), list[float]()
+        step, setbacks, costly = _GaussNewtonStep(model, inf, 0, False), 0, max(_COSTLY, 1.7 * len(model.weights))
         while True:
             count = len(model.weights)
             self._task.tick(f"{count} units, residual {best.residual:.1e}")
@@ -115,20 +117,22 @@ class Growth:
                 best, history = replace(best, residual=inf), []
                 # Among scattered points, a step finds it cheaper to move a high peak off them than to follow it.
                 if missed == _MOST_MISSES or (size > _HIGH and len(self._points.statement.domain) > 1):
-                    return Fit(model, size, Outcome.STALLED, worst_relation(batch, linear))
+                    return EnrichmentResult(model, size, Termination.STALLED, worst_relation(batch, linear))
             if not isfinite(size):
-                return replace(best, outcome=Outcome.DIVERGED, worst=best.worst or worst_relation(batch, linear))
+                return replace(best, outcome=Termination.DIVERGED, worst=best.worst or worst_relation(batch, linear))
             if keep:
                 keep(model)
             if size < best.residual:
-                best = Fit(model, size, Outcome.MET, worst_relation(batch, linear), is_flat=_is_spread(batch, linear))
+                best = EnrichmentResult(
+                    model, size, Termination.MET, worst_relation(batch, linear), is_flat=_is_spread(batch, linear)
+                )
             history.append(best.residual)
-            if outcome := Outcome.MET if size <= aim else self._reason_to_stop(model, history, limits, setbacks):
+            if outcome := Termination.MET if size <= aim else self._reason_to_stop(model, history, limits, setbacks):
                 is_flat = len(history) > _PATIENCE and history[-1] > history[_PATIENCE // 2] / 2
                 return replace(best, outcome=outcome, setbacks=setbacks, is_flat=is_flat and best.is_flat)
             self._points.watch(batch, linear, step.residual)
             if len(history) > 2 and history[-1] > history[-2] / 5 and step.grew:
-                model = self._points.enriched(model, batch, linear, Layout.constant)
+                model = self._points.enriched(model, batch, linear, UnitPlacement.constant)
             if self._points.residuals.kinked:  # a slope on one side of a kink knows nothing of the other side
                 linear = self._points.residuals.blurred(batch, model.fields, _BLUR * min(size, _FAR))
             step = self._step(model, batch, linear, target, added)
@@ -140,7 +144,9 @@ class Growth:
         factored, _ = self._factored(model, *self._points.probe(model), target)
         return model.with_weights(factored.reduced.solution())
 
-    def _tested(self, model: Model, added: int, aim: float, hopeful: bool) -> tuple[Batch, Linearisation, float]:
+    def _tested(
+        self, model: Model, added: int, aim: float, hopeful: bool
+    ) -> tuple[CollocationBatch, LinearisedResidual, float]:
         """A few points could miss a small feature, so a residual that would end the fit is taken again on more.
 
         If the last step was `hopeful` of ending it, the few are skipped.
@@ -159,19 +165,21 @@ class Growth:
         """Aborts past the deadline, within a round."""
         replace(self._task, report=lambda activity: None).tick("")
 
-    def _reason_to_stop(self, model: Model, history: list[float], limits: Limits, setbacks: int) -> Outcome | None:
+    def _reason_to_stop(
+        self, model: Model, history: list[float], limits: UnitBudget, setbacks: int
+    ) -> Termination | None:
         count = len(model.weights)
         if limits.along and setbacks >= 3:
-            return Outcome.DIVERGED
+            return Termination.DIVERGED
         if limits.along and count > limits.comfortable and len(history) > 2 and self.detail(model, limits.along) > 2:
-            return Outcome.CROWDED
+            return Termination.CROWDED
         if limits.impatient and count > _COSTLY and history[-1] > ROUGH:
-            return Outcome.STALLED
+            return Termination.STALLED
         exhausted = count >= 0.85 * limits.most or history[-1] < 30 * ROUNDING
         patience = 3 if exhausted else _PATIENCE
         stuck = len(history) > patience and history[-1] > history[-1 - patience] / 2
         if len(history) > _MOST_ROUNDS or (stuck and (exhausted or count > limits.most / 4 or setbacks > 12)):
-            return Outcome.STALLED
+            return Termination.STALLED
         return None
 
     def detail(self, model: Model, name: str) -> float:
@@ -183,7 +191,9 @@ class Growth:
         ]
         return float(np.quantile(np.concatenate(along), 0.7))
 
-    def _step(self, model: Model, batch: Batch, linear: Linearisation, target: float, added: int) -> _Step:
+    def _step(
+        self, model: Model, batch: CollocationBatch, linear: LinearisedResidual, target: float, added: int
+    ) -> _GaussNewtonStep:
         factored, left = self._factored(model, batch, linear, target)
         reduced, pool, size = factored.reduced, None, float(linear.residual.norm())
         newton_suffices = not self._linear and reduced.remainder < size / 10
@@ -198,25 +208,27 @@ class Growth:
         few = not pool and len(model.weights) <= _FEW * len(model.terms)
         grown = _assembled(model, pool, reduced if few else reduced.pruned(spare, most))
         if self._linear:
-            return _Step(grown, reduced.remainder, 0, bool(pool))
+            return _GaussNewtonStep(grown, reduced.remainder, 0, bool(pool))
         if (reached := _reached(batch, linear, grown)) < max(0.9 * size, 2 * reduced.remainder):
-            return _Step(grown, reached, 0, bool(pool))
+            return _GaussNewtonStep(grown, reached, 0, bool(pool))
         for halvings in range(1, 8):
             self._on_time()
             shorter = _assembled(model, pool, reduced, 0.5**halvings)
             if (reached := _reached(batch, linear, shorter)) < size:
-                return _Step(shorter, reached, halvings, bool(pool))
-        return _Step(model, size, 8, False)
+                return _GaussNewtonStep(shorter, reached, halvings, bool(pool))
+        return _GaussNewtonStep(model, size, 8, False)
 
-    def _factored(self, model: Model, batch: Batch, linear: Linearisation, target: float) -> tuple[Factored, Tensor]:
+    def _factored(
+        self, model: Model, batch: CollocationBatch, linear: LinearisedResidual, target: float
+    ) -> tuple[RidgeQR, Tensor]:
         """The linearised problem for the weights themselves, and the residual that its solution leaves."""
         matrix = linear.columns(model.terms, self._on_time)
         self._on_time()
         wanted = matrix @ model.weights - linear.residual
-        factored = Factored(matrix, wanted, max(1e-14, _RIDGE * min(target, ROUGH)), self._floors(model, batch))
+        factored = RidgeQR(matrix, wanted, max(1e-14, _RIDGE * min(target, ROUGH)), self._floors(model, batch))
         return factored, matrix @ factored.reduced.solution() - wanted
 
-    def _floors(self, model: Model, batch: Batch) -> Tensor:
+    def _floors(self, model: Model, batch: CollocationBatch) -> Tensor:
         """For each weight, a column norm that is negligible in the units of its field and its factor."""
         floors, points = [], batch.points[:: 1 + len(batch.points) // 256]
         for name, term in model.terms:
@@ -227,7 +239,7 @@ class Growth:
             floors.append(floor.expand(len(term.network.weights)))
         return torch.cat(floors)
 
-    def _candidates(self, model: Model, batch: Batch, residual: Tensor, count: int) -> Model:
+    def _candidates(self, model: Model, batch: CollocationBatch, residual: Tensor, count: int) -> Model:
         """New units for every term, at points drawn by their residual."""
         points, blame, random = batch.points.cpu().numpy(), residual.square().cpu().numpy(), self._points.random
         layouts = [self._points.layout(name, term) for name, term in model.terms]
@@ -243,13 +255,13 @@ class Growth:
         return model.with_terms(terms)
 
 
-def _reached(batch: Batch, before: Linearisation, model: Model) -> float:
+def _reached(batch: CollocationBatch, before: LinearisedResidual, model: Model) -> float:
     """The residual after a step, which is infinite if the step has passed a pole."""
     after = batch.linearise(model.fields)
     return inf if batch.crosses_pole(before, after) else float(after.residual.norm())
 
 
-def _is_spread(batch: Batch, linear: Linearisation) -> bool:
+def _is_spread(batch: CollocationBatch, linear: LinearisedResidual) -> bool:
     """Whether the residual lies all over a relation's place, and is not that of a small feature."""
     part, rows = max(zip(batch.parts, linear.by_relation()), key=lambda pair: float(pair[1].norm()))
     blame = rows.square()
@@ -258,7 +270,7 @@ def _is_spread(batch: Batch, linear: Linearisation) -> bool:
     return float(part.shares[order][worse_half].sum()) > _SPREAD
 
 
-def _assembled(model: Model, pool: Model | None, reduced: Reduced, share: float = 1.0) -> Model:
+def _assembled(model: Model, pool: Model | None, reduced: TriangularProblem, share: float = 1.0) -> Model:
     """The model that lies a share of the way to a solution, with that solution's units."""
     terms = [term for source in (model, pool) if source for _, term in source.terms]
     widths = [len(term.network.weights) for term in terms]

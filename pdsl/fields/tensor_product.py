@@ -13,7 +13,7 @@ from pdsl.fields.gaussians import Gaussians
 
 
 @dataclass(frozen=True, eq=False)
-class Branch:
+class AxisBasis:
     """Gaussian units of one coordinate, followed by a linear layer that makes their outputs orthonormal."""
 
     centres: Tensor
@@ -31,18 +31,18 @@ class Branch:
 
 
 @dataclass(frozen=True, eq=False)
-class Lattice:
+class TensorProductNetwork:
     """There is a weight for each product of one output from every branch."""
 
     kind: ClassVar[str] = "lattice"
-    branches: tuple[Branch, ...]
+    branches: tuple[AxisBasis, ...]
     weights: Tensor
 
     def jets(self, points: Tensor, orders: Sequence[Order], weights: Tensor) -> Tensor:
         """Indexed by row of `weights`, derivative and point."""
         rows, ones = [], points.new_ones(len(points), 1)  # for a field of time alone
         for order in orders:
-            first, *others = [*map(Branch.outputs, self.branches, points.unbind(1), order)] or [ones]
+            first, *others = [*map(AxisBasis.outputs, self.branches, points.unbind(1), order)] or [ones]
             values = first @ weights.T.reshape(first.shape[1], -1)
             for outputs in others:
                 values = (outputs[:, None] @ values.view(*outputs.shape, -1))[:, 0]
@@ -55,4 +55,4 @@ class Lattice:
 
     @classmethod
     def from_parts(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
-        return cls(tuple(map(Branch, arrays[::3], arrays[1::3], settings["periods"], arrays[2::3])), arrays[-1])
+        return cls(tuple(map(AxisBasis, arrays[::3], arrays[1::3], settings["periods"], arrays[2::3])), arrays[-1])
