@@ -1,4 +1,7 @@
-"""Explicit Runge-Kutta steps on a list of arrays, over numpy or torch."""
+"""Explicit Runge-Kutta steps on a list of arrays, over numpy or torch: Euler's, and the classical one of order 4.
+
+See Hairer, Nørsett and Wanner, Solving Ordinary Differential Equations I (Springer, 2nd edition, 1993), section II.1.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,6 +10,7 @@ Array = Any
 Derivative = Callable[[Array, Sequence[Array]], Sequence[Array]]
 
 RK4_REACH = 2.6  # the step times the spectral radius, up to which the method is stable in the left half-plane
+_INSIDE = 1e-9  # of a step: the first and last stages keep this far inside it, to see its own side of a switch
 
 
 def _moved(state: Sequence[Array], slopes: Sequence[Array], step: Array) -> list[Array]:
@@ -18,9 +22,9 @@ def euler(derivative: Derivative, time: Array, state: Sequence[Array], step: Arr
 
 
 def rk4(derivative: Derivative, time: Array, state: Sequence[Array], step: Array) -> list[Array]:
-    # The first and last stages keep a hair inside the step, so that it sees its own side of a switch.
-    first = derivative(time + 1e-9 * step, state)
+    """The state one step later. `derivative(time, state)` gives the rate of each of its arrays."""
+    first = derivative(time + _INSIDE * step, state)
     second = derivative(time + step / 2, _moved(state, first, step / 2))
     third = derivative(time + step / 2, _moved(state, second, step / 2))
-    fourth = derivative(time + (1 - 1e-9) * step, _moved(state, third, step))
+    fourth = derivative(time + (1 - _INSIDE) * step, _moved(state, third, step))
     return _moved(state, [a + 2 * (b + c) + d for a, b, c, d in zip(first, second, third, fourth)], step / 6)

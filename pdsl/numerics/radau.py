@@ -1,4 +1,9 @@
-"""Radau IIA collocation, for implicit equations of any order in time, stiff or algebraic ones too."""
+"""Radau IIA collocation, for implicit equations of any order in time, stiff or algebraic ones too.
+
+See Hairer and Wanner, Solving Ordinary Differential Equations II (Springer, 2nd edition, 1996), sections IV.5 and IV.8.
+The arrays may be numpy's or torch's, and the unknowns may be those of many runs end to end. The caller chooses the
+steps: adaptively in a single solve, and from a given list in a batch or a fit.
+"""
 
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -11,10 +16,13 @@ from numpy.polynomial import legendre
 from scipy.special import eval_legendre
 
 from pdsl.numerics import arrays
+from pdsl.numerics.newton import simplified_newton
 from pdsl.numerics.polynomials import Floats, Nodes, basis, to_legendre
 
 Solve = Callable[[Any], Any]
-_MOST_ITERATIONS = 16
+
+_QUICK_ITERATIONS = 4  # a step that needs more is limited by its iteration, and not by its error
+_RATE_AT_ROUNDING = 0.1  # where rounding hides the true rate: it asks for a fresh Jacobian, but not for a shorter step
 
 
 class Radau:
@@ -32,8 +40,11 @@ class Radau:
         self.back_to_start = basis(self.nodes[1:], np.array([-1.0]))[0]
         values, vectors = np.linalg.eig(self.derivative)
         upper = values.imag > 0  # the others are their conjugates
-        self.shifts, forth, back = values[upper], np.linalg.inv(vectors)[upper], 2 * vectors[:, upper]
-        self._to_modes, self._from_modes = np.vstack([forth.real, forth.imag]), np.hstack([back.real, -back.imag])
+        self.shifts = values[upper]
+        forth = np.linalg.inv(vectors)[upper]
+        back = 2 * vectors[:, upper]  # twice the real part accounts for the conjugate mode
+        self._to_modes = np.vstack([forth.real, forth.imag])
+        self._from_modes = np.hstack([back.real, -back.imag])
 
     def like(self, reference: Any) -> "Radau":
         """The method for arrays of that kind, on that device."""
@@ -48,6 +59,13 @@ class Radau:
         for value in start[1:]:
             states.append(self.derivative @ (states[-1] - value) / step)
         return states
+
+    def interpolate(self, stage_values: Any, fractions: Floats) -> Any:
+        """The polynomial through (stages, unknowns) at these fractions of the step, as (fractions, unknowns).
+
+        The first state is left out, since a constraint need not hold for it.
+        """
+        return arrays.like(basis(self.nodes[1:], 2 * fractions - 1), stage_values) @ stage_values
 
     def speed_at_start(self, increments: Floats, step: float) -> Floats:
         """The slope at a step's start of the polynomial through its stages, as one row."""
@@ -85,6 +103,8 @@ radau = cache(Radau)
 
 @dataclass(frozen=True)
 class Stages:
+    """The solved stage equations of one step, and how the iteration went."""
+
     increments: Floats
     rate: float  # by which an iteration shrinks the correction
     slow: bool = False
@@ -93,23 +113,10 @@ class Stages:
 def solve_stages(
     correct: Callable[[Floats], Floats], guess: Floats, size: Callable[[Floats, Floats], float], aim: float, rate: float
 ) -> Stages | None:
-    """Iterates until what is left of the error has a `size` below `aim`. None if it will not.
-
-    `size(correction, increments)` is one at the tolerance of a step, and `rate` is the contraction to expect.
-    """
-    increments, sizes = guess, list[float]()
-    for count in range(_MOST_ITERATIONS):
-        correction = correct(increments)
-        increments = increments - correction
-        sizes.append(last := size(correction, increments))
-        if not np.isfinite(last):
-            return None
-        if count:
-            rate = (last / sizes[-3]) ** 0.5 if count > 1 and last > 0.1 * sizes[-2] else last / sizes[-2]
-        if last <= aim / 10 or (rate < 1 and last * rate / (1 - rate) <= aim):
-            return Stages(increments, rate, slow=count > 3)
-        if count > 1 and rate > 0.8 and last < 1:  # what is left is rounding
-            return Stages(increments, 0.1)
-        if (count > 1 and rate > 2) or (count > 3 and last * rate ** (_MOST_ITERATIONS - count) > 1):
-            return None
-    return Stages(increments, rate, slow=True) if sizes[-1] < 1 else None
+    """One adaptive step's stages by `simplified_newton`, whose arguments these are. None asks for a shorter step."""
+    found = simplified_newton(correct, guess, size, aim, rate)
+    if not found.converged:
+        return None
+    if found.at_rounding:
+        return Stages(found.values, _RATE_AT_ROUNDING)
+    return Stages(found.values, float(found.rate), slow=found.iterations > _QUICK_ITERATIONS)
