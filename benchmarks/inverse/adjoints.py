@@ -12,8 +12,8 @@ from pdsl import Problem
 from pdsl.language.experiments import experiments
 from pdsl.solvers import FiniteDifferences
 from pdsl.solvers.base import Task
-from pdsl.solvers.inverse.grid_model import GridModel
-from pdsl.solvers.inverse.track import Track
+from pdsl.solvers.inverse.discrete_model import DiscreteModel
+from pdsl.solvers.inverse.frozen import FrozenDiscretisation
 
 NOISE = 1e-3
 SQUARE, FEW = {"x": [0, 1], "y": [0, 1]}, np.linspace(0.1, 0.9, 5)
@@ -53,12 +53,12 @@ def compare(name, repeats):
     data = places | {"u": clean + NOISE * np.random.default_rng(0).standard_normal(len(clean))}
     problem = Problem(**keys, fields="u", unknowns=unknowns, data=data, noise=NOISE)
     values = dict(problem.solve().statement.expansions)
-    model = GridModel(experiments(problem.statement)[0], FiniteDifferences(), Task(1e-4))
+    model = DiscreteModel(experiments(problem.statement)[0], FiniteDifferences(), Task(1e-4))
     near = model.predict(values)
     track, path = near.state.track, near.state.solved[..., 0]
 
     def timed(action, adjoints):
-        with patch.object(Track, "prefers_adjoints", return_value=adjoints):
+        with patch.object(FrozenDiscretisation, "prefers_adjoints", return_value=adjoints):
             return seconds_of(action, repeats, time.process_time)
 
     def gradient():

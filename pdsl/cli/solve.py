@@ -24,7 +24,7 @@ from pdsl.language.symbols import JetVariable, jet_variables
 from pdsl.problem import Problem
 from pdsl.results.export import checked_target
 from pdsl.results.files import PICTURE_SUFFIXES, checked_output, refuse_input
-from pdsl.results.fit import Fit
+from pdsl.results.fit import FitResult
 from pdsl.results.points import checked_place, checked_points
 from pdsl.results.solution import Solution
 
@@ -105,7 +105,7 @@ def summary(solution: Solution) -> dict[str, Any]:
     } | ({"fit": _fit_summary(solution.fit)} if solution.fit else {})
 
 
-def _fit_summary(fit: Fit) -> dict[str, Any]:
+def _fit_summary(fit: FitResult) -> dict[str, Any]:
     parameters = {
         name: {"value": estimate.value, "stderr": estimate.stderr, "interval": estimate.interval(0.95)}
         for name, estimate in fit.parameters.items()

@@ -22,7 +22,7 @@ def quantile(level: float, freedom: float = math.inf) -> float:
 
 
 @dataclass(frozen=True, repr=False)
-class Estimate:
+class ParameterEstimate:
     """One unknown constant. `freedom` is that of the estimated noise, and infinite if the noise was stated."""
 
     value: float
@@ -55,7 +55,7 @@ class Estimate:
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class FittedColumn:
     """One observed quantity, with an entry for each row of the data and NaN where it has no reading."""
 
     readings: Floats
@@ -73,10 +73,10 @@ class Column:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
-    parameters: Mapping[str, Estimate]
+class FitResult:
+    parameters: Mapping[str, ParameterEstimate]
     root: Floats  # times its transpose, the covariance of the constants and then of each function's coefficients
-    columns: Mapping[str, Column]
+    columns: Mapping[str, FittedColumn]
     spent: float  # degrees of freedom taken by the unknowns
     misfit: float | None  # the RMS residual over the stated noise
     faults: tuple[str, ...]  # why this is not a good fit

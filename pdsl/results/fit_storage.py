@@ -11,10 +11,10 @@ from pdsl.language.build import build_statement
 from pdsl.language.readings import Readings
 from pdsl.language.statement import Frozen, Statement
 from pdsl.numerics.cosines import Expansion, Span
-from pdsl.results.fit import Column, Estimate, Fit
+from pdsl.results.fit import FitResult, FittedColumn, ParameterEstimate
 
 
-def fit_records(statement: Statement, fit: Fit) -> dict[str, Record]:
+def fit_records(statement: Statement, fit: FitResult) -> dict[str, Record]:
     data = statement.data
     assert data
     settings = {key: getattr(fit, key) for key in ("spent", "misfit", "faults", "notes", "details")}
@@ -33,7 +33,7 @@ def fit_records(statement: Statement, fit: Fit) -> dict[str, Record]:
     return records
 
 
-def restore_fit(source: Mapping[str, Any], records: Mapping[str, Record]) -> tuple[Statement, Fit]:
+def restore_fit(source: Mapping[str, Any], records: Mapping[str, Record]) -> tuple[Statement, FitResult]:
     """The source holds the estimates as its guesses."""
     fit, table = records["fit"], records["data"]
     data = Readings(
@@ -47,14 +47,16 @@ def restore_fit(source: Mapping[str, Any], records: Mapping[str, Record]) -> tup
         expansions[name] = Expansion(spans, record.arrays["coefficients"])
     for name in statement.observed:
         record = records[f"column/{name}"]
-        columns[name] = Column(
+        columns[name] = FittedColumn(
             data.columns[name], record.arrays["fitted"], record.arrays["deviations"], **record.settings
         )
     settings: dict[str, Any] = dict(fit.settings) | {key: tuple(fit.settings[key]) for key in ("faults", "notes")}
-    estimates = [Estimate(*parts) for parts in fit.settings["parameters"].values()]
+    estimates = [ParameterEstimate(*parts) for parts in fit.settings["parameters"].values()]
     if "sides" in fit.arrays:
         estimates = [
             replace(estimate, sides=tuple(row)) for estimate, row in zip(estimates, fit.arrays["sides"].tolist())
         ]
     settings["parameters"] = dict(zip(fit.settings["parameters"], estimates))
-    return replace(statement, expansions=Frozen(expansions)), Fit(root=fit.arrays["root"], columns=columns, **settings)
+    return replace(statement, expansions=Frozen(expansions)), FitResult(
+        root=fit.arrays["root"], columns=columns, **settings
+    )

@@ -27,7 +27,7 @@ _REACH = 0.15  # of a field's span, by which a function of that field may be rea
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Identified(Quantity):
+class IdentifiedFunction(Quantity):
     """A function of a field takes that field's value, as in `k(T=300)`, or else the coordinates."""
 
     @property

@@ -19,8 +19,8 @@ from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable
 from pdsl.results import export, storage
 from pdsl.results.files import FilePath
-from pdsl.results.fit import Estimate, Fit
-from pdsl.results.functions import Identified
+from pdsl.results.fit import FitResult, ParameterEstimate
+from pdsl.results.functions import IdentifiedFunction
 from pdsl.results.measure import true_errors
 from pdsl.results.quantity import FRAMES, Quantity
 from pdsl.results.report import Report
@@ -45,7 +45,7 @@ class Solution:
     fields: Mapping[str, Field]
     companion: Mapping[str, Field] | None
     report: Report
-    fit: Fit | None = None
+    fit: FitResult | None = None
     work: Work = field(default_factory=dict)
 
     __iter__ = None  # or Python would iterate by asking for solution[0], solution[1], ...
@@ -58,14 +58,14 @@ class Solution:
             return self.identified(str(expression))
         return Quantity(self, str(expression), parse_expression(self.statement, expression))
 
-    def identified(self, name: str) -> Identified:
+    def identified(self, name: str) -> IdentifiedFunction:
         """An unknown function, with its band."""
         if not self.fit or name not in self.statement.functions:
             raise ProblemError(f"'{name}' is not an identified function.{suggestion(name, self.statement.functions)}")
-        return Identified(self, name, parse_expression(self.statement, name))
+        return IdentifiedFunction(self, name, parse_expression(self.statement, name))
 
     @property
-    def parameters(self) -> Mapping[str, Estimate]:
+    def parameters(self) -> Mapping[str, ParameterEstimate]:
         """The identified constants."""
         return self.fit.parameters if self.fit else {}
 

@@ -11,7 +11,7 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
 from pdsl.results.container import Contents, read_container, reading, write_container
 from pdsl.results.files import FilePath
-from pdsl.results.fit import Fit
+from pdsl.results.fit import FitResult
 from pdsl.results.fit_storage import fit_records, restore_fit
 from pdsl.results.report import Report
 from pdsl.results.sampling import Fields, Samples
@@ -19,7 +19,7 @@ from pdsl.results.work import Work, flattened, unflattened
 
 _KIND, _UNFINISHED = "solution", "unfinished solve"
 
-Parts = tuple[Statement, Fields, Fields | None, Report, Fit | None, Work]
+Parts = tuple[Statement, Fields, Fields | None, Report, FitResult | None, Work]
 
 
 def write_solution(target: Path, samples: Samples, parts: Parts) -> None:

@@ -17,17 +17,17 @@ from pdsl.results.solution import Solution
 from pdsl.solvers.base import OutOfTime, Progress, Solver, Stalled, Task
 from pdsl.solvers.collocation import FiniteDifferences
 from pdsl.solvers.driver import make_task, solve
-from pdsl.solvers.inverse.descent import Local, Objective, descend
-from pdsl.solvers.inverse.differentiable import moves_a_place, suits_a_grid
-from pdsl.solvers.inverse.grid_model import GridModel
+from pdsl.solvers.inverse.black_box import BlackBoxModel, readings_of
+from pdsl.solvers.inverse.diagnostics import diagnose, is_cramped
+from pdsl.solvers.inverse.discrete_model import DiscreteModel
+from pdsl.solvers.inverse.empirical_bayes import EmpiricalBayes
+from pdsl.solvers.inverse.forward_model import ForwardModel, JointModel, Unsolvable, Values
 from pdsl.solvers.inverse.identifiability import check_determined
 from pdsl.solvers.inverse.likelihood import Likelihood
-from pdsl.solvers.inverse.model import Joint, Model, Unsolvable, Values
-from pdsl.solvers.inverse.repeated import RepeatedSolves, readings_of
-from pdsl.solvers.inverse.search import Search
-from pdsl.solvers.inverse.smoothing import Smoothing
-from pdsl.solvers.inverse.space import Space, expansion_for, finer
-from pdsl.solvers.inverse.verdict import assess, is_cramped
+from pdsl.solvers.inverse.multistart import Multistart
+from pdsl.solvers.inverse.parameter_space import ParameterSpace, expansion_for, finer
+from pdsl.solvers.inverse.scoring import InverseProblem, Iterate, fisher_scoring
+from pdsl.solvers.inverse.structure import moves_a_place, suits_a_grid
 from pdsl.solvers.methods import choose
 from pdsl.solvers.neural import Pinn
 
@@ -95,7 +95,7 @@ class _Fitting:
         self.experiments = experiments(statement)
         self.on_grid = isinstance(solver, FiniteDifferences)
         self.likelihood = Likelihood(self.experiments, (_GRID_FLOOR if self.on_grid else _FLOOR) * task.tol)
-        self.search: Search | None = None
+        self.search: Multistart | None = None
 
     def _show(self, activity: str) -> None:
         if self.progress:
@@ -128,19 +128,19 @@ class _Fitting:
             task.tick("solving")
             raise
 
-    def build(self, some: Sequence[Experiment]) -> Model:
+    def build(self, some: Sequence[Experiment]) -> ForwardModel:
         models = [self._model(experiment) for experiment in some]
-        return models[0] if len(models) == 1 else Joint(models)
+        return models[0] if len(models) == 1 else JointModel(models)
 
-    def _model(self, experiment: Experiment) -> Model:
+    def _model(self, experiment: Experiment) -> ForwardModel:
         if not moves_a_place(experiment.statement):
             if isinstance(self.solver, FiniteDifferences) and suits_a_grid(experiment):
-                return GridModel(experiment, self.solver, self.task)
+                return DiscreteModel(experiment, self.solver, self.task)
             if isinstance(self.solver, Pinn):
                 from pdsl.solvers.inverse.network_model import NetworkModel
 
                 return NetworkModel(experiment, self.solver, self.task)
-        return RepeatedSolves(experiment, self.forward, min(self.task.tol, 1e-6) if self.on_grid else self.task.tol)
+        return BlackBoxModel(experiment, self.forward, min(self.task.tol, 1e-6) if self.on_grid else self.task.tol)
 
     def until_checked(self) -> Solution:
         constants = len(self.statement.unknowns) - len(self.statement.functions)
@@ -161,17 +161,19 @@ class _Fitting:
             search = self._search({name: larger[name] or old for name, old in best.objective.space.expansions.items()})
             best = search.run()
         if (sharper := best.objective.model.sharpened(best.prediction)) is not best.prediction:
-            best = descend(best.objective, best.place, sharper, spent=best.spent)
+            best = fisher_scoring(best.objective, best.place, sharper, spent=best.spent)
         check_determined(best)
         space = best.objective.space
         starts = [dict(zip(space.columns, space.natural(start)[: space.count].tolist())) for start in search.starts]
         details: dict[str, Any] = {"starts": starts, "experiments": len(self.experiments)}
         return self._checked(best, search.others, details)
 
-    def _search(self, expansions: dict[str, Expansion]) -> Search:
-        space = Space(self.statement, expansions)
+    def _search(self, expansions: dict[str, Expansion]) -> Multistart:
+        space = ParameterSpace(self.statement, expansions)
         model = self.build(self.experiments)
-        self.search = Search(Objective(model, space, self.likelihood, Smoothing(space), self.task), self.build)
+        self.search = Multistart(
+            InverseProblem(model, space, self.likelihood, EmpiricalBayes(space), self.task), self.build
+        )
         return self.search
 
     def _expansions(self, values: Values) -> dict[str, Expansion]:
@@ -189,10 +191,10 @@ class _Fitting:
             return {}
         return made
 
-    def _checked(self, best: Local, others: Sequence[Local], details: dict[str, Any]) -> Solution:
+    def _checked(self, best: Iterate, others: Sequence[Iterate], details: dict[str, Any]) -> Solution:
         objective, tol = best.objective, self.task.tol
         likelihood, model = objective.likelihood, objective.model
-        assess(best, others, details)  # refuses early
+        diagnose(best, others, details)  # refuses early
         for attempt in range(_ROUNDS):
             values = best.prediction.values
             # Solved afresh and audited, so that they share nothing with the discretisation that the search froze.
@@ -210,9 +212,9 @@ class _Fitting:
             model.tighten(factor)
             # Cutting the frozen steps does not find a feature that the unknowns have moved off them.
             start = model.predict(values) if attempt and self.on_grid else model.adapted(best.prediction)
-            best = descend(objective, best.place, start, spent=best.spent)
+            best = fisher_scoring(objective, best.place, start, spent=best.spent)
         details |= {"forward_shift": shift, "smoothing": {n: vars(p) for n, p in objective.smoothing.priors.items()}}
-        found = assess(best, others, details, float(np.hypot(1, shift)) if shift > _SHIFT else 1.0, profiling=True)
+        found = diagnose(best, others, details, float(np.hypot(1, shift)) if shift > _SHIFT else 1.0, profiling=True)
         if not excess <= 1:
             fault = (
                 f"the forward error is not small beside the noise: it could move the estimates by {shift:.2g} errors."
@@ -227,7 +229,7 @@ class _Fitting:
         return replace(own, fit=found, report=replace(own.report, audit=audit))
 
 
-def _influence(local: Local, gaps: np.ndarray) -> tuple[float, float]:
+def _influence(local: Iterate, gaps: np.ndarray) -> tuple[float, float]:
     """By how many standard errors weighted errors of the readings move the estimate, and their own RMS."""
     root, parts = local.compressed(gaps)
     explained = np.linalg.qr(local.system[0])[0][: len(root)].T @ parts

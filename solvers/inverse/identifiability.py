@@ -10,14 +10,14 @@ from scipy import linalg
 from pdsl.fields.base import Floats
 from pdsl.language.errors import IdentifiabilityError
 from pdsl.results.points import listing
-from pdsl.solvers.inverse.descent import Local
-from pdsl.solvers.inverse.model import Unsolvable, triangular
+from pdsl.solvers.inverse.forward_model import Unsolvable, triangular
+from pdsl.solvers.inverse.scoring import Iterate
 
 _LOOSER = 50.0
 _REMEDY = "Give one of them a value under 'parameters', or measure something that tells them apart."
 
 
-def check_determined(local: Local) -> None:
+def check_determined(local: Iterate) -> None:
     """Raises IdentifiabilityError if some change of the constants changes no reading."""
     objective, space = local.objective, local.objective.space
     if not len(_blind_directions(local)):
@@ -30,7 +30,7 @@ def check_determined(local: Local) -> None:
     place[: space.count] += 0.2 * inward * sizes * ((0.618 * np.arange(1, space.count + 1)) % 1)
     directions, places = _blind_directions(local), [local]
     with suppress(Unsolvable):
-        moved = Local(objective, place, objective.model.predict(space.values(place)), local.assumed, smooth=False)
+        moved = Iterate(objective, place, objective.model.predict(space.values(place)), local.assumed, smooth=False)
         places += [moved] * (len(_blind_directions(moved)) == len(directions))
     scaled = np.abs(directions * _effects(local))
     involved = (scaled > 1e-3 * scaled.max(axis=1, keepdims=True)).any(axis=0)
@@ -48,7 +48,7 @@ def check_determined(local: Local) -> None:
     raise IdentifiabilityError(f"the data cannot determine {listing(names)} separately: {found}. {_REMEDY}")
 
 
-def _check_apart_from_functions(local: Local) -> None:
+def _check_apart_from_functions(local: Iterate) -> None:
     """A constant that a function can make up for has an error that follows the function's prior, not the readings."""
     space = local.objective.space
     if not (space.count and space.expansions):
@@ -70,20 +70,20 @@ def _check_apart_from_functions(local: Local) -> None:
         )
 
 
-def _effects(local: Local) -> Floats:
+def _effects(local: Iterate) -> Floats:
     """The size of each constant's effect on the readings, but no less than a trace of a stride's."""
     count, strides = local.objective.space.count, local.objective.space.strides
     return np.maximum(np.linalg.norm(local.root[:, :count], axis=0), 1e-3 / strides[:count] + 1e-300)
 
 
-def _blind_directions(local: Local) -> Floats:
+def _blind_directions(local: Iterate) -> Floats:
     count, effects = local.objective.space.count, _effects(local)
     matrix = np.vstack([local.root[:, :count] / effects, np.zeros((count, count))])
     _, gains, directions = np.linalg.svd(matrix, full_matrices=False)
     return directions[gains < local.objective.model.precision] / effects
 
 
-def _combinations(names: Sequence[str], involved: np.ndarray, places: Sequence[Local]) -> list[str]:
+def _combinations(names: Sequence[str], involved: np.ndarray, places: Sequence[Iterate]) -> list[str]:
     """Products of powers, or else sums, that no blind change moves. Empty if there are no simple ones."""
     space, powers, weights = places[0].objective.space, [], []
     for local in places:

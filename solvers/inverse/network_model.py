@@ -24,8 +24,8 @@ from pdsl.fields.formula import Order
 from pdsl.language.experiments import Experiment, at_values
 from pdsl.language.statement import Statement
 from pdsl.solvers.base import Stalled, Task
-from pdsl.solvers.inverse.model import (
-    Model,
+from pdsl.solvers.inverse.forward_model import (
+    ForwardModel,
     Prediction,
     Unsolvable,
     Values,
@@ -127,7 +127,7 @@ class _Remembered:
         return self.known[key][1]
 
 
-class NetworkModel(Model):
+class NetworkModel(ForwardModel):
     precision = 1e-4
     _strict = False
 

@@ -13,8 +13,8 @@ from pdsl.fields.base import Floats
 from pdsl.language.experiments import Observed
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, jet_variables, partial, symbol
-from pdsl.solvers.inverse.model import Values
-from pdsl.solvers.inverse.partials import Partials
+from pdsl.solvers.discretisation.parameter_derivatives import ParameterDerivatives
+from pdsl.solvers.inverse.forward_model import Values
 
 _CHUNK_VALUES = 250_000
 
@@ -26,7 +26,7 @@ class Sensor:
 
     def __init__(self, statement: Statement, observed: Observed) -> None:
         self.observed, expression = observed, observed.expression
-        self.jet_variables, self.partials = jet_variables(expression), Partials(statement, [expression])
+        self.jet_variables, self.partials = jet_variables(expression), ParameterDerivatives(statement, [expression])
         slopes = [partial(expression, jet.symbol) for jet in self.jet_variables]
         inputs = [*map(symbol, observed.points), *(jet.symbol for jet in self.jet_variables)]
         self.kernel = Kernel(statement, [expression, *slopes, *self.partials.expressions], inputs)

@@ -12,7 +12,7 @@ from pdsl.fields.base import Floats
 from pdsl.numerics.radau import radau
 
 
-class Steps:
+class RadauSteps:
     def __init__(self, times: Floats | None = None, stages: int = 1, depth: int = 0) -> None:
         self.edges, self.stages, self.depth = np.array([0.0, 1.0]) if times is None else times, stages, depth
         self.widths = np.diff(self.edges)

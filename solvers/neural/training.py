@@ -16,7 +16,7 @@ from pdsl.fields.module import ModuleNetwork, own_copy
 from pdsl.fields.network import Network, NetworkField, Term
 from pdsl.fields.perceptron import Inputs, Perceptron
 from pdsl.language.statement import TIME
-from pdsl.numerics.descent import Descent
+from pdsl.numerics.gradient_descent import GradientOptimiser
 from pdsl.numerics.levenberg import Levenberg
 from pdsl.results.work import Work
 from pdsl.solvers.advice import looser_tol
@@ -163,7 +163,9 @@ class DenseTraining:
 
     def _run(self, model: Model) -> Iterator[tuple[float, Model]]:
         options, history, levenberg = self._options, [inf], self._levenberg
-        descent = None if options.optimiser == "lm" else Descent(options.optimiser, model.weights, options.rate)
+        descent = (
+            None if options.optimiser == "lm" else GradientOptimiser(options.optimiser, model.weights, options.rate)
+        )
         # L-BFGS learns the curvature of one loss, so it keeps its points.
         redraws = options.sampling == "adaptive" and options.optimiser != "lbfgs"
         batch, patience = self._draw(model), _PATIENCE[options.optimiser]

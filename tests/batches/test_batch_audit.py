@@ -11,7 +11,7 @@ from pdsl import ConvergenceError, Problem, ProblemError
 from pdsl.compiler.grid import plan
 from pdsl.language.symbols import If, symbol
 from pdsl.solvers.batches import ode_runs
-from pdsl.solvers.inverse.readout import Readout
+from pdsl.solvers.inverse.observation import ObservationOperator
 
 LINE = {"x": [0, 1]}
 
@@ -195,8 +195,8 @@ def test_a_fit_says_that_each_experiment_was_audited_and_refuses_a_model_that_di
     keys = {"parameters": {"source": 1}, "unknowns": {"k": {"range": [0.1, 9]}}, **TANK}
     problem = Problem(fields="u", data={"t": t, "source": source, "u": readings}, **keys)
     assert "each of the 2 experiments; the fitted values agree" in repr(problem.solve())
-    original = Readout.__call__
-    monkeypatch.setattr(Readout, "__call__", lambda *arguments: 1.01 * original(*arguments))
+    original = ObservationOperator.__call__
+    monkeypatch.setattr(ObservationOperator, "__call__", lambda *arguments: 1.01 * original(*arguments))
     with pytest.raises(ConvergenceError, match="forward error is not small"):
         problem.solve()
 

@@ -12,7 +12,7 @@ from pdsl import Problem, load
 from pdsl.language.experiments import experiments
 from pdsl.solvers import FiniteDifferences
 from pdsl.solvers.base import Task
-from pdsl.solvers.inverse.grid_model import GridModel
+from pdsl.solvers.inverse.discrete_model import DiscreteModel
 
 
 @pytest.mark.parametrize("name", ["far_guess", "cooling_fin", "quenched_ball", "aquifer", "reservoir_inflow"])
@@ -44,7 +44,7 @@ def test_a_bound_on_one_side_only_is_told():
 def test_a_blow_up_of_a_coarse_grid_is_not_believed():
     own = CASES["invasion_front"]()
     statement = own.drawn(np.random.default_rng(0)).statement
-    model = GridModel(experiments(statement)[0], FiniteDifferences(), Task(1e-4))
+    model = DiscreteModel(experiments(statement)[0], FiniteDifferences(), Task(1e-4))
     assert model.predict(own.truth).fitted == pytest.approx(own.clean["u"], abs=3)
 
 

@@ -8,10 +8,10 @@ from pdsl.language.experiments import experiments
 from pdsl.numerics.linear import factor_sparse
 from pdsl.solvers import FiniteDifferences
 from pdsl.solvers.base import Task
-from pdsl.solvers.inverse import track
-from pdsl.solvers.inverse.differentiable import is_affine
-from pdsl.solvers.inverse.grid_model import GridModel
-from pdsl.solvers.inverse.space import Space, expansion_for
+from pdsl.solvers.inverse import frozen as track
+from pdsl.solvers.inverse.discrete_model import DiscreteModel
+from pdsl.solvers.inverse.parameter_space import ParameterSpace, expansion_for
+from pdsl.solvers.inverse.structure import is_affine
 
 X, Y, T = np.random.default_rng(0).random((3, 40))
 PROBLEMS = {
@@ -73,8 +73,8 @@ def modelled(name):
     unknowns = {"a": {"guess": 0.8}, "f": {"of": keys.pop("of"), "range": [0.1, 10]}}
     data = {c: points for c, points in zip("xyt", (X, Y, T)) if c in keys["domain"]} | {"u": X, "w": Y}
     statement = Problem(**keys, fields="u", define={"w": "a*f*u^2"}, unknowns=unknowns, data=data).statement
-    space = Space(statement, {"f": expansion_for(statement, "f", {"u": (0, 2)})})
-    model = GridModel(experiments(statement)[0], FiniteDifferences(), Task(1e-4))
+    space = ParameterSpace(statement, {"f": expansion_for(statement, "f", {"u": (0, 2)})})
+    model = DiscreteModel(experiments(statement)[0], FiniteDifferences(), Task(1e-4))
     model.tighten(10)
     return model, space
 
@@ -87,9 +87,9 @@ def test_taylor_remainder_forward_and_by_adjoints(name, windows, monkeypatch):
     model, space = modelled(name)
     direction = np.random.default_rng(0).standard_normal(space.size) * (np.arange(space.size) < 6)
     direction[0] = 1 / space.slopes(space.guess)[0]
-    monkeypatch.setattr(track.Track, "prefers_adjoints", lambda self, count: False)
+    monkeypatch.setattr(track.FrozenDiscretisation, "prefers_adjoints", lambda self, count: False)
     base = model.predict(space.values(space.guess))
-    monkeypatch.setattr(track.Track, "prefers_adjoints", lambda self, count: True)
+    monkeypatch.setattr(track.FrozenDiscretisation, "prefers_adjoints", lambda self, count: True)
     backward = model.predict(base.values, base)
     assert backward.state.solved.shape[-1] == 1
     assert np.linalg.norm(backward.jacobian - base.jacobian) < 1e-4 * np.linalg.norm(base.jacobian)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from pdsl.numerics.descent import Descent
+from pdsl.numerics.gradient_descent import GradientOptimiser
 from pdsl.numerics.gram import gram
 from pdsl.numerics.levenberg import Levenberg
 from pdsl.numerics.subsets import RidgeQR
@@ -73,7 +73,7 @@ def test_levenberg_converges_in_every_form(rows, columns, chunk):
 @pytest.mark.parametrize(("name", "steps", "reached"), [("adam", 400, 1e-4), ("gd", 400, 1e-4), ("lbfgs", 60, 1e-20)])
 def test_descent_lowers_the_loss(name, steps, reached):
     problem = Exponentials(40, 6, 40)
-    descent = Descent(name, torch.zeros(6).double(), 0.05)
+    descent = GradientOptimiser(name, torch.zeros(6).double(), 0.05)
     for _ in range(steps):
         weights = descent.step(lambda w: problem.residual(w).square().mean())
     assert problem.residual(weights).square().mean() < reached

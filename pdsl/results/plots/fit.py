@@ -12,7 +12,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.experiments import Observed, experiments
 from pdsl.language.statement import TIME
 from pdsl.results.files import FilePath
-from pdsl.results.functions import Identified
+from pdsl.results.functions import IdentifiedFunction
 from pdsl.results.plots.figure import Block, Picture, assemble
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def picture_of_fit(solution: Solution, path: FilePath | None) -> Picture:
     return _finished(solution, blocks, [solution.statement.name, estimates], path)
 
 
-def picture_of_function(function: Identified, path: FilePath | None) -> Picture:
+def picture_of_function(function: IdentifiedFunction, path: FilePath | None) -> Picture:
     return _finished(function.solution, [_function_block(function)], [], path)
 
 
@@ -89,11 +89,11 @@ def _column(solution: Solution, name: str, figure: SubFigure) -> None:
         top.legend(fontsize="small")
 
 
-def _function_block(function: Identified) -> Block:
+def _function_block(function: IdentifiedFunction) -> Block:
     return Block(1.0 if len(function.arguments) == 1 else 2.0, partial(_function, function))
 
 
-def _function(function: Identified, figure: SubFigure) -> None:
+def _function(function: IdentifiedFunction, figure: SubFigure) -> None:
     names, spans = function.arguments, function.expansion.spans
     lines = [np.linspace(span.lower, span.upper, 300 if len(names) == 1 else 60) for span in spans[:2]]
     at = dict(zip(names, np.ix_(*lines))) | {n: np.array((s.lower + s.upper) / 2) for n, s in zip(names[2:], spans[2:])}

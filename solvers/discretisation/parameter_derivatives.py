@@ -11,10 +11,10 @@ from pdsl.compiler.kernel import Array
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Series, partial, symbol
-from pdsl.solvers.inverse.model import Values, columns_of, flattened
+from pdsl.solvers.inverse.forward_model import Values, columns_of, flattened
 
 
-class Partials:
+class ParameterDerivatives:
     """Evaluate `expressions` in any way, and hand their values to `add_into` or `contract`."""
 
     def __init__(self, statement: Statement, originals: Sequence[Expr]) -> None:

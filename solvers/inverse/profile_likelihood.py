@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pdsl.fields.base import Floats
-from pdsl.results.fit import Estimate, quantile
-from pdsl.solvers.inverse.descent import Local, Objective, descend
-from pdsl.solvers.inverse.model import Unsolvable
+from pdsl.results.fit import ParameterEstimate, quantile
+from pdsl.solvers.inverse.forward_model import Unsolvable
+from pdsl.solvers.inverse.scoring import InverseProblem, Iterate, fisher_scoring
 
 _LEVEL = 0.95
 _LOOSE = 0.07  # of the value or the range: a smaller standard error is taken as it is
@@ -21,7 +21,7 @@ _ITERATIONS = 12
 
 
 @dataclass(frozen=True)
-class Profile:
+class ProfileInterval:
     """The ends of the values that fit about as well as the estimate, if the other unknowns follow."""
 
     ends: tuple[float, float]
@@ -37,13 +37,13 @@ class Profile:
         )
 
 
-def is_loose(estimate: Estimate) -> bool:
+def is_loose(estimate: ParameterEstimate) -> bool:
     return estimate.stderr >= _LOOSE * min(abs(estimate.value), estimate.upper - estimate.lower)
 
 
-def lopsided(local: Local, estimates: Mapping[str, Estimate], root: Floats) -> dict[str, Profile]:
+def lopsided(local: Iterate, estimates: Mapping[str, ParameterEstimate], root: Floats) -> dict[str, ProfileInterval]:
     """The profiles that reach well beyond their intervals. `root` is that of the covariance."""
-    objective, found = local.objective, dict[str, Profile]()
+    objective, found = local.objective, dict[str, ProfileInterval]()
     if objective.model.affine or objective.space.expansions:
         return found
     bent = all(map(is_loose, estimates.values())) or _is_bent(local, root)
@@ -60,11 +60,11 @@ def lopsided(local: Local, estimates: Mapping[str, Estimate], root: Floats) -> d
         reach = max(reaches)
         if (widening := float(reach / (quantile(_LEVEL, estimate.freedom) * estimate.stderr))) > _APART:
             below, above = (float(part / reach) if shut else 1.0 for part, shut in zip(reaches, closed))
-            found[name] = Profile(ends, closed, widening, (below, above))
+            found[name] = ProfileInterval(ends, closed, widening, (below, above))
     return found
 
 
-def _is_bent(local: Local, root: Floats) -> bool:
+def _is_bent(local: Iterate, root: Floats) -> bool:
     """Whether the readings are far from linear within the errors. That of a place or a time can be small and yet so."""
     space = local.objective.space
     step = 2 * root.sum(1) / space.slopes(local.place)
@@ -83,20 +83,20 @@ def _enough(freedom: float) -> float:
     return square / 2 if freedom == np.inf else float(freedom / 2 * np.log1p(square / freedom))
 
 
-def _excludes(local: Local, index: int, along: Floats, value: float, freedom: float) -> bool:
+def _excludes(local: Iterate, index: int, along: Floats, value: float, freedom: float) -> bool:
     """Whether one solve shows that this value lies beyond the profile's end, as it mostly does."""
     space = local.objective.space
     coordinate = space.place_of(np.full(space.count, value))[index]
     place = np.clip(local.place + (coordinate - local.place[index]) / along[index] * along, space.lower, space.upper)
     try:
         prediction = local.objective.model.predict(space.values(place), local.prediction)
-        there = Local(_holding(local.objective, index, place), place, prediction, local.assumed, smooth=False)
+        there = Iterate(_holding(local.objective, index, place), place, prediction, local.assumed, smooth=False)
     except Unsolvable:
         return False
     return there.cost - there.promise - local.cost > _enough(freedom) and there.promise < 5 * _enough(freedom)
 
 
-def _end(local: Local, index: int, along: Floats, freedom: float) -> tuple[float, bool]:
+def _end(local: Iterate, index: int, along: Floats, freedom: float) -> tuple[float, bool]:
     """Goes out until the cost has risen enough. `along` is how all unknowns move as this one does by its error."""
     space, aim, enough = local.objective.space, quantile(_LEVEL, freedom), _enough(freedom)
     pace = along[index]
@@ -123,21 +123,23 @@ def _end(local: Local, index: int, along: Floats, freedom: float) -> tuple[float
     return _value(local, index, inner.place[index]), at_edge or beyond < np.inf
 
 
-def _value(local: Local, index: int, coordinate: float) -> float:
+def _value(local: Iterate, index: int, coordinate: float) -> float:
     return float(local.objective.space.natural(np.full_like(local.place, coordinate))[index])
 
 
-def _holding(objective: Objective, index: int, place: Floats) -> Objective:
+def _holding(objective: InverseProblem, index: int, place: Floats) -> InverseProblem:
     """The objective with one unknown held where `place` has it."""
     space = copy(objective.space)
     space.lower, space.upper = (np.where(np.arange(space.size) == index, place, b) for b in (space.lower, space.upper))
     return replace(objective, space=space)
 
 
-def _held(near: Local, index: int, place: Floats) -> Local | None:
+def _held(near: Iterate, index: int, place: Floats) -> Iterate | None:
     objective, model = _holding(near.objective, index, place), near.objective.model
     try:
         prediction = model.adapted(model.predict(objective.space.values(place), near.prediction))
-        return descend(objective, place, prediction, _ITERATIONS, lambda local: local.promise < 0.05, near.assumed)
+        return fisher_scoring(
+            objective, place, prediction, _ITERATIONS, lambda local: local.promise < 0.05, near.assumed
+        )
     except Unsolvable:
         return None

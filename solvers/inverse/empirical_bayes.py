@@ -6,8 +6,8 @@ from math import inf
 import numpy as np
 
 from pdsl.fields.base import Floats
-from pdsl.solvers.inverse.model import triangular
-from pdsl.solvers.inverse.space import Space
+from pdsl.solvers.inverse.forward_model import triangular
+from pdsl.solvers.inverse.parameter_space import ParameterSpace
 
 _SMOOTHNESSES = (1.5, 4.0, inf)  # Matérn's
 _LENGTHS = 10
@@ -18,18 +18,18 @@ _CAUTION = 1.5  # in the logarithm of the evidence. Of priors that fit about as 
 
 
 @dataclass(frozen=True)
-class Prior:
+class MaternPrior:
     smoothness: float
     length: float  # as a share of the span
     amplitude: float
     finest: bool  # whether the data ask for more detail than the basis has
 
 
-class Smoothing:
+class EmpiricalBayes:
     """Remembers the best lengths, and looks only near them the next time."""
 
-    def __init__(self, space: Space) -> None:
-        self.space, self.priors = space, dict[str, Prior]()
+    def __init__(self, space: ParameterSpace) -> None:
+        self.space, self.priors = space, dict[str, MaternPrior]()
         self.stiffness = np.zeros(space.size)  # one over each coordinate's prior deviation
         self._ranks: dict[tuple[str, float], int] = {}
 
@@ -76,7 +76,7 @@ class Smoothing:
         smoothness, rank = max(tried, key=lambda key: tried[key].freest(most_cost))
         amplitude, shape = tried[smoothness, rank].freest(most_cost)[1], tried[smoothness, rank].shape
         finest = best[1] == 0 and score(best[0], 2) > score(*best) + 5
-        self.priors[name] = Prior(smoothness, float(lengths[rank]), amplitude, finest)
+        self.priors[name] = MaternPrior(smoothness, float(lengths[rank]), amplitude, finest)
         return amplitude * shape
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from pdsl.fields.base import Floats
 from pdsl.language.experiments import Experiment
 from pdsl.language.statement import TIME, Frozen
-from pdsl.solvers.inverse.descent import Local, Objective, descend, shoot
-from pdsl.solvers.inverse.differentiable import is_affine
+from pdsl.solvers.inverse.forward_model import ForwardModel, Prediction, Unsolvable
 from pdsl.solvers.inverse.likelihood import Likelihood
-from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable
+from pdsl.solvers.inverse.scoring import InverseProblem, Iterate, fisher_scoring, multiple_shooting
+from pdsl.solvers.inverse.structure import is_affine
 
 _FIRST_STARTS = 3  # beside the guess
 _MORE_STARTS = 18
@@ -23,19 +23,19 @@ _BASIN = 0.3  # of the change in the readings
 _WIDENING = (1.6, 4.0)  # of a series of an ODE, which may be chaotic, and of one that costs a grid
 _NEARLY_EXACT = 1e-3  # of the readings' spread: a pattern this faint may be the solver's own
 
-Build = Callable[[Sequence[Experiment]], Model]
+Build = Callable[[Sequence[Experiment]], ForwardModel]
 
 
 @dataclass
-class Search:
-    objective: Objective
+class Multistart:
+    objective: InverseProblem
     build: Build
-    best: Local | None = None
-    others: list[Local] = field(default_factory=list)  # the ends of the other descents
+    best: Iterate | None = None
+    others: list[Iterate] = field(default_factory=list)  # the ends of the other descents
     starts: list[Floats] = field(default_factory=list)
     failure: str = ""
 
-    def run(self) -> Local:
+    def run(self) -> Iterate:
         """Raises Unsolvable if no start can be solved."""
         space, model = self.objective.space, self.objective.model
         generator = np.random.default_rng(self.objective.task.seed)
@@ -69,7 +69,7 @@ class Search:
         return bool(explained) and likelihood.pattern(fitted, spent)[1] < 2.5
 
     @cached_property
-    def _rough(self) -> Objective:
+    def _rough(self) -> InverseProblem:
         """Far from the answer, a noise that follows the fitted value misleads, and so does a function's detail."""
         objective, likelihood = self.objective, self.objective.likelihood
         if likelihood.varies or (objective.space.expansions and not likelihood.estimated.all()):
@@ -79,13 +79,13 @@ class Search:
     def _arrived(self, place: Floats) -> bool:
         return self.best is not None and self.best.converged and self.best.distance(place) < _SAME
 
-    def _hopeless(self, local: Local) -> bool:
+    def _hopeless(self, local: Iterate) -> bool:
         if self._bound_for_best(local):
             return True
         alike = self.best is not None and local.objective is self.best.objective
         return alike and self.best is not None and local.promise < 0.01 * (local.cost - self.best.cost - 10)
 
-    def _no_twin(self, local: Local) -> bool:
+    def _no_twin(self, local: Iterate) -> bool:
         """Also where the best fit's own linear model gives the readings, since from there every step leads to it."""
         assert self.best
         best, moved = self.best, local.place - self.best.place
@@ -97,17 +97,17 @@ class Search:
         self.starts.append(start)
         space, model = self.objective.space, self.objective.model
         try:
-            begun = shoot(self._rough, start, self._arrived) if how == "shooting" else None
+            begun = multiple_shooting(self._rough, start, self._arrived) if how == "shooting" else None
             start = start if how == "shooting" else self._scaled(start)
             start = self._widened(start) if how == "widening" else start
             place, prediction = begun or self._scouted(start) or (start, model.predict(space.values(start)))
             if self._arrived(place):
                 return
-            local = descend(self._rough, place, prediction, 100 if self.best is None else 40, self._hopeless)
+            local = fisher_scoring(self._rough, place, prediction, 100 if self.best is None else 40, self._hopeless)
             if self._rough is not self.objective and not self._bound_for_best(local):
                 if self.best is None:
                     self.objective.likelihood.check_noise(local.prediction.fitted)
-                local = descend(self.objective, local.place, local.prediction, 60, self._hopeless, local.spent)
+                local = fisher_scoring(self.objective, local.place, local.prediction, 60, self._hopeless, local.spent)
         except Unsolvable as failure:
             self.failure = self.failure or str(failure)
             return
@@ -122,14 +122,14 @@ class Search:
         space, model = self.objective.space, self.objective.model
         try:
             prediction = model.predict(space.values(start), self.best.prediction)
-            local = descend(self._rough, start, prediction, 20, self._no_twin, adapting=False)
+            local = fisher_scoring(self._rough, start, prediction, 20, self._no_twin, adapting=False)
             if self._no_twin(local):
                 return self.best.place, self.best.prediction
             return local.place, model.adapted(local.prediction)
         except Unsolvable:
             return None
 
-    def _bound_for_best(self, local: Local) -> bool:
+    def _bound_for_best(self, local: Iterate) -> bool:
         if self.best and local.objective is self.best.objective and local.cost < self.best.cost - 1:
             return False
         return self._arrived(local.place) or self._arrived(local.step(np.inf)[0])
@@ -160,12 +160,12 @@ class Search:
     def _widened(self, place: Floats) -> Floats:
         """Fits ever more of a series from its beginning, so that the fit never loses its phase."""
         for objective in self._beginnings:
-            place = descend(objective, place, objective.model.predict(objective.space.values(place)), 8).place
+            place = fisher_scoring(objective, place, objective.model.predict(objective.space.values(place)), 8).place
         return place
 
     @cached_property
-    def _beginnings(self) -> list[Objective]:
-        likelihood, found = self.objective.likelihood, list[Objective]()
+    def _beginnings(self) -> list[InverseProblem]:
+        likelihood, found = self.objective.likelihood, list[InverseProblem]()
         statement = likelihood.experiments[0].statement
         if statement.placing or any(TIME not in observed.points for observed, _ in likelihood.blocks):
             return []

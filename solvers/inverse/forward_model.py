@@ -79,7 +79,7 @@ def impatient(task: Task, most: int) -> Task:
     return replace(task, report=report)
 
 
-class Model(ABC):
+class ForwardModel(ABC):
     """The readings of one or more experiments, as a function of the unknowns."""
 
     precision = 1e-7  # of its sensitivities: a combination of unknowns with less effect has none
@@ -114,10 +114,10 @@ class Model(ABC):
         return None
 
 
-class Joint(Model):
+class JointModel(ForwardModel):
     """Experiments that share their unknowns."""
 
-    def __init__(self, models: Sequence[Model]) -> None:
+    def __init__(self, models: Sequence[ForwardModel]) -> None:
         self.models, self.precision = models, max(model.precision for model in models)
         self.affine = all(model.affine for model in models)
 
@@ -126,7 +126,7 @@ class Joint(Model):
         fitted = np.concatenate([part.fitted for part in parts])
         return Prediction(parts[0].values, fitted, lambda: np.concatenate([part.jacobian for part in parts]), parts)
 
-    def _with_parts(self, near: Prediction | None) -> list[tuple[Model, Any]]:
+    def _with_parts(self, near: Prediction | None) -> list[tuple[ForwardModel, Any]]:
         return list(zip(self.models, near.state if near else [None] * len(self.models)))
 
     def predict(self, values: Values, near: Prediction | None = None) -> Prediction:

@@ -8,10 +8,10 @@ import numpy as np
 
 from pdsl.fields.base import Floats
 from pdsl.solvers.base import Task
+from pdsl.solvers.inverse.empirical_bayes import EmpiricalBayes
+from pdsl.solvers.inverse.forward_model import ForwardModel, Prediction, Unsolvable, triangular
 from pdsl.solvers.inverse.likelihood import Likelihood
-from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, triangular
-from pdsl.solvers.inverse.smoothing import Smoothing
-from pdsl.solvers.inverse.space import Space
+from pdsl.solvers.inverse.parameter_space import ParameterSpace
 
 _SETTLED = 1e-4  # the cost left to gain: a step of 0.014 standard errors
 _SETTLED_PER_COEFFICIENT = 2e-3
@@ -22,18 +22,20 @@ _SHOTS = 15
 
 
 @dataclass(frozen=True)
-class Objective:
-    model: Model
-    space: Space
+class InverseProblem:
+    model: ForwardModel
+    space: ParameterSpace
     likelihood: Likelihood
-    smoothing: Smoothing
+    smoothing: EmpiricalBayes
     task: Task
 
 
-class Local:
+class Iterate:
     """The cost near one place, as half the squares of `root @ step + residual` and of the prior's terms."""
 
-    def __init__(self, objective: Objective, place: Floats, prediction: Prediction, spent: float, smooth: bool) -> None:
+    def __init__(
+        self, objective: InverseProblem, place: Floats, prediction: Prediction, spent: float, smooth: bool
+    ) -> None:
         self.objective, self.place, self.prediction, self.assumed = objective, place, prediction, spent
         self.weights, self.misses = objective.likelihood.scored(prediction.fitted, spent)
         self.root, self.residual = self.compressed(self.misses)
@@ -119,18 +121,18 @@ class Local:
         return float(np.linalg.norm(self.system[0] @ (place - self.place)))
 
 
-def descend(
-    objective: Objective,
+def fisher_scoring(
+    objective: InverseProblem,
     place: Floats,
     prediction: Prediction,
     iterations: int = 100,
-    give_up: Callable[[Local], bool] = lambda local: False,
+    give_up: Callable[[Iterate], bool] = lambda local: False,
     spent: float | None = None,
     adapting: bool = True,
-) -> Local:
+) -> Iterate:
     """Goes downhill until it has converged, is stuck, or should give up. Raises Unsolvable only at the start."""
     space, model, radius = objective.space, objective.model, 1.0
-    local = Local(objective, place, prediction, float(space.count) if spent is None else spent, smooth=True)
+    local = Iterate(objective, place, prediction, float(space.count) if spent is None else spent, smooth=True)
     for iteration in range(iterations):
         objective.task.tick(f"fitting, step {iteration + 1}")
         settled = _SETTLED + (_SETTLED_PER_COEFFICIENT * local.spent if space.expansions else 0)
@@ -149,7 +151,7 @@ def descend(
                 if ratio > 1e-3:
                     model.keep_below(objective.likelihood.closeness(trial.fitted))
                     trial = model.adapted(trial) if adapting else trial
-                    found = Local(objective, place, trial, local.spent, iteration < _SMOOTHING_ROUNDS)
+                    found = Iterate(objective, place, trial, local.spent, iteration < _SMOOTHING_ROUNDS)
             except Unsolvable:
                 ratio = -np.inf
             radius = length / 3 if not ratio > 0.2 else max(radius, 2 * length) if ratio > 0.7 else radius
@@ -160,7 +162,9 @@ def descend(
     return local
 
 
-def shoot(objective: Objective, place: Floats, arrived: Callable[[Floats], bool]) -> tuple[Floats, Prediction] | None:
+def multiple_shooting(
+    objective: InverseProblem, place: Floats, arrived: Callable[[Floats], bool]
+) -> tuple[Floats, Prediction] | None:
     """Multiple shooting: the path starts on the readings, and its gaps close as the unknowns move."""
     space, model = objective.space, objective.model
     try:
@@ -168,7 +172,7 @@ def shoot(objective: Objective, place: Floats, arrived: Callable[[Floats], bool]
         for shot in range(_SHOTS):
             if prediction is None:
                 return None
-            local = Local(objective, place, prediction, space.count, smooth=True)
+            local = Iterate(objective, place, prediction, space.count, smooth=True)
             place = local.step(6.0)[0]
             if arrived(place):
                 return place, prediction

@@ -11,7 +11,7 @@ from pdsl.language.experiments import Experiment, at_values
 from pdsl.language.scope import Scope
 from pdsl.language.statement import NEARNESS, Statement
 from pdsl.results.solution import Solution
-from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, central_difference, size_of
+from pdsl.solvers.inverse.forward_model import ForwardModel, Prediction, Unsolvable, Values, central_difference, size_of
 
 Forward = Callable[[Statement, float], Solution]  # a checked solve to a tolerance
 
@@ -33,7 +33,7 @@ def readings_of(experiment: Experiment, solution: Solution) -> Floats:
     return np.concatenate(parts)
 
 
-class RepeatedSolves(Model):
+class BlackBoxModel(ForwardModel):
     precision = 1e-3
 
     def __init__(self, experiment: Experiment, forward: Forward, tol: float) -> None:

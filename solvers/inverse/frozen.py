@@ -17,12 +17,12 @@ from pdsl.solvers.base import Stalled
 from pdsl.solvers.batches.check import MarchCheck, RunCheck
 from pdsl.solvers.collocation.meshing import Errors, cell_errors
 from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.inverse.model import Unsolvable, Values
-from pdsl.solvers.inverse.partials import Partials
-from pdsl.solvers.inverse.readout import Readout
+from pdsl.solvers.discretisation.parameter_derivatives import ParameterDerivatives
+from pdsl.solvers.inverse.forward_model import Unsolvable, Values
+from pdsl.solvers.inverse.observation import ObservationOperator
 from pdsl.solvers.inverse.sensors import Sensor
-from pdsl.solvers.inverse.steps import Steps
-from pdsl.solvers.inverse.sweeps import Sweep, all_at_once, linearised
+from pdsl.solvers.inverse.steps import RadauSteps
+from pdsl.solvers.inverse.tangent_adjoint import Sweep, all_at_once, linearised
 
 _WINDOW_BYTES = 1.5e8
 _MOST_BYTES = 1.2e9
@@ -42,18 +42,25 @@ class Derived:
     """The derivatives of the plan's forms by the unknowns, compiled once for all meshes."""
 
     def __init__(self) -> None:
-        self._made: dict[tuple[object, ...], tuple[Partials, Form]] = {}
+        self._made: dict[tuple[object, ...], tuple[ParameterDerivatives, Form]] = {}
 
-    def __call__(self, form: Form) -> tuple[Partials, Form]:
+    def __call__(self, form: Form) -> tuple[ParameterDerivatives, Form]:
         if (key := (*form.expressions, *form.sites.items())) not in self._made:
-            partials = Partials(form.plan.statement, form.expressions)
+            partials = ParameterDerivatives(form.plan.statement, form.expressions)
             self._made[key] = partials, Form(form.plan, partials.expressions, form.sites)
         return self._made[key]
 
 
-class Track:
-    def __init__(self, level: Level, system: System, steps: Steps, sensors: Sequence[Sensor], derived: Derived) -> None:
-        self.level, self.system, self.steps, self.readout = level, system, steps, Readout(system, steps, sensors)
+class FrozenDiscretisation:
+    def __init__(
+        self, level: Level, system: System, steps: RadauSteps, sensors: Sequence[Sensor], derived: Derived
+    ) -> None:
+        self.level, self.system, self.steps, self.readout = (
+            level,
+            system,
+            steps,
+            ObservationOperator(system, steps, sensors),
+        )
         self.march = march = system.plan.march
         timed = march and any(form.jacobian_has(march.coordinate) for form, _ in system.layout.forms)
         self.constant = system.linear and not timed
@@ -63,9 +70,9 @@ class Track:
         initial = initial_forms(system.plan) if march else ()
         self._initial = [(Block(form, system.mesh, system.columns), name, order) for name, order, form in initial]
         self._fixed_starts: dict[int, Floats] = {}  # by the count of unknowns, where none of them enters
-        self._partial_blocks: dict[Block, tuple[Partials, Block]] = {}
+        self._partial_blocks: dict[Block, tuple[ParameterDerivatives, Block]] = {}
 
-    def _partials(self, block: Block, point: Point) -> tuple[Partials, list[Floats]]:
+    def _partials(self, block: Block, point: Point) -> tuple[ParameterDerivatives, list[Floats]]:
         """The block's derivatives by the unknowns, and their values."""
         if block not in self._partial_blocks:
             partials, form = self._derived(block.form)
@@ -164,7 +171,9 @@ class Track:
             partials.add_into(views, results, values)
         return forcing.reshape(-1, self.steps.stages, self.system.size, count)
 
-    def _by_block(self, rows: Floats, point: Point) -> Iterator[tuple[Partials, list[Floats], list[Floats]]]:
+    def _by_block(
+        self, rows: Floats, point: Point
+    ) -> Iterator[tuple[ParameterDerivatives, list[Floats], list[Floats]]]:
         """For each block that has unknowns, its views of (stages, rows, columns), and the values of its partials."""
         for block, groups in self.system.blocks:
             partials, results = self._partials(block, point)
@@ -235,14 +244,16 @@ class Track:
             watch.add(point, point.time)
         return bool(watch.flagged().any())
 
-    def split(self, path: Floats, parts: Floats, level: Level) -> tuple["Track", Floats]:
+    def split(self, path: Floats, parts: Floats, level: Level) -> tuple["FrozenDiscretisation", Floats]:
         """The track with each step cut into parts, at another level, and the path on it."""
         old, first = self.steps, path[0, self.steps.stages :]
-        steps = Steps(subdivided(old.edges, parts), level.stages, old.depth)
+        steps = RadauSteps(subdivided(old.edges, parts), level.stages, old.depth)
         source = np.repeat(np.arange(len(old)), parts.astype(int))
         within = 2 * (steps.times - old.edges[source, None]) / old.widths[source, None] - 1
         values = basis(old.method.nodes, within) @ self.readout.at_nodes(path)[source]
-        return Track(level, self.system, steps, self.readout.sensors, self._derived), steps.path_through(first, values)
+        return FrozenDiscretisation(level, self.system, steps, self.readout.sensors, self._derived), steps.path_through(
+            first, values
+        )
 
 
 def _parameters(values: Values) -> dict[str, Floats]:

@@ -12,7 +12,7 @@ from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.numerics.linear import DENSE_SIZE, Direct, factor_compressed, factor_dense, factor_sparse
 from pdsl.numerics.radau import Radau
-from pdsl.solvers.inverse.steps import Steps
+from pdsl.solvers.inverse.steps import RadauSteps
 
 _DENSE_STEP = 72  # unknowns of all stages together, up to which every step is inverted in one call
 _DENSE_GRID = 1100
@@ -28,7 +28,7 @@ class Sweep(Protocol):
         """Maps weights on the path to those on the residuals' change and on the first start."""
 
 
-def linearised(system: System, steps: Steps, window: slice, point: Point, constant: bool) -> Sweep:
+def linearised(system: System, steps: RadauSteps, window: slice, point: Point, constant: bool) -> Sweep:
     """`constant` says that the Jacobian is the same at every stage of every step. Raises LinAlgError."""
     if constant:
         point = Point([state[:1] for state in point.states], point.time[:1], point.parameters)
@@ -40,7 +40,7 @@ def linearised(system: System, steps: Steps, window: slice, point: Point, consta
     return _AllAtOnce(*_decoupled_inverse(jacobian, steps, window), steps.ends[window])
 
 
-def all_at_once(system: System, steps: Steps, constant: bool) -> bool:
+def all_at_once(system: System, steps: RadauSteps, constant: bool) -> bool:
     return bool(steps.depth) and (system.size * steps.stages <= _DENSE_STEP or (constant and system.size <= DENSE_SIZE))
 
 
@@ -89,7 +89,7 @@ def _coupled_inverse(jacobian: Jacobian, weights: Floats) -> tuple[Direct, Float
     return _inverted(full[:, :, : full.shape[1]]), full[:, :, full.shape[1] :]
 
 
-def _decoupled_inverse(jacobian: Jacobian, steps: Steps, window: slice) -> tuple[Direct, Floats]:
+def _decoupled_inverse(jacobian: Jacobian, steps: RadauSteps, window: slice) -> tuple[Direct, Floats]:
     dense = jacobian.dense()[0]
     powers = (steps.method.shifts[:, None] / steps.widths[window])[:, :, None] ** np.arange(len(dense))
     solve = _decoupled(steps.method, _inverted(np.tensordot(powers, dense, 1)))
@@ -138,7 +138,7 @@ class _AllAtOnce:
 class _InTurn:
     """Each step's stages are decoupled with the Jacobian of its middle one. What that leaves out is iterated away."""
 
-    def __init__(self, jacobian: Jacobian, steps: Steps, window: slice) -> None:
+    def __init__(self, jacobian: Jacobian, steps: RadauSteps, window: slice) -> None:
         self.jacobian, self.system, self.steps = jacobian, jacobian.system, steps
         self.weights, self.widths, self.ends = steps.weights[window], steps.widths[window], steps.ends[window]
         self.constant = jacobian.batch == 1

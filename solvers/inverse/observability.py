@@ -3,15 +3,15 @@
 import numpy as np
 
 from pdsl.fields.base import Floats
-from pdsl.solvers.inverse.descent import Local
-from pdsl.solvers.inverse.model import triangular
+from pdsl.solvers.inverse.forward_model import triangular
+from pdsl.solvers.inverse.scoring import Iterate
 
 _BUMPS = 9  # along each argument
 _WIDTH = 0.1  # of the span
 _FELT = 2.0  # standard errors
 
 
-def with_blind_spots(local: Local, root: Floats) -> Floats:
+def with_unobserved_modes(local: Iterate, root: Floats) -> Floats:
     """The root of the covariance, with that of every tall, local bump which the readings would not notice."""
     space, added = local.objective.space, []
     for name in space.expansions:

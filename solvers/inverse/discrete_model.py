@@ -23,11 +23,19 @@ from pdsl.solvers.batches.check import RunCheck
 from pdsl.solvers.collocation import FiniteDifferences
 from pdsl.solvers.collocation.meshing import finer, first_mesh
 from pdsl.solvers.discretisation.level import Level, Outcome
-from pdsl.solvers.inverse.differentiable import at_generic_values, is_affine
-from pdsl.solvers.inverse.model import Model, Prediction, Unsolvable, Values, columns_of, flattened, impatient
+from pdsl.solvers.inverse.forward_model import (
+    ForwardModel,
+    Prediction,
+    Unsolvable,
+    Values,
+    columns_of,
+    flattened,
+    impatient,
+)
+from pdsl.solvers.inverse.frozen import Derived, FrozenDiscretisation
 from pdsl.solvers.inverse.sensors import Sensor
-from pdsl.solvers.inverse.steps import Steps
-from pdsl.solvers.inverse.track import Derived, Track
+from pdsl.solvers.inverse.steps import RadauSteps
+from pdsl.solvers.inverse.structure import at_generic_values, is_affine
 from pdsl.solvers.steady.adaptive import solve_steady
 from pdsl.solvers.steady.poles import with_dead_zones
 from pdsl.solvers.transient.breakdown import Breakdown
@@ -47,12 +55,12 @@ _MOST_FINENESS, _CAUTION = 3, 8.0
 
 @dataclass(frozen=True)
 class _State:
-    track: Track
+    track: FrozenDiscretisation
     solved: Floats  # the path, and its sensitivities if they are worth keeping
     usual: float = 1.0  # the roughness that the track had when it was chosen
 
 
-class GridModel(Model):
+class DiscreteModel(ForwardModel):
     def __init__(self, experiment: Experiment, options: FiniteDifferences, task: Task) -> None:
         self.experiment, self.options, self.task = experiment, options, task
         plan = make_plan(at_generic_values(experiment.statement))
@@ -62,7 +70,7 @@ class GridModel(Model):
         self.affine = is_affine(experiment, experiment.statement.unknowns)
         self.check = RunCheck(self.plan, experiment.statement.unknowns, np.inf)  # a trial may leave a table
         self._extra_fineness, self._doubts = 0, _DOUBTS
-        self._patience, self._shooting = _FIRST_PATIENCE, list[Track]()
+        self._patience, self._shooting = _FIRST_PATIENCE, list[FrozenDiscretisation]()
 
     def tighten(self, factor: float) -> None:
         self.target /= factor
@@ -134,7 +142,9 @@ class GridModel(Model):
             times = np.unique(read[0].points[march.coordinate])
             edges = feature_edges(statement)[march.coordinate][:: 1 if march.end > march.start else -1]
             edges = subdivided(edges, np.ceil(np.abs(np.diff(edges) / np.ptp(edges)) * _shooting_steps(len(times))))
-            self._shooting.append(self._track(self.plan, self._first_mesh(self.plan), Steps(edges, 6, march.depth)))
+            self._shooting.append(
+                self._track(self.plan, self._first_mesh(self.plan), RadauSteps(edges, 6, march.depth))
+            )
         track = self._shooting[0]
         moments = np.append(march.start, track.steps.times)
         through = np.column_stack([_through(o.points[march.coordinate], o.values, moments) for o in read])
@@ -146,7 +156,9 @@ class GridModel(Model):
         change = (flattened(values) - flattened(near.values))[: solved.shape[-1] - 1]
         return solved @ np.append(1.0, change)
 
-    def _solved(self, track: Track, path: Floats, values: Values, usual: float = 1.0, once: bool = False) -> Prediction:
+    def _solved(
+        self, track: FrozenDiscretisation, path: Floats, values: Values, usual: float = 1.0, once: bool = False
+    ) -> Prediction:
         count = len(flattened(values))
         forward = once or not (track.jacobian is not None or track.prefers_adjoints(count))
         solved, factors = track.solve(path, values, count * forward, once)
@@ -172,9 +184,11 @@ class GridModel(Model):
         degree = 6 if self.target > 1e-6 or len(plan.grid) > 2 else 8
         return first_mesh(plan, degree, self.target, self.options.points, None)
 
-    def _track(self, plan: Plan, mesh: Mesh, steps: Steps) -> Track:
+    def _track(self, plan: Plan, mesh: Mesh, steps: RadauSteps) -> FrozenDiscretisation:
         """`plan` only sets the fields' scales, which its adaptive pass has already worked out."""
-        return Track(self._level(plan, self.task), System(self.plan, mesh), steps, self.sensors, self.derived)
+        return FrozenDiscretisation(
+            self._level(plan, self.task), System(self.plan, mesh), steps, self.sensors, self.derived
+        )
 
     def _adaptive_pass(self, level: Level, mesh: Mesh) -> Outcome:
         """A coarse grid can blow up by itself. If finer ones cure that, later passes start from those."""
@@ -205,12 +219,12 @@ class GridModel(Model):
         # A wild start must not cost the whole fit.
         self._patience = min(self._patience, max(2000, 100 * outcome.details.get("steps", 0)))
         if not march:
-            track = self._track(plan, outcome.mesh, Steps())
+            track = self._track(plan, outcome.mesh, RadauSteps())
             path = np.concatenate([field.values.ravel() for field in outcome.fields.values()])[None, None]
         else:
             marched = next(field for field in outcome.fields.values() if march.coordinate in field.coordinates)
             times = _resolving(plan.statement, values, march.coordinate, marched.breaks(march.coordinate))
-            steps = Steps(times[:: 1 if march.end > march.start else -1], level.stages, march.depth)
+            steps = RadauSteps(times[:: 1 if march.end > march.start else -1], level.stages, march.depth)
             track, moments, parts = self._track(plan, outcome.mesh, steps), np.append(march.start, steps.times), []
             for field in outcome.fields.values():
                 if march.coordinate not in field.coordinates:

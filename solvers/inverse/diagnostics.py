@@ -10,12 +10,12 @@ from scipy import linalg
 
 from pdsl.fields.base import Floats
 from pdsl.language.errors import IdentifiabilityError
-from pdsl.results.fit import Column, Estimate, Fit
+from pdsl.results.fit import FitResult, FittedColumn, ParameterEstimate
 from pdsl.results.points import listing
-from pdsl.solvers.inverse.blind_spots import with_blind_spots
-from pdsl.solvers.inverse.descent import Local
-from pdsl.solvers.inverse.model import triangular
-from pdsl.solvers.inverse.profiles import is_loose, lopsided
+from pdsl.solvers.inverse.forward_model import triangular
+from pdsl.solvers.inverse.observability import with_unobserved_modes
+from pdsl.solvers.inverse.profile_likelihood import is_loose, lopsided
+from pdsl.solvers.inverse.scoring import Iterate
 
 _AS_GOOD = 2.0  # a difference of cost that the noise explains
 _NEARLY_AS_GOOD = 8.0
@@ -23,9 +23,13 @@ _DISTINCT = 5.0  # standard errors
 _SATURATED = 2.6  # a series at which its function is within about 1% of a bound
 
 
-def assess(
-    local: Local, others: Sequence[Local], details: Mapping[str, Any], widening: float = 1.0, profiling: bool = False
-) -> Fit:
+def diagnose(
+    local: Iterate,
+    others: Sequence[Iterate],
+    details: Mapping[str, Any],
+    widening: float = 1.0,
+    profiling: bool = False,
+) -> FitResult:
     """Raises IdentifiabilityError where the estimates would mean nothing. `profiling` costs further solves."""
     space, likelihood = local.objective.space, local.objective.likelihood
     fitted, spent = local.prediction.fitted, local.spent
@@ -33,7 +37,7 @@ def assess(
     root = widening * space.slopes(local.place)[:, None] * linalg.solve_triangular(upper, np.eye(space.size))
     freedom = max(len(fitted) - spent, 1.0) if likelihood.estimated.any() else np.inf
     estimates = {
-        u.name: Estimate(float(value), float(np.linalg.norm(row)), freedom, u.lower, u.upper, u.logarithmic)
+        u.name: ParameterEstimate(float(value), float(np.linalg.norm(row)), freedom, u.lower, u.upper, u.logarithmic)
         for u, value, row in zip(space.constants, space.natural(local.place), root)
     }
     faults = list(_faults(local))
@@ -56,13 +60,15 @@ def assess(
             if observed.name == name:
                 arrays[:, observed.rows] = fitted[rows], deviations[rows]
         noise = float(likelihood.scatter(fitted, spent)[index]) if likelihood.estimated[index] else None
-        columns[name] = Column(data.columns[name], arrays[0], arrays[1], noise)
+        columns[name] = FittedColumn(data.columns[name], arrays[0], arrays[1], noise)
     misfit = likelihood.misfit(fitted, spent)[0]
-    root = with_blind_spots(local, root) if profiling else root
-    return Fit(estimates, root, columns, spent, None if np.isnan(misfit) else misfit, (*faults,), (*notes,), details)
+    root = with_unobserved_modes(local, root) if profiling else root
+    return FitResult(
+        estimates, root, columns, spent, None if np.isnan(misfit) else misfit, (*faults,), (*notes,), details
+    )
 
 
-def is_cramped(local: Local) -> bool:
+def is_cramped(local: Iterate) -> bool:
     """Whether the readings ask for more detail than the functions' terms can give."""
     objective, fitted = local.objective, local.prediction.fitted
     if not objective.space.expansions or objective.likelihood.is_exact(fitted, local.spent):
@@ -73,7 +79,7 @@ def is_cramped(local: Local) -> bool:
     return used > 1.2 or (used > 0.6 and (patterned or objective.likelihood.misfit(fitted, local.spent)[1] < 1e-3))
 
 
-def _faults(local: Local) -> Iterator[str]:
+def _faults(local: Iterate) -> Iterator[str]:
     space, likelihood = local.objective.space, local.objective.likelihood
     fitted, spent = local.prediction.fitted, local.spent
     for unknown, place, lower, upper in zip(space.constants, local.place, space.lower, space.upper):
@@ -102,7 +108,7 @@ def _faults(local: Local) -> Iterator[str]:
         yield "the search for the best fit did not settle. Give a better guess or a narrower range."
 
 
-def _share_at_edge(local: Local, name: str) -> float:
+def _share_at_edge(local: Iterate, name: str) -> float:
     unknown, expansion = local.objective.space.unknowns[name], local.prediction.values[name]
     if not unknown.bounded:
         return 0.0
@@ -110,7 +116,7 @@ def _share_at_edge(local: Local, name: str) -> float:
     return float(np.mean(np.abs(unknown.offset + expansion([0] * len(grid), *grid)) > _SATURATED))
 
 
-def _notes(local: Local, estimates: Mapping[str, Estimate]) -> Iterator[str]:
+def _notes(local: Iterate, estimates: Mapping[str, ParameterEstimate]) -> Iterator[str]:
     objective, fitted, spent = local.objective, local.prediction.fitted, local.spent
     misfit, chance = objective.likelihood.misfit(fitted, spent)
     if (misfit <= 1.5 and chance < 1e-3) or (misfit > 1.5 and 1e-4 <= chance < 0.01):
@@ -140,7 +146,7 @@ def _notes(local: Local, estimates: Mapping[str, Estimate]) -> Iterator[str]:
         yield f"rows without a reading: {(~used).sum():,} ({'line' if data.file else 'row'} {lines})."
 
 
-def _check_narrowed(local: Local, estimates: Mapping[str, Estimate], root: Floats) -> None:
+def _check_narrowed(local: Iterate, estimates: Mapping[str, ParameterEstimate], root: Floats) -> None:
     space, vague = local.objective.space, []
     for unknown in space.constants:
         found = estimates[unknown.name]
@@ -167,7 +173,7 @@ def _check_narrowed(local: Local, estimates: Mapping[str, Estimate], root: Float
             )
 
 
-def _rivals(local: Local, others: Sequence[Local], estimates: Mapping[str, Estimate]) -> list[str]:
+def _rivals(local: Iterate, others: Sequence[Iterate], estimates: Mapping[str, ParameterEstimate]) -> list[str]:
     space = local.objective.space
     distinct = [o for o in others if o.converged and local.distance(o.place) > _DISTINCT]
     if any(map(is_loose, estimates.values())):  # its profile follows a long valley, which is one fit

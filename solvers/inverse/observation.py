@@ -9,13 +9,13 @@ from pdsl.compiler.discontinuities.breaks import breaks
 from pdsl.compiler.grid.system import System
 from pdsl.fields.axes import Axis, CellAxis
 from pdsl.fields.base import Floats
-from pdsl.solvers.inverse.model import Values
+from pdsl.solvers.inverse.forward_model import Values
 from pdsl.solvers.inverse.sensors import Interpolation, Sensor
-from pdsl.solvers.inverse.steps import Steps
+from pdsl.solvers.inverse.steps import RadauSteps
 
 
-class Readout:
-    def __init__(self, system: System, steps: Steps, sensors: Sequence[Sensor]) -> None:
+class ObservationOperator:
+    def __init__(self, system: System, steps: RadauSteps, sensors: Sequence[Sensor]) -> None:
         self.system, self.steps, self.sensors, self.march = system, steps, sensors, system.plan.march
 
     @cached_property

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 
-class Descent:
+class GradientOptimiser:
     """`name` is "adam", "lbfgs" or "gd", which is plain gradient descent. L-BFGS finds its own rate."""
 
     def __init__(self, name: str, weights: Tensor, rate: float) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement, Unknown
 from pdsl.numerics.cosines import Expansion, Span
-from pdsl.solvers.inverse.model import Values, columns_of
+from pdsl.solvers.inverse.forward_model import Values, columns_of
 
 _LINEAR = 1e100
 _TERMS = {1: 96, 2: 16, 3: 7}  # along each argument, by their number
@@ -47,7 +47,7 @@ def _knee(unknown: Unknown) -> float:
     return _LINEAR
 
 
-class Space:
+class ParameterSpace:
     def __init__(self, statement: Statement, expansions: Mapping[str, Expansion]) -> None:
         self.unknowns, self.expansions = statement.unknowns, expansions
         self.constants = [unknown for unknown in statement.unknowns.values() if not unknown.of]
