@@ -17,6 +17,7 @@ Floats = NDArray[np.float64]
 _KINDS = {
     "evolving": ("pdsl.fields.evolving", "EvolvingField"),
     "grid": ("pdsl.fields.grid", "GridField"),
+    "mesh": ("pdsl.fields.mesh", "MeshField"),
     "network": ("pdsl.fields.network", "NetworkField"),
     "trial": ("pdsl.compiler.residuals.trial_field", "TrialField"),
 }

@@ -1,0 +1,194 @@
+"""A field given by nodal values in each cell of a curved mesh, and by piecewise polynomials in time."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from pdsl.fields.axes import CellAxis
+from pdsl.fields.base import Field, Floats, Record
+from pdsl.numerics.mesh.location import Mask
+from pdsl.numerics.mesh.mapping import CellBlock, CellPoints
+from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints
+from pdsl.numerics.mesh.reference import SHAPES, Indices
+
+_MOST_BREAKS = 64  # along a coordinate of space: enough to show where the cells crowd
+
+# The fields of one file each bring their mesh. Sharing it again lets them share the search for points.
+_RESTORED_MESHES: WeakValueDictionary[str, CurvedMesh] = WeakValueDictionary()
+
+
+class MeshField(Field):
+    """Cells share no values, so the field may jump between them. Outside the mesh it is NaN.
+
+    `values` has an entry for each point of `mesh.nodes(order)`. With `time`, which is that coordinate's name and axis,
+    it has such a row for each node of the axis. The other coordinates are the mesh's, in the same sequence.
+    """
+
+    kind = "mesh"
+
+    def __init__(
+        self,
+        coordinates: Sequence[str],
+        mesh: CurvedMesh,
+        order: int,
+        values: Floats,
+        time: tuple[str, CellAxis] | None = None,
+    ) -> None:
+        self.coordinates = tuple(coordinates)
+        self.mesh = mesh
+        self.order = order
+        self.time = time
+        self.space = tuple(name for name in coordinates if not time or name != time[0])
+        counts = [len(block) * len(block.shape.nodes(order)) for block in mesh.blocks]
+        self.values = values.reshape(time[1].size if time else 1, sum(counts))
+        parts = np.split(self.values, np.cumsum(counts)[:-1], axis=1)
+        self._by_block = {block: part.reshape(len(part), len(block), -1) for block, part in zip(mesh.blocks, parts)}
+
+    def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = (), side: Mask | None = None) -> Floats:
+        """`side` marks the cells to read from, which decides the side of an interface."""
+        given = dict(zip(self.coordinates, points))
+        located = self.mesh.locate(np.column_stack([given[name] for name in self.space]), side)
+        return self.on(located, derivative, given[self.time[0]] if self.time else None)
+
+    def on(self, points: MeshPoints, derivative: tuple[str, ...] = (), times: Floats | float | None = None) -> Floats:
+        """Values at points of this field's mesh, at one time for all or at one for each."""
+        if not self.time:
+            return self._in_space(points, derivative)
+        name, axis = self.time
+        instants = np.asarray(times, float).ravel()
+        if instants.size and (instants == instants[0]).all():
+            return self.snapshot(instants[0], derivative.count(name))._in_space(points, derivative)
+        stencil = axis.weights(instants, derivative.count(name))
+        return self._in_space(points, derivative, stencil)
+
+    def on_grid(self, axes: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
+        if not self.time:
+            return super().on_grid(axes, derivative)
+        position = self.coordinates.index(self.time[0])
+        space = [axis for k, axis in enumerate(axes) if k != position]
+        located = self.mesh.locate(np.column_stack([part.ravel() for part in np.meshgrid(*space, indexing="ij")]))
+        values = self.history(located, derivative, axes[position])
+        return np.moveaxis(values.reshape(len(values), *map(len, space)), 0, position)
+
+    def history(self, points: MeshPoints, derivative: tuple[str, ...], times: Floats) -> Floats:
+        """Values at all the points at each of the times, with a row for each time."""
+        if not self.time:
+            return np.broadcast_to(self.on(points, derivative), (len(times), len(points)))
+        name, axis = self.time
+        if len(times) * self.values.shape[1] < len(points) * axis.size:  # few times: interpolate in time first
+            return np.array([self.on(points, derivative, time) for time in times]).reshape(len(times), len(points))
+        field, axes = self._reduced(derivative)
+
+        def at_all_nodes(group: CellPoints, _: Indices) -> Floats:
+            return group.derivative(np.moveaxis(field._by_block[group.block][:, group.cells], 0, 2), self.order, axes)
+
+        return axis.stencil(times, derivative.count(name)).apply(points.collect(at_all_nodes, axis.size).T, 0)
+
+    def snapshot(self, time: float, order_in_time: int = 0) -> "MeshField":
+        """The field of space alone that this one, or one of its derivatives in time, is at an instant."""
+        if not self.time:
+            return self
+        axis = self.time[1]
+        (step,), (weights,) = axis.weights(np.array([time], float), order_in_time)
+        values = weights @ self.values[step * len(weights) : (step + 1) * len(weights)]
+        return MeshField(self.space, self.mesh, self.order, values)
+
+    def _in_space(
+        self, points: MeshPoints, derivative: tuple[str, ...], stencil: tuple[Indices, Floats] | None = None
+    ) -> Floats:
+        """Takes the derivatives along space. `stencil` has each point's step in time, and that step's weights."""
+        field, axes = self._reduced(derivative)
+
+        def in_group(group: CellPoints, slots: Indices) -> Floats:
+            values = field._by_block[group.block]
+            if stencil is None:
+                return group.derivative(values[0, group.cells, :, None], self.order, axes)
+            steps, weights = (part[slots] for part in stencil)
+            cells = np.repeat(group.cells, group.reference.shape[1])
+            count = weights.shape[1]
+            nodal = sum(weights[:, k, None] * values[steps * count + k, cells] for k in range(count))
+            one_by_one = CellPoints(group.block, cells, points.reference[slots, None])
+            return one_by_one.derivative(np.asarray(nodal)[..., None], self.order, axes)
+
+        return points.collect(in_group)
+
+    def _reduced(self, derivative: tuple[str, ...]) -> tuple["MeshField", tuple[int, ...]]:
+        """A field, and at most two axes of space along which its derivative is the one asked for.
+
+        Earlier derivatives are interpolated at the nodes, which is exact in straight cells.
+        """
+        along = [name for name in derivative if name in self.space]
+        field = self
+        for name in along[:-2]:
+            nodes = self.mesh.nodes(self.order)
+            rows = [MeshField(self.space, self.mesh, self.order, row).on(nodes, (name,)) for row in field.values]
+            field = MeshField(self.coordinates, self.mesh, self.order, np.array(rows), self.time)
+        return field, tuple(self.space.index(name) for name in along[-2:])
+
+    def breaks(self, coordinate: str) -> Floats:
+        if self.time and coordinate == self.time[0]:
+            return self.time[1].edges
+        return self._breaks[self.space.index(coordinate)] if coordinate in self.space else np.empty(0)
+
+    @cached_property
+    def _breaks(self) -> list[Floats]:
+        """Along each coordinate, quantiles of the places where cells begin and end."""
+        ends = np.concatenate(self.mesh.cell_bounds)
+        count = min(_MOST_BREAKS, int(len(ends) ** (1 / self.mesh.dimension)) + 1)
+        return [np.unique(np.quantile(column, np.linspace(0, 1, count), method="nearest")) for column in ends.T]
+
+    def to_record(self) -> Record:
+        mesh_settings, arrays = _mesh_to_data(self.mesh)
+        settings: dict[str, Any] = {"coordinates": list(self.coordinates), "order": self.order, "mesh": mesh_settings}
+        arrays["values"] = self.values
+        if self.time:
+            name, axis = self.time
+            settings["time"] = {"name": name, "nodes": list(axis.nodes)}
+            arrays["steps"] = axis.edges
+        return Record(self.kind, settings, arrays)
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        settings = record.settings
+        time = None
+        if "time" in settings:
+            time = (settings["time"]["name"], CellAxis(record.arrays["steps"], tuple(settings["time"]["nodes"])))
+        mesh = _mesh_from_data(settings["mesh"], record.arrays)
+        return cls(settings["coordinates"], mesh, settings["order"], record.arrays["values"], time)
+
+
+def _mesh_to_data(mesh: CurvedMesh) -> tuple[dict[str, Any], dict[str, Floats]]:
+    """The mesh as JSON and arrays of floats, whose keys all begin with `mesh/`."""
+    settings = {
+        "blocks": [{"shape": block.shape.name, "order": block.order} for block in mesh.blocks],
+        "parts": list(mesh.parts),
+        "surfaces": list(mesh.surfaces),
+    }
+    arrays: dict[str, Any] = {"subdomains": mesh.subdomains}
+    arrays |= {f"nodes/{k}": block.nodes for k, block in enumerate(mesh.blocks)}
+    arrays |= {f"vertices/{k}": block.vertices for k, block in enumerate(mesh.blocks)}
+    arrays |= {f"parts/{name}": cells for name, cells in mesh.parts.items()}
+    arrays |= {f"surfaces/{name}": facets for name, facets in mesh.surfaces.items()}
+    return settings, {f"mesh/{key}": np.asarray(array, float) for key, array in arrays.items()}
+
+
+def _mesh_from_data(settings: Mapping[str, Any], arrays: Mapping[str, Floats]) -> CurvedMesh:
+    digest = hashlib.sha256(json.dumps(settings).encode())
+    for key in sorted(key for key in arrays if key.startswith("mesh/")):
+        digest.update(arrays[key].tobytes())
+
+    def integers(key: str) -> Indices:
+        return arrays[f"mesh/{key}"].astype(np.intp)
+
+    blocks = tuple(
+        CellBlock(SHAPES[block["shape"]], block["order"], arrays[f"mesh/nodes/{k}"], integers(f"vertices/{k}"))
+        for k, block in enumerate(settings["blocks"])
+    )
+    parts = {name: integers(f"parts/{name}") for name in settings["parts"]}
+    surfaces = {name: integers(f"surfaces/{name}") for name in settings["surfaces"]}
+    return _RESTORED_MESHES.setdefault(digest.hexdigest(), CurvedMesh(blocks, integers("subdomains"), parts, surfaces))

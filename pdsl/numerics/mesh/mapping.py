@@ -1,0 +1,177 @@
+"""The isoparametric map from a reference cell to curved cells, its inverse, and derivatives by the chain rule.
+
+See P. G. Ciarlet, The Finite Element Method for Elliptic Problems, 1978, chapter 4.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from pdsl.numerics.mesh.reference import Indices, ReferenceCell
+from pdsl.numerics.polynomials import Floats
+
+_NEWTON_STEPS = 12  # a valid cell needs about four
+_NEWTON_TOLERANCE = 1e-8  # of the cell: the step after one of this size is rounding
+_FARTHEST = 0.5  # of the cell: beyond it a polynomial map may fold over, so Newton's iterates stay within
+_MISSED = 1e-3  # of the cell: a last step above this is no noise, even in a cell of a billionth of the domain
+
+
+@dataclass(frozen=True, eq=False)
+class CellBlock:
+    """Cells of one shape, each the image of the reference cell under a polynomial of one `order`.
+
+    `nodes[cell, k]` is the position of `shape.nodes(order)[k]`. `vertices[cell, k]` is the number, in the whole mesh,
+    of `shape.corners[k]`: cells are neighbours where they share these numbers.
+    """
+
+    shape: ReferenceCell
+    order: int
+    nodes: Floats
+    vertices: Indices
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    @property
+    def is_affine(self) -> bool:
+        return self.order == 1 and len(self.shape.factors) == 1
+
+    @cached_property
+    def offsets(self) -> Floats:
+        """The nodes relative to their cell's first node, so that tiny cells keep their digits."""
+        return self.nodes - self.nodes[:, :1]
+
+    @cached_property
+    def affine_inverse(self) -> tuple[Floats, Floats]:
+        """For each cell, the point c and matrix A for which `shape.centre + A (x - c)` best inverts its map."""
+        centred = self.shape.nodes(self.order) - self.shape.centre
+        jacobians = (np.linalg.pinv(centred) @ self.offsets).swapaxes(1, 2)
+        return self.nodes.mean(axis=1), inverse_and_determinant(jacobians)[0]
+
+    def guess_reference(self, cells: Indices, points: Floats) -> Floats:
+        """The reference coordinates of one point in each of these cells, by the affine inverse."""
+        centres, inverses = self.affine_inverse
+        return self.shape.centre + np.einsum("cij,cj->ci", inverses[cells], points - centres[cells])
+
+    def pull_back(self, cells: Indices, points: Floats) -> Floats:
+        """The reference coordinates of one point in each of these cells, by Newton's method. NaN where it fails."""
+        reference = self.guess_reference(cells, points)
+        if self.is_affine:
+            return reference
+        active = np.arange(len(cells))
+        for _ in range(_NEWTON_STEPS):
+            here = CellPoints(self, cells[active], np.clip(reference[active, None], -_FARTHEST, 1 + _FARTHEST))
+            miss = points[active] - here.positions[:, 0]
+            step = np.nan_to_num(np.einsum("cij,cj->ci", here.inverse_jacobians[:, 0], miss), posinf=0.0, neginf=0.0)
+            reference[active] = here.reference[:, 0] + step
+            sizes = np.abs(step).max(axis=1)
+            unsettled = sizes > _NEWTON_TOLERANCE
+            active = active[unsettled]
+            if not active.size:
+                return reference
+        reference[active[sizes[unsettled] > _MISSED]] = np.nan
+        return reference
+
+
+@dataclass(frozen=True, eq=False)
+class CellPoints:
+    """Points in some cells of one block. Arrays are indexed by cell, and then by point within the cell.
+
+    `reference` has the shape (cells, points, dimension), or (1, points, dimension) if all cells have the same points.
+    """
+
+    block: CellBlock
+    cells: Indices
+    reference: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.cells) * self.reference.shape[1]
+
+    @property
+    def positions(self) -> Floats:
+        return self._map[0]
+
+    @cached_property
+    def inverse_jacobians(self) -> Floats:
+        """Entry [i, j] is the derivative of reference coordinate i along coordinate j of space."""
+        return self._inverse_and_determinant[0]
+
+    @property
+    def determinants(self) -> Floats:
+        return self._inverse_and_determinant[1]
+
+    def derivative(self, values: Floats, order: int, axes: tuple[int, ...] = ()) -> Floats:
+        """A derivative, along up to two axes of space, of polynomials given by `values[cell, node, component]`."""
+        if not axes:
+            return self._interpolate(values, order, [()])[0]
+        values = values - values[:, :1]  # a large constant would swamp the differences within a small cell
+        inverse = self.inverse_jacobians[..., None]
+        directions = range(self.block.shape.dimension)
+        slopes = self._interpolate(values, order, [(i,) for i in directions])
+
+        def along(axis: int) -> Floats:
+            return np.asarray(sum(slopes[i] * inverse[:, :, i, axis] for i in directions))
+
+        if len(axes) == 1:
+            return along(axes[0])
+        return self._second_derivative(values, order, axes, along)
+
+    def _second_derivative(
+        self, values: Floats, order: int, axes: tuple[int, ...], first_derivative: Callable[[int], Floats]
+    ) -> Floats:
+        """The reference Hessian, less the part that is due to the curvature of the map, taken to space."""
+        first, second = axes
+        inverse = self.inverse_jacobians[..., None]
+        directions = range(self.block.shape.dimension)
+        pairs = list(product(directions, repeat=2))
+
+        def hessian(nodal: Floats, own_order: int) -> Floats:
+            entries = zip(pairs, self._interpolate(nodal, own_order, pairs))
+            return np.asarray(sum(e * inverse[:, :, i, first] * inverse[:, :, j, second] for (i, j), e in entries))
+
+        result = hessian(values, order)
+        if not self.block.is_affine:
+            curvature = hessian(self.block.offsets[self.cells], self.block.order)
+            result -= sum(first_derivative(k) * curvature[..., k, None] for k in directions)
+        return result
+
+    def _interpolate(self, values: Floats, order: int, derivatives: Sequence[tuple[int, ...]]) -> list[Floats]:
+        """Derivatives along reference axes, each indexed by cell, point and component."""
+        bases = self.block.shape.basis(order, self.reference, derivatives)
+        if len(self.reference) != 1:
+            return [basis @ values for basis in bases]
+        return [np.tensordot(values, basis[0], (1, 1)).swapaxes(1, 2) for basis in bases]
+
+    @cached_property
+    def _map(self) -> tuple[Floats, Floats]:
+        """The positions, and the Jacobians. An affine cell has one Jacobian for all its points."""
+        derivatives = [(), *((i,) for i in range(self.block.shape.dimension))]
+        offsets = self.block.offsets[self.cells]
+        if self.block.is_affine:
+            edges = offsets[:, 1:]
+            return self.block.nodes[self.cells, :1] + self.reference @ edges, edges.swapaxes(1, 2)[:, None]
+        shifts, *slopes = self._interpolate(offsets, self.block.order, derivatives)
+        return self.block.nodes[self.cells, :1] + shifts, np.stack(slopes, axis=-1)
+
+    @cached_property
+    def _inverse_and_determinant(self) -> tuple[Floats, Floats]:
+        return inverse_and_determinant(self._map[1])
+
+
+def inverse_and_determinant(matrices: Floats) -> tuple[Floats, Floats]:
+    """Of many matrices of size 1, 2 or 3, by cofactors. Unlike numpy's, a singular one only gives infinities."""
+    size = matrices.shape[-1]
+    if size == 1:
+        adjugate = np.ones_like(matrices)
+    elif size == 2:
+        adjugate = matrices[..., ::-1, ::-1].swapaxes(-1, -2) * np.array([[1, -1], [-1, 1]])
+    else:
+        columns = [matrices[..., k] for k in range(3)]
+        adjugate = np.stack([np.cross(columns[k - 2], columns[k - 1]) for k in range(3)], axis=-2)
+    determinant = (adjugate[..., 0, :] * matrices[..., 0]).sum(axis=-1)
+    with np.errstate(all="ignore"):
+        return adjugate / determinant[..., None, None], determinant

@@ -1,0 +1,208 @@
+"""Reference cells, with Lagrange bases and Gauss rules of any order.
+
+Each cell is a product of unit simplices: a prism is a triangle times a segment. A pyramid is a hexahedron whose top is
+collapsed to a point. The Lagrange bases are formed from orthogonal polynomials (M. Dubiner, J. Sci. Comput. 6, 1991),
+at the recursive Lobatto nodes (T. Isaac, SIAM J. Sci. Comput. 42, 2020). The rules are conical products (A. H. Stroud,
+Approximate Calculation of Multiple Integrals, 1971).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import roots_jacobi
+
+from pdsl.numerics.polynomials import Floats
+
+Indices = NDArray[np.intp]
+
+_COMPLEX_STEP = 1e-30  # differentiates a polynomial to rounding, since nothing is subtracted
+
+
+@dataclass(frozen=True)
+class ReferenceCell:
+    """The product of unit simplices whose dimensions are `factors`. Points have their coordinates in the last axis."""
+
+    name: str
+    factors: tuple[int, ...]
+
+    @property
+    def dimension(self) -> int:
+        return sum(self.factors)
+
+    @property
+    def corners(self) -> Floats:
+        return self.nodes(1)
+
+    @cached_property
+    def centre(self) -> Floats:
+        return self.corners.mean(axis=0)
+
+    @cached_property
+    def facet_gradients(self) -> Floats:
+        """The gradient of each barycentric coordinate. Facet k is where coordinate k is zero."""
+        return (self.barycentric(np.eye(self.dimension)) - self.barycentric(np.zeros(self.dimension))).T
+
+    @cached_property
+    def facet_corners(self) -> list[Indices]:
+        """For each facet, which corners lie on it."""
+        return [np.flatnonzero(column == 0) for column in self.barycentric(self.corners).T]
+
+    def barycentric(self, points: Floats) -> Floats:
+        """The barycentric coordinates in each factor, side by side. None is negative in the cell."""
+        columns = []
+        for own in _by_factor(self, points):
+            columns += [1 - own.sum(axis=-1, keepdims=True), own]
+        return np.concatenate(columns, axis=-1)
+
+    def excess(self, points: Floats) -> Floats:
+        """How far each point is outside, as a share of the cell. It is negative inside."""
+        return -self.barycentric(points).min(axis=-1)
+
+    def nodes(self, order: int) -> Floats:
+        """The points whose values fix a polynomial of this order. Saved files rely on them and on their sequence."""
+        return _nodes(self, order)
+
+    def basis(self, order: int, points: Floats, derivatives: Sequence[tuple[int, ...]] = ((),)) -> list[Floats]:
+        """For each derivative, named by its axes, the weights of the nodes at the points, in a new last axis."""
+        modes = _modes(self, order, points.reshape(-1, self.dimension))
+        shape = (*points.shape[:-1], len(modes))
+        return [(modes.T @ _to_modes(self, order, derivative)).reshape(shape) for derivative in derivatives]
+
+    def rule(self, degree: int, facet: int | None = None) -> tuple[Floats, Floats]:
+        """Gauss points and weights that are exact for this degree, in the cell or on one of its facets."""
+        return _rule(self, degree // 2 + 1, facet)
+
+
+SHAPES = {
+    cell.name: cell
+    for cell in (
+        ReferenceCell("segment", (1,)),
+        ReferenceCell("triangle", (2,)),
+        ReferenceCell("quadrilateral", (1, 1)),
+        ReferenceCell("tetrahedron", (3,)),
+        ReferenceCell("prism", (2, 1)),
+        ReferenceCell("hexahedron", (1, 1, 1)),
+    )
+}
+
+
+def _by_factor(cell: ReferenceCell, points: NDArray[Any]) -> list[NDArray[Any]]:
+    return np.split(points, np.cumsum(cell.factors)[:-1], axis=-1)
+
+
+def _cartesian_product(point_sets: Sequence[Floats]) -> Floats:
+    return np.array([np.concatenate(parts) for parts in product(*point_sets)])
+
+
+def multi_indices(dimension: int, order: int) -> list[tuple[int, ...]]:
+    """All tuples of `dimension` natural numbers whose sum is at most `order`. The first number changes fastest."""
+    return [index[::-1] for index in product(range(order + 1), repeat=dimension) if sum(index) <= order]
+
+
+@cache
+def _nodes(cell: ReferenceCell, order: int) -> Floats:
+    def in_simplex(dimension: int) -> Floats:
+        return np.array([_recursive_node((order - sum(i), *i))[1:] for i in multi_indices(dimension, order)])
+
+    return _cartesian_product([in_simplex(dimension) for dimension in cell.factors])
+
+
+@cache
+def _lobatto(order: int) -> Floats:
+    """The order + 1 Gauss-Lobatto points on [0, 1]."""
+    if order == 0:
+        return np.array([0.5])
+    inner = (roots_jacobi(order - 1, 1, 1)[0] + 1) / 2 if order > 1 else []
+    return np.array([0.0, *inner, 1.0])
+
+
+@cache
+def _recursive_node(index: tuple[int, ...]) -> Floats:
+    """Barycentric coordinates of the node with this multi-index: a weighted mean of its counterparts on the facets."""
+    if len(index) == 1:
+        return np.ones(1)
+    order = sum(index)
+    weights = np.array([_lobatto(order)[order - entry] for entry in index])
+    on_facets = [np.insert(_recursive_node(index[:k] + index[k + 1 :]), k, 0.0) for k in range(len(index))]
+    return weights @ np.array(on_facets) / weights.sum()
+
+
+def _scaled_jacobi(alpha: int, highest: int, x: NDArray[Any], scale: NDArray[Any]) -> NDArray[Any]:
+    """Row n is scale^n P_n(2x/scale - 1), for Jacobi polynomials with parameters (alpha, 0). Nothing is divided."""
+    centred = 2 * x - scale
+    rows = np.ones((highest + 1, len(x)), x.dtype)
+    if highest:
+        rows[1] = ((alpha + 2) * centred + alpha * scale) / 2
+    for n in range(2, highest + 1):
+        m = 2 * n + alpha
+        divisor = 2 * n * (n + alpha) * (m - 2)
+        previous = (m - 1) * m * (m - 2) / divisor * centred + (m - 1) * alpha**2 / divisor * scale
+        before_previous = 2 * (n + alpha - 1) * (n - 1) * m / divisor * scale * scale
+        rows[n] = previous * rows[n - 1] - before_previous * rows[n - 2]
+    return rows
+
+
+def _simplex_modes(order: int, points: NDArray[Any]) -> NDArray[Any]:
+    """Dubiner's orthogonal polynomials on a unit simplex, one in each row."""
+    by_degree = [np.ones((1, len(points)), points.dtype)]
+    for axis in range(points.shape[1]):
+        scale = 1 - points[:, axis + 1 :].sum(axis=1)
+        extended: list[list[NDArray[Any]]] = [[] for _ in range(order + 1)]
+        for degree, modes in enumerate(by_degree):
+            for more, row in enumerate(_scaled_jacobi(2 * degree + axis, order - degree, points[:, axis], scale)):
+                extended[degree + more].append(modes * row)
+        by_degree = [np.concatenate(modes) for modes in extended]
+    return np.concatenate(by_degree)
+
+
+def _modes(cell: ReferenceCell, order: int, points: NDArray[Any]) -> NDArray[Any]:
+    """Orthogonal polynomials on the cell, with a row for each and a column for each point."""
+    modes, *others = (_simplex_modes(order, own) for own in _by_factor(cell, points))
+    for other in others:
+        modes = (modes[:, None] * other).reshape(len(modes) * len(other), len(points))
+    return modes
+
+
+@cache
+def _to_modes(cell: ReferenceCell, order: int, derivative: tuple[int, ...]) -> Floats:
+    """The matrix from a polynomial's nodal values to the coefficients of one of its derivatives in `_modes`."""
+    nodes = cell.nodes(order)
+    if not derivative:
+        return np.asarray(np.linalg.inv(_modes(cell, order, nodes).T), float)
+    stepped = nodes + 1j * _COMPLEX_STEP * np.eye(cell.dimension)[derivative[0]]
+    slopes_at_nodes = _modes(cell, order, stepped).imag.T / _COMPLEX_STEP
+    return _to_modes(cell, order, ()) @ slopes_at_nodes @ _to_modes(cell, order, derivative[1:])
+
+
+@cache
+def _simplex_rule(dimension: int, count: int) -> tuple[Floats, Floats]:
+    """A rule with `count` points along each axis: that of one dimension less, swept towards a new corner."""
+    if dimension == 0:
+        return np.zeros((1, 0)), np.ones(1)
+    base_points, base_weights = _simplex_rule(dimension - 1, count)
+    roots, weights = roots_jacobi(count, dimension - 1, 0)
+    layers = [np.insert(base_points * (1 - height), dimension - 1, height, axis=1) for height in (roots + 1) / 2]
+    return np.concatenate(layers), np.outer(weights / 2**dimension, base_weights).ravel()
+
+
+@cache
+def _rule(cell: ReferenceCell, count: int, facet: int | None) -> tuple[Floats, Floats]:
+    point_sets = []
+    weights = np.ones(1)
+    first_facet = 0
+    for dimension in cell.factors:
+        if facet is not None and 0 <= facet - first_facet <= dimension:
+            points, own_weights = _simplex_rule(dimension - 1, count)
+            barycentric = np.column_stack([1 - points.sum(axis=1), points])
+            points = np.insert(barycentric, facet - first_facet, 0.0, axis=1)[:, 1:]
+        else:
+            points, own_weights = _simplex_rule(dimension, count)
+        point_sets.append(points)
+        weights = np.outer(weights, own_weights).ravel()
+        first_facet += dimension + 1
+    return _cartesian_product(point_sets), weights

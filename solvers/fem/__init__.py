@@ -1,0 +1,1 @@
+"""The finite element method, on NGSolve."""

@@ -1,0 +1,130 @@
+"""Copies NGSolve's meshes and functions into pdsl's own, by sampling them at the Lagrange nodes of every element.
+
+A polynomial on the reference element is copied exactly, whatever its space and NGSolve's numbering.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import ngsolve
+import numpy as np
+from numpy.typing import NDArray
+
+from pdsl.fields.axes import CellAxis
+from pdsl.fields.base import Floats
+from pdsl.fields.mesh import MeshField
+from pdsl.numerics.mesh.mapping import CellBlock
+from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints
+from pdsl.numerics.mesh.reference import SHAPES, Indices
+
+# For each type of element: our shape, and which of NGSolve's vertices is at each of its corners.
+_ELEMENTS = {
+    "SEGM": ("segment", (1, 0)),
+    "TRIG": ("triangle", (2, 0, 1)),
+    "QUAD": ("quadrilateral", (0, 3, 1, 2)),
+    "TET": ("tetrahedron", (3, 0, 1, 2)),
+    "PRISM": ("prism", (2, 5, 0, 3, 1, 4)),
+    "HEX": ("hexahedron", (0, 4, 3, 7, 1, 5, 2, 6)),
+    "PYRAMID": ("hexahedron", (0, 4, 3, 4, 1, 4, 2, 4)),
+}
+_STRAIGHT = 1e-14  # of the coordinates' size: a cell that departs from its corners' map by less is not curved
+
+
+class MeshConverter:
+    """Makes `mesh`, a copy of an NGSolve mesh as it is now curved, and fields on it.
+
+    `elements[cell]` is NGSolve's number of each cell. The subdomains are its indices of materials, and the parts and
+    surfaces have its names. Make a new converter after refining, curving or deforming the mesh.
+    """
+
+    def __init__(self, source: ngsolve.Mesh, geometry_order: int | None = None) -> None:
+        self._source = source
+        self._point_type = source.MapToAllElements(ngsolve.IntegrationRule([(0, 0, 0)], [0]), ngsolve.VOL)[:1].copy()
+        self._nodes: dict[int, NDArray[Any]] = {}
+        by_type = defaultdict(list)
+        materials = []
+        for element in source.Elements(ngsolve.VOL):
+            by_type[element.type.name].append([element.nr, *(vertex.nr for vertex in element.vertices)])
+            materials.append(element.index)
+        self._is_pyramid = np.zeros(source.ne, bool)
+        self._is_pyramid[[row[0] for row in by_type.get("PYRAMID", [])]] = True
+        order = geometry_order or max(source.GetCurveOrder(), 1)
+        found = [pair for kind, rows in by_type.items() for pair in self._blocks(kind, np.array(rows), order)]
+        self.elements: Indices = np.concatenate([elements for _, elements in found])
+        unnamed = CurvedMesh(tuple(block for block, _ in found), np.array(materials, np.intp)[self.elements])
+        self.mesh = replace(unnamed, parts=self._parts(unnamed), surfaces=self._surfaces(unnamed))
+
+    def mapped(self, points: MeshPoints) -> NDArray[Any]:
+        """Points within `mesh` as the array at which NGSolve evaluates a CoefficientFunction."""
+        return self._mapped(self.elements[points.cells], points.reference)
+
+    def sample(self, function: ngsolve.CoefficientFunction, order: int) -> Floats:
+        """The function's values at `mesh.nodes(order)`, with a row for each of its components."""
+        if order not in self._nodes:
+            self._nodes[order] = self.mapped(self.mesh.nodes(order))
+        return np.ascontiguousarray(function(self._nodes[order]).T)
+
+    def field(self, coordinates: Sequence[str], function: ngsolve.CoefficientFunction, order: int) -> MeshField:
+        """A scalar function of space, such as one component of a GridFunction, as a field of this order."""
+        return MeshField(coordinates, self.mesh, order, self.sample(function, order))
+
+    def field_in_time(
+        self,
+        coordinates: Sequence[str],
+        function: ngsolve.GridFunction,
+        order: int,
+        time: tuple[str, CellAxis],
+        states: Floats,
+    ) -> MeshField:
+        """The field whose coefficients in the scalar `function` are `states`, with a row for each node in time."""
+        coefficients = function.vec.FV().NumPy()
+        kept = coefficients.copy()
+        rows = []
+        for state in states:
+            coefficients[:] = state
+            rows.append(self.sample(function, order)[0])
+        coefficients[:] = kept
+        return MeshField(coordinates, self.mesh, order, np.array(rows), time)
+
+    def _mapped(self, elements: Indices, reference: Floats) -> NDArray[Any]:
+        points = np.repeat(self._point_type, len(elements))
+        points["nr"] = elements
+        for name, column in zip("xyz", reference.T):
+            points[name] = column
+        pyramids = self._is_pyramid[elements]
+        for name in "xy":  # our pyramid is a cube with its top collapsed
+            points[name][pyramids] *= 1 - points["z"][pyramids]
+        return points
+
+    def _blocks(self, kind: str, rows: Indices, order: int) -> list[tuple[CellBlock, Indices]]:
+        """The straight and the curved elements of one type. Each row holds an element's number and its vertices."""
+        name, corners = _ELEMENTS[kind]
+        shape = SHAPES[name]
+        elements = rows[:, 0]
+        vertices = rows[:, 1:][:, corners]
+        position = ngsolve.CoefficientFunction((ngsolve.x, ngsolve.y, ngsolve.z)[: shape.dimension])
+
+        def nodes(own_order: int) -> Floats:
+            reference = shape.nodes(own_order)
+            points = self._mapped(np.repeat(elements, len(reference)), np.tile(reference, (len(elements), 1)))
+            return position(points).reshape(len(elements), len(reference), shape.dimension)
+
+        straight_nodes = nodes(1)
+        curved_nodes = nodes(order)
+        departure = np.abs(shape.basis(1, shape.nodes(order))[0] @ straight_nodes - curved_nodes).max(axis=(1, 2))
+        is_curved = departure > _STRAIGHT * np.abs(straight_nodes).max(axis=(1, 2))
+        choices = ((1, straight_nodes, ~is_curved), (order, curved_nodes, is_curved))
+        return [(CellBlock(shape, p, at[own], vertices[own]), elements[own]) for p, at, own in choices if own.any()]
+
+    def _parts(self, mesh: CurvedMesh) -> dict[str, Indices]:
+        names = np.array(self._source.GetMaterials())[mesh.subdomains]
+        return {str(name): np.flatnonzero(names == name) for name in np.unique(names)}
+
+    def _surfaces(self, mesh: CurvedMesh) -> dict[str, Indices]:
+        by_name = defaultdict(list)
+        for element in self._source.Elements(ngsolve.BND):
+            vertices = [vertex.nr for vertex in element.vertices]
+            by_name[element.mat].append((vertices * 4)[:4])  # rows as long as a quadrilateral's
+        return {name: mesh.facets_with(np.array(rows)) for name, rows in by_name.items()}
