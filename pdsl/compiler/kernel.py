@@ -10,11 +10,12 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.enclosure.rewriting import Choice, Maximum, Power, for_intervals
+from pdsl.compiler.indicators import indicator, indicator_on_intervals, indicator_on_torch
 from pdsl.compiler.roundoff.multiprecision import Recovered, precise_values, with_recovery
 from pdsl.language.errors import ProblemError
 from pdsl.language.precise import absorbs_overflow, is_steep, may_overflow
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import RECIPROCALS, Floor, If, Lookup, Series, symbol
+from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Series, symbol
 from pdsl.numerics import interval_functions
 from pdsl.numerics.extended import extended_interval_library, extended_library, on_plain, plain
 from pdsl.numerics.intervals import Interval
@@ -64,6 +65,7 @@ class Kernel:
             code, lossy = self._compiled
             library = _torch_functions(self._tables, like)
             library["recovered"] = partial(_recovered_on_torch, self._statement, lossy)
+            library["indicator"] = partial(indicator_on_torch, self._statement.mesh)
             # torch cannot tell of an overflow without waiting for the device, so it always takes the extended range.
             if self._absorbs_overflow:
                 self._on_torch[key] = _bind_extended(code, extended_library(library)), defaults
@@ -90,14 +92,18 @@ class Kernel:
     @cached_property
     def _on_numpy(self) -> Compiled:
         code, lossy = self._compiled
-        library = _numpy_functions(self._tables) | {"recovered": partial(_recovered, self._statement, lossy)}
+        library = _numpy_functions(self._tables)
+        library["recovered"] = partial(_recovered, self._statement, lossy)
+        library["indicator"] = partial(indicator, self._statement.mesh)
         return self._guarded(code, library, extended_library)
 
     @cached_property
     def _on_intervals(self) -> Compiled:
         expressions = tuple(for_intervals(self._statement, part, self._inputs) for part in self._expressions)
         code, _ = _compile(expressions, self._inputs)
-        return self._guarded(code, _interval_functions(self._tables), extended_interval_library)
+        library = _interval_functions(self._tables)
+        library["indicator"] = partial(indicator_on_intervals, self._statement.mesh)
+        return self._guarded(code, library, extended_interval_library)
 
     def _guarded(self, code: Any, library: dict[str, Any], extend: Callable[[Any], dict[str, Any]]) -> Compiled:
         """The code, which runs again in the extended range if the processor says that float64's was left."""
@@ -203,7 +209,7 @@ def _bytecode(text: str) -> Any:
 
 @lru_cache(maxsize=4096)
 def _constant(node: Expr) -> float | None:
-    if not node.is_number or node.has(If, Floor, Lookup, Recovered):
+    if not node.is_number or node.has(If, Floor, Lookup, Indicator, Recovered):
         return None
     try:
         number = float(node)
@@ -230,6 +236,9 @@ def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
         return "where(array({}) > 0, array({}), array({}))".format(*map(visit, node.args))
     if isinstance(node, Lookup):
         return f"lookup({int(node.args[0])}, {int(node.args[1])}, array({visit(node.args[2])}))"
+    if isinstance(node, Indicator):
+        places = ", ".join(f"array({visit(argument)})" for argument in node.args[1:])
+        return f"indicator({int(node.args[0])}, {places})"
     if isinstance(node, Series):
         places = ", ".join(f"array({visit(argument)})" for argument in node.arguments)
         return f"{visit(_expansion(int(node.args[0])))}({node.orders}, {places})"

@@ -16,7 +16,7 @@ from pdsl.compiler.lengthscales.layers import boxed_features, data_layers
 from pdsl.compiler.residuals.sampling import Sampler, SamplingBoxes
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Convolve, Integral, JetVariable, jet_variables, partial, symbol
+from pdsl.language.symbols import Convolve, Integral, JetVariable, SpaceIntegral, jet_variables, normal, partial, symbol
 
 _SAMPLES = 256
 _PER_FEATURE = 24  # further points
@@ -76,7 +76,7 @@ class _Balance:
 
     def __init__(self, statement: Statement, relation: Relation) -> None:
         self._statement = statement
-        residual = localised(relation.residual)
+        residual = _with_typical_geometry(statement, localised(relation.residual))
         self._jet_variables = jet_variables(residual)
         self._points, self._weights = _points(statement, relation)
         self._count = len(self._weights)
@@ -179,6 +179,21 @@ def localised(expression: Expr) -> Expr:
         return expression.func(*parts)
     integrand, bound, lower, upper = parts
     return (upper - lower) * integrand.xreplace({bound: (lower + upper) / 2})
+
+
+def _with_typical_geometry(statement: Statement, expression: Expr) -> Expr:
+    """With a slanting normal, and integrals over space as if their integrands were uniform: enough for magnitudes."""
+    dimensions = len(statement.space)
+    volume = prod(map(statement.length, statement.space))
+
+    def uniform(integrand: Expr, _: Expr, place: Expr) -> Expr:
+        measure = volume ** (1 - 1 / dimensions) if place.name else volume
+        return integrand * statement.volume_element * measure
+
+    if expression.has(SpaceIntegral):
+        expression = expression.replace(SpaceIntegral, uniform)
+    slanting = {normal(name): sympy.Float(dimensions**-0.5) for name in statement.space}
+    return expression.xreplace(slanting)
 
 
 def _mean_and_deviation(values: Floats, weights: Floats) -> tuple[float, float]:

@@ -13,7 +13,7 @@ from pdsl.compiler.enclosure.zeros import MOST_CROSSINGS, TooManyCrossings, coor
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Convolve, Floor, If, JetVariable, Lookup, jet_variables, symbol
+from pdsl.language.symbols import Convolve, Floor, If, Indicator, JetVariable, Lookup, jet_variables, symbol
 from pdsl.numerics.bisection import Boxes
 
 _ROUNDING = 1e-12  # of numbers that were worked out in two ways
@@ -73,7 +73,7 @@ def is_jump(statement: Statement, term: Expr) -> bool:
         return False
     values = {symbol(name): sympy.Float(value) for name, value in statement.parameters.items()}
     level, above, below = (part.xreplace(values) for part in term.args)
-    if sign_over(statement, level, coordinate_box(statement)) is not None:
+    if not level.has(Indicator) and sign_over(statement, level, coordinate_box(statement)) is not None:
         return False
     return not _meet(level, above, below)
 

@@ -1,5 +1,7 @@
 """What stays continuous where a coefficient jumps."""
 
+from collections.abc import Iterator
+
 from sympy import Expr
 
 from pdsl.compiler.discontinuities.breaks import Switch, depends_on_a_field, is_jump, switches
@@ -8,6 +10,7 @@ from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import (
     Convolve,
     Diff,
+    Indicator,
     Integral,
     JetVariable,
     differentiate,
@@ -65,28 +68,53 @@ def kinked_fluxes(statement: Statement, equation: Relation) -> list[Expr]:
     return [] if any(term.args[0].has(*kinked) for term in outer) else kinked
 
 
-def unaligned_jump(statement: Statement) -> str | None:
-    """Describes a differentiated jump that no method can take, if there is one.
+def curved_jumps(statement: Statement) -> list[Switch]:
+    """The differentiated jumps along fixed curves or surfaces that follow no coordinate, as around an inclusion.
 
-    Its place must be a fixed value of one coordinate, and some continuous quantity must account for its impulse.
+    The flux across each is continuous. Its `level` is a function of space, or the `Indicator` of a mesh's volume.
     """
-    for relation in statement.relations:
-        for coordinate in relation.free:
-            for switch in differentiated_jumps(statement, relation, coordinate):
-                if not _is_aligned(statement, switch):
-                    place = "that depends on the solution" if depends_on_a_field(switch) else "that curves or moves"
-                    return (
-                        f"{relation.origin.cite()} differentiates a coefficient that jumps at a place {place}; "
-                        "a steep tanh in place of the jump would do"
-                    )
+    found = [switch for _, switch in _unaligned_jumps(statement) if switch.depends_on <= set(statement.space)]
+    return list(dict.fromkeys(found))
+
+
+def unaligned_jump(statement: Statement, may_curve: bool = False) -> str | None:
+    """Describes a differentiated jump that a method cannot take, if there is one.
+
+    Its place must be a fixed value of one coordinate, or any fixed surface for a method whose interfaces `may_curve`.
+    Some continuous quantity must account for its impulse.
+    """
+    for relation, switch in _unaligned_jumps(statement):
+        if depends_on_a_field(switch):
+            place = "that depends on the solution"
+        elif not switch.depends_on <= set(statement.space):
+            place = "that moves"
+        elif not may_curve:
+            place = "that curves or slants"
+        else:
+            continue
+        return (
+            f"{relation.origin.cite()} differentiates a coefficient that jumps at a place {place}; "
+            "a steep tanh in place of the jump would do"
+        )
     for coordinate in statement.coordinates:
         if (conditions := jump_conditions(statement, coordinate)) and conditions.fault:
             return conditions.fault
     return None
 
 
+def _unaligned_jumps(statement: Statement) -> Iterator[tuple[Relation, Switch]]:
+    """Each differentiated jump whose place is not a fixed value of one coordinate, with the relation that holds it."""
+    for relation in statement.relations:
+        for coordinate in relation.free:
+            for switch in differentiated_jumps(statement, relation, coordinate):
+                if not _is_aligned(statement, switch):
+                    yield relation, switch
+
+
 def _is_aligned(statement: Statement, switch: Switch) -> bool:
     """A level that is piecewise constant, as floor(x) + floor(y) is, switches only where its own parts do."""
     if switch.along(statement):
         return True
+    if switch.level.has(Indicator):
+        return False
     return all(partial(switch.level, symbol(name)) == 0 for name in switch.depends_on)

@@ -20,7 +20,7 @@ from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.roundoff.running_error import FIELD_ROUNDING
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Floor, If, Lookup, jet_variables, symbol
+from pdsl.language.symbols import Floor, If, Indicator, Lookup, jet_variables, symbol
 from pdsl.numerics.bisection import Boxes, Flags
 from pdsl.numerics.intervals import Array, Interval
 
@@ -62,7 +62,7 @@ def watched(statement: Statement, expressions: Sequence[Expr]) -> list[Subterm]:
 @lru_cache(maxsize=1024)
 def _watched(statement: Statement, expression: Expr) -> list[Subterm]:
     def is_watched(node: Expr) -> bool:
-        if node.is_Add or node.is_Mul or isinstance(node, If | Floor | Lookup) or is_opaque(node):
+        if node.is_Add or node.is_Mul or isinstance(node, If | Floor | Lookup | Indicator) or is_opaque(node):
             return False
         operands = node.args[:1] if node.is_Pow and node.exp.is_Integer else ()  # a low power is only a product
         return not is_plain(node, frozenset([*operands, *inputs_of(statement, node)]))

@@ -8,10 +8,10 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.enclosure.rewriting import kink
-from pdsl.language.symbols import Convolve, Diff, If, Integral, Series
+from pdsl.language.symbols import Convolve, Diff, If, Integral, Series, SpaceIntegral
 
 _PLAIN_DEGREE = 6  # a polynomial up to this degree is fixed by its values at the nodes of any cell or step
-_OPAQUE = (Integral, Convolve, Diff, Series)
+_OPAQUE = (Integral, SpaceIntegral, Convolve, Diff, Series)
 _POLES = {
     sympy.tan: sympy.cos,
     sympy.sec: sympy.cos,

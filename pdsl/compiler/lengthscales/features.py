@@ -15,7 +15,7 @@ from pdsl.compiler.lengthscales.steepness import SteepCells, TooSteep, steep_cel
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Convolve, Diff, If, Integral, jet_variables, nonlocal_terms, symbol
+from pdsl.language.symbols import Convolve, Diff, If, Indicator, Integral, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Boxes
 
 _SMALL = 0.01  # of the domain: scattered points meet anything larger
@@ -95,9 +95,11 @@ def _formulas(node: Expr, known: frozenset[Expr], variables: frozenset[Expr]) ->
     """The largest parts that hold no field, each under the `If`s without fields that decide whether it is used."""
 
     def is_data(part: Expr) -> bool:
-        return part.free_symbols <= known and not any(map(is_opaque, sympy.preorder_traversal(part)))
+        # A mesh's volumes need no search, since the mesh lists them.
+        is_closed_form = not part.has(Indicator) and not any(map(is_opaque, sympy.preorder_traversal(part)))
+        return part.free_symbols <= known and is_closed_form
 
-    if not node.args:
+    if not node.args or isinstance(node, Indicator):
         return
     if node.func == Integral:
         parts = [_along_coordinates(node, variables), *node.args[2:]]

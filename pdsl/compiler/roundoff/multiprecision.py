@@ -14,7 +14,7 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.precise import Precise, precise
 from pdsl.language.scope import Scope
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, Diff, Integral, Series, symbol
+from pdsl.language.symbols import Convolve, Diff, Indicator, Integral, Series, SpaceIntegral, symbol
 
 Floats = NDArray[np.float64]
 
@@ -86,7 +86,7 @@ def with_recovery(statement: Statement, expression: Expr) -> Expr:
 
     A grid has few values of one coordinate, so many digits cost little there.
     """
-    if not may_cancel(expression) or expression.func in (Integral, Convolve, Diff):
+    if not may_cancel(expression) or expression.func in (Integral, SpaceIntegral, Convolve, Diff):
         return expression
     if (names := _coordinates(statement, expression)) is not None and len(names) <= 1:
         return Recovered(expression) if _loses_digits(statement, expression, names) else expression
@@ -106,7 +106,7 @@ def _coordinates(statement: Statement, expression: Expr) -> frozenset[str] | Non
         names = frozenset({expression.name} - statement.parameters.keys())
         return names if names <= statement.domain.keys() and expression == symbol(expression.name) else None
     parts = [_coordinates(statement, part) for part in expression.args]
-    if None in parts or isinstance(expression, Series | sympy.core.function.AppliedUndef):
+    if None in parts or isinstance(expression, Series | SpaceIntegral | Indicator | sympy.core.function.AppliedUndef):
         return None
     return frozenset().union(*filter(None, parts))
 

@@ -12,8 +12,9 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.indicators import indicator
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import RECIPROCALS, Floor, If, Lookup
+from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup
 from pdsl.numerics import interval_functions
 
 Array = Any  # a numpy array or a number
@@ -94,6 +95,8 @@ def rounded(statement: Statement, expression: Expr, inputs: Mapping[Expr, Array]
             return _choice(parts[0], parts[1], parts[2], inputs)
         if isinstance(node, Lookup):
             return _lookup(statement, node, parts[2])
+        if isinstance(node, Indicator):
+            return Rounded(indicator(statement.mesh, int(node.args[0]), *(part.value for part in parts[1:])), 0.0, {})
         if node.func == sympy.atan2:
             (y, x), square = parts, parts[0].value ** 2 + parts[1].value ** 2
             return _result(np.arctan2(y.value, x.value), (y, x.value / square), (x, -y.value / square))
