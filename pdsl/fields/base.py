@@ -54,11 +54,13 @@ class Field(ABC):
         return np.empty(0)
 
     @abstractmethod
-    def to_record(self) -> Record: ...
+    def saved(self) -> Record:
+        """The field as plain data. All that pdsl stores has this method, and the class method `restored`."""
 
     @classmethod
     @abstractmethod
-    def from_record(cls, record: Record) -> Self: ...
+    def restored(cls, record: Record) -> Self:
+        """The field that `saved` gave this record of."""
 
 
 @contextmanager
@@ -72,5 +74,6 @@ def using(network: Callable[..., Any] | None) -> Iterator[None]:
 
 
 def restore(record: Record) -> Field:
+    """The field of a record of any kind."""
     module, name = _KINDS[record.kind]
-    return getattr(import_module(module), name).from_record(record)
+    return getattr(import_module(module), name).restored(record)

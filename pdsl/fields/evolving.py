@@ -33,8 +33,8 @@ class WeightHistory:
     weights: Tensor
 
     def moved(self, device: str) -> "WeightHistory":
-        settings, arrays = self.network.to_parts()
-        return WeightHistory(self.network.from_parts(settings, [a.to(device) for a in arrays]), self.weights.to(device))
+        settings, arrays = self.network.saved()
+        return WeightHistory(self.network.restored(settings, [a.to(device) for a in arrays]), self.weights.to(device))
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,20 +78,20 @@ class EvolvingField(Field):
         centres, (lower, upper) = branch.centres.cpu().numpy()[::4], self.known.statement.domain[coordinate]
         return centres[(centres > lower) & (centres < upper)]
 
-    def to_record(self) -> Record:
+    def saved(self) -> Record:
         epochs, tensors = [], []
         for epoch in self.epochs:
-            settings, arrays = epoch.network.to_parts()
+            settings, arrays = epoch.network.saved()
             tensors += [*arrays, epoch.weights]
             epochs.append(described(epoch.network.kind, settings, [*arrays, epoch.weights]))
         saved = {"known": self.known.to_json(), "factor": self.factor.to_json(), "nodes": self.nodes, "epochs": epochs}
         return Record(self.kind, saved, {"times": self.times, "numbers": packed(tensors)})
 
     @classmethod
-    def from_record(cls, record: Record) -> Self:
+    def restored(cls, record: Record) -> Self:
         saved = record.settings
         epochs = [
-            WeightHistory(_NETWORKS[epoch["kind"]].from_parts(epoch["settings"], arrays), weights)
+            WeightHistory(_NETWORKS[epoch["kind"]].restored(epoch["settings"], arrays), weights)
             for epoch, (*arrays, weights) in zip(saved["epochs"], unpacked(record.arrays["numbers"], saved["epochs"]))
         ]
         known, factor = Formula.from_json(saved["known"]), Formula.from_json(saved["factor"])

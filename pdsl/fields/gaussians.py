@@ -56,24 +56,24 @@ class Gaussians(Network):
         return replace(self, weights=weights)
 
     def subset(self, units: Tensor) -> Self:
-        settings, arrays = self.to_parts()
-        return self.from_parts(settings, [array[units] for array in arrays])
+        settings, arrays = self.saved()
+        return self.restored(settings, [array[units] for array in arrays])
 
     def joined(self, other: "Gaussians") -> Self:
         """Where only one of the two has drifts, the other's units stand still."""
         drifting = self if self.drifts is not None else other
-        settings, arrays = drifting.to_parts()
-        parts = [[*part.to_parts()[1], torch.zeros_like(part.centres)][: len(arrays)] for part in (self, other)]
-        return self.from_parts(settings, [*map(torch.cat, zip(*parts))])
+        settings, arrays = drifting.saved()
+        parts = [[*part.saved()[1], torch.zeros_like(part.centres)][: len(arrays)] for part in (self, other)]
+        return self.restored(settings, [*map(torch.cat, zip(*parts))])
 
-    def to_parts(self) -> tuple[dict[str, Any], list[Tensor]]:
+    def saved(self) -> tuple[dict[str, Any], list[Tensor]]:
         settings, arrays = {"periods": list(self.periods)}, [self.centres, self.sharpness, self.weights]
         return (
             (settings, arrays) if self.drifts is None else ({**settings, "clock": self.clock}, [*arrays, self.drifts])
         )
 
     @classmethod
-    def from_parts(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
+    def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
         (centres, sharpness, weights), drifts = arrays[:3], arrays[3] if "clock" in settings else None
         return cls(centres, sharpness, weights, tuple(settings["periods"]), drifts, settings.get("clock", 0))
 

@@ -59,14 +59,14 @@ class GridField(Field):
             axis.edges if isinstance(axis, CellAxis) else np.linspace(axis.edges[0], axis.edges[1], axis.size // 8 + 1)
         )
 
-    def to_record(self) -> Record:
+    def saved(self) -> Record:
         nodes = [list(axis.nodes) if isinstance(axis, CellAxis) else None for axis in self.axes]
         edges = {f"edges{i}": axis.edges for i, axis in enumerate(self.axes)}
         settings = {"coordinates": list(self.coordinates), "nodes": nodes}
         return Record(self.kind, settings, {"values": self.values, **edges})
 
     @classmethod
-    def from_record(cls, record: Record) -> Self:
+    def restored(cls, record: Record) -> Self:
         values, axes = record.arrays["values"], list[Axis]()
         for i, nodes in enumerate(record.settings["nodes"]):
             edges = record.arrays[f"edges{i}"]

@@ -43,15 +43,15 @@ class LiftedGaussians(Gaussians):
         return replace(self, centres=self.centres[units], sharpness=self.sharpness[units], weights=self.weights[units])
 
     def joined(self, other: Gaussians) -> Self:
-        centres, sharpness, weights = map(torch.cat, zip(*(Gaussians.to_parts(part)[1] for part in (self, other))))
+        centres, sharpness, weights = map(torch.cat, zip(*(Gaussians.saved(part)[1] for part in (self, other))))
         return replace(self, centres=centres, sharpness=sharpness, weights=weights)
 
-    def to_parts(self) -> tuple[dict[str, Any], list[Tensor]]:
-        settings, arrays = super().to_parts()
+    def saved(self) -> tuple[dict[str, Any], list[Tensor]]:
+        settings, arrays = super().saved()
         return settings | {"level": self.level.to_json()}, arrays
 
     @classmethod
-    def from_parts(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
+    def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
         centres, sharpness, weights = arrays
         return cls(centres, sharpness, weights, tuple(settings["periods"]), level=Formula.from_json(settings["level"]))
 

@@ -142,8 +142,8 @@ class MeshField(Field):
         count = min(_MOST_BREAKS, int(len(ends) ** (1 / self.mesh.dimension)) + 1)
         return [np.unique(np.quantile(column, np.linspace(0, 1, count), method="nearest")) for column in ends.T]
 
-    def to_record(self) -> Record:
-        mesh_settings, arrays = _mesh_to_data(self.mesh)
+    def saved(self) -> Record:
+        mesh_settings, arrays = _saved_mesh(self.mesh)
         settings: dict[str, Any] = {"coordinates": list(self.coordinates), "order": self.order, "mesh": mesh_settings}
         arrays["values"] = self.values
         if self.time:
@@ -153,16 +153,16 @@ class MeshField(Field):
         return Record(self.kind, settings, arrays)
 
     @classmethod
-    def from_record(cls, record: Record) -> Self:
+    def restored(cls, record: Record) -> Self:
         settings = record.settings
         time = None
         if "time" in settings:
             time = (settings["time"]["name"], CellAxis(record.arrays["steps"], tuple(settings["time"]["nodes"])))
-        mesh = _mesh_from_data(settings["mesh"], record.arrays)
+        mesh = _restored_mesh(settings["mesh"], record.arrays)
         return cls(settings["coordinates"], mesh, settings["order"], record.arrays["values"], time)
 
 
-def _mesh_to_data(mesh: CurvedMesh) -> tuple[dict[str, Any], dict[str, Floats]]:
+def _saved_mesh(mesh: CurvedMesh) -> tuple[dict[str, Any], dict[str, Floats]]:
     """The mesh as JSON and arrays of floats, whose keys all begin with `mesh/`."""
     settings = {
         "blocks": [{"shape": block.shape.name, "order": block.order} for block in mesh.blocks],
@@ -177,7 +177,7 @@ def _mesh_to_data(mesh: CurvedMesh) -> tuple[dict[str, Any], dict[str, Floats]]:
     return settings, {f"mesh/{key}": np.asarray(array, float) for key, array in arrays.items()}
 
 
-def _mesh_from_data(settings: Mapping[str, Any], arrays: Mapping[str, Floats]) -> CurvedMesh:
+def _restored_mesh(settings: Mapping[str, Any], arrays: Mapping[str, Floats]) -> CurvedMesh:
     digest = hashlib.sha256(json.dumps(settings).encode())
     for key in sorted(key for key in arrays if key.startswith("mesh/")):
         digest.update(arrays[key].tobytes())

@@ -96,7 +96,7 @@ class ModuleNetwork(Network):
     def moved(self, device: str) -> Self:
         return replace(self, module=deepcopy(self.module).to(device), weights=self.weights.to(device))
 
-    def to_parts(self) -> tuple[dict[str, Any], list[Tensor]]:
+    def saved(self) -> tuple[dict[str, Any], list[Tensor]]:
         """The module's code cannot be kept. A few of its values tell later whether the same code was supplied."""
         fixed, (lower, upper) = _fixed(self.module), np.transpose(self.inputs.bounds)
         points = self.weights.new_tensor(np.random.default_rng(0).uniform(lower, upper, (_PROBES, len(lower))))
@@ -104,7 +104,7 @@ class ModuleNetwork(Network):
         return settings, [self.weights, points, self._values(self.weights, points), *(a.double() for a in fixed)]
 
     @classmethod
-    def from_parts(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
+    def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
         if (network := OWN_NETWORK.get()) is None:
             raise ProblemError(
                 "This solution uses your own torch module, and a file holds only its weights. Give the module again: "

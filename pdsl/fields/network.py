@@ -45,16 +45,16 @@ class Network(ABC):
     def with_weights(self, weights: Tensor) -> Self: ...
 
     def moved(self, device: str) -> Self:
-        settings, arrays = self.to_parts()
-        return self.from_parts(settings, [array.to(device) for array in arrays])
+        settings, arrays = self.saved()
+        return self.restored(settings, [array.to(device) for array in arrays])
 
     @abstractmethod
-    def to_parts(self) -> tuple[dict[str, Any], list[Tensor]]:
-        """JSON settings and arrays, from which `from_parts` builds the network again."""
+    def saved(self) -> tuple[dict[str, Any], list[Tensor]]:
+        """JSON settings and arrays, from which `restored` builds the network again."""
 
     @classmethod
     @abstractmethod
-    def from_parts(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self: ...
+    def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self: ...
 
 
 def order_of(derivative: Sequence[str], coordinates: Sequence[str]) -> Order:
@@ -148,10 +148,10 @@ class NetworkField(Field):
         ends = {end for term in self.terms for along, *pair in term.cell if along == axis for end in pair}
         return np.array(sorted(filter(isfinite, ends)))
 
-    def to_record(self) -> Record:
+    def saved(self) -> Record:
         terms, tensors = [], []
         for term in self.terms:
-            settings, arrays = term.network.to_parts()
+            settings, arrays = term.network.saved()
             tensors += arrays
             cell = [[axis, repr(float(lower)), repr(float(upper))] for axis, lower, upper in term.cell]
             factor = term.factor and term.factor.to_json()
@@ -160,7 +160,7 @@ class NetworkField(Field):
         return Record(self.kind, settings, {"numbers": packed(tensors)})
 
     @classmethod
-    def from_record(cls, record: Record) -> Self:
+    def restored(cls, record: Record) -> Self:
         saved = record.settings
         terms = map(_term, saved["terms"], unpacked(record.arrays["numbers"], saved["terms"]))
         return cls(tuple(saved["coordinates"]), saved["offset"], tuple(terms))
@@ -184,6 +184,6 @@ def unpacked(numbers: Floats, networks: Sequence[Mapping[str, Any]]) -> list[lis
 
 def _term(saved: Mapping[str, Any], arrays: Sequence[Tensor]) -> Term:
     module, name = _NETWORKS[saved["kind"]]
-    network = getattr(import_module(module), name).from_parts(saved["settings"], arrays)
+    network = getattr(import_module(module), name).restored(saved["settings"], arrays)
     cell = tuple((axis, float(lower), float(upper)) for axis, lower, upper in saved["cell"])
     return Term(network, saved["factor"] and Formula.from_json(saved["factor"]), cell)

@@ -113,12 +113,12 @@ class Perceptron(Network):
     def with_weights(self, weights: Tensor) -> Self:
         return replace(self, weights=weights)
 
-    def to_parts(self) -> tuple[dict[str, Any], list[Tensor]]:
+    def saved(self) -> tuple[dict[str, Any], list[Tensor]]:
         settings = {"hidden": list(self.hidden), "activation": self.activation, "size": self.size}
         return self.inputs.to_json() | settings, [self.weights]
 
     @classmethod
-    def from_parts(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
+    def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
         inputs = Inputs.from_json(settings)
         return cls(inputs, tuple(settings["hidden"]), settings["activation"], settings["size"], arrays[0])
 

@@ -49,10 +49,10 @@ class TensorProductNetwork:
             rows.append(values.T)
         return torch.stack(rows, 1)
 
-    def to_parts(self) -> tuple[dict[str, Any], list[Tensor]]:
+    def saved(self) -> tuple[dict[str, Any], list[Tensor]]:
         arrays = [array for branch in self.branches for array in (branch.centres, branch.sharpness, branch.mixing)]
         return {"periods": [branch.period for branch in self.branches]}, [*arrays, self.weights]
 
     @classmethod
-    def from_parts(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
+    def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
         return cls(tuple(map(AxisBasis, arrays[::3], arrays[1::3], settings["periods"], arrays[2::3])), arrays[-1])

@@ -33,8 +33,8 @@ class Checkpoint:
             return cls(saved.statement.source, saved.work, saved)
         if not isinstance(saved, str | os.PathLike):
             raise ProblemError(f"resume takes a solution or the path of a saved one, not a {type(saved).__name__}.")
-        problem, work, parts = storage.read_solve(saved)
-        return cls(problem, work, Solution(*parts) if parts else None)
+        problem, work, best = storage.read_solve(saved)
+        return cls(problem, work, Solution.of(best) if best else None)
 
     def save(self, target: Path) -> None:
         if self.best:

@@ -1,31 +1,24 @@
-"""The Solution: a Statement, its solved fields, and how they were checked."""
+"""The Solution: the user's way to a solved problem's values, summary, pictures and files."""
 
 from __future__ import annotations
 
 import html
-import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 from sympy import Expr
 
-from pdsl.fields.base import Field, using
+from pdsl.fields.base import using
 from pdsl.language.build import parse_expression
 from pdsl.language.errors import ProblemError, suggestion
-from pdsl.language.statement import Statement
-from pdsl.language.symbols import JetVariable
 from pdsl.results import export, storage
+from pdsl.results.data import SolutionData
 from pdsl.results.files import FilePath
-from pdsl.results.fit import FitResult, ParameterEstimate
 from pdsl.results.functions import IdentifiedFunction
-from pdsl.results.measure import true_errors
 from pdsl.results.quantity import FRAMES, Quantity
-from pdsl.results.report import Report
 from pdsl.results.sampling import Samples, chosen_axes, open_mesh, sample_fields
-from pdsl.results.work import Work
 
 if TYPE_CHECKING:
     import xarray
@@ -35,63 +28,26 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Solution:
-    """`companion` is the second approximation that the fields were measured against, or None if there was none.
-
-    After a fit, the statement holds the estimates, and `fit` their errors. `work` is what a resumed solve goes on from.
-    """
-
-    statement: Statement
-    fields: Mapping[str, Field]
-    companion: Mapping[str, Field] | None
-    report: Report
-    fit: FitResult | None = None
-    work: Work = field(default_factory=dict)
+class Solution(SolutionData):
+    """What `Problem.solve` returns. Index it with an expression to read values off it."""
 
     __iter__ = None  # or Python would iterate by asking for solution[0], solution[1], ...
 
+    @classmethod
+    def of(cls, data: SolutionData) -> Solution:
+        return cls(data.statement, data.fields, data.companion, data.report, data.fit, data.work)
+
     def __getitem__(self, expression: str | Expr) -> Quantity:
         """Any expression in the problem's language, as a function of the coordinates."""
-        if isinstance(expression, str) and expression in self.fields:
-            return Quantity(self, expression, JetVariable(expression).symbol)
         if self.fit and str(expression) in self.statement.functions:
             return self.identified(str(expression))
-        return Quantity(self, str(expression), parse_expression(self.statement, expression))
+        return Quantity.of(self, expression)
 
     def identified(self, name: str) -> IdentifiedFunction:
         """An unknown function, with its band."""
         if not self.fit or name not in self.statement.functions:
             raise ProblemError(f"'{name}' is not an identified function.{suggestion(name, self.statement.functions)}")
         return IdentifiedFunction(self, name, parse_expression(self.statement, name))
-
-    @property
-    def parameters(self) -> Mapping[str, ParameterEstimate]:
-        """The identified constants."""
-        return self.fit.parameters if self.fit else {}
-
-    @property
-    def error_estimate(self) -> float:
-        """The estimated error of the worst field, in the sense of `tol`."""
-        return max(self.report.errors.values(), default=math.inf)
-
-    @property
-    def checked(self) -> bool:
-        """False for the best attempt of a solve that failed or was interrupted, and for a bad fit."""
-        return self.error_estimate <= self.report.tol and not (self.fit and self.fit.faults)
-
-    @cached_property
-    def true_error(self) -> float | None:
-        """The error of the worst field against the problem's `exact`, in the same sense. None without `exact`."""
-        if not self.statement.exact:
-            return None
-        return max(true_errors(self.statement, self.fields, self.report.scales).values())
-
-    def verdict(self) -> str:
-        """One line on how far the answer can be trusted."""
-        known = math.isfinite(self.error_estimate)
-        estimate = f"estimated error {self.error_estimate:.1e}" if known else "error unknown"
-        warning = "" if self.checked else "BAD FIT: " if self.fit and self.fit.faults else "UNCHECKED: "
-        return f"{warning}{self.report.method}, {estimate} (tol {self.report.tol:g})"
 
     def __repr__(self) -> str:
         statement = self.statement
@@ -122,7 +78,7 @@ class Solution:
         from pdsl.results.plots.layout import picture_of
 
         if self.fit and not fixed:
-            return picture_of_fit(self, path)
+            return picture_of_fit(self, [self.identified(name) for name in self.statement.functions], path)
         return picture_of(self._quantities(), fixed, path)
 
     def plot_error(self, /, path: FilePath | None = None, **fixed: float) -> Picture:
@@ -168,8 +124,7 @@ class Solution:
         elif target.suffix.lower() in export.VTK_SUFFIXES:
             export.write_vtk(target, self.statement, self._samples({**export.snapshots(self.statement), **axes}))
         else:
-            parts = self.statement, self.fields, self.companion, self.report, self.fit, self.work
-            storage.write_solution(target, self._samples(axes), parts)
+            storage.write_solution(target, self._samples(axes), self)
 
     def _samples(self, axes: Mapping[str, ArrayLike]) -> Samples:
         attributes: dict[str, str | float] = {
@@ -192,4 +147,4 @@ class Solution:
 def load(path: FilePath, network: Callable[..., Any] | None = None) -> Solution:
     """Reads what `Solution.save` wrote. Nothing in the file is executed, so a `network` of your own is given again."""
     with using(network):
-        return Solution(*storage.read_solution(path))
+        return Solution.of(storage.read_solution(path))

@@ -209,4 +209,4 @@ class UnitPlacement:
             return LiftedGaussians(places, rates, weights, tuple(settings["periods"]), level=self._level)
         if drifts is not None and drifts.any():
             arrays, settings = [*arrays, drifts * self._speeds], {**settings, "clock": self._clock}
-        return Gaussians.from_parts(settings, [torch.tensor(a, device=self._device) for a in arrays])
+        return Gaussians.restored(settings, [torch.tensor(a, device=self._device) for a in arrays])

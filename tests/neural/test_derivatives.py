@@ -119,7 +119,7 @@ def test_still_and_drifting_units_join_and_are_saved():
     still, moving, points = gaussians(seed=3), drifting(), tensor(7, 9, 2)
     field = NetworkField(("x", "t"), 0.0, (Term(still.joined(moving)), Term(moving.joined(still))))
     expected = 2 * (still.jet(points, ORDERS) + moving.jet(points, ORDERS))
-    torch.testing.assert_close(NetworkField.from_record(field.to_record()).jet(points, ORDERS), expected)
+    torch.testing.assert_close(NetworkField.restored(field.saved()).jet(points, ORDERS), expected)
 
 
 def test_blurred_slopes_see_across_a_kink():

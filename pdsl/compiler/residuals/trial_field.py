@@ -33,11 +33,11 @@ class TrialField(Field):
     def breaks(self, coordinate: str) -> Floats:
         return self.network.breaks(coordinate)
 
-    def to_record(self) -> Record:
-        inner = self.network.to_record()
+    def saved(self) -> Record:
+        inner = self.network.saved()
         return Record(self.kind, {"formula": self.formula.to_json(), "network": inner.settings}, inner.arrays)
 
     @classmethod
-    def from_record(cls, record: Record) -> Self:
-        network = NetworkField.from_record(Record(NetworkField.kind, record.settings["network"], record.arrays))
+    def restored(cls, record: Record) -> Self:
+        network = NetworkField.restored(Record(NetworkField.kind, record.settings["network"], record.arrays))
         return cls(network.coordinates, Formula.from_json(record.settings["formula"]), network)

@@ -140,7 +140,7 @@ class CurvedMesh:
 
     @cached_property
     def _facet_keys(self) -> tuple[Indices, Indices]:
-        """The facets' numbers, and the least vertices of each, as many as identify it. Collapsed facets are left out."""
+        """The facets' numbers, and as many of the least vertices of each as identify it. None is collapsed."""
         numbers = []
         keys = []
         for block, start in zip(self.blocks, self.starts):

@@ -18,11 +18,11 @@ from pdsl.language.printing import place_text
 from pdsl.language.statement import TIME
 from pdsl.results.files import FilePath, checked_output, replacing
 from pdsl.results.plots import panels
-from pdsl.results.plots.figure import Block, assemble
+from pdsl.results.plots.figure import PanelGroup, assemble
 from pdsl.results.plots.layout import plane_of, title_of, usual_value
 from pdsl.results.plots.views import View
 from pdsl.results.points import checked_place
-from pdsl.results.quantity import Quantity
+from pdsl.results.readings.expression import SolvedExpression
 
 _MOST_FRAMES = 1000
 _FRAME_MILLISECONDS = 100
@@ -50,7 +50,7 @@ def moving_coordinate(coordinates: Sequence[str], family: Sequence[str]) -> str:
 
 
 def animation_of(
-    quantities: Sequence[Quantity], fixed: Mapping[str, float], path: FilePath | None, frames: int
+    quantities: Sequence[SolvedExpression], fixed: Mapping[str, float], path: FilePath | None, frames: int
 ) -> Animation:
     solution = quantities[0].solution
     target = None if path is None else checked_output(path, (".gif",), solution.statement.inputs)
@@ -61,7 +61,7 @@ def animation_of(
     along = moving_coordinate([name for view in views for name in view.free], statement.family)
     stations, movers = np.linspace(*statement.domain[along], frames), list[Mover]()
     blocks = [
-        Block(1, partial(_panel, view=view, along=along, stations=stations, movers=movers))
+        PanelGroup(1, partial(_panel, view=view, along=along, stations=stations, movers=movers))
         for view in views
         if view.free
     ]

@@ -9,7 +9,7 @@ from matplotlib.figure import SubFigure
 
 from pdsl.language.errors import ProblemError
 from pdsl.results.files import FilePath
-from pdsl.results.plots.figure import Block, Picture, assemble
+from pdsl.results.plots.figure import PanelGroup, Picture, assemble
 
 
 def energy_picture(
@@ -36,4 +36,4 @@ def energy_picture(
         slopes.set(xlabel="t", ylabel="rate of change over each step")
         levels.legend()
 
-    return assemble([Block(2, draw)], title, path, inputs)
+    return assemble([PanelGroup(2, draw)], title, path, inputs)

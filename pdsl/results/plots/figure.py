@@ -40,17 +40,19 @@ class Picture(Figure):
 
 
 @dataclass(frozen=True)
-class Block:
+class PanelGroup:
     """One or more panels side by side. `width` is in ordinary panels."""
 
     width: float
     draw: Callable[[SubFigure], None]
 
 
-def assemble(blocks: Sequence[Block], title: str, path: FilePath | None = None, inputs: Sequence[Path] = ()) -> Picture:
+def assemble(
+    blocks: Sequence[PanelGroup], title: str, path: FilePath | None = None, inputs: Sequence[Path] = ()
+) -> Picture:
     """Fills rows from left to right, and writes the picture to `path` if there is one."""
     limit = 2.0 if [block.width for block in blocks] == [1.0] * 4 else _ROW_WIDTH
-    rows: list[list[Block]] = [[]]
+    rows: list[list[PanelGroup]] = [[]]
     for block in blocks:
         if rows[-1] and sum(other.width for other in rows[-1]) + block.width > limit:
             rows.append([])

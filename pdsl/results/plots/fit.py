@@ -1,22 +1,21 @@
 """The picture of a fit: each observed quantity above its residuals, and each function with its band."""
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 from matplotlib.figure import SubFigure
+from numpy.typing import ArrayLike
 
 from pdsl.fields.base import Floats
 from pdsl.language.experiments import Observed, experiments
 from pdsl.language.statement import TIME
+from pdsl.numerics.cosines import Expansion
+from pdsl.results.data import SolutionData
 from pdsl.results.files import FilePath
-from pdsl.results.functions import IdentifiedFunction
-from pdsl.results.plots.figure import Block, Picture, assemble
-
-if TYPE_CHECKING:
-    from pdsl.results.solution import Solution
+from pdsl.results.plots.figure import PanelGroup, Picture, assemble
+from pdsl.results.readings.expression import SolvedExpression
 
 _MOST_POINTS = 4000
 _MOST_CURVES = 10
@@ -25,23 +24,45 @@ _MOST_COLUMNS = 9
 Curve = tuple[str, np.ndarray, dict[str, float] | None]  # a label, its rows, and its place if the solution holds it
 
 
-def picture_of_fit(solution: Solution, path: FilePath | None) -> Picture:
+class FunctionWithBand(Protocol):
+    """What is drawn of an identified function."""
+
+    @property
+    def solution(self) -> SolutionData: ...
+
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def arguments(self) -> tuple[str, ...]: ...
+
+    @property
+    def expansion(self) -> Expansion: ...
+
+    def __call__(self, /, **at: ArrayLike) -> Floats: ...
+
+    def band(self, /, **at: ArrayLike) -> tuple[Floats, Floats]: ...
+
+    def stderr(self, /, **at: ArrayLike) -> Floats: ...
+
+
+def picture_of_fit(solution: SolutionData, functions: Sequence[FunctionWithBand], path: FilePath | None) -> Picture:
     assert solution.fit
-    blocks = [Block(1.0, partial(_column, solution, name)) for name in list(solution.fit.columns)[:_MOST_COLUMNS]]
-    blocks += [_function_block(solution.identified(name)) for name in solution.statement.functions]
+    blocks = [PanelGroup(1.0, partial(_column, solution, name)) for name in list(solution.fit.columns)[:_MOST_COLUMNS]]
+    blocks += [_function_block(function) for function in functions]
     estimates = ", ".join(f"{name} = {estimate}" for name, estimate in solution.fit.parameters.items())
     return _finished(solution, blocks, [solution.statement.name, estimates], path)
 
 
-def picture_of_function(function: IdentifiedFunction, path: FilePath | None) -> Picture:
+def picture_of_function(function: FunctionWithBand, path: FilePath | None) -> Picture:
     return _finished(function.solution, [_function_block(function)], [], path)
 
 
-def _finished(solution: Solution, blocks: list[Block], title: list[str], path: FilePath | None) -> Picture:
+def _finished(solution: SolutionData, blocks: list[PanelGroup], title: list[str], path: FilePath | None) -> Picture:
     return assemble(blocks, "\n".join(filter(None, [*title, solution.verdict()])), path, solution.statement.inputs)
 
 
-def _curves(solution: Solution, name: str) -> tuple[str, list[Curve]] | None:
+def _curves(solution: SolutionData, name: str) -> tuple[str, list[Curve]] | None:
     """The coordinate along which the readings make a few curves, and those curves. None if they are scattered."""
     found: list[tuple[dict[str, float], Observed]] = [
         (dict(e.settings), observed)
@@ -66,7 +87,7 @@ def _curves(solution: Solution, name: str) -> tuple[str, list[Curve]] | None:
     return along, curves
 
 
-def _column(solution: Solution, name: str, figure: SubFigure) -> None:
+def _column(solution: SolutionData, name: str, figure: SubFigure) -> None:
     assert solution.fit and solution.statement.data
     column, data = solution.fit.columns[name], solution.statement.data.columns
     top, bottom = figure.subplots(2, 1, sharex=True, height_ratios=[3, 1])
@@ -80,7 +101,7 @@ def _column(solution: Solution, name: str, figure: SubFigure) -> None:
         line = across[rows], column.fitted[rows]
         if along is not None and place is not None:
             dense = np.linspace(*solution.statement.domain[along], 400)
-            line = dense, solution[name](**place, **{along: dense})
+            line = dense, SolvedExpression.of(solution, name)(**place, **{along: dense})
         top.plot(*line, color=f"C{index}" if len(curves) > 1 else "black", linewidth=1.2, label=label)
     bottom.axhspan(-2, 2, color="0.9", zorder=0)
     bottom.set(xlabel=along or f"fitted {name}", ylabel="residual / noise")
@@ -89,11 +110,11 @@ def _column(solution: Solution, name: str, figure: SubFigure) -> None:
         top.legend(fontsize="small")
 
 
-def _function_block(function: IdentifiedFunction) -> Block:
-    return Block(1.0 if len(function.arguments) == 1 else 2.0, partial(_function, function))
+def _function_block(function: FunctionWithBand) -> PanelGroup:
+    return PanelGroup(1.0 if len(function.arguments) == 1 else 2.0, partial(_function, function))
 
 
-def _function(function: IdentifiedFunction, figure: SubFigure) -> None:
+def _function(function: FunctionWithBand, figure: SubFigure) -> None:
     names, spans = function.arguments, function.expansion.spans
     lines = [np.linspace(span.lower, span.upper, 300 if len(names) == 1 else 60) for span in spans[:2]]
     at = dict(zip(names, np.ix_(*lines))) | {n: np.array((s.lower + s.upper) / 2) for n, s in zip(names[2:], spans[2:])}

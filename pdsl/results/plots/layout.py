@@ -9,14 +9,14 @@ from matplotlib.figure import SubFigure
 from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text
 from pdsl.language.statement import TIME
+from pdsl.results.data import SolutionData
 from pdsl.results.files import FilePath
 from pdsl.results.plots import panels
-from pdsl.results.plots.figure import Block, Picture, assemble
+from pdsl.results.plots.figure import PanelGroup, Picture, assemble
 from pdsl.results.plots.views import View
 from pdsl.results.points import checked_place
-from pdsl.results.quantity import Quantity
+from pdsl.results.readings.expression import SolvedExpression
 from pdsl.results.sampling import polar_angle
-from pdsl.results.solution import Solution
 
 _SLICES = 4
 _SLICED_COORDINATES = 3
@@ -24,10 +24,10 @@ _VISIBLE = 0.05  # the least share of a panel's height over which each of its cu
 
 
 def picture_of(
-    quantities: Sequence[Quantity],
+    quantities: Sequence[SolvedExpression],
     fixed: Mapping[str, float],
     path: FilePath | None,
-    view: Callable[[Quantity, Mapping[str, float]], View] = View,
+    view: Callable[[SolvedExpression, Mapping[str, float]], View] = View,
 ) -> Picture:
     solution = quantities[0].solution
     place = checked_place(solution.statement, fixed)
@@ -37,32 +37,32 @@ def picture_of(
     return assemble(blocks, title_of(solution, place), path, solution.statement.inputs)
 
 
-def title_of(solution: Solution, place: Mapping[str, float]) -> str:
+def title_of(solution: SolutionData, place: Mapping[str, float]) -> str:
     heading = ", at ".join(filter(None, [solution.statement.name, place_text(place)]))
     return f"{heading}\n{solution.verdict()}".strip()
 
 
-def convergence_picture(solution: Solution, path: FilePath | None) -> Picture:
-    history = Block(1, partial(panels.convergence, reports=[solution.report]))
+def convergence_picture(solution: SolutionData, path: FilePath | None) -> Picture:
+    history = PanelGroup(1, partial(panels.convergence, reports=[solution.report]))
     return assemble([history], title_of(solution, {}), path, solution.statement.inputs)
 
 
-def comparison_picture(solutions: Sequence[Solution]) -> Picture:
+def comparison_picture(solutions: Sequence[SolutionData]) -> Picture:
     """How each method converged, beside the most accurate of their answers."""
     best = min(solutions, key=lambda solution: solution.error_estimate)
-    blocks = _blocks([View(best[name], {}) for name in best.statement.fields])
-    history = Block(1, partial(panels.convergence, reports=[solution.report for solution in solutions]))
+    blocks = _blocks([View(SolvedExpression.of(best, name), {}) for name in best.statement.fields])
+    history = PanelGroup(1, partial(panels.convergence, reports=[solution.report for solution in solutions]))
     return assemble([history, *blocks], f"{best.statement.name}\nfields by {best.verdict()}".strip())
 
 
-def _blocks(views: Sequence[View]) -> list[Block]:
+def _blocks(views: Sequence[View]) -> list[PanelGroup]:
     blocks = [block for view in views if len(view.free) > 1 for block in _map_blocks(view)]
     for free in dict.fromkeys(view.free for view in views if len(view.free) == 1):
         blocks += _curve_blocks([view for view in views if view.free == free])
     return blocks
 
 
-def _curve_blocks(views: Sequence[View]) -> list[Block]:
+def _curve_blocks(views: Sequence[View]) -> list[PanelGroup]:
     """Curves share a panel as long as none is flattened by the others."""
     axis, logarithmic = panels.curve_axis(views)
     groups: list[tuple[list[View], list[tuple[float, float]]]] = []
@@ -76,16 +76,18 @@ def _curve_blocks(views: Sequence[View]) -> list[Block]:
                 break
         else:
             groups.append(([view], [span]))
-    return [Block(1, partial(panels.curves, views=group, axis=axis, logarithmic=logarithmic)) for group, _ in groups]
+    return [
+        PanelGroup(1, partial(panels.curves, views=group, axis=axis, logarithmic=logarithmic)) for group, _ in groups
+    ]
 
 
-def _map_blocks(view: View) -> Iterator[Block]:
+def _map_blocks(view: View) -> Iterator[PanelGroup]:
     statement = view.statement
     if len(view.free) == 2:
         if set(view.free) <= set(statement.space):
-            yield Block(1, partial(panels.maps, views={"": view}))
+            yield PanelGroup(1, partial(panels.maps, views={"": view}))
         else:
-            yield Block(2, partial(_map_and_profiles, view=view))
+            yield PanelGroup(2, partial(_map_and_profiles, view=view))
         return
     plane = plane_of(view)
     others = sorted((name for name in view.free if name not in plane), key=lambda name: name != TIME)
@@ -94,7 +96,7 @@ def _map_blocks(view: View) -> Iterator[Block]:
         rest = {other: value for other, value in usual.items() if other != name}
         places = [{name: station, **rest} for station in view.at(rest).stations(name, _SLICES)]
         slices = {"\n".join(filter(None, [place_text({name: p[name]}), place_text(rest)])): view.at(p) for p in places}
-        yield Block(2.7, partial(panels.maps, views=slices))
+        yield PanelGroup(2.7, partial(panels.maps, views=slices))
 
 
 def plane_of(view: View) -> tuple[str, ...]:

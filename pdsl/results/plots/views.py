@@ -10,7 +10,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import If, JetVariable
-from pdsl.results.quantity import Quantity
+from pdsl.results.readings.expression import SolvedExpression
 from pdsl.results.sampling import axes_for, open_mesh
 
 _EARLY = 0.005  # of the time span
@@ -19,7 +19,7 @@ _EARLY_SHARE = 0.5  # of a curve's whole variation
 
 @dataclass(frozen=True)
 class View:
-    quantity: Quantity
+    quantity: SolvedExpression
     fixed: Mapping[str, float]
     in_decades: ClassVar[bool] = False  # whether its colours go by logarithms
 
@@ -81,12 +81,12 @@ class _EstimatedError(View):
         return np.where(np.isfinite(errors), errors, np.nan)
 
 
-def error_view(quantity: Quantity, fixed: Mapping[str, float]) -> View:
+def error_view(quantity: SolvedExpression, fixed: Mapping[str, float]) -> View:
     """The true error of a field that has an `exact`, and otherwise the estimate."""
     solution, name = quantity.solution, quantity.text
     if name in solution.statement.exact:
         gap = JetVariable(name).symbol - solution.statement.exact[name]
-        return _TrueError(Quantity(solution, f"true error of {name}", If(gap, gap, -gap)), fixed)
+        return _TrueError(SolvedExpression(solution, f"true error of {name}", If(gap, gap, -gap)), fixed)
     if solution.companion is None:
         raise ProblemError("This attempt was never compared with another, so its error is unknown.")
     return _EstimatedError(quantity, fixed)

@@ -8,7 +8,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.numerics.bisection import MOST_BOXES, Boxes, Flags, bisect
 from pdsl.numerics.roots import bracketed_roots
-from pdsl.results.section import Section
+from pdsl.results.readings.section import Section
 
 Curve = Callable[[Floats], Floats]
 
@@ -22,7 +22,7 @@ _STEP = 1e-7  # of the interval, over which a slope is measured
 _REFINEMENTS = 3  # halvings of the last doubling, which leave a root's error 12% too large at most
 
 
-def crossings(section: Section, level: float, doubt: Curve) -> Floats:
+def find_crossings(section: Section, level: float, doubt: Curve) -> Floats:
     """The places where the curve passes from beyond its `doubt` on one side of the level to beyond it on the other."""
     from scipy.optimize.elementwise import find_root
 

@@ -13,9 +13,9 @@ from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Flags
+from pdsl.results.readings.extrapolation import singular_errors
 from pdsl.results.report import Report
 from pdsl.results.sampling import Fields, breaks_along, masked_values
-from pdsl.results.singular import singular_errors
 
 _SHIFT = symbol("shift#")
 _LATITUDE = 10  # times its estimated error, beyond which a number is surely not zero

@@ -13,7 +13,7 @@ from pdsl.compiler.evaluation import evaluate
 from pdsl.fields.base import Floats
 from pdsl.numerics.bisection import Boxes, Flags, bisect, steepest_axes
 from pdsl.numerics.intervals import Interval
-from pdsl.results.section import Section
+from pdsl.results.readings.section import Section
 
 _PARTS = {1: 4}  # to a cut, by the number of axes; otherwise 2
 _BOXES = {1: 100_000, 2: 60_000}  # beyond the cells, by the number of axes; otherwise 20,000. The rest is an error.
@@ -29,7 +29,7 @@ _GROWTH = 0.1  # by this share of itself, which even a logarithm manages and a r
 
 
 @dataclass(frozen=True)
-class Summit:
+class Maximum:
     """No other place exceeds this one by more than `excess`, or else by a small part of its own error."""
 
     place: Floats
@@ -37,12 +37,12 @@ class Summit:
     is_infinite: bool
 
 
-def highest(section: Section, error_at: Callable[[Floats], Floats]) -> Summit | None:
+def highest(section: Section, error_at: Callable[[Floats], Floats]) -> Maximum | None:
     """None if it has no value anywhere."""
-    return _Search(section, error_at).run()
+    return _BranchAndBound(section, error_at).run()
 
 
-class _Search:
+class _BranchAndBound:
     def __init__(self, section: Section, error_at: Callable[[Floats], Floats]) -> None:
         self._section = section
         self._error_at = error_at
@@ -55,7 +55,7 @@ class _Search:
         self._slack = 0.0
         self._is_polished = False
 
-    def run(self) -> Summit | None:
+    def run(self) -> Maximum | None:
         cells = self._section.cells()
         rivals = self._start(cells)
         count = len(self._section.free)
@@ -64,7 +64,7 @@ class _Search:
         if self._height == -np.inf:
             return None
         if self._height == np.inf or self._is_at_pole(leaves.narrowest):
-            return Summit(self._place, np.inf, True)
+            return Maximum(self._place, np.inf, True)
         self._polish()
         excess = 2 * _ROUNDING * self._size
         if len(leaves.abandoned):
@@ -74,7 +74,7 @@ class _Search:
         if len(rivals) and np.isfinite(own := float(self._error_at(self._place))):
             reach = np.nanmax(self._section.values(rivals) + self._error_at(rivals), initial=-np.inf)
             excess = max(excess, float(reach) - self._height - own)
-        return Summit(self._place, excess, False)
+        return Maximum(self._place, excess, False)
 
     def _start(self, cells: Boxes) -> Floats:
         """From the corners and middles of the cells, which include the faces of the domain.

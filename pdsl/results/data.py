@@ -1,0 +1,57 @@
+"""What a solution consists of: a Statement, its solved fields, and how they were checked."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pdsl.fields.base import Field
+from pdsl.language.statement import Statement
+from pdsl.results.fit import FitResult, ParameterEstimate
+from pdsl.results.measure import true_errors
+from pdsl.results.report import Report
+from pdsl.results.work import Work
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SolutionData:
+    """`companion` is the second approximation that the fields were measured against, or None if there was none.
+
+    After a fit, the statement holds the estimates, and `fit` their errors. `work` is what a resumed solve goes on from.
+    """
+
+    statement: Statement
+    fields: Mapping[str, Field]
+    companion: Mapping[str, Field] | None
+    report: Report
+    fit: FitResult | None = None
+    work: Work = field(default_factory=dict)
+
+    @property
+    def parameters(self) -> Mapping[str, ParameterEstimate]:
+        """The identified constants."""
+        return self.fit.parameters if self.fit else {}
+
+    @property
+    def error_estimate(self) -> float:
+        """The estimated error of the worst field, in the sense of `tol`."""
+        return max(self.report.errors.values(), default=math.inf)
+
+    @property
+    def checked(self) -> bool:
+        """False for the best attempt of a solve that failed or was interrupted, and for a bad fit."""
+        return self.error_estimate <= self.report.tol and not (self.fit and self.fit.faults)
+
+    @cached_property
+    def true_error(self) -> float | None:
+        """The error of the worst field against the problem's `exact`, in the same sense. None without `exact`."""
+        if not self.statement.exact:
+            return None
+        return max(true_errors(self.statement, self.fields, self.report.scales).values())
+
+    def verdict(self) -> str:
+        """One line on how far the answer can be trusted."""
+        known = math.isfinite(self.error_estimate)
+        estimate = f"estimated error {self.error_estimate:.1e}" if known else "error unknown"
+        warning = "" if self.checked else "BAD FIT: " if self.fit and self.fit.faults else "UNCHECKED: "
+        return f"{warning}{self.report.method}, {estimate} (tol {self.report.tol:g})"

@@ -1,0 +1,1 @@
+"""What is read off a solution: the errors of values, extremes and crossings."""

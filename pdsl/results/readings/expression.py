@@ -1,0 +1,147 @@
+"""One expression of a solution, and what can be read off it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sympy import Expr
+
+from pdsl.compiler.evaluation import coordinates_of
+from pdsl.compiler.integrals import mean_over
+from pdsl.fields.base import Floats
+from pdsl.language.build import parse_expression
+from pdsl.language.errors import ProblemError
+from pdsl.language.printing import place_text
+from pdsl.language.symbols import JetVariable
+from pdsl.numerics.threads import one_blas_thread
+from pdsl.results.data import SolutionData
+from pdsl.results.points import checked_place, checked_points, listing
+from pdsl.results.reading import Reading
+from pdsl.results.readings.crossings import find_crossings, root_errors
+from pdsl.results.readings.extremes import Maximum, highest
+from pdsl.results.readings.local_error import local_error
+from pdsl.results.readings.section import Section
+from pdsl.results.sampling import masked_values
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SolvedExpression:
+    """An expanded expression of a solution, and the user's `text` of it. Every method takes coordinates by name."""
+
+    solution: SolutionData
+    text: str
+    expression: Expr
+
+    @classmethod
+    def of(cls, solution: SolutionData, text: str | Expr) -> Self:
+        """Parses a text, or a sympy expression, in the problem's language."""
+        if isinstance(text, str) and text in solution.fields:
+            return cls(solution, text, JetVariable(text).symbol)
+        return cls(solution, str(text), parse_expression(solution.statement, text))
+
+    @property
+    def coordinates(self) -> tuple[str, ...]:
+        """The coordinates that it depends on."""
+        return coordinates_of(self.solution.statement, self.expression)
+
+    def __repr__(self) -> str:
+        if not self.coordinates:
+            return f"{self.text} = {self.read()}"
+        return f"<{self.text}, a function of {listing(self.coordinates)}>"
+
+    def __call__(self, /, *unnamed: ArrayLike, **at: ArrayLike) -> Floats:
+        """Values at points that broadcast; NaN in a hole."""
+        if unnamed:
+            example = ", ".join(f"{name}=..." for name in self.coordinates)
+            raise ProblemError(f"Give the coordinates by name, as in solution[{self.text!r}]({example}).")
+        return self._values(self._checked(at))
+
+    def error(self, /, **at: ArrayLike) -> Floats:
+        """The estimated absolute error of those values."""
+        s = self.solution
+        return local_error(s.statement, s.fields, s.companion, s.report, self.expression, self._checked(at))
+
+    def read(self, /, **at: float) -> Reading:
+        """The value at one point, with its error."""
+        place = checked_place(self.solution.statement, at)
+        return Reading(float(self(**place)), float(self.error(**place)), self._ordered(place))
+
+    def mean(self, /, **fixed: float) -> Reading:
+        """The mean over the coordinates that are not fixed, weighted by volume in the problem's coordinate system."""
+        statement = self.solution.statement
+        place = checked_place(statement, fixed)
+        spanned = {*self.coordinates}
+        if statement.regions and spanned & set(statement.space):
+            spanned |= set(statement.space)
+        free = [name for name in statement.domain if name in spanned and name not in place]
+        return SolvedExpression(self.solution, self.text, mean_over(statement, self.expression, free)).read(**place)
+
+    def max(self, /, **fixed: float) -> Reading:
+        """The greatest value over the coordinates that are not fixed, and where it is taken."""
+        return self._extreme(1, fixed)
+
+    def min(self, /, **fixed: float) -> Reading:
+        """The least value over the coordinates that are not fixed, and where it is taken."""
+        return self._extreme(-1, fixed)
+
+    def crossings(self, level: float, /, **fixed: float) -> list[Reading]:
+        """Every value of the one free coordinate at which the expression passes through `level`, in rising order."""
+        if not isinstance(level, Real) or not np.isfinite(level):
+            raise ProblemError(f"The value to cross must be a finite number, not {level!r}.")
+        section = self._section(self.expression, fixed)
+        if len(free := section.free) != 1:
+            state = f"{listing(free)} are free: fix all but one" if free else "none that it depends on is free"
+            raise ProblemError(f"A crossing of '{self.text}' is sought along one coordinate, but {state}.")
+
+        def errors_at(along: Floats) -> Floats:
+            return self.error(**section.points(along[:, None]))
+
+        with one_blas_thread():
+            roots = find_crossings(section, float(level), lambda along: np.nan_to_num(errors_at(along), posinf=0.0))
+            errors = root_errors(
+                lambda along: section.values(along[:, None]) - level, errors_at, roots, *section.extent[0]
+            )
+        places = [self._ordered({**section.fixed, free[0]: float(root)}) for root in roots]
+        return [Reading(float(root), float(error), place) for root, error, place in zip(roots, errors, places)]
+
+    def crossing(self, level: float, /, **fixed: float) -> Reading:
+        """The first of `crossings`. It is an error if there is none."""
+        if found := self.crossings(level, **fixed):
+            return found[0]
+        where = f" at {place_text(checked_place(self.solution.statement, fixed))}" if fixed else ""
+        raise ProblemError(
+            f"'{self.text}'{where} never crosses {float(level):g}, as far as its error lets one tell: "
+            f"its least value is {self.min(**fixed)} and its greatest {self.max(**fixed)}."
+        )
+
+    def _checked(self, at: Mapping[str, ArrayLike]) -> dict[str, Floats]:
+        return checked_points(self.solution.statement, self.expression, self.text, at)
+
+    def _values(self, points: Mapping[str, ArrayLike]) -> Floats:
+        return masked_values(self.solution.statement, self.expression, self.solution.fields, points)
+
+    def _ordered(self, place: Mapping[str, float]) -> dict[str, float]:
+        return {name: place[name] for name in self.solution.statement.domain if name in place}
+
+    def _section(self, expression: Expr, fixed: Mapping[str, float]) -> Section:
+        statement = self.solution.statement
+        return Section(statement, self.solution.fields, expression, checked_place(statement, fixed))
+
+    def _extreme(self, sign: int, fixed: Mapping[str, float]) -> Reading:
+        section = self._section(sign * self.expression, fixed)
+        if not section.free:
+            summit = None if np.isnan(self(**section.fixed)) else Maximum(np.empty(0), 0.0, False)
+        else:
+            with one_blas_thread():
+                summit = highest(section, lambda places: self.error(**section.points(places)))
+        if summit is None:
+            where = f"at {place_text(section.fixed)}" if section.fixed else "anywhere"
+            raise ProblemError(f"'{self.text}' has no value {where}.")
+        place = self._ordered({name: float(value) for name, value in section.points(summit.place).items()})
+        if summit.is_infinite:
+            return Reading(sign * np.inf, np.inf, place)
+        reading = self.read(**place)
+        return Reading(reading.value, reading.error + summit.excess, place)
