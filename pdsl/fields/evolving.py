@@ -22,7 +22,8 @@ _NETWORKS: dict[str, type[TensorProductNetwork | Perceptron]] = {
     TensorProductNetwork.kind: TensorProductNetwork,
     Perceptron.kind: Perceptron,
 }
-_POINTS_AT_ONCE = 4096
+_POINTS_AT_ONCE = 4096  # bounds the memory of an evaluation
+_UNITS_BETWEEN_BREAKS = 4  # over so few, a field varies little
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class WeightHistory:
     weights: Tensor
 
     def moved(self, device: str) -> "WeightHistory":
+        """The same history with its arrays on that torch device."""
         settings, arrays = self.network.saved()
         return WeightHistory(self.network.restored(settings, [a.to(device) for a in arrays]), self.weights.to(device))
 
@@ -69,13 +71,15 @@ class EvolvingField(Field):
         return values
 
     def breaks(self, coordinate: str) -> Floats:
+        """The ends of the steps in time, and in space the centres of some of the last network's units."""
         network = self.epochs[-1].network
         if coordinate == TIME:
             return self.times[1:-1]
         if not isinstance(network, TensorProductNetwork):
             return np.empty(0)
-        branch = network.branches[[name for name in self.coordinates if name != TIME].index(coordinate)]
-        centres, (lower, upper) = branch.centres.cpu().numpy()[::4], self.known.statement.domain[coordinate]
+        axis = [name for name in self.coordinates if name != TIME].index(coordinate)
+        centres = network.branches[axis].centres.cpu().numpy()[::_UNITS_BETWEEN_BREAKS]
+        lower, upper = self.known.statement.domain[coordinate]
         return centres[(centres > lower) & (centres < upper)]
 
     def saved(self) -> Record:
@@ -84,7 +88,7 @@ class EvolvingField(Field):
             settings, arrays = epoch.network.saved()
             tensors += [*arrays, epoch.weights]
             epochs.append(described(epoch.network.kind, settings, [*arrays, epoch.weights]))
-        saved = {"known": self.known.to_json(), "factor": self.factor.to_json(), "nodes": self.nodes, "epochs": epochs}
+        saved = {"known": self.known.saved(), "factor": self.factor.saved(), "nodes": self.nodes, "epochs": epochs}
         return Record(self.kind, saved, {"times": self.times, "numbers": packed(tensors)})
 
     @classmethod
@@ -94,25 +98,32 @@ class EvolvingField(Field):
             WeightHistory(_NETWORKS[epoch["kind"]].restored(epoch["settings"], arrays), weights)
             for epoch, (*arrays, weights) in zip(saved["epochs"], unpacked(record.arrays["numbers"], saved["epochs"]))
         ]
-        known, factor = Formula.from_json(saved["known"]), Formula.from_json(saved["factor"])
+        known, factor = Formula.restored(saved["known"]), Formula.restored(saved["factor"])
         return cls(known.coordinates, known, factor, record.arrays["times"], tuple(saved["nodes"]), tuple(epochs))
 
     @cached_property
     def _time(self) -> int:
+        """The position of time among the coordinates."""
         return self.coordinates.index(TIME)
 
     @cached_property
     def _steps(self) -> list[tuple[TensorProductNetwork | Perceptron, Tensor]]:
+        """For each step, its network and the weights at its nodes."""
         return [(epoch.network, weights) for epoch in self.epochs for weights in epoch.weights]
 
     def _tensor(self, values: Floats | NDArray[np.intp]) -> Tensor:
         return self.epochs[0].weights.new_tensor(values)
 
     def _steps_at(self, times: Floats, derivative: tuple[str, ...]) -> Iterator[tuple[int, NDArray[np.intp], Floats]]:
-        """Each step that holds some of the times, which those are, and the share of every node in them."""
-        steps, order = np.searchsorted(self.times[1:-1], times), derivative.count(TIME)
+        """Yields each step that holds some of the times, which those are, and their interpolation weights.
+
+        The weights have a column for each node of the step, and give the derivative in time that is asked for.
+        """
+        steps = np.searchsorted(self.times[1:-1], times)
+        order = derivative.count(TIME)
         for step in np.unique(steps):
-            rows, (start, end) = np.flatnonzero(steps == step), self.times[step : step + 2]
+            rows = np.flatnonzero(steps == step)
+            start, end = self.times[step : step + 2]
             slope = 2 / (end - start)
             yield int(step), rows, basis(self.nodes, (times[rows] - start) * slope - 1, order) * slope**order
 

@@ -21,24 +21,32 @@ _OWN = {function.__name__: function for function in (If, Floor, Lookup, Integral
 _OPERATIONS = {"Add": sympy.Add, "Mul": sympy.Mul, "Pow": sympy.Pow} | _OWN
 
 
+def raised(order: Order, axis: int, step: int = 1) -> Order:
+    """The derivative with `step` more differentiations along an axis, or fewer if it is negative."""
+    return (*order[:axis], order[axis] + step, *order[axis + 1 :])
+
+
 class Formula:
     """An expression of `coordinates`, and of the parameters, tables and fields of `statement`."""
 
     def __init__(self, statement: Statement, expression: Expr, coordinates: tuple[str, ...]) -> None:
         expression = expression.replace(sympy.Abs, lambda inner: If(inner, inner, -inner))  # from sqrt(x^2)
-        self.statement, self.expression, self.coordinates = statement, expression, coordinates
+        self.statement = statement
+        self.expression = expression
+        self.coordinates = coordinates
         self._derivatives: dict[Order, Expr] = {(0,) * len(coordinates): expression}
         self._kernels: dict[tuple[Order, ...], Kernel] = {}
 
     def derivative(self, order: Order) -> Expr:
+        """The expression's symbolic derivative of that order. Each is built from a lower one, and cached."""
         if order not in self._derivatives:
             axis = next(axis for axis, count in enumerate(order) if count)
-            lower = self.derivative((*order[:axis], order[axis] - 1, *order[axis + 1 :]))
+            lower = self.derivative(raised(order, axis, -1))
             self._derivatives[order] = differentiate(lower, self.coordinates[axis], self.statement.fields)
         return self._derivatives[order]
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
-        """One row per derivative, for an expression without fields. It is zero at its own singular point."""
+        """Derivatives at the points, one to a row, of an expression without fields. A singular value counts as 0."""
         if (key := tuple(orders)) not in self._kernels:
             derivatives = [self.derivative(order) for order in orders]
             self._kernels[key] = Kernel(self.statement, derivatives, [*map(symbol, self.coordinates)])
@@ -47,7 +55,8 @@ class Formula:
             rows[index] = values
         return torch.nan_to_num(rows, 0.0, 0.0, 0.0)
 
-    def to_json(self) -> dict[str, Any]:
+    def saved(self) -> dict[str, Any]:
+        """The expression, with as much of its statement as it takes to evaluate it."""
         return {
             "expression": encode(written_out(self.statement, self.expression)),
             "coordinates": list(self.coordinates),
@@ -58,7 +67,8 @@ class Formula:
         }
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+    def restored(cls, saved: Mapping[str, Any]) -> Self:
+        """The formula that `saved` saved, in a statement that has no equations."""
         setting = Statement(
             domain={name: (lower, upper) for name, lower, upper in saved["domain"]},
             fields={name: tuple(coordinates) for name, coordinates in saved["fields"].items()},
@@ -80,6 +90,7 @@ class Formula:
 
 
 def encode(node: Expr) -> Any:
+    """An expression as JSON: a symbol is its name, a number is itself, and an operation is [name, *operands]."""
     if node.is_Symbol:
         return node.name
     if node.is_Rational:

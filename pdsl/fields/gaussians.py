@@ -1,4 +1,9 @@
-"""One hidden layer of Gaussian units, with exact derivatives of any order."""
+"""A radial basis function network: one hidden layer of anisotropic Gaussian units, with exact derivatives.
+
+Broomhead and Lowe, Multivariable functional interpolation and adaptive networks, Complex Systems 2 (1988).
+A unit is a product of one factor for each coordinate, so any derivative of it is the unit itself times a product of
+ratios, one for each coordinate. Only those ratios are computed.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +17,7 @@ from torch import Tensor
 from pdsl.fields.formula import Order
 from pdsl.fields.network import Network
 
+# Points times units in one block of work: what stays in a processor's cache, or what keeps an accelerator busy.
 _ENTRIES_IN_CACHE = 2**15
 _ENTRIES_ON_ACCELERATOR = 2**24
 _BITS = log2(e)  # powers of two are twice as quick as those of e
@@ -56,25 +62,28 @@ class Gaussians(Network):
         return replace(self, weights=weights)
 
     def subset(self, units: Tensor) -> Self:
+        """The network of only those units that a mask or a list of numbers selects."""
         settings, arrays = self.saved()
         return self.restored(settings, [array[units] for array in arrays])
 
     def joined(self, other: "Gaussians") -> Self:
-        """Where only one of the two has drifts, the other's units stand still."""
+        """The network with the units of both. Where only one of the two has drifts, the other's units stand still."""
         drifting = self if self.drifts is not None else other
         settings, arrays = drifting.saved()
         parts = [[*part.saved()[1], torch.zeros_like(part.centres)][: len(arrays)] for part in (self, other)]
-        return self.restored(settings, [*map(torch.cat, zip(*parts))])
+        return self.restored(settings, [torch.cat(pair) for pair in zip(*parts)])
 
     def saved(self) -> tuple[dict[str, Any], list[Tensor]]:
-        settings, arrays = {"periods": list(self.periods)}, [self.centres, self.sharpness, self.weights]
-        return (
-            (settings, arrays) if self.drifts is None else ({**settings, "clock": self.clock}, [*arrays, self.drifts])
-        )
+        settings = {"periods": list(self.periods)}
+        arrays = [self.centres, self.sharpness, self.weights]
+        if self.drifts is None:
+            return settings, arrays
+        return {**settings, "clock": self.clock}, [*arrays, self.drifts]
 
     @classmethod
     def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
-        (centres, sharpness, weights), drifts = arrays[:3], arrays[3] if "clock" in settings else None
+        centres, sharpness, weights = arrays[:3]
+        drifts = arrays[3] if "clock" in settings else None
         return cls(centres, sharpness, weights, tuple(settings["periods"]), drifts, settings.get("clock", 0))
 
     @cached_property
@@ -83,14 +92,21 @@ class Gaussians(Network):
 
     @cached_property
     def _drifts(self) -> dict[int, Tensor]:
-        """Along each axis on which any unit moves."""
+        """The units' velocities, for each axis along which any of them moves."""
         columns = () if self.drifts is None else self.drifts.T.contiguous().unbind()
         return {axis: drift for axis, drift in enumerate(columns) if drift.any()}
 
     def _blocks(self, points: Tensor, orders: Sequence[Order]) -> Iterator[tuple[slice, Tensor, list[Tensor | None]]]:
-        """For a few points at a time: the units' values, and each derivative over the value, which is None for 1."""
-        entries, count = _ENTRIES_IN_CACHE if points.is_cpu else _ENTRIES_ON_ACCELERATOR, self.weights.shape[0]
-        step, clock, drifts = max(1, entries // max(1, count)), self.clock, self._drifts
+        """Yields, for a few points at a time, their rows, the units' values there, and a ratio for each order.
+
+        A ratio is that derivative of each unit over its value, as (points, units). None stands for a ratio of 1.
+        """
+        count = self.weights.shape[0]
+        entries = _ENTRIES_IN_CACHE if points.is_cpu else _ENTRIES_ON_ACCELERATOR
+        step = max(1, entries // max(1, count))
+        clock = self.clock
+        drifts = self._drifts
+        # A derivative in time turns into one along each axis of drift.
         highest = [max(o[axis] + (axis in drifts) * o[clock] for o in orders) for axis in range(len(self.periods))]
         for start in range(0, points.shape[0] or 1, step):
             places = list(points[start : start + step, :, None].unbind(1))
@@ -103,7 +119,11 @@ class Gaussians(Network):
             yield slice(start, start + step), exponent.clamp_(min=_LEAST_EXPONENT).exp2_(), ratios
 
     def _ratio(self, along: list[list[Tensor]], order: Order, fixed: int) -> Tensor:
-        """Of the derivatives by the clock, so many are taken at a `fixed` place; the others move with the unit."""
+        """A derivative of each unit over its value, from the ratios `along` each axis in the unit's moving frame.
+
+        `fixed` of the derivatives by the clock are still to be taken at a fixed place. Each is the one in the moving
+        frame, less the drift times the derivative in space.
+        """
         if not fixed:
             return reduce(torch.mul, [ratios[count - 1] for ratios, count in zip(along, order) if count])
         total = self._ratio(along, order, fixed - 1)
@@ -117,14 +137,19 @@ class _GaussianFactor:
     """The factor exp(-distance^2) of every unit along one coordinate."""
 
     def __init__(self, centres: Tensor, sharpness: Tensor, period: float) -> None:
-        self.centres, self.curvature = centres, sharpness.square().mul_(-2)
+        self.centres = centres
+        self.curvature = sharpness.square().mul_(-2)  # the second derivative of -distance^2
         self.frequency = pi / period if period else 0.0
         if period:
             angle = self.frequency * centres
             self.turn = torch.stack([angle.cos(), angle.sin()]) * (sharpness / self.frequency)
 
     def ratios(self, x: Tensor, highest: int, exponent: Tensor) -> list[Tensor]:
-        """The first to the highest derivative of the factor over the factor, whose log2 is added to `exponent`."""
+        """The factor's derivatives at x over the factor itself, from the first to the highest.
+
+        For exp(g) they are the complete Bell polynomials of g's derivatives, which follow a recurrence. The factor's
+        own logarithm, to base 2, is added to `exponent` in place.
+        """
         slopes = self._periodic(x, highest, exponent) if self.frequency else self._straight(x, exponent)
         ratios: list[Tensor] = []
         for n in range(highest):
@@ -137,13 +162,14 @@ class _GaussianFactor:
         return ratios
 
     def _straight(self, x: Tensor, exponent: Tensor) -> list[Tensor]:
-        """The derivatives of -distance^2, as far as they are not zero."""
+        """The two derivatives of -distance^2 that are not zero. Its value is added to `exponent`."""
         gap = x - self.centres
         slope = gap * self.curvature
         exponent.addcmul_(gap, slope, value=_BITS / 2)
         return [slope, self.curvature]
 
     def _periodic(self, x: Tensor, highest: int, exponent: Tensor) -> list[Tensor]:
+        """The derivatives of -distance^2, where the distance is a chord. Its value is added to `exponent`."""
         sine, cosine = torch.sin(self.frequency * x), torch.cos(self.frequency * x)
         distance = torch.cat([sine, -cosine], 1) @ self.turn
         exponent.addcmul_(distance, distance, value=-_BITS)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from pdsl.fields.formula import Formula, Order
+from pdsl.fields.formula import Formula, Order, raised
 from pdsl.fields.gaussians import Gaussians
 from pdsl.fields.network import closure
 
@@ -48,17 +48,21 @@ class LiftedGaussians(Gaussians):
 
     def saved(self) -> tuple[dict[str, Any], list[Tensor]]:
         settings, arrays = super().saved()
-        return settings | {"level": self.level.to_json()}, arrays
+        return settings | {"level": self.level.saved()}, arrays
 
     @classmethod
     def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
         centres, sharpness, weights = arrays
-        return cls(centres, sharpness, weights, tuple(settings["periods"]), level=Formula.from_json(settings["level"]))
+        return cls(centres, sharpness, weights, tuple(settings["periods"]), level=Formula.restored(settings["level"]))
 
     def _chained(
         self, points: Tensor, orders: Sequence[Order]
     ) -> tuple[Tensor, list[Order], list[tuple[int, Order, Tensor | int]]]:
-        """The units' inputs, the derivatives by those that are needed, and the factor of each in each row."""
+        """Applies the chain rule, which writes each derivative in `orders` as a sum over derivatives of plain units.
+
+        Returns the points with the level as a last column, the derivatives of the units that are needed there, and the
+        terms of the sums: the row in `orders`, the units' derivative, and its factor.
+        """
         below = closure(tuple(orders))
         level = dict(zip(below, self.level.jet(points, below)))
         factors: list[tuple[int, Order, Tensor | int]] = [
@@ -72,18 +76,18 @@ class LiftedGaussians(Gaussians):
 
 @cache
 def _chain_rule(order: Order) -> Mapping[Product, int]:
-    """Faà di Bruno's formula for a derivative of units(x, level(x)): how often each product occurs."""
+    """Faà di Bruno's formula for a derivative of units(x, level(x)): how often each product occurs in it.
+
+    It differentiates each product of the next lower derivative once more along one axis.
+    """
     if not any(order):
         return {((), (*order, 0)): 1}
     axis = next(axis for axis, count in enumerate(order) if count)
-    slope, products = _raised((0,) * len(order), axis), Counter[Product]()
-    for (parts, inner), count in _chain_rule(_raised(order, axis, -1)).items():
-        products[parts, _raised(inner, axis)] += count
-        products[tuple(sorted((*parts, slope))), _raised(inner, len(order))] += count
-        for index, part in enumerate(parts):
-            products[tuple(sorted((*parts[:index], _raised(part, axis), *parts[index + 1 :]))), inner] += count
+    slope = raised((0,) * len(order), axis)
+    products = Counter[Product]()
+    for (parts, inner), count in _chain_rule(raised(order, axis, -1)).items():
+        products[parts, raised(inner, axis)] += count  # the units, by the coordinate itself
+        products[tuple(sorted((*parts, slope))), raised(inner, len(order))] += count  # the units, through the level
+        for index, part in enumerate(parts):  # each derivative of the level
+            products[tuple(sorted((*parts[:index], raised(part, axis), *parts[index + 1 :]))), inner] += count
     return products
-
-
-def _raised(order: Order, axis: int, step: int = 1) -> Order:
-    return (*order[:axis], order[axis] + step, *order[axis + 1 :])

@@ -16,12 +16,14 @@ from pdsl.fields.network import Network
 from pdsl.fields.perceptron import Inputs
 from pdsl.language.errors import ProblemError
 
-_POINTS_AT_ONCE = 512
-_PROBES = 8
+_POINTS_AT_ONCE = 512  # each has a gradient of its own, which bounds the memory of a Jacobian
+_PROBES = 8  # values that a file keeps, to recognise the module by
+_TRIAL_ROWS = 3  # of the input on which a module's shape is tried
+_SAME_VALUE = 1e-6  # relative difference that another device's rounding may make
 
 
 def own_copy(network: Callable[..., Any], inputs: Inputs, random: np.random.Generator) -> torch.nn.Module:
-    """In float64, of a module, or of what a function makes from the number of inputs."""
+    """A float64 copy of the user's module, or the module that the user's function makes from the number of inputs."""
     if isinstance(network, torch.nn.Module):
         module = deepcopy(network)
     else:
@@ -40,6 +42,7 @@ class Differentiated:
     function: Callable[[Tensor], Tensor]
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
+        """The function's derivatives at the points, one to a row, by nested forward-mode differentiation."""
         rows = []
         for order in orders:
             function = self.function
@@ -51,6 +54,7 @@ class Differentiated:
 
 
 def _slope(function: Callable[[Tensor], Tensor], axis: int, points: Tensor) -> Tensor:
+    """The function's derivative along one axis, at each point."""
     direction = (torch.arange(points.shape[1], device=points.device) == axis) + torch.zeros_like(points)
     return torch.func.jvp(function, (points,), (direction,))[1]
 
@@ -67,16 +71,17 @@ class ModuleNetwork(Network):
 
     @classmethod
     def around(cls, inputs: Inputs, module: torch.nn.Module, size: float) -> Self:
+        """Wraps a module with its present parameters as the weights, once its shapes have been tried."""
         trainable = [parameter.detach().ravel() for parameter in module.parameters() if parameter.requires_grad]
         if not trainable:
             raise ProblemError("The network has no parameters to train.")
         shapes = f"The network must map a tensor of shape (n, {inputs.width}) to one of shape (n, 1)"
         try:
-            output = module(trainable[0].new_zeros(3, inputs.width))
+            output = module(trainable[0].new_zeros(_TRIAL_ROWS, inputs.width))
         except RuntimeError as error:
             raise ProblemError(f"{shapes}, but it failed: {error}") from error
-        if output.numel() != 3:
-            raise ProblemError(f"{shapes}, not {tuple(output.shape)} for n = 3.")
+        if output.numel() != _TRIAL_ROWS:
+            raise ProblemError(f"{shapes}, not {tuple(output.shape)} for n = {_TRIAL_ROWS}.")
         return cls(inputs, module, size, torch.cat(trainable))
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
@@ -98,9 +103,10 @@ class ModuleNetwork(Network):
 
     def saved(self) -> tuple[dict[str, Any], list[Tensor]]:
         """The module's code cannot be kept. A few of its values tell later whether the same code was supplied."""
-        fixed, (lower, upper) = _fixed(self.module), np.transpose(self.inputs.bounds)
+        fixed = _fixed(self.module)
+        lower, upper = np.transpose(self.inputs.bounds)
         points = self.weights.new_tensor(np.random.default_rng(0).uniform(lower, upper, (_PROBES, len(lower))))
-        settings = self.inputs.to_json() | {"size": self.size, "layout": _layout(self.module)}
+        settings = self.inputs.saved() | {"size": self.size, "layout": _layout(self.module)}
         return settings, [self.weights, points, self._values(self.weights, points), *(a.double() for a in fixed)]
 
     @classmethod
@@ -110,18 +116,21 @@ class ModuleNetwork(Network):
                 "This solution uses your own torch module, and a file holds only its weights. Give the module again: "
                 "pdsl.load(path, network=...), or method=Pinn(network=...) to resume."
             )
-        inputs, (weights, points, values, *fixed) = Inputs.from_json(settings), arrays
+        inputs = Inputs.restored(settings)
+        weights, points, values, *fixed = arrays
         module = own_copy(network, inputs, np.random.default_rng(0)).cpu()
         if _layout(module) != settings["layout"]:
             raise ProblemError(f"The saved network has the tensors {settings['layout']}, not {_layout(module)}.")
         for tensor, saved in zip(_fixed(module), fixed):
             tensor.copy_(saved)
         restored = cls(inputs, module, settings["size"], weights)
-        if not torch.allclose(restored._values(weights, points), values, rtol=1e-6, atol=1e-8 * restored.size):
+        now = restored._values(weights, points)
+        if not torch.allclose(now, values, rtol=_SAME_VALUE, atol=_SAME_VALUE / 100 * restored.size):
             raise ProblemError("This network has the saved one's shape, but gives other values with its weights.")
         return restored
 
     def _values(self, weights: Tensor, points: Tensor) -> Tensor:
+        """The network's values at the points, with `weights` in place of the module's parameters."""
         own = {name: parameter for name, parameter in self.module.named_parameters() if parameter.requires_grad}
         parts = weights.split([parameter.numel() for parameter in own.values()])
         parameters = {name: part.view(parameter.shape) for (name, parameter), part in zip(own.items(), parts)}
@@ -130,9 +139,10 @@ class ModuleNetwork(Network):
 
 
 def _fixed(module: torch.nn.Module) -> list[Tensor]:
-    """What is not trained, such as random features."""
+    """The module's tensors that are not trained, such as random features."""
     return [tensor for tensor in (*module.parameters(), *module.buffers()) if not tensor.requires_grad]
 
 
 def _layout(module: torch.nn.Module) -> dict[str, list[int]]:
+    """The name and shape of each of the module's tensors."""
     return {name: list(tensor.shape) for name, tensor in (*module.named_parameters(), *module.named_buffers())}

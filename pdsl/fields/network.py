@@ -1,4 +1,7 @@
-"""A field as a sum of networks, each of which may carry a known factor and be confined to a box."""
+"""A field as a sum of networks, each of which may carry a known factor and be confined to a part of the domain.
+
+A jet is a function's derivatives of given orders at given points, with a row for each order.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -24,7 +27,7 @@ _NETWORKS = {
     "module": ("pdsl.fields.module", "ModuleNetwork"),
     "perceptron": ("pdsl.fields.perceptron", "Perceptron"),
 }
-_POINTS_AT_ONCE = 8192
+_POINTS_AT_ONCE = 8192  # bounds the memory of an evaluation
 
 
 class Network(ABC):
@@ -42,9 +45,11 @@ class Network(ABC):
         """The derivative of `(coefficients * jet).sum(0)` by the weights: one row per point."""
 
     @abstractmethod
-    def with_weights(self, weights: Tensor) -> Self: ...
+    def with_weights(self, weights: Tensor) -> Self:
+        """The same architecture with other weights."""
 
     def moved(self, device: str) -> Self:
+        """The same network with its arrays on that torch device."""
         settings, arrays = self.saved()
         return self.restored(settings, [array.to(device) for array in arrays])
 
@@ -54,10 +59,12 @@ class Network(ABC):
 
     @classmethod
     @abstractmethod
-    def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self: ...
+    def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
+        """The network that `saved` took apart."""
 
 
 def order_of(derivative: Sequence[str], coordinates: Sequence[str]) -> Order:
+    """A derivative that is named by its coordinates, such as (x, x, t), as a count for each of `coordinates`."""
     return tuple(derivative.count(name) for name in coordinates)
 
 
@@ -70,43 +77,62 @@ def closure(orders: tuple[Order, ...]) -> tuple[Order, ...]:
 
 @cache
 def leibniz(order: Order) -> tuple[tuple[int, Order, Order], ...]:
-    """The product rule: a multiplicity, and the derivative of each of the two factors."""
+    """The terms of the product rule for a derivative: a multiplicity, and the derivative of each of two factors."""
     return tuple(
         (prod(map(comb, order, part)), part, tuple(n - k for n, k in zip(order, part))) for part in closure((order,))
     )
 
 
+@dataclass(frozen=True, eq=False)
+class Subdomain:
+    """One material of a domain with curved interfaces. `indicator` is 1 inside it and 0 elsewhere.
+
+    `hull` is roughly the box around it. It tells where to put units, and does not confine them.
+    """
+
+    indicator: Formula
+    hull: Cell
+
+
 @dataclass(frozen=True)
 class Term:
-    """`factor * network` inside `cell`, and zero outside."""
+    """`factor * network` inside `cell` and `subdomain`, and zero outside. It offers `jet` and `jacobian` likewise."""
 
     network: Network
     factor: Formula | None = None
     cell: Cell = ()
+    subdomain: Subdomain | None = None
 
     def covers(self, points: Tensor) -> Tensor:
+        """Which of the points lie where the term is not zero."""
         inside = torch.ones(len(points), dtype=torch.bool, device=points.device)
         for axis, lower, upper in self.cell:
             inside &= (points[:, axis] >= lower) & (points[:, axis] < upper)
+        if self.subdomain:
+            inside &= self.subdomain.indicator.jet(points, [(0,) * points.shape[1]])[0] > 0
         return inside
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
+        """The term's derivatives, one to a row. Those of a product with `factor` follow the product rule."""
         if self.factor is None:
             values = self.network.jet(points, orders)
         else:
             below = closure(tuple(orders))
-            known, own = (dict(zip(below, part.jet(points, below))) for part in (self.factor, self.network))
+            known = dict(zip(below, self.factor.jet(points, below)))
+            own = dict(zip(below, self.network.jet(points, below)))
             values = points.new_zeros(len(orders), len(points))
             for row, order in enumerate(orders):
                 for count, first, second in leibniz(order):
                     values[row] += count * known[first] * own[second]
-        return values * self.covers(points) if self.cell else values
+        return values * self.covers(points) if self.cell or self.subdomain else values
 
     def jacobian(self, points: Tensor, orders: Sequence[Order], coefficients: Tensor) -> Tensor:
-        if self.cell:
+        """The derivative of `(coefficients * jet).sum(0)` by the network's weights, with a row for each point."""
+        if self.cell or self.subdomain:
             coefficients = coefficients * self.covers(points)
         if self.factor is None:
             return self.network.jacobian(points, orders, coefficients)
+        # The product rule turns the coefficients of the term's derivatives into those of the network's.
         below = closure(tuple(orders))
         known = dict(zip(below, self.factor.jet(points, below)))
         shifted = points.new_zeros(len(below), len(points))
@@ -129,6 +155,7 @@ class NetworkField(Field):
     terms: tuple[Term, ...]
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
+        """The field's derivatives as torch tensors, one to a row, which residuals are computed from."""
         levels = points.new_tensor([0.0 if any(order) else self.offset for order in orders])
         return sum((term.jet(points, orders) for term in self.terms), levels[:, None].expand(-1, points.shape[0]))
 
@@ -144,25 +171,39 @@ class NetworkField(Field):
         return values.cpu().numpy() + (0.0 if derivative else self.offset)
 
     def breaks(self, coordinate: str) -> Floats:
+        """The ends of the terms' cells along a coordinate."""
         axis = self.coordinates.index(coordinate)
         ends = {end for term in self.terms for along, *pair in term.cell if along == axis for end in pair}
         return np.array(sorted(filter(isfinite, ends)))
 
     def saved(self) -> Record:
-        terms, tensors = [], []
+        """Subdomains are listed once and referred to by number, since each may hold a whole mesh."""
+        subdomains = list(dict.fromkeys(term.subdomain for term in self.terms if term.subdomain))
+        terms = []
+        tensors = []
         for term in self.terms:
             settings, arrays = term.network.saved()
             tensors += arrays
-            cell = [[axis, repr(float(lower)), repr(float(upper))] for axis, lower, upper in term.cell]
-            factor = term.factor and term.factor.to_json()
-            terms.append(described(term.network.kind, settings, arrays) | {"factor": factor, "cell": cell})
+            saved = described(term.network.kind, settings, arrays)
+            saved["factor"] = term.factor and term.factor.saved()
+            saved["cell"] = _saved_cell(term.cell)
+            if term.subdomain:
+                saved["subdomain"] = subdomains.index(term.subdomain)
+            terms.append(saved)
         settings = {"coordinates": list(self.coordinates), "offset": self.offset, "terms": terms}
+        if subdomains:
+            settings["subdomains"] = [[part.indicator.saved(), _saved_cell(part.hull)] for part in subdomains]
         return Record(self.kind, settings, {"numbers": packed(tensors)})
 
     @classmethod
     def restored(cls, record: Record) -> Self:
         saved = record.settings
-        terms = map(_term, saved["terms"], unpacked(record.arrays["numbers"], saved["terms"]))
+        subdomains = [
+            Subdomain(Formula.restored(indicator), _restored_cell(hull))
+            for indicator, hull in saved.get("subdomains", ())
+        ]
+        arrays = unpacked(record.arrays["numbers"], saved["terms"])
+        terms = (_restored_term(term, own, subdomains) for term, own in zip(saved["terms"], arrays))
         return cls(tuple(saved["coordinates"]), saved["offset"], tuple(terms))
 
 
@@ -172,18 +213,29 @@ def described(kind: str, settings: Mapping[str, Any], arrays: Sequence[Tensor]) 
 
 
 def packed(arrays: Sequence[Tensor]) -> Floats:
+    """All the arrays as one flat one, since a file stores a few large arrays far better than many small ones."""
     return np.concatenate([array.detach().cpu().numpy().ravel() for array in arrays])
 
 
 def unpacked(numbers: Floats, networks: Sequence[Mapping[str, Any]]) -> list[list[Tensor]]:
-    """The arrays of each network that is `described`."""
+    """Undoes `packed`: the arrays of each network, by the shapes that `described` noted."""
     counts = [prod(shape) for network in networks for shape in network["shapes"]]
     pieces = iter(torch.tensor(numbers, dtype=torch.float64).split(counts))
     return [[next(pieces).reshape(shape).clone() for shape in network["shapes"]] for network in networks]
 
 
-def _term(saved: Mapping[str, Any], arrays: Sequence[Tensor]) -> Term:
+def _restored_term(saved: Mapping[str, Any], arrays: Sequence[Tensor], subdomains: Sequence[Subdomain]) -> Term:
     module, name = _NETWORKS[saved["kind"]]
     network = getattr(import_module(module), name).restored(saved["settings"], arrays)
-    cell = tuple((axis, float(lower), float(upper)) for axis, lower, upper in saved["cell"])
-    return Term(network, saved["factor"] and Formula.from_json(saved["factor"]), cell)
+    factor = saved["factor"] and Formula.restored(saved["factor"])
+    subdomain = subdomains[saved["subdomain"]] if "subdomain" in saved else None
+    return Term(network, factor, _restored_cell(saved["cell"]), subdomain)
+
+
+def _saved_cell(cell: Cell) -> list[list[Any]]:
+    """The ends are saved as text, since JSON has no infinity."""
+    return [[axis, repr(float(lower)), repr(float(upper))] for axis, lower, upper in cell]
+
+
+def _restored_cell(saved: Sequence[Sequence[Any]]) -> Cell:
+    return tuple((axis, float(lower), float(upper)) for axis, lower, upper in saved)

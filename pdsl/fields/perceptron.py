@@ -1,4 +1,8 @@
-"""A deep network whose derivatives travel forward with its values, in one matrix product a layer."""
+"""A multilayer perceptron whose derivatives travel forward with its values, in one matrix product a layer.
+
+This is Taylor-mode automatic differentiation: Griewank and Walther, Evaluating Derivatives (SIAM, 2nd edition, 2008),
+chapter 13. A channel is one derivative of a layer's signal.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,11 +17,12 @@ import torch
 from numpy.polynomial import Polynomial
 from torch import Tensor
 
-from pdsl.fields.formula import Order
+from pdsl.fields.formula import Order, raised
 from pdsl.fields.network import Network, closure
 
 # The slope of these activations is a polynomial in their value, and so is every higher derivative.
 _SLOPES = {"tanh": Polynomial([1, 0, -1]), "sigmoid": Polynomial([0, 1, -1])}
+_BIAS_DEVIATION = 0.3  # of the first biases, which spreads the units' transitions over the scaled inputs
 
 
 @dataclass(frozen=True)
@@ -29,26 +34,30 @@ class Inputs:
 
     @property
     def width(self) -> int:
+        """The number of inputs that a network gets."""
         return len(self.bounds) + sum(self.periodic)
 
-    def to_json(self) -> dict[str, Any]:
+    def saved(self) -> dict[str, Any]:
         return {"bounds": [list(ends) for ends in self.bounds], "periodic": list(self.periodic)}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+    def restored(cls, saved: Mapping[str, Any]) -> Self:
         return cls(tuple((lower, upper) for lower, upper in saved["bounds"]), tuple(saved["periodic"]))
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
-        """Indexed by derivative, point and input."""
+        """The derivatives of the inputs by the coordinates, indexed by derivative, point and input."""
         return torch.stack([torch.stack(self._columns(points, order), -1) for order in orders])
 
     def _columns(self, points: Tensor, order: Order) -> list[Tensor]:
+        """One derivative of each input at the points."""
         columns = []
         for x, (lower, upper), periodic, count in zip(points.unbind(-1), self.bounds, self.periodic, order):
-            slope, own = 2 / (upper - lower), count == sum(order)
+            slope = 2 / (upper - lower)
+            own = count == sum(order)  # a derivative by any other coordinate is zero
             scaled = (x - (lower + upper) / 2) * slope
             if periodic:
-                angle, factor = pi * (scaled + count / 2), own * (pi * slope) ** count
+                angle = pi * (scaled + count / 2)
+                factor = own * (pi * slope) ** count
                 columns += [factor * angle.cos(), factor * angle.sin()]
             else:
                 columns.append(torch.full_like(x, slope * (own and count == 1)) if any(order) else scaled)
@@ -76,8 +85,9 @@ class Perceptron(Network):
         random: np.random.Generator,
         device: str,
     ) -> Self:
+        """A network with random weights, whose variance is one over the number of a layer's inputs."""
         layers = [
-            np.concatenate([random.normal(0, before**-0.5, before * after), random.normal(0, 0.3, after)])
+            np.concatenate([random.normal(0, before**-0.5, before * after), random.normal(0, _BIAS_DEVIATION, after)])
             for before, after in pairwise((inputs.width, *hidden, 1))
         ]
         return cls(inputs, tuple(hidden), activation, size, torch.tensor(np.concatenate(layers), device=device))
@@ -88,7 +98,8 @@ class Perceptron(Network):
         for (matrix, bias), (old_matrix, old_bias) in zip(wider._layers(), self._layers()):
             rows, columns = old_matrix.shape
             matrix[:rows] = 0
-            matrix[:rows, :columns], bias[:rows] = old_matrix, old_bias
+            matrix[:rows, :columns] = old_matrix
+            bias[:rows] = old_bias
         return wider
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
@@ -115,14 +126,15 @@ class Perceptron(Network):
 
     def saved(self) -> tuple[dict[str, Any], list[Tensor]]:
         settings = {"hidden": list(self.hidden), "activation": self.activation, "size": self.size}
-        return self.inputs.to_json() | settings, [self.weights]
+        return self.inputs.saved() | settings, [self.weights]
 
     @classmethod
     def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
-        inputs = Inputs.from_json(settings)
+        inputs = Inputs.restored(settings)
         return cls(inputs, tuple(settings["hidden"]), settings["activation"], settings["size"], arrays[0])
 
     def _layers(self) -> list[tuple[Tensor, Tensor]]:
+        """Each layer's matrix and bias, as views of `weights`."""
         shapes = list(pairwise((self.inputs.width, *self.hidden, 1)))
         parts = self.weights.split([count for before, after in shapes for count in (before * after, after)])
         return [(matrix.view(len(bias), -1), bias) for matrix, bias in zip(parts[::2], parts[1::2])]
@@ -130,6 +142,7 @@ class Perceptron(Network):
     def _forward(
         self, points: Tensor, orders: Sequence[Order], tape: list[tuple[Tensor, Tensor]] | None = None
     ) -> Tensor:
+        """The jet at the points. Each layer's input and weighted sums are appended to `tape`, if it is given."""
         channels = closure(tuple(orders))
         signal = self.inputs.jet(points, channels)
         for depth, (matrix, bias) in enumerate(self._layers()):
@@ -142,7 +155,7 @@ class Perceptron(Network):
 
 
 def _activated(sums: Tensor, channels: tuple[Order, ...], activation: str) -> Tensor:
-    """Faa di Bruno's formula, for every channel."""
+    """The channels of activation(sums), from those of the sums, by Faà di Bruno's formula."""
     inner = dict(zip(channels, sums.unbind()))
     outer = _derivatives(inner[channels[0]], activation, sum(channels[-1]))
     results = []
@@ -158,6 +171,7 @@ def _activated(sums: Tensor, channels: tuple[Order, ...], activation: str) -> Te
 
 
 def _derivatives(x: Tensor, activation: str, highest: int) -> list[Tensor]:
+    """The activation's value at x and its derivatives, up to the highest."""
     if activation == "sin":
         return [torch.sin(x + n * pi / 2) for n in range(highest + 1)]
     value = torch.sigmoid(x) if activation == "sigmoid" else 2 * torch.sigmoid(2 * x) - 1  # thrice as fast as tanh
@@ -173,6 +187,7 @@ def _derivatives(x: Tensor, activation: str, highest: int) -> list[Tensor]:
 
 @cache
 def _polynomial(activation: str, order: int) -> tuple[float, ...]:
+    """The coefficients, lowest first, of an activation's derivative as a polynomial in its value."""
     slope = _SLOPES[activation]
     polynomial = slope if order == 1 else Polynomial(_polynomial(activation, order - 1)).deriv() * slope
     return tuple(map(float, polynomial.coef.real))
@@ -185,11 +200,8 @@ def _partitions(order: Order) -> tuple[tuple[tuple[Order, ...], int], ...]:
         return (((), 1),)
     axis = next(axis for axis, count in enumerate(order) if count)
 
-    def shifted(block: Order, step: int) -> Order:
-        return (*block[:axis], block[axis] + step, *block[axis + 1 :])
-
     ways: Counter[tuple[Order, ...]] = Counter()
-    for blocks, count in _partitions(shifted(order, -1)):
+    for blocks, count in _partitions(raised(order, axis, -1)):
         for index, block in enumerate((*blocks, (0,) * len(order))):
-            ways[tuple(sorted((*blocks[:index], shifted(block, 1), *blocks[index + 1 :])))] += count
+            ways[tuple(sorted((*blocks[:index], raised(block, axis), *blocks[index + 1 :])))] += count
     return tuple(ways.items())

@@ -1,4 +1,4 @@
-"""A separable network: a layer of Gaussian units along each coordinate, and a weighted sum of their products."""
+"""A tensor-product basis: a layer of Gaussian units along each coordinate, and a weighted sum of their products."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -32,15 +32,19 @@ class AxisBasis:
 
 @dataclass(frozen=True, eq=False)
 class TensorProductNetwork:
-    """There is a weight for each product of one output from every branch."""
+    """A weighted sum of products of one basis function from each of `branches`, so it is linear in its weights."""
 
     kind: ClassVar[str] = "lattice"
     branches: tuple[AxisBasis, ...]
     weights: Tensor
 
     def jets(self, points: Tensor, orders: Sequence[Order], weights: Tensor) -> Tensor:
-        """Indexed by row of `weights`, derivative and point."""
-        rows, ones = [], points.new_ones(len(points), 1)  # for a field of time alone
+        """Derivatives at scattered points, indexed by row of `weights`, derivative and point.
+
+        The weights are contracted with one axis's basis at a time, so the products are never formed.
+        """
+        ones = points.new_ones(len(points), 1)  # the basis of a field of time alone
+        rows = []
         for order in orders:
             first, *others = [*map(AxisBasis.outputs, self.branches, points.unbind(1), order)] or [ones]
             values = first @ weights.T.reshape(first.shape[1], -1)
@@ -55,4 +59,6 @@ class TensorProductNetwork:
 
     @classmethod
     def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
-        return cls(tuple(map(AxisBasis, arrays[::3], arrays[1::3], settings["periods"], arrays[2::3])), arrays[-1])
+        *own, weights = arrays
+        centres, sharpness, mixings = own[::3], own[1::3], own[2::3]
+        return cls(tuple(map(AxisBasis, centres, sharpness, settings["periods"], mixings)), weights)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-_BLOCK = 192
+_BLOCK = 192  # columns: enough for a product to run at full speed, and few enough to skip most of the upper triangle
 
 
 def add_lower_gram(total: Tensor, matrix: Tensor) -> None:
@@ -14,6 +14,7 @@ def add_lower_gram(total: Tensor, matrix: Tensor) -> None:
 
 
 def gram(matrix: Tensor) -> Tensor:
+    """The whole symmetric matrix `matrix.T @ matrix`."""
     total = matrix.new_zeros(matrix.shape[1], matrix.shape[1])
     add_lower_gram(total, matrix)
     return torch.tril(total) + torch.tril(total, -1).T

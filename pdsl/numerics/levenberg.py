@@ -1,4 +1,9 @@
-"""Levenberg-Marquardt with geodesic acceleration, for a Jacobian that may come in chunks of rows."""
+"""The Levenberg-Marquardt method for the many weights of a network, whose Jacobian may come in chunks of rows.
+
+Marquardt, An algorithm for least-squares estimation of nonlinear parameters, J. SIAM 11 (1963). The second-order
+correction is the geodesic acceleration of Transtrum and Sethna, Improvements to the Levenberg-Marquardt algorithm for
+nonlinear least-squares minimization, arXiv:1201.5885 (2012).
+"""
 
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -9,12 +14,19 @@ from torch import Tensor
 
 from pdsl.numerics.gram import add_lower_gram
 
-_TRIALS = 25
+_TRIALS = 25  # in one step; they raise the damping by ten decades
 _PROBE = 0.1  # of the step, at which the residual's curvature along it is measured
-_LEAST_DAMPING = 1e-17  # of the largest diagonal entry: less is lost in rounding
+# Dampings are relative to the largest diagonal entry of the normal equations.
+_FIRST_DAMPING = 1e-3  # the usual one for a poor start
+_LEAST_DAMPING = 1e-17  # less is lost in rounding
+# The damping falls faster than it rises, which suits the long, narrow valleys of a network's loss.
+_AFTER_SUCCESS = 3
+_AFTER_FAILURE = 2.5
 
 
 class LeastSquares(Protocol):
+    """The problem of making a vector of residuals small by the choice of weights."""
+
     def residual(self, weights: Tensor) -> Tensor: ...
 
     def chunks(self, weights: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
@@ -24,7 +36,7 @@ class LeastSquares(Protocol):
 class Levenberg:
     """Keeps its damping from step to step, so the problem may change its points in between."""
 
-    def __init__(self, damping: float = 1e-3) -> None:
+    def __init__(self, damping: float = _FIRST_DAMPING) -> None:
         self.damping = damping  # relative to the largest diagonal entry
 
     def step(self, problem: LeastSquares, weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -36,14 +48,14 @@ class Levenberg:
         for _ in range(_TRIALS):
             solve = system.solver(self.damping)
             move = solve(None)
-            if system.jacobian is not None:
+            if system.jacobian is not None:  # add the acceleration, from a difference along the move
                 slope = (problem.residual(weights + _PROBE * move) - system.residual) / _PROBE
                 move = move + solve((slope - system.jacobian @ move) / _PROBE)
             loss = problem.residual(weights + move).square().sum()
             if loss < system.loss:
-                self.damping = max(self.damping / 3, _LEAST_DAMPING)
+                self.damping = max(self.damping / _AFTER_SUCCESS, _LEAST_DAMPING)
                 return weights + move, loss
-            self.damping *= 2.5
+            self.damping *= _AFTER_FAILURE
         self.damping = min(self.damping, 1.0)
         return weights, system.loss
 
@@ -57,7 +69,8 @@ class _DampedNormalEquations:
         self.jacobian = jacobian if second is None else None
         self._by_rows = second is None and len(jacobian) < jacobian.shape[1]
         self._gram = jacobian.new_zeros([len(jacobian) if self._by_rows else jacobian.shape[1]] * 2)
-        self._gradient, self.loss = jacobian.new_zeros(jacobian.shape[1]), jacobian.new_zeros(())
+        self._gradient = jacobian.new_zeros(jacobian.shape[1])
+        self.loss = jacobian.new_zeros(())
         for residual, rows in chain([first], [second] if second else [], chunks):
             add_lower_gram(self._gram, rows.T if self._by_rows else rows)
             self._gradient += residual @ rows
@@ -65,7 +78,7 @@ class _DampedNormalEquations:
         self._diagonal = self._gram.diagonal().clone()
 
     def solver(self, damping: float) -> Callable[[Tensor | None], Tensor]:
-        """Maps a residual, by default the problem's own, to the damped step that removes it."""
+        """Factors the equations. Returns a map from a residual, or None for the problem's own, to its damped step."""
         self._gram.diagonal().copy_(self._diagonal + damping * self._diagonal.max())
         factor, failed = torch.linalg.cholesky_ex(self._gram)
 

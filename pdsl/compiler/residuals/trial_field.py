@@ -1,4 +1,4 @@
-"""A field that is a closed-form expression of a network."""
+"""The field that Lagaris's method returns: a closed-form trial function of a network."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,9 +35,9 @@ class TrialField(Field):
 
     def saved(self) -> Record:
         inner = self.network.saved()
-        return Record(self.kind, {"formula": self.formula.to_json(), "network": inner.settings}, inner.arrays)
+        return Record(self.kind, {"formula": self.formula.saved(), "network": inner.settings}, inner.arrays)
 
     @classmethod
     def restored(cls, record: Record) -> Self:
         network = NetworkField.restored(Record(NetworkField.kind, record.settings["network"], record.arrays))
-        return cls(network.coordinates, Formula.from_json(record.settings["formula"]), network)
+        return cls(network.coordinates, Formula.restored(record.settings["formula"]), network)
