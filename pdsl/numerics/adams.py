@@ -22,19 +22,24 @@ _STRETCHES = (32, 1024)  # frames by Runge-Kutta, before another try
 
 def integrate(flow: Flow, state: Floats, times: Floats, result: Floats, kept: Sequence[int]) -> None:
     """As `dormand_prince.integrate`, for a flow with no stops."""
-    done, stretch, runs = 0, _STRETCHES[0], state.shape[-1]
+    done = 0
+    stretch = _STRETCHES[0]
+    runs = state.shape[-1]
     while done < len(times) - 1:
         part = replace(flow, origins=flow.origins + times[done])
         frames = np.empty((runs, min(stretch, len(times) - done), *state.shape[:2]))
         dormand_prince.integrate(part, state, times[: frames.shape[1]], frames, range(len(state)))
-        result[:, done : done + frames.shape[1]], frames = frames[:, :, kept], np.moveaxis(frames, 0, -1)
+        result[:, done : done + frames.shape[1]] = frames[:, :, kept]
+        frames = np.moveaxis(frames, 0, -1)
         done += len(frames) - 1
         if not np.isfinite(frames[-1]).all() or done == len(times) - 1:
-            state, steps = frames[-1], 0
+            state = frames[-1]
+            steps = 0
         else:
             part = replace(flow, origins=flow.origins + times[done])
             state, steps = _carry_on(part, frames[-_ORDER:], times[1], result[:, done + 1 :], kept)
-        done, stretch = done + steps, _STRETCHES[0] if steps > stretch else min(2 * stretch, _STRETCHES[1])
+        done = done + steps
+        stretch = _STRETCHES[0] if steps > stretch else min(2 * stretch, _STRETCHES[1])
 
 
 def _weights(newest: int) -> Floats:
@@ -45,14 +50,22 @@ def _weights(newest: int) -> Floats:
 
 def _carry_on(flow: Flow, past: Floats, step: float, result: Floats, kept: Sequence[int]) -> tuple[Floats, int]:
     """Fills `result` while every run's error allows. Returns the last state, and the number of steps."""
-    shape, rates = past.shape[1:], flow.rates
+    shape = past.shape[1:]
+    rates = flow.rates
     picked = slice(None) if list(kept) == list(range(shape[0])) else list(kept)
-    predictor, corrector = step * _weights(0), step * _weights(1)
-    states, slopes, guess = np.empty((_BLOCK + 1, *shape)), np.empty((_BLOCK + _ORDER, *shape)), np.empty(shape)
+    predictor = step * _weights(0)
+    corrector = step * _weights(1)
+    states = np.empty((_BLOCK + 1, *shape))
+    slopes = np.empty((_BLOCK + _ORDER, *shape))
+    guess = np.empty(shape)
     # All views are made once, since a step takes only microseconds.
-    flat, history, flat_guess = list(states.reshape(len(states), -1)), slopes.reshape(len(slopes), -1), guess.ravel()
+    flat = list(states.reshape(len(states), -1))
+    history = slopes.reshape(len(slopes), -1)
+    flat_guess = guess.ravel()
     windows = [history[number : number + _ORDER] for number in range(_BLOCK + 1)]
-    rows, variables, guessed = [list(part) for part in slopes], [list(part) for part in states], list(guess)
+    rows = [list(part) for part in slopes]
+    variables = [list(part) for part in states]
+    guessed = list(guess)
 
     def evaluate(time: Floats, state: Sequence[Floats], targets: Sequence[Floats]) -> None:
         for row, rate in zip(targets, rates(time, state)):
@@ -60,9 +73,11 @@ def _carry_on(flow: Flow, past: Floats, step: float, result: Floats, kept: Seque
 
     for number, state in enumerate(past):
         evaluate(flow.origins + (number + 1 - _ORDER) * step, list(state), rows[number])
-    done, states[0] = 0, past[-1]
+    done = 0
+    states[0] = past[-1]
     while count := min(_BLOCK, result.shape[1] - done):
-        misses, clocks = np.zeros(shape), step * np.arange(done + 1, done + 1 + count)
+        misses = np.zeros(shape)
+        clocks = step * np.arange(done + 1, done + 1 + count)
         for number, time in enumerate(flow.origins + clocks[:, None] if flow.timed else clocks):
             np.dot(predictor, windows[number], out=flat_guess)
             flat_guess += flat[number]
@@ -77,6 +92,8 @@ def _carry_on(flow: Flow, past: Floats, step: float, result: Floats, kept: Seque
             break
         flow.reach(states[count, :, 0])
         result[:, done : done + count] = states[1 : count + 1, picked].transpose(3, 0, 1, 2)
-        done, states[0], slopes[:_ORDER] = done + count, states[count], slopes[count : count + _ORDER]
+        done = done + count
+        states[0] = states[count]
+        slopes[:_ORDER] = slopes[count : count + _ORDER]
         flow.tick(flow.origins[0] + done * step)
     return states[0], done

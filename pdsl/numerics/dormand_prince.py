@@ -26,7 +26,8 @@ _FINE = 1e-10  # of the span: in a shorter step, a jump does no harm
 _ROUNDING = 1e-14
 _LEAST_SEED = 1e-100
 _PROBES = np.linspace(0, 1, 6).clip(1e-12, 1 - 1e-12)
-_DEFECT, _DEFECT_SLACK = 5.0, 100.0  # times the allowed error, and times the change that sets it
+_DEFECT = 5.0
+_DEFECT_SLACK = 100.0  # times the allowed error, and times the change that sets it
 _MISSED = 400.0  # the excess that cuts a step to 0.4
 _GRACE = 500  # steps, before the pace is judged
 
@@ -57,7 +58,8 @@ class Flow:
 
     def allowed(self, values: Floats, changes: Floats | float = np.inf) -> Floats:
         swings = np.maximum(self.bounds[1], values) - np.minimum(self.bounds[0], values)
-        swings, seeds = np.maximum(swings, 1e-6 * self.sizes[:, None]), self.seeds[:, None]
+        swings = np.maximum(swings, 1e-6 * self.sizes[:, None])
+        seeds = self.seeds[:, None]
         least = np.where(seeds, _LEAST_SEED, _ROUNDING) * np.maximum(swings, self.sizes[:, None])
         return np.minimum(self.tol * swings, self.tol * changes + least) + _ROUNDING * np.abs(values)
 
@@ -71,8 +73,13 @@ def _tableau() -> tuple[Floats, Floats, Floats, Floats]:
     """Stage times, and the weights of the state and the stages in: each stage, two errors, and the interpolant."""
     from scipy.integrate import DOP853 as method
 
-    stages, errors, unit = np.zeros((16, 17)), np.zeros((2, 17)), np.eye(17)
-    stages[:, 0], stages[:12, 1:13], stages[12, 1:13], stages[13:, 1:] = 1, method.A, method.B, method.A_EXTRA
+    stages = np.zeros((16, 17))
+    errors = np.zeros((2, 17))
+    unit = np.eye(17)
+    stages[:, 0] = 1
+    stages[:12, 1:13] = method.A
+    stages[12, 1:13] = method.B
+    stages[13:, 1:] = method.A_EXTRA
     errors[:, 1:14] = method.E5, method.E3
     change = stages[12] - unit[0]
     ends = [unit[0], change, unit[1] - change, 2 * change - unit[1] - unit[13]]
@@ -111,13 +118,19 @@ def integrate(flow: Flow, state: Array, times: Floats, result: Floats, kept: Seq
     stages, errors, interpolant = (like(matrix, state) for matrix in weights)
     work = zeros((17, *state.shape), state)  # the state, then each stage's rate times the step
     work[0], flat, origins, span = state, work.reshape(17, -1), flow.origins, times[-1]
-    elapsed, steps = np.zeros(len(origins)), np.full(len(origins), times[1] / 4)
-    moving, stops = np.isfinite(on_host(state)).all((0, 1)), np.append(flow.stops, np.inf)
-    output, (inner, end) = _Output(result, times, kept, on_host(state)), zeros((2, *state.shape), state)
-    result[~moving], together = np.nan, moving.all()
+    elapsed = np.zeros(len(origins))
+    steps = np.full(len(origins), times[1] / 4)
+    moving = np.isfinite(on_host(state)).all((0, 1))
+    stops = np.append(flow.stops, np.inf)
+    output = _Output(result, times, kept, on_host(state))
+    (inner, end) = zeros((2, *state.shape), state)
+    result[~moving] = np.nan
+    together = moving.all()
     # All views are made once, since a stage takes only microseconds.
     plan = [(stages[stage, : stage + 1], flat[: stage + 1], list(work[stage + 1])) for stage in range(16)]
-    variables, inner_flat, (product, multiply) = list(inner), inner.reshape(-1), _operations(state)
+    variables = list(inner)
+    inner_flat = inner.reshape(-1)
+    (product, multiply) = _operations(state)
     for count in range(most := 10 * _GRACE + 30 * len(times)):
         steps = np.minimum(steps, span - elapsed)
         together = together and steps.min() * _HELD_BACK > steps.mean()
@@ -151,15 +164,19 @@ def integrate(flow: Flow, state: Array, times: Floats, result: Floats, kept: Seq
             flow.taken(good, float((origins + elapsed)[moving].min()))
         if together and good.all():
             output.add_all(flat, weights[2], elapsed[0], steps[0])
-            work[0], elapsed = end, elapsed + steps
+            work[0] = end
+            elapsed = elapsed + steps
         elif not together and good.any():
             output.add_each(on_host(interpolant @ flat).reshape(8, *state.shape), elapsed, steps, good)
-            work[0][..., like(good, state)], elapsed = end[..., like(good, state)], elapsed + steps * good
+            work[0][..., like(good, state)] = end[..., like(good, state)]
+            elapsed = elapsed + steps * good
         flow.reach(on_host(work[0, :, 0]))
         steps = steps * np.fmin(np.fmax(0.85 * excess**-0.125, 0.2), 5.0)
         moving &= elapsed < span * (1 - 10 * _SHORTEST)
         if (failed := moving & (steps < _SHORTEST * span)).any():
-            result[failed], moving, together = np.nan, moving & ~failed, False
+            result[failed] = np.nan
+            moving = moving & ~failed
+            together = False
         if not moving.any():
             return
         if count % 50 == 0:
@@ -173,7 +190,9 @@ class _Output:
     """Fills in the values at the times that each step passes."""
 
     def __init__(self, result: Floats, times: Floats, kept: Sequence[int], state: Floats) -> None:
-        self.result, self.times, self.shape = result, times, state.shape
+        self.result = result
+        self.times = times
+        self.shape = state.shape
         self.kept = slice(None) if list(kept) == list(range(len(state))) else list(kept)
         self.reach = times - 20 * _SHORTEST * times[-1]
         result[:, 0] = np.moveaxis(state[self.kept], -1, 0)

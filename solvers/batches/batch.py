@@ -31,7 +31,8 @@ def solve_batch(
     compiled: bool | None = None,
 ) -> BatchSolution:
     """`parameters` gives one value per run, and `points` the increasing values of each coordinate to report at."""
-    given, axes = _checked_parameters(statement, parameters), _checked_points(statement, points)
+    given = _checked_parameters(statement, parameters)
+    axes = _checked_points(statement, points)
     members = [_with(statement, {name: v[i] for name, v in given.items()}) for i in extremes(given)]
     with explained():
         varying = _derived(statement, given)
@@ -74,7 +75,8 @@ def _checked_points(statement: Statement, points: Mapping[str, Any]) -> dict[str
         raise ProblemError(f"give the points of a batch along each of {', '.join(statement.domain)}.")
     axes = {name: np.atleast_1d(np.asarray(points[name], float)) for name in statement.domain}
     for name, (lower, upper) in statement.domain.items():
-        values, slack = axes[name], 1e-9 * (upper - lower)
+        values = axes[name]
+        slack = 1e-9 * (upper - lower)
         inside = values.ndim == 1 and values.size and values[0] >= lower - slack and values[-1] <= upper + slack
         if not inside or not (np.diff(values) > 0).all():
             raise ProblemError(f"the points along {name} must increase, and lie between {lower:g} and {upper:g}.")
@@ -83,7 +85,8 @@ def _checked_points(statement: Statement, points: Mapping[str, Any]) -> dict[str
 
 def _derived(statement: Statement, given: Mapping[str, Floats]) -> dict[str, Floats]:
     """The given parameters, and those that are defined in terms of them."""
-    scope, values = Scope(statement.source), dict(given)
+    scope = Scope(statement.source)
+    values = dict(given)
     formulas = {
         name: scope.expression(text) for name, text in statement.source["parameters"].items() if name not in given
     }

@@ -37,7 +37,8 @@ class RunCheck:
     def unstated(self) -> list[bool]:
         """Which inputs the state of a march does not give: the highest rates, and the algebraic fields."""
         assert self.plan.march
-        along, orders = self.plan.march.coordinate, self.plan.march.orders
+        along = self.plan.march.coordinate
+        orders = self.plan.march.orders
         return [
             any(jet.order(along) >= orders.get(jet.field, 0) for jet in jet_variables(item))
             for item in self.relations.terms.inputs
@@ -60,7 +61,9 @@ class MarchCheck:
 
     def __init__(self, check: RunCheck, system: System, start: Point, time: float) -> None:
         """`start` has the initial state of each run, and its lower derivatives."""
-        self._check, self._sites, self._system = check, check.relations, system
+        self._check = check
+        self._sites = check.relations
+        self._system = system
         start = start._replace(states=[*start.states, 0 * start.states[0]])
         self._flagged = check.starts.flagged(system, start)
         self._values = [self._sites.values(system, start, 1)] if self._sites.terms else []
@@ -82,9 +85,12 @@ class MarchCheck:
         return self._flagged
 
     def _look(self) -> None:
-        values, times = [np.concatenate(parts) for parts in zip(*self._values)], np.array(self._times)
-        self._values, self._times = [[part[-2:] for part in values]], self._times[-2:]
-        terms, lines = self._sites.terms, self._sites.lines(self._system.mesh)
+        values = [np.concatenate(parts) for parts in zip(*self._values)]
+        times = np.array(self._times)
+        self._values = [[part[-2:] for part in values]]
+        self._times = self._times[-2:]
+        terms = self._sites.terms
+        lines = self._sites.lines(self._system.mesh)
         if self._is_first:
             for part, unstated in zip(values, self._check.unstated):
                 part[0] = part[int(unstated)]
@@ -100,7 +106,9 @@ class _OnSites:
     """The watched terms of some expressions, at the Gauss points of a mesh and at the ends of each of its axes."""
 
     def __init__(self, plan: Plan, terms: WatchedTerms, tol: float) -> None:
-        self.plan, self.terms, self.tol = plan, terms, tol
+        self.plan = plan
+        self.terms = terms
+        self.tol = tol
 
     @cached_property
     def _form(self) -> Form:
@@ -109,7 +117,8 @@ class _OnSites:
     def flagged(self, system: System, point: Point) -> Flags:
         if not self.terms:
             return np.zeros(len(point.states[0]), bool)
-        values, lines = self.values(system, point, 1), self.lines(system.mesh)
+        values = self.values(system, point, 1)
+        lines = self.lines(system.mesh)
         found = self.terms.hide_a_peak(values, lines) | self.terms.jump_a_pole(values, lines)
         return found | self.terms.leave_a_table(values, self.tol)
 
@@ -119,7 +128,9 @@ class _OnSites:
 
     def values(self, system: System, point: Point, nodes: int) -> list[Floats]:
         """The inputs, each as (nodes, runs, *sites)."""
-        mesh, grid, found = system.mesh, self.plan.grid, []
+        mesh = system.mesh
+        grid = self.plan.grid
+        found = []
         block = mesh.remember(self._form, lambda: Block(self._form, mesh, system.columns))
         for item, given in zip(self.terms.inputs, block.values(point)):
             part = np.array(on_host(given), float, ndmin=1 + len(grid))

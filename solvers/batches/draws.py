@@ -43,7 +43,8 @@ def expansion_of(statement: Statement, unknown: Unknown, intervals: Intervals) -
     """Zero, with as many terms as the random functions need."""
     spans = []
     for name, length in zip(unknown.of, relative_lengths(unknown, intervals)):
-        waves, periodic = ceil(_REACH / (np.pi * length)), name in statement.periodic
+        waves = ceil(_REACH / (np.pi * length))
+        periodic = name in statement.periodic
         spans.append(Span(*intervals[name], 2 * ceil(waves / 2) + 1 if periodic else 2 * waves + 1, periodic))
     if np.prod([float(span.count) for span in spans]) > _MOST_TERMS:
         message = f"with so short a length, {unknown.name} would need over {_MOST_TERMS:,} terms. Give a longer one."

@@ -23,7 +23,8 @@ class LostGrowth:
     """Adds up by how many e-folds the steps fall behind the growing modes of each run."""
 
     def __init__(self, runs: int, gain: Gain) -> None:
-        self._lag, self._gain = np.zeros(runs), gain
+        self._lag = np.zeros(runs)
+        self._gain = gain
 
     def add(self, jacobian: Jacobian, step: float, count: int = 1) -> None:
         """For `count` steps like one with this Jacobian, whose batch is the runs."""
@@ -55,7 +56,8 @@ def _uniform_response(jacobian: Jacobian) -> Floats:
     names = list(system.shapes)
     matrices = np.zeros((jacobian.batch, jacobian.depth, len(names), len(names)))
     for term in jacobian.terms:
-        group, jet = system.layout.groups[term.group], term.gather.jet
+        group = system.layout.groups[term.group]
+        jet = term.gather.jet
         if group.axis is None and len(jet.derivative) == term.gather.order and not jet.at:
             means = on_host(term.coefficient.reshape(jacobian.batch, -1).mean(1))
             matrices[:, term.gather.order, names.index(group.field), names.index(jet.field)] += means

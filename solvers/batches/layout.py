@@ -126,7 +126,8 @@ def _sensors(statement: Statement, space: Sequence[str], sensors: Any) -> dict[s
         example = ", ".join(f"'{name}': [...]" for name in space)
         raise ProblemError(f"give the sensors as {{{example}}}, with one number for each sensor.")
     for name, column in zip(space, columns):
-        (lower, upper), slack = statement.domain[name], NEARNESS * statement.length(name)
+        (lower, upper) = statement.domain[name]
+        slack = NEARNESS * statement.length(name)
         if outside := [place for place in column if not lower - slack <= place <= upper + slack]:
             raise ProblemError(f"a sensor at {name} = {outside[0]:g} is outside the domain, {lower:g} to {upper:g}.")
     return {name: column.clip(*statement.domain[name]) for name, column in zip(space, columns)}

@@ -25,7 +25,8 @@ class StatedNoise:
             statement = build_statement({**statement.source, "noise": stated})
         elif not statement.noise.keys() & layout.fields:
             raise ProblemError("the problem states no noise for its fields. Give some, such as 0.1 or '1%'.")
-        self._layout, places = layout, [symbol(name) for name in [layout.time or "", *layout.grid]]
+        self._layout = layout
+        places = [symbol(name) for name in [layout.time or "", *layout.grid]]
         self._kernels = [
             Kernel(statement, [statement.noise.get(name, 0)], [symbol(name), *places]) for name in layout.fields
         ]

@@ -38,7 +38,8 @@ def audit_runs(
     explicit: ExplicitOdeRuns, statement: Statement, layout: OutputLayout, sample: Tensors, values: Floats
 ) -> AuditVerdict:
     """`values` are the sample's (runs, times, fields). Raises Stalled if a run has no audited solution."""
-    task, times = explicit.task, layout.times
+    task = explicit.task
+    times = layout.times
     again, clock = _repeated(explicit, layout, sample, times, _TIGHTER, values)
     is_accurate = _are_close(values, again, task.tol)
     if not is_accurate and explicit.tightening == 1:
@@ -50,7 +51,8 @@ def audit_runs(
     most = _MOST_STEPS + _STEPS_TO_A_STOP * len(explicit.stops)
     if len(clock) > most or not is_accurate:
         end = times[0] + _START * (clock[:most][-1] - times[0])
-        times, statement = np.linspace(times[0], end, _FRAMES), until(statement, explicit.march.coordinate, end)
+        times = np.linspace(times[0], end, _FRAMES)
+        statement = until(statement, explicit.march.coordinate, end)
         values = _repeated(explicit, layout, sample, times, _TIGHTER)[0]
     for run, own in enumerate(values):
         solution = solved_alone(statement, sample, run, task)

@@ -26,9 +26,11 @@ from pdsl.solvers.batches.terms import WatchedTerms
 from pdsl.solvers.collocation.meshing import first_mesh
 
 _STEP_SHARE = 0.05  # of tol, for one explicit step: errors add up, and may grow, within a window
-_LOOKS, _LOST = 100, 1e-12  # frames, and a distance from rest as a share of the value
+_LOOKS = 100
+_LOST = 1e-12  # frames, and a distance from rest as a share of the value
 _GROWTH_LOOKS = 4  # frames, each with an eigenvalue problem for every run
-_GLANCE, _AT_REST = 8, 1e-3  # frames, and a share of the movement over that many
+_GLANCE = 8
+_AT_REST = 1e-3  # frames, and a share of the movement over that many
 _ADAMS_ERROR = 0.008  # of a step, as a share of the ninth difference
 _LONG = 300  # frames, from which on Adams steps are tried first
 
@@ -37,10 +39,14 @@ class ExplicitOdeRuns:
     """A system of ODEs that gives its rates. Raises Unsupported for any other problem."""
 
     def __init__(self, plan: Plan, task: Task) -> None:
-        rates, statement = first_order(plan), plan.statement
+        rates = first_order(plan)
+        statement = plan.statement
         if not plan.march or plan.march.end < plan.march.start:
             raise Unsupported("it runs backward")
-        self.plan, self.task, self.variables, self.march = plan, task, list(rates), plan.march
+        self.plan = plan
+        self.task = task
+        self.variables = list(rates)
+        self.march = plan.march
         inputs = [symbol(self.march.coordinate), *(jet.symbol for jet in rates)]
         self._kernel = Kernel(statement, list(rates.values()), inputs)
         slopes = [derivative(rate, variable) for rate in rates.values() for variable in inputs[1:]]
@@ -75,13 +81,15 @@ class ExplicitOdeRuns:
         """
         plain = self.task.device == "cpu" and not (len(self.stops) or self._terms or self._seeds.any())
         quick = plain and len(times) > _LONG and len(fields) == len(self.plan.fields)
-        kept, copies = [self.variables.index(JetVariable(name)) for name in fields], result.shape[-1]
+        kept = [self.variables.index(JetVariable(name)) for name in fields]
+        copies = result.shape[-1]
         watch = self._watch(parameters, len(origins))
         flow = self._flow(parameters, state, origins, watch)
         (adams if quick else dormand_prince).integrate(*flow, times, result, kept)
         # Adams steps hold their error only to the swing, which loses the digits that a run has left near rest.
         if quick and len(runs := _spoilt(result[..., 0], flow[0].tol)):
-            members, again = np.add.outer(len(origins) * np.arange(copies), runs).ravel(), result[runs]
+            members = np.add.outer(len(origins) * np.arange(copies), runs).ravel()
+            again = result[runs]
             flow = self._flow(some(parameters, members), state[:, members], origins[runs], None)
             dormand_prince.integrate(*flow, times, again, kept)
             result[runs] = again
@@ -97,7 +105,8 @@ class ExplicitOdeRuns:
         count: Callable[[float], None],
     ) -> None:
         """Fills `result` from the start, by steps with a tighter tolerance. `count` is told the time before each."""
-        origins, kept = np.full(len(result), times[0]), [self.variables.index(JetVariable(name)) for name in fields]
+        origins = np.full(len(result), times[0])
+        kept = [self.variables.index(JetVariable(name)) for name in fields]
         flow, state = self._flow(parameters, self.initial(parameters), origins, self._watch(parameters, len(origins)))
         flow = replace(flow, tol=flow.tol / tightening, taken=lambda _, time: count(time))
         dormand_prince.integrate(flow, state, times - times[0], result, kept)
@@ -121,11 +130,15 @@ class ExplicitOdeRuns:
     def check_digits(self, parameters: Tensors, times: Floats, values: Floats) -> None:
         """Refuses (runs, times, fields) that come within rounding of a rest which then turns unstable."""
         picks = np.unique(np.linspace(0, len(times) - 1, _LOOKS).astype(int))
-        count, size, moments = values.shape[-1], len(self.variables), times[picks][None]
+        count = values.shape[-1]
+        size = len(self.variables)
+        moments = times[picks][None]
         state = [*np.moveaxis(values[:, picks], -1, 0), *np.zeros(size - count)]
         parts = self._linearised(moments, *state, parameters=some(parameters, np.arange(len(values))[:, None]))
         for index in np.flatnonzero(~self._seeds[:count]):
-            field, rate, own = state[index], parts[index], parts[size * (1 + index) + index]
+            field = state[index]
+            rate = parts[index]
+            own = parts[size * (1 + index) + index]
             resting = (np.abs(rate) < _LOST * np.abs(own * field)) & (field != field[:, :1])
             if not len(runs := np.flatnonzero((resting & (own > 0)).any(1))):
                 continue
@@ -134,7 +147,8 @@ class ExplicitOdeRuns:
             rising = np.minimum(growth, slopes[..., index * (size + 1)]).clip(0) * np.gradient(moments[0])
             gains = (rising * np.logical_or.accumulate(resting[runs], 1)).sum(1)
             if (gains > np.log(self.task.tol / 1e-16)).any():
-                name, level = self.variables[index].field, field[runs][resting[runs]][0]
+                name = self.variables[index].field
+                level = field[runs][resting[runs]][0]
                 raise Stalled(
                     f"In some runs {name} comes closer to {level:.6g} than rounding can tell, and should later grow "
                     f"away from it. Write the equations for the difference, {name} - {level:.6g}."
@@ -144,7 +158,8 @@ class ExplicitOdeRuns:
         self, parameters: Tensors, state: Floats, origins: Floats, watch: "_StepMonitor | None"
     ) -> tuple[Flow, Array]:
         """With the state as it takes it."""
-        shape, on_cpu = (state.shape[1] // len(origins), len(origins)), self.task.device == "cpu"
+        shape = (state.shape[1] // len(origins), len(origins))
+        on_cpu = self.task.device == "cpu"
 
         def placed(values: Floats) -> Array:
             if on_cpu:
@@ -177,13 +192,16 @@ class _StepMonitor:
 
     def __init__(self, terms: WatchedTerms, kernel: Kernel, parameters: Tensors, tol: float) -> None:
         """The kernel gives the rates, and then the inputs of the terms."""
-        self._terms, self._kernel, self._tol = terms, kernel, tol
+        self._terms = terms
+        self._kernel = kernel
+        self._tol = tol
         self._parameters = each(parameters, lambda values: values[None])
         self._flagged = self.doubtful = np.zeros(run_count(parameters), bool)
 
     def probe(self, nodes: Floats, times: Floats, values: Floats) -> Floats:
         both = np.array(np.broadcast_arrays(times, *self._kernel(times, *values, parameters=self._parameters))[1:])
-        rates, inputs = both[: len(values)], list(both[len(values) :])
+        rates = both[: len(values)]
+        inputs = list(both[len(values) :])
         strides = self._terms.hide_a_peak(inputs, {0: nodes}) | self._terms.jump_a_pole(inputs, [0])
         self._flagged = strides | self._terms.leave_a_table(inputs, self._tol)
         rates[..., strides] = np.nan
@@ -200,7 +218,8 @@ def _spoilt(values: Floats, tol: float) -> np.ndarray:
         moves = np.abs(np.diff(np.ascontiguousarray(values[block, ::_GLANCE].mT)))
         moves = np.maximum(np.maximum(moves[..., :-2], moves[..., 1:-1]), moves[..., 2:])  # no mere inflection
         for run in block.start + np.flatnonzero((moves.min(2) < _AT_REST * moves.max(2)).any(1)):
-            own, series = moves[run - block.start], np.ascontiguousarray(values[run].T)
+            own = moves[run - block.start]
+            series = np.ascontiguousarray(values[run].T)
             fields, places = np.nonzero(own < _AT_REST * np.maximum.accumulate(own[:, ::-1], 1)[:, ::-1])
             pieces = series[fields[:, None], _GLANCE * places[:, None] + np.arange(3 * _GLANCE + 1)]
             found[run] = (_ADAMS_ERROR * np.abs(np.diff(pieces, 9)).max(1) > tol * own[fields, places]).any()

@@ -51,7 +51,9 @@ class Passes:
     def __init__(
         self, statement: Statement, plan: Plan, task: Task, compiled: bool | None = None, varying: Sequence[str] = ()
     ) -> None:
-        self.statement, self.plan, self.compiled = statement, plan, compiled
+        self.statement = statement
+        self.plan = plan
+        self.compiled = compiled
         self.check = RunCheck(plan, varying or tuple(statement.unknowns), task.tol)
         self.rough = any(switch.along(statement) is None for switch in all_switches(statement))
         self.level = Level(plan, task, task.tol / 3, 6, True, default_limit_gb())
@@ -90,7 +92,8 @@ class Passes:
         plan = self.plan
         own = replace(plan.statement, parameters=member.parameters, expansions=member.expansions)
         level = replace(self.level, plan=with_ramps(replace(plan, statement=own), self.level.target, None))
-        solver, scrutiny = solve_marching if plan.march else solve_steady, Scrutiny(level.plan, level.task.tol)
+        solver = solve_marching if plan.march else solve_steady
+        scrutiny = Scrutiny(level.plan, level.task.tol)
         outcome = checked = solver(level, self.meshes[0], None)
         while (plan.multipliers or plan.surplus) and not scrutiny.passes(checked):
             checked = solver(level, finer(plan, checked.mesh), checked)
@@ -101,12 +104,14 @@ class Passes:
         """Each field as (runs, *points), by the pass of that number. `parameters` are numpy's."""
         while len(self.meshes) <= count:
             self.meshes.append(finer(self.plan, self.meshes[-1]))
-        system, level = self.level.system(self.meshes[count]), replace(self.level, stages=8 if count else 6)
+        system = self.level.system(self.meshes[count])
+        level = replace(self.level, stages=8 if count else 6)
         tensors = each(parameters, lambda values: torch.tensor(values, device=level.task.device))
         members, outcomes = zip(*self.pilots)
         if self.plan.march:
             return march_batch(level, system, tensors, axes, outcomes, 2**count, self.compiled, self.check)
-        first, nearest = self.level.system(self.meshes[0]), _nearest(parameters, members)
+        first = self.level.system(self.meshes[0])
+        nearest = _nearest(parameters, members)
         states = np.concatenate([first.transfer(state_of(own), System(self.plan, own.mesh)) for own in outcomes])
         starts = states[nearest]
         if self._has_branches:
@@ -123,20 +128,23 @@ class Passes:
 
     def shared(self, parameters: Tensors, axes: Axes) -> BatchSolution:
         """By as many passes as each run needs. One that they do not settle has an estimate above tol."""
-        task, total = self.level.task, run_count(parameters)
+        task = self.level.task
+        total = run_count(parameters)
         errors = torch.full((total,), np.inf, dtype=torch.float64, device=task.device)
         shapes = {name: [len(axes[c]) for c in own] for name, own in self.statement.fields.items()}
         batch = BatchSolution(
             {name: errors.new_full((total, *shape), np.nan) for name, shape in shapes.items()}, errors
         )
-        runs, changes = np.arange(0 if self._apart or self.trusted is False else total), errors.clone()
+        runs = np.arange(0 if self._apart or self.trusted is False else total)
+        changes = errors.clone()
         for count in range(PASSES):
             if len(runs) <= (2**count if count > 1 else 0):  # a few are quicker alone than by a fine pass
                 break
             values = self.values(count, some(parameters, runs), axes)
             change = self.errors(values, {name: batch[name][runs] for name in values}, axes)
             # Where something switches inside cells or steps, two passes can agree by chance.
-            errors[runs], changes[runs] = _SAFETY * change + (changes[runs] / 2 if self.rough else 0), change
+            errors[runs] = _SAFETY * change + (changes[runs] / 2 if self.rough else 0)
+            changes[runs] = change
             for name, part in values.items():
                 batch[name][runs] = part
             hopeful = torch.stack([part.flatten(1).isfinite().all(1) for part in values.values()]).all(0)
@@ -148,7 +156,8 @@ class Passes:
 
         If the problem is nonlinear, the central one counts too. Raises Stalled if one has no audited solution.
         """
-        task, errors = self.level.task, on_host(batch.error_estimates)
+        task = self.level.task
+        errors = on_host(batch.error_estimates)
         settled = np.flatnonzero(errors <= task.tol)
         if self.trusted is not None or not len(settled):
             return

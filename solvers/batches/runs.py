@@ -141,7 +141,8 @@ def from_dataset(statement: Statement, dataset: xarray.Dataset, memory_gb: float
     for block in blocks(values):
         for index, name in enumerate(fields):
             values[block, ..., index] = _finite(name, dataset[name].isel({RUN: block}), dimensions)
-    truths, axes = {}, {}
+    truths = {}
+    axes = {}
     for name, unknown in statement.unknowns.items():
         if name in dataset.data_vars:
             own = [argument if argument in statement.domain else f"{name}_{argument}" for argument in unknown.of]

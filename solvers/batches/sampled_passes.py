@@ -27,8 +27,10 @@ class SampledPasses:
     def __init__(
         self, statement: Statement, plan: Plan, task: Task, layout: OutputLayout, parameters: Tensors, audited: bool
     ) -> None:
-        self.layout, self.passes = layout, (passes := Passes(statement, plan, task))
-        count, pilots = run_count(parameters), extremes(parameters)
+        self.layout = layout
+        self.passes = (passes := Passes(statement, plan, task))
+        count = run_count(parameters)
+        pilots = extremes(parameters)
         others = list(range(min(_CHECKED_RUNS, count)))
         failures = [error for run in pilots if (error := self._try_pilot(parameters, run))]
         for run in others:
@@ -39,8 +41,10 @@ class SampledPasses:
         # Beside runs that blow up there are some that nearly do, so all are checked.
         self.some_blow_up = bool(failures)
         self.thorough = self.some_blow_up or passes.delicate
-        self.count, self.frames = 0, len(layout.times)
-        sample, batch = some(parameters, list(dict.fromkeys(pilots + others))), None
+        self.count = 0
+        self.frames = len(layout.times)
+        sample = some(parameters, list(dict.fromkeys(pilots + others)))
+        batch = None
         if not passes.delicate or self.frames > 2 * _WINDOW:
             try:
                 self.count, self.frames, batch = self._needed_pass(sample)
@@ -75,7 +79,9 @@ class SampledPasses:
 
     def _needed_pass(self, sample: Tensors) -> tuple[int, int, BatchSolution]:
         """The first pass that agrees with the one before, over how many frames, and the sample's values in it."""
-        tol, frames, before = self.passes.level.task.tol, len(self.layout.times), np.inf
+        tol = self.passes.level.task.tol
+        frames = len(self.layout.times)
+        before = np.inf
         known: dict[int, Tensors] = {}
         for count in range(1, PASSES):
             batch = self._pass(count, sample, frames, known)
@@ -92,7 +98,8 @@ class SampledPasses:
         raise Stalled(f"Its finest grids still differ by {worst:.1g}. Narrow the ranges{looser}.")
 
     def fill(self, parameters: Tensors, result: Floats) -> None:
-        layout, axes = self.layout, self._axes(result.shape[1])
+        layout = self.layout
+        axes = self._axes(result.shape[1])
         batch = self._batch(parameters, result.shape[1])
         order = [*filter(None, [layout.time]), *layout.grid]
         for index, name in enumerate(layout.fields):
@@ -107,7 +114,9 @@ class SampledPasses:
 
     def _batch(self, parameters: Tensors, frames: int) -> BatchSolution:
         """A run that is taken on the word of the sample has an estimate of zero."""
-        passes, axes, is_chaotic = self.passes, self._axes(frames), self.frames < len(self.layout.times)
+        passes = self.passes
+        axes = self._axes(frames)
+        is_chaotic = self.frames < len(self.layout.times)
         if not passes.trusted or (passes.delicate and not is_chaotic):
             batch = passes.shared(parameters, axes)
             passes.audit(passes.statement, parameters, axes, batch)

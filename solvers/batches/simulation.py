@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 Watcher = Callable[[Progress], None] | None
 
-_MOST_RUNS = 1e7
+MOST_RUNS = 1e7
 _ODE_RUNS = 2048  # in one chunk; more fall out of the cache
 _GRID_VALUES = 2e4  # a chunk's runs times the values in a frame
 _GRID_RUNS = (8, 64)
@@ -62,7 +62,8 @@ def simulate(
 ) -> xarray.Dataset:
     task, group = start("simulate", tol, seed, max_seconds, device, progress)
     check_ranges(statement)
-    layout, count = make_layout(statement, dt, grid, sensors), whole_number("runs", runs, 1, _MOST_RUNS)
+    layout = make_layout(statement, dt, grid, sensors)
+    count = whole_number("runs", runs, 1, MOST_RUNS)
     stated = None if is_none(noise) else StatedNoise(statement, layout, noise)
     target = None if output is None or group.rank else checked_output(output, [".nc"])
     draws, errors = np.random.SeedSequence(task.seed).spawn(2)
@@ -127,7 +128,8 @@ def generate(
 
 def _filled(simulator: Simulator, drawn: Tensors, values: Floats, group: ProcessGroup, enough_at: float) -> Floats:
     """The first of the `values`, as far as they were filled by `enough_at`."""
-    layout, count = simulator.layout, len(values)
+    layout = simulator.layout
+    count = len(values)
     size = _ODE_RUNS if simulator.explicit else int(np.clip(_GRID_VALUES / math.prod(layout.frame), *_GRID_RUNS))
     for first in range(0, count, size * group.size):
         chunks = [slice(at, min(at + size, count)) for at in range(first, count, size)[: group.size]]

@@ -32,7 +32,10 @@ class Simulator:
     """Call its methods within `explained`. Runs to be given out are `audited`; the trials of a search are not."""
 
     def __init__(self, statement: Statement, layout: OutputLayout, task: Task, audited: bool = False) -> None:
-        self.statement, self.layout, self.task, self.audited = statement, layout, task, audited
+        self.statement = statement
+        self.layout = layout
+        self.task = task
+        self.audited = audited
         self.plan = batch_plan(statement, [], tuple(statement.unknowns))
         self.explicit: ExplicitOdeRuns | None = None
         with suppress(Unsupported):
@@ -59,7 +62,8 @@ class Simulator:
 
     def expect(self, parameters: Mapping[str, Array]) -> None:
         """Hears of all the runs to come, of which the extreme ones shape a grid."""
-        self._all, self._on_grid = parameters, None
+        self._all = parameters
+        self._on_grid = None
 
     def fill(self, parameters: Tensors, result: Floats, copies: int = 1) -> None:
         """Fills (runs, first frames, *places, fields), with NaN for a run that diverges.
@@ -98,7 +102,8 @@ class Simulator:
 
     def _fill_explicitly(self, parameters: Tensors, result: Floats, copies: int) -> None:
         assert self.explicit
-        times, fields = self.layout.times[: result.shape[1]], self.layout.fields
+        times = self.layout.times[: result.shape[1]]
+        fields = self.layout.fields
         origins = np.full(len(result) // copies, times[0])
         by_copy = np.moveaxis(result.reshape(copies, -1, *result.shape[1:]), 0, -1)
         state = self.explicit.initial(parameters)
@@ -109,4 +114,5 @@ class Simulator:
                     solution = solved_alone(self.statement, parameters, run, self.task)
                     result[run] = np.transpose([solution.fields[name].on_grid([times]) for name in fields])
                 except Stalled as failure:
-                    result[run], self._failure = np.nan, str(failure)
+                    result[run] = np.nan
+                    self._failure = str(failure)

@@ -40,7 +40,8 @@ def natural_states(
     check: RunCheck,
 ) -> Floats:
     """As (runs, unknowns), with NaN for a run in doubt. Each pilot has its state, and `nearest` is each run's pilot."""
-    states, found = np.array([state for _, state in pilots]), []
+    states = np.array([state for _, state in pilots])
+    found = []
     matrices = [_matrix(system, statement, state, parameters) for statement, state in pilots]
     scales = [field_scales(statement) for statement, _ in pilots]
     rests = np.unique([system.spread({name: scale.offset for name, scale in own.items()}) for own in scales], axis=0)
@@ -92,7 +93,8 @@ def _contracting(units: Tensor) -> Callable[[Tensor], Tensor]:
 def _differ(system: System, first: Floats, second: Floats, share: float) -> Flags:
     found = np.zeros(len(first), bool)
     for name in system.plan.statement.fields:
-        ours, theirs = first[:, system.columns[name]], second[:, system.columns[name]]
+        ours = first[:, system.columns[name]]
+        theirs = second[:, system.columns[name]]
         allowed = share * np.ptp(ours, axis=1) + 1e-9 * np.abs(ours).max(1)
         found |= ~(np.abs(ours - theirs).max(1) <= allowed)
     return found
@@ -101,7 +103,8 @@ def _differ(system: System, first: Floats, second: Floats, share: float) -> Flag
 def _has_a_negative_eigenvalue(product: Callable[[Floats], Floats], start: Floats) -> Flags:
     """Arnoldi's method for one linear map a row. A Ritz value counts whether it has converged or not."""
     steps = min(_ARNOLDI_STEPS, start.shape[1])
-    basis, hessenberg = np.zeros((len(start), steps + 1, start.shape[1])), np.zeros((len(start), steps + 1, steps))
+    basis = np.zeros((len(start), steps + 1, start.shape[1]))
+    hessenberg = np.zeros((len(start), steps + 1, steps))
     basis[:, 0] = start / np.linalg.norm(start, axis=1, keepdims=True)
     for step in range(steps):
         vector = product(basis[:, step])

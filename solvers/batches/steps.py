@@ -58,7 +58,8 @@ def march_batch(
     march = level.plan.march
     assert march
     order = 1 if march.end > march.start else -1
-    edges, wanted = common_steps(level, pilots), axes[march.coordinate][::order]
+    edges = common_steps(level, pilots)
+    wanted = axes[march.coordinate][::order]
     if not any(check.unstated) and (rates := _explicit_rates(system)):
         longest = _stable_step(rates, system, parameters, pilots)
         if abs(march.end - march.start) / longest < _EXPLICIT_STEPS * len(edges):
@@ -107,7 +108,8 @@ def common_steps(level: Level, pilots: Sequence[Outcome]) -> Floats:
     assert level.plan.march
     name = level.plan.march.coordinate
     taken = [max((field.breaks(name) for field in pilot.fields.values()), key=len) for pilot in pilots]
-    places, stops = np.unique(np.concatenate(taken)), feature_edges(level.plan.statement)[name]
+    places = np.unique(np.concatenate(taken))
+    stops = feature_edges(level.plan.statement)[name]
     lengths = np.min([np.diff(edges)[np.searchsorted(edges, places[1:]) - 1] for edges in taken], axis=0)
     count = np.append(0, np.cumsum(np.diff(places) / lengths))
     marks = np.interp(stops, places, count)
@@ -124,7 +126,8 @@ def _explicit_rates(system: System) -> Rates | None:
 
 def _stable_step(rates: Rates, system: System, parameters: Tensors, pilots: Sequence[Outcome]) -> float:
     """From the stiffest of the runs, in a few of the pilots' states."""
-    march, plan = system.plan.march, system.plan
+    march = system.plan.march
+    plan = system.plan
     assert march
     values = each(parameters, on_host)
     runs = extremes(values)
@@ -161,9 +164,11 @@ def _explicit(
         return rk4(lambda t, y: rates(Point(y, t, parameters)), time, states, length)
 
     advance = fused(step, clock[0].clone(), clock[1] - clock[0], *states) if compiled else step
-    kept, frames = np.isin(times, wanted), []
+    kept = np.isin(times, wanted)
+    frames = []
     watch = MarchCheck(check, system, Point(states, clock[0], parameters), times[0]) if check else None
-    lost, spacing = LostGrowth(len(states[0]), rk4_gain), ceil(len(times) / _LINEARISATIONS)
+    lost = LostGrowth(len(states[0]), rk4_gain)
+    spacing = ceil(len(times) / _LINEARISATIONS)
     for number in range(len(times)):
         if number % spacing == 1 % spacing and number:
             point = Point(states, clock[number - 1], parameters)
@@ -192,13 +197,17 @@ def _implicit(
     wanted: Floats,
     check: RunCheck,
 ) -> dict[str, Tensor]:
-    first, runs = tensor(level, times[:1]), run_count(parameters)
-    method, repeated = radau(level.stages).like(first), some(parameters, np.tile(np.arange(runs), level.stages))
+    first = tensor(level, times[:1])
+    runs = run_count(parameters)
+    method = radau(level.stages).like(first)
+    repeated = some(parameters, np.tile(np.arange(runs), level.stages))
     initial = system.initial(first, parameters, runs)
     watch = MarchCheck(check, system, Point(initial, first, parameters), times[0]) if check else None
-    start, lost = [state.reshape(-1) for state in initial], LostGrowth(runs, radau_gain(method.stages))
+    start = [state.reshape(-1) for state in initial]
+    lost = LostGrowth(runs, radau_gain(method.stages))
     direction = np.sign(times[-1] - times[0])
-    owners, slope = np.searchsorted(direction * times, direction * wanted) - 1, first.new_zeros(runs * system.size)
+    owners = np.searchsorted(direction * times, direction * wanted) - 1
+    slope = first.new_zeros(runs * system.size)
     frames = [{name: part[:, None] for name, part in _sample(system, start[0].reshape(runs, -1), axes).items()}]
     assert level.plan.march
     if 0 in level.plan.march.orders.values():  # an algebraic field has no value before the first step
@@ -219,7 +228,8 @@ def _implicit(
             values = (first.new_tensor(weights) @ states[0]).reshape(len(inside), runs, -1).transpose(0, 1)
             sampled = _sample(system, values.reshape(runs * len(inside), -1), axes)
             frames.append({name: part.unflatten(0, (runs, len(inside))) for name, part in sampled.items()})
-        start, slope = [state[-1] for state in states[:-1]], states[1][-1]
+        start = [state[-1] for state in states[:-1]]
+        slope = states[1][-1]
     return _without_flagged({name: torch.cat([frame[name] for frame in frames], 1) for name in frames[0]}, lost, watch)
 
 
@@ -247,7 +257,8 @@ def _stages(
         states = method.states(start, increments.reshape(method.stages, -1), step)
         point = stages._replace(states=[state.reshape(-1, system.size) for state in states])
         if not solve:
-            middle, values = slice(method.stages // 2 * runs, (method.stages // 2 + 1) * runs), stages.parameters or {}
+            middle = slice(method.stages // 2 * runs, (method.stages // 2 + 1) * runs)
+            values = stages.parameters or {}
             at = Point([s[middle] for s in point.states], point.time[middle], some(values, middle))
             lost.add(jacobian := Jacobian(system, at), step)
             shifted = factored(jacobian, method.shifts / step)
@@ -266,7 +277,8 @@ def _iterate(level: Level, system: System, correct: Callable[[Tensor], Tensor], 
     for _ in range(_ITERATIONS):
         correction = correct(values)
         values = values - correction
-        whole, open_runs = (base + values).reshape(-1, len(base), system.size), []
+        whole = (base + values).reshape(-1, len(base), system.size)
+        open_runs = []
         for name in system.plan.statement.fields:
             field, change = (part.reshape(whole.shape)[..., system.columns[name]] for part in (whole, correction))
             swing = field.amax((0, 2)) - field.amin((0, 2))
@@ -279,7 +291,9 @@ def _iterate(level: Level, system: System, correct: Callable[[Tensor], Tensor], 
 
 def factored(jacobian: Jacobian, shifts: np.ndarray) -> Callable[[Tensor], Tensor]:
     """Inverts each run's matrix at each shift. Right-hand sides are (shifts * runs, unknowns)."""
-    system, pattern, entries = jacobian.system, jacobian.pattern, jacobian.entries
+    system = jacobian.system
+    pattern = jacobian.pattern
+    entries = jacobian.entries
     powers = like(shifts[:, None] ** np.arange(jacobian.depth), entries)
     values = (powers @ entries.to(powers.dtype)).transpose(0, 1).flatten(0, 1)
     if system.size > _DENSE_SIZE:
@@ -296,7 +310,8 @@ def factored(jacobian: Jacobian, shifts: np.ndarray) -> Callable[[Tensor], Tenso
 
 def chunks(system: System, parameters: Tensors, stages: int) -> list[tuple[Tensors, slice]]:
     size = 24.0 * system.size * min(system.size, _DENSE_SIZE) * stages
-    count, runs = max(1, int(_CHUNK_BYTES / size)), run_count(parameters)
+    count = max(1, int(_CHUNK_BYTES / size))
+    runs = run_count(parameters)
     parts = [slice(start, start + count) for start in range(0, runs, count)]
     return [(some(parameters, part), part) for part in parts]
 
@@ -315,7 +330,8 @@ def _sample(system: System, states: Tensor, axes: Axes) -> dict[str, Tensor]:
 def _ordered(system: System, values: Mapping[str, Tensor], order: int) -> dict[str, Tensor]:
     """Moves the axis of time to its place among each field's coordinates."""
     assert system.plan.march
-    name, fields = system.plan.march.coordinate, system.plan.statement.fields
+    name = system.plan.march.coordinate
+    fields = system.plan.statement.fields
     return {
         field: (part if order > 0 else part.flip(1)).movedim(1, 1 + fields[field].index(name))
         if name in fields[field]

@@ -61,7 +61,8 @@ class WatchedTerms:
 
     def jump_a_pole(self, values: Sequence[Floats], axes: Iterable[int]) -> Flags:
         """A denominator that changes sign between two nodes counts unless its quotient is smooth there."""
-        found, inputs = _by_run(False, values), np.broadcast_arrays(*values)
+        found = _by_run(False, values)
+        inputs = np.broadcast_arrays(*values)
         for kernel in self._quotients:
             level, _, use = (np.broadcast_to(part, inputs[0].shape) for part in kernel(*values))
             sides = np.sign(level) * (use > 0)

@@ -1,4 +1,4 @@
-"""Learned identifiers: runs generated from a statement, and networks that read its unknowns from them."""
+"""Amortised parameter identification: networks that are trained on simulated runs to read the unknowns from data."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -16,8 +16,8 @@ from pdsl.solvers.batches.draws import Axes, from_band
 if TYPE_CHECKING:
     import xarray
 
-LEVELS = np.array([0.25, 0.5, 0.68, 0.8, 0.9, 0.95, 0.98, 0.99, 0.997])
-NORMAL = ndtri((1 + LEVELS) / 2)
+LEVELS = np.array([0.25, 0.5, 0.68, 0.8, 0.9, 0.95, 0.98, 0.99, 0.997])  # of confidence, at which bars are calibrated
+NORMAL = ndtri((1 + LEVELS) / 2)  # the half-width of a normal interval at each level, in deviations
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -32,6 +32,7 @@ class Estimates:
 
     @property
     def value(self) -> Floats:
+        """In the unknown's own units, and kept within its range."""
         return from_band(self.unknown, self._shares.clip(-1, 1))
 
     @property
@@ -41,6 +42,7 @@ class Estimates:
         return self._deviation(0.95) * slope
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
+        """The lower and the upper bound, which hold the truth in that share of unseen runs."""
         reach = quantile(level) * self._deviation(level)
         return from_band(self.unknown, self._shares - reach), from_band(self.unknown, self._shares + reach)
 
@@ -49,6 +51,7 @@ class Estimates:
         return Estimates(self.unknown, self.coordinates, *parts)
 
     def _deviation(self, level: float) -> Floats:
+        """That of a normal error with the calibrated interval at this level, in half ranges."""
         factors = self._factors @ np.array([np.interp(level, LEVELS, row) for row in np.eye(len(LEVELS))])
         return self._errors * np.reshape(factors, np.shape(factors) + (1,) * len(self.coordinates))
 
@@ -69,6 +72,7 @@ class Identification(Mapping[str, Estimates]):
 
     @property
     def familiar(self) -> np.ndarray:
+        """Which windows are like the training data, so that their error bars hold."""
         return np.asarray(self.doubts == "", bool)
 
     def __getitem__(self, name: str) -> Estimates:
@@ -83,6 +87,7 @@ class Identification(Mapping[str, Estimates]):
         return len(self._estimates)
 
     def warnings(self) -> list[str]:
+        """A sentence for each reason why some windows are not familiar."""
         reasons, counts = np.unique(self.doubts[~self.familiar], return_counts=True)
         return [f"Not to be trusted, in {n} of {self.doubts.size} windows: {why}." for why, n in zip(reasons, counts)]
 
@@ -103,4 +108,6 @@ class Identification(Mapping[str, Estimates]):
 
 
 class _NotATarget(ProblemError, KeyError):
+    """A KeyError too, so that `in` and `get` work as for any mapping."""
+
     __str__ = ProblemError.__str__

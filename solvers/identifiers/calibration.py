@@ -1,9 +1,14 @@
-"""What runs that the network never saw say of its error bars, and of how best to refine its answers."""
+"""Calibrates a trained network's error bars on runs that it never saw, by split conformal prediction.
+
+See Lei, G'Sell, Rinaldo, Tibshirani and Wasserman, Journal of the American Statistical Association 113 (2018). The same
+runs choose the settings of the regression that refines its answers.
+"""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,16 +18,19 @@ from pdsl.solvers.identifiers.dataset import Split, WindowDataset, in_equations
 from pdsl.solvers.identifiers.derivatives import SMOOTHINGS
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.equation_residual import EquationResidual
-from pdsl.solvers.identifiers.learner import Learner
-from pdsl.solvers.identifiers.out_of_distribution import Inference, OutOfDistributionDetector, read
+from pdsl.solvers.identifiers.learner import Learner, Stream
+from pdsl.solvers.identifiers.out_of_distribution import Inference, OutOfDistributionDetector, infer
 from pdsl.solvers.identifiers.regression import Regression
 
-_EDGES = (3e-5, 1e-3, 6e-3)  # between classes of windows by their noise level
-_FEWEST = 16  # windows in a class
-_MOMENTS = 24  # of a series at which the equations are checked; of frames, a sixth as many
-_TRUSTS = (1.0, 0.03, 3e-3)
-_TRIALS = (5, 24)  # windows of a class on which a regression is chosen, and on which its bars are measured
-_CHUNK_VALUES = 300_000
+_NOISE_EDGES = (3e-5, 1e-3, 6e-3)  # part windows into clean, slightly, fairly and very noisy: each gets its own bars
+_FEWEST_WINDOWS = 16  # in a class, for its quantiles to mean anything
+_SERIES_FRAMES = 24  # of a window, at which the equations are evaluated
+_GRID_FRAMES = 4  # fewer, since each holds a whole grid
+_TRUSTS = (1.0, 0.03, 3e-3)  # the weights of a site that a regression tries; smoothing makes sites share their noise
+_CHOOSING_WINDOWS = 5  # of a class, on which each setting of the regression is tried
+_MEASURING_WINDOWS = 24  # on which the bars of the best setting are measured
+_CHUNK_VALUES = 300_000  # read at once: they stay in the cache
+_MOST_WINDOWS = 256  # in a chunk, beyond which a network gains no speed
 
 
 @dataclass(frozen=True)
@@ -35,71 +43,119 @@ class Calibration:
     refined_factors: Floats
 
     def classes(self, levels: Floats) -> np.ndarray:
+        """The class of each window, from its level of noise."""
         return np.searchsorted(self.edges, levels)
 
 
 def residual_of(design: Design) -> EquationResidual | None:
-    return EquationResidual.of(design, _MOMENTS // 6 if design.layout.grid else _MOMENTS)
+    """The equations' residual on this design's windows, or None if it cannot be evaluated there."""
+    return EquationResidual.of(design, _GRID_FRAMES if design.layout.grid else _SERIES_FRAMES)
 
 
-def is_regressed(design: Design, balance: EquationResidual | None) -> bool:
+def is_regressed(design: Design, residual: EquationResidual | None) -> bool:
     """Whether `refine` regresses on the frames, which is far quicker than to simulate them."""
-    return bool(balance and design.layout.grid) and all(in_equations(design.statement, t) for t in design.targets)
+    return bool(residual and design.layout.grid) and all(in_equations(design.statement, t) for t in design.targets)
 
 
 def chunk_size(design: Design) -> int:
-    return min(max(_CHUNK_VALUES // math.prod(design.shape), 1), 256)
+    """How many windows to pass through the network at once."""
+    return min(max(_CHUNK_VALUES // math.prod(design.shape), 1), _MOST_WINDOWS)
+
+
+class _Sample(NamedTuple):
+    """Windows with the network's reading of them and the truth, both as places in the ranges."""
+
+    inference: Inference
+    frames: Floats
+    truths: Floats
+    times: Floats
 
 
 def calibrate(
     learner: Learner, examples: WindowDataset, count: int, seed: int
 ) -> tuple[Calibration, OutOfDistributionDetector, Mapping[str, float]]:
-    """Also gives each target's mean absolute error, as a share of its range."""
-    design, balance, generator = learner.design, residual_of(learner.design), np.random.default_rng([seed, 4])
+    """From `count` unseen windows. Also gives each target's mean absolute error, as a share of its range."""
+    design = learner.design
+    residual = residual_of(design)
+    generator = np.random.default_rng([seed, Stream.CALIBRATION])
+    seen = _sample(learner, residual, examples, "training", count, generator)
+    unseen = _sample(learner, residual, examples, "calibration", count, generator)
+    misses = unseen.inference.shares - unseen.truths
+    edges = _noise_edges(unseen.inference.levels)
+    labels = np.searchsorted(edges, unseen.inference.levels)
+    classes = [np.flatnonzero(labels == number) for number in range(len(edges) + 1)]
+    factors = np.array([_conformal_factors(design, misses[own], unseen.inference.errors[own]) for own in classes])
 
-    def sample(part: Split) -> tuple[Inference, Floats, Floats, Floats]:
-        size = min(chunk_size(design), count)
-        batches = [examples.draw(generator, part, size) for _ in range(-(-count // size))]
-        readings = [read(learner, balance, b.frames, b.times) for b in batches]
-        frames, answers, times = map(np.concatenate, zip(*((b.frames, b.answers, b.times) for b in batches)))
-        return Inference.joined(readings), frames, answers * design.spreads + design.centres, times
-
-    seen, (unseen, frames, truths, times) = sample("training")[0], sample("calibration")
-    edges = _edges(unseen.levels)
-    classes = [np.flatnonzero(np.searchsorted(edges, unseen.levels) == number) for number in range(len(edges) + 1)]
-    factors = np.array([_factors(design, unseen.shares[c] - truths[c], unseen.errors[c]) for c in classes])
-    regressions, refined_factors = np.zeros((len(classes), 2)), factors.copy()
-    if balance and is_regressed(design, balance):
-        regression = Regression(balance, learner.means)
-
-        def misses(some: np.ndarray, smoothing: int, trust: float) -> Floats:
-            given = learner.tensor(frames[some]), learner.tensor(times[some]), unseen.shares[some], unseen.errors[some]
-            return (regression(*given, smoothing, trust) if trust else unseen.shares[some]).clip(-1, 1) - truths[some]
-
+    regressions = np.zeros((len(classes), 2))
+    refined_factors = factors.copy()
+    if residual and is_regressed(design, residual):
+        regression = Regression(residual, learner.means)
         for number, members in enumerate(classes):
-            trying, measuring = members[: _TRIALS[0]], members[-_TRIALS[1] :]
-            choices = [(0, 0.0), *product(range(len(SMOOTHINGS)), _TRUSTS)]
-            losses = [np.sqrt(np.square(misses(trying, *choice)) @ design.weights).mean() for choice in choices]
-            regressions[number] = best = choices[int(np.nanargmin(losses))]
-            if best[1]:
-                refined_factors[number] = _factors(design, misses(measuring, *best), unseen.errors[measuring])
-    errors = {name: float(np.abs(design.part(unseen.shares - truths, name)).mean() / 2) for name in design.targets}
-    return (
-        Calibration(edges, factors, regressions, refined_factors),
-        OutOfDistributionDetector.fitted(design, seen, unseen),
-        errors,
+            smoothing, trust = _best_setting(regression, learner, unseen, members[:_CHOOSING_WINDOWS])
+            regressions[number] = smoothing, trust
+            if trust:
+                own = members[-_MEASURING_WINDOWS:]
+                left = _regression_misses(regression, learner, unseen, own, smoothing, trust)
+                refined_factors[number] = _conformal_factors(design, left, unseen.inference.errors[own])
+
+    detector = OutOfDistributionDetector.fitted(design, seen.inference, unseen.inference)
+    errors = {name: float(np.abs(design.part(misses, name)).mean() / 2) for name in design.targets}
+    return Calibration(edges, factors, regressions, refined_factors), detector, errors
+
+
+def _sample(
+    learner: Learner,
+    residual: EquationResidual | None,
+    examples: WindowDataset,
+    part: Split,
+    count: int,
+    generator: np.random.Generator,
+) -> _Sample:
+    """Draws at least that many windows from one part of the runs, and reads them."""
+    design = learner.design
+    size = min(chunk_size(design), count)
+    batches = [examples.draw(generator, part, size) for _ in range(math.ceil(count / size))]
+    answers = np.concatenate([batch.answers for batch in batches])
+    return _Sample(
+        Inference.joined([infer(learner, residual, batch.frames, batch.times) for batch in batches]),
+        np.concatenate([batch.frames for batch in batches]),
+        answers * design.spreads + design.centres,
+        np.concatenate([batch.times for batch in batches]),
     )
 
 
-def _edges(levels: Floats) -> Floats:
+def _best_setting(regression: Regression, learner: Learner, sample: _Sample, windows: np.ndarray) -> tuple[int, float]:
+    """The smoothing and the trust that err least on these windows. A trust of zero leaves the network's answer."""
+    settings = [(0, 0.0), *product(range(len(SMOOTHINGS)), _TRUSTS)]
+    losses = []
+    for smoothing, trust in settings:
+        misses = _regression_misses(regression, learner, sample, windows, smoothing, trust)
+        losses.append(np.sqrt(np.square(misses) @ learner.design.weights).mean())
+    return settings[int(np.nanargmin(losses))]
+
+
+def _regression_misses(
+    regression: Regression, learner: Learner, sample: _Sample, windows: np.ndarray, smoothing: int, trust: float
+) -> Floats:
+    """The errors that are left in these windows after a regression with that setting."""
+    shares = sample.inference.shares[windows]
+    if trust:
+        frames = learner.tensor(sample.frames[windows])
+        starts = learner.tensor(sample.times[windows])
+        shares = regression(frames, starts, shares, sample.inference.errors[windows], smoothing, trust)
+    return shares.clip(-1, 1) - sample.truths[windows]
+
+
+def _noise_edges(levels: Floats) -> Floats:
+    """Those edges between classes of noise that leave enough of these windows on either side."""
     kept = [0.0]
-    for edge in _EDGES:
-        if min(np.sum((levels > kept[-1]) & (levels <= edge)), np.sum(levels > edge)) >= _FEWEST:
+    for edge in _NOISE_EDGES:
+        if min(np.sum((levels > kept[-1]) & (levels <= edge)), np.sum(levels > edge)) >= _FEWEST_WINDOWS:
             kept.append(edge)
     return np.array(kept[1:])
 
 
-def _factors(design: Design, misses: Floats, errors: Floats) -> Floats:
+def _conformal_factors(design: Design, misses: Floats, errors: Floats) -> Floats:
     """Split conformal prediction: the quantiles of the true errors, in units of the predicted ones."""
     rows = []
     for name in design.targets:

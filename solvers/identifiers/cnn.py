@@ -1,4 +1,7 @@
-"""Networks that read a time series: the default, the CNN of Wu et al., and their MLP."""
+"""Networks that read a time series: the default, and the CNN and the MLP of Wu, Chang, Lang, Pan and Gong.
+
+The default's blocks are gated linear units: Shazeer, GLU Variants Improve Transformer (arXiv:2002.05202, 2020).
+"""
 
 import math
 from itertools import pairwise
@@ -11,18 +14,37 @@ from torch.nn import functional
 from pdsl.solvers.identifiers.dataset import Split, WindowDataset
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.layers import LinearLayer, TemporalConvolution, patches, zeros
-from pdsl.solvers.identifiers.learner import Learner, Minibatch, Prediction, Recipe, error_from, in_multiples, roughness
+from pdsl.solvers.identifiers.learner import Learner, Minibatch, Prediction, Recipe, error_from, in_multiples, log_noise
 from pdsl.solvers.identifiers.noise import noise_level
 
-_POSITIONS = 16  # along a window, after the first convolution
-_MOST_COMPONENTS = 96
-_LONG_WINDOW = 50  # from here on the paper's network pools
+_POSITIONS = 16  # along a window, after the first convolution, so that the cost does not grow with its length
+_MOST_COMPONENTS = 96  # principal ones of a patch; the rest of a smooth signal is noise
+_WHITENING_WINDOWS = 1024  # about 16,000 patches, enough for the covariance of that many components
+_SOFT_WHITENING = 1e-3  # times a relative deviation, added to its variance: faint directions are raised only partly
+_LEAST_VARIANCE = 1e-7  # relative to the greatest, below which single precision holds nothing
+_SMALL_GAIN = 0.3  # a residual block starts near the identity, and attention near a plain mean
+_NORM_FLOOR = 0.25  # added to the mean square that scales a gate, so that small inputs are not magnified
+_CONTRAST = 8  # magnifies the differences among the fields' noise, which decide which output suffers
+_MOST_CONTRAST = 4
+_LONG_WINDOW = 50  # from here on the paper's CNN pools, and beyond it the paper's MLP is wider
+_SHORT_MLP = (128, 64, 16)  # the paper's widths up to that window
+_DENSE_LAYERS = 3  # in both of the paper's networks
+_KERNEL = 3  # the size of its convolutions
+
+# Seconds on a slow core, as measured: for any step, for each value read, and for each output.
+_CNN_SECONDS = (0.03, 3e-8, 5e-8)
+_PLAIN_STEP_SECONDS = 0.002
+_CONVOLUTION_SECONDS = 3e-7
+_MLP_SECONDS = 6e-8
 
 
 class SeriesLearner(Learner):
+    """A network that reads a window as a few channels along time, and has no forward network."""
+
     def __init__(self, design: Design, recipe: Recipe) -> None:
         super().__init__(design, recipe)
-        self.channels, self.outputs = math.prod(design.layout.frame), len(design.weights)
+        self.channels = math.prod(design.layout.frame)
+        self.outputs = len(design.weights)
 
     def minibatch(
         self, examples: WindowDataset, generator: np.random.Generator, part: Split, processes: int = 1
@@ -34,16 +56,19 @@ class SeriesLearner(Learner):
         return self.absolute_error(self.estimate(minibatch[0]), minibatch[1])[None]
 
 
-class _Gated(nn.Module):
+class _GatedBlock(nn.Module):
     """A residual block of products, which rates of change are mostly made of."""
 
     def __init__(self, generator: torch.Generator, width: int) -> None:
         super().__init__()
-        self.inner, self.outer = LinearLayer(generator, width, 2 * width), LinearLayer(generator, width, width, 0.3)
+        self.inner = LinearLayer(generator, width, 2 * width)
+        self.outer = LinearLayer(generator, width, width, _SMALL_GAIN)
 
     def forward(self, values: Tensor) -> Tensor:
         gate, value = self.inner(values).chunk(2, -1)
-        size = (values.square().mean(-1, keepdim=True) + 0.25).rsqrt()  # or each block would square a large input
+        size = (
+            values.square().mean(-1, keepdim=True) + _NORM_FLOOR
+        ).rsqrt()  # or each block would square a large input
         return values + self.outer(functional.silu(gate * size) * value)
 
 
@@ -63,53 +88,63 @@ class Cnn(SeriesLearner):
         components = min(size, _MOST_COMPONENTS)
         self.register_buffer("patch_means", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("whitening", torch.zeros(size, components, dtype=torch.float64))
-        self.first, self.places = (
-            LinearLayer(generator, components + len(design.means), narrow),
-            zeros(1, count, narrow),
-        )
+        self.first = LinearLayer(generator, components + len(design.means), narrow)
+        self.places = zeros(1, count, narrow)
         joined = 2 + count % 2 if count > 1 else 1
         self.body = nn.Sequential(
-            _Gated(generator, narrow),
-            _Gated(generator, narrow),
+            _GatedBlock(generator, narrow),
+            _GatedBlock(generator, narrow),
             TemporalConvolution(generator, narrow, wide, joined, 2),
-            _Gated(generator, wide),
+            _GatedBlock(generator, wide),
         )
-        self.attention, self.summary = LinearLayer(generator, wide, wide, 0.3), LinearLayer(generator, wide, head)
-        self.head = nn.Sequential(_Gated(generator, head), _Gated(generator, head))
+        self.attention = LinearLayer(generator, wide, wide, _SMALL_GAIN)
+        self.summary = LinearLayer(generator, wide, head)
+        self.head = nn.Sequential(_GatedBlock(generator, head), _GatedBlock(generator, head))
         self.last = LinearLayer(generator, head, self.outputs, 0.0)
+        # The head that predicts the errors. Saved files know the layers by these names.
         self.doubter = nn.Sequential(
             LinearLayer(generator, wide + head + len(design.means), narrow),
-            _Gated(generator, narrow),
+            _GatedBlock(generator, narrow),
             LinearLayer(generator, narrow, self.outputs, 0.0),
         )
 
     @property
     def step_seconds(self) -> float:
-        return 0.03 + self.recipe.batch * (3e-8 * math.prod(self.design.shape) + 5e-8 * self.outputs)
+        overhead, per_value, per_output = _CNN_SECONDS
+        return overhead + self.recipe.batch * (per_value * math.prod(self.design.shape) + per_output * self.outputs)
 
     def _patches(self, standardised: Tensor) -> Tensor:
+        """Overlapping stretches of the window, as (batch, positions, values)."""
         return patches(standardised.flatten(2), self.size, self.stride)
 
     def prepare(self, examples: WindowDataset, generator: np.random.Generator, steps: int) -> None:
-        """Smooth signals leave their detail in directions of tiny variance, which gradient descent would never find."""
-        frames = self.tensor(examples.draw(generator, "training", 1024).frames)
+        """Fits a PCA whitening of the patches.
+
+        Smooth signals leave their detail in directions of tiny variance, which gradient descent would never find.
+        """
+        frames = self.tensor(examples.draw(generator, "training", _WHITENING_WINDOWS).frames)
         rows = self._patches(self.standardised(frames)).flatten(0, 1)
         self.patch_means = rows.mean(0)
         variances, vectors = torch.linalg.eigh(rows.T.cov().reshape(rows.shape[1], -1))
         variances = variances.clamp(min=0) / variances[-1].clamp(min=1e-30)
-        scaled = vectors / (variances + 1e-3 * variances.sqrt() + 1e-7).sqrt() / rows.var(0).sum().sqrt()
+        scaled = (
+            vectors
+            / (variances + _SOFT_WHITENING * variances.sqrt() + _LEAST_VARIANCE).sqrt()
+            / rows.var(0).sum().sqrt()
+        )
         self.whitening = scaled[:, -self.whitening.shape[1] :].contiguous()
 
     def estimate(self, frames: Tensor) -> Prediction:
         standardised = self.standardised(frames)
         inputs = (self._patches(standardised) - self.patch_means) @ self.whitening
-        rough = roughness(levels := noise_level(standardised, self.design.smooth_axes))
-        inputs = torch.cat([inputs, rough[:, None].expand(-1, inputs.shape[1], -1)], 2)
+        levels = noise_level(standardised, self.design.smooth_axes)
+        noise = log_noise(levels)
+        inputs = torch.cat([inputs, noise[:, None].expand(-1, inputs.shape[1], -1)], 2)
         values = self.body(self.first(inputs.float()) + self.places)
         pooled = (self.attention(values).softmax(1) * values).sum(1)
         hidden = self.head(self.summary(pooled))
-        # How the noise is shared among the fields decides which output suffers, so their differences are magnified.
-        contrasts = (8 * rough - 7 * rough.mean(1, keepdim=True)).clamp(-4, 4)
+        contrasts = _CONTRAST * noise - (_CONTRAST - 1) * noise.mean(1, keepdim=True)
+        contrasts = contrasts.clamp(-_MOST_CONTRAST, _MOST_CONTRAST)
         errors = self.doubter(torch.cat([pooled.detach(), hidden.detach(), contrasts], 1).float())
         return Prediction(self.last(hidden).double(), error_from(errors).double(), pooled, levels)
 
@@ -126,7 +161,9 @@ def two_way_standardised(series: Tensor) -> Tensor:
     return by_time + by_variable
 
 
-class _Pool(nn.Module):
+class _AveragePooling(nn.Module):
+    """Halves the length of (batch, time, channels)."""
+
     def forward(self, values: Tensor) -> Tensor:
         return functional.avg_pool1d(values.mT, 2).mT
 
@@ -137,22 +174,27 @@ class PlainNetwork(SeriesLearner):
     def __init__(self, design: Design, recipe: Recipe, generator: torch.Generator) -> None:
         super().__init__(design, recipe)
         layers: list[nn.Module] = []
-        length, channels, gain = design.window, self.channels, math.sqrt(2)
-        for width in recipe.widths[:-3]:
-            layers += [TemporalConvolution(generator, channels, width, min(3, length), gain=gain), nn.ReLU()]
-            length, channels = max(length - 2, 1), width
+        length = design.window
+        channels = self.channels
+        gain = math.sqrt(2)
+        for width in recipe.widths[:-_DENSE_LAYERS]:
+            layers += [TemporalConvolution(generator, channels, width, min(_KERNEL, length), gain=gain), nn.ReLU()]
+            length = max(length - _KERNEL + 1, 1)
+            channels = width
             if design.window >= _LONG_WINDOW:
-                layers, length = [*layers, _Pool()], length // 2
-        dense = (128, 64, 16) if not layers and design.window <= _LONG_WINDOW else recipe.widths[-3:]
+                layers = [*layers, _AveragePooling()]
+                length = length // 2
+        dense = _SHORT_MLP if not layers and design.window <= _LONG_WINDOW else recipe.widths[-_DENSE_LAYERS:]
         layers.append(nn.Flatten())
         for inputs, outputs in pairwise([length * channels, *dense]):
             layers += [LinearLayer(generator, inputs, outputs, gain), nn.ReLU()]
-        self.body, self.last = nn.Sequential(*layers), LinearLayer(generator, dense[-1], self.outputs, 0.0)
+        self.body = nn.Sequential(*layers)
+        self.last = LinearLayer(generator, dense[-1], self.outputs, 0.0)
 
     @property
     def step_seconds(self) -> float:
-        per_value = 3e-7 if len(self.recipe.widths) > 3 else 6e-8
-        return 0.002 + self.recipe.batch * per_value * math.prod(self.design.shape)
+        per_value = _CONVOLUTION_SECONDS if len(self.recipe.widths) > _DENSE_LAYERS else _MLP_SECONDS
+        return _PLAIN_STEP_SECONDS + self.recipe.batch * per_value * math.prod(self.design.shape)
 
     def estimate(self, frames: Tensor) -> Prediction:
         features = self.body(two_way_standardised(frames.flatten(2)).float())

@@ -1,4 +1,8 @@
-"""Coupled forward and inverse networks on frames, and their recipe from the ED-ConvLSTM paper."""
+"""Coupled forward and inverse networks on frames, and their published recipe.
+
+That is from the paper Coupled Encoder-Decoder ConvLSTM Structure for the Parameter Identification Problems of
+Time-Dependent Partial Differential Equations.
+"""
 
 import math
 from abc import abstractmethod
@@ -12,8 +16,10 @@ from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.encoder_decoder import EncoderDecoder
 from pdsl.solvers.identifiers.learner import Learner, Minibatch, Prediction, Recipe, in_multiples
 
-ROUNDS = 9
+ROUNDS = 9  # of the forward network on its own output, as in the paper
 _INTERIOR_WEIGHT = 10.0  # the paper's λ
+_FRAME_SECONDS = 0.008  # of a training step on a slow core, for each frame rolled out
+_SITE_SECONDS = 2e-6  # and for each site of it
 
 
 def as_images(frames: Tensor) -> Tensor:
@@ -41,6 +47,7 @@ class Coupled(Learner):
         """That many further windows, end to end. A start that is not known is NaN. `estimates` save making them."""
 
     def as_frames(self, images: Tensor) -> Tensor:
+        """The inverse of `as_images`, in double precision."""
         return images.reshape(*images.shape[:3], *self.grid).movedim(2, -1).double()
 
     def as_vectors(self, maps: Tensor) -> Tensor:
@@ -52,6 +59,7 @@ class Coupled(Learner):
         return torch.cat(parts, 1)
 
     def as_maps(self, vectors: Tensor) -> Tensor:
+        """Spreads each output of a batch of vectors over the grid, as (batch, *grid, outputs)."""
         parts = []
         for name, own in self.design.outputs.items():
             shape = [len(points) if axis in own else 1 for axis, points in self.design.layout.grid.items()]
@@ -74,25 +82,29 @@ class PaperCoupled(Coupled):
 
     @property
     def step_seconds(self) -> float:
-        return self.rounds * self.design.window * (0.008 + 2e-6 * self.recipe.batch * math.prod(self.grid))
+        return (
+            self.rounds
+            * self.design.window
+            * (_FRAME_SECONDS + _SITE_SECONDS * self.recipe.batch * math.prod(self.grid))
+        )
 
-    def _rolled(self, frames: Tensor, rounds: int) -> Tensor:
-        """Standardised."""
+    def _roll_out(self, frames: Tensor, rounds: int) -> Tensor:
+        """That many standardised windows that follow the frames, as images, end to end in time."""
         windows = [as_images(self.standardised(frames))]
         for _ in range(rounds):
             windows.append(self.forward_network(windows[-1])[0])
         return torch.cat(windows[1:], 1)
 
     def _inverted(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """A map of each output for each round."""
+        """The inverse network's map of each output for each window of a roll-out, and its features."""
         maps, features = self.inverse_network(images.reshape(-1, self.design.window, *images.shape[2:]))
         return self.as_frames(maps[:, -1].unflatten(0, (len(images), -1))), features
 
     def forecast(self, frames: Tensor, rounds: int, starts: Tensor, estimates: Tensor | None) -> Tensor:
-        return self.as_frames(self._rolled(frames, rounds)) * self.deviations + self.means
+        return self.as_frames(self._roll_out(frames, rounds)) * self.deviations + self.means
 
     def estimate(self, frames: Tensor) -> Prediction:
-        maps, features = self._inverted(self._rolled(frames, 1))
+        maps, features = self._inverted(self._roll_out(frames, 1))
         values = self.as_vectors(maps[:, 0])
         return Prediction(values, torch.ones_like(values), features)
 
@@ -105,7 +117,7 @@ class PaperCoupled(Coupled):
 
     def validation_errors(self, *minibatch: Tensor) -> Tensor:
         frames, answers, future = minibatch
-        images = self._rolled(frames, self.rounds)
+        images = self._roll_out(frames, self.rounds)
         inverse = self.split_loss(self._inverted(images)[0] - self.as_maps(answers)[:, None])
         return torch.stack([inverse, self.split_loss(self.as_frames(images) - self.standardised(future))]).sqrt()
 

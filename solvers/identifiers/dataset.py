@@ -19,9 +19,12 @@ from pdsl.solvers.identifiers.noise import TrainingNoise
 
 Split = Literal["training", "validation", "calibration"]
 
-FEWEST_RUNS = 10
+FEWEST_RUNS = 10  # so that each split has some
 _AT_REST = 0.02  # of a run's greatest movement within a window
-_SCALING_VALUES = 4_000_000
+_VALIDATION_PARTS = 16  # one run in so many chooses the best weights
+_HELD_OUT_PARTS = 5  # one in so many is kept from training, for that and for calibration
+_SCALING_RUNS = 2000  # give the outputs' scales to about 2%
+_SCALING_VALUES = 4_000_000  # read for the fields' scales: few enough to copy
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ class WindowSample:
 
 
 class WindowDataset:
+    """Draws noisy windows from the runs, and works out the `design` of a network that reads them.
+
+    Beside the `targets`, it predicts each other unknown that `can_predict` allows, for refinement to start from.
+    """
+
     def __init__(
         self,
         statement: Statement,
@@ -44,11 +52,12 @@ class WindowDataset:
         can_predict: Callable[[Unknown], bool],
         noise: Any,
     ) -> None:
-        self.runs, count = runs, len(runs.values)
+        self.runs = runs
+        count = len(runs.values)
         if count < FEWEST_RUNS:
             raise ProblemError(f"training needs at least {FEWEST_RUNS} runs, and has {count}.")
         order = np.random.default_rng(0).permutation(count)
-        held = np.split(order, [max(1, count // 16), max(3, count // 5)])
+        held = np.split(order, [max(1, count // _VALIDATION_PARTS), max(3, count // _HELD_OUT_PARTS)])
         self.parts: dict[Split, np.ndarray] = {"validation": held[0], "calibration": held[1], "training": held[2]}
         self._observed = [runs.layout.fields.index(name) for name in observed]
         self._last = self._last_moving_starts(window)
@@ -58,11 +67,11 @@ class WindowDataset:
         hidden = _hidden_variables(statement, runs, observed)
         outputs = {name: self._windowed(runs.axes[name], window) for name in (*targets, *helpful)}
         outputs |= {name: {} for name in hidden}
-        ones = np.ones(len(observed))
+        ones = np.ones(len(observed))  # the scales are measured below
         layout = replace(runs.layout, fields=observed)
         self.design = Design(statement, layout, window, targets, outputs, hidden, ones, ones, ones[:1] * 0, ones[:1])
 
-        some = self.parts["training"][:2000]
+        some = self.parts["training"][:_SCALING_RUNS]
         starts = self._starts(np.random.default_rng(0), some, window)
         few = max(4, _SCALING_VALUES // int(np.prod(self.design.shape)))
         values = self._frames(some[:few], starts[:few], window).reshape(-1, len(observed))
@@ -72,26 +81,34 @@ class WindowDataset:
         self._noise = TrainingNoise(statement, layout, noise, design.means, deviations)
 
     def _windowed(self, axes: Axes, window: int) -> Axes:
+        """An unknown's axes, with that of time cut to one window."""
         time = self.runs.layout.time
         return {name: points[:window] - points[0] if name == time else points for name, points in axes.items()}
 
     def _last_moving_starts(self, window: int) -> np.ndarray:
-        """Past these a run is at rest, and its windows say nothing."""
+        """For each run, the last frame at which a window may start. Later it is at rest, and says nothing."""
         moved = movement(self.runs.values, window)[..., self._observed]
         moving = (moved >= _AT_REST * moved.max(1, keepdims=True)).any(2)
         return self.runs.values.shape[1] - window * (1 + moving[:, ::-1].argmax(1))
 
     def _starts(self, generator: np.random.Generator, runs: np.ndarray, length: int) -> np.ndarray:
-        """A run's first window is unlike the others and is often the one measured, so it is drawn more often."""
+        """A random first frame in each of the runs.
+
+        A run's first window is unlike the others and is often the one measured, so it is drawn more often.
+        """
         last = np.minimum(self._last[runs], self.runs.values.shape[1] - length)
         return generator.integers(-self.design.window, last + 1).clip(0)
 
     def _frames(self, runs: np.ndarray, starts: np.ndarray, length: int) -> Floats:
+        """The observed fields in a stretch of each run, as (runs, length, *places, fields)."""
         frames = sliding(self.runs.values, length, axis=1)[runs, starts]
         return frames if self._observed == list(range(frames.shape[-1])) else frames[..., self._observed]
 
     def _answers(self, runs: np.ndarray, starts: np.ndarray) -> Floats:
-        design, layout, parts = self.design, self.runs.layout, []
+        """The true output vector of each window, before it is standardised."""
+        design = self.design
+        layout = self.runs.layout
+        parts = []
         for name, axes in design.outputs.items():
             if name in design.hidden:
                 values = self.runs.values[..., layout.fields.index(name.rstrip("'"))]
@@ -109,21 +126,25 @@ class WindowDataset:
         return np.hstack(parts)
 
     def draw(self, generator: np.random.Generator, part: Split, count: int) -> WindowSample:
+        """That many random windows of one split, with noise added."""
         return self.with_future(generator, part, count, 0)[0]
 
     def with_future(
         self, generator: np.random.Generator, part: Split, count: int, steps: int
     ) -> tuple[WindowSample, Floats]:
         """Windows, and the frames that follow them, to which no noise is added."""
-        runs, window = generator.choice(self.parts[part], count), self.design.window
+        runs = generator.choice(self.parts[part], count)
+        window = self.design.window
         starts = self._starts(generator, runs, window + steps)
-        frames, times = self._frames(runs, starts, window + steps), self.runs.layout.times
+        frames = self._frames(runs, starts, window + steps)
+        times = self.runs.layout.times
         noisy = self._noise.added(frames[:, :window], times[starts[:, None] + np.arange(window)], generator)
         answers = (self._answers(runs, starts) - self.design.centres) / self.design.spreads
         return WindowSample(noisy, answers, times[starts]), frames[:, window:]
 
 
 def in_equations(statement: Statement, name: str) -> bool:
+    """Whether an unknown occurs in an equation, and not only in conditions."""
     residuals = [equation.residual for equation in statement.equations]
     if name not in statement.functions:
         return any(residual.has(symbol(name)) for residual in residuals)
@@ -131,6 +152,7 @@ def in_equations(statement: Statement, name: str) -> bool:
 
 
 def _hidden_variables(statement: Statement, runs: Runs, observed: Sequence[str]) -> tuple[str, ...]:
+    """The variables of a system of ODEs that are not observed, spelled as x or x'. A PDE has none."""
     march = find_march(statement)
     if runs.layout.grid or not march or set(runs.layout.fields) != set(statement.fields):
         return ()

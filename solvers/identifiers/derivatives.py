@@ -1,4 +1,7 @@
-"""SmoothedDerivatives of evenly sampled, noisy values, by local polynomials of a few widths."""
+"""Derivatives of evenly sampled, noisy values, by local polynomial regression with Gaussian weights.
+
+With equal weights this is the filter of Savitzky and Golay, Analytical Chemistry 36 (1964).
+"""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -15,6 +18,10 @@ from pdsl.solvers.identifiers.design import Design
 # The width of the Gaussian weight in samples, and the degree. The first is a finite difference of high order.
 SMOOTHINGS = ((0.0, 6), (2.5, 4), (5.0, 3))
 
+_REACH = 3  # widths of the weight on either side, beyond which it is a hundredth
+_LEAST_ROOT_WEIGHT = 1e-3  # keeps a one-sided fit at an end well conditioned
+_NEGLIGIBLE_EXPONENT = -30  # smaller weights are set to zero, since denormal numbers make products slow
+
 
 @lru_cache(maxsize=128)
 def local_polynomial(count: int, order: int, smoothing: int) -> Floats:
@@ -23,11 +30,11 @@ def local_polynomial(count: int, order: int, smoothing: int) -> Floats:
     if width:  # a short stretch cannot bear a high degree
         degree = min(degree, max(int(count / (2 * width)), 1))
     degree = min(max(degree, order + (not width)), count - 1)
-    reach = min(count, max(2 * int(3 * width) + 1, degree + 1))
+    reach = min(count, max(2 * int(_REACH * width) + 1, degree + 1))
     firsts = np.clip(np.arange(count) - reach // 2, 0, count - reach)
     columns = firsts[:, None] + np.arange(reach)
     offsets = (columns - np.arange(count)[:, None]) / reach
-    roots = np.exp(-np.square(offsets * reach / width) / 4) + 1e-3 if width else np.ones_like(offsets)
+    roots = np.exp(-np.square(offsets * reach / width) / 4) + _LEAST_ROOT_WEIGHT if width else np.ones_like(offsets)
     matrix = np.zeros((count, count))
     if order <= degree:
         fits = np.linalg.pinv(roots[:, :, None] * offsets[:, :, None] ** np.arange(degree + 1))
@@ -44,24 +51,33 @@ def blurred(values: Array, axes: Iterable[int], width: float) -> Array:
 
 @lru_cache(maxsize=32)
 def _gaussian_means(count: int, width: float) -> Floats:
+    """The matrix that takes that many samples to their Gaussian means."""
     exponents = -np.square(np.subtract.outer(np.arange(count), np.arange(count)) / width) / 2
-    weights = np.exp(exponents) * (exponents >= -30)  # tiny numbers make products slow
+    weights = np.exp(exponents) * (exponents >= _NEGLIGIBLE_EXPONENT)
     return weights / weights.sum(1, keepdims=True)
 
 
 class SmoothedDerivatives:
-    """At some `moments` of a window: (batch, window, *grid, fields) gives (batch, moments, *grid). Numpy or torch."""
+    """Takes windows, as (batch, window, *grid, fields), to one derivative of a field, as (batch, frames, *grid).
 
-    def __init__(self, design: Design, moments: np.ndarray) -> None:
-        self.design, self.moments, layout = design, moments, design.layout
+    `frames_used` are the indices of the frames at which it is wanted. The arrays are numpy's or torch's.
+    """
+
+    def __init__(self, design: Design, frames_used: np.ndarray) -> None:
+        self.design = design
+        self.frames_used = frames_used
+        layout = design.layout
         self.axes = {str(layout.time): layout.times[: design.window] - layout.times[0], **layout.grid}
         self._kept: dict[object, Array] = {}
 
     def matrix(self, name: str, order: int, smoothing: int, reference: Array) -> Array:
+        """Takes samples along a coordinate to that derivative. It is the same kind of array as `reference`."""
         if (key := (name, order, smoothing, type(reference), reference.device)) not in self._kept:
             points = self.axes[name]
             matrix = local_polynomial(len(points), order, smoothing) / (points[1] - points[0]) ** order
-            self._kept[key] = like(matrix[self.moments if name == self.design.layout.time else slice(None)], reference)
+            self._kept[key] = like(
+                matrix[self.frames_used if name == self.design.layout.time else slice(None)], reference
+            )
         return self._kept[key]
 
     def __call__(self, frames: Array, jet: JetVariable, smoothing: int) -> Array:

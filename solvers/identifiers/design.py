@@ -15,6 +15,8 @@ from pdsl.solvers.batches.draws import Axes
 from pdsl.solvers.batches.layout import OutputLayout
 
 _AUXILIARY = 0.1  # the weight in the loss of what is predicted only for `refine` to start from
+_CHANCE = 3  # times the variance of a mean: a pattern with less power is taken for sampling noise
+_LEAST_SPREAD = 1e-9  # for an output that is the same in all runs
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,7 @@ class Design:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Of one window."""
         return (self.window, *self.layout.frame)
 
     @property
@@ -47,10 +50,12 @@ class Design:
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of each output. That of a constant is empty."""
         return {name: tuple(map(len, axes.values())) for name, axes in self.outputs.items()}
 
     @cached_property
     def columns(self) -> dict[str, slice]:
+        """Where each output lies in the vector."""
         return dict(zip(self.shapes, slices(map(math.prod, self.shapes.values()))))
 
     @cached_property
@@ -61,6 +66,7 @@ class Design:
         return np.repeat(shares, sizes) / len(self.targets)
 
     def part(self, vectors: Any, name: str) -> Any:
+        """One output of a batch of vectors, as (batch, *its axes)."""
         return vectors[:, self.columns[name]].reshape(len(vectors), *self.shapes[name])
 
     def scaled_to(self, vectors: Floats) -> Self:
@@ -68,12 +74,13 @@ class Design:
         centres, spreads = np.zeros((2, vectors.shape[1]))
         for columns in self.columns.values():
             values = vectors[:, columns]
-            pattern, doubt = values.mean(0) - values.mean(), values.var(0).mean() / len(values)
+            pattern = values.mean(0) - values.mean()
+            sampling_variance = values.var(0).mean() / len(values)
             # James-Stein: the mean field's pattern is kept only as far as it is more than chance.
             power = np.mean(pattern**2)
-            kept = 1 - 3 * doubt / power if power > 3 * doubt else 0.0
+            kept = 1 - _CHANCE * sampling_variance / power if power > _CHANCE * sampling_variance else 0.0
             centres[columns] = values.mean() + kept * pattern
-            spreads[columns] = max(np.sqrt(np.mean((values - centres[columns]) ** 2)), 1e-9)
+            spreads[columns] = max(np.sqrt(np.mean((values - centres[columns]) ** 2)), _LEAST_SPREAD)
         return replace(self, centres=centres, spreads=spreads)
 
     def to_json(self) -> dict[str, Any]:

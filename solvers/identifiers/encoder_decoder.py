@@ -1,4 +1,7 @@
-"""The ConvLSTM cell with peepholes, and the encoder-decoder that is made of it."""
+"""The ConvLSTM cell with peepholes, and the encoder-decoder that is made of it.
+
+See Shi, Chen, Wang, Yeung, Wong and Woo, Advances in Neural Information Processing Systems 28 (2015).
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -11,6 +14,9 @@ from pdsl.solvers.identifiers.layers import SpatialConvolution, TransposedConvol
 
 State = tuple[Tensor, Tensor]  # the cell's C and H
 
+_RECURRENT_GAIN = 0.5  # below one, so that an untrained cell forgets, and does not amplify, its state
+_FORGET_BIAS = 1  # an untrained cell keeps most of C, which lets gradients reach early steps
+
 
 class ConvLstm(nn.Module):
     """Shi et al.'s cell. A sequence is (steps * batch, channels, nx, ny), one step after another."""
@@ -18,17 +24,18 @@ class ConvLstm(nn.Module):
     def __init__(self, generator: torch.Generator, dimensions: int, width: int, grid: Sequence[int]) -> None:
         super().__init__()
         self.from_input = SpatialConvolution(generator, dimensions, width, 4 * width, gain=1.0)
-        self.from_hidden = SpatialConvolution(generator, dimensions, width, 4 * width, gain=0.5)
+        self.from_hidden = SpatialConvolution(generator, dimensions, width, 4 * width, gain=_RECURRENT_GAIN)
         self.peepholes = zeros(3, *grid, width)  # channels last, as the features are stored
 
     def forward(self, sequence: Tensor, steps: int, state: State | None = None) -> tuple[Tensor, State]:
+        """The hidden values at every step, and the last state. With no `state` it starts from zero."""
         peep_input, peep_forget, peep_output = self.peepholes.movedim(-1, 1)
         outputs = []
         for gates in self.from_input(sequence).chunk(steps):
             entry, forget, new, output = (gates + self.from_hidden(state[1]) if state else gates).chunk(4, 1)
             if state:
                 old = state[0]
-                kept = torch.addcmul(forget + 1, peep_forget, old).sigmoid() * old
+                kept = torch.addcmul(forget + _FORGET_BIAS, peep_forget, old).sigmoid() * old
                 cell = torch.addcmul(kept, torch.addcmul(entry, peep_input, old).sigmoid(), new.tanh())
             else:
                 cell = entry.sigmoid() * new.tanh()
@@ -55,7 +62,8 @@ class EncoderDecoder(nn.Module):
         skips: bool = True,
     ) -> None:
         super().__init__()
-        dimensions, self.skips = len(grid), skips
+        dimensions = len(grid)
+        self.skips = skips
         self.grids = [[-(-size // 2**stage) for size in (*grid, 1)[:2]] for stage in range(len(widths))]
 
         def convolution(before: int, after: int, size: int = 3, stride: int = 1) -> SpatialConvolution:
@@ -68,7 +76,8 @@ class EncoderDecoder(nn.Module):
             nn.Sequential(convolution(before, after, stride=2), nn.ReLU(), convolution(after, after), nn.ReLU())
             for before, after in pairwise([inputs, *widths[1:]])
         )
-        self.encoder_cells, self.decoder_cells = cells(), cells()
+        self.encoder_cells = cells()
+        self.decoder_cells = cells()
         self.raisers = nn.ModuleList(
             TransposedConvolution(generator, dimensions, coarse, fine) if skips or stage else convolution(coarse, fine)
             for stage, (fine, coarse) in enumerate(pairwise(widths))
@@ -80,7 +89,8 @@ class EncoderDecoder(nn.Module):
     def forward(self, sequence: Tensor) -> tuple[Tensor, Tensor]:
         batch, steps = sequence.shape[:2]
         values = sequence.transpose(0, 1).flatten(0, 1).float().contiguous(memory_format=torch.channels_last)
-        twins, states = [self.lift(values) if self.lift else values], []
+        twins = [self.lift(values) if self.lift else values]
+        states = []
         for encoder, cell in zip(self.encoders, self.encoder_cells):
             values, state = cell(encoder(values), steps)
             twins.append(values)

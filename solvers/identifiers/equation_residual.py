@@ -1,4 +1,7 @@
-"""The equations evaluated on a window's own values, which needs no simulation and no conditions."""
+"""The residual of the equations on a window's own values (the equation error), which needs no simulation.
+
+Derivatives are estimated from the samples. Each residual is divided by what the noise in them would make of it.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -22,6 +25,10 @@ from pdsl.solvers.identifiers.dataset import in_equations
 from pdsl.solvers.identifiers.derivatives import SmoothedDerivatives
 from pdsl.solvers.identifiers.design import Design
 
+_FEWEST_FRAMES = 3  # for a second derivative in time
+_ROUGH_START = 0.05  # of a window, which is skipped, since a run may begin with a sudden condition
+_TINY_VARIANCE = 1e-300  # keeps an equation that no noise enters from dividing by zero
+
 Values = Mapping[str, Array]  # each unknown in its own units, as (batch, *its axes)
 
 
@@ -34,17 +41,18 @@ class UnknownTerm(NamedTuple):
 
 @dataclass(frozen=True)
 class LinearisedResidual:
-    """Arrays of (batch, equations, moments, *grid), in units in which noise gives each site its level."""
+    """The weighted residuals and their derivatives by the unknowns, each as (batch, equations, frames, *grid)."""
 
     residuals: Tensor
     slopes: Mapping[UnknownTerm, Tensor]
 
 
 class EquationResidual:
-    """Use `EquationResidual.of`, since not every design allows it."""
+    """Evaluated at the frames of a window whose indices are `frames_used`. Not every design allows it: see `of`."""
 
-    def __init__(self, design: Design, moments: np.ndarray) -> None:
-        self.design, self.derivatives = design, SmoothedDerivatives(design, moments)
+    def __init__(self, design: Design, frames_used: np.ndarray) -> None:
+        self.design = design
+        self.derivatives = SmoothedDerivatives(design, frames_used)
         statement = _without_ranges(design.statement)
         residuals = [equation.residual for equation in statement.equations]
         whole = sympy.Tuple(*residuals)
@@ -53,23 +61,26 @@ class EquationResidual:
         plain = {}
         for term in sorted(whole.atoms(Series), key=str):
             variable = UnknownTerm(statement.functions[int(term.args[0])], term.orders)
-            symbols[variable], guess = symbol(f"unknown#{len(symbols)}"), statement.unknowns[variable.name].guess
+            symbols[variable] = symbol(f"unknown#{len(symbols)}")
+            guess = statement.unknowns[variable.name].guess
             plain[term] = (symbols[variable] - guess * (not any(term.orders))) / (abs(guess) or 1)
         residuals = [residual.xreplace(plain) for residual in residuals]
-        self.jet_variables, self.variables = jet_variables(whole), list(symbols)
+        self.jet_variables = jet_variables(whole)
+        self.variables = list(symbols)
         self.needs_time = whole.has(symbol(str(design.layout.time)))
         moving = [*(jet.symbol for jet in self.jet_variables), *symbols.values()]
         outputs = [part for residual in residuals for part in (residual, *(partial(residual, s) for s in moving))]
         self._kernel = Kernel(statement, outputs, [*map(symbol, self.derivatives.axes), *moving])
         times, *grid = self.derivatives.axes.values()
-        self._places = [part[None] for part in np.ix_(times[moments], *grid)]
+        self._places = [part[None] for part in np.ix_(times[frames_used], *grid)]
 
     @classmethod
-    def of(cls, design: Design, most_moments: int) -> "EquationResidual | None":
+    def of(cls, design: Design, most_frames: int) -> "EquationResidual | None":
         """None unless all that the equations hold is sampled in the window, or predicted as a function of space."""
-        statement, layout = design.statement, design.layout
+        statement = design.statement
+        layout = design.layout
         whole = sympy.Tuple(*(equation.residual for equation in statement.equations))
-        if layout.sensors or nonlocal_terms(whole) or design.window < 3:
+        if layout.sensors or nonlocal_terms(whole) or design.window < _FEWEST_FRAMES:
             return None
         if any(jet.at or jet.field not in layout.fields for jet in jet_variables(whole)):
             return None
@@ -79,7 +90,7 @@ class EquationResidual:
                 return None
         if any(in_equations(statement, name) and name not in design.outputs for name in statement.unknowns):
             return None
-        return cls(design, inner_moments(design.window, most_moments))
+        return cls(design, inner_frames(design.window, most_frames))
 
     def on_sites(self, name: str, values: Array) -> Array:
         """(batch, *its axes) as (batch, 1, *grid), with length 1 where it does not vary."""
@@ -87,11 +98,13 @@ class EquationResidual:
         return values.reshape(len(values), *(len(own[c]) if c in own else 1 for c in self.derivatives.axes))
 
     def measured(self, frames: Array, smoothing: int) -> list[Array]:
+        """Estimates each of `jet_variables`, the fields and derivatives that the equations hold, from the frames."""
         return [self.derivatives(frames, jet, smoothing) for jet in self.jet_variables]
 
     def __call__(
         self, measured: list[Tensor], smoothing: int, values: Values, starts: Tensor | None
     ) -> LinearisedResidual:
+        """At these values of the unknowns, in torch. `starts` are the first times of the windows, if known."""
         rows = [
             [(part * weight).expand_as(measured[0]) for part in parts]
             for weight, parts in self._weighted(measured, smoothing, values, starts)
@@ -100,8 +113,9 @@ class EquationResidual:
         return LinearisedResidual(residuals, dict(zip(self.variables, slopes)))
 
     def residuals(self, frames: Floats, smoothing: int, values: Values, starts: Floats | None) -> Floats:
-        """Those of the `LinearisedResidual` alone, over numpy."""
-        rows = self._weighted(measured := self.measured(frames, smoothing), smoothing, values, starts)
+        """The weighted residuals without their derivatives, over numpy, as (batch, equations, frames, *grid)."""
+        measured = self.measured(frames, smoothing)
+        rows = self._weighted(measured, smoothing, values, starts)
         result = np.empty((len(frames), len(self.design.statement.equations), *measured[0].shape[1:]))
         for number, (weight, parts) in enumerate(rows):
             result[:, number] = weight * parts[0]
@@ -121,19 +135,22 @@ class EquationResidual:
         gains = [self.derivatives.noise_gain(jet, smoothing, reference) for jet in self.jet_variables]
         width = 1 + len(self.jet_variables) + len(self.variables)
         for residual, *partials in (outputs[first : first + width] for first in range(0, len(outputs), width)):
-            variance = sum((gain * slope**2 for gain, slope in zip(gains, partials) if not _is_zero(slope)), 1e-300)
+            variance = sum(
+                (gain * slope**2 for gain, slope in zip(gains, partials) if not _is_zero(slope)), _TINY_VARIANCE
+            )
             yield variance**-0.5, [residual, *partials[len(gains) :]]
 
     def variable(self, variable: UnknownTerm, values: Array) -> Array:
+        """That derivative of an unknown, from its sampled values, shaped to broadcast against the sites."""
         for axis, (name, order) in enumerate(zip(self.design.outputs[variable.name], variable.orders), 1):
             if order:
                 values = along(self.derivatives.matrix(name, order, 0, values), values, axis)
         return self.on_sites(variable.name, values)
 
 
-def inner_moments(window: int, most: int) -> np.ndarray:
-    """Frames spread over the window, away from its ends, and more so from its start, which may be rough."""
-    return np.unique(np.linspace(0.05 * window, window - 1, most + 2)[1:-1].round()).astype(int)
+def inner_frames(window: int, most: int) -> np.ndarray:
+    """The indices of at most that many frames, spread evenly over the inside of a window."""
+    return np.unique(np.linspace(_ROUGH_START * window, window - 1, most + 2)[1:-1].round()).astype(int)
 
 
 def field_jet_variables(design: Design) -> list[JetVariable]:
@@ -143,11 +160,12 @@ def field_jet_variables(design: Design) -> list[JetVariable]:
 
 
 def _is_zero(value: object) -> bool:
+    """Whether a kernel has returned the constant zero, and not an array."""
     return isinstance(value, float) and not value
 
 
 def _without_ranges(statement: Statement) -> Statement:
-    """There an unknown function is linear in its series."""
+    """The statement with unbounded unknowns, in which an unknown function is linear in its series."""
     unknowns = {
         name: {"guess": repr(unknown.guess), **({"of": list(unknown.of)} if unknown.of else {})}
         for name, unknown in statement.unknowns.items()

@@ -24,7 +24,7 @@ from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.equation_residual import EquationResidual
 from pdsl.solvers.identifiers.learner import Learner
 from pdsl.solvers.identifiers.measurements import Measurements, read_measurements, wrong_shape
-from pdsl.solvers.identifiers.out_of_distribution import Inference, OutOfDistributionDetector, read
+from pdsl.solvers.identifiers.out_of_distribution import Inference, OutOfDistributionDetector, infer
 from pdsl.solvers.identifiers.refinement import Refiner
 from pdsl.solvers.identifiers.storage import read_identifier, write_identifier
 
@@ -49,46 +49,52 @@ class Identifier:
 
     def track(self, record: Any, stride: int = 1, refine: bool = False, start: Any = None) -> Identification:
         """The targets for a window that slides along (times, *places, fields), by `stride` frames at a time."""
-        design, found = self.design, read_measurements(self.design, record)
+        design = self.design
+        found = read_measurements(self.design, record)
         axis = found.values.ndim - len(design.shape)
         if found.values.shape[axis] < design.window:
             raise ProblemError(f"the record has {found.values.shape[axis]} times, and a window has {design.window}.")
-        windows, starts = sliding(found.values, design.window, stride, axis), self._starts(found, start)
+        windows = sliding(found.values, design.window, stride, axis)
+        starts = self._starts(found, start)
         offsets = design.layout.dt * stride * np.arange(windows.shape[axis])
         starts = self._assumed(starts, windows.shape[:axis]) if refine else starts
         return self._identify(windows, None if starts is None else starts[..., None] + offsets, refine)
 
     def forecast(self, frames: Any, steps: int, start: Any = None, check: bool = True) -> Floats:
         """The frames that follow each window. An unfamiliar window is refused, unless `check` is off."""
-        design, learner = self.design, self.learner
+        design = self.design
+        learner = self.learner
         if not isinstance(learner, Coupled):
             raise ProblemError(f"'{learner.recipe.name}' has no forward network. Train 'convlstm' to forecast.")
         steps = whole_number("steps", steps, 1, len(design.layout.times) - design.window)
         record = self._whole_windows(frames)
-        starts, batch = self._starts(record, start), record.values.shape[: -len(design.shape)]
+        starts = self._starts(record, start)
+        batch = record.values.shape[: -len(design.shape)]
         result = np.empty((math.prod(batch), steps, *design.layout.frame))
         with torch.no_grad():
             for chunk, some, times in self._chunks(record.values, starts, chunk_size(design)):
-                reading = self._read(some, times) if check else None
-                if reading and any(doubts := self.detector.doubts(reading)):
+                inference = self._infer(some, times) if check else None
+                if inference and any(doubts := self.detector.doubts(inference)):
                     number = int(np.argmax(doubts != ""))
                     raise ProblemError(
                         f"window {chunk.start + number} gets no forecast: {doubts[number]}. With check=False it gets "
                         "one, which may be far off."
                     )
                 times = np.full(len(some), np.nan) if times is None else times
-                known = learner.tensor((reading.shares - design.centres) / design.spreads) if reading else None
+                known = learner.tensor((inference.shares - design.centres) / design.spreads) if inference else None
                 rolled = learner.forecast(
-                    learner.tensor(some), -(-steps // design.window), learner.tensor(times), known
+                    learner.tensor(some), math.ceil(steps / design.window), learner.tensor(times), known
                 )
                 result[chunk] = rolled[:, :steps].cpu().numpy()
         return result.reshape(*batch, *result.shape[1:])
 
     def regress(self, windows: Any, smoothing: int = 0, start: Any = None) -> dict[str, Floats]:
         """A baseline with no network and no error bars: least squares on differences, smoothed by 0, 1 or 2."""
-        design, record = self.design, self._whole_windows(windows)
+        design = self.design
+        record = self._whole_windows(windows)
         smoothing = whole_number("smoothing", smoothing, 0, len(SMOOTHINGS) - 1)
-        batch, starts = record.values.shape[: -len(design.shape)], self._starts(record, start)
+        batch = record.values.shape[: -len(design.shape)]
+        starts = self._starts(record, start)
         chunks = self._chunks(record.values, starts, chunk_size(design))
         shares = np.concatenate([self._refiner.unaided(f, self._assumed(t, len(f)), smoothing) for _, f, t in chunks])
         return {
@@ -108,7 +114,8 @@ class Identifier:
         return cls(*read_identifier(path, device))
 
     def __repr__(self) -> str:
-        design, report = self.design, self.report
+        design = self.design
+        report = self.report
         places = "".join(f", {count} along {name}" for name, count in design.layout.places.items())
         errors = ", ".join(f"{name} {error:.2%}" for name, error in report["errors"].items())
         return (
@@ -119,20 +126,22 @@ class Identifier:
         )
 
     @cached_property
-    def _balance(self) -> EquationResidual | None:
+    def _residual(self) -> EquationResidual | None:
         return residual_of(self.design)
 
     @cached_property
     def _refiner(self) -> Refiner:
-        return Refiner(self.learner, self._balance, self.calibration, self.detector)
+        return Refiner(self.learner, self._residual, self.calibration, self.detector)
 
     def _whole_windows(self, source: Any, advice: str = "") -> Measurements:
+        """The measurements, which must be exactly one window long. `advice` is for longer ones."""
         record = read_measurements(self.design, source)
         if (length := record.values.shape[-len(self.design.shape)]) != self.design.window:
             raise wrong_shape(self.design, record.values.shape, advice * (length > self.design.window))
         return record
 
     def _starts(self, record: Measurements, start: Any) -> Floats | None:
+        """The first time of each window or record: the user's `start`, or else the data's own, or None."""
         if (start := record.start if start is None else start) is None:
             return None
         try:
@@ -150,7 +159,10 @@ class Identifier:
     def _chunks(
         self, windows: Floats, starts: Floats | None, size: int
     ) -> Iterator[tuple[slice, Floats, Floats | None]]:
-        """Copies only a few at a time, since the windows may be a view of a long record."""
+        """Yields a slice of the flattened batch, with its windows and their starts. Refuses missing values.
+
+        It copies only `size` windows at a time, since they may be a view of a long record.
+        """
         windows = windows[None]
         batch = windows.shape[: -len(self.design.shape)]
         if not math.prod(batch):
@@ -168,29 +180,35 @@ class Identifier:
                 )
             yield chunk, some, None if starts is None else starts.flat[chunk]
 
-    def _read(self, frames: Floats, starts: Floats | None) -> Inference:
+    def _infer(self, frames: Floats, starts: Floats | None) -> Inference:
+        """Runs the network on the windows, in chunks that stay in the cache."""
         size = chunk_size(self.design)
         parts = [slice(first, first + size) for first in range(0, len(frames), size)]
-        readings = [read(self.learner, self._balance, frames[p], None if starts is None else starts[p]) for p in parts]
-        return readings[0] if len(parts) == 1 else Inference.joined(readings)
+        inferences = [
+            infer(self.learner, self._residual, frames[p], None if starts is None else starts[p]) for p in parts
+        ]
+        return inferences[0] if len(parts) == 1 else Inference.joined(inferences)
 
     def _identify(self, windows: Floats, starts: Floats | None, refine: bool) -> Identification:
-        design, calibration = self.design, self.calibration
-        batch, parts = windows.shape[: -len(design.shape)], []
+        """The calibrated answers for windows with any leading axes. Only familiar ones are refined."""
+        design = self.design
+        calibration = self.calibration
+        batch = windows.shape[: -len(design.shape)]
+        parts = []
         assumed = self._assumed(starts, batch) if refine else starts
         size = self._refiner.chunk_size if refine else chunk_size(design)
         with torch.inference_mode(), np.errstate(all="ignore"):
             for _, frames, times in self._chunks(windows, assumed, size):
-                reading = self._read(frames, times)
-                doubts, factors = (
-                    self.detector.doubts(reading),
-                    calibration.factors[calibration.classes(reading.levels)],
-                )
+                inference = self._infer(frames, times)
+                doubts = self.detector.doubts(inference)
+                factors = calibration.factors[calibration.classes(inference.levels)]
                 if refine and times is not None and (sound := doubts == "").any():
-                    own = Inference(*(values[sound] for values in vars(reading).values()))
+                    own = Inference(*(values[sound] for values in vars(inference).values()))
                     better = self._refiner(frames[sound], times[sound], own)
-                    reading.shares[sound], reading.errors[sound], factors[sound], doubts[sound] = better
-                parts.append((reading.shares, np.where(doubts[:, None] == "", reading.errors, np.inf), factors, doubts))
+                    inference.shares[sound], inference.errors[sound], factors[sound], doubts[sound] = better
+                parts.append(
+                    (inference.shares, np.where(doubts[:, None] == "", inference.errors, np.inf), factors, doubts)
+                )
         shares, errors, factors, doubts = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts))
         estimates = {
             name: Estimates(

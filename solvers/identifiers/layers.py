@@ -6,8 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+_FEW_SLICES = 4  # joining so few is quicker than unfolding
+
 
 def _normal(generator: torch.Generator, outputs: int, inputs: int, gain: float) -> nn.Parameter:
+    """A weight matrix that multiplies the deviation of its input by about `gain`."""
     return nn.Parameter(torch.randn(outputs, inputs, generator=generator, dtype=torch.float32) * gain / inputs**0.5)
 
 
@@ -16,11 +19,13 @@ def zeros(*shape: int) -> nn.Parameter:
 
 
 class AffineLayer(nn.Module):
-    """One of gain zero is an output layer. It keeps single precision under autocast."""
+    """Weights and a bias. One of gain zero is an output layer, which keeps single precision under autocast."""
 
     def __init__(self, weight: nn.Parameter, outputs: int, gain: float) -> None:
         super().__init__()
-        self.weight, self.bias, self.is_output = weight, zeros(outputs), not gain
+        self.weight = weight
+        self.bias = zeros(outputs)
+        self.is_output = not gain
 
     def forward(self, values: Tensor) -> Tensor:
         if not (self.is_output and torch.is_autocast_enabled(values.device.type)):
@@ -29,10 +34,13 @@ class AffineLayer(nn.Module):
             return self.map(values.float())
 
     def map(self, values: Tensor) -> Tensor:
+        """The affine map itself, which the convolutions override."""
         return functional.linear(values, self.weight, self.bias)
 
 
 class LinearLayer(AffineLayer):
+    """A fully connected layer."""
+
     def __init__(self, generator: torch.Generator, inputs: int, outputs: int, gain: float = 1.0) -> None:
         super().__init__(_normal(generator, outputs, inputs, gain), outputs, gain)
 
@@ -44,16 +52,17 @@ class TemporalConvolution(LinearLayer):
         self, generator: torch.Generator, inputs: int, outputs: int, size: int, stride: int = 1, gain: float = 1.0
     ) -> None:
         super().__init__(generator, size * inputs, outputs, gain)
-        self.size, self.stride = size, stride
+        self.size = size
+        self.stride = stride
 
     def map(self, values: Tensor) -> Tensor:
         return super().map(patches(values, self.size, self.stride))
 
 
 def patches(values: Tensor, size: int, stride: int) -> Tensor:
-    """Each stretch of that many times, flattened."""
+    """Takes (batch, time, channels) to each stretch of `size` times, flattened: (batch, stretches, values)."""
     reach = values.shape[1] - size + 1
-    if size > 4:
+    if size > _FEW_SLICES:
         return values.unfold(1, size, stride).transpose(2, 3).flatten(2)
     return torch.cat([values[:, start : start + reach : stride] for start in range(size)], 2)
 
@@ -72,7 +81,8 @@ class SpatialConvolution(AffineLayer):
         gain: float = math.sqrt(2),
     ) -> None:
         super().__init__(_normal(generator, outputs, inputs * size**dimensions, gain), outputs, gain)
-        self.size, self.stride = (size, size if dimensions == 2 else 1), stride
+        self.size = (size, size if dimensions == 2 else 1)
+        self.stride = stride
 
     def map(self, values: Tensor) -> Tensor:
         kernel = self.weight.view(len(self.weight), *self.size, -1).permute(0, 3, 1, 2)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,23 @@ from pdsl.solvers.identifiers.dataset import Split, WindowDataset
 from pdsl.solvers.identifiers.design import Design
 
 Minibatch = tuple[Tensor, ...]  # each has an axis of examples first, which processes divide among them
+
+_ERROR_BAR_WEIGHT = 0.02  # in the loss: small, so that the error bars do not pull the features from the estimates
+_LEAST_NOISE = 1e-4  # a network is not told smaller levels apart
+_MIDDLE_NOISE = -2.5  # the logarithm of a middling level
+_LOG_ERROR_GAIN = 1.5  # lets outputs of order one span the usual errors
+_FIRST_LOG_ERROR = -1  # that of an untrained network
+_LOG_ERROR_RANGE = (-12, 2)  # from the rounding of single precision to beyond any range
+
+
+class Stream(IntEnum):
+    """Joined to the seed, each gives one use of random numbers a stream of its own."""
+
+    RUNS = 1  # not that of `simulate`, whose runs are then unseen ones
+    MINIBATCHES = 2
+    WEIGHTS = 3
+    CALIBRATION = 4
+    SCALES = 5
 
 
 class Prediction(NamedTuple):
@@ -44,7 +62,8 @@ class Learner(nn.Module, ABC):
 
     def __init__(self, design: Design, recipe: Recipe) -> None:
         super().__init__()
-        self.design, self.recipe = design, recipe
+        self.design = design
+        self.recipe = recipe
         for name in ("means", "deviations", "weights"):
             self.register_buffer(name, torch.tensor(getattr(design, name)), persistent=False)
 
@@ -54,12 +73,14 @@ class Learner(nn.Module, ABC):
         """What a step should take on a slow core, from sizes alone. It turns a budget into a count of steps."""
 
     @abstractmethod
-    def estimate(self, frames: Tensor) -> Prediction: ...
+    def estimate(self, frames: Tensor) -> Prediction:
+        """The outputs for a batch of windows, as (batch, window, *places, fields)."""
 
     @abstractmethod
     def minibatch(
         self, examples: WindowDataset, generator: np.random.Generator, part: Split, processes: int = 1
-    ) -> Minibatch: ...
+    ) -> Minibatch:
+        """Draws the arguments of one call of the loss, in a number that so many processes can share evenly."""
 
     @abstractmethod
     def validation_errors(self, *minibatch: Tensor) -> Tensor:
@@ -69,29 +90,38 @@ class Learner(nn.Module, ABC):
         """Sets the buffers that scale its inputs, with an effort that suits so many steps of training."""
 
     def tensor(self, values: Any) -> Tensor:
+        """A copy in double precision, on the network's device."""
         return torch.from_numpy(np.array(values, float, order="C")).to(self.means.device)
 
     def standardised(self, frames: Tensor) -> Tensor:
         return (frames - self.means) / self.deviations
 
-    def absolute_error(self, guess: Prediction, answers: Tensor) -> Tensor:
-        return ((guess.values - answers).abs() @ self.weights).mean()
+    def absolute_error(self, prediction: Prediction, answers: Tensor) -> Tensor:
+        """The mean absolute error of standardised outputs, with the weight of each."""
+        return ((prediction.values - answers).abs() @ self.weights).mean()
 
-    def likelihood_loss(self, guess: Prediction, answers: Tensor) -> Tensor:
-        """Laplace's, softened so that hard windows still count, beside a term that fits the error bars alone."""
-        misses, errors = (guess.values - answers).abs(), guess.errors
-        losses = misses * errors.detach().rsqrt() + 0.02 * (misses.detach() / errors + errors.log())
+    def likelihood_loss(self, prediction: Prediction, answers: Tensor) -> Tensor:
+        """The negative log-likelihood of Laplace errors, in two terms.
+
+        The first trains the estimates, weighted by only the root of the error bars, so that hard windows still count
+        (Seitzer, Tavakoli, Antic and Martius, ICLR 2022). The second trains the error bars alone.
+        """
+        misses = (prediction.values - answers).abs()
+        errors = prediction.errors
+        losses = misses * errors.detach().rsqrt() + _ERROR_BAR_WEIGHT * (misses.detach() / errors + errors.log())
         return (losses @ self.weights).mean()
 
 
 def in_multiples(count: int, processes: int) -> int:
+    """The count, rounded up to a multiple of the number of processes."""
     return -(-count // processes) * processes
 
 
-def roughness(levels: Tensor) -> Tensor:
+def log_noise(levels: Tensor) -> Tensor:
     """The logarithm of noise levels, of order one."""
-    return (levels + 1e-4).log10() + 2.5
+    return (levels + _LEAST_NOISE).log10() - _MIDDLE_NOISE
 
 
 def error_from(output: Tensor) -> Tensor:
-    return (1.5 * output - 1).clamp(-12, 2).exp()
+    """The positive error bar that a layer's raw output stands for."""
+    return (_LOG_ERROR_GAIN * output + _FIRST_LOG_ERROR).clamp(*_LOG_ERROR_RANGE).exp()

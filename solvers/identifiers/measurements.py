@@ -28,6 +28,7 @@ class Measurements:
 
 
 def read_measurements(design: Design, source: Any) -> Measurements:
+    """Whatever a user gives as windows or as a record, checked against the times and places of the design."""
     layout = design.layout
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (".nc", ".nc4", ".h5", ".netcdf"):
         with open_dataset(source) as dataset, reading(source):
@@ -52,6 +53,7 @@ def read_measurements(design: Design, source: Any) -> Measurements:
 
 
 def wrong_shape(design: Design, shape: tuple[int, ...], advice: str = "") -> ProblemError:
+    """The error for an array of that shape, which says what the identifier reads."""
     layout = design.layout
     axes = ["batch", f"{design.window} times", *(f"{n} along {name}" for name, n in layout.places.items())]
     fields = f"{len(layout.fields)} for {', '.join(layout.fields)}"
@@ -59,11 +61,11 @@ def wrong_shape(design: Design, shape: tuple[int, ...], advice: str = "") -> Pro
 
 
 def _check_step(layout: OutputLayout, times: Floats) -> None:
-    if (
-        len(times) > 1
-        and not (off := np.abs(times - times[0] - layout.dt * np.arange(len(times)))).max() <= _SLACK * layout.dt
-    ):
-        index = int(np.argmax(~(off <= _SLACK * layout.dt)))
+    """Refuses times that are not the identifier's step apart."""
+    expected = times[:1] + layout.dt * np.arange(len(times))
+    astray = ~(np.abs(times - expected) <= _SLACK * layout.dt)
+    if len(times) > 1 and astray.any():
+        index = int(np.argmax(astray))
         raise ProblemError(
             f"this identifier reads steps of {layout.dt:g} in {layout.time}, but {times[index - 1]:.10g} is followed "
             f"by {times[index]:.10g}. Train one with that dt, or fit uneven readings with 'solve'."
@@ -71,15 +73,18 @@ def _check_step(layout: OutputLayout, times: Floats) -> None:
 
 
 def _slack(points: Floats) -> float:
+    """How far a given place may be from one of these points, and still count as that point."""
     return _SLACK * float(np.diff(np.unique(points)).min(initial=np.ptp(points) or np.abs(points).max() / 100))
 
 
 def _from_dataset(layout: OutputLayout, dataset: Any) -> Measurements:
+    """The fields of an xarray Dataset. Dimensions other than time and the places come first, as batches."""
     import xarray
 
     if missing := [name for name in layout.fields if name not in dataset.data_vars]:
         raise ProblemError(f"the data have no variable {missing[0]}, only {', '.join(map(str, dataset.data_vars))}.")
-    arrays, axes = xarray.broadcast(*(dataset[name] for name in layout.fields)), [layout.time, *layout.places]
+    arrays = xarray.broadcast(*(dataset[name] for name in layout.fields))
+    axes = [layout.time, *layout.places]
     if missing := [str(axis) for axis in axes if axis not in arrays[0].dims]:
         raise ProblemError(f"in the data, {layout.fields[0]} has no dimension {missing[0]}.")
     expected = {f"{SENSOR}_{name}": points for name, points in layout.sensors.items()} or layout.grid
@@ -101,7 +106,8 @@ def _from_dataset(layout: OutputLayout, dataset: Any) -> Measurements:
 
 def _from_table(layout: OutputLayout, table: Readings) -> Measurements:
     """One row for each time and place, in any order."""
-    columns, time = table.columns, str(layout.time)
+    columns = table.columns
+    time = str(layout.time)
     for name in (time, *layout.grid, *layout.fields):
         if name not in columns:
             raise ProblemError(
@@ -129,9 +135,11 @@ def _places(layout: OutputLayout, table: Readings) -> list[np.ndarray]:
     """Each row's sensor, or its index along each axis of the grid."""
     if layout.sensors:
         near = [np.abs(table.columns[c][:, None] - points) <= _slack(points) for c, points in layout.sensors.items()]
-        found, indices = np.all(near, 0).any(1), [np.all(near, 0).argmax(1)]
+        found = np.all(near, 0).any(1)
+        indices = [np.all(near, 0).argmax(1)]
     else:
-        found, indices = np.ones(len(table.lines), bool), []
+        found = np.ones(len(table.lines), bool)
+        indices = []
         for name, points in layout.grid.items():
             indices.append(np.searchsorted((points[1:] + points[:-1]) / 2, table.columns[name]))
             found &= np.abs(points[indices[-1]] - table.columns[name]) <= _slack(points)

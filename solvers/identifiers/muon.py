@@ -1,5 +1,7 @@
-"""Muon, of Jordan et al.: momentum whose matrices are made nearly orthogonal before each step.
+"""Muon: Nesterov momentum whose matrices are made nearly orthogonal before each step.
 
+See Jordan et al., Muon: An Optimizer for Hidden Layers in Neural Networks (2024), and for the weight decay and the size
+of a step, Liu et al., Muon is Scalable for LLM Training (arXiv:2502.16982, 2025).
 torch's own works in bfloat16, which is many times slower on processors that lack it.
 """
 
@@ -9,17 +11,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_MOMENTUM = 0.95
-_DECAY = 0.03
-_QUINTIC = (3.4445, -4.7750, 2.0315)
-_ADAMS_SIZE = 0.2  # the RMS of a typical step of Adam, so that one rate serves both
+_MOMENTUM = 0.95  # as published
+_DECAY = 0.03  # of the weights, times the rate: steps of one size would let them grow without bound
+_QUINTIC = (3.4445, -4.7750, 2.0315)  # the published polynomial, which is steepest at zero
+_NEWTON_SCHULZ_STEPS = 5  # enough for singular values down to a few thousandths
+_ADAM_STEP_SIZE = 0.2  # the RMS of a typical step of Adam, so that one rate serves both
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
     """Five Newton-Schulz steps, which take the singular values to between 0.6 and 1.3."""
     tall = len(matrix) > matrix.shape[1]
     result = (matrix.T if tall else matrix) / (matrix.norm() + 1e-20)
-    for _ in range(5):
+    for _ in range(_NEWTON_SCHULZ_STEPS):
         gram = result @ result.T
         result = result.addmm(gram.addmm(gram, gram, beta=_QUINTIC[1], alpha=_QUINTIC[2]), result, beta=_QUINTIC[0])
     return result.T if tall else result
@@ -37,4 +40,4 @@ class Muon(torch.optim.Optimizer):
                 momentum.lerp_(weight.grad, 1 - _MOMENTUM)
                 change = orthogonalised(weight.grad.lerp(momentum, _MOMENTUM))
                 weight.mul_(1 - group["lr"] * _DECAY)
-                weight.sub_(change, alpha=group["lr"] * _ADAMS_SIZE * max(weight.shape) ** 0.5)
+                weight.sub_(change, alpha=group["lr"] * _ADAM_STEP_SIZE * max(weight.shape) ** 0.5)

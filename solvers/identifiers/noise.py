@@ -1,4 +1,4 @@
-"""Noise that is added to runs, and the level of the noise that a window has."""
+"""The noise that is added to training windows, and an estimate of the noise that a window has."""
 
 from __future__ import annotations
 
@@ -18,10 +18,12 @@ if TYPE_CHECKING:
 
 QUIET = 1e-6  # of a field's deviation: less noise counts as this much
 
-_ORDER = 6  # of the differences that remove the signal
-_CLEAN_SHARE = 0.25
-_MOST_USUAL = 0.025
-_PROPORTIONAL_SHARE = 0.65
+_ORDER = 6  # of the differences that remove a smooth signal and leave the noise
+_CLEAN_SHARE = 0.25  # of the windows get none, so that clean data are read precisely
+_MOST_USUAL = 0.025  # of a field's deviation or value: beyond what ordinary instruments have
+_PROPORTIONAL_SHARE = 0.65  # of the rest get noise in proportion to the value, as percentages are usually meant
+_STATED_RANGE = (0.3, 1.5)  # times a stated noise, which users know only roughly
+_MOST_OFFSET = 4  # deviations: a field that is further from zero gets proportional noise as if it were that far
 
 
 class TrainingNoise:
@@ -35,16 +37,19 @@ class TrainingNoise:
     ) -> None:
         noise = True if noise is None and statement.noise.keys() & layout.fields else noise
         self._stated = None if is_none(noise) else StatedNoise(statement, layout, noise)
-        self._none, self._deviations = noise is not None and is_none(noise), deviations
+        self._none = noise is not None and is_none(noise)
+        self._deviations = deviations
         # A share of a temperature in kelvin would drown its variation.
-        self._proportion = np.minimum(1, 4 * deviations / np.hypot(means, deviations))
+        self._proportion = np.minimum(1, _MOST_OFFSET * deviations / np.hypot(means, deviations))
 
     def added(self, values: Floats, times: Floats, generator: np.random.Generator) -> Floats:
+        """A noisy copy of (batch, times, *places, fields). `times` is (batch, times)."""
         if self._none:
             return values
         noisy, level, kind = generator.random((3, len(values), *[1] * (values.ndim - 1)))
         if self._stated:
-            sizes = self._stated.deviations(values, times) * (0.3 + 1.2 * level)
+            least, most = _STATED_RANGE
+            sizes = self._stated.deviations(values, times) * (least + (most - least) * level)
         else:
             sizes = np.where(kind < _PROPORTIONAL_SHARE, np.abs(values) * self._proportion, self._deviations)
             sizes *= _MOST_USUAL * level**2
@@ -52,7 +57,10 @@ class TrainingNoise:
 
 
 def noise_level(standardised: Tensor, smooth_axes: int) -> Tensor:
-    """The roughness of each window's fields, along whichever of the axes after the batch's is smoothest."""
+    """The deviation of the noise in each window's fields, as (batch, fields).
+
+    It is taken from high differences, along whichever of the first `smooth_axes` of a window gives the least.
+    """
     squares = []
     for axis in range(1, 1 + smooth_axes):
         order = min(_ORDER, standardised.shape[axis] // 2)

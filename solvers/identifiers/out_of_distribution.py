@@ -1,4 +1,8 @@
-"""Whether a window is like those that the network was trained on."""
+"""Out-of-distribution detection: whether a window is like those that the network was trained on.
+
+Four of its five scores are physical. The fifth is the Mahalanobis distance of the network's features, as in Lee, Lee,
+Lee and Shin, Advances in Neural Information Processing Systems 31 (2018).
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,22 +29,33 @@ REASONS = (
 )
 
 _TEXTS = np.array([*REASONS, ""], object)
-_SMOOTHING = 1
+_SMOOTHING = 1  # the middle one, which serves clean and noisy windows
 _POOLING = 1.5  # sites over which noise cancels in the residual, while a wrong term does not
-_MARGIN = 1.3  # over the strangest of a thousand familiar windows
-_LEAST_LIMITS = np.array([1.5, 0.1, 0.1, 1.0, 1.0])
+_LAGS = 10  # in a window: how fast a field changes is measured over one of them
+_STILL = 1e-8  # a mean square change that counts as none, in units of the field's variance
+_LIMIT_QUANTILE = 0.999  # of each score over unseen runs
+_MARGIN = 1.3  # over that quantile, since it comes from few windows
+_LEAST_LIMITS = np.array([1.5, 0.1, 0.1, 1.0, 1.0])  # by reason, for a score that unseen runs leave near zero
+_QUIET_SHARE = 0.25  # of the training windows, whose residual is the error of the derivatives alone
+_NOISY_SHARE = 0.3  # whose residual shows how it grows with the noise
+_QUIET_QUANTILE = 0.95  # these two make an upper envelope of the residual that ignores a few outliers
+_NOISY_QUANTILE = 0.9
+_LEAST_NOISE = 1e-4  # the noise that any identifier bears, as a share of the deviation
+_LEAST_WIDTH = 0.3  # of a summary's range, so that one which hardly varies in training raises no alarm
+_RIDGE = 1e-3  # of the features' mean variance, added to each; more is added where windows are few
+_TINY = 1e-12  # keeps a scale from being zero
 
 
 @dataclass(frozen=True)
 class Inference:
-    """The network's answer for a batch, as places in the ranges, and the signs by which it is judged."""
+    """The network's answer for a batch of windows, and the statistics by which each window is judged."""
 
-    shares: Floats
-    errors: Floats
+    shares: Floats  # the outputs, as places in their ranges from -1 to 1
+    errors: Floats  # of those, before calibration
     levels: Floats  # of noise
-    summaries: Floats
-    features: Floats
-    imbalances: Floats  # zero where it cannot be told
+    summaries: Floats  # each field's least and greatest value, and how fast it changes
+    features: Floats  # the network's last hidden values
+    residual_norms: Floats  # of the equations at the answer; zero where they cannot be evaluated
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
@@ -48,62 +63,95 @@ class Inference:
 
 
 def unknown_values(design: Design, names: list[str], shares: Floats) -> dict[str, Floats]:
-    unknowns, shares = design.statement.unknowns, shares.clip(-1, 1)
+    """The named unknowns in their own units, from a batch of output vectors."""
+    unknowns = design.statement.unknowns
+    shares = shares.clip(-1, 1)
     return {name: from_band(unknowns[name], design.part(shares, name)) for name in names}
 
 
-def read(learner: Learner, balance: EquationResidual | None, frames: Floats, starts: Floats | None) -> Inference:
-    """Only the network runs in torch, whose every call costs more than these checks' arithmetic on one window."""
-    design, guess, count = learner.design, learner.estimate(tensor := learner.tensor(frames)), len(frames)
-    shares = on_host(guess.values) * design.spreads + design.centres
-    imbalances = np.zeros(count)
-    if balance and (starts is not None or not balance.needs_time):
-        with np.errstate(all="ignore"):
-            residuals = balance.residuals(frames, _SMOOTHING, unknown_values(design, balance.unknowns, shares), starts)
-        residuals = blurred(residuals, range(2, residuals.ndim), _POOLING).reshape(count, -1)
-        imbalances = np.sqrt(np.vecdot(residuals, residuals) / residuals.shape[1])
+def infer(learner: Learner, residual: EquationResidual | None, frames: Floats, starts: Floats | None) -> Inference:
+    """Runs the network on a batch of windows, and gathers their statistics.
+
+    Only the network runs in torch, whose every call costs more than the statistics of one window do.
+    """
+    design = learner.design
+    tensor = learner.tensor(frames)
+    prediction = learner.estimate(tensor)
+    shares = on_host(prediction.values) * design.spreads + design.centres
+    levels = prediction.levels
+    if levels is None:
+        levels = noise_level(learner.standardised(tensor), design.smooth_axes)
+    return Inference(
+        shares=shares,
+        errors=on_host(prediction.errors) * design.spreads,
+        levels=on_host(levels).mean(1),
+        summaries=_summaries(design, frames),
+        features=on_host(prediction.features).astype(float),
+        residual_norms=_residual_norms(residual, frames, shares, starts),
+    )
+
+
+def _residual_norms(residual: EquationResidual | None, frames: Floats, shares: Floats, starts: Floats | None) -> Floats:
+    """The RMS of the equations' residual in each window, with the unknowns at the network's answer."""
+    if residual is None or (starts is None and residual.needs_time):
+        return np.zeros(len(frames))
+    with np.errstate(all="ignore"):
+        unknowns = unknown_values(residual.design, residual.unknowns, shares)
+        values = residual.residuals(frames, _SMOOTHING, unknowns, starts)
+    values = blurred(values, range(2, values.ndim), _POOLING).reshape(len(frames), -1)
+    return np.sqrt(np.vecdot(values, values) / values.shape[1])
+
+
+def _summaries(design: Design, frames: Floats) -> Floats:
+    """Each standardised field's least and greatest value, and the logarithm of its mean square change."""
     # With the fields first, the reductions run along memory.
-    fields = np.ascontiguousarray(frames.reshape(count, -1, len(design.means)).mT)
+    fields = np.ascontiguousarray(frames.reshape(len(frames), -1, len(design.means)).mT)
     fields = (fields - design.means[:, None]) / design.deviations[:, None]
-    lag = max(design.window // 10, 1) * (fields.shape[2] // design.window)
+    frame_size = fields.shape[2] // design.window
+    lag = max(design.window // _LAGS, 1) * frame_size
     changes = fields[..., lag:] - fields[..., :-lag]
-    changes = np.log10(np.vecdot(changes, changes) / changes.shape[2] + 1e-8)
-    summaries = np.concatenate([fields.min(2), fields.max(2), changes], 1)
-    noise = noise_level(learner.standardised(tensor), design.smooth_axes) if guess.levels is None else guess.levels
-    errors, features = on_host(guess.errors) * design.spreads, on_host(guess.features).astype(float)
-    return Inference(shares, errors, on_host(noise).mean(1), summaries, features, imbalances)
+    rates = np.log10(np.vecdot(changes, changes) / changes.shape[2] + _STILL)
+    return np.concatenate([fields.min(2), fields.max(2), rates], 1)
 
 
 class OutOfDistributionDetector:
     """Five scores, one for each of the `REASONS`, each with a limit that unseen runs stay below."""
 
     def __init__(self, design: Design, arrays: Mapping[str, Floats]) -> None:
-        self.design, self.arrays = design, arrays
+        self.design = design
+        self.arrays = arrays
 
     @classmethod
     def fitted(cls, design: Design, seen: Inference, unseen: Inference) -> Self:
+        """Training windows say what is usual, and unseen ones set the limits."""
         variances, vectors = np.linalg.eigh(np.cov(seen.features.T))
-        ridge = variances.mean() * (1e-3 + len(variances) / len(seen.features) / 10) + 1e-12
-        quiet, noisy = seen.levels <= np.quantile(seen.levels, 0.25), seen.levels >= np.quantile(seen.levels, 0.7)
-        least = np.quantile(seen.imbalances[quiet], 0.95) + 1e-12
-        slope = np.quantile((seen.imbalances[noisy] - least).clip(0) / seen.levels[noisy], 0.9)
+        ridge = variances.mean() * (_RIDGE + len(variances) / len(seen.features) / 10) + _TINY
+        # The residual of a familiar window lies below a straight line in its level of noise.
+        quiet = seen.levels <= np.quantile(seen.levels, _QUIET_SHARE)
+        noisy = seen.levels >= np.quantile(seen.levels, 1 - _NOISY_SHARE)
+        intercept = np.quantile(seen.residual_norms[quiet], _QUIET_QUANTILE) + _TINY
+        slope = np.quantile((seen.residual_norms[noisy] - intercept).clip(0) / seen.levels[noisy], _NOISY_QUANTILE)
         arrays = {
             "box": np.array([seen.summaries.min(0), seen.summaries.max(0)]),
             "centre": seen.features.mean(0),
             "whitening": vectors / np.sqrt((variances.clip(0) + ridge) * len(variances)),
-            "levels": np.array([max(seen.levels.max(), 1e-4), least, slope]),
+            "levels": np.array([max(seen.levels.max(), _LEAST_NOISE), intercept, slope]),
         }
-        limits = _MARGIN * np.quantile(cls(design, arrays)._scores(unseen), 0.999, axis=0)
+        limits = _MARGIN * np.quantile(cls(design, arrays)._scores(unseen), _LIMIT_QUANTILE, axis=0)
         return cls(design, arrays | {"limits": np.maximum(limits, _LEAST_LIMITS)})
 
-    def _scores(self, reading: Inference) -> Floats:
-        (low, high), (noisiest, least_imbalance, slope) = self.arrays["box"], self.arrays["levels"].tolist()
-        outside = np.maximum(low - reading.summaries, reading.summaries - high) / np.maximum(high - low, 0.3)
-        beyond = np.maximum(np.abs(reading.shares) - 1, 0) @ self._target_means
-        whitened = (reading.features - self.arrays["centre"]) @ self.arrays["whitening"]
-        imbalances = reading.imbalances / (slope * reading.levels + least_imbalance)
+    def _scores(self, inference: Inference) -> Floats:
+        """As (windows, reasons). A larger score is less like the training data."""
+        low, high = self.arrays["box"]
+        noisiest, intercept, slope = self.arrays["levels"].tolist()
+        outside = np.maximum(low - inference.summaries, inference.summaries - high) / np.maximum(
+            high - low, _LEAST_WIDTH
+        )
+        beyond = np.maximum(np.abs(inference.shares) - 1, 0) @ self._target_means
+        whitened = (inference.features - self.arrays["centre"]) @ self.arrays["whitening"]
+        residual_norms = inference.residual_norms / (slope * inference.levels + intercept)
         distances = np.sqrt(np.vecdot(whitened, whitened))
-        return np.array([reading.levels / noisiest, outside.max(1), beyond.max(1), imbalances, distances]).T
+        return np.array([inference.levels / noisiest, outside.max(1), beyond.max(1), residual_norms, distances]).T
 
     @cached_property
     def _target_means(self) -> Floats:
@@ -113,7 +161,7 @@ class OutOfDistributionDetector:
             column[self.design.columns[name]] = 1
         return means / means.sum(0)
 
-    def doubts(self, reading: Inference) -> np.ndarray:
+    def doubts(self, inference: Inference) -> np.ndarray:
         """The first reason that applies to each window, or no text."""
-        passed = self._scores(reading) <= self.arrays["limits"]
+        passed = self._scores(inference) <= self.arrays["limits"]
         return _TEXTS[np.where(passed.all(1), len(REASONS), passed.argmin(1))]

@@ -11,7 +11,7 @@ from pdsl.solvers.identifiers.cnn import Cnn, PlainNetwork
 from pdsl.solvers.identifiers.coupled import PaperCoupled
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.guided import PhysicsGuided
-from pdsl.solvers.identifiers.learner import Learner, Recipe
+from pdsl.solvers.identifiers.learner import Learner, Recipe, Stream
 
 _KNOWN: list[tuple[Recipe, Callable[[Design, Recipe, torch.Generator], Learner]]] = [
     (Recipe("cnn", (64, 96, 128), 256, 3e-3, "muon"), Cnn),
@@ -26,6 +26,7 @@ _BUILDERS = {recipe.name: builder for recipe, builder in _KNOWN}
 
 
 def recipe_named(name: object) -> Recipe:
+    """The recipe that a user's `method` names, or an error that suggests one."""
     if not isinstance(name, str) or name not in RECIPES:
         hint = suggestion(str(name), RECIPES) or f" Choose from {', '.join(RECIPES)}."
         raise ProblemError(f"there is no identifier '{name}'.{hint}")
@@ -33,9 +34,11 @@ def recipe_named(name: object) -> Recipe:
 
 
 def reads_frames(recipe: Recipe) -> bool:
+    """Whether the network reads fields on a grid, and not a few series."""
     return "convlstm" in recipe.name
 
 
 def build(design: Design, recipe: Recipe, seed: int, device: str) -> Learner:
-    generator = torch.Generator().manual_seed(int(np.random.SeedSequence([seed, 3]).generate_state(1)[0]))
+    """The untrained network, with weights that the seed decides."""
+    generator = torch.Generator().manual_seed(int(np.random.SeedSequence([seed, Stream.WEIGHTS]).generate_state(1)[0]))
     return _BUILDERS[recipe.name](design, recipe, generator).to(device)

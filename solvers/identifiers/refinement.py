@@ -1,4 +1,4 @@
-"""Polishing a network's answers against the equations, in the way that suits its design."""
+"""Refines a network's answers against the equations: by regression on frames, and otherwise by shooting."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -18,11 +18,19 @@ from pdsl.solvers.identifiers.regression import Regression
 from pdsl.solvers.identifiers.shooting import Shooting
 
 _MISFIT = "no values within the ranges make the equations fit it, given its start"
-_MISFIT_LIMIT = (2.5, 2e-3)  # times the noise level, plus this share of the fields' deviation
-_CHUNKS_SHOT_TOGETHER = 16
+_NOISE_MARGIN = 2.5  # a fit may miss by this many times the noise level, which is estimated only roughly,
+_MODEL_MARGIN = 2e-3  # plus this share of the fields' deviation, for the error of the simulation
+_RANGE_MARGIN = 1.01  # an estimate may lie this many half ranges from the middle,
+_ERROR_MARGIN = 4  # plus this many standard errors
+_CHUNKS_SHOT_TOGETHER = 16  # a step of many small ODEs costs little more than a step of few
+_SHOOTING_TOL = 1e-5  # a tenth of the least noise that a fit assumes
+_UNAIDED_ITERATIONS = 8  # from the middle of the ranges, where the network's answer needs three
+_SMOOTHED_TRUST = 0.1  # for each degree of smoothing, after which neighbouring places share their noise
 
 
-class Refined(NamedTuple):
+class RefinedAnswers(NamedTuple):
+    """For each window: the outputs, their errors, the calibration factors on those, and any reason for doubt."""
+
     shares: Floats
     errors: Floats
     factors: Any
@@ -30,60 +38,70 @@ class Refined(NamedTuple):
 
 
 class Refiner:
+    """Call it with windows, their first times and the network's inference on them."""
+
     def __init__(
         self,
         learner: Learner,
-        balance: EquationResidual | None,
+        residual: EquationResidual | None,
         calibration: Calibration,
         detector: OutOfDistributionDetector,
     ) -> None:
-        self.learner, self.design, self.balance = learner, learner.design, balance
-        self.calibration, self.detector = calibration, detector
-        self._regressed = is_regressed(self.design, balance)
+        self.learner = learner
+        self.design = learner.design
+        self.residual = residual
+        self.calibration = calibration
+        self.detector = detector
+        self._regressed = is_regressed(self.design, residual)
         self.chunk_size = chunk_size(self.design) * (1 if self._regressed else _CHUNKS_SHOT_TOGETHER)
 
     @cached_property
     def _regression(self) -> Regression:
-        assert self.balance
-        return Regression(self.balance, self.learner.means)
+        assert self.residual
+        return Regression(self.residual, self.learner.means)
 
     @cached_property
     def _baseline(self) -> Regression:
-        """It starts far off and so iterates longer, and it takes every time of a series."""
-        balance = self.balance if self.design.layout.grid else EquationResidual.of(self.design, self.design.window)
-        if balance is None or not set(self.design.targets) <= set(balance.unknowns):
+        """The regression of `unaided`. Of a series it takes every frame."""
+        residual = self.residual if self.design.layout.grid else EquationResidual.of(self.design, self.design.window)
+        if residual is None or not set(self.design.targets) <= set(residual.unknowns):
             raise ProblemError("a regression needs every field of the equations on a grid, and targets in them.")
-        return Regression(balance, self.learner.means, iterations=8)
+        return Regression(residual, self.learner.means, iterations=_UNAIDED_ITERATIONS)
 
     @cached_property
     def _shooting(self) -> Shooting:
-        return Shooting(self.design, Task(1e-5, device=str(self.learner.means.device)))
+        return Shooting(self.design, Task(_SHOOTING_TOL, device=str(self.learner.means.device)))
 
     @one_blas_thread()
-    def __call__(self, frames: Floats, starts: Floats, reading: Inference) -> Refined:
-        return (self._regress if self._regressed else self._shoot)(frames, starts, reading)
+    def __call__(self, frames: Floats, starts: Floats, inference: Inference) -> RefinedAnswers:
+        return (self._regress if self._regressed else self._shoot)(frames, starts, inference)
 
     @one_blas_thread()
     def unaided(self, frames: Floats, starts: Floats, smoothing: int) -> Floats:
         """The regression from the middle of the ranges, with no network."""
-        middles, tensor = np.zeros((len(frames), len(self.design.weights))), self.learner.tensor
-        trust = 0.1**smoothing if self.design.layout.grid else 1.0  # neighbouring places share their noise
+        middles = np.zeros((len(frames), len(self.design.weights)))
+        tensor = self.learner.tensor
+        trust = _SMOOTHED_TRUST**smoothing if self.design.layout.grid else 1.0
         return self._baseline(tensor(frames), tensor(starts), middles, middles + 1, smoothing, trust)
 
-    def _regress(self, frames: Floats, starts: Floats, reading: Inference) -> Refined:
-        tensor, shares, classes = self.learner.tensor, reading.shares.copy(), self.calibration.classes(reading.levels)
+    def _regress(self, frames: Floats, starts: Floats, inference: Inference) -> RefinedAnswers:
+        """With the settings that calibration chose for each window's class of noise."""
+        tensor = self.learner.tensor
+        shares = inference.shares.copy()
+        classes = self.calibration.classes(inference.levels)
         for number, (smoothing, trust) in enumerate(self.calibration.regressions):
             if trust and (some := classes == number).any():
-                given = tensor(frames[some]), tensor(starts[some]), shares[some], reading.errors[some]
+                given = tensor(frames[some]), tensor(starts[some]), shares[some], inference.errors[some]
                 shares[some] = self._regression(*given, int(smoothing), trust)
-        doubts = self.detector.doubts(replace(reading, shares=shares))
-        return Refined(shares, reading.errors, self.calibration.refined_factors[classes], doubts)
+        doubts = self.detector.doubts(replace(inference, shares=shares))
+        return RefinedAnswers(shares, inference.errors, self.calibration.refined_factors[classes], doubts)
 
-    def _shoot(self, frames: Floats, starts: Floats, reading: Inference) -> Refined:
-        polished = self._shooting(frames, starts, reading.shares, reading.errors)
-        fits = polished.misfits <= _MISFIT_LIMIT[0] * reading.levels + _MISFIT_LIMIT[1]
+    def _shoot(self, frames: Floats, starts: Floats, inference: Inference) -> RefinedAnswers:
+        """A window that cannot be fitted keeps the network's answer, and is marked."""
+        fit = self._shooting(frames, starts, inference.shares, inference.errors)
+        fits = fit.misfits <= _NOISE_MARGIN * inference.levels + _MODEL_MARGIN
         for name in self.design.targets:
-            shares, errors = (part[:, self.design.columns[name]] for part in (polished.shares, polished.errors))
-            fits &= (np.abs(shares) <= 1.01 + 4 * errors).all(1)
-        shares = np.where(fits[:, None], polished.shares, reading.shares)
-        return Refined(shares, polished.errors, 1.0, np.where(fits, "", _MISFIT))
+            shares, errors = (part[:, self.design.columns[name]] for part in (fit.shares, fit.errors))
+            fits &= (np.abs(shares) <= _RANGE_MARGIN + _ERROR_MARGIN * errors).all(1)
+        shares = np.where(fits[:, None], fit.shares, inference.shares)
+        return RefinedAnswers(shares, fit.errors, 1.0, np.where(fits, "", _MISFIT))

@@ -1,4 +1,8 @@
-"""The unknowns that best balance the equations on a window's own values, by robust least squares."""
+"""Equation-error regression: the unknowns that best balance the equations on a window's own values.
+
+The least squares are iteratively reweighted, with Cauchy's weights: Holland and Welsch, Communications in Statistics,
+Theory and Methods 6 (1977).
+"""
 
 from collections.abc import Mapping
 from functools import reduce
@@ -10,15 +14,20 @@ from torch import Tensor
 from pdsl.fields.base import Floats
 from pdsl.numerics.arrays import slices
 from pdsl.numerics.cosines import Expansion, Span
+from pdsl.numerics.gauss_newton import solve_normal_equations
 from pdsl.numerics.stencils import along
 from pdsl.solvers.batches.draws import relative_lengths, to_band
 from pdsl.solvers.identifiers.equation_residual import EquationResidual, UnknownTerm
 from pdsl.solvers.identifiers.out_of_distribution import unknown_values
 
-_TERMS = {1: 40, 2: 20, 3: 7}  # along each argument, by their number
-_STRETCH = 1.25
-_PRIOR = (0.9, 6.0)  # Matérn's length, as a share of that of the draws, and its smoothness
-_INDEPENDENT = 4  # of the network's values along each argument
+_TERMS = {1: 40, 2: 20, 3: 7}  # along each argument, by their number: at most 400 in all
+_STRETCH = 1.25  # the cosines' interval is longer than the domain, so that they do not force a flat slope at its ends
+_PRIOR_LENGTH = 0.9  # of that of the draws, since squeezing them into their range makes them a little rougher
+_PRIOR_SMOOTHNESS = 6.0  # Matérn's: near to the draws' Gaussian, with heavier tails for that roughness
+_VAGUE_VARIANCE = 100.0  # of a constant's prior, in squared half ranges
+_INDEPENDENT = 4  # the network's errors along each argument count as so many independent ones
+_CAUCHY_SCALE = 3  # times the median residual: about two deviations of normal noise
+_LEAST_SHARE = 1e-3  # of the lower bound, for an unknown whose logarithm is taken
 
 
 class Regression:
@@ -27,31 +36,40 @@ class Regression:
     A function is its mean plus cosines, whose pairs separate by axis, so that the normal matrix is cheap.
     """
 
-    def __init__(self, balance: EquationResidual, like: Tensor, iterations: int = 3) -> None:
-        self.balance, self.design, self.iterations = balance, balance.design, iterations
-        statement, grid = self.design.statement, self.design.layout.grid
+    def __init__(self, residual: EquationResidual, like: Tensor, iterations: int = 3) -> None:
+        self.residual = residual
+        self.design = residual.design
+        self.iterations = iterations
+        statement = self.design.statement
+        grid = self.design.layout.grid
         self._spans: dict[str, dict[str, Span]] = {}
         self._deviations: dict[str, Tensor] = {}
-        for name in balance.unknowns:
+        for name in residual.unknowns:
             unknown = statement.unknowns[name]
             counts = [min(_TERMS[len(unknown.of)], len(grid[axis]) // 2 + 1) for axis in unknown.of]
             spans = [Span(*statement.domain[axis], n, stretch=_STRETCH) for axis, n in zip(unknown.of, counts)]
-            lengths = [_PRIOR[0] * length for length in relative_lengths(unknown, statement.domain)]
-            variances = Expansion.zero(spans).variances(lengths, _PRIOR[1]) if spans else np.array([100.0])
-            self._spans[name], self._deviations[name] = dict(zip(unknown.of, spans)), like.new_tensor(variances**0.5)
+            lengths = [_PRIOR_LENGTH * length for length in relative_lengths(unknown, statement.domain)]
+            variances = (
+                Expansion.zero(spans).variances(lengths, _PRIOR_SMOOTHNESS) if spans else np.array([_VAGUE_VARIANCE])
+            )
+            self._spans[name] = dict(zip(unknown.of, spans))
+            self._deviations[name] = like.new_tensor(variances**0.5)
         self._columns = dict(zip(self._deviations, slices(map(len, self._deviations.values()))))
         self._bases = {
             variable: [like.new_tensor(self._basis(variable, axis)) for axis in grid]
-            for variable in (*balance.variables, *map(UnknownTerm, balance.unknowns))
+            for variable in (*residual.variables, *map(UnknownTerm, residual.unknowns))
         }
 
     def _basis(self, variable: UnknownTerm, axis: str) -> Floats:
-        spans, points = self._spans[variable.name], self.design.layout.grid[axis]
+        """An unknown's cosines along one axis, differentiated as the term is, as (points, terms)."""
+        spans = self._spans[variable.name]
+        points = self.design.layout.grid[axis]
         if axis not in spans:
             return np.ones((len(points), 1))
         return spans[axis].basis(points, dict(zip(spans, variable.orders)).get(axis, 0))
 
     def _series(self, name: str, coefficients: Tensor) -> Tensor:
+        """One unknown's sum of cosines on the grid, from the coefficients of all unknowns."""
         spans = self._spans[name]
         values = coefficients[:, self._columns[name]].reshape(len(coefficients), *(s.count for s in spans.values()))
         bases = dict(zip(self.design.layout.grid, self._bases[UnknownTerm(name)]))
@@ -63,41 +81,47 @@ class Regression:
         self, frames: Tensor, starts: Tensor | None, shares: Floats, errors: Floats, smoothing: int, trust: float
     ) -> Floats:
         """Improves on `shares`, which count as known to within `errors`. A site counts as `trust` of a reading."""
-        design, balance, unknowns = self.design, self.balance, self.design.statement.unknowns
-        given = {name: frames.new_tensor(v) for name, v in unknown_values(design, balance.unknowns, shares).items()}
-        means, doubts, parts = {}, {}, []
+        design = self.design
+        residual = self.residual
+        unknowns = self.design.statement.unknowns
+        given = {name: frames.new_tensor(v) for name, v in unknown_values(design, residual.unknowns, shares).items()}
+        means = {}
+        deviations = {}
+        parts = []
         for name, guess in given.items():
             level = guess.reshape(len(frames), -1).mean(1)
             size = unknowns[name].band[1] * (level if unknowns[name].logarithmic else torch.ones_like(level))
             means[name], widened = (v.reshape(-1, *[1] * (guess.ndim - 1)) for v in (level, size))
-            doubts[name] = frames.new_tensor(design.part(errors, name)) * widened
+            deviations[name] = frames.new_tensor(design.part(errors, name)) * widened
             parts.append(size[:, None] * self._deviations[name])
-        scales, measured = torch.cat(parts, 1), balance.measured(frames, smoothing)
-        values, unit = given, torch.eye(scales.shape[1]).to(scales)
+        scales = torch.cat(parts, 1)
+        measured = residual.measured(frames, smoothing)
+        values = given
+        unit = torch.eye(scales.shape[1]).to(scales)  # the prior, in coefficients that are scaled by it
         for _ in range(self.iterations):
-            normal, right = scales.new_zeros(*scales.shape, scales.shape[1]), torch.zeros_like(scales)
+            normal = scales.new_zeros(*scales.shape, scales.shape[1])
+            right = torch.zeros_like(scales)
             # Linearised about the last values, the equations are readings of the series themselves.
-            imbalance = balance(measured, smoothing, values, starts)
-            wanted = -imbalance.residuals
-            for variable, slope in imbalance.slopes.items():
+            linearised = residual(measured, smoothing, values, starts)
+            wanted = -linearised.residuals
+            for variable, slope in linearised.slopes.items():
                 wanted = (
-                    wanted + slope * balance.variable(variable, values[variable.name] - means[variable.name])[:, None]
+                    wanted + slope * residual.variable(variable, values[variable.name] - means[variable.name])[:, None]
                 )
-            self._add(normal, right, imbalance.slopes, wanted, trust * _robust_weights(imbalance.residuals))
-            for name, guess in given.items():
-                wanted, doubt = (
-                    balance.on_sites(name, part)[:, None].expand(-1, -1, -1, *design.layout.frame[:-1])
-                    for part in (guess - means[name], doubts[name])
+            self._add(normal, right, linearised.slopes, wanted, trust * _robust_weights(linearised.residuals))
+            for name, guess in given.items():  # the network's answer is a reading too
+                wanted, deviation = (
+                    residual.on_sites(name, part)[:, None].expand(-1, -1, -1, *design.layout.frame[:-1])
+                    for part in (guess - means[name], deviations[name])
                 )
-                weights = _INDEPENDENT ** len(unknowns[name].of) / doubt[0].numel() / doubt.square()
-                self._add(normal, right, {UnknownTerm(name): torch.ones_like(doubt)}, wanted, weights)
+                weights = _INDEPENDENT ** len(unknowns[name].of) / deviation[0].numel() / deviation.square()
+                self._add(normal, right, {UnknownTerm(name): torch.ones_like(deviation)}, wanted, weights)
             normal = normal * scales[:, :, None] * scales[:, None]
-            damping = unit * (1 + 1e-13 * normal.diagonal(0, 1, 2))[:, None]
-            places = torch.cholesky_solve((right * scales)[:, :, None], torch.linalg.cholesky_ex(normal + damping).L)
+            places = solve_normal_equations(normal + unit, (right * scales)[:, :, None])
             values = {name: means[name] + self._series(name, scales * places[:, :, 0]) for name in given}
         result = shares.copy()
         for name, found in values.items():
-            found = found.clamp(min=1e-3 * unknowns[name].lower) if unknowns[name].logarithmic else found
+            found = found.clamp(min=_LEAST_SHARE * unknowns[name].lower) if unknowns[name].logarithmic else found
             result[:, design.columns[name]] = to_band(unknowns[name], found).reshape(len(frames), -1).cpu().numpy()
         return result
 
@@ -106,7 +130,8 @@ class Regression:
     ) -> None:
         """Adds readings that say: the sum of each slope times its variable's series is `wanted`."""
         for one, slope in slopes.items():
-            rows, weighted = self._columns[one.name], weights * slope
+            rows = self._columns[one.name]
+            weighted = weights * slope
             right[:, rows] += _contracted((weighted * wanted).sum((1, 2)), self._bases[one]).reshape(len(right), -1)
             for other, second in slopes.items():
                 pairs = [a[:, :, None] * b[:, None] for a, b in zip(self._bases[one], self._bases[other])]
@@ -118,8 +143,9 @@ class Regression:
 def _robust_weights(residuals: Tensor) -> Tensor:
     """Cauchy's, since differences fail at corners and in thin layers."""
     typical = residuals.flatten(1).abs().median(1).values.reshape(-1, *[1] * (residuals.ndim - 1))
-    return 3 / (9 * typical**2 + residuals**2 + 1e-24)
+    return _CAUCHY_SCALE / (_CAUCHY_SCALE**2 * typical**2 + residuals**2 + 1e-24)
 
 
 def _contracted(values: Tensor, factors: list[Tensor]) -> Tensor:
+    """Sums each axis of the grid against its factor, whose other axes then come last."""
     return reduce(lambda result, factor: torch.tensordot(result, factor, ([1], [0])), factors, values)

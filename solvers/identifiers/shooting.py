@@ -1,4 +1,4 @@
-"""Polishes a batch of estimates by simulating each window and fitting it to the readings."""
+"""Single shooting: refines a batch of estimates by simulating each window and fitting it to the readings."""
 
 import math
 from collections.abc import Mapping
@@ -22,14 +22,21 @@ from pdsl.solvers.identifiers.dataset import in_equations
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.least_squares import Optimum, minimise
 
-_MOST_COEFFICIENTS = 400
+_MOST_COEFFICIENTS = 400  # each costs a run in every iteration
 _FIRST_STRETCH = 50  # frames: a longer window is fitted on ever more of it, or chaos would trap the fit
-_CHUNK_VALUES = 2e6
+_CHUNK_VALUES = 2e6  # simulated at once, with the copies that give the derivatives
 _VAGUE = 3.0  # the prior deviation of a constant, in half ranges
+_ODE_NUDGE = 1e-6  # the step of a difference quotient, where the copies of a run take the same explicit steps
+_IMPLICIT_NUDGE = 1e-4  # larger, to stand clear of what Newton's method leaves
+_INSIDE_RANGE = 0.98  # a first guess is kept so far inside its range, where tanh can be inverted
+_GUESS_VARIANCE = 0.01  # of the network's values, when a series is fitted to them
+_OFF_FRAME = 0.01  # of a step, for a start that was rounded in a file
 
 
 @dataclass(frozen=True)
 class ShootingFit:
+    """For each window: the output vector, its standard errors, and the RMS misfit relative to the deviations."""
+
     shares: Floats
     errors: Floats
     misfits: Floats
@@ -41,7 +48,8 @@ class Shooting:
     """
 
     def __init__(self, design: Design, task: Task) -> None:
-        self.design, statement = design, design.statement
+        self.design = design
+        statement = design.statement
         with explained():
             self.simulator = Simulator(statement, design.layout, task)
             intervals = self.simulator.intervals
@@ -59,13 +67,15 @@ class Shooting:
         )
 
     def __call__(self, frames: Floats, starts: Floats, shares: Floats, errors: Floats) -> ShootingFit:
+        """Starts from the network's `shares` and `errors`, and keeps those of any output that is no target."""
         with explained():
             with suppress(TooStiff):
                 if self._by_state:
-                    return self._polish(frames, starts, shares, errors, by_state=True)
-            return self._polish(frames, starts, shares, errors, by_state=False)
+                    return self._fit(frames, starts, shares, errors, by_state=True)
+            return self._fit(frames, starts, shares, errors, by_state=False)
 
-    def _polish(self, frames: Floats, starts: Floats, shares: Floats, errors: Floats, by_state: bool) -> ShootingFit:
+    def _fit(self, frames: Floats, starts: Floats, shares: Floats, errors: Floats, by_state: bool) -> ShootingFit:
+        """With `by_state`, each window's first state is among the fitted values, and is simulated from."""
         design = self.design
         names = [name for name in design.statement.unknowns if not by_state or in_equations(design.statement, name)]
         blocks = {name: self._first_guess(name, starts, shares) for name in names}
@@ -75,28 +85,35 @@ class Shooting:
             value = frames[:, 0, design.layout.fields.index(name)] if read else design.part(shares, name)
             blocks[f"{name}(0)"] = value[:, None] / scale
         sizes = [block.shape[1] for block in blocks.values()]
-        columns, size = dict(zip(blocks, slices(sizes))), sum(sizes)
+        columns = dict(zip(blocks, slices(sizes)))
+        size = sum(sizes)
         if size > _MOST_COEFFICIENTS:
             raise ProblemError(f"refine would fit {size} coefficients to each window. Use 'solve' on the readings.")
-        places = np.hstack(list(blocks.values()))
-        centres, doubts = places.copy(), np.full(size, _VAGUE)
+        estimates = np.hstack(list(blocks.values()))
+        centres = estimates.copy()
+        prior_deviations = np.full(size, _VAGUE)
         for name in self._expansions.keys() & blocks:
-            centres[:, columns[name]], doubts[columns[name]] = 0, np.sqrt(self._variances[name])
+            centres[:, columns[name]] = 0
+            prior_deviations[columns[name]] = np.sqrt(self._variances[name])
 
-        shares, errors, misfits = shares.copy(), errors.copy(), np.empty(len(frames))
+        shares = shares.copy()
+        errors = errors.copy()
+        misfits = np.empty(len(frames))
         reach = design.window if by_state else len(design.layout.times)
         count = max(1, int(_CHUNK_VALUES / (reach * math.prod(design.layout.frame) * (1 + size))))
         if not by_state:
-            self.simulator.expect(self._parameters(places, columns))
+            self.simulator.expect(self._parameters(estimates, columns))
         for chunk in (slice(first, first + count) for first in range(0, len(frames), count)):
             length = min(_FIRST_STRETCH, design.window) if by_state else design.window
             while True:
                 predict = partial(self._predict, columns, np.array(scales), starts[chunk], length)
-                readings, nudge = frames[chunk, :length] / design.deviations, 1e-6 if self._variables else 1e-4
-                optimum = minimise(predict, readings, places[chunk], centres[chunk], doubts, nudge)
+                readings = frames[chunk, :length] / design.deviations
+                nudge = _ODE_NUDGE if self._variables else _IMPLICIT_NUDGE
+                optimum = minimise(predict, readings, estimates[chunk], centres[chunk], prior_deviations, nudge)
                 if length == design.window:
                     break
-                places[chunk], length = optimum.places, min(2 * length, design.window)
+                estimates[chunk] = optimum.estimates
+                length = min(2 * length, design.window)
             misfits[chunk] = optimum.misfits
             for name in design.targets:
                 where = chunk, design.columns[name]
@@ -104,6 +121,7 @@ class Shooting:
         return ShootingFit(shares, errors, misfits)
 
     def _scale(self, variable: str) -> float:
+        """The usual deviation of an ODE's variable, whether it is observed or hidden."""
         design = self.design
         if variable in design.layout.fields:
             return float(design.deviations[design.layout.fields.index(variable)])
@@ -111,35 +129,42 @@ class Shooting:
 
     def _bases(self, name: str, starts: Floats) -> Floats:
         """A function's terms at the points of its output, as (windows or 1, points, terms)."""
-        axes, time = self.design.outputs[name], self.design.layout.time
+        axes = self.design.outputs[name]
+        time = self.design.layout.time
         mesh = zip(axes, np.meshgrid(*axes.values(), indexing="ij"))
         points = [part.ravel() + (starts[:, None] if axis == time else np.zeros((1, 1))) for axis, part in mesh]
         return self._expansions[name].design([0] * len(points), *points)
 
     def _first_guess(self, name: str, starts: Floats, shares: Floats) -> Floats:
-        design, unknown = self.design, self.design.statement.unknowns[name]
+        """An unknown's fitted values to start from, as (windows, coefficients): the network's, or else zero."""
+        design = self.design
+        unknown = self.design.statement.unknowns[name]
         if name not in design.outputs:
             return np.zeros((len(shares), self._expansions[name].size if unknown.of else 1))
         given = shares[:, design.columns[name]]
         if not unknown.of:
             return given.clip(-1, 1)
-        bases, series = self._bases(name, starts), np.arctanh(given.clip(-0.98, 0.98)) - unknown.offset
-        normal = bases.mT @ bases + np.diag(0.01 / self._variances[name])
+        bases = self._bases(name, starts)
+        series = np.arctanh(given.clip(-_INSIDE_RANGE, _INSIDE_RANGE)) - unknown.offset
+        normal = bases.mT @ bases + np.diag(_GUESS_VARIANCE / self._variances[name])
         return np.linalg.solve(normal, bases.mT @ series[:, :, None])[:, :, 0]
 
     def _output(self, name: str, columns: slice, optimum: Optimum, starts: Floats) -> tuple[Floats, Floats]:
-        places, covariances = optimum.places[:, columns], optimum.covariances[:, columns, columns]
+        """One target's fitted values and standard errors, as the network gives them: as places in its range."""
+        estimates = optimum.estimates[:, columns]
+        covariances = optimum.covariances[:, columns, columns]
         if name not in self._expansions:
-            return places, np.sqrt(covariances[:, 0])
+            return estimates, np.sqrt(covariances[:, 0])
         bases = self._bases(name, starts)
-        shares = np.tanh(self.design.statement.unknowns[name].offset + (bases @ places[:, :, None])[:, :, 0])
+        shares = np.tanh(self.design.statement.unknowns[name].offset + (bases @ estimates[:, :, None])[:, :, 0])
         return shares, (1 - shares**2) * np.sqrt(((bases @ covariances) * bases).sum(2))
 
-    def _parameters(self, places: Floats, columns: Mapping[str, slice]) -> dict[str, Any]:
+    def _parameters(self, estimates: Floats, columns: Mapping[str, slice]) -> dict[str, Any]:
+        """The unknowns as the parameters of a batch, from vectors of fitted values."""
         return {
-            name: self._expansions[name].with_coefficients(places[:, columns[name]])
+            name: self._expansions[name].with_coefficients(estimates[:, columns[name]])
             if unknown.of
-            else from_band(unknown, places[:, columns[name].start])
+            else from_band(unknown, estimates[:, columns[name].start])
             for name, unknown in self.design.statement.unknowns.items()
             if name in columns
         }
@@ -147,12 +172,19 @@ class Shooting:
     def _predict(
         self, columns: Mapping[str, slice], scales: Floats, starts: Floats, length: int, members: Any, trials: Floats
     ) -> Floats:
-        layout, (copies, count, size) = self.design.layout, trials.shape
-        flat, starts = trials.reshape(-1, size), starts[members]
+        """The first `length` frames of the windows `members`, over the fields' deviations.
+
+        `trials` is (copies, members, fitted values), and the result is (members, length, *places, fields, copies).
+        """
+        layout = self.design.layout
+        (copies, count, size) = trials.shape
+        flat = trials.reshape(-1, size)
+        starts = starts[members]
         parameters = self._parameters(flat, columns)
         if len(scales):
             assert self.simulator.explicit
-            values, state = np.empty((count, length, *layout.frame, copies)), (flat[:, -len(scales) :] * scales).T
+            values = np.empty((count, length, *layout.frame, copies))
+            state = (flat[:, -len(scales) :] * scales).T
             times = layout.times[:length] - layout.times[0]
             self.simulator.explicit.advance(parameters, state, starts, times, layout.fields, values)
         else:
@@ -164,8 +196,9 @@ class Shooting:
 
 
 def _frame_numbers(layout: OutputLayout, starts: Floats, length: int) -> np.ndarray:
+    """The frame of the run at which each window starts. Refuses one that is between frames, or too late."""
     numbers = (starts - layout.times[0]) / layout.dt
-    if (np.abs(numbers - numbers.round()) > 0.01).any() or numbers.max() + length > len(layout.times) + 0.5:
+    if (np.abs(numbers - numbers.round()) > _OFF_FRAME).any() or numbers.max() + length > len(layout.times) + 0.5:
         raise ProblemError(
             f"to be refined, a window must start a whole number of steps after {layout.time} = {layout.times[0]:g}, "
             f"and end by {layout.times[-1]:g}."

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pdsl import defaults
 from pdsl.fields.base import Floats, Record
 from pdsl.language.build import build_statement
 from pdsl.results.container import Contents, read_container, reading, write_container
@@ -25,6 +26,7 @@ _CHECKPOINT = "training checkpoint"
 
 
 def _write(target: Path, kind: str, metadata: Mapping[str, Any], **groups: Mapping[str, Floats]) -> None:
+    """Writes a container with no sampled fields, in which each keyword is a group of arrays."""
     records = {name: Record("arrays", {}, arrays) for name, arrays in groups.items()}
     write_container(target, Contents(kind, metadata, records), Samples({}, {}, {}))
 
@@ -44,6 +46,7 @@ def write_identifier(
     detector: OutOfDistributionDetector,
     report: Mapping[str, Any],
 ) -> None:
+    """The groups keep the names that files of format 1 have."""
     design = learner.design
     _write(
         target,
@@ -64,8 +67,11 @@ def write_identifier(
 def read_identifier(
     path: FilePath, device: str
 ) -> tuple[Learner, Calibration, OutOfDistributionDetector, Mapping[str, Any]]:
-    device, contents = make_task(0.5, 0, 1, device).device, read_container(path, _IDENTIFIER)
-    metadata, records = contents.metadata, contents.records
+    """The parts of an `Identifier`, with its network on that device."""
+    device = make_task(defaults.TOL, defaults.SEED, defaults.MAX_SECONDS, device).device  # checks it
+    contents = read_container(path, _IDENTIFIER)
+    metadata = contents.metadata
+    records = contents.records
     with reading(path):
         design = Design.from_json(build_statement(metadata["problem"]), metadata["design"], **records["scales"].arrays)
         learner = build(design, Recipe(**metadata["recipe"]), 0, device)
@@ -79,6 +85,7 @@ def write_checkpoint(target: Path, metadata: Mapping[str, Any], tensors: Mapping
 
 
 def read_checkpoint(path: FilePath) -> tuple[Mapping[str, Any], dict[str, Tensor]]:
+    """The metadata and the tensors that `write_checkpoint` was given."""
     contents = read_container(path, _CHECKPOINT)
     with reading(path):
         return contents.metadata, _tensors(contents.records["tensors"])

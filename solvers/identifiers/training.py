@@ -22,21 +22,41 @@ from pdsl.solvers.batches.draws import check_ranges
 from pdsl.solvers.batches.layout import OutputLayout, chosen, make_layout, time_of, whole_number
 from pdsl.solvers.batches.noise import StatedNoise, is_none
 from pdsl.solvers.batches.runs import MEMORY_GB, Runs, from_dataset, open_dataset
-from pdsl.solvers.batches.simulation import Watcher, generate, start
+from pdsl.solvers.batches.simulation import MOST_RUNS, Watcher, generate, start
 from pdsl.solvers.identifiers.calibration import calibrate
 from pdsl.solvers.identifiers.dataset import FEWEST_RUNS, WindowDataset
 from pdsl.solvers.identifiers.identifier import Identifier
-from pdsl.solvers.identifiers.learner import Recipe
+from pdsl.solvers.identifiers.learner import Recipe, Stream
 from pdsl.solvers.identifiers.recipes import build, reads_frames, recipe_named
 from pdsl.solvers.identifiers.storage import read_checkpoint, write_checkpoint
 from pdsl.solvers.identifiers.training_loop import TrainingLoop, TrainingState
 
 Names = str | Sequence[str] | None
 
-_SIMULATING, _STEPPING, _CALIBRATING = 0.35, 0.72, 0.06  # shares of the budget: at most, as planned, and kept back
+# Shares of the budget of time.
+_SIMULATING = 0.35  # at most
+_PLANNED_SIMULATING = 0.2
+_STEPPING = 0.72  # as planned
+_CALIBRATING = 0.06  # kept back
+
+_GRACE_SECONDS = 60  # beyond three budgets, for the first chunk of runs, without which there is nothing to return
 _RUN_SECONDS = (0.0, 0.02, 0.3, 6.0)  # on a slow core, by the dimensions of space
-_MOST_STEPS = 200_000
-_MOST_SERIES = 200_000  # values in a window
+_VALUE_SECONDS = 1e-7  # for each recorded value
+_DRAW_SECONDS = 1e-4  # for any run
+_GRID_VALUES = 2e8  # in all runs: 1.6 GB, which stays below the default memory_gb
+_SERIES_VALUES = 6.2e7  # 0.5 GB: a little more than the paper's 15 million states of three fields
+_USUAL_RUNS = (40, 50_000)  # the least that calibration can use, and more than a training visits
+_MOST_STEPS = 200_000  # beyond which these small networks gain nothing
+_CALIBRATION_SHARE = 0.03  # of the windows seen in training, which takes about the time that is kept back
+_CALIBRATION_WINDOWS = (96, 8192)  # enough for the 95% level, and for the 99.7% level in each class of noise
+_CALIBRATION_VALUES = 2e7  # held at once
+
+_SERIES_WINDOW = 100  # frames by default, as in the papers
+_FRAME_WINDOW = 10
+_LEAST_WINDOW = 4  # frames, for a difference that shows the noise
+_LEAST_SIDE = 8  # points of a grid, which the encoder halves three times
+_MOST_SERIES = 200_000  # values in a window, and
+_MOST_CHANNELS = 256  # in a frame, beyond which the whitening of patches takes too long
 
 
 @one_blas_thread()
@@ -62,7 +82,9 @@ def train(
     device: str = defaults.DEVICE,
     progress: Watcher = None,
 ) -> Identifier:
-    began, recipe = time.monotonic(), recipe_named(method)
+    """Simulates runs unless `data` are given, trains the named network on them, and calibrates it."""
+    began = time.monotonic()
+    recipe = recipe_named(method)
     task, group = start(recipe.name, tol, seed, max_seconds, device, progress)
     check_ranges(statement)
     if time_of(statement) is None:
@@ -74,24 +96,16 @@ def train(
         None if data is None else _given_runs(statement, data, memory_gb, dt=dt, grid=grid, sensors=sensors, runs=runs)
     )
     layout = given.layout if given else make_layout(statement, dt, grid, sensors)
-    observed, targets = chosen("fields", observed, layout.fields), chosen("unknowns", targets, list(statement.unknowns))
-    window, can_predict = _checked_window(recipe, layout, window), partial(_can_predict, recipe, layout)
+    observed = chosen("fields", observed, layout.fields)
+    targets = chosen("unknowns", targets, list(statement.unknowns))
+    window = _checked_window(recipe, layout, window)
+    can_predict = partial(_can_predict, recipe, layout)
     _check_targets(statement, targets, can_predict, given)
     if not is_none(noise):
         StatedNoise(statement, replace(layout, fields=observed), noise)  # refuses a faulty one before any work
 
-    asked = [
-        statement.source,
-        recipe.name,
-        layout.to_json(),
-        window,
-        observed,
-        targets,
-        str(noise),
-        task.seed,
-        task.tol,
-    ]
-    settings = hashlib.sha256(json.dumps(asked, default=lambda value: value.tolist()).encode()).hexdigest()
+    asked = [statement.source, recipe.name, layout.to_json(), window, observed, targets, str(noise)]
+    settings = _digest([*asked, task.seed, task.tol])
     path = None if checkpoint is None else checked_output(checkpoint, [".nc"])
     saved, tensors = read_checkpoint(path) if path and path.exists() else ({}, {})
     if saved and saved["settings"] != settings:
@@ -99,16 +113,16 @@ def train(
 
     if given is None:
         count = saved.get("runs") or runs or _usual_runs(layout, max_seconds)
-        patient = replace(task, deadline=task.deadline + 2 * max_seconds + 60)
+        patient = replace(task, deadline=task.deadline + 2 * max_seconds + _GRACE_SECONDS)
         enough_at = math.inf if saved or runs else began + _SIMULATING * max_seconds
-        stream = np.random.SeedSequence([task.seed, 1])  # not that of `simulate`, whose runs are then unseen ones
-        count = whole_number("runs", count, FEWEST_RUNS, 1e7)
+        stream = np.random.SeedSequence([task.seed, Stream.RUNS])
+        count = whole_number("runs", count, FEWEST_RUNS, MOST_RUNS)
         given = generate(statement, layout, count, stream, patient, group, memory_gb, True, enough_at)
     examples = WindowDataset(statement, given, window, observed, targets, can_predict, noise)
     learner = build(examples.design, recipe, task.seed, task.device)
     planned = steps or int(np.clip(_STEPPING * max_seconds / learner.step_seconds, 1, _MOST_STEPS))
     with torch.no_grad():
-        learner.prepare(examples, np.random.default_rng([task.seed, 5]), planned)
+        learner.prepare(examples, np.random.default_rng([task.seed, Stream.SCALES]), planned)
     loop = TrainingLoop(learner, examples, saved["course"]["steps"] if saved else planned, task, group)
     if saved:
         loop.restore(TrainingState(**saved["course"]), tensors)
@@ -116,20 +130,32 @@ def train(
 
     def save() -> None:
         if path and not group.rank:
-            write_checkpoint(path, {"settings": settings, "runs": drawn, "course": asdict(loop.course)}, loop.tensors())
+            write_checkpoint(path, {"settings": settings, "runs": drawn, "course": asdict(loop.state)}, loop.tensors())
 
     with torch.enable_grad():
         loop.run(began + (1 - _CALIBRATING) * max_seconds, save)
     task.report("calibrating on unseen runs")
     with torch.no_grad():
-        count = max(96, int(min(0.03 * loop.course.steps * recipe.batch, 8192, 2e7 / math.prod(examples.design.shape))))
+        count = _calibration_windows(loop.state.steps * recipe.batch, math.prod(examples.design.shape))
         calibration, detector, errors = calibrate(learner, examples, count, task.seed)
-    report = {"runs": len(given.values), "steps": loop.course.step, "ended": loop.course.ended, "errors": errors}
-    report |= {"diverged": given.notes.get("diverged", 0), "history": loop.course.history}
+    report = {"runs": len(given.values), "steps": loop.state.step, "ended": loop.state.ended, "errors": errors}
+    report |= {"diverged": given.notes.get("diverged", 0), "history": loop.state.history}
     return Identifier(learner, calibration, detector, report | {"seconds": time.monotonic() - began})
 
 
+def _digest(settings: Sequence[Any]) -> str:
+    """A fingerprint, by which a checkpoint is known to be from the same training."""
+    return hashlib.sha256(json.dumps(settings, default=lambda value: value.tolist()).encode()).hexdigest()
+
+
+def _calibration_windows(windows_seen: int, window_size: int) -> int:
+    """How many unseen windows to calibrate on, within the time and the memory that are left for it."""
+    least, most = _CALIBRATION_WINDOWS
+    return max(least, int(min(_CALIBRATION_SHARE * windows_seen, most, _CALIBRATION_VALUES / window_size)))
+
+
 def _given_runs(statement: Statement, data: Any, memory_gb: float, **settings: Any) -> Runs:
+    """The user's own runs, from a Dataset or a file. The `settings` that they decide must be left out."""
     if names := [name for name, value in settings.items() if value is not None]:
         raise ProblemError(f"the data already decide {' and '.join(names)}. Leave that out.")
     if isinstance(data, str | os.PathLike):
@@ -141,28 +167,35 @@ def _given_runs(statement: Statement, data: Any, memory_gb: float, **settings: A
 
 
 def _checked_window(recipe: Recipe, layout: OutputLayout, window: Any) -> int:
+    """The number of frames in a window. Refuses a recipe that does not suit what is recorded."""
     frames = len(layout.times)
-    if frames < (8 if reads_frames(recipe) else 4):
+    if frames < _LEAST_WINDOW * (2 if reads_frames(recipe) else 1):
         raise ProblemError(f"a run has only {frames} times. Give a shorter dt.")
     if not reads_frames(recipe):
-        window = whole_number("window", min(100, frames) if window is None else window, 4, frames)
-        if window * math.prod(layout.frame) > _MOST_SERIES or math.prod(layout.frame) > 256:
+        window = whole_number(
+            "window", min(_SERIES_WINDOW, frames) if window is None else window, _LEAST_WINDOW, frames
+        )
+        if window * math.prod(layout.frame) > _MOST_SERIES or math.prod(layout.frame) > _MOST_CHANNELS:
             raise ProblemError(f"'{recipe.name}' reads a few series. Give sensors or a small grid, or use 'convlstm'.")
         return window
     if layout.sensors or len(layout.grid) not in (1, 2):
         raise ProblemError(f"'{recipe.name}' reads frames in one or two dimensions of space. Use 'cnn'.")
-    if min(layout.places.values()) < 8:
-        raise ProblemError(f"'{recipe.name}' needs a grid of at least 8 points a side.")
-    return whole_number("window", min(10, frames // 2) if window is None else window, 4, frames // 2)
+    if min(layout.places.values()) < _LEAST_SIDE:
+        raise ProblemError(f"'{recipe.name}' needs a grid of at least {_LEAST_SIDE} points a side.")
+    return whole_number(
+        "window", min(_FRAME_WINDOW, frames // 2) if window is None else window, _LEAST_WINDOW, frames // 2
+    )
 
 
 def _can_predict(recipe: Recipe, layout: OutputLayout, unknown: Unknown) -> bool:
+    """A network for frames gives only constants and functions of space."""
     return not reads_frames(recipe) or set(unknown.of) <= set(layout.grid)
 
 
 def _check_targets(
     statement: Statement, targets: Sequence[str], can_predict: Callable[[Unknown], bool], given: Runs | None
 ) -> None:
+    """Refuses a target that the network cannot give, or that the given runs do not hold."""
     for name in targets:
         if not can_predict(unknown := statement.unknowns[name]):
             message = f"frames give constants and functions of space, which {name} is not. Use 'cnn', or set targets."
@@ -173,6 +206,8 @@ def _check_targets(
 
 def _usual_runs(layout: OutputLayout, budget: float) -> int:
     """As many as memory and a fifth of the budget allow."""
-    values, seconds = len(layout.times) * math.prod(layout.frame), _RUN_SECONDS[min(len(layout.grid), 3)]
-    by_time = 0.2 * budget / (seconds + 1e-7 * values + 1e-4)
-    return int(np.clip(min(by_time, 2e8 / values if layout.grid else 6.2e7 / values), 40, 50_000))
+    values = len(layout.times) * math.prod(layout.frame)
+    seconds = _RUN_SECONDS[min(len(layout.grid), 3)]
+    by_time = _PLANNED_SIMULATING * budget / (seconds + _VALUE_SECONDS * values + _DRAW_SECONDS)
+    by_memory = (_GRID_VALUES if layout.grid else _SERIES_VALUES) / values
+    return int(np.clip(min(by_time, by_memory), *_USUAL_RUNS))

@@ -1,4 +1,4 @@
-"""A linear path from a window to the next, beside the forward network, which then learns only what is left."""
+"""A linear autoregression from a window to the next. The forward network learns only what it misses."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,10 @@ from torch import Tensor, nn
 from pdsl.numerics.stencils import along
 from pdsl.solvers.identifiers.derivatives import blurred
 
-_TERMS = 6
+_TERMS = 6  # a constant; the local means of level and slope; the level's detail; the slope; the last frame's offset
+_NEIGHBOURHOOD = 2.0  # sites, over which those means are taken
+_RIDGE = 1e-9  # on the scaled normal matrix, since clean windows make the terms nearly dependent
+_ABSENT = 1e-24  # of the largest term's square: a smaller term is rounding, and is not scaled up
 
 
 class LinearTrend(nn.Module):
@@ -26,25 +29,28 @@ class LinearTrend(nn.Module):
     def _terms(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """The level, and the terms as (batch, terms, *grid, fields)."""
         ramp = torch.linspace(-1, 1, frames.shape[1], dtype=frames.dtype, device=frames.device)
-        level, slope = frames.mean(1, keepdim=True), along(ramp[None] / ramp.square().sum(), frames, 1)
-        smooth = blurred(torch.cat([level, slope], 1), range(2, frames.ndim - 1), 2.0)
+        level = frames.mean(1, keepdim=True)
+        slope = along(ramp[None] / ramp.square().sum(), frames, 1)
+        smooth = blurred(torch.cat([level, slope], 1), range(2, frames.ndim - 1), _NEIGHBOURHOOD)
         return level, torch.cat(
             [torch.ones_like(level), smooth, level - smooth[:, :1], slope, frames[:, -1:] - level], 1
         )
 
     def fit(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
         """From batches of windows, each with the window that follows."""
-        normal, right = torch.zeros((), dtype=torch.float64), torch.zeros((), dtype=torch.float64)
+        normal = torch.zeros((), dtype=torch.float64)
+        right = torch.zeros((), dtype=torch.float64)
         for frames, future in pairs:
             level, terms = self._terms(frames)
             normal = normal + torch.einsum("bi...,bj...->...ij", terms, terms)
             right = right + torch.einsum("bi...,bt...->...it", terms, future - level)
         sizes = normal.diagonal(0, -2, -1)
-        scales = (sizes + 1e-24 * sizes.amax(-1, keepdim=True)).rsqrt()[..., None]
-        damped = normal * scales * scales.mT + 1e-9 * torch.eye(_TERMS).to(normal)
+        scales = (sizes + _ABSENT * sizes.amax(-1, keepdim=True)).rsqrt()[..., None]
+        damped = normal * scales * scales.mT + _RIDGE * torch.eye(_TERMS).to(normal)
         self.coefficients = (torch.linalg.solve(damped, right * scales) * scales).movedim((-2, -1), (0, 1)).contiguous()
 
     def forward(self, frames: Tensor) -> Tensor:
+        """The window that follows each of a batch."""
         level, terms = self._terms(frames)
         for term, coefficient in zip(terms.unbind(1), self.coefficients):
             level = torch.addcmul(level, term[:, None], coefficient)

@@ -22,6 +22,7 @@ def table(data):
     return data.to_dataframe().reset_index()
 
 
+@pytest.mark.slow
 def test_identifiers_round_trip(series_reader, series, frame_reader, rod, tmp_path):
     frames = rod.simulate(runs=2, dt=0.01, grid=33).isel(t=slice(6))
     for identifier, given, name in ((series_reader, series[0][:5, :40], "mu"), (frame_reader, frames, "r")):
@@ -52,6 +53,7 @@ def test_a_damaged_identifier_says_so(series_reader, tmp_path):
         pdsl.load(path)
 
 
+@pytest.mark.slow
 def test_frames_in_a_table_may_come_in_any_order(frame_reader, rod):
     run = rod.simulate(runs=1, dt=0.01, grid=33).isel(run=0, t=slice(3, 9))[["u"]]
     rows = table(run).sample(frac=1, random_state=0)
@@ -107,12 +109,14 @@ def test_the_commands(oscillator, series_reader, series, tmp_path, monkeypatch, 
     assert status == 2 and "mu =" not in out and "Not to be trusted, in 10 of 10" in err
 
 
+@pytest.mark.slow
 def test_the_tutorial_on_series(tmp_path):
     tables = chaotic_series.main(quick=True, output=tmp_path, studies=["recipes"])
     default, refined = tables["recipes"][:2]
     assert default[1] < 0.6 and refined[2] < 0.2 * default[2] and (tmp_path / "chaotic_series.png").exists()
 
 
+@pytest.mark.slow
 def test_the_tutorial_on_fields(tmp_path):
     results = coefficient_fields.main(quick=True, output=tmp_path)
     rows, forecast = results["unseen"]

@@ -52,6 +52,7 @@ def test_smoothed_derivatives_are_exact_on_cubics(smoothing):
     assert local_polynomial(40, 2, smoothing) @ x**3 == pytest.approx(6 * x, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_an_unseen_field_is_read_and_refined(frame_reader, unseen):
     frames, r = unseen
     rough, fine = (frame_reader.identify(frames[:, 10:16], refine=refine) for refine in (False, True))
@@ -62,6 +63,7 @@ def test_an_unseen_field_is_read_and_refined(frame_reader, unseen):
     assert np.mean((low <= r) & (r <= high)) > 0.85
 
 
+@pytest.mark.slow
 def test_the_forecast_beats_the_last_frame(frame_reader, unseen):
     frames = unseen[0]
     forecast = frame_reader.forecast(frames[:, :6], steps=22, check=False)
@@ -88,6 +90,7 @@ def test_two_fields_in_two_dimensions_with_a_flux_form_and_a_constant():
 
 
 @pytest.mark.parametrize("method", ["convlstm-paper", "ae-convlstm"])
+@pytest.mark.slow
 def test_the_papers_networks_learn(rod, method):
     history = rod.train(method, window=4, dt=0.025, grid=16, runs=12, steps=60).report["history"]
     assert history[-1][2] < 0.95 * history[0][2]

@@ -78,6 +78,7 @@ def test_tracking_follows_a_change_and_marks_the_joint(series_reader, series):
     assert found["w"].value[[0, 8, 10, 18]] == pytest.approx(data.w.values[[0, 0, 1, 1]], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_hidden_field_and_a_drawn_start():
     problem = pdsl.Problem(
         domain={"t": [0, 12]},
@@ -94,6 +95,7 @@ def test_a_hidden_field_and_a_drawn_start():
     assert not unplaced.familiar.any()
 
 
+@pytest.mark.slow
 def test_sensors_in_a_pde():
     problem = pdsl.Problem(
         domain={"x": [0, 0.02], "t": [0, 60]},
@@ -112,6 +114,7 @@ def test_sensors_in_a_pde():
     assert (fine["k"].stderr < 0.02 * data.k).all()
 
 
+@pytest.mark.slow
 def test_a_function_of_time_is_read_over_the_window():
     unknowns = {"q": {"of": ["t"], "range": [0, 2], "length": 1}}
     problem = pdsl.Problem(
@@ -132,6 +135,7 @@ def test_two_way_standardisation():
 
 
 @pytest.mark.parametrize("method", ["cnn-paper", "mlp"])
+@pytest.mark.slow
 def test_the_papers_networks_learn(oscillator, method):
     history = oscillator.train(method, window=20, dt=0.1, runs=200, steps=150).report["history"]
     assert history[-1][1] < 0.7 * history[0][1]

@@ -28,7 +28,7 @@ def test_a_seed_repeats_and_no_global_state_changes(oscillator):
 
 def test_the_parts_share_no_run_and_none_with_simulate(oscillator, monkeypatch):
     made, original = [], training.WindowDataset
-    monkeypatch.setattr(training, "Examples", lambda *given: made.append(original(*given)) or made[0])
+    monkeypatch.setattr(training, "WindowDataset", lambda *given: made.append(original(*given)) or made[0])
     oscillator.train(**SMALL | {"steps": 1})
     assert sorted(np.concatenate(list(made[0].parts.values()))) == list(range(40))
     assert not np.isin(made[0].runs.truths["mu"], oscillator.simulate(runs=40).mu).any()
@@ -62,6 +62,7 @@ def test_a_budget_that_is_too_short_still_gives_an_identifier(oscillator):
 
 
 @pytest.mark.parametrize("method", ["cnn", "convlstm"])
+@pytest.mark.slow
 def test_mixed_precision_learns(oscillator, rod, method, device, monkeypatch):
     monkeypatch.setattr(training_loop, "is_mixed", lambda device: True)
     problem, settings = (
@@ -90,6 +91,7 @@ conditions: ["u(x, 0) = sin(pi*x)", "u = t on boundary"]
 """
 
 
+@pytest.mark.slow
 def test_two_processes_agree_with_one(tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     (tmp_path / "rod.yaml").write_text(ROD)
