@@ -1,8 +1,22 @@
 """The methods. Pass one to `Problem.solve` as `method=` to set its options."""
 
 from pdsl.solvers.base import Solver
+from pdsl.solvers.classical import ClassicalSolver
 from pdsl.solvers.collocation import FiniteDifferences
+from pdsl.solvers.discretisation.interface import Discretisation
+from pdsl.solvers.discretisation.linearisation import Linearisation, SparseLinearisation
 from pdsl.solvers.evolution import Ednn, EdnnSav
 from pdsl.solvers.neural import Lagaris, Pinn
 
-__all__ = ["Ednn", "EdnnSav", "FiniteDifferences", "Lagaris", "Pinn", "Solver"]
+__all__ = [
+    "ClassicalSolver",
+    "Discretisation",
+    "Ednn",
+    "EdnnSav",
+    "FiniteDifferences",
+    "Lagaris",
+    "Linearisation",
+    "Pinn",
+    "Solver",
+    "SparseLinearisation",
+]

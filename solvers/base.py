@@ -86,12 +86,21 @@ class Solver(ABC):
     """A method with its options. Subclasses are frozen dataclasses, whose plain fields are saved with a solution."""
 
     name: ClassVar[str]
+    description: ClassVar[str] = "classical"  # as in "an independent classical solution", where it is the reference
     budgets: ClassVar[tuple[str, ...]] = ("reference",)  # the options that may differ when a solve is resumed
 
     @property
     def checked_by_reference(self) -> bool:
         """Whether the driver should judge candidates by the reference solver where that applies."""
         return True
+
+    def preference(self, statement: Statement) -> float | None:
+        """`auto` takes the method that states the highest, among those with no objection. With None it never does."""
+        return None
+
+    def as_reference(self) -> "Solver | None":
+        """This method with a budget that suits the check of a network's answer. None if it cannot serve as that."""
+        return None
 
     @abstractmethod
     def objection(self, statement: Statement) -> str | None:

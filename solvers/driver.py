@@ -27,18 +27,16 @@ from pdsl.results.solution import Solution
 from pdsl.results.work import Work
 from pdsl.solvers.advice import looser_tol
 from pdsl.solvers.base import Candidate, Comparison, OutOfTime, Progress, Solver, Stalled, Task
-from pdsl.solvers.collocation import FiniteDifferences
 from pdsl.solvers.memo import Memo, Snapshot
-from pdsl.solvers.methods import choose, objections
+from pdsl.solvers.methods import choose, objections, reference_for
 from pdsl.solvers.resuming import Saved, options_of, resumed
 
 __all__ = ["make_task", "objections", "solve"]
 
 _REFERENCE_SHARE = 0.25  # of tol, for the reference solution's own error
 _SAMPLING_SLACK = 1.25  # a network's difference from it is taken at points, which may under-rate it by that much
-_REFERENCE = FiniteDifferences(memory_gb=0.3)  # a larger grid would cost more than the answer that it checks
 _RETURNS = 3  # to the place of a defect, which must halve it
-_REFERENCE_STEPS = 8000  # and so would more steps than these
+_REFERENCE_STEPS = 8000  # a reference that needs more would cost more than the answer that it checks
 
 
 @one_blas_thread()
@@ -63,7 +61,15 @@ def solve(
         if progress:
             progress(step)
 
-    run = _Run(statement, solver, task, began, watch, earlier)
+    run = _Run(
+        statement,
+        solver,
+        reference_for(statement) if solver.checked_by_reference else None,
+        task,
+        began,
+        watch,
+        earlier,
+    )
     keeper = Keeper(checkpoint, run.checkpoint)
     try:
         with keeper.guarding(Stalled, OutOfTime), np.errstate(all="ignore"), watched_by(task.check_deadline):
@@ -112,6 +118,7 @@ class _Run:
         self,
         statement: Statement,
         solver: Solver,
+        judge: Solver | None,
         task: Task,
         began: float,
         progress: Callable[[Progress], None],
@@ -119,6 +126,7 @@ class _Run:
     ) -> None:
         saved = earlier.work if earlier else {}
         self.statement, self.solver, self.progress = statement, solver, progress
+        self.judge = judge
         self.began = began - saved.get("seconds", 0.0)
         self.task = dataclasses.replace(task, report=self._show, memo=Memo(saved.get("solver"), self._keep))
         self.snapshot: Snapshot = lambda: saved.get("solver", {})
@@ -156,7 +164,7 @@ class _Run:
     def until_checked(self) -> Solution:
         if self.best and self.best.checked:  # it is resumed with a tol that it has met
             return self.best
-        reference = self._reference() if self.solver.checked_by_reference else None
+        reference = self._reference() if self.judge else None
         with closing(self.solver.candidates(self.statement, self.task)) as candidates:
             try:
                 solution = self._judge(next(candidates), reference)
@@ -213,7 +221,7 @@ class _Run:
         self.progress(Progress(self.solver.name, activity, self.error if np.isfinite(self.error) else None))
 
     def _reference(self) -> Comparison | None:
-        """A checked grid solution, where one is within reach. The solver never sees it."""
+        """A checked classical solution, where one is within reach. The solver never sees it."""
         if self.reference.get("tol", 1.0) > self.task.tol:
             found = self._reference_solution()
             self.reference = {"tol": self.task.tol, "found": found and (found.fields, found.error_estimate)}
@@ -221,13 +229,14 @@ class _Run:
         if not self.reference["found"]:
             return None
         fields, error = self.reference["found"]
-        return Comparison(fields, "an independent finite-difference solution", margin=error)
+        assert self.judge
+        return Comparison(fields, f"an independent {self.judge.description} solution", margin=error)
 
     def _reference_solution(self) -> Solution | None:
-        if _REFERENCE.objection(self.statement):
+        if self.judge is None:
             return None
         task = dataclasses.replace(self.task, tol=_REFERENCE_SHARE * self.task.tol)
-        run = _Run(self.statement, _REFERENCE, task, self.began, self.progress)
+        run = _Run(self.statement, self.judge, None, task, self.began, self.progress)
         run.steps_left = _REFERENCE_STEPS
         try:
             return run.until_checked()

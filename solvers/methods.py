@@ -10,7 +10,7 @@ from pdsl.solvers.evolution import Ednn, EdnnSav
 from pdsl.solvers.neural import Lagaris, Pinn
 
 METHODS: dict[str, type[Solver]] = {method.name: method for method in (FiniteDifferences, Pinn, Lagaris, Ednn, EdnnSav)}
-_AUTO = ("fd", "pinn")  # quickest first
+_LAST_RESORT = Pinn  # it takes nearly any problem, but slowly
 
 
 def objections(statement: Statement) -> dict[str, str | None]:
@@ -21,8 +21,8 @@ def objections(statement: Statement) -> dict[str, str | None]:
 def choose(statement: Statement, method: str | Solver) -> Solver:
     """The solver to run, or an error that says why there is none."""
     if method == "auto":
-        for name in _AUTO:
-            if (solver := METHODS[name]()).objection(statement) is None:
+        for solver in [*_preferred(statement), _LAST_RESORT()]:
+            if solver.objection(statement) is None:
                 return solver
         reasons = "".join(f"\n    {name}: {why}" for name, why in objections(statement).items())
         raise ProblemError(f"no method can take this problem.{reasons}")
@@ -32,6 +32,19 @@ def choose(statement: Statement, method: str | Solver) -> Solver:
         advice = f"Use method {' or '.join(able)}." if able else "No other method can either."
         raise ProblemError(f"{solver.name} cannot take this problem: {why}. {advice}")
     return solver
+
+
+def reference_for(statement: Statement) -> Solver | None:
+    """The method whose checked answer judges a network's on this problem, if any can take it."""
+    references = (solver.as_reference() for solver in _preferred(statement))
+    return next((solver for solver in references if solver and solver.objection(statement) is None), None)
+
+
+def _preferred(statement: Statement) -> list[Solver]:
+    """The methods that state a preference for this problem, the highest first."""
+    solvers = [method() for method in METHODS.values()]
+    stated = [(preference, solver) for solver in solvers if (preference := solver.preference(statement)) is not None]
+    return [solver for _, solver in sorted(stated, key=lambda pair: -pair[0])]
 
 
 def _named(name: object) -> Solver:

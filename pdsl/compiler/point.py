@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from pdsl.compiler.kernel import Array
 
 
@@ -16,3 +18,12 @@ class Point(NamedTuple):
     states: Sequence[Array]
     time: Array = 0.0
     parameters: Mapping[str, Array] | None = None
+
+    def member(self, index: int) -> "Point":
+        """The batch of one that shares this member's arrays."""
+
+        def own(values: Array) -> Array:
+            return values[index : index + 1] if np.ndim(values) and len(values) > 1 else values
+
+        parameters = self.parameters and {name: own(value) for name, value in self.parameters.items()}
+        return Point([own(state) for state in self.states], own(self.time), parameters)

@@ -13,6 +13,14 @@ from pdsl.numerics.stencils import Stencil, along
 Cells = NDArray[np.intp]
 
 
+def highest_terms(nodes: Nodes) -> Floats:
+    """Takes values at the nodes to the RMS of their two highest Legendre terms, whose squares measure what is left out.
+
+    The next-highest counts only a tenth, in case symmetry has cancelled the highest.
+    """
+    return to_legendre(nodes)[-2:] * np.array([[0.1], [1.0]]) / np.sqrt(2 * len(nodes) - 1)
+
+
 @dataclass(frozen=True, eq=False)
 class CellAxis:
     """Cells between `edges`, each with a polynomial through its own copy of `nodes`, which are given on [-1, 1]."""
@@ -69,9 +77,7 @@ class CellAxis:
         """Along one axis, each cell's squared share of the highest terms: a measure of what the cell leaves out."""
         count = len(self.nodes)
         shape = (*values.shape[:axis], self.cells, count, *values.shape[axis + 1 :])
-        # The next-highest term counts a little too, since symmetry can cancel the highest.
-        top = to_legendre(self.nodes)[-2:] * np.array([[0.1], [1.0]]) / np.sqrt(2 * count - 1)
-        energy = np.square(along(top, values.reshape(shape), axis + 1)).sum(axis + 1)
+        energy = np.square(along(highest_terms(self.nodes), values.reshape(shape), axis + 1)).sum(axis + 1)
         return energy * (self.widths / self.widths.sum()).reshape(-1, *[1] * (values.ndim - 1 - axis))
 
 

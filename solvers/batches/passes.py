@@ -24,10 +24,12 @@ from pdsl.solvers.batches.check import RunCheck
 from pdsl.solvers.batches.parameters import Tensors, central, each, extremes, run_count, some
 from pdsl.solvers.batches.states import natural_states
 from pdsl.solvers.batches.steps import march_batch, settle_batch
+from pdsl.solvers.collocation.discretisation import SplineCollocation
 from pdsl.solvers.collocation.meshing import finer, first_mesh
-from pdsl.solvers.discretisation.level import Level, Outcome
-from pdsl.solvers.steady.adaptive import solve_steady, state_of
-from pdsl.solvers.steady.refusals import Scrutiny
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.outcome import PassResult
+from pdsl.solvers.steady.adaptive import solve_steady
+from pdsl.solvers.steady.refusals import SolvabilityCheck
 from pdsl.solvers.transient.marching import solve_marching
 
 PASSES = 5
@@ -58,7 +60,7 @@ class Passes:
         self.rough = any(switch.along(statement) is None for switch in all_switches(statement))
         self.level = Level(plan, task, task.tol / 3, 6, True, default_limit_gb())
         self.meshes = [first_mesh(plan, 6, task.tol, None, None)]
-        self.pilots: list[tuple[Statement, Outcome]] = []
+        self.pilots: list[tuple[Statement, PassResult]] = []
         self.trusted: bool | None = None  # whether the shared passes agree with audited solves, once that is known
         self.failure = ""  # of the last run that could not be solved alone
 
@@ -84,7 +86,7 @@ class Passes:
     @property
     def delicate(self) -> bool:
         """Whether a run may need what the runs around it do not, so that no sample can speak for all."""
-        risks = self.check, self.rough, self._has_branches, self._apart, self.plan.seeds
+        risks = self.check, self.rough, self._has_branches, self._apart, self.plan.self_seeding
         return any(risks)
 
     def add_pilot(self, member: Statement) -> None:
@@ -92,27 +94,27 @@ class Passes:
         plan = self.plan
         own = replace(plan.statement, parameters=member.parameters, expansions=member.expansions)
         level = replace(self.level, plan=with_ramps(replace(plan, statement=own), self.level.target, None))
-        solver = solve_marching if plan.march else solve_steady
-        scrutiny = Scrutiny(level.plan, level.task.tol)
-        outcome = checked = solver(level, self.meshes[0], None)
+        solver, scrutiny = solve_marching if plan.march else solve_steady, SolvabilityCheck(level.plan, level.task.tol)
+        outcome = checked = solver(level, SplineCollocation(level.plan, self.meshes[0]), None)
         while (plan.multipliers or plan.surplus) and not scrutiny.passes(checked):
-            checked = solver(level, finer(plan, checked.mesh), checked)
-        self.meshes = [outcome.mesh]
+            checked = solver(level, checked.system.finer(), checked)
+        self.meshes = [outcome.system.mesh]
         self.pilots.append((member, outcome))
 
     def values(self, count: int, parameters: Tensors, axes: Mapping[str, Floats]) -> dict[str, torch.Tensor]:
         """Each field as (runs, *points), by the pass of that number. `parameters` are numpy's."""
         while len(self.meshes) <= count:
             self.meshes.append(finer(self.plan, self.meshes[-1]))
-        system = self.level.system(self.meshes[count])
-        level = replace(self.level, stages=8 if count else 6)
+        system, level = (
+            self.level.admit(SplineCollocation(self.plan, self.meshes[count])),
+            replace(self.level, stages=8 if count else 6),
+        )
         tensors = each(parameters, lambda values: torch.tensor(values, device=level.task.device))
         members, outcomes = zip(*self.pilots)
         if self.plan.march:
             return march_batch(level, system, tensors, axes, outcomes, 2**count, self.compiled, self.check)
-        first = self.level.system(self.meshes[0])
-        nearest = _nearest(parameters, members)
-        states = np.concatenate([first.transfer(state_of(own), System(self.plan, own.mesh)) for own in outcomes])
+        first, nearest = self.level.admit(SplineCollocation(self.plan, self.meshes[0])), _nearest(parameters, members)
+        states = np.concatenate([first.transfer(own.state, own.system) for own in outcomes])
         starts = states[nearest]
         if self._has_branches:
             starts = natural_states(level, first, tensors, list(zip(members, states)), nearest, self.check)

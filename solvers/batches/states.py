@@ -12,7 +12,6 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.point import Point
 from pdsl.compiler.scales import field_scales
@@ -57,7 +56,7 @@ def natural_states(
             system.start(Point([start], parameters=chunk))
             other = newton(level, system, chunk, start, _contracting(like(units, state)))
             doubtful |= _differ(system, on_host(state), on_host(other), _SAME * level.target)
-        inverse = factored(Jacobian(system, point), np.zeros(1))
+        inverse = factored(system.linearise(point), np.zeros(1))
 
         def product(
             vectors: Floats, own: np.ndarray = nearest[runs], inverse: Callable[[Tensor], Tensor] = inverse
@@ -74,7 +73,7 @@ def natural_states(
 
 def _matrix(system: System, pilot: Statement, state: Floats, varying: Tensors) -> csr_array:
     values = {name: pilot.expansions.get(name) or np.array([pilot.parameters[name]]) for name in varying}
-    jacobian = Jacobian(system, Point([state[None]], parameters=values))
+    jacobian = system.linearise(Point([state[None]], parameters=values))
     places = jacobian.pattern.rows, jacobian.pattern.columns
     return csr_array((jacobian.entries[0, 0], places), shape=(system.size, system.size))
 

@@ -26,8 +26,9 @@ from pdsl.solvers.batches.audit import Axes
 from pdsl.solvers.batches.check import MarchCheck, RunCheck
 from pdsl.solvers.batches.growth import LostGrowth, radau_gain, rk4_gain
 from pdsl.solvers.batches.parameters import Tensors, each, extremes, run_count, some
-from pdsl.solvers.discretisation.level import Level, Outcome
-from pdsl.solvers.transient.fixed_steps import spectral_radius
+from pdsl.solvers.collocation.fixed_steps import spectral_radius
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.outcome import PassResult
 
 _CHUNK_BYTES = 2e8
 _DENSE_SIZE = 250  # unknowns; larger matrices are factorised as sparse ones, on the host
@@ -46,7 +47,7 @@ def march_batch(
     system: System,
     parameters: Tensors,
     axes: Axes,
-    pilots: Sequence[Outcome],
+    pilots: Sequence[PassResult],
     split: int,
     compiled: bool | None,
     check: RunCheck,
@@ -99,12 +100,12 @@ def newton(
     def correct(state: Tensor) -> Tensor:
         level.task.tick(f"Newton's method, for {len(state)} runs")
         point = Point([state], parameters=parameters)
-        return screened(factored(Jacobian(system, point), np.zeros(1))(system.residual(point)))
+        return screened(factored(system.linearise(point), np.zeros(1))(system.residual(point)))
 
     return _iterate(level, system, correct, start, 0 * start)
 
 
-def common_steps(level: Level, pilots: Sequence[Outcome]) -> Floats:
+def common_steps(level: Level, pilots: Sequence[PassResult]) -> Floats:
     assert level.plan.march
     name = level.plan.march.coordinate
     taken = [max((field.breaks(name) for field in pilot.fields.values()), key=len) for pilot in pilots]
@@ -124,7 +125,7 @@ def _explicit_rates(system: System) -> Rates | None:
         return None
 
 
-def _stable_step(rates: Rates, system: System, parameters: Tensors, pilots: Sequence[Outcome]) -> float:
+def _stable_step(rates: Rates, system: System, parameters: Tensors, pilots: Sequence[PassResult]) -> float:
     """From the stiffest of the runs, in a few of the pilots' states."""
     march = system.plan.march
     plan = system.plan
@@ -172,7 +173,7 @@ def _explicit(
     for number in range(len(times)):
         if number % spacing == 1 % spacing and number:
             point = Point(states, clock[number - 1], parameters)
-            jacobian = Jacobian(system, point._replace(states=[*states, rates(point)[-1]]))
+            jacobian = system.linearise(point._replace(states=[*states, rates(point)[-1]]))
             lost.add(jacobian, float(np.diff(times[number - 1 : number + spacing]).mean()), spacing)
         if number:
             level.task.tick(f"step {number} of {len(times) - 1}, for {len(states[0])} runs")
@@ -260,7 +261,7 @@ def _stages(
             middle = slice(method.stages // 2 * runs, (method.stages // 2 + 1) * runs)
             values = stages.parameters or {}
             at = Point([s[middle] for s in point.states], point.time[middle], some(values, middle))
-            lost.add(jacobian := Jacobian(system, at), step)
+            lost.add(jacobian := system.linearise(at), step)
             shifted = factored(jacobian, method.shifts / step)
             solve.append(method.decoupled(lambda right: shifted(right.reshape(-1, system.size)).reshape(right.shape)))
         residual = system.residual(point).reshape(method.stages, -1)

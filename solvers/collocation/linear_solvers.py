@@ -14,8 +14,11 @@ from pdsl.numerics.linear import KrylovFailure, Solve, factor_dense, krylov, ver
 from pdsl.numerics.multifrontal import Dissection
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.collocation.dissection import can_dissect, dissection_of
+from pdsl.solvers.collocation.linearisation import CollocationJacobian
 from pdsl.solvers.collocation.preconditioners import FourierAverage, SeparableAverage
 from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.linear_solver import LinearSolver
+from pdsl.solvers.discretisation.linearisation import Linearisation
 
 _SMALL = 300  # unknowns, up to which nothing beats a direct solver
 _LARGE = 50_000  # unknowns, from which the iterations of one step take long enough to tick between
@@ -39,18 +42,28 @@ class Way(IntEnum):
     DIRECT = 2
 
 
-class Inversion:
-    """Holds one Jacobian at a time, and inverts it for any shifts."""
+class GridSolver(LinearSolver):
+    """Chooses among the averaged Jacobian, GMRES around it, and direct factors."""
+
+    jacobian: CollocationJacobian
 
     def __init__(self, level: Level) -> None:
-        self.level = level
+        super().__init__(level)
         self.least = Way.AVERAGED if level.plan.march and not level.plan.ramps else Way.KRYLOV
         self.way = self.least
         self._held: _Held
         self._averaged: System | None = None  # the last system whose axes were diagonalised
 
-    def hold(self, jacobian: Jacobian) -> None:
-        self._held = _Held(jacobian)
+    def hold(self, jacobian: Linearisation) -> None:
+        super().hold(jacobian)
+        self._held = _Held(self.jacobian)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.way == Way.DIRECT
+
+    def refuse_approximations(self) -> None:
+        self.least = max(self.least, Way.KRYLOV)
 
     def escalate(self) -> bool:
         """Gives up on the averaged Jacobian. False if it was not in use."""
@@ -205,7 +218,7 @@ class Inversion:
 
 
 class _Held:
-    def __init__(self, jacobian: Jacobian) -> None:
+    def __init__(self, jacobian: CollocationJacobian) -> None:
         self.jacobian = jacobian
 
     @cached_property

@@ -1,39 +1,39 @@
 """Where the nodes go: first by what the statement shows, then by what each cell leaves out."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise, product
 
 import numpy as np
 from scipy.fft import next_fast_len
 
-from pdsl.compiler.discontinuities.breaks import all_switches, breaks, nudge
+from pdsl.compiler.discontinuities.breaks import all_switches, breaks
 from pdsl.compiler.discontinuities.smoothness import highest_mode, singular_places
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.mesh import Mesh
-from pdsl.compiler.grid.plan import Plan
-from pdsl.compiler.grid.resolution import Unresolved
+from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import JetVariable
 from pdsl.numerics.polynomials import subdivided
+from pdsl.solvers.transient.clock import shortest_interval, with_cuts
 
 _GRADING = 0.3
-_UNRESOLVED = 1e5  # as a squared share of the allowed error
 _HIGHEST_DEGREE = 12
 _FIRST_EVEN = 16
 _MOST_FIRST_EVEN = 512
 _NODES_A_WAVE = 2.5  # even ones
 _NODES_ACROSS = 4  # even nodes that notice a feature
-_LEAST_CELL = 1e4  # in distances that are lost in rounding: a cell's nodes must be told apart
+_SHARED_ALIAS = 4  # times the nodes: the least wavenumber that two passes can both take for the same longer wave
 _THIN_LAYER = 0.01  # of the domain; adaptation finds the thicker ones in a step or two
 _LAYER_DEPTHS = np.cumprod([2.0] * 6 + [8.0] * 12)  # close at first: what leaks through a layer is not damped
 
 Errors = Mapping[str, Floats]
 
 
-def first_mesh(plan: Plan, degree: int, tol: float, points: int | None, central: int | None) -> Mesh:
+def first_mesh(plan: GridPlan, degree: int, tol: float, points: int | None, central: int | None) -> Mesh:
     statement, edges, even = plan.statement, {}, {}
     switching = {name for switch in all_switches(statement) for name in switch.depends_on}
     for name in plan.grid:
@@ -91,7 +91,20 @@ def resolving(mesh: Mesh, name: str, waves: float, places: Floats) -> Mesh:
     return mesh if (counts == 1).all() else replace(mesh, edges={**mesh.edges, name: subdivided(edges, counts)})
 
 
-def resolving_data(plan: Plan, mesh: Mesh) -> Mesh:
+def resolving_waves(
+    plan: GridPlan, mesh: Mesh, waves: Mapping[str, float], places: Mapping[str, Floats] | None
+) -> Mesh:
+    """The same for each axis, everywhere unless `places` are given."""
+    for name, count in waves.items():
+        if places is not None and name in mesh.even:
+            # Two passes may both take a faint ripple of the data for the same longer wave.
+            seeds = mesh.remember(("seeds", name), partial(highest_mode, plan.statement, name, 0.0))
+            count = max(count, seeds) if _SHARED_ALIAS * mesh.even[name] < seeds < np.inf else count
+        mesh = resolving(mesh, name, count, mesh.edges[name][:-1] if places is None else places[name])
+    return mesh
+
+
+def resolving_data(plan: GridPlan, mesh: Mesh) -> Mesh:
     """With enough even nodes for every ripple in the data, however faint it is."""
     for name in mesh.even:
         if (waves := highest_mode(plan.statement, name, 0.0)) < np.inf:
@@ -99,30 +112,11 @@ def resolving_data(plan: Plan, mesh: Mesh) -> Mesh:
     return mesh
 
 
-def with_cuts(edges: Floats, cells: Floats) -> Floats:
-    """With the ends and the middles of (cells, 2), except those that would leave a sliver."""
-    least = _LEAST_CELL * nudge(edges[0], edges[-1])
-    for lower, upper in cells:
-        cuts = np.clip([lower, (lower + upper) / 2, upper], edges[0], edges[-1])
-        gap = (upper - lower) / 8
-        if gap > least:
-            edges = np.union1d(edges, cuts[np.abs(edges[:, None] - cuts).min(axis=0) > gap])
-    return edges
-
-
-def with_stops(edges: Floats, stops: Sequence[float] | Floats) -> Floats:
-    """With those of the stops that rounding can tell from the edges."""
-    more = np.asarray(stops, float)
-    after = np.searchsorted(edges, more).clip(1, len(edges) - 1)
-    gaps = np.minimum(more - edges[after - 1], edges[after] - more)
-    return np.union1d(edges, more[gaps > _LEAST_CELL * nudge(edges[0], edges[-1])])
-
-
 def _fast_even(count: float) -> int:
     return 2 * next_fast_len(int(np.ceil(count / 2)), real=True)
 
 
-def finer(plan: Plan, mesh: Mesh, by_degree: bool = True) -> Mesh:
+def finer(plan: GridPlan, mesh: Mesh, by_degree: bool = True) -> Mesh:
     """Finer everywhere: by two degrees while that is well-conditioned, and otherwise by half the spacing."""
     mesh = graded(mesh, singular_places(plan.statement))
     if not by_degree or mesh.degree >= _HIGHEST_DEGREE:
@@ -136,7 +130,7 @@ def halved(mesh: Mesh) -> Mesh:
 
 
 def _splittable(edges: Floats) -> np.ndarray:
-    return np.diff(edges) > _LEAST_CELL * nudge(edges[0], edges[-1])
+    return np.diff(edges) > shortest_interval(edges)
 
 
 def _splittable_middles(edges: Floats) -> Floats:
@@ -156,12 +150,7 @@ def cell_errors(system: System, states: Floats, allowed: Floats) -> Errors:
     return errors
 
 
-def with_unresolved(errors: Errors, unresolved: Unresolved) -> Errors:
-    """The errors, raised in each cell whose nodes do not show a term, so that it is cut at once."""
-    return {**errors, **{name: errors.get(name, 0.0) + _UNRESOLVED * cut for name, cut in unresolved.items()}}
-
-
-def refined(plan: Plan, mesh: Mesh, errors: Errors) -> Mesh | None:
+def refined(plan: GridPlan, mesh: Mesh, errors: Errors) -> Mesh | None:
     """The mesh with its worst cells split, or None if it is fine enough or can be made no finer."""
     edges, even = dict(mesh.edges), dict(mesh.even)
     for name, shares in errors.items():

@@ -7,17 +7,23 @@ from pdsl.compiler.gradient_flow import NotAGradientFlow, gradient_flow
 from pdsl.compiler.grid.convolution import kernel_error
 from pdsl.compiler.grid.plan import make_plan
 from pdsl.compiler.grid.rates import solved_for_rates
+from pdsl.compiler.grid.tractions import with_matched_tractions
 from pdsl.compiler.orders import Unsupported
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
-from pdsl.solvers.base import Candidates, Solver, Task
+from pdsl.solvers.classical import ClassicalSolver
+from pdsl.solvers.collocation.discretisation import SplineCollocation
+from pdsl.solvers.collocation.fixed_steps import FixedSteps
+from pdsl.solvers.collocation.meshing import first_mesh
+from pdsl.solvers.steady.poles import with_dead_zones
 
+_FIRST_DEGREE = 6  # Gauss points in a cell: few cells then reach a usual tol, and the matrices stay well-conditioned
 _STEPPERS = ("radau", "rk4", "sesav1", "sesav2")
 
 
 @dataclass(frozen=True)
-class FiniteDifferences(Solver):
-    """Finite differences. With no options it chooses its order, grid and steps by itself.
+class FiniteDifferences(ClassicalSolver):
+    """Spline collocation on a box. With no options it chooses its order, grid and steps by itself.
 
     points: the least number of nodes along each axis of the first grid.
     order: keeps the stencils at this even order, and refines by halving every cell.
@@ -27,7 +33,7 @@ class FiniteDifferences(Solver):
     """
 
     name: ClassVar[str] = "fd"
-    budgets: ClassVar[tuple[str, ...]] = ("memory_gb",)
+    description: ClassVar[str] = "finite-difference"
     points: int | None = None
     order: int | None = None
     stepper: str = "radau"
@@ -48,8 +54,12 @@ class FiniteDifferences(Solver):
                 raise ProblemError(f"{name} must be a positive number, not {value!r}.")
 
     @property
-    def checked_by_reference(self) -> bool:
-        return False
+    def adaptive(self) -> bool:
+        return self.order is None
+
+    def preference(self, statement: Statement) -> float:
+        """The unit of preferences: on a box its tensor-product structure makes it the one to beat."""
+        return 1.0
 
     def objection(self, statement: Statement) -> str | None:
         try:
@@ -67,10 +77,12 @@ class FiniteDifferences(Solver):
             return f"{self.stepper} needs a gradient flow, but {reason}"
         return None
 
-    def candidates(self, statement: Statement, task: Task) -> Candidates:
-        from pdsl.solvers.discretisation.refinement import refine
+    def discretise(self, statement: Statement, tol: float, varying: tuple[str, ...] = ()) -> SplineCollocation:
+        plan = make_plan(statement, varying) if varying else make_plan(statement)
+        if plan.march is None:
+            plan = with_dead_zones(with_matched_tractions(plan))
+        degree = self.order - 1 if self.order else _FIRST_DEGREE
+        return SplineCollocation(plan, first_mesh(plan, degree, tol, self.points, self.order))
 
-        try:
-            yield from refine(make_plan(statement), self, task)
-        except Unsupported as reason:
-            raise ProblemError(f"fd cannot take this problem: {reason}.") from None
+    def pass_solver(self) -> FixedSteps | None:
+        return None if self.stepper == "radau" else FixedSteps(self.stepper, self.step)

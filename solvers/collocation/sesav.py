@@ -19,23 +19,23 @@ from sympy import Expr
 from pdsl.compiler.gradient_flow import GradientFlow, gradient_flow, reach_of
 from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.forms import Form
-from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.mesh import GAUSS
-from pdsl.compiler.grid.plan import Plan, make_plan
+from pdsl.compiler.grid.plan import GridPlan, make_plan
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import JetVariable
 from pdsl.solvers.base import Stalled
-from pdsl.solvers.collocation.linear_solvers import Inversion
+from pdsl.solvers.collocation.discretisation import SplineCollocation
+from pdsl.solvers.collocation.linear_solvers import GridSolver
 from pdsl.solvers.discretisation.level import Level
 
 _NOW = np.zeros(1)  # a gradient flow does not depend on the time
 
 
 @lru_cache(maxsize=4)
-def _linear_part(statement: Statement) -> tuple[GradientFlow, Plan]:
+def _linear_part(statement: Statement) -> tuple[GradientFlow, GridPlan]:
     flow = gradient_flow(statement)
     equation = replace(statement.equations[0], residual=JetVariable(flow.field, (TIME,)).symbol - flow.linear)
     return flow, make_plan(replace(statement, equations=(equation,)))
@@ -45,9 +45,9 @@ class Sesav:
     def __init__(self, level: Level, system: System, start: Sequence[Floats], order: int) -> None:
         statement = level.plan.statement
         self.flow, plan = _linear_part(statement)
-        self.order, self.system = order, System(plan, system.mesh)
-        self.inversion = Inversion(replace(level, plan=plan))
-        self.inversion.hold(Jacobian(self.system, Point([start[0], start[0]], _NOW)))
+        self.order, self.system = order, SplineCollocation(plan, system.mesh)
+        self.solver = GridSolver(replace(level, plan=plan))
+        self.solver.hold(self.system.linearise(Point([start[0], start[0]], _NOW)))
         self.rows = self.system.rows[0]
         self.inner = self.system.partners[self.rows]  # the unknowns at the Gauss points
         self._force, self._potential = self._block(self.flow.force), self._block(self.flow.potential)
@@ -79,7 +79,7 @@ class Sesav:
     def _implicit(self, state: Floats, shift: float, source: Floats | float) -> Floats:
         """The change d for which shift d = A (state + d) + source, and the conditions hold."""
         size = np.abs(state).max() or 1.0
-        solve, change, before = self.inversion.factor(np.array([shift]), np.array([size])), 0 * state, np.inf
+        solve, change, before = self.solver.factor(np.array([shift]), np.array([size])), 0 * state, np.inf
         for _ in range(40):
             residual = self.system.residual(Point([state + change, shift * change], _NOW))
             residual[0, self.rows] -= source
@@ -90,7 +90,7 @@ class Sesav:
             if last > before / 2:
                 break
             before = last
-        if not self.inversion.escalate():
+        if not self.solver.escalate():
             raise Stalled("The linear part of a step could not be solved. Use the default stepper.")
         return self._implicit(state, shift, source)
 

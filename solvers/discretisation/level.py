@@ -1,21 +1,17 @@
-"""One pass over the problem: how accurate it aims to be, what it may spend, and what it returns."""
+"""One pass over the problem: how accurate it aims to be, and what it may spend."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from pdsl.compiler.grid.mesh import Mesh
-from pdsl.compiler.grid.plan import Plan
-from pdsl.compiler.grid.system import System, count_unknowns
+from pdsl.compiler.plan import Plan
 from pdsl.fields.base import Floats
-from pdsl.fields.grid import GridField
 from pdsl.numerics.memory import available_bytes
 from pdsl.results.measure import equation_scale
 from pdsl.solvers.base import Stalled, Task
-from pdsl.solvers.discretisation.pace import Pace, need_time
+from pdsl.solvers.discretisation.pace import CostModel, need_time
 from pdsl.solvers.memo import Memo
 
 _ROUNDING = 4e-15
@@ -24,8 +20,18 @@ _WORK_VECTORS = 45  # copies of the state that an iteration holds
 _SECONDS_PER_UNKNOWN = 1e-7  # the least that one linear solve takes, on a fast machine
 
 
+class _Sized(Protocol):
+    @property
+    def size(self) -> int: ...
+
+
+Admitted = TypeVar("Admitted", bound=_Sized)
+
+
 @dataclass(frozen=True)
 class Level:
+    """One level of refinement."""
+
     plan: Plan
     task: Task
     target: float  # for each cell's and each step's highest terms, relative to the field's deviation
@@ -34,8 +40,9 @@ class Level:
     memory_gb: float
     deviations: Floats | None = None  # of each field, from the pass before
     memo: Memo = field(default_factory=Memo)  # of this pass alone
-    pace: Pace = field(default_factory=Pace)  # shared by all passes
+    pace: CostModel = field(default_factory=CostModel)  # shared by all passes
     grids: set[int] = field(default_factory=set)  # the sizes that all passes have asked for
+    keeps_states: bool = False  # whether a march returns its unknowns beside its fields
 
     def allowed(self, deviations: Floats, sizes: Floats) -> Floats:
         """The error to allow in each field, given its deviation and its magnitude so far."""
@@ -54,13 +61,12 @@ class Level:
         ]
         return np.array(floors + [np.inf] * len(self.plan.multipliers))
 
-    def system(self, mesh: Mesh, stored_steps: int = 0) -> System:
-        """Refuses a mesh that would not fit in memory or in time, before anything of its size is allocated."""
-        unknowns = count_unknowns(self.plan, mesh)
-        self.grids.add(unknowns)
-        self.afford(unknowns, stored_steps)
-        need_time(self.task, _SECONDS_PER_UNKNOWN * unknowns, f"solving for {unknowns:,} unknowns")
-        return System(self.plan, mesh)
+    def admit(self, system: Admitted, stored_steps: int = 0) -> Admitted:
+        """Returns the discretisation, unless it would not fit in memory or in time."""
+        self.grids.add(system.size)
+        self.afford(system.size, stored_steps)
+        need_time(self.task, _SECONDS_PER_UNKNOWN * system.size, f"solving for {system.size:,} unknowns")
+        return system
 
     def afford(self, unknowns: int, stored_steps: int) -> None:
         vectors = _WORK_VECTORS * (self.stages if self.plan.march else 1) + 3 * stored_steps * (self.stages + 1)
@@ -83,31 +89,9 @@ class Level:
             f"It would need {what}, which takes about {size / 1e9:.2g} GB, and its limit is {self.memory_gb:g} GB."
         )
         if size <= (available := available_bytes()):
-            message += " Raise it with --memory-gb, or pdsl.solvers.FiniteDifferences(memory_gb=...)."
+            message += " Raise it with --memory-gb, or as in pdsl.solvers.FiniteDifferences(memory_gb=...)."
         else:
             message += f" A larger memory_gb would not do: {available / 1e9:.2g} GB are free on this machine."
         if stepped or self.refined:
             message += " A looser tol needs less."
         raise Stalled(message)
-
-
-@dataclass(frozen=True)
-class Outcome:
-    fields: Mapping[str, GridField]  # the multipliers too
-    mesh: Mesh
-    details: Mapping[str, Any] = field(default_factory=dict)
-    gain: float | None = None  # of a linear steady problem: its response to a unit source, in natural units
-
-    @cached_property
-    def deviations(self) -> Floats:
-        return np.array([deviation(field) for field in self.fields.values()])
-
-
-def mean(field: GridField, values: Floats) -> float:
-    for axis in reversed(field.axes):
-        values = values @ axis.shares
-    return float(values)
-
-
-def deviation(field: GridField) -> float:
-    return mean(field, np.square(field.values - mean(field, field.values))) ** 0.5

@@ -25,7 +25,7 @@ def need_time(task: Task, seconds: float, activity: str) -> None:
         raise OutOfTime(f"Its next step, {activity}, would take at least {seconds:.2g} s more.")
 
 
-class Pace:
+class CostModel:
     """Predicts each call from the last one of its kind."""
 
     def __init__(self) -> None:

@@ -9,7 +9,6 @@ import numpy as np
 from pdsl.compiler.grid.forms import lay_out
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import Plan, make_plan
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.fields.base import Floats
 from pdsl.language.errors import PdslError
@@ -21,8 +20,10 @@ from pdsl.numerics.polynomials import subdivided
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.batches.check import RunCheck
 from pdsl.solvers.collocation import FiniteDifferences
+from pdsl.solvers.collocation.discretisation import SplineCollocation
 from pdsl.solvers.collocation.meshing import finer, first_mesh
-from pdsl.solvers.discretisation.level import Level, Outcome
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.outcome import PassResult
 from pdsl.solvers.inverse.forward_model import (
     ForwardModel,
     Prediction,
@@ -187,17 +188,19 @@ class DiscreteModel(ForwardModel):
     def _track(self, plan: Plan, mesh: Mesh, steps: RadauSteps) -> FrozenDiscretisation:
         """`plan` only sets the fields' scales, which its adaptive pass has already worked out."""
         return FrozenDiscretisation(
-            self._level(plan, self.task), System(self.plan, mesh), steps, self.sensors, self.derived
+            self._level(plan, self.task), SplineCollocation(self.plan, mesh), steps, self.sensors, self.derived
         )
 
-    def _adaptive_pass(self, level: Level, mesh: Mesh) -> Outcome:
+    def _adaptive_pass(self, level: Level, mesh: Mesh) -> PassResult:
         """A coarse grid can blow up by itself. If finer ones cure that, later passes start from those."""
         plan = level.plan
         for extra in count(self._extra_fineness):
             own = reduce(lambda coarser, _: finer(plan, coarser), range(extra), mesh)
             try:
                 solve = solve_marching if plan.march else solve_steady
-                outcome = solve(replace(level, target=level.target / _CAUTION**extra), own, None)
+                outcome = solve(
+                    replace(level, target=level.target / _CAUTION**extra), SplineCollocation(plan, own), None
+                )
             except (Breakdown, Stalled, PdslError) as failure:
                 if not (isinstance(failure, Breakdown) and plan.grid and self._doubts and extra < _MOST_FINENESS):
                     raise Unsolvable(str(failure).rstrip(".")) from None
@@ -219,13 +222,17 @@ class DiscreteModel(ForwardModel):
         # A wild start must not cost the whole fit.
         self._patience = min(self._patience, max(2000, 100 * outcome.details.get("steps", 0)))
         if not march:
-            track = self._track(plan, outcome.mesh, RadauSteps())
+            track = self._track(plan, outcome.system.mesh, RadauSteps())
             path = np.concatenate([field.values.ravel() for field in outcome.fields.values()])[None, None]
         else:
             marched = next(field for field in outcome.fields.values() if march.coordinate in field.coordinates)
             times = _resolving(plan.statement, values, march.coordinate, marched.breaks(march.coordinate))
             steps = RadauSteps(times[:: 1 if march.end > march.start else -1], level.stages, march.depth)
-            track, moments, parts = self._track(plan, outcome.mesh, steps), np.append(march.start, steps.times), []
+            track, moments, parts = (
+                self._track(plan, outcome.system.mesh, steps),
+                np.append(march.start, steps.times),
+                [],
+            )
             for field in outcome.fields.values():
                 if march.coordinate not in field.coordinates:
                     parts.append(np.tile(field.values.ravel(), (len(moments), 1)))

@@ -32,7 +32,7 @@ def linearised(system: System, steps: RadauSteps, window: slice, point: Point, c
     """`constant` says that the Jacobian is the same at every stage of every step. Raises LinAlgError."""
     if constant:
         point = Point([state[:1] for state in point.states], point.time[:1], point.parameters)
-    jacobian = Jacobian(system, point)
+    jacobian = system.linearise(point)
     if not all_at_once(system, steps, constant):
         return _InTurn(jacobian, steps, window)
     if system.size * steps.stages <= _DENSE_STEP:

@@ -11,13 +11,12 @@ from functools import cached_property
 
 import numpy as np
 
-from pdsl.compiler.grid.system import System, count_unknowns
 from pdsl.compiler.scales import field_scales
 from pdsl.fields.base import Floats
 from pdsl.numerics.newton import NewtonFailure
-from pdsl.solvers.collocation.meshing import cell_errors, refined
+from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.steady.corrector import FAILURES, Corrector, State
+from pdsl.solvers.steady.corrector import FAILURES, Corrector, DiscreteState
 from pdsl.solvers.steady.inertia import Capacity, Inertia, Stiffness
 from pdsl.solvers.steady.poles import Poles
 
@@ -89,10 +88,10 @@ class _Pace:
             raise NewtonFailure("no step in pseudo-time is short enough")
 
 
-class Paths:
+class Continuation:
     """Rough solves that measure a state by its departure from `rest`."""
 
-    def __init__(self, level: Level, rest: State) -> None:
+    def __init__(self, level: Level, rest: DiscreteState) -> None:
         self.level = level
         self.rest = rest
         self.corrector = Corrector(level, self._allowed)
@@ -100,24 +99,24 @@ class Paths:
         self.least_amplitude = 0.0  # so that states which are rest but for rounding are alike
         self._moved = rest
 
-    def from_weak_data(self) -> State:
+    def from_weak_data(self) -> DiscreteState:
         """Solves F(u) = left * F(rest), which scales the sources and the boundary data together."""
 
-        def solve(near: State, left: float) -> State:
+        def solve(near: DiscreteState, left: float) -> DiscreteState:
             source = left * self._rest_on(near.system).residual() if left else 0.0
             return self.corrector.solve(near, source, damped=False)
 
         return self._followed(solve)
 
-    def from_weak_terms(self) -> State:
+    def from_weak_terms(self) -> DiscreteState:
         """Scales the terms of lower order by 1 - left, as when a flow's Reynolds number is raised from zero."""
 
-        def solve(near: State, left: float) -> State:
+        def solve(near: DiscreteState, left: float) -> DiscreteState:
             return self.corrector.step(self._rest_on(near.system), Stiffness(), left / (1 - left), near)
 
         return self._followed(solve)
 
-    def _followed(self, solve: Callable[[State, float], State]) -> State:
+    def _followed(self, solve: Callable[[DiscreteState, float], DiscreteState]) -> DiscreteState:
         """Follows a branch while `left` falls from 1 to 0. Where that is easy, it takes one step."""
         state, left, step, slope = self.rest, 1.0, 1.0, 0.0
         self.advanced = False
@@ -147,7 +146,9 @@ class Paths:
             raise Fold("its branch ends")
         raise NewtonFailure("it cannot advance")
 
-    def relaxed(self, start: State, inertia: Inertia, growth: float = 0.0, adaptive: bool = True) -> State:
+    def relaxed(
+        self, start: DiscreteState, inertia: Inertia, growth: float = 0.0, adaptive: bool = True
+    ) -> DiscreteState:
         """Lets the fields drift to rest in ever longer steps. `growth` is the rate of a mode that is known to grow."""
         state = start
         pace = _Pace(growth)
@@ -169,7 +170,7 @@ class Paths:
                 return self.nearest(state) if adaptive else self.corrector.solve(state)
         raise NewtonFailure("the fields drift without settling")
 
-    def _runs_away(self, state: State, change: Floats, inertia: Capacity) -> bool:
+    def _runs_away(self, state: DiscreteState, change: Floats, inertia: Capacity) -> bool:
         """Whether nothing pushes back where the state changes most, however far it goes on in that direction."""
         system = state.system
         moving = system.weighted(np.sign(inertia.factors) / self.sizes, change)[0]
@@ -185,7 +186,7 @@ class Paths:
                 break
         return True
 
-    def resolved(self, guess: Callable[[System], State]) -> State:
+    def resolved(self, guess: Callable[[Discretisation], DiscreteState]) -> DiscreteState:
         """A guess on a mesh that shows its shape, since a coarser one would turn it into another guess."""
         state = guess(self.rest.system)
         for _ in range(_GUESS_REFINEMENTS):
@@ -194,7 +195,7 @@ class Paths:
             state = guess(finer)
         return state
 
-    def nearest(self, start: State) -> State:
+    def nearest(self, start: DiscreteState) -> DiscreteState:
         """By damped Newton steps. A mesh that proves too coarse may have misled them, so they start again."""
         for _ in range(_ATTEMPTS):
             found = self.corrector.solve(start)
@@ -203,24 +204,22 @@ class Paths:
             start = start.start_on(finer)
         return found
 
-    def finer(self, state: State) -> System | None:
+    def finer(self, state: DiscreteState) -> Discretisation | None:
         """None if the state is roughly resolved, or its mesh is as large as is worth while."""
         system = state.system
         allowed = _ROUGH * state.deviations + 0.01 * self._allowed(state)
-        mesh = refined(self.level.plan, system.mesh, cell_errors(system, state.values, allowed))
-        if mesh is None or count_unknowns(self.level.plan, mesh) > _MOST_UNKNOWNS:
-            return None
-        return self.level.system(mesh)
+        finer = system.refined(system.indicators(state.values, allowed))
+        return self.level.admit(finer) if finer and finer.size <= _MOST_UNKNOWNS else None
 
-    def alike(self, first: State, second: State) -> bool:
+    def alike(self, first: DiscreteState, second: DiscreteState) -> bool:
         amplitude = max(self.distance(state, self.rest) for state in (first, second))
         level = self.length(first.system, first.values)
         return self.distance(first, second) <= _ALIKE * max(amplitude, self.least_amplitude) + 1e3 * _ROUNDING * level
 
-    def distance(self, state: State, other: State) -> float:
+    def distance(self, state: DiscreteState, other: DiscreteState) -> float:
         return self.length(state.system, state.values - other.on(state.system).values)
 
-    def length(self, system: System, change: Floats) -> float:
+    def length(self, system: Discretisation, change: Floats) -> float:
         """The largest RMS of any field, over its likely size."""
         return float(np.max(system.norms(change) / self.sizes))
 
@@ -230,14 +229,14 @@ class Paths:
         scales = field_scales(self.level.plan.statement)
         return np.array([scales[name].size if name in scales else np.inf for name in self.level.plan.fields])
 
-    def _allowed(self, state: State) -> Floats:
+    def _allowed(self, state: DiscreteState) -> Floats:
         """In fixed proportions, so that a field which starts from nothing does not seem to diverge."""
         system = state.system
         departure = self.length(system, state.values - self._rest_on(system).values)
         amplitude = min(departure, self.length(system, state.values))
         return (_ROUGH * amplitude + _SMALLEST) * self.sizes + _ROUNDING * system.norms(state.values)
 
-    def _rest_on(self, system: System) -> State:
+    def _rest_on(self, system: Discretisation) -> DiscreteState:
         if self._moved.system is not system:
             self._moved = self.rest.on(system)
         return self._moved

@@ -1,17 +1,17 @@
-"""Newton's method on a grid, kept clear of poles."""
+"""Newton's method on a discretisation, kept clear of poles."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from pdsl.compiler.grid.jacobian import Jacobian
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.numerics.newton import Map, NewtonFailure, Norm, newton
-from pdsl.solvers.collocation.linear_solvers import Inversion
+from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.linear_solver import LinearSolver
+from pdsl.solvers.discretisation.linearisation import Linearisation
 from pdsl.solvers.steady.inertia import Inertia
 from pdsl.solvers.steady.poles import Poles
 
@@ -20,94 +20,100 @@ _NO_SHIFT = np.zeros(1)
 
 
 @dataclass(frozen=True)
-class State:
+class DiscreteState:
     """`values` is (1, unknowns)."""
 
-    system: System
+    system: Discretisation
     values: Floats
 
     def residual(self) -> Floats:
         return self.system.residual(Point([self.values]))
 
-    def jacobian(self) -> Jacobian:
-        return Jacobian(self.system, Point([self.values]))
+    def jacobian(self) -> Linearisation:
+        return self.system.linearise(Point([self.values]))
 
-    def plus(self, change: Floats) -> "State":
-        return State(self.system, self.values + change)
+    def plus(self, change: Floats) -> "DiscreteState":
+        return DiscreteState(self.system, self.values + change)
 
     @property
     def deviations(self) -> Floats:
-        return self.system.norms(self.values - self.system.spread(self.system.means(self.values)))
+        return self.system.deviations(self.values)
 
-    def on(self, system: System) -> "State":
-        return self if system is self.system else State(system, system.transfer(self.values, self.system))
+    def on(self, system: Discretisation) -> "DiscreteState":
+        return self if system is self.system else DiscreteState(system, system.transfer(self.values, self.system))
 
-    def start_on(self, system: System) -> "State":
+    def start_on(self, system: Discretisation) -> "DiscreteState":
         """Between its nodes a polynomial can overshoot across a pole. It is then cut off at the nodes' extremes."""
         moved = self.on(system)
-        if moved is self or not (poles := Poles(system)):
+        if moved is self or not system.is_nodal or not (poles := Poles(system)):
             return moved
-        inner = [gather([self.values]) for _, gather in self.system.own_values]
+        inner = self.system.site_values(self.values)
         least, most = (system.spread(np.array([extreme(part) for part in inner])) for extreme in (np.min, np.max))
         clipped = np.clip(moved.values, least, most)
-        return moved if poles.reach(clipped, moved.values - clipped) == 1 else State(system, clipped)
+        return moved if poles.reach(clipped, moved.values - clipped) == 1 else DiscreteState(system, clipped)
 
 
 class Corrector:
     """`allowed` gives the error to allow in each field of a state."""
 
-    def __init__(self, level: Level, allowed: Callable[[State], Floats]) -> None:
+    def __init__(self, level: Level, allowed: Callable[[DiscreteState], Floats]) -> None:
         self.level = level
         self.allowed = allowed
         self.factorisations = 0
         self.last_inverse: Map
-        self._inversion = Inversion(level)
+        self._solver: LinearSolver | None = None
 
-    def inverse(self, jacobian: Jacobian, state: State) -> Map:
-        self._inversion.hold(jacobian)
+    def inverse(self, jacobian: Linearisation, state: DiscreteState) -> Map:
+        """The solver of this linearisation, to the accuracy that the state allows."""
+        self._solver = self._solver or state.system.linear_solver(self.level)
+        self._solver.hold(jacobian)
         self.factorisations += 1
-        self.last_inverse = self._inversion.factor(_NO_SHIFT, self.allowed(state))
+        self.last_inverse = self._solver.factor(_NO_SHIFT, self.allowed(state))
         return self.last_inverse
 
-    def solve(self, start: State, source: Floats | float = 0.0, damped: bool = True) -> State:
+    def solve(self, start: DiscreteState, source: Floats | float = 0.0, damped: bool = True) -> DiscreteState:
         """The state whose residual is `source`."""
-        return self._newton(start, lambda state: state.residual() - source, State.jacobian, damped, iterations=40)
+        return self._newton(
+            start, lambda state: state.residual() - source, DiscreteState.jacobian, damped, iterations=40
+        )
 
-    def step(self, origin: State, inertia: Inertia, speed: float, near: State | None = None) -> State:
+    def step(
+        self, origin: DiscreteState, inertia: Inertia, speed: float, near: DiscreteState | None = None
+    ) -> DiscreteState:
         """One step of the implicit Euler method in pseudo-time, of length 1/speed.
 
         If it is known to end `near` a state, the iteration starts there, and is not damped.
         """
         times_inertia = inertia.product(origin.system, origin.values)
 
-        def residual(state: State) -> Floats:
+        def residual(state: DiscreteState) -> Floats:
             return state.residual() + speed * times_inertia(state.values - origin.values)
 
-        def jacobian(state: State) -> Jacobian:
+        def jacobian(state: DiscreteState) -> Linearisation:
             return inertia.jacobian(state.system, state.values, speed)
 
         return self._newton(near or origin, residual, jacobian, damped=near is None, iterations=8)
 
     def _newton(
         self,
-        start: State,
-        residual: Callable[[State], Floats],
-        jacobian: Callable[[State], Jacobian],
+        start: DiscreteState,
+        residual: Callable[[DiscreteState], Floats],
+        jacobian: Callable[[DiscreteState], Linearisation],
         damped: bool,
         iterations: int,
-    ) -> State:
+    ) -> DiscreteState:
         system, poles = start.system, Poles(start.system)
 
         def factor(values: Floats) -> Map:
-            state = State(system, values)
+            state = DiscreteState(system, values)
             return self.inverse(jacobian(state), state)
 
         def norm_near(values: Floats) -> Norm:
-            allowed = self.allowed(State(system, values))
+            allowed = self.allowed(DiscreteState(system, values))
             return lambda step: float(np.max(system.norms(step) / allowed))
 
         found = newton(
-            lambda values: residual(State(system, values)),
+            lambda values: residual(DiscreteState(system, values)),
             factor,
             start.values,
             norm_near,
@@ -116,4 +122,4 @@ class Corrector:
             barrier=poles or None,
             damped=damped,
         )
-        return State(system, found)
+        return DiscreteState(system, found)

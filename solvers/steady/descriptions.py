@@ -3,15 +3,19 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import partial, reduce
+from functools import partial
+from math import prod
+from typing import Any
 
 import numpy as np
 
-from pdsl.compiler.grid.system import System
+from pdsl.compiler.domain import domain_of
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
-from pdsl.solvers.steady.continuation import Paths
-from pdsl.solvers.steady.corrector import FAILURES, State
+from pdsl.solvers.discretisation.interface import Discretisation
+from pdsl.solvers.discretisation.sampling import Points
+from pdsl.solvers.steady.continuation import Continuation
+from pdsl.solvers.steady.corrector import FAILURES, DiscreteState
 
 _TERMS = (2, 4, 8, 16, 32, 64)  # tried in turn, so that a guess is no longer than it need be
 _SAMPLES = {0: 1, 1: 256, 2: 64}  # along each axis, by the number of axes
@@ -23,24 +27,26 @@ _ROUNDING = 1e-12  # a field that is this small beside the others is zero
 Series = dict[tuple[int, ...], float]  # coefficients of cosines, by the number of half waves along each coordinate
 
 
-def description(paths: Paths, state: State, mark: str) -> str:
+def description(paths: Continuation, state: DiscreteState, mark: str) -> str:
     """Such as 'u from 0 to 4.09 (unstable), with guess: {"u": "2.5 - 1.7*cos(6.2832*x)"}'."""
     system = state.system
     is_rounding = system.norms(state.values) < _ROUNDING * paths.length(system, state.values) * paths.sizes
-    state = State(system, state.values * system.spread(np.where(is_rounding, 0.0, 1.0)))
+    state = DiscreteState(system, state.values * system.spread(np.where(is_rounding, 0.0, 1.0)))
     return f"{_ranges(state)}{mark}, with guess: {_guess(paths, state)}"
 
 
-def _ranges(state: State) -> str:
+def _ranges(state: DiscreteState) -> str:
     parts = []
     for name in list(state.system.plan.statement.fields)[:_FIELDS_NAMED]:
-        values = np.concatenate([_samples(state, name).ravel(), state.system.values(state.values, name).ravel()])
+        values = _samples(state, name).ravel()
+        if state.system.is_nodal:  # the nodes reach the boundary, which the samples do not
+            values = np.concatenate([values, state.values[0, state.system.columns[name]]])
         least, most = (_number(end, np.ptp(values), np.abs(values).max()) for end in (values.min(), values.max()))
         parts.append(f"{name} = {least}" if least == most else f"{name} from {least} to {most}")
     return ", ".join(parts)
 
 
-def _guess(paths: Paths, state: State) -> str:
+def _guess(paths: Continuation, state: DiscreteState) -> str:
     """The shortest cosine series that is seen to lead back to the state, in a form that is both YAML and Python."""
     statement = state.system.plan.statement
     for count in _TERMS:
@@ -51,15 +57,19 @@ def _guess(paths: Paths, state: State) -> str:
     return json.dumps({name: _text(statement, name, terms) for name, terms in series.items()})
 
 
-def _samples(state: State, name: str) -> Floats:
-    """At the middles of equal cells."""
-    field = state.system.field(state.values[0], name)
+def _samples(state: DiscreteState, name: str) -> Floats:
+    """At the middles of equal cells of the box. Those outside the domain take the mean."""
+    field = state.system.fields(state.values)[name]
     count = _SAMPLES.get(len(field.coordinates), _FEW_SAMPLES)
-    bounds = [state.system.plan.statement.domain[coordinate] for coordinate in field.coordinates]
-    return field.on_grid([lower + (upper - lower) * (np.arange(count) + 0.5) / count for lower, upper in bounds])
+    statement = state.system.plan.statement
+    bounds = [statement.domain[coordinate] for coordinate in field.coordinates]
+    axes = [lower + (upper - lower) * (np.arange(count) + 0.5) / count for lower, upper in bounds]
+    values = field.on_grid(axes)
+    inside = domain_of(statement).contains(dict(zip(field.coordinates, np.ix_(*axes)))) & np.isfinite(values)
+    return values if inside.all() else np.where(inside, values, values[inside].mean())
 
 
-def _series(state: State, name: str, count: int) -> Series:
+def _series(state: DiscreteState, name: str, count: int) -> Series:
     from scipy.fft import dctn
 
     samples = np.asarray(_samples(state, name))
@@ -69,14 +79,18 @@ def _series(state: State, name: str, count: int) -> Series:
     return {waves: value for waves, value in rounded.items() if value}
 
 
-def _evaluated(series: Mapping[str, Series], system: System) -> State:
-    values = np.zeros((1, system.size))
-    for name, terms in series.items():
-        angles = [np.pi * (axis.points - axis.edges[0]) / np.ptp(axis.edges) for axis in system.axes[name]]
-        for waves, coefficient in terms.items():
-            shapes = [np.cos(wave * angle) for wave, angle in zip(waves, angles)]
-            values[0, system.columns[name]] += np.ravel(reduce(np.multiply.outer, shapes, np.array(coefficient)))
-    return State(system, values)
+def _evaluated(series: Mapping[str, Series], system: Discretisation) -> DiscreteState:
+    """The state that these series describe."""
+    statement = system.plan.statement
+
+    def summed(name: str, points: Points) -> Any:
+        angles = [np.pi * (points[c] - statement.domain[c][0]) / statement.length(c) for c in statement.fields[name]]
+        return sum(
+            coefficient * prod(np.cos(wave * angle) for wave, angle in zip(waves, angles))
+            for waves, coefficient in series[name].items()
+        )
+
+    return DiscreteState(system, system.state_of({name: partial(summed, name) for name in series}))
 
 
 def _text(statement: Statement, name: str, terms: Series) -> str:

@@ -6,18 +6,20 @@ in pseudo-time.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from pdsl.compiler.grid.jacobian import Jacobian, Term
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import JetVariable
-from pdsl.numerics.newton import Map
+from pdsl.numerics.newton import Map, NewtonFailure
+from pdsl.solvers.discretisation.interface import Discretisation
+from pdsl.solvers.discretisation.linearisation import Coefficient, Linearisation
+from pdsl.solvers.discretisation.sampling import Points
 
 _BULK = 0.95  # of the domain, over which a coefficient is averaged
 
@@ -26,11 +28,11 @@ class Inertia(ABC):
     """Its unit of time is that in which a disturbance crosses the domain."""
 
     @abstractmethod
-    def jacobian(self, system: System, state: Floats, speed: float) -> Jacobian:
+    def jacobian(self, system: Discretisation, state: Floats, speed: float) -> Linearisation:
         """J + speed * M."""
 
     @abstractmethod
-    def product(self, system: System, state: Floats) -> Map:
+    def product(self, system: Discretisation, state: Floats) -> Map:
         """Multiplies by M."""
 
 
@@ -40,10 +42,11 @@ class Capacity(Inertia):
 
     factors: Floats
 
-    def jacobian(self, system: System, state: Floats, speed: float) -> Jacobian:
-        return Jacobian(system, Point([state]), speed * self.factors if speed else None)
+    def jacobian(self, system: Discretisation, state: Floats, speed: float) -> Linearisation:
+        jacobian = system.linearise(Point([state]))
+        return jacobian.with_inertia(speed * self.factors) if speed else jacobian
 
-    def product(self, system: System, state: Floats) -> Map:
+    def product(self, system: Discretisation, state: Floats) -> Map:
         return lambda change: system.weighted(self.factors, change)
 
 
@@ -54,40 +57,26 @@ class Stiffness(Inertia):
     column or any other problem with an energy, that is Jacobi's test of conjugate points.
     """
 
-    def jacobian(self, system: System, state: Floats, speed: float) -> Jacobian:
-        return _Reweighted(system, state, leading=1 + speed, others=1.0)
+    def jacobian(self, system: Discretisation, state: Floats, speed: float) -> Linearisation:
+        return _reweighted(system, state, leading=1 + speed, others=1.0)
 
-    def product(self, system: System, state: Floats) -> Map:
-        principal = _Reweighted(system, state, leading=1.0, others=0.0)
+    def product(self, system: Discretisation, state: Floats) -> Map:
+        principal = _reweighted(system, state, leading=1.0, others=0.0)
         return lambda change: principal.apply(change, np.zeros(1))
 
 
-class _Reweighted(Jacobian):
-    """With one factor on the equations' highest derivatives, and another on all other terms."""
-
-    def __init__(self, system: System, state: Floats, leading: float, others: float) -> None:
-        super().__init__(system, Point([state]))
-        for index, (block, groups) in enumerate(system.blocks):
-            coefficients = {}
-            for (row, column), value in self._parts[index].coefficients.items():
-                is_leading = column < len(block.gathers) and _is_highest(system, groups[row], block.gathers[column].jet)
-                coefficients[row, column] = value * (leading if is_leading else others)
-            self._parts[index] = replace(self._parts[index], coefficients=coefficients)
+def _reweighted(system: Discretisation, state: Floats, leading: float, others: float) -> Linearisation:
+    found = system.linearise(Point([state])).reweighted(leading, others)
+    if found is None:
+        raise NewtonFailure("its discretisation cannot scale the highest derivatives alone")
+    return found
 
 
-def _is_highest(system: System, group: int, jet: JetVariable) -> bool:
-    """Beside equations of higher order, one of the first only defines an integral, such as a stream function."""
-    orders = {name: max(field.orders.values(), default=0) for name, field in system.plan.fields.items()}
-    least = 2 if max(orders.values()) > 1 else 1
-    is_equation = system.layout.groups[group].axis is None
-    return is_equation and not jet.at and len(jet.derivative) == orders[jet.field] >= least
-
-
-def physical_inertia(jacobian: Jacobian) -> Inertia | None:
+def physical_inertia(jacobian: Linearisation) -> Inertia | None:
     """None where the equations do not say what stability means, as when the coordinate is time."""
     system = jacobian.system
     plan = system.plan
-    orders = {name: max(field.orders.values(), default=0) for name, field in plan.fields.items()}
+    orders = {name: field.order for name, field in plan.fields.items()}
     if any(field.orders.get(TIME) for field in plan.fields.values()):
         return None
     if diffusing := [name for name, order in orders.items() if order and order % 2 == 0]:
@@ -95,22 +84,23 @@ def physical_inertia(jacobian: Jacobian) -> Inertia | None:
             return None
         return Capacity(natural_rates(jacobian) * np.isin(list(system.columns), diffusing))
     axes = {name for field in plan.fields.values() for name, order in field.orders.items() if order}
-    return Stiffness() if len(axes) == 1 and sum(orders.values()) > 1 else None
+    is_a_line = len(axes) == 1 and sum(orders.values()) > 1
+    return Stiffness() if is_a_line and jacobian.reweighted(1.0, 1.0) else None
 
 
-def _is_elliptic(jacobian: Jacobian, fields: list[str]) -> bool:
+def _is_elliptic(jacobian: Linearisation, fields: list[str]) -> bool:
     """Whether these fields diffuse, with one choice of sign for each equation, along every axis and at every site."""
     system = jacobian.system
     rates = dict(zip(system.columns, natural_rates(jacobian)))
     for axis in system.plan.grid:
         diffusion = np.zeros((len(fields), len(fields)))
         for name, term in equation_terms(jacobian):
-            jet = term.gather.jet
+            jet = term.jet
             if name not in fields or jet.field not in fields:
                 continue
             order = system.plan.fields[jet.field].orders.get(axis, 0)
             if order > 1 and jet == JetVariable(jet.field, (axis,) * order):
-                strength = (-1) ** (order // 2) * term.coefficient / rates[name]
+                strength = (-1) ** (order // 2) * term.values / rates[name]
                 if jet.field == name and not (strength >= 0).all():
                     return False
                 diffusion[fields.index(name), fields.index(jet.field)] = strength.mean()
@@ -119,48 +109,43 @@ def _is_elliptic(jacobian: Jacobian, fields: list[str]) -> bool:
     return True
 
 
-def equation_terms(jacobian: Jacobian) -> Iterator[tuple[str, Term]]:
+def equation_terms(jacobian: Linearisation) -> Iterator[tuple[str, Coefficient]]:
     """The terms of the equations, without those of conditions, each with its equation's field."""
-    for term in jacobian.terms:
-        group = jacobian.system.layout.groups[term.group]
-        if group.axis is None:
-            yield group.field, term
+    return ((term.field, term) for term in jacobian.coefficients if term.condition is None)
 
 
-def natural_rates(jacobian: Jacobian) -> Floats:
+def natural_rates(jacobian: Linearisation) -> Floats:
     """For each field, its equation's leading coefficient over the domain's lengths, signed so that it diffuses."""
     system = jacobian.system
     rates: dict[str, tuple[int, float]] = {}
     for name, term in equation_terms(jacobian):
-        jet = term.gather.jet
+        jet = term.jet
         if jet.field == name:
             order = len(jet.derivative)
-            rate = (-1) ** (order // 2) * _typical(system, term.coefficient) / extent(system, jet)
+            rate = (-1) ** (order // 2) * _typical(jacobian, term.values) / extent(system, jet)
             rates[name] = max(rates.get(name, (0, 0.0)), (order, rate), key=lambda pair: (pair[0], abs(pair[1])))
     return np.array([rates.get(name, (0, 0.0))[1] for name in system.columns])
 
 
-def _typical(system: System, coefficient: Floats) -> float:
+def _typical(jacobian: Linearisation, coefficient: Floats) -> float:
     """The mean, without the small part of the domain where it is largest, as 1/r^2 is on ever finer grids."""
-    weights = np.ones(np.shape(coefficient))
-    for axis, name in enumerate(system.plan.grid, 1) if weights.ndim > len(system.plan.grid) else ():
-        if len(shares := system.mesh.axis(name, 0).shares) == weights.shape[axis]:
-            weights *= shares.reshape(-1, *[1] * (weights.ndim - 1 - axis))
+    weights = jacobian.site_shares(coefficient.shape)
     order = np.argsort(np.abs(coefficient), axis=None)
     values, weights = np.ravel(coefficient)[order], weights.ravel()[order]
     kept = (np.cumsum(weights) - weights < _BULK * weights.sum()) & np.isfinite(values)
     return float(np.sum(values[kept] * weights[kept]) / weights[kept].sum() or np.nanmean(coefficient))
 
 
-def extent(system: System, jet: JetVariable) -> float:
+def extent(system: Discretisation, jet: JetVariable) -> float:
     """What the domain's lengths divide a field by, in this derivative."""
     return prod(system.plan.statement.length(name) for name in jet.derivative)
 
 
-def lopsided(system: System) -> Floats:
+def lopsided(system: Discretisation) -> Floats:
     """A positive state with no symmetry, so that it has a part in every mode."""
-    parts = []
-    for axes in system.axes.values():
-        slopes = [np.exp((axis.points - axis.edges[0]) / np.ptp(axis.edges)) for axis in axes]
-        parts.append(np.ravel(prod(np.ix_(*slopes), start=np.ones(()))))
-    return np.concatenate(parts)[None]
+    statement = system.plan.statement
+
+    def rising(points: Points) -> Any:
+        return np.exp(sum((x - statement.domain[name][0]) / statement.length(name) for name, x in points.items()))
+
+    return system.state_of(dict.fromkeys(system.columns, rising))

@@ -8,24 +8,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.enclosure.subterms import denominator
-from pdsl.compiler.grid.blocks import Block
-from pdsl.compiler.grid.forms import Form
-from pdsl.compiler.grid.plan import FieldPlan, Plan
-from pdsl.compiler.grid.projection import Difference, Projected
-from pdsl.compiler.grid.system import System
+from pdsl.compiler.enclosure.subterms import denominator, is_opaque
 from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.plan import FieldEquation, Plan
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Convolve, If, Integral, JetVariable, jet_variables, partial, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect
 from pdsl.numerics.intervals import Interval
+from pdsl.solvers.discretisation.interface import Discretisation
 
 _APPROACH = 0.9  # of the way to a barrier, as interior-point methods go
 _PINNING = 3.0  # steps; one that leaves a pole of order n is 1/n of the distance from it
@@ -37,6 +35,9 @@ _BOXES_A_SITE = 40 * _PARTS  # enough to locate several zeros
 _UNDERSHOOT = 0.03  # of a radicand's largest value: what a coarse grid may dip by where the solution reaches zero
 
 
+AnyPlan = TypeVar("AnyPlan", bound=Plan)
+
+
 class _Kind(Enum):
     DENOMINATOR = auto()  # may have either sign, and is a barrier where the expression has a pole
     RADICAND = auto()  # may touch zero, and is a barrier where the expression has no value beyond
@@ -45,7 +46,7 @@ class _Kind(Enum):
 
 
 @lru_cache(maxsize=8)
-def with_dead_zones(plan: Plan) -> Plan:
+def with_dead_zones(plan: AnyPlan) -> AnyPlan:
     """A reaction of fractional order can use up its field, and no polynomial meets zero so without dipping below.
 
     So the equations take such a root as zero there. `Poles` lets an iterate dip only as far as a grid accounts for.
@@ -61,11 +62,11 @@ def with_dead_zones(plan: Plan) -> Plan:
 class Poles:
     """The barriers of a system, for `newton`. It is false if there are none."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: Discretisation) -> None:
         self._guards = [
-            (guard, Block(guard.inputs, system.mesh, system.columns))
-            for block, groups in ([] if system.linear else system.blocks)
-            if (guard := _guard(block.form, tuple(_equations(system, groups))))
+            (guard, group.sampler(guard.inputs))
+            for group in ([] if system.linear else system.site_groups)
+            if (guard := _guard(system.plan, group.residuals, group.fields))
         ]
 
     def __bool__(self) -> bool:
@@ -80,17 +81,17 @@ class Poles:
         return any(step.first_barrier({_Kind.DENOMINATOR}) <= 1 for step in steps)
 
     def _steps(self, start: Floats, end: Floats) -> Iterator["_Step"]:
-        for guard, block in self._guards:
-            values = block.values(Point([np.concatenate([start, end])]))
-            inputs = np.array([np.broadcast_to(part, (2, *block.shape)).reshape(2, -1) for part in values])
+        for guard, sampler in self._guards:
+            values = sampler.values(Point([np.concatenate([start, end])]))
+            inputs = np.array([np.broadcast_to(part, (2, *sampler.shape)).reshape(2, -1) for part in values])
             yield _Step(guard, inputs[:, 0], inputs[:, 1] - inputs[:, 0])
 
 
 @dataclass(frozen=True)
 class _Guard:
-    """What must not vanish in one form. All the kernels take the values of `inputs`."""
+    """What must not vanish in one group of residuals. All the kernels take the values of `inputs`."""
 
-    inputs: Form
+    inputs: tuple[Expr, ...]
     expressions: Kernel
     levels: list[tuple[_Kind, Kernel]]
 
@@ -150,18 +151,13 @@ def _may_vanish(kind: _Kind, level: Interval) -> Flags:
     return np.asarray((level.lower < 0) & (level.upper > 0))
 
 
-def _equations(system: System, groups: list[int]) -> Iterator[str]:
-    """The fields whose equations are among these groups of rows."""
-    return (system.layout.groups[number].field for number in groups if system.layout.groups[number].axis is None)
-
-
 @lru_cache(maxsize=64)
-def _guard(form: Form, equations: tuple[str, ...]) -> _Guard | None:
-    statement = form.plan.statement
-    pointwise = sympy.Tuple(*form.expressions).replace(Projected, lambda operand: operand)
+def _guard(plan: Plan, residuals: tuple[Expr, ...], equations: tuple[str, ...]) -> _Guard | None:
+    statement = plan.statement
+    pointwise = sympy.Tuple(*residuals)
     levels = [*_levels(statement, pointwise)]
     for name in equations:
-        field = form.plan.fields[name]
+        field = plan.fields[name]
         levels += [(_Kind.DIFFUSIVITY, part) for part in _diffusivities(name, field)]
         levels += [(_Kind.DEPLETED, root.base) for root in _depleting_roots(statement, field.relation.residual)]
     if not levels:
@@ -172,7 +168,7 @@ def _guard(form: Form, equations: tuple[str, ...]) -> _Guard | None:
     coordinates = [symbol(name) for name in statement.domain if local.has(symbol(name))]
     inputs = [*coordinates, *(jet.symbol for jet in jet_variables(local)), *terms]
     return _Guard(
-        inputs=Form(form.plan, inputs, form.sites),
+        inputs=tuple(inputs),
         expressions=Kernel(statement, pointwise, inputs),
         levels=[(kind, Kernel(statement, [level], inputs)) for kind, level in dict.fromkeys(levels)],
     )
@@ -180,14 +176,14 @@ def _guard(form: Form, equations: tuple[str, ...]) -> _Guard | None:
 
 def _outer_terms(node: Expr) -> list[Expr]:
     """The terms that are not functions of the values at one site."""
-    if node.func in (Integral, Convolve, Difference):
+    if is_opaque(node):
         return [node]
     return list(dict.fromkeys(term for part in node.args for term in _outer_terms(part)))
 
 
 def _levels(statement: Statement, node: Expr) -> Iterator[tuple[_Kind, Expr]]:
     """Every expression of the solution at whose zeros a primitive is singular."""
-    if node.func in (Integral, Convolve, Difference) or not node.args or not jet_variables(node):
+    if is_opaque(node) or not node.args or not jet_variables(node):
         return
     for part in node.args:
         is_clipped = isinstance(node, If) and part is node.args[1] and part.is_Pow and part.base == node.args[0]
@@ -227,7 +223,7 @@ def _depleting_roots(statement: Statement, node: Expr) -> list[Expr]:
     return [root for part in node.args for root in _depleting_roots(statement, part)]
 
 
-def _diffusivities(name: str, field: FieldPlan) -> Iterator[Expr]:
+def _diffusivities(name: str, field: FieldEquation) -> Iterator[Expr]:
     """The leading coefficients that vary with the fields' values. Solved for its derivative, it divides by them."""
     for coordinate, order in field.orders.items():
         if order > 1:

@@ -7,14 +7,14 @@ from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import evaluate
-from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.lengthscales.features import feature_edges
+from pdsl.compiler.plan import Plan
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation
 from pdsl.language.symbols import If, jet_variables, nonlocal_terms, partial
 from pdsl.results.measure import equation_scale
-from pdsl.solvers.discretisation.level import Outcome, mean
+from pdsl.solvers.discretisation.outcome import PassResult
 
 _POINTS = 512
 
@@ -26,7 +26,7 @@ def singular_problem() -> ProblemError:
     )
 
 
-class Scrutiny:
+class SolvabilityCheck:
     """Follows, from pass to pass, the conditions that were not solved for and the problem's response to a source."""
 
     def __init__(self, plan: Plan, tol: float) -> None:
@@ -36,7 +36,7 @@ class Scrutiny:
         self.doubts = 0
         self._rules: dict[int, tuple[Mapping[str, Floats], Floats]] = {}
 
-    def passes(self, outcome: Outcome) -> bool:
+    def passes(self, outcome: PassResult) -> bool:
         """False while there is doubt. Raises once a finer pass has confirmed a fault."""
         return all([self._conditions_hold(outcome), self._is_regular(outcome.gain)])
 
@@ -51,9 +51,9 @@ class Scrutiny:
             raise singular_problem()
         return not doubtful
 
-    def _conditions_hold(self, outcome: Outcome) -> bool:
+    def _conditions_hold(self, outcome: PassResult) -> bool:
         multipliers, before = self.plan.multipliers, self.violations
-        found = [self._gauge_size(outcome, multiplier.name, multiplier.field) for multiplier in multipliers]
+        found = [self._multiplier_size(outcome, multiplier.name, multiplier.field) for multiplier in multipliers]
         found += [self._violation(outcome, condition) for condition in self.plan.surplus]
         self.violations = np.array(found)
         if before is None:
@@ -61,7 +61,7 @@ class Scrutiny:
         lasting = (self.violations > self.limit) & (np.abs(self.violations - before) < 0.05 * before)
         for multiplier, unbalanced in zip(multipliers, lasting):
             if unbalanced or multiplier.condition is None:
-                raise self._gauge_error(multiplier.field, multiplier.condition, bool(unbalanced))
+                raise self._multiplier_error(multiplier.field, multiplier.condition, bool(unbalanced))
         for condition, broken in zip(self.plan.surplus, lasting[len(multipliers) :]):
             if broken:
                 raise ProblemError(
@@ -71,7 +71,7 @@ class Scrutiny:
                 )
         return bool(np.all((self.violations <= self.limit) | (self.violations < before / 2)))
 
-    def _gauge_error(self, field: str, condition: Relation | None, unbalanced: bool) -> ProblemError:
+    def _multiplier_error(self, field: str, condition: Relation | None, unbalanced: bool) -> ProblemError:
         statement = self.plan.statement
         if not unbalanced:
             place = ", ".join(
@@ -90,27 +90,26 @@ class Scrutiny:
             self.plan.fields[field].relation.origin,
         )
 
-    def _gauge_size(self, outcome: Outcome, name: str, field: str) -> float:
-        multiplier = outcome.fields[name]
-        return mean(multiplier, np.square(multiplier.values)) ** 0.5 / self._size(
-            outcome, self.plan.fields[field].relation
-        )
+    def _multiplier_size(self, outcome: PassResult, name: str, field: str) -> float:
+        index = list(outcome.fields).index(name)
+        size = float(np.hypot(outcome.means[index], outcome.deviations[index]))
+        return size / self._size(outcome, self.plan.fields[field].relation)
 
-    def _violation(self, outcome: Outcome, condition: Relation) -> float:
+    def _violation(self, outcome: PassResult, condition: Relation) -> float:
         violation = self._rms(outcome, condition, condition.residual)
         return violation and violation / self._size(outcome, condition)
 
-    def _size(self, outcome: Outcome, relation: Relation) -> float:
+    def _size(self, outcome: PassResult, relation: Relation) -> float:
         """The size of the relation's terms when each field varies by its deviation across the domain."""
         statement, deviations = self.plan.statement, dict(zip(outcome.fields, outcome.deviations))
         total = 0.0
         for jet in jet_variables(relation.residual):
-            size = max(deviations[jet.field], 1e-6 * equation_scale(statement, jet.field))
+            size = np.fmax(deviations[jet.field], 1e-6 * equation_scale(statement, jet.field))
             lengths = np.prod([statement.length(name) for name in jet.derivative])
             total += self._rms(outcome, relation, partial(relation.residual, jet.symbol)) * size / lengths
         return total + sum(self._rms(outcome, relation, _magnitude(term)) for term in nonlocal_terms(relation.residual))
 
-    def _rms(self, outcome: Outcome, relation: Relation, expression: Expr) -> float:
+    def _rms(self, outcome: PassResult, relation: Relation, expression: Expr) -> float:
         """Over the relation's own place, however small, by a rule that follows the features of the data."""
         statement = self.plan.statement
         if id(relation) not in self._rules:

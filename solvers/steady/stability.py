@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pdsl.compiler.grid.jacobian import Jacobian
-from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
 from pdsl.numerics.arnoldi import real_eigenpairs
-from pdsl.solvers.collocation.meshing import cell_errors, finer, refined
-from pdsl.solvers.steady.continuation import Paths
-from pdsl.solvers.steady.corrector import State
+from pdsl.solvers.discretisation.interface import Discretisation
+from pdsl.solvers.discretisation.linearisation import Linearisation
+from pdsl.solvers.steady.continuation import Continuation
+from pdsl.solvers.steady.corrector import DiscreteState
 from pdsl.solvers.steady.inertia import Capacity, Inertia, extent, lopsided, physical_inertia
 
 _ARNOLDI_STEPS = 20
@@ -31,17 +30,17 @@ _HALF_DECADES = 60
 
 
 @dataclass(frozen=True)
-class Instability:
+class UnstableMode:
     """The mode that grows fastest. `state` may be on a finer mesh than it was given on."""
 
-    state: State
+    state: DiscreteState
     inertia: Inertia
     rate: float
     mode: Floats
-    alternative: "Instability | None" = None  # with other capacities, under which the fields may drift elsewhere
+    alternative: "UnstableMode | None" = None  # with other capacities, under which the fields may drift elsewhere
 
 
-def instability(paths: Paths, state: State) -> Instability | None:
+def instability(paths: Continuation, state: DiscreteState) -> UnstableMode | None:
     """None if no mode grows, or if the equations do not say what that means."""
     jacobian = state.jacobian()
     inertia = physical_inertia(jacobian)
@@ -57,7 +56,7 @@ def instability(paths: Paths, state: State) -> Instability | None:
     return found
 
 
-def natural_disturbance(paths: Paths, found: Instability) -> Floats:
+def natural_disturbance(paths: Continuation, found: UnstableMode) -> Floats:
     """The mode at the amplitude where the equations cease to be linear, which needs no scale from the statement."""
     state, system = found.state, found.state.system
     jacobian, residual = state.jacobian(), state.residual()
@@ -78,25 +77,28 @@ def natural_disturbance(paths: Paths, found: Instability) -> Floats:
     return found.mode / paths.length(system, found.mode)  # as at a kink, where no amplitude is special
 
 
-def _has_positive_response(paths: Paths, state: State, jacobian: Jacobian, inertia: Inertia) -> bool:
+def _has_positive_response(
+    paths: Continuation, state: DiscreteState, jacobian: Linearisation, inertia: Inertia
+) -> bool:
     """One equation of second order is stable exactly if a positive source raises its field everywhere.
 
     That is the maximum principle: Berestycki, Nirenberg and Varadhan, Comm. Pure Appl. Math. 47 (1994).
     """
     system = state.system
     field, *others = system.plan.fields.values()
-    if others or max(field.orders.values()) != 2 or system.has_nonlocal:
+    if others or field.order != 2 or system.has_nonlocal:
         return False
     source = inertia.product(system, state.values)(np.ones_like(state.values))
     try:
         response = paths.corrector.inverse(jacobian, state)(source)
     except np.linalg.LinAlgError:
         return False
-    inside = system.own_values[0][1]([response])
-    return bool(inside.min() > 0 and response.min() > -0.1 * inside.min())
+    inside = system.site_values(response)[0]
+    least_anywhere = response.min() if system.is_nodal else 0.0
+    return bool(inside.min() > 0 and least_anywhere > -0.1 * inside.min())
 
 
-def _resolved_mode(paths: Paths, state: State, inertia: Inertia) -> Instability | None:
+def _resolved_mode(paths: Continuation, state: DiscreteState, inertia: Inertia) -> UnstableMode | None:
     """A coarse mesh has growing modes of its own, so a rate counts once a finer mesh gives it again."""
     plan = state.system.plan
     rates: list[float] = []
@@ -106,17 +108,16 @@ def _resolved_mode(paths: Paths, state: State, inertia: Inertia) -> Instability 
             return None
         for rate, mode in modes:
             if any(abs(rate - earlier) < _AGREEMENT * rate for earlier in rates):
-                return Instability(state, inertia, rate, mode)
+                return UnstableMode(state, inertia, rate, mode)
         rates = [rate for rate, _ in modes]
         system, mode = state.system, modes[0][1]
-        errors = cell_errors(system, mode, _RESOLVED * paths.length(system, mode) * paths.sizes)
+        errors = system.indicators(mode, _RESOLVED * paths.length(system, mode) * paths.sizes)
         spatial = {name: part for name, part in errors.items() if name not in plan.statement.family}
-        mesh = refined(plan, system.mesh, spatial) or finer(plan, system.mesh)
-        state = state.start_on(paths.level.system(mesh))
+        state = state.start_on(paths.level.admit(system.refined(spatial) or system.finer()))
     return None
 
 
-def _growing_modes(paths: Paths, state: State, inertia: Inertia) -> list[tuple[float, Floats]]:
+def _growing_modes(paths: Continuation, state: DiscreteState, inertia: Inertia) -> list[tuple[float, Floats]]:
     """The fastest first."""
     fastest = _fastest_growth(paths, state, inertia)
     count = max(0, int(np.ceil(np.log(fastest / 100) / np.log(_SHIFT_RATIO))))
@@ -134,7 +135,9 @@ def _growing_modes(paths: Paths, state: State, inertia: Inertia) -> list[tuple[f
     return sorted(found, key=lambda pair: -pair[0])
 
 
-def _modes_near(paths: Paths, state: State, inertia: Inertia, shift: float) -> list[tuple[float, Floats]]:
+def _modes_near(
+    paths: Continuation, state: DiscreteState, inertia: Inertia, shift: float
+) -> list[tuple[float, Floats]]:
     system = state.system
     inverse = paths.corrector.inverse(inertia.jacobian(system, state.values, shift), state)
     times_inertia = inertia.product(system, state.values)
@@ -152,34 +155,34 @@ def _modes_near(paths: Paths, state: State, inertia: Inertia, shift: float) -> l
     return [(shift - 1 / value, vector[None] / weights) for value, vector in pairs if abs(value) > 1e-5 * largest]
 
 
-def _uneven(system: System) -> Floats:
+def _uneven(system: Discretisation) -> Floats:
     """With no symmetry between the fields either."""
     return np.asarray(lopsided(system)[0] * system.spread(np.sqrt(1.0 + np.arange(len(system.columns)))))
 
 
-def _fastest_growth(paths: Paths, state: State, inertia: Inertia) -> float:
+def _fastest_growth(paths: Continuation, state: DiscreteState, inertia: Inertia) -> float:
     """Roughly: the fastest at which any term of lower order outweighs diffusion. It is at least 1."""
     if not isinstance(inertia, Capacity):
         return 1.0
-    system, terms = state.system, state.jacobian().terms
+    system, terms = state.system, state.jacobian().coefficients
     names = list(system.columns)
     reactions = np.zeros((len(names), len(names)))
     fastest = 1.0
     for term in terms:
-        group, jet = system.layout.groups[term.group], term.gather.jet
-        row, column = names.index(group.field), names.index(jet.field)
+        jet = term.jet
+        row, column = names.index(term.field), names.index(jet.field)
         if not (inertia.factors[row] and inertia.factors[column]):
             continue
-        order, lower = max(system.plan.fields[group.field].orders.values()), len(jet.derivative)
-        if group.axis is None:
-            rates = -((-1) ** (lower // 2)) * term.coefficient / inertia.factors[row] / extent(system, jet)
+        order, lower = system.plan.fields[term.field].order, len(jet.derivative)
+        if term.normal is None:
+            rates = -((-1) ** (lower // 2)) * term.values / inertia.factors[row] / extent(system, jet)
             if not lower:
                 reactions[row, column] += max(rates.max(), 0.0) if row == column else np.abs(rates).max()
             elif row == column and lower % 2 == 0 and lower < order:
                 fastest = max(fastest, max(rates.max(), 0.0) ** (order / (order - lower)))
         elif not lower:  # a condition that feeds the field's value back into its flux
             for other in terms:
-                if other.group == term.group and other.gather.jet == jet.differentiated(group.axis):
-                    biot = np.abs(term.coefficient / other.coefficient) * extent(system, other.gather.jet)
+                if other.condition == term.condition and other.jet == jet.differentiated(term.normal):
+                    biot = np.abs(term.values / other.values) * extent(system, other.jet)
                     fastest = max(fastest, biot[np.isfinite(biot)].max(initial=0.0) ** order)
     return max(fastest, float(np.abs(np.linalg.eigvals(reactions)).max()))

@@ -9,21 +9,23 @@ from contextlib import suppress
 
 import numpy as np
 
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.scales import field_scales
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import JetVariable
 from pdsl.solvers.base import Stalled
+from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.steady.continuation import Fold, Paths, Runaway
-from pdsl.solvers.steady.corrector import FAILURES, State
+from pdsl.solvers.steady.continuation import Continuation, Fold, Runaway
+from pdsl.solvers.steady.corrector import FAILURES, DiscreteState
 from pdsl.solvers.steady.descriptions import description
 from pdsl.solvers.steady.inertia import lopsided, physical_inertia
 from pdsl.solvers.steady.poles import Poles
-from pdsl.solvers.steady.stability import Instability, instability, natural_disturbance
+from pdsl.solvers.steady.stability import UnstableMode, instability, natural_disturbance
 
-Settle = Callable[[State, list[str] | None], State]  # solves to the pass's accuracy, given the notes if they are final
+Settle = Callable[
+    [DiscreteState, list[str] | None], DiscreteState
+]  # solves to the pass's accuracy, given the notes if they are final
 
 _SEED = 1e-6  # of the natural amplitude: an imperfection that is smaller decides nothing
 _DESCENTS = 3  # through unstable states, one after another
@@ -34,10 +36,10 @@ _NUDGE = 1e-9  # of a field's likely size
 
 
 def guessed_state(
-    level: Level, system: System, guess: Callable[[System], State], settle: Settle
-) -> tuple[State, list[str]]:
+    level: Level, system: Discretisation, guess: Callable[[Discretisation], DiscreteState], settle: Settle
+) -> tuple[DiscreteState, list[str]]:
     """The state near the guess, and the notes on it."""
-    paths = Paths(level, State(system, np.zeros((1, system.size))))
+    paths = Continuation(level, DiscreteState(system, np.zeros((1, system.size))))
     start = paths.resolved(guess)
     with suppress(*FAILURES):
         start = paths.nearest(start)
@@ -47,22 +49,22 @@ def guessed_state(
     return state, ["This steady state, which the guess chose, is unstable: a small disturbance of it would grow."]
 
 
-def natural_state(level: Level, rest: State, settle: Settle) -> tuple[State, list[str]]:
+def natural_state(level: Level, rest: DiscreteState, settle: Settle) -> tuple[DiscreteState, list[str]]:
     """The answer and the notes on it. Raises ProblemError if several states have an equal claim."""
     return _Search(level, rest, settle).run()
 
 
 class _Search:
-    def __init__(self, level: Level, rest: State, settle: Settle) -> None:
+    def __init__(self, level: Level, rest: DiscreteState, settle: Settle) -> None:
         self.level = level
         self.settle = settle
-        self.paths = Paths(level, rest)
-        self.known: list[tuple[State, Instability | None]] = []
+        self.paths = Continuation(level, rest)
+        self.known: list[tuple[DiscreteState, UnstableMode | None]] = []
         self.folds = False
         self.drift_is_bounded = False  # which suggests that there is a state, though none was reached
         self._first_rest = rest
 
-    def run(self) -> tuple[State, list[str]]:
+    def run(self) -> tuple[DiscreteState, list[str]]:
         followed = self._from_weak_data()
         if followed and not self._judged(followed):
             return self._answer([followed])
@@ -78,14 +80,14 @@ class _Search:
     def _is_cheap(self) -> bool:
         return len(self.level.plan.grid) <= 1
 
-    def _from_weak_data(self) -> State | None:
+    def _from_weak_data(self) -> DiscreteState | None:
         plan = self.level.plan
         # In a boundary layer a source balances a power of the boundary data, so scaling both alike reverses the flow.
         is_layer = len(plan.grid) == 1 and any(
             order % 2 and name != TIME for field in plan.fields.values() for name, order in field.orders.items()
         )
         for rest in _rest_states(self._first_rest):
-            paths = Paths(self.level, rest)
+            paths = Continuation(self.level, rest)
             with suppress(*FAILURES):
                 if is_layer and not _loses_a_flux(state := paths.from_weak_terms()):
                     self.paths = paths
@@ -105,7 +107,7 @@ class _Search:
                 return state
         return None
 
-    def _from_rest(self) -> list[State]:
+    def _from_rest(self) -> list[DiscreteState]:
         """The stable states to which the fields drift. If rest is unstable, it is nudged either way."""
         rest = self.paths.rest
         inertia = physical_inertia(rest.jacobian())
@@ -119,7 +121,7 @@ class _Search:
             self.drift_is_bounded = not isinstance(failure, Runaway)
             return []
 
-    def _stable_from(self, state: State, descents: int = _DESCENTS) -> list[State]:
+    def _stable_from(self, state: DiscreteState, descents: int = _DESCENTS) -> list[DiscreteState]:
         """The state if it is stable, and otherwise the stable ones that a disturbance leads to."""
         if _loses_a_flux(state):
             return []
@@ -127,14 +129,14 @@ class _Search:
             return [state]
         return self._departures(found, 1.0, descents - 1) if descents else []
 
-    def _departures(self, found: Instability, size: float, descents: int) -> list[State]:
+    def _departures(self, found: UnstableMode, size: float, descents: int) -> list[DiscreteState]:
         """`size` is that of the disturbance, over its natural amplitude."""
         paths, system = self.paths, found.state.system
-        reached: list[State] = []
+        reached: list[DiscreteState] = []
         with suppress(*FAILURES):
             disturbance = natural_disturbance(paths, found)
             paths.least_amplitude = paths.least_amplitude or _SEED * paths.length(system, disturbance)
-            disturbance *= np.sign(np.sum(disturbance * system.shares)) or 1.0
+            disturbance *= np.sign(system.means(disturbance).sum()) or 1.0
             for sign in (1, -1):
                 with suppress(*FAILURES):
                     start = found.state.plus(sign * size * disturbance)
@@ -145,7 +147,7 @@ class _Search:
             return self._departures(found.alternative, size, descents)
         return self._distinct(reached)
 
-    def _sharpened(self, state: State) -> State:
+    def _sharpened(self, state: DiscreteState) -> DiscreteState:
         """Two rough states may be one, where the equations magnify errors."""
         if entry := self._entry(state):
             return entry[0]
@@ -154,7 +156,7 @@ class _Search:
         except Stalled:  # which is raised again if this state is chosen
             return state
 
-    def _by_any_means(self) -> tuple[State, list[str]]:
+    def _by_any_means(self) -> tuple[DiscreteState, list[str]]:
         """No path leads from rest to a state, so Newton's method starts wherever it can."""
         reached = []
         if self.folds and self._is_cheap:
@@ -174,7 +176,7 @@ class _Search:
         stable = self._distinct([end for state in reached for end in self._stable_from(state)])
         return self._answer(stable or reached)
 
-    def _answer(self, claimants: list[State], may_retry: bool = True) -> tuple[State, list[str]]:
+    def _answer(self, claimants: list[DiscreteState], may_retry: bool = True) -> tuple[DiscreteState, list[str]]:
         if len(claimants) > 1:
             lines = "".join(f"\n  {self._listed(state)}" for state, _ in self._ranked())
             raise ProblemError(
@@ -189,48 +191,48 @@ class _Search:
         self.known = [entry for entry in self.known if not self.paths.alike(entry[0], chosen)]
         return self._answer(self._stable_from(settled) or [settled], may_retry=False)
 
-    def _notes(self, chosen: State) -> list[str]:
+    def _notes(self, chosen: DiscreteState) -> list[str]:
         others = [state for state, _ in self._ranked() if not self.paths.alike(state, chosen)]
         notes = [f"Another steady state was found: {self._listed(state)}" for state in others]
         if self._judged(chosen):
             return ["This steady state is unstable: a small disturbance would grow. No stable one was found.", *notes]
         return notes
 
-    def _ranked(self) -> list[tuple[State, Instability | None]]:
+    def _ranked(self) -> list[tuple[DiscreteState, UnstableMode | None]]:
         return sorted(self.known, key=lambda entry: entry[1] is not None)
 
-    def _listed(self, state: State) -> str:
+    def _listed(self, state: DiscreteState) -> str:
         return description(self.paths, state, " (unstable)" if self._judged(state) else "")
 
-    def _entry(self, state: State) -> tuple[State, Instability | None] | None:
+    def _entry(self, state: DiscreteState) -> tuple[DiscreteState, UnstableMode | None] | None:
         return next((entry for entry in self.known if entry[0] is state or self.paths.alike(entry[0], state)), None)
 
-    def _judged(self, state: State) -> Instability | None:
+    def _judged(self, state: DiscreteState) -> UnstableMode | None:
         """Records the state, and returns its instability."""
         if not (entry := self._entry(state)):
             entry = state, _is_unstable(self.paths, state)
             self.known.append(entry)
         return entry[1]
 
-    def _distinct(self, states: list[State]) -> list[State]:
-        kept: list[State] = []
+    def _distinct(self, states: list[DiscreteState]) -> list[DiscreteState]:
+        kept: list[DiscreteState] = []
         for state in states:
             if not any(self.paths.alike(state, other) for other in kept):
                 kept.append(state)
         return kept
 
 
-def _is_unstable(paths: Paths, state: State) -> Instability | None:
+def _is_unstable(paths: Continuation, state: DiscreteState) -> UnstableMode | None:
     try:
         return instability(paths, state)
     except np.linalg.LinAlgError:  # the state is degenerate, and its linearisation says nothing
         return None
 
 
-def _rest_states(rest: State) -> Iterator[State]:
+def _rest_states(rest: DiscreteState) -> Iterator[DiscreteState]:
     """The uniform state that the conditions suggest. If the equations degenerate there, one above it, or below."""
     scales = field_scales(rest.system.plan.statement)
-    lift = rest.system.spread({name: scale.size for name, scale in scales.items()})
+    lift = rest.system.uniform({name: scale.size for name, scale in scales.items()})
     poles = Poles(rest.system)
     on_a_barrier = poles and poles.reach(rest.values + _NUDGE * lift, -2 * _NUDGE * lift) < 1
     lift *= 1 if np.isfinite(rest.plus(lift).residual()).all() else -1
@@ -239,29 +241,28 @@ def _rest_states(rest: State) -> Iterator[State]:
             yield state
 
 
-def _finite_start(paths: Paths) -> State:
+def _finite_start(paths: Continuation) -> DiscreteState:
     """Rest, unless the equations have no value there, as where a viscosity is a negative power of a slope."""
     starts = (start for start in _scattered_starts(paths) if np.isfinite(start.residual()).all())
     return next(starts, paths.rest)
 
 
-def _scattered_starts(paths: Paths) -> Iterator[State]:
+def _scattered_starts(paths: Continuation) -> Iterator[DiscreteState]:
     rest = paths.rest
     shape = lopsided(rest.system) * rest.system.spread(np.where(np.isfinite(paths.sizes), paths.sizes, 0.0))
     yield rest
     yield from (rest.plus(amplitude * shape) for amplitude in _AMPLITUDES)
 
 
-def _loses_a_flux(state: State) -> bool:
+def _loses_a_flux(state: DiscreteState) -> bool:
     """Whether a condition on a flux, such as h*h_x = h, is met only because its coefficient vanishes.
 
     The slope is then infinite, and a grid, whose slopes are finite, lets any flux escape there.
     """
     system = state.system
-    uniform = State(system, system.spread(system.means(state.values))[None])
-    for term, typical in zip(state.jacobian().terms, uniform.jacobian().terms):
-        group, jet = system.layout.groups[term.group], term.gather.jet
-        is_flux = group.axis is not None and jet == JetVariable(group.field, (group.axis,), jet.at)
-        if is_flux and (np.abs(term.coefficient) < _DEGENERATE * np.abs(typical.coefficient)).all():
+    uniform = DiscreteState(system, system.uniform(system.means(state.values))[None])
+    for term, typical in zip(state.jacobian().coefficients, uniform.jacobian().coefficients):
+        is_flux = term.normal is not None and term.jet == JetVariable(term.field, (term.normal,), term.jet.at)
+        if is_flux and (np.abs(term.values) < _DEGENERATE * np.abs(typical.values)).all():
             return True
     return False

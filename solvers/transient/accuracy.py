@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from pdsl.compiler.grid.jacobian import Jacobian
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.point import Point
-from pdsl.fields.axes import CellAxis
+from pdsl.fields.axes import highest_terms
 from pdsl.fields.base import Floats
 from pdsl.numerics.radau import Radau
 from pdsl.results.measure import equation_scale
 from pdsl.results.work import Work
+from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.transient.safeguards import Safeguards
 from pdsl.solvers.transient.sensitivity import ROUNDING, local_errors, tails
@@ -23,29 +22,34 @@ _PASSED_ON = 1e-28  # of the other fields: all of their rounding that reaches a 
 _SMALLEST = 1e-150  # whose square must not underflow
 
 
-class Accuracy:
+class ErrorControl:
     """Errors are judged by how far each field has come from its mean at the start, and how fast it has moved.
 
     The errors that it returns are one at the tolerance. `youth` is the share of the time since the last break that has
     gone by: a layer that has only just begun weighs little in an error over the whole span, and it heals.
     """
 
-    def __init__(self, level: Level, method: Radau, system: System, state: Floats, safeguards: Safeguards) -> None:
+    def __init__(
+        self, level: Level, method: Radau, system: Discretisation, state: Floats, safeguards: Safeguards
+    ) -> None:
         assert level.plan.march
         self._level, self._plan, self._method, march = level, level.plan, method, level.plan.march
-        self._span, self._unit_step = abs(march.end - march.start), CellAxis(np.array([0.0, 1.0]), method.nodes)
+        self._span = abs(march.end - march.start)
+        self._highest_terms = highest_terms(method.nodes)
         self.inertial = np.array([march.orders.get(name, 0) > 1 for name in level.plan.fields])
         self._safeguards = safeguards
         self.near_a_peak = False  # whether a step of ODEs has met a peak of a term, which may be narrower than tol
         self._regrowing = np.array([name in safeguards.regrowing for name in level.plan.fields])
-        self._passed_on = np.array([_PASSED_ON if name in level.plan.seeds else ROUNDING for name in level.plan.fields])
+        self._passed_on = np.array(
+            [_PASSED_ON if name in level.plan.self_seeding else ROUNDING for name in level.plan.fields]
+        )
         statement = level.plan.statement
         coupled = len(statement.fields) > 1 and bool(level.plan.grid)
         self._natural = np.array(
             [equation_scale(statement, n) if coupled and n in statement.fields else 0.0 for n in level.plan.fields]
         )
         self._centres = system.means(state[None])
-        self._reach = system.norms(state[None] - system.spread(self._centres))
+        self._reach = system.norms(state[None] - system.uniform(self._centres))
         self._speeds = np.zeros(len(self.inertial))
 
     def saved(self) -> Work:
@@ -64,14 +68,14 @@ class Accuracy:
         """The fields' sizes, or those that the statement suggests if they are larger."""
         return np.maximum(self.sizes, self._natural)
 
-    def observe(self, system: System, values: Floats, increments: Floats, step: float) -> None:
-        self._reach = np.maximum(self._reach, system.norms(values - system.spread(self._centres)))
+    def observe(self, system: Discretisation, values: Floats, increments: Floats, step: float) -> None:
+        self._reach = np.maximum(self._reach, system.norms(values - system.uniform(self._centres)))
         self._speeds = np.maximum(self._speeds, system.norms(increments) / abs(step))
 
     def in_a_cell(self, youth: float) -> Floats:
         return self._level.allowed(self._reach, self.sizes) / youth**0.5
 
-    def in_a_step(self, system: System, state: Floats, step: float, increments: Floats | None = None) -> Floats:
+    def in_a_step(self, system: Discretisation, state: Floats, step: float, increments: Floats | None = None) -> Floats:
         moved = np.zeros(len(self._reach)) if increments is None else system.norms(increments)
         scales = reach = np.maximum(self._reach, moved)
         if self.inertial.any():
@@ -94,7 +98,7 @@ class Accuracy:
                 allowed = np.minimum(allowed, self._level.allowed(moved, _NOISE * (sizes + self.sizes)))
         return allowed
 
-    def amplified(self, system: System, stages: Floats, time: float, step: float, usual: Floats) -> Floats:
+    def amplified(self, system: Discretisation, stages: Floats, time: float, step: float, usual: Floats) -> Floats:
         """The `usual` tolerance of a step, lowered where its errors will grow."""
         if sensitivity := self._safeguards.sensitivity:
             strict = _GROWTH_SLACK * self._level.target / sensitivity.weights(time, step)
@@ -104,30 +108,37 @@ class Accuracy:
             return usual
         return np.minimum(usual, strict + ROUNDING * system.norms(stages) + _SMALLEST)
 
-    def amplified_error(self, system: System, nodes: Point, values: Floats, time: float, step: float) -> float:
+    def amplified_error(self, system: Discretisation, nodes: Point, values: Floats, time: float, step: float) -> float:
         """What the error of a step of ODEs will grow to."""
         if not (sensitivity := self._safeguards.sensitivity):
             return 0.0
         weights = sensitivity.weights(time, step) / (_GROWTH_SLACK * self._level.target)
         if np.max(weights * tails(self._method.nodes, values[None])) < _SLIGHT:
             return 0.0
-        matrices = Jacobian(system, Point([state[-1:] for state in nodes.states], nodes.time[-1:])).dense()
+        matrices = system.linearise(Point([state[-1:] for state in nodes.states], nodes.time[-1:])).dense()
         return float(np.max(local_errors(self._method, matrices, values[None], np.array([step]), weights)))
 
-    def step_error(self, system: System, values: Floats, step: float, youth: float, slope: Floats | None) -> float:
+    def step_error(
+        self, system: Discretisation, values: Floats, step: float, youth: float, slope: Floats | None
+    ) -> float:
         """`slope` is that with which the step before ended, where a jump may come too early for the tails to show."""
         allowed = self.in_a_step(system, values[0], step) / (youth**0.5 if self._plan.grid else max(youth**0.5, 0.1))
-        errors = np.sqrt(system.means(self._unit_step.tails((values - values[0]) / system.spread(allowed), 0)))
+        highest = self._highest_terms @ (values - values[0])
+        errors = np.sqrt(len(highest)) * system.norms(highest / system.spread(allowed))
         if slope is not None:
             kink = (self._method.speed_at_start(values[1:] - values[0], step) - slope) * system.has_rate
             errors = np.maximum(errors, system.norms(kink * step * self._method.fractions[0]) / allowed)
         return float(errors.max())
 
-    def speed_error(self, system: System, start: list[Floats], increments: Floats, step: float, youth: float) -> float:
+    def speed_error(
+        self, system: Discretisation, start: list[Floats], increments: Floats, step: float, youth: float
+    ) -> float:
         """An implicit step would wipe out a quick ripple, which shows as a jump in the speed at its start."""
-        if not (self.inertial.any() and (self._plan.telling_speeds or self._plan.sudden)):
+        if not (self.inertial.any() and (self._plan.velocities_matter or self._plan.has_state_jumps)):
             return 0.0
         jumps = system.norms(self._method.speed_at_start(increments, step) - start[1])
         speeds = np.maximum(self._speeds, (self._reach + 1e-6 * np.abs(self._centres)) / self._span) + 1e-100
-        share = (1 if self._plan.sudden else _SPEED_SLACK) * (self._level.target + 1e-10) / max(youth**0.5, 0.1)
+        share = (
+            (1 if self._plan.has_state_jumps else _SPEED_SLACK) * (self._level.target + 1e-10) / max(youth**0.5, 0.1)
+        )
         return float(np.max(jumps / (share * speeds), initial=0, where=self.inertial))

@@ -13,13 +13,12 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.enclosure.subterms import denominator, is_opaque, signed, subterms, uses_of_parts
-from pdsl.compiler.grid.blocks import Block
-from pdsl.compiler.grid.forms import Form
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.plan import Plan
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
-from pdsl.language.symbols import If, jet_variables, symbol
+from pdsl.language.symbols import If, jet_variables, nonlocal_terms, symbol
+from pdsl.solvers.discretisation.interface import Discretisation
 
 _NEAR = 7  # bisections, after which a smooth quotient changes by a few percent at most
 _RELIABLE = 45  # bisections, beyond which a removable singularity such as x/(1 - exp(-x)) shows its rounding
@@ -30,9 +29,12 @@ _ABRUPT, _UNBOUNDED = 0.3, 1e3  # changes of a quotient, relative to its size at
 class Barriers:
     """It is false if the equations divide by nothing that depends on the solution."""
 
-    def __init__(self, system: System) -> None:
-        found = [] if system.linear else [_quotients(block.form) for block, _ in system.blocks]
-        self._parts = [(part, Block(part.inputs, system.mesh, system.columns)) for part in found if part]
+    def __init__(self, system: Discretisation) -> None:
+        self._parts = [
+            (quotients, group.sampler(quotients.inputs))
+            for group in ([] if system.linear else system.site_groups)
+            if (quotients := _quotients(system.plan, group.residuals))
+        ]
 
     def __bool__(self) -> bool:
         return bool(self._parts)
@@ -62,10 +64,10 @@ class Barriers:
         return largest
 
     def _inputs(self, point: Point) -> Iterator[tuple["_Quotients", Floats]]:
-        """Each form's quotients with their inputs, as (inputs, batch, sites)."""
+        """Each group's quotients with their inputs, as (inputs, batch, sites)."""
         count = len(point.states[0])
-        for quotients, block in self._parts:
-            values = [np.broadcast_to(part, (count, *block.shape)) for part in block.values(point)]
+        for quotients, sampler in self._parts:
+            values = [np.broadcast_to(part, (count, *sampler.shape)) for part in sampler.values(point)]
             yield quotients, np.reshape(values, (len(values), count, -1))
 
 
@@ -95,22 +97,23 @@ def is_barrier(kernel: Kernel, near: Floats, far: Floats) -> np.ndarray:
 class _Quotients:
     """Each kernel takes the values of `inputs` to a denominator, its quotient, and whether it is in use."""
 
-    inputs: Form
+    inputs: tuple[Expr, ...]
     kernels: list[Kernel]
 
 
 @lru_cache(maxsize=64)
-def _quotients(form: Form) -> _Quotients | None:
-    statement = form.plan.statement
-    found = dict.fromkeys(part for whole in form.expressions for part in divisions(whole, sympy.S.One, form.terms))
+def _quotients(plan: Plan, residuals: tuple[Expr, ...]) -> _Quotients | None:
+    statement = plan.statement
+    opaque = nonlocal_terms(sympy.Tuple(*residuals))
+    found = dict.fromkeys(part for whole in residuals for part in divisions(whole, sympy.S.One, opaque))
     if not found:
         return None
     whole = sympy.Tuple(*(part for parts in found for part in parts))
-    terms = [term for term in form.terms if whole.has(term)]
+    terms = [term for term in opaque if whole.has(term)]
     local = whole.xreplace({term: sympy.Dummy() for term in terms})
     coordinates = [symbol(name) for name in statement.domain if local.has(symbol(name))]
     inputs = [*coordinates, *(jet.symbol for jet in jet_variables(local)), *terms]
-    return _Quotients(Form(form.plan, inputs, form.sites), [Kernel(statement, parts, inputs) for parts in found])
+    return _Quotients(tuple(inputs), [Kernel(statement, parts, inputs) for parts in found])
 
 
 def divisions(node: Expr, use: Expr, opaque: list[Expr]) -> Iterator[tuple[Expr, Expr, Expr]]:

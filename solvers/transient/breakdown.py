@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pdsl.compiler.grid.jacobian import Jacobian
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.symbols import JetVariable
 from pdsl.results.measure import equation_scale
 from pdsl.solvers.base import Stalled
+from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.linearisation import Linearisation
 from pdsl.solvers.transient.clock import Clock
 
 _WINDOW = 500  # attempts between looks at the progress
@@ -31,36 +31,36 @@ class Breakdown(Exception):
         self.time = time
 
 
-class Watch:
+class BreakdownMonitor:
     def __init__(self, level: Level, sizes: Floats) -> None:
         assert level.plan.march
         self.plan, self.march, self.sizes = level.plan, level.plan.march, sizes
         self.attempts, self.mark, self.progress = 0, self.march.start, 0.0
-        self.mesh: object = None
+        self.system: Discretisation | None = None
         self.finest: dict[str, float] = {}
         self._stirred = self._settled = np.zeros(len(sizes), bool)
         self._regrowth = np.zeros(len(sizes))
 
     @staticmethod
-    def check_start(system: System, start: Sequence[Floats]) -> None:
+    def check_start(system: Discretisation, start: Sequence[Floats]) -> None:
         assert system.plan.march
         for given in system.plan.march.initial:
             if not np.isfinite(start[given.order][system.columns[given.field]]).all():
                 raise ProblemError("this has no finite value in parts of the domain.", given.conditions[0].origin)
 
     def check(
-        self, system: System, clock: Clock, step: float, state: Floats, last: Floats | None, last_step: float
+        self, system: Discretisation, clock: Clock, step: float, state: Floats, last: Floats | None, last_step: float
     ) -> None:
         time, span = clock.time, self.march.end - self.march.start
         when = f"{self.march.coordinate} = {time:.4g}"
         if abs(step) < clock.shortest_step or np.abs(state).max() > _LARGEST:
             raise Breakdown(self._cause(system, state, last, last_step / span, when), time)
-        if system.mesh is not self.mesh:
-            self.mesh = system.mesh
+        if system is not self.system:
+            self.system = system
             self._check_shock(system, time, when)
             if self.plan.grid and not (system.linear and self.attempts):
                 states = [state[None], *[0 * state[None]] * self.march.depth]
-                jacobian = Jacobian(system, Point(states, np.array([time + step / 2])))
+                jacobian = system.linearise(Point(states, np.array([time + step / 2])))
                 self._check_direction(jacobian, time, when)
                 self._check_inflow(jacobian, time, when)
         self.attempts += 1
@@ -73,7 +73,9 @@ class Watch:
                 )
             self.progress = progress
 
-    def check_growth(self, system: System, time: float, step: float, values: Floats, reactions: Floats | None) -> None:
+    def check_growth(
+        self, system: Discretisation, time: float, step: float, values: Floats, reactions: Floats | None
+    ) -> None:
         """A field that has settled to within rounding forgets its distance from a state that may yet turn unstable."""
         if reactions is None or self.march.depth > 1:
             return
@@ -90,7 +92,7 @@ class Watch:
                 "state, or end the domain earlier."
             )
 
-    def _cause(self, system: System, state: Floats, last: Floats | None, fraction: float, when: str) -> str:
+    def _cause(self, system: Discretisation, state: Floats, last: Floats | None, fraction: float, when: str) -> str:
         if last is not None:
             peaks = np.maximum.reduceat(np.abs(state), system.starts)
             rates = np.maximum.reduceat(np.abs(last[-1] - last[0]), system.starts) / fraction / (peaks + self.sizes)
@@ -109,10 +111,9 @@ class Watch:
             "If a root's argument only comes to rest at zero, as in a tank that drains, write sqrt(max(h, 0))."
         )
 
-    def _check_shock(self, system: System, time: float, when: str) -> None:
+    def _check_shock(self, system: Discretisation, time: float, when: str) -> None:
         for name in self.plan.grid if not system.linear else ():
-            nodes = system.mesh.even.get(name)
-            finest = nodes**-2 if nodes else np.diff(system.mesh.edges[name]).min()
+            finest = system.spacing(name)
             if time == self.march.start:
                 self.finest[name] = finest
             elif finest < _STEEPENING * self.finest[name] and self._is_first_order(name):
@@ -122,15 +123,15 @@ class Watch:
                     time,
                 )
 
-    def _check_direction(self, jacobian: Jacobian, time: float, when: str) -> None:
+    def _check_direction(self, jacobian: Linearisation, time: float, when: str) -> None:
         """The statement alone cannot show the sign of a coefficient that depends on the solution."""
-        for number, group in enumerate(jacobian.system.layout.groups):
-            terms = {term.gather.jet: term.coefficient for term in jacobian.terms if term.group == number}
-            order = self.march.orders.get(group.field, 0)
-            rate = JetVariable(group.field, (self.march.coordinate,) * order)
-            curvatures = [JetVariable(group.field, (name, name)) for name in self.plan.grid]
+        for field in self.plan.fields:
+            terms = _equation_terms(jacobian, field)
+            order = self.march.orders.get(field, 0)
+            rate = JetVariable(field, (self.march.coordinate,) * order)
+            curvatures = [JetVariable(field, (name, name)) for name in self.plan.grid]
             others = [jet for jet in terms if jet not in (rate, *curvatures) and len(jet.derivative) > 1]
-            if group.axis or order not in (1, 2) or rate not in terms or others:
+            if order not in (1, 2) or rate not in terms or others:
                 continue
             for jet in terms.keys() & curvatures:
                 spreading = -terms[jet] / terms[rate] * np.sign(self.march.end - self.march.start) ** order
@@ -146,21 +147,26 @@ class Watch:
                         )
                     raise ProblemError(
                         f"at {when} {what} along {jet.derivative[0]}, so the problem is ill-posed. Check the signs.",
-                        self.plan.fields[group.field].relation.origin,
+                        self.plan.fields[field].relation.origin,
                     )
 
-    def _check_inflow(self, jacobian: Jacobian, time: float, when: str) -> None:
+    def _check_inflow(self, jacobian: Linearisation, time: float, when: str) -> None:
         """Where the speed of a single transport depends on the solution, only the state tells which end it enters."""
         (name, field), *others = self.plan.fields.items()
-        terms = {term.gather.jet: term.coefficient for term in jacobian.terms if term.group == 0}
+        terms = _equation_terms(jacobian, name)
         rate = terms.get(JetVariable(name, (self.march.coordinate,)))
-        for position, axis in enumerate(self.plan.grid, 1):
-            if others or jacobian.system.linear or rate is None or len(field.ends[axis]) != 1:
+        if others or jacobian.system.linear or rate is None or not self.plan.statement.is_box:
+            return
+        for axis, line in zip(self.plan.grid, jacobian.site_lines()):
+            places = {c.fixed[axis] for c in self.plan.statement.conditions if axis in c.fixed}
+            if field.orders[axis] != 1 or len(places) != 1:
                 continue
             speeds = terms.get(JetVariable(name, (axis,)), 0) / rate * (self.march.end - self.march.start)
-            given, ends = field.ends[axis][0].place, self.plan.statement.domain[axis]
+            given, ends = places.pop(), self.plan.statement.domain[axis]
             if given in ends:
-                inward = speeds.take([0, -1], position) * (1 if given == ends[0] else -1)
+                inward = speeds.take([line.points.argmin(), line.points.argmax()], line.axis) * (
+                    1 if given == ends[0] else -1
+                )
                 if (inward < -1e-3 * np.abs(speeds).max()).all():
                     message = (
                         f"{when} {name} flows out through {axis} = {given:g}, where it has its condition. "
@@ -172,3 +178,8 @@ class Watch:
 
     def _is_first_order(self, name: str) -> bool:
         return max(field.orders.get(name, 0) for field in self.plan.fields.values()) == 1
+
+
+def _equation_terms(jacobian: Linearisation, field: str) -> dict[JetVariable, Floats]:
+    """The coefficient of each jet variable in a field's linearised equation."""
+    return {term.jet: term.values for term in jacobian.coefficients if term.field == field and term.condition is None}

@@ -1,12 +1,15 @@
-"""The time that a march has reached."""
+"""The time that a march has reached, and the times at which its steps must end."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pdsl.compiler.discontinuities.breaks import nudge
 from pdsl.fields.base import Floats
 
 _SPACINGS = 64  # of floating-point numbers: in a shorter step, the stages cannot be told apart
+_LEAST_INTERVAL = 1e4  # in distances that are lost in rounding
 _SHORTEST = 1e-100  # of the span, so that the square of a step stays a number
 
 
@@ -43,3 +46,27 @@ def in_pairs(stops: Floats) -> Floats:
     for index in np.flatnonzero(np.isclose(lengths[:-1], lengths[1:], atol=0)) + 1:
         kept[index] = not kept[index - 1]
     return stops[kept]
+
+
+def shortest_interval(edges: Floats) -> float:
+    """Between these edges: a step or a cell that is shorter could not tell its nodes apart."""
+    return _LEAST_INTERVAL * nudge(edges[0], edges[-1])
+
+
+def with_cuts(edges: Floats, cells: Floats) -> Floats:
+    """With the ends and the middles of (cells, 2), except those that would leave a sliver."""
+    least = shortest_interval(edges)
+    for lower, upper in cells:
+        cuts = np.clip([lower, (lower + upper) / 2, upper], edges[0], edges[-1])
+        gap = (upper - lower) / 8
+        if gap > least:
+            edges = np.union1d(edges, cuts[np.abs(edges[:, None] - cuts).min(axis=0) > gap])
+    return edges
+
+
+def with_stops(edges: Floats, stops: Sequence[float] | Floats) -> Floats:
+    """With those of the stops that rounding can tell from the edges."""
+    more = np.asarray(stops, float)
+    after = np.searchsorted(edges, more).clip(1, len(edges) - 1)
+    gaps = np.minimum(more - edges[after - 1], edges[after] - more)
+    return np.union1d(edges, more[gaps > shortest_interval(edges)])

@@ -4,17 +4,16 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.polynomial import legendre
+from sympy import Expr
 
 from pdsl.compiler.enclosure.subterms import subterms
-from pdsl.compiler.grid.blocks import Block
-from pdsl.compiler.grid.forms import Form
-from pdsl.compiler.grid.plan import Plan
-from pdsl.compiler.grid.system import System
+from pdsl.compiler.plan import Plan
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.language.calculus import dependence
 from pdsl.language.symbols import If, jet_variables
 from pdsl.numerics.polynomials import Nodes, basis, to_legendre
+from pdsl.solvers.discretisation.interface import Discretisation
 
 _STRIDE = 2.0  # widths of a ramp, that a step which meets one of its ends may cover
 _ROUNDING = 1e-13  # of the most that a level has been
@@ -26,25 +25,25 @@ _PAST_THE_KINK = 1.1  # times its estimated place, so that the stages of the sho
 class Events:
     """The ramps that stand in for jumps."""
 
-    def __init__(self, system: System) -> None:
-        self._block = Block(Form(system.plan, system.plan.ramps, {}), system.mesh, system.columns)
+    def __init__(self, system: Discretisation) -> None:
+        self._sampler = system.sampler(system.plan.ramps, pointwise=False)
 
     def on_a_ramp(self, point: Point) -> bool:
-        return any(((heights > 0) & (heights < 1)).any() for heights in self._block.values(point))
+        return any(((heights > 0) & (heights < 1)).any() for heights in self._sampler.values(point))
 
     def sides(self, point: Point) -> np.ndarray:
         """For each ramp and each of the batch, 0 below the ramp, 1 on it and 2 above it."""
-        return np.digitize([np.ravel(heights) for heights in self._block.values(point)], [0, 1], right=True)
+        return np.digitize([np.ravel(heights) for heights in self._sampler.values(point)], [0, 1], right=True)
 
     def moved(self, before: Point, after: Point) -> float:
         """The largest change of place on a ramp."""
-        pairs = zip(self._block.values(before), self._block.values(after))
+        pairs = zip(self._sampler.values(before), self._sampler.values(after))
         return max(float(np.abs(first.clip(0, 1) - second.clip(0, 1)).max()) for first, second in pairs)
 
     def share(self, nodes: Point, places: Floats) -> float:
         """How much of a step with these nodes, its start included, may be taken."""
         share = 1.0
-        for heights in map(np.ravel, self._block.values(nodes)):
+        for heights in map(np.ravel, self._sampler.values(nodes)):
             sides = np.digitize(heights, [0, 1], right=True)
             if (sides != sides[0]).any() and np.ptp(heights) > _STRIDE:
                 after = int(np.argmax(sides != sides[0]))
@@ -61,18 +60,18 @@ class Excursions:
     The level is interpolated through the nodes, and its extremes are the roots of that polynomial's derivative.
     """
 
-    def __init__(self, system: System, nodes: Nodes) -> None:
-        form = _levels(system.plan)
-        self._block = form and Block(form, system.mesh, system.columns)
+    def __init__(self, system: Discretisation, nodes: Nodes) -> None:
+        levels = _levels(system.plan)
+        self._sampler = system.sampler(levels, pointwise=False) if levels else None
         self._nodes, self._sizes = nodes, dict[int, float]()
 
     def __bool__(self) -> bool:
-        return self._block is not None
+        return self._sampler is not None
 
     def share(self, point: Point) -> float:
         """The share of the step at which a level has gone furthest across, unseen by the nodes, or one."""
         share = 1.0
-        for index, levels in enumerate(map(np.ravel, self._block.values(point)) if self._block else ()):
+        for index, levels in enumerate(map(np.ravel, self._sampler.values(point)) if self._sampler else ()):
             if not np.isfinite(levels).all():
                 continue
             self._sizes[index] = size = max(self._sizes.get(index, 0.0), np.abs(levels).max())
@@ -95,7 +94,7 @@ class Excursions:
         All stages lie beyond such a switch, so they show no error. The level is interpolated along its chord.
         """
         share, gap = 1.0, (self._nodes[1] + 1) / 2
-        for index, levels in enumerate(map(np.ravel, self._block.values(point)) if self._block else ()):
+        for index, levels in enumerate(map(np.ravel, self._sampler.values(point)) if self._sampler else ()):
             start, first = levels[:2]
             if start * first < 0 and abs(start) > _ROUNDING * self._sizes.get(index, 0.0):
                 place = gap * start / (start - first)
@@ -106,7 +105,7 @@ class Excursions:
     def until_a_kink(self, point: Point) -> float:
         """The share of the step that ends just short of the first switch which its nodes show, or one."""
         share = 1.0
-        for index, levels in enumerate(map(np.ravel, self._block.values(point)) if self._block else ()):
+        for index, levels in enumerate(map(np.ravel, self._sampler.values(point)) if self._sampler else ()):
             crosses = np.isfinite(levels).all() and levels.min() < 0 < levels.max()
             if crosses and np.ptp(levels) > _ROUNDING / _AT_THE_START * self._sizes.get(index, 0.0):
                 series = to_legendre(self._nodes) @ levels
@@ -118,17 +117,17 @@ class Excursions:
         return float(share)
 
     def _level_at(self, point: Point, index: int, places: Floats) -> Floats:
-        assert self._block
+        assert self._sampler
         weights = basis(self._nodes, places)
-        return np.ravel(self._block.values(Point([weights @ s for s in point.states], weights @ point.time))[index])
+        return np.ravel(self._sampler.values(Point([weights @ s for s in point.states], weights @ point.time))[index])
 
 
 @lru_cache(maxsize=8)
-def _levels(plan: Plan) -> Form | None:
+def _levels(plan: Plan) -> list[Expr]:
     """Of the jumps and kinks that depend on the solution, and not on the place."""
     found = [level for height in plan.ramps for level in (height, height - 1)]
     for field in plan.fields.values():
         for level in (part.term.args[0] for part in subterms(field.residual) if isinstance(part.term, If)):
             if jet_variables(level) and not dependence(level, plan.grid, plan.statement.fields):
                 found.append(level)
-    return Form(plan, list(dict.fromkeys(found)), {}) if found else None
+    return list(dict.fromkeys(found))

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.results.measure import equation_scale
+from pdsl.solvers.discretisation.interface import Discretisation
 
 _DISTANCES = (1e-4, 1e-5, 1e-6)  # of a field's size. At the last, cancellation and curvature are both slight.
 _CONTRACTION = 0.3  # of the residuals' spread, a decade nearer: a limit shows 0.1, and a jump or a pole at least 1
 _ROUNDING = 1e-9  # of the residual, that is left by the cancellation
 
 
-def residual_with_limits(system: System, point: Point) -> Floats:
+def residual_with_limits(system: Discretisation, point: Point) -> Floats:
     """Where a row has no value, it is the limit that it has from both sides along two lines, if it has one."""
     residual: Floats = system.residual(point)
     missing = ~np.isfinite(residual)
@@ -22,7 +22,7 @@ def residual_with_limits(system: System, point: Point) -> Floats:
     natural = [equation_scale(statement, name) if name in statement.fields else 0.0 for name in system.columns]
     sizes = np.where((sizes := system.norms(state)) > 0, sizes, natural)
     shares = 1 / np.sqrt(1 + np.arange(len(sizes)))  # unequal, so that no difference of fields stays zero
-    lines = [sign * system.spread(sizes * own) for own in (shares, shares[::-1]) for sign in (1, -1)]
+    lines = [sign * system.uniform(sizes * own) for own in (shares, shares[::-1]) for sign in (1, -1)]
     near = []
     for distance in _DISTANCES:
         shifted = [Point([state + distance * line, *point.states[1:]], point.time) for line in lines]

@@ -7,37 +7,25 @@ from itertools import pairwise
 import numpy as np
 
 from pdsl.compiler.discontinuities.breaks import breaks
-from pdsl.compiler.grid.jacobian import Jacobian
-from pdsl.compiler.grid.mesh import Mesh
-from pdsl.compiler.grid.resolution import Unresolved, unresolved_cells
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.numerics.radau import Stages, radau
 from pdsl.results.work import Work
 from pdsl.solvers.base import Stalled
-from pdsl.solvers.collocation.instability import Instability
-from pdsl.solvers.collocation.linear_solvers import Inversion, Way
-from pdsl.solvers.collocation.meshing import (
-    Errors,
-    cell_errors,
-    graded_for_layers,
-    refined,
-    resolving_data,
-    with_stops,
-    with_unresolved,
-)
-from pdsl.solvers.collocation.saving import restored_mesh, restored_safeguards, saved_mesh, saved_safeguards
-from pdsl.solvers.discretisation.level import Level, Outcome
+from pdsl.solvers.discretisation.interface import Discretisation, Indicators, Unresolved, with_unresolved
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.outcome import PassResult
 from pdsl.solvers.memo import Memo
-from pdsl.solvers.transient.accuracy import Accuracy
-from pdsl.solvers.transient.breakdown import Breakdown, Watch
-from pdsl.solvers.transient.clock import Clock, in_pairs
+from pdsl.solvers.transient.accuracy import ErrorControl
+from pdsl.solvers.transient.breakdown import Breakdown, BreakdownMonitor
+from pdsl.solvers.transient.clock import Clock, in_pairs, with_stops
+from pdsl.solvers.transient.growth import GrowthMonitor
 from pdsl.solvers.transient.history import History
-from pdsl.solvers.transient.predictor import Guide
+from pdsl.solvers.transient.predictor import StagePredictor
 from pdsl.solvers.transient.retries import Retries, resolving_growth, with_ripples
-from pdsl.solvers.transient.safeguards import MarchOutcome, Repeat, Rounding, Safeguards
+from pdsl.solvers.transient.safeguards import AmplifiedRounding, MarchResult, RepeatMarch, Safeguards
+from pdsl.solvers.transient.saving import restored_safeguards, saved_safeguards
 from pdsl.solvers.transient.sensitivity import analyse
 from pdsl.solvers.transient.stepping import Stepper
 
@@ -62,19 +50,19 @@ _STATE = ("start", "last", "last_step", "first_step", "next_step")
 
 
 def solve_marching(
-    level: Level, mesh: Mesh, previous: Outcome | None, stops: Sequence[float] | Floats = ()
-) -> MarchOutcome:
+    level: Level, system: Discretisation, previous: PassResult | None, stops: Sequence[float] | Floats = ()
+) -> MarchResult:
     """Steps end at the `stops`, as well as at the statement's breaks and features."""
-    safeguards = previous.safeguards if isinstance(previous, MarchOutcome) else Safeguards()
+    safeguards = previous.safeguards if isinstance(previous, MarchResult) else Safeguards()
     if "safeguards" in level.memo.saved:
         safeguards = restored_safeguards(level.memo.saved["safeguards"])
     retries = Retries(level)
     for _ in range(_REPEATS):
-        march = _March(level, mesh, previous, safeguards)
+        march = _March(level, system, previous, safeguards)
         try:
             return march.run(stops)
-        except Repeat as repeat:
-            mesh, safeguards = repeat.mesh, repeat.safeguards
+        except RepeatMarch as repeat:
+            system, safeguards = repeat.system, repeat.safeguards
         except Breakdown as breakdown:
             if not (march.instability and (more := retries.after(breakdown, march.instability, march.clock))):
                 raise
@@ -86,13 +74,15 @@ def solve_marching(
 
 
 class _March:
-    system: System
+    system: Discretisation
     start: list[Floats]  # the state at the clock's time, and its lower derivatives
 
-    def __init__(self, level: Level, mesh: Mesh, previous: Outcome | None, safeguards: Safeguards) -> None:
+    def __init__(
+        self, level: Level, system: Discretisation, previous: PassResult | None, safeguards: Safeguards
+    ) -> None:
         assert level.plan.march
         self.level, self.march, self.method = level, level.plan.march, radau(level.stages)
-        self.inversion, self.history = Inversion(level), History(self.march.start, self.method.nodes)
+        self.solver, self.history = system.linear_solver(level), History(self.march.start, self.method.nodes)
         self.clock, self.span = Clock(self.march.start, self.march.end), self.march.end - self.march.start
         self.last: Floats | None = None  # the last step's values, unless a break lies between
         self.first_step = _FIRST_STEP * self.span
@@ -100,18 +90,18 @@ class _March:
             self.first_step *= 1 - np.log(level.target) % 1 / 2
         self.step = self.last_step = self.next_step = self.first_step
         self.starved, self.last_error = 0, 0.0
-        self.guide, self.is_first = Guide(self.method, previous.fields if previous else None), previous is None
+        self.guide, self.is_first = StagePredictor(self.method, previous.fields if previous else None), previous is None
         self.near_a_pole = False
         self.interrupted = 0.0  # the step that a kink cut short, to go on with beyond it
         self.safeguards = safeguards
-        self.instability = Instability(level, safeguards) if level.plan.grid else None
+        self.instability = GrowthMonitor(level, safeguards) if level.plan.grid else None
         self.at_break: list[Floats] = []  # the state at the last break, if conditions come in gradually
         saved = level.memo.saved
-        self._use(restored_mesh(saved["mesh"]) if saved else resolving_growth(level, mesh, safeguards))
+        self._use(system.restored(saved["mesh"]) if saved else resolving_growth(system, safeguards))
         if level.adaptive and not saved:
             self._resolve_start()
-        self.accuracy = Accuracy(level, self.method, self.system, self.start[0], safeguards)
-        self.watch = Watch(level, self.accuracy.sizes)
+        self.accuracy = ErrorControl(level, self.method, self.system, self.start[0], safeguards)
+        self.watch = BreakdownMonitor(level, self.accuracy.sizes)
         if saved:
             self._restore(saved)
 
@@ -120,7 +110,7 @@ class _March:
         return self.clock.time
 
     def _keep(self) -> None:
-        state, mesh, history = {key: getattr(self, key) for key in _STATE}, self.system.mesh, self.history.snapshot()
+        state, mesh, history = {key: getattr(self, key) for key in _STATE}, self.system, self.history.snapshot()
         state |= {**self.accuracy.saved(), "sizes": self.watch.sizes, "finest": dict(self.watch.finest)}
         state |= {"time": self.time, "clock": (self.clock.since, self.clock.until, self.clock.elapsed)}
         state |= {"near_a_pole": self.near_a_pole, "at_break": self.at_break, "interrupted": self.interrupted}
@@ -128,7 +118,7 @@ class _March:
         safeguards = self.instability.safeguards if self.instability else self.safeguards
 
         def snapshot() -> Work:
-            return {**state, "mesh": saved_mesh(mesh), "history": history(), "safeguards": saved_safeguards(safeguards)}
+            return {**state, "mesh": mesh.saved(), "history": history(), "safeguards": saved_safeguards(safeguards)}
 
         self.level.memo.keep(snapshot)
 
@@ -139,14 +129,14 @@ class _March:
         self.near_a_pole = saved.get("near_a_pole", False)
         self.at_break, self.interrupted = saved.get("at_break", []), saved.get("interrupted", 0.0)
         self.accuracy.restore(saved)
-        self.history.restore(saved["history"])
+        self.history.restore(saved["history"], self.system)
         self.watch.sizes, self.watch.finest, self.watch.mark = saved["sizes"], dict(saved["finest"]), self.time
         if self.instability:
             self.instability.restore(saved.get("instability", {}))
 
-    def _use(self, mesh: Mesh) -> None:
+    def _use(self, system: Discretisation) -> None:
         """Moves to another mesh, on which the initial state is evaluated afresh and a later one interpolated."""
-        system = self.level.system(mesh, len(self.history))
+        self.level.admit(system, len(self.history))
         if hasattr(self, "system"):
             self.guide.move(system, self.system, self.clock)
         if len(self.history) or self.clock.elapsed:
@@ -156,35 +146,35 @@ class _March:
             self.history.move(system, self.system)
         else:
             self.start = [state[0] for state in system.initial(np.array([self.time]))]
-            Watch.check_start(system, self.start)
-        self.system, self.stepper = system, Stepper(system, self.method, self.inversion)
+            BreakdownMonitor.check_start(system, self.start)
+        self.system, self.stepper = system, Stepper(system, self.method, self.solver)
 
     def _resolve_start(self) -> None:
         plan = self.level.plan
         point = Point(
             [value[None] for value in (*self.start, self.start[0] * 0)], np.array([self.time + self.span / 2])
         )
-        if self.is_first and plan.grid and (mesh := graded_for_layers(Jacobian(self.system, point))):
+        if self.is_first and plan.grid and (mesh := self.system.graded_for_layers(point)):
             self._use(mesh)
-        slack = self.level.target**-0.8 if plan.blurred else 1.0  # no grid resolves such data
-        if self.system.has_nonlocal and len(plan.grid) == 1 and not plan.blurred:  # dispersion leaves integrals out
+        slack = self.level.target**-0.8 if plan.has_jumps_in_cells else 1.0  # no grid resolves such data
+        if (
+            self.system.has_nonlocal and len(plan.grid) == 1 and not plan.has_jumps_in_cells
+        ):  # dispersion leaves integrals out
             slack = max(_SEEDS, 1e-12 / self.level.target) if self.level.target > 1e-12 else 1.0
-        if self.system.has_nonlocal and (finer := resolving_data(plan, self.system.mesh)) is not self.system.mesh:
-            self._use(finer)
         while True:  # until the cells are too narrow to cut, or too many to afford
             self.level.task.tick(f"resolving the initial state with {self.system.size:,} unknowns")
             state = self.start[0][None]
             means = self.system.means(state)
-            deviations = self.system.norms(state - self.system.spread(means))
+            deviations = self.system.deviations(state)
             allowed = self.level.allowed(slack * deviations, np.abs(means))
             now = Point([value[None] for value in self.start], np.array([self.time]))
-            unresolved = unresolved_cells(self.system.initial_watched, now)
-            errors = with_unresolved(cell_errors(self.system, state, allowed), unresolved)
-            if not (mesh := refined(plan, self.system.mesh, errors)):
+            unresolved = self.system.unresolved_at_start(now)
+            errors = with_unresolved(self.system.indicators(state, allowed), unresolved)
+            if not (mesh := self.system.refined(errors)):
                 return
             self._use(mesh)
 
-    def run(self, forced: Sequence[float] | Floats) -> MarchOutcome:
+    def run(self, forced: Sequence[float] | Floats) -> MarchResult:
         name, statement = self.march.coordinate, self.level.plan.statement
         order = 1 if self.span > 0 else -1
         edges = feature_edges(statement)[name]
@@ -206,23 +196,29 @@ class _March:
                 self._keep()
         self.level.memo.keep(dict)  # lets go of the steps, which are about to be gathered
         details = {"unknowns": self.system.size, "steps": len(self.history), "stages": self.method.stages}
-        outcome = MarchOutcome(self.history.fields(self.system), replace(self.system.mesh), details)
+        first_norms = self.history.first_norms()
+        with_states = self.level.keeps_states or not self.level.plan.grid
+        outcome = MarchResult(**vars(self.history.result(self.system, details, with_states)))
         if self.instability:
-            return replace(outcome, safeguards=self.instability.safeguards, rounding=self.instability.rounding(outcome))
+            return replace(
+                outcome,
+                safeguards=self.instability.safeguards,
+                rounding=self.instability.rounding(outcome, first_norms),
+            )
         return self._with_sensitivity(outcome)
 
-    def _with_sensitivity(self, outcome: MarchOutcome) -> MarchOutcome:
-        """Raises Repeat unless the steps were short enough for the errors that the pass itself shows to grow."""
+    def _with_sensitivity(self, outcome: MarchResult) -> MarchResult:
+        """Raises RepeatMarch unless the steps were short enough for the errors that the pass itself shows to grow."""
         harmless = max(_AMPLIFIED * self.level.target, _ROUGHLY_RIGHT * self.is_first)
         found = analyse(self.level, self.system, outcome, harmless)
         kinked = bool(self.stepper.excursions) and not self.level.plan.ramps
         gain = (found.sensitivity.gains[:, 0] * self.accuracy.sizes).max()
         safeguards = Safeguards(found.sensitivity, kinks=self.safeguards.kinks or bool(kinked and gain > _KINK_GAIN))
-        rounding = Rounding(found.rounding, found.rounded_at, found.rounded_in)
+        rounding = AmplifiedRounding(found.rounding, found.rounded_at, found.rounded_in)
         if found.truncation > _ROUNDING_SLACK or safeguards.kinks != self.safeguards.kinks:
             earlier = self.safeguards.sensitivity
             joined = found.sensitivity.joined(earlier) if earlier else found.sensitivity
-            raise Repeat(outcome.mesh, replace(safeguards, sensitivity=joined))
+            raise RepeatMarch(outcome.system, replace(safeguards, sensitivity=joined))
         return replace(outcome, safeguards=safeguards, rounding=rounding)
 
     def _try(self, step: float, stop: float) -> float:
@@ -323,7 +319,7 @@ class _March:
 
     def _unseen_gain(self) -> float:
         """What a seed may grow by that an iterative solver neglects, since it is lost among the larger corrections."""
-        if not self.instability or (self.inversion.way == Way.DIRECT and not self.system.has_nonlocal):
+        if not self.instability or (self.solver.is_exact and not self.system.has_nonlocal):
             return 1.0
         return 1 / _SEEDS if self.system.has_nonlocal else min(self.instability.gain, 1 / _SEEDS)
 
@@ -353,20 +349,20 @@ class _March:
         return max(error, self.accuracy.amplified_error(system, nodes, values, self.time, step))
 
     def _slope_before(self) -> Floats | None:
-        if self.last is None or not self.level.plan.sudden:
+        if self.last is None or not self.level.plan.has_state_jumps:
             return None
         return self.method.derivative[-1] @ (self.last[1:] - self.last[0]) / self.last_step
 
-    def _finer_mesh(self, values: Floats, youth: float, unresolved: Unresolved) -> tuple[Mesh | None, float]:
-        errors: Errors = {}
+    def _finer_mesh(self, values: Floats, youth: float, unresolved: Unresolved) -> tuple[Discretisation | None, float]:
+        errors: Indicators = {}
         if self.level.adaptive and self.level.plan.grid:
             allowed = self.accuracy.in_a_cell(1.0 if self.safeguards.gradual else youth)
-            errors = cell_errors(self.system, values[[len(values) // 2, -1]], allowed)
+            errors = self.system.indicators(values[[len(values) // 2, -1]], allowed)
             if self.safeguards.gradual:
                 errors = with_ripples(errors, self.system, values[-1:], self.accuracy.sizes)
         if not (errors := with_unresolved(errors, unresolved)):
             return None, 0.0
-        return refined(self.level.plan, self.system.mesh, errors), max(part.sum() for part in errors.values())
+        return self.system.refined(errors), max(part.sum() for part in errors.values())
 
     def _guess(self, step: float) -> Floats:
         events, now = self.stepper.events, Point([state[None] for state in self.start], np.array([self.time]))
@@ -387,7 +383,7 @@ class _March:
 
     def _count_starved(self, starved: bool) -> None:
         self.starved = self.starved + 1 if starved else 0
-        if self.starved >= _PATIENCE and self.inversion.escalate():
+        if self.starved >= _PATIENCE and self.solver.escalate():
             self.starved = 0
 
     def _accept(self, step: float, stop: float, increments: Floats, values: Floats) -> None:
@@ -396,5 +392,5 @@ class _March:
             self.first_step = step
         reached = step == self.clock.remaining(stop)
         self.clock, self.last, self.last_step = self.clock.after(step, stop), values, step
-        self.history.add(stop if reached else self.time, self.system.mesh, values)
+        self.history.add(stop if reached else self.time, self.system, values)
         self.level.afford(self.system.size, len(self.history))

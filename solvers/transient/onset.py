@@ -6,20 +6,18 @@ that depends strongly on the solution can feed on them. A layer that starts grad
 
 import numpy as np
 
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
+from pdsl.solvers.discretisation.interface import Discretisation
 
 
 class Onset:
     """What the conditions lack in the state at a break is made up to them, by less and less over `duration`."""
 
-    def __init__(self, system: System, at_break: Point, duration: float) -> None:
-        residual, self._duration = system.residual(at_break)[0], duration
-        self._mismatch = np.zeros(system.size)
-        for rows, group in zip(system.rows, system.layout.groups):
-            if group.axis:
-                self._mismatch[rows] = np.nan_to_num(residual[rows], posinf=0.0, neginf=0.0)
+    def __init__(self, system: Discretisation, at_break: Point, duration: float) -> None:
+        residual = np.nan_to_num(system.residual(at_break)[0], posinf=0.0, neginf=0.0)
+        self._mismatch = np.where(system.is_constraint, residual, 0.0)
+        self._duration = duration
 
     def allowance(self, elapsed: Floats) -> Floats:
         """To subtract from the residuals at these times since the break."""

@@ -8,15 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from pdsl.compiler.grid.mesh import Mesh
-from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
 from pdsl.solvers.base import Stalled
-from pdsl.solvers.collocation.instability import Instability
-from pdsl.solvers.collocation.meshing import Errors, cell_errors, resolving
+from pdsl.solvers.discretisation.interface import Discretisation, Indicators
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.transient.breakdown import Breakdown
 from pdsl.solvers.transient.clock import Clock
+from pdsl.solvers.transient.growth import GrowthMonitor
 from pdsl.solvers.transient.safeguards import Safeguards
 
 _YOUNG = 0.01  # of the time between two breaks: a layer so young may be thinner than its cell
@@ -35,7 +33,7 @@ class Retries:
         self._level = level
         self._durations: list[float] = []  # of the marches in which errors could have grown to the size of the solution
 
-    def after(self, breakdown: Breakdown, instability: Instability, clock: Clock) -> Safeguards | None:
+    def after(self, breakdown: Breakdown, instability: GrowthMonitor, clock: Clock) -> Safeguards | None:
         """The safeguards to try next. None if the breakdown stands."""
         march, safeguards = self._level.plan.march, instability.safeguards
         assert march
@@ -60,18 +58,12 @@ class Retries:
         return replace(safeguards, waves=max(_FINER * safeguards.waves, _OVERSAMPLING * instability.swamped[1]))
 
 
-def resolving_growth(level: Level, mesh: Mesh, safeguards: Safeguards) -> Mesh:
-    for name in level.plan.grid if safeguards.waves else ():
-        mesh = resolving(mesh, name, safeguards.waves, mesh.edges[name][:-1])
-    return mesh
+def resolving_growth(system: Discretisation, safeguards: Safeguards) -> Discretisation:
+    """On a mesh that resolves everywhere the waves that an earlier try has found to grow."""
+    return system.resolving(dict.fromkeys(system.plan.grid, safeguards.waves)) if safeguards.waves else system
 
 
-def with_ripples(errors: Errors, system: System, states: Floats, sizes: Floats) -> Errors:
-    """The errors, raised in each cell whose highest terms are large, although it may weigh little in the domain."""
-    raised = dict(errors)
-    for name, shares in cell_errors(system, states, _RIPPLE * sizes + np.finfo(float).tiny).items():
-        if name not in system.mesh.even:
-            edges = system.mesh.edges[name]
-            own = shares * np.ptp(edges) / np.diff(edges)
-            raised[name] = errors[name] + np.where(own > 1, own, 0.0)
-    return raised
+def with_ripples(indicators: Indicators, system: Discretisation, states: Floats, sizes: Floats) -> Indicators:
+    """Raised in each cell whose highest terms are large, although it may weigh little in the domain."""
+    ripples = system.ripples(states, _RIPPLE * sizes + np.finfo(float).tiny)
+    return {name: own + ripples.get(name, 0.0) for name, own in indicators.items()}

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from pdsl.compiler.grid.mesh import Mesh
-from pdsl.solvers.discretisation.level import Outcome
+from pdsl.solvers.discretisation.interface import Discretisation
+from pdsl.solvers.discretisation.outcome import PassResult
 from pdsl.solvers.transient.sensitivity import Sensitivity
 
 
@@ -18,7 +18,7 @@ class Safeguards:
 
 
 @dataclass(frozen=True)
-class Rounding:
+class AmplifiedRounding:
     """The most that one rounding error grows to, as a relative error of the answer, and when and where it is made."""
 
     error: float
@@ -27,13 +27,14 @@ class Rounding:
 
 
 @dataclass(frozen=True)
-class MarchOutcome(Outcome):
+class MarchResult(PassResult):
     safeguards: Safeguards = field(default_factory=Safeguards)
-    rounding: Rounding | None = None
+    rounding: AmplifiedRounding | None = None
 
 
-class Repeat(Exception):
+class RepeatMarch(Exception):
     """The march may have dropped something that grows, and must start again."""
 
-    def __init__(self, mesh: Mesh, safeguards: Safeguards) -> None:
-        self.mesh, self.safeguards = mesh, safeguards
+    def __init__(self, system: Discretisation, safeguards: Safeguards) -> None:
+        self.system = system
+        self.safeguards = safeguards

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pdsl.compiler.grid.jacobian import Jacobian
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.point import Point
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Floats
@@ -19,7 +17,9 @@ from pdsl.numerics.growth import exponents_in_a_step
 from pdsl.numerics.polynomials import Nodes, exact_basis, to_legendre
 from pdsl.numerics.radau import Radau, radau
 from pdsl.results.measure import equation_scale
-from pdsl.solvers.discretisation.level import Level, Outcome
+from pdsl.solvers.discretisation.interface import Discretisation
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.outcome import PassResult
 from pdsl.solvers.transient.events import Events
 
 ROUNDING = 4e-15  # of a value, after a step's arithmetic
@@ -64,7 +64,7 @@ class Analysis:
     rounded_in: str  # and in which field
 
 
-def analyse(level: Level, system: System, outcome: Outcome, allowed: float) -> Analysis:
+def analyse(level: Level, system: Discretisation, outcome: PassResult, allowed: float) -> Analysis:
     """`allowed` is what a step's error may grow to."""
     path = _Path(system, outcome)
     propagators, last_matrices = [], []
@@ -137,18 +137,16 @@ def _of_values(gains: Floats, steps: Floats) -> Floats:
 class _Path:
     """The steps of a finished pass, in the order in which they were taken."""
 
-    def __init__(self, system: System, outcome: Outcome) -> None:
+    def __init__(self, system: Discretisation, outcome: PassResult) -> None:
         march = system.plan.march
         assert march
-        fields = [outcome.fields[name] for name in system.columns]
-        axis = next(field.axes[0] for field in fields if field.axes)
-        assert isinstance(axis, CellAxis)
+        axis = outcome.steps
+        assert axis and outcome.states is not None
         order = 1 if march.end > march.start else -1
         self.system, self.method = system, radau(len(axis.nodes) - 1)
         self.times = axis.edges[::order]
         self.steps = np.diff(self.times)
-        columns = [np.broadcast_to(field.values, axis.size)[::order] for field in fields]
-        self.values = np.stack(columns, axis=-1).reshape(len(self.steps), len(axis.nodes), -1)
+        self.values = outcome.states[::order].reshape(len(self.steps), len(axis.nodes), -1)
         nodes, moved = self.method.nodes, self.values - self.values[:, :1]
         self._states = [self.values] + [
             exact_basis(nodes, nodes, rank) @ moved * (2 / self.steps[:, None, None]) ** rank
@@ -167,7 +165,7 @@ class _Path:
 
     def matrices(self, part: slice) -> Floats:
         """The Jacobians, as (steps, stages, order, rows, columns)."""
-        found = Jacobian(self.system, self._point(part, slice(1, None))).dense()
+        found = self.system.linearise(self._point(part, slice(1, None))).dense()
         return found.reshape(-1, self.method.stages, *found.shape[1:])
 
     def meets_a_ramp(self) -> np.ndarray:
@@ -177,11 +175,11 @@ class _Path:
         return np.asarray(np.ptp(sides.reshape(len(sides), len(self.steps), -1), axis=2).any(axis=0))
 
 
-def _scales(system: System, outcome: Outcome) -> Floats:
+def _scales(system: Discretisation, outcome: PassResult) -> Floats:
     """What each field's error is divided by."""
     statement, scales = system.plan.statement, []
-    for (name, field), deviation in zip(outcome.fields.items(), outcome.deviations):
-        size = float(np.abs(field.values).max())
+    assert outcome.states is not None
+    for name, size, deviation in zip(system.columns, np.abs(outcome.states).max(axis=0), outcome.deviations):
         if name not in statement.fields:
             size = np.inf
         elif len(statement.fields) > 1 or not deviation:

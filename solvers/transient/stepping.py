@@ -6,16 +6,14 @@ from contextlib import suppress
 import numpy as np
 
 from pdsl.compiler.discontinuities.breaks import nudge
-from pdsl.compiler.grid.jacobian import Jacobian
-from pdsl.compiler.grid.resolution import Unresolved, unresolved_cells
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.numerics.growth import exponents_in_a_step
 from pdsl.numerics.linear import Solve, factor_dense
 from pdsl.numerics.newton import NewtonFailure, newton
 from pdsl.numerics.radau import Radau, Stages, solve_stages
-from pdsl.solvers.collocation.linear_solvers import Inversion
+from pdsl.solvers.discretisation.interface import Discretisation, Unresolved
+from pdsl.solvers.discretisation.linear_solver import LinearSolver
 from pdsl.solvers.transient.barriers import Barriers
 from pdsl.solvers.transient.clock import Clock
 from pdsl.solvers.transient.events import Events, Excursions
@@ -37,11 +35,11 @@ Allowed = Callable[[Floats], Floats]  # each field's tolerance, given a step's i
 class Stepper:
     """Keeps the Jacobian and its factors for as long as the iteration converges quickly with them."""
 
-    def __init__(self, system: System, method: Radau, inversion: Inversion) -> None:
-        self.system, self.method, self.inversion = system, method, inversion
+    def __init__(self, system: Discretisation, method: Radau, solver: LinearSolver) -> None:
+        self.system, self.method, self.solver = system, method, solver
         march = system.plan.march
         assert march
-        self.constant = system.linear and not any(f.jacobian_has(march.coordinate) for f, _ in system.layout.forms)
+        self.constant = system.has_constant_jacobian
         self.exact = system.size * method.stages <= _EXACT_NEWTON and not system.has_nonlocal
         self.events = Events(system) if system.plan.ramps else None
         self.excursions = Excursions(system, method.nodes)
@@ -99,10 +97,10 @@ class Stepper:
 
     def unresolved(self, clock: Clock, nodes: Point, step: float) -> Unresolved:
         """The cells whose nodes do not show a term of the equations during a step, and whether its own stages do."""
-        if not self.system.watched or abs(step) < _SHORT * clock.shortest_step:
+        if abs(step) < _SHORT * clock.shortest_step:
             return {}
         stages = Point([state[1:] for state in nodes.states], nodes.time[1:])
-        return unresolved_cells(self.system.watched, stages, self.method.nodes[1:])
+        return self.system.unresolved(stages, self.method.nodes[1:])
 
     def take(
         self,
@@ -149,17 +147,17 @@ class Stepper:
 
     def _factor(self, point: Point, step: float, allowed: Floats) -> None:
         if self.exact:
-            matrices = (jacobian := Jacobian(self.system, point)).dense()
+            matrices = (jacobian := self.system.linearise(point)).dense()
             solve = factor_dense(self.method.coupled(matrices, step)[None])
             self.reactions = jacobian.reactions
             self._solve = lambda residual: solve(residual.reshape(1, -1)).reshape(residual.shape)
         else:
             if not self._held:
                 middle = slice(self.method.stages // 2, self.method.stages // 2 + 1)
-                jacobian = Jacobian(self.system, Point([s[middle] for s in point.states], point.time[middle]))
-                self.inversion.hold(jacobian)
-                self.reactions = jacobian.reactions if len(self.system.shapes) <= _MOST_EIGENVALUES else None
-            self._solve = self.method.decoupled(self.inversion.factor(self.method.shifts / step, allowed))
+                jacobian = self.system.linearise(Point([s[middle] for s in point.states], point.time[middle]))
+                self.solver.hold(jacobian)
+                self.reactions = jacobian.reactions if len(self.system.columns) <= _MOST_EIGENVALUES else None
+            self._solve = self.method.decoupled(self.solver.factor(self.method.shifts / step, allowed))
         self._held, self._step = True, step
 
     def settle(self, clock: Clock, start: Sequence[Floats], step: float, allowed: Allowed) -> Floats:
@@ -173,8 +171,8 @@ class Stepper:
             return Point(states, self._times(clock, step, np.ones(1)))
 
         def factor(increment: Floats) -> Solve:
-            self.inversion.hold(Jacobian(self.system, point(increment)))
-            return self.inversion.factor(shifts, allowed(increment))
+            self.solver.hold(self.system.linearise(point(increment)))
+            return self.solver.factor(shifts, allowed(increment))
 
         def norm_near(increment: Floats) -> Callable[[Floats], float]:
             limits = 100 * allowed(increment)

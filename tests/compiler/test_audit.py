@@ -181,7 +181,7 @@ def test_a_solver_that_is_sent_back_finds_the_break_that_it_was_not_told_of(monk
 
 
 def test_a_solver_that_is_sent_back_finds_the_peak_that_it_strode_over(monkeypatch):
-    monkeypatch.setattr("pdsl.solvers.transient.stepping.unresolved_cells", lambda *_: {})
+    monkeypatch.setattr("pdsl.solvers.collocation.discretisation.unresolved_cells", lambda *_: {})
     solution = pdsl.Problem(**PEAK).solve()
     assert solution["v"](t=1) == pytest.approx(1 + 0.1 * np.pi**0.5, abs=1e-4)
     assert len(solution.report.history) > 2

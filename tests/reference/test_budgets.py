@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 
 import pdsl
-from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.plan import make_plan
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.point import Point
 from pdsl.numerics import multifrontal
 from pdsl.solvers import FiniteDifferences
 from pdsl.solvers.base import OutOfTime, Task
 from pdsl.solvers.collocation import linear_solvers
+from pdsl.solvers.collocation.discretisation import SplineCollocation
 from pdsl.solvers.collocation.dissection import dissection_of
 from pdsl.solvers.collocation.meshing import first_mesh
 from pdsl.solvers.discretisation import level, pace
@@ -40,8 +39,8 @@ KINDS = {
 
 def jacobian_of(keys):
     plan = make_plan(pdsl.Problem(**PLAIN | keys).statement)
-    system = System(plan, first_mesh(plan, 4, 1e-4, 14 if len(plan.grid) > 2 else 40, None))
-    return Jacobian(system, Point([np.zeros((1, system.size))] * (2 if plan.march else 1)))
+    system = SplineCollocation(plan, first_mesh(plan, 4, 1e-4, 14 if len(plan.grid) > 2 else 40, None))
+    return system.linearise(Point([np.zeros((1, system.size))] * (2 if plan.march else 1)))
 
 
 @pytest.mark.parametrize("keys", KINDS.values(), ids=KINDS)
@@ -72,7 +71,7 @@ def test_a_solve_by_fronts_is_right_and_ticks_among_them(monkeypatch):
 
 
 def test_a_call_that_would_outlast_the_deadline_is_not_begun(monkeypatch):
-    now, timer, task = [0.0], pace.Pace(), Task(1e-4, deadline=10.0)
+    now, timer, task = [0.0], pace.CostModel(), Task(1e-4, deadline=10.0)
     monkeypatch.setattr(pace.time, "monotonic", lambda: now[0])
     with timer.timed(task, "modes", 1e9, "a small one"):
         now[0] += 2

@@ -5,14 +5,13 @@ import pytest
 import torch
 
 from pdsl import Problem
-from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.mesh import GAUSS, Mesh
 from pdsl.compiler.grid.plan import make_plan
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.point import Point
 from pdsl.numerics.radau import radau
 from pdsl.results.measure import true_errors
 from pdsl.solvers.base import Task
+from pdsl.solvers.collocation.discretisation import SplineCollocation
 from pdsl.solvers.collocation.meshing import first_mesh
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.steady.adaptive import solve_steady
@@ -62,7 +61,11 @@ def test_cells_converge_at_their_order(domain, equation, conditions, degree, ord
     statement = problem.manufacture(u="sin(1 + 3*x)" + "*exp(y)" * ("y" in domain)).statement
     level, errors = Level(make_plan(statement), Task(1e-12), 1e-12, 6, False, 1.0), []
     for cells in (8, 16):
-        outcome = solve_steady(level, Mesh(dict.fromkeys(domain, np.linspace(0, 1, cells + 1)), degree), None)
+        outcome = solve_steady(
+            level,
+            SplineCollocation(level.plan, Mesh(dict.fromkeys(domain, np.linspace(0, 1, cells + 1)), degree)),
+            None,
+        )
         errors.append(true_errors(statement, outcome.fields, {})["u"])
     assert slope(errors) == pytest.approx(order, abs=0.15)
     assert errors[-1] < 16.0 ** (1 - order)
@@ -94,7 +97,7 @@ TANGLED = Problem(
 @pytest.fixture
 def point_of_a_system():
     plan = make_plan(TANGLED.statement)
-    system = System(plan, first_mesh(plan, 2, 1e-4, None, None))
+    system = SplineCollocation(plan, first_mesh(plan, 2, 1e-4, None, None))
     return system, np.random.default_rng(0).uniform(size=(3, 1, system.size))
 
 
@@ -102,7 +105,7 @@ def test_the_jacobian_leaves_a_second_order_remainder(point_of_a_system):
     system, (state, rate, direction) = point_of_a_system
     shift, time = np.array([3.0]), np.array([0.5])
     base = system.residual(Point([state, rate], time))
-    change = Jacobian(system, Point([state, rate], time)).apply(direction, shift)
+    change = system.linearise(Point([state, rate], time)).apply(direction, shift)
     remainders = [
         np.abs(
             system.residual(Point([state + h * direction, rate + h * shift * direction], time)) - base - h * change
@@ -114,7 +117,7 @@ def test_the_jacobian_leaves_a_second_order_remainder(point_of_a_system):
 
 def test_the_sparse_jacobian_is_the_product_but_for_the_integral(point_of_a_system):
     system, (state, rate, _) = point_of_a_system
-    jacobian = Jacobian(system, Point([state, rate], np.array([0.5])))
+    jacobian = system.linearise(Point([state, rate], np.array([0.5])))
     local, whole = jacobian.dense()[0], jacobian.dense_with_nonlocal()
     assert local[:, :-1] == pytest.approx(whole[:, :-1], abs=1e-9)
     assert np.abs(local[0, -1] - whole[0, -1]).max() > 1e-3

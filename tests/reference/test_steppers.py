@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from pdsl import Problem, ProblemError
 from pdsl.compiler.gradient_flow import gradient_flow
 from pdsl.compiler.grid.plan import make_plan
-from pdsl.compiler.grid.system import System
 from pdsl.language.build import parse_expression
 from pdsl.solvers import FiniteDifferences
 from pdsl.solvers.base import Task
+from pdsl.solvers.collocation.discretisation import SplineCollocation
 from pdsl.solvers.collocation.meshing import first_mesh
 from pdsl.solvers.collocation.sesav import Sesav
 from pdsl.solvers.discretisation.level import Level
@@ -26,7 +26,7 @@ def flow(equation="u_t = 0.01*u_xx + u - u^3", conditions=(WAVY,), periodic="x")
 
 def scheme(problem, order, central=None):
     plan = make_plan(problem.statement)
-    system = System(plan, first_mesh(plan, 6, 1e-6, 48, central))
+    system = SplineCollocation(plan, first_mesh(plan, 6, 1e-6, 48, central))
     return Sesav(Level(plan, Task(1e-6), 1e-6, 6, False, 1.0), system, system.initial(np.zeros(1)), order)
 
 

@@ -8,7 +8,7 @@ from sympy import Expr
 
 from pdsl.compiler.discontinuities.breaks import with_breaks
 from pdsl.compiler.grid.mesh import Mesh, Sites, cell_nodes
-from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.kernel import Array, Kernel
 from pdsl.compiler.lengthscales.features import edges_for
 from pdsl.compiler.orders import Unsupported
@@ -25,7 +25,7 @@ _MOST_SAMPLES = 3_000_000
 
 
 def convolution(
-    plan: Plan, mesh: Mesh, kernel: Expr, sites: Mapping[str, Sites], parameters: Mapping[str, Array] | None
+    plan: GridPlan, mesh: Mesh, kernel: Expr, sites: Mapping[str, Sites], parameters: Mapping[str, Array] | None
 ) -> Callable[[Array], Array]:
     """The map from an operand at the Gauss points of space to its convolution at the sites."""
     if any(kernel.has(symbol(name)) for name in parameters or ()):

@@ -13,7 +13,7 @@ from pdsl.compiler.enclosure.subterms import balanced_parts
 from pdsl.compiler.grid.integrals import PointwiseIntegral, is_pointwise, origin_of
 from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, Sites
 from pdsl.compiler.grid.nonlinearities import Nonlinearities
-from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.grid.product_integration import ProductRule, split_kernels
 from pdsl.compiler.grid.projection import Difference, Modelled, Projected, difference_fluxes, project_jumps
 from pdsl.compiler.kernel import Kernel
@@ -29,7 +29,7 @@ class Form:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: GridPlan,
         expressions: Sequence[Expr],
         sites: Mapping[str, Sites],
         bound: Sequence[tuple[str, str | None]] = (),
@@ -143,7 +143,7 @@ class Layout:
 
 
 @lru_cache(maxsize=8)
-def lay_out(plan: Plan, even: frozenset[str]) -> Layout:
+def lay_out(plan: GridPlan, even: frozenset[str]) -> Layout:
     """Constraints along one axis hold at the Gauss points of the axes before it and at all nodes of those after it.
 
     That gives exactly one row for each node. The `even` axes are periodic by construction, and need none.
@@ -183,7 +183,7 @@ def lay_out(plan: Plan, even: frozenset[str]) -> Layout:
 
 
 @lru_cache(maxsize=8)
-def initial_forms(plan: Plan) -> list[tuple[str, int, Form]]:
+def initial_forms(plan: GridPlan) -> list[tuple[str, int, Form]]:
     """Each field and derivative with its starting value: the guess, or the initial condition where there is one."""
     values = [(name, 0, value) for name, value in plan.statement.guess.items()]
     values += [(start.field, start.order, start.value) for start in (plan.march.initial if plan.march else ())]

@@ -48,40 +48,36 @@ class Jacobian:
     `inertia` adds a multiple of each field to its own equation.
     """
 
-    def __init__(self, system: System, point: Point, inertia: Floats | None = None) -> None:
-        self._inertia, self._state = inertia, point.states[0]
-        self.system, self.depth, self.batch = system, len(point.states), len(point.states[0])
-        self._parts = [block.linearise(point) for block, _ in system.blocks]
+    def __init__(self, system: System, point: Point) -> None:
+        self.system = system
+        self.depth = len(point.states)
+        self.batch = len(point.states[0])
+        self.inertia: Floats | None = None
+        self._state = point.states[0]
+        self.parts = [block.linearise(point) for block, _ in system.blocks]
 
-    def apply(self, changes: Floats, shifts: Any) -> Floats:
-        """The product with (shifts, unknowns), which may be complex."""
-        states = [changes, *(changes * shifts[:, None] ** order for order in range(1, self.depth))]
-        if np.iscomplexobj(changes):
-            halves = self._apply([np.concatenate([state.real, state.imag]) for state in states])
-            return halves[: len(changes)] + 1j * halves[len(changes) :]
-        return self._apply(states)
-
-    def _apply(self, states: Sequence[Floats]) -> Floats:
-        result = self.system.collect([part.apply(states) for part in self._parts], states[0])
-        return result if self._inertia is None else result + self.system.weighted(self._inertia, states[0])
+    def product(self, states: Sequence[Floats]) -> Floats:
+        """The change of the residual for real changes of the state and of its derivatives along the march."""
+        result = self.system.collect([part.apply(states) for part in self.parts], states[0])
+        return result if self.inertia is None else result + self.system.weighted(self.inertia, states[0])
 
     @cached_property
     def terms(self) -> list[Term]:
         """All but the integrals and convolutions."""
         terms = [
             Term(groups[row], block.gathers[unknown], broadcast(coefficient, (self.batch, *block.shape), self._state))
-            for part, (block, groups) in zip(self._parts, self.system.blocks)
+            for part, (block, groups) in zip(self.parts, self.system.blocks)
             for (row, unknown), coefficient in part.coefficients.items()
             if unknown < len(block.gathers)
         ]
-        if self._inertia is not None:
-            for (group, gather), factor in zip(self.system.own_values, self._inertia):
+        if self.inertia is not None:
+            for (group, gather), factor in zip(self.system.own_values, self.inertia):
                 terms.append(Term(group, gather, np.full((self.batch, *self.system.row_shapes[group]), factor)))
         return terms
 
     @cached_property
     def pattern(self) -> Pattern:
-        key = ("pattern", self.system.plan, self._inertia is None)
+        key = ("pattern", self.system.plan, self.inertia is None)
         return self.system.mesh.remember(key, lambda: _pattern(self.system, self.terms))
 
     def factor(self, values: Any) -> Direct:
@@ -89,7 +85,7 @@ class Jacobian:
         system, pattern = self.system, self.pattern
         where, band = (pattern.rows, pattern.columns), None
         if len(system.plan.grid) == 1 and not system.mesh.even and system.size > DENSE_SIZE:
-            key = ("band", system.plan, self._inertia is None)
+            key = ("band", system.plan, self.inertia is None)
             band = system.mesh.remember(key, lambda: Band(*where, system.size, system.partners))
         narrow = band if band and band.height <= _HIGHEST_BAND else None
         return factor_sparse(*where, values, system.size, system.partners, narrow)
@@ -110,21 +106,6 @@ class Jacobian:
         matrices[:, :, self.pattern.rows, self.pattern.columns] = self.entries
         return matrices
 
-    @cached_property
-    def reactions(self) -> Floats:
-        """How the equations answer a uniform change, averaged over the grid: (order along the march, fields, fields).
-
-        It is that of the last of the batch.
-        """
-        names = list(self.system.shapes)
-        matrices = np.zeros((self.depth, len(names), len(names)))
-        for term in self.terms:
-            group, jet = self.system.layout.groups[term.group], term.gather.jet
-            if group.axis is None and len(jet.derivative) == term.gather.order and not jet.at:
-                place = term.gather.order, names.index(group.field), names.index(jet.field)
-                matrices[place] += term.coefficient[-1].sum() / term.coefficient[-1].size
-        return matrices
-
     def dense_with_nonlocal(self) -> Floats:
         """All terms, as (order along the march, rows, columns)."""
         size = self.system.size
@@ -132,7 +113,7 @@ class Jacobian:
         for order in range(self.depth):
             for start in range(0, size, 64):
                 units = np.eye(min(64, size - start), size, start)
-                matrices[order, :, start : start + 64] = self._apply(
+                matrices[order, :, start : start + 64] = self.product(
                     [units * (j == order) for j in range(self.depth)]
                 ).T
         return matrices
@@ -141,7 +122,7 @@ class Jacobian:
 def _pattern(system: System, terms: Sequence[Term]) -> Pattern:
     parts, offset = [], 0
     for term in terms:
-        sites, columns, weights = _kronecker(term.gather, system.row_shapes[term.group])
+        sites, columns, weights = gather_entries(term.gather, system.row_shapes[term.group])
         rows, orders = sites + system.rows[term.group].start, np.full(len(sites), term.gather.order)
         parts.append((rows, columns + term.gather.columns.start, orders, sites + offset, weights))
         offset += prod(system.row_shapes[term.group])
@@ -150,7 +131,8 @@ def _pattern(system: System, terms: Sequence[Term]) -> Pattern:
     return Pattern(keys % system.size, keys // system.size, orders, sites, weights, places)
 
 
-def _kronecker(gather: Gather, shape: Sequence[int]) -> tuple[Index, Index, Floats]:
+def gather_entries(gather: Gather, shape: Sequence[int]) -> tuple[Index, Index, Floats]:
+    """The rows, columns and weights of a gather to sites of this shape: the Kronecker product of its stencils."""
     rows, columns, weights = np.zeros(1, np.intp), np.zeros(1, np.intp), np.ones(1)
     for axis, count in enumerate(shape, 1):
         stencil = gather.stencils.get(axis)

@@ -7,13 +7,14 @@ from functools import cached_property, lru_cache
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.discontinuities.breaks import all_switches, depends_on_a_field, is_jump, switches
+from pdsl.compiler.discontinuities.breaks import all_switches, is_jump, switches
 from pdsl.compiler.discontinuities.fluxes import continuous_quantities, unaligned_jump
 from pdsl.compiler.grid.conservation import in_conservation_form
 from pdsl.compiler.grid.ends import End, close_axes, with_room_for_inflows
 from pdsl.compiler.grid.projection import project_jumps
 from pdsl.compiler.march import March, find_march, reduce_index
 from pdsl.compiler.orders import Order, Unsupported, differentiated_beyond, match, orders_along
+from pdsl.compiler.plan import FieldEquation, LagrangeMultiplier, Plan
 from pdsl.language.statement import Frozen, Relation, Statement
 from pdsl.language.symbols import (
     Integral,
@@ -30,79 +31,29 @@ _GENERIC = 0.0137  # a relative change that no other parameter is likely to matc
 
 
 @dataclass(frozen=True)
-class FieldPlan:
-    """A field's unknowns, and as many rows: an equation, and along each axis its matching quantities and its ends."""
+class FieldPlan(FieldEquation):
+    """A field's rows: its equation, and along each axis the quantities that match between cells, and its ends."""
 
-    coordinates: tuple[str, ...]
-    residual: Expr
-    relation: Relation
-    orders: Mapping[str, int]
     continuous: Mapping[str, list[Expr]]
     ends: Mapping[str, list[End]]
 
 
-@dataclass(frozen=True)
-class LagrangeMultiplier:
-    """A uniform source, added to a field's equation so that one more condition can be imposed. It must come out zero.
-
-    `condition` is None if nothing fixes the field's level, and an arbitrary one stands in to find out what is wrong.
-    """
-
-    name: str
-    field: str
-    condition: Relation | None
-
-
 @dataclass(frozen=True, eq=False)
-class Plan:
-    statement: Statement
-    lowered: Statement  # the same, with a further field for each quantity that an impulse leaves continuous
-    grid: tuple[str, ...]
-    march: March | None
-    fields: Mapping[str, FieldPlan]  # those of `lowered`, and the multipliers
-    multipliers: tuple[LagrangeMultiplier, ...]
-    surplus: tuple[Relation, ...]  # conditions that the solution is checked against, but not solved for
-    ramps: tuple[Expr, ...] = ()  # heights, between 0 and 1 of which the equations pass from one branch to another
+class GridPlan(Plan):
+    """Its lowered statement has a further field for each quantity that an impulse leaves continuous."""
+
+    fields: Mapping[str, FieldPlan]
 
     @cached_property
-    def blurred(self) -> bool:
-        """Whether some data jump inside cells, and are projected."""
+    def has_jumps_in_cells(self) -> bool:
+        """Such data are projected onto each cell's polynomials."""
         values = [start.value for start in self.march.initial] if self.march else []
         values += [field.residual for field in self.fields.values()]
         return any(project_jumps(self.statement, self.grid, value) != value for value in values)
 
-    @cached_property
-    def sudden(self) -> bool:
-        """Whether the solution sets off jumps that no ramp stands in for."""
-        found = [s for field in self.fields.values() for s in switches(self.statement, field.residual)]
-        return not self.ramps and any(depends_on_a_field(s) and is_jump(self.statement, s.term) for s in found)
-
-    @cached_property
-    def seeds(self) -> frozenset[str]:
-        """The fields whose rate is their own value times something that varies, as an epidemic's is."""
-        if not self.march:
-            return frozenset()
-        found, varying = set(), symbol(self.march.coordinate)
-        for name, field in self.fields.items():
-            value, rate = JetVariable(name).symbol, JetVariable(name, (self.march.coordinate,)).symbol
-            none = {jet.symbol: sympy.S.Zero for jet in jet_variables(field.residual) if jet.field == name}
-            if self.march.orders.get(name) == 1 and field.residual.has(rate) and field.residual.xreplace(none) == 0:
-                growth = partial(field.residual, value).xreplace(none)
-                found |= {name} if jet_variables(growth) or growth.has(varying) else set()
-        return frozenset(found)
-
-    @cached_property
-    def telling_speeds(self) -> bool:
-        """Whether a ripple too small to matter in a field of second order in time may still matter through its rate."""
-        if not self.march or self.march.depth < 2:
-            return False
-        along, residuals = self.march.coordinate, [field.residual for field in self.fields.values()]
-        rates = [(r, jet.symbol) for r in residuals for jet in jet_variables(r) if jet.order(along)]
-        return min(self.march.orders.values()) < 2 or any(jet_variables(partial(*pair)) for pair in rates)
-
 
 @lru_cache(maxsize=8)
-def make_plan(statement: Statement, varying: tuple[str, ...] = ()) -> Plan:
+def make_plan(statement: Statement, varying: tuple[str, ...] = ()) -> GridPlan:
     """Raises Unsupported where a grid cannot serve. `varying` names the parameters that will take other values."""
     if statement.regions:
         raise Unsupported("its grid is a box, and the problem has a region")
@@ -134,7 +85,7 @@ def _at_generic_values(statement: Statement, varying: Collection[str]) -> Statem
     return replace(statement, parameters=Frozen({**statement.parameters, **moved})) if moved else statement
 
 
-def _plan(statement: Statement) -> Plan:
+def _plan(statement: Statement) -> GridPlan:
     march = find_march(statement)
     statement, constraints = reduce_index(statement, march) if march else (statement, [])
     grid = tuple(name for name in statement.coordinates if not march or name != march.coordinate)
@@ -160,11 +111,11 @@ def _plan(statement: Statement) -> Plan:
             continuous=continuous,
             ends={c: ends.get((name, c), []) for c in own},
         )
-    multipliers, surplus = _add_gauges(statement, march, fields, left)
+    multipliers, surplus = _add_multipliers(statement, march, fields, left)
     for start in march.initial if march else ():
         if len(start.conditions) > 1 or not march.orders[start.field]:  # type: ignore[union-attr]
             surplus += start.conditions
-    return Plan(statement, statement, grid, march, fields, tuple(multipliers), (*surplus, *repeated, *constraints))
+    return GridPlan(statement, statement, grid, march, fields, tuple(multipliers), (*surplus, *repeated, *constraints))
 
 
 def _without_zero_terms(statement: Statement, varying: Collection[str]) -> Statement:
@@ -229,7 +180,7 @@ def _split_repeats(conditions: list[Relation]) -> tuple[list[Relation], list[Rel
     return list(first.values()), repeated
 
 
-def _add_gauges(
+def _add_multipliers(
     statement: Statement, march: March | None, fields: dict[str, FieldPlan], left: list[Relation]
 ) -> tuple[list[LagrangeMultiplier], list[Relation]]:
     multipliers = []

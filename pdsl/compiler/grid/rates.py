@@ -8,7 +8,7 @@ from sympy import Expr
 from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.mesh import GAUSS
-from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.kernel import Array
 from pdsl.compiler.orders import Unsupported
@@ -17,7 +17,7 @@ from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, pa
 from pdsl.numerics import arrays
 
 
-def highest_rates(plan: Plan) -> dict[str, Expr]:
+def highest_rates(plan: GridPlan) -> dict[str, Expr]:
     """Each field's highest derivative in time, in terms of the lower ones. Raises Unsupported without such a form."""
     march = plan.march
     if march is None or 0 in march.orders.values():
@@ -40,14 +40,14 @@ def highest_rates(plan: Plan) -> dict[str, Expr]:
     return {name: rates[name] for name in plan.fields}
 
 
-def solved_for_rates(plan: Plan) -> dict[str, Expr]:
+def solved_for_rates(plan: GridPlan) -> dict[str, Expr]:
     """Those rates, where all fields are of one order, so that the state and its derivatives have one shape."""
     if plan.march is None or set(plan.march.orders.values()) != {plan.march.depth}:
         raise Unsupported("explicit steps need an initial-value problem whose fields are all of one order in time")
     return highest_rates(plan)
 
 
-def first_order(plan: Plan) -> dict[JetVariable, Expr]:
+def first_order(plan: GridPlan) -> dict[JetVariable, Expr]:
     """A system of ODEs as the rate of each of its variables: the fields, and then their lower derivatives."""
     rates, march = highest_rates(plan), plan.march
     if march is None or plan.grid or plan.surplus or any(map(nonlocal_terms, rates.values())):

@@ -13,7 +13,7 @@ from pdsl.compiler.discontinuities.breaks import depends_on_a_field, is_jump, sw
 from pdsl.compiler.enclosure.subterms import subterms
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.grid.ends import End
-from pdsl.compiler.grid.plan import FieldPlan, Plan
+from pdsl.compiler.grid.plan import FieldPlan, GridPlan
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.scales import field_scales, localised
 from pdsl.fields.base import Field
@@ -25,7 +25,7 @@ _NARROWEST = 1e-12
 _SAMPLES = 257
 
 
-def with_ramps(plan: Plan, share: float, fields: Mapping[str, Field] | None) -> Plan:
+def with_ramps(plan: GridPlan, share: float, fields: Mapping[str, Field] | None) -> GridPlan:
     """A ramp is that share of its level's likely range, or of the range that `fields` show if that is less."""
     if not plan.march:
         return plan
@@ -57,7 +57,7 @@ def _ramped(node: Expr, heights: Mapping[Expr, Expr]) -> Expr:
     return If(height - 1, above, If(height, below + height * (above - below), below))
 
 
-def _relays(plan: Plan, residual: Expr, place: Mapping[str, float]) -> dict[Expr, Expr]:
+def _relays(plan: GridPlan, residual: Expr, place: Mapping[str, float]) -> dict[Expr, Expr]:
     """Each jump with its level, if that is one number that moves continuously: no highest rate, no algebraic field."""
     assert plan.march
     statement, found = plan.lowered, {}
@@ -89,7 +89,7 @@ def _acts(statement: Statement, term: Expr, residual: Expr) -> bool:
     return level.has(If) or any(use.xreplace(there) != 0 for use in uses)
 
 
-def _range(plan: Plan, level: Expr, fields: Mapping[str, Field] | None) -> float:
+def _range(plan: GridPlan, level: Expr, fields: Mapping[str, Field] | None) -> float:
     assert plan.march
     statement, name, read = plan.lowered, plan.march.coordinate, jet_variables(level)
     times = np.linspace(plan.march.start, plan.march.end, _SAMPLES)

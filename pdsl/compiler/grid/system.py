@@ -9,7 +9,7 @@ import numpy as np
 from pdsl.compiler.grid.blocks import Block, Gather
 from pdsl.compiler.grid.forms import Form, initial_forms, lay_out
 from pdsl.compiler.grid.mesh import GAUSS, Mesh
-from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.kernel import Array
 from pdsl.compiler.point import Point
 from pdsl.fields.axes import Axis
@@ -19,14 +19,14 @@ from pdsl.language.symbols import JetVariable
 from pdsl.numerics.arrays import slices, zeros
 
 
-def count_unknowns(plan: Plan, mesh: Mesh) -> int:
+def count_unknowns(plan: GridPlan, mesh: Mesh) -> int:
     return sum(prod(mesh.axis(*item).size for item in field.orders.items()) for field in plan.fields.values())
 
 
 class System:
     """The unknowns are the values at each field's nodes, one field after another."""
 
-    def __init__(self, plan: Plan, mesh: Mesh) -> None:
+    def __init__(self, plan: GridPlan, mesh: Mesh) -> None:
         self.plan, self.mesh = plan, mesh
         self.layout = lay_out(plan, frozenset(mesh.even))
         self.axes: dict[str, list[Axis]] = {
@@ -36,15 +36,29 @@ class System:
         self.columns = dict(zip(self.shapes, slices(map(prod, self.shapes.values()))))
         self._counts = np.array([prod(shape) for shape in self.shapes.values()])
         self.size = count_unknowns(plan, mesh)
-        blocks = [(Block(form, mesh, self.columns), groups) for form, groups in self.layout.forms]
-        shapes = {group: block.shape for block, groups in blocks for group in groups}
-        self.row_shapes = [shapes[group] for group in range(len(shapes))]
-        self.rows = slices(map(prod, self.row_shapes))
-        self.blocks = [(block, groups) for block, groups in blocks if block.size]
         self.linear = all(form.linear for form, _ in self.layout.forms)
         self.has_nonlocal = any(
             column >= len(form.jet_variables) for form, _ in self.layout.forms for _, column in form.partials
         )
+
+    @cached_property
+    def _all_blocks(self) -> list[tuple[Block, list[int]]]:
+        return [(Block(form, self.mesh, self.columns), groups) for form, groups in self.layout.forms]
+
+    @cached_property
+    def blocks(self) -> list[tuple[Block, list[int]]]:
+        """The forms that have sites on this mesh, each with the group of rows that each of its expressions adds to."""
+        return [(block, groups) for block, groups in self._all_blocks if block.size]
+
+    @cached_property
+    def row_shapes(self) -> list[tuple[int, ...]]:
+        """Of the sites of each group of rows."""
+        shapes = {group: block.shape for block, groups in self._all_blocks for group in groups}
+        return [shapes[group] for group in range(len(shapes))]
+
+    @cached_property
+    def rows(self) -> list[slice]:
+        return slices(map(prod, self.row_shapes))
 
     @cached_property
     def watched(self) -> list[Block]:

@@ -14,7 +14,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.kernel import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, partial, symbol
@@ -23,7 +23,7 @@ _GENERIC = 0.381966  # share of each interval; a choice that is wrong there cost
 
 
 @lru_cache(maxsize=8)
-def with_matched_tractions(plan: Plan) -> Plan:
+def with_matched_tractions(plan: GridPlan) -> GridPlan:
     """The plan itself, unless a condition has derivatives both across its face and along it."""
     fields = dict(plan.fields)
     for name, field in plan.fields.items():
@@ -43,7 +43,7 @@ def with_matched_tractions(plan: Plan) -> Plan:
     return plan if fields == dict(plan.fields) else replace(plan, fields=fields)
 
 
-def _tangential(plan: Plan, name: str, across: str, along: str) -> Expr | None:
+def _tangential(plan: GridPlan, name: str, across: str, along: str) -> Expr | None:
     """What is left of the mixed derivatives for the flux `along` a face, if a condition gives the flux `across` it."""
     residual = plan.fields[name].residual
     mixed = _coefficients(plan, residual, across, along)
@@ -62,7 +62,7 @@ def _tangential(plan: Plan, name: str, across: str, along: str) -> Expr | None:
     return None
 
 
-def _coefficients(plan: Plan, expression: Expr, *derivative: str) -> dict[str, Expr]:
+def _coefficients(plan: GridPlan, expression: Expr, *derivative: str) -> dict[str, Expr]:
     """Of that derivative of each field."""
     return {name: partial(expression, JetVariable(name, derivative).symbol) for name in plan.fields}
 

@@ -9,7 +9,6 @@ from typing import Protocol
 import numpy as np
 
 from pdsl.compiler.audit.defect import Defect
-from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.rates import Rates
 from pdsl.compiler.grid.resolution import Unresolved, unresolved_cells
 from pdsl.compiler.grid.system import System
@@ -20,14 +19,16 @@ from pdsl.numerics.explicit import RK4_REACH, rk4
 from pdsl.numerics.polynomials import exact_basis
 from pdsl.results.work import Work
 from pdsl.solvers.base import Stalled
-from pdsl.solvers.collocation.meshing import Errors, cell_errors, finer, halved, refined, with_unresolved
-from pdsl.solvers.collocation.saving import restored_mesh, saved_mesh
+from pdsl.solvers.collocation.discretisation import SplineCollocation
 from pdsl.solvers.collocation.sesav import Sesav
-from pdsl.solvers.discretisation.level import Level, Outcome
+from pdsl.solvers.discretisation.interface import Discretisation, Indicators, with_unresolved
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.outcome import PassResult
 from pdsl.solvers.transient.history import History
 
 _NODES = (-1.0, -0.5, 0.0, 0.5, 1.0)  # at which a stretch of steps is kept
 _FIRST_STEPS = 32
+_MESH_SHARE = 0.1  # of tol, for the error of the mesh: the steps, being of low order, need the rest
 _ATTEMPTS = 25
 _LOOK_VALUES = 20_000
 
@@ -71,45 +72,49 @@ class FixedSteps:
     """The passes take turns on a mesh and on a finer one, so that their difference shows the mesh's error too."""
 
     def __init__(self, name: str, step: float | None) -> None:
-        self.name, self.first_step, self.halvings = name, step or np.inf, -1
-        self.mesh: Mesh | None = None
+        self.name = name
+        self.first_step = step or np.inf
+        self.halvings = -1
+        self.system: Discretisation | None = None  # on the coarser of the two meshes
 
     def saved(self) -> Work:
-        return {"first_step": self.first_step, "halvings": self.halvings, "mesh": self.mesh and saved_mesh(self.mesh)}
+        return {"first_step": self.first_step, "halvings": self.halvings, "mesh": self.system and self.system.saved()}
 
-    def restore(self, saved: Work) -> None:
-        self.first_step, self.halvings = saved["first_step"], saved["halvings"]
-        self.mesh = saved["mesh"] and restored_mesh(saved["mesh"])
+    def restore(self, saved: Work, system: Discretisation) -> None:
+        self.first_step = saved["first_step"]
+        self.halvings = saved["halvings"]
+        self.system = saved["mesh"] and system.restored(saved["mesh"])
 
     def revisit(self, defects: Sequence[Defect]) -> None:
         """Halves the steps once more, and the cells too if a defect lies along them."""
         self.first_step /= 2
-        if self.mesh and any(defect.cells.keys() & self.mesh.edges.keys() for defect in defects):
-            self.mesh = halved(self.mesh)
+        if self.system and any(defect.cells.keys() & set(self.system.plan.grid) for defect in defects):
+            self.system = self.system.after_failure(adaptive=False)
 
-    def __call__(self, level: Level, mesh: Mesh, previous: Outcome | None) -> Outcome:
+    def __call__(self, level: Level, system: Discretisation) -> PassResult:
         assert level.plan.march
-        self.mesh, self.halvings = self.mesh or mesh, self.halvings + 1
+        along = level.plan.march.coordinate
+        self.system = self.system or system
+        self.halvings += 1
         if self.first_step == np.inf:
-            self.first_step = level.plan.statement.length(level.plan.march.coordinate) / _FIRST_STEPS
-        along, checking = level.plan.march.coordinate, level.adaptive and self.halvings % 2 == 1
-        if level.adaptive and not checking:
-            level = replace(level, target=level.task.tol / 10)
+            self.first_step = level.plan.statement.length(along) / _FIRST_STEPS
+        checking = level.adaptive and self.halvings % 2 == 1
+        adapting = level.adaptive and not checking
+        if adapting:
+            level = replace(level, target=_MESH_SHARE * level.task.tol)
         for _ in range(_ATTEMPTS):
-            mesh = finer(level.plan, self.mesh) if checking else self.mesh if level.adaptive else mesh
-            outcome, errors, unresolved = self._march(level, mesh)
+            if level.adaptive:
+                system = self.system.finer() if checking else self.system
+            assert isinstance(system, SplineCollocation)
+            result, indicators, unresolved = self._march(level, level.admit(system))
             if along in unresolved:
                 self.first_step /= 2
-            elif not level.adaptive and unresolved:
-                mesh = halved(mesh)
-            elif (
-                level.adaptive
-                and not checking
-                and (better := refined(level.plan, mesh, with_unresolved(errors, unresolved)))
-            ):
-                self.mesh = better
+            elif unresolved and not level.adaptive:
+                system = system.after_failure(adaptive=False)
+            elif adapting and (better := system.refined(with_unresolved(indicators, unresolved))):
+                self.system = better
             else:
-                return outcome
+                return result
         raise Stalled("Its grid kept needing more cells or steps. Use the default stepper.")
 
     def _scheme(self, level: Level, system: System) -> Scheme:
@@ -135,9 +140,9 @@ class FixedSteps:
             times = np.interp(marks, [0, groups], [since, until])
             yield from zip(times.tolist(), times[1:].tolist(), np.diff(marks).tolist())
 
-    def _march(self, level: Level, mesh: Mesh) -> tuple[Outcome, Errors, Unresolved]:
+    def _march(self, level: Level, system: SplineCollocation) -> tuple[PassResult, Indicators, Unresolved]:
         """The outcome, what its cells leave out, and where its nodes do not show a term."""
-        march, system = level.plan.march, level.system(mesh)
+        march = level.plan.march
         assert march
         scheme, history = self._scheme(level, system), History(march.start, _NODES)
         first, records, steps, longest = scheme.state, [{"times": march.start, **scheme.record()}], 0, 0.0
@@ -151,16 +156,17 @@ class FixedSteps:
                 if (number + 1) % count == 0:
                     values.append(scheme.state)
                     records.append({"times": begin + (number + 1) * step, **scheme.record()})
-            history.add(end, mesh, np.concatenate(values))
+            history.add(end, system, np.concatenate(values))
             level.afford(system.size, len(history))
             steps, longest = steps + 4 * count, max(longest, abs(step))
         series = {key: [record[key] for record in records] for key in records[0]} if len(records[0]) > 1 else {}
         details = {"unknowns": system.size, "steps": steps, "step": longest, **series}
-        outcome, states = Outcome(history.fields(system), replace(mesh), details), np.concatenate([first, scheme.state])
+        outcome = history.result(system, details)
+        states = np.concatenate([first, scheme.state])
         if not np.isfinite(states).all():
             return outcome, {}, {}
         allowed = level.allowed(outcome.deviations, np.abs(system.means(states)))
-        return outcome, cell_errors(system, states, allowed), resolution.look()
+        return outcome, system.indicators(states, allowed), resolution.look()
 
 
 class _Resolution:

@@ -9,20 +9,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from pdsl.compiler.discontinuities.smoothness import highest_mode
-from pdsl.compiler.grid.jacobian import Jacobian
-from pdsl.compiler.grid.mesh import Mesh
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.results.work import Work
 from pdsl.solvers.base import Stalled
-from pdsl.solvers.collocation.dispersion import RATIO, WAVES, Dispersion, directions, dispersion
-from pdsl.solvers.collocation.meshing import resolving
-from pdsl.solvers.collocation.spectrum import growing_rate
-from pdsl.solvers.discretisation.level import Level, Outcome
+from pdsl.solvers.discretisation.interface import Discretisation
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.outcome import PassResult
 from pdsl.solvers.transient.breakdown import Breakdown
-from pdsl.solvers.transient.safeguards import Repeat, Rounding, Safeguards
+from pdsl.solvers.transient.dispersion import RATIO, WAVES, Dispersion, directions, dispersion
+from pdsl.solvers.transient.safeguards import AmplifiedRounding, RepeatMarch, Safeguards
+from pdsl.solvers.transient.spectrum import growing_rate
 
 _SIGNIFICANT = 2.0  # e-folds. Less growth is covered by the margin between a pass's target and tol.
 _PLATEAU = 0.1  # growth within this share of that of the shortest waves is as good as theirs
@@ -33,15 +30,14 @@ _REUSES = 3  # of one analysis, among many steps of like length: their error con
 _MANY_STEPS = 32
 _FADED = 1e-3  # of a field's scale
 _STILL = 1e-15  # a relative change that is rounding
-_SHARED_ALIAS = 4  # times the nodes: the least wavenumber that two passes can both take for the same longer wave
 _STATE = (
     *("growth", "most", "places", "regrowth", "longest", "unseen", "rate", "bound", "checked", "examined", "gain"),
     "swamped",
 )
 
 
-class Instability:
-    """Follows the growth of ripples through one march, and raises `Repeat` if the march may have dropped one."""
+class GrowthMonitor:
+    """Follows the growth of ripples through one march, and raises `RepeatMarch` if the march may have dropped one."""
 
     def __init__(self, level: Level, safeguards: Safeguards) -> None:
         assert level.plan.march
@@ -64,7 +60,7 @@ class Instability:
         self.swamped: list[float] = []  # when an error of the target could first be of order one, and its most waves
         self._found: Dispersion
         self._per_step, self._constant = 0.0, False  # the step that it was found for, and whether it lasts
-        self._mesh: Mesh | None = None
+        self._system: Discretisation | None = None
 
     def saved(self) -> Work:
         return {key: getattr(self, key) for key in _STATE}
@@ -79,15 +75,15 @@ class Instability:
         quickest = max(_pace(complex(*self.rate)), self._safeguards.frequency)
         return self._reach / quickest if quickest else np.inf
 
-    def examine(self, system: System, stages: Point, step: float, constant: bool, scales: Floats) -> None:
+    def examine(self, system: Discretisation, stages: Point, step: float, constant: bool, scales: Floats) -> None:
         """Looks at an attempt at a step, which may lower `longest_step`. The Jacobian is `constant` if it is."""
         time = float(stages.time[-1])
         self.examined += 1
         alike = self._per_step / _RISEN < abs(step) < self._per_step * _RISEN
         lasts = constant or (alike and self.examined > _MANY_STEPS and self.examined % (1 + _REUSES))
-        if not (lasts and self._mesh is system.mesh):
-            self._per_step, self._constant, self._mesh = abs(step), constant, system.mesh
-            self._found = dispersion(Jacobian(system, _some(stages, [0, len(stages.time) // 2, -1])), step)
+        if not (lasts and self._system is system):
+            self._per_step, self._constant, self._system = abs(step), constant, system
+            self._found = dispersion(system.linearise(_some(stages, [0, len(stages.time) // 2, -1])), step)
         if self._found.ill_posed:
             raise Breakdown(
                 f"By {self._march.coordinate} = {time:.4g} ever shorter ripples grow ever faster, as far as any grid "
@@ -114,34 +110,39 @@ class Instability:
         if turning > max(growth, _RISEN * self._safeguards.frequency):
             self._safeguards = replace(self._safeguards, frequency=turning)
             if self.longest * turning > _RISEN * self._reach:
-                raise Repeat(system.mesh, self._safeguards)
+                raise RepeatMarch(system, self._safeguards)
 
     def _is_stale(self, time: float) -> bool:
         """A mode that holds the steps back is looked at again whenever the time gone by has doubled."""
         age = abs(time - self.checked)
         return age > _RECHECK * self._span or (any(self.rate) and age > abs(self.checked - self._march.start))
 
-    def rounding(self, outcome: Outcome) -> Rounding | None:
-        """What becomes of the rounding of the initial state, if one mode grows at a known rate throughout."""
+    def rounding(self, outcome: PassResult, first_norms: Floats) -> AmplifiedRounding | None:
+        """What becomes of the rounding of the initial state, if one mode grows at a known rate throughout.
+
+        `first_norms` are the fields' RMS in that state.
+        """
         if not (self._constant and self.rate[0]):
             return None
-        name, errors = self._march.coordinate, {}
-        for (own, field), deviation in zip(outcome.fields.items(), outcome.deviations):
-            if name in field.coordinates and deviation:
-                end = 0 if self._march.start < self._march.end else -1
-                first = field.values.take(end, field.coordinates.index(name))
-                errors[own] = np.finfo(float).eps * np.linalg.norm(first) / first.size / deviation
+        system = self._system
+        assert system
+        # Independent errors in n unknowns have a part of 1/sqrt(n) in any one mode.
+        counts = np.array([part.stop - part.start for part in system.columns.values()])
+        seeds = np.finfo(float).eps * first_norms / np.sqrt(counts)
+        errors = {name: seed / size for name, seed, size in zip(system.columns, seeds, outcome.deviations) if size}
         if not errors:
             return None
         worst = max(errors, key=errors.__getitem__)
         growth = self.rate[0] * self._span
-        return Rounding(float(errors[worst] * np.exp(min(growth, 700)) / np.sqrt(2 * growth)), self._march.start, worst)
+        return AmplifiedRounding(
+            float(errors[worst] * np.exp(min(growth, 700)) / np.sqrt(2 * growth)), self._march.start, worst
+        )
 
     @property
     def safeguards(self) -> Safeguards:
         return self._safeguards
 
-    def accept(self, system: System, time: float, step: float, values: Floats, scales: Floats) -> None:
+    def accept(self, system: Discretisation, time: float, step: float, values: Floats, scales: Floats) -> None:
         """Takes note of the step that was last examined. `scales` are the fields' magnitudes."""
         exponents = self._found.exponents.real * (abs(step) / self._per_step)
         self.longest = max(self.longest, abs(step))
@@ -152,8 +153,8 @@ class Instability:
         if not self.swamped and self.growth.max() > -np.log(self._level.target):
             self.swamped = [time, float(WAVES[(self.growth > self.growth.max() / 2).any(axis=0)].max())]
         self.places = [np.union1d(old, new) for old, new in zip(self.places, self._found.places)]
-        if self.most.max() > _SIGNIFICANT and (mesh := self._resolving(system.mesh)):
-            raise Repeat(mesh, self._safeguards)
+        if self.most.max() > _SIGNIFICANT and (finer := self._resolving(system)) is not system:
+            raise RepeatMarch(finer, self._safeguards)
         sizes = system.norms(values[:1])
         # Frozen coefficients may show growth that the walls prevent, so the field itself must rise too.
         rises = np.minimum(np.log(system.norms(values[-1:]) / sizes), exponents.max())
@@ -167,23 +168,18 @@ class Instability:
                 "end the domain earlier."
             )
 
-    def _check_regrowth(self, system: System, faded: np.ndarray, exponents: Floats) -> None:
+    def _check_regrowth(self, system: Discretisation, faded: np.ndarray, exponents: Floats) -> None:
         self.regrowth = np.where(faded, np.maximum(self.regrowth + exponents, 0), 0.0)
         names = {name for name, growth in zip(system.columns, self.regrowth) if growth > _SIGNIFICANT}
         if names - set(known := self._safeguards.regrowing):
-            raise Repeat(system.mesh, replace(self._safeguards, regrowing=tuple(sorted({*known, *names}))))
+            raise RepeatMarch(system, replace(self._safeguards, regrowing=tuple(sorted({*known, *names}))))
 
-    def _resolving(self, mesh: Mesh) -> Mesh | None:
-        """The mesh that resolves the waves which it must, or None if this one does."""
-        plan, finer = self._level.plan, mesh
+    def _resolving(self, system: Discretisation) -> Discretisation:
+        """On a mesh that resolves the waves which it must. It is the same discretisation if this one does."""
+        grid = self._level.plan.grid
         needed = np.array([_shortest_needed(growth) for growth in self.most])
-        for name, along, places in zip(plan.grid, self._directions.T, self.places):
-            waves = float(needed[along != 0].max())
-            if name in mesh.even:
-                seeds = mesh.remember(("seeds", name), lambda name=name: highest_mode(plan.statement, name, 0.0))  # type: ignore[misc]
-                waves = max(waves, seeds) if _SHARED_ALIAS * mesh.even[name] < seeds < np.inf else waves
-            finer = resolving(finer, name, waves, places)
-        return None if finer is mesh else finer
+        waves = {name: float(needed[along != 0].max()) for name, along in zip(grid, self._directions.T)}
+        return system.resolving(waves, dict(zip(grid, self.places)))
 
 
 def _pace(rate: complex) -> float:

@@ -12,10 +12,10 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
-from pdsl.compiler.grid.jacobian import Jacobian, Term
-from pdsl.compiler.grid.plan import Plan
+from pdsl.compiler.plan import Plan
 from pdsl.fields.base import Floats
 from pdsl.numerics.growth import exponents_in_a_step
+from pdsl.solvers.discretisation.linearisation import Coefficient, Linearisation
 
 Complex = NDArray[np.complex128]
 
@@ -43,7 +43,7 @@ class Dispersion:
     ill_posed: bool  # at every site, ever shorter waves grow ever faster
 
 
-def dispersion(jacobian: Jacobian, step: float) -> Dispersion:
+def dispersion(jacobian: Linearisation, step: float) -> Dispersion:
     plan = jacobian.system.plan
     vectors = directions(plan)
     fastest = np.full((len(vectors), len(WAVES)), -np.inf, complex)
@@ -68,22 +68,22 @@ def dispersion(jacobian: Jacobian, step: float) -> Dispersion:
 class _Symbol:
     """The equations of fields that have the same coordinates, frozen at a few sites."""
 
-    def __init__(self, jacobian: Jacobian, names: list[str], terms: list[Term]) -> None:
+    def __init__(self, jacobian: Linearisation, names: list[str], terms: list[Coefficient]) -> None:
         system, grid = jacobian.system, jacobian.system.plan.grid
         self._shape = (jacobian.depth, len(names), len(names))
-        self._powers = np.array([[term.gather.jet.order(name) for name in grid] for term in terms])
+        self._powers = np.array([[term.jet.order(name) for name in grid] for term in terms])
         entries = [
             (
-                term.gather.order,
-                names.index(system.layout.groups[term.group].field),
-                names.index(term.gather.jet.field),
+                term.rate,
+                names.index(term.field),
+                names.index(term.jet.field),
             )
             for term in terms
         ]
         self._entries = np.zeros((len(terms), prod(self._shape)))
         self._entries[np.arange(len(terms)), np.ravel_multi_index(tuple(np.transpose(entries)), self._shape)] = 1
-        self._axes = [system.mesh.axis(name, 0) for name in grid]
-        values = np.array([term.coefficient for term in terms])
+        self._axes = jacobian.site_lines()
+        values = np.array([term.values for term in terms])
         flat = values.reshape(len(terms), -1)
         ranges = np.ptp(flat, axis=1)
         varying = ranges > _UNIFORM * np.abs(flat).max(axis=1)
@@ -94,10 +94,12 @@ class _Symbol:
         self._alike = []
         scaled = values[varying] / ranges[varying].reshape(-1, *[1] * len(sites))
         own = scaled.reshape(len(scaled), flat.shape[1])[:, chosen, None]
-        for position, axis in enumerate(self._axes, 1):
+        for position, points, _ in self._axes:
             lines = np.moveaxis(scaled, 1 + position, -1)[:, *sites[:position], *sites[position + 1 :]]
-            self._alike.append(np.broadcast_to((np.abs(lines - own) < 0.5).all(axis=0), (len(chosen), axis.size)))
-        if varying.any() and set(grid) <= set(system.mesh.periodic):  # a wave that goes round and round feels the mean
+            self._alike.append(np.broadcast_to((np.abs(lines - own) < 0.5).all(axis=0), (len(chosen), len(points))))
+        if varying.any() and set(grid) <= set(
+            system.plan.statement.periodic
+        ):  # a wave that goes round and round feels the mean
             self._coefficients = np.vstack([self._coefficients, flat.mean(axis=1)])
             self._alike = [np.vstack([alike, np.ones(alike.shape[1], bool)]) for alike in self._alike]
 
@@ -122,7 +124,7 @@ class _Symbol:
         return np.sort(np.where(np.isnan(found), -np.inf, found), axis=-1)
 
 
-def _symbols(jacobian: Jacobian) -> Iterator[_Symbol]:
+def _symbols(jacobian: Linearisation) -> Iterator[_Symbol]:
     system = jacobian.system
     kinds: dict[tuple[str, ...], list[str]] = {}
     for name in system.plan.statement.fields:
@@ -130,11 +132,11 @@ def _symbols(jacobian: Jacobian) -> Iterator[_Symbol]:
     for names in kinds.values():
         terms = [
             term
-            for term in jacobian.terms
-            if (group := system.layout.groups[term.group]).axis is None and group.field in names
-            if term.gather.jet.field in names and not term.gather.jet.at
+            for term in jacobian.coefficients
+            if term.condition is None and term.field in names
+            if term.jet.field in names and not term.jet.at
         ]
-        if any(term.gather.order for term in terms):
+        if any(term.rate for term in terms):
             yield _Symbol(jacobian, names, terms)
 
 

@@ -7,33 +7,34 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pdsl.compiler.grid.jacobian import Jacobian
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
-from pdsl.solvers.collocation.dispersion import Complex
-from pdsl.solvers.collocation.linear_solvers import Inversion, Way
+from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.linear_solver import LinearSolver
+from pdsl.solvers.transient.dispersion import Complex
 
 _VECTORS = 12
 _SHIFT_RATIO = 30.0  # a shift tells a rate from zero if it is within about this factor of it
 _SOLVE_ERROR = 3e-3  # of an iterative solve
 
 
-def growing_rate(level: Level, system: System, point: Point, bound: complex, step: float, scales: Floats) -> complex:
+def growing_rate(
+    level: Level, system: Discretisation, point: Point, bound: complex, step: float, scales: Floats
+) -> complex:
     """The eigenvalue that grows fastest, per step, of those that the step may damp. Zero if none grows.
 
     `bound` is the fastest that frozen coefficients allow, and `scales` put the fields' units on a par. `point` is a
     batch of one. Where the search fails, the bound stands.
     """
-    inversion = Inversion(level)
-    inversion.least = Way.KRYLOV
-    inversion.hold(Jacobian(system, point))
+    solver = system.linear_solver(level)
+    solver.refuse_approximations()
+    solver.hold(system.linearise(point))
     weights = np.sqrt(system.shares) / system.spread(np.where(np.isfinite(scales), scales, scales.min()))
     shift = bound + bound.real
     try:
         while True:
-            apply = _resolvent(system, point, inversion, shift / step, scales)
+            apply = _resolvent(solver, shift / step, scales)
             inverses, residuals = _ritz_values(apply, np.outer(abs(step) ** np.arange(len(point.states) - 1), weights))
             rates = shift - step / inverses
             errors = np.abs(shift - rates) * (residuals / np.abs(inverses) + _SOLVE_ERROR)
@@ -46,19 +47,17 @@ def growing_rate(level: Level, system: System, point: Point, bound: complex, ste
         return bound
 
 
-def _resolvent(
-    system: System, point: Point, inversion: Inversion, shift: complex, scales: Floats
-) -> Callable[[Complex], Complex]:
+def _resolvent(solver: LinearSolver, shift: complex, scales: Floats) -> Callable[[Complex], Complex]:
     """(shift - A)^-1, for the state and its lower rates as (order, unknowns), where A gives their rates."""
-    solve = inversion.factor(np.array([shift]), scales)
-    parts = [block.linearise(point) for block, _ in system.blocks]
+    solve = solver.factor(np.array([shift]), scales)
+    jacobian = solver.jacobian
 
     def apply(given: Complex) -> Complex:
-        states = [np.zeros(system.size, complex)]
+        states = [np.zeros(jacobian.system.size, complex)]
         for row in given:
             states.append(shift * states[-1] - row)
         halves = [np.array([state.real, state.imag]) for state in states]
-        real, imaginary = system.collect([part.apply(halves) for part in parts], halves[0])
+        real, imaginary = jacobian.product(halves)
         change = -solve((real + 1j * imaginary)[None])[0]
         return np.array([state + shift**order * change for order, state in enumerate(states[:-1])])
 

@@ -1,0 +1,136 @@
+"""What is the same on every mesh: which equation governs which field, and along which coordinate it is marched."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.discontinuities.breaks import depends_on_a_field, is_jump, switches
+from pdsl.compiler.march import March, find_march
+from pdsl.compiler.orders import match, orders_along
+from pdsl.language.statement import Relation, Statement
+from pdsl.language.symbols import JetVariable, jet_variables, partial, symbol
+
+
+@dataclass(frozen=True)
+class FieldEquation:
+    """The equation that governs one field."""
+
+    coordinates: tuple[str, ...]  # of the field, without the one that is marched along
+    residual: Expr
+    relation: Relation  # to cite in messages
+    orders: Mapping[str, int]  # of the equation in the field, along each of those coordinates
+
+    @property
+    def order(self) -> int:
+        """The highest of the orders, or zero for a field without coordinates."""
+        return max(self.orders.values(), default=0)
+
+
+@dataclass(frozen=True)
+class LagrangeMultiplier:
+    """A uniform source, added to a field's equation so that one more condition can be imposed. It must come out zero.
+
+    `condition` is None if nothing fixes the field's level, and an arbitrary one stands in to find out what is wrong.
+    """
+
+    name: str
+    field: str
+    condition: Relation | None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What the solvers need to know of a problem, whatever discretises it. A lowering may derive from it."""
+
+    statement: Statement
+    lowered: Statement  # the same, with any auxiliary fields that the lowering has added
+    grid: tuple[str, ...]  # the coordinates that the mesh spans: all but the one that is marched along
+    march: March | None
+    fields: Mapping[str, FieldEquation]  # those of `lowered`, and then the multipliers
+    multipliers: tuple[LagrangeMultiplier, ...] = ()
+    surplus: tuple[Relation, ...] = ()  # conditions that the solution is checked against, but not solved for
+    ramps: tuple[Expr, ...] = ()  # heights, between 0 and 1 of which the equations pass from one branch to another
+
+    @property
+    def has_jumps_in_cells(self) -> bool:
+        """Whether some data jump inside cells, so that no mesh resolves them."""
+        return False
+
+    @cached_property
+    def is_linear(self) -> bool:
+        """Whether every equation and condition is affine in the fields."""
+        for relation in self.lowered.relations:
+            residual = relation.residual
+            if any(depends_on_a_field(switch) for switch in switches(self.lowered, residual)):
+                return False
+            if any(jet_variables(partial(residual, jet.symbol)) for jet in jet_variables(residual)):
+                return False
+        return True
+
+    @cached_property
+    def has_varying_coefficients(self) -> bool:
+        """Whether a coefficient of the fields, in an equation or on the boundary, changes along the march."""
+        if not self.march:
+            return False
+        along = symbol(self.march.coordinate)
+        lasting = [relation for relation in self.lowered.relations if along.name not in relation.fixed]
+        return any(
+            relation.where.has(along) or partial(relation.residual, jet.symbol).has(along)
+            for relation in lasting
+            for jet in jet_variables(relation.residual)
+        )
+
+    @cached_property
+    def has_state_jumps(self) -> bool:
+        """Whether the solution sets off jumps in the equations that no ramp stands in for."""
+        found = [switch for field in self.fields.values() for switch in switches(self.statement, field.residual)]
+        jumps = any(depends_on_a_field(switch) and is_jump(self.statement, switch.term) for switch in found)
+        return jumps and not self.ramps
+
+    @cached_property
+    def self_seeding(self) -> frozenset[str]:
+        """The fields whose rate is their own value times something that varies, as an epidemic's is."""
+        if not self.march:
+            return frozenset()
+        along = self.march.coordinate
+        found = set()
+        for name, field in self.fields.items():
+            if self.march.orders.get(name) != 1 or not field.residual.has(JetVariable(name, (along,)).symbol):
+                continue
+            absent = {jet.symbol: sympy.S.Zero for jet in jet_variables(field.residual) if jet.field == name}
+            if field.residual.xreplace(absent) != 0:
+                continue
+            growth = partial(field.residual, JetVariable(name).symbol).xreplace(absent)
+            if jet_variables(growth) or growth.has(symbol(along)):
+                found.add(name)
+        return frozenset(found)
+
+    @cached_property
+    def velocities_matter(self) -> bool:
+        """Whether a ripple too small to matter in a field of second order in time may still matter through its rate."""
+        if not self.march or self.march.depth < 2:
+            return False
+        if min(self.march.orders.values()) < 2:
+            return True
+        return any(
+            jet_variables(partial(field.residual, jet.symbol))
+            for field in self.fields.values()
+            for jet in jet_variables(field.residual)
+            if jet.order(self.march.coordinate)
+        )
+
+
+def plan_of(statement: Statement) -> Plan:
+    """The plan of a statement as it stands. Raises Unsupported if its equations cannot be paired with its fields."""
+    march = find_march(statement)
+    grid = tuple(name for name in statement.coordinates if not march or name != march.coordinate)
+    orders = orders_along(statement, grid)
+    fields = {}
+    for name, found in match(statement, grid, grid).items():
+        own = tuple(coordinate for coordinate in grid if coordinate in statement.fields[name])
+        own_orders = {coordinate: orders[coordinate][name].order for coordinate in own}
+        fields[name] = FieldEquation(own, found.equation.residual, found.equation, own_orders)
+    return Plan(statement, statement, grid, march, fields)

@@ -1,0 +1,55 @@
+"""The base of the methods that discretise space, and leave steps, iterations and refinement to the shared solvers."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import ClassVar
+
+from pdsl.compiler.orders import Unsupported
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import Statement
+from pdsl.numerics.memory import default_limit_gb
+from pdsl.solvers.base import Candidates, Solver, Task
+from pdsl.solvers.discretisation.interface import Discretisation
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.refinement import PassSolver, refine
+
+_REFERENCE_GB = 0.3  # a larger mesh would cost more than the answer that it checks
+
+
+class ClassicalSolver(Solver):
+    """A subclass is a frozen dataclass with a `name`, an `objection` and `discretise`."""
+
+    budgets: ClassVar[tuple[str, ...]] = ("memory_gb",)
+    memory_gb: float | None = None  # the most to plan for; by default half of what is available
+
+    @abstractmethod
+    def discretise(self, statement: Statement, tol: float, varying: tuple[str, ...] = ()) -> Discretisation:
+        """The first, coarse discretisation. `varying` names the parameters that a `Point` will give other values."""
+
+    @property
+    def checked_by_reference(self) -> bool:
+        return False
+
+    def as_reference(self) -> Solver:
+        return replace(self, memory_gb=_REFERENCE_GB)  # type: ignore[type-var]
+
+    @property
+    def adaptive(self) -> bool:
+        """Whether a pass refines its mesh where the indicators ask. If not, only `finer` is used, between passes."""
+        return True
+
+    def pass_solver(self) -> PassSolver | None:
+        """What solves the passes, if it is not the shared Newton and Radau solvers."""
+        return None
+
+    def level(self, system: Discretisation, task: Task, target: float, first: bool = True) -> Level:
+        """The settings of a pass that aims at this relative error."""
+        stages = system.stages[0 if first else 1]
+        return Level(system.plan, task, target, stages, self.adaptive, self.memory_gb or default_limit_gb())
+
+    def candidates(self, statement: Statement, task: Task) -> Candidates:
+        try:
+            system = self.discretise(statement, task.tol)
+            yield from refine(system, self.level(system, task, task.tol), self.pass_solver())
+        except Unsupported as reason:
+            raise ProblemError(f"{self.name} cannot take this problem: {reason}.") from None

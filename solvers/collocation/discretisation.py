@@ -1,0 +1,281 @@
+"""Spline collocation at Gauss points, as a `Discretisation` (de Boor and Swartz, SIAM J. Numer. Anal. 10, 1973).
+
+The rows and their derivatives come from the grid lowering, and the choice of meshes from `meshing`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+import sympy
+from scipy import sparse
+from sympy import Expr
+
+from pdsl.compiler.audit.defect import Defect
+from pdsl.compiler.grid.blocks import Block
+from pdsl.compiler.grid.convolution import kernel_error
+from pdsl.compiler.grid.forms import Form
+from pdsl.compiler.grid.jacobian import gather_entries
+from pdsl.compiler.grid.mesh import GAUSS, Mesh, Sites
+from pdsl.compiler.grid.plan import GridPlan
+from pdsl.compiler.grid.projection import Projected
+from pdsl.compiler.grid.relays import with_ramps
+from pdsl.compiler.grid.resolution import unresolved_cells
+from pdsl.compiler.grid.system import System
+from pdsl.compiler.point import Point
+from pdsl.fields.axes import CellAxis
+from pdsl.fields.base import Field, Floats
+from pdsl.fields.grid import GridField
+from pdsl.language.symbols import JetVariable
+from pdsl.numerics.polynomials import Nodes
+from pdsl.numerics.stencils import Stencil
+from pdsl.results.work import Work
+from pdsl.solvers.collocation import meshing
+from pdsl.solvers.collocation.corners import singular_corners
+from pdsl.solvers.collocation.kinks import with_edges_at_kinks
+from pdsl.solvers.collocation.linear_solvers import GridSolver
+from pdsl.solvers.collocation.linearisation import CollocationJacobian
+from pdsl.solvers.discretisation.interface import Discretisation, Flags, Indicators, Unresolved
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.sampling import Points, Sampler, SiteGroup
+
+_CONFIRMING_DEGREE = 8  # that of a second pass, since no other follows
+_CORNER_CUTS = 2  # in each pass, toward a singular corner, so that its error falls geometrically
+
+
+class SplineCollocation(System, Discretisation):
+    """The unknowns are the values at each field's nodes, and the sites are the Gauss points."""
+
+    plan: GridPlan
+
+    def on(self, mesh: Mesh) -> Self:
+        """The same equations on another mesh."""
+        return self if mesh is self.mesh else type(self)(self.plan, mesh)
+
+    # Equations
+
+    def linearise(self, point: Point) -> CollocationJacobian:
+        return CollocationJacobian(self, point)
+
+    @cached_property
+    def has_constant_jacobian(self) -> bool:
+        march = self.plan.march
+        return self.linear and not (march and any(form.jacobian_has(march.coordinate) for form, _ in self.layout.forms))
+
+    def linear_solver(self, level: Level) -> GridSolver:
+        return GridSolver(level)
+
+    @cached_property
+    def mass(self) -> sparse.csr_array:
+        parts = []
+        for group, gather in self.own_values:
+            sites, columns, weights = gather_entries(gather, self.row_shapes[group])
+            parts.append((weights, sites + self.rows[group].start, columns + gather.columns.start))
+        weights, rows, columns = map(np.concatenate, zip(*parts))
+        return sparse.csr_array((weights, (rows, columns)), shape=(self.size, self.size))
+
+    @cached_property
+    def is_constraint(self) -> Flags:
+        return np.repeat([bool(group.axis) for group in self.layout.groups], list(map(prod, self.row_shapes)))
+
+    # Fields
+
+    def interpolate(self, name: str, function: Callable[[Points], Floats]) -> Floats:
+        orders = self.plan.fields[name].orders
+        nodes = np.meshgrid(*(self.mesh.points(c, Sites("nodes", m)) for c, m in orders.items()), indexing="ij")
+        values = function({coordinate: part.ravel() for coordinate, part in zip(orders, nodes)})
+        return np.broadcast_to(values, prod(self.shapes[name]))
+
+    def observe(self, jet: JetVariable, points: Points) -> sparse.csr_array:
+        count = max(map(len, points.values()), default=1)
+        columns = np.zeros((count, 1), np.intp)
+        weights = np.ones((count, 1))
+        for coordinate, axis in zip(self.plan.fields[jet.field].coordinates, self.axes[jet.field]):
+            stencil = axis.stencil(points[coordinate], jet.order(coordinate))
+            columns = (columns[:, :, None] * axis.size + stencil.index[:, None]).reshape(count, -1)
+            weights = (weights[:, :, None] * stencil.weights[:, None]).reshape(count, -1)
+        pointers = np.arange(count + 1) * columns.shape[1]
+        entries = weights.ravel(), columns.ravel() + self.columns[jet.field].start, pointers
+        return sparse.csr_array(entries, shape=(count, self.size))
+
+    def fields(self, states: Floats, steps: CellAxis | None = None) -> dict[str, Field]:
+        if steps is None:
+            return {name: self.field(states[0], name) for name in self.columns}
+        return {name: self._marched_field(name, states, steps) for name in self.columns}
+
+    def _marched_field(self, name: str, states: Floats, steps: CellAxis) -> GridField:
+        plan = self.plan
+        assert plan.march
+        own = (*plan.fields[name].coordinates, plan.march.coordinate)
+        declared = plan.statement.fields.get(name, [c for c in plan.statement.domain if c in own])
+        if plan.march.coordinate not in declared:
+            return self.field(states[-1].copy(), name)
+        position = list(declared).index(plan.march.coordinate)
+        axes = [*self.axes[name][:position], steps, *self.axes[name][position:]]
+        return GridField(declared, axes, np.ascontiguousarray(np.moveaxis(self.values(states, name), 0, position)))
+
+    def state_in(self, fields: Mapping[str, Field]) -> Floats:
+        return np.concatenate([_on_a_grid(field).values.ravel() for field in fields.values()])[None]
+
+    def states_in(self, fields: Mapping[str, Field], times: Floats) -> Floats:
+        assert self.plan.march
+        along = self.plan.march.coordinate
+        in_time: Stencil | None = None  # all the fields have the same steps
+        parts = []
+        for name, equation in self.plan.fields.items():
+            field = _on_a_grid(fields[name])
+            axes = dict(zip(field.coordinates, field.axes))
+            if along in axes:
+                in_time = in_time or axes[along].stencil(times)
+                steps = np.moveaxis(field.values, field.coordinates.index(along), 0)[in_time.index]
+                values = np.einsum("tn,tn...->t...", in_time.weights, steps)
+            else:
+                values = np.broadcast_to(field.values, (len(times), *field.values.shape))
+            for position, (coordinate, order) in enumerate(equation.orders.items(), 1):
+                values = self._from_axis(axes[coordinate], coordinate, order).apply(values, position)
+            parts.append(values.reshape(len(times), -1))
+        return np.hstack(parts)
+
+    def _from_axis(self, source: Any, coordinate: str, order: int) -> Stencil:
+        """Interpolates from another field's nodes along a coordinate to those of this order."""
+        key = ("from", source, coordinate, order)
+        return self.mesh.remember(key, lambda: source.stencil(self.mesh.points(coordinate, Sites("nodes", order))))
+
+    # Sites
+
+    def sampler(self, expressions: Sequence[Expr], pointwise: bool = True) -> Sampler:
+        return self._block_at(tuple((name, GAUSS) for name in self.plan.grid if pointwise), expressions)
+
+    def _block_at(self, sites: tuple[tuple[str, Sites], ...], expressions: Sequence[Expr]) -> Block:
+        return Block(_form(self.plan, tuple(expressions), sites), self.mesh, self.columns)
+
+    @cached_property
+    def site_groups(self) -> list[SiteGroup]:
+        found = []
+        for block, numbers in self.blocks:
+            groups = [self.layout.groups[number] for number in numbers]
+            equations = tuple(group.field for group in groups if group.axis is None)
+            sampler = partial(self._block_at, tuple(block.form.sites.items()))
+            found.append(SiteGroup(_pointwise(block.form), equations, sampler))
+        return found
+
+    def site_values(self, states: Floats) -> list[Floats]:
+        return [gather([states]) for _, gather in self.own_values]
+
+    # Meshes
+
+    def indicators(self, states: Floats, allowed: Floats) -> Indicators:
+        return meshing.cell_errors(self, states, allowed)
+
+    def refined(self, indicators: Indicators) -> Self | None:
+        mesh = meshing.refined(self.plan, self.mesh, indicators)
+        return None if mesh is None else self.on(mesh)
+
+    def finer(self, smooth: bool = True) -> Self:
+        return self.on(meshing.finer(self.plan, self.mesh, by_degree=smooth))
+
+    def for_pass(self, level: Level, earlier: Mapping[str, Field] | None) -> Self:
+        plan = with_ramps(self.plan, level.target, earlier)
+        system = self if plan is self.plan else type(self)(plan, self.mesh)
+        if plan.march and level.adaptive and system.has_nonlocal:  # an integral may amplify the faintest ripple
+            return system.on(meshing.resolving_data(plan, self.mesh))
+        return system
+
+    def with_mesh_of(self, other: Self) -> Self:
+        return other if other.plan is self.plan else self.on(other.mesh)
+
+    def free_to_adapt(self, target: float) -> Self:
+        return self.on(meshing.first_mesh(self.plan, _CONFIRMING_DEGREE, target, None, None))
+
+    def after_pass(self, fields: Mapping[str, Field], has_compared: bool) -> Self:
+        statement = self.plan.statement
+        mesh = self.mesh if self.plan.march else with_edges_at_kinks(statement, self.mesh, fields)
+        if has_compared:
+            mesh = meshing.graded(mesh, singular_corners(statement, fields), _CORNER_CUTS)
+        return self.on(mesh)
+
+    def graded_for_layers(self, point: Point) -> Self | None:
+        mesh = meshing.graded_for_layers(self.linearise(point))
+        return None if mesh is None else self.on(mesh)
+
+    def after_failure(self, adaptive: bool) -> Self:
+        mesh = meshing.halved(self.mesh)
+        if adaptive and not self.linear and len(self.plan.grid) == 1:  # it is most often too coarse at its ends
+            mesh = meshing.graded(mesh, self.plan.statement.domain)
+        return self.on(mesh)
+
+    def at_defects(self, defects: Sequence[Defect]) -> Self:
+        mesh = self.mesh
+        for defect in defects:
+            mesh = meshing.cut_at(mesh, defect.cells)
+        return self.on(mesh)
+
+    def resolving(self, waves: Mapping[str, float], places: Mapping[str, Floats] | None = None) -> Self:
+        return self.on(meshing.resolving_waves(self.plan, self.mesh, waves, places))
+
+    def unresolved(self, point: Point, stages: Nodes | None = None) -> Unresolved:
+        return unresolved_cells(self.watched, point, stages) if stages else unresolved_cells(self.watched, point)
+
+    def unresolved_at_start(self, point: Point) -> Unresolved:
+        return unresolved_cells(self.initial_watched, point)
+
+    def ripples(self, states: Floats, allowed: Floats) -> Indicators:
+        found = {}
+        for name, shares in self.indicators(states, allowed).items():
+            if name not in self.mesh.even:
+                edges = self.mesh.edges[name]
+                own = shares * np.ptp(edges) / np.diff(edges)
+                found[name] = np.where(own > 1, own, 0.0)
+        return found
+
+    def spacing(self, coordinate: str) -> float:
+        """Evenly spaced nodes cost more than a few small cells, so they count by their square."""
+        nodes = self.mesh.even.get(coordinate)
+        return nodes**-2 if nodes else float(np.diff(self.mesh.edges[coordinate]).min())
+
+    # Estimates, reports and checkpoints
+
+    @property
+    def model_error(self) -> float:
+        return kernel_error(self.plan.statement)
+
+    def has_singular_corners(self, fields: Mapping[str, Field]) -> bool:
+        return bool(singular_corners(self.plan.statement, fields))
+
+    @property
+    def details(self) -> Mapping[str, Any]:
+        mesh = self.mesh
+        cells = {name: len(edges) - 1 for name, edges in mesh.edges.items() if name not in mesh.even}
+        return {"degree": mesh.degree, "cells": cells, "even_nodes": dict(mesh.even)}
+
+    def without_caches(self) -> Self:
+        return self.on(replace(self.mesh))
+
+    def saved(self) -> Work:
+        return {key: getattr(self.mesh, key) for key in ("edges", "degree", "periodic", "even", "central")}
+
+    def restored(self, saved: Work) -> Self:
+        return self.on(Mesh(saved["edges"], saved["degree"], tuple(saved["periodic"]), saved["even"], saved["central"]))
+
+
+def _on_a_grid(field: Field) -> GridField:
+    assert isinstance(field, GridField)
+    return field
+
+
+@lru_cache(maxsize=128)
+def _form(plan: GridPlan, expressions: tuple[Expr, ...], sites: tuple[tuple[str, Sites], ...]) -> Form:
+    return Form(plan, expressions, dict(sites))
+
+
+@lru_cache(maxsize=64)
+def _pointwise(form: Form) -> tuple[Expr, ...]:
+    """A form's residuals as they were before the data that jump inside cells were projected."""
+    if not any(term.func == Projected for term in form.terms):
+        return tuple(form.expressions)
+    return tuple(sympy.Tuple(*form.expressions).replace(Projected, lambda operand: operand))

@@ -1,0 +1,81 @@
+"""The Jacobian of the collocation equations, as a `Linearisation`."""
+
+from __future__ import annotations
+
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.fields.base import Floats
+from pdsl.language.symbols import JetVariable
+from pdsl.solvers.discretisation.linearisation import Coefficient, Index, Linearisation, SiteLine
+
+if TYPE_CHECKING:
+    from pdsl.solvers.collocation.discretisation import SplineCollocation
+
+
+class CollocationJacobian(Jacobian, Linearisation):
+    """Products are taken stencil by stencil, and a matrix is assembled only if it is asked for."""
+
+    system: SplineCollocation
+
+    @property
+    def places(self) -> tuple[Index, Index]:
+        return self.pattern.rows, self.pattern.columns
+
+    @cached_property
+    def coefficients(self) -> list[Coefficient]:
+        found = []
+        for term in self.terms:
+            group = self.system.layout.groups[term.group]
+            condition = term.group if group.axis else None
+            found.append(
+                Coefficient(group.field, term.gather.jet, term.gather.order, term.coefficient, condition, group.axis)
+            )
+        return found
+
+    def site_shares(self, shape: tuple[int, ...]) -> Floats:
+        grid = self.system.plan.grid
+        shares = np.ones(shape)
+        for position, name in enumerate(grid, 1):
+            along = self.system.mesh.axis(name, 0).shares
+            if len(along) == shape[position]:  # else the field does not vary along this axis
+                shares *= along.reshape(-1, *[1] * (len(grid) - position))
+        return shares
+
+    def site_lines(self) -> list[SiteLine]:
+        axes = [self.system.mesh.axis(name, 0) for name in self.system.plan.grid]
+        return [SiteLine(position, axis.points, axis.shares) for position, axis in enumerate(axes, 1)]
+
+    def with_inertia(self, factors: Floats) -> CollocationJacobian:
+        other = self._without_caches()
+        other.inertia = factors
+        return other
+
+    def reweighted(self, leading: float, others: float) -> CollocationJacobian:
+        other = self._without_caches()
+        other.parts = []
+        for part, (block, groups) in zip(self.parts, self.system.blocks):
+            coefficients = {}
+            for (row, column), value in part.coefficients.items():
+                is_leading = column < len(block.gathers) and self._is_highest(groups[row], block.gathers[column].jet)
+                coefficients[row, column] = value * (leading if is_leading else others)
+            other.parts.append(replace(part, coefficients=coefficients))
+        return other
+
+    def _without_caches(self) -> CollocationJacobian:
+        other = copy(self)
+        for name in ("terms", "pattern", "entries", "coefficients", "reactions"):
+            vars(other).pop(name, None)
+        return other
+
+    def _is_highest(self, group: int, jet: JetVariable) -> bool:
+        """Beside equations of higher order, one of the first only defines an integral, such as a stream function."""
+        fields = self.system.plan.fields
+        least = 2 if max(field.order for field in fields.values()) > 1 else 1
+        is_equation = self.system.layout.groups[group].axis is None
+        return is_equation and not jet.at and len(jet.derivative) == fields[jet.field].order >= least

@@ -1,0 +1,361 @@
+"""The seam: discrete equations F(t, y, y′, …; p) = 0 on one mesh, as every classical solver sees them.
+
+A new discretisation implements the abstract methods of `Discretisation`. Its other methods have defaults that are built
+from those, which it may override to be quicker or to know more.
+
+Arrays of states are (batch, unknowns). The unknowns of one field are contiguous, in the order of `plan.fields`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sympy import Expr
+
+from pdsl.compiler.audit.defect import Defect
+from pdsl.compiler.discontinuities.breaks import Switch, all_switches
+from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.plan import Plan
+from pdsl.compiler.point import Point
+from pdsl.fields.axes import CellAxis
+from pdsl.fields.base import Field, Floats
+from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, symbol
+from pdsl.numerics.polynomials import Nodes
+from pdsl.results.work import Work
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.linear_solver import LinearSolver
+from pdsl.solvers.discretisation.sampling import Points, PointSampler, Sampler, SiteGroup, Sites, default_sites
+
+if TYPE_CHECKING:
+    from pdsl.solvers.discretisation.linearisation import Linearisation
+
+Flags = NDArray[np.bool_]
+
+# Error indicators, by family of cells: the elements of a mesh, or the intervals along each axis of a grid.
+# Each is the squared share of the allowed error that its cell leaves out, so a family that sums to one is just enough.
+Indicators = Mapping[str, Floats]
+Unresolved = Mapping[str, Flags]  # by the same families, and under the marched coordinate for the step itself
+
+_UNRESOLVED = 1e5  # the indicator of a cell that hides something: large enough to have it cut at once
+
+
+class Discretisation(ABC):
+    """The equations of a plan on one mesh. It is immutable: refinement makes another.
+
+    Making one must be cheap, since it is asked for its `size` before it is known to fit in memory. Whatever is large
+    belongs in cached properties.
+    """
+
+    plan: Plan
+    columns: Mapping[str, slice]  # the unknowns of each of `plan.fields`
+
+    is_nodal = True  # whether the unknowns are values of the fields, and not coefficients of a hierarchical basis
+    stages = (6, 8)  # of the Radau steps in the first pass and in later ones. They must be even.
+    has_nonlocal = False  # whether integrals couple unknowns beyond what a linearisation's `matrices` show
+
+    # What every discretisation must offer
+
+    @abstractmethod
+    def residual(self, point: Point) -> Any:
+        """F, as (batch, unknowns). An equation's rows keep the sign of its residual, and are weighted as in `mass`."""
+
+    @abstractmethod
+    def linearise(self, point: Point) -> Linearisation:
+        """The derivatives of F by y, y′, … at each member of the batch."""
+
+    @property
+    @abstractmethod
+    def mass(self) -> sparse.csr_array:
+        """Takes a state to the rows that each field's value would add to its own equation.
+
+        The rows of constraints, such as values on the boundary, are empty.
+        """
+
+    @property
+    @abstractmethod
+    def shares(self) -> Floats:
+        """A positive weight for each unknown, by its part in the mean square of its field. A field's sum to one."""
+
+    @abstractmethod
+    def interpolate(self, name: str, function: Callable[[Points], Floats]) -> Floats:
+        """One field's unknowns that represent a function of flat arrays of its coordinates, given by name."""
+
+    @abstractmethod
+    def observe(self, jet: JetVariable, points: Points) -> sparse.csr_array:
+        """The matrix that takes a state to a field's derivative in space, at points given as flat arrays by name."""
+
+    @abstractmethod
+    def fields(self, states: Floats, steps: CellAxis | None = None) -> dict[str, Field]:
+        """The fields of one steady state, or of a march whose `states` are at the nodes of `steps`."""
+
+    @abstractmethod
+    def indicators(self, states: Floats, allowed: Floats) -> Indicators:
+        """What each cell leaves out of these states, against the RMS error that is `allowed` in each field."""
+
+    @abstractmethod
+    def refined(self, indicators: Indicators) -> Self | None:
+        """With the worst cells refined. None if they sum to less than one, or if nothing can be made finer."""
+
+    @abstractmethod
+    def finer(self, smooth: bool = True) -> Self:
+        """Finer everywhere, so that the error falls by half at least. Raising the degree will do if it is `smooth`."""
+
+    # States
+
+    @cached_property
+    def size(self) -> int:
+        return max(part.stop for part in self.columns.values())
+
+    @cached_property
+    def linear(self) -> bool:
+        """Whether F is affine in the states."""
+        return self.plan.is_linear
+
+    @cached_property
+    def has_constant_jacobian(self) -> bool:
+        """Whether F is linear, with coefficients that do not change along the march."""
+        return self.linear and not self.plan.has_varying_coefficients
+
+    @cached_property
+    def starts(self) -> NDArray[np.intp]:
+        """The first unknown of each field."""
+        return np.array([part.start for part in self.columns.values()])
+
+    def spread(self, by_field: Floats | Mapping[str, float]) -> Floats:
+        """Repeats one number per field for each of its unknowns, as to scale them."""
+        values = [by_field.get(name, 0.0) for name in self.columns] if isinstance(by_field, Mapping) else by_field
+        return np.repeat(values, self._counts)
+
+    @cached_property
+    def _counts(self) -> NDArray[np.intp]:
+        return np.array([part.stop - part.start for part in self.columns.values()])
+
+    def uniform(self, by_field: Floats | Mapping[str, float]) -> Floats:
+        """The state in which each field has that value everywhere."""
+        return self.spread(by_field) if self.is_nodal else self.spread(by_field) * self._ones
+
+    @cached_property
+    def _ones(self) -> Floats:
+        return self.state_of(dict.fromkeys(self.columns, lambda points: 1.0))[0]
+
+    def means(self, states: Floats) -> Floats:
+        """Each field's mean over the batch and the domain. Override it unless the basis is nodal."""
+        return np.add.reduceat(states.sum(axis=0) * self.shares, self.starts) / len(states)
+
+    def norms(self, states: Floats) -> Floats:
+        """Each field's root mean square over the batch and the domain."""
+        return np.sqrt(np.add.reduceat((states * states).sum(axis=0) * self.shares, self.starts) / len(states))
+
+    def deviations(self, states: Floats) -> Floats:
+        """Each field's root mean square about its mean."""
+        return self.norms(states - self.uniform(self.means(states)))
+
+    def state_of(self, functions: Mapping[str, Callable[[Points], Any]]) -> Floats:
+        """The batch of one state that represents these functions, by field. The other fields are zero."""
+        state = np.zeros((1, self.size))
+        for name, function in functions.items():
+            state[0, self.columns[name]] = self.interpolate(name, partial(_at_every_point, function))
+        return state
+
+    def transfer(self, states: Floats, other: Self) -> Floats:
+        """States from another mesh, on this one."""
+
+        def values(name: str, state: Floats, points: Points) -> Floats:
+            return other.observe(JetVariable(name), points) @ state
+
+        return np.vstack([self.state_of({n: partial(values, n, state) for n in self.columns}) for state in states])
+
+    def start(self, point: Point) -> None:
+        """Writes the guesses and the initial conditions into the point's states."""
+        given = [(name, 0, value) for name, value in self.plan.statement.guess.items()]
+        if self.plan.march:
+            given += [(start.field, start.order, start.value) for start in self.plan.march.initial]
+        for name, order, value in given:
+            for member in range(len(point.states[0])):
+                function = partial(self._starting_values, value, point.member(member))
+                point.states[order][member, self.columns[name]] = self.state_of({name: function})[0, self.columns[name]]
+
+    def _starting_values(self, value: Expr, point: Point, points: Points) -> Floats:
+        if jet_variables(value):  # an initial value that is given in terms of others
+            return np.ravel(PointSampler(self, [value], points).values(point)[0])
+        places = {**points, **({self.plan.march.coordinate: point.time} if self.plan.march else {})}
+        kernel = Kernel(self.plan.statement, [value], [symbol(name) for name in places])
+        return kernel(*places.values(), parameters=point.parameters)[0]
+
+    def initial(self, time: Any, parameters: Mapping[str, Any] | None = None, runs: int = 1) -> list[Any]:
+        """The state from which a march starts, and its lower derivatives, each as (runs, unknowns)."""
+        assert self.plan.march
+        states = [np.zeros((runs, self.size)) for _ in range(self.plan.march.depth + 1)]
+        self.start(Point(states, time, parameters))
+        return states[:-1]
+
+    def states_in(self, fields: Mapping[str, Field], times: Floats) -> Floats | None:
+        """An earlier march's states at these times, as guesses for a step. None where that is not worth its cost."""
+        return None
+
+    # Rows
+
+    def weighted(self, factors: Floats, states: Floats) -> Floats:
+        """The product of `mass` with the states, each field times its factor."""
+        return np.asarray((self.mass @ (states * self.spread(factors)).T).T)
+
+    @cached_property
+    def is_constraint(self) -> Flags:
+        """Which rows hold a condition in place of an equation."""
+        return np.asarray(abs(self.mass).sum(axis=1) == 0)
+
+    @cached_property
+    def has_rate(self) -> Flags:
+        """Which unknowns an equation differentiates along the march. The others follow from constraints."""
+        orders = self.plan.march.orders if self.plan.march else {}
+        return np.asarray((self.spread(orders) > 0) & ~self.is_constraint)
+
+    def linear_solver(self, level: Level) -> LinearSolver:
+        """What inverts this discretisation's linearisations, on this mesh and on its refinements."""
+        return LinearSolver(level)
+
+    # The equations as written, at sites inside the domain. Checks of poles and of stability read them there.
+
+    @cached_property
+    def sites(self) -> Sites:
+        return default_sites(self.plan)
+
+    def sampler(self, expressions: Sequence[Expr], pointwise: bool = True) -> Sampler:
+        """Evaluates expressions of the fields at the sites, or just once if they do not depend on the place."""
+        return PointSampler(self, expressions, self.sites.points if pointwise else {})
+
+    @cached_property
+    def site_groups(self) -> list[SiteGroup]:
+        """The residuals, by the sites at which they can be sampled. By default these are the equations alone."""
+        local = {name: field for name, field in self.plan.fields.items() if not nonlocal_terms(field.residual)}
+        return [SiteGroup(tuple(field.residual for field in local.values()), tuple(local), self.cached_sampler)]
+
+    def site_values(self, states: Floats) -> list[Floats]:
+        """Each field's values at its equation's sites."""
+        march = self.plan.march
+        sampler = self.cached_sampler(tuple(JetVariable(name).symbol for name in self.columns))
+        return sampler.values(Point([states], march.start if march else 0.0))
+
+    @cached_property
+    def cached_sampler(self) -> Callable[[tuple[Expr, ...]], Sampler]:
+        """Like `sampler`, but each is made only once."""
+        return cache(self.sampler)
+
+    # Adaptivity beyond the indicators. Each default is safe, and an override saves passes.
+
+    def for_pass(self, level: Level, earlier: Mapping[str, Field] | None) -> Self:
+        """What a pass starts from, where the equations or the mesh depend on its target."""
+        return self
+
+    def with_mesh_of(self, other: Self) -> Self:
+        """These equations on the mesh of another, which undoes any change that `for_pass` made to them."""
+        return other
+
+    def free_to_adapt(self, target: float) -> Self:
+        """A first mesh for an adaptive pass, if the user's options have fixed this one's order."""
+        return self
+
+    def after_pass(self, fields: Mapping[str, Field], has_compared: bool) -> Self:
+        """Refined at what a finished pass shows and no indicator does, such as a kink or a singular corner."""
+        return self
+
+    def graded_for_layers(self, point: Point) -> Self | None:
+        """Graded toward the boundary layers that the equations' coefficients make possible, if there are any."""
+        return None
+
+    def after_failure(self, adaptive: bool) -> Self:
+        """The mesh to try when Newton's method finds no solution on this one."""
+        return self.finer(smooth=False)
+
+    def at_defects(self, defects: Sequence[Defect]) -> Self:
+        """Finer where the audit has found these."""
+        return self.finer(smooth=False)
+
+    def resolving(self, waves: Mapping[str, float], places: Mapping[str, Floats] | None = None) -> Self:
+        """Fine enough for so many waves across the domain along each coordinate, at least at these places."""
+        # A polynomial needs about pi nodes to a wave.
+        needed = len(self.columns) * (np.pi * max(waves.values(), default=0.0)) ** len(self.plan.grid)
+        found = self
+        while found.size < needed:
+            found = found.finer(smooth=False)
+        return found
+
+    def unresolved(self, point: Point, stages: Nodes | None = None) -> Unresolved:
+        """The cells in which a term of the solution does something that the rows do not see, such as a narrow peak.
+
+        With `stages` the batch is those of a step, which may be unresolved itself.
+        """
+        return {}
+
+    def unresolved_at_start(self, point: Point) -> Unresolved:
+        """The same for the initial conditions."""
+        return {}
+
+    def ripples(self, states: Floats, allowed: Floats) -> Indicators:
+        """Indicators of the cells whose own error is beyond what is allowed, however small those cells are."""
+        return {}
+
+    def spacing(self, coordinate: str) -> float:
+        """A measure of the finest cell along a coordinate, whose collapse shows a shock."""
+        return float(self.size ** (-1 / len(self.plan.grid)))
+
+    # What the error estimate must allow for
+
+    @property
+    def model_error(self) -> float:
+        """A relative error that refinement does not reduce, such as that of a kernel which is cut off."""
+        return 0.0
+
+    def unfitted_switches(self) -> list[Switch]:
+        """The jumps and kinks that may lie inside cells, and make the error erratic."""
+        statement = self.plan.statement
+        return [switch for switch in all_switches(statement) if switch.along(statement) is None]
+
+    def has_singular_corners(self, fields: Mapping[str, Field]) -> bool:
+        """Whether these fields show a corner at which the error falls only slowly from pass to pass."""
+        return False
+
+    # Reports and checkpoints
+
+    @property
+    def details(self) -> Mapping[str, Any]:
+        """Sizes and counts for the report, as JSON."""
+        return {}
+
+    def without_caches(self) -> Self:
+        """An equal discretisation that holds nothing large, to keep beside old states."""
+        return self
+
+    def saved(self) -> Work | None:
+        """The mesh as plain data. With None, a solve that is resumed starts afresh."""
+        return None
+
+    def restored(self, saved: Work) -> Self:
+        """The same equations on a mesh that was `saved`."""
+        raise NotImplementedError("a discretisation that can be saved must also be restored")
+
+    def state_in(self, fields: Mapping[str, Field]) -> Floats:
+        """The steady state that these fields were made from."""
+
+        def values(field: Field, points: Points) -> Floats:
+            return field.at([points[name] for name in field.coordinates])
+
+        return self.state_of({name: partial(values, field) for name, field in fields.items()})
+
+
+def _at_every_point(function: Callable[[Points], Any], points: Points) -> Floats:
+    """The function's values, even if it returns one number for them all."""
+    count = max(map(len, points.values()), default=1)
+    return np.broadcast_to(np.ravel(function(points)), count).astype(float)
+
+
+def with_unresolved(indicators: Indicators, unresolved: Unresolved) -> Indicators:
+    """The indicators, raised in each unresolved cell."""
+    raised = {name: indicators.get(name, 0.0) + _UNRESOLVED * cells for name, cells in unresolved.items()}
+    return {**indicators, **raised}

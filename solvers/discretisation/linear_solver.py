@@ -1,0 +1,47 @@
+"""The linear solver that Newton's method and the implicit steps use. By default it is sparse LU factorisation."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pdsl.fields.base import Floats
+from pdsl.numerics.linear import Solve
+from pdsl.solvers.discretisation.level import Level
+
+if TYPE_CHECKING:
+    from pdsl.solvers.discretisation.linearisation import Linearisation
+
+
+class LinearSolver:
+    """Holds one linearisation at a time, and inverts it for any shifts. It outlives the refinement of a mesh."""
+
+    def __init__(self, level: Level) -> None:
+        self.level = level
+        self.jacobian: Linearisation
+
+    def hold(self, jacobian: Linearisation) -> None:
+        """The linearisation must be at a batch of one."""
+        self.jacobian = jacobian
+
+    def factor(self, shifts: Any, allowed: Floats) -> Solve:
+        """The inverse at each shift, for right-hand sides given as (shifts, unknowns). Raises LinAlgError.
+
+        `allowed` is each field's tolerance, with which an iterative solver can put their units on a par.
+        """
+        self.level.task.tick(f"solving for {self.jacobian.system.size:,} unknowns")
+        powers = shifts[:, None] ** np.arange(self.jacobian.depth)
+        return self.jacobian.factor(powers @ self.jacobian.entries[0])
+
+    def escalate(self) -> bool:
+        """Moves on to a more accurate inverse, after an iteration has been slow with this one. False if it has none."""
+        return False
+
+    def refuse_approximations(self) -> None:
+        """From now on it solves the systems themselves, and not ones that are merely near enough for an iteration."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the last inverse was exact but for rounding, so that it neglects no small component."""
+        return True

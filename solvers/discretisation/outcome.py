@@ -1,0 +1,34 @@
+"""What one pass over a problem returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pdsl.fields.axes import CellAxis
+from pdsl.fields.base import Field, Floats
+from pdsl.solvers.discretisation.interface import Discretisation
+
+
+@dataclass(frozen=True)
+class PassResult:
+    """`means` and `deviations` have an entry for each field, over the whole domain, time included."""
+
+    system: Discretisation  # on the mesh that the pass ended with
+    fields: Mapping[str, Field]  # the Lagrange multipliers too
+    means: Floats
+    deviations: Floats
+    details: Mapping[str, Any] = field(default_factory=dict)  # JSON, for the report
+    gain: float | None = None  # of a linear steady problem: its response to a unit source, in natural units
+    # The unknowns, as (1, unknowns), or at each node of `steps`. They are not saved, and a march keeps them if asked.
+    states: Floats | None = None
+    steps: CellAxis | None = None  # of a march, in order of rising time
+
+    @property
+    def state(self) -> Floats:
+        """Of a steady problem, as (1, unknowns)."""
+        return self.system.state_in(self.fields) if self.states is None else self.states
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences for the summary, such as that a steady state is unstable."""
+        return list(self.details.get("notes", ()))

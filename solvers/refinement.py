@@ -1,0 +1,239 @@
+"""Passes over a problem, each finer everywhere than the last, so that their difference measures the error.
+
+This is Runge's principle, as used in COLSYS (Ascher, Christiansen and Russell, Math. Comp. 33, 1979). Within a pass the
+mesh and the steps adapt to a target, which falls from one pass to the next.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from pdsl.compiler.audit.defect import Defect
+from pdsl.compiler.plan import Plan
+from pdsl.fields.base import Field, Floats
+from pdsl.language.errors import ConvergenceError
+from pdsl.results.work import Work
+from pdsl.solvers.base import Candidate, Candidates, Stalled
+from pdsl.solvers.discretisation.estimator import ErrorEstimator
+from pdsl.solvers.discretisation.interface import Discretisation
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.outcome import PassResult
+from pdsl.solvers.memo import Memo
+from pdsl.solvers.steady.adaptive import solve_steady
+from pdsl.solvers.steady.refusals import SolvabilityCheck
+from pdsl.solvers.transient.breakdown import Breakdown
+from pdsl.solvers.transient.clock import with_cuts
+from pdsl.solvers.transient.marching import solve_marching
+from pdsl.solvers.transient.safeguards import AmplifiedRounding, MarchResult
+from pdsl.solvers.transient.saving import restored_result, saved_result
+
+_MOST_PASSES = 20
+_AIM = 1 / 3  # of tol: the first pass's target, at which the second is usually accepted
+_TIGHTENING = 8  # of the target, from one pass to the next. Without a mesh passes are cheap, and it is squared.
+_TIGHT_TOL = 3e-8  # below it a rough pass comes first, which costs little and leaves an answer if time runs out
+_ROUGH_TARGET = 1e-4
+_AMPLIFIED = 1e-12  # a rounding error that ends up smaller has hardly grown
+_LEAST_TARGET = 1e-14  # about fifty rounding errors
+_SAME_ENDING = 0.05  # two breakdowns whose times differ by less than this share are the solution's own
+_CONFIRMING_TARGET = 1e-6  # of the adaptive march that confirms a breakdown on a mesh that the user has fixed
+
+
+class PassSolver(Protocol):
+    """Solves passes by a scheme of its own, with steps that it halves from each pass to the next."""
+
+    def __call__(self, level: Level, system: Discretisation) -> PassResult: ...
+
+    def revisit(self, defects: Sequence[Defect]) -> None:
+        """Makes the next pass finer where the audit has found these."""
+
+    def saved(self) -> Work: ...
+
+    def restore(self, saved: Work, system: Discretisation) -> None: ...
+
+
+def solve_pass(
+    level: Level, system: Discretisation, previous: PassResult | None = None, stops: Sequence[float] | Floats = ()
+) -> PassResult:
+    """One adaptive solve, which starts from the `previous` pass's answer. A march's steps end at the `stops`."""
+    if system.plan.march:
+        return solve_marching(level, system, previous, stops)
+    return solve_steady(level, system, previous)
+
+
+def refine(system: Discretisation, level: Level, own_solver: PassSolver | None = None) -> Candidates:
+    """Yields the answer of each pass. `system` and `level` are those of the first, whose target is set here."""
+    passes = _Passes(system, level, own_solver)
+    for _ in range(_MOST_PASSES):
+        if result := passes.solve():
+            defects: list[Defect] = []
+            estimate = yield passes.candidate(result, defects)
+            passes.estimator.best = min(passes.estimator.best, estimate)
+            passes.build_on(result, defects)
+        passes.tighten()
+    raise Stalled(f"It did not settle in {_MOST_PASSES} refinements.{passes.estimator.advice()}")
+
+
+class _Passes:
+    """What one pass hands to the next."""
+
+    def __init__(self, system: Discretisation, level: Level, own_solver: PassSolver | None) -> None:
+        self.first = system
+        self.system = system
+        self.plan = system.plan
+        self.task = level.task
+        self.own_solver = own_solver
+        self.aim = _AIM * self.task.tol
+        self.level = replace(level, target=self.aim if self.task.tol > _TIGHT_TOL else _ROUGH_TARGET)
+        self.solvability = SolvabilityCheck(self.plan, self.task.tol)
+        self.estimator = ErrorEstimator(system, halving=bool(own_solver) or not level.adaptive)
+        self.previous: PassResult | None = None
+        self.finished: PassResult | None = None  # a pass that was complete when the solve was saved
+        self.endings: list[Breakdown] = []  # of the passes since the last that came through
+        self.stops = np.empty(0)  # where the audit has asked for steps to end
+        self.memo = Memo() if system.saved() is None else self.task.memo
+        if self.memo.saved:
+            self._restore(self.memo.saved)
+
+    def _saved(self) -> Work:
+        level = self.level
+        return {
+            "level": {"target": level.target, "stages": level.stages, "deviations": level.deviations},
+            "mesh": self.system.saved(),
+            "previous": saved_result(self.previous),
+            "changes": list(self.estimator.changes),
+            "scrutiny": (self.solvability.violations, self.solvability.gain, self.solvability.doubts),
+            "steps": self.own_solver and self.own_solver.saved(),
+            "stops": self.stops,
+        }
+
+    def _restore(self, saved: Work) -> None:
+        self.level = replace(self.level, **saved["level"])
+        self.system = self.first.restored(saved["mesh"])
+        self.previous = restored_result(saved["previous"], self.first)
+        self.finished = restored_result(saved.get("finished"), self.first)
+        self.estimator.recent = [self._own(self.previous)] if self.previous else []
+        self.estimator.changes = list(saved["changes"])
+        self.solvability.violations, self.solvability.gain, self.solvability.doubts = saved["scrutiny"]
+        self.stops = saved.get("stops", self.stops)
+        if self.own_solver:
+            self.own_solver.restore(saved["steps"], self.first)
+
+    def solve(self) -> PassResult | None:
+        """None if the pass breaks down, and a finer one must confirm that."""
+        state = dict(self._saved())
+        try:
+            result = self.finished or self._solve(replace(self.level, memo=self.memo.part("pass", state.copy)))
+        except Breakdown as breakdown:
+            self.endings.append(breakdown)
+            if self.level.adaptive:
+                _judge_endings(self.plan, self.endings)
+            elif confirmed := self._adaptive_ending():  # a mesh that is held coarse can blow up by itself
+                raise ConvergenceError(str(confirmed)) from None
+            return None
+        steps = self.own_solver and self.own_solver.saved()
+        self.memo.keep(partial(dict, state, finished=saved_result(result), steps=steps))
+        self.finished = None
+        return result
+
+    def _solve(self, level: Level) -> PassResult:
+        if self.own_solver:
+            return self.own_solver(level, self.system)
+        system = self.system.for_pass(level, self.previous.fields if self.previous else None)
+        return solve_pass(replace(level, plan=system.plan), system, self.previous, self.stops)
+
+    def _adaptive_ending(self) -> Breakdown | None:
+        level = replace(self.level, adaptive=True, target=min(self.level.target, _CONFIRMING_TARGET))
+        system = self.first.free_to_adapt(level.target).for_pass(self.level, None)
+        try:
+            solve_marching(replace(level, plan=system.plan), system, None)
+        except Breakdown as breakdown:
+            return breakdown
+        return None
+
+    def candidate(self, result: PassResult, defects: list[Defect]) -> Candidate:
+        """What the audit finds in it is added to `defects`."""
+        fields = self._own(result)
+        comparison = self.estimator.compare(result.system, fields, trusted=self.solvability.passes(result))
+        if comparison and not self.plan.grid and (rounding := _rounding(result)):  # on a mesh it shows by itself
+            comparison = replace(comparison, margin=comparison.margin + rounding.error)
+        details = {**result.details, **result.system.details}
+        details.pop("notes", None)
+        return Candidate(fields, lambda: comparison, details, tuple(result.notes), revisit=defects.extend)
+
+    def _own(self, result: PassResult) -> dict[str, Field]:
+        """The fields without the multipliers."""
+        return {name: result.fields[name] for name in self.plan.statement.fields}
+
+    def build_on(self, result: PassResult, defects: Sequence[Defect]) -> None:
+        """Called when a candidate was not good enough."""
+        self._check_rounding(_rounding(self.previous), _rounding(result))
+        self.previous = result
+        self.system = self.first.with_mesh_of(result.system)
+        self.endings = []
+        if defects:
+            self._revisit(defects)
+            return
+        self.estimator.check_progress()
+        self.level = replace(self.level, deviations=result.deviations)
+        if self.level.adaptive:
+            self.system = self.system.after_pass(result.fields, has_compared=bool(self.estimator.changes))
+
+    def _check_rounding(self, before: AmplifiedRounding | None, now: AmplifiedRounding | None) -> None:
+        """Raises once two passes show that no finer one can meet tol."""
+        if not (before and now and self.plan.march and min(before.error, now.error) > self.task.tol):
+            return
+        if now.error < _AMPLIFIED:
+            raise self.estimator.stall()
+        share = f"{now.error:.0e} of" if now.error < 1 else "more than"
+        raise Stalled(
+            f"Its equations amplify a rounding error in {now.field} near {self.plan.march.coordinate} = {now.time:.4g} "
+            f"to {share} the solution's own variation. Either the solution is chaotic, or it stays within rounding of "
+            "a state that is unstable. End the domain earlier, or write the equations for the distance from that "
+            f"state.{self.estimator.advice()}"
+        )
+
+    def _revisit(self, defects: Sequence[Defect]) -> None:
+        """The passes so far have missed something alike, so neither their changes nor their sizes tell anything."""
+        self.estimator.changes = []
+        self.level = replace(self.level, deviations=None)
+        if self.own_solver:
+            self.own_solver.revisit(defects)
+            return
+        self.system = self.system.at_defects(defects)
+        for defect in defects:
+            if (march := self.plan.march) and march.coordinate in defect.cells:
+                ends = np.union1d(self.stops, [march.start, march.end])
+                self.stops = with_cuts(ends, defect.cells[march.coordinate])
+
+    def tighten(self) -> None:
+        """Sets the next pass's target and mesh."""
+        level = self.level
+        exhausted = level.target < _LEAST_TARGET and level.adaptive and not (self.endings or self.own_solver)
+        if exhausted and self.estimator.changes:
+            raise self.estimator.stall()
+        target = min(self.aim, level.target / (_TIGHTENING if self.plan.grid else _TIGHTENING**2))
+        self.level = replace(level, target=max(target, _LEAST_TARGET / 10), stages=self.system.stages[1])
+        if not (self.own_solver and level.adaptive):
+            smooth = level.adaptive and (self.plan.has_jumps_in_cells or not self.estimator.has_jumps)
+            self.system = self.system.finer(smooth)
+
+
+def _rounding(result: PassResult | None) -> AmplifiedRounding | None:
+    return result.rounding if isinstance(result, MarchResult) else None
+
+
+def _judge_endings(plan: Plan, endings: list[Breakdown]) -> None:
+    """Raises once passes agree on where the solution ends, or each ends sooner than the last."""
+    assert plan.march
+    spans = [abs(ending.time - plan.march.start) for ending in endings]
+    if len(spans) > 1 and abs(spans[-1] - spans[-2]) <= _SAME_ENDING * spans[-1]:
+        raise ConvergenceError(str(endings[-1])) from None
+    if plan.grid and len(spans) > 2 and spans[-3] > spans[-2] > spans[-1]:
+        raise Stalled(
+            f"Each finer grid breaks down sooner, the last at {plan.march.coordinate} = {endings[-1].time:.4g}, as "
+            "happens where diffusion turns negative. If a diffusivity vanishes with the solution, keep it from "
+            "changing sign, as in diff(abs(u)*u_x, x), and allow a tol of about 1e-2."
+        ) from None
