@@ -31,6 +31,7 @@ from pdsl.compiler.point import Point
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Field, Floats
 from pdsl.fields.grid import GridField
+from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable
 from pdsl.numerics.polynomials import Nodes
 from pdsl.numerics.stencils import Stencil
@@ -56,6 +57,9 @@ class SplineCollocation(System, Discretisation):
     def on(self, mesh: Mesh) -> Self:
         """The same equations on another mesh."""
         return self if mesh is self.mesh else type(self)(self.plan, mesh)
+
+    def at_values(self, statement: Statement) -> Self:
+        return type(self)(replace(self.plan, statement=statement), self.mesh)
 
     # Equations
 

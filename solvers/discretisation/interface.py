@@ -25,6 +25,7 @@ from pdsl.compiler.plan import Plan
 from pdsl.compiler.point import Point
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Field, Floats
+from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.polynomials import Nodes
 from pdsl.results.work import Work
@@ -197,6 +198,10 @@ class Discretisation(ABC):
 
     def states_in(self, fields: Mapping[str, Field], times: Floats) -> Floats | None:
         """An earlier march's states at these times, as guesses for a step. None where that is not worth its cost."""
+        return None
+
+    def at_values(self, statement: Statement) -> Self | None:
+        """On the same mesh, a statement that differs only in its parameters' values. None if it must be made anew."""
         return None
 
     # Rows
