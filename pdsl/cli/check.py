@@ -9,11 +9,11 @@ from sympy import Expr
 from pdsl.cli.terminal import columns
 from pdsl.compiler.scales import field_scales
 from pdsl.language.build import lower_statement
-from pdsl.language.printing import place_text, to_text
+from pdsl.language.printing import mesh_summary, place_text, to_text
 from pdsl.language.remarks import remarks
 from pdsl.language.scope import Scope
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Convolve, If, Integral, jet_variables
+from pdsl.language.symbols import Convolve, If, Integral, SpaceIntegral, jet_variables, nonlocal_terms
 from pdsl.results.points import listing
 from pdsl.solvers.driver import objections
 
@@ -25,6 +25,8 @@ def description(statement: Statement) -> str:
     known = [item for item in statement.parameters.items() if item[0] not in statement.unknowns]
     sections = {
         "Domain": columns(_domain(statement), _INDENT),
+        "Mesh": columns(mesh_summary(statement) if statement.mesh is not None else [], _INDENT),
+        "Parts": columns(_parts(statement), _INDENT),
         "Fields": columns(_fields(statement), _INDENT),
         "Parameters": columns(((name, f"{value:.12g}") for name, value in known), _INDENT),
         "Unknowns": columns(_unknowns(statement), _INDENT),
@@ -86,7 +88,7 @@ def _kind(statement: Statement) -> str:
     count, dimensions = len(statement.equations), len(statement.space)
     words = [
         "A linear," if all(_degree(residual) <= 1 for residual in residuals) else "A nonlinear,",
-        "nonlocal," if any(residual.has(Integral, Convolve) for residual in residuals) else "",
+        "nonlocal," if any(nonlocal_terms(residual) for residual in residuals) else "",
         "time-dependent" if TIME in statement.domain else "steady",
         noun if count == 1 else f"{noun} system",
         f"of order {order}" if order else "",
@@ -105,7 +107,7 @@ def _degree(expression: Expr) -> int:
     degrees = [_degree(part) for part in expression.args]
     if expression.is_Mul:
         return sum(degrees)
-    passes_through = {Integral: degrees[1:], Convolve: degrees[:1], If: degrees[:1]}
+    passes_through = {Integral: degrees[1:], SpaceIntegral: degrees[1:], Convolve: degrees[:1], If: degrees[:1]}
     return max(degrees) if expression.is_Add or not any(passes_through.get(expression.func, [1])) else 2
 
 
@@ -115,6 +117,11 @@ def _domain(statement: Statement) -> Iterable[tuple[str, str]]:
         yield name, f"from {lower:.12g} to {upper:.12g}{role}"
     for name in statement.regions:
         yield name, f"only where {statement.source['region'][name]}"
+
+
+def _parts(statement: Statement) -> Iterable[tuple[str, str]]:
+    defined = statement.source.get("define", {})
+    return [(name, f"where {defined[name]}") for name in statement.parts if name in defined]
 
 
 def _fields(statement: Statement) -> Iterable[tuple[str, str]]:
@@ -137,5 +144,7 @@ def _relations(statement: Statement, relations: Iterable[Relation]) -> str:
         ]
         residual = to_text(relation.written, statement, relation.fixed)
         label = f"line {relation.origin.line}" if relation.origin.line else ""
-        lines.append((label, f"{residual} = 0   {', '.join(filter(None, place))}"))
+        if relation.component:
+            label += f" [{', '.join(relation.component)}]"
+        lines.append((label.strip(), f"{residual} = 0   {', '.join(filter(None, place))}"))
     return columns(lines, _INDENT)

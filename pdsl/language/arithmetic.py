@@ -137,16 +137,22 @@ def _multiple(expression: Expr, other: Expr) -> Expr | None:
     return ratios[0] if ratios and all(math.isclose(ratio, ratios[0], rel_tol=1e-15) for ratio in ratios) else None
 
 
-def maximum(first: Expr, *others: Expr) -> Expr:
-    for other in others:
-        first = within_limits(branch(first - other, first, other))
-    return first
+def maximum(*values: Expr) -> Expr:
+    """The greatest, as nested `If`s. Each holds its operands twice, so only a balanced tree of them stays small."""
+    if len(values) == 1:
+        return values[0]
+    middle = (len(values) + 1) // 2
+    first, second = maximum(*values[:middle]), maximum(*values[middle:])
+    return within_limits(branch(first - second, first, second))
 
 
-def minimum(first: Expr, *others: Expr) -> Expr:
-    for other in others:
-        first = within_limits(branch(first - other, other, first))
-    return first
+def minimum(*values: Expr) -> Expr:
+    """The least, as a balanced tree of `If`s."""
+    if len(values) == 1:
+        return values[0]
+    middle = (len(values) + 1) // 2
+    first, second = minimum(*values[:middle]), minimum(*values[middle:])
+    return within_limits(branch(first - second, second, first))
 
 
 def _floor(x: Expr) -> Expr:

@@ -3,7 +3,6 @@
 The compiler's `Kernel.enclose` is the quicker evaluator, but belongs to a later layer. The rules are the same.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -12,6 +11,7 @@ from operator import add, mul
 import numpy as np
 from sympy import Expr
 
+from pdsl.language.nearness import rounding_of
 from pdsl.language.numeric import Point
 from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import RECIPROCALS, Floor, If, Lookup, Series, symbol
@@ -21,7 +21,6 @@ from pdsl.numerics.intervals import Array, Interval
 
 _MOST_BOXES = 30_000  # some hundredths of a second, which find a ring that is a ten-millionth of its box thick
 _BRANCHING = 16  # parts into which a box is cut at once, as far as its axes allow
-_ROUNDING = 8  # spacings of floating-point numbers, by which a bound or a face may be off
 _ANYTHING = Interval(np.float64(-np.inf), np.float64(np.inf))
 
 
@@ -85,7 +84,7 @@ def exceeds(statement: Statement, expression: Expr, size: float, given: Point) -
 
 def rounding(statement: Statement, coordinate: str) -> float:
     """The distance below which two values of a coordinate may be meant to be one."""
-    return _ROUNDING * math.ulp(max(map(abs, statement.domain[coordinate])))
+    return rounding_of(statement.domain[coordinate])
 
 
 def _around(middle: Array, reach: float) -> Interval:

@@ -1,21 +1,26 @@
 """From the keys of a problem to a checked Statement."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import sympy
 from sympy import Expr
 
 from pdsl.language import relations
 from pdsl.language.checks import check
 from pdsl.language.errors import ProblemError, blaming, suggestion
+from pdsl.language.frame import is_undefined
 from pdsl.language.lowering import Lowering
 from pdsl.language.scope import Scope
 from pdsl.language.sides import from_inside
 from pdsl.language.source import as_text, normalise, plain
 from pdsl.language.statement import TIME, Frozen, Relation, Statement
-from pdsl.language.symbols import jet_variables, nonlocal_terms, symbol
+from pdsl.language.surfaces import holds_jumps, holds_normals, refuse_jumps, refuse_normals
+from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, symbol
 from pdsl.language.syntax import parse_value
+from pdsl.language.tensors import Tensor, componentwise, entries_of
 from pdsl.language.text import origin_of
 from pdsl.language.unknowns import check_unknowns_enter, read_noise
 
@@ -45,35 +50,91 @@ def lower_statement(scope: Scope) -> Statement:
         regions=Frozen({str(name): _region(scope, text) for name, text in source.get("region", {}).items()}),
         fields=Frozen(names.fields),
         tables=scope.tables,
-        equations=tuple(relations.equation(scope, text) for text in source.get("equations", ())),
+        mesh=names.mesh,
+        equations=(),
         conditions=(),
-        guess=field_expressions(scope, "guess"),
-        exact=field_expressions(scope, "exact"),
+        guess=Frozen(),
+        exact=Frozen(),
         name=str(source.get("name", "")),
         description=str(source.get("description", "")),
         source=plain({key: value for key, value in source.items() if key != "data"}),
         unknowns=Frozen(unknowns),
         data=data,
         observed=observed,
+    )
+    equations = [part for text in source.get("equations", ()) for part in relations.equations(scope, statement, text)]
+    statement = replace(
+        statement,
+        equations=tuple(equations),
+        guess=field_expressions(scope, "guess"),
+        exact=field_expressions(scope, "exact"),
         noise=Frozen(read_noise(scope, observed)),
+        parts=_parts(scope),
     )
     conditions = [
         part for text in source.get("conditions", ()) for part in relations.conditions(scope, statement, text)
     ]
     for name in source.get("define", ()):
         if name not in scope.used:
-            scope.definition(name)
-    return replace(statement, conditions=_distinct(conditions), placing=tuple(sorted(scope.placing)))
+            scope.definition(name)  # so that a fault in it is reported
+    return replace(
+        statement, conditions=_distinct(conditions), placing=tuple(sorted(scope.placing)), tensors=_tensors(scope)
+    )
 
 
 def parse_expression(statement: Statement, expression: Any) -> Expr:
     """Text or sympy in the statement's names, with defined names substituted and derivatives carried out."""
-    scope, text = Scope(statement.source), as_text(expression, statement.fields)
+    scope, text = _reading_scope(statement, expression)
+    return _as_reading(statement, scope.expression(text), text)
+
+
+def parse_components(statement: Statement, expression: Any) -> Any:
+    """Like `parse_expression`, but a vector or a tensor gives a tuple of components or of rows, along `space`."""
+    scope, text = _reading_scope(statement, expression)
+    quantity = componentwise(lambda entry: _as_reading(statement, entry, text), scope.quantity(text))
+    return scope.frame.nested(quantity, statement.space)
+
+
+def _reading_scope(statement: Statement, expression: Any) -> tuple[Scope, str]:
+    scope = Scope(statement.source)
     scope.statement = statement
-    result = scope.expression(text)
+    return scope, as_text(expression, statement.fields)
+
+
+def _as_reading(statement: Statement, expression: Expr, text: str) -> Expr:
+    """The expression as it is read anywhere in the domain, where there is no normal."""
     with blaming(origin_of(text)):
-        relations.refuse_normal(scope, result)
-    return from_inside(statement, result, statement.space)
+        refuse_normals(expression, statement.space)
+        refuse_jumps(expression)
+    return from_inside(statement, expression, statement.space)
+
+
+def _parts(scope: Scope) -> Frozen[Expr]:
+    """The level of each part whose name `on` does not take for a boundary."""
+    # Trying a definition here must not count as a use of the names in it.
+    trial = Scope(scope.source)
+    parts = {}
+    for name in (*scope.names.volumes, *scope.source.get("define", ())):
+        # A faulty definition is reported where it is used. It may hold the variable of an integral there.
+        with suppress(ProblemError):
+            if name not in scope.names.boundaries and trial.may_be_inequality(name):
+                parts[str(name)] = trial.part(name)
+    return Frozen({name: level for name, level in parts.items() if level is not None})
+
+
+def _tensors(scope: Scope) -> Frozen[tuple[Any, ...]]:
+    """The defined vectors and tensors that have a value all over the domain."""
+    found = {}
+    for name, value in scope.standalone_definitions().items():
+        if isinstance(value, Tensor):
+            with suppress(ProblemError):  # one that is too long to write out is still of use by its components
+                expanded = componentwise(scope.calculus.expand, value)
+                whole = sympy.Tuple(*entries_of(expanded).values())
+                if not holds_normals(whole, scope.names.space) and not holds_jumps(whole):
+                    components = scope.frame.nested(expanded, scope.names.space)
+                    if not is_undefined(sympy.Tuple(*sympy.flatten(components))):
+                        found[name] = components
+    return Frozen(found)
 
 
 def _distinct(conditions: list[Relation]) -> tuple[Relation, ...]:
@@ -98,13 +159,31 @@ def _region(scope: Scope, text: str) -> Expr:
 
 def field_expressions(scope: Scope, key: str) -> Frozen[Expr]:
     """The formulas under `guess` or `exact`."""
-    fields, result = scope.names.fields, {}
+    result = {}
     for name, text in scope.source.get(key, {}).items():
-        if name not in fields:
-            raise ProblemError(f"'{name}' in '{key}' is not a field.{suggestion(name, fields)}", origin_of(name))
-        result[str(name)] = expression = scope.expression(text)
-        foreign = {atom.name for atom in expression.free_symbols} & set(scope.names.coordinates) - set(fields[name])
-        if jet_variables(expression) or foreign:
-            allowed = ", ".join([*fields[name], "parameters"])
-            raise ProblemError(f"'{key}' for {name} may depend only on: {allowed}.", origin_of(text))
+        for field, expression in _by_field(scope, key, name, text).items():
+            own = scope.names.fields[field]
+            if field in result:
+                raise ProblemError(f"'{key}' gives {field} twice.", origin_of(text))
+            foreign = {atom.name for atom in expression.free_symbols} & set(scope.names.coordinates) - set(own)
+            if jet_variables(expression) or foreign or holds_normals(expression, scope.names.space):
+                allowed = ", ".join([*own, "parameters"])
+                raise ProblemError(f"'{key}' for {field} may depend only on: {allowed}.", origin_of(text))
+            result[field] = expression
     return Frozen(result)
+
+
+def _by_field(scope: Scope, key: str, name: str, text: str) -> dict[str, Expr]:
+    """The formula for a field, or one for each field of a defined vector such as `U: [u, v]`."""
+    fields = scope.names.fields
+    if name in fields:
+        return {str(name): scope.expression(text)}
+    plain = {JetVariable(field).symbol: field for field in fields}
+    vector = scope.definition(name)[0] if scope.names.kinds.get(name) == "defined name" else None
+    if not isinstance(vector, Tensor) or not set(vector.entries.values()) <= {*plain, sympy.S.Zero}:
+        raise ProblemError(f"'{name}' in '{key}' is not a field.{suggestion(name, fields)}", origin_of(name))
+    with blaming(origin_of(text)):
+        formulas = entries_of(scope.frame.alike([vector, scope.quantity(text)], "be equal")[1])
+    if formulas.keys() != vector.entries.keys():
+        raise ProblemError(f"'{key}' for {name} must have the shape of {name}.", origin_of(text))
+    return {plain[entry]: formulas[index] for index, entry in vector.entries.items() if entry in plain}

@@ -1,6 +1,6 @@
-"""Derivatives, vector operators and integrals, written out in the primitives of `symbols`."""
+"""Derivatives and integrals of numbers, written out in the primitives of `symbols`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import sympy
@@ -16,8 +16,10 @@ from pdsl.language.symbols import (
     Floor,
     If,
     Integral,
+    JetVariable,
     Lookup,
     Series,
+    SpaceIntegral,
     differentiate,
     exp,
     jet_variables,
@@ -27,7 +29,6 @@ from pdsl.language.symbols import (
     symbol,
 )
 
-Vector = tuple[Expr, ...]  # one component per coordinate of space
 Fields = Mapping[str, tuple[str, ...]]
 
 # Smooth for every real argument.
@@ -40,16 +41,43 @@ _IMPULSE_UNDER_INTEGRAL = (
 
 def dependence(expression: Expr, coordinates: Sequence[str], fields: Fields) -> tuple[str, ...]:
     """The coordinates that an expression varies with. A field that a lowering has added may vary with all."""
+    if isinstance(expression, SpaceIntegral):
+        unbound = [name for name in coordinates if not expression.binds(name)]
+        return dependence(sympy.Tuple(expression.integrand, expression.where), unbound, fields)
+    if expression.has(SpaceIntegral):
+        found = {name for part in expression.args for name in dependence(part, coordinates, fields)}
+        return tuple(name for name in coordinates if name in found)
     names = {atom.name for atom in expression.free_symbols}
     for jet in jet_variables(expression):
         names.update(set(fields.get(jet.field, coordinates)) - dict(jet.at).keys())
     return tuple(name for name in coordinates if name in names)
 
 
+def around_space_integrals(
+    expression: Expr, outside: Callable[[Expr], Expr], inside: Callable[[SpaceIntegral], Expr] = lambda term: term
+) -> Expr:
+    """Applies one substitution outside the integrals over space, and another to each of them.
+
+    They hold the coordinates that they bind under the usual symbols, which a plain substitution would capture.
+    """
+    hidden = {term: sympy.Dummy(real=True) for term in expression.atoms(SpaceIntegral)}
+    changed = outside(expression.xreplace(hidden))
+    return changed.xreplace({dummy: inside(term) for term, dummy in hidden.items()})
+
+
 def moved(expression: Expr, places: Mapping[str, float | str], fields: Fields) -> Expr:
     """An expanded expression with some coordinates taken at a number, or at the bound variable of that name."""
     if expression.has(Convolve) and set(places) - {TIME}:
         raise ProblemError("a convolution cannot be integrated over space, or taken at a fixed place, yet.")
+
+    def inside(integral: SpaceIntegral) -> Expr:
+        unbound = {name: at for name, at in places.items() if not integral.binds(name)}
+        return integral.mapped(lambda part: moved(part, unbound, fields))
+
+    return around_space_integrals(expression, lambda outside: _moved(outside, places, fields), inside)
+
+
+def _moved(expression: Expr, places: Mapping[str, float | str], fields: Fields) -> Expr:
     changes = {symbol(name): symbol(at) if isinstance(at, str) else sympy.Float(at) for name, at in places.items()}
     for jet in jet_variables(expression):
         at = {name: places[name] for name in fields[jet.field] if name in places}
@@ -79,10 +107,11 @@ def substituted(
 
 
 class Calculus:
-    """The operators of one problem. `system` is None where the file does not state it."""
+    """The derivatives and integrals of one problem. It remembers the expansion of each `Diff` that it makes."""
 
-    def __init__(self, fields: Fields, space: tuple[str, ...], system: str | None) -> None:
-        self.fields, self.space, self._system = fields, space, system
+    def __init__(self, fields: Fields, space: tuple[str, ...]) -> None:
+        self.fields = fields
+        self.space = space
         self._expanded: dict[Expr, Expr] = {}
 
     def expand(self, expression: Expr) -> Expr:
@@ -104,10 +133,11 @@ class Calculus:
                 shown[name] = moved(self.expand(term), places, self.fields)
         return moved(expression.xreplace(hidden), places, self.fields).xreplace(shown)
 
-    def derivative(self, expression: Expr, coordinate: str) -> Expr:
+    def derivative(self, expression: Expr, coordinate: str, is_flux: bool = False) -> Expr:
         """A `Diff`, unless the operand is a bare field or data that are smooth by their form.
 
-        Written out, a derivative holds only between the jumps of its operand, and shows no flux.
+        Written out, a derivative holds only between the jumps of its operand, and shows no flux. So the operand of a
+        divergence, for which `is_flux` is set, stays a `Diff` even if it is bare, where u_xy would not tell its flux.
         """
         operand = self.expand(expression)
         inside = jet_variables(operand)
@@ -117,7 +147,7 @@ class Calculus:
                 f"{coordinate} is already fixed in what is differentiated. "
                 f"Differentiate first and then fix it, as in {inside[0].field}_{coordinate}(...)."
             )
-        if any(_may_jump(term.args[0], coordinate) for term in nonlocal_terms(operand)):
+        if any(_kernel_may_jump(term, coordinate) for term in nonlocal_terms(operand)):
             raise ProblemError(
                 f"differentiating an integral whose kernel may jump with {coordinate} is not supported yet. Move the "
                 f"derivative onto the field, if {coordinate} is periodic, or split the integral at the jump."
@@ -127,7 +157,8 @@ class Calculus:
         result = within_limits(differentiate(operand, coordinate, self.fields))
         if any(len(jet.derivative) > limits.DERIVATIVE_ORDER for jet in jet_variables(result)):
             raise ProblemError(f"this derivative is past the limit of order {limits.DERIVATIVE_ORDER}.")
-        if expression.is_Symbol or _is_smooth_data(expression, coordinate, self.fields):
+        is_plain = expression.is_Symbol and not (is_flux and _is_mixed(result))
+        if is_plain or _is_smooth_data(expression, coordinate, self.fields):
             return result
         if pinned and not expression.has(If, Floor, Lookup):  # a condition's place would be mistaken for the pin
             return result
@@ -135,16 +166,13 @@ class Calculus:
         self._expanded[written] = result
         return written
 
-    def gradient(self, scalar: Expr) -> Vector:
-        return tuple(self.derivative(scalar, name) / stretch for name, stretch in self._stretches().items())
-
-    def divergence(self, vector: Vector) -> Expr:
-        terms = []
-        for component, (name, stretch) in zip(vector, self._stretches().items()):
-            terms.append(self.derivative(component, name) / stretch)
-            if name == "r" and self._system in ("cylindrical", "spherical"):
-                terms.append((2 if self._system == "spherical" else 1) * component / symbol("r"))
-        return sympy.Add(*terms)
+    def space_integral(self, integrand: Expr, where: Expr, surface: str | None) -> Expr:
+        """The integral over the domain, or over a surface, of an expression as written."""
+        if self._impulses(integrand, (*self.space, TIME)):
+            raise ProblemError(_IMPULSE_UNDER_INTEGRAL)
+        if integrand == 0 or where == 0:
+            return S.Zero
+        return SpaceIntegral.over(self.expand(integrand), where, surface, self.space)
 
     def integral(self, integrand: Expr, variable: str, lower: Expr, upper: Expr) -> Expr:
         if self._impulses(integrand, [variable]):
@@ -201,17 +229,18 @@ class Calculus:
             raise ProblemError("the kernel, convolve's first argument, may not depend on the fields or on t.")
         return Convolve(kernel, self.expand(operand))
 
-    def _stretches(self) -> dict[str, Expr]:
-        """The length of a unit step along each coordinate of space."""
-        if not self.space:
-            raise ProblemError("vector operators act on space, and this problem has none.")
-        if self._system is None and (curved := [name for name in self.space if name in ("r", "theta", "θ")]):
-            raise ProblemError(
-                f"with a coordinate named '{curved[0]}' this operator could mean several things. "
-                "Add 'coordinates: cylindrical', 'coordinates: spherical' or 'coordinates: cartesian'."
-            )
-        polar = self._system == "cylindrical"
-        return {name: symbol("r") if polar and name in ("theta", "θ") else S.One for name in self.space}
+
+def _is_mixed(derivative: Expr) -> bool:
+    """Whether it is a field's derivative by more than one coordinate."""
+    jet = JetVariable.of(derivative) if derivative.is_Symbol else None
+    return jet is not None and len(set(jet.derivative)) > 1
+
+
+def _kernel_may_jump(term: Expr, coordinate: str) -> bool:
+    """Whether an integral or a convolution holds something that may jump as this coordinate varies."""
+    if isinstance(term, SpaceIntegral):
+        return not term.binds(coordinate) and _may_jump(term.integrand * term.where, coordinate)
+    return _may_jump(term.args[0], coordinate)
 
 
 def _is_smooth_data(expression: Expr, coordinate: str, fields: Fields) -> bool:

@@ -66,6 +66,8 @@ class _Reader:
             hint = "Indent with spaces, not tabs."
         elif origin.text.startswith("```"):
             hint = "Remove the ``` lines."
+        elif re.match(r"(- |\w+: )\[.*\] *[^] #]", origin.text):
+            hint = "Put a line or a value that starts with '[' in quotes, unless it is only a list."
         elif "flow" in (error.context or ""):
             hint = "Close every bracket, separate items with commas, and quote an item that holds brackets."
         else:

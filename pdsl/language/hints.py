@@ -7,12 +7,16 @@ from pdsl.language.errors import suggestion
 from pdsl.language.names import Names
 from pdsl.language.operators import OPERATORS
 
+CONSTANTS = ("pi", "normal", "identity")
+
 # What people bring along from other tools.
 _ABSENT = {
     **dict.fromkeys(("heaviside", "step", "piecewise"), " Write a step as if(x > a, 1, 0)."),
     **dict.fromkeys(("dirac", "diracdelta"), " Write a point source as a narrow Gaussian of area 1."),
     **dict.fromkeys(("rand", "random", "randn"), " Nothing is random: use a sum of sines, or a table of values."),
     "pow": " Write a power as a^b.",
+    **dict.fromkeys(("eye", "id"), " The unit tensor is written identity."),
+    "tr": " Write trace(A).",
 }
 
 
@@ -20,7 +24,13 @@ def hint_for(name: str, names: Names, line: str) -> str:
     """A sentence, after a space, or nothing."""
     base, _, suffix = name.rpartition("_")
     pieces = [(name[:cut], name[cut:]) for cut in range(1, min(len(name), 50))]
-    if name in ("i", "I", "j"):
+    if name in names.boundaries:
+        hint = f" It is a surface, and so follows 'on', as in 'u = 0 on {name}' or integral(u on {name})."
+    elif name == "I" and len(names.space) > 1:
+        hint = " The unit tensor is written identity. Complex fields are not supported yet."
+    elif name in ("n", "nx", "ny", "nz", "n_x", "n_y", "n_z") and " on " in line:
+        hint = f" The outward normal is written normal, and a component as normal[{names.coordinates[0]}]."
+    elif name in ("i", "I", "j"):
         hint = " Complex fields are not supported yet: write the real and imaginary parts as two fields."
     elif name in ("lambda", "λ"):
         hint = " Declare it under 'parameters'. If it is an eigenvalue: eigenproblems are not supported yet."
@@ -36,8 +46,10 @@ def hint_for(name: str, names: Names, line: str) -> str:
         hint = f" A derivative's suffix is made of the coordinates {', '.join(names.coordinates)}."
     else:
         derivatives = [f"{field}_{c * n}" for field, own in names.fields.items() for c in own for n in (1, 2)]
-        hint = suggestion(name, [*names.kinds, *derivatives, *FUNCTIONS, *OPERATORS, "pi"])
+        hint = suggestion(name, [*names.kinds, *derivatives, *FUNCTIONS, *OPERATORS, *names.volumes, *CONSTANTS])
         for left, right in pieces:
             if {left, right} <= {*names.kinds, "pi"} and f"{left}_{right}" not in derivatives:
                 hint = f" A product needs its '*': {left}*{right}."
+        if not hint and names.volumes:
+            hint = f" The mesh's volumes are {', '.join(names.volumes)}."
     return hint

@@ -15,3 +15,7 @@ DEFINITIONS = 5000  # defined names, counted again inside each different integra
 EXPONENT = 1000
 DERIVATIVE_ORDER = 8
 COORDINATES = 32
+COMPARISONS = 200  # in one inequality, with its names written out
+RANK = 4  # indices of a tensor, as many as the tensor of elasticity has
+COMPONENTS = 1024  # of a tensor
+DETERMINANT_SIZE = 5  # a determinant's terms grow as the factorial of its rows

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sympy import Expr
+from sympy import Expr, S
 
+from pdsl.language import limits
 from pdsl.language.arithmetic import branch, maximum, minimum, size, within_limits
 from pdsl.language.errors import ProblemError
-
-_COMPARISONS = 200
 
 
 @dataclass(frozen=True)
@@ -30,8 +29,8 @@ class Truth:
     @staticmethod
     def combine(kind: str, truths: list[Truth]) -> Truth:
         comparisons = sum(truth.comparisons for truth in truths) + (kind == "not")
-        if comparisons > _COMPARISONS:
-            raise ProblemError(f"written out in full, this passes the limit of {_COMPARISONS} comparisons.")
+        if comparisons > limits.COMPARISONS:
+            raise ProblemError(f"written out in full, this passes the limit of {limits.COMPARISONS} comparisons.")
         return Truth(kind, tuple(truths), comparisons)
 
     def choose(self, yes: Expr, no: Expr) -> Expr:
@@ -44,6 +43,10 @@ class Truth:
         for part in reversed(self.parts):
             result = part.choose(result, no) if self.kind == "all" else part.choose(yes, result)
         return result
+
+    def indicator(self) -> Expr:
+        """1 where this is true, and 0 elsewhere."""
+        return self.choose(S.One, S.Zero)
 
     def level(self) -> Expr:
         """One function that is positive where this is true, and zero on the edge."""

@@ -1,8 +1,4 @@
-"""Gives a syntax tree its meaning: a number-valued expression, a vector, or a truth."""
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, TypeAlias
+"""Gives a syntax tree its meaning: a number-valued expression, a vector or tensor, or a truth."""
 
 import sympy
 from sympy import Expr, S
@@ -10,50 +6,40 @@ from sympy import Expr, S
 from pdsl.language import limits
 from pdsl.language.alignment import aligned
 from pdsl.language.arithmetic import FUNCTIONS, number, power, product, refolded, within_limits
-from pdsl.language.calculus import Vector, dependence
+from pdsl.language.calculus import dependence
+from pdsl.language.environment import BARE, OWN, Environment, Use, Value
 from pdsl.language.errors import ProblemError
-from pdsl.language.hints import hint_for
+from pdsl.language.hints import CONSTANTS, hint_for
 from pdsl.language.logic import Truth
-from pdsl.language.operators import OPERATORS, arguments
+from pdsl.language.operands import Operands, arguments
+from pdsl.language.operators import OPERATORS
 from pdsl.language.sides import from_inside
 from pdsl.language.symbols import JetVariable, Lookup, jet_variables, symbol
 from pdsl.language.syntax import Node, parse_value
+from pdsl.language.tensors import Quantity, Tensor, assemble, componentwise, identity, rank_of, scaled, shape_name
 from pdsl.language.text import origin_of
 from pdsl.language.unknowns import function_of
 
-if TYPE_CHECKING:
-    from pdsl.language.scope import Scope
-
-Value: TypeAlias = Expr | Vector | Truth
-Use = tuple[str, float | str]
-"""A coordinate with how a line meets it: fixed at a number in a call, `OWN` in a call, or `BARE`."""
-OWN, BARE = "own", "bare"
+_NODES_PER_LEVEL = 3  # a bracket, a sum and a product make one level of nesting
 
 
-class Lowering:
-    """Lowers the nodes of one text. `bound` names the variables of enclosing integrals that are not coordinates."""
+class Lowering(Operands):
+    """Lowers the nodes of one text. Each kind of node has the method of its name, with an underscore before it."""
 
-    def __init__(self, scope: Scope, text: str, bound: frozenset[str] = frozenset()) -> None:
-        self.scope: Scope = scope
-        self.text, self.bound = text, bound
-        self.uses: set[Use] = set()
+    def __init__(self, scope: Environment, text: str, bound: frozenset[str] = frozenset()) -> None:
+        super().__init__(scope, text, bound)
         self._depth = 0
-
-    def fault(self, message: str, node: Node) -> ProblemError:
-        return ProblemError(message, origin_of(self.text), node.span)
 
     def value(self, node: Node) -> Value:
         self._depth += 1
         try:
-            if self._depth > 3 * limits.NESTING:
+            if self._depth > _NODES_PER_LEVEL * limits.NESTING:
                 raise RecursionError
             lower = getattr(self, "_" + node.kind)
             result = lower(node)
             if node.kind in ("sum", "call") and isinstance(result, Expr):
                 result = refolded(result, lambda: lower(node))
-            if isinstance(result, tuple):
-                return tuple(map(within_limits, result))
-            return result if isinstance(result, Truth) else within_limits(result)
+            return result if isinstance(result, Truth) else componentwise(within_limits, result)
         except RecursionError:
             raise self.fault(f"this is nested past the limit of {limits.NESTING} levels.", node) from None
         except ProblemError as error:
@@ -61,68 +47,57 @@ class Lowering:
         finally:
             self._depth -= 1
 
-    def scalar(self, node: Node) -> Expr:
-        if isinstance(value := self._quantity(node), tuple):
-            raise self.fault("this is a vector, but a number is needed here. Use div, dot or dn.", node)
-        return value
-
-    def vector(self, node: Node) -> Vector:
-        if not isinstance(value := self._quantity(node), tuple):
-            raise self.fault("a vector is needed here, such as grad(u) or [u, v].", node)
-        return value
-
-    def truth(self, node: Node) -> Truth:
-        if not isinstance(value := self.value(node), Truth):
-            raise self.fault("an inequality is needed here, such as x < 0.5.", node)
-        return value
-
-    def apart(self, node: Node, bound: frozenset[str] = frozenset()) -> tuple[Expr, set[Use]]:
-        """A part with its own uses of coordinates, which are not counted as the line's."""
-        outer = self.uses, self.bound
-        self.uses, self.bound = set(), self.bound | bound
-        try:
-            return self.scalar(node), self.uses
-        finally:
-            self.uses, self.bound = outer
-
-    def _quantity(self, node: Node) -> Expr | Vector:
-        if isinstance(value := self.value(node), Truth):
-            raise self.fault("a comparison is not a number. Write if(comparison, 1, 0).", node)
-        return value
-
     def _number(self, node: Node) -> Expr:
         return number(node.words[0])
 
     def _group(self, node: Node) -> Value:
         return self.value(node.parts[0])
 
-    def _vector(self, node: Node) -> Vector:
-        space = self.scope.names.space
-        if len(node.parts) != len(space):
-            raise ProblemError(f"square brackets make a vector, with one component for each of ({', '.join(space)}).")
-        return tuple(map(self.scalar, node.parts))
+    def _vector(self, node: Node) -> Tensor:
+        return self.scope.frame.stacked([self.quantity(part) for part in node.parts])
 
-    def _signed(self, node: Node) -> Value:
-        return _scaled(self._quantity(node.parts[0]), S.NegativeOne if node.words[0] == "-" else S.One)
+    def _component(self, node: Node) -> Quantity:
+        """`S[x, y]`. With fewer indices than the tensor has, it is a row."""
+        operand, *indices = node.parts
+        frame = self.scope.frame
+        quantity = self.quantity(operand)
+        if rank_of(quantity) < len(indices):
+            if (reshaped := frame.reshaped(quantity, len(indices))) is None:
+                hint = " A field is called with round brackets." if not rank_of(quantity) else ""
+                raise ProblemError(f"this is {shape_name(rank_of(quantity))}, so it has no such component.{hint}")
+            quantity = reshaped
+        chosen = []
+        for index in indices:
+            if index.kind != "name" or (position := frame.position("".join(index.words))) is None:
+                raise self.fault(f"a component is named by its direction: {', '.join(frame.directions)}.", index)
+            chosen.append(position)
+        return assemble(frame.size, rank_of(quantity) - len(chosen), lambda rest: quantity[(*chosen, *rest)])
 
-    def _sum(self, node: Node) -> Value:
-        terms = [self._quantity(part) for part in node.parts]
-        terms = [_scaled(term, S.NegativeOne) if sign == "-" else term for sign, term in zip(("+", *node.words), terms)]
-        if not any(isinstance(term, tuple) for term in terms):
-            return sympy.Add(*terms)
-        if not all(isinstance(term, tuple) for term in terms):
-            raise ProblemError("a vector and a number cannot be added.")
-        return tuple(sympy.Add(*components) for components in zip(*terms))
+    def _restricted(self, node: Node) -> Value:
+        raise ProblemError("inside brackets, 'on' and 'where' belong only in integral(expr on ... where ...).")
 
-    def _product(self, node: Node) -> Value:
-        factors = []
+    def _signed(self, node: Node) -> Quantity:
+        return scaled(self.quantity(node.parts[0]), S.NegativeOne if node.words[0] == "-" else S.One)
+
+    def _sum(self, node: Node) -> Quantity:
+        terms = []
+        for sign, part in zip(("+", *node.words), node.parts):
+            term = self.quantity(part)
+            terms.append(scaled(term, S.NegativeOne) if sign == "-" else term)
+        return componentwise(sympy.Add, *self.scope.frame.alike(terms, "be added"))
+
+    def _product(self, node: Node) -> Quantity:
+        numbers = []
+        tensors = []
         for operator, part in zip(("*", *node.words), node.parts):
-            factors.append(self._quantity(part) if operator == "*" else power(self.scalar(part), S.NegativeOne))
-        vectors = [factor for factor in factors if isinstance(factor, tuple)]
-        scale = product([factor for factor in factors if not isinstance(factor, tuple)])
-        if len(vectors) > 1:
-            raise ProblemError("to multiply two vectors, write dot(a, b).")
-        return _scaled(vectors[0], scale) if vectors else scale
+            factor = self.quantity(part) if operator == "*" else power(self.scalar(part), S.NegativeOne)
+            (tensors if isinstance(factor, Tensor) else numbers).append(factor)
+        if len(tensors) > 1:
+            as_numbers = [self.scope.frame.reshaped(tensor, 0) for tensor in tensors]
+            if None in as_numbers:
+                raise ProblemError("to multiply two vectors or tensors, write dot(a, b), inner(a, b) or outer(a, b).")
+            return product([*numbers, *as_numbers])
+        return scaled(tensors[0], product(numbers)) if tensors else product(numbers)
 
     def _power(self, node: Node) -> Expr:
         return power(*map(self.scalar, node.parts))
@@ -150,10 +125,17 @@ class Lowering:
         if name in self.bound or kind in ("coordinate", "parameter", "constant to identify"):
             self.scope.used.add(name)
             return symbol(name) if name in self.bound or kind == "coordinate" else self.scope.constant(name)
+        if name in self.scope.names.volumes:
+            self.uses |= {(coordinate, BARE) for coordinate in self.scope.names.space}
+            return Truth("positive", (self.scope.names.volume_level(name),))
         if kind == "table" or name in FUNCTIONS or name in OPERATORS:
             raise ProblemError(f"'{name}' needs its argument in brackets: {name}(...).")
         if name in ("pi", "π"):
             return S.Pi
+        if name == "normal":
+            return self.scope.frame.normal()
+        if name == "identity" and self.scope.frame.space:
+            return identity(self.scope.frame.size)
         raise self._unknown(name, node)
 
     def _call(self, node: Node) -> Value:
@@ -168,7 +150,7 @@ class Lowering:
         kind = self.scope.names.kinds.get(name)
         if kind == "table":
             return self._table(name, len("".join(node.words[1:])), self.scalar(*arguments(node, 1)))
-        if kind or name in self.bound or name in ("pi", "π"):
+        if kind or name in self.bound or name in (*CONSTANTS, "π"):
             raise ProblemError(f"'{name}' is not a function. A product needs its '*': {name}*(...).")
         if name in OPERATORS:
             return OPERATORS[name](self, node)
@@ -216,7 +198,7 @@ class Lowering:
             inner = Lowering(self.scope, self.text)
             own_arguments = [inner.scalar(parse_value(argument)) for argument in self.scope.unknown(base).of]
             value, uses = function_of(self.scope, base, own_arguments), inner.uses
-        elif primes and kind != "table" and (kind or name in {*FUNCTIONS, *OPERATORS, *self.bound, "pi", "π"}):
+        elif primes and kind != "table" and (kind or name in {*FUNCTIONS, *OPERATORS, *self.bound, *CONSTANTS, "π"}):
             raise ProblemError("only a field, a defined name or a table takes a prime. Write diff(expr, x).")
         else:
             return None
@@ -229,43 +211,49 @@ class Lowering:
         if len(derivative) > limits.DERIVATIVE_ORDER:
             raise ProblemError(f"this derivative is past the limit of order {limits.DERIVATIVE_ORDER}.")
         for coordinate in derivative:
-            if not isinstance(value, Expr):
+            if isinstance(value, Truth):
                 raise ProblemError(f"{base} is not a number, so '{name}' has no meaning.")
-            value = self.scope.calculus.derivative(value, coordinate)
+            value = self.scope.vectors.derivative(value, coordinate)
         return value, set(uses)
 
     def _coordinates_of(self, uses: set[Use]) -> tuple[str, ...]:
         return tuple(name for name in self.scope.names.coordinates if {(name, BARE), (name, OWN)} & uses)
 
-    def _placed(self, value: Value, uses: set[Use], node: Node) -> Expr:
+    def _placed(self, value: Value, uses: set[Use], node: Node) -> Quantity:
         """A field or a defined name, called with its coordinates."""
         names, name, own = self.scope.names, "".join(node.words), self._coordinates_of(uses)
         # A defined name may be given all coordinates, unless that reads as a constant times a bracket.
         is_defined = names.kinds[names.split(node.words[0])[0]] == "defined name"
         if is_defined and len(node.parts) == len(names.coordinates) and (own or len(node.parts) > 1):
             own = names.coordinates
-        if not isinstance(value, Expr) or not own:
+        if isinstance(value, Truth) or not own:
             raise ProblemError(f"'{name}' takes no arguments. A product needs its '*': {name}*(...).")
         form = f"{name}({', '.join(own)})"
         if len(node.parts) != len(own):
             raise ProblemError(f"{name} is called as {form}. If this is a product, it needs its '*'.")
         places = {coordinate: self._argument(coordinate, part, form) for coordinate, part in zip(own, node.parts)}
-        written, value = value, self.scope.calculus.expand(value)
-        varying = dependence(written, own, names.fields)
+        self.uses |= {use for use in uses if isinstance(use[1], float)}
+        return componentwise(lambda entry: self._taken_at(entry, places), value)
+
+    def _taken_at(self, written: Expr, places: dict[str, float | str | None]) -> Expr:
+        """An expression at the arguments of a call, as `_argument` gives them."""
+        value = self.scope.calculus.expand(written)
+        varying = dependence(written, tuple(places), self.scope.names.fields)
         for coordinate, place in places.items():
             if jet_variables(value) and not isinstance(place, str):
                 self.uses.add((coordinate, OWN if place is None else place))
             elif place is None and coordinate in varying:
                 self.uses.add((coordinate, BARE))
-        self.uses |= {use for use in uses if isinstance(use[1], float)}
         if self.scope.statement:
             numbers = [coordinate for coordinate, place in places.items() if isinstance(place, float)]
-            written = written if (inner := from_inside(self.scope.statement, value, numbers)) == value else inner
+            if (inner := from_inside(self.scope.statement, value, numbers)) != value:
+                written = inner
         return self.scope.calculus.placed(written, {key: place for key, place in places.items() if place is not None})
 
     def _argument(self, coordinate: str, node: Node, form: str) -> float | str | None:
         """A number, the name of a bound variable, or None for the coordinate itself."""
-        argument = self.scope.calculus.expand(self.apart(node)[0])
+        with self.apart():
+            argument = self.scope.calculus.expand(self.scalar(node))
         if argument == symbol(coordinate):
             return None
         if argument.is_Symbol and argument.name in self.bound:
@@ -287,7 +275,3 @@ class Lowering:
         hint = hint_for(name, self.scope.names, self.text)
         start = node.span[0]
         return ProblemError(f"unknown name '{name}'.{hint}", origin_of(self.text), (start, start + len(name)))
-
-
-def _scaled(value: Expr | Vector, factor: Expr) -> Expr | Vector:
-    return tuple(factor * component for component in value) if isinstance(value, tuple) else factor * value

@@ -11,11 +11,13 @@ from pdsl.language.calculus import substituted
 from pdsl.language.errors import ProblemError, blaming
 from pdsl.language.lowering import Lowering
 from pdsl.language.printing import to_text
-from pdsl.language.relations import residual_of
+from pdsl.language.relations import difference
 from pdsl.language.scope import Scope
 from pdsl.language.source import normalise
 from pdsl.language.statement import Statement
+from pdsl.language.surfaces import holds_jumps
 from pdsl.language.syntax import parse_line
+from pdsl.language.tensors import Quantity, componentwise, entries_of
 from pdsl.language.text import origin_of
 
 
@@ -38,9 +40,21 @@ def _adjusted(scope: Scope, statement: Statement, text: str, exact: Mapping[str,
     """The line keeps its own words, so that its fluxes, its place and its parameters stay as they were."""
     line = parse_line(text)
     with blaming(origin_of(text)):
-        _, residual = residual_of(Lowering(scope, text), line)
-        excess = substituted(residual, exact, statement.fields, scope.spelled)
-        if excess == 0 or line.right is None:
+        residual = componentwise(scope.calculus.expand, difference(Lowering(scope, text), line))
+        if any(map(holds_jumps, entries_of(residual).values())):
+            raise ProblemError("manufacture cannot take a jump: the expressions have no two sides on a surface.")
+        excess = componentwise(lambda entry: substituted(entry, exact, statement.fields, scope.spelled), residual)
+        if line.right is None or all(entry == 0 for entry in entries_of(excess).values()):
             return text
         end = line.right.span[1]
-        return f"{text[:end]} + ({to_text(excess, statement)}){text[end:]}"
+        return f"{text[:end]} + ({_text(scope, statement, excess)}){text[end:]}"
+
+
+def _text(scope: Scope, statement: Statement, quantity: Quantity) -> str:
+    """A number, or a list of components or of rows."""
+
+    def listed(item: Any) -> str:
+        return f"[{', '.join(map(listed, item))}]" if isinstance(item, tuple) else to_text(item, statement)
+
+    frame = scope.frame
+    return listed(frame.nested(quantity, frame.directions if frame.system == "cylindrical" else frame.space))

@@ -3,9 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sympy import Expr
+
 from pdsl.language import limits
 from pdsl.language.errors import ProblemError, suggestion
-from pdsl.language.statement import TIME
+from pdsl.language.mesh_file import read_mesh
+from pdsl.language.statement import BOUNDARY, BOX, TIME
+from pdsl.language.symbols import Indicator, symbol
 from pdsl.language.text import origin_of
 
 _KINDS = {
@@ -22,10 +26,14 @@ class Names:
     """The declarations of a normalised source, checked against each other."""
 
     def __init__(self, source: Mapping[str, Any]) -> None:
-        self.coordinates = tuple(map(str, source["domain"]))
+        record = read_mesh(source["mesh"]) if "mesh" in source else None
+        self.mesh = record.shape if record else None
+        self.mesh_coordinates = record.coordinates if record else ()
+        self.coordinates = (*self.mesh_coordinates, *map(str, source.get("domain", ())))
         if len(self.coordinates) > limits.COORDINATES:
             raise ProblemError(f"the domain is past the limit of {limits.COORDINATES} coordinates.")
-        self.kinds: dict[str, str] = {}
+        self._check_mesh(source)
+        self.kinds: dict[str, str] = dict.fromkeys(self.mesh_coordinates, "coordinate")
         for key, kind in _KINDS.items():
             for name in source.get(key, ()):
                 self._declare(name, kind)
@@ -41,6 +49,17 @@ class Names:
         self.space = tuple(name for name in self.coordinates if name != TIME and name not in self.family)
         self.fields = {str(name): self._arguments(name, of) for name, of in source["fields"].items()}
         self._check_roles(source)
+        # What `on` may name besides the parts, and the mesh's volumes that no declared name hides.
+        if self.mesh is None:
+            self.boundaries = (BOUNDARY, BOX, *map(str, source.get("region", ())))
+        else:
+            self.boundaries = (BOUNDARY, *self.mesh.surfaces)
+        volumes = self.mesh.volumes if self.mesh is not None else ()
+        self.volumes = {name: index for index, name in enumerate(volumes) if name not in self.kinds}
+
+    def volume_level(self, name: str) -> Expr:
+        """The function that is positive in a volume of the mesh."""
+        return Indicator(self.volumes[name], *map(symbol, self.mesh_coordinates))
 
     def split(self, name: str) -> tuple[str, tuple[str, ...]]:
         """A name without its suffix of derivatives, and their coordinates."""
@@ -88,6 +107,22 @@ class Names:
             raise ProblemError(message, origin_of(field))
         return ordered
 
+    def _check_mesh(self, source: Mapping[str, Any]) -> None:
+        """A mesh gives all of space, so no other key may shape it."""
+        if self.mesh is None:
+            return
+        given = ", ".join(self.mesh_coordinates)
+        for name in source.get("domain", ()):
+            if name in self.mesh_coordinates or name not in (TIME, *source.get("family", ())):
+                message = f"the mesh gives all of space ({given}), so 'domain' may list only t and a family."
+                raise ProblemError(message, origin_of(name))
+        for name in source.get("family", ()):
+            if name in self.mesh_coordinates:
+                raise ProblemError(f"'{name}' is a coordinate of the mesh, and cannot index a family.", origin_of(name))
+        for name in source.get("region", ()):
+            message = "the mesh gives the shape, so there can be no 'region'. Name a part of it under 'define'."
+            raise ProblemError(message, origin_of(name))
+
     def _check_roles(self, source: Mapping[str, Any]) -> None:
         for name in source.get("family", ()):
             if name == TIME or name in self.periodic:
@@ -101,5 +136,5 @@ class Names:
                 found = ", ".join(self.space) or "none"
                 raise ProblemError(f"{system} space is {wanted}, but the domain has {found}.", origin_of(system))
         for name in source.get("region", ()):
-            if name in ("box", "boundary"):
+            if name in (BOX, BOUNDARY):
                 raise ProblemError(f"'on {name}' has its own meaning. Give the region another name.", origin_of(name))

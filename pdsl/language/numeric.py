@@ -8,10 +8,15 @@ from sympy import Expr
 
 from pdsl.language.precise import absorbs_overflow, precise
 from pdsl.language.statement import Table
-from pdsl.language.symbols import RECIPROCALS, Floor, If, Lookup, Series
+from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Series
 
 Point = Mapping[str, float]  # by the names of symbols
 Evaluator = Callable[[Point], float]
+
+
+def volume_key(index: int) -> str:
+    """The name under which a point of a mesh holds the value of a volume's `Indicator`."""
+    return f"volume#{index}"
 
 
 def evaluator(expression: Expr, tables: Sequence[Table] = ()) -> Evaluator:
@@ -19,7 +24,7 @@ def evaluator(expression: Expr, tables: Sequence[Table] = ()) -> Evaluator:
 
     An overflow on the way to a finite value, as in a steep sigmoid, is no fault.
     """
-    function = _compile(expression, tables)
+    function = _compile(expression, tables, {})
 
     def guarded(point: Point) -> float:
         try:
@@ -31,14 +36,21 @@ def evaluator(expression: Expr, tables: Sequence[Table] = ()) -> Evaluator:
     return guarded
 
 
-def _compile(node: Expr, tables: Sequence[Table]) -> Evaluator:
+def _compile(node: Expr, tables: Sequence[Table], compiled: dict[Expr, Evaluator]) -> Evaluator:
+    """Each distinct part is compiled once, since the level of many holes holds each of them many times."""
+    if node not in compiled:
+        compiled[node] = _operation(node, [_compile(part, tables, compiled) for part in node.args], tables)
+    return compiled[node]
+
+
+def _operation(node: Expr, parts: list[Evaluator], tables: Sequence[Table]) -> Evaluator:
+    """The function that evaluates one node, given those of its arguments."""
     if node.is_Symbol:
         name = node.name
         return lambda point: point[name]
     if not node.args:
         number = float(node) if node.is_Number or node.is_NumberSymbol else math.nan
         return lambda point: number
-    parts = [_compile(part, tables) for part in node.args]
     if node.is_Add:
         return lambda point: sum([part(point) for part in parts])
     if node.is_Mul:
@@ -51,6 +63,9 @@ def _compile(node: Expr, tables: Sequence[Table]) -> Evaluator:
     if isinstance(node, Lookup):
         table, order = tables[int(node.args[0])], int(node.args[1])
         return lambda point: _interpolate(table, order, parts[2](point))
+    if isinstance(node, Indicator):
+        key = volume_key(int(node.args[0]))
+        return lambda point: point.get(key, math.nan)
     if isinstance(node, Series):  # an unknown function is checked at its guess
         return lambda point: 0.0
     kind = "floor" if isinstance(node, Floor) else node.func.__name__

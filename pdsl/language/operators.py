@@ -1,92 +1,213 @@
-"""The built-in calls whose arguments are more than numbers: `if`, derivatives, vector operators and integrals."""
-
-from __future__ import annotations
+"""The built-in calls whose arguments are more than numbers: `if`, derivatives, tensor algebra and integrals."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import sympy
-from sympy import Expr
+from sympy import Expr, S
 
-from pdsl.language import limits
+from pdsl.language import limits, tensors
 from pdsl.language.alignment import aligned
-from pdsl.language.calculus import Vector, bound_coordinates
+from pdsl.language.arithmetic import absolute, power
+from pdsl.language.calculus import bound_coordinates, dependence
 from pdsl.language.errors import ProblemError
-from pdsl.language.symbols import normal
+from pdsl.language.frame import TURNING_INTEGRAL
+from pdsl.language.operands import Operands, arguments
+from pdsl.language.surfaces import check_surface_name, refuse_jumps, refuse_normals
+from pdsl.language.symbols import Floor, If, jet_variables, nonlocal_terms
 from pdsl.language.syntax import Node
+from pdsl.language.tensors import Index, Quantity, Tensor, componentwise, rank_of
 
-if TYPE_CHECKING:
-    from pdsl.language.lowering import Lowering
-
-
-def arguments(call: Node, count: int | None) -> tuple[Node, ...]:
-    """The arguments of a call, which must number `count`, or two or more if that is None."""
-    if len(call.parts) != count and (count is not None or len(call.parts) < 2):
-        wanted = {None: "two or more arguments", 1: "one argument"}.get(count, f"{count} arguments")
-        raise ProblemError(f"{call.words[0]} takes {wanted}, not {len(call.parts)}.")
-    return call.parts
+Operator = Callable[[Operands, Node], Quantity]
 
 
-def _dot(left: Vector, right: Vector) -> Expr:
-    return sympy.Add(*(a * b for a, b in zip(left, right)))
-
-
-def _if(lowering: Lowering, call: Node) -> Expr:
+def _if(operands: Operands, call: Node) -> Quantity:
     test, yes, no = arguments(call, 3)
-    chosen = lowering.truth(test).choose(lowering.scalar(yes), lowering.scalar(no))
-    return aligned(chosen, lowering.scope.names.coordinates)
+    truth = operands.truth(test)
+    branches = operands.scope.frame.alike([operands.quantity(yes), operands.quantity(no)], "be the two sides of an if")
+    coordinates = operands.scope.names.coordinates
+    return componentwise(lambda above, below: aligned(truth.choose(above, below), coordinates), *branches)
 
 
-def _diff(lowering: Lowering, call: Node) -> Expr:
+def _diff(operands: Operands, call: Node) -> Quantity:
     if len(call.parts) not in (2, 3):
         raise ProblemError("write diff(expr, x), or diff(expr, x, 2) for a higher order.")
     operand, variable, *rest = call.parts
-    coordinates = lowering.scope.names.coordinates
+    coordinates = operands.scope.names.coordinates
     if variable.kind != "name" or "".join(variable.words) not in coordinates:
-        raise lowering.fault(f"diff needs one of the coordinates here: {', '.join(coordinates)}.", variable)
-    order = lowering.scope.value(lowering.scalar(rest[0])) if rest else 1
+        raise operands.fault(f"diff needs one of the coordinates here: {', '.join(coordinates)}.", variable)
+    order = operands.scope.value(operands.scalar(rest[0])) if rest else 1
     if order not in range(1, limits.DERIVATIVE_ORDER + 1):
         message = f"the order must be a whole number from 1 to the limit of {limits.DERIVATIVE_ORDER}."
-        raise lowering.fault(message, rest[0])
-    result = lowering.scalar(operand)
+        raise operands.fault(message, rest[0])
+    result = operands.quantity(operand)
     for _ in range(int(order or 0)):
-        result = lowering.scope.calculus.derivative(result, variable.words[0])
+        result = operands.scope.vectors.derivative(result, variable.words[0])
     return result
 
 
-def _grad(lowering: Lowering, call: Node) -> Vector:
-    return lowering.scope.calculus.gradient(lowering.scalar(*arguments(call, 1)))
+def _grad(operands: Operands, call: Node) -> Tensor:
+    return operands.scope.vectors.gradient(operands.quantity(*arguments(call, 1)))
 
 
-def _integral(lowering: Lowering, call: Node) -> Expr:
-    integrand, variable, *ends = arguments(call, 4)
-    scope, name = lowering.scope, "".join(variable.words)
+def _div(operands: Operands, call: Node) -> Quantity:
+    (operand,) = arguments(call, 1)
+    return operands.scope.vectors.divergence(operands.tensor(operand))
+
+
+def _laplace(operands: Operands, call: Node) -> Quantity:
+    return operands.scope.vectors.divergence(_grad(operands, call))
+
+
+def _curl(operands: Operands, call: Node) -> Quantity:
+    return operands.scope.vectors.curl(operands.quantity(*arguments(call, 1)))
+
+
+def _dn(operands: Operands, call: Node) -> Quantity:
+    return tensors.dot(_grad(operands, call), operands.scope.frame.normal())
+
+
+def _of_a_matrix(function: Callable[[Tensor], Quantity]) -> Operator:
+    """The operator that applies a function to its one argument, a tensor of two indices."""
+    return lambda operands, call: function(operands.tensor(arguments(call, 1)[0], rank=2))
+
+
+def _of_two_tensors(function: Callable[[Tensor, Tensor], Quantity]) -> Operator:
+    """The operator that applies a function to its two arguments, each a vector or a tensor."""
+    return lambda operands, call: function(*map(operands.tensor, arguments(call, 2)))
+
+
+def _inner(operands: Operands, call: Node) -> Expr:
+    pair = [operands.quantity(part) for part in arguments(call, 2)]
+    return tensors.inner(*operands.scope.frame.alike(pair, "be contracted by inner"))
+
+
+def _norm(operands: Operands, call: Node) -> Expr:
+    """The root of the sum of the squared components."""
+    quantity = operands.quantity(*arguments(call, 1))
+    if (number := operands.scope.frame.reshaped(quantity, 0)) is not None:
+        return absolute(number)
+    return power(tensors.inner(quantity, quantity), S.Half)
+
+
+def _cross(operands: Operands, call: Node) -> Quantity:
+    """In a plane, a number stands for a vector that is normal to it."""
+    frame = operands.scope.frame
+    if frame.size not in (2, 3):
+        raise ProblemError("cross needs two or three coordinates of space.")
+    left, right = map(operands.quantity, arguments(call, 2))
+    ranks = (rank_of(left), rank_of(right))
+    if ranks == (1, 1):
+        result = tensors.axial(frame.size, lambda j, k: left[j] * right[k])
+    elif frame.size == 2 and sorted(ranks) == [0, 1]:
+        number, vector = (left, right) if ranks == (0, 1) else (-right, left)
+        turned = [-number * vector[1], number * vector[0]]
+        result = Tensor.build(2, 1, lambda index: turned[index[0]])
+    else:
+        raise ProblemError("cross takes two vectors.")
+    return tensors.scaled(result, sympy.Integer(frame.orientation))
+
+
+def _jump(operands: Operands, call: Node) -> Quantity:
+    """The value just outside a part, less that just inside."""
+    scope = operands.scope
+
+    def across(written: Expr) -> Expr:
+        inside = scope.calculus.expand(written)
+        levels = [switch.args[0] for switch in inside.atoms(If, Floor) if not jet_variables(switch.args[0])]
+        if any(dependence(level, scope.names.space, scope.names.fields) for level in levels):
+            raise ProblemError(
+                "jump takes fields, and no coefficient that may itself jump, as in jump(T) = R*k*dn(T). "
+                "The flux is continuous without a line that says so."
+            )
+        variables = jet_variables(inside)
+        if nonlocal_terms(inside) or any(jet.outer for jet in variables):
+            raise ProblemError("jump cannot be taken of an integral, or of another jump.")
+        return inside.xreplace({jet.symbol: replace(jet, outer=True).symbol for jet in variables}) - inside
+
+    return componentwise(across, operands.quantity(*arguments(call, 1)))
+
+
+def _integral(operands: Operands, call: Node) -> Quantity:
+    if len(call.parts) == 1:
+        return _integral_over_space(operands, call.parts[0])
+    if len(call.parts) != 4:
+        raise ProblemError(
+            f"integral takes 4 arguments, as in integral(u, x, 0, 1), or one for all of space, not {len(call.parts)}."
+        )
+    integrand, variable, *ends = call.parts
+    scope = operands.scope
+    name = "".join(variable.words)
     kind = scope.names.kinds.get(name)
     if variable.kind != "name" or "'" in name or kind not in (None, "coordinate"):
-        raise lowering.fault("the variable of an integral is a coordinate, or a name that is not in use.", variable)
-    body, uses = lowering.apart(integrand, frozenset() if kind else frozenset([name]))
-    lowering.uses |= {use for use in uses if use[0] != name or isinstance(use[1], float)}
-    integral = scope.calculus.integral(body, name, *map(lowering.scalar, ends))
+        raise operands.fault("the variable of an integral is a coordinate, or a name that is not in use.", variable)
+    with operands.apart(frozenset() if kind else frozenset([name])) as uses:
+        body = operands.scalar(integrand)
+    operands.uses |= {use for use in uses if use[0] != name or isinstance(use[1], float)}
+    integral = scope.calculus.integral(body, name, *map(operands.scalar, ends))
     for coordinate in sorted(bound_coordinates(integral)):
         for limit in integral.args[2:]:
             if (value := scope.value(limit)) is not None:
-                scope.place(coordinate, value)
+                scope.place(coordinate, value)  # refuses a limit outside the domain
     return integral
 
 
-def _convolve(lowering: Lowering, call: Node) -> Expr:
+def _integral_over_space(operands: Operands, argument: Node) -> Quantity:
+    """`integral(expr [on NAME] [where inequality])`."""
+    scope = operands.scope
+    frame = scope.frame
+    if not frame.space:
+        raise ProblemError("this integrates over space, and the problem has none. Write integral(expr, t, a, b).")
+    integrand, *restrictions = argument.parts if argument.kind == "restricted" else [argument]
+    surface = argument.words[0] if argument.kind == "restricted" and argument.words else None
+    with operands.apart() as uses:
+        body = operands.quantity(integrand)
+        where = operands.restriction(restrictions[0]) if restrictions else S.One
+    operands.uses |= {use for use in uses if use[0] not in frame.space}
+    refuse_normals(where, frame.space)
+    is_interface = surface is not None and check_surface_name(scope, surface)
+    if surface:
+        where = scope.nearness().shifted(where)
+
+    def entry(index: Index) -> Expr:
+        component = tensors.entries_of(body)[index]
+        if frame.angles and set(frame.label(index)) - {"z"}:
+            return TURNING_INTEGRAL
+        if not surface:
+            refuse_normals(component, frame.space)
+        if not is_interface:
+            refuse_jumps(component)
+        return scope.calculus.space_integral(component, where, surface)
+
+    return tensors.assemble(frame.size, rank_of(body), entry)
+
+
+def _convolve(operands: Operands, call: Node) -> Expr:
     kernel, operand = arguments(call, 2)
-    return lowering.scope.calculus.convolution(lowering.apart(kernel)[0], lowering.scalar(operand))
+    with operands.apart():
+        weight = operands.scalar(kernel)
+    return operands.scope.calculus.convolution(weight, operands.scalar(operand))
 
 
-OPERATORS: dict[str, Callable[[Lowering, Node], Expr | Vector]] = {
+OPERATORS: dict[str, Operator] = {
     "if": _if,
     "diff": _diff,
     "grad": _grad,
-    "div": lambda lowering, call: lowering.scope.calculus.divergence(lowering.vector(*arguments(call, 1))),
-    "laplace": lambda lowering, call: lowering.scope.calculus.divergence(_grad(lowering, call)),
-    "dot": lambda lowering, call: _dot(*map(lowering.vector, arguments(call, 2))),
-    "dn": lambda lowering, call: _dot(tuple(map(normal, lowering.scope.names.space)), _grad(lowering, call)),
+    "div": _div,
+    "laplace": _laplace,
+    "curl": _curl,
+    "dn": _dn,
+    "dot": _of_two_tensors(tensors.dot),
+    "outer": _of_two_tensors(tensors.outer),
+    "inner": _inner,
+    "cross": _cross,
+    "norm": _norm,
+    "sym": _of_a_matrix(tensors.symmetric_part),
+    "transpose": _of_a_matrix(tensors.transpose),
+    "trace": _of_a_matrix(tensors.trace),
+    "det": _of_a_matrix(tensors.determinant),
+    "inv": _of_a_matrix(tensors.inverse),
+    "jump": _jump,
     "integral": _integral,
     "convolve": _convolve,
 }

@@ -17,7 +17,19 @@ from pdsl.language.arithmetic import FUNCTIONS, NOT_FINITE
 from pdsl.language.calculus import Fields
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, Diff, If, Integral, JetVariable, Lookup, Series, jet_variables, symbol
+from pdsl.language.symbols import (
+    Convolve,
+    Diff,
+    If,
+    Indicator,
+    Integral,
+    JetVariable,
+    Lookup,
+    Series,
+    SpaceIntegral,
+    jet_variables,
+    symbol,
+)
 from pdsl.language.syntax import NAME
 
 _LOGIC, _SUM, _PRODUCT, _POWER, _ATOM = range(5)
@@ -53,6 +65,17 @@ def number_text(value: float) -> str:
 def place_text(point: Mapping[str, float]) -> str:
     """Names a place, as in `x = 1, t = 0`."""
     return ", ".join(f"{name} = {value + 0.0:.7g}" for name, value in point.items())
+
+
+def mesh_summary(statement: Statement) -> list[tuple[str, str]]:
+    """A mesh's extent and names, as labelled lines."""
+    mesh = statement.mesh
+    extent = [f"{name} from {lower:.7g} to {upper:.7g}" for name, (lower, upper) in zip(statement.space, mesh.extent)]
+    return [
+        ("extent", ", ".join(extent)),
+        ("volumes", ", ".join(mesh.volumes) or "none is named"),
+        ("surfaces", ", ".join(mesh.surfaces) or "none is named; pick one with 'on boundary where ...'"),
+    ]
 
 
 def _name(name: str) -> str:
@@ -91,6 +114,8 @@ class _Printer:
         if re.fullmatch(r"\w+\[.*\|.*\]", node.name) and (jet := JetVariable.of(node)):
             return self._jet(jet)
         role, _, detail = node.name.partition("#")
+        if role == "normal" and detail and not self._declared("normal"):
+            return f"normal[{detail}]", _ATOM
         if role == "normal" and detail:
             polar = self.statement and self.statement.system == "cylindrical" and detail not in ("r", "z")
             return (f"r*dn({detail})", _PRODUCT) if polar else self._call("dn", detail)
@@ -123,6 +148,9 @@ class _Printer:
         return name
 
     def _jet(self, jet: JetVariable) -> Printed:
+        if jet.outer:
+            inside, _ = self._jet(replace(jet, outer=False))
+            return f"({inside} + jump({inside}))", _ATOM
         own = self.fields.get(jet.field, tuple(dict(jet.at)))
         name = "_".join(filter(None, [jet.field, "".join(jet.derivative)]))
         places: dict[str, float | str] = {**self.fixed, **dict(jet.at)}
@@ -177,6 +205,36 @@ class _Printer:
         if node.exp is S.NegativeOne:
             return f"1/{self.text(node.base, _POWER)}", _PRODUCT
         return f"{self.text(node.base, _ATOM)}^{self.text(node.exp, _ATOM)}", _POWER
+
+    def _print_MatrixBase(self, node: Any) -> Printed:
+        """A single row or column is a vector."""
+        return self._list(list(node) if 1 in node.shape else node.tolist()), _ATOM
+
+    def _print_NDimArray(self, node: Any) -> Printed:
+        return self._list(node.tolist()), _ATOM
+
+    def _print_Tuple(self, node: Any) -> Printed:
+        return self._list(list(node)), _ATOM
+
+    def _list(self, items: list[Any]) -> str:
+        return f"[{', '.join(self._list(item) if isinstance(item, list) else self.text(item) for item in items)}]"
+
+    def _print_Indexed(self, node: Any) -> Printed:
+        return _name(node.base.name) + self._list(list(node.indices)), _ATOM
+
+    def _print_Indicator(self, node: Expr) -> Printed:
+        return self._call("if", self._volume(node), "1", "-1")
+
+    def _volume(self, indicator: Expr) -> str:
+        index = int(indicator.args[0])
+        return list(self.statement.mesh.volumes)[index] if self.statement else f"volume{index}"
+
+    def _print_SpaceIntegral(self, node: SpaceIntegral) -> Printed:
+        unbound = {name: at for name, at in self.fixed.items() if not node.binds(name)}
+        inner = replace(self, fixed=unbound)
+        on = f" on {node.surface}" if node.surface else ""
+        where = "" if node.where == 1 else f" where {inner.text(node.where)} > 0"
+        return f"integral({inner.text(node.integrand)}{on}{where})", _ATOM
 
     def _print_Relational(self, node: Expr) -> Printed:
         operator = "=" if node.rel_op == "==" else node.rel_op
@@ -240,7 +298,8 @@ class _Printer:
             level, above, below = node.args
             if above == level and below == -level and not self._declared("abs"):
                 return self._call("abs", level)
-            return self._call("if", f"{self.text(level)} > 0", above, below)
+            test = self._volume(level) if isinstance(level, Indicator) else f"{self.text(level)} > 0"
+            return self._call("if", test, above, below)
         if isinstance(node, Lookup):
             index, order, argument = node.args
             table = self.statement.tables[index].name if self.statement else f"table{index}"

@@ -7,14 +7,21 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import compress, islice
 
+import numpy as np
+from numpy.typing import NDArray
 from sympy import Expr, default_sort_key
 
 from pdsl.language.bounds import rounding, search
-from pdsl.language.numeric import Evaluator, Point, evaluator
-from pdsl.language.statement import Relation, Statement, Table
-from pdsl.language.symbols import Floor, If, JetVariable, jet_variables, partial
+from pdsl.language.numeric import Evaluator, Point, evaluator, volume_key
+from pdsl.language.statement import BOUNDARY, Relation, Statement, Table
+from pdsl.language.symbols import Floor, If, Indicator, JetVariable, jet_variables, normal, partial
 
+_FEW = 6  # points of a place at all of which the same conditions hold
+_MANY = 48  # points of a place that is divided
+_ALL_MESH_POINTS = 20_000  # the most of a mesh's surface that are tried, one by one, in some hundredths of a second
+_SURFACE_HALVINGS = 40  # which put a point far closer to a surface than `NEARNESS`
 _CLEAR = 1e4  # times the rounding of a coordinate: points this far apart are most unlikely to lie on an edge
 
 
@@ -31,14 +38,43 @@ def _spread(dimensions: int, count: int) -> list[tuple[float, ...]]:
 def box_points(statement: Statement, fixed: Mapping[str, float], count: int) -> list[Point]:
     """Points of the box with some coordinates fixed. Each also holds the parameters."""
     free = {name: interval for name, interval in statement.domain.items() if name not in fixed}
+    points: list[Point] = []
+    for fractions in _spread(len(free), count if free else 1):
+        place = {name: lower + (upper - lower) * at for (name, (lower, upper)), at in zip(free.items(), fractions)}
+        points.append({**statement.parameters, **fixed, **place})
+    return _with_volumes(statement, points)
+
+
+def _positions(statement: Statement, points: list[Point]) -> NDArray[np.float64]:
+    return np.array([[point[name] for name in statement.space] for point in points])
+
+
+def _with_volumes(statement: Statement, points: list[Point]) -> list[Point]:
+    """The points, each with the value of every `Indicator` of the mesh, if there is one."""
+    if statement.mesh is None or not points:
+        return points
+    positions = _positions(statement, points)
+    volumes = {volume_key(k): statement.mesh.in_volume(k, positions) for k in range(len(statement.mesh.volumes))}
     return [
-        {**statement.parameters, **fixed} | {name: a + (b - a) * u for (name, (a, b)), u in zip(free.items(), unit)}
-        for unit in _spread(len(free), count if free else 1)
+        {**point, **{key: 1.0 if holds[row] else -1.0 for key, holds in volumes.items()}}
+        for row, point in enumerate(points)
     ]
 
 
+def mesh_surface_points(statement: Statement, surface: str, fixed: Mapping[str, float], count: int) -> list[Point]:
+    """Up to `count` points, spread over a mesh's surface. Each holds the normal there."""
+    positions, normals = statement.mesh.surface_points(None if surface == BOUNDARY else surface)
+    rows = np.random.default_rng(0).permutation(len(positions))[:count]
+    names = [*statement.space, *(normal(name).name for name in statement.space)]
+    values = np.hstack([positions, normals])[rows].tolist()
+    others = box_points(replace(statement, mesh=None), fixed, len(rows))
+    return _with_volumes(statement, [{**other, **dict(zip(names, row))} for other, row in zip(others, values)])
+
+
 def inside(statement: Statement, points: list[Point], ignoring: str | None = None) -> list[Point]:
-    """The points that the regions keep."""
+    """The points that the regions keep, or that lie in the mesh."""
+    if statement.mesh is not None and points:
+        return list(compress(points, statement.mesh.contains(_positions(statement, points))))
     for name, level in statement.regions.items():
         if name != ignoring:
             value = evaluator(level, statement.tables)
@@ -47,18 +83,26 @@ def inside(statement: Statement, points: list[Point], ignoring: str | None = Non
 
 
 def domain_points(statement: Statement, fixed: Mapping[str, float], count: int) -> list[Point]:
-    if not statement.regions:
+    if not statement.regions and statement.mesh is None:
         return box_points(statement, fixed, count)
-    points = inside(statement, box_points(statement, fixed, max(48, 2 * count)))[:count]
+    points = inside(statement, box_points(statement, fixed, max(_MANY, 2 * count)))[:count]
     return points or examples(statement, fixed, None, [])
 
 
 def examples(statement: Statement, given: Point, surface: str | None, levels: Sequence[Expr]) -> list[Point]:
     """A point of a place, however small, at which the levels are positive. There is none if none was found."""
     wanted = [*levels, *(level for name, level in statement.regions.items() if name != surface)]
-    sides = [[side * statement.regions[surface]] for side in (1, -1)] if surface else [[]]
-    found = [point for side in sides if (point := search(statement, wanted + side, given).example)]
-    return _on_surface(statement, surface, found, 1) if surface else found
+    if surface is None:
+        example = search(statement, wanted, given).example
+        found = _with_volumes(statement, [example] if example else [])
+        return found if statement.mesh is None else inside(statement, found)
+    level = statement.level(surface)
+    if level is None:
+        points = mesh_surface_points(statement, surface, given, _ALL_MESH_POINTS)
+        values = [in_some_state(statement, level) for level in levels]
+        return list(islice((point for point in points if all(value(point) > 0 for value in values)), _FEW))
+    found = [point for side in (level, -level) if (point := search(statement, [*wanted, side], given).example)]
+    return _on_surface(statement, surface, _with_volumes(statement, found), 1)
 
 
 def straddling(points: list[Point], side: Evaluator, count: int, halvings: int) -> list[tuple[Point, Point]]:
@@ -82,11 +126,15 @@ def _halvings(statement: Statement, most: int) -> int:
     return min(most, int(math.log2(max(room / _CLEAR, 2**6))))
 
 
-def _on_surface(statement: Statement, region: str, points: list[Point], count: int) -> list[Point]:
-    """Points of a region's boundary, between given ones on its two sides."""
-    level = evaluator(statement.regions[region], statement.tables)
-    pairs = straddling(points, lambda point: level(point) > 0, count, _halvings(statement, 30))
-    return inside(statement, [kept for kept, _ in pairs], ignoring=region)
+def _on_surface(statement: Statement, surface: str, points: list[Point], count: int) -> list[Point]:
+    """Points of the boundary of a region or a part, between given ones on its two sides."""
+    expression = statement.level(surface)
+    assert expression is not None
+    if expression.has(Indicator):  # it has no normal that an expression could give
+        return []
+    level = evaluator(expression, statement.tables)
+    pairs = straddling(points, lambda point: level(point) > 0, count, _SURFACE_HALVINGS)
+    return inside(statement, [kept for kept, _ in pairs], ignoring=surface)
 
 
 def place_points(
@@ -94,7 +142,9 @@ def place_points(
 ) -> list[Point]:
     """Points of a place. More are taken if it is narrowed by `where`, and then on both sides of each edge too."""
     narrowed = [where for where in narrowed if where != 1]
-    count = 48 if narrowed else 6
+    count = _MANY if narrowed else _FEW
+    if surface and statement.level(surface) is None:
+        return mesh_surface_points(statement, surface, fixed, count)
     if surface:
         points = _on_surface(statement, surface, box_points(statement, fixed, 200), count)
         return points or examples(statement, fixed, surface, [])
@@ -136,8 +186,9 @@ def _held(table: Table) -> Table:
 
 
 def some_state(expression: Expr) -> dict[str, float]:
-    """For each jet variable, a value that is in no way special."""
+    """For each jet variable, and any component of a mesh's normal, a value that is in no way special."""
     names = [jet.symbol.name for jet in jet_variables(expression)]
+    names += [atom.name for atom in expression.free_symbols if atom.name.startswith("normal#")]
     return {name: 0.3 + sum(map(ord, name)) * 0.618034 % 0.4 for name in names}
 
 

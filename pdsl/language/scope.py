@@ -10,31 +10,39 @@ from sympy import Expr
 from pdsl.language import limits
 from pdsl.language.arithmetic import NOT_FINITE, unrounded
 from pdsl.language.calculus import Calculus
+from pdsl.language.environment import Use, Value
 from pdsl.language.errors import ProblemError, blaming, outside
-from pdsl.language.lowering import Lowering, Use, Value
+from pdsl.language.frame import Frame, refuse_undefined
+from pdsl.language.logic import Truth
+from pdsl.language.lowering import Lowering
 from pdsl.language.names import Names
+from pdsl.language.nearness import Nearness
 from pdsl.language.numeric import evaluator
 from pdsl.language.precise import Precise, absorbs_overflow, is_finite, precise
 from pdsl.language.statement import NEARNESS, Statement, Table, Unknown
-from pdsl.language.symbols import Convolve, If, Integral, Series, symbol
+from pdsl.language.symbols import If, Series, nonlocal_terms, symbol
 from pdsl.language.syntax import parse_value
+from pdsl.language.tensors import Quantity, componentwise
 from pdsl.language.text import origin_of
 from pdsl.language.unknowns import read_unknown
+from pdsl.language.vector_calculus import VectorCalculus
 
 _SOUND = 1e-13  # a constant that float64 gets more wrong has lost digits by cancellation
 
 
 class Scope:
-    """Holds a normalised source."""
+    """Holds a normalised source, and is the `Environment` in which its texts are lowered."""
 
     def __init__(self, source: Mapping[str, Any]) -> None:
         self.source = source
         self.names: Names = Names(source)
         self.statement: Statement | None = None  # once its equations are read
-        self.calculus: Calculus = Calculus(self.names.fields, self.names.space, source.get("coordinates"))
+        self.calculus = Calculus(self.names.fields, self.names.space)
+        self.frame = Frame(self.names.space, source.get("coordinates"))
+        self.vectors = VectorCalculus(self.calculus, self.frame)
         tables = source.get("tables", {})
         self.tables = tuple(Table(str(name), tuple(t["points"]), tuple(t["values"])) for name, t in tables.items())
-        self.used: set[str] = set()
+        self.used: set[str] = set()  # the names that some text has mentioned
         self.spelled: dict[tuple[str, float], Expr] = {}  # how each place was last written, such as L for x = 0.1
         self.placing: set[str] = set()  # the unknowns whose guesses were used as numbers
         self._parameters: dict[str, float] = {}
@@ -86,6 +94,10 @@ class Scope:
         return {atom.name for atom in expression.free_symbols} & set(self.source.get("unknowns", ()))
 
     def interval(self, coordinate: str) -> tuple[float, float]:
+        """The bounds of a coordinate, from the domain or from the mesh's extent."""
+        if coordinate in self.names.mesh_coordinates:
+            lower, upper = self.names.mesh.extent[self.names.mesh_coordinates.index(coordinate)]
+            return float(lower), float(upper)
         if coordinate not in self._intervals:
             texts = self.source["domain"][coordinate]
             with self._resolving(coordinate):
@@ -97,6 +109,39 @@ class Scope:
                 raise ProblemError(message, origin_of(texts[1]))
             self._intervals[coordinate] = lower, upper
         return self._intervals[coordinate]
+
+    def nearness(self) -> Nearness:
+        return Nearness({name: self.interval(name) for name in self.names.space}, self.names.space)
+
+    def may_be_inequality(self, name: str) -> bool:
+        """Whether a name's text has the form of one. This is much quicker than finding its value."""
+        if name in self.names.volumes:
+            return True
+        node = parse_value(self.source["define"][name])
+        while node.kind == "group":
+            node = node.parts[0]
+        return node.kind in ("comparison", "negation", "all", "any", "name")
+
+    def part(self, name: str) -> Expr | None:
+        """The level, positive inside, of a mesh's volume or of a defined inequality of space. Other names give None."""
+        if name in self.names.volumes:
+            return self.names.volume_level(name)
+        if self.names.kinds.get(name) != "defined name" or not isinstance(truth := self.definition(name)[0], Truth):
+            return None
+        level = self.calculus.expand(truth.level())
+        names = {atom.name for atom in level.free_symbols}
+        others = [name for name in names - set(self.names.space) if not self._is_constant(name)]
+        if others or names.isdisjoint(self.names.space) or nonlocal_terms(level) or level.has(Series):
+            return None
+        return level
+
+    def standalone_definitions(self) -> dict[str, Value]:
+        """The values of the defined names that have been read outside any integral."""
+        read = {name: value for (name, bound), (value, _) in self._definitions.items() if not bound}
+        return {str(name): read[name] for name in self.source.get("define", ()) if name in read}
+
+    def _is_constant(self, name: str) -> bool:
+        return self.names.kinds.get(name) in ("parameter", "constant to identify")
 
     def definition(self, name: str, bound: frozenset[str] = frozenset()) -> tuple[Value, set[Use]]:
         """A defined name, which may mention the variables of the integrals around it."""
@@ -115,11 +160,16 @@ class Scope:
         with blaming(origin_of(text)):
             return self.checked(self.calculus.expand(written))
 
+    def quantity(self, text: str) -> Quantity:
+        """A lone number, vector or tensor, expanded."""
+        written = Lowering(self, text).quantity(parse_value(text))
+        with blaming(origin_of(text)):
+            return componentwise(lambda entry: self.checked(self.calculus.expand(entry)), written)
+
     def value(self, expression: Expr) -> float | None:
         """The value of an expression of parameters, or None if it depends on anything else."""
         names = [atom.name for atom in expression.free_symbols]
-        constant = all(self.names.kinds.get(name) in ("parameter", "constant to identify") for name in names)
-        if not constant or expression.has(Integral, Convolve, Series):
+        if not all(map(self._is_constant, names)) or expression.has(Series) or nonlocal_terms(expression):
             return None
         return evaluator(expression, self.tables)({name: self.parameter(name) for name in names})
 
@@ -135,6 +185,8 @@ class Scope:
 
     def checked(self, expression: Expr) -> Expr:
         """The expression, once its constant parts are known to be finite at the parameters' values."""
+        if self.frame.angles:
+            refuse_undefined(expression)
         parts = [expression]
         while parts:
             part = parts.pop()

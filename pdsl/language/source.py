@@ -13,8 +13,11 @@ from sympy.core.function import AppliedUndef, UndefinedFunction
 from pdsl.language import limits
 from pdsl.language.calculus import Fields
 from pdsl.language.errors import Origin, ProblemError, blaming, suggestion
+from pdsl.language.mesh_file import MeshRecord, read_mesh
 from pdsl.language.printing import input_to_text
+from pdsl.language.readings import read_data
 from pdsl.language.syntax import KEYWORDS, NAME
+from pdsl.language.tables import inline_table, read_table
 from pdsl.language.text import Text, origin_of, tidy
 
 _SYSTEMS = ("cartesian", "cylindrical", "spherical")
@@ -32,15 +35,16 @@ def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, 
     readers: dict[str, Callable[[Any], Any]] = {
         "name": _free_text,
         "description": _free_text,
+        "mesh": lambda value: read_mesh(value, folder),
         "domain": lambda value: _named(value, _interval, "x: [0, 1]"),
         "family": _names,
         "periodic": _names,
         "coordinates": _system,
         "region": lambda value: _named(value, as_text, "rim: x^2 + y^2 < 1"),
-        "fields": lambda value: _fields(value, list(source.get("domain", ()))),
-        "parameters": lambda value: _named(value, as_text, "k: 1"),
+        "fields": lambda value: _fields(value, _coordinates(source)),
+        "parameters": lambda value: _named(value, _parameter, "k: 1"),
         "unknowns": lambda value: _named(value, _unknown, "k: {guess: 1}"),
-        "define": lambda value: _named(value, with_fields, "f: sin(x)"),
+        "define": lambda value: _named(value, lambda item: _quantity(item, source.get("fields")), "f: sin(x)"),
         "tables": lambda value: _tables(value, folder),
         "equations": lambda value: _lines(value, with_fields),
         "conditions": lambda value: _lines(value, with_fields),
@@ -60,7 +64,7 @@ def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, 
                 if value := reader(keys[key]):
                     source[key] = value
     for key, example in (("domain", "{x: [0, 1]}"), ("fields", "u")):
-        if key not in source:
+        if key not in source and not (key == "domain" and "mesh" in source):
             file = next((place.file for place in places.values()), None)
             raise ProblemError(f"'{key}' is missing. Add a line such as '{key}: {example}'.", Origin("", file))
     return source
@@ -68,6 +72,8 @@ def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, 
 
 def plain(value: Any) -> Any:
     """A copy of a normalised source as plain JSON."""
+    if isinstance(value, MeshRecord):
+        return value
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -79,7 +85,7 @@ def as_text(value: Any, fields: Fields | None = None) -> Text:
     """Text, a number or sympy, as pdsl's text."""
     if isinstance(value, str):
         return tidy(value)
-    if isinstance(value, sympy.Basic | UndefinedFunction):
+    if isinstance(value, sympy.Basic | UndefinedFunction | sympy.MatrixBase | sympy.NDimArray):
         return tidy(input_to_text(value, fields or {}))
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = value.item()
@@ -97,12 +103,37 @@ def as_text(value: Any, fields: Fields | None = None) -> Text:
     raise ProblemError(f"expected a number or an expression, but found {found}.")
 
 
+def _quantity(value: Any, fields: Fields | None = None, depth: int = 0) -> Text:
+    """Like `as_text`, but a list is a vector, and a list of lists a tensor."""
+    if not _is_list(value):
+        return as_text(value, fields)
+    if not len(value) or depth >= limits.RANK:
+        raise ProblemError("a vector is a list of its components, as in [u, v], and a tensor is a list of rows.")
+    items = [_quantity(item, fields, depth + 1) for item in value]
+    return Text(f"[{', '.join(items)}]", items[0].file, items[0].line)
+
+
+def _parameter(value: Any) -> Text:
+    if _is_list(value):
+        raise ProblemError("a parameter is one number. A vector, such as [0, -g], belongs under 'define'.")
+    return as_text(value)
+
+
+def _coordinates(source: Mapping[str, Any]) -> list[str]:
+    """The names of all coordinates, a mesh's first."""
+    return [*(source["mesh"].coordinates if "mesh" in source else ()), *source.get("domain", ())]
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | sympy.Tuple) or bool(getattr(value, "ndim", False))
+
+
 def _origin(value: Any) -> Origin | None:
     return origin_of(value) if isinstance(value, Text) and value.line else None
 
 
 def _items(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple | sympy.Tuple) or getattr(value, "ndim", False) else [value]
+    return list(value) if _is_list(value) else [value]
 
 
 def _lines(value: Any, reader: Callable[[Any], Text]) -> list[Text]:
@@ -181,7 +212,7 @@ def _fields(value: Any, coordinates: list[str]) -> dict[Text, list[Text]]:
 def _per_field(value: Any, source: Mapping[str, Any]) -> dict[Text, Text]:
     if not isinstance(value, Mapping | list | tuple) and len(source.get("fields", ())) == 1:
         return dict.fromkeys(source["fields"], as_text(value))
-    return _named(value, as_text, "u: sin(x)")
+    return _named(value, _quantity, "u: sin(x)")
 
 
 def _is_named(value: Any) -> bool:
@@ -208,15 +239,14 @@ def _unknown(value: Any) -> dict[str, Any]:
 
 
 def _data(value: Any, source: Mapping[str, Any], folder: Path | None) -> Any:
-    from pdsl.language.readings import read_data
-
-    names = [str(name) for key in ("domain", "fields", "define", "parameters") for name in source.get(key, ())]
-    return read_data(value, names, folder)
+    names = [
+        *_coordinates(source),
+        *(name for key in ("fields", "define", "parameters") for name in source.get(key, ())),
+    ]
+    return read_data(value, list(map(str, names)), folder)
 
 
 def _tables(value: Any, folder: Path | None) -> dict[Text, Any]:
-    from pdsl.language.tables import inline_table, read_table
-
     tables = _named(value, lambda table: table, "q: flux.csv")
     for name, table in tables.items():
         with blaming(origin_of(name)):

@@ -4,18 +4,17 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from sympy import Expr, S, pi
 
 from pdsl.language.errors import Origin
+from pdsl.language.readings import Readings
 from pdsl.language.symbols import symbol
-
-if TYPE_CHECKING:
-    from pdsl.language.readings import Readings
 
 TIME = "t"
 BOUNDARY = "boundary"
+BOX = "box"
 NEARNESS = 1e-9  # a point this close to the domain, relative to its size, counts as inside
 
 Value = TypeVar("Value")
@@ -124,7 +123,7 @@ class Statement:
     unknowns: Mapping[str, Unknown] = field(default_factory=Frozen)  # the constants are also among the parameters
     placing: tuple[str, ...] = ()  # the unknowns that set a bound or a place, and so were used as numbers
     expansions: Mapping[str, Any] = field(default_factory=Frozen)  # of unknown functions; one left out is its guess
-    data: "Readings | None" = None  # not part of `source`
+    data: Readings | None = None  # not part of `source`
     observed: tuple[str, ...] = ()  # the columns of the data that hold readings
     noise: Mapping[str, Expr] = field(default_factory=Frozen)  # a column's own symbol is its fitted value
     inputs: tuple[Path, ...] = ()  # the files that it was read from; not part of `source`, so never saved
@@ -167,6 +166,10 @@ class Statement:
     def is_interface(self, surface: str | None) -> bool:
         """Whether this surface is the boundary of a part, which has the domain on both its sides."""
         return surface in self.parts
+
+    def level(self, surface: str) -> Expr | None:
+        """The function that is zero on the boundary of a region or a part. A mesh's surfaces have none."""
+        return self.regions.get(surface, self.parts.get(surface))
 
     def length(self, coordinate: str) -> float:
         lower, upper = self.domain[coordinate]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -183,7 +183,7 @@ Convolve = sympy.Function("Convolve")
 
 
 class SpaceIntegral(sympy.Function):
-    """`SpaceIntegral(integrand, where, place)`: an integral over all of the domain's space, or over a surface.
+    """`SpaceIntegral.over(integrand, where, surface)`: an integral over all of the domain's space, or over a surface.
 
     It binds every coordinate of space, though they and the jet variables appear in it under their usual symbols.
     Only points at which `where`, an `If` of 1 and 0, is 1 count. The measure is the true volume or area, so whoever
@@ -193,8 +193,17 @@ class SpaceIntegral(sympy.Function):
     is_number = False
 
     @staticmethod
-    def over(integrand: Expr, where: Expr, surface: str | None) -> Expr:
-        return SpaceIntegral(integrand, where, Str(surface or ""))
+    def over(integrand: Expr, where: Expr, surface: str | None, space: Sequence[str] = ()) -> Expr:
+        """`space` names the coordinates that it binds. Left out, they are all but t."""
+        return SpaceIntegral(integrand, where, Str(surface or ""), Str(" ".join(space)))
+
+    def binds(self, coordinate: str) -> bool:
+        space = self.args[3].name.split()
+        return coordinate in space if space else coordinate != "t"
+
+    def mapped(self, function: Callable[[Expr], Expr]) -> Expr:
+        """The integral with a function applied to its integrand and to its `where`."""
+        return SpaceIntegral(function(self.integrand), function(self.where), *self.args[2:])
 
     @property
     def integrand(self) -> Expr:
@@ -293,6 +302,9 @@ def differentiate(expression: Expr, coordinate: str, fields: Mapping[str, tuple[
 
 
 def _differentiate_nonlocal(term: Expr, coordinate: str, fields: Mapping[str, tuple[str, ...]]) -> Expr:
+    if isinstance(term, SpaceIntegral):
+        change = sympy.S.Zero if term.binds(coordinate) else differentiate(term.integrand, coordinate, fields)
+        return SpaceIntegral(change, *term.args[1:]) if change != 0 else sympy.S.Zero
     if term.func == Convolve:
         kernel, operand = term.args
         if coordinate != "t" and kernel.has(symbol(coordinate)):

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pdsl.language import limits
-from pdsl.language.errors import ProblemError
+from pdsl.language.errors import ProblemError, blaming
 from pdsl.language.text import origin_of
 
 if TYPE_CHECKING:
@@ -25,13 +25,20 @@ line: any [EQUALS any] [_ON NAME] [_WHERE any]
 ?sum: product (SIGN product)*
 ?product: signed (TIMES signed)*
 ?signed: SIGN signed | power
-?power: atom (_POWER signed)?
+?power: indexed (_POWER signed)?
+?indexed: atom
+    | atom OPEN_VECTOR _items CLOSE_VECTOR -> component
+    | atom OPEN_VECTOR _items CLOSE_VECTOR OPEN _items CLOSE -> called_component
 ?atom: NUMBER -> number
     | NAME [PRIMES] -> name
     | NAME [PRIMES] OPEN _arguments CLOSE -> call
     | OPEN any CLOSE -> group
-    | OPEN_VECTOR _arguments CLOSE_VECTOR -> vector
-_arguments: any ("," any)*
+    | OPEN_VECTOR _items CLOSE_VECTOR -> vector
+_items: any ("," any)*
+_arguments: argument ("," argument)*
+?argument: any
+    | any _ON NAME [_WHERE any] -> restricted
+    | any _WHERE any -> restricted
 EQUALS: "="
 _ON: "on"
 _WHERE: "where"
@@ -54,7 +61,11 @@ NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?/
 
 
 class Node(NamedTuple):
-    """`kind` is a rule of the grammar. `words` are its name and primes, its digits, or its operators."""
+    """`kind` is a rule of the grammar. `words` are its name and primes, its digits, or its operators.
+
+    A 'component' has its operand and then its indices as `parts`. A 'restricted' argument has its surface's name, if
+    any, in `words`, and as `parts` its expression and any inequality.
+    """
 
     kind: str
     words: tuple[str, ...]
@@ -78,7 +89,8 @@ def parse_line(text: str) -> Line:
     if len(text) > limits.LINE_CHARACTERS:
         raise ProblemError(f"this is longer than the limit of {limits.LINE_CHARACTERS} characters.", origin_of(text))
     try:
-        return _parse(str(text))
+        with blaming(origin_of(text)):
+            return _parse(str(text))
     except UnexpectedInput as error:
         message, span = _explain(text, getattr(error, "token", None), error.pos_in_stream or 0)
         raise ProblemError(message, origin_of(text), span) from None
@@ -111,12 +123,26 @@ def _node(rule: str, children: list[Any]) -> Node | Line:
         return Line(left, right, on and Node("name", (str(on),), (), (on.start_pos, on.end_pos)), where)
     if rule.startswith("_"):
         return _Inlined(children)  # type: ignore[return-value]
+    if rule == "called_component":
+        return _called_component(children)
     children = [child for child in children if child is not None]
     first, last = children[0], children[-1]
     start = first.span[0] if isinstance(first, Node) else first.start_pos
     end = last.span[1] if isinstance(last, Node) else last.end_pos
     words = tuple(str(child) for child in children if not isinstance(child, Node) and child not in "()[]")
     return Node(str(rule), words, tuple(child for child in children if isinstance(child, Node)), (start, end))
+
+
+def _called_component(children: list[Any]) -> Node:
+    """Reads `S[x, y](0, y)` as `S(0, y)[x, y]`."""
+    end = children.index("]")
+    operand = children[0]
+    if operand.kind != "name":
+        raise ProblemError("only a component of a name takes arguments, as in S[x, y](0, y). A product needs its '*'.")
+    span = (operand.span[0], children[-1].end_pos)
+    parts = tuple(child for child in children[end:] if isinstance(child, Node))
+    call = Node("call", operand.words, parts, span)
+    return Node("component", (), (call, *children[2:end]), span)
 
 
 class _Inlined(NamedTuple):

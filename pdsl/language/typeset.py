@@ -8,12 +8,15 @@ from sympy.core.alphabets import greeks
 from sympy.printing.latex import tex_greek_dictionary
 
 from pdsl.language.names import Names
+from pdsl.language.printing import mesh_summary
 from pdsl.language.statement import Statement
 from pdsl.language.syntax import Node, parse_line
 
 _GREEK = {name: rf"\{name}" for name in greeks} | tex_greek_dictionary | {"omicron": "o"}
 _OPERATORS = {"<=": r"\le", ">=": r"\ge", "*": r"\,"}
-_NABLAS = {"grad": r"\nabla", "div": r"\nabla\cdot", "laplace": r"\nabla^2"}
+_NABLAS = {"grad": r"\nabla", "div": r"\nabla\cdot", "laplace": r"\nabla^2", "curl": r"\nabla\times"}
+_PRODUCTS = {"dot": r"\cdot", "inner": ":", "outer": r"\otimes", "cross": r"\times"}
+_CONSTANTS = {"normal": r"\mathbf{n}", "identity": r"\mathbf{I}"}
 _JOINTS = {"any": r"\ \mathrm{or}\ ", "all": r"\ \mathrm{and}\ "}
 
 
@@ -24,6 +27,8 @@ def markdown(statement: Statement) -> str:
         if formulas:
             parts.append(f"**{title}**")
             parts += [f"$$ {formula} $$" for formula in formulas]
+    if statement.mesh is not None:
+        parts += ["**Mesh**", _as_text("\n".join(f"{label}: {text}" for label, text in mesh_summary(statement)))]
     if statement.data is not None:
         parts += ["**Data**", _as_text(repr(statement.data).strip("<>"))]
     return "\n\n".join(parts)
@@ -51,7 +56,7 @@ def _sections(source: Mapping[str, Any]) -> Iterator[tuple[str, list[str]]]:
         return within(name, entry["range"]) if "range" in entry else rf"{_name(name)} \approx {tex(entry['guess'])}"
 
     notes = {name: rf"\ (\mathrm{{{key}}})" for key in ("periodic", "family") for name in source.get(key, ())}
-    domain = [within(name, bounds) + notes.get(name, "") for name, bounds in source["domain"].items()]
+    domain = [within(name, bounds) + notes.get(name, "") for name, bounds in source.get("domain", {}).items()]
     yield "Equations", [*map(tex, source["equations"]), *named("define", " := ")]
     yield "Conditions", [*map(tex, source.get("conditions", ()))]
     yield f"Domain, {source['coordinates']}" if "coordinates" in source else "Domain", row(domain)
@@ -92,7 +97,7 @@ class _Typesetter:
         return self._tex(node.parts[0] if node.kind == "group" else node)
 
     def _tex(self, node: Node) -> str:
-        if node.kind in ("number", "name", "call", "product", "power"):
+        if node.kind in ("number", "name", "call", "product", "power", "component", "restricted"):
             return getattr(self, f"_{node.kind}")(node)
         parts, words = [*map(self._tex, node.parts)], [_OPERATORS.get(word, word) for word in node.words]
         if node.kind in _JOINTS:
@@ -109,7 +114,20 @@ class _Typesetter:
 
     def _name(self, node: Node) -> str:
         base, coordinates = self._names.split(node.words[0])
+        if base in _CONSTANTS and base not in self._names.kinds:
+            return _CONSTANTS[base]
         return (_partial(_name(base), Counter(coordinates)) if coordinates else _name(base)) + "".join(node.words[1:])
+
+    def _component(self, node: Node) -> str:
+        operand, *indices = map(self._tex, node.parts)
+        operand = operand if node.parts[0].kind in ("name", "group", "vector") else _bracketed(operand)
+        return f"{{{operand}}}_{{{' '.join(indices)}}}"
+
+    def _restricted(self, node: Node) -> str:
+        """The integral of which this is the argument."""
+        integrand, *inequalities = map(self._tex, node.parts)
+        place = r",\ ".join([*map(_name, node.words), *inequalities])
+        return rf"\int_{{{place}}} {_bracketed(integrand)}\,d{'A' if node.words else 'V'}"
 
     def _power(self, node: Node) -> str:
         base, exponent = self._tex(node.parts[0]), self._bare(node.parts[1])
@@ -140,7 +158,17 @@ class _Typesetter:
             return _partial(operand, {"n": 1})
         if name == "diff" and len(parts) == 2:
             return _partial("", {node.parts[1].words[0]: 1}) + operand
+        if name in _PRODUCTS:
+            other = parts[1] if node.parts[1].kind == "name" else _bracketed(parts[1])
+            return _bracketed(f"{operand} {_PRODUCTS[name]} {other}")
+        if name == "integral" and len(parts) == 1:
+            return _bracketed(parts[0] if node.parts[0].kind == "restricted" else rf"\int {operand}\,dV")
         if name == "integral":
             return _bracketed(rf"\int_{{{parts[2]}}}^{{{parts[3]}}} {operand}\,d{{{parts[1]}}}")
-        shapes = {"sqrt": rf"\sqrt{{{parts[0]}}}", "abs": rf"\left|{parts[0]}\right|"}
+        shapes = {
+            "sqrt": rf"\sqrt{{{parts[0]}}}",
+            "abs": rf"\left|{parts[0]}\right|",
+            "norm": rf"\left\|{parts[0]}\right\|",
+            "transpose": rf"{{{operand}}}^{{\mathsf{{T}}}}",
+        }
         return shapes.get(name, rf"\operatorname{{{name}}}{arguments}")

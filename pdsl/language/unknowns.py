@@ -1,26 +1,22 @@
 """What `unknowns` and `noise` declare."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sympy
 from sympy import Expr
 
+from pdsl.language.environment import Environment
 from pdsl.language.errors import ProblemError, blaming, suggestion
 from pdsl.language.statement import Statement, Unknown
 from pdsl.language.symbols import Series, exp, jet_variables, nonlocal_terms
 from pdsl.language.text import origin_of
 
-if TYPE_CHECKING:
-    from pdsl.language.scope import Scope
-
 _DECADES = 20  # a positive range with this ratio or more is handled in logarithms
 
 
-def read_unknown(scope: Scope, name: str) -> Unknown:
+def read_unknown(scope: Environment, name: str) -> Unknown:
     entry, origin = scope.source["unknowns"][name], origin_of(_as_declared(scope.source["unknowns"], name))
     lower, upper = (scope.known(text) for text in entry["range"]) if "range" in entry else (-math.inf, math.inf)
     if not lower < upper:
@@ -59,7 +55,7 @@ def linked(unknown: Unknown, series: Expr) -> Expr:
     return exp(value) if unknown.logarithmic else value
 
 
-def function_of(scope: Scope, name: str, arguments: list[Expr]) -> Expr:
+def function_of(scope: Environment, name: str, arguments: list[Expr]) -> Expr:
     index = scope.names.functions.index(name)
     return linked(scope.unknown(name), Series(index, *[0] * len(arguments), *arguments))
 
@@ -73,7 +69,7 @@ def check_unknowns_enter(statement: Statement, used: set[str]) -> None:
             raise ProblemError(f"the unknown {name} is used nowhere.", unknown.origin)
 
 
-def read_noise(scope: Scope, observed: tuple[str, ...]) -> dict[str, Expr]:
+def read_noise(scope: Environment, observed: tuple[str, ...]) -> dict[str, Expr]:
     """Each column's deviation, in which the column's own symbol stands for the fitted value."""
     stated = scope.source.get("noise", {})
     observable = [name for name, kind in scope.names.kinds.items() if kind in ("field", "defined name")]
@@ -88,7 +84,7 @@ def read_noise(scope: Scope, observed: tuple[str, ...]) -> dict[str, Expr]:
     return noise
 
 
-def _deviation(scope: Scope, text: str, column: str) -> Expr:
+def _deviation(scope: Environment, text: str, column: str) -> Expr:
     deviation = scope.expression(text, frozenset([column]))
     names = {atom.name for atom in deviation.free_symbols}
     if jet_variables(deviation) or nonlocal_terms(deviation):

@@ -114,8 +114,6 @@ def test_primitives_and_printing(rod, text, expected):
         ("convolve(u, x)", "kernel"),
         ("convolve(t, u)", "kernel"),
         ("laplace(convolve(abs(x), u))", "may jump"),
-        ("grad(u)", "vector"),
-        ("div(u)", "vector is needed"),
         ("dn(u)", "boundary"),
         ("(x < 1)*u", "if("),
         ("if(x, 1, 2)", "inequality"),

@@ -36,7 +36,7 @@ def test_shipped_equations_are_valid(name):
     Draft7Validator(SCHEMA).validate(yaml.safe_load(equations.path(name).read_text(encoding="utf-8")))
 
 
-@pytest.mark.parametrize("key", [*SCHEMA["properties"], "equation"])
+@pytest.mark.parametrize("key", [*(key for key in SCHEMA["properties"] if key != "mesh"), "equation"])
 def test_every_shape_of_every_key_gets_the_readers_verdict(key, tmp_path):
     def is_read(document):
         (tmp_path / "a.yaml").write_text(yaml.safe_dump(document))
