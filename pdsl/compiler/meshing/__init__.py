@@ -1,0 +1,10 @@
+"""From a statement to a labelled, curved mesh for NGSolve. Importing this package imports NGSolve.
+
+`layout` lists the walls that the mesh must follow, `surfaces` makes them shapes of Open CASCADE, `arrangement` cuts the
+box by them, `generation` meshes the result, and `labels` says what holds in each part of it.
+"""
+
+from pdsl.compiler.meshing.generation import labelled_mesh
+from pdsl.compiler.meshing.labels import LabelledMesh, Piece, Side, Subdomain
+
+__all__ = ["LabelledMesh", "Piece", "Side", "Subdomain", "labelled_mesh"]

@@ -1,0 +1,82 @@
+"""A coarse mesh of Netgen's, with a copy of second order in arrays, from which its labels are worked out."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import ngsolve
+import numpy as np
+
+from pdsl.compiler.levelsets import Indices
+from pdsl.fields.base import Floats
+from pdsl.geometry.simplices import cell_block, find_facets, row_numbers
+from pdsl.numerics.mesh.mesh import CurvedMesh
+
+_TRIANGLE_EDGES = [(1, 2), (0, 2), (0, 1)]  # the order of Netgen's mid-edge nodes; a tetrahedron has the default one
+
+
+@dataclass(frozen=True, eq=False)
+class CoarseMesh:
+    """`cells` has Netgen's elements in their order, and its `subdomains` are their indices from zero.
+
+    Each of Netgen's boundary elements is one of the `facets`, and lies in one of the `pieces`, by number. `surfaces`
+    has the pieces of each surface that a file names. A mesh with no geometry is curved by its `displacement`.
+    """
+
+    netgen: Any
+    cells: CurvedMesh
+    facets: Indices
+    pieces: Indices
+    surfaces: dict[str, Indices] = field(default_factory=dict)
+    displacement: Any = None
+
+    @staticmethod
+    def of(mesh: Any) -> "CoarseMesh":
+        """Netgen puts the mid-edge nodes on the true geometry."""
+        dimension, copy = mesh.dim, mesh.Copy()
+        if dimension > 1:
+            copy.SecondOrder()
+        nodes, subdomains = elements(copy, dimension)
+        block = cell_block(copy.Coordinates(), nodes, _TRIANGLE_EDGES if dimension == 2 else None)
+        cells = CurvedMesh((block,), subdomains)
+        corners, pieces = elements(mesh, dimension - 1)
+        return CoarseMesh(mesh, cells, find_facets(cells, corners[:, :dimension]), pieces)
+
+    @property
+    def points(self) -> Floats:
+        return np.array(self.netgen.Coordinates())
+
+    def curve(self, mesh: ngsolve.Mesh, order: int) -> None:
+        """Bends a copy of this mesh, or a refinement of it, to the shape."""
+        if self.displacement is not None:
+            mesh.UnsetDeformation()
+            deformation = ngsolve.GridFunction(ngsolve.VectorH1(mesh, order=2))
+            deformation.Set(self.displacement)
+            mesh.SetDeformation(deformation)
+        elif mesh.dim > 1:
+            mesh.Curve(order)
+
+    def mark_singular(self, copy: Any, ridges: Indices, pieces: list[int]) -> None:
+        """Tells a copy of this mesh, which may be refined, to grade toward some ridges and some pieces."""
+        edges = pieces
+        if copy.dim == 3:
+            segments, numbers = elements(self.netgen, 1)
+            edges = np.unique(numbers[row_numbers(ridges, segments) >= 0]).tolist()
+            for piece in pieces:
+                face = copy.FaceDescriptor(piece + 1)
+                face.domin_singular = face.domout_singular = 1.0
+        else:
+            for vertex in ridges.ravel().tolist():
+                copy.AddSingularity(vertex + 1, 1.0)
+        for number in edges if copy.dim > 1 else ():
+            edge = copy.EdgeDescriptor(number + 1)
+            edge.singedge_left = edge.singedge_right = 1.0
+
+
+def elements(mesh: Any, dimension: int) -> tuple[Indices, Indices]:
+    """The nodes of Netgen's elements of one dimension, and the index of each element's region, all from zero."""
+    if dimension == 0:
+        nodes = np.array([[vertex.nr - 1 for vertex in point.vertices] for point in mesh.Elements0D()])
+        return nodes, np.arange(len(nodes))
+    table = (mesh.Elements1D, mesh.Elements2D, mesh.Elements3D)[dimension - 1]().NumPy()
+    nodes = table["nodes"][:, :2] if dimension == 1 else table["nodes"]
+    return nodes.astype(np.intp) - 1, table["index"].astype(np.intp) - 1

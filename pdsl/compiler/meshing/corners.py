@@ -1,0 +1,58 @@
+"""The corners and edges at which solutions are singular, toward which a mesh is graded geometrically.
+
+See Babuška and Guo, "The h-p version of the finite element method", Computational Mechanics 1 (1986).
+"""
+
+from itertools import combinations
+
+import numpy as np
+
+from pdsl.compiler.levelsets import Indices
+from pdsl.fields.base import Floats
+from pdsl.geometry.simplices import facet_vertices, row_numbers
+from pdsl.numerics.mesh.mapping import CellPoints
+from pdsl.numerics.mesh.mesh import FACETS_PER_CELL, CurvedMesh
+
+_SMOOTH = 0.3  # radians: a corner that turns by less is hardly singular, and is left to adaptive refinement
+_RIGHT = np.pi / 2 + 0.1  # up to this angle, gradients stay bounded where a value meets a flux
+
+
+def singular_ridges(mesh: CurvedMesh, facets: Indices, kinds: Indices) -> Indices:
+    """The vertices of each singular ridge: one vertex in a plane, and the two ends of an edge in space.
+
+    `facets` are those of the boundary and the interfaces, and `kinds` has one number for each set of conditions.
+    """
+    dimension = mesh.dimension
+    corners = facet_vertices(mesh, facets)
+    own = np.concatenate([corners[:, chosen] for chosen in combinations(range(dimension), dimension - 1)])
+    ridges, ridge = np.unique(np.sort(own, axis=1), axis=0, return_inverse=True)
+    ridge, count = ridge.ravel(), len(ridges)
+    is_outer = np.bincount(ridge, np.tile(mesh.opposite[facets] < 0, dimension), count) > 0
+    is_junction = np.bincount(ridge, minlength=count) > 2
+    least, most = np.full(count, np.inf), np.full(count, -np.inf)
+    np.minimum.at(least, ridge, np.tile(kinds, dimension))
+    np.maximum.at(most, ridge, np.tile(kinds, dimension))
+    # The angle is measured within one subdomain, so that an interface has a straight one unless it bends.
+    subdomain = np.zeros(count, np.intp)
+    subdomain[ridge] = np.tile(mesh.subdomains[facets // FACETS_PER_CELL], dimension)
+    angles = _angles(mesh, ridges, subdomain)
+    bends = np.where(is_outer, angles - np.pi, np.abs(angles - np.pi)) > _SMOOTH
+    # In a plane, grading is cheap enough to spend on right angles too, which are singular in elasticity.
+    changes = (least != most) & ((angles > _RIGHT) | (dimension == 2))
+    return ridges[bends | changes | is_junction]
+
+
+def _angles(mesh: CurvedMesh, ridges: Indices, subdomains: Indices) -> Floats:
+    """The angle that the curved cells of a given subdomain fill around each ridge."""
+    (block,) = mesh.blocks
+    totals = np.zeros(len(ridges))
+    for pair in combinations(range(mesh.dimension + 1), 2):  # the two facets of a cell that meet in a ridge
+        rest = [corner for corner in range(mesh.dimension + 1) if corner not in pair]
+        ridge = row_numbers(ridges, block.vertices[:, rest])
+        cells = np.flatnonzero((ridge >= 0) & (mesh.subdomains == subdomains[ridge]))
+        middles = CellPoints(block, cells, block.shape.corners[rest].mean(axis=0)[None, None])
+        normals = block.shape.facet_gradients[list(pair)] @ middles.inverse_jacobians[:, 0]
+        normals /= np.linalg.norm(normals, axis=2, keepdims=True)
+        cosines = -np.einsum("ci,ci->c", normals[:, 0], normals[:, 1])
+        totals += np.bincount(ridge[cells], np.arccos(cosines.clip(-1, 1)), len(ridges))
+    return totals

@@ -1,0 +1,164 @@
+"""Runs Netgen's advancing-front mesher on a statement's shape, with other settings if the first fail.
+
+See Schöberl, "NETGEN: An advancing front 2D/3D-mesh generator based on abstract rules", Computing and Visualization in
+Science 1 (1997).
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from netgen import meshing, occ
+
+from pdsl.compiler.meshing.arrangement import Arrangement, as_array
+from pdsl.compiler.meshing.coarse import CoarseMesh
+from pdsl.compiler.meshing.frame import FINEST
+from pdsl.compiler.meshing.labels import LabelledMesh
+from pdsl.compiler.meshing.layout import Layout, codimension
+from pdsl.compiler.meshing.sizing import feature_sizes
+from pdsl.compiler.meshing.surfaces import Topology
+from pdsl.fields.base import Floats
+from pdsl.geometry.isolation import MeshingFailure, isolated_mesh
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import Statement
+
+
+@dataclass(frozen=True)
+class _Settings:
+    """`curvature` is in elements per radius, and `closeness` in elements across a gap between two edges."""
+
+    merged: bool
+    curvature: float
+    closeness: float | None
+    shrink: float = 1.0
+
+
+# Elements of high order need few to follow a curve. Later attempts take more, and then leave the cells unmerged.
+_ATTEMPTS = (
+    _Settings(merged=True, curvature=1.5, closeness=None),
+    _Settings(merged=True, curvature=2.5, closeness=0.3, shrink=0.8),
+    _Settings(merged=False, curvature=3.0, closeness=1.0, shrink=0.6),
+)
+_GRADING = 0.5  # how fast sizes may change between neighbours; refinement adds what a solution needs
+
+
+def labelled_mesh(statement: Statement, size: float = 0.3, tick: Callable[[], None] = lambda: None) -> LabelledMesh:
+    """A coarse mesh whose elements are at most `size` of the domain. `tick` may end the work by raising."""
+    layout = Layout(statement)
+    if layout.frame.dimension == 1:
+        return LabelledMesh(layout, CoarseMesh.of(_on_a_line(layout, size)))
+    features = feature_sizes(layout)
+    reasons = []
+    for settings in _ATTEMPTS:
+        tick()
+        try:
+            mesh = isolated_mesh(partial(_generate, layout, size, features, settings), tick)
+            return LabelledMesh(layout, CoarseMesh.of(mesh))
+        except MeshingFailure as failure:
+            reasons.append(str(failure))
+    raise ProblemError(f"this shape cannot be meshed: {reasons[-1]}.")
+
+
+def _generate(layout: Layout, size: float, features: tuple[Floats, Floats], settings: _Settings) -> Any:
+    cells = Arrangement(layout, None, roomy=settings.merged).cells(settings.merged)
+    shape = _with_periods(layout, _with_places(layout, cells))
+    parameters = meshing.MeshingParameters(
+        maxh=size * settings.shrink, grading=_GRADING, curvaturesafety=settings.curvature, parallel_meshing=False
+    )
+    for point, local in zip(*features):
+        parameters.RestrictH(*np.pad(point, (0, 3 - len(point))), local)
+    geometry = occ.OCCGeometry(shape, dim=layout.frame.dimension)
+    return geometry.GenerateMesh(parameters, closeedgefac=settings.closeness, minedgelen=FINEST / 2)
+
+
+def _with_places(layout: Layout, cells: Sequence[Topology]) -> Topology:
+    """The cells as one shape, with a vertex or an edge wherever a condition holds at a point or along a line."""
+    statement, frame, shape = layout.statement, layout.frame, occ.Compound(list(cells))
+    places = {
+        tuple(relation.fixed.get(name) for name in statement.space)
+        for relation in statement.conditions
+        if codimension(statement, relation) > 1
+    }
+    marks = []
+    for place in sorted(places, key=str):
+        scaled = frame.scaled(np.array(place, dtype=float))
+        first, last = (np.where(np.isnan(scaled), end, scaled) for end in (0.0, frame.sides))
+        first, last = (occ.Pnt(*np.pad(end, (0, 3 - len(end)))) for end in (first, last))
+        if None in place:
+            marks += list((occ.Segment(first, last) * shape).edges)
+        elif shape.Distance(occ.Vertex(first)) < FINEST:
+            marks.append(occ.Vertex(first))
+    return occ.Glue([*cells, *marks]) if marks else shape
+
+
+def _with_periods(layout: Layout, shape: Topology) -> Topology:
+    """The shape, with opposite periodic faces cut alike and identified."""
+    frame = layout.frame
+    axes = [axis for axis, name in enumerate(layout.statement.space) if name in layout.statement.periodic]
+
+    def facets(axis: int, place: float) -> list[Topology]:
+        found = dict.fromkeys(shape.edges if frame.dimension == 2 else shape.faces)
+        return [facet for facet in found if abs(as_array(facet.center)[axis] - place) < FINEST]
+
+    def matched(axis: int) -> list[tuple[Topology, Topology]] | None:
+        """The pairs of facets that are each other's images, or None if some facet has none."""
+        first, last = facets(axis, 0.0), facets(axis, frame.sides[axis])
+        shift = np.eye(3)[axis] * frame.sides[axis]
+        pairs = [
+            (one, other)
+            for one in first
+            for other in last
+            if np.abs(as_array(other.center) - as_array(one.center) - shift).max() + abs(one.mass - other.mass) < FINEST
+            and len(one.vertices) == len(other.vertices)
+        ]
+        return pairs if len(pairs) == len(first) == len(last) else None
+
+    for axis in axes:
+        if matched(axis) is None:
+            shift = np.eye(3)[axis] * frame.sides[axis]
+            first, last = (occ.Compound(facets(axis, place)) for place in (0.0, frame.sides[axis]))
+            if abs(sum(f.mass for f in facets(axis, 0.0)) - sum(f.mass for f in facets(axis, shift[axis]))) < FINEST:
+                shape = occ.Glue([shape, first.Move(occ.Vec(*shift)), last.Move(occ.Vec(*-shift))])
+    for axis in axes:
+        name = layout.statement.space[axis]
+        if (pairs := matched(axis)) is None:
+            raise MeshingFailure(f"{name} is periodic, but the regions leave different shapes at its two ends")
+        move = occ.gp_Trsf.Translation(occ.Vec(*np.eye(3)[axis] * frame.sides[axis]))
+        for one, other in pairs:
+            one.Identify(other, name, occ.IdentificationType.PERIODIC, move)
+    return shape
+
+
+def _on_a_line(layout: Layout, size: float) -> Any:
+    """Netgen's mesh of an interval, or of the parts of it that the regions keep."""
+    frame = layout.frame
+    ends = np.array([0.0, *frame.scaled(np.array([plane.value for plane in layout.planes])), 1.0])
+    middles = (ends[:-1, None] + ends[1:, None]) / 2
+    features, sizes = feature_sizes(layout)
+    fine = np.concatenate([features[:, 0] - sizes / 2, features[:, 0] + sizes / 2])
+    mesh = meshing.Mesh(dim=1)
+    vertices: dict[float, Any] = {}
+
+    def vertex(place: float) -> Any:
+        if place not in vertices:
+            vertices[place] = mesh.Add(meshing.MeshPoint(meshing.Pnt(place, 0, 0)))
+        return vertices[place]
+
+    for (first, last), is_kept in zip(pairwise(ends.tolist()), layout.contains(middles)):
+        if is_kept:
+            index = mesh.AddRegion("", dim=1)
+            places = np.linspace(first, last, int(np.ceil((last - first) / size)) + 1)
+            for place in fine[(first < fine) & (fine < last)]:
+                if np.abs(places - place).min() > sizes.min() / 2:
+                    places = np.sort(np.append(places, place))
+            for pair in pairwise(places.tolist()):
+                mesh.Add(meshing.Element1D([*map(vertex, pair)], index=index))
+    for place in ends.tolist():
+        if place in vertices:
+            mesh.Add(meshing.Element0D(vertices[place], index=mesh.AddRegion("", dim=0)))
+    if layout.statement.space[0] in layout.statement.periodic:
+        mesh.AddPointIdentification(vertex(0.0), vertex(1.0), 1, meshing.IdentificationType.PERIODIC)
+    return mesh

@@ -1,0 +1,306 @@
+"""Says what holds in each subdomain of a coarse mesh, and on each piece of its boundary and its interfaces.
+
+Every label comes from evaluating the statement's own expressions at points of the mesh, and every element must agree
+with its subdomain or its piece. So a shape that was built wrongly is rejected here.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import ngsolve
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.levelsets import Indices, Mask
+from pdsl.compiler.meshing.coarse import CoarseMesh
+from pdsl.compiler.meshing.corners import singular_ridges
+from pdsl.compiler.meshing.frame import FINEST, TOLERANCE
+from pdsl.compiler.meshing.layout import Layout, codimension
+from pdsl.compiler.meshing.switches import evaluate, settled_at
+from pdsl.fields.base import Floats
+from pdsl.geometry.isolation import MeshingFailure
+from pdsl.geometry.simplices import cell_centres, facet_vertices, inverted_cells, on_facets, row_numbers
+from pdsl.language.errors import ProblemError, blaming
+from pdsl.language.statement import BOUNDARY, Relation
+from pdsl.language.symbols import Indicator, symbol
+from pdsl.numerics.mesh.mesh import FACETS_PER_CELL
+
+
+@dataclass(frozen=True)
+class Subdomain:
+    """A material region of the mesh, by its `name` there, with a physical `point` well inside it."""
+
+    name: str
+    point: Mapping[str, float] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A boundary region of the mesh. On the outer boundary nothing is `ahead`.
+
+    NGSolve's normal, times `sign`, points from `behind` to `ahead`.
+    """
+
+    name: str
+    behind: Subdomain
+    ahead: Subdomain | None
+    sign: int
+    point: Mapping[str, float] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Side:
+    """A piece on which a relation holds, at the times when `where` is 1. Its normal is NGSolve's, times `sign`."""
+
+    piece: Piece
+    inside: Subdomain
+    outside: Subdomain | None
+    sign: int
+    where: Expr
+    _mesh: "LabelledMesh" = field(repr=False, compare=False)
+    _probe: Floats = field(repr=False, compare=False)  # a scaled point, a hair inside
+
+    def settled(self, expression: Expr) -> Expr:
+        """A condition, with the branch that each of its switches in space takes on this piece, seen from inside."""
+        return self._mesh.settled(expression, self.inside, self._probe)
+
+
+class LabelledMesh:
+    """A statement's coarse mesh, in the coordinates X for which a point of space is `origin + scale * X`."""
+
+    def __init__(self, layout: Layout, coarse: CoarseMesh) -> None:
+        self.statement = layout.statement
+        self.origin = layout.frame.origin
+        self.scale = layout.frame.scale
+        self._layout = layout
+        self._frame = layout.frame
+        self._coarse = coarse
+        self._found: dict[Any, list[Side]] = {}
+        self._subdomains = self._find_subdomains()
+        self._probes = self._find_probes()
+        self._pieces = self._find_pieces()
+        self.subdomains = tuple(self._subdomains.values())
+        self.pieces = tuple(self._pieces.values())
+        for number, subdomain in self._subdomains.items():
+            coarse.netgen.SetMaterial(number + 1, subdomain.name)
+        for number, piece in self._pieces.items():
+            coarse.netgen.SetBCName(number, piece.name)
+        for relation in self._on_surfaces:
+            self.pieces_of(relation)
+
+    def build(
+        self,
+        order: int,
+        layers: int = 0,
+        factor: float = 0.25,
+        refine: Callable[[ngsolve.Mesh], None] = lambda mesh: None,
+        boundary_layers: Collection[str] = (),
+    ) -> ngsolve.Mesh:
+        """A new mesh, which is refined, graded, and then curved to this order.
+
+        So many `layers` of elements, each a `factor` of the last, shrink toward the singular places, and toward the
+        pieces that `boundary_layers` names.
+        """
+        mesh = ngsolve.Mesh(self._coarse.netgen.Copy())
+        refine(mesh)
+        walls = [number for number, piece in self._pieces.items() if piece.name in boundary_layers]
+        if layers > 0 and (len(self._ridges) or walls):
+            self._coarse.mark_singular(mesh.ngmesh, self._ridges, walls)
+            mesh.RefineHP(layers, factor)
+        self.curve(mesh, order)
+        return mesh
+
+    def curve(self, mesh: ngsolve.Mesh, order: int) -> None:
+        """Bends a mesh from `build` to the shape again, after it is refined."""
+        self._coarse.curve(mesh, order)
+
+    @property
+    def singular_points(self) -> Floats:
+        """In the mesh's coordinates: re-entrant corners, changes of condition and meetings of materials."""
+        return self._coarse.points[np.unique(self._ridges)]
+
+    @property
+    def singular_edges(self) -> Floats:
+        """The same in three dimensions, as (edges, ends, coordinates)."""
+        edges = self._ridges if self._frame.dimension == 3 else np.empty((0, 2), np.intp)
+        return self._coarse.points[edges]
+
+    def settled(self, expression: Expr, subdomain: Subdomain, probe: Floats | None = None) -> Expr:
+        """Part of the statement, with each switch that the mesh follows replaced by its branch in a subdomain."""
+        point = np.array([list(subdomain.point.values())])
+        if self.statement.mesh is not None and (volumes := list(expression.atoms(Indicator))):
+            signs = evaluate(self.statement, volumes, point)[0].astype(int).tolist()
+            expression = expression.xreplace(dict(zip(volumes, map(sympy.Integer, signs))))
+        point = point if probe is None else self._frame.physical(probe[None])
+        return next(settled_at(self.statement, [expression], point, self._layout.unfollowed))[0][0]
+
+    def pieces_of(self, relation: Relation) -> list[Side]:
+        """Where a condition on a surface holds. Where two places of one line coincide, only the first has the piece."""
+        taken: set[Piece] = set()
+        for other in self._on_surfaces:
+            if other is relation:
+                break
+            if (other.origin, other.component) == (relation.origin, relation.component):
+                taken |= {side.piece for side in self.sides(other.surface, other.fixed, other.where)}
+        with blaming(relation.origin):
+            sides = self.sides(relation.surface, relation.fixed, relation.where)
+        return [side for side in sides if side.piece not in taken]
+
+    def sides(self, surface: str | None, fixed: Mapping[str, float], where: Expr = sympy.S.One) -> list[Side]:
+        """The pieces of a named surface, or of the plane at a `fixed` coordinate, on which `where` may be 1."""
+        key = (surface, tuple(fixed.items()), where)
+        if key not in self._found:
+            where = where.xreplace({symbol(name): sympy.Float(value) for name, value in fixed.items()})
+            sides = [self._side(number, flipped, where) for number, flipped in self._on(surface, fixed)]
+            self._found[key] = [side for side in sides if side.where != 0]
+        return self._found[key]
+
+    def vertices_of(self, relation: Relation, mesh: ngsolve.Mesh | None = None) -> Indices:
+        """The vertices, of the coarse mesh or of a finer one, at the point or on the line that a relation fixes."""
+        points = self._coarse.points if mesh is None else np.array(mesh.ngmesh.Coordinates())
+        return np.flatnonzero(self._is_at(points, relation.fixed))
+
+    @cached_property
+    def _on_surfaces(self) -> list[Relation]:
+        return [relation for relation in self.statement.conditions if codimension(self.statement, relation) == 1]
+
+    @cached_property
+    def _ridges(self) -> Indices:
+        if self._frame.dimension == 1:
+            return np.empty((0, 1), np.intp)
+        lines: dict[Piece, set[Any]] = {piece: set() for piece in self.pieces}
+        for relation in self._on_surfaces:
+            for side in self.pieces_of(relation):
+                data = self._layout.forms(self._layout.surface_terms_of(relation), side._probe[None])[0]
+                lines[side.piece].add((relation.origin, data))
+        distinct = list({frozenset(found) for found in lines.values()})
+        kinds = {number: distinct.index(frozenset(lines[piece])) for number, piece in self._pieces.items()}
+        coarse = self._coarse
+        ridges = singular_ridges(coarse.cells, coarse.facets, np.vectorize(kinds.get)(coarse.pieces))
+        for name in set(self.statement.periodic) & set(self.statement.space):  # those faces are no boundary
+            for end in self.statement.domain[name]:
+                ridges = ridges[~self._is_at(coarse.points, {name: end})[ridges].all(axis=1)]
+        return ridges
+
+    def _find_subdomains(self) -> dict[int, Subdomain]:
+        cells, layout = self._coarse.cells, self._layout
+        centres, sizes = cell_centres(cells)
+        if len(inverted := inverted_cells(cells)):
+            raise MeshingFailure(f"its elements fold over near {self._frame.describe(centres[inverted[0]])}")
+        if np.abs(self._coarse.points - self._coarse.points.clip(0, self._frame.sides)).max() > FINEST:
+            raise MeshingFailure("the mesh leaves the domain's box")
+        forms = layout.forms(layout.volume_terms, centres)
+        inside = layout.contains(centres)
+        subdomains = {}
+        for number in np.unique(cells.subdomains).tolist():
+            own = np.flatnonzero(cells.subdomains == number)
+            largest = own[sizes[own].argmax()]
+            for cell in own.tolist():
+                if not inside[cell] or forms[cell] is not forms[largest]:
+                    raise MeshingFailure(f"the mesh misses a boundary near {self._frame.describe(centres[cell])}")
+            subdomains[number] = Subdomain(f"d{number}", self._frame.named(centres[largest]))
+        return subdomains
+
+    def _find_probes(self) -> dict[int, tuple[Floats, Floats]]:
+        """For each piece, points that lie exactly on it and clear of its rim, and the normals toward what is ahead."""
+        coarse, probes = self._coarse, {}
+        for number in np.unique(coarse.pieces).tolist():
+            facets = self._from_behind(coarse.facets[coarse.pieces == number])
+            shares = None
+            if self._frame.dimension == 3:  # the middle of a curved triangle is only near the surface
+                pairs = np.array(list(combinations(range(3), 2)))
+                edges = facet_vertices(coarse.cells, facets)[:, pairs].reshape(-1, 2)
+                shared = np.flatnonzero(row_numbers(edges, edges) != np.arange(len(edges)))
+                if len(shared):
+                    facets, shares = facets[shared // 3], np.eye(3)[pairs].mean(axis=1)[shared % 3]
+            probes[number] = on_facets(coarse.cells, facets, shares)
+        return probes
+
+    def _from_behind(self, facets: Indices) -> Indices:
+        """The same facets, each as seen from the side to which NGSolve's normal does not point, if it has that side."""
+        cells, coarse = self._coarse.cells, self._coarse
+        slots = np.searchsorted(coarse.facets, facets, sorter=(order := np.argsort(coarse.facets)))
+        agrees = np.einsum("fi,fi->f", on_facets(cells, facets)[1], self._normals[order[slots]]) > 0
+        return np.where(agrees | (cells.opposite[facets] < 0), facets, cells.opposite[facets])
+
+    @cached_property
+    def _normals(self) -> Floats:
+        """NGSolve's normal on each boundary element."""
+        mesh, dimension = ngsolve.Mesh(self._coarse.netgen.Copy()), self._frame.dimension
+        middle = ngsolve.IntegrationRule([(1 / dimension,) * 3], [1.0])
+        return np.array(ngsolve.specialcf.normal(dimension)(mesh.MapToAllElements(middle, ngsolve.BND)))
+
+    def _find_pieces(self) -> dict[int, Piece]:
+        coarse, cells, pieces = self._coarse, self._coarse.cells, {}
+        if (coarse.facets < 0).any() or not np.isin(cells.boundary, coarse.facets).all():
+            raise MeshingFailure("the mesh has a gap")
+        for number, (points, _) in self._probes.items():
+            first = np.flatnonzero(coarse.pieces == number)[:1]
+            facet = self._from_behind(coarse.facets[first])
+            sign = 1 if on_facets(cells, facet)[1][0] @ self._normals[first[0]] > 0 else -1
+            behind = self._subdomains[cells.subdomains[facet[0] // FACETS_PER_CELL]]
+            other = cells.opposite[facet[0]]
+            ahead = self._subdomains[cells.subdomains[other // FACETS_PER_CELL]] if other >= 0 else None
+            pieces[number] = Piece(f"b{number}", behind, ahead, sign, self._frame.named(points[len(points) // 2]))
+        return pieces
+
+    def _on(self, surface: str | None, fixed: Mapping[str, float]) -> list[tuple[int, bool]]:
+        """The numbers of the pieces in a place, each with whether the place's inside is ahead of it."""
+        statement, pieces = self.statement, self._pieces
+        if surface is None:
+            return [(number, False) for number in pieces if self._is_at(self._probes[number][0], fixed).all()]
+        if statement.is_interface(surface):
+            inside = {own: self._is_in(statement.parts[surface], own) for own in self.subdomains}
+            shared = [(number, piece) for number, piece in pieces.items() if piece.ahead is not None]
+            return [(n, inside[piece.ahead]) for n, piece in shared if inside[piece.behind] != inside[piece.ahead]]
+        if surface in self._coarse.surfaces:
+            return [(number, False) for number in self._coarse.surfaces[surface].tolist()]
+        outer = [number for number, piece in pieces.items() if piece.ahead is None]
+        if surface in statement.regions:
+            return [(number, False) for number in outer if self._bounds(statement.regions[surface], number)]
+        periodic = [number for number in outer if self._is_on_box(number, statement.periodic)]
+        chosen = [number for number in outer if surface == BOUNDARY or self._is_on_box(number, statement.space)]
+        return [(number, False) for number in chosen if number not in periodic]
+
+    def _is_in(self, level: Expr, subdomain: Subdomain) -> bool:
+        return bool(evaluate(self.statement, [level], np.array([list(subdomain.point.values())]))[0, 0] > 0)
+
+    def _is_at(self, points: Floats, fixed: Mapping[str, float]) -> Mask:
+        """Which scaled points have the fixed coordinates of space."""
+        place = np.array([fixed.get(name, np.nan) for name in self.statement.space])
+        return np.asarray(~(np.abs(points - self._frame.scaled(place)) > TOLERANCE).any(axis=1))
+
+    def _is_on_box(self, number: int, names: Sequence[str]) -> bool:
+        faces = [{name: end} for name in names if name in self.statement.space for end in self.statement.domain[name]]
+        return any(self._is_at(self._probes[number][0], face).all() for face in faces)
+
+    def _bounds(self, level: Expr, number: int) -> bool:
+        """Whether a piece of the outer boundary is where a region's level stops being positive."""
+        points, normals = self._probes[number]
+
+        def at(distance: float) -> Floats:
+            return evaluate(self.statement, [level], self._frame.physical(points + distance * normals))[:, 0]
+
+        # Beyond the box a level means nothing, and may jump as mod does. There it is continued from inside.
+        beyond = 2 * at(-TOLERANCE) - at(-3 * TOLERANCE) if self._is_on_box(number, self.statement.space) else None
+        is_outside = ~((at(TOLERANCE) if beyond is None else beyond) > 0)
+        return bool(is_outside.mean() > 0.5)  # it may touch zero at a point of a piece that it does not bound
+
+    def _side(self, number: int, flipped: bool, where: Expr) -> Side:
+        piece, (points, normals) = self._pieces[number], self._probes[number]
+        inside, outside = (piece.ahead, piece.behind) if flipped else (piece.behind, piece.ahead)
+        assert inside is not None
+        turn = -1 if flipped else 1
+        if where.has(Indicator):
+            where = where.xreplace({term: self.settled(term, inside) for term in where.atoms(Indicator)})
+        forms = list(settled_at(self.statement, [where], self._frame.physical(points)))
+        (form,), rows = max(forms, key=lambda item: len(item[1]))
+        if len(forms) > 1 and (self._layout.unfollowed or len(rows) < len(points) - 1 - len(points) // 10):
+            raise ProblemError("the mesh does not follow the edge of this 'where'. Name that surface in the mesh file.")
+        middle = rows[len(rows) // 2]
+        probe = points[middle] - turn * TOLERANCE * normals[middle]
+        return Side(piece, inside, outside, turn * piece.sign, form, self, probe)

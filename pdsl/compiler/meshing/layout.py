@@ -1,0 +1,186 @@
+"""What the mesh of a statement must follow: its regions, its materials, and the places where its conditions change."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.discontinuities.breaks import is_jump
+from pdsl.compiler.levelsets import Mask
+from pdsl.compiler.meshing.frame import FINEST, Frame
+from pdsl.compiler.meshing.surfaces import Topology, wall_shapes
+from pdsl.compiler.meshing.switches import (
+    argument,
+    coordinates_of,
+    deciding_switches,
+    evaluate,
+    is_spatial,
+    outermost_switches,
+    settled_at,
+)
+from pdsl.compiler.meshing.walls import MOST_WALLS, Plane, SmoothWall, Wall, WallFinder, degree
+from pdsl.fields.base import Floats
+from pdsl.language.errors import Origin, ProblemError, blaming
+from pdsl.language.statement import NEARNESS, Relation, Statement
+from pdsl.language.symbols import If, symbol
+from pdsl.numerics.lattices import kronecker_points
+
+_SAMPLES = 4096  # they only guide the mesher, whose result is then checked
+_MOST_KINKS = 24  # walls of one continuous term, such as a table; with more, refinement is cheaper than following them
+
+
+def codimension(statement: Statement, relation: Relation) -> int:
+    """0 for a relation in the volume, 1 on a surface, and more on a line or at a point."""
+    return 1 if relation.surface else sum(name in relation.fixed for name in statement.space)
+
+
+@dataclass(frozen=True)
+class _Demand:
+    """A switch that the mesh should follow. If it cannot, one that is not `required` is left to refinement."""
+
+    term: Expr
+    origin: Origin
+    required: bool
+
+
+class Layout:
+    """The walls of a statement, and what tells their two sides apart.
+
+    `volume_terms` are switches that take one form all over a subdomain, and `surface_terms` all over a piece of the
+    boundary. The arguments of the switches that the mesh does not follow are in `unfollowed`.
+    """
+
+    def __init__(self, statement: Statement) -> None:
+        self.statement = statement
+        self.unfollowed: set[Expr] = set()
+        self.region_terms = [_truth(level) for level in statement.regions.values()]
+        volume, surface = list(_volume_demands(statement)), list(_surface_demands(statement))
+        self.volume_terms = list(dict.fromkeys(demand.term for demand in volume))
+        self.surface_terms = list(dict.fromkeys(demand.term for demand in surface))
+        walls = self._walls([*volume, *surface])
+        self.frame = Frame.of(statement, _curved_coordinates(statement, list(walls)))
+        self.planes = _distinct_planes(self.frame, [wall for wall in walls if isinstance(wall, Plane)])
+        self._smooth = {wall: demands for wall, demands in walls.items() if isinstance(wall, SmoothWall)}
+        self.is_rectilinear = not self._smooth
+        self.shapes: list[Topology] = self._shapes() if self.frame.dimension > 1 else []
+
+    def forms(self, terms: Sequence[Expr], points: Floats) -> list[tuple[Expr, ...]]:
+        """For each scaled point, the forms that some switches take there."""
+        result: list[tuple[Expr, ...]] = [()] * len(points)
+        for form, rows in settled_at(self.statement, terms, self.frame.physical(points), self.unfollowed):
+            for row in rows.tolist():
+                result[row] = form
+        return result
+
+    def contains(self, points: Floats) -> Mask:
+        """Which scaled points lie in the box and in all the regions."""
+        in_regions = evaluate(self.statement, self.region_terms, self.frame.physical(points)) > 0
+        return np.asarray(in_regions.all(axis=1) & ((points >= 0) & (points <= self.frame.sides)).all(axis=1))
+
+    @cached_property
+    def samples(self) -> Floats:
+        """Scaled points that are spread over the box."""
+        return self.frame.sides * kronecker_points(_SAMPLES, self.frame.dimension, np.random.default_rng(0))
+
+    def surface_terms_of(self, relation: Relation) -> list[Expr]:
+        """The switches in a condition's data."""
+        return outermost_switches(self.statement, relation.written)
+
+    def _walls(self, demands: Sequence[_Demand]) -> dict[Wall, list[_Demand]]:
+        """Each wall, with the single switches that ask for it."""
+        finder = WallFinder(self.statement)
+        walls: dict[Wall, list[_Demand]] = {}
+        for outer in dict.fromkeys(demands):
+            for term in deciding_switches(self.statement, [outer.term]):
+                demand = _Demand(term, outer.origin, outer.required)
+                found = self._attempt([demand], partial(finder.of_switch, term))
+                if len(found) > _MOST_KINKS and not self._is_required(demand):
+                    self.unfollowed.add(argument(term))
+                    continue
+                for wall in found:
+                    walls.setdefault(wall, []).append(demand)
+        if len(walls) > MOST_WALLS:
+            raise ProblemError(f"the shape has {len(walls):,} surfaces, and the limit is {MOST_WALLS:,}.")
+        return walls
+
+    def _shapes(self) -> list[Topology]:
+        shapes = [shape for plane in self.planes for shape in wall_shapes(self.frame, plane)]
+        for wall, demands in self._smooth.items():
+            shapes += self._attempt(demands, partial(wall_shapes, self.frame, wall))
+        return shapes
+
+    def _attempt(self, demands: Sequence[_Demand], build: Callable[[], list[Topology]]) -> list[Topology]:
+        """What `build` returns. If it fails, the first demand that is required gets the blame, or all are dropped."""
+        try:
+            return build()
+        except ProblemError:
+            for demand in filter(self._is_required, demands):
+                with blaming(demand.origin):
+                    raise
+        self.unfollowed |= {argument(demand.term) for demand in demands}
+        return []
+
+    def _is_required(self, demand: _Demand) -> bool:
+        return demand.required and is_jump(self.statement, demand.term)
+
+
+def _truth(level: Expr) -> Expr:
+    return If(level, sympy.S.One, sympy.S.Zero)
+
+
+def _demands(statement: Statement, expression: Expr, origin: Origin, required: bool) -> Iterator[_Demand]:
+    return (_Demand(term, origin, required) for term in outermost_switches(statement, expression))
+
+
+def _volume_demands(statement: Statement) -> Iterator[_Demand]:
+    for name, level in statement.regions.items():
+        yield from _demands(statement, _truth(level), Origin(f"region: {name}"), True)
+    for name, level in statement.parts.items():
+        is_used = any(relation.surface == name for relation in statement.conditions)
+        yield from _demands(statement, _truth(level), Origin(f"define: {name}"), is_used)
+    for relation in statement.relations:
+        if codimension(statement, relation) == 0:
+            is_equation = relation in statement.equations  # initial data are projected, so they may jump anywhere
+            for part in (relation.written, relation.where):
+                yield from _demands(statement, part, relation.origin, is_equation)
+        elif codimension(statement, relation) == 1:
+            for name in set(relation.fixed) & set(statement.space):
+                if relation.fixed[name] not in statement.domain[name]:
+                    yield _Demand(_truth(symbol(name) - relation.fixed[name]), relation.origin, True)
+
+
+def _surface_demands(statement: Statement) -> Iterator[_Demand]:
+    for relation in statement.relations:
+        if codimension(statement, relation) == 1:
+            yield from _demands(statement, relation.written, relation.origin, True)
+            # On a surface `where` is shifted by a hair, which would leave a sliver beside the level as it was written.
+            cuts = [_truth(level) for level in relation.cuts if is_spatial(statement, level)]
+            for part in cuts if relation.surface else [relation.where]:
+                yield from _demands(statement, part, relation.origin, True)
+
+
+def _curved_coordinates(statement: Statement, walls: Sequence[Wall]) -> frozenset[str]:
+    if statement.mesh is not None:
+        return frozenset(statement.space)
+    variables = frozenset(map(symbol, statement.space))
+    levels = [wall.level for wall in walls if isinstance(wall, SmoothWall) and degree(wall.level, variables) > 1]
+    return frozenset(name for level in levels for name in coordinates_of(statement, level))
+
+
+def _distinct_planes(frame: Frame, planes: Sequence[Plane]) -> list[Plane]:
+    """Without those that repeat another to rounding. Two that are too close to be meshed apart are an error."""
+    distinct = []
+    for axis, name in enumerate(frame.statement.space):
+        values = np.unique([*frame.statement.domain[name], *(plane.value for plane in planes if plane.axis == axis)])
+        values = values[np.diff(values, prepend=-np.inf) > NEARNESS * frame.statement.length(name)]
+        gaps = np.diff(values)
+        if gaps.min() < FINEST * frame.scale[axis] and frame.dimension > 1:
+            raise ProblemError(
+                f"the layer at {name} = {values[gaps.argmin()]:.6g} is {gaps.min():.3g} thick, which is too thin "
+                "beside the domain's size to be meshed."
+            )
+        distinct += [Plane(axis, value) for value in values[1:-1].tolist()]
+    return distinct

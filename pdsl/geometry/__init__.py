@@ -1,0 +1,1 @@
+"""Shapes from mesh and CAD files."""

@@ -1,0 +1,82 @@
+"""Triangles and tetrahedra of first or second order, from tables of node numbers to a `CurvedMesh`."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from pdsl.numerics.mesh.mapping import CellBlock, CellPoints
+from pdsl.numerics.mesh.mesh import FACETS_PER_CELL, CurvedMesh
+from pdsl.numerics.mesh.reference import SHAPES, Indices, ReferenceCell
+from pdsl.numerics.polynomials import Floats
+
+Pairs = Sequence[tuple[int, int]]
+
+
+def simplex(dimension: int) -> ReferenceCell:
+    return SHAPES[("segment", "triangle", "tetrahedron")[dimension - 1]]
+
+
+def edges_of(dimension: int) -> list[tuple[int, int]]:
+    """The pairs of a simplex's corners, in the order in which its mid-edge nodes follow the corners by default."""
+    return list(combinations(range(dimension + 1), 2))
+
+
+def cell_block(points: Floats, cells: Indices, edges: Pairs | None = None) -> CellBlock:
+    """Each row of `cells` numbers the points at the corners, and then perhaps those at the middles of the `edges`."""
+    dimension = points.shape[1]
+    shape, corners = simplex(dimension), cells[:, : dimension + 1]
+    if cells.shape[1] == dimension + 1:
+        return CellBlock(shape, 1, points[cells], corners)
+    nodes = [{corner} for corner in range(dimension + 1)] + [set(pair) for pair in edges or edges_of(dimension)]
+    columns = [nodes.index(set(np.flatnonzero(shares > 0.25).tolist())) for shares in shape.barycentric(shape.nodes(2))]
+    return CellBlock(shape, 2, points[cells[:, columns]], corners)
+
+
+def row_numbers(rows: Indices, wanted: Indices) -> Indices:
+    """For each wanted row, the number of one of the `rows` that has the same entries in any order, or -1."""
+    labels = np.unique(np.sort(np.concatenate([rows, wanted]), axis=1), axis=0, return_inverse=True)[1].ravel()
+    numbers = np.full(len(labels), -1, np.intp)
+    numbers[labels[: len(rows)]] = np.arange(len(rows))
+    return numbers[labels[len(rows) :]]
+
+
+def facet_vertices(mesh: CurvedMesh, facets: Indices) -> Indices:
+    """The vertices of facets, in a mesh that is one block of simplices."""
+    (block,) = mesh.blocks
+    cells, sides = np.divmod(facets, FACETS_PER_CELL)
+    return block.vertices[cells[:, None], np.array(block.shape.facet_corners)[sides]]
+
+
+def find_facets(mesh: CurvedMesh, vertices: Indices) -> Indices:
+    """For each row of vertices, the facet that has them as seen from one of its sides, or -1."""
+    found = row_numbers(facet_vertices(mesh, mesh.facets), vertices)
+    return np.where(found < 0, -1, mesh.facets[found])
+
+
+def on_facets(mesh: CurvedMesh, facets: Indices, shares: Floats | None = None) -> tuple[Floats, Floats]:
+    """A point on each facet, and the unit normal there that leaves the facet's cell.
+
+    `shares` are barycentric coordinates for the facet's vertices, in a row for each. By default they are equal.
+    """
+    (block,) = mesh.blocks
+    cells, sides = np.divmod(facets, FACETS_PER_CELL)
+    corners = block.shape.corners[np.array(block.shape.facet_corners)[sides]]
+    reference = corners.mean(axis=1) if shares is None else np.einsum("fk,fki->fi", shares, corners)
+    points = CellPoints(block, cells, reference[:, None])
+    normals = -np.einsum("fi,fij->fj", block.shape.facet_gradients[sides], points.inverse_jacobians[:, 0])
+    return points.positions[:, 0], normals / np.linalg.norm(normals, axis=1, keepdims=True)
+
+
+def cell_centres(mesh: CurvedMesh) -> tuple[Floats, Floats]:
+    """The middle of each cell, and the magnitude of the Jacobian determinant there."""
+    (block,) = mesh.blocks
+    points = CellPoints(block, np.arange(len(block)), block.shape.centre[None, None])
+    return points.positions[:, 0], np.abs(points.determinants[:, 0])
+
+
+def inverted_cells(mesh: CurvedMesh) -> Indices:
+    """The cells that have no volume, or whose map folds over between its nodes."""
+    (block,) = mesh.blocks
+    determinants = CellPoints(block, np.arange(len(block)), block.shape.rule(2 * block.order)[0][None]).determinants
+    return np.flatnonzero(~((determinants > 0).all(axis=1) | (determinants < 0).all(axis=1)))
