@@ -20,10 +20,10 @@ from pdsl.solvers.base import Candidate, Candidates, Stalled
 from pdsl.solvers.discretisation.estimator import ErrorEstimator
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.discretisation.outcome import PassResult
+from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.memo import Memo
 from pdsl.solvers.steady.adaptive import solve_steady
-from pdsl.solvers.steady.refusals import SolvabilityCheck
+from pdsl.solvers.steady.solvability import SolvabilityCheck
 from pdsl.solvers.transient.breakdown import Breakdown
 from pdsl.solvers.transient.clock import with_cuts
 from pdsl.solvers.transient.marching import solve_marching

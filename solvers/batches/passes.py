@@ -27,9 +27,9 @@ from pdsl.solvers.batches.steps import march_batch, settle_batch
 from pdsl.solvers.collocation.discretisation import SplineCollocation
 from pdsl.solvers.collocation.meshing import finer, first_mesh
 from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.discretisation.outcome import PassResult
+from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.steady.adaptive import solve_steady
-from pdsl.solvers.steady.refusals import SolvabilityCheck
+from pdsl.solvers.steady.solvability import SolvabilityCheck
 from pdsl.solvers.transient.marching import solve_marching
 
 PASSES = 5

@@ -28,7 +28,7 @@ from pdsl.solvers.batches.growth import LostGrowth, radau_gain, rk4_gain
 from pdsl.solvers.batches.parameters import Tensors, each, extremes, run_count, some
 from pdsl.solvers.collocation.fixed_steps import spectral_radius
 from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.discretisation.outcome import PassResult
+from pdsl.solvers.discretisation.result import PassResult
 
 _CHUNK_BYTES = 2e8
 _DENSE_SIZE = 250  # unknowns; larger matrices are factorised as sparse ones, on the host

@@ -18,7 +18,7 @@ from pdsl.language.statement import Statement
 from pdsl.language.symbols import If, Lookup, Series, jet_variables, symbol
 from pdsl.language.unknowns import linked
 from pdsl.numerics.bisection import Flags
-from pdsl.solvers.transient.barriers import divisions, is_barrier
+from pdsl.solvers.transient.pole_crossings import divisions, is_barrier
 
 
 class WatchedTerms:

@@ -23,7 +23,7 @@ from pdsl.solvers.collocation.discretisation import SplineCollocation
 from pdsl.solvers.collocation.sesav import Sesav
 from pdsl.solvers.discretisation.interface import Discretisation, Indicators, with_unresolved
 from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.discretisation.outcome import PassResult
+from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.transient.history import History
 
 _NODES = (-1.0, -0.5, 0.0, 0.5, 1.0)  # at which a stretch of steps is kept

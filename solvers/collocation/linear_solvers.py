@@ -13,8 +13,8 @@ from pdsl.fields.base import Floats
 from pdsl.numerics.linear import KrylovFailure, Solve, factor_dense, krylov, verified
 from pdsl.numerics.multifrontal import Dissection
 from pdsl.solvers.base import Stalled
-from pdsl.solvers.collocation.dissection import can_dissect, dissection_of
 from pdsl.solvers.collocation.linearisation import CollocationJacobian
+from pdsl.solvers.collocation.nested_dissection import can_dissect, dissection_of
 from pdsl.solvers.collocation.preconditioners import FourierAverage, SeparableAverage
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.linear_solver import LinearSolver

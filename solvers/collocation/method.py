@@ -15,7 +15,7 @@ from pdsl.solvers.classical import ClassicalSolver
 from pdsl.solvers.collocation.discretisation import SplineCollocation
 from pdsl.solvers.collocation.fixed_steps import FixedSteps
 from pdsl.solvers.collocation.meshing import first_mesh
-from pdsl.solvers.steady.poles import with_dead_zones
+from pdsl.solvers.steady.step_limiter import with_dead_zones
 
 _FIRST_DEGREE = 6  # Gauss points in a cell: few cells then reach a usual tol, and the matrices stay well-conditioned
 _STEPPERS = ("radau", "rk4", "sesav1", "sesav2")

@@ -11,7 +11,7 @@ from pdsl.fields.base import Floats
 from pdsl.numerics.memory import available_bytes
 from pdsl.results.measure import equation_scale
 from pdsl.solvers.base import Stalled, Task
-from pdsl.solvers.discretisation.pace import CostModel, need_time
+from pdsl.solvers.discretisation.cost_model import CostModel, need_time
 from pdsl.solvers.memo import Memo
 
 _ROUNDING = 4e-15

@@ -23,7 +23,7 @@ from pdsl.solvers.collocation import FiniteDifferences
 from pdsl.solvers.collocation.discretisation import SplineCollocation
 from pdsl.solvers.collocation.meshing import finer, first_mesh
 from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.discretisation.outcome import PassResult
+from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.inverse.forward_model import (
     ForwardModel,
     Prediction,
@@ -38,7 +38,7 @@ from pdsl.solvers.inverse.sensors import Sensor
 from pdsl.solvers.inverse.steps import RadauSteps
 from pdsl.solvers.inverse.structure import at_generic_values, is_affine
 from pdsl.solvers.steady.adaptive import solve_steady
-from pdsl.solvers.steady.poles import with_dead_zones
+from pdsl.solvers.steady.step_limiter import with_dead_zones
 from pdsl.solvers.transient.breakdown import Breakdown
 from pdsl.solvers.transient.marching import solve_marching
 

@@ -8,12 +8,12 @@ from pdsl.fields.base import Floats
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.discretisation.interface import Discretisation, with_unresolved
 from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.discretisation.outcome import PassResult
+from pdsl.solvers.discretisation.result import PassResult
+from pdsl.solvers.steady.branch_selection import guessed_state, natural_state
 from pdsl.solvers.steady.continuation import Continuation
-from pdsl.solvers.steady.corrector import FAILURES, Corrector, DiscreteState
 from pdsl.solvers.steady.inertia import Capacity, lopsided, natural_rates
-from pdsl.solvers.steady.refusals import singular_problem
-from pdsl.solvers.steady.states import guessed_state, natural_state
+from pdsl.solvers.steady.newton_corrector import FAILURES, DiscreteState, NewtonCorrector
+from pdsl.solvers.steady.solvability import singular_problem
 
 _ROUNDS = 40
 _RETRIES = 3
@@ -66,7 +66,7 @@ class _Solver:
     def __init__(self, level: Level, given: Discretisation) -> None:
         self.level = level
         self.given = given
-        self.corrector = Corrector(level, self.allowed)
+        self.corrector = NewtonCorrector(level, self.allowed)
 
     def allowed(self, state: DiscreteState) -> Floats:
         return self.level.allowed(state.deviations, np.abs(state.system.means(state.values)))

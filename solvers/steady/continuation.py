@@ -16,9 +16,9 @@ from pdsl.fields.base import Floats
 from pdsl.numerics.newton import NewtonFailure
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.steady.corrector import FAILURES, Corrector, DiscreteState
 from pdsl.solvers.steady.inertia import Capacity, Inertia, Stiffness
-from pdsl.solvers.steady.poles import Poles
+from pdsl.solvers.steady.newton_corrector import FAILURES, DiscreteState, NewtonCorrector
+from pdsl.solvers.steady.step_limiter import StepLimiter
 
 _ROUGH = 3e-3  # the accuracy along the way, which need only tell one state from another
 _ROUNDING = 1e-13
@@ -94,7 +94,7 @@ class Continuation:
     def __init__(self, level: Level, rest: DiscreteState) -> None:
         self.level = level
         self.rest = rest
-        self.corrector = Corrector(level, self._allowed)
+        self.corrector = NewtonCorrector(level, self._allowed)
         self.advanced = False  # whether any share of the data has been solved for
         self.least_amplitude = 0.0  # so that states which are rest but for rounding are alike
         self._moved = rest
@@ -174,7 +174,7 @@ class Continuation:
         """Whether nothing pushes back where the state changes most, however far it goes on in that direction."""
         system = state.system
         moving = system.weighted(np.sign(inertia.factors) / self.sizes, change)[0]
-        row, poles = np.argmax(np.abs(moving)), Poles(system)
+        row, poles = np.argmax(np.abs(moving)), StepLimiter(system)
         approaches = 0
         for stretch in _STRETCHES:
             reach = poles.reach(state.values, stretch * change) if poles else 1.0

@@ -15,7 +15,7 @@ from pdsl.language.statement import Statement
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.sampling import Points
 from pdsl.solvers.steady.continuation import Continuation
-from pdsl.solvers.steady.corrector import FAILURES, DiscreteState
+from pdsl.solvers.steady.newton_corrector import FAILURES, DiscreteState
 
 _TERMS = (2, 4, 8, 16, 32, 64)  # tried in turn, so that a guess is no longer than it need be
 _SAMPLES = {0: 1, 1: 256, 2: 64}  # along each axis, by the number of axes

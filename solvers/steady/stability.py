@@ -14,8 +14,8 @@ from pdsl.numerics.arnoldi import real_eigenpairs
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.linearisation import Linearisation
 from pdsl.solvers.steady.continuation import Continuation
-from pdsl.solvers.steady.corrector import DiscreteState
 from pdsl.solvers.steady.inertia import Capacity, Inertia, extent, lopsided, physical_inertia
+from pdsl.solvers.steady.newton_corrector import DiscreteState
 
 _ARNOLDI_STEPS = 20
 _ACCURACY = 0.02  # of an eigenvalue

@@ -22,7 +22,7 @@ _AT_THE_START = 1e-5  # of a step: a kink so early in it causes an error of abou
 _PAST_THE_KINK = 1.1  # times its estimated place, so that the stages of the shorter step lie on both sides of it
 
 
-class Events:
+class Ramps:
     """The ramps that stand in for jumps."""
 
     def __init__(self, system: Discretisation) -> None:
@@ -54,7 +54,7 @@ class Events:
         return float(share)
 
 
-class Excursions:
+class SwitchLocator:
     """Finds a switch that one value of the solution sets off and resets between two nodes of a step.
 
     The level is interpolated through the nodes, and its extremes are the roots of that polynomial's derivative.

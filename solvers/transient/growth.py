@@ -15,7 +15,7 @@ from pdsl.results.work import Work
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.discretisation.outcome import PassResult
+from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.transient.breakdown import Breakdown
 from pdsl.solvers.transient.dispersion import RATIO, WAVES, Dispersion, directions, dispersion
 from pdsl.solvers.transient.safeguards import AmplifiedRounding, RepeatMarch, Safeguards

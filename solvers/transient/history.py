@@ -10,7 +10,7 @@ from pdsl.fields.base import Floats
 from pdsl.numerics.polynomials import Nodes
 from pdsl.results.work import Work
 from pdsl.solvers.discretisation.interface import Discretisation
-from pdsl.solvers.discretisation.outcome import PassResult
+from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.memo import Snapshot
 
 _BATCH_VALUES = 1_000_000  # handled at once, so that temporary arrays stay small beside the history itself

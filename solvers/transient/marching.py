@@ -15,19 +15,19 @@ from pdsl.results.work import Work
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.discretisation.interface import Discretisation, Indicators, Unresolved, with_unresolved
 from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.discretisation.outcome import PassResult
+from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.memo import Memo
-from pdsl.solvers.transient.accuracy import ErrorControl
 from pdsl.solvers.transient.breakdown import Breakdown, BreakdownMonitor
 from pdsl.solvers.transient.clock import Clock, in_pairs, with_stops
+from pdsl.solvers.transient.error_control import ErrorControl
 from pdsl.solvers.transient.growth import GrowthMonitor
 from pdsl.solvers.transient.history import History
 from pdsl.solvers.transient.predictor import StagePredictor
+from pdsl.solvers.transient.radau_step import RadauStepper
 from pdsl.solvers.transient.retries import Retries, resolving_growth, with_ripples
 from pdsl.solvers.transient.safeguards import AmplifiedRounding, MarchResult, RepeatMarch, Safeguards
 from pdsl.solvers.transient.saving import restored_safeguards, saved_safeguards
 from pdsl.solvers.transient.sensitivity import analyse
-from pdsl.solvers.transient.stepping import Stepper
 
 _FIRST_STEP = 0.1  # of the span. A bold first try also shows how large the fields will be.
 _MOST_GROWTH = 4.0
@@ -147,7 +147,7 @@ class _March:
         else:
             self.start = [state[0] for state in system.initial(np.array([self.time]))]
             BreakdownMonitor.check_start(system, self.start)
-        self.system, self.stepper = system, Stepper(system, self.method, self.solver)
+        self.system, self.stepper = system, RadauStepper(system, self.method, self.solver)
 
     def _resolve_start(self) -> None:
         plan = self.level.plan

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from pdsl.solvers.discretisation.interface import Discretisation
-from pdsl.solvers.discretisation.outcome import PassResult
+from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.transient.sensitivity import Sensitivity
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from pdsl.results.work import Work
 from pdsl.solvers.discretisation.interface import Discretisation
-from pdsl.solvers.discretisation.outcome import PassResult
+from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.transient.safeguards import AmplifiedRounding, MarchResult, Safeguards
 from pdsl.solvers.transient.sensitivity import Sensitivity
 

@@ -19,8 +19,8 @@ from pdsl.numerics.radau import Radau, radau
 from pdsl.results.measure import equation_scale
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.discretisation.outcome import PassResult
-from pdsl.solvers.transient.events import Events
+from pdsl.solvers.discretisation.result import PassResult
+from pdsl.solvers.transient.events import Ramps
 
 ROUNDING = 4e-15  # of a value, after a step's arithmetic
 _LARGEST = 1e140  # a gain is cut off here, so that its square is finite
@@ -171,7 +171,7 @@ class _Path:
     def meets_a_ramp(self) -> np.ndarray:
         if not self.system.plan.ramps:
             return np.zeros(len(self.steps), bool)
-        sides = Events(self.system).sides(self._point(slice(None), slice(None)))
+        sides = Ramps(self.system).sides(self._point(slice(None), slice(None)))
         return np.asarray(np.ptp(sides.reshape(len(sides), len(self.steps), -1), axis=2).any(axis=0))
 
 

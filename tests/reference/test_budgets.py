@@ -11,9 +11,9 @@ from pdsl.solvers import FiniteDifferences
 from pdsl.solvers.base import OutOfTime, Task
 from pdsl.solvers.collocation import linear_solvers
 from pdsl.solvers.collocation.discretisation import SplineCollocation
-from pdsl.solvers.collocation.dissection import dissection_of
 from pdsl.solvers.collocation.meshing import first_mesh
-from pdsl.solvers.discretisation import level, pace
+from pdsl.solvers.collocation.nested_dissection import dissection_of
+from pdsl.solvers.discretisation import cost_model, level
 
 SQUARE = {"x": [0, 1], "y": [0, 2]}
 PLAIN = {"domain": SQUARE, "fields": "u", "equations": "laplace(u) = 1", "conditions": "u = 0 on boundary"}
@@ -71,8 +71,8 @@ def test_a_solve_by_fronts_is_right_and_ticks_among_them(monkeypatch):
 
 
 def test_a_call_that_would_outlast_the_deadline_is_not_begun(monkeypatch):
-    now, timer, task = [0.0], pace.CostModel(), Task(1e-4, deadline=10.0)
-    monkeypatch.setattr(pace.time, "monotonic", lambda: now[0])
+    now, timer, task = [0.0], cost_model.CostModel(), Task(1e-4, deadline=10.0)
+    monkeypatch.setattr(cost_model.time, "monotonic", lambda: now[0])
     with timer.timed(task, "modes", 1e9, "a small one"):
         now[0] += 2
     with timer.timed(task, "modes", 2e9, "one that fits"):

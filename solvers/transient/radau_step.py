@@ -14,11 +14,11 @@ from pdsl.numerics.newton import NewtonFailure, newton
 from pdsl.numerics.radau import Radau, Stages, solve_stages
 from pdsl.solvers.discretisation.interface import Discretisation, Unresolved
 from pdsl.solvers.discretisation.linear_solver import LinearSolver
-from pdsl.solvers.transient.barriers import Barriers
 from pdsl.solvers.transient.clock import Clock
-from pdsl.solvers.transient.events import Events, Excursions
-from pdsl.solvers.transient.limits import residual_with_limits
-from pdsl.solvers.transient.onset import Onset
+from pdsl.solvers.transient.events import Ramps, SwitchLocator
+from pdsl.solvers.transient.pole_crossings import PoleCrossings
+from pdsl.solvers.transient.removable_singularities import residual_with_limits
+from pdsl.solvers.transient.soft_start import SoftStart
 
 _EXACT_NEWTON = 80  # unknowns of all stages together, up to which each stage gets its own Jacobian
 _REFRESHES = (True, False, True, False, False, True)  # the iterations at which those are taken again
@@ -32,7 +32,7 @@ _SAME_STEP = 1e-11  # steps between even stops differ by rounding, and can share
 Allowed = Callable[[Floats], Floats]  # each field's tolerance, given a step's increments
 
 
-class Stepper:
+class RadauStepper:
     """Keeps the Jacobian and its factors for as long as the iteration converges quickly with them."""
 
     def __init__(self, system: Discretisation, method: Radau, solver: LinearSolver) -> None:
@@ -41,15 +41,15 @@ class Stepper:
         assert march
         self.constant = system.has_constant_jacobian
         self.exact = system.size * method.stages <= _EXACT_NEWTON and not system.has_nonlocal
-        self.events = Events(system) if system.plan.ramps else None
-        self.excursions = Excursions(system, method.nodes)
-        self.barriers = Barriers(system)
+        self.events = Ramps(system) if system.plan.ramps else None
+        self.excursions = SwitchLocator(system, method.nodes)
+        self.barriers = PoleCrossings(system)
         self._start, self._places = march.start, np.append(0, method.fractions)
         self._orders = system.spread(march.orders)
         self._hair = nudge(march.start, march.end) * np.sign(march.end - march.start)
         self._held, self._step, self._rate = False, 0.0, 1.0
         self._solve: Solve
-        self.onset: Onset | None = None
+        self.onset: SoftStart | None = None
         self.reactions: Floats | None = None  # those of the last Jacobian
 
     def _times(self, clock: Clock, step: float, places: Floats) -> Floats:
@@ -63,7 +63,7 @@ class Stepper:
         """Brings in over this time the conditions that the state at the clock's last break does not meet."""
         states = [state[None] for state in (*at_break, 0 * at_break[0])]
         time = self._times(Clock(clock.since, clock.until), 0.0, np.zeros(1))
-        self.onset = Onset(self.system, Point(states, time), duration)
+        self.onset = SoftStart(self.system, Point(states, time), duration)
 
     def point(self, clock: Clock, start: Sequence[Floats], increments: Floats, step: float) -> Point:
         return Point(self.method.states(start, increments, step), self._times(clock, step, self.method.fractions))

@@ -14,7 +14,7 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation
 from pdsl.language.symbols import If, jet_variables, nonlocal_terms, partial
 from pdsl.results.measure import equation_scale
-from pdsl.solvers.discretisation.outcome import PassResult
+from pdsl.solvers.discretisation.result import PassResult
 
 _POINTS = 512
 

@@ -11,7 +11,7 @@ from pdsl.fields.base import Floats
 from pdsl.solvers.discretisation.interface import Discretisation
 
 
-class Onset:
+class SoftStart:
     """What the conditions lack in the state at a break is made up to them, by less and less over `duration`."""
 
     def __init__(self, system: Discretisation, at_break: Point, duration: float) -> None:

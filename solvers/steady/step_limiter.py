@@ -49,7 +49,7 @@ class _Kind(Enum):
 def with_dead_zones(plan: AnyPlan) -> AnyPlan:
     """A reaction of fractional order can use up its field, and no polynomial meets zero so without dipping below.
 
-    So the equations take such a root as zero there. `Poles` lets an iterate dip only as far as a grid accounts for.
+    So the equations take such a root as zero there. `StepLimiter` lets an iterate dip only as far as a grid accounts for.
     """
     fields = {
         name: replace(field, residual=field.residual.xreplace({root: If(root.base, root, 0) for root in roots}))
@@ -59,7 +59,7 @@ def with_dead_zones(plan: AnyPlan) -> AnyPlan:
     return replace(plan, fields={**plan.fields, **fields}) if fields else plan
 
 
-class Poles:
+class StepLimiter:
     """The barriers of a system, for `newton`. It is false if there are none."""
 
     def __init__(self, system: Discretisation) -> None:

@@ -17,11 +17,11 @@ from pdsl.solvers.base import Stalled
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.steady.continuation import Continuation, Fold, Runaway
-from pdsl.solvers.steady.corrector import FAILURES, DiscreteState
 from pdsl.solvers.steady.descriptions import description
 from pdsl.solvers.steady.inertia import lopsided, physical_inertia
-from pdsl.solvers.steady.poles import Poles
+from pdsl.solvers.steady.newton_corrector import FAILURES, DiscreteState
 from pdsl.solvers.steady.stability import UnstableMode, instability, natural_disturbance
+from pdsl.solvers.steady.step_limiter import StepLimiter
 
 Settle = Callable[
     [DiscreteState, list[str] | None], DiscreteState
@@ -233,7 +233,7 @@ def _rest_states(rest: DiscreteState) -> Iterator[DiscreteState]:
     """The uniform state that the conditions suggest. If the equations degenerate there, one above it, or below."""
     scales = field_scales(rest.system.plan.statement)
     lift = rest.system.uniform({name: scale.size for name, scale in scales.items()})
-    poles = Poles(rest.system)
+    poles = StepLimiter(rest.system)
     on_a_barrier = poles and poles.reach(rest.values + _NUDGE * lift, -2 * _NUDGE * lift) < 1
     lift *= 1 if np.isfinite(rest.plus(lift).residual()).all() else -1
     for share in (_SLIGHT, 1.0) if on_a_barrier else (0.0, 1.0):

@@ -13,7 +13,7 @@ from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.linear_solver import LinearSolver
 from pdsl.solvers.discretisation.linearisation import Linearisation
 from pdsl.solvers.steady.inertia import Inertia
-from pdsl.solvers.steady.poles import Poles
+from pdsl.solvers.steady.step_limiter import StepLimiter
 
 FAILURES = (NewtonFailure, np.linalg.LinAlgError)
 _NO_SHIFT = np.zeros(1)
@@ -45,7 +45,7 @@ class DiscreteState:
     def start_on(self, system: Discretisation) -> "DiscreteState":
         """Between its nodes a polynomial can overshoot across a pole. It is then cut off at the nodes' extremes."""
         moved = self.on(system)
-        if moved is self or not system.is_nodal or not (poles := Poles(system)):
+        if moved is self or not system.is_nodal or not (poles := StepLimiter(system)):
             return moved
         inner = self.system.site_values(self.values)
         least, most = (system.spread(np.array([extreme(part) for part in inner])) for extreme in (np.min, np.max))
@@ -53,7 +53,7 @@ class DiscreteState:
         return moved if poles.reach(clipped, moved.values - clipped) == 1 else DiscreteState(system, clipped)
 
 
-class Corrector:
+class NewtonCorrector:
     """`allowed` gives the error to allow in each field of a state."""
 
     def __init__(self, level: Level, allowed: Callable[[DiscreteState], Floats]) -> None:
@@ -102,7 +102,7 @@ class Corrector:
         damped: bool,
         iterations: int,
     ) -> DiscreteState:
-        system, poles = start.system, Poles(start.system)
+        system, poles = start.system, StepLimiter(start.system)
 
         def factor(values: Floats) -> Map:
             state = DiscreteState(system, values)

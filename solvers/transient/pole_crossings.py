@@ -26,7 +26,7 @@ _DEEPEST = 120  # bisections. Only growth beyond all rounding counts there.
 _ABRUPT, _UNBOUNDED = 0.3, 1e3  # changes of a quotient, relative to its size at the nodes
 
 
-class Barriers:
+class PoleCrossings:
     """It is false if the equations divide by nothing that depends on the solution."""
 
     def __init__(self, system: Discretisation) -> None:
