@@ -21,7 +21,7 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.statement import NEARNESS, Relation, Statement
 from pdsl.language.symbols import If, symbol
 from pdsl.numerics.bisection import Boxes
-from pdsl.numerics.lattices import kronecker_points
+from pdsl.numerics.point_sets import kronecker_points
 
 Points = dict[str, Floats]
 

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from sympy import Expr
 
 from pdsl.compiler import quadrature
+from pdsl.compiler.domain import domain_of
 from pdsl.compiler.enclosure.cuts import Cutter
 from pdsl.compiler.integrals import (
     as_plain_integrals,
@@ -25,7 +26,6 @@ from pdsl.compiler.integrals import (
     variables_of,
 )
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.probes import scattered
 from pdsl.compiler.roundoff.multiprecision import recovered
 from pdsl.compiler.roundoff.running_error import FIELD_ROUNDING, may_cancel, rounded
 from pdsl.compiler.volumes import Volume, as_volume
@@ -34,12 +34,13 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.limits import DERIVATIVE_ORDER
 from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import Integral, JetVariable, Series, differentiate, jet_variables, nonlocal_terms
+from pdsl.numerics.point_sets import kronecker_points
 from pdsl.numerics.threads import one_blas_thread
 
 _MOST_VALUES = 2_000_000
 _MOST_SCATTERED = 50_000
 _NETWORK_CELLS = 32  # along each coordinate: a network has few breaks, if any
-_FLOOR_SHARES = np.arange(1, 6) * 0.6180339887498949 % 1  # of an interval, at which an integrand's noise is gauged
+_FLOOR_SHARES = kronecker_points(5, 1)[:, 0]  # of an interval, at which an integrand's noise is gauged
 _VOLUME_ACCURACY = 1e-7  # of the coarse rule, at which the usual one is good to about 1e-10
 _NETWORK_ACCURACY = 1e-3  # the same for networks, on which adaptive quadrature is dear; it shows in the error
 _VANISHING = 1e-2  # of its usual size: a solved numerator is zero only to the solution's accuracy
@@ -367,4 +368,5 @@ class Evaluator:
         return np.where(np.isnan(limit), otherwise, limit)
 
     def _usual_size(self, expression: Expr) -> float:
-        return float(np.nan_to_num(np.abs(self.values(expression, scattered(self.statement, 64)))).max())
+        points = domain_of(self.statement).sample(64, np.random.default_rng(0))
+        return float(np.nan_to_num(np.abs(self.values(expression, points))).max())

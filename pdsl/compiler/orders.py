@@ -7,8 +7,7 @@ import numpy as np
 
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Integral, JetVariable, jet_variables, symbol
-
-_IMPOSSIBLE = 1e9
+from pdsl.numerics.assignment import assign
 
 
 class Unsupported(Exception):
@@ -21,18 +20,6 @@ class Order:
 
     order: int
     equation: Relation
-
-
-def assign(costs: np.ndarray) -> list[tuple[int, int]]:
-    """The cheapest pairing of rows with columns, without the pairs of infinite cost."""
-    if not costs.size:
-        return []
-    rows, columns = np.arange(len(costs)), costs.argmin(axis=1)
-    if len(set(columns.tolist())) < len(rows):
-        from scipy.optimize import linear_sum_assignment
-
-        rows, columns = linear_sum_assignment(np.minimum(costs, _IMPOSSIBLE))
-    return [(int(row), int(column)) for row, column in zip(rows, columns) if np.isfinite(costs[row, column])]
 
 
 def highest_orders(equation: Relation, coordinates: Sequence[str]) -> dict[str, int]:

@@ -10,6 +10,7 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
+from pdsl.compiler.frozen_coefficients import frozen
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.lengthscales.grading import grading_of
 from pdsl.compiler.lengthscales.layers import boxed_features, data_layers
@@ -42,8 +43,7 @@ def field_scales(statement: Statement) -> Mapping[str, Scale]:
         for name in statement.fields:
             levels = [balance.level(name) for balance in balances[len(statement.equations) :]]
             if name in statement.guess:
-                points = domain_of(statement).sample(_SAMPLES, np.random.default_rng(0))
-                guess = Kernel(statement, [statement.guess[name]], [*map(symbol, points)])(*points.values())[0]
+                guess = typical_values(statement, statement.guess[name])
                 levels.append(np.array(np.broadcast_arrays(guess, np.full(_SAMPLES, 1 / _SAMPLES))))
             offsets[name], spread = _mean_and_deviation(*np.concatenate([np.empty((2, 0)), *levels], 1))
             sizes[name] = spread if spread > 1e-13 * abs(offsets[name]) else 0.0
@@ -57,6 +57,14 @@ def field_scales(statement: Statement) -> Mapping[str, Scale]:
         sizes = {name: size or _induced(name, sizes, coupling[name]) for name, size in sizes.items()}
     fallback = max(sizes.values()) or 1.0
     return {name: Scale(offsets[name], size or abs(offsets[name]) or fallback) for name, size in sizes.items()}
+
+
+def typical_values(statement: Statement, expression: Expr) -> Floats:
+    """An expression with frozen coefficients, at points spread over the domain. They give a size, and prove nothing."""
+    points = domain_of(statement).sample(_SAMPLES, np.random.default_rng(0))
+    with np.errstate(all="ignore"):
+        (values,) = Kernel(statement, [frozen(expression)], [*map(symbol, points)])(*points.values())
+    return np.broadcast_to(values, _SAMPLES)
 
 
 def layer_thickness(statement: Statement) -> float:
@@ -76,7 +84,7 @@ class _Balance:
 
     def __init__(self, statement: Statement, relation: Relation) -> None:
         self._statement = statement
-        residual = _with_typical_geometry(statement, localised(relation.residual))
+        residual = with_typical_geometry(statement, localised(relation.residual))
         self._jet_variables = jet_variables(residual)
         self._points, self._weights = _points(statement, relation)
         self._count = len(self._weights)
@@ -181,7 +189,7 @@ def localised(expression: Expr) -> Expr:
     return (upper - lower) * integrand.xreplace({bound: (lower + upper) / 2})
 
 
-def _with_typical_geometry(statement: Statement, expression: Expr) -> Expr:
+def with_typical_geometry(statement: Statement, expression: Expr) -> Expr:
     """With a slanting normal, and integrals over space as if their integrands were uniform: enough for magnitudes."""
     dimensions = len(statement.space)
     volume = prod(map(statement.length, statement.space))

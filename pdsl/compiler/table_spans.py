@@ -1,12 +1,15 @@
 """The check that a solution never needed a table beyond its span."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
+import sympy
 from sympy import Expr
 
+from pdsl.compiler.domain import domain_of
 from pdsl.compiler.enclosure.subterms import uses_of_parts
-from pdsl.compiler.evaluation import evaluate, inside
+from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.integrals import as_plain_integrals
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.fields.base import Field, Floats
@@ -15,17 +18,21 @@ from pdsl.language.statement import NEARNESS, Relation, Statement
 from pdsl.language.symbols import Integral, Lookup, jet_variables
 from pdsl.numerics.polynomials import subdivided
 
-_POINTS = 100_000
+_POINTS = 100_000  # of a box, which a field on a grid evaluates in milliseconds
+_MOST_ALONG = 2001  # one coordinate: a crest of smooth data is then missed by a millionth at most
+_NODES_ON_A_SHAPE = 4000  # at least; they are scattered, which costs more
 
 
 def check_table_spans(statement: Statement, fields: Mapping[str, Field], tol: float) -> None:
+    """Raises a ProblemError that cites the line, if a table is in use where its argument lies beyond its span."""
     for relation in statement.relations if statement.tables else ():
         residual = as_plain_integrals(statement, relation.residual)
         for call, used, integrals in _calls(residual, relation.where, ()):
-            argument, table = call.args[2], statement.tables[int(call.args[0])]
+            argument = call.args[2]
+            table = statement.tables[int(call.args[0])]
             points = _places(statement, relation, fields, integrals)
             values, use = (evaluate(statement, part, fields, points) for part in (argument, used))
-            values, mask = np.broadcast_arrays(values, (use > 0) & inside(statement, points))
+            values, mask = np.broadcast_arrays(values, use > 0)
             if not mask.any():
                 continue
             first, last = table.points[0], table.points[-1]
@@ -53,17 +60,24 @@ def _calls(expression: Expr, used: Expr, integrals: tuple[Expr, ...]) -> Iterato
 def _places(
     statement: Statement, relation: Relation, fields: Mapping[str, Field], integrals: tuple[Expr, ...]
 ) -> dict[str, Floats]:
-    """A grid over the relation's place, and between the limits of each integral, as fine as the data and the answer."""
-    count = min(2001, max(3, int(_POINTS ** (1 / max(len(relation.free) + len(integrals), 1)))))
-    axes = [
-        _axis(statement, fields, name, count)
-        if name in relation.free
-        else np.array([relation.fixed.get(name, bounds[0])])
-        for name, bounds in statement.domain.items()
-    ]
-    grid = np.ix_(*axes, *[np.linspace(0, 1, count)] * len(integrals))
-    points = dict(zip(statement.domain, grid))
-    for integral, share in zip(integrals, grid[len(axes) :]):
+    """Points of the relation's place, and between the limits of each integral, as fine as the data and the answer."""
+    count = int(np.clip(_POINTS ** (1 / max(len(relation.free) + len(integrals), 1)), 3, _MOST_ALONG))
+    shares = [np.linspace(0, 1, count)] * len(integrals)
+    place = domain_of(statement).place(replace(relation, where=sympy.S.One))
+    if place.is_box:
+        axes = [
+            _axis(statement, fields, name, count)
+            if name in relation.free
+            else np.array([relation.fixed.get(name, bounds[0])])
+            for name, bounds in statement.domain.items()
+        ]
+        grid = np.ix_(*axes, *shares)
+        points = dict(zip(statement.domain, grid))
+    else:  # a grid over the box could miss a thin part, and has no point on a curved surface
+        nodes = place.quadrature(_NODES_ON_A_SHAPE, feature_edges(statement)).points
+        grid = np.ix_(np.arange(len(nodes)), *shares)
+        points = {name: values[grid[0]] for name, values in zip(statement.domain, nodes.T)}
+    for integral, share in zip(integrals, grid[len(grid) - len(integrals) :]):
         lower, upper = (evaluate(statement, limit, fields, points) for limit in integral.args[2:])
         points[integral.args[1].name] = lower + (upper - lower) * share
     return points

@@ -17,6 +17,7 @@ from pdsl.language.bounds import rounding, search
 from pdsl.language.numeric import Evaluator, Point, evaluator, volume_key
 from pdsl.language.statement import BOUNDARY, Relation, Statement, Table
 from pdsl.language.symbols import Floor, If, Indicator, JetVariable, jet_variables, normal, partial
+from pdsl.numerics.point_sets import kronecker_points
 
 _FEW = 6  # points of a place at all of which the same conditions hold
 _MANY = 48  # points of a place that is divided
@@ -26,13 +27,9 @@ _CLEAR = 1e4  # times the rounding of a coordinate: points this far apart are mo
 
 
 @lru_cache(maxsize=64)
-def _spread(dimensions: int, count: int) -> list[tuple[float, ...]]:
-    """Points of the unit cube, from the additive recurrence of the generalised golden ratio."""
-    ratio = 2.0
-    for _ in range(30):
-        ratio = (1 + ratio) ** (1 / (dimensions + 1))
-    steps = [ratio ** -(axis + 1) for axis in range(dimensions)]
-    return [tuple((0.5 + index * step) % 1 for step in steps) for index in range(1, count + 1)]
+def _spread(dimensions: int, count: int) -> list[list[float]]:
+    """Points of the unit cube, as plain numbers."""
+    return kronecker_points(count, dimensions).tolist()
 
 
 def box_points(statement: Statement, fixed: Mapping[str, float], count: int) -> list[Point]:

@@ -8,12 +8,13 @@ from itertools import pairwise, product
 import numpy as np
 from scipy.fft import next_fast_len
 
+from pdsl.compiler.discontinuities.branch_points import singular_places
 from pdsl.compiler.discontinuities.breaks import all_switches, breaks
-from pdsl.compiler.discontinuities.smoothness import highest_mode, singular_places
 from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.grid.system import System
+from pdsl.compiler.lengthscales.bandwidth import highest_mode
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import JetVariable

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from pdsl.compiler.discontinuities.branch_points import singular_places
 from pdsl.compiler.discontinuities.breaks import is_jump
-from pdsl.compiler.discontinuities.smoothness import singular_places
 from pdsl.fields.base import Field
 from pdsl.language.statement import TIME
 from pdsl.results.measure import differences

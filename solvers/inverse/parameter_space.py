@@ -8,6 +8,7 @@ import numpy as np
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement, Unknown
 from pdsl.numerics.cosines import Expansion, Span
+from pdsl.numerics.point_sets import latin_hypercube
 from pdsl.solvers.inverse.forward_model import Values, columns_of
 
 _LINEAR = 1e100
@@ -83,7 +84,7 @@ class ParameterSpace:
 
     def scattered(self, generator: np.random.Generator, count: int, decades: float = 1.0) -> list[Floats]:
         """A Latin hypercube over the ranges. A constant without one goes up to `decades` from its guess."""
-        shares = (generator.permuted(np.tile(np.arange(count), (self.count, 1)), axis=1) + 0.5) / count
+        shares = latin_hypercube(count, self.count, generator).T
         columns = []
         for unknown, share in zip(self.constants, shares):
             if unknown.logarithmic:

@@ -17,6 +17,8 @@ from pdsl.language.symbols import Convolve, Floor, If, Indicator, JetVariable, L
 from pdsl.numerics.bisection import Boxes
 
 _ROUNDING = 1e-12  # of numbers that were worked out in two ways
+_NUDGE = 16  # spacings of floating-point numbers: more than the rounding of a level moves its zero
+_SLIVER = 8  # nudges: two breaks this close are one, which was found in two ways
 
 
 @dataclass(frozen=True)
@@ -128,10 +130,20 @@ def breaks(statement: Statement) -> dict[str, tuple[float, ...]]:
     return {name: tuple(edges[1:-1].tolist()) for name, edges in found.items()}
 
 
+def merged_edges(edges: Floats, more: Floats) -> Floats:
+    """The edges, and those of `more` that would not leave a sliver of a cell, with no room for nodes."""
+    gap = _SLIVER * nudge(edges[0], edges[-1])
+    more = np.unique(more)
+    after = np.searchsorted(edges, more).clip(1, len(edges) - 1)
+    distances = np.minimum(np.abs(more - edges[after - 1]), np.abs(edges[after] - more))
+    more = more[distances > gap]
+    return np.union1d(edges, more[np.diff(more, prepend=-np.inf) > gap])
+
+
 @lru_cache(maxsize=256)
 def nudge(lower: float, upper: float) -> float:
     """A distance that is lost in rounding, yet enough to tell the two sides of a break apart."""
-    return 16 * float(np.spacing(max(abs(lower), abs(upper), upper - lower)))
+    return _NUDGE * float(np.spacing(max(abs(lower), abs(upper), upper - lower)))
 
 
 def with_breaks(
@@ -164,6 +176,6 @@ def switching_places(statement: Statement, term: Expr, level: Expr, name: str, e
         raise ProblemError(
             f"the data switch more than {MOST_CROSSINGS:,} times along {name}, which is the limit."
         ) from None
-    gap = 8 * nudge(edges[0], edges[-1])
+    gap = _SLIVER * nudge(edges[0], edges[-1])
     places = np.sort(np.concatenate([edges[:-1], places[places < edges[-1] - gap]]))
     return np.append(places[np.diff(places, prepend=-np.inf) > gap], edges[-1])

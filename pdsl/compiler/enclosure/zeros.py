@@ -1,4 +1,7 @@
-"""Where an expression crosses given values, and what sign it has, settled by enclosures and not by samples."""
+"""Where an expression crosses given values, what sign it has and how large it gets, by interval branch and bound.
+
+See Moore, Kearfott and Cloud, Introduction to Interval Analysis (SIAM, 2009).
+"""
 
 from collections.abc import Mapping
 
@@ -6,16 +9,19 @@ import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.kernel import Kernel
-from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import nonlocal_terms, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect, steepest_axes
 from pdsl.numerics.intervals import Interval
+from pdsl.numerics.polynomials import Floats
+from pdsl.numerics.roots import bracketed_roots
 
-MOST_CROSSINGS = 200_000
+Box = Mapping[Expr, tuple[float, float]]  # the interval of each of some symbols
+
+MOST_CROSSINGS = 200_000  # each becomes the edge of a cell or the end of a step, and more would take minutes
 _PARTS = 8  # along one coordinate, more parts to a cut cost no more than two
-_HALVINGS = 64  # take any bracket down to neighbouring floating-point numbers
-_SIGN_BOXES = 4000  # a sign that these do not prove is left undecided
+_MOST_BOXES = 4000  # a few milliseconds. What these do not settle is left undecided, or bounded loosely.
+_TIGHTNESS = 0.005  # the share by which a bound on a magnitude may exceed a value that was met
 
 
 class TooManyCrossings(Exception):
@@ -29,33 +35,38 @@ def crossings(statement: Statement, expression: Expr, name: str, pieces: Boxes, 
     """
     kernel = Kernel(statement, [expression], [symbol(name)])
 
-    def passed(level: Floats) -> Floats:
+    def values_below(level: Floats) -> Floats:
         return np.floor(level) + 1 if values is None else np.searchsorted(values, level).astype(float)
+
+    def values_below_at(places: Floats) -> Floats:
+        return values_below(kernel(places)[0] + np.zeros(len(places)))
 
     def examine(boxes: Boxes) -> Flags:
         (bounds,) = kernel.enclose(*boxes.variables())
-        return (passed(bounds.lower) != passed(bounds.upper)) & ~bounds.monotone[0]
+        return (values_below(bounds.lower) != values_below(bounds.upper)) & ~bounds.monotone[0]
 
     leaves = bisect(pieces, examine, parts=_PARTS)
     # On each leaf the expression passes a value once or not at all, so its ends tell.
     brackets = Boxes.joined([leaves.settled, leaves.narrowest])
     left, right = brackets.lower[:, 0], brackets.upper[:, 0]
     with np.errstate(all="ignore"):
-        first, last = (passed(kernel(end)[0] + np.zeros(len(end))) for end in (left, right))
+        first, last = values_below_at(left), values_below_at(right)
         counts = np.nan_to_num(np.abs(last - first), posinf=np.inf)
         if len(leaves.abandoned) or counts.sum() > MOST_CROSSINGS:
             raise TooManyCrossings
+        # Each crossing has the number of its bracket, and the rank of its value among the `values`.
         bracket = np.repeat(np.arange(len(counts)), counts.astype(int))
-        rank = np.minimum(first, last)[bracket] + np.arange(len(bracket)) - (np.cumsum(counts) - counts)[bracket]
-        left, right, starts_above = left[bracket], right[bracket], first[bracket] > rank
-        for _ in range(_HALVINGS if len(bracket) else 0):
-            middle = (left + right) / 2
-            same = (passed(kernel(middle)[0]) > rank) == starts_above
-            left, right = np.where(same, middle, left), np.where(same, right, middle)
-    return np.sort((left + right) / 2)
+        within_bracket = np.arange(len(bracket)) - (np.cumsum(counts) - counts)[bracket]
+        rank = np.minimum(first, last)[bracket] + within_bracket
+        starts_above = first[bracket] > rank
+
+        def is_before(places: Floats) -> Flags:
+            return (values_below_at(places) > rank) == starts_above
+
+        return np.sort(bracketed_roots(is_before, left[bracket], right[bracket], rounded=True))
 
 
-def bounds_over(statement: Statement, expression: Expr, box: Mapping[Expr, tuple[float, float]]) -> Interval:
+def bounds_over(statement: Statement, expression: Expr, box: Box) -> Interval:
     """One enclosure over a box of symbols. Any other symbol or integral, parameters apart, may be anything."""
     inputs = [*box, *_others(statement, expression, box)]
     ends = [box.get(item, (-np.inf, np.inf)) for item in inputs]
@@ -63,9 +74,7 @@ def bounds_over(statement: Statement, expression: Expr, box: Mapping[Expr, tuple
         return Kernel(statement, [expression], inputs).enclose(*(Interval(*np.array(pair, float)) for pair in ends))[0]
 
 
-def sign_over(
-    statement: Statement, expression: Expr, box: Mapping[Expr, tuple[float, float]], strict: bool = True
-) -> int | None:
+def sign_over(statement: Statement, expression: Expr, box: Box, strict: bool = True) -> int | None:
     """1 or -1 if the expression provably has that sign all over a box of symbols, and 0 if it is provably zero there.
 
     None means that it changes sign, or vanishes somewhere, or that neither could be ruled out. Unless `strict`, it may
@@ -91,13 +100,39 @@ def sign_over(
         return undecided if bounds.slopes is None else undecided & steepest_axes(bounds, boxes, start.widths)
 
     if not has_sign(whole):
-        start = Boxes.of(*np.reshape(list(box.values()), (-1, 2)).T)
+        start = boxes_of(box)
         if not box or not np.isfinite(start.widths).all():
             return None
-        leaves = bisect(start, examine, most=_SIGN_BOXES)
+        leaves = bisect(start, examine, most=_MOST_BOXES)
         if len(leaves.narrowest) or len(leaves.abandoned):
             return None
     return int(signs.pop()) if len(signs) == 1 else None
+
+
+def largest_magnitude(statement: Statement, expression: Expr, box: Box) -> float:
+    """A close bound on the absolute value of a function of the box's symbols, as by the Moore-Skelboe algorithm.
+
+    If it has none, as beside a pole, this is the largest finite value that was met.
+    """
+    box = {item: ends for item, ends in box.items() if expression.has(item)}
+    if not box:
+        return float(bounds_over(statement, expression, box).magnitude)
+    kernel = Kernel(statement, [expression], list(box))
+    whole = boxes_of(box)
+    met = 0.0
+
+    def examine(boxes: Boxes) -> Flags:
+        nonlocal met
+        (bounds,) = kernel.enclose(*boxes.variables())
+        met = max(met, np.nan_to_num(np.abs(bounds.centre), posinf=0.0).max())
+        may_exceed = bounds.magnitude > (1 + _TIGHTNESS) * met
+        return may_exceed[:, None] & steepest_axes(bounds, boxes, whole.widths)
+
+    leaves = bisect(whole, examine, most=_MOST_BOXES)
+    cover = Boxes.joined([leaves.settled, leaves.narrowest, leaves.abandoned])
+    with np.errstate(all="ignore"):
+        bound = float(np.max(kernel.enclose(*cover.variables())[0].magnitude))
+    return bound if np.isfinite(bound) else float(met)
 
 
 def coordinate_box(statement: Statement, fixed: Mapping[str, float] | None = None) -> dict[Expr, tuple[float, float]]:
@@ -106,8 +141,14 @@ def coordinate_box(statement: Statement, fixed: Mapping[str, float] | None = Non
     return {symbol(name): pair for name, pair in ends.items()}
 
 
-def _others(statement: Statement, expression: Expr, box: Mapping[Expr, tuple[float, float]]) -> list[Expr]:
+def boxes_of(box: Box) -> Boxes:
+    """The same one box, as a bisection starts from it."""
+    lower, upper = np.reshape(list(box.values()), (-1, 2)).T
+    return Boxes.of(lower, upper)
+
+
+def _others(statement: Statement, expression: Expr, box: Box) -> list[Expr]:
+    """The integrals and symbols of the expression that are neither parameters nor in the box."""
     known = {*box, *map(symbol, statement.parameters)}
-    return [
-        item for item in (*nonlocal_terms(expression), *sorted(expression.free_symbols, key=str)) if item not in known
-    ]
+    inputs = [*nonlocal_terms(expression), *sorted(expression.free_symbols, key=str)]
+    return [item for item in inputs if item not in known]

@@ -8,10 +8,9 @@ from sympy import Expr
 
 from pdsl.compiler.discontinuities.breaks import switches
 from pdsl.compiler.evolution.form import EvolutionForm, solved_for_value
-from pdsl.compiler.probes import probe
 from pdsl.compiler.residuals.boundary_functionals import NoTrialFunction
 from pdsl.compiler.residuals.trial import trial_functions
-from pdsl.compiler.scales import Scale
+from pdsl.compiler.scales import Scale, typical_values
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, partial
 
@@ -43,7 +42,7 @@ def ansatz(form: EvolutionForm, name: str, scale: Scale) -> Ansatz:
     if jet_variables(expression) != [network] or any(s.depends_on != {TIME} for s in switches(statement, expression)):
         return plain  # no point would see a kink in the known part, and the answer would be wrong
     factor = partial(expression, network.symbol)
-    factor *= scale.size / float(np.abs(probe(statement, [factor], {})).max())
+    factor *= scale.size / float(np.abs(typical_values(statement, factor)).max())
     return Ansatz(expression.xreplace({network.symbol: sympy.S.Zero}), factor, scale.size, walls)
 
 

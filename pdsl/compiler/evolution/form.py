@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
 import sympy
 from sympy import Expr
 
@@ -11,6 +12,7 @@ from pdsl.compiler.discontinuities.fluxes import differentiated_jumps, unaligned
 from pdsl.compiler.integrals import local_jet_variables
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Convolve, If, Integral, jet_variables, nonlocal_terms, partial, symbol
+from pdsl.numerics.assignment import assign
 
 _MOST_AXES = 3
 
@@ -100,13 +102,11 @@ def _role(statement: Statement, equation: Relation, field: str) -> int:
 
 
 def _paired(statement: Statement) -> dict[str, Relation]:
-    from scipy.optimize import linear_sum_assignment
-
-    roles = [[_role(statement, equation, name) for equation in statement.equations] for name in statement.fields]
-    rows, columns = linear_sum_assignment([[role + 10 * bool(role) for role in row] for row in roles], maximize=True)
-    if len(statement.equations) != len(roles) or not all(roles[row][column] for row, column in zip(rows, columns)):
+    roles = np.array([[_role(statement, item, name) for item in statement.equations] for name in statement.fields])
+    pairs = assign(np.where(roles > 0, -roles, np.inf))
+    if len(pairs) < max(roles.shape):
         raise NoEvolution("not every field has an equation for its rate or its value, as a pressure has none")
-    return {name: statement.equations[column] for name, column in zip(statement.fields, columns)}
+    return {name: statement.equations[column] for name, (_, column) in zip(statement.fields, pairs)}
 
 
 def _starts(statement: Statement) -> dict[str, Expr]:

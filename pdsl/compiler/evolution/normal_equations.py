@@ -12,7 +12,7 @@ from pdsl.compiler.evolution.operators import GalerkinOperator, TestedResidual
 from pdsl.compiler.evolution.sampled import SampledExpression, StateBatch
 from pdsl.compiler.evolution.space import GridSlice, NetworkSpace
 from pdsl.compiler.integrals import local_jet_variables
-from pdsl.compiler.probes import probe
+from pdsl.compiler.scales import typical_values
 from pdsl.language.statement import TIME, Relation
 from pdsl.language.symbols import JetVariable, jet_variables, partial
 
@@ -89,7 +89,7 @@ def _mass(form: EvolutionForm, name: str) -> float:
     statement, residual = form.statement, form.equations[name].residual
     own = [jet for jet in local_jet_variables(residual) if jet.field == name and not jet.at]
     jet = min(own, key=lambda jet: (-jet.order(TIME), len(jet.derivative)))
-    usual = float(np.nan_to_num(probe(statement, [partial(residual, jet.symbol)], {}), posinf=0, neginf=0).mean())
+    usual = float(np.nan_to_num(typical_values(statement, partial(residual, jet.symbol)), posinf=0, neginf=0).mean())
     lengths = [statement.length(other) for other in jet.derivative]
     return (usual or 1.0) * statement.length(TIME) / float(np.prod(lengths))
 

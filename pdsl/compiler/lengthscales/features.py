@@ -9,11 +9,13 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.discontinuities.breaks import breaks, nudge
+from pdsl.compiler.discontinuities.branch_points import singular_places
+from pdsl.compiler.discontinuities.breaks import breaks, merged_edges, nudge
 from pdsl.compiler.enclosure.subterms import is_opaque, is_plain
 from pdsl.compiler.lengthscales.steepness import SteepCells, TooSteep, steep_cells
 from pdsl.fields.base import Floats
-from pdsl.language.errors import ProblemError
+from pdsl.language.calculus import bound_coordinates
+from pdsl.language.errors import ProblemError, blaming
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Convolve, Diff, If, Indicator, Integral, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Boxes
@@ -26,7 +28,7 @@ Features = list[tuple[list[str], SteepCells]]  # the variables of each formula, 
 
 
 def feature_edges(statement: Statement) -> dict[str, Floats]:
-    """For each coordinate, its bounds, its breaks, and enough further edges for a grid to notice every feature."""
+    """For each coordinate, its bounds, breaks and branch points, and enough more edges to notice every feature."""
     return _features(statement)[0]
 
 
@@ -77,11 +79,11 @@ def _features(statement: Statement) -> tuple[dict[str, Floats], Features]:
     edges = _break_edges(statement)
     found: Features = []
     for relation in statement.relations:
-        try:
+        with blaming(relation.origin):
             for part in (relation.residual, relation.where):
                 found += features_of(statement, at_its_place(relation, part), edges)
-        except ProblemError as error:
-            raise ProblemError(error.reason, relation.origin) from None
+    if statement.is_box:  # whose grid is then graded toward these
+        edges = {name: merged_edges(edges[name], np.array([*own])) for name, own in singular_places(statement).items()}
     return _with_cuts(edges, found), found
 
 
@@ -128,8 +130,8 @@ def _formulas(node: Expr, known: frozenset[Expr], variables: frozenset[Expr]) ->
 def _along_coordinates(integral: Expr, variables: frozenset[Expr]) -> Expr:
     """The factors of an integrand, with the bound variable as the coordinate that it runs along, where that is free."""
     integrand, bound = integral.args[:2]
-    along = {symbol(name) for jet in jet_variables(integrand) for name, place in jet.at if place == bound.name}
-    if len(along := along or integral.free_symbols & variables) != 1:
+    along = set(map(symbol, bound_coordinates(integral))) or integral.free_symbols & variables
+    if len(along) != 1:
         return integrand
     (coordinate,) = along
 
@@ -172,13 +174,5 @@ def _with_cuts(edges: Edges, features: Features) -> dict[str, Floats]:
         for axis, name in enumerate(names):
             boxes = cells.boxes[cells.axes[:, axis]]
             cuts = np.unique([boxes.lower[:, axis], boxes.middles[:, axis], boxes.upper[:, axis]])
-            more[name] = _merged(more[name], cuts)
+            more[name] = merged_edges(more[name], cuts)
     return more
-
-
-def _merged(edges: Floats, cuts: Floats) -> Floats:
-    """Adds the cuts that do not all but coincide with an edge."""
-    after = np.searchsorted(edges, cuts).clip(1, len(edges) - 1)
-    distances = np.minimum(np.abs(cuts - edges[after - 1]), np.abs(edges[after] - cuts))
-    cuts = cuts[distances > 8 * nudge(edges[0], edges[-1])]
-    return np.union1d(edges, cuts[np.diff(cuts, prepend=-np.inf) > 8 * nudge(edges[0], edges[-1])])

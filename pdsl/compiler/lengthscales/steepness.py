@@ -21,6 +21,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Floor, If, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect
+from pdsl.numerics.point_sets import kronecker_points
 
 _STEEPEST = 8  # slope times half width, over range: a Gaussian gets cells of three widths, a sine of five periods
 # The same in several variables, whose slopes are enclosed more loosely. A spot still gets cells of eight widths or
@@ -278,9 +279,8 @@ class _Search:
 
 @cache
 def _scatter(dimensions: int) -> Floats:
-    """Evenly spread points of the unit cube, as (axes, points): the additive recurrence on roots of primes."""
-    steps = np.sqrt([sympy.prime(axis + 1) for axis in range(dimensions)])
-    return np.asarray((0.5 + np.outer(steps, np.arange(_POINTS))) % 1)
+    """Evenly spread points of the unit cube, as (axes, points)."""
+    return kronecker_points(_POINTS, dimensions).T
 
 
 @cache

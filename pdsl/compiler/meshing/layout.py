@@ -26,7 +26,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import Origin, ProblemError, blaming
 from pdsl.language.statement import NEARNESS, Relation, Statement
 from pdsl.language.symbols import If, symbol
-from pdsl.numerics.lattices import kronecker_points
+from pdsl.numerics.point_sets import kronecker_points
 
 _SAMPLES = 4096  # they only guide the mesher, whose result is then checked
 _MOST_KINKS = 24  # walls of one continuous term, such as a table; with more, refinement is cheaper than following them

@@ -21,7 +21,7 @@ from pdsl.compiler.meshing.walls import Plane, Wall, degree
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.symbols import partial
-from pdsl.numerics.lattices import kronecker_points
+from pdsl.numerics.point_sets import kronecker_points
 
 Topology = Any  # a shape of Open CASCADE
 

@@ -14,7 +14,7 @@ from pdsl.compiler.lengthscales.layers import Layer
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import partial, symbol
-from pdsl.numerics.lattices import kronecker_points
+from pdsl.numerics.point_sets import kronecker_points
 
 Draw = tuple[Floats, Callable[[Floats], Floats]]  # points, and how densely such points lie at any others
 

@@ -1,7 +1,8 @@
 """Refuses an answer that the rounding of the user's own formulas has spoilt.
 
 A residual is a difference by design, so its rounding is measured against what an error of `tol` in the fields would do
-to it. A running bound picks the suspects, and an evaluation in many digits decides.
+to it. Both are integrated over the relation's real place, with nodes in every narrow feature of the data. A running
+error bound (see `running_error.py`) says where digits may be lost, and an evaluation in many digits there decides.
 """
 
 from collections.abc import Mapping
@@ -11,19 +12,27 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.evaluation import evaluate, inside
+from pdsl.compiler.domain import domain_of
+from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.probes import scattered
-from pdsl.compiler.roundoff.multiprecision import precise_values
+from pdsl.compiler.lengthscales.features import at_its_place, edges_for, feature_edges
+from pdsl.compiler.roundoff.multiprecision import precise_values, unrecovered_sums
 from pdsl.compiler.roundoff.running_error import may_cancel, rounded
+from pdsl.compiler.scales import field_scales, with_typical_geometry
 from pdsl.compiler.series import written_out
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Integral, JetVariable, jet_variables, nonlocal_terms, symbol
+from pdsl.language.symbols import Indicator, Integral, JetVariable, jet_variables, nonlocal_terms, symbol
+from pdsl.numerics.point_sets import kronecker_points
 
-_POINTS = 16  # rounding is no local matter: to spoil the answer, it must be large over much of the domain
 _SHARE = 0.5  # of tol, that rounding may take
+_NO_DIGITS = 0.1  # a relative error that leaves none
+_NODES = 16  # at least, where neither the data nor the solution asks for more
+_SCATTERED_NODES = 256  # on a shape whose data have no features, where a Gauss rule would need many more
+_OWN_CELLS = 64  # of the solution's, in several coordinates together. Along a single coordinate all of them serve.
+_BATCH = 20_000  # nodes whose bounds are held at once
+_PRECISE_NODES = 16  # evaluated in many digits, at a millisecond each
 
 
 def check_cancellation(
@@ -33,12 +42,15 @@ def check_cancellation(
 
     `scales` are what each field's error is divided by.
     """
-    for relation in filter(_is_suspect, statement.relations):
+    for relation in statement.relations:
+        if not _may_lose_digits(relation.residual):
+            continue
         with np.errstate(all="ignore"):
-            error = _relative_rounding(statement, relation, fields, scales or {}, _SHARE * tol)
+            error = _RoundingOfRelation(statement, relation, fields, scales or {}).relative_error(_SHARE * tol)
         if error > _SHARE * tol:
-            loss = "all its digits" if error >= 0.1 else f"all but {-np.log10(error):.0f} of its digits"
-            advice = "" if error >= 0.1 else f", or allow a tol of {10 ** np.ceil(np.log10(error / _SHARE)):.0e}"
+            is_hopeless = error >= _NO_DIGITS
+            loss = "all its digits" if is_hopeless else f"all but {-np.log10(error):.0f} of its digits"
+            advice = "" if is_hopeless else f", or allow a tol of {10 ** np.ceil(np.log10(error / _SHARE)):.0e}"
             raise ProblemError(
                 f"this loses {loss} by cancellation: it subtracts nearly equal numbers. Rewrite the difference so that "
                 f"it is small by itself, as 2*sin(x/2)^2 is for 1 - cos(x), or by a few terms of its series{advice}.",
@@ -46,99 +58,136 @@ def check_cancellation(
             )
 
 
-def _is_suspect(relation: Relation) -> bool:
-    return _has_other_differences(relation.residual)
-
-
 @lru_cache(maxsize=1024)
-def _has_other_differences(residual: Expr) -> bool:
+def _may_lose_digits(residual: Expr) -> bool:
     """Whether there is more to it than a sum of multiples of fields, and one other term."""
     terms = sympy.Add.make_args(residual)
     linear = [term for term in terms if any(f.is_Symbol and JetVariable.of(f) for f in sympy.Mul.make_args(term))]
     return len(terms) - len(linear) > 1 or any(map(may_cancel, terms))
 
 
-def _relative_rounding(
-    statement: Statement,
-    relation: Relation,
-    fields: Mapping[str, Field] | None,
-    scales: Mapping[str, float],
-    enough: float,
-) -> float:
-    """The relative error in the fields that would change the residual as much as its rounding does."""
-    residual = written_out(statement, relation.residual)
-    inputs, steps = _state(statement, relation, fields, scales)
-    if not all(np.size(values) for values in inputs.values()):
-        return 0.0
-    bound = rounded(statement, residual, inputs)
-    response = _typical(bound.change(steps))
-    if _typical(np.where(bound.is_avoidable(inputs), bound.error, 0.0), True) <= enough * response:
-        return 0.0
-    (values,) = Kernel(statement, [residual], list(inputs))(*inputs.values())
-    truth = precise_values(statement, residual, inputs)
-    error = _typical(np.where(np.isfinite(truth), np.nan_to_num(values - truth, nan=np.inf, posinf=np.inf), 0.0), True)
-    return float(np.divide(error, response)) if error else 0.0
+class _RoundingOfRelation:
+    """The rounding of one relation's residual. Arrays of points have a column for each coordinate."""
 
+    def __init__(
+        self, statement: Statement, relation: Relation, fields: Mapping[str, Field] | None, scales: Mapping[str, float]
+    ) -> None:
+        self._statement = statement
+        self._relation = relation
+        self._fields = fields
+        self._scales = scales
+        self._residual = with_typical_geometry(statement, written_out(statement, relation.residual))
 
-def _state(
-    statement: Statement, relation: Relation, fields: Mapping[str, Field] | None, scales: Mapping[str, float]
-) -> tuple[dict[Expr, Floats], dict[Expr, Floats]]:
-    """The residual's inputs at some points of its place, and the change in them that is a relative error of one."""
-    points = _points(statement, relation)
-    terms = nonlocal_terms(relation.residual)
-    local = relation.residual.xreplace({term: sympy.Dummy() for term in terms})
-    inputs = {symbol(name): values for name, values in points.items()}
-    steps = {}
-    for jet in jet_variables(local):
+    def relative_error(self, enough: float) -> float:
+        """The relative error in the fields that would change the residual as much as its rounding does.
+
+        It is zero if even the bound on the rounding amounts to no more than `enough`.
+        """
+        points, weights = self._quadrature()
+        if not len(points):
+            return 0.0
+        batches = [self._bounds(batch) for batch in np.array_split(points, 1 + len(points) // _BATCH)]
+        bounds, responses = np.concatenate(batches, axis=1) * weights
+        if np.nansum(bounds) <= enough * responses.sum():
+            return 0.0
+        error = self._integrated_error(points, weights, np.nan_to_num(bounds, posinf=np.inf))
+        return float(np.divide(error, responses.sum())) if error else 0.0
+
+    def _quadrature(self) -> tuple[Floats, Floats]:
+        """Weighted nodes of the relation's place, which follow the data's features and the solution's cells."""
+        statement = self._statement
+        place = domain_of(statement).place(self._relation)
+        names = [name for name in self._relation.free if self._residual.has(symbol(name))]
+        edges = {name: feature_edges(statement)[name] for name in names}
+        if lossy := unrecovered_sums(statement, self._residual):
+            # Such a sum may come out as zero, and so hide the features of what it multiplies.
+            unmasked = self._residual.xreplace({term: sympy.Dummy() for term in lossy})
+            edges = edges_for(statement, at_its_place(self._relation, unmasked), edges)
+        if not place.is_box and all(len(part) == 2 for part in edges.values()):
+            rule = place.scatter(_SCATTERED_NODES, np.random.default_rng(0), graded=0.5)
+            return rule.points, rule.weights
+        for name in self._relation.free:
+            edges[name] = np.union1d(edges.get(name, ()), self._edges_of_the_solution(name))
+        rule = place.quadrature(_NODES, edges)
+        return rule.points, rule.weights
+
+    def _edges_of_the_solution(self, name: str) -> Floats:
+        """They crowd where the fields change quickly, and still do so when only every few are taken."""
+        own = [field.breaks(name) for field in (self._fields or {}).values() if name in field.coordinates]
+        edges = max(own, key=len, default=np.empty(0))
+        if len(self._relation.free) == 1:
+            return edges
+        return edges[:: 1 + int(len(edges) / _OWN_CELLS ** (1 / len(self._relation.free)))]
+
+    def _bounds(self, points: Floats) -> Floats:
+        """Two rows: a bound on the avoidable rounding, and the residual's change for a relative error of one."""
+        inputs, steps = self._inputs_and_steps(points)
+        result = rounded(self._statement, self._residual, inputs)
+        bound = np.where(result.is_avoidable(inputs), result.error, 0.0)
+        response = np.nan_to_num(result.change(steps), posinf=0.0)
+        return np.array([np.broadcast_to(row, len(points)) for row in (bound, response)])
+
+    def _integrated_error(self, points: Floats, weights: Floats, bounds: Floats) -> float:
+        """The integral of the true rounding, from a few nodes that are drawn in proportion to the weighted `bounds`."""
+        is_unbounded = np.isinf(bounds)
+        error = 0.0
+        for odds in (np.where(is_unbounded, 0.0, bounds), is_unbounded * 1.0):
+            if odds.any():
+                marks = (np.arange(_PRECISE_NODES) + 0.5) / _PRECISE_NODES * odds.sum()
+                drawn = np.searchsorted(np.cumsum(odds), marks)
+                error += odds.sum() * np.mean(self._true_errors(points[drawn]) * weights[drawn] / odds[drawn])
+        return error
+
+    def _true_errors(self, points: Floats) -> Floats:
+        """Infinite where float64 gives no value although there is one, and zero where there is none."""
+        inputs, _ = self._inputs_and_steps(points)
+        (values,) = Kernel(self._statement, [self._residual], list(inputs))(*inputs.values())
+        truth = precise_values(self._statement, self._residual, inputs)
+        return np.where(np.isfinite(truth), np.nan_to_num(np.abs(values - truth), nan=np.inf, posinf=np.inf), 0.0)
+
+    def _inputs_and_steps(self, points: Floats) -> tuple[dict[Expr, Floats], dict[Expr, Floats]]:
+        """The residual's inputs at the points, and the change in them that is a relative error of one."""
+        statement = self._statement
+        named = dict(zip(statement.coordinates, points.T))
+        terms = nonlocal_terms(self._residual)
+        local = self._residual.xreplace({term: sympy.Dummy() for term in terms})
+        inputs = {symbol(name): values for name, values in named.items()}
+        volumes = sorted(local.atoms(Indicator), key=str)  # which arithmetic in many digits must be given
+        inputs |= zip(volumes, Kernel(statement, volumes, list(inputs))(*inputs.values()) if volumes else ())
+        steps = {}
+        for jet in jet_variables(local):
+            inputs[jet.symbol], steps[jet.symbol] = self._value_and_step(jet, named)
+        for term in terms:
+            inputs[term] = self._size_of_integral(term, named)
+            steps[term] = np.abs(inputs[term]) * bool(jet_variables(term))
+        return inputs, steps
+
+    def _value_and_step(self, jet: JetVariable, points: Mapping[str, Floats]) -> tuple[Floats, Floats]:
+        statement = self._statement
+        count = len(next(iter(points.values())))
         lengths = np.prod([statement.length(name) for name in jet.derivative])
-        if fields is None:
-            inputs[jet.symbol], step = _without_solution(statement, jet, len(next(iter(points.values()))))
-            steps[jet.symbol] = step / lengths
-            inputs[jet.symbol] /= lengths
-            continue
-        field, at = fields[jet.field], dict(jet.at)
-        places = [np.full_like(points[name], at[name]) if name in at else points[name] for name in field.coordinates]
-        values = inputs[jet.symbol] = field.at(places, jet.derivative)
-        if jet.field in scales and (values.any() or not _is_zero(statement, field)):
-            step = scales[jet.field] / lengths
-            steps[jet.symbol] = np.maximum(step, np.abs(values)) if jet.derivative else step
-        else:  # the scale of a field that came out as zero is a guess, and zero is what total cancellation gives
-            steps[jet.symbol] = np.abs(values)
-    for term in terms:  # an integral's digits are recovered where it is evaluated
-        if term.func == Integral and (fields is not None or not jet_variables(term)):
-            # Only the size of a field's integral matters here, and a multiple one is costly at every point.
-            some = {name: values[:1] for name, values in points.items()} if jet_variables(term) else points
-            inputs[term] = evaluate(statement, term, fields or {}, some)
-        else:
-            inputs[term] = np.ones(1)
-        steps[term] = np.abs(inputs[term]) * bool(jet_variables(term))
-    return inputs, steps
+        if self._fields is None:
+            scale = field_scales(statement)[jet.field]
+            variation = scale.size * kronecker_points(count, 1)[:, 0] / lengths
+            return variation + (0.0 if jet.derivative else scale.offset), np.asarray(scale.size / lengths)
+        field = self._fields[jet.field]
+        at = dict(jet.at)
+        places = [np.full(count, at[name]) if name in at else points[name] for name in field.coordinates]
+        values = field.at(places, jet.derivative)
+        # The scale of a field that came out as zero is a guess, and zero is what total cancellation gives.
+        if jet.field not in self._scales or not (values.any() or self._is_nonzero(field)):
+            return values, np.abs(values)
+        step = np.asarray(self._scales[jet.field] / lengths)
+        return values, np.maximum(step, np.abs(values)) if jet.derivative else step
 
+    def _is_nonzero(self, field: Field) -> bool:
+        """False for a field that only seems to be zero too, which is then held to the stricter measure."""
+        points = domain_of(self._statement).sample(_NODES, np.random.default_rng(0))
+        return bool(field.at([points[name] for name in field.coordinates]).any())
 
-def _points(statement: Statement, relation: Relation) -> dict[str, Floats]:
-    points = _scattered(statement) | {name: np.full(_POINTS, value) for name, value in relation.fixed.items()}
-    if statement.regions and (kept := inside(statement, points)).any():
-        return {name: values[kept] for name, values in points.items()}
-    return points
-
-
-@lru_cache(maxsize=8)
-def _scattered(statement: Statement) -> dict[str, Floats]:
-    return scattered(statement, _POINTS)
-
-
-def _is_zero(statement: Statement, field: Field) -> bool:
-    return not field.at([_scattered(statement)[name] for name in field.coordinates]).any()
-
-
-def _without_solution(statement: Statement, jet: JetVariable, count: int) -> tuple[Floats, Floats]:
-    from pdsl.compiler.scales import field_scales
-
-    scale = field_scales(statement)[jet.field]
-    spread = scale.size * np.linspace(0.1, 0.9, count)
-    return spread + (0.0 if jet.derivative else scale.offset), np.array(scale.size)
-
-
-def _typical(values: Floats, with_infinite: bool = False) -> float:
-    """The mean size. Where an entry has no value, it counts as zero."""
-    return float(np.mean(np.nan_to_num(np.abs(values), posinf=np.inf if with_infinite else 0.0)))
+    def _size_of_integral(self, term: Expr, points: Mapping[str, Floats]) -> Floats:
+        """Its value at one point, since it is costly. Its own digits are recovered where it is evaluated."""
+        if term.func != Integral or (self._fields is None and jet_variables(term)):
+            return np.ones(1)
+        middle = {name: values[len(values) // 2, None] for name, values in points.items()}
+        return evaluate(self._statement, term, self._fields or {}, middle)

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from sympy import Expr
 
 from pdsl.compiler.roundoff.running_error import Array, may_cancel, rounded
+from pdsl.language.bounds import exceeds
 from pdsl.language.errors import ProblemError
 from pdsl.language.precise import Precise, precise
 from pdsl.language.scope import Scope
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Convolve, Diff, Indicator, Integral, Series, SpaceIntegral, symbol
+from pdsl.numerics.point_sets import kronecker_points
 
 Floats = NDArray[np.float64]
 
@@ -23,8 +25,7 @@ _FEW = 2000  # values, each of which may be recovered to its own last digits: ab
 _MOST = 100_000  # values to be recovered at once
 _TRIALS = 4  # values that are tried first, since a bound may be pessimistic
 _SURVEYED = 256  # values of an integrand that stand for the rest
-_GOLDEN = (5**0.5 - 1) / 2
-_PROBES = np.arange(1, 9) * _GOLDEN % 1  # shares of an interval, none of them special
+_PROBES = 8  # points at which each sum is tried by itself: cancellation that matters is seen over much of its range
 
 Recovered = sympy.Function("Recovered")
 """`Recovered(e)` is e, in a kernel that is to evaluate it in many digits."""
@@ -73,7 +74,7 @@ def recovered(
 def _is_widespread(statement: Statement, expression: Expr, inputs: Mapping[Expr, Array], shape: Sequence[int]) -> bool:
     """Whether digits are lost at enough of many points to matter to their sum."""
     size = math.prod(shape)
-    some = np.unravel_index((np.arange(_SURVEYED) * _GOLDEN % 1 * size).astype(int), shape)
+    some = np.unravel_index((kronecker_points(_SURVEYED, 1)[:, 0] * size).astype(int), shape)
     there = {item: np.broadcast_to(values, shape)[some] for item, values in inputs.items()}
     result = rounded(statement, expression, there)
     errors = np.where(result.is_avoidable(there), result.error, 0.0)
@@ -84,19 +85,31 @@ def _is_widespread(statement: Statement, expression: Expr, inputs: Mapping[Expr,
 def with_recovery(statement: Statement, expression: Expr) -> Expr:
     """The expression, with `Recovered` around each function of at most one coordinate that loses digits.
 
-    A grid has few values of one coordinate, so many digits cost little there.
+    A grid has few values of one coordinate, so many digits cost little there. The parts of a function that passes are
+    tried too, since a narrow pulse that multiplies one would hide its loss.
     """
     if not may_cancel(expression) or expression.func in (Integral, SpaceIntegral, Convolve, Diff):
         return expression
-    if (names := _coordinates(statement, expression)) is not None and len(names) <= 1:
-        return Recovered(expression) if _loses_digits(statement, expression, names) else expression
+    names = _coordinates(statement, expression)
+    is_univariate = names is not None and len(names) <= 1
+    if names is not None and is_univariate and _loses_digits(statement, expression, names):
+        return Recovered(expression)
     parts = list(expression.args)
-    for name in statement.domain if expression.is_Add else ():
+    for name in statement.domain if expression.is_Add and not is_univariate else ():
         group = [part for part in parts if _coordinates(statement, part) in (frozenset(), frozenset({name}))]
         if len(group) > 1 and _loses_digits(statement, total := sympy.Add(*group), frozenset({name})):
             parts = [part for part in parts if part not in group] + [Recovered(total)]
     parts = [part if part.func == Recovered else with_recovery(statement, part) for part in parts]
     return expression if tuple(parts) == expression.args else expression.func(*parts)
+
+
+def unrecovered_sums(statement: Statement, expression: Expr) -> list[Expr]:
+    """The sums in several coordinates that lose digits. They have too many values on a grid to be recovered."""
+    return [
+        term
+        for term in expression.atoms(sympy.Add)
+        if len(names := _coordinates(statement, term) or frozenset()) > 1 and _loses_digits(statement, term, names)
+    ]
 
 
 @lru_cache(maxsize=4096)
@@ -111,8 +124,11 @@ def _coordinates(statement: Statement, expression: Expr) -> frozenset[str] | Non
     return frozenset().union(*filter(None, parts))
 
 
+@lru_cache(maxsize=4096)
 def _loses_digits(statement: Statement, expression: Expr, names: frozenset[str]) -> bool:
-    inputs = {symbol(name): statement.domain[name][0] + _PROBES * statement.length(name) for name in names}
+    """Whether a function of these coordinates is seen to be wrong by more than `_SOUND` of its largest value."""
+    shares = zip(sorted(names), kronecker_points(_PROBES, len(names)).T)
+    inputs = {symbol(name): statement.domain[name][0] + share * statement.length(name) for name, share in shares}
     with np.errstate(all="ignore"):
         try:
             result = rounded(statement, expression, inputs)
@@ -122,7 +138,11 @@ def _loses_digits(statement: Statement, expression: Expr, names: frozenset[str])
         if not np.any((result.error > _SOUND * size) & result.is_avoidable(inputs)):
             return False
         truth = precise_values(statement, expression, inputs)
-        return bool(np.nan_to_num(truth).any() and np.any(np.abs(result.value - truth) > _SOUND * np.abs(truth).max()))
+        errors = np.abs(result.value - truth)
+        if not np.nan_to_num(truth).any() or not np.any(errors > _SOUND * np.abs(truth).max()):
+            return False
+    # The points may all lie in the tails of a pulse, where what is lost is nothing beside its height.
+    return not exceeds(statement, expression, float(np.nanmax(errors)) / _SOUND, {})
 
 
 @lru_cache(maxsize=100_000)

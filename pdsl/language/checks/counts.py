@@ -1,8 +1,11 @@
 """Each field needs an equation of its own, and each equation a field."""
 
+import numpy as np
+
 from pdsl.language.errors import Origin, ProblemError
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Floor, If, Lookup, jet_variables
+from pdsl.numerics.assignment import assign
 
 
 def whole_file(statement: Statement) -> Origin:
@@ -25,16 +28,16 @@ def check_counts(statement: Statement) -> None:
     # A condition can serve a field of fewer coordinates, such as a flux that is to be found.
     relations = statement.relations
     present = [_fields_in(relation) for relation in relations]
-    options = {
-        field: [i for i, relation in enumerate(relations) if field in present[i] or i >= len(equations)]
-        for field in fields
-    }
-    options = {field: [i for i in found if _spans(relations[i], fields[field])] for field, found in options.items()}
-    served: dict[int, str] = {}
-    for field in sorted(fields, key=lambda field: -len(fields[field])):
+    widest_first = sorted(fields, key=lambda field: -len(fields[field]))
+    costs = np.full((len(fields), len(relations)), np.inf)
+    for row, field in enumerate(widest_first):
+        for column, relation in enumerate(relations):
+            if (field in present[column] or column >= len(equations)) and _spans(relation, fields[field]):
+                costs[row, column] = 0
+    for count, field in enumerate(widest_first, 1):
         if not any(field in names for names in present):
             raise ProblemError(f"{field} appears in no equation: {counted}.", whole_file(statement))
-        if not _assign(field, options, served, set()):
+        if len(assign(costs[:count])) < count:
             over = f" It needs one that holds for all {', '.join(fields[field])}." * bool(fields[field])
             raise ProblemError(f"no equation is left to determine {field}: {counted}.{over}", whole_file(statement))
 
@@ -53,14 +56,3 @@ def _count(number: int, noun: str) -> str:
 
 def _spans(relation: Relation, coordinates: tuple[str, ...]) -> bool:
     return not relation.surface and set(coordinates) <= set(relation.free)
-
-
-def _assign(field: str, options: dict[str, list[int]], served: dict[int, str], tried: set[int]) -> bool:
-    """Finds the field a relation, moving other fields to their alternatives if need be."""
-    for index in sorted(options[field], key=served.__contains__):
-        if index not in tried:
-            tried.add(index)
-            if index not in served or _assign(served[index], options, served, tried):
-                served[index] = field
-                return True
-    return False

@@ -8,6 +8,7 @@ from fractions import Fraction
 from sympy import Expr, S
 
 from pdsl.language.bounds import search, vanishes
+from pdsl.language.characteristics import flows_in
 from pdsl.language.checks.direction import marching_directions
 from pdsl.language.numeric import Evaluator, Point
 from pdsl.language.probing import approach, box_points, domain_points, factor_of, in_some_state, near, some_state
@@ -137,7 +138,6 @@ class Needs:
 
     def _inflowing(self, point: Point) -> list[str]:
         fields = []
-        inward = 1 if point[self._name] == self._statement.domain[self._name][0] else -1
         for term in self._highest:
             field = term.jet.field
             moving = [t for t in self._system.terms if t.row == term.row and t.jet.derivative]
@@ -145,8 +145,9 @@ class Needs:
             alone = all(t.jet.field == field and len(t.jet.derivative) == 1 for t in moving)
             directions = marching_directions(self._statement, field) if rates and alone else ()
             if len(directions) == 1 and not (term.depends_on_fields or rates[0].depends_on_fields):
-                speed = term.coefficient(point) * rates[0].coefficient(point)
-                if directions[0] * inward * speed > 0 and not self._is_singular(term, point):
+                speed = directions[0] * term.factor / rates[0].factor
+                enters = flows_in(self._statement, speed, self._name, point[self._name], point)
+                if enters and not self._is_singular(term, point):
                     fields.append(field)
         return fields
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from sympy import Expr, Pow
 
+from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import coordinates_of, evaluate, taken_as_limits
 from pdsl.compiler.integrals import as_plain_integrals
-from pdsl.compiler.probes import scattered
 from pdsl.compiler.roundoff.running_error import EPSILON, FIELD_ROUNDING
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
@@ -74,7 +74,8 @@ def _is_false_limit(
     is_limit = taken_as_limits(statement, expression, fields, points)
     if not is_limit.any() or (numerator := expression.as_numer_denom()[0]) == expression:
         return np.zeros((), bool)
-    size = np.nan_to_num(np.abs(evaluate(statement, numerator, fields, scattered(statement, 16)))).max()
+    spread = domain_of(statement).sample(16, np.random.default_rng(0))
+    size = np.nan_to_num(np.abs(evaluate(statement, numerator, fields, spread))).max()
     doubt = _LATITUDE * local_error(statement, fields, companion, report, numerator, points) + _ROUNDING * size
     return np.asarray(is_limit & (np.abs(evaluate(statement, numerator, fields, points)) > doubt))
 

@@ -1,0 +1,62 @@
+"""Inflow boundaries: where the characteristics of a first-order transport enter the box, and so need a condition.
+
+See LeVeque, Finite Volume Methods for Hyperbolic Problems (Cambridge, 2002), section 3.11.
+"""
+
+from functools import lru_cache
+
+import sympy
+from sympy import Expr
+
+from pdsl.language.bounds import search
+from pdsl.language.numeric import Point
+from pdsl.language.probing import approach
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Floor, If, Lookup, symbol
+
+# Two depths below a face, as shares of the box. The second is about as close as rounding allows.
+_FAR = 1e-10
+_CLOSE = 1e-14
+# Between those depths, a square root falls to a hundredth. What keeps this share of its size does not vanish there.
+VANISHING = 0.05
+
+
+def flows_in(statement: Statement, speed: Expr, coordinate: str, end: float, given: Point | None = None) -> bool:
+    """Whether a transport enters through some part of a face, however small, or through its `given` point.
+
+    `speed` is positive toward higher values of the coordinate. One that tends to zero at the face, as sin(pi*x) does
+    at x = 1, brings nothing in, whatever rounding leaves of it.
+    """
+    levels = _inflow_levels(statement, speed, coordinate, end)
+    return search(statement, levels, given or {}).example is not None
+
+
+@lru_cache(maxsize=64)
+def _inflow_levels(statement: Statement, speed: Expr, coordinate: str, end: float) -> tuple[Expr, Expr]:
+    """Two functions on the face that are both positive where the transport enters."""
+    inward = 1 if end == statement.domain[coordinate][0] else -1
+    _, at_the_face = _below_a_face(statement, speed, coordinate, end)
+    return inward * at_the_face, growth_toward(statement, speed, coordinate, end) ** 2 - VANISHING**2
+
+
+def growth_toward(statement: Statement, coefficient: Expr, coordinate: str, end: float) -> Expr:
+    """The factor by which a coefficient changes as it comes 10,000 times closer to a face, as a function on that face.
+
+    It is 1 for a coefficient with a limit other than zero, 1e-4 for a simple zero, and 1e4 for a simple pole.
+    """
+    far, close = _below_a_face(statement, coefficient, coordinate, end)
+    if far.is_zero:
+        return sympy.S.Zero
+    # Factors that do not vary toward the face cancel, though one that switches may be zero over a part of it.
+    switching = sympy.Mul(*(factor for factor in sympy.Mul.make_args(far) if factor.has(If, Floor, Lookup)))
+    return If(switching**2, close / far, 0)
+
+
+def _below_a_face(statement: Statement, expression: Expr, coordinate: str, end: float) -> tuple[Expr, Expr]:
+    """The expression at the far depth and at the close one, with numbers for the parameters."""
+    parameters = {symbol(name): sympy.Float(value) for name, value in statement.parameters.items()}
+    far, close = (
+        expression.xreplace({**parameters, symbol(coordinate): sympy.Float(point[coordinate])}).evalf()
+        for point in approach(statement, {coordinate: end}, coordinate, _FAR, _CLOSE)
+    )
+    return far, close
