@@ -1,14 +1,340 @@
-"""Every shipped equation that a grid can take is solved. The others are in the tests of the networks and the fits."""
+"""Every shipped equation gives numbers that were obtained without pdsl. Each test says how."""
 
+import numpy as np
 import pytest
+from pytest import approx
+from scipy import sparse, special
+from scipy.integrate import solve_ivp
+from scipy.linalg import expm
+from scipy.optimize import brentq, least_squares, minimize_scalar
+from scipy.sparse.linalg import spsolve
+from scipy.stats import norm
 
 from pdsl import Problem, equations
 
-OTHERS = {"cavity", "plate_with_holes", "poisson_5d", "robin_disk"}
-FORWARD = [name for name in equations.names() if "\nunknowns:" not in equations.path(name).read_text(encoding="utf-8")]
+TOL = 1e-4
+CLOSED_FORMS = [name for name in equations.names() if "\nexact:" in equations.path(name).read_text(encoding="utf-8")]
 
 
-@pytest.mark.parametrize("name", sorted({*FORWARD} - OTHERS))
-def test_a_shipped_equation_is_solved(name):
-    solution = Problem.load(name).solve("fd", tol=1e-3)
-    assert max(solution.error_estimate, solution.true_error or 0) <= 1e-3
+def solved(name, tol=TOL):
+    return Problem.load(name).solve(tol=tol)
+
+
+def assert_close(values, expected, tol=TOL):
+    """In the measure of `tol`, with room for the few points that stand for the whole domain."""
+    assert np.sqrt(np.mean((values - expected) ** 2)) < 3 * tol * np.std(expected)
+
+
+def integrated(rates, start, times, method="DOP853", accuracy=1e-9):
+    """By scipy, from time zero, as (components, times)."""
+    return solve_ivp(rates, (0, times[-1]), start, method, times, rtol=accuracy, atol=accuracy / 1e3).y
+
+
+def roots(function, lower, upper):
+    return np.array([brentq(function, *bracket) for bracket in zip(lower, upper)])
+
+
+def fitted(name):
+    return {key: float(estimate) for key, estimate in Problem.load(name).solve().parameters.items()}
+
+
+def readings(name):
+    return np.loadtxt(equations.path(name).with_suffix(".csv"), delimiter=",", skiprows=1).T
+
+
+def test_none_is_left_out():
+    tested = {name.removeprefix("test_") for name in globals()}
+    assert set(equations.names()) - tested == set(CLOSED_FORMS)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "poisson_5d")) for name in CLOSED_FORMS]
+)
+def test_the_closed_form_in_the_file(name):
+    assert solved(name).true_error <= TOL
+
+
+# Benchmarks of the National Agency for Finite Element Methods and Standards, which gives three digits.
+
+
+def test_nafems_t3():
+    assert solved("nafems_t3")["T"](x=0.08, t=32) == approx(36.6, abs=0.05)
+
+
+def test_nafems_t4():
+    assert solved("nafems_t4")["T"](x=0.6, y=0.2) == approx(18.3, abs=0.05)
+
+
+# Series by separation of variables, and Cole and Hopf's integral.
+
+
+def heated_slab(x, t, k=1.0):
+    n = np.arange(1, 60)[:, None] * np.pi
+    return t + (1 / 3 - x + x**2 / 2 - 2 * np.sum(np.exp(-k * n**2 * t) * np.cos(n * x) / n**2, axis=0)) / k
+
+
+def test_heat_flux():
+    x, t = np.linspace(0, 1, 9), np.linspace(0.02, 1, 9)
+    assert_close(solved("heat_flux")["T"](x=x, t=t), heated_slab(x, t))
+
+
+def test_robin_slab():
+    x, t = np.linspace(0, 1, 9), np.linspace(1, 0.02, 9)
+    n = np.arange(20) * np.pi
+    m = roots(lambda m: m * np.sin(m) - 2 * np.cos(m), n, n + np.pi / 2)[:, None]
+    series = np.sum(4 * np.sin(m) / (2 * m + np.sin(2 * m)) * np.cos(m * x) * np.exp(-(m**2) * t), axis=0)
+    assert_close(solved("robin_slab")["u"](x=x, t=t), series)
+
+
+def test_battery_particle():
+    radius, diffusivity, flux = 8.5e-6, 1e-14, 3e-10
+    share, t = np.linspace(1, 0.1, 9), np.linspace(100, 3600, 9)
+    fourier = diffusivity * t / radius**2
+    n = np.arange(1, 30) * np.pi
+    m = roots(lambda m: np.sin(m) - m * np.cos(m), n, n + np.pi / 2)[:, None]
+    transient = 2 / share * np.sum(np.sin(m * share) / (m**2 * np.sin(m)) * np.exp(-(m**2) * fourier), axis=0)
+    series = 0.5 + flux * radius / diffusivity * (3 * fourier + share**2 / 2 - 0.3 - transient)
+    assert_close(solved("battery_particle")["c"](r=radius * share, t=t), series)
+
+
+@pytest.mark.slow
+def test_robin_disk():
+    r, t = np.linspace(0.99, 0, 9), np.linspace(0.1, 3, 9)
+    brackets = np.append(0, special.jn_zeros(1, 9)), special.jn_zeros(0, 10)
+    m = roots(lambda m: m * special.j1(m) - 0.5 * special.j0(m), *brackets)[:, None]
+    series = 1 - np.sum(special.j0(m * r) * np.exp(-(m**2) * t) / ((m**2 + 0.25) * special.j0(m)), axis=0)
+    assert_close(solved("robin_disk", 1e-3)["u"](x=0.6 * r, y=0.8 * r, t=t), series, 1e-3)
+
+
+def test_burgers():
+    viscosity, t = 0.01 / np.pi, 0.7
+    x = np.linspace(-0.9, 0.1, 21)
+    y = np.linspace(-2, 2, 4001)[:, None]
+    exponent = -np.cos(np.pi * (x - y)) / (2 * np.pi * viscosity) - y**2 / (4 * viscosity * t)
+    weights = special.softmax(exponent, axis=0)
+    assert_close(solved("burgers")["u"](x=x, t=t), -np.sum(weights * np.sin(np.pi * (x - y)), axis=0))
+
+
+# Ordinary differential equations by scipy's integrators.
+
+
+def lorenz(sigma, gamma, beta):
+    return lambda _, u: [sigma * (u[1] - u[0]), u[0] * (gamma - u[2]) - u[1], u[0] * u[1] - beta * u[2]]
+
+
+def predation(alpha, beta, gamma, delta):
+    return lambda _, u: [(alpha - beta * u[1]) * u[0], (delta * u[0] - gamma) * u[1]]
+
+
+def assert_follows(name, rates, start, times, method="DOP853"):
+    solution = solved(name)
+    for field, expected in zip(solution.fields, integrated(rates, start, times, method)):
+        assert_close(solution[field](t=times), expected)
+
+
+def test_lorenz():
+    assert_follows("lorenz", lorenz(10, 28, 8 / 3), [-10, 10, 20], np.linspace(0, 5, 21))
+
+
+def test_lotka_volterra():
+    assert_follows("lotka_volterra", predation(2, 0.04, 1.06, 0.02), [100, 15], np.linspace(0, 10, 21))
+
+
+def test_robertson():
+    def rates(_, u):
+        first, second, third = 0.04 * u[0], 1e4 * u[1] * u[2], 3e7 * u[1] ** 2
+        return [second - first, first - second - third, third]
+
+    assert_follows("robertson", rates, [1, 0, 0], np.geomspace(1, 1e4, 21), "LSODA")
+
+
+# Periodic problems by a Fourier pseudospectral method with an integrating factor, written here.
+
+
+def periodic_grid(half_length, count):
+    """Nodes and wavenumbers."""
+    x = np.linspace(-half_length, half_length, count, endpoint=False)
+    return x, 2 * np.pi * np.fft.fftfreq(count, x[1] - x[0])
+
+
+def pseudospectral(symbol, nonlinear, start, end, steps):
+    """The state at `end` of u_t = L u + N(u), by Lawson's fourth-order method. `nonlinear` gives the transform of N."""
+    step = end / steps
+    half = np.exp(step / 2 * symbol)
+    modes = np.fft.fftn(start)
+
+    def change(modes):
+        return step * nonlinear(np.fft.ifftn(modes))
+
+    for _ in range(steps):
+        a = change(modes)
+        b = change(half * (modes + a / 2))
+        c = change(half * modes + b / 2)
+        d = change(half**2 * modes + half * c)
+        modes = half**2 * (modes + a / 6) + half * (b + c) / 3 + d / 6
+    return np.fft.ifftn(modes)
+
+
+def test_allen_cahn():
+    x, k = periodic_grid(1, 2048)
+    u = pseudospectral(5 - 1e-4 * k**2, lambda u: np.fft.fft(-5 * u**3), x**2 * np.cos(np.pi * x), 1, 200)
+    assert_close(solved("allen_cahn")["u"](x=x, t=1), u.real)
+
+
+def test_kdv():
+    x, k = periodic_grid(1, 256)
+    u = pseudospectral(0.0025j * k**3, lambda u: -0.5j * k * np.fft.fft(u.real**2), np.cos(np.pi * x), 1, 2000)
+    assert_close(solved("kdv", 1e-3)["u"](x=x, t=1), u.real, 1e-3)
+
+
+def test_schrodinger():
+    x, k = periodic_grid(5, 256)
+    psi = pseudospectral(-0.5j * k**2, lambda u: np.fft.fft(1j * abs(u) ** 2 * u), 2 / np.cosh(x), 1, 1000)
+    solution = solved("schrodinger", 3e-3)
+    assert_close(solution["u"](x=x, t=1), psi.real, 3e-3)
+    assert_close(solution["v"](x=x, t=1), psi.imag, 3e-3)
+
+
+def test_nonlocal_allen_cahn():
+    nodes, k = periodic_grid(1, 48)
+    x, y = np.ix_(nodes, nodes)
+    symbol = 1 + 0.01**2 * 4 / 0.05**2 * np.expm1(-(0.05**2) * np.add.outer(k**2, k**2) / 4)
+    start = 0.5 * np.sin(np.pi * x) * np.sin(np.pi * y) + 0.2 * np.cos(2 * np.pi * x)
+    u = pseudospectral(symbol, lambda u: np.fft.fftn(-(u**3)), start, 1, 20)
+    assert_close(solved("nonlocal_allen_cahn")["u"](x=x, y=y, t=1), u.real)
+
+
+# Steady problems in the plane by other methods, written here.
+
+
+@pytest.mark.slow
+def test_plate_with_holes():
+    """By the method of fundamental solutions. Points are complex numbers."""
+    turn = np.exp(2j * np.pi * np.arange(240) / 240)
+    square = 0.5 * turn / np.maximum(abs(turn.real), abs(turn.imag))
+    centres = 0.3 * np.array([1 + 1j, 1 - 1j, -1 + 1j, -1 - 1j])[:, None]
+    holes = (centres + 0.1 * turn[::3]).ravel()
+    sources = np.append(1.2 * square[::2], centres + 0.06 * turn[::8])
+
+    def potentials(points):
+        return np.log(abs(points[:, None] - sources))
+
+    values = np.append(np.ones(len(square)), np.zeros(len(holes)))
+    strengths = np.linalg.lstsq(potentials(np.append(square, holes)), values)[0]
+    points = np.linspace(0, 0.48 + 0.15j, 12)
+    found = solved("plate_with_holes", 1e-3)["u"](x=points.real, y=points.imag)
+    assert_close(found, potentials(points) @ strengths, 1e-3)
+
+
+def cavity_centre_line(cells):
+    """u at x = 1/2 and y = 1/8, ..., 7/8, by central differences in stream function and vorticity."""
+    h, size = 1 / cells, cells + 1
+    x, y = (part.ravel() for part in np.indices((size, size)) * h)
+    first = sparse.diags([-1.0, 1.0], [-1, 1], (size, size)) / (2 * h)
+    second = sparse.diags([1.0, -2.0, 1.0], [-1, 0, 1], (size, size)) / h**2
+    dx, dy = sparse.kron(first, sparse.eye(size)), sparse.kron(sparse.eye(size), first)
+    laplace = sparse.kronsum(second, second)
+    is_wall = (x * (1 - x) * y * (1 - y) == 0) * 1.0
+    wall, inner = sparse.diags(is_wall), sparse.diags(1 - is_wall)
+    # Thom's condition gives the vorticity on a wall from the stream function beside it.
+    right = np.append(np.zeros(size**2), -2 / h * 4 * x * (1 - x) * (y == 1))
+    psi = np.zeros(size**2)
+    for _ in range(12):  # Picard's iteration
+        transport = sparse.diags(dy @ psi) @ dx - sparse.diags(dx @ psi) @ dy - 0.01 * laplace
+        blocks = [[inner @ laplace + wall, inner], [2 * wall @ laplace, inner @ transport + wall]]
+        psi = spsolve(sparse.bmat(blocks, "csc"), right)[: size**2]
+    return (dy @ psi).reshape(size, size)[cells // 2, cells // 8 : -1 : cells // 8]
+
+
+@pytest.mark.slow
+def test_cavity():
+    extrapolated = (4 * cavity_centre_line(64) - cavity_centre_line(32)) / 3
+    assert_close(solved("cavity", 3e-3)["u"](x=0.5, y=np.arange(1, 8) / 8), extrapolated, 3e-3)
+
+
+# Fits to measurements, against scipy's optimisers on an independent model.
+
+
+def test_alpha_pinene():
+    times, *measured = readings("alpha_pinene")
+
+    def misfits(k):
+        rates = np.zeros((5, 5))
+        rates[[1, 2, 3, 4, 2], [0, 0, 2, 2, 4]] = k * 1e-5
+        rates -= np.diag(rates.sum(axis=0))
+        return np.ravel(100 * expm(times[:, None, None] * rates)[:, :, 0].T - measured)
+
+    estimates = fitted("alpha_pinene")
+    assert [estimates[f"k{i}"] for i in range(1, 6)] == approx(1e-5 * least_squares(misfits, np.ones(5)).x, rel=2e-3)
+
+
+@pytest.mark.slow
+def test_lynx_hare():
+    times, *measured = readings("lynx_hare")
+
+    def misfits(values):
+        """Their sum of squares is least where the likelihood is greatest, with a variance for each species."""
+        errors = integrated(predation(*values[:4]), values[4:], times, accuracy=1e-8) - measured
+        norms = np.linalg.norm(errors, axis=1, keepdims=True)
+        return np.ravel(errors / norms * np.sqrt(norms.prod()))
+
+    best = least_squares(misfits, [0.5, 0.025, 0.9, 0.027, 34, 4], x_scale="jac", diff_step=1e-5).x
+    estimates = fitted("lynx_hare")
+    assert [estimates[name] for name in ("alpha", "beta", "gamma", "delta", "hare0", "lynx0")] == approx(best, rel=0.02)
+
+
+def test_conductivity():
+    x, t, measured = readings("conductivity")
+    (best,) = least_squares(lambda k: heated_slab(x, t, k) - measured, [1.0]).x
+    assert fitted("conductivity")["k"] == approx(best, rel=1e-3)
+
+
+def test_conductivity_noisy():
+    x, t, measured = readings("conductivity_noisy")
+
+    def negative_log_likelihood(k):
+        model = heated_slab(x, t, k)
+        return -norm.logpdf(measured, model, 0.5 * model).sum()
+
+    best = minimize_scalar(negative_log_likelihood, bounds=(0.5, 2)).x
+    assert fitted("conductivity_noisy")["k"] == approx(best, rel=0.01)
+
+
+# Fits to made-up readings, against the values from which they were made.
+
+
+def test_lorenz_window():
+    estimates = fitted("lorenz_window")
+    truth = {"sigma": 14, "gamma": 24, "beta": 1.5, "x0": -6, "y0": -8, "z0": 20}
+    assert {name: estimates[name] for name in truth} == approx(truth, rel=0.015)
+
+
+def test_surface_flux():
+    t = np.array([5, 18, 32, 50])
+    triangle = 1e5 * np.maximum(0, 1 - abs(t - 25) / 15)
+    assert Problem.load("surface_flux").solve()["q"](t=t) == approx(triangle, abs=3e3)
+
+
+# Simulated runs, against scipy's integrators on what was drawn.
+
+
+def test_learn_lorenz():
+    run = Problem.load("learn_lorenz").simulate(runs=1, dt=0.01).isel(run=0, t=slice(100))
+    drawn = [float(run[name]) for name in ("sigma", "gamma", "beta")]
+    assert_close(run["x"].values, integrated(lorenz(*drawn), [-10, 10, 20], run["t"].values)[0], 1e-3)
+
+
+def test_learn_diffusivity():
+    """By the five-point Laplacian."""
+    run = Problem.load("learn_diffusivity").simulate(runs=1, dt=0.05, grid={"x": 21, "y": 21}).isel(run=0)
+    start = np.add.outer(run["x"].values ** 2, run["y"].values ** 2)
+    diffusivity = run["r"].transpose("x", "y").values[1:-1, 1:-1]
+
+    def rates(_, flat):
+        u, change = flat.reshape(start.shape), np.full(start.shape, 2.0)
+        laplacian = (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]) * 20**2
+        change[1:-1, 1:-1] = diffusivity * laplacian
+        return change.ravel()
+
+    expected = integrated(rates, start.ravel(), [0.2], "RK45", 1e-6).reshape(start.shape)
+    assert run["u"].isel(t=-1).transpose("x", "y").values == approx(expected, abs=2e-3)
