@@ -306,7 +306,7 @@ def test_conductivity_noisy():
 def test_lorenz_window():
     estimates = fitted("lorenz_window")
     truth = {"sigma": 14, "gamma": 24, "beta": 1.5, "x0": -6, "y0": -8, "z0": 20}
-    assert {name: estimates[name] for name in truth} == approx(truth, rel=0.015)
+    assert {name: estimates[name] for name in truth} == approx(truth, rel=0.03)  # twice the noise in x0
 
 
 def test_surface_flux():
