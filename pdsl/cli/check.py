@@ -9,7 +9,7 @@ from sympy import Expr
 from pdsl.cli.terminal import columns
 from pdsl.compiler.scales import field_scales
 from pdsl.language.build import lower_statement
-from pdsl.language.printing import mesh_summary, place_text, to_text
+from pdsl.language.printing import mesh_summary, place_text, to_text, where_text
 from pdsl.language.remarks import remarks
 from pdsl.language.scope import Scope
 from pdsl.language.statement import TIME, Relation, Statement
@@ -140,7 +140,7 @@ def _relations(statement: Statement, relations: Iterable[Relation]) -> str:
             f"at {place_text(relation.fixed)}" if relation.fixed else "",
             f"on {relation.surface}" if relation.surface else "",
             f"for all {listing(relation.free)}" if relation.free and not relation.surface else "",
-            "" if relation.where == 1 else f"where {to_text(relation.where, statement)} is 1",
+            "" if relation.where == 1 else f"where {where_text(relation.where, statement)}",
         ]
         residual = to_text(relation.written, statement, relation.fixed)
         label = f"line {relation.origin.line}" if relation.origin.line else ""

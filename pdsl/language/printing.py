@@ -45,6 +45,11 @@ def to_text(expression: Any, statement: Statement | None = None, fixed: Mapping[
     return _within_depth(_Printer(statement.fields if statement else {}, statement, fixed or {}), expression)
 
 
+def where_text(where: Expr, statement: Statement) -> str:
+    """A relation's `where` as an inequality."""
+    return _Printer(statement.fields, statement).inequality(where)
+
+
 def input_to_text(expression: Any, fields: Fields) -> str:
     """Prints a user's sympy before there is a statement. `fields` are those declared so far."""
     return _within_depth(_Printer(fields), expression)
@@ -96,6 +101,22 @@ class _Printer:
         if len(text) > limits.LINE_CHARACTERS:
             raise ProblemError(f"as text, this expression passes the limit of {limits.LINE_CHARACTERS} characters.")
         return text if binding >= at_least else f"({text})"
+
+    def inequality(self, where: Expr) -> str:
+        """The inequality that nested `If`s of 1 and 0 spell."""
+        if not isinstance(where, If):
+            return f"{self.text(where)} > 0"
+        level, above, below = where.args
+        if isinstance(level, Indicator):
+            holds, fails = self._volume(level), f"not {self._volume(level)}"
+        else:
+            holds, fails = f"{self.text(level)} > 0", f"{self.text(level)} <= 0"
+        cases = [
+            test if branch == 1 else f"{test} and ({self.inequality(branch)})"
+            for test, branch in ((holds, above), (fails, below))
+            if branch != 0
+        ]
+        return " or ".join(cases)
 
     def _call(self, name: str, *arguments: Any) -> Printed:
         return f"{name}({', '.join(a if isinstance(a, str) else self.text(a) for a in arguments)})", _ATOM
@@ -233,7 +254,7 @@ class _Printer:
         unbound = {name: at for name, at in self.fixed.items() if not node.binds(name)}
         inner = replace(self, fixed=unbound)
         on = f" on {node.surface}" if node.surface else ""
-        where = "" if node.where == 1 else f" where {inner.text(node.where)} > 0"
+        where = "" if node.where == 1 else f" where {inner.inequality(node.where)}"
         return f"integral({inner.text(node.integrand)}{on}{where})", _ATOM
 
     def _print_Relational(self, node: Expr) -> Printed:

@@ -21,7 +21,7 @@ from pdsl.numerics.point_sets import kronecker_points
 
 _FEW = 6  # points of a place at all of which the same conditions hold
 _MANY = 48  # points of a place that is divided
-_ALL_MESH_POINTS = 20_000  # the most of a mesh's surface that are tried, one by one, in some hundredths of a second
+ALL_MESH_POINTS = 20_000  # the most of a mesh's surface that are tried, one by one, in some hundredths of a second
 _SURFACE_HALVINGS = 40  # which put a point far closer to a surface than `NEARNESS`
 _CLEAR = 1e4  # times the rounding of a coordinate: points this far apart are most unlikely to lie on an edge
 
@@ -95,7 +95,7 @@ def examples(statement: Statement, given: Point, surface: str | None, levels: Se
         return found if statement.mesh is None else inside(statement, found)
     level = statement.level(surface)
     if level is None:
-        points = mesh_surface_points(statement, surface, given, _ALL_MESH_POINTS)
+        points = mesh_surface_points(statement, surface, given, ALL_MESH_POINTS)
         values = [in_some_state(statement, level) for level in levels]
         return list(islice((point for point in points if all(value(point) > 0 for value in values)), _FEW))
     found = [point for side in (level, -level) if (point := search(statement, [*wanted, side], given).example)]

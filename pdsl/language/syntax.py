@@ -27,8 +27,8 @@ line: any [EQUALS any] [_ON NAME] [_WHERE any]
 ?signed: SIGN signed | power
 ?power: indexed (_POWER signed)?
 ?indexed: atom
-    | atom OPEN_VECTOR _items CLOSE_VECTOR -> component
-    | atom OPEN_VECTOR _items CLOSE_VECTOR OPEN _items CLOSE -> called_component
+    | indexed OPEN_VECTOR _items CLOSE_VECTOR -> component
+    | indexed OPEN_VECTOR _items CLOSE_VECTOR OPEN _items CLOSE -> called_component
 ?atom: NUMBER -> number
     | NAME [PRIMES] -> name
     | NAME [PRIMES] OPEN _arguments CLOSE -> call

@@ -7,6 +7,7 @@ from pdsl.language.checks.eigenproblems import check_not_an_eigenproblem
 from pdsl.language.checks.finite import check_finite
 from pdsl.language.checks.geometry import check_geometry
 from pdsl.language.checks.missing import check_missing
+from pdsl.language.checks.null_space import check_levels, check_rigid_motions
 from pdsl.language.checks.periodic import check_periodic_faces
 from pdsl.language.statement import Statement
 
@@ -21,3 +22,5 @@ def check(statement: Statement) -> None:
     check_not_an_eigenproblem(statement)
     check_counts(statement)
     check_missing(statement)
+    check_rigid_motions(statement)
+    check_levels(statement)

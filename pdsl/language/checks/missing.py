@@ -1,152 +1,179 @@
-"""Finds conditions that are provably missing, and offers a line that would do."""
+"""Finds conditions that are provably missing."""
 
-from collections.abc import Mapping
-from typing import NoReturn
+from collections.abc import Iterator
 
 import sympy
+from sympy import Expr
 
 from pdsl.language.checks.counts import whole_file
-from pdsl.language.checks.needs import Needs, System, systems
+from pdsl.language.checks.gaps import Gap, missing_condition
+from pdsl.language.checks.needs import ConditionCount, CoupledFields, coupled_fields
 from pdsl.language.errors import ProblemError
+from pdsl.language.nearness import Nearness
 from pdsl.language.numeric import Point
-from pdsl.language.printing import place_text, to_text
-from pdsl.language.probing import domain_points, examples, in_some_state, inside, place_points
-from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import JetVariable, jet_variables, symbol
+from pdsl.language.probing import ALL_MESH_POINTS, examples, in_some_state, mesh_surface_points, place_points
+from pdsl.language.statement import BOUNDARY, NEARNESS, TIME, Relation, Statement
+from pdsl.language.symbols import jet_variables, symbol
+
+_CLEARANCE = 2  # margins of a comparison: `x < a` and `x > a` leave out one on each side, and that is no gap
 
 
 def check_missing(statement: Statement) -> None:
-    for system in systems(statement):
+    """Raises ProblemError, with a line that would do, for the first place that lacks a condition."""
+    for system in coupled_fields(statement):
         for name in sorted(system.coordinates, key=lambda name: name != TIME):
-            if name not in statement.periodic or statement.regions:
-                _Coverage(system, name).check()
-    _check_levels(statement)
+            if name not in statement.periodic or not statement.is_box:
+                coverage = _Coverage(system, name)
+                for gap in coverage.gaps():
+                    raise missing_condition(system, coverage.needs, name, gap)
+                coverage.check_multipliers()
 
 
 class _Coverage:
     """Compares, point by point, the conditions given along one coordinate with those needed."""
 
-    def __init__(self, system: System, name: str) -> None:
-        self._system, self._statement, self._name = system, system.statement, name
-        self._needs = Needs(system, name)
-        others = set(system.coordinates) - {name}
-        self._given = [
+    def __init__(self, system: CoupledFields, name: str) -> None:
+        self._system = system
+        self._statement = system.statement
+        self._name = name
+        self.needs = ConditionCount(system, name)
+        self._own = [
             condition
             for condition in self._statement.conditions
             if any(jet.field in system.fields for jet in jet_variables(condition.residual))
-            and others <= set(condition.free)
-            and (
-                name not in condition.free or condition.surface or any(s.at for s in jet_variables(condition.residual))
-            )
         ]
-        self._holds = {c.where: in_some_state(self._statement, c.where) for c in self._given}
+        self._given = list(filter(self._crosses_every_line, self._own))
+        self._planar = [condition for condition in self._given if not condition.surface]
+        self._holds = {condition.where: in_some_state(self._statement, condition.where) for condition in self._own}
+        self._most_per_end = sum((order + 1) // 2 for order in self.needs.orders.values())
+        # Whether each line along the coordinate runs, unbroken, from one end of its interval to the other.
+        self._is_whole = name not in self._statement.periodic and (name == TIME or self._statement.is_box)
 
-    def check(self) -> None:
-        statement, name = self._statement, self._name
-        ends = statement.domain[name]
-        cut = name in statement.space and bool(statement.regions)
-        half = sum((order + 1) // 2 for order in self._needs.orders.values())
-        planar = [condition for condition in self._given if not condition.surface]
-        if name in statement.space and name not in statement.periodic:
-            for end, opposite in (ends, ends[::-1]):
-                # A condition that ties the ends together, or lies between them, may serve either.
-                serving = [condition for condition in planar if condition.fixed.get(name) != opposite]
-                for point in self._points({name: end}, None, serving, half):
-                    if len(fields := self._needs.at_face(point)) > len(held := self._holding(serving, point)):
-                        self._refuse(fields, {name: end}, None, serving, held, point)
-        for region in statement.regions if cut else ():
-            serving = [condition for condition in self._given if condition.surface == region]
-            for point in self._points({}, region, serving, half):
-                if len(fields := self._needs.at_surface(point)) > len(held := self._holding(serving, point)):
-                    self._refuse(fields, {}, region, serving, held, point)
-        if not cut and name not in statement.periodic:
-            for point in self._points({name: ends[0]}, None, planar, sum(self._needs.orders.values())):
-                held = self._holding(planar, point)
-                if self._needs.lacks(point, len(held)):
-                    self._refuse(self._system.fields, {name: self._emptier_end(held, point)}, None, planar, held, point)
+    def gaps(self) -> Iterator[Gap]:
+        statement = self._statement
+        if self._name in statement.space and statement.mesh is not None:
+            if self._name == next(name for name in self._system.coordinates if name != TIME):
+                yield from self._on_mesh()
+        elif self._name in statement.space:
+            if self._name not in statement.periodic:
+                yield from self._on_faces()
+            for region in statement.regions:
+                yield from self._on_region(region)
+        if self._is_whole:
+            yield from self._along_lines()
+
+    def check_multipliers(self) -> None:
+        """A field that lacks this coordinate, and has no equation, needs one more condition along it."""
+        statement = self._statement
+        others = set(self._system.coordinates) - {self._name}
+        extra = [field for field in statement.fields if field not in self._system.fields]
+        if not self._is_whole or any(set(statement.fields[field]) - set(statement.family) != others for field in extra):
+            return
+        unserved = len(statement.fields) - len(statement.equations)
+        given = sum(map(self._crosses_every_line, statement.conditions))
+        needed = self.needs.degree + unserved
+        if unserved < 1 or given >= needed or not self.needs.degree:
+            return
+        # Where the equations are singular, a bounded solution may be condition enough.
+        points = place_points(statement, {self._name: statement.domain[self._name][0]}, None, [])
+        if all(self.needs.lacks(point, self.needs.degree - 1) for point in points):
+            raise ProblemError(
+                f"a condition is missing to determine {' or '.join(extra)}. Along {self._name}, the equations need "
+                f"{self.needs.degree}, and each field without an equation of its own needs one more. That makes "
+                f"{needed}, and there {'is' if given == 1 else 'are'} {given}.",
+                whole_file(statement),
+            )
+
+    def _crosses_every_line(self, condition: Relation) -> bool:
+        """Whether it holds for all of the other coordinates, and so counts once on each line along this one."""
+        others = set(self._system.coordinates) - {self._name}
+        is_placed = self._name not in condition.free or condition.surface is not None
+        return others <= set(condition.free) and (is_placed or any(jet.at for jet in jet_variables(condition.residual)))
+
+    def _on_faces(self) -> Iterator[Gap]:
+        ends = self._statement.domain[self._name]
+        for end, opposite in (ends, ends[::-1]):
+            # A condition that ties the ends together, or lies between them, may serve either.
+            serving = [condition for condition in self._planar if condition.fixed.get(self._name) != opposite]
+            face = {self._name: end}
+            for point in self._points(face, None, serving, self._most_per_end):
+                fields = self.needs.at_face(point)
+                held = self._holding(serving, point)
+                if len(fields) > len(held):
+                    yield Gap(fields, face, None, serving, held, point)
+
+    def _on_region(self, region: str) -> Iterator[Gap]:
+        serving = [condition for condition in self._given if condition.surface == region]
+        for point in self._points({}, region, serving, self._most_per_end):
+            fields = self.needs.at_surface(point)
+            held = self._holding(serving, point)
+            if len(fields) > len(held):
+                yield Gap(fields, {}, region, serving, held, point)
+
+    def _on_mesh(self) -> Iterator[Gap]:
+        """Tries a point of each face of the boundary. Those of one named surface are told by their positions."""
+        statement = self._statement
+        space = statement.space
+
+        def position(point: Point) -> tuple[float, ...]:
+            return tuple(point[name] for name in space)
+
+        named = {name: set(map(tuple, statement.mesh.surface_points(name)[0])) for name in statement.mesh.surfaces}
+        lasting = [c for c in self._own if TIME not in c.fixed and (c.surface or len(c.fixed) == 1)]
+        for point in mesh_surface_points(statement, BOUNDARY, {}, ALL_MESH_POINTS):
+            if any(self._lies_at(point, name, end) for name in statement.periodic for end in statement.domain[name]):
+                continue
+            surfaces = [name for name, positions in named.items() if position(point) in positions] + [BOUNDARY]
+            serving = [c for c in lasting if c.surface in surfaces or self._is_plane_through(c, point)]
+            held = self._holding(serving, point)
+            if len(held) < self.needs.degree // 2 and len(fields := self.needs.at_surface(point)) > len(held):
+                yield Gap(fields, {}, surfaces[0], serving, held, point)
+
+    def _is_plane_through(self, condition: Relation, point: Point) -> bool:
+        return not condition.surface and all(self._lies_at(point, *place) for place in condition.fixed.items())
+
+    def _lies_at(self, point: Point, name: str, value: float) -> bool:
+        return abs(point[name] - value) <= NEARNESS * max(map(self._statement.length, self._statement.space))
+
+    def _along_lines(self) -> Iterator[Gap]:
+        """Counts the conditions on a whole line, wherever on it they hold."""
+        start = {self._name: self._statement.domain[self._name][0]}
+        for point in self._points(start, None, self._planar, sum(self.needs.orders.values())):
+            held = self._holding(self._planar, point)
+            if self.needs.lacks(point, len(held)):
+                end = {self._name: self._emptier_end(held, point)}
+                yield Gap(self._system.fields, end, None, self._planar, held, point)
 
     def _points(
         self, fixed: dict[str, float], surface: str | None, serving: list[Relation], enough: int
     ) -> list[Point]:
         """The points to look at: none if `enough` conditions hold all over the place."""
+        statement = self._statement
         if sum(condition.where == 1 for condition in serving) >= enough:
             return []
-        points = place_points(self._statement, fixed, surface, [condition.where for condition in serving])
+        points = place_points(statement, fixed, surface, [condition.where for condition in serving])
         if all(condition.where == 1 for condition in serving):
             return points
-        held = sum(c.where.xreplace({symbol(name): sympy.Float(at) for name, at in c.fixed.items()}) for c in serving)
-        return points + examples(self._statement, fixed, surface, [enough - held])  # in a gap, however narrow
+        # Enclosures find a point in a gap, however narrow.
+        shortfall = enough - sum(map(_where_at_its_place, serving))
+        nearness = Nearness(statement.domain, statement.space)
+        cuts = {cut for condition in serving for cut in condition.cuts}
+        clear_of_cuts = [cut**2 - (_CLEARANCE * nearness.margin(cut)) ** 2 for cut in cuts]
+        return points + examples(statement, fixed, surface, [shortfall, *clear_of_cuts])
 
     def _holding(self, conditions: list[Relation], point: Point) -> list[Relation]:
         return [c for c in conditions if self._holds[c.where]({**point, **c.fixed}) != 0]
 
     def _emptier_end(self, held: list[Relation], point: Point) -> float:
         """Where the next condition would most likely be wanted."""
-        ends = self._statement.domain[self._name]
-        lower, upper = (sum(condition.fixed.get(self._name) == end for condition in held) for end in ends)
-        if self._name == TIME:
-            return ends[upper > lower]
-        if self._needs.is_singular({**point, self._name: ends[0]}):
-            return ends[1]
-        first_order = max(self._needs.orders.values()) == 1
-        return ends[upper > lower if first_order else lower > upper]
-
-    def _refuse(
-        self,
-        fields: list[str],
-        fixed: dict[str, float],
-        surface: str | None,
-        serving: list[Relation],
-        held: list[Relation],
-        point: Point,
-    ) -> NoReturn:
-        statement, name = self._statement, self._name
-        here = [c for c in held if all(c.fixed.get(key, value) == value for key, value in fixed.items())]
-        taken = [jet for condition in here for jet in jet_variables(condition.residual)]
-        wanted = [(order, field) for field in fields for order in range(self._needs.orders[field])]
-        wanted.sort(key=lambda item: (sum(jet.field == item[1] for jet in taken) > item[0], item[0]))
-        unused = [(order, f) for order, f in wanted if not any(s.field == f and s.order(name) == order for s in taken)]
-        order, field = (unused or wanted)[0]
-        jet = JetVariable(field, (name,) * order)
-        place, clause = f"on {surface}" if surface else f"at {place_text(fixed)}", ""
-        message = f"a condition on {field if surface else to_text(jet.symbol)} is missing {place}"
-        if gaps := [c for c in serving if c not in held and c.where != 1]:
-            rest = {key: point[key] for key in statement.fields[field] if key not in fixed}
-            lines = " and ".join(dict.fromkeys(condition.origin.cite() for condition in gaps))
-            message += f", near {place_text(rest)}, which 'where' leaves out in {lines}"
-            clause = " where ..."
-
-        def line(order: int) -> str:
-            if surface:
-                return f"{f'dn({field})' if order else field} = 0 on {surface}{clause}"
-            return f"{to_text(JetVariable(field, (name,) * order).symbol, statement, fixed)} = 0{clause}"
-
-        advice = f"Add a line such as: {line(order)}"
-        if not order and self._needs.may_flow_out(field, {**point, **fixed}, bool(surface)):
-            advice = f"At a wall or an inlet, give its value. At an outlet, add a line such as: {line(1)}"
-        raise ProblemError(f"{message}. {advice}", whole_file(statement))
+        lower, upper = self._statement.domain[self._name]
+        at_lower, at_upper = (sum(c.fixed.get(self._name) == end for c in held) for end in (lower, upper))
+        if self._name != TIME and self.needs.is_singular({**point, self._name: lower}):
+            return upper
+        if self._name == TIME or max(self.needs.orders.values()) == 1:  # marched from the end that has the data
+            return upper if at_upper > at_lower else lower
+        return upper if at_lower > at_upper else lower
 
 
-def _check_levels(statement: Statement) -> None:
-    """A field that no condition mentions, and that the equations only differentiate, is open by a constant."""
-    conditioned = {jet.field for condition in statement.conditions for jet in jet_variables(condition.residual)}
-    used = [jet for equation in statement.equations for jet in jet_variables(equation.residual)]
-    for field in statement.fields:
-        own = [jet for jet in used if jet.field == field]
-        if own and field not in conditioned and all(jet.derivative for jet in own):
-            place = _some_point(statement, {name for jet in own for name in jet.derivative})
-            raise ProblemError(
-                f"only derivatives of {field} appear, so it is fixed only up to a constant. Give its value at one "
-                f"point, with a line such as: {to_text(JetVariable(field).symbol, statement, place)} = 0",
-                whole_file(statement),
-            )
-
-
-def _some_point(statement: Statement, names: set[str]) -> Mapping[str, float]:
-    if statement.regions and (points := domain_points(statement, {}, 1)):
-        for digits in range(3, 18):  # as few as leave it in the domain
-            place = {name: float(f"{points[0][name]:.{digits}g}") for name in names}
-            in_box = all(statement.domain[name][0] <= at <= statement.domain[name][1] for name, at in place.items())
-            if in_box and inside(statement, [{**points[0], **place}]):
-                return place
-    return {name: statement.domain[name][0] for name in names}
+def _where_at_its_place(condition: Relation) -> Expr:
+    return condition.where.xreplace({symbol(name): sympy.Float(at) for name, at in condition.fixed.items()})

@@ -1,0 +1,98 @@
+"""Words the error for a missing condition, with a line that would supply it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pdsl.language.checks.counts import whole_file
+from pdsl.language.checks.needs import ConditionCount, CoupledFields
+from pdsl.language.errors import ProblemError
+from pdsl.language.numeric import Point
+from pdsl.language.printing import number_text, place_text, to_text
+from pdsl.language.statement import BOUNDARY, Relation, Statement
+from pdsl.language.symbols import JetVariable, jet_variables
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A point of a face or a surface at which too few conditions hold."""
+
+    fields: list[str]  # a field's name for each condition that is needed
+    fixed: Mapping[str, float]
+    surface: str | None
+    serving: list[Relation]  # the conditions of that place
+    held: list[Relation]  # those of them that hold at the point
+    point: Point
+
+
+def missing_condition(system: CoupledFields, needs: ConditionCount, coordinate: str, gap: Gap) -> ProblemError:
+    """The error for a gap that was found along a coordinate."""
+    statement = system.statement
+    field, order = _likeliest(needs, coordinate, gap)
+    if gap.surface:
+        message = f"a condition on {field} is missing on {gap.surface}"
+    else:
+        quantity = to_text(JetVariable(field, (coordinate,) * order).symbol)
+        message = f"a condition on {quantity} is missing at {place_text(gap.fixed)}"
+    narrowed = [condition for condition in gap.serving if condition not in gap.held and condition.where != 1]
+    is_part_of_place = bool(narrowed) or gap.surface == BOUNDARY
+    if is_part_of_place:
+        rest = {name: gap.point[name] for name in statement.fields[field] if name not in gap.fixed}
+        message += f", near {place_text(rest)}"
+    if narrowed:
+        lines = " and ".join(dict.fromkeys(condition.origin.cite() for condition in narrowed))
+        message += f", which 'where' leaves out in {lines}"
+
+    def line(derivatives: int) -> str:
+        clause = " where ..." if is_part_of_place else ""
+        if gap.surface:
+            return f"{f'dn({field})' if derivatives else field} = 0 on {gap.surface}{clause}"
+        jet = JetVariable(field, (coordinate,) * derivatives)
+        return f"{to_text(jet.symbol, statement, gap.fixed)} = 0{clause}"
+
+    stress = _stress_of(system, field) if coordinate in statement.space else None
+    if stress:
+        traction = f"dot({stress}, normal)"
+        place = gap.surface or _face_text(statement, gap.fixed)
+        place += " where ..." if gap.surface and is_part_of_place else ""
+        advice = "Each direction needs its value or its traction. "
+        if gap.held:
+            advice += f"For no traction along the surface, add a line such as: cross(normal, {traction}) = 0 on {place}"
+        else:
+            advice += f"On a free surface or at an outlet, add a line such as: {traction} = 0 on {place}"
+    elif not order and needs.may_flow_out(field, {**gap.point, **gap.fixed}, bool(gap.surface)):
+        advice = f"At a wall or an inlet, give its value. At an outlet, add a line such as: {line(1)}"
+    else:
+        advice = f"Add a line such as: {line(order)}"
+    return ProblemError(f"{message}. {advice}", whole_file(statement))
+
+
+def _likeliest(needs: ConditionCount, coordinate: str, gap: Gap) -> tuple[str, int]:
+    """The field, and the order of its derivative, on which the conditions at the gap say least."""
+    here = [c for c in gap.held if all(c.fixed.get(name, at) == at for name, at in gap.fixed.items())]
+    taken = [jet for condition in here for jet in jet_variables(condition.residual)]
+
+    def precedence(candidate: tuple[str, int]) -> tuple[bool, bool, int]:
+        field, order = candidate
+        own = [jet for jet in taken if jet.field == field]
+        is_given = any(jet.order(coordinate) == order for jet in own)
+        return is_given, len(own) > order, order
+
+    return min(((field, order) for field in gap.fields for order in range(needs.orders[field])), key=precedence)
+
+
+def _stress_of(system: CoupledFields, field: str) -> str | None:
+    """The defined tensor, of this field's derivatives, whose divergence an equation names."""
+    texts = " ".join(equation.origin.text for equation in system.equations)
+    for name in re.findall(r"\bdiv\( ?(\w+) ?\)", texts):
+        rows = system.statement.tensors.get(name, ())
+        entries = [entry for row in rows if isinstance(row, tuple) for entry in row]
+        if any(jet.field == field and jet.derivative for entry in entries for jet in jet_variables(entry)):
+            return str(name)
+    return None
+
+
+def _face_text(statement: Statement, fixed: Mapping[str, float]) -> str:
+    """What follows `on` to pick one face of the box."""
+    ((name, end),) = fixed.items()
+    return f"box where {name} {'<=' if end == statement.domain[name][0] else '>='} {number_text(end)}"

@@ -1,0 +1,195 @@
+"""What the equations and conditions leave open: the level of a field, or a rigid motion of a body."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdsl.language.checks.counts import whole_file
+from pdsl.language.errors import ProblemError
+from pdsl.language.frame import ANGLES
+from pdsl.language.numeric import Point
+from pdsl.language.printing import to_text
+from pdsl.language.probing import (
+    ALL_MESH_POINTS,
+    coefficient,
+    domain_points,
+    examples,
+    factor_of,
+    holding_points,
+    in_some_state,
+    inside,
+    mesh_surface_points,
+)
+from pdsl.language.statement import Relation, Statement
+from pdsl.language.symbols import Floor, If, JetVariable, Lookup, jet_variables, nonlocal_terms
+
+_ROUNDING = 1e-12  # of the terms that make up a restraint: one that is smaller has cancelled
+_ENOUGH_POINTS = 4  # a rigid motion that a smooth piece of surface allows at this many, it allows all over
+_MESH_POINTS = 200  # of a mesh's surface, that are tried before all are
+_FEWEST_DIGITS, _MOST_DIGITS = 3, 17  # of a suggested point; the most give any float64 again
+
+
+def check_levels(statement: Statement) -> None:
+    """A field that no condition mentions, and that the equations only differentiate, is open by a constant."""
+    conditioned = {jet.field for condition in statement.conditions for jet in jet_variables(condition.residual)}
+    used = [jet for equation in statement.equations for jet in jet_variables(equation.residual)]
+    for field in statement.fields:
+        own = [jet for jet in used if jet.field == field]
+        if own and field not in conditioned and all(jet.derivative for jet in own):
+            place = _some_point(statement, {name for jet in own for name in jet.derivative})
+            raise ProblemError(
+                f"only derivatives of {field} appear, so it is fixed only up to a constant. Give its value at one "
+                f"point, with a line such as: {to_text(JetVariable(field).symbol, statement, place)} = 0",
+                whole_file(statement),
+            )
+
+
+def _some_point(statement: Statement, names: set[str]) -> Mapping[str, float]:
+    """Values of these coordinates, as short as they can be, at a point of the domain."""
+    if not statement.is_box and (points := domain_points(statement, {}, 1)):
+        for digits in range(_FEWEST_DIGITS, _MOST_DIGITS + 1):
+            place = {name: float(f"{points[0][name]:.{digits}g}") for name in names}
+            in_box = all(statement.domain[name][0] <= at <= statement.domain[name][1] for name, at in place.items())
+            if in_box and inside(statement, [{**points[0], **place}]):
+                return place
+    return {name: statement.domain[name][0] for name in names}
+
+
+@dataclass(frozen=True)
+class _RigidMotion:
+    """A displacement `shift + gradient @ (position - centre)`, of about 1 across the domain."""
+
+    description: str
+    shift: NDArray[np.float64]
+    gradient: NDArray[np.float64]
+
+
+def check_rigid_motions(statement: Statement) -> None:
+    """Raises ProblemError if a rigid motion can be added to a vector of fields without changing any line."""
+    for fields in _vectors_of_fields(statement):
+        motions = list(_rigid_motions(statement))
+        restraints = _Restraints(statement, fields, motions)
+        free = restraints.free_motions(_MESH_POINTS)
+        if free and statement.mesh is not None:
+            free = restraints.free_motions(ALL_MESH_POINTS)
+        if free:
+            raise ProblemError(
+                f"the body is free to move: no condition keeps ({', '.join(fields)}) from {', or from '.join(free)}. "
+                "Fix the displacement on a surface, on a plane of symmetry, or at enough points.",
+                whole_file(statement),
+            )
+
+
+def _vectors_of_fields(statement: Statement) -> list[tuple[str, ...]]:
+    """The defined vectors whose components are different fields. Failing that, the fields of a plain solid."""
+    space = statement.space
+    if len(space) not in (2, 3) or (statement.system != "cartesian" and not set(space).isdisjoint(ANGLES)):
+        return []
+    plain = {JetVariable(field).symbol: field for field, own in statement.fields.items() if set(space) <= set(own)}
+    vectors = [
+        tuple(plain[part] for part in vector) for vector in statement.tensors.values() if set(vector) <= set(plain)
+    ]
+    vectors = [vector for vector in dict.fromkeys(vectors) if len(set(vector)) == len(space)]
+    used = [jet for equation in statement.equations for jet in jet_variables(equation.residual)]
+    mixed = {jet.field for jet in used if len(set(jet.derivative) & set(space)) > 1}
+    if not vectors and len(mixed) == len(space):  # only the equations of elasticity couple their fields so
+        return [tuple(field for field in statement.fields if field in mixed)]
+    return vectors
+
+
+def _rigid_motions(statement: Statement) -> Iterator[_RigidMotion]:
+    """A basis of those that the coordinates allow. A body of revolution can only slide along its axis."""
+    space = statement.space
+    unit = np.eye(len(space))
+    for axis, name in enumerate(space):
+        if statement.system == "cartesian" or name == "z":
+            yield _RigidMotion(f"sliding along {name}", unit[axis], 0 * unit)
+    size = max(map(statement.length, space))
+    for first, second in combinations(range(len(space)), 2) if statement.system == "cartesian" else ():
+        if {space[first], space[second]}.isdisjoint(statement.periodic):
+            spin = (np.outer(unit[second], unit[first]) - np.outer(unit[first], unit[second])) / size
+            yield _RigidMotion(f"turning in the plane of {space[first]} and {space[second]}", 0 * unit[0], spin)
+
+
+class _Restraints:
+    """How much each line changes, at points where it holds, when a rigid motion is added to a vector of fields."""
+
+    def __init__(self, statement: Statement, fields: tuple[str, ...], motions: list[_RigidMotion]) -> None:
+        self._statement = statement
+        self._fields = fields
+        self._motions = motions
+        self._centre = np.array([sum(statement.domain[name]) / 2 for name in statement.space])
+
+    def free_motions(self, mesh_points: int) -> list[str]:
+        """Descriptions of the motions that change no line. There are none if that cannot be established."""
+        count = len(self._motions)
+        rows = [np.zeros(count)] * count
+        is_certain = True
+        for relation in self._statement.conditions + self._statement.equations:
+            variables = [jet for jet in jet_variables(relation.residual) if jet.field in self._fields]
+            if not variables:
+                continue
+            # Inertia and damping hold a body, and so may a mean value or a tie between two places.
+            if nonlocal_terms(relation.residual) or any(map(self._is_beyond_a_point, variables)):
+                return []
+            changing = [jet for jet in variables if len(jet.derivative) < 2]
+            points = self._points(relation, mesh_points) if changing else []
+            is_certain &= self._is_represented(relation, changing, points)
+            rows += self._changes(relation, changing, points)
+            if not np.isfinite(rows).all() or np.linalg.matrix_rank(rows, tol=_ROUNDING) == count:
+                return []
+        return self._descriptions(np.array(rows)) if is_certain else []
+
+    def _is_beyond_a_point(self, jet: JetVariable) -> bool:
+        return bool(jet.at) or not set(jet.derivative) <= set(self._statement.space)
+
+    def _points(self, relation: Relation, mesh_points: int) -> list[Point]:
+        statement = self._statement
+        if relation.surface is None or statement.level(relation.surface) is not None:
+            return holding_points(statement, relation)
+        holds = in_some_state(statement, relation.where)
+        points = list(filter(holds, mesh_surface_points(statement, relation.surface, relation.fixed, mesh_points)))
+        return points or examples(statement, relation.fixed, relation.surface, [relation.where])
+
+    def _is_represented(self, relation: Relation, variables: list[JetVariable], points: list[Point]) -> bool:
+        """Whether the points show all that a line restrains. They may miss a small spring, patch or hole."""
+        statement = self._statement
+        values = [jet for jet in variables if not jet.derivative]
+        if not values:
+            return True
+        level = statement.level(relation.surface) if relation.surface else None
+        pieces = [factor_of(relation, jet) for jet in values] + ([] if level is None else [level])
+        if any(piece.has(If, Floor, Lookup) for piece in pieces):
+            return False
+        extends = any(name in statement.space for name in relation.free)
+        return len(points) >= (_ENOUGH_POINTS if extends else 1)
+
+    def _changes(
+        self, relation: Relation, variables: list[JetVariable], points: list[Point]
+    ) -> list[NDArray[np.float64]]:
+        """For each point, the line's change under each motion, as a share of the terms that add up to it."""
+        factors = [coefficient(self._statement, relation, jet) for jet in variables]
+        rows = []
+        for point in points:
+            terms = np.array([factor(point) * self._values(jet, point) for jet, factor in zip(variables, factors)])
+            changes = terms.sum(axis=0)
+            changes[np.abs(changes) <= _ROUNDING * np.abs(terms).sum(axis=0)] = 0
+            rows.append(changes / (np.abs(changes).max() or 1))
+        return rows
+
+    def _values(self, jet: JetVariable, point: Point) -> NDArray[np.float64]:
+        """A field's value or first derivative in each motion."""
+        space = self._statement.space
+        component = self._fields.index(jet.field)
+        if jet.derivative:
+            return np.array([motion.gradient[component, space.index(jet.derivative[0])] for motion in self._motions])
+        offset = np.array([point[name] for name in space]) - self._centre
+        return np.array([motion.shift[component] + motion.gradient[component] @ offset for motion in self._motions])
+
+    def _descriptions(self, rows: NDArray[np.float64]) -> list[str]:
+        """The motions that add nothing to the rank of those before them. So a turn may be about any point."""
+        ranks = [0, *(np.linalg.matrix_rank(rows[:, : k + 1], tol=_ROUNDING) for k in range(len(self._motions)))]
+        return [motion.description for k, motion in enumerate(self._motions) if ranks[k + 1] == ranks[k]]
