@@ -15,7 +15,7 @@ from sympy import Expr
 
 from pdsl.compiler import quadrature
 from pdsl.compiler.domain import domain_of
-from pdsl.compiler.enclosure.cuts import Cutter
+from pdsl.compiler.enclosure.quadrature_breakpoints import BreakpointFinder
 from pdsl.compiler.integrals import (
     as_plain_integrals,
     in_regions,
@@ -244,7 +244,7 @@ class Evaluator:
         for jet in jet_variables(integrand):
             for name in (name for name, place in jet.at if place == bound.name):
                 self._check_limits(name, lower, upper)
-        cutter = Cutter(self.statement, bound.name, lower, upper, outer, self.values, self.edges)
+        cutter = BreakpointFinder(self.statement, bound.name, lower, upper, outer, self.values, self.edges)
         exact, others = cutter.cuts(integrand)
         even = quadrature.initial_cuts(lower, upper, breaks_of(self.fields, [integrand], bound.name), self.effort)
         cuts = quadrature.joined(quadrature.merged(lower, upper, *exact), quadrature.merged(even, *others))

@@ -12,7 +12,7 @@ from pdsl.compiler.grid.jacobian import Jacobian
 from pdsl.fields.base import Floats
 from pdsl.numerics.arrays import on_host
 from pdsl.numerics.bisection import Flags
-from pdsl.numerics.growth import exponents_in_a_step
+from pdsl.numerics.characteristic_exponents import exponents_in_a_step
 
 Gain = Callable[[np.ndarray], Floats]  # the logarithm of what a step multiplies a mode by, given its exponent
 

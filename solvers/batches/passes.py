@@ -9,7 +9,7 @@ import sympy
 import torch
 
 from pdsl.compiler.discontinuities.breaks import all_switches
-from pdsl.compiler.enclosure.subterms import is_plain
+from pdsl.compiler.enclosure.subterms import is_low_degree
 from pdsl.compiler.grid.plan import Plan
 from pdsl.compiler.grid.relays import with_ramps
 from pdsl.compiler.grid.system import System
@@ -77,7 +77,7 @@ class Passes:
         """Whether each run needs its own solve: for ramps, for peaks under an integral, or to choose its state."""
         terms = sympy.Tuple(*(relation.residual for relation in self.statement.relations)).atoms(Integral, Convolve)
         operands = [term.args[term.func == Convolve] for term in terms if jet_variables(term)]
-        if not all(is_plain(part, frozenset(jet.symbol for jet in jet_variables(part))) for part in operands):
+        if not all(is_low_degree(part, frozenset(jet.symbol for jet in jet_variables(part))) for part in operands):
             return True
         if self._has_branches and (operands or any(outcome.details.get("notes") for _, outcome in self.pilots)):
             return True

@@ -11,8 +11,8 @@ from scipy import fft
 from pdsl.compiler.grid.jacobian import Jacobian, Term
 from pdsl.compiler.grid.mesh import GAUSS
 from pdsl.fields.base import Floats
+from pdsl.numerics.fast_diagonalisation import AxisOperator, SeparableSolver
 from pdsl.numerics.linear import Solve
-from pdsl.numerics.separable import AxisOperator, SeparableSolver
 from pdsl.numerics.stencils import Circulant
 
 Array = Any

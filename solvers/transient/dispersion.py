@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from pdsl.compiler.plan import Plan
 from pdsl.fields.base import Floats
-from pdsl.numerics.growth import exponents_in_a_step
+from pdsl.numerics.characteristic_exponents import exponents_in_a_step
 from pdsl.solvers.discretisation.linearisation import Coefficient, Linearisation
 
 Complex = NDArray[np.complex128]

@@ -8,7 +8,7 @@ import numpy as np
 from pdsl.compiler.discontinuities.breaks import nudge
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
-from pdsl.numerics.growth import exponents_in_a_step
+from pdsl.numerics.characteristic_exponents import exponents_in_a_step
 from pdsl.numerics.linear import Solve, factor_dense
 from pdsl.numerics.newton import NewtonFailure, newton
 from pdsl.numerics.radau import Radau, Stages, solve_stages

@@ -13,7 +13,7 @@ import numpy as np
 from pdsl.compiler.point import Point
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Floats
-from pdsl.numerics.growth import exponents_in_a_step
+from pdsl.numerics.characteristic_exponents import exponents_in_a_step
 from pdsl.numerics.polynomials import Nodes, exact_basis, to_legendre
 from pdsl.numerics.radau import Radau, radau
 from pdsl.results.measure import equation_scale

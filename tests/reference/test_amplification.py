@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pdsl import ConvergenceError, Problem
-from pdsl.numerics.growth import exponents_in_a_step
+from pdsl.numerics.characteristic_exponents import exponents_in_a_step
 
 SWIFT_HOHENBERG = "u_t = -2*u_xx/40^2 - diff(u, x, 4)/40^4"  # waves of wavenumber 40 grow as exp(t)
 LONG_WAVE = "exp((2/40^2 - 1/40^4)*t)*sin(x)"

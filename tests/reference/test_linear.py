@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from pdsl.numerics.banded import Band
+from pdsl.numerics.fast_diagonalisation import AxisOperator, SeparableSolver
 from pdsl.numerics.linear import factor_sparse
-from pdsl.numerics.separable import AxisOperator, SeparableSolver
 
 
 def test_a_shuffled_ring_is_a_narrow_band():

@@ -12,7 +12,7 @@ from pdsl.compiler.audit.answer import Answer
 from pdsl.compiler.audit.balances import Balances
 from pdsl.compiler.audit.defect import Defect, near
 from pdsl.compiler.audit.nodes import Nodes
-from pdsl.compiler.enclosure.subterms import denominator, is_plain, subterms
+from pdsl.compiler.enclosure.subterms import denominator, is_low_degree, subterms
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import jet_variables
@@ -33,7 +33,9 @@ class Ranges:
         self._lenient = replace(answer, tol=_MARGIN * answer.tol)
         self._found: Defect | None = None
         solved = frozenset(jet.symbol for jet in jet_variables(self._relation.residual))
-        watched = dict.fromkeys(part for part in subterms(self._relation.residual) if not is_plain(part.term, solved))
+        watched = dict.fromkeys(
+            part for part in subterms(self._relation.residual) if not is_low_degree(part.term, solved)
+        )
         self._positive = [(level, part.use) for part in watched if (level := _argument_range(part.term)) is not None]
         self._divisors = [(level, part.use) for part in watched if (level := denominator(part.term)) is not None]
         self._divisors = [pair for pair in self._divisors if jet_variables(pair[0]) and pair not in self._positive]

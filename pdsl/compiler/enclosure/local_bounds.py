@@ -14,7 +14,7 @@ from numpy.polynomial import chebyshev
 from sympy import Expr
 
 from pdsl.compiler.enclosure.rewriting import kink
-from pdsl.compiler.enclosure.subterms import Subterm, is_opaque, is_plain, subterms
+from pdsl.compiler.enclosure.subterms import Subterm, is_low_degree, is_opaque, subterms
 from pdsl.compiler.integrals import inputs_of, variables_of
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.roundoff.running_error import FIELD_ROUNDING
@@ -35,7 +35,7 @@ _MOST_SAMPLES = 2_000_000  # of a tensor-product grid that serves all the boxes 
 
 
 @dataclass(frozen=True)
-class Survey:
+class BoxBounds:
     """What is known of some boxes. Arrays end in an axis of boxes."""
 
     bounds: list[Interval]  # of each expression, with slopes
@@ -65,7 +65,7 @@ def _watched(statement: Statement, expression: Expr) -> list[Subterm]:
         if node.is_Add or node.is_Mul or isinstance(node, If | Floor | Lookup | Indicator) or is_opaque(node):
             return False
         operands = node.args[:1] if node.is_Pow and node.exp.is_Integer else ()  # a low power is only a product
-        return not is_plain(node, frozenset([*operands, *inputs_of(statement, node)]))
+        return not is_low_degree(node, frozenset([*operands, *inputs_of(statement, node)]))
 
     return [found for found in subterms(expression) if is_watched(found.term)]
 
@@ -115,13 +115,13 @@ class LocalBounds:
         self._count = len(expressions)
         self._inputs, self._values, self._bounds = _kernels(statement, tuple(expressions), self._operations)
         # Intervals alone are enough for a polynomial in the variables.
-        is_plain = not self._operations and all(
+        is_low_degree = not self._operations and all(
             item.is_Symbol and item.name in (*names, *fixed) for item in self._inputs
         )
-        self._nodes = _chebyshev(1 if is_plain else _NODES.get(len(names), 3))[0]
+        self._nodes = _chebyshev(1 if is_low_degree else _NODES.get(len(names), 3))[0]
         self._largest = np.zeros((len(self._operations), max(map(len, fixed.values()), default=1)))
 
-    def survey(self, boxes: Boxes) -> Survey:
+    def survey(self, boxes: Boxes) -> BoxBounds:
         shape = (len(boxes), *[len(self._nodes)] * len(self._names))
         inner = {item: local.survey(boxes) for item, local in self._differences.items()}
         samples = [inner[item].samples[0] if item in inner else self._sampled(item, boxes) for item in self._inputs]
@@ -146,7 +146,7 @@ class LocalBounds:
         ]
         noise = [sum((survey.noise[0] for survey in inner.values()), part) for part in noise]
         void = [np.asarray(np.isnan(_flat(part)).all(axis=1) & ~steep.any(axis=0)) for part in values[:count]]
-        return Survey(tightened, values[:count], smooth, noise, void, steep, rough, unseen)
+        return BoxBounds(tightened, values[:count], smooth, noise, void, steep, rough, unseen)
 
     def _features(self, boxes: Boxes, values: Sequence[Floats], bounds: Sequence[Interval]) -> tuple[Flags, ...]:
         steep = np.zeros((len(self._names), len(boxes)), bool)

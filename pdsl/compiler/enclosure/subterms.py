@@ -63,7 +63,7 @@ def balanced_parts(residual: Expr) -> list[Expr]:
     return [residual]
 
 
-def is_plain(node: Expr, varying: frozenset[Expr]) -> bool:
+def is_low_degree(node: Expr, varying: frozenset[Expr]) -> bool:
     """Whether it is a polynomial of low degree in what is `varying`, and so can hide nothing between nodes."""
     return _degree(node, varying) <= _PLAIN_DEGREE
 

@@ -15,7 +15,7 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.enclosure.quotients import without_exponential_numerators
-from pdsl.compiler.enclosure.subterms import denominator, is_opaque, is_plain, signed, subterms
+from pdsl.compiler.enclosure.subterms import denominator, is_low_degree, is_opaque, signed, subterms
 from pdsl.compiler.kernel import Array, Kernel
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
@@ -219,9 +219,9 @@ def _leaves_in(expression: Expr, leaves: frozenset[Expr]) -> set[Expr]:
 
 def _what_may_hide(node: Expr, shaping: frozenset[Expr]) -> Expr | None:
     """The part of an operation that could hide what none of its operands does. Polynomials show all that they do."""
-    if is_plain(node, shaping):
+    if is_low_degree(node, shaping):
         return None
-    curved = [part for part in node.args if not is_plain(part, shaping)]
+    curved = [part for part in node.args if not is_low_degree(part, shaping)]
     if node.is_Add:
         return sympy.Add(*curved) if len(curved) > 1 else None
     if node.is_Mul and len(curved) == 1:

@@ -7,7 +7,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.enclosure.subterms import is_plain
+from pdsl.compiler.enclosure.subterms import is_low_degree
 from pdsl.compiler.enclosure.under_resolution import ResolutionCheck
 from pdsl.compiler.kernel import Array, Kernel
 from pdsl.language.statement import Statement
@@ -45,9 +45,9 @@ class Nonlinearities:
 
 def _cores(node: Expr, varying: frozenset[Expr]) -> Iterator[Expr]:
     """What is left without the polynomial terms and factors, which can make no peak of what has none."""
-    if is_plain(node, varying):
+    if is_low_degree(node, varying):
         return
-    others = [part for part in node.args if not is_plain(part, varying)]
+    others = [part for part in node.args if not is_low_degree(part, varying)]
     if isinstance(node, If) and not node.args[0].has(*varying):
         yield from (If(node.args[0], core, 0) for core in _cores(node.args[1], varying))
         yield from (If(node.args[0], 0, core) for core in _cores(node.args[2], varying))

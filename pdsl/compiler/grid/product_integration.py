@@ -13,7 +13,7 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.discontinuities.breaks import nudge
-from pdsl.compiler.enclosure.subterms import is_plain
+from pdsl.compiler.enclosure.subterms import is_low_degree
 from pdsl.compiler.enclosure.under_resolution import ResolutionCheck
 from pdsl.compiler.grid.integrals import Points, integrated
 from pdsl.compiler.grid.mesh import cell_nodes
@@ -42,7 +42,7 @@ def split_kernels(integrand: Expr, bound: Expr, known: Collection[Expr]) -> dict
 
     def products(node: Expr) -> list[tuple[Expr, Expr]]:
         if is_kernel(node):
-            return [(sympy.S.One, node) if is_plain(node, frozenset([bound])) else (node, sympy.S.One)]
+            return [(sympy.S.One, node) if is_low_degree(node, frozenset([bound])) else (node, sympy.S.One)]
         if node.is_Add:
             return [product for part in node.args for product in products(part)]
         if isinstance(node, If) and is_kernel(level := node.args[0]):

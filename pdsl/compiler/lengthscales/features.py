@@ -11,7 +11,7 @@ from sympy import Expr
 
 from pdsl.compiler.discontinuities.branch_points import singular_places
 from pdsl.compiler.discontinuities.breaks import breaks, merged_edges, nudge
-from pdsl.compiler.enclosure.subterms import is_opaque, is_plain
+from pdsl.compiler.enclosure.subterms import is_low_degree, is_opaque
 from pdsl.compiler.lengthscales.steepness import SteepCells, TooSteep, steep_cells
 from pdsl.fields.base import Floats
 from pdsl.language.calculus import bound_coordinates
@@ -51,7 +51,7 @@ def edges_for(statement: Statement, expression: Expr, edges: Edges) -> dict[str,
 def features_of(statement: Statement, expression: Expr, edges: Edges) -> Features:
     """The steep cells of each largest part of the expression that depends on these variables alone."""
     variables = frozenset(map(symbol, edges))
-    if is_plain(expression, variables) and not nonlocal_terms(expression):
+    if is_low_degree(expression, variables) and not nonlocal_terms(expression):
         return []
     known = variables | set(map(symbol, statement.parameters))
     found: Features = []
@@ -145,7 +145,7 @@ def _along_coordinates(integral: Expr, variables: frozenset[Expr]) -> Expr:
 
 def _searched(statement: Statement, formula: Expr, edges: Edges) -> Features:
     names = [name for name in edges if formula.has(symbol(name))]
-    if is_plain(formula, frozenset(map(symbol, names))):
+    if is_low_degree(formula, frozenset(map(symbol, names))):
         return []
     if len(names) > 1 and math.prod(len(edges[name]) - 1 for name in names) > _MOST_PIECES:
         return [found for part in formula.args for found in _searched(statement, part, edges)]

@@ -9,7 +9,7 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
-from pdsl.compiler.enclosure.subterms import is_plain, subterms
+from pdsl.compiler.enclosure.subterms import is_low_degree, subterms
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.lengthscales.features import feature_boxes, feature_edges
 from pdsl.compiler.lengthscales.grading import SMALL
@@ -92,7 +92,7 @@ def _profiles(statement: Statement) -> dict[Expr, list[Expr]]:
     known = space | set(map(symbol, statement.parameters))
     found: dict[Expr, list[Expr]] = {}
     for term in dict.fromkeys(s.term for equation in statement.equations for s in subterms(equation.residual)):
-        if term.free_symbols <= known and len(term.free_symbols & space) > 1 and not is_plain(term, space):
+        if term.free_symbols <= known and len(term.free_symbols & space) > 1 and not is_low_degree(term, space):
             inner = [s.term for s in subterms(term) if not term.xreplace({s.term: symbol(_LEVEL)}).has(*space)]
             is_outermost = not any(outer.has(term) for outer in found.get(inner[-1], ()))
             if inner[-1] != term and is_outermost and _is_level(statement, inner[-1]):

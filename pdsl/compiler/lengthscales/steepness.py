@@ -15,7 +15,7 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.enclosure.rewriting import kink
-from pdsl.compiler.enclosure.subterms import denominator, is_plain, signed
+from pdsl.compiler.enclosure.subterms import denominator, is_low_degree, signed
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
@@ -52,7 +52,7 @@ class SteepCells:
 
 def steep_cells(statement: Statement, formula: Expr, names: Sequence[str], cells: Boxes) -> SteepCells:
     """Searches cells in the variables `names`, on which the formula alone depends. A pole is not closed in on."""
-    search = _Search(_Operations(statement, formula, names), cells)
+    search = _SteepnessSearch(_Operations(statement, formula, names), cells)
     leaves = bisect(cells, search.examine, most=_MOST_BOXES)
     if len(leaves.abandoned):
         raise TooSteep
@@ -76,7 +76,7 @@ class _Operations:
         self.root = self.index[formula]
         self.kernel = Kernel(statement, self.nodes, self.variables)
         varying = frozenset(self.variables)
-        self.plain = np.array([is_plain(node, varying) for node in self.nodes])
+        self.plain = np.array([is_low_degree(node, varying) for node in self.nodes])
         self.combines = np.array([node.is_Add or node.is_Mul for node in self.nodes])
         self.is_indicator = np.array([node in self.indicators for node in self.nodes])
         self.depends = np.array(
@@ -118,7 +118,7 @@ class _Enclosures:
         self.bounded = np.isfinite(self.width)
 
 
-class _Search:
+class _SteepnessSearch:
     def __init__(self, operations: _Operations, cells: Boxes) -> None:
         self.operations = operations
         self.ends = cells.lower.min(axis=0), cells.upper.max(axis=0)

@@ -71,7 +71,7 @@ class _Rows:
         return cuts.reshape(*self.shape, cuts.shape[1])
 
 
-class Cutter:
+class BreakpointFinder:
     """For integrals over `name` from `lower` up to `upper`, at the `outer` points. All these end in an axis of one.
 
     `edges` gives the breaks, along a variable, of the fields in some expressions.
