@@ -4,7 +4,9 @@ Arrays keep length 1 along every axis in which they do not vary, so a tensor pro
 """
 
 import math
+import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial, reduce
 from typing import Literal
 
@@ -17,23 +19,40 @@ from pdsl.compiler import quadrature
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.enclosure.quadrature_breakpoints import BreakpointFinder
 from pdsl.compiler.integrals import (
+    along_coordinates,
     as_plain_integrals,
+    coordinate_of,
     in_regions,
     inputs_of,
     local_jet_variables,
     nesting,
     regions_at,
     variables_of,
+    with_true_normals,
 )
 from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.on_meshes.integrals import integrate_on_mesh, lowered_integrals
+from pdsl.compiler.on_meshes.values import MeshEvaluator, finest_field, sample_mesh_field
 from pdsl.compiler.roundoff.multiprecision import recovered
 from pdsl.compiler.roundoff.running_error import FIELD_ROUNDING, may_cancel, rounded
+from pdsl.compiler.surface_rules import space_rule
 from pdsl.compiler.volumes import Volume, as_volume
 from pdsl.fields.base import Field, Floats
+from pdsl.fields.mesh import MeshField
 from pdsl.language.errors import ProblemError
 from pdsl.language.limits import DERIVATIVE_ORDER
 from pdsl.language.statement import NEARNESS, Statement
-from pdsl.language.symbols import Integral, JetVariable, Series, differentiate, jet_variables, nonlocal_terms
+from pdsl.language.symbols import (
+    Integral,
+    JetVariable,
+    Series,
+    SpaceIntegral,
+    differentiate,
+    jet_variables,
+    nonlocal_terms,
+    normal,
+    symbol,
+)
 from pdsl.numerics.point_sets import kronecker_points
 from pdsl.numerics.threads import one_blas_thread
 
@@ -43,10 +62,14 @@ _NETWORK_CELLS = 32  # along each coordinate: a network has few breaks, if any
 _FLOOR_SHARES = kronecker_points(5, 1)[:, 0]  # of an interval, at which an integrand's noise is gauged
 _VOLUME_ACCURACY = 1e-7  # of the coarse rule, at which the usual one is good to about 1e-10
 _NETWORK_ACCURACY = 1e-3  # the same for networks, on which adaptive quadrature is dear; it shows in the error
+_MOST_REMEMBERED = 32  # integrals over meshes: those of one reading, from both approximations
+_HAIR = 1e-10  # of the domain's size: beyond the rounding of a surface's points, and too little to change a value
 _VANISHING = 1e-2  # of its usual size: a solved numerator is zero only to the solution's accuracy
 _VANISHING_DATA = 1e-13  # and any other to rounding
 
 Points = Mapping[str, Floats]
+
+_MESH_INTEGRALS: dict[tuple[object, ...], Floats] = {}  # values and errors, by all that they depend on
 
 
 @one_blas_thread()
@@ -91,13 +114,33 @@ def coordinates_of(statement: Statement, expression: Expr) -> tuple[str, ...]:
 
 
 def inside(statement: Statement, points: Mapping[str, ArrayLike]) -> NDArray[np.bool_]:
-    """Which points lie in all regions, their boundaries included."""
+    """Which points lie in all regions, or in the mesh file's shape, their boundaries included."""
+    if statement.mesh is not None:
+        return _in_shape(statement, [points[name] for name in statement.space])
     return _within(statement, list(statement.regions.values()), points)
 
 
 def defined(statement: Statement, expression: Expr, points: Mapping[str, ArrayLike]) -> NDArray[np.bool_]:
     """At which points the expression reads nothing from a hole."""
-    return _within(statement, levels_bounding(statement, expression), points)
+    within = _within(statement, levels_bounding(statement, expression), points)
+    return within if statement.mesh is None else within & _in_mesh(statement, expression, points)
+
+
+def _in_mesh(statement: Statement, expression: Expr, points: Mapping[str, ArrayLike]) -> NDArray[np.bool_]:
+    """At which points the expression reads nothing from outside a mesh file's shape."""
+    space = set(statement.space)
+    places = [dict(jet.at) for jet in local_jet_variables(expression) if space <= set(statement.fields[jet.field])]
+    if space <= variables_of(statement, as_plain_integrals(statement, expression)):
+        places.append({})
+    result = np.ones((), bool)
+    for place in {tuple(place.get(name, name) for name in statement.space) for place in places}:
+        result = result & _in_shape(statement, [points[at] if isinstance(at, str) else at for at in place])
+    return np.asarray(result)
+
+
+def _in_shape(statement: Statement, columns: Sequence[ArrayLike]) -> NDArray[np.bool_]:
+    positions = np.stack(np.broadcast_arrays(*columns), axis=-1).astype(float)
+    return statement.mesh.contains(positions.reshape(-1, len(columns))).reshape(positions.shape[:-1])
 
 
 def levels_bounding(statement: Statement, expression: Expr) -> list[Expr]:
@@ -195,6 +238,7 @@ class Evaluator:
         self.fields = fields
         self.effort = effort
         self.careful = careful
+        self._finest = finest_field(fields)
 
     @staticmethod
     def of(
@@ -221,6 +265,10 @@ class Evaluator:
         return {name: points[name] for name in names}
 
     def _input(self, item: Expr, points: Points) -> Floats:
+        if self._finest and item.args and (total := self._on_mesh(item, self._needed(item, points))) is not None:
+            return total
+        if isinstance(item, SpaceIntegral):
+            return self._space_integral(item, self._needed(item, points))
         if item.func == Integral:
             volume = as_volume(self.statement, item) if self.statement.regions else None
             if volume and (total := self._volume(volume, self._needed(item, points))) is not None:
@@ -232,7 +280,74 @@ class Evaluator:
         field, at = self.fields[jet.field], dict(jet.at)
         places = {name: at.get(name, name) for name in field.coordinates}
         arrays = {name: points[v] if isinstance(v, str) else np.array(float(v)) for name, v in places.items()}
+        if isinstance(field, MeshField):
+            return sample_mesh_field(self.statement, field, jet.derivative, arrays)
         return _sample(field, jet.derivative, arrays)
+
+    def on_mesh(self, fixed: Points) -> MeshEvaluator:
+        """For known points of the fields' mesh. `fixed` has the coordinates other than space."""
+        assert self._finest
+        return MeshEvaluator(self.statement, self.fields, self._finest.mesh, fixed, self.values)
+
+    def _on_mesh(self, term: Expr, points: Points) -> Floats | None:
+        """An integral by the mesh's own rules, or None if it is not one that they can take.
+
+        The last few are remembered, since a reading and its error ask for the same one several times.
+        """
+        assert self._finest
+        places = tuple((name, values.shape, values.tobytes()) for name, values in sorted(points.items()))
+        question = (self.statement, term, places, *map(weakref.ref, self.fields.values()))
+        if question not in _MESH_INTEGRALS:
+            if (parts := lowered_integrals(self.on_mesh({}).materials, term)) is None:
+                return None
+            if term.func == Integral:
+                self._check_nest(term)
+            estimates = [integrate_on_mesh(self.on_mesh({}), part, self._finest.order, points) for part in parts]
+            if len(_MESH_INTEGRALS) >= _MOST_REMEMBERED:
+                del _MESH_INTEGRALS[next(iter(_MESH_INTEGRALS))]
+            _MESH_INTEGRALS[question] = np.sum(estimates, axis=0)
+        values, errors = _MESH_INTEGRALS[question]
+        return np.asarray(values + errors if self.effort.coarse else values)
+
+    def _check_nest(self, term: Expr) -> None:
+        """Raises if constant limits of this integral, or of one within it, leave the domain."""
+        integrand, _, *limits = term.args
+        if not any(variables_of(self.statement, limit) for limit in limits):
+            ends = np.sort([self.values(limit, {}) for limit in limits])
+            self._check_limits(coordinate_of(self.statement, term) or "", *ends)
+        for inner in nonlocal_terms(integrand):
+            self._check_nest(inner)
+
+    def _space_integral(self, term: SpaceIntegral, points: Points) -> Floats:
+        if (nested := along_coordinates(self.statement, term)) is not None:
+            return Evaluator.of(self.statement, nested, self.fields, self.effort.coarse).values(nested, points)
+        return self._by_rule(term, points)
+
+    def _by_rule(self, term: SpaceIntegral, points: Points) -> Floats:
+        """By a fixed rule of the domain. Fields and coefficients are taken a hair inside the surface, or outside."""
+        statement = self.statement
+        edges = {name: breaks_of(self.fields, [term.integrand], name) for name in statement.space}
+        rule = space_rule(statement, term, edges, self.effort.coarse)
+        weighted = with_true_normals(statement, term.integrand * statement.volume_element)
+        hair = _HAIR * max(map(statement.length, statement.space)) * rule.normals
+        outer_jets = [jet for jet in jet_variables(weighted) if jet.outer]
+        stand_ins = {jet.symbol: symbol(f"outer#{number}") for number, jet in enumerate(outer_jets)}
+
+        def summed(some: Points) -> Floats:
+            def at(positions: Floats) -> dict[str, Floats]:
+                columns = [*positions.T, *rule.normals.T]
+                names = [*statement.space, *(normal(name).name for name in statement.space)]
+                own = {name: np.array(column, ndmin=len(_shape(some)) + 1) for name, column in zip(names, columns)}
+                return {name: array[..., None] for name, array in some.items()} | own
+
+            behind = at(rule.positions - hair)
+            for jet in outer_jets:
+                plain = replace(jet, outer=False).symbol
+                behind[stand_ins[jet.symbol].name] = self.values(plain, at(rule.positions + hair))
+            terms = self.values(weighted.xreplace(stand_ins), behind) * self.values(term.where, at(rule.positions))
+            return np.asarray((terms * rule.weights).sum(-1))
+
+        return _in_chunks(summed, points, _MOST_VALUES // max(len(rule.weights), 1))
 
     def _integral(self, term: Expr, points: Points) -> Floats:
         integrand, bound, *limits = term.args
@@ -250,7 +365,13 @@ class Evaluator:
         cuts = quadrature.joined(quadrature.merged(lower, upper, *exact), quadrature.merged(even, *others))
 
         def along(places: Floats) -> Floats:
-            return self.values(integrand, {**outer, bound.name: places}, "sum")
+            here = {**outer, bound.name: places}
+            values = self.values(integrand, here, "sum")
+            return (
+                values
+                if self.statement.mesh is None
+                else np.where(_in_mesh(self.statement, integrand, here), values, 0.0)
+            )
 
         floor = self._floor(integrand, bound.name, outer, lower, upper)
         is_exact = not nonlocal_terms(integrand) and not jet_variables(integrand)
@@ -270,7 +391,7 @@ class Evaluator:
 
     def _floor(self, integrand: Expr, name: str, outer: Points, lower: Floats, upper: Floats) -> Floats:
         """By how much the rounding of the fields typically changes an integrand such as (u - exact)^2."""
-        if not may_cancel(integrand) or not jet_variables(integrand) or integrand.has(Series):
+        if not may_cancel(integrand) or not jet_variables(integrand) or integrand.has(Series, SpaceIntegral):
             return np.zeros(1)
         points = {**outer, name: lower + (upper - lower) * _FLOOR_SHARES}
         given = {item: self._input(item, points) for item in inputs_of(self.statement, integrand)}
@@ -332,7 +453,7 @@ class Evaluator:
     def with_limits(self, expression: Expr, points: Points) -> Floats:
         """Values, with every removable 0/0 replaced by its limit."""
         values = self.values(expression, points, "each" if self.careful else None)
-        if np.isfinite(values).all() or not expression.args or expression.func == Integral:
+        if np.isfinite(values).all() or not expression.args or expression in nonlocal_terms(expression):
             return values
         needed = self._needed(expression, points)
         values = np.array(np.broadcast_to(values, _shape(needed)))

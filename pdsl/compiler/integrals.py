@@ -1,20 +1,42 @@
 """Rewrites convolutions and holes, so that all that is left to integrate is plain integrals over intervals."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import sympy
 from sympy import Expr, Symbol
 
 from pdsl.language.calculus import bound_coordinates, moved
+from pdsl.language.frame import ANGLES
+from pdsl.language.measure import iterated
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, Floor, If, Integral, JetVariable, jet_variables, nonlocal_terms, symbol
+from pdsl.language.symbols import (
+    Convolve,
+    Floor,
+    If,
+    Integral,
+    JetVariable,
+    SpaceIntegral,
+    jet_variables,
+    nonlocal_terms,
+    normal,
+    symbol,
+)
 
 
 @lru_cache(maxsize=256)
 def as_plain_integrals(statement: Statement, expression: Expr) -> Expr:
     """The same expression without `Convolve`, and with integrands that are zero in the holes of regions."""
     return _without_holes(statement, _without_convolutions(statement, expression), {})
+
+
+@lru_cache(maxsize=256)
+def along_coordinates(statement: Statement, term: SpaceIntegral) -> Expr | None:
+    """The same integral as plain ones along the coordinates. None over a mesh file, or any surface but a box's."""
+    if statement.mesh is not None or (term.surface and (statement.regions or statement.is_interface(term.surface))):
+        return None
+    return as_plain_integrals(statement, iterated(replace(statement, regions={}), term))
 
 
 def mean_over(statement: Statement, expression: Expr, coordinates: Sequence[str]) -> Expr:
@@ -31,6 +53,16 @@ def mean_over(statement: Statement, expression: Expr, coordinates: Sequence[str]
     return total / volume
 
 
+def with_true_normals(statement: Statement, weighted: Expr) -> Expr:
+    """A surface's integrand, for a rule whose areas and normals treat an angle as if it were a length."""
+    angles = [name for name in statement.space if name in ANGLES and statement.system != "cartesian"]
+    if not angles:
+        return weighted
+    components = {normal(name): normal(name) / (symbol("r") if name in angles else 1) for name in statement.space}
+    length = sympy.sqrt(sympy.Add(*(component**2 for component in components.values())))
+    return weighted.xreplace({name: component / length for name, component in components.items()}) * length
+
+
 def nesting(expression: Expr) -> int:
     """How many integrals deep an expression goes."""
     return max((1 + nesting(term.args[0]) for term in nonlocal_terms(expression)), default=0)
@@ -42,6 +74,9 @@ def variables_of(statement: Statement, expression: Expr) -> frozenset[str]:
     if expression.func == Integral:
         integrand, _, lower, upper = (variables_of(statement, part) for part in expression.args)
         return integrand - {expression.args[1].name} | lower | upper
+    if isinstance(expression, SpaceIntegral):
+        bound = {*statement.space, *(normal(name).name for name in statement.space)}
+        return (variables_of(statement, expression.integrand) | variables_of(statement, expression.where)) - bound
     if not expression.is_Symbol:
         return frozenset().union(*(variables_of(statement, part) for part in expression.args))
     if jet := JetVariable.of(expression):
@@ -68,6 +103,11 @@ def regions_at(statement: Statement, at: Mapping[str, float | str]) -> list[Expr
     return [moved(level, at, statement.fields) for level in statement.regions.values()]
 
 
+def has_holes(statement: Statement) -> bool:
+    """Whether the domain may be less than its box."""
+    return bool(statement.regions) or statement.mesh is not None
+
+
 def in_regions(statement: Statement, jet: JetVariable) -> bool:
     """Whether the jet variable's field lives on the regions, unlike one of time alone."""
     shaping = {atom.name for level in statement.regions.values() for atom in level.free_symbols}
@@ -85,6 +125,8 @@ def _without_holes(statement: Statement, expression: Expr, enclosing: Mapping[st
         return expression
     rewritten = {}
     for term in nonlocal_terms(expression):
+        if isinstance(term, SpaceIntegral):  # whoever integrates it keeps to the domain
+            continue
         integrand, bound, lower, upper = term.args
         along = coordinate_of(statement, term)
         moving = {**enclosing, along: bound.name} if along else enclosing

@@ -16,6 +16,7 @@ from pdsl.numerics.mesh.mapping import CellBlock, CellPoints
 from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints
 from pdsl.numerics.mesh.reference import SHAPES, Indices
 
+_TIMES_AT_ONCE = 16  # each needs a copy of every point's cell
 _MOST_BREAKS = 64  # along a coordinate of space: enough to show where the cells crowd
 
 # The fields of one file each bring their mesh. Sharing it again lets them share the search for points.
@@ -44,10 +45,14 @@ class MeshField(Field):
         self.order = order
         self.time = time
         self.space = tuple(name for name in coordinates if not time or name != time[0])
-        counts = [len(block) * len(block.shape.nodes(order)) for block in mesh.blocks]
-        self.values = values.reshape(time[1].size if time else 1, sum(counts))
-        parts = np.split(self.values, np.cumsum(counts)[:-1], axis=1)
-        self._by_block = {block: part.reshape(len(part), len(block), -1) for block, part in zip(mesh.blocks, parts)}
+        self.values = values.reshape(time[1].size if time else 1, -1)
+        self._by_block = self._split(self.values)
+
+    def _split(self, rows: Floats) -> dict[CellBlock, Floats]:
+        """Rows of nodal values as an array for each block, indexed by row, cell and node."""
+        shapes = {block: (len(rows), len(block), len(block.shape.nodes(self.order))) for block in self.mesh.blocks}
+        ends = np.cumsum([cells * nodes for _, cells, nodes in shapes.values()])
+        return {block: part.reshape(shapes[block]) for block, part in zip(shapes, np.split(rows, ends[:-1], axis=1))}
 
     def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = (), side: Mask | None = None) -> Floats:
         """`side` marks the cells to read from, which decides the side of an interface."""
@@ -80,14 +85,23 @@ class MeshField(Field):
         if not self.time:
             return np.broadcast_to(self.on(points, derivative), (len(times), len(points)))
         name, axis = self.time
-        if len(times) * self.values.shape[1] < len(points) * axis.size:  # few times: interpolate in time first
-            return np.array([self.on(points, derivative, time) for time in times]).reshape(len(times), len(points))
         field, axes = self._reduced(derivative)
 
-        def at_all_nodes(group: CellPoints, _: Indices) -> Floats:
-            return group.derivative(np.moveaxis(field._by_block[group.block][:, group.cells], 0, 2), self.order, axes)
+        def in_space(rows: Floats) -> Floats:
+            blocks = self._split(rows)
 
-        return axis.stencil(times, derivative.count(name)).apply(points.collect(at_all_nodes, axis.size).T, 0)
+            def in_group(group: CellPoints, _: Indices) -> Floats:
+                return group.derivative(np.moveaxis(blocks[group.block][:, group.cells], 0, 2), self.order, axes)
+
+            return points.collect(in_group, len(rows)).T
+
+        if len(points) < len(self.mesh):  # few points: only their cells are worth interpolating in time
+            return axis.stencil(times, derivative.count(name)).apply(in_space(field.values), 0)
+        result = np.empty((len(times), len(points)))
+        for start in range(0, len(times), _TIMES_AT_ONCE):
+            chunk = slice(start, start + _TIMES_AT_ONCE)
+            result[chunk] = in_space(axis.stencil(times[chunk], derivative.count(name)).apply(field.values, 0))
+        return result
 
     def snapshot(self, time: float, order_in_time: int = 0) -> "MeshField":
         """The field of space alone that this one, or one of its derivatives in time, is at an instant."""

@@ -9,14 +9,24 @@ import numpy as np
 from pdsl.compiler.cut_cells import Rule
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import evaluate
+from pdsl.compiler.integrals import has_holes
 from pdsl.fields.base import Field, Floats
+from pdsl.fields.mesh import MeshField
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import symbol
+from pdsl.numerics.mesh.mesh import MeshPoints
+from pdsl.numerics.mesh.quadrature import CellRule, thinned_rule
 from pdsl.numerics.polynomials import composite_gauss
 
+# Each count of points costs a few hundredths of a second, and gives an RMS to a few per cent or better.
 _GRID_POINTS = 120_000
 _NETWORK_POINTS = 12_000
-_MOST_TENSOR_AXES = 3
+_MESH_POINTS = 16_000
+_MESH_TIMES = 32
+_FEWER_IN_TIME = 4  # times as few points of space, since each is taken at every time
+_LEAST_IN_A_CELL = 3  # the error gathers in a few cells, so none may be left out
+_SLIVERS = 1e-3  # of the volume: two meshes that differ by more are not of one shape
+_MOST_TENSOR_AXES = 3  # beyond these, a product rule leaves too few points along each
 _GRADED = 0.2  # share of the points in a region that favours its small parts
 _GOLDEN = (5**0.5 - 1) / 2
 _ROUNDING = 1e-12
@@ -46,13 +56,30 @@ class Quadrature:
         return largest * self.mean(np.square(values / largest)) ** 0.5 if 0 < largest < np.inf else largest
 
 
+@dataclass(frozen=True)
+class _MeshQuadrature(Quadrature):
+    """Points of a mesh along the last axis, and for fields of time, the `times` along the first."""
+
+    located: MeshPoints
+    times: Floats
+
+    def values(self, field: Field) -> Floats:
+        if not isinstance(field, MeshField):
+            return field.at([part.ravel() for part in np.broadcast_arrays(*self.points)]).reshape(self.weights.shape)
+        if field.mesh is self.located.mesh:
+            return field.history(self.located, (), self.times)
+        return field.history(field.mesh.locate(self.located.positions), (), self.times)
+
+
 def quadrature(statement: Statement, fields: Sequence[Field]) -> Quadrature:
-    """A rule over the fields' coordinates that crowds its points where their breaks do."""
+    """A rule over the fields' coordinates that crowds its points where their breaks or their cells do."""
+    if any(isinstance(field, MeshField) for field in fields):
+        return _on_mesh(fields)
     coordinates = fields[0].coordinates
     edges = [np.unique(np.concatenate([statement.domain[c], *(f.breaks(c) for f in fields)])) for c in coordinates]
     on_grids = all(field.kind == "grid" for field in fields)
     budget = _GRID_POINTS if on_grids else _NETWORK_POINTS
-    in_region = bool(statement.regions) and set(statement.space) <= set(coordinates)
+    in_region = has_holes(statement) and set(statement.space) <= set(coordinates)
     if in_region:
         return _in_region(statement, coordinates, edges)
     if len(coordinates) > _MOST_TENSOR_AXES and not on_grids:
@@ -73,13 +100,42 @@ def quadrature(statement: Statement, fields: Sequence[Field]) -> Quadrature:
     return Quadrature(coordinates, [points for points, _ in rules], weights, tensor=True)
 
 
+def _on_mesh(fields: Sequence[Field]) -> Quadrature:
+    """Gauss points in every cell of the finest mesh. On a large one, all cells have the same few of them."""
+    on_meshes = [field for field in fields if isinstance(field, MeshField)]
+    finest = max(on_meshes, key=lambda field: field.values.shape[1])
+    mesh = finest.mesh
+    budget = _MESH_POINTS if len(on_meshes) == len(fields) else _NETWORK_POINTS
+    times = np.zeros(1)
+    time_weights = np.ones(1)
+    if finest.time:
+        name, axis = finest.time
+        edges = np.unique(np.concatenate([field.breaks(name) for field in fields]))
+        times, time_weights = _rule(np.unique(np.clip(edges, axis.edges[0], axis.edges[-1])), _MESH_TIMES)
+        budget //= _FEWER_IN_TIME
+    rule = thinned_rule(mesh, 2 * finest.order + 2, max(_LEAST_IN_A_CELL, budget // len(mesh)))
+    # A cell that is far thinner than the error of a curved boundary may lie outside the other mesh.
+    is_shared = np.ones(len(rule.weights), bool)
+    for other in {field.mesh for field in on_meshes} - {mesh}:
+        is_shared &= other.locate(rule.points.positions).cells >= 0
+    if not is_shared.all() and rule.weights[~is_shared].sum() <= _SLIVERS * rule.weights.sum():
+        rule = CellRule(
+            mesh.points_in(rule.points.cells[is_shared], rule.points.reference[is_shared]), rule.weights[is_shared]
+        )
+    columns = dict(zip(finest.space, rule.points.positions.T[:, None]))
+    points = [columns.get(name, times[:, None]) for name in finest.coordinates]
+    weights = np.outer(time_weights, rule.weights)
+    return _MeshQuadrature(finest.coordinates, points, weights / weights.sum(), False, rule.points, times)
+
+
 def _in_region(statement: Statement, coordinates: tuple[str, ...], edges: Sequence[Floats]) -> Quadrature:
     """Points of the real domain, however thin, with more near its small parts and where breaks in time crowd."""
     rule = _scattered(statement, coordinates)
     points, weights = [], rule.weights
     for name, own in zip(coordinates, edges):
         places = rule.points[:, statement.coordinates.index(name)]
-        if not any(level.has(symbol(name)) for level in statement.regions.values()):
+        in_mesh = statement.mesh is not None and name in statement.space
+        if not in_mesh and not any(level.has(symbol(name)) for level in statement.regions.values()):
             places, factor = _spread(own, (places - own[0]) / (own[-1] - own[0]))
             weights = weights * factor
         points.append(places)

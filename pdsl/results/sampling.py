@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sympy import Expr
 
 from pdsl.compiler.evaluation import defined, evaluate
-from pdsl.compiler.integrals import nesting
+from pdsl.compiler.integrals import has_holes, nesting
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
@@ -33,7 +33,7 @@ class Samples:
 def masked_values(statement: Statement, expression: Expr, fields: Fields, points: Mapping[str, ArrayLike]) -> Floats:
     """The expression's values, and NaN in holes."""
     values = evaluate(statement, expression, fields, points, careful=True)
-    return np.where(defined(statement, expression, points), values, np.nan) if statement.regions else values
+    return np.where(defined(statement, expression, points), values, np.nan) if has_holes(statement) else values
 
 
 def open_mesh(axes: Mapping[str, Floats]) -> dict[str, Floats]:

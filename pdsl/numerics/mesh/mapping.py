@@ -51,6 +51,14 @@ class CellBlock:
         jacobians = (np.linalg.pinv(centred) @ self.offsets).swapaxes(1, 2)
         return self.nodes.mean(axis=1), inverse_and_determinant(jacobians)[0]
 
+    def highest_terms(self) -> Floats:
+        """How far each cell's nodes would move at one order less. Orders 1 and 2 are taken to be the shape itself."""
+        if self.order <= 2:
+            return np.zeros(len(self))
+        (down,) = self.shape.basis(self.order, self.shape.nodes(self.order - 1))
+        (up,) = self.shape.basis(self.order - 1, self.shape.nodes(self.order))
+        return np.abs(up @ down @ self.offsets - self.offsets).max(axis=(1, 2))
+
     def guess_reference(self, cells: Indices, points: Floats) -> Floats:
         """The reference coordinates of one point in each of these cells, by the affine inverse."""
         centres, inverses = self.affine_inverse

@@ -12,6 +12,7 @@ from pdsl.numerics.mesh.reference import Indices
 from pdsl.numerics.polynomials import Floats
 
 FACETS_PER_CELL = 6  # a hexahedron's. Facet k of cell c, as seen from that cell, has the number 6c + k.
+_NEXT_TERM = 0.1  # of a curved cell's highest term: on a cell that resolves its surface, terms fall at least so fast
 _POINTS_AT_ONCE = 10_000  # each has a basis of its own, and these should fit in the processor's cache
 
 
@@ -94,6 +95,11 @@ class CurvedMesh:
         lower, upper = self.cell_bounds
         return np.linalg.norm(upper - lower, axis=1)
 
+    @cached_property
+    def shape_errors(self) -> Floats:
+        """An estimate of how far each cell is from its true shape, as a share of its size."""
+        return _NEXT_TERM * np.concatenate([block.highest_terms() for block in self.blocks]) / self.sizes
+
     def by_block(self, cells: Indices) -> Iterator[tuple[CellBlock, Indices, Indices]]:
         """Each block that has some of these cells, with their positions in the list and their numbers in the block."""
         for block, start in zip(self.blocks, self.starts):
@@ -162,7 +168,7 @@ class CurvedMesh:
         question = (points.tobytes(), None if side is None else side.tobytes())
         answer = self._last_located.get(question)
         if answer is None:
-            cells, reference, _ = self._locator.find(points, side)
+            cells, reference, _ = self.locator.find(points, side)
             answer = (cells, self.points_in(cells, reference).groups)
             self._last_located.clear()
             self._last_located[question] = answer
@@ -199,7 +205,7 @@ class CurvedMesh:
         return self.joined([CellPoints(b, np.arange(len(b)), b.shape.nodes(order)[None]) for b in self.blocks])
 
     @cached_property
-    def _locator(self) -> PointLocator:
+    def locator(self) -> PointLocator:
         return PointLocator(self.blocks)
 
     @cached_property

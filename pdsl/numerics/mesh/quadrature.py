@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pdsl.numerics.mesh.location import Mask
 from pdsl.numerics.mesh.mapping import CellPoints
 from pdsl.numerics.mesh.mesh import FACETS_PER_CELL, CurvedMesh, MeshPoints
 from pdsl.numerics.mesh.reference import Indices
@@ -43,6 +44,23 @@ def cell_rule(mesh: CurvedMesh, degree: int, cells: Indices | None = None) -> Ce
     return CellRule(mesh.joined(groups), np.concatenate(weights))
 
 
+def thinned_rule(mesh: CurvedMesh, degree: int, most: int) -> CellRule:
+    """A rule for means, with `most` of a Gauss rule's points in each cell, picked by systematic sampling."""
+    groups = []
+    weights = []
+    for block in mesh.blocks:
+        reference, own_weights = block.shape.rule(degree)
+        if len(own_weights) > most:
+            shuffled = np.random.default_rng(0).permutation(len(own_weights))
+            marks = (np.arange(most) + 0.5) / most * own_weights.sum()
+            reference = reference[shuffled[np.cumsum(own_weights[shuffled]).searchsorted(marks)]]
+            own_weights = np.full(most, own_weights.sum() / most)
+        group = CellPoints(block, np.arange(len(block)), reference[None])
+        groups.append(group)
+        weights.append((np.abs(group.determinants) * own_weights).ravel())
+    return CellRule(mesh.joined(groups), np.concatenate(weights))
+
+
 def facet_rule(mesh: CurvedMesh, degree: int, facets: Indices) -> FacetRule:
     """As `cell_rule`, over facets."""
     groups = []
@@ -61,6 +79,58 @@ def facet_rule(mesh: CurvedMesh, degree: int, facets: Indices) -> FacetRule:
     vectors = np.concatenate(area_vectors)
     lengths = np.linalg.norm(vectors, axis=1)
     return FacetRule(mesh.joined(groups), lengths, np.concatenate(numbers), vectors / lengths[:, None])
+
+
+@dataclass(frozen=True, eq=False)
+class Elements:
+    """Some cells of a mesh, or some facets, by their `numbers` in increasing order."""
+
+    mesh: CurvedMesh
+    numbers: Indices
+    are_facets: bool = False
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, which: slice | Indices | Mask) -> "Elements":
+        return Elements(self.mesh, self.numbers[which], self.are_facets)
+
+    @property
+    def dimension(self) -> int:
+        return self.mesh.dimension - self.are_facets
+
+    @property
+    def cells(self) -> Indices:
+        return self.numbers // FACETS_PER_CELL if self.are_facets else self.numbers
+
+    def rule(self, degree: int) -> CellRule:
+        return (facet_rule if self.are_facets else cell_rule)(self.mesh, degree, self.numbers)
+
+    def owners(self, rule: CellRule) -> Indices:
+        """For each of a rule's points, the position of its element among these."""
+        return np.searchsorted(self.numbers, rule.facets if isinstance(rule, FacetRule) else rule.points.cells)
+
+    def at(self, owners: Indices, cube: Floats, weights: Floats | float = 1.0) -> CellRule:
+        """The image of a rule on the unit cube, each of whose points goes to the element at that position."""
+        numbers = self.numbers[owners]
+        cells, sides = np.divmod(numbers, FACETS_PER_CELL) if self.are_facets else (numbers, np.zeros_like(numbers))
+        reference = np.zeros((len(cells), self.mesh.dimension))
+        inward = np.zeros(reference.shape)
+        stretch = np.zeros(len(cells))
+        for block, slots, _ in self.mesh.by_block(cells):
+            for side in np.unique(sides[slots]).tolist():
+                own = slots[sides[slots] == side]
+                reference[own], stretch[own] = block.shape.from_cube(cube[own], side if self.are_facets else None)
+                inward[own] = block.shape.facet_gradients[side]
+        points = self.mesh.points_in(cells, reference)
+        volumes = np.abs(points.collect(lambda group, _: group.determinants)) * stretch * weights
+        if not self.are_facets:
+            return CellRule(points, volumes)
+        outward = points.collect(
+            lambda group, slots: -inward[slots, None] @ group.inverse_jacobians[:, 0], len(inward.T)
+        )
+        lengths = np.linalg.norm(outward, axis=1)
+        return FacetRule(points, volumes * lengths, numbers, outward / lengths[:, None])
 
 
 def _degree_of_map(order: int, is_affine: bool) -> int:

@@ -6,7 +6,7 @@ at the recursive Lobatto nodes (T. Isaac, SIAM J. Sci. Comput. 42, 2020). The ru
 Approximate Calculation of Multiple Integrals, 1971).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
@@ -76,6 +76,19 @@ class ReferenceCell:
     def rule(self, degree: int, facet: int | None = None) -> tuple[Floats, Floats]:
         """Gauss points and weights that are exact for this degree, in the cell or on one of its facets."""
         return _rule(self, degree // 2 + 1, facet)
+
+    def from_cube(self, cube: Floats, facet: int | None = None) -> tuple[Floats, Floats]:
+        """Duffy's map of rows of points from the unit cube onto the cell or a facet, and its Jacobian determinant."""
+        columns = []
+        determinants = np.ones(len(cube))
+        for dimension, lost in _facet_factors(self, facet):
+            points, cube = np.split(cube.copy(), [dimension - (lost is not None)], axis=1)
+            for axis in range(1, points.shape[1]):
+                shrinking = 1 - points[:, axis]
+                points[:, :axis] *= shrinking[:, None]
+                determinants *= shrinking**axis
+            columns.append(_embedded(points, lost))
+        return np.concatenate(columns, axis=1), determinants
 
 
 SHAPES = {
@@ -192,17 +205,23 @@ def _simplex_rule(dimension: int, count: int) -> tuple[Floats, Floats]:
 
 @cache
 def _rule(cell: ReferenceCell, count: int, facet: int | None) -> tuple[Floats, Floats]:
-    point_sets = []
-    weights = np.ones(1)
-    first_facet = 0
-    for dimension in cell.factors:
-        if facet is not None and 0 <= facet - first_facet <= dimension:
-            points, own_weights = _simplex_rule(dimension - 1, count)
-            barycentric = np.column_stack([1 - points.sum(axis=1), points])
-            points = np.insert(barycentric, facet - first_facet, 0.0, axis=1)[:, 1:]
-        else:
-            points, own_weights = _simplex_rule(dimension, count)
-        point_sets.append(points)
-        weights = np.outer(weights, own_weights).ravel()
-        first_facet += dimension + 1
+    rules = [_simplex_rule(dimension - (lost is not None), count) for dimension, lost in _facet_factors(cell, facet)]
+    point_sets = [_embedded(points, lost) for (points, _), (_, lost) in zip(rules, _facet_factors(cell, facet))]
+    weights = _cartesian_product([own_weights[:, None] for _, own_weights in rules]).prod(axis=1)
     return _cartesian_product(point_sets), weights
+
+
+def _facet_factors(cell: ReferenceCell, facet: int | None) -> Iterator[tuple[int, int | None]]:
+    """The dimension of each factor, and which of its barycentric coordinates, if any, is zero on the facet."""
+    first = 0
+    for dimension in cell.factors:
+        yield dimension, facet - first if facet is not None and 0 <= facet - first <= dimension else None
+        first += dimension + 1
+
+
+def _embedded(points: Floats, lost: int | None) -> Floats:
+    """Puts points of a simplex on that facet, of the simplex one dimension up, where coordinate `lost` is zero."""
+    if lost is None:
+        return points
+    barycentric = np.column_stack([1 - points.sum(axis=1), points])
+    return np.insert(barycentric, lost, 0.0, axis=1)[:, 1:]

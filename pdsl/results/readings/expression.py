@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sympy import Expr
 
 from pdsl.compiler.evaluation import coordinates_of
-from pdsl.compiler.integrals import mean_over
+from pdsl.compiler.integrals import has_holes, mean_over
 from pdsl.fields.base import Floats
 from pdsl.language.build import parse_expression
 from pdsl.language.errors import ProblemError
@@ -74,7 +74,7 @@ class SolvedExpression:
         statement = self.solution.statement
         place = checked_place(statement, fixed)
         spanned = {*self.coordinates}
-        if statement.regions and spanned & set(statement.space):
+        if has_holes(statement) and spanned & set(statement.space):
             spanned |= set(statement.space)
         free = [name for name in statement.domain if name in spanned and name not in place]
         return SolvedExpression(self.solution, self.text, mean_over(statement, self.expression, free)).read(**place)

@@ -13,10 +13,11 @@ from sympy import Expr
 
 from pdsl.compiler.evaluation import Evaluator, breaks_of, inside
 from pdsl.compiler.integrals import as_plain_integrals, in_regions, local_jet_variables, nesting, variables_of
+from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.compiler.quadrature import Effort
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms
+from pdsl.language.symbols import JetVariable, SpaceIntegral, jet_variables, nonlocal_terms
 from pdsl.numerics.bisection import Flags
 from pdsl.numerics.polynomials import gauss
 from pdsl.results.sampling import Fields, breaks_along
@@ -63,6 +64,8 @@ class _Pair:
         for jet in local_jet_variables(expression):
             yield jet.symbol, self._at_points(jet, points)
         for term in filter(jet_variables, nonlocal_terms(expression)):
+            if isinstance(term, SpaceIntegral) or finest_field(self.ours.fields):
+                continue
             integrand, bound, *limits = term.args
             start, stop = (self.ours.values(limit, points) for limit in limits)
             own = {name: points[name] for name in variables_of(self.statement, term)}

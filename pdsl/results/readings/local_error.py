@@ -8,16 +8,18 @@ from sympy import Expr, Pow
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import coordinates_of, evaluate, taken_as_limits
 from pdsl.compiler.integrals import as_plain_integrals
+from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.compiler.roundoff.running_error import EPSILON, FIELD_ROUNDING
 from pdsl.fields.base import Floats
-from pdsl.language.statement import Statement
-from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, symbol
+from pdsl.language.statement import NEARNESS, Statement
+from pdsl.language.symbols import JetVariable, SpaceIntegral, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Flags
 from pdsl.results.readings.extrapolation import singular_errors
 from pdsl.results.report import Report
 from pdsl.results.sampling import Fields, breaks_along, masked_values
 
 _SHIFT = symbol("shift#")
+_PLACING = 10 * NEARNESS  # of an integral: its surface, and the ends of that, are placed only so closely
 _LATITUDE = 10  # times its estimated error, beyond which a number is surely not zero
 _ROUNDING = 1e-9  # of its usual size, in a derivative of a field
 _WIDEST_REACH = 0.02  # of an interval
@@ -46,6 +48,8 @@ def local_error(
         error = report.factor * gap + (FIELD_ROUNDING * size if jet_variables(expression) else EPSILON * np.abs(values))
         if nonlocal_terms(expression):
             error += 2 * np.abs(evaluate(statement, expression, fields, points, coarse=True, careful=True) - values)
+        if expression.has(SpaceIntegral) or (finest_field(fields) and nonlocal_terms(expression)):
+            error += _PLACING * np.abs(values)
         for jet in jet_variables(expression) if report.margin else []:
             raised = jet.symbol + report.margin * _size(statement, fields, report, jet)
             moved = expression.xreplace({jet.symbol: raised})
@@ -84,6 +88,8 @@ def _neighbours(
     statement: Statement, fields: Fields, expression: Expr, points: Mapping[str, Floats]
 ) -> Iterator[dict[str, Floats]]:
     for name in coordinates_of(statement, expression):
+        if finest_field(fields) and name in statement.space and nonlocal_terms(expression):
+            continue  # each section of a mesh is dear, and averages over many cells as it is
         breaks = breaks_along(statement, fields, name)
         cell = np.diff(breaks)[np.clip(breaks.searchsorted(points[name]), 1, len(breaks) - 1) - 1]
         reach = np.minimum(cell / 4, _WIDEST_REACH * statement.length(name))

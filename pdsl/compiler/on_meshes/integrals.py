@@ -1,0 +1,281 @@
+"""Integrals of expressions of mesh fields over volumes, surfaces and plane sections, by the mesh's own cells."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import sympy
+from sympy import Expr, S
+
+from pdsl.compiler.integrals import coordinate_of, with_true_normals
+from pdsl.compiler.on_meshes.materials import Materials, in_space, switch_of
+from pdsl.compiler.on_meshes.surfaces import facets_of, in_plane
+from pdsl.compiler.on_meshes.values import MeshEvaluator, Points
+from pdsl.fields.base import Floats
+from pdsl.language.statement import NEARNESS, Statement
+from pdsl.language.symbols import (
+    Floor,
+    If,
+    Integral,
+    JetVariable,
+    SpaceIntegral,
+    jet_variables,
+    nonlocal_terms,
+    normal,
+    symbol,
+)
+from pdsl.language.symbols import partial as partial_derivative
+from pdsl.numerics.mesh.adaptive import AdaptiveIntegrator
+from pdsl.numerics.mesh.location import Mask
+from pdsl.numerics.mesh.quadrature import CellRule, Elements, FacetRule
+
+_BUDGET = 300_000  # points of refinement for all the values that are asked for at once: about a second
+_ON_LEVEL = 1e-2  # of a cell: no curved facet strays further from the surface that it stands for
+_NOISE = 4  # times its variation over a facet, within which a level cannot be told from zero there
+
+
+@dataclass(frozen=True)
+class MeshIntegral:
+    """The integral of `integrand` over some elements, or over the zero set of `level` within them.
+
+    The integrand holds every weight. With a level, it also holds the size of that level's gradient.
+    """
+
+    elements: Elements
+    integrand: Expr
+    where: Expr = S.One  # a factor that is taken at each point as it stands, whatever the point's subdomain
+    level: Expr | None = None
+    plane: tuple[str, Expr] | None = None  # the coordinate and its value, if the level is that of a section
+
+
+def lowered_integrals(materials: Materials, term: Expr) -> list[MeshIntegral] | None:
+    """The parts whose sum is this integral, or None if it runs along fewer coordinates than a surface does."""
+    if not isinstance(term, SpaceIntegral):
+        nest = _lowered_nest(materials, term)
+        return None if nest is None else [nest]
+    statement = materials.statement
+    cells = _all_cells(materials)
+    weighted = term.integrand * statement.volume_element
+    if term.surface is None:
+        return [MeshIntegral(cells, weighted * term.where)]
+    facets = facets_of(materials, term.surface)
+    if facets is None:
+        return [_through_cells(materials, weighted * term.where, statement.parts[term.surface])]
+    weighted = with_true_normals(statement, weighted)
+    return [MeshIntegral(own, weighted, where) for own, where in _by_side_of_levels(materials, facets, term.where)]
+
+
+def _lowered_nest(materials: Materials, term: Expr) -> MeshIntegral | None:
+    """Nested integrals along all coordinates of space, or all but one. None if they are not such."""
+    statement = materials.statement
+    limits: dict[str, tuple[Expr, Expr]] = {}
+    coordinates: dict[str, str] = {}  # of each bound variable
+    integrand = term
+    while len(inner := [part for part in sympy.Mul.make_args(integrand) if part.func == Integral]) == 1:
+        body, bound, lower, upper = inner[0].args
+        name = coordinate_of(statement, inner[0])
+        if name not in statement.space or name in limits:
+            return None
+        coordinates[bound.name] = name
+        limits[name] = (lower, upper)
+        integrand = integrand.xreplace({inner[0]: body})
+    others = [name for name in statement.space if name not in limits]
+    if not limits or len(others) > 1 or nonlocal_terms(integrand) or term.has(*map(symbol, limits)):
+        return None
+    integrand *= sympy.Mul(*(_between(statement, name, *ends) for name, ends in limits.items()))
+    across = symbol(others[0]) if others else None
+    places = {dict(jet.at).get(across.name) for jet in _in_space(statement, integrand)} if across else set()
+    if len(places) > 1 or any(isinstance(place, str) for place in places):
+        return None
+    if across is not None:
+        integrand = integrand.xreplace({across: symbol(_outer(across.name))})
+    unbound = _unbound(statement, integrand, coordinates)
+    if unbound is None:
+        return None
+    if across is None:
+        return MeshIntegral(_all_cells(materials), unbound)
+    place = places.pop() if places else None
+    outer = symbol(_outer(across.name))
+    value = outer if place is None else sympy.Float(place)
+    level = _plane(statement, across, value)
+    return MeshIntegral(_all_cells(materials), unbound, level=level, plane=(across.name, value))
+
+
+def integrate_on_mesh(
+    evaluator: MeshEvaluator, integral: MeshIntegral, order: int, outer: Points
+) -> tuple[Floats, Floats]:
+    """The value and the error of quadrature at each point of `outer`, for fields of this order."""
+    shape = np.broadcast_shapes(*(values.shape for values in outer.values()))
+    columns = {
+        _outer(name) if name in evaluator.statement.space else name: np.broadcast_to(values, shape)
+        for name, values in outer.items()
+    }
+    degree = order + 2  # products of fields have higher terms, but these are as small as the fields' own last
+    shared = AdaptiveIntegrator(integral.elements, degree)
+    values = np.empty(shape)
+    errors = np.empty(shape)
+    for index in np.ndindex(shape):
+        here = replace(evaluator, fixed={name: np.asarray(column[index]) for name, column in columns.items()})
+        own = _on_face(here, integral)
+        integrator = shared if own is integral else AdaptiveIntegrator(own.elements, degree)
+        switches = _switches(evaluator.materials, own)
+        levels = partial(_levels, here, switches) if switches else None
+        values[index], errors[index] = integrator.integrate(
+            partial(_integrand, here, own), levels, own.level is not None, _BUDGET // values.size
+        )
+    return values, errors
+
+
+def _on_face(evaluator: MeshEvaluator, integral: MeshIntegral) -> MeshIntegral:
+    """A section that is a face of the box, as an integral over its facets, which is many times quicker."""
+    if integral.plane is None:
+        return integral
+    name, place = integral.plane
+    value = float(evaluator.fixed[place.name] if place.is_Symbol else place)
+    if value not in evaluator.statement.domain[name]:
+        return integral
+    boundary = Elements(evaluator.mesh, np.sort(evaluator.mesh.boundary), are_facets=True)
+    return MeshIntegral(boundary[in_plane(evaluator.statement, boundary, name, value)], integral.integrand)
+
+
+def _outer(coordinate: str) -> str:
+    """The name of a coordinate's value outside an integral that binds it."""
+    return f"{coordinate}#outer"
+
+
+def _integrand(evaluator: MeshEvaluator, integral: MeshIntegral, rule: CellRule) -> Floats:
+    values = evaluator.values((integral.integrand,), rule)[0]
+    if integral.where == 1:
+        return values
+    return np.where(evaluator.values((integral.where,), rule, settle=False)[0] > 0, values, 0.0)
+
+
+@dataclass(frozen=True)
+class _Switch:
+    """A function whose sign decides a branch of the integrand, and the subdomains in which it is settled."""
+
+    level: Expr
+    settled: tuple[int, ...] = ()
+
+
+def _switches(materials: Materials, integral: MeshIntegral) -> list[_Switch]:
+    """Where the integrand may jump or have a kink within a cell. The integral's own level comes first."""
+    found = [] if integral.level is None else [_Switch(integral.level)]
+    found += [_Switch(_level_of(node)) for node in _branches(integral.where)]
+    for label in materials.labels.tolist():
+        for node in _branches(materials.settled(integral.integrand, label)):
+            settled = tuple(materials.values(switch_of(node))) if materials.is_switch(node) else ()
+            found.append(_Switch(_level_of(node), settled))
+    return list(dict.fromkeys(found))
+
+
+def _branches(expression: Expr) -> list[Expr]:
+    """Each `If` and `Floor` that is under no further integral."""
+    if not expression.has(If, Floor) or expression in nonlocal_terms(expression):
+        return []
+    inner = [node for part in expression.args for node in _branches(part)]
+    return [expression, *inner] if isinstance(expression, If | Floor) else inner
+
+
+def _level_of(node: Expr) -> Expr:
+    return node.args[0] if isinstance(node, If) else sympy.sin(sympy.pi * node.args[0])
+
+
+def _levels(evaluator: MeshEvaluator, switches: Sequence[_Switch], rule: CellRule) -> Floats:
+    rows = evaluator.values(tuple(switch.level for switch in switches), rule, settle=False)
+    labels = evaluator.mesh.subdomains[rule.points.cells]
+    for row, switch in zip(rows, switches):
+        row[np.isin(labels, switch.settled)] = 1.0
+    return rows
+
+
+def _all_cells(materials: Materials) -> Elements:
+    return Elements(materials.mesh, np.arange(len(materials.mesh)))
+
+
+def _through_cells(materials: Materials, weighted: Expr, level: Expr) -> MeshIntegral:
+    """Over the boundary of a part that the mesh does not follow. No field jumps there."""
+    statement = materials.statement
+    gradient = {name: partial_derivative(level, symbol(name)) for name in statement.space}
+    steepness = sympy.sqrt(sympy.Add(*(slope**2 for slope in gradient.values())))
+    changes = {normal(name): -slope / steepness for name, slope in gradient.items()}
+    changes |= {jet.symbol: replace(jet, outer=False).symbol for jet in jet_variables(weighted)}
+    just_inside = level - NEARNESS * max(map(statement.length, statement.space)) * steepness
+    integrand = with_true_normals(statement, weighted).xreplace(changes) * steepness
+    return MeshIntegral(_all_cells(materials), integrand, level=just_inside)
+
+
+def _plane(statement: Statement, across: Expr, place: Expr) -> Expr:
+    """The level of a plane, moved a hair towards the middle of the domain so that it runs along no facet."""
+    middle = sum(statement.domain[across.name]) / 2
+    hair = NEARNESS * statement.length(across.name)
+    return across - place - If(place - middle, -hair, hair)
+
+
+def _between(statement: Statement, coordinate: str, start: Expr, stop: Expr) -> Expr:
+    """1 from start up to stop, -1 from stop up to start, and 0 elsewhere."""
+
+    def beyond(limit: Expr) -> Expr:
+        first, last = statement.domain[coordinate]
+        value = limit.xreplace({symbol(name): S(value) for name, value in statement.parameters.items()})
+        if value.is_number and not first < float(value) < last:  # a curved facet may bulge out of the box
+            return S.One if float(value) <= first else S.Zero
+        return If(symbol(coordinate) - limit, 1, 0)
+
+    return beyond(start) - beyond(stop)
+
+
+def _in_space(statement: Statement, expression: Expr) -> list[JetVariable]:
+    return [jet for jet in jet_variables(expression) if set(statement.fields[jet.field]) & set(statement.space)]
+
+
+def _unbound(statement: Statement, integrand: Expr, coordinates: dict[str, str]) -> Expr | None:
+    """With coordinates for their bound variables. None if a field is taken at any other place in space."""
+    changes = {symbol(bound): symbol(name) for bound, name in coordinates.items()}
+    for jet in _in_space(statement, integrand):
+        at = dict(jet.at)
+        if any(at.get(name) != bound for bound, name in coordinates.items()):
+            return None
+        kept = tuple((name, place) for name, place in jet.at if name not in statement.space)
+        changes[jet.symbol] = replace(jet, at=kept).symbol
+    return integrand.xreplace(changes)
+
+
+def _by_side_of_levels(materials: Materials, facets: Elements, where: Expr) -> Iterator[tuple[Elements, Expr]]:
+    """Groups of facets, each with what is left of `where` once the levels that they lie on are taken as zero.
+
+    A curved facet weaves about the surface that it stands for, so the sign of such a level at its points means nothing.
+    """
+    nodes = [node for node in _branches(where) if isinstance(node, If) and materials.is_switch(node)]
+    levels = list(dict.fromkeys(node.args[0] for node in nodes))
+    if not levels or not len(facets):
+        yield facets, where
+        return
+    flags = np.array([_lie_on(materials, facets, level) for level in levels])
+    patterns, pattern_of = np.unique(flags, axis=1, return_inverse=True)
+    for number, pattern in enumerate(patterns.T):
+        zeros = {level: S.Zero for level, is_zero in zip(levels, pattern) if is_zero}
+        yield facets[pattern_of.ravel() == number], _with_levels(where, zeros)
+
+
+def _with_levels(where: Expr, values: dict[Expr, Expr]) -> Expr:
+    if not isinstance(where, If):
+        return where
+    level, above, below = where.args
+    return If(values.get(level, level), _with_levels(above, values), _with_levels(below, values))
+
+
+def _lie_on(materials: Materials, facets: Elements, level: Expr) -> Mask:
+    """Which facets stand for a surface on which the level is zero."""
+    rule = facets.rule(6)
+    assert isinstance(rule, FacetRule)
+    owners = facets.owners(rule)
+    shift = _ON_LEVEL * facets.mesh.sizes[rule.points.cells, None] * rule.normals
+    behind, here, ahead = (in_space(materials.statement, level, rule.points.positions + k * shift) for k in (-1, 0, 1))
+    is_near = np.bincount(owners, behind * ahead >= 0, len(facets)) == 0
+    least = np.full(len(facets), np.inf)
+    most = np.full(len(facets), -np.inf)
+    np.minimum.at(least, owners, here)
+    np.maximum.at(most, owners, here)
+    return is_near & (least <= _NOISE * (most - least))

@@ -1,0 +1,139 @@
+"""Which branch of each `if` holds in each subdomain of a mesh.
+
+A mesh follows an interface only to rounding, or to the accuracy of its curved cells. A point on it, or in the sliver
+between the two, must not take its coefficient from one material and its gradient from the other.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.kernel import Kernel
+from pdsl.fields.base import Floats
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Floor, If, Indicator, Series, nonlocal_terms, symbol
+from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints
+from pdsl.numerics.mesh.quadrature import cell_rule
+
+_SAMPLED_DEGREE = 2  # of the Gauss rule whose points stand for a cell: they keep well away from its sides
+
+
+def in_space(statement: Statement, expression: Expr, positions: Floats) -> Floats:
+    """The values of an expression of space alone, at points given in rows."""
+    with np.errstate(all="ignore"):
+        values = _space_kernel(statement, expression)(*positions.T)[0]
+    return np.broadcast_to(values, len(positions)).astype(float)
+
+
+@lru_cache(maxsize=256)
+def _space_kernel(statement: Statement, expression: Expr) -> Kernel:
+    return Kernel(statement, [expression], [symbol(name) for name in statement.space])
+
+
+def switch_of(node: Expr) -> Expr:
+    """The part of an `If` or a `Floor` that takes whole numbers, and so decides its branch."""
+    return If(node.args[0], 1, 0) if isinstance(node, If) else node
+
+
+class Materials:
+    """A switch is settled in a subdomain if the mesh follows it, and it has one value all over that subdomain."""
+
+    def __init__(self, statement: Statement, mesh: CurvedMesh) -> None:
+        self.statement = statement
+        self.mesh = mesh
+        self.labels = np.unique(mesh.subdomains)
+        self._values: dict[Expr, dict[int, int]] = {}
+        self._settled: dict[tuple[Expr, int], Expr] = {}
+
+    def values(self, switch: Expr) -> dict[int, int]:
+        """The switch's value in each subdomain in which it is settled."""
+        if switch not in self._values:
+            positions, labels = self._samples
+            sampled = in_space(self.statement, switch, positions)
+            found = {int(label): np.unique(sampled[labels == label]) for label in self.labels}
+            uniform = {label: int(own[0]) for label, own in found.items() if len(own) == 1 and np.isfinite(own[0])}
+            # A switch that the mesher never saw may enclose a spot that no sample hits.
+            parts_subdomains = len(uniform) == len(found) and len(set(uniform.values())) > 1
+            masks = [If(-level, 1, 0) for level in self.statement.regions.values()]
+            self._values[switch] = uniform if parts_subdomains or switch in (*self._followed, *masks) else {}
+        return self._values[switch]
+
+    def settled(self, expression: Expr, label: int) -> Expr:
+        """The expression as it is in one subdomain, without the switches that are settled there."""
+        if not expression.has(If, Floor) or expression in nonlocal_terms(expression):
+            return expression
+        if (expression, label) not in self._settled:
+            value = self.values(switch_of(expression)).get(label) if self.is_switch(expression) else None
+            if value is None:
+                result = expression.func(*(self.settled(part, label) for part in expression.args))
+            elif isinstance(expression, If):
+                result = self.settled(expression.args[1 if value else 2], label)
+            else:
+                result = sympy.Integer(value)
+            self._settled[expression, label] = result
+        return self._settled[expression, label]
+
+    def locate(self, positions: Floats) -> MeshPoints:
+        """Finds points in the mesh. One beside an interface goes to the side on which the statement puts it."""
+        located = self.mesh.locate(positions)
+        if len(self.labels) == 1 or not self._followed:
+            return located
+        fits = np.ones((len(self.labels), len(positions)), bool)
+        for switch in self._followed:
+            here = in_space(self.statement, switch, positions)
+            for label, value in self.values(switch).items():
+                fits[self.labels.searchsorted(label)] &= here == value
+        own = self.labels.searchsorted(self.mesh.subdomains[located.cells])
+        astray = np.flatnonzero((located.cells >= 0) & ~fits[own, np.arange(len(own))])
+        if not astray.size:
+            return located
+        cells = located.cells.copy()
+        reference = located.reference.copy()
+        patterns, pattern_of = np.unique(fits[:, astray], axis=1, return_inverse=True)
+        for number, pattern in enumerate(patterns.T):
+            asked = astray[pattern_of.ravel() == number]
+            found_cells, found, _ = self.mesh.locator.find(
+                positions[asked], np.isin(self.mesh.subdomains, self.labels[pattern])
+            )
+            cells[asked[found_cells >= 0]] = found_cells[found_cells >= 0]
+            reference[asked[found_cells >= 0]] = found[found_cells >= 0]
+        return self.mesh.points_in(cells, reference)
+
+    @cached_property
+    def _samples(self) -> tuple[Floats, Floats]:
+        """Points within every cell, and their subdomains."""
+        points = cell_rule(self.mesh, _SAMPLED_DEGREE).points
+        return points.positions, self.mesh.subdomains[points.cells]
+
+    @cached_property
+    def _followed(self) -> list[Expr]:
+        """The switches that the mesher was given: those of the equations, the interfaces and a mesh file's volumes."""
+        statement = self.statement
+        interfaces = {condition.surface for condition in statement.conditions}
+        levels = [level for name, level in statement.parts.items() if name in interfaces or level.func == Indicator]
+        expressions = [equation.residual for equation in statement.equations] + [If(level, 1, 0) for level in levels]
+        return list(dict.fromkeys(switch for expression in expressions for switch in self._switches(expression)))
+
+    def _switches(self, expression: Expr) -> Iterator[Expr]:
+        """Those of space alone, but for any within the level of another."""
+        is_switch = self.is_switch(expression)
+        if is_switch:
+            yield switch_of(expression)
+        for part in expression.args[is_switch:]:
+            if part.has(If, Floor):
+                yield from self._switches(part)
+
+    def is_switch(self, node: Expr) -> bool:
+        """Whether this is an `If` or a `Floor` of space alone."""
+        if not isinstance(node, If | Floor) or node.args[0].has(Series) or nonlocal_terms(node.args[0]):
+            return False
+        names = {atom.name for atom in node.args[0].free_symbols} - set(self.statement.parameters)
+        return bool(names) and names <= set(self.statement.space)
+
+
+@lru_cache(maxsize=4)
+def materials_of(statement: Statement, mesh: CurvedMesh) -> Materials:
+    return Materials(statement, mesh)

@@ -1,0 +1,109 @@
+"""The values of expressions of mesh fields, at given coordinates or at known points of the mesh."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+from sympy import Expr
+
+from pdsl.compiler.integrals import inputs_of
+from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.on_meshes.materials import Materials, materials_of
+from pdsl.fields.base import Field, Floats
+from pdsl.fields.mesh import MeshField
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import JetVariable, normal
+from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints
+from pdsl.numerics.mesh.quadrature import CellRule, FacetRule
+
+Points = Mapping[str, Floats]
+
+
+def finest_field(fields: Mapping[str, Field]) -> MeshField | None:
+    """The mesh field of the highest order, or None if there is no mesh field."""
+    on_meshes = [field for field in fields.values() if isinstance(field, MeshField)]
+    return max(on_meshes, key=lambda field: field.order, default=None)
+
+
+def sample_mesh_field(statement: Statement, field: MeshField, derivative: tuple[str, ...], places: Points) -> Floats:
+    """A derivative at places that broadcast. A point of space is searched for only once, however many times it has."""
+    columns = np.broadcast_arrays(*(places[name] for name in field.space))
+    materials = materials_of(statement, field.mesh)
+    if not field.time:
+        located = materials.locate(np.column_stack([column.ravel() for column in columns]))
+        return field.on(located, derivative).reshape(columns[0].shape)
+    times = places[field.time[0]]
+    shape = np.broadcast_shapes(times.shape, columns[0].shape)
+    if times.size > 1 and times.size * columns[0].size == np.prod(shape):
+        located = materials.locate(np.column_stack([column.ravel() for column in columns]))
+        rows = np.arange(times.size).reshape(times.shape)
+        return field.history(located, derivative, times.ravel())[
+            rows, np.arange(len(located)).reshape(columns[0].shape)
+        ]
+    located = materials.locate(np.column_stack([np.broadcast_to(column, shape).ravel() for column in columns]))
+    return field.on(located, derivative, np.broadcast_to(times, shape)).reshape(shape)
+
+
+@dataclass(frozen=True)
+class MeshEvaluator:
+    """Evaluates at points whose cells are known, so that no search is needed and no side of an interface is in doubt.
+
+    `fixed` has the coordinates other than space: one number each, or one for each point. `elsewhere` evaluates, by
+    coordinates, what the cell cannot tell: integrals, and fields that are taken at other places.
+    """
+
+    statement: Statement
+    fields: Mapping[str, Field]
+    mesh: CurvedMesh
+    fixed: Mapping[str, Floats]
+    elsewhere: Callable[[Expr, Points], Floats]
+
+    @cached_property
+    def materials(self) -> Materials:
+        return materials_of(self.statement, self.mesh)
+
+    def values(self, expressions: tuple[Expr, ...], where: MeshPoints | CellRule, settle: bool = True) -> Floats:
+        """A row for each expression. On the points of a facet rule they may hold normals and outer jet variables.
+
+        With `settle`, a coefficient is that of the point's cell, on whichever side of the true interface the point is.
+        """
+        points = where if isinstance(where, MeshPoints) else where.points
+        labels = self.mesh.subdomains[points.cells]
+        versions: dict[tuple[Expr, ...], list[int]] = {}
+        for label in self.materials.labels.tolist():
+            version = tuple(self.materials.settled(part, label) for part in expressions) if settle else expressions
+            versions.setdefault(version, []).append(label)
+        result = np.full((len(expressions), len(points)), np.nan)
+        known: dict[Expr, Floats] = {}
+        for version, own_labels in versions.items():
+            chosen = slice(None) if len(versions) == 1 else np.isin(labels, own_labels)
+            kernel, inputs = _lowered(self.statement, version)
+            for item in inputs:
+                if item not in known:
+                    known[item] = np.broadcast_to(self._input(item, points, where), len(points))
+            with np.errstate(all="ignore"):
+                for row, values in zip(result, kernel(*(known[item][chosen] for item in inputs))):
+                    row[chosen] = values
+        return result
+
+    def _input(self, item: Expr, points: MeshPoints, where: MeshPoints | CellRule) -> Floats:
+        normals = [normal(name) for name in self.statement.space]
+        if item in normals:
+            assert isinstance(where, FacetRule)
+            return where.normals[:, normals.index(item)]
+        jet = JetVariable.of(item) if item.is_Symbol else None
+        field = self.fields[jet.field] if jet and not jet.at else None
+        if not jet or not isinstance(field, MeshField) or field.mesh is not self.mesh:
+            fixed = {name: np.atleast_1d(values) for name, values in self.fixed.items()}
+            return self.elsewhere(item, fixed | dict(zip(self.statement.space, points.positions.T)))
+        if jet.outer:
+            assert isinstance(where, FacetRule)
+            points = where.across()
+        return field.on(points, jet.derivative, self.fixed[field.time[0]] if field.time else None)
+
+
+@lru_cache(maxsize=256)
+def _lowered(statement: Statement, expressions: tuple[Expr, ...]) -> tuple[Kernel, list[Expr]]:
+    inputs = list(dict.fromkeys(item for part in expressions for item in inputs_of(statement, part)))
+    return Kernel(statement, expressions, inputs), inputs
