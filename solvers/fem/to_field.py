@@ -4,7 +4,7 @@ A polynomial on the reference element is copied exactly, whatever its space and 
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,10 +36,20 @@ class MeshConverter:
     """Makes `mesh`, a copy of an NGSolve mesh as it is now curved, and fields on it.
 
     `elements[cell]` is NGSolve's number of each cell. The subdomains are its indices of materials, and the parts and
-    surfaces have its names. Make a new converter after refining, curving or deforming the mesh.
+    surfaces have its names, unless `surfaces` lists the boundary regions that make up each. The point X of NGSolve's
+    mesh is `origin + scale * X` of the copy. Make a new converter after refining, curving or deforming the mesh.
     """
 
-    def __init__(self, source: ngsolve.Mesh, geometry_order: int | None = None) -> None:
+    def __init__(
+        self,
+        source: ngsolve.Mesh,
+        geometry_order: int | None = None,
+        origin: Floats | float = 0.0,
+        scale: Floats | float = 1.0,
+        surfaces: Mapping[str, Collection[str]] | None = None,
+    ) -> None:
+        self._origin = origin
+        self._scale = scale
         self._source = source
         self._point_type = source.MapToAllElements(ngsolve.IntegrationRule([(0, 0, 0)], [0]), ngsolve.VOL)[:1].copy()
         self._nodes: dict[int, NDArray[Any]] = {}
@@ -54,7 +64,7 @@ class MeshConverter:
         found = [pair for kind, rows in by_type.items() for pair in self._blocks(kind, np.array(rows), order)]
         self.elements: Indices = np.concatenate([elements for _, elements in found])
         unnamed = CurvedMesh(tuple(block for block, _ in found), np.array(materials, np.intp)[self.elements])
-        self.mesh = replace(unnamed, parts=self._parts(unnamed), surfaces=self._surfaces(unnamed))
+        self.mesh = replace(unnamed, parts=self._parts(unnamed), surfaces=self._surfaces(unnamed, surfaces))
 
     def mapped(self, points: MeshPoints) -> NDArray[Any]:
         """Points within `mesh` as the array at which NGSolve evaluates a CoefficientFunction."""
@@ -109,7 +119,7 @@ class MeshConverter:
         def nodes(own_order: int) -> Floats:
             reference = shape.nodes(own_order)
             points = self._mapped(np.repeat(elements, len(reference)), np.tile(reference, (len(elements), 1)))
-            return position(points).reshape(len(elements), len(reference), shape.dimension)
+            return self._origin + self._scale * position(points).reshape(len(elements), len(reference), shape.dimension)
 
         straight_nodes = nodes(1)
         curved_nodes = nodes(order)
@@ -122,9 +132,15 @@ class MeshConverter:
         names = np.array(self._source.GetMaterials())[mesh.subdomains]
         return {str(name): np.flatnonzero(names == name) for name in np.unique(names)}
 
-    def _surfaces(self, mesh: CurvedMesh) -> dict[str, Indices]:
+    def _surfaces(self, mesh: CurvedMesh, regions: Mapping[str, Collection[str]] | None) -> dict[str, Indices]:
+        if regions is not None and not regions:
+            return {}
         by_name = defaultdict(list)
         for element in self._source.Elements(ngsolve.BND):
             vertices = [vertex.nr for vertex in element.vertices]
             by_name[element.mat].append((vertices * 4)[:4])  # rows as long as a quadrilateral's
-        return {name: mesh.facets_with(np.array(rows)) for name, rows in by_name.items()}
+        regions = regions or {name: [name] for name in by_name}
+        return {
+            name: mesh.facets_with(np.array([row for region in own for row in by_name[region]]).reshape(-1, 4))
+            for name, own in regions.items()
+        }
