@@ -4,12 +4,16 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pdsl.compiler.audit.defect import Defect
 from pdsl.fields.base import Field
+from pdsl.language.experiments import Experiment
 from pdsl.language.statement import Statement
 from pdsl.solvers.memo import Memo
+
+if TYPE_CHECKING:
+    from pdsl.solvers.inverse.forward_model import ForwardModel
 
 
 class OutOfTime(Exception):
@@ -101,6 +105,14 @@ class Solver(ABC):
     def as_reference(self) -> "Solver | None":
         """This method with a budget that suits the check of a network's answer. None if it cannot serve as that."""
         return None
+
+    def forward_model(self, experiment: Experiment, task: Task) -> "ForwardModel | None":
+        """The readings of an experiment and their sensitivities, for a fit. With None, it differences whole solves."""
+        return None
+
+    def beats_tol_cheaply(self, statement: Statement) -> bool:
+        """Whether an answer a hundred times more accurate costs only a few times as much, so that a fit may ask."""
+        return False
 
     @abstractmethod
     def objection(self, statement: Statement) -> str | None:

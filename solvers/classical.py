@@ -2,10 +2,11 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from pdsl.compiler.orders import Unsupported
 from pdsl.language.errors import ProblemError
+from pdsl.language.experiments import Experiment
 from pdsl.language.statement import Statement
 from pdsl.numerics.memory import default_limit_gb
 from pdsl.solvers.base import Candidates, Solver, Task
@@ -14,6 +15,9 @@ from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.refinement import PassSolver, refine
 
 _REFERENCE_GB = 0.3  # a larger mesh would cost more than the answer that it checks
+
+if TYPE_CHECKING:
+    from pdsl.solvers.inverse.forward_model import ForwardModel
 
 
 class ClassicalSolver(Solver):
@@ -25,6 +29,21 @@ class ClassicalSolver(Solver):
     @abstractmethod
     def discretise(self, statement: Statement, tol: float, varying: tuple[str, ...] = ()) -> Discretisation:
         """The first, coarse discretisation. `varying` names the parameters that a `Point` will give other values."""
+
+    def discretise_again(
+        self, earlier: Discretisation, statement: Statement, tol: float, varying: tuple[str, ...]
+    ) -> Discretisation:
+        """Like `discretise`, for a statement that differs from the `earlier` one's only in its parameters' values."""
+        return self.discretise(statement, tol, varying)
+
+    def forward_model(self, experiment: Experiment, task: Task) -> "ForwardModel | None":
+        from pdsl.solvers.inverse.discrete_model import DiscreteModel
+        from pdsl.solvers.inverse.structure import is_pointwise
+
+        return DiscreteModel(experiment, self, task) if is_pointwise(experiment) else None
+
+    def beats_tol_cheaply(self, statement: Statement) -> bool:
+        return len(statement.space) < 3
 
     @property
     def checked_by_reference(self) -> bool:

@@ -55,14 +55,14 @@ def compare(name, repeats):
     values = dict(problem.solve().statement.expansions)
     model = DiscreteModel(experiments(problem.statement)[0], FiniteDifferences(), Task(1e-4))
     near = model.predict(values)
-    track, path = near.state.track, near.state.solved[..., 0]
+    frozen, path = near.state.frozen, near.state.path
 
     def timed(action, adjoints):
         with patch.object(FrozenDiscretisation, "prefers_adjoints", return_value=adjoints):
             return seconds_of(action, repeats, time.process_time)
 
     def gradient():
-        return track.gradients(path, values, (near.fitted - data["u"])[:, None], track.solve(path, values, 0)[1])
+        return frozen.gradients(path, values, (near.fitted - data["u"])[:, None], frozen.solve(path, values, False)[1])
 
     cells = [f"{name} | {near.jacobian.shape[1]} | {len(clean)}"]
     for action in (lambda: model.predict(values, near), problem.solve):

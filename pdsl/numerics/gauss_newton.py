@@ -136,3 +136,8 @@ def solve_normal_equations(normals: Any, right: Any) -> Any:
 
     balanced.diagonal(0, -2, -1).add_(_RIDGE)
     return torch.cholesky_solve(right * scales, torch.linalg.cholesky_ex(balanced).L) * scales
+
+
+def triangular(matrix: Floats) -> Floats:
+    """The R of the matrix's QR factors, which poses the same least-squares problem in as few rows as columns."""
+    return np.asarray(np.linalg.qr(matrix, "r"))

@@ -8,7 +8,7 @@ steps: adaptively in a single solve, and from a given list in a batch or a fit.
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,15 @@ class Radau:
         method = copy(self)
         for name in ("derivative", "_from_modes", "_to_modes"):
             setattr(method, name, arrays.like(getattr(self, name), reference))
+        return method
+
+    @cached_property
+    def transposed(self) -> "Radau":
+        """The method whose `decoupled` inverts the stages' transposed matrix, given solvers of the transposes."""
+        method = copy(self)
+        signs = np.repeat([1.0, -1.0], self.stages // 2)  # the real form of a complex transpose conjugates it
+        method._to_modes = (self._from_modes * signs).T
+        method._from_modes = self._to_modes.T * signs
         return method
 
     def states(self, start: Sequence[Any], increments: Any, step: float) -> list[Any]:

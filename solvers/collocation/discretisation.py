@@ -41,8 +41,10 @@ from pdsl.solvers.collocation.corners import singular_corners
 from pdsl.solvers.collocation.kinks import with_edges_at_kinks
 from pdsl.solvers.collocation.linear_solvers import GridSolver
 from pdsl.solvers.collocation.linearisation import CollocationJacobian
+from pdsl.solvers.collocation.sensitivities import parameter_jacobian
 from pdsl.solvers.discretisation.interface import Discretisation, Flags, Indicators, Unresolved
 from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.parameter_derivatives import ParameterJacobian
 from pdsl.solvers.discretisation.sampling import Points, Sampler, SiteGroup
 
 _CONFIRMING_DEGREE = 8  # that of a second pass, since no other follows
@@ -70,6 +72,10 @@ class SplineCollocation(System, Discretisation):
     def has_constant_jacobian(self) -> bool:
         march = self.plan.march
         return self.linear and not (march and any(form.jacobian_has(march.coordinate) for form, _ in self.layout.forms))
+
+    @cached_property
+    def parameter_jacobian(self) -> ParameterJacobian:
+        return parameter_jacobian(self)
 
     def linear_solver(self, level: Level) -> GridSolver:
         return GridSolver(level)

@@ -15,9 +15,12 @@ from pdsl.solvers.classical import ClassicalSolver
 from pdsl.solvers.collocation.discretisation import SplineCollocation
 from pdsl.solvers.collocation.fixed_steps import FixedSteps
 from pdsl.solvers.collocation.meshing import first_mesh
+from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.steady.step_limiter import with_dead_zones
 
 _FIRST_DEGREE = 6  # Gauss points in a cell: few cells then reach a usual tol, and the matrices stay well-conditioned
+_HIGH_DEGREE = 8  # for the one pass of a fit, from this tol down
+_TIGHT_TOL = 1e-6
 _STEPPERS = ("radau", "rk4", "sesav1", "sesav2")
 
 
@@ -83,6 +86,14 @@ class FiniteDifferences(ClassicalSolver):
             plan = with_dead_zones(with_matched_tractions(plan))
         degree = self.order - 1 if self.order else _FIRST_DEGREE
         return SplineCollocation(plan, first_mesh(plan, degree, tol, self.points, self.order))
+
+    def discretise_again(
+        self, earlier: Discretisation, statement: Statement, tol: float, varying: tuple[str, ...]
+    ) -> SplineCollocation:
+        assert isinstance(earlier, SplineCollocation)
+        plan = earlier.at_values(statement).plan
+        degree = _HIGH_DEGREE if tol <= _TIGHT_TOL and len(plan.grid) < 3 else _FIRST_DEGREE
+        return SplineCollocation(plan, first_mesh(plan, degree, tol, self.points, None))
 
     def pass_solver(self) -> FixedSteps | None:
         return None if self.stepper == "radau" else FixedSteps(self.stepper, self.step)

@@ -31,6 +31,7 @@ from pdsl.numerics.polynomials import Nodes
 from pdsl.results.work import Work
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.linear_solver import LinearSolver
+from pdsl.solvers.discretisation.parameter_derivatives import ParameterJacobian
 from pdsl.solvers.discretisation.sampling import Points, PointSampler, Sampler, SiteGroup, Sites, default_sites
 
 if TYPE_CHECKING:
@@ -199,6 +200,11 @@ class Discretisation(ABC):
     def states_in(self, fields: Mapping[str, Field], times: Floats) -> Floats | None:
         """An earlier march's states at these times, as guesses for a step. None where that is not worth its cost."""
         return None
+
+    @cached_property
+    def parameter_jacobian(self) -> ParameterJacobian:
+        """The derivatives of F and of the initial state by the unknowns of a fit. By default they are differences."""
+        return ParameterJacobian(self)
 
     def at_values(self, statement: Statement) -> Self | None:
         """On the same mesh, a statement that differs only in its parameters' values. None if it must be made anew."""

@@ -1,4 +1,9 @@
-"""From the best place to estimates with their errors, and to what must be said about them."""
+"""Fit diagnostics: from the best iterate to estimates with their errors, and to what must be said about them.
+
+The covariance is the inverse of Fisher's information. The residuals get a chi-squared test and one of their
+autocorrelation: Bates and Watts, Nonlinear Regression Analysis and Its Applications (Wiley, 1988), chapters 2 and 3.
+A fault makes the fit a bad one, and a note only warns.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,183 +15,228 @@ from scipy import linalg
 
 from pdsl.fields.base import Floats
 from pdsl.language.errors import IdentifiabilityError
+from pdsl.numerics.gauss_newton import triangular
 from pdsl.results.fit import FitResult, FittedColumn, ParameterEstimate
 from pdsl.results.points import listing
-from pdsl.solvers.inverse.forward_model import triangular
-from pdsl.solvers.inverse.observability import with_unobserved_modes
-from pdsl.solvers.inverse.profile_likelihood import is_loose, lopsided
+from pdsl.solvers.inverse.identifiability import check_narrowed, check_noise_determined
+from pdsl.solvers.inverse.observability import with_unobserved_bumps
+from pdsl.solvers.inverse.profile_likelihood import is_loose, wide_profiles
 from pdsl.solvers.inverse.scoring import Iterate
 
+# Chances of a misfit under the stated noise. A good fit is seldom noted, and hardly ever refused.
+_SUSPICIOUS = 1e-2
+_UNLIKELY = 1e-3
+_IMPLAUSIBLE = 1e-4
+_LARGE_MISFIT = 1.5  # a smaller one only warns, since a noise is seldom known better
+
+# Standard errors of the residuals' autocorrelation, for about the same chances.
+_HINTED = 3.0
+_LIKELY = 3.3
+_CERTAIN = 4.0
+# The autocorrelation itself. With many readings, a harmless one is certain too.
+_WEAK = 0.2
+_MODERATE = 0.4
+_STRONG = 0.6
+_UNEXPLAINED = 0.3  # of a column's spread
+
+# Other minima.
 _AS_GOOD = 2.0  # a difference of cost that the noise explains
-_NEARLY_AS_GOOD = 8.0
+_NEARLY_AS_GOOD = 8.0  # four standard errors
 _DISTINCT = 5.0  # standard errors
+
+# Unknown functions.
 _SATURATED = 2.6  # a series at which its function is within about 1% of a bound
+_SOME_OF_THE_SPAN = 0.02
+_ALL_OF_THE_SPAN = 0.95
+_SPAN_SAMPLES = 33
+_ALL_TERMS_USED = 1.2  # degrees of freedom for each half wave that the series resolves
+_MANY_TERMS_USED = 0.6
+
+_VAGUE = 0.5  # a relative error at which even the logarithm's interval is rough
+_LINES_SHOWN = 5
 
 
 def diagnose(
-    local: Iterate,
-    others: Sequence[Iterate],
-    details: Mapping[str, Any],
-    widening: float = 1.0,
-    profiling: bool = False,
+    best: Iterate, others: Sequence[Iterate], details: Mapping[str, Any], widening: float = 1.0, final: bool = False
 ) -> FitResult:
-    """Raises IdentifiabilityError where the estimates would mean nothing. `profiling` costs further solves."""
-    space, likelihood = local.objective.space, local.objective.likelihood
-    fitted, spent = local.prediction.fitted, local.spent
-    upper = triangular(local.system[0])
-    root = widening * space.slopes(local.place)[:, None] * linalg.solve_triangular(upper, np.eye(space.size))
-    freedom = max(len(fitted) - spent, 1.0) if likelihood.estimated.any() else np.inf
-    estimates = {
-        u.name: ParameterEstimate(float(value), float(np.linalg.norm(row)), freedom, u.lower, u.upper, u.logarithmic)
-        for u, value, row in zip(space.constants, space.natural(local.place), root)
-    }
-    faults = list(_faults(local))
-    notes = list(_notes(local, estimates))
+    """The result of a fit whose other starts ended at `others`, with all its errors times `widening`.
+
+    Raises IdentifiabilityError where the estimates would mean nothing. Only the `final` one pays for profiles.
+    """
+    root = widening * covariance_root(best)
+    estimates = _estimates(best, root)
+    faults = list(_faults(best))
+    notes = [*_notes_on_errors(best, estimates), *_notes_on_functions(best), *_notes_on_data(best)]
     if not faults:
-        _check_narrowed(local, estimates, root)
-        notes += _rivals(local, others, estimates)
-        for name, profile in lopsided(local, estimates, root).items() if profiling else ():
-            estimates[name] = replace(
-                estimates[name], stderr=estimates[name].stderr * profile.widening, sides=profile.sides
-            )
-            root[space.columns[name]] *= profile.widening
+        check_narrowed(best, estimates)
+        check_noise_determined(best, root)
+        notes += _notes_on_rivals(best, others, estimates)
+    if final and not faults:
+        for name, profile in wide_profiles(best, estimates, root).items():
+            stderr = estimates[name].stderr * profile.widening
+            estimates[name] = replace(estimates[name], stderr=stderr, sides=profile.sides)
+            root[best.problem.space.columns[name]] *= profile.widening
             notes.append(profile.note(name))
-    data, deviations = likelihood.experiments[0].statement.data, likelihood.deviations(fitted, spent)[0]
+    misfit = best.problem.likelihood.misfit(best.prediction.fitted, best.dof).ratio
+    return FitResult(
+        parameters=estimates,
+        root=with_unobserved_bumps(best, root) if final else root,
+        columns=_columns(best),
+        spent=best.dof,
+        misfit=None if np.isnan(misfit) else misfit,
+        faults=tuple(faults),
+        notes=(*notes, *best.problem.model.notes),
+        details=details,
+    )
+
+
+def covariance_root(best: Iterate) -> Floats:
+    """A matrix that, times its transpose, is the covariance of the constants and the coefficients."""
+    space = best.problem.space
+    inverse = linalg.solve_triangular(triangular(best.matrix), np.eye(space.size))
+    return np.asarray(space.slopes(best.position)[:, None] * inverse)
+
+
+def _estimates(best: Iterate, root: Floats) -> dict[str, ParameterEstimate]:
+    space, likelihood = best.problem.space, best.problem.likelihood
+    freedom = max(len(likelihood.readings) - best.dof, 1.0) if likelihood.estimated.any() else np.inf
+    return {
+        unknown.name: ParameterEstimate(
+            float(value), float(np.linalg.norm(row)), freedom, unknown.lower, unknown.upper, unknown.logarithmic
+        )
+        for unknown, value, row in zip(space.constants, space.natural(best.position), root)
+    }
+
+
+def _columns(best: Iterate) -> dict[str, FittedColumn]:
+    """The fitted values and the deviations, put back into the rows of the data."""
+    likelihood, fitted = best.problem.likelihood, best.prediction.fitted
+    data = likelihood.experiments[0].statement.data
     assert data
+    deviations = likelihood.deviations(fitted, best.dof)
     columns = {}
-    for index, name in enumerate(likelihood.names):
-        arrays = np.full((2, len(data.lines)), np.nan)
+    for name, estimated, scatter in zip(likelihood.names, likelihood.estimated, likelihood.scatter(fitted, best.dof)):
+        own_fitted, own_deviations = np.full((2, len(data.lines)), np.nan)
         for observed, rows in likelihood.blocks:
             if observed.name == name:
-                arrays[:, observed.rows] = fitted[rows], deviations[rows]
-        noise = float(likelihood.scatter(fitted, spent)[index]) if likelihood.estimated[index] else None
-        columns[name] = FittedColumn(data.columns[name], arrays[0], arrays[1], noise)
-    misfit = likelihood.misfit(fitted, spent)[0]
-    root = with_unobserved_modes(local, root) if profiling else root
-    return FitResult(
-        estimates, root, columns, spent, None if np.isnan(misfit) else misfit, (*faults,), (*notes,), details
-    )
+                own_fitted[observed.rows] = fitted[rows]
+                own_deviations[observed.rows] = deviations[rows]
+        noise = float(scatter) if estimated else None
+        columns[name] = FittedColumn(data.columns[name], own_fitted, own_deviations, noise)
+    return columns
 
 
-def is_cramped(local: Iterate) -> bool:
-    """Whether the readings ask for more detail than the functions' terms can give."""
-    objective, fitted = local.objective, local.prediction.fitted
-    if not objective.space.expansions or objective.likelihood.is_exact(fitted, local.spent):
+def needs_more_terms(best: Iterate) -> bool:
+    """Whether the readings ask for more detail than the functions' series can give."""
+    space, likelihood, fitted = best.problem.space, best.problem.likelihood, best.prediction.fitted
+    if not space.expansions or likelihood.is_exact(fitted, best.dof):
         return False
-    room = sum(prod(span.detail for span in e.spans) for e in objective.space.expansions.values())
-    used = (local.spent - objective.space.count) / room
-    patterned = objective.likelihood.pattern(fitted, local.spent)[1] > 3
-    return used > 1.2 or (used > 0.6 and (patterned or objective.likelihood.misfit(fitted, local.spent)[1] < 1e-3))
+    half_waves = sum(prod(span.detail for span in expansion.spans) for expansion in space.expansions.values())
+    used = (best.dof - space.constant_count) / half_waves
+    patterned = likelihood.autocorrelation(fitted, best.dof).significance > _HINTED
+    poor = patterned or likelihood.misfit(fitted, best.dof).chance < _UNLIKELY
+    return used > _ALL_TERMS_USED or (used > _MANY_TERMS_USED and poor)
 
 
-def _faults(local: Iterate) -> Iterator[str]:
-    space, likelihood = local.objective.space, local.objective.likelihood
-    fitted, spent = local.prediction.fitted, local.spent
-    for unknown, place, lower, upper in zip(space.constants, local.place, space.lower, space.upper):
-        if not lower < place < upper:
+def _faults(best: Iterate) -> Iterator[str]:
+    """The reasons why this is not a good fit."""
+    space, likelihood, fitted = best.problem.space, best.problem.likelihood, best.prediction.fitted
+    for unknown, coordinate, lower, upper in zip(space.constants, best.position, space.lower, space.upper):
+        if not lower < coordinate < upper:
+            edge = unknown.lower if coordinate <= lower else unknown.upper
             yield (
-                f"{unknown.name} is at the edge of its range, at {unknown.lower if place <= lower else unknown.upper:g}"
-                ", and the data would take it further. Widen the range, or make it a parameter."
+                f"{unknown.name} is at the edge of its range, at {edge:g}, and the data would take it further. "
+                "Widen the range, or make it a parameter."
             )
-    misfit, chance = likelihood.misfit(fitted, spent)
-    correlation, significance = likelihood.pattern(fitted, spent)
+    misfit = likelihood.misfit(fitted, best.dof)
+    correlation = likelihood.autocorrelation(fitted, best.dof)
+    patterned = correlation.significance > _CERTAIN
+    # A flux that is switched off rests on a bound of zero, and fits well.
+    allowed_share = _SOME_OF_THE_SPAN if patterned or misfit.chance < _IMPLAUSIBLE else _ALL_OF_THE_SPAN
     for name in space.expansions:
-        # A flux that is switched off rests on a bound of zero, and fits well.
-        if (share := _share_at_edge(local, name)) > (0.02 if significance > 4 or chance < 1e-4 else 0.95):
+        if (share := _share_at_edge(best, name)) > allowed_share:
             yield f"{name} is held at the edge of its range over {share:.0%} of its span. Widen the range."
-    unexplained = float(
-        np.max((likelihood.scatter(fitted, spent) / likelihood.spreads)[likelihood.estimated], initial=0)
-    )
+    relative_scatter = likelihood.scatter(fitted, best.dof) / likelihood.spreads
+    unexplained = float(np.max(relative_scatter[likelihood.estimated], initial=0))
     causes = "The equations may not describe the data, or a better fit may lie far from the guess."
-    if misfit > 1.5 and chance < 1e-4:
-        yield f"the misfit is {misfit:.3g} times the stated noise. {causes} Or else the noise is understated."
-    elif unexplained > 0.3 and correlation > 0.6 and significance > 4:
+    if misfit.ratio > _LARGE_MISFIT and misfit.chance < _IMPLAUSIBLE:
+        yield f"the misfit is {misfit.ratio:.3g} times the stated noise. {causes} Or else the noise is understated."
+    elif patterned and correlation.value > _STRONG and unexplained > _UNEXPLAINED:
         yield f"it misses the readings by {unexplained:.0%} of their spread, in a pattern. {causes}"
-    elif correlation > 0.4 and significance > 4 and is_cramped(local):
+    elif patterned and correlation.value > _MODERATE and needs_more_terms(best):
         yield f"{listing(space.expansions)} would need finer detail than can be resolved. {causes}"
-    elif not local.converged:
+    elif not best.converged:
         yield "the search for the best fit did not settle. Give a better guess or a narrower range."
 
 
-def _share_at_edge(local: Iterate, name: str) -> float:
-    unknown, expansion = local.objective.space.unknowns[name], local.prediction.values[name]
+def _share_at_edge(best: Iterate, name: str) -> float:
+    """The share of a function's span over which it rests on a bound of its range."""
+    unknown = best.problem.space.unknowns[name]
     if not unknown.bounded:
         return 0.0
-    grid = np.ix_(*(np.linspace(span.lower, span.upper, 33) for span in expansion.spans))
-    return float(np.mean(np.abs(unknown.offset + expansion([0] * len(grid), *grid)) > _SATURATED))
+    expansion = best.prediction.values[name]
+    grid = np.ix_(*(np.linspace(span.lower, span.upper, _SPAN_SAMPLES) for span in expansion.spans))
+    series = unknown.offset + expansion([0] * len(grid), *grid)
+    return float(np.mean(np.abs(series) > _SATURATED))
 
 
-def _notes(local: Iterate, estimates: Mapping[str, ParameterEstimate]) -> Iterator[str]:
-    objective, fitted, spent = local.objective, local.prediction.fitted, local.spent
-    misfit, chance = objective.likelihood.misfit(fitted, spent)
-    if (misfit <= 1.5 and chance < 1e-3) or (misfit > 1.5 and 1e-4 <= chance < 0.01):
-        yield f"the misfit is {misfit:.3g} times the stated noise, so the errors are understated about as much."
-    correlation, significance = objective.likelihood.pattern(fitted, spent)
-    if correlation > 0.2 and significance > 3.3:
+def _notes_on_errors(best: Iterate, estimates: Mapping[str, ParameterEstimate]) -> Iterator[str]:
+    """Reasons to doubt the standard errors, which are not grave enough to be faults."""
+    likelihood, fitted = best.problem.likelihood, best.prediction.fitted
+    ratio, chance = likelihood.misfit(fitted, best.dof)
+    if (_IMPLAUSIBLE <= chance < _SUSPICIOUS) if ratio > _LARGE_MISFIT else (chance < _UNLIKELY):
+        yield f"the misfit is {ratio:.3g} times the stated noise, so the errors are understated about as much."
+    correlation = likelihood.autocorrelation(fitted, best.dof)
+    if correlation.value > _WEAK and correlation.significance > _LIKELY:
         yield (
-            f"neighbouring residuals are correlated ({correlation:.2f}): the equations miss something, or the noise is "
-            "not independent. The errors are then too small."
+            f"neighbouring residuals are correlated ({correlation.value:.2f}): the equations miss something, or the "
+            "noise is not independent. The errors are then too small."
         )
-    if loose := [name for name, found in estimates.items() if found.logarithmic and found.stderr > 0.5 * found.value]:
-        yield f"the data say little about {listing(loose)}, and intervals so wide are only rough."
-    for name, prior in objective.smoothing.priors.items():
-        if prior.finest or is_cramped(local):
+    vague = [name for name, found in estimates.items() if found.logarithmic and found.stderr > _VAGUE * found.value]
+    if vague:
+        yield f"the data say little about {listing(vague)}, and intervals so wide are only rough."
+
+
+def _notes_on_functions(best: Iterate) -> Iterator[str]:
+    for name, prior in best.problem.priors.chosen.items():
+        if prior.finest or needs_more_terms(best):
             yield f"{name} seems to have finer detail than is resolved, which its band does not show."
-        if (share := _share_at_edge(local, name)) > 0.02:
+        if (share := _share_at_edge(best, name)) > _SOME_OF_THE_SPAN:
             yield f"{name} is at the edge of its range over {share:.0%} of its span, where its band means little."
-    data = objective.likelihood.experiments[0].statement.data
+
+
+def _notes_on_data(best: Iterate) -> Iterator[str]:
+    """The columns and rows that the fit did not use."""
+    likelihood = best.problem.likelihood
+    data = likelihood.experiments[0].statement.data
     assert data
     if data.unused:
         yield f"unused columns: {', '.join(data.unused)}."
-    used = np.zeros(len(data.lines), bool)
-    for observed, _ in objective.likelihood.blocks:
-        used[observed.rows] = True
-    if not used.all():
-        lines = ", ".join(map(str, data.lines[~used][:5])) + (", ..." if (~used).sum() > 5 else "")
-        yield f"rows without a reading: {(~used).sum():,} ({'line' if data.file else 'row'} {lines})."
+    unused = np.ones(len(data.lines), bool)
+    for observed, _ in likelihood.blocks:
+        unused[observed.rows] = False
+    if unused.any():
+        lines = ", ".join(map(str, data.lines[unused][:_LINES_SHOWN]))
+        more = ", ..." if unused.sum() > _LINES_SHOWN else ""
+        yield f"rows without a reading: {unused.sum():,} ({'line' if data.file else 'row'} {lines}{more})."
 
 
-def _check_narrowed(local: Iterate, estimates: Mapping[str, ParameterEstimate], root: Floats) -> None:
-    space, vague = local.objective.space, []
-    for unknown in space.constants:
-        found = estimates[unknown.name]
-        if unknown.logarithmic:
-            width = found.value * np.log(unknown.upper / unknown.lower)
-        else:
-            width = min(unknown.upper - unknown.lower, 1000 * max(abs(found.value), abs(unknown.guess) or np.inf))
-        if not 2 * found.stderr < width:
-            vague.append(unknown.name)
-    vague += [name for name in space.expansions if np.linalg.norm(local.root[:, space.columns[name]]) < 1e-9]
-    if vague:
-        together = " They can make up for each other." if len(vague) > 1 else ""
-        raise IdentifiabilityError(
-            f"the data cannot determine {listing(vague)}: within the noise, they allow any value in the range."
-            f"{together} Give a value under 'parameters', or measure something that depends on it more strongly."
-        )
-    likelihood = local.objective.likelihood
-    for index in np.flatnonzero(likelihood.estimated & (likelihood.counts <= space.size + 1)):
-        rows = likelihood.column == index
-        taken = np.square((local.prediction.jacobian[rows] * local.weights[rows, None]) @ root).sum()
-        if likelihood.counts[index] - taken < 0.5:
-            raise IdentifiabilityError(
-                f"{likelihood.names[index]} has too few readings to estimate its noise as well. State the 'noise'."
-            )
-
-
-def _rivals(local: Iterate, others: Sequence[Iterate], estimates: Mapping[str, ParameterEstimate]) -> list[str]:
-    space = local.objective.space
-    distinct = [o for o in others if o.converged and local.distance(o.place) > _DISTINCT]
+def _notes_on_rivals(best: Iterate, others: Sequence[Iterate], estimates: Mapping[str, ParameterEstimate]) -> list[str]:
+    """A note on another minimum that is nearly as good. Raises IdentifiabilityError if it is just as good."""
+    distinct = [other for other in others if other.converged and best.distance(other.position) > _DISTINCT]
     if any(map(is_loose, estimates.values())):  # its profile follows a long valley, which is one fit
-        distinct = [other for other in distinct if other.distance(local.place) > _DISTINCT]
+        distinct = [other for other in distinct if other.distance(best.position) > _DISTINCT]
     rival = min(distinct, key=lambda other: other.cost, default=None)
-    if rival is None or rival.cost > local.cost + _NEARLY_AS_GOOD:
+    if rival is None or rival.cost > best.cost + _NEARLY_AS_GOOD:
         return []
-    first, second = (
-        ", ".join(f"{u.name} = {value:.4g}" for u, value in zip(space.constants, space.natural(end.place)))
-        for end in (local, rival)
-    )
-    if rival.cost <= local.cost + _AS_GOOD:
+    if rival.cost <= best.cost + _AS_GOOD:
         raise IdentifiabilityError(
-            f"the data cannot tell {first} from {second}: both fit as well. Give ranges that hold only one of them."
+            f"the data cannot tell {_constants_of(best)} from {_constants_of(rival)}: both fit as well. "
+            "Give ranges that hold only one of them."
         )
-    return [f"a second fit is nearly as good: {second}."]
+    return [f"a second fit is nearly as good: {_constants_of(rival)}."]
+
+
+def _constants_of(iterate: Iterate) -> str:
+    values = iterate.prediction.values
+    return ", ".join(f"{unknown.name} = {values[unknown.name]:.4g}" for unknown in iterate.problem.space.constants)

@@ -1,266 +1,295 @@
-"""The `fd` forward model: an adaptive pass chooses mesh and steps, which stay frozen for as long as they serve."""
+"""The forward model of any `Discretisation`: discretise, then optimise.
+
+An adaptive pass chooses a mesh and steps. They stay frozen for as long as their error indicators allow, and on them
+the sensitivities are those of the discrete equations, by tangents or by adjoints.
+"""
+
+from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property
 from itertools import count
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pdsl.compiler.grid.forms import lay_out
-from pdsl.compiler.grid.mesh import Mesh
-from pdsl.compiler.grid.plan import Plan, make_plan
 from pdsl.compiler.lengthscales.features import feature_edges
+from pdsl.compiler.orders import Unsupported
 from pdsl.fields.base import Floats
 from pdsl.language.errors import PdslError
-from pdsl.language.experiments import Experiment, at_values
+from pdsl.language.experiments import Experiment, Observed, at_values
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable
-from pdsl.numerics.memory import default_limit_gb
 from pdsl.numerics.polynomials import subdivided
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.batches.check import RunCheck
-from pdsl.solvers.collocation import FiniteDifferences
-from pdsl.solvers.collocation.discretisation import SplineCollocation
-from pdsl.solvers.collocation.meshing import finer, first_mesh
+from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.parameter_derivatives import Values, flattened
 from pdsl.solvers.discretisation.result import PassResult
-from pdsl.solvers.inverse.forward_model import (
-    ForwardModel,
-    Prediction,
-    Unsolvable,
-    Values,
-    columns_of,
-    flattened,
-    impatient,
-)
-from pdsl.solvers.inverse.frozen import Derived, FrozenDiscretisation
-from pdsl.solvers.inverse.sensors import Sensor
-from pdsl.solvers.inverse.steps import RadauSteps
+from pdsl.solvers.inverse.forward_model import ForwardModel, Prediction, Unsolvable, jacobians_agree, with_tick_limit
+from pdsl.solvers.inverse.frozen import FrozenDiscretisation
+from pdsl.solvers.inverse.observation import Sensor
+from pdsl.solvers.inverse.radau_steps import RadauSteps
 from pdsl.solvers.inverse.structure import at_generic_values, is_affine
-from pdsl.solvers.steady.adaptive import solve_steady
-from pdsl.solvers.steady.step_limiter import with_dead_zones
+from pdsl.solvers.refinement import solve_pass
 from pdsl.solvers.transient.breakdown import Breakdown
-from pdsl.solvers.transient.marching import solve_marching
 
-_FIRST_TARGET = 3e-4
-_LEAST_TARGET, _SHARPER, _ALIKE = 1e-10, 30.0, 0.02
-_SLACK = 6.0  # by which a frozen grid may miss its target before it is chosen again
-_SPLITTINGS = 6
-_DETAIL_PER_CELL = (3, 4.5)  # half waves of an unknown function: where cells are cheap, and in several dimensions
-_CHEAP_VALUES = 30_000
-_FIRST_PATIENCE = 100_000  # ticks of an adaptive pass
-_KEPT_VALUES = 4e6
-_DOUBTS = 6  # blow-ups on a grid that are tried again on a finer one
-_MOST_FINENESS, _CAUTION = 3, 8.0
+if TYPE_CHECKING:
+    from pdsl.solvers.classical import ClassicalSolver
+
+# Relative errors for a pass to aim at.
+_FIRST_TARGET = 3e-4  # below the noise of most readings. The final check tightens it where it is not.
+_HIGH_ORDER_TARGET = 1e-7  # from here down, steps of more stages pay
+_LEAST_TARGET = 1e-10
+_FOR_THE_JACOBIAN = 30.0  # the tightening by which a Jacobian is tested
+
+_SLACK = 6.0  # by which a frozen discretisation's error may grow before it is chosen again
+_SLACK_AFTER_CUTS = 2.0
+_MOST_CUTS = 6  # rounds of cutting the steps of an ODE, before an adaptive pass is the quicker way
+_CHEAP_VALUES = 30_000  # in a path that takes a few hundredths of a second
+_KEPT_VALUES = 4e7  # of tangents, which are kept to predict the next path: 320 MB
+
+# Nodes to a half wave of an unknown function's finest term: where nodes are cheap, and in several dimensions.
+_NODES_A_HALF_WAVE = 2.0
+_NODES_A_HALF_WAVE_IN_A_PLANE = 4 / 3
+
+# Ticks of an adaptive pass. Once one has come through, no other may take far longer.
+_FIRST_TICK_LIMIT = 100_000
+_LEAST_TICK_LIMIT = 2000
+_TICKS_A_STEP = 100
+_TICKS_AFTER_TIGHTENING = 5  # times as many
+
+# A coarse mesh can blow up by itself, so some blow-ups are tried again on finer ones.
+_RETRIED_BLOW_UPS = 6
+_MOST_EXTRA_REFINEMENTS = 3
+_TARGET_PER_REFINEMENT = 8.0
+
+# Multiple shooting. A step spans a few readings, since a path through them all would follow their noise.
+_LEAST_SERIES = 6
+_READINGS_A_STEP = 8
+_SHOOTING_STEPS = (12, 400)
 
 
 @dataclass(frozen=True)
-class _State:
-    track: FrozenDiscretisation
-    solved: Floats  # the path, and its sensitivities if they are worth keeping
-    usual: float = 1.0  # the roughness that the track had when it was chosen
+class FrozenSolution:
+    """The state of a prediction."""
+
+    frozen: FrozenDiscretisation
+    solved: Floats  # along a last axis, the path, and then its tangents if they are worth keeping
+    first_error: float = 1.0  # what the discretisation left out when it was chosen, over what it was allowed
+
+    @property
+    def path(self) -> Floats:
+        return self.solved[..., 0]
 
 
 class DiscreteModel(ForwardModel):
-    def __init__(self, experiment: Experiment, options: FiniteDifferences, task: Task) -> None:
-        self.experiment, self.options, self.task = experiment, options, task
-        plan = make_plan(at_generic_values(experiment.statement))
-        self.plan = plan if plan.march else with_dead_zones(plan)
-        self.sensors = [Sensor(experiment.statement, observed) for observed in experiment.observed]
-        self.derived, self.target = Derived(), _FIRST_TARGET
-        self.affine = is_affine(experiment, experiment.statement.unknowns)
-        self.check = RunCheck(self.plan, experiment.statement.unknowns, np.inf)  # a trial may leave a table
-        self._extra_fineness, self._doubts = 0, _DOUBTS
-        self._patience, self._shooting = _FIRST_PATIENCE, list[FrozenDiscretisation]()
+    """One experiment by a classical method. Raises Unsupported if the method cannot discretise it."""
+
+    def __init__(self, experiment: Experiment, solver: ClassicalSolver, task: Task) -> None:
+        statement = experiment.statement
+        self.experiment = experiment
+        self.solver = solver
+        self.task = task
+        self.target = _FIRST_TARGET
+        self._constants = tuple(name for name in statement.unknowns if name not in statement.functions)
+        # These equations are compiled once, and serve on every mesh at all values.
+        self.equations = solver.discretise(at_generic_values(statement), self.target, self._constants)
+        self.precision = self.equations.parameter_jacobian.precision
+        self.affine = is_affine(experiment, statement.unknowns)
+        self._sensors = [Sensor(statement, observed) for observed in experiment.observed]
+        self._peak_check = RunCheck(self.equations.plan, statement.unknowns, np.inf)  # a trial may leave a table
+        self._tick_limit = _FIRST_TICK_LIMIT
+        self._extra_refinements = 0
+        self._retries_left = _RETRIED_BLOW_UPS
 
     def tighten(self, factor: float) -> None:
         self.target /= factor
-        self._patience *= 5
+        self._tick_limit *= _TICKS_AFTER_TIGHTENING
 
     def is_cheap(self, prediction: Prediction) -> bool:
-        return prediction.state.solved[..., 0].size <= _CHEAP_VALUES
+        return bool(prediction.state.path.size <= _CHEAP_VALUES)
 
     def predict(self, values: Values, near: Prediction | None = None) -> Prediction:
         if near is None:
-            return self._fresh(values)
-        track = near.state.track
+            return self._on_a_new_discretisation(values)
+        state: FrozenSolution = near.state
         try:
-            found = self._solved(track, self._extrapolated(near, values), values, near.state.usual)
+            found = self._solved(state.frozen, _extrapolated(near, values), values, state.first_error)
         except Unsolvable:
-            if not self.check:
+            if not self._peak_check:
                 raise
-            return self._fresh(values)
+            return self._on_a_new_discretisation(values)
         # These values may have moved a narrow peak off the steps that were made for it.
-        return self._fresh(values) if track.watched and self._strides(found) else found
-
-    def _strides(self, prediction: Prediction) -> bool:
-        state = prediction.state
-        return bool(self.check and state.track.strides(self.check, state.solved[..., 0], prediction.values))
+        if state.frozen.checks_peaks and self._passes_a_peak(found):
+            return self._on_a_new_discretisation(values)
+        return found
 
     def adapted(self, prediction: Prediction) -> Prediction:
-        for attempt in count():
-            track, path = prediction.state.track, prediction.state.solved[..., 0]
-            by_step, worst = track.roughness(path)
-            excess = track.level.target / self.target
-            if worst <= _SLACK * prediction.state.usual and excess == 1 and not (attempt and worst > 2):
+        plan = self.equations.plan
+        for cuts in count():
+            state: FrozenSolution = prediction.state
+            error = state.frozen.error(state.path)
+            tightening = state.frozen.level.target / self.target
+            if tightening == 1 and error.worst <= (_SLACK_AFTER_CUTS if cuts else _SLACK * state.first_error):
                 return prediction
-            if self.plan.grid or not self.plan.march or attempt == _SPLITTINGS:
+            if plan.grid or not plan.march or cuts == _MOST_CUTS:
                 break
-            parts, level = track.steps.parts_for(by_step * excess), self._level(track.level.plan, self.task)
+            parts = state.frozen.steps.parts_for(error.by_step * tightening)
+            level = replace(self._level(state.frozen.system), plan=state.frozen.level.plan)
             try:
-                track, path = track.split(path, parts, level)
-                prediction = self._solved(track, path, prediction.values)
+                prediction = self._solved(*state.frozen.with_steps_cut(state.path, parts, level), prediction.values)
             except Unsolvable:
                 break
-        return self._fresh(prediction.values)
+        return self._on_a_new_discretisation(prediction.values)
 
-    def sharpened(self, prediction: Prediction) -> Prediction:
+    def with_accurate_jacobian(self, prediction: Prediction) -> Prediction:
         """A narrow peak that moves has a slope of two huge lobes, which cancel only on far finer steps."""
-        while self.check and self.target > _LEAST_TARGET:
-            target, patience = self.target, self._patience
-            self.tighten(_SHARPER)
-            finer = self._fresh(prediction.values)
-            pairs = [(finer.jacobian[:, own], prediction.jacobian[:, own]) for own in columns_of(finer.values).values()]
-            if all(np.linalg.norm(new - old) <= _ALIKE * np.linalg.norm(new) for new, old in pairs):
-                self.target, self._patience = target, patience
+        while self._peak_check and self.target > _LEAST_TARGET:
+            target, tick_limit = self.target, self._tick_limit
+            self.tighten(_FOR_THE_JACOBIAN)
+            finer = self._on_a_new_discretisation(prediction.values)
+            if jacobians_agree(finer, prediction):
+                self.target, self._tick_limit = target, tick_limit
                 break
             prediction = finer
         return prediction
 
-    def shot(self, values: Values, near: Prediction | None = None) -> Prediction | None:
+    def shooting_step(self, values: Values, near: Prediction | None = None) -> Prediction | None:
         if near is not None:
-            return self._solved(near.state.track, self._extrapolated(near, values), values, once=True)
-        march, statement = self.plan.march, self.plan.statement
-        series = {o.expression: o for o in self.experiment.observed if len(o.rows) >= 6}
-        if not march or self.plan.grid or any(JetVariable(name).symbol not in series for name in self.plan.fields):
+            return self._solved(near.state.frozen, _extrapolated(near, values), values, one_step=True)
+        if self._shooting_start is None:
             return None
-        read = [series[JetVariable(name).symbol] for name in self.plan.fields]
-        if any(march.coordinate not in observed.points for observed in read):
-            return None
-        if all(form.linear for form, _ in lay_out(self.plan, frozenset()).forms):
-            return None
-        if not self._shooting:
-            times = np.unique(read[0].points[march.coordinate])
-            edges = feature_edges(statement)[march.coordinate][:: 1 if march.end > march.start else -1]
-            edges = subdivided(edges, np.ceil(np.abs(np.diff(edges) / np.ptp(edges)) * _shooting_steps(len(times))))
-            self._shooting.append(
-                self._track(self.plan, self._first_mesh(self.plan), RadauSteps(edges, 6, march.depth))
-            )
-        track = self._shooting[0]
-        moments = np.append(march.start, track.steps.times)
-        through = np.column_stack([_through(o.points[march.coordinate], o.values, moments) for o in read])
-        return self._solved(track, track.steps.path_near(through), values, once=True)
+        return self._solved(*self._shooting_start, values, one_step=True)
 
-    @staticmethod
-    def _extrapolated(near: Prediction, values: Values) -> Floats:
-        solved = near.state.solved
-        change = (flattened(values) - flattened(near.values))[: solved.shape[-1] - 1]
-        return solved @ np.append(1.0, change)
+    @cached_property
+    def _shooting_start(self) -> tuple[FrozenDiscretisation, Floats] | None:
+        """Steps, and a path through the readings. None unless the problem is nonlinear ODEs that are all observed."""
+        system = self.equations
+        march = system.plan.march
+        if not march or system.plan.grid or system.linear:
+            return None
+        series = {
+            observed.expression: observed
+            for observed in self.experiment.observed
+            if len(observed.rows) >= _LEAST_SERIES and march.coordinate in observed.points
+        }
+        if any(JetVariable(name).symbol not in series for name in system.columns):
+            return None
+        by_field = [series[JetVariable(name).symbol] for name in system.columns]
+        times = len(np.unique(by_field[0].points[march.coordinate]))
+        step_count = np.clip(times / _READINGS_A_STEP, min(times, _SHOOTING_STEPS[0]), _SHOOTING_STEPS[1])
+        edges = _at_least(feature_edges(system.plan.statement)[march.coordinate], step_count)
+        steps = RadauSteps(edges if march.end > march.start else edges[::-1], system.stages[0], march.depth)
+        states = np.column_stack([_interpolated(observed, march.coordinate, steps.all_times) for observed in by_field])
+        return FrozenDiscretisation(self._level(system), system, steps, self._sensors), steps.path_near(states)
 
     def _solved(
-        self, track: FrozenDiscretisation, path: Floats, values: Values, usual: float = 1.0, once: bool = False
+        self,
+        frozen: FrozenDiscretisation,
+        guess: Floats,
+        values: Values,
+        first_error: float = 1.0,
+        one_step: bool = False,
     ) -> Prediction:
-        count = len(flattened(values))
-        forward = once or not (track.jacobian is not None or track.prefers_adjoints(count))
-        solved, factors = track.solve(path, values, count * forward, once)
-        readings = track.readout(solved, values)
-        if forward:
+        """The prediction on a frozen discretisation, with its Jacobian by whichever way is cheapest."""
+        jacobian = frozen.constant_jacobian
+        tangents = one_step or (jacobian is None and not frozen.prefers_adjoints(len(flattened(values))))
+        solved, factors = frozen.solve(guess, values, tangents, one_step)
+        readings = frozen.observation(solved, values)
+        if tangents:
             jacobian = readings[:, 1:]
-        elif track.jacobian is not None:
-            jacobian = track.jacobian
-        else:
-            jacobian = track.gradients(solved[..., 0], values, np.eye(len(readings)), factors)
+        elif jacobian is None:
+            jacobian = frozen.gradients(solved[..., 0], values, np.eye(len(readings)), factors)
         if not (np.isfinite(readings[:, 0]).all() and np.isfinite(jacobian).all()):
             raise Unsolvable("an observed expression has no finite value")
         if self.affine:
-            track.jacobian = jacobian
-        kept = solved[..., :1].copy() if track.system.linear or solved.size > 10 * _KEPT_VALUES else solved
-        return Prediction(values, readings[:, 0], lambda: jacobian, _State(track, kept, usual))
+            frozen.constant_jacobian = jacobian
+        if frozen.system.linear or solved.size > _KEPT_VALUES:  # a linear problem needs no good guess
+            solved = solved[..., :1].copy()
+        return Prediction(values, readings[:, 0], lambda: jacobian, FrozenSolution(frozen, solved, first_error))
 
-    def _level(self, plan: Plan, task: Task) -> Level:
-        stages = 6 if self.target > 1e-7 else 8
-        return Level(plan, task, self.target, stages, True, self.options.memory_gb or default_limit_gb())
+    def _passes_a_peak(self, prediction: Prediction) -> bool:
+        state: FrozenSolution = prediction.state
+        return bool(self._peak_check and state.frozen.passes_a_peak(self._peak_check, state.path, prediction.values))
 
-    def _first_mesh(self, plan: Plan) -> Mesh:
-        degree = 6 if self.target > 1e-6 or len(plan.grid) > 2 else 8
-        return first_mesh(plan, degree, self.target, self.options.points, None)
+    def _level(self, system: Discretisation) -> Level:
+        level = self.solver.level(system, self.task, self.target, first=self.target > _HIGH_ORDER_TARGET)
+        return replace(level, adaptive=True, keeps_states=True)
 
-    def _track(self, plan: Plan, mesh: Mesh, steps: RadauSteps) -> FrozenDiscretisation:
-        """`plan` only sets the fields' scales, which its adaptive pass has already worked out."""
-        return FrozenDiscretisation(
-            self._level(plan, self.task), SplineCollocation(self.plan, mesh), steps, self.sensors, self.derived
-        )
+    def _on_a_new_discretisation(self, values: Values) -> Prediction:
+        """Chooses a mesh and steps for these values, and freezes them."""
+        statement = at_values(self.equations.plan.statement, values)
+        first = self.solver.discretise_again(self.equations, statement, self.target, self._constants)
+        nodes = {name: _nodes_for_functions(statement, name) for name in statement.coordinates}
+        # `resolving` spends pi nodes on a wave.
+        first = first.resolving({name: nodes[name] / np.pi for name in first.plan.grid if nodes[name]})
+        level = self._level(first)
+        result = self._adaptive_pass(level, first)
+        assert result.states is not None
 
-    def _adaptive_pass(self, level: Level, mesh: Mesh) -> PassResult:
-        """A coarse grid can blow up by itself. If finer ones cure that, later passes start from those."""
-        plan = level.plan
-        for extra in count(self._extra_fineness):
-            own = reduce(lambda coarser, _: finer(plan, coarser), range(extra), mesh)
-            try:
-                solve = solve_marching if plan.march else solve_steady
-                outcome = solve(
-                    replace(level, target=level.target / _CAUTION**extra), SplineCollocation(plan, own), None
-                )
-            except (Breakdown, Stalled, PdslError) as failure:
-                if not (isinstance(failure, Breakdown) and plan.grid and self._doubts and extra < _MOST_FINENESS):
-                    raise Unsolvable(str(failure).rstrip(".")) from None
-                self._doubts -= 1
-            else:
-                break
-        self._extra_fineness = extra
-        return outcome
-
-    def _fresh(self, values: Values) -> Prediction:
-        plan, march = replace(self.plan, statement=at_values(self.plan.statement, values)), self.plan.march
-        level, mesh = self._level(plan, impatient(self.task, self._patience)), self._first_mesh(plan)
-        edges = {name: _resolving(plan.statement, values, name, found) for name, found in mesh.edges.items()}
-        even = {
-            name: max(size, 2 * int(_detail_along(plan.statement, values, name))) for name, size in mesh.even.items()
-        }
-        mesh = replace(mesh, edges=edges | {name: mesh.edges[name] for name in even}, even=even)
-        outcome = self._adaptive_pass(level, mesh)
-        # A wild start must not cost the whole fit.
-        self._patience = min(self._patience, max(2000, 100 * outcome.details.get("steps", 0)))
-        if not march:
-            track = self._track(plan, outcome.system.mesh, RadauSteps())
-            path = np.concatenate([field.values.ravel() for field in outcome.fields.values()])[None, None]
+        march = first.plan.march
+        if march and result.steps:
+            edges = _at_least(result.steps.edges, nodes[march.coordinate] / first.stages[0])
+            steps = RadauSteps(edges if march.end > march.start else edges[::-1], level.stages, march.depth)
+            path = steps.path_near(result.steps.stencil(steps.all_times).apply(result.states, 0))
         else:
-            marched = next(field for field in outcome.fields.values() if march.coordinate in field.coordinates)
-            times = _resolving(plan.statement, values, march.coordinate, marched.breaks(march.coordinate))
-            steps = RadauSteps(times[:: 1 if march.end > march.start else -1], level.stages, march.depth)
-            track, moments, parts = (
-                self._track(plan, outcome.system.mesh, steps),
-                np.append(march.start, steps.times),
-                [],
-            )
-            for field in outcome.fields.values():
-                if march.coordinate not in field.coordinates:
-                    parts.append(np.tile(field.values.ravel(), (len(moments), 1)))
-                    continue
-                axis = field.coordinates.index(march.coordinate)
-                sampled = field.axes[axis].stencil(moments).apply(field.values, axis)
-                parts.append(np.moveaxis(sampled, axis, 0).reshape(len(moments), -1))
-            path = steps.path_near(np.hstack(parts))
-        found = self._solved(track, path, values, max(1.0, track.roughness(path)[1]))
-        track.watched = not self._strides(found)
+            steps = RadauSteps()
+            path = result.states[None]
+        frozen = FrozenDiscretisation(level, self.equations.with_mesh_of(result.system), steps, self._sensors)
+        found = self._solved(frozen, path, values, max(1.0, frozen.error(path).worst))
+        frozen.checks_peaks = not self._passes_a_peak(found)
         return found
 
+    def _adaptive_pass(self, level: Level, system: Discretisation) -> PassResult:
+        """One adaptive solve. If finer meshes cure a blow-up, later passes start from those. Raises Unsolvable."""
+        level = replace(level, task=with_tick_limit(self.task, self._tick_limit))
+        for _ in range(self._extra_refinements):
+            system = system.finer()
+        for extra in count(self._extra_refinements):
+            try:
+                result = solve_pass(replace(level, target=level.target / _TARGET_PER_REFINEMENT**extra), system)
+            except (Breakdown, Stalled, PdslError, Unsupported) as failure:
+                may_be_the_mesh = isinstance(failure, Breakdown) and system.plan.grid
+                if not (may_be_the_mesh and self._retries_left and extra < _MOST_EXTRA_REFINEMENTS):
+                    raise Unsolvable(str(failure).rstrip(".")) from None
+                self._retries_left -= 1
+                system = system.finer()
+            else:
+                break
+        self._extra_refinements = extra
+        usual_ticks = _TICKS_A_STEP * result.details.get("steps", 0)
+        self._tick_limit = min(self._tick_limit, max(_LEAST_TICK_LIMIT, usual_ticks))
+        return result
 
-def _shooting_steps(readings: int) -> float:
-    return float(np.clip(readings / 8, min(readings, 12), 400))
+
+def _extrapolated(near: Prediction, values: Values) -> Floats:
+    """The path at these values to first order, from a prediction's path and any tangents that it has kept."""
+    solved = near.state.solved
+    change = (flattened(values) - flattened(near.values))[: solved.shape[-1] - 1]
+    return np.asarray(solved @ np.append(1.0, change))
 
 
-def _through(times: Floats, readings: Floats, moments: Floats) -> Floats:
-    distinct, which = np.unique(times, return_inverse=True)
-    return np.interp(moments, distinct, np.bincount(which, readings) / np.bincount(which))
+def _interpolated(observed: Observed, coordinate: str, times: Floats) -> Floats:
+    """Straight lines through a series of readings, or through their means where several share a time."""
+    distinct, which = np.unique(observed.points[coordinate], return_inverse=True)
+    return np.interp(times, distinct, np.bincount(which, observed.values) / np.bincount(which))
 
 
-def _detail_along(statement: Statement, values: Values, coordinate: str) -> float:
-    pairs = [pair for name in statement.functions for pair in zip(statement.unknowns[name].of, values[name].spans)]
-    return max((span.detail for argument, span in pairs if argument == coordinate), default=0)
+def _nodes_for_functions(statement: Statement, coordinate: str) -> float:
+    """How many nodes along a coordinate resolve every term of the unknown functions, however small it is now."""
+    half_waves = [
+        span.detail
+        for name, expansion in statement.expansions.items()
+        for argument, span in zip(statement.unknowns[name].of, expansion.spans)
+        if argument == coordinate
+    ]
+    each = _NODES_A_HALF_WAVE_IN_A_PLANE if len(statement.space) > 1 else _NODES_A_HALF_WAVE
+    return float(each * max(half_waves, default=0))
 
 
-def _resolving(statement: Statement, values: Values, coordinate: str, edges: Floats) -> Floats:
-    """Edges close enough for the sensitivity to every term of the unknown functions, however small it is now."""
-    cells = np.ceil(_detail_along(statement, values, coordinate) / _DETAIL_PER_CELL[len(statement.space) > 1])
-    return subdivided(edges, np.ceil(np.diff(edges) / np.ptp(edges) * cells - 1e-9).clip(1)) if cells else edges
+def _at_least(edges: Floats, intervals: float) -> Floats:
+    """The edges with more between them, where they are further apart than so many equal intervals would be."""
+    shares = np.diff(edges) / np.ptp(edges)
+    return subdivided(edges, np.ceil(np.round(shares * intervals, 9)).clip(1))

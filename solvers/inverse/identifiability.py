@@ -1,6 +1,10 @@
-"""Which combinations of the unknown constants the readings leave open, in words."""
+"""Whether the readings determine the unknowns, and in words what they leave open.
 
-from collections.abc import Sequence
+Local identifiability is the rank of the sensitivities: Rothenberg, Identification in parametric models, Econometrica 39
+(1971). What is determined is orthogonal to their null space: in logarithms that is a product, and in values a sum.
+"""
+
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from fractions import Fraction
 
@@ -9,60 +13,116 @@ from scipy import linalg
 
 from pdsl.fields.base import Floats
 from pdsl.language.errors import IdentifiabilityError
+from pdsl.numerics.gauss_newton import triangular
+from pdsl.results.fit import ParameterEstimate
 from pdsl.results.points import listing
-from pdsl.solvers.inverse.forward_model import Unsolvable, triangular
+from pdsl.solvers.inverse.forward_model import Unsolvable
 from pdsl.solvers.inverse.scoring import Iterate
 
-_LOOSER = 50.0
 _REMEDY = "Give one of them a value under 'parameters', or measure something that tells them apart."
+_TRACE = 1e-3  # a relative effect, or a share in a null vector, that counts as none
+_SECOND_POINT = 0.2  # of a bold step away from the estimate
+_GOLDEN = 0.618  # its multiples, modulo one, move every constant by a different amount
+
+# A combination is named only if it is simple, as k/m or a*b^2 are.
+_NULL_SPACE_PRECISION = 1e-6
+_PIVOT_PRECISION = 1e-4
+_FRACTION_PRECISION = 3e-3
+_LARGEST_DENOMINATOR = 4
+_LARGEST_POWER = 10
+
+# A rough prior for a function, and a factor to loosen it by: a constant whose error follows is not set by the readings.
+_ROUGH_LENGTH = 0.5
+_ROUGH_SMOOTHNESS = 1.5
+_LOOSER = 50.0
+
+_WIDEST_RANGE = 1000.0  # times its size, for a constant that has no range
+_NO_EFFECT = 1e-9  # standard errors of the readings, for a unit of a function's series
+_LEAST_FREEDOM = 0.5  # readings' worth, left over to estimate a column's noise
 
 
-def check_determined(local: Iterate) -> None:
+def check_determined(best: Iterate) -> None:
     """Raises IdentifiabilityError if some change of the constants changes no reading."""
-    objective, space = local.objective, local.objective.space
-    if not len(_blind_directions(local)):
-        _check_apart_from_functions(local)
+    directions = _null_directions(best)
+    if not len(directions):
+        _check_apart_from_functions(best)
         return
-    # At one place a sum cannot be told from a product, so a combination must also hold at a second.
-    place = local.place.copy()
-    sizes = np.where(np.isfinite(space.strides), space.strides, np.abs(place))[: space.count]
-    inward = np.where(place > (space.lower + space.upper) / 2, -1, 1)[: space.count]
-    place[: space.count] += 0.2 * inward * sizes * ((0.618 * np.arange(1, space.count + 1)) % 1)
-    directions, places = _blind_directions(local), [local]
-    with suppress(Unsolvable):
-        moved = Iterate(objective, place, objective.model.predict(space.values(place)), local.assumed, smooth=False)
-        places += [moved] * (len(_blind_directions(moved)) == len(directions))
-    scaled = np.abs(directions * _effects(local))
-    involved = (scaled > 1e-3 * scaled.max(axis=1, keepdims=True)).any(axis=0)
-    names = [unknown.name for unknown, flag in zip(space.constants, involved) if flag]
+    shares = np.abs(directions * _effects(best))
+    involved = (shares > _TRACE * shares.max(axis=1, keepdims=True)).any(axis=0)
+    names = [unknown.name for unknown, flag in zip(best.problem.space.constants, involved) if flag]
     if len(names) <= len(directions):
         raise IdentifiabilityError(
             f"the data cannot determine {listing(names)}: no reading depends on {'it' if len(names) == 1 else 'them'}. "
             "Give a value under 'parameters', or measure something that does."
         )
-    combinations = _combinations(names, involved, places)
-    verb = "is" if len(combinations) == 1 else "are"
-    found = (
-        f"only {listing(combinations)} {verb} determined" if combinations else "a change in one is undone by the rest"
-    )
+    # At one point a sum cannot be told from a product, so a combination must also hold at a second.
+    combinations = []
+    with suppress(Unsolvable):
+        second = _nearby(best)
+        if len(_null_directions(second)) == len(directions):
+            combinations = _combinations(names, involved, best, second)
+    if combinations:
+        found = f"only {listing(combinations)} {'is' if len(combinations) == 1 else 'are'} determined"
+    else:
+        found = "a change in one is undone by the rest"
     raise IdentifiabilityError(f"the data cannot determine {listing(names)} separately: {found}. {_REMEDY}")
 
 
-def _check_apart_from_functions(local: Iterate) -> None:
-    """A constant that a function can make up for has an error that follows the function's prior, not the readings."""
-    space = local.objective.space
-    if not (space.count and space.expansions):
+def check_narrowed(best: Iterate, estimates: Mapping[str, ParameterEstimate]) -> None:
+    """Raises IdentifiabilityError if, within the noise, some unknown could be anywhere in its range."""
+    space = best.problem.space
+    vague = []
+    for unknown in space.constants:
+        estimate = estimates[unknown.name]
+        if unknown.logarithmic:
+            width = estimate.value * np.log(unknown.upper / unknown.lower)
+        else:
+            size = max(abs(estimate.value), abs(unknown.guess) or np.inf)
+            width = min(unknown.upper - unknown.lower, _WIDEST_RANGE * size)
+        if not 2 * estimate.stderr < width:
+            vague.append(unknown.name)
+    for name in space.expansions:
+        if np.linalg.norm(best.reduced_jacobian[:, space.columns[name]]) < _NO_EFFECT:
+            vague.append(name)
+    if vague:
+        together = " They can make up for each other." if len(vague) > 1 else ""
+        raise IdentifiabilityError(
+            f"the data cannot determine {listing(vague)}: within the noise, they allow any value in the range."
+            f"{together} Give a value under 'parameters', or measure something that depends on it more strongly."
+        )
+
+
+def check_noise_determined(best: Iterate, covariance_root: Floats) -> None:
+    """Raises IdentifiabilityError if the unknowns use up all the readings of a column whose noise is estimated."""
+    likelihood = best.problem.likelihood
+    few = likelihood.counts <= best.problem.space.size + 1
+    for index in np.flatnonzero(likelihood.estimated & few):
+        rows = likelihood.column == index
+        leverage = np.square((best.prediction.jacobian[rows] * best.weights[rows, None]) @ covariance_root).sum()
+        if likelihood.counts[index] - leverage < _LEAST_FREEDOM:
+            raise IdentifiabilityError(
+                f"{likelihood.names[index]} has too few readings to estimate its noise as well. State the 'noise'."
+            )
+
+
+def _check_apart_from_functions(best: Iterate) -> None:
+    """Refuses a constant that a function can make up for. Its error follows the function's prior, not the readings."""
+    space = best.problem.space
+    count = space.constant_count
+    if not (count and space.expansions):
         return
 
-    def errors(stiffness: Floats) -> Floats:
-        upper = triangular(np.vstack([local.root, np.diag(stiffness)])[:, ::-1])
-        return np.linalg.norm(np.linalg.inv(upper[-space.count :, -space.count :]), axis=1)[::-1]
+    def standard_errors(prior_weights: Floats) -> Floats:
+        # With the constants' columns last, the corner of R is their information once the functions are eliminated.
+        upper = triangular(np.vstack([best.reduced_jacobian, np.diag(prior_weights)])[:, ::-1])
+        return np.linalg.norm(np.linalg.inv(upper[-count:, -count:]), axis=1)[::-1]
 
     rough = np.zeros(space.size)
     for name, expansion in space.expansions.items():
-        size = float(np.linalg.norm(local.place[space.columns[name]])) or 1.0
-        rough[space.columns[name]] = 1 / (size * np.sqrt(expansion.variances([0.5] * len(expansion.spans), 1.5)))
-    following = errors(rough / _LOOSER) > _LOOSER**0.5 * errors(rough)
+        size = float(np.linalg.norm(best.position[space.columns[name]])) or 1.0
+        variances = expansion.variances([_ROUGH_LENGTH] * len(expansion.spans), _ROUGH_SMOOTHNESS)
+        rough[space.columns[name]] = 1 / (size * np.sqrt(variances))
+    following = standard_errors(rough / _LOOSER) > _LOOSER**0.5 * standard_errors(rough)
     if names := [unknown.name for unknown, flag in zip(space.constants, following) if flag]:
         raise IdentifiabilityError(
             f"the data cannot determine {listing([*names, *space.expansions])} separately: a change in "
@@ -70,61 +130,90 @@ def _check_apart_from_functions(local: Iterate) -> None:
         )
 
 
-def _effects(local: Iterate) -> Floats:
-    """The size of each constant's effect on the readings, but no less than a trace of a stride's."""
-    count, strides = local.objective.space.count, local.objective.space.strides
-    return np.maximum(np.linalg.norm(local.root[:, :count], axis=0), 1e-3 / strides[:count] + 1e-300)
+def _nearby(best: Iterate) -> Iterate:
+    """The iterate at a generic point near the best, toward the middle of the ranges."""
+    problem, space = best.problem, best.problem.space
+    count = space.constant_count
+    sizes = np.where(np.isfinite(space.scales), space.scales, np.abs(best.position))
+    inward = np.where(best.position > (space.lower + space.upper) / 2, -1, 1)
+    position = best.position.copy()
+    position[:count] += _SECOND_POINT * (inward * sizes)[:count] * ((_GOLDEN * np.arange(1, count + 1)) % 1)
+    prediction = problem.model.predict(space.values(position))
+    return Iterate(problem, position, prediction, best.assumed_dof, update_priors=False)
 
 
-def _blind_directions(local: Iterate) -> Floats:
-    count, effects = local.objective.space.count, _effects(local)
-    matrix = np.vstack([local.root[:, :count] / effects, np.zeros((count, count))])
-    _, gains, directions = np.linalg.svd(matrix, full_matrices=False)
-    return directions[gains < local.objective.model.precision] / effects
+def _effects(iterate: Iterate) -> Floats:
+    """The size of each constant's effect on the readings, but no less than a trace for a bold step."""
+    space = iterate.problem.space
+    least = _TRACE / space.scales[: space.constant_count] + np.finfo(float).tiny
+    return np.maximum(np.linalg.norm(iterate.reduced_jacobian[:, : space.constant_count], axis=0), least)
 
 
-def _combinations(names: Sequence[str], involved: np.ndarray, places: Sequence[Iterate]) -> list[str]:
-    """Products of powers, or else sums, that no blind change moves. Empty if there are no simple ones."""
-    space, powers, weights = places[0].objective.space, [], []
-    for local in places:
-        changes = (_blind_directions(local) * space.slopes(local.place)[: space.count])[:, involved]
-        values = space.natural(local.place)[: space.count][involved]
-        powers.append(_simple_rows(changes / values) if values.all() else [])
-        weights.append(_simple_rows(changes))
-    for rows, written in ((powers, _product), (weights, _sum)):
-        if len(rows) > 1 and rows[0] and rows[0] == rows[1]:
-            return [written(names, row) for row in rows[0]]
+def _null_directions(iterate: Iterate) -> Floats:
+    """The changes of the constants' coordinates that change no reading, in rows."""
+    effects = _effects(iterate)
+    count = len(effects)
+    padding = np.zeros((count, count))  # for as many singular values as constants, however few the readings
+    matrix = np.vstack([iterate.reduced_jacobian[:, :count] / effects, padding])
+    _, singular_values, directions = np.linalg.svd(matrix, full_matrices=False)
+    return directions[singular_values < iterate.problem.model.precision] / effects
+
+
+def _combinations(names: Sequence[str], involved: np.ndarray, first: Iterate, second: Iterate) -> list[str]:
+    """Products of powers, or else sums, that no null direction moves at either point. Empty if none is simple."""
+    space = first.problem.space
+    count = space.constant_count
+    powers, weights = [], []
+    for iterate in (first, second):
+        changes = (_null_directions(iterate) * space.slopes(iterate.position)[:count])[:, involved]
+        values = space.natural(iterate.position)[:count][involved]
+        powers.append(_simple_complement(changes / values) if values.all() else [])
+        weights.append(_simple_complement(changes))
+    for (here, there), written in ((powers, _product), (weights, _sum)):
+        if here and here == there:
+            return [written(names, row) for row in here]
     return []
 
 
-def _simple_rows(changes: Floats) -> list[list[Fraction]]:
-    """A basis of what is orthogonal to the changes, in echelon form, if all of it is small fractions."""
-    rows = linalg.null_space(changes / np.abs(changes).max(axis=1, keepdims=True), 1e-6).T[:, ::-1]
+def _simple_complement(changes: Floats) -> list[list[Fraction]]:
+    """A basis of what is orthogonal to the changes, in echelon form. Empty unless all of it is small fractions."""
+    rows = linalg.null_space(changes / np.abs(changes).max(axis=1, keepdims=True), _NULL_SPACE_PRECISION).T[:, ::-1]
     pivots: list[int] = []
     for column in range(rows.shape[1]):
-        if len(pivots) < len(rows) and np.linalg.matrix_rank(rows[:, [*pivots, column]], 1e-4) > len(pivots):
+        if len(pivots) == len(rows):
+            break
+        if np.linalg.matrix_rank(rows[:, [*pivots, column]], _PIVOT_PRECISION) > len(pivots):
             pivots.append(column)
     if not pivots or len(pivots) < len(rows):
         return []
     reduced = np.linalg.solve(rows[:, pivots], rows)[::-1, ::-1]
-    simple = [[Fraction(float(entry)).limit_denominator(4) for entry in row] for row in reduced]
-    exact = np.abs(reduced - np.array(simple, float)).max() < 3e-3 and np.abs(reduced).max() < 10
-    return simple if exact and np.array(simple, bool).any(axis=0).all() else []
+    simple = [[Fraction(float(entry)).limit_denominator(_LARGEST_DENOMINATOR) for entry in row] for row in reduced]
+    exact = np.abs(reduced - np.array(simple, float)).max() < _FRACTION_PRECISION
+    uses_all = np.array(simple, bool).any(axis=0).all()
+    return simple if exact and uses_all and np.abs(reduced).max() < _LARGEST_POWER else []
 
 
 def _product(names: Sequence[str], powers: Sequence[Fraction]) -> str:
-    def factors(sign: int) -> list[str]:
-        return [
-            name + ("" if size == 1 else f"^{size}" if size.denominator == 1 else f"^({size})")
-            for name, power in zip(names, powers)
-            if (size := sign * power) > 0
-        ]
+    """As a user would write it: a*b^2/(c*d)."""
+    above = [_power(name, power) for name, power in zip(names, powers) if power > 0]
+    below = [_power(name, -power) for name, power in zip(names, powers) if power < 0]
+    if not below:
+        return "*".join(above)
+    denominator = below[0] if len(below) == 1 else f"({'*'.join(below)})"
+    return f"{'*'.join(above)}/{denominator}"
 
-    above, below = factors(1), factors(-1)
-    return "*".join(above) + ("" if not below else f"/{below[0]}" if len(below) == 1 else f"/({'*'.join(below)})")
+
+def _power(name: str, power: Fraction) -> str:
+    if power == 1:
+        return name
+    return f"{name}^{power}" if power.denominator == 1 else f"{name}^({power})"
 
 
 def _sum(names: Sequence[str], weights: Sequence[Fraction]) -> str:
-    terms = sorted(((weight, name) for weight, name in zip(weights, names) if weight), key=lambda term: term[0] < 0)
-    text = " ".join(f"{'-' if w < 0 else '+'} {'' if abs(w) == 1 else f'{abs(w)}*'}{name}" for w, name in terms)
-    return text.removeprefix("+ ")
+    """As a user would write it, with the positive terms first: a + 2*b - c."""
+    text = ""
+    for weight, name in sorted(zip(weights, names), key=lambda term: term[0] < 0):
+        if weight:
+            factor = "" if abs(weight) == 1 else f"{abs(weight)}*"
+            text += f" {'-' if weight < 0 else '+'} {factor}{name}"
+    return text.removeprefix(" + ").strip()

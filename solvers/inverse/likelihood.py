@@ -1,105 +1,143 @@
-"""Independent Gaussian errors, whose deviation is stated, may depend on the fitted value, or is estimated."""
+"""The likelihood of independent Gaussian errors, whose deviation is stated, may follow the value, or is estimated.
+
+An estimated deviation is concentrated out, which leaves the logarithm of each column's sum of squares: Seber and Wild,
+Nonlinear Regression (Wiley, 1989), chapter 2. Throughout, `dof` are the degrees of freedom that the unknowns use up.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
-from pdsl.language.experiments import Experiment
+from pdsl.language.experiments import Experiment, Observed
+from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import partial, symbol
 from pdsl.numerics.arrays import slices
 
+_ROUNDING = 1e-12  # a relative size that counts as none
+_LEAST_FREEDOM = 0.5  # readings' worth, so that a fit that passes through all of them still has a noise
+_AT_THE_FLOOR = 3.0  # times the floor: so little scatter may be all the solver's
+_NEARLY_ZERO = 1e-3  # of the largest deviation, at a reading whose own value would have none
+_LEAST_VARIANCE = 0.5  # of the noise's: residuals far smaller than it can have a pattern that means nothing
+
+
+class Misfit(NamedTuple):
+    """The chi-squared test of the residuals against the stated noise. Both are NaN if none is stated."""
+
+    ratio: float  # the RMS residual over that noise
+    chance: float  # of one as large
+
+
+class Autocorrelation(NamedTuple):
+    """The correlation of neighbouring residuals."""
+
+    value: float
+    significance: float  # in its standard errors
+
 
 class Likelihood:
-    """`floor` is the least deviation to estimate, relative to a column's spread: below it lies the solver's error.
+    """Of all the readings of some experiments, as one vector in which each of `blocks` has its rows.
 
+    `floor` is the least deviation to estimate, relative to a column's spread: below it lies the solver's error.
     With `estimating`, one deviation is estimated for every column, whatever is stated.
     """
 
     def __init__(self, experiments: Sequence[Experiment], floor: float, estimating: bool = False) -> None:
-        self.experiments, self.floor = experiments, floor
-        pairs = [(experiment.statement, observed) for experiment in experiments for observed in experiment.observed]
-        sizes = [len(observed.rows) for _, observed in pairs]
-        self.blocks = [(observed, rows) for (_, observed), rows in zip(pairs, slices(sizes))]
-        self.readings = np.concatenate([observed.values for _, observed in pairs])
-        self.names = list(dict.fromkeys(observed.name for _, observed in pairs))
-        self.column = np.repeat([self.names.index(observed.name) for _, observed in pairs], sizes)
+        self.experiments = experiments
+        self.floor = floor
+        statements = [experiment.statement for experiment in experiments for _ in experiment.observed]
+        series = [observed for experiment in experiments for observed in experiment.observed]
+        sizes = [len(observed.rows) for observed in series]
+        self.blocks = list(zip(series, slices(sizes)))
+        self.readings = np.concatenate([observed.values for observed in series])
+        self.names = list(dict.fromkeys(observed.name for observed in series))  # of the columns
+        self.column = np.repeat([self.names.index(observed.name) for observed in series], sizes)  # of each reading
         self.counts = np.bincount(self.column)
+        self.spreads = self._spreads()
         noise = {} if estimating else experiments[0].statement.noise
         self.estimated = np.array([name not in noise for name in self.names])
-        self.varies = any(deviation.has(symbol(name)) for name, deviation in noise.items())
-        self._kernels = []
-        for (statement, observed), (_, rows) in zip(pairs, self.blocks):
-            if observed.name in noise:
-                deviation, value = statement.noise[observed.name], symbol(observed.name)
-                kernel = Kernel(
-                    statement, [deviation, partial(deviation, value)], [value, *map(symbol, observed.points)]
-                )
-                self._kernels.append((kernel, observed, rows))
-        means = self._means(self.readings)
-        self.spreads = np.sqrt(self._means(np.square(self.readings - means[self.column])))
-        self.spreads = np.where(self.spreads > 1e-12 * np.abs(means), self.spreads, np.abs(means))
-        self.spreads[self.spreads == 0] = self.spreads.max() or 1.0
+        self.varies = any(deviation.has(symbol(name)) for name, deviation in noise.items())  # with the fitted value
+        self._stated = ~self.estimated[self.column]
+        self._stated_blocks = [
+            (_deviation_kernel(statement, observed), observed, rows)
+            for statement, (observed, rows) in zip(statements, self.blocks)
+            if observed.name in noise
+        ]
 
-    def _means(self, values: Floats) -> Floats:
+    def _column_means(self, values: Floats) -> Floats:
         return np.bincount(self.column, values) / self.counts
 
-    def kept(self, spent: float) -> float:
-        """The share of the readings' freedom that the unknowns leave."""
-        return max(1 - spent / len(self.readings), 0.5 / len(self.readings))
+    def _spreads(self) -> Floats:
+        """A positive scale for each column: the deviation of its readings, or else their size, or another's."""
+        means = self._column_means(self.readings)
+        spreads = np.sqrt(self._column_means(np.square(self.readings - means[self.column])))
+        spreads = np.where(spreads > _ROUNDING * np.abs(means), spreads, np.abs(means))
+        return np.where(spreads > 0, spreads, spreads.max() or 1.0)
 
-    def scatter(self, fitted: Floats, spent: float) -> Floats:
-        """Each column's estimated deviation."""
-        squares = self._means(np.square((self.readings - fitted) / self.spreads[self.column]))
-        return self.spreads * np.sqrt(squares / self.kept(spent) + self.floor**2)
+    def _free_share(self, dof: float) -> float:
+        """The share of the readings' freedom that the unknowns leave."""
+        return max(len(self.readings) - dof, _LEAST_FREEDOM) / len(self.readings)
+
+    def scatter(self, fitted: Floats, dof: float) -> Floats:
+        """Each column's deviation, as its residuals estimate it."""
+        squares = self._column_means(np.square((self.readings - fitted) / self.spreads[self.column]))
+        return self.spreads * np.sqrt(squares / self._free_share(dof) + self.floor**2)
 
     def closeness(self, fitted: Floats) -> float:
         """The RMS residual of the best-met column, relative to its spread."""
         return float(np.min(self.scatter(fitted, 0) / self.spreads))
 
-    def is_exact(self, fitted: Floats, spent: float) -> bool:
+    def is_exact(self, fitted: Floats, dof: float) -> bool:
         """Whether some column's estimated noise is no more than the solver's error."""
-        return bool((self.estimated & (self.scatter(fitted, spent) < 3 * self.floor * self.spreads)).any())
+        at_floor = self.scatter(fitted, dof) < _AT_THE_FLOOR * self.floor * self.spreads
+        return bool((self.estimated & at_floor).any())
 
-    def deviations(self, fitted: Floats, spent: float) -> tuple[Floats, Floats]:
+    def deviations(self, fitted: Floats, dof: float) -> Floats:
+        """Each reading's deviation."""
+        return self._deviations_and_slopes(fitted, dof)[0]
+
+    def _deviations_and_slopes(self, fitted: Floats, dof: float) -> tuple[Floats, Floats]:
         """Each reading's deviation, and the derivative of its logarithm by the fitted value."""
-        deviations = self.scatter(fitted, spent)[self.column] if self.estimated.any() else np.empty(len(fitted))
+        deviations = self.scatter(fitted, dof)[self.column] if self.estimated.any() else np.empty(len(fitted))
         slopes = np.zeros(len(fitted))
-        for kernel, observed, rows in self._kernels:
+        for kernel, observed, rows in self._stated_blocks:
             deviation, slope = kernel(fitted[rows], *observed.points.values())
-            deviations[rows], slopes[rows] = np.abs(deviation), slope / deviation
+            deviations[rows] = np.abs(deviation)
+            slopes[rows] = slope / deviation
         return deviations, slopes
 
-    def cost(self, fitted: Floats, spent: float) -> float:
+    def cost(self, fitted: Floats, dof: float) -> float:
         """The negative logarithm of the likelihood, up to a constant."""
         cost = 0.0
         if self.estimated.any():
-            cost += self.kept(spent) * float((self.counts * np.log(self.scatter(fitted, spent)))[self.estimated].sum())
-        if self._kernels:
-            deviations = self.deviations(fitted, spent)[0][self.stated]
-            cost += np.square((self.readings - fitted)[self.stated] / deviations).sum() / 2 + np.log(deviations).sum()
+            by_column = self.counts * np.log(self.scatter(fitted, dof))
+            cost += self._free_share(dof) * float(by_column[self.estimated].sum())
+        if self._stated_blocks:
+            deviations = self.deviations(fitted, dof)[self._stated]
+            cost += np.square((self.readings - fitted)[self._stated] / deviations).sum() / 2
+            cost += np.log(deviations).sum()
         return cost if np.isfinite(cost) else np.inf
 
-    @cached_property
-    def stated(self) -> np.ndarray:
-        return ~self.estimated[self.column]
-
-    def scored(self, fitted: Floats, spent: float) -> tuple[Floats, Floats]:
+    def weighted_residuals(self, fitted: Floats, dof: float) -> tuple[Floats, Floats]:
         """Weights and residuals with which least squares has the cost's gradient, and Fisher's information."""
-        deviations, slopes = self.deviations(fitted, spent)
-        misses = (fitted - self.readings) / deviations
-        weights = np.hypot(1 / deviations, 2**0.5 * slopes)
-        return weights, (misses / deviations + slopes * (1 - misses**2)) / weights
+        deviations, slopes = self._deviations_and_slopes(fitted, dof)
+        standardised = (fitted - self.readings) / deviations
+        gradient = standardised / deviations + slopes * (1 - standardised**2)
+        weights = np.hypot(1 / deviations, 2**0.5 * slopes)  # a deviation that follows the value also tells of it
+        return weights, gradient / weights
 
     def check_noise(self, fitted: Floats) -> None:
         """Refuses a stated deviation that is zero, as far as the solver can tell, at some reading."""
-        deviations, at_readings = self.deviations(fitted, 0)[0], self.deviations(self.readings, 0)[0]
-        for _, observed, rows in self._kernels:
-            least = np.nanmax(deviations[rows]) * np.where(at_readings[rows] == 0, 1e-3, 1e-12)
-            if (vanishing := ~(deviations[rows] > least)).any():
+        deviations = self.deviations(fitted, 0)
+        at_readings = self.deviations(self.readings, 0)
+        for _, observed, rows in self._stated_blocks:
+            least = np.nanmax(deviations[rows]) * np.where(at_readings[rows] == 0, _NEARLY_ZERO, _ROUNDING)
+            vanishing = ~(deviations[rows] > least)
+            if vanishing.any():
                 data = self.experiments[0].statement.data
                 message = (
                     f"the stated noise of {observed.name} is zero at this reading, which would have to be met exactly. "
@@ -109,26 +147,35 @@ class Likelihood:
 
     @cached_property
     def _neighbours(self) -> tuple[np.ndarray, np.ndarray]:
-        runs = [
-            rows.start + np.lexsort([observed.points[c] for c in sorted(observed.points, key=lambda c: c != "t")])
-            for observed, rows in self.blocks
-            if observed.points
-        ] or [np.zeros(1, int)]
+        """Pairs of readings that follow each other in a block, when it is sorted by place and then by time."""
+        runs = []
+        for observed, rows in self.blocks:
+            if observed.points:
+                time_first = sorted(observed.points, key=lambda coordinate: coordinate != TIME)
+                runs.append(rows.start + np.lexsort([observed.points[coordinate] for coordinate in time_first]))
+        runs = runs or [np.zeros(1, int)]
         return np.concatenate([run[:-1] for run in runs]), np.concatenate([run[1:] for run in runs])
 
-    def pattern(self, fitted: Floats, spent: float) -> tuple[float, float]:
-        """The correlation of neighbouring residuals, and how many of its standard errors that is."""
-        misses = (self.readings - fitted) / self.deviations(fitted, spent)[0]
+    def autocorrelation(self, fitted: Floats, dof: float) -> Autocorrelation:
+        standardised = (self.readings - fitted) / self.deviations(fitted, dof)
         before, after = self._neighbours
-        correlation = float(misses[before] @ misses[after] / max(misses @ misses, 0.5 * len(misses)))
-        return correlation, correlation * len(before) ** 0.5
+        squares = max(standardised @ standardised, _LEAST_VARIANCE * len(standardised))
+        correlation = float(standardised[before] @ standardised[after] / squares)
+        return Autocorrelation(correlation, correlation * len(before) ** 0.5)
 
-    def misfit(self, fitted: Floats, spent: float) -> tuple[float, float]:
-        """The RMS residual in units of the stated noise, and the chance of one as large. NaN if none is stated."""
+    def misfit(self, fitted: Floats, dof: float) -> Misfit:
         from scipy.special import chdtrc
 
-        if not self._kernels:
-            return np.nan, np.nan
-        misses = ((self.readings - fitted) / self.deviations(fitted, spent)[0])[self.stated]
-        freedom = max(len(misses) * self.kept(spent), 1.0)
-        return float(misses @ misses / freedom) ** 0.5, float(chdtrc(freedom, misses @ misses))
+        if not self._stated_blocks:
+            return Misfit(np.nan, np.nan)
+        standardised = ((self.readings - fitted) / self.deviations(fitted, dof))[self._stated]
+        squares = float(standardised @ standardised)
+        freedom = max(len(standardised) * self._free_share(dof), 1.0)
+        return Misfit((squares / freedom) ** 0.5, float(chdtrc(freedom, squares)))
+
+
+def _deviation_kernel(statement: Statement, observed: Observed) -> Kernel:
+    """Takes the fitted values and the places of some readings to their stated deviation, and its slope by the value."""
+    deviation = statement.noise[observed.name]
+    value = symbol(observed.name)
+    return Kernel(statement, [deviation, partial(deviation, value)], [value, *map(symbol, observed.points)])

@@ -1,28 +1,42 @@
-"""Where no reading feels an unknown function, its band opens. The prior alone would vouch for it there."""
+"""Opens the band of an unknown function where no reading feels it. The prior alone would vouch for it there.
+
+This is a spike test, as in tomography: a tall, local bump is added at each of some places, to see if the readings move.
+"""
 
 import numpy as np
 
 from pdsl.fields.base import Floats
-from pdsl.solvers.inverse.forward_model import triangular
+from pdsl.numerics.gauss_newton import triangular
 from pdsl.solvers.inverse.scoring import Iterate
 
-_BUMPS = 9  # along each argument
+_BUMPS = 9  # along each argument, so that neighbours overlap
 _WIDTH = 0.1  # of the span
-_FELT = 2.0  # standard errors
+_FELT = 2.0  # standard errors, at which the readings would notice
+_SHARPNESS = 4  # the power by which a bump fades as it is felt, so that a well-observed band is left as it is
 
 
-def with_unobserved_modes(local: Iterate, root: Floats) -> Floats:
-    """The root of the covariance, with that of every tall, local bump which the readings would not notice."""
-    space, added = local.objective.space, []
+def with_unobserved_bumps(best: Iterate, covariance_root: Floats) -> Floats:
+    """The root of the covariance, with that of every bump which the readings would not notice."""
+    space = best.problem.space
+    rows = [covariance_root.T]
     for name in space.expansions:
-        expansion, columns = local.prediction.values[name], space.columns[name]
-        places = np.ix_(*(np.linspace(span.lower, span.upper, _BUMPS) for span in expansion.spans))
-        design = expansion.design([0] * len(places), *places).reshape(-1, expansion.size)
-        bumps = design * expansion.variances([_WIDTH] * len(places))
-        bumps /= (bumps * design).sum(1, keepdims=True)
-        if not (unknown := space.unknowns[name]).bounded:  # a series of 1 spans much of a range; here its size must do
-            bumps *= np.sqrt(np.mean(np.square(np.sign(unknown.guess) + design @ local.place[columns])))
-        felt = np.linalg.norm(bumps @ local.root[:, columns].T, axis=1, keepdims=True) / _FELT
-        added.append(np.zeros((len(bumps), space.size)))
-        added[-1][:, columns] = bumps / (1 + felt**4)
-    return triangular(np.vstack([root.T, *added])).T.copy() if added else root
+        bumps = _bumps(best, name)
+        felt = np.linalg.norm(bumps @ best.reduced_jacobian[:, space.columns[name]].T, axis=1, keepdims=True)
+        added = np.zeros((len(bumps), space.size))
+        added[:, space.columns[name]] = bumps / (1 + (felt / _FELT) ** _SHARPNESS)
+        rows.append(added)
+    return triangular(np.vstack(rows)).T.copy() if space.expansions else covariance_root
+
+
+def _bumps(best: Iterate, name: str) -> Floats:
+    """The coefficients of each bump, in rows. It is as tall as much of the function's range, or else as its size."""
+    unknown = best.problem.space.unknowns[name]
+    expansion = best.prediction.values[name]
+    centres = np.ix_(*(np.linspace(span.lower, span.upper, _BUMPS) for span in expansion.spans))
+    design = expansion.design([0] * len(centres), *centres).reshape(-1, expansion.size)
+    bumps = design * expansion.variances([_WIDTH] * len(centres))
+    bumps /= (bumps * design).sum(1, keepdims=True)
+    if unknown.bounded:  # a series of one spans much of a range
+        return np.asarray(bumps)
+    relative_values = np.sign(unknown.guess) + design @ expansion.coefficients.ravel()
+    return np.asarray(bumps * np.sqrt(np.mean(np.square(relative_values))))

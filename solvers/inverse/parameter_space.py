@@ -1,96 +1,143 @@
-"""The coordinates in which a fit moves: one for each constant, then the coefficients of each function."""
+"""The coordinates in which a fit searches: one for each constant, then the coefficients of each function.
+
+A constant's coordinate is its inverse hyperbolic sine about a knee. Far above the knee that is a logarithm, which suits
+a rate known only to within decades. Below it is linear, so that the constant can still reach zero and change sign.
+"""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement, Unknown
+from pdsl.numerics.arrays import slices
 from pdsl.numerics.cosines import Expansion, Span
 from pdsl.numerics.point_sets import latin_hypercube
-from pdsl.solvers.inverse.forward_model import Values, columns_of
+from pdsl.solvers.discretisation.parameter_derivatives import Values
 
-_LINEAR = 1e100
-_TERMS = {1: 96, 2: 16, 3: 7}  # along each argument, by their number
-_TERMS_OF_A_FIELD = 24
+_NO_KNEE = 1e100  # beyond any value, so that the coordinate is the value itself
+_KNEE_UNDER_A_RANGE = 1e-4  # of the lower bound of a range that spans decades: all of it is logarithmic
+_KNEE_UNDER_A_GUESS = 1e-2  # a guess may be a hundred times too large before steps stop being relative
+_BOLD_LOGARITHM = 1.5  # a bold step changes a constant by a factor of 4.5,
+_BOLD_SHARE = 0.25  # or by this share of its range
+
+# Cosines along each argument, by the number of arguments. Choosing a prior costs the cube of their product.
+_TERMS = {1: 96, 2: 16, 3: 7}
+_TERMS_OF_A_FIELD = 24  # a material law is smoother than a history or a map
+_MOST_TERMS_OF_ONE_ARGUMENT = 385
 _MOST_TERMS = 1100
-_LOGARITHMIC_STRIDE = 1.5
-
-
-def expansion_for(statement: Statement, name: str, reached: Mapping[str, tuple[float, float]]) -> Expansion:
-    """The function at its guess. `reached` has the interval that each field covers."""
-    of, spans = statement.unknowns[name].of, []
-    for argument in of:
-        if argument in statement.domain:
-            periodic = argument in statement.periodic
-            count = _TERMS[len(of)] // 2 * 2 + 1 if periodic else _TERMS[len(of)]
-            spans.append(Span(*statement.domain[argument], count, periodic))
-        else:
-            spans.append(Span(*reached[argument], min(_TERMS[len(of)], _TERMS_OF_A_FIELD)))
-    return Expansion.zero(spans)
-
-
-def finer(expansion: Expansion) -> Expansion | None:
-    """The function at its guess with more terms, or None if that would be too many."""
-    factor = 2 if len(expansion.spans) == 1 else 1.36
-    spans = [replace(s, count=round(factor * s.count / 2) * 2 + s.periodic, stretch=1.3) for s in expansion.spans]
-    larger = Expansion.zero(spans)
-    return larger if larger.size <= (_MOST_TERMS if len(spans) > 1 else 4 * _TERMS[1] + 1) else None
-
-
-def _knee(unknown: Unknown) -> float:
-    """Far above this size a constant moves in logarithms, and below it linearly, so that it can still reach zero."""
-    if unknown.logarithmic:
-        return 1e-4 * unknown.lower
-    if unknown.guess and not (unknown.bounded and unknown.lower):
-        return 1e-2 * abs(unknown.guess)
-    return _LINEAR
+_REFINEMENT_IN_SEVERAL_ARGUMENTS = 1.36  # of the terms along each: about twice as many in all
+_REFINED_STRETCH = 1.3  # cosines of a shorter interval spend more of their number inside the span
 
 
 class ParameterSpace:
+    """A `position` is a vector of search coordinates. `natural` takes it to the constants and the coefficients."""
+
     def __init__(self, statement: Statement, expansions: Mapping[str, Expansion]) -> None:
-        self.unknowns, self.expansions = statement.unknowns, expansions
+        self.unknowns = statement.unknowns
+        self.expansions = expansions
         self.constants = [unknown for unknown in statement.unknowns.values() if not unknown.of]
-        self.knees = np.array([_knee(unknown) for unknown in self.constants])
-        self.count = len(self.constants)
-        self.size = self.count + sum(expansion.size for expansion in expansions.values())
-        self._bounds = np.array([(unknown.lower, unknown.upper) for unknown in self.constants]).reshape(-1, 2).T
-        self.lower = self.place_of(self._bounds[0], -np.inf)
-        self.upper = self.place_of(self._bounds[1], np.inf)
-        self.guess = self.place_of(np.array([unknown.guess for unknown in self.constants]))
-        self.columns = columns_of(self.values(self.guess))
-        strides = np.where(self.knees < _LINEAR, _LOGARITHMIC_STRIDE * self.knees, np.ptp(self._bounds, axis=0) / 4)
-        parts = [np.full(e.size, 1.0 if self.unknowns[name].bounded else np.inf) for name, e in expansions.items()]
-        self.strides = np.concatenate([strides, *parts])  # a bold step in each; infinite where nothing gives a scale
+        self.constant_count = len(self.constants)
+        sizes = {unknown.name: 1 for unknown in self.constants} | {name: e.size for name, e in expansions.items()}
+        self.size = sum(sizes.values())
+        self.columns = dict(zip(sizes, slices(sizes.values())))
+        self._knees = np.array([_knee(unknown) for unknown in self.constants])
+        self._least = np.array([unknown.lower for unknown in self.constants])
+        self._greatest = np.array([unknown.upper for unknown in self.constants])
+        self.lower = self.position_of(self._least, -np.inf)
+        self.upper = self.position_of(self._greatest, np.inf)
+        self.guess = self.position_of(np.array([unknown.guess for unknown in self.constants]))
+        self.scales = self._bold_steps()
 
-    def place_of(self, constants: Floats, coefficients: float = 0.0) -> Floats:
-        return np.append(self.knees * np.arcsinh(constants / self.knees), np.full(self.size - self.count, coefficients))
+    def _bold_steps(self) -> Floats:
+        """A bold step in each coordinate. It is infinite where nothing gives a scale."""
+        linear = _BOLD_SHARE * (self._greatest - self._least)
+        parts = [np.where(self._knees < _NO_KNEE, _BOLD_LOGARITHM * self._knees, linear)]
+        for name, expansion in self.expansions.items():
+            parts.append(np.full(expansion.size, 1.0 if self.unknowns[name].bounded else np.inf))
+        return np.concatenate(parts)
 
-    def natural(self, place: Floats) -> Floats:
-        constants = np.clip(self.knees * np.sinh(place[: self.count] / self.knees), *self._bounds)
-        return np.append(constants, place[self.count :])
+    def position_of(self, constants: Floats, coefficient: float = 0.0) -> Floats:
+        """The position of these constants, with one value for all coefficients."""
+        coefficients = np.full(self.size - self.constant_count, coefficient)
+        return np.append(self._knees * np.arcsinh(constants / self._knees), coefficients)
 
-    def slopes(self, place: Floats) -> Floats:
+    def natural(self, position: Floats) -> Floats:
+        """The values of the constants, then the coefficients."""
+        constants = self._knees * np.sinh(position[: self.constant_count] / self._knees)
+        return np.append(np.clip(constants, self._least, self._greatest), position[self.constant_count :])
+
+    def slopes(self, position: Floats) -> Floats:
         """The derivative of each natural value by its coordinate."""
-        return np.append(np.cosh(place[: self.count] / self.knees), np.ones(self.size - self.count))
+        of_constants = np.cosh(position[: self.constant_count] / self._knees)
+        return np.append(of_constants, np.ones(self.size - self.constant_count))
 
-    def values(self, place: Floats) -> Values:
-        natural, start = self.natural(place), self.count
+    def values(self, position: Floats) -> Values:
+        """The unknowns by name, as a forward model takes them."""
+        natural = self.natural(position)
         values: dict[str, object] = {unknown.name: float(value) for unknown, value in zip(self.constants, natural)}
         for name, expansion in self.expansions.items():
-            values[name] = expansion.with_coefficients(natural[start : (start := start + expansion.size)])
+            values[name] = expansion.with_coefficients(natural[self.columns[name]])
         return values
 
-    def scattered(self, generator: np.random.Generator, count: int, decades: float = 1.0) -> list[Floats]:
-        """A Latin hypercube over the ranges. A constant without one goes up to `decades` from its guess."""
-        shares = latin_hypercube(count, self.count, generator).T
+    def clipped(self, position: Floats) -> Floats:
+        """The nearest position within the ranges."""
+        return np.clip(position, self.lower, self.upper)
+
+    def holding(self, index: int, coordinate: float) -> "ParameterSpace":
+        """The same space with one coordinate fixed, by a range of no width."""
+        held = copy(self)
+        held.lower = self.lower.copy()
+        held.upper = self.upper.copy()
+        held.lower[index] = held.upper[index] = coordinate
+        return held
+
+    def latin_hypercube(self, generator: np.random.Generator, count: int, decades: float = 1.0) -> list[Floats]:
+        """Positions spread over the ranges. A constant without one goes up to `decades` from its guess."""
         columns = []
-        for unknown, share in zip(self.constants, shares):
+        for unknown, share in zip(self.constants, latin_hypercube(count, self.constant_count, generator).T):
             if unknown.logarithmic:
                 columns.append(unknown.lower ** (1 - share) * unknown.upper**share)
             elif unknown.bounded:
                 columns.append(unknown.lower * (1 - share) + unknown.upper * share)
             else:
                 columns.append(unknown.guess * 10 ** (decades * (2 * share - 1)))
-        return [self.place_of(row) for row in np.transpose(columns)]
+        return [self.position_of(row) for row in np.transpose(columns)]
+
+
+def _knee(unknown: Unknown) -> float:
+    """The size above which the constant moves in logarithms."""
+    if unknown.logarithmic:
+        return _KNEE_UNDER_A_RANGE * unknown.lower
+    if unknown.guess and not (unknown.bounded and unknown.lower):
+        return _KNEE_UNDER_A_GUESS * abs(unknown.guess)
+    return _NO_KNEE
+
+
+def expansion_for(statement: Statement, name: str, reached: Mapping[str, tuple[float, float]]) -> Expansion:
+    """The cosine series of an unknown function at its guess. `reached` has the interval that each field covers."""
+    arguments = statement.unknowns[name].of
+    terms = _TERMS[len(arguments)]
+    spans = []
+    for argument in arguments:
+        if argument in statement.periodic:
+            spans.append(Span(*statement.domain[argument], terms // 2 * 2 + 1, True))  # a level, and pairs of waves
+        elif argument in statement.domain:
+            spans.append(Span(*statement.domain[argument], terms))
+        else:
+            spans.append(Span(*reached[argument], min(terms, _TERMS_OF_A_FIELD)))
+    return Expansion.zero(spans)
+
+
+def with_more_terms(expansion: Expansion) -> Expansion | None:
+    """The series at its guess with about twice the terms, or None if that would be too many."""
+    several = len(expansion.spans) > 1
+    factor = _REFINEMENT_IN_SEVERAL_ARGUMENTS if several else 2
+    spans = [
+        replace(span, count=round(factor * span.count / 2) * 2 + span.periodic, stretch=_REFINED_STRETCH)
+        for span in expansion.spans
+    ]
+    larger = Expansion.zero(spans)
+    return larger if larger.size <= (_MOST_TERMS if several else _MOST_TERMS_OF_ONE_ARGUMENT) else None

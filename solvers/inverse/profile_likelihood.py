@@ -1,7 +1,10 @@
-"""Where an estimate is loose, its interval is checked against the profile of the likelihood."""
+"""Where an estimate is loose, its interval is checked against the profile of the likelihood.
+
+The profile is the least cost with one constant held and the others free: Bates and Watts, Nonlinear Regression Analysis
+and Its Applications (Wiley, 1988), chapter 6. The root of its rise is nearly linear, so secants find an interval's end.
+"""
 
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,10 +17,15 @@ from pdsl.solvers.inverse.scoring import InverseProblem, Iterate, fisher_scoring
 _LEVEL = 0.95
 _LOOSE = 0.07  # of the value or the range: a smaller standard error is taken as it is
 _APART = 1.3  # the ratio to a half interval at which the profile's is worth telling
-_BENT = 0.5  # standard errors
-_PROBES = 9
-_MOST_STRIDES = 4
-_ITERATIONS = 12
+_NONLINEAR = 0.5  # standard errors, by which the readings leave their tangent at the edge of the intervals
+_TRUSTED_DECREASE = 5.0  # times the critical rise: the Gauss-Newton model is not believed for more
+_PROBES = 9  # for each end
+_MOST_BOLD_STEPS = 4  # a factor of 400, beyond which an end is reported as open
+_EXTRAPOLATION = 3.0  # times the distance covered, at most, for the next probe
+_NEAR_THE_END = (0.85, 1.2)  # shares of the way at which a secant is accurate to a few percent
+_HELD_STEPS = 12  # of scoring at each probe, which starts close
+_HELD_SETTLED = 0.05  # a decrease of the cost that moves an end by about 1%
+_TINY = 1e-9
 
 
 @dataclass(frozen=True)
@@ -38,108 +46,125 @@ class ProfileInterval:
 
 
 def is_loose(estimate: ParameterEstimate) -> bool:
+    """Whether its error is large enough for the readings to be nonlinear within it."""
     return estimate.stderr >= _LOOSE * min(abs(estimate.value), estimate.upper - estimate.lower)
 
 
-def lopsided(local: Iterate, estimates: Mapping[str, ParameterEstimate], root: Floats) -> dict[str, ProfileInterval]:
-    """The profiles that reach well beyond their intervals. `root` is that of the covariance."""
-    objective, found = local.objective, dict[str, ProfileInterval]()
-    if objective.model.affine or objective.space.expansions:
-        return found
-    bent = all(map(is_loose, estimates.values())) or _is_bent(local, root)
+def wide_profiles(
+    best: Iterate, estimates: Mapping[str, ParameterEstimate], covariance_root: Floats
+) -> dict[str, ProfileInterval]:
+    """The profile intervals that reach well beyond those of the standard errors, by constant."""
+    problem = best.problem
+    if problem.model.affine or problem.space.expansions:
+        return {}
+    check_all = all(map(is_loose, estimates.values())) or _is_nonlinear(best, covariance_root)
+    found = {}
     for index, (name, estimate) in enumerate(estimates.items()):
-        if not (bent or is_loose(estimate)):
+        if not (check_all or is_loose(estimate)):
             continue
-        along = root @ root[index] / estimate.stderr / objective.space.slopes(local.place)
+        # How all the coordinates move, to first order, as this constant is held one standard error away.
+        trace = covariance_root @ covariance_root[index] / estimate.stderr / problem.space.slopes(best.position)
         wider = replace(estimate, stderr=_APART * estimate.stderr).interval(_LEVEL)
-        if all(_excludes(local, index, along, end, estimate.freedom) for end in wider):
+        if all(_excludes(best, index, trace, end, estimate.freedom) for end in wider):
             continue
-        ends, closed = zip(*(_end(local, index, side * along, estimate.freedom) for side in (-1, 1)))
+        ends, closed = zip(*(_end(best, index, side * trace, estimate.freedom) for side in (-1, 1)))
         value = estimate.value
         reaches = [value * abs(np.log(end / value)) if estimate.logarithmic else abs(end - value) for end in ends]
-        reach = max(reaches)
-        if (widening := float(reach / (quantile(_LEVEL, estimate.freedom) * estimate.stderr))) > _APART:
-            below, above = (float(part / reach) if shut else 1.0 for part, shut in zip(reaches, closed))
+        widening = float(max(reaches) / (quantile(_LEVEL, estimate.freedom) * estimate.stderr))
+        if widening > _APART:
+            below, above = (float(reach / max(reaches)) if shut else 1.0 for reach, shut in zip(reaches, closed))
             found[name] = ProfileInterval(ends, closed, widening, (below, above))
     return found
 
 
-def _is_bent(local: Iterate, root: Floats) -> bool:
+def _is_nonlinear(best: Iterate, covariance_root: Floats) -> bool:
     """Whether the readings are far from linear within the errors. That of a place or a time can be small and yet so."""
-    space = local.objective.space
-    step = 2 * root.sum(1) / space.slopes(local.place)
-    place = np.clip(local.place + step, space.lower, space.upper)
+    space = best.problem.space
+    position = space.clipped(best.position + 2 * covariance_root.sum(1) / space.slopes(best.position))
     try:
-        there = local.objective.model.predict(space.values(place), local.prediction)
+        there = best.problem.model.predict(space.values(position), best.prediction)
     except Unsolvable:
         return True
-    linear = local.prediction.jacobian @ (space.natural(place) - space.natural(local.place)) * local.weights
-    return bool(np.linalg.norm((there.fitted - local.prediction.fitted) * local.weights - linear) > _BENT)
+    linear = best.linear_change(space.natural(position) - space.natural(best.position))
+    return bool(np.linalg.norm(best.true_change(there) - linear) > _NONLINEAR)
 
 
-def _enough(freedom: float) -> float:
-    """The rise of the cost at the ends of an interval."""
+def _critical_rise(freedom: float) -> float:
+    """The rise of the cost at the ends of an interval: by chi-squared for a stated noise, and else by Fisher's F."""
     square = quantile(_LEVEL, freedom) ** 2
     return square / 2 if freedom == np.inf else float(freedom / 2 * np.log1p(square / freedom))
 
 
-def _excludes(local: Iterate, index: int, along: Floats, value: float, freedom: float) -> bool:
-    """Whether one solve shows that this value lies beyond the profile's end, as it mostly does."""
-    space = local.objective.space
-    coordinate = space.place_of(np.full(space.count, value))[index]
-    place = np.clip(local.place + (coordinate - local.place[index]) / along[index] * along, space.lower, space.upper)
+def _excludes(best: Iterate, index: int, trace: Floats, value: float, freedom: float) -> bool:
+    """Whether one solve shows that this value of the constant lies beyond the profile's end, as it mostly does."""
+    space = best.problem.space
+    coordinate = space.position_of(np.full(space.constant_count, value))[index]
+    position = space.clipped(best.position + (coordinate - best.position[index]) / trace[index] * trace)
     try:
-        prediction = local.objective.model.predict(space.values(place), local.prediction)
-        there = Iterate(_holding(local.objective, index, place), place, prediction, local.assumed, smooth=False)
+        prediction = best.problem.model.predict(space.values(position), best.prediction)
+        held = _holding(best.problem, index, position)
+        there = Iterate(held, position, prediction, best.assumed_dof, update_priors=False)
     except Unsolvable:
         return False
-    return there.cost - there.promise - local.cost > _enough(freedom) and there.promise < 5 * _enough(freedom)
+    rise = there.cost - there.greatest_decrease - best.cost
+    return rise > _critical_rise(freedom) and there.greatest_decrease < _TRUSTED_DECREASE * _critical_rise(freedom)
 
 
-def _end(local: Iterate, index: int, along: Floats, freedom: float) -> tuple[float, bool]:
-    """Goes out until the cost has risen enough. `along` is how all unknowns move as this one does by its error."""
-    space, aim, enough = local.objective.space, quantile(_LEVEL, freedom), _enough(freedom)
-    pace = along[index]
-    stride = space.strides[index] / abs(pace)
-    # In errors from the estimate: the farthest fit within the interval, and the nearest place outside it.
-    inner, share, gone, beyond = local, 0.0, 0.0, np.inf
+def _end(best: Iterate, index: int, trace: Floats, freedom: float) -> tuple[float, bool]:
+    """The value at which the profile has risen enough, going along `trace`, and whether it was reached.
+
+    Distances are in standard errors from the estimate. A share is the root of the rise over the critical one.
+    """
+    space = best.problem.space
+    error = trace[index]
+    bold_step = space.scales[index] / abs(error)
+    inner = best  # the farthest fit known to lie within the interval
+    inner_share = inner_distance = 0.0
+    outer_distance = np.inf  # the nearest known to lie outside
+    aim = quantile(_LEVEL, freedom)
     for _ in range(_PROBES):
-        place = inner.place + (min(aim, gone + stride, _MOST_STRIDES * stride) - gone) * along
-        place = np.clip(place, space.lower, space.upper)
-        if (distance := (place[index] - local.place[index]) / pace) <= gone * (1 + 1e-9):
+        aim = min(aim, inner_distance + bold_step, _MOST_BOLD_STEPS * bold_step)
+        position = space.clipped(inner.position + (aim - inner_distance) * trace)
+        distance = (position[index] - best.position[index]) / error
+        if distance <= inner_distance * (1 + _TINY):
             break
-        fit = _held(inner, index, place)
-        reached = (max(fit.cost - local.cost, 0) / enough) ** 0.5 if fit else np.inf
-        crossing = gone + (distance - gone) * (1 - share) / max(reached - share, 1e-9)
-        if 0.85 < reached < 1.2 and crossing < 1.2 * distance:
-            return _value(local, index, local.place[index] + crossing * pace), True
-        if fit and reached < 1:
-            along = (fit.place - inner.place) / (distance - gone)
-            inner, share, gone = fit, reached, distance
+        probe = _fit_holding(inner, index, position)
+        share = (max(probe.cost - best.cost, 0) / _critical_rise(freedom)) ** 0.5 if probe else np.inf
+        crossing = inner_distance + (distance - inner_distance) * (1 - inner_share) / max(share - inner_share, _TINY)
+        if _NEAR_THE_END[0] < share < _NEAR_THE_END[1] and crossing < _NEAR_THE_END[1] * distance:
+            return _value(best, index, best.position[index] + crossing * error), True
+        if probe and share < 1:
+            trace = (probe.position - inner.position) / (distance - inner_distance)
+            inner, inner_share, inner_distance = probe, share, distance
         else:
-            beyond = distance
-        aim = (gone + beyond) / 2 if beyond < np.inf else min(crossing, 3 * gone)
-    at_edge = not space.lower[index] < inner.place[index] < space.upper[index]
-    return _value(local, index, inner.place[index]), at_edge or beyond < np.inf
+            outer_distance = distance
+        if outer_distance < np.inf:
+            aim = (inner_distance + outer_distance) / 2
+        else:
+            aim = min(crossing, _EXTRAPOLATION * inner_distance)
+    at_edge = not space.lower[index] < inner.position[index] < space.upper[index]
+    return _value(best, index, inner.position[index]), at_edge or outer_distance < np.inf
 
 
-def _value(local: Iterate, index: int, coordinate: float) -> float:
-    return float(local.objective.space.natural(np.full_like(local.place, coordinate))[index])
+def _value(best: Iterate, index: int, coordinate: float) -> float:
+    """The value of a constant at that search coordinate."""
+    return float(best.problem.space.natural(np.full_like(best.position, coordinate))[index])
 
 
-def _holding(objective: InverseProblem, index: int, place: Floats) -> InverseProblem:
-    """The objective with one unknown held where `place` has it."""
-    space = copy(objective.space)
-    space.lower, space.upper = (np.where(np.arange(space.size) == index, place, b) for b in (space.lower, space.upper))
-    return replace(objective, space=space)
+def _holding(problem: InverseProblem, index: int, position: Floats) -> InverseProblem:
+    """The problem with one constant held where `position` has it."""
+    return replace(problem, space=problem.space.holding(index, position[index]))
 
 
-def _held(near: Iterate, index: int, place: Floats) -> Iterate | None:
-    objective, model = _holding(near.objective, index, place), near.objective.model
+def _fit_holding(near: Iterate, index: int, position: Floats) -> Iterate | None:
+    """The best fit with one constant held where `position` has it, or None if that cannot be solved."""
+    problem = _holding(near.problem, index, position)
+
+    def is_settled(iterate: Iterate) -> bool:
+        return iterate.greatest_decrease < _HELD_SETTLED
+
     try:
-        prediction = model.adapted(model.predict(objective.space.values(place), near.prediction))
-        return fisher_scoring(
-            objective, place, prediction, _ITERATIONS, lambda local: local.promise < 0.05, near.assumed
-        )
+        prediction = problem.model.adapted(problem.model.predict(problem.space.values(position), near.prediction))
+        return fisher_scoring(problem, position, prediction, _HELD_STEPS, is_settled, near.assumed_dof)
     except Unsolvable:
         return None

@@ -1,4 +1,8 @@
-"""Fisher scoring in a trust region, within the ranges."""
+"""Fisher scoring: Gauss-Newton on the negative logarithm of the posterior, within the ranges.
+
+It is iteratively reweighted least squares, with the weights of `Likelihood.weighted_residuals`: Green, Iteratively
+reweighted least squares for maximum likelihood estimation, Journal of the Royal Statistical Society B 46 (1984).
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,178 +11,191 @@ from functools import cached_property
 import numpy as np
 
 from pdsl.fields.base import Floats
+from pdsl.numerics.gauss_newton import BoundedLeastSquares, Flags, Members, TrialSteps, gauss_newton, triangular
 from pdsl.solvers.base import Task
 from pdsl.solvers.inverse.empirical_bayes import EmpiricalBayes
-from pdsl.solvers.inverse.forward_model import ForwardModel, Prediction, Unsolvable, triangular
+from pdsl.solvers.inverse.forward_model import ForwardModel, Prediction, Unsolvable
 from pdsl.solvers.inverse.likelihood import Likelihood
 from pdsl.solvers.inverse.parameter_space import ParameterSpace
 
-_SETTLED = 1e-4  # the cost left to gain: a step of 0.014 standard errors
-_SETTLED_PER_COEFFICIENT = 2e-3
-_NEARLY = 0.1
-_SMOOTHING_ROUNDS = 25
-_CHUNK_VALUES = 200_000
-_SHOTS = 15
+# Decreases of the cost. A step of s standard errors gains s²/2.
+_SETTLED = 1e-4  # 0.014 standard errors
+_SETTLED_PER_COEFFICIENT = 2e-3  # a function's prior is chosen anew at each step, so it never settles as well
+_FUTILE = 0.01  # of what is settled: a trust region that allows no more has met the model's own error
+_CONVERGED = 0.1  # half a standard error: an iteration that stops further off has not found the minimum
+
+_PRIOR_UPDATES = 25  # steps, after which the priors are fixed, since two of them can take turns for ever
+_PRECISION_MARGIN = 10.0  # steps follow directions this much weaker than those that count as determined
+_CHUNK_VALUES = 200_000  # of the Jacobian, which are factored at once and fit in the cache
+_LEAST_CHUNK_ROWS = 8  # for each unknown, so that the triangle carried along is a small part of the work
 
 
 @dataclass(frozen=True)
 class InverseProblem:
+    """Everything that defines the cost of a position."""
+
     model: ForwardModel
     space: ParameterSpace
     likelihood: Likelihood
-    smoothing: EmpiricalBayes
+    priors: EmpiricalBayes
     task: Task
 
 
 class Iterate:
-    """The cost near one place, as half the squares of `root @ step + residual` and of the prior's terms."""
+    """One position with its prediction, and the Gauss-Newton model of the cost around it.
+
+    A step changes the cost as it does half the squares of `reduced_jacobian @ step + reduced_residual` and of
+    `prior_weights * (position + step)`. `assumed_dof` are the degrees of freedom that the unknowns are taken to use up
+    when the noise is estimated.
+    """
 
     def __init__(
-        self, objective: InverseProblem, place: Floats, prediction: Prediction, spent: float, smooth: bool
+        self, problem: InverseProblem, position: Floats, prediction: Prediction, assumed_dof: float, update_priors: bool
     ) -> None:
-        self.objective, self.place, self.prediction, self.assumed = objective, place, prediction, spent
-        self.weights, self.misses = objective.likelihood.scored(prediction.fitted, spent)
-        self.root, self.residual = self.compressed(self.misses)
-        if not (np.isfinite(self.root).all() and np.isfinite(self.residual).all()):
+        self.problem = problem
+        self.position = position
+        self.prediction = prediction
+        self.assumed_dof = assumed_dof
+        self.weights, self.residuals = problem.likelihood.weighted_residuals(prediction.fitted, assumed_dof)
+        self.reduced_jacobian, self.reduced_residual = self.reduced(self.residuals)
+        if not (np.isfinite(self.reduced_jacobian).all() and np.isfinite(self.reduced_residual).all()):
             raise Unsolvable("the noise is zero at a reading")
-        if smooth and objective.space.expansions:
-            objective.smoothing.update(self.root, self.root @ place - self.residual)
-        self.stiffness = objective.smoothing.stiffness
-        self.cost = self.cost_at(place, prediction)
+        if update_priors and problem.space.expansions:
+            problem.priors.update(self.reduced_jacobian, self.reduced_jacobian @ position - self.reduced_residual)
+        self.prior_weights = problem.priors.weights
+        self.cost = self.cost_at(position, prediction)
         self.converged = False
 
-    def compressed(self, misses: Floats) -> tuple[Floats, Floats]:
-        """The weighted Jacobian and these residuals, rotated into as few rows as there are unknowns."""
-        jacobian, size = self.prediction.jacobian, len(self.place)
-        both, step = np.zeros((0, size + 1)), max(_CHUNK_VALUES // size, 8 * size)
-        for rows in (slice(start, start + step) for start in range(0, len(misses), step)):
-            more = np.column_stack([jacobian[rows] * self.weights[rows, None], misses[rows]])
-            both = triangular(np.vstack([both, more]))
-        return both[:size, :-1] * self.objective.space.slopes(self.place), both[:size, -1]
+    def reduced(self, residuals: Floats) -> tuple[Floats, Floats]:
+        """R and Qᵀ residuals, where QR is the weighted Jacobian by the search coordinates. Q is never stored."""
+        size = len(self.position)
+        chunk = max(_CHUNK_VALUES // size, _LEAST_CHUNK_ROWS * size)
+        triangle = np.zeros((0, size + 1))
+        for start in range(0, len(residuals), chunk):
+            rows = slice(start, start + chunk)
+            more = np.column_stack([self.prediction.jacobian[rows] * self.weights[rows, None], residuals[rows]])
+            triangle = triangular(np.vstack([triangle, more]))
+        return triangle[:size, :-1] * self.problem.space.slopes(self.position), triangle[:size, -1]
 
-    def cost_at(self, place: Floats, prediction: Prediction) -> float:
-        penalty = np.square(self.stiffness * place).sum() / 2
-        return self.objective.likelihood.cost(prediction.fitted, self.assumed) + float(penalty)
-
-    @cached_property
-    def system(self) -> tuple[Floats, Floats]:
-        held = self.stiffness > 0
-        matrix = np.vstack([self.root, np.diag(self.stiffness)[held]])
-        return matrix, np.append(self.residual, (self.stiffness * self.place)[held])
+    def cost_at(self, position: Floats, prediction: Prediction) -> float:
+        """The cost of another position, under this iterate's priors."""
+        penalty = np.square(self.prior_weights * position).sum() / 2
+        return self.problem.likelihood.cost(prediction.fitted, self.assumed_dof) + float(penalty)
 
     @cached_property
-    def spent(self) -> float:
-        """The degrees of freedom that the unknowns take from the readings."""
-        if not self.stiffness.any():
-            return float(len(self.place))
-        return float(np.square(np.linalg.qr(self.system[0])[0][: len(self.root)]).sum())
-
-    def gain(self, step: Floats) -> float:
-        moved = self.system[0] @ step
-        return float(-moved @ (self.system[1] + moved / 2))
+    def matrix(self) -> Floats:
+        """The reduced Jacobian over the priors' rows. Its Gram matrix is the information."""
+        return np.vstack([self.reduced_jacobian, np.diag(self.prior_weights)[self.prior_weights > 0]])
 
     @cached_property
-    def _directions(self) -> tuple[np.ndarray, Floats, Floats, Floats, Floats]:
-        """The coordinates that no bound holds, their strides, and the singular system along them."""
-        (matrix, right), space = self.system, self.objective.space
-        norms = np.linalg.norm(matrix, axis=0)
-        explaining = np.linalg.norm(self.misses) / np.where(norms > 0, norms, 1)
-        strides = np.where(np.isfinite(space.strides), space.strides, np.maximum(explaining, np.abs(self.place)))
-        for columns in (space.columns[name] for name in space.expansions):
-            strides[columns] = strides[columns.start]
-        low, high, push = self.place <= space.lower, self.place >= space.upper, -right @ matrix
-        free = np.ones(len(norms), bool)
-        while True:
-            free &= ~((low & (push < 0)) | (high & (push > 0)))
-            left, gains, directions = np.linalg.svd(matrix[:, free] * strides[free], full_matrices=False)
-            # What is lost in the error of the sensitivities is no direction to follow.
-            real = gains > self.objective.model.precision / 10 * (np.abs(directions) @ (norms * strides)[free])
-            parts, gains, directions = -(right @ left)[real], gains[real], directions[real]
-            push = np.zeros(len(norms))
-            push[free] = (parts / gains) @ directions
-            if not ((low & (push < 0)) | (high & (push > 0))).any():
-                return free, strides, parts, gains, directions
+    def _right(self) -> Floats:
+        return np.append(self.reduced_residual, (self.prior_weights * self.position)[self.prior_weights > 0])
+
+    @cached_property
+    def dof(self) -> float:
+        """The effective degrees of freedom that the unknowns take from the readings: the trace of the hat matrix."""
+        if not self.prior_weights.any():
+            return float(len(self.position))
+        return float(np.square(np.linalg.qr(self.matrix)[0][: len(self.reduced_jacobian)]).sum())
+
+    def predicted_decrease(self, step: Floats) -> float:
+        moved = self.matrix @ step
+        return float(-moved @ (self._right + moved / 2))
 
     @property
-    def promise(self) -> float:
-        """What an undamped step would gain."""
-        return float(np.square(self._directions[2]).sum() / 2)
+    def greatest_decrease(self) -> float:
+        """What an undamped step is predicted to gain."""
+        return self._subproblem.greatest_decrease
 
     def step(self, radius: float) -> tuple[Floats, float]:
-        """The best place within that many strides and within the ranges, and the length of the step."""
-        (free, strides, parts, gains, directions), damping = self._directions, 0.0
-        for _ in range(30):
-            moves = parts * gains / (gains**2 + damping)
-            if (length := float(np.linalg.norm(moves))) <= 1.1 * radius:
-                break
-            damping += (length / radius - 1) * length**2 / (moves**2 / (gains**2 + damping)).sum()
-        place, space = self.place.copy(), self.objective.space
-        place[free] += moves @ directions * strides[free]
-        return np.clip(place, space.lower, space.upper), length
+        """The best position within that many bold steps and within the ranges, and the length of the step."""
+        step, length = self._subproblem.step(radius)
+        return self.problem.space.clipped(self.position + step), length
 
-    def distance(self, place: Floats) -> float:
-        """In standard errors."""
-        return float(np.linalg.norm(self.system[0] @ (place - self.place)))
+    def distance(self, position: Floats) -> float:
+        """To another position, in standard errors."""
+        return float(np.linalg.norm(self.matrix @ (position - self.position)))
+
+    def linear_change(self, natural_step: Floats) -> Floats:
+        """The change of the weighted readings that the Jacobian predicts for a change of the unknowns."""
+        return self.prediction.jacobian @ natural_step * self.weights
+
+    def true_change(self, other: Prediction) -> Floats:
+        """The change of the weighted readings from here to another prediction."""
+        return (other.fitted - self.prediction.fitted) * self.weights
+
+    @cached_property
+    def _subproblem(self) -> BoundedLeastSquares:
+        space = self.problem.space
+        # A coordinate that has no scale gets the step by which it alone could explain the residuals.
+        norms = np.linalg.norm(self.matrix, axis=0)
+        explaining = np.linalg.norm(self.residuals) / np.where(norms > 0, norms, 1)
+        scales = np.where(np.isfinite(space.scales), space.scales, np.maximum(explaining, np.abs(self.position)))
+        for name in space.expansions:
+            scales[space.columns[name]] = scales[space.columns[name].start]
+        precision = self.problem.model.precision / _PRECISION_MARGIN
+        at_lower, at_upper = self.position <= space.lower, self.position >= space.upper
+        return BoundedLeastSquares(self.matrix, self._right, scales, at_lower, at_upper, precision)
 
 
 def fisher_scoring(
-    objective: InverseProblem,
-    place: Floats,
+    problem: InverseProblem,
+    position: Floats,
     prediction: Prediction,
-    iterations: int = 100,
-    give_up: Callable[[Iterate], bool] = lambda local: False,
-    spent: float | None = None,
+    most_steps: int = 100,
+    give_up: Callable[[Iterate], bool] = lambda iterate: False,
+    dof: float | None = None,
     adapting: bool = True,
 ) -> Iterate:
-    """Goes downhill until it has converged, is stuck, or should give up. Raises Unsolvable only at the start."""
-    space, model, radius = objective.space, objective.model, 1.0
-    local = Iterate(objective, place, prediction, float(space.count) if spent is None else spent, smooth=True)
-    for iteration in range(iterations):
-        objective.task.tick(f"fitting, step {iteration + 1}")
-        settled = _SETTLED + (_SETTLED_PER_COEFFICIENT * local.spent if space.expansions else 0)
-        if local.promise <= settled or give_up(local):
-            break
-        found = None
-        while found is None and radius > 1e-9:
-            place, length = local.step(radius)
-            expected, ratio = local.gain(place - local.place), -np.inf
-            if 0 < expected < settled / 100:
-                break
-            try:
-                if expected > 0:
-                    trial = model.predict(space.values(place), local.prediction)
-                    ratio = (local.cost - local.cost_at(place, trial)) / expected
-                if ratio > 1e-3:
-                    model.keep_below(objective.likelihood.closeness(trial.fitted))
-                    trial = model.adapted(trial) if adapting else trial
-                    found = Iterate(objective, place, trial, local.spent, iteration < _SMOOTHING_ROUNDS)
-            except Unsolvable:
-                ratio = -np.inf
-            radius = length / 3 if not ratio > 0.2 else max(radius, 2 * length) if ratio > 0.7 else radius
-        if found is None:
-            break
-        local = found
-    local.converged = local.promise <= _NEARLY * (1 + bool(space.expansions) * local.spent)
-    return local
+    """Goes downhill until it has converged, is stuck, or should give up. Raises Unsolvable only at the start.
+
+    Unless it is `adapting`, the model keeps the discretisation of `prediction` however poor that becomes.
+    """
+    dof = float(problem.space.constant_count) if dof is None else dof
+    scoring = _Scoring(Iterate(problem, position, prediction, dof, update_priors=True), give_up, adapting)
+    gauss_newton(scoring, np.ones(1), most_steps)
+    end = scoring.current
+    end.converged = end.greatest_decrease <= _CONVERGED * (1 + end.dof if problem.space.expansions else 1)
+    return end
 
 
-def multiple_shooting(
-    objective: InverseProblem, place: Floats, arrived: Callable[[Floats], bool]
-) -> tuple[Floats, Prediction] | None:
-    """Multiple shooting: the path starts on the readings, and its gaps close as the unknowns move."""
-    space, model = objective.space, objective.model
-    try:
-        prediction = model.shot(space.values(place))
-        for shot in range(_SHOTS):
-            if prediction is None:
-                return None
-            local = Iterate(objective, place, prediction, space.count, smooth=True)
-            place = local.step(6.0)[0]
-            if arrived(place):
-                return place, prediction
-            if local.promise < 1 or (space.expansions and shot == _SHOTS - 1):
-                return place, model.adapted(model.predict(space.values(place), prediction))
-            prediction = model.shot(space.values(place), prediction)
-    except Unsolvable:
-        pass
-    return None
+class _Scoring:
+    """One fit, as the batch of one that `gauss_newton` drives."""
+
+    def __init__(self, start: Iterate, give_up: Callable[[Iterate], bool], adapting: bool) -> None:
+        self.current = start
+        self._problem = start.problem
+        self._give_up = give_up
+        self._adapting = adapting
+        self._steps = 0
+        self._trial_position = start.position
+        self._trial = start.prediction
+
+    def propose(self, members: Members, radii: Floats) -> TrialSteps:
+        self._problem.task.tick(f"fitting, step {self._steps + 1}")
+        current = self.current
+        settled = _SETTLED + (_SETTLED_PER_COEFFICIENT * current.dof if self._problem.space.expansions else 0)
+        self._trial_position, length = current.step(radii[0])
+        predicted = current.predicted_decrease(self._trial_position - current.position)
+        finished = current.greatest_decrease <= settled or 0 < predicted < _FUTILE * settled or self._give_up(current)
+        return TrialSteps(np.array([length]), np.array([predicted]), np.array([not finished]))
+
+    def decrease(self, members: Members) -> Floats:
+        values = self._problem.space.values(self._trial_position)
+        try:
+            self._trial = self._problem.model.predict(values, self.current.prediction)
+        except Unsolvable:
+            return np.array([-np.inf])
+        return np.array([self.current.cost - self.current.cost_at(self._trial_position, self._trial)])
+
+    def accept(self, members: Members) -> Flags:
+        problem = self._problem
+        problem.model.keep_error_below(problem.likelihood.closeness(self._trial.fitted))
+        try:
+            prediction = problem.model.adapted(self._trial) if self._adapting else self._trial
+            update_priors = self._steps < _PRIOR_UPDATES
+            self.current = Iterate(problem, self._trial_position, prediction, self.current.dof, update_priors)
+        except Unsolvable:
+            return np.array([False])
+        self._steps += 1
+        return np.array([True])

@@ -1,80 +1,84 @@
-"""The linear equations that tie a run of frozen steps together, solved forward or, transposed, backward."""
+"""Tangent and adjoint solves: the linearised equations of a run of Radau steps, solved forward or transposed.
 
-from functools import cache, cached_property
+Differentiating the steps as they were taken makes both exact for the discrete problem, and each other's transpose:
+Sandu, On the properties of Runge-Kutta discrete adjoints, Lecture Notes in Computer Science 3994 (Springer, 2006).
+Small systems are condensed, all steps at once. Larger ones go step by step, with sparse factors.
+"""
+
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 from scipy import sparse
 
-from pdsl.compiler.grid.jacobian import Jacobian
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
-from pdsl.numerics.linear import DENSE_SIZE, Direct, factor_compressed, factor_dense, factor_sparse
+from pdsl.numerics.linear import DENSE_SIZE, Direct, factor_compressed, factor_dense
 from pdsl.numerics.radau import Radau
-from pdsl.solvers.inverse.steps import RadauSteps
+from pdsl.solvers.discretisation.interface import Discretisation
+from pdsl.solvers.discretisation.linearisation import Linearisation
+from pdsl.solvers.inverse.radau_steps import RadauSteps
 
 _DENSE_STEP = 72  # unknowns of all stages together, up to which every step is inverted in one call
-_DENSE_GRID = 1100
-_SWEEPS = 25
+# With the many right-hand sides of a fit, dense factors are quicker up to the first size, or up to the second if the
+# rows have so many entries that sparse ones would fill in.
+_ALWAYS_DENSE = 100
+_LARGEST_DENSE = 1100
+_FULL_ROW = 40
+
+# Iterating away the change of the Jacobian within a step. If that is slow, the step's whole matrix is factored.
+_MOST_CORRECTIONS = 24
+_TRANSIENT_CORRECTIONS = 2
+_SLOW_CONTRACTION = 0.7
 
 
-class Sweep(Protocol):
-    def __call__(self, change: Floats, first: Floats, accuracy: float) -> Floats:
-        """Maps the residuals' change (steps, stages, unknowns, columns), and the first start's, to the change of the
-        path that cancels it, to a relative accuracy."""
+class LinearisedSteps(Protocol):
+    """The derivative of some steps' equations by their path. Arrays have a last axis of independent columns."""
 
-    def transposed(self, seed: Floats, accuracy: float) -> tuple[Floats, Floats]:
-        """Maps weights on the path to those on the residuals' change and on the first start."""
+    def tangent(self, forcing: Floats, start: Floats, accuracy: float) -> Floats:
+        """The change of the path that cancels a change of the residuals, to a relative accuracy.
+
+        `forcing` is that change, as (steps, stages, unknowns, columns), and `start` is that of the first step's start.
+        """
+
+    def adjoint(self, weights: Floats, accuracy: float) -> tuple[Floats, Floats]:
+        """The transpose: takes weights on the path to those on the forcing and on the start."""
 
 
-def linearised(system: System, steps: RadauSteps, window: slice, point: Point, constant: bool) -> Sweep:
-    """`constant` says that the Jacobian is the same at every stage of every step. Raises LinAlgError."""
-    if constant:
-        point = Point([state[:1] for state in point.states], point.time[:1], point.parameters)
-    jacobian = system.linearise(point)
-    if not all_at_once(system, steps, constant):
-        return _InTurn(jacobian, steps, window)
+def linearised(system: Discretisation, steps: RadauSteps, window: slice, point: Point) -> LinearisedSteps:
+    """The steps in the window, about a point that has all their stages. Raises LinAlgError."""
+    jacobian = system.linearise(point.member(0) if system.has_constant_jacobian else point)
+    if not is_condensed(system, steps):
+        return _SequentialSteps(jacobian, steps, window)
     if system.size * steps.stages <= _DENSE_STEP:
-        return _AllAtOnce(*_coupled_inverse(jacobian, steps.weights[window]), steps.ends[window])
-    return _AllAtOnce(*_decoupled_inverse(jacobian, steps, window), steps.ends[window])
+        whole = _step_matrices(jacobian, steps.weights[window])
+        by_increments, by_starts = np.split(whole, [whole.shape[1]], axis=2)
+        solve = _inverted(by_increments)
+    else:
+        by_starts = _step_matrices(jacobian, steps.weights[window, ..., steps.stages :])
+        solve = _decoupled_inverse(jacobian, steps, window)
+    return _CondensedSteps(solve, by_starts, steps.end_weights[window])
 
 
-def all_at_once(system: System, steps: RadauSteps, constant: bool) -> bool:
-    return bool(steps.depth) and (system.size * steps.stages <= _DENSE_STEP or (constant and system.size <= DENSE_SIZE))
+def is_condensed(system: Discretisation, steps: RadauSteps) -> bool:
+    """Whether the system is so small that all its steps are inverted at once."""
+    small = system.size * steps.stages <= _DENSE_STEP or (system.has_constant_jacobian and system.size <= DENSE_SIZE)
+    return bool(steps.depth) and small
 
 
-@cache
-class _TransposedRadau(Radau):
-    """Decouples the transpose of the stages' matrix, given solvers of the shifted matrices' transposes."""
-
-    def __init__(self, stages: int) -> None:
-        super().__init__(stages)
-        signs = np.repeat([1.0, -1.0], stages // 2)
-        self._to_modes, self._from_modes = (self._from_modes * signs).T, self._to_modes.T * signs
-
-
-def _decoupled(method: Radau, shifted: Direct) -> Direct:
-    """The solver for arrays whose first axis runs over the stages, from that of the shifted matrices."""
-
-    def solve(right: Floats, transposed: bool = False) -> Floats:
-        own = _TransposedRadau(method.stages) if transposed else method
-        return own.decoupled(lambda b: shifted(b, transposed))(right.reshape(len(right), -1)).reshape(right.shape)
-
-    return solve
-
-
-def _blocks(jacobian: Jacobian, weights: Floats) -> Floats:
-    """Each step's dense matrix, by the rows of the path that `weights` has."""
-    (count, orders, stages, _), size = weights.shape, jacobian.system.size
-    dense = jacobian.dense().reshape(-1, min(stages, jacobian.batch), orders, size * size)
-    full = (weights.transpose(0, 2, 3, 1) @ dense).reshape(count, stages, -1, size, size)
-    return full.swapaxes(2, 3).reshape(count, stages * size, -1)
+def _step_matrices(jacobian: Linearisation, weights: Floats) -> Floats:
+    """Each step's dense derivative of all its stages' residuals, by the rows of the path that `weights` has."""
+    count, orders, stages, _ = weights.shape
+    size = jacobian.system.size
+    by_stage = jacobian.dense().reshape(-1, min(stages, jacobian.batch), orders, size * size)
+    blocks = (weights.transpose(0, 2, 3, 1) @ by_stage).reshape(count, stages, -1, size, size)
+    return blocks.swapaxes(2, 3).reshape(count, stages * size, -1)
 
 
 def _inverted(matrices: Floats) -> Direct:
-    scales = 1 / np.abs(matrices).max(axis=-1, keepdims=True)
-    inverses = np.linalg.inv(matrices * scales) * scales.swapaxes(-1, -2)
+    """The solver for a stack of small matrices, by their inverses."""
+    row_scales = 1 / np.abs(matrices).max(axis=-1, keepdims=True)
+    inverses = np.linalg.inv(matrices * row_scales) * row_scales.swapaxes(-1, -2)
 
     def solve(right: Floats, transposed: bool = False) -> Floats:
         columns = right.reshape(*inverses.shape[:-1], -1)
@@ -83,184 +87,225 @@ def _inverted(matrices: Floats) -> Direct:
     return solve
 
 
-def _coupled_inverse(jacobian: Jacobian, weights: Floats) -> tuple[Direct, Floats]:
-    """The solver for the increments of all steps, and the matrices by which their starts act on them."""
-    full = _blocks(jacobian, weights)
-    return _inverted(full[:, :, : full.shape[1]]), full[:, :, full.shape[1] :]
+def _decoupled(method: Radau, shifted: Direct) -> Direct:
+    """The solver for arrays whose first axis runs over the stages, from that of the shifted matrices."""
+
+    def solve(right: Floats, transposed: bool = False) -> Floats:
+        for_all_stages = (method.transposed if transposed else method).decoupled(lambda b: shifted(b, transposed))
+        return np.asarray(for_all_stages(right.reshape(len(right), -1))).reshape(right.shape)
+
+    return solve
 
 
-def _decoupled_inverse(jacobian: Jacobian, steps: RadauSteps, window: slice) -> tuple[Direct, Floats]:
-    dense = jacobian.dense()[0]
-    powers = (steps.method.shifts[:, None] / steps.widths[window])[:, :, None] ** np.arange(len(dense))
-    solve = _decoupled(steps.method, _inverted(np.tensordot(powers, dense, 1)))
+def _decoupled_inverse(jacobian: Linearisation, steps: RadauSteps, window: slice) -> Direct:
+    """The solver for the increments of all steps in the window, where one Jacobian serves every stage."""
+    by_order = jacobian.dense()[0]
+    shifts = steps.method.shifts[:, None] / steps.widths[window]
+    shifted = np.tensordot(shifts[:, :, None] ** np.arange(len(by_order)), by_order, 1)
+    solve_by_stage = _decoupled(steps.method, _inverted(shifted))
 
-    def solve_steps(right: Floats, transposed: bool = False) -> Floats:
+    def solve(right: Floats, transposed: bool = False) -> Floats:
         by_stage = right.reshape(len(right), steps.stages, -1).swapaxes(0, 1)
-        return solve(by_stage, transposed).swapaxes(0, 1).reshape(right.shape)
+        return np.asarray(solve_by_stage(by_stage, transposed)).swapaxes(0, 1).reshape(right.shape)
 
-    return solve_steps, _blocks(jacobian, steps.weights[window, ..., steps.stages :])
+    return solve
 
 
-class _AllAtOnce:
-    """For small systems, whose cost is the count of calls."""
+class _CondensedSteps:
+    """Eliminates all increments at once, which leaves a short recurrence from each start to the next.
 
-    def __init__(self, solve: Direct, by_starts: Floats, ends: Floats) -> None:
-        self.solve, self.ends, self.carried = solve, ends, -solve(by_starts)
+    That suits small systems, whose cost is the count of calls. `solve` inverts each step's derivative by its
+    increments, and `by_starts` is that by its start.
+    """
+
+    def __init__(self, solve: Direct, by_starts: Floats, end_weights: Floats) -> None:
         count, _, width = by_starts.shape
-        self.transfers = self._at_ends(self.carried, np.broadcast_to(np.eye(width), (count, width, width)))
+        self._solve = solve
+        self._end_weights = end_weights
+        self._responses = -solve(by_starts)  # of the increments to the start
+        self._propagators = self._at_ends(self._responses, np.broadcast_to(np.eye(width), (count, width, width)))
 
     def _at_ends(self, increments: Floats, starts: Floats) -> Floats:
-        rows = np.concatenate([increments, starts], 1).reshape(len(starts), self.ends.shape[2], -1)
-        return (self.ends @ rows).reshape(starts.shape)
+        """Where each step ends, in the shape of its start."""
+        rows = np.concatenate([increments, starts], 1).reshape(len(starts), self._end_weights.shape[2], -1)
+        return (self._end_weights @ rows).reshape(starts.shape)
 
-    def __call__(self, change: Floats, first: Floats, accuracy: float) -> Floats:
-        count, _, size, columns = change.shape
-        own = -self.solve(change.reshape(count, -1, columns))
-        starts = np.zeros((count, len(first) * size, columns))
-        gains = self._at_ends(own, starts)
-        start = starts[0] = first.reshape(-1, columns)
+    def tangent(self, forcing: Floats, start: Floats, accuracy: float) -> Floats:
+        count, _, size, columns = forcing.shape
+        forced = -self._solve(forcing.reshape(count, -1, columns))  # the increments if each start stayed
+        starts = np.zeros((count, len(start) * size, columns))
+        forced_ends = self._at_ends(forced, starts)
+        starts[0] = start.reshape(-1, columns)
         for step in range(count - 1):
-            start = starts[step + 1] = self.transfers[step] @ start + gains[step]
-        return np.concatenate([own + self.carried @ starts, starts], 1).reshape(count, -1, size, columns)
+            starts[step + 1] = self._propagators[step] @ starts[step] + forced_ends[step]
+        return np.concatenate([forced + self._responses @ starts, starts], 1).reshape(count, -1, size, columns)
 
-    def transposed(self, seed: Floats, accuracy: float) -> tuple[Floats, Floats]:
-        (count, depth, rows), (size, columns) = self.ends.shape, seed.shape[2:]
-        own, starts = (part.reshape(count, -1, columns) for part in np.split(seed, [rows - depth], axis=1))
-        starts = starts + self.carried.swapaxes(1, 2) @ own
+    def adjoint(self, weights: Floats, accuracy: float) -> tuple[Floats, Floats]:
+        count, rows, size, columns = weights.shape
+        depth = self._end_weights.shape[1]
+        stages = rows - depth
+        on_increments = weights[:, :stages].reshape(count, -1, columns)
+        on_starts = weights[:, stages:].reshape(count, -1, columns) + self._responses.mT @ on_increments
         for step in reversed(range(count - 1)):
-            starts[step] += self.transfers[step].T @ starts[step + 1]
-        passed = np.zeros((count, rows - depth, size * columns))
-        passed[:-1] = self.ends[:-1, :, :-depth].swapaxes(1, 2) @ starts[1:].reshape(count - 1, depth, size * columns)
-        by_change = -self.solve(own + passed.reshape(own.shape), True)
-        return by_change.reshape(count, -1, size, columns), starts[0].reshape(depth, size, columns)
+            on_starts[step] += self._propagators[step].T @ on_starts[step + 1]
+        from_next = np.zeros((count, stages, size * columns))
+        from_next[:-1] = self._end_weights[:-1, :, :stages].mT @ on_starts[1:].reshape(count - 1, depth, size * columns)
+        on_forcing = -self._solve(on_increments + from_next.reshape(on_increments.shape), True)
+        return on_forcing.reshape(count, stages, size, columns), on_starts[0].reshape(depth, size, columns)
 
 
-class _InTurn:
+class _SequentialSteps:
     """Each step's stages are decoupled with the Jacobian of its middle one. What that leaves out is iterated away."""
 
-    def __init__(self, jacobian: Jacobian, steps: RadauSteps, window: slice) -> None:
-        self.jacobian, self.system, self.steps = jacobian, jacobian.system, steps
-        self.weights, self.widths, self.ends = steps.weights[window], steps.widths[window], steps.ends[window]
-        self.constant = jacobian.batch == 1
-        self.entries = jacobian.entries.reshape(-1, min(steps.stages, jacobian.batch), *jacobian.entries.shape[1:])
-        self._solvers: dict[float, Direct] = {}
-        self._latest: dict[int, sparse.csc_array] = {}
+    def __init__(self, jacobian: Linearisation, steps: RadauSteps, window: slice) -> None:
+        self._jacobian = jacobian
+        self._size = jacobian.system.size
+        self._steps = steps
+        self._weights = steps.weights[window]
+        self._widths = steps.widths[window]
+        self._end_weights = steps.end_weights[window]
+        self._is_constant = jacobian.batch == 1
+        # As (step, stage, order in time, entry). A constant Jacobian has one step of one stage.
+        self._entries = jacobian.entries.reshape(-1, min(steps.stages, jacobian.batch), *jacobian.entries.shape[1:])
+        self._solvers: dict[float, Direct] = {}  # by step, or by width where steps of one width share a matrix
+        self._latest_matrix: dict[int, sparse.csc_array] = {}
 
-    def __call__(self, change: Floats, first: Floats, accuracy: float) -> Floats:
-        stages = self.steps.stages
-        result = np.zeros((len(change), stages + len(first), *change.shape[2:]))
-        for step, moved in enumerate(result):
-            moved[stages:] = first
-            self._cancel(step, change[step], moved, accuracy, False)
-            first = np.tensordot(self.ends[step], moved, 1)
-        return result
+    def tangent(self, forcing: Floats, start: Floats, accuracy: float) -> Floats:
+        stages = self._steps.stages
+        change = np.zeros((len(forcing), stages + len(start), *forcing.shape[2:]))
+        for step, own in enumerate(change):
+            own[stages:] = start
+            self._cancel(step, forcing[step], own, accuracy, transposed=False)
+            start = np.tensordot(self._end_weights[step], own, 1)
+        return change
 
-    def transposed(self, seed: Floats, accuracy: float) -> tuple[Floats, Floats]:
-        stages = self.steps.stages
-        by_change, by_first = np.zeros(seed[:, :stages].shape), np.zeros(seed[0, stages:].shape)
-        for step in reversed(range(len(seed))):
-            # A reading feels nothing that comes after it.
-            live = np.flatnonzero(seed[step].any(axis=(0, 1)) | by_first.any(axis=(0, 1)))
+    def adjoint(self, weights: Floats, accuracy: float) -> tuple[Floats, Floats]:
+        stages = self._steps.stages
+        on_forcing = np.zeros(weights[:, :stages].shape)
+        on_start = np.zeros(weights[0, stages:].shape)
+        for step in reversed(range(len(weights))):
+            # A reading feels nothing that comes after it, so its column is left out until its own step.
+            live = np.flatnonzero(weights[step].any(axis=(0, 1)) | on_start.any(axis=(0, 1)))
             if not len(live):
                 continue
-            own = seed[step][..., live] + np.tensordot(self.ends[step].T, by_first[..., live], 1)
+            own = weights[step][..., live] + np.tensordot(self._end_weights[step].T, on_start[..., live], 1)
             found = np.zeros(own[:stages].shape)
-            self._cancel(step, own[:stages], found, accuracy, True)
-            by_change[step][..., live] = found
-            if self.steps.depth:
-                by_first[..., live] = own[stages:] + self._apply_transposed(step, found, slice(stages, None))
-        return by_change, by_first
+            self._cancel(step, own[:stages], found, accuracy, transposed=True)
+            on_forcing[step][..., live] = found
+            if self._steps.depth:
+                on_start[..., live] = own[stages:] + self._transposed_product(step, found, slice(stages, None))
+        return on_forcing, on_start
 
     def _cancel(self, step: int, right: Floats, found: Floats, accuracy: float, transposed: bool) -> None:
-        """Sets the stages of `found` so that the step's matrix, or its transpose, takes it to minus `right`."""
-        stages, sizes = self.steps.stages, [np.inf]
+        """Sets the stages of `found` so that the step's matrix, or its transpose, takes it to minus `right`.
+
+        This is iterative refinement, with the decoupled stages as the approximate inverse.
+        """
+        stages = self._steps.stages
 
         def correct(solve: Direct) -> Floats:
-            left = right
-            if found.any():
-                left = right + (
-                    self._apply_transposed(step, found, slice(stages)) if transposed else self._apply(step, found)
-                )
-            correction = solve(left, transposed)
+            defect = right
+            if found.any() and transposed:
+                defect = right + self._transposed_product(step, found, slice(stages))
+            elif found.any():
+                defect = right + self._product(step, found)
+            correction: Floats = solve(defect, transposed)
             found[:stages] -= correction
             return correction
 
-        while True:
+        previous = np.inf
+        for count in range(_MOST_CORRECTIONS + 1):
             correction = correct(self._solver(step))
-            if self.constant:
+            if self._is_constant:
                 return
-            sizes.append(float(np.max(_peaks(correction) / (_peaks(found[: stages + 1]) + 1e-300))))
-            if not sizes[-1] > accuracy:
+            size = float(np.max(_peaks(correction) / (_peaks(found[: stages + 1]) + np.finfo(float).tiny)))
+            if not size > accuracy:
                 return
-            if len(sizes) > _SWEEPS or (len(sizes) > 3 and sizes[-1] > 0.7 * sizes[-2]):
-                self._solvers[step] = self._coupled(step)
-                correct(self._solvers[step])
-                return
+            if count >= _TRANSIENT_CORRECTIONS and size > _SLOW_CONTRACTION * previous:
+                break
+            previous = size
+        self._solvers[step] = self._coupled_solver(step)
+        correct(self._solvers[step])
 
     @cached_property
-    def _layout(self) -> tuple[np.ndarray, np.ndarray]:
-        """Compressed columns for one step's entries, taken order by order and stage by stage."""
-        pattern, size, (stages, orders) = self.jacobian.pattern, self.system.size, self.entries.shape[1:3]
-        rows = np.tile(np.add.outer(size * np.arange(stages), pattern.rows).ravel(), orders)
-        return rows, np.append(0, np.cumsum(np.tile(np.bincount(pattern.columns, minlength=size), stages * orders)))
+    def _compressed_columns(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and the column pointers of `_matrix`, for entries taken order by order and stage by stage."""
+        rows, columns = self._jacobian.places
+        stages, orders = self._entries.shape[1:3]
+        all_rows = np.tile(np.add.outer(self._size * np.arange(stages), rows).ravel(), orders)
+        counts = np.tile(np.bincount(columns, minlength=self._size), stages * orders)
+        return all_rows, np.append(0, np.cumsum(counts))
 
     def _matrix(self, step: int) -> sparse.csc_array:
-        """Only the latest step's is kept."""
-        if step not in self._latest:
-            rows, pointers = self._layout
-            shape = (self.entries.shape[1] * self.system.size, len(pointers) - 1)
-            entries = self.entries[step].swapaxes(0, 1).ravel()
-            self._latest = {step: sparse.csc_array((entries, rows, pointers), shape=shape)}
-        return self._latest[step]
+        """Takes each order's changes at each stage to those of the stages' residuals. Only the latest is kept."""
+        if step not in self._latest_matrix:
+            rows, pointers = self._compressed_columns
+            shape = (self._entries.shape[1] * self._size, len(pointers) - 1)
+            entries = self._entries[step].swapaxes(0, 1).ravel()
+            self._latest_matrix = {step: sparse.csc_array((entries, rows, pointers), shape=shape)}
+        return self._latest_matrix[step]
 
-    def _apply(self, step: int, moved: Floats) -> Floats:
-        stages, shape = self.steps.stages, moved.shape[1:]
-        if self.constant:  # only the start has moved, and only its own order and those above it feel that
-            depth = self.steps.depth
-            padded = np.zeros((depth + 1, shape[0], depth + 1, depth, shape[1]))
-            padded[np.arange(depth + 1), :, np.arange(depth + 1)] = moved[stages:].swapaxes(0, 1)
-            products = self._matrix(0) @ padded.reshape((depth + 1) * shape[0], -1)
-            weights = self.weights[step, :, :, stages:].swapaxes(0, 1).reshape(stages, -1)
-            return (weights @ products.reshape(shape[0], -1, shape[1])).swapaxes(0, 1)
-        states = self.weights[step] @ moved.reshape(len(moved), -1)
-        return (self._matrix(step) @ states.reshape(-1, shape[1])).reshape(stages, *shape)
+    def _product(self, step: int, change: Floats) -> Floats:
+        """The change of a step's residuals, for a change of its rows of the path."""
+        stages, depth = self._steps.stages, self._steps.depth
+        size, columns = change.shape[1:]
+        if not self._is_constant:
+            states = self._weights[step] @ change.reshape(len(change), -1)
+            return np.asarray(self._matrix(step) @ states.reshape(-1, columns)).reshape(stages, size, columns)
+        # No correction follows the first, so only the start has moved. Each order's matrix is applied to that alone,
+        # side by side, and the products are then weighted for each stage.
+        orders = np.arange(depth + 1)
+        padded = np.zeros((depth + 1, size, depth + 1, depth, columns))
+        padded[orders, :, orders] = change[stages:].swapaxes(0, 1)
+        products = self._matrix(0) @ padded.reshape((depth + 1) * size, -1)
+        weights = self._weights[step, :, :, stages:].swapaxes(0, 1).reshape(stages, -1)
+        return np.asarray(weights @ products.reshape(size, -1, columns)).swapaxes(0, 1)
 
-    def _apply_transposed(self, step: int, by_change: Floats, rows: slice) -> Floats:
-        """What the residuals' weights become for these rows of the path."""
-        weights, (size, columns) = self.weights[step, :, :, rows], by_change.shape[1:]
-        if self.constant:
-            orders = len(weights)
-            mixed = np.tensordot(weights, by_change, (1, 0)).transpose(2, 0, 1, 3).reshape(size, -1)
-            products = (self._matrix(0).T @ mixed).reshape(orders, size, orders, -1, columns)
-            return np.einsum("onorc->rnc", products)
-        products = self._matrix(step).T @ by_change.reshape(-1, columns)
-        return np.tensordot(weights, products.reshape(*weights.shape[:2], size, columns), ((0, 1), (0, 1)))
+    def _transposed_product(self, step: int, on_residuals: Floats, rows: slice) -> Floats:
+        """What weights on a step's residuals become for these rows of the path."""
+        weights = self._weights[step, :, :, rows]
+        orders, stages = weights.shape[:2]
+        size, columns = on_residuals.shape[1:]
+        if not self._is_constant:
+            products = self._matrix(step).T @ on_residuals.reshape(-1, columns)
+            return np.tensordot(weights, products.reshape(orders, stages, size, columns), ((0, 1), (0, 1)))
+        # The stages are summed first. Of the products, each order's matrix counts only with that order's sums.
+        sums = np.tensordot(weights, on_residuals, (1, 0)).transpose(2, 0, 1, 3).reshape(size, -1)
+        products = (self._matrix(0).T @ sums).reshape(orders, size, orders, -1, columns)
+        return np.asarray(np.einsum("onorc->rnc", products))
 
     def _solver(self, step: int) -> Direct:
-        key = float(f"{self.widths[step]:.12e}") if self.constant else step
+        """The inverse of the step's matrix, as if all its stages had the middle one's Jacobian."""
+        key = float(f"{self._widths[step]:.12e}") if self._is_constant else step
         if key not in self._solvers:
-            entries = self.entries[0, 0] if self.constant else self.entries[step, self.steps.stages // 2]
-            if not self.steps.depth:
-                return self._solvers.setdefault(key, self._factored(entries))
-            powers = (self.steps.method.shifts / self.widths[step])[:, None] ** np.arange(len(entries))
-            self._solvers[key] = _decoupled(self.steps.method, self._factored(powers @ entries))
+            entries = self._entries[0, 0] if self._is_constant else self._entries[step, self._steps.stages // 2]
+            if self._steps.depth:
+                method = self._steps.method
+                powers = (method.shifts / self._widths[step])[:, None] ** np.arange(len(entries))
+                self._solvers[key] = _decoupled(method, self._factored(powers @ entries))
+            else:
+                self._solvers[key] = self._factored(entries)
         return self._solvers[key]
 
-    def _factored(self, values: Floats) -> Direct:
-        pattern, size = self.jacobian.pattern, self.system.size
-        if size > (_DENSE_GRID if len(self.system.plan.grid) > 1 else 100):
-            return factor_sparse(pattern.rows, pattern.columns, values, size, self.system.partners)
-        matrices = np.zeros((len(values), size, size), values.dtype)
-        matrices[:, pattern.rows, pattern.columns] = values
+    def _factored(self, entries: Floats) -> Direct:
+        """The solver for matrices on the Jacobian's pattern, whose entries are given in rows."""
+        size = self._size
+        fills_in = size <= _LARGEST_DENSE and entries.shape[1] >= _FULL_ROW * size
+        if size > _ALWAYS_DENSE and not fills_in:
+            return self._jacobian.factor(entries)
+        matrices = np.zeros((len(entries), size, size), entries.dtype)
+        matrices[:, *self._jacobian.places] = entries
         return factor_dense(matrices)
 
-    def _coupled(self, step: int) -> Direct:
-        stages = self.steps.stages
-        spread = sparse.kron(self.weights[step, :, :, :stages].reshape(-1, stages), sparse.eye_array(self.system.size))
-        matrix = self._matrix(step) @ spread
-        scales = 1 / abs(matrix).sum(axis=1)
-        return factor_compressed(sparse.csc_array(sparse.diags_array(scales) @ matrix), scales)
+    def _coupled_solver(self, step: int) -> Direct:
+        """The exact inverse of the step's matrix, by sparse factors of all its stages together."""
+        stages = self._steps.stages
+        to_states = sparse.kron(self._weights[step, :, :, :stages].reshape(-1, stages), sparse.eye_array(self._size))
+        matrix = self._matrix(step) @ to_states
+        row_scales = 1 / abs(matrix).sum(axis=1)
+        return factor_compressed(sparse.csc_array(sparse.diags_array(row_scales) @ matrix), row_scales)
 
 
 def _peaks(values: Floats) -> Floats:
-    return np.abs(values).max(axis=(0, 1))
+    """The largest magnitude in each column."""
+    return np.asarray(np.abs(values).max(axis=(0, 1)))

@@ -1,15 +1,19 @@
 """The two neural methods and their options."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pdsl.compiler.discontinuities.fluxes import unaligned_jump
 from pdsl.compiler.residuals import pieces
 from pdsl.language.errors import ProblemError
+from pdsl.language.experiments import Experiment
 from pdsl.language.statement import Statement
 from pdsl.solvers.base import Candidates, Solver, Task
+
+if TYPE_CHECKING:
+    from pdsl.solvers.inverse.forward_model import ForwardModel
 
 _CHOICES = {
     "activation": ("tanh", "sigmoid", "sin"),
@@ -76,6 +80,17 @@ class Pinn(Solver):
 
         return candidates(statement, with_penalties, self, task)
 
+    def forward_model(self, experiment: Experiment, task: Task) -> "ForwardModel":
+        from pdsl.solvers.neural.formulation import with_penalties
+        from pdsl.solvers.neural.forward_model import NetworkModel
+
+        return NetworkModel(experiment, with_penalties, task, self._has_options)
+
+    @property
+    def _has_options(self) -> bool:
+        """Whether any option that shapes the network differs from its default."""
+        return replace(self, reference=True) != type(self)()
+
 
 @dataclass(frozen=True)
 class Lagaris(Pinn):
@@ -106,6 +121,12 @@ class Lagaris(Pinn):
         from pdsl.solvers.neural.strategy import candidates
 
         return candidates(statement, with_trial_functions, self, task)
+
+    def forward_model(self, experiment: Experiment, task: Task) -> "ForwardModel":
+        from pdsl.solvers.neural.formulation import with_trial_functions
+        from pdsl.solvers.neural.forward_model import NetworkModel
+
+        return NetworkModel(experiment, with_trial_functions, task, self._has_options)
 
 
 def _is_count(value: object) -> bool:

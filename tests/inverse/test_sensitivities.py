@@ -8,7 +8,7 @@ from pdsl.language.experiments import experiments
 from pdsl.numerics.linear import factor_sparse
 from pdsl.solvers import FiniteDifferences
 from pdsl.solvers.base import Task
-from pdsl.solvers.inverse import frozen as track
+from pdsl.solvers.inverse import frozen
 from pdsl.solvers.inverse.discrete_model import DiscreteModel
 from pdsl.solvers.inverse.parameter_space import ParameterSpace, expansion_for
 from pdsl.solvers.inverse.structure import is_affine
@@ -83,13 +83,13 @@ def modelled(name):
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_taylor_remainder_forward_and_by_adjoints(name, windows, monkeypatch):
     if windows:
-        monkeypatch.setattr(track, "_WINDOW_BYTES", 1)
+        monkeypatch.setattr(frozen, "_WINDOW_BYTES", 1)
     model, space = modelled(name)
     direction = np.random.default_rng(0).standard_normal(space.size) * (np.arange(space.size) < 6)
     direction[0] = 1 / space.slopes(space.guess)[0]
-    monkeypatch.setattr(track.FrozenDiscretisation, "prefers_adjoints", lambda self, count: False)
+    monkeypatch.setattr(frozen.FrozenDiscretisation, "prefers_adjoints", lambda self, count: False)
     base = model.predict(space.values(space.guess))
-    monkeypatch.setattr(track.FrozenDiscretisation, "prefers_adjoints", lambda self, count: True)
+    monkeypatch.setattr(frozen.FrozenDiscretisation, "prefers_adjoints", lambda self, count: True)
     backward = model.predict(base.values, base)
     assert backward.state.solved.shape[-1] == 1
     assert np.linalg.norm(backward.jacobian - base.jacobian) < 1e-4 * np.linalg.norm(base.jacobian)
@@ -106,22 +106,22 @@ def test_taylor_remainder_forward_and_by_adjoints(name, windows, monkeypatch):
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
-def test_dot_products_of_the_sweeps_and_the_sensors(name, monkeypatch):
-    monkeypatch.setattr(track, "_WINDOW_BYTES", 1e12)
+def test_dot_products_of_the_steps_and_the_sensors(name, monkeypatch):
+    monkeypatch.setattr(frozen, "_WINDOW_BYTES", 1e12)
     model, space = modelled(name)
     base, normal = model.predict(space.values(space.guess)), np.random.default_rng(0).standard_normal
-    own, path = base.state.track, base.state.solved[..., 0]
+    own, path = base.state.frozen, base.state.solved[..., 0]
     steps, size = own.steps, own.system.size
-    sweep = own.solve(path, base.values, 0)[1][0]
+    linear_steps = own.solve(path, base.values, tangents=False)[1][0]
     change, first = normal((len(steps), steps.stages, size, 2)), normal((steps.depth, size, 2))
     seed = normal((*path.shape, 2))
-    by_change, by_first = sweep.transposed(seed, 1e-11)
+    by_change, by_first = linear_steps.adjoint(seed, 1e-11)
     backward = np.vdot(by_change, change) + np.vdot(by_first, first)
-    assert backward == pytest.approx(np.vdot(seed, sweep(change, first, 1e-11)), rel=1e-7)
+    assert backward == pytest.approx(np.vdot(seed, linear_steps.tangent(change, first, 1e-11)), rel=1e-7)
 
     moved, weights = normal((*path.shape, space.size)), normal((len(base.fitted), 1))
-    forward = weights.T @ own.readout(np.concatenate([path[..., None], moved], -1), base.values)[:, 1:]
-    seed, direct = own.readout.transposed(path, base.values, weights)
+    forward = weights.T @ own.observation(np.concatenate([path[..., None], moved], -1), base.values)[:, 1:]
+    seed, direct = own.observation.transposed(path, base.values, weights)
     assert direct + np.tensordot(seed, moved, ((0, 1, 2),) * 2) == pytest.approx(forward, rel=1e-9, abs=1e-9)
 
 
@@ -141,9 +141,9 @@ def test_transposed_solves(size):
 
 def test_counts_choose_the_direction(monkeypatch):
     model, space = modelled("a steady plane")
-    own = model.predict(space.values(space.guess)).state.track
-    assert own.prefers_adjoints(257) and not own.prefers_adjoints(len(own.readout.reaches))
-    monkeypatch.setattr(track, "_MOST_BYTES", 1)
+    own = model.predict(space.values(space.guess)).state.frozen
+    assert own.prefers_adjoints(257) and not own.prefers_adjoints(own.observation.count)
+    monkeypatch.setattr(frozen, "_TANGENT_BYTES", 1)
     assert own.prefers_adjoints(2)
 
 
