@@ -208,10 +208,10 @@ def _barrier(statement: Statement, flow: GradientFlow, start: float, outward: fl
 
     `outward` has the direction in which to look, and the size of the field.
     """
-    names = [name for name in statement.space if flow.force.has(symbol(name))]
+    names = [name for name in statement.space if flow.force.has(symbol(name))] or [TIME]  # a box needs an axis
     edges = [feature_edges(statement)[name] for name in names]
-    cells = Boxes.between([subdivided(part, [_PARTS_OF_A_CELL] * (len(part) - 1)) for part in edges or [np.arange(2)]])
-    coordinates = [part.plain for part in cells.variables()][: len(names)]
+    cells = Boxes.between([subdivided(part, [_PARTS_OF_A_CELL] * (len(part) - 1)) for part in edges])
+    coordinates = [part.plain for part in cells.variables()]
     kernel = Kernel(statement, [outward * flow.force], [*map(symbol, names), JetVariable(flow.field).symbol])
     for levels in np.array_split(start + outward * _EXCURSIONS, len(_EXCURSIONS) // _AT_ONCE):
         with np.errstate(all="ignore"):

@@ -1,4 +1,8 @@
-"""The one evaluator: pointwise expressions as straight-line code over numpy, torch or intervals."""
+"""The one evaluator: pointwise expressions as straight-line code over numpy, torch or intervals.
+
+An expression tree becomes one assignment for each distinct node (common subexpression elimination), as the text of a
+Python function. That one function serves every back end, since each binds the names of operations to its own library.
+"""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -26,6 +30,8 @@ Compiled = Callable[..., list[Array]]
 _FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "abs", "sign", "where")
 _INVERSES = ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
 _RENAMED = {Floor: "floor", sympy.Abs: "abs", Maximum: "maximum", Choice: "where"}
+_LARGEST_PRODUCT = 4  # whole powers up to this are written as products, since a general power is many times slower
+_LARGEST_CONSTANT = 1e300  # one beyond this may have overflowed, and is left to be computed in the extended range
 
 
 class Kernel:
@@ -126,18 +132,20 @@ class Kernel:
 
 
 def _bind(code: Any, functions: dict[str, Any]) -> Compiled:
+    """The compiled function, with its operations taken from `functions` and no access to anything else."""
     scope = {"__builtins__": {}, "power": operator.pow, **functions}
     exec(code, scope)
     return scope["kernel"]
 
 
 def _bind_extended(code: Any, functions: dict[str, Any]) -> Compiled:
+    """The same for a library over `Extended` numbers, with the results turned back into ordinary ones."""
     function = _bind(code, functions)
     return lambda *arguments: list(map(plain, function(*(on_plain(a) if callable(a) else a for a in arguments))))
 
 
 def _with_recovery(statement: Statement, expressions: tuple[Expr, ...], inputs: tuple[Expr, ...]) -> tuple[Expr, ...]:
-    """Whole terms among the inputs are not to be entered."""
+    """The expressions, with `Recovered` around the parts that lose digits, but not inside a term that is an input."""
     marked = tuple(with_recovery(statement, part) for part in expressions)
     if marked == expressions:
         return expressions
@@ -151,6 +159,7 @@ def _symbols(term: Expr) -> list[Expr]:
 
 
 def _recovered(statement: Statement, terms: Sequence[Expr], index: int, _: Array, *arguments: Array) -> Array:
+    """The `Recovered` term of that number in many digits, which the code takes in place of the rough one."""
     return precise_values(statement, terms[index], dict(zip(_symbols(terms[index]), arguments)))
 
 
@@ -164,18 +173,20 @@ def _recovered_on_torch(
 
 
 def _expansion(index: int) -> Expr:
+    """The symbol of the argument by which a kernel is given the expansion of that unknown function."""
     return symbol(f"expansion#{index}")
 
 
 def _at_guess(orders: Sequence[int], *arguments: Array) -> Array:
+    """The expansion of an unknown function that has none yet: zero, in the shape of the arguments."""
     return 0.0 * sum(arguments)
 
 
 @lru_cache(maxsize=512)
 def _compile(expressions: tuple[Expr, ...], inputs: tuple[Expr, ...]) -> tuple[Any, list[Expr]]:
-    """The code holds only numbered variables, numbers and the names above: none of the user's text.
+    """The code of a function from the inputs to the expressions, and the `Recovered` terms that it calls by number.
 
-    It comes with the terms that are `Recovered`, to which it refers by number.
+    It holds only numbered variables, numbers and the names of operations: none of the user's text.
     """
     names = {item: f"a{i}" for i, item in reversed(list(enumerate(inputs)))}
     lines: list[str] = []
@@ -203,29 +214,33 @@ def _compile(expressions: tuple[Expr, ...], inputs: tuple[Expr, ...]) -> tuple[A
 
 @lru_cache(maxsize=512)
 def _bytecode(text: str) -> Any:
-    """Expressions that differ only in their names, as the conditions on the faces of a box do, share it."""
+    """The text, compiled once. Expressions that differ only in their names, as conditions on faces do, share it."""
     return compile(text, "<kernel>", "exec")
 
 
 @lru_cache(maxsize=4096)
 def _constant(node: Expr) -> float | None:
+    """The value of a node that can be written into the code as a number. None for any other."""
     if not node.is_number or node.has(If, Floor, Lookup, Indicator, Recovered):
         return None
     try:
         number = float(node)
     except TypeError:
         return float("nan")
-    return None if may_overflow(node) and not 1e-300 < abs(number) < 1e300 else number  # left to the extended range
+    is_ordinary = 1 / _LARGEST_CONSTANT < abs(number) < _LARGEST_CONSTANT
+    return None if may_overflow(node) and not is_ordinary else number
 
 
 def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
+    """The Python text of one operation. `visit` gives the name of the variable that holds an operand."""
     if node.is_Add:
         return _sum(node.args, visit)
     if node.is_Mul:
         return " * ".join(map(visit, node.args))
     if node.is_Pow:
-        base, exponent = visit(node.base), node.exp
-        if exponent.is_Integer and 0 < abs(exponent) <= 4:  # a general power is many times slower
+        base = visit(node.base)
+        exponent = node.exp
+        if exponent.is_Integer and 0 < abs(exponent) <= _LARGEST_PRODUCT:
             product = " * ".join([base] * abs(int(exponent)))
             return product if exponent > 0 else f"1.0 / ({product})"
         if exponent == sympy.S.Half:
@@ -252,13 +267,15 @@ def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
 
 
 def _sum(terms: Sequence[Expr], visit: Callable[[Expr], str]) -> str:
-    """sympy writes a - b as a + (-1)*b, which would cost a product."""
+    """The Python text of a sum, with subtractions: sympy writes a - b as a + (-1)*b, which would cost a product."""
     negative = [term for term in terms if term.is_Mul and term.args[0] is sympy.S.NegativeOne]
     added = " + ".join(visit(term) for term in terms if term not in negative)
     return (added + "".join(f" - {visit(sympy.Mul(*term.args[1:], evaluate=False))}" for term in negative)).strip()
 
 
 def _lookup(xp: Any, tables: Sequence[tuple[Array, Array]]) -> Callable[[int, int, Array], Array]:
+    """The function that gives a table's linear interpolant, or its slope if `order` is 1. `xp` is numpy or torch."""
+
     def lookup(index: int, order: int, x: Array) -> Array:
         # Beyond its span a table is held constant, so that an iteration may stray there and come back.
         points, values = tables[index]
@@ -271,13 +288,14 @@ def _lookup(xp: Any, tables: Sequence[tuple[Array, Array]]) -> Callable[[int, in
 
 
 def _clip(x: Array, least: float | None, most: float | None) -> Array:
-    """Several times quicker than numpy's own on small arrays."""
+    """As `np.clip`, but several times quicker on small arrays."""
     x = x if least is None else np.maximum(x, least)
     return x if most is None else np.minimum(x, most)
 
 
 @cache
 def _numpy_library() -> dict[str, Any]:
+    """The operations of the code by name, over numpy."""
     from scipy import special
 
     library = {name: getattr(np, name) for name in _FUNCTIONS}
@@ -291,6 +309,7 @@ def _numpy_functions(tables: Sequence[tuple[Array, Array]]) -> dict[str, Any]:
 
 
 def _interval_functions(tables: Sequence[tuple[Array, Array]]) -> dict[str, Any]:
+    """The operations of the code by name, over intervals."""
     on_numbers = _lookup(np, tables)
 
     def lookup(index: int, order: int, x: Array) -> Array:
@@ -302,12 +321,11 @@ def _interval_functions(tables: Sequence[tuple[Array, Array]]) -> dict[str, Any]
 
 
 def _torch_functions(tables: Sequence[tuple[Array, Array]], like: Array) -> dict[str, Any]:
+    """The operations of the code by name, over tensors on the device and in the precision of `like`."""
     import torch
 
-    dtype, device = like.dtype, like.device
-
     def array(value: Array) -> Array:
-        return value.contiguous() if torch.is_tensor(value) else torch.full((), value, dtype=dtype, device=device)
+        return value.contiguous() if torch.is_tensor(value) else like.new_full((), value)
 
     library = {name: getattr(torch, name) for name in (*_FUNCTIONS, *_INVERSES, "erf", "erfc", "clip")}
     library["erfcx"] = torch.special.erfcx

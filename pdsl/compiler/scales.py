@@ -1,4 +1,8 @@
-"""The likely level and variation of each field, read from the statement alone."""
+"""The likely level and variation of each field, by scale analysis (dominant balance) of the statement alone.
+
+See Lin and Segel, Mathematics Applied to Deterministic Problems in the Natural Sciences (SIAM, 1988), chapter 6. These
+are orders of magnitude, for first guesses and for scaling unknowns, so samples serve.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,10 +23,16 @@ from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Convolve, Integral, JetVariable, SpaceIntegral, jet_variables, normal, partial, symbol
 
-_SAMPLES = 256
-_PER_FEATURE = 24  # further points
+_SAMPLES = 256  # of each relation's place, which meet any part that is a hundredth of it
+_PER_FEATURE = 24  # further points, for each part that is smaller
 _MOST_FEATURES = 100  # of more, as in a train of pulses, these must stand for all: a scale need only be near
-_DECADES = 20
+_GRADED = 0.3  # the share of the points that goes to the small parts of a shape, whatever their measure
+_DECADES = 20  # by which a nonlinear term may lower a size at most
+_ROUNDING = 1e-13  # of a field's level: a smaller variation is none
+_STARTS = (0.0, 1.0, 1e3)  # of Newton's method: T^4 and log(c) have no slope or no value at zero
+_NEWTON_STEPS = 60  # a fourth power loses only a quarter of its excess in a step
+_CONVERGED = 1e-9  # the relative step at which the iteration stops,
+_ACCEPTED = 1e-6  # and that at which a value still counts
 _WAVENUMBER = 3.0  # of a typical variation, per length of the domain
 
 
@@ -39,24 +49,32 @@ def field_scales(statement: Statement) -> Mapping[str, Scale]:
     """Levels come from the values that conditions and guesses name; sizes from their spread and from the forcing."""
     with np.errstate(all="ignore"):
         balances = [_Balance(statement, relation) for relation in statement.relations]
-        offsets, sizes = {}, {}
+        offsets: dict[str, float] = {}
+        sizes: dict[str, float] = {}
         for name in statement.fields:
-            levels = [balance.level(name) for balance in balances[len(statement.equations) :]]
-            if name in statement.guess:
-                guess = typical_values(statement, statement.guess[name])
-                levels.append(np.array(np.broadcast_arrays(guess, np.full(_SAMPLES, 1 / _SAMPLES))))
-            offsets[name], spread = _mean_and_deviation(*np.concatenate([np.empty((2, 0)), *levels], 1))
-            sizes[name] = spread if spread > 1e-13 * abs(offsets[name]) else 0.0
+            offsets[name], spread = _named_values(statement, name, balances[len(statement.equations) :])
+            sizes[name] = spread if spread > _ROUNDING * abs(offsets[name]) else 0.0
         responses = [balance.response(offsets) for balance in balances]
+    # A field must vary enough to answer the forcing of each relation that it leads.
     for balance, (forcing, gains) in zip(balances, responses):
         for name in balance.leading:
-            if gains[name] > 0 and forcing / gains[name] > 1e-13 * abs(offsets[name]):
+            if gains[name] > 0 and forcing / gains[name] > _ROUNDING * abs(offsets[name]):
                 sizes[name] = max(sizes[name], balance.limited(name, offsets, forcing / gains[name]))
+    # One that nothing forces is moved by the others. Each round passes sizes one link down a chain of couplings.
     coupling = {name: [gains for _, gains in responses if gains.get(name, 0) > 0] for name in sizes}
     for _ in statement.fields:
         sizes = {name: size or _induced(name, sizes, coupling[name]) for name, size in sizes.items()}
     fallback = max(sizes.values()) or 1.0
     return {name: Scale(offsets[name], size or abs(offsets[name]) or fallback) for name, size in sizes.items()}
+
+
+def _named_values(statement: Statement, name: str, conditions: "list[_Balance]") -> tuple[float, float]:
+    """The mean and the deviation of the values that the conditions and the guess give a field."""
+    levels = [np.empty((2, 0)), *(condition.level(name) for condition in conditions)]
+    if name in statement.guess:
+        levels.append(np.array([typical_values(statement, statement.guess[name]), np.full(_SAMPLES, 1 / _SAMPLES)]))
+    values, weights = np.concatenate(levels, axis=1)
+    return _mean_and_deviation(values, weights)
 
 
 def typical_values(statement: Statement, expression: Expr) -> Floats:
@@ -101,20 +119,22 @@ class _Balance:
         return {jet.field for jet, rank in zip(self._jet_variables, ranks) if rank == max(ranks)}
 
     def level(self, name: str) -> Floats:
-        """The constant values of a field that meet the relation, if it involves no other field, above their weights."""
+        """Two rows: the constant value of a field that meets the relation at each point, and that point's weight.
+
+        They are found by Newton's method. There are none if the relation involves another field.
+        """
         if {jet.field for jet in self._jet_variables} != {name}:
             return np.empty((2, 0))
-        for start in (0.0, 1.0, 1e3):
+        for start in _STARTS:
             value = np.full(self._count, start)
-            for _ in range(60):
+            for _ in range(_NEWTON_STEPS):
                 residual, partials = self._evaluate({name: value})
-                step = residual / sum(
-                    (p for jet, p in zip(self._jet_variables, partials) if not jet.derivative), 0 * value
-                )
+                by_value = [part for jet, part in zip(self._jet_variables, partials) if not jet.derivative]
+                step = residual / sum(by_value, np.zeros(self._count))
                 value = value - step
-                if not (np.abs(step) > 1e-9 * np.abs(value)).any():
+                if not (np.abs(step) > _CONVERGED * np.abs(value)).any():
                     break
-            if (found := (np.abs(step) <= 1e-6 * np.abs(value)) & np.isfinite(value)).any():
+            if (found := (np.abs(step) <= _ACCEPTED * np.abs(value)) & np.isfinite(value)).any():
                 return np.array([value, self._weights])[:, found]
         return np.empty((2, 0))
 
@@ -127,7 +147,10 @@ class _Balance:
         return self._typical(residual), gains
 
     def limited(self, name: str, offsets: Mapping[str, float], size: float) -> float:
-        """A variation of at most that size, beyond which nonlinear terms would outweigh the forcing many times."""
+        """`size`, divided by ten until a tenth of it changes the residual by no more than the forcing.
+
+        A size that comes from the linearised relation is far too large where a nonlinear term, such as T^4, takes over.
+        """
         rest = {field: np.full(self._count, value) for field, value in offsets.items()}
         with np.errstate(all="ignore"):
             forcing = self._evaluate(rest)[0]
@@ -139,20 +162,25 @@ class _Balance:
         return size
 
     def thickness(self, scales: Mapping[str, Scale]) -> float:
+        """The least length at which the highest derivatives in space are as large as those of some lower order."""
         partials = self._evaluate({name: np.full(self._count, scale.offset) for name, scale in scales.items()})[1]
         sizes: dict[int, float] = {}
         for jet, values in zip(self._jet_variables, partials):
             if set(jet.derivative) <= set(self._statement.space) and (size := self._typical(values)):
                 sizes[len(jet.derivative)] = max(sizes.get(len(jet.derivative), 0.0), size * scales[jet.field].size)
         top = max(sizes, default=0)
-        lengths = [(sizes[top] / size) ** (1 / (top - order)) for order, size in sizes.items() if order < top > 1]
+        lengths = [
+            (sizes[top] / size) ** (1 / (top - order)) for order, size in sizes.items() if order < top and top > 1
+        ]
         return min(lengths, default=np.inf)
 
     def _steepness(self, jet: JetVariable) -> Floats | float:
+        """The size of that derivative of a typical variation of size one."""
         stretch = dict(zip(self._statement.coordinates, self._stretch.T))
         return prod(_WAVENUMBER * stretch[name] / self._statement.length(name) for name in jet.derivative)
 
     def _evaluate(self, values: Mapping[str, Floats]) -> tuple[Floats, list[Floats]]:
+        """The residual and its derivative by each jet variable, for fields with these values and no slopes."""
         state = [np.zeros(self._count) if jet.derivative else values[jet.field] for jet in self._jet_variables]
         residual, *partials = (part + np.zeros(self._count) for part in self._kernel(*self._points.T, *state))
         return residual, partials
@@ -165,9 +193,11 @@ class _Balance:
 
 def _points(statement: Statement, relation: Relation) -> tuple[Floats, Floats]:
     """Points of the relation's place, with more where the data are narrow, and their weights, which sum to one."""
-    features, layers, random = boxed_features(statement), data_layers(statement), np.random.default_rng(0)
+    features = boxed_features(statement)
+    layers = data_layers(statement)
+    random = np.random.default_rng(0)
     if not (len(features) or layers):
-        rule = domain_of(statement).place(relation).scatter(_SAMPLES, random, graded=0.3)
+        rule = domain_of(statement).place(relation).scatter(_SAMPLES, random, graded=_GRADED)
         return rule.points, rule.weights / rule.weights.sum()
     features = random.permutation(features)[:_MOST_FEATURES]
     count = _SAMPLES + _PER_FEATURE * len(features)
@@ -177,7 +207,7 @@ def _points(statement: Statement, relation: Relation) -> tuple[Floats, Floats]:
 
 
 def localised(expression: Expr) -> Expr:
-    """Integrals by their midpoint, and no convolutions: enough for magnitudes."""
+    """The expression with integrals by the midpoint rule, and without convolutions: enough for magnitudes."""
     if not expression.has(Integral, Convolve):
         return expression
     if expression.func == Convolve:
@@ -190,7 +220,7 @@ def localised(expression: Expr) -> Expr:
 
 
 def with_typical_geometry(statement: Statement, expression: Expr) -> Expr:
-    """With a slanting normal, and integrals over space as if their integrands were uniform: enough for magnitudes."""
+    """The expression with a slanting normal, and with uniform integrands over space: enough for magnitudes."""
     dimensions = len(statement.space)
     volume = prod(map(statement.length, statement.space))
 
@@ -205,9 +235,11 @@ def with_typical_geometry(statement: Statement, expression: Expr) -> Expr:
 
 
 def _mean_and_deviation(values: Floats, weights: Floats) -> tuple[float, float]:
+    """The weighted mean and standard deviation of the values that are finite. Zeros if none is."""
     finite = np.isfinite(values)
     if not finite.any():
         return 0.0, 0.0
-    first, shifts = values[finite][0], values[finite] - values[finite][0]  # so that a constant comes back exactly
+    first = values[finite][0]
+    shifts = values[finite] - first  # so that a constant comes back exactly
     mean = np.average(shifts, weights=weights[finite])
     return float(first + mean), float(np.average((shifts - mean) ** 2, weights=weights[finite]) ** 0.5)

@@ -1,4 +1,4 @@
-"""Unknown functions as plain formulas."""
+"""Unknown functions, which are cosine series, written out as plain formulas."""
 
 from itertools import product
 
@@ -16,11 +16,13 @@ def written_out(statement: Statement, expression: Expr) -> Expr:
 
 
 def _cosines(statement: Statement, term: Expr) -> Expr:
+    """One `Series` as a sum over its coefficients of products of cosines, one for each argument. Zero without any."""
     if (expansion := statement.expansions.get(statement.functions[int(term.args[0])])) is None:
         return sympy.S.Zero
     factors = []
     for span, argument, order in zip(expansion.spans, term.arguments, term.orders):
-        waves = zip(span.waves[0] / (span.upper - span.lower), span.waves[1] + order * np.pi / 2)
+        frequencies, phases = span.waves
+        waves = zip(frequencies / (span.upper - span.lower), phases + order * np.pi / 2)  # of that derivative
         place = written_out(statement, argument) - span.lower
         factors.append([rate**order * sympy.cos(rate * place + phase) for rate, phase in waves])
     return sympy.Add(*(sympy.Mul(c, *parts) for c, parts in zip(expansion.coefficients.flat, product(*factors))))

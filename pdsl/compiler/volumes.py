@@ -3,6 +3,7 @@
 Nested one-dimensional rules need many more nodes to follow a curved boundary.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -51,7 +52,9 @@ class Volume:
 def _rule(
     statement: Statement, lines: tuple[tuple[str, tuple[float, ...]], ...], order: int
 ) -> tuple[dict[str, Floats], Floats]:
-    domain, edges = domain_of(statement), dict(lines)
+    """The nodes by coordinate and the weights of a Gauss rule over the regions, on the cells between these edges."""
+    domain = domain_of(statement)
+    edges = dict(lines)
     cells = Boxes.between([edges.get(name, span) for name, span in statement.domain.items()])
     rule = domain.over([name for name in statement.domain if name in edges]).rule(cells.lower, cells.upper, order)
     return domain.named(rule.points), rule.weights
@@ -59,8 +62,12 @@ def _rule(
 
 @lru_cache(maxsize=256)
 def as_volume(statement: Statement, term: Expr) -> Volume | None:
-    """None unless the plain integral is one of these."""
-    variables, limits, factors = {}, {}, []
+    """Nested plain integrals as one `Volume`, if they have constant limits and a smooth integrand masked by the
+    regions.
+    """
+    variables = {}
+    limits = {}
+    factors = []  # that stand between the integral signs
     integrand = term
     while len(inner := [part for part in sympy.Mul.make_args(integrand) if part.func == Integral]) == 1:
         factors += [part for part in sympy.Mul.make_args(integrand) if part != inner[0]]
@@ -70,7 +77,8 @@ def as_volume(statement: Statement, term: Expr) -> Volume | None:
         if name is None or name in variables or names - statement.parameters.keys() or any(map(nonlocal_terms, ends)):
             return None
         start, stop = (evaluator(end, statement.tables)(statement.parameters) for end in ends)
-        variables[name], limits[name] = bound.name, (start, stop)
+        variables[name] = bound.name
+        limits[name] = (start, stop)
     masks = {-level for level in regions_at(statement, variables)}
     if not masks or any(mask.has(*map(symbol, statement.domain)) for mask in masks) or len(variables) not in _CELLS:
         return None
@@ -84,7 +92,10 @@ def as_volume(statement: Statement, term: Expr) -> Volume | None:
 
 
 def _line(lower: float, upper: float, breaks: Floats, least: int, most: int) -> tuple[float, ...]:
-    """What any breaks that are left out would add shows against the coarse rule."""
+    """The edges of between `least` and about `most` cells along one axis, at the fields' breaks where there are any.
+
+    What any breaks that are left out would add shows against the coarse rule.
+    """
     breaks = breaks[(lower < breaks) & (breaks < upper)]
-    breaks = breaks[:: -(-len(breaks) // most) or 1]
+    breaks = breaks[:: math.ceil(len(breaks) / most) or 1]
     return tuple(np.union1d(np.linspace(lower, upper, max(1, least - len(breaks)) + 1), breaks))

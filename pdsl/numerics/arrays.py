@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-Array = Any
+Array = Any  # a numpy array or a torch tensor
+
+_LONG_ROW = 500  # entries, beyond which a call for each row costs less than the indices of one call for all
 
 
 def like(values: Array, reference: Array) -> Array:
@@ -20,16 +22,19 @@ def like(values: Array, reference: Array) -> Array:
 
 
 def on_host(values: Array) -> Array:
+    """A numpy array of the same values, copied from the device if need be."""
     return np.asarray(values.cpu() if hasattr(values, "cpu") else values)
 
 
 def broadcast(values: Array, shape: Sequence[int], reference: Array) -> Array:
+    """An array or a number in that shape, without a copy, as the same kind of array as `reference`."""
     if isinstance(reference, np.ndarray):
         return values if np.shape(values) == tuple(shape) else np.broadcast_to(values, shape)
     return (values if hasattr(values, "expand") else reference.new_full((), values)).expand(*shape)
 
 
 def join(parts: Sequence[Array], axis: int) -> Array:
+    """The parts, concatenated along an axis."""
     if isinstance(parts[0], np.ndarray):
         return np.concatenate(parts, axis)
     import torch
@@ -38,18 +43,19 @@ def join(parts: Sequence[Array], axis: int) -> Array:
 
 
 def slices(sizes: Iterable[int]) -> list[slice]:
-    """Those of parts that lie end to end."""
+    """The slices of parts of these sizes that lie end to end."""
     return [slice(*bounds) for bounds in pairwise(accumulate(sizes, initial=0))]
 
 
 def zeros(shape: Sequence[int], reference: Array) -> Array:
+    """Zeros of the same kind, type and device as `reference`."""
     return np.zeros(shape, reference.dtype) if isinstance(reference, np.ndarray) else reference.new_zeros(shape)
 
 
 def sum_into(places: Array, values: Array, count: int) -> Array:
     """Adds up each row of `values` at `places`, a numpy array, in a row of that many zeros."""
     if isinstance(values, np.ndarray):
-        if len(places) > 500:
+        if len(places) > _LONG_ROW:
             return np.array([np.bincount(places, row, count) for row in values])
         flat = np.add.outer(count * np.arange(len(values)), places).ravel()  # short rows are quicker all at once
         return np.bincount(flat, values.ravel(), count * len(values)).reshape(len(values), count)

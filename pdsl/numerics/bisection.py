@@ -62,6 +62,7 @@ class Boxes:
 
     @staticmethod
     def joined(parts: Sequence[Boxes]) -> Boxes:
+        """All the boxes of the parts, in order and with their owners."""
         if len(parts) == 1:
             return parts[0]
         return Boxes(*(np.concatenate([getattr(part, key) for part in parts]) for key in ("lower", "upper", "owner")))
@@ -92,7 +93,8 @@ class Boxes:
             parent = np.repeat(np.arange(len(boxes)), counts)
             index = np.arange(len(parent)) - (np.cumsum(counts) - counts)[parent]
             boxes, axes = boxes[parent], axes[parent]
-            start, step = boxes.lower[:, axis].copy(), boxes.widths[:, axis] / parts
+            start = boxes.lower[:, axis].copy()
+            step = boxes.widths[:, axis] / parts
             is_last = index == counts[parent] - 1
             boxes.lower[:, axis] = start + index * step
             boxes.upper[:, axis] = np.where(is_last, boxes.upper[:, axis], start + (index + 1) * step)
@@ -101,7 +103,7 @@ class Boxes:
 
 @dataclass(frozen=True)
 class Leaves:
-    """Together they cover the boxes that were given."""
+    """The boxes that a bisection ends with. Together they cover those that it was given."""
 
     settled: Boxes
     narrowest: Boxes  # not settled, and too narrow to cut: they hold a jump, a pole or a touching point
@@ -125,7 +127,8 @@ def bisect(
     if smallest is None:
         reach = np.maximum(np.abs(boxes.lower), np.abs(boxes.upper)).max(axis=0, initial=0.0)
         smallest = _NARROWEST * np.spacing(reach)
-    settled, narrowest = [boxes[:0]], [boxes[:0]]
+    settled = [boxes[:0]]
+    narrowest = [boxes[:0]]
 
     def wanted_cuts(chunk: Boxes) -> Flags:
         _WATCH.get()()

@@ -1,4 +1,8 @@
-"""How fast the solutions of small linear systems of ODEs can grow or turn."""
+"""The characteristic exponents of small linear systems of ODEs: how fast their solutions can grow or turn.
+
+They solve a polynomial eigenvalue problem, here by its companion pencil with a shift and an inversion, which a singular
+mass matrix survives. See Tisseur and Meerbergen, SIAM Review 43 (2001).
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,10 +33,12 @@ def exponents_in_a_step(matrices: NDArray[np.inexact], step: float | NDArray[np.
 
 
 def _eigenvalues(matrices: NDArray[np.inexact]) -> NDArray[np.inexact]:
-    """In closed form for two rows, since a call to LAPACK for each of many costs ten times as much."""
+    """The eigenvalues of each matrix. For two rows they are in closed form, which costs a tenth of a call to LAPACK."""
     if matrices.shape[-1] != 2:
         return np.linalg.eigvals(matrices)
     a, b, c, d = np.moveaxis(matrices.reshape(*matrices.shape[:-2], 4), -1, 0)
-    mean, root = (a + d) / 2, np.sqrt(((a - d) / 2) ** 2 + b * c + 0j)
+    mean = (a + d) / 2
+    root = np.sqrt(((a - d) / 2) ** 2 + b * c + 0j)
+    # The larger eigenvalue is free of cancellation, and the determinant gives the other.
     larger = mean + np.where((mean.conj() * root).real < 0, -root, root)
     return np.stack([larger, (a * d - b * c) / np.where(larger == 0, 1, larger)], axis=-1)

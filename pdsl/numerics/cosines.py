@@ -1,4 +1,8 @@
-"""Smooth functions on a box as sums of cosines, with the Gaussian priors that say how smooth they are."""
+"""Smooth functions on a box as sums of cosines, with the Gaussian priors that say how smooth they are.
+
+This is the reduced-rank Gaussian process of Solin and Särkkä, Statistics and Computing 30 (2020): each eigenfunction of
+the Laplacian on a larger box gets the variance that the prior's spectral density has at its frequency.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -37,14 +41,16 @@ class Span:
     def waves(self) -> tuple[Array, Array]:
         """Each term's frequency per length of the interval, and its phase at the lower end."""
         index = np.arange(self.count, dtype=np.float64)
-        if self.periodic:
-            return 2 * np.pi * ((index + 1) // 2), -np.pi / 2 * ((index + 1) % 2) * (index > 0)
+        if self.periodic:  # a constant, and then a cosine and a sine of each frequency
+            is_sine = (index > 0) & (index % 2 == 0)
+            return 2 * np.pi * ((index + 1) // 2), -np.pi / 2 * is_sine
         frequencies = np.pi / self.stretch * index
         return frequencies, frequencies * (self.stretch - 1) / 2
 
     def basis(self, points: Array, order: int = 0) -> Array:
         """A derivative of every term, along a new last axis."""
-        frequencies, phases = self.waves[0] / (self.upper - self.lower), self.waves[1] + order * np.pi / 2
+        frequencies = self.waves[0] / (self.upper - self.lower)
+        phases = self.waves[1] + order * np.pi / 2
         points = points if hasattr(points, "cos") else np.asarray(points, float)
         angles = (points[..., None] - self.lower) * like(frequencies, points) + like(phases, points)
         return (np.cos(angles) if isinstance(angles, np.ndarray) else angles.cos()) * like(frequencies**order, points)
@@ -52,13 +58,17 @@ class Span:
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
-    """`coefficients` has an axis for each span. If a batch axis leads those, it leads the arguments too."""
+    """A tensor-product cosine series.
+
+    `coefficients` has an axis for each span. If a batch axis leads those, it leads the arguments too.
+    """
 
     spans: tuple[Span, ...]
     coefficients: Array
 
     @classmethod
     def zero(cls, spans: Sequence[Span]) -> "Expansion":
+        """The function that is zero, on these spans."""
         return cls(tuple(spans), np.zeros([span.count for span in spans]))
 
     @property
@@ -66,21 +76,22 @@ class Expansion:
         return prod(span.count for span in self.spans)
 
     def with_coefficients(self, flat: Floats) -> "Expansion":
+        """The same basis with other coefficients, given flat along their last axis."""
         return replace(self, coefficients=flat.reshape(*flat.shape[:-1], *(span.count for span in self.spans)))
 
     def __call__(self, orders: Sequence[int], *arguments: Array) -> Array:
         """A derivative at points that broadcast, over numpy or torch."""
-        depth, count = max(getattr(argument, "ndim", 0) for argument in arguments), len(self.spans)
+        depth = max(getattr(argument, "ndim", 0) for argument in arguments)
         bases = [span.basis(argument, order) for span, argument, order in zip(self.spans, arguments, orders)]
         values = self.coefficients if hasattr(self.coefficients, "cos") else like(self.coefficients, bases[0])
-        batch = values.shape[: values.ndim - count]
+        batch = values.shape[: values.ndim - len(self.spans)]
         values = values.reshape(*batch, *[1] * (depth - len(batch)), -1)
-        for basis in bases:
+        for basis in bases:  # sums over one axis of the coefficients at a time
             values = (basis[..., None, :] @ values.reshape(*values.shape[:-1], basis.shape[-1], -1))[..., 0, :]
         return values[..., 0]
 
     def design(self, orders: Sequence[int], *arguments: Floats) -> Floats:
-        """The derivative of that by each coefficient, along a new last axis."""
+        """The design matrix: each basis function's derivative of these orders at the points, along a new last axis."""
         terms = np.ones(1)
         for span, argument, order in zip(self.spans, arguments, orders):
             terms = terms[..., :, None] * span.basis(argument, order)[..., None, :]
@@ -88,7 +99,11 @@ class Expansion:
         return terms
 
     def variances(self, lengths: Sequence[float], smoothness: float = inf) -> Floats:
-        """Those of the coefficients of a Matérn field of unit variance. `lengths` are shares of the spans."""
+        """The prior variance of each coefficient, for a Matérn field whose variance in the middle of the box is one.
+
+        `lengths` are the correlation lengths, as shares of the spans. An infinite `smoothness` gives the Gaussian
+        kernel.
+        """
         squares = sum(np.ix_(*[(span.waves[0] * length) ** 2 for span, length in zip(self.spans, lengths)]))
         if smoothness == inf:
             density = np.exp(-np.ravel(squares) / 2)

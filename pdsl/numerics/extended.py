@@ -1,6 +1,7 @@
 """Arrays with an extended range of exponents, in which 1/(1 + exp(1000)) and cosh(800)/cosh(801) are ordinary.
 
 A number is `mantissa * exp(exponent)`. Nothing branches on values, so torch can differentiate and trace all of it.
+The idea is that of Smith, Olver and Lozier, ACM Transactions on Mathematical Software 7 (1981).
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ _ERFC_TAIL = 4.0  # from here on, erfc is below exp(-_ORDINARY) or so
 
 @dataclass(frozen=True, eq=False)
 class Extended:
-    """`xp` holds the plain functions of its array library."""
+    """The number `mantissa * exp(exponent)`. `xp` holds the ordinary functions of its array library, by name."""
 
     mantissa: Array
     exponent: Array
@@ -33,6 +34,9 @@ class Extended:
     __array_ufunc__ = None  # numpy then leaves `array * extended` to this class
 
     def plain(self, largest: float = 2 * _LARGE) -> Array:
+        """As an ordinary number, with the exponent held to `largest`. Two half factors spare a small mantissa an
+        overflow.
+        """
         half = self.xp["exp"](self.xp["clip"](self.exponent, -2 * _LARGE, largest) / 2)
         return self.mantissa * half * half
 
@@ -76,10 +80,12 @@ class Extended:
         return self.xp["where"](self.mantissa == 0, self.xp["clip"](self.exponent, None, 0.0), self.exponent)
 
     def _mantissa_for(self, exponent: Array) -> Array:
+        """The mantissa that gives the same number with another exponent."""
         return self.mantissa * self.xp["exp"](self.xp["clip"](self.exponent - exponent, -_LARGE, _LARGE))
 
 
 def plain(value: Array) -> Array:
+    """An ordinary number, whether or not the value is extended."""
     return value.plain() if isinstance(value, Extended) else value
 
 
@@ -94,13 +100,17 @@ def extended_library(xp: Library) -> dict[str, Any]:
     array, clip, where, size = xp["array"], xp["clip"], xp["where"], xp["abs"]
 
     def parts(value: Array) -> tuple[Array, Array]:
+        """The mantissa and the exponent, which is zero for an ordinary number."""
         return (value.mantissa, value.exponent) if isinstance(value, Extended) else (array(value), array(0.0))
 
     def exp(x: Array) -> Extended:
+        """What lies beyond the ordinary range of the argument goes into the exponent."""
         near = clip(array(x), -_ORDINARY, _ORDINARY)
         return Extended(xp["exp"](near), clip(x - near, -_BOUNDLESS, _BOUNDLESS), xp)
 
     def hyperbolic(name: str) -> Callable[[Array], Extended]:
+        """sinh or cosh, which beyond the ordinary range grows as exp(abs(x))."""
+
         def function(x: Array) -> Extended:
             near = clip(array(x), -_ORDINARY, _ORDINARY)
             return Extended(xp[name](near), clip(size(x) - size(near), None, _BOUNDLESS), xp)
@@ -108,12 +118,15 @@ def extended_library(xp: Library) -> dict[str, Any]:
         return on_plain(function)
 
     def erfc(x: Array) -> Extended:
+        """In the tail, erfc(x) is erfcx(x)*exp(-x^2)."""
         far = clip(array(x), _ERFC_TAIL, _BOUNDLESS**0.5)
         in_tail = array(x) > _ERFC_TAIL
         return Extended(where(in_tail, xp["erfcx"](far), xp["erfc"](x)), where(in_tail, -far * far, array(0.0)), xp)
 
     def power(base: Array, order: Array) -> Extended:
-        (mantissa, exponent), order = parts(base), plain(order)
+        """A result beyond the ordinary range keeps only its sign in the mantissa."""
+        mantissa, exponent = parts(base)
+        order = plain(order)
         nonzero = where(mantissa == 0, array(1.0), size(mantissa))
         logarithm = order * xp["log"](nonzero)
         far = size(logarithm) > _ORDINARY
@@ -128,6 +141,8 @@ def extended_library(xp: Library) -> dict[str, Any]:
         return Extended(xp["sqrt"](x.mantissa), x.exponent / 2, xp) if isinstance(x, Extended) else xp["sqrt"](x)
 
     def inverse_hyperbolic(name: str) -> Callable[[Array], Array]:
+        """asinh or acosh, which for a huge argument grows as its logarithm."""
+
         def function(x: Array) -> Array:
             mantissa, exponent = parts(x)
             excess = clip(exponent - _LARGE / 2, 0.0, None)  # what `on_plain` cuts off
@@ -136,6 +151,7 @@ def extended_library(xp: Library) -> dict[str, Any]:
         return function
 
     def choose(condition: Array, above: Array, below: Array) -> Array:
+        """`where`, applied to the mantissas and to the exponents."""
         if not isinstance(above, Extended) and not isinstance(below, Extended):
             return where(condition, above, below)
         mantissa, exponent = (where(condition, *pair) for pair in zip(parts(above), parts(below)))
@@ -173,10 +189,12 @@ def extended_interval_library(rules: Library) -> dict[str, Any]:
         return on_plain(lambda x: Extended(rules[name](x - excess(x)), np.abs(excess(x)), xp))
 
     def falling(x: Interval) -> Interval:
+        """The image under erfcx, which falls everywhere."""
         return Interval(erfcx(x.upper), erfcx(x.lower))
 
     def erfc(x: Array) -> Extended:
-        in_tail, bell = Interval.of(x).lower > _ERFC_TAIL, exp(-(x**2))
+        in_tail = Interval.of(x).lower > _ERFC_TAIL
+        bell = exp(-(x**2))
         if isinstance(x, Interval):  # in the tail, the slope of erfcx lies between -erfcx/x and -x erfcx/(x^2 + 1)
             scaled = composed(x, erfcx, falling, lambda x: -falling(x) / (x + Interval(0.0, 1.0) / x))
         else:
@@ -193,7 +211,8 @@ def extended_interval_library(rules: Library) -> dict[str, Any]:
             return exp(log(base) * order)
         if isinstance(base, Extended):
             return power(base.mantissa, order) * Extended(1.0, base.exponent * order, xp)
-        is_positive, by_logarithm = Interval.of(base).lower > 0, exp(log(base) * order)
+        is_positive = Interval.of(base).lower > 0
+        by_logarithm = exp(log(base) * order)
         mantissa = rules["where"](is_positive * 1.0, by_logarithm.mantissa, base**order)
         return Extended(mantissa, np.where(is_positive, by_logarithm.exponent, 0.0), xp)
 

@@ -1,5 +1,6 @@
-"""The sum of a slowly convergent series, by the epsilon algorithm (Wynn, 1956).
+"""The sum of a slowly convergent series, by the epsilon algorithm of Wynn.
 
+See Wynn, Mathematical Tables and Other Aids to Computation 10 (1956).
 It is exact for a sum of a few geometric series, such as the integrals of powers and logarithms over halving panels.
 """
 
@@ -19,7 +20,9 @@ def series_limit(terms: Floats) -> tuple[Floats, Floats]:
 
     Later terms may hold more rounding, so the best estimate is often an early one. It must agree with all later ones.
     """
-    before, column = np.zeros((*terms.shape[:-1], terms.shape[-1] + 1)), np.cumsum(terms, -1)
+    # Two columns of the epsilon table. The even ones estimate the sum.
+    before = np.zeros((*terms.shape[:-1], terms.shape[-1] + 1))
+    column = np.cumsum(terms, -1)
     candidates = [_with_errors(column)]
     for step in range(1, 2 * _ORDER + 1):
         before, column = column, before[..., 1:-1] + 1 / np.diff(column)
@@ -42,7 +45,7 @@ def _with_errors(sequence: Floats) -> tuple[Floats, Floats]:
 
 
 def _shrinks(terms: Floats) -> NDArray[np.bool_]:
-    """The algorithm would also assign a finite sum to a series that grows."""
+    """Whether the last finite terms are seen to shrink. The algorithm would also give a sum to a series that grows."""
     last = np.isfinite(terms).cumprod(-1).sum(-1, keepdims=True) - 1
     late, early = (np.abs(np.take_along_axis(terms, np.maximum(at, 0), -1)) for at in (last, last - _SPAN))
     return np.asarray(((late <= _SHRINKING * early) & (last >= _SPAN))[..., 0])

@@ -1,4 +1,9 @@
-"""Fast diagonalisation: the direct solution of a sum of one-dimensional operators on a tensor grid."""
+"""Fast diagonalisation: the direct solution of a sum of one-dimensional operators on a tensor grid.
+
+In the eigenvectors of each axis's operator, the sum is diagonal: Lynch, Rice and Thomas, Numerische Mathematik 6
+(1964). An axis whose eigenvectors are nearly dependent is only made triangular, as by Bartels and Stewart,
+Communications of the ACM 15 (1972).
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +15,10 @@ from pdsl.numerics.polynomials import Floats
 from pdsl.numerics.stencils import along
 
 Array = Any
+
+_SYMMETRIC = 1e-9  # of its largest entry: an operator with no more asymmetry has only that of rounding
+_WORST_CONDITION = 1e9  # of the eigenvectors. Beyond it a solve keeps too few digits to precondition with.
+_SINGULAR = 1e-7  # of the second least eigenvalue: a smaller least one stands for zero
 
 
 class AxisOperator:
@@ -28,21 +37,25 @@ class AxisOperator:
         sizes = np.abs(self.to_rows).max(axis=1)
         self.to_nodes = np.linalg.inv(self.to_rows / sizes[:, None]) / sizes
         whole = operator @ self.to_nodes
+        # What the constraints' values add to the rows at the inner sites.
         self.lift = whole[:, self.inner :]
         roots = np.sqrt(shares)
-        balanced = whole[:, : self.inner] * roots[:, None] / roots
-        if np.abs(balanced - balanced.T).max() <= 1e-9 * np.abs(balanced).max():
+        balanced = whole[:, : self.inner] * roots[:, None] / roots  # symmetric if the operator is self-adjoint
+        if np.abs(balanced - balanced.T).max() <= _SYMMETRIC * np.abs(balanced).max():
             self.values, vectors = np.linalg.eigh((balanced + balanced.T) / 2)
             inverse = vectors.T
         else:
             self.values, vectors = np.linalg.eig(balanced)
             inverse = np.linalg.inv(vectors)
-        if not np.abs(inverse).max() < 1e9:
+        if not np.abs(inverse).max() < _WORST_CONDITION:
             if not triangular:
                 raise np.linalg.LinAlgError("the eigenvectors are nearly dependent")
             upper, vectors = schur(balanced, "complex", check_finite=False)
-            self.values, self.coupling, inverse = np.diag(upper), np.triu(upper, 1), vectors.conj().T
-        self.from_modes, self.to_modes = vectors / roots[:, None], inverse * roots
+            self.values = np.diag(upper)
+            self.coupling = np.triu(upper, 1)
+            inverse = vectors.conj().T
+        self.from_modes = vectors / roots[:, None]
+        self.to_modes = inverse * roots
 
 
 class SeparableSolver:
@@ -53,15 +66,19 @@ class SeparableSolver:
         totals = sum(np.ix_(offsets, *(axis.values for axis in axes)))
         # A constant that nothing fixes gives a zero, which the caller's extra condition makes up for.
         sizes = np.abs(totals)
-        floor = 1e-7 * np.partition(sizes.ravel(), 1)[1] if sizes.size > 1 else 0
+        floor = _SINGULAR * np.partition(sizes.ravel(), 1)[1] if sizes.size > 1 else 0
         self._inverses = 1 / np.where(sizes > floor, totals, floor or 1)
 
     def __call__(self, right: Array, slabs: Sequence[Array]) -> Array:
-        """`slabs[a]` holds axis a's constraints, at the inner sites of the axes before it and the nodes of the rest."""
+        """The solution at the nodes, for each offset. `right` is given at the inner sites.
+
+        `slabs[a]` holds axis a's constraints, at the inner sites of the axes before it and the nodes of the rest.
+        """
         if complex_input := np.iscomplexobj(right):  # real matrices act on the two parts at half the cost
             right, *slabs = (np.concatenate([part.real, part.imag]) for part in (right, *slabs))
         inner = (slice(None), *(slice(axis.inner) for axis in self.axes))
         rows = np.empty((len(right), *(len(axis.to_rows) for axis in self.axes)))
+        # The constraints' values are known, so they move to the right side.
         for position, (axis, slab) in enumerate(zip(self.axes, slabs), 1):
             if slab.size:
                 for later in range(position, len(self.axes)):
@@ -70,6 +87,7 @@ class SeparableSolver:
                 right = right - along(
                     axis.lift, slab[(*[slice(None)] * (position + 1), *inner[position + 1 :])], position
                 )
+        # Into the eigenvectors, divide, and back.
         for position, axis in enumerate(self.axes, 1):
             right = along(axis.to_modes, right, position)
         half = len(right) // 2
@@ -84,9 +102,11 @@ class SeparableSolver:
         return rows[:half] + 1j * rows[half:] if complex_input else rows
 
     def _divided(self, modes: Array) -> Array:
+        """Solves in the eigenvectors: by division, with back substitution along an axis that is triangular."""
         for position, axis in enumerate(self.axes, 1):
             if axis.coupling is not None:
-                found, inverses = np.moveaxis(modes, position, 0).copy(), np.moveaxis(self._inverses, position, 0)
+                found = np.moveaxis(modes, position, 0).copy()
+                inverses = np.moveaxis(self._inverses, position, 0)
                 for row in reversed(range(len(found))):
                     found[row] -= np.tensordot(axis.coupling[row, row + 1 :], found[row + 1 :], 1)
                     found[row] *= inverses[row]

@@ -17,6 +17,8 @@ def _passes(x: Interval, phase: float, period: float) -> Array:
 
 
 def _wave(function: Callable[[Array], Array], crest: float) -> Rule:
+    """The image under a sine or a cosine, which is 1 at `crest`: that of the ends, and of any extreme between."""
+
     def image(x: Interval) -> Interval:
         first, last = function(x.lower), function(x.upper)
         lower = np.where(_passes(x, crest + np.pi, 2 * np.pi), -1.0, np.minimum(first, last))
@@ -32,6 +34,7 @@ _sinh = increasing(np.sinh)
 
 
 def _tangent(x: Interval) -> Interval:
+    """The image under tan: everything, if a pole lies within."""
     pole = _passes(x, np.pi / 2, np.pi)
     return Interval(np.where(pole, -np.inf, np.tan(x.lower)), np.where(pole, np.inf, np.tan(x.upper)))
 
@@ -57,7 +60,7 @@ def where(level: Any, above: Any, below: Any) -> Interval | Array:
 
 
 def maximum(first: Interval | Array, second: Interval | Array) -> Interval | Array:
-    """Unlike the `where` that spells it, this is known to be continuous."""
+    """The larger of two operands. Unlike the `where` that spells it, this is known to be continuous."""
     if not isinstance(first, Interval) and not isinstance(second, Interval):
         return np.maximum(first, second)
     one, other = Interval.of(first), Interval.of(second)
@@ -74,13 +77,14 @@ def maximum(first: Interval | Array, second: Interval | Array) -> Interval | Arr
 
 
 def _either(may_be_first: Array, first: Interval, may_be_second: Array, second: Interval) -> Interval:
+    """The least interval that holds whichever of the two may be taken."""
     lower = np.minimum(np.where(may_be_first, first.lower, np.inf), np.where(may_be_second, second.lower, np.inf))
     upper = np.maximum(np.where(may_be_first, first.upper, -np.inf), np.where(may_be_second, second.upper, -np.inf))
     return Interval(lower, upper)
 
 
 def _sloped(*parts: Interval | Array) -> list[Interval] | None:
-    """All with slopes, of which a number's are zero. None if an interval among them has none."""
+    """The parts as intervals with slopes, of which a number's are zero. None if an interval among them has none."""
     slopes = [part.slopes for part in parts if isinstance(part, Interval)]
     if slopes[0] is None or None in slopes:
         return None
@@ -96,10 +100,12 @@ def _steps(x: Interval, value: Interval, function: Callable[[Array], Array]) -> 
 
 
 def _staircase(function: Callable[[Array], Array]) -> Rule:
+    """The rule for a rising function that is piecewise constant, such as floor."""
     return lambda x: _steps(x, increasing(function)(x), function)
 
 
 def _atan2(y: Interval | Array, x: Interval | Array) -> Interval | Array:
+    """The angle, which on a box takes its extremes at corners, unless the box meets the cut along negative x."""
     if not isinstance(y, Interval) and not isinstance(x, Interval):
         return np.arctan2(y, x)
     rise, run = Interval.of(y).plain, Interval.of(x).plain
@@ -154,10 +160,12 @@ def _extremes(values: Array, starts: Array, stops: Array) -> Interval:
 
 
 def _also_for_numbers(function: Callable[[Array], Array], rule: Rule) -> Callable[[Any], Any]:
+    """A function that takes intervals by the rule, and plain numbers by `function`."""
     return lambda x: rule(x) if isinstance(x, Interval) else function(x)
 
 
 def _smooth(function: Callable[[Array], Array], image: Rule, derivative: Rule) -> Callable[[Any], Any]:
+    """A differentiable function of intervals or numbers, given how to bound its values and its derivative."""
     return _also_for_numbers(function, lambda x: composed(x, function, image, derivative))
 
 

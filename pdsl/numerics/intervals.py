@@ -42,6 +42,7 @@ class Interval:
 
     @staticmethod
     def of(value: Interval | Array) -> Interval:
+        """The value itself if it is an interval, and otherwise the interval of that one number."""
         return value if isinstance(value, Interval) else Interval(value, value)
 
     @property
@@ -204,7 +205,7 @@ def _exponential(x: Interval) -> Interval:
 
 
 def _hull_of_products(*products: Array) -> Interval:
-    """A product is NaN only as zero times an infinite bound, which is zero."""
+    """The least interval that holds the products. One is NaN only as zero times an infinite bound, which is zero."""
     lower = upper = products[0]
     for product in products[1:]:
         lower = np.fmin(lower, product)
@@ -215,19 +216,22 @@ def _hull_of_products(*products: Array) -> Interval:
 
 
 def _absolute(x: Interval) -> Interval:
+    """The image under abs."""
     return Interval(np.maximum(np.maximum(x.lower, -x.upper), 0.0), x.magnitude)
 
 
 def _positive_part(x: Interval) -> Interval:
+    """The image under max(x, 0)."""
     return Interval(np.maximum(x.lower, 0.0), np.maximum(x.upper, 0.0))
 
 
 def _signs(x: Interval) -> Interval:
+    """The slopes that abs has on the interval."""
     return Interval(np.where(x.lower >= 0, 1.0, -1.0), np.where(x.upper > 0, 1.0, np.where(x.lower >= 0, 1.0, -1.0)))
 
 
 def _reciprocal(x: Interval) -> Interval:
-    """Infinite on each side of zero that the interval reaches zero from."""
+    """1/x, which is infinite on each side from which the interval reaches zero."""
     lower = np.where((x.lower < 0) & (x.upper >= 0), -np.inf, np.divide(1.0, x.upper + 0.0))
     upper = np.where((x.lower <= 0) & (x.upper >= 0), np.inf, np.divide(1.0, x.lower))
     return Interval(lower, np.where((x.lower < 0) & (x.upper == 0), np.divide(1.0, x.lower), upper))
@@ -246,7 +250,7 @@ def _power(x: Interval, exponent: Array) -> Interval:
 
 
 def _powers(x: Interval, exponents: Array) -> Interval:
-    """The same with an exponent for each element, as in a batch of runs."""
+    """`_power` with an exponent for each element, as in a batch of runs."""
     size = np.abs(exponents)
     even, odd = size % 2 == 0, size % 2 == 1
     lower = np.where(even, _absolute(x).lower, np.where(odd, x.lower, np.maximum(x.lower, 0.0))) ** size

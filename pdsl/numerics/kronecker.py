@@ -1,4 +1,8 @@
-"""Products with a matrix that is the Kronecker product of its `factors`, which is never formed."""
+"""Products with a matrix that is the Kronecker product of its `factors`, which is never formed.
+
+Each factor acts on one axis of the vector, reshaped: see Van Loan, Journal of Computational and Applied Mathematics 123
+(2000).
+"""
 
 from collections.abc import Sequence
 
@@ -18,6 +22,7 @@ def times(factors: Factors, vectors: Tensor) -> Tensor:
 
 
 def transposed_times(factors: Factors, vectors: Tensor) -> Tensor:
+    """The matrix's transpose applied to each of a batch of vectors, as (batch, columns)."""
     return times([factor.T for factor in factors], vectors).reshape(len(vectors), -1)
 
 

@@ -47,6 +47,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def _of_machine(root: Path) -> float:
+    """The bytes that the machine has free for a new program."""
     if (kilobytes := _number(root / "proc/meminfo", "MemAvailable:")) is not None:
         return 1024 * kilobytes
     if sys.platform == "win32":
@@ -58,14 +59,17 @@ def _of_machine(root: Path) -> float:
 
 
 def _of_control_groups(root: Path) -> Iterator[float]:
-    """What each limit leaves."""
+    """The bytes that each limit of a container leaves."""
     for folder, limit, usage, cached in _limits_of_control_groups(root):
         yield limit - (_number(folder / usage) or 0) + (_number(folder / "memory.stat", f"{cached} ") or 0)
 
 
 @cache
 def _limits_of_control_groups(root: Path) -> list[tuple[Path, float, str, str]]:
-    """Of this process's group and those that contain it. They are looked for once, which takes a millisecond."""
+    """The folder, the limit and the two names of usage of each limited group that holds this process.
+
+    They are looked for once, which takes a millisecond.
+    """
     entries = (line.split(":", 2) for line in _text(root / "proc/self/cgroup").splitlines())
     groups = {name: Path(path.lstrip("/")) for _, names, path in entries for name in names.split(",")}
     found = []
@@ -77,6 +81,7 @@ def _limits_of_control_groups(root: Path) -> list[tuple[Path, float, str, str]]:
 
 
 def _of_address_space(root: Path) -> float:
+    """The bytes that `ulimit -v` leaves."""
     limit = _number(root / "proc/self/limits", "Max address space")
     return float("inf") if limit is None else limit - 1024 * (_number(root / "proc/self/status", "VmSize:") or 0)
 
@@ -91,6 +96,7 @@ def _number(path: Path, label: str = "") -> float | None:
 
 
 def _text(path: Path) -> str:
+    """The file's text, or nothing if it cannot be read."""
     try:
         return path.read_text(errors="replace")
     except OSError:

@@ -1,4 +1,8 @@
-"""Polynomials on [-1, 1], given by their values at nodes."""
+"""Polynomials on [-1, 1], given by their values at nodes: Gauss-Legendre rules and differentiation matrices.
+
+They are handled as Legendre series, which stay well conditioned. See Canuto, Hussaini, Quarteroni and Zang, Spectral
+Methods: Fundamentals in Single Domains (Springer, 2006).
+"""
 
 from collections.abc import Iterable
 from functools import cache
@@ -12,10 +16,12 @@ from scipy.special import eval_legendre
 Floats = NDArray[np.float64]
 Nodes = tuple[float, ...]
 _FEW_POINTS = 100  # for which a loop over degrees costs more than starting each degree afresh
+_ROUNDING = 1e-12  # of a row's largest weight: a smaller one is zero in exact arithmetic
 
 
 @cache
 def gauss(count: int) -> tuple[Floats, Floats]:
+    """The nodes and weights of the Gauss-Legendre rule with that many points."""
     return legendre.leggauss(count)
 
 
@@ -49,6 +55,7 @@ def basis(nodes: Nodes, points: Floats, order: int = 0) -> Floats:
 
 
 def _legendre_values(points: Floats, count: int) -> Floats:
+    """The first `count` Legendre polynomials at the points, along a new last axis."""
     if np.size(points) <= _FEW_POINTS:
         return eval_legendre(np.arange(count), np.atleast_1d(points)[..., None])
     return np.asarray(legendre.legvander(points, count - 1), float)
@@ -58,7 +65,7 @@ def _legendre_values(points: Floats, count: int) -> Floats:
 def exact_basis(nodes: Nodes, points: Nodes, order: int) -> Floats:
     """`basis` for points that recur, with what should be zero made zero, so that matrices stay sparse."""
     weights = basis(nodes, np.array(points), order)
-    weights[np.abs(weights) < 1e-12 * np.abs(weights).max(axis=1, keepdims=True)] = 0
+    weights[np.abs(weights) < _ROUNDING * np.abs(weights).max(axis=1, keepdims=True)] = 0
     if order == 0:
         weights /= weights.sum(axis=1, keepdims=True)
     return weights

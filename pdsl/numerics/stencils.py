@@ -1,4 +1,7 @@
-"""Linear maps along one axis of an array, over numpy or torch."""
+"""Linear maps along one axis of an array, over numpy or torch: general, block-diagonal and circulant matrices.
+
+Applying them axis by axis is sum factorisation: Orszag, Journal of Computational Physics 37 (1980).
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -15,6 +18,7 @@ from pdsl.numerics.polynomials import Floats
 Array = Any
 _DENSE_ENTRIES = 60_000  # up to here a dense product beats a sparse one
 _DENSE_PERIOD = 128  # and up to here it beats a pair of FFTs
+_SPARSE_COST = 8  # of an entry in a sparse product, against one in a dense product
 
 
 def along(matrix: Array, array: Array, axis: int) -> Array:
@@ -25,6 +29,7 @@ def along(matrix: Array, array: Array, axis: int) -> Array:
 
 
 def _product(matrix: Array, array: Array, size: int, after: int) -> Array:
+    """The matrix applied to an axis of length `size`, behind which `after` entries lie. The result is not reshaped."""
     return array.reshape(-1, size) @ matrix.T if after == 1 else matrix @ array.reshape(-1, size, after)
 
 
@@ -32,11 +37,14 @@ class Stencil:
     """Row i of the result is the sum of `weights[i]` times the entries `index[i]` of an axis of length `size`."""
 
     def __init__(self, index: NDArray[np.intp], weights: Floats, size: int) -> None:
-        self.index, self.weights, self.size = index, weights, size
+        self.index = index
+        self.weights = weights
+        self.size = size
         self.rows = len(weights)
 
     @classmethod
     def of(cls, matrix: Floats) -> "Stencil":
+        """The stencil of a dense matrix."""
         return cls(np.broadcast_to(np.arange(matrix.shape[1]), matrix.shape), matrix, matrix.shape[1])
 
     @cached_property
@@ -47,6 +55,7 @@ class Stencil:
 
     @cached_property
     def dense(self) -> Floats:
+        """As a matrix."""
         rows, columns, values = self.entries
         flat = np.bincount(rows * self.size + columns, values, self.rows * self.size)
         return flat.astype(float, copy=False).reshape(self.rows, self.size)
@@ -61,6 +70,7 @@ class Stencil:
         return {}
 
     def _tensor(self, values: Array, like: Array) -> Array:
+        """The stencil's own array `values` as the same kind of array as `like`, copied to each device only once."""
         if isinstance(like, np.ndarray):
             return values
         if (key := (like.device, like.dtype, values.ndim)) not in self._tensors:
@@ -68,24 +78,28 @@ class Stencil:
         return self._tensors[key]
 
     def apply(self, array: Array, axis: int) -> Array:
+        """The map applied along one axis of the array."""
         if not isinstance(array, np.ndarray):
             return along(self._tensor(self.dense, array), array, axis)
-        if self.rows * self.size <= _DENSE_ENTRIES or self.weights.shape[1] * 8 > self.size:
+        if self.rows * self.size <= _DENSE_ENTRIES or self.weights.shape[1] * _SPARSE_COST > self.size:
             return along(self.dense, array, axis)
         moved = array.swapaxes(0, axis)
         return (self._sparse @ moved.reshape(self.size, -1)).reshape(-1, *moved.shape[1:]).swapaxes(0, axis)
 
 
 class Repeated(Stencil):
-    """The same rows of `pattern` in each of some `cells`, out of `count` consecutive ones.
+    """A block-diagonal map: the same rows of `pattern` in each of some `cells`, out of `count` consecutive ones.
 
     With `factors`, one for each of those cells, it is a derivative. Each cell's level is then taken off first, so that
     rounding goes with the variation inside the cell and not with the size of the values.
     """
 
     def __init__(self, pattern: Floats, cells: NDArray[np.intp], count: int, factors: Floats | None = None) -> None:
-        self.pattern, self.cells, self.count = pattern, cells, count
-        self.rows, self.size = len(cells) * len(pattern), count * pattern.shape[1]
+        self.pattern = pattern
+        self.cells = cells
+        self.count = count
+        self.rows = len(cells) * len(pattern)
+        self.size = count * pattern.shape[1]
         self.factors = None if factors is None else factors[:, None, None]
         in_a_row = len(cells) and cells[-1] - cells[0] == len(cells) - 1
         self._taken = slice(cells[0], cells[-1] + 1) if in_a_row else cells
@@ -101,8 +115,11 @@ class Repeated(Stencil):
         return np.reshape(self.pattern * factors, self.index.shape)
 
     def apply(self, array: Array, axis: int) -> Array:
+        """The map applied along one axis of the array, as one product of the pattern with all the cells."""
         before, after = array.shape[:axis], array.shape[axis + 1 :]
-        (rows, nodes), inner, pattern = self.pattern.shape, prod(after), self._tensor(self.pattern, array)
+        rows, nodes = self.pattern.shape
+        inner = prod(after)
+        pattern = self._tensor(self.pattern, array)
         cells = array.reshape(-1, self.count, nodes, inner)[:, self._taken]
         if self.factors is None:
             result = _product(pattern, cells, nodes, inner)
@@ -119,10 +136,13 @@ class Circulant(Stencil):
     """
 
     def __init__(self, symbol: NDArray[np.complex128], size: int, taps: Sequence[tuple[int, float]] = ()) -> None:
-        self.symbol, self.size, self.rows, self.taps = symbol, size, size, tuple(taps)
+        self.symbol = symbol
+        self.size = self.rows = size
+        self.taps = tuple(taps)
 
     @cached_property
     def _all_taps(self) -> Sequence[tuple[int, float]]:
+        """The offset and weight of every tap, from the symbol if they were not given."""
         return self.taps or list(zip(-np.arange(self.size), fft.irfft(self.symbol, self.size)))
 
     @cached_property
@@ -135,6 +155,7 @@ class Circulant(Stencil):
         return np.broadcast_to([weight for _, weight in self._all_taps], self.index.shape)
 
     def apply(self, array: Array, axis: int) -> Array:
+        """The map applied along one axis of the array: by shifts, a dense product or FFTs, whichever is quickest."""
         if self.taps == ((0, 1.0),):
             return array
         on_numpy = isinstance(array, np.ndarray)

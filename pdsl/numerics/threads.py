@@ -15,12 +15,14 @@ from threadpoolctl import ThreadpoolController
 _BLAS = ThreadpoolController().select(prefix="libscipy_openblas").lib_controllers  # not torch's, whose calls are large
 
 # The limit is the whole process's, so the first of several solves sets it and the last one lifts it.
-_lock, _users = Lock(), 0
+_lock = Lock()
+_users = 0
 _before: list[int] = []
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
+    """Meanwhile BLAS has one thread, unless the user has set OPENBLAS_NUM_THREADS. It may be nested, in any threads."""
     global _users, _before
     with _lock:
         if not _users:

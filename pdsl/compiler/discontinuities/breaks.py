@@ -1,4 +1,8 @@
-"""Where the statement's data jump or kink."""
+"""Where the statement's data jump or kink.
+
+A switch is an `If`, a `Floor` or a table's `Lookup`, and its level is the operand that decides its branch. A break is a
+value of one coordinate at which a switch changes branch. Breaks are found by interval bisection, so none is missed.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -51,6 +55,7 @@ def switches(statement: Statement, expression: Expr, relation: Relation | None =
 
 
 def _switching_terms(expression: Expr) -> Iterator[Expr]:
+    """Each `If`, `Floor` and `Lookup`, inner ones first. A convolution's kernel is a function of another variable."""
     for part in expression.args[1:] if expression.func == Convolve else expression.args:
         yield from _switching_terms(part)
     if isinstance(expression, If | Floor | Lookup):
@@ -58,6 +63,7 @@ def _switching_terms(expression: Expr) -> Iterator[Expr]:
 
 
 def all_switches(statement: Statement) -> list[Switch]:
+    """The switches of every equation and condition, and of the inequalities that say where they hold."""
     return [
         switch
         for relation in statement.relations
@@ -100,7 +106,10 @@ def _solutions(level: Expr) -> Iterator[tuple[Expr, Expr]]:
 
 
 def _agree(first: Expr, second: Expr, term: Expr, value: Expr) -> bool:
-    """Whether they are equal once the term has that value, to the rounding of their numbers and of the value."""
+    """Whether two expressions are equal once the term has that value, coefficient by coefficient of their expansions.
+
+    They may differ by the rounding of their own numbers, and by what the rounding of the value changes.
+    """
 
     def coefficients(expression: Expr, value: Expr) -> dict[Expr, Expr]:
         return sympy.expand(expression.xreplace({term: value})).evalf().as_coefficients_dict()
@@ -111,12 +120,14 @@ def _agree(first: Expr, second: Expr, term: Expr, value: Expr) -> bool:
         if not all(sympy.S(side[key]).is_finite for side in (ours, theirs, beside)):
             return False
         gap = float(ours[key] - theirs[key])
-        if not abs(gap) <= _ROUNDING * abs(float(ours[key])) + abs(float(beside[key]) - gap) < np.inf:
+        allowed = _ROUNDING * abs(float(ours[key])) + abs(float(beside[key]) - gap)
+        if not abs(gap) <= allowed < np.inf:
             return False
     return True
 
 
 def depends_on_a_field(switch: Switch) -> bool:
+    """Whether the place of the switch moves with the solution."""
     return any(JetVariable.of(symbol(name)) for name in switch.depends_on)
 
 

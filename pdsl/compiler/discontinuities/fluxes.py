@@ -1,4 +1,8 @@
-"""What stays continuous where a coefficient jumps."""
+"""Interface conditions: what stays continuous where a coefficient jumps, and which jumps a method can take.
+
+Where k jumps inside div(k grad(u)), the field and its flux are continuous and its gradient is not. See LeVeque and Li,
+SIAM Journal on Numerical Analysis 31 (1994).
+"""
 
 from collections.abc import Iterator
 
@@ -39,6 +43,7 @@ def continuous_quantities(
 
 
 def _jumps(statement: Statement, expression: Expr, coordinate: str, relation: Relation) -> list[Switch]:
+    """The switches of an expression at which it may be discontinuous along the coordinate."""
     return [
         switch
         for switch in switches(statement, expression, relation)
@@ -112,7 +117,10 @@ def _unaligned_jumps(statement: Statement) -> Iterator[tuple[Relation, Switch]]:
 
 
 def _is_aligned(statement: Statement, switch: Switch) -> bool:
-    """A level that is piecewise constant, as floor(x) + floor(y) is, switches only where its own parts do."""
+    """Whether the switch lies only at fixed values of single coordinates.
+
+    A level that is piecewise constant, as floor(x) + floor(y) is, switches only where its own parts do.
+    """
     if switch.along(statement):
         return True
     if switch.level.has(Indicator):

@@ -3,7 +3,7 @@
 Along one coordinate, each expression has a regularity: 1 or more if it is continuous, 0 if it may jump, -1 if it may
 hold an impulse, -2 the derivative of one, and so on. Integrating an equation across a break leaves only its terms of
 negative regularity, so their antiderivative is continuous there. These are the Rankine-Hugoniot conditions for a break
-that stands still.
+that stands still: see LeVeque, Finite Volume Methods for Hyperbolic Problems (Cambridge, 2002).
 """
 
 from dataclasses import replace
@@ -36,6 +36,7 @@ from pdsl.language.symbols import (
 )
 
 _ROUNDING = 1e-13  # of two values, by which they may differ and still be the same
+_CLEAR = 16  # nudges from a break, at which a value is surely that of one side
 _MOST_STEPS = 200  # of a factor of impulses; each is a term of the flux, and more are refused
 
 
@@ -45,7 +46,7 @@ class AmbiguousProduct(Exception):
 
 @lru_cache(maxsize=32)
 def jump_conditions(statement: Statement, coordinate: str) -> "JumpConditions | None":
-    """None where nothing that the problem differentiates along the coordinate can jump."""
+    """The jump conditions along a coordinate. None where nothing that is differentiated along it can jump."""
     breaking = {
         switch.term
         for relation in statement.relations
@@ -62,6 +63,7 @@ def jump_conditions(statement: Statement, coordinate: str) -> "JumpConditions | 
 
 
 def _orders(statement: Statement, coordinate: str) -> dict[str, Order]:
+    """Each field's order along the coordinate, with the equation in which it has that order."""
     try:
         return match(statement, statement.space, [coordinate])
     except Unsupported:  # a condition determines some field
@@ -73,11 +75,16 @@ def _orders(statement: Statement, coordinate: str) -> dict[str, Order]:
 
 
 class JumpConditions:
-    """Of a whole system along one coordinate, since a kink in one field is an impulse in another's equation."""
+    """The jump conditions of a whole system along one coordinate: a kink in one field is an impulse in another's
+    equation.
+    """
 
     def __init__(self, statement: Statement, coordinate: str, orders: dict[str, Order]) -> None:
-        self.statement, self.coordinate, self.orders = statement, coordinate, orders
+        self.statement = statement
+        self.coordinate = coordinate
+        self.orders = orders
         self._fields = dict.fromkeys(statement.fields, inf)  # the regularity of each
+        # A field is as many orders smoother than its equation as that equation's order. Lower them until all agree.
         while True:
             self._known: dict[Expr, float] = {}
             found = {name: max(0, o.order + self.regularity(o.equation.written)) for name, o in orders.items()}
@@ -86,13 +93,14 @@ class JumpConditions:
             self._fields = {name: min(found[name], self._fields[name]) for name in found}
 
     def regularity(self, expression: Expr) -> float:
-        """A lower bound, for an expression as written."""
+        """A lower bound on the regularity of an expression as written. The module's docstring gives the scale."""
         if expression not in self._known:
             found = self._regularity(expression)
             self._known[expression] = 1 if found == 0 and self._joins(expression) else found
         return self._known[expression]
 
     def _regularity(self, node: Expr) -> float:
+        """The regularity of one operation, from that of its operands."""
         name = self.coordinate
         if node.is_Symbol and (jet := JetVariable.of(node)):
             varies = name in self.statement.fields[jet.field] and name not in dict(jet.at)
@@ -115,14 +123,15 @@ class JumpConditions:
 
     def _joins(self, expression: Expr) -> bool:
         """Whether data of this coordinate alone meet at every break, although parts of them jump."""
-        statement, name = self.statement, self.coordinate
+        statement = self.statement
+        name = self.coordinate
         if {atom.name for atom in expression.free_symbols} - set(statement.parameters) != {name}:
             return False
         if nonlocal_terms(expression) or isinstance(expression, Floor):
             return False
         lower, upper = statement.domain[name]
         places = np.array([lower, *breaks(statement)[name], upper])[:, None]
-        places = np.clip(places + nudge(lower, upper) * np.array([-64, -16, 16, 64]), lower, upper)
+        places = np.clip(places + nudge(lower, upper) * _CLEAR * np.array([-4, -1, 1, 4]), lower, upper)
         with np.errstate(all="ignore"):
             values = Kernel(statement, [self._expanded(expression)], [symbol(name)])(places)[0] + 0 * places
             before, across, after = np.abs(np.diff(values)).T
@@ -132,8 +141,9 @@ class JumpConditions:
         return expand_derivatives(expression, self.statement.fields)
 
     def quantities(self, field: str) -> list[Expr]:
-        """As written, one for each order of the field's equation, the one that stands for the field first."""
-        current, found = self.orders[field].equation.written, []
+        """What is continuous at a break, as written: one for each order of the field's equation, from the field up."""
+        current = self.orders[field].equation.written
+        found = []
         for order in reversed(range(self.orders[field].order)):
             if self.regularity(current) < 0:
                 current = self.flux(current, field)
@@ -167,13 +177,16 @@ class JumpConditions:
         return leading, {term: self._ratio(factor, leading) for term, factor in factors.items()}
 
     def _slope(self, expression: Expr) -> Expr:
+        """The derivative along the coordinate, between the breaks."""
         return differentiate(self._expanded(expression), self.coordinate, self.statement.fields)
 
     def _order_in(self, term: Expr, field: str | None) -> int:
+        """The highest derivative of the field along the coordinate in the term. -1 if the term lacks the field."""
         own = [jet for jet in jet_variables(self._expanded(term)) if jet.field == field]
         return max((jet.order(self.coordinate) for jet in own), default=-1)
 
     def _ratio(self, factor: Expr, leading: Expr) -> Expr:
+        """factor/leading, with any common factor that jumps cancelled."""
         ratio = factor / leading
         if self.regularity(ratio) < 1:  # sympy spreads a number over a sum, which hides a common factor
             return sympy.factor_terms(factor, sign=True) / sympy.factor_terms(leading, sign=True)
@@ -182,14 +195,15 @@ class JumpConditions:
     def _factors(self, expression: Expr) -> dict[Expr, Expr]:
         """Each term that may hold an impulse, with what multiplies it."""
         hidden = {term: sympy.Dummy(real=True) for term in outer_derivatives(expression)}
-        outer, shown = expression.xreplace(hidden), {name: term for term, name in hidden.items()}
+        shown = {name: term for term, name in hidden.items()}
+        outer = expression.xreplace(hidden)
         terms = [*hidden, *nonlocal_terms(outer), *(jet.symbol for jet in jet_variables(outer))]
         return {
             term: partial(outer, hidden.get(term, term)).xreplace(shown) for term in terms if self.regularity(term) < 0
         }
 
     def _antiderivative(self, factors: dict[Expr, Expr]) -> Expr:
-        """Of the sum of the terms times their factors, by parts, up to a continuous function."""
+        """An antiderivative of the sum of the terms times their factors, by parts, up to a continuous function."""
         parts = []
         for term, factor in factors.items():
             if factor == 0 or factor.has(sympy.nan, sympy.zoo):
@@ -203,24 +217,29 @@ class JumpConditions:
         return sympy.Add(*parts)
 
     def _steps(self, factor: Expr, other: Expr) -> Expr:
-        """The jumps that a factor gives its product with other data, if those are continuous there."""
+        """A staircase with the jumps that `factor` gives its product with `other`, which must be continuous there."""
         if jet_variables(factor) or jet_variables(other) or min(self.regularity(factor), self.regularity(other)) < 0:
             raise AmbiguousProduct
-        along, step = symbol(self.coordinate), 16 * nudge(*self.statement.domain[self.coordinate])
-        places, others = self._breaks(factor), np.array(self._breaks(other))
+        along = symbol(self.coordinate)
+        step = _CLEAR * nudge(*self.statement.domain[self.coordinate])
+        places = self._breaks(factor)
+        others = np.array(self._breaks(other))
         if len(places) > _MOST_STEPS or any((np.abs(others - place) < 2 * step).any() for place in places):
             raise AmbiguousProduct
-        product, steps = self._expanded(factor * other), []
+        product = self._expanded(factor * other)
+        steps = []
         for place in places:
             before, after = (product.xreplace({along: sympy.Float(place + side)}) for side in (-step, step))
             steps.append(If(along - place, after - before, 0))
         return sympy.Add(*steps)
 
     def _breaks(self, expression: Expr) -> tuple[float, ...]:
+        """The breaks of that expression alone."""
         alone = replace(self.statement.equations[0], residual=self._expanded(expression), written=expression)
         return breaks(replace(self.statement, equations=(alone,), conditions=()))[self.coordinate]
 
     def _integrated(self, term: Expr) -> Expr:
+        """An antiderivative of a jet variable or an unexpanded derivative, along the coordinate."""
         if term.is_Symbol:
             (jet,) = jet_variables(term)
             rest = list(jet.derivative)
@@ -235,7 +254,9 @@ class JumpConditions:
     @cached_property
     def fault(self) -> str | None:
         """Describes a line whose impulses no continuous quantity accounts for, if there is one."""
-        name, lowest, continuous = self.coordinate, [], []
+        name = self.coordinate
+        continuous = []
+        lowest = []  # what is left of each relation once it is integrated as often as its order, with that relation
         for field, found in self.orders.items():
             try:
                 own = self.quantities(field)
@@ -254,10 +275,11 @@ class JumpConditions:
         return next(filter(None, map(self._impulse_at_an_end, self.statement.equations)), None)
 
     def _impulse_at_an_end(self, equation: Relation) -> str | None:
-        """Nothing tells whether a condition there holds before the impulse or after it."""
-        statement, name = self.statement, self.coordinate
+        """Describes an impulse at an end that has a condition, if there is one: does that hold before it or after?"""
+        statement = self.statement
+        name = self.coordinate
         lower, upper = statement.domain[name]
-        inside = {lower: lower + 16 * nudge(lower, upper), upper: upper - 16 * nudge(lower, upper)}
+        inside = {lower: lower + _CLEAR * nudge(lower, upper), upper: upper - _CLEAR * nudge(lower, upper)}
         ends = sorted(inside.keys() & {condition.fixed.get(name) for condition in statement.conditions})
         for term in equation.written.atoms(Diff):
             if jet_variables(term) or term.args[1].name != name or self.regularity(term.args[0]) > 0:
@@ -285,6 +307,7 @@ class JumpConditions:
 
 
 def _unbalanced(statement: Statement, relation: Relation, name: str) -> str:
+    """The message for a relation with an impulse that no continuous quantity accounts for."""
     what = "a field itself would hold" if any(relation is item for item in statement.equations) else "a condition holds"
     return (
         f"{relation.origin.cite()} differentiates a jump along {name}, so that {what} an impulse; "

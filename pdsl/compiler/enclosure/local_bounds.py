@@ -1,7 +1,8 @@
 """Bounds on expressions of solved fields, over boxes that each lie within one cell of those fields.
 
 A field, or an integral, enters by the Chebyshev series of its values in the box: no Chebyshev polynomial exceeds 1, and
-no slope of one exceeds its degree squared (Markov's inequality). The operations on them are enclosed by intervals.
+no slope of one exceeds its degree squared (Markov's inequality). See Trefethen, Approximation Theory and Approximation
+Practice (SIAM, 2013). The operations on them are enclosed by intervals.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -31,7 +32,8 @@ _NODES = {1: 9, 2: 5, 3: 4}  # along each axis of a box, by the number of axes; 
 _STEEP = 4.0  # times the range of its samples, by which a resolved term may change over half a box
 _FLAT = 1e-3  # of its own size: a term that can change by no more hides nothing, whatever its samples show
 _NEGLIGIBLE = 1e-14  # of the most that a term reaches anywhere
-_MOST_SAMPLES = 2_000_000  # of a tensor-product grid that serves all the boxes at once
+_MOST_SAMPLES = 8_000_000  # of a tensor-product grid that serves all the boxes at once: 64 MB
+_GRID_ADVANTAGE = 8  # so many points of such a grid cost less than one scattered point
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ def _watched(statement: Statement, expression: Expr) -> list[Subterm]:
 
 @lru_cache(maxsize=1024)
 def has_branches(expression: Expr) -> bool:
+    """Whether some operation in it can jump or kink."""
     return bool(expression.has(If, Floor, Lookup, sympy.atan2))
 
 
@@ -85,9 +88,10 @@ def _absolute_differences(expression: Expr) -> list[Expr]:
 
 
 class LocalBounds:
-    """`names` are the axes of the boxes. `fixed` has the other variables, with a value for each `owner` of a box.
+    """Encloses expressions of solved fields on boxes.
 
-    `sample` evaluates a jet variable or an integral. The `operations` to watch are by default those in the expressions.
+    `names` are the axes of the boxes. `fixed` has the other variables, with a value for each `owner` of a box. `sample`
+    evaluates a jet variable or an integral. The `operations` to watch are by default those in the expressions.
     """
 
     def __init__(
@@ -122,6 +126,7 @@ class LocalBounds:
         self._largest = np.zeros((len(self._operations), max(map(len, fixed.values()), default=1)))
 
     def survey(self, boxes: Boxes) -> BoxBounds:
+        """Samples the expressions at Chebyshev points of each box, and encloses what the samples may miss."""
         shape = (len(boxes), *[len(self._nodes)] * len(self._names))
         inner = {item: local.survey(boxes) for item, local in self._differences.items()}
         samples = [inner[item].samples[0] if item in inner else self._sampled(item, boxes) for item in self._inputs]
@@ -132,7 +137,8 @@ class LocalBounds:
         ]
         values = [np.broadcast_to(part, shape) for part in self._values(*samples)]
         bounds = [_full(part, boxes) for part in self._bounds.enclose(*intervals)]
-        count, terms = self._count, len(self._operations)
+        count = self._count
+        terms = len(self._operations)
         steep, rough, unseen = self._features(boxes, values[2 * count :], bounds[count : count + 2 * terms])
         # Where all is smooth and resolved, the samples give bounds that are not misled by terms that cancel.
         smooth = ~steep.any(axis=0) & ~rough
@@ -149,6 +155,10 @@ class LocalBounds:
         return BoxBounds(tightened, values[:count], smooth, noise, void, steep, rough, unseen)
 
     def _features(self, boxes: Boxes, values: Sequence[Floats], bounds: Sequence[Interval]) -> tuple[Flags, ...]:
+        """The flags `steep`, `rough` and `unseen` of `BoxBounds`, from each operation's samples and enclosure.
+
+        `bounds` has the enclosures of the operations, and then those of where each is in use.
+        """
         steep = np.zeros((len(self._names), len(boxes)), bool)
         rough, unseen = np.zeros((2, len(boxes)), bool)
         uses = bounds[len(values) :]
@@ -189,10 +199,11 @@ class LocalBounds:
         return np.broadcast_to(values, (len(boxes), *values.shape[1:]))
 
     def _on_grid(self, item: Expr, boxes: Boxes, axes: Sequence[int], fixed: Points) -> Floats | None:
-        """The same, many times quicker, if the boxes fill much of a tensor-product grid."""
+        """What `_sampled` gives, many times quicker, if the boxes fill much of a tensor-product grid. Else None."""
+        # A complex number holds both ends of a side, so that `unique` finds the distinct sides along each axis.
         sides = [np.unique(boxes.lower[:, a] + 1j * boxes.upper[:, a], return_inverse=True) for a in axes]
         cells = np.prod([float(len(side)) for side, _ in sides])
-        if cells > 8 * len(boxes) or cells * len(self._nodes) ** len(axes) > 4 * _MOST_SAMPLES:
+        if cells > _GRID_ADVANTAGE * len(boxes) or cells * len(self._nodes) ** len(axes) > _MOST_SAMPLES:
             return None
         lines = [(side.real[:, None] + (side.imag - side.real)[:, None] * self._nodes).ravel() for side, _ in sides]
         points = {name: values.reshape([1] * len(axes)) for name, values in fixed.items()}
@@ -204,6 +215,7 @@ class LocalBounds:
         return values[tuple(index for _, index in sides)].reshape(len(boxes), *shape)
 
     def _interval(self, item: Expr, samples: Floats, variables: Mapping[str, Interval]) -> Interval | Floats:
+        """An input on each box: a variable's interval, a constant's value, or the bounds of a Chebyshev series."""
         if item.is_Symbol and item.name in variables:
             return variables[item.name]
         return samples.reshape(-1) if samples[0].size == 1 else series_bounds(samples)
@@ -218,8 +230,10 @@ def series_bounds(samples: Floats) -> Interval:
     series = _flat(series)
     at_centre, reach, linear, steepness = _weights(samples.shape[1:])
     sizes = np.abs(series)
-    mean, radius = offset + series[:, 0], sizes @ reach
-    slope, spread = linear @ series.T, steepness @ sizes.T
+    mean = offset + series[:, 0]
+    radius = sizes @ reach
+    slope = linear @ series.T
+    spread = steepness @ sizes.T
     slopes = Interval(np.fmax(slope - spread, -np.inf), np.fmin(slope + spread, np.inf))
     lower, upper = np.fmax(mean - radius, -np.inf), np.fmin(mean + radius, np.inf)
     return Interval(lower, upper, offset + series @ at_centre, slopes, np.isfinite(radius))
@@ -246,6 +260,7 @@ def _weights(shape: tuple[int, ...]) -> tuple[Floats, Floats, Floats, Floats]:
 
 
 def _tightened(bounds: Interval, samples: Floats, smooth: Flags) -> Interval:
+    """The enclosure, replaced by the bounds of the samples' series on `smooth` boxes where those are much closer."""
     if samples[0].size == 1:
         return bounds
     series = series_bounds(samples)
@@ -260,7 +275,7 @@ def _tightened(bounds: Interval, samples: Floats, smooth: Flags) -> Interval:
 
 
 def _full(bounds: Interval, boxes: Boxes) -> Interval:
-    """With slopes, and an entry for each box, even if it is constant."""
+    """The interval with slopes and an entry for each box, which that of a constant lacks."""
     zeros = np.zeros(boxes.lower.T.shape)
     if bounds.slopes is None:
         bounds = Interval(bounds.lower, bounds.upper, bounds.lower, Interval(0.0, 0.0))
@@ -274,6 +289,11 @@ def _full(bounds: Interval, boxes: Boxes) -> Interval:
 def _kernels(
     statement: Statement, expressions: tuple[Expr, ...], operations: tuple[Subterm, ...]
 ) -> tuple[list[Expr], Kernel, Kernel]:
+    """The inputs, a kernel for samples and a kernel for enclosures.
+
+    The first gives the expressions, the summed sizes of their terms, and the operations. The second gives the
+    expressions, the operations, where those are in use, and the level of each switch.
+    """
     terms, uses = [found.term for found in operations], [found.use for found in operations]
     sizes = [reduce(sympy.Add, (If(t, t, -t) for t in sympy.Add.make_args(part))) for part in expressions]
     kinks = [found.term for part in expressions for found in subterms(part) if isinstance(found.term, If | Lookup)]
@@ -284,8 +304,10 @@ def _kernels(
 
 
 def _flat(samples: Floats) -> Floats:
+    """As (boxes, all the nodes of a box)."""
     return samples.reshape(len(samples), -1)
 
 
 def _along(axis: int, dimensions: int) -> list[int]:
+    """The shape that lays a flat array along one of several axes."""
     return [-1 if other == axis else 1 for other in range(dimensions)]

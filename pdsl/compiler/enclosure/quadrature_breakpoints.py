@@ -1,6 +1,10 @@
-"""Where to cut an integral, so that no jump, kink, singularity or narrow feature lies unseen between its nodes.
+"""The breakpoints of an integral: cuts, so that no jump, kink, singularity or narrow feature lies unseen between nodes.
 
-Arrays of cuts are as in `quadrature.py`. All are found by enclosures, so the spelling of the integrand does not matter.
+An adaptive rule must be told of these, as QUADPACK's QAGP is: Piessens, de Doncker-Kapenga, Überhuber and Kahaner,
+QUADPACK (Springer, 1983). Here interval bisection finds them, so the spelling of the integrand does not matter.
+
+Many integrals are served at once, one for each outer point. An array of cuts has the shape of those points, and a last
+axis of places.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,13 +30,14 @@ from pdsl.numerics.roots import bracketed_roots
 Ranges = Mapping[str, tuple[float, float]]
 Edges = Callable[[Sequence[Expr], str], Floats]
 
-_PARTS = 4  # to a cut
+_PARTS = 4  # into which a box is cut at once: half as many generations as by halving, for twice the boxes
 _COINCIDENT = 1e-12  # of the interval: cuts this close differ by rounding
 _SHARED_CUTS = 256  # so many may be given to all the integrals, which then still share their nodes
 _EXTENDED = 1024  # cuts of one size in an outer integral: a feature that needs more is a ridge, which all nodes meet
 _SLIGHT = 1e4  # times its rounding: where a level varies less, its kinks are left to adaptive quadrature
 _TURNING = 1e-10  # of the interval, to which a turning point is located; adaptive quadrature does the rest
 _MEETING_BOXES = 4000  # in search of the corners where two switches meet, which only quicken that quadrature
+_NARROWEST = 64  # spacings of floating-point numbers: the ends of a narrower box are too uncertain to cut it
 _LIMIT_SAMPLES = 33  # by which the range of an inner integral's limits is found
 
 
@@ -45,12 +50,13 @@ class _Switch:
     jumps: bool
 
     def passed(self, level: Floats) -> Floats:
+        """How many of the values lie below the level. It changes exactly where the integrand switches."""
         return np.floor(level) if self.values is None else np.searchsorted(self.values, level).astype(float)
 
 
 @dataclass(frozen=True)
 class _Rows:
-    """The integrals that differ for some expressions, in a flat list."""
+    """The integrals in a flat list, a row for each. `fixed` has their outer variables, `shape` their layout."""
 
     shape: tuple[int, ...]
     fixed: Points
@@ -58,7 +64,10 @@ class _Rows:
     upper: Floats
 
     def padded(self, owners: np.ndarray, places: Floats, coincident: float = _COINCIDENT) -> Floats:
-        """Cuts, of which those that all but coincide count once. Rows with fewer are filled with their upper limit."""
+        """An array of cuts, from a flat list of `places` and the row that owns each.
+
+        Cuts that all but coincide count once. Rows with fewer cuts are filled with their upper limit.
+        """
         order = np.lexsort((places, owners))
         owners, places = owners[order], places[order]
         near = coincident * (self.upper - self.lower)[owners]
@@ -97,7 +106,8 @@ class BreakpointFinder:
 
     def cuts(self, integrand: Expr) -> tuple[list[Floats], list[Floats]]:
         """The places where the integrand may be singular, and those that merely bring nodes to a narrow feature."""
-        exact, others = [], []
+        exact = []
+        others = []
         for expression, ranges in self._parts(integrand, {}):
             switches = _switches(self._statement, expression)
             nested = [switch for switch in switches if self._inner([switch.level], ranges)]
@@ -128,6 +138,9 @@ class BreakpointFinder:
                     yield from self._parts(integrand, {**ranges, bound.name: (np.nanmin(ends), np.nanmax(ends))})
 
     def _spread(self, limit: Expr, ranges: Ranges) -> Floats:
+        """Values of an inner integral's limit, which give the range to search. Beyond it, that integral still cuts
+        itself.
+        """
         shares = np.linspace(0, 1, _LIMIT_SAMPLES)
         points = {**self._outer, self._name: self._lower + (self._upper - self._lower) * shares}
         for name, (first, last) in ranges.items():
@@ -136,12 +149,15 @@ class BreakpointFinder:
         return np.ravel(self._sample(limit, points))
 
     def _varies(self, expression: Expr) -> bool:
+        """Whether the expression depends on the variable of integration."""
         return self._name in variables_of(self._statement, expression)
 
     def _inner(self, expressions: Sequence[Expr], ranges: Ranges) -> tuple[str, ...]:
+        """The variables of inner integrals, among those with `ranges`, on which the expressions depend."""
         return tuple(name for name in ranges if any(name in variables_of(self._statement, e) for e in expressions))
 
     def _rows(self, expressions: Sequence[Expr]) -> _Rows:
+        """The integrals for which these expressions differ: outer variables that they lack add no rows."""
         needed = frozenset().union(*(variables_of(self._statement, part) for part in expressions))
         outer = {name: values for name, values in self._outer.items() if name in needed and name != self._name}
         lower, upper, *fixed = np.broadcast_arrays(self._lower, self._upper, *outer.values())
@@ -165,17 +181,20 @@ class BreakpointFinder:
     def _local(
         self, expressions: Sequence[Expr], rows: _Rows, ranges: Ranges, **more: Sequence[Subterm]
     ) -> LocalBounds:
+        """What bounds the expressions on boxes of the variable of integration and the inner ones, row by row."""
         names = [self._name, *ranges]
         fixed = {"": rows.lower, **rows.fixed}
         return LocalBounds(self._statement, expressions, names, fixed, self._sample, **more)
 
     def _crossings(self, switch: _Switch) -> Floats:
+        """The cuts where a switch's level passes or touches one of its values."""
         rows = self._rows([switch.level])
         local = self._local([switch.level], rows, {})
 
         def examine(boxes: Boxes) -> Flags:
             survey = local.survey(boxes)
-            (bounds,), (noise,) = survey.bounds, survey.noise
+            (bounds,) = survey.bounds
+            (noise,) = survey.noise
             count = np.abs(switch.passed(bounds.upper) - switch.passed(bounds.lower))
             is_simple = (count == 0) | ((count == 1) & bounds.monotone[0])
             return np.asarray(~is_simple & (bounds.width > noise * (1 if switch.jumps else _SLIGHT)))
@@ -185,7 +204,7 @@ class BreakpointFinder:
             return switch.passed(np.broadcast_to(self._sample(switch.level, points), places.shape))
 
         cells = self._cells([switch.level], rows, {})
-        leaves = bisect(cells, examine, parts=_PARTS, most=MOST_BOXES + 4 * len(cells))
+        leaves = bisect(cells, examine, parts=_PARTS, most=MOST_BOXES + _PARTS * len(cells))
         if len(leaves.abandoned) and switch.jumps:
             raise self._too_intricate()
         boxes = Boxes.joined([leaves.settled, leaves.narrowest])
@@ -199,7 +218,7 @@ class BreakpointFinder:
         )
 
     def _turning_points(self, switches: Sequence[_Switch], ranges: Ranges) -> Floats:
-        """Where a surface of the inner integrals' switches begins or ends, as a small hole does."""
+        """The cuts where a surface on which an inner integrand switches begins or ends, as a small hole does."""
         switches = [_Switch(part, s.values, s.jumps) for s in switches for part in _smooth_parts(s.level)]
         switches = [switch for switch in switches if self._varies(switch.level) or self._inner([switch.level], ranges)]
         rows = self._rows([switch.level for switch in switches])
@@ -211,13 +230,15 @@ class BreakpointFinder:
         return rows.padded(owners, places, _PARTS * _TURNING)
 
     def _turns(self, switch: _Switch, rows: _Rows, ranges: Ranges) -> Boxes:
+        """Short intervals of the variable of integration in which the switch's surface is tangent to the inner axes."""
         ranges = {name: ranges[name] for name in self._inner([switch.level], ranges)}
         local = self._local([switch.level], rows, ranges)
         smallest = self._resolution(rows, ranges)
 
         def examine(boxes: Boxes) -> Flags:
             survey = local.survey(boxes)
-            (bounds,), (noise,) = survey.bounds, survey.noise
+            (bounds,) = survey.bounds
+            (noise,) = survey.noise
             assert bounds.slopes is not None
             noise = noise * (1 if switch.jumps else _SLIGHT)
             is_met = (switch.passed(bounds.lower) != switch.passed(bounds.upper)) & (bounds.width > noise)
@@ -228,14 +249,14 @@ class BreakpointFinder:
             return np.asarray((axes & is_met & ~bounds.monotone[1:].any(axis=0)).T)
 
         cells = self._cells([switch.level], rows, ranges)
-        most = MOST_BOXES // 10 + _MEETING_BOXES * len(rows.lower) + 4 * len(cells)
+        most = MOST_BOXES // 10 + _MEETING_BOXES * len(rows.lower) + _PARTS * len(cells)
         leaves = bisect(cells, examine, smallest=smallest, parts=_PARTS, most=most)
         if len(leaves.abandoned) and switch.jumps and len(ranges) == 1:
             raise self._too_intricate()
         return _projected(Boxes.joined([leaves.narrowest, leaves.abandoned]))
 
     def _corners(self, switches: Sequence[_Switch], rows: _Rows, ranges: Ranges) -> Boxes:
-        """Where two curves of switches meet, or one meets a limit of the inner integral."""
+        """Short intervals in which two curves of switches meet, or one meets a limit of the inner integral."""
         levels = [switch.level for switch in switches]
         local = self._local(levels, rows, ranges)
         ((first, last),) = ranges.values()
@@ -243,18 +264,23 @@ class BreakpointFinder:
         def examine(boxes: Boxes) -> Flags:
             bounds = local.survey(boxes).bounds
             met = sum(switch.passed(part.lower) != switch.passed(part.upper) for switch, part in zip(switches, bounds))
-            return np.asarray(met + ((boxes.lower[:, 1] <= first) | (boxes.upper[:, 1] >= last)) * 1 > 1)
+            is_at_a_limit = (boxes.lower[:, 1] <= first) | (boxes.upper[:, 1] >= last)
+            return np.asarray(met + is_at_a_limit > 1)
 
         cells = self._cells(levels, rows, ranges)
-        most = _MEETING_BOXES * len(switches) + 4 * len(cells)
+        most = _MEETING_BOXES * len(switches) + _PARTS * len(cells)
         leaves = bisect(cells, examine, smallest=self._resolution(rows, ranges), parts=_PARTS, most=most)
         return _projected(Boxes.joined([leaves.narrowest, leaves.abandoned]))
 
     def _resolution(self, rows: _Rows, ranges: Ranges) -> Floats:
+        """For each axis, the width of box at which a turning point counts as located."""
         ends = np.array([(np.nanmin(rows.lower), np.nanmax(rows.upper)), *ranges.values()])
-        return np.asarray(np.maximum(_TURNING * np.ptp(ends, axis=1), 64 * np.spacing(np.abs(ends).max(axis=1))))
+        return np.asarray(
+            np.maximum(_TURNING * np.ptp(ends, axis=1), _NARROWEST * np.spacing(np.abs(ends).max(axis=1)))
+        )
 
     def _features(self, operations: Sequence[Subterm], ranges: Ranges) -> Floats:
+        """The cuts that bring nodes to where one of the operations is too steep for a box's samples to show it."""
         expressions = [part for found in operations for part in (found.term, found.use)]
         rows = self._rows(expressions)
         local = self._local([], rows, ranges, operations=operations)
@@ -264,16 +290,16 @@ class BreakpointFinder:
 
         def examine(boxes: Boxes) -> Flags:
             survey = local.survey(boxes)
-            wanted, found = survey.steep, _projected(boxes[survey.steep[0]])
-            if ranges and len(np.unique(found.lower)) * _PARTS > _EXTENDED:
-                wanted, found = wanted & survey.unseen, _projected(boxes[survey.steep[0] & survey.unseen])
-            steep.append(found)
+            wanted = survey.steep
+            if ranges and len(np.unique(boxes.lower[wanted[0], 0])) * _PARTS > _EXTENDED:
+                wanted = wanted & survey.unseen
+            steep.append(_projected(boxes[wanted[0]]))
             # A jump or an overflow hides the slope, so it is boxed in. That adds no cuts by itself.
             is_wide = boxes.widths[:, 0] > narrowest * (rows.upper - rows.lower)[boxes.owner]
             return np.asarray((wanted | (survey.rough & is_wide & may_hide)).T)
 
         cells = self._cells(expressions, rows, ranges)
-        if len(bisect(cells, examine, parts=_PARTS, most=MOST_BOXES + 4 * len(cells)).abandoned):
+        if len(bisect(cells, examine, parts=_PARTS, most=MOST_BOXES + _PARTS * len(cells)).abandoned):
             raise self._too_intricate()
         boxes = Boxes.joined(steep)
         places = boxes.lower + boxes.widths * np.linspace(0, 1, _PARTS + 1)
@@ -288,12 +314,14 @@ class BreakpointFinder:
 
 @lru_cache(maxsize=1024)
 def _switches(statement: Statement, node: Expr) -> list[_Switch]:
-    """All of an integrand's, but for those in further integrals."""
+    """Each jump, kink and zero of a denominator or a root in an integrand, but for those in further integrals."""
     if is_opaque(node) or not node.args or node.is_number:
         return []
-    found, parts = [], node.args
+    found = []
+    parts = node.args
     if isinstance(node, If):
-        found, parts = [_Switch(node.args[0], (0.0,), not kink(node))], node.args[1:]
+        found = [_Switch(node.args[0], (0.0,), not kink(node))]
+        parts = node.args[1:]
     elif isinstance(node, Floor):
         found = [_Switch(node.args[0], None, True)]
     elif isinstance(node, Lookup):
@@ -322,14 +350,16 @@ def _smooth_parts(level: Expr) -> list[Expr]:
 
 
 def _projected(boxes: Boxes) -> Boxes:
+    """The boxes' extents along the first axis, which is the variable of integration."""
     return Boxes(boxes.lower[:, :1], boxes.upper[:, :1], boxes.owner)
 
 
 def _ends_of_clusters(boxes: Boxes) -> tuple[np.ndarray, Floats]:
     """The owners and the places of the ends of each run of intervals that overlap or touch."""
-    owners, places = np.tile(boxes.owner, 2), np.concatenate([boxes.lower[:, 0], boxes.upper[:, 0]])
+    owners = np.tile(boxes.owner, 2)
+    places = np.concatenate([boxes.lower[:, 0], boxes.upper[:, 0]])
     steps = np.repeat([1, -1], len(boxes))
     order = np.lexsort((-steps, places, owners))
-    depth = np.cumsum(steps[order])
+    depth = np.cumsum(steps[order])  # how many intervals are open after each end
     is_end = (depth == 0) | ((depth == 1) & (steps[order] == 1))
     return owners[order][is_end], places[order][is_end]

@@ -21,6 +21,7 @@ def without_exponential_numerators(node: Expr, leaves: frozenset[Expr]) -> Expr:
 
 
 def _divided(factors: list[Expr]) -> Expr | None:
+    """The product of the factors, if one has exponentials that can be moved into a sum which divides it. Else None."""
     for divisor in factors:
         base, power = divisor.as_base_exp()
         if not (base.is_Add and power.is_Integer and power < 0):
@@ -35,7 +36,7 @@ def _divided(factors: list[Expr]) -> Expr | None:
 
 
 def _quotient(term: Expr, base: Expr, power: Expr) -> Expr:
-    """term * base^power, with no exponential outside the power."""
+    """term * base^power, with the term's exponential moved inside the power: e^a/(1 + e^a) is 1/(e^-a + 1)."""
     shift = _exponent(term) / power
     exponents = [sympy.expand_mul(_exponent(part) + shift) for part in base.args]
     shifted = [_factor(part) * (1 if own.is_zero else exp(own)) for part, own in zip(base.args, exponents)]
@@ -43,6 +44,7 @@ def _quotient(term: Expr, base: Expr, power: Expr) -> Expr:
 
 
 def _exponent(term: Expr) -> Expr:
+    """The sum of the arguments of a product's exponential factors."""
     return sympy.Add(*(part.args[0] for part in sympy.Mul.make_args(term) if isinstance(part, exp)))
 
 

@@ -1,6 +1,7 @@
 """Expressions rewritten so that interval arithmetic bounds them tightly.
 
 Intervals forget that two operands are related: x*x on [-1, 1] would reach -1, and so would the `If` that spells abs.
+This is the dependency problem: see Moore, Kearfott and Cloud, Introduction to Interval Analysis (SIAM, 2009).
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from pdsl.language.symbols import If, Series
 Choice = sympy.Function("Choice")
 """An `If` that may jump."""
 Maximum = sympy.Function("Maximum")
+"""The larger of two operands."""
 Power = sympy.Function("Power")
 """A whole power that is not to be computed as a product."""
 
@@ -30,6 +32,7 @@ def for_intervals(statement: Statement, expression: Expr, inputs: Sequence[Expr]
 
 @lru_cache(maxsize=4096)
 def _rewritten(node: Expr, terms: frozenset[Expr]) -> Expr:
+    """The node with `Power`, `Abs`, `Maximum` or `Choice` for each whole power and `If`, outside the given terms."""
     if not node.args or node in terms or node.is_number:
         return node
     parts = [_rewritten(part, terms) for part in node.args]

@@ -10,8 +10,9 @@ from sympy import Expr
 from pdsl.compiler.enclosure.rewriting import kink
 from pdsl.language.symbols import Convolve, Diff, If, Integral, Series, SpaceIntegral
 
-_PLAIN_DEGREE = 6  # a polynomial up to this degree is fixed by its values at the nodes of any cell or step
+_LOW_DEGREE = 6  # a polynomial up to this degree is fixed by its values at the nodes of any cell or step
 _OPAQUE = (Integral, SpaceIntegral, Convolve, Diff, Series)
+# For each function that has poles, what vanishes at them, as a function of its argument.
 _POLES = {
     sympy.tan: sympy.cos,
     sympy.sec: sympy.cos,
@@ -26,14 +27,14 @@ _POLES = {
 
 @dataclass(frozen=True)
 class Subterm:
-    """`use` is an `If` of ones and zeros: one where no enclosing `If` takes another branch."""
+    """An operation within an expression. `use` is an `If` of ones and zeros: one where its value is used."""
 
     term: Expr
     use: Expr
 
 
 def is_opaque(node: Expr) -> bool:
-    """Whether it is a term that kernels take as an input."""
+    """Whether it is an integral, a convolution, an unexpanded derivative or a series: one input to an analysis."""
     return node.is_Function and isinstance(node, _OPAQUE)
 
 
@@ -55,7 +56,10 @@ def uses_of_parts(node: Expr, use: Expr) -> list[Expr]:
 
 
 def balanced_parts(residual: Expr) -> list[Expr]:
-    """A residual's factors and branches. The whole is zero at every node, so any value between would stand out."""
+    """A residual's factors and branches, to be watched in its place.
+
+    The whole residual is zero at every node, so any value between nodes would look like a hidden peak.
+    """
     if residual.is_Mul:
         return [part for factor in residual.args for part in balanced_parts(factor)]
     if isinstance(residual, If):
@@ -65,11 +69,12 @@ def balanced_parts(residual: Expr) -> list[Expr]:
 
 def is_low_degree(node: Expr, varying: frozenset[Expr]) -> bool:
     """Whether it is a polynomial of low degree in what is `varying`, and so can hide nothing between nodes."""
-    return _degree(node, varying) <= _PLAIN_DEGREE
+    return _degree(node, varying) <= _LOW_DEGREE
 
 
 @lru_cache(maxsize=4096)
 def _degree(node: Expr, varying: frozenset[Expr]) -> float:
+    """The node's degree as a polynomial in the `varying` terms. Infinite if it is none."""
     if node in varying:
         return 1
     degrees = [_degree(part, varying) for part in node.args]

@@ -1,8 +1,9 @@
 """Under-resolution of terms that depend on the solution: is there anything between these nodes?
 
 Between neighbouring nodes the inputs are interpolated, and every operation of the expression is enclosed there. A gap
-is cleared once each enclosure stays near the values that the nodes around it show. Bisection tightens the enclosures
-until that holds, or a point is found that lies outside. A gap that stays undecided counts as hiding something.
+is cleared once each enclosure stays in its room: near the values that the nodes around it show. Interval bisection
+tightens the enclosures until that holds, or a point is found that lies outside. A gap that stays undecided counts as
+hiding something. See Moore, Kearfott and Cloud, Introduction to Interval Analysis (SIAM, 2009).
 """
 
 from collections.abc import Mapping, Sequence
@@ -29,9 +30,9 @@ _ROOM = 1.0
 _FLOOR = 0.01
 _NARROWEST = 1e-11  # of a gap: a term that is still unbounded on so little has a pole there
 _VANISHED = 1e-6  # of a denominator's size on a gap: what is left of it a hair inside the end where it is zero
-_BOXES_PER_GAP = 300
-_BOXES = 20_000
-_PARTS = {1: 8, 2: 4}  # to a cut, by the number of axes
+_BOXES_PER_GAP = 300  # enough to follow a few points of a line down to _NARROWEST
+_BOXES = 20_000  # more, for all the gaps together, so that a few hard ones can be settled
+_PARTS = {1: 8, 2: 4}  # into which a box is cut, by the number of axes: fewer generations save more than boxes cost
 
 
 class ResolutionCheck:
@@ -119,7 +120,11 @@ class ResolutionCheck:
         return np.array([((t.lower < low) | (t.upper > high)) & (use.upper > 0) for t, use, low, high in rows])
 
     def _search(self, gaps: "_Gaps") -> Flags:
-        count, dimensions = gaps.room.lower.shape[1], len(gaps.bulges)
+        """For each gap that one enclosure did not clear: whether bisection finds a finite peak there, or stays in
+        doubt.
+        """
+        count = gaps.room.lower.shape[1]
+        dimensions = len(gaps.bulges)
         outside = np.zeros(gaps.room.lower.shape, bool)  # a point was found at which this term leaves its room
 
         # The range of each denominator over the points met so far, starting with the corners.
@@ -132,6 +137,10 @@ class ResolutionCheck:
         poles = (self._divides & self._is_given) @ vanished
 
         def enclosed(boxes: Boxes) -> tuple[list[Interval], Flags]:
+            """The enclosures of the terms and their uses, and where a term with a denominator is unbounded.
+
+            It also widens the range that each denominator is known to take.
+            """
             parameters = {name: value[boxes.owner] for name, value in gaps.parameters.items()}
             inputs = gaps.inputs(boxes)
             bounds = self._between.enclose(*inputs, parameters=parameters)
@@ -153,7 +162,8 @@ class ResolutionCheck:
             return np.asarray((followed & ~poles[:, boxes.owner]).any(axis=0))
 
         whole = Boxes.of(-np.ones((count, dimensions)), np.ones((count, dimensions)))
-        parts, most = _PARTS.get(dimensions, 2), _BOXES + _BOXES_PER_GAP * count
+        parts = _PARTS.get(dimensions, 2)
+        most = _BOXES + _BOXES_PER_GAP * count
         leaves = bisect(whole, examine, smallest=_NARROWEST, parts=parts, most=most)
         if len(left := Boxes.joined([leaves.narrowest, leaves.abandoned])):
             bounds, unbounded = enclosed(left)
@@ -182,6 +192,7 @@ class _Gaps:
         room: Interval,
         parameters: Mapping[str, Floats],
     ) -> "_Gaps":
+        """The gaps at `index`, picked from the arrays of `ResolutionCheck.hidden`."""
         corners = []
         for shifts in product((0, 1), repeat=len(axes)):
             moved = [part + dict(zip(axes, shifts)).get(axis, 0) for axis, part in enumerate(index, 1)]
@@ -194,13 +205,16 @@ class _Gaps:
         )
 
     def inputs(self, boxes: Boxes) -> list[Interval]:
-        """Multilinear between the corners, plus a parabola along each axis."""
+        """The inputs' enclosures on parts of the gaps: multilinear between the corners, plus a parabola along each
+        axis.
+        """
         places = boxes.variables()
 
         def multilinear(corners: Floats, axis: int) -> Interval | Floats:
             if axis == len(places):
                 return corners
-            mean, rise = (corners[1] + corners[0]) / 2, (corners[1] - corners[0]) / 2
+            mean = (corners[1] + corners[0]) / 2
+            rise = (corners[1] - corners[0]) / 2
             return places[axis] * multilinear(rise, axis + 1) + multilinear(mean, axis + 1)
 
         parabolas = [place**2 - 1 for place in places]
@@ -212,6 +226,7 @@ class _Gaps:
 
 
 def _leaves_in(expression: Expr, leaves: frozenset[Expr]) -> set[Expr]:
+    """Those of the `leaves` that the expression holds, other than inside one another."""
     if expression in leaves:
         return {expression}
     return set().union(*(_leaves_in(part, leaves) for part in expression.args))
@@ -243,14 +258,18 @@ def _with_neighbours(combine: np.ufunc, values: Floats, axes: Sequence[int]) -> 
     """Combines the values at the corners of each gap and of the gaps beside it."""
     values = _on_gaps(combine, values, axes)
     for axis in axes:
-        before, own = (slice(None),) * axis, values.copy()
+        before = (slice(None),) * axis
+        own = values.copy()
         combine(values[*before, 1:], own[*before, :-1], out=values[*before, 1:])
         combine(values[*before, :-1], own[*before, 1:], out=values[*before, :-1])
     return values
 
 
 def _room(terms: Floats, summands: Floats, sums: Array, axes: Sequence[int]) -> Interval:
-    """`sums` gives the term of each summand. Nothing is outside the room of a term that is not finite at a node."""
+    """The range that each term may take on each gap without hiding anything: that of the nodes around, and a margin.
+
+    `sums` gives the term of each summand. Nothing is outside the room of a term that is not finite at a node.
+    """
     least, most = _with_neighbours(np.fmin, terms, axes), _with_neighbours(np.fmax, terms, axes)
     margin = _ROOM * (most - least) + _FLOOR * np.maximum(-least, most) + np.finfo(float).tiny
     if len(sums):
@@ -278,6 +297,6 @@ def _bulge(inputs: Floats, axis: int, positions: Floats, axes: Sequence[int]) ->
 
 
 def _corner(parameters: Mapping[str, Array], shape: Sequence[int], axes: Sequence[int]) -> dict[str, Floats]:
-    """The parameters on each gap."""
+    """The parameters on each gap, taken at its first corner."""
     first = tuple(slice(0, -1) if axis in axes else slice(None) for axis in range(1, len(shape) + 1))
     return {name: np.broadcast_to(value, shape)[first] for name, value in parameters.items()}

@@ -1,4 +1,8 @@
-"""Narrow features of the data, such as a thin pulse or a small source, which a coarse grid could miss altogether."""
+"""Narrow features of the data, such as a thin pulse or a small source, which a coarse grid could miss altogether.
+
+Each relation is split into formulas of the coordinates alone. `steepness.py` finds by interval bisection the cells on
+which those are too steep, and the cells become edges for grids and boxes for scattered points.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -61,10 +65,10 @@ def features_of(statement: Statement, expression: Expr, edges: Edges) -> Feature
 
 
 def at_its_place(relation: Relation, expression: Expr) -> Expr:
-    """With numbers for the coordinates that the relation fixes.
+    """The expression with numbers for the coordinates that the relation fixes.
 
-    On a region's surface the terms with derivatives are left out. They hold the normal, which is no part of the data,
-    and is steep only away from the surface.
+    On a surface the terms with derivatives are left out. They hold the normal, which is no part of the data, and is
+    steep only away from the surface.
     """
     if relation.surface:
         expression = expression.xreplace(
@@ -76,6 +80,7 @@ def at_its_place(relation: Relation, expression: Expr) -> Expr:
 
 @lru_cache(maxsize=8)
 def _features(statement: Statement) -> tuple[dict[str, Floats], Features]:
+    """The edges of `feature_edges`, and the steep cells of every formula in the statement."""
     edges = _break_edges(statement)
     found: Features = []
     for relation in statement.relations:
@@ -88,6 +93,7 @@ def _features(statement: Statement) -> tuple[dict[str, Floats], Features]:
 
 
 def _break_edges(statement: Statement) -> dict[str, Floats]:
+    """For each coordinate, its bounds and its breaks."""
     return {
         name: np.array([lower, *breaks(statement)[name], upper]) for name, (lower, upper) in statement.domain.items()
     }
@@ -128,7 +134,10 @@ def _formulas(node: Expr, known: frozenset[Expr], variables: frozenset[Expr]) ->
 
 
 def _along_coordinates(integral: Expr, variables: frozenset[Expr]) -> Expr:
-    """The factors of an integrand, with the bound variable as the coordinate that it runs along, where that is free."""
+    """The integrand, with the coordinate that the integral runs along in place of the bound variable.
+
+    A factor that holds that coordinate already, as the kernel K(x - s) does, is left as it is.
+    """
     integrand, bound = integral.args[:2]
     along = set(map(symbol, bound_coordinates(integral))) or integral.free_symbols & variables
     if len(along) != 1:
@@ -144,6 +153,7 @@ def _along_coordinates(integral: Expr, variables: frozenset[Expr]) -> Expr:
 
 
 def _searched(statement: Statement, formula: Expr, edges: Edges) -> Features:
+    """The steep cells of one formula, with the names of its variables. Empty if it has none."""
     names = [name for name in edges if formula.has(symbol(name))]
     if is_low_degree(formula, frozenset(map(symbol, names))):
         return []
@@ -159,6 +169,7 @@ def _searched(statement: Statement, formula: Expr, edges: Edges) -> Features:
 
 @lru_cache(maxsize=64)
 def _steep_cells(statement: Statement, formula: Expr, names: tuple[str, ...], packed: tuple[bytes, ...]) -> SteepCells:
+    """`steep_cells` between these edges, which are `packed` as bytes so that the result can be cached."""
     edges = [np.frombuffer(part) for part in packed]
     cells = Boxes.between(edges)
     # A switch is decided only a little way from its break. The domain's own ends stay, so that a pole there is met.
@@ -169,6 +180,7 @@ def _steep_cells(statement: Statement, formula: Expr, names: tuple[str, ...], pa
 
 
 def _with_cuts(edges: Edges, features: Features) -> dict[str, Floats]:
+    """The edges, with the ends and the middle of each steep cell along the axes that it must be cut on."""
     more = dict(edges)
     for names, cells in features:
         for axis, name in enumerate(names):

@@ -1,4 +1,8 @@
-"""Small parts of the boundary, such as a well in an aquifer, and the local length scale that they set."""
+"""Small parts of the boundary, such as a well in an aquifer, and the local length scale that they set.
+
+Near one, fields vary over the distance from it, so points are spread as in a geometric mesh: see Schwab, p- and
+hp-Finite Element Methods (Oxford, 1998).
+"""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,6 +17,10 @@ from pdsl.language.statement import Statement
 SMALL = 0.04  # of the domain: points spread over all of it resolve a part that is wider
 _CORE = 0.1  # of the domain: a small part sets the length scale within this distance
 _RATIO = 2.0  # between the sizes of nested boxes
+_FLATTEST = 0.1  # of its width: the thickness that a flat part is given
+_LEAST_POINTS = 1000  # of a surface, whose hull they then give to a percent,
+_POINTS_PER_BOX = 8  # and so many in each box that covers it, so that the least part has some
+_SLACK = 1.001  # so that rounding does not part two boxes that touch
 
 
 @dataclass(frozen=True)
@@ -53,19 +61,20 @@ class Grading:
 
 @lru_cache(maxsize=32)
 def grading_of(statement: Statement) -> Grading:
-    """Toward each connected part of a region's surface that is small along two coordinates or more.
+    """The connected parts of the regions' surfaces that are small along two coordinates or more.
 
     What is thin along only one, such as a slit, has no field of its own that fades with the distance.
     """
     bounds = np.array(list(statement.domain.values()), dtype=np.float64)
-    lengths, hulls = np.ptp(bounds, axis=1), [np.empty((0, *bounds.shape))]
+    lengths = np.ptp(bounds, axis=1)
+    hulls = [np.empty((0, *bounds.shape))]
     hulls += [_hulls(domain_of(statement).boundary(name), lengths) for name in statement.regions]
     hull = np.concatenate(hulls)
     small = (np.ptp(hull, axis=2) < SMALL * lengths) & np.isin(statement.coordinates, statement.space)
     hull = np.where(small[..., None], hull, bounds)[small.sum(1) >= 2]
     halves = np.ptp(hull, axis=2) / 2
     thickest = np.max(halves / lengths, 1, where=2 * halves < SMALL * lengths, initial=0.0, keepdims=True)
-    return Grading(hull.mean(2), np.maximum(halves, 0.1 * thickest * lengths), lengths)  # a flat part has no thickness
+    return Grading(hull.mean(2), np.maximum(halves, _FLATTEST * thickest * lengths), lengths)
 
 
 def _hulls(place: Place, lengths: Floats) -> Floats:
@@ -74,7 +83,7 @@ def _hulls(place: Place, lengths: Floats) -> Floats:
     if not len(lower):
         return np.empty((0, len(lengths), 2))
     part = _components(lower / lengths, upper / lengths)
-    rule = place.scatter(max(1000, 8 * len(lower)), np.random.default_rng(0), graded=1.0)
+    rule = place.scatter(max(_LEAST_POINTS, _POINTS_PER_BOX * len(lower)), np.random.default_rng(0), graded=1.0)
     least, most = (np.full((part.max() + 1, len(lengths)), end) for end in (np.inf, -np.inf))
     np.minimum.at(least, part[rule.cell], rule.points)
     np.maximum.at(most, part[rule.cell], rule.points)
@@ -90,10 +99,12 @@ def _components(lower: Floats, upper: Floats) -> Indices:
     varies = np.ptp(lower, axis=0) > 0
     if not varies.any():
         return np.zeros(len(lower), dtype=np.intp)
-    middles, halves = (lower + upper)[:, varies] / 2, (upper - lower)[:, varies] / 2
+    middles = (lower + upper)[:, varies] / 2
+    halves = (upper - lower)[:, varies] / 2
     # Of two boxes that touch, the larger has the other's middle within twice its own half side.
-    near = KDTree(middles).query_ball_point(middles, 2.001 * halves.max(1), p=np.inf)
-    first, second = np.repeat(np.arange(len(near)), [*map(len, near)]), np.concatenate(near).astype(np.intp)
-    touch = (np.abs(middles[first] - middles[second]) <= 1.001 * (halves[first] + halves[second])).all(1)
+    near = KDTree(middles).query_ball_point(middles, 2 * _SLACK * halves.max(1), p=np.inf)
+    first = np.repeat(np.arange(len(near)), [*map(len, near)])
+    second = np.concatenate(near).astype(np.intp)
+    touch = (np.abs(middles[first] - middles[second]) <= _SLACK * (halves[first] + halves[second])).all(1)
     links = coo_array((np.ones(touch.sum()), (first[touch], second[touch])), shape=(len(near),) * 2)
     return np.asarray(connected_components(links, directed=False)[1], dtype=np.intp)

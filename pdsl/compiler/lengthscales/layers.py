@@ -1,4 +1,8 @@
-"""Thin layers that follow a curve or a surface, such as the skin of a round bar. No box of coordinates holds one."""
+"""Thin layers that follow a curve or a surface, such as the skin of a round bar. No box of coordinates holds one.
+
+Networks take each layer's level function as a further input, like the stretched coordinate of boundary-layer theory,
+and draw more points there. This only guides them: the audit judges the answer, so samples serve.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -25,7 +29,9 @@ _APART = 10  # widths, within which two features are one layer
 _FAINT = 1e-4  # of a term's steepest slope
 _MOST_LAYERS = 6  # the steepest; all share the function as an input, so units can still be grown at any others
 _SMOOTH = (sympy.Add, sympy.Mul, sympy.Pow, sympy.sin, sympy.cos, sympy.tanh, exp)
-_POINTS = 500
+_POINTS = 500  # by which a level's range and slope are gauged
+_INSIDE = 1e-3  # of a level's range: a step off a wall into the domain, where the wall's parallel can be sampled
+_CORRELATED = 0.999  # two levels that vary this much alike are parallel
 _LEVEL = "level#"  # a coordinate of its own
 
 
@@ -42,7 +48,8 @@ def data_layers(statement: Statement) -> tuple[Layer, ...]:
     """The narrow features of terms that depend on one function of space, as exp(-(r - a)^2/w^2) does on r."""
     if len(statement.space) < 2:
         return ()
-    found, seen = list[Layer](), list[tuple[Expr, float]]()
+    found: list[Layer] = []
+    seen: list[tuple[Expr, float]] = []  # the inner function of each, and its value there
     for inner, terms in _profiles(statement).items():
         least, most = _span(statement, inner)
         if not least < most:
@@ -53,7 +60,8 @@ def data_layers(statement: Statement) -> tuple[Layer, ...]:
             if is_new and layer.width < _THIN and len(seen) < _MOST_LAYERS:
                 seen.append((inner, middle))
                 slope, extent = _slope_and_extent(statement, layer.level)
-                found += [layer] * (layer.width < _THIN / _PER_CELL * slope * extent)
+                if layer.width < _THIN / _PER_CELL * slope * extent:
+                    found.append(layer)
     return tuple(found)
 
 
@@ -69,7 +77,7 @@ def boxed_features(statement: Statement) -> Floats:
 
 
 def wall_layers(statement: Statement, thickness: float) -> tuple[Layer, ...]:
-    """On each curved or slanting wall of a region, if that thickness or the region's own is small beside the wall."""
+    """A layer on each curved or slanting wall, if that thickness or the region's own is small beside the wall."""
     if not statement.regions or len(statement.space) < 2:
         return ()
     domain = domain_of(statement)
@@ -80,7 +88,7 @@ def wall_layers(statement: Statement, thickness: float) -> tuple[Layer, ...]:
         if thickness < _THIN * max(map(statement.length, statement.space)) and _is_level(statement, piece):
             least, most = _span(statement, piece)
             level = piece / (most - least)
-            slope, extent = _slope_and_extent(statement, level + 1e-3 * (1 if abs(least) > abs(most) else -1))
+            slope, extent = _slope_and_extent(statement, level + _INSIDE * (1 if abs(least) > abs(most) else -1))
             if thickness < _THIN * extent and not any(_are_alike(statement, level, old.level) for old in found):
                 found.append(Layer(level, thickness * slope))
     return tuple(found)
@@ -114,6 +122,7 @@ def _steepest(
     from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
     profile = term.xreplace({inner: symbol(_LEVEL)})
+    # A problem in the one coordinate `_LEVEL` lets `feature_edges` find the profile's features.
     equation = Relation(profile, profile, (_LEVEL,), {}, sympy.S.One, None, statement.equations[0].origin)
     along = replace(statement, domain={_LEVEL: span}, equations=(equation,), conditions=(), regions={}, periodic=())
     edges = feature_edges(replace(along, fields={}, family=(), guess={}))[_LEVEL]
@@ -131,14 +140,16 @@ def _steepest(
 
 
 def _values(statement: Statement, expressions: list[Expr], points: Floats) -> Floats:
+    """The expressions at points with a column for each coordinate, as (expressions, points)."""
     with np.errstate(all="ignore"):
         values = Kernel(statement, expressions, [*map(symbol, statement.coordinates)])(*points.T)
     return np.array([np.broadcast_to(part, len(points)) for part in values])
 
 
 def _span(statement: Statement, expression: Expr) -> tuple[float, float]:
-    """Its least and greatest value in the domain, walls and corners included."""
-    domain, random = domain_of(statement), np.random.default_rng(0)
+    """The expression's least and greatest value at points of the domain, walls and corners included."""
+    domain = domain_of(statement)
+    random = np.random.default_rng(0)
     inner = domain.over(statement.space)
     lower, upper, _ = inner.cover()
     corners = np.where(random.random((_POINTS, len(statement.domain))) < 0.5, lower.min(0), upper.max(0))
@@ -163,5 +174,5 @@ def _are_alike(statement: Statement, first: Expr, second: Expr) -> bool:
     """Whether two levels are the two walls of one thin part, across which both vary alike."""
     points = domain_of(statement).over(statement.space).sample(_POINTS, np.random.default_rng(0))
     one, other = _values(statement, [first, second], points)
-    thin = _slope_and_extent(statement, first - float(one.mean()))
-    return bool(abs(np.corrcoef(one, other)[0, 1]) > 0.999 and _THIN * thin[0] * thin[1] > 1)
+    slope, extent = _slope_and_extent(statement, first - float(one.mean()))
+    return bool(abs(np.corrcoef(one, other)[0, 1]) > _CORRELATED and _THIN * slope * extent > 1)

@@ -3,6 +3,7 @@
 Every operation of the formula is enclosed on each cell, with its slopes. A cell is cut while some operation could
 cross its whole range in a small part of the cell, unless that range is negligible. Where an operation jumps, kinks or
 is infinitely steep, slopes say nothing: there its enclosure is compared with what points around the cell show.
+See Moore, Kearfott and Cloud, Introduction to Interval Analysis (SIAM, 2009).
 """
 
 from collections.abc import Sequence
@@ -35,7 +36,8 @@ _OUTLIERS = 7  # of which this many at each extreme are passed over, so that a l
 _ROOM = 4  # times the range that the points show: what an enclosure may overestimate by
 _SURROUNDINGS = 3  # widths of a cell, so that a jump which only clips its corner is seen beside it
 _TIP = 8  # the corners of a shape are followed down to cells this many times smaller than the shape
-_MOST_BOXES = 400_000
+_CANCELLING = 4  # times less than its enclosure, that a sum of functions may really vary
+_MOST_BOXES = 400_000  # about a second. Data that need more would need a grid of millions of nodes.
 
 
 class TooSteep(Exception):
@@ -76,8 +78,8 @@ class _Operations:
         self.root = self.index[formula]
         self.kernel = Kernel(statement, self.nodes, self.variables)
         varying = frozenset(self.variables)
-        self.plain = np.array([is_low_degree(node, varying) for node in self.nodes])
-        self.combines = np.array([node.is_Add or node.is_Mul for node in self.nodes])
+        self.is_low_degree = np.array([is_low_degree(node, varying) for node in self.nodes])
+        self.is_sum_or_product = np.array([node.is_Add or node.is_Mul for node in self.nodes])
         self.is_indicator = np.array([node in self.indicators for node in self.nodes])
         self.depends = np.array(
             [[name in own for name in self.variables] for own in (n.free_symbols for n in self.nodes)]
@@ -85,6 +87,7 @@ class _Operations:
         self.steepest = np.where(self.depends.sum(axis=1) > 1, _STEEPEST_ACROSS, _STEEPEST)[:, None, None]
 
     def _visit(self, node: Expr, visited: dict[Expr, None]) -> None:
+        """Adds the nodes that vary to `visited`, each after its operands."""
         if node not in visited and not node.free_symbols.isdisjoint(self.variables):
             for part in node.args:
                 self._visit(part, visited)
@@ -102,7 +105,10 @@ class _Operations:
 
 
 class _Enclosures:
-    """Of every node on some cells, as (nodes, cells). `change` is (nodes, axes, cells)."""
+    """The enclosure of every node on some cells, as (nodes, cells).
+
+    `change` is (nodes, axes, cells): a bound on the slope along each axis, times half the cell's width.
+    """
 
     def __init__(self, operations: _Operations, boxes: Boxes) -> None:
         shape = len(operations.nodes), len(boxes)
@@ -111,7 +117,9 @@ class _Enclosures:
         self.change = np.empty((shape[0], len(operations.variables), shape[1]))
         for row, bounds in enumerate(operations.kernel.enclose(*boxes.variables())):
             assert bounds.slopes is not None
-            self.lower[row], self.upper[row], self.centre[row] = bounds.lower, bounds.upper, bounds.centre
+            self.lower[row] = bounds.lower
+            self.upper[row] = bounds.upper
+            self.centre[row] = bounds.centre
             self.regular[row] = bounds.regular
             self.change[row] = bounds.slopes.magnitude
         self.width = self.upper - self.lower
@@ -119,6 +127,8 @@ class _Enclosures:
 
 
 class _SteepnessSearch:
+    """The test that the bisection puts to each cell. It remembers the cells that failed, and on which nodes."""
+
     def __init__(self, operations: _Operations, cells: Boxes) -> None:
         self.operations = operations
         self.ends = cells.lower.min(axis=0), cells.upper.max(axis=0)
@@ -127,6 +137,7 @@ class _SteepnessSearch:
         self.cut: list[tuple[Boxes, Flags]] = [(cells[:0], np.zeros((0, *operations.depends.shape), bool))]
 
     def examine(self, boxes: Boxes) -> Flags:
+        """As (cells, axes): the axes along which each cell is to be cut."""
         demands = self._demands(boxes)
         axes = np.asarray(demands.any(axis=1))
         wanted = axes.any(axis=1)
@@ -134,7 +145,7 @@ class _SteepnessSearch:
         return axes
 
     def found(self, singular: Boxes) -> SteepCells:
-        """Without the cells that only led to a singular point: solvers grade toward those in their own way."""
+        """The cells that were cut, without those that only led to a `singular` point: solvers grade toward it."""
         boxes = Boxes.joined([boxes for boxes, _ in self.cut])
         demands = np.concatenate([demands for _, demands in self.cut])
         if len(singular):
@@ -148,8 +159,9 @@ class _SteepnessSearch:
 
     def _demands(self, boxes: Boxes) -> Flags:
         """As (cells, nodes, axes): along which axes each node wants each cell cut."""
-        operations, bounds = self.operations, _Enclosures(self.operations, boxes)
-        matters = self._mattering(bounds) & ~operations.plain[:, None]
+        operations = self.operations
+        bounds = _Enclosures(operations, boxes)
+        matters = self._mattering(bounds) & ~operations.is_low_degree[:, None]
         rough, levels = self._rough(bounds, matters)
         smooth = matters & bounds.bounded & ~rough
         demands = smooth[:, None] & (bounds.change > operations.steepest * self._ranges(bounds)[:, None])
@@ -162,7 +174,7 @@ class _SteepnessSearch:
                 [rough[[part for _, part in operations.operands(row)]].sum(axis=0) for row in range(len(rough))]
             )
             several = (count > 1) | ((count == 0) & (rough_operands > 1))
-            doubtful |= self._unseen(boxes, bounds, watched & (several | ~operations.combines[:, None]))
+            doubtful |= self._unseen(boxes, bounds, watched & (several | ~operations.is_sum_or_product[:, None]))
         if (unbounded := matters & ~bounds.bounded).any():
             doubtful |= self._maybe_finite(boxes, bounds, unbounded)
         if doubtful.any():
@@ -180,7 +192,8 @@ class _SteepnessSearch:
             values = np.abs(bounds.centre[row])
             self.sizes[row] = max(self.sizes[row, 0], values.max(initial=0, where=at_centre[row] & (values < np.inf)))
             in_use[row] &= ~(bounds.width[row] <= _NEGLIGIBLE * self.sizes[row])
-            level = operations.index.get(node.args[0]) if isinstance(node := operations.nodes[row], If) else None
+            node = operations.nodes[row]
+            level = operations.index.get(node.args[0]) if isinstance(node, If) else None
             for place, operand in operations.operands(row):
                 taken, taken_at_centre = in_use[row], at_centre[row]
                 if level is not None and place:
@@ -194,18 +207,20 @@ class _SteepnessSearch:
         return in_use
 
     def _ranges(self, bounds: _Enclosures) -> Floats:
-        """The widths, but less for a sum of functions: two steps that cancel leave a bump lower than either."""
-        operations, ranges = self.operations, bounds.width.copy()
+        """How much each node varies on each cell: less for a sum of functions, since two steps leave a lower bump."""
+        operations = self.operations
+        ranges = bounds.width.copy()
         for row, node in enumerate(operations.nodes):
-            if node.is_Add and not operations.plain[row]:
-                curved = [operand for _, operand in operations.operands(row) if not operations.plain[operand]]
+            if node.is_Add and not operations.is_low_degree[row]:
+                curved = [operand for _, operand in operations.operands(row) if not operations.is_low_degree[operand]]
                 if len(curved) > 1:
-                    ranges[row] = np.maximum(ranges[row] / 4, _NEGLIGIBLE * self.sizes[row])
+                    ranges[row] = np.maximum(ranges[row] / _CANCELLING, _NEGLIGIBLE * self.sizes[row])
         return ranges
 
     def _rough(self, bounds: _Enclosures, matters: Flags) -> tuple[Flags, dict[int, Flags]]:
         """Where each node may not be smooth, and where each level that matters may switch."""
-        operations, rough = self.operations, ~bounds.regular
+        operations = self.operations
+        rough = ~bounds.regular
         levels: dict[int, Flags] = {}
         for row in reversed(range(len(operations.nodes))):
             node = operations.nodes[row]
@@ -285,5 +300,6 @@ def _scatter(dimensions: int) -> Floats:
 
 @cache
 def _corners_and_scatter(dimensions: int) -> Floats:
+    """The corners of the unit cube, or some where they are many, and then the points of `_scatter`."""
     corners = list(product((0.0, 1.0), repeat=dimensions))
     return np.concatenate([np.transpose(corners[:: 1 + len(corners) // (_POINTS + 1)]), _scatter(dimensions)], axis=1)

@@ -1,4 +1,7 @@
-"""Recovers the digits that a formula loses by cancellation, by evaluating it again in many more."""
+"""Recovers the digits that a formula loses by cancellation, by evaluating it again in multiple precision.
+
+A running error bound says where: Higham, Accuracy and Stability of Numerical Algorithms (SIAM, 2002), section 3.3.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -22,7 +25,7 @@ Floats = NDArray[np.float64]
 
 _SOUND = 1e-10  # a relative error that no tolerance can feel
 _FEW = 2000  # values, each of which may be recovered to its own last digits: about half a second
-_MOST = 100_000  # values to be recovered at once
+_MOST = 100_000  # values to be recovered at once: half a minute
 _TRIALS = 4  # values that are tried first, since a bound may be pessimistic
 _SURVEYED = 256  # values of an integrand that stand for the rest
 _PROBES = 8  # points at which each sum is tried by itself: cancellation that matters is seen over much of its range
@@ -42,7 +45,10 @@ def precise_values(statement: Statement, expression: Expr, inputs: Mapping[Expr,
 def recovered(
     statement: Statement, expression: Expr, inputs: Mapping[Expr, Array], values: Floats, each: bool
 ) -> Floats:
-    """The expression's `values`, with those replaced that have lost digits against the largest, or `each` its own."""
+    """The expression's `values`, with those that have lost digits evaluated again in many more.
+
+    The loss is measured against the largest value, or with `each` against each value's own size.
+    """
     if not may_cancel(expression) or expression.has(Series):
         return values
     if not each and values.size > _FEW and not _is_widespread(statement, expression, inputs, values.shape):
@@ -52,7 +58,9 @@ def recovered(
     if not each or values.size > _FEW:
         sizes = np.maximum(sizes, np.max(sizes - result.error, where=np.isfinite(sizes - result.error), initial=0.0))
     lossy = ~(result.error <= _SOUND * sizes) | np.isinf(values)
-    if not lossy.any() or not (lossy := lossy & result.is_avoidable(inputs)).any():
+    if lossy.any():
+        lossy = lossy & result.is_avoidable(inputs)
+    if not lossy.any():
         return values
     there = {item: np.broadcast_to(array, lossy.shape)[lossy] for item, array in inputs.items()}
     if (count := int(lossy.sum())) > _TRIALS:
@@ -114,7 +122,7 @@ def unrecovered_sums(statement: Statement, expression: Expr) -> list[Expr]:
 
 @lru_cache(maxsize=4096)
 def _coordinates(statement: Statement, expression: Expr) -> frozenset[str] | None:
-    """None if it depends on anything but coordinates and parameters."""
+    """The coordinates of a formula. None if it depends on anything but coordinates and parameters."""
     if expression.is_Symbol:
         names = frozenset({expression.name} - statement.parameters.keys())
         return names if names <= statement.domain.keys() and expression == symbol(expression.name) else None
@@ -147,6 +155,7 @@ def _loses_digits(statement: Statement, expression: Expr, names: frozenset[str])
 
 @lru_cache(maxsize=100_000)
 def _precise_value(statement: Statement, expression: Expr, items: Sequence[Expr], row: Sequence[float]) -> float:
+    """The expression where the `items` have the values in `row`, worked out in many digits and then rounded."""
     point = {item.name if item.is_Symbol else item: value for item, value in zip(items, row)}
     for name in {atom.name for atom in expression.free_symbols} & statement.parameters.keys():
         if point.get(name, statement.parameters[name]) == statement.parameters[name]:
@@ -156,7 +165,7 @@ def _precise_value(statement: Statement, expression: Expr, items: Sequence[Expr]
 
 @lru_cache(maxsize=1024)
 def _precise_parameter(statement: Statement, name: str) -> Precise:
-    """From its formula, of which float64 may have kept too little: 1 + 1e-20, say."""
+    """A parameter in many digits, from its formula, of which float64 may have kept too little: 1 + 1e-20, say."""
     if name not in statement.source.get("parameters", ()):
         return statement.parameters[name]
     scope = Scope(statement.source)

@@ -72,7 +72,10 @@ def may_cancel(expression: Expr) -> bool:
 
 
 def rounded(statement: Statement, expression: Expr, inputs: Mapping[Expr, Array]) -> Rounded:
-    """`inputs` are as a Kernel's, with their values, and hold any unknown functions. Callers silence numpy."""
+    """The expression's value in float64, with a bound on its rounding and its derivatives by the inputs.
+
+    `inputs` are as a Kernel's, with their values, and hold any unknown functions. Callers silence numpy.
+    """
     known = {item: Rounded(np.asarray(value, float)[()], 0.0, {item: 1.0}) for item, value in inputs.items()}
 
     def visit(node: Expr) -> Rounded:
@@ -98,7 +101,8 @@ def rounded(statement: Statement, expression: Expr, inputs: Mapping[Expr, Array]
         if isinstance(node, Indicator):
             return Rounded(indicator(statement.mesh, int(node.args[0]), *(part.value for part in parts[1:])), 0.0, {})
         if node.func == sympy.atan2:
-            (y, x), square = parts, parts[0].value ** 2 + parts[1].value ** 2
+            y, x = parts
+            square = x.value**2 + y.value**2
             return _result(np.arctan2(y.value, x.value), (y, x.value / square), (x, -y.value / square))
         return _function("floor" if isinstance(node, Floor) else node.func.__name__.lower(), parts[0])
 
@@ -117,12 +121,14 @@ def _result(value: Array, *operands: tuple[Rounded, Array]) -> Rounded:
 
 
 def _power(base: Rounded, order: Rounded) -> Rounded:
+    """base^order, with the errors of both carried through it."""
     value = base.value**order.value
     by_base = order.value * base.value ** (order.value - 1)
     return _result(value, (base, by_base), (order, value * np.log(abs(base.value) + (base.value == 0))))
 
 
 def _function(name: str, x: Rounded) -> Rounded:
+    """A function of the language by name, with its argument's error carried through it."""
     if name in RECIPROCALS:
         return _power(_function(RECIPROCALS[name], x), Rounded(-1.0, 0.0, {}))
     value = interval_functions.library()[name](x.value)
@@ -130,7 +136,7 @@ def _function(name: str, x: Rounded) -> Rounded:
 
 
 def _choice(level: Rounded, above: Rounded, below: Rounded, inputs: Mapping[Expr, Array]) -> Rounded:
-    """Where rounding may have turned the level's sign, the other branch may be the right one."""
+    """An `If`. Where rounding may have turned the level's sign, the error includes the gap to the other branch."""
     is_above = level.value > 0
     unsure = (abs(level.value) < level.error) & level.is_avoidable(inputs)
     error = np.where(is_above, above.error, below.error) + np.where(unsure, abs(above.value - below.value), 0.0)
@@ -142,6 +148,7 @@ def _choice(level: Rounded, above: Rounded, below: Rounded, inputs: Mapping[Expr
 
 
 def _lookup(statement: Statement, node: Expr, x: Rounded) -> Rounded:
+    """A table's value or slope, with its argument's error carried through it."""
     table = statement.tables[int(node.args[0])]
     rates = np.concatenate([[0.0], np.diff(table.values) / np.diff(table.points), [0.0]])
     rate = rates[np.searchsorted(table.points, x.value)]
