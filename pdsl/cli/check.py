@@ -21,6 +21,7 @@ _INDENT = "  "
 
 
 def description(statement: Statement) -> str:
+    """All that `pdsl check` prints about a problem that has loaded."""
     shown = _with_plain_functions(statement)
     known = [item for item in statement.parameters.items() if item[0] not in statement.unknowns]
     sections = {
@@ -68,6 +69,7 @@ def _unknowns(statement: Statement) -> Iterator[tuple[str, str]]:
 
 
 def _data(statement: Statement) -> Iterator[tuple[str, str]]:
+    """What each column of the data is taken for."""
     if statement.data is None:
         return
     for name in statement.observed:
@@ -81,11 +83,13 @@ def _data(statement: Statement) -> Iterator[tuple[str, str]]:
 
 
 def _kind(statement: Statement) -> str:
+    """One sentence that classifies the problem."""
     residuals = [relation.residual for relation in statement.relations]
     derivatives = [jet.derivative for equation in statement.equations for jet in jet_variables(equation.residual)]
     order = max(map(len, derivatives), default=0)
     noun = ("algebraic equation", "ODE", "PDE")[min(2, len({name for item in derivatives for name in item}))]
-    count, dimensions = len(statement.equations), len(statement.space)
+    count = len(statement.equations)
+    dimensions = len(statement.space)
     words = [
         "A linear," if all(_degree(residual) <= 1 for residual in residuals) else "A nonlinear,",
         "nonlocal," if any(nonlocal_terms(residual) for residual in residuals) else "",
@@ -112,6 +116,7 @@ def _degree(expression: Expr) -> int:
 
 
 def _domain(statement: Statement) -> Iterable[tuple[str, str]]:
+    """Each coordinate's interval and role, and then the regions."""
     for name, (lower, upper) in statement.domain.items():
         role = ", periodic" if name in statement.periodic else ", a family" if name in statement.family else ""
         yield name, f"from {lower:.12g} to {upper:.12g}{role}"
@@ -125,6 +130,7 @@ def _parts(statement: Statement) -> Iterable[tuple[str, str]]:
 
 
 def _fields(statement: Statement) -> Iterable[tuple[str, str]]:
+    """Each field's arguments, and its expected size."""
     scales = field_scales(statement)
     for name, coordinates in statement.fields.items():
         scale = scales[name]
@@ -134,6 +140,7 @@ def _fields(statement: Statement) -> Iterable[tuple[str, str]]:
 
 
 def _relations(statement: Statement, relations: Iterable[Relation]) -> str:
+    """Each relation as it was understood, with its line and its place."""
     lines = []
     for relation in relations:
         place = [

@@ -7,22 +7,25 @@ from itertools import combinations
 import sympy
 from sympy import Expr, S
 
-from pdsl.language.bounds import exceeds
 from pdsl.language.calculus import substituted
+from pdsl.language.coefficients import in_some_state
+from pdsl.language.enclosures import exceeds
 from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text, to_text
-from pdsl.language.probing import domain_points, in_some_state, switches
+from pdsl.language.probing import domain_points, switches
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, jet_variables, nonlocal_terms, partial, symbol
 
 Flux = list[tuple[Expr, Expr, str]]  # terms `factor*diff(operand, coordinate)` whose jumps must cancel
-_TOLERANCE = 1e-7
+_TOLERANCE = 1e-7  # of a quantity's size: the two sides of a smooth one, sampled close together, differ by far less
+_SAMPLES = 8  # points at which a size is taken
 
 
 def check_admissible(statement: Statement, exact: Mapping[str, Expr]) -> None:
+    """Raises ProblemError if an expression is not finite, is not periodic where it must be, or makes a flux jump."""
     for field, expression in exact.items():
         value = in_some_state(statement, expression)
-        for point in domain_points(statement, {}, 16):
+        for point in domain_points(statement, {}, 2 * _SAMPLES):
             if not math.isfinite(value(point)) and not nonlocal_terms(expression):
                 place = place_text({name: point[name] for name in statement.fields[field]})
                 raise ProblemError(f"the expression for {field} has no finite real value at {place}.")
@@ -34,24 +37,25 @@ def check_admissible(statement: Statement, exact: Mapping[str, Expr]) -> None:
 
 
 def _check_periodic(statement: Statement, exact: Mapping[str, Expr], name: str) -> None:
+    """Each derivative below the equations' order must agree at the two ends of a periodic coordinate."""
     used = [jet for equation in statement.equations for jet in jet_variables(equation.residual)]
     for field in statement.fields:
         for order in range(max([1, *(jet.order(name) for jet in used if jet.field == field)])):
             jet = JetVariable(field, (name,) * order)
             expression = substituted(jet.symbol, exact, statement.fields)
             value = in_some_state(statement, expression)
-            points = domain_points(statement, {}, 8)
+            points = domain_points(statement, {}, _SAMPLES)
             size = max((abs(value(point)) for point in points), default=0)
             for point in points:
                 first, last = (value({**point, name: end}) for end in statement.domain[name])
-                if _is_telling(statement, first - last, size, [expression]):
+                if _is_significant(statement, first - last, size, [expression]):
                     raise ProblemError(
                         f"the expression for {field} is not periodic in {name}: {to_text(jet.symbol)} is "
                         f"{first:.6g} at one end and {last:.6g} at the other."
                     )
 
 
-def _is_telling(statement: Statement, jump: float, size: float, terms: Sequence[Expr]) -> bool:
+def _is_significant(statement: Statement, jump: float, size: float, terms: Sequence[Expr]) -> bool:
     """Whether a jump is more than rounding, beside the terms' sampled size and beside any peak that samples miss."""
     least = abs(jump) / _TOLERANCE
     return least > size and not any(exceeds(statement, term, least, {}) for term in terms)
@@ -60,18 +64,21 @@ def _is_telling(statement: Statement, jump: float, size: float, terms: Sequence[
 def _fluxes(equation: Relation) -> Iterator[Flux]:
     """Everything that the equation differentiates. Its outer derivatives go together, as only a normal flux counts."""
     for jet in jet_variables(equation.written):
-        for order in range(len(jet.derivative) * (not jet.at)):
+        for order in range(0 if jet.at else len(jet.derivative)):
             for taken in dict.fromkeys(combinations(jet.derivative, order + 1)):
                 yield [(S.One, JetVariable(jet.field, taken[:-1]).symbol, taken[-1])]
     derivatives = sorted(equation.written.atoms(Diff), key=sympy.default_sort_key)
     hidden = {term: symbol(f"flux#{index}") for index, term in enumerate(derivatives)}
-    outer, shown = equation.written.xreplace(hidden), {name: term for term, name in hidden.items()}
+    outer = equation.written.xreplace(hidden)
+    shown = {name: term for term, name in hidden.items()}
     terms = [(partial(outer, name).xreplace(shown), term.args[0], term.args[1].name) for term, name in hidden.items()]
     yield from ([(S.One, operand, name)] for factor, operand, name in terms if factor == 0)
     yield [term for term in terms if term[0] != 0]
 
 
 def _check_continuous(statement: Statement, exact: Mapping[str, Expr], equation: Relation, flux: Flux) -> None:
+    """Compares the flux's part along the normal on the two sides of each place where it changes branch."""
+
     def solved(expression: Expr) -> Expr:
         return substituted(expand_derivatives(expression, statement.fields), exact, statement.fields)
 
@@ -84,8 +91,8 @@ def _check_continuous(statement: Statement, exact: Mapping[str, Expr], equation:
             value = in_some_state(statement, operand)
             terms.append(weight * operand)
             jump += weight * (value(a) - value(b))
-            size += abs(weight) * max(abs(value(point)) for point in (a, b, *domain_points(statement, {}, 8)))
-        if _is_telling(statement, jump, size, terms):
+            size += abs(weight) * max(abs(value(point)) for point in (a, b, *domain_points(statement, {}, _SAMPLES)))
+        if _is_significant(statement, jump, size, terms):
             operand = flux[0][1]
             what = to_text(operand, statement) if operand.is_Symbol else "the flux"
             place = place_text({name: a[name] for name in statement.coordinates if level.has(symbol(name))})

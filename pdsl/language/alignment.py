@@ -20,12 +20,14 @@ def aligned(expression: Expr, coordinates: Collection[str]) -> Expr:
         _is_oblique(node.args[0], coordinates) for node in expression.atoms(If)
     ):
         return expression
-    level, (above, below) = expression.args[0], (aligned(part, coordinates) for part in expression.args[1:])
+    level = expression.args[0]
+    above, below = (aligned(part, coordinates) for part in expression.args[1:])
     truth = _positive(level, coordinates, _MOST_COMPARISONS)
     return truth.choose(above, below) if truth else If(level, above, below)
 
 
 def _is_oblique(level: Expr, coordinates: Collection[str]) -> bool:
+    """Whether the level is data that vary with several coordinates."""
     return (
         sum(level.has(symbol(name)) for name in coordinates) > 1
         and not jet_variables(level)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
+from typing import NamedTuple
 
 import sympy
 from sympy import Expr, S
@@ -14,14 +15,19 @@ from pdsl.language import limits
 from pdsl.language.errors import ProblemError
 from pdsl.language.numeric import evaluator
 from pdsl.language.precise import Precise, decimal, is_finite, precise
-from pdsl.language.symbols import Floor, If, exp
+from pdsl.language.symbols import Floor, If, Lookup, exp
 
 NOT_FINITE = "this is not a finite real number."
 _UNROUNDED = ContextVar("unrounded", default=False)
-_DIGITS = 200
+_DIGITS = 200  # as many as `precise.py` works in
+SOUND = 1e-13  # a constant that float64 gets more wrong has lost digits by cancellation
 _LARGEST_ORDER = 709  # the logarithm of the largest float64
 _EXTENDED_ORDER = 1e15  # beyond it, float64 could not hold the logarithm to a unit
-_EXACT = 2**53
+EXACT = 2**53  # float64 holds every whole number below it
+_EXACT_EXPONENT = 64  # sympy raises a number to a larger power, or takes a deeper root, too slowly
+_EXACT_ROOT = 4
+_SIMPLE_DENOMINATOR = 12  # an exponent such as 1/3 or 5/12 stays a fraction
+_SAME_RATIO = 1e-15  # a few roundings
 _EXACT_DENOMINATOR = 10_000  # sums of fractions with larger ones grow without bound
 
 
@@ -41,7 +47,7 @@ def refolded(constant: Expr, lower_again: Callable[[], Expr]) -> Expr:
         return constant
     with unrounded():
         exact = precise(lower_again(), {})
-    is_lost = is_finite(exact) and not math.isclose(constant, exact, rel_tol=1e-13)
+    is_lost = is_finite(exact) and not math.isclose(constant, exact, rel_tol=SOUND)
     return sympy.Float(float(exact)) if is_lost else constant
 
 
@@ -50,12 +56,14 @@ def _float(value: float | Precise) -> Expr:
 
 
 def number(digits: str) -> Expr:
+    """A numeral's value: exact if it is a whole number that float64 holds."""
     if not math.isfinite(value := float(digits)):
         raise ProblemError(NOT_FINITE)
-    return sympy.Integer(int(value)) if digits.isdigit() and value < _EXACT else _float(value)
+    return sympy.Integer(int(value)) if digits.isdigit() and value < EXACT else _float(value)
 
 
 def _finite(constant: Expr) -> float:
+    """The constant's value in float64. Raises ProblemError if it has none."""
     if not math.isfinite(value := evaluator(constant)({})):
         raise ProblemError(NOT_FINITE)
     return value
@@ -77,12 +85,15 @@ def _folded(constant: Expr) -> Expr:
 
 
 def _is_literal(expression: Expr) -> bool:
-    return expression.is_number and not expression.has(If, Floor) and _measure(expression)[2]
+    """Whether it is made of numbers and smooth functions alone, so that it can be folded."""
+    return expression.is_number and not expression.has(If, Floor) and _measure(expression).is_self_contained
 
 
 def _tame(exponent: Expr) -> Expr:
     """An exponent with its large fractions as floats, so that sympy never raises a number to them exactly."""
-    large = [part for part in exponent.atoms(sympy.Rational) if abs(part.p) > 64 or part.q > 12]
+    large = [
+        part for part in exponent.atoms(sympy.Rational) if abs(part.p) > _EXACT_EXPONENT or part.q > _SIMPLE_DENOMINATOR
+    ]
     return exponent.xreplace({part: sympy.Float(part) for part in large})
 
 
@@ -91,10 +102,12 @@ def _exp(x: Expr) -> Expr:
 
 
 def power(base: Expr, exponent: Expr) -> Expr:
+    """`base**exponent`. sympy would work out 9^9^9 exactly, so constants are folded here, and exponents are limited."""
     if _is_literal(base) and _is_literal(exponent):
         value = _folded(sympy.Pow(base, exponent, evaluate=False))
         # Exact arithmetic is kept only where it is certain to be cheap.
-        if not (exponent.is_Rational and abs(exponent.p) <= 64 and exponent.q <= 4 and base.is_Atom) or value.args:
+        is_simple = exponent.is_Rational and abs(exponent.p) <= _EXACT_EXPONENT and exponent.q <= _EXACT_ROOT
+        if not (is_simple and base.is_Atom) or value.args:
             return value
     elif exponent.is_Number and abs(exponent) > limits.EXPONENT:
         raise ProblemError(f"this exponent is past the limit of {limits.EXPONENT}.")
@@ -106,6 +119,7 @@ def power(base: Expr, exponent: Expr) -> Expr:
 
 
 def branch(level: Expr, above: Expr, below: Expr) -> Expr:
+    """`If`, decided at once if the level is a plain number."""
     if _is_literal(level):
         return above if _finite(level) > 0 else below
     return If(level, above, below)
@@ -132,9 +146,12 @@ def product(factors: Sequence[Expr]) -> Expr:
 
 def _multiple(expression: Expr, other: Expr) -> Expr | None:
     """The number by which the other must be multiplied to give the expression, if there is one."""
-    ours, theirs = expression.as_coefficients_dict(), other.as_coefficients_dict()
+    ours = expression.as_coefficients_dict()
+    theirs = other.as_coefficients_dict()
     ratios = [sympy.S(ours[term]) / weight for term, weight in theirs.items()] if ours.keys() == theirs.keys() else []
-    return ratios[0] if ratios and all(math.isclose(ratio, ratios[0], rel_tol=1e-15) for ratio in ratios) else None
+    return (
+        ratios[0] if ratios and all(math.isclose(ratio, ratios[0], rel_tol=_SAME_RATIO) for ratio in ratios) else None
+    )
 
 
 def maximum(*values: Expr) -> Expr:
@@ -172,6 +189,7 @@ def _multiplied_out(expression: Expr) -> int:
 
 
 def _smooth(name: str) -> Callable[..., Expr]:
+    """The built-in that applies sympy's function of this name. It folds constants, and simplifies nothing else."""
     function = getattr(sympy, name)
 
     def apply(*arguments: Expr) -> Expr:
@@ -183,7 +201,7 @@ def _smooth(name: str) -> Callable[..., Expr]:
         value = _folded(function(*arguments, evaluate=False))
         if value.args or any(argument.has(exp) for argument in arguments):
             return value
-        exact = function(*arguments) if all(_measure(argument)[1] <= 2 for argument in arguments) else None
+        exact = function(*arguments) if all(_measure(argument).depth <= 2 for argument in arguments) else None
         return exact if exact is not None and not exact.has(S.ComplexInfinity, S.NaN) else value
 
     return apply
@@ -218,23 +236,30 @@ FUNCTIONS: dict[str, tuple[Callable[..., Expr], int | None]] = {
 """Each function of numbers with its count of arguments; None stands for two or more."""
 
 
+class _TreeSize(NamedTuple):
+    terms: int
+    depth: int
+    is_self_contained: bool  # it can be evaluated with no table
+
+
 @lru_cache(maxsize=20_000)
-def _measure(expression: Expr) -> tuple[int, int, bool]:
-    """The size and the depth of the tree, and whether it can be evaluated with no table."""
+def _measure(expression: Expr) -> _TreeSize:
+    """Raises ProblemError for a number that is not finite, and for a power or a product past its limit."""
     if not expression.args:
         if expression.is_number:
             _finite(expression)
-        return 1, 1, True
+        return _TreeSize(1, 1, True)
     if expression.is_Pow and expression.exp.is_Number and abs(expression.exp) > limits.EXPONENT:
         raise ProblemError(f"this gives an exponent past the limit of {limits.EXPONENT}.")
     if expression.is_Mul and len(expression.args) > limits.FACTORS:
         raise ProblemError(f"this product is past the limit of {limits.FACTORS} factors.")
     sizes, depths, plain = zip(*map(_measure, expression.args))
-    return 1 + sum(sizes), 1 + max(depths), all(plain) and expression.func.__name__ != "Lookup"
+    return _TreeSize(1 + sum(sizes), 1 + max(depths), all(plain) and not isinstance(expression, Lookup))
 
 
 def size(expression: Expr) -> int:
-    return _measure(expression)[0]
+    """The count of numbers, names and operations, with shared parts counted each time."""
+    return _measure(expression).terms
 
 
 def within_limits(expression: Expr) -> Expr:
@@ -245,6 +270,6 @@ def within_limits(expression: Expr) -> Expr:
     if depth > limits.NESTING:
         raise ProblemError(f"written out in full, this is nested past the limit of {limits.NESTING} levels.")
     factor, rest = expression.as_coeff_Mul()
-    if factor.is_Rational and (abs(factor.p) > _EXACT or factor.q > _EXACT_DENOMINATOR):
+    if factor.is_Rational and (abs(factor.p) > EXACT or factor.q > _EXACT_DENOMINATOR):
         return (sympy.Float(factor, _DIGITS) if _UNROUNDED.get() else sympy.Float(float(factor))) * rest
     return expression

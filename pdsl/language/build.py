@@ -13,8 +13,8 @@ from pdsl.language.checks import check
 from pdsl.language.errors import ProblemError, blaming, suggestion
 from pdsl.language.frame import is_undefined
 from pdsl.language.lowering import Lowering
+from pdsl.language.one_sided import from_inside
 from pdsl.language.scope import Scope
-from pdsl.language.sides import from_inside
 from pdsl.language.source import as_text, normalise, plain
 from pdsl.language.statement import TIME, Frozen, Relation, Statement
 from pdsl.language.surfaces import holds_jumps, holds_normals, refuse_jumps, refuse_normals
@@ -27,7 +27,8 @@ from pdsl.language.unknowns import check_unknowns_enter, read_noise
 
 def build_statement(source: Mapping[str, Any]) -> Statement:
     """Takes the keys of an equation file, or a `Statement.source`. Every line is read before any is found missing."""
-    statement = lower_statement(scope := Scope(normalise(source)))
+    scope = Scope(normalise(source))
+    statement = lower_statement(scope)
     check_unknowns_enter(statement, scope.used)
     check(statement)
     return statement
@@ -35,7 +36,8 @@ def build_statement(source: Mapping[str, Any]) -> Statement:
 
 def lower_statement(scope: Scope) -> Statement:
     """The statement with each line checked, but not yet the whole."""
-    source, names = scope.source, scope.names
+    source = scope.source
+    names = scope.names
     unknowns = {str(name): scope.unknown(name) for name in source.get("unknowns", ())}
     constants = [*source.get("parameters", ()), *(name for name in unknowns if name not in names.functions)]
     values = {str(name): scope.parameter(name) for name in constants}
@@ -140,12 +142,15 @@ def _tensors(scope: Scope) -> Frozen[tuple[Any, ...]]:
 def _distinct(conditions: list[Relation]) -> tuple[Relation, ...]:
     """A condition that is given twice counts once."""
     first: dict[object, Relation] = {}
-    for c in conditions:
-        first.setdefault((frozenset([c.residual, -c.residual]), *c.fixed.items(), c.where, c.surface), c)
+    for condition in conditions:
+        either_sign = frozenset([condition.residual, -condition.residual])
+        place = (*condition.fixed.items(), condition.where, condition.surface)
+        first.setdefault((either_sign, place), condition)
     return tuple(first.values())
 
 
 def _region(scope: Scope, text: str) -> Expr:
+    """The level of a region's inequality, positive in what it keeps."""
     with blaming(origin_of(text)):
         level = scope.checked(scope.calculus.expand(Lowering(scope, text).truth(parse_value(text)).level()))
         scope.note_placing(level)

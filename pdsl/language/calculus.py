@@ -22,6 +22,7 @@ from pdsl.language.symbols import (
     SpaceIntegral,
     differentiate,
     exp,
+    is_kink,
     jet_variables,
     nonlocal_terms,
     outer_derivatives,
@@ -78,6 +79,7 @@ def moved(expression: Expr, places: Mapping[str, float | str], fields: Fields) -
 
 
 def _moved(expression: Expr, places: Mapping[str, float | str], fields: Fields) -> Expr:
+    """`moved`, for an expression that holds no integral over space."""
     changes = {symbol(name): symbol(at) if isinstance(at, str) else sympy.Float(at) for name, at in places.items()}
     for jet in jet_variables(expression):
         at = {name: places[name] for name in fields[jet.field] if name in places}
@@ -120,9 +122,11 @@ class Calculus:
 
     def placed(self, expression: Expr, places: Mapping[str, float | str]) -> Expr:
         """Like `moved`, for an expression as written. Only its derivatives along those coordinates are carried out."""
-        hidden, shown = {}, {}
+        hidden = {}
+        shown = {}
         for term in outer_derivatives(expression):
-            operand, coordinate = term.args[0], term.args[1].name
+            operand = term.args[0]
+            coordinate = term.args[1].name
             place = places.get(coordinate)
             hidden[term] = name = sympy.Dummy(real=True)
             if place is None:
@@ -152,7 +156,7 @@ class Calculus:
                 f"differentiating an integral whose kernel may jump with {coordinate} is not supported yet. Move the "
                 f"derivative onto the field, if {coordinate} is periodic, or split the integral at the jump."
             )
-        if size(operand) * len(inside) > 4 * limits.TERMS or size(operand) > limits.TERMS // 10:
+        if size(operand) * len(inside) > limits.CHAIN_RULE_TERMS or size(operand) > limits.DIFFERENTIATED_TERMS:
             raise ProblemError(f"written out in full, this derivative passes the limit of {limits.TERMS} terms.")
         result = within_limits(differentiate(operand, coordinate, self.fields))
         if any(len(jet.derivative) > limits.DERIVATIVE_ORDER for jet in jet_variables(result)):
@@ -175,6 +179,7 @@ class Calculus:
         return SpaceIntegral.over(self.expand(integrand), where, surface, self.space)
 
     def integral(self, integrand: Expr, variable: str, lower: Expr, upper: Expr) -> Expr:
+        """The integral along one variable. Impulses in the integrand are taken out first, by parts."""
         if self._impulses(integrand, [variable]):
             return self._by_parts(integrand, variable, lower, upper)
         for term in self._impulses(integrand, [term.args[1].name for term in integrand.atoms(Diff)]):
@@ -220,6 +225,7 @@ class Calculus:
         return term * self.integral(factor, variable, lower, upper)
 
     def convolution(self, kernel: Expr, operand: Expr) -> Expr:
+        """`Convolve` of two expressions as written, once they are known to be of a kind that it takes."""
         if any(self._impulses(part, (*self.space, TIME)) for part in (kernel, operand)):
             raise ProblemError(_IMPULSE_UNDER_INTEGRAL)
         kernel = self.expand(kernel)
@@ -266,15 +272,15 @@ def _factor_of(term: Expr, integrand: Expr, coordinate: str, fields: Fields) -> 
 
 
 def _may_jump(expression: Expr, coordinate: str) -> bool:
-    """Kinks, as of abs, min and max, are told from jumps by branches that differ by a multiple of the level."""
+    """Whether its form allows a jump along the coordinate: a table's slope, a floor, or an `If` that is no kink."""
     if any(node.args[1] != 0 and node.has(symbol(coordinate)) for node in expression.atoms(Lookup)):
         return True
     nodes = [node for node in expression.atoms(If, Floor) if node.args[0].has(symbol(coordinate))]
-    differences = [(node.args[1] - node.args[2], node.args[0]) if isinstance(node, If) else (1, 0) for node in nodes]
-    return any(gap not in (level, -level, 2 * level) for gap, level in differences)
+    return not all(map(is_kink, nodes))
 
 
 def _integral_depth(expression: Expr) -> int:
+    """How deeply integrals are nested in it."""
     return (expression.func == Integral) + max(map(_integral_depth, expression.args), default=0)
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 import sympy
 from sympy import Expr
 
-from pdsl.language.bounds import search
+from pdsl.language.enclosures import search
 from pdsl.language.numeric import Point
 from pdsl.language.probing import approach
 from pdsl.language.statement import Statement

@@ -12,15 +12,17 @@ from pdsl.language.errors import Origin, ProblemError
 from pdsl.language.text import DASHES, PLAIN_SPACES, Text, origin_of, read_text
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_DEPTH = 10
+_DEPTH = 10  # of lists and mappings; no key needs half as many
+_CHARACTERS_PER_ITEM = 20  # a long text counts as several values, since an alias repeats all of it
 _SPACES = {code: plain for code, plain in PLAIN_SPACES.items() if chr(code) not in "\u200c\u200d"}  # names need joiners
 
 
 def read_document(path: Path) -> dict[str, Any]:
+    """An equation file's keys and values. Pasted spaces, tabs and bullets are made plain first."""
     text = read_text(path, limits.FILE_BYTES).translate(_SPACES)
     text = "".join(map(_untabbed, re.split(r"(?m)^(?=\w)", text)))
     text = re.sub(f"(?m)^( *)[{DASHES}•] ", r"\1- ", text)
-    reader = _Reader(text, str(path))
+    reader = _YamlReader(text, str(path))
     try:
         document = reader.document()
     except yaml.MarkedYAMLError as error:
@@ -41,7 +43,9 @@ def _untabbed(entry: str) -> str:
     )
 
 
-class _Reader:
+class _YamlReader:
+    """Builds the document from the parser's events, and counts its values, so that aliases cannot blow it up."""
+
     def __init__(self, text: str, file: str) -> None:
         self._lines = text.split("\n")
         self._file = file
@@ -50,6 +54,7 @@ class _Reader:
         self._items = 0
 
     def document(self) -> Any:
+        """The file's one document, or None if it is empty."""
         documents = []
         for event in self._events:
             if isinstance(event, yaml.NodeEvent) and (value := self._value(event, 0)) is not None:
@@ -59,6 +64,7 @@ class _Reader:
         return documents[0] if documents else None
 
     def malformed(self, error: yaml.MarkedYAMLError) -> ProblemError:
+        """YAML's complaint, with the line and the likely remedy."""
         unclosed = any(word in (error.context or "") for word in ("flow", "quoted", "simple key"))
         mark = (error.context_mark if unclosed else None) or error.problem_mark
         origin = self._line(mark.line if mark else 0)
@@ -88,6 +94,7 @@ class _Reader:
             raise ProblemError(message, self._at(event))
 
     def _value(self, event: Any, depth: int) -> Any:
+        """The text, list or mapping that starts with this event."""
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise ProblemError(f"'*{event.anchor}' refers to no earlier '&{event.anchor}'.", self._at(event))
@@ -100,7 +107,7 @@ class _Reader:
             raise ProblemError("YAML tags ('!') have no meaning in an equation file.", self._at(event))
         before = self._items
         if isinstance(event, yaml.ScalarEvent):
-            self._count(1 + len(event.value) // 20, event)
+            self._count(1 + len(event.value) // _CHARACTERS_PER_ITEM, event)
             empty = not event.style and event.value in ("", "~", "null")
             value = None if empty else Text(event.value, self._file, self._at(event).line)
         else:
@@ -111,6 +118,7 @@ class _Reader:
         return value
 
     def _collection(self, start: Any, depth: int) -> Any:
+        """Reads on to the end of a list or a mapping."""
         items = []
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             items.append(self._value(event, depth + 1))
@@ -129,6 +137,7 @@ class _Reader:
         return mapping
 
     def _refuse_split_brackets(self, items: list[Any]) -> None:
+        """YAML cuts `[f(a, b)]` into 'f(a' and 'b)'. That gets an error which says so."""
         texts = [item for item in items if isinstance(item, Text)]
         opened = [text for text in texts if text.count("(") > text.count(")")]
         if opened and any(text.count("(") < text.count(")") for text in texts):

@@ -28,7 +28,8 @@ class ProblemError(PdslError):
     """The statement, or a request made of it, is at fault. `span` is the part of the origin's text to underline."""
 
     def __init__(self, message: str, origin: Origin | None = None, span: tuple[int, int] | None = None) -> None:
-        self.reason, self.origin = message, origin
+        self.reason = message
+        self.origin = origin
         if origin is not None:
             place = ", ".join(filter(None, [origin.file, f"line {origin.line}" if origin.line else None]))
             message = f"{place}: {message}" if place else message
@@ -49,6 +50,7 @@ class IdentifiabilityError(PdslError):
 
 
 def _excerpt(text: str, span: tuple[int, int] | None, width: int = 200) -> str:
+    """The text, indented and cut to `width`, with carets under the span."""
     start = max(0, span[0] - width // 2) if span and span[0] >= width else 0
     shown = text[start : start + width] + ("..." if len(text) > start + width else "")
     if span is None:
@@ -68,6 +70,7 @@ def blaming(origin: Origin, span: tuple[int, int] | None = None) -> Iterator[Non
 
 
 def outside(name: str, value: float, lower: float, upper: float) -> str:
+    """The message for a value beyond a coordinate's interval."""
     return f"{name} = {value:.12g} is outside the domain, where {name} runs from {lower:.12g} to {upper:.12g}."
 
 

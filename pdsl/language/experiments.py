@@ -59,6 +59,7 @@ def experiments(statement: Statement) -> tuple[Experiment, ...]:
 
 
 def with_settings(statement: Statement, settings: Mapping[str, float]) -> Statement:
+    """The statement with these values of its parameters."""
     if not settings:
         return statement
     parameters = {**statement.source["parameters"], **{name: repr(value) for name, value in settings.items()}}
@@ -81,6 +82,7 @@ def at_values(statement: Statement, values: Mapping[str, object]) -> Statement:
 def _groups(
     statement: Statement, data: Readings, rows: NDArray[np.intp]
 ) -> Iterator[tuple[dict[str, float], NDArray[np.intp]]]:
+    """Each combination of parameters in the data, with the rows that have it."""
     names = [name for name in data.columns if name in statement.source.get("parameters", ())]
     if not names:
         yield {}, rows
@@ -97,6 +99,7 @@ def _groups(
 
 
 def _complete(data: Readings, name: str, rows: NDArray[np.intp]) -> Floats:
+    """A column's values in these rows, none of which may be missing."""
     values = data.columns[name][rows]
     if np.isnan(values).any():
         raise data.fault(f"this row has a reading, but no {name}.", rows[np.isnan(values).argmax()])
@@ -104,6 +107,7 @@ def _complete(data: Readings, name: str, rows: NDArray[np.intp]) -> Floats:
 
 
 def _observed(statement: Statement, data: Readings, name: str, rows: NDArray[np.intp]) -> Observed:
+    """The readings of one column in these rows, with the coordinates that they need."""
     expression = Scope(statement.source).expression(name)
     needed = {*dependence(expression, statement.coordinates, statement.fields)}
     needed |= {atom.name for atom in statement.noise[name].free_symbols} if name in statement.noise else set()

@@ -11,9 +11,9 @@ from pdsl.language.environment import BARE, OWN, Environment, Use, Value
 from pdsl.language.errors import ProblemError
 from pdsl.language.hints import CONSTANTS, hint_for
 from pdsl.language.logic import Truth
+from pdsl.language.one_sided import from_inside
 from pdsl.language.operands import Operands, arguments
 from pdsl.language.operators import OPERATORS
-from pdsl.language.sides import from_inside
 from pdsl.language.symbols import JetVariable, Lookup, jet_variables, symbol
 from pdsl.language.syntax import Node, parse_value
 from pdsl.language.tensors import Quantity, Tensor, assemble, componentwise, identity, rank_of, scaled, shape_name
@@ -31,6 +31,7 @@ class Lowering(Operands):
         self._depth = 0
 
     def value(self, node: Node) -> Value:
+        """The meaning of a node. Any error gets the place of the innermost node at fault."""
         self._depth += 1
         try:
             if self._depth > _NODES_PER_LEVEL * limits.NESTING:
@@ -87,6 +88,7 @@ class Lowering(Operands):
         return componentwise(sympy.Add, *self.scope.frame.alike(terms, "be added"))
 
     def _product(self, node: Node) -> Quantity:
+        """Numbers multiply, and scale at most one vector or tensor."""
         numbers = []
         tensors = []
         for operator, part in zip(("*", *node.words), node.parts):
@@ -115,6 +117,7 @@ class Lowering(Operands):
     _any = _all
 
     def _name(self, node: Node) -> Value:
+        """A bare name. The problem's own come first, and so hide the built-in ones."""
         name = node.words[0]
         if function := self._function(node):
             self.uses |= function[1]
@@ -139,8 +142,10 @@ class Lowering(Operands):
         raise self._unknown(name, node)
 
     def _call(self, node: Node) -> Value:
+        """A name with arguments: an unknown function, a field at a place, a table, or a built-in."""
         name = node.words[0]
-        if name in self.scope.names.functions and set(of := self.scope.unknown(name).of) & set(self.scope.names.fields):
+        of = self.scope.unknown(name).of if name in self.scope.names.functions else ()
+        if not set(of).isdisjoint(self.scope.names.fields):
             if node.words[1:]:
                 raise ProblemError(f"{name} is a function of a field, and takes no prime. Write diff(expr, x).")
             self.scope.used.add(name)
@@ -163,7 +168,8 @@ class Lowering(Operands):
     def _table(self, name: str, order: int, argument: Expr) -> Expr:
         """From the second on, a table's derivatives are impulses at its points, and so are kept as a `Diff`."""
         self.scope.used.add(name)
-        index, calculus = [table.name for table in self.scope.tables].index(name), self.scope.calculus
+        index = [table.name for table in self.scope.tables].index(name)
+        calculus = self.scope.calculus
         value = Lookup(index, min(order, 1), argument)
         if order < 2:
             return value
@@ -179,29 +185,36 @@ class Lowering(Operands):
             value = calculus.derivative(value, along[0]) / calculus.derivative(argument, along[0])
         return value
 
-    def _function(self, node: Node) -> tuple[Value, set[Use]] | None:
-        """A field or a defined name, with the derivatives that its suffix and primes spell."""
-        names, name, primes = self.scope.names, node.words[0], len("".join(node.words[1:]))
-        base, derivative = names.split(name)
-        kind = None if name in self.bound else names.kinds.get(base)
-        uses: set[Use]
+    def _undifferentiated(self, name: str) -> tuple[Value, set[Use]] | None:
+        """A field, a defined name or an unknown function, with its uses of coordinates. Other names give None."""
+        kind = self.scope.names.kinds.get(name)
         if kind == "field":
-            own = names.fields[base]
-            value, uses = JetVariable(base).symbol, {(coordinate, BARE) for coordinate in own}
-            if absent := [coordinate for coordinate in derivative if coordinate not in own]:
-                raise ProblemError(f"{base} does not depend on {absent[0]}, so it has no such derivative.")
-        elif kind == "defined name":
-            self.scope.used.add(base)
-            value, uses = self.scope.definition(base, self.bound)
-        elif kind == "function to identify":
-            self.scope.used.add(base)
-            inner = Lowering(self.scope, self.text)
-            own_arguments = [inner.scalar(parse_value(argument)) for argument in self.scope.unknown(base).of]
-            value, uses = function_of(self.scope, base, own_arguments), inner.uses
-        elif primes and kind != "table" and (kind or name in {*FUNCTIONS, *OPERATORS, *self.bound, *CONSTANTS, "π"}):
-            raise ProblemError("only a field, a defined name or a table takes a prime. Write diff(expr, x).")
-        else:
+            return JetVariable(name).symbol, {(coordinate, BARE) for coordinate in self.scope.names.fields[name]}
+        if kind not in ("defined name", "function to identify"):
             return None
+        self.scope.used.add(name)
+        if kind == "defined name":
+            return self.scope.definition(name, self.bound)
+        inner = Lowering(self.scope, self.text)
+        own_arguments = [inner.scalar(parse_value(argument)) for argument in self.scope.unknown(name).of]
+        return function_of(self.scope, name, own_arguments), inner.uses
+
+    def _function(self, node: Node) -> tuple[Value, set[Use]] | None:
+        """What `_undifferentiated` gives, with the derivatives that the name's suffix and primes spell."""
+        names = self.scope.names
+        name = node.words[0]
+        primes = len("".join(node.words[1:]))
+        base, derivative = names.split(name)
+        found = None if name in self.bound else self._undifferentiated(base)
+        if found is None:
+            is_known = name in {*names.kinds, *FUNCTIONS, *OPERATORS, *self.bound, *CONSTANTS, "π"}
+            if primes and is_known and names.kinds.get(name) != "table":
+                raise ProblemError("only a field, a defined name or a table takes a prime. Write diff(expr, x).")
+            return None
+        value, uses = found
+        for coordinate in derivative if base in names.fields else ():
+            if coordinate not in names.fields[base]:
+                raise ProblemError(f"{base} does not depend on {coordinate}, so it has no such derivative.")
         if primes:
             own = self._coordinates_of(uses) or names.coordinates
             if len(own) != 1:
@@ -217,11 +230,14 @@ class Lowering(Operands):
         return value, set(uses)
 
     def _coordinates_of(self, uses: set[Use]) -> tuple[str, ...]:
+        """The coordinates that these uses leave free, in the domain's order."""
         return tuple(name for name in self.scope.names.coordinates if {(name, BARE), (name, OWN)} & uses)
 
     def _placed(self, value: Value, uses: set[Use], node: Node) -> Quantity:
         """A field or a defined name, called with its coordinates."""
-        names, name, own = self.scope.names, "".join(node.words), self._coordinates_of(uses)
+        names = self.scope.names
+        name = "".join(node.words)
+        own = self._coordinates_of(uses)
         # A defined name may be given all coordinates, unless that reads as a constant times a bracket.
         is_defined = names.kinds[names.split(node.words[0])[0]] == "defined name"
         if is_defined and len(node.parts) == len(names.coordinates) and (own or len(node.parts) > 1):

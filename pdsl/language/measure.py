@@ -5,7 +5,7 @@ from sympy import Expr, S
 
 from pdsl.language.calculus import Calculus, moved
 from pdsl.language.frame import ANGLES
-from pdsl.language.sides import from_inside
+from pdsl.language.one_sided import from_inside
 from pdsl.language.statement import BOUNDARY, BOX, Statement
 from pdsl.language.symbols import SpaceIntegral, normal, symbol
 
@@ -45,6 +45,7 @@ def _over_face(statement: Statement, weighted: Expr, coordinate: str, end: float
 
 
 def _nested(statement: Statement, integrand: Expr, coordinates: tuple[str, ...]) -> Expr:
+    """The integral over the whole interval of each coordinate."""
     calculus = Calculus(statement.fields, statement.space)
     for name in coordinates:
         lower, upper = statement.domain[name]

@@ -19,6 +19,7 @@ _KINDS = {
     "define": "defined name",
     "tables": "table",
 }
+_LONGEST = 200  # letters of a name, and of a suffix, that are tried as a derivative; trying more would be slow
 _SYSTEM_SPACES = {"cylindrical": ({"r", "z", "theta"}, {"r", "z", "θ"}), "spherical": ({"r"},)}
 
 
@@ -69,9 +70,9 @@ class Names:
         """The field or defined name, and the coordinates, that a name such as `u_xt` spells."""
         readings = {
             (name[:cut], spelling)
-            for cut, letter in enumerate(name[:200])
+            for cut, letter in enumerate(name[:_LONGEST])
             if letter == "_" and self.kinds.get(name[:cut]) in ("field", "defined name", "function to identify")
-            for spelling in self._spellings(name[cut + 1 : cut + 201])
+            for spelling in self._spellings(name[cut + 1 : cut + 1 + _LONGEST])
         }
         if len(readings) > 1:
             message = f"'{name}' reads as more than one derivative. Write diff(...), or rename a coordinate."
@@ -87,6 +88,7 @@ class Names:
         return ways[-1] if letters else []
 
     def _declare(self, name: str, kind: str) -> None:
+        """Notes what a name is. It may be only one thing."""
         if name in self.kinds:
             first = origin_of(next(earlier for earlier in self.kinds if earlier == name))
             place = f" (line {first.line})" if first.line else ""
@@ -94,6 +96,7 @@ class Names:
         self.kinds[name] = kind
 
     def _coordinates(self, names: list[str], user: str) -> tuple[str, ...]:
+        """The names that a key or a field lists, in the domain's order. Each must be a coordinate."""
         for name in names:
             if name not in self.coordinates:
                 hint = suggestion(name, self.coordinates) or f" The domain has {', '.join(self.coordinates)}."
@@ -101,6 +104,7 @@ class Names:
         return tuple(name for name in self.coordinates if name in names)
 
     def _arguments(self, field: str, names: list[str]) -> tuple[str, ...]:
+        """A field's coordinates, which must be listed in the domain's order."""
         ordered = self._coordinates(names, field)
         if ordered != tuple(names):
             message = f"list the coordinates of {field} in the domain's order: [{', '.join(ordered)}]."
@@ -124,6 +128,7 @@ class Names:
             raise ProblemError(message, origin_of(name))
 
     def _check_roles(self, source: Mapping[str, Any]) -> None:
+        """The family, the coordinate system and the regions' names must fit the domain."""
         for name in source.get("family", ()):
             if name == TIME or name in self.periodic:
                 role = "time" if name == TIME else "periodic"

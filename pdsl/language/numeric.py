@@ -58,10 +58,10 @@ def _operation(node: Expr, parts: list[Evaluator], tables: Sequence[Table]) -> E
     if node.is_Pow:
         return lambda point: math.pow(parts[0](point), parts[1](point))
     if isinstance(node, If):
-        level, above, below = parts
-        return lambda point: above(point) if (value := level(point)) > 0 else below(point) if value <= 0 else math.nan
+        return _branching(*parts)
     if isinstance(node, Lookup):
-        table, order = tables[int(node.args[0])], int(node.args[1])
+        table = tables[int(node.args[0])]
+        order = int(node.args[1])
         return lambda point: _interpolate(table, order, parts[2](point))
     if isinstance(node, Indicator):
         key = volume_key(int(node.args[0]))
@@ -78,8 +78,22 @@ def _operation(node: Expr, parts: list[Evaluator], tables: Sequence[Table]) -> E
     return lambda point: float(function(*[part(point) for part in parts]))
 
 
+def _branching(level: Evaluator, above: Evaluator, below: Evaluator) -> Evaluator:
+    """An `If`. Only the branch that is taken is evaluated."""
+
+    def chosen(point: Point) -> float:
+        value = level(point)
+        if math.isnan(value):
+            return math.nan
+        return above(point) if value > 0 else below(point)
+
+    return chosen
+
+
 def _interpolate(table: Table, order: int, x: float) -> float:
-    points, values = table.points, table.values
+    """A table's value or, for order 1, its slope. Beyond its span it has none."""
+    points = table.points
+    values = table.values
     if not points[0] <= x <= points[-1]:
         return math.nan
     piece = max(1, bisect_left(points, x))

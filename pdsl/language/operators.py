@@ -22,6 +22,7 @@ Operator = Callable[[Operands, Node], Quantity]
 
 
 def _if(operands: Operands, call: Node) -> Quantity:
+    """`if(inequality, a, b)`, by components."""
     test, yes, no = arguments(call, 3)
     truth = operands.truth(test)
     branches = operands.scope.frame.alike([operands.quantity(yes), operands.quantity(no)], "be the two sides of an if")
@@ -30,6 +31,7 @@ def _if(operands: Operands, call: Node) -> Quantity:
 
 
 def _diff(operands: Operands, call: Node) -> Quantity:
+    """`diff(expr, x)` or `diff(expr, x, order)`."""
     if len(call.parts) not in (2, 3):
         raise ProblemError("write diff(expr, x), or diff(expr, x, 2) for a higher order.")
     operand, variable, *rest = call.parts
@@ -129,6 +131,7 @@ def _jump(operands: Operands, call: Node) -> Quantity:
 
 
 def _integral(operands: Operands, call: Node) -> Quantity:
+    """`integral(expr, x, a, b)` or, with one argument, an integral over space."""
     if len(call.parts) == 1:
         return _integral_over_space(operands, call.parts[0])
     if len(call.parts) != 4:

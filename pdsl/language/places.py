@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 import sympy
 from sympy import Expr, S
 
+from pdsl.language.axis import is_axis
 from pdsl.language.calculus import around_space_integrals, dependence
 from pdsl.language.environment import Environment
 from pdsl.language.errors import ProblemError
-from pdsl.language.probing import is_axis
-from pdsl.language.sides import from_inside
+from pdsl.language.one_sided import from_inside
 from pdsl.language.statement import BOUNDARY, BOX, Frozen, Relation, Statement
 from pdsl.language.surfaces import holds_normals
 from pdsl.language.symbols import If, Indicator, SpaceIntegral, jet_variables, normal

@@ -56,6 +56,7 @@ def precise(expression: Expr, point: Mapping[Any, Any], tables: Sequence[Table] 
 
 
 def decimal(value: Any) -> Precise:
+    """A float as the shortest decimal that rounds to it."""
     context = _context()
     return value if isinstance(value, context.mpf) else context.mpf(repr(float(value)))
 
@@ -101,6 +102,7 @@ def _context() -> Any:
 
 
 def _number(node: Expr) -> Precise:
+    """A number, pi or e in many digits."""
     context = _context()
     if node.is_Rational:
         return context.mpf(node.p) / node.q
@@ -110,6 +112,7 @@ def _number(node: Expr) -> Precise:
 
 
 def _applied(node: Expr, arguments: list[Precise]) -> Precise:
+    """One operation on its arguments' values. It gives NaN if the result is not real."""
     context = _context()
     if node.is_Add:
         return _unless_rounding(context.fsum(arguments), max(map(abs, arguments)))
@@ -130,11 +133,13 @@ def _applied(node: Expr, arguments: list[Precise]) -> Precise:
 
 
 def _unless_rounding(value: Precise, size: Precise) -> Precise:
+    """The value, or zero if it is only the rounding of terms of this size."""
     context = _context()
     return context.zero if abs(value) < context.ldexp(size, -_ZERO_BITS) else value
 
 
 def _bounded(argument: Precise) -> Precise:
+    """The argument, or an infinity if it is so large that a function of it would take too long."""
     context = _context()
     return argument * context.inf if context.mag(argument) > _LARGEST_BITS else argument
 

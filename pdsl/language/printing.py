@@ -13,7 +13,7 @@ from sympy import Expr, S
 from sympy.core.function import AppliedUndef, UndefinedFunction
 
 from pdsl.language import limits
-from pdsl.language.arithmetic import FUNCTIONS, NOT_FINITE
+from pdsl.language.arithmetic import EXACT, FUNCTIONS, NOT_FINITE
 from pdsl.language.calculus import Fields
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
@@ -91,12 +91,15 @@ def _name(name: str) -> str:
 
 @dataclass(frozen=True)
 class _Printer:
+    """Prints each kind of node by the method `_print_<its class>`, which gives the text and how tightly it binds."""
+
     fields: Fields
     statement: Statement | None = None
     fixed: Mapping[str, float] = field(default_factory=dict)
     substituted: Mapping[Expr, Printed] = field(default_factory=dict)  # the points of the enclosing `Subs`
 
     def text(self, node: Any, at_least: int = _LOGIC) -> str:
+        """The node's text, in brackets if it binds less tightly than its place needs."""
         text, binding = self._print(node)
         if len(text) > limits.LINE_CHARACTERS:
             raise ProblemError(f"as text, this expression passes the limit of {limits.LINE_CHARACTERS} characters.")
@@ -130,6 +133,7 @@ class _Printer:
         raise ProblemError(f"sympy's {type(node).__name__} has no counterpart in pdsl.")
 
     def _print_Symbol(self, node: Expr) -> Printed:
+        """A name, a jet variable, a component of the normal, or the variable of an integral."""
         if node in self.substituted:
             return self.substituted[node]
         if re.fullmatch(r"\w+\[.*\|.*\]", node.name) and (jet := JetVariable.of(node)):
@@ -149,7 +153,8 @@ class _Printer:
 
     def _integral(self, integrand: Expr, bound: Expr, lower: Expr, upper: Expr) -> Printed:
         """The variable keeps the name that it was written with, unless the integrand has another use for that name."""
-        written, inner = bound.name.partition("#")[0], {term.args[1] for term in integrand.atoms(Integral)}
+        written = bound.name.partition("#")[0]
+        inner = {term.args[1] for term in integrand.atoms(Integral)}
         others = {atom.name.partition("#")[0] for atom in integrand.free_symbols - inner - {bound}}
         for jet in jet_variables(integrand):
             at = dict(jet.at)
@@ -161,6 +166,7 @@ class _Printer:
         return self._call("integral", body, name, lower, upper)
 
     def _bound(self, name: str) -> str:
+        """A name for an integral's variable that the problem does not use."""
         if symbol(name) in self.substituted:
             return self.substituted[symbol(name)][0]
         name = name.replace("#", "")
@@ -169,6 +175,7 @@ class _Printer:
         return name
 
     def _jet(self, jet: JetVariable) -> Printed:
+        """As `u_x`, or with its arguments if a coordinate is fixed."""
         if jet.outer:
             inside, _ = self._jet(replace(jet, outer=False))
             return f"({inside} + jump({inside}))", _ATOM
@@ -183,7 +190,7 @@ class _Printer:
     def _print_Number(self, node: Expr) -> Printed:
         if not math.isfinite(value := float(node)):
             raise ProblemError(NOT_FINITE)
-        if node.is_Rational and max(abs(node.p), node.q) < 2**53:
+        if node.is_Rational and max(abs(node.p), node.q) < EXACT:
             return str(node), _SUM if value < 0 else _ATOM if node.is_Integer else _PRODUCT
         return repr(value), _SUM if value < 0 else _ATOM
 
@@ -207,8 +214,9 @@ class _Printer:
         return self.text(first, _SUM) + "".join(signed), _SUM
 
     def _print_Mul(self, node: Expr) -> Printed:
+        """Factors with negative powers are written as divisors."""
         factor, rest = node.as_coeff_Mul()
-        exact = factor.is_Rational and max(abs(factor.p), factor.q) < 2**53
+        exact = factor.is_Rational and max(abs(factor.p), factor.q) < EXACT
         top, bottom = (abs(S(factor.p)), S(factor.q)) if exact else (abs(factor), S.One)
         parts = sympy.Mul.make_args(rest)
         divisors = [part for part in parts if part.is_Pow and part.exp.is_Number and part.exp < 0]
@@ -216,7 +224,8 @@ class _Printer:
         # A sign alone before a bracket would be multiplied into it.
         if top is not S.One or not above or (factor < 0 and above[0].is_Add):
             above.insert(0, top)
-        below = [bottom] * (bottom is not S.One) + [sympy.Pow(part.base, -part.exp) for part in divisors]
+        below = [] if bottom is S.One else [bottom]
+        below += [sympy.Pow(part.base, -part.exp) for part in divisors]
         text = "*".join(self.text(part, _POWER) for part in above) + "".join("/" + self.text(p, _POWER) for p in below)
         return ("-" + text, _SUM) if factor < 0 else (text, _PRODUCT)
 
@@ -270,6 +279,7 @@ class _Printer:
         return f"not {self.text(node.args[0], _ATOM)}", _LOGIC
 
     def _print_Piecewise(self, node: Expr) -> Printed:
+        """As nested `if`s."""
         *cases, (last, otherwise) = node.args
         if otherwise is not S.true and sympy.Or(*(test for _, test in node.args)).simplify() is not S.true:
             raise ProblemError("a Piecewise needs a value everywhere. End it with (value, True).")
@@ -282,7 +292,9 @@ class _Printer:
         return self._call("if", f"{self.text(node.args[0])} > 0", "1", "0")
 
     def _print_Derivative(self, node: Expr) -> Printed:
-        operand, counts = node.expr, node.variable_count
+        """By a suffix or primes on a field, and by `diff` on anything else."""
+        operand = node.expr
+        counts = node.variable_count
         if not all(count.is_Integer and count <= limits.DERIVATIVE_ORDER for _, count in counts):
             raise ProblemError(f"a derivative's order is a whole number up to the limit of {limits.DERIVATIVE_ORDER}.")
         variables = node.variables
@@ -315,6 +327,7 @@ class _Printer:
         return self._call("integral", body, _name(variable.name), lower, upper)
 
     def _print_Application(self, node: Expr) -> Printed:
+        """One of pdsl's primitives, a built-in function, or a call of one of the user's names."""
         if isinstance(node, If):
             level, above, below = node.args
             if above == level and below == -level and not self._declared("abs"):
@@ -331,7 +344,7 @@ class _Printer:
             unknown = self.statement.unknowns[self.statement.functions[int(node.args[0])]]
             suffix = "".join(argument * order for argument, order in zip(unknown.of, node.orders))
             function = f"series_{unknown.name}" if unknown.bounded or unknown.guess else unknown.name
-            return self._call(function + f"_{suffix}" * bool(suffix), *node.arguments)
+            return self._call(f"{function}_{suffix}" if suffix else function, *node.arguments)
         name = node.func.__name__
         if node.func == Integral:
             return self._integral(*node.args)

@@ -1,6 +1,6 @@
 """Points of a statement's places, at which the checks look for a fault.
 
-A point can prove a fault, but finding none proves nothing. Where well-spread points miss a part, `bounds.py` seeks it.
+A point can prove a fault, but finding none proves nothing. What well-spread points miss, `enclosures.py` seeks.
 """
 
 import math
@@ -13,16 +13,22 @@ import numpy as np
 from numpy.typing import NDArray
 from sympy import Expr, default_sort_key
 
-from pdsl.language.bounds import rounding, search
+from pdsl.language.coefficients import in_some_state
+from pdsl.language.enclosures import rounding, search
 from pdsl.language.numeric import Evaluator, Point, evaluator, volume_key
-from pdsl.language.statement import BOUNDARY, Relation, Statement, Table
-from pdsl.language.symbols import Floor, If, Indicator, JetVariable, jet_variables, normal, partial
+from pdsl.language.statement import BOUNDARY, Relation, Statement
+from pdsl.language.symbols import Floor, If, Indicator, jet_variables, normal
 from pdsl.numerics.point_sets import kronecker_points
 
 _FEW = 6  # points of a place at all of which the same conditions hold
 _MANY = 48  # points of a place that is divided
 ALL_MESH_POINTS = 20_000  # the most of a mesh's surface that are tried, one by one, in some hundredths of a second
-_SURFACE_HALVINGS = 40  # which put a point far closer to a surface than `NEARNESS`
+_AROUND_A_SURFACE = 200  # points of the box, of which some should fall into any hole of a hundredth of its volume
+_PAIRS = 4  # places at which an edge is approached from both its sides
+_FEWEST_HALVINGS = 6
+_MOST_HALVINGS = 20  # toward the edge of a `where`, which find a gap of a millionth
+_SURFACE_HALVINGS = 42  # which put a point far closer to a surface than `NEARNESS`
+_FURTHEST = 0.1  # of the box, which still counts as near a face
 _CLEAR = 1e4  # times the rounding of a coordinate: points this far apart are most unlikely to lie on an edge
 
 
@@ -106,21 +112,26 @@ def straddling(points: list[Point], side: Evaluator, count: int, halvings: int) 
     """Pairs of close points, found by halving, between which `side` falls from its highest value."""
     sides = [side(point) for point in points]
     high = max((value for value in sides if not math.isnan(value)), default=math.nan)
-    starts, ends = [p for p, v in zip(points, sides) if v == high], [p for p, v in zip(points, sides) if v < high]
+    starts = [point for point, value in zip(points, sides) if value == high]
+    ends = [point for point, value in zip(points, sides) if value < high]
     pairs = []
     for index in range(count if ends else 0):
-        a, b = starts[index % len(starts)], ends[index % len(ends)]
+        start = starts[index % len(starts)]
+        end = ends[index % len(ends)]
         for _ in range(halvings):
-            middle = {name: (value + b[name]) / 2 for name, value in a.items()}
-            a, b = (middle, b) if side(middle) == high else (a, middle)
-        pairs.append((a, b))
+            middle = {name: (value + end[name]) / 2 for name, value in start.items()}
+            if side(middle) == high:
+                start = middle
+            else:
+                end = middle
+        pairs.append((start, end))
     return pairs
 
 
-def _halvings(statement: Statement, most: int) -> int:
-    """Fewer far from the origin, where rounding would put a point on the edge itself."""
+def _edge_halvings(statement: Statement) -> int:
+    """How often to halve toward an edge: less far from the origin, where rounding would put a point right on it."""
     room = min(statement.length(name) / rounding(statement, name) for name in statement.domain)
-    return min(most, int(math.log2(max(room / _CLEAR, 2**6))))
+    return min(_MOST_HALVINGS, max(int(math.log2(room / _CLEAR)), _FEWEST_HALVINGS))
 
 
 def _on_surface(statement: Statement, surface: str, points: list[Point], count: int) -> list[Point]:
@@ -143,11 +154,13 @@ def place_points(
     if surface and statement.level(surface) is None:
         return mesh_surface_points(statement, surface, fixed, count)
     if surface:
-        points = _on_surface(statement, surface, box_points(statement, fixed, 200), count)
+        points = _on_surface(statement, surface, box_points(statement, fixed, _AROUND_A_SURFACE), count)
         return points or examples(statement, fixed, surface, [])
     points = domain_points(statement, fixed, count)
-    halvings = _halvings(statement, 20)
-    edges = [pair for where in narrowed for pair in straddling(points, evaluator(where, statement.tables), 4, halvings)]
+    halvings = _edge_halvings(statement)
+    edges = [
+        pair for where in narrowed for pair in straddling(points, evaluator(where, statement.tables), _PAIRS, halvings)
+    ]
     return points + inside(statement, [point for pair in edges for point in pair])
 
 
@@ -165,49 +178,17 @@ def switches(statement: Statement, expression: Expr) -> Iterator[tuple[Expr, Poi
     nodes = sorted(
         (node for node in expression.atoms(If, Floor) if not jet_variables(node.args[0])), key=default_sort_key
     )
-    points = domain_points(statement, {}, 64) if nodes else []
+    points = domain_points(statement, {}, _MANY) if nodes else []
     for side in dict.fromkeys(If(node.args[0], 1, 0) if isinstance(node, If) else node for node in nodes):
         if {atom.name for atom in side.free_symbols} <= {*statement.domain, *statement.parameters}:
             value = evaluator(side, statement.tables)
-            seen, rare = set(map(value, points)), []
+            seen = set(map(value, points))
+            rare = []
             if len(seen) == 1 and math.isfinite(usual := seen.pop()):
                 rare = examples(statement, {}, None, [(side - usual) ** 2])
-            for a, b in straddling(points + rare, value, 3, 42):
+            for a, b in straddling(points + rare, value, _PAIRS, _SURFACE_HALVINGS):
                 if inside(statement, [a]):
                     yield side.args[0], a, b
-
-
-def _held(table: Table) -> Table:
-    points, values = (-1e300, *table.points, 1e300), (table.values[0], *table.values, table.values[-1])
-    return replace(table, points=points, values=values)
-
-
-def some_state(expression: Expr) -> dict[str, float]:
-    """For each jet variable, and any component of a mesh's normal, a value that is in no way special."""
-    names = [jet.symbol.name for jet in jet_variables(expression)]
-    names += [atom.name for atom in expression.free_symbols if atom.name.startswith("normal#")]
-    return {name: 0.3 + sum(map(ord, name)) * 0.618034 % 0.4 for name in names}
-
-
-def in_some_state(statement: Statement, expression: Expr) -> Evaluator:
-    """The expression as a function of a point, with its jet variables in some state."""
-    function = evaluator(expression, [_held(table) for table in statement.tables])
-    values = some_state(expression)
-    return (lambda point: function({**values, **point})) if values else function
-
-
-def coefficient(statement: Statement, relation: Relation, jet: JetVariable) -> Evaluator:
-    return in_some_state(statement, factor_of(relation, jet))
-
-
-@lru_cache(maxsize=1024)
-def _partial(residual: Expr, jet: JetVariable) -> Expr:
-    return partial(residual, jet.symbol)
-
-
-def factor_of(relation: Relation, jet: JetVariable) -> Expr:
-    """The derivative of the residual by a jet variable outside its integrals."""
-    return _partial(relation.residual, jet)
 
 
 def near(statement: Statement, point: Point, coordinate: str, fraction: float) -> Point:
@@ -219,31 +200,5 @@ def near(statement: Statement, point: Point, coordinate: str, fraction: float) -
 
 def approach(statement: Statement, point: Point, coordinate: str, far: float, close: float) -> tuple[Point, Point]:
     """Two points near a face, at these fractions of the box. Rounding leaves the first 10,000 times as far off."""
-    far = min(max(far, _CLEAR * rounding(statement, coordinate) / statement.length(coordinate)), 0.1)
+    far = min(max(far, _CLEAR * rounding(statement, coordinate) / statement.length(coordinate)), _FURTHEST)
     return near(statement, point, coordinate, far), near(statement, point, coordinate, close)
-
-
-def is_axis(statement: Statement, field: str, coordinate: str, end: float) -> bool:
-    """Whether the face is an axis: the field's equation there is like u_rr + m/r*u_r, with m at least 1."""
-    if statement.system != "cartesian" and coordinate == "r" and end == 0:
-        return True
-    first, second = JetVariable(field, (coordinate,)), JetVariable(field, (coordinate,) * 2)
-    for equation in statement.equations:
-        if {first.symbol, second.symbol} <= equation.residual.free_symbols:
-            drift, diffusion = (coefficient(statement, equation, jet) for jet in (first, second))
-            for point in _on_every_branch(statement, {coordinate: end}, factor_of(equation, first)):
-                # Taken at two distances, so that a strong but bounded drift is not mistaken for 1/r.
-                pair = approach(statement, point, coordinate, 1e-6, 1e-10)
-                far, close = (drift(p) * (p[coordinate] - end) / (diffusion(p) or math.nan) for p in pair)
-                if not 0.999 < far < 2 * close < 4 * far:
-                    break
-            else:
-                return True
-    return False
-
-
-def _on_every_branch(statement: Statement, fixed: Mapping[str, float], expression: Expr) -> Iterator[Point]:
-    """A few points of a face, and then one on each side of each of the expression's comparisons."""
-    yield from box_points(statement, fixed, 3)
-    for node in sorted(expression.atoms(If), key=default_sort_key):
-        yield from filter(None, (search(statement, [side * node.args[0]], fixed).example for side in (1, -1)))

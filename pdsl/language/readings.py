@@ -85,6 +85,7 @@ def _matched(titles: Sequence[str], names: Sequence[str]) -> dict[str, int]:
 
 
 def _from_sheet(sheet: Sheet, names: Sequence[str]) -> Readings:
+    """The columns of a CSV file that its header names. Rows that do not fit the header are errors."""
     header, found = _header(sheet, names)
     titles = header[1]
     for row in sheet.headings:
@@ -119,6 +120,7 @@ def _header(sheet: Sheet, names: Sequence[str]) -> tuple[Row, dict[str, int]]:
 
 
 def _from_arrays(items: Sequence[tuple[Any, Any]], names: Sequence[str]) -> Readings:
+    """The arrays that are titled with the problem's names, broadcast against each other."""
     titles = [str(title) for title, _ in items]
     found = _matched(titles, names)
     if not found:
@@ -138,6 +140,7 @@ def _from_arrays(items: Sequence[tuple[Any, Any]], names: Sequence[str]) -> Read
 
 
 def _numbers(name: str, values: Any) -> Floats:
+    """One column as floats, with NaN for what is missing, masked or blank."""
     if hasattr(values, "isna") and values.dtype.kind not in "mM":
         values = values.to_numpy(na_value=np.nan) if values.isna().any() else values.to_numpy()
     try:

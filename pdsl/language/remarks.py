@@ -5,11 +5,15 @@ from collections.abc import Iterator
 from sympy import S
 
 from pdsl.language.build import lower_statement
+from pdsl.language.coefficients import in_some_state
 from pdsl.language.printing import place_text, to_text
-from pdsl.language.probing import domain_points, in_some_state, switches
+from pdsl.language.probing import domain_points, switches
 from pdsl.language.scope import Scope
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Diff, jet_variables, partial, symbol
+
+_SAMPLES = 8  # points that give a coefficient's size
+_JUMP = 1e-6  # of that size: the two sides of a kink, sampled close together, differ by far less
 
 
 def remarks(statement: Statement) -> list[str]:
@@ -18,6 +22,7 @@ def remarks(statement: Statement) -> list[str]:
 
 
 def _jumping_coefficient(statement: Statement, equation: Relation) -> Iterator[str]:
+    """A remark if a second derivative is multiplied, outside any flux, by a coefficient that jumps along it."""
     outside_fluxes = equation.written.xreplace(dict.fromkeys(equation.written.atoms(Diff), S.Zero))
     for jet in jet_variables(outside_fluxes):
         name = next((name for name in statement.space if jet.order(name) >= 2), None)
@@ -27,8 +32,8 @@ def _jumping_coefficient(statement: Statement, equation: Relation) -> Iterator[s
         value = in_some_state(statement, factor)
         size = None
         for level, a, b in switches(statement, factor):
-            size = size or max(abs(value(point)) for point in (a, b, *domain_points(statement, {}, 8)))
-            if level.has(symbol(name)) and abs(value(a) - value(b)) > 1e-6 * size:
+            size = size or max(abs(value(point)) for point in (a, b, *domain_points(statement, {}, _SAMPLES)))
+            if level.has(symbol(name)) and abs(value(a) - value(b)) > _JUMP * size:
                 place = place_text({key: a[key] for key in statement.coordinates if level.has(symbol(key))})
                 yield (
                     f"In {equation.origin.cite()}, the coefficient of {to_text(jet.symbol, statement)} jumps at "
@@ -39,6 +44,7 @@ def _jumping_coefficient(statement: Statement, equation: Relation) -> Iterator[s
 
 
 def _unused(statement: Statement) -> Iterator[str]:
+    """A remark for each parameter or table that no text mentions."""
     scope = Scope(statement.source)
     lower_statement(scope)
     for name, kind in scope.names.kinds.items():

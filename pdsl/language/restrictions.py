@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from sympy import Expr, S
 
-from pdsl.language.bounds import rounding, search
 from pdsl.language.calculus import dependence
+from pdsl.language.enclosures import rounding, search
 from pdsl.language.errors import ProblemError
 from pdsl.language.nearness import Nearness
 from pdsl.language.numeric import evaluator

@@ -8,7 +8,7 @@ from typing import Any
 from sympy import Expr
 
 from pdsl.language import limits
-from pdsl.language.arithmetic import NOT_FINITE, unrounded
+from pdsl.language.arithmetic import NOT_FINITE, SOUND, unrounded
 from pdsl.language.calculus import Calculus
 from pdsl.language.environment import Use, Value
 from pdsl.language.errors import ProblemError, blaming, outside
@@ -26,8 +26,6 @@ from pdsl.language.tensors import Quantity, componentwise
 from pdsl.language.text import origin_of
 from pdsl.language.unknowns import read_unknown
 from pdsl.language.vector_calculus import VectorCalculus
-
-_SOUND = 1e-13  # a constant that float64 gets more wrong has lost digits by cancellation
 
 
 class Scope:
@@ -63,6 +61,7 @@ class Scope:
         return self._parameters[name]
 
     def unknown(self, name: str) -> Unknown:
+        """What the source declares about an unknown."""
         if name not in self._unknowns:
             with self._resolving(name):
                 self._unknowns[name] = read_unknown(self, name)
@@ -111,6 +110,7 @@ class Scope:
         return self._intervals[coordinate]
 
     def nearness(self) -> Nearness:
+        """The distances within which a face counts as lying on a level."""
         return Nearness({name: self.interval(name) for name in self.names.space}, self.names.space)
 
     def may_be_inequality(self, name: str) -> bool:
@@ -211,13 +211,12 @@ class Scope:
     def precise_parameter(self, name: str) -> Precise:
         """A parameter in many digits, from its formula."""
         value = self.parameter(name)
-        return (
-            self._precise.get(self.source["parameters"][name], value)
-            if self.names.kinds[name] == "parameter"
-            else value
-        )
+        if self.names.kinds[name] != "parameter":
+            return value
+        return self._precise.get(self.source["parameters"][name], value)
 
     def _not_finite(self, constant: Expr) -> str:
+        """The message for a constant that has no finite value, with the parameters in it."""
         names = sorted(atom.name for atom in constant.free_symbols)
         values = ", ".join(f"{name} = {self.parameter(name):g}" for name in names)
         if not values:
@@ -225,6 +224,7 @@ class Scope:
         return f"with {values}, part of this is not a finite real number."
 
     def _constant(self, text: str) -> float:
+        """The value of a text of parameters, mended in many digits if float64 loses some by cancellation."""
         if (value := self.value(constant := self.expression(text))) is None:
             message = "this must be a number or an expression of parameters. What varies belongs under 'define'."
             raise ProblemError(message, origin_of(text))
@@ -233,7 +233,7 @@ class Scope:
                 constant = Lowering(self, text).scalar(parse_value(text))
             self._precise[text] = exact = self._precise_value(self.calculus.expand(constant))
             # Otherwise the value stays as it is, so that it equals the same formula written elsewhere.
-            if is_finite(exact) and not math.isclose(value, exact, rel_tol=_SOUND):
+            if is_finite(exact) and not math.isclose(value, exact, rel_tol=SOUND):
                 value = float(exact)
         if not math.isfinite(value):
             raise ProblemError(self._not_finite(constant), origin_of(text))
@@ -241,6 +241,7 @@ class Scope:
 
     @contextmanager
     def _resolving(self, name: str) -> Iterator[None]:
+        """Marks a name as being worked out, so that a circle of definitions is found."""
         if name in self._pending:
             circle = " -> ".join([*self._pending[self._pending.index(name) :], name])
             raise ProblemError(f"'{name}' is defined in terms of itself: {circle}.")

@@ -14,7 +14,8 @@ Row = tuple[int, list[str]]  # the line's number, and its cells
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _SIGNS = str.maketrans(dict.fromkeys(DASHES, "-") | {"’": "'"})
-_SAMPLE_LINES = 200
+_SAMPLE_LINES = 200  # that decide the separator: more than any preamble
+_HEADER_CHARACTERS = 10_000  # of a comment that may hold the columns' names
 _MISSING = ("", "nan", "NaN", "NA")  # as spreadsheets, numpy, MATLAB and R write a missing value
 # A spreadsheet's error cells, such as #DIV/0!, #NV and ####, also start with '#'. They are faulty readings.
 _COMMENT = re.compile(r"\s*#(?!(?:[A-Z/0¡¿]+[!?]?|#+)[,;|\s]+[-+]?[.,]?[0-9])")
@@ -62,6 +63,7 @@ class Sheet:
 
 
 def read_sheet(path: Path, limit: int = limits.TABLE_BYTES) -> Sheet:
+    """Finds the separator, the first row of numbers and the decimal mark of a CSV file."""
     text = read_text(path, limit).translate(PLAIN_SPACES).translate(_SIGNS)
     lines = ["" if _COMMENT.match(line) else line for line in text.rstrip("\x1a").split("\n")]
     sample = [line for line in lines if line.strip()][:_SAMPLE_LINES]
@@ -76,7 +78,9 @@ def read_sheet(path: Path, limit: int = limits.TABLE_BYTES) -> Sheet:
     while start and _numbers_in(rows[start - 1][1]) and _is_alike(rows[start - 1][1], rows[start][1]):
         start -= 1
     above = text.split("\n", rows[start][0])[: rows[start][0] - 1]
-    comments = [line.lstrip("# ").replace('"', "")[:10_000] if _COMMENT.match(line) else "" for line in above]
+    comments = [
+        line.lstrip("# ").replace('"', "")[:_HEADER_CHARACTERS] if _COMMENT.match(line) else "" for line in above
+    ]
     sheet = Sheet(str(path), rows[:start], rows[start:], separator, ".", _split(comments, separator))
     return replace(sheet, decimal=_decimal_mark(sheet))
 
@@ -115,10 +119,12 @@ def _fit(rows: list[Row]) -> tuple[int, int]:
 
 
 def _decimal_mark(sheet: Sheet) -> str:
+    """The mark that the first unambiguous cell shows. Raises ProblemError if it matters and no cell shows it."""
     doubtful = None
     for row in sheet.rows:
         for cell in row[1]:
-            with_point, with_comma = _number(cell, "."), _number(cell, ",")
+            with_point = _number(cell, ".")
+            with_comma = _number(cell, ",")
             if (with_point is None) != (with_comma is None):
                 return "," if with_point is None else "."
             if with_point != with_comma and ("," in cell or sheet.separator == ";"):

@@ -3,6 +3,7 @@
 import numbers
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -90,7 +91,7 @@ def as_text(value: Any, fields: Fields | None = None) -> Text:
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = value.item()
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        if not abs(value) < 1.7e308:  # type: ignore[operator]
+        if not abs(value) <= sys.float_info.max:  # type: ignore[operator]
             raise ProblemError("a constant must be a finite real number.")
         return Text(str(value) if isinstance(value, numbers.Rational) else repr(float(value)))
     if isinstance(value, complex):
@@ -133,6 +134,7 @@ def _origin(value: Any) -> Origin | None:
 
 
 def _items(value: Any) -> list[Any]:
+    """A list's items, or a lone value as a list of one."""
     return list(value) if _is_list(value) else [value]
 
 
@@ -143,6 +145,7 @@ def _lines(value: Any, reader: Callable[[Any], Text]) -> list[Text]:
 
 
 def _name(value: Any) -> Text:
+    """Text or a sympy symbol as a name. What is not one gets a hint at the likely slip."""
     name = as_text(value.func if isinstance(value, AppliedUndef) else value)
     if name in KEYWORDS:
         raise ProblemError(f"'{name}' is a word of the language, and cannot be a name.", _origin(name))
@@ -161,6 +164,7 @@ def _name(value: Any) -> Text:
 
 
 def _names(value: Any) -> list[Text]:
+    """One name or a list of them, none twice."""
     names: dict[Text, None] = {}
     for name in map(_name, _items(value)):
         if name in names:
@@ -170,6 +174,7 @@ def _names(value: Any) -> list[Text]:
 
 
 def _named(value: Any, reader: Callable[[Any], Any], example: str) -> dict[Text, Any]:
+    """A mapping, or a list of mappings, with each value put through `reader`."""
     parts = [part for part in _items(value) if part is not None]
     if not all(isinstance(part, Mapping) for part in parts):
         raise ProblemError(f"expected names with their values, as in {{{example}}}.", _origin(parts[0]))
@@ -201,6 +206,8 @@ def _system(value: Any) -> Text:
 
 
 def _fields(value: Any, coordinates: list[str]) -> dict[Text, list[Text]]:
+    """Each field with its coordinates, which are all of them unless given."""
+
     def with_coordinates(item: Any) -> Any:
         if isinstance(item, Mapping):
             return item
@@ -210,6 +217,7 @@ def _fields(value: Any, coordinates: list[str]) -> dict[Text, list[Text]]:
 
 
 def _per_field(value: Any, source: Mapping[str, Any]) -> dict[Text, Text]:
+    """Formulas by field. With one field, the formula may stand alone."""
     if not isinstance(value, Mapping | list | tuple) and len(source.get("fields", ())) == 1:
         return dict.fromkeys(source["fields"], as_text(value))
     return _named(value, _quantity, "u: sin(x)")
@@ -220,6 +228,7 @@ def _is_named(value: Any) -> bool:
 
 
 def _unknown(value: Any) -> dict[str, Any]:
+    """The entry of one unknown, with its keys checked."""
     readers: dict[str, Callable[[Any], Any]] = {"guess": as_text, "range": _interval, "of": _names, "length": as_text}
     example = "as in {guess: 1, range: [0.01, 10]}"
     if not isinstance(value, Mapping):
@@ -239,6 +248,7 @@ def _unknown(value: Any) -> dict[str, Any]:
 
 
 def _data(value: Any, source: Mapping[str, Any], folder: Path | None) -> Any:
+    """The readings, whose columns may be named after coordinates, fields, defined names and parameters."""
     names = [
         *_coordinates(source),
         *(name for key in ("fields", "define", "parameters") for name in source.get(key, ())),
@@ -247,6 +257,7 @@ def _data(value: Any, source: Mapping[str, Any], folder: Path | None) -> Any:
 
 
 def _tables(value: Any, folder: Path | None) -> dict[Text, Any]:
+    """Each table's points and values, from its file or from its lists."""
     tables = _named(value, lambda table: table, "q: flux.csv")
     for name, table in tables.items():
         with blaming(origin_of(name)):

@@ -16,6 +16,7 @@ TIME = "t"
 BOUNDARY = "boundary"
 BOX = "box"
 NEARNESS = 1e-9  # a point this close to the domain, relative to its size, counts as inside
+_LARGEST_SHARE = 0.9  # of half a range, by which a function starts off its middle; tanh still has slope 0.19 there
 
 Value = TypeVar("Value")
 
@@ -98,7 +99,7 @@ class Unknown:
         """What tanh takes to the guess's place in the range. Much nearer to a bound, a function could hardly move."""
         middle, half = self.band
         share = ((math.log(self.guess) if self.logarithmic else self.guess) - middle) / half
-        return math.atanh(max(-0.9, min(0.9, share)))
+        return math.atanh(max(-_LARGEST_SHARE, min(_LARGEST_SHARE, share)))
 
 
 @dataclass(frozen=True, eq=False)

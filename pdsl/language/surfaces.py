@@ -52,6 +52,7 @@ def holds_jumps(expression: Expr) -> bool:
 
 
 def refuse_normals(expression: Expr, space: Sequence[str]) -> None:
+    """For an expression that is not taken on a surface."""
     if holds_normals(expression, space):
         raise ProblemError(
             "normal or dn has a meaning only in a condition on the boundary, as in 'dn(u) = 0 on boundary', "
@@ -60,6 +61,7 @@ def refuse_normals(expression: Expr, space: Sequence[str]) -> None:
 
 
 def refuse_jumps(expression: Expr) -> None:
+    """For an expression that is not taken on the boundary of a part."""
     if holds_jumps(expression):
         raise ProblemError(
             "jump has a meaning only on the boundary of a part, which is an inequality under 'define' or a volume of "

@@ -94,6 +94,14 @@ class If(sympy.Function):
         return If(self.args[0], self.args[1].diff(variable), self.args[2].diff(variable))
 
 
+def is_kink(switch: Expr) -> bool:
+    """Whether it is an `If` that spells abs, min or max. Their branches differ by a multiple of the level."""
+    if not isinstance(switch, If):
+        return False
+    level, above, below = switch.args
+    return above - below in (level, -level, 2 * level)
+
+
 class exp(sympy.Function):
     """sympy's own splits exp(1e5*x - 1e5) into two factors, of which one underflows and the other overflows."""
 
@@ -302,6 +310,7 @@ def differentiate(expression: Expr, coordinate: str, fields: Mapping[str, tuple[
 
 
 def _differentiate_nonlocal(term: Expr, coordinate: str, fields: Mapping[str, tuple[str, ...]]) -> Expr:
+    """The derivative of an integral, by Leibniz's rule, or of a convolution, by that of its kernel."""
     if isinstance(term, SpaceIntegral):
         change = sympy.S.Zero if term.binds(coordinate) else differentiate(term.integrand, coordinate, fields)
         return SpaceIntegral(change, *term.args[1:]) if change != 0 else sympy.S.Zero
@@ -321,6 +330,7 @@ def _differentiate_nonlocal(term: Expr, coordinate: str, fields: Mapping[str, tu
 
 
 def _at_limit(integrand: Expr, bound: Symbol, limit: Expr) -> Expr:
+    """The integrand with its variable at a limit, for the boundary term of Leibniz's rule."""
     moved = {bound: limit}
     for jet in jet_variables(integrand):
         if any(place == bound.name and limit != symbol(name) for name, place in jet.at):

@@ -118,6 +118,7 @@ def _parser() -> Lark:
 
 
 def _node(rule: str, children: list[Any]) -> Node | Line:
+    """Builds the tree as lark reduces each rule."""
     if rule == "line":
         left, _, right, on, where = children
         return Line(left, right, on and Node("name", (str(on),), (), (on.start_pos, on.end_pos)), where)
@@ -126,7 +127,8 @@ def _node(rule: str, children: list[Any]) -> Node | Line:
     if rule == "called_component":
         return _called_component(children)
     children = [child for child in children if child is not None]
-    first, last = children[0], children[-1]
+    first = children[0]
+    last = children[-1]
     start = first.span[0] if isinstance(first, Node) else first.start_pos
     end = last.span[1] if isinstance(last, Node) else last.end_pos
     words = tuple(str(child) for child in children if not isinstance(child, Node) and child not in "()[]")
@@ -152,6 +154,7 @@ class _Inlined(NamedTuple):
 
 
 def _explain(text: str, token: Token | None, start: int) -> tuple[str, tuple[int, int]]:
+    """The message for a token that cannot stand where it does, or for a stray character, and the span to underline."""
     if token is None:
         hint = {"_": " A name starts with a letter.", "%": " Write mod(a, b), or a fraction.", "|": " Write abs(x)."}
         hint |= {"∂": " Write a derivative as u_t or u_xx.", "∇": " Write grad(u), div(q) or laplace(u)."}
@@ -160,7 +163,8 @@ def _explain(text: str, token: Token | None, start: int) -> tuple[str, tuple[int
     if token.type == "$END":
         unclosed = text.count("(") > text.count(")")
         return "a ')' is missing." if unclosed else "the expression is incomplete.", (len(text), len(text) + 1)
-    span, before = (start, start + len(token)), text[:start].rstrip()
+    span = (start, start + len(token))
+    before = text[:start].rstrip()
     previous = re.search(r"[\w.']{1,40}$|\)$", before[-40:])
     if token.type in ("NAME", "NUMBER", "OPEN") and previous and previous[0] not in KEYWORDS:
         if token.type == "NUMBER" and previous[0][0].isdigit():

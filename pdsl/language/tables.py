@@ -12,6 +12,7 @@ Curve = dict[str, list[float]]
 
 
 def read_table(path: Path, name: str) -> Curve:
+    """The two columns of a CSV file, as the table of this name."""
     sheet = read_sheet(path)
     columns = sheet.filled_columns()
     while not sheet.holds_numbers(columns[-1]):  # notes beside the readings
@@ -34,6 +35,7 @@ def read_table(path: Path, name: str) -> Curve:
 
 
 def inline_table(table: Any) -> Curve:
+    """A table that is given by its lists."""
     try:
         if not isinstance(table, Mapping) or set(table) != {"points", "values"} or str in map(type, table.values()):
             raise TypeError
@@ -54,6 +56,7 @@ def _is_row_index(sheet: Sheet, column: int) -> bool:
 
 
 def _curve(points: list[float], values: list[float], fault: Callable[[str, int], ProblemError]) -> Curve:
+    """The points in rising order, without repeated rows. `fault` makes the error for the row of an index."""
     rising = points[-1] >= points[0]
     kept: list[tuple[float, float]] = []
     for index, (point, value) in enumerate(zip(points, values)):

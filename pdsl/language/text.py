@@ -29,7 +29,8 @@ class Text(str):
 
     def __new__(cls, text: str, file: str | None = None, line: int | None = None) -> Text:
         self = super().__new__(cls, text)
-        self.file, self.line = file, line
+        self.file = file
+        self.line = line
         return self
 
 

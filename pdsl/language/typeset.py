@@ -17,6 +17,7 @@ _OPERATORS = {"<=": r"\le", ">=": r"\ge", "*": r"\,"}
 _NABLAS = {"grad": r"\nabla", "div": r"\nabla\cdot", "laplace": r"\nabla^2", "curl": r"\nabla\times"}
 _PRODUCTS = {"dot": r"\cdot", "inner": ":", "outer": r"\otimes", "cross": r"\times"}
 _CONSTANTS = {"normal": r"\mathbf{n}", "identity": r"\mathbf{I}"}
+_PER_ROW = 6  # short formulas that fit across a notebook
 _JOINTS = {"any": r"\ \mathrm{or}\ ", "all": r"\ \mathrm{and}\ "}
 
 
@@ -41,10 +42,11 @@ def _as_text(text: str) -> str:
 
 
 def _sections(source: Mapping[str, Any]) -> Iterator[tuple[str, list[str]]]:
+    """Each heading, with its formulas in LaTeX."""
     tex = _Typesetter(Names(source)).line
 
     def row(formulas: list[str]) -> list[str]:
-        return [r",\quad ".join(formulas[start : start + 6]) for start in range(0, len(formulas), 6)]
+        return [r",\quad ".join(formulas[start : start + _PER_ROW]) for start in range(0, len(formulas), _PER_ROW)]
 
     def within(name: str, bounds: list[str]) -> str:
         return rf"{_name(name)} \in \left[{tex(bounds[0])},\ {tex(bounds[1])}\right]"
@@ -75,6 +77,8 @@ def _bracketed(text: str) -> str:
 
 
 def _partial(operand: str, coordinates: Mapping[str, int]) -> str:
+    """A partial derivative as a fraction. `coordinates` gives the order along each."""
+
     def raised(text: str, count: int) -> str:
         return f"{{{text}}}^{{{count}}}" if count > 1 else text
 
@@ -84,6 +88,8 @@ def _partial(operand: str, coordinates: Mapping[str, int]) -> str:
 
 
 class _Typesetter:
+    """Turns a syntax tree into LaTeX. The names tell a derivative from a subscript."""
+
     def __init__(self, names: Names) -> None:
         self._names = names
 
@@ -99,7 +105,8 @@ class _Typesetter:
     def _tex(self, node: Node) -> str:
         if node.kind in ("number", "name", "call", "product", "power", "component", "restricted"):
             return getattr(self, f"_{node.kind}")(node)
-        parts, words = [*map(self._tex, node.parts)], [_OPERATORS.get(word, word) for word in node.words]
+        parts = [*map(self._tex, node.parts)]
+        words = [_OPERATORS.get(word, word) for word in node.words]
         if node.kind in _JOINTS:
             return _JOINTS[node.kind].join(parts)
         if node.kind in ("group", "vector"):
@@ -130,11 +137,13 @@ class _Typesetter:
         return rf"\int_{{{place}}} {_bracketed(integrand)}\,d{'A' if node.words else 'V'}"
 
     def _power(self, node: Node) -> str:
-        base, exponent = self._tex(node.parts[0]), self._bare(node.parts[1])
+        base = self._tex(node.parts[0])
+        exponent = self._bare(node.parts[1])
         compound = base.startswith(r"\frac") or (node.parts[0].kind != "group" and " " in base)
         return f"{{{_bracketed(base) if compound else base}}}^{{{exponent}}}"
 
     def _product(self, node: Node) -> str:
+        """Divisions become fractions, and factors stand side by side."""
         factors = [self._bare(node.parts[0]) if node.words[0] == "/" else self._tex(node.parts[0])]
         for word, part in zip(node.words, node.parts[1:]):
             if word == "/":
@@ -147,7 +156,9 @@ class _Typesetter:
         return " ".join(factors)
 
     def _call(self, node: Node) -> str:
-        name, parts = node.words[0], [*map(self._tex, node.parts)]
+        """An operator in its usual notation, or a name with its arguments."""
+        name = node.words[0]
+        parts = [*map(self._tex, node.parts)]
         arguments = _bracketed(", ".join(parts))
         if self._names.split(name)[0] in self._names.kinds:
             return self._name(node) + arguments

@@ -17,7 +17,9 @@ _DECADES = 20  # a positive range with this ratio or more is handled in logarith
 
 
 def read_unknown(scope: Environment, name: str) -> Unknown:
-    entry, origin = scope.source["unknowns"][name], origin_of(_as_declared(scope.source["unknowns"], name))
+    """An unknown's entry as numbers. Without a guess, it starts in the middle of its range."""
+    entry = scope.source["unknowns"][name]
+    origin = origin_of(_as_declared(scope.source["unknowns"], name))
     lower, upper = (scope.known(text) for text in entry["range"]) if "range" in entry else (-math.inf, math.inf)
     if not lower < upper:
         raise ProblemError(f"the range of {name} must run from a lower to a higher bound.", origin)
@@ -35,14 +37,14 @@ def read_unknown(scope: Environment, name: str) -> Unknown:
             hint = suggestion(argument, allowed) or f" Choose from {', '.join(allowed)}."
             raise ProblemError(f"'{argument}' in 'of' is neither a coordinate nor a field.{hint}", origin)
     of = tuple(map(str, entry.get("of", ())))
-    if set(of) <= set(scope.names.coordinates) and of != (
-        ordered := tuple(c for c in scope.names.coordinates if c in of)
-    ):
+    ordered = tuple(coordinate for coordinate in scope.names.coordinates if coordinate in of)
+    if len(ordered) == len(of) and of != ordered:
         raise ProblemError(f"list the coordinates of {name} in the domain's order: [{', '.join(ordered)}].", origin)
     return Unknown(str(name), guess, lower, upper, logarithmic, of, length, origin)
 
 
 def _as_declared(entries: Mapping[str, Any], name: str) -> str:
+    """The key that equals the name, which knows its line."""
     return next(key for key in entries if key == name)
 
 
@@ -61,6 +63,7 @@ def function_of(scope: Environment, name: str, arguments: list[Expr]) -> Expr:
 
 
 def check_unknowns_enter(statement: Statement, used: set[str]) -> None:
+    """Data need unknowns, and each unknown must be among the `used` names."""
     if statement.data is not None and not statement.unknowns:
         message = "there are data, but nothing to identify. Add a line such as 'unknowns: {k: {guess: 1}}'."
         raise ProblemError(message)
@@ -85,6 +88,7 @@ def read_noise(scope: Environment, observed: tuple[str, ...]) -> dict[str, Expr]
 
 
 def _deviation(scope: Environment, text: str, column: str) -> Expr:
+    """The noise of one column, as an expression of its fitted value."""
     deviation = scope.expression(text, frozenset([column]))
     names = {atom.name for atom in deviation.free_symbols}
     if jet_variables(deviation) or nonlocal_terms(deviation):
@@ -94,6 +98,7 @@ def _deviation(scope: Environment, text: str, column: str) -> Expr:
         )
     if deviation.has(Series) or not names.isdisjoint(scope.source.get("unknowns", ())):
         raise ProblemError("the noise cannot depend on an unknown. Leave 'noise' out, and it is estimated.")
-    if (value := scope.value(deviation) if column not in names else None) is not None and not value > 0:
+    value = None if column in names else scope.value(deviation)
+    if value is not None and not value > 0:
         raise ProblemError("the noise must be positive. Leave 'noise' out, and it is estimated.")
     return deviation

@@ -90,6 +90,7 @@ class VectorCalculus:
         return sympy.Add(*terms)
 
     def _check_system(self) -> None:
+        """A coordinate named r or theta must not be taken for Cartesian unless the file says so."""
         if not self._frame.space:
             raise ProblemError("vector operators act on space, and this problem has none.")
         curved = [name for name in self._frame.space if name in ("r", *ANGLES)]

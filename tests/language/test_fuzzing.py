@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from pdsl import equations
 from pdsl.language.build import build_statement, parse_expression
+from pdsl.language.coefficients import in_some_state
 from pdsl.language.errors import PdslError
 from pdsl.language.printing import to_text
-from pdsl.language.probing import box_points, in_some_state
+from pdsl.language.probing import box_points
 from pdsl.language.remarks import remarks
 from pdsl.language.tables import read_table
 from pdsl.problem import Problem

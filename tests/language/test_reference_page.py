@@ -3,12 +3,14 @@ from pathlib import Path
 
 import pytest
 
-PAGE = (Path(__file__).parents[2] / "docs" / "language.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = "".join((DOCS / f"{name}.md").read_text(encoding="utf-8") for name in ("language", "vectors", "shapes"))
 
 
 @pytest.mark.parametrize("text", re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL), ids=lambda text: text[:20])
 def test_equation_file(load, text):
-    assert list(load(text).statement.fields) == ["T"]
+    statement = load(text).statement
+    assert len(statement.equations) == len(statement.fields)
 
 
 def test_python_example(worst_residual):

@@ -18,8 +18,8 @@ from pdsl.compiler.frozen_coefficients import frozen
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.march import March
 from pdsl.compiler.orders import Order, Unsupported, highest_orders
-from pdsl.language.bounds import search
 from pdsl.language.characteristics import VANISHING, flows_in, growth_toward
+from pdsl.language.enclosures import search
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import If, JetVariable, jet_variables, partial, symbol
 from pdsl.numerics.assignment import assign

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from sympy import Expr
 
 from pdsl.compiler.roundoff.running_error import Array, may_cancel, rounded
-from pdsl.language.bounds import exceeds
+from pdsl.language.enclosures import exceeds
 from pdsl.language.errors import ProblemError
 from pdsl.language.precise import Precise, precise
 from pdsl.language.scope import Scope

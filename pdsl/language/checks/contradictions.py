@@ -4,22 +4,26 @@ from collections import defaultdict
 from functools import cached_property
 from itertools import combinations
 
-from pdsl.language.bounds import exceeds
+from pdsl.language.coefficients import coefficient, factor_of, in_some_state
+from pdsl.language.enclosures import exceeds
 from pdsl.language.errors import ProblemError
 from pdsl.language.numeric import Point
 from pdsl.language.printing import place_text
-from pdsl.language.probing import box_points, coefficient, examples, factor_of, holding_points, in_some_state
+from pdsl.language.probing import box_points, examples, holding_points
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms
 
-_RELATIVE, _ABSOLUTE = 1e-9, 1e-14  # sin(pi) is not quite zero
+_RELATIVE = 1e-9  # data that agree this well are one value, spelt in two ways
+_ABSOLUTE = 1e-14  # sin(pi) is not quite zero
+_SAMPLES = 3  # points of the box that give the data's size
 
 
-class _Linear:
+class _LinearCondition:
     """A condition that is linear in its jet variables, as numbers."""
 
     def __init__(self, statement: Statement, condition: Relation) -> None:
-        self._statement, self.condition = statement, condition
+        self._statement = statement
+        self.condition = condition
         self.holds = in_some_state(statement, condition.where)
         self._at_rest = {jet.symbol.name: 0.0 for jet in jet_variables(condition.residual)}
 
@@ -35,7 +39,7 @@ class _Linear:
     def data(self, point: Point) -> tuple[float, float]:
         """The part with no field in it, and its size over the box, by which rounding is judged."""
         residual = in_some_state(self._statement, self.condition.residual)
-        values = [residual({**place, **self._at_rest}) for place in (point, *box_points(self._statement, {}, 3))]
+        values = [residual({**place, **self._at_rest}) for place in (point, *box_points(self._statement, {}, _SAMPLES))]
         return values[0], max(map(abs, values))
 
     def has_data_above(self, size: float) -> bool:
@@ -44,11 +48,12 @@ class _Linear:
 
 
 def check_contradictions(statement: Statement) -> None:
-    alike: dict[tuple[JetVariable, ...], list[_Linear]] = defaultdict(list)
+    """Compares each two linear conditions on the same jet variables, at points where both hold."""
+    alike: dict[tuple[JetVariable, ...], list[_LinearCondition]] = defaultdict(list)
     for condition in statement.conditions:
         used = tuple(jet_variables(condition.residual))
         if not nonlocal_terms(condition.residual) and not any(jet_variables(factor_of(condition, jet)) for jet in used):
-            alike[used].append(_Linear(statement, condition))
+            alike[used].append(_LinearCondition(statement, condition))
     for group in alike.values():
         for one, other in combinations(group, 2):
             for point in _shared_points(statement, one, other):
@@ -56,7 +61,7 @@ def check_contradictions(statement: Statement) -> None:
                     raise _contradiction(statement, one.condition, other.condition, point)
 
 
-def _shared_points(statement: Statement, one: _Linear, other: _Linear) -> list[Point]:
+def _shared_points(statement: Statement, one: _LinearCondition, other: _LinearCondition) -> list[Point]:
     """Places that only meet at a corner may disagree, so one place must lie within the other."""
     if one.condition.surface != other.condition.surface:
         return []
@@ -69,19 +74,28 @@ def _shared_points(statement: Statement, one: _Linear, other: _Linear) -> list[P
     return points
 
 
-def _disagree(one: _Linear, other: _Linear, point: Point) -> bool:
-    first, second = one.coefficients(point), other.coefficients(point)
-    p, q = max(zip(first, second), key=lambda pair: abs(pair[0]))
-    if not (p and q and all(abs(x / p - y / q) <= _RELATIVE * abs(x / p) for x, y in zip(first, second))):
+def _disagree(one: _LinearCondition, other: _LinearCondition, point: Point) -> bool:
+    """Whether the left sides are proportional at a point, and the data differ by more than rounding."""
+    pairs = list(zip(one.coefficients(point), other.coefficients(point)))
+    scale, other_scale = max(
+        pairs, key=lambda pair: abs(pair[0])
+    )  # each line is divided by this coefficient of its own
+    if not scale or not other_scale:
         return False
-    (a, size_a), (b, size_b) = one.data(point), other.data(point)
-    gap = abs(a / p - b / q)
-    if not gap > _RELATIVE * max(size_a / abs(p), size_b / abs(q)) + _ABSOLUTE:
+    if not all(abs(ours / scale - theirs / other_scale) <= _RELATIVE * abs(ours / scale) for ours, theirs in pairs):
         return False
-    return not (one.has_data_above(abs(p) * gap / _RELATIVE) or other.has_data_above(abs(q) * gap / _RELATIVE))
+    datum, size = one.data(point)
+    other_datum, other_size = other.data(point)
+    gap = abs(datum / scale - other_datum / other_scale)
+    if not gap > _RELATIVE * max(size / abs(scale), other_size / abs(other_scale)) + _ABSOLUTE:
+        return False
+    # Beside data this large, the gap would be rounding.
+    large = gap / _RELATIVE
+    return not (one.has_data_above(abs(scale) * large) or other.has_data_above(abs(other_scale) * large))
 
 
 def _contradiction(statement: Statement, earlier: Relation, later: Relation, point: Point) -> ProblemError:
+    """The error that cites both lines, and the place."""
     narrowed = earlier.where != 1 or later.where != 1 or later.surface
     names = {*earlier.fixed, *later.fixed, *(later.free if narrowed else ())}
     place = place_text({name: point[name] for name in statement.coordinates if name in names})

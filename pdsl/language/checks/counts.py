@@ -14,7 +14,9 @@ def whole_file(statement: Statement) -> Origin:
 
 
 def check_counts(statement: Statement) -> None:
-    fields, equations = statement.fields, statement.equations
+    """Matches each field with a relation of its own, by augmenting paths. Raises ProblemError if there is none."""
+    fields = statement.fields
+    equations = statement.equations
     if not equations:
         raise ProblemError("'equations' is missing. Add a line such as 'equations: u_t = u_xx'.", whole_file(statement))
     counted = f"{_count(len(equations), 'equation')} for {_count(len(fields), 'field')} ({', '.join(fields)})"
@@ -38,7 +40,7 @@ def check_counts(statement: Statement) -> None:
         if not any(field in names for names in present):
             raise ProblemError(f"{field} appears in no equation: {counted}.", whole_file(statement))
         if len(assign(costs[:count])) < count:
-            over = f" It needs one that holds for all {', '.join(fields[field])}." * bool(fields[field])
+            over = f" It needs one that holds for all {', '.join(fields[field])}." if fields[field] else ""
             raise ProblemError(f"no equation is left to determine {field}: {counted}.{over}", whole_file(statement))
 
 
@@ -55,4 +57,5 @@ def _count(number: int, noun: str) -> str:
 
 
 def _spans(relation: Relation, coordinates: tuple[str, ...]) -> bool:
+    """Whether the relation holds for all values of these coordinates."""
     return not relation.surface and set(coordinates) <= set(relation.free)

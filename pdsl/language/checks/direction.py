@@ -1,10 +1,13 @@
 """Diffusion must not run backwards, judged in the direction in which the data march."""
 
+from pdsl.language.coefficients import coefficient, factor_of
 from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text
-from pdsl.language.probing import coefficient, domain_points, examples, factor_of
+from pdsl.language.probing import domain_points, examples
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms
+
+_SAMPLES = 16  # points that are tried before enclosures search for one
 
 
 def marching_directions(statement: Statement, field: str) -> tuple[int, ...]:
@@ -24,6 +27,7 @@ def marching_directions(statement: Statement, field: str) -> tuple[int, ...]:
 
 
 def check_direction(statement: Statement) -> None:
+    """Checks each equation that gives the rate of one field by its own derivatives in space."""
     evolving = {
         jet.field for equation in statement.equations for jet in jet_variables(equation.residual) if jet.order(TIME)
     }
@@ -40,15 +44,17 @@ def check_direction(statement: Statement) -> None:
 
 
 def _check_along(statement: Statement, equation: Relation, rate: JetVariable, name: str) -> None:
+    """Raises ProblemError if the highest derivative along a coordinate makes short waves grow anywhere."""
     order = max(jet.order(name) for jet in jet_variables(equation.residual) if not jet.at)
     top = JetVariable(rate.field, (name,) * order)
     if not order or order % 2 or any(jet_variables(factor_of(equation, jet)) for jet in (rate, top)):
         return
-    capacity, spreading = coefficient(statement, equation, rate), coefficient(statement, equation, top)
+    capacity = coefficient(statement, equation, rate)
+    spreading = coefficient(statement, equation, top)
     for direction in marching_directions(statement, rate.field):
         sign = -direction * (-1) ** (order // 2)
         growth = sign * factor_of(equation, rate) * factor_of(equation, top)
-        for point in domain_points(statement, {}, 16) + examples(statement, {}, None, [growth]):
+        for point in domain_points(statement, {}, _SAMPLES) + examples(statement, {}, None, [growth]):
             if sign * capacity(point) * spreading(point) > 0:
                 term = f"{rate.field}_{name * order}"
                 place = place_text({coordinate: point[coordinate] for coordinate in equation.free})

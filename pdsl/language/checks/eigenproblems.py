@@ -1,13 +1,14 @@
 """Recognises an eigenproblem: linear and homogeneous in the fields, with an unknown constant as a coefficient."""
 
-from pdsl.language.bounds import vanishes
+from pdsl.language.coefficients import factor_of
+from pdsl.language.enclosures import vanishes
 from pdsl.language.errors import ProblemError
-from pdsl.language.probing import factor_of
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import JetVariable, jet_variables
 
 
 def check_not_an_eigenproblem(statement: Statement) -> None:
+    """Raises ProblemError for one, since a solver would return some mode without saying which."""
     constants = {name for name, own in statement.fields.items() if set(own) <= set(statement.family)}
     equations = [equation for equation in statement.equations if set(equation.free) - set(statement.family)]
     if not constants or not equations:

@@ -5,14 +5,18 @@ import math
 import sympy
 
 from pdsl.language.calculus import dependence
+from pdsl.language.coefficients import in_some_state
 from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text, to_text
-from pdsl.language.probing import holding_points, in_some_state
+from pdsl.language.probing import holding_points
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import jet_variables, nonlocal_terms
 
+_SHOWN = 200  # characters of the term, in the message
+
 
 def check_finite(statement: Statement) -> None:
+    """Evaluates each term that holds no field at some points of its relation's place."""
     for relation in statement.relations:
         terms = sympy.Add.make_args(relation.residual)
         data = [term for term in terms if term.args and not jet_variables(term) and not nonlocal_terms(term)]
@@ -24,6 +28,6 @@ def check_finite(statement: Statement) -> None:
             for term, value in values.items():
                 if not math.isfinite(value(point)):
                     place = {name: point[name] for name in dependence(term, statement.coordinates, statement.fields)}
-                    shown = to_text(term.as_coeff_Mul()[1], statement)[:200]
+                    shown = to_text(term.as_coeff_Mul()[1], statement)[:_SHOWN]
                     message = f"{shown} has no finite real value at {place_text(place) or 'all'}."
                     raise ProblemError(message, relation.origin)

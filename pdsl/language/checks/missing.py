@@ -8,10 +8,11 @@ from sympy import Expr
 from pdsl.language.checks.counts import whole_file
 from pdsl.language.checks.gaps import Gap, missing_condition
 from pdsl.language.checks.needs import ConditionCount, CoupledFields, coupled_fields
+from pdsl.language.coefficients import in_some_state
 from pdsl.language.errors import ProblemError
 from pdsl.language.nearness import Nearness
 from pdsl.language.numeric import Point
-from pdsl.language.probing import ALL_MESH_POINTS, examples, in_some_state, mesh_surface_points, place_points
+from pdsl.language.probing import ALL_MESH_POINTS, examples, mesh_surface_points, place_points
 from pdsl.language.statement import BOUNDARY, NEARNESS, TIME, Relation, Statement
 from pdsl.language.symbols import jet_variables, symbol
 
@@ -50,6 +51,7 @@ class _Coverage:
         self._is_whole = name not in self._statement.periodic and (name == TIME or self._statement.is_box)
 
     def gaps(self) -> Iterator[Gap]:
+        """The points with too few conditions: first on the boundary, then along whole lines."""
         statement = self._statement
         if self._name in statement.space and statement.mesh is not None:
             if self._name == next(name for name in self._system.coordinates if name != TIME):
@@ -91,6 +93,7 @@ class _Coverage:
         return others <= set(condition.free) and (is_placed or any(jet.at for jet in jet_variables(condition.residual)))
 
     def _on_faces(self) -> Iterator[Gap]:
+        """The gaps at the two ends of the coordinate."""
         ends = self._statement.domain[self._name]
         for end, opposite in (ends, ends[::-1]):
             # A condition that ties the ends together, or lies between them, may serve either.
@@ -103,6 +106,7 @@ class _Coverage:
                     yield Gap(fields, face, None, serving, held, point)
 
     def _on_region(self, region: str) -> Iterator[Gap]:
+        """The gaps on a region's boundary."""
         serving = [condition for condition in self._given if condition.surface == region]
         for point in self._points({}, region, serving, self._most_per_end):
             fields = self.needs.at_surface(point)

@@ -11,11 +11,12 @@ from fractions import Fraction
 
 from sympy import Expr, S
 
-from pdsl.language.bounds import search, vanishes
 from pdsl.language.characteristics import flows_in
 from pdsl.language.checks.direction import marching_directions
+from pdsl.language.coefficients import factor_of, in_some_state, some_state
+from pdsl.language.enclosures import search, vanishes
 from pdsl.language.numeric import Evaluator, Point
-from pdsl.language.probing import approach, box_points, domain_points, factor_of, in_some_state, near, some_state
+from pdsl.language.probing import approach, box_points, domain_points, near
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import If, JetVariable, jet_variables, symbol
 
@@ -27,7 +28,8 @@ _DEGENERATE = 1e-6  # a coefficient this small on a surface, beside its typical 
 
 # A coefficient is taken at two fractions of the box from an end. If it halves between them it vanishes at that end,
 # and if it grows a thousandfold it is unbounded. A smooth one does neither.
-_FAR, _CLOSE = 1e-4, 1e-12
+_FAR = 1e-4
+_CLOSE = 1e-12
 _VANISHING = 0.5
 _UNBOUNDED = 1000
 

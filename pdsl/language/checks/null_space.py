@@ -8,28 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdsl.language.checks.counts import whole_file
+from pdsl.language.coefficients import coefficient, factor_of, in_some_state
 from pdsl.language.errors import ProblemError
 from pdsl.language.frame import ANGLES
 from pdsl.language.numeric import Point
 from pdsl.language.printing import to_text
-from pdsl.language.probing import (
-    ALL_MESH_POINTS,
-    coefficient,
-    domain_points,
-    examples,
-    factor_of,
-    holding_points,
-    in_some_state,
-    inside,
-    mesh_surface_points,
-)
+from pdsl.language.probing import ALL_MESH_POINTS, domain_points, examples, holding_points, inside, mesh_surface_points
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Floor, If, JetVariable, Lookup, jet_variables, nonlocal_terms
 
 _ROUNDING = 1e-12  # of the terms that make up a restraint: one that is smaller has cancelled
 _ENOUGH_POINTS = 4  # a rigid motion that a smooth piece of surface allows at this many, it allows all over
 _MESH_POINTS = 200  # of a mesh's surface, that are tried before all are
-_FEWEST_DIGITS, _MOST_DIGITS = 3, 17  # of a suggested point; the most give any float64 again
+_FEWEST_DIGITS = 3  # of a suggested point
+_MOST_DIGITS = 17  # which give any float64 again
 
 
 def check_levels(statement: Statement) -> None:
@@ -147,6 +139,7 @@ class _Restraints:
         return bool(jet.at) or not set(jet.derivative) <= set(self._statement.space)
 
     def _points(self, relation: Relation, mesh_points: int) -> list[Point]:
+        """Points at which a relation holds. On a mesh, up to `mesh_points` are tried."""
         statement = self._statement
         if relation.surface is None or statement.level(relation.surface) is not None:
             return holding_points(statement, relation)

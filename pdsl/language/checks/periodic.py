@@ -7,6 +7,7 @@ from pdsl.language.symbols import jet_variables
 
 
 def check_periodic_faces(statement: Statement) -> None:
+    """Raises ProblemError for a condition that lies wholly on the ends of a periodic coordinate."""
     for name in statement.periodic:
         for condition in statement.conditions:
             used = jet_variables(condition.residual)

@@ -12,7 +12,7 @@ from sympy import Expr
 from pdsl.language.arithmetic import maximum, minimum
 from pdsl.language.numeric import evaluator
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Floor, If, symbol
+from pdsl.language.symbols import Floor, If, is_kink, symbol
 
 _INSET = 1e-13  # of the domain's reach: beyond the rounding of a level, and too little for any layer
 
@@ -44,13 +44,14 @@ def _depends_only_on(statement: Statement, term: Expr, name: str) -> bool:
 
 def _branch(statement: Statement, term: Expr, name: str, place: float) -> float:
     """Which value a jump takes there. A kink, which has the same on both sides, always gives zero."""
-    if isinstance(term, If) and term.args[1] - term.args[2] in (term.args[0], -term.args[0], 2 * term.args[0]):
+    if is_kink(term):
         return 0.0
     which = If(term.args[0], 1, 0) if isinstance(term, If) else term
     return evaluator(which, statement.tables)({**statement.parameters, name: place})
 
 
 def _with_levels_at(node: Expr, terms: set[Expr], place: dict[Expr, Expr]) -> Expr:
+    """The expression with `place` substituted in the levels of these `If`s and `Floor`s, and nowhere else."""
     if not node.has(*terms):
         return node
     parts = [_with_levels_at(part, terms, place) for part in node.args]

@@ -1,6 +1,7 @@
 """What enclosures prove about a statement while it is loaded, and examples that samples would miss.
 
 The compiler's `Kernel.enclose` is the quicker evaluator, but belongs to a later layer. The rules are the same.
+The search is branch and bound by interval arithmetic (R. E. Moore, Interval Analysis, Prentice-Hall, 1966).
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,11 +22,12 @@ from pdsl.numerics.intervals import Array, Interval
 
 _MOST_BOXES = 30_000  # some hundredths of a second, which find a ring that is a ten-millionth of its box thick
 _BRANCHING = 16  # parts into which a box is cut at once, as far as its axes allow
+_OFF_CENTRE = (0.3, 0.7)  # a box is tried at an irrational fraction within these, since edges tend to lie at round ones
 _ANYTHING = Interval(np.float64(-np.inf), np.float64(np.inf))
 
 
 @dataclass(frozen=True)
-class Finding:
+class SearchResult:
     """With neither an example nor the proof that there is none, the question is open."""
 
     example: Point | None
@@ -33,7 +35,7 @@ class Finding:
     is_negligible: bool  # empty, but for specks that are too small to examine, as where a region touches a face
 
 
-def search(statement: Statement, levels: Sequence[Expr], given: Point) -> Finding:
+def search(statement: Statement, levels: Sequence[Expr], given: Point) -> SearchResult:
     """Looks for a place in the box where all the levels are positive.
 
     `given` has values for some coordinates and jet variables. Any other, and any integral, may be anything. An example
@@ -47,15 +49,16 @@ def search(statement: Statement, levels: Sequence[Expr], given: Point) -> Findin
         with np.errstate(all="ignore"):
             bounds = [_enclosure(statement, level, known) for level in levels]
         is_empty = any(bound.upper <= 0 for bound in bounds)
-        return Finding(known if all(bound.lower > 0 for bound in bounds) else None, is_empty, is_empty)
+        return SearchResult(known if all(bound.lower > 0 for bound in bounds) else None, is_empty, is_empty)
 
     start = Boxes.of(*np.transpose([statement.domain[name] for name in names]))
     reach = np.maximum(NEARNESS * start.widths[0], [rounding(statement, name) for name in names])
-    offsets = 0.3 + 0.4 * (np.sqrt(2) * np.arange(1, len(names) + 1) % 1)  # off the middle, where edges tend to lie
+    offsets = np.interp(np.sqrt(2) * np.arange(1, len(names) + 1) % 1, [0, 1], _OFF_CENTRE)
     blurred = {name: _around(given[name], rounding(statement, name)) for name in used.intersection(given)}
     examples: list[Point] = []
 
     def examine(boxes: Boxes) -> Flags:
+        """Notes an example if a box holds one, and returns which boxes are worth dividing."""
         points = boxes.lower + offsets * boxes.widths
         near = {**known, **blurred, **dict(zip(names, map(_around, points.T, reach)))}
         whole = {**known, **dict(zip(names, boxes.variables()))}
@@ -69,7 +72,7 @@ def search(statement: Statement, levels: Sequence[Expr], given: Point) -> Findin
     parts = max(2, int(_BRANCHING ** (1 / len(names))))
     leaves = bisect(start, examine, smallest=reach, parts=parts, most=_MOST_BOXES)
     is_negligible = not (examples or len(leaves.abandoned))
-    return Finding(examples[0] if examples else None, is_negligible and not len(leaves.narrowest), is_negligible)
+    return SearchResult(examples[0] if examples else None, is_negligible and not len(leaves.narrowest), is_negligible)
 
 
 def vanishes(statement: Statement, expression: Expr, given: Point) -> bool:
@@ -92,7 +95,9 @@ def _around(middle: Array, reach: float) -> Interval:
 
 
 def _enclosure(statement: Statement, expression: Expr, values: Mapping[str, Interval | Array]) -> Interval:
-    functions, found = library(), dict[Expr, Interval | Array]()
+    """Bounds on an expression by interval arithmetic. A name that has no value may be anything."""
+    functions = library()
+    found: dict[Expr, Interval | Array] = {}
 
     def visit(node: Expr) -> Interval | Array:
         if node not in found:
@@ -129,7 +134,8 @@ def _enclosure(statement: Statement, expression: Expr, values: Mapping[str, Inte
 
 def _branch(node: Expr, level: Interval | Array, above: Interval | Array, below: Interval | Array) -> Interval | Array:
     """A minimum or a maximum has closer bounds than the `If` that spells it."""
-    functions, difference = library(), node.args[1] - node.args[2]
+    functions = library()
+    difference = node.args[1] - node.args[2]
     for sign in (1, -1):
         if any(difference == sign * multiple * node.args[0] for multiple in (1, 2)):
             return sign * functions["maximum"](sign * above, sign * below)

@@ -1,0 +1,52 @@
+"""Tells an axis of symmetry, which takes no condition, from a face."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from sympy import Expr, default_sort_key
+
+from pdsl.language.coefficients import coefficient, factor_of
+from pdsl.language.enclosures import search
+from pdsl.language.numeric import Point
+from pdsl.language.probing import approach, box_points
+from pdsl.language.statement import Relation, Statement
+from pdsl.language.symbols import If, JetVariable
+
+# Fractions of the box. m is measured at both, so that a strong but bounded drift is not mistaken for m/r.
+_FAR = 1e-6
+_CLOSE = 1e-10
+_LEAST_M = 0.999  # 1, less what smooth terms add at that distance
+_SAMPLES = 3  # points of the face
+
+
+def is_axis(statement: Statement, field: str, coordinate: str, end: float) -> bool:
+    """Whether the face is an axis: the field's equation there is like u_rr + m/r*u_r, with m at least 1."""
+    if statement.system != "cartesian" and coordinate == "r" and end == 0:
+        return True
+    return any(_is_axial(statement, equation, field, coordinate, end) for equation in statement.equations)
+
+
+def _is_axial(statement: Statement, equation: Relation, field: str, coordinate: str, end: float) -> bool:
+    """Whether this equation has that form all over the face."""
+    first = JetVariable(field, (coordinate,))
+    second = first.differentiated(coordinate)
+    if not {first.symbol, second.symbol} <= equation.residual.free_symbols:
+        return False
+    drift = coefficient(statement, equation, first)
+    diffusion = coefficient(statement, equation, second)
+
+    def m(point: Point) -> float:
+        return drift(point) * (point[coordinate] - end) / (diffusion(point) or math.nan)
+
+    for point in _on_every_branch(statement, {coordinate: end}, factor_of(equation, first)):
+        far, close = map(m, approach(statement, point, coordinate, _FAR, _CLOSE))
+        if not (far > _LEAST_M and far / 2 < close < 2 * far):
+            return False
+    return True
+
+
+def _on_every_branch(statement: Statement, fixed: Mapping[str, float], expression: Expr) -> Iterator[Point]:
+    """A few points of a face, and then one on each side of each of the expression's comparisons."""
+    yield from box_points(statement, fixed, _SAMPLES)
+    for node in sorted(expression.atoms(If), key=default_sort_key):
+        yield from filter(None, (search(statement, [side * node.args[0]], fixed).example for side in (1, -1)))
