@@ -1,7 +1,7 @@
 """What is the same on every mesh: which equation governs which field, and along which coordinate it is marched."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import sympy
@@ -134,3 +134,12 @@ def plan_of(statement: Statement) -> Plan:
         own_orders = {coordinate: orders[coordinate][name].order for coordinate in own}
         fields[name] = FieldEquation(own, found.equation.residual, found.equation, own_orders)
     return Plan(statement, statement, grid, march, fields)
+
+
+def placed(statement: Statement, condition: Relation) -> Expr:
+    """The residual with the condition's place written into it."""
+    moved: dict[Expr, Expr] = {symbol(name): sympy.Float(value) for name, value in condition.fixed.items()}
+    for jet in jet_variables(condition.residual):
+        own = {name: value for name, value in condition.fixed.items() if name in statement.fields[jet.field]}
+        moved[jet.symbol] = replace(jet, at=tuple((own | dict(jet.at)).items())).symbol
+    return condition.residual.xreplace(moved)

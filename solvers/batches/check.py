@@ -1,4 +1,7 @@
-"""Finds the runs that a shared grid and shared steps do not serve, by the terms of `batch_terms` at all their nodes."""
+"""Finds the runs that pass a narrow peak or a pole between shared nodes, or that need a table beyond its span.
+
+`terms` knows what to look for, and a discretisation's `term_sites` where. This needs no torch.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
@@ -6,152 +9,115 @@ from functools import cached_property
 import numpy as np
 from sympy import Expr
 
-from pdsl.compiler.grid.blocks import Block
-from pdsl.compiler.grid.forms import Form
-from pdsl.compiler.grid.mesh import WITH_ENDS, Mesh
-from pdsl.compiler.grid.plan import Plan, placed
-from pdsl.compiler.grid.system import System
+from pdsl.compiler.plan import Plan, placed
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
-from pdsl.language.symbols import jet_variables, symbol
-from pdsl.numerics.arrays import on_host
+from pdsl.language.symbols import jet_variables
 from pdsl.numerics.bisection import Flags
 from pdsl.solvers.batches.terms import WatchedTerms
+from pdsl.solvers.discretisation.interface import Discretisation
 
 _VALUES_AT_ONCE = 100_000  # of one input: enough to hide the cost of a call, and few enough for the cache
 
 
 class RunCheck:
-    """Of a plan whose runs differ in the `varying` parameters. It is false if nothing can hide, and then free."""
+    """For a plan whose runs differ in the `varying` parameters. It is false if nothing can hide, and then free.
+
+    A run may leave a table by `tol` times its span.
+    """
 
     def __init__(self, plan: Plan, varying: Collection[str], tol: float) -> None:
         self.plan = plan
-        self.relations = _OnSites(plan, WatchedTerms(plan.statement, _residuals(plan), varying, residuals=True), tol)
+        self.tol = tol
+        self.relations = WatchedTerms(plan.statement, _residuals(plan), varying, residuals=True)
         starts = [start.value for start in plan.march.initial] if plan.march else []
-        self.starts = _OnSites(plan, WatchedTerms(plan.statement, starts, varying), tol)
+        self.starts = WatchedTerms(plan.statement, starts, varying)
 
     def __bool__(self) -> bool:
-        return bool(self.relations.terms or self.starts.terms)
+        return bool(self.relations or self.starts)
+
+    def is_blind(self, system: Discretisation) -> bool:
+        """Whether the discretisation cannot evaluate the terms' inputs, so that every run is flagged."""
+        return any(terms and not system.term_sites(tuple(terms.inputs)) for terms in (self.relations, self.starts))
 
     @cached_property
     def unstated(self) -> list[bool]:
         """Which inputs the state of a march does not give: the highest rates, and the algebraic fields."""
-        assert self.plan.march
-        along = self.plan.march.coordinate
-        orders = self.plan.march.orders
+        march = self.plan.march
+        assert march
         return [
-            any(jet.order(along) >= orders.get(jet.field, 0) for jet in jet_variables(item))
-            for item in self.relations.terms.inputs
+            any(jet.order(march.coordinate) >= march.orders.get(jet.field, 0) for jet in jet_variables(item))
+            for item in self.relations.inputs
         ]
 
-    def of_states(self, system: System, point: Point) -> Flags:
-        """For a steady problem, with one member of the point's batch for each run."""
-        return self.relations.flagged(system, point)
+    def of_states(self, system: Discretisation, point: Point) -> Flags:
+        """Flags the runs of a steady problem, which are the members of the point's batch."""
+        return self.in_space(self.relations, system, point)
 
-    def behind_a_pole(self, system: System, start: Point, end: Point) -> Flags:
-        """The runs with a pole on the straight way between two states."""
-        if not self.relations.terms:
-            return np.zeros(len(end.states[0]), bool)
-        pairs = zip(self.relations.values(system, start, 1), self.relations.values(system, end, 1))
-        return self.relations.terms.jump_a_pole([np.concatenate(pair) for pair in pairs], [0])
+    def in_space(self, terms: WatchedTerms, system: Discretisation, point: Point) -> Flags:
+        """Flags the members of the point's batch in which one of these terms goes wrong between sites."""
+        sites = system.term_sites(tuple(terms.inputs)) if terms else None
+        if sites is None:
+            return np.full(len(point.states[0]), bool(terms))
+        values = sites.values(point, 1)
+        found = terms.hide_a_peak(values, sites.lines) | terms.jump_a_pole(values, sites.lines)
+        return found | terms.leave_a_table(values, self.tol)
+
+    def behind_a_pole(self, system: Discretisation, start: Point, end: Point) -> Flags:
+        """Flags the runs with a pole on the straight way between two states."""
+        sites = system.term_sites(tuple(self.relations.inputs)) if self.relations else None
+        if sites is None:
+            return np.full(len(end.states[0]), bool(self.relations))
+        pairs = zip(sites.values(start, 1), sites.values(end, 1))
+        return self.relations.jump_a_pole([np.concatenate(pair) for pair in pairs], [0])
 
 
 class MarchCheck:
-    """Is told of every node of a march in turn, and looks at many at once."""
+    """Is told of every node in time of a march in turn, and looks between many of them at once."""
 
-    def __init__(self, check: RunCheck, system: System, start: Point, time: float) -> None:
+    def __init__(self, check: RunCheck, system: Discretisation, start: Point, time: float) -> None:
         """`start` has the initial state of each run, and its lower derivatives."""
         self._check = check
-        self._sites = check.relations
-        self._system = system
+        self._size = system.size
+        self._sites = system.term_sites(tuple(check.relations.inputs)) if check.relations else None
         start = start._replace(states=[*start.states, 0 * start.states[0]])
-        self._flagged = check.starts.flagged(system, start)
-        self._values = [self._sites.values(system, start, 1)] if self._sites.terms else []
+        self._flagged = check.in_space(check.starts, system, start) | check.is_blind(system)
+        self._values = [self._sites.values(start, 1)] if self._sites else []
         self._times = [time]
         self._is_first = True
 
     def add(self, point: Point, times: Sequence[float] | Floats) -> None:
         """The point's batch has every run at the first of the times, then at the second, and so on."""
-        if self._sites.terms:
-            self._values.append(self._sites.values(self._system, point, len(times)))
+        if self._sites:
+            self._values.append(self._sites.values(point, len(times)))
             self._times += list(times)
-            if len(self._times) * len(self._flagged) * self._system.size > _VALUES_AT_ONCE:
+            if len(self._times) * len(self._flagged) * self._size > _VALUES_AT_ONCE:
                 self._look()
 
     def flagged(self) -> Flags:
-        """The runs that went wrong."""
+        """The runs that have gone wrong so far."""
         if len(self._values) > 1:
             self._look()
         return self._flagged
 
     def _look(self) -> None:
+        """Checks the nodes that have been gathered, and keeps the last two as neighbours of the next."""
+        assert self._sites
+        terms = self._check.relations
+        lines = self._sites.lines
         values = [np.concatenate(parts) for parts in zip(*self._values)]
         times = np.array(self._times)
         self._values = [[part[-2:] for part in values]]
         self._times = self._times[-2:]
-        terms = self._sites.terms
-        lines = self._sites.lines(self._system.mesh)
         if self._is_first:
             for part, unstated in zip(values, self._check.unstated):
                 part[0] = part[int(unstated)]
-        self._flagged |= terms.jump_a_pole(values, [0, *lines]) | terms.leave_a_table(values, self._sites.tol)
+        self._flagged |= terms.jump_a_pole(values, [0, *lines]) | terms.leave_a_table(values, self._check.tol)
         if self._is_first:
             # No equation holds at the start, so what a term does there must lie inside a gap, and not on a node.
             times, *values = (np.concatenate([2 * part[:1] - part[1:2], part[1:]]) for part in (times, *values))
         self._flagged |= terms.hide_a_peak(values, {0: times, **lines})
         self._is_first = False
-
-
-class _OnSites:
-    """The watched terms of some expressions, at the Gauss points of a mesh and at the ends of each of its axes."""
-
-    def __init__(self, plan: Plan, terms: WatchedTerms, tol: float) -> None:
-        self.plan = plan
-        self.terms = terms
-        self.tol = tol
-
-    @cached_property
-    def _form(self) -> Form:
-        return Form(self.plan, self.terms.inputs, dict.fromkeys(self.plan.grid, WITH_ENDS))
-
-    def flagged(self, system: System, point: Point) -> Flags:
-        if not self.terms:
-            return np.zeros(len(point.states[0]), bool)
-        values = self.values(system, point, 1)
-        lines = self.lines(system.mesh)
-        found = self.terms.hide_a_peak(values, lines) | self.terms.jump_a_pole(values, lines)
-        return found | self.terms.leave_a_table(values, self.tol)
-
-    def lines(self, mesh: Mesh) -> dict[int, Floats]:
-        """The places of the sites, by array axis."""
-        return {axis: _line(mesh, name)[1] for axis, name in enumerate(self.plan.grid, 2)}
-
-    def values(self, system: System, point: Point, nodes: int) -> list[Floats]:
-        """The inputs, each as (nodes, runs, *sites)."""
-        mesh = system.mesh
-        grid = self.plan.grid
-        found = []
-        block = mesh.remember(self._form, lambda: Block(self._form, mesh, system.columns))
-        for item, given in zip(self.terms.inputs, block.values(point)):
-            part = np.array(on_host(given), float, ndmin=1 + len(grid))
-            for axis, name in enumerate(grid, 1):
-                if part.shape[axis] > 1:
-                    kept, places = _line(mesh, name)
-                    across = [-1 if other == axis else 1 for other in range(part.ndim)]
-                    part = places.reshape(across) if item == symbol(name) else part.take(kept, axis)
-            part = np.broadcast_to(part, (len(point.states[0]), *part.shape[1:]))
-            found.append(part.reshape(nodes, -1, *part.shape[1:]))
-        return found
-
-
-def _line(mesh: Mesh, name: str) -> tuple[np.ndarray, Floats]:
-    """Which of the sites `WITH_ENDS` to keep, and their places. No equation holds at the joints of cells."""
-    places = mesh.points(name, WITH_ENDS)
-    index = np.arange(len(places))
-    if name in mesh.even:
-        return np.append(index, 0), np.append(places, places[0] + np.ptp(mesh.edges[name]))
-    kept = np.concatenate([index[:1], index.reshape(-1, mesh.degree + 2)[:, 1:-1].ravel(), index[-1:]])
-    return kept, places[kept]
 
 
 def _residuals(plan: Plan) -> Iterator[Expr]:

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import sympy
 
+from pdsl.compiler.explicit_form import first_order
 from pdsl.compiler.grid.plan import Plan
-from pdsl.compiler.grid.rates import first_order
 from pdsl.compiler.grid.system import System
 from pdsl.compiler.kernel import Array, Kernel
 from pdsl.compiler.lengthscales.features import feature_edges

@@ -10,8 +10,8 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.enclosure.nonlinearities import Nonlinearities
 from pdsl.compiler.enclosure.subterms import balanced_parts, is_opaque, subterms
-from pdsl.compiler.grid.nonlinearities import Nonlinearities
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
@@ -55,6 +55,7 @@ class WatchedTerms:
         return bool(self.inputs)
 
     def hide_a_peak(self, values: Sequence[Floats], positions: Mapping[int, Floats]) -> Flags:
+        """Flags the runs in which an enclosure shows a term leaving, between nodes, the range that they show."""
         own = [values[index] for index in self._shaping]
         along = {axis: places for axis, places in positions.items() if any(part.shape[axis] > 1 for part in own)}
         return _by_run(self._peaks.check.hidden(own, along) if along else False, values)
@@ -85,6 +86,7 @@ class WatchedTerms:
 
 
 def _by_run(flags: Flags | bool, values: Sequence[Floats]) -> Flags:
+    """Whether any flag is set in each run, which is the second axis of the flags and of the values."""
     runs = max(part.shape[1] for part in values)
     others = tuple(axis for axis in range(np.ndim(flags)) if axis != 1)
     return np.broadcast_to(np.any(flags, axis=others), runs).copy()
@@ -101,6 +103,7 @@ class _Leaves:
         self._whole = whole
         self._coordinates = set(map(symbol, statement.domain))
         self._varying = set(map(symbol, varying))
+        self._declared = self._coordinates | self._varying | set(map(symbol, statement.parameters))
         unknowns = [statement.unknowns[name] for name in statement.functions]
         functions = [linked(unknowns[int(term.args[0])], term) for term in whole.atoms(Series)]
         self._links = {link for function in functions for link in function.atoms(sympy.tanh) if link.has(Series)}
@@ -113,7 +116,8 @@ class _Leaves:
         return [(call, use) for call, use in calls if jet_variables(call) or call.has(Series, *self._varying)]
 
     def replaced(self, node: Expr) -> Expr:
-        if node.is_Symbol and jet_variables(node):
+        """The expression with a symbol for each such part, which is entered in `names`."""
+        if node.is_Symbol and node not in self._declared:  # a jet variable, or a component of the normal
             return self.names.setdefault(node, node)
         if not (jet_variables(node) or node.has(Series, *self._coordinates, *self._varying)):
             return node
@@ -124,5 +128,6 @@ class _Leaves:
         return node.func(*map(self.replaced, node.args))
 
     def _is_given(self, node: Expr) -> bool:
+        """Whether a term is data: free of the solution, and not a function of both the run and the place."""
         moves = node.has(*self._coordinates) and node.has(*self._varying)
         return not (moves or jet_variables(node) or node.has(Series))

@@ -21,7 +21,7 @@ from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.convolution import kernel_error
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.jacobian import gather_entries
-from pdsl.compiler.grid.mesh import GAUSS, Mesh, Sites
+from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, Mesh, Sites
 from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.grid.projection import Projected
 from pdsl.compiler.grid.relays import with_ramps
@@ -42,6 +42,8 @@ from pdsl.solvers.collocation.kinks import with_edges_at_kinks
 from pdsl.solvers.collocation.linear_solvers import GridSolver
 from pdsl.solvers.collocation.linearisation import CollocationJacobian
 from pdsl.solvers.collocation.sensitivities import parameter_jacobian
+from pdsl.solvers.collocation.term_sites import GridTermSites
+from pdsl.solvers.discretisation.batched import BatchedEquations
 from pdsl.solvers.discretisation.interface import Discretisation, Flags, Indicators, Unresolved
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.parameter_derivatives import ParameterJacobian
@@ -76,6 +78,11 @@ class SplineCollocation(System, Discretisation):
     @cached_property
     def parameter_jacobian(self) -> ParameterJacobian:
         return parameter_jacobian(self)
+
+    def batched(self, level: Level) -> BatchedEquations:
+        from pdsl.solvers.collocation.batched import BatchedCollocation  # it loads torch
+
+        return BatchedCollocation(self, level)
 
     def linear_solver(self, level: Level) -> GridSolver:
         return GridSolver(level)
@@ -176,6 +183,13 @@ class SplineCollocation(System, Discretisation):
 
     def site_values(self, states: Floats) -> list[Floats]:
         return [gather([states]) for _, gather in self.own_values]
+
+    def term_sites(self, inputs: tuple[Expr, ...]) -> GridTermSites:
+        def make() -> GridTermSites:
+            block = self._block_at(tuple((name, WITH_ENDS) for name in self.plan.grid), inputs)
+            return GridTermSites(block, inputs, self.mesh)
+
+        return self.mesh.remember(("term sites", self.plan, inputs), make)
 
     # Meshes
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from pdsl.compiler.explicit_form import solved_for_rates
 from pdsl.compiler.gradient_flow import NotAGradientFlow, gradient_flow
 from pdsl.compiler.grid.convolution import kernel_error
 from pdsl.compiler.grid.plan import make_plan
-from pdsl.compiler.grid.rates import solved_for_rates
 from pdsl.compiler.grid.tractions import with_matched_tractions
 from pdsl.compiler.orders import Unsupported
 from pdsl.language.errors import ProblemError

@@ -29,10 +29,12 @@ from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.polynomials import Nodes
 from pdsl.results.work import Work
+from pdsl.solvers.discretisation.batched import BatchedEquations
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.linear_solver import LinearSolver
 from pdsl.solvers.discretisation.parameter_derivatives import ParameterJacobian
 from pdsl.solvers.discretisation.sampling import Points, PointSampler, Sampler, SiteGroup, Sites, default_sites
+from pdsl.solvers.discretisation.term_sites import TermSites, input_ranges
 
 if TYPE_CHECKING:
     from pdsl.solvers.discretisation.linearisation import Linearisation
@@ -315,6 +317,16 @@ class Discretisation(ABC):
     def spacing(self, coordinate: str) -> float:
         """A measure of the finest cell along a coordinate, whose collapse shows a shock."""
         return float(self.size ** (-1 / len(self.plan.grid)))
+
+    # Batches: many runs on one mesh
+
+    def batched(self, level: Level) -> BatchedEquations:
+        """What evaluates and solves these equations for the runs of a batch."""
+        return BatchedEquations(self, level)
+
+    def term_sites(self, inputs: tuple[Expr, ...]) -> TermSites | None:
+        """Where to look for the peaks and poles of terms that have these inputs. None if there is no way to."""
+        return input_ranges(self, inputs)
 
     # What the error estimate must allow for
 

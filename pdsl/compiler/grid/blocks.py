@@ -9,11 +9,11 @@ from math import prod
 
 import numpy as np
 
+from pdsl.compiler.enclosure.nonlinearities import Screen
 from pdsl.compiler.grid.convolution import convolution
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.integrals import fingerprint
 from pdsl.compiler.grid.mesh import GAUSS, Mesh, Sites
-from pdsl.compiler.grid.nonlinearities import Screen
 from pdsl.compiler.grid.projection import Difference, Projected, sampling_mesh
 from pdsl.compiler.kernel import Array, Kernel
 from pdsl.compiler.point import Point

@@ -9,10 +9,10 @@ from functools import cached_property, lru_cache
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.enclosure.nonlinearities import Nonlinearities
 from pdsl.compiler.enclosure.subterms import balanced_parts
 from pdsl.compiler.grid.integrals import PointwiseIntegral, is_pointwise, origin_of
 from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, Sites
-from pdsl.compiler.grid.nonlinearities import Nonlinearities
 from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.grid.product_integration import ProductRule, split_kernels
 from pdsl.compiler.grid.projection import Difference, Modelled, Projected, difference_fluxes, project_jumps

@@ -14,7 +14,7 @@ from pdsl.compiler.grid.ends import End, close_axes, with_room_for_inflows
 from pdsl.compiler.grid.projection import project_jumps
 from pdsl.compiler.march import March, find_march, reduce_index
 from pdsl.compiler.orders import Order, Unsupported, differentiated_beyond, match, orders_along
-from pdsl.compiler.plan import FieldEquation, LagrangeMultiplier, Plan
+from pdsl.compiler.plan import FieldEquation, LagrangeMultiplier, Plan, placed
 from pdsl.language.statement import Frozen, Relation, Statement
 from pdsl.language.symbols import (
     Integral,
@@ -207,15 +207,6 @@ def _add_multipliers(
         fields[multiplier.name] = FieldPlan(rest, residual, pin or field.relation, dict.fromkeys(rest, 0), empty, empty)
         multipliers.append(multiplier)
     return multipliers, left
-
-
-def placed(statement: Statement, condition: Relation) -> Expr:
-    """The residual with the condition's place written into it."""
-    moved: dict[Expr, Expr] = {symbol(name): sympy.Float(value) for name, value in condition.fixed.items()}
-    for jet in jet_variables(condition.residual):
-        own = {name: value for name, value in condition.fixed.items() if name in statement.fields[jet.field]}
-        moved[jet.symbol] = replace(jet, at=tuple((own | dict(jet.at)).items())).symbol
-    return condition.residual.xreplace(moved)
 
 
 def _floats(statement: Statement, field: str) -> bool:

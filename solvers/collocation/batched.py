@@ -1,0 +1,96 @@
+"""The collocation equations for many runs at once, in torch, on any device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdsl.compiler.grid.rates import Rates
+from pdsl.compiler.orders import Unsupported
+from pdsl.compiler.point import Point
+from pdsl.fields.base import Floats
+from pdsl.numerics.arrays import like, on_host, sum_into
+from pdsl.numerics.linear import Solve, factor_sparse
+from pdsl.solvers.collocation.fixed_steps import spectral_radius
+from pdsl.solvers.discretisation.batched import SOLVER_ROUNDING, BatchedEquations
+from pdsl.solvers.discretisation.linearisation import Linearisation
+
+if TYPE_CHECKING:
+    from pdsl.solvers.collocation.discretisation import SplineCollocation
+
+_CHUNK_BYTES = 2e8  # of the factors that are held at once: enough runs to hide the cost of torch's calls
+_BYTES_PER_ENTRY = 24  # and per stage: half a complex matrix, its scaled copy, and its factors
+_DENSE_SIZE = 250  # unknowns; larger matrices are factorised more quickly as sparse ones, on the host
+
+
+class _GridRates(Rates):
+    """The grid's explicit right-hand side, as `ExplicitRates`."""
+
+    def spectral_radius(self, point: Point) -> float:
+        return spectral_radius(self, point)
+
+
+class BatchedCollocation(BatchedEquations):
+    """The runs of a chunk are the batch of one `Point`, and their matrices are factorised together."""
+
+    system: SplineCollocation
+
+    def runs_at_once(self, stages: int) -> int:
+        size = self.system.size
+        return max(1, int(_CHUNK_BYTES / (_BYTES_PER_ENTRY * stages * size * min(size, _DENSE_SIZE))))
+
+    def array(self, values: Floats) -> Tensor:
+        return torch.from_numpy(np.array(values, float, order="C")).to(self.level.task.device)
+
+    def factor(self, jacobian: Linearisation, shifts: np.ndarray, allowed: Floats) -> Solve:
+        size = self.system.size
+        rows, columns = jacobian.places
+        powers = like(shifts[:, None] ** np.arange(jacobian.depth), jacobian.entries)
+        values = (powers @ jacobian.entries.to(powers.dtype)).transpose(0, 1).flatten(0, 1)
+        if size > _DENSE_SIZE:
+            sound = values.isfinite().all(1, keepdim=True)  # a run that has failed borrows another's matrix
+            finite = on_host(torch.where(sound, values, values[sound.int().argmax()]))
+            try:
+                solve = factor_sparse(rows, columns, finite, size, self.system.partners)
+            except np.linalg.LinAlgError:
+                return lambda right: right * torch.nan
+            return lambda right: like(solve(on_host(right)), right)
+        scales = 1 / sum_into(rows, values.abs(), size)
+        transposes = values.new_zeros(len(values), size, size)  # LAPACK wants its matrices by columns
+        transposes[:, columns, rows] = values * scales[:, rows]
+        factors, pivots, _ = torch.linalg.lu_factor_ex(transposes.mT)
+        return lambda right: torch.linalg.lu_solve(factors, pivots, (right * scales)[:, :, None])[:, :, 0]
+
+    def correction_sizes(self, correction: Tensor, states: Tensor) -> Floats:
+        """By the largest values, which need no weights on the device."""
+        sizes = []
+        for name in self.system.plan.statement.fields:
+            columns = self.system.columns[name]
+            highest = states[..., columns].amax((0, 2))
+            lowest = states[..., columns].amin((0, 2))
+            allowed = self.level.target * (highest - lowest) + SOLVER_ROUNDING * torch.maximum(highest, -lowest)
+            sizes.append(correction[..., columns].abs().amax((0, 2)) / (allowed + torch.finfo(allowed.dtype).tiny))
+        return on_host(torch.stack(sizes).amax(0))
+
+    def reader(self, name: str, axes: Mapping[str, Floats]) -> Callable[[Tensor], Tensor]:
+        """Interpolates along one axis after another."""
+        coordinates = self.system.plan.fields[name].coordinates
+        stencils = [axis.stencil(axes[coordinate]) for coordinate, axis in zip(coordinates, self.system.axes[name])]
+
+        def read(states: Tensor) -> Tensor:
+            values = self.system.values(states, name)
+            for position, stencil in enumerate(stencils, 1):
+                values = stencil.apply(values, position)
+            return values
+
+        return read
+
+    def explicit_rates(self) -> _GridRates | None:
+        try:
+            return _GridRates(self.system)
+        except Unsupported:
+            return None
