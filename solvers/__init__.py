@@ -6,6 +6,7 @@ from pdsl.solvers.collocation import FiniteDifferences
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.linearisation import Linearisation, SparseLinearisation
 from pdsl.solvers.evolution import Ednn, EdnnSav
+from pdsl.solvers.fem import FiniteElements
 from pdsl.solvers.neural import Lagaris, Pinn
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Ednn",
     "EdnnSav",
     "FiniteDifferences",
+    "FiniteElements",
     "Lagaris",
     "Linearisation",
     "Pinn",

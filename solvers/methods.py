@@ -7,9 +7,12 @@ from pdsl.language.statement import Statement
 from pdsl.solvers.base import Solver
 from pdsl.solvers.collocation import FiniteDifferences
 from pdsl.solvers.evolution import Ednn, EdnnSav
+from pdsl.solvers.fem import FiniteElements
 from pdsl.solvers.neural import Lagaris, Pinn
 
-METHODS: dict[str, type[Solver]] = {method.name: method for method in (FiniteDifferences, Pinn, Lagaris, Ednn, EdnnSav)}
+METHODS: dict[str, type[Solver]] = {
+    method.name: method for method in (FiniteDifferences, FiniteElements, Pinn, Lagaris, Ednn, EdnnSav)
+}
 _LAST_RESORT = Pinn  # it takes nearly any problem, but slowly
 
 

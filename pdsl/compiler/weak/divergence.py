@@ -1,0 +1,136 @@
+"""Writes an equation of second order as div(flux) + source = 0, the form that can be integrated by parts."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import sympy
+from sympy import Expr, S
+
+from pdsl.compiler.discontinuities.breaks import depends_on_a_field, is_jump, switches
+from pdsl.compiler.orders import Unsupported
+from pdsl.compiler.weak.algebra import jets_in, symbols_in
+from pdsl.language.statement import TIME, Relation, Statement
+from pdsl.language.symbols import (
+    Diff,
+    Floor,
+    If,
+    JetVariable,
+    differentiate,
+    expand_derivatives,
+    outer_derivatives,
+    partial,
+    symbol,
+)
+
+
+@dataclass(frozen=True)
+class DivergenceForm:
+    """`strong` equals `source` plus the sum over coordinates x of d(weight * flux[x])/dx / weight.
+
+    It is the equation's residual times `factor`. The flux is continuous across every jump of a coefficient.
+    """
+
+    flux: tuple[Expr, ...]
+    source: Expr
+    strong: Expr
+    factor: Expr
+
+
+def in_space(jet: JetVariable) -> tuple[str, ...]:
+    """The jet variable's derivatives along space."""
+    return tuple(name for name in jet.derivative if name != TIME)
+
+
+def space_order(*expressions: Expr) -> int:
+    """The highest derivative along space that expanded expressions hold."""
+    return max((len(in_space(jet)) for jet in jets_in(*expressions)), default=0)
+
+
+def divergence_form(
+    statement: Statement, equation: Relation, weight: Expr, pressures: Collection[str] = ()
+) -> DivergenceForm:
+    """The gradients of the `pressures` go into the flux too. Raises Unsupported if there is no such form."""
+    written = _with_outer_derivatives(statement, equation, pressures)
+    dummies = {term: sympy.Dummy(real=True) for term in outer_derivatives(written)}
+    outside = written.xreplace(dummies)
+    factors = {term: partial(outside, dummy) for term, dummy in dummies.items()}
+    levels = [term.args[0] for term in outside.atoms(If, Floor)]
+    if any(symbols_in(part) & set(dummies.values()) for part in (*factors.values(), *levels)):
+        raise Unsupported(f"{equation.origin.cite()} is not linear in its second derivatives and its impulses")
+    if space_order(*factors.values()):
+        raise Unsupported(
+            f"{equation.origin.cite()} multiplies a second derivative by a first one, outside any div or diff"
+        )
+    divisor = _jumping_factor(statement, equation, factors)
+    flux = dict.fromkeys(statement.space, S.Zero)
+    source = outside.xreplace(dict.fromkeys(dummies.values(), S.Zero)) / divisor
+    for term, factor in factors.items():
+        coordinate = term.args[1].name
+        operand = expanded(statement, equation, term.args[0])
+        flux[coordinate] += factor / divisor * operand
+        source -= operand * differentiate(weight * factor / divisor, coordinate, statement.fields) / weight
+    if space_order(*flux.values()) > 1:
+        raise Unsupported(f"{equation.origin.cite()} is of more than second order in space")
+    strong = expand_derivatives(written, statement.fields) / divisor
+    return DivergenceForm(tuple(flux.values()), source, strong, 1 / divisor)
+
+
+def expanded(statement: Statement, relation: Relation, written: Expr) -> Expr:
+    """With its derivatives carried out. Raises Unsupported if that would lose an impulse."""
+    for term in written.atoms(Diff):
+        if _jumps_along(statement, expand_derivatives(term.args[0], statement.fields), term.args[1].name):
+            raise Unsupported(f"{relation.origin.cite()} differentiates a jump that is not part of a flux")
+    return expand_derivatives(written, statement.fields)
+
+
+def _with_outer_derivatives(statement: Statement, equation: Relation, pressures: Collection[str]) -> Expr:
+    """The equation in which the outermost `Diff`s are just those that are to be moved onto the test function."""
+
+    def is_flux(term: Expr) -> bool:
+        operand = expand_derivatives(term.args[0], statement.fields)
+        coordinate = term.args[1].name
+        has_pressure = any(jet.field in pressures for jet in jets_in(operand))
+        is_rough = bool(space_order(operand)) or has_pressure or _jumps_along(statement, operand, coordinate)
+        return coordinate != TIME and is_rough
+
+    terms = outer_derivatives(equation.written)
+    kept = {term: term for term in terms if is_flux(term)}
+    written = equation.written.xreplace({term: kept.get(term) or expanded(statement, equation, term) for term in terms})
+    bare = {jet.symbol: _as_outer_derivative(jet) for jet in jets_in(written) if _is_flux(jet, pressures)}
+    return written.xreplace(bare | kept)
+
+
+def _is_flux(jet: JetVariable, pressures: Collection[str]) -> bool:
+    return len(in_space(jet)) > (0 if jet.field in pressures else 1)
+
+
+def _as_outer_derivative(jet: JetVariable) -> Expr:
+    """A mixed derivative is shared between its coordinates, which keeps a symmetric operator symmetric."""
+    coordinates = dict.fromkeys(in_space(jet))
+    terms = []
+    for name in coordinates:
+        inner = list(jet.derivative)
+        inner.remove(name)
+        terms.append(Diff(JetVariable(jet.field, tuple(inner)).symbol, symbol(name)))
+    return sympy.Add(*terms) / len(coordinates)
+
+
+def _jumping_factor(statement: Statement, equation: Relation, factors: Mapping[Expr, Expr]) -> Expr:
+    """What to divide the equation by, so that no factor of a derivative jumps.
+
+    In k*u_xx it is u_x that is continuous, and integration by parts would make k*u_x so.
+    """
+    for divisor in (S.One, *factors.values()):
+        if not any(_jumps_along(statement, factor / divisor, term.args[1].name) for term, factor in factors.items()):
+            return divisor
+    raise Unsupported(
+        f"{equation.origin.cite()} multiplies its derivatives by different coefficients that jump, so it does not "
+        "say which flux is continuous. Write them inside a div"
+    )
+
+
+def _jumps_along(statement: Statement, expression: Expr, coordinate: str) -> bool:
+    return any(
+        (coordinate in switch.depends_on or depends_on_a_field(switch)) and is_jump(statement, switch.term)
+        for switch in switches(statement, expression)
+    )

@@ -1,0 +1,232 @@
+"""The residual of Galerkin's equations, and its derivatives.
+
+A derivative is a sparse matrix plus one of low rank. The latter passes through the global numbers: the uniform fields,
+and the functionals.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import ngsolve
+import numpy as np
+from scipy import sparse
+from sympy import Expr
+
+from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.point import Point
+from pdsl.compiler.weak.divergence import in_space
+from pdsl.compiler.weak.form import NO_TEST, Integrand
+from pdsl.compiler.weak.plan import Role
+from pdsl.fields.base import Floats
+from pdsl.language.statement import TIME
+from pdsl.language.symbols import JetVariable, partial, symbol
+from pdsl.solvers.fem.integrals import FormContext, Integral
+from pdsl.solvers.fem.space import ProductSpace
+
+
+@dataclass(frozen=True)
+class Derivatives:
+    """By the k-th rate of the state it is the matrix of `entries[k]`, plus `by_globals` times `globals_by[k]`."""
+
+    entries: Sequence[Floats]
+    by_globals: Floats  # as (rows, global numbers)
+    globals_by: Floats  # as (rates, global numbers, unknowns)
+
+
+class IntegralSum:
+    """Some integrals, assembled together. They read the state that the context holds."""
+
+    def __init__(self, context: FormContext, integrands: Sequence[Integrand]) -> None:
+        self._space = context.space
+        self.integrals = [Integral(context, integrand) for integrand in integrands]
+        self._linear_forms: dict[object, Any] = {}
+        self._bilinear_parts: dict[tuple[int, Integral], list[Any]] = {}
+
+    def vector(self, by: Expr | None = None) -> Floats:
+        """The sum, or its derivative by a global number, for each test function."""
+        total = np.zeros(self._space.size)
+        for integral in self._active():
+            terms = integral.integrand.terms if by is None else integral.integrand.partials.get(by)
+            if terms:
+                total += self._assembled(integral, by, terms)
+        return total
+
+    def _assembled(self, integral: Integral, key: object, terms: Mapping[JetVariable, Expr]) -> Floats:
+        space = self._space
+        if (integral, key) not in self._linear_forms:
+            form = self._linear_forms[integral, key] = ngsolve.LinearForm(space.product)
+            for part in integral.linear(dict(terms)):
+                form += part
+        vector = np.zeros(space.size)
+        vector[space.spatial] = self._linear_forms[integral, key].Assemble().vec.FV().NumPy()
+        return vector
+
+    def matrix(self, rate: int, form: Any) -> Any:
+        """NGSolve's matrix of the derivative by this rate of the fields of space. `form` must have no integrals yet."""
+        for integral in self._active():
+            if (rate, integral) not in self._bilinear_parts:
+                self._bilinear_parts[rate, integral] = integral.bilinear(self._partials(integral, rate))
+            for part in self._bilinear_parts[rate, integral]:
+                form += part
+        return form.Assemble().mat
+
+    def total(self, by: Expr | None = None) -> float:
+        """The value of a functional, or its derivative by a global number."""
+        terms = [own.integrand.terms if by is None else own.integrand.partials.get(by) for own in self.integrals]
+        return sum(integral.total(own[NO_TEST]) for integral, own in zip(self.integrals, terms) if own)
+
+    def gradient(self, rate: int) -> Floats:
+        """The derivative of a functional by this rate of the fields of space."""
+        total = np.zeros(self._space.size)
+        for integral in self.integrals:
+            if partials := self._partials(integral, rate):
+                total += self._assembled(integral, rate, {jet: terms[NO_TEST] for jet, terms in partials.items()})
+        return total
+
+    def _partials(self, integral: Integral, rate: int) -> dict[JetVariable, dict[JetVariable, Expr]]:
+        jets = {JetVariable.of(atom): terms for atom, terms in integral.integrand.partials.items() if terms}
+        bases = self._space.bases
+        return {jet: terms for jet, terms in jets.items() if jet and jet.field in bases and jet.order(TIME) == rate}
+
+    def _active(self) -> list[Integral]:
+        return [integral for integral in self.integrals if integral.update_active_cells()]
+
+
+class Assembler:
+    """Evaluates Galerkin's equations at one point after another, each a batch of one."""
+
+    def __init__(self, space: ProductSpace) -> None:
+        self._space = space
+        self._form = space.form
+        self._plan = space.form.plan
+        self._context = FormContext(space)
+        self._numbers: dict[str, Any] = {}  # what the context was last given
+        self._make_integrals()
+        rates = range(len(self._context.states))
+        uniform = [JetVariable(name, (TIME,) * rate) for name in self._plan.having(Role.UNIFORM) for rate in rates]
+        self.globals: list[Expr] = [*(jet.symbol for jet in uniform), *self._plan.functionals]
+
+    def _make_integrals(self) -> None:
+        context = self._context
+        self._equations = IntegralSum(context, self._form.equations)
+        self._constraints = IntegralSum(context, self._form.constraints)
+        self._functionals = {atom: IntegralSum(context, parts) for atom, parts in self._form.functionals.items()}
+
+    def residual(self, point: Point) -> Floats:
+        with self._space.threads():
+            self._move_to(point)
+            rows = self._rows()
+        rows[self._uniform_positions] = self._uniform_values()[0]
+        return rows
+
+    def derivatives(self, point: Point) -> Derivatives:
+        rates = range(len(point.states))
+        with self._space.threads():
+            self._move_to(point)
+            entries = [self._entries(rate) for rate in rates]
+            by_globals = np.array([self._rows(atom) for atom in self.globals]).reshape(-1, self._space.size).T
+            globals_by = [[self._gradient(atom, rate) for atom in self.globals] for rate in rates]
+        by_globals[self._uniform_positions] = self._uniform_values()[1:].T
+        return Derivatives(entries, by_globals, np.reshape(globals_by, (len(rates), -1, self._space.size)))
+
+    def mass_entries(self, point: Point) -> Floats:
+        with self._space.threads():
+            self._move_to(point)
+            return self._equation_entries(IntegralSum(self._context, self._form.masses), 0)
+
+    def _rows(self, by: Expr | None = None) -> Floats:
+        return np.where(self._space.is_constraint, self._constraints.vector(by), self._equations.vector(by))
+
+    def _equation_entries(self, integrals: IntegralSum, rate: int) -> Floats:
+        """The rows of the constraints are left empty."""
+        matrix = integrals.matrix(rate, self._space.empty_form())  # named, since its views do not keep it alive
+        entries = np.array(matrix.AsVector().FV().NumPy())
+        entries[self._space.constraint_entries[0]] = 0.0
+        return entries
+
+    def _entries(self, rate: int) -> Floats:
+        space = self._space
+        entries = self._equation_entries(self._equations, rate)
+        # A form of the boundary alone has a smaller pattern, and is much quicker to make.
+        constraints = self._constraints.matrix(rate, ngsolve.BilinearForm(space.product, check_unused=False))
+        if constraints.nze:
+            positions, rows, columns = space.constraint_entries
+            entries[positions] = sparse.csr_array(tuple(map(np.asarray, constraints.CSR())), constraints.shape)[
+                rows, columns
+            ]
+        return entries
+
+    # Global numbers
+
+    def _move_to(self, point: Point) -> None:
+        """Gives the forms the point's state, time and parameters, and the global numbers that follow from those."""
+        space = self._space
+        statement = self._plan.statement
+        numbers = {**statement.parameters, **statement.expansions, **(point.parameters or {})}
+        numbers[TIME] = point.time
+        states = [state[0] for state in point.states]
+        states += [np.zeros(space.size)] * (len(self._context.states) - len(states))
+        for rate, (function, state) in enumerate(zip(self._context.states, states)):
+            function.vec.FV().NumPy()[:] = state[space.spatial]
+            for name in self._plan.having(Role.UNIFORM):
+                numbers[JetVariable(name, (TIME,) * rate).symbol.name] = state[space.columns[name].start]
+        if self._context.values.set(numbers):
+            self._make_integrals()
+        functionals = {atom.name: integrals.total() for atom, integrals in self._functionals.items()}
+        for atom, (rate, row) in self._point_rows.items():
+            functionals[atom.name] = row @ states[rate]
+        self._context.values.set(functionals)
+        self._numbers = numbers | functionals
+
+    @cached_property
+    def _point_rows(self) -> dict[Expr, tuple[int, Floats]]:
+        """For each value at a point, the rate of the state that it reads, and its weights."""
+        space = self._space
+        rows = {}
+        for atom, jet in self._plan.functionals.items():
+            if isinstance(jet, JetVariable):
+                place = space.mesh.cells.locate(np.array([[dict(jet.at)[name] for name in self._plan.grid]], float))
+                row = np.zeros(space.size)
+                axes = tuple(map(self._plan.grid.index, in_space(jet)))
+                row[space.columns[jet.field]] = space.bases[jet.field].observe(place, axes).toarray()[0]
+                rows[atom] = jet.order(TIME), row
+        return rows
+
+    def _gradient(self, atom: Expr, rate: int) -> Floats:
+        """The derivative of a global number by this rate of the state."""
+        space = self._space
+        row = np.zeros(space.size)
+        if atom in self._functionals:
+            row = self._functionals[atom].gradient(rate)
+            for name in self._plan.having(Role.UNIFORM):
+                row[space.columns[name]] = self._functionals[atom].total(JetVariable(name, (TIME,) * rate).symbol)
+        elif atom in self._point_rows:
+            own_rate, weights = self._point_rows[atom]
+            row = weights * (own_rate == rate)
+        elif (jet := JetVariable.of(atom)) and jet.order(TIME) == rate:
+            row[space.columns[jet.field]] = 1.0
+        return row
+
+    @cached_property
+    def _uniform_positions(self) -> list[int]:
+        return [self._space.columns[name].start for name in self._plan.uniform_rows]
+
+    @cached_property
+    def _uniform_kernel(self) -> Kernel:
+        rows = list(self._plan.uniform_rows.values())
+        partials = [partial(row, atom) for atom in self.globals for row in rows]
+        return Kernel(self._plan.statement, [*rows, *partials], [symbol(TIME), *self.globals])
+
+    def _uniform_values(self) -> Floats:
+        """The rows of the uniform fields, and below them their derivatives by each global number."""
+        if not self._plan.uniform_rows:
+            return np.empty((1 + len(self.globals), 0))
+        statement = self._plan.statement
+        inputs = [self._numbers[name] for name in (TIME, *(atom.name for atom in self.globals))]
+        parameters = {
+            name: self._numbers[name] for name in (*statement.parameters, *statement.functions) if name in self._numbers
+        }
+        values = self._uniform_kernel(*inputs, parameters=parameters)
+        return np.array([np.ravel(value)[0] for value in values], float).reshape(1 + len(self.globals), -1)

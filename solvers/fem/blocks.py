@@ -1,0 +1,67 @@
+"""Finds the structure of a matrix by its products with random vectors: blocks to solve in turn, and their symmetry.
+
+The blocks are the strongly connected components of the graph of which unknowns enter which rows (I. S. Duff, A. M.
+Erisman and J. K. Reid, Direct Methods for Sparse Matrices, 1986, chapter 6). So values on the boundary come first, and
+a temperature comes before the stresses that it causes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import breadth_first_order, floyd_warshall
+
+from pdsl.compiler.levelsets import Mask
+
+_SYMMETRIC = 1e-11  # of a row's size: a smaller departure from symmetry is rounding
+
+
+@dataclass(frozen=True)
+class DiagonalBlock:
+    """`row_factors` make it symmetric, if any do."""
+
+    unknowns: Mask
+    row_factors: Any | None
+
+
+def diagonal_blocks(matrix: sparse.csr_array, groups: Sequence[Mask]) -> list[DiagonalBlock]:
+    """Unions of the groups, such that the rows of each hold only its own unknowns and those of the ones before."""
+    diagonal = np.abs(matrix.diagonal())
+    units = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
+    random = np.random.default_rng(0).uniform(1, 2, len(diagonal))
+    probes = [group * random * np.where(units > 0, units, 1.0) for group in groups]
+    images = [matrix @ probe for probe in probes]
+    enters = np.array([[image[group].any() for image in images] for group in groups])
+    needs = np.isfinite(floyd_warshall(enters.astype(float)))
+    components = {tuple(np.flatnonzero(row)) for row in needs & needs.T}
+    blocks = []
+    for members in sorted(components, key=lambda own: (needs[own[0]].sum(), own)):
+        unknowns = np.any([groups[number] for number in members], axis=0)
+        chosen = [(groups[number], probes[number], images[number]) for number in members]
+        factors = (
+            _symmetrising(matrix, chosen, units, enters[np.ix_(members, members)]) if units[unknowns].all() else None
+        )
+        blocks.append(DiagonalBlock(unknowns, factors))
+    return blocks
+
+
+def _symmetrising(matrix: Any, members: Sequence[tuple[Mask, Any, Any]], units: Any, enters: Mask) -> Any | None:
+    """A factor for each row, the same within a group, since users scale their equations as they please."""
+    groups, probes, images = zip(*members)
+    mirrored = [matrix.T @ probe for probe in probes]
+    factors = np.ones(len(groups), matrix.dtype)
+    order, before = breadth_first_order(sparse.csr_array(enters.T.astype(float)), 0)
+    for row in order[1:]:
+        column = before[row]
+        image = images[column][groups[row]]
+        factors[row] = factors[column] * np.vdot(image, mirrored[column][groups[row]]) / np.vdot(image, image)
+    if not factors.all():
+        return None
+    by_row = factors @ np.array(groups)
+    for factor, image, mirror in zip(factors, images, mirrored):
+        departure = np.abs(by_row * image - factor * mirror) * units
+        if not (departure <= _SYMMETRIC * np.sqrt(np.abs(by_row * factor)))[by_row != 0].all():
+            return None
+    return np.where(by_row != 0, by_row, 1.0)

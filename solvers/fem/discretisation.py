@@ -1,0 +1,283 @@
+"""Galerkin's method with continuous elements of high order, as a `Discretisation`.
+
+See P. G. Ciarlet, The Finite Element Method for Elliptic Problems (North-Holland, 1978).
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from pdsl.compiler.audit.defect import Defect
+from pdsl.compiler.discontinuities.breaks import Switch
+from pdsl.compiler.levelsets import Mask
+from pdsl.compiler.point import Point
+from pdsl.compiler.weak.form import WeakForm
+from pdsl.compiler.weak.plan import WeakPlan
+from pdsl.fields.axes import CellAxis
+from pdsl.fields.base import Field, Floats
+from pdsl.fields.grid import GridField
+from pdsl.fields.mesh import MeshField
+from pdsl.language.statement import TIME
+from pdsl.language.symbols import JetVariable
+from pdsl.results.work import Work
+from pdsl.solvers.discretisation.interface import Discretisation, Indicators
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.sampling import Points
+from pdsl.solvers.fem.adaptivity import cell_errors, cut, finer_recipe, refined_recipe
+from pdsl.solvers.fem.assembly import Assembler, Derivatives
+from pdsl.solvers.fem.basis import ScalarBasis
+from pdsl.solvers.fem.linear_solver import GalerkinSolver
+from pdsl.solvers.fem.linearisation import GalerkinLinearisation, apply_derivatives
+from pdsl.solvers.fem.mesh import MeshRecipe, RefinedMesh
+from pdsl.solvers.fem.space import ProductSpace
+
+_CELLS = "cells"  # the one family of indicators
+_KEPT_LOADS = 16  # enough for the stages of two steps
+
+
+class Galerkin(Discretisation):
+    """The unknowns are coefficients of a hierarchical basis, and the rows are tested with the same functions."""
+
+    plan: WeakPlan
+    is_nodal = False
+    stages = (4, 4)  # each pair costs a complex factorisation
+
+    def __init__(self, space: ProductSpace) -> None:
+        self.space = space
+        self.form = space.form
+        self.mesh = space.mesh
+        self.plan = space.form.plan
+        self.columns = space.columns
+        self.has_nonlocal = bool(space.form.spread_integrals)
+        self._kept_derivatives: tuple[object, Derivatives] | None = None
+        self._loads: dict[object, Floats] = {}
+
+    @classmethod
+    def on(cls, form: WeakForm, recipe: MeshRecipe) -> Self:
+        return cls(ProductSpace(form, RefinedMesh(form.mesh, recipe)))
+
+    # The equations
+
+    @cached_property
+    def assembler(self) -> Assembler:
+        return Assembler(self.space)
+
+    @cached_property
+    def linear(self) -> bool:
+        return self.form.is_linear
+
+    def residual(self, point: Point) -> Floats:
+        return np.array([self._residual(point.member(number)) for number in range(len(point.states[0]))])
+
+    def _residual(self, point: Point) -> Floats:
+        """A linear problem's is a product with its matrices, where those are at hand."""
+        if not (self._kept_derivatives and self._kept_derivatives[0] == self._matrix_key(point)):
+            return self.assembler.residual(point)
+        key = float(np.ravel(point.time)[0]) if self.form.depends_on_time else None
+        if key not in self._loads:
+            if len(self._loads) >= _KEPT_LOADS:
+                del self._loads[next(iter(self._loads))]
+            self._loads[key] = self.assembler.residual(point._replace(states=[0 * point.states[0]]))
+        return apply_derivatives(self, self._kept_derivatives[1], point.states)[0] + self._loads[key]
+
+    def _matrix_key(self, point: Point) -> object:
+        """Points with equal keys have the same derivatives, and the same loads at one time."""
+        if not self.form.has_constant_matrices:
+            return object()
+        values = (getattr(value, "coefficients", value) for value in (point.parameters or {}).values())
+        return len(point.states), tuple(point.parameters or ()), tuple(np.asarray(value).tobytes() for value in values)
+
+    def linearise(self, point: Point) -> GalerkinLinearisation:
+        members = []
+        for number in range(len(point.states[0])):
+            member = point.member(number)
+            key = self._matrix_key(member)
+            if not (self._kept_derivatives and self._kept_derivatives[0] == key):
+                self._kept_derivatives = None  # to free its memory first
+                self._kept_derivatives = key, self.assembler.derivatives(member)
+                self._loads.clear()
+            members.append(self._kept_derivatives[1])
+        return GalerkinLinearisation(self, point, members)
+
+    def linear_solver(self, level: Level) -> GalerkinSolver:
+        return GalerkinSolver(level)
+
+    @cached_property
+    def mass_entries(self) -> Floats:
+        start = self.plan.march.start if self.plan.march else 0.0
+        return self.assembler.mass_entries(Point([np.zeros((1, self.size))], start))
+
+    @cached_property
+    def mass(self) -> sparse.csr_array:
+        spatial = self.space.scipy_matrix(self.mass_entries)
+        has_equation = self.is_uniform & ~self.is_constraint
+        return sparse.csr_array(spatial + sparse.diags_array(1.0 * has_equation)) if has_equation.any() else spatial
+
+    @cached_property
+    def is_constraint(self) -> Mask:
+        return self.space.is_constraint | (self.spread({own.name: 1.0 for own in self.plan.multipliers}) > 0)
+
+    @cached_property
+    def is_uniform(self) -> Mask:
+        return self.spread(dict.fromkeys(self.space.bases, 1.0)) == 0
+
+    @cached_property
+    def is_own_value(self) -> Mask:
+        """Which global numbers are the values of uniform fields."""
+        return np.array([JetVariable.of(atom) is not None for atom in self.assembler.globals], bool)
+
+    @cached_property
+    def is_spread_integral(self) -> Mask:
+        """Which global numbers are integrals that enter the equations of space."""
+        return np.array([atom in self.form.spread_integrals for atom in self.assembler.globals], bool)
+
+    @cached_property
+    def is_pinned(self) -> Mask:
+        """For each multiplier, a vertex's unknown near its condition. With these held, the sparse part is regular."""
+        flags = np.zeros(self.size, bool)
+        for multiplier in self.plan.multipliers:
+            basis = self.space.bases[multiplier.field]
+            fixed = multiplier.condition.fixed if multiplier.condition else {}
+            place = np.array([fixed.get(name, self.plan.statement.domain[name][0]) for name in self.plan.grid])
+            vertices, positions = basis.vertices
+            unknowns = self.columns[multiplier.field].start + vertices
+            distances = np.linalg.norm(positions - place, axis=1)
+            flags[unknowns[np.argmin(np.where((flags | self.is_constraint)[unknowns], np.inf, distances))]] = True
+        return flags
+
+    # States
+
+    def _by_field(self, of_basis: Callable[[ScalarBasis, slice], Any], of_uniform: Callable[[slice], Any]) -> list[Any]:
+        bases = self.space.bases
+        return [of_basis(bases[name], own) if name in bases else of_uniform(own) for name, own in self.columns.items()]
+
+    @cached_property
+    def shares(self) -> Floats:
+        return np.hstack(
+            self._by_field(lambda basis, _: basis.square_weights / basis.square_weights.sum(), lambda _: 1)
+        )
+
+    @cached_property
+    def _ones(self) -> Floats:
+        return np.hstack(self._by_field(lambda basis, _: basis.one, lambda _: 1.0))
+
+    def means(self, states: Floats) -> Floats:
+        mean = states.mean(axis=0)
+        return np.array(self._by_field(lambda basis, own: basis.mean_weights @ mean[own], lambda own: mean[own][0]))
+
+    def norms(self, states: Floats) -> Floats:
+        squares = self._by_field(lambda b, own: b.mean_square(states[:, own]), lambda own: np.mean(states[:, own] ** 2))
+        return np.sqrt(squares)
+
+    def interpolate(self, name: str, function: Callable[[Points], Floats]) -> Floats:
+        """An initial state is projected, which keeps its integral even if it jumps."""
+        if name not in self.space.bases:
+            return np.ravel(function({}))
+
+        def at(points: Floats) -> Floats:
+            return np.broadcast_to(function(dict(zip(self.plan.grid, points.T))), len(points))
+
+        basis = self.space.bases[name]
+        return basis.project(at) if self.plan.march else basis.fit(at(basis.inner_points.positions)[None])[0]
+
+    def observe(self, jet: JetVariable, points: Points) -> sparse.csr_array:
+        count = max(map(len, points.values()), default=1)
+        if jet.field in self.space.bases:
+            located = self.mesh.cells.locate(np.column_stack([points[name] for name in self.plan.grid]))
+            own = self.space.bases[jet.field].observe(located, tuple(map(self.plan.grid.index, jet.derivative)))
+        else:
+            own = sparse.csr_array(np.ones((count, 1)))
+        return sparse.csr_array((own.data, own.indices + self.columns[jet.field].start, own.indptr), (count, self.size))
+
+    def transfer(self, states: Floats, other: Self) -> Floats:
+        if other.mesh is self.mesh:
+            return states
+        if self.linear and not self.plan.march:  # one solve finds its answer from anywhere
+            return np.array([self.uniform(other.means(state[None])) for state in states])
+        parts = []
+        for name, columns in other.columns.items():
+            own = states[:, columns]
+            parts.append(
+                self.space.bases[name].transfer(own, other.space.bases[name]) if name in self.space.bases else own
+            )
+        return np.hstack(parts)
+
+    def fields(self, states: Floats, steps: CellAxis | None = None) -> dict[str, Field]:
+        time = None if steps is None else (TIME, steps)
+        found: dict[str, Field] = {}
+        for name, columns in self.columns.items():
+            if basis := self.space.bases.get(name):
+                values = basis.nodal_values(states[:, columns])
+                found[name] = MeshField(self.plan.statement.fields[name], self.mesh.cells, basis.order, values, time)
+            else:
+                found[name] = GridField([TIME] if steps else [], [steps] if steps else [], states[:, columns].ravel())
+        return found
+
+    # Refinement
+
+    def indicators(self, states: Floats, allowed: Floats) -> Indicators:
+        allowances = dict(zip(self.columns, allowed))
+        errors = [
+            cell_errors(basis.spectra(states[:, self.columns[name]] / allowances[name]))
+            for name, basis in self.space.bases.items()
+        ]
+        return {_CELLS: np.max(errors, axis=0)}
+
+    def refined(self, indicators: Indicators) -> Self | None:
+        recipe = refined_recipe(self.mesh, indicators[_CELLS]) if indicators else None
+        return self.on(self.form, recipe) if recipe else None
+
+    def finer(self, smooth: bool = True) -> Self:
+        return self.on(self.form, finer_recipe(self.mesh, smooth))
+
+    def at_defects(self, defects: Sequence[Defect]) -> Self:
+        lower, upper = self.mesh.cells.cell_bounds
+        marked = np.zeros(len(lower), bool)
+        for defect in defects:
+            overlaps = np.ones((len(lower), 1), bool)
+            for axis, name in enumerate(self.plan.grid):
+                fixed = defect.relation.fixed.get(name)
+                ends = defect.cells.get(name, None if fixed is None else np.full((1, 2), fixed))
+                if ends is not None:
+                    overlaps = overlaps & (lower[:, axis, None] <= ends[:, 1]) & (ends[:, 0] <= upper[:, axis, None])
+            marked |= overlaps.any(axis=1)
+        return self.on(self.form, cut(self.mesh, marked)) if marked.any() else self
+
+    def resolving(self, waves: Mapping[str, float], places: Mapping[str, Floats] | None = None) -> Self:
+        """A polynomial needs about pi nodes to a wave."""
+        found = self
+        while True:
+            lower, upper = found.mesh.cells.cell_bounds
+            per_length = [waves.get(name, 0.0) / self.plan.statement.length(name) for name in self.plan.grid]
+            is_coarse = (np.pi * (upper - lower) * per_length > found.mesh.recipe.order).any(axis=1)
+            if not is_coarse.any() or found.size > _MOST_FOR_WAVES:
+                return found
+            found = found.on(self.form, cut(found.mesh, is_coarse))
+
+    def spacing(self, coordinate: str) -> float:
+        """Grading makes cells narrow where nothing happens, so only bisection counts."""
+        return 0.5 ** len(self.mesh.recipe.bisections)
+
+    def unfitted_switches(self) -> list[Switch]:
+        return self.form.unfitted_switches
+
+    # Reports and checkpoints
+
+    @property
+    def details(self) -> Mapping[str, Any]:
+        return {"degree": self.mesh.recipe.order, "elements": len(self.mesh.cells), "layers": self.mesh.recipe.layers}
+
+    def without_caches(self) -> Self:
+        return type(self)(self.space.without_matrices())
+
+    def saved(self) -> Work:
+        return self.mesh.recipe.saved()
+
+    def restored(self, saved: Work) -> Self:
+        return self.on(self.form, MeshRecipe.restored(saved))
+
+
+_MOST_FOR_WAVES = 1_000_000  # unknowns: a larger mesh is not even built, and is left to the limit on memory

@@ -1,0 +1,72 @@
+"""Galerkin's equations linearised, with the matrices left as NGSolve has assembled them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+
+from pdsl.compiler.point import Point
+from pdsl.fields.base import Floats
+from pdsl.solvers.discretisation.linearisation import Linearisation, SparseLinearisation
+from pdsl.solvers.fem.assembly import Derivatives
+
+if TYPE_CHECKING:
+    from pdsl.solvers.fem.discretisation import Galerkin
+
+
+class GalerkinLinearisation(SparseLinearisation):
+    """`members` has the derivatives at each member of the batch. scipy's matrices are made only if asked for."""
+
+    system: "Galerkin"
+
+    def __init__(self, system: "Galerkin", point: Point, members: Sequence[Derivatives]) -> None:
+        self.system = system
+        self.point = point
+        self.depth = len(point.states)
+        self.batch = len(members)
+        self.members = members
+
+    def product(self, changes: Sequence[Floats]) -> Floats:
+        return apply_derivatives(self.system, self.members[0], changes)
+
+    def with_inertia(self, factors: Floats) -> Linearisation:
+        system = self.system
+        by_row = system.spread(factors)
+        inertia = system.mass_entries * system.space.by_entry(by_row)
+        # The column of a uniform field's own value is the one global number whose gradient is that unit vector.
+        own_values = self.members[0].globals_by[0].T * system.is_uniform[:, None] * system.is_own_value
+        members = [
+            replace(
+                own,
+                entries=[own.entries[0] + inertia, *own.entries[1:]],
+                by_globals=own.by_globals + by_row[:, None] * own_values,
+            )
+            for own in self.members
+        ]
+        return GalerkinLinearisation(system, self.point, members)
+
+    @cached_property
+    def _matrices(self) -> list[list[sparse.csc_array]]:  # type: ignore[override]
+        """They leave out what passes from an integral into the equations of space, which would fill them."""
+        kept = ~self.system.is_spread_integral
+
+        def matrix(own: Derivatives, rate: int) -> Any:
+            local = self.system.space.scipy_matrix(own.entries[rate]).tocoo()
+            through = (sparse.csr_array(own.by_globals[:, kept]) @ sparse.csr_array(own.globals_by[rate][kept])).tocoo()
+            places = np.concatenate([local.row, through.row]), np.concatenate([local.col, through.col])
+            return sparse.csc_array((np.concatenate([local.data, through.data]), places), shape=local.shape)
+
+        return [[matrix(own, rate) for rate in range(self.depth)] for own in self.members]
+
+
+def apply_derivatives(system: "Galerkin", derivatives: Derivatives, changes: Sequence[Floats]) -> Floats:
+    """The change of the rows for changes of the state and of its rates, each as (count, unknowns)."""
+    total = np.zeros(changes[0].shape)
+    for entries, globals_by, change in zip(derivatives.entries, derivatives.globals_by, changes):
+        total += (system.space.scipy_matrix(entries) @ change.T).T
+        if len(globals_by):
+            total += (change @ globals_by.T) @ derivatives.by_globals.T
+    return total

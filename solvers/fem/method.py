@@ -1,0 +1,67 @@
+"""The `fem` method and its options."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import ClassVar
+
+from pdsl.compiler.discontinuities.fluxes import curved_jumps, differentiated_jumps
+from pdsl.compiler.orders import Unsupported
+from pdsl.compiler.weak.plan import Role, weak_plan
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import Statement
+from pdsl.solvers.classical import ClassicalSolver
+from pdsl.solvers.discretisation.interface import Discretisation
+
+# Beside the 1 of finite differences.
+_PREFERRED = 2.0
+_IN_RESERVE = 0.5
+
+
+@dataclass(frozen=True)
+class FiniteElements(ClassicalSolver):
+    """Finite elements of high order, on NGSolve. With no options it chooses its mesh, degree and steps by itself.
+
+    order: the degree of the first pass.
+    size: the largest element of the first mesh, as a share of the domain's longest side.
+    memory_gb: the most memory to plan for; by default half of what is available.
+    """
+
+    name: ClassVar[str] = "fem"
+    description: ClassVar[str] = "finite-element"
+    order: int | None = None
+    size: float = 0.3
+    memory_gb: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.order is not None and not (isinstance(self.order, int) and 2 <= self.order <= 10):
+            raise ProblemError(f"order must be a whole number from 2 to 10, not {self.order!r}.")
+        if not (isinstance(self.size, int | float) and 0 < self.size <= 1):
+            raise ProblemError(f"size is a share of the domain, above 0 and up to 1, not {self.size!r}.")
+        if self.memory_gb is not None and not (isinstance(self.memory_gb, int | float) and self.memory_gb > 0):
+            raise ProblemError(f"memory_gb must be a positive number, not {self.memory_gb!r}.")
+
+    def objection(self, statement: Statement) -> str | None:
+        if find_spec("ngsolve") is None:
+            return "it needs NGSolve, which is not installed, and which has no build for Linux on Arm"
+        try:
+            weak_plan(statement)
+        except Unsupported as reason:
+            return str(reason)
+        return None
+
+    def preference(self, statement: Statement) -> float:
+        """Finite differences are quicker on a box, unless it holds a flow, or materials in three dimensions."""
+        if not statement.is_box or curved_jumps(statement):
+            return _PREFERRED
+        space = statement.space
+        if len(space) == 3 and any(
+            differentiated_jumps(statement, e, name) for e in statement.equations for name in space
+        ):
+            return _PREFERRED
+        is_flow = 1 < len(space) < len(statement.fields) and not self.objection(statement)
+        return _PREFERRED if is_flow and weak_plan(statement).having(Role.PRESSURE) else _IN_RESERVE
+
+    def discretise(self, statement: Statement, tol: float, varying: tuple[str, ...] = ()) -> Discretisation:
+        from pdsl.solvers.fem.first_mesh import first_discretisation
+
+        return first_discretisation(statement, tol, self.order, self.size)

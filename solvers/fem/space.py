@@ -1,0 +1,136 @@
+"""The unknowns of all fields on one mesh, and the pattern of the matrices that couple them.
+
+A pressure is one degree lower than the other fields: the stable pair of C. Taylor and P. Hood, Computers and Fluids 1
+(1973).
+"""
+
+import copy
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from typing import Any
+
+import ngsolve
+import numpy as np
+from scipy import sparse
+
+from pdsl.compiler.levelsets import Mask
+from pdsl.compiler.weak.form import WeakForm
+from pdsl.compiler.weak.plan import Role
+from pdsl.numerics.arrays import slices
+from pdsl.numerics.mesh.reference import Indices
+from pdsl.solvers.fem.basis import ScalarBasis
+from pdsl.solvers.fem.mesh import RefinedMesh
+
+_THREADED_SIZE = 15_000  # unknowns, below which starting threads takes as long as they save
+
+
+class ProductSpace:
+    """`product` is NGSolve's space, whose unknowns are those of a state at the positions `spatial`.
+
+    The state's other unknowns are the uniform fields, one each.
+    """
+
+    def __init__(self, form: WeakForm, mesh: RefinedMesh) -> None:
+        self.form = form
+        self.mesh = mesh
+        plan = form.plan
+        shared: dict[tuple[int, tuple[int, ...]], ScalarBasis] = {}
+        self.bases: dict[str, ScalarBasis] = {}
+        for name in [name for name in plan.fields if name in plan.forms]:
+            key = (mesh.recipe.order - (plan.roles[name] is Role.PRESSURE), form.patches[name])
+            self.bases[name] = shared[key] = shared.get(key) or ScalarBasis(mesh, *key)
+        sizes = [self.bases[name].size if name in self.bases else 1 for name in plan.fields]
+        self.columns = dict(zip(plan.fields, slices(sizes)))
+        self.size = sum(sizes)
+        self._components = [(name, patch) for name, own in self.bases.items() for patch in range(len(own.spaces))]
+
+    @cached_property
+    def product(self) -> Any:
+        return ngsolve.FESpace([space for basis in self.bases.values() for space in basis.spaces])
+
+    def component(self, name: str, subdomain: int) -> int:
+        """Which of the product's factors holds a field in a subdomain."""
+        return self._components.index((name, self.form.patches[name][subdomain]))
+
+    @cached_property
+    def spatial(self) -> Indices:
+        return np.concatenate([np.arange(self.size)[self.columns[name]] for name in self.bases])
+
+    @cached_property
+    def is_constraint(self) -> Mask:
+        """Which rows hold a condition on values, in place of an equation."""
+        flags = np.zeros(self.size, bool)
+        for integrand in self.form.constraints:
+            region = self.mesh.region(integrand.regions, is_surface=True)
+            for test in integrand.terms:
+                basis = self.bases[test.field]
+                patch = basis.patches[integrand.inside]
+                start = self.columns[test.field].start + basis.offsets[patch]
+                flags[start + np.flatnonzero(list(basis.spaces[patch].GetDofs(region)))] = True
+        return flags
+
+    def without_matrices(self) -> "ProductSpace":
+        """The same space, holding nothing that is as large as a matrix."""
+        light = copy.copy(self)
+        for name in ("_real_pattern", "_complex_pattern", "pattern", "constraint_entries"):
+            vars(light).pop(name, None)
+        return light
+
+    def threads(self) -> AbstractContextManager[Any]:
+        """Within this, NGSolve uses every core if that pays."""
+        return ngsolve.TaskManager() if self.size > _THREADED_SIZE else nullcontext()
+
+    # Forms that begin as `empty_form` have one pattern, so their matrices are just arrays of entries.
+
+    def empty_form(self, space: Any = None) -> Any:
+        """NGSolve leaves room only for the integrals that a form has, but one over facets may couple anything."""
+        space = space or self.product
+        trials, tests = space.TnT()
+        form = ngsolve.BilinearForm(space, check_unused=False)
+        form += trials[0] * tests[0] * ngsolve.ds(self.mesh.region(("nowhere",), is_surface=True), skeleton=True)
+        return form
+
+    @cached_property
+    def _real_pattern(self) -> Any:
+        return self._empty_matrix(self.product)
+
+    @cached_property
+    def _complex_pattern(self) -> Any:
+        spaces = [space for basis in self.bases.values() for space in basis.make_spaces(is_complex=True)]
+        return self._empty_matrix(ngsolve.FESpace(spaces))
+
+    def _empty_matrix(self, space: Any) -> Any:
+        with self.threads():
+            return self.empty_form(space).Assemble().mat
+
+    def ngsolve_matrix(self, entries: Any) -> Any:
+        """NGSolve's matrix with these real or complex entries."""
+        matrix = (self._complex_pattern if np.iscomplexobj(entries) else self._real_pattern).CreateMatrix()
+        matrix.AsVector().FV().NumPy()[:] = entries
+        return matrix
+
+    @cached_property
+    def pattern(self) -> tuple[Any, Any]:
+        """The columns of the entries, and where each row's begin, in the numbering of a state."""
+        _, columns, starts = map(np.asarray, self._real_pattern.CSR())
+        counts = np.zeros(self.size, np.int64)
+        counts[self.spatial] = np.diff(starts)
+        index_type = np.int32 if len(columns) < np.iinfo(np.int32).max else np.int64
+        if len(self.spatial) < self.size:
+            columns = self.spatial[columns]
+        return columns.astype(index_type, copy=False), np.append(0, np.cumsum(counts)).astype(index_type)
+
+    @cached_property
+    def constraint_entries(self) -> tuple[Indices, Indices, Indices]:
+        """Where the entries in the rows of constraints are, and their rows and columns in NGSolve's numbering."""
+        _, columns, starts = map(np.asarray, self._real_pattern.CSR())
+        positions = np.flatnonzero(self.by_entry(self.is_constraint))
+        return positions, np.searchsorted(starts.astype(np.intp), positions, side="right") - 1, columns[positions]
+
+    def scipy_matrix(self, entries: Any) -> sparse.csr_array:
+        """scipy's matrix on whole states, which shares these entries."""
+        return sparse.csr_array((entries, *self.pattern), shape=(self.size, self.size))
+
+    def by_entry(self, by_row: Any) -> Any:
+        """Repeats a value for each entry of its row."""
+        return np.repeat(by_row, np.diff(self.pattern[1]))
