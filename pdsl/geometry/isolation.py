@@ -1,6 +1,5 @@
 """Runs Netgen in a child process, since on a bad shape it may hang, crash, or print pages of warnings."""
 
-import json
 import os
 import signal
 import tempfile
@@ -11,6 +10,8 @@ from select import select
 from typing import Any, NoReturn
 
 _MOST_SECONDS = 60  # of processor time; a coarse mesh that can be made at all takes far less
+_BEAT_SECONDS = 0.02  # of processor time, between the signs of life that the child gives
+_STALL_SECONDS = 3.0  # without one: the child waits for threads of its parent, as after the user's own calls to Netgen
 _POLL_SECONDS = 0.1
 
 
@@ -27,27 +28,44 @@ def isolated_mesh(generate: Callable[[], Any], tick: Callable[[], None] = lambda
 
     if not hasattr(os, "fork"):
         return _attempt(generate)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "mesh.vol"
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
         reader, writer = os.pipe()
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # the child uses no other thread
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of threads, which `_wait` covers
             child = os.fork()
         if child == 0:
-            _run_child(generate, path, writer)
+            _run_child(generate, folder, writer)
         os.close(writer)
         try:
-            while not select([reader], [], [], _POLL_SECONDS)[0]:
-                tick()
-            answer = os.read(reader, 4096)
+            has_ended = _wait(reader, tick)
         finally:
             os.close(reader)
             os.kill(child, signal.SIGKILL)
             os.waitpid(child, 0)
-        if reason := json.loads(answer) if answer else "the mesher crashed, or did not finish":
+        if not has_ended:
+            return _attempt(generate)
+        if not (folder / "reason").exists():
+            raise MeshingFailure("the mesher crashed")
+        if reason := (folder / "reason").read_text(encoding="utf-8"):
             raise MeshingFailure(reason)
         mesh = meshing.Mesh()
-        mesh.Load(str(path))
+        mesh.Load(str(folder / "mesh.vol"))
         return mesh
+
+
+def _wait(reader: int, tick: Callable[[], None]) -> bool:
+    """Counts the child's signs of life until it ends. False means that it has stalled."""
+    beats, silent_polls = 0, 0
+    while beats * _BEAT_SECONDS < _MOST_SECONDS:
+        tick()
+        if select([reader], [], [], _POLL_SECONDS)[0]:
+            if not (signs := os.read(reader, 1024)):
+                return True
+            beats += len(signs)
+            silent_polls = 0
+        elif (silent_polls := silent_polls + 1) * _POLL_SECONDS > _STALL_SECONDS:
+            return False
+    raise MeshingFailure(f"the mesher did not finish in {_MOST_SECONDS} s")
 
 
 def _attempt(generate: Callable[[], Any]) -> Any:
@@ -66,22 +84,32 @@ def _attempt(generate: Callable[[], Any]) -> Any:
     return mesh
 
 
-def _run_child(generate: Callable[[], Any], path: Path, writer: int) -> NoReturn:
-    """Saves the mesh, and then writes to the pipe why there is none, or an empty reason."""
+def _run_child(generate: Callable[[], Any], folder: Path, writer: int) -> NoReturn:
+    """Saves the mesh, and then the reason why there is none, which is empty if there is one."""
     import resource
 
     try:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        signal.signal(signal.SIGPROF, signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_PROF, _MOST_SECONDS)
         silence = os.open(os.devnull, os.O_WRONLY)
         os.dup2(silence, 1)
         os.dup2(silence, 2)
+        # Python writes a byte to the wakeup pipe at each signal, even while compiled code is running.
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer)
+        signal.signal(signal.SIGPROF, lambda *_: None)
+        signal.siginterrupt(signal.SIGPROF, False)
+        signal.setitimer(signal.ITIMER_PROF, _BEAT_SECONDS, _BEAT_SECONDS)
+        resource.setrlimit(resource.RLIMIT_CPU, _cpu_limits(resource.getrlimit(resource.RLIMIT_CPU)[1]))
         try:
-            _attempt(generate).Save(str(path))
+            _attempt(generate).Save(str(folder / "mesh.vol"))
             reason = ""
         except Exception as error:
-            reason = str(error)[:500] or type(error).__name__
-        os.write(writer, json.dumps(reason).encode())
+            reason = str(error) or type(error).__name__
+        (folder / "reason").write_text(reason, encoding="utf-8")
     finally:
         os._exit(0)
+
+
+def _cpu_limits(hard: int) -> tuple[int, int]:
+    """Limits at which the system ends a child whose parent was killed while it waited."""
+    return (2 * _MOST_SECONDS if hard < 0 else min(hard, 2 * _MOST_SECONDS)), hard

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -80,3 +81,19 @@ def inverted_cells(mesh: CurvedMesh) -> Indices:
     (block,) = mesh.blocks
     determinants = CellPoints(block, np.arange(len(block)), block.shape.rule(2 * block.order)[0][None]).determinants
     return np.flatnonzero(~((determinants > 0).all(axis=1) | (determinants < 0).all(axis=1)))
+
+
+def netgen_elements(mesh: Any, dimension: int) -> tuple[Indices, Indices]:
+    """The nodes of Netgen's elements of one dimension, and the index of each element's region, all from zero."""
+    if dimension == 0:
+        nodes = np.array([[vertex.nr - 1 for vertex in point.vertices] for point in mesh.Elements0D()])
+        return nodes, np.arange(len(nodes))
+    table = (mesh.Elements1D, mesh.Elements2D, mesh.Elements3D)[dimension - 1]().NumPy()
+    nodes = table["nodes"][:, :2] if dimension == 1 else table["nodes"]
+    return nodes.astype(np.intp) - 1, table["index"].astype(np.intp) - 1
+
+
+def region_names(mesh: Any, dimension: int) -> list[str]:
+    """The name of each of Netgen's regions of cells, or of facets."""
+    count = int(netgen_elements(mesh, dimension)[1].max()) + 1
+    return [mesh.GetMaterial(index + 1) if dimension == mesh.dim else mesh.GetBCName(index) for index in range(count)]

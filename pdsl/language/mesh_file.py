@@ -18,7 +18,7 @@ class MeshRecord(dict[str, Any]):
         from pdsl.geometry import Shape, ShapeError
 
         try:
-            return Shape.from_record(self)
+            return Shape.restored(self)
         except ShapeError as error:
             raise ProblemError(f"this is not the record of a mesh: {error}") from None
 
@@ -49,6 +49,6 @@ def read_mesh(value: Any, folder: Path | None = None) -> MeshRecord:
     except ShapeError as error:
         raise ProblemError(f"cannot use the mesh '{path}': {error}") from None
     note_read(path)
-    record = MeshRecord(shape.record())
+    record = MeshRecord(shape.saved())
     record.shape = shape
     return record

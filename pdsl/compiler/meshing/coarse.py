@@ -8,7 +8,7 @@ import numpy as np
 
 from pdsl.compiler.levelsets import Indices
 from pdsl.fields.base import Floats
-from pdsl.geometry.simplices import cell_block, find_facets, row_numbers
+from pdsl.geometry.simplices import cell_block, find_facets, netgen_elements, region_names, row_numbers
 from pdsl.numerics.mesh.mesh import CurvedMesh
 
 _TRIANGLE_EDGES = [(1, 2), (0, 2), (0, 1)]  # the order of Netgen's mid-edge nodes; a tetrahedron has the default one
@@ -16,7 +16,7 @@ _TRIANGLE_EDGES = [(1, 2), (0, 2), (0, 1)]  # the order of Netgen's mid-edge nod
 
 @dataclass(frozen=True, eq=False)
 class CoarseMesh:
-    """`cells` has Netgen's elements in their order, and its `subdomains` are their indices from zero.
+    """`cells` has Netgen's elements, and its `subdomains` are their indices from zero.
 
     Each of Netgen's boundary elements is one of the `facets`, and lies in one of the `pieces`, by number. `surfaces`
     has the pieces of each surface that a file names. A mesh with no geometry is curved by its `displacement`.
@@ -28,6 +28,7 @@ class CoarseMesh:
     pieces: Indices
     surfaces: dict[str, Indices] = field(default_factory=dict)
     displacement: Any = None
+    has_geometry: bool = True
 
     @staticmethod
     def of(mesh: Any) -> "CoarseMesh":
@@ -35,11 +36,13 @@ class CoarseMesh:
         dimension, copy = mesh.dim, mesh.Copy()
         if dimension > 1:
             copy.SecondOrder()
-        nodes, subdomains = elements(copy, dimension)
+        nodes, subdomains = netgen_elements(copy, dimension)
         block = cell_block(copy.Coordinates(), nodes, _TRIANGLE_EDGES if dimension == 2 else None)
         cells = CurvedMesh((block,), subdomains)
-        corners, pieces = elements(mesh, dimension - 1)
-        return CoarseMesh(mesh, cells, find_facets(cells, corners[:, :dimension]), pieces)
+        corners, pieces = netgen_elements(mesh, dimension - 1)
+        names = np.array(region_names(mesh, dimension - 1)) if dimension > 1 else np.array([])
+        surfaces = {str(name): np.flatnonzero(names == name) for name in set(names) - {"default"}}
+        return CoarseMesh(mesh, cells, find_facets(cells, corners[:, :dimension]), pieces, surfaces)
 
     @property
     def points(self) -> Floats:
@@ -52,14 +55,14 @@ class CoarseMesh:
             deformation = ngsolve.GridFunction(ngsolve.VectorH1(mesh, order=2))
             deformation.Set(self.displacement)
             mesh.SetDeformation(deformation)
-        elif mesh.dim > 1:
+        elif mesh.dim > 1 and self.has_geometry:
             mesh.Curve(order)
 
     def mark_singular(self, copy: Any, ridges: Indices, pieces: list[int]) -> None:
         """Tells a copy of this mesh, which may be refined, to grade toward some ridges and some pieces."""
         edges = pieces
         if copy.dim == 3:
-            segments, numbers = elements(self.netgen, 1)
+            segments, numbers = netgen_elements(self.netgen, 1)
             edges = np.unique(numbers[row_numbers(ridges, segments) >= 0]).tolist()
             for piece in pieces:
                 face = copy.FaceDescriptor(piece + 1)
@@ -70,13 +73,3 @@ class CoarseMesh:
         for number in edges if copy.dim > 1 else ():
             edge = copy.EdgeDescriptor(number + 1)
             edge.singedge_left = edge.singedge_right = 1.0
-
-
-def elements(mesh: Any, dimension: int) -> tuple[Indices, Indices]:
-    """The nodes of Netgen's elements of one dimension, and the index of each element's region, all from zero."""
-    if dimension == 0:
-        nodes = np.array([[vertex.nr - 1 for vertex in point.vertices] for point in mesh.Elements0D()])
-        return nodes, np.arange(len(nodes))
-    table = (mesh.Elements1D, mesh.Elements2D, mesh.Elements3D)[dimension - 1]().NumPy()
-    nodes = table["nodes"][:, :2] if dimension == 1 else table["nodes"]
-    return nodes.astype(np.intp) - 1, table["index"].astype(np.intp) - 1

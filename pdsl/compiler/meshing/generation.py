@@ -4,7 +4,7 @@ See Schöberl, "NETGEN: An advancing front 2D/3D-mesh generator based on abstrac
 Science 1 (1997).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -16,11 +16,13 @@ from netgen import meshing, occ
 from pdsl.compiler.meshing.arrangement import Arrangement, as_array
 from pdsl.compiler.meshing.coarse import CoarseMesh
 from pdsl.compiler.meshing.frame import FINEST
+from pdsl.compiler.meshing.imported import imported_mesh
 from pdsl.compiler.meshing.labels import LabelledMesh
 from pdsl.compiler.meshing.layout import Layout, codimension
 from pdsl.compiler.meshing.sizing import feature_sizes
 from pdsl.compiler.meshing.surfaces import Topology
 from pdsl.fields.base import Floats
+from pdsl.geometry.cad import step_cells
 from pdsl.geometry.isolation import MeshingFailure, isolated_mesh
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
@@ -42,6 +44,8 @@ _ATTEMPTS = (
     _Settings(merged=True, curvature=2.5, closeness=0.3, shrink=0.8),
     _Settings(merged=False, curvature=3.0, closeness=1.0, shrink=0.6),
 )
+_FEW_SAMPLES = 8  # along an edge, which tell whether it is a line or a circle
+_MANY_SAMPLES = 400  # along any other
 _GRADING = 0.5  # how fast sizes may change between neighbours; refinement adds what a solution needs
 
 
@@ -50,6 +54,11 @@ def labelled_mesh(statement: Statement, size: float = 0.3, tick: Callable[[], No
     layout = Layout(statement)
     if layout.frame.dimension == 1:
         return LabelledMesh(layout, CoarseMesh.of(_on_a_line(layout, size)))
+    if statement.mesh is not None and statement.mesh.cad is None:
+        try:
+            return LabelledMesh(layout, imported_mesh(layout))
+        except MeshingFailure as failure:
+            raise ProblemError(f"the file's mesh cannot be cut along the problem's planes: {failure}.") from None
     features = feature_sizes(layout)
     reasons = []
     for settings in _ATTEMPTS:
@@ -63,15 +72,45 @@ def labelled_mesh(statement: Statement, size: float = 0.3, tick: Callable[[], No
 
 
 def _generate(layout: Layout, size: float, features: tuple[Floats, Floats], settings: _Settings) -> Any:
-    cells = Arrangement(layout, None, roomy=settings.merged).cells(settings.merged)
+    cells = Arrangement(layout, _cad_cells(layout), roomy=settings.merged).cells(settings.merged)
     shape = _with_periods(layout, _with_places(layout, cells))
     parameters = meshing.MeshingParameters(
         maxh=size * settings.shrink, grading=_GRADING, curvaturesafety=settings.curvature, parallel_meshing=False
     )
-    for point, local in zip(*features):
+    for point, local in (*zip(*features), *_sizes_on_bends(shape, settings.curvature)):
         parameters.RestrictH(*np.pad(point, (0, 3 - len(point))), local)
     geometry = occ.OCCGeometry(shape, dim=layout.frame.dimension)
     return geometry.GenerateMesh(parameters, closeedgefac=settings.closeness, minedgelen=FINEST / 2)
+
+
+def _cad_cells(layout: Layout) -> list[Topology] | None:
+    """The solids of the statement's STEP file, if it has one, in scaled coordinates."""
+    if layout.statement.mesh is None:
+        return None
+    origin = np.pad(layout.frame.origin, (0, 3 - layout.frame.dimension))
+    shape = occ.Compound(step_cells(layout.statement.mesh.cad)).Move(occ.Vec(*-origin))
+    shape = shape.Scale(occ.Pnt(0, 0, 0), 1 / layout.frame.scale[0])
+    return list(dict.fromkeys(shape.solids if layout.frame.dimension == 3 else shape.faces))
+
+
+def _sizes_on_bends(shape: Topology, per_radius: float) -> Iterator[tuple[Floats, float]]:
+    """Points of edges whose curvature varies, with the size of elements there. Netgen's samples miss sharp bends."""
+
+    def turns(edge: Topology, count: int) -> tuple[Floats, Floats]:
+        """Points along an edge, and the curvature between each and the next."""
+        places = np.linspace(*edge.parameter_interval, count)
+        points = np.array([as_array(edge.Value(place)) for place in places])
+        tangents = np.array([as_array(edge.Tangent(place)) for place in places])
+        tangents /= np.linalg.norm(tangents, axis=1, keepdims=True)
+        return points, np.linalg.norm(np.diff(tangents, axis=0), axis=1) / np.linalg.norm(
+            np.diff(points, axis=0), axis=1
+        )
+
+    for edge in dict.fromkeys(shape.edges):
+        if edge.mass > FINEST and np.ptp(turns(edge, _FEW_SAMPLES)[1]) > FINEST:
+            points, curvatures = turns(edge, _MANY_SAMPLES)
+            middles = (points[:-1] + points[1:]) / 2
+            yield from zip(middles, 1 / (per_radius * np.maximum(curvatures, FINEST)))
 
 
 def _with_places(layout: Layout, cells: Sequence[Topology]) -> Topology:

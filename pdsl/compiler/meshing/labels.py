@@ -29,6 +29,8 @@ from pdsl.language.statement import BOUNDARY, Relation
 from pdsl.language.symbols import Indicator, symbol
 from pdsl.numerics.mesh.mesh import FACETS_PER_CELL
 
+_AGREEMENT = 0.9  # of the points of a piece: the others may lie where a level only touches it
+
 
 @dataclass(frozen=True)
 class Subdomain:
@@ -170,8 +172,9 @@ class LabelledMesh:
 
     @cached_property
     def _ridges(self) -> Indices:
-        if self._frame.dimension == 1:
-            return np.empty((0, 1), np.intp)
+        # Netgen grades toward edges only in tetrahedra that it has made itself.
+        if self._frame.dimension == 1 or (self._frame.dimension == 3 and not self._coarse.has_geometry):
+            return np.empty((0, self._frame.dimension - 1), np.intp)
         lines: dict[Piece, set[Any]] = {piece: set() for piece in self.pieces}
         for relation in self._on_surfaces:
             for side in self.pieces_of(relation):
@@ -191,7 +194,8 @@ class LabelledMesh:
         centres, sizes = cell_centres(cells)
         if len(inverted := inverted_cells(cells)):
             raise MeshingFailure(f"its elements fold over near {self._frame.describe(centres[inverted[0]])}")
-        if np.abs(self._coarse.points - self._coarse.points.clip(0, self._frame.sides)).max() > FINEST:
+        overhang = np.abs(self._coarse.points - self._coarse.points.clip(0, self._frame.sides)).max()
+        if overhang > FINEST and self.statement.mesh is None:
             raise MeshingFailure("the mesh leaves the domain's box")
         forms = layout.forms(layout.volume_terms, centres)
         inside = layout.contains(centres)
@@ -211,7 +215,9 @@ class LabelledMesh:
         for number in np.unique(coarse.pieces).tolist():
             facets = self._from_behind(coarse.facets[coarse.pieces == number])
             shares = None
-            if self._frame.dimension == 3:  # the middle of a curved triangle is only near the surface
+            if (
+                self._frame.dimension == 3 and coarse.has_geometry
+            ):  # the middle of a curved triangle is only near the surface
                 pairs = np.array(list(combinations(range(3), 2)))
                 edges = facet_vertices(coarse.cells, facets)[:, pairs].reshape(-1, 2)
                 shared = np.flatnonzero(row_numbers(edges, edges) != np.arange(len(edges)))
@@ -299,8 +305,8 @@ class LabelledMesh:
             where = where.xreplace({term: self.settled(term, inside) for term in where.atoms(Indicator)})
         forms = list(settled_at(self.statement, [where], self._frame.physical(points)))
         (form,), rows = max(forms, key=lambda item: len(item[1]))
-        if len(forms) > 1 and (self._layout.unfollowed or len(rows) < len(points) - 1 - len(points) // 10):
-            raise ProblemError("the mesh does not follow the edge of this 'where'. Name that surface in the mesh file.")
+        if len(rows) < _AGREEMENT * (len(points) - 1):
+            raise ProblemError("the mesh does not follow the edge of this 'where'.")
         middle = rows[len(rows) // 2]
         probe = points[middle] - turn * TOLERANCE * normals[middle]
         return Side(piece, inside, outside, turn * piece.sign, form, self, probe)

@@ -10,8 +10,8 @@ from sympy import Expr
 
 from pdsl.compiler.discontinuities.breaks import is_jump
 from pdsl.compiler.levelsets import Mask
-from pdsl.compiler.meshing.frame import FINEST, Frame
-from pdsl.compiler.meshing.surfaces import Topology, wall_shapes
+from pdsl.compiler.meshing.frame import FINEST, TOLERANCE, Frame
+from pdsl.compiler.meshing.surfaces import Topology, flat_wall, wall_shapes
 from pdsl.compiler.meshing.switches import (
     argument,
     coordinates_of,
@@ -24,7 +24,7 @@ from pdsl.compiler.meshing.switches import (
 from pdsl.compiler.meshing.walls import MOST_WALLS, Plane, SmoothWall, Wall, WallFinder, degree
 from pdsl.fields.base import Floats
 from pdsl.language.errors import Origin, ProblemError, blaming
-from pdsl.language.statement import NEARNESS, Relation, Statement
+from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import If, symbol
 from pdsl.numerics.point_sets import kronecker_points
 
@@ -65,7 +65,9 @@ class Layout:
         self.planes = _distinct_planes(self.frame, [wall for wall in walls if isinstance(wall, Plane)])
         self._smooth = {wall: demands for wall, demands in walls.items() if isinstance(wall, SmoothWall)}
         self.is_rectilinear = not self._smooth
-        self.shapes: list[Topology] = self._shapes() if self.frame.dimension > 1 else []
+        is_meshed = statement.mesh is not None and statement.mesh.cad is None
+        self.shapes = self._shapes() if self.frame.dimension > 1 and not is_meshed else []
+        self.flat_walls = self._flat_walls() if is_meshed else []
 
     def forms(self, terms: Sequence[Expr], points: Floats) -> list[tuple[Expr, ...]]:
         """For each scaled point, the forms that some switches take there."""
@@ -112,6 +114,21 @@ class Layout:
             shapes += self._attempt(demands, partial(wall_shapes, self.frame, wall))
         return shapes
 
+    def _flat_walls(self) -> list[tuple[Floats, Floats]]:
+        """A point and the normal of each plane. A file's mesh is cut by nothing else, so other jumps stay in cells."""
+        flat = {wall: flat_wall(self.frame, wall) for wall in (*self.planes, *self._smooth)}
+        for wall, demands in self._smooth.items():
+            if degree(wall.level, frozenset(self.frame.symbols)) > 1:
+                self.unfollowed |= {argument(demand.term) for demand in demands}
+        for relation in self.statement.conditions:
+            if self.statement.parts.get(relation.surface or "") in self.unfollowed:
+                raise ProblemError(
+                    f"the boundary of {relation.surface} is curved, so the file's mesh cannot be cut along it. Name "
+                    "that volume in the mesh file, or give the shape as a STEP file.",
+                    relation.origin,
+                )
+        return [plane for plane in flat.values() if plane is not None]
+
     def _attempt(self, demands: Sequence[_Demand], build: Callable[[], list[Topology]]) -> list[Topology]:
         """What `build` returns. If it fails, the first demand that is required gets the blame, or all are dropped."""
         try:
@@ -156,9 +173,9 @@ def _surface_demands(statement: Statement) -> Iterator[_Demand]:
     for relation in statement.relations:
         if codimension(statement, relation) == 1:
             yield from _demands(statement, relation.written, relation.origin, True)
-            # On a surface `where` is shifted by a hair, which would leave a sliver beside the level as it was written.
+            # `where` may be shifted by a hair, which would leave a sliver beside the level as it was written.
             cuts = [_truth(level) for level in relation.cuts if is_spatial(statement, level)]
-            for part in cuts if relation.surface else [relation.where]:
+            for part in cuts if relation.cuts else [relation.where]:
                 yield from _demands(statement, part, relation.origin, True)
 
 
@@ -175,7 +192,7 @@ def _distinct_planes(frame: Frame, planes: Sequence[Plane]) -> list[Plane]:
     distinct = []
     for axis, name in enumerate(frame.statement.space):
         values = np.unique([*frame.statement.domain[name], *(plane.value for plane in planes if plane.axis == axis)])
-        values = values[np.diff(values, prepend=-np.inf) > NEARNESS * frame.statement.length(name)]
+        values = values[np.diff(values, prepend=-np.inf) > TOLERANCE / 10 * frame.scale[axis]]
         gaps = np.diff(values)
         if gaps.min() < FINEST * frame.scale[axis] and frame.dimension > 1:
             raise ProblemError(

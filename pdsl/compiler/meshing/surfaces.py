@@ -79,13 +79,23 @@ def box(lower: Floats, upper: Floats) -> Topology:
     return _XY.rectangle(lower, upper) if len(lower) == 2 else occ.Box(tuple(lower), tuple(upper))
 
 
-def wall_shapes(frame: Frame, wall: Wall) -> list[Topology]:
-    """The edges or faces of a wall, in scaled coordinates. They may reach beyond the domain's box."""
+def flat_wall(frame: Frame, wall: Wall) -> tuple[Floats, Floats] | None:
+    """A scaled point of a wall and its unit normal, unless it is curved."""
     if isinstance(wall, Plane):
         point = frame.sides / 2
         point[wall.axis] = (wall.value - frame.origin[wall.axis]) / frame.scale[wall.axis]
-        normal = np.eye(frame.dimension)[wall.axis]
-        return [_line(_XY, point, normal) if frame.dimension == 2 else _plane(point, normal)]
+        return point, np.eye(frame.dimension)[wall.axis]
+    if degree(wall.level, frozenset(frame.symbols)) > 1:
+        return None
+    return _quadric(Kernel(frame.statement, [frame.rescaled(wall.level)], frame.symbols), frame.sides / 2).flat()
+
+
+def wall_shapes(frame: Frame, wall: Wall) -> list[Topology]:
+    """The edges or faces of a wall, in scaled coordinates. They may reach beyond the domain's box."""
+    if isinstance(wall, Plane):
+        flat = flat_wall(frame, wall)
+        assert flat is not None
+        return [_line(_XY, *flat) if frame.dimension == 2 else _plane(*flat)]
     lower, upper = frame.scaled(np.array(wall.extent).T)
     level = frame.rescaled(wall.level)
     shapes = _curves(frame, level, _XY, lower, upper) if frame.dimension == 2 else _surfaces(frame, level, lower, upper)

@@ -1,0 +1,85 @@
+"""Cuts a file's mesh along planes, by bisecting each edge that crosses one at the crossing.
+
+Every simplex splits its edges in one order, that of their numbers in the whole mesh, so that neighbours still match.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pdsl.compiler.levelsets import Indices
+from pdsl.compiler.meshing.frame import TOLERANCE
+from pdsl.fields.base import Floats
+from pdsl.geometry import Shape
+from pdsl.geometry.simplices import edges_of, row_numbers
+from pdsl.numerics.roots import bracketed_roots
+
+
+def cut(shape: Shape, point: Floats, normal: Floats) -> Shape:
+    """The same shape, of unit size, with facets along the plane through a point that has this unit normal."""
+    heights = (shape.points - point) @ normal
+    sides = np.sign(heights) * (np.abs(heights) > TOLERANCE)
+    edges = _edges(shape.cells)
+    edges = edges[sides[edges].prod(axis=1) < 0]
+    if not len(edges):
+        return shape
+    start, end = heights[edges].T
+    arch = 4 * shape.bulge(edges) @ normal
+
+    def is_before(share: Floats) -> Indices:
+        return (start + share * (end - start) + share * (1 - share) * arch > 0) == (start > 0)
+
+    shares = bracketed_roots(is_before, np.zeros(len(edges)), np.ones(len(edges)))[:, None]
+    chords = np.vstack([shape.points, (1 - shares) * shape.points[edges[:, 0]] + shares * shape.points[edges[:, 1]]])
+    cells, parents = _bisected(shape.cells, edges, len(shape.points))
+    straight = replace(
+        shape,
+        points=chords,
+        cells=cells,
+        volumes={name: np.flatnonzero(np.isin(parents, own)) for name, own in shape.volumes.items()},
+        surfaces={name: _bisected(own, edges, len(shape.points))[0] for name, own in shape.surfaces.items()},
+    )
+    if not len(shape.curved_edges):
+        return straight
+    curved = _curved_like(shape, straight, parents)
+    # The new facets are as curved as the cells were, and must be flattened onto the plane.
+    is_on_plane = (np.abs((curved.points - point) @ normal) <= TOLERANCE)[curved.curved_edges].all(axis=1)
+    return replace(curved, bulges=curved.bulges - np.outer(is_on_plane * (curved.bulges @ normal), normal))
+
+
+def _edges(cells: Indices) -> Indices:
+    return np.unique(np.sort(cells[:, edges_of(cells.shape[1] - 1)].reshape(-1, 2), axis=1), axis=0)
+
+
+def _bisected(simplices: Indices, edges: Indices, first_new: int) -> tuple[Indices, Indices]:
+    """The simplices with edge k split at the new vertex `first_new + k`, and the number of each one's parent."""
+    pairs = np.array(edges_of(simplices.shape[1] - 1))
+    parents = np.arange(len(simplices))
+    while True:
+        numbers = row_numbers(edges, simplices[:, pairs].reshape(-1, 2)).reshape(len(simplices), -1)
+        rows = np.flatnonzero(numbers.max(axis=1) >= 0)
+        if not len(rows):
+            return simplices, parents
+        ends = pairs[numbers[rows].argmax(axis=1)]
+        halves = simplices[rows]
+        halves[np.arange(len(rows)), ends[:, 0]] = first_new + numbers[rows].max(axis=1)
+        simplices = np.vstack([simplices, halves])
+        simplices[rows, ends[:, 1]] = first_new + numbers[rows].max(axis=1)
+        parents = np.append(parents, parents[rows])
+
+
+def _curved_like(whole: Shape, straight: Shape, parents: Indices) -> Shape:
+    """Bends the parts of straight cells by the maps that bend those cells in the `whole` shape."""
+    pairs = edges_of(whole.dimension)
+    corners = straight.points[straight.cells]
+    places = np.concatenate([corners, corners[:, pairs].mean(axis=2)], axis=1)
+    outer = whole.points[whole.cells[parents]]
+    reference = (places - outer[:, :1]) @ np.linalg.inv(outer[:, 1:] - outer[:, :1])
+    owners = np.repeat(parents, places.shape[1])
+    bent = whole.mesh.points_in(owners, reference.reshape(-1, whole.dimension)).positions.reshape(places.shape)
+    points = straight.points.copy()
+    points[straight.cells] = bent[:, : corners.shape[1]]
+    edges = straight.cells[:, pairs].reshape(-1, 2)
+    bulges = bent[:, corners.shape[1] :].reshape(len(edges), -1) - points[edges].mean(axis=1)
+    edges, first = np.unique(np.sort(edges, axis=1), axis=0, return_index=True)
+    return replace(straight, points=points, curved_edges=edges, bulges=bulges[first])

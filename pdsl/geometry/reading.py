@@ -1,0 +1,98 @@
+"""Reads a shape from a file, by the format that its suffix names."""
+
+import contextlib
+import io
+import re
+import warnings
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pdsl.geometry.abaqus import read_abaqus
+from pdsl.geometry.cad import shape_from_step, shape_from_triangles
+from pdsl.geometry.elements import KINDS, ElementBlock, shape_from_elements
+from pdsl.geometry.shape import MOST_BYTES, Shape, ShapeError
+from pdsl.geometry.validity import checked
+
+_SECOND_ORDER = {"line3", "triangle6", "quad8", "quad9", "tetra10", "pyramid13", "pyramid14", "wedge15", "wedge18"}
+_SECOND_ORDER |= {"hexahedron20", "hexahedron27"}
+
+
+def read_shape(path: str | PathLike[str]) -> Shape:
+    """The shape in a Gmsh, Abaqus, STEP or STL file, in the file's own numbers."""
+    path = Path(path)
+    readers: dict[str, Callable[[Path], Shape]] = {
+        ".msh": _read_gmsh,
+        ".inp": read_abaqus,
+        ".step": _read_step,
+        ".stp": _read_step,
+        ".stl": _read_stl,
+    }
+    if (reader := readers.get(path.suffix.lower())) is None:
+        raise ShapeError(f"its name must end in one of {', '.join(readers)}.")
+    try:
+        if not path.is_file():
+            raise ShapeError("there is no such file.")
+        if (size := path.stat().st_size) > MOST_BYTES:
+            raise ShapeError(f"it has {size / 1e6:,.0f} MB, and the limit is {MOST_BYTES / 1e6:.0f} MB.")
+        return checked(reader(path))
+    except OSError as error:
+        raise ShapeError(f"it cannot be read: {error.strerror}.") from None
+
+
+def _by_meshio(read: Callable[[Path], Any], path: Path, kind: str) -> Any:
+    """meshio lets any exception out of a damaged file, and only prints a warning for some faults."""
+    with contextlib.redirect_stderr(io.StringIO()) as printed, warnings.catch_warnings(action="ignore"):
+        try:
+            mesh = read(path)
+        except OSError:
+            raise
+        except Exception:
+            mesh = None
+    if mesh is None or "not closed" in printed.getvalue():
+        raise ShapeError(f"it is damaged or cut short, or is not {kind}.")
+    return mesh
+
+
+def _read_gmsh(path: Path) -> Shape:
+    from meshio import gmsh
+
+    mesh = _by_meshio(gmsh.read, path, "a Gmsh mesh of version 2.2 or 4.1")
+    names = {(int(tag), int(dimension)): name for name, (tag, dimension) in mesh.field_data.items()}
+    highest = max((cells.dim for cells in mesh.cells), default=0)
+    blocks = []
+    for number, cells in enumerate(mesh.cells):
+        if cells.type == "vertex":
+            continue
+        if cells.type not in KINDS and cells.type not in _SECOND_ORDER:
+            raise ShapeError(f"it has elements of type {cells.type}, and only those of first or second order are read.")
+        tags = mesh.cell_data["gmsh:physical"][number] if "gmsh:physical" in mesh.cell_data else np.zeros(1, int)
+        unnamed = "volume" if cells.dim == highest else "surface"
+        groups = {
+            names.get((tag, cells.dim), f"{unnamed}_{tag}"): np.flatnonzero(tags == tag)
+            for tag in np.unique(tags[tags != 0]).tolist()
+        }
+        # In version 4.1 an element may be in several groups, which only the sets show.
+        groups |= {name: mesh.cell_sets[name][number] for name in names.values() if name in mesh.cell_sets}
+        blocks.append(ElementBlock(KINDS[re.sub(r"\d", "", cells.type)], cells.data.astype(np.intp), groups))
+    return shape_from_elements(mesh.points, blocks)
+
+
+def _read_step(path: Path) -> Shape:
+    return shape_from_step(path.read_bytes())
+
+
+def _read_stl(path: Path) -> Shape:
+    from meshio import stl
+
+    mesh = _by_meshio(stl.read, path, "an STL file")
+    if not len(triangles := mesh.get_cells_type("triangle").astype(np.intp)):
+        raise ShapeError("it has no triangles.")
+    # A binary file holds 0.7 as 0.69999999, whose shortest spelling in single precision is what was meant.
+    points = mesh.points.astype(str).astype(float) if mesh.points.dtype == np.float32 else mesh.points
+    if not np.isfinite(points).all() or not points[:, 2].any():
+        return shape_from_elements(points, [ElementBlock(KINDS["triangle"], triangles)])
+    return shape_from_triangles(points, triangles)

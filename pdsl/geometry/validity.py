@@ -1,0 +1,47 @@
+"""Checks that the cells of a shape fill it once, and are joined wherever they touch."""
+
+import numpy as np
+
+from pdsl.geometry.shape import Shape, ShapeError
+from pdsl.geometry.simplices import cell_centres, facet_vertices, find_facets, inverted_cells, on_facets, row_numbers
+from pdsl.numerics.mesh.mesh import FACETS_PER_CELL
+from pdsl.numerics.polynomials import Floats
+
+_FLATTEST = 1e-12  # volume over the longest side to the power of the dimension: a flatter cell is flat but for rounding
+_PROBE = 1e-5  # of a cell: how far beyond a facet of the boundary another cell is looked for
+
+
+def checked(shape: Shape) -> Shape:
+    """The shape itself, unless it is tangled, overlaps itself, or has a named surface that is no part of it."""
+    mesh = shape.mesh
+    centres, volumes = cell_centres(mesh)
+    _refuse(centres[volumes <= _FLATTEST * mesh.sizes**shape.dimension], "it is tangled: an element is flat")
+    _refuse(centres[inverted_cells(mesh)], "it is tangled: a curved element folds over")
+    vertices = facet_vertices(mesh, mesh.facets)
+    first = row_numbers(vertices, vertices)
+    crowded = mesh.facets[np.bincount(first)[first] > 2]
+    _refuse(centres[crowded // FACETS_PER_CELL], "it is tangled: more than two elements share a face")
+    inner = mesh.facets[mesh.opposite[mesh.facets] > mesh.facets]
+    points, normals = on_facets(mesh, inner)
+    agree = np.einsum("fi,fi->f", normals, on_facets(mesh, mesh.opposite[inner])[1]) > 0
+    _refuse(points[agree], "it is tangled: an element is turned inside out")
+    points, normals = on_facets(mesh, mesh.boundary)
+    beyond = points + _PROBE * mesh.sizes[mesh.boundary // FACETS_PER_CELL, None] * normals
+    _refuse(
+        points[mesh.locate(beyond).excess < 0],
+        "elements overlap, or touch without sharing their nodes, so that nothing would pass between them",
+        " Merge the parts before meshing them.",
+    )
+    for name, facets in shape.surfaces.items():
+        if (facets < 0).any() or (find_facets(mesh, facets) < 0).any():
+            raise ShapeError(f"its surface '{name}' is not made of the faces of its elements.")
+    return shape
+
+
+def describe(point: Floats) -> str:
+    return ", ".join(f"{name} = {value:.6g}" for name, value in zip("xyz", point))
+
+
+def _refuse(points: Floats, fault: str, advice: str = "") -> None:
+    if len(points):
+        raise ShapeError(f"{fault} near {describe(points[0])}.{advice}")
