@@ -26,7 +26,7 @@ def description(statement: Statement) -> str:
     known = [item for item in statement.parameters.items() if item[0] not in statement.unknowns]
     sections = {
         "Domain": columns(_domain(statement), _INDENT),
-        "Mesh": columns(mesh_summary(statement) if statement.mesh is not None else [], _INDENT),
+        "Mesh": columns(mesh_summary(statement), _INDENT),
         "Parts": columns(_parts(statement), _INDENT),
         "Fields": columns(_fields(statement), _INDENT),
         "Parameters": columns(((name, f"{value:.12g}") for name, value in known), _INDENT),

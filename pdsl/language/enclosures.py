@@ -13,9 +13,9 @@ import numpy as np
 from sympy import Expr
 
 from pdsl.language.nearness import rounding_of
-from pdsl.language.numeric import Point
+from pdsl.language.numeric import Point, volume_key
 from pdsl.language.statement import NEARNESS, Statement
-from pdsl.language.symbols import RECIPROCALS, Floor, If, Lookup, Series, symbol
+from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Series, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect
 from pdsl.numerics.interval_functions import interpolated, library
 from pdsl.numerics.intervals import Array, Interval
@@ -47,7 +47,7 @@ def search(statement: Statement, levels: Sequence[Expr], given: Point) -> Search
     known = {**statement.parameters, **middle, **given}
     if not names:
         with np.errstate(all="ignore"):
-            bounds = [_enclosure(statement, level, known) for level in levels]
+            bounds = [enclosure(statement, level, known) for level in levels]
         is_empty = any(bound.upper <= 0 for bound in bounds)
         return SearchResult(known if all(bound.lower > 0 for bound in bounds) else None, is_empty, is_empty)
 
@@ -64,8 +64,8 @@ def search(statement: Statement, levels: Sequence[Expr], given: Point) -> Search
         whole = {**known, **dict(zip(names, boxes.variables()))}
         holds, may_hold = np.ones((2, len(boxes)), bool)
         for level in levels:
-            holds &= _enclosure(statement, level, near).lower > 0
-            may_hold &= _enclosure(statement, level, whole).upper > 0
+            holds &= enclosure(statement, level, near).lower > 0
+            may_hold &= enclosure(statement, level, whole).upper > 0
         examples.extend({**known, **dict(zip(names, point.tolist()))} for point in points[holds][:1])
         return np.asarray(may_hold & (not examples))
 
@@ -94,7 +94,7 @@ def _around(middle: Array, reach: float) -> Interval:
     return Interval(np.subtract(middle, reach), np.add(middle, reach))
 
 
-def _enclosure(statement: Statement, expression: Expr, values: Mapping[str, Interval | Array]) -> Interval:
+def enclosure(statement: Statement, expression: Expr, values: Mapping[str, Interval | Array]) -> Interval:
     """Bounds on an expression by interval arithmetic. A name that has no value may be anything."""
     functions = library()
     found: dict[Expr, Interval | Array] = {}
@@ -110,6 +110,8 @@ def _enclosure(statement: Statement, expression: Expr, values: Mapping[str, Inte
             return values.get(node.name, _ANYTHING)
         if not node.args:
             return float(node) if node.is_Number or node.is_NumberSymbol else _ANYTHING
+        if isinstance(node, Indicator):
+            return values.get(volume_key(int(node.args[0])), _ANYTHING)
         if isinstance(node, Series):  # an unknown function is checked at its guess
             return 0.0
         kind = "floor" if isinstance(node, Floor) else node.func.__name__

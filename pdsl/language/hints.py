@@ -7,6 +7,7 @@ from pdsl.language.errors import suggestion
 from pdsl.language.names import Names
 from pdsl.language.operators import OPERATORS
 
+_LONGEST = 50  # letters of the first of two names that may have been run together
 CONSTANTS = ("pi", "normal", "identity")
 
 # What people bring along from other tools.
@@ -23,7 +24,7 @@ _ABSENT = {
 def hint_for(name: str, names: Names, line: str) -> str:
     """A sentence, after a space, or nothing."""
     base, _, suffix = name.rpartition("_")
-    pieces = [(name[:cut], name[cut:]) for cut in range(1, min(len(name), 50))]
+    pieces = [(name[:cut], name[cut:]) for cut in range(1, min(len(name), _LONGEST))]
     if name in names.boundaries:
         hint = f" It is a surface, and so follows 'on', as in 'u = 0 on {name}' or integral(u on {name})."
     elif name == "I" and len(names.space) > 1:
@@ -50,6 +51,6 @@ def hint_for(name: str, names: Names, line: str) -> str:
         for left, right in pieces:
             if {left, right} <= {*names.kinds, "pi"} and f"{left}_{right}" not in derivatives:
                 hint = f" A product needs its '*': {left}*{right}."
-        if not hint and names.volumes:
-            hint = f" The mesh's volumes are {', '.join(names.volumes)}."
+        if names.volumes and re.search(rf"(if\(|where|not|and|or) ?{re.escape(name)}\b", line):
+            hint += f" The mesh's volumes are {', '.join(names.volumes)}."
     return hint

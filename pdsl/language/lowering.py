@@ -89,11 +89,14 @@ class Lowering(Operands):
 
     def _product(self, node: Node) -> Quantity:
         """Numbers multiply, and scale at most one vector or tensor."""
-        numbers = []
-        tensors = []
+        numbers: list[Expr] = []
+        tensors: list[Tensor] = []
         for operator, part in zip(("*", *node.words), node.parts):
             factor = self.quantity(part) if operator == "*" else power(self.scalar(part), S.NegativeOne)
-            (tensors if isinstance(factor, Tensor) else numbers).append(factor)
+            if isinstance(factor, Tensor):
+                tensors.append(factor)
+            else:
+                numbers.append(factor)
         if len(tensors) > 1:
             as_numbers = [self.scope.frame.reshaped(tensor, 0) for tensor in tensors]
             if None in as_numbers:

@@ -4,17 +4,20 @@ import os
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pdsl.language.errors import ProblemError
 from pdsl.language.inputs import note_read
+
+if TYPE_CHECKING:  # only a problem with a mesh waits for its readers to be imported
+    from pdsl.geometry import Shape
 
 
 class MeshRecord(dict[str, Any]):
     """A shape as JSON, which takes the place of its file in a canonical source. It is decoded once."""
 
     @cached_property
-    def shape(self) -> Any:
+    def shape(self) -> "Shape":
         from pdsl.geometry import Shape, ShapeError
 
         try:

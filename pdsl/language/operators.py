@@ -13,8 +13,8 @@ from pdsl.language.calculus import bound_coordinates, dependence
 from pdsl.language.errors import ProblemError
 from pdsl.language.frame import TURNING_INTEGRAL
 from pdsl.language.operands import Operands, arguments
-from pdsl.language.surfaces import check_surface_name, refuse_jumps, refuse_normals
-from pdsl.language.symbols import Floor, If, jet_variables, nonlocal_terms
+from pdsl.language.surfaces import check_surface_name, refuse_jumps, refuse_normals, refuse_two_sided_normals
+from pdsl.language.symbols import Floor, If, Integral, jet_variables, nonlocal_terms
 from pdsl.language.syntax import Node
 from pdsl.language.tensors import Index, Quantity, Tensor, componentwise, rank_of
 
@@ -98,13 +98,18 @@ def _cross(operands: Operands, call: Node) -> Quantity:
     if frame.size not in (2, 3):
         raise ProblemError("cross needs two or three coordinates of space.")
     left, right = map(operands.quantity, arguments(call, 2))
+
+    def turned(vector: Quantity, factor: Expr) -> Tensor:
+        """A quarter turn of a vector in the plane, times a number."""
+        return Tensor(2, 1, {(0,): -factor * vector[1], (1,): factor * vector[0]})
+
     ranks = (rank_of(left), rank_of(right))
     if ranks == (1, 1):
         result = tensors.axial(frame.size, lambda j, k: left[j] * right[k])
-    elif frame.size == 2 and sorted(ranks) == [0, 1]:
-        number, vector = (left, right) if ranks == (0, 1) else (-right, left)
-        turned = [-number * vector[1], number * vector[0]]
-        result = Tensor.build(2, 1, lambda index: turned[index[0]])
+    elif frame.size == 2 and ranks == (0, 1):
+        result = turned(right, left)
+    elif frame.size == 2 and ranks == (1, 0):
+        result = tensors.scaled(turned(left, right), S.NegativeOne)
     else:
         raise ProblemError("cross takes two vectors.")
     return tensors.scaled(result, sympy.Integer(frame.orientation))
@@ -147,10 +152,14 @@ def _integral(operands: Operands, call: Node) -> Quantity:
     with operands.apart(frozenset() if kind else frozenset([name])) as uses:
         body = operands.scalar(integrand)
     operands.uses |= {use for use in uses if use[0] != name or isinstance(use[1], float)}
-    integral = scope.calculus.integral(body, name, *map(operands.scalar, ends))
-    for coordinate in sorted(bound_coordinates(integral)):
-        for limit in integral.args[2:]:
-            if (value := scope.value(limit)) is not None:
+    bounds = [operands.scalar(end) for end in ends]
+    integral = scope.calculus.integral(body, name, *bounds)
+    constant_bounds = [scope.value(scope.calculus.expand(bound)) for bound in bounds]
+    # By parts, or with nothing to integrate, the result is more or less than one integral.
+    terms = [term for term in nonlocal_terms(integral) if term.func == Integral]
+    for coordinate in sorted({coordinate for term in terms for coordinate in bound_coordinates(term)}):
+        for value in constant_bounds:
+            if value is not None:
                 scope.place(coordinate, value)  # refuses a limit outside the domain
     return integral
 
@@ -178,6 +187,8 @@ def _integral_over_space(operands: Operands, argument: Node) -> Quantity:
             return TURNING_INTEGRAL
         if not surface:
             refuse_normals(component, frame.space)
+        else:
+            refuse_two_sided_normals(scope, surface, component)
         if not is_interface:
             refuse_jumps(component)
         return scope.calculus.space_integral(component, where, surface)

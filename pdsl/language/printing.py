@@ -73,14 +73,21 @@ def place_text(point: Mapping[str, float]) -> str:
 
 
 def mesh_summary(statement: Statement) -> list[tuple[str, str]]:
-    """A mesh's extent and names, as labelled lines."""
+    """A mesh's extent and names, as labelled lines. Without a mesh there are none."""
     mesh = statement.mesh
+    if mesh is None:
+        return []
     extent = [f"{name} from {lower:.7g} to {upper:.7g}" for name, (lower, upper) in zip(statement.space, mesh.extent)]
     return [
         ("extent", ", ".join(extent)),
         ("volumes", ", ".join(mesh.volumes) or "none is named"),
         ("surfaces", ", ".join(mesh.surfaces) or "none is named; pick one with 'on boundary where ...'"),
     ]
+
+
+def mesh_note(statement: Statement) -> str:
+    """Lines that end an error about a place, since a mesh's names and units cannot be seen in the equation file."""
+    return "".join(f"\n    The mesh's {label}: {text}" for label, text in mesh_summary(statement))
 
 
 def _name(name: str) -> str:
@@ -257,7 +264,7 @@ class _Printer:
 
     def _volume(self, indicator: Expr) -> str:
         index = int(indicator.args[0])
-        return list(self.statement.mesh.volumes)[index] if self.statement else f"volume{index}"
+        return list(self.statement.mesh.volumes)[index] if self.statement and self.statement.mesh else f"volume{index}"
 
     def _print_SpaceIntegral(self, node: SpaceIntegral) -> Printed:
         unbound = {name: at for name, at in self.fixed.items() if not node.binds(name)}

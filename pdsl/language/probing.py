@@ -5,9 +5,8 @@ A point can prove a fault, but finding none proves nothing. What well-spread poi
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
-from itertools import compress, islice
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +14,14 @@ from sympy import Expr, default_sort_key
 
 from pdsl.language.coefficients import in_some_state
 from pdsl.language.enclosures import rounding, search
-from pdsl.language.numeric import Evaluator, Point, evaluator, volume_key
-from pdsl.language.statement import BOUNDARY, Relation, Statement
-from pdsl.language.symbols import Floor, If, Indicator, jet_variables, normal
+from pdsl.language.mesh_points import FacetPoints, volume_columns
+from pdsl.language.numeric import Evaluator, Point, evaluator
+from pdsl.language.statement import Relation, Statement
+from pdsl.language.symbols import Floor, If, Indicator, jet_variables
 from pdsl.numerics.point_sets import kronecker_points
 
 _FEW = 6  # points of a place at all of which the same conditions hold
 _MANY = 48  # points of a place that is divided
-ALL_MESH_POINTS = 20_000  # the most of a mesh's surface that are tried, one by one, in some hundredths of a second
 _AROUND_A_SURFACE = 200  # points of the box, of which some should fall into any hole of a hundredth of its volume
 _PAIRS = 4  # places at which an edge is approached from both its sides
 _FEWEST_HALVINGS = 6
@@ -56,22 +55,8 @@ def _with_volumes(statement: Statement, points: list[Point]) -> list[Point]:
     """The points, each with the value of every `Indicator` of the mesh, if there is one."""
     if statement.mesh is None or not points:
         return points
-    positions = _positions(statement, points)
-    volumes = {volume_key(k): statement.mesh.in_volume(k, positions) for k in range(len(statement.mesh.volumes))}
-    return [
-        {**point, **{key: 1.0 if holds[row] else -1.0 for key, holds in volumes.items()}}
-        for row, point in enumerate(points)
-    ]
-
-
-def mesh_surface_points(statement: Statement, surface: str, fixed: Mapping[str, float], count: int) -> list[Point]:
-    """Up to `count` points, spread over a mesh's surface. Each holds the normal there."""
-    positions, normals = statement.mesh.surface_points(None if surface == BOUNDARY else surface)
-    rows = np.random.default_rng(0).permutation(len(positions))[:count]
-    names = [*statement.space, *(normal(name).name for name in statement.space)]
-    values = np.hstack([positions, normals])[rows].tolist()
-    others = box_points(replace(statement, mesh=None), fixed, len(rows))
-    return _with_volumes(statement, [{**other, **dict(zip(names, row))} for other, row in zip(others, values)])
+    volumes = volume_columns(statement, _positions(statement, points))
+    return [{**point, **{key: column[row] for key, column in volumes.items()}} for row, point in enumerate(points)]
 
 
 def inside(statement: Statement, points: list[Point], ignoring: str | None = None) -> list[Point]:
@@ -101,9 +86,8 @@ def examples(statement: Statement, given: Point, surface: str | None, levels: Se
         return found if statement.mesh is None else inside(statement, found)
     level = statement.level(surface)
     if level is None:
-        points = mesh_surface_points(statement, surface, given, ALL_MESH_POINTS)
-        values = [in_some_state(statement, level) for level in levels]
-        return list(islice((point for point in points if all(value(point) > 0 for value in values)), _FEW))
+        facets = FacetPoints(statement, surface, given)
+        return facets.some(facets.where(levels), _MANY)
     found = [point for side in (level, -level) if (point := search(statement, [*wanted, side], given).example)]
     return _on_surface(statement, surface, _with_volumes(statement, found), 1)
 
@@ -152,7 +136,7 @@ def place_points(
     narrowed = [where for where in narrowed if where != 1]
     count = _MANY if narrowed else _FEW
     if surface and statement.level(surface) is None:
-        return mesh_surface_points(statement, surface, fixed, count)
+        return examples(statement, fixed, surface, [])
     if surface:
         points = _on_surface(statement, surface, box_points(statement, fixed, _AROUND_A_SURFACE), count)
         return points or examples(statement, fixed, surface, [])

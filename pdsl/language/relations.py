@@ -12,10 +12,11 @@ from pdsl.language.lowering import Lowering
 from pdsl.language.measure import iterated
 from pdsl.language.nearness import levels_of
 from pdsl.language.places import Place, places_named, with_place
+from pdsl.language.printing import mesh_note
 from pdsl.language.restrictions import restricted
 from pdsl.language.scope import Scope
 from pdsl.language.statement import Frozen, Relation, Statement
-from pdsl.language.surfaces import check_surface_name, refuse_jumps, refuse_normals
+from pdsl.language.surfaces import check_surface_name, refuse_jumps, refuse_normals, refuse_two_sided_normals
 from pdsl.language.symbols import SpaceIntegral, jet_variables
 from pdsl.language.syntax import Line, Node, parse_line
 from pdsl.language.tensors import Quantity, componentwise, entries_of
@@ -49,11 +50,11 @@ def conditions(scope: Scope, statement: Statement, text: str) -> list[Relation]:
         refuse_jumps(where)
         agreed = _agreed_place(lowering.uses, statement)
         places = _places_on(lowering, statement, line.on, components) if line.on else [Place({})]
-        relations = []
+        relations: list[Relation] = []
         for place in places:
             relations += _at_place(scope, statement, components, place.within(agreed, statement), where, line.on)
         if not relations:
-            raise ProblemError("this condition holds nowhere in the domain.")
+            raise ProblemError(f"this condition holds nowhere in the domain.{mesh_note(statement)}")
     return relations
 
 
@@ -108,6 +109,8 @@ def _places_on(lowering: Lowering, statement: Statement, on: Node, components: l
         check_surface_name(lowering.scope, name)
         if any(coordinate in statement.space and isinstance(place, float) for coordinate, place in lowering.uses):
             raise ProblemError(f"'on {name}' gives the place, so no call here may fix a coordinate of space.")
+        for component in components:
+            refuse_two_sided_normals(lowering.scope, name, component.residual)
         fields = {jet.field for component in components for jet in jet_variables(component.residual)}
         return places_named(statement, name, fields)
 
@@ -129,7 +132,7 @@ def _at_place(
     narrowed = restricted(statement, place, where)
     if narrowed == 0:
         return
-    cuts = levels_of(where) if place.surface else ()
+    cuts = levels_of(where) if narrowed != 1 else ()
     for relation in telling:
         entering = {*relation.free, *dependence(narrowed, statement.coordinates, statement.fields)}
         free = tuple(name for name in statement.coordinates if name in entering and name not in place.fixed)

@@ -10,7 +10,7 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.nearness import Nearness
 from pdsl.language.numeric import evaluator
 from pdsl.language.places import Place
-from pdsl.language.probing import box_points, inside, mesh_surface_points
+from pdsl.language.probing import box_points, inside
 from pdsl.language.statement import BOUNDARY, Statement
 from pdsl.language.symbols import Floor, If, Indicator, partial, symbol
 
@@ -33,14 +33,13 @@ def _nearness(statement: Statement) -> Nearness:
 
 def _on_mesh(statement: Statement, place: Place, where: Expr) -> Expr:
     """A mesh's periodic faces are no boundary."""
-    assert place.surface is not None
     for name in statement.periodic if place.surface == BOUNDARY else ():
         if name in statement.space:
             lower, upper = statement.domain[name]
             where = If(symbol(name) - lower, If(upper - symbol(name), where, S.Zero), S.Zero)
     where = _nearness(statement).shifted(where)
     is_nowhere = where != 1 and search(statement, [where], place.fixed).is_empty
-    return S.Zero if is_nowhere or not mesh_surface_points(statement, place.surface, place.fixed, 1) else where
+    return S.Zero if is_nowhere else where
 
 
 def _on_level(statement: Statement, place: Place, where: Expr) -> Expr:

@@ -94,7 +94,7 @@ class Scope:
 
     def interval(self, coordinate: str) -> tuple[float, float]:
         """The bounds of a coordinate, from the domain or from the mesh's extent."""
-        if coordinate in self.names.mesh_coordinates:
+        if self.names.mesh is not None and coordinate in self.names.mesh_coordinates:
             lower, upper = self.names.mesh.extent[self.names.mesh_coordinates.index(coordinate)]
             return float(lower), float(upper)
         if coordinate not in self._intervals:

@@ -122,7 +122,8 @@ def _parameter(value: Any) -> Text:
 
 def _coordinates(source: Mapping[str, Any]) -> list[str]:
     """The names of all coordinates, a mesh's first."""
-    return [*(source["mesh"].coordinates if "mesh" in source else ()), *source.get("domain", ())]
+    of_mesh = source["mesh"].coordinates if "mesh" in source else ()
+    return [*of_mesh, *(name for name in source.get("domain", ()) if name not in of_mesh)]
 
 
 def _is_list(value: Any) -> bool:

@@ -4,13 +4,16 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from sympy import Expr, S, pi
 
 from pdsl.language.errors import Origin
 from pdsl.language.readings import Readings
 from pdsl.language.symbols import symbol
+
+if TYPE_CHECKING:  # only a problem with a mesh waits for its readers to be imported
+    from pdsl.geometry import Shape
 
 TIME = "t"
 BOUNDARY = "boundary"
@@ -48,7 +51,7 @@ class Relation:
     On the boundary of a part, the normal points out of the part, and coefficients are those just inside it.
 
     On a surface, each comparison of `where` is moved by `NEARNESS` of the domain's size, so that a face which lies on
-    the level is taken in by <= and left out by <. `cuts` has the levels as they were written, to split the surface by.
+    the level is taken in by <= and left out by <. `cuts` has the levels as they were written, to split the place by.
     """
 
     residual: Expr
@@ -128,7 +131,7 @@ class Statement:
     observed: tuple[str, ...] = ()  # the columns of the data that hold readings
     noise: Mapping[str, Expr] = field(default_factory=Frozen)  # a column's own symbol is its fitted value
     inputs: tuple[Path, ...] = ()  # the files that it was read from; not part of `source`, so never saved
-    mesh: Any = None  # the `Shape` of a mesh file, whose extent is the domain along x, y and z; there are no regions
+    mesh: "Shape | None" = None  # its extent is the domain along x, y and z, and there are no regions
     # The defined inequalities of space alone, and a mesh's volumes, each as a level that is positive inside.
     parts: Mapping[str, Expr] = field(default_factory=Frozen)
     # The defined vectors and tensors, expanded: a tuple of components, or of rows, in the order of `space`.

@@ -60,6 +60,17 @@ def refuse_normals(expression: Expr, space: Sequence[str]) -> None:
         )
 
 
+def refuse_two_sided_normals(scope: Environment, surface: str, expression: Expr) -> None:
+    """A named surface inside a mesh has no outward side."""
+    mesh = scope.names.mesh
+    is_inner = mesh is not None and surface != BOUNDARY and surface in mesh.surfaces and mesh.is_inner(surface)
+    if is_inner and holds_normals(expression, scope.names.space):
+        raise ProblemError(
+            f"{surface} lies inside the mesh, so its normal could point either way. "
+            "After 'on', name the volume that it points out of, and narrow that with 'where' if need be."
+        )
+
+
 def refuse_jumps(expression: Expr) -> None:
     """For an expression that is not taken on the boundary of a part."""
     if holds_jumps(expression):

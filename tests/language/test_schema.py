@@ -31,6 +31,12 @@ def test_it_is_a_schema_with_the_readers_keys(refusal):
     assert refusal(normalise, {"zzz": 1}).endswith(f"The keys are {', '.join(SCHEMA['properties'])}.\n    zzz")
 
 
+def test_a_file_with_a_mesh_needs_no_domain():
+    keys = {"fields": "u", "equations": "u = 1"}
+    assert Draft7Validator(SCHEMA).is_valid(keys | {"mesh": "part.msh"})
+    assert not Draft7Validator(SCHEMA).is_valid(keys)
+
+
 @pytest.mark.parametrize("name", equations.names())
 def test_shipped_equations_are_valid(name):
     Draft7Validator(SCHEMA).validate(yaml.safe_load(equations.path(name).read_text(encoding="utf-8")))

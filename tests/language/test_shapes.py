@@ -77,6 +77,13 @@ def test_faulty_surface(refusal, line, words):
     assert words in refusal(problem, PLATE, f"T = 0 on box; {line}")
 
 
+def test_a_point_in_a_hole_is_refused_but_one_on_its_edge_is_not(refusal):
+    assert "x = 0.5, y = 0.6 is outside the shape" in refusal(
+        problem, FLOW | HOLE, "U = 0 on boundary; p(0.5, 0.6) = 0"
+    )
+    assert problem(FLOW | HOLE, "U = 0 on boundary; p(0.5, 0.7) = 0").statement.conditions[-1].free == ()
+
+
 def test_a_face_that_rounding_has_moved_is_on_its_level():
     keys = {"domain": {"x": [0, "0.1*3"], "y": [0, 1]}, "fields": "T", "equations": "laplace(T) = 1"}
     conditions = problem(keys, "T = 1 on box where x >= 0.3000000001; T = 0 on box where x < 0.3000000001")

@@ -7,6 +7,7 @@ from itertools import combinations
 from pdsl.language.coefficients import coefficient, factor_of, in_some_state
 from pdsl.language.enclosures import exceeds
 from pdsl.language.errors import ProblemError
+from pdsl.language.mesh_points import FacetPoints
 from pdsl.language.numeric import Point
 from pdsl.language.printing import place_text
 from pdsl.language.probing import box_points, examples, holding_points
@@ -15,7 +16,7 @@ from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms
 
 _RELATIVE = 1e-9  # data that agree this well are one value, spelt in two ways
 _ABSOLUTE = 1e-14  # sin(pi) is not quite zero
-_SAMPLES = 3  # points of the box that give the data's size
+_SAMPLES = 3  # points of the box that give the data's size, and of a mesh at which data are compared
 
 
 class _LinearCondition:
@@ -63,7 +64,10 @@ def check_contradictions(statement: Statement) -> None:
 
 def _shared_points(statement: Statement, one: _LinearCondition, other: _LinearCondition) -> list[Point]:
     """Places that only meet at a corner may disagree, so one place must lie within the other."""
-    if one.condition.surface != other.condition.surface:
+    surfaces = [one.condition.surface, other.condition.surface]
+    if statement.mesh is not None and all(surface and statement.level(surface) is None for surface in surfaces):
+        return _shared_on_mesh(statement, one.condition, other.condition)
+    if surfaces[0] != surfaces[1]:
         return []
     pairs = [(a, b) for a, b in ((one, other), (other, one)) if a.condition.fixed.items() <= b.condition.fixed.items()]
     points = [point for wide, narrow in pairs for point in narrow.points if wide.holds(point)]
@@ -72,6 +76,15 @@ def _shared_points(statement: Statement, one: _LinearCondition, other: _LinearCo
         found = examples(statement, narrow.fixed, narrow.surface, [one.condition.where, other.condition.where])
         return [point for point in found if one.holds(point) and other.holds(point)]
     return points
+
+
+def _shared_on_mesh(statement: Statement, one: Relation, other: Relation) -> list[Point]:
+    """A mesh's surfaces may overlap each other, and the whole boundary."""
+    assert one.surface is not None and other.surface is not None
+    if any(other.fixed.get(name, at) != at for name, at in one.fixed.items()):
+        return []
+    facets = FacetPoints(statement, one.surface, {**one.fixed, **other.fixed})
+    return facets.some(facets.on(other.surface) & facets.where([one.where, other.where]), _SAMPLES)
 
 
 def _disagree(one: _LinearCondition, other: _LinearCondition, point: Point) -> bool:

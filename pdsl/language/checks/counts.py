@@ -3,6 +3,7 @@
 import numpy as np
 
 from pdsl.language.errors import Origin, ProblemError
+from pdsl.language.printing import mesh_note
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Floor, If, Lookup, jet_variables
 from pdsl.numerics.assignment import assign
@@ -18,7 +19,8 @@ def check_counts(statement: Statement) -> None:
     fields = statement.fields
     equations = statement.equations
     if not equations:
-        raise ProblemError("'equations' is missing. Add a line such as 'equations: u_t = u_xx'.", whole_file(statement))
+        message = "'equations' is missing. Add a line such as 'equations: u_t = u_xx'."
+        raise ProblemError(message + mesh_note(statement), whole_file(statement))
     counted = f"{_count(len(equations), 'equation')} for {_count(len(fields), 'field')} ({', '.join(fields)})"
     if len(equations) > len(fields):
         narrowest = min(reversed(equations), key=lambda equation: len(equation.free))

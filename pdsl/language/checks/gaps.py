@@ -8,7 +8,7 @@ from pdsl.language.checks.counts import whole_file
 from pdsl.language.checks.needs import ConditionCount, CoupledFields
 from pdsl.language.errors import ProblemError
 from pdsl.language.numeric import Point
-from pdsl.language.printing import number_text, place_text, to_text
+from pdsl.language.printing import mesh_note, number_text, place_text, to_text
 from pdsl.language.statement import BOUNDARY, Relation, Statement
 from pdsl.language.symbols import JetVariable, jet_variables
 
@@ -64,7 +64,7 @@ def missing_condition(system: CoupledFields, needs: ConditionCount, coordinate: 
         advice = f"At a wall or an inlet, give its value. At an outlet, add a line such as: {line(1)}"
     else:
         advice = f"Add a line such as: {line(order)}"
-    return ProblemError(f"{message}. {advice}", whole_file(statement))
+    return ProblemError(f"{message}. {advice}{mesh_note(statement)}", whole_file(statement))
 
 
 def _likeliest(needs: ConditionCount, coordinate: str, gap: Gap) -> tuple[str, int]:

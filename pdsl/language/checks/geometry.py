@@ -2,15 +2,18 @@
 
 from pdsl.language.enclosures import search
 from pdsl.language.errors import ProblemError
+from pdsl.language.nearness import Nearness
+from pdsl.language.printing import place_text
 from pdsl.language.probing import box_points, inside
-from pdsl.language.statement import Statement
+from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import jet_variables
 
+_SLACK = 1e6  # times `NEARNESS`: a point of a curved edge that is typed to three digits may miss it by so much
 _SAMPLES = 16  # points that are tried before enclosures search for one
 
 
 def check_geometry(statement: Statement) -> None:
-    """Raises ProblemError for a negative radius, an empty region, or a family's coordinate that is misused."""
+    """Raises ProblemError for a negative radius, an empty region, a point outside the shape, or a misused family."""
     if statement.system != "cartesian" and statement.domain["r"][0] < 0:
         raise ProblemError(f"in {statement.system} coordinates r is a distance, so its interval cannot start below 0.")
     levels = list(statement.regions.values())
@@ -19,6 +22,8 @@ def check_geometry(statement: Statement) -> None:
             f"'region' ({', '.join(statement.regions)}) leaves nothing of the box. "
             "The domain is where all its inequalities hold: check their directions, or shrink the box."
         )
+    for condition in statement.conditions:
+        _check_point_is_inside(statement, condition)
     for relation in statement.relations if statement.family else ():
         touched = {name for jet in jet_variables(relation.residual) for name in (*jet.derivative, *dict(jet.at))}
         for name in statement.family:
@@ -28,3 +33,19 @@ def check_geometry(statement: Statement) -> None:
                     f"or fixed in {name}. If that is meant, take {name} out of 'family'.",
                     relation.origin,
                 )
+
+
+def _check_point_is_inside(statement: Statement, condition: Relation) -> None:
+    """A condition at one point of the box must not lie in a hole, or beside the mesh."""
+    if not statement.space or not set(statement.space) <= condition.fixed.keys():
+        return
+    point = {**statement.parameters, **{name: condition.fixed[name] for name in statement.space}}
+    if statement.mesh is not None:
+        is_outside = not inside(statement, [point])
+    else:
+        margin = Nearness(statement.domain, statement.space).margin
+        depths = [-level - _SLACK * margin(level) for level in statement.regions.values()]
+        is_outside = any(search(statement, [depth], point).example for depth in depths)
+    if is_outside:
+        place = place_text({name: point[name] for name in statement.space})
+        raise ProblemError(f"{place} is outside the shape, so this condition holds nowhere.", condition.origin)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import sympy
+from numpy.typing import NDArray
 from sympy import Expr
 
 from pdsl.language.checks.counts import whole_file
@@ -10,12 +12,14 @@ from pdsl.language.checks.gaps import Gap, missing_condition
 from pdsl.language.checks.needs import ConditionCount, CoupledFields, coupled_fields
 from pdsl.language.coefficients import in_some_state
 from pdsl.language.errors import ProblemError
+from pdsl.language.mesh_points import FacetPoints
 from pdsl.language.nearness import Nearness
 from pdsl.language.numeric import Point
-from pdsl.language.probing import ALL_MESH_POINTS, examples, mesh_surface_points, place_points
+from pdsl.language.probing import examples, place_points
 from pdsl.language.statement import BOUNDARY, NEARNESS, TIME, Relation, Statement
 from pdsl.language.symbols import jet_variables, symbol
 
+_SAMPLES = 8  # facets, of those with too few conditions, at which the equations' needs are worked out
 _CLEARANCE = 2  # margins of a comparison: `x < a` and `x > a` leave out one on each side, and that is no gap
 
 
@@ -115,29 +119,45 @@ class _Coverage:
                 yield Gap(fields, {}, region, serving, held, point)
 
     def _on_mesh(self) -> Iterator[Gap]:
-        """Tries a point of each face of the boundary. Those of one named surface are told by their positions."""
+        """Counts the conditions in each facet of the boundary, and looks closely where they are too few."""
         statement = self._statement
-        space = statement.space
+        assert statement.mesh is not None
+        facets = FacetPoints(statement, BOUNDARY, {})
+        covers = [(condition, self._covered(facets, condition)) for condition in self._own]
+        counts = sum(
+            (covered & facets.where([condition.where]) for condition, covered in covers), np.zeros(len(facets))
+        )
+        lacking = counts < self.needs.degree // 2
+        for name in set(statement.periodic) & set(statement.space):
+            for end in statement.domain[name]:
+                lacking &= ~self._in_plane(facets, name, end)
+        for surface in (*statement.mesh.surfaces, BOUNDARY):
+            here = lacking & facets.on(surface)
+            serving = [condition for condition, covered in covers if covered[here].all()]
+            for point in facets.some(here, _SAMPLES):
+                fields = self.needs.at_surface(point)
+                held = self._holding(serving, point)
+                if len(fields) > counts[here].max():
+                    yield Gap(fields, {}, surface, serving, held, point)
 
-        def position(point: Point) -> tuple[float, ...]:
-            return tuple(point[name] for name in space)
+    def _covered(self, facets: FacetPoints, condition: Relation) -> NDArray[np.bool_]:
+        """Which facets lie in the place of a condition that holds at all times, whatever its `where`."""
+        covered = np.zeros(len(facets), dtype=bool)
+        if TIME in condition.fixed or self._statement.is_interface(condition.surface):
+            return covered
+        if condition.surface:
+            return facets.on(condition.surface)
+        # A condition that ties two planes together may serve on either.
+        tied = [place for jet in jet_variables(condition.residual) for place in jet.at if isinstance(place[1], float)]
+        planes = [*condition.fixed.items(), *tied]
+        if len({name for name, _ in planes}) == 1:
+            for name, value in planes:
+                covered |= self._in_plane(facets, name, float(value))
+        return covered
 
-        named = {name: set(map(tuple, statement.mesh.surface_points(name)[0])) for name in statement.mesh.surfaces}
-        lasting = [c for c in self._own if TIME not in c.fixed and (c.surface or len(c.fixed) == 1)]
-        for point in mesh_surface_points(statement, BOUNDARY, {}, ALL_MESH_POINTS):
-            if any(self._lies_at(point, name, end) for name in statement.periodic for end in statement.domain[name]):
-                continue
-            surfaces = [name for name, positions in named.items() if position(point) in positions] + [BOUNDARY]
-            serving = [c for c in lasting if c.surface in surfaces or self._is_plane_through(c, point)]
-            held = self._holding(serving, point)
-            if len(held) < self.needs.degree // 2 and len(fields := self.needs.at_surface(point)) > len(held):
-                yield Gap(fields, {}, surfaces[0], serving, held, point)
-
-    def _is_plane_through(self, condition: Relation, point: Point) -> bool:
-        return not condition.surface and all(self._lies_at(point, *place) for place in condition.fixed.items())
-
-    def _lies_at(self, point: Point, name: str, value: float) -> bool:
-        return abs(point[name] - value) <= NEARNESS * max(map(self._statement.length, self._statement.space))
+    def _in_plane(self, facets: FacetPoints, name: str, value: float) -> NDArray[np.bool_]:
+        size = max(map(self._statement.length, self._statement.space))
+        return np.abs(facets.columns[name] - value) <= NEARNESS * size
 
     def _along_lines(self) -> Iterator[Gap]:
         """Counts the conditions on a whole line, wherever on it they hold."""
@@ -161,7 +181,7 @@ class _Coverage:
         # Enclosures find a point in a gap, however narrow.
         shortfall = enough - sum(map(_where_at_its_place, serving))
         nearness = Nearness(statement.domain, statement.space)
-        cuts = {cut for condition in serving for cut in condition.cuts}
+        cuts = {cut for condition in serving for cut in condition.cuts if surface}
         clear_of_cuts = [cut**2 - (_CLEARANCE * nearness.margin(cut)) ** 2 for cut in cuts]
         return points + examples(statement, fixed, surface, [shortfall, *clear_of_cuts])
 

@@ -8,18 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdsl.language.checks.counts import whole_file
-from pdsl.language.coefficients import coefficient, factor_of, in_some_state
+from pdsl.language.coefficients import coefficient, factor_of
 from pdsl.language.errors import ProblemError
 from pdsl.language.frame import ANGLES
+from pdsl.language.mesh_points import FacetPoints
 from pdsl.language.numeric import Point
 from pdsl.language.printing import to_text
-from pdsl.language.probing import ALL_MESH_POINTS, domain_points, examples, holding_points, inside, mesh_surface_points
+from pdsl.language.probing import domain_points, holding_points, inside
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Floor, If, JetVariable, Lookup, jet_variables, nonlocal_terms
+from pdsl.language.symbols import Floor, If, JetVariable, Lookup, jet_variables, nonlocal_terms, normal
 
 _ROUNDING = 1e-12  # of the terms that make up a restraint: one that is smaller has cancelled
 _ENOUGH_POINTS = 4  # a rigid motion that a smooth piece of surface allows at this many, it allows all over
-_MESH_POINTS = 200  # of a mesh's surface, that are tried before all are
+_FACETS = 12  # drawn from a mesh's surface; with fewer in all, a patch may lie between them
 _FEWEST_DIGITS = 3  # of a suggested point
 _MOST_DIGITS = 17  # which give any float64 again
 
@@ -63,10 +64,7 @@ def check_rigid_motions(statement: Statement) -> None:
     """Raises ProblemError if a rigid motion can be added to a vector of fields without changing any line."""
     for fields in _vectors_of_fields(statement):
         motions = list(_rigid_motions(statement))
-        restraints = _Restraints(statement, fields, motions)
-        free = restraints.free_motions(_MESH_POINTS)
-        if free and statement.mesh is not None:
-            free = restraints.free_motions(ALL_MESH_POINTS)
+        free = _Restraints(statement, fields, motions).free_motions()
         if free:
             raise ProblemError(
                 f"the body is free to move: no condition keeps ({', '.join(fields)}) from {', or from '.join(free)}. "
@@ -115,7 +113,7 @@ class _Restraints:
         self._motions = motions
         self._centre = np.array([sum(statement.domain[name]) / 2 for name in statement.space])
 
-    def free_motions(self, mesh_points: int) -> list[str]:
+    def free_motions(self) -> list[str]:
         """Descriptions of the motions that change no line. There are none if that cannot be established."""
         count = len(self._motions)
         rows = [np.zeros(count)] * count
@@ -128,7 +126,7 @@ class _Restraints:
             if nonlocal_terms(relation.residual) or any(map(self._is_beyond_a_point, variables)):
                 return []
             changing = [jet for jet in variables if len(jet.derivative) < 2]
-            points = self._points(relation, mesh_points) if changing else []
+            points = self._points(relation) if changing else []
             is_certain &= self._is_represented(relation, changing, points)
             rows += self._changes(relation, changing, points)
             if not np.isfinite(rows).all() or np.linalg.matrix_rank(rows, tol=_ROUNDING) == count:
@@ -138,14 +136,14 @@ class _Restraints:
     def _is_beyond_a_point(self, jet: JetVariable) -> bool:
         return bool(jet.at) or not set(jet.derivative) <= set(self._statement.space)
 
-    def _points(self, relation: Relation, mesh_points: int) -> list[Point]:
-        """Points at which a relation holds. On a mesh, up to `mesh_points` are tried."""
+    def _points(self, relation: Relation) -> list[Point]:
+        """Points at which a relation holds. On a mesh, they include those at which the normal is most unusual."""
         statement = self._statement
         if relation.surface is None or statement.level(relation.surface) is not None:
             return holding_points(statement, relation)
-        holds = in_some_state(statement, relation.where)
-        points = list(filter(holds, mesh_surface_points(statement, relation.surface, relation.fixed, mesh_points)))
-        return points or examples(statement, relation.fixed, relation.surface, [relation.where])
+        facets = FacetPoints(statement, relation.surface, relation.fixed)
+        holds = facets.where([relation.where])
+        return facets.some(holds, _FACETS) + facets.some(_extreme_facets(statement, facets, holds), len(facets))
 
     def _is_represented(self, relation: Relation, variables: list[JetVariable], points: list[Point]) -> bool:
         """Whether the points show all that a line restrains. They may miss a small spring, patch or hole."""
@@ -186,3 +184,18 @@ class _Restraints:
         """The motions that add nothing to the rank of those before them. So a turn may be about any point."""
         ranks = [0, *(np.linalg.matrix_rank(rows[:, : k + 1], tol=_ROUNDING) for k in range(len(self._motions)))]
         return [motion.description for k, motion in enumerate(self._motions) if ranks[k + 1] == ranks[k]]
+
+
+def _extreme_facets(statement: Statement, facets: FacetPoints, holds: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Those of the facets that hold which span the others' normals and moments, so that no small stop is missed."""
+    import scipy.linalg
+
+    chosen = np.zeros(len(facets), dtype=bool)
+    if holds.any():
+        positions = [facets.columns[name] - sum(statement.domain[name]) / 2 for name in statement.space]
+        normals = [facets.columns[normal(name).name] for name in statement.space]
+        size = max(map(statement.length, statement.space))
+        moments = np.array([*normals, *(arm / size * component for arm in positions for component in normals)])
+        pivots = scipy.linalg.qr(moments[:, holds], mode="r", pivoting=True)[1][: len(moments)]
+        chosen[np.flatnonzero(holds)[pivots]] = True
+    return chosen
