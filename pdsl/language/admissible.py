@@ -14,7 +14,16 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text, to_text
 from pdsl.language.probing import domain_points, switches
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, jet_variables, nonlocal_terms, partial, symbol
+from pdsl.language.symbols import (
+    Diff,
+    Indicator,
+    JetVariable,
+    expand_derivatives,
+    jet_variables,
+    nonlocal_terms,
+    partial,
+    symbol,
+)
 
 Flux = list[tuple[Expr, Expr, str]]  # terms `factor*diff(operand, coordinate)` whose jumps must cancel
 _TOLERANCE = 1e-7  # of a quantity's size: the two sides of a smooth one, sampled close together, differ by far less
@@ -83,6 +92,11 @@ def _check_continuous(statement: Statement, exact: Mapping[str, Expr], equation:
         return substituted(expand_derivatives(expression, statement.fields), exact, statement.fields)
 
     operands = [solved(operand) for _, operand, _ in flux]
+    if any(operand.has(Indicator) for operand in operands):
+        raise ProblemError(
+            f"manufacture cannot tell whether the flux of {equation.origin.cite()} is continuous between the mesh's "
+            "volumes. Name the materials by inequalities."
+        )
     for level, a, b in switches(statement, sympy.Tuple(*operands)):
         jump = size = 0.0
         terms = []

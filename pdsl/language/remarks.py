@@ -10,7 +10,7 @@ from pdsl.language.printing import place_text, to_text
 from pdsl.language.probing import domain_points, switches
 from pdsl.language.scope import Scope
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Diff, jet_variables, partial, symbol
+from pdsl.language.symbols import Diff, Indicator, jet_variables, partial, symbol
 
 _SAMPLES = 8  # points that give a coefficient's size
 _JUMP = 1e-6  # of that size: the two sides of a kink, sampled close together, differ by far less
@@ -35,6 +35,7 @@ def _jumping_coefficient(statement: Statement, equation: Relation) -> Iterator[s
             size = size or max(abs(value(point)) for point in (a, b, *domain_points(statement, {}, _SAMPLES)))
             if level.has(symbol(name)) and abs(value(a) - value(b)) > _JUMP * size:
                 place = place_text({key: a[key] for key in statement.coordinates if level.has(symbol(key))})
+                place = "a border of the mesh's volumes" if level.has(Indicator) else place
                 yield (
                     f"In {equation.origin.cite()}, the coefficient of {to_text(jet.symbol, statement)} jumps at "
                     f"{place}. As written, the slope is continuous there and the flux is not. For a continuous flux, "

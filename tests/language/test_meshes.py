@@ -8,6 +8,7 @@ import pytest
 from pdsl.cli.check import description
 from pdsl.language.build import parse_expression
 from pdsl.language.printing import to_text
+from pdsl.language.remarks import remarks
 from pdsl.language.symbols import If, Indicator, JetVariable, normal, symbol
 from pdsl.problem import Problem
 
@@ -69,6 +70,15 @@ def test_a_volume_has_a_contact_resistance(strip):
     statement = strip(HEAT, f"{COVERED}; jump(T) = 1e-4*k*dn(T) on copper").statement
     assert statement.is_interface(statement.conditions[-1].surface)
     assert statement.conditions[-1].residual.has(JetVariable("T", outer=True).symbol)
+
+
+def test_a_material_outside_the_divergence_is_remarked_on(strip):
+    (remark,) = remarks(strip(HEAT | {"equations": "k*laplace(T) = 1"}, COVERED).statement)
+    assert "jumps at a border of the mesh's volumes" in remark
+
+
+def test_a_solution_is_not_manufactured_across_volumes(strip, refusal):
+    assert "between the mesh's volumes" in refusal(strip(HEAT, COVERED).manufacture, T="x")
 
 
 def test_check_and_notebooks_list_the_names_and_the_extent(strip):
