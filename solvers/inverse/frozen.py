@@ -44,6 +44,7 @@ _SENSITIVITY_ACCURACY = 1e-6
 _NEWTON_ACCURACY = 1e-4
 _FINAL_ACCURACY = 1e-8  # of the only Newton step of a linear problem
 _NEWTON_AIM = 0.03  # of the allowed error
+_TRANSIENT_STEPS = 2  # after these, the corrections must shrink
 _NEWTON_STEPS = 9  # an iteration that needs more is not converging quadratically, and may end on a spurious path
 
 # In tangent columns: the cost of an adjoint one, and of the further Newton step that a path needs without tangents.
@@ -123,6 +124,7 @@ class FrozenDiscretisation:
         accuracy = _FINAL_ACCURACY if system.linear else _NEWTON_ACCURACY
         latest: list[LinearisedSteps] = []
         allowed: list[Floats] = []
+        sizes: list[float] = []
 
         def correction(part: Floats) -> Floats:
             path[window] = part
@@ -136,14 +138,20 @@ class FrozenDiscretisation:
             if len(allowed) < 2:  # a guess may be far smaller than the solution, so the first iterate counts too
                 allowed.append(self._allowed(path))
             moved = steps.stage_values(change).reshape(-1, system.size)
-            return float(np.max(system.norms(moved) / np.maximum(allowed[0], allowed[-1])))
+            sizes.append(float(np.max(system.norms(moved) / np.maximum(allowed[0], allowed[-1]))))
+            if len(sizes) > _TRANSIENT_STEPS and sizes[-1] > sizes[-2]:
+                return np.inf
+            # A correction beyond the field's own size counts as that, lest the next look like quick convergence.
+            return min(sizes[-1], 1 / self.level.target) if np.isfinite(sizes[-1]) else np.inf
 
         if system.linear or one_step:
             path[window] -= correction(path[window])
             return latest[0]
         # A relative correction of the root of the target leaves about the target, as convergence is quadratic.
         rate = self.level.target**0.5
-        found = simplified_newton(correction, path[window], size, _NEWTON_AIM, rate, iterations=_NEWTON_STEPS)
+        found = simplified_newton(
+            correction, path[window], size, _NEWTON_AIM, rate, iterations=_NEWTON_STEPS, patient=True
+        )
         if not found.converged:
             raise Unsolvable("Newton's method did not converge")
         path[window] = found.values
