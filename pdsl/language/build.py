@@ -152,7 +152,14 @@ def _distinct(conditions: list[Relation]) -> tuple[Relation, ...]:
 def _region(scope: Scope, text: str) -> Expr:
     """The level of a region's inequality, positive in what it keeps."""
     with blaming(origin_of(text)):
-        level = scope.checked(scope.calculus.expand(Lowering(scope, text).truth(parse_value(text)).level()))
+        truth = Lowering(scope, text).truth(parse_value(text))
+        try:
+            level = scope.calculus.expand(truth.level())
+        except ProblemError as error:
+            if truth.comparisons == 1:
+                raise
+            raise ProblemError(f"{error.reason} Share its holes among several regions, or repeat one by mod.") from None
+        scope.checked(level)
         scope.note_placing(level)
         names = {atom.name for atom in level.free_symbols}
         if jet_variables(level) or TIME in names:

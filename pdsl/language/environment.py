@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeAlias
 from sympy import Expr
 
 from pdsl.language.calculus import Calculus
-from pdsl.language.frame import Frame
+from pdsl.language.frame import OrthonormalFrame
 from pdsl.language.logic import Truth
 from pdsl.language.names import Names
 from pdsl.language.nearness import Nearness
@@ -32,7 +32,7 @@ class Environment(Protocol):
     names: Names
     statement: Statement | None
     calculus: Calculus
-    frame: Frame
+    frame: OrthonormalFrame
     vectors: VectorCalculus
     tables: tuple[Table, ...]
     used: set[str]

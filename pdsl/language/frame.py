@@ -38,7 +38,7 @@ def is_undefined(expression: Expr) -> bool:
     return not expression.free_symbols.isdisjoint(_UNDEFINED)
 
 
-class Frame:
+class OrthonormalFrame:
     """The orthonormal basis of a problem. `system` is None where the file does not state it."""
 
     def __init__(self, space: tuple[str, ...], system: str | None) -> None:

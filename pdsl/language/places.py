@@ -20,7 +20,7 @@ from pdsl.language.tensors import entries_of
 
 
 @dataclass(frozen=True)
-class Place:
+class ConditionPlace:
     """Fixed coordinates, and perhaps a surface. `face` is the one among them that makes it a face named by `on`."""
 
     fixed: Mapping[str, float]
@@ -28,34 +28,34 @@ class Place:
     face: str | None = None
     named: str | None = None  # the name after `on`
 
-    def within(self, fixed: Mapping[str, float], statement: Statement) -> Place:
+    def within(self, fixed: Mapping[str, float], statement: Statement) -> ConditionPlace:
         """The part of the place at which further coordinates are fixed."""
         both = {**fixed, **self.fixed}
         return replace(self, fixed={name: both[name] for name in statement.coordinates if name in both})
 
 
-def places_named(statement: Statement, name: str, fields: Collection[str]) -> list[Place]:
+def places_named(statement: Statement, name: str, fields: Collection[str]) -> list[ConditionPlace]:
     """The places that `on name` stands for in a condition on these fields."""
     own = [c for c in statement.space if any(c in statement.fields[field] for field in fields)]
     if not own:
         raise ProblemError("the fields of this condition do not depend on space, so have no boundary.")
     if statement.mesh is not None or name not in (BOUNDARY, BOX):
-        return [Place({}, surface=name, named=name)]
+        return [ConditionPlace({}, surface=name, named=name)]
     places = [
-        Place({coordinate: end}, face=coordinate, named=name)
+        ConditionPlace({coordinate: end}, face=coordinate, named=name)
         for coordinate in own
         if coordinate not in statement.periodic
         for end in statement.domain[coordinate]
         if not any(is_axis(statement, field, coordinate, end) for field in fields)
     ]
     if name == BOUNDARY:
-        places += [Place({}, surface=region, named=name) for region in statement.regions]
+        places += [ConditionPlace({}, surface=region, named=name) for region in statement.regions]
     if not places:
         raise ProblemError("there is no such boundary: every face is periodic or an axis.")
     return places
 
 
-def with_place(scope: Environment, statement: Statement, condition: Relation, place: Place) -> Relation:
+def with_place(scope: Environment, statement: Statement, condition: Relation, place: ConditionPlace) -> Relation:
     """The condition with the place taken out of its jet variables, and with the normal there put in."""
     residual = _without_place(condition.residual, place.fixed)
     written = residual if condition.written == condition.residual else _without_place(condition.written, place.fixed)
@@ -94,7 +94,7 @@ def _without_place(expression: Expr, fixed: Mapping[str, float]) -> Expr:
     return around_space_integrals(expression, outside, inside)
 
 
-def _normal_at(scope: Environment, statement: Statement, place: Place) -> dict[Expr, Expr]:
+def _normal_at(scope: Environment, statement: Statement, place: ConditionPlace) -> dict[Expr, Expr]:
     """The value of each symbol of the normal. On a mesh none is known, so there they stay symbols."""
     if place.surface:
         level = statement.level(place.surface)

@@ -11,7 +11,7 @@ from pdsl.language.errors import ProblemError, blaming
 from pdsl.language.lowering import Lowering
 from pdsl.language.measure import iterated
 from pdsl.language.nearness import levels_of
-from pdsl.language.places import Place, places_named, with_place
+from pdsl.language.places import ConditionPlace, places_named, with_place
 from pdsl.language.printing import mesh_note
 from pdsl.language.restrictions import restricted
 from pdsl.language.scope import Scope
@@ -49,7 +49,7 @@ def conditions(scope: Scope, statement: Statement, text: str) -> list[Relation]:
         refuse_normals(where, statement.space)
         refuse_jumps(where)
         agreed = _agreed_place(lowering.uses, statement)
-        places = _places_on(lowering, statement, line.on, components) if line.on else [Place({})]
+        places = _places_on(lowering, statement, line.on, components) if line.on else [ConditionPlace({})]
         relations: list[Relation] = []
         for place in places:
             relations += _at_place(scope, statement, components, place.within(agreed, statement), where, line.on)
@@ -102,7 +102,7 @@ def _agreed_place(uses: set[Use], statement: Statement) -> dict[str, float]:
     return fixed
 
 
-def _places_on(lowering: Lowering, statement: Statement, on: Node, components: list[Relation]) -> list[Place]:
+def _places_on(lowering: Lowering, statement: Statement, on: Node, components: list[Relation]) -> list[ConditionPlace]:
     """The faces and surfaces that the name after `on` stands for."""
     name = on.words[0]
     with blaming(origin_of(lowering.text), on.span):
@@ -116,7 +116,7 @@ def _places_on(lowering: Lowering, statement: Statement, on: Node, components: l
 
 
 def _at_place(
-    scope: Scope, statement: Statement, components: list[Relation], place: Place, where: Expr, on: Node | None
+    scope: Scope, statement: Statement, components: list[Relation], place: ConditionPlace, where: Expr, on: Node | None
 ) -> Iterator[Relation]:
     """The components at one place, unless `where` leaves nothing of it."""
     for component in components:

@@ -9,7 +9,7 @@ from pdsl.language.enclosures import rounding, search
 from pdsl.language.errors import ProblemError
 from pdsl.language.nearness import Nearness
 from pdsl.language.numeric import evaluator
-from pdsl.language.places import Place
+from pdsl.language.places import ConditionPlace
 from pdsl.language.probing import box_points, inside
 from pdsl.language.statement import BOUNDARY, Statement
 from pdsl.language.symbols import Floor, If, Indicator, partial, symbol
@@ -17,7 +17,7 @@ from pdsl.language.symbols import Floor, If, Indicator, partial, symbol
 _FACE_SAMPLES = 32  # enough that a level which vanishes on a tenth of a face is seen to
 
 
-def restricted(statement: Statement, place: Place, where: Expr) -> Expr:
+def restricted(statement: Statement, place: ConditionPlace, where: Expr) -> Expr:
     """A relation's `where` at this place. It is 1 if all of the place is left, and 0 if provably none is."""
     if place.surface is None:
         where = _settled(statement, where, place.fixed)
@@ -31,7 +31,7 @@ def _nearness(statement: Statement) -> Nearness:
     return Nearness(statement.domain, statement.space)
 
 
-def _on_mesh(statement: Statement, place: Place, where: Expr) -> Expr:
+def _on_mesh(statement: Statement, place: ConditionPlace, where: Expr) -> Expr:
     """A mesh's periodic faces are no boundary."""
     for name in statement.periodic if place.surface == BOUNDARY else ():
         if name in statement.space:
@@ -42,7 +42,7 @@ def _on_mesh(statement: Statement, place: Place, where: Expr) -> Expr:
     return S.Zero if is_nowhere else where
 
 
-def _on_level(statement: Statement, place: Place, where: Expr) -> Expr:
+def _on_level(statement: Statement, place: ConditionPlace, where: Expr) -> Expr:
     """On the boundary of a region or a part."""
     assert place.surface is not None
     level = statement.level(place.surface)
@@ -66,7 +66,7 @@ def _on_level(statement: Statement, place: Place, where: Expr) -> Expr:
     return where
 
 
-def _within_regions(statement: Statement, place: Place, where: Expr) -> Expr:
+def _within_regions(statement: Statement, place: ConditionPlace, where: Expr) -> Expr:
     """Narrows a face to the part that the regions keep. Only a proof drops the face, or leaves a region out."""
     assert place.face is not None
     face = {place.face: place.fixed[place.face]}

@@ -12,7 +12,7 @@ from pdsl.language.arithmetic import NOT_FINITE, SOUND, unrounded
 from pdsl.language.calculus import Calculus
 from pdsl.language.environment import Use, Value
 from pdsl.language.errors import ProblemError, blaming, outside
-from pdsl.language.frame import Frame, refuse_undefined
+from pdsl.language.frame import OrthonormalFrame, refuse_undefined
 from pdsl.language.logic import Truth
 from pdsl.language.lowering import Lowering
 from pdsl.language.names import Names
@@ -36,7 +36,7 @@ class Scope:
         self.names: Names = Names(source)
         self.statement: Statement | None = None  # once its equations are read
         self.calculus = Calculus(self.names.fields, self.names.space)
-        self.frame = Frame(self.names.space, source.get("coordinates"))
+        self.frame = OrthonormalFrame(self.names.space, source.get("coordinates"))
         self.vectors = VectorCalculus(self.calculus, self.frame)
         tables = source.get("tables", {})
         self.tables = tuple(Table(str(name), tuple(t["points"]), tuple(t["values"])) for name, t in tables.items())

@@ -173,7 +173,8 @@ def _explain(text: str, token: Token | None, start: int) -> tuple[str, tuple[int
         return f"an operator is missing before '{token}'. A product needs its '*': {previous[0]}*{token}{unit}", span
     if token.type == "EQUALS":
         if re.search(r"\b(where|if)\b", before):
-            return "only <, <=, > and >= can compare. To name a face, fix its coordinate, as in u(0, t).", span
+            hint = "To name a face, write 'where x <= 0', or fix its coordinate, as in u(0, t)."
+            return f"only <, <=, > and >= can compare. {hint}", span
         return "a line holds one '='. Start each further line with '- '.", span
     if token.type == "COMMA":
         return "this comma is outside a function's brackets. Write decimals with a point, and one item a line.", span

@@ -9,7 +9,7 @@ from sympy import Expr, S
 
 from pdsl.language.calculus import Calculus
 from pdsl.language.errors import ProblemError
-from pdsl.language.frame import ANGLES, Frame, is_undefined
+from pdsl.language.frame import ANGLES, OrthonormalFrame, is_undefined
 from pdsl.language.symbols import symbol
 from pdsl.language.tensors import Index, Quantity, Tensor, assemble, axial, entries_of, rank_of, scaled, shape_name
 
@@ -17,7 +17,7 @@ from pdsl.language.tensors import Index, Quantity, Tensor, assemble, axial, entr
 class VectorCalculus:
     """The vector operators of one problem. Their derivatives are left as `Calculus.derivative` writes them."""
 
-    def __init__(self, calculus: Calculus, frame: Frame) -> None:
+    def __init__(self, calculus: Calculus, frame: OrthonormalFrame) -> None:
         self._calculus = calculus
         self._frame = frame
 
