@@ -16,7 +16,7 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.levelsets import Cuts, Indices, Mask, Pieces, ends, enumerated, intervals
+from pdsl.compiler.levelsets import CellPieces, Indices, Mask, Pieces, ends, enumerated, intervals
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
@@ -36,30 +36,30 @@ _ROOT_STEPS = 100  # enough for halving alone to reach rounding
 
 
 @dataclass(frozen=True)
-class Rule:
+class QuadratureRule:
     """Points with a column for each coordinate, their weights, and the number of the cell that each belongs to."""
 
     points: Floats
     weights: Floats
     cell: Indices
 
-    def __getitem__(self, rows: Mask | Indices | slice) -> "Rule":
-        return Rule(self.points[rows], self.weights[rows], self.cell[rows])
+    def __getitem__(self, rows: Mask | Indices | slice) -> "QuadratureRule":
+        return QuadratureRule(self.points[rows], self.weights[rows], self.cell[rows])
 
-    def within(self, parents: Indices) -> "Rule":
+    def within(self, parents: Indices) -> "QuadratureRule":
         """Numbered by the cells' parents."""
         return replace(self, cell=parents[self.cell])
 
     @staticmethod
-    def joined(parts: "Sequence[Rule]") -> "Rule":
-        return Rule(*map(np.concatenate, zip(*((part.points, part.weights, part.cell) for part in parts))))
+    def joined(parts: "Sequence[QuadratureRule]") -> "QuadratureRule":
+        return QuadratureRule(*map(np.concatenate, zip(*((part.points, part.weights, part.cell) for part in parts))))
 
 
 @dataclass(frozen=True)
 class _Survey:
     """What enclosures show of the cuts that may vanish in some cells."""
 
-    cuts: Cuts
+    cuts: CellPieces
     least: Floats  # slopes: a row for each cut, a column for each coordinate
     most: Floats
     steadiness: Floats  # least over greatest size of the slope; 1 if it is zero, and -1 if it may change sign
@@ -69,7 +69,7 @@ class _Survey:
         return (self.least != 0) | (self.most != 0)
 
 
-class Shape:
+class ImplicitShape:
     """Where all `levels` are positive, or with a `surface`, the part of that level's boundary on which they are."""
 
     def __init__(self, statement: Statement, levels: Sequence[Expr], surface: Expr | None = None) -> None:
@@ -104,11 +104,11 @@ class Shape:
         meets: Mask = np.all(most >= 0, axis=1) & ((least[:, 0] <= 0) | (not self._has_surface))
         return meets, meets & (self._has_surface | np.any(least < 0, axis=1))
 
-    def rule(self, cells: Boxes, order: int) -> Rule:
+    def rule(self, cells: Boxes, order: int) -> QuadratureRule:
         """Gauss rules of that many points over the coordinates that the levels depend on."""
         lower, upper = cells.lower, cells.upper
         axes = np.flatnonzero(self.active & (upper > lower).any(0))
-        whole = Rule(lower, np.ones(len(lower)), np.arange(len(lower)))
+        whole = QuadratureRule(lower, np.ones(len(lower)), np.arange(len(lower)))
         if not len(axes) or not len(lower):
             return whole[self._holds(lower) & (not self._has_surface)].within(cells.owner)
         survey, parts = self._surveyed(self._cuts(lower, upper)[0], lower, upper), [whole[:0]]
@@ -123,9 +123,9 @@ class Shape:
                 parts.append(replace(rule, weights=rule.weights / cosines))
             else:
                 parts.append(gauss_points(*self._kept(lines, cuts, lower, upper, axis), axis, order))
-        return Rule.joined(parts).within(cells.owner)
+        return QuadratureRule.joined(parts).within(cells.owner)
 
-    def along_lines(self, starts: Floats, stops: Floats, axis: int, shares: Floats, free: Mask) -> Rule:
+    def along_lines(self, starts: Floats, stops: Floats, axis: int, shares: Floats, free: Mask) -> QuadratureRule:
         """For Monte Carlo rules: on lines along an axis, a point in each stretch of the shape, at a share of it.
 
         On a surface the points are its crossings, weighted by the normal's component along the axis. Summed over all
@@ -133,7 +133,7 @@ class Shape:
         """
         cells = self.cells(starts, stops)
         lower, upper = cells.lower, cells.upper
-        cuts, lines = self._cuts(lower, upper)[0], Rule(lower, np.ones(len(lower)), np.arange(len(lower)))
+        cuts, lines = self._cuts(lower, upper)[0], QuadratureRule(lower, np.ones(len(lower)), np.arange(len(lower)))
         if self._has_surface:
             rule, cosines = self._on_surface(lines, cuts, lower, upper, axis, self._space & free)
             return replace(rule, weights=cosines).within(cells.owner)
@@ -164,7 +164,7 @@ class Shape:
         useful = np.where(crowded[:, None], self.active, _any(survey.moving, cell, count))
         return _widest(shares, useful & halve[:, None])
 
-    def _cuts(self, lower: Floats, upper: Floats) -> tuple[Cuts, Mask]:
+    def _cuts(self, lower: Floats, upper: Floats) -> tuple[CellPieces, Mask]:
         """The pieces in the cells that the boundary may cross, and which cells are crowded."""
         cut = self.meets(lower, upper)[1]
         cuts, too_many = self._pieces.cuts(lower[cut], upper[cut])
@@ -172,7 +172,7 @@ class Shape:
         crowded[cut] = too_many
         return replace(cuts, cell=np.flatnonzero(cut)[cuts.cell]), crowded
 
-    def _surveyed(self, cuts: Cuts, lower: Floats, upper: Floats) -> _Survey:
+    def _surveyed(self, cuts: CellPieces, lower: Floats, upper: Floats) -> _Survey:
         least, most = self._pieces.enclose(cuts, lower[cuts.cell], upper[cuts.cell])
         free = np.isnan(cuts.pinned) & (upper > lower)[cuts.cell]
         vanishing = (least[:, 0] < 0) & (most[:, 0] > 0)
@@ -212,15 +212,15 @@ class Shape:
 
     def _base(
         self, survey: _Survey, lower: Floats, upper: Floats, chosen: Indices, axis: int, axes: Indices, order: int
-    ) -> Rule:
+    ) -> QuadratureRule:
         """A rule over the bases of the chosen cells, which is broken wherever a piece leaves by the top or bottom."""
         cuts, faces = survey.cuts, []
         for end, rows in ((lower, np.ones(len(cuts), dtype=bool)), (upper, survey.moving[:, axis])):
             faces.append(cuts[rows])
             faces[-1].pinned[:, axis] = end[faces[-1].cell, axis]
-        cuts, axes = Cuts.joined(faces).inherited(chosen), axes[axes != axis]
+        cuts, axes = CellPieces.joined(faces).inherited(chosen), axes[axes != axis]
         if not len(axes) or not len(chosen):
-            return Rule(lower[chosen], np.ones(len(chosen)), chosen)
+            return QuadratureRule(lower[chosen], np.ones(len(chosen)), chosen)
 
         def to_halve(part: Boxes) -> Mask:
             own, shares = self._surveyed(cuts.inherited(part.owner), part.lower, part.upper), _shares(part, given)
@@ -237,9 +237,11 @@ class Shape:
             lines = self._base(own, cells.lower, cells.upper, np.flatnonzero(heights == height), height, axes, order)
             stretches = self._stretches(lines, own.cuts, cells.lower, cells.upper, height)
             parts.append(gauss_points(*stretches, height, order))
-        return Rule.joined(parts).within(chosen[cells.owner])
+        return QuadratureRule.joined(parts).within(chosen[cells.owner])
 
-    def _stretches(self, lines: Rule, cuts: Cuts, lower: Floats, upper: Floats, axis: int) -> tuple[Rule, Floats]:
+    def _stretches(
+        self, lines: QuadratureRule, cuts: CellPieces, lower: Floats, upper: Floats, axis: int
+    ) -> tuple[QuadratureRule, Floats]:
         """The lines cut at every root: where each stretch starts, and its length."""
         rows, roots = self._roots(lines, cuts, lower, upper, axis)
         line = np.concatenate([np.arange(len(lines.cell))] * 2 + [rows.cell])
@@ -251,7 +253,9 @@ class Shape:
         stretches.points[:, axis] = places[first]
         return stretches, np.diff(places)[first]
 
-    def _kept(self, lines: Rule, cuts: Cuts, lower: Floats, upper: Floats, axis: int) -> tuple[Rule, Floats]:
+    def _kept(
+        self, lines: QuadratureRule, cuts: CellPieces, lower: Floats, upper: Floats, axis: int
+    ) -> tuple[QuadratureRule, Floats]:
         stretches, lengths = self._stretches(lines, cuts, lower, upper, axis)
         middles = stretches.points.copy()
         middles[:, axis] += lengths / 2
@@ -259,8 +263,8 @@ class Shape:
         return stretches[kept], lengths[kept]
 
     def _on_surface(
-        self, lines: Rule, cuts: Cuts, lower: Floats, upper: Floats, axis: int, spanned: Mask
-    ) -> tuple[Rule, Floats]:
+        self, lines: QuadratureRule, cuts: CellPieces, lower: Floats, upper: Floats, axis: int, spanned: Mask
+    ) -> tuple[QuadratureRule, Floats]:
         """The roots at which the surface's level does change sign, and the normal's component along the lines."""
         rows, points = self._roots(lines, cuts, lower, upper, axis)
         order = np.lexsort((points[:, axis], rows.cell))
@@ -276,7 +280,9 @@ class Shape:
         cosines = 1 / np.linalg.norm(np.nan_to_num(slopes / slopes[:, axis, None], nan=1.0)[:, spanned], axis=1)
         return replace(lines[rows.cell[kept]], points=points[kept].clip(*self._bounds)), cosines
 
-    def _roots(self, lines: Rule, cuts: Cuts, lower: Floats, upper: Floats, axis: int) -> tuple[Cuts, Floats]:
+    def _roots(
+        self, lines: QuadratureRule, cuts: CellPieces, lower: Floats, upper: Floats, axis: int
+    ) -> tuple[CellPieces, Floats]:
         """The pieces that change sign along each line, and where: Newton's method, kept within the bracket."""
         rows = cuts.inherited(lines.cell)
         points, cell = lines.points[rows.cell], lines.cell[rows.cell]
@@ -309,7 +315,7 @@ class Shape:
         return np.all(self._values(points)[:, self._has_surface :] >= 0, axis=1)
 
 
-def shape_of(statement: Statement, levels: Sequence[Expr], surface: Expr | None) -> Shape:
+def shape_of(statement: Statement, levels: Sequence[Expr], surface: Expr | None) -> ImplicitShape:
     """The same object for statements that agree in all that the levels read, as the windows of a march do."""
     read = sympy.Tuple(*levels, sympy.S.Zero if surface is None else surface)
     values = [
@@ -326,11 +332,11 @@ class _Request:
 
 
 @lru_cache(maxsize=64)
-def _shape_of(request: _Request) -> Shape:
-    return Shape(request.statement, *request.key[:2])
+def _shape_of(request: _Request) -> ImplicitShape:
+    return ImplicitShape(request.statement, *request.key[:2])
 
 
-def gauss_points(starts: Rule, lengths: Floats, axis: int, order: int) -> Rule:
+def gauss_points(starts: QuadratureRule, lengths: Floats, axis: int, order: int) -> QuadratureRule:
     """Each point replaced by a Gauss rule over the stretch that starts there."""
     nodes, weights = gauss(order)
     stretch, rank = enumerated(np.full(len(lengths), order))

@@ -22,7 +22,7 @@ _MOST_BRANCHES = 16  # of one piece in one cell; a cell with more is reported as
 
 
 @dataclass(frozen=True)
-class Cuts:
+class CellPieces:
     """Smooth functions that may vanish in cells: a row for each, sorted by `cell`.
 
     A row is a `piece` on given `branches` of its switches. Where `pinned` is not NaN, the piece is taken at that value
@@ -84,17 +84,17 @@ class Pieces:
         self._width = max((len(piece.switches) for piece in self._pieces), default=0)
         self.is_switch = np.array([*found.values()], dtype=bool)
 
-    def cuts(self, lower: Floats, upper: Floats) -> tuple[Cuts, Mask]:
+    def cuts(self, lower: Floats, upper: Floats) -> tuple[CellPieces, Mask]:
         """Each piece on each branch that it may take in each box, and the boxes in which those are too many."""
         parts, crowded = [], np.zeros(len(lower), dtype=bool)
         for number, piece in enumerate(self._pieces):
             cell, branches, too_many = piece.branches(lower, upper)
             padded = np.pad(branches, ((0, 0), (0, self._width - branches.shape[1])))
-            parts.append(Cuts(cell, np.full(len(cell), number), padded, np.full(lower[cell].shape, np.nan)))
+            parts.append(CellPieces(cell, np.full(len(cell), number), padded, np.full(lower[cell].shape, np.nan)))
             crowded |= too_many
-        return Cuts.joined(parts), crowded
+        return CellPieces.joined(parts), crowded
 
-    def at(self, cuts: Cuts, points: Floats) -> tuple[Floats, Floats]:
+    def at(self, cuts: CellPieces, points: Floats) -> tuple[Floats, Floats]:
         """Each row's value and gradient at its own point."""
         points = np.where(np.isnan(cuts.pinned), points, cuts.pinned)
         results = np.empty((len(cuts), 1 + points.shape[1]))
@@ -104,7 +104,7 @@ class Pieces:
                 results[rows, column] = values
         return results[:, 0], results[:, 1:]
 
-    def enclose(self, cuts: Cuts, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+    def enclose(self, cuts: CellPieces, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
         """Bounds over each row's own box. The first column is for the value, and the others are for the gradient."""
         lower, upper = (np.where(np.isnan(cuts.pinned), end, cuts.pinned) for end in (lower, upper))
         least, most = np.empty((2, len(cuts), 1 + lower.shape[1]))
@@ -115,7 +115,7 @@ class Pieces:
             least[rows[:, None], piece.flat], most[rows[:, None], piece.flat] = 0.0, 0.0
         return least, most
 
-    def _groups(self, cuts: Cuts) -> Iterator[tuple["_Piece", Indices]]:
+    def _groups(self, cuts: CellPieces) -> Iterator[tuple["_Piece", Indices]]:
         return ((self._pieces[number], np.flatnonzero(cuts.piece == number)) for number in np.unique(cuts.piece))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sympy import Expr, S
 
-from pdsl.compiler.domain import Place, domain_of
+from pdsl.compiler.domain import DomainSubset, domain_of
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
 from pdsl.language.statement import BOUNDARY, BOX, Relation, Statement
@@ -38,7 +38,7 @@ def space_rule(statement: Statement, term: SpaceIntegral, edges: Mapping[str, Fl
     return SpaceRule(*map(np.concatenate, zip(empty, *rules)))
 
 
-def _places(statement: Statement, surface: str | None, where: Expr) -> Iterator[tuple[Place, Expr]]:
+def _places(statement: Statement, surface: str | None, where: Expr) -> Iterator[tuple[DomainSubset, Expr]]:
     """The pieces of a surface, each with a level that is positive behind it. A volume is one piece, with level 0."""
     domain = domain_of(statement)
     volume = Relation(S.Zero, S.Zero, statement.space, {}, where, None, statement.equations[0].origin)

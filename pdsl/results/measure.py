@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from pdsl.compiler.cut_cells import Rule
+from pdsl.compiler.cut_cells import QuadratureRule
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.integrals import has_holes
@@ -143,7 +143,7 @@ def _in_region(statement: Statement, coordinates: tuple[str, ...], edges: Sequen
 
 
 @lru_cache(maxsize=8)
-def _scattered(statement: Statement, coordinates: tuple[str, ...]) -> Rule:
+def _scattered(statement: Statement, coordinates: tuple[str, ...]) -> QuadratureRule:
     return domain_of(statement).over(coordinates).scatter(_NETWORK_POINTS, np.random.default_rng(0), _GRADED)
 
 

@@ -19,7 +19,7 @@ from pdsl.compiler.audit.nodes import Nodes
 from pdsl.compiler.audit.parts import Parts
 from pdsl.compiler.audit.ranges import Ranges
 from pdsl.compiler.discontinuities.breaks import depends_on_a_field, is_jump, switches
-from pdsl.compiler.domain import Place
+from pdsl.compiler.domain import DomainSubset
 from pdsl.compiler.enclosure.subterms import balanced_parts
 from pdsl.compiler.enclosure.under_resolution import ResolutionCheck
 from pdsl.fields.base import Floats
@@ -42,7 +42,7 @@ class CellAudit:
     """`first` has the nodes of the parts, which relations with the same parts share."""
 
     def __init__(
-        self, answer: Answer, balances: Balances, place: Place, parts: Parts, first: Nodes, spare_cells: int
+        self, answer: Answer, balances: Balances, place: DomainSubset, parts: Parts, first: Nodes, spare_cells: int
     ) -> None:
         relation = balances.relation
         self._answer, self._balances, self._place, self._first = answer, balances, place, first

@@ -10,7 +10,7 @@ from sympy import Expr
 from pdsl.compiler.audit.answer import EXPLAINED, Answer
 from pdsl.compiler.audit.balances import Balance, Balances
 from pdsl.compiler.audit.nodes import Nodes
-from pdsl.compiler.cut_cells import Rule
+from pdsl.compiler.cut_cells import QuadratureRule
 from pdsl.fields.base import Floats
 from pdsl.numerics.bisection import Flags
 
@@ -151,7 +151,7 @@ class WholeCells:
 class CutCells:
     """Integrals by a rule whose points are labelled by cell. Only the relation's own residual enters, with no faces."""
 
-    def __init__(self, balances: Balances, answer: Answer, rule: Rule, count: int) -> None:
+    def __init__(self, balances: Balances, answer: Answer, rule: QuadratureRule, count: int) -> None:
         self._balances, self._answer, self._rule, self._count = balances, answer, rule, count
         self.points = dict(zip(answer.statement.coordinates, rule.points.T))
         self.values = [answer.values(item, self.points) for item in balances.inputs]

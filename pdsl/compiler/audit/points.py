@@ -7,8 +7,8 @@ from pdsl.compiler.audit.balances import Balances
 from pdsl.compiler.audit.defect import Defect, out_of_balance
 from pdsl.compiler.audit.integrals import CutCells
 from pdsl.compiler.audit.ranges import Ranges
-from pdsl.compiler.cut_cells import Rule
-from pdsl.compiler.domain import Place, domain_of
+from pdsl.compiler.cut_cells import QuadratureRule
+from pdsl.compiler.domain import DomainSubset, domain_of
 from pdsl.compiler.lengthscales.features import at_its_place, features_of
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation, Statement
@@ -18,7 +18,7 @@ _PER_FEATURE = 32  # points in each cell on which the data are steep
 _POINTWISE_SLACK = 10
 
 
-def audit_points(answer: Answer, balances: Balances, place: Place, count: int) -> Defect | None:
+def audit_points(answer: Answer, balances: Balances, place: DomainSubset, count: int) -> Defect | None:
     """Compares the mean size of the residual with what tol and the companion's difference allow."""
     relation, statement = balances.relation, answer.statement
     random = np.random.default_rng(0)
@@ -28,7 +28,7 @@ def audit_points(answer: Answer, balances: Balances, place: Place, count: int) -
         points, weights = _with_features(statement, relation, points, weights, random)
     if not len(weights):
         return None  # the place is empty, which Domain tells for certain
-    integrals = CutCells(balances, answer, Rule(points, weights, np.arange(len(weights))), len(weights))
+    integrals = CutCells(balances, answer, QuadratureRule(points, weights, np.arange(len(weights))), len(weights))
     ranges = Ranges(answer, balances)
     ranges.at_points(integrals.points, integrals.values)
     if defect := ranges.defect():

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from pdsl.compiler.domain import Place, domain_of
+from pdsl.compiler.domain import DomainSubset, domain_of
 from pdsl.compiler.levelsets import Indices, enumerated
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
@@ -77,7 +77,7 @@ def grading_of(statement: Statement) -> Grading:
     return Grading(hull.mean(2), np.maximum(halves, _FLATTEST * thickest * lengths), lengths)
 
 
-def _hulls(place: Place, lengths: Floats) -> Floats:
+def _hulls(place: DomainSubset, lengths: Floats) -> Floats:
     """The least box around each connected part, as (parts, coordinates, ends)."""
     lower, upper, _ = place.cover()
     if not len(lower):

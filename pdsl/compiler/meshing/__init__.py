@@ -5,6 +5,6 @@ box by them, `generation` meshes the result, and `labels` says what holds in eac
 """
 
 from pdsl.compiler.meshing.generation import labelled_mesh
-from pdsl.compiler.meshing.labels import LabelledMesh, Piece, Side, Subdomain
+from pdsl.compiler.meshing.labels import LabelledMesh, MeshRegion, Piece, Side
 
-__all__ = ["LabelledMesh", "Piece", "Side", "Subdomain", "labelled_mesh"]
+__all__ = ["LabelledMesh", "MeshRegion", "Piece", "Side", "labelled_mesh"]

@@ -13,7 +13,7 @@ import numpy as np
 from netgen import occ
 
 from pdsl.compiler.meshing.frame import FINEST, TOLERANCE
-from pdsl.compiler.meshing.layout import Layout
+from pdsl.compiler.meshing.layout import WallLayout
 from pdsl.compiler.meshing.surfaces import Topology, box
 from pdsl.fields.base import Floats
 from pdsl.geometry.isolation import MeshingFailure
@@ -30,7 +30,7 @@ class Arrangement:
     A `roomy` box is widened at the faces that the regions cut away. A ball that fills its box then touches nothing.
     """
 
-    def __init__(self, layout: Layout, solids: Sequence[Topology] | None, roomy: bool) -> None:
+    def __init__(self, layout: WallLayout, solids: Sequence[Topology] | None, roomy: bool) -> None:
         self._layout = layout
         self._dimension = layout.frame.dimension
         self._is_box = solids is None
@@ -110,7 +110,7 @@ class Arrangement:
         raise MeshingFailure(f"it has a sliver near {place}")
 
 
-def _corners(layout: Layout, roomy: bool) -> Floats:
+def _corners(layout: WallLayout, roomy: bool) -> Floats:
     """The least and the greatest corner of the box to be cut."""
     corners = np.array([np.zeros(layout.frame.dimension), layout.frame.sides])
     if not roomy or layout.is_rectilinear:

@@ -20,7 +20,7 @@ _MOST_SLENDER = 16  # a thinner box is stretched to this ratio, so that it is no
 
 
 @dataclass(frozen=True)
-class Frame:
+class MeshFrame:
     """A point of space is `origin + scale * X`, where X runs from zero to `sides`, of which the longest is 1."""
 
     statement: Statement
@@ -29,7 +29,7 @@ class Frame:
     sides: Floats
 
     @staticmethod
-    def of(statement: Statement, curved: frozenset[str]) -> "Frame":
+    def of(statement: Statement, curved: frozenset[str]) -> "MeshFrame":
         """The `curved` coordinates are never stretched, so that circles stay circles."""
         origin, far = np.array([statement.domain[name] for name in statement.space], dtype=np.float64).T
         lengths = far - origin
@@ -38,7 +38,7 @@ class Frame:
         scale[is_curved] = scale[is_curved].max(initial=0.0)
         if {"theta", "θ"} & set(statement.space) and statement.system == "cylindrical":
             scale = lengths  # an angle cannot be compared with a length
-        return Frame(statement, origin, scale, lengths / scale)
+        return MeshFrame(statement, origin, scale, lengths / scale)
 
     @property
     def dimension(self) -> int:

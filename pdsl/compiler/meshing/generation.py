@@ -18,7 +18,7 @@ from pdsl.compiler.meshing.coarse import CoarseMesh
 from pdsl.compiler.meshing.frame import FINEST
 from pdsl.compiler.meshing.imported import imported_mesh
 from pdsl.compiler.meshing.labels import LabelledMesh
-from pdsl.compiler.meshing.layout import Layout, codimension
+from pdsl.compiler.meshing.layout import WallLayout, codimension
 from pdsl.compiler.meshing.sizing import feature_sizes
 from pdsl.compiler.meshing.surfaces import Topology
 from pdsl.fields.base import Floats
@@ -51,7 +51,7 @@ _GRADING = 0.5  # how fast sizes may change between neighbours; refinement adds 
 
 def labelled_mesh(statement: Statement, size: float = 0.3, tick: Callable[[], None] = lambda: None) -> LabelledMesh:
     """A coarse mesh whose elements are at most `size` of the domain. `tick` may end the work by raising."""
-    layout = Layout(statement)
+    layout = WallLayout(statement)
     if layout.frame.dimension == 1:
         return LabelledMesh(layout, CoarseMesh.of(_on_a_line(layout, size)))
     if statement.mesh is not None and statement.mesh.cad is None:
@@ -71,7 +71,7 @@ def labelled_mesh(statement: Statement, size: float = 0.3, tick: Callable[[], No
     raise ProblemError(f"this shape cannot be meshed: {reasons[-1]}.")
 
 
-def _generate(layout: Layout, size: float, features: tuple[Floats, Floats], settings: _Settings) -> Any:
+def _generate(layout: WallLayout, size: float, features: tuple[Floats, Floats], settings: _Settings) -> Any:
     cells = Arrangement(layout, _cad_cells(layout), roomy=settings.merged).cells(settings.merged)
     shape = _with_periods(layout, _with_places(layout, cells))
     parameters = meshing.MeshingParameters(
@@ -83,7 +83,7 @@ def _generate(layout: Layout, size: float, features: tuple[Floats, Floats], sett
     return geometry.GenerateMesh(parameters, closeedgefac=settings.closeness, minedgelen=FINEST / 2)
 
 
-def _cad_cells(layout: Layout) -> list[Topology] | None:
+def _cad_cells(layout: WallLayout) -> list[Topology] | None:
     """The solids of the statement's STEP file, if it has one, in scaled coordinates."""
     if layout.statement.mesh is None:
         return None
@@ -113,7 +113,7 @@ def _sizes_on_bends(shape: Topology, per_radius: float) -> Iterator[tuple[Floats
             yield from zip(middles, 1 / (per_radius * np.maximum(curvatures, FINEST)))
 
 
-def _with_places(layout: Layout, cells: Sequence[Topology]) -> Topology:
+def _with_places(layout: WallLayout, cells: Sequence[Topology]) -> Topology:
     """The cells as one shape, with a vertex or an edge wherever a condition holds at a point or along a line."""
     statement, frame, shape = layout.statement, layout.frame, occ.Compound(list(cells))
     places = {
@@ -133,7 +133,7 @@ def _with_places(layout: Layout, cells: Sequence[Topology]) -> Topology:
     return occ.Glue([*cells, *marks]) if marks else shape
 
 
-def _with_periods(layout: Layout, shape: Topology) -> Topology:
+def _with_periods(layout: WallLayout, shape: Topology) -> Topology:
     """The shape, with opposite periodic faces cut alike and identified."""
     frame = layout.frame
     axes = [axis for axis, name in enumerate(layout.statement.space) if name in layout.statement.periodic]
@@ -171,7 +171,7 @@ def _with_periods(layout: Layout, shape: Topology) -> Topology:
     return shape
 
 
-def _on_a_line(layout: Layout, size: float) -> Any:
+def _on_a_line(layout: WallLayout, size: float) -> Any:
     """Netgen's mesh of an interval, or of the parts of it that the regions keep."""
     frame = layout.frame
     ends = np.array([0.0, *frame.scaled(np.array([plane.value for plane in layout.planes])), 1.0])

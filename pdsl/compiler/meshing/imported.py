@@ -17,7 +17,7 @@ from pdsl.compiler.levelsets import Indices
 from pdsl.compiler.meshing.coarse import CoarseMesh
 from pdsl.compiler.meshing.cutting import cut
 from pdsl.compiler.meshing.frame import FINEST, TOLERANCE
-from pdsl.compiler.meshing.layout import Layout, codimension
+from pdsl.compiler.meshing.layout import WallLayout, codimension
 from pdsl.compiler.meshing.switches import settled_at
 from pdsl.geometry import Shape
 from pdsl.geometry.simplices import cell_centres, facet_vertices, on_facets
@@ -27,7 +27,7 @@ from pdsl.numerics.mesh.mesh import FACETS_PER_CELL, CurvedMesh
 _NEAR_A_CORNER = 0.8  # the barycentric coordinate at which a facet is tested for straddling the edge of a `where`
 
 
-def imported_mesh(layout: Layout) -> CoarseMesh:
+def imported_mesh(layout: WallLayout) -> CoarseMesh:
     shape = _cut_shape(layout)
     materials = layout.forms(layout.volume_terms, cell_centres(shape.mesh)[0])
     cells = replace(shape.mesh, subdomains=_numbered(list(zip(shape.mesh.subdomains.tolist(), materials))))
@@ -41,7 +41,7 @@ def imported_mesh(layout: Layout) -> CoarseMesh:
     return CoarseMesh(mesh, cells, facets, pieces, surfaces, displacement, has_geometry=False)
 
 
-def _cut_shape(layout: Layout) -> Shape:
+def _cut_shape(layout: WallLayout) -> Shape:
     """The statement's shape in scaled coordinates, cut along its planes and through any point that it fixes."""
     statement, frame = layout.statement, layout.frame
     shape = replace(
@@ -64,7 +64,7 @@ def _numbered(keys: Sequence[Hashable]) -> Indices:
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.intp)
 
 
-def _pieces(layout: Layout, cells: CurvedMesh) -> tuple[Indices, Indices]:
+def _pieces(layout: WallLayout, cells: CurvedMesh) -> tuple[Indices, Indices]:
     """The facets of the boundary, the interfaces and the named surfaces, and a number that those alike share."""
     statement, frame, facets = layout.statement, layout.frame, cells.facets
     others = cells.opposite[facets]
@@ -136,7 +136,7 @@ def _flipped(simplices: Indices, chosen: Any) -> Any:
     return result
 
 
-def _identify_periods(layout: Layout, mesh: Any, shape: Shape, facets: Indices) -> None:
+def _identify_periods(layout: WallLayout, mesh: Any, shape: Shape, facets: Indices) -> None:
     points = shape.points
     for axis, name in enumerate(layout.statement.space):
         if name in layout.statement.periodic:

@@ -19,7 +19,7 @@ from pdsl.compiler.levelsets import Indices, Mask
 from pdsl.compiler.meshing.coarse import CoarseMesh
 from pdsl.compiler.meshing.corners import singular_ridges
 from pdsl.compiler.meshing.frame import FINEST, TOLERANCE
-from pdsl.compiler.meshing.layout import Layout, codimension
+from pdsl.compiler.meshing.layout import WallLayout, codimension
 from pdsl.compiler.meshing.switches import evaluate, settled_at
 from pdsl.fields.base import Floats
 from pdsl.geometry.isolation import MeshingFailure
@@ -33,7 +33,7 @@ _AGREEMENT = 0.9  # of the points of a piece: the others may lie where a level o
 
 
 @dataclass(frozen=True)
-class Subdomain:
+class MeshRegion:
     """A material region of the mesh, by its `name` there, with a physical `point` well inside it."""
 
     name: str
@@ -48,8 +48,8 @@ class Piece:
     """
 
     name: str
-    behind: Subdomain
-    ahead: Subdomain | None
+    behind: MeshRegion
+    ahead: MeshRegion | None
     sign: int
     point: Mapping[str, float] = field(compare=False)
 
@@ -59,8 +59,8 @@ class Side:
     """A piece on which a relation holds, at the times when `where` is 1. Its normal is NGSolve's, times `sign`."""
 
     piece: Piece
-    inside: Subdomain
-    outside: Subdomain | None
+    inside: MeshRegion
+    outside: MeshRegion | None
     sign: int
     where: Expr
     _mesh: "LabelledMesh" = field(repr=False, compare=False)
@@ -74,7 +74,7 @@ class Side:
 class LabelledMesh:
     """A statement's coarse mesh, in the coordinates X for which a point of space is `origin + scale * X`."""
 
-    def __init__(self, layout: Layout, coarse: CoarseMesh) -> None:
+    def __init__(self, layout: WallLayout, coarse: CoarseMesh) -> None:
         self.statement = layout.statement
         self.origin = layout.frame.origin
         self.scale = layout.frame.scale
@@ -131,7 +131,7 @@ class LabelledMesh:
         edges = self._ridges if self._frame.dimension == 3 else np.empty((0, 2), np.intp)
         return self._coarse.points[edges]
 
-    def settled(self, expression: Expr, subdomain: Subdomain, probe: Floats | None = None) -> Expr:
+    def settled(self, expression: Expr, subdomain: MeshRegion, probe: Floats | None = None) -> Expr:
         """Part of the statement, with each switch that the mesh follows replaced by its branch in a subdomain."""
         point = np.array([list(subdomain.point.values())])
         if self.statement.mesh is not None and (volumes := list(expression.atoms(Indicator))):
@@ -189,7 +189,7 @@ class LabelledMesh:
                 ridges = ridges[~self._is_at(coarse.points, {name: end})[ridges].all(axis=1)]
         return ridges
 
-    def _find_subdomains(self) -> dict[int, Subdomain]:
+    def _find_subdomains(self) -> dict[int, MeshRegion]:
         cells, layout = self._coarse.cells, self._layout
         centres, sizes = cell_centres(cells)
         if len(inverted := inverted_cells(cells)):
@@ -206,7 +206,7 @@ class LabelledMesh:
             for cell in own.tolist():
                 if not inside[cell] or forms[cell] is not forms[largest]:
                     raise MeshingFailure(f"the mesh misses a boundary near {self._frame.describe(centres[cell])}")
-            subdomains[number] = Subdomain(f"d{number}", self._frame.named(centres[largest]))
+            subdomains[number] = MeshRegion(f"d{number}", self._frame.named(centres[largest]))
         return subdomains
 
     def _find_probes(self) -> dict[int, tuple[Floats, Floats]]:
@@ -272,7 +272,7 @@ class LabelledMesh:
         chosen = [number for number in outer if surface == BOUNDARY or self._is_on_box(number, statement.space)]
         return [(number, False) for number in chosen if number not in periodic]
 
-    def _is_in(self, level: Expr, subdomain: Subdomain) -> bool:
+    def _is_in(self, level: Expr, subdomain: MeshRegion) -> bool:
         return bool(evaluate(self.statement, [level], np.array([list(subdomain.point.values())]))[0, 0] > 0)
 
     def _is_at(self, points: Floats, fixed: Mapping[str, float]) -> Mask:

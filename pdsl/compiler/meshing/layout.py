@@ -10,7 +10,7 @@ from sympy import Expr
 
 from pdsl.compiler.discontinuities.breaks import is_jump
 from pdsl.compiler.levelsets import Mask
-from pdsl.compiler.meshing.frame import FINEST, TOLERANCE, Frame
+from pdsl.compiler.meshing.frame import FINEST, TOLERANCE, MeshFrame
 from pdsl.compiler.meshing.surfaces import Topology, flat_wall, wall_shapes
 from pdsl.compiler.meshing.switches import (
     argument,
@@ -46,7 +46,7 @@ class _Demand:
     required: bool
 
 
-class Layout:
+class WallLayout:
     """The walls of a statement, and what tells their two sides apart.
 
     `volume_terms` are switches that take one form all over a subdomain, and `surface_terms` all over a piece of the
@@ -61,7 +61,7 @@ class Layout:
         self.volume_terms = list(dict.fromkeys(demand.term for demand in volume))
         self.surface_terms = list(dict.fromkeys(demand.term for demand in surface))
         walls = self._walls([*volume, *surface])
-        self.frame = Frame.of(statement, _curved_coordinates(statement, list(walls)))
+        self.frame = MeshFrame.of(statement, _curved_coordinates(statement, list(walls)))
         self.planes = _distinct_planes(self.frame, [wall for wall in walls if isinstance(wall, Plane)])
         self._smooth = {wall: demands for wall, demands in walls.items() if isinstance(wall, SmoothWall)}
         self.is_rectilinear = not self._smooth
@@ -187,7 +187,7 @@ def _curved_coordinates(statement: Statement, walls: Sequence[Wall]) -> frozense
     return frozenset(name for level in levels for name in coordinates_of(statement, level))
 
 
-def _distinct_planes(frame: Frame, planes: Sequence[Plane]) -> list[Plane]:
+def _distinct_planes(frame: MeshFrame, planes: Sequence[Plane]) -> list[Plane]:
     """Without those that repeat another to rounding. Two that are too close to be meshed apart are an error."""
     distinct = []
     for axis, name in enumerate(frame.statement.space):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pdsl.compiler.lengthscales.features import at_its_place, features_of
-from pdsl.compiler.meshing.layout import Layout
+from pdsl.compiler.meshing.layout import WallLayout
 from pdsl.compiler.meshing.switches import settled_at
 from pdsl.fields.base import Floats
 from pdsl.language.errors import blaming
@@ -13,7 +13,7 @@ from pdsl.numerics.bisection import Boxes
 _MOST_POINTS = 2000  # at which a size is asked for; finer detail is left to adaptive refinement
 
 
-def feature_sizes(layout: Layout) -> tuple[Floats, Floats]:
+def feature_sizes(layout: WallLayout) -> tuple[Floats, Floats]:
     """Scaled points, and the size that elements should have at each."""
     boxes = sorted(_steep_boxes(layout), key=lambda box: -box[2])
     points, sizes = [np.empty((0, layout.frame.dimension))], [np.empty(0)]
@@ -29,7 +29,7 @@ def feature_sizes(layout: Layout) -> tuple[Floats, Floats]:
     return np.concatenate(points), np.concatenate(sizes)
 
 
-def _steep_boxes(layout: Layout) -> list[tuple[Floats, Floats, float]]:
+def _steep_boxes(layout: WallLayout) -> list[tuple[Floats, Floats, float]]:
     """The scaled corners of each box in which some data are steep, and half its width across them."""
     statement, frame = layout.statement, layout.frame
     edges = {name: np.array(ends) for name, ends in statement.domain.items()}

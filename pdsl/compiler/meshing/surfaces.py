@@ -15,7 +15,7 @@ from netgen import occ
 from sympy import Expr
 
 from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.meshing.frame import FINEST, TOLERANCE, Frame, substituted
+from pdsl.compiler.meshing.frame import FINEST, TOLERANCE, MeshFrame, substituted
 from pdsl.compiler.meshing.tracing import ACCURACY, is_loop, traced
 from pdsl.compiler.meshing.walls import Plane, Wall, degree
 from pdsl.fields.base import Floats
@@ -79,7 +79,7 @@ def box(lower: Floats, upper: Floats) -> Topology:
     return _XY.rectangle(lower, upper) if len(lower) == 2 else occ.Box(tuple(lower), tuple(upper))
 
 
-def flat_wall(frame: Frame, wall: Wall) -> tuple[Floats, Floats] | None:
+def flat_wall(frame: MeshFrame, wall: Wall) -> tuple[Floats, Floats] | None:
     """A scaled point of a wall and its unit normal, unless it is curved."""
     if isinstance(wall, Plane):
         point = frame.sides / 2
@@ -90,7 +90,7 @@ def flat_wall(frame: Frame, wall: Wall) -> tuple[Floats, Floats] | None:
     return _quadric(Kernel(frame.statement, [frame.rescaled(wall.level)], frame.symbols), frame.sides / 2).flat()
 
 
-def wall_shapes(frame: Frame, wall: Wall) -> list[Topology]:
+def wall_shapes(frame: MeshFrame, wall: Wall) -> list[Topology]:
     """The edges or faces of a wall, in scaled coordinates. They may reach beyond the domain's box."""
     if isinstance(wall, Plane):
         flat = flat_wall(frame, wall)
@@ -114,7 +114,7 @@ def _clipped(shapes: list[Topology], container: Topology, lower: Floats, upper: 
     return kept
 
 
-def _curves(frame: Frame, level: Expr, sheet: _Sheet, lower: Floats, upper: Floats) -> list[Topology]:
+def _curves(frame: MeshFrame, level: Expr, sheet: _Sheet, lower: Floats, upper: Floats) -> list[Topology]:
     """The zeros of a function of the first two symbols, in a box of a sheet at least."""
     kernel = Kernel(frame.statement, [level], frame.symbols[:2])
     if degree(level, frozenset(frame.symbols)) <= 2:
@@ -128,7 +128,7 @@ def _curves(frame: Frame, level: Expr, sheet: _Sheet, lower: Floats, upper: Floa
     return [_curve_through(sheet, points) for points in traced(kernel, lower, upper)]
 
 
-def _surfaces(frame: Frame, level: Expr, lower: Floats, upper: Floats) -> list[Topology]:
+def _surfaces(frame: MeshFrame, level: Expr, lower: Floats, upper: Floats) -> list[Topology]:
     """The zeros of a function of three coordinates, in a box at least."""
     kernel, ellipsoids = Kernel(frame.statement, [level], frame.symbols), None
     if degree(level, frozenset(frame.symbols)) <= 2:
@@ -242,7 +242,7 @@ def _curve_through(sheet: _Sheet, points: Floats) -> Topology:
     return occ.SplineInterpolation([sheet.point(point) for point in knots], periodic=is_loop(points), tol=ACCURACY)
 
 
-def _normals(frame: Frame, level: Expr, points: Floats) -> Floats:
+def _normals(frame: MeshFrame, level: Expr, points: Floats) -> Floats:
     """The directions of the gradient, and zeros where it has none."""
     kernel = Kernel(frame.statement, [partial(level, name) for name in frame.symbols], frame.symbols)
     with np.errstate(all="ignore"):
@@ -255,7 +255,7 @@ def _null_vector(matrix: Floats) -> Floats | None:
     return np.where(np.abs(rows[-1]) < _ROUNDING, 0.0, rows[-1]) if sizes[-1] < _ROUNDING * sizes[0] else None
 
 
-def _extruded(frame: Frame, level: Expr, direction: Floats, corners: Floats) -> list[Topology]:
+def _extruded(frame: MeshFrame, level: Expr, direction: Floats, corners: Floats) -> list[Topology]:
     sheet = _Sheet(corners.mean(axis=0) - _REACH * direction, _across(direction))
     shadow = (corners - sheet.origin) @ sheet.axes.T
     section = substituted(level, frame.symbols, corners.mean(axis=0), sheet.axes)
@@ -263,7 +263,7 @@ def _extruded(frame: Frame, level: Expr, direction: Floats, corners: Floats) -> 
     return [face for edge in edges for face in edge.Extrude(occ.Vec(*(2 * _REACH * direction))).faces]
 
 
-def _revolved(frame: Frame, level: Expr, point: Floats, direction: Floats, corners: Floats) -> list[Topology]:
+def _revolved(frame: MeshFrame, level: Expr, point: Floats, direction: Floats, corners: Floats) -> list[Topology]:
     """The surface about the axis through a point. Its section has the radius and the height as coordinates."""
     sheet = _Sheet(point, np.array([_across(direction)[0], direction]))
     heights = (corners - point) @ direction

@@ -9,7 +9,7 @@ import numpy as np
 from sympy import Expr, S
 
 from pdsl.compiler.discontinuities.breaks import Switch, switches
-from pdsl.compiler.meshing import LabelledMesh, Piece, Side, Subdomain
+from pdsl.compiler.meshing import LabelledMesh, MeshRegion, Piece, Side
 from pdsl.compiler.weak.algebra import Simplifier, jets_in, symbols_in
 from pdsl.compiler.weak.coefficients import sample_pieces
 from pdsl.compiler.weak.conditions import ConditionLowering, LocalCondition, SurfaceTerms, Terms
@@ -164,7 +164,7 @@ class _Builder:
             {atom: self._merged(self._of_functional(functional)) for atom, functional in integrals.items()},
         )
 
-    def _settled_forms(self, subdomain: Subdomain) -> dict[str, DivergenceForm]:
+    def _settled_forms(self, subdomain: MeshRegion) -> dict[str, DivergenceForm]:
         def settled(expression: Expr) -> Expr:
             return self._mesh.settled(expression, subdomain)
 
@@ -242,7 +242,7 @@ class _Builder:
 
     def _jumps_on(self, piece: Piece) -> list[tuple[Side, LocalCondition]]:
         """Its conditions on jumps. Where two parts touch and both have one on a field, only the first part's counts."""
-        first_side: dict[str, Subdomain] = {}
+        first_side: dict[str, MeshRegion] = {}
         found = []
         for side, condition in self._conditions[piece]:
             jumping = [jet.field for jet in jets_in(condition.residual) if jet.outer]
