@@ -22,7 +22,7 @@ from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.memo import Memo
-from pdsl.solvers.steady.adaptive import solve_steady
+from pdsl.solvers.steady.adaptive import RefinementFailure, solve_steady
 from pdsl.solvers.steady.solvability import SolvabilityCheck
 from pdsl.solvers.transient.breakdown import Breakdown
 from pdsl.solvers.transient.clock import with_cuts
@@ -126,6 +126,8 @@ class _Passes:
         state = dict(self._saved())
         try:
             result = self.finished or self._solve(replace(self.level, memo=self.memo.part("pass", state.copy)))
+        except RefinementFailure as failure:
+            raise Stalled(f"{failure}{self.estimator.advice()}") from None
         except Breakdown as breakdown:
             self.endings.append(breakdown)
             if self.level.adaptive:

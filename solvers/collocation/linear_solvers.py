@@ -1,4 +1,8 @@
-"""The choice of linear solver, which moves on to a sturdier one when a quicker one fails."""
+"""The choice of linear solver on a grid, which moves on to a sturdier one when a quicker one fails.
+
+The quickest inverts the Jacobian with its coefficients averaged. The next is GMRES with that as its preconditioner
+(Saad and Schultz, SIAM J. Sci. Stat. Comput. 7, 1986), and the last is sparse LU factorisation.
+"""
 
 from enum import IntEnum
 from functools import cached_property, partial
@@ -22,8 +26,13 @@ from pdsl.solvers.discretisation.linearisation import Linearisation
 
 _SMALL = 300  # unknowns, up to which nothing beats a direct solver
 _LARGE = 50_000  # unknowns, from which the iterations of one step take long enough to tick between
-_DENSE_NONLOCAL = 2500
-_CHEAP_FACTORS = 3e6  # entries
+_DENSE_NONLOCAL = 2500  # unknowns, up to which a dense matrix with the integrals takes under a second
+_NONLOCAL_ITERATIONS = 400  # of GMRES beyond that, where nothing sturdier is left to try
+_CHEAP_FACTORS = 3e6  # entries, up to which factors beat a poorly preconditioned iteration; a tenth beat a fair one
+_DENSE_COST = 10  # dense factors take this much longer than sparse ones of their size
+_NEARLY_CONSTANT = 1.2  # spread of the coefficients, up to which their average converges as fast as they would
+_LEAST_WEIGHT = 1e-8  # of a field in the norm of GMRES, so that dividing by it loses no more than half the digits
+_INDEXED = 1.5  # SuperLU's factors with their indices, over the entries alone
 _QUICK_FACTORS = 1e6  # entries of one matrix. Beyond them SuperLU, which cannot be stopped, may pivot for seconds.
 _LONG_AXIS = 1500  # nodes, beyond which an axis's eigenvectors cost more than factors that fit in memory
 _AXIS_COPIES = 14  # dense matrices that are alive while an axis is diagonalised
@@ -31,12 +40,13 @@ _PATTERN_BYTES = 100  # for each entry of each term, while they are sorted
 _KEPT_BYTES = 70  # and afterwards
 _LEEWAY = 8  # the factor by which fronts can be smaller or larger than `_factor_entries`
 _ITERATION_ENTRIES = 20  # of the factors, for each unknown, that take as long to make as one iteration
-_STEP_ACCURACY, _STEADY_ACCURACY = 1e-3, 1e-5  # of GMRES, relative to the correction
+_STEP_ACCURACY = 1e-3  # of GMRES, relative to the correction. A step iterates anyway,
+_STEADY_ACCURACY = 1e-5  # while a linear steady problem should need only two solves.
 _POOR_SPREAD = 10  # of the coefficients about their average, from which that is a poor preconditioner
 _ITERATIONS = 80, 1000  # the least and the most before GMRES is given up
 
 
-class Way(IntEnum):
+class SolverKind(IntEnum):
     AVERAGED = 0  # the averaged Jacobian in place of the true one; inside a time step, an IMEX iteration
     KRYLOV = 1  # GMRES around it
     DIRECT = 2
@@ -49,8 +59,8 @@ class GridSolver(LinearSolver):
 
     def __init__(self, level: Level) -> None:
         super().__init__(level)
-        self.least = Way.AVERAGED if level.plan.march and not level.plan.ramps else Way.KRYLOV
-        self.way = self.least
+        self.least = SolverKind.AVERAGED if level.plan.march and not level.plan.ramps else SolverKind.KRYLOV
+        self.kind = self.least
         self._held: _Held
         self._averaged: System | None = None  # the last system whose axes were diagonalised
 
@@ -60,15 +70,15 @@ class GridSolver(LinearSolver):
 
     @property
     def is_exact(self) -> bool:
-        return self.way == Way.DIRECT
+        return self.kind == SolverKind.DIRECT
 
     def refuse_approximations(self) -> None:
-        self.least = max(self.least, Way.KRYLOV)
+        self.least = max(self.least, SolverKind.KRYLOV)
 
     def escalate(self) -> bool:
         """Gives up on the averaged Jacobian. False if it was not in use."""
-        if was_averaged := self.way == Way.AVERAGED:
-            self.least = Way.KRYLOV
+        if was_averaged := self.kind == SolverKind.AVERAGED:
+            self.least = SolverKind.KRYLOV
         return was_averaged
 
     def factor(self, shifts: Any, allowed: Floats) -> Solve:
@@ -85,13 +95,15 @@ class GridSolver(LinearSolver):
         return ticking if size > _LARGE else solve
 
     def _inverse(self, shifts: Any, allowed: Floats) -> Solve:
-        held, system = self._held, self._held.jacobian.system
-        self.way = self._choose(system, shifts)
-        if self.way == Way.DIRECT:
+        """The inverse by the solver that suits this system. If GMRES fails later, it turns to factors itself."""
+        held = self._held
+        system = held.jacobian.system
+        self.kind = self._choose(system, shifts)
+        if self.kind == SolverKind.DIRECT:
             return self._direct(held, shifts, allowed)
         assert held.average
         averaged = held.average.factor(shifts)
-        if self.way == Way.AVERAGED:
+        if self.kind == SolverKind.AVERAGED:
             return averaged
         # It iterates for about as long as factors would take.
         worth = _factor_entries(system) / system.size / _ITERATION_ENTRIES if self._fits(system, shifts) else np.inf
@@ -104,7 +116,7 @@ class GridSolver(LinearSolver):
             except KrylovFailure:
                 if system.plan.march and _all_even(system):  # a shorter step is cheaper than a dense matrix
                     raise np.linalg.LinAlgError("the iteration does not converge") from None
-                self.least = self.way = Way.DIRECT
+                self.least = self.kind = SolverKind.DIRECT
                 solvers[0] = self._direct(held, shifts, allowed)
                 return solvers[0](right)
 
@@ -114,49 +126,56 @@ class GridSolver(LinearSolver):
         return self.level.fits(_factor_entries(system) * shifts.nbytes)
 
     def _average(self, system: System) -> FourierAverage | SeparableAverage | None:
-        """On a new mesh it may diagonalise each axis, which cannot be stopped."""
+        """The averaged Jacobian. On a new mesh it diagonalises each axis, which cannot be stopped once begun."""
         if system is self._averaged or _all_even(system):
             return self._held.average
-        self._averaged, sizes = system, [size for shape in system.shapes.values() for size in shape]
+        self._averaged = system
+        sizes = [size for shape in system.shapes.values() for size in shape]
         what = f"the modes of an axis of {max(sizes):,} nodes"
         self.level.reserve(8.0 * _AXIS_COPIES * max(sizes) ** 2, what)
-        with self.level.pace.timed(self.level.task, "modes", sum(size**3 for size in sizes), f"finding {what}"):
+        with self.level.costs.timed(self.level.task, "modes", sum(size**3 for size in sizes), f"finding {what}"):
             return self._held.average
 
-    def _choose(self, system: System, shifts: Any) -> Way:
-        if self.least == Way.DIRECT or not system.plan.grid or (system.size <= _SMALL and not _all_even(system)):
-            return Way.DIRECT
+    def _choose(self, system: System, shifts: Any) -> SolverKind:
+        """The kind that should be quickest, among those that have not failed."""
+        if self.least == SolverKind.DIRECT or not system.plan.grid or (system.size <= _SMALL and not _all_even(system)):
+            return SolverKind.DIRECT
         if not _all_even(system):
             longest = max(size for shape in system.shapes.values() for size in shape)
             if len(system.plan.grid) == 1 or (longest > _LONG_AXIS and self._fits(system, shifts)):
-                return Way.DIRECT
+                return SolverKind.DIRECT
         if (average := self._average(system)) is None:
-            return Way.DIRECT
-        spread, entries = average.spread, _factor_entries(system)
-        if spread < 1.2 and self.least == Way.AVERAGED:
-            return Way.AVERAGED
-        entries *= 1 + 9 * bool(system.mesh.even)  # dense factors take longer for their size
-        if system.size <= _SMALL or (spread > 1.2 and entries < _CHEAP_FACTORS * (0.1 if spread < 10 else 1)):
-            return Way.DIRECT
-        return Way.KRYLOV
+            return SolverKind.DIRECT
+        spread = average.spread
+        if spread < _NEARLY_CONSTANT and self.least == SolverKind.AVERAGED:
+            return SolverKind.AVERAGED
+        cost = _factor_entries(system) * (_DENSE_COST if system.mesh.even else 1)
+        cheap = _CHEAP_FACTORS / 10 if spread < _POOR_SPREAD else _CHEAP_FACTORS
+        if system.size <= _SMALL or (spread > _NEARLY_CONSTANT and cost < cheap):
+            return SolverKind.DIRECT
+        return SolverKind.KRYLOV
 
     def _krylov(
         self, held: "_Held", shifts: Any, precondition: Solve, allowed: Floats, iterations: int, verify: bool = False
     ) -> Solve:
-        system, task = held.jacobian.system, self.level.task
+        """GMRES. With `verify` it also checks the true residual, which a poor preconditioner may hide."""
+        system = held.jacobian.system
+        task = self.level.task
 
         def apply(changes: Any) -> Any:
             task.tick(f"iterating on {system.size:,} unknowns")
             return held.jacobian.apply(changes, shifts)
 
         units = np.where(np.isfinite(allowed), allowed, allowed.min())
-        weights = np.sqrt(system.shares) * system.spread(units.min() / units).clip(1e-8)
+        weights = np.sqrt(system.shares) * system.spread(units.min() / units).clip(_LEAST_WEIGHT)
         accuracy = _STEP_ACCURACY if system.plan.march else _STEADY_ACCURACY
         solve = krylov(apply, precondition, weights, accuracy, iterations)
         return verified(solve, apply, system.spread(units), accuracy**0.5) if verify else solve
 
     def _direct(self, held: "_Held", shifts: Any, allowed: Floats) -> Solve:
-        jacobian, system = held.jacobian, held.jacobian.system
+        """By factors. Integrals join a dense matrix while it is small, and are otherwise iterated on."""
+        jacobian = held.jacobian
+        system = jacobian.system
         powers = shifts[:, None] ** np.arange(jacobian.depth)
         if system.has_nonlocal and system.size <= _DENSE_NONLOCAL:
             return factor_dense(np.tensordot(powers, held.dense, 1))
@@ -165,7 +184,7 @@ class GridSolver(LinearSolver):
         advice = " A looser tol needs fewer." if self.level.refined else ""
         too_large = Stalled(f"Its integrals couple {system.size:,} unknowns, more than it can solve for.{advice}")
         try:
-            iterate = self._krylov(held, shifts, self._factor_local(jacobian, powers), allowed, 400)
+            iterate = self._krylov(held, shifts, self._factor_local(jacobian, powers), allowed, _NONLOCAL_ITERATIONS)
         except np.linalg.LinAlgError:
             raise too_large from None
 
@@ -179,8 +198,10 @@ class GridSolver(LinearSolver):
 
     def _factor_local(self, jacobian: Jacobian, powers: Any) -> Solve:
         """Factors all terms but the integrals. Large factors are made by fronts, so that the deadline holds."""
-        system, level = jacobian.system, self.level
-        entries, what = _factor_entries(system) * len(powers), f"to factorise a matrix of {system.size:,} unknowns"
+        system = jacobian.system
+        level = self.level
+        entries = _factor_entries(system) * len(powers)
+        what = f"to factorise a matrix of {system.size:,} unknowns"
         tick = partial(level.task.tick, f"factorising for {system.size:,} unknowns")
         level.reserve(entries * powers.itemsize / _LEEWAY, what)
         if (
@@ -193,20 +214,22 @@ class GridSolver(LinearSolver):
             )
             solvers = [fronts.factor(part @ jacobian.entries[0], tick) for part in powers]
             return lambda right: np.array([solve(part) for solve, part in zip(solvers, right)])
-        level.reserve(1.5 * entries * powers.itemsize, what)  # with SuperLU's indices
+        level.reserve(_INDEXED * entries * powers.itemsize, what)
         if entries <= _QUICK_FACTORS:
             return jacobian.factor(powers @ jacobian.entries[0])
-        with level.pace.timed(level.task, "factors", entries, f"factorising for {system.size:,} unknowns"):
+        with level.costs.timed(level.task, "factors", entries, f"factorising for {system.size:,} unknowns"):
             return jacobian.factor(powers @ jacobian.entries[0])
 
     def _fronts(self, jacobian: Jacobian, what: str) -> Dissection | None:
-        """None where the equations do not fall into parts, as when all of them read one sensor."""
-        system, level = jacobian.system, self.level
-        count, activity = _term_entries(jacobian), f"assembling for {system.size:,} unknowns"
+        """The nested dissection. None where the equations do not fall into parts, as when all read one sensor."""
+        system = jacobian.system
+        level = self.level
+        count = _term_entries(jacobian)
+        activity = f"assembling for {system.size:,} unknowns"
 
         def dissect() -> Dissection | None:
             level.reserve(_PATTERN_BYTES * count, what)
-            with level.pace.timed(level.task, "pattern", count, activity):
+            with level.costs.timed(level.task, "pattern", count, activity):
                 _ = jacobian.pattern
             try:
                 fronts = dissection_of(jacobian, partial(level.task.tick, activity))
@@ -218,6 +241,8 @@ class GridSolver(LinearSolver):
 
 
 class _Held:
+    """A Jacobian, with what has been derived from it."""
+
     def __init__(self, jacobian: CollocationJacobian) -> None:
         self.jacobian = jacobian
 
@@ -237,6 +262,7 @@ class _Held:
 
 
 def _all_even(system: System) -> bool:
+    """Whether every field lives on evenly spaced periodic nodes, so that Fourier modes diagonalise an average."""
     plan = system.plan
     return set(system.mesh.even) == set(plan.grid) and all(f.coordinates == plan.grid for f in plan.fields.values())
 
@@ -251,14 +277,15 @@ def _term_entries(jacobian: Jacobian) -> int:
 
 
 def _factor_entries(system: System) -> float:
-    """Roughly how many entries the factors of one matrix have."""
-    mesh, fields = system.mesh, len(system.shapes)
+    """Roughly how many entries the factors of one matrix have: its size times the mean width of a row of them."""
+    mesh = system.mesh
+    fields = len(system.shapes)
     sizes = sorted(mesh.axis(name, 2).size for name in system.plan.grid if name not in system.plan.statement.family)
     dense = [count for count in mesh.even.values() if mesh.central is None]
     if len(sizes) <= 1:
-        width = dense[0] if dense else 3.0 * (mesh.degree + 2)
+        width = dense[0] if dense else 3.0 * (mesh.degree + 2)  # a band three cells wide
     elif len(sizes) == 2 and not dense:
-        width = 2.5 * (mesh.degree + 2) * log2(sizes[0])
+        width = 2.5 * (mesh.degree + 2) * log2(sizes[0])  # n log n, as in nested dissection; the factor is measured
     else:
         width = system.size / fields / (1 if len(dense) == len(sizes) else sizes[-1] / (mesh.degree + 2))
     return system.size * fields * width

@@ -1,9 +1,14 @@
-"""Where the nodes go: first by what the statement shows, then by what each cell leaves out."""
+"""hp-adaptive meshes along each axis: first by what the statement shows, then by what each cell leaves out.
+
+Cells are graded geometrically toward singular places and layers, and the degree is raised where the solution is smooth
+(Schwab, p- and hp-Finite Element Methods, Oxford, 1998).
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise, product
+from math import ceil
 
 import numpy as np
 from scipy.fft import next_fast_len
@@ -21,11 +26,23 @@ from pdsl.language.symbols import JetVariable
 from pdsl.numerics.polynomials import subdivided
 from pdsl.solvers.transient.clock import shortest_interval, with_cuts
 
-_GRADING = 0.3
-_HIGHEST_DEGREE = 12
-_FIRST_EVEN = 16
-_MOST_FIRST_EVEN = 512
-_NODES_A_WAVE = 2.5  # even ones
+_GRADING = 0.3  # of successive cells toward a singular place: near the best for a root, and mild enough for a layer
+_HIGHEST_DEGREE = 12  # beyond it the matrices lose more digits than the degree gains
+_DEEP_DEGREE = 10  # at which a few cells hold smooth data to twelve digits, and a finer pass can still raise it
+_FIRST_EVEN = 16  # evenly spaced nodes: with fewer, the highest modes that judge them are the solution's own
+_MOST_FIRST_EVEN = 512  # data that need more have narrow features, for which cells are cheaper
+_FINER_EVEN = 1.2  # more such nodes from pass to pass, which at spectral accuracy halves the error at least
+_REFINED_EVEN = 1.4  # and when they are too few,
+_FAR_TOO_COARSE = 1e4  # unless the squared error is this many times too large: then they are doubled
+_NEGLIGIBLE = 0.2  # of the allowed squared error: the cells that together leave out less are not cut
+_INTENSE = 1e-4  # of the most intense error: a cell with less waits for the next round
+_SHORT_CELL = 0.3  # of the axis: in a longer one, the error says little about its ends
+_CONCENTRATED = 10.0  # times its neighbour's: such an error comes from the cell's other end
+_DEEP = 300.0  # a squared error for which one graded cut would not do
+_THINNEST_LAYER = 1e-11  # of the interval, so that its nodes can be told apart
+_LAYER_ROOM = 0.4  # of the interval, up to which one end's cells are graded, so that they do not meet the other's
+_LAYER_APART = 0.3  # of its depth: an edge that is nearer to a graded one serves in its place
+_NODES_A_WAVE = 2.5  # even ones: Nyquist's two, and a band above to show that no more are needed
 _NODES_ACROSS = 4  # even nodes that notice a feature
 _SHARED_ALIAS = 4  # times the nodes: the least wavenumber that two passes can both take for the same longer wave
 _THIN_LAYER = 0.01  # of the domain; adaptation finds the thicker ones in a step or two
@@ -35,18 +52,24 @@ Errors = Mapping[str, Floats]
 
 
 def first_mesh(plan: GridPlan, degree: int, tol: float, points: int | None, central: int | None) -> Mesh:
-    statement, edges, even = plan.statement, {}, {}
+    """With an edge at each feature of the data, or evenly spaced nodes along an axis that is smooth and periodic."""
+    statement = plan.statement
+    edges = {}
+    even = {}
     switching = {name for switch in all_switches(statement) for name in switch.depends_on}
     for name in plan.grid:
-        found, length = feature_edges(statement)[name], statement.length(name)
+        found = feature_edges(statement)[name]
+        length = statement.length(name)
         modes = highest_mode(statement, name, tol) if name in statement.periodic and name not in switching else np.inf
-        if (
-            nodes := max(_FIRST_EVEN, _NODES_A_WAVE * modes, _NODES_ACROSS * length / np.diff(found).min())
-        ) <= _MOST_FIRST_EVEN:
-            edges[name], even[name] = found[[0, -1]], max(points or 0, _fast_even(nodes))
+        nodes = max(_FIRST_EVEN, _NODES_A_WAVE * modes, _NODES_ACROSS * length / np.diff(found).min())
+        if nodes <= _MOST_FIRST_EVEN:
+            edges[name] = found[[0, -1]]
+            even[name] = max(points or 0, _fast_even(nodes))
             continue
         order = max(field.orders.get(name, 0) for field in plan.fields.values())
-        cells = -(-points // (degree + order)) if points else 1 + (name not in statement.family)
+        cells = 1 if name in statement.family else 2
+        if points:
+            cells = ceil(points / (degree + order))
         counts = np.ceil(np.diff(found) / length * cells - 1e-9).astype(int).clip(1)
         edges[name] = subdivided(found, counts)
     # A singular source spoils the solution everywhere, while the cell that holds it looks smooth.
@@ -54,7 +77,7 @@ def first_mesh(plan: GridPlan, degree: int, tol: float, points: int | None, cent
 
 
 def graded(mesh: Mesh, places: Mapping[str, Iterable[float]], cuts: int = 3) -> Mesh:
-    """With the cells that touch these places cut ever smaller toward them."""
+    """The mesh with the cells that touch these places cut ever smaller toward them."""
     edges = dict(mesh.edges)
     for name in edges.keys() - mesh.even.keys():
         for place in places.get(name, ()):
@@ -68,7 +91,8 @@ def graded(mesh: Mesh, places: Mapping[str, Iterable[float]], cuts: int = 3) -> 
 
 def cut_at(mesh: Mesh, cells: Mapping[str, Floats]) -> Mesh:
     """Finer at these places, given as (cells, 2) ends. Even nodes give way to cells if too many would be needed."""
-    edges, even = dict(mesh.edges), dict(mesh.even)
+    edges = dict(mesh.edges)
+    even = dict(mesh.even)
     for name in edges.keys() & cells.keys():
         widths = np.ptp(cells[name], axis=1)
         if name in even:
@@ -106,7 +130,9 @@ def resolving_waves(
 
 
 def resolving_data(plan: GridPlan, mesh: Mesh) -> Mesh:
-    """With enough even nodes for every ripple in the data, however faint it is."""
+    """The mesh prepared to resolve every ripple in the data, however faint it is."""
+    if len(mesh.edges.keys() - mesh.even.keys()) > 1:
+        mesh = replace(mesh, degree=max(mesh.degree, _DEEP_DEGREE))
     for name in mesh.even:
         if (waves := highest_mode(plan.statement, name, 0.0)) < np.inf:
             mesh = resolving(mesh, name, waves, np.empty(0))
@@ -114,6 +140,7 @@ def resolving_data(plan: GridPlan, mesh: Mesh) -> Mesh:
 
 
 def _fast_even(count: float) -> int:
+    """An even number of nodes, at least this, whose Fourier transform is quick."""
     return 2 * next_fast_len(int(np.ceil(count / 2)), real=True)
 
 
@@ -122,15 +149,19 @@ def finer(plan: GridPlan, mesh: Mesh, by_degree: bool = True) -> Mesh:
     mesh = graded(mesh, singular_places(plan.statement))
     if not by_degree or mesh.degree >= _HIGHEST_DEGREE:
         return halved(mesh)
-    return replace(mesh, degree=mesh.degree + 2, even={name: _fast_even(1.2 * n) for name, n in mesh.even.items()})
+    return replace(
+        mesh, degree=mesh.degree + 2, even={name: _fast_even(_FINER_EVEN * n) for name, n in mesh.even.items()}
+    )
 
 
 def halved(mesh: Mesh) -> Mesh:
+    """With half the spacing everywhere."""
     edges = {name: e if name in mesh.even else np.union1d(e, _splittable_middles(e)) for name, e in mesh.edges.items()}
     return replace(mesh, edges=edges, even={name: 2 * count for name, count in mesh.even.items()})
 
 
 def _splittable(edges: Floats) -> np.ndarray:
+    """Which cells are wide enough to be cut."""
     return np.diff(edges) > shortest_interval(edges)
 
 
@@ -142,7 +173,8 @@ def cell_errors(system: System, states: Floats, allowed: Floats) -> Errors:
     """For each axis, the squared share of the allowed error that each cell leaves out, in the worst field."""
     errors: dict[str, Floats] = {}
     for (name, field), limit in zip(system.plan.fields.items(), allowed):
-        axes, values = system.axes[name], system.values(states, name) / limit
+        axes = system.axes[name]
+        values = system.values(states, name) / limit
         for position, coordinate in enumerate(field.coordinates):
             tails = axes[position].tails(values, 1 + position).mean(axis=0)
             for other in reversed(range(len(axes))):
@@ -153,14 +185,16 @@ def cell_errors(system: System, states: Floats, allowed: Floats) -> Errors:
 
 def refined(plan: GridPlan, mesh: Mesh, errors: Errors) -> Mesh | None:
     """The mesh with its worst cells split, or None if it is fine enough or can be made no finer."""
-    edges, even = dict(mesh.edges), dict(mesh.even)
+    edges = dict(mesh.edges)
+    even = dict(mesh.even)
     for name, shares in errors.items():
         if name in even:
-            even[name] = _fast_even(even[name] * (2 if shares.sum() > 1e4 else 1.4)) if shares.sum() > 1 else even[name]
+            if shares.sum() > 1:
+                even[name] = _fast_even(even[name] * (2 if shares.sum() > _FAR_TOO_COARSE else _REFINED_EVEN))
         elif (shares := shares * _splittable(edges[name])).sum() > 1:
             # A thin cell's error can spill into wide ones, so those where it is most intense come first.
-            intensity = shares * (shares > 0.2 / len(shares)) / np.diff(edges[name])
-            marked = np.flatnonzero(intensity > 1e-4 * intensity.max()).tolist()
+            intensity = shares * (shares > _NEGLIGIBLE / len(shares)) / np.diff(edges[name])
+            marked = np.flatnonzero(intensity > _INTENSE * intensity.max()).tolist()
             anchors = {*plan.statement.domain[name], *breaks(plan.statement)[name]}
             edges[name] = np.union1d(
                 edges[name], np.concatenate([_cuts(edges[name], shares, c, anchors) for c in marked])
@@ -170,28 +204,31 @@ def refined(plan: GridPlan, mesh: Mesh, errors: Errors) -> Mesh | None:
 
 
 def _cuts(edges: Floats, shares: Floats, cell: int, anchors: set[float]) -> Floats:
-    """The middle of a cell, unless its error seems to come from a corner or a layer at one end."""
+    """Where to cut a cell: at its middle, unless its error seems to come from a corner or a layer at one end."""
     lower, upper = edges[cell], edges[cell + 1]
-    if (lower in anchors) != (upper in anchors) and upper - lower < 0.3 * (edges[-1] - edges[0]):
+    if (lower in anchors) != (upper in anchors) and upper - lower < _SHORT_CELL * (edges[-1] - edges[0]):
         anchor, other, neighbour = (lower, upper, cell + 1) if lower in anchors else (upper, lower, cell - 1)
-        if shares[cell] > 10 * shares[neighbour]:
-            return anchor + (other - anchor) * _GRADING ** np.arange(1, 2 + (shares[cell] > 300))
+        if shares[cell] > _CONCENTRATED * shares[neighbour]:
+            return anchor + (other - anchor) * _GRADING ** np.arange(1, 2 + (shares[cell] > _DEEP))
     return np.array([(lower + upper) / 2])
 
 
 def graded_for_layers(jacobian: Jacobian) -> Mesh | None:
     """The mesh graded toward every end or break where a small leading coefficient makes a thin layer possible."""
-    system, statement = jacobian.system, jacobian.system.plan.statement
+    system = jacobian.system
+    statement = system.plan.statement
     edges = dict(system.mesh.edges)
     for name in edges.keys() - system.mesh.even.keys():
-        points, anchors = system.mesh.axis(name, 0).points, sorted({*statement.domain[name], *breaks(statement)[name]})
+        points = system.mesh.axis(name, 0).points
+        anchors = sorted({*statement.domain[name], *breaks(statement)[name]})
         sides = [*pairwise(anchors), *pairwise(anchors[::-1])]
         for (by_order, order), (anchor, other) in product(_coefficients_along(jacobian, name), sides):
-            width, room = _layer_width(by_order, order, points, anchor, other), abs(other - anchor)
+            width = _layer_width(by_order, order, points, anchor, other)
+            room = abs(other - anchor)
             if 0 < width < _THIN_LAYER * room:
-                depths = max(width, 1e-11 * room) * _LAYER_DEPTHS
+                depths = max(width, _THINNEST_LAYER * room) * _LAYER_DEPTHS
                 edges[name] = _merged(
-                    edges[name], anchor + np.sign(other - anchor) * depths[depths < 0.4 * room], anchor
+                    edges[name], anchor + np.sign(other - anchor) * depths[depths < _LAYER_ROOM * room], anchor
                 )
     return None if all(edges[name] is system.mesh.edges[name] for name in edges) else replace(system.mesh, edges=edges)
 
@@ -211,6 +248,7 @@ def _coefficients_along(jacobian: Jacobian, name: str) -> Iterator[tuple[dict[in
 
 
 def _layer_width(by_order: Mapping[int, Floats], order: int, points: Floats, anchor: float, other: float) -> float:
+    """The width at which the highest derivative balances a lower one beside `anchor`, on the side of `other`."""
     inward = np.sign(other - anchor)
     site = int(np.argmin(np.where(inward * (points - anchor) > 0, np.abs(points - anchor), np.inf)))
     width = np.inf
@@ -225,5 +263,6 @@ def _layer_width(by_order: Mapping[int, Floats], order: int, points: Floats, anc
 
 
 def _merged(edges: Floats, more: Floats, anchor: float) -> Floats:
-    apart = np.abs(edges[:, None] - more).min(axis=0) > 0.3 * np.abs(more - anchor)
+    """The edges with those of `more`, which are graded toward the anchor, that are not near one already."""
+    apart = np.abs(edges[:, None] - more).min(axis=0) > _LAYER_APART * np.abs(more - anchor)
     return np.union1d(edges, more[apart]) if apart.any() else edges

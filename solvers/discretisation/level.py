@@ -14,7 +14,7 @@ from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.discretisation.cost_model import CostModel, need_time
 from pdsl.solvers.memo import Memo
 
-_ROUNDING = 4e-15
+_ROUNDING = 4e-15  # of a value, after the arithmetic of a solve
 _SMALLEST = 1e-120  # whose square must not underflow
 _WORK_VECTORS = 45  # copies of the state that an iteration holds
 _SECONDS_PER_UNKNOWN = 1e-7  # the least that one linear solve takes, on a fast machine
@@ -35,13 +35,13 @@ class Level:
     plan: Plan
     task: Task
     target: float  # for each cell's and each step's highest terms, relative to the field's deviation
-    stages: int
-    adaptive: bool
+    stages: int  # of a Radau step
+    adaptive: bool  # whether the pass refines its own mesh
     memory_gb: float
     deviations: Floats | None = None  # of each field, from the pass before
     memo: Memo = field(default_factory=Memo)  # of this pass alone
-    pace: CostModel = field(default_factory=CostModel)  # shared by all passes
-    grids: set[int] = field(default_factory=set)  # the sizes that all passes have asked for
+    costs: CostModel = field(default_factory=CostModel)  # shared by all passes
+    sizes: set[int] = field(default_factory=set)  # of the meshes that all passes have asked for
     keeps_states: bool = False  # whether a march returns its unknowns beside its fields
 
     def allowed(self, deviations: Floats, sizes: Floats) -> Floats:
@@ -52,23 +52,25 @@ class Level:
 
     @cached_property
     def _floor(self) -> Floats:
-        """A field that should be zero picks up the rounding of the others. A multiplier follows from the others."""
+        """The least error to ask for. A field that should be zero picks up the rounding of the others."""
         statement = self.plan.lowered
         coupled = len(statement.fields) > 1
         floors = [
             _SMALLEST + _ROUNDING * equation_scale(statement, name) if coupled else _SMALLEST
             for name in statement.fields
         ]
+        # A multiplier follows from the other fields, and needs no tolerance of its own.
         return np.array(floors + [np.inf] * len(self.plan.multipliers))
 
     def admit(self, system: Admitted, stored_steps: int = 0) -> Admitted:
         """Returns the discretisation, unless it would not fit in memory or in time."""
-        self.grids.add(system.size)
+        self.sizes.add(system.size)
         self.afford(system.size, stored_steps)
         need_time(self.task, _SECONDS_PER_UNKNOWN * system.size, f"solving for {system.size:,} unknowns")
         return system
 
     def afford(self, unknowns: int, stored_steps: int) -> None:
+        """Raises Stalled unless an iteration's vectors fit in memory, beside three copies of the kept steps."""
         vectors = _WORK_VECTORS * (self.stages if self.plan.march else 1) + 3 * stored_steps * (self.stages + 1)
         steps = f" at {stored_steps:,} times" if stored_steps else ""
         self.reserve(8.0 * unknowns * vectors, f"a grid of {unknowns:,} unknowns" + steps, stored_steps > 0)
@@ -76,9 +78,10 @@ class Level:
     @property
     def refined(self) -> bool:
         """Whether tol has asked for more than any tol does: a first grid, and a finer one to check it."""
-        return len(self.grids) > (1 if self.deviations is None else 2)
+        return len(self.sizes) > (1 if self.deviations is None else 2)
 
     def fits(self, size: float) -> bool:
+        """Whether that many bytes are within the limit."""
         return size <= self.memory_gb * 1e9
 
     def reserve(self, size: float, what: str, stepped: bool = False) -> None:

@@ -1,4 +1,7 @@
-"""Problems that are solved all at once, by Newton's method on a mesh that adapts."""
+"""One pass over a steady problem: solve by Newton's method, estimate, mark and refine, until the mesh is fine enough.
+
+The loop is that of Verfürth, A Posteriori Error Estimation Techniques for Finite Element Methods (Oxford, 2013).
+"""
 
 import numpy as np
 
@@ -15,16 +18,21 @@ from pdsl.solvers.steady.inertia import Capacity, lopsided, natural_rates
 from pdsl.solvers.steady.newton_corrector import FAILURES, DiscreteState, NewtonCorrector
 from pdsl.solvers.steady.solvability import singular_problem
 
-_ROUNDS = 40
-_RETRIES = 3
+_MOST_ROUNDS = 40  # of refinement: enough to halve a cell until rounding cannot tell its ends apart
+_RETRIES = 3  # on finer meshes after a failure, less one for each further dimension, where they cost more
+_WAVE = 0.1  # of a field's likely size: a disturbance that keeps a coefficient from vanishing in a uniform state
 _GAIN_SIZE = 200_000  # unknowns; a singular problem shows on smaller grids first
+
+
+class RefinementFailure(Stalled):
+    """A pass has failed where a coarser one came through."""
 
 
 def solve_steady(level: Level, system: Discretisation, previous: PassResult | None) -> PassResult:
     """The first pass chooses among a nonlinear problem's states. Later ones refine that state, and keep its notes."""
     saved = level.memo.saved
     system = level.admit(system.restored(saved["mesh"]) if saved else system)
-    solver = _Solver(level, system)
+    solver = _AdaptiveSolver(level, system, is_solvable=bool(previous))
     if saved:
         notes = list(saved.get("notes", ()))
         state = solver.settle(DiscreteState(system, saved["state"]), notes)
@@ -40,7 +48,7 @@ def solve_steady(level: Level, system: Discretisation, previous: PassResult | No
     return PassResult(system.without_caches(), system.fields(state.values), *moments, details, gain, state.values)
 
 
-def _first_state(level: Level, system: Discretisation, solver: "_Solver") -> tuple[DiscreteState, list[str]]:
+def _first_state(level: Level, system: Discretisation, solver: "_AdaptiveSolver") -> tuple[DiscreteState, list[str]]:
     """The solution of a first pass, and the notes on it."""
     start = _guess(system)
     if level.adaptive and (layered := system.graded_for_layers(Point([start.values]))):
@@ -60,22 +68,28 @@ def _guess(system: Discretisation) -> DiscreteState:
     return DiscreteState(system, values)
 
 
-class _Solver:
+class _AdaptiveSolver:
     """Solves to the pass's accuracy. If the pass is not adaptive, that is on the mesh of `given`."""
 
-    def __init__(self, level: Level, given: Discretisation) -> None:
+    def __init__(self, level: Level, given: Discretisation, is_solvable: bool) -> None:
         self.level = level
         self.given = given
+        self.is_solvable = is_solvable  # whether a coarser pass has found a solution
         self.corrector = NewtonCorrector(level, self.allowed)
 
     def allowed(self, state: DiscreteState) -> Floats:
+        """The error to allow in each field of this state."""
         return self.level.allowed(state.deviations, np.abs(state.system.means(state.values)))
 
     def settle(self, state: DiscreteState, notes: list[str] | None) -> DiscreteState:
-        """`notes` is None while the state is only on trial, and a solve that is resumed must not start from it."""
-        level, retries = self.level, 0
+        """Solves from this state, and refines the mesh, until both are at the pass's target.
+
+        `notes` is None while the state is only on trial, and a solve that is resumed must not start from it.
+        """
+        level = self.level
+        retries = 0
         state = state if level.adaptive or state.system is self.given else state.start_on(self.given)
-        for _ in range(_ROUNDS):
+        for _ in range(_MOST_ROUNDS):
             system = state.system
             try:
                 state = self._solved(state)
@@ -84,8 +98,9 @@ class _Solver:
                 finer = system.refined(with_unresolved(errors, missed))
             except FAILURES as failure:
                 # A mesh can be too coarse to have a solution at all, most often at its ends.
-                if (retries := retries + 1) > (1 if system.linear else _RETRIES - max(len(level.plan.grid) - 1, 0)):
-                    raise _explained(state, failure) from None
+                retries += 1
+                if retries > (1 if system.linear else _RETRIES - max(len(level.plan.grid) - 1, 0)):
+                    raise _explained(state, failure, self.is_solvable) from None
                 finer = system.after_failure(level.adaptive)
             if finer is None:
                 return state
@@ -93,11 +108,12 @@ class _Solver:
             if notes is not None:
                 level.memo.keep({"mesh": finer.saved(), "state": state.values.copy(), "notes": notes}.copy)
         raise Stalled(
-            f"Its grid still needed more cells after {_ROUNDS} refinements, as it does where a solution is singular. "
-            "Look for a source, a coefficient or a condition that makes it infinite."
+            f"Its grid still needed more cells after {_MOST_ROUNDS} refinements, as it does where a solution is "
+            "singular. Look for a source, a coefficient or a condition that makes it infinite."
         )
 
     def _solved(self, start: DiscreteState) -> DiscreteState:
+        """By Newton's method, and if that fails by pseudo-transient continuation, on the same mesh."""
         try:
             return self.corrector.solve(start)
         except FAILURES:
@@ -105,7 +121,7 @@ class _Solver:
                 raise
         system = start.system
         sizes = system.spread({name: scale.size for name, scale in field_scales(system.plan.statement).items()})
-        wave = 0.1 * sizes * np.cos(np.linspace(0, 3, system.size))  # a constant can make a coefficient vanish
+        wave = _WAVE * sizes * np.cos(np.linspace(0, 3, system.size))
         inertia = Capacity(natural_rates(start.plus(wave).jacobian()))
         paths = Continuation(self.level, DiscreteState(system, 0 * start.values))
         return self.corrector.solve(paths.relaxed(start, inertia, adaptive=False))
@@ -120,7 +136,7 @@ class _Solver:
         return float(np.max(response[: len(system.plan.statement.fields)]))
 
 
-def _explained(state: DiscreteState, failure: Exception) -> Exception:
+def _explained(state: DiscreteState, failure: Exception, is_solvable: bool) -> Exception:
     """The error to raise for a solve that has failed from this state."""
     system = state.system
     undefined = ~np.isfinite(state.residual()[0])
@@ -133,6 +149,11 @@ def _explained(state: DiscreteState, failure: Exception) -> Exception:
             return Stalled(f"{what[0].upper()}{what[1:]} has no finite value in parts of the domain.{advice}")
     if system.linear:
         return singular_problem()
+    if is_solvable:  # so a guess would not help
+        return RefinementFailure(
+            f"Newton's method converged on a coarser mesh, but on a finer one {failure}. That happens where the "
+            "solution is singular, or where the equations magnify rounding errors."
+        )
     advice = "try another `guess`, or none" if system.plan.statement.guess else "give a `guess` near it"
     return Stalled(
         f"Newton's method failed, with damping and then with continuation: {failure}. "

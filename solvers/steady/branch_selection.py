@@ -28,11 +28,11 @@ Settle = Callable[
 ]  # solves to the pass's accuracy, given the notes if they are final
 
 _SEED = 1e-6  # of the natural amplitude: an imperfection that is smaller decides nothing
-_DESCENTS = 3  # through unstable states, one after another
+_DESCENTS = 3  # through unstable states, one after another; each doubles the work
 _AMPLITUDES = (1.0, -1.0, 4.0, -4.0)  # of the starts from which other states are sought, in likely sizes
 _DEGENERATE = 1e-3  # a coefficient that has fallen to this share has vanished, for all that a rough solve can tell
 _SLIGHT = 1e-3  # of a field's likely size: a start that is clear of a barrier at rest, and still weak
-_NUDGE = 1e-9  # of a field's likely size
+_NUDGE = 1e-9  # of a field's likely size: a barrier that is nearer to the rest state is on it
 
 
 def guessed_state(
@@ -55,16 +55,19 @@ def natural_state(level: Level, rest: DiscreteState, settle: Settle) -> tuple[Di
 
 
 class _Search:
+    """Collects the states that the ways from rest lead to, each with its unstable mode if it has one."""
+
     def __init__(self, level: Level, rest: DiscreteState, settle: Settle) -> None:
         self.level = level
         self.settle = settle
         self.paths = Continuation(level, rest)
         self.known: list[tuple[DiscreteState, UnstableMode | None]] = []
-        self.folds = False
+        self.folds = False  # whether the branch from weak data turns back before they reach their strength
         self.drift_is_bounded = False  # which suggests that there is a state, though none was reached
         self._first_rest = rest
 
     def run(self) -> tuple[DiscreteState, list[str]]:
+        """The answer and the notes on it."""
         followed = self._from_weak_data()
         if followed and not self._judged(followed):
             return self._answer([followed])
@@ -78,9 +81,11 @@ class _Search:
 
     @property
     def _is_cheap(self) -> bool:
+        """Whether a solve costs so little that states may be sought beyond the first."""
         return len(self.level.plan.grid) <= 1
 
     def _from_weak_data(self) -> DiscreteState | None:
+        """The state that continuation reaches, if it does. The continuation that got furthest is kept."""
         plan = self.level.plan
         # In a boundary layer a source balances a power of the boundary data, so scaling both alike reverses the flow.
         is_layer = len(plan.grid) == 1 and any(
@@ -95,7 +100,8 @@ class _Search:
             try:
                 state = paths.from_weak_data()
             except Fold:
-                self.paths, self.folds = paths, True
+                self.paths = paths
+                self.folds = True
                 return None
             except FAILURES:
                 if paths.advanced:
@@ -130,8 +136,9 @@ class _Search:
         return self._departures(found, 1.0, descents - 1) if descents else []
 
     def _departures(self, found: UnstableMode, size: float, descents: int) -> list[DiscreteState]:
-        """`size` is that of the disturbance, over its natural amplitude."""
-        paths, system = self.paths, found.state.system
+        """The stable states reached by following a mode either way, from `size` times its natural amplitude."""
+        paths = self.paths
+        system = found.state.system
         reached: list[DiscreteState] = []
         with suppress(*FAILURES):
             disturbance = natural_disturbance(paths, found)
@@ -148,7 +155,7 @@ class _Search:
         return self._distinct(reached)
 
     def _sharpened(self, state: DiscreteState) -> DiscreteState:
-        """Two rough states may be one, where the equations magnify errors."""
+        """The state at the pass's accuracy, since two rough states may be one where the equations magnify errors."""
         if entry := self._entry(state):
             return entry[0]
         try:
@@ -177,6 +184,7 @@ class _Search:
         return self._answer(stable or reached)
 
     def _answer(self, claimants: list[DiscreteState], may_retry: bool = True) -> tuple[DiscreteState, list[str]]:
+        """The one claimant at the pass's accuracy, with the notes on it. Raises ProblemError if there are several."""
         if len(claimants) > 1:
             lines = "".join(f"\n  {self._listed(state)}" for state, _ in self._ranked())
             raise ProblemError(
@@ -192,6 +200,7 @@ class _Search:
         return self._answer(self._stable_from(settled) or [settled], may_retry=False)
 
     def _notes(self, chosen: DiscreteState) -> list[str]:
+        """Sentences on the chosen state's instability, and on the other states that were found."""
         others = [state for state, _ in self._ranked() if not self.paths.alike(state, chosen)]
         notes = [f"Another steady state was found: {self._listed(state)}" for state in others]
         if self._judged(chosen):
@@ -205,6 +214,7 @@ class _Search:
         return description(self.paths, state, " (unstable)" if self._judged(state) else "")
 
     def _entry(self, state: DiscreteState) -> tuple[DiscreteState, UnstableMode | None] | None:
+        """What is known of this state already, if anything."""
         return next((entry for entry in self.known if entry[0] is state or self.paths.alike(entry[0], state)), None)
 
     def _judged(self, state: DiscreteState) -> UnstableMode | None:
@@ -248,6 +258,7 @@ def _finite_start(paths: Continuation) -> DiscreteState:
 
 
 def _scattered_starts(paths: Continuation) -> Iterator[DiscreteState]:
+    """Rest, and asymmetric states of several amplitudes around it."""
     rest = paths.rest
     shape = lopsided(rest.system) * rest.system.spread(np.where(np.isfinite(paths.sizes), paths.sizes, 0.0))
     yield rest

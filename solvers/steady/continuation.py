@@ -1,4 +1,4 @@
-"""Two ways to a steady state from afar: by raising the data from nothing, and by relaxation in pseudo-time.
+"""Two ways to a steady state from afar: homotopy in the strength of the data, and pseudo-transient continuation.
 
 The first is the Newton homotopy of Allgower and Georg, Introduction to Numerical Continuation Methods (SIAM, 2003).
 The second is that of Kelley and Keyes, SIAM J. Numer. Anal. 35 (1998), with steps short enough for a mode to grow.
@@ -21,7 +21,9 @@ from pdsl.solvers.steady.newton_corrector import FAILURES, DiscreteState, Newton
 from pdsl.solvers.steady.step_limiter import StepLimiter
 
 _ROUGH = 3e-3  # the accuracy along the way, which need only tell one state from another
-_ROUNDING = 1e-13
+_ROUNDING = 1e-13  # relative: what an iteration can be asked for on any mesh
+_NOISE = 1e3 * _ROUNDING  # and what two states may differ by all the same
+_FLAT_SHARE = 0.01  # of the error allowed along the way, for the mesh of a field that is still nearly uniform
 _SMALLEST = 1e-120  # whose square must not underflow
 _MOST_UNKNOWNS = 20_000  # a finer mesh is left to the passes, which take one or two factorisations on it
 _GUESS_REFINEMENTS = 12  # a guess that needs more has a jump, and is only a start
@@ -29,14 +31,20 @@ _ALIKE = 0.02  # states that differ by less than this share of their amplitude a
 
 _ATTEMPTS = 100  # enough for data that grow by twenty decades
 _AIMED_RATIO = 0.3  # of successive corrections, which grows in proportion to the step
+_CUTS = (0.03, 0.5)  # the least and the most that is kept of a step that has failed
+_BLIND_CUT = 0.1  # where the iteration failed before it showed a ratio
+_EASY_GROWTH = 3.0  # of a step that needed at most two factorisations,
+_GROWTH = 1.5  # and of any other
 _STALLED = 1e-3  # a step that is this share of the way behind, or of the way ahead, leads nowhere
 _WEAKEST = 1e-14  # share of the data, which rounding would lose
 _FOLD_SLOPE = 5.0  # times the mean slope; a parabola's is 15 times that where the steps stall
 
-_RELAXATION_STEPS = 150
+_RELAXATION_STEPS = 150  # several times what it takes to get from the first speed to the settled one
 _FIRST_SPEED = 10.0  # about the rate of the slowest mode of diffusion
-_SETTLED_SPEED = 1e-4
-_HOPELESS_SPEED = 1e12
+_SETTLED_SPEED = 1e-4  # at which a step is as good as one of Newton's method itself
+_HOPELESS_SPEED = 1e12  # times the fastest growth: so short a step moves the fields by rounding errors
+_LENGTHENING = 3.0  # of the step after one that succeeds,
+_SHORTENING = 5.0  # and after one that fails
 _MOST_STALLS = 6  # failed steps after one that hardly moved
 _MARGIN = 1.25  # of the speed over a rate of growth, at which a step magnifies that mode fivefold
 _GROWING_STEPS = 10  # which magnify a seed ten million times
@@ -53,7 +61,7 @@ class Runaway(NewtonFailure):
     """In pseudo-time the fields grow ever faster, and nothing ahead would stop them."""
 
 
-class _Pace:
+class _PseudoTimeStep:
     """Chooses `speed`, the reciprocal of the step in pseudo-time."""
 
     def __init__(self, growth: float) -> None:
@@ -66,7 +74,7 @@ class _Pace:
         self._stalls = 0
 
     def accept(self, length: float) -> bool:
-        """Returns whether the fields grow much faster than before."""
+        """Takes note of a step that moved the fields this far. Returns whether they grow much faster than before."""
         before = self._velocity
         self._length = length
         self._velocity = self.speed * length
@@ -74,13 +82,14 @@ class _Pace:
         # A step longer than a mode's time of growth would damp it, and end at an unstable state.
         growth = self.speed * (1 - before / self._velocity) if self._velocity > before else 0.0
         seeded = self._known_growth if self._steps < _GROWING_STEPS else 0.0
-        self.speed = max(self.speed / 3, _MARGIN * max(growth, seeded))
+        self.speed = max(self.speed / _LENGTHENING, _MARGIN * max(growth, seeded))
         if accelerates := growth > _RUNAWAY * self._fastest_growth:
             self._fastest_growth = growth
         return accelerates
 
     def reject(self, travelled: float) -> None:
-        self.speed *= 5
+        """Shortens the step after a failure. Raises once that has stopped helping."""
+        self.speed *= _SHORTENING
         self._stalls += self._length < _STALLED * travelled
         if self._stalls > _MOST_STALLS:
             raise NewtonFailure("the fields are driven to where the equations are singular or have no value")
@@ -118,10 +127,13 @@ class Continuation:
 
     def _followed(self, solve: Callable[[DiscreteState, float], DiscreteState]) -> DiscreteState:
         """Follows a branch while `left` falls from 1 to 0. Where that is easy, it takes one step."""
-        state, left, step, slope = self.rest, 1.0, 1.0, 0.0
+        state = self.rest
+        left = step = 1.0
+        slope = 0.0  # how far the state moved in the last step, for each unit of `left`
         self.advanced = False
         for _ in range(_ATTEMPTS):
-            step, before = min(step, left), self.corrector.factorisations
+            step = min(step, left)
+            before = self.corrector.factorisations
             try:
                 found = solve(state, left - step)
                 if finer := self.finer(found):
@@ -130,16 +142,17 @@ class Continuation:
                         state = solve(state, left) if self.advanced else state
                     continue
             except NewtonFailure as failure:
-                step *= float(np.clip(np.nan_to_num(_AIMED_RATIO / failure.ratio, nan=0.1), 0.03, 0.5))
+                step *= float(np.clip(np.nan_to_num(_AIMED_RATIO / failure.ratio, nan=_BLIND_CUT), *_CUTS))
                 if step < max(_STALLED * min(left, 1 - left), _WEAKEST * left):
                     break
                 continue
             slope = self.length(state.system, found.values - state.values) / step
-            state, left = found, left - step
+            state = found
+            left -= step
             self.advanced = True
             if not left:
                 return state
-            step *= 3 if self.corrector.factorisations - before <= 2 else 1.5
+            step *= _EASY_GROWTH if self.corrector.factorisations - before <= 2 else _GROWTH
         else:
             raise NewtonFailure("it advances too slowly")
         if self.advanced and slope * (1 - left) > _FOLD_SLOPE * self.distance(state, self.rest):
@@ -151,22 +164,22 @@ class Continuation:
     ) -> DiscreteState:
         """Lets the fields drift to rest in ever longer steps. `growth` is the rate of a mode that is known to grow."""
         state = start
-        pace = _Pace(growth)
+        pseudo_step = _PseudoTimeStep(growth)
         for _ in range(_RELAXATION_STEPS):
             try:
-                found = self.corrector.step(state, inertia, pace.speed)
+                found = self.corrector.step(state, inertia, pseudo_step.speed)
             except FAILURES:
-                pace.reject(self.distance(state, start))
+                pseudo_step.reject(self.distance(state, start))
                 continue
             if adaptive and (finer := self.finer(found)):
                 state = state.start_on(finer)
                 continue
             change = found.values - state.values
             state = found
-            accelerates = pace.accept(self.length(state.system, change))
+            accelerates = pseudo_step.accept(self.length(state.system, change))
             if accelerates and isinstance(inertia, Capacity) and self._runs_away(state, change, inertia):
                 raise Runaway("the fields run away")
-            if pace.speed < _SETTLED_SPEED:
+            if pseudo_step.speed < _SETTLED_SPEED:
                 return self.nearest(state) if adaptive else self.corrector.solve(state)
         raise NewtonFailure("the fields drift without settling")
 
@@ -174,7 +187,8 @@ class Continuation:
         """Whether nothing pushes back where the state changes most, however far it goes on in that direction."""
         system = state.system
         moving = system.weighted(np.sign(inertia.factors) / self.sizes, change)[0]
-        row, poles = np.argmax(np.abs(moving)), StepLimiter(system)
+        row = np.argmax(np.abs(moving))
+        poles = StepLimiter(system)
         approaches = 0
         for stretch in _STRETCHES:
             reach = poles.reach(state.values, stretch * change) if poles else 1.0
@@ -196,7 +210,7 @@ class Continuation:
         return state
 
     def nearest(self, start: DiscreteState) -> DiscreteState:
-        """By damped Newton steps. A mesh that proves too coarse may have misled them, so they start again."""
+        """The state that damped Newton steps reach. A mesh that proves too coarse may mislead them, so they restart."""
         for _ in range(_ATTEMPTS):
             found = self.corrector.solve(start)
             if not (finer := self.finer(found)):
@@ -205,16 +219,17 @@ class Continuation:
         return found
 
     def finer(self, state: DiscreteState) -> Discretisation | None:
-        """None if the state is roughly resolved, or its mesh is as large as is worth while."""
+        """A mesh that resolves the state better. None if it is roughly resolved, or a larger is not worth while."""
         system = state.system
-        allowed = _ROUGH * state.deviations + 0.01 * self._allowed(state)
+        allowed = _ROUGH * state.deviations + _FLAT_SHARE * self._allowed(state)
         finer = system.refined(system.indicators(state.values, allowed))
         return self.level.admit(finer) if finer and finer.size <= _MOST_UNKNOWNS else None
 
     def alike(self, first: DiscreteState, second: DiscreteState) -> bool:
+        """Whether two rough states are the same one."""
         amplitude = max(self.distance(state, self.rest) for state in (first, second))
         level = self.length(first.system, first.values)
-        return self.distance(first, second) <= _ALIKE * max(amplitude, self.least_amplitude) + 1e3 * _ROUNDING * level
+        return self.distance(first, second) <= _ALIKE * max(amplitude, self.least_amplitude) + _NOISE * level
 
     def distance(self, state: DiscreteState, other: DiscreteState) -> float:
         return self.length(state.system, state.values - other.on(state.system).values)
@@ -225,12 +240,12 @@ class Continuation:
 
     @cached_property
     def sizes(self) -> Floats:
-        """A multiplier's is infinite, since it follows from the others."""
+        """Each field's likely size. A multiplier's is infinite, since it follows from the others."""
         scales = field_scales(self.level.plan.statement)
         return np.array([scales[name].size if name in scales else np.inf for name in self.level.plan.fields])
 
     def _allowed(self, state: DiscreteState) -> Floats:
-        """In fixed proportions, so that a field which starts from nothing does not seem to diverge."""
+        """Each field's tolerance, in fixed proportions so that one which starts from nothing seems not to diverge."""
         system = state.system
         departure = self.length(system, state.values - self._rest_on(system).values)
         amplitude = min(departure, self.length(system, state.values))

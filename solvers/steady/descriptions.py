@@ -19,16 +19,17 @@ from pdsl.solvers.steady.newton_corrector import FAILURES, DiscreteState
 
 _TERMS = (2, 4, 8, 16, 32, 64)  # tried in turn, so that a guess is no longer than it need be
 _SAMPLES = {0: 1, 1: 256, 2: 64}  # along each axis, by the number of axes
-_FEW_SAMPLES = 16
+_FEW_SAMPLES = 16  # from three axes on
 _NEGLIGIBLE = 1e-3  # of the largest term that varies
-_FIELDS_NAMED = 3
+_FIELDS_NAMED = 3  # more would not fit on a line
+_UNIFORM = 1e-6  # of its magnitude: a field that varies by less is described by one number
 _ROUNDING = 1e-12  # a field that is this small beside the others is zero
 
 Series = dict[tuple[int, ...], float]  # coefficients of cosines, by the number of half waves along each coordinate
 
 
 def description(paths: Continuation, state: DiscreteState, mark: str) -> str:
-    """Such as 'u from 0 to 4.09 (unstable), with guess: {"u": "2.5 - 1.7*cos(6.2832*x)"}'."""
+    """A state in words, such as 'u from 0 to 4.09 (unstable), with guess: {"u": "2.5 - 1.7*cos(6.2832*x)"}'."""
     system = state.system
     is_rounding = system.norms(state.values) < _ROUNDING * paths.length(system, state.values) * paths.sizes
     state = DiscreteState(system, state.values * system.spread(np.where(is_rounding, 0.0, 1.0)))
@@ -36,6 +37,7 @@ def description(paths: Continuation, state: DiscreteState, mark: str) -> str:
 
 
 def _ranges(state: DiscreteState) -> str:
+    """The least and the largest value of the first few fields, in words."""
     parts = []
     for name in list(state.system.plan.statement.fields)[:_FIELDS_NAMED]:
         values = _samples(state, name).ravel()
@@ -58,7 +60,7 @@ def _guess(paths: Continuation, state: DiscreteState) -> str:
 
 
 def _samples(state: DiscreteState, name: str) -> Floats:
-    """At the middles of equal cells of the box. Those outside the domain take the mean."""
+    """A field at the middles of equal cells of the box. Those outside the domain take the mean."""
     field = state.system.fields(state.values)[name]
     count = _SAMPLES.get(len(field.coordinates), _FEW_SAMPLES)
     statement = state.system.plan.statement
@@ -70,6 +72,7 @@ def _samples(state: DiscreteState, name: str) -> Floats:
 
 
 def _series(state: DiscreteState, name: str, count: int) -> Series:
+    """The largest terms of a field's cosine series, rounded for printing."""
     from scipy.fft import dctn
 
     samples = np.asarray(_samples(state, name))
@@ -94,6 +97,7 @@ def _evaluated(series: Mapping[str, Series], system: Discretisation) -> Discrete
 
 
 def _text(statement: Statement, name: str, terms: Series) -> str:
+    """A series as an expression in the problem's own coordinates."""
     parts = []
     for waves, coefficient in terms.items():
         factors = [f"{coefficient:.10g}"]
@@ -106,7 +110,7 @@ def _text(statement: Statement, name: str, terms: Series) -> str:
 
 
 def _largest_terms(transform: Floats, count: int) -> Iterator[tuple[tuple[int, ...], float]]:
-    """Of an unscaled cosine transform, in the order of their wavenumbers. The mean is always one."""
+    """The mean and the largest other terms of an unscaled cosine transform, in the order of their wavenumbers."""
     sizes = np.abs(transform).ravel()
     varying = 1 + np.argsort(-sizes[1:], kind="stable")[: count - 1]
     for index in [0, *sorted(varying[sizes[varying] > _NEGLIGIBLE * sizes[1:].max(initial=0.0)])]:
@@ -115,8 +119,8 @@ def _largest_terms(transform: Floats, count: int) -> Iterator[tuple[tuple[int, .
 
 
 def _number(value: float, span: float, magnitude: float) -> str:
-    """To about a thousandth of the field's span, or of its magnitude if it is uniform."""
-    unit = span if span > 1e-6 * magnitude else magnitude
+    """The value as text, to about a thousandth of the field's span, or of its magnitude if it is uniform."""
+    unit = span if span > _UNIFORM * magnitude else magnitude
     if not unit:
         return "0"
     return f"{round(float(value), 2 - int(np.floor(np.log10(unit / 2)))) + 0.0:.10g}"

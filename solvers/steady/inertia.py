@@ -1,7 +1,7 @@
 """The rates of change that a steady problem leaves out.
 
 With an inertia M, the problem F(u) = 0 is the rest state of M u' = -F(u). That flow defines stability, and is followed
-in pseudo-time.
+in pseudo-time (Kelley and Keyes, SIAM J. Numer. Anal. 35, 1998).
 """
 
 from abc import ABC, abstractmethod
@@ -66,6 +66,7 @@ class Stiffness(Inertia):
 
 
 def _reweighted(system: Discretisation, state: Floats, leading: float, others: float) -> Linearisation:
+    """The Jacobian with one factor on the equations' highest derivatives, and another on all other terms."""
     found = system.linearise(Point([state])).reweighted(leading, others)
     if found is None:
         raise NewtonFailure("its discretisation cannot scale the highest derivatives alone")
@@ -73,7 +74,7 @@ def _reweighted(system: Discretisation, state: Floats, leading: float, others: f
 
 
 def physical_inertia(jacobian: Linearisation) -> Inertia | None:
-    """None where the equations do not say what stability means, as when the coordinate is time."""
+    """The inertia that the equations imply. None where they do not say what stability means, as along time."""
     system = jacobian.system
     plan = system.plan
     orders = {name: field.order for name, field in plan.fields.items()}
@@ -128,10 +129,11 @@ def natural_rates(jacobian: Linearisation) -> Floats:
 
 
 def _typical(jacobian: Linearisation, coefficient: Floats) -> float:
-    """The mean, without the small part of the domain where it is largest, as 1/r^2 is on ever finer grids."""
+    """A coefficient's mean, without the small part of the domain where it is largest, as 1/r^2 is near r = 0."""
     weights = jacobian.site_shares(coefficient.shape)
     order = np.argsort(np.abs(coefficient), axis=None)
-    values, weights = np.ravel(coefficient)[order], weights.ravel()[order]
+    values = np.ravel(coefficient)[order]
+    weights = weights.ravel()[order]
     kept = (np.cumsum(weights) - weights < _BULK * weights.sum()) & np.isfinite(values)
     return float(np.sum(values[kept] * weights[kept]) / weights[kept].sum() or np.nanmean(coefficient))
 

@@ -1,4 +1,4 @@
-"""Newton's method on a discretisation, kept clear of poles."""
+"""The corrector of a continuation: the damped Newton method of `numerics.newton`, kept clear of poles."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,12 +16,14 @@ from pdsl.solvers.steady.inertia import Inertia
 from pdsl.solvers.steady.step_limiter import StepLimiter
 
 FAILURES = (NewtonFailure, np.linalg.LinAlgError)
+_ITERATIONS = 40  # from a poor start, most of them damped
+_STEP_ITERATIONS = 8  # within a step in pseudo-time, which is better shortened than iterated on
 _NO_SHIFT = np.zeros(1)
 
 
 @dataclass(frozen=True)
 class DiscreteState:
-    """`values` is (1, unknowns)."""
+    """A state of a steady problem on its mesh. `values` is (1, unknowns)."""
 
     system: Discretisation
     values: Floats
@@ -40,10 +42,14 @@ class DiscreteState:
         return self.system.deviations(self.values)
 
     def on(self, system: Discretisation) -> "DiscreteState":
+        """The same fields on another mesh."""
         return self if system is self.system else DiscreteState(system, system.transfer(self.values, self.system))
 
     def start_on(self, system: Discretisation) -> "DiscreteState":
-        """Between its nodes a polynomial can overshoot across a pole. It is then cut off at the nodes' extremes."""
+        """The state on another mesh, as a start for Newton's method.
+
+        Between its nodes a polynomial can overshoot across a pole. It is then cut off at the nodes' extremes.
+        """
         moved = self.on(system)
         if moved is self or not system.is_nodal or not (poles := StepLimiter(system)):
             return moved
@@ -74,7 +80,7 @@ class NewtonCorrector:
     def solve(self, start: DiscreteState, source: Floats | float = 0.0, damped: bool = True) -> DiscreteState:
         """The state whose residual is `source`."""
         return self._newton(
-            start, lambda state: state.residual() - source, DiscreteState.jacobian, damped, iterations=40
+            start, lambda state: state.residual() - source, DiscreteState.jacobian, damped, iterations=_ITERATIONS
         )
 
     def step(
@@ -92,7 +98,7 @@ class NewtonCorrector:
         def jacobian(state: DiscreteState) -> Linearisation:
             return inertia.jacobian(state.system, state.values, speed)
 
-        return self._newton(near or origin, residual, jacobian, damped=near is None, iterations=8)
+        return self._newton(near or origin, residual, jacobian, damped=near is None, iterations=_STEP_ITERATIONS)
 
     def _newton(
         self,
@@ -102,7 +108,8 @@ class NewtonCorrector:
         damped: bool,
         iterations: int,
     ) -> DiscreteState:
-        system, poles = start.system, StepLimiter(start.system)
+        system = start.system
+        poles = StepLimiter(system)
 
         def factor(values: Floats) -> Map:
             state = DiscreteState(system, values)

@@ -1,4 +1,8 @@
-"""Telling, from two passes, that a problem has no answer."""
+"""Tells from two passes that a problem has no solution or many, which is the Fredholm alternative.
+
+A singular problem's response to a source grows without bound as the mesh is refined. An inconsistent one leaves a
+Lagrange multiplier, or the residual of a condition that was not solved for, that does not fall.
+"""
 
 from collections.abc import Mapping
 
@@ -16,7 +20,13 @@ from pdsl.language.symbols import If, jet_variables, nonlocal_terms, partial
 from pdsl.results.measure import equation_scale
 from pdsl.solvers.discretisation.result import PassResult
 
-_POINTS = 512
+_POINTS = 512  # for an RMS that need only be right within a few percent
+_LEAST_VIOLATION = 1e-9  # relative: less is rounding, however tight tol is
+_SETTLED = 0.05  # a violation that changes by less between passes is the problem's, and not the mesh's
+_GAIN_GROWTH = 10.0  # between passes: a regular problem's gain hardly changes
+_HUGE_GAIN = 1e9  # from here on rounding may decide it, which shows as any change beyond the next
+_GAIN_NOISE = 0.01
+_FLAT = 1e-6  # of its likely size: what stands in for the deviation of a uniform field
 
 
 def singular_problem() -> ProblemError:
@@ -30,7 +40,8 @@ class SolvabilityCheck:
     """Follows, from pass to pass, the conditions that were not solved for and the problem's response to a source."""
 
     def __init__(self, plan: Plan, tol: float) -> None:
-        self.plan, self.limit = plan, max(3 * tol, 1e-9)
+        self.plan = plan
+        self.limit = max(3 * tol, _LEAST_VIOLATION)  # which a right answer within tol may leave
         self.violations: Floats | None = None
         self.gain: float | None = None
         self.doubts = 0
@@ -41,24 +52,28 @@ class SolvabilityCheck:
         return all([self._conditions_hold(outcome), self._is_regular(outcome.gain)])
 
     def _is_regular(self, gain: float | None) -> bool:
-        before, self.gain = self.gain, gain
+        """False if the response to a source has grown suspiciously. Raises if it does so twice in a row."""
+        before = self.gain
+        self.gain = gain
         if gain is None or before is None or not before > 0:
             return True
         # A regular problem's gain converges like its solution. A singular one's grows, or is decided by rounding.
-        doubtful = gain > 10 * before or (gain > 1e9 and abs(gain / before - 1) > 0.01)
+        doubtful = gain > _GAIN_GROWTH * before or (gain > _HUGE_GAIN and abs(gain / before - 1) > _GAIN_NOISE)
         self.doubts = self.doubts + 1 if doubtful else 0
         if self.doubts > 1:
             raise singular_problem()
         return not doubtful
 
     def _conditions_hold(self, outcome: PassResult) -> bool:
-        multipliers, before = self.plan.multipliers, self.violations
+        """Whether the multipliers and the surplus conditions' residuals are small, or falling. Raises if one lasts."""
+        multipliers = self.plan.multipliers
+        before = self.violations
         found = [self._multiplier_size(outcome, multiplier.name, multiplier.field) for multiplier in multipliers]
         found += [self._violation(outcome, condition) for condition in self.plan.surplus]
         self.violations = np.array(found)
         if before is None:
             return False
-        lasting = (self.violations > self.limit) & (np.abs(self.violations - before) < 0.05 * before)
+        lasting = (self.violations > self.limit) & (np.abs(self.violations - before) < _SETTLED * before)
         for multiplier, unbalanced in zip(multipliers, lasting):
             if unbalanced or multiplier.condition is None:
                 raise self._multiplier_error(multiplier.field, multiplier.condition, bool(unbalanced))
@@ -72,6 +87,7 @@ class SolvabilityCheck:
         return bool(np.all((self.violations <= self.limit) | (self.violations < before / 2)))
 
     def _multiplier_error(self, field: str, condition: Relation | None, unbalanced: bool) -> ProblemError:
+        """For a field whose level is free. If its sources are not `unbalanced`, it only lacks a condition."""
         statement = self.plan.statement
         if not unbalanced:
             place = ", ".join(
@@ -91,26 +107,29 @@ class SolvabilityCheck:
         )
 
     def _multiplier_size(self, outcome: PassResult, name: str, field: str) -> float:
+        """A multiplier's RMS, relative to the terms of its field's equation."""
         index = list(outcome.fields).index(name)
         size = float(np.hypot(outcome.means[index], outcome.deviations[index]))
         return size / self._size(outcome, self.plan.fields[field].relation)
 
     def _violation(self, outcome: PassResult, condition: Relation) -> float:
+        """A condition's RMS residual, relative to its terms."""
         violation = self._rms(outcome, condition, condition.residual)
         return violation and violation / self._size(outcome, condition)
 
     def _size(self, outcome: PassResult, relation: Relation) -> float:
         """The size of the relation's terms when each field varies by its deviation across the domain."""
-        statement, deviations = self.plan.statement, dict(zip(outcome.fields, outcome.deviations))
+        statement = self.plan.statement
+        deviations = dict(zip(outcome.fields, outcome.deviations))
         total = 0.0
         for jet in jet_variables(relation.residual):
-            size = np.fmax(deviations[jet.field], 1e-6 * equation_scale(statement, jet.field))
+            size = np.fmax(deviations[jet.field], _FLAT * equation_scale(statement, jet.field))
             lengths = np.prod([statement.length(name) for name in jet.derivative])
             total += self._rms(outcome, relation, partial(relation.residual, jet.symbol)) * size / lengths
         return total + sum(self._rms(outcome, relation, _magnitude(term)) for term in nonlocal_terms(relation.residual))
 
     def _rms(self, outcome: PassResult, relation: Relation, expression: Expr) -> float:
-        """Over the relation's own place, however small, by a rule that follows the features of the data."""
+        """An expression's RMS over the relation's place, however small, by a rule that follows the data's features."""
         statement = self.plan.statement
         if id(relation) not in self._rules:
             self._rules[id(relation)] = domain_of(statement).quadrature(relation, _POINTS, feature_edges(statement))
@@ -123,6 +142,7 @@ class SolvabilityCheck:
 
 
 def _magnitude(term: Expr) -> Expr:
+    """The same integral or convolution, of its operand's absolute value."""
     position = 0 if len(term.args) > 2 else 1
     operand = term.args[position]
     return term.func(*term.args[:position], If(operand, operand, -operand), *term.args[position + 1 :])

@@ -1,8 +1,9 @@
-"""Whether a small disturbance of a steady state grows.
+"""Linear stability: whether a small disturbance of a steady state grows.
 
-The rates are the eigenvalues of J v = -rate M v, for an inertia M. They are found by shift and invert, with shifts up
-to the fastest growth that the coefficients allow. Only real rates count: whether an oscillation grows depends on
-capacities, which a steady problem does not state.
+The rates are the eigenvalues of J v = -rate M v, for an inertia M. They are found by Arnoldi's method with shift and
+inversion (Meerbergen and Roose, IMA J. Numer. Anal. 16, 1996), with shifts up to the fastest growth that the
+coefficients allow. Only real rates count: whether an oscillation grows depends on capacities, which a steady problem
+does not state.
 """
 
 from dataclasses import dataclass, replace
@@ -17,16 +18,21 @@ from pdsl.solvers.steady.continuation import Continuation
 from pdsl.solvers.steady.inertia import Capacity, Inertia, extent, lopsided, physical_inertia
 from pdsl.solvers.steady.newton_corrector import DiscreteState
 
-_ARNOLDI_STEPS = 20
+_ARNOLDI_STEPS = 20  # enough for the few eigenvalues that are nearest to a shift
 _ACCURACY = 0.02  # of an eigenvalue
 _SHIFT_RATIO = 300.0  # a shift finds the rates that are within about 20 times of it
 _NEUTRAL = 1e-5  # of the fastest possible growth; a slower one cannot be told from the error of a rough state
 _RESOLVED = 0.01  # the share of a mode that its cells may leave out
 _AGREEMENT = 0.1  # between a rate's values on two meshes
 _REFINEMENTS = 6  # a rate that has not settled by then belongs to the mesh
-_SHARPENINGS = 4
+_SHARPENINGS = 4  # searches just above the fastest rate so far, each of which may raise it by half or more
+_ABOVE = 1.5  # times that rate: the shift of such a search
+_LOWEST_SHIFT = 100.0  # from here down, the shift near zero finds every rate
+_BEYOND_THE_BOUND = 1.1  # times the fastest possible growth, so that the first shift is no eigenvalue
+_NO_INERTIA = 1e-5  # of the largest inverse: a smaller one is that of a condition, and zero but for rounding
+_DIP = 0.1  # of its least value inside: by how much a mesh's response may dip below zero at a wall
 _NONLINEAR = 0.1  # the share of a disturbance's effect that is not linear, at its natural amplitude
-_HALF_DECADES = 60
+_HALF_DECADES = 60  # searched for that amplitude, which covers any choice of units
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class UnstableMode:
 
 
 def instability(paths: Continuation, state: DiscreteState) -> UnstableMode | None:
-    """None if no mode grows, or if the equations do not say what that means."""
+    """The mode that grows fastest. None if none grows, or if the equations do not say what that means."""
     jacobian = state.jacobian()
     inertia = physical_inertia(jacobian)
     if inertia is None or _has_positive_response(paths, state, jacobian, inertia):
@@ -58,8 +64,10 @@ def instability(paths: Continuation, state: DiscreteState) -> UnstableMode | Non
 
 def natural_disturbance(paths: Continuation, found: UnstableMode) -> Floats:
     """The mode at the amplitude where the equations cease to be linear, which needs no scale from the statement."""
-    state, system = found.state, found.state.system
-    jacobian, residual = state.jacobian(), state.residual()
+    state = found.state
+    system = state.system
+    jacobian = state.jacobian()
+    residual = state.residual()
     inverse = paths.corrector.inverse(found.inertia.jacobian(system, state.values, 2 * found.rate), state)
 
     def is_linear(change: Floats) -> bool:
@@ -95,11 +103,11 @@ def _has_positive_response(
         return False
     inside = system.site_values(response)[0]
     least_anywhere = response.min() if system.is_nodal else 0.0
-    return bool(inside.min() > 0 and least_anywhere > -0.1 * inside.min())
+    return bool(inside.min() > 0 and least_anywhere > -_DIP * inside.min())
 
 
 def _resolved_mode(paths: Continuation, state: DiscreteState, inertia: Inertia) -> UnstableMode | None:
-    """A coarse mesh has growing modes of its own, so a rate counts once a finer mesh gives it again."""
+    """The fastest mode that a finer mesh gives again, since a coarse one has growing modes of its own."""
     plan = state.system.plan
     rates: list[float] = []
     for _ in range(_REFINEMENTS):
@@ -110,7 +118,8 @@ def _resolved_mode(paths: Continuation, state: DiscreteState, inertia: Inertia) 
             if any(abs(rate - earlier) < _AGREEMENT * rate for earlier in rates):
                 return UnstableMode(state, inertia, rate, mode)
         rates = [rate for rate, _ in modes]
-        system, mode = state.system, modes[0][1]
+        system = state.system
+        _, mode = modes[0]
         errors = system.indicators(mode, _RESOLVED * paths.length(system, mode) * paths.sizes)
         spatial = {name: part for name, part in errors.items() if name not in plan.statement.family}
         state = state.start_on(paths.level.admit(system.refined(spatial) or system.finer()))
@@ -118,19 +127,21 @@ def _resolved_mode(paths: Continuation, state: DiscreteState, inertia: Inertia) 
 
 
 def _growing_modes(paths: Continuation, state: DiscreteState, inertia: Inertia) -> list[tuple[float, Floats]]:
-    """The fastest first."""
+    """The rates and the modes that grow on this mesh, the fastest first."""
     fastest = _fastest_growth(paths, state, inertia)
-    count = max(0, int(np.ceil(np.log(fastest / 100) / np.log(_SHIFT_RATIO))))
-    shifts = [*(1.1 * fastest / _SHIFT_RATIO ** np.arange(count)), _NEUTRAL * fastest]
+    count = max(0, int(np.ceil(np.log(fastest / _LOWEST_SHIFT) / np.log(_SHIFT_RATIO))))
+    shifts = [*(_BEYOND_THE_BOUND * fastest / _SHIFT_RATIO ** np.arange(count)), _NEUTRAL * fastest]
     for shift in shifts:
         found = [pair for pair in _modes_near(paths, state, inertia, shift) if pair[0] > _NEUTRAL * fastest]
         if found:
             break
     for _ in range(_SHARPENINGS if found else 0):  # the fastest may be one of a cluster, or far from the shift
         best = max(rate for rate, _ in found)
-        faster = [pair for pair in _modes_near(paths, state, inertia, 1.5 * best) if pair[0] > 0.98 * best]
-        found = faster + [pair for pair in found if not faster or pair[0] <= 0.98 * best]
-        if max(rate for rate, _ in found) < 1.5 * best:
+        faster = [
+            pair for pair in _modes_near(paths, state, inertia, _ABOVE * best) if pair[0] > (1 - _ACCURACY) * best
+        ]
+        found = faster + [pair for pair in found if not faster or pair[0] <= (1 - _ACCURACY) * best]
+        if max(rate for rate, _ in found) < _ABOVE * best:
             break
     return sorted(found, key=lambda pair: -pair[0])
 
@@ -138,6 +149,7 @@ def _growing_modes(paths: Continuation, state: DiscreteState, inertia: Inertia) 
 def _modes_near(
     paths: Continuation, state: DiscreteState, inertia: Inertia, shift: float
 ) -> list[tuple[float, Floats]]:
+    """The real rates that are nearest to a shift, with their modes."""
     system = state.system
     inverse = paths.corrector.inverse(inertia.jacobian(system, state.values, shift), state)
     times_inertia = inertia.product(system, state.values)
@@ -151,20 +163,22 @@ def _modes_near(
     start = product(_uneven(system) * units * weights)  # which meets the conditions
     pairs = real_eigenpairs(product, start, min(_ARNOLDI_STEPS, system.size), _ACCURACY)
     largest = max((abs(value) for value, _ in pairs), default=0.0)
-    # The conditions have no inertia, so their eigenvalues are zero but for rounding.
-    return [(shift - 1 / value, vector[None] / weights) for value, vector in pairs if abs(value) > 1e-5 * largest]
+    return [
+        (shift - 1 / value, vector[None] / weights) for value, vector in pairs if abs(value) > _NO_INERTIA * largest
+    ]
 
 
 def _uneven(system: Discretisation) -> Floats:
-    """With no symmetry between the fields either."""
+    """A start for Arnoldi's method that has no symmetry, in space or between the fields."""
     return np.asarray(lopsided(system)[0] * system.spread(np.sqrt(1.0 + np.arange(len(system.columns)))))
 
 
 def _fastest_growth(paths: Continuation, state: DiscreteState, inertia: Inertia) -> float:
-    """Roughly: the fastest at which any term of lower order outweighs diffusion. It is at least 1."""
+    """A rough bound on the rates: the fastest at which any term of lower order outweighs diffusion, and at least 1."""
     if not isinstance(inertia, Capacity):
         return 1.0
-    system, terms = state.system, state.jacobian().coefficients
+    system = state.system
+    terms = state.jacobian().coefficients
     names = list(system.columns)
     reactions = np.zeros((len(names), len(names)))
     fastest = 1.0
@@ -173,7 +187,8 @@ def _fastest_growth(paths: Continuation, state: DiscreteState, inertia: Inertia)
         row, column = names.index(term.field), names.index(jet.field)
         if not (inertia.factors[row] and inertia.factors[column]):
             continue
-        order, lower = system.plan.fields[term.field].order, len(jet.derivative)
+        order = system.plan.fields[term.field].order
+        lower = len(jet.derivative)
         if term.normal is None:
             rates = -((-1) ** (lower // 2)) * term.values / inertia.factors[row] / extent(system, jet)
             if not lower:

@@ -1,7 +1,8 @@
 """How far a step of Newton's method may go before it meets a pole, or leaves the range of a root or a logarithm.
 
 Along a step, every input of an expression changes linearly at each site. So each denominator and each argument is
-enclosed as a function of the share of the step, and bisection finds where it can vanish.
+enclosed as a function of the share of the step, and bisection finds where it can vanish. The step then stops short of
+it by the fraction-to-the-boundary rule (Nocedal and Wright, Numerical Optimization, Springer, 2006, section 19.2).
 """
 
 from collections.abc import Iterator
@@ -29,7 +30,9 @@ _APPROACH = 0.9  # of the way to a barrier, as interior-point methods go
 _PINNING = 3.0  # steps; one that leaves a pole of order n is 1/n of the distance from it
 _PARTS = 32  # to a cut, so that six generations reach _LOCATED
 _LOCATED = 1e-9  # of the step
-_NEAR, _FAR = 1e-7, 1e-5  # distances from a zero, at which a pole is told from a removable or an integrable singularity
+# Distances from a zero, at which a pole is told from a removable or an integrable singularity
+_NEAR = 1e-7
+_FAR = 1e-5
 _POLE_GROWTH = 0.7 * _FAR / _NEAR  # a simple pole grows by the whole ratio
 _BOXES_A_SITE = 40 * _PARTS  # enough to locate several zeros
 _UNDERSHOOT = 0.03  # of a radicand's largest value: what a coarse grid may dip by where the solution reaches zero
@@ -49,7 +52,7 @@ class _Kind(Enum):
 def with_dead_zones(plan: AnyPlan) -> AnyPlan:
     """A reaction of fractional order can use up its field, and no polynomial meets zero so without dipping below.
 
-    So the equations take such a root as zero there. `StepLimiter` lets an iterate dip only as far as a grid accounts for.
+    So the equations take such a root as zero there. An iterate may then dip only as far as a mesh accounts for.
     """
     fields = {
         name: replace(field, residual=field.residual.xreplace({root: If(root.base, root, 0) for root in roots}))
@@ -73,10 +76,12 @@ class StepLimiter:
         return bool(self._guards)
 
     def reach(self, x: Floats, change: Floats) -> float:
+        """The share of the change, up to 1, that stays clear of every barrier."""
         first = min((step.first_barrier(set(_Kind)) for step in self._steps(x, x + change)), default=np.inf)
         return 1.0 if first > 1 else _APPROACH * first
 
     def pins(self, x: Floats, change: Floats) -> bool:
+        """Whether the change is small only because a pole is near, where the residual is steep."""
         steps = self._steps(x - _PINNING * change, x + _PINNING * change)
         return any(step.first_barrier({_Kind.DENOMINATOR}) <= 1 for step in steps)
 
@@ -105,11 +110,12 @@ class _Step:
     change: Floats
 
     def first_barrier(self, kinds: set[_Kind]) -> float:
-        """As a share of the step, or infinite."""
+        """The share of the step at which it first meets a barrier of these kinds, or infinity."""
         found = (self._barrier(kind, level) for kind, level in self.guard.levels if kind in kinds)
         return min(found, default=np.inf)
 
     def _barrier(self, kind: _Kind, level: Kernel) -> float:
+        """The same for one level, by bisection of the step at each site where it may vanish."""
         end = self.start + self.change
         dip = _UNDERSHOOT * np.max(level(*self.start)[0], initial=0.0) if kind == _Kind.DEPLETED else 0.0
         whole = level.enclose(*map(Interval, np.minimum(self.start, end), np.maximum(self.start, end)))[0] + dip
@@ -120,7 +126,8 @@ class _Step:
             return np.inf
 
         def undecided(boxes: Boxes) -> Flags:
-            share, own = boxes.variables()[0], sites[boxes.owner]
+            share = boxes.variables()[0]
+            own = sites[boxes.owner]
             inputs = [share * change + start for start, change in zip(self.start[:, own], self.change[:, own])]
             return np.broadcast_to(_may_vanish(kind, level.enclose(*inputs)[0] + dip), len(boxes))
 
@@ -153,6 +160,7 @@ def _may_vanish(kind: _Kind, level: Interval) -> Flags:
 
 @lru_cache(maxsize=64)
 def _guard(plan: Plan, residuals: tuple[Expr, ...], equations: tuple[str, ...]) -> _Guard | None:
+    """The compiled levels of these residuals, or None if they have none. `equations` names those of fields."""
     statement = plan.statement
     pointwise = sympy.Tuple(*residuals)
     levels = [*_levels(statement, pointwise)]
@@ -188,7 +196,8 @@ def _levels(statement: Statement, node: Expr) -> Iterator[tuple[_Kind, Expr]]:
     for part in node.args:
         is_clipped = isinstance(node, If) and part is node.args[1] and part.is_Pow and part.base == node.args[0]
         yield from _levels(statement, part.base if is_clipped and _is_root(statement, part) else part)
-    argument, name = node.args[0], node.func.__name__
+    argument = node.args[0]
+    name = node.func.__name__
     if not jet_variables(argument):
         return
     if node.is_Pow and _is_root(statement, node):
@@ -203,7 +212,7 @@ def _levels(statement: Statement, node: Expr) -> Iterator[tuple[_Kind, Expr]]:
 
 
 def _exponent(statement: Statement, power: Expr) -> float:
-    """NaN if it varies."""
+    """The power's exponent as a number, or NaN if it varies."""
     exponent = power.exp.xreplace({symbol(name): sympy.Float(value) for name, value in statement.parameters.items()})
     return float(exponent) if exponent.is_number else np.nan
 

@@ -1,26 +1,35 @@
-"""Telling why a march cannot go on: blow-up, a shock, an ill-posed state, or steps that get nowhere."""
+"""Tells why a march cannot go on: blow-up, a shock, an ill-posed state, or steps that get nowhere."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
-from pdsl.language.errors import ProblemError
+from pdsl.language.errors import Origin, ProblemError
 from pdsl.language.symbols import JetVariable
 from pdsl.results.measure import equation_scale
+from pdsl.results.work import Work
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.linearisation import Linearisation
 from pdsl.solvers.transient.clock import Clock
 
-_WINDOW = 500  # attempts between looks at the progress
-_HOPELESS = 3e6  # steps
+_WINDOW = 500  # attempts between looks at the progress: enough to get through an ordinary transient
+_HOPELESS = 3e6  # steps still to go, which would take hours
 _LARGEST = 1e140  # whose square must not overflow
-_ROUNDING = 1e-15
+_ROUNDING = 1e-15  # a relative change that is a few rounding errors
 _FORGOTTEN = 25.0  # e-folds, which take a rounding error to the size of a usual tol
-_STEEPENING = 1e-3  # of the finest cell at the start; even nodes, which cost more, count by their square
+_STEEPENING = 1e-3  # of the finest cell at the start: a wave that needs finer ones is breaking
+# A rate is measured in the field's own size per span. These are far beyond what a smooth solution has.
+_BLOW_UP_RATE = 1e6
+_SINGULAR_RATE = 1e5
+_GROWN = 5.0  # times its size at the start: a field that is smaller has not blown up, however fast it moves
+# A grid's overshoot at a front makes a diffusivity negative too, but only slightly and at few sites.
+_CLEARLY_NEGATIVE = 0.2  # of the largest magnitude
+_MANY_SITES = 0.05
+_CLEARLY_OUTWARD = 1e-3  # of the largest speed: a slower flow through an end may be the grid's error
 
 
 class Breakdown(Exception):
@@ -32,78 +41,101 @@ class Breakdown(Exception):
 
 
 class BreakdownMonitor:
+    """Looks at each attempt at a step. `sizes` are the fields' magnitudes at the start."""
+
     def __init__(self, level: Level, sizes: Floats) -> None:
         assert level.plan.march
-        self.plan, self.march, self.sizes = level.plan, level.plan.march, sizes
-        self.attempts, self.mark, self.progress = 0, self.march.start, 0.0
-        self.system: Discretisation | None = None
-        self.finest: dict[str, float] = {}
-        self._stirred = self._settled = np.zeros(len(sizes), bool)
-        self._regrowth = np.zeros(len(sizes))
+        self.plan = level.plan
+        self.march = level.plan.march
+        self.sizes = sizes
+        self._system: Discretisation | None = None  # the last that was checked
+        self._first_spacings: dict[str, float] = {}
+        self._attempts = 0
+        self._window_start = self.march.start
+        self._last_progress = 0.0
+        self._has_moved = np.zeros(len(sizes), bool)
+        self._has_settled = np.zeros(len(sizes), bool)
+        self._regrowth = np.zeros(len(sizes))  # e-folds since each field settled
 
-    @staticmethod
-    def check_start(system: Discretisation, start: Sequence[Floats]) -> None:
-        assert system.plan.march
-        for given in system.plan.march.initial:
-            if not np.isfinite(start[given.order][system.columns[given.field]]).all():
-                raise ProblemError("this has no finite value in parts of the domain.", given.conditions[0].origin)
+    def saved(self) -> dict[str, Any]:
+        return {"sizes": self.sizes, "finest": dict(self._first_spacings)}
+
+    def restore(self, saved: Work, time: float) -> None:
+        self.sizes = saved["sizes"]
+        self._first_spacings = dict(saved["finest"])
+        self._window_start = time
 
     def check(
         self, system: Discretisation, clock: Clock, step: float, state: Floats, last: Floats | None, last_step: float
     ) -> None:
-        time, span = clock.time, self.march.end - self.march.start
-        when = f"{self.march.coordinate} = {time:.4g}"
+        """Raises if this step is not worth trying. `last` holds the values at the nodes of the step before."""
+        time = clock.time
         if abs(step) < clock.shortest_step or np.abs(state).max() > _LARGEST:
-            raise Breakdown(self._cause(system, state, last, last_step / span, when), time)
-        if system is not self.system:
-            self.system = system
-            self._check_shock(system, time, when)
-            if self.plan.grid and not (system.linear and self.attempts):
+            raise Breakdown(self._cause(system, state, last, last_step, self._when(time)), time)
+        if system is not self._system:
+            self._system = system
+            self._check_shock(system, time)
+            if self.plan.grid and not (system.linear and self._attempts):
                 states = [state[None], *[0 * state[None]] * self.march.depth]
                 jacobian = system.linearise(Point(states, np.array([time + step / 2])))
-                self._check_direction(jacobian, time, when)
-                self._check_inflow(jacobian, time, when)
-        self.attempts += 1
-        if self.attempts % _WINDOW == 0:
-            progress, self.mark = abs(time - self.mark), time
-            if progress < 2 * self.progress and _WINDOW * abs(self.march.end - time) > _HOPELESS * progress:
-                raise Stalled(
-                    f"Near {when} its steps are {progress / _WINDOW:.1e} long, and too many would be needed. The "
-                    "solution may be singular there, oscillate very fast, or chatter across a switch."
-                )
-            self.progress = progress
+                self._check_direction(jacobian, time)
+                self._check_inflow(jacobian, time)
+        self._attempts += 1
+        if self._attempts % _WINDOW == 0:
+            self._check_progress(time)
 
     def check_growth(
         self, system: Discretisation, time: float, step: float, values: Floats, reactions: Floats | None
     ) -> None:
-        """A field that has settled to within rounding forgets its distance from a state that may yet turn unstable."""
+        """Raises if a field has settled to within rounding of a state that has since turned unstable.
+
+        It has then forgotten its distance from that state, which decides when it leaves.
+        """
         if reactions is None or self.march.depth > 1:
             return
-        rates = -np.diag(reactions[0]) / np.diag(reactions[1]) * step
+        exponents = -np.diag(reactions[0]) / np.diag(reactions[1]) * step
         still = system.norms(values - values[0]) <= _ROUNDING * system.norms(values)
-        self._stirred = self._stirred | ~still
-        self._settled = still & self._stirred & (self._settled | (rates < 0))
-        self._regrowth = np.where(self._settled & (rates < np.inf), np.maximum(self._regrowth + rates, 0), 0)
+        self._has_moved = self._has_moved | ~still
+        self._has_settled = still & self._has_moved & (self._has_settled | (exponents < 0))
+        counted = self._has_settled & (exponents < np.inf)
+        self._regrowth = np.where(counted, np.maximum(self._regrowth + exponents, 0), 0)
         if self._regrowth.max() > _FORGOTTEN:
             name = list(system.columns)[int(self._regrowth.argmax())]
             raise Stalled(
-                f"{name} settles to within rounding of a state that is unstable by {self.march.coordinate} = "
-                f"{time:.4g}, so when it leaves again cannot be told. Write the equations for its distance from that "
-                "state, or end the domain earlier."
+                f"{name} settles to within rounding of a state that is unstable by {self._when(time)}, so when it "
+                "leaves again cannot be told. Write the equations for its distance from that state, or end the domain "
+                "earlier."
             )
 
-    def _cause(self, system: Discretisation, state: Floats, last: Floats | None, fraction: float, when: str) -> str:
+    def _when(self, time: float) -> str:
+        return f"{self.march.coordinate} = {time:.4g}"
+
+    def _check_progress(self, time: float) -> None:
+        """Raises if the steps are not getting longer, and are far too short to reach the end."""
+        progress = abs(time - self._window_start)
+        is_speeding_up = progress >= 2 * self._last_progress
+        if not is_speeding_up and _WINDOW * abs(self.march.end - time) > _HOPELESS * progress:
+            raise Stalled(
+                f"Near {self._when(time)} its steps are {progress / _WINDOW:.1e} long, and too many would be needed. "
+                "The solution may be singular there, oscillate very fast, or chatter across a switch."
+            )
+        self._window_start = time
+        self._last_progress = progress
+
+    def _cause(self, system: Discretisation, state: Floats, last: Floats | None, last_step: float, when: str) -> str:
+        """Says why the steps have shrunk to nothing, from the field that moved fastest in the last of them."""
         if last is not None:
             peaks = np.maximum.reduceat(np.abs(state), system.starts)
-            rates = np.maximum.reduceat(np.abs(last[-1] - last[0]), system.starts) / fraction / (peaks + self.sizes)
+            changes = np.maximum.reduceat(np.abs(last[-1] - last[0]), system.starts)
+            rates = changes * (self.march.end - self.march.start) / last_step / (peaks + self.sizes)
             worst = int(np.argmax(np.nan_to_num(rates)))
             name = list(system.columns)[worst]
             typical = equation_scale(self.plan.statement, name) if name in self.plan.statement.fields else 0.0
             advice = "End the domain earlier."
-            grown = peaks[worst] > 5 * self.sizes[worst] + typical
-            if peaks[worst] > 1e139 or (grown and rates[worst] > 1e6):
+            has_grown = peaks[worst] > _GROWN * self.sizes[worst] + typical
+            if peaks[worst] > _LARGEST / 10 or (has_grown and rates[worst] > _BLOW_UP_RATE):
                 return f"The solution blows up at {when}, where {name} reaches {peaks[worst]:.1e}. {advice}"
-            if rates[worst] > 1e5:
+            if rates[worst] > _SINGULAR_RATE:
                 return f"The solution ends at {when}, where the rate of {name} becomes infinite. {advice}"
         return (
             f"The solution cannot be continued past {when}: there the equations have no finite value or no solution. "
@@ -111,73 +143,73 @@ class BreakdownMonitor:
             "If a root's argument only comes to rest at zero, as in a tank that drains, write sqrt(max(h, 0))."
         )
 
-    def _check_shock(self, system: Discretisation, time: float, when: str) -> None:
-        for name in self.plan.grid if not system.linear else ():
-            finest = system.spacing(name)
+    def _check_shock(self, system: Discretisation, time: float) -> None:
+        """Raises if the cells collapse along a coordinate in which nonlinear equations have no diffusion."""
+        for name in () if system.linear else self.plan.grid:
+            spacing = system.spacing(name)
+            order = max(field.orders.get(name, 0) for field in self.plan.fields.values())
             if time == self.march.start:
-                self.finest[name] = finest
-            elif finest < _STEEPENING * self.finest[name] and self._is_first_order(name):
+                self._first_spacings[name] = spacing
+            elif order == 1 and spacing < _STEEPENING * self._first_spacings[name]:
                 raise Breakdown(
-                    f"The solution steepens into a shock along {name} near {when}, and true shocks are not "
+                    f"The solution steepens into a shock along {name} near {self._when(time)}, and true shocks are not "
                     "supported yet. Add a small diffusion term, or end the domain before that.",
                     time,
                 )
 
-    def _check_direction(self, jacobian: Linearisation, time: float, when: str) -> None:
-        """The statement alone cannot show the sign of a coefficient that depends on the solution."""
-        for field in self.plan.fields:
-            terms = _equation_terms(jacobian, field)
-            order = self.march.orders.get(field, 0)
-            rate = JetVariable(field, (self.march.coordinate,) * order)
-            curvatures = [JetVariable(field, (name, name)) for name in self.plan.grid]
-            others = [jet for jet in terms if jet not in (rate, *curvatures) and len(jet.derivative) > 1]
-            if order not in (1, 2) or rate not in terms or others:
+    def _check_direction(self, jacobian: Linearisation, time: float) -> None:
+        """Raises if a diffusivity or the square of a wave speed is negative, which only the state may show."""
+        direction = np.sign(self.march.end - self.march.start)
+        for name, field in self.plan.fields.items():
+            terms = _equation_terms(jacobian, name)
+            order = self.march.orders.get(name, 0)
+            rate = JetVariable(name, (self.march.coordinate,) * order)
+            curvatures = [JetVariable(name, (axis, axis)) for axis in self.plan.grid]
+            is_coupled = any(jet not in (rate, *curvatures) and len(jet.derivative) > 1 for jet in terms)
+            if order not in (1, 2) or rate not in terms or is_coupled:
                 continue
             for jet in terms.keys() & curvatures:
-                spreading = -terms[jet] / terms[rate] * np.sign(self.march.end - self.march.start) ** order
-                if np.mean(spreading < -0.2 * np.abs(spreading).max()) > 0.05:  # more than an overshoot at a front
-                    what = (
-                        "diffusion runs backwards in time" if order == 1 else "the square of the wave speed is negative"
-                    )
-                    if time != self.march.start:
-                        raise Breakdown(
-                            f"At {when} {what} along {jet.derivative[0]}. Either the problem becomes ill-posed there, "
-                            "or the grid cannot follow a front at which the coefficient vanishes.",
-                            time,
-                        )
-                    raise ProblemError(
-                        f"at {when} {what} along {jet.derivative[0]}, so the problem is ill-posed. Check the signs.",
-                        self.plan.fields[field].relation.origin,
-                    )
+                spreading = -terms[jet] / terms[rate] * direction**order
+                if np.mean(spreading < -_CLEARLY_NEGATIVE * np.abs(spreading).max()) > _MANY_SITES:
+                    raise self._ill_posed(order, jet.derivative[0], time, field.relation.origin)
 
-    def _check_inflow(self, jacobian: Linearisation, time: float, when: str) -> None:
-        """Where the speed of a single transport depends on the solution, only the state tells which end it enters."""
+    def _ill_posed(self, order: int, axis: str, time: float, origin: Origin) -> Exception:
+        """At the start the statement is at fault. Later it may be the mesh."""
+        what = "diffusion runs backwards in time" if order == 1 else "the square of the wave speed is negative"
+        found = f"{self._when(time)} {what} along {axis}"
+        if time == self.march.start:
+            return ProblemError(f"at {found}, so the problem is ill-posed. Check the signs.", origin)
+        return Breakdown(
+            f"At {found}. Either the problem becomes ill-posed there, or the grid cannot follow a front at which the "
+            "coefficient vanishes.",
+            time,
+        )
+
+    def _check_inflow(self, jacobian: Linearisation, time: float) -> None:
+        """Raises if a single transport, whose speed depends on the solution, has its condition where it flows out."""
+        statement = self.plan.statement
         (name, field), *others = self.plan.fields.items()
         terms = _equation_terms(jacobian, name)
         rate = terms.get(JetVariable(name, (self.march.coordinate,)))
-        if others or jacobian.system.linear or rate is None or not self.plan.statement.is_box:
+        if others or jacobian.system.linear or rate is None or not statement.is_box:
             return
         for axis, line in zip(self.plan.grid, jacobian.site_lines()):
-            places = {c.fixed[axis] for c in self.plan.statement.conditions if axis in c.fixed}
-            if field.orders[axis] != 1 or len(places) != 1:
+            ends = statement.domain[axis]
+            places = {condition.fixed[axis] for condition in statement.conditions if axis in condition.fixed}
+            if field.orders[axis] != 1 or len(places) != 1 or (given := places.pop()) not in ends:
                 continue
             speeds = terms.get(JetVariable(name, (axis,)), 0) / rate * (self.march.end - self.march.start)
-            given, ends = places.pop(), self.plan.statement.domain[axis]
-            if given in ends:
-                inward = speeds.take([line.points.argmin(), line.points.argmax()], line.axis) * (
-                    1 if given == ends[0] else -1
+            at_both_ends = speeds.take([line.points.argmin(), line.points.argmax()], line.axis)
+            inward = at_both_ends if given == ends[0] else -at_both_ends
+            if (inward < -_CLEARLY_OUTWARD * np.abs(speeds).max()).all():
+                other = ends[1] if given == ends[0] else ends[0]
+                message = (
+                    f"{self._when(time)} {name} flows out through {axis} = {given:g}, where it has its condition. "
+                    f"It needs one where it flows in, at {axis} = {other:g}."
                 )
-                if (inward < -1e-3 * np.abs(speeds).max()).all():
-                    message = (
-                        f"{when} {name} flows out through {axis} = {given:g}, where it has its condition. "
-                        f"It needs one where it flows in, at {axis} = {ends[given == ends[0]]:g}."
-                    )
-                    if time != self.march.start:
-                        raise Breakdown(f"At {message}", time)
-                    raise ProblemError(f"at {message}", field.relation.origin)
-
-    def _is_first_order(self, name: str) -> bool:
-        return max(field.orders.get(name, 0) for field in self.plan.fields.values()) == 1
+                if time != self.march.start:
+                    raise Breakdown(f"At {message}", time)
+                raise ProblemError(f"at {message}", field.relation.origin)
 
 
 def _equation_terms(jacobian: Linearisation, field: str) -> dict[JetVariable, Floats]:

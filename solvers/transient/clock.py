@@ -10,6 +10,7 @@ from pdsl.fields.base import Floats
 
 _SPACINGS = 64  # of floating-point numbers: in a shorter step, the stages cannot be told apart
 _LEAST_INTERVAL = 1e4  # in distances that are lost in rounding
+_SLIVER = 1 / 8  # of a cell: an edge that is nearer to a cut serves in its place
 _SHORTEST = 1e-100  # of the span, so that the square of a step stays a number
 
 
@@ -30,9 +31,11 @@ class Clock:
         return max(_SPACINGS * float(np.spacing(abs(self.elapsed))), _SHORTEST * abs(self.until - self.since))
 
     def remaining(self, stop: float) -> float:
+        """The time left until a stop, without the rounding that `time` has."""
         return (stop - self.since) - self.elapsed
 
     def after(self, step: float, stop: float) -> "Clock":
+        """The clock after a step, which lands on the stop exactly if it was meant to."""
         return replace(self, elapsed=stop - self.since if step == self.remaining(stop) else self.elapsed + step)
 
     def youth(self, step: float) -> float:
@@ -41,8 +44,9 @@ class Clock:
 
 
 def in_pairs(stops: Floats) -> Floats:
-    """With neighbouring intervals of one length joined in twos. A step still has three stages for each of them."""
-    lengths, kept = np.diff(stops), np.ones(len(stops), bool)
+    """The stops with neighbouring intervals of one length joined in twos. A step has three stages for each even so."""
+    lengths = np.diff(stops)
+    kept = np.ones(len(stops), bool)
     for index in np.flatnonzero(np.isclose(lengths[:-1], lengths[1:], atol=0)) + 1:
         kept[index] = not kept[index - 1]
     return stops[kept]
@@ -54,18 +58,18 @@ def shortest_interval(edges: Floats) -> float:
 
 
 def with_cuts(edges: Floats, cells: Floats) -> Floats:
-    """With the ends and the middles of (cells, 2), except those that would leave a sliver."""
+    """The edges with the ends and the middles of (cells, 2), except those that would leave a sliver."""
     least = shortest_interval(edges)
     for lower, upper in cells:
         cuts = np.clip([lower, (lower + upper) / 2, upper], edges[0], edges[-1])
-        gap = (upper - lower) / 8
+        gap = _SLIVER * (upper - lower)
         if gap > least:
             edges = np.union1d(edges, cuts[np.abs(edges[:, None] - cuts).min(axis=0) > gap])
     return edges
 
 
 def with_stops(edges: Floats, stops: Sequence[float] | Floats) -> Floats:
-    """With those of the stops that rounding can tell from the edges."""
+    """The edges with those of the stops that rounding can tell from them."""
     more = np.asarray(stops, float)
     after = np.searchsorted(edges, more).clip(1, len(edges) - 1)
     gaps = np.minimum(more - edges[after - 1], edges[after] - more)

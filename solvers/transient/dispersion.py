@@ -1,7 +1,8 @@
 """How fast a ripple of any wavelength grows, whether or not the grid can show it.
 
 This is von Neumann's analysis of the linearised equations, with their coefficients frozen at the sites where one of
-them is extreme. It leaves out the boundary conditions and the integrals.
+them is extreme. It leaves out the boundary conditions and the integrals. See Strikwerda, Finite Difference Schemes and
+Partial Differential Equations (SIAM, 2nd edition, 2004), chapters 2 and 9.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,10 +22,13 @@ Complex = NDArray[np.complex128]
 
 RATIO = 1.3  # of successive wavenumbers. A narrower band still shows as a local maximum, which is then located.
 WAVES = np.append(1e-3, 0.25 * RATIO ** np.arange(50))  # across the domain: from none to more than any grid holds
-_ZOOM = np.linspace(-1, 1, 9)
+_ZOOM = np.linspace(-1, 1, 9)  # wavenumbers tried around a local maximum, in powers of the ratio
 _ZOOMS = 4  # each by a factor of four
 _PASSAGE = 2.0  # e-folds. A wave that gains fewer on its way through a place may owe them to a change of impedance.
-_UNBOUNDED = 1e8  # e-folds in one step
+_UNBOUNDED = 1e8  # e-folds in one step, which only an ill-posed equation has
+_DOUBLE_ROOT_ROUNDING = 1e-7  # relative: about the square root of the precision
+_INVERSION_ROUNDING = 1e-14  # relative, for each unit of the exponent
+_ALIKE = 0.5  # of its range: a coefficient that differs by less is like that at the frozen site
 _UNIFORM = 1e-9  # a coefficient that varies by less than this share is constant
 
 
@@ -44,10 +48,12 @@ class Dispersion:
 
 
 def dispersion(jacobian: Linearisation, step: float) -> Dispersion:
+    """The fastest growth of each wave at any site, over a step of this length."""
     plan = jacobian.system.plan
     vectors = directions(plan)
     fastest = np.full((len(vectors), len(WAVES)), -np.inf, complex)
-    places, ill_posed = [np.empty(0) for _ in plan.grid], False
+    places = [np.empty(0) for _ in plan.grid]
+    ill_posed = False
     for symbol in _symbols(jacobian):
         try:
             found = _fastest(symbol, vectors, step)
@@ -69,7 +75,8 @@ class _Symbol:
     """The equations of fields that have the same coordinates, frozen at a few sites."""
 
     def __init__(self, jacobian: Linearisation, names: list[str], terms: list[Coefficient]) -> None:
-        system, grid = jacobian.system, jacobian.system.plan.grid
+        system = jacobian.system
+        grid = system.plan.grid
         self._shape = (jacobian.depth, len(names), len(names))
         self._powers = np.array([[term.jet.order(name) for name in grid] for term in terms])
         entries = [
@@ -96,7 +103,7 @@ class _Symbol:
         own = scaled.reshape(len(scaled), flat.shape[1])[:, chosen, None]
         for position, points, _ in self._axes:
             lines = np.moveaxis(scaled, 1 + position, -1)[:, *sites[:position], *sites[position + 1 :]]
-            self._alike.append(np.broadcast_to((np.abs(lines - own) < 0.5).all(axis=0), (len(chosen), len(points))))
+            self._alike.append(np.broadcast_to((np.abs(lines - own) < _ALIKE).all(axis=0), (len(chosen), len(points))))
         if varying.any() and set(grid) <= set(
             system.plan.statement.periodic
         ):  # a wave that goes round and round feels the mean
@@ -107,6 +114,7 @@ class _Symbol:
         return len(self._coefficients)
 
     def places(self, site: int) -> list[Floats]:
+        """Along each coordinate, where the coefficients are like those of this site."""
         return [axis.points[alike[site]] for axis, alike in zip(self._axes, self._alike)]
 
     def extents(self) -> Floats:
@@ -120,11 +128,12 @@ class _Symbol:
         matrices = (self._coefficients[sites] * factors) @ self._entries
         found = exponents_in_a_step(matrices.reshape(*matrices.shape[:-1], *self._shape), step)
         sizes = np.abs(found)
-        found = found - sizes * (1e-7 + 1e-14 * sizes)  # the rounding of a double root, and of the inversion
+        found = found - sizes * (_DOUBLE_ROOT_ROUNDING + _INVERSION_ROUNDING * sizes)
         return np.sort(np.where(np.isnan(found), -np.inf, found), axis=-1)
 
 
 def _symbols(jacobian: Linearisation) -> Iterator[_Symbol]:
+    """One for each group of fields that have the same coordinates, and a rate among them."""
     system = jacobian.system
     kinds: dict[tuple[str, ...], list[str]] = {}
     for name in system.plan.statement.fields:
@@ -143,7 +152,8 @@ def _symbols(jacobian: Linearisation) -> Iterator[_Symbol]:
 def _fastest(symbol: _Symbol, vectors: Floats, step: float) -> Complex:
     """The exponent of largest real part, as (sites, directions, WAVES)."""
     modes = symbol.exponents(np.arange(len(symbol))[:, None, None], vectors[:, None] * WAVES[:, None], step)
-    found, growth = modes[..., -1].copy(), modes.real
+    found = modes[..., -1].copy()
+    growth = modes.real
     middle = growth[:, :, 1:-1]
     lower = np.minimum(growth[:, :, :-2], growth[:, :, 2:])
     crests = (middle > growth[:, :, :-2]) & (middle > growth[:, :, 2:]) & (middle - lower > np.abs(middle) / 4)
@@ -162,10 +172,12 @@ def _fastest(symbol: _Symbol, vectors: Floats, step: float) -> Complex:
 
 def _located(symbol: _Symbol, sites: np.ndarray, wavevectors: Floats, modes: np.ndarray, step: float) -> Complex:
     """The exponents at the local maxima of growth that lie near these wavevectors."""
-    each, best = np.arange(len(sites)), np.empty(0, complex)
+    each = np.arange(len(sites))
+    best = np.empty(0, complex)
     for zoom in range(_ZOOMS):
         near = wavevectors[:, None] * RATIO ** (_ZOOM[:, None] / 4**zoom)
         found = symbol.exponents(sites[:, None], near, step)[each, :, modes]
         highest = found.real.argmax(axis=1)
-        wavevectors, best = near[each, highest], found[each, highest]
+        wavevectors = near[each, highest]
+        best = found[each, highest]
     return best

@@ -1,4 +1,10 @@
-"""How large an error a march may make in each field, and how large a one each step has made."""
+"""How large an error a march may make in each field, and how large a one each step has made.
+
+A step's error is estimated by the highest Legendre terms of its collocation polynomial, as for spectral elements
+(Mavriplis, Comput. Methods Appl. Mech. Eng. 116, 1994). That is the error between the nodes, which readings see.
+"""
+
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +23,14 @@ _GROWTH_SLACK = 10.0  # times the target, that an error may grow to: the highest
 _NEAR_A_PEAK = 1e-3  # the relative error that is then allowed, so that a rate which vanishes with a field stops it
 _NOISE = 10.0  # times the usual rounding, which an iteration must be able to reach
 _SLIGHT = 0.1  # of the tolerance: a rough estimate that is below this is not worth sharpening
-_SPEED_SLACK = 100.0
+_SPEED_SLACK = 100.0  # times the target, for a jump in the speed: it need only show a ripple, and not bound its error
+_SPEED_ROUNDING = 1e-10  # a relative jump in the speed that differentiating the stages can make by itself
+_RESTING_SPEED = 1e-6  # of a field's level, per span: what stands in for the speed of a field that has not moved
+# The error allowed in a field of second order in time, in distances travelled during the step. On a mesh most of the
+# estimate is in modes that the answer hardly holds.
+_TRAVEL_OF_ODES = 10.0
+_TRAVEL_ON_A_MESH = 100.0
+_YOUNGEST = 0.01  # a youth below which ODEs gain no more allowance, since their errors do not heal
 _PASSED_ON = 1e-28  # of the other fields: all of their rounding that reaches a field whose rate vanishes with it
 _SMALLEST = 1e-150  # whose square must not underflow
 
@@ -33,10 +46,13 @@ class ErrorControl:
         self, level: Level, method: Radau, system: Discretisation, state: Floats, safeguards: Safeguards
     ) -> None:
         assert level.plan.march
-        self._level, self._plan, self._method, march = level, level.plan, method, level.plan.march
+        march = level.plan.march
+        self._level = level
+        self._plan = level.plan
+        self._method = method
         self._span = abs(march.end - march.start)
         self._highest_terms = highest_terms(method.nodes)
-        self.inertial = np.array([march.orders.get(name, 0) > 1 for name in level.plan.fields])
+        self.inertial = np.array([march.orders.get(name, 0) > 1 for name in level.plan.fields])  # of second order
         self._safeguards = safeguards
         self.near_a_peak = False  # whether a step of ODEs has met a peak of a term, which may be narrower than tol
         self._regrowing = np.array([name in safeguards.regrowing for name in level.plan.fields])
@@ -48,19 +64,22 @@ class ErrorControl:
         self._natural = np.array(
             [equation_scale(statement, n) if coupled and n in statement.fields else 0.0 for n in level.plan.fields]
         )
-        self._centres = system.means(state[None])
-        self._reach = system.norms(state[None] - system.uniform(self._centres))
-        self._speeds = np.zeros(len(self.inertial))
+        self._centres = system.means(state[None])  # at the start
+        self._reach = system.norms(state[None] - system.uniform(self._centres))  # the largest RMS from those
+        self._speeds = np.zeros(len(self.inertial))  # the largest RMS so far
 
-    def saved(self) -> Work:
+    def saved(self) -> dict[str, Any]:
         return {"centres": self._centres, "reach": self._reach, "speeds": self._speeds, "peak": self.near_a_peak}
 
     def restore(self, saved: Work) -> None:
-        self._centres, self._reach, self._speeds = saved["centres"], saved["reach"], saved["speeds"]
+        self._centres = saved["centres"]
+        self._reach = saved["reach"]
+        self._speeds = saved["speeds"]
         self.near_a_peak = saved.get("peak", False)
 
     @property
     def sizes(self) -> Floats:
+        """Each field's magnitude so far."""
         return np.abs(self._centres) + self._reach
 
     @property
@@ -69,34 +88,47 @@ class ErrorControl:
         return np.maximum(self.sizes, self._natural)
 
     def observe(self, system: Discretisation, values: Floats, increments: Floats, step: float) -> None:
+        """Takes note of how far and how fast an attempt at a step has moved."""
         self._reach = np.maximum(self._reach, system.norms(values - system.uniform(self._centres)))
         self._speeds = np.maximum(self._speeds, system.norms(increments) / abs(step))
 
     def in_a_cell(self, youth: float) -> Floats:
+        """The error that the mesh may leave in each field."""
         return self._level.allowed(self._reach, self.sizes) / youth**0.5
 
     def in_a_step(self, system: Discretisation, state: Floats, step: float, increments: Floats | None = None) -> Floats:
+        """The error that a step from this state may leave in each field, given its increments if they are known."""
         moved = np.zeros(len(self._reach)) if increments is None else system.norms(increments)
         scales = reach = np.maximum(self._reach, moved)
         if self.inertial.any():
             # An error in a short step is an error in the velocity, which lasts.
-            travel = (100 if self._plan.grid else 10) * np.maximum(self._speeds * abs(step), moved)
-            scales = np.where(self.inertial, np.minimum(reach, travel), reach)
+            travelled = np.maximum(self._speeds * abs(step), moved)
+            limit = travelled * (_TRAVEL_ON_A_MESH if self._plan.grid else _TRAVEL_OF_ODES)
+            scales = np.where(self.inertial, np.minimum(reach, limit), reach)
         allowed = self._level.allowed(scales, np.abs(self._centres) + reach)
         if self._regrowing.any():
-            # However small such a field becomes, it grows back, and its relative error with it.
-            ends = [state] if increments is None else [state, state + increments[-1]]
-            sizes = np.max([system.norms(end[None]) for end in ends], 0)
-            floor = self._passed_on * self.scales * np.nanmax(sizes / self.scales, initial=0.0) + _SMALLEST
-            own = (self._level.target * _GROWTH_SLACK + 2 * ROUNDING) * sizes + floor
-            allowed = np.where(self._regrowing & (system.norms(state[None]) > 0), np.minimum(allowed, own), allowed)
+            allowed = np.minimum(allowed, self._while_faded(system, state, increments))
         if self.near_a_peak:
-            sizes = np.abs(state) + (0 if increments is None else np.abs(increments[-1]))
-            own = _NEAR_A_PEAK * sizes + self._level.allowed(0 * sizes, self.sizes)
-            allowed = np.where(state != 0, np.minimum(allowed, own), allowed)
-            if increments is not None:  # inside a peak of its capacity, a field moves by far less than its tolerance
-                allowed = np.minimum(allowed, self._level.allowed(moved, _NOISE * (sizes + self.sizes)))
+            allowed = np.minimum(allowed, self._near_a_peak(state, increments, moved))
         return allowed
+
+    def _while_faded(self, system: Discretisation, state: Floats, increments: Floats | None) -> Floats:
+        """A relative tolerance for the fields that grow back however small they become, and their errors with them."""
+        ends = [state] if increments is None else [state, state + increments[-1]]
+        sizes = np.max([system.norms(end[None]) for end in ends], 0)
+        floor = self._passed_on * self.scales * np.nanmax(sizes / self.scales, initial=0.0) + _SMALLEST
+        relative = (self._level.target * _GROWTH_SLACK + 2 * ROUNDING) * sizes + floor
+        return np.where(self._regrowing & (system.norms(state[None]) > 0), relative, np.inf)
+
+    def _near_a_peak(self, state: Floats, increments: Floats | None, moved: Floats) -> Floats:
+        """For ODEs, a tolerance that keeps a step from crossing a peak of a term that is narrower than tol."""
+        sizes = np.abs(state) + (0 if increments is None else np.abs(increments[-1]))
+        relative = _NEAR_A_PEAK * sizes + self._level.allowed(0 * sizes, self.sizes)
+        allowed = np.where(state != 0, relative, np.inf)
+        if increments is None:
+            return allowed
+        # Inside a peak of its capacity, a field moves by far less than its tolerance.
+        return np.minimum(allowed, self._level.allowed(moved, _NOISE * (sizes + self.sizes)))
 
     def amplified(self, system: Discretisation, stages: Floats, time: float, step: float, usual: Floats) -> Floats:
         """The `usual` tolerance of a step, lowered where its errors will grow."""
@@ -121,8 +153,13 @@ class ErrorControl:
     def step_error(
         self, system: Discretisation, values: Floats, step: float, youth: float, slope: Floats | None
     ) -> float:
-        """`slope` is that with which the step before ended, where a jump may come too early for the tails to show."""
-        allowed = self.in_a_step(system, values[0], step) / (youth**0.5 if self._plan.grid else max(youth**0.5, 0.1))
+        """The error between a step's nodes.
+
+        `slope` is that with which the step before ended, where a jump may come too early for the highest terms to show.
+        """
+        allowed = self.in_a_step(system, values[0], step) / (
+            youth**0.5 if self._plan.grid else max(youth, _YOUNGEST) ** 0.5
+        )
         highest = self._highest_terms @ (values - values[0])
         errors = np.sqrt(len(highest)) * system.norms(highest / system.spread(allowed))
         if slope is not None:
@@ -133,12 +170,16 @@ class ErrorControl:
     def speed_error(
         self, system: Discretisation, start: list[Floats], increments: Floats, step: float, youth: float
     ) -> float:
-        """An implicit step would wipe out a quick ripple, which shows as a jump in the speed at its start."""
+        """The jump in the speed at a step's start, which shows that the step has wiped out a quick ripple."""
         if not (self.inertial.any() and (self._plan.velocities_matter or self._plan.has_state_jumps)):
             return 0.0
         jumps = system.norms(self._method.speed_at_start(increments, step) - start[1])
-        speeds = np.maximum(self._speeds, (self._reach + 1e-6 * np.abs(self._centres)) / self._span) + 1e-100
+        speeds = (
+            np.maximum(self._speeds, (self._reach + _RESTING_SPEED * np.abs(self._centres)) / self._span) + _SMALLEST
+        )
         share = (
-            (1 if self._plan.has_state_jumps else _SPEED_SLACK) * (self._level.target + 1e-10) / max(youth**0.5, 0.1)
+            (1 if self._plan.has_state_jumps else _SPEED_SLACK)
+            * (self._level.target + _SPEED_ROUNDING)
+            / max(youth, _YOUNGEST) ** 0.5
         )
         return float(np.max(jumps / (share * speeds), initial=0, where=self.inertial))

@@ -1,4 +1,8 @@
-"""Keeps steps from striding across the switches that one value of the solution sets off."""
+"""Event location: keeps steps from striding across the switches that one value of the solution sets off.
+
+Events are found on each step's interpolating polynomial, as in Shampine, Gladwell and Brankin, ACM Trans. Math. Softw.
+17 (1991), so that a level which crosses and returns within one step is seen too.
+"""
 
 from functools import lru_cache
 
@@ -16,6 +20,8 @@ from pdsl.numerics.polynomials import Nodes, basis, to_legendre
 from pdsl.solvers.discretisation.interface import Discretisation
 
 _STRIDE = 2.0  # widths of a ramp, that a step which meets one of its ends may cover
+_APPROACH = 0.95  # of the way to a ramp, which is estimated along a chord
+_LEAST_SHARE = 1e-3  # of a step, since the estimate is poor when the step was far too long
 _ROUNDING = 1e-13  # of the most that a level has been
 _RESOLVED = 0.01  # of a level's range: with larger highest terms, the roots of its polynomial tell nothing
 _AT_THE_START = 1e-5  # of a step: a kink so early in it causes an error of about the square of this
@@ -29,6 +35,7 @@ class Ramps:
         self._sampler = system.sampler(system.plan.ramps, pointwise=False)
 
     def on_a_ramp(self, point: Point) -> bool:
+        """Whether any switch is between its two branches, as a block that sticks is."""
         return any(((heights > 0) & (heights < 1)).any() for heights in self._sampler.values(point))
 
     def sides(self, point: Point) -> np.ndarray:
@@ -50,7 +57,7 @@ class Ramps:
                 edge = sides[0] - (sides[after] < sides[0])
                 within = (edge - heights[after - 1]) / (heights[after] - heights[after - 1])
                 meeting = places[after - 1] + within * (places[after] - places[after - 1])
-                share = min(share, max(0.95 * meeting, 1 / np.ptp(heights), 1e-3))
+                share = min(share, max(_APPROACH * meeting, 1 / np.ptp(heights), _LEAST_SHARE))
         return float(share)
 
 
@@ -63,15 +70,20 @@ class SwitchLocator:
     def __init__(self, system: Discretisation, nodes: Nodes) -> None:
         levels = _levels(system.plan)
         self._sampler = system.sampler(levels, pointwise=False) if levels else None
-        self._nodes, self._sizes = nodes, dict[int, float]()
+        self._nodes = nodes
+        self._sizes: dict[int, float] = {}  # the most that each level has been
 
     def __bool__(self) -> bool:
         return self._sampler is not None
 
+    def _levels(self, point: Point) -> list[Floats]:
+        """Each level at the nodes of a step."""
+        return [np.ravel(values) for values in self._sampler.values(point)] if self._sampler else []
+
     def share(self, point: Point) -> float:
         """The share of the step at which a level has gone furthest across, unseen by the nodes, or one."""
         share = 1.0
-        for index, levels in enumerate(map(np.ravel, self._sampler.values(point)) if self._sampler else ()):
+        for index, levels in enumerate(self._levels(point)):
             if not np.isfinite(levels).all():
                 continue
             self._sizes[index] = size = max(self._sizes.get(index, 0.0), np.abs(levels).max())
@@ -80,7 +92,8 @@ class SwitchLocator:
                 continue
             roots = legendre.legroots(legendre.legder(series))
             turns = roots.real[(roots.imag == 0) & (np.abs(roots) < 1)]
-            extremes, after = legendre.legval(turns, series), np.searchsorted(self._nodes, turns)
+            extremes = legendre.legval(turns, series)
+            after = np.searchsorted(self._nodes, turns)
             unseen = (extremes * levels[after - 1] < 0) & (extremes * levels[after] < 0)
             if (chosen := unseen & (np.abs(extremes) > _ROUNDING * size)).any():
                 # The polynomial through a level that is not smooth may cross where the level does not.
@@ -93,8 +106,9 @@ class SwitchLocator:
 
         All stages lie beyond such a switch, so they show no error. The level is interpolated along its chord.
         """
-        share, gap = 1.0, (self._nodes[1] + 1) / 2
-        for index, levels in enumerate(map(np.ravel, self._sampler.values(point)) if self._sampler else ()):
+        share = 1.0
+        gap = (self._nodes[1] + 1) / 2
+        for index, levels in enumerate(self._levels(point)):
             start, first = levels[:2]
             if start * first < 0 and abs(start) > _ROUNDING * self._sizes.get(index, 0.0):
                 place = gap * start / (start - first)
@@ -105,7 +119,7 @@ class SwitchLocator:
     def until_a_kink(self, point: Point) -> float:
         """The share of the step that ends just short of the first switch which its nodes show, or one."""
         share = 1.0
-        for index, levels in enumerate(map(np.ravel, self._sampler.values(point)) if self._sampler else ()):
+        for index, levels in enumerate(self._levels(point)):
             crosses = np.isfinite(levels).all() and levels.min() < 0 < levels.max()
             if crosses and np.ptp(levels) > _ROUNDING / _AT_THE_START * self._sizes.get(index, 0.0):
                 series = to_legendre(self._nodes) @ levels
@@ -117,14 +131,14 @@ class SwitchLocator:
         return float(share)
 
     def _level_at(self, point: Point, index: int, places: Floats) -> Floats:
-        assert self._sampler
+        """One level at these places of a step, given on [-1, 1], from the interpolated states."""
         weights = basis(self._nodes, places)
-        return np.ravel(self._sampler.values(Point([weights @ s for s in point.states], weights @ point.time))[index])
+        return self._levels(Point([weights @ state for state in point.states], weights @ point.time))[index]
 
 
 @lru_cache(maxsize=8)
 def _levels(plan: Plan) -> list[Expr]:
-    """Of the jumps and kinks that depend on the solution, and not on the place."""
+    """The expressions whose signs decide the jumps and kinks that depend on the solution, and not on the place."""
     found = [level for height in plan.ramps for level in (height, height - 1)]
     for field in plan.fields.values():
         for level in (part.term.args[0] for part in subterms(field.residual) if isinstance(part.term, If)):

@@ -3,6 +3,9 @@
 Two passes see an error that grows, unless both drop its seed. Nodes do not drop a short wave: they take it for a longer
 one. So that is safe only while longer waves grow at least as fast, and otherwise the grid must resolve the waves that
 grow. An implicit step does drop a mode that is too quick for it, so steps must resolve the modes that grow.
+
+The growth of each wave is integrated along the march from the frozen-coefficient dispersion relation (Gustafsson,
+Kreiss and Oliger, Time-Dependent Problems and Difference Methods, Wiley, 2nd edition, 2013).
 """
 
 from dataclasses import replace
@@ -27,8 +30,10 @@ _RECHECK = 1 / 16  # of the span, after which the modes are found again even if 
 _RISEN = 1.3  # a factor by which a rate or a step counts as another
 _GROWTH_LATITUDE = 1.3  # for an error of about the target, since few steps make it
 _REUSES = 3  # of one analysis, among many steps of like length: their error control keeps each change small
-_MANY_STEPS = 32
-_FADED = 1e-3  # of a field's scale
+_MANY_STEPS = 32  # before which every step is analysed, since the state may change much in each
+_FADED = 1e-3  # of a field's scale: a smaller one has few digits left under an absolute tolerance
+_LARGEST_EXPONENT = 700.0  # whose exponential is still a number
+_HYSTERESIS = 3.0  # a mode that has held the steps back is let go only when it is this well resolved
 _STILL = 1e-15  # a relative change that is rounding
 _STATE = (
     *("growth", "most", "places", "regrowth", "longest", "unseen", "rate", "bound", "checked", "examined", "gain"),
@@ -41,7 +46,9 @@ class GrowthMonitor:
 
     def __init__(self, level: Level, safeguards: Safeguards) -> None:
         assert level.plan.march
-        self._level, self._march, self._safeguards = level, level.plan.march, safeguards
+        self._level = level
+        self._march = level.plan.march
+        self._safeguards = safeguards
         self._span = abs(self._march.end - self._march.start)
         self._directions = directions(level.plan)
         # By its Padé error, a step errs by about a hundredth of the target in a mode with this exponent.
@@ -56,10 +63,12 @@ class GrowthMonitor:
         self.longest = 0.0  # step so far
         self.unseen = 0.0  # e-folds while nothing has moved
         self.rate = [0.0, 0.0]  # of growth and of turning, of the grid's own mode that grows fastest
-        self.bound, self.checked = 0.0, self._march.start  # on that growth when it was found, and the time then
+        self.bound = 0.0  # on that growth, by frozen coefficients, when it was found
+        self.checked = self._march.start  # and the time then
         self.swamped: list[float] = []  # when an error of the target could first be of order one, and its most waves
         self._found: Dispersion
-        self._per_step, self._constant = 0.0, False  # the step that it was found for, and whether it lasts
+        self._per_step = 0.0  # the step that `_found` is for
+        self._constant = False  # whether it holds for the whole march
         self._system: Discretisation | None = None
 
     def saved(self) -> Work:
@@ -71,7 +80,7 @@ class GrowthMonitor:
 
     @property
     def longest_step(self) -> float:
-        """That resolves the modes which are known to grow."""
+        """The longest step that resolves the modes which are known to grow."""
         quickest = max(_pace(complex(*self.rate)), self._safeguards.frequency)
         return self._reach / quickest if quickest else np.inf
 
@@ -82,7 +91,9 @@ class GrowthMonitor:
         alike = self._per_step / _RISEN < abs(step) < self._per_step * _RISEN
         lasts = constant or (alike and self.examined > _MANY_STEPS and self.examined % (1 + _REUSES))
         if not (lasts and self._system is system):
-            self._per_step, self._constant, self._system = abs(step), constant, system
+            self._per_step = abs(step)
+            self._constant = constant
+            self._system = system
             self._found = dispersion(system.linearise(_some(stages, [0, len(stages.time) // 2, -1])), step)
         if self._found.ill_posed:
             raise Breakdown(
@@ -97,15 +108,21 @@ class GrowthMonitor:
         )
         bound = rates[np.argmax(rates.real >= (1 - _PLATEAU) * fastest)] if fastest > 0 else 0j
         at_rest = not stages.states[0].any()  # exactly zero: there is no seed, and no rounding
-        resolved = _pace(bound) * abs(step) < self._reach / (3 if any(self.rate) else 1)
+        resolved = _pace(bound) * abs(step) < self._reach / (_HYSTERESIS if any(self.rate) else 1)
         resolved &= not (constant and fastest * self._span > self._amplified)  # then `rounding` needs the rate
         if at_rest or resolved or fastest * self._span < _SIGNIFICANT:
-            self.rate, self.bound = [0.0, 0.0], 0.0
+            self.rate = [0.0, 0.0]
+            self.bound = 0.0
         elif fastest > _RISEN * self.bound or (self._is_stale(time) and not constant):
             exponent = complex(fastest, bound.imag) * abs(step)
             rate = growing_rate(self._level, system, _some(stages, [-1]), exponent, step, scales) / abs(step)
             self.rate = [rate.real, abs(rate.imag)] if rate.real * self._span > _SIGNIFICANT else [0.0, 0.0]
-            self.bound, self.checked = float(fastest), time
+            self.bound = float(fastest)
+            self.checked = time
+        self._check_oscillation(system)
+
+    def _check_oscillation(self, system: Discretisation) -> None:
+        """Has the march repeated if an oscillation grows that its earlier steps were too long for."""
         growth, turning = self.rate
         if turning > max(growth, _RISEN * self._safeguards.frequency):
             self._safeguards = replace(self._safeguards, frequency=turning)
@@ -135,7 +152,9 @@ class GrowthMonitor:
         worst = max(errors, key=errors.__getitem__)
         growth = self.rate[0] * self._span
         return AmplifiedRounding(
-            float(errors[worst] * np.exp(min(growth, 700)) / np.sqrt(2 * growth)), self._march.start, worst
+            float(errors[worst] * np.exp(min(growth, _LARGEST_EXPONENT)) / np.sqrt(2 * growth)),
+            self._march.start,
+            worst,
         )
 
     @property
@@ -169,6 +188,7 @@ class GrowthMonitor:
             )
 
     def _check_regrowth(self, system: Discretisation, faded: np.ndarray, exponents: Floats) -> None:
+        """Has the march repeated if a field that had faded grows back, and its relative error was not controlled."""
         self.regrowth = np.where(faded, np.maximum(self.regrowth + exponents, 0), 0.0)
         names = {name for name, growth in zip(system.columns, self.regrowth) if growth > _SIGNIFICANT}
         if names - set(known := self._safeguards.regrowing):
@@ -188,6 +208,7 @@ def _pace(rate: complex) -> float:
 
 
 def _some(stages: Point, chosen: list[int]) -> Point:
+    """The chosen members of a batch."""
     return Point([state[chosen] for state in stages.states], stages.time[chosen])
 
 

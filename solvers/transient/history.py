@@ -20,10 +20,11 @@ class History:
     """Each step keeps its values at `nodes`, on the mesh that it was taken on."""
 
     def __init__(self, start: float, nodes: Nodes) -> None:
-        self.times, self.nodes = [start], nodes
-        self._runs: list[tuple[Discretisation, list[Floats]]] = []
+        self.times = [start]
+        self.nodes = nodes
+        self._runs: list[tuple[Discretisation, list[Floats]]] = []  # consecutive steps on one mesh
         self._current: Discretisation | None = None
-        self._skipped: Floats | None = None
+        self._skipped: Floats | None = None  # the state before the steps that were too short to keep
 
     def __len__(self) -> int:
         return len(self.times) - 1
@@ -47,13 +48,14 @@ class History:
         return system.norms(steps[0][:1])
 
     def move(self, system: Discretisation, source: Discretisation) -> None:
-        """To another mesh."""
+        """Takes what the next step needs from the `source` mesh to this one. Earlier steps stay where they are."""
         if self._skipped is not None:
             self._skipped = system.transfer(self._skipped, source)
 
     def snapshot(self) -> Snapshot:
         """Of the steps so far. Later ones only add to the lists, so their lengths are all that must be noted now."""
-        count, runs = len(self.times), [(mesh, steps, len(steps)) for mesh, steps in self._runs]
+        count = len(self.times)
+        runs = [(mesh, steps, len(steps)) for mesh, steps in self._runs]
         return lambda: {
             "times": np.array(self.times[:count]),
             "runs": [(mesh.saved(), np.array(steps[:length])) for mesh, steps, length in runs],
@@ -103,5 +105,6 @@ def _moments(system: Discretisation, states: Floats, shares: Floats) -> tuple[Fl
 
 
 def _batches(steps: list[Floats]) -> Iterator[Floats]:
+    """The steps' values end to end, a few at a time."""
     count = max(1, _BATCH_VALUES // steps[0].size)
     return (np.concatenate(steps[start : start + count]) for start in range(0, len(steps), count))

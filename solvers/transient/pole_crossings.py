@@ -23,7 +23,9 @@ from pdsl.solvers.discretisation.interface import Discretisation
 _NEAR = 7  # bisections, after which a smooth quotient changes by a few percent at most
 _RELIABLE = 45  # bisections, beyond which a removable singularity such as x/(1 - exp(-x)) shows its rounding
 _DEEPEST = 120  # bisections. Only growth beyond all rounding counts there.
-_ABRUPT, _UNBOUNDED = 0.3, 1e3  # changes of a quotient, relative to its size at the nodes
+# Changes of a quotient on the way, relative to its size at the nodes, that show a pole:
+_ABRUPT = 0.3  # far more than a smooth one makes,
+_UNBOUNDED = 1e3  # and more than rounding can
 
 
 class PoleCrossings:
@@ -77,8 +79,11 @@ def is_barrier(kernel: Kernel, near: Floats, far: Floats) -> np.ndarray:
     The inputs themselves are bisected, which keeps their relative precision close to zero.
     """
     level, first, _ = kernel(*near)
-    side, ends = np.sign(level), np.array([first, kernel(*far)[1]])  # the quotient on either side
-    size, settled, blocked = np.abs(ends).max(axis=0), ends, np.zeros(near.shape[1], bool)
+    side = np.sign(level)
+    ends = np.array([first, kernel(*far)[1]])  # the quotient on either side
+    size = np.abs(ends).max(axis=0)
+    settled = ends
+    blocked = np.zeros(near.shape[1], bool)
     for count in range(_DEEPEST):
         middle = (near + far) / 2
         level, quotient, _ = kernel(*middle)
@@ -103,6 +108,7 @@ class _Quotients:
 
 @lru_cache(maxsize=64)
 def _quotients(plan: Plan, residuals: tuple[Expr, ...]) -> _Quotients | None:
+    """The compiled quotients of these residuals, or None if they divide by nothing that depends on the solution."""
     statement = plan.statement
     opaque = nonlocal_terms(sympy.Tuple(*residuals))
     found = dict.fromkeys(part for whole in residuals for part in divisions(whole, sympy.S.One, opaque))
@@ -133,6 +139,7 @@ def divisions(node: Expr, use: Expr, opaque: list[Expr]) -> Iterator[tuple[Expr,
 
 
 def _divisor(node: Expr) -> Expr | None:
+    """What this operation divides by, if that depends on the solution and may change sign."""
     found = denominator(node)
     if found is None or not jet_variables(found) or found.is_positive:
         return None

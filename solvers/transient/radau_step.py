@@ -1,4 +1,7 @@
-"""One implicit step on one mesh."""
+"""One Radau IIA step on one mesh, by the simplified Newton iteration.
+
+See Hairer and Wanner, Solving Ordinary Differential Equations II (Springer, 2nd edition, 1996), section IV.8.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -22,11 +25,15 @@ from pdsl.solvers.transient.soft_start import SoftStart
 
 _EXACT_NEWTON = 80  # unknowns of all stages together, up to which each stage gets its own Jacobian
 _REFRESHES = (True, False, True, False, False, True)  # the iterations at which those are taken again
-_MOST_TURN = 6.0  # radians
+_MOST_TURN = 6.0  # radians of an oscillation in a step: with more, its stages could not show it
 _SHORT = 250  # times the shortest step: what such a step hides is as good as a jump
 _FASTEST_TURN = 1e6  # radians in a step; a quicker mode is as good as a constraint
-_MOST_EIGENVALUES = 60
-_NARROW_WEIGHT = 10.0
+_MOST_EIGENVALUES = 60  # fields, beyond which the search for oscillations would cost more than the step
+_NARROW_WEIGHT = 10.0  # settles a place on a ramp, or a distance from a pole, to a tenth
+_REUSABLE_RATE = 0.01  # of contraction, up to which a Jacobian serves the next step too
+_EXACT_RATE = 1e-3  # and up to which the stages' own Jacobians need not be taken again within a step
+_RATE_DISTRUST = 0.8  # the last step's contraction is raised to this power for the next, as in RADAU5
+_SETTLING_SLACK = 100.0  # times the tolerance, since the algebraic unknowns that it finds are only a guess
 _SAME_STEP = 1e-11  # steps between even stops differ by rounding, and can share their factors
 
 Allowed = Callable[[Floats], Floats]  # each field's tolerance, given a step's increments
@@ -36,24 +43,29 @@ class RadauStepper:
     """Keeps the Jacobian and its factors for as long as the iteration converges quickly with them."""
 
     def __init__(self, system: Discretisation, method: Radau, solver: LinearSolver) -> None:
-        self.system, self.method, self.solver = system, method, solver
+        self.system = system
+        self.method = method
+        self.solver = solver
         march = system.plan.march
         assert march
         self.constant = system.has_constant_jacobian
         self.exact = system.size * method.stages <= _EXACT_NEWTON and not system.has_nonlocal
-        self.events = Ramps(system) if system.plan.ramps else None
-        self.excursions = SwitchLocator(system, method.nodes)
-        self.barriers = PoleCrossings(system)
-        self._start, self._places = march.start, np.append(0, method.fractions)
+        self.ramps = Ramps(system) if system.plan.ramps else None
+        self.switches = SwitchLocator(system, method.nodes)
+        self.poles = PoleCrossings(system)
+        self._start = march.start
+        self._places = np.append(0, method.fractions)  # of the nodes, as shares of a step
         self._orders = system.spread(march.orders)
         self._hair = nudge(march.start, march.end) * np.sign(march.end - march.start)
-        self._held, self._step, self._rate = False, 0.0, 1.0
+        self._held = False  # whether the solver has a Jacobian that is still good
+        self._step = 0.0  # for which `_solve` was made
+        self._rate = 1.0  # of contraction, in the last iteration
         self._solve: Solve
-        self.onset: SoftStart | None = None
+        self.soft_start: SoftStart | None = None
         self.reactions: Floats | None = None  # those of the last Jacobian
 
     def _times(self, clock: Clock, step: float, places: Floats) -> Floats:
-        """They keep a hair away from the breaks, so that a step sees its own side of each."""
+        """The times at these shares of a step. They keep a hair away from the breaks, on the step's own side."""
         hair = min(self._hair, (clock.until - clock.since) / 4, key=abs)
         first = np.nextafter(clock.since, clock.until) if clock.since == self._start else clock.since + hair
         lower, upper = sorted((first, clock.until - hair))
@@ -63,9 +75,10 @@ class RadauStepper:
         """Brings in over this time the conditions that the state at the clock's last break does not meet."""
         states = [state[None] for state in (*at_break, 0 * at_break[0])]
         time = self._times(Clock(clock.since, clock.until), 0.0, np.zeros(1))
-        self.onset = SoftStart(self.system, Point(states, time), duration)
+        self.soft_start = SoftStart(self.system, Point(states, time), duration)
 
     def point(self, clock: Clock, start: Sequence[Floats], increments: Floats, step: float) -> Point:
+        """The stages of a step, given their increments over its `start`."""
         return Point(self.method.states(start, increments, step), self._times(clock, step, self.method.fractions))
 
     def nodes(self, clock: Clock, start: Sequence[Floats], increments: Floats, step: float) -> Point:
@@ -80,7 +93,7 @@ class RadauStepper:
 
     def pole(self, nodes: Point) -> float:
         """The share of a step after which it meets a pole, or one."""
-        return self.barriers.share(nodes, self._places) if self.barriers else 1.0
+        return self.poles.share(nodes, self._places) if self.poles else 1.0
 
     def share(self, nodes: Point, step: float, first: bool) -> float:
         """How much of a step may be taken, before it meets a ramp or hides a switch.
@@ -93,7 +106,7 @@ class RadauStepper:
                 ringing = (exponents.imag > -exponents.real) & (np.abs(exponents) < _FASTEST_TURN)
                 if (turn := exponents.imag[ringing].max(initial=0)) > _MOST_TURN:
                     return 0.5 * _MOST_TURN / turn
-        return min(self.events.share(nodes, self._places) if self.events else 1.0, self.excursions.share(nodes))
+        return min(self.ramps.share(nodes, self._places) if self.ramps else 1.0, self.switches.share(nodes))
 
     def unresolved(self, clock: Clock, nodes: Point, step: float) -> Unresolved:
         """The cells whose nodes do not show a term of the equations during a step, and whether its own stages do."""
@@ -110,8 +123,14 @@ class RadauStepper:
         guess: Floats,
         allowed: Allowed,
         aim: float,
-        near_a_pole: bool,
+        near_a_pole: bool = False,
+        polishing: bool = False,
     ) -> Stages | None:
+        """Solves for the stages' increments, to the share `aim` of the tolerance. None asks for a shorter step.
+
+        When it is `polishing` a solved step, the last rate of contraction is not trusted: an inexact inverse may settle
+        the large components at once, and a faint one only slowly.
+        """
         if self.constant and abs(step - self._step) < _SAME_STEP * abs(step):
             self._step = step
 
@@ -120,8 +139,8 @@ class RadauStepper:
             if self._step != step or next(refreshes, False):
                 self._factor(point, step, allowed(increments))
             residual = residual_with_limits(self.system, point)
-            if self.onset:
-                residual = residual - self.onset.allowance(clock.elapsed + step * self.method.fractions)
+            if self.soft_start:
+                residual = residual - self.soft_start.allowance(clock.elapsed + step * self.method.fractions)
             return self._solve(residual)
 
         def size(correction: Floats, increments: Floats) -> float:
@@ -132,12 +151,13 @@ class RadauStepper:
             return found
 
         # A ramp, or the distance from a pole, is far narrower than a step's tolerance, and must be settled too.
-        narrow = [part for part in (self.events, self.barriers if near_a_pole else None) if part]
-        changing = self.exact and not self.constant and (self._rate > 1e-3 or bool(narrow))
+        narrow = [part for part in (self.ramps, self.poles if near_a_pole else None) if part]
+        changing = self.exact and not self.constant and (self._rate > _EXACT_RATE or bool(narrow))
         refreshes = iter(_REFRESHES if changing else ())
-        if not self.constant and (self._rate > 0.01 or self._step != step):
-            self._held, self._step = False, 0.0
-        expected = max(self._rate, 1e-16) ** 0.8 if self.system.linear and self.constant else 1.0
+        if not self.constant and (self._rate > _REUSABLE_RATE or self._step != step):
+            self._forget_jacobian()
+        is_predictable = self.constant and not polishing
+        expected = max(self._rate, np.finfo(float).eps) ** _RATE_DISTRUST if is_predictable else 1.0
         try:
             stages = solve_stages(correct, guess, size, aim, expected)
         except np.linalg.LinAlgError:
@@ -145,20 +165,25 @@ class RadauStepper:
         self._rate = stages.rate if stages else 1.0
         return stages
 
+    def _forget_jacobian(self) -> None:
+        self._held = False
+        self._step = 0.0
+
     def _factor(self, point: Point, step: float, allowed: Floats) -> None:
+        """Prepares Newton's correction: exactly for few unknowns, and otherwise from the middle stage's Jacobian."""
         if self.exact:
-            matrices = (jacobian := self.system.linearise(point)).dense()
-            solve = factor_dense(self.method.coupled(matrices, step)[None])
+            jacobian = self.system.linearise(point)
+            solve = factor_dense(self.method.coupled(jacobian.dense(), step)[None])
             self.reactions = jacobian.reactions
             self._solve = lambda residual: solve(residual.reshape(1, -1)).reshape(residual.shape)
         else:
             if not self._held:
-                middle = slice(self.method.stages // 2, self.method.stages // 2 + 1)
-                jacobian = self.system.linearise(Point([s[middle] for s in point.states], point.time[middle]))
+                jacobian = self.system.linearise(point.member(self.method.stages // 2))
                 self.solver.hold(jacobian)
                 self.reactions = jacobian.reactions if len(self.system.columns) <= _MOST_EIGENVALUES else None
             self._solve = self.method.decoupled(self.solver.factor(self.method.shifts / step, allowed))
-        self._held, self._step = True, step
+        self._held = True
+        self._step = step
 
     def settle(self, clock: Clock, start: Sequence[Floats], step: float, allowed: Allowed) -> Floats:
         """The increment of a very short Euler step, which puts the algebraic unknowns on their equations."""
@@ -175,10 +200,11 @@ class RadauStepper:
             return self.solver.factor(shifts, allowed(increment))
 
         def norm_near(increment: Floats) -> Callable[[Floats], float]:
-            limits = 100 * allowed(increment)
+            limits = _SETTLING_SLACK * allowed(increment)
             return lambda change: float(np.max(self.system.norms(change) / limits))
 
-        self._held, self._step, still = False, 0.0, np.zeros((1, self.system.size))
+        self._forget_jacobian()
+        still = np.zeros((1, self.system.size))
         try:
             return newton(lambda increment: self.system.residual(point(increment)), factor, still, norm_near)
         except (NewtonFailure, np.linalg.LinAlgError):

@@ -18,9 +18,11 @@ def residual_with_limits(system: Discretisation, point: Point) -> Floats:
     missing = ~np.isfinite(residual)
     if system.linear or not missing.any():
         return residual
-    state, statement = point.states[0], system.plan.statement
+    state = point.states[0]
+    statement = system.plan.statement
     natural = [equation_scale(statement, name) if name in statement.fields else 0.0 for name in system.columns]
-    sizes = np.where((sizes := system.norms(state)) > 0, sizes, natural)
+    norms = system.norms(state)
+    sizes = np.where(norms > 0, norms, natural)
     shares = 1 / np.sqrt(1 + np.arange(len(sizes)))  # unequal, so that no difference of fields stays zero
     lines = [sign * system.uniform(sizes * own) for own in (shares, shares[::-1]) for sign in (1, -1)]
     near = []
@@ -29,6 +31,8 @@ def residual_with_limits(system: Discretisation, point: Point) -> Floats:
         near.append([system.residual(there)[missing] for there in shifted])
         if not np.isfinite(near[-1]).all():
             return residual
-    outer, inner, limit = np.ptp(near[:2], axis=(0, 1)), np.ptp(near[1:], axis=(0, 1)), np.mean(near[-1], axis=0)
+    outer = np.ptp(near[:2], axis=(0, 1))
+    inner = np.ptp(near[1:], axis=(0, 1))
+    limit = np.mean(near[-1], axis=0)
     residual[missing] = np.where(inner <= _CONTRACTION * outer + _ROUNDING * np.abs(limit), limit, np.nan)
     return residual

@@ -22,20 +22,21 @@ _RIPPLE = 0.01  # of a field's size: the highest terms that one cell may then ha
 _EARLY = 0.95  # of the time to a breakdown. A true blow-up amplifies errors too, but only at the last.
 _SAME_TIME = 3e-4  # relative: two marches that end so nearly together do not end by their errors
 _OVERSAMPLING = 4.0  # of the waves that grow, so that ripples fall off from cell to cell faster than the true tail
-_FINER = 1.5  # from one try to the next
-_MOST_TRIES = 3
+_FINER = 1.5  # from one try to the next, enough to move a breakdown that errors cause
+_MOST_TRIES = 3  # that end at different times, which shows that no mesh within reach settles it
 
 
 class Retries:
-    """Those of one pass."""
+    """Decides, within one pass, whether a march that has broken down is worth another try."""
 
     def __init__(self, level: Level) -> None:
         self._level = level
         self._durations: list[float] = []  # of the marches in which errors could have grown to the size of the solution
 
-    def after(self, breakdown: Breakdown, instability: GrowthMonitor, clock: Clock) -> Safeguards | None:
+    def after(self, breakdown: Breakdown, growth: GrowthMonitor, clock: Clock) -> Safeguards | None:
         """The safeguards to try next. None if the breakdown stands."""
-        march, safeguards = self._level.plan.march, instability.safeguards
+        march = self._level.plan.march
+        safeguards = growth.safeguards
         assert march
         if not self._level.adaptive:
             return None
@@ -44,7 +45,7 @@ class Retries:
         if breakdown.time == march.start:
             return None
         duration = abs(breakdown.time - march.start)
-        if not instability.swamped or abs(instability.swamped[0] - march.start) > _EARLY * duration:
+        if not growth.swamped or abs(growth.swamped[0] - march.start) > _EARLY * duration:
             return None
         if self._durations and abs(duration - self._durations[-1]) < max(_SAME_TIME, self._level.target) * duration:
             return None
@@ -55,7 +56,7 @@ class Retries:
                 f"at {march.coordinate} = {breakdown.time:.4g}. If the solution stays close to a state that is "
                 "unstable, write the equations for its distance from that state. Otherwise end the domain earlier."
             ) from None
-        return replace(safeguards, waves=max(_FINER * safeguards.waves, _OVERSAMPLING * instability.swamped[1]))
+        return replace(safeguards, waves=max(_FINER * safeguards.waves, _OVERSAMPLING * growth.swamped[1]))
 
 
 def resolving_growth(system: Discretisation, safeguards: Safeguards) -> Discretisation:

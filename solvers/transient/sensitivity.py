@@ -28,6 +28,7 @@ _DECAYED = -3.0  # exponent over a step, below which the step need not resolve a
 _LEAST_DISCOUNT = 1e-6  # for data that vary faster than the modes
 _ROUNDED = 1e3  # spacings of floating-point numbers: a shorter step is not kept as it was taken
 _ENTRIES = 1_000_000  # of the matrices that are held at once
+_INSIDE = 1e-3  # of a step: its ends are moved in by this much, to be on its own side of a break
 _FLAT = 1e-12  # of a field's size: a smaller deviation is rounding, as in the error measure
 
 
@@ -65,9 +66,10 @@ class Analysis:
 
 
 def analyse(level: Level, system: Discretisation, outcome: PassResult, allowed: float) -> Analysis:
-    """`allowed` is what a step's error may grow to."""
+    """Follows errors through a finished pass over ODEs. `allowed` is what a step's error may grow to."""
     path = _Path(system, outcome)
-    propagators, last_matrices = [], []
+    propagators = []
+    last_matrices = []
     for part in path.parts():
         level.task.tick("following errors through the linearised equations")
         matrices = path.matrices(part)
@@ -112,7 +114,8 @@ def local_errors(method: Radau, matrices: Floats, values: Floats, steps: Floats,
     The highest terms measure the error inside a step. That at its end has twice the order, provided that the step
     resolves both the solution and the modes of the linearised equations. `matrices` are those of its last stage.
     """
-    inside, sizes = tails(method.nodes, values), np.abs(values).max(axis=1)
+    inside = tails(method.nodes, values)
+    sizes = np.abs(values).max(axis=1)
     quickest = np.nanmax(np.abs(_exponents(matrices, steps)), axis=-1, initial=0.0, keepdims=True)
     of_solution = inside / (np.ptp(values, axis=1) + np.finfo(float).tiny)
     discount = np.maximum(of_solution, (quickest / method.stages) ** method.stages).clip(_LEAST_DISCOUNT, 1)
@@ -130,7 +133,7 @@ def local_errors(method: Radau, matrices: Floats, values: Floats, steps: Floats,
 
 
 def _of_values(gains: Floats, steps: Floats) -> Floats:
-    """An error in a value within a step is also one in its rates. `gains` are (..., order, fields)."""
+    """The gain of an error in a value within a step, which is also one in its rates, from (..., order, fields)."""
     return np.asarray((gains / np.abs(steps)[..., None, None] ** np.arange(gains.shape[-2])[:, None]).sum(axis=-2))
 
 
@@ -143,11 +146,13 @@ class _Path:
         axis = outcome.steps
         assert axis and outcome.states is not None
         order = 1 if march.end > march.start else -1
-        self.system, self.method = system, radau(len(axis.nodes) - 1)
+        self.system = system
+        self.method = radau(len(axis.nodes) - 1)
         self.times = axis.edges[::order]
         self.steps = np.diff(self.times)
         self.values = outcome.states[::order].reshape(len(self.steps), len(axis.nodes), -1)
-        nodes, moved = self.method.nodes, self.values - self.values[:, :1]
+        nodes = self.method.nodes
+        moved = self.values - self.values[:, :1]
         self._states = [self.values] + [
             exact_basis(nodes, nodes, rank) @ moved * (2 / self.steps[:, None, None]) ** rank
             for rank in range(1, march.depth + 1)
@@ -155,11 +160,12 @@ class _Path:
         self.starts = np.stack([state[:, 0] for state in self._states[:-1]], axis=1)
 
     def parts(self) -> Iterator[slice]:
+        """Groups of steps whose matrices fit in memory together."""
         count = max(1, _ENTRIES // (self.method.stages * self.system.size) ** 2)
         return (slice(start, start + count) for start in range(0, len(self.steps), count))
 
     def _point(self, part: slice, nodes: slice) -> Point:
-        fractions = np.append(0, self.method.fractions).clip(1e-3, 1 - 1e-3)[nodes]  # on their own side of a break
+        fractions = np.append(0, self.method.fractions).clip(_INSIDE, 1 - _INSIDE)[nodes]
         times = self.times[:-1][part, None] + self.steps[part, None] * fractions
         return Point([state[part, nodes].reshape(times.size, -1) for state in self._states], times.ravel())
 
@@ -169,6 +175,7 @@ class _Path:
         return found.reshape(-1, self.method.stages, *found.shape[1:])
 
     def meets_a_ramp(self) -> np.ndarray:
+        """For each step, whether it enters or leaves a ramp that stands in for a jump."""
         if not self.system.plan.ramps:
             return np.zeros(len(self.steps), bool)
         sides = Ramps(self.system).sides(self._point(slice(None), slice(None)))
@@ -177,7 +184,8 @@ class _Path:
 
 def _scales(system: Discretisation, outcome: PassResult) -> Floats:
     """What each field's error is divided by."""
-    statement, scales = system.plan.statement, []
+    statement = system.plan.statement
+    scales = []
     assert outcome.states is not None
     for name, size, deviation in zip(system.columns, np.abs(outcome.states).max(axis=0), outcome.deviations):
         if name not in statement.fields:
@@ -194,11 +202,13 @@ def _gains(propagators: Floats, steps: Floats, scales: Floats) -> Floats:
     That is the root of the diagonal of the observability Gramian, which is kept as its Cholesky factor.
     """
     count, size = propagators.shape[:2]
-    observed, shares = np.eye(len(scales), size) / scales[:, None], np.sqrt(steps / steps.sum())
-    factor, gains = np.zeros((0, size)), np.zeros((count + 1, size))
+    observed = np.eye(len(scales), size) / scales[:, None]
+    shares = np.sqrt(steps / steps.sum())
+    factor = np.zeros((0, size))
+    gains = np.zeros((count + 1, size))
     for index in reversed(range(count)):
         factor = (np.vstack([factor, shares[index] * observed]) @ propagators[index]).clip(-_LARGEST, _LARGEST)
-        if len(factor) > 4 * size:
+        if len(factor) > 4 * size:  # compressing it at every step would cost more
             factor = np.asarray(np.linalg.qr(factor, mode="r"))
         gains[index] = np.sqrt(np.square(factor).sum(axis=0))
     return gains
@@ -243,7 +253,7 @@ def _tangents(method: Radau, matrices: Floats, steps: Floats) -> Floats:
 
 
 def _solved(matrices: np.ndarray, right: Floats) -> np.ndarray:
-    """With the rows put on a par, since their units differ."""
+    """Solves a stack of linear systems, with the rows put on a par since their units differ."""
     scales = np.abs(matrices).max(axis=-1, keepdims=True) + np.finfo(float).tiny
     try:
         return np.linalg.solve(matrices / scales, right / scales)
@@ -252,7 +262,7 @@ def _solved(matrices: np.ndarray, right: Floats) -> np.ndarray:
 
 
 def _exponents(matrices: Floats, steps: Floats) -> np.ndarray:
-    """Where the equations are degenerate, so that a mode has no exponent, it counts as a constraint's."""
+    """The modes' exponents over each step. Where the equations are degenerate they are NaN, as a constraint's are."""
     try:
         return exponents_in_a_step(matrices, steps)
     except np.linalg.LinAlgError:

@@ -14,7 +14,8 @@ from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.linear_solver import LinearSolver
 from pdsl.solvers.transient.dispersion import Complex
 
-_VECTORS = 12
+_VECTORS = 12  # of the Krylov basis: after inversion a few modes dominate, and only the fastest is wanted
+_INVARIANT = 1e-10  # a new direction this small beside the others is rounding
 _SHIFT_RATIO = 30.0  # a shift tells a rate from zero if it is within about this factor of it
 _SOLVE_ERROR = 3e-3  # of an iterative solve
 
@@ -65,13 +66,14 @@ def _resolvent(solver: LinearSolver, shift: complex, scales: Floats) -> Callable
 
 
 def _ritz_values(apply: Callable[[Complex], Complex], weights: Floats) -> tuple[Complex, Floats]:
-    """With the norms of their residuals."""
+    """Estimates of the operator's largest eigenvalues, and the norms of their residuals in these weights."""
     basis = np.zeros((_VECTORS + 1, weights.size), complex)
     hessenberg = np.zeros((_VECTORS + 1, _VECTORS), complex)
     # One application first puts the start on the constraints.
     noise = np.random.default_rng(0).standard_normal(weights.shape) / weights
     vector = (weights * apply(noise.astype(complex))).ravel()
-    basis[0], count = vector / np.linalg.norm(vector), 0
+    basis[0] = vector / np.linalg.norm(vector)
+    count = 0
     while count < _VECTORS:
         vector = (weights * apply(basis[count].reshape(weights.shape) / weights)).ravel()
         for _ in range(2):  # twice is enough (Kahan)
@@ -80,7 +82,7 @@ def _ritz_values(apply: Callable[[Complex], Complex], weights: Floats) -> tuple[
             hessenberg[: count + 1, count] += overlaps
         count += 1
         hessenberg[count, count - 1] = length = np.linalg.norm(vector)
-        if length <= 1e-10 * np.abs(hessenberg).max():  # the subspace is invariant
+        if length <= _INVARIANT * np.abs(hessenberg).max():  # the subspace is invariant
             break
         basis[count] = vector / length
     values, vectors = np.linalg.eig(hessenberg[:count, :count])

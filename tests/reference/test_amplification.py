@@ -93,6 +93,19 @@ def test_a_ripple_that_a_convolution_amplifies():
     assert solve(CIRCLE, equation, "u(x, 0) = sin(x) + 1e-6*cos(60*x)", exact, periodic="x").true_error < 1e-4
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "source"), [(1e-9, 0), (0, 1e-8)])
+def test_a_ripple_that_an_integral_amplifies_between_walls(seed, source):
+    wave = "cos(10*pi*x)"
+    feedback = f"40*{wave}*integral(cos(10*pi*s)*u(s, y, t), s, 0, 1)"
+    equation = f"u_t = laplace(u)/1000 + {feedback} + {source}*{wave} + cos(pi*y)"
+    conditions = [f"u(x, y, 0) = cos(pi*y) + {seed}*{wave}", INSULATED]
+    field = solve({"x": [0, 1], "y": [0, 1], "t": [0, 1]}, equation, conditions)["u"]
+    rate = 20 - np.pi**2 / 10
+    ripple = (field(x=0, y=0.5, t=1) - field(x=0.1, y=0.5, t=1)) / 2
+    assert ripple == pytest.approx((seed + source / rate) * np.exp(rate) - source / rate, rel=0.01)
+
+
 def test_a_quick_instability_in_a_small_part_of_the_domain_is_not_damped():
     equation = "u_t = u_xx + (2000*exp(-(x - 0.3)^2/0.01) - 800)*(u - t) - 900*(u - t)^3 + 1"
     found, settled = (

@@ -19,6 +19,7 @@ from pdsl.language.statement import Frozen, Relation, Statement
 from pdsl.language.symbols import (
     Integral,
     JetVariable,
+    SpaceIntegral,
     jet_variables,
     nonlocal_terms,
     outer_derivatives,
@@ -55,8 +56,11 @@ class GridPlan(Plan):
 @lru_cache(maxsize=8)
 def make_plan(statement: Statement, varying: tuple[str, ...] = ()) -> GridPlan:
     """Raises Unsupported where a grid cannot serve. `varying` names the parameters that will take other values."""
-    if statement.regions:
-        raise Unsupported("its grid is a box, and the problem has a region")
+    if not statement.is_box:
+        shape = "a region" if statement.regions else "a mesh" if statement.mesh else "a condition on a part's surface"
+        raise Unsupported(f"its grid is a box, and the problem has {shape}")
+    if any(relation.residual.has(SpaceIntegral) for relation in statement.relations):
+        raise Unsupported("it cannot integrate over a part or a curved surface")
     statement = _with_enough_equations(_without_zero_terms(statement, varying))
     generic = _at_generic_values(statement, varying)
     if reason := unaligned_jump(generic):

@@ -1,0 +1,362 @@
+"""The method of lines with adaptive Radau IIA steps, on a mesh that is refined on the way.
+
+The design follows RADAU5 (Hairer and Wanner, Solving Ordinary Differential Equations II, Springer, 2nd edition, 1996,
+section IV.8), for implicit equations of any order in time. Steps end at the breaks of the data.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from pdsl.compiler.discontinuities.breaks import breaks
+from pdsl.compiler.lengthscales.features import feature_edges
+from pdsl.compiler.point import Point
+from pdsl.fields.base import Floats
+from pdsl.numerics.radau import Stages, radau
+from pdsl.results.work import Work
+from pdsl.solvers.discretisation.interface import Discretisation, Indicators, Unresolved, with_unresolved
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.result import PassResult
+from pdsl.solvers.transient.breakdown import BreakdownMonitor
+from pdsl.solvers.transient.clock import Clock, in_pairs, with_stops
+from pdsl.solvers.transient.error_control import ErrorControl
+from pdsl.solvers.transient.growth import GrowthMonitor
+from pdsl.solvers.transient.history import History
+from pdsl.solvers.transient.initial_mesh import initial_state, resolving_start
+from pdsl.solvers.transient.predictor import StagePredictor
+from pdsl.solvers.transient.radau_step import RadauStepper
+from pdsl.solvers.transient.retries import resolving_growth, with_ripples
+from pdsl.solvers.transient.safeguards import Safeguards
+from pdsl.solvers.transient.saving import saved_safeguards
+from pdsl.solvers.transient.step_size import FAILED_ITERATION_CUT, UNRESOLVED_CUT, StepSizeController, toward_stop
+
+_FIRST_STEP = 0.1  # of the span. A bold first try also shows how large the fields will be.
+_MANY_STOPS = 100  # as a moving source makes: then they, and not the error, would set the cost
+_TOLERABLE = 4.0  # squared excess of a mesh's error, up to which it is refined after the step and not before
+_GROWTH_LEEWAY = 1.2  # times the longest step that growing modes allow: a step that is taken need not be redone
+_ITERATION_AIM = 0.5  # of the tolerance, for the iterations' errors of all steps together
+_LEAST_ITERATION_SHARE = 0.003  # of that, for one step, since the errors of many short ones do not all add up
+_ITERATED = 1e-12  # of a field's size: the least error that an iterative solver is asked for
+_MOST_GAIN = 1e6  # that an iteration allows for. From a usual tolerance it then reaches the least error anyway.
+_PATIENCE = 6  # steps held back by the iteration, before a sturdier linear solver takes over
+_SOFT_START = 1.5  # a gradual onset lasts this power of the target, and errs by its own duration to the power 3/4
+_POLE_APPROACH = (0.01, 0.9)  # the least share of a step that is retried, and the share of the way to a pole
+_KINK_ROUNDING = 100.0  # times the shortest step: a kink that is nearer is as good as reached
+_EULER_SHARE = 1e-3  # of a step: so short an Euler step moves only the algebraic unknowns
+_SAVED = ("start", "last", "last_step", "first_step", "next_step", "near_a_pole", "at_break", "interrupted")
+
+
+class RadauIntegrator:
+    """One march. `previous` is the pass before, whose answer gives guesses for the steps."""
+
+    def __init__(
+        self, level: Level, system: Discretisation, previous: PassResult | None, safeguards: Safeguards
+    ) -> None:
+        assert level.plan.march
+        self.level = level
+        self.march = level.plan.march
+        self.span = self.march.end - self.march.start
+        self.safeguards = safeguards
+        self.method = radau(level.stages)
+        self.clock = Clock(self.march.start, self.march.end)
+        self.history = History(self.march.start, self.method.nodes)
+        self.predictor = StagePredictor(self.method, previous.fields if previous else None)
+        self.controller = StepSizeController(self.method.stages, self.span, wary=safeguards.gradual)
+        self.growth = GrowthMonitor(level, safeguards) if level.plan.grid else None
+        self.solver = system.linear_solver(level)
+
+        self.first_step = _FIRST_STEP * self.span  # after a break
+        if safeguards.sensitivity:  # so that no two passes take the same steps where the tolerance does not bind
+            self.first_step *= 1 - np.log(level.target) % 1 / 2
+        self.step = self.last_step = self.next_step = self.first_step
+        self.last: Floats | None = None  # the last step's values, unless a break lies between
+        self.held_back = 0  # attempts in a row that the iteration has limited
+        self.near_a_pole = False
+        self.interrupted = 0.0  # the step that a kink cut short, to go on with beyond it
+        self.at_break: list[Floats] = []  # the state at the last break, if conditions come in gradually
+
+        saved = level.memo.saved
+        system = level.admit(system.restored(saved["mesh"]) if saved else resolving_growth(system, safeguards))
+        if level.adaptive and not saved:
+            system, start = resolving_start(level, system, is_first=previous is None)
+        else:
+            start = initial_state(system)
+        self.system = system
+        self.start = start  # the state at the clock's time, and its lower derivatives
+        self.stepper = RadauStepper(system, self.method, self.solver)
+        self.control = ErrorControl(level, self.method, system, start[0], safeguards)
+        self.monitor = BreakdownMonitor(level, self.control.sizes)
+        if saved:
+            self._restore(saved)
+
+    def run(self, forced_stops: Sequence[float] | Floats) -> None:
+        """Fills the history. Each interval between two breaks starts afresh, since the solution may jump there."""
+        direction = 1 if self.span > 0 else -1
+        stops = with_stops(self._feature_times(), forced_stops)[::direction].tolist()
+        inner_breaks = breaks(self.level.plan.statement)[self.march.coordinate][::direction]
+        for since, until in pairwise([self.march.start, *inner_breaks, self.march.end]):
+            if (until - self.clock.time) * direction <= 0:  # it was done before the solve was saved
+                continue
+            if (self.clock.since, self.clock.until) != (since, until):
+                self.clock = Clock(since, until, self.clock.time - since)
+            if not self.clock.elapsed:
+                self.last = None
+                self.next_step = self.first_step * (2 if len(self.history) else 1)
+            while self.clock.remaining(until) * direction > 0:
+                while self.clock.remaining(stops[0]) * direction <= 0:
+                    stops.pop(0)
+                self.next_step = self._attempt(self.next_step, stops[0])
+                self._keep()
+
+    def _feature_times(self) -> Floats:
+        """Times between which the data vary little, so that no step can stride over a pulse."""
+        plan, name = self.level.plan, self.march.coordinate
+        times = feature_edges(plan.statement)[name]
+        if plan.grid and len(times) > _MANY_STOPS:
+            return np.union1d(in_pairs(times), breaks(plan.statement)[name])
+        return times
+
+    def _attempt(self, step: float, stop: float) -> float:
+        """Tries one step, which it accepts if it can, and returns the size of the next attempt."""
+        step = self._begin(step, stop)
+        stages = self._solve_stages(step)
+        if stages is None:
+            self._count_held_back(True)
+            return step * FAILED_ITERATION_CUT
+        self.predictor.attempted(self.clock, step, stages.increments)
+
+        nodes = self.stepper.nodes(self.clock, self.start, stages.increments, step)
+        if (share := self._share_before_an_event(nodes, step)) < 1:
+            return step * share
+        unresolved = self.stepper.unresolved(self.clock, nodes, step)
+        if self.march.coordinate in unresolved:
+            self.control.near_a_peak = not self.level.plan.grid
+            return step * UNRESOLVED_CUT
+
+        values = self._values(stages.increments)
+        error = self._error(nodes, values, stages.increments)
+        if not error <= 1:
+            return self.controller.after_rejection(step, error, follows_a_break=self.last is None)
+        finer, excess = self._finer_mesh(values, unresolved)
+        if finer and excess > _TOLERABLE:
+            self._move_to(finer)
+            return step
+        if not self._resolves_growth(nodes, values):
+            return step
+
+        change = self.controller.predicted_change(step, error, None if self.last is None else self.last_step)
+        self._accept(stop, stages.increments, values)
+        if finer:
+            self._move_to(finer)
+        if self.interrupted:
+            step, self.interrupted = self.interrupted, 0.0
+            return step
+        following = self.controller.next_step(step, change, stages)
+        self._count_held_back(self.controller.is_held_back)
+        return following
+
+    def _begin(self, step: float, stop: float) -> float:
+        """Settles the length of the attempt. Raises Breakdown if the march cannot go on."""
+        if self.growth:
+            step = min(step, np.copysign(self.growth.longest_step, step), key=abs)
+        self.step = float(toward_stop(step, self.clock.remaining(stop), is_exact=bool(self.interrupted)))
+        self.level.task.tick(f"{self.march.coordinate} = {self.clock.time:.4g}, {self.system.size:,} unknowns")
+        self.monitor.check(self.system, self.clock, self.step, self.start[0], self.last, self.last_step)
+        if self.safeguards.gradual:
+            self._start_softly()
+        return self.step
+
+    def _start_softly(self) -> None:
+        """Has the stepper bring in gradually the conditions that the state at the last break does not meet."""
+        if not self.clock.elapsed:
+            self.at_break = self.start
+        if not (self.clock.elapsed and self.stepper.soft_start):
+            duration = self.level.target**_SOFT_START * (self.clock.until - self.clock.since)
+            self.stepper.soften(self.clock, self.at_break, duration)
+
+    def _allowed(self, increments: Floats | None = None) -> Floats:
+        """The error to allow in each field during this attempt."""
+        return self.control.in_a_step(self.system, self.start[0], self.step, increments)
+
+    def _solve_stages(self, step: float) -> Stages | None:
+        """None if the iteration fails. Where errors grow, it goes on to their tolerance, as far as rounding lets it."""
+        aim = _ITERATION_AIM * max(step / self.span, _LEAST_ITERATION_SHARE)
+        guess = self._guess(step)
+        stages = self.stepper.take(self.clock, self.start, step, guess, self._allowed, aim, self.near_a_pole)
+        if stages is None or (self.stepper.constant and not self.level.plan.grid):
+            return stages
+        states = self.start[0] + stages.increments
+        usual = self._allowed(stages.increments)
+        strict = self.control.amplified(self.system, states, self.clock.time, step, usual)
+        gain = self._unseen_gain()
+        if gain > 1:
+            strict = np.minimum(strict, usual / gain + _ITERATED * self.system.norms(states))
+        if (strict >= usual).all():
+            return stages
+        polished = self.stepper.take(
+            self.clock, self.start, step, stages.increments, lambda _: strict, 1.0, polishing=True
+        )
+        if polished:
+            return replace(stages, increments=polished.increments)
+        is_rounding = self.held_back >= _PATIENCE // 2  # since shorter steps have not helped
+        return stages if gain == 1 or is_rounding else None
+
+    def _unseen_gain(self) -> float:
+        """What a seed may grow by that an iterative solver neglects, since it is lost among the larger corrections."""
+        if not self.growth:
+            return 1.0
+        if self.system.has_nonlocal:
+            return _MOST_GAIN
+        return 1.0 if self.solver.is_exact else min(self.growth.gain, _MOST_GAIN)
+
+    def _guess(self, step: float) -> Floats:
+        """The increments from which the iteration starts."""
+        ramps = self.stepper.ramps
+        if ramps and ramps.on_a_ramp(Point([state[None] for state in self.start], np.array([self.clock.time]))):
+            # A bolder guess than to coast would fall off the ramp.
+            speeds = self.start[:2][-1] * self.system.spread(self.control.inertial * 1.0)
+            return np.outer(step * self.method.fractions, speeds)
+        still = np.zeros((self.method.stages, self.system.size))
+        if self.near_a_pole and not self.level.plan.grid:  # any other guess may lie beyond it
+            return still
+        predicted = None if ramps else self.predictor.increments(self.system, self.clock, step, self.start[0])
+        if predicted is not None:
+            return predicted
+        if self.last is not None:
+            weights = np.sqrt(self.system.shares) / self.system.spread(self._allowed())
+            return self.method.extrapolate(self.last, step / self.last_step, weights)
+        has_algebraic_fields = 0 in self.march.orders.values()
+        if self.system.linear or not (self.held_back or has_algebraic_fields):
+            return still
+        return still + self.stepper.settle(self.clock, self.start, _EULER_SHARE * step, self._allowed)
+
+    def _share_before_an_event(self, nodes: Point, step: float) -> float:
+        """How much of the step may be taken before it meets a pole, a ramp, a switch or a kink."""
+        if (pole := self.stepper.pole(nodes)) < 1:
+            self.near_a_pole = True
+            least, approach = _POLE_APPROACH
+            return max(approach * pole, least)
+        if (share := self.stepper.share(nodes, step, first=self.last is None)) < 1:
+            return share
+        if (share := self._share_before_a_kink(nodes, step)) < 1:
+            self.interrupted = self.interrupted or step
+        return share
+
+    def _share_before_a_kink(self, nodes: Point, step: float) -> float:
+        """A step across a kink loses its high order, which a solution that amplifies errors cannot afford."""
+        switches = self.stepper.switches
+        share = switches.until_a_kink(nodes) if self.safeguards.kinks else 1.0
+        if share == 1 and not self.level.plan.ramps:  # the stepper itself finds the ends of a ramp
+            share = switches.until_an_unseen_kink(nodes)
+        return share if abs(step) * share > _KINK_ROUNDING * self.clock.shortest_step else 1.0
+
+    def _values(self, increments: Floats) -> Floats:
+        """The states at the start of the step and at its stages."""
+        values = self.start[0] + np.vstack([np.zeros(self.system.size), increments])
+        if self.last is None:
+            # Constraints may jump at a break, so what has no rate of its own is taken from just after it.
+            values[0] += (self.method.back_to_start @ increments) * ~self.system.has_rate
+        return values
+
+    def _error(self, nodes: Point, values: Floats, increments: Floats) -> float:
+        """The step's error in time, which is one at the tolerance."""
+        system, step = self.system, self.step
+        youth = self.clock.youth(step)
+        self.control.observe(system, values, increments, step)
+        return max(
+            self.control.step_error(system, values, step, youth, self._slope_before()),
+            self.control.speed_error(system, self.start, increments, step, youth),
+            self.control.amplified_error(system, nodes, values, self.clock.time, step),
+        )
+
+    def _slope_before(self) -> Floats | None:
+        """The rate with which the last step ended, where the solution may make the equations jump."""
+        if self.last is None or not self.level.plan.has_state_jumps:
+            return None
+        return self.method.derivative[-1] @ (self.last[1:] - self.last[0]) / self.last_step
+
+    def _finer_mesh(self, values: Floats, unresolved: Unresolved) -> tuple[Discretisation | None, float]:
+        """The mesh that the step asks for, if another, and by what squared factor this one's error is too large."""
+        indicators: Indicators = {}
+        gradual = self.safeguards.gradual
+        if self.level.adaptive and self.level.plan.grid:
+            allowed = self.control.in_a_cell(1.0 if gradual else self.clock.youth(self.step))
+            indicators = self.system.indicators(values[[len(values) // 2, -1]], allowed)
+            if gradual:
+                indicators = with_ripples(indicators, self.system, values[-1:], self.control.sizes)
+        indicators = with_unresolved(indicators, unresolved)
+        if not indicators:
+            return None, 0.0
+        return self.system.refined(indicators), max(part.sum() for part in indicators.values())
+
+    def _resolves_growth(self, nodes: Point, values: Floats) -> bool:
+        """Whether the step was short and accurate enough for the modes that grow. If so, their growth is recorded."""
+        if not self.growth:
+            return True
+        system, step = self.system, self.step
+        gain_before = self._unseen_gain()
+        self.growth.examine(system, nodes, step, self.stepper.constant, self._allowed())
+        if abs(step) > _GROWTH_LEEWAY * self.growth.longest_step or (gain_before == 1 and self._unseen_gain() > 1):
+            return False
+        self.growth.accept(system, self.clock.time + step, step, values, self.control.scales)
+        self.monitor.check_growth(system, self.clock.time + step, step, values, self.stepper.reactions)
+        return True
+
+    def _count_held_back(self, is_held_back: bool) -> None:
+        """Counts the attempts in a row that the iteration has limited, and then asks for a better linear solver."""
+        self.held_back = self.held_back + 1 if is_held_back else 0
+        if self.held_back >= _PATIENCE and self.solver.escalate():
+            self.held_back = 0
+
+    def _accept(self, stop: float, increments: Floats, values: Floats) -> None:
+        step = self.step
+        self.start = [state[-1] for state in self.method.states(self.start, increments, step)[:-1]]
+        if self.last is None:
+            self.first_step = step
+        reached = step == self.clock.remaining(stop)
+        self.clock = self.clock.after(step, stop)
+        self.last = values
+        self.last_step = step
+        self.history.add(stop if reached else self.clock.time, self.system, values)
+        self.level.afford(self.system.size, len(self.history))
+
+    def _move_to(self, system: Discretisation) -> None:
+        """Goes on with another mesh, on which the initial state is evaluated afresh and a later one interpolated."""
+        old = self.system
+        self.level.admit(system, len(self.history))
+        self.predictor.move(system, old, self.clock)
+        if len(self.history) or self.clock.elapsed:
+            self.start = list(system.transfer(np.array(self.start), old))
+            self.last = None if self.last is None else system.transfer(self.last, old)
+            self.at_break = [system.transfer(state[None], old)[0] for state in self.at_break]
+            self.history.move(system, old)
+        else:
+            self.start = initial_state(system)
+        self.system = system
+        self.stepper = RadauStepper(system, self.method, self.solver)
+
+    def _keep(self) -> None:
+        """Offers the march so far to a checkpoint. What is costly to gather waits until one is written."""
+        state = {key: getattr(self, key) for key in _SAVED}
+        state |= self.control.saved() | self.monitor.saved()
+        state["clock"] = (self.clock.since, self.clock.until, self.clock.elapsed)
+        state["instability"] = self.growth.saved() if self.growth else {}
+        system = self.system
+        history = self.history.snapshot()
+        safeguards = self.growth.safeguards if self.growth else self.safeguards
+        self.level.memo.keep(
+            lambda: {**state, "mesh": system.saved(), "history": history(), "safeguards": saved_safeguards(safeguards)}
+        )
+
+    def _restore(self, saved: Work) -> None:
+        """A file of format 1 may lack some keys, which then keep their starting values."""
+        for key in saved.keys() & _SAVED:
+            setattr(self, key, saved[key])
+        self.clock = Clock(*saved["clock"]) if "clock" in saved else Clock(saved["time"], self.march.end)
+        self.control.restore(saved)
+        self.history.restore(saved["history"], self.system)
+        self.monitor.restore(saved, self.clock.time)
+        if self.growth:
+            self.growth.restore(saved.get("instability", {}))
