@@ -102,11 +102,11 @@ class Problem:
         With unknowns, it is the answer at their best fit to the data. `checkpoint` is a file in which to keep
         unfinished work. `resume` goes on from such a file, or from a solution, checked or not.
         """
-        from pdsl.solvers import driver, resuming
+        from pdsl.solvers import resuming, solving
 
         _refuse_input(self.statement, checkpoint)
         settings: dict[str, Any] = {"tol": tol, "seed": seed, "max_seconds": max_seconds, "device": device}
-        solve = resuming.fit if self.statement.unknowns else driver.solve
+        solve = resuming.fit if self.statement.unknowns else solving.solve
         return solve(self.statement, method, progress=progress, resume=resume, checkpoint=checkpoint, **settings)
 
     def solve_batch(
@@ -120,7 +120,7 @@ class Problem:
     ) -> BatchSolution:
         """Checked values on a grid of points, as torch tensors, for many values of the parameters at once."""
         from pdsl.solvers.batches.batch import solve_batch
-        from pdsl.solvers.driver import make_task
+        from pdsl.solvers.settings import make_task
 
         return solve_batch(self.statement, parameters, points, make_task(tol, 0, max_seconds, device), compiled)
 

@@ -44,6 +44,7 @@ class Task:
     deadline: float = float("inf")  # on the clock of time.monotonic
     report: Callable[[str], None] = lambda activity: None
     memo: Memo = field(default_factory=Memo)  # a solver that never uses it starts afresh when it is resumed
+    began: float = field(default_factory=time.monotonic)
 
     def tick(self, activity: str) -> None:
         """Call at every step: shows progress, and aborts past the deadline. No other decision may read the clock."""

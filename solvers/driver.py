@@ -1,24 +1,19 @@
-"""Solvers propose; the driver chooses the method, checks each candidate, and decides."""
+"""Solvers propose; the driver checks each candidate, and decides. It knows no method by name."""
 
 import dataclasses
-import sys
 import time
 from collections.abc import Callable
 from contextlib import closing
-from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 
-from pdsl import defaults
 from pdsl.compiler.audit import Answer, Defect, audit
 from pdsl.compiler.roundoff.cancellation import check_cancellation
 from pdsl.compiler.table_spans import check_table_spans
-from pdsl.language.errors import ConvergenceError, ProblemError
+from pdsl.language.errors import ConvergenceError
 from pdsl.language.statement import Statement
 from pdsl.numerics.bisection import watched_by
 from pdsl.numerics.memory import is_out_of_memory
-from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.checkpoint import Checkpoint, Keeper
 from pdsl.results.files import FilePath
 from pdsl.results.measure import differences
@@ -28,58 +23,49 @@ from pdsl.results.work import Work
 from pdsl.solvers.advice import looser_tol
 from pdsl.solvers.base import Candidate, Comparison, OutOfTime, Progress, Solver, Stalled, Task
 from pdsl.solvers.memo import Memo, Snapshot
-from pdsl.solvers.methods import choose, objections, reference_for
-from pdsl.solvers.resuming import Saved, options_of, resumed
-
-__all__ = ["make_task", "objections", "solve"]
+from pdsl.solvers.settings import options_of
 
 _REFERENCE_SHARE = 0.25  # of tol, for the reference solution's own error
 _SAMPLING_SLACK = 1.25  # a network's difference from it is taken at points, which may under-rate it by that much
+_PATIENT_REFERENCE = 10  # times as many steps, once only the reference's error keeps a candidate from tol
+_FADED = 10  # a defect that the audit no longer reports is mended once it has fallen by this factor,
+_NEGLIGIBLE_DEFECT = 3  # or to this many times tol
 _RETURNS = 3  # to the place of a defect, which must halve it
 _REFERENCE_STEPS = 8000  # a reference that needs more would cost more than the answer that it checks
 
 
-@one_blas_thread()
-def solve(
+def drive(
     statement: Statement,
-    method: str | Solver = defaults.METHOD,
+    solver: Solver,
+    judge: Solver | None,
+    task: Task,
     *,
-    tol: float = defaults.TOL,
-    seed: int = defaults.SEED,
-    max_seconds: float = defaults.MAX_SECONDS,
-    device: str = defaults.DEVICE,
     progress: Callable[[Progress], None] | None = None,
-    resume: Saved | None = None,
+    earlier: Checkpoint | None = None,
     checkpoint: FilePath | None = None,
 ) -> Solution:
-    """Returns a solution whose checked error is within `tol`, or raises."""
-    began, task = time.monotonic(), make_task(tol, seed, max_seconds, device)
-    solver, earlier = (choose(statement, method), None) if resume is None else resumed(statement, method, resume)
+    """Returns a solution whose checked error is within the task's tol, or raises.
+
+    Candidates are measured against the `judge`'s own checked answer, if it reaches one, and otherwise by their solver's
+    comparison and the audit. `earlier` is a solve to resume, and `checkpoint` a file to keep this one in.
+    """
 
     def watch(step: Progress) -> None:
         keeper.tick()
         if progress:
             progress(step)
 
-    run = _Run(
-        statement,
-        solver,
-        reference_for(statement) if solver.checked_by_reference else None,
-        task,
-        began,
-        watch,
-        earlier,
-    )
+    run = _Run(statement, solver, judge, task, watch, earlier)
     keeper = Keeper(checkpoint, run.checkpoint)
     try:
         with keeper.guarding(Stalled, OutOfTime), np.errstate(all="ignore"), watched_by(task.check_deadline):
             solution = run.until_checked()
-            check_table_spans(statement, solution.fields, tol)
-            check_cancellation(statement, solution.fields, solution.report.scales, tol)
+            check_table_spans(statement, solution.fields, task.tol)
+            check_cancellation(statement, solution.fields, solution.report.scales, task.tol)
     except Stalled as stall:
         raise run.failure(str(stall)) from None
     except OutOfTime as late:
-        reason = str(late) or f"It ran out of its {max_seconds:g} s."
+        reason = str(late) or f"It ran out of its {task.deadline - task.began:g} s."
         raise run.failure(f"{reason} Allow a larger max_seconds.{run.looser_tol()}") from None
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
@@ -91,26 +77,6 @@ def solve(
     return keeper.finish(dataclasses.replace(solution, work=run.work()))
 
 
-def make_task(tol: Any, seed: Any, max_seconds: Any, device: Any) -> Task:
-    """Checks the user's settings, and starts the clock."""
-    if not isinstance(tol, Real) or not 0 < float(tol) < 1:
-        raise ProblemError(f"tol is a relative error between 0 and 1, such as 1e-4, not {tol!r}.")
-    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
-        raise ProblemError(f"seed must be a whole number from 0 up, not {seed!r}.")
-    if not isinstance(max_seconds, Real) or not float(max_seconds) > 0:
-        raise ProblemError(f"max_seconds must be a positive number, not {max_seconds!r}.")
-    if str(device) != "cpu" or "torch" in sys.modules:
-        import torch
-
-        torch.get_num_threads()  # Else a new thread's first products ignore set_num_threads, and round differently.
-        try:
-            torch.ones(1, dtype=torch.float64, device=device).item()
-        except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-            reason = str(error).splitlines()[0]
-            raise ProblemError(f"device {device!r} cannot be used here ({reason}). Use 'cpu'.") from None
-    return Task(float(tol), int(seed), str(device), time.monotonic() + float(max_seconds))
-
-
 class _Run:
     """One solver's way to a checked answer."""
 
@@ -120,14 +86,15 @@ class _Run:
         solver: Solver,
         judge: Solver | None,
         task: Task,
-        began: float,
         progress: Callable[[Progress], None],
         earlier: Checkpoint | None = None,
     ) -> None:
         saved = earlier.work if earlier else {}
-        self.statement, self.solver, self.progress = statement, solver, progress
+        self.statement = statement
+        self.solver = solver
+        self.progress = progress
         self.judge = judge
-        self.began = began - saved.get("seconds", 0.0)
+        self.began = task.began - saved.get("seconds", 0.0)
         self.task = dataclasses.replace(task, report=self._show, memo=Memo(saved.get("solver"), self._keep))
         self.snapshot: Snapshot = lambda: saved.get("solver", {})
         self.reference: Work = saved.get("reference", {})
@@ -144,6 +111,7 @@ class _Run:
         self.snapshot = snapshot
 
     def work(self) -> Work:
+        """All that a later solve needs to resume this one."""
         return {
             "method": self.solver.name,
             "options": options_of(self.solver),
@@ -159,17 +127,20 @@ class _Run:
         return Checkpoint(self.statement.source, work, self.best) if work["solver"] or self.best else None
 
     def attempt(self) -> Solution | None:
+        """The best solution so far, though it may not have met tol."""
         return self.best and dataclasses.replace(self.best, work=self.work())
 
     def until_checked(self) -> Solution:
+        """Asks the solver for candidates until one is within tol. Raises Stalled if none is."""
         if self.best and self.best.checked:  # it is resumed with a tol that it has met
             return self.best
-        reference = self._reference() if self.judge else None
+        if self.judge and self.reference.get("tol", 1.0) > self.task.tol:
+            self._solve_reference(_REFERENCE_STEPS)
         with closing(self.solver.candidates(self.statement, self.task)) as candidates:
             try:
-                solution = self._judge(next(candidates), reference)
+                solution = self._judged(next(candidates))
                 while not solution.error_estimate <= self.task.tol:
-                    solution = self._judge(candidates.send(solution.error_estimate), reference)
+                    solution = self._judged(candidates.send(solution.error_estimate))
             except StopIteration:
                 raise Stalled("It has nothing more to try.") from None
         return solution
@@ -184,7 +155,7 @@ class _Run:
         findings = audit(answer)
         # A defect is not mended by becoming too hard to see.
         defects = findings.defects or [
-            d for d in self.defects[-1:] if findings.noticed > max(d.size / 10, 3 * task.tol)
+            d for d in self.defects[-1:] if findings.noticed > max(d.size / _FADED, _NEGLIGIBLE_DEFECT * task.tol)
         ]
         if not defects:
             self.defects.clear()
@@ -207,6 +178,7 @@ class _Run:
         return "" if self.defects else looser_tol(self.error)
 
     def _summary(self) -> str:
+        """The first sentence of a failure: how far the solver came."""
         if self.defects:
             worst = self.defects[-1]
             return f"{self.solver.name}'s answer fails its audit: {worst.relation.origin.cite()} {worst.what}."
@@ -215,46 +187,64 @@ class _Run:
         return f"{self.solver.name} reached an estimated error of {self.error:.1e}, not {self.task.tol:g}."
 
     def _show(self, activity: str) -> None:
+        """Reports a step of the solver, and counts it against `steps_left`."""
         self.steps_left -= 1
         if self.steps_left < 0:
             raise Stalled
         self.progress(Progress(self.solver.name, activity, self.error if np.isfinite(self.error) else None))
 
+    def _solve_reference(self, steps: int) -> None:
+        """Keeps the judge's checked answer, if it is within reach of so many steps. The solver never sees it."""
+        assert self.judge
+        task = dataclasses.replace(self.task, tol=_REFERENCE_SHARE * self.task.tol)
+        run = _Run(self.statement, self.judge, None, task, self.progress)
+        run.steps_left = steps
+        try:
+            found: Solution | None = run.until_checked()
+        except Stalled:
+            found = run.best if run.error <= self.task.tol / 2 and not run.defects else None
+        self.reference = {
+            "tol": self.task.tol,
+            "found": found and (found.fields, found.error_estimate),
+            "cut_short": run.steps_left < 0 and steps == _REFERENCE_STEPS,
+        }
+        if found:
+            self.reference |= {"audit": found.report.audit, "notes": list(found.report.notes)}
+
     def _reference(self) -> Comparison | None:
-        """A checked classical solution, where one is within reach. The solver never sees it."""
-        if self.reference.get("tol", 1.0) > self.task.tol:
-            found = self._reference_solution()
-            self.reference = {"tol": self.task.tol, "found": found and (found.fields, found.error_estimate)}
-            self.reference |= {"audit": found.report.audit, "notes": list(found.report.notes)} if found else {}
-        if not self.reference["found"]:
+        if not (self.judge and self.reference.get("found")):
             return None
         fields, error = self.reference["found"]
-        assert self.judge
         return Comparison(fields, f"an independent {self.judge.description} solution", margin=error)
 
-    def _reference_solution(self) -> Solution | None:
-        if self.judge is None:
-            return None
-        task = dataclasses.replace(self.task, tol=_REFERENCE_SHARE * self.task.tol)
-        run = _Run(self.statement, self.judge, None, task, self.began, self.progress)
-        run.steps_left = _REFERENCE_STEPS
-        try:
-            return run.until_checked()
-        except Stalled:
-            return run.best if run.error <= self.task.tol / 2 and not run.defects else None
+    def _errors(
+        self, candidate: Candidate, comparison: Comparison, is_reference: bool
+    ) -> tuple[dict[str, float], dict[str, float]]:
+        """Each field's estimated error, and the scale that it is relative to."""
+        gaps, scales = differences(self.statement, candidate.fields, comparison.fields, trust_others=is_reference)
+        errors = {name: comparison.factor * gap + comparison.margin for name, gap in gaps.items()}
+        if is_reference and any(field.kind != "grid" for field in candidate.fields.values()):
+            # The reference's own estimate is generous, so the larger of the two allowances serves for both.
+            errors = {name: max(error, _SAMPLING_SLACK * gaps[name]) for name, error in errors.items()}
+        return errors, scales
 
-    def _judge(self, candidate: Candidate, reference: Comparison | None) -> Solution:
+    def _judged(self, candidate: Candidate) -> Solution:
+        """The candidate as a solution with its error, which is audited if that is within tol."""
+        reference = self._reference()
         comparison = reference or candidate.compare()
-        errors, scales = dict.fromkeys(candidate.fields, float("inf")), dict[str, float]()
+        errors = dict.fromkeys(candidate.fields, float("inf"))
+        scales: dict[str, float] = {}
         if comparison:
-            gaps, scales = differences(
-                self.statement, candidate.fields, comparison.fields, trust_others=bool(reference)
-            )
-            errors = {name: comparison.factor * gap + comparison.margin for name, gap in gaps.items()}
-            if reference and any(field.kind != "grid" for field in candidate.fields.values()):
-                # The reference's own estimate is generous, so the larger of the two allowances serves for both.
-                errors = {name: max(error, _SAMPLING_SLACK * gaps[name]) for name, error in errors.items()}
-        seconds, error = time.monotonic() - self.began, max(errors.values())
+            errors, scales = self._errors(candidate, comparison, bool(reference))
+        if (
+            reference
+            and self.reference.get("cut_short")
+            and 0 < max(errors.values()) - self.task.tol < reference.margin
+        ):
+            self._solve_reference(_PATIENT_REFERENCE * _REFERENCE_STEPS)
+            return self._judged(candidate)
+        seconds = time.monotonic() - self.began
+        error = max(errors.values())
         self.history.append((seconds, error))
         # Within tol of an answer that passed the audit, a candidate could fail it only by what that one would.
         vouched = reference and self.reference.get("audit")
@@ -280,5 +270,6 @@ class _Run:
             solution = self._audited(candidate, solution)
             error = solution.error_estimate
         if error <= self.error:
-            self.best, self.error = solution, error
+            self.best = solution
+            self.error = error
         return solution

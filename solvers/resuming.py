@@ -5,8 +5,6 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from pdsl.fields.base import using
 from pdsl.language.build import build_statement
 from pdsl.language.errors import ConvergenceError, ProblemError
@@ -17,24 +15,11 @@ from pdsl.results.files import FilePath
 from pdsl.results.solution import Solution
 from pdsl.solvers.base import Progress, Solver
 from pdsl.solvers.methods import METHODS, choose
+from pdsl.solvers.settings import options_of
 
 Saved = Solution | FilePath
 
 _COMMENTARY = {"name", "description", "exact"}  # keys that change no answer
-
-
-def options_of(solver: Any) -> dict[str, Any]:
-    """The solver's options as JSON. An object, such as a user's network, is recorded by its type."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, tuple | list):
-            return [plain(item) for item in value]
-        if isinstance(value, np.generic):
-            return value.item()
-        return value if isinstance(value, str | int | float | None) else type(value).__name__
-
-    fields = dataclasses.fields(solver) if dataclasses.is_dataclass(solver) else ()
-    return {field.name: plain(getattr(solver, field.name)) for field in fields}
 
 
 def resumed(statement: Statement, method: str | Solver, saved: Saved) -> tuple[Solver, Checkpoint]:

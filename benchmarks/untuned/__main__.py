@@ -13,7 +13,7 @@ from benchmarks.untuned.run import CRASH, DECLINED, INTERFACES, OUTCOMES, REACHE
 
 HERE = Path(__file__).parent
 METHODS = ("fd", "ednn", "ednn-sav", "pinn", "lagaris")
-_SHARED = ("torch", "xarray", "h5netcdf", "typer", "pdsl.solvers.driver")  # imported once, and charged to no run
+_SHARED = ("torch", "xarray", "h5netcdf", "typer", "pdsl.solvers.solving")  # imported once, and charged to no run
 
 
 def main() -> int:

@@ -15,7 +15,7 @@ from pdsl.language.scope import Scope
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Convolve, If, Integral, SpaceIntegral, jet_variables, nonlocal_terms
 from pdsl.results.points import listing
-from pdsl.solvers.driver import objections
+from pdsl.solvers.methods import objections
 
 _INDENT = "  "
 

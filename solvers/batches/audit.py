@@ -16,7 +16,7 @@ from pdsl.language.statement import Frozen, Statement
 from pdsl.results.solution import Solution
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.batches.parameters import Tensors, member, some
-from pdsl.solvers.driver import solve
+from pdsl.solvers.solving import solve
 
 Axes = Mapping[str, Floats]
 

@@ -26,7 +26,7 @@ from pdsl.solvers.batches.plan import explained
 from pdsl.solvers.batches.process_group import ProcessGroup, join_process_group
 from pdsl.solvers.batches.runs import MEMORY_GB, Runs, allocate, blocks, to_dataset, write_dataset
 from pdsl.solvers.batches.simulator import Simulator
-from pdsl.solvers.driver import make_task
+from pdsl.solvers.settings import make_task
 
 if TYPE_CHECKING:
     import xarray

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from pdsl.compiler.grid.jacobian import Jacobian, Term
+from pdsl.compiler.grid.jacobian import Term
 from pdsl.compiler.grid.mesh import GAUSS
 from pdsl.fields.base import Floats
 from pdsl.numerics.fast_diagonalisation import AxisOperator, SeparableSolver
 from pdsl.numerics.linear import Solve
 from pdsl.numerics.stencils import Circulant
+from pdsl.solvers.collocation.linearisation import CollocationJacobian
 
 Array = Any
 
@@ -34,7 +35,7 @@ class FourierAverage:
     `spread` is the factor by which the leading coefficients stray from their averages.
     """
 
-    def __init__(self, jacobian: Jacobian) -> None:
+    def __init__(self, jacobian: CollocationJacobian) -> None:
         system = jacobian.system
         names, self.shape = list(system.shapes), next(iter(system.shapes.values()))
         self._symbols = np.zeros((jacobian.depth, *self.shape, len(names), len(names)), complex)
@@ -71,7 +72,7 @@ def _all_modes(stencil: Any) -> Array:
 class SeparableAverage:
     """Each field by itself, as a sum of operators along single axes. `spread` is as above."""
 
-    def __init__(self, jacobian: Jacobian) -> None:
+    def __init__(self, jacobian: CollocationJacobian) -> None:
         self._jacobian = jacobian
         self._fields = [_SeparableField(jacobian, name) for name in jacobian.system.plan.lowered.fields]
         self.spread = max(field.spread for field in self._fields)
@@ -113,7 +114,7 @@ def _diagonalised(leading: Floats, whole: Floats, *rest: Any) -> tuple[AxisOpera
 
 
 class _SeparableField:
-    def __init__(self, jacobian: Jacobian, name: str) -> None:
+    def __init__(self, jacobian: CollocationJacobian, name: str) -> None:
         self.system, self.name = jacobian.system, name
         field, groups = self.system.plan.fields[name], self.system.layout.groups
         self.positions = {c: 1 + self.system.plan.grid.index(c) for c in field.coordinates}

@@ -14,12 +14,12 @@ from pdsl.language.build import build_statement
 from pdsl.results.container import Contents, read_container, reading, write_container
 from pdsl.results.files import FilePath
 from pdsl.results.sampling import Samples
-from pdsl.solvers.driver import make_task
 from pdsl.solvers.identifiers.calibration import Calibration
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.learner import Learner, Recipe
 from pdsl.solvers.identifiers.out_of_distribution import OutOfDistributionDetector
 from pdsl.solvers.identifiers.recipes import build
+from pdsl.solvers.settings import make_task
 
 _IDENTIFIER = "identifier"
 _CHECKPOINT = "training checkpoint"

@@ -18,7 +18,6 @@ from pdsl.results.measure import quadrature
 from pdsl.results.solution import Solution
 from pdsl.solvers.base import OutOfTime, Progress, Solver, Stalled, Task
 from pdsl.solvers.discretisation.parameter_derivatives import Values
-from pdsl.solvers.driver import make_task, solve
 from pdsl.solvers.inverse.black_box import BlackBoxModel, check_inside, readings_of
 from pdsl.solvers.inverse.diagnostics import diagnose, needs_more_terms
 from pdsl.solvers.inverse.empirical_bayes import EmpiricalBayes
@@ -30,6 +29,8 @@ from pdsl.solvers.inverse.parameter_space import ParameterSpace, expansion_for, 
 from pdsl.solvers.inverse.scoring import InverseProblem, Iterate, fisher_scoring
 from pdsl.solvers.inverse.structure import at_generic_values, moves_a_place
 from pdsl.solvers.methods import choose
+from pdsl.solvers.settings import make_task
+from pdsl.solvers.solving import solve
 
 
 class _Effort(NamedTuple):

@@ -8,7 +8,7 @@ import xarray
 
 import pdsl
 from pdsl.cli.app import main
-from pdsl.solvers import driver
+from pdsl.solvers import solving
 
 FILES = {
     "fit.yaml": """\
@@ -59,7 +59,7 @@ def refused():
     ],
 )
 def test_a_command_refuses_before_it_solves(line, capsys, monkeypatch):
-    monkeypatch.delattr(driver, "solve")
+    monkeypatch.delattr(solving, "solve")
     with pytest.raises(SystemExit, match="2"):
         main(line.split())
     assert "input" in capsys.readouterr().err

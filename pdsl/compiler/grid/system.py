@@ -33,7 +33,7 @@ class System:
             name: [mesh.axis(*item) for item in field.orders.items()] for name, field in plan.fields.items()
         }
         self.shapes = {name: tuple(axis.size for axis in axes) for name, axes in self.axes.items()}
-        self.columns = dict(zip(self.shapes, slices(map(prod, self.shapes.values()))))
+        self.columns: Mapping[str, slice] = dict(zip(self.shapes, slices(map(prod, self.shapes.values()))))
         self._counts = np.array([prod(shape) for shape in self.shapes.values()])
         self.size = count_unknowns(plan, mesh)
         self.linear = all(form.linear for form, _ in self.layout.forms)

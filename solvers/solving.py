@@ -1,0 +1,34 @@
+"""The entry to a forward solve: chooses the method and its judge, and hands both to the driver."""
+
+from collections.abc import Callable
+
+from pdsl import defaults
+from pdsl.language.statement import Statement
+from pdsl.numerics.threads import one_blas_thread
+from pdsl.results.files import FilePath
+from pdsl.results.solution import Solution
+from pdsl.solvers.base import Progress, Solver
+from pdsl.solvers.driver import drive
+from pdsl.solvers.methods import choose, reference_for
+from pdsl.solvers.resuming import Saved, resumed
+from pdsl.solvers.settings import make_task
+
+
+@one_blas_thread()
+def solve(
+    statement: Statement,
+    method: str | Solver = defaults.METHOD,
+    *,
+    tol: float = defaults.TOL,
+    seed: int = defaults.SEED,
+    max_seconds: float = defaults.MAX_SECONDS,
+    device: str = defaults.DEVICE,
+    progress: Callable[[Progress], None] | None = None,
+    resume: Saved | None = None,
+    checkpoint: FilePath | None = None,
+) -> Solution:
+    """Returns a solution whose checked error is within `tol`, or raises."""
+    task = make_task(tol, seed, max_seconds, device)
+    solver, earlier = (choose(statement, method), None) if resume is None else resumed(statement, method, resume)
+    judge = reference_for(statement) if solver.checked_by_reference else None
+    return drive(statement, solver, judge, task, progress=progress, earlier=earlier, checkpoint=checkpoint)
