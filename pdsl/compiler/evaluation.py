@@ -4,7 +4,6 @@ Arrays keep length 1 along every axis in which they do not vary, so a tensor pro
 """
 
 import math
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial, reduce
@@ -22,6 +21,7 @@ from pdsl.compiler.integrals import (
     along_coordinates,
     as_plain_integrals,
     coordinate_of,
+    has_holes,
     in_regions,
     inputs_of,
     local_jet_variables,
@@ -62,14 +62,11 @@ _NETWORK_CELLS = 32  # along each coordinate: a network has few breaks, if any
 _FLOOR_SHARES = kronecker_points(5, 1)[:, 0]  # of an interval, at which an integrand's noise is gauged
 _VOLUME_ACCURACY = 1e-7  # of the coarse rule, at which the usual one is good to about 1e-10
 _NETWORK_ACCURACY = 1e-3  # the same for networks, on which adaptive quadrature is dear; it shows in the error
-_MOST_REMEMBERED = 32  # integrals over meshes: those of one reading, from both approximations
 _HAIR = 1e-10  # of the domain's size: beyond the rounding of a surface's points, and too little to change a value
 _VANISHING = 1e-2  # of its usual size: a solved numerator is zero only to the solution's accuracy
 _VANISHING_DATA = 1e-13  # and any other to rounding
 
 Points = Mapping[str, Floats]
-
-_MESH_INTEGRALS: dict[tuple[object, ...], Floats] = {}  # values and errors, by all that they depend on
 
 
 @one_blas_thread()
@@ -107,6 +104,11 @@ def taken_as_limits(
     return np.broadcast_to(~np.isfinite(values), shape)
 
 
+def mesh_evaluator(statement: Statement, fields: Mapping[str, Field], fixed: Points) -> MeshEvaluator:
+    """For known points of the fields' mesh. `fixed` has the coordinates other than space."""
+    return Evaluator(statement, fields, quadrature.Effort.for_nesting(1, coarse=False), careful=False).on_mesh(fixed)
+
+
 def coordinates_of(statement: Statement, expression: Expr) -> tuple[str, ...]:
     """The coordinates that an expression depends on, in the domain's order."""
     names = variables_of(statement, as_plain_integrals(statement, expression))
@@ -114,33 +116,25 @@ def coordinates_of(statement: Statement, expression: Expr) -> tuple[str, ...]:
 
 
 def inside(statement: Statement, points: Mapping[str, ArrayLike]) -> NDArray[np.bool_]:
-    """Which points lie in all regions, or in the mesh file's shape, their boundaries included."""
-    if statement.mesh is not None:
-        return _in_shape(statement, [points[name] for name in statement.space])
-    return _within(statement, list(statement.regions.values()), points)
+    """Which points lie in the domain, its boundary included."""
+    shape, compact = _compact(points)
+    return np.array(np.broadcast_to(domain_of(statement).contains(compact), shape))
 
 
 def defined(statement: Statement, expression: Expr, points: Mapping[str, ArrayLike]) -> NDArray[np.bool_]:
     """At which points the expression reads nothing from a hole."""
-    within = _within(statement, levels_bounding(statement, expression), points)
-    return within if statement.mesh is None else within & _in_mesh(statement, expression, points)
-
-
-def _in_mesh(statement: Statement, expression: Expr, points: Mapping[str, ArrayLike]) -> NDArray[np.bool_]:
-    """At which points the expression reads nothing from outside a mesh file's shape."""
-    space = set(statement.space)
-    places = [dict(jet.at) for jet in local_jet_variables(expression) if space <= set(statement.fields[jet.field])]
-    if space <= variables_of(statement, as_plain_integrals(statement, expression)):
-        places.append({})
-    result = np.ones((), bool)
-    for place in {tuple(place.get(name, name) for name in statement.space) for place in places}:
-        result = result & _in_shape(statement, [points[at] if isinstance(at, str) else at for at in place])
-    return np.asarray(result)
-
-
-def _in_shape(statement: Statement, columns: Sequence[ArrayLike]) -> NDArray[np.bool_]:
-    positions = np.stack(np.broadcast_arrays(*columns), axis=-1).astype(float)
-    return statement.mesh.contains(positions.reshape(-1, len(columns))).reshape(positions.shape[:-1])
+    shape, compact = _compact(points)
+    result = np.ones(shape, dtype=bool)
+    own = tuple((name, name) for name in coordinates_of(statement, expression))
+    places = [
+        tuple((name, dict(jet.at).get(name, name)) for name in statement.fields[jet.field])
+        for jet in local_jet_variables(expression)
+    ]
+    for place in {own, *places} if has_holes(statement) else ():
+        result &= domain_of(statement).contains(
+            {name: compact[at] if isinstance(at, str) else at for name, at in place}
+        )
+    return result
 
 
 def levels_bounding(statement: Statement, expression: Expr) -> list[Expr]:
@@ -150,19 +144,6 @@ def levels_bounding(statement: Statement, expression: Expr) -> list[Expr]:
     own = set(coordinates_of(statement, expression))
     levels += [level for level in statement.regions.values() if own >= set(coordinates_of(statement, level))]
     return list(dict.fromkeys(levels))
-
-
-def _within(statement: Statement, levels: list[Expr], points: Mapping[str, ArrayLike]) -> NDArray[np.bool_]:
-    shape, compact = _compact(points)
-    result = np.ones(shape, dtype=bool)
-    for level in levels:
-        here = evaluate(statement, level, {}, compact)
-        slack = np.zeros(())
-        for name in coordinates_of(statement, level):
-            nudged = {**compact, name: compact[name] + NEARNESS * statement.length(name)}
-            slack = np.hypot(slack, np.nan_to_num(evaluate(statement, level, {}, nudged) - here))
-        result &= here + slack >= 0
-    return result
 
 
 def _compact(points: Mapping[str, ArrayLike]) -> tuple[tuple[int, ...], Points]:
@@ -290,23 +271,20 @@ class Evaluator:
         return MeshEvaluator(self.statement, self.fields, self._finest.mesh, fixed, self.values)
 
     def _on_mesh(self, term: Expr, points: Points) -> Floats | None:
-        """An integral by the mesh's own rules, or None if it is not one that they can take.
+        """An integral by the mesh's own rules, or None if it is not one that they can take."""
+        evaluator = self.on_mesh(points)
 
-        The last few are remembered, since a reading and its error ask for the same one several times.
-        """
-        assert self._finest
-        places = tuple((name, values.shape, values.tobytes()) for name, values in sorted(points.items()))
-        question = (self.statement, term, places, *map(weakref.ref, self.fields.values()))
-        if question not in _MESH_INTEGRALS:
-            if (parts := lowered_integrals(self.on_mesh({}).materials, term)) is None:
+        def estimate() -> Floats | None:
+            assert self._finest
+            if (parts := lowered_integrals(evaluator.materials, term)) is None:
                 return None
             if term.func == Integral:
                 self._check_nest(term)
-            estimates = [integrate_on_mesh(self.on_mesh({}), part, self._finest.order, points) for part in parts]
-            if len(_MESH_INTEGRALS) >= _MOST_REMEMBERED:
-                del _MESH_INTEGRALS[next(iter(_MESH_INTEGRALS))]
-            _MESH_INTEGRALS[question] = np.sum(estimates, axis=0)
-        values, errors = _MESH_INTEGRALS[question]
+            return np.sum([integrate_on_mesh(evaluator, part, self._finest.order, points) for part in parts], axis=0)
+
+        if (found := evaluator.remembered(term, estimate)) is None:
+            return None
+        values, errors = found
         return np.asarray(values + errors if self.effort.coarse else values)
 
     def _check_nest(self, term: Expr) -> None:
@@ -367,11 +345,9 @@ class Evaluator:
         def along(places: Floats) -> Floats:
             here = {**outer, bound.name: places}
             values = self.values(integrand, here, "sum")
-            return (
-                values
-                if self.statement.mesh is None
-                else np.where(_in_mesh(self.statement, integrand, here), values, 0.0)
-            )
+            if self.statement.mesh is None or nonlocal_terms(integrand):  # a region's holes are masked in the integrand
+                return values
+            return np.where(defined(self.statement, integrand, here), values, 0.0)
 
         floor = self._floor(integrand, bound.name, outer, lower, upper)
         is_exact = not nonlocal_terms(integrand) and not jet_variables(integrand)

@@ -34,6 +34,16 @@ def checked_output(path: FilePath, suffixes: Collection[str], inputs: Iterable[P
     return target
 
 
+def checked_folder(folder: Path, create: bool = False) -> Path:
+    """The path, once it is known that it is a folder or can be made one."""
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise ProblemError(f"Cannot write into {folder}: it is a file, and no folder.")
+    if create:
+        with _explained(folder):
+            folder.mkdir(exist_ok=True)
+    return folder
+
+
 def refuse_input(path: FilePath, inputs: Iterable[Path]) -> None:
     """Compares files and not names, so it sees through links, relative paths and letter case."""
     target = Path(os.path.expanduser(path))

@@ -25,6 +25,12 @@ class Quantity(SolvedExpression):
 
         return picture_of([self], fixed, path)
 
+    def plot_deformed(self, /, path: FilePath | None = None, scale: float | None = None, **fixed: float) -> Picture:
+        """Its colours on a solid that is displaced by `scale` times the true amount."""
+        from pdsl.results.plots.layout import deformed_picture
+
+        return deformed_picture(self.solution, self, scale, fixed, path)
+
     def plot_error(self, /, path: FilePath | None = None, **fixed: float) -> Picture:
         """A picture of `error`, or of the true error for a field that has an `exact`."""
         from pdsl.results.plots.layout import picture_of

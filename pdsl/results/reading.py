@@ -14,6 +14,7 @@ class Reading:
     value: float
     error: float
     at: Mapping[str, float]
+    note: str = ""  # why there is no finite error, if that is known
 
     def __float__(self) -> float:
         return self.value
@@ -22,7 +23,8 @@ class Reading:
         return format(self.value, specification) if specification else repr(self)
 
     def __repr__(self) -> str:
-        return self.with_error() + (f" at {place_text(self.at)}" if self.at else "")
+        place = f" at {place_text(self.at)}" if self.at else ""
+        return self.with_error() + place + (f". {self.note}" if self.note else "")
 
     def with_error(self) -> str:
         """The value to the digits that its error leaves meaningful, and the error."""

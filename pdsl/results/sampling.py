@@ -9,6 +9,7 @@ from sympy import Expr
 
 from pdsl.compiler.evaluation import defined, evaluate
 from pdsl.compiler.integrals import has_holes, nesting
+from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
@@ -44,6 +45,18 @@ def breaks_along(statement: Statement, fields: Fields, name: str) -> Floats:
     """The ends of the interval, and the breaks of all fields within it."""
     found = [field.breaks(name) for field in fields.values() if name in field.coordinates]
     return np.unique(np.clip(np.concatenate([statement.domain[name], *found]), *statement.domain[name]))
+
+
+def cell_widths(statement: Statement, fields: Fields, name: str, points: Mapping[str, Floats]) -> Floats:
+    """The width along a coordinate of the cell that each point lies in."""
+    field = finest_field(fields)
+    if field and name in field.space and set(field.space) <= set(points):
+        positions = np.stack(np.broadcast_arrays(*(points[own] for own in field.space)), axis=-1)
+        cells = field.mesh.locate(positions.reshape(-1, len(field.space))).cells
+        lower, upper = field.mesh.cell_bounds
+        return (upper - lower)[cells, field.space.index(name)].reshape(positions.shape[:-1])
+    breaks = breaks_along(statement, fields, name)
+    return np.diff(breaks)[np.clip(breaks.searchsorted(points[name]), 1, len(breaks) - 1) - 1]
 
 
 def axes_for(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +13,12 @@ from sympy import Expr
 from pdsl.fields.base import using
 from pdsl.language.build import parse_expression
 from pdsl.language.errors import ProblemError, suggestion
-from pdsl.results import export, storage
+from pdsl.results import export, storage, vtk
 from pdsl.results.data import SolutionData
 from pdsl.results.files import FilePath
 from pdsl.results.functions import IdentifiedFunction
 from pdsl.results.quantity import FRAMES, Quantity
+from pdsl.results.readings.singular import summary_of_singularities
 from pdsl.results.sampling import Samples, chosen_axes, open_mesh, sample_fields
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ class Solution(SolutionData):
             "result": self.verdict(),
             "check": self.report.check,
             "audit": self.report.audit,
+            "singular": summary_of_singularities(self),
             "true error": "" if self.true_error is None else f"{self.true_error:.1e}",
             "time": f"{self.report.seconds:.3g} s",
         }
@@ -79,7 +81,25 @@ class Solution(SolutionData):
 
         if self.fit and not fixed:
             return picture_of_fit(self, [self.identified(name) for name in self.statement.functions], path)
-        return picture_of(self._quantities(), fixed, path)
+        return picture_of(self._quantities(), fixed, path, with_motion=True)
+
+    def plot_vector(self, text: str, /, path: FilePath | None = None, **fixed: float) -> Picture:
+        """A vector's size, under its streamlines if it is a flow's velocity, and otherwise under arrows."""
+        from pdsl.results.plots.layout import vector_picture
+
+        return vector_picture(self, text, fixed, path)
+
+    def plot_deformed(self, /, path: FilePath | None = None, scale: float | None = None, **fixed: float) -> Picture:
+        """A solid as it is displaced, by `scale` times the true amount, and coloured by that amount."""
+        from pdsl.results.plots.layout import deformed_picture
+
+        return deformed_picture(self, None, scale, fixed, path)
+
+    def plot_mesh(self, /, path: FilePath | None = None) -> Picture:
+        """The finite elements that the answer was found on, with a tint for each material."""
+        from pdsl.results.plots.layout import mesh_picture
+
+        return mesh_picture(self, path)
 
     def plot_error(self, /, path: FilePath | None = None, **fixed: float) -> Picture:
         """Where each field's error lies: the true one if it has an `exact`, and otherwise the local estimate."""
@@ -98,7 +118,7 @@ class Solution(SolutionData):
         """All fields as they move with time, or along a family. `path` is a .gif."""
         from pdsl.results.plots.animation import animation_of
 
-        return animation_of(self._quantities(), fixed, path, frames)
+        return animation_of(self._quantities(), fixed, path, frames, with_motion=True)
 
     def _quantities(self) -> list[Quantity]:
         return [self[name] for name in self.statement.fields]
@@ -116,17 +136,21 @@ class Solution(SolutionData):
         samples = self._samples(axes)
         return xarray.Dataset(dict(samples.variables), dict(samples.axes), dict(samples.attributes))
 
-    def save(self, /, path: FilePath, **axes: ArrayLike) -> None:
-        """Writes `.nc`, which `pdsl.load` reads back, or exports `.csv`, `.vtu` or `.vtk`. Keywords as `to_xarray`."""
-        target = export.checked_target(self.statement, path, axes)
-        if target.suffix.lower() == ".csv":
-            export.write_csv(target, self._samples(axes))
-        elif target.suffix.lower() in export.VTK_SUFFIXES:
-            export.write_vtk(target, self.statement, self._samples({**export.snapshots(self.statement), **axes}))
-        else:
-            storage.write_solution(target, self._samples(axes), self)
+    def save(self, /, path: FilePath, expressions: str | Sequence[str] = (), **axes: ArrayLike) -> None:
+        """Writes `.nc`, which `pdsl.load` reads back, or exports `.csv`, `.vtu`, `.vtk` or the series `.pvd`.
 
-    def _samples(self, axes: Mapping[str, ArrayLike]) -> Samples:
+        `expressions` are written beside the fields. Other keywords choose the values of coordinates.
+        """
+        target = export.checked_target(self.statement, path, axes)
+        texts = [expressions] if isinstance(expressions, str) else list(expressions)
+        if target.suffix.lower() in vtk.VTK_SUFFIXES:
+            vtk.write_vtk(target, self.statement, self.fields, axes, texts)
+        elif target.suffix.lower() == ".csv":
+            export.write_csv(target, self._samples(axes, texts))
+        else:
+            storage.write_solution(target, self._samples(axes, texts), self)
+
+    def _samples(self, axes: Mapping[str, ArrayLike], texts: Sequence[str] = ()) -> Samples:
         attributes: dict[str, str | float] = {
             "title": self.statement.name,
             "description": self.statement.description,
@@ -139,7 +163,7 @@ class Solution(SolutionData):
             attributes |= {f"{name}_estimate": estimate.value, f"{name}_stderr": estimate.stderr}
         chosen = chosen_axes(self.statement, self.fields, axes)
         samples = sample_fields(self.statement, self.fields, chosen, attributes)
-        functions = [self[name] for name in self.statement.functions]
+        functions = [self[name] for name in (*self.statement.functions, *texts)]
         more = {f.text: (f.coordinates, f(**open_mesh({c: chosen[c] for c in f.coordinates}))) for f in functions}
         return replace(samples, variables={**samples.variables, **more})
 

@@ -135,12 +135,12 @@ def test_vtk_holds_space_and_snapshots(plate, rod, tmp_path, suffix):
     path = tmp_path / f"mesh{suffix}"
     plate.save(path)
     mesh = meshio.read(path)
-    used = np.unique(mesh.cells_dict["quad"])
+    used = np.unique(mesh.cells_dict["triangle"])
     x, y, _ = mesh.points[used].T
     assert np.hypot(x, y).min() == pytest.approx(0.5)
     assert_allclose(mesh.point_data["u"].ravel()[used], 2 - x**2 - 2 * y**2, atol=1e-12)
     rod.save(path, t=[0, 2])
-    assert set(meshio.read(path).point_data) == {"T(t=0)", "T(t=2)", "bath(t=0)", "bath(t=2)"}
+    assert set(meshio.read(path).point_data) == {f"{name}(t={t})" for name in ("T", "bath", "flux") for t in (0, 2)}
 
 
 def test_vtk_draws_a_cylinder_round(known, tmp_path):

@@ -1,6 +1,6 @@
 """Integrals of expressions of mesh fields over volumes, surfaces and plane sections, by the mesh's own cells."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,9 +8,11 @@ import numpy as np
 import sympy
 from sympy import Expr, S
 
-from pdsl.compiler.integrals import coordinate_of, with_true_normals
-from pdsl.compiler.on_meshes.materials import Materials, in_space, switch_of
-from pdsl.compiler.on_meshes.surfaces import facets_of, in_plane
+from pdsl.compiler.integrals import coordinate_of, local_jet_variables, with_true_normals
+from pdsl.compiler.on_meshes.corners import singularities_of
+from pdsl.compiler.on_meshes.materials import Materials, switch_of
+from pdsl.compiler.on_meshes.reactions import flux_correction
+from pdsl.compiler.on_meshes.surfaces import boundary_of, by_side_of_levels, facets_of, in_plane
 from pdsl.compiler.on_meshes.values import MeshEvaluator, Points
 from pdsl.fields.base import Floats
 from pdsl.language.statement import NEARNESS, Statement
@@ -27,12 +29,12 @@ from pdsl.language.symbols import (
 )
 from pdsl.language.symbols import partial as partial_derivative
 from pdsl.numerics.mesh.adaptive import AdaptiveIntegrator
-from pdsl.numerics.mesh.location import Mask
-from pdsl.numerics.mesh.quadrature import CellRule, Elements, FacetRule
+from pdsl.numerics.mesh.quadrature import CellRule, Elements
 
+_STEEPER = 1e6  # a factor on the gradients, which shows the integrand's degree in them
+_MARGINAL = 0.02  # of a power of the distance: an integral this near to diverging cannot be told from one that does
+_WELL_WITHIN = 0.4  # of an element's cube
 _BUDGET = 300_000  # points of refinement for all the values that are asked for at once: about a second
-_ON_LEVEL = 1e-2  # of a cell: no curved facet strays further from the surface that it stands for
-_NOISE = 4  # times its variation over a facet, within which a level cannot be told from zero there
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def lowered_integrals(materials: Materials, term: Expr) -> list[MeshIntegral] | 
     if facets is None:
         return [_through_cells(materials, weighted * term.where, statement.parts[term.surface])]
     weighted = with_true_normals(statement, weighted)
-    return [MeshIntegral(own, weighted, where) for own, where in _by_side_of_levels(materials, facets, term.where)]
+    return [MeshIntegral(own, weighted, where) for own, where in by_side_of_levels(materials, facets, term.where)]
 
 
 def _lowered_nest(materials: Materials, term: Expr) -> MeshIntegral | None:
@@ -115,6 +117,7 @@ def integrate_on_mesh(
     shared = AdaptiveIntegrator(integral.elements, degree)
     values = np.empty(shape)
     errors = np.empty(shape)
+    diverges = False
     for index in np.ndindex(shape):
         here = replace(evaluator, fixed={name: np.asarray(column[index]) for name, column in columns.items()})
         own = _on_face(here, integral)
@@ -124,7 +127,30 @@ def integrate_on_mesh(
         values[index], errors[index] = integrator.integrate(
             partial(_integrand, here, own), levels, own.level is not None, _BUDGET // values.size
         )
-    return values, errors
+        if own.elements.are_facets:
+            values[index] += flux_correction(here, own.elements, own.integrand, own.where, 2 * order)
+        if not any(index):
+            diverges = _diverges(here, own)
+    return values, errors + (np.inf if diverges else 0.0)
+
+
+def _diverges(evaluator: MeshEvaluator, integral: MeshIntegral) -> bool:
+    """Whether the integrand grows too fast towards a singular corner that its elements reach."""
+    jets = local_jet_variables(integral.integrand)
+    found = None if integral.level is not None else singularities_of(evaluator, jets)
+    if found is None:
+        return False
+    elements = integral.elements
+    numbers = found.fans.facets if elements.are_facets else found.fans.cells[:, None]
+    rows, columns = np.nonzero(np.isin(numbers, elements.numbers))
+    owners = elements.numbers.searchsorted(numbers[rows, columns])
+    rule = elements.at(owners, np.full((len(owners), elements.dimension), _WELL_WITHIN))
+    slopes = [jet.symbol for jet in jets if jet.derivative]
+    scaled = tuple(integral.integrand.xreplace({slope: _STEEPER**n * slope for slope in slopes}) for n in (1, 2))
+    steep, steeper = np.abs(evaluator.values(scaled, rule) * evaluator.values((integral.where,), rule, settle=False))
+    degrees = np.log(steeper / steep) / np.log(_STEEPER)
+    growth = degrees * (1 - found.least_exponents(jets)[found.fans.ridges[rows]])
+    return bool((growth >= (1 if elements.are_facets else 2) - _MARGINAL).any())
 
 
 def _on_face(evaluator: MeshEvaluator, integral: MeshIntegral) -> MeshIntegral:
@@ -135,7 +161,7 @@ def _on_face(evaluator: MeshEvaluator, integral: MeshIntegral) -> MeshIntegral:
     value = float(evaluator.fixed[place.name] if place.is_Symbol else place)
     if value not in evaluator.statement.domain[name]:
         return integral
-    boundary = Elements(evaluator.mesh, np.sort(evaluator.mesh.boundary), are_facets=True)
+    boundary = boundary_of(evaluator.mesh)
     return MeshIntegral(boundary[in_plane(evaluator.statement, boundary, name, value)], integral.integrand)
 
 
@@ -240,42 +266,3 @@ def _unbound(statement: Statement, integrand: Expr, coordinates: dict[str, str])
         kept = tuple((name, place) for name, place in jet.at if name not in statement.space)
         changes[jet.symbol] = replace(jet, at=kept).symbol
     return integrand.xreplace(changes)
-
-
-def _by_side_of_levels(materials: Materials, facets: Elements, where: Expr) -> Iterator[tuple[Elements, Expr]]:
-    """Groups of facets, each with what is left of `where` once the levels that they lie on are taken as zero.
-
-    A curved facet weaves about the surface that it stands for, so the sign of such a level at its points means nothing.
-    """
-    nodes = [node for node in _branches(where) if isinstance(node, If) and materials.is_switch(node)]
-    levels = list(dict.fromkeys(node.args[0] for node in nodes))
-    if not levels or not len(facets):
-        yield facets, where
-        return
-    flags = np.array([_lie_on(materials, facets, level) for level in levels])
-    patterns, pattern_of = np.unique(flags, axis=1, return_inverse=True)
-    for number, pattern in enumerate(patterns.T):
-        zeros = {level: S.Zero for level, is_zero in zip(levels, pattern) if is_zero}
-        yield facets[pattern_of.ravel() == number], _with_levels(where, zeros)
-
-
-def _with_levels(where: Expr, values: dict[Expr, Expr]) -> Expr:
-    if not isinstance(where, If):
-        return where
-    level, above, below = where.args
-    return If(values.get(level, level), _with_levels(above, values), _with_levels(below, values))
-
-
-def _lie_on(materials: Materials, facets: Elements, level: Expr) -> Mask:
-    """Which facets stand for a surface on which the level is zero."""
-    rule = facets.rule(6)
-    assert isinstance(rule, FacetRule)
-    owners = facets.owners(rule)
-    shift = _ON_LEVEL * facets.mesh.sizes[rule.points.cells, None] * rule.normals
-    behind, here, ahead = (in_space(materials.statement, level, rule.points.positions + k * shift) for k in (-1, 0, 1))
-    is_near = np.bincount(owners, behind * ahead >= 0, len(facets)) == 0
-    least = np.full(len(facets), np.inf)
-    most = np.full(len(facets), -np.inf)
-    np.minimum.at(least, owners, here)
-    np.maximum.at(most, owners, here)
-    return is_near & (least <= _NOISE * (most - least))

@@ -1,15 +1,20 @@
 """The facets of a mesh that make up each surface that a statement names."""
 
+from collections.abc import Iterator
+
 import numpy as np
+from sympy import Expr, S
 
 from pdsl.compiler.on_meshes.materials import Materials, in_space
 from pdsl.fields.base import Floats
 from pdsl.language.statement import BOUNDARY, BOX, NEARNESS, Statement
 from pdsl.language.symbols import If
 from pdsl.numerics.mesh.location import Mask
-from pdsl.numerics.mesh.mesh import FACETS_PER_CELL
+from pdsl.numerics.mesh.mesh import FACETS_PER_CELL, CurvedMesh
 from pdsl.numerics.mesh.quadrature import Elements, FacetRule
 
+_ON_LEVEL = 1e-2  # of a cell: no curved facet strays further from the surface that it stands for
+_NOISE = 4  # times its variation over a facet, within which a level cannot be told from zero there
 _STEPS = np.geomspace(1e-7, 0.3, 10)  # of a facet's size: from rounding to the error of a coarse curved facet
 
 
@@ -25,8 +30,8 @@ def facets_of(materials: Materials, surface: str) -> Elements | None:
         return Elements(mesh, np.sort(mesh.interface(cells)), are_facets=True)
     if statement.mesh is not None and surface not in (BOUNDARY, BOX):
         return _one_sided(Elements(mesh, np.unique(mesh.surfaces[surface]), are_facets=True))
-    boundary = Elements(mesh, np.sort(mesh.boundary), are_facets=True)
-    boundary = boundary[~on_faces(materials, boundary, tuple(set(statement.periodic) & set(statement.space)))]
+    boundary = boundary_of(mesh)
+    boundary = boundary[~on_faces(materials, boundary, statement.periodic)]
     if surface == BOUNDARY:
         return boundary
     on_box = on_faces(materials, boundary, statement.space)
@@ -37,11 +42,15 @@ def facets_of(materials: Materials, surface: str) -> Elements | None:
     return boundary[np.isfinite(nearest) & (steps[surface] == nearest)]
 
 
+def boundary_of(mesh: CurvedMesh) -> Elements:
+    return Elements(mesh, np.sort(mesh.boundary), are_facets=True)
+
+
 def on_faces(materials: Materials, facets: Elements, coordinates: tuple[str, ...]) -> Mask:
     """Which facets lie in a face of the box across one of these coordinates."""
     statement = materials.statement
     found = np.zeros(len(facets), bool)
-    for name in coordinates:
+    for name in set(coordinates) & set(statement.space):
         for end in statement.domain[name]:
             found |= in_plane(statement, facets, name, end)
     return found
@@ -87,3 +96,42 @@ def _one_sided(facets: Elements) -> Elements:
     normals = centres_of(facets).normals
     faces_forward = normals[np.arange(len(normals)), np.abs(normals).argmax(axis=1)] > 0
     return facets[(opposite < 0) | (ours < theirs) | ((ours == theirs) & faces_forward)]
+
+
+def by_side_of_levels(materials: Materials, facets: Elements, where: Expr) -> Iterator[tuple[Elements, Expr]]:
+    """Groups of facets, each with what is left of `where` once the levels that they lie on are taken as zero.
+
+    A curved facet weaves about the surface that it stands for, so the sign of such a level at its points means nothing.
+    """
+    nodes = sorted(filter(materials.is_switch, where.atoms(If)), key=str)
+    levels = list(dict.fromkeys(node.args[0] for node in nodes))
+    if not levels or not len(facets):
+        yield facets, where
+        return
+    flags = np.array([_lie_on(materials, facets, level) for level in levels])
+    patterns, pattern_of = np.unique(flags, axis=1, return_inverse=True)
+    for number, pattern in enumerate(patterns.T):
+        zeros = {level: S.Zero for level, is_zero in zip(levels, pattern) if is_zero}
+        yield facets[pattern_of.ravel() == number], _with_levels(where, zeros)
+
+
+def _with_levels(where: Expr, values: dict[Expr, Expr]) -> Expr:
+    if not isinstance(where, If):
+        return where
+    level, above, below = where.args
+    return If(values.get(level, level), _with_levels(above, values), _with_levels(below, values))
+
+
+def _lie_on(materials: Materials, facets: Elements, level: Expr) -> Mask:
+    """Which facets stand for a surface on which the level is zero."""
+    rule = facets.rule(6)
+    assert isinstance(rule, FacetRule)
+    owners = facets.owners(rule)
+    shift = _ON_LEVEL * facets.mesh.sizes[rule.points.cells, None] * rule.normals
+    behind, here, ahead = (in_space(materials.statement, level, rule.points.positions + k * shift) for k in (-1, 0, 1))
+    is_near = np.bincount(owners, behind * ahead >= 0, len(facets)) == 0
+    least = np.full(len(facets), np.inf)
+    most = np.full(len(facets), -np.inf)
+    np.minimum.at(least, owners, here)
+    np.maximum.at(most, owners, here)
+    return is_near & (least <= _NOISE * (most - least))

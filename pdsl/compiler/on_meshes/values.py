@@ -1,8 +1,10 @@
 """The values of expressions of mesh fields, at given coordinates or at known points of the mesh."""
 
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 from sympy import Expr
@@ -18,6 +20,10 @@ from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints
 from pdsl.numerics.mesh.quadrature import CellRule, FacetRule
 
 Points = Mapping[str, Floats]
+Answer = TypeVar("Answer")
+
+_MOST_ANSWERS = 32  # those of one reading, from both approximations
+_ANSWERS: dict[Hashable, Any] = {}
 
 
 def finest_field(fields: Mapping[str, Field]) -> MeshField | None:
@@ -62,6 +68,19 @@ class MeshEvaluator:
     @cached_property
     def materials(self) -> Materials:
         return materials_of(self.statement, self.mesh)
+
+    def remembered(self, question: Hashable, answer: Callable[[], Answer]) -> Answer:
+        """The answer to a question about these fields, from among the last few if it is there.
+
+        A reading and its error ask the same several times. The fields are not kept alive.
+        """
+        fixed = tuple((name, values.shape, values.tobytes()) for name, values in sorted(self.fixed.items()))
+        key = (question, self.statement, fixed, *map(weakref.ref, self.fields.values()))
+        if key not in _ANSWERS:
+            _ANSWERS[key] = answer()
+            for old in list(_ANSWERS)[:-_MOST_ANSWERS]:
+                del _ANSWERS[old]
+        return _ANSWERS[key]
 
     def values(self, expressions: tuple[Expr, ...], where: MeshPoints | CellRule, settle: bool = True) -> Floats:
         """A row for each expression. On the points of a facet rule they may hold normals and outer jet variables.

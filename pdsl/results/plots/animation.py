@@ -4,7 +4,6 @@ import base64
 import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral
 
 import numpy as np
@@ -17,10 +16,11 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text
 from pdsl.language.statement import TIME
 from pdsl.results.files import FilePath, checked_output, replacing
-from pdsl.results.plots import panels
+from pdsl.results.plots import maps, panels
 from pdsl.results.plots.figure import PanelGroup, assemble
-from pdsl.results.plots.layout import plane_of, title_of, usual_value
-from pdsl.results.plots.views import View
+from pdsl.results.plots.labels import AS_TEXT, label_curves
+from pdsl.results.plots.layout import panel_size, plane_of, title_of, usual_value
+from pdsl.results.plots.views import View, motion_views
 from pdsl.results.points import checked_place
 from pdsl.results.readings.expression import SolvedExpression
 
@@ -50,24 +50,28 @@ def moving_coordinate(coordinates: Sequence[str], family: Sequence[str]) -> str:
 
 
 def animation_of(
-    quantities: Sequence[SolvedExpression], fixed: Mapping[str, float], path: FilePath | None, frames: int
+    quantities: Sequence[SolvedExpression],
+    fixed: Mapping[str, float],
+    path: FilePath | None,
+    frames: int,
+    with_motion: bool = False,
 ) -> Animation:
+    """`with_motion` adds the streamlines of a flow, or the deformed shape of a solid."""
     solution = quantities[0].solution
     target = None if path is None else checked_output(path, (".gif",), solution.statement.inputs)
     if not isinstance(frames, Integral) or not 2 <= frames <= _MOST_FRAMES:
         raise ProblemError(f"frames must be a whole number from 2 to {_MOST_FRAMES}, not {frames!r}.")
-    statement, place = solution.statement, checked_place(solution.statement, fixed)
-    views = [View(quantity, place) for quantity in quantities]
+    statement = solution.statement
+    place = checked_place(statement, fixed)
+    views = [View(quantity, place) for quantity in quantities] + (motion_views(solution, place) if with_motion else [])
     along = moving_coordinate([name for view in views for name in view.free], statement.family)
-    stations, movers = np.linspace(*statement.domain[along], frames), list[Mover]()
-    blocks = [
-        PanelGroup(1, partial(_panel, view=view, along=along, stations=stations, movers=movers))
-        for view in views
-        if view.free
-    ]
+    stations = np.linspace(*statement.domain[along], frames)
+    movers: list[Mover] = []
+    blocks = [_panel(view, along, stations, movers) for view in views if view.free]
     picture = assemble(blocks, title_of(solution, place))
     picture.set_dpi(_DPI)
-    canvas, images = FigureCanvasAgg(picture), []
+    canvas = FigureCanvasAgg(picture)
+    images = []
     for frame in range(frames):
         for move in movers:
             move(frame)
@@ -82,31 +86,53 @@ def animation_of(
     return Animation(gif.getvalue())
 
 
-def _panel(part: SubFigure, view: View, along: str, stations: Floats, movers: list[Mover]) -> None:
-    """A map or a curve on one scale for all frames. A function of time alone gets a dot that travels along it."""
+def _panel(view: View, along: str, stations: Floats, movers: list[Mover]) -> PanelGroup:
+    """A map or a curve on one scale for all frames. Drawing it adds its mover to `movers`."""
     if view.free == (along,):
-        panels.curves(part, [view], view.axes()[along], logarithmic=False)
-        (dot,), heights = part.axes[0].plot([], [], "o", color="C3", clip_on=False), view.values({along: stations})
-        return movers.append(lambda frame: dot.set_data(stations[[frame]], heights[[frame]]))
+        return PanelGroup(1, lambda part: movers.append(_travelling_dot(part, view, stations)))
     shown = plane_of(view.at({along: stations[0]}))
     held = {name: usual_value(view, name) for name in view.free if name not in (*shown, along)}
     cuts = [view.at({along: station, **held}) for station in stations.tolist()]
+    titles = [place_text({along: float(f"{station:.4g}"), **held}) for station in stations]
+    moving = _moving_curve if len(shown) == 1 else _moving_map
+    width, height = panel_size(cuts[0])
+    return PanelGroup(width, lambda part: movers.append(moving(part, cuts, titles)), height)
+
+
+def _travelling_dot(part: SubFigure, view: View, stations: Floats) -> Mover:
+    """A function of time alone is drawn whole."""
+    (along,) = view.free
+    panels.curves(part, [view], view.axes()[along], logarithmic=False)
+    (dot,) = part.axes[0].plot([], [], "o", color="C3", clip_on=False)
+    heights = view.values({along: stations})
+    return lambda frame: dot.set_data(stations[[frame]], heights[[frame]])
+
+
+def _moving_curve(part: SubFigure, cuts: Sequence[View], titles: Sequence[str]) -> Mover:
     axes = cuts[0].axes(fineness=1)
-    sheets, plot = np.array([cut.values(axes) for cut in cuts]), part.add_subplot()
-    colours = panels.colour_scale(sheets)
-    if len(axes) == 2:
-        panels.colour_bar(part, [plot], colours, view.label)
+    ((name, axis),) = axes.items()
+    curves = np.array([cut.values(axes) for cut in cuts])
+    plot = part.add_subplot()
 
     def move(frame: int) -> None:
         plot.clear()
-        if len(axes) == 2:
-            panels.draw_map(plot, cuts[frame], axes, sheets[frame], colours)
-        else:
-            plot.plot(axes[shown[0]], sheets[frame])
-            plot.update_datalim(
-                [(axes[shown[0]][0], extreme(sheets, None)) for extreme in (np.fmin.reduce, np.fmax.reduce)]
-            )
-            panels.label_curves(plot, shown[0], view.label)
-        plot.set_title(place_text({along: float(f"{stations[frame]:.4g}"), **held}), loc="left", **panels.AS_TEXT)
+        plot.plot(axis, curves[frame])
+        plot.update_datalim([(axis[0], extreme(curves, None)) for extreme in (np.fmin.reduce, np.fmax.reduce)])
+        label_curves(plot, name, cuts[0].label)
+        plot.set_title(titles[frame], loc="left", **AS_TEXT)
 
-    movers.append(move)
+    return move
+
+
+def _moving_map(part: SubFigure, cuts: Sequence[View], titles: Sequence[str]) -> Mover:
+    sheets, note = maps.colour_maps(cuts, fineness=1)
+    colours = maps.colour_scale(sheets)
+    (plot,) = maps.subplots(part, cuts[0])
+    maps.colour_bar(part, [plot], colours, sheets, cuts[0].label)
+
+    def move(frame: int) -> None:
+        plot.clear()
+        sheets[frame].draw(plot, colours)
+        plot.set_title(", ".join(filter(None, [titles[frame], note])), loc="left", **AS_TEXT)
+
+    return move

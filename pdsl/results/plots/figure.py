@@ -11,6 +11,7 @@ from matplotlib.figure import Figure, SubFigure
 from pdsl.results.files import PICTURE_SUFFIXES, FilePath, checked_output, replacing
 
 _PANEL_INCHES = (5.0, 3.7)
+_TITLE_INCHES = 0.3
 _ROW_WIDTH = 3.0  # in panels
 
 
@@ -41,10 +42,11 @@ class Picture(Figure):
 
 @dataclass(frozen=True)
 class PanelGroup:
-    """One or more panels side by side. `width` is in ordinary panels."""
+    """One or more panels side by side. `width` and `height` are in ordinary panels."""
 
     width: float
     draw: Callable[[SubFigure], None]
+    height: float = 1.0
 
 
 def assemble(
@@ -58,11 +60,12 @@ def assemble(
             rows.append([])
         rows[-1].append(block)
     width = max(sum(block.width for block in row) for row in rows)
+    heights = [max(block.height for block in row) for row in rows]
     zoom = 1.25 if width == 1 and len(rows) == 1 else 1.0
-    inches = (zoom * width * _PANEL_INCHES[0], zoom * len(rows) * _PANEL_INCHES[1] + 0.3)
+    inches = (zoom * width * _PANEL_INCHES[0], zoom * sum(heights) * _PANEL_INCHES[1] + _TITLE_INCHES)
     picture = Picture(figsize=inches, layout="constrained")
     picture.inputs = inputs
-    for row, strip in zip(rows, picture.subfigures(len(rows), 1, squeeze=False).flat):
+    for row, strip in zip(rows, picture.subfigures(len(rows), 1, squeeze=False, height_ratios=heights).flat):
         widths = [block.width for block in row]
         if (spare := width - sum(widths)) >= 0.9:
             widths.append(spare)

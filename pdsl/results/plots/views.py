@@ -5,22 +5,34 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
+import sympy
 
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME, Statement
-from pdsl.language.symbols import If, JetVariable
+from pdsl.language.symbols import If, JetVariable, nonlocal_terms
+from pdsl.results.data import SolutionData
 from pdsl.results.readings.expression import SolvedExpression
+from pdsl.results.readings.local_error import smooth_error
 from pdsl.results.sampling import axes_for, open_mesh
+from pdsl.results.tessellation import Tessellation, is_shape
+from pdsl.results.vectors import VectorField, displacement_of, velocity_of
 
+_PROBES = 25  # along each coordinate of a shape
 _EARLY = 0.005  # of the time span
 _EARLY_SHARE = 0.5  # of a curve's whole variation
 
 
 @dataclass(frozen=True)
 class View:
+    """What one map or curve shows."""
+
     quantity: SolvedExpression
     fixed: Mapping[str, float]
+    vector: VectorField | None = None  # drawn over the colours
+    as_streamlines: bool = False
+    displacement: VectorField | None = None  # moves the shape
+    magnification: float | None = None  # of that displacement, if the user chose one
     in_decades: ClassVar[bool] = False  # whether its colours go by logarithms
 
     @property
@@ -35,7 +47,21 @@ class View:
     def free(self) -> tuple[str, ...]:
         """Space first, then time, then families: the order in which they are given an axis of the picture."""
         order = (*self.statement.space, TIME, *self.statement.family)
-        return tuple(name for name in order if name in self.quantity.coordinates and name not in self.fixed)
+        varying = set(self.quantity.coordinates)
+        if self._needs_shape and varying & set(self.statement.space):
+            varying |= set(self.statement.space)
+        return tuple(name for name in order if name in varying and name not in self.fixed)
+
+    @property
+    def is_on_shape(self) -> bool:
+        """Whether it is drawn on triangles that follow the shape, and not on a grid."""
+        return self._needs_shape and 1 < len(self.free) <= 3 and set(self.free) <= set(self.statement.space)
+
+    @property
+    def _needs_shape(self) -> bool:
+        if self.vector or self.displacement:
+            return True
+        return is_shape(self.statement, self.quantity.solution.fields) and not nonlocal_terms(self.quantity.expression)
 
     def at(self, place: Mapping[str, float]) -> Self:
         return replace(self, fixed={**self.fixed, **place})
@@ -45,8 +71,17 @@ class View:
         return axes_for(self.statement, quantity.solution.fields, self.free, quantity.expression, fineness)
 
     def values(self, axes: Mapping[str, Floats]) -> Floats:
-        values = self.quantity(**self.fixed, **open_mesh(axes))
-        return np.where(np.isfinite(values), values, np.nan)
+        """On a grid of its free coordinates."""
+        return _finite(self.quantity(**self.fixed, **open_mesh(axes)))
+
+    def values_on(self, grid: Tessellation) -> Floats:
+        """At the nodes of a tessellation of its free coordinates."""
+        return _finite(grid.values([self.quantity.expression], self.fixed)[0])
+
+    def vectors_on(self, grid: Tessellation, vector: VectorField) -> Floats:
+        """A row for each node, with the components along the axes of the drawing."""
+        drawn = [vector.components[self.statement.space.index(name)] for name in grid.names]
+        return grid.turned(grid.values(drawn, self.fixed).T)
 
     def stations(self, name: str, count: int) -> list[float]:
         """Round values of a coordinate at which to cut. In time, they crowd where the quantity changes."""
@@ -56,6 +91,8 @@ class View:
         if name != TIME:
             return _rounded(np.linspace(lower, upper, count), lower, upper)
         axes = self.axes(fineness=1)
+        if self._needs_shape:  # scattered points are dear, and few show when it changes
+            axes = {key: axis if key == name else axis[:: -(-len(axis) // _PROBES)] for key, axis in axes.items()}
         values = np.moveaxis(self.values(axes), self.free.index(name), 0).reshape(len(axes[name]), -1)
         change = np.cumsum([0, *np.sqrt(np.nansum(np.diff(values, axis=0) ** 2, axis=1))])
         progress = 2 * change / (change[-1] or 1) + (axes[name] - lower) / (upper - lower)
@@ -74,11 +111,50 @@ class _EstimatedError(View):
         return f"estimated error of {self.quantity.text}"
 
     def axes(self, fineness: int = 1) -> dict[str, Floats]:
-        return super().axes(fineness)
+        return super().axes(1)  # each value costs ten
 
     def values(self, axes: Mapping[str, Floats]) -> Floats:
-        errors = self.quantity.error(**self.fixed, **open_mesh(axes))
-        return np.where(np.isfinite(errors), errors, np.nan)
+        return _finite(self.quantity.error(**self.fixed, **open_mesh(axes)))
+
+    def values_on(self, grid: Tessellation) -> Floats:
+        solution = self.quantity.solution
+        places = grid.coordinates(self.fixed)
+        return _finite(smooth_error(solution, self.quantity.expression, places))
+
+
+def motion_views(solution: SolutionData, fixed: Mapping[str, float]) -> list[View]:
+    """The view of a flow's streamlines, or of a solid's deformed shape, if the problem has either."""
+    statement = solution.statement
+    if sum(name not in fixed for name in statement.space) not in (2, 3):
+        return []
+    if velocity := velocity_of(statement):
+        return [vector_view(solution, velocity, fixed)]
+    if displacement := displacement_of(statement):
+        return [View(size_of(solution, displacement), fixed, displacement=displacement)]
+    return []
+
+
+def vector_view(solution: SolutionData, vector: VectorField, fixed: Mapping[str, float]) -> View:
+    """In three dimensions it is of the middle plane along the shortest coordinate, unless one is fixed."""
+    statement = solution.statement
+    free = [name for name in statement.space if name not in fixed]
+    if len(free) not in (2, 3):
+        raise ProblemError("A vector is drawn over two or three coordinates of space.")
+    if len(free) == 3:
+        across = min(reversed(free), key=statement.length)
+        fixed = {**fixed, across: sum(statement.domain[across]) / 2}
+    velocity = velocity_of(statement)
+    is_flow = velocity is not None and velocity.components == vector.components
+    return View(size_of(solution, vector), fixed, vector, as_streamlines=is_flow)
+
+
+def size_of(solution: SolutionData, vector: VectorField) -> SolvedExpression:
+    squared = sympy.Add(*(component**2 for component in vector.components))
+    return SolvedExpression(solution, f"|{vector.text}|", sympy.Pow(squared, sympy.S.Half, evaluate=False))
+
+
+def _finite(values: Floats) -> Floats:
+    return np.where(np.isfinite(values), values, np.nan)
 
 
 def error_view(quantity: SolvedExpression, fixed: Mapping[str, float]) -> View:

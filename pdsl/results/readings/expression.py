@@ -1,7 +1,7 @@
 """One expression of a solution, and what can be read off it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Self
 
@@ -11,6 +11,7 @@ from sympy import Expr
 
 from pdsl.compiler.evaluation import coordinates_of
 from pdsl.compiler.integrals import has_holes, mean_over
+from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Floats
 from pdsl.language.build import parse_expression
 from pdsl.language.errors import ProblemError
@@ -23,8 +24,12 @@ from pdsl.results.reading import Reading
 from pdsl.results.readings.crossings import find_crossings, root_errors
 from pdsl.results.readings.extremes import Maximum, highest
 from pdsl.results.readings.local_error import local_error
+from pdsl.results.readings.mesh_extremes import highest_in_cells, highest_on_section
 from pdsl.results.readings.section import Section
+from pdsl.results.readings.singular import singular_at, singular_corners
 from pdsl.results.sampling import masked_values
+
+_ON_FACET = 1e-6  # of a cell
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,13 +66,13 @@ class SolvedExpression:
 
     def error(self, /, **at: ArrayLike) -> Floats:
         """The estimated absolute error of those values."""
-        s = self.solution
-        return local_error(s.statement, s.fields, s.companion, s.report, self.expression, self._checked(at))
+        return local_error(self.solution, self.expression, self._checked(at))
 
     def read(self, /, **at: float) -> Reading:
         """The value at one point, with its error."""
         place = checked_place(self.solution.statement, at)
-        return Reading(float(self(**place)), float(self.error(**place)), self._ordered(place))
+        error = float(self.error(**place))
+        return Reading(float(self(**place)), error, self._ordered(place), self._note(place) if error == np.inf else "")
 
     def mean(self, /, **fixed: float) -> Reading:
         """The mean over the coordinates that are not fixed, weighted by volume in the problem's coordinate system."""
@@ -130,16 +135,59 @@ class SolvedExpression:
         statement = self.solution.statement
         return Section(statement, self.solution.fields, expression, checked_place(statement, fixed))
 
+    def _note(self, place: Mapping[str, float]) -> str:
+        """Why the value at this place has no finite error, if a corner is the reason."""
+        found = singular_at(self.solution, self.expression, self._checked(place))
+        if found and found[1].any():
+            return found[0].statement(int(found[1].argmax()), self.text)
+        if finest_field(self.solution.fields) and self.solution.companion:
+            return "It does not converge there as the mesh is refined, so it is singular, or too near to being so."
+        return ""
+
+    def _extreme_on_mesh(self, sign: int, section: Section) -> Reading:
+        """A singular corner wins over any finite peak, however the mesh happens to rank them."""
+        space = self.solution.statement.space
+        is_whole = set(space) <= set(section.free)
+        with one_blas_thread(), np.errstate(all="ignore"):
+            found = highest_in_cells(section) if is_whole else highest_on_section(section)
+        if found is None:
+            raise self._no_value(section)
+        place = self._ordered({name: float(value) for name, value in section.points(found[0]).items()})
+        corners = singular_corners(self.solution, section.expression, place)
+        if corners and (worst := corners.highest(section.fixed)) is not None:
+            at = self._ordered(place | corners.place(worst) | dict(section.fixed))
+            return Reading(sign * np.inf, np.inf, at, corners.statement(worst, self.text))
+        reading = self.read(**place)
+        # On an interface or between two cells, the peak may be that of the other side.
+        other_side = 0.0 if self._is_on_interface(place) else abs(sign * found[1] - reading.value)
+        return replace(reading, value=sign * found[1], error=float(np.fmax(reading.error, other_side)))
+
+    def _is_on_interface(self, place: Mapping[str, float]) -> bool:
+        """Whether more than one material meets at this place."""
+        field = finest_field(self.solution.fields)
+        assert field
+        if not set(field.space) <= set(place):
+            return False
+        mesh = field.mesh
+        position = np.array([[place[name] for name in field.space]])
+        excesses = [mesh.locate(position, mesh.subdomains == label).excess[0] for label in np.unique(mesh.subdomains)]
+        return sum(excess < _ON_FACET for excess in excesses) > 1
+
+    def _no_value(self, section: Section) -> ProblemError:
+        where = f"at {place_text(section.fixed)}" if section.fixed else "anywhere"
+        return ProblemError(f"'{self.text}' has no value {where}.")
+
     def _extreme(self, sign: int, fixed: Mapping[str, float]) -> Reading:
         section = self._section(sign * self.expression, fixed)
+        if finest_field(self.solution.fields) and set(section.free) & set(self.solution.statement.space):
+            return self._extreme_on_mesh(sign, section)
         if not section.free:
             summit = None if np.isnan(self(**section.fixed)) else Maximum(np.empty(0), 0.0, False)
         else:
             with one_blas_thread():
                 summit = highest(section, lambda places: self.error(**section.points(places)))
         if summit is None:
-            where = f"at {place_text(section.fixed)}" if section.fixed else "anywhere"
-            raise ProblemError(f"'{self.text}' has no value {where}.")
+            raise self._no_value(section)
         place = self._ordered({name: float(value) for name, value in section.points(summit.place).items()})
         if summit.is_infinite:
             return Reading(sign * np.inf, np.inf, place)

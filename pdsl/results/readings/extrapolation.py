@@ -20,7 +20,7 @@ from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, SpaceIntegral, jet_variables, nonlocal_terms
 from pdsl.numerics.bisection import Flags
 from pdsl.numerics.polynomials import gauss
-from pdsl.results.sampling import Fields, breaks_along
+from pdsl.results.sampling import Fields, breaks_along, cell_widths
 
 Points = Mapping[str, Floats]
 
@@ -102,7 +102,7 @@ class _Pair:
     def _is_suspect(self, expression: Expr, place: Points, name: str) -> Flags:
         """Where the approximations are steep along this coordinate, or differ markedly at or just beside the point."""
         breaks = breaks_along(self.statement, self.ours.fields, name)
-        width = np.diff(breaks)[np.clip(breaks.searchsorted(place[name]), 1, len(breaks) - 1) - 1]
+        width = cell_widths(self.statement, self.ours.fields, name, place)
         steps = [
             np.clip(place[name] + share * width, breaks[0], breaks[-1]) for share in (0, -_BESIDE, _BESIDE, -0.5, 0.5)
         ]

@@ -14,35 +14,56 @@ from pdsl.fields.base import Floats
 from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import JetVariable, SpaceIntegral, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Flags
+from pdsl.results.data import SolutionData
 from pdsl.results.readings.extrapolation import singular_errors
+from pdsl.results.readings.singular import singular_at
 from pdsl.results.report import Report
-from pdsl.results.sampling import Fields, breaks_along, masked_values
+from pdsl.results.sampling import Fields, cell_widths, masked_values
 
 _SHIFT = symbol("shift#")
 _PLACING = 10 * NEARNESS  # of an integral: its surface, and the ends of that, are placed only so closely
 _LATITUDE = 10  # times its estimated error, beyond which a number is surely not zero
 _ROUNDING = 1e-9  # of its usual size, in a derivative of a field
+_STEPS = (-1, -0.4, 0.4, 1)  # of the reach: no two are a whole period of an error's ripple apart
 _WIDEST_REACH = 0.02  # of an interval
 
 
-def local_error(
-    statement: Statement,
-    fields: Fields,
-    companion: Fields | None,
-    report: Report,
-    expression: Expr,
-    points: Mapping[str, Floats],
+def local_error(solution: SolutionData, expression: Expr, points: Mapping[str, Floats]) -> Floats:
+    """An absolute error per point: inf without a companion or at a singularity, and NaN where there is no value."""
+    statement = solution.statement
+    values = masked_values(statement, expression, solution.fields, points)
+    error = smooth_error(solution, expression, points, values)
+    if solution.companion is None or not values.size:
+        return error
+    with np.errstate(invalid="ignore"):
+        for item, amount in singular_errors(statement, solution.fields, solution.companion, expression, points):
+            moved = as_plain_integrals(statement, expression).xreplace({item: item + _SHIFT})
+            shifted = {**points, _SHIFT.name: np.nan_to_num(amount, posinf=0.0)}
+            error = error + np.abs(evaluate(statement, moved, solution.fields, shifted, careful=True) - values)
+            error = np.where(np.isinf(amount), np.inf, error)
+        error = np.where(_is_false_limit(solution, expression, points), np.inf, error)
+    if found := singular_at(solution, expression, points):
+        error = np.where(found[1].any(axis=-1), np.inf, error)
+    return np.where(np.isnan(values), np.nan, np.nan_to_num(error, nan=np.inf, posinf=np.inf))
+
+
+def smooth_error(
+    solution: SolutionData, expression: Expr, points: Mapping[str, Floats], values: Floats | None = None
 ) -> Floats:
-    """An absolute error per point: inf without a companion, and NaN where the expression has no value."""
-    values = masked_values(statement, expression, fields, points)
-    if companion is None or not values.size:
+    """The error as far as the companion shows it, which is too little at a singularity."""
+    statement = solution.statement
+    fields = solution.fields
+    report = solution.report
+    values = masked_values(statement, expression, fields, points) if values is None else values
+    if solution.companion is None or not values.size:
         return np.where(np.isnan(values), np.nan, np.inf)
     with np.errstate(invalid="ignore"):
-        gap = np.abs(values - evaluate(statement, expression, companion, points, careful=True))
+        gap = np.abs(values - evaluate(statement, expression, solution.companion, points, careful=True))
         size = np.abs(values)
         # Two approximations cross each other often, and there they agree by chance.
         for nearby in _neighbours(statement, fields, expression, points):
-            ours, theirs = (masked_values(statement, expression, each, nearby) for each in (fields, companion))
+            ours = masked_values(statement, expression, fields, nearby)
+            theirs = masked_values(statement, expression, solution.companion, nearby)
             gap = np.maximum(gap, np.nan_to_num(np.abs(ours - theirs), posinf=0.0))
             size = np.maximum(size, np.nan_to_num(np.abs(ours), posinf=0.0))
         error = report.factor * gap + (FIELD_ROUNDING * size if jet_variables(expression) else EPSILON * np.abs(values))
@@ -54,24 +75,13 @@ def local_error(
             raised = jet.symbol + report.margin * _size(statement, fields, report, jet)
             moved = expression.xreplace({jet.symbol: raised})
             error += np.abs(evaluate(statement, moved, fields, points, careful=True) - values)
-        for item, amount in singular_errors(statement, fields, companion, expression, points):
-            moved = as_plain_integrals(statement, expression).xreplace({item: item + _SHIFT})
-            shifted = {**points, _SHIFT.name: np.nan_to_num(amount, posinf=0.0)}
-            error = error + np.abs(evaluate(statement, moved, fields, shifted, careful=True) - values)
-            error = np.where(np.isinf(amount) & ~np.isnan(values), np.inf, error)
-        error = np.where(_is_false_limit(statement, fields, companion, report, expression, points), np.inf, error)
-    return np.where(np.isnan(error) & ~np.isnan(values), np.inf, error)
+    return error
 
 
-def _is_false_limit(
-    statement: Statement,
-    fields: Fields,
-    companion: Fields,
-    report: Report,
-    expression: Expr,
-    points: Mapping[str, Floats],
-) -> Flags:
+def _is_false_limit(solution: SolutionData, expression: Expr, points: Mapping[str, Floats]) -> Flags:
     """Where a quotient was taken for a removable 0/0, although its numerator is not zero within its own error."""
+    statement = solution.statement
+    fields = solution.fields
     divides = any(power.exp.is_negative and power.base.free_symbols for power in expression.atoms(Pow))
     if not divides or nonlocal_terms(expression):
         return np.zeros((), bool)
@@ -80,20 +90,21 @@ def _is_false_limit(
         return np.zeros((), bool)
     spread = domain_of(statement).sample(16, np.random.default_rng(0))
     size = np.nan_to_num(np.abs(evaluate(statement, numerator, fields, spread))).max()
-    doubt = _LATITUDE * local_error(statement, fields, companion, report, numerator, points) + _ROUNDING * size
+    doubt = _LATITUDE * local_error(solution, numerator, points) + _ROUNDING * size
     return np.asarray(is_limit & (np.abs(evaluate(statement, numerator, fields, points)) > doubt))
 
 
 def _neighbours(
     statement: Statement, fields: Fields, expression: Expr, points: Mapping[str, Floats]
 ) -> Iterator[dict[str, Floats]]:
+    """The points, moved along each coordinate in turn by parts of the cells that they lie in."""
+    on_mesh = finest_field(fields)
     for name in coordinates_of(statement, expression):
-        if finest_field(fields) and name in statement.space and nonlocal_terms(expression):
+        if on_mesh and name in statement.space and nonlocal_terms(expression):
             continue  # each section of a mesh is dear, and averages over many cells as it is
-        breaks = breaks_along(statement, fields, name)
-        cell = np.diff(breaks)[np.clip(breaks.searchsorted(points[name]), 1, len(breaks) - 1) - 1]
+        cell = cell_widths(statement, fields, name, points)
         reach = np.minimum(cell / 4, _WIDEST_REACH * statement.length(name))
-        for step in (-1, -0.4, 0.4, 1):
+        for step in _STEPS:
             yield {**points, name: np.clip(points[name] + step * reach, *statement.domain[name])}
 
 

@@ -1,0 +1,138 @@
+"""A problem's fluxes and boundary conditions, linearised about a solution at points of its mesh."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from sympy import Expr, S
+
+from pdsl.compiler.integrals import with_true_normals
+from pdsl.compiler.on_meshes.materials import Materials
+from pdsl.compiler.on_meshes.surfaces import boundary_of, by_side_of_levels, centres_of, facets_of, in_plane
+from pdsl.compiler.on_meshes.values import MeshEvaluator
+from pdsl.compiler.orders import Unsupported
+from pdsl.compiler.weak.plan import Role, weak_plan
+from pdsl.fields.base import Floats
+from pdsl.language.statement import Relation, Statement
+from pdsl.language.symbols import JetVariable, expand_derivatives, jet_variables, partial, symbol
+from pdsl.numerics.mesh.mesh import MeshPoints
+from pdsl.numerics.mesh.quadrature import CellRule, Elements, FacetRule
+from pdsl.numerics.mesh.reference import Indices
+
+_NEGLIGIBLE = 1e-13  # of the largest entry of a small matrix: rounding
+
+
+@dataclass(frozen=True)
+class Balances:
+    """For each of `fields`: div(flux) + source = 0. Each of the `pressures` enforces one of the `constraints`."""
+
+    statement: Statement
+    fields: tuple[str, ...]
+    fluxes: tuple[tuple[Expr, ...], ...]
+    sources: tuple[Expr, ...]
+    pressures: tuple[str, ...]
+    constraints: tuple[Expr, ...]
+
+    def by_gradients(self, expression: Expr) -> list[list[Expr]]:
+        """The partial derivatives by the slope of each field along each coordinate."""
+        space = self.statement.space
+        return [[partial(expression, JetVariable(name, (along,)).symbol) for along in space] for name in self.fields]
+
+    def by_pressures(self, expression: Expr) -> list[Expr]:
+        return [partial(expression, JetVariable(name).symbol) for name in self.pressures]
+
+    def holds_fluxes(self, expression: Expr) -> bool:
+        """Whether it depends on a pressure, or on a gradient of one of the fields."""
+        partials = [*self.by_pressures(expression), *(part for row in self.by_gradients(expression) for part in row)]
+        return any(part != 0 for part in partials)
+
+
+@lru_cache(maxsize=8)
+def balances_of(statement: Statement) -> Balances | None:
+    """None if no equation of second order has a weak form in terms of the solution's fields alone."""
+    try:
+        plan = weak_plan(statement)
+    except Unsupported:
+        return None
+    # A multiplier only takes up what the data lack of being compatible, which is nothing.
+    known = {JetVariable(multiplier.name).symbol: S.Zero for multiplier in plan.multipliers}
+    fields = tuple(plan.having(Role.DIFFUSING))
+    pressures = tuple(plan.having(Role.PRESSURE))
+    fluxes = tuple(plan.forms[name].flux for name in fields)
+    sources = tuple(plan.forms[name].source.xreplace(known) for name in fields)
+    constraints = tuple(plan.forms[name].source.xreplace(known) for name in pressures)
+    parts = [*sources, *constraints, *(part for flux in fluxes for part in flux)]
+    if not fields or any(part.has(*plan.functionals) for part in parts):
+        return None
+    return Balances(statement, fields, fluxes, sources, pressures, constraints)
+
+
+def array_of(evaluator: MeshEvaluator, expressions: Sequence[object], where: MeshPoints | CellRule) -> Floats:
+    """The values of nested lists of expressions, with the points in the first axis."""
+    entries = np.array(expressions, dtype=object)
+    rows = evaluator.values(tuple(entries.flat), where)
+    return np.nan_to_num(rows.T.reshape(rows.shape[1], *entries.shape), posinf=0.0, neginf=0.0)
+
+
+def conditions_on_facets(evaluator: MeshEvaluator) -> list[tuple[Expr, Indices]]:
+    """Each condition on a surface, as a residual with symbols for the normal, and the facets where it holds."""
+    statement = evaluator.statement
+    found = []
+    for condition in statement.conditions:
+        place = _place_of(evaluator.materials, condition)
+        if place is None or not len(place):
+            continue
+        chosen = []
+        for facets, where in by_side_of_levels(evaluator.materials, place, condition.where):
+            chosen.append(facets.numbers[evaluator.values((where,), centres_of(facets), settle=False)[0] > 0])
+        fixed = {symbol(name): S(value) for name, value in condition.fixed.items()}
+        residual = expand_derivatives(condition.written, statement.fields).xreplace(fixed)
+        found.append((with_true_normals(statement, residual), np.concatenate(chosen)))
+    return found
+
+
+def holds_jump(residual: Expr) -> bool:
+    return any(jet.outer for jet in jet_variables(residual))
+
+
+def flux_weights(evaluator: MeshEvaluator, balances: Balances, expression: Expr, rule: FacetRule) -> Floats:
+    """At each point, the weights of the normal fluxes, and then of the constraints, in an expression.
+
+    The rest of the expression depends on no pressure and on no normal derivative.
+    """
+
+    def normal_partials(parts: Sequence[Expr]) -> Floats:
+        gradients = array_of(evaluator, [balances.by_gradients(part) for part in parts], rule)
+        pressures = array_of(evaluator, [balances.by_pressures(part) for part in parts], rule)
+        return np.concatenate([np.einsum("nejb,nb->nej", gradients, rule.normals), pressures], axis=2)
+
+    of_fluxes = [np.einsum("naj,na->nj", normal_partials(flux), rule.normals) for flux in balances.fluxes]
+    of_constraints = [normal_partials([constraint])[:, 0] for constraint in balances.constraints]
+    columns = np.stack([*of_fluxes, *of_constraints], axis=2)
+    return solve_scaled(columns, normal_partials([expression])[:, 0])
+
+
+def solve_scaled(matrices: Floats, right: Floats) -> Floats:
+    """Least-squares solutions of many small systems, whose rows and columns may be in any units."""
+    rows = np.abs(matrices).max(axis=2) + np.finfo(float).tiny
+    scaled = matrices / rows[..., None]
+    columns = np.abs(scaled).max(axis=1)
+    columns = np.where(columns > _NEGLIGIBLE, columns, 1.0)
+    inverses = np.linalg.pinv(scaled / columns[:, None], rcond=_NEGLIGIBLE)
+    return np.einsum("nij,nj->ni", inverses, np.where(scaled.any(axis=2), right, 0.0) / rows) / columns
+
+
+def _place_of(materials: Materials, condition: Relation) -> Elements | None:
+    """The facets of a condition's surface or of its face of the box. None for one at a point or at an instant."""
+    statement = materials.statement
+    if condition.surface:
+        return None if condition.fixed else facets_of(materials, condition.surface)
+    if len(condition.fixed) != 1 or not set(condition.fixed) <= set(statement.space) <= {
+        *condition.free,
+        *condition.fixed,
+    }:
+        return None
+    ((name, place),) = condition.fixed.items()
+    boundary = boundary_of(materials.mesh)
+    return boundary[in_plane(statement, boundary, name, place)]

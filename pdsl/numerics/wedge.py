@@ -1,0 +1,77 @@
+"""The exponents of the singularities of an elliptic system at the tip of a wedge.
+
+Solutions r^e f(theta) of the principal part are the eigenpairs of a quadratic pencil (V. A. Kondratiev, Trudy Moskov.
+Mat. Obshch. 16, 1967). It is discretised by Galerkin's method in the angle, with one polynomial in each material
+(D. Leguillon and E. Sanchez-Palencia, Computation of Singular Solutions in Elliptic Problems and Elasticity, 1987).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from pdsl.numerics.mesh.reference import SHAPES
+from pdsl.numerics.polynomials import Floats
+
+_DEGREE = 14  # in the angle, which gives four digits over a full turn
+_LEAST = 0.02  # below this, an exponent is that of a constant, moved by rounding
+_MOST = 0.98  # above this, it is that of a linear function, or of a kink of three degrees, as curved cells leave
+_INVOLVED = 1e-3  # of a mode's largest component: a field with less takes no part in it
+
+
+@dataclass(frozen=True)
+class Sector:
+    """One material between two angles. `stiffness[i, a, j, b]` is flux (i, a) per slope of field j along axis b.
+
+    Each end is on a ray, which is a number. Sectors that share a ray are continuous across it.
+    """
+
+    angles: tuple[float, float]
+    rays: tuple[int, int]
+    stiffness: Floats
+
+
+def least_exponents(sectors: Sequence[Sector], constraints: Sequence[Floats]) -> Floats:
+    """For each field, the least exponent below 1, or 1 if its gradient is bounded.
+
+    `constraints` has a matrix for each ray, whose rows are the combinations of the fields that are prescribed on it.
+    """
+    count = len(sectors[0].stiffness)
+    nodes = len(constraints) + len(sectors) * (_DEGREE - 1)
+    diagonal = np.mean([np.einsum("iaia->i", sector.stiffness) for sector in sectors], axis=0)
+    if not (np.isfinite(diagonal) & (diagonal != 0)).all():
+        return np.ones(count)
+    pencil = np.zeros((3, nodes, count, nodes, count))
+    for number, sector in enumerate(sectors):
+        inner = len(constraints) + number * (_DEGREE - 1) + np.arange(_DEGREE - 1)
+        gather = np.eye(nodes)[[sector.rays[0], *inner, sector.rays[1]]]
+        pencil += np.einsum("pm,cpiqj,qn->cminj", gather, _sector_pencil(sector), gather, optimize=True)
+    pencil /= diagonal[:, None, None]
+    free = [scipy.linalg.null_space(rows) if len(rows) else np.eye(count) for rows in constraints]
+    basis = scipy.linalg.block_diag(*free, np.eye((nodes - len(constraints)) * count))
+    constant, linear, quadratic = basis.T @ pencil.reshape(3, nodes * count, -1) @ basis
+    size = len(constant)
+    companion = np.vstack([np.eye(size, 2 * size, size), -np.linalg.solve(quadratic, np.hstack([constant, linear]))])
+    exponents, vectors = np.linalg.eig(companion)
+    is_singular = (exponents.real > _LEAST) & (exponents.real < _MOST)
+    amplitudes = np.abs(basis @ vectors[:size, is_singular]).reshape(nodes, count, -1).max(axis=0)
+    takes_part = amplitudes > _INVOLVED * amplitudes.max(axis=0)
+    return np.where(takes_part, exponents.real[is_singular], 1.0).min(axis=1, initial=1.0)
+
+
+def _sector_pencil(sector: Sector) -> Floats:
+    """The coefficients of 1, e and e^2, indexed by test node and field, and then by trial node and field."""
+    segment = SHAPES["segment"]
+    points, weights = segment.rule(2 * _DEGREE + 6)
+    start, end = sector.angles
+    values, slopes = segment.basis(_DEGREE, points, [(), (0,)])
+    angles = start + (end - start) * points[:, 0]
+    radial = np.column_stack([np.cos(angles), np.sin(angles)])[:, None] * values[..., None]
+    around = np.column_stack([-np.sin(angles), np.cos(angles)])[:, None] * slopes[..., None] / (end - start)
+
+    def form(test: Floats, trial: Floats) -> Floats:
+        products = np.tensordot(test * (abs(end - start) * weights)[:, None, None], trial, (0, 0))
+        return np.einsum("paqb,iajb->piqj", products, sector.stiffness)
+
+    return np.array([form(around, around), form(around, radial) - form(radial, around), -form(radial, radial)])

@@ -1,0 +1,125 @@
+"""The greatest value of an expression of mesh fields: samples in every cell, and a shrinking search about the best.
+
+The fields are polynomials in each cell, so a lattice finer than their order shows every peak. The search is a
+pattern search on a full lattice (V. Torczon, SIAM J. Optim. 7, 1997), which needs no continuity.
+"""
+
+from collections.abc import Callable
+from itertools import product
+
+import numpy as np
+
+from pdsl.compiler.evaluation import mesh_evaluator
+from pdsl.compiler.on_meshes.values import finest_field
+from pdsl.fields.base import Floats
+from pdsl.numerics.mesh.quadrature import Elements
+from pdsl.numerics.mesh.reference import Indices
+from pdsl.results.readings.section import Section
+from pdsl.results.sampling import breaks_along
+
+Heights = Callable[[Indices, Floats], Floats]  # of searches, by number, at points of their unit cubes
+
+_CANDIDATES = 12  # cells or samples from which to search: their peaks may be in any order
+_ROUNDS = 18  # each halves the pattern. Near a smooth peak the value then has ten digits.
+_SAMPLES = 400_000  # in all cells, at one instant
+_INSTANTS = 120  # at most, at which all cells are sampled
+_SECTION_POINTS = {1: 4000, 2: 150, 3: 36}  # along each free coordinate, by their number
+
+
+def highest_in_cells(section: Section) -> tuple[Floats, float] | None:
+    """The place and the value, for a section in which all of space is free. None if it has no value anywhere."""
+    statement = section.statement
+    field = finest_field(section.fields)
+    assert field
+    mesh = field.mesh
+    cells = Elements(mesh, np.arange(len(mesh)))
+    others = [name for name in section.free if name not in statement.space]
+    instants = list(product(*(_instants(section, name) for name in others)))
+    per_cell = _SAMPLES / len(mesh) / np.sqrt(len(instants))
+    order = int(np.clip(per_cell ** (1 / mesh.dimension), 2, field.order + 2))
+    nodes = mesh.nodes(order)
+    starts = np.flatnonzero(np.diff(nodes.cells, prepend=-1))
+
+    def heights_in_cells(instant: tuple[float, ...]) -> Floats:
+        fixed = {name: np.asarray(value) for name, value in (*section.fixed.items(), *zip(others, instant))}
+        values = mesh_evaluator(statement, section.fields, fixed).values((section.expression,), nodes)[0]
+        return np.fmax.reduceat(values, starts)
+
+    peaks = _ranked(np.array([heights_in_cells(instant) for instant in instants]))
+    when, chosen = np.unravel_index(np.argsort(-peaks, axis=None)[:_CANDIDATES], peaks.shape)
+    spans = np.array([_around(section, name, np.array(instants)[when, k]) for k, name in enumerate(others)])
+
+    def placed(searches: Indices, cube: Floats) -> tuple[dict[str, Floats], Floats]:
+        """The other coordinates, and the points in the cells' own cubes."""
+        shares = cube[:, mesh.dimension :].T
+        times = {n: s[0, searches] + share * (s[1] - s[0])[searches] for n, s, share in zip(others, spans, shares)}
+        return times, cube[:, : mesh.dimension]
+
+    def heights(searches: Indices, cube: Floats) -> Floats:
+        times, within = placed(searches, cube)
+        fixed = {name: np.asarray(value) for name, value in section.fixed.items()} | times
+        points = cells.at(chosen[searches], within).points
+        return mesh_evaluator(statement, section.fields, fixed).values((section.expression,), points)[0]
+
+    search, cube, height = _pattern_search(heights, len(chosen), mesh.dimension + len(others), field.order + 2)
+    if height == -np.inf:
+        return None
+    times, within = placed(np.array([search]), cube[None])
+    place = times | dict(zip(statement.space, cells.at(chosen[[search]], within).points.positions.T))
+    return np.clip([place[name][0] for name in section.free], *section.extent.T), height
+
+
+def highest_on_section(section: Section) -> tuple[Floats, float] | None:
+    """The same for a line or a plane through the mesh."""
+    count = _SECTION_POINTS.get(len(section.free), _SECTION_POINTS[3])
+    lines = [
+        np.union1d(np.linspace(*ends, count), breaks_along(section.statement, section.fields, name))
+        for name, ends in zip(section.free, section.extent)
+    ]
+    values = _ranked(section.on_grid(lines))
+    best = np.unravel_index(np.argsort(-values, axis=None)[:_CANDIDATES], values.shape)
+    lower = np.column_stack([line[np.maximum(index - 1, 0)] for line, index in zip(lines, best)])
+    upper = np.column_stack([line[np.minimum(index + 1, len(line) - 1)] for line, index in zip(lines, best)])
+
+    def heights(searches: Indices, cube: Floats) -> Floats:
+        return section.values(lower[searches] + cube * (upper - lower)[searches])
+
+    search, cube, height = _pattern_search(heights, len(lower), len(lines), 8, 2 * _ROUNDS)
+    return None if height == -np.inf else (lower[search] + cube * (upper - lower)[search], height)
+
+
+def _pattern_search(
+    heights: Heights, count: int, dimension: int, first: int, rounds: int = _ROUNDS
+) -> tuple[int, Floats, float]:
+    """Which of several searches of the unit cube finds most, where, and how much. They begin with `first` steps."""
+    centres = np.full((count, dimension), 0.5)
+    reach = 0.5
+    steps = first
+    for _ in range(rounds):
+        pattern = np.array(list(product(np.linspace(-1, 1, steps + 1), repeat=dimension)))
+        points = np.clip(centres[:, None] + reach * pattern, 0, 1)
+        values = _ranked(heights(np.repeat(np.arange(count), len(pattern)), points.reshape(-1, dimension)))
+        values = values.reshape(count, -1)
+        centres = points[np.arange(count), values.argmax(axis=1)]
+        reach *= 2 / steps
+        steps = 4
+    winner = int(values.max(axis=1).argmax())
+    return winner, centres[winner], float(values.max())
+
+
+def _instants(section: Section, name: str) -> Floats:
+    """Four in each step in time, or fewer if the steps are many."""
+    breaks = breaks_along(section.statement, section.fields, name)
+    count = min(_INSTANTS, 4 * len(breaks))
+    return np.interp(np.linspace(0, len(breaks) - 1, count), np.arange(len(breaks)), breaks)
+
+
+def _around(section: Section, name: str, values: Floats) -> Floats:
+    """The instants before and after each of these, in two rows."""
+    instants = _instants(section, name)
+    return instants[np.clip(instants.searchsorted(values) + np.array([[-1], [1]]), 0, len(instants) - 1)]
+
+
+def _ranked(values: Floats) -> Floats:
+    """With the lowest rank for what has no value."""
+    return np.where(np.isnan(values), -np.inf, values)
