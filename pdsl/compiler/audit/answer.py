@@ -1,16 +1,17 @@
 """The answer under audit: its values at points, and how far each may be off."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.audit.convolutions import convolved, has_rule
+from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import evaluate
 from pdsl.fields.base import Field, Floats
-from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, JetVariable
+from pdsl.language.statement import NEARNESS, Relation, Statement
+from pdsl.language.symbols import Convolve, JetVariable, normal
 from pdsl.numerics.intervals import Interval
 
 Points = Mapping[str, Floats]
@@ -18,6 +19,10 @@ Points = Mapping[str, Floats]
 # What two approximations disagree on is the error estimate's business. An error that shrinks by only a quarter from
 # one to the next is three times their difference.
 EXPLAINED = 3.0
+# An error of tol as wide as the domain changes a derivative by tol in natural units. Conditions are allowed that.
+# Equations are allowed less, since in a good conductor it would be more than the whole flux through a poor one.
+LEAST_IN_CONDITIONS = 1.0
+LEAST_IN_EQUATIONS = 1e-3
 _ROUNDING = 1e-13  # of a value: rounding in a solve and in interpolating its result
 
 
@@ -44,6 +49,24 @@ class Answer:
         if item.func == Convolve and has_rule(self.statement):
             return convolved(self.statement, item, fields, points, coarse=companion)
         return evaluate(self.statement, item, fields, points, coarse=companion)
+
+    def values_on(self, relation: Relation, items: Sequence[Expr], points: Points, companion: bool) -> list[Floats]:
+        """Several items at points of a relation's place. On an interface they are taken a hair to their own side."""
+        statement = self.statement
+        if not relation.surface or relation.surface in statement.regions:
+            return [self.values(item, points, companion) for item in items]
+        normals = dict(zip(statement.space, domain_of(statement).normals(relation.surface, points).T))
+        hair = NEARNESS * max(map(statement.length, statement.space))
+        values = []
+        for item in items:
+            jet = JetVariable.of(item) if item.is_Symbol else None
+            step = hair if jet and jet.outer else -hair
+            moved = {name: points[name] + step * component for name, component in normals.items()}
+            moved |= {normal(name).name: component for name, component in normals.items()}
+            values.append(
+                self.values(replace(jet, outer=False).symbol if jet else item, {**points, **moved}, companion)
+            )
+        return values
 
     def within_tol(
         self,

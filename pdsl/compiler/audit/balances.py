@@ -79,21 +79,21 @@ def _with_faces(written: Expr, residual: Expr, free: tuple[str, ...], fields: Fi
     def expanded(factor: Expr, term: Expr, quantity: Expr, coordinate: str) -> Flux:
         return Flux(coordinate, *(expand_derivatives(part, dict(fields)) for part in (factor, quantity, term)))
 
-    outer = list(_derivatives(written, free))
+    outer = list(derivative_terms(written, free))
     balances = [Balance(residual, tuple(expanded(*found) for found in outer), residual)]
     for coordinate in free:
         current = [found for found in outer if found[3] == coordinate]
         while current := [
             (factor * inner, term, operand, coordinate)
             for factor, _, quantity, _ in current
-            for inner, term, operand, _ in _derivatives(quantity, (coordinate,))
+            for inner, term, operand, _ in derivative_terms(quantity, (coordinate,))
         ]:
             fluxes = tuple(expanded(*found) for found in current)
             balances.append(Balance(sympy.S.Zero, fluxes, sympy.Add(*(flux.factor * flux.change for flux in fluxes))))
     return balances
 
 
-def _derivatives(expression: Expr, along: tuple[str, ...]) -> Iterator[tuple[Expr, Expr, Expr, str]]:
+def derivative_terms(expression: Expr, along: tuple[str, ...]) -> Iterator[tuple[Expr, Expr, Expr, str]]:
     """For each outermost derivative along these coordinates: its factor, itself, its operand and its coordinate."""
     hidden = {term: sympy.Dummy(real=True) for term in outer_derivatives(expression)}
     shown = {name: term for term, name in hidden.items()}

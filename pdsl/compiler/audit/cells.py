@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from pdsl.compiler.audit.accounts import Accounts
 from pdsl.compiler.audit.answer import Answer
 from pdsl.compiler.audit.balances import Balances
-from pdsl.compiler.audit.defect import Defect, out_of_balance
+from pdsl.compiler.audit.defect import Defect, out_of_balance, too_narrow_a_peak
 from pdsl.compiler.audit.integrals import CutCells, Doubts, Sums, WholeCells
 from pdsl.compiler.audit.nodes import Nodes
 from pdsl.compiler.audit.parts import Parts
-from pdsl.compiler.audit.ranges import Ranges
+from pdsl.compiler.audit.ranges import RangeCheck
 from pdsl.compiler.discontinuities.breaks import depends_on_a_field, is_jump, switches
 from pdsl.compiler.domain import DomainSubset
 from pdsl.compiler.enclosure.subterms import balanced_parts
@@ -49,7 +49,7 @@ class CellAudit:
         self._parts = first.cells
         self._columns = [answer.statement.coordinates.index(name) for name in relation.free]
         self._peaks = ResolutionCheck(answer.statement, balanced_parts(relation.residual), balances.inputs)
-        self._ranges = Ranges(answer, balances)
+        self._ranges = RangeCheck(answer, relation, balances.inputs)
         self._spare_cells = spare_cells
         self._lengths = np.array([answer.statement.length(name) for name in relation.free])
         self._hid_peaks = np.zeros(len(self._parts), bool)
@@ -72,8 +72,7 @@ class CellAudit:
         if defect := self._ranges.defect():
             return defect, tol
         if len(leaves.abandoned):
-            what = "has a term that peaks over too narrow a range of the solution to be followed"
-            return Defect(relation, np.inf, self._places(leaves.abandoned), what), np.inf
+            return too_narrow_a_peak(relation, self._places(leaves.abandoned)), np.inf
         if (size := tol * np.nanmax(self._accounts.left_over() / self._limit, initial=0.0)) > tol:
             return out_of_balance(relation, size, self._places(self._guilty())), tol
         return None, tol * np.nanmax(self._unsettled / self._limit, initial=1.0)
@@ -94,7 +93,7 @@ class CellAudit:
         defect, allowed = sums.defect, sums.allowed
         is_part = (cells.widths == self._parts.widths[cells.owner]).all(axis=1)
         self._set_limit(allowed[:, is_part], sums.flow[:, :, is_part])
-        # Where a term has no finite value, `Ranges` has the last word.
+        # Where a term has no finite value, `RangeCheck` has the last word.
         unknown = ~np.isfinite(defect) | np.isnan(allowed)
         defect[unknown] = allowed[unknown] = 0
         seen = ~cuts.any(axis=1)

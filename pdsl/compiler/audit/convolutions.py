@@ -23,7 +23,7 @@ _EVEN_CELLS = 8  # across the domain, for the operand's sake
 
 
 def has_rule(statement: Statement) -> bool:
-    return len(statement.space) in _ORDERS and not statement.regions and not statement.family
+    return len(statement.space) in _ORDERS and statement.is_box and not statement.family
 
 
 def convolved(

@@ -21,6 +21,11 @@ def out_of_balance(relation: Relation, size: float, cells: Mapping[str, Floats])
     return Defect(relation, size, cells, f"is not satisfied{near(cells)}, by a relative {size:.1e}")
 
 
+def too_narrow_a_peak(relation: Relation, cells: Mapping[str, Floats]) -> Defect:
+    what = "has a term that peaks over too narrow a range of the solution to be followed"
+    return Defect(relation, float("inf"), cells, what)
+
+
 def near(cells: Mapping[str, Floats]) -> str:
     """Names the first of the places, if they have coordinates."""
     place = ", ".join(f"{name} = {ends[0].mean():.4g}" for name, ends in cells.items())

@@ -9,6 +9,7 @@ from pdsl.compiler.audit.balances import Balances
 from pdsl.compiler.audit.cells import CellAudit
 from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.audit.nodes import GAUSS_POINTS, Nodes
+from pdsl.compiler.audit.on_mesh import MeshAudit, is_on_mesh
 from pdsl.compiler.audit.parts import Partitioner
 from pdsl.compiler.audit.points import audit_points
 from pdsl.compiler.domain import domain_of
@@ -51,10 +52,15 @@ def audit(answer: Answer) -> Findings:
     shared: dict[tuple[object, ...], Nodes] = {}
     partitioner = Partitioner(answer)
     with np.errstate(all="ignore"):
-        verdicts = [_audited(answer, relation, partitioner, shared) for relation in statement.relations]
+        on_mesh = [relation for relation in statement.relations if is_on_mesh(answer, relation)]
+        others = [relation for relation in statement.relations if not is_on_mesh(answer, relation)]
+        verdicts = [_audited(answer, relation, partitioner, shared) for relation in others]
+        verdicts += [(defect, answer.tol) for defect in (MeshAudit(answer).defects(on_mesh) if on_mesh else ())]
     defects = sorted((defect for defect, _ in verdicts if defect), key=lambda defect: -defect.size)
     lines = len({id(relation.origin) for relation in statement.conditions})  # `on boundary` makes one for each face
-    return Findings(defects, len(statement.equations), lines, max(noticed for _, noticed in verdicts))
+    return Findings(
+        defects, len(statement.equations), lines, max((noticed for _, noticed in verdicts), default=answer.tol)
+    )
 
 
 def _audited(
@@ -71,7 +77,9 @@ def _audited(
         ),
         default=0,
     )
-    if len(relation.free) not in GAUSS_POINTS or depth > 2:
+    # A file's mesh cannot be cut into boxes.
+    is_meshed = statement.mesh is not None and bool(set(statement.space) & set(relation.free))
+    if len(relation.free) not in GAUSS_POINTS or depth > 2 or is_meshed:
         count = _SCATTERED_WITH_INTEGRALS if depth > 1 else _SCATTERED
         return audit_points(answer, Balances(statement, relation, with_faces=False), place, count), answer.tol
     grids = [answer.fields[jet.field] for jet in jet_variables(relation.residual)]

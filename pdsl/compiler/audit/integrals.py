@@ -7,17 +7,13 @@ from itertools import product
 import numpy as np
 from sympy import Expr
 
-from pdsl.compiler.audit.answer import EXPLAINED, Answer
+from pdsl.compiler.audit.answer import EXPLAINED, LEAST_IN_CONDITIONS, LEAST_IN_EQUATIONS, Answer
 from pdsl.compiler.audit.balances import Balance, Balances
 from pdsl.compiler.audit.nodes import Nodes
 from pdsl.compiler.cut_cells import QuadratureRule
 from pdsl.fields.base import Floats
 from pdsl.numerics.bisection import Flags
 
-# An error of tol as wide as the domain changes a derivative by tol in natural units. Conditions are allowed that.
-# Equations are allowed less, since in a good conductor it would be more than the whole flux through a poor one.
-_LEAST_IN_CONDITIONS = 1.0
-_LEAST_IN_EQUATIONS = 1e-3
 # A peak narrower than tol could be anywhere, but it cannot be missing. So what it depends on may be off by only this
 # share of its range over a cell, and a cell that shows the peak is a few times as wide as the peak.
 _SHARE_OF_SPAN = 0.001
@@ -154,7 +150,7 @@ class CutCells:
     def __init__(self, balances: Balances, answer: Answer, rule: QuadratureRule, count: int) -> None:
         self._balances, self._answer, self._rule, self._count = balances, answer, rule, count
         self.points = dict(zip(answer.statement.coordinates, rule.points.T))
-        self.values = [answer.values(item, self.points) for item in balances.inputs]
+        self.values = answer.values_on(balances.relation, balances.inputs, self.points, companion=False)
         self._residual = balances.pointwise(*self.values)[0] + np.zeros(len(rule.weights))
 
     def sums(self, peaked: Sequence[Expr], shares: Floats) -> Sums:
@@ -166,7 +162,7 @@ class CutCells:
         return Sums(self._integral(self._residual), self._integral(width), flow)
 
     def doubts(self, peaked: Sequence[Expr], strict: Flags) -> Doubts:
-        values = [self._answer.values(item, self.points, companion=True) for item in self._balances.inputs]
+        values = self._answer.values_on(self._balances.relation, self._balances.inputs, self.points, companion=True)
         values = _kept(self._balances.inputs, self.values, values, peaked, strict[self._rule.cell])
         difference = self._residual - self._balances.pointwise(*values)[0]
         # No Gauss rule is off by as much as a quarter of the integrand's spread about its mean.
@@ -195,7 +191,7 @@ def _widths(
     answer: Answer, balances: Balances, values: list[Floats], spans: Mapping[Expr, Floats], shares: Floats
 ) -> list[Floats]:
     """By how much each balance's terms, and then each flux's quantity, may vary for an answer within tol."""
-    least = _LEAST_IN_EQUATIONS if balances.is_equation else _LEAST_IN_CONDITIONS
+    least = LEAST_IN_EQUATIONS if balances.is_equation else LEAST_IN_CONDITIONS
     most = {item: _SHARE_OF_SPAN * span for item, span in spans.items()}
     return [
         bounds.width

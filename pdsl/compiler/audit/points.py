@@ -6,7 +6,7 @@ from pdsl.compiler.audit.answer import Answer
 from pdsl.compiler.audit.balances import Balances
 from pdsl.compiler.audit.defect import Defect, out_of_balance
 from pdsl.compiler.audit.integrals import CutCells
-from pdsl.compiler.audit.ranges import Ranges
+from pdsl.compiler.audit.ranges import RangeCheck
 from pdsl.compiler.cut_cells import QuadratureRule
 from pdsl.compiler.domain import DomainSubset, domain_of
 from pdsl.compiler.lengthscales.features import at_its_place, features_of
@@ -29,7 +29,7 @@ def audit_points(answer: Answer, balances: Balances, place: DomainSubset, count:
     if not len(weights):
         return None  # the place is empty, which Domain tells for certain
     integrals = CutCells(balances, answer, QuadratureRule(points, weights, np.arange(len(weights))), len(weights))
-    ranges = Ranges(answer, balances)
+    ranges = RangeCheck(answer, relation, balances.inputs)
     ranges.at_points(integrals.points, integrals.values)
     if defect := ranges.defect():
         return defect

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from sympy import Expr
 
 from pdsl.compiler.audit.answer import Answer
-from pdsl.compiler.audit.balances import Balances
 from pdsl.compiler.audit.defect import Defect, near
 from pdsl.compiler.audit.nodes import Nodes
 from pdsl.compiler.enclosure.subterms import denominator, is_low_degree, subterms
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
+from pdsl.language.statement import Relation
 from pdsl.language.symbols import jet_variables
 
 _CROSSINGS = 16  # of each denominator that are followed; one pole is enough to refuse
@@ -25,11 +25,13 @@ _GROWTH = 30
 _MARGIN = 30  # times tol: an error that is tol in the mean may be this much larger in one place
 
 
-class Ranges:
+class RangeCheck:
     """Collects the evidence from every set of points at which the relation is evaluated."""
 
-    def __init__(self, answer: Answer, balances: Balances) -> None:
-        self._answer, self._relation, self._inputs = answer, balances.relation, balances.inputs
+    def __init__(self, answer: Answer, relation: Relation, inputs: Sequence[Expr]) -> None:
+        self._answer = answer
+        self._relation = relation
+        self._inputs = inputs
         self._lenient = replace(answer, tol=_MARGIN * answer.tol)
         self._found: Defect | None = None
         solved = frozenset(jet.symbol for jet in jet_variables(self._relation.residual))

@@ -1,4 +1,4 @@
-"""Cuts a file's mesh along planes, by bisecting each edge that crosses one at the crossing.
+"""Cuts a file's mesh along planes, and refines it around points, by splitting edges.
 
 Every simplex splits its edges in one order, that of their numbers in the whole mesh, so that neighbours still match.
 """
@@ -7,12 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from pdsl.compiler.levelsets import Indices
+from pdsl.compiler.levelsets import Indices, Mask
 from pdsl.compiler.meshing.frame import TOLERANCE
 from pdsl.fields.base import Floats
 from pdsl.geometry import Shape
-from pdsl.geometry.simplices import edges_of, row_numbers
+from pdsl.geometry.simplices import edges_of, inverted_cells, row_numbers
 from pdsl.numerics.roots import bracketed_roots
+
+_LEEWAY = 2.0  # times the size that is asked for: an edge that is shorter is left
 
 
 def cut(shape: Shape, point: Floats, normal: Floats) -> Shape:
@@ -26,25 +28,48 @@ def cut(shape: Shape, point: Floats, normal: Floats) -> Shape:
     start, end = heights[edges].T
     arch = 4 * shape.bulge(edges) @ normal
 
-    def is_before(share: Floats) -> Indices:
+    def is_before(share: Floats) -> Mask:
         return (start + share * (end - start) + share * (1 - share) * arch > 0) == (start > 0)
 
-    shares = bracketed_roots(is_before, np.zeros(len(edges)), np.ones(len(edges)))[:, None]
-    chords = np.vstack([shape.points, (1 - shares) * shape.points[edges[:, 0]] + shares * shape.points[edges[:, 1]]])
+    curved = _split(shape, edges, bracketed_roots(is_before, np.zeros(len(edges)), np.ones(len(edges))))
+    # The new facets are as curved as the cells were. They are flattened onto the plane, except beside a sliver.
+    is_on_plane = (np.abs((curved.points - point) @ normal) <= TOLERANCE)[curved.curved_edges].all(axis=1)
+    while is_on_plane.any():
+        flat = replace(curved, bulges=curved.bulges - np.outer(is_on_plane * (curved.bulges @ normal), normal))
+        is_folded = row_numbers(_edges(flat.cells[inverted_cells(flat.mesh)]), flat.curved_edges) >= 0
+        if not (is_on_plane & is_folded).any():
+            return flat
+        is_on_plane &= ~is_folded
+    return curved
+
+
+def refined(shape: Shape, points: Floats, sizes: Floats) -> Shape:
+    """The same shape, with its long edges halved until the cell at each point is about as small as asked."""
+    while len(points):
+        cells = shape.mesh.locate(points).cells
+        edges = shape.cells[cells][:, edges_of(shape.dimension)]
+        lengths = np.linalg.norm(np.diff(shape.points[edges], axis=2)[:, :, 0], axis=2)
+        is_long = (lengths > _LEEWAY * sizes[:, None]) & (lengths > lengths.max(axis=1, keepdims=True) / 2)
+        is_long &= cells[:, None] >= 0
+        if not is_long.any():
+            break
+        edges, first = np.unique(np.sort(edges[is_long], axis=1), axis=0, return_index=True)
+        shape = _split(shape, edges[np.argsort(lengths[is_long][first])], np.full(len(edges), 0.5))
+    return shape
+
+
+def _split(shape: Shape, edges: Indices, shares: Floats) -> Shape:
+    """With a new vertex at a share of each of these edges. A cell splits the last of them first."""
+    starts, ends = shape.points[edges[:, 0]], shape.points[edges[:, 1]]
     cells, parents = _bisected(shape.cells, edges, len(shape.points))
     straight = replace(
         shape,
-        points=chords,
+        points=np.vstack([shape.points, starts + shares[:, None] * (ends - starts)]),
         cells=cells,
         volumes={name: np.flatnonzero(np.isin(parents, own)) for name, own in shape.volumes.items()},
         surfaces={name: _bisected(own, edges, len(shape.points))[0] for name, own in shape.surfaces.items()},
     )
-    if not len(shape.curved_edges):
-        return straight
-    curved = _curved_like(shape, straight, parents)
-    # The new facets are as curved as the cells were, and must be flattened onto the plane.
-    is_on_plane = (np.abs((curved.points - point) @ normal) <= TOLERANCE)[curved.curved_edges].all(axis=1)
-    return replace(curved, bulges=curved.bulges - np.outer(is_on_plane * (curved.bulges @ normal), normal))
+    return _curved_like(shape, straight, parents) if len(shape.curved_edges) else straight
 
 
 def _edges(cells: Indices) -> Indices:

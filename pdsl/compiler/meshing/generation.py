@@ -10,9 +10,11 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import ngsolve
 import numpy as np
 from netgen import meshing, occ
 
+from pdsl.compiler.domain import domain_of
 from pdsl.compiler.meshing.arrangement import Arrangement, as_array
 from pdsl.compiler.meshing.coarse import CoarseMesh
 from pdsl.compiler.meshing.frame import FINEST
@@ -46,6 +48,8 @@ _ATTEMPTS = (
 )
 _FEW_SAMPLES = 8  # along an edge, which tell whether it is a line or a circle
 _MANY_SAMPLES = 400  # along any other
+_CHECKED_ORDER = 4  # of the curved mesh whose volume is compared with the true one
+_VOLUME_TOLERANCE = 1e-3  # ten times the error of either
 _GRADING = 0.5  # how fast sizes may change between neighbours; refinement adds what a solution needs
 
 
@@ -65,10 +69,21 @@ def labelled_mesh(statement: Statement, size: float = 0.3, tick: Callable[[], No
         tick()
         try:
             mesh = isolated_mesh(partial(_generate, layout, size, features, settings), tick)
-            return LabelledMesh(layout, CoarseMesh.of(mesh))
+            return _with_true_volume(LabelledMesh(layout, CoarseMesh.of(mesh)))
         except MeshingFailure as failure:
             reasons.append(str(failure))
     raise ProblemError(f"this shape cannot be meshed: {reasons[-1]}.")
+
+
+def _with_true_volume(mesh: LabelledMesh) -> LabelledMesh:
+    """The mesh, if once curved it has the volume that quadrature over the regions' own inequalities gives."""
+    statement = mesh.statement
+    if statement.regions:
+        built = ngsolve.Integrate(1, mesh.build(_CHECKED_ORDER), order=2 * _CHECKED_ORDER) * mesh.scale.prod()
+        true = domain_of(statement).over(statement.space).cover()[2].sum()
+        if not abs(built - true) <= _VOLUME_TOLERANCE * true:
+            raise MeshingFailure(f"the mesh's volume is {built / true:.4g} times the true one")
+    return mesh
 
 
 def _generate(layout: WallLayout, size: float, features: tuple[Floats, Floats], settings: _Settings) -> Any:

@@ -15,7 +15,8 @@ from scipy.spatial import KDTree
 
 from pdsl.compiler.levelsets import Indices
 from pdsl.compiler.meshing.coarse import CoarseMesh
-from pdsl.compiler.meshing.cutting import cut
+from pdsl.compiler.meshing.cutting import cut, refined
+from pdsl.compiler.meshing.sizing import feature_sizes
 from pdsl.compiler.meshing.frame import FINEST, TOLERANCE
 from pdsl.compiler.meshing.layout import WallLayout, codimension
 from pdsl.compiler.meshing.switches import settled_at
@@ -42,11 +43,12 @@ def imported_mesh(layout: WallLayout) -> CoarseMesh:
 
 
 def _cut_shape(layout: WallLayout) -> Shape:
-    """The statement's shape in scaled coordinates, cut along its planes and through any point that it fixes."""
+    """The statement's shape in scaled coordinates: finer at steep data, and cut along planes and through points."""
     statement, frame = layout.statement, layout.frame
     shape = replace(
         statement.mesh, points=frame.scaled(statement.mesh.points), bulges=statement.mesh.bulges / frame.scale
     )
+    shape = refined(shape, *feature_sizes(layout))
     for point, normal in layout.flat_walls:
         shape = cut(shape, point, normal)
     for relation in statement.conditions:

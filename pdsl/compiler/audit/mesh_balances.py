@@ -1,0 +1,294 @@
+"""Relations integrated over each element of a mesh: conditions as they stand, and equations with their fluxes.
+
+A term c dF/dx is integrated by parts, to c F on the element's facets, where F is the mean of the two sides. So the
+flux through a facet leaves one element as it enters the next, and a jump in it counts, within an element too.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.audit.answer import EXPLAINED, LEAST_IN_CONDITIONS, LEAST_IN_EQUATIONS
+from pdsl.compiler.audit.balances import derivative_terms
+from pdsl.compiler.audit.defect import Defect
+from pdsl.compiler.audit.mesh_samples import MeshSnapshot, SettledKernel
+from pdsl.compiler.audit.ranges import RangeCheck
+from pdsl.compiler.integrals import with_true_normals
+from pdsl.compiler.levelsets import Indices, Mask
+from pdsl.fields.base import Floats
+from pdsl.language.statement import Relation, Statement
+from pdsl.language.symbols import (
+    Floor,
+    If,
+    Lookup,
+    differentiate,
+    expand_derivatives,
+    jet_variables,
+    normal,
+    outer_derivatives,
+    symbol,
+)
+from pdsl.numerics.mesh.mesh import FACETS_PER_CELL
+from pdsl.numerics.mesh.quadrature import CellRule, Elements
+
+_EXTRA_DEGREE = 2  # of quadrature, beyond the fields' order: higher terms of products are as small as their own last
+_CHECK_DEGREE = 4  # more again, for a second rule whose difference is the first one's error
+
+
+@dataclass(frozen=True)
+class ElementSums:
+    """Arrays of (relations, elements), but `on_facets` is (relations, facet numbers) and `limit` is (relations,).
+
+    `allowed` is what the answer's error may make of each element's `defect`. What `on_facets` adds counts only on the
+    border of a patch, since it cancels inside. `limit` is the defect that tol allows in all patches together.
+    """
+
+    defect: Floats
+    allowed: Floats
+    on_facets: Floats | None
+    limit: Floats
+
+
+class MeshBalances(ABC):
+    """Relations that hold on the same elements. `expressions` begins with what is integrated over them for each."""
+
+    def __init__(
+        self, snapshot: MeshSnapshot, relations: Sequence[Relation], elements: Elements, expressions: Sequence[Expr]
+    ) -> None:
+        self.relations = relations
+        self.elements = elements
+        self.kernel = SettledKernel(snapshot.materials, expressions)
+        self._degree = snapshot.order + _EXTRA_DEGREE
+        self._ranges = [
+            RangeCheck(snapshot.answer, replace(relation, residual=terms), self.kernel.inputs)
+            for relation, terms in zip(relations, self.terms())
+        ]
+
+    @abstractmethod
+    def terms(self) -> list[Expr]:
+        """For each relation, a sum of all that is evaluated for it."""
+
+    @abstractmethod
+    def residual(self, row: int) -> Expr:
+        """What is integrated for one relation, with its derivatives carried out."""
+
+    @abstractmethod
+    def sums(self, snapshot: MeshSnapshot) -> ElementSums:
+        """The integrals over each element at one instant."""
+
+    def out_of_range(self) -> list[Defect]:
+        """What `sums` has met of roots, logarithms and denominators that leave their range."""
+        return [defect for ranges in self._ranges if (defect := ranges.defect())]
+
+    def excused(self, snapshot: MeshSnapshot, sums: ElementSums, chosen: Mask) -> ElementSums:
+        """With more allowed in the chosen elements: what the companion's difference and quadrature's error explain."""
+        elements, count = self.elements[chosen], len(self.relations)
+        differences = self._companion_differences(snapshot, elements)[:count]
+        rules = [self._integrals(snapshot, elements, self._degree + more)[:count] for more in (0, _CHECK_DEGREE)]
+        allowed = sums.allowed.copy()
+        allowed[:, chosen] += EXPLAINED * (differences + np.abs(rules[0] - rules[1]))
+        return replace(sums, allowed=allowed)
+
+    def samples(self, snapshot: MeshSnapshot) -> Iterator[tuple[CellRule, Indices, list[Floats]]]:
+        """The rules over the elements, each with its points' elements and the kernel's inputs there."""
+        for rule, owners in snapshot.rules(self.elements, self._degree):
+            inputs = snapshot.inputs(self.kernel.inputs, rule)
+            for ranges in self._ranges:
+                ranges.at_points(snapshot.coordinates(rule.points), inputs)
+            yield rule, owners, inputs
+
+    def _integrals(self, snapshot: MeshSnapshot, elements: Elements, degree: int) -> Floats:
+        parts = []
+        for rule, owners in snapshot.rules(elements, degree):
+            values = self.kernel.values(snapshot.inputs(self.kernel.inputs, rule), rule.points.cells)
+            parts.append(summed(values[: len(self.relations)] * rule.weights, owners, len(elements)))
+        return np.sum(parts, axis=0)
+
+    def _companion_differences(
+        self, snapshot: MeshSnapshot, elements: Elements, kernel: SettledKernel | None = None
+    ) -> Floats:
+        """The integral over each element of how much each expression differs for the companion."""
+        kernel, parts = kernel or self.kernel, []
+        for rule, owners in snapshot.rules(elements, snapshot.order):
+            ours, theirs = (
+                kernel.values(snapshot.inputs(kernel.inputs, rule, companion), rule.points.cells)
+                for companion in (False, True)
+            )
+            parts.append(summed(np.abs(ours - theirs) * rule.weights, owners, len(elements)))
+        return np.sum(parts, axis=0)
+
+
+def summed(values: Floats, owners: Indices, count: int) -> Floats:
+    """Each row summed by owner. A value that is not finite is left to the check of ranges."""
+    return np.array([np.bincount(owners, np.where(np.isfinite(row), row, 0.0), count) for row in values])
+
+
+class ConditionBalances(MeshBalances):
+    """Conditions on facets, or in cells as initial ones are. `where` is what is left of theirs on these elements."""
+
+    def __init__(self, snapshot: MeshSnapshot, relations: Sequence[Relation], elements: Elements, where: Expr) -> None:
+        statement = snapshot.answer.statement
+        expanded = [expand_derivatives(relation.written, statement.fields) for relation in relations]
+        self._residuals = [with_true_normals(statement, residual) * where for residual in expanded]
+        super().__init__(snapshot, relations, elements, self._residuals)
+
+    def terms(self) -> list[Expr]:
+        return self._residuals
+
+    def residual(self, row: int) -> Expr:
+        return self._residuals[row]
+
+    def sums(self, snapshot: MeshSnapshot) -> ElementSums:
+        totals = np.zeros((3, len(self.relations), len(self.elements)))
+        for rule, owners, inputs in self.samples(snapshot):
+            cells = rule.points.cells
+            intervals = snapshot.within_error(self.kernel.inputs, inputs, cells, LEAST_IN_CONDITIONS)
+            rows = [self.kernel.values(inputs, cells), *(self.kernel.widths(bounds, cells) for bounds in intervals)]
+            totals += [summed(row * rule.weights, owners, len(self.elements)) for row in rows]
+        defect, within_tol, allowed = totals
+        return ElementSums(defect, allowed, None, within_tol.sum(axis=1))
+
+
+@dataclass(frozen=True)
+class _MeshFlux:
+    """The term `factor` times the derivative of `quantity` along an axis, in the equation of that row."""
+
+    row: int
+    axis: int
+    factor: Expr
+    quantity: Expr
+
+
+class EquationBalances(MeshBalances):
+    """Equations in all the cells, each weighted by the volume element of the coordinates."""
+
+    def __init__(self, snapshot: MeshSnapshot, relations: Sequence[Relation]) -> None:
+        statement, mesh = snapshot.answer.statement, snapshot.mesh
+        split = [_by_parts(statement, relation.written, row) for row, relation in enumerate(relations)]
+        self._weight = statement.volume_element
+        self._sources = [source for source, _ in split]
+        self._fluxes = [flux for _, fluxes in split for flux in fluxes]
+        self._rows = np.array([[flux.row == row for flux in self._fluxes] for row in range(len(relations))], float)
+        self._facets = Elements(mesh, np.sort(mesh.facets), are_facets=True)
+        quantities = [flux.quantity for flux in self._fluxes]
+        factors = [flux.factor for flux in self._fluxes]
+        crossing = [flux.quantity * normal(statement.space[flux.axis]) for flux in self._fluxes]
+        self._on_facets = SettledKernel(snapshot.materials, [*crossing, *factors])
+        cells = Elements(mesh, np.arange(len(mesh)))
+        super().__init__(snapshot, relations, cells, [*self._sources, *quantities, *factors])
+
+    def terms(self) -> list[Expr]:
+        return [
+            source + sympy.Add(*(flux.quantity for flux in self._fluxes if flux.row == row))
+            for row, source in enumerate(self._sources)
+        ]
+
+    def residual(self, row: int) -> Expr:
+        return self.relations[row].residual * self._weight
+
+    def sums(self, snapshot: MeshSnapshot) -> ElementSums:
+        count, cells = len(self.relations), len(self.elements)
+        defect = np.zeros((count, cells))
+        volumes, means = np.zeros(cells), np.zeros((len(self.kernel.inputs), cells))
+        for rule, owners, inputs in self.samples(snapshot):
+            defect += summed(self.kernel.values(inputs, rule.points.cells)[:count] * rule.weights, owners, cells)
+            volumes += np.bincount(owners, rule.weights, cells)
+            means += summed(np.array(inputs) * rule.weights, owners, cells)
+        # The allowances need no accuracy, so they are taken at each cell's mean values.
+        numbers, inputs = self.elements.numbers, list(means / volumes)
+        within_tol, allowed = (
+            np.nan_to_num(self.kernel.widths(bounds, numbers), nan=np.inf, posinf=np.inf)
+            for bounds in snapshot.within_error(self.kernel.inputs, inputs, numbers, LEAST_IN_EQUATIONS)
+        )
+        limit = _finite(within_tol[:count]) @ volumes
+        if not self._fluxes:
+            return ElementSums(defect, allowed[:count] * volumes, None, limit)
+        quantities = slice(count, count + len(self._fluxes))
+        factors = np.abs(_finite(self.kernel.values(inputs, numbers)[quantities.stop :]))
+        # A defect in one place may be as large as tol allows the flux through a whole cross-section to be off.
+        statement = snapshot.answer.statement
+        lengths = np.array([statement.length(statement.space[flux.axis]) for flux in self._fluxes])
+        limit = limit + self._rows @ (_finite(factors * within_tol[quantities]) @ volumes / lengths)
+        outflows, areas = self._outflows(snapshot)
+        uncertain = np.repeat(_finite(factors * allowed[quantities]), FACETS_PER_CELL, axis=1)
+        on_facets = self._rows @ (uncertain * areas[[flux.axis for flux in self._fluxes]])
+        defect += (self._rows @ outflows).reshape(count, cells, FACETS_PER_CELL).sum(axis=2)
+        return ElementSums(defect, allowed[:count] * volumes, on_facets, limit)
+
+    def _outflows(self, snapshot: MeshSnapshot) -> tuple[Floats, Floats]:
+        """By facet number: each flux's term on the facet, and the facet's area as seen along each axis."""
+        mesh, kernel, count = snapshot.mesh, self._on_facets, len(self._fluxes)
+        size = len(mesh) * FACETS_PER_CELL
+        own, crossing, factors = np.zeros((3, count, size))
+        areas, total = np.zeros((mesh.dimension, size)), np.zeros(size)
+        for rule, owners in snapshot.rules(self._facets, self._degree):
+            facets = self._facets.numbers[owners]
+            normals = snapshot.inputs([*map(normal, snapshot.answer.statement.space)], rule)
+            values = kernel.values(snapshot.inputs(kernel.inputs, rule), rule.points.cells)
+            own += summed(values[:count] * values[count:] * rule.weights, facets, size)
+            crossing += summed(values[:count] * rule.weights, facets, size)
+            factors += summed(values[count:] * rule.weights, facets, size)
+            areas += summed(np.abs(normals) * rule.weights, facets, size)
+            total += np.bincount(facets, rule.weights, size)
+        jumps = np.where(mesh.opposite >= 0, crossing + crossing[:, mesh.opposite], 0.0)
+        return own - _finite(factors / total) * jumps / 2, areas
+
+    def excused(self, snapshot: MeshSnapshot, sums: ElementSums, chosen: Mask) -> ElementSums:
+        sums = super().excused(snapshot, sums, chosen)
+        if sums.on_facets is None:
+            return sums
+        terms = [
+            flux.factor * flux.quantity * normal(snapshot.answer.statement.space[flux.axis]) for flux in self._fluxes
+        ]
+        facets = self._facets[chosen[self._facets.cells]]
+        differences = self._companion_differences(snapshot, facets, SettledKernel(snapshot.materials, terms))
+        on_facets = sums.on_facets.copy()
+        on_facets[:, facets.numbers] += EXPLAINED * self._rows @ differences
+        return replace(sums, on_facets=on_facets)
+
+
+def _finite(values: Floats) -> Floats:
+    return np.where(np.isfinite(values), values, 0.0)
+
+
+@lru_cache(maxsize=64)
+def _by_parts(statement: Statement, written: Expr, row: int) -> tuple[Expr, list[_MeshFlux]]:
+    """An equation as what is integrated over a cell, and the fluxes that are integrated over its facets."""
+    weight, fields = statement.volume_element, statement.fields
+    sources, fluxes = [], []
+    for _, term, operand, coordinate in list(derivative_terms(written, statement.space)):
+        factors = [found[0] for found in derivative_terms(written, statement.space) if found[1] == term]
+        if not factors or factors[0].has(term):
+            continue
+        factor = expand_derivatives(factors[0], fields) * weight
+        quantity = expand_derivatives(operand, fields)
+        is_smooth = not jet_variables(factor) and not factor.has(If, Floor, Lookup)
+        if _has_pole(statement, factor) or (quantity.is_Symbol and not is_smooth and not _is_derivative(quantity)):
+            continue  # as u*u_x and u_r/r: these stay as they are, with no jump to count
+        written = _without(written, term)
+        sources.append(-quantity * differentiate(factor, coordinate, fields))
+        # A smooth factor is taken inside the flux, so that the two sides of a facet cancel exactly.
+        axis = statement.space.index(coordinate)
+        fluxes.append(_MeshFlux(row, axis, *((sympy.S.One, factor * quantity) if is_smooth else (factor, quantity))))
+    return sympy.Add(expand_derivatives(written, fields) * weight, *sources), fluxes
+
+
+def _is_derivative(quantity: Expr) -> bool:
+    return any(jet.derivative for jet in jet_variables(quantity))
+
+
+def _has_pole(statement: Statement, factor: Expr) -> bool:
+    """Whether it divides by a coordinate that vanishes in the domain, as on an axis."""
+    axes = {symbol(name) for name in statement.space if np.prod(statement.domain[name]) <= 0}
+    return any(power.base in axes and power.exp.is_negative for power in factor.atoms(sympy.Pow))
+
+
+def _without(written: Expr, term: Expr) -> Expr:
+    """With zero for an outermost derivative. The same term inside another derivative stays."""
+    hidden = {other: sympy.Dummy(real=True) for other in outer_derivatives(written) if other != term}
+    return written.xreplace(hidden | {term: sympy.S.Zero}).xreplace({name: other for other, name in hidden.items()})

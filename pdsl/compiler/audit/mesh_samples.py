@@ -1,0 +1,175 @@
+"""An answer on a mesh at one instant: its values at quadrature points, and how far each may be off.
+
+Within a material the true gradient is continuous, so a finite element's jump in it shows its error there. This is the
+edge term of the residual estimator of Babuška and Rheinboldt, SIAM J. Numer. Anal. 15 (1978).
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.audit.answer import Answer
+from pdsl.compiler.audit.balances import inputs_of
+from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.levelsets import Indices, Mask
+from pdsl.compiler.on_meshes.materials import Materials, materials_of
+from pdsl.fields.base import Floats
+from pdsl.fields.mesh import MeshField
+from pdsl.language.statement import TIME
+from pdsl.language.symbols import JetVariable, normal
+from pdsl.numerics.intervals import Interval
+from pdsl.numerics.mesh.mesh import FACETS_PER_CELL, CurvedMesh, MeshPoints
+from pdsl.numerics.mesh.quadrature import CellRule, Elements, FacetRule
+
+_POINTS_AT_ONCE = 200_000
+_JUMPS = 2.0  # times the largest jump around a cell: the error of a derivative on its facets, where that is largest
+
+
+class SettledKernel:
+    """Evaluates expressions at points of a mesh, each with the coefficients of its cell's material."""
+
+    def __init__(self, materials: Materials, expressions: Sequence[Expr]) -> None:
+        self.inputs = inputs_of(materials.statement, list(expressions))
+        self._count = len(expressions)
+        self._subdomains = materials.mesh.subdomains
+        versions: dict[tuple[Expr, ...], list[int]] = {}
+        for label in materials.labels.tolist():
+            versions.setdefault(tuple(materials.settled(sympy.S(part), label) for part in expressions), []).append(
+                label
+            )
+        self._kernels = [(Kernel(materials.statement, form, self.inputs), labels) for form, labels in versions.items()]
+
+    def values(self, inputs: Sequence[Floats], cells: Indices) -> Floats:
+        """As (expressions, points)."""
+        results = np.empty((self._count, len(cells)))
+        for kernel, chosen in self._by_material(cells):
+            for row, values in zip(results, kernel(*(part[chosen] for part in inputs))):
+                row[chosen] = values
+        return results
+
+    def widths(self, inputs: Sequence[Interval | Floats], cells: Indices) -> Floats:
+        """How much each expression may vary while its inputs stay in their intervals."""
+        results = np.empty((self._count, len(cells)))
+        for kernel, chosen in self._by_material(cells):
+            own = [Interval(part.lower[chosen], part.upper[chosen]) for part in map(Interval.of, inputs)]
+            for row, bounds in zip(results, kernel.enclose(*own)):
+                row[chosen] = bounds.width
+        return results
+
+    def _by_material(self, cells: Indices) -> Iterator[tuple[Kernel, Mask | slice]]:
+        for kernel, labels in self._kernels:
+            yield kernel, slice(None) if len(self._kernels) == 1 else np.isin(self._subdomains[cells], labels)
+
+
+@dataclass(frozen=True)
+class MeshSnapshot:
+    """`fixed` has the coordinates other than space, and `order` is the highest of the fields on the mesh."""
+
+    answer: Answer
+    mesh: CurvedMesh
+    order: int
+    fixed: Mapping[str, float]
+    _jumps: dict[Expr, Floats] = field(default_factory=dict)
+
+    @property
+    def materials(self) -> Materials:
+        return materials_of(self.answer.statement, self.mesh)
+
+    def rules(self, elements: Elements, degree: int) -> Iterator[tuple[CellRule, Indices]]:
+        """Gauss rules over a few of the elements at a time, each with the positions of its points' elements."""
+        step = max(1, _POINTS_AT_ONCE // (degree // 2 + self.order // 2 + 1) ** elements.dimension)
+        for start in range(0, len(elements), step):
+            self.answer.tick()
+            rule = elements[start : start + step].rule(degree)
+            yield rule, elements.owners(rule)
+
+    def coordinates(self, points: MeshPoints) -> dict[str, Floats]:
+        others = {name: np.full(len(points), value) for name, value in self.fixed.items()}
+        return others | dict(zip(self.answer.statement.space, points.positions.T))
+
+    def inputs(self, items: Sequence[Expr], rule: CellRule, companion: bool = False) -> list[Floats]:
+        """Coordinates, normals, jet variables and integrals at the points of a rule."""
+        coordinates = self.coordinates(rule.points)
+        if isinstance(rule, FacetRule):
+            normals = zip(self.answer.statement.space, rule.normals.T)
+            coordinates |= {normal(name).name: values for name, values in normals}
+        located = _Located(rule)
+        read = partial(self._input, coordinates, located, companion)
+        return [np.broadcast_to(read(item), len(rule.weights)) for item in items]
+
+    def _input(self, coordinates: Mapping[str, Floats], located: "_Located", companion: bool, item: Expr) -> Floats:
+        jet = JetVariable.of(item) if item.is_Symbol else None
+        solved = (self.answer.companion if companion else self.answer.fields)[jet.field] if jet else None
+        if not jet or jet.at or not isinstance(solved, MeshField):
+            return self.answer.values(replace(jet, outer=False).symbol if jet else item, coordinates, companion)
+        return solved.on(located.in_mesh(solved.mesh, jet.outer), jet.derivative, self.fixed.get(TIME))
+
+    def within_error(
+        self, items: Sequence[Expr], values: Sequence[Floats], cells: Indices, least: float
+    ) -> tuple[list[Interval | Floats], list[Interval | Floats]]:
+        """The inputs give or take what tol allows, and the same with the errors that their jumps show as well."""
+        within_tol = self.answer.within_tol(items, values, least, {}, 1.0)
+        widened = list(within_tol)
+        for position, (item, bounds) in enumerate(zip(items, within_tol)):
+            if isinstance(bounds, Interval) and item.is_Symbol:
+                error = _JUMPS * self._largest_jumps(item)[cells]
+                widened[position] = Interval(bounds.lower - error, bounds.upper + error)
+        return within_tol, widened
+
+    def _largest_jumps(self, item: Expr) -> Floats:
+        """For each cell, the largest jump of a jet variable to a neighbour of the same material."""
+        jet = JetVariable.of(item)
+        assert jet is not None
+        if jet.at or jet.outer or not isinstance(self.answer.fields[jet.field], MeshField):
+            return np.zeros(len(self.mesh))
+        if item not in self._jumps:
+            rule, facets = self._facet_middles
+            sizes = np.zeros(len(self.mesh) * FACETS_PER_CELL)
+            sizes[facets] = self.inputs([item], rule)[0]
+            sizes[facets] = np.abs(sizes[facets] - sizes[self.mesh.opposite[facets]])
+            self._jumps[item] = np.nan_to_num(sizes).reshape(-1, FACETS_PER_CELL).max(axis=1)
+        return self._jumps[item]
+
+    @cached_property
+    def _facet_middles(self) -> tuple[CellRule, Indices]:
+        """A point on each side of each facet within a material, and the numbers of those facets."""
+        mesh = self.mesh
+        facets = mesh.facets[mesh.opposite[mesh.facets] >= 0]
+        sides = mesh.subdomains[np.array([facets, mesh.opposite[facets]]) // FACETS_PER_CELL]
+        facets = facets[sides[0] == sides[1]]
+        reference = np.empty((len(facets), mesh.dimension))
+        for block, slots, _ in mesh.by_block(facets // FACETS_PER_CELL):
+            middles = np.array([block.shape.corners[corners].mean(axis=0) for corners in block.shape.facet_corners])
+            reference[slots] = middles[facets[slots] % FACETS_PER_CELL]
+        return CellRule(mesh.points_in(facets // FACETS_PER_CELL, reference), np.ones(len(facets))), facets
+
+
+class _Located:
+    """The points of a rule, found once in each mesh that is asked for, and on either side of their facets."""
+
+    def __init__(self, rule: CellRule) -> None:
+        self._rule = rule
+        self._found = {(rule.points.mesh, False): rule.points}
+
+    def in_mesh(self, mesh: CurvedMesh, outer: bool) -> MeshPoints:
+        if (mesh, outer) not in self._found:
+            self._found[mesh, outer] = self._find(mesh, outer)
+        return self._found[mesh, outer]
+
+    def _find(self, mesh: CurvedMesh, outer: bool) -> MeshPoints:
+        own = self._rule.points.mesh
+        if mesh is own:
+            assert isinstance(self._rule, FacetRule)
+            return self._rule.across()
+        # Two meshes of one shape have the same subdomains, which decide the side of an interface.
+        labels = own.subdomains[self.in_mesh(own, outer).cells]
+        positions = self._rule.points.positions
+        cells, reference = np.empty(len(labels), np.intp), np.empty(positions.shape)
+        for label in np.unique(labels):
+            rows = labels == label
+            cells[rows], reference[rows], _ = mesh.locator.find(positions[rows], mesh.subdomains == label)
+        return mesh.points_in(cells, reference)
