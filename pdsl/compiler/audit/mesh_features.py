@@ -65,7 +65,9 @@ def _steep_boxes(snapshot: MeshSnapshot, relation: Relation) -> tuple[Boxes, Mas
     boxes, space = Boxes.joined(found), np.isin(statement.coordinates, statement.space)
     now = np.array([snapshot.fixed.get(name, np.nan) for name in statement.coordinates])
     is_now = ~((now < boxes.lower) | (boxes.upper < now)).any(axis=1)
-    return Boxes.of(boxes.lower[is_now][:, space], boxes.upper[is_now][:, space]), np.concatenate(across)[is_now][:, space]
+    return Boxes.of(boxes.lower[is_now][:, space], boxes.upper[is_now][:, space]), np.concatenate(across)[is_now][
+        :, space
+    ]
 
 
 def _parts_at(elements: Elements, steep: Boxes, across: Mask) -> Boxes:

@@ -16,9 +16,9 @@ from scipy.spatial import KDTree
 from pdsl.compiler.levelsets import Indices
 from pdsl.compiler.meshing.coarse import CoarseMesh
 from pdsl.compiler.meshing.cutting import cut, refined
-from pdsl.compiler.meshing.sizing import feature_sizes
 from pdsl.compiler.meshing.frame import FINEST, TOLERANCE
 from pdsl.compiler.meshing.layout import WallLayout, codimension
+from pdsl.compiler.meshing.sizing import feature_sizes
 from pdsl.compiler.meshing.switches import settled_at
 from pdsl.geometry import Shape
 from pdsl.geometry.simplices import cell_centres, facet_vertices, on_facets
