@@ -12,6 +12,7 @@ from pdsl.compiler.enclosure.subterms import uses_of_parts
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.integrals import as_plain_integrals
 from pdsl.compiler.lengthscales.features import feature_edges
+from pdsl.compiler.lengthscales.stratified import nodes_in_every_cell
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import NEARNESS, Relation, Statement
@@ -63,8 +64,8 @@ def _places(
     """Points of the relation's place, and between the limits of each integral, as fine as the data and the answer."""
     count = int(np.clip(_POINTS ** (1 / max(len(relation.free) + len(integrals), 1)), 3, _MOST_ALONG))
     shares = [np.linspace(0, 1, count)] * len(integrals)
-    place = domain_of(statement).place(replace(relation, where=sympy.S.One))
-    if place.is_box:
+    relation = replace(relation, where=sympy.S.One)
+    if domain_of(statement).place(relation).is_box:
         axes = [
             _axis(statement, fields, name, count)
             if name in relation.free
@@ -74,7 +75,7 @@ def _places(
         grid = np.ix_(*axes, *shares)
         points = dict(zip(statement.domain, grid))
     else:  # a grid over the box could miss a thin part, and has no point on a curved surface
-        nodes = place.quadrature(_NODES_ON_A_SHAPE, feature_edges(statement)).points
+        nodes, _ = nodes_in_every_cell(statement, relation, feature_edges(statement), _NODES_ON_A_SHAPE)
         grid = np.ix_(np.arange(len(nodes)), *shares)
         points = {name: values[grid[0]] for name, values in zip(statement.domain, nodes.T)}
     for integral, share in zip(integrals, grid[len(grid) - len(integrals) :]):

@@ -9,6 +9,8 @@ from pdsl import Problem, ProblemError
 from pdsl.compiler.discontinuities.branch_points import singular_places
 from pdsl.compiler.gradient_flow import NotAGradientFlow, gradient_flow, reach_of
 from pdsl.compiler.lengthscales.bandwidth import highest_mode
+from pdsl.compiler.lengthscales.features import feature_edges
+from pdsl.compiler.lengthscales.stratified import nodes_in_every_cell
 from pdsl.compiler.table_spans import check_table_spans
 from pdsl.language.build import parse_expression
 from pdsl.language.characteristics import flows_in
@@ -154,3 +156,11 @@ def test_a_table_is_checked_on_a_thin_ring():
     statement = problem(SQUARE, "u = q(x)", region=ring, tables=tables).statement
     with pytest.raises(ProblemError, match=r"needs it at 0\.8"):
         check_table_spans(statement, {}, 1e-4)
+
+
+def test_a_slanting_strip_gets_nodes_in_proportion_to_its_edges_and_not_to_their_square():
+    statement = problem(SQUARE, "u = if(0.37 < x + 0.31*y < 0.3701, 1, 0)").statement
+    points, weights = nodes_in_every_cell(statement, statement.equations[0], feature_edges(statement), 16)
+    level = points @ [1, 0.31]
+    assert len(points) < 100_000
+    assert weights[(level > 0.37) & (level < 0.3701)].sum() / weights.sum() == approx(1e-4, rel=0.5)

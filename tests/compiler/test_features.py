@@ -1,6 +1,7 @@
 """Wherever a small source lies, and however it is spelled, some node of the first grid shows it."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -18,6 +19,7 @@ def plate(source, **keys):
     return pdsl.Problem(domain=domain, fields="u", equations=f"u = {source}", **keys).statement
 
 
+@pytest.mark.slow
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.sampled_from(SPOTS), st.floats(0, 1), st.floats(0, 1), st.floats(-6, -2))
 def test_a_spot_shows_at_the_nodes(spot, x, y, exponent):

@@ -44,6 +44,7 @@ class Axis:
         return self.start + self.sign * self.unit * own
 
 
+@pytest.mark.slow
 @quick(25)
 @given(POWERS, POWERS, POWERS, SHIFTS, st.booleans(), st.sampled_from(WINDOWS))
 def test_a_wall_with_a_thin_layer(length, degree, conductivity, shift, mirrored, window):

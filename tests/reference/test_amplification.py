@@ -87,6 +87,7 @@ def test_an_oblique_ripple():
     assert solve(domain, equation, start, exact, periodic=["x", "y"]).true_error < 1e-4
 
 
+@pytest.mark.slow
 def test_a_ripple_that_a_convolution_amplifies():
     equation = "u_t = convolve(exp(-(x/0.1)^2)*cos(60*x), u)/(0.05*sqrt(pi))"
     exact = "exp(t*(exp(-59^2/400) + exp(-61^2/400)))*sin(x) + 1e-6*exp(t)*cos(60*x)"

@@ -8,8 +8,11 @@ from hypothesis import strategies as st
 
 from benchmarks.drawn import ROUGH, SMOOTH, true_error
 
+SLOW = {"smooth", "joint", "sudden"}
+KINDS = [pytest.param(kind, marks=[pytest.mark.slow] * (kind.__name__ in SLOW)) for kind in SMOOTH + ROUGH]
 
-@pytest.mark.parametrize("kind", SMOOTH + ROUGH)
+
+@pytest.mark.parametrize("kind", KINDS)
 @settings(max_examples=6, derandomize=True, deadline=None, database=None)
 @given(seed=st.integers(0, 2**32), tol=st.sampled_from([1e-3, 1e-4, 1e-6]))
 def test_the_answer_is_as_good_as_promised(kind, seed, tol):

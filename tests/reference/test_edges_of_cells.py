@@ -76,6 +76,7 @@ def test_a_dead_band_is_continuous_however_it_is_spelled():
     assert not is_jump(statement, all_switches(statement)[-1].term)
 
 
+@pytest.mark.slow
 def test_a_finer_pass_is_really_solved_where_the_preconditioner_is_poor():
     distances = "(sqrt(z^2 + (r + 0.01)^2) + sqrt(z^2 + (r - 0.01)^2))"
     solution = pdsl.Problem(

@@ -20,6 +20,7 @@ def test_a_front_invades_an_unstable_state():
     assert solution["n"].crossing(25, t=60).value == pytest.approx(133758.54, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_amplified_rounding_is_not_called_a_blow_up():
     with pytest.raises(ConvergenceError) as refusal:
         invasion("n_t = 2e6*n_xx - 2*n*(1 - n/50)", "if(x < 5e3, 0, 50)").solve("fd", max_seconds=5)
@@ -35,6 +36,7 @@ def test_a_blow_up_after_long_growth_is_still_told():
         problem.solve("fd")
 
 
+@pytest.mark.slow
 def test_a_sudden_wall_value_under_a_steep_diffusivity():
     solution = Problem(
         domain={"x": [0, 0.1], "t": [0, 7200]},
@@ -95,6 +97,7 @@ def test_a_jump_inside_a_dead_zone_costs_no_steps():
     assert signed.report.details["steps"] < 1.3 * plain.report.details["steps"]
 
 
+@pytest.mark.slow
 def test_a_rattle_that_amplifies_the_errors_at_its_kinks():
     solution = Problem(
         domain={"t": [0, 0.6]},

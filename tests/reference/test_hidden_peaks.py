@@ -27,14 +27,14 @@ def total(domain, equations, conditions, reading, fields=("a", "u"), method="fd"
 @pytest.mark.parametrize(
     "source",
     [
-        peak("a - x"),
+        pytest.param(peak("a - x"), marks=pytest.mark.slow),
         peak("a_t*t"),
         peak("integral(a, x, 0, 1) - 0.5"),
-        f"integral({peak('a - x')}, x, 0, 1)",
+        pytest.param(f"integral({peak('a - x')}, x, 0, 1)", marks=pytest.mark.slow),
         "500*(tanh((a - x - 0.43)/1e-4) - tanh((a - x - 0.431)/1e-4))",
         "1e-6/pi/(1e-12 + (a - x - 0.43)^2)",
         "diff(tanh((a - x - 0.43)/1e-4)/2, t)",
-        "diff(1/(1 + exp(-(a - x - 0.43)/2e-3)), t)",
+        pytest.param("diff(1/(1 + exp(-(a - x - 0.43)/2e-3)), t)", marks=pytest.mark.slow),
     ],
 )
 def test_a_peak_between_steps(source):
@@ -45,13 +45,13 @@ def test_a_peak_between_steps(source):
 @pytest.mark.parametrize(
     "form",
     [
-        "1 - tanh(z^2 - 1)",
-        "erfc(abs(z))",
+        pytest.param("1 - tanh(z^2 - 1)", marks=pytest.mark.slow),
+        pytest.param("erfc(abs(z))", marks=pytest.mark.slow),
         "pi/2 - atan(z^4)",
         "1/sqrt(1 + z^8)",
-        "min(1, 1/z^6)",
-        "tanh(1/z^6)",
-        "abs(1 - z^2) + 1 - z^2",
+        pytest.param("min(1, 1/z^6)", marks=pytest.mark.slow),
+        pytest.param("tanh(1/z^6)", marks=pytest.mark.slow),
+        pytest.param("abs(1 - z^2) + 1 - z^2", marks=pytest.mark.slow),
         "1 + cos(pi*tanh(z))",
     ],
 )
@@ -94,7 +94,9 @@ def test_a_line_or_a_spot_in_a_steady_problem(source):
     assert total(SQUARE, equations, ONE_WAY_OUT, "integral(u(1, y), y, 0, 1)") == pytest.approx(0.48, rel=1e-4)
 
 
-@pytest.mark.parametrize("method", [FiniteDifferences(stepper="rk4"), FiniteDifferences(order=4)])
+@pytest.mark.parametrize(
+    "method", [pytest.param(FiniteDifferences(stepper="rk4"), marks=pytest.mark.slow), FiniteDifferences(order=4)]
+)
 def test_options_do_not_switch_the_search_off(method):
     found = total(SPAN, ["a' = 1", f"u' = 0.1 + {peak('a')}"], ["a(0) = 0", "u(0) = 0"], "u(1)", method=method)
     assert found == pytest.approx(1.1, rel=1e-4)
@@ -111,6 +113,7 @@ def test_a_pole_that_its_factor_cancels_is_no_peak():
     assert solution.true_error < 1e-4 and np.prod([*solution.report.details["cells"].values()]) < 20
 
 
+@pytest.mark.slow
 def test_a_network_is_not_trusted_on_a_peak_that_no_point_of_its_check_meets():
     problem = Problem(
         domain={"x": [-1, 1], "y": [-1, 1]},

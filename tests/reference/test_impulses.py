@@ -72,6 +72,7 @@ def test_other_ways_for_an_impulse_to_enter(equations, conditions, fields, expec
     assert in_time(equations, conditions, fields).solve("fd")["z"](t=2.5) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_network_takes_the_impulses_too():
     assert in_time("z'' + z = -g''(t)").solve("pinn")["z"](t=7) == pytest.approx(shaken(7), abs=1e-3)
 

@@ -36,6 +36,7 @@ def test_a_divergent_integral_is_refused_with_its_line(tmp_path):
         Problem.load(path).solve()
 
 
+@pytest.mark.slow
 def test_a_batch_varies_a_parameter_under_a_singular_integral():
     keys = {"domain": {"t": [0, 1]}, "fields": "u", "parameters": {"a": 0.5}, "conditions": "u(0) = 0"}
     batch = Problem(**keys, equations="u' = integral(s^(-a), s, 0, 1)").solve_batch({"a": [0.2, 0.5]}, {"t": [0, 1]})

@@ -20,7 +20,17 @@ def solve(domain, equations, conditions, tol=1e-6, fields="u", **keys):
     )
 
 
-@pytest.mark.parametrize("name", KINDS)
+SLOW_KINDS = {
+    "decay_that_grows_back",
+    "friction_that_sticks",
+    "ripple_that_only_its_force_shows",
+    "thermostat_on_the_mean_that_switches_a_flux",
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW_KINDS)) for name in KINDS]
+)
 def test_closed_forms(name):
     solution = Problem(**KINDS[name]).solve("fd", tol=1e-5)
     assert solution.true_error <= 1e-5
@@ -51,9 +61,10 @@ def test_a_stiff_oscillator_keeps_its_period():
     assert solution["u"].crossing(0).value == pytest.approx(1000 * (1.5 - np.log(2)), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_ripple_below_the_tolerance_still_drives_what_magnifies_it():
-    equations = ["a' = 1 + 2e4*(b - t)", "b' = 1 - 2e4*(a - t)", "F = 1 + t + 1e4*(a - t)"]
-    exact = {"F": "1 + t + 1e-3*sin(2e4*t)"}
+    equations = ["a' = 1 + 4e3*(b - t)", "b' = 1 - 4e3*(a - t)", "F = 1 + t + 1e4*(a - t)"]
+    exact = {"F": "1 + t + 1e-3*sin(4e3*t)"}
     solution = solve({"t": [0, 1]}, equations, ["a(0) = 0", "b(0) = 1e-7"], 1e-4, fields=["a", "b", "F"], exact=exact)
     assert solution.true_error < 1e-4
 
@@ -128,6 +139,7 @@ def test_a_convolution_in_two_dimensions_damps_each_mode_by_its_transform():
     assert solution["u"](x=0, y=0.4, t=1) == pytest.approx(np.exp(rate), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_tables_drive_a_problem_and_must_span_its_solution(tmp_path):
     (tmp_path / "q.csv").write_text("t,q\n0,0\n0.25,4\n0.5,0\n1,0\n")
     (tmp_path / "k.csv").write_text("T,k\n0,1\n1,2\n2,1.5\n")

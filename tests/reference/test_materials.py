@@ -86,6 +86,7 @@ def test_an_inflow_that_lasts_a_moment_needs_its_condition():
         Problem(**keys, conditions=["u(x, 0) = x", "u(0, t) = -t"]).solve("fd")
 
 
+@pytest.mark.slow
 def test_a_batch_keeps_the_flux_continuous_although_the_stated_materials_are_equal():
     problem = Problem(
         domain={"x": [0, 1]},

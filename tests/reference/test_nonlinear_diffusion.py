@@ -18,6 +18,7 @@ def test_the_axis_is_not_taken_for_a_hidden_peak(coordinates, dimensions):
     assert solution["c"].mean(t=1800).value == pytest.approx(1.5e4 + dimensions / 5e-6 * 1.6e-5 * 1800, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_sudden_rain_on_dry_soil():
     """Richards' equation with Gardner's conductivity, over a floor that holds all the water."""
     solution = Problem(

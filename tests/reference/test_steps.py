@@ -10,6 +10,7 @@ def solve(span, equations, conditions, fields="u"):
     return Problem(domain={"t": span}, fields=fields, equations=equations, conditions=conditions).solve("fd")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [0, 1, -1e3])
 def test_a_huge_rate_at_the_start(start):
     solution = solve([start, start + 1], "u' = 1e50/u", f"u({start}) = 1e6")
@@ -44,6 +45,7 @@ def test_a_quotient_inside_a_bounded_function_is_no_pole():
     assert solution["w"](t=[1, 2]) == pytest.approx([np.pi / 4 + np.log(2) / 2, 0], abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gap", [1e-3, 1e-5])
 def test_a_brief_crossing_of_a_threshold_counts(gap):
     equations = ["u'' = -u", f"w' = if(u > 1 - {gap}, 1, 0)"]

@@ -16,6 +16,7 @@ from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.lengthscales.features import at_its_place, edges_for, feature_edges
+from pdsl.compiler.lengthscales.stratified import nodes_in_every_cell
 from pdsl.compiler.roundoff.multiprecision import precise_values, unrecovered_sums
 from pdsl.compiler.roundoff.running_error import may_cancel, rounded
 from pdsl.compiler.scales import field_scales, with_typical_geometry
@@ -108,8 +109,7 @@ class _RoundingOfRelation:
             return rule.points, rule.weights
         for name in self._relation.free:
             edges[name] = np.union1d(edges.get(name, ()), self._edges_of_the_solution(name))
-        rule = place.quadrature(_NODES, edges)
-        return rule.points, rule.weights
+        return nodes_in_every_cell(statement, self._relation, edges, _NODES)
 
     def _edges_of_the_solution(self, name: str) -> Floats:
         """They crowd where the fields change quickly, and still do so when only every few are taken."""
