@@ -16,8 +16,10 @@ from sympy import Expr
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.frozen_coefficients import frozen
 from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.lengthscales.grading import grading_of
 from pdsl.compiler.lengthscales.layers import boxed_features, data_layers
+from pdsl.compiler.lengthscales.stratified import nodes_in_every_cell
 from pdsl.compiler.residuals.sampling import Sampler, SamplingBoxes
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Relation, Statement
@@ -199,6 +201,9 @@ def _points(statement: Statement, relation: Relation) -> tuple[Floats, Floats]:
     if not (len(features) or layers):
         rule = domain_of(statement).place(relation).scatter(_SAMPLES, random, graded=_GRADED)
         return rule.points, rule.weights / rule.weights.sum()
+    if statement.mesh is not None or statement.is_interface(relation.surface):
+        points, weights = nodes_in_every_cell(statement, relation, feature_edges(statement), _SAMPLES)
+        return points, weights / weights.sum()
     features = random.permutation(features)[:_MOST_FEATURES]
     count = _SAMPLES + _PER_FEATURE * len(features)
     return Sampler(statement, relation).draw(
