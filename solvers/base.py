@@ -111,6 +111,10 @@ class Solver(ABC):
         """The readings of an experiment and their sensitivities, for a fit. With None, it differences whole solves."""
         return None
 
+    def unchecked_fields(self, statement: Statement, task: Task) -> Mapping[str, Field] | None:
+        """An answer that is likely to meet tol, for the trials of a fit. None if only a checked solve can give one."""
+        return None
+
     def beats_tol_cheaply(self, statement: Statement) -> bool:
         """Whether an answer a hundred times more accurate costs only a few times as much, so that a fit may ask."""
         return False

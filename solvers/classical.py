@@ -1,18 +1,21 @@
 """The base of the methods that discretise space, and leave steps, iterations and refinement to the shared solvers."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 from pdsl.compiler.orders import Unsupported
+from pdsl.fields.base import Field
 from pdsl.language.errors import ProblemError
 from pdsl.language.experiments import Experiment
 from pdsl.language.statement import Statement
 from pdsl.numerics.memory import default_limit_gb
-from pdsl.solvers.base import Candidates, Solver, Task
+from pdsl.solvers.base import Candidates, Solver, Stalled, Task
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.refinement import PassSolver, refine
+from pdsl.solvers.refinement import PassSolver, refine, solve_pass
+from pdsl.solvers.transient.breakdown import Breakdown
 
 _REFERENCE_GB = 0.3  # a larger mesh would cost more than the answer that it checks
 
@@ -40,7 +43,22 @@ class ClassicalSolver(Solver):
         from pdsl.solvers.inverse.discrete_model import DiscreteModel
         from pdsl.solvers.inverse.structure import is_pointwise
 
-        return DiscreteModel(experiment, self, task) if is_pointwise(experiment) else None
+        if not is_pointwise(experiment):
+            return None
+        model = DiscreteModel(experiment, self, task)
+        return None if model.equations.has_nonlocal else model
+
+    def unchecked_fields(self, statement: Statement, task: Task) -> Mapping[str, Field] | None:
+        """One adaptive pass. If that fails, a checked solve may still come through, or else will say why not."""
+        if self.pass_solver() or not self.adaptive:
+            return None
+        try:
+            system = self.discretise(statement, task.tol)
+            level = self.level(system, task, task.tol)
+            system = system.for_pass(level, None)
+            return solve_pass(replace(level, plan=system.plan), system).fields
+        except (Breakdown, Stalled, Unsupported):
+            return None
 
     def beats_tol_cheaply(self, statement: Statement) -> bool:
         return len(statement.space) < 3

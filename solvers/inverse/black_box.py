@@ -1,28 +1,28 @@
-"""A forward model from whole checked solves and their central differences, which needs nothing of the method.
+"""A forward model from whole solves and their differences, which needs nothing of the method.
 
 It serves where no frozen mesh is differentiable, as when an unknown moves a boundary or a jump. Each solve then has a
-mesh of its own, so their errors do not cancel. A difference over the cube root of that error is the most accurate:
-Gill, Murray and Wright, Practical Optimization (Academic Press, 1981), chapter 8.
+mesh of its own, so their errors do not cancel. A central difference over the cube root of that error is the most
+accurate: Gill, Murray and Wright, Practical Optimization (Academic Press, 1981), chapter 8.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from pdsl.compiler.evaluation import defined, evaluate
-from pdsl.fields.base import Floats
+from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import IdentifiabilityError, PdslError
 from pdsl.language.experiments import Experiment, at_values
 from pdsl.language.scope import Scope
 from pdsl.language.statement import NEARNESS, Statement
 from pdsl.results.points import listing
-from pdsl.results.solution import Solution
-from pdsl.solvers.discretisation.parameter_derivatives import Values, brackets, flattened
+from pdsl.solvers.discretisation.parameter_derivatives import Bracket, Values, brackets, flattened
 from pdsl.solvers.inverse.forward_model import ForwardModel, Prediction, Unsolvable, jacobians_agree
 
-CheckedSolve = Callable[[Statement, float], Solution]  # to a tolerance
+Fields = Mapping[str, Field]
+Solve = Callable[[Statement, float, bool], Fields]  # to a tolerance, and whether the answer must be checked
 
 _LEAST_TOL = 1e-10
 _STEP = 0.3  # of an unknown's size, times the cube root of tol, which most solves beat by far
@@ -35,9 +35,21 @@ _JACOBIAN_TESTS = 3
 
 
 @dataclass(frozen=True)
-class BlackBoxState:
+class _Accuracy:
+    """What the solves and the differences of a prediction are held to."""
+
     tol: float
-    doubtful: list[str] = field(default_factory=list)  # the unknowns whose differences turn out not to be smooth
+    checked: bool = False  # whether each solve is checked, which takes several times as long
+    central: bool = False  # or else the differences are one-sided, which only has to point the way
+
+
+@dataclass(frozen=True)
+class _Trials:
+    """The state of a prediction."""
+
+    accuracy: _Accuracy
+    readings: dict[bytes, Floats] = field(default_factory=dict)  # of the solves so far, by their values
+    doubtful: list[str] = field(default_factory=list)  # the unknowns whose central differences are not smooth
 
 
 class BlackBoxModel(ForwardModel):
@@ -45,30 +57,33 @@ class BlackBoxModel(ForwardModel):
 
     precision = 1e-3
 
-    def __init__(self, experiment: Experiment, solve: CheckedSolve, tol: float, cheap_tol: float) -> None:
+    def __init__(self, experiment: Experiment, solve: Solve, tol: float, cheap_tol: float) -> None:
         self.experiment = experiment
         self.solve = solve
-        self.tol = tol
+        self.accuracy = _Accuracy(tol)
         self.cheap_tol = cheap_tol
 
     def tighten(self, factor: float) -> None:
-        self.tol = max(self.tol / factor, _LEAST_TOL)
+        """Once its solves have been found wanting, they are all checked."""
+        self.accuracy = replace(self.accuracy, tol=max(self.accuracy.tol / factor, _LEAST_TOL), checked=True)
 
     def keep_error_below(self, misfit: float) -> None:
-        if self.tol > max(_BELOW_THE_MISFIT * misfit, self.cheap_tol):
+        if self.accuracy.tol > max(_BELOW_THE_MISFIT * misfit, self.cheap_tol):
             decade = 10 ** np.floor(np.log10(_BELOW_THE_MISFIT * misfit))  # so that it seldom has to solve again
-            self.tol = max(float(decade), self.cheap_tol)
+            self.accuracy = replace(self.accuracy, tol=max(float(decade), self.cheap_tol))
 
     def adapted(self, prediction: Prediction) -> Prediction:
-        return prediction if prediction.state.tol == self.tol else self.predict(prediction.values)
+        return prediction if prediction.state.accuracy == self.accuracy else self.predict(prediction.values)
 
     def predict(self, values: Values, near: Prediction | None = None) -> Prediction:
-        state = BlackBoxState(self.tol)
-        fitted = self._readings(values, state.tol)
-        return Prediction(values, fitted, partial(self._differences, values, fitted, state), state)
+        return self._prediction(values, _Trials(self.accuracy))
 
     def with_accurate_jacobian(self, prediction: Prediction) -> Prediction:
         """Tightens until the differences are smooth, or stop changing. Raises IdentifiabilityError if they do not."""
+        self.accuracy = replace(self.accuracy, central=True)
+        earlier: _Trials = prediction.state
+        central = _Trials(replace(earlier.accuracy, central=True), earlier.readings)
+        prediction = self._prediction(prediction.values, central)
         for _ in range(_JACOBIAN_TESTS):
             if not _doubtful(prediction):
                 return prediction
@@ -87,31 +102,52 @@ class BlackBoxModel(ForwardModel):
             )
         return prediction
 
-    def _readings(self, values: Values, tol: float) -> Floats:
-        try:
-            statement = at_values(self.experiment.statement, values)
-            check_inside(self.experiment, statement)
-            return readings_of(self.experiment, self.solve(statement, tol))
-        except PdslError as failure:
-            raise Unsolvable(str(failure).rstrip(".")) from None
+    def _prediction(self, values: Values, trials: _Trials) -> Prediction:
+        return Prediction(values, self._readings(values, trials), partial(self._jacobian, values, trials), trials)
 
-    def _differences(self, values: Values, fitted: Floats, state: BlackBoxState) -> Floats:
-        """The Jacobian. The unknowns for which it is doubtful are noted in the state."""
+    def _readings(self, values: Values, trials: _Trials) -> Floats:
+        key = flattened(values).tobytes()
+        if key not in trials.readings:
+            try:
+                statement = at_values(self.experiment.statement, values)
+                check_inside(self.experiment, statement)
+                fields = self.solve(statement, trials.accuracy.tol, trials.accuracy.checked)
+                trials.readings[key] = readings_of(self.experiment, statement, fields)
+            except PdslError as failure:
+                raise Unsolvable(str(failure).rstrip(".")) from None
+        return trials.readings[key]
+
+    def _jacobian(self, values: Values, trials: _Trials) -> Floats:
         columns = []
         for name in values:
             unknown = self.experiment.statement.unknowns[name]
-            for bracket in brackets(unknown, values, _STEP * state.tol ** (1 / 3)):
-                above = self._readings(bracket.above, state.tol)
-                if unknown.of:  # its many coefficients get only one solve each
-                    columns.append((above - fitted) / (bracket.width / 2))
-                    continue
-                change = above - self._readings(bracket.below, state.tol)
-                columns.append(change / bracket.width)
-                share_above = (flattened(bracket.above) - flattened(values)).sum() / bracket.width
-                second_difference = 2 * (above - share_above * change - fitted)
-                if np.linalg.norm(second_difference) > _SMOOTH * np.linalg.norm(change):
-                    state.doubtful.append(name)
+            for bracket in brackets(unknown, values, _STEP * trials.accuracy.tol ** (1 / 3)):
+                # A function's many coefficients get only one solve each.
+                slopes = self._slopes(values, bracket, trials, both=trials.accuracy.central and not unknown.of)
+                columns.append(np.mean(slopes, axis=0))
+                if np.linalg.norm(slopes[0] - slopes[-1]) > 2 * _SMOOTH * np.linalg.norm(columns[-1]):
+                    trials.doubtful.append(name)
         return np.column_stack(columns)
+
+    def _slopes(self, values: Values, bracket: Bracket, trials: _Trials, both: bool) -> list[Floats]:
+        """The one-sided differences to one end of the bracket, or to `both`.
+
+        An end is passed over if the range leaves no room for it, or if it cannot be solved, as when it would put a
+        reading into a hole. Raises Unsolvable if that leaves none.
+        """
+        slopes = []
+        failure = Unsolvable("an unknown has no room in its range")
+        for end in (bracket.above, bracket.below):
+            step = float((flattened(end) - flattened(values)).sum())
+            if abs(step) < bracket.width / 4 or (slopes and not both):
+                continue
+            try:
+                slopes.append((self._readings(end, trials) - self._readings(values, trials)) / step)
+            except Unsolvable as reason:
+                failure = reason
+        if not slopes:
+            raise failure
+        return slopes
 
 
 def _doubtful(prediction: Prediction) -> list[str]:
@@ -137,11 +173,10 @@ def check_inside(experiment: Experiment, statement: Statement) -> None:
             raise statement.data.fault("this reading lies outside the domain.", observed.rows[outside.argmax()])
 
 
-def readings_of(experiment: Experiment, solution: Solution) -> Floats:
-    """What the solution says that the experiment's readings are."""
-    statement = solution.statement
+def readings_of(experiment: Experiment, statement: Statement, fields: Fields) -> Floats:
+    """What a solution of the experiment, at the values that the statement has, says that its readings are."""
     parts = []
     for index, observed in enumerate(experiment.observed):
-        values = evaluate(statement, _expression(experiment, statement, index), solution.fields, observed.points)
+        values = evaluate(statement, _expression(experiment, statement, index), fields, observed.points)
         parts.append(np.broadcast_to(values, len(observed.rows)))
     return np.concatenate(parts)

@@ -18,7 +18,7 @@ from pdsl.results.measure import quadrature
 from pdsl.results.solution import Solution
 from pdsl.solvers.base import OutOfTime, Progress, Solver, Stalled, Task
 from pdsl.solvers.discretisation.parameter_derivatives import Values
-from pdsl.solvers.inverse.black_box import BlackBoxModel, check_inside, readings_of
+from pdsl.solvers.inverse.black_box import BlackBoxModel, Fields, check_inside, readings_of
 from pdsl.solvers.inverse.diagnostics import diagnose, needs_more_terms
 from pdsl.solvers.inverse.empirical_bayes import EmpiricalBayes
 from pdsl.solvers.inverse.forward_model import ForwardModel, JointModel, Unsolvable
@@ -192,13 +192,18 @@ class _FitRun:
             task.tick("solving")  # if it ran out of time, so has the fit
             raise
 
+    def _trial_fields(self, statement: Statement, tol: float, checked: bool) -> Fields:
+        """The solution at some trial values, which need not be checked where the method can do without."""
+        fields = None if checked else self.solver.unchecked_fields(statement, replace(self.task, tol=tol))
+        return fields or self._solve(statement, tol).fields
+
     def _model_of(self, some: Sequence[Experiment]) -> ForwardModel:
         """For each experiment the method's own model, or else a black box."""
         models = []
         for experiment in some:
             own = None if moves_a_place(experiment.statement) else self.solver.forward_model(experiment, self.task)
             tol = self.task.tol
-            models.append(own or BlackBoxModel(experiment, self._solve, tol, self.effort.cheap_share * tol))
+            models.append(own or BlackBoxModel(experiment, self._trial_fields, tol, self.effort.cheap_share * tol))
         return models[0] if len(models) == 1 else JointModel(models)
 
     def _best_search(self) -> Multistart:
@@ -256,7 +261,8 @@ class _FitRun:
             values = best.prediction.values
             # Solved afresh and audited, so that they share nothing with the discretisation that the search froze.
             solutions = [self._solve(at_values(each.statement, values), tol) for each in self.experiments]
-            error = _forward_error(best, np.concatenate([*map(readings_of, self.experiments, solutions)]))
+            readings = [readings_of(e, s.statement, s.fields) for e, s in zip(self.experiments, solutions)]
+            error = _forward_error(best, np.concatenate(readings))
             if error.excess <= 1 or attempt == _ROUNDS - 1:
                 break
             factor = float(np.clip(effort.margin * error.excess, effort.least_tightening, effort.most_tightening))
