@@ -1,10 +1,10 @@
-"""Copies NGSolve's meshes and functions into pdsl's own, by sampling them at the Lagrange nodes of every element.
+"""Copies an NGSolve mesh into pdsl's own, by sampling its map at the Lagrange nodes of every element.
 
-A polynomial on the reference element is copied exactly, whatever its space and NGSolve's numbering.
+Both have the same reference cells, so a function's values at `mapped(mesh.nodes(order))` are those of a `MeshField`.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +12,7 @@ import ngsolve
 import numpy as np
 from numpy.typing import NDArray
 
-from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Floats
-from pdsl.fields.mesh import MeshField
 from pdsl.numerics.mesh.mapping import CellBlock
 from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints
 from pdsl.numerics.mesh.reference import SHAPES, Indices
@@ -33,7 +31,7 @@ _STRAIGHT = 1e-14  # of the coordinates' size: a cell that departs from its corn
 
 
 class MeshConverter:
-    """Makes `mesh`, a copy of an NGSolve mesh as it is now curved, and fields on it.
+    """Makes `mesh`, a copy of an NGSolve mesh as it is now curved.
 
     `elements[cell]` is NGSolve's number of each cell. The subdomains are its indices of materials, and the parts and
     surfaces have its names, unless `surfaces` lists the boundary regions that make up each. The point X of NGSolve's
@@ -50,9 +48,8 @@ class MeshConverter:
     ) -> None:
         self._origin = origin
         self._scale = scale
-        self._source = source
+        self.source = source
         self._point_type = source.MapToAllElements(ngsolve.IntegrationRule([(0, 0, 0)], [0]), ngsolve.VOL)[:1].copy()
-        self._nodes: dict[int, NDArray[Any]] = {}
         by_type = defaultdict(list)
         materials = []
         for element in source.Elements(ngsolve.VOL):
@@ -69,34 +66,6 @@ class MeshConverter:
     def mapped(self, points: MeshPoints) -> NDArray[Any]:
         """Points within `mesh` as the array at which NGSolve evaluates a CoefficientFunction."""
         return self._mapped(self.elements[points.cells], points.reference)
-
-    def sample(self, function: ngsolve.CoefficientFunction, order: int) -> Floats:
-        """The function's values at `mesh.nodes(order)`, with a row for each of its components."""
-        if order not in self._nodes:
-            self._nodes[order] = self.mapped(self.mesh.nodes(order))
-        return np.ascontiguousarray(function(self._nodes[order]).T)
-
-    def field(self, coordinates: Sequence[str], function: ngsolve.CoefficientFunction, order: int) -> MeshField:
-        """A scalar function of space, such as one component of a GridFunction, as a field of this order."""
-        return MeshField(coordinates, self.mesh, order, self.sample(function, order))
-
-    def field_in_time(
-        self,
-        coordinates: Sequence[str],
-        function: ngsolve.GridFunction,
-        order: int,
-        time: tuple[str, CellAxis],
-        states: Floats,
-    ) -> MeshField:
-        """The field whose coefficients in the scalar `function` are `states`, with a row for each node in time."""
-        coefficients = function.vec.FV().NumPy()
-        kept = coefficients.copy()
-        rows = []
-        for state in states:
-            coefficients[:] = state
-            rows.append(self.sample(function, order)[0])
-        coefficients[:] = kept
-        return MeshField(coordinates, self.mesh, order, np.array(rows), time)
 
     def _mapped(self, elements: Indices, reference: Floats) -> NDArray[Any]:
         points = np.repeat(self._point_type, len(elements))
@@ -129,14 +98,14 @@ class MeshConverter:
         return [(CellBlock(shape, p, at[own], vertices[own]), elements[own]) for p, at, own in choices if own.any()]
 
     def _parts(self, mesh: CurvedMesh) -> dict[str, Indices]:
-        names = np.array(self._source.GetMaterials())[mesh.subdomains]
+        names = np.array(self.source.GetMaterials())[mesh.subdomains]
         return {str(name): np.flatnonzero(names == name) for name in np.unique(names)}
 
     def _surfaces(self, mesh: CurvedMesh, regions: Mapping[str, Collection[str]] | None) -> dict[str, Indices]:
         if regions is not None and not regions:
             return {}
         by_name = defaultdict(list)
-        for element in self._source.Elements(ngsolve.BND):
+        for element in self.source.Elements(ngsolve.BND):
             vertices = [vertex.nr for vertex in element.vertices]
             by_name[element.mat].append((vertices * 4)[:4])  # rows as long as a quadrilateral's
         regions = regions or {name: [name] for name in by_name}

@@ -1,5 +1,7 @@
 """Solutions on meshes with known fields and a known error, made without a solver."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -45,13 +47,21 @@ def interpolant(statement, mesh, order, formula):
     return MeshField(statement.coordinates, mesh, order, np.choose(mesh.subdomains[nodes.cells], values), time)
 
 
+def less_curved(mesh):
+    def lowered(block):
+        (down,) = block.shape.basis(block.order, block.shape.nodes(block.order - 1))
+        return replace(block, order=block.order - 1, nodes=down @ block.nodes)
+
+    return replace(mesh, blocks=tuple(lowered(block) if block.order > 2 else block for block in mesh.blocks))
+
+
 def solution_on(mesh, order, formulas, **keys):
-    """The fields interpolate `formulas` at this order, and the companion at one less."""
+    """The fields interpolate `formulas` at this order, and the companion at one less, in its geometry too."""
     keys = {"fields": list(formulas), "equations": [f"{name} = 0" for name in formulas]} | keys
     statement = pdsl.Problem(**keys).statement
     fields, companion = (
-        {name: interpolant(statement, mesh, own, formula) for name, formula in formulas.items()}
-        for own in (order, order - 1)
+        {name: interpolant(statement, own_mesh, own, formula) for name, formula in formulas.items()}
+        for own_mesh, own in ((mesh, order), (less_curved(mesh), order - 1))
     )
     errors = dict.fromkeys(formulas, 1e-6)
     scales = dict.fromkeys(formulas, 1.0)
