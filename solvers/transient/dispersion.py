@@ -54,9 +54,10 @@ def dispersion(jacobian: Linearisation, step: float) -> Dispersion:
     fastest = np.full((len(vectors), len(WAVES)), -np.inf, complex)
     places = [np.empty(0) for _ in plan.grid]
     ill_posed = False
-    for symbol in _symbols(jacobian):
+    for names, terms in equation_groups(jacobian):
+        symbol = _SymbolAtExtremes(jacobian, names, terms)
         try:
-            found = _fastest(symbol, vectors, step)
+            found = fastest_exponents(symbol, vectors, step)
         except np.linalg.LinAlgError:  # these fields follow from the others, or from conditions
             continue
         growth = found.real
@@ -71,12 +72,19 @@ def dispersion(jacobian: Linearisation, step: float) -> Dispersion:
     return Dispersion(fastest, places, ill_posed)
 
 
-class _Symbol:
-    """The equations of fields that have the same coordinates, frozen at a few sites."""
+class FourierSymbol:
+    """The equations of fields that have the same coordinates, with frozen coefficients, for any plane wave.
 
-    def __init__(self, jacobian: Linearisation, names: list[str], terms: list[Coefficient]) -> None:
-        system = jacobian.system
-        grid = system.plan.grid
+    `coefficients` are those of the terms, as (sites, terms). `extents` is the share of each axis over which each site's
+    coefficients hold, as (sites, axes), and is infinite for all of it.
+    """
+
+    def __init__(
+        self, jacobian: Linearisation, names: list[str], terms: list[Coefficient], coefficients: Floats, extents: Floats
+    ) -> None:
+        grid = jacobian.system.plan.grid
+        self._coefficients = coefficients
+        self.extents = extents
         self._shape = (jacobian.depth, len(names), len(names))
         self._powers = np.array([[term.jet.order(name) for name in grid] for term in terms])
         entries = [
@@ -89,38 +97,9 @@ class _Symbol:
         ]
         self._entries = np.zeros((len(terms), prod(self._shape)))
         self._entries[np.arange(len(terms)), np.ravel_multi_index(tuple(np.transpose(entries)), self._shape)] = 1
-        self._axes = jacobian.site_lines()
-        values = np.array([term.values for term in terms])
-        flat = values.reshape(len(terms), -1)
-        ranges = np.ptp(flat, axis=1)
-        varying = ranges > _UNIFORM * np.abs(flat).max(axis=1)
-        chosen = np.unique([0, *flat[varying].argmin(axis=1), *flat[varying].argmax(axis=1)])
-        self._coefficients = flat[:, chosen].T
-        sites = np.unravel_index(chosen, values.shape[1:])
-        # Along each axis, the points of the line through each site at which all coefficients are like the site's.
-        self._alike = []
-        scaled = values[varying] / ranges[varying].reshape(-1, *[1] * len(sites))
-        own = scaled.reshape(len(scaled), flat.shape[1])[:, chosen, None]
-        for position, points, _ in self._axes:
-            lines = np.moveaxis(scaled, 1 + position, -1)[:, *sites[:position], *sites[position + 1 :]]
-            self._alike.append(np.broadcast_to((np.abs(lines - own) < _ALIKE).all(axis=0), (len(chosen), len(points))))
-        if varying.any() and set(grid) <= set(
-            system.plan.statement.periodic
-        ):  # a wave that goes round and round feels the mean
-            self._coefficients = np.vstack([self._coefficients, flat.mean(axis=1)])
-            self._alike = [np.vstack([alike, np.ones(alike.shape[1], bool)]) for alike in self._alike]
 
     def __len__(self) -> int:
         return len(self._coefficients)
-
-    def places(self, site: int) -> list[Floats]:
-        """Along each coordinate, where the coefficients are like those of this site."""
-        return [axis.points[alike[site]] for axis, alike in zip(self._axes, self._alike)]
-
-    def extents(self) -> Floats:
-        """The share of each axis over which each site's coefficients hold, as (sites, axes). Infinite for all of it."""
-        shares = [np.where(alike.all(1), np.inf, alike @ axis.shares) for axis, alike in zip(self._axes, self._alike)]
-        return np.transpose(shares)
 
     def exponents(self, sites: np.ndarray, wavevectors: Floats, step: float) -> Complex:
         """For sites and wavevectors that broadcast, with a last axis of modes in order of growth."""
@@ -132,8 +111,42 @@ class _Symbol:
         return np.sort(np.where(np.isnan(found), -np.inf, found), axis=-1)
 
 
-def _symbols(jacobian: Linearisation) -> Iterator[_Symbol]:
-    """One for each group of fields that have the same coordinates, and a rate among them."""
+class _SymbolAtExtremes(FourierSymbol):
+    """The symbol at the few sites where one of the coefficients is extreme."""
+
+    def __init__(self, jacobian: Linearisation, names: list[str], terms: list[Coefficient]) -> None:
+        system = jacobian.system
+        grid = system.plan.grid
+        self._axes = jacobian.site_lines()
+        values = np.array([term.values for term in terms])
+        flat = values.reshape(len(terms), -1)
+        ranges = np.ptp(flat, axis=1)
+        varying = ranges > _UNIFORM * np.abs(flat).max(axis=1)
+        chosen = np.unique([0, *flat[varying].argmin(axis=1), *flat[varying].argmax(axis=1)])
+        coefficients = flat[:, chosen].T
+        sites = np.unravel_index(chosen, values.shape[1:])
+        # Along each axis, the points of the line through each site at which all coefficients are like the site's.
+        self._alike = []
+        scaled = values[varying] / ranges[varying].reshape(-1, *[1] * len(sites))
+        own = scaled.reshape(len(scaled), flat.shape[1])[:, chosen, None]
+        for position, points, _ in self._axes:
+            lines = np.moveaxis(scaled, 1 + position, -1)[:, *sites[:position], *sites[position + 1 :]]
+            self._alike.append(np.broadcast_to((np.abs(lines - own) < _ALIKE).all(axis=0), (len(chosen), len(points))))
+        if varying.any() and set(grid) <= set(
+            system.plan.statement.periodic
+        ):  # a wave that goes round and round feels the mean
+            coefficients = np.vstack([coefficients, flat.mean(axis=1)])
+            self._alike = [np.vstack([alike, np.ones(alike.shape[1], bool)]) for alike in self._alike]
+        shares = [np.where(alike.all(1), np.inf, alike @ axis.shares) for axis, alike in zip(self._axes, self._alike)]
+        super().__init__(jacobian, names, terms, coefficients, np.transpose(shares))
+
+    def places(self, site: int) -> list[Floats]:
+        """Along each coordinate, where the coefficients are like those of this site."""
+        return [axis.points[alike[site]] for axis, alike in zip(self._axes, self._alike)]
+
+
+def equation_groups(jacobian: Linearisation) -> Iterator[tuple[list[str], list[Coefficient]]]:
+    """Each group of fields that have the same coordinates and a rate among them, with the terms that link them."""
     system = jacobian.system
     kinds: dict[tuple[str, ...], list[str]] = {}
     for name in system.plan.statement.fields:
@@ -146,10 +159,10 @@ def _symbols(jacobian: Linearisation) -> Iterator[_Symbol]:
             if term.jet.field in names and not term.jet.at
         ]
         if any(term.rate for term in terms):
-            yield _Symbol(jacobian, names, terms)
+            yield names, terms
 
 
-def _fastest(symbol: _Symbol, vectors: Floats, step: float) -> Complex:
+def fastest_exponents(symbol: FourierSymbol, vectors: Floats, step: float) -> Complex:
     """The exponent of largest real part, as (sites, directions, WAVES)."""
     modes = symbol.exponents(np.arange(len(symbol))[:, None, None], vectors[:, None] * WAVES[:, None], step)
     found = modes[..., -1].copy()
@@ -165,12 +178,12 @@ def _fastest(symbol: _Symbol, vectors: Floats, step: float) -> Complex:
     if (found.real > 0).any():
         # The group velocity, as the share of the domain that a packet crosses in a step.
         travel = np.abs(np.gradient(np.abs(found.imag), 2 * np.pi * WAVES, axis=-1))
-        extents = np.where(vectors != 0, symbol.extents()[:, None], np.inf).min(axis=-1)[..., None]
+        extents = np.where(vectors != 0, symbol.extents[:, None], np.inf).min(axis=-1)[..., None]
         found.real[(found.real > 0) & (found.real * extents < _PASSAGE * travel)] = 0
     return found
 
 
-def _located(symbol: _Symbol, sites: np.ndarray, wavevectors: Floats, modes: np.ndarray, step: float) -> Complex:
+def _located(symbol: FourierSymbol, sites: np.ndarray, wavevectors: Floats, modes: np.ndarray, step: float) -> Complex:
     """The exponents at the local maxima of growth that lie near these wavevectors."""
     each = np.arange(len(sites))
     best = np.empty(0, complex)

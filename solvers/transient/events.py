@@ -68,7 +68,7 @@ class SwitchLocator:
     """
 
     def __init__(self, system: Discretisation, nodes: Nodes) -> None:
-        levels = _levels(system.plan)
+        levels = switch_levels(system.plan)
         self._sampler = system.sampler(levels, pointwise=False) if levels else None
         self._nodes = nodes
         self._sizes: dict[int, float] = {}  # the most that each level has been
@@ -137,7 +137,7 @@ class SwitchLocator:
 
 
 @lru_cache(maxsize=8)
-def _levels(plan: Plan) -> list[Expr]:
+def switch_levels(plan: Plan) -> list[Expr]:
     """The expressions whose signs decide the jumps and kinks that depend on the solution, and not on the place."""
     found = [level for height in plan.ramps for level in (height, height - 1)]
     for field in plan.fields.values():

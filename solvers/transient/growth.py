@@ -24,7 +24,7 @@ from pdsl.solvers.transient.dispersion import RATIO, WAVES, Dispersion, directio
 from pdsl.solvers.transient.safeguards import AmplifiedRounding, RepeatMarch, Safeguards
 from pdsl.solvers.transient.spectrum import growing_rate
 
-_SIGNIFICANT = 2.0  # e-folds. Less growth is covered by the margin between a pass's target and tol.
+SIGNIFICANT = 2.0  # e-folds. Less growth is covered by the margin between a pass's target and tol.
 _PLATEAU = 0.1  # growth within this share of that of the shortest waves is as good as theirs
 _RECHECK = 1 / 16  # of the span, after which the modes are found again even if their bound has not risen
 _RISEN = 1.3  # a factor by which a rate or a step counts as another
@@ -104,19 +104,19 @@ class GrowthMonitor:
         rates = self._found.exponents.ravel() / self._per_step
         fastest = rates.real.max()
         self.gain = (
-            float(np.exp(min(fastest * self._span, self._amplified))) if fastest * self._span > _SIGNIFICANT else 1.0
+            float(np.exp(min(fastest * self._span, self._amplified))) if fastest * self._span > SIGNIFICANT else 1.0
         )
         bound = rates[np.argmax(rates.real >= (1 - _PLATEAU) * fastest)] if fastest > 0 else 0j
         at_rest = not stages.states[0].any()  # exactly zero: there is no seed, and no rounding
         resolved = _pace(bound) * abs(step) < self._reach / (_HYSTERESIS if any(self.rate) else 1)
         resolved &= not (constant and fastest * self._span > self._amplified)  # then `rounding` needs the rate
-        if at_rest or resolved or fastest * self._span < _SIGNIFICANT:
+        if at_rest or resolved or fastest * self._span < SIGNIFICANT:
             self.rate = [0.0, 0.0]
             self.bound = 0.0
         elif fastest > _RISEN * self.bound or (self._is_stale(time) and not constant):
             exponent = complex(fastest, bound.imag) * abs(step)
             rate = growing_rate(self._level, system, _some(stages, [-1]), exponent, step, scales) / abs(step)
-            self.rate = [rate.real, abs(rate.imag)] if rate.real * self._span > _SIGNIFICANT else [0.0, 0.0]
+            self.rate = [rate.real, abs(rate.imag)] if rate.real * self._span > SIGNIFICANT else [0.0, 0.0]
             self.bound = float(fastest)
             self.checked = time
         self._check_oscillation(system)
@@ -172,7 +172,7 @@ class GrowthMonitor:
         if not self.swamped and self.growth.max() > -np.log(self._level.target):
             self.swamped = [time, float(WAVES[(self.growth > self.growth.max() / 2).any(axis=0)].max())]
         self.places = [np.union1d(old, new) for old, new in zip(self.places, self._found.places)]
-        if self.most.max() > _SIGNIFICANT and (finer := self._resolving(system)) is not system:
+        if self.most.max() > SIGNIFICANT and (finer := self._resolving(system)) is not system:
             raise RepeatMarch(finer, self._safeguards)
         sizes = system.norms(values[:1])
         # Frozen coefficients may show growth that the walls prevent, so the field itself must rise too.
@@ -180,7 +180,7 @@ class GrowthMonitor:
         self._check_regrowth(system, (sizes > 0) & (sizes < _FADED * scales), rises)
         still = sizes.any() and (system.norms(values - values[0]) <= _STILL * sizes).all()
         self.unseen = self.unseen + self.rate[0] * abs(step) if still else 0.0
-        if self.unseen > max(self._amplified, _SIGNIFICANT):
+        if self.unseen > max(self._amplified, SIGNIFICANT):
             raise Stalled(
                 f"Up to {self._march.coordinate} = {time:.4g} the solution stays within rounding of a state that is "
                 "unstable, so when it leaves cannot be told. Write the equations for its distance from that state, or "
@@ -190,14 +190,14 @@ class GrowthMonitor:
     def _check_regrowth(self, system: Discretisation, faded: np.ndarray, exponents: Floats) -> None:
         """Has the march repeated if a field that had faded grows back, and its relative error was not controlled."""
         self.regrowth = np.where(faded, np.maximum(self.regrowth + exponents, 0), 0.0)
-        names = {name for name, growth in zip(system.columns, self.regrowth) if growth > _SIGNIFICANT}
+        names = {name for name, growth in zip(system.columns, self.regrowth) if growth > SIGNIFICANT}
         if names - set(known := self._safeguards.regrowing):
             raise RepeatMarch(system, replace(self._safeguards, regrowing=tuple(sorted({*known, *names}))))
 
     def _resolving(self, system: Discretisation) -> Discretisation:
         """On a mesh that resolves the waves which it must. It is the same discretisation if this one does."""
         grid = self._level.plan.grid
-        needed = np.array([_shortest_needed(growth) for growth in self.most])
+        needed = np.array([shortest_needed(growth) for growth in self.most])
         waves = {name: float(needed[along != 0].max()) for name, along in zip(grid, self._directions.T)}
         return system.resolving(waves, dict(zip(grid, self.places)))
 
@@ -212,9 +212,9 @@ def _some(stages: Point, chosen: list[int]) -> Point:
     return Point([state[chosen] for state in stages.states], stages.time[chosen])
 
 
-def _shortest_needed(growth: Floats) -> float:
+def shortest_needed(growth: Floats) -> float:
     """The most waves across the domain that must be resolved, given the e-folds of each of WAVES."""
-    outgrowing = (growth > _SIGNIFICANT) & (growth > np.minimum.accumulate(growth) + 1)
+    outgrowing = (growth > SIGNIFICANT) & (growth > np.minimum.accumulate(growth) + 1)
     if not outgrowing.any():
         return 0.0
     if outgrowing[-1]:  # all short waves grow alike, so some of them must show
