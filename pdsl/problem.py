@@ -17,6 +17,8 @@ from pdsl.language.source import normalise
 from pdsl.language.statement import Statement
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     import xarray
 
     from pdsl.results.solution import Solution
@@ -117,18 +119,25 @@ class Problem:
         max_seconds: float = defaults.MAX_SECONDS,
         device: str = defaults.DEVICE,
         compiled: bool | None = None,
+        *,
+        method: str | Solver = defaults.METHOD,
+        executor: Executor | None = None,
     ) -> BatchSolution:
-        """Checked values on a grid of points, as torch tensors, for many values of the parameters at once."""
+        """Checked values on a grid of points, as torch tensors, for many values of the parameters at once.
+
+        Runs that cannot share a mesh go to the `executor`, or else to processes on this machine.
+        """
         from pdsl.solvers.batches.batch import solve_batch
         from pdsl.solvers.settings import make_task
 
-        return solve_batch(self.statement, parameters, points, make_task(tol, 0, max_seconds, device), compiled)
+        task = make_task(tol, defaults.SEED, max_seconds, device)
+        return solve_batch(self.statement, parameters, points, task, compiled, method, executor)
 
     def simulate(self, runs: int = 100, dt: float | None = None, **settings: Any) -> xarray.Dataset:
         """Runs with the unknowns drawn from their ranges, recorded every `dt`.
 
-        The settings are `grid`, `sensors`, `noise`, `keep_settled`, `output`, `memory_gb`, `tol`, `seed`,
-        `max_seconds`, `device` and `progress`.
+        The settings are `grid`, `sensors`, `noise`, `keep_settled`, `output`, `memory_gb`, `method`, `executor`,
+        `tol`, `seed`, `max_seconds`, `device` and `progress`.
         """
         from pdsl.solvers.batches.simulation import simulate
 

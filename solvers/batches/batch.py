@@ -1,25 +1,37 @@
-"""Many sets of parameters at once, in torch, on one grid and one sequence of steps."""
+"""`solve_batch`: one problem at many values of its parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
-from pdsl.language.build import build_statement
 from pdsl.language.errors import ConvergenceError, ProblemError, suggestion
 from pdsl.language.scope import Scope
-from pdsl.language.statement import Statement
+from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import symbol
 from pdsl.numerics.threads import one_blas_thread
-from pdsl.solvers.base import Stalled, Task
-from pdsl.solvers.batches.parameters import extremes
-from pdsl.solvers.batches.passes import BatchSolution, Passes
-from pdsl.solvers.batches.plan import batch_plan, explained
+from pdsl.solvers.base import Solver, Stalled, Task
+from pdsl.solvers.batches.parameters import extreme_runs, naming_the_run, rebuilt
+from pdsl.solvers.batches.points import OutputPoints
+from pdsl.solvers.batches.sharing import explained, widest
+from pdsl.solvers.batches.solver import BatchSolver
 
-__all__ = ["BatchSolution", "solve_batch"]
+
+@dataclass(frozen=True)
+class BatchSolution:
+    """Each field as (runs, *points), with NaN outside a run's domain, and each run's estimated error."""
+
+    values: Mapping[str, torch.Tensor]
+    error_estimates: torch.Tensor
+
+    def __getitem__(self, field: str) -> torch.Tensor:
+        return self.values[field]
 
 
 @one_blas_thread()
@@ -28,39 +40,48 @@ def solve_batch(
     parameters: Mapping[str, Any],
     points: Mapping[str, Any],
     task: Task,
-    compiled: bool | None = None,
+    compiled: bool | None,
+    method: str | Solver,
+    executor: Executor | None,
 ) -> BatchSolution:
     """`parameters` gives one value per run, and `points` the increasing values of each coordinate to report at."""
     given = _checked_parameters(statement, parameters)
-    axes = _checked_points(statement, points)
-    members = [_with(statement, {name: v[i] for name, v in given.items()}) for i in extremes(given)]
-    with explained():
-        varying = _derived(statement, given)
-        passes = Passes(statement, batch_plan(statement, members, tuple(varying)), task, compiled, tuple(varying))
-        for member in members:
-            passes.add_pilot(member)
-        batch = passes.shared(varying, axes)
+    runs = extreme_runs(given)
+    extremes = []
+    for run in runs:
+        with naming_the_run(given, run):
+            extremes.append(rebuilt(statement, given, run))
+    axes = _checked_points(widest(extremes), points)
+    with explained(task):
+        varying = _with_derived(statement, given)
+        solver = BatchSolver(statement, varying, method, task, executor, compiled, extremes)
+        output = OutputPoints(statement, axes)
+        if not solver.separate.moves_the_mesh and not any(inside.any() for inside in output.inside.values()):
+            raise ProblemError("none of the points of the batch lies in the domain.")
+        for run in runs:
+            if solver.passes:
+                solver.passes.pilots.add(varying, run)
+        result = solver.shared(varying, output)
         with suppress(Stalled):  # the runs are then solved alone, as far as they can be
-            passes.audit(statement, varying, axes, batch)
-        passes.complete(varying, axes, batch)
-    if failed := (batch.error_estimates > task.tol).nonzero().ravel().tolist():
+            solver.audit(varying, axes, result)
+        solver.complete(varying, axes, result, persistent=False)
+    values = {name: torch.from_numpy(part).to(task.device) for name, part in result.values.items()}
+    batch = BatchSolution(values, torch.from_numpy(result.errors).to(task.device))
+    if failed := np.flatnonzero(result.errors > task.tol).tolist():
         raise ConvergenceError(
             f"{len(failed)} runs of the batch, such as number {failed[0]}, did not reach {task.tol:g}. "
-            f"{passes.failure} The error's `.solution` holds all runs, with their estimates.",
+            f"{solver.failure} The error's `.solution` holds all runs, with their estimates.",
             batch,
         )
     return batch
 
 
-def _with(statement: Statement, values: Mapping[str, float]) -> Statement:
-    changed = {name: repr(float(value)) for name, value in values.items()}
-    return build_statement({**statement.source, "parameters": {**statement.source["parameters"], **changed}})
-
-
 def _checked_parameters(statement: Statement, parameters: Mapping[str, Any]) -> dict[str, Floats]:
+    """The user's values as arrays of one length. A single number serves all runs."""
     for name in parameters:
         if name not in statement.parameters:
             raise ProblemError(f"'{name}' is not a parameter.{suggestion(name, statement.parameters)}")
+    arrays: Sequence[Floats]
     try:
         arrays = np.broadcast_arrays(*(np.atleast_1d(np.asarray(v, float)) for v in parameters.values()))
     except (TypeError, ValueError):
@@ -71,25 +92,25 @@ def _checked_parameters(statement: Statement, parameters: Mapping[str, Any]) -> 
 
 
 def _checked_points(statement: Statement, points: Mapping[str, Any]) -> dict[str, Floats]:
+    """The user's points as increasing arrays, within the statement's bounds."""
     if set(points) != set(statement.domain):
         raise ProblemError(f"give the points of a batch along each of {', '.join(statement.domain)}.")
     axes = {name: np.atleast_1d(np.asarray(points[name], float)) for name in statement.domain}
     for name, (lower, upper) in statement.domain.items():
         values = axes[name]
-        slack = 1e-9 * (upper - lower)
+        slack = NEARNESS * (upper - lower)
         inside = values.ndim == 1 and values.size and values[0] >= lower - slack and values[-1] <= upper + slack
         if not inside or not (np.diff(values) > 0).all():
             raise ProblemError(f"the points along {name} must increase, and lie between {lower:g} and {upper:g}.")
     return {name: values.clip(*statement.domain[name]) for name, values in axes.items()}
 
 
-def _derived(statement: Statement, given: Mapping[str, Floats]) -> dict[str, Floats]:
+def _with_derived(statement: Statement, given: Mapping[str, Floats]) -> dict[str, Floats]:
     """The given parameters, and those that are defined in terms of them."""
     scope = Scope(statement.source)
     values = dict(given)
-    formulas = {
-        name: scope.expression(text) for name, text in statement.source["parameters"].items() if name not in given
-    }
+    texts = statement.source.get("parameters", {})
+    formulas = {name: scope.expression(text) for name, text in texts.items() if name not in given}
     for _ in formulas:  # as often as the longest chain of definitions can be long
         for name, formula in formulas.items():
             if formula.has(*map(symbol, values)):

@@ -1,4 +1,7 @@
-"""Random values of the unknowns: constants from their ranges, and functions as smooth random fields."""
+"""Random values of the unknowns: constants from their ranges, and functions as Gaussian random fields.
+
+Those are drawn by the spectral method: Shinozuka and Deodatis, Applied Mechanics Reviews 44 (1991).
+"""
 
 from collections.abc import Mapping
 from math import ceil
@@ -14,17 +17,18 @@ from pdsl.language.symbols import symbol
 from pdsl.language.unknowns import linked
 from pdsl.numerics.cosines import Expansion, Span
 from pdsl.solvers.batches.layout import OutputLayout
+from pdsl.solvers.batches.points import Axes
 
 Intervals = Mapping[str, tuple[float, float]]
-Axes = dict[str, Floats]
 
-_USUAL_LENGTH = 0.3  # of an argument's interval
+_USUAL_LENGTH = 0.3  # of an argument's interval, which gives a function about two bumps
 _REACH = 5.5  # frequency times length, past which a term's deviation is below a thousandth
-_MOST_TERMS = 20_000
-_POINTS_OF_A_FIELD = 32
+_MOST_TERMS = 20_000  # beyond which evaluating a function costs more than solving with it
+_POINTS_OF_A_FIELD = 32  # at which a function of a field is reported: several to each bump
 
 
 def check_ranges(statement: Statement) -> None:
+    """Refuses a problem unless it has unknowns, each with a range to be drawn from."""
     if not statement.unknowns:
         raise ProblemError("there is nothing to draw. Add a line such as 'unknowns: {k: {range: [1, 2]}}'.")
     for name, unknown in statement.unknowns.items():
@@ -53,7 +57,7 @@ def expansion_of(statement: Statement, unknown: Unknown, intervals: Intervals) -
 
 
 def draw(statement: Statement, intervals: Intervals, runs: int, seed: np.random.SeedSequence) -> dict[str, Any]:
-    """Each unknown has its own stream, so that more runs begin with the same ones."""
+    """Values of every unknown for that many runs. Each has its own stream, so more runs begin with the same ones."""
     values: dict[str, Any] = {}
     for (name, unknown), stream in zip(statement.unknowns.items(), seed.spawn(len(statement.unknowns))):
         generator = np.random.default_rng(stream)
@@ -74,6 +78,7 @@ def to_band(unknown: Unknown, values: Array) -> Array:
 
 
 def from_band(unknown: Unknown, shares: Floats) -> Floats:
+    """The inverse of `to_band`."""
     middle, half = unknown.band
     return np.exp(middle + half * shares) if unknown.logarithmic else middle + half * shares
 

@@ -7,17 +7,22 @@ from typing import Any, Self
 
 import numpy as np
 
+from pdsl.compiler.domain import domain_of
 from pdsl.compiler.march import find_march
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError, suggestion
 from pdsl.language.statement import NEARNESS, TIME, Statement
 from pdsl.results.sampling import open_mesh
+from pdsl.solvers.batches.sharing import over_all_ranges
 
 SENSOR = "sensor"
 
-_POINTS_A_SIDE = {1: 64, 2: 64}
-_POINTS_OTHERWISE = 16
-_MOST_VALUES = 1e9  # in one run
+_POINTS_A_SIDE = {1: 64, 2: 64}  # by the dimensions of space: a usual picture for a convolutional network
+_POINTS_OTHERWISE = 16  # so that a frame in three dimensions is as large as one in two
+_MOST_POINTS = 1e5  # along an axis
+_FRAMES = 100  # after the first, by default
+_SHORTEST_DT = 1e-8  # of the span
+_MOST_VALUES = 1e9  # in one run, which is 8 GB
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +44,14 @@ class OutputLayout:
 
     @property
     def places(self) -> dict[str, int]:
+        """The length of each axis of space in a run."""
         if self.sensors:
             return {SENSOR: len(next(iter(self.sensors.values())))}
         return {name: len(points) for name, points in self.grid.items()}
 
     @property
     def frame(self) -> tuple[int, ...]:
+        """The shape of the values at one time."""
         return (*self.places.values(), len(self.fields))
 
     def coordinates(self) -> dict[str, Floats]:
@@ -61,6 +68,7 @@ class OutputLayout:
 
 
 def whole_number(name: str, value: Any, least: int, most: float = 1e9) -> int:
+    """A user's setting as an int, or an error that names it."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         raise ProblemError(f"{name} must be a whole number from {least} to {most:,.0f}, not {value!r}.")
     return int(value)
@@ -79,14 +87,16 @@ def chosen(kind: str, names: str | Sequence[str] | None, choices: Sequence[str])
 
 
 def time_of(statement: Statement) -> str | None:
+    """The coordinate along which runs are recorded, or None for a steady problem."""
     if TIME in statement.domain:
         return TIME
     return march.coordinate if (march := find_march(statement)) else None
 
 
 def make_layout(statement: Statement, dt: Any = None, grid: Any = None, sensors: Any = None) -> OutputLayout:
-    """Checks the user's settings."""
+    """From the user's settings, which it checks. Where unknowns move a bound, it covers every run."""
     time = time_of(statement)
+    statement = over_all_ranges(statement)
     space = [name for name in statement.domain if name != time]
     if not space and (grid is not None or sensors is not None):
         raise ProblemError("this problem has no coordinate of space, so it takes no grid and no sensors.")
@@ -95,7 +105,10 @@ def make_layout(statement: Statement, dt: Any = None, grid: Any = None, sensors:
         counts = dict.fromkeys(space, usual) | {name: grid[name] for name in chosen("coordinates", list(grid), space)}
     else:
         counts = dict.fromkeys(space, usual if grid is None else grid)
-    axes = {name: np.linspace(*statement.domain[name], whole_number("grid", n, 2, 1e5)) for name, n in counts.items()}
+    axes = {
+        name: np.linspace(*statement.domain[name], whole_number("grid", n, 2, _MOST_POINTS))
+        for name, n in counts.items()
+    }
     placed = {} if sensors is None else _sensors(statement, space, sensors)
     layout = OutputLayout(time, _times(statement, time, dt), axes, placed, tuple(statement.fields))
     if len(layout.times) * np.prod(layout.frame, dtype=float) > _MOST_VALUES:
@@ -104,19 +117,23 @@ def make_layout(statement: Statement, dt: Any = None, grid: Any = None, sensors:
 
 
 def _times(statement: Statement, time: str | None, dt: Any) -> Floats:
+    """The times of the frames, `dt` apart from the start."""
     if time is None:
         if dt is not None:
             raise ProblemError("this problem is steady, so it takes no dt.")
         return np.zeros(1)
     span = statement.length(time)
-    dt = span / 100 if dt is None else dt
-    if not isinstance(dt, Real) or not 1e-8 * span <= float(dt) <= span:
-        raise ProblemError(f"dt must be a number between {1e-8 * span:g} and the span of {time}, {span:g}, not {dt!r}.")
+    dt = span / _FRAMES if dt is None else dt
+    if not isinstance(dt, Real) or not _SHORTEST_DT * span <= float(dt) <= span:
+        raise ProblemError(
+            f"dt must be a number between {_SHORTEST_DT * span:g} and the span of {time}, {span:g}, not {dt!r}."
+        )
     lower, upper = statement.domain[time]
     return np.minimum(lower + float(dt) * np.arange(int(span / float(dt) * (1 + NEARNESS)) + 1), upper)
 
 
 def _sensors(statement: Statement, space: Sequence[str], sensors: Any) -> dict[str, Floats]:
+    """The user's sensors as one array for each coordinate of space. All must lie in the domain."""
     try:
         columns = np.broadcast_arrays(*(np.atleast_1d(np.asarray(sensors[name], float)) for name in space))
         sound = len(sensors) == len(space) and columns[0].ndim == 1 and columns[0].size > 0
@@ -130,4 +147,8 @@ def _sensors(statement: Statement, space: Sequence[str], sensors: Any) -> dict[s
         slack = NEARNESS * statement.length(name)
         if outside := [place for place in column if not lower - slack <= place <= upper + slack]:
             raise ProblemError(f"a sensor at {name} = {outside[0]:g} is outside the domain, {lower:g} to {upper:g}.")
-    return {name: column.clip(*statement.domain[name]) for name, column in zip(space, columns)}
+    placed = {name: column.clip(*statement.domain[name]) for name, column in zip(space, columns)}
+    if not statement.placing and not (inside := domain_of(statement).contains(placed)).all():
+        place = ", ".join(f"{name} = {column[inside.argmin()]:g}" for name, column in placed.items())
+        raise ProblemError(f"a sensor at {place} is outside the shape.")
+    return placed

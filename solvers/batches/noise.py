@@ -32,7 +32,10 @@ class StatedNoise:
         ]
 
     def deviations(self, values: Floats, times: Floats) -> Floats:
-        """`values` is (batch, times, *places, fields), and `times` is (batch or 1, times)."""
+        """The noise's standard deviation at each value.
+
+        `values` is (batch, times, *places, fields), and `times` is (batch or 1, times).
+        """
         places = [times.reshape(*times.shape, *[1] * (values.ndim - 3)), *self._layout.coordinates().values()]
         result = np.empty(values.shape)
         for index, kernel in enumerate(self._kernels):
@@ -41,10 +44,12 @@ class StatedNoise:
 
 
 def is_none(noise: Any) -> bool:
+    """Whether a setting asks for no noise."""
     return noise is None or (isinstance(noise, Real) and not noise)
 
 
 def _spelled(field: str, noise: Any) -> Any:
+    """The noise of a field as an expression, where it is given as a percentage."""
     if isinstance(noise, str) and noise.strip().endswith("%"):
         return f"({noise.strip()[:-1]})/100*{field}"
     return noise

@@ -11,52 +11,55 @@ from enum import Enum, auto
 import numpy as np
 
 from pdsl.fields.base import Floats
-from pdsl.language.statement import Statement
 from pdsl.numerics.dormand_prince import TooStiff
-from pdsl.solvers.batches.audit import agrees, solved_alone, until
+from pdsl.solvers.batches.audit import agrees
 from pdsl.solvers.batches.layout import OutputLayout
 from pdsl.solvers.batches.ode_runs import ExplicitOdeRuns
-from pdsl.solvers.batches.parameters import Tensors, run_count
+from pdsl.solvers.batches.parameters import RunParameters, run_count
+from pdsl.solvers.batches.separate import SeparateRuns
 
 _TIGHTER = 100.0  # which makes steps of order 8 about half as long
 _PARTED = 10.0  # times tol, at one frame: there is no need to go on
 _PATIENCE = 2.5  # times as long: by then chaos has made up for the tighter tolerance
-_GLANCE = 50  # steps between comparisons
+_STEPS_TO_A_COMPARISON = 50  # which then costs little beside them
 _MOST_STEPS = 300  # beside those that end at breaks; a record that takes more is long
-_STEPS_TO_A_STOP = 8
+_STEPS_TO_A_STOP = 8  # that a break costs, as the steps grow again
 _START = 0.25  # of the time that those steps cover: too short for chaos to amplify their errors to tol
-_FRAMES = 101
+_FRAMES = 101  # at which that start is compared
+_ROUNDING = 1e-10  # of a field's size: a smaller deviation is no scale for its error
 
 
 class AuditVerdict(Enum):
     SOUND = auto()
     INACCURATE = auto()  # the steps were too long, and have been shortened for another try
-    WRONG = auto()
+    WRONG = auto()  # they disagree with an audited solve, and must be made as a batch instead
 
 
 def audit_runs(
-    explicit: ExplicitOdeRuns, statement: Statement, layout: OutputLayout, sample: Tensors, values: Floats
+    explicit: ExplicitOdeRuns, separate: SeparateRuns, layout: OutputLayout, sample: RunParameters, values: Floats
 ) -> AuditVerdict:
     """`values` are the sample's (runs, times, fields). Raises Stalled if a run has no audited solution."""
-    task = explicit.task
+    tol = explicit.task.tol
     times = layout.times
     again, clock = _repeated(explicit, layout, sample, times, _TIGHTER, values)
-    is_accurate = _are_close(values, again, task.tol)
+    is_accurate = _are_close(values, again, tol)
     if not is_accurate and explicit.tightening == 1:
+        # Do tighter steps hold for much longer than these did? In chaos they do not.
         soon = times[times <= max(times[0] + _PATIENCE * (clock[-1] - times[0]), times[1])]
-        tight = _repeated(explicit, layout, sample, soon, _TIGHTER)[0]
-        if _are_close(tight, _repeated(explicit, layout, sample, soon, _TIGHTER**2, tight)[0], task.tol):
+        tight, _ = _repeated(explicit, layout, sample, soon, _TIGHTER)
+        tighter, _ = _repeated(explicit, layout, sample, soon, _TIGHTER**2, tight)
+        if _are_close(tight, tighter, tol):
             explicit.tightening = _TIGHTER
             return AuditVerdict.INACCURATE
     most = _MOST_STEPS + _STEPS_TO_A_STOP * len(explicit.stops)
-    if len(clock) > most or not is_accurate:
-        end = times[0] + _START * (clock[:most][-1] - times[0])
-        times = np.linspace(times[0], end, _FRAMES)
-        statement = until(statement, explicit.march.coordinate, end)
-        values = _repeated(explicit, layout, sample, times, _TIGHTER)[0]
+    is_shortened = len(clock) > most or not is_accurate
+    if is_shortened:
+        times = np.linspace(times[0], times[0] + _START * (clock[:most][-1] - times[0]), _FRAMES)
+        values, _ = _repeated(explicit, layout, sample, times, _TIGHTER)
+    axes = {explicit.march.coordinate: times}
     for run, own in enumerate(values):
-        solution = solved_alone(statement, sample, run, task)
-        if not agrees(solution, dict(zip(layout.fields, own.T)), {explicit.march.coordinate: times}):
+        solution = separate.solution(sample, run, axes if is_shortened else None)
+        if not agrees(solution, dict(zip(layout.fields, own.T)), axes):
             return AuditVerdict.WRONG
     return AuditVerdict.SOUND
 
@@ -64,7 +67,7 @@ def audit_runs(
 def _repeated(
     explicit: ExplicitOdeRuns,
     layout: OutputLayout,
-    sample: Tensors,
+    sample: RunParameters,
     times: Floats,
     tightening: float,
     others: Floats | None = None,
@@ -75,7 +78,7 @@ def _repeated(
 
     def count(time: float) -> None:
         clock.append(time)
-        if others is None or len(clock) % _GLANCE:
+        if others is None or len(clock) % _STEPS_TO_A_COMPARISON:
             return
         if (np.abs(values - others) > _PARTED * explicit.task.tol * _scales(others)).any():
             raise _Parted
@@ -91,9 +94,10 @@ class _Parted(Exception):
 
 def _scales(values: Floats) -> Floats:
     """What tol is relative to, for each run and field. Less than rounding is no deviation."""
-    floor = 1e-10 * np.abs(values).max(axis=1, keepdims=True) + np.finfo(float).tiny
+    floor = _ROUNDING * np.abs(values).max(axis=1, keepdims=True) + np.finfo(float).tiny
     return np.asarray(np.maximum(values.std(axis=1, keepdims=True), floor))
 
 
 def _are_close(values: Floats, others: Floats, tol: float) -> bool:
+    """Whether two versions of (runs, times, fields) agree to half of tol, in every run and field."""
     return bool((np.mean(np.square((values - others) / _scales(values)), axis=1) <= (tol / 2) ** 2).all())

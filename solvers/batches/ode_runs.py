@@ -1,4 +1,4 @@
-"""Runs of a system of ODEs, by explicit steps."""
+"""Many runs of a system of ODEs at once, by the explicit steps of `numerics.dormand_prince` and `numerics.adams`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,8 +7,6 @@ import numpy as np
 import sympy
 
 from pdsl.compiler.explicit_form import first_order
-from pdsl.compiler.grid.plan import Plan
-from pdsl.compiler.grid.system import System
 from pdsl.compiler.kernel import Array, Kernel
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.orders import Unsupported
@@ -20,25 +18,31 @@ from pdsl.numerics.bisection import Flags
 from pdsl.numerics.dormand_prince import Flow
 from pdsl.results.measure import equation_scale
 from pdsl.solvers.base import Stalled, Task
-from pdsl.solvers.batches.parameters import Tensors, each, run_count, some
+from pdsl.solvers.batches.parameters import RunParameters, map_arrays, run_count, select_runs
 from pdsl.solvers.batches.runs import blocks
 from pdsl.solvers.batches.terms import WatchedTerms
-from pdsl.solvers.collocation.meshing import first_mesh
+from pdsl.solvers.discretisation.interface import Discretisation
 
 _STEP_SHARE = 0.05  # of tol, for one explicit step: errors add up, and may grow, within a window
-_LOOKS = 100
-_LOST = 1e-12  # frames, and a distance from rest as a share of the value
-_GROWTH_LOOKS = 4  # frames, each with an eigenvalue problem for every run
-_GLANCE = 8
-_AT_REST = 1e-3  # frames, and a share of the movement over that many
-_ADAMS_ERROR = 0.008  # of a step, as a share of the ninth difference
-_LONG = 300  # frames, from which on Adams steps are tried first
+_LONG = 300  # frames, from which on Adams steps are tried first: their start by Runge-Kutta then costs little
+_GROWTH_FRAMES = 4  # at which growth is sampled, each with an eigenvalue problem for every run
+_REST_FRAMES = 100  # at which a run is looked at for a rest, which needs no eigenvalues
+_LOST = 1e-12  # a distance from rest, as a share of the value, of which rounding leaves only four digits
+_ROUNDING = 1e-16  # relative
+_STRIDE = 8  # frames, the order of the Adams method, over which a field's movement is measured
+_AT_REST = 1e-3  # of its later movement: a field that moves less has all but stopped
+_ADAMS_ERROR = 0.008  # of a step, as a share of the ninth difference: the corrector's error constant
 
 
 class ExplicitOdeRuns:
-    """A system of ODEs that gives its rates. Raises Unsupported for any other problem."""
+    """A system of ODEs that gives its rates. Raises Unsupported for any other problem.
 
-    def __init__(self, plan: Plan, task: Task) -> None:
+    Its `variables` are the fields, and then their derivatives below the highest.
+    """
+
+    def __init__(self, system: Discretisation, task: Task) -> None:
+        plan = system.plan
+        self._system = system
         rates = first_order(plan)
         statement = plan.statement
         if not plan.march or plan.march.end < plan.march.start:
@@ -60,15 +64,15 @@ class ExplicitOdeRuns:
         self._terms = WatchedTerms(statement, rates.values(), statement.unknowns)
         self._watched = Kernel(statement, [*rates.values(), *self._terms.inputs], inputs)
 
-    def initial(self, parameters: Tensors) -> Floats:
+    def initial(self, parameters: RunParameters) -> Floats:
         """The variables at the start, as (variables, runs)."""
-        system = System(self.plan, first_mesh(self.plan, 6, self.task.tol, None, None))
+        system = self._system
         states = system.initial(np.array([self.march.start]), parameters, run_count(parameters))
         return np.array([states[len(jet.derivative)][:, system.columns[jet.field].start] for jet in self.variables])
 
     def advance(
         self,
-        parameters: Tensors,
+        parameters: RunParameters,
         state: Floats,
         origins: Floats,
         times: Floats,
@@ -80,24 +84,24 @@ class ExplicitOdeRuns:
         Returns the runs in doubt: those that left a table, or passed a peak or a pole in a step too short to cut.
         """
         plain = self.task.device == "cpu" and not (len(self.stops) or self._terms or self._seeds.any())
-        quick = plain and len(times) > _LONG and len(fields) == len(self.plan.fields)
+        by_adams = plain and len(times) > _LONG and len(fields) == len(self.plan.fields)
         kept = [self.variables.index(JetVariable(name)) for name in fields]
         copies = result.shape[-1]
-        watch = self._watch(parameters, len(origins))
-        flow = self._flow(parameters, state, origins, watch)
-        (adams if quick else dormand_prince).integrate(*flow, times, result, kept)
+        monitor = self._monitor(parameters, len(origins))
+        flow = self._flow(parameters, state, origins, monitor)
+        (adams if by_adams else dormand_prince).integrate(*flow, times, result, kept)
         # Adams steps hold their error only to the swing, which loses the digits that a run has left near rest.
-        if quick and len(runs := _spoilt(result[..., 0], flow[0].tol)):
+        if by_adams and len(runs := _rough_near_rest(result[..., 0], flow[0].tol)):
             members = np.add.outer(len(origins) * np.arange(copies), runs).ravel()
             again = result[runs]
-            flow = self._flow(some(parameters, members), state[:, members], origins[runs], None)
+            flow = self._flow(select_runs(parameters, members), state[:, members], origins[runs], None)
             dormand_prince.integrate(*flow, times, again, kept)
             result[runs] = again
-        return watch.doubtful if watch else np.zeros(len(origins), bool)
+        return monitor.doubtful if monitor else np.zeros(len(origins), bool)
 
     def repeat(
         self,
-        parameters: Tensors,
+        parameters: RunParameters,
         times: Floats,
         fields: tuple[str, ...],
         result: Floats,
@@ -107,34 +111,34 @@ class ExplicitOdeRuns:
         """Fills `result` from the start, by steps with a tighter tolerance. `count` is told the time before each."""
         origins = np.full(len(result), times[0])
         kept = [self.variables.index(JetVariable(name)) for name in fields]
-        flow, state = self._flow(parameters, self.initial(parameters), origins, self._watch(parameters, len(origins)))
+        flow, state = self._flow(parameters, self.initial(parameters), origins, self._monitor(parameters, len(origins)))
         flow = replace(flow, tol=flow.tol / tightening, taken=lambda _, time: count(time))
         dormand_prince.integrate(flow, state, times - times[0], result, kept)
 
-    def _watch(self, parameters: Tensors, runs: int) -> "_StepMonitor | None":
-        """Of the first copy of each run."""
+    def _monitor(self, parameters: RunParameters, runs: int) -> "_StepMonitor | None":
+        """What watches the first copy of each run for peaks and poles. None if no term can have any."""
         if not self._terms:
             return None
-        return _StepMonitor(self._terms, self._watched, some(parameters, np.arange(runs)), self.task.tol)
+        return _StepMonitor(self._terms, self._watched, select_runs(parameters, np.arange(runs)), self.task.tol)
 
-    def growth(self, parameters: Tensors, times: Floats, values: Floats, runs: np.ndarray) -> Floats:
+    def growth(self, parameters: RunParameters, times: Floats, values: Floats, runs: np.ndarray) -> Floats:
         """Roughly, the e-folds by which an error may grow in each of these runs of (runs, times, fields)."""
-        picks = np.unique(np.linspace(0, len(times) - 1, _GROWTH_LOOKS).astype(int))
+        picks = np.unique(np.linspace(0, len(times) - 1, _GROWTH_FRAMES).astype(int))
         size = len(self.variables)
         state = [*np.moveaxis(values[runs[:, None], picks], -1, 0), *np.zeros(size - values.shape[-1])]
-        parts = self._linearised(times[picks][None], *state, parameters=some(parameters, runs[:, None]))
+        parts = self._linearised(times[picks][None], *state, parameters=select_runs(parameters, runs[:, None]))
         slopes = np.nan_to_num(np.stack([np.broadcast_to(part, state[0].shape) for part in parts[size:]], -1))
         rates = np.linalg.eigvals(slopes.reshape(len(runs), -1, size, size)).real.max(-1)
         return np.asarray(rates.clip(0).mean(1) * (times[-1] - times[0]))
 
-    def check_digits(self, parameters: Tensors, times: Floats, values: Floats) -> None:
+    def check_digits(self, parameters: RunParameters, times: Floats, values: Floats) -> None:
         """Refuses (runs, times, fields) that come within rounding of a rest which then turns unstable."""
-        picks = np.unique(np.linspace(0, len(times) - 1, _LOOKS).astype(int))
+        picks = np.unique(np.linspace(0, len(times) - 1, _REST_FRAMES).astype(int))
         count = values.shape[-1]
         size = len(self.variables)
         moments = times[picks][None]
         state = [*np.moveaxis(values[:, picks], -1, 0), *np.zeros(size - count)]
-        parts = self._linearised(moments, *state, parameters=some(parameters, np.arange(len(values))[:, None]))
+        parts = self._linearised(moments, *state, parameters=select_runs(parameters, np.arange(len(values))[:, None]))
         for index in np.flatnonzero(~self._seeds[:count]):
             field = state[index]
             rate = parts[index]
@@ -146,7 +150,7 @@ class ExplicitOdeRuns:
             growth = np.linalg.eigvals(np.nan_to_num(slopes).reshape(len(runs), -1, size, size)).real.max(-1)
             rising = np.minimum(growth, slopes[..., index * (size + 1)]).clip(0) * np.gradient(moments[0])
             gains = (rising * np.logical_or.accumulate(resting[runs], 1)).sum(1)
-            if (gains > np.log(self.task.tol / 1e-16)).any():
+            if (gains > np.log(self.task.tol / _ROUNDING)).any():
                 name = self.variables[index].field
                 level = field[runs][resting[runs]][0]
                 raise Stalled(
@@ -155,9 +159,9 @@ class ExplicitOdeRuns:
                 )
 
     def _flow(
-        self, parameters: Tensors, state: Floats, origins: Floats, watch: "_StepMonitor | None"
+        self, parameters: RunParameters, state: Floats, origins: Floats, monitor: "_StepMonitor | None"
     ) -> tuple[Flow, Array]:
-        """With the state as it takes it."""
+        """The equations as the integrators take them, and the state as (variables, copies, runs) on the device."""
         shape = (state.shape[1] // len(origins), len(origins))
         on_cpu = self.task.device == "cpu"
 
@@ -168,7 +172,7 @@ class ExplicitOdeRuns:
 
             return torch.tensor(values, device=self.task.device)
 
-        given = each(parameters, lambda values: placed(values.reshape(*shape, *values.shape[1:])))
+        given = map_arrays(parameters, lambda values: placed(values.reshape(*shape, *values.shape[1:])))
         evaluate = self._kernel if on_cpu else self._kernel.on_torch
         state = state.reshape(-1, *shape)
         flow = Flow(
@@ -181,8 +185,8 @@ class ExplicitOdeRuns:
             seeds=self._seeds,
             bounds=np.stack([state[:, 0]] * 2),
             tick=lambda time: self.task.tick(f"{self.march.coordinate} = {time:.4g}, in {len(origins):,} runs"),
-            probe=watch.probe if watch else None,
-            taken=watch.taken if watch else None,
+            probe=monitor.probe if monitor else None,
+            taken=monitor.taken if monitor else None,
         )
         return flow, placed(state)
 
@@ -190,15 +194,16 @@ class ExplicitOdeRuns:
 class _StepMonitor:
     """Shortens the steps that would pass a peak or a pole, and notes the runs whose steps stand all the same."""
 
-    def __init__(self, terms: WatchedTerms, kernel: Kernel, parameters: Tensors, tol: float) -> None:
+    def __init__(self, terms: WatchedTerms, kernel: Kernel, parameters: RunParameters, tol: float) -> None:
         """The kernel gives the rates, and then the inputs of the terms."""
         self._terms = terms
         self._kernel = kernel
         self._tol = tol
-        self._parameters = each(parameters, lambda values: values[None])
+        self._parameters = map_arrays(parameters, lambda values: values[None])
         self._flagged = self.doubtful = np.zeros(run_count(parameters), bool)
 
     def probe(self, nodes: Floats, times: Floats, values: Floats) -> Floats:
+        """The rates along a trial step, with NaN for a run that passes a peak or a pole, so that it is cut."""
         both = np.array(np.broadcast_arrays(times, *self._kernel(times, *values, parameters=self._parameters))[1:])
         rates = both[: len(values)]
         inputs = list(both[len(values) :])
@@ -208,19 +213,20 @@ class _StepMonitor:
         return rates
 
     def taken(self, runs: Flags, _: float) -> None:
+        """Is told whose step stands. A flagged one does so only if it was too short to cut."""
         self.doubtful = self.doubtful | (self._flagged & runs)
 
 
-def _spoilt(values: Floats, tol: float) -> np.ndarray:
+def _rough_near_rest(values: Floats, tol: float) -> np.ndarray:
     """The runs of (runs, times, fields) in which a field all but stops, is rough there, and later moves again."""
     found = np.zeros(len(values), bool)
     for block in blocks(values):
-        moves = np.abs(np.diff(np.ascontiguousarray(values[block, ::_GLANCE].mT)))
+        moves = np.abs(np.diff(np.ascontiguousarray(values[block, ::_STRIDE].mT)))
         moves = np.maximum(np.maximum(moves[..., :-2], moves[..., 1:-1]), moves[..., 2:])  # no mere inflection
         for run in block.start + np.flatnonzero((moves.min(2) < _AT_REST * moves.max(2)).any(1)):
             own = moves[run - block.start]
             series = np.ascontiguousarray(values[run].T)
             fields, places = np.nonzero(own < _AT_REST * np.maximum.accumulate(own[:, ::-1], 1)[:, ::-1])
-            pieces = series[fields[:, None], _GLANCE * places[:, None] + np.arange(3 * _GLANCE + 1)]
-            found[run] = (_ADAMS_ERROR * np.abs(np.diff(pieces, 9)).max(1) > tol * own[fields, places]).any()
+            pieces = series[fields[:, None], _STRIDE * places[:, None] + np.arange(3 * _STRIDE + 1)]
+            found[run] = (_ADAMS_ERROR * np.abs(np.diff(pieces, _STRIDE + 1)).max(1) > tol * own[fields, places]).any()
     return np.flatnonzero(found)

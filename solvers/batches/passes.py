@@ -1,207 +1,184 @@
-"""Checked values for every run of a batch: by ever finer passes that they share, or else by solves of their own."""
+"""Ever finer passes that the runs of a batch share, and each run's error from the changes between them.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+The estimate is that of a single solve, in `discretisation.estimator`, with one entry for each run.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import sympy
-import torch
 
-from pdsl.compiler.discontinuities.breaks import all_switches
 from pdsl.compiler.enclosure.subterms import is_low_degree
-from pdsl.compiler.grid.plan import Plan
-from pdsl.compiler.grid.relays import with_ramps
-from pdsl.compiler.grid.system import System
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, Integral, jet_variables
-from pdsl.numerics.arrays import on_host
-from pdsl.numerics.memory import default_limit_gb
-from pdsl.solvers.base import Stalled, Task
-from pdsl.solvers.batches.audit import Axes, agrees, at_points, off_corners, solved_alone
+from pdsl.language.symbols import Convolve, jet_variables, nonlocal_terms
+from pdsl.results.measure import equation_scale
+from pdsl.solvers.base import Task
 from pdsl.solvers.batches.check import RunCheck
-from pdsl.solvers.batches.parameters import Tensors, central, each, extremes, run_count, some
-from pdsl.solvers.batches.states import natural_states
-from pdsl.solvers.batches.steps import march_batch, settle_batch
-from pdsl.solvers.collocation.discretisation import SplineCollocation
-from pdsl.solvers.collocation.meshing import finer, first_mesh
-from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.discretisation.result import PassResult
-from pdsl.solvers.steady.adaptive import solve_steady
-from pdsl.solvers.steady.solvability import SolvabilityCheck
-from pdsl.solvers.transient.marching import solve_marching
+from pdsl.solvers.batches.marching import march_runs
+from pdsl.solvers.batches.parameters import RunParameters, run_count, select_runs
+from pdsl.solvers.batches.pilots import Pilots, states_on
+from pdsl.solvers.batches.points import Axes, OutputPoints, RunValues
+from pdsl.solvers.batches.shared_pass import PassValues, SharedPass
+from pdsl.solvers.batches.steady import natural_states, solve_steady_runs
+from pdsl.solvers.classical import ClassicalSolver
+from pdsl.solvers.discretisation.estimator import SLOW_RATIO, remainder_factor
+from pdsl.solvers.discretisation.interface import Discretisation
 
-PASSES = 5
-_SAFETY = 3.0
+MOST_PASSES = 5  # the last costs about sixteen times the first, and more than a solve of a run's own
 
-
-@dataclass(frozen=True)
-class BatchSolution:
-    """Each field as (runs, *points), and each run's estimated error at those points."""
-
-    values: Mapping[str, torch.Tensor]
-    error_estimates: torch.Tensor
-
-    def __getitem__(self, field: str) -> torch.Tensor:
-        return self.values[field]
+_TARGET_SHARE = 1 / 3  # of tol, as in the first pass of a single solve
+_MOST_ENLARGEMENT = 4  # of the shared mesh, for the waves that grow in some runs. Beyond it they are solved alone.
+_ROUNDING = 1e-10  # of a field's size: a smaller deviation is no scale for its error
 
 
-class Passes:
-    """Ever finer ways to solve a batch, from the grid and the steps that a few of its runs need."""
+class SharedPasses:
+    """Solves any runs of a statement by the pass of a given number. `first` is the method's first discretisation."""
 
     def __init__(
-        self, statement: Statement, plan: Plan, task: Task, compiled: bool | None = None, varying: Sequence[str] = ()
+        self,
+        statement: Statement,
+        varying: Collection[str],
+        solver: ClassicalSolver,
+        first: Discretisation,
+        task: Task,
+        compiled: bool | None = None,
     ) -> None:
         self.statement = statement
-        self.plan = plan
-        self.compiled = compiled
-        self.check = RunCheck(plan, varying or tuple(statement.unknowns), task.tol)
-        self.rough = any(switch.along(statement) is None for switch in all_switches(statement))
-        self.level = Level(plan, task, task.tol / 3, 6, True, default_limit_gb())
-        self.meshes = [first_mesh(plan, 6, task.tol, None, None)]
-        self.pilots: list[tuple[Statement, PassResult]] = []
-        self.trusted: bool | None = None  # whether the shared passes agree with audited solves, once that is known
-        self.failure = ""  # of the last run that could not be solved alone
-
-    @cached_property
-    def _is_linear(self) -> bool:
-        return System(self.plan, self.meshes[0]).linear
+        self.first = first
+        self.plan = first.plan
+        self.level = solver.level(first, task, _TARGET_SHARE * task.tol)
+        self.pilots = Pilots(statement, solver, first, self.level)
+        self.check = RunCheck(first.plan, varying, task.tol)
+        self.is_rough = bool(first.unfitted_switches())
+        self._compiled = compiled
+        self._systems: list[Discretisation] = []  # by the number of the pass
 
     @property
     def _has_branches(self) -> bool:
-        return not (self.plan.march or self._is_linear)
+        """Whether a run may have several solutions."""
+        return not (self.plan.march or self.first.linear)
 
     @cached_property
-    def _apart(self) -> bool:
-        """Whether each run needs its own solve: for ramps, for peaks under an integral, or to choose its state."""
-        terms = sympy.Tuple(*(relation.residual for relation in self.statement.relations)).atoms(Integral, Convolve)
-        operands = [term.args[term.func == Convolve] for term in terms if jet_variables(term)]
+    def _has_unshareable_terms(self) -> bool:
+        """A relay needs steps that end where it switches, and no check looks between the nodes of an integral."""
+        whole = sympy.Tuple(*(relation.residual for relation in self.statement.relations))
+        terms = [term for term in nonlocal_terms(whole) if jet_variables(term)]
+        operands = [term.args[1 if isinstance(term, Convolve) else 0] for term in terms]
         if not all(is_low_degree(part, frozenset(jet.symbol for jet in jet_variables(part))) for part in operands):
             return True
-        if self._has_branches and (operands or any(outcome.details.get("notes") for _, outcome in self.pilots)):
+        if self._has_branches and operands:
             return True
-        return bool(with_ramps(self.plan, 1.0, None).ramps)
+        return bool(self.first.for_pass(self.level, None).plan.ramps) or self.check.is_blind(self.first)
 
     @property
-    def delicate(self) -> bool:
+    def are_possible(self) -> bool:
+        """False if each run needs a solve of its own, by its terms, or because a pilot has met other steady states."""
+        has_met_others = self._has_branches and any(pilot.result.notes for pilot in self.pilots.solved)
+        return not (self._has_unshareable_terms or has_met_others)
+
+    @property
+    def runs_may_differ(self) -> bool:
         """Whether a run may need what the runs around it do not, so that no sample can speak for all."""
-        risks = self.check, self.rough, self._has_branches, self._apart, self.plan.self_seeding
-        return any(risks)
+        return any([self.check, self.is_rough, self._has_branches, self.plan.self_seeding])
 
-    def add_pilot(self, member: Statement) -> None:
-        """Solves one run adaptively, on the mesh of the one before."""
-        plan = self.plan
-        own = replace(plan.statement, parameters=member.parameters, expansions=member.expansions)
-        level = replace(self.level, plan=with_ramps(replace(plan, statement=own), self.level.target, None))
-        solver, scrutiny = solve_marching if plan.march else solve_steady, SolvabilityCheck(level.plan, level.task.tol)
-        outcome = checked = solver(level, SplineCollocation(level.plan, self.meshes[0]), None)
-        while (plan.multipliers or plan.surplus) and not scrutiny.passes(checked):
-            checked = solver(level, checked.system.finer(), checked)
-        self.meshes = [outcome.system.mesh]
-        self.pilots.append((member, outcome))
+    def solve(self, number: int, parameters: RunParameters, axes: Axes) -> PassValues:
+        """The runs by the pass of that number, from zero. All pilots must have been added."""
+        shared = self._pass(number, axes)
+        if not self.plan.march:
+            return self._solve_steady(shared, parameters)
+        found = march_runs(shared, parameters, 2**number, self._compiled)
+        if number == 0 and found.finer and found.finer.size <= _MOST_ENLARGEMENT * self.pilots.system.size:
+            self._systems = [found.finer]
+            found = march_runs(self._pass(0, axes), parameters, 1, self._compiled)
+        return found
 
-    def values(self, count: int, parameters: Tensors, axes: Mapping[str, Floats]) -> dict[str, torch.Tensor]:
-        """Each field as (runs, *points), by the pass of that number. `parameters` are numpy's."""
-        while len(self.meshes) <= count:
-            self.meshes.append(finer(self.plan, self.meshes[-1]))
-        system, level = (
-            self.level.admit(SplineCollocation(self.plan, self.meshes[count])),
-            replace(self.level, stages=8 if count else 6),
-        )
-        tensors = each(parameters, lambda values: torch.tensor(values, device=level.task.device))
-        members, outcomes = zip(*self.pilots)
-        if self.plan.march:
-            return march_batch(level, system, tensors, axes, outcomes, 2**count, self.compiled, self.check)
-        first, nearest = self.level.admit(SplineCollocation(self.plan, self.meshes[0])), _nearest(parameters, members)
-        states = np.concatenate([first.transfer(own.state, own.system) for own in outcomes])
-        starts = states[nearest]
-        if self._has_branches:
-            starts = natural_states(level, first, tensors, list(zip(members, states)), nearest, self.check)
-        return settle_batch(level, system, tensors, axes, system.transfer(starts, first), self.check)
+    def _pass(self, number: int, axes: Axes) -> SharedPass:
+        self._systems = self._systems or [self.pilots.system]
+        while len(self._systems) <= number:
+            self._systems.append(self._systems[-1].finer(smooth=self.level.adaptive))
+        system = self._systems[number]
+        level = replace(self.level, stages=system.stages[min(number, 1)])
+        return SharedPass(level, level.admit(system), self.pilots, self.check, axes)
 
-    def errors(self, values: Tensors, previous: Tensors, axes: Mapping[str, Floats]) -> torch.Tensor:
-        """Each run's difference between two passes, in the sense of tol."""
-        scales = np.min([outcome.deviations for _, outcome in self.pilots], axis=0)
-        judged = [off_corners(self.plan.statement, name, axes) for name in values]
-        pairs = zip(values.values(), previous.values(), judged, scales)
-        errors = torch.stack([_error(now[:, kept], before[:, kept], scale) for now, before, kept, scale in pairs])
-        return errors.amax(0).nan_to_num(np.inf)
+    def _solve_steady(self, shared: SharedPass, parameters: RunParameters) -> PassValues:
+        """A run starts from its nearest pilot, or where it must choose, from its own state on the first mesh."""
+        system = shared.system
+        if not self._has_branches:
+            states = np.concatenate([states_on(system, pilot.result) for pilot in self.pilots.solved])
+            nearest = self.pilots.nearest(parameters)
+            return solve_steady_runs(shared, parameters, lambda runs: states[nearest[runs]])
+        coarsest = self._pass(0, shared.axes)
+        chosen = natural_states(coarsest, parameters)
 
-    def shared(self, parameters: Tensors, axes: Axes) -> BatchSolution:
-        """By as many passes as each run needs. One that they do not settle has an estimate above tol."""
-        task = self.level.task
+        def starts(runs: slice) -> Floats:
+            if system is coarsest.system:
+                return chosen[runs]
+            in_doubt = np.isnan(chosen[runs, :1])
+            return np.where(in_doubt, np.nan, system.transfer(np.nan_to_num(chosen[runs]), coarsest.system))
+
+        return solve_steady_runs(shared, parameters, starts)
+
+
+class PassSequence:
+    """Takes some runs through one pass after another, from the pass numbered `first`, and keeps their last values."""
+
+    def __init__(self, passes: SharedPasses, parameters: RunParameters, points: OutputPoints, first: int = 0) -> None:
         total = run_count(parameters)
-        errors = torch.full((total,), np.inf, dtype=torch.float64, device=task.device)
-        shapes = {name: [len(axes[c]) for c in own] for name, own in self.statement.fields.items()}
-        batch = BatchSolution(
-            {name: errors.new_full((total, *shape), np.nan) for name, shape in shapes.items()}, errors
-        )
-        runs = np.arange(0 if self._apart or self.trusted is False else total)
-        changes = errors.clone()
-        for count in range(PASSES):
-            if len(runs) <= (2**count if count > 1 else 0):  # a few are quicker alone than by a fine pass
-                break
-            values = self.values(count, some(parameters, runs), axes)
-            change = self.errors(values, {name: batch[name][runs] for name in values}, axes)
-            # Where something switches inside cells or steps, two passes can agree by chance.
-            errors[runs] = _SAFETY * change + (changes[runs] / 2 if self.rough else 0)
-            changes[runs] = change
-            for name, part in values.items():
-                batch[name][runs] = part
-            hopeful = torch.stack([part.flatten(1).isfinite().all(1) for part in values.values()]).all(0)
-            runs = runs[on_host((errors[runs] > task.tol) & (hopeful | (count == 0)))]
-        return batch
+        self._passes = passes
+        self._parameters = parameters
+        self._points = points
+        self.number = first - 1  # of the last pass
+        self.result = RunValues.unsolved(points, total)
+        self.failed = np.zeros(total, bool)  # the runs that the last pass gave no values for
+        self.suspect = np.zeros(total, bool)  # those of them that a check has flagged
+        self.amplifying = np.zeros(total, bool)
+        self._changes = np.full(total, np.inf)
 
-    def audit(self, statement: Statement, parameters: Tensors, axes: Axes, batch: BatchSolution) -> None:
-        """Decides whether the shared passes are `trusted`, by the settled runs that are extreme or least accurate.
+    def advance(self, runs: np.ndarray | None = None, confirm_rough: bool = True) -> None:
+        """Takes these runs, or all, through the next pass.
 
-        If the problem is nonlinear, the central one counts too. Raises Stalled if one has no audited solution.
+        Where something switches inside cells or steps, two passes can agree by chance. With `confirm_rough`, the change
+        before the last then counts too, so that it takes three.
         """
-        task = self.level.task
-        errors = on_host(batch.error_estimates)
-        settled = np.flatnonzero(errors <= task.tol)
-        if self.trusted is not None or not len(settled):
-            return
-        self.trusted = False
-        own = some(parameters, settled)
-        chosen = [*extremes(own), int(errors[settled].argmax()), *([] if self._is_linear else [central(own)])]
-        for run in settled[list(dict.fromkeys(chosen))]:
-            values = {name: on_host(part[run]) for name, part in batch.values.items()}
-            if not agrees(solved_alone(statement, parameters, run, task), values, axes):
-                return
-        self.trusted = True
+        runs = np.arange(len(self.failed)) if runs is None else runs
+        self.number += 1
+        found = self._passes.solve(self.number, select_runs(self._parameters, runs), self._points.axes)
+        failed = found.suspect.copy()
+        for values in found.values.values():
+            failed |= ~np.isfinite(values).reshape(len(runs), -1).all(axis=1)
+        changes = np.zeros(len(runs))
+        for index, (name, values) in enumerate(found.values.items()):
+            values[failed] = np.nan
+            judged = self._points.judged[name]
+            if judged.any():
+                now = values[:, judged]
+                before = self.result.values[name][runs][:, judged]
+                scales = self._scales(index, now, found.deviations[:, index])
+                changes = np.maximum(changes, np.sqrt(np.mean(np.square((now - before) / scales[:, None]), axis=1)))
+            self.result.values[name][runs] = np.where(self._points.inside[name], values, np.nan)
+        changes = np.where(np.isnan(changes) | failed, np.inf, changes)
+        # The mesh was adapted to other runs, so no more than slow convergence is assumed.
+        errors = remainder_factor(changes, self._changes[runs], SLOW_RATIO) * changes + self._passes.first.model_error
+        if confirm_rough and self._passes.is_rough:
+            errors += self._changes[runs] / 2
+        self.result.errors[runs] = errors
+        self._changes[runs] = changes
+        self.failed[runs] = failed
+        self.suspect[runs] = found.suspect
+        self.amplifying[runs] = found.amplifying
 
-    def complete(self, parameters: Tensors, axes: Axes, batch: BatchSolution, persistent: bool = False) -> None:
-        """Solves alone each run that is not settled and trusted. Unless `persistent`, one `failure` ends that."""
-        task = self.level.task
-        if not self.trusted:
-            batch.error_estimates.fill_(np.inf)
-        for run in np.flatnonzero(on_host(batch.error_estimates) > task.tol).tolist():
-            try:
-                solution = solved_alone(self.statement, parameters, run, task)
-            except Stalled as failure:
-                self.failure = str(failure)
-                if persistent:
-                    continue
-                return
-            for name, field in solution.fields.items():
-                batch[name][run] = torch.tensor(at_points(field, axes).copy())
-            batch.error_estimates[run] = solution.error_estimate
+    def _scales(self, field: int, values: Floats, whole_deviations: Floats) -> Floats:
+        """What each run's error in a field is relative to: its deviation, at the points or over the whole domain.
 
-
-def _nearest(parameters: Tensors, members: Sequence[Statement]) -> np.ndarray:
-    gaps = np.zeros((run_count(parameters), len(members)))
-    for name, values in parameters.items():
-        if not callable(values):
-            gaps += np.square(np.subtract.outer(values, [m.parameters[name] for m in members]) / (np.ptp(values) or 1))
-    return gaps.argmin(axis=1)
-
-
-def _error(values: torch.Tensor, before: torch.Tensor, typical: float) -> torch.Tensor:
-    """Against the deviation at the points, unless they are too few or too alike to show one."""
-    values, before = values.reshape(len(values), -1), before.reshape(len(values), -1)
-    deviation = values.std(1, correction=0)
-    floor = (1e-10 * values.abs().amax(1)).clamp(min=1e-300)
-    deviation = torch.where(deviation > floor, deviation, floor.clamp(min=typical))
-    return (values - before).square().mean(1).sqrt() / deviation
+        Where those show none, it is the pilots' deviation, or else the field's scale in the equations.
+        """
+        statement = self._passes.statement
+        natural = equation_scale(statement, list(statement.fields)[field])
+        rounding = _ROUNDING * np.maximum(np.abs(values).max(axis=1), natural if len(statement.fields) > 1 else 0.0)
+        typical = self._passes.pilots.least_deviations[field]
+        fallback = np.where(typical > rounding, typical, np.maximum(np.abs(values).max(axis=1), natural))
+        deviations = np.maximum(values.std(axis=1), whole_deviations)
+        return np.where(deviations > rounding, deviations, fallback)

@@ -10,6 +10,8 @@ from pdsl.fields.base import Floats
 
 @dataclass(frozen=True)
 class ProcessGroup:
+    """This process is number `rank` of `size`, and computes on `device`."""
+
     rank: int
     size: int
     device: str
@@ -24,7 +26,7 @@ class ProcessGroup:
             values[...] = tensor.cpu().numpy()
 
     def largest(self, value: float) -> float:
-        """Clocks differ, so whatever is decided by one must be agreed on."""
+        """The largest of the values of all processes. Their clocks differ, so they must agree on decisions."""
         if self.size == 1:
             return value
         import torch
@@ -36,23 +38,24 @@ class ProcessGroup:
 
 def is_first() -> bool:
     """Whether this is the process that writes files and prints."""
-    return int(os.environ.get("RANK", 0)) == 0 or not _launched()
+    return int(os.environ.get("RANK", 0)) == 0 or not is_launched()
 
 
-def _launched() -> bool:
+def is_launched() -> bool:
+    """Whether `torchrun` has started this process."""
     return "TORCHELASTIC_RUN_ID" in os.environ  # torch's own test
 
 
 def join_process_group(device: str) -> ProcessGroup:
     """Uses the default process group, and under torchrun starts it if the caller has not."""
-    if not (_launched() or "torch" in sys.modules):
+    if not (is_launched() or "torch" in sys.modules):
         return ProcessGroup(0, 1, device)
     import torch
     from torch import distributed
 
-    if device == "cuda" and _launched():
+    if device == "cuda" and is_launched():
         device = f"cuda:{os.environ['LOCAL_RANK']}"
-    if _launched() and not distributed.is_initialized():
+    if is_launched() and not distributed.is_initialized():
         on_cuda = device.startswith("cuda")
         distributed.init_process_group(
             "nccl" if on_cuda else "gloo", device_id=torch.device(device) if on_cuda else None

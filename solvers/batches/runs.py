@@ -20,16 +20,19 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
 from pdsl.results.container import reading
 from pdsl.results.files import FilePath, replacing
-from pdsl.solvers.batches.draws import Axes
 from pdsl.solvers.batches.layout import SENSOR, OutputLayout, time_of, whole_number
+from pdsl.solvers.batches.points import Axes
 
 if TYPE_CHECKING:
     import xarray
 
 RUN = "run"
-MEMORY_GB = 2.0
+MEMORY_GB = 2.0  # of runs in memory, by default
 
-_BLOCK_VALUES = 4_000_000
+_BLOCK_VALUES = 4_000_000  # copied at once: 32 MB
+_FILE_OVERHEAD = 1.02  # of HDF5's chunks,
+_FILE_HEADER = 1e6  # and bytes for its attributes
+_EVEN = 1e-3  # of a step: times that a file has rounded still count as evenly spaced
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +60,8 @@ def allocate(shape: Sequence[int], memory_gb: float) -> Floats:
 
 
 def _check_room(folder: Path, size: float, advice: str = "") -> None:
-    """In advance, since neither a mapped file nor HDF5 survives a full disk."""
-    if (free := shutil.disk_usage(folder).free) < 1.02 * size + 1e6:
+    """Refuses in advance to write that many bytes, since neither a mapped file nor HDF5 survives a full disk."""
+    if (free := shutil.disk_usage(folder).free) < _FILE_OVERHEAD * size + _FILE_HEADER:
         raise ProblemError(f"the runs take {size / 1e9:.3g} GB, and {folder} has {free / 1e9:.3g} GB free.{advice}")
 
 
@@ -76,7 +79,7 @@ def sliding(values: Floats, window: int, stride: int = 1, axis: int = 0) -> Floa
 
 
 def to_dataset(statement: Statement, runs: Runs) -> xarray.Dataset:
-    """Its variables are views of the runs."""
+    """The Dataset that `simulate` returns. Its variables are views of the runs."""
     import xarray
 
     layout = runs.layout
@@ -111,6 +114,7 @@ def write_dataset(target: Path, dataset: xarray.Dataset) -> None:
 
 
 def open_dataset(path: FilePath) -> xarray.Dataset:
+    """A NetCDF file, read lazily, with times left as numbers."""
     import xarray
 
     if not os.path.isfile(source := os.path.expanduser(path)):
@@ -120,7 +124,7 @@ def open_dataset(path: FilePath) -> xarray.Dataset:
 
 
 def from_dataset(statement: Statement, dataset: xarray.Dataset, memory_gb: float = MEMORY_GB) -> Runs:
-    """Takes the fields and the unknowns that it has."""
+    """The runs in a Dataset like those of `simulate`, with whichever fields and unknowns it has."""
     time = time_of(statement)
     space = [name for name in statement.domain if name != time]
     fields = tuple(name for name in statement.fields if name in dataset.data_vars)
@@ -131,7 +135,7 @@ def from_dataset(statement: Statement, dataset: xarray.Dataset, memory_gb: float
             f"with the coordinates {', '.join(map(str, [time, *placing]))}."
         )
     times = np.asarray(dataset[time], float)
-    if len(times) < 2 or not times[1] > times[0] or np.ptp(np.diff(times)) > 1e-3 * (times[1] - times[0]):
+    if len(times) < 2 or not times[1] > times[0] or np.ptp(np.diff(times)) > _EVEN * (times[1] - times[0]):
         raise ProblemError(f"the runs' values of {time} must rise in equal steps.")
     grid = {name: np.asarray(dataset[name], float) if name in dataset else np.zeros(0) for name in space}
     sensors = {} if placing is space else {name: np.asarray(dataset[at], float) for name, at in zip(space, placing)}
@@ -152,6 +156,7 @@ def from_dataset(statement: Statement, dataset: xarray.Dataset, memory_gb: float
 
 
 def _finite(name: str, array: xarray.DataArray, dimensions: Sequence[Any]) -> Floats:
+    """A variable as an array along these dimensions. Refuses any other dimension, and missing values."""
     if not set(array.dims) <= set(dimensions):
         raise ProblemError(f"in the runs, {name} must lie along {', '.join(dimensions)} only.")
     values = np.asarray(array.expand_dims([d for d in dimensions if d not in array.dims]).transpose(*dimensions), float)

@@ -1,133 +1,174 @@
-"""Runs of any other problem, as a batch on one grid."""
+"""Simulated runs of a PDE, or of stiff ODEs, as batches of a few at a time.
+
+Unless the runs may differ in what they need, a sample of them decides how fine a pass serves all, and the others take
+that one pass alone. That halves the cost, and lets a chaotic run be checked over its start.
+"""
 
 import numpy as np
 
-from pdsl.compiler.grid.plan import Plan
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ConvergenceError
-from pdsl.language.statement import Statement
-from pdsl.numerics.arrays import on_host
-from pdsl.solvers.base import Stalled, Task
-from pdsl.solvers.batches.audit import until
+from pdsl.solvers.base import Stalled
 from pdsl.solvers.batches.layout import OutputLayout
-from pdsl.solvers.batches.parameters import Tensors, extremes, member, run_count, some
-from pdsl.solvers.batches.passes import PASSES, BatchSolution, Passes
+from pdsl.solvers.batches.parameters import RunParameters, extreme_runs, run_count, select_runs
+from pdsl.solvers.batches.passes import MOST_PASSES, PassSequence, SharedPasses
+from pdsl.solvers.batches.points import OutputPoints, RunValues
+from pdsl.solvers.batches.solver import BatchSolver
 from pdsl.solvers.transient.breakdown import Breakdown
 
-_CHECKED_RUNS = 4  # beside the extreme ones
-_SAFETY = 2.0
-_WINDOW = 100  # frames over which a chaotic run is checked
+_ORDINARY_RUNS = 4  # in the sample, beside the extreme ones
+_CHAOTIC_FRAMES = 100  # over which a chaotic run is checked: the longest window that an identifier usually reads
+_PARTED = 0.8  # of the error before: one that refinement lessens no more is chaos
 _USEFUL_ERROR = 0.1  # nobody wants runs that are further off
-_PARTED = 0.8  # of the difference before: one that refinement does not lessen is chaos
 
 
 class SampledPasses:
-    """Any problem that `fd` takes. Unless it is delicate, a sample of the runs decides how fine a pass serves all."""
+    """`parameters` are those of all runs to come. Runs that are not `audited` are only the trials of a search."""
 
-    def __init__(
-        self, statement: Statement, plan: Plan, task: Task, layout: OutputLayout, parameters: Tensors, audited: bool
-    ) -> None:
-        self.layout = layout
-        self.passes = (passes := Passes(statement, plan, task))
-        count = run_count(parameters)
-        pilots = extremes(parameters)
-        others = list(range(min(_CHECKED_RUNS, count)))
-        failures = [error for run in pilots if (error := self._try_pilot(parameters, run))]
-        for run in others:
-            if not self.passes.pilots and (error := self._try_pilot(parameters, run)):
-                failures.append(error)
-        if not self.passes.pilots:
-            raise failures[0]
-        # Beside runs that blow up there are some that nearly do, so all are checked.
-        self.some_blow_up = bool(failures)
-        self.thorough = self.some_blow_up or passes.delicate
-        self.count = 0
-        self.frames = len(layout.times)
-        sample = some(parameters, list(dict.fromkeys(pilots + others)))
-        batch = None
-        if not passes.delicate or self.frames > 2 * _WINDOW:
-            try:
-                self.count, self.frames, batch = self._needed_pass(sample)
-            except Stalled:
-                if not passes.delicate:  # or the sample only had to show chaos, since each run finds its own pass
-                    raise
+    def __init__(self, solver: BatchSolver, layout: OutputLayout, parameters: RunParameters, audited: bool) -> None:
+        self._solver = solver
+        self._layout = layout
+        self._tol = solver.task.tol
+        self._number: int | None = None  # of the pass that the sample has needed
+        self._checked_frames = len(layout.times)
+        self._some_blow_up = False
+        self._checks_all = False  # whether each run gets an estimate of its own in that pass
+        solver.forget_pilots()
         if not audited:
-            passes.trusted = True
+            solver.trusted = True
+        extremes = extreme_runs(parameters)
+        ordinary = list(range(min(_ORDINARY_RUNS, run_count(parameters))))
+        if solver.passes:
+            self._add_pilots(solver.passes, parameters, extremes, ordinary)
+        if solver.passes is None:
             return
-        if self.frames < len(layout.times):
-            statement = until(statement, str(layout.time), layout.times[self.frames - 1])
-        axes = self._axes(self.frames)
-        passes.audit(statement, sample, axes, batch or passes.shared(sample, axes))
+        sample = select_runs(parameters, list(dict.fromkeys(extremes + ordinary)))
+        result = None
+        if not solver.passes.runs_may_differ or self._may_be_chaotic:
+            result = self._choose_pass(solver.passes, sample)
+        if audited:
+            points = self._points(self._checked_frames)
+            until = {str(layout.time): points.axes[str(layout.time)]} if self._is_chaotic else None
+            solver.audit(sample, points.axes, result or solver.shared(sample, points), until)
 
-    def _try_pilot(self, parameters: Tensors, run: int) -> Exception | None:
-        try:
-            self.passes.add_pilot(member(self.passes.statement, parameters, run))
-        except (Stalled, Breakdown, ConvergenceError) as error:
-            return error
+    @property
+    def _may_be_chaotic(self) -> bool:
+        """Whether the record is long enough for a check of its start alone to mean much less."""
+        return len(self._layout.times) > 2 * _CHAOTIC_FRAMES
+
+    @property
+    def _is_chaotic(self) -> bool:
+        return self._checked_frames < len(self._layout.times)
+
+    def _add_pilots(
+        self, passes: SharedPasses, parameters: RunParameters, extremes: list[int], ordinary: list[int]
+    ) -> None:
+        """The extreme runs, or if they all fail, the first ordinary one that does not. Raises if there is none."""
+        failures: list[Exception] = []
+        for position, run in enumerate(extremes + ordinary):
+            if position >= len(extremes) and passes.pilots.solved:
+                break
+            try:
+                passes.pilots.add(parameters, run)
+            except (Stalled, Breakdown, ConvergenceError) as error:
+                failures.append(error)
+        if not passes.pilots.solved:
+            raise failures[0]
+        self._some_blow_up = bool(failures)
+        # Beside runs that blow up there are some that nearly do.
+        self._checks_all = self._some_blow_up or passes.runs_may_differ
+
+    def _points(self, frames: int) -> OutputPoints:
+        """The first frames on the grid, or on the tensor grid that holds all the sensors."""
+        layout = self._layout
+        axes = {name: np.unique(points) for name, points in (layout.sensors or layout.grid).items()}
+        return OutputPoints(
+            self._solver.statement, axes | ({layout.time: layout.times[:frames]} if layout.time else {})
+        )
+
+    def _checked_pass(self, passes: SharedPasses, number: int, parameters: RunParameters, frames: int) -> PassSequence:
+        """The pass of that number, with its errors from the one before."""
+        sequence = PassSequence(passes, parameters, self._points(frames), number - 1)
+        sequence.advance()
+        sequence.advance(confirm_rough=False)
+        return sequence
+
+    def _choose_pass(self, passes: SharedPasses, sample: RunParameters) -> RunValues | None:
+        """Finds the first pass that meets tol in the sample, over all frames or over the start, and returns its values.
+
+        If there is none, each run will find its own. Only a long record is refused, since that would take too long.
+        """
+        sequence = PassSequence(passes, sample, self._points(self._checked_frames))
+        sequence.advance()
+        worst = before = np.inf
+        for number in range(1, MOST_PASSES):
+            sequence.advance(confirm_rough=False)
+            errors = sequence.result.errors
+            self._checks_all |= bool(sequence.amplifying.any()) or not np.isfinite(errors).all()
+            worst = max(errors[np.isfinite(errors)], default=np.inf)
+            if worst <= self._tol:
+                self._number = number
+                return sequence.result
+            if self._may_be_chaotic and worst > _PARTED * before:
+                start = self._checked_pass(passes, number, sample, _CHAOTIC_FRAMES).result
+                if start.errors.max() <= self._tol:
+                    self._number = number
+                    self._checked_frames = _CHAOTIC_FRAMES
+                    return start
+            if sequence.failed.all():
+                return None
+            before = worst
+        if self._may_be_chaotic and not passes.runs_may_differ:
+            looser = f", or allow a tol of {10 ** np.ceil(np.log10(worst)):g}" if worst < _USEFUL_ERROR else ""
+            raise Stalled(f"Its finest grids still differ by {worst:.1g}. Narrow the ranges{looser}.")
         return None
 
-    def _axes(self, frames: int) -> dict[str, Floats]:
-        axes = {name: np.unique(points) for name, points in (self.layout.sensors or self.layout.grid).items()}
-        return axes | ({self.layout.time: self.layout.times[:frames]} if self.layout.time else {})
-
-    def _pass(self, count: int, parameters: Tensors, frames: int, known: dict[int, Tensors]) -> BatchSolution:
-        """With its errors against the pass before. `known` has the passes over these frames, and gains new ones."""
-        axes = self._axes(frames)
-        for number in {count - 1, count} - known.keys():
-            known[number] = self.passes.values(number, parameters, axes)
-        return BatchSolution(known[count], _SAFETY * self.passes.errors(known[count], known.pop(count - 1), axes))
-
-    def _needed_pass(self, sample: Tensors) -> tuple[int, int, BatchSolution]:
-        """The first pass that agrees with the one before, over how many frames, and the sample's values in it."""
-        tol = self.passes.level.task.tol
-        frames = len(self.layout.times)
-        before = np.inf
-        known: dict[int, Tensors] = {}
-        for count in range(1, PASSES):
-            batch = self._pass(count, sample, frames, known)
-            errors = on_host(batch.error_estimates)
-            self.thorough |= not np.isfinite(errors).all()
-            worst = errors[np.isfinite(errors)].max() if np.isfinite(errors).any() else np.inf
-            if worst <= tol:
-                return count, frames, batch
-            parted = frames > 2 * _WINDOW and worst > _PARTED * before
-            if parted and (batch := self._pass(count, sample, _WINDOW, {})).error_estimates.max() <= tol:
-                return count, _WINDOW, batch
-            before = worst
-        looser = f", or allow a tol of {10 ** np.ceil(np.log10(worst)):g}" if worst < _USEFUL_ERROR else ""
-        raise Stalled(f"Its finest grids still differ by {worst:.1g}. Narrow the ranges{looser}.")
-
-    def fill(self, parameters: Tensors, result: Floats) -> None:
-        layout = self.layout
-        axes = self._axes(result.shape[1])
-        batch = self._batch(parameters, result.shape[1])
-        order = [*filter(None, [layout.time]), *layout.grid]
+    def fill(self, parameters: RunParameters, frames: Floats) -> None:
+        """Fills (runs, first frames, *places, fields). A run that has no checked answer is NaN throughout."""
+        layout = self._layout
+        points = self._points(frames.shape[1])
+        result = self._solve(parameters, points)
+        order = [layout.time, *layout.grid] if layout.time else list(layout.grid)
         for index, name in enumerate(layout.fields):
-            own = self.passes.statement.fields[name]
-            part = on_host(batch[name]).transpose(0, *(1 + own.index(c) for c in order if c in own))
-            part = part.reshape(len(part), *[1] * (not layout.time), *(len(axes[c]) if c in own else 1 for c in order))
+            own = self._solver.statement.fields[name]
+            values = result.values[name].transpose(0, *(1 + own.index(c) for c in order if c in own))
+            sizes = [len(points.axes[c]) if c in own else 1 for c in order]
+            values = values.reshape(len(values), *([] if layout.time else [1]), *sizes)
             if layout.sensors:
-                picks = (np.searchsorted(axes[c], points) * (c in own) for c, points in layout.sensors.items())
-                part = part[:, :, *picks]
-            result[..., index] = part
-        result[on_host(batch.error_estimates) > self.passes.level.task.tol] = np.nan
+                picks = (np.searchsorted(points.axes[c], at) * (c in own) for c, at in layout.sensors.items())
+                values = values[(slice(None), slice(None), *picks)]
+            frames[..., index] = values
+        frames[result.errors > self._tol] = np.nan
 
-    def _batch(self, parameters: Tensors, frames: int) -> BatchSolution:
-        """A run that is taken on the word of the sample has an estimate of zero."""
-        passes = self.passes
-        axes = self._axes(frames)
-        is_chaotic = self.frames < len(self.layout.times)
-        if not passes.trusted or (passes.delicate and not is_chaotic):
-            batch = passes.shared(parameters, axes)
-            passes.audit(passes.statement, parameters, axes, batch)
-            passes.complete(parameters, axes, batch, persistent=True)
-            return batch
-        values = passes.values(self.count, parameters, axes)
-        errors = passes.errors(values, values, axes)  # infinite for a run that failed
-        if self.thorough:
-            known: dict[int, Tensors] = {self.count: values} if self.frames >= frames else {}
-            errors += self._pass(self.count, parameters, min(self.frames, frames), known).error_estimates
-        batch = BatchSolution(values, errors)
-        if not (is_chaotic or self.some_blow_up):
-            passes.complete(parameters, axes, batch, persistent=True)
-        return batch
+    def _solve(self, parameters: RunParameters, points: OutputPoints) -> RunValues:
+        solver = self._solver
+        passes = solver.passes
+        if passes and solver.trusted and self._number and (self._is_chaotic or not passes.runs_may_differ):
+            return self._solve_like_the_sample(passes, self._number, parameters, points)
+        result = solver.shared(parameters, points)
+        solver.audit(parameters, points.axes, result)
+        solver.complete(parameters, points.axes, result, persistent=True)
+        return result
+
+    def _solve_like_the_sample(
+        self, passes: SharedPasses, number: int, parameters: RunParameters, points: OutputPoints
+    ) -> RunValues:
+        """By the sample's pass. A run that is taken on the word of the sample gets an estimate of zero."""
+        frames = len(points.axes[self._layout.time]) if self._layout.time else 1
+        if self._checks_all and frames <= self._checked_frames:
+            sequence = self._checked_pass(passes, number, parameters, frames)
+        else:
+            sequence = PassSequence(passes, parameters, points, number)
+            sequence.advance()
+            sequence.result.errors[~sequence.failed] = 0.0
+            # The sample cannot speak for a run in which errors grow.
+            runs = np.flatnonzero((sequence.amplifying | self._checks_all) & ~sequence.failed)
+            if len(runs):
+                start = min(frames, self._checked_frames)
+                checked = self._checked_pass(passes, number, select_runs(parameters, runs), start)
+                sequence.result.errors[runs] = checked.result.errors
+        if not self._is_chaotic:
+            # A solve of its own is slow to show that a run blows up, and the pilots have shown that some do.
+            blown_up = np.flatnonzero(sequence.failed & ~sequence.suspect & self._some_blow_up).tolist()
+            self._solver.complete(parameters, points.axes, sequence.result, persistent=True, skipped=blown_up)
+        return sequence.result

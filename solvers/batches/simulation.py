@@ -1,4 +1,4 @@
-"""Many runs of a problem, with its unknowns drawn at random."""
+"""`simulate`: many runs of a problem, with its unknowns drawn at random."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import json
 import math
 import time
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -17,14 +18,14 @@ from pdsl.language.errors import ConvergenceError
 from pdsl.language.statement import Statement
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.files import FilePath, checked_output
-from pdsl.solvers.base import Progress, Task
+from pdsl.solvers.base import Progress, Solver, Task
 from pdsl.solvers.batches.draws import axes_of, check_ranges, draw, sampled
 from pdsl.solvers.batches.layout import OutputLayout, make_layout, whole_number
 from pdsl.solvers.batches.noise import StatedNoise, is_none
-from pdsl.solvers.batches.parameters import Tensors, some
-from pdsl.solvers.batches.plan import explained
+from pdsl.solvers.batches.parameters import RunParameters, select_runs
 from pdsl.solvers.batches.process_group import ProcessGroup, join_process_group
 from pdsl.solvers.batches.runs import MEMORY_GB, Runs, allocate, blocks, to_dataset, write_dataset
+from pdsl.solvers.batches.sharing import explained
 from pdsl.solvers.batches.simulator import Simulator
 from pdsl.solvers.settings import make_task
 
@@ -33,13 +34,18 @@ if TYPE_CHECKING:
 
 Watcher = Callable[[Progress], None] | None
 
-MOST_RUNS = 1e7
+MOST_RUNS = 1e7  # beyond which a count is more likely a slip
+
 _ODE_RUNS = 2048  # in one chunk; more fall out of the cache
-_GRID_VALUES = 2e4  # a chunk's runs times the values in a frame
-_GRID_RUNS = (8, 64)
+_GRID_VALUES = 2e4  # a chunk's runs times the values in a frame, for the same reason
+_GRID_RUNS = (8, 64)  # in a chunk: enough to hide the cost of a call, and few enough for `enough_at` to be heard
+_SEPARATE_RUNS = 256  # in a chunk of runs that are solved one by one, to keep many workers busy
 _DIVERGED = 1e8  # times the usual run's size
-_PIECES = 10
+_LEVELLED = 2  # a run that has grown by less than this factor in its last piece has levelled off
+_PIECES = 10  # of a run, whose movements are compared
 _SETTLED = 0.1  # of the greatest movement in a piece of a run
+_FRAMES_OF_A_PIECE = 6  # that show its movement
+_UNEVEN = 1.5  # the power by which they are spaced, so that no period falls on all of them
 
 
 @one_blas_thread()
@@ -59,7 +65,10 @@ def simulate(
     max_seconds: float = defaults.MAX_SECONDS,
     device: str = defaults.DEVICE,
     progress: Watcher = None,
+    method: str | Solver = defaults.METHOD,
+    executor: Executor | None = None,
 ) -> xarray.Dataset:
+    """Each field along `run`, time and space, and each unknown along `run`. Runs that diverge are left out."""
     task, group = start("simulate", tol, seed, max_seconds, device, progress)
     check_ranges(statement)
     layout = make_layout(statement, dt, grid, sensors)
@@ -67,7 +76,9 @@ def simulate(
     stated = None if is_none(noise) else StatedNoise(statement, layout, noise)
     target = None if output is None or group.rank else checked_output(output, [".nc"])
     draws, errors = np.random.SeedSequence(task.seed).spawn(2)
-    made = generate(statement, layout, count, draws, task, group, memory_gb, keep_settled)
+    made = generate(
+        statement, layout, count, draws, task, group, memory_gb, keep_settled, method=method, executor=executor
+    )
     if stated:
         generator = np.random.default_rng(errors)
         for part in (made.values[block] for block in blocks(made.values)):
@@ -82,6 +93,7 @@ def simulate(
 def start(
     name: str, tol: Any, seed: Any, max_seconds: Any, device: Any, progress: Watcher
 ) -> tuple[Task, ProcessGroup]:
+    """Checks the user's settings, starts the clock, and joins any processes that `torchrun` has started."""
     task = make_task(tol, seed, max_seconds, device)
     group = join_process_group(task.device)
     if progress and not group.rank:
@@ -99,19 +111,25 @@ def generate(
     memory_gb: float,
     keep_settled: bool,
     enough_at: float = math.inf,
+    method: str | Solver = defaults.METHOD,
+    executor: Executor | None = None,
 ) -> Runs:
-    """The processes take turns at chunks that do not depend on their number. Past `enough_at`, no more are begun."""
-    with explained():
-        simulator = Simulator(statement, layout, task, audited=True)
+    """Draws that many runs, solves them, and drops those that diverge or, unless `keep_settled`, come to rest.
+
+    Once `time.monotonic()` has passed `enough_at`, no more are begun.
+    """
+    with explained(task):
+        simulator = Simulator(statement, layout, task, audited=True, method=method, executor=executor)
         values = allocate((count, len(layout.times), *layout.frame), memory_gb)
-        simulator.expect(drawn := draw(statement, simulator.intervals, count, seed))
+        drawn = draw(statement, simulator.intervals, count, seed)
+        simulator.expect(drawn)
         while True:
             values = _filled(simulator, drawn, values, group, enough_at)
-            diverged, settled = _outcomes(values)
+            diverged, settled = _outcomes(values, has_gaps=not statement.is_box or bool(statement.placing))
             if diverged.all():
-                reason = simulator.failure or "Narrow the ranges, or solve one run to see why."
+                reason = simulator.solver.failure or "Narrow the ranges, or solve one run to see why."
                 raise ConvergenceError(f"All {len(values)} runs diverged. {reason}")
-            if simulator.stands_by(drawn, values, np.flatnonzero(~diverged)):
+            if simulator.passes_audit(drawn, values, np.flatnonzero(~diverged)):
                 break
     # Where most runs come to rest, that is what the problem does, and their approach to it is the data.
     dropping = not keep_settled and settled.sum() <= (~diverged).sum() / 2
@@ -120,25 +138,36 @@ def generate(
         values[place] = values[kept[place]]
     axes = {name: axes_of(unknown, layout, simulator.intervals) for name, unknown in statement.unknowns.items()}
     truths = {
-        name: sampled(statement, statement.unknowns[name], v, axes[name]) for name, v in some(drawn, kept).items()
+        name: sampled(statement, statement.unknowns[name], v, axes[name])
+        for name, v in select_runs(drawn, kept).items()
     }
     notes = {"drawn": len(values), "diverged": int(diverged.sum()), "settled": int(settled.sum())}
     return Runs(layout, values[: len(kept)], truths, axes, kept, notes | {"dropped": len(values) - len(kept)})
 
 
-def _filled(simulator: Simulator, drawn: Tensors, values: Floats, group: ProcessGroup, enough_at: float) -> Floats:
-    """The first of the `values`, as far as they were filled by `enough_at`."""
+def _filled(
+    simulator: Simulator, drawn: RunParameters, values: Floats, group: ProcessGroup, enough_at: float
+) -> Floats:
+    """The first of the `values`, as far as they were filled by `enough_at`.
+
+    The processes take turns at chunks whose size does not depend on their number.
+    """
     layout = simulator.layout
     count = len(values)
-    size = _ODE_RUNS if simulator.explicit else int(np.clip(_GRID_VALUES / math.prod(layout.frame), *_GRID_RUNS))
+    if simulator.explicit:
+        size = _ODE_RUNS
+    elif simulator.solver.passes is None and enough_at == math.inf:
+        size = _SEPARATE_RUNS
+    else:
+        size = int(np.clip(_GRID_VALUES / math.prod(layout.frame), *_GRID_RUNS))
     for first in range(0, count, size * group.size):
         chunks = [slice(at, min(at + size, count)) for at in range(first, count, size)[: group.size]]
         for chunk in chunks[group.rank : group.rank + 1]:
-            simulator.fill(some(drawn, chunk), values[chunk])
+            simulator.fill(select_runs(drawn, chunk), values[chunk])
         for owner, chunk in enumerate(chunks):
             group.share(values[chunk], owner)
             if simulator.explicit:
-                simulator.explicit.check_digits(some(drawn, chunk), layout.times, values[chunk])
+                simulator.explicit.check_digits(select_runs(drawn, chunk), layout.times, values[chunk])
         simulator.task.report(f"{chunk.stop:,} of {count:,} runs")
         if group.largest(time.monotonic() > enough_at):
             return values[: chunk.stop]
@@ -151,26 +180,40 @@ def movement(values: Floats, length: int) -> Floats:
     The last piece ends with the run. A few frames of each piece show it well enough.
     """
     ends = np.arange(values.shape[1] - 1, length - 2, -length)[::-1]
-    picks = ends[:, None] - np.unique(np.linspace(0, (length - 1) ** (2 / 3), 6) ** 1.5 + 0.5).astype(int)
+    lags = np.linspace(0, (length - 1) ** (1 / _UNEVEN), _FRAMES_OF_A_PIECE) ** _UNEVEN
+    picks = ends[:, None] - np.unique(lags + 0.5).astype(int)
     parts = [np.ptp(np.moveaxis(values[block], 1, 0)[picks.T], axis=0) for block in blocks(values)]
     swings = [part.reshape(*part.shape[:2], -1, part.shape[-1]).mean(2) for part in parts]
     return np.concatenate(swings, 1).swapaxes(0, 1)
 
 
-def _outcomes(values: Floats) -> tuple[np.ndarray, np.ndarray]:
-    """Which runs diverged, and which came to rest."""
-    flat = values.reshape(len(values), -1)
-    sizes = np.concatenate([np.maximum(flat[block].max(1), -flat[block].min(1)) for block in blocks(flat)])
+def _outcomes(values: Floats, has_gaps: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Which runs diverged, and which came to rest. With `has_gaps`, points outside a run's domain are NaN."""
+    sizes, starting, late, settled = np.hstack([_measures(values[block], has_gaps) for block in blocks(values)])
     finite = np.isfinite(sizes)
     if not finite.any():
         return ~finite, finite
-    starting = np.abs(values[:, :2]).reshape(len(values), -1).max(1)
     # A seed that grows and then levels off has not diverged, and shows how large a run may be.
-    late = np.abs(values[:, -1 - max(values.shape[1] // _PIECES, 1) :][:, 0]).reshape(len(values), -1).max(1)
-    levelled = sizes[finite & (sizes < 2 * late)]
+    levelled = sizes[finite & (sizes < _LEVELLED * late)]
     usual = max(np.median(starting[finite]), np.median(levelled) if len(levelled) else 0.0)
     diverged = ~finite | (sizes > _DIVERGED * (usual or np.inf))
-    if values.shape[1] < 2 * _PIECES:
-        return diverged, np.zeros(len(values), bool)
-    moved = movement(values, 1 + values.shape[1] // _PIECES)
-    return diverged, ~diverged & (moved[:, -1] <= _SETTLED * moved.max(1)).all(1)
+    return diverged, ~diverged & (settled > 0)
+
+
+def _measures(values: Floats, has_gaps: bool) -> Floats:
+    """For each run, as (4, runs): its size overall, at its start and before its last piece, and whether it settles."""
+    if has_gaps:  # only a run that has failed is NaN throughout
+        gaps = np.isnan(values)
+        values = np.where(gaps & ~gaps.all(axis=tuple(range(1, values.ndim)), keepdims=True), 0.0, values)
+
+    def size(frames: Floats) -> Floats:
+        flat = frames.reshape(len(frames), -1)
+        return np.asarray(np.maximum(flat.max(axis=1), -flat.min(axis=1)))
+
+    count = values.shape[1]
+    piece = max(count // _PIECES, 1)
+    settled = np.zeros(len(values), bool)
+    if count >= 2 * _PIECES:
+        moved = movement(values, 1 + piece)
+        settled = (moved[:, -1] <= _SETTLED * moved.max(axis=1)).all(axis=1)
+    return np.array([size(values), size(values[:, :2]), size(values[:, max(count - 1 - piece, 0)]), settled])

@@ -1,118 +1,131 @@
-"""Runs for given values of the unknowns, by the quickest of the reference lowering's ways that fits."""
+"""Runs for given values of the unknowns, by the quickest way that fits: explicit steps for ODEs, or else as batches."""
 
-from collections.abc import Mapping
+from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pdsl.compiler.kernel import Array
+from pdsl import defaults
 from pdsl.compiler.orders import Unsupported
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.numerics.dormand_prince import TooStiff
-from pdsl.solvers.base import Stalled, Task
-from pdsl.solvers.batches.audit import solved_alone
+from pdsl.results.measure import quadrature
+from pdsl.solvers.base import Solver, Stalled, Task
 from pdsl.solvers.batches.draws import Intervals
 from pdsl.solvers.batches.layout import OutputLayout
 from pdsl.solvers.batches.ode_audit import AuditVerdict, audit_runs
 from pdsl.solvers.batches.ode_runs import ExplicitOdeRuns
-from pdsl.solvers.batches.parameters import Tensors, extremes, some
-from pdsl.solvers.batches.plan import batch_plan
-
-if TYPE_CHECKING:
-    from pdsl.solvers.batches.sampled_passes import SampledPasses  # it loads torch
+from pdsl.solvers.batches.parameters import RunParameters, extreme_runs, select_runs
+from pdsl.solvers.batches.sampled_passes import SampledPasses
+from pdsl.solvers.batches.sharing import over_all_ranges
+from pdsl.solvers.batches.solver import BatchSolver
+from pdsl.solvers.classical import ClassicalSolver
+from pdsl.solvers.refinement import solve_pass
+from pdsl.solvers.solving import solve
 
 _MORE_GROWTH = 2.0  # e-folds: the extreme runs cannot speak for one whose errors grow by this much more
+_RANGE_TOL = 1e-3  # of the solve that shows what a field covers
+_RANGE_MARGIN = 0.05  # of that range, added at either end for the runs that differ from the guesses
 
 
 class Simulator:
     """Call its methods within `explained`. Runs to be given out are `audited`; the trials of a search are not."""
 
-    def __init__(self, statement: Statement, layout: OutputLayout, task: Task, audited: bool = False) -> None:
+    def __init__(
+        self,
+        statement: Statement,
+        layout: OutputLayout,
+        task: Task,
+        audited: bool = False,
+        method: str | Solver = defaults.METHOD,
+        executor: Executor | None = None,
+    ) -> None:
         self.statement = statement
         self.layout = layout
         self.task = task
         self.audited = audited
-        self.plan = batch_plan(statement, [], tuple(statement.unknowns))
+        self.solver = BatchSolver(statement, statement.unknowns, method, task, executor)
         self.explicit: ExplicitOdeRuns | None = None
-        with suppress(Unsupported):
-            self.explicit = ExplicitOdeRuns(self.plan, task)
+        if self.solver.first:
+            with suppress(Unsupported):
+                self.explicit = ExplicitOdeRuns(self.solver.first, task)
         self._steps_explicitly = bool(self.explicit and self.explicit.march.start == layout.times[0])
-        self._failure = ""
-        self._on_grid: SampledPasses | None = None
-        self._all: Tensors = {}
+        self._batches: SampledPasses | None = None
+        self._all: RunParameters = {}
 
     @cached_property
     def intervals(self) -> Intervals:
         """Those of the coordinates, and what each field that an unknown function takes covers at the guesses."""
-        found = dict(self.statement.domain)
-        if names := {name for unknown in self.statement.unknowns.values() for name in unknown.of} - set(found):
-            from pdsl.solvers.batches.passes import Passes
-
-            passes = Passes(self.statement, self.plan, replace(self.task, tol=1e-3))
-            passes.add_pilot(self.statement)
-            for name in names:
-                values = passes.pilots[0][1].fields[name].values
-                margin = 0.05 * (np.ptp(values) or 1.0)
-                found[name] = float(values.min() - margin), float(values.max() + margin)
+        found = dict(over_all_ranges(self.statement).domain)
+        names = {name for unknown in self.statement.unknowns.values() for name in unknown.of} - set(found)
+        if not names:
+            return found
+        solver = self.solver.solver
+        if isinstance(solver, ClassicalSolver):  # one pass will do, and it serves a chaotic problem too
+            system = solver.discretise(self.statement, _RANGE_TOL)
+            level = solver.level(system, replace(self.task, tol=_RANGE_TOL), _RANGE_TOL)
+            system = system.for_pass(level, None)
+            fields = solve_pass(replace(level, plan=system.plan), system).fields
+        else:
+            fields = solve(self.statement, solver, tol=_RANGE_TOL).fields
+        for name in names:
+            values = quadrature(self.statement, [fields[name]]).values(fields[name])
+            margin = _RANGE_MARGIN * (np.ptp(values) or 1.0)
+            found[name] = float(values.min() - margin), float(values.max() + margin)
         return found
 
-    def expect(self, parameters: Mapping[str, Array]) -> None:
-        """Hears of all the runs to come, of which the extreme ones shape a grid."""
+    def expect(self, parameters: RunParameters) -> None:
+        """Hears of all the runs to come, of which the extreme ones shape a mesh."""
         self._all = parameters
-        self._on_grid = None
+        self._batches = None
 
-    def fill(self, parameters: Tensors, result: Floats, copies: int = 1) -> None:
-        """Fills (runs, first frames, *places, fields), with NaN for a run that diverges.
+    def fill(self, parameters: RunParameters, frames: Floats, copies: int = 1) -> None:
+        """Fills (runs, first frames, *places, fields), with NaN outside the domain and for a run that diverges.
 
         The runs may be several `copies` of a batch, one after another, whose differences are then smooth.
         """
         if self._steps_explicitly:
             with suppress(TooStiff):
-                return self._fill_explicitly(parameters, result, copies)
-        if not self._on_grid:
-            from pdsl.solvers.batches.sampled_passes import SampledPasses
+                return self._fill_explicitly(parameters, frames, copies)
+        if not self._batches:
+            self._batches = SampledPasses(self.solver, self.layout, self._all or parameters, self.audited)
+        self._batches.fill(parameters, frames)
 
-            sample = self._all or parameters
-            self._on_grid = SampledPasses(self.statement, self.plan, self.task, self.layout, sample, self.audited)
-        self._on_grid.fill(parameters, result)
-
-    def stands_by(self, parameters: Tensors, values: Floats, runs: np.ndarray) -> bool:
+    def passes_audit(self, parameters: RunParameters, values: Floats, runs: np.ndarray) -> bool:
         """Audits those of the runs that are extreme or least stable. If they fail, all must be made again.
 
-        Runs on a grid have had their audit before they were made.
+        Runs that were made as batches have had their audit before.
         """
         if not self._steps_explicitly:
             return True
         assert self.explicit
         growth = self.explicit.growth(parameters, self.layout.times, values, runs)
-        chosen = extremes(some(parameters, runs))
-        runs = runs[chosen + [int(growth.argmax())] * bool(growth.max() > growth[chosen].max() + _MORE_GROWTH)]
-        finding = audit_runs(self.explicit, self.statement, self.layout, some(parameters, runs), values[runs])
-        self._steps_explicitly = finding != AuditVerdict.WRONG
-        return finding == AuditVerdict.SOUND
+        chosen = extreme_runs(select_runs(parameters, runs))
+        if growth.max() > growth[chosen].max() + _MORE_GROWTH:
+            chosen.append(int(growth.argmax()))
+        sample = select_runs(parameters, runs[chosen])
+        verdict = audit_runs(self.explicit, self.solver.separate, self.layout, sample, values[runs[chosen]])
+        self._steps_explicitly = verdict != AuditVerdict.WRONG
+        return verdict == AuditVerdict.SOUND
 
-    @property
-    def failure(self) -> str:
-        """Why the last run that was solved alone and failed did so, if one has."""
-        return self._on_grid.passes.failure if self._on_grid else self._failure
-
-    def _fill_explicitly(self, parameters: Tensors, result: Floats, copies: int) -> None:
+    def _fill_explicitly(self, parameters: RunParameters, frames: Floats, copies: int) -> None:
+        """A run that the explicit steps leave in doubt is solved by itself, if it is to be given out."""
         assert self.explicit
-        times = self.layout.times[: result.shape[1]]
+        times = self.layout.times[: frames.shape[1]]
         fields = self.layout.fields
-        origins = np.full(len(result) // copies, times[0])
-        by_copy = np.moveaxis(result.reshape(copies, -1, *result.shape[1:]), 0, -1)
+        origins = np.full(len(frames) // copies, times[0])
+        by_copy = np.moveaxis(frames.reshape(copies, -1, *frames.shape[1:]), 0, -1)
         state = self.explicit.initial(parameters)
         doubtful = self.explicit.advance(parameters, state, origins, times - times[0], fields, by_copy)
         for run in np.flatnonzero(doubtful).tolist() if self.audited else ():
-            if np.isfinite(result[run]).all():
-                try:
-                    solution = solved_alone(self.statement, parameters, run, self.task)
-                    result[run] = np.transpose([solution.fields[name].on_grid([times]) for name in fields])
-                except Stalled as failure:
-                    result[run] = np.nan
-                    self._failure = str(failure)
+            if not np.isfinite(frames[run]).all():
+                continue
+            try:
+                solution = self.solver.separate.solution(parameters, run)
+                frames[run] = np.transpose([solution.fields[name].on_grid([times]) for name in fields])
+            except Stalled as failure:
+                frames[run] = np.nan
+                self.solver.failure = str(failure)

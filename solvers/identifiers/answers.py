@@ -11,7 +11,8 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError, suggestion
 from pdsl.language.statement import Unknown
 from pdsl.results.fit import quantile
-from pdsl.solvers.batches.draws import Axes, from_band
+from pdsl.solvers.batches.draws import from_band
+from pdsl.solvers.batches.points import Axes
 
 if TYPE_CHECKING:
     import xarray

@@ -11,7 +11,8 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement, Unknown
 from pdsl.language.symbols import Series, symbol
-from pdsl.solvers.batches.draws import Axes, to_band
+from pdsl.solvers.batches.draws import to_band
+from pdsl.solvers.batches.points import Axes
 from pdsl.solvers.batches.runs import Runs, sliding
 from pdsl.solvers.batches.simulation import movement
 from pdsl.solvers.identifiers.design import Design
@@ -56,6 +57,8 @@ class WindowDataset:
         count = len(runs.values)
         if count < FEWEST_RUNS:
             raise ProblemError(f"training needs at least {FEWEST_RUNS} runs, and has {count}.")
+        if np.isnan(runs.values[:, [0, -1]]).any():
+            raise ProblemError("an identifier needs every value, and some lie outside the shape. Give sensors in it.")
         order = np.random.default_rng(0).permutation(count)
         held = np.split(order, [max(1, count // _VALIDATION_PARTS), max(3, count // _HELD_OUT_PARTS)])
         self.parts: dict[Split, np.ndarray] = {"validation": held[0], "calibration": held[1], "training": held[2]}
@@ -119,7 +122,7 @@ class WindowDataset:
                 continue
             values = self.runs.truths[name][runs]
             if layout.time in axes:
-                axis = 1 + list(axes).index(layout.time)
+                axis = 1 + list(axes).index(str(layout.time))
                 values = sliding(np.moveaxis(values, axis, 1), design.window, axis=1)[np.arange(len(runs)), starts]
                 values = np.moveaxis(values, 1, axis)
             parts.append(to_band(design.statement.unknowns[name], values).reshape(len(runs), -1))

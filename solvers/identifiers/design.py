@@ -11,8 +11,8 @@ import numpy as np
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.numerics.arrays import slices
-from pdsl.solvers.batches.draws import Axes
 from pdsl.solvers.batches.layout import OutputLayout
+from pdsl.solvers.batches.points import Axes
 
 _AUXILIARY = 0.1  # the weight in the loss of what is predicted only for `refine` to start from
 _CHANCE = 3  # times the variance of a mean: a pattern with less power is taken for sampling noise

@@ -16,7 +16,7 @@ from pdsl.numerics.dormand_prince import TooStiff
 from pdsl.solvers.base import Task
 from pdsl.solvers.batches.draws import expansion_of, from_band, relative_lengths
 from pdsl.solvers.batches.layout import OutputLayout
-from pdsl.solvers.batches.plan import explained
+from pdsl.solvers.batches.sharing import explained
 from pdsl.solvers.batches.simulator import Simulator
 from pdsl.solvers.identifiers.dataset import in_equations
 from pdsl.solvers.identifiers.design import Design
@@ -50,7 +50,7 @@ class Shooting:
     def __init__(self, design: Design, task: Task) -> None:
         self.design = design
         statement = design.statement
-        with explained():
+        with explained(task):
             self.simulator = Simulator(statement, design.layout, task)
             intervals = self.simulator.intervals
         functions = [statement.unknowns[name] for name in statement.functions]
@@ -68,7 +68,7 @@ class Shooting:
 
     def __call__(self, frames: Floats, starts: Floats, shares: Floats, errors: Floats) -> ShootingFit:
         """Starts from the network's `shares` and `errors`, and keeps those of any output that is no target."""
-        with explained():
+        with explained(self.simulator.task):
             with suppress(TooStiff):
                 if self._by_state:
                     return self._fit(frames, starts, shares, errors, by_state=True)

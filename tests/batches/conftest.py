@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import pdsl
+from pdsl.solvers.batches.separate import SeparateRuns
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,3 +41,11 @@ def rod():
         equations="u_t = r*u_xx",
         conditions=["u(x, 0) = x^2", "u_x(0, t) = 0", "u_x(2, t) = 4"],
     )
+
+
+@pytest.fixture
+def solved_alone(monkeypatch):
+    """The numbers of the runs that were left to solves of their own, other than for the audit."""
+    runs, fill = [], SeparateRuns.fill
+    monkeypatch.setattr(SeparateRuns, "fill", lambda *given: runs.extend(given[2]) or fill(*given))
+    return runs

@@ -43,13 +43,13 @@ CASES = {
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", CASES)
-def test_every_run_is_right(name, device):
+def test_every_run_is_right(name, device, solved_alone):
     case, truth = CASES[name]
     points = {c: T if c == "t" else X for c in case.statement.domain}
     batch = case.solve_batch({"k": K}, points, tol=1e-6, device=device)
     assert batch["u"].device.type == device
     assert batch["u"].cpu().numpy() == pytest.approx(truth(*np.ix_(K, *points.values())), rel=2e-6, abs=1e-6)
-    assert batch.error_estimates.max() <= 1e-6
+    assert batch.error_estimates.max() <= 1e-6 and len(solved_alone) <= 2
 
 
 def test_without_a_compiler_the_results_are_the_same(monkeypatch):
@@ -63,6 +63,7 @@ def test_without_a_compiler_the_results_are_the_same(monkeypatch):
     assert traced
 
 
+@pytest.mark.slow
 def test_a_compiled_step_gives_the_same_results():
     from pdsl.compiler.grid.plan import make_plan
     from pdsl.compiler.grid.rates import Rates
@@ -95,7 +96,8 @@ def test_a_run_that_fails_is_not_returned_as_checked():
         ({"k": [1, np.nan]}, {"t": T}, "finite number"),
         ({"k": K}, {"x": X}, "along each of t"),
         ({"k": K}, {"t": [0.3, 0.1]}, "must increase"),
-        ({"L": [1, 2]}, {"t": T}, "cannot move a boundary"),
+        ({"L": [0.2, 0.4]}, {"t": T}, "between 0 and 0.4"),
+        ({"L": [1, -1]}, {"t": T}, "in the run with L = -1"),
     ],
 )
 def test_faulty_requests(parameters, points, words):

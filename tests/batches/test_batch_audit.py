@@ -167,6 +167,7 @@ def flutter(k, t):
     return t + 1e-9 * np.exp(rate * t) * (np.cos(speed * t) - rate / speed * np.sin(speed * t))
 
 
+@pytest.mark.slow
 def test_a_ripple_that_grows_only_in_the_middle_runs():
     k, t = np.array([0.02, 0.1, 0.5, 0.98]), np.linspace(0, 1, 5)
     assert batch(k, {"t": t}, **FLUTTER) == pytest.approx(flutter(k[:, None], t), abs=3e-5)

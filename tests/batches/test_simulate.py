@@ -51,6 +51,7 @@ def test_a_seed_repeats_and_more_runs_begin_with_the_same_draws(oscillator):
     assert not np.array_equal(first.mu, oscillator.simulate(runs=5, dt=0.5, seed=4).mu)
 
 
+@pytest.mark.slow
 def test_a_range_of_decades_is_drawn_in_logarithms_and_may_be_stiff():
     data = ode("u' = -k*(u - cos(t))", "u(0) = 0", k=[1, 1e6]).simulate(runs=40, dt=0.1)
     k, t = data.k, data.t
@@ -177,6 +178,7 @@ def test_problems_that_cannot_be_drawn_from():
         pdsl.Problem.load("lorenz").simulate()
 
 
+@pytest.mark.slow
 def test_a_chaotic_pde_is_right_at_first():
     problem = pdsl.Problem(
         domain={"x": [0, 22], "t": [0, 150]},
@@ -205,11 +207,13 @@ ROOT_PI = np.sqrt(np.pi)
     ],
     ids=["a pulse that moves", "a peak in a term", "a window", "regrowth"],
 )
+@pytest.mark.slow
 def test_what_explicit_steps_could_stride_over(equation, start, end, dt):
     data = ode(equation, f"u(0) = {start}", a=[1, 2]).simulate(runs=100, dt=dt, keep_settled=True)
     assert data.sizes["run"] == 100 and abs(data.u.isel(t=-1) - end(data.a)).max() < 5e-5
 
 
+@pytest.mark.slow
 def test_a_thermostat_holds_its_set_point():
     data = ode("u' = if(u < 1, a, 0) - 0.3*u", "u(0) = 0", a=[1, 2]).simulate(runs=3, dt=0.1)
     assert worst(data.u, np.minimum(1, data.a / 0.3 * (1 - np.exp(-0.3 * data.t)))) < 1e-4
@@ -229,6 +233,7 @@ def test_a_long_record_that_comes_close_to_rest_and_leaves_it():
     assert data.sizes["run"] == 20 and worst(data.u, (0.001 + odds) / (1 + odds)) < 3e-4
 
 
+@pytest.mark.slow
 def test_odes_are_simulated_without_torch():
     script = "import sys, pdsl; pdsl.Problem.load('learn_lorenz').simulate(2, 1.0); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
