@@ -1,4 +1,7 @@
-"""Evolutional networks: networks of space alone, whose weights move in time."""
+"""Evolutional networks: networks of space alone, whose weights move in time.
+
+Du and Zaki, Evolutional deep neural network, Physical Review E 104 (2021).
+"""
 
 from pdsl.solvers.evolution.methods import Ednn, EdnnSav
 

@@ -1,4 +1,4 @@
-"""The two kinds of network: a lattice that grows where the fields outrun it, and dense ones of a given size."""
+"""The two kinds of network: a tensor-product basis that grows with the fields, and dense ones of a given size."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,29 +18,39 @@ from pdsl.fields.tensor_product import TensorProductNetwork
 from pdsl.results.work import Work
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.evolution.knots import KnotVector
+from pdsl.solvers.evolution.shifted_solver import ROUNDING_DAMPING
 
+# Along each axis, by the number of axes, so that a first run is cheap in any dimension.
 _FIRST_CELLS = {1: 16, 2: 8, 3: 4}
 _DENSE_POINTS = {1: 256, 2: 64, 3: 16}
+_NODES_IN_A_PANEL = 8  # for a dense network
+# Beyond these a run takes many minutes, and finite differences are the better choice.
 _MOST_WEIGHTS = 40_000
 _MOST_CELLS = 1000
+_REFINEMENT = 0.3  # the share of weights that a finer basis adds, which lowers a smooth field's error many times
+_CUTOFF_SHARE = 0.03  # of a run's aim, so that what a basis leaves out does not count
+_CUTOFFS = (1e-11, 1e-4)  # below, the orthonormal basis is rounding; above, it is too coarse to guide its own growth
 
 
 @dataclass(frozen=True)
 class AdaptiveBasis:
-    """A lattice. `cutoff` is the relative error that its branches need not get below."""
+    """Tensor-product networks with units at given knots. `cutoff` is the relative error they need not get below."""
 
-    damping: ClassVar[float] = 1e-14
+    damping: ClassVar[float] = ROUNDING_DAMPING
     form: EvolutionForm
     spacings: tuple[KnotVector, ...]
     cutoff: float
 
     @classmethod
     def first(cls, form: EvolutionForm, aim: float) -> Self:
-        cells, cutoff = _FIRST_CELLS[len(form.axes)], _cutoff(aim)
+        """The coarse basis from which a run that aims for this relative error starts."""
+        cells = _FIRST_CELLS[len(form.axes)]
+        cutoff = _cutoff(aim)
         return cls(form, tuple(KnotVector.first(form.statement, name, cells, cutoff) for name in form.axes), cutoff)
 
     def finer(self, aim: float) -> Self:
-        density = 1 + 0.3 / len(self.spacings)
+        """The basis with more knots everywhere, for a run with that aim."""
+        density = 1 + _REFINEMENT / len(self.spacings)
         return replace(self, spacings=tuple(item.scaled(density) for item in self.spacings), cutoff=_cutoff(aim))
 
     def saved(self) -> Work:
@@ -51,17 +61,19 @@ class AdaptiveBasis:
         return replace(self, spacings=spacings, cutoff=saved["cutoff"])
 
     def space(self, trials: Mapping[str, Ansatz], task: Task) -> NetworkSpace:
+        """A network for each field, with zero weights. Raises Stalled if they would be too large."""
         if max(len(spacing.gaps) for spacing in self.spacings) > _MOST_CELLS:
             raise Stalled(f"The network would need over {_MOST_CELLS} units along an axis. Use method 'fd'.")
-        like, rules = torch.zeros((), dtype=torch.float64, device=task.device), [item.rule() for item in self.spacings]
-        branches = [item.branch(rule, self.cutoff, like) for item, rule in zip(self.spacings, rules)]
+        like = torch.zeros((), dtype=torch.float64, device=task.device)
+        rules = [spacing.rule() for spacing in self.spacings]
+        bases = [spacing.basis(rule, self.cutoff, like) for spacing, rule in zip(self.spacings, rules)]
         networks = {}
         for name, own in self.form.statement.fields.items():
-            chosen = tuple(branch for axis, branch in zip(self.form.axes, branches) if axis in own)
-            networks[name] = TensorProductNetwork(
-                chosen, like.new_zeros(prod(branch.mixing.shape[1] for branch in chosen))
-            )
-        if (count := sum(len(network.weights) for network in networks.values())) > _MOST_WEIGHTS:
+            chosen = tuple(basis for axis, basis in zip(self.form.axes, bases) if axis in own)
+            weights = like.new_zeros(prod(basis.mixing.shape[1] for basis in chosen))
+            networks[name] = TensorProductNetwork(chosen, weights)
+        count = sum(len(network.weights) for network in networks.values())
+        if count > _MOST_WEIGHTS:
             raise Stalled(f"The network would need {count} weights, and the most is {_MOST_WEIGHTS}. Use method 'fd'.")
         return NetworkSpace(self.form, trials, networks, rules)
 
@@ -76,8 +88,8 @@ class DenseArchitecture:
     points: int | None
 
     def finer(self, aim: float) -> Self:
-        """With more points, and another start."""
-        return replace(self, points=self._count + 8)
+        """The same layers with one more panel of points along each axis, which also gives them other first weights."""
+        return replace(self, points=self._count + _NODES_IN_A_PANEL)
 
     def saved(self) -> Work:
         return {"points": self.points}
@@ -86,19 +98,25 @@ class DenseArchitecture:
         return replace(self, points=saved["points"])
 
     def space(self, trials: Mapping[str, Ansatz], task: Task) -> NetworkSpace:
-        statement, axes = self.form.statement, self.form.axes
+        """A network for each field, with random weights, on even panels that also end where the data break."""
+        statement = self.form.statement
+        axes = self.form.axes
         inputs = Inputs(tuple(statement.domain[c] for c in axes), tuple(c in statement.periodic for c in axes))
         random = np.random.default_rng([task.seed, self._count])
         networks = {name: Perceptron.drawn(inputs, self.layers, "tanh", 1.0, random, task.device) for name in trials}
-        edges = [
-            np.union1d(np.linspace(*statement.domain[c], ceil(self._count / 8) + 1), breaks(statement)[c]) for c in axes
-        ]
-        return NetworkSpace(self.form, trials, networks, [PanelRule(part, 8) for part in edges])
+        panels = ceil(self._count / _NODES_IN_A_PANEL)
+        edges = [np.union1d(np.linspace(*statement.domain[c], panels + 1), breaks(statement)[c]) for c in axes]
+        return NetworkSpace(self.form, trials, networks, [PanelRule(part, _NODES_IN_A_PANEL) for part in edges])
 
     @property
     def _count(self) -> int:
+        """The number of quadrature points along each axis."""
         return self.points or _DENSE_POINTS[len(self.form.axes)]
 
 
+Architecture = AdaptiveBasis | DenseArchitecture
+
+
 def _cutoff(aim: float) -> float:
-    return float(np.clip(0.03 * aim, 1e-11, 1e-4))
+    """The relative strength below which a basis drops directions, in a run with that aim."""
+    return float(np.clip(_CUTOFF_SHARE * aim, *_CUTOFFS))

@@ -1,4 +1,4 @@
-"""Tells where a lattice is about to fall short, by what a slightly thinner one would lose of the state."""
+"""The error indicator of a tensor-product basis: what a slightly thinner one would lose of a state, by cell."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,43 +15,54 @@ from pdsl.language.symbols import JetVariable
 from pdsl.numerics.kronecker import sums_along
 from pdsl.solvers.evolution.architectures import AdaptiveBasis
 
-_THINNER = 0.8  # the density of the lattice that a state is tried on
-_NARROWING = 0.65
-_MARKED = 0.05  # of the worst cell's loss
+_THINNER = 0.8  # the density of the basis that a state is tried on, which warns before the real one falls short
+_FEWER_CELLS = 1.5  # at least, so that rounding up leaves a small basis thinner too
+_COARSER_CUTOFF = 3  # times the real one, so that the weakest directions are tested as well
+_NARROWING = 0.65  # of a marked cell: enough for growth to be rare, since each needs a refit
+_MARKED = 0.05  # of the worst cell's loss, from which a cell and its neighbours are narrowed
 _DECADES = 4  # of time, among which the error that diffusion soon removes is shared
 
 
 class TruncationIndicator:
-    def __init__(self, layout: AdaptiveBasis, system: NormalEquations) -> None:
-        self._layout, self._system, space = layout, system, system.space
+    """Tells where a basis is about to fall short, and proposes a finer one."""
+
+    def __init__(self, architecture: AdaptiveBasis, system: NormalEquations) -> None:
+        self._architecture = architecture
+        self._system = system
+        # For each field and axis: the roots of the quadrature weights, and the thinner basis, orthonormal under them.
         self._bases: dict[tuple[str, int], tuple[Tensor, Tensor]] = {}
-        for axis, (spacing, rule) in enumerate(zip(layout.spacings, space.rules)):
-            thinner = spacing.scaled(min(_THINNER, 1 - 1.5 / len(spacing.gaps)))
-            outputs = thinner.branch(rule, 3 * layout.cutoff, space.first_weights).outputs(space.tensor(rule.points))
+        space = system.space
+        for axis, (spacing, rule) in enumerate(zip(architecture.spacings, space.rules)):
+            thinner = spacing.scaled(min(_THINNER, 1 - _FEWER_CELLS / len(spacing.gaps)))
+            basis = thinner.basis(rule, _COARSER_CUTOFF * architecture.cutoff, space.first_weights)
+            outputs = basis.outputs(space.tensor(rule.points))
             for name in (name for name in space.networks if space.everywhere(name)[axis] is None):
                 factor = space.reading(JetVariable(name)).terms[0][0]
                 roots = sums_along(system.shares[name] * factor.square(), axis).sqrt()
                 self._bases[name, axis] = roots, torch.linalg.qr(roots[:, None] * outputs)[0]
 
     def grown(self, moment: StateBatch, allowed: Mapping[str, float], age: float) -> AdaptiveBasis | None:
-        """A lattice that would do better, or None if this one will do. `age` is the time since the data jumped."""
+        """A basis that would do better, or None if this one will do. `age` is the time since the data jumped."""
+        old = self._architecture
         factors: dict[int, Floats] = {}
         for name, axis in self._bases:
             losses = self._losses(name, axis, moment.weights) / allowed[name] ** 2
-            gaps = self._layout.spacings[axis].gaps
             # A loss spreads far beyond its cause, so it lasts as long as a ripple in the worst cell does.
-            if losses.sum() > 1 and losses.sum() * self._lasting(name, axis, gaps[losses.argmax()], moment, age) > 1:
+            gap = old.spacings[axis].gaps[losses.argmax()]
+            if losses.sum() > 1 and losses.sum() * self._lasting(name, axis, gap, moment, age) > 1:
                 marked = np.convolve(losses > _MARKED * losses.max(), np.ones(3), "same") > 0
                 factors[axis] = np.where(marked, _NARROWING, factors.get(axis, 1.0))
-        spacings = (
-            old.narrowed(factors[i], self._layout.cutoff) if i in factors else old
-            for i, old in enumerate(self._layout.spacings)
-        )
-        return replace(self._layout, spacings=tuple(spacings)) if factors else None
+        if not factors:
+            return None
+        spacings = list(old.spacings)
+        for axis, own in factors.items():
+            spacings[axis] = spacings[axis].narrowed(own, old.cutoff)
+        return replace(old, spacings=tuple(spacings))
 
     def _losses(self, name: str, axis: int, weights: Tensor) -> Floats:
-        """The mean square that each cell of an axis would lose."""
-        space, spacing = self._system.space, self._layout.spacings[axis]
+        """The mean square of a field that each cell of an axis would lose in the projection onto the thinner basis."""
+        space = self._system.space
+        spacing = self._architecture.spacings[axis]
         factor, _, outputs = space.reading(JetVariable(name)).terms[0]
         roots, basis = self._bases[name, axis]
         values = outputs.values(weights[:, space.columns[name]]).movedim(axis + 1, -1) * roots
@@ -61,9 +72,12 @@ class TruncationIndicator:
 
     def _lasting(self, name: str, axis: int, gap: float, moment: StateBatch, age: float) -> float:
         """The share of the run for which an error as fine as `gap` counts: diffusion may wipe it out at once."""
-        form, slopes, rate = self._layout.form, self._system.equations[name].partials(moment), 0.0
+        form = self._architecture.form
+        slopes = self._system.equations[name].partials(moment)
         mass = slopes.get(JetVariable(name, (TIME,)))
+        rate = 0.0  # the least at which second and fourth derivatives damp a ripple of that width
         for order, sign in ((2, -1), (4, 1)):
-            if mass is not None and (slope := slopes.get(JetVariable(name, (form.axes[axis],) * order))) is not None:
+            slope = slopes.get(JetVariable(name, (form.axes[axis],) * order))
+            if mass is not None and slope is not None:
                 rate += float((sign * slope / mass).nan_to_num().min()) * (np.pi / gap) ** order
         return min(1.0, _DECADES * (age + 1 / rate) / form.statement.length(TIME)) if rate > 0 else 1.0

@@ -1,4 +1,8 @@
-"""One run from the first time to the last: the choice of steps, the growth of the network, and the energy's guard."""
+"""One run from the first time to the last: the choice of steps, the growth of the network, and the energy's guard.
+
+Steps follow the elementary controller of Hairer, Nørsett and Wanner, Solving Ordinary Differential Equations I
+(Springer, 1993), section II.4.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,29 +22,48 @@ from pdsl.fields.formula import Formula
 from pdsl.language.statement import TIME
 from pdsl.results.work import Work
 from pdsl.solvers.base import Stalled
-from pdsl.solvers.evolution.architectures import AdaptiveBasis, DenseArchitecture
+from pdsl.solvers.evolution.architectures import AdaptiveBasis, Architecture
 from pdsl.solvers.evolution.march_state import MarchState
 from pdsl.solvers.evolution.semidiscretisation import EvolutionSetup, SemiDiscretisation, StateTransfer
 from pdsl.solvers.evolution.steppers import EulerStepper, WeightState, WeightStep
 from pdsl.solvers.memo import Memo
 
-_FIRST_STEPS = 8
-_SHORTEST = 1e-12  # of the run
+# The step controller.
+_FIRST_STEPS = 8  # that would fill the run, unless the error asks for shorter ones
+_ERROR_EXPONENT = -0.25  # the estimate grows with the fourth power of the step
+_SAFETY = 0.8  # so that the next step is seldom rejected
+_SHRINKING = (0.1, 0.7)  # the bounds on the factor after a rejection
+_MOST_GROWTH = 5
+_BLIND_GROWTH = 2  # of a step that has no estimate
+_LEAST_GROWTH = 1.5  # a smaller gain is not worth new factors
+_OVERSHOOT = 1e-6  # of a step, which is allowed so that rounding adds no further one before a stop
+_EARLY = 10  # in this part of the run after a jump in the data, a larger error is allowed
+_LOOSEST = 0.03  # relative error that this may lead to
+
+# Signs of a blow-up.
+_SHORTEST = 1e-12  # step, as a share of the run
+_SHORTEST_IN_HAIRS = 100  # the same, in units of the rounding of time
 _HURRIED = 1e-6  # of the run: steps this short, with a field that runs away, show a blow-up
 _RUNAWAY = 1e3  # times a field's scale
-_ROUNDING = 1e-12
+
+# The guard on the energy.
+_ROUNDING = 1e-12  # relative move of a state at rest
 _STRAY = 1e-4  # of the unit of energy: how far the true energy may stand above its lowest value so far
+_TINY_MOVE = 1e-3  # of the allowed error: if so short a step raises the energy, the network is at fault
 
 
 class LargerNetworkNeeded(Exception):
-    """The modified energy can keep falling only if the run starts again, with a larger network."""
+    """The modified energy can keep falling only if the run starts again, with this larger architecture."""
 
-    def __init__(self, layout: AdaptiveBasis | DenseArchitecture) -> None:
-        self.layout = layout
+    def __init__(self, architecture: Architecture) -> None:
+        self.architecture = architecture
 
 
 class WeightMarch:
-    """`aim` is the error allowed in a step and in the network's hold on a state, relative to `scales`."""
+    """Runs from the first time to the last as it is made, or from where `memo` was saved.
+
+    `aim` is the error allowed in a step and in the network's hold on a state, relative to `scales`.
+    """
 
     stage: SemiDiscretisation
     _state: WeightState
@@ -48,25 +71,35 @@ class WeightMarch:
     def __init__(
         self,
         job: EvolutionSetup,
-        layout: AdaptiveBasis | DenseArchitecture,
+        architecture: Architecture,
         aim: float,
         longest: float,
         scales: Mapping[str, float],
         memo: Memo,
     ) -> None:
-        self.job, self._aim, self._least_scales = job, aim, scales
-        statement = job.form.statement
-        (start, end), self._length = statement.domain[TIME], statement.length(TIME)
-        self._hair, self._times, self._steps = nudge(start, end), [start], list[tuple[NetworkSpace, Tensor]]()
+        self.job = job
+        self._aim = aim
+        self._least_scales = scales
+        self._memo = memo
+        start, end = job.form.statement.domain[TIME]
+        self._length = end - start
+        self._hair = nudge(start, end)
+        self._times = [start]  # the ends of the steps
+        self._steps: list[tuple[NetworkSpace, Tensor]] = []  # the weights at each one's nodes
+        self._resumed: dict[str, tuple[WeightHistory, ...]] = {}  # the steps from before the solve was saved
         step = longest if job.options.stepper == "euler" else min(longest, self._length / _FIRST_STEPS)
         self._progress = MarchState(step, longest, start, {name: np.zeros(2) for name in scales})
-        self._memo, self._resumed = memo, dict[str, tuple[WeightHistory, ...]]()
         if memo.saved:
-            self._resume(layout, memo.saved)
+            self._resume(architecture, memo.saved)
         else:
-            self._settle(layout, start + self._hair, None)
+            self._settle(architecture, start + self._hair, None)
             self._records = [self.stage.record(replace(self._state, time=start))]
             self._progress.least_energy = self._records[0].get("energy", 0.0)
+        self._run()
+
+    def _run(self) -> None:
+        """Steps to each feature of the data in turn, and fits the networks afresh wherever the data jump."""
+        statement = self.job.form.statement
         jumps = any(s.along(statement) == TIME and is_jump(statement, s.term) for s in all_switches(statement))
         for stop in map(float, feature_edges(statement)[TIME][1:]):
             if stop < self._times[-1]:
@@ -76,50 +109,58 @@ class WeightMarch:
             if jumps and stop in breaks(statement)[TIME]:
                 self._progress.since = stop
                 before = self.stage.handover(replace(self._state, time=stop - self._hair))
-                self._settle(self.stage.layout, stop + self._hair, before)
+                self._settle(self.stage.architecture, stop + self._hair, before)
 
     @property
     def deviations(self) -> dict[str, float]:
         """Each field's RMS deviation from its mean so far, as if it stayed at that mean from now on."""
         spent = max(self._times[-1] - self._times[0], self._hair)
         return {
-            name: (max(b - a**2 / spent, 0) / self._length) ** 0.5 for name, (a, b) in self._progress.moments.items()
+            name: (max(second - first**2 / spent, 0) / self._length) ** 0.5
+            for name, (first, second) in self._progress.moments.items()
         }
 
     def fields(self) -> dict[str, EvolvingField]:
+        """The solution over all the steps that were taken."""
         return self._fields(len(self._times), len(self._steps))
 
     def _fields(self, times: int, steps: int) -> dict[str, EvolvingField]:
-        """As they were when the lists had these lengths."""
-        statement, fields, until = self.job.form.statement, {}, np.array(self._times[:times])
+        """The solution as it was when the lists of times and of steps had these lengths."""
+        statement = self.job.form.statement
+        ends = np.array(self._times[:times])
         groups = [
-            (space, torch.stack([w for _, w in own])) for space, own in groupby(self._steps[:steps], lambda s: s[0])
+            (space, torch.stack([weights for _, weights in own]))
+            for space, own in groupby(self._steps[:steps], lambda step: step[0])
         ]
+        fields = {}
         for name, own in statement.fields.items():
             trial = self.job.trials[name]
             known, factor = (Formula(statement, part, own) for part in (trial.known, trial.factor))
-            epochs = tuple(
-                WeightHistory(space.networks[name], weights[..., space.columns[name]]) for space, weights in groups
-            )
-            fields[name] = EvolvingField(
-                own, known, factor, until, self.stage.stepper.nodes, self._resumed.get(name, ()) + epochs
-            )
+            epochs = self._resumed.get(name, ())
+            for space, weights in groups:
+                epochs += (WeightHistory(space.networks[name], weights[..., space.columns[name]]),)
+            fields[name] = EvolvingField(own, known, factor, ends, self.stage.stepper.nodes, epochs)
         return fields
 
     def details(self) -> dict[str, Any]:
+        """The counts and the energies, for the report."""
         counts = {key: self._progress.counts[key] for key in ("refits", "rejected", "energy_rejected", "held")}
         records = {key: [record[key] for record in self._records] for key in self._records[0]}
         return {"weights": self.stage.system.count, "steps": len(self._times) - 1, **counts, **records}
 
     def _keep(self) -> None:
-        stage, state, times, steps = self.stage, self._inside(self._state), len(self._times), len(self._steps)
-        own = self._progress.saved()
+        """Hands the memo a function that describes the run as it is now, however much later it is called."""
+        stage = self.stage
+        state = self._inside(self._state)
+        times = len(self._times)
+        steps = len(self._steps)
+        progress = self._progress.saved()
 
         def snapshot() -> Work:
             handover = stage.handover(state)
             return {
-                **own,
-                "layout": stage.layout.saved(),
+                **progress,
+                "layout": stage.architecture.saved(),
                 "fields": self._fields(times, steps),
                 "records": self._records[:times],
                 "energies": (handover.unit, handover.drift, handover.surface),
@@ -127,53 +168,59 @@ class WeightMarch:
 
         self._memo.keep(snapshot)
 
-    def _resume(self, layout: AdaptiveBasis | DenseArchitecture, saved: Work) -> None:
+    def _resume(self, architecture: Architecture, saved: Work) -> None:
         """Takes over from the last step that was kept, as from a smaller network."""
+        fields = saved["fields"]
+        device = self.job.task.device
         self._progress = MarchState.restored(saved)
-        fields, device = saved["fields"], self.job.task.device
-        self._times, self._records = next(iter(fields.values())).times.tolist(), list(saved["records"])
+        self._times = next(iter(fields.values())).times.tolist()
+        self._records = list(saved["records"])
         self._resumed = {name: tuple(epoch.moved(device) for epoch in own.epochs) for name, own in fields.items()}
-        last, time = {name: epochs[-1] for name, epochs in self._resumed.items()}, self._times[-1]
+        last = {name: epochs[-1] for name, epochs in self._resumed.items()}
+        time = self._times[-1]
         state = WeightState(time - self._hair, torch.cat([epoch.weights[-1, -1] for epoch in last.values()]))
         earlier = StateTransfer({name: epoch.network for name, epoch in last.items()}, state, *saved["energies"])
-        self._settle(layout.restored(saved["layout"]), state.time, earlier)
+        self._settle(architecture.restored(saved["layout"]), state.time, earlier)
         self._state = replace(self._state, time=time)
 
     def _allowed(self, slack: float = 1.0) -> dict[str, float]:
-        share = min(self._aim * slack, max(self._aim, 0.03))
+        """The absolute error that each field may have, with the aim loosened by up to `slack`."""
+        share = min(self._aim * slack, max(self._aim, _LOOSEST))
         return {name: share * max(own, self._least_scales[name]) for name, own in self.deviations.items()}
 
-    def _settle(self, layout: AdaptiveBasis | DenseArchitecture, time: float, earlier: StateTransfer | None) -> None:
+    def _settle(self, architecture: Architecture, time: float, earlier: StateTransfer | None) -> None:
         """Fits networks to the present state, or to the initial one, and grows them until they hold it."""
         self._progress.counts["refits"] += bool(earlier)
-        next_layout: AdaptiveBasis | DenseArchitecture | None = layout
-        while next_layout:
+        wanted: Architecture | None = architecture
+        while wanted:
             self.job.task.tick(f"fitting the network at t = {time:.4g}")
-            self.stage = SemiDiscretisation(self.job, next_layout, time, self._allowed(), earlier)
+            self.stage = SemiDiscretisation(self.job, wanted, time, self._allowed(), earlier)
             self._state = self.stage.first
-            next_layout = self._grown(self._state)
+            wanted = self._grown(self._state)
 
     def _grown(self, state: WeightState) -> AdaptiveBasis | None:
+        """A larger basis, if the present one is about to lose too much of this state."""
+        if not self.stage.indicator:
+            return None
         moment = replace(state.moment, gain=state.weights.new_ones(1))
-        watch, age = self.stage.watch, state.time - self._progress.since
-        return watch.grown(moment, self._allowed(), age) if watch else None
+        return self.stage.indicator.grown(moment, self._allowed(), state.time - self._progress.since)
 
     def _advance(self, stop: float) -> None:
-        """Tries one step, and either takes it or prepares a better try."""
-        state, stage = self._state, self.stage
-        count = ceil((stop - state.time) / self._progress.step - 1e-6) or 1
+        """Tries one step toward the stop, and either takes it or prepares a better try."""
+        state = self._state
+        stage = self.stage
+        count = ceil((stop - state.time) / self._progress.step - _OVERSHOOT) or 1
         step = (stop - state.time) / count
         self.job.task.tick(f"t = {state.time:.4g}, {stage.system.count} weights")
         # What happens soon after a jump in the data is soon over, so it weighs little in the error.
-        slack = max(1.0, (self._length / (10 * (state.time + step - self._progress.since))) ** 0.5)
+        slack = max(1.0, (self._length / (_EARLY * (state.time + step - self._progress.since))) ** 0.5)
         taken = stage.stepper.take(state, step, self._allowed(slack))
         if taken is None:
             return self._unstable(step)
         if not taken.error <= 1:
-            return self._shorten(step * np.clip(0.8 * taken.error**-0.25, 0.1, 0.7), "rejected")
+            return self._shorten(step * np.clip(_SAFETY * taken.error**_ERROR_EXPONENT, *_SHRINKING), "rejected")
         after = WeightState(stop if count == 1 else state.time + step, taken.weights[-1], taken.auxiliary)
-        before, values = stage.values(state), stage.values(self._inside(after))
-        move = max(stage.system.rms(name, values[name] - before[name]) / size for name, size in self._allowed().items())
+        move = self._move(state, self._inside(after))
         if self.job.options.stepper == "euler" and not move * self._aim < _RUNAWAY:
             return self._unstable(step)
         record = stage.record(after)
@@ -181,38 +228,54 @@ class WeightMarch:
             return self._mend(step, after.time, move)
         if self.job.options.stabilised and record["energy"] > self._progress.least_energy + _STRAY * stage.unit:
             return self._shorten(step / 2, "energy_rejected")  # or s alone would keep the modified energy falling
-        if layout := self._grown(self._inside(after)):
-            stable = stage.stepper.longest_stable_step(state) if isinstance(stage.stepper, EulerStepper) else step
-            if not step > stable:
-                return self._settle(layout, state.time, stage.handover(state))
-            # The ripples are the step's doing, and growth would feed them.
-            self._progress.longest = min(step / 2, 0.8 * stable)
-            return self._unstable(step)
+        if larger := self._grown(self._inside(after)):
+            return self._grow(larger, step)
         self._accept(taken, after, record)
-        if (growth := min(0.8 * max(taken.error, 1e-9) ** -0.25, 2 if not taken.error else 5)) > 1.5:
-            # A smaller gain is not worth new factors.
+        growth = min(_SAFETY * taken.error**_ERROR_EXPONENT, _MOST_GROWTH) if taken.error else _BLIND_GROWTH
+        if growth > _LEAST_GROWTH:
             self._progress.step = min(max(self._progress.step, step * growth), self._progress.longest)
 
+    def _move(self, first: WeightState, second: WeightState) -> float:
+        """The change of the field that changes most between two states, over the error allowed in it."""
+        before = self.stage.values(first)
+        after = self.stage.values(second)
+        rms = self.stage.system.rms
+        return max(rms(name, after[name] - before[name]) / size for name, size in self._allowed().items())
+
+    def _grow(self, larger: AdaptiveBasis, step: float) -> None:
+        """Changes to a larger basis before the step is tried again, unless that step was itself unstable."""
+        stepper = self.stage.stepper
+        stable = stepper.longest_stable_step(self._state) if isinstance(stepper, EulerStepper) else step
+        if step > stable:  # the ripples are the step's doing, and growth would feed them
+            self._progress.longest = min(step / 2, _SAFETY * stable)
+            self._unstable(step)
+        else:
+            self._settle(larger, self._state.time, self.stage.handover(self._state))
+
     def _inside(self, state: WeightState) -> WeightState:
+        """The state at the end of a step, a hair earlier, so that it sees the step's own side of a break."""
         return replace(state, time=state.time - self._hair)
 
     def _mend(self, step: float, end: float, move: float) -> None:
-        """Deals with a step that would raise the modified energy."""
-        state, layout = self._state, self.stage.layout
-        record = self.stage.record(resting := replace(state, time=end))
+        """Deals with a step to `end` that would raise the modified energy: holds still, restarts, or shortens it."""
+        state = self._state
+        architecture = self.stage.architecture
+        resting = replace(state, time=end)
+        record = self.stage.record(resting)
         if record["modified_energy"] > self._records[-1]["modified_energy"]:
-            raise LargerNetworkNeeded(layout)  # the refit itself raised it, by more than a step makes up for
+            raise LargerNetworkNeeded(architecture)  # the refit itself raised it, by more than a step makes up for
         if move <= max(step / self._length, _ROUNDING / self._aim):
             # At rest, all that moves is noise. Holding still to the end would cost less than the allowed error.
             self._progress.counts["held"] += 1
-            self._progress.step = min(2 * self._progress.step, self._progress.longest)
+            self._progress.step = min(_BLIND_GROWTH * self._progress.step, self._progress.longest)
             still = state.weights.expand(len(self.stage.stepper.nodes), -1)
             return self._accept(WeightStep(still, state.auxiliary), resting, record)
-        if move < 1e-3 and isinstance(layout, AdaptiveBasis):
-            raise LargerNetworkNeeded(layout.finer(self._aim))
+        if move < _TINY_MOVE and isinstance(architecture, AdaptiveBasis):
+            raise LargerNetworkNeeded(architecture.finer(self._aim))
         self._shorten(step / 2, "energy_rejected")
 
     def _unstable(self, step: float) -> None:
+        """Halves a step that failed. Plain forward Euler keeps to the user's step, so it stalls instead."""
         options = self.job.options
         if options.stepper == "euler" and not options.stabilised:
             raise Stalled(
@@ -222,28 +285,30 @@ class WeightMarch:
         self._shorten(step / 2, "energy_rejected" if options.stepper == "euler" else "rejected")
 
     def _shorten(self, step: float, reason: str) -> None:
+        """Counts a rejection under its reason, and sets the next step. Raises Stalled if that is next to nothing."""
         self._progress.counts[reason] += 1
         self._progress.step = min(step, self._progress.longest)
-        if step < max(_SHORTEST * self._length, 100 * self._hair):
+        if step < max(_SHORTEST * self._length, _SHORTEST_IN_HAIRS * self._hair):
             raise Stalled(f"Its steps shrank to nothing at t = {self._state.time:.6g}. The solution may blow up there.")
 
     def _accept(self, taken: WeightStep, after: WeightState, record: dict[str, float]) -> None:
+        """Appends a step to the solution, and adds it to the fields' statistics."""
+        progress = self._progress
+        step = after.time - self._times[-1]
         for name, values in self.stage.values(self._inside(after)).items():
             shares = self.stage.system.shares[name]
-            values = values - self._progress.levels.setdefault(name, float((shares * values).sum()))
-            peak, hurried = float(values.abs().max()), after.time - self._times[-1] < _HURRIED * self._length
-            runaway = hurried and peak > _RUNAWAY * self._least_scales[name]
-            if runaway and peak > 2 * self._progress.peaks.setdefault(name, peak):
+            values = values - progress.levels.setdefault(name, float((shares * values).sum()))
+            peak = float(values.abs().max())
+            runaway = step < _HURRIED * self._length and peak > _RUNAWAY * self._least_scales[name]
+            if runaway and peak > 2 * progress.peaks.setdefault(name, peak):  # it has doubled since it first ran away
                 raise Stalled(
                     f"The solution seems to blow up near t = {after.time:.5g}, where {name} moves by {peak:.1e}."
                 )
             means = [float((shares * values**power).sum()) for power in (1, 2)]
-            self._progress.moments[name] = self._progress.moments[name] + (after.time - self._times[-1]) * np.array(
-                means
-            )
+            progress.moments[name] = progress.moments[name] + step * np.array(means)
         self._times.append(after.time)
         self._steps.append((self.stage.space, taken.weights))
         self._records.append(record)
-        self._progress.least_energy = min(self._progress.least_energy, record.get("energy", 0.0))
+        progress.least_energy = min(progress.least_energy, record.get("energy", 0.0))
         self._state = after
         self._keep()

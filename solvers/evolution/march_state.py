@@ -11,14 +11,16 @@ from pdsl.results.work import Work
 
 @dataclass
 class MarchState:
+    """The step control and the statistics of one run."""
+
     step: float  # the next to try
-    longest: float
+    longest: float  # that a step may be
     since: float  # the time at which the data last jumped
     moments: dict[str, Floats]  # integrals in time of each field's mean and mean square, about its level
-    levels: dict[str, float] = field(default_factory=dict)
+    levels: dict[str, float] = field(default_factory=dict)  # each field's mean after the first step
     peaks: dict[str, float] = field(default_factory=dict)  # of fields that seem to run away
-    counts: Counter[str] = field(default_factory=Counter)
-    least_energy: float = 0.0
+    counts: Counter[str] = field(default_factory=Counter)  # of refits, and of rejected and held steps
+    least_energy: float = 0.0  # so far
 
     def saved(self) -> Work:
         """In files, each name starts with an underscore."""
@@ -26,5 +28,5 @@ class MarchState:
 
     @classmethod
     def restored(cls, saved: Work) -> Self:
-        ledger = cls(**{item.name: copy(saved[f"_{item.name}"]) for item in fields(cls)})
-        return replace(ledger, counts=Counter(ledger.counts))
+        state = cls(**{item.name: copy(saved[f"_{item.name}"]) for item in fields(cls)})
+        return replace(state, counts=Counter(state.counts))

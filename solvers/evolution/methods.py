@@ -19,7 +19,7 @@ class Ednn(Solver):
 
     stepper: "radau" is implicit and adapts its steps. "euler" is forward Euler with equal ones.
     step: the longest step to begin with.
-    layers: the widths of a dense tanh network, all of whose weights move, in place of the lattice that grows.
+    layers: the widths of a dense tanh network, all of whose weights move, in place of the growing basis.
     points: for a dense network, the number of points along each axis, rounded up to a multiple of 8.
     linear_solver: "direct" or "cg", for the least-squares problem of an Euler step.
     damping: of that problem, relative to the largest entry of J.T @ J.

@@ -1,4 +1,4 @@
-"""Fits networks to a state: the initial one, or that of the networks which they replace."""
+"""The least-squares projection of a state onto networks: the initial state, or that of the networks they replace."""
 
 from collections.abc import Iterator, Mapping
 
@@ -10,12 +10,17 @@ from pdsl.compiler.evolution.sampled import StateBatch
 from pdsl.fields.tensor_product import TensorProductNetwork
 from pdsl.language.symbols import JetVariable
 from pdsl.numerics.levenberg import Levenberg
+from pdsl.numerics.newton import simplified_newton
 from pdsl.solvers.base import Stalled, Task
-from pdsl.solvers.evolution.shifted_solver import ShiftedSolver
+from pdsl.solvers.evolution.shifted_solver import ROUNDING_DAMPING, ShiftedSolver
 
-_NEWTON_STEPS = 30
+_ACCURACY = 1e-9  # of the weights, relative: far below any tol that a run can meet
+_NEWTON_STEPS = 30  # from zero weights, a fourth power in a condition takes about half as many
+# A dense network is trained in rounds, until its error is small or a round gains too little.
 _ROUNDS = 12
 _STEPS_IN_A_ROUND = 25
+_PROGRESS = 0.9  # the share of the error that a useful round leaves at most
+_SHARE = 0.1  # of a field's allowed error, which leaves the rest to the steps
 
 
 def fitted(
@@ -31,55 +36,65 @@ def fitted(
     A dense network starts from the weights that it had `before`.
     """
     space = system.space
-    weights, times = space.first_weights.clone(), space.tensor([time])
+    times = space.tensor([time])
     if all(isinstance(network, TensorProductNetwork) for network in space.networks.values()):
-        return _projected(system, StateBatch(times, weights[None]), targets)
-    weights = weights if before is None else before.clone()
+        return _projected(system, StateBatch(times, space.first_weights[None]), targets)
+    weights = (space.first_weights if before is None else before).clone()
     for name, target in targets.items():
-        problem, optimiser = _StateFit(system, name, times, target), Levenberg()
-        own, last = weights[space.columns[name]], float("inf")
+        problem = _StateFit(system, name, times, target)
+        optimiser = Levenberg()
+        own = weights[space.columns[name]]
+        last = float("inf")
         for _ in range(_ROUNDS):
             task.tick(f"fitting {name} at t = {time:g}")
             for _ in range(_STEPS_IN_A_ROUND):
                 own, loss = optimiser.step(problem, own)
             error = float(loss) ** 0.5
-            if error < allowed[name] / 10 or error > 0.9 * last:
+            if error < _SHARE * allowed[name] or error > _PROGRESS * last:
                 break
             last = error
         weights[space.columns[name]] = own
     return weights
 
 
-def _projected(system: NormalEquations, moment: StateBatch, targets: Mapping[str, Tensor]) -> Tensor:
-    """A lattice is linear in its weights, so only a nonlinear condition needs more than one step."""
-    rows = system.equation_rows(moment, by_mass=False)
-    gram = GalerkinOperator(
-        [(item, list(system.fields[name].parts(moment))) for name, item in rows.items()], system.space
-    )
-    for _ in range(_NEWTON_STEPS if system.nonlinear_conditions else 1):
+def _projected(system: NormalEquations, start: StateBatch, targets: Mapping[str, Tensor]) -> Tensor:
+    """The projection onto tensor-product networks. They are linear, so only a nonlinear condition needs iteration."""
+    rows = system.equation_rows(start, by_mass=False)
+    blocks = [(item, list(system.fields[name].parts(start))) for name, item in rows.items()]
+    gram = GalerkinOperator(blocks, system.space)
+
+    def correction(weights: Tensor) -> Tensor:
+        moment = StateBatch(start.times, weights)
         conditions = system.condition_rows(moment, gram.size)
-        solve = ShiftedSolver(gram, conditions, [1.0], 1e-14 * gram.size, accuracy=1e-9).solve
         gradient = system.projected(conditions.rows, moment)
         for name, target in targets.items():
             gradient += rows[name].project(system.fields[name].values(moment) - target, system.count)
-        change = solve(gradient)
-        moment = StateBatch(moment.times, moment.weights - change)
-        if change.norm() < 1e-9 * moment.weights.norm():
-            break
-    if not moment.weights.isfinite().all():
-        raise Stalled(f"No network could be fitted to the state at t = {float(moment.times):g}. Use method 'fd'.")
-    return moment.weights[0]
+        return ShiftedSolver(gram, conditions, [1.0], ROUNDING_DAMPING * gram.size, _ACCURACY).solve(gradient)
+
+    def size(change: Tensor, weights: Tensor) -> float:
+        return float(change.norm() / (_ACCURACY * weights.norm()))
+
+    steps = _NEWTON_STEPS if system.nonlinear_conditions else 1
+    weights = simplified_newton(correction, start.weights, size, aim=1.0, iterations=steps, patient=True).values
+    if not weights.isfinite().all():
+        raise Stalled(f"No network could be fitted to the state at t = {float(start.times):g}. Use method 'fd'.")
+    return weights[0]
 
 
 class _StateFit:
+    """The least-squares problem of making one field's dense network match target values at the quadrature points."""
+
     def __init__(self, system: NormalEquations, name: str, times: Tensor, target: Tensor) -> None:
-        reading, roots = system.space.reading(JetVariable(name)), system.shares[name].sqrt()
-        factor, _, self._outputs = reading.terms[0]
-        self._shape, self._gains = roots.shape[1:], (roots * factor).ravel()
-        self._goal = (roots * (target - reading.known(times))).ravel()
+        field = system.space.reading(JetVariable(name))
+        roots = system.shares[name].sqrt()
+        factor, _, self._outputs = field.terms[0]
+        self._shape = roots.shape[1:]
+        self._gains = (roots * factor).ravel()
+        self._goal = (roots * (target - field.known(times))).ravel()
 
     def residual(self, weights: Tensor) -> Tensor:
         return self._gains * self._outputs.values(weights[None]).ravel() - self._goal
 
     def chunks(self, weights: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yields the residual and its whole Jacobian, as one chunk."""
         yield self.residual(weights), self._gains[:, None] * self._outputs.jacobian(weights, self._shape)[0]

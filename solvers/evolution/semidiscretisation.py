@@ -1,4 +1,7 @@
-"""One set of networks at work: everything that must be made anew when they grow."""
+"""The method of lines for one set of networks: their normal equations, stepper, error indicator and energies.
+
+All of it is made anew whenever the networks grow.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,7 +21,7 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import JetVariable
 from pdsl.solvers.base import Task
-from pdsl.solvers.evolution.architectures import AdaptiveBasis, DenseArchitecture
+from pdsl.solvers.evolution.architectures import AdaptiveBasis, Architecture
 from pdsl.solvers.evolution.indicator import TruncationIndicator
 from pdsl.solvers.evolution.methods import Ednn
 from pdsl.solvers.evolution.projection import fitted
@@ -39,7 +42,7 @@ class EvolutionSetup:
 
 @dataclass(frozen=True)
 class StateTransfer:
-    """A state, with what the next stage must know of the one that reached it."""
+    """A state, with what larger networks must know of those that reached it. `unit` is the energy in the SAV gain."""
 
     networks: Mapping[str, TensorProductNetwork | Perceptron]
     state: WeightState
@@ -49,48 +52,60 @@ class StateTransfer:
 
 
 class SemiDiscretisation:
-    """Takes over from an `earlier` stage, or else starts from the initial values."""
+    """Networks of one architecture, ready to be stepped from their `first` state at that time.
+
+    That state is fitted to an `earlier` one, or else to the initial values, within the error `allowed` in each field.
+    """
 
     def __init__(
         self,
         job: EvolutionSetup,
-        layout: AdaptiveBasis | DenseArchitecture,
+        architecture: Architecture,
         time: float,
         allowed: Mapping[str, float],
         earlier: StateTransfer | None = None,
     ) -> None:
-        self.job, self.layout, flow, options = job, layout, job.flow, job.options
-        self.space = layout.space(job.trials, job.task)
+        self.job = job
+        self.architecture = architecture
+        self.space = architecture.space(job.trials, job.task)
+        flow = job.flow
+        options = job.options
         residuals = {name: equation.residual for name, equation in job.form.equations.items()}
         if flow and options.stabilised:
             residuals[flow.field] = with_gain(job.form.equations[flow.field], flow)
         self.system = NormalEquations(self.space, residuals)
-        targets = self._taken_over(earlier) if earlier else self._initial_values(time)
+        targets = self._taken_over(earlier) if earlier else self._initial_values()
         before = earlier.state.weights if earlier else None
         self.first = WeightState(time, fitted(self.system, time, targets, allowed, job.task, before))
-        self.watch = TruncationIndicator(layout, self.system) if isinstance(layout, AdaptiveBasis) else None
+        self.indicator = (
+            TruncationIndicator(architecture, self.system) if isinstance(architecture, AdaptiveBasis) else None
+        )
         self.energies: SavEnergies | None = None
         self.unit: float = earlier.unit if earlier else 1.0
         if flow:
             self._start_energies(flow, targets[flow.field], earlier)
         steering = self.energies if options.stabilised else None
         self.stepper = (
-            EulerStepper(self.system, steering, options.linear_solver == "cg", options.damping or layout.damping)
+            EulerStepper(self.system, steering, options.linear_solver == "cg", options.damping or architecture.damping)
             if options.stepper == "euler"
             else RadauStepper(self.system, steering)
         )
 
     def values(self, state: WeightState) -> dict[str, Tensor]:
+        """Each field at its quadrature points."""
         return {name: field.values(state.moment) for name, field in self.system.fields.items()}
 
     def record(self, state: WeightState) -> dict[str, float]:
+        """The time and the energies of a state, for the report. It is empty unless the problem is a gradient flow."""
         if self.energies is None:
             return {}
-        quadratic, bulk = self.energies.quadratic(state.moment), float(self.energies.bulk(state.moment)[0])
+        quadratic = self.energies.quadratic(state.moment)
+        bulk = float(self.energies.bulk(state.moment)[0])
         record = {"times": state.time, "energy": quadratic + bulk}
         return record | {"modified_energy": quadratic + state.auxiliary} if self.job.options.stabilised else record
 
     def handover(self, state: WeightState) -> StateTransfer:
+        """The state in the form from which other networks can take over."""
         drift = surface = 0.0
         if energies := self.energies:
             drift = state.auxiliary - float(energies.bulk(state.moment)[0])
@@ -98,19 +113,21 @@ class SemiDiscretisation:
         return StateTransfer(self.space.networks, state, self.unit, drift, surface)
 
     def _start_energies(self, flow: GradientFlow, values: Tensor, earlier: StateTransfer | None) -> None:
+        """Sets up the energies and the auxiliary variable, so that both carry on from the earlier networks'."""
         if not earlier:
             volume = float(self.space.volumes(self.space.everywhere(flow.field)).sum())
             self.unit = reach_of(self.job.form.statement, flow, values.cpu().numpy()).unit_density * volume
-        self.energies, moment = SavEnergies(self.system, flow, self.unit), self.first.moment
-        bulk, quadratic, drift = float(self.energies.bulk(moment)[0]), self.energies.quadratic(moment), 0.0
-        if earlier:
-            drift, quadratic = earlier.drift, quadratic + earlier.surface
+        self.energies = SavEnergies(self.system, flow, self.unit)
+        moment = self.first.moment
+        bulk = float(self.energies.bulk(moment)[0])
         if self.system.conditions:
-            self.energies.hold(moment, quadratic)
-        self.first = replace(self.first, auxiliary=bulk + drift)
+            self.energies.hold(moment, self.energies.quadratic(moment) + (earlier.surface if earlier else 0.0))
+        self.first = replace(self.first, auxiliary=bulk + (earlier.drift if earlier else 0.0))
 
-    def _initial_values(self, time: float) -> dict[str, Tensor]:
-        form, targets = self.job.form, {}
+    def _initial_values(self) -> dict[str, Tensor]:
+        """The fields' initial values at their quadrature points."""
+        form = self.job.form
+        targets = {}
         for name, start in form.starts.items():
             points = dict(zip(form.axes, np.ix_(*self.space.points(self.space.everywhere(name)))))
             values = evaluate(form.statement, start, {}, {**points, TIME: form.statement.domain[TIME][0]})
@@ -120,7 +137,9 @@ class SemiDiscretisation:
         return targets
 
     def _taken_over(self, earlier: StateTransfer) -> dict[str, Tensor]:
-        old, state = NetworkSpace(self.job.form, self.job.trials, earlier.networks, self.space.rules), earlier.state
+        """The fields of the earlier networks, at the present quadrature points."""
+        old = NetworkSpace(self.job.form, self.job.trials, earlier.networks, self.space.rules)
+        state = earlier.state
         return {
             name: old.reading(JetVariable(name)).values(state.moment.times, state.weights[None])
             for name in old.networks

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
 import sympy
 from sympy import Expr
 
 from pdsl.compiler.discontinuities.breaks import switches
+from pdsl.compiler.enclosure.zeros import coordinate_box, largest_magnitude
 from pdsl.compiler.evolution.form import EvolutionForm, solved_for_value
 from pdsl.compiler.residuals.boundary_functionals import NoTrialFunction
 from pdsl.compiler.residuals.trial import trial_functions
@@ -17,7 +17,10 @@ from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, pa
 
 @dataclass(frozen=True)
 class Ansatz:
-    """`factor` does not depend on time, and its largest magnitude is about `size`."""
+    """A field as `known + factor * network`, which meets the conditions `built_in` whatever the network is.
+
+    `factor` does not depend on time, and its largest magnitude is about `size`.
+    """
 
     known: Expr
     factor: Expr
@@ -26,6 +29,7 @@ class Ansatz:
 
 
 def ansatz(form: EvolutionForm, name: str, scale: Scale) -> Ansatz:
+    """The field's form. Where its values on faces cannot be built in smoothly, it is only a scaled network."""
     statement = form.statement
     walls = tuple(item for item in form.conditions if _gives_a_face(statement, item, name))
     plain = Ansatz(sympy.Float(scale.offset), sympy.Float(scale.size), scale.size)
@@ -42,11 +46,12 @@ def ansatz(form: EvolutionForm, name: str, scale: Scale) -> Ansatz:
     if jet_variables(expression) != [network] or any(s.depends_on != {TIME} for s in switches(statement, expression)):
         return plain  # no point would see a kink in the known part, and the answer would be wrong
     factor = partial(expression, network.symbol)
-    factor *= scale.size / float(np.abs(typical_values(statement, factor)).max())
+    factor *= scale.size / largest_magnitude(statement, factor, coordinate_box(statement))
     return Ansatz(expression.xreplace({network.symbol: sympy.S.Zero}), factor, scale.size, walls)
 
 
 def _gives_a_face(statement: Statement, relation: Relation, name: str) -> bool:
+    """Whether the condition gives this field's value, as a plain formula, on one whole face of the box."""
     given = solved_for_value(relation)
     on_a_face = len(relation.fixed) == 1 and all(v in statement.domain[c] for c, v in relation.fixed.items())
     return bool(given and given[0] == name and on_a_face and relation.where == 1 and not nonlocal_terms(given[1]))

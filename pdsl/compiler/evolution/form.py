@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from math import inf
 
 import numpy as np
 import sympy
@@ -11,19 +12,26 @@ from sympy import Expr
 from pdsl.compiler.discontinuities.fluxes import differentiated_jumps, unaligned_jump
 from pdsl.compiler.integrals import local_jet_variables
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Convolve, If, Integral, jet_variables, nonlocal_terms, partial, symbol
+from pdsl.language.symbols import Convolve, If, Integral, SpaceIntegral, jet_variables, nonlocal_terms, partial, symbol
 from pdsl.numerics.assignment import assign
 
-_MOST_AXES = 3
+_MOST_AXES = 3  # a tensor-product basis in more has too many weights
+# What an equation can give for a field. These are its costs when fields are matched to equations.
+_RATE = 0.0
+_VALUE = 1.0
+_NOTHING = inf
 
 
 class NoEvolution(Exception):
-    """The message is a clause that says why."""
+    """The statement cannot be solved by moving weights in time. The message is a clause that says why."""
 
 
 @dataclass(frozen=True, eq=False)
 class EvolutionForm:
-    """A field without an entry in `starts` is algebraic: it has no time derivative."""
+    """A statement as an initial-value problem: each field's equation and initial value, and the boundary conditions.
+
+    A field without an entry in `starts` is algebraic: it has no time derivative.
+    """
 
     statement: Statement
     axes: tuple[str, ...]  # every coordinate but time
@@ -34,13 +42,16 @@ class EvolutionForm:
 
 @lru_cache(maxsize=8)
 def evolution(statement: Statement) -> EvolutionForm:
+    """The statement sorted for an evolutional network. Raises NoEvolution if it is not of that kind."""
     axes = tuple(name for name in statement.coordinates if name != TIME)
     if TIME in statement.periodic or not all(TIME in own for own in statement.fields.values()):
         raise NoEvolution("it is not the evolution of every field in time")
     if not 1 <= len(axes) <= _MOST_AXES:
         raise NoEvolution(f"it has {len(axes)} coordinates beside time, and must have 1 to {_MOST_AXES}")
-    if statement.regions:
+    if statement.regions or statement.mesh:
         raise NoEvolution("its domain is not a box")
+    if not statement.is_box:
+        raise NoEvolution("it has a condition on the boundary of a part, which one smooth network cannot meet")
     conditions = tuple(item for item in statement.conditions if TIME not in item.fixed)
     for relation in statement.equations:
         _check(statement, relation, order=1)
@@ -53,7 +64,7 @@ def evolution(statement: Statement) -> EvolutionForm:
     if reason := unaligned_jump(statement):
         raise NoEvolution(reason)
     equations = _paired(statement)
-    moving = [name for name, equation in equations.items() if _role(statement, equation, name) == 2]
+    moving = [name for name, equation in equations.items() if _role(statement, equation, name) == _RATE]
     starts = _starts(statement)
     if not moving or set(starts) != set(moving):
         raise NoEvolution("the fields with a time derivative, and no others, must have initial values")
@@ -72,7 +83,11 @@ def solved_for_value(relation: Relation) -> tuple[str, Expr] | None:
 
 
 def _check(statement: Statement, relation: Relation, order: int) -> None:
-    cited, read = relation.origin.cite(), jet_variables(relation.residual)
+    """Raises NoEvolution if the relation has a term that is not lowered, or a time derivative above `order`."""
+    cited = relation.origin.cite()
+    read = jet_variables(relation.residual)
+    if relation.residual.has(SpaceIntegral):
+        raise NoEvolution(f"{cited} has an integral over a surface or a part")
     if any(jet.order(TIME) > order for jet in read):
         advice = "; a further field for the first one would do" if order else " in a condition"
         raise NoEvolution(f"{cited} takes a {'second ' * order}derivative in time{advice}")
@@ -91,25 +106,28 @@ def _check(statement: Statement, relation: Relation, order: int) -> None:
             raise NoEvolution(f"{cited} has a convolution under an integral")
 
 
-def _role(statement: Statement, equation: Relation, field: str) -> int:
-    """2 if the equation gives the field's rate, 1 if it can give its value, and 0 if neither."""
+def _role(statement: Statement, equation: Relation, field: str) -> float:
+    """Whether the equation gives the field's rate, its value, or nothing."""
     if set(equation.free) != set(statement.fields[field]):
-        return 0
+        return _NOTHING
     own = [jet for jet in local_jet_variables(equation.residual) if jet.field == field and not jet.at]
     if any(jet.order(TIME) for jet in own):
-        return 2
-    return int(bool(own) and not any(jet.order(TIME) for jet in jet_variables(equation.residual)))
+        return _RATE
+    is_algebraic = not any(jet.order(TIME) for jet in jet_variables(equation.residual))
+    return _VALUE if own and is_algebraic else _NOTHING
 
 
 def _paired(statement: Statement) -> dict[str, Relation]:
-    roles = np.array([[_role(statement, item, name) for item in statement.equations] for name in statement.fields])
-    pairs = assign(np.where(roles > 0, -roles, np.inf))
-    if len(pairs) < max(roles.shape):
+    """An equation for each field, such that as many fields as possible get one for their rate."""
+    costs = [[_role(statement, equation, name) for equation in statement.equations] for name in statement.fields]
+    pairs = assign(np.array(costs))
+    if not len(pairs) == len(statement.equations) == len(statement.fields):
         raise NoEvolution("not every field has an equation for its rate or its value, as a pressure has none")
     return {name: statement.equations[column] for name, (_, column) in zip(statement.fields, pairs)}
 
 
 def _starts(statement: Statement) -> dict[str, Expr]:
+    """Each field's initial value. Conditions that hold on parts of the domain are joined into one expression."""
     starts: dict[str, Expr] = {}
     for relation in (item for item in statement.conditions if TIME in item.fixed):
         given = solved_for_value(relation)

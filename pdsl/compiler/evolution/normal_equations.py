@@ -1,47 +1,60 @@
-"""The normal equations J.T (J W' - N) = 0 of all fields, with heavy extra rows for conditions not built in."""
+"""The normal equations J.T (J W' - N) = 0 of all fields, with a penalty for the conditions that are not built in.
+
+J is the derivative of the networks' output by their weights W, and N is the equations' right-hand side: Du and Zaki,
+Evolutional deep neural network, Physical Review E 104 (2021).
+"""
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from math import prod
 
 import numpy as np
 from sympy import Expr
 from torch import Tensor
 
+from pdsl.compiler.domain import domain_of
+from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.evolution.form import EvolutionForm
 from pdsl.compiler.evolution.operators import GalerkinOperator, TestedResidual
 from pdsl.compiler.evolution.sampled import SampledExpression, StateBatch
 from pdsl.compiler.evolution.space import GridSlice, NetworkSpace
+from pdsl.compiler.frozen_coefficients import frozen
 from pdsl.compiler.integrals import local_jet_variables
-from pdsl.compiler.scales import typical_values
 from pdsl.language.statement import TIME, Relation
 from pdsl.language.symbols import JetVariable, jet_variables, partial
 
-_PENALTY = 1e5  # by which the conditions outweigh the equations
+_PENALTY = 1e5  # by which the conditions outweigh the equations: more would cost digits in the factors
+_SAMPLES = 256  # for the mean of a coefficient, which only scales its equation
 
 
 class NormalEquations:
-    """`residuals` stand in for the fields' equations."""
+    """Assembles the equations for the weights of one `space`. `residuals` stand in for the fields' equations.
+
+    `fields` samples each field itself, and `shares` are its quadrature weights, which sum to one. Each of `conditions`
+    is a relation that is not built in, its residual, and the indicator of where on its face it holds.
+    """
 
     def __init__(self, space: NetworkSpace, residuals: Mapping[str, Expr]) -> None:
-        self.space, self.count, form = space, len(space.first_weights), space.form
-        self.equations = {
-            name: SampledExpression(space, part, space.everywhere(name)) for name, part in residuals.items()
-        }
-        self.fields = {
-            name: SampledExpression(space, JetVariable(name).symbol, space.everywhere(name)) for name in residuals
-        }
-        self.shares = {name: space.shares(space.everywhere(name)) for name in residuals}
-        rows = [item for item in form.conditions if not any(item in trial.built_in for trial in space.trials.values())]
+        self.space = space
+        self.count = len(space.first_weights)
+        places = {name: space.everywhere(name) for name in residuals}
+        self.equations = {name: SampledExpression(space, residuals[name], places[name]) for name in residuals}
+        self.fields = {name: SampledExpression(space, JetVariable(name).symbol, places[name]) for name in residuals}
+        self.shares = {name: space.shares(places[name]) for name in residuals}
+        built_in = [relation for trial in space.trials.values() for relation in trial.built_in]
+        penalised = [relation for relation in space.form.conditions if relation not in built_in]
         self.conditions = [
             (item, SampledExpression(space, item.residual, place), SampledExpression(space, item.where, place))
-            for item, place in zip(rows, map(self._place, rows))
+            for item, place in zip(penalised, map(self._place, penalised))
         ]
         self.nonlinear_conditions = any(
-            jet_variables(partial(item.residual, jet.symbol)) for item in rows for jet in jet_variables(item.residual)
+            jet_variables(partial(item.residual, jet.symbol))
+            for item in penalised
+            for jet in jet_variables(item.residual)
         )
 
     def equation_rows(self, moment: StateBatch, by_mass: bool = True) -> dict[str, TestedResidual]:
-        """Each equation is tested by the Jacobian of its own field, and scaled so that the matrix has no units."""
+        """Each equation, tested by the Jacobian of its own field and scaled so that the matrix has no units."""
         rows = {}
         for name, equation in self.equations.items():
             divisor = self.space.trials[name].size ** 2 * (_mass(self.space.form, name) if by_mass else 1.0)
@@ -49,33 +62,36 @@ class NormalEquations:
             rows[name] = TestedResidual(equation, [own.times(self.shares[name] / divisor)])
         return rows
 
-    def linearised(
-        self, rows: Iterable[TestedResidual], moment: StateBatch, of_rates: bool = False
-    ) -> GalerkinOperator:
+    def linearised(self, moment: StateBatch, of_rates: bool = False) -> GalerkinOperator:
+        """The matrix of the equations at one state, or with `of_rates` only its part that multiplies W'."""
+        rows = self.equation_rows(moment).values()
         return GalerkinOperator([(item, list(item.residual.parts(moment, of_rates))) for item in rows], self.space)
 
     def condition_rows(self, moment: StateBatch, size: float) -> GalerkinOperator:
-        """Linearised, and weighted against equations whose matrix has entries of that size."""
+        """The matrix of the conditions' penalty, weighted against equations whose matrix has entries of that size."""
         found = []
         for relation, residual, where in self.conditions:
-            parts, shares = list(residual.parts(moment)), self.space.shares(residual.place) * where.values(moment)
+            parts = list(residual.parts(moment))
+            shares = self.space.shares(residual.place) * where.values(moment)
             own = [part for part in parts if part.jet.field in _constrained(self.space.form, relation)]
             rows = TestedResidual(residual, [part.times(shares) for part in own])
-            if (largest := GalerkinOperator([(rows, parts)], self.space).size) > 0:
-                found.append(
-                    (TestedResidual(residual, [test.times(_PENALTY * size / largest) for test in rows.tests]), parts)
-                )
+            largest = GalerkinOperator([(rows, parts)], self.space).size
+            if largest > 0:
+                tests = [test.times(_PENALTY * size / largest) for test in rows.tests]
+                found.append((TestedResidual(residual, tests), parts))
         return GalerkinOperator(found, self.space)
 
     def projected(self, rows: Iterable[TestedResidual], moment: StateBatch) -> Tensor:
+        """The residuals of the rows times their test functions: one vector over the weights for each state."""
         parts = [item.project(item.residual.values(moment), self.count) for item in rows]
         return sum(parts, moment.weights.new_zeros(len(moment.times), self.count))
 
     def rms(self, name: str, values: Tensor) -> float:
-        """Over the field's points and the batch."""
+        """The root mean square of values at a field's points, over the domain and the batch."""
         return float((self.shares[name] * values.square()).sum() / len(values)) ** 0.5
 
     def _place(self, relation: Relation) -> GridSlice:
+        """The slice of the quadrature grid on which a condition holds."""
         domain = self.space.form.statement.domain
         return tuple(
             None if name in relation.free else relation.fixed.get(name, domain[name][0])
@@ -85,13 +101,18 @@ class NormalEquations:
 
 @lru_cache(maxsize=64)
 def _mass(form: EvolutionForm, name: str) -> float:
-    """The usual coefficient of the field's rate, or in an algebraic equation what stands in for it."""
-    statement, residual = form.statement, form.equations[name].residual
+    """The mean coefficient of the field's rate, or in an algebraic equation that of its lowest derivative.
+
+    It is made comparable with a rate by the lengths of the domain.
+    """
+    statement = form.statement
+    residual = form.equations[name].residual
     own = [jet for jet in local_jet_variables(residual) if jet.field == name and not jet.at]
     jet = min(own, key=lambda jet: (-jet.order(TIME), len(jet.derivative)))
-    usual = float(np.nan_to_num(typical_values(statement, partial(residual, jet.symbol)), posinf=0, neginf=0).mean())
-    lengths = [statement.length(other) for other in jet.derivative]
-    return (usual or 1.0) * statement.length(TIME) / float(np.prod(lengths))
+    points = domain_of(statement).sample(_SAMPLES, np.random.default_rng(0))
+    coefficients = evaluate(statement, frozen(partial(residual, jet.symbol)), {}, points)
+    usual = float(np.nan_to_num(coefficients, posinf=0, neginf=0).mean())
+    return (usual or 1.0) * statement.length(TIME) / prod(map(statement.length, jet.derivative))
 
 
 def _constrained(form: EvolutionForm, relation: Relation) -> set[str]:

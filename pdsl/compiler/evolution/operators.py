@@ -1,4 +1,8 @@
-"""The matrices of the normal equations, kept as sums of products of small factors until they must be formed."""
+"""The matrices of the normal equations, kept as sums of Kronecker products of small factors until they must be formed.
+
+Products with them are taken one axis at a time, which is the sum factorisation of Orszag, Spectral methods for
+problems in complex geometries, J. Comput. Phys. 37 (1980).
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,6 +24,7 @@ class TestedResidual:
     tests: Sequence[JacobianBlock]
 
     def project(self, values: Tensor, count: int) -> Tensor:
+        """The inner products of values at the points with the test functions, as (batch, `count` weights)."""
         total = values.new_zeros(len(values), count)
         for test in self.tests:
             total[:, test.columns] += kronecker.transposed_times(test.factors, test.coefficients * values)
@@ -28,7 +33,7 @@ class TestedResidual:
 
 @dataclass(frozen=True)
 class GalerkinOperator:
-    """The sum of some rows' projected Jacobians, each of which is the sum of its parts."""
+    """A square matrix over the weights: the sum, over `blocks`, of test functions times a residual's Jacobian."""
 
     blocks: Sequence[tuple[TestedResidual, Sequence[JacobianBlock]]]
     space: NetworkSpace
@@ -41,12 +46,12 @@ class GalerkinOperator:
         return [rows for rows, _ in self.blocks]
 
     def by_rates(self, wanted: bool) -> "GalerkinOperator":
-        """The parts that multiply the rates of the weights, or the others."""
+        """The mass matrix, which multiplies the rates of the weights, or if that is not `wanted`, the rest."""
         kept = [[part for part in parts if (TIME in part.jet.derivative) == wanted] for _, parts in self.blocks]
         return GalerkinOperator(list(zip(self.rows, kept)), self.space)
 
     def pairs(self) -> Iterator[tuple[TestedResidual, JacobianBlock, JacobianBlock]]:
-        """Each test with each part."""
+        """Yields each residual with each pair of a test and a Jacobian block, whose products sum to the matrix."""
         return ((rows, test, part) for rows, parts in self.blocks for test in rows.tests for part in parts)
 
     @cached_property
@@ -63,6 +68,7 @@ class GalerkinOperator:
         return max((float(diagonal.abs().max()) for diagonal in diagonals.values()), default=0.0)
 
     def dense(self, damping: float = 0.0) -> Tensor:
+        """The matrix written out, with `damping` added to its diagonal."""
         total = (damping + 0 * self.space.first_weights).diag()
         for _, test, part in self.pairs():
             block = kronecker.sandwich(test.factors, test.coefficients * part.coefficients, part.factors)
@@ -70,7 +76,7 @@ class GalerkinOperator:
         return total
 
     def times(self, vectors: Tensor) -> Tensor:
-        """For lattices, applied to each row."""
+        """The matrix times each row of `vectors`, without forming it. It needs tensor-product networks."""
         total = 0 * vectors
         for rows, parts in self.blocks:
             values = [part.coefficients * kronecker.times(part.factors, vectors[:, part.columns]) for part in parts]

@@ -1,4 +1,4 @@
-"""Gauss points along one coordinate, and the integrals and convolutions of functions known at them."""
+"""Composite Gauss quadrature along one coordinate, and integrals and convolutions of functions known at its points."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,7 @@ from pdsl.numerics.polynomials import basis, composite_gauss, gauss
 
 @dataclass(frozen=True, eq=False)
 class PanelRule:
-    """`nodes` points between each pair of `edges`."""
+    """A Gauss rule of `nodes` points between each pair of `edges`."""
 
     edges: Floats
     nodes: int
@@ -41,6 +41,7 @@ class PanelRule:
         return np.array([np.bincount(columns, (row[:, None] * shares).ravel(), len(self.points)) for row in weights])
 
     def _basis(self, within: Floats, order: int) -> Floats:
+        """A derivative of a panel's Lagrange polynomials, or for order -1 their integral, at places in [-1, 1]."""
         return basis(tuple(gauss(self.nodes)[0]), within, order)
 
 
@@ -54,8 +55,10 @@ def convolution(
     displacements, factors, _ = separated(statement, kernel)
     along = []
     for name, rule, places, displacement, terms in zip(statement.space, rules, targets, displacements, factors):
-        (lower, upper), rows = statement.domain[name], []
-        length, periodic = upper - lower, name in statement.periodic
+        lower, upper = statement.domain[name]
+        length = upper - lower
+        periodic = name in statement.periodic
+        rows = []
         for target in places:
             cuts = target - displacement.edges
             cuts = (cuts - lower) % length + lower if periodic else cuts.clip(lower, upper)

@@ -1,4 +1,4 @@
-"""An expression of the fields at the points of one place, with its derivatives by the weights."""
+"""An expression of the fields on a slice of the quadrature grid, with its derivatives by the weights."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -18,14 +18,17 @@ from pdsl.language.symbols import Convolve, JetVariable, jet_variables, nonlocal
 from pdsl.numerics import kronecker
 from pdsl.numerics.kronecker import Factors
 
-GAIN = symbol("gain#")  # a number for each of a batch, which the stepper supplies
+GAIN = symbol("gain#")  # the factor of the force in the SAV method: a number for each of a batch
 
 _partial = lru_cache(maxsize=1024)(partial)
 
 
 @dataclass(frozen=True)
 class StateBatch:
-    """A batch of states. `rate` turns a reading into its derivative in time; by default the weights stand still."""
+    """The weights at several times.
+
+    `rate` gives a field derivative's change in time; without it the weights stand still.
+    """
 
     times: Tensor
     weights: Tensor
@@ -48,15 +51,21 @@ class JacobianBlock:
 
 
 class SampledExpression:
-    """Each enclosing integral adds an axis to the values. `bound` maps its variable to the axis it runs along."""
+    """An expression that is evaluated at the points of `place`.
+
+    Each enclosing integral adds an axis to the values. `bound` maps its variable to the axis that it runs along.
+    """
 
     def __init__(
         self, space: NetworkSpace, expression: Expr, place: GridSlice, bound: Mapping[str, int] | None = None
     ) -> None:
-        self.space, self.place, self._bound = space, place, bound or {}
+        self.space = space
+        self.place = place
+        self._bound = bound or {}
         self.shape = [len(points) for points in space.points(place)]
         self._expression = expression = sympy.S(expression)
-        self._jet_variables, self._terms = local_jet_variables(expression), nonlocal_terms(expression)
+        self._jet_variables = local_jet_variables(expression)
+        self._terms = nonlocal_terms(expression)
         self._readings = [space.reading(jet, place) for jet in self._jet_variables]
         self._inner = [self._nonlocal(term) for term in self._terms]
         self._padding = (..., *[None] * len(self._bound))
@@ -69,16 +78,23 @@ class SampledExpression:
         self._kernel = Kernel(space.form.statement, [expression], self._inputs)
 
     def values(self, moment: StateBatch) -> Tensor:
+        """The expression at the points, with a first axis for the batch."""
         arguments = self._arguments(moment)
         return self._kernel.on_torch(*arguments)[0] + 0 * arguments[1]
 
     def partials(self, moment: StateBatch) -> dict[JetVariable, Tensor]:
-        """By each jet variable that is under no integral, for a batch of one."""
+        """The expression's derivative by each jet variable that is under no integral, for a batch of one."""
         return dict(zip(self._jet_variables, self._slopes(moment)))
 
     def parts(self, moment: StateBatch, of_rates: bool = False) -> Iterator[JacobianBlock]:
-        """The Jacobian for a batch of one. It leaves out integrals, and convolutions of more than a lattice."""
-        slopes, weights = self._slopes(moment), moment.weights[0]
+        """Yields blocks whose sum is the Jacobian by the weights and by their rates, for a batch of one.
+
+        It leaves out integrals, and convolutions of anything but a plain tensor-product network, which only slows
+        Newton's iteration. With `of_rates` it yields the blocks for the rates alone.
+        """
+        slopes = self._slopes(moment)
+        weights = moment.weights[0]
+        # The product rule spreads each jet variable over the network's derivatives. Gather the coefficients of each.
         merged: dict[tuple[JetVariable, NetworkOutputs], Tensor] = {}
         for jet, slope in zip(self._jet_variables, slopes):
             if of_rates and not jet.order(TIME):
@@ -96,6 +112,7 @@ class SampledExpression:
                 yield from self._convolved(term.args[0], operand, slope, weights)
 
     def _convolved(self, kernel: Expr, jet: JetVariable, slope: Tensor, weights: Tensor) -> Iterator[JacobianBlock]:
+        """The Jacobian of `slope` times the convolution of a jet variable, if that has a constant factor."""
         reading = self.space.reading(jet)
         factor, _, outputs = reading.terms[0]
         if factor.numel() == 1 and isinstance(self.space.networks[jet.field], TensorProductNetwork):
@@ -111,10 +128,12 @@ class SampledExpression:
         return Kernel(self.space.form.statement, [_partial(self._expression, item) for item in read], self._inputs)
 
     def _slopes(self, moment: StateBatch) -> list[Tensor]:
+        """The expression's derivatives by its jet variables, and then by its integrals and convolutions."""
         zeros = moment.weights.new_zeros(1, *self.shape)
         return [slope + zeros for slope in self._slope_kernel.on_torch(*self._arguments(moment))]
 
     def _arguments(self, moment: StateBatch) -> list[Tensor]:
+        """The values of the kernels' inputs: the gain, the coordinates, the jet variables and the nonlocal terms."""
         times = moment.times.view(-1, *[1] * (len(self.shape) + len(self._bound)))
         arguments = [times if moment.gain is None else moment.gain.view_as(times), times, *self._coordinates]
         for jet, reading in zip(self._jet_variables, self._readings):
@@ -130,6 +149,7 @@ class SampledExpression:
         return arguments + [inner(moment) for inner in self._inner]
 
     def _nonlocal(self, term: Expr) -> Callable[[StateBatch], Tensor]:
+        """A function that evaluates one integral or convolution in a batch of states."""
         space = self.space
         if term.func == Convolve:
             operand = SampledExpression(space, term.args[1], (None,) * len(self.place))
@@ -154,4 +174,5 @@ class SampledExpression:
 
 
 def _at_rest(jet: JetVariable) -> JetVariable:
+    """The jet variable without its derivatives in time."""
     return replace(jet, derivative=tuple(name for name in jet.derivative if name != TIME))

@@ -1,4 +1,4 @@
-"""The fields' networks and the points at which they are watched."""
+"""The fields' networks, and their derivatives on a tensor-product quadrature grid."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -29,7 +29,11 @@ GridSlice = tuple[float | None, ...]  # for each axis a fixed value, or None for
 
 
 class NetworkSpace:
-    """All weights form one vector. Values have a batch axis, then one per axis, of length 1 if they do not vary."""
+    """A network for each field, inside its ansatz, with a quadrature rule for each axis.
+
+    All weights form one vector, in which each field has its `columns`. Values have an axis for the batch, and then one
+    for each coordinate, of length 1 if they do not vary along it.
+    """
 
     def __init__(
         self,
@@ -38,7 +42,10 @@ class NetworkSpace:
         networks: Mapping[str, TensorProductNetwork | Perceptron],
         rules: Sequence[PanelRule],
     ) -> None:
-        self.form, self.trials, self.networks, self.rules = form, trials, networks, tuple(rules)
+        self.form = form
+        self.trials = trials
+        self.networks = networks
+        self.rules = tuple(rules)
         self.first_weights = torch.cat([network.weights for network in networks.values()])
         ends = accumulate((len(network.weights) for network in networks.values()), initial=0)
         self.columns = {name: slice(*pair) for name, pair in zip(networks, pairwise(ends))}
@@ -46,15 +53,19 @@ class NetworkSpace:
         self._convolutions: dict[tuple[Expr, GridSlice], list[list[Tensor]]] = {}
 
     def tensor(self, values: Floats | Sequence[float]) -> Tensor:
+        """The values as a tensor on the networks' device."""
         return self.first_weights.new_tensor(values)
 
     def points(self, place: GridSlice) -> list[Floats]:
+        """The points of a slice along each axis."""
         return [rule.points if value is None else np.array([value]) for rule, value in zip(self.rules, place)]
 
     def coordinates(self, place: GridSlice) -> list[Tensor]:
+        """The same points as tensors that broadcast against each other and against a batch."""
         return [self.tensor(points)[None] for points in np.ix_(*self.points(place))]
 
     def everywhere(self, field: str) -> GridSlice:
+        """The slice that covers a field's domain. An axis that the field lacks is held at its lower end."""
         statement = self.form.statement
         return tuple(None if name in statement.fields[field] else statement.domain[name][0] for name in self.form.axes)
 
@@ -68,18 +79,25 @@ class NetworkSpace:
         return self.tensor(reduce(np.multiply.outer, weights))[None]
 
     def shares(self, place: GridSlice) -> Tensor:
+        """The quadrature weights of a slice, scaled to sum to one."""
         volumes = self.volumes(place)
         return volumes / volumes.sum()
 
     def reading(self, jet: JetVariable, place: GridSlice | None = None) -> "FieldDerivative":
-        own, at = self.everywhere(jet.field), dict(jet.at)
-        spots = (at.get(name, value) for name, value in zip(self.form.axes, place or own))
-        place = tuple(a if a is not None else None if isinstance(b, str) else b for a, b in zip(own, spots))
-        if (key := (replace(jet, at=()), place)) not in self._readings:
+        """The jet variable on a slice, by default the whole of its field. Each is compiled once."""
+        whole = self.everywhere(jet.field)
+        pinned = dict(jet.at)
+        wanted = [pinned.get(name, value) for name, value in zip(self.form.axes, place or whole)]
+        # An integral's variable runs along its whole axis, and an axis that the field lacks stays as it is.
+        wanted = [None if isinstance(value, str) else value for value in wanted]
+        place = tuple(value if absent is None else absent for absent, value in zip(whole, wanted))
+        key = replace(jet, at=()), place
+        if key not in self._readings:
             self._readings[key] = FieldDerivative(self, *key)
         return self._readings[key]
 
     def convolution(self, kernel: Expr, place: GridSlice) -> list[list[Tensor]]:
+        """A kernel's convolution from the whole grid to a slice, as terms with a matrix for each axis."""
         if (kernel, place) not in self._convolutions:
             terms = convolution(self.form.statement, kernel, list(self.rules), self.points(place))
             self._convolutions[kernel, place] = [list(map(self.tensor, term)) for term in terms]
@@ -87,18 +105,25 @@ class NetworkSpace:
 
 
 class FieldDerivative:
-    """One derivative of one field at one place. Its derivative in time is taken at fixed weights."""
+    """One derivative of one field on one slice. Its derivative in time is taken at fixed weights.
+
+    By the product rule it is a sum of `terms`: a derivative of the ansatz's factor, times one of the network.
+    """
 
     def __init__(self, space: NetworkSpace, jet: JetVariable, place: GridSlice) -> None:
-        statement, axes, trial = space.form.statement, space.form.axes, space.trials[jet.field]
-        self.columns, self._coordinates = space.columns[jet.field], space.coordinates(place)
+        statement = space.form.statement
+        axes = space.form.axes
+        trial = space.trials[jet.field]
+        self.columns = space.columns[jet.field]
+        self._coordinates = space.coordinates(place)
         inputs = [symbol(TIME), *map(symbol, axes)]
 
         def derivative(expression: Expr, names: Sequence[str]) -> Expr:
             return reduce(lambda result, name: differentiate(result, name, statement.fields), names, expression)
 
         self._known = Kernel(statement, [derivative(trial.known, jet.derivative)], inputs)
-        network, own = space.networks[jet.field], [name in statement.fields[jet.field] for name in axes]
+        network = space.networks[jet.field]
+        own = [name in statement.fields[jet.field] for name in axes]
         self.terms: list[tuple[Tensor, Order, NetworkOutputs]] = []
         for count, first, second in () if jet.order(TIME) else leibniz(order_of(jet.derivative, axes)):
             factor = count * derivative(trial.factor, [name for name, n in zip(axes, first) for _ in range(n)])
@@ -108,6 +133,7 @@ class FieldDerivative:
                 self.terms.append((values + space.tensor([0.0]), second, outputs))
 
     def known(self, times: Tensor) -> Tensor:
+        """The part that comes from the ansatz's known term, at each of the times."""
         times = times.view(-1, *[1] * len(self._coordinates))
         return self._known.on_torch(times, *self._coordinates)[0] + 0 * times
 
@@ -117,6 +143,7 @@ class FieldDerivative:
         return sum(parts[1:], parts[0]) if parts else weights.new_zeros(())
 
     def values(self, times: Tensor, weights: Tensor) -> Tensor:
+        """The derivative at the slice's points, for each time and its row of weights."""
         return self.known(times) + self.learnt(weights)
 
 
@@ -126,7 +153,9 @@ class NetworkOutputs:
     def __init__(
         self, network: TensorProductNetwork | Perceptron, own: list[bool], points: list[Tensor], order: Order
     ) -> None:
-        self._network, self._shape, self._order = network, [len(part) for part in points], order
+        self._network = network
+        self._shape = [len(part) for part in points]
+        self._order = order
         self._last: dict[str, tuple[Tensor, Tensor]] = {}
         if isinstance(network, TensorProductNetwork):
             branches = iter(network.branches)
@@ -138,21 +167,23 @@ class NetworkOutputs:
             self._points = torch.cartesian_prod(*points).view(prod(self._shape), -1)
 
     def values(self, weights: Tensor) -> Tensor:
+        """The derivative at the points, for each row of the network's own weights."""
         if isinstance(self._network, TensorProductNetwork):
             return kronecker.times(self._factors, weights)
         jets = partial(self._network.jets, self._points, [self._order], weights)
         return self._remembered("values", weights, jets).view(-1, *self._shape)
 
     def jacobian(self, weights: Tensor, shape: Sequence[int]) -> Factors:
-        """By the network's own weights, with a row for each point of a shape that these points broadcast to."""
+        """The derivative by the network's own weights, as Kronecker factors, at the points of a grid of that shape."""
         if isinstance(self._network, TensorProductNetwork):
             return [factor.expand(size, -1) for factor, size in zip(self._factors, shape)]
-        network, ones = self._network.with_weights(weights), self._points.new_ones(1, len(self._points))
+        network = self._network.with_weights(weights)
+        ones = self._points.new_ones(1, len(self._points))
         matrix = self._remembered("jacobian", weights, lambda: network.jacobian(self._points, [self._order], ones))
         return [matrix.view(*self._shape, -1).expand(*shape, -1).reshape(prod(shape), -1)]
 
     def _remembered(self, what: str, weights: Tensor, compute: Callable[[], Tensor]) -> Tensor:
-        """A step asks many times about the same weights, and a dense network is costly to run."""
+        """The last result again if the weights are the same: a step asks many times, and a dense network is costly."""
         if what not in self._last or not torch.equal(self._last[what][0], weights):
             self._last[what] = weights.clone(), compute()
         return self._last[what][1]
