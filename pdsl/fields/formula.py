@@ -11,14 +11,12 @@ from torch import Tensor
 
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.series import written_out
-from pdsl.language.errors import ProblemError
+from pdsl.fields.expression_trees import decode, encode
+from pdsl.geometry import Shape
 from pdsl.language.statement import Statement, Table
-from pdsl.language.symbols import Floor, If, Integral, Lookup, differentiate, exp, symbol
+from pdsl.language.symbols import If, Indicator, Lookup, differentiate, symbol
 
 Order = tuple[int, ...]  # a derivative, as the number of differentiations in each coordinate
-
-_OWN = {function.__name__: function for function in (If, Floor, Lookup, Integral, exp)}
-_OPERATIONS = {"Add": sympy.Add, "Mul": sympy.Mul, "Pow": sympy.Pow} | _OWN
 
 
 def raised(order: Order, axis: int, step: int = 1) -> Order:
@@ -64,6 +62,7 @@ class Formula:
             "fields": {name: list(coordinates) for name, coordinates in self.statement.fields.items()},
             "parameters": dict(self.statement.parameters),
             "tables": [astuple(table) for table in self.statement.tables] if self.expression.has(Lookup) else [],
+            **({"mesh": self.statement.mesh.saved()} if self.expression.has(Indicator) else {}),
         }
 
     @classmethod
@@ -85,31 +84,6 @@ class Formula:
             name="",
             description="",
             source={},
+            mesh=Shape.restored(saved["mesh"]) if "mesh" in saved else None,
         )
         return cls(setting, decode(saved["expression"]), tuple(saved["coordinates"]))
-
-
-def encode(node: Expr) -> Any:
-    """An expression as JSON: a symbol is its name, a number is itself, and an operation is [name, *operands]."""
-    if node.is_Symbol:
-        return node.name
-    if node.is_Rational:
-        return ["Rational", int(node.p), int(node.q)]
-    if not node.args:
-        return float(node)
-    return [node.func.__name__, *map(encode, node.args)]
-
-
-def decode(node: Any) -> Expr:
-    """Builds the expression from its tree: a saved file's text is never executed."""
-    if isinstance(node, str):
-        return symbol(node)
-    if not isinstance(node, list):
-        return sympy.Float(float(node))
-    name, *parts = node
-    if name == "Rational":
-        return sympy.Rational(*map(int, parts))
-    operation = _OPERATIONS.get(name) or getattr(sympy.functions, name, None)
-    if (name not in _OPERATIONS and not isinstance(operation, sympy.FunctionClass)) or operation is None:
-        raise ProblemError(f"The saved field uses '{name}', which is not a function of pdsl.")
-    return operation(*map(decode, parts))

@@ -17,7 +17,8 @@ import torch
 from torch import Tensor
 
 from pdsl.fields.base import Field, Floats, Record
-from pdsl.fields.formula import Formula, Order
+from pdsl.fields.formula import Formula, Order, raised
+from pdsl.language.statement import NEARNESS
 
 Cell = tuple[tuple[int, float, float], ...]  # axis, lower and upper end; the upper end lies outside
 
@@ -28,6 +29,7 @@ _NETWORKS = {
     "perceptron": ("pdsl.fields.perceptron", "Perceptron"),
 }
 _POINTS_AT_ONCE = 8192  # bounds the memory of an evaluation
+_INWARD = 2 * NEARNESS  # of the domain: more than a point that counts as inside can lie outside
 
 
 class Network(ABC):
@@ -87,11 +89,35 @@ def leibniz(order: Order) -> tuple[tuple[int, Order, Order], ...]:
 class Subdomain:
     """One material of a domain with curved interfaces. `indicator` is 1 inside it and 0 elsewhere.
 
-    `hull` is roughly the box around it. It tells where to put units, and does not confine them.
+    `hull` is roughly the box around it. It tells where to put units, and does not confine them. `wall` is positive in
+    the domain and vanishes on its curved boundary, if it has one.
     """
 
     indicator: Formula
     hull: Cell
+    wall: Formula | None = None
+
+    def contains(self, points: Tensor) -> Tensor:
+        """Which points lie in it. One on the domain's boundary belongs to the material just inside."""
+        value = (0,) * points.shape[1]
+        domain = self.indicator.statement.domain
+        lower, upper = points.new_tensor([domain[name] for name in self.indicator.coordinates]).T
+        step = _INWARD * (upper - lower)
+        if self.wall:
+            gradient = [raised(value, axis) for axis in range(len(value))]
+            for _ in range(2):  # in a corner, the second step leaves the second wall
+                direction = self.wall.jet(points, gradient).T * step
+                points = points + step * (direction / direction.norm(dim=1, keepdim=True)).nan_to_num()
+        return self.indicator.jet(points.clamp(lower + step, upper - step), [value])[0] > 0
+
+    def saved(self) -> dict[str, Any]:
+        wall = self.wall and self.wall.saved()
+        return {"indicator": self.indicator.saved(), "hull": _saved_cell(self.hull), "wall": wall}
+
+    @classmethod
+    def restored(cls, saved: Mapping[str, Any]) -> Self:
+        wall = saved["wall"] and Formula.restored(saved["wall"])
+        return cls(Formula.restored(saved["indicator"]), _restored_cell(saved["hull"]), wall)
 
 
 @dataclass(frozen=True)
@@ -109,7 +135,7 @@ class Term:
         for axis, lower, upper in self.cell:
             inside &= (points[:, axis] >= lower) & (points[:, axis] < upper)
         if self.subdomain:
-            inside &= self.subdomain.indicator.jet(points, [(0,) * points.shape[1]])[0] > 0
+            inside &= self.subdomain.contains(points)
         return inside
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
@@ -192,16 +218,13 @@ class NetworkField(Field):
             terms.append(saved)
         settings = {"coordinates": list(self.coordinates), "offset": self.offset, "terms": terms}
         if subdomains:
-            settings["subdomains"] = [[part.indicator.saved(), _saved_cell(part.hull)] for part in subdomains]
+            settings["subdomains"] = [part.saved() for part in subdomains]
         return Record(self.kind, settings, {"numbers": packed(tensors)})
 
     @classmethod
     def restored(cls, record: Record) -> Self:
         saved = record.settings
-        subdomains = [
-            Subdomain(Formula.restored(indicator), _restored_cell(hull))
-            for indicator, hull in saved.get("subdomains", ())
-        ]
+        subdomains = [*map(Subdomain.restored, saved.get("subdomains", ()))]
         arrays = unpacked(record.arrays["numbers"], saved["terms"])
         terms = (_restored_term(term, own, subdomains) for term, own in zip(saved["terms"], arrays))
         return cls(tuple(saved["coordinates"]), saved["offset"], tuple(terms))

@@ -1,37 +1,40 @@
-"""What the networks are to solve, for each of the two methods."""
+"""What the networks are to solve: the statement with penalties for its conditions, or in terms of trial functions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy
-from sympy import Expr
 
 from pdsl.compiler.audit.defect import Defect
-from pdsl.compiler.discontinuities.breaks import breaks, switches
+from pdsl.compiler.discontinuities.breaks import breaks
 from pdsl.compiler.discontinuities.fluxes import differentiated_jumps
-from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.lengthscales.layers import Layer, boxed_features, data_layers, wall_layers
 from pdsl.compiler.residuals import pieces
 from pdsl.compiler.residuals.boundary_functionals import NoTrialFunction
-from pdsl.compiler.residuals.trial import TrialFunction, substituted, trial_functions
+from pdsl.compiler.residuals.interfaces import Material, interface_levels, materials, wall_level, with_interfaces
+from pdsl.compiler.residuals.trial import TrialFunctions, check_smoothness, substituted, trial_functions
 from pdsl.compiler.scales import Scale, field_scales, layer_thickness
 from pdsl.fields.base import Floats
 from pdsl.language.printing import to_text
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Floor, If, differentiate, jet_variables, symbol
+from pdsl.language.symbols import jet_variables
 from pdsl.solvers.neural.peaks import PeakSearch
+
+if TYPE_CHECKING:  # these load torch, which an objection does not need, so they are imported where they are used
+    from pdsl.fields.network import Cell, Subdomain
 
 _MOST_CELLS = 4  # of a defect; the next audit reports the others if they still matter
 
 
 @dataclass(frozen=True)
 class Formulation:
-    """`statement` is in terms of the networks, with its joints as conditions. `start` fits them to the guess.
+    """`statement` is in terms of the networks, with its joints and interfaces as conditions.
 
-    `along` is the coordinate that may be cut into windows. Without `trials` the networks are the fields themselves.
+    `along` is the coordinate that may be cut into windows. `start` is the problem of fitting the networks to the
+    guess, if there is one. Without `trials` the networks are the fields themselves.
     """
 
     statement: Statement
@@ -39,24 +42,53 @@ class Formulation:
     along: str | None
     scales: Mapping[str, Scale]
     start: Statement | None
-    features: Floats  # boxes that the points must not miss
-    trials: Mapping[str, TrialFunction] | None = None
+    features: Floats  # boxes that the points must not miss, as (boxes, coordinates, ends)
+    trials: TrialFunctions | None = None
     helpers: frozenset[str] = frozenset()  # fields that the user did not state
     layers: tuple[Layer, ...] = ()
+    materials: Sequence[Material] = ()
 
     @cached_property
     def linear(self) -> bool:
-        from pdsl.compiler.residuals.lowering import Residuals  # it loads torch, which an objection does not need
+        """Whether every relation is linear in the fields."""
+        from pdsl.compiler.residuals.lowering import Residuals
 
         return Residuals(self.statement, self.scales).linear
 
     @cached_property
     def peak_searches(self) -> list[PeakSearch]:
+        """One for each relation that has a term which could peak with the solution."""
         searches = (PeakSearch(self.statement, relation) for relation in self.statement.relations)
         return [search for search in searches if search]
 
+    @cached_property
+    def supports(self) -> list[tuple[str, "Cell", "Subdomain | None"]]:
+        """Where each field has a network of its own: in each cell between joints, for each material."""
+        return [
+            (name, cell, subdomain)
+            for name, own in self.statement.fields.items()
+            for subdomain in self._subdomains(own) or [None]
+            for cell in pieces.cells(self.joints, own)
+        ]
+
+    def _subdomains(self, coordinates: tuple[str, ...]) -> list["Subdomain"]:
+        """The materials, for a function of these coordinates. There are none unless it is a function of space."""
+        from pdsl.fields.formula import Formula
+        from pdsl.fields.network import Subdomain
+
+        statement = self.statement
+        if not self.materials or not set(statement.space) <= set(coordinates):
+            return []
+        level = wall_level(statement)
+        wall = None if level is None else Formula(statement, level, coordinates)
+        subdomains = []
+        for material in self.materials:
+            hull = tuple((coordinates.index(name), *ends) for name, ends in material.extent.items())
+            subdomains.append(Subdomain(Formula(statement, material.indicator, coordinates), hull, wall))
+        return subdomains
+
     def revisiting(self, defects: Sequence[Defect]) -> "Formulation":
-        """With the worst cells of each defect as its first features."""
+        """The formulation with the worst cells of each defect as its first features."""
         boxes = []
         for defect in (defect for defect in defects if defect.cells):
             count = min(_MOST_CELLS, *map(len, defect.cells.values()))
@@ -67,10 +99,11 @@ class Formulation:
         return replace(self, features=np.concatenate([*boxes, self.features]))
 
     def present(self, networks: Mapping[str, Any]) -> dict[str, Any]:
-        """The user's fields."""
+        """The fields that the user stated, from their networks."""
         return {name: field for name, field in self.fields(networks).items() if name not in self.helpers}
 
     def fields(self, networks: Mapping[str, Any]) -> dict[str, Any]:
+        """All the fields, from their networks: those themselves, or their trial functions."""
         from pdsl.compiler.residuals.trial_field import TrialField
         from pdsl.fields.formula import Formula
 
@@ -86,38 +119,48 @@ class Formulation:
         return self.trials[name].leverage if self.trials else 1.0
 
     def describe(self) -> dict[str, str]:
-        """Each trial function as text, in which the network is N."""
+        """Each trial function as text, in which the network is N, or a longer name if that is taken."""
+        taken = {*self.statement.parameters, *self.statement.domain}
+        network = next(word for word in ("N", "Net", "Network") if word not in taken)
         texts = {}
         for name, trial in (self.trials or {}).items():
-            network = next(
-                word
-                for word in ("N", "Net", "Network")
-                if word not in {*self.statement.parameters, *self.statement.domain}
-            )
-            naming = replace(self.statement, fields={network: self.statement.fields[name]})
-            texts[name] = to_text(
-                pieces.placed(self.statement, trial.expression, {}, {name: network}.__getitem__), naming
-            )
+            renamed = pieces.placed(self.statement, trial.expression, {}, lambda _: network)
+            texts[name] = to_text(renamed, replace(self.statement, fields={network: self.statement.fields[name]}))
         return texts
 
 
 def with_penalties(statement: Statement) -> Formulation:
-    along, scales = pieces.marching_coordinate(statement), field_scales(statement)
+    """The formulation of `pinn`, in which every condition is a residual. It may raise NoInterfaceConditions."""
+    along = pieces.marching_coordinate(statement)
+    scales = field_scales(statement)
     joints = pieces.joints(statement, along)
-    joined, start = pieces.with_joints(statement, joints), _start(statement, scales)
-    return Formulation(joined, joints, along, scales, start, boxed_features(statement), layers=_layers(statement))
+    joined = pieces.with_joints(with_interfaces(statement), joints)
+    levels = interface_levels(statement)
+    return Formulation(
+        joined,
+        joints,
+        along,
+        scales,
+        _start(statement, scales),
+        boxed_features(statement),
+        layers=_layers(statement),
+        materials=materials(joined, levels) if levels else (),
+    )
 
 
 def with_trial_functions(statement: Statement) -> Formulation:
-    """Raises NoTrialFunction where there are none."""
+    """The formulation of `lagaris`, in which the conditions are built in. Raises NoTrialFunction if they cannot be."""
+    if interface_levels(statement):
+        raise NoTrialFunction("a trial function cannot join materials along an interface that follows no coordinate")
     trials = trial_functions(statement)
     expressions = {name: trial.expression for name, trial in trials.items()}
     for name, expression in expressions.items():
-        _check_smoothness(statement, name, expression)
+        check_smoothness(statement, name, expression)
     # A kink in a trial function is a joint like any other: the network must kink the other way.
-    known = replace(statement, equations=statement.equations + pieces.imitation(statement, expressions).equations)
-    along = pieces.marching_coordinate(replace(known, conditions=statement.conditions))
-    kinks = breaks(pieces.imitation(statement, expressions))
+    imitation = pieces.imitation(statement, expressions)
+    kinks = breaks(imitation)
+    known = replace(statement, equations=statement.equations + imitation.equations)
+    along = pieces.marching_coordinate(known)
     if along and (kinks[along] or any(differentiated_jumps(statement, item, along) for item in statement.equations)):
         along = None
     joints = pieces.joints(known, along)
@@ -129,13 +172,12 @@ def with_trial_functions(statement: Statement) -> Formulation:
         start = replace(start, equations=substituted(statement, trials, start.equations), periodic=joined.periodic)
     scales = {name: trial.scale for name, trial in trials.items()}
     joined = replace(joined, equations=equations, conditions=conditions)
-    return Formulation(
-        joined, joints, along, scales, start, boxed_features(statement), trials, layers=_layers(statement)
-    )
+    features = boxed_features(statement)
+    return Formulation(joined, joints, along, scales, start, features, trials, layers=_layers(statement))
 
 
 def turned_down(statement: Statement, share: float) -> Statement:
-    """The problem with only a share of whatever drives its fields away from constants."""
+    """The problem with only a share of whatever drives its fields away from constants, for continuation."""
     scales = field_scales(statement)
 
     def milder(relation: Relation) -> Relation:
@@ -149,39 +191,11 @@ def turned_down(statement: Statement, share: float) -> Statement:
 
 
 def _layers(statement: Statement) -> tuple[Layer, ...]:
+    """The thin curved layers of the data, and those that the equations allow on the walls of regions."""
     return data_layers(statement) + (wall_layers(statement, layer_thickness(statement)) if statement.regions else ())
 
 
 def _start(statement: Statement, scales: Mapping[str, Scale]) -> Statement | None:
+    """The problem of making each field equal to its guess, or else to its offset. None if nothing is guessed."""
     targets = {name: statement.guess.get(name, sympy.Float(scale.offset)) for name, scale in scales.items()}
     return pieces.imitation(statement, targets) if statement.guess else None
-
-
-def _check_smoothness(statement: Statement, name: str, trial: Expr) -> None:
-    """No point would see a kink in the trial function that no joint covers, and the answer would be wrong."""
-    if any(switch.along(statement) is None for switch in switches(statement, trial)):
-        raise NoTrialFunction(
-            f"the boundary or the conditions of {name} have a corner or a kink that follows no coordinate"
-        )
-    known = trial.xreplace({jet.symbol: sympy.S.Zero for jet in jet_variables(trial)})
-    random = np.random.default_rng(0)
-    points = {coordinate: random.uniform(*ends, 64) for coordinate, ends in statement.domain.items()}
-    size = np.abs(evaluate(statement, known, {}, points)).max()
-    for coordinate, ends in statement.domain.items():
-        for end, other in (ends, ends[::-1]) if known.has(If, Floor) else ():
-            on, beside = (
-                evaluate(statement, known, {}, points | {coordinate: end + d * (other - end)}) for d in (0, 1e-13)
-            )
-            if np.median(np.abs(on - beside)) > 1e-5 * size:
-                raise NoTrialFunction(f"the conditions of {name} switch right at {coordinate} = {end:g}")
-    for coordinate in statement.periodic:
-        highest = max(jet.order(coordinate) for item in statement.equations for jet in jet_variables(item.residual))
-        for expression in (known, trial.xreplace({jet.symbol: sympy.S.One for jet in jet_variables(trial)}) - known):
-            for _ in range(highest if expression.has(symbol(coordinate)) else 0):
-                first, last = (
-                    evaluate(statement, expression, {}, points | {coordinate: end})
-                    for end in statement.domain[coordinate]
-                )
-                if np.abs(first - last).max() > 1e-10 * np.abs(evaluate(statement, expression, {}, points)).max():
-                    raise NoTrialFunction(f"the conditions of {name} are not smooth across the ends of {coordinate}")
-                expression = differentiate(expression, coordinate, statement.fields)

@@ -15,8 +15,9 @@ from torch import Tensor
 
 from pdsl.compiler.integrals import as_plain_integrals
 from pdsl.compiler.residuals import pieces
+from pdsl.compiler.residuals.batch import CollocationBatch, CollocationRows, FieldFunction
 from pdsl.compiler.residuals.boundary_functionals import NoTrialFunction
-from pdsl.compiler.residuals.lowering import CollocationBatch, CollocationRows, FieldFunction, Residuals
+from pdsl.compiler.residuals.lowering import Residuals
 from pdsl.compiler.residuals.pointwise import Pointwise
 from pdsl.compiler.residuals.trial import substituted
 from pdsl.compiler.scales import Scale
@@ -30,6 +31,7 @@ from pdsl.solvers.inverse.forward_model import ForwardModel, Prediction, Unsolva
 from pdsl.solvers.neural.collocation import AdaptiveCollocation
 from pdsl.solvers.neural.enrichment import GreedyEnrichment, Termination, UnitBudget
 from pdsl.solvers.neural.formulation import Formulation
+from pdsl.solvers.neural.gauss_newton import GaussNewton
 from pdsl.solvers.neural.marching import WindowMarch
 from pdsl.solvers.neural.model import Model as Networks
 
@@ -45,7 +47,7 @@ _UNRELATED = 0.1  # a residual at which the old units are no help
 _STEP = 1e-5  # of an unknown's size, for the residual's derivative by it
 _UNMET = 0.1  # of an unknown's effect on the residual: if the weights cannot undo more, their motion misleads
 _RETRAINING_STEP = 0.03  # of an unknown's size, large beside the error of a network
-_NEWTON_STEPS = 7  # from weights that are already close
+_RIDGE_TARGET = 0.1  # of the target, for the ridge on the weights, whose bias a derivative would magnify
 _ROWS_AT_ONCE = 4096
 _MOST_ROUNDS = 400  # of growth
 _QUADRATURE_NODES = 24  # for an integral among the readings
@@ -196,7 +198,7 @@ class NetworkModel(ForwardModel):
             change = networks.weights.new_tensor(flattened(values) - flattened(near.values))
             networks = networks.with_weights(networks.weights + state.motion @ change)
         collocation = problem.collocation(grown_for)
-        networks = self._trained(physics, networks, collocation.residuals.linear)
+        networks = self._trained(physics, networks, collocation)
         residual = collocation.measure(networks)
         if residual <= _SLACK * max(grown_for.target, grown_for.reached):
             return self._prediction(problem, _NetworkState(grown_for, networks, physics, state.relations))
@@ -230,31 +232,20 @@ class NetworkModel(ForwardModel):
     def _on_new_points(self, problem: _ProblemAtValues, grown_for: _GrownFor, networks: Networks) -> Prediction:
         """Draws the points that stay until the network next grows, and trains on them."""
         collocation = problem.collocation(grown_for)
-        physics = collocation.draw(networks, added=len(networks.weights) // 2)
+        physics, _ = collocation.probe(networks, added=len(networks.weights) // 2)
         known = [id(relation) for relation in collocation.statement.relations]
         relations = [known.index(id(part.relation)) for part in physics.parts]
-        networks = self._trained(physics, networks, collocation.residuals.linear)
+        networks = self._trained(physics, networks, collocation)
         grown_for = replace(grown_for, reached=max(grown_for.reached, collocation.measure(networks) / 2))
         return self._prediction(problem, _NetworkState(grown_for, networks, physics, relations))
 
-    def _trained(self, physics: CollocationBatch, networks: Networks, linear: bool) -> Networks:
-        last = np.inf
-        for _ in range(1 if linear else _NEWTON_STEPS):
-            self.task.tick(f"fitting with {len(networks.weights)} units")
-            found = physics.linearise(networks.fields)
-            if not (size := float(found.residual.norm())) < 0.7 * last:
-                break
-            matrix, last = found.columns(networks.terms), size
-            wanted = (matrix @ networks.weights - found.residual)[:, None]
-            networks = networks.with_weights(self._least_squares(matrix, wanted)[:, 0])
-        return networks
+    def _trained(self, physics: CollocationBatch, networks: Networks, collocation: AdaptiveCollocation) -> Networks:
+        """The networks with their weights fitted to the physics on these points."""
+        self.task.tick(f"fitting with {len(networks.weights)} units")
+        return self._newton(collocation).converged(networks, physics)
 
-    def _least_squares(self, matrix: Tensor, targets: Tensor) -> Tensor:
-        count, norms = matrix.shape[1], matrix.norm(dim=0)
-        norms = norms.maximum(1e-6 * norms.median()).clamp(min=1e-150)
-        ridge = max(1e-14, 1e-6 * self.target) * torch.eye(count, count + targets.shape[1], device=matrix.device)
-        upper = torch.linalg.qr(torch.cat([torch.cat([matrix / norms, targets], 1), ridge]), mode="r")[1][:count]
-        return torch.linalg.solve_triangular(upper[:, :count], upper[:, count:], upper=True) / norms[:, None]
+    def _newton(self, collocation: AdaptiveCollocation) -> GaussNewton:
+        return GaussNewton(collocation, _RIDGE_TARGET * self.target, self.task.check_deadline)
 
     def _prediction(self, problem: _ProblemAtValues, state: _NetworkState) -> Prediction:
         chunks = problem.readings.chunks(_ROWS_AT_ONCE)
@@ -267,9 +258,9 @@ class NetworkModel(ForwardModel):
         """The derivative of the readings as the weights follow the unknowns. It leaves their motion in the state."""
         fields, terms = state.networks.fields, state.networks.terms
         forcing, direct = self._at_fixed_weights(problem, state)
-        matrix = state.physics.linearise(fields).columns(terms)
-        state.motion = self._least_squares(matrix, -forcing)
-        state.unmet = (matrix @ state.motion + forcing).norm(dim=0) / forcing.norm(dim=0)
+        newton = self._newton(problem.collocation(state.grown_for))
+        state.motion, left = newton.responses(state.networks, state.physics, forcing)
+        state.unmet = left.norm(dim=0) / forcing.norm(dim=0)
         chunks = problem.readings.chunks(_ROWS_AT_ONCE)
         carried = torch.cat([part.linearise(fields).columns(terms) @ state.motion for part in chunks])
         jacobian = (carried + direct).cpu().numpy()

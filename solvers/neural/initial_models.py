@@ -13,20 +13,22 @@ from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.neural.collocation import AdaptiveCollocation
-from pdsl.solvers.neural.enrichment import ROUGH, GreedyEnrichment, Termination, UnitBudget
+from pdsl.solvers.neural.enrichment import GreedyEnrichment, Termination, UnitBudget
 from pdsl.solvers.neural.formulation import Formulation
+from pdsl.solvers.neural.gauss_newton import ROUGH
 from pdsl.solvers.neural.model import Model
-from pdsl.solvers.neural.placement import UnitPlacement, is_plain, level_of
+from pdsl.solvers.neural.placement import UnitPlacement, is_plain
 
 Ramp = Sequence[tuple[float, Statement]]  # milder problems, each with the share of the data that it has
 
-_MOST_SEEDED = 6  # features that get units from the start
-_MOST_STARTING = 200  # units in a term
+_MOST_SEEDED = 6  # features that get units from the start; growth finds the others
+_MOST_STARTING = 200  # units in a term: a start must be cheap beside the fit that follows
+_NEAR_THE_GUESS = 1e-2  # a residual at which a model is as good a start as the guess itself
 
 
 @dataclass(frozen=True)
 class InitialModels:
-    """For the window of these `points`, in which `base` is given."""
+    """Makes first models for the window of these `points`, in which `base` is given."""
 
     formulation: Formulation
     points: AdaptiveCollocation
@@ -34,68 +36,68 @@ class InitialModels:
     task: Task
 
     def after(self, before: Model, part: Statement, along: str) -> Model:
-        """The units of the window before, which solved `part`, holding its final state."""
-        statement, device = self.points.statement, self.task.device
-        terms = [
-            (
-                name,
-                self.points.layout(name, term).moved_from(
-                    UnitPlacement(part, name, term.cell, device, level_of(term)), term
-                ),
-            )
-            for name, term in before.terms
-            if term.factor is None
-        ]
-        model, at = Model(self.base, tuple(terms)), ((along, statement.domain[along][0]),)
-        if not self.points.residuals.linear:
-            held = {
-                name: JetVariable(pieces.earlier(name), (), at).symbol for name in self.formulation.statement.fields
-            }
-            model = self._growth(pieces.imitation(statement, held)).solved(model, ROUGH)
-        return self._with_interfaces(model)
+        """The units of the window before, which solved `part`, moved to this one and holding that one's last state."""
+        statement = self.points.statement
+        terms = []
+        for name, term in before.terms:
+            if term.factor is None:
+                old = UnitPlacement.of(part, name, term, self.task.device)
+                terms.append((name, self.points.placement(name, term).moved_from(old, term)))
+        model = Model(self.base, tuple(terms))
+        if not self.points.residuals.linear:  # a linear fit needs no start
+            at = ((along, statement.domain[along][0]),)
+            names = self.formulation.statement.fields
+            held = {name: JetVariable(pieces.earlier(name), (), at).symbol for name in names}
+            model = self._enrichment(pieces.imitation(statement, held)).solved(model, ROUGH)
+        return self._with_known_singularities(model)
 
     def correcting(self, singularities: tuple[Singularity, ...]) -> Model:
         """A few units that are to correct the base, which has these singular terms."""
-        return self._with_interfaces(replace(self._few(), singularities=singularities))
+        return self._with_known_singularities(replace(self._few(), singularities=singularities))
 
     def first(self, ramp: Ramp) -> Model:
         """A few units near the guess, or as many as solve the problems of the ramp, one from the other."""
-        model, guess = self._few(), self.formulation.start
-        limits = UnitBudget(_MOST_STARTING * len(model.terms))
-        if guess and not self.points.residuals.linear:
-            model = self._growth(replace(guess, domain=self.points.statement.domain)).fit(model, 1e-2, limits).model
+        model = self._few()
+        budget = UnitBudget(_MOST_STARTING * len(model.terms))
+        if self.formulation.start and not self.points.residuals.linear:
+            guess = replace(self.formulation.start, domain=self.points.statement.domain)
+            model = self._enrichment(guess).fit(model, _NEAR_THE_GUESS, budget).model
         for share, milder in ramp:
-            fit = self._growth(milder).fit(model, share * ROUGH, limits)
+            fit = self._enrichment(milder).fit(model, share * ROUGH, budget)
             if fit.outcome is not Termination.MET:
                 raise Stalled(f"It found no solution with {share:.1%} of the problem's data.")
             model = fit.model
-        return self._with_interfaces(model)
+        return self._with_known_singularities(model)
 
     def _few(self) -> Model:
-        statement, features, terms = self.points.statement, self.formulation.features[:_MOST_SEEDED], []
-        for name, own in statement.fields.items():
-            for cell in pieces.cells(self.formulation.joints, own):
-                layout = UnitPlacement(statement, name, cell, self.task.device)
-                units = layout.initial(self.points.random).joined(layout.rows()).joined(layout.toward(features))
-                terms.append((name, Term(units, None, cell)))
-                for layer in self.formulation.layers if set(statement.space) <= set(own) else ():
-                    lifted = UnitPlacement(
-                        statement, name, cell, self.task.device, Formula(statement, layer.level, own)
-                    )
-                    terms.append((name, Term(lifted.across(layer.width), None, cell)))
+        """Wide units for each network, narrow ones at the data's features, and a term for each thin curved layer."""
+        statement = self.points.statement
+        device = self.task.device
+        features = self.formulation.features[:_MOST_SEEDED]
+        terms = []
+        for name, cell, subdomain in self.formulation.supports:
+            own = statement.fields[name]
+            plain = UnitPlacement(statement, name, cell, subdomain, device)
+            units = plain.initial(self.points.random).joined(plain.rows()).joined(plain.toward(features))
+            terms.append((name, Term(units, None, cell, subdomain)))
+            for layer in self.formulation.layers if set(statement.space) <= set(own) else ():
+                lifted = UnitPlacement(statement, name, cell, subdomain, device, Formula(statement, layer.level, own))
+                terms.append((name, Term(lifted.across(layer.width), None, cell, subdomain)))
         return Model(self.base, tuple(terms))
 
-    def _growth(self, statement: Statement) -> GreedyEnrichment:
+    def _enrichment(self, statement: Statement) -> GreedyEnrichment:
+        """A fit of the same fields to another statement."""
         residuals = Residuals(statement, self.points.residuals.scales, self.task.device, layers=self.formulation.layers)
         return GreedyEnrichment(AdaptiveCollocation(residuals, self.points.random), self.task)
 
-    def _with_interfaces(self, model: Model) -> Model:
+    def _with_known_singularities(self, model: Model) -> Model:
+        """The model with terms for the curves along which the equations switch, and for small holes."""
         statement = self.formulation.statement
-        added = [
-            (name, Term(self.points.layout(name, term).constant(), Formula(statement, factor, own), term.cell))
-            for name, own in statement.fields.items()
-            for factor in interface_factors(statement, name)
-            for owner, term in model.terms
-            if owner == name and is_plain(term)
-        ]
-        return self.points.with_small_holes(model.with_terms([*model.terms, *added]))
+        terms = list(model.terms)
+        for name, own in statement.fields.items():
+            plain = [term for owner, term in model.terms if owner == name and is_plain(term)]
+            for factor in interface_factors(statement, name):
+                for term in plain:
+                    constant = self.points.placement(name, term).constant()
+                    terms.append((name, replace(term, network=constant, factor=Formula(statement, factor, own))))
+        return self.points.with_small_holes(model.with_terms(terms))

@@ -1,4 +1,9 @@
-"""The two neural methods and their options."""
+"""The two collocation methods with networks, and their options.
+
+Raissi, Perdikaris and Karniadakis, Physics-informed neural networks, J. Comput. Phys. 378 (2019). Lagaris, Likas and
+Fotiadis, Artificial neural networks for solving ordinary and partial differential equations, IEEE Trans. Neural
+Networks 9 (1998).
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pdsl.compiler.discontinuities.fluxes import unaligned_jump
 from pdsl.compiler.residuals import pieces
+from pdsl.compiler.residuals.interfaces import NoInterfaceConditions, interface_levels, with_interfaces
 from pdsl.language.errors import ProblemError
 from pdsl.language.experiments import Experiment
 from pdsl.language.statement import Statement
@@ -69,10 +75,17 @@ class Pinn(Solver):
         return self.reference
 
     def objection(self, statement: Statement) -> str | None:
+        if why := unaligned_jump(statement, may_curve=True):
+            return why
+        try:
+            with_interfaces(statement)
+        except NoInterfaceConditions as reason:
+            return str(reason)
         count = pieces.cell_count(pieces.joints(statement, pieces.marching_coordinate(statement)))
+        count *= 1 + len(interface_levels(statement))
         if count > pieces.MOST_CELLS:
             return f"its coefficients cut the domain into {count} parts, and the most is {pieces.MOST_CELLS}"
-        return unaligned_jump(statement)
+        return None
 
     def candidates(self, statement: Statement, task: Task) -> Candidates:
         from pdsl.solvers.neural.formulation import with_penalties
@@ -84,10 +97,10 @@ class Pinn(Solver):
         from pdsl.solvers.neural.formulation import with_penalties
         from pdsl.solvers.neural.forward_model import NetworkModel
 
-        return NetworkModel(experiment, with_penalties, task, self._has_options)
+        return NetworkModel(experiment, with_penalties, task, self.has_options)
 
     @property
-    def _has_options(self) -> bool:
+    def has_options(self) -> bool:
         """Whether any option that shapes the network differs from its default."""
         return replace(self, reference=True) != type(self)()
 
@@ -126,8 +139,9 @@ class Lagaris(Pinn):
         from pdsl.solvers.neural.formulation import with_trial_functions
         from pdsl.solvers.neural.forward_model import NetworkModel
 
-        return NetworkModel(experiment, with_trial_functions, task, self._has_options)
+        return NetworkModel(experiment, with_trial_functions, task, self.has_options)
 
 
 def _is_count(value: object) -> bool:
+    """Whether an option is a whole number from 1 up."""
     return isinstance(value, Integral) and int(value) > 0

@@ -10,13 +10,17 @@ from torch import Tensor
 
 from pdsl.compiler.residuals.singularities import Singularity
 from pdsl.fields.network import NetworkField, Term
+from pdsl.results.work import Work
 
 Terms = tuple[tuple[str, Term], ...]  # each with the name of its field
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """The fields are `base`, which stays as it is, plus `terms`, whose weights are being fitted."""
+    """The fields are `base`, which stays as it is, plus `terms`, whose weights are being fitted.
+
+    `singularities` are the corners that have been given terms.
+    """
 
     base: Mapping[str, NetworkField]
     terms: Terms
@@ -24,6 +28,7 @@ class Model:
 
     @cached_property
     def fields(self) -> dict[str, NetworkField]:
+        """Each field, as its base with its terms added."""
         return {
             name: replace(base, terms=(*base.terms, *(term for owner, term in self.terms if owner == name)))
             for name, base in self.base.items()
@@ -31,10 +36,12 @@ class Model:
 
     @cached_property
     def weights(self) -> Tensor:
+        """Those of all the terms, as one vector."""
         return torch.cat([term.network.weights for _, term in self.terms])
 
     @property
     def widths(self) -> list[int]:
+        """The number of weights in each term."""
         return [len(term.network.weights) for _, term in self.terms]
 
     def with_terms(self, terms: Iterable[tuple[str, Term]]) -> Self:
@@ -43,3 +50,14 @@ class Model:
     def with_weights(self, weights: Tensor) -> Self:
         parts = weights.split(self.widths)
         return self.with_terms((name, term.with_weights(part)) for (name, term), part in zip(self.terms, parts))
+
+    def saved(self) -> Work:
+        """The model as plain data, without its base, which follows from the statement and the earlier windows."""
+        terms = [(name, NetworkField(self.base[name].coordinates, 0.0, (term,))) for name, term in self.terms]
+        return {"terms": terms, "singularities": [found.saved() for found in self.singularities]}
+
+    @classmethod
+    def restored(cls, saved: Work, base: Mapping[str, NetworkField], device: str) -> Self:
+        terms = [(name, field.terms[0]) for name, field in saved["terms"]]
+        moved = tuple((name, replace(term, network=term.network.moved(device))) for name, term in terms)
+        return cls(base, moved, tuple(map(Singularity.restored, saved["singularities"])))

@@ -1,4 +1,7 @@
-"""Finds the small places where a term peaks with the solution, which scattered points would pass by."""
+"""Finds the small places where a term peaks with the solution, which scattered points would pass by.
+
+Cells are bisected for as long as interval enclosures show that a term may exceed what their nodes see of it.
+"""
 
 from collections.abc import Callable, Mapping
 
@@ -9,6 +12,7 @@ from pdsl.compiler.domain import domain_of
 from pdsl.compiler.enclosure.under_resolution import ResolutionCheck
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.residuals.surfaces import has_sides
 from pdsl.fields.base import Field, Floats
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import jet_variables, nonlocal_terms, symbol
@@ -21,12 +25,14 @@ _MOST_CELLS = 600  # a sheet has no end of them, and the audit follows it instea
 
 
 class PeakSearch:
-    """For one relation. It is false if that has no term which could hide a peak."""
+    """The search in one relation. It is false if that has no term which could hide a peak."""
 
     def __init__(self, statement: Statement, relation: Relation) -> None:
         self._relation = relation
         self._inputs = [*map(symbol, statement.domain), *(jet.symbol for jet in jet_variables(relation.residual))]
+        # The audit alone watches integrals, and surfaces whose rows need more than their coordinates.
         is_local = len(relation.free) in _NODES and not nonlocal_terms(relation.residual)
+        is_local &= not has_sides(statement, relation.surface)
         self._check = ResolutionCheck(statement, [relation.residual] * is_local, self._inputs)
         self._terms = Kernel(statement, Add.make_args(relation.residual) if self._check else (), self._inputs)
 
@@ -38,10 +44,14 @@ class PeakSearch:
 
         They are the smallest in which the nodes still missed one, and those around the nodes that met one.
         """
-        free, place = self._relation.free, domain_of(statement).place(self._relation)
-        steps, found, usual = np.linspace(0, 1, _NODES[len(free)]), list[Floats](), list[float]()
+        free = self._relation.free
+        place = domain_of(statement).place(self._relation)
+        steps = np.linspace(0, 1, _NODES[len(free)])
+        found: list[Floats] = []
+        spike = None  # a residual above this has met a peak; it is set by the first cells, which cover everything
 
-        def in_place(lower: Floats, upper: Floats) -> Flags:
+        def note(lower: Floats, upper: Floats) -> Flags:
+            """Adds those of some cells that meet the relation's place to what is found, and says which they are."""
             boxes = np.tile(np.array([*statement.domain.values()], dtype=float), (len(lower), 1, 1))
             boxes[:, [*map(statement.coordinates.index, free)]] = np.stack([lower, upper], 2)
             meets = np.ones(len(boxes), dtype=bool)
@@ -51,18 +61,23 @@ class PeakSearch:
             return meets
 
         def examine(cells: Boxes) -> Flags:
+            """Notes the peaks that the cells' nodes meet or may miss, and says which cells to cut for the latter."""
+            nonlocal spike
             tick()
-            values = [evaluate(statement, item, fields, self._nodes(statement, cells, steps)) for item in self._inputs]
+            nodes = self._nodes(statement, cells, steps)
+            values = [evaluate(statement, item, fields, nodes) for item in self._inputs]
             shape = (len(cells), *[len(steps)] * len(free))
             terms = np.array([np.broadcast_to(term, shape).reshape(len(cells), -1) for term in self._terms(*values)])
             residual = np.nan_to_num(np.abs(terms.sum(0)), posinf=0.0)
-            usual.append(max(_SPIKE * np.median(residual), np.nanmedian(np.abs(terms).sum(0))))
-            spiked = residual.max(1) > usual[0]
-            shares = steps[np.transpose(np.unravel_index(residual.argmax(1), shape[1:]))]
-            in_place(*((cells.lower + cells.widths * (shares + side * steps[1]))[spiked] for side in (-1, 1)))
+            if spike is None:
+                spike = max(_SPIKE * np.median(residual), np.nanmedian(np.abs(terms).sum(0)))
+            spiked = residual.max(1) > spike
+            worst = steps[np.transpose(np.unravel_index(residual.argmax(1), shape[1:]))]
+            lower, upper = (cells.lower + cells.widths * (worst + side * steps[1]) for side in (-1, 1))
+            note(lower[spiked], upper[spiked])
             gaps = self._check.hidden(values, dict.fromkeys(range(1, len(shape)), steps))
             hides = np.asarray(gaps.reshape(len(cells), -1).any(axis=1))
-            hides[hides] = in_place(cells.lower[hides], cells.upper[hides])
+            hides[hides] = note(cells.lower[hides], cells.upper[hides])
             return hides
 
         edges = [np.linspace(*statement.domain[name], _FIRST_CELLS[len(free)] + 1) for name in free]
@@ -70,7 +85,7 @@ class PeakSearch:
         return _innermost(np.unique(np.concatenate(found), axis=0))
 
     def _nodes(self, statement: Statement, cells: Boxes, steps: Floats) -> dict[str, Floats]:
-        """With a first axis for the cells, and one for each free coordinate."""
+        """The points at those shares of each cell, with a first axis for the cells and one for each free coordinate."""
         relation = self._relation
         points = {name: np.array(relation.fixed.get(name, sum(ends) / 2)) for name, ends in statement.domain.items()}
         for axis, shares in enumerate(np.ix_(*[steps] * len(relation.free))):
@@ -80,6 +95,6 @@ class PeakSearch:
 
 
 def _innermost(boxes: Floats) -> Floats:
-    """Those that hold no other."""
+    """Those of the boxes that hold no other."""
     holds = ((boxes[:, None, :, 0] <= boxes[:, :, 0]) & (boxes[:, None, :, 1] >= boxes[:, :, 1])).all(2)
     return boxes[holds.sum(1) == 1]

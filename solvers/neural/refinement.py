@@ -1,4 +1,8 @@
-"""Turns ever tighter fits into candidates, and checks a fit by the correction that the error equation gives it."""
+"""Turns ever tighter fits into candidates, and checks a fit by the correction that the error equation gives it.
+
+That check is defect correction: Stetter, The defect correction principle and discretization methods, Numerische
+Mathematik 29 (1978).
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
@@ -8,13 +12,42 @@ from pdsl.compiler.audit.defect import Defect
 from pdsl.fields.base import Field
 from pdsl.solvers.advice import looser_tol
 from pdsl.solvers.base import Candidate, Candidates, Comparison, Stalled, Task
-from pdsl.solvers.neural.enrichment import ROUGH, ROUNDING
+from pdsl.solvers.neural.enrichment import NEAR_ROUNDING, ROUNDING
 from pdsl.solvers.neural.formulation import Formulation
-from pdsl.solvers.neural.marching import RoughPassDiverged, RoundingLimit, WindowMarch
+from pdsl.solvers.neural.gauss_newton import ROUGH
+from pdsl.solvers.neural.marching import RoughPassDiverged, WindowMarch
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.stability import MARKED, may_be_unstable
+from pdsl.solvers.neural.stalls import RoundingLimit
 
+# The first pass's target. An error is usually a few times its residual.
+_FIRST_SHARE = 0.25  # of tol
+_FIRST_TARGETS = (1e-7, 3 * ROUGH)  # its bounds: a tighter one waits until the error has been measured once
+_ROUGHEST_SUSPECT = ROUGH / 10  # a pass with a tighter target is not blamed for a blow-up
+_AFTER_DIVERGENCE = 30  # by which the target is tightened
+
+# Each later target, as a share of the last residual.
+_AIM = 0.65  # of tol, which leaves room for an error that falls more slowly than expected
+_OWN_AIM = 0.5  # the same without a reference, where the error is known less well
+_MILDEST_CUT = 0.7  # a pass that gains less is not worth its check
+_DEEPEST_CUT = 1e-4
+_BLIND_CUT = 0.1  # while there is no estimate
+_ERROR_PER_RESIDUAL = 3  # assumed then
+_MOST_GAIN = 3.0  # asked of the windows that already meet the target, after a pass that disappointed
+_STEEPEST_POWER = 1.6  # by which the cut is deepened, where the error falls more slowly than the residual
+_MOST_CREDIT = 1e6  # for a pass's gain, which is infinite for the first
+
+# The check by a correction.
 _CHECKING_GAIN = 5.0  # by which a correction must lower the residual for its size to measure the error
+_LEAST_CHECKING_GAIN = 4.0  # that is accepted, since residuals on fresh points scatter
+_CREDITED_GAIN = 8  # beyond this, the corrected fit's error is taken to fall with the root of the gain,
+_LEAST_FACTOR = 0.25  # down to this share of the correction,
+_LEAST_FACTOR_AT_ROUNDING = 0.01  # or this, if it can be corrected no further
+_DENSE_FACTOR = 1.5  # a dense network's error over its correction, which has an error of its own
+_DENSE_WORTH_CHECKING = (1e-2, 10)  # a residual above both the first and the second times tol is not
+_MOST_CORRECTED_AXES = 3  # in more, Gaussian units cannot follow a dense network's error
+_MUCH_COARSER = 10  # times the residual, for an earlier network to serve as the check
+
 _MOST_ESCAPES = 4  # from one unstable state to the next
 _LEFT = "The problem has another steady state, which is unstable."
 _UNCORRECTED = "the fit before its last correction, which solved the error equation on fresh points with new units"
@@ -23,25 +56,32 @@ _EARLIER = "the network as it was when its residual on fresh points was ten time
 
 
 def refined(march: WindowMarch, formulation: Formulation, task: Task) -> Candidates:
-    """Aims each pass by the error that the last one's residual turned out to mean."""
+    """Yields a candidate after each pass of the march, and aims the next by the error that this one had."""
     # A rough first pass finds the windows of a nonlinear run cheaply. Any other stops by itself if it becomes costly.
-    rough = formulation.along and not formulation.linear and len(formulation.statement.domain) > 1
-    target = min(3 * ROUGH, max(1e-7, task.tol / 4))
+    rough = bool(formulation.along) and not formulation.linear and len(formulation.statement.domain) > 1
+    target = min(_FIRST_TARGETS[1], max(_FIRST_TARGETS[0], _FIRST_SHARE * task.tol))
     if rough:
         target = task.tol / 2 if task.tol > ROUGH / 2 else ROUGH
-    gain, earlier, before = 1.0, None, (inf, inf)
+    gain = 1.0
+    earlier = None  # the fields of the last pass
     if saved := task.memo.saved:
         target, gain, earlier = saved["target"], saved["gain"], saved["earlier"]
-    stability, defects, least = _StableStateSearch(formulation), list[Defect](), inf
+    before = inf, inf  # its residual and its error
+    least = inf  # error so far
+    stability = _StableStateSearch(formulation)
+    defects: list[Defect] = []
     while True:
         memo = task.memo.part("march", partial(dict, target=target, gain=gain, earlier=earlier))
         try:
-            march.refine(target, gain, memo, rough=bool(rough) and not earlier and target > ROUGH / 10)
+            march.refine(target, gain, memo, rough=rough and not earlier and target > _ROUGHEST_SUSPECT)
         except RoughPassDiverged:
-            target /= 30
+            target /= _AFTER_DIVERGENCE
             continue
+        except Stalled as stall:
+            raise _with_advice(stall, least) from None
         if stability.restarts(march):
-            earlier, gain = None, 1.0
+            earlier = None
+            gain = 1.0
             continue
         fields = formulation.present(march.fields())
         compare = cache(partial(_by_correction, march, earlier))
@@ -49,42 +89,64 @@ def refined(march: WindowMarch, formulation: Formulation, task: Task) -> Candida
         if defects:  # no correction of a fit that has missed something measures its error
             march.revisit(defects)
             defects.clear()
-            earlier, gain, before, least = None, 1.0, (inf, inf), inf
+            earlier = None
+            gain = 1.0
+            before = inf, inf
+            least = inf
             continue
-        residual, least = march.residual, min(least, error)
+        residual = march.residual
+        least = min(least, error)
         if obstacle := march.obstacle or (RoundingLimit() if residual <= ROUNDING and earlier else None):
-            obstacle.args = (f"{obstacle}{looser_tol(least)}",)
-            raise obstacle
-        if compare.cache_info().currsize:  # there is no reference
-            comparison = compare()
-            # The estimate was the earlier fit's error. This fit's is less, and must be within tol to pass next time.
-            own = error / comparison.factor / min(march.gain, 1e6) if comparison and isfinite(error) else 3 * residual
-            ratio, gain = min(1 / _CHECKING_GAIN, 0.5 * task.tol / max(own, ROUNDING)), _CHECKING_GAIN
+            raise _with_advice(obstacle, least)
+        if compare.cache_info().currsize:  # the driver asked for it, so there is no reference
+            ratio = _cut_for_a_check(task.tol, residual, error, compare(), march.gain)
+            gain = _CHECKING_GAIN
         else:
             ratio, gain = _next_cut(task.tol, residual, error, *before)
-        target, earlier, before = residual * max(ratio, 1e-4), fields, (residual, error)
+        target = residual * max(ratio, _DEEPEST_CUT)
+        earlier = fields
+        before = residual, error
+
+
+def _with_advice(stall: Stalled, error: float) -> Stalled:
+    """The stall, with the tol that an answer of this error has met, if that is of any use."""
+    stall.args = (f"{stall}{looser_tol(error)}",)
+    return stall
 
 
 class _StableStateSearch:
     """Leads a steady fit with no guess to a stable state, and marks an unstable one that a guess has chosen."""
 
     def __init__(self, formulation: Formulation) -> None:
-        self._formulation, self._is_open, self._escapes = formulation, may_be_unstable(formulation), 0
+        self._formulation = formulation
+        self._is_open = may_be_unstable(formulation)  # whether the question of stability is still to be settled
+        self._escapes = 0
         self.notes: tuple[str, ...] = ()
 
     def restarts(self, march: WindowMarch) -> bool:
-        """Whether it has moved the march to another start."""
+        """Tests the march's state, and returns whether it has moved the march to another start."""
         if not self._is_open or not (found := march.instability()):
             self._is_open = False
             return False
         if self._formulation.start:
-            self._is_open, self.notes = False, (MARKED,)
+            self._is_open = False
+            self.notes = (MARKED,)
             return False
         if len(found.escapes) != 1 or self._escapes == _MOST_ESCAPES:
             raise found.refusal(self._formulation)
-        self._escapes, self.notes = self._escapes + 1, (_LEFT,)
+        self._escapes += 1
+        self.notes = (_LEFT,)
         march.restart(found.escapes[0])
         return True
+
+
+def _cut_for_a_check(tol: float, residual: float, error: float, comparison: Comparison | None, gain: float) -> float:
+    """The share of the residual to aim for, where the next pass must also serve as the check on this one."""
+    own = _ERROR_PER_RESIDUAL * residual
+    if comparison and isfinite(error):
+        # The estimate was the earlier fit's error. This fit's is less, and must be within tol to pass next time.
+        own = error / comparison.factor / min(gain, _MOST_CREDIT)
+    return min(1 / _CHECKING_GAIN, _OWN_AIM * tol / max(own, ROUNDING))
 
 
 def _next_cut(
@@ -92,35 +154,40 @@ def _next_cut(
 ) -> tuple[float, float]:
     """The share of the residual to aim for, and the gain asked even of windows that are already below that."""
     if not isfinite(error):
-        return 0.1, 3.0
-    ratio = min(0.7, 0.65 * tol / error)
+        return _BLIND_CUT, _MOST_GAIN
+    ratio = min(_MILDEST_CUT, _AIM * tol / error)
     if error < last_error / 2 < inf and 0 < residual < last_residual:
         # The last aim worked. An error that fell more slowly than the residual will do so again.
-        return ratio ** min(1.6, max(1.0, log(last_residual / residual) / log(last_error / error))), 1.0
-    return ratio, min(1 / ratio, 3.0)
+        power = log(last_residual / residual) / log(last_error / error)
+        return ratio ** min(_STEEPEST_POWER, max(1.0, power)), 1.0
+    return ratio, min(1 / ratio, _MOST_GAIN)
 
 
 def _by_correction(march: WindowMarch, earlier: Mapping[str, Field] | None) -> Comparison | None:
-    """The difference is the earlier fit's error. Only a far lower residual earns the corrected one any credit."""
-    if not earlier or march.gain < 0.8 * _CHECKING_GAIN:
+    """Compares a pass with the one before, whose error the difference is. None unless the residual fell enough."""
+    if not earlier or march.gain < _LEAST_CHECKING_GAIN:
         return None
-    least = 0.01 if march.residual <= 30 * ROUNDING else 0.25  # one at rounding can be corrected no further
-    return Comparison(earlier, _UNCORRECTED, max(least, min(1.0, (8 / march.gain) ** 0.5)), march.residual)
+    least = _LEAST_FACTOR_AT_ROUNDING if march.residual <= NEAR_ROUNDING else _LEAST_FACTOR
+    factor = max(least, min(1.0, (_CREDITED_GAIN / march.gain) ** 0.5))
+    return Comparison(earlier, _UNCORRECTED, factor, march.residual)
 
 
 def compared(
     formulation: Formulation, task: Task, model: Model, residual: float, earlier: Sequence[tuple[float, Model]]
 ) -> Comparison | None:
-    """The check of a trained network. Gaussian units correct it; where they cannot, its own progress must tell."""
-    if residual > max(1e-2, 10 * task.tol):
+    """The check of a trained network: Gaussian units correct it, and where they cannot, its own progress must tell.
+
+    `earlier` are the networks on its way, each with its residual.
+    """
+    if residual > max(_DENSE_WORTH_CHECKING[0], _DENSE_WORTH_CHECKING[1] * task.tol):
         return None
-    if len(formulation.statement.domain) <= 3:
+    if len(formulation.statement.domain) <= _MOST_CORRECTED_AXES:
         march = WindowMarch(formulation, task, model)
         try:
             march.refine(residual / _CHECKING_GAIN, 1.0)
         except Stalled:
             return None
         if not march.obstacle:
-            return Comparison(formulation.present(march.fields()), _CORRECTED, factor=1.5, margin=march.residual)
-    coarser = [old for old_residual, old in earlier if old_residual >= 10 * residual]
+            return Comparison(formulation.present(march.fields()), _CORRECTED, _DENSE_FACTOR, march.residual)
+    coarser = [old for old_residual, old in earlier if old_residual >= _MUCH_COARSER * residual]
     return Comparison(formulation.present(coarser[-1].fields), _EARLIER, margin=residual) if coarser else None

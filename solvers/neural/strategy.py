@@ -4,29 +4,34 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from pdsl.compiler.residuals.integral_fields import with_integral_fields
 from pdsl.compiler.residuals.kinks import with_flux_fields
 from pdsl.language.statement import Statement
-from pdsl.solvers.base import Candidates, Stalled, Task
+from pdsl.solvers.base import Candidates, OutOfTime, Stalled, Task
 from pdsl.solvers.memo import Memo
 from pdsl.solvers.neural.formulation import Formulation, turned_down
-from pdsl.solvers.neural.marching import RoundingLimit, UnresolvedPeak, WindowMarch
+from pdsl.solvers.neural.marching import WindowMarch
 from pdsl.solvers.neural.methods import Pinn
 from pdsl.solvers.neural.refinement import refined
-from pdsl.solvers.neural.stability import UnstableState
+from pdsl.solvers.neural.stalls import FinalStall, TooRough
 from pdsl.solvers.neural.training import trained
 
-_MANY_COORDINATES = 4
-_RAMP = (0.004, 0.016, 0.06, 0.15, 0.3, 0.5, 0.75)
+_MANY_COORDINATES = 4  # from here, a dense network can find directions that spare it thousands of units
+_RAMP = (0.004, 0.016, 0.06, 0.15, 0.3, 0.5, 0.75)  # shares of the data: geometric while they are weak, and then even
 
 
 def candidates(
     statement: Statement, formulate: Callable[[Statement], Formulation], options: Pinn, task: Task
 ) -> Candidates:
-    """Gaussian units are quickest. Where windows are no remedy for a stall, continuation and a dense net follow."""
-    if replace(options, reference=True) != type(options)():
+    """Yields the candidates of one strategy after another, and raises the first one's stall if none succeeds.
+
+    Options ask for a dense network. Otherwise Gaussian units are quickest. Where they may have had a poor start, and
+    windows are no remedy for that, continuation and a dense network follow.
+    """
+    if options.has_options:
         yield from trained(formulate(statement), options, replace(task, memo=task.memo.part("dense", dict)))
         return
-    mixed = with_flux_fields(statement)
+    mixed = with_integral_fields(with_flux_fields(statement))
     formulation = replace(formulate(mixed), helpers=frozenset(mixed.fields.keys() - statement.fields.keys()))
 
     def grown(memo: Memo, impatient: bool = False, shares: Sequence[float] = ()) -> Candidates:
@@ -36,20 +41,26 @@ def candidates(
     def dense(memo: Memo) -> Candidates:
         return trained(formulation, options, replace(task, memo=memo))
 
-    # A linear fit has no local minima, so another start would find nothing new.
-    restart = not formulation.along and not formulation.linear
-    stages: list[Callable[[Memo], Candidates]] = [grown, dense] if restart else [grown]
-    if restart and not statement.guess:  # a guess may ask for another branch than the one that weak data lead to
-        stages.insert(1, partial(grown, shares=_RAMP))
-    if len(formulation.statement.domain) >= _MANY_COORDINATES:
-        # In many dimensions a dense network can find directions that spare it thousands of units.
+    stages: list[Callable[[Memo], Candidates]]
+    is_wide = len(formulation.statement.domain) >= _MANY_COORDINATES
+    if is_wide:
         stages = [partial(grown, impatient=True), dense, grown]
-    stalls = []
+    elif formulation.along or formulation.linear:  # a linear fit has no local minima for another start to avoid
+        stages = [grown]
+    elif statement.guess:  # it may ask for another branch than the one that weak data lead to
+        stages = [grown, dense]
+    else:
+        stages = [grown, partial(grown, shares=_RAMP), dense]
+    stalls: list[Stalled] = []
     for number in range(task.memo.saved.get("number", 0), len(stages)):
         try:
             yield from stages[number](task.memo.part("stage", partial(dict, number=number)))
-        except (RoundingLimit, UnstableState, UnresolvedPeak):
-            raise
         except Stalled as stall:
+            if isinstance(stall, FinalStall) or (isinstance(stall, TooRough) and not is_wide):
+                raise
             stalls.append(stall)
+        except OutOfTime:
+            if is_wide or not stalls:  # it was still the best hope
+                raise
+            raise Stalled(f"{stalls[0]} The time ran out while it tried another start.") from None
     raise stalls[0]

@@ -1,17 +1,17 @@
-"""Trains all the weights of a dense network, or of the user's own module."""
+"""Trains all the weights of a dense network, or of the user's own module, in rounds of optimiser steps."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from math import inf, isfinite
+from math import ceil, inf, isfinite
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pdsl.compiler.audit.defect import Defect
-from pdsl.compiler.residuals import pieces
-from pdsl.compiler.residuals.lowering import CollocationBatch, Residuals
+from pdsl.compiler.residuals.batch import CollocationBatch
+from pdsl.compiler.residuals.lowering import Residuals, points_for_a_condition
 from pdsl.fields.module import ModuleNetwork, own_copy
 from pdsl.fields.network import Network, NetworkField, Term
 from pdsl.fields.perceptron import Inputs, Perceptron
@@ -27,16 +27,25 @@ from pdsl.solvers.neural.methods import Pinn
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.placement import UnitPlacement
 from pdsl.solvers.neural.refinement import compared
-from pdsl.solvers.neural.saving import restored_model, saved_model
 from pdsl.solvers.neural.stability import MARKED, GrowingMode, instability, may_be_unstable
 
-_JACOBIAN_AT_ONCE = 2**23  # entries
-_STEPS_IN_A_ROUND = {"lm": 10, "lbfgs": 200, "adam": 200, "gd": 200}
-_PATIENCE = {"lm": 8, "lbfgs": 15, "adam": 40, "gd": 40}  # rounds in which the residual must fall by a third
-_FIRST_LAYERS = (14, 14)
+_JACOBIAN_AT_ONCE = 2**23  # entries, which is 64 MB
+_LEAST_ROWS_AT_ONCE = 256  # fewer would waste the speed of matrix products
+_STEPS_IN_A_ROUND = {"lm": 10, "lbfgs": 200, "adam": 200, "gd": 200}  # so that a survey costs little beside them
+_PATIENCE = {"lm": 8, "lbfgs": 15, "adam": 40, "gd": 40}  # rounds in which the residual must fall by `_PROGRESS`
+_PROGRESS = 1.5
+_POINTS_PER_WEIGHT = 2  # where a recipe leaves their number open
+_PEAKS = 64  # places that are drawn by the residual in each round, since a dense network has no units to follow
+_FIRST_LAYERS = (14, 14)  # about 270 weights, for which a Levenberg-Marquardt step takes milliseconds
+_WIDENING = 1.45  # which doubles the weights
 _REMEDIES = 3  # widenings or restarts
+_ROUNDS_BEFORE_ENRICHMENT = 3  # in these, a residual gathers anywhere
 _SETTLED = 1e-2  # a residual below this is that of one steady state
 _HOPELESS = 0.05  # a residual that stalls above this calls for a restart
+_DEEPEST_CUT = 0.03  # of the residual, from one candidate to the next, so that a wrong estimate cannot delay them long
+_BLIND_CUT = 0.5  # where there is no estimate
+_GUESS_POINTS = 500  # with which a new network is fitted to the guess,
+_GUESS_STEPS = 20  # in this many steps
 
 
 @dataclass(frozen=True)
@@ -51,20 +60,23 @@ class Objective:
         return torch.cat([part.linearise(fields).residual for part in self._parts()])
 
     def chunks(self, weights: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yields consecutive rows of the residual and of its Jacobian, for `Levenberg`."""
         model = self.model.with_weights(weights)
         for part in self._parts():
             linear = part.linearise(model.fields)
             yield linear.residual, linear.columns(model.terms)
 
     def loss(self, weights: Tensor) -> Tensor:
+        """The squared norm of the residual, which autograd can differentiate."""
         return self.batch.residual(self.model.with_weights(weights).fields).square().sum()
 
     def _parts(self) -> Iterator[CollocationBatch]:
-        return self.batch.chunks(max(256, _JACOBIAN_AT_ONCE // len(self.model.weights)))
+        """The batch in pieces whose Jacobians take a bounded memory."""
+        return self.batch.chunks(max(_LEAST_ROWS_AT_ONCE, _JACOBIAN_AT_ONCE // len(self.model.weights)))
 
 
 def trained(formulation: Formulation, options: Pinn, task: Task) -> Candidates:
-    """Yields a candidate whenever the residual has halved, or with `steps` set, only after exactly that many."""
+    """Yields a candidate whenever the residual has fallen enough, or with `steps` set, only after exactly that many."""
     training = DenseTraining(formulation, options, task)
     earlier = training.earlier
 
@@ -74,16 +86,19 @@ def trained(formulation: Formulation, options: Pinn, task: Task) -> Candidates:
             raise unstable.refusal(formulation)
         details = {"weights": len(model.weights), "steps": training.steps, "residual": residual}
         compare = partial(compared, formulation, task, model, residual, [*earlier])
-        return Candidate(
-            formulation.present(model.fields), compare, details, (MARKED,) * bool(unstable), training.revisit
-        )
+        notes = (MARKED,) if unstable else ()
+        return Candidate(formulation.present(model.fields), compare, details, notes, training.revisit)
 
-    wanted, offered, least = inf, inf, inf
+    wanted = inf  # the residual at which the next candidate is worth its check
+    offered = inf  # that of the last one
+    least = inf  # error so far
     for residual, model in training.improvements():
         if residual < (earlier[-1][0] / 2 if earlier else inf):
             if options.steps is None and residual <= wanted:
-                error, offered = (yield candidate(residual, model)), residual
-                wanted, least = residual * max(0.03, task.tol / error if isfinite(error) else 0.5), min(least, error)
+                error = yield candidate(residual, model)
+                offered = residual
+                wanted = residual * max(_DEEPEST_CUT, task.tol / error if isfinite(error) else _BLIND_CUT)
+                least = min(least, error)
             earlier.append((residual, model))
     residual, model = training.last if options.steps else training.best
     if residual < offered:
@@ -97,20 +112,26 @@ def trained(formulation: Formulation, options: Pinn, task: Task) -> Candidates:
 
 
 class DenseTraining:
+    """The state of a training run. `best` and `last` are each a residual on fresh points, and its model."""
+
     def __init__(self, formulation: Formulation, options: Pinn, task: Task) -> None:
-        self._formulation, self._options, self._task = formulation, options, task
-        statement = self._statement = formulation.statement
+        self._formulation = formulation
+        self._options = options
+        self._task = task
+        self._statement = statement = formulation.statement
         self._random = np.random.default_rng([task.seed, 2])
-        # Singular terms are for the default's way of training: a stated recipe gets exactly the network it asks for.
-        self._free = options.optimiser == "lm" and options.sampling == "adaptive" and options.steps is None
+        # Singular terms and remedies are for the default's way of training: a stated recipe is followed exactly.
+        self._is_free = options.optimiser == "lm" and options.sampling == "adaptive" and options.steps is None
         watching = Residuals(statement, formulation.scales, task.device, layers=formulation.layers)
         self._points = AdaptiveCollocation.of(formulation, watching, self._random)
         self._residuals = Residuals(statement, formulation.scales, task.device, options.weighted)
         self._layers = options.layers or _FIRST_LAYERS
-        self.steps, self.worst = 0, ""
+        self._remedies = 0
+        self._levenberg = Levenberg()
+        self.steps = 0
+        self.worst = ""  # cites the relation with most of the last residual
         self.best = self.last = inf, self._fresh()
         self.earlier: list[tuple[float, Model]] = []  # each with half the residual of the one before
-        self._remedies, self._levenberg = 0, Levenberg()
         if task.memo.saved:
             self._restore(task.memo.saved)
 
@@ -122,119 +143,149 @@ class DenseTraining:
         self.earlier.clear()
 
     def instability(self, model: Model) -> GrowingMode | None:
-        """It has random numbers of its own, so that a stated recipe is followed exactly."""
+        """The disturbance that would grow from a model's steady state, or None.
+
+        It has random numbers of its own, so that a stated recipe is followed exactly.
+        """
         if not may_be_unstable(self._formulation):
             return None
-        points = AdaptiveCollocation.of(
-            self._formulation, self._points.residuals, np.random.default_rng(self._task.seed)
-        )
+        random = np.random.default_rng(self._task.seed)
+        points = AdaptiveCollocation.of(self._formulation, self._points.residuals, random)
         return instability(self._formulation, points, model)
 
     def _keep(self) -> None:
-        """The moments of Adam and the curvature of L-BFGS are left out: they are soon learnt again."""
+        """Hands the memo the state. The moments of Adam and the curvature of L-BFGS are soon learnt again."""
         state = {"steps": self.steps, "layers": self._layers, "remedies": self._remedies, "worst": self.worst}
         state["damping"] = self._levenberg.damping
-        state["random"], fits = self._random.bit_generator.state, [self.best, self.last, *self.earlier]
-        self._task.memo.keep(lambda: state | {"fits": [(residual, saved_model(model)) for residual, model in fits]})
+        state["random"] = self._random.bit_generator.state
+        fits = [self.best, self.last, *self.earlier]
+        self._task.memo.keep(lambda: state | {"fits": [(residual, model.saved()) for residual, model in fits]})
 
     def _restore(self, saved: Work) -> None:
-        self.steps, self._layers, self._remedies = saved["steps"], tuple(saved["layers"]), saved["remedies"]
-        self.worst, self._random.bit_generator.state = saved["worst"], saved["random"]
+        """Takes up the state that `_keep` saved."""
+        self.steps = saved["steps"]
+        self.worst = saved["worst"]
+        self._layers = tuple(saved["layers"])
+        self._remedies = saved["remedies"]
+        self._random.bit_generator.state = saved["random"]
         self._levenberg.damping = saved["damping"]
-        base, device = self.last[1].base, self._task.device
-        self.best, self.last, *self.earlier = ((size, restored_model(own, base, device)) for size, own in saved["fits"])
+        base = self.last[1].base
+        fits = [(residual, Model.restored(model, base, self._task.device)) for residual, model in saved["fits"]]
+        self.best, self.last, *self.earlier = fits
 
     def improvements(self) -> Iterator[tuple[float, Model]]:
-        """The residual on fresh points and the model, after each round that betters all before it."""
+        """Yields the residual on fresh points and the model, after each round that betters all before it.
+
+        Where the options leave it free to, it answers a stall by a restart or by wider layers.
+        """
         model = self.last[1]
         while self._remedies <= _REMEDIES:
             yield from self._run(model)
-            self._remedies, self._levenberg = self._remedies + 1, Levenberg()
+            self._remedies += 1
+            self._levenberg = Levenberg()
             residual, model = self.last
-            if not self._free or self._options.network:
+            if not self._is_free or self._options.network:
                 return
             if not residual < _HOPELESS:
                 model = self._fresh()
             elif self._options.layers is None:
-                self._layers = tuple(int(1.45 * width) for width in self._layers)
+                self._layers = tuple(int(_WIDENING * width) for width in self._layers)
                 model = model.with_terms((name, self._widened(term)) for name, term in model.terms)
             else:
                 return
 
     def _run(self, model: Model) -> Iterator[tuple[float, Model]]:
-        options, history, levenberg = self._options, [inf], self._levenberg
-        descent = (
-            None if options.optimiser == "lm" else GradientOptimiser(options.optimiser, model.weights, options.rate)
-        )
+        """Trains a model round by round until it stalls or the steps are done, and yields each new `best`."""
+        options = self._options
+        optimiser = None
+        if options.optimiser != "lm":
+            optimiser = GradientOptimiser(options.optimiser, model.weights, options.rate)
         # L-BFGS learns the curvature of one loss, so it keeps its points.
         redraws = options.sampling == "adaptive" and options.optimiser != "lbfgs"
-        batch, patience = self._draw(model), _PATIENCE[options.optimiser]
+        patience = _PATIENCE[options.optimiser]
+        history = [inf]
+        batch = self._draw(model)
         while self.steps < (options.steps or inf):
-            objective, weights, loss = Objective(model, batch), model.weights, torch.tensor(inf)
-            for _ in range(min(_STEPS_IN_A_ROUND[options.optimiser], (options.steps or 2**62) - self.steps)):
-                self._task.tick(f"step {self.steps}, residual {self.last[0]:.1e}")
-                weights, loss = (descent.step(objective.loss), loss) if descent else levenberg.step(objective, weights)
-                self.steps += 1
-            model = model.with_weights(weights)
+            model, trained = self._round(Objective(model, batch), optimiser)
             test, linear = self._points.probe(model, least=self._points.survey)
-            self.last, self.worst = (float(linear.residual.norm()), model), worst_relation(test, linear)
-            if not isfinite(self.last[0]):
+            self.last = linear.norm, model
+            self.worst = worst_relation(test, linear)
+            if not isfinite(linear.norm):
                 return
-            self.best = self.last if self.last[0] < self.best[0] else self.best
+            if linear.norm < self.best[0]:
+                self.best = self.last
             self._keep()
             if self.best is self.last:
                 yield self.best
-            history.append(min(history[-1], self.last[0]))
-            if options.steps is None and len(history) > patience and history[-1] > history[-1 - patience] / 1.5:
+            history.append(min(history[-1], linear.norm))
+            if options.steps is None and len(history) > patience and history[-1] > history[-1 - patience] / _PROGRESS:
                 return
-            self._points.watch(test, linear, float(loss) ** 0.5, peaks=64)
-            if self._free and len(history) > 3 and history[-1] > history[-2] / 2:
+            self._points.adapt(test, linear, trained, _PEAKS)
+            if self._is_free and len(history) > _ROUNDS_BEFORE_ENRICHMENT and history[-1] > history[-2] / 2:
                 model = self._points.enriched(model, test, linear, partial(UnitPlacement.initial, random=self._random))
-            batch = self._draw(model) if redraws else batch
+            if redraws:
+                batch = self._draw(model)
+
+    def _round(self, objective: Objective, optimiser: GradientOptimiser | None) -> tuple[Model, float]:
+        """The model after a round of steps, and its residual on their points, which only Levenberg-Marquardt tells."""
+        weights = objective.model.weights
+        loss = torch.tensor(inf)
+        steps = _STEPS_IN_A_ROUND[self._options.optimiser]
+        for _ in range(min(steps, self._options.steps - self.steps) if self._options.steps else steps):
+            self._task.tick(f"step {self.steps}, residual {self.last[0]:.1e}")
+            if optimiser:
+                weights = optimiser.step(objective.loss)
+            else:
+                weights, loss = self._levenberg.step(objective, weights)
+            self.steps += 1
+        return objective.model.with_weights(weights), float(loss) ** 0.5
 
     def _draw(self, model: Model) -> CollocationBatch:
+        """Points for a round: those that the options state, or else adaptive ones."""
         options = self._options
         stated = options.points or options.boundary_points or options.initial_points
         if options.sampling == "adaptive" and options.weighted and not stated:
-            return self._points.draw(model)
-        inner = options.points or 2 * len(model.weights)
+            return self._points.probe(model)[0]
+        inner = options.points or _POINTS_PER_WEIGHT * len(model.weights)
         initial = [TIME in relation.fixed for relation in self._statement.conditions]
-        each = 16 + inner // 8
-        on_faces = -(-(options.boundary_points or 0) // max(1, initial.count(False))) or each
+        usual = points_for_a_condition(inner)
+        on_faces = ceil((options.boundary_points or 0) / max(1, initial.count(False))) or usual
         counts = [inner] * len(self._statement.equations)
-        counts += [(options.initial_points or each) if at_start else on_faces for at_start in initial]
+        counts += [(options.initial_points or usual) if at_start else on_faces for at_start in initial]
         boxes = self._points.peaks if options.sampling == "adaptive" else None
         return self._residuals.sample(counts, self._random, boxes, options.sampling)
 
     def _fresh(self) -> Model:
-        formulation, fields = self._formulation, self._statement.fields
-        base = {name: NetworkField(own, formulation.scales[name].offset, ()) for name, own in fields.items()}
-        cells = [(name, cell) for name, own in fields.items() for cell in pieces.cells(formulation.joints, own)]
-        model = Model(base, tuple((name, Term(self._network(name), None, cell)) for name, cell in cells))
-        if formulation.start:
-            start = Residuals(formulation.start, formulation.scales, self._task.device)
-            objective, levenberg, weights = (
-                Objective(model, start.sample(500, self._random)),
-                Levenberg(),
-                model.weights,
-            )
-            for _ in range(20):
-                weights = levenberg.step(objective, weights)[0]
-            model = model.with_weights(weights)
-        return model
+        """New networks with random weights, fitted to the guess if there is one."""
+        formulation = self._formulation
+        scales = formulation.scales
+        base = {name: NetworkField(own, scales[name].offset, ()) for name, own in self._statement.fields.items()}
+        terms = [(name, Term(self._network(name), None, cell, part)) for name, cell, part in formulation.supports]
+        model = Model(base, tuple(terms))
+        if not formulation.start:
+            return model
+        guess = Residuals(formulation.start, scales, self._task.device)
+        objective = Objective(model, guess.sample(_GUESS_POINTS, self._random))
+        levenberg = Levenberg()
+        weights = model.weights
+        for _ in range(_GUESS_STEPS):
+            weights, _ = levenberg.step(objective, weights)
+        return model.with_weights(weights)
 
     def _network(self, name: str) -> Network:
-        statement, options, device = self._statement, self._options, self._task.device
-        own, size = statement.fields[name], self._formulation.scales[name].size
+        """A new network for a field, of the kind that the options ask for."""
+        statement = self._statement
+        options = self._options
+        device = self._task.device
+        own = statement.fields[name]
+        size = self._formulation.scales[name].size
         inputs = Inputs(tuple(statement.domain[c] for c in own), tuple(c in statement.periodic for c in own))
         if options.network is None:
             return Perceptron.drawn(inputs, self._layers, options.activation, size, self._random, device)
         return ModuleNetwork.around(inputs, own_copy(options.network, inputs, self._random).to(device), size)
 
     def _widened(self, term: Term) -> Term:
-        network = term.network
-        return (
-            replace(term, network=network.widened(self._layers, self._random))
-            if isinstance(network, Perceptron)
-            else term
-        )
+        """The term with the present widths of layers, if it is a dense network and no singular term."""
+        if not isinstance(term.network, Perceptron):
+            return term
+        return replace(term, network=term.network.widened(self._layers, self._random))

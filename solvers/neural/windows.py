@@ -1,4 +1,4 @@
-"""The windows of a march: which are done, which wait, and how long the next one should be."""
+"""The time windows of a march: which are done, which wait, and how long the next one should be."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass, replace
@@ -13,9 +13,13 @@ from pdsl.fields.network import NetworkField
 from pdsl.results.work import Work
 from pdsl.solvers.neural.enrichment import ROUNDING
 from pdsl.solvers.neural.model import Model
-from pdsl.solvers.neural.saving import restored_model, saved_model
 
 Fields = Mapping[str, NetworkField]
+
+# The next window's length over the last one's, if that had at most this crowding, or at most this detail.
+_LENGTHENING = ((0.45, 1, 2.0), (0.8, 2, 1.0))
+_SHORTENING = 0.7  # otherwise
+_SLIVER = 1.3  # times the length that is wanted: a shorter window is not cut, which would leave a sliver
 
 
 @dataclass(frozen=True)
@@ -35,15 +39,34 @@ class TimeWindow:
 
 @dataclass(frozen=True)
 class WindowControl:
+    """What the fits of a pass have taught about the next one, as a step-size controller keeps it."""
+
     stride: float  # the length of a new window
     stalls: int = 0  # fits in a row
     attainable: float = ROUNDING / 10  # no later window is asked for a lower residual
     wary: bool = False  # Newton's method has just failed on a longer window
+    longest: float = inf  # that a window of an earlier pass may stay, since one of this length has just been crowded
+    # While a window is halved again and again: its residual when that last halved, and the work spent since.
+    record: float = inf
+    idle_work: float = 0.0
 
-    def onward(self, length: float, crowding: float, detail: float, setbacks: int) -> Self:
-        """After a window of that length, with that share of a comfortable number of units. See `Growth.detail`."""
-        factor = 2 if crowding < 0.45 or detail < 1 else 1 if crowding < 0.8 or detail < 2 else 0.7
-        return replace(self, stride=length * (min(factor, 1) if setbacks or self.wary else factor), wary=False)
+    def after_success(self, length: float, crowding: float, detail: float, setbacks: int) -> Self:
+        """The control after a window of that length, which needed `crowding` times a comfortable number of units.
+
+        For `detail`, see `GreedyEnrichment.detail`.
+        """
+        factors = (factor for units, widths, factor in _LENGTHENING if crowding < units or detail < widths)
+        factor = next(factors, _SHORTENING)
+        longest = length if crowding > 1 and factor < 1 else inf
+        if setbacks or self.wary:
+            factor = min(factor, 1)
+        return replace(self, stride=length * factor, wary=False, longest=longest, record=inf, idle_work=0.0)
+
+    def after_failure(self, residual: float, work: float) -> Self:
+        """The control after a fit that cost that much work, and fell short at that residual."""
+        if residual < self.record / 2:
+            return replace(self, record=residual, idle_work=0.0)
+        return replace(self, idle_work=self.idle_work + work)
 
 
 @dataclass(frozen=True)
@@ -52,35 +75,39 @@ class WindowSchedule:
 
     done: tuple[TimeWindow, ...]
     pending: tuple[TimeWindow, ...]
-    pace: WindowControl
+    control: WindowControl
     gain: float = inf
 
     def holding(self, model: Model | None) -> Self:
-        """With that model in the next window."""
+        """The schedule with that model in the next window."""
         return replace(self, pending=(replace(self.pending[0], model=model), *self.pending[1:]))
 
-    def cut(self) -> Self:
-        """With the next window cut after one stride."""
+    def shorter_length(self) -> float | None:
+        """The length to which the next window should be cut before it is fitted, or None if it will do."""
+        window = self.pending[0]
+        if window.model:
+            return window.length / 2 if window.length > _SLIVER * self.control.longest else None
+        return self.control.stride if window.length > _SLIVER * self.control.stride else None
+
+    def cut(self, length: float) -> Self:
+        """The schedule with the next window cut in two after that length. Both parts start from its model."""
         window, *later = self.pending
-        place = window.lower + self.pace.stride
+        place = window.lower + length
         return replace(self, pending=(replace(window, upper=place), replace(window, lower=place), *later))
 
-    def paced(self, pace: WindowControl) -> Self:
-        return replace(self, pace=pace)
-
     def past(self, window: TimeWindow, gain: float) -> Self:
-        """With the next window done."""
+        """The schedule with the next window done, as that fitted one, whose residual fell by the gain."""
         return replace(self, done=(*self.done, window), pending=self.pending[1:], gain=min(self.gain, gain))
 
     def saved(self) -> Work:
-        windows = [vars(w) | {"model": w.model and saved_model(w.model)} for w in self.done + self.pending]
-        return {"windows": windows, "done": len(self.done), "pace": astuple(self.pace), "gain": self.gain}
+        windows = [vars(w) | {"model": w.model and w.model.saved()} for w in self.done + self.pending]
+        return {"windows": windows, "done": len(self.done), "pace": astuple(self.control), "gain": self.gain}
 
     @classmethod
     def restored(cls, saved: Work, base: Fields, device: str) -> Self:
         windows: tuple[TimeWindow, ...] = ()
         for window in saved["windows"]:
-            model = window["model"] and restored_model(window["model"], base_after(base, windows), device)
+            model = window["model"] and Model.restored(window["model"], base_after(base, windows), device)
             windows += (TimeWindow(**window | {"model": model}),)
         return cls(windows[: saved["done"]], windows[saved["done"] :], WindowControl(*saved["pace"]), saved["gain"])
 

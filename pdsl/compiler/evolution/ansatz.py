@@ -10,7 +10,7 @@ from pdsl.compiler.enclosure.zeros import coordinate_box, largest_magnitude
 from pdsl.compiler.evolution.form import EvolutionForm, solved_for_value
 from pdsl.compiler.residuals.boundary_functionals import NoTrialFunction
 from pdsl.compiler.residuals.trial import trial_functions
-from pdsl.compiler.scales import Scale, typical_values
+from pdsl.compiler.scales import Scale
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, partial
 

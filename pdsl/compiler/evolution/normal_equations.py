@@ -12,19 +12,16 @@ import numpy as np
 from sympy import Expr
 from torch import Tensor
 
-from pdsl.compiler.domain import domain_of
-from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.evolution.form import EvolutionForm
 from pdsl.compiler.evolution.operators import GalerkinOperator, TestedResidual
 from pdsl.compiler.evolution.sampled import SampledExpression, StateBatch
 from pdsl.compiler.evolution.space import GridSlice, NetworkSpace
-from pdsl.compiler.frozen_coefficients import frozen
 from pdsl.compiler.integrals import local_jet_variables
+from pdsl.compiler.scales import typical_values
 from pdsl.language.statement import TIME, Relation
 from pdsl.language.symbols import JetVariable, jet_variables, partial
 
 _PENALTY = 1e5  # by which the conditions outweigh the equations: more would cost digits in the factors
-_SAMPLES = 256  # for the mean of a coefficient, which only scales its equation
 
 
 class NormalEquations:
@@ -109,8 +106,7 @@ def _mass(form: EvolutionForm, name: str) -> float:
     residual = form.equations[name].residual
     own = [jet for jet in local_jet_variables(residual) if jet.field == name and not jet.at]
     jet = min(own, key=lambda jet: (-jet.order(TIME), len(jet.derivative)))
-    points = domain_of(statement).sample(_SAMPLES, np.random.default_rng(0))
-    coefficients = evaluate(statement, frozen(partial(residual, jet.symbol)), {}, points)
+    coefficients = typical_values(statement, partial(residual, jet.symbol))
     usual = float(np.nan_to_num(coefficients, posinf=0, neginf=0).mean())
     return (usual or 1.0) * statement.length(TIME) / prod(map(statement.length, jet.derivative))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.enclosure.zeros import coordinate_box, sign_over
 from pdsl.compiler.residuals.pieces import placed
 from pdsl.language.errors import Origin
 from pdsl.language.statement import TIME, Relation, Statement
@@ -13,7 +14,7 @@ from pdsl.language.symbols import JetVariable, differentiate, jet_variables, non
 
 
 class NoTrialFunction(Exception):
-    """The message says why, as a clause."""
+    """The conditions cannot all be built into a trial function. The message says why, as a clause."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,11 @@ class BoundaryFunctional:
 
     @property
     def order(self) -> int:
+        """That of the highest derivative in the condition."""
         return len(self.coefficients) - 1
 
     def of(self, statement: Statement, function: Expr) -> Expr:
-        """The left side for a function."""
+        """The condition's left side, with a function in place of the field."""
         place = {self.coordinate: self.place}
         total = sympy.S.Zero
         for order, coefficient in enumerate(self.coefficients):
@@ -40,7 +42,10 @@ class BoundaryFunctional:
         return total
 
     def vanishes(self, group: Sequence["BoundaryFunctional"]) -> bool:
-        """Whether it and others of its group give the value and each derivative up to its own, one by one."""
+        """Whether a factor that vanishes at its place can serve for it.
+
+        It can if this condition and others of its group give the value and each derivative up to its own, one by one.
+        """
         plain = {item.order for item in group if item.place == self.place and not any(item.coefficients[:-1])}
         return not any(self.coefficients[:-1]) and plain >= set(range(self.order))
 
@@ -54,7 +59,7 @@ class BoundaryFunctional:
         return (self.side(statement) or 1) * (symbol(self.coordinate) - self.place) / statement.length(self.coordinate)
 
     def steepness(self, statement: Statement) -> Expr:
-        """About what it gives for a function that varies by 1."""
+        """About how large the left side is for a function that varies by 1 over the interval."""
         length = statement.length(self.coordinate)
         return sympy.sqrt(sum((c / length**order) ** 2 for order, c in enumerate(self.coefficients)))
 
@@ -86,6 +91,7 @@ def surface_values(statement: Statement, field: str) -> list[tuple[Expr, Expr]]:
 
 
 def _conditions_on(statement: Statement, field: str) -> list[Relation]:
+    """The conditions that hold this field. Raises NoTrialFunction for one that cannot be built in."""
     own = [item for item in statement.conditions if any(jet.field == field for jet in jet_variables(item.residual))]
     for relation in own:
         if relation.where != 1:
@@ -96,7 +102,12 @@ def _conditions_on(statement: Statement, field: str) -> list[Relation]:
 
 
 def _linear(statement: Statement, relation: Relation, field: str, name: str | None) -> tuple[tuple[Expr, ...], Expr]:
-    cited, read = relation.origin.cite(), jet_variables(relation.residual)
+    """A condition as coefficients of the field's derivatives along a coordinate, the last of them 1, and a value.
+
+    Without a coordinate, only the field itself may appear.
+    """
+    cited = relation.origin.cite()
+    read = jet_variables(relation.residual)
     if any(other != name for jet in read for other in jet.derivative):
         kind = "along its face" if name else "on a region's boundary, where only values can be built in"
         raise NoTrialFunction(f"{cited} takes a derivative {kind}")
@@ -108,5 +119,8 @@ def _linear(statement: Statement, relation: Relation, field: str, name: str | No
         raise NoTrialFunction(f"{cited} is not linear")
     while len(coefficients) > 1 and coefficients[-1] == 0:
         coefficients.pop()
-    value = -residual.xreplace({jet.symbol: sympy.S.Zero for jet in read}) / coefficients[-1]
-    return (*(lower / coefficients[-1] for lower in coefficients[:-1]), sympy.S.One), value
+    leading = coefficients[-1]
+    if not sign_over(statement, leading, coordinate_box(statement)):
+        raise NoTrialFunction(f"the coefficient of the highest derivative in {cited} may vanish")
+    value = -residual.xreplace({jet.symbol: sympy.S.Zero for jet in read}) / leading
+    return (*(lower / leading for lower in coefficients[:-1]), sympy.S.One), value

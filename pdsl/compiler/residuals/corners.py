@@ -1,4 +1,7 @@
-"""Places at which a solution may be singular."""
+"""Places at which a solution may be singular: corners of the box, holes, and re-entrant corners of a region.
+
+They only suggest terms that speed a network up. One that is missed costs time, and the check of the answer is the same.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,21 +13,37 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from sympy import Expr
 
+from pdsl.compiler.domain import domain_of
 from pdsl.compiler.enclosure.zeros import crossings
-from pdsl.compiler.evaluation import evaluate, inside
+from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.lengthscales.grading import grading_of
 from pdsl.compiler.residuals.sampling import Sampler
 from pdsl.fields.base import Floats
-from pdsl.language.statement import TIME, Relation, Statement
+from pdsl.language.statement import NEARNESS, TIME, Relation, Statement
 from pdsl.language.symbols import If, partial, symbol
 from pdsl.numerics.bisection import Boxes
 
 Places = Mapping[str, tuple[float, ...]]
 
-_REACH = 0.15  # of the domain
+_REACH = 0.15  # of the domain: a residual this near to a corner may be its doing
 _MOST_DIMENSIONS = 3  # beyond these, edges are too many, and hold too little of the domain
 _MOST = 16  # of each kind that get singular terms; plain units must serve for any others
-_ZOOMS = (8, 24)  # by 8 in a plane and by 2 in space, which both find a heart to about 1e-7 of the reach
+
+# The search for the heart of a hole, where its region's level is least.
+_SURVEY_POINTS = 193  # along each axis of a plane; a hole that they miss is a small one, which is found otherwise
+_SURVEY_REACH = 0.6  # of the domain, from its middle, so that a notch's heart may lie a little outside
+# Points along each axis and number of zooms, in a plane and in space. Both find a heart to about 1e-7 of the reach.
+_ZOOM_IN_A_PLANE = (17, 8)
+_ZOOM_IN_SPACE = (5, 24)
+
+# The search for re-entrant corners. Lengths are shares of the local length scale.
+_OUTLINE_POINTS = 8000  # so that each side of a corner has several within `_SAME_CORNER` of it
+_NEIGHBOURS = 16
+_SMOOTH_COSINE = 0.9  # between the normals of neighbours: a sharper turn is a corner
+_SAME_CORNER = 0.02
+_RING_RADIUS = 1e-3  # of the circle on which the opening is measured
+_RING = np.linspace(0, 2 * np.pi, 3600, endpoint=False) + 1e-4  # angles, of which none lies along an axis
+_LEAST_OPENING = 0.55  # of the full turn: a flatter corner is hardly singular
 
 
 @dataclass(frozen=True)
@@ -47,8 +66,13 @@ class Corner:
 
     @property
     def is_face(self) -> bool:
-        """A whole face may hold a thin layer."""
+        """Whether it is a whole face, which may hold a thin layer."""
         return len(self.place) == 1 and self.surface is None
+
+    @property
+    def in_time(self) -> bool:
+        """Whether it lies at a moment of time, from which a front spreads."""
+        return self.place[0][0] == TIME
 
     def near(self, statement: Statement, points: Floats, edges: bool = False) -> NDArray[np.bool_]:
         """Which points' residual a singularity here would explain, or with `edges`, one smeared along its two faces."""
@@ -64,18 +88,18 @@ class Corner:
 
     def inside(self, statement: Statement) -> dict[str, float]:
         """Its place, moved a hair to the side that it looks to."""
-        return {name: value + 1e-9 * s * statement.length(name) for (name, value), s in zip(self.place, self.sides)}
+        return {name: value + NEARNESS * s * statement.length(name) for (name, value), s in zip(self.place, self.sides)}
 
 
 def corners(statement: Statement, kinks: Places, joints: Places, fresh: bool) -> list[Corner]:
     """Where faces meet each other, a joint or a kink in the conditions; at the start too, if its data are `fresh`."""
     if len(statement.space) > _MOST_DIMENSIONS:
         return []
-    marks = {}
+    marks = {}  # for each coordinate, the places along it, each with the side that it looks to
     for name in statement.space:
         lower, upper = statement.domain[name]
         ends = [(lower, 0)] if name in statement.periodic else [(lower, 1), (upper, -1)]
-        if statement.regions:
+        if statement.regions or statement.mesh:  # only a face with a condition bounds the domain
             faces = {relation.fixed.get(name) for relation in statement.conditions}
             ends = [(place, side) for place, side in ends if place in faces or not side]
         inner = [(place, side) for place in joints.get(name, ()) for side in (1, -1)]
@@ -114,9 +138,11 @@ def outline_points(statement: Statement) -> list[Corner]:
 
 
 def _small_holes(statement: Statement) -> list[Corner]:
-    grading, found = grading_of(statement), []
+    """The heart of each hole that is small enough for points to be graded toward it."""
+    grading = grading_of(statement)
+    found = []
     for middle, half in zip(grading.middles, grading.halves):
-        small = half < grading.lengths / 4
+        small = half < grading.lengths / 4  # along the other coordinates it fills the domain
         names = [name for name, is_small in zip(statement.domain, small) if is_small]
         if set(names) & set(statement.periodic):
             continue
@@ -132,6 +158,7 @@ def _small_holes(statement: Statement) -> list[Corner]:
 
 
 def _lies_in(statement: Statement, heart: Corner, hole: Corner) -> bool:
+    """Whether a heart that the survey found is that of a small hole."""
     middle = dict(hole.place)
     return all(abs(at - middle.get(name, np.inf)) < hole.size * statement.length(name) for name, at in heart.place)
 
@@ -139,14 +166,15 @@ def _lies_in(statement: Statement, heart: Corner, hole: Corner) -> bool:
 def _on_mesh(
     statement: Statement, level: Expr, names: list[str], centre: Floats, reach: Floats, count: int
 ) -> tuple[Floats, Floats]:
+    """A grid of `count` points along each named coordinate, within `reach` of the centre, and the level on it."""
     mesh = np.stack(np.meshgrid(*np.linspace(centre - reach, centre + reach, count).T, indexing="ij"), -1)
     return mesh, evaluate(statement, level, {}, dict(zip(names, np.moveaxis(mesh, -1, 0))))
 
 
 def _lowest(statement: Statement, level: Expr, names: list[str], start: Floats, reach: Floats) -> Floats:
     """Where the level is least within about that reach. Along a flat valley, it is the place nearest to the start."""
-    count = 17 if len(names) == 2 else 5
-    for zoom in range(_ZOOMS[len(names) > 2]):
+    count, zooms = _ZOOM_IN_A_PLANE if len(names) == 2 else _ZOOM_IN_SPACE
+    for zoom in range(zooms):
         mesh, values = _on_mesh(statement, level, names, start, reach / ((count - 1) / 2) ** zoom, count)
         lowest = mesh[values == np.nanmin(values)]
         start = lowest[np.linalg.norm((lowest - start) / reach, axis=1).argmin()]
@@ -154,52 +182,60 @@ def _lowest(statement: Statement, level: Expr, names: list[str], start: Floats, 
 
 
 def _hearts(statement: Statement, region: str, plane: list[str]) -> list[list[float]]:
-    """The local minima of the level that lie outside the region."""
-    level, bounds = statement.regions[region], np.array([statement.domain[name] for name in plane])
-    reach = 0.6 * np.ptp(bounds, axis=1)
-    mesh, values = _on_mesh(statement, level, plane, bounds.mean(1), reach, 193)
+    """The local minima of a region's level that lie outside it. A flat minimum gives one point."""
+    level = statement.regions[region]
+    bounds = np.array([statement.domain[name] for name in plane])
+    reach = _SURVEY_REACH * np.ptp(bounds, axis=1)
+    mesh, values = _on_mesh(statement, level, plane, bounds.mean(1), reach, _SURVEY_POINTS)
     lowest = (values == ndimage.minimum_filter(values, 3, mode="constant", cval=-np.inf)) & (values < 0)
     labels, count = ndimage.label(lowest, np.ones((3, 3)))
     plateaus = [mesh[labels == label] for label in range(1, count + 1)]
-    return [_lowest(statement, level, plane, flat[len(flat) // 2], reach / 96).tolist() for flat in plateaus]
+    spacing = reach / (_SURVEY_POINTS // 2)
+    return [_lowest(statement, level, plane, flat[len(flat) // 2], spacing).tolist() for flat in plateaus]
 
 
 def _reentrant(statement: Statement, relation: Relation, plane: list[str]) -> list[Corner]:
-    """Found where the tangents at neighbouring points of the outline cross at a sharp angle."""
+    """The re-entrant corners of a condition's surface: where the tangents of neighbouring points cross sharply."""
     from scipy.spatial import KDTree
 
     assert relation.surface
-    points = Sampler(statement, relation).draw(8000, np.random.default_rng(0), spacing="random")[0]
+    points = Sampler(statement, relation).draw(_OUTLINE_POINTS, np.random.default_rng(0), spacing="random")[0]
     sizes = min(map(statement.length, plane)) / grading_of(statement).stretch(points).max(1, initial=1.0)
     points = points[:, [statement.coordinates.index(name) for name in plane]]
-    if len(points) < 16:
+    if len(points) < _NEIGHBOURS:
         return []
     slopes = [partial(statement.regions[relation.surface], symbol(name)) for name in plane]
     normals = np.stack([evaluate(statement, slope, {}, dict(zip(plane, points.T))) for slope in slopes], 1)
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
-    distances, neighbours = KDTree(points).query(points, 16)
-    first, rank = np.nonzero(np.abs(np.einsum("pi,pki->pk", normals, normals[neighbours])) < 0.9)
-    turn = np.linspace(0, 2 * np.pi, 3600, endpoint=False) + 1e-4
-    seen, found = list[Floats](), []
-    for index in np.argsort(distances[first, rank]):
+    distances, neighbours = KDTree(points).query(points, _NEIGHBOURS)
+    first, rank = np.nonzero(np.abs(np.einsum("pi,pki->pk", normals, normals[neighbours])) < _SMOOTH_COSINE)
+    tips: list[Floats] = []
+    found = []
+    for index in np.argsort(distances[first, rank]):  # the closest pairs place a tip best
         pair = [first[index], neighbours[first[index], rank[index]]]
         size = sizes[pair[0]]
-        if any(np.linalg.norm(points[pair[0]] - tip) < 0.02 * size for tip in seen):
+        if any(np.linalg.norm(points[pair[0]] - tip) < _SAME_CORNER * size for tip in tips):
             continue
-        tip = np.linalg.solve(normals[pair], (normals[pair] * points[pair]).sum(1))
-        seen.append(tip)
-        ring = dict(zip(plane, tip[:, None] + 1e-3 * size * np.stack([np.cos(turn), np.sin(turn)])))
-        filled = inside(statement, {name: np.mean(ends) for name, ends in statement.domain.items()} | ring)
-        if 0.55 < filled.mean() < 1:
-            facing = float(np.angle(np.exp(1j * turn[filled]).sum()))
-            corner = Corner(tuple(zip(plane, tip.tolist())), (0, 0), None, 2 * np.pi * filled.mean(), facing)
-            found.append(replace(corner, depth=_depth_behind(statement, relation.surface, corner, 1e-3 * size)))
+        tips.append(np.linalg.solve(normals[pair], (normals[pair] * points[pair]).sum(1)))
+        if corner := _opened(statement, plane, tips[-1], _RING_RADIUS * size):
+            found.append(replace(corner, depth=_depth_behind(statement, relation.surface, corner, _RING_RADIUS * size)))
     return found
+
+
+def _opened(statement: Statement, plane: list[str], tip: Floats, radius: float) -> Corner | None:
+    """The corner at a tip, with the angle that the domain fills on a small ring about it. None unless re-entrant."""
+    ring = dict(zip(plane, tip[:, None] + radius * np.stack([np.cos(_RING), np.sin(_RING)])))
+    filled = domain_of(statement).contains({name: np.mean(ends) for name, ends in statement.domain.items()} | ring)
+    if not _LEAST_OPENING < filled.mean() < 1:
+        return None
+    facing = float(np.angle(np.exp(1j * _RING[filled]).sum()))
+    return Corner(tuple(zip(plane, tip.tolist())), (0, 0), opening=2 * np.pi * filled.mean(), facing=facing)
 
 
 def _depth_behind(statement: Statement, region: str, corner: Corner, start: float) -> float:
     """Half the distance at which the ray behind a corner enters the region again, or 0 if it never does."""
-    steps, along = (-np.cos(corner.facing), -np.sin(corner.facing)), symbol("ray#")
+    steps = -np.cos(corner.facing), -np.sin(corner.facing)
+    along = symbol("ray#")
     ray = {symbol(name): place + step * along for (name, place), step in zip(corner.place, steps)}
     exits = [
         (statement.domain[name][int(step > 0)] - place) / step

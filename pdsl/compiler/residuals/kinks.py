@@ -1,4 +1,4 @@
-"""Helps smooth networks with kinks that follow no coordinate."""
+"""Helps smooth networks with kinks that follow no coordinate: by one-sided powers, or by a mixed form."""
 
 from dataclasses import replace
 
@@ -6,8 +6,9 @@ from sympy import Expr
 
 from pdsl.compiler.discontinuities.breaks import switches
 from pdsl.compiler.discontinuities.fluxes import kinked_fluxes
+from pdsl.compiler.residuals.interfaces import distinct_levels, interface_levels
 from pdsl.language.statement import TIME, Statement
-from pdsl.language.symbols import If, JetVariable, expand_derivatives, jet_variables
+from pdsl.language.symbols import If, Indicator, JetVariable, expand_derivatives, jet_variables
 
 
 def interface_factors(statement: Statement, field: str) -> list[Expr]:
@@ -22,10 +23,10 @@ def interface_factors(statement: Statement, field: str) -> list[Expr]:
         for equation in statement.equations
         for switch in switches(statement, equation.residual)
         if isinstance(switch.term, If) and not switches(statement, switch.level)
+        if not switch.level.has(Indicator)
         if len(switch.depends_on) > 1 and switch.depends_on <= set(statement.fields[field])
     ]
-    distinct = [level for index, level in enumerate(levels) if not {level, -level} & set(levels[:index])]
-    return [If(level, level**order, 0) for level in distinct]
+    return [If(level, level**order, 0) for level in distinct_levels(levels, interface_levels(statement))]
 
 
 def with_flux_fields(statement: Statement) -> Statement:
@@ -33,7 +34,10 @@ def with_flux_fields(statement: Statement) -> Statement:
 
     Written out, the derivative of such a flux would jump at places that move, which Newton's method cannot foresee.
     """
-    fields, equations = dict(statement.fields), []
+    if interface_levels(statement):  # their conditions are read off equations of second order
+        return statement
+    fields = dict(statement.fields)
+    equations = []
     for equation in statement.equations:
         named = {}
         for term in () if TIME in statement.domain else kinked_fluxes(statement, equation):

@@ -1,7 +1,13 @@
-"""Cuts a problem into pieces with a network each: cells between jumps in the data, and windows in time."""
+"""Domain decomposition: cuts a problem into cells between jumps in the data, and into windows in time.
+
+Each piece gets a network of its own, and conditions carry values and fluxes from one to the next, as in Jagtap,
+Kharazmi and Karniadakis, Conservative physics-informed neural networks on discrete domains, Comput. Methods Appl. Mech.
+Eng. 365 (2020). Cells are boxes; `interfaces` does the same for curved pieces.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise, product
 from math import inf, prod
 
@@ -10,18 +16,21 @@ from sympy import Expr
 
 from pdsl.compiler.discontinuities.breaks import breaks, nudge
 from pdsl.compiler.discontinuities.fluxes import continuous_quantities, differentiated_jumps
+from pdsl.compiler.residuals.interfaces import interface_levels
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import JetVariable, jet_variables, symbol
 
-Joints = Mapping[str, tuple[float, ...]]
+Joints = Mapping[str, tuple[float, ...]]  # for some coordinates, the places along them where cells meet
 
-MOST_CELLS = 64
-_MOST_OPTIONAL_CELLS = 24
+MOST_CELLS = 64  # with more, each gets too few of the units that one fit can afford
+_MOST_OPTIONAL_CELLS = 24  # beyond these, a break that no flux has to cross is cheaper to resolve than to cut at
 
 
 def marching_coordinate(statement: Statement) -> str | None:
     """The coordinate along which the problem is one of initial values, so that it can be solved window by window."""
     name = statement.coordinates[0] if len(statement.domain) == 1 else TIME
+    if any(relation.surface for relation in statement.conditions) and name in statement.space:
+        return None
     if name in statement.periodic or not all(name in coordinates for coordinates in statement.fields.values()):
         return None
     if any(name in dict(jet.at) for relation in statement.relations for jet in jet_variables(relation.residual)):
@@ -33,7 +42,8 @@ def marching_coordinate(statement: Statement) -> str | None:
 def joints(statement: Statement, marching: str | None) -> Joints:
     """Where cells meet: wherever the equations' data break, or if that is too often, where a flux must carry over."""
     found = breaks(replace(statement, conditions=()))
-    found = {name: places for name, places in found.items() if places and name != marching}
+    uncut = {marching, *(statement.space if interface_levels(statement) else ())}  # interfaces do all the cutting
+    found = {name: places for name, places in found.items() if places and name not in uncut}
     if cell_count(found) <= _MOST_OPTIONAL_CELLS:
         return found
     return {
@@ -44,6 +54,7 @@ def joints(statement: Statement, marching: str | None) -> Joints:
 
 
 def cell_count(found: Joints) -> int:
+    """The number of cells into which the joints cut the domain."""
     return prod(len(places) + 1 for places in found.values())
 
 
@@ -88,21 +99,25 @@ def window(statement: Statement, name: str, lower: float, upper: float) -> State
 def continuity(
     statement: Statement, name: str, above: float, below: float, renamed: Callable[[str], str] = str
 ) -> list[Relation]:
-    """Relations that equate what is continuous just above one place with the same just below another."""
+    """Relations that equate what is continuous just above one place with the same just below another.
+
+    Below, the fields are read under their `renamed` names.
+    """
     step = nudge(*statement.domain[name])
     rows = []
     for field in statement.fields:
-
-        def order(equation: Relation, field: str = field) -> int:
-            return max((jet.order(name) for jet in jet_variables(equation.residual) if jet.field == field), default=0)
-
-        equation = max(statement.equations, key=order)
+        equation = max(statement.equations, key=partial(_order, field, name))
+        free = tuple(other for other in equation.free if other != name)
         for quantity in continuous_quantities(statement, equation, field, name):
             gap = placed(statement, quantity, {name: above + step})
             gap -= placed(statement, quantity, {name: below - step}, renamed)
-            free = tuple(other for other in equation.free if other != name)
             rows.append(replace(equation, residual=gap, written=gap, free=free, fixed={name: above}))
     return rows
+
+
+def _order(field: str, coordinate: str, equation: Relation) -> int:
+    """The highest derivative of a field along a coordinate that the equation takes."""
+    return max((jet.order(coordinate) for jet in jet_variables(equation.residual) if jet.field == field), default=0)
 
 
 def placed(
@@ -112,7 +127,7 @@ def placed(
     moved = {symbol(name): symbol(v) if isinstance(v, str) else sympy.Float(v) for name, v in place.items()}
     for jet in jet_variables(expression):
         at = {name: value for name, value in place.items() if name in statement.fields[jet.field]} | dict(jet.at)
-        moved[jet.symbol] = JetVariable(renamed(jet.field), jet.derivative, tuple(at.items())).symbol
+        moved[jet.symbol] = replace(jet, field=renamed(jet.field), at=tuple(at.items())).symbol
     return expression.xreplace(moved)
 
 

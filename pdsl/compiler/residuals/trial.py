@@ -1,14 +1,23 @@
-"""Lagaris's trial functions: expressions of a network N that meet the conditions whatever N is."""
+"""Trial functions: expressions of a network N that meet the conditions whatever N is.
+
+Lagaris, Likas and Fotiadis, Artificial neural networks for solving ordinary and partial differential equations, IEEE
+Trans. Neural Networks 9 (1998). The data of the faces are blended as in Gordon and Hall's transfinite interpolation,
+Numerische Mathematik 21 (1973).
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import combinations
+from math import prod
 
 import numpy as np
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.discontinuities.breaks import switches
+from pdsl.compiler.domain import domain_of
+from pdsl.compiler.enclosure.zeros import coordinate_box, largest_magnitude, sign_over
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.residuals.boundary_functionals import (
     BoundaryFunctional,
@@ -17,20 +26,28 @@ from pdsl.compiler.residuals.boundary_functionals import (
     surface_values,
 )
 from pdsl.compiler.residuals.pieces import placed
-from pdsl.compiler.residuals.sampling import Sampler
+from pdsl.compiler.residuals.resolving_points import largest, points_for, resolving_points
 from pdsl.compiler.residuals.singular_lifting import (
     AGREEMENT,
     has_a_layer,
-    largest,
     magnitude,
     without_disagreements,
     without_steps,
 )
 from pdsl.compiler.scales import Scale, field_scales
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import JetVariable, differentiate, exp, jet_variables, symbol
+from pdsl.language.symbols import Floor, If, JetVariable, differentiate, exp, jet_variables, symbol
 
 _MOST_BLENDED = 3  # coordinates; each one triples the size of the trial function
+_INDEPENDENT = 1e-7  # the least singular value of conditions that do not repeat one another
+_TEST_RATE = 0.7  # per length of the domain: a test function this steep has no derivative that vanishes
+_LARGEST_WHOLE = 1e6  # a larger float is seldom meant as a whole number
+# Shares of the size of what is compared, above which a difference is more than rounding:
+_UNMET = 100 * AGREEMENT  # in a condition, in which several agreements may add up
+_UNMET_IN_A_CORNER = 1e-8  # in an equation
+_SEAM = 1e-10  # across the ends of a periodic coordinate
+_STEP = 1e-5  # between an end and a point `_BESIDE` it, which allows for a square root there
+_BESIDE = 1e-13  # of the interval
 
 
 @dataclass(frozen=True)
@@ -45,9 +62,14 @@ class TrialFunction:
     leverage: float
 
 
+TrialFunctions = Mapping[str, TrialFunction]
+
+
 @lru_cache(maxsize=8)
-def trial_functions(statement: Statement) -> Mapping[str, TrialFunction]:
-    """Raises NoTrialFunction, with the reason, where the conditions cannot all be built in."""
+def trial_functions(statement: Statement) -> TrialFunctions:
+    """One for each field. Raises NoTrialFunction, with the reason, where the conditions cannot all be built in."""
+    if statement.mesh:
+        raise NoTrialFunction("the boundary of a mesh has no formula to build a trial function from")
     scales = field_scales(statement)
     with np.errstate(all="ignore"):
         trials = {name: _trial(statement, name, scales, statement.coordinates) for name in statement.fields}
@@ -59,10 +81,8 @@ def trial_functions(statement: Statement) -> Mapping[str, TrialFunction]:
     return trials
 
 
-def substituted(
-    statement: Statement, trials: Mapping[str, TrialFunction], relations: Sequence[Relation]
-) -> tuple[Relation, ...]:
-    """The relations as ones for the networks."""
+def substituted(statement: Statement, trials: TrialFunctions, relations: Sequence[Relation]) -> tuple[Relation, ...]:
+    """The relations with each field replaced by its trial function, so that they are relations for the networks."""
     derivatives = {JetVariable(name): trial.expression for name, trial in trials.items()}
 
     def derivative(jet: JetVariable) -> Expr:
@@ -81,10 +101,51 @@ def substituted(
     return tuple(map(rewritten, relations))
 
 
+def check_smoothness(statement: Statement, name: str, trial: Expr) -> None:
+    """Raises NoTrialFunction for a kink or a jump in a field's trial function that no joint can cover.
+
+    No collocation point would see it, and the answer would be wrong.
+    """
+    if any(switch.along(statement) is None for switch in switches(statement, trial)):
+        raise NoTrialFunction(
+            f"the boundary or the conditions of {name} have a corner or a kink that follows no coordinate"
+        )
+    known = _with_network(trial, sympy.S.Zero)
+    for coordinate, ends in statement.domain.items() if known.has(If, Floor) else ():
+        points = points_for(statement, known, leaving_out=coordinate)
+        for end, other in (ends, ends[::-1]):
+            on = evaluate(statement, known, {}, points | {coordinate: end})
+            beside = evaluate(statement, known, {}, points | {coordinate: end + _BESIDE * (other - end)})
+            if (np.abs(on - beside) > _STEP * largest(statement, known)).any():
+                raise NoTrialFunction(f"the conditions of {name} switch right at {coordinate} = {end:g}")
+    for coordinate in statement.periodic:
+        factor = _with_network(trial, sympy.S.One) - known
+        if not all(_is_periodic(statement, part, coordinate) for part in (known, factor)):
+            raise NoTrialFunction(f"the conditions of {name} are not smooth across the ends of {coordinate}")
+
+
+def _is_periodic(statement: Statement, expression: Expr, coordinate: str) -> bool:
+    """Whether the expression, and each derivative of it below the equations' order, is the same at both ends."""
+    highest = max(jet.order(coordinate) for item in statement.equations for jet in jet_variables(item.residual))
+    for _ in range(highest if expression.has(symbol(coordinate)) else 0):
+        points = points_for(statement, expression, leaving_out=coordinate)
+        ends = statement.domain[coordinate]
+        first, last = (evaluate(statement, expression, {}, points | {coordinate: end}) for end in ends)
+        if np.abs(first - last).max() > _SEAM * largest(statement, expression):
+            return False
+        expression = differentiate(expression, coordinate, statement.fields)
+    return True
+
+
+def _with_network(expression: Expr, value: Expr) -> Expr:
+    """The expression with one number in place of each of its jet variables."""
+    return expression.xreplace({jet.symbol: value for jet in jet_variables(expression)})
+
+
 def _trial(statement: Statement, name: str, scales: Mapping[str, Scale], factored: Sequence[str]) -> TrialFunction:
     """A + B*N, corrected along each coordinate in turn by polynomials that restore its conditions.
 
-    B serves the `factored` coordinates, as far as it can.
+    A meets the conditions. B vanishes on regions, and on the faces of the `factored` coordinates as far as it can.
     """
     along = functionals(statement, name)
     blended = [c for c, group in along.items() if c != TIME and any(item.value != 0 or item.order for item in group)]
@@ -96,44 +157,57 @@ def _trial(statement: Statement, name: str, scales: Mapping[str, Scale], factore
     steps, along = without_steps(statement, name, along, scales)
     singular, along = without_disagreements(statement, name, along, scales)
     singular += steps
-    factored = (TIME,) if singular != 0 and not statement.regions else factored
+    if singular != 0 and not statement.regions:
+        factored = (TIME,)
     # Where the conditions give a value and its first few derivatives, a factor that vanishes as fast does for them.
     vanishing = [item for group in along.values() for item in group if item.vanishes(group)]
     vanishing = [item for item in vanishing if item.coordinate in factored]
     factor = sympy.Mul(*(symbol(item.coordinate) - item.place for item in vanishing))
+    box = coordinate_box(statement)
     surfaces = surface_values(statement, name)
-    spatial = [group for coordinate, group in along.items() if coordinate != TIME]
-    if surfaces and any(item not in vanishing or item.order for group in spatial for item in group):
+    surfaces = [(level / largest_magnitude(statement, level, box), value) for level, value in surfaces]
+    walls = [group for coordinate, group in along.items() if coordinate != TIME]
+    if surfaces and any(item not in vanishing or item.order for group in walls for item in group):
         raise NoTrialFunction(f"beside conditions on a region, those for {name} on the box must give its value")
-    fitted, blend = sympy.S.Zero, sympy.Mul(*(item.depth(statement) for group in spatial for item in group))
-    for group in spatial:
-        fitted = _corrected(statement, fitted, group)
-    for index, (level, value) in enumerate(surfaces):
-        level /= largest(statement, level)
-        fitted = fitted + blend * (value - fitted) / (blend + level) if spatial or index else value
-        factor, blend = factor * level, blend * level
-    fitted = _corrected(statement, fitted, along.get(TIME, []))
+    fitted = _corrected(statement, _blended(statement, walls, surfaces), along.get(TIME, []))
+    factor = prod((level for level, _ in surfaces), start=factor)
     free = factor * JetVariable(name).symbol
     for group in along.values():
         homogeneous = [replace(item, value=sympy.S.Zero) for item in group]
         free = _corrected(statement, free, homogeneous, met=[item in vanishing for item in group])
     offset = 0.0 if along or surfaces else scales[name].offset
-    leverage = 1 / largest(statement, factor)
+    leverage = 1 / largest_magnitude(statement, factor, box)
     return TrialFunction(_tidied(singular + fitted + free), Scale(offset, leverage * scales[name].size), leverage)
 
 
-def _rough_at_a_corner(statement: Statement, trials: Mapping[str, TrialFunction]) -> bool:
+def _blended(
+    statement: Statement, walls: Sequence[Sequence[BoundaryFunctional]], surfaces: Sequence[tuple[Expr, Expr]]
+) -> Expr:
+    """A function that meets the conditions on walls, by coordinate, and has each (level, value) of `surfaces`."""
+    fitted = sympy.S.Zero
+    for group in walls:
+        fitted = _corrected(statement, fitted, group)
+    blend = sympy.Mul(*(item.depth(statement) for group in walls for item in group))  # zero where a condition is met
+    for index, (level, value) in enumerate(surfaces):
+        fitted = fitted + blend * (value - fitted) / (blend + level) if walls or index else value
+        blend *= level
+    return fitted
+
+
+def _rough_at_a_corner(statement: Statement, trials: TrialFunctions) -> bool:
     """Whether an equation fails where two faces with given values meet, so that no smooth N could mend it."""
     walls = [item for name in trials for group in functionals(statement, name).values() for item in group]
     walls = [item for item in walls if item.order == 0]
     meetings = [(a, b) for a, b in combinations(walls, 2) if a.coordinate != b.coordinate]
-    inner = {name: lower + 0.37 * (upper - lower) for name, (lower, upper) in statement.domain.items()}
+    domain = domain_of(statement)
     for equation in substituted(statement, trials, statement.equations) if meetings else ():
-        known = equation.residual.xreplace({jet.symbol: sympy.S.Zero for jet in jet_variables(equation.residual)})
-        places = [inner | {a.coordinate: a.place, b.coordinate: b.place} for a, b in meetings]
-        there = evaluate(statement, known, {}, {name: [place[name] for place in places] for name in inner})
-        if not (np.abs(there) <= 1e-8 * largest(statement, known)).all():
-            return True
+        known = _with_network(equation.residual, sympy.S.Zero)
+        allowed = _UNMET_IN_A_CORNER * largest(statement, known)
+        for first, second in meetings:
+            corner = {first.coordinate: first.place, second.coordinate: second.place}
+            edge = resolving_points(statement, domain.over([name for name in statement.domain if name not in corner]))
+            if not (np.abs(evaluate(statement, known, {}, edge | corner)) <= allowed).all():
+                return True
     return False
 
 
@@ -149,55 +223,59 @@ def _corrected(
 
 
 def _cardinal(statement: Statement, group: Sequence[BoundaryFunctional]) -> list[Expr]:
-    """For each condition, a polynomial of low degree that gives 1 in it and 0 in the others."""
+    """For each condition, a polynomial of low degree that gives 1 in it and 0 in the others.
+
+    They are made of the lowest powers that the conditions can tell apart in the middle of the domain.
+    """
     name = group[0].coordinate
     share = (symbol(name) - statement.domain[name][0]) / statement.length(name)
     middle = {other: sum(ends) / 2 for other, ends in statement.domain.items()}
-    powers, columns, numbers = list[Expr](), list[list[Expr]](), np.empty((len(group), 0))
+    powers: list[Expr] = []
+    columns: list[list[Expr]] = []  # what each of those gives in each condition
+    numbers = np.empty((len(group), 0))  # the same in the middle, scaled
     for degree in range(2 * len(group) + max(item.order for item in group)):
         column = [item.of(statement, share**degree) for item in group]
-        scaled = [
-            evaluate(statement, entry / item.steepness(statement), {}, middle) for entry, item in zip(column, group)
-        ]
-        if np.linalg.matrix_rank(wider := np.column_stack([numbers, scaled]), 1e-7) > len(powers):
-            powers, columns, numbers = [*powers, share**degree], [*columns, column], wider
+        scaled = [evaluate(statement, e / item.steepness(statement), {}, middle) for e, item in zip(column, group)]
+        wider = np.column_stack([numbers, scaled])
+        if np.linalg.matrix_rank(wider, _INDEPENDENT) > len(powers):
+            powers.append(share**degree)
+            columns.append(column)
+            numbers = wider
     if len(powers) < len(group):
         raise NoTrialFunction(f"the conditions along {name} repeat one another")
     matrix = sympy.Matrix(columns)
-    inverse = matrix.adjugate() / matrix.det() if matrix.free_symbols else np.linalg.inv(np.array(matrix, dtype=float))
-    return list(sympy.Matrix(inverse) * sympy.Matrix(powers))
+    if not matrix.free_symbols:
+        return list(sympy.Matrix(np.linalg.inv(np.array(matrix, dtype=float))) * sympy.Matrix(powers))
+    if not sign_over(statement, matrix.det(), coordinate_box(statement)):  # the polynomials would have a pole there
+        raise NoTrialFunction(f"the conditions along {name} may repeat one another in a part of the domain")
+    return list(matrix.adjugate() / matrix.det() * sympy.Matrix(powers))
 
 
-def _verify(
-    statement: Statement, relation: Relation, trials: Mapping[str, TrialFunction], scales: Mapping[str, Scale]
-) -> None:
-    """Puts an arbitrary function in place of the network, and tries the condition."""
+def _verify(statement: Statement, relation: Relation, trials: TrialFunctions, scales: Mapping[str, Scale]) -> None:
+    """Raises NoTrialFunction unless the condition holds with an arbitrary function in place of the network."""
     residual = substituted(statement, trials, [relation])[0].residual
     if residual.xreplace({symbol(name): sympy.Float(place) for name, place in relation.fixed.items()}) == 0:
         return
-    points = Sampler(statement, relation).draw(24, np.random.default_rng(0))[0]
     name = jet_variables(relation.residual)[0].field
-    lower = {c: statement.domain[c][0] for c in statement.fields[name]}
-    rates = {c: 0.7 / statement.length(c) for c in lower}
-    arbitrary = trials[name].scale.size * exp(sum(rates[c] * (symbol(c) - lower[c]) for c in lower))
+    rates = {c: _TEST_RATE / statement.length(c) for c in statement.fields[name]}
+    exponent = sum(rate * (symbol(c) - statement.domain[c][0]) for c, rate in rates.items())
+    arbitrary = trials[name].scale.size * exp(exponent)
     values = {
-        jet.symbol: placed(statement, arbitrary, dict(jet.at)) * np.prod([rates[c] for c in jet.derivative])
+        jet.symbol: placed(statement, arbitrary, dict(jet.at)) * prod(rates[c] for c in jet.derivative)
         for jet in jet_variables(residual)
     }
-    there = dict(zip(statement.coordinates, points.T))
-    sizes = {
-        s.symbol: magnitude(scales[name]) * np.prod([rates[c] for c in s.derivative])
-        for s in jet_variables(relation.residual)
-    }
-    usual = sum(
-        np.abs(evaluate(statement, relation.residual.diff(atom) * size, {}, there)) for atom, size in sizes.items()
-    )
-    if not (np.abs(evaluate(statement, residual.xreplace(values), {}, there)) <= 100 * AGREEMENT * usual).all():
+    points = resolving_points(statement, domain_of(statement).place(relation))
+    usual = 0.0  # the size of the condition's terms for a field that varies as fast
+    for jet in jet_variables(relation.residual):
+        size = magnitude(scales[name]) * prod(rates[c] for c in jet.derivative)
+        usual += np.abs(evaluate(statement, relation.residual.diff(jet.symbol) * size, {}, points))
+    if not (np.abs(evaluate(statement, residual.xreplace(values), {}, points)) <= _UNMET * usual).all():
         raise NoTrialFunction(f"{relation.origin.cite()} cannot be built in together with the conditions that it meets")
 
 
 def _tidied(expression: Expr) -> Expr:
-    """With whole numbers as integers, so that factors of one and terms of zero drop out."""
-    expression = expression.xreplace({sympy.pi: sympy.Float(np.pi)}) if expression.has(sympy.erfc) else expression
-    whole = [number for number in expression.atoms(sympy.Float) if abs(number) < 1e6 and float(number).is_integer()]
+    """The expression with whole numbers as integers, so that factors of one and terms of zero drop out."""
+    if expression.has(sympy.erfc):  # whose derivative brings in pi, which must combine with the floats beside it
+        expression = expression.xreplace({sympy.pi: sympy.Float(np.pi)})
+    whole = [n for n in expression.atoms(sympy.Float) if abs(n) < _LARGEST_WHOLE and float(n).is_integer()]
     return expression.xreplace({number: sympy.Integer(number) for number in whole})
