@@ -1,16 +1,19 @@
 """Quadrature rules with normals over the surfaces of a domain, for fields that bring no mesh of their own."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 from sympy import Expr, S
 
 from pdsl.compiler.domain import DomainSubset, domain_of
+from pdsl.compiler.integrals import with_true_normals
+from pdsl.compiler.point_arrays import MOST_VALUES, Points, in_chunks, shape_of
 from pdsl.fields.base import Floats
 from pdsl.language.statement import BOUNDARY, BOX, Relation, Statement
-from pdsl.language.symbols import SpaceIntegral
+from pdsl.language.symbols import SpaceIntegral, jet_variables, normal, symbol
 
+_HAIR = 1e-10  # of the domain's size: beyond the rounding of a surface's points, and too little to change a value
 _POINTS = {0: 1, 1: 600, 2: 5000, 3: 30_000}  # by the dimension of the place; the coarse rule has a third as many
 
 
@@ -37,6 +40,32 @@ def space_rule(statement: Statement, term: SpaceIntegral, edges: Mapping[str, Fl
     return SpaceRule(*map(np.concatenate, zip(empty, *rules)))
 
 
+def integrate_by_rule(
+    statement: Statement, values: Callable[[Expr, Points], Floats], term: SpaceIntegral, rule: SpaceRule, points: Points
+) -> Floats:
+    """The integral at each outer point. Fields and coefficients are taken a hair inside the surface, or outside."""
+    weighted = with_true_normals(statement, term.integrand * statement.volume_element)
+    hair = _HAIR * max(map(statement.length, statement.space)) * rule.normals
+    outer_jets = [jet for jet in jet_variables(weighted) if jet.outer]
+    stand_ins = {jet.symbol: symbol(f"outer#{number}") for number, jet in enumerate(outer_jets)}
+
+    def summed(some: Points) -> Floats:
+        def at(positions: Floats) -> dict[str, Floats]:
+            columns = [*positions.T, *rule.normals.T]
+            names = [*statement.space, *(normal(name).name for name in statement.space)]
+            own = {name: np.array(column, ndmin=len(shape_of(some)) + 1) for name, column in zip(names, columns)}
+            return {name: array[..., None] for name, array in some.items()} | own
+
+        behind = at(rule.positions - hair)
+        for jet in outer_jets:
+            plain = replace(jet, outer=False).symbol
+            behind[stand_ins[jet.symbol].name] = values(plain, at(rule.positions + hair))
+        terms = values(weighted.xreplace(stand_ins), behind) * values(term.where, at(rule.positions))
+        return np.asarray((terms * rule.weights).sum(-1))
+
+    return in_chunks(summed, points, MOST_VALUES // max(len(rule.weights), 1))
+
+
 def _places(statement: Statement, surface: str | None, where: Expr) -> Iterator[tuple[DomainSubset, str | Floats]]:
     """The pieces of a surface, each with its one normal, or else the name by which the domain knows its normals."""
     domain = domain_of(statement)
@@ -52,8 +81,8 @@ def _places(statement: Statement, surface: str | None, where: Expr) -> Iterator[
     for name, axis in zip(statement.space, axes):
         others = tuple(other for other in statement.space if other != name)
         if has_faces and name not in statement.periodic:
-            for end, normal in zip(statement.domain[name], (-axis, axis)):
-                yield domain.place(replace(volume, free=others, fixed={name: end})), normal
+            for end, outward in zip(statement.domain[name], (-axis, axis)):
+                yield domain.place(replace(volume, free=others, fixed={name: end})), outward
 
 
 def _normals(statement: Statement, facing: str | Floats, positions: Floats) -> Floats:

@@ -4,7 +4,7 @@ from numpy import cos, exp, pi, sin
 from numpy.testing import assert_allclose
 
 from pdsl import ProblemError
-from pdsl.compiler import evaluation
+from pdsl.compiler import evaluation, field_values
 
 X = np.linspace(0, 1, 7)
 T = np.linspace(0, 2, 5)[:, None]
@@ -39,8 +39,8 @@ def test_expressions_match_their_closed_forms(rod, text, expected):
 def test_large_requests_are_split_without_changing_the_values(rod, monkeypatch):
     x, t = np.random.default_rng(0).uniform(size=(2, 9, 11))
     whole = rod["T*integral(T, x, 0, x)"](x=x, t=t)
-    monkeypatch.setattr(evaluation, "_MOST_VALUES", 6000)
-    monkeypatch.setattr(evaluation, "_MOST_SCATTERED", 40)
+    monkeypatch.setattr(evaluation, "MOST_VALUES", 6000)
+    monkeypatch.setattr(field_values, "_MOST_SCATTERED", 40)
     assert_allclose(rod["T*integral(T, x, 0, x)"](x=x, t=t), whole, atol=1e-15)
 
 

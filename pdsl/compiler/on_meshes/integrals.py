@@ -13,7 +13,8 @@ from pdsl.compiler.on_meshes.corners import singularities_of
 from pdsl.compiler.on_meshes.materials import Materials, switch_of
 from pdsl.compiler.on_meshes.reactions import flux_correction
 from pdsl.compiler.on_meshes.surfaces import boundary_of, by_side_of_levels, facets_of, in_plane
-from pdsl.compiler.on_meshes.values import MeshEvaluator, Points
+from pdsl.compiler.on_meshes.values import MeshEvaluator
+from pdsl.compiler.point_arrays import Points
 from pdsl.fields.base import Floats
 from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import (

@@ -94,16 +94,18 @@ def _prescribed_changes(evaluator: MeshEvaluator, balances: Balances, rule: Face
 
 
 def _at_vertices(points: MeshPoints, weights: Floats, values: Floats) -> Floats:
-    """For each vertex of the mesh, a weighted mean of the rows of values on the facets around it, or zero."""
+    """For each vertex of the mesh, the weighted mean of linear fits to the values on the facets around it, or zero."""
     count = max(int(block.vertices.max()) for block in points.mesh.blocks) + 1
     sums = np.zeros((count, values.shape[1]))
     totals = np.zeros((count, 1))
     for group, slots in points.groups:
-        (hats,) = group.block.shape.basis(1, group.reference)
-        shares = np.where(hats > _ON_FACET, hats, 0.0) * weights[slots].reshape(len(group.cells), -1, 1)
-        vertices = group.block.vertices[group.cells]
-        np.add.at(sums, vertices, shares.swapaxes(1, 2) @ values[slots].reshape(*shares.shape[:2], -1))
-        np.add.at(totals, vertices, shares.sum(axis=1)[..., None])
+        hats = group.block.shape.basis(1, group.reference[0])[0]
+        on_facet = hats.max(axis=0) > _ON_FACET
+        fits = np.linalg.pinv(hats[:, on_facet]) @ values[slots].reshape(len(group.cells), len(hats), -1)
+        areas = weights[slots].reshape(len(group.cells), -1).sum(axis=1)[:, None, None]
+        vertices = group.block.vertices[group.cells][:, on_facet]
+        np.add.at(sums, vertices, areas * fits)
+        np.add.at(totals, vertices, areas)
     return sums / np.where(totals > 0, totals, 1.0)
 
 

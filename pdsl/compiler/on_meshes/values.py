@@ -12,6 +12,7 @@ from sympy import Expr
 from pdsl.compiler.integrals import inputs_of
 from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.on_meshes.materials import Materials, materials_of
+from pdsl.compiler.point_arrays import Points
 from pdsl.fields.base import Field, Floats
 from pdsl.fields.mesh import MeshField
 from pdsl.language.statement import Statement
@@ -19,7 +20,6 @@ from pdsl.language.symbols import JetVariable, normal
 from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints
 from pdsl.numerics.mesh.quadrature import CellRule, FacetRule
 
-Points = Mapping[str, Floats]
 Answer = TypeVar("Answer")
 
 _MOST_ANSWERS = 32  # those of one reading, from both approximations

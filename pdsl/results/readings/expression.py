@@ -24,12 +24,10 @@ from pdsl.results.reading import Reading
 from pdsl.results.readings.crossings import find_crossings, root_errors
 from pdsl.results.readings.extremes import Maximum, highest
 from pdsl.results.readings.local_error import local_error
-from pdsl.results.readings.mesh_extremes import highest_in_cells, highest_on_section
+from pdsl.results.readings.mesh_extremes import highest_on_mesh
 from pdsl.results.readings.section import Section
 from pdsl.results.readings.singular import singular_at, singular_corners
 from pdsl.results.sampling import masked_values
-
-_ON_FACET = 1e-6  # of a cell
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -146,10 +144,7 @@ class SolvedExpression:
 
     def _extreme_on_mesh(self, sign: int, section: Section) -> Reading:
         """A singular corner wins over any finite peak, however the mesh happens to rank them."""
-        space = self.solution.statement.space
-        is_whole = set(space) <= set(section.free)
-        with one_blas_thread(), np.errstate(all="ignore"):
-            found = highest_in_cells(section) if is_whole else highest_on_section(section)
+        found = highest_on_mesh(section)
         if found is None:
             raise self._no_value(section)
         place = self._ordered({name: float(value) for name, value in section.points(found[0]).items()})
@@ -158,20 +153,10 @@ class SolvedExpression:
             at = self._ordered(place | corners.place(worst) | dict(section.fixed))
             return Reading(sign * np.inf, np.inf, at, corners.statement(worst, self.text))
         reading = self.read(**place)
-        # On an interface or between two cells, the peak may be that of the other side.
-        other_side = 0.0 if self._is_on_interface(place) else abs(sign * found[1] - reading.value)
-        return replace(reading, value=sign * found[1], error=float(np.fmax(reading.error, other_side)))
-
-    def _is_on_interface(self, place: Mapping[str, float]) -> bool:
-        """Whether more than one material meets at this place."""
-        field = finest_field(self.solution.fields)
-        assert field
-        if not set(field.space) <= set(place):
-            return False
-        mesh = field.mesh
-        position = np.array([[place[name] for name in field.space]])
-        excesses = [mesh.locate(position, mesh.subdomains == label).excess[0] for label in np.unique(mesh.subdomains)]
-        return sum(excess < _ON_FACET for excess in excesses) > 1
+        # The companion's own peak shows the error of rival peaks too, and that of a curved edge's place.
+        theirs = highest_on_mesh(replace(section, fields=self.solution.companion)) if self.solution.companion else None
+        gap = self.solution.report.factor * abs(theirs[1] - found[1]) if theirs else 0.0
+        return replace(reading, value=sign * found[1], error=float(np.fmax(reading.error, gap)))
 
     def _no_value(self, section: Section) -> ProblemError:
         where = f"at {place_text(section.fixed)}" if section.fixed else "anywhere"

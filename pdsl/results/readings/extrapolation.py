@@ -5,15 +5,17 @@ by halving the distance to it, for as long as they agree on each change. A power
 geometric series, whose sum is the true value, if it has one: this is Aitken's extrapolation.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from sympy import Expr
 
-from pdsl.compiler.evaluation import Evaluator, breaks_of, inside
+from pdsl.compiler.evaluation import Evaluator, inside
+from pdsl.compiler.field_values import breaks_of
 from pdsl.compiler.integrals import as_plain_integrals, in_regions, local_jet_variables, nesting, variables_of
 from pdsl.compiler.on_meshes.values import finest_field
+from pdsl.compiler.point_arrays import Points
 from pdsl.compiler.quadrature import Effort
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
@@ -21,8 +23,6 @@ from pdsl.language.symbols import JetVariable, SpaceIntegral, jet_variables, non
 from pdsl.numerics.bisection import Flags
 from pdsl.numerics.polynomials import gauss
 from pdsl.results.sampling import Fields, breaks_along, cell_widths
-
-Points = Mapping[str, Floats]
 
 _HALVINGS = 44  # of the distance, down to the finest cell that floating point allows
 _AGREEMENT = 0.12  # of a change, within which both approximations must agree on it
@@ -47,7 +47,7 @@ def singular_errors(
     expression = as_plain_integrals(statement, expression)
     # Inner integrals need few digits here, and where a region's chord vanishes they are all rounding.
     effort = replace(Effort.for_nesting(max(nesting(expression), 1), coarse=False), halvings=_HALVINGS, complete=False)
-    pair = _Pair(statement, *(Evaluator(statement, side, effort, careful=False) for side in (fields, companion)))
+    pair = _Pair(statement, *(Evaluator(statement, side, effort) for side in (fields, companion)))
     dimensions = max(map(np.ndim, points.values()), default=0)
     with np.errstate(all="ignore"):
         found = list(pair.errors(expression, {name: np.array(v, ndmin=dimensions) for name, v in points.items()}))

@@ -14,6 +14,7 @@ from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Floats
 from pdsl.numerics.mesh.quadrature import Elements
 from pdsl.numerics.mesh.reference import Indices
+from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.readings.section import Section
 from pdsl.results.sampling import breaks_along
 
@@ -21,13 +22,21 @@ Heights = Callable[[Indices, Floats], Floats]  # of searches, by number, at poin
 
 _CANDIDATES = 12  # cells or samples from which to search: their peaks may be in any order
 _ROUNDS = 18  # each halves the pattern. Near a smooth peak the value then has ten digits.
+_STEPS = 4  # of a pattern along each axis: the next spans the two beside its best point
 _SAMPLES = 400_000  # in all cells, at one instant
 _INSTANTS = 120  # at most, at which all cells are sampled
 _SECTION_POINTS = {1: 4000, 2: 150, 3: 36}  # along each free coordinate, by their number
 
 
-def highest_in_cells(section: Section) -> tuple[Floats, float] | None:
-    """The place and the value, for a section in which all of space is free. None if it has no value anywhere."""
+def highest_on_mesh(section: Section) -> tuple[Floats, float] | None:
+    """The place and the value. None if it has no value anywhere."""
+    is_whole = finest_field(section.fields) and set(section.statement.space) <= set(section.free)
+    with one_blas_thread(), np.errstate(all="ignore"):
+        return _in_cells(section) if is_whole else _on_grid(section)
+
+
+def _in_cells(section: Section) -> tuple[Floats, float] | None:
+    """Each search keeps to one cell, so it ends exactly on a curved boundary, and on one side of an interface."""
     statement = section.statement
     field = finest_field(section.fields)
     assert field
@@ -69,8 +78,8 @@ def highest_in_cells(section: Section) -> tuple[Floats, float] | None:
     return np.clip([place[name][0] for name in section.free], *section.extent.T), height
 
 
-def highest_on_section(section: Section) -> tuple[Floats, float] | None:
-    """The same for a line or a plane through the mesh."""
+def _on_grid(section: Section) -> tuple[Floats, float] | None:
+    """For a line or a plane through the mesh, and for fields without one."""
     count = _SECTION_POINTS.get(len(section.free), _SECTION_POINTS[3])
     lines = [
         np.union1d(np.linspace(*ends, count), breaks_along(section.statement, section.fields, name))
@@ -84,7 +93,7 @@ def highest_on_section(section: Section) -> tuple[Floats, float] | None:
     def heights(searches: Indices, cube: Floats) -> Floats:
         return section.values(lower[searches] + cube * (upper - lower)[searches])
 
-    search, cube, height = _pattern_search(heights, len(lower), len(lines), 8, 2 * _ROUNDS)
+    search, cube, height = _pattern_search(heights, len(lower), len(lines), _STEPS, 2 * _ROUNDS)  # an edge is a kink
     return None if height == -np.inf else (lower[search] + cube * (upper - lower)[search], height)
 
 
@@ -102,7 +111,7 @@ def _pattern_search(
         values = values.reshape(count, -1)
         centres = points[np.arange(count), values.argmax(axis=1)]
         reach *= 2 / steps
-        steps = 4
+        steps = _STEPS
     winner = int(values.max(axis=1).argmax())
     return winner, centres[winner], float(values.max())
 

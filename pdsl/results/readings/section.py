@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from sympy import Expr
 
 from pdsl.compiler.enclosure.local_bounds import LocalBounds
-from pdsl.compiler.evaluation import Evaluator, breaks_of, coordinates_of, levels_bounding, taken_as_limits
+from pdsl.compiler.evaluation import Evaluator, coordinates_of, levels_bounding, taken_as_limits
+from pdsl.compiler.field_values import breaks_of
 from pdsl.compiler.integrals import as_plain_integrals, nesting
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement

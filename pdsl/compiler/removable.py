@@ -1,0 +1,74 @@
+"""Removable singularities, such as sin(x)/x or u_r/r on an axis, by L'Hopital's rule."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.domain import domain_of
+from pdsl.compiler.integrals import variables_of
+from pdsl.compiler.kernel import Kernel
+from pdsl.compiler.point_arrays import Points, shape_of
+from pdsl.fields.base import Floats
+from pdsl.language.limits import DERIVATIVE_ORDER
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import differentiate, jet_variables, nonlocal_terms
+
+_VANISHING = 1e-2  # of its usual size: a solved numerator is zero only to the solution's accuracy
+_VANISHING_DATA = 1e-13  # and any other to rounding
+
+
+@dataclass(frozen=True)
+class LimitFinder:
+    """`values` evaluates an expression as it stands. `first_values` does so with whatever care the result needs."""
+
+    statement: Statement
+    values: Callable[[Expr, Points], Floats]
+    first_values: Callable[[Expr, Points], Floats]
+
+    def with_limits(self, expression: Expr, points: Points) -> Floats:
+        """Values, with every removable 0/0 replaced by its limit. The limits of the operands are tried first."""
+        values = self.first_values(expression, points)
+        if np.isfinite(values).all() or not expression.args or expression in nonlocal_terms(expression):
+            return values
+        needed = {name: points[name] for name in variables_of(self.statement, expression)}
+        values = np.array(np.broadcast_to(values, shape_of(needed)))
+        bad = ~np.isfinite(values)
+        there = {name: np.broadcast_to(array, bad.shape)[bad] for name, array in needed.items()}
+        holes = [sympy.Dummy(real=True) for _ in expression.args]
+        kept = [part if part.is_number else hole for part, hole in zip(expression.args, holes)]
+        by_parts = Kernel(self.statement, [expression.func(*kept)], holes)
+        limit = by_parts(*(self.with_limits(part, there) for part in expression.args))[0]
+        if (expression.is_Mul or expression.is_Add) and not np.isfinite(limit).all():
+            limit = np.where(np.isfinite(limit), limit, self._hopital(expression, there, values[bad]))
+        values[bad] = limit
+        return values
+
+    def _hopital(self, expression: Expr, points: Points, otherwise: Floats) -> Floats:
+        """The limits of a sum or a product, along the first coordinate that gives one, and `otherwise` if none does."""
+        # Regular terms stay out of the fraction, where they would call for derivatives of needlessly high order.
+        terms = sympy.Add.make_args(expression)
+        regular = [term for term in terms if np.isfinite(self.values(term, points)).all()]
+        fraction = sympy.Add(*(term for term in terms if term not in regular)).as_numer_denom()
+        limit = np.full(otherwise.shape, np.nan)
+        for name in (name for name in self.statement.domain if name in variables_of(self.statement, fraction[1])):
+            top, bottom = fraction
+            pending = np.isnan(limit) & (self.values(bottom, points) == 0)
+            for _ in range(DERIVATIVE_ORDER):  # a 0/0 of yet higher order stays NaN
+                share = _VANISHING if jet_variables(top) else _VANISHING_DATA
+                pending &= np.abs(self.values(top, points)) <= share * self._usual_size(top)
+                if not pending.any():
+                    break
+                top, bottom = (differentiate(part, name, self.statement.fields) for part in (top, bottom))
+                divisor = self.values(bottom, points)
+                limit = np.where(pending & (divisor != 0), self.values(top, points) / divisor, limit)
+                pending &= divisor == 0
+        limit = reduce(np.add, (self.values(term, points) for term in regular), limit)
+        return np.where(np.isnan(limit), otherwise, limit)
+
+    def _usual_size(self, expression: Expr) -> float:
+        points = domain_of(self.statement).sample(64, np.random.default_rng(0))
+        return float(np.nan_to_num(np.abs(self.values(expression, points))).max())
