@@ -16,7 +16,7 @@ from pdsl.compiler.lengthscales.stratified import nodes_in_every_cell
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import NEARNESS, Relation, Statement
-from pdsl.language.symbols import Integral, Lookup, jet_variables
+from pdsl.language.symbols import Integral, Lookup, jet_variables, normal
 from pdsl.numerics.polynomials import subdivided
 
 _POINTS = 100_000  # of a box, which a field on a grid evaluates in milliseconds
@@ -77,7 +77,11 @@ def _places(
     else:  # a grid over the box could miss a thin part, and has no point on a curved surface
         nodes, _ = nodes_in_every_cell(statement, relation, feature_edges(statement), _NODES_ON_A_SHAPE)
         grid = np.ix_(np.arange(len(nodes)), *shares)
-        points = {name: values[grid[0]] for name, values in zip(statement.domain, nodes.T)}
+        columns = dict(zip(statement.domain, nodes.T))
+        if relation.surface and relation.residual.has(*map(normal, statement.space)):
+            normals = domain_of(statement).normals(relation.surface, columns)
+            columns |= {normal(name).name: values for name, values in zip(statement.space, normals.T)}
+        points = {name: values[grid[0]] for name, values in columns.items()}
     for integral, share in zip(integrals, grid[len(grid) - len(integrals) :]):
         lower, upper = (evaluate(statement, limit, fields, points) for limit in integral.args[2:])
         points[integral.args[1].name] = lower + (upper - lower) * share

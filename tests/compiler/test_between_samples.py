@@ -41,6 +41,13 @@ def test_digits_lost_only_in_a_small_source_are_refused(domain, equation, condit
         problem(domain, equation, condition).solve("fd")
 
 
+def test_a_rod_is_not_taken_to_be_as_stiff_as_it_is_thin():
+    conditions = ["u(0, y) = 1", "u(1, y) = 2", "u_y(x, 0) = 0", "u_y(x, 0.001) = 0"]
+    rod = problem({"x": [0, 1], "y": [0, 0.001]}, "laplace(u) = 1e19*(exp(1e-19*u) - 1)", *conditions)
+    with pytest.raises(ProblemError, match="cancellation"):
+        rod.solve("fd")
+
+
 def test_digits_lost_in_the_height_of_a_pulse_are_recovered():
     solution = problem({"t": [0, 1]}, f"u' = {PULSE}*(1 - cos(1e-9*t))*1e18", "u(0) = 0").solve()
     assert solution["u"](t=1) == approx((0.3137**2 + 0.001**2 / 3) / 2, rel=1e-6)

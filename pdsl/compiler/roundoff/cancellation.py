@@ -67,6 +67,13 @@ def _may_lose_digits(residual: Expr) -> bool:
     return len(terms) - len(linear) > 1 or any(map(may_cancel, terms))
 
 
+def _longest_variation(statement: Statement, name: str) -> float:
+    """The longest distance over which an error may vary. In an insulated rod that is its length, along any axis."""
+    if statement.system == "cartesian" and name in statement.space:
+        return max(map(statement.length, statement.space))
+    return statement.length(name)
+
+
 class _RoundingOfRelation:
     """The rounding of one relation's residual. Arrays of points have a column for each coordinate."""
 
@@ -165,7 +172,7 @@ class _RoundingOfRelation:
     def _value_and_step(self, jet: JetVariable, points: Mapping[str, Floats]) -> tuple[Floats, Floats]:
         statement = self._statement
         count = len(next(iter(points.values())))
-        lengths = np.prod([statement.length(name) for name in jet.derivative])
+        lengths = np.prod([_longest_variation(statement, name) for name in jet.derivative])
         if self._fields is None:
             scale = field_scales(statement)[jet.field]
             variation = scale.size * kronecker_points(count, 1)[:, 0] / lengths
