@@ -15,9 +15,9 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.levelsets import CellPieces, Indices, Mask, Pieces, ends, enumerated, intervals
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import symbol

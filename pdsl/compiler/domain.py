@@ -8,11 +8,11 @@ import sympy
 from numpy.typing import ArrayLike
 from sympy import Expr
 
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.levelsets import Mask
 from pdsl.compiler.mesh_subsets import MeshSubset, facet_normals, named_facets, plane_facets
 from pdsl.compiler.subsets import DomainSubset, ImplicitSubset, bounding_levels
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import NEARNESS, Relation, Statement
 from pdsl.language.symbols import Indicator, partial, symbol
 from pdsl.numerics.mesh.quadrature import Elements

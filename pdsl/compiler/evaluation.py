@@ -26,16 +26,16 @@ from pdsl.compiler.integrals import (
     regions_at,
     variables_of,
 )
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.on_meshes.integrals import integrate_on_mesh, lowered_integrals
 from pdsl.compiler.on_meshes.values import MeshEvaluator, finest_field
 from pdsl.compiler.point_arrays import MOST_VALUES, Points, compacted, in_chunks, shape_of
 from pdsl.compiler.removable import LimitFinder
-from pdsl.compiler.roundoff.multiprecision import recovered
-from pdsl.compiler.roundoff.running_error import FIELD_ROUNDING, may_cancel, rounded
 from pdsl.compiler.surface_rules import integrate_by_rule, space_rule
 from pdsl.compiler.volumes import Volume, as_volume
 from pdsl.fields.base import Field, Floats
+from pdsl.kernel.evaluator import Kernel
+from pdsl.kernel.multiprecision import recovered
+from pdsl.kernel.running_error import FIELD_ROUNDING, may_cancel, rounded
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import (

@@ -15,9 +15,9 @@ from pdsl.compiler.discontinuities.breaks import is_jump, switches
 from pdsl.compiler.enclosure.identities import are_identical
 from pdsl.compiler.enclosure.subterms import subterms
 from pdsl.compiler.enclosure.zeros import bounds_over, coordinate_box, largest_magnitude
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.scales import field_scales
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import (
     Convolve,

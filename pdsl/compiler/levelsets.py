@@ -9,8 +9,8 @@ import sympy
 from numpy.typing import NDArray
 from sympy import Expr
 
-from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Floor, If, Lookup, partial, symbol
 from pdsl.numerics.intervals import Interval

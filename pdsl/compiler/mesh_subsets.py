@@ -8,11 +8,11 @@ import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.cut_cells import QuadratureRule, gauss_points
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.levelsets import Indices, Mask, enumerated
 from pdsl.compiler.subsets import ENOUGH, DomainSubset, more_trials
 from pdsl.fields.base import Floats
 from pdsl.geometry.simplices import cell_centres, facet_vertices, on_facets
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import BOUNDARY, NEARNESS, Statement
 from pdsl.language.symbols import Indicator, symbol
 from pdsl.numerics.mesh.boxes import BoxTree

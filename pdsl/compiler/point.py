@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdsl.compiler.kernel import Array
+from pdsl.kernel.evaluator import Array
 
 
 class Point(NamedTuple):

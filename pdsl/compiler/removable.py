@@ -10,9 +10,9 @@ from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.integrals import variables_of
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.point_arrays import Points, shape_of
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.limits import DERIVATIVE_ORDER
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import differentiate, jet_variables, nonlocal_terms

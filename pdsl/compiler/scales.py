@@ -15,13 +15,13 @@ from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.frozen_coefficients import frozen
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.lengthscales.grading import grading_of
 from pdsl.compiler.lengthscales.layers import boxed_features, data_layers
 from pdsl.compiler.lengthscales.stratified import nodes_in_every_cell
 from pdsl.compiler.residuals.sampling import Sampler, SamplingBoxes
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Convolve, Integral, JetVariable, SpaceIntegral, jet_variables, normal, partial, symbol
 
@@ -229,7 +229,7 @@ def with_typical_geometry(statement: Statement, expression: Expr) -> Expr:
     dimensions = len(statement.space)
     volume = prod(map(statement.length, statement.space))
 
-    def uniform(integrand: Expr, _: Expr, place: Expr) -> Expr:
+    def uniform(integrand: Expr, _where: Expr, place: Expr, _space: Expr) -> Expr:
         measure = volume ** (1 - 1 / dimensions) if place.name else volume
         return integrand * statement.volume_element * measure
 

@@ -9,10 +9,10 @@ import torch
 from sympy import Expr
 from torch import Tensor
 
-from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.series import written_out
 from pdsl.fields.expression_trees import decode, encode
 from pdsl.geometry import Shape
+from pdsl.kernel.evaluator import Kernel
+from pdsl.kernel.series import written_out
 from pdsl.language.statement import Statement, Table
 from pdsl.language.symbols import If, Indicator, Lookup, differentiate, symbol
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pdsl.compiler.evaluation import evaluate
-from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.errors import ProblemError
 from pdsl.language.symbols import JetVariable, symbol
 from pdsl.language.unknowns import linked

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.errors import ConvergenceError, ProblemError, suggestion
 from pdsl.language.scope import Scope
 from pdsl.language.statement import NEARNESS, Statement

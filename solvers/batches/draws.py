@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from pdsl.compiler.kernel import Array, Kernel
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Array, Kernel
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement, Unknown
 from pdsl.language.symbols import symbol

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.build import build_statement
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement

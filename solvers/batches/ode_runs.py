@@ -7,10 +7,10 @@ import numpy as np
 import sympy
 
 from pdsl.compiler.explicit_form import first_order
-from pdsl.compiler.kernel import Array, Kernel
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.orders import Unsupported
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Array, Kernel
 from pdsl.language.symbols import JetVariable, symbol
 from pdsl.language.symbols import partial as derivative
 from pdsl.numerics import adams, dormand_prince

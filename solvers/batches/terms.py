@@ -12,8 +12,8 @@ from sympy import Expr
 
 from pdsl.compiler.enclosure.nonlinearities import Nonlinearities
 from pdsl.compiler.enclosure.subterms import balanced_parts, is_opaque, subterms
-from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import If, Lookup, Series, jet_variables, symbol
 from pdsl.language.unknowns import linked

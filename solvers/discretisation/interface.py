@@ -20,11 +20,11 @@ from sympy import Expr
 
 from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.discontinuities.breaks import Switch, all_switches
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.plan import Plan
 from pdsl.compiler.point import Point
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Field, Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.polynomials import Nodes

@@ -11,12 +11,12 @@ from scipy import sparse
 from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.plan import Plan
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, symbol
 
 Points = Mapping[str, Floats]  # flat arrays of one length, by coordinate

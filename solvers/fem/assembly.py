@@ -14,12 +14,12 @@ import numpy as np
 from scipy import sparse
 from sympy import Expr
 
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.point import Point
 from pdsl.compiler.weak.divergence import in_space
 from pdsl.compiler.weak.form import NO_TEST, Integrand
 from pdsl.compiler.weak.plan import Role
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import JetVariable, partial, symbol
 from pdsl.solvers.fem.integrals import FormContext, Integral

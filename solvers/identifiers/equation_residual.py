@@ -12,8 +12,8 @@ import sympy
 import torch
 from torch import Tensor
 
-from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.build import lower_statement
 from pdsl.language.scope import Scope
 from pdsl.language.source import normalise

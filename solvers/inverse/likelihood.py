@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.errors import ProblemError
 from pdsl.language.experiments import Experiment, Observed
 from pdsl.language.statement import TIME, Statement

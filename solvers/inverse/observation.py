@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from pdsl.compiler.discontinuities.breaks import breaks
-from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.experiments import Observed
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, jet_variables, partial, symbol

@@ -18,7 +18,6 @@ from torch import Tensor
 
 from pdsl.compiler.discontinuities.breaks import breaks
 from pdsl.compiler.evaluation import evaluate
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.residuals.batch import CollocationBatch, LinearisedResidual
 from pdsl.compiler.residuals.corners import Corner, corners, outline_points
 from pdsl.compiler.residuals.lowering import NODES, Residuals, RowWeighting
@@ -28,6 +27,7 @@ from pdsl.fields.base import Field, Floats
 from pdsl.fields.formula import Formula
 from pdsl.fields.gaussians import Gaussians
 from pdsl.fields.network import Term
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import JetVariable, symbol
 from pdsl.solvers.neural.formulation import Formulation

@@ -11,9 +11,9 @@ from sympy import Add
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.enclosure.under_resolution import ResolutionCheck
 from pdsl.compiler.evaluation import evaluate
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.residuals.surfaces import has_sides
 from pdsl.fields.base import Field, Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect

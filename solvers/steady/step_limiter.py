@@ -16,10 +16,10 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.enclosure.subterms import denominator, is_opaque
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.plan import FieldEquation, Plan
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Convolve, If, Integral, JetVariable, jet_variables, partial, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect

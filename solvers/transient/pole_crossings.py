@@ -13,10 +13,10 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.enclosure.subterms import denominator, is_opaque, signed, subterms, uses_of_parts
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.plan import Plan
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.symbols import If, jet_variables, nonlocal_terms, symbol
 from pdsl.solvers.discretisation.interface import Discretisation
 

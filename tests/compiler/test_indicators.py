@@ -7,7 +7,7 @@ import torch
 
 import pdsl
 from pdsl.compiler.discontinuities.breaks import is_jump
-from pdsl.compiler.kernel import Kernel
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.symbols import If, Indicator, symbol
 from pdsl.numerics.bisection import Boxes
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import pdsl
 from pdsl.compiler.enclosure.zeros import coordinate_box, crossings, sign_over
-from pdsl.compiler.kernel import Kernel
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.symbols import jet_variables, partial, symbol
 from pdsl.numerics.bisection import Boxes, bisect
 

@@ -11,10 +11,10 @@ import numpy as np
 import sympy
 from scipy import sparse
 
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.plan import plan_of
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.grid import GridField
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.symbols import Diff, JetVariable, partial, symbol
 from pdsl.solvers import ClassicalSolver, Discretisation, SparseLinearisation
 

@@ -4,7 +4,7 @@ import sympy
 from numpy.testing import assert_allclose
 
 import pdsl
-from pdsl.compiler.kernel import Kernel
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.build import parse_expression
 from pdsl.language.precise import precise
 from pdsl.language.symbols import partial, symbol

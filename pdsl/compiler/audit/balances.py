@@ -14,7 +14,7 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.enclosure.subterms import is_opaque
-from pdsl.compiler.kernel import Kernel
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, outer_derivatives, partial
 

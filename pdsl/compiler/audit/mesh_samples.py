@@ -14,11 +14,11 @@ from sympy import Expr
 
 from pdsl.compiler.audit.answer import Answer
 from pdsl.compiler.audit.balances import inputs_of
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.levelsets import Indices, Mask
 from pdsl.compiler.on_meshes.materials import Materials, materials_of
 from pdsl.fields.base import Floats
 from pdsl.fields.mesh import MeshField
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import JetVariable, normal
 from pdsl.numerics.intervals import Interval

@@ -12,8 +12,8 @@ from pdsl.compiler.audit.answer import Answer
 from pdsl.compiler.audit.defect import Defect, near
 from pdsl.compiler.audit.nodes import Nodes
 from pdsl.compiler.enclosure.subterms import denominator, is_low_degree, subterms
-from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Relation
 from pdsl.language.symbols import jet_variables
 

@@ -13,7 +13,7 @@ from sympy import Expr
 from pdsl.compiler.discontinuities.breaks import breaks
 from pdsl.compiler.enclosure.subterms import Subterm, signed, subterms
 from pdsl.compiler.enclosure.zeros import bounds_over
-from pdsl.compiler.kernel import Kernel
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import NEARNESS, Relation, Statement
 from pdsl.language.symbols import nonlocal_terms, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect, steepest_axes

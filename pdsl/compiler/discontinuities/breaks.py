@@ -12,9 +12,9 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.enclosure.rewriting import kink
 from pdsl.compiler.enclosure.zeros import MOST_CROSSINGS, TooManyCrossings, coordinate_box, crossings, sign_over
 from pdsl.fields.base import Floats
+from pdsl.kernel.interval_forms import kink
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Convolve, Floor, If, Indicator, JetVariable, Lookup, jet_variables, symbol

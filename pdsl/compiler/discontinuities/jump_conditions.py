@@ -15,8 +15,8 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.discontinuities.breaks import breaks, is_jump, nudge, switches
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.orders import Order, Unsupported, differentiated_beyond, highest_orders, match
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import (
     Convolve,

@@ -7,7 +7,7 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.enclosure.zeros import Box, boxes_of
-from pdsl.compiler.kernel import Kernel
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import If, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect, steepest_axes

@@ -14,12 +14,12 @@ import sympy
 from numpy.polynomial import chebyshev
 from sympy import Expr
 
-from pdsl.compiler.enclosure.rewriting import kink
 from pdsl.compiler.enclosure.subterms import Subterm, is_low_degree, is_opaque, subterms
 from pdsl.compiler.integrals import inputs_of, variables_of
-from pdsl.compiler.kernel import Kernel
-from pdsl.compiler.roundoff.running_error import FIELD_ROUNDING
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
+from pdsl.kernel.interval_forms import kink
+from pdsl.kernel.running_error import FIELD_ROUNDING
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Floor, If, Indicator, Lookup, jet_variables, symbol
 from pdsl.numerics.bisection import Boxes, Flags

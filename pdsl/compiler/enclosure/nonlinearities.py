@@ -9,7 +9,7 @@ from sympy import Expr
 
 from pdsl.compiler.enclosure.subterms import is_low_degree
 from pdsl.compiler.enclosure.under_resolution import ResolutionCheck
-from pdsl.compiler.kernel import Array, Kernel
+from pdsl.kernel.evaluator import Array, Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import If, jet_variables
 

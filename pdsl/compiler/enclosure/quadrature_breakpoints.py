@@ -16,10 +16,10 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.enclosure.local_bounds import LocalBounds, Points, Sampler, has_branches, watched
-from pdsl.compiler.enclosure.rewriting import kink
 from pdsl.compiler.enclosure.subterms import Subterm, denominator, is_opaque, signed
 from pdsl.compiler.integrals import inputs_of, variables_of
 from pdsl.fields.base import Floats
+from pdsl.kernel.interval_forms import kink
 from pdsl.language.errors import ProblemError
 from pdsl.language.precise import may_overflow
 from pdsl.language.statement import Statement

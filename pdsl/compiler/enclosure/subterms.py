@@ -7,7 +7,7 @@ from functools import lru_cache
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.enclosure.rewriting import kink
+from pdsl.kernel.interval_forms import kink
 from pdsl.language.symbols import Convolve, Diff, If, Integral, Series, SpaceIntegral
 
 _LOW_DEGREE = 6  # a polynomial up to this degree is fixed by its values at the nodes of any cell or step

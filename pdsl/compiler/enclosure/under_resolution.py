@@ -17,8 +17,8 @@ from sympy import Expr
 
 from pdsl.compiler.enclosure.quotients import without_exponential_numerators
 from pdsl.compiler.enclosure.subterms import denominator, is_low_degree, is_opaque, signed, subterms
-from pdsl.compiler.kernel import Array, Kernel
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Array, Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect

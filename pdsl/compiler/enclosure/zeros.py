@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 from sympy import Expr
 
-from pdsl.compiler.kernel import Kernel
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import nonlocal_terms, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect, steepest_axes

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from pdsl.compiler.evolution.space import FieldDerivative, GridSlice, NetworkOutputs, NetworkSpace
 from pdsl.compiler.integrals import local_jet_variables
-from pdsl.compiler.kernel import Kernel
 from pdsl.fields.tensor_product import TensorProductNetwork
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import Convolve, JetVariable, jet_variables, nonlocal_terms, partial, symbol
 from pdsl.numerics import kronecker

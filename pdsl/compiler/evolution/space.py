@@ -14,12 +14,12 @@ from torch import Tensor
 from pdsl.compiler.evolution.ansatz import Ansatz
 from pdsl.compiler.evolution.form import EvolutionForm
 from pdsl.compiler.evolution.quadrature import PanelRule, convolution
-from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
 from pdsl.fields.formula import Order
 from pdsl.fields.network import leibniz, order_of
 from pdsl.fields.perceptron import Perceptron
 from pdsl.fields.tensor_product import TensorProductNetwork
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import JetVariable, differentiate, symbol
 from pdsl.numerics import kronecker

@@ -15,8 +15,8 @@ from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.integrals import fingerprint
 from pdsl.compiler.grid.mesh import GAUSS, Mesh, Sites
 from pdsl.compiler.grid.projection import Difference, Projected, sampling_mesh
-from pdsl.compiler.kernel import Array, Kernel
 from pdsl.compiler.point import Point
+from pdsl.kernel.evaluator import Array, Kernel
 from pdsl.language.symbols import Integral, JetVariable
 from pdsl.numerics.arrays import broadcast, like, on_host
 from pdsl.numerics.polynomials import composite_gauss

@@ -9,11 +9,11 @@ from sympy import Expr
 from pdsl.compiler.discontinuities.breaks import with_breaks
 from pdsl.compiler.grid.mesh import Mesh, Sites, cell_nodes
 from pdsl.compiler.grid.plan import GridPlan
-from pdsl.compiler.kernel import Array, Kernel
 from pdsl.compiler.lengthscales.features import edges_for
 from pdsl.compiler.orders import Unsupported
 from pdsl.fields.axes import CellAxis, FourierAxis
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Array, Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Convolve, symbol
 from pdsl.numerics.polynomials import composite_gauss, gauss

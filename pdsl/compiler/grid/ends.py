@@ -15,9 +15,9 @@ from sympy import Expr
 from pdsl.compiler.discontinuities.breaks import pieces
 from pdsl.compiler.enclosure.zeros import TooManyCrossings, crossings
 from pdsl.compiler.frozen_coefficients import frozen
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.march import March
 from pdsl.compiler.orders import Order, Unsupported, highest_orders
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.characteristics import VANISHING, flows_in, growth_toward
 from pdsl.language.enclosures import search
 from pdsl.language.statement import Relation, Statement

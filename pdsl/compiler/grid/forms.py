@@ -16,7 +16,7 @@ from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, Sites
 from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.grid.product_integration import ProductRule, split_kernels
 from pdsl.compiler.grid.projection import Difference, Modelled, Projected, difference_fluxes, project_jumps
-from pdsl.compiler.kernel import Kernel
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.symbols import Floor, If, Integral, JetVariable, jet_variables, nonlocal_terms, partial, symbol
 
 

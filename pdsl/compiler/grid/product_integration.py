@@ -17,9 +17,9 @@ from pdsl.compiler.enclosure.subterms import is_low_degree
 from pdsl.compiler.enclosure.under_resolution import ResolutionCheck
 from pdsl.compiler.grid.integrals import Points, integrated
 from pdsl.compiler.grid.mesh import cell_nodes
-from pdsl.compiler.kernel import Kernel
 from pdsl.fields.axes import Axis, CellAxis, FourierAxis
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.errors import Origin
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import If, Integral, Series, jet_variables, nonlocal_terms, symbol

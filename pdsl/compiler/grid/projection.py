@@ -14,7 +14,7 @@ from sympy import Expr
 from pdsl.compiler.discontinuities.breaks import Switch, is_jump, nudge, switches
 from pdsl.compiler.discontinuities.fluxes import kinked_fluxes
 from pdsl.compiler.grid.mesh import Mesh
-from pdsl.compiler.kernel import Kernel
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import If, Lookup, expand_derivatives, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Flags

@@ -7,9 +7,9 @@ from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.mesh import GAUSS
 from pdsl.compiler.grid.system import System
-from pdsl.compiler.kernel import Array
 from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.point import Point
+from pdsl.kernel.evaluator import Array
 from pdsl.numerics import arrays
 
 

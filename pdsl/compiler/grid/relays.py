@@ -14,9 +14,9 @@ from pdsl.compiler.enclosure.subterms import subterms
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.grid.ends import End
 from pdsl.compiler.grid.plan import FieldPlan, GridPlan
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.scales import field_scales, localised
 from pdsl.fields.base import Field
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.calculus import dependence, moved
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Floor, If, jet_variables, partial, symbol

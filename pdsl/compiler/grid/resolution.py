@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from pdsl.compiler.discontinuities.breaks import nudge
 from pdsl.compiler.grid.blocks import Block, unit_rule
 from pdsl.compiler.grid.mesh import GAUSS, Sites, cell_nodes
-from pdsl.compiler.kernel import Array
 from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Array
 from pdsl.language.symbols import symbol
 from pdsl.numerics.bisection import Flags
 from pdsl.numerics.polynomials import Nodes, exact_basis

@@ -10,11 +10,11 @@ from pdsl.compiler.grid.blocks import Block, Gather
 from pdsl.compiler.grid.forms import Form, initial_forms, lay_out
 from pdsl.compiler.grid.mesh import GAUSS, Mesh
 from pdsl.compiler.grid.plan import GridPlan
-from pdsl.compiler.kernel import Array
 from pdsl.compiler.point import Point
 from pdsl.fields.axes import Axis
 from pdsl.fields.base import Floats
 from pdsl.fields.grid import GridField
+from pdsl.kernel.evaluator import Array
 from pdsl.language.symbols import JetVariable
 from pdsl.numerics.arrays import slices, zeros
 

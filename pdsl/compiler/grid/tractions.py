@@ -15,7 +15,7 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.grid.plan import GridPlan
-from pdsl.compiler.kernel import Kernel
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, partial, symbol
 

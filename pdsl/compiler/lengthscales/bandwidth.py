@@ -14,8 +14,8 @@ from scipy import fft
 from sympy import Expr
 
 from pdsl.compiler.frozen_coefficients import frozen
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.lengthscales.features import feature_edges
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import symbol
 from pdsl.numerics.polynomials import Floats, composite_gauss

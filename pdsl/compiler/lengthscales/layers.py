@@ -14,11 +14,11 @@ from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.enclosure.subterms import is_low_degree, subterms
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.lengthscales.features import feature_boxes, feature_edges
 from pdsl.compiler.lengthscales.grading import SMALL
 from pdsl.compiler.levelsets import smooth_pieces
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Floor, If, exp, partial, symbol
 from pdsl.numerics.polynomials import composite_gauss

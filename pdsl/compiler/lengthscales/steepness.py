@@ -15,10 +15,10 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.enclosure.rewriting import kink
 from pdsl.compiler.enclosure.subterms import denominator, is_low_degree, signed
-from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
+from pdsl.kernel.interval_forms import kink
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Floor, If, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect

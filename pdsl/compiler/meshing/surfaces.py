@@ -14,11 +14,11 @@ import numpy as np
 from netgen import occ
 from sympy import Expr
 
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.meshing.frame import FINEST, TOLERANCE, MeshFrame, substituted
 from pdsl.compiler.meshing.tracing import ACCURACY, is_loop, traced
 from pdsl.compiler.meshing.walls import Plane, Wall, degree
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.errors import ProblemError
 from pdsl.language.symbols import partial
 from pdsl.numerics.point_sets import kronecker_points

@@ -7,9 +7,9 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.levelsets import Indices
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Convolve, Floor, If, Lookup, Series, nonlocal_terms, symbol
 

@@ -11,10 +11,10 @@ import numpy as np
 from contourpy import contour_generator
 from scipy.interpolate import CubicSpline
 
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.levelsets import Mask
 from pdsl.compiler.meshing.frame import FINEST
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.errors import ProblemError
 from pdsl.numerics.bisection import Boxes, bisect
 from pdsl.numerics.roots import bracketed_roots

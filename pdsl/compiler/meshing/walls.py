@@ -13,7 +13,6 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.enclosure.rewriting import kink
 from pdsl.compiler.enclosure.zeros import TooManyCrossings, bounds_over, crossings
 from pdsl.compiler.meshing.switches import (
     argument,
@@ -26,6 +25,7 @@ from pdsl.compiler.meshing.switches import (
     thresholds,
 )
 from pdsl.fields.base import Floats
+from pdsl.kernel.interval_forms import kink
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import Floor, If, Indicator, symbol

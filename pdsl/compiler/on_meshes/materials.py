@@ -11,8 +11,8 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.kernel import Kernel
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Floor, If, Indicator, Series, nonlocal_terms, symbol
 from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints

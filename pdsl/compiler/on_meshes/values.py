@@ -10,11 +10,11 @@ import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.integrals import inputs_of
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.on_meshes.materials import Materials, materials_of
 from pdsl.compiler.point_arrays import Points
 from pdsl.fields.base import Field, Floats
 from pdsl.fields.mesh import MeshField
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, normal
 from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints

@@ -18,8 +18,8 @@ from pdsl.compiler.discontinuities.fluxes import curved_jumps, differentiated_ju
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.enclosure.identities import are_identical
 from pdsl.compiler.enclosure.zeros import coordinate_box, sign_over
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.residuals.surfaces import across, on_both_sides, outer
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import (
     Diff,

@@ -15,12 +15,12 @@ from torch import Tensor
 from pdsl.compiler.discontinuities.breaks import breaks, is_jump
 from pdsl.compiler.enclosure.subterms import denominator, signed, subterms
 from pdsl.compiler.integrals import local_jet_variables, with_true_normals
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.residuals.surfaces import side_symbols, stepped_aside
 from pdsl.compiler.surface_rules import space_rule
 from pdsl.fields.base import Floats
 from pdsl.fields.formula import Order
 from pdsl.fields.network import order_of
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import If, JetVariable, SpaceIntegral, jet_variables, nonlocal_terms, partial, symbol
 from pdsl.numerics.polynomials import gauss

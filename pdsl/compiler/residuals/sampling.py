@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.lengthscales.grading import grading_of
 from pdsl.compiler.lengthscales.layers import Layer
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import NEARNESS, Relation, Statement
 from pdsl.language.symbols import partial, symbol
 from pdsl.numerics.point_sets import kronecker_points

@@ -14,14 +14,14 @@ from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import evaluate
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.lengthscales.features import at_its_place, edges_for, feature_edges
 from pdsl.compiler.lengthscales.stratified import nodes_in_every_cell
-from pdsl.compiler.roundoff.multiprecision import precise_values, unrecovered_sums
-from pdsl.compiler.roundoff.running_error import may_cancel, rounded
 from pdsl.compiler.scales import field_scales, with_typical_geometry
-from pdsl.compiler.series import written_out
 from pdsl.fields.base import Field, Floats
+from pdsl.kernel.evaluator import Kernel
+from pdsl.kernel.multiprecision import precise_values, unrecovered_sums
+from pdsl.kernel.running_error import may_cancel, rounded
+from pdsl.kernel.series import written_out
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Indicator, Integral, JetVariable, jet_variables, nonlocal_terms, symbol

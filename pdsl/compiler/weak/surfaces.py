@@ -8,11 +8,11 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.kernel import Kernel
 from pdsl.compiler.scales import field_scales
 from pdsl.compiler.weak.algebra import Matrix, Simplifier, substitute, symbols_in
 from pdsl.compiler.weak.divergence import in_space
 from pdsl.fields.base import Floats
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, normal
 

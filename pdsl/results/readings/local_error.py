@@ -9,8 +9,8 @@ from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import coordinates_of, evaluate, taken_as_limits
 from pdsl.compiler.integrals import as_plain_integrals
 from pdsl.compiler.on_meshes.values import finest_field
-from pdsl.compiler.roundoff.running_error import EPSILON, FIELD_ROUNDING
 from pdsl.fields.base import Floats
+from pdsl.kernel.running_error import EPSILON, FIELD_ROUNDING
 from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import JetVariable, SpaceIntegral, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Flags

@@ -12,7 +12,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.indicators import indicator
+from pdsl.kernel.indicators import indicator
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup
 from pdsl.numerics import interval_functions

@@ -12,7 +12,7 @@ import sympy
 from numpy.typing import NDArray
 from sympy import Expr
 
-from pdsl.compiler.roundoff.running_error import Array, may_cancel, rounded
+from pdsl.kernel.running_error import Array, may_cancel, rounded
 from pdsl.language.enclosures import exceeds
 from pdsl.language.errors import ProblemError
 from pdsl.language.precise import Precise, precise

@@ -10,7 +10,7 @@ from functools import lru_cache
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.series import written_out
+from pdsl.kernel.series import written_out
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import If, Series
 

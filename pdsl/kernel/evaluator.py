@@ -1,0 +1,333 @@
+"""The one evaluator: pointwise expressions as straight-line code over numpy, torch or intervals.
+
+An expression tree becomes one assignment for each distinct node (common subexpression elimination), as the text of a
+Python function. That one function serves every back end, since each binds the names of operations to its own library.
+"""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property, lru_cache, partial
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.kernel.indicators import indicator, indicator_on_intervals, indicator_on_torch
+from pdsl.kernel.interval_forms import Choice, Maximum, Power, for_intervals
+from pdsl.kernel.multiprecision import Recovered, precise_values, with_recovery
+from pdsl.language.errors import ProblemError
+from pdsl.language.precise import absorbs_overflow, is_steep, may_overflow
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Series, symbol
+from pdsl.numerics import interval_functions
+from pdsl.numerics.extended import extended_interval_library, extended_library, on_plain, plain
+from pdsl.numerics.intervals import Interval
+
+Array = Any  # a numpy array, a torch tensor, or a number
+Compiled = Callable[..., list[Array]]
+
+_FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "abs", "sign", "where")
+_INVERSES = ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
+_RENAMED = {Floor: "floor", sympy.Abs: "abs", Maximum: "maximum", Choice: "where"}
+_LARGEST_PRODUCT = 4  # whole powers up to this are written as products, since a general power is many times slower
+_LARGEST_CONSTANT = 1e300  # one beyond this may have overflowed, and is left to be computed in the extended range
+
+
+class Kernel:
+    """Evaluates `expressions`, given one array per item of `inputs`: symbols, or whole terms such as integrals.
+
+    The statement's parameters are further, optional arguments, so they may change or carry a batch axis without
+    recompiling, as may an unknown function's expansion.
+    Results broadcast against each other: one that is constant comes back as a number. An overflow inside a finite
+    expression, as in 1/(1 + exp(1000)), does no harm, and a function of one coordinate that loses its digits
+    by cancellation is evaluated in more.
+    """
+
+    def __init__(self, statement: Statement, expressions: Sequence[Expr], inputs: Sequence[Expr]) -> None:
+        self._parameters: dict[str, Any] = {name: np.float64(value) for name, value in statement.parameters.items()}
+        inputs = (*inputs, *map(symbol, self._parameters), *map(_expansion, range(len(statement.functions))))
+        self._parameters |= {name: statement.expansions.get(name, _at_guess) for name in statement.functions}
+        self._defaults = tuple(self._parameters.values())
+        self._tables = [(np.array(table.points), np.array(table.values)) for table in statement.tables]
+        self._statement = statement
+        self._expressions = tuple(part if isinstance(part, Expr) else sympy.S(part) for part in expressions)
+        self._inputs = inputs
+        self._absorbs_overflow = any(map(absorbs_overflow, self._expressions))
+        self._on_torch: dict[Any, tuple[Compiled, dict[str, Array]]] = {}
+
+    def __call__(self, *arrays: Array, parameters: Mapping[str, Array] | None = None) -> list[Array]:
+        """Evaluates over numpy. Both branches of an `If` are computed, so callers silence numpy's warnings."""
+        values = {**self._parameters, **parameters}.values() if parameters else self._defaults
+        return self._on_numpy(*arrays, *values)
+
+    def on_torch(
+        self, *tensors: Array, parameters: Mapping[str, Array] | None = None, like: Array = None
+    ) -> list[Array]:
+        """Evaluates over torch, on the device and in the precision of `like`, by default the first tensor."""
+        like = tensors[0] if like is None else like
+        if (key := (like.device, like.dtype)) not in self._on_torch:
+            defaults = {name: v if callable(v) else like.new_tensor(v) for name, v in self._parameters.items()}
+            code, lossy = self._compiled
+            library = _torch_functions(self._tables, like)
+            library["recovered"] = partial(_recovered_on_torch, self._statement, lossy)
+            library["indicator"] = partial(indicator_on_torch, self._statement.mesh)
+            # torch cannot tell of an overflow without waiting for the device, so it always takes the extended range.
+            if self._absorbs_overflow:
+                self._on_torch[key] = _bind_extended(code, extended_library(library)), defaults
+            else:
+                self._on_torch[key] = _bind(code, library), defaults
+        function, defaults = self._on_torch[key]
+        return function(*tensors, *{**defaults, **(parameters or {})}.values())
+
+    def enclose(self, *intervals: Interval | Array, parameters: Mapping[str, Array] | None = None) -> list[Interval]:
+        """Bounds on each expression, wherever the inputs lie in their intervals. An input may also be plain numbers.
+
+        Every result has slopes if all the intervals do, a constant one too. Callers silence numpy's warnings.
+        """
+        values = {**self._parameters, **parameters}.values() if parameters else self._defaults
+        results = self._on_intervals(*intervals, *values)
+        zero = next((part * 0.0 for part in intervals if isinstance(part, Interval)), Interval(0.0, 0.0))
+        return [result if isinstance(result, Interval) else zero + result for result in results]
+
+    @cached_property
+    def _compiled(self) -> tuple[Any, Any]:
+        """The code over numbers, and its parts that lose digits. A kernel that only encloses never needs it."""
+        return _compile(_with_recovery(self._statement, self._expressions, self._inputs), self._inputs)
+
+    @cached_property
+    def _on_numpy(self) -> Compiled:
+        code, lossy = self._compiled
+        library = _numpy_functions(self._tables)
+        library["recovered"] = partial(_recovered, self._statement, lossy)
+        library["indicator"] = partial(indicator, self._statement.mesh)
+        return self._guarded(code, library, extended_library)
+
+    @cached_property
+    def _on_intervals(self) -> Compiled:
+        expressions = tuple(for_intervals(self._statement, part, self._inputs) for part in self._expressions)
+        code, _ = _compile(expressions, self._inputs)
+        library = _interval_functions(self._tables)
+        library["indicator"] = partial(indicator_on_intervals, self._statement.mesh)
+        return self._guarded(code, library, extended_interval_library)
+
+    def _guarded(self, code: Any, library: dict[str, Any], extend: Callable[[Any], dict[str, Any]]) -> Compiled:
+        """The code, which runs again in the extended range if the processor says that float64's was left."""
+        quick = _bind(code, library)
+        if not self._absorbs_overflow:
+            return quick
+        careful = cache(lambda: _bind_extended(code, extend(library)))
+
+        def guarded(*arguments: Array) -> list[Array]:
+            faults: set[str] = set()
+            with np.errstate(all="call", call=lambda fault, _: faults.add(fault)):
+                results = quick(*arguments)
+            # An underflow does harm only if something is then divided by it, or takes its logarithm.
+            if "overflow" not in faults and not ("underflow" in faults and len(faults) > 1):
+                return results
+            with np.errstate(all="ignore"):
+                return careful()(*arguments)
+
+        return guarded
+
+
+def _bind(code: Any, functions: dict[str, Any]) -> Compiled:
+    """The compiled function, with its operations taken from `functions` and no access to anything else."""
+    scope = {"__builtins__": {}, "power": operator.pow, **functions}
+    exec(code, scope)
+    return scope["kernel"]
+
+
+def _bind_extended(code: Any, functions: dict[str, Any]) -> Compiled:
+    """The same for a library over `Extended` numbers, with the results turned back into ordinary ones."""
+    function = _bind(code, functions)
+    return lambda *arguments: list(map(plain, function(*(on_plain(a) if callable(a) else a for a in arguments))))
+
+
+def _with_recovery(statement: Statement, expressions: tuple[Expr, ...], inputs: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """The expressions, with `Recovered` around the parts that lose digits, but not inside a term that is an input."""
+    marked = tuple(with_recovery(statement, part) for part in expressions)
+    if marked == expressions:
+        return expressions
+    hidden = {item: sympy.Dummy() for item in inputs if not item.is_Symbol}
+    shown = {dummy: item for item, dummy in hidden.items()}
+    return tuple(with_recovery(statement, part.xreplace(hidden)).xreplace(shown) for part in expressions)
+
+
+def _symbols(term: Expr) -> list[Expr]:
+    return sorted(term.free_symbols, key=str)
+
+
+def _recovered(statement: Statement, terms: Sequence[Expr], index: int, _: Array, *arguments: Array) -> Array:
+    """The `Recovered` term of that number in many digits, which the code takes in place of the rough one."""
+    return precise_values(statement, terms[index], dict(zip(_symbols(terms[index]), arguments)))
+
+
+def _recovered_on_torch(
+    statement: Statement, terms: Sequence[Expr], index: int, rough: Array, *arguments: Array
+) -> Array:
+    """The precise value, with the derivatives of the `rough` one."""
+    arrays = [part.detach().cpu().numpy() if hasattr(part, "detach") else part for part in arguments]
+    precise = rough.new_tensor(_recovered(statement, terms, index, rough, *arrays))
+    return precise + (rough - rough.detach()).nan_to_num(0.0)
+
+
+def _expansion(index: int) -> Expr:
+    """The symbol of the argument by which a kernel is given the expansion of that unknown function."""
+    return symbol(f"expansion#{index}")
+
+
+def _at_guess(orders: Sequence[int], *arguments: Array) -> Array:
+    """The expansion of an unknown function that has none yet: zero, in the shape of the arguments."""
+    return 0.0 * sum(arguments)
+
+
+@lru_cache(maxsize=512)
+def _compile(expressions: tuple[Expr, ...], inputs: tuple[Expr, ...]) -> tuple[Any, list[Expr]]:
+    """The code of a function from the inputs to the expressions, and the `Recovered` terms that it calls by number.
+
+    It holds only numbered variables, numbers and the names of operations: none of the user's text.
+    """
+    names = {item: f"a{i}" for i, item in reversed(list(enumerate(inputs)))}
+    lines: list[str] = []
+    lossy: list[Expr] = []
+
+    def visit(node: Expr) -> str:
+        if node not in names:
+            if (number := _constant(node)) is not None:
+                names[node] = f"({number!r})"
+            else:
+                text = recovery(node.args[0]) if node.func == Recovered else _operation(node, visit)
+                names[node] = f"v{len(lines)}"
+                lines.append(f"    {names[node]} = {text}")
+        return names[node]
+
+    def recovery(term: Expr) -> str:
+        lossy.append(term)
+        return f"recovered({len(lossy) - 1}, array({visit(term)}), {', '.join(map(visit, _symbols(term)))})"
+
+    results = ", ".join([visit(expression) for expression in expressions])
+    arguments = ", ".join(f"a{i}" for i in range(len(inputs)))
+    text = "\n".join([f"def kernel({arguments}):", *lines, f"    return [{results}]"])
+    return _bytecode(text), lossy
+
+
+@lru_cache(maxsize=512)
+def _bytecode(text: str) -> Any:
+    """The text, compiled once. Expressions that differ only in their names, as conditions on faces do, share it."""
+    return compile(text, "<kernel>", "exec")
+
+
+@lru_cache(maxsize=4096)
+def _constant(node: Expr) -> float | None:
+    """The value of a node that can be written into the code as a number. None for any other."""
+    if not node.is_number or node.has(If, Floor, Lookup, Indicator, Recovered):
+        return None
+    try:
+        number = float(node)
+    except TypeError:
+        return float("nan")
+    is_ordinary = 1 / _LARGEST_CONSTANT < abs(number) < _LARGEST_CONSTANT
+    return None if may_overflow(node) and not is_ordinary else number
+
+
+def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
+    """The Python text of one operation. `visit` gives the name of the variable that holds an operand."""
+    if node.is_Add:
+        return _sum(node.args, visit)
+    if node.is_Mul:
+        return " * ".join(map(visit, node.args))
+    if node.is_Pow:
+        base = visit(node.base)
+        exponent = node.exp
+        if exponent.is_Integer and 0 < abs(exponent) <= _LARGEST_PRODUCT:
+            product = " * ".join([base] * abs(int(exponent)))
+            return product if exponent > 0 else f"1.0 / ({product})"
+        if exponent == sympy.S.Half:
+            return f"sqrt({base})"
+    if node.is_Pow or node.func == Power:
+        return ("power({}, {})" if is_steep(node.args[1]) else "{} ** {}").format(*map(visit, node.args))
+    if isinstance(node, If):
+        return "where(array({}) > 0, array({}), array({}))".format(*map(visit, node.args))
+    if isinstance(node, Lookup):
+        return f"lookup({int(node.args[0])}, {int(node.args[1])}, array({visit(node.args[2])}))"
+    if isinstance(node, Indicator):
+        places = ", ".join(f"array({visit(argument)})" for argument in node.args[1:])
+        return f"indicator({int(node.args[0])}, {places})"
+    if isinstance(node, Series):
+        places = ", ".join(f"array({visit(argument)})" for argument in node.arguments)
+        return f"{visit(_expansion(int(node.args[0])))}({node.orders}, {places})"
+    name = _RENAMED.get(node.func, node.func.__name__)
+    arguments = ", ".join(f"array({visit(part)})" if part.is_number else visit(part) for part in node.args)
+    if name in RECIPROCALS:
+        return f"1.0 / {RECIPROCALS[name]}({arguments})"
+    if name not in (*_FUNCTIONS, *_INVERSES, "erf", "erfc", "maximum"):
+        raise ProblemError(f"'{node}' has no value here.")
+    return f"{name}({arguments})"
+
+
+def _sum(terms: Sequence[Expr], visit: Callable[[Expr], str]) -> str:
+    """The Python text of a sum, with subtractions: sympy writes a - b as a + (-1)*b, which would cost a product."""
+    negative = [term for term in terms if term.is_Mul and term.args[0] is sympy.S.NegativeOne]
+    added = " + ".join(visit(term) for term in terms if term not in negative)
+    return (added + "".join(f" - {visit(sympy.Mul(*term.args[1:], evaluate=False))}" for term in negative)).strip()
+
+
+def _lookup(xp: Any, tables: Sequence[tuple[Array, Array]]) -> Callable[[int, int, Array], Array]:
+    """The function that gives a table's linear interpolant, or its slope if `order` is 1. `xp` is numpy or torch."""
+
+    def lookup(index: int, order: int, x: Array) -> Array:
+        # Beyond its span a table is held constant, so that an iteration may stray there and come back.
+        points, values = tables[index]
+        inside = xp.clip(x, points[0], points[-1])
+        piece = xp.clip(xp.searchsorted(points, inside), 1, len(points) - 1)
+        slope = (values[piece] - values[piece - 1]) / (points[piece] - points[piece - 1])
+        return slope * (x == inside) if order else values[piece - 1] + slope * (inside - points[piece - 1])
+
+    return lookup
+
+
+def _clip(x: Array, least: float | None, most: float | None) -> Array:
+    """As `np.clip`, but several times quicker on small arrays."""
+    x = x if least is None else np.maximum(x, least)
+    return x if most is None else np.minimum(x, most)
+
+
+@cache
+def _numpy_library() -> dict[str, Any]:
+    """The operations of the code by name, over numpy."""
+    from scipy import special
+
+    library = {name: getattr(np, name) for name in _FUNCTIONS}
+    library |= {name: getattr(np, "arc" + name[1:]) for name in _INVERSES}
+    library |= {"clip": _clip, "erfcx": special.erfcx}
+    return library | {"erf": special.erf, "erfc": special.erfc, "array": np.asarray, "nan": np.nan, "inf": np.inf}
+
+
+def _numpy_functions(tables: Sequence[tuple[Array, Array]]) -> dict[str, Any]:
+    return _numpy_library() | {"lookup": _lookup(np, tables)}
+
+
+def _interval_functions(tables: Sequence[tuple[Array, Array]]) -> dict[str, Any]:
+    """The operations of the code by name, over intervals."""
+    on_numbers = _lookup(np, tables)
+
+    def lookup(index: int, order: int, x: Array) -> Array:
+        if isinstance(x, Interval):
+            return interval_functions.interpolated(*tables[index], order, x)
+        return on_numbers(index, order, x)
+
+    return interval_functions.library() | {"lookup": lookup, "array": lambda value: value, "nan": np.nan, "inf": np.inf}
+
+
+def _torch_functions(tables: Sequence[tuple[Array, Array]], like: Array) -> dict[str, Any]:
+    """The operations of the code by name, over tensors on the device and in the precision of `like`."""
+    import torch
+
+    def array(value: Array) -> Array:
+        return value.contiguous() if torch.is_tensor(value) else like.new_full((), value)
+
+    library = {name: getattr(torch, name) for name in (*_FUNCTIONS, *_INVERSES, "erf", "erfc", "clip")}
+    library["erfcx"] = torch.special.erfcx
+    lookup = _lookup(torch, [(like.new_tensor(points), like.new_tensor(values)) for points, values in tables])
+    return library | {"array": array, "lookup": lookup, "nan": np.nan, "inf": np.inf}
