@@ -1,7 +1,9 @@
 """The Adams predictor and corrector of order 8, over numpy, for long runs that are recorded at short, equal steps.
 
 It takes half the evaluations of a Runge-Kutta method and has nothing to interpolate. That method starts it, and takes
-over wherever its error is too large.
+over wherever its error is too large. The scheme is Adams-Bashforth-Moulton in the mode PECE, with Milne's estimate of
+the error: Hairer, Nørsett and Wanner, Solving Ordinary Differential Equations I (Springer, 2nd edition, 1993),
+section III.1.
 """
 
 from collections.abc import Sequence
@@ -13,11 +15,11 @@ from pdsl.numerics import dormand_prince
 from pdsl.numerics.dormand_prince import Flow
 from pdsl.numerics.polynomials import Floats
 
-_ORDER = 8
+_ORDER = 8  # that of the Runge-Kutta method, so that the two agree in accuracy
 _BLOCK = 20  # steps, whose arrays stay in the cache
 _CHECKED = 5  # one step in so many: an error stays in the history for longer than that
 _MILNE = 0.03  # the corrector's error, as a share of its difference from the predictor
-_STRETCHES = (32, 1024)  # frames by Runge-Kutta, before another try
+_STRETCHES = (32, 1024)  # frames by Runge-Kutta before another try: the least, and the most after failed tries
 
 
 def integrate(flow: Flow, state: Floats, times: Floats, result: Floats, kept: Sequence[int]) -> None:
@@ -37,7 +39,7 @@ def integrate(flow: Flow, state: Floats, times: Floats, result: Floats, kept: Se
             steps = 0
         else:
             part = replace(flow, origins=flow.origins + times[done])
-            state, steps = _carry_on(part, frames[-_ORDER:], times[1], result[:, done + 1 :], kept)
+            state, steps = _multistep(part, frames[-_ORDER:], times[1], result[:, done + 1 :], kept)
         done = done + steps
         stretch = _STRETCHES[0] if steps > stretch else min(2 * stretch, _STRETCHES[1])
 
@@ -48,8 +50,11 @@ def _weights(newest: int) -> Floats:
     return np.linalg.solve(np.vander(nodes, increasing=True).T, 1 / np.arange(1, _ORDER + 1))
 
 
-def _carry_on(flow: Flow, past: Floats, step: float, result: Floats, kept: Sequence[int]) -> tuple[Floats, int]:
-    """Fills `result` while every run's error allows. Returns the last state, and the number of steps."""
+def _multistep(flow: Flow, past: Floats, step: float, result: Floats, kept: Sequence[int]) -> tuple[Floats, int]:
+    """Goes on from the `past` states, and fills `result` while every run's error allows.
+
+    Returns the last state, and the number of steps.
+    """
     shape = past.shape[1:]
     rates = flow.rates
     picked = slice(None) if list(kept) == list(range(shape[0])) else list(kept)

@@ -1,5 +1,8 @@
 """The adaptive Runge-Kutta method of Dormand and Prince, of order 8, for many runs at once, over numpy or torch.
 
+It is DOP853, with its dense output of order 7: Hairer, Nørsett and Wanner, Solving Ordinary Differential Equations I
+(Springer, 2nd edition, 1993), sections II.5, II.6 and II.10. The coefficients are scipy's.
+
 The runs keep in step while that costs little, since their outputs are then one matrix product. Once some hold the rest
 back, by a switch or a blow-up, each takes its own steps.
 """
@@ -19,17 +22,39 @@ Rates = Callable[[Array, Sequence[Array]], Sequence[Array]]
 # From (nodes, runs) of times and (variables, nodes, runs) of values, the rates: NaN where a peak hides between nodes.
 Probe = Callable[[Floats, Floats, Floats], Floats]
 
-_STAGES = 12  # then one at the step's end, and three for the values inside it
-_HELD_BACK = 8.0
-_SHORTEST = 1e-13  # of the span
+_STAGES = 12  # of a step proper
+_ALL_STAGES = 16  # with one at the step's end, and three for the values inside it
+_ORDER = 8  # and the number of terms of the dense output
+_INSIDE = 1e-12  # of a step: its first and last stages keep this far inside it, to see its own side of a switch
+
+# The control of steps. The first four are close to those of DOP853.
+_SAFETY = 0.85
+_MOST_SHRINKING = 0.2
+_MOST_GROWTH = 5.0
+_THIRD_ORDER_WEIGHT = 0.01
+_FIRST_STEP = 0.25  # of the time between frames
+_HELD_BACK = 8.0  # the runs part company once the shortest step is this many times shorter than the mean
+_SHORTEST = 1e-13  # of the span: a run that needs a shorter step has blown up
+_REACHED = 1e-12  # of the span: a time that is so near counts as reached
 _FINE = 1e-10  # of the span: in a shorter step, a jump does no harm
-_ROUNDING = 1e-14
-_LEAST_SEED = 1e-100
-_PROBES = np.linspace(0, 1, 6).clip(1e-12, 1 - 1e-12)
-_DEFECT = 5.0
-_DEFECT_SLACK = 100.0  # times the allowed error, and times the change that sets it
+
+# The error that is allowed.
+_ROUNDING = 1e-14  # relative
+_LEAST_SWING = 1e-6  # of a variable's size in the equations, for one that has not moved yet
+_LEAST_SEED = 1e-100  # a seed is followed down to where its square would still not underflow
+
+# Probes of the defect, between the stages.
+_PROBES = np.linspace(0, 1, 6).clip(_INSIDE, 1 - _INSIDE)
+_DEFECT = 5.0  # times the allowed error: a defect is of one order less than the error
+_DEFECT_SLACK = 100.0  # times the change that sets that error, since the dense output is less exact than the step
 _MISSED = 400.0  # the excess that cuts a step to 0.4
+_COMPLEX_STEP = 1e-30  # gives the slope of a polynomial exactly
+
+# When explicit steps are given up.
 _GRACE = 500  # steps, before the pace is judged
+_SPARE_STEPS = 5000  # with those for each frame, about what implicit steps would cost
+_STEPS_TO_A_FRAME = 30
+_STEPS_TO_A_TICK = 50
 
 
 class TooStiff(Exception):
@@ -57,13 +82,15 @@ class Flow:
     taken: Callable[[np.ndarray, float], None] | None = None  # is told whose step stands, and the earliest time
 
     def allowed(self, values: Floats, changes: Floats | float = np.inf) -> Floats:
+        """The error to allow in a step that reaches these values, by these changes, as (variables, runs)."""
         swings = np.maximum(self.bounds[1], values) - np.minimum(self.bounds[0], values)
-        swings = np.maximum(swings, 1e-6 * self.sizes[:, None])
+        swings = np.maximum(swings, _LEAST_SWING * self.sizes[:, None])
         seeds = self.seeds[:, None]
         least = np.where(seeds, _LEAST_SEED, _ROUNDING) * np.maximum(swings, self.sizes[:, None])
         return np.minimum(self.tol * swings, self.tol * changes + least) + _ROUNDING * np.abs(values)
 
     def reach(self, values: Floats) -> None:
+        """Widens the bounds to hold these values."""
         np.minimum(self.bounds[0], values, out=self.bounds[0])
         np.maximum(self.bounds[1], values, out=self.bounds[1])
 
@@ -73,9 +100,9 @@ def _tableau() -> tuple[Floats, Floats, Floats, Floats]:
     """Stage times, and the weights of the state and the stages in: each stage, two errors, and the interpolant."""
     from scipy.integrate import DOP853 as method
 
-    stages = np.zeros((16, 17))
-    errors = np.zeros((2, 17))
-    unit = np.eye(17)
+    stages = np.zeros((_ALL_STAGES, 1 + _ALL_STAGES))
+    errors = np.zeros((2, 1 + _ALL_STAGES))
+    unit = np.eye(1 + _ALL_STAGES)
     stages[:, 0] = 1
     stages[:12, 1:13] = method.A
     stages[12, 1:13] = method.B
@@ -83,24 +110,24 @@ def _tableau() -> tuple[Floats, Floats, Floats, Floats]:
     errors[:, 1:14] = method.E5, method.E3
     change = stages[12] - unit[0]
     ends = [unit[0], change, unit[1] - change, 2 * change - unit[1] - unit[13]]
-    # A hair inside the step, so that it sees its own side of a switch.
-    fractions = np.concatenate([method.C, [1], method.C_EXTRA]).clip(1e-12, 1 - 1e-12)
+    fractions = np.concatenate([method.C, [1], method.C_EXTRA]).clip(_INSIDE, 1 - _INSIDE)
     return fractions, stages, errors, np.vstack([*ends, np.pad(method.D, ((0, 0), (1, 0)))])
 
 
 def _polynomials(fractions: Floats) -> Floats:
     """The interpolant's basis, along a new last axis."""
-    return np.cumprod(np.stack([np.ones_like(fractions), *[fractions, 1 - fractions] * 4][:8], -1), -1)
+    return np.cumprod(np.stack([np.ones_like(fractions), *[fractions, 1 - fractions] * 4][:_ORDER], -1), -1)
 
 
 @cache
 def _probing() -> tuple[Floats, Floats]:
     """The weights of the state and the stages in the interpolant at the probes, and in its slope there."""
-    basis = _polynomials(_PROBES + 1e-30j) @ _tableau()[3]  # a complex step gives the slope exactly
-    return basis.real.copy(), 1e30 * basis.imag
+    basis = _polynomials(_PROBES + 1j * _COMPLEX_STEP) @ _tableau()[3]
+    return basis.real.copy(), basis.imag / _COMPLEX_STEP
 
 
 def _operations(state: Array) -> tuple[Callable[..., Array], Callable[..., Array]]:
+    """A weighted sum of rows and a product, each of which writes into `out`, for this kind of array."""
     if isinstance(state, np.ndarray):
         return np.dot, np.multiply
     import torch
@@ -112,78 +139,122 @@ def integrate(flow: Flow, state: Array, times: Floats, result: Floats, kept: Seq
     """Writes the `kept` variables into `result`, as (runs, times, kept, copies). A run that blows up is NaN.
 
     `state` is (variables, copies, runs). The copies of a run take the same steps, so that differences between them are
-    smooth. `times` count from each run's origin, and start at zero.
+    smooth. `times` count from each run's origin, and start at zero. Raises TooStiff.
     """
-    fractions, *weights = _tableau()
-    stages, errors, interpolant = (like(matrix, state) for matrix in weights)
-    work = zeros((17, *state.shape), state)  # the state, then each stage's rate times the step
-    work[0], flat, origins, span = state, work.reshape(17, -1), flow.origins, times[-1]
-    elapsed = np.zeros(len(origins))
-    steps = np.full(len(origins), times[1] / 4)
-    moving = np.isfinite(on_host(state)).all((0, 1))
-    stops = np.append(flow.stops, np.inf)
+    origins = flow.origins
+    span = times[-1]
+    stepper = _Dop853Step(flow, state, span)
     output = _Output(result, times, kept, on_host(state))
-    (inner, end) = zeros((2, *state.shape), state)
+    elapsed = np.zeros(len(origins))
+    steps = np.full(len(origins), _FIRST_STEP * times[1])
+    stops = np.append(flow.stops, np.inf)
+    moving = np.isfinite(on_host(state)).all((0, 1))
     result[~moving] = np.nan
     together = moving.all()
-    # All views are made once, since a stage takes only microseconds.
-    plan = [(stages[stage, : stage + 1], flat[: stage + 1], list(work[stage + 1])) for stage in range(16)]
-    variables = list(inner)
-    inner_flat = inner.reshape(-1)
-    (product, multiply) = _operations(state)
-    for count in range(most := 10 * _GRACE + 30 * len(times)):
+    most = _SPARE_STEPS + _STEPS_TO_A_FRAME * len(times)
+    for count in range(most):
+        now = origins + elapsed
         steps = np.minimum(steps, span - elapsed)
         together = together and steps.min() * _HELD_BACK > steps.mean()
         if len(flow.stops):
-            ahead = stops[np.searchsorted(stops, origins + elapsed + 10 * _SHORTEST * (span + np.abs(origins)))]
+            ahead = stops[np.searchsorted(stops, now + _REACHED * (span + np.abs(origins)))]
             steps = np.minimum(steps, ahead - origins - elapsed)
         steps = np.full(len(steps), steps.min()) if together else steps * moving
-        lengths = like(steps[None], state)
-        clocks = like(origins + elapsed + fractions[:, None] * steps if flow.timed else fractions, state)
-        for stage, (weight, rows, target) in enumerate(plan):
-            product(weight, rows, out=inner_flat)
-            if stage == _STAGES:
-                end[...] = inner
-            for rate, row in zip(flow.rates(clocks[stage], variables), target):
-                multiply(rate, lengths, out=row)
-        reached = on_host(end[:, 0])
-        misses = on_host((errors @ flat).reshape(2, *state.shape)[:, :, 0])
-        changes = np.abs(on_host(work[1 : _STAGES + 2 : _STAGES // 2, :, 0])).max(0)
-        changes[:, steps < _FINE * span] = np.inf
-        fifth, third = np.square(misses / flow.allowed(reached, changes)).sum(1) / len(state)
-        excess = fifth / np.sqrt(fifth + 0.01 * third + 1e-300)
-        if flow.probe:
-            # The stages can straddle a narrow peak, or be thrown off it, and their estimate is then worth nothing.
-            rows = on_host(work[:, :, 0]).swapaxes(0, 1)
-            values, slopes = (matrix @ rows for matrix in _probing())
-            rates = flow.probe(_PROBES, origins + elapsed + _PROBES[:, None] * steps, values)
-            defects = (np.abs(rates * steps - slopes).max(1) / flow.allowed(reached, _DEFECT_SLACK * changes)).max(0)
-            excess = np.maximum(excess, (steps > _FINE * span) * np.fmin(defects / _DEFECT, _MISSED))
+
+        excess = stepper.attempt(now, steps)
         good = (excess <= 1) & moving
         if flow.taken and moving.any():
-            flow.taken(good, float((origins + elapsed)[moving].min()))
+            flow.taken(good, float(now[moving].min()))
         if together and good.all():
-            output.add_all(flat, weights[2], elapsed[0], steps[0])
-            work[0] = end
+            output.add_all(stepper.flat, _tableau()[3], elapsed[0], steps[0])
+            stepper.accept(slice(None))
             elapsed = elapsed + steps
         elif not together and good.any():
-            output.add_each(on_host(interpolant @ flat).reshape(8, *state.shape), elapsed, steps, good)
-            work[0][..., like(good, state)] = end[..., like(good, state)]
+            output.add_each(stepper.dense_output(), elapsed, steps, good)
+            stepper.accept(like(good, state))
             elapsed = elapsed + steps * good
-        flow.reach(on_host(work[0, :, 0]))
-        steps = steps * np.fmin(np.fmax(0.85 * excess**-0.125, 0.2), 5.0)
-        moving &= elapsed < span * (1 - 10 * _SHORTEST)
-        if (failed := moving & (steps < _SHORTEST * span)).any():
+
+        steps = steps * np.fmin(np.fmax(_SAFETY * excess ** (-1 / _ORDER), _MOST_SHRINKING), _MOST_GROWTH)
+        moving &= elapsed < span * (1 - _REACHED)
+        failed = moving & (steps < _SHORTEST * span)
+        if failed.any():
             result[failed] = np.nan
             moving = moving & ~failed
             together = False
         if not moving.any():
             return
-        if count % 50 == 0:
-            flow.tick(origins[0] + (typical := float(np.mean(np.where(moving, elapsed, span)))))
+        if count % _STEPS_TO_A_TICK == 0:
+            typical = float(np.mean(np.where(moving, elapsed, span)))
+            flow.tick(origins[0] + typical)
             if count > _GRACE + most * typical / span:
                 break
     raise TooStiff
+
+
+class _Dop853Step:
+    """The state of all runs, and the stages of an attempt at their next steps."""
+
+    def __init__(self, flow: Flow, state: Array, span: float) -> None:
+        self._flow = flow
+        self._span = span
+        self._fractions, *weights = _tableau()
+        stages, self._errors, self._interpolant = (like(matrix, state) for matrix in weights)
+        self._work = zeros((1 + _ALL_STAGES, *state.shape), state)  # the state, then each stage's rate times the step
+        self._work[0] = state
+        self.flat = self._work.reshape(1 + _ALL_STAGES, -1)
+        self._inner, self._end = zeros((2, *state.shape), state)  # the values at a stage, and at the step's end
+        self._product, self._multiply = _operations(state)
+        # All views are made once, since a stage takes only microseconds.
+        self._variables = list(self._inner)
+        self._views = [
+            (stages[stage, : stage + 1], self.flat[: stage + 1], list(self._work[stage + 1]))
+            for stage in range(_ALL_STAGES)
+        ]
+
+    def attempt(self, now: Floats, steps: Floats) -> Floats:
+        """Evaluates the stages. Returns each run's error over what is allowed, which its first copy decides."""
+        flow = self._flow
+        inner = self._inner
+        inner_flat = inner.reshape(-1)
+        lengths = like(steps[None], inner)
+        clocks = like(now + self._fractions[:, None] * steps if flow.timed else self._fractions, inner)
+        for stage, (weights, rows, targets) in enumerate(self._views):
+            self._product(weights, rows, out=inner_flat)
+            if stage == _STAGES:
+                self._end[...] = inner
+            for rate, target in zip(flow.rates(clocks[stage], self._variables), targets):
+                self._multiply(rate, lengths, out=target)
+        reached = on_host(self._end[:, 0])
+        misses = on_host((self._errors @ self.flat).reshape(2, *inner.shape)[:, :, 0])
+        first_middle_and_last = self._work[1 : _STAGES + 2 : _STAGES // 2, :, 0]
+        changes = np.abs(on_host(first_middle_and_last)).max(0)
+        changes[:, steps < _FINE * self._span] = np.inf
+        fifth, third = np.square(misses / flow.allowed(reached, changes)).sum(1) / len(inner)
+        excess = fifth / np.sqrt(fifth + _THIRD_ORDER_WEIGHT * third + np.finfo(float).tiny)
+        if flow.probe:
+            allowed = flow.allowed(reached, _DEFECT_SLACK * changes)
+            excess = np.maximum(excess, self._defects(flow.probe, now, steps, allowed))
+        return np.asarray(excess)
+
+    def _defects(self, probe: Probe, now: Floats, steps: Floats, allowed: Floats) -> Floats:
+        """By how much the dense output fails the equations between the stages, over what is allowed.
+
+        The stages can straddle a narrow peak, or be thrown off it, and their own estimate is then worth nothing.
+        """
+        rows = on_host(self._work[:, :, 0]).swapaxes(0, 1)
+        values, slopes = (matrix @ rows for matrix in _probing())
+        rates = probe(_PROBES, now + _PROBES[:, None] * steps, values)
+        defects = (np.abs(rates * steps - slopes).max(1) / allowed).max(0)
+        return np.asarray((steps > _FINE * self._span) * np.fmin(defects / _DEFECT, _MISSED))
+
+    def dense_output(self) -> Floats:
+        """The terms of each run's interpolant over the attempt, as (terms, variables, copies, runs)."""
+        return on_host(self._interpolant @ self.flat).reshape(_ORDER, *self._inner.shape)
+
+    def accept(self, runs: Any) -> None:
+        """Moves these runs to the end of the attempt."""
+        self._work[0][..., runs] = self._end[..., runs]
+        self._flow.reach(on_host(self._work[0, :, 0]))
 
 
 class _Output:
@@ -194,16 +265,18 @@ class _Output:
         self.times = times
         self.shape = state.shape
         self.kept = slice(None) if list(kept) == list(range(len(state))) else list(kept)
-        self.reach = times - 20 * _SHORTEST * times[-1]
+        self.reach = times - 2 * _REACHED * times[-1]
         result[:, 0] = np.moveaxis(state[self.kept], -1, 0)
 
     def add_all(self, flat: Array, interpolant: Floats, start: float, step: float) -> None:
+        """For a step that all runs have taken. `flat` holds the state and the stages, as rows."""
         first, last = np.searchsorted(self.reach, [start, start + step], "right")
         if last > first:
             values = on_host(like(_polynomials((self.times[first:last] - start) / step) @ interpolant, flat) @ flat)
             self.result[:, first:last] = values.reshape(-1, *self.shape)[:, self.kept].transpose(3, 0, 1, 2)
 
     def add_each(self, terms: Floats, starts: Floats, steps: Floats, good: np.ndarray) -> None:
+        """For steps that differ, from each run's `terms` of the dense output. Only the `good` ones stand."""
         first, last = np.searchsorted(self.reach, [starts, starts + steps], "right")
         counts = (last - first) * good
         runs = np.repeat(np.arange(len(starts)), counts)

@@ -1,4 +1,4 @@
-"""Compiles a function of tensors into fused loops, where a compiler is at hand."""
+"""Compiles a function of tensors into fused loops with `torch.compile`, where a C++ compiler is at hand."""
 
 import warnings
 from collections.abc import Callable

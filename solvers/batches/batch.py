@@ -17,10 +17,11 @@ from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import symbol
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.solvers.base import Solver, Stalled, Task
-from pdsl.solvers.batches.parameters import extreme_runs, naming_the_run, rebuilt
-from pdsl.solvers.batches.points import OutputPoints
+from pdsl.solvers.batches.parameters import extreme_runs, naming_the_run, rebuilt, run_count
+from pdsl.solvers.batches.points import OutputPoints, RunValues
 from pdsl.solvers.batches.sharing import explained, widest
 from pdsl.solvers.batches.solver import BatchSolver
+from pdsl.solvers.transient.breakdown import Breakdown
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,12 @@ def solve_batch(
         output = OutputPoints(statement, axes)
         if not solver.separate.moves_the_mesh and not any(inside.any() for inside in output.inside.values()):
             raise ProblemError("none of the points of the batch lies in the domain.")
-        for run in runs:
-            if solver.passes:
-                solver.passes.pilots.add(varying, run)
-        result = solver.shared(varying, output)
-        with suppress(Stalled):  # the runs are then solved alone, as far as they can be
+        result = RunValues.unsolved(output, run_count(varying))
+        with suppress(Stalled, Breakdown):  # the runs are then solved alone, as far as they can be
+            for run in runs:
+                if solver.passes:
+                    solver.passes.pilots.add(varying, run)
+            result = solver.shared(varying, output)
             solver.audit(varying, axes, result)
         solver.complete(varying, axes, result, persistent=False)
     values = {name: torch.from_numpy(part).to(task.device) for name, part in result.values.items()}

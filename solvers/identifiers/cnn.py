@@ -14,7 +14,15 @@ from torch.nn import functional
 from pdsl.solvers.identifiers.dataset import Split, WindowDataset
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.layers import LinearLayer, TemporalConvolution, patches, zeros
-from pdsl.solvers.identifiers.learner import Learner, Minibatch, Prediction, Recipe, error_from, in_multiples, log_noise
+from pdsl.solvers.identifiers.learner import (
+    Learner,
+    Minibatch,
+    NetworkOutput,
+    Recipe,
+    error_from,
+    in_multiples,
+    log_noise,
+)
 from pdsl.solvers.identifiers.noise import noise_level
 
 _POSITIONS = 16  # along a window, after the first convolution, so that the cost does not grow with its length
@@ -134,7 +142,7 @@ class Cnn(SeriesLearner):
         )
         self.whitening = scaled[:, -self.whitening.shape[1] :].contiguous()
 
-    def estimate(self, frames: Tensor) -> Prediction:
+    def estimate(self, frames: Tensor) -> NetworkOutput:
         standardised = self.standardised(frames)
         inputs = (self._patches(standardised) - self.patch_means) @ self.whitening
         levels = noise_level(standardised, self.design.smooth_axes)
@@ -146,7 +154,7 @@ class Cnn(SeriesLearner):
         contrasts = _CONTRAST * noise - (_CONTRAST - 1) * noise.mean(1, keepdim=True)
         contrasts = contrasts.clamp(-_MOST_CONTRAST, _MOST_CONTRAST)
         errors = self.doubter(torch.cat([pooled.detach(), hidden.detach(), contrasts], 1).float())
-        return Prediction(self.last(hidden).double(), error_from(errors).double(), pooled, levels)
+        return NetworkOutput(self.last(hidden).double(), error_from(errors).double(), pooled, levels)
 
     def forward(self, frames: Tensor, answers: Tensor) -> Tensor:
         return self.likelihood_loss(self.estimate(frames), answers)
@@ -196,10 +204,10 @@ class PlainNetwork(SeriesLearner):
         per_value = _CONVOLUTION_SECONDS if len(self.recipe.widths) > _DENSE_LAYERS else _MLP_SECONDS
         return _PLAIN_STEP_SECONDS + self.recipe.batch * per_value * math.prod(self.design.shape)
 
-    def estimate(self, frames: Tensor) -> Prediction:
+    def estimate(self, frames: Tensor) -> NetworkOutput:
         features = self.body(two_way_standardised(frames.flatten(2)).float())
         values = self.last(features).double()
-        return Prediction(values, torch.ones_like(values), features)
+        return NetworkOutput(values, torch.ones_like(values), features)
 
     def forward(self, frames: Tensor, answers: Tensor) -> Tensor:
         return self.absolute_error(self.estimate(frames), answers)

@@ -14,7 +14,7 @@ from torch import Tensor
 from pdsl.solvers.identifiers.dataset import Split, WindowDataset
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.encoder_decoder import EncoderDecoder
-from pdsl.solvers.identifiers.learner import Learner, Minibatch, Prediction, Recipe, in_multiples
+from pdsl.solvers.identifiers.learner import Learner, Minibatch, NetworkOutput, Recipe, in_multiples
 
 ROUNDS = 9  # of the forward network on its own output, as in the paper
 _INTERIOR_WEIGHT = 10.0  # the paper's λ
@@ -103,10 +103,10 @@ class PaperCoupled(Coupled):
     def forecast(self, frames: Tensor, rounds: int, starts: Tensor, estimates: Tensor | None) -> Tensor:
         return self.as_frames(self._roll_out(frames, rounds)) * self.deviations + self.means
 
-    def estimate(self, frames: Tensor) -> Prediction:
+    def estimate(self, frames: Tensor) -> NetworkOutput:
         maps, features = self._inverted(self._roll_out(frames, 1))
         values = self.as_vectors(maps[:, 0])
-        return Prediction(values, torch.ones_like(values), features)
+        return NetworkOutput(values, torch.ones_like(values), features)
 
     def minibatch(
         self, examples: WindowDataset, generator: np.random.Generator, part: Split, processes: int = 1

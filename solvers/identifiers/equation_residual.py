@@ -40,7 +40,7 @@ class UnknownTerm(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LinearisedResidual:
+class WeightedResiduals:
     """The weighted residuals and their derivatives by the unknowns, each as (batch, equations, frames, *grid)."""
 
     residuals: Tensor
@@ -103,14 +103,14 @@ class EquationResidual:
 
     def __call__(
         self, measured: list[Tensor], smoothing: int, values: Values, starts: Tensor | None
-    ) -> LinearisedResidual:
+    ) -> WeightedResiduals:
         """At these values of the unknowns, in torch. `starts` are the first times of the windows, if known."""
         rows = [
             [(part * weight).expand_as(measured[0]) for part in parts]
             for weight, parts in self._weighted(measured, smoothing, values, starts)
         ]
         residuals, *slopes = (torch.stack(parts, 1).nan_to_num(0, 0, 0) for parts in zip(*rows))
-        return LinearisedResidual(residuals, dict(zip(self.variables, slopes)))
+        return WeightedResiduals(residuals, dict(zip(self.variables, slopes)))
 
     def residuals(self, frames: Floats, smoothing: int, values: Values, starts: Floats | None) -> Floats:
         """The weighted residuals without their derivatives, over numpy, as (batch, equations, frames, *grid)."""

@@ -14,7 +14,7 @@ from pdsl.solvers.identifiers.derivatives import SMOOTHINGS, SmoothedDerivatives
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.encoder_decoder import EncoderDecoder
 from pdsl.solvers.identifiers.equation_residual import EquationResidual, UnknownTerm, field_jet_variables, inner_frames
-from pdsl.solvers.identifiers.learner import Minibatch, Prediction, Recipe, error_from, in_multiples, log_noise
+from pdsl.solvers.identifiers.learner import Minibatch, NetworkOutput, Recipe, error_from, in_multiples, log_noise
 from pdsl.solvers.identifiers.noise import noise_level
 from pdsl.solvers.identifiers.trend import LinearTrend
 
@@ -169,7 +169,7 @@ class PhysicsGuided(Coupled):
         centre, spread = (self.as_maps(vector)[..., index] for vector in (self.centres, self.spreads))
         return ((to_band(unknown, values) - centre) / spread).clamp(-_INPUT_BOUND, _INPUT_BOUND)[..., None].float()
 
-    def estimate(self, frames: Tensor) -> Prediction:
+    def estimate(self, frames: Tensor) -> NetworkOutput:
         standardised = self.standardised(frames)
         outputs = len(self.design.outputs)
         levels = noise_level(standardised, self.design.smooth_axes)
@@ -183,7 +183,7 @@ class PhysicsGuided(Coupled):
         for number, guess in enumerate(guesses):  # a gate says how far to trust each local estimate at each place
             index = list(self.design.outputs).index(self.local[number % len(self.local)].name)
             parts[index] = parts[index] + gates[..., number] * guess[:, -1, ..., 0]
-        return Prediction(
+        return NetworkOutput(
             self.as_vectors(torch.stack(parts, -1)), error_from(self.as_vectors(errors)), features, levels
         )
 
@@ -224,7 +224,7 @@ class PhysicsGuided(Coupled):
         starts = np.where(generator.random(count) < _UNTIMED_SHARE, rolled.times, np.nan)
         return tuple(map(self.tensor, (drawn.frames, drawn.answers, rolled.frames, rolled.answers, starts, future)))
 
-    def _predictions(self, *minibatch: Tensor) -> tuple[Prediction, Tensor, Tensor]:
+    def _predictions(self, *minibatch: Tensor) -> tuple[NetworkOutput, Tensor, Tensor]:
         """The inverse network's prediction, the true answers, and the scaled errors of the roll-outs."""
         frames, answers, rolled, rolled_answers, starts, future = minibatch
         guess = self.estimate(torch.cat([frames, rolled]))

@@ -32,7 +32,7 @@ class Stream(IntEnum):
     SCALES = 5
 
 
-class Prediction(NamedTuple):
+class NetworkOutput(NamedTuple):
     """Standardised outputs, their likely errors up to a factor, and the features that gave them."""
 
     values: Tensor
@@ -73,7 +73,7 @@ class Learner(nn.Module, ABC):
         """What a step should take on a slow core, from sizes alone. It turns a budget into a count of steps."""
 
     @abstractmethod
-    def estimate(self, frames: Tensor) -> Prediction:
+    def estimate(self, frames: Tensor) -> NetworkOutput:
         """The outputs for a batch of windows, as (batch, window, *places, fields)."""
 
     @abstractmethod
@@ -96,11 +96,11 @@ class Learner(nn.Module, ABC):
     def standardised(self, frames: Tensor) -> Tensor:
         return (frames - self.means) / self.deviations
 
-    def absolute_error(self, prediction: Prediction, answers: Tensor) -> Tensor:
+    def absolute_error(self, prediction: NetworkOutput, answers: Tensor) -> Tensor:
         """The mean absolute error of standardised outputs, with the weight of each."""
         return ((prediction.values - answers).abs() @ self.weights).mean()
 
-    def likelihood_loss(self, prediction: Prediction, answers: Tensor) -> Tensor:
+    def likelihood_loss(self, prediction: NetworkOutput, answers: Tensor) -> Tensor:
         """The negative log-likelihood of Laplace errors, in two terms.
 
         The first trains the estimates, weighted by only the root of the error bars, so that hard windows still count

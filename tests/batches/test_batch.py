@@ -87,6 +87,9 @@ def test_a_run_that_fails_is_not_returned_as_checked():
     with pytest.raises(ConvergenceError, match="number 1") as caught:
         peaked.solve_batch({"k": [0.01, 0.5, 0.99]}, {"t": T})
     assert (caught.value.solution.error_estimates <= 1e-4).tolist() == [True, False, True]
+    with pytest.raises(ConvergenceError, match=r"the run with k = 0\.5") as caught:  # and here a pilot does
+        peaked.solve_batch({"k": [0.01, 0.5]}, {"t": T})
+    assert (caught.value.solution.error_estimates <= 1e-4).tolist() == [True, False]
 
 
 @pytest.mark.parametrize(
