@@ -1,9 +1,15 @@
-"""torch's optimisers that need only the gradient, over a flat vector of weights."""
+"""torch's optimisers that need only the gradient, over a flat vector of weights.
+
+Adam: Kingma and Ba, Adam: a method for stochastic optimization (ICLR, 2015). L-BFGS: Liu and Nocedal, Mathematical
+Programming 45 (1989).
+"""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
+
+_LINE_SEARCH_EVALUATIONS = 25  # torch's own limit for one search, which a lower max_eval would cut short
 
 
 class GradientOptimiser:
@@ -17,7 +23,7 @@ class GradientOptimiser:
             self._optimiser = torch.optim.LBFGS(
                 [self._weights],
                 max_iter=1,
-                max_eval=25,
+                max_eval=_LINE_SEARCH_EVALUATIONS,
                 tolerance_grad=0,
                 tolerance_change=0,
                 line_search_fn="strong_wolfe",

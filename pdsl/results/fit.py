@@ -1,8 +1,10 @@
 """What a fit found: estimates, their errors, and how well the readings are met."""
 
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import combinations
 from numbers import Real
 from typing import Any
 
@@ -11,6 +13,11 @@ import numpy as np
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 
+_NORMAL_FREEDOM = 1e12  # at which Student's t is the normal distribution, to rounding
+_MOST_EXPONENT = 100  # which keeps the end of a vast interval finite
+_STRONG_CORRELATION = 0.8  # a summary lists the pairs of constants beyond this,
+_PAIRS_SHOWN = 4  # up to so many
+
 
 def quantile(level: float, freedom: float = math.inf) -> float:
     """The half width, in standard errors, of an interval that holds the truth with that chance."""
@@ -18,7 +25,7 @@ def quantile(level: float, freedom: float = math.inf) -> float:
 
     if not isinstance(level, Real) or not 0 < level < 1:
         raise ProblemError(f"the level of an interval is a chance between 0 and 1, such as 0.95, not {level!r}.")
-    return float(special.stdtrit(min(freedom, 1e12), (1 + level) / 2))
+    return float(special.stdtrit(min(freedom, _NORMAL_FREEDOM), (1 + level) / 2))
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,15 +44,17 @@ class ParameterEstimate:
         """Within the range, and reckoned in the logarithm if the range spans decades."""
         below, above = (quantile(level, self.freedom) * self.stderr * side for side in self.sides)
         if self.logarithmic:
-            below, above = (math.exp(min(half / self.value, 100)) for half in (below, above))
+            below, above = (math.exp(min(half / self.value, _MOST_EXPONENT)) for half in (below, above))
             return max(self.value / below, self.lower), min(self.value * above, self.upper)
         return max(self.value - below, self.lower), min(self.value + above, self.upper)
 
     def rounded(self, value: float) -> str:
         """A value with the digits that the error leaves meaningful."""
-        known = value and 0 < self.stderr < math.inf
-        digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(self.stderr)) + 2 if known else 4
-        return f"{value:#.{min(max(digits, 2), 15)}g}".replace(".e", "e").rstrip(".")
+        digits = 4
+        if value and 0 < self.stderr < math.inf:  # down to the error's second digit
+            digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(self.stderr)) + 2
+        digits = min(max(digits, 2), sys.float_info.dig)
+        return f"{value:#.{digits}g}".replace(".e", "e").rstrip(".")
 
     def __float__(self) -> float:
         return self.value
@@ -74,6 +83,8 @@ class FittedColumn:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FitResult:
+    """The estimates of a fit with their covariance, and its diagnostics."""
+
     parameters: Mapping[str, ParameterEstimate]
     root: Floats  # times its transpose, the covariance of the constants and then of each function's coefficients
     columns: Mapping[str, FittedColumn]
@@ -105,10 +116,7 @@ class FitResult:
         if self.details.get("smoothing"):
             freedom = self.spent - len(self.parameters)
             rows.append((", ".join(self.details["smoothing"]), f"smooth, with {freedom:.1f} degrees of freedom"))
-        names = list(self.parameters)
-        pairs = [(self.correlation(a, b), a, b) for i, a in enumerate(names) for b in names[i + 1 :]]
-        strong = sorted((pair for pair in pairs if abs(pair[0]) > 0.8), key=lambda pair: -abs(pair[0]))[:4]
-        rows.append(("correlated", ", ".join(f"{a} and {b} {value:+.3f}" for value, a, b in strong)))
+        rows.append(("correlated", self._strong_correlations()))
         experiments = self.details.get("experiments", 1)
         readings = ", ".join(f"{column.count:,} of {name}" for name, column in self.columns.items())
         rows.append(("readings", readings + f", in {experiments} experiments" * (experiments > 1)))
@@ -117,6 +125,12 @@ class FitResult:
         rows.append(("misfit", "" if self.misfit is None else f"{self.misfit:.3g} times the stated noise"))
         rows += [("BAD FIT", fault) for fault in self.faults] + [("note", note) for note in self.notes]
         return [row for row in rows if row[1]]
+
+    def _strong_correlations(self) -> str:
+        pairs = {pair: self.correlation(*pair) for pair in combinations(self.parameters, 2)}
+        strong = [pair for pair, value in pairs.items() if abs(value) > _STRONG_CORRELATION]
+        strong.sort(key=lambda pair: -abs(pairs[pair]))
+        return ", ".join(f"{first} and {second} {pairs[first, second]:+.3f}" for first, second in strong[:_PAIRS_SHOWN])
 
     def __repr__(self) -> str:
         return "\n".join(f"{label:11} {text}" for label, text in self.rows())

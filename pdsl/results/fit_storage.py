@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pdsl.fields.base import Record
+from pdsl.fields.base import Floats, Record
 from pdsl.language.build import build_statement
 from pdsl.language.readings import Readings
 from pdsl.language.statement import Frozen, Statement
@@ -15,6 +15,7 @@ from pdsl.results.fit import FitResult, FittedColumn, ParameterEstimate
 
 
 def fit_records(statement: Statement, fit: FitResult) -> dict[str, Record]:
+    """The records that a fit adds to a solution's file. They hold the data, so that it opens without their file."""
     data = statement.data
     assert data
     settings = {key: getattr(fit, key) for key in ("spent", "misfit", "faults", "notes", "details")}
@@ -34,29 +35,37 @@ def fit_records(statement: Statement, fit: FitResult) -> dict[str, Record]:
 
 
 def restore_fit(source: Mapping[str, Any], records: Mapping[str, Record]) -> tuple[Statement, FitResult]:
-    """The source holds the estimates as its guesses."""
-    fit, table = records["fit"], records["data"]
-    data = Readings(
-        table.arrays, fit.arrays["lines"].astype(np.intp), table.settings["file"], (*table.settings["unused"],)
-    )
+    """The statement with its data and functions, and the fit. The source holds the estimates as its guesses."""
+    fit = records["fit"]
+    table = records["data"]
+    lines = fit.arrays["lines"].astype(np.intp)
+    data = Readings(table.arrays, lines, table.settings["file"], tuple(table.settings["unused"]))
     statement = build_statement({**source, "data": data})
-    expansions, columns = {}, {}
-    for name in statement.functions:
-        record = records[f"function/{name}"]
-        spans = tuple(Span(*span) for span in record.settings["spans"])
-        expansions[name] = Expansion(spans, record.arrays["coefficients"])
-    for name in statement.observed:
-        record = records[f"column/{name}"]
-        columns[name] = FittedColumn(
-            data.columns[name], record.arrays["fitted"], record.arrays["deviations"], **record.settings
-        )
-    settings: dict[str, Any] = dict(fit.settings) | {key: tuple(fit.settings[key]) for key in ("faults", "notes")}
-    estimates = [ParameterEstimate(*parts) for parts in fit.settings["parameters"].values()]
+    expansions = {name: _expansion(records[f"function/{name}"]) for name in statement.functions}
+    columns = {name: _column(records[f"column/{name}"], data.columns[name]) for name in statement.observed}
+    settings: dict[str, Any] = {
+        **fit.settings,
+        "parameters": _estimates(fit),
+        "faults": tuple(fit.settings["faults"]),
+        "notes": tuple(fit.settings["notes"]),
+    }
+    result = FitResult(root=fit.arrays["root"], columns=columns, **settings)
+    return replace(statement, expansions=Frozen(expansions)), result
+
+
+def _expansion(record: Record) -> Expansion:
+    spans = tuple(Span(*span) for span in record.settings["spans"])
+    return Expansion(spans, record.arrays["coefficients"])
+
+
+def _column(record: Record, readings: Floats) -> FittedColumn:
+    return FittedColumn(readings, record.arrays["fitted"], record.arrays["deviations"], **record.settings)
+
+
+def _estimates(fit: Record) -> dict[str, ParameterEstimate]:
+    """Older files have no `sides`, and their intervals are symmetric."""
+    estimates = {name: ParameterEstimate(*parts) for name, parts in fit.settings["parameters"].items()}
     if "sides" in fit.arrays:
-        estimates = [
-            replace(estimate, sides=tuple(row)) for estimate, row in zip(estimates, fit.arrays["sides"].tolist())
-        ]
-    settings["parameters"] = dict(zip(fit.settings["parameters"], estimates))
-    return replace(statement, expansions=Frozen(expansions)), FitResult(
-        root=fit.arrays["root"], columns=columns, **settings
-    )
+        for name, sides in zip(estimates, fit.arrays["sides"].tolist()):
+            estimates[name] = replace(estimates[name], sides=tuple(sides))
+    return estimates

@@ -48,7 +48,8 @@ class IdentifiedFunction(Quantity):
 
     def band(self, level: float = 0.95, /, **at: ArrayLike) -> tuple[Floats, Floats]:
         """The lower and the upper end of an interval at each point."""
-        (series, errors), width = self._series(at), quantile(level)
+        series, errors = self._series(at)
+        width = quantile(level)
         return self._linked(series - width * errors), self._linked(series + width * errors)
 
     def stderr(self, /, **at: ArrayLike) -> Floats:
@@ -66,7 +67,9 @@ class IdentifiedFunction(Quantity):
         return super().plot(path, **fixed) if fixed else picture_of_function(self, path)
 
     def _linked(self, series: Floats) -> Floats:
-        statement, variable = self.solution.statement, symbol("series#")
+        """The function's values for those of its series, which a link function keeps within the range."""
+        statement = self.solution.statement
+        variable = symbol("series#")  # no name of the user's can be spelt so
         return np.asarray(Kernel(statement, [linked(statement.unknowns[self.text], variable)], [variable])(series)[0])
 
     def _series(self, at: Mapping[str, ArrayLike]) -> tuple[Floats, Floats]:
@@ -80,6 +83,7 @@ class IdentifiedFunction(Quantity):
         return design @ expansion.coefficients.ravel(), errors
 
     def _places(self, at: Mapping[str, ArrayLike]) -> list[Floats]:
+        """The values of the function's arguments, which are given, or are read from the solution at coordinates."""
         statement, fields = self.solution.statement, self.solution.fields
         if at.keys().isdisjoint(fields):
             points = self._checked(at)
@@ -91,9 +95,8 @@ class IdentifiedFunction(Quantity):
         for name, span in zip(self.arguments, self.expansion.spans):
             if name in fields:
                 places[name] = values = np.asarray(at[name], float)
-                if not (
-                    np.abs(values - np.clip(values, span.lower, span.upper)) <= _REACH * (span.upper - span.lower)
-                ).all():
+                beyond = np.abs(values - np.clip(values, span.lower, span.upper))
+                if not (beyond <= _REACH * (span.upper - span.lower)).all():
                     raise ProblemError(
                         f"{self.text} is known only where the experiments took {name}: "
                         f"from about {span.lower:.4g} to {span.upper:.4g}."

@@ -129,7 +129,7 @@ class FrozenDiscretisation:
         def correction(part: Floats) -> Floats:
             path[window] = part
             point = steps.point(part, window, parameters)
-            latest[:] = [linearised(system, steps, window, point)]
+            latest[:] = [linearised(self.level, system, steps, window, point)]
             residual = system.residual(point).reshape(-1, steps.stages, system.size, 1)
             gap = start - part[0, steps.stages :]
             return -latest[0].tangent(residual, gap[..., None], accuracy)[..., 0]
@@ -172,7 +172,7 @@ class FrozenDiscretisation:
         for window in reversed(self._windows(0)):
             self._tick()
             point = steps.point(path[window], window, as_parameters(values))
-            linear_steps = factors.get(window.start) or linearised(system, steps, window, point)
+            linear_steps = factors.get(window.start) or linearised(self.level, system, steps, window, point)
             on_path[window][-1] += np.tensordot(steps.end_weights[window][-1].T, on_start, 1)
             on_forcing, on_start = linear_steps.adjoint(on_path[window], _SENSITIVITY_ACCURACY)
             total += system.parameter_jacobian.transposed(point, values, on_forcing.reshape(-1, system.size, columns))

@@ -5,6 +5,7 @@ Sandu, On the properties of Runge-Kutta discrete adjoints, Lecture Notes in Comp
 Small systems are condensed, all steps at once. Larger ones go step by step, with sparse factors.
 """
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Protocol
 
@@ -13,9 +14,11 @@ from scipy import sparse
 
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
-from pdsl.numerics.linear import DENSE_SIZE, Direct, factor_compressed, factor_dense
+from pdsl.numerics.linear import DENSE_SIZE, Direct, KrylovFailure, Solve, factor_compressed, factor_dense
 from pdsl.numerics.radau import Radau
 from pdsl.solvers.discretisation.interface import Discretisation
+from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.linear_solver import LinearSolver
 from pdsl.solvers.discretisation.linearisation import Linearisation
 from pdsl.solvers.inverse.radau_steps import RadauSteps
 
@@ -25,6 +28,11 @@ _DENSE_STEP = 72  # unknowns of all stages together, up to which every step is i
 _ALWAYS_DENSE = 100
 _LARGEST_DENSE = 1100
 _FULL_ROW = 40
+
+# Unknowns of a steady problem, beyond which general sparse factors cost more than the discretisation's own solver,
+_LARGE = 50_000
+_LARGE_IN_SPACE = 3000
+_FEW_COLUMNS = 16  # as long as that has only so many right-hand sides
 
 # Iterating away the change of the Jacobian within a step. If that is slow, the step's whole matrix is factored.
 _MOST_CORRECTIONS = 24
@@ -45,9 +53,11 @@ class LinearisedSteps(Protocol):
         """The transpose: takes weights on the path to those on the forcing and on the start."""
 
 
-def linearised(system: Discretisation, steps: RadauSteps, window: slice, point: Point) -> LinearisedSteps:
+def linearised(level: Level, system: Discretisation, steps: RadauSteps, window: slice, point: Point) -> LinearisedSteps:
     """The steps in the window, about a point that has all their stages. Raises LinAlgError."""
     jacobian = system.linearise(point.member(0) if system.has_constant_jacobian else point)
+    if not steps.depth and system.size > (_LARGE_IN_SPACE if len(system.plan.grid) > 2 else _LARGE):
+        return _LargeSteadyState(level, jacobian, point.states[0])
     if not is_condensed(system, steps):
         return _SequentialSteps(jacobian, steps, window)
     if system.size * steps.stages <= _DENSE_STEP:
@@ -304,6 +314,44 @@ class _SequentialSteps:
         matrix = self._matrix(step) @ to_states
         row_scales = 1 / abs(matrix).sum(axis=1)
         return factor_compressed(sparse.csc_array(sparse.diags_array(row_scales) @ matrix), row_scales)
+
+
+class _LargeSteadyState:
+    """Takes a few tangents by the discretisation's own linear solver, which may iterate, and all else by factors."""
+
+    def __init__(self, level: Level, jacobian: Linearisation, state: Floats) -> None:
+        self._level = level
+        self._jacobian = jacobian
+        self._state = state
+
+    def tangent(self, forcing: Floats, start: Floats, accuracy: float) -> Floats:
+        if forcing.shape[-1] <= _FEW_COLUMNS:
+            with suppress(KrylovFailure):
+                return -np.column_stack([self._solve(column[None]) for column in forcing[0, 0].T])[None, None]
+        return self._factored.tangent(forcing, start, accuracy)
+
+    def adjoint(self, weights: Floats, accuracy: float) -> tuple[Floats, Floats]:
+        return self._factored.adjoint(weights, accuracy)
+
+    def _solve(self, right: Floats) -> Floats:
+        """An iteration aims only at the level's target, so one step of refinement follows it."""
+        solver, inverse = self._inverse
+        found = inverse(right)
+        if not solver.is_exact:
+            found = found + inverse(right - self._jacobian.product([found]))
+        return np.asarray(found[0])
+
+    @cached_property
+    def _inverse(self) -> tuple[LinearSolver, Solve]:
+        system = self._jacobian.system
+        solver = system.linear_solver(self._level)
+        solver.hold(self._jacobian)
+        allowed = self._level.allowed(system.deviations(self._state), np.abs(system.means(self._state)))
+        return solver, solver.factor(np.zeros(1), allowed)
+
+    @cached_property
+    def _factored(self) -> _SequentialSteps:
+        return _SequentialSteps(self._jacobian, RadauSteps(), slice(None))
 
 
 def _peaks(values: Floats) -> Floats:

@@ -48,6 +48,7 @@ def test_a_blow_up_of_a_coarse_grid_is_not_believed():
     assert model.predict(own.truth).fitted == pytest.approx(own.clean["u"], abs=3)
 
 
+@pytest.mark.slow
 def test_a_network_gives_the_grid_s_error_where_the_unknown_shapes_a_corner():
     x, keys = np.linspace(0.02, 0.3, 15), {"domain": {"x": [0, 1], "t": [0, 1]}, "fields": "u", "noise": 0.003}
     keys |= {"equations": "u_t = D*u_xx", "conditions": ["u(x, 0) = 0", "u(0, t) = 1", "u_x(1, t) = 0"]}

@@ -141,7 +141,7 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [pytest.param(k, marks=[pytest.mark.slow] * ("chaos" in k)) for k in KINDS])
 def test_the_truth_is_within_the_error(measured, kind):
     solution = measured(*KINDS[kind]).solve()
     assert solution.checked
@@ -227,6 +227,7 @@ def test_a_value_turns_an_unknown_into_a_parameter(decay):
     ],
     ids=["hidden from the steps", "with a slope that cancels"],
 )
+@pytest.mark.slow
 def test_a_narrow_peak_that_moves_with_the_unknown(measured, equations, truth, error):
     keys = {"domain": {"t": [0, 2]}, "fields": ["u", "v"], "equations": equations}
     keys["conditions"], places = ["u(0) = 0", "v(0) = 1"], {"t": np.linspace(0.05, 2, 40)}

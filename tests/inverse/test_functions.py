@@ -36,6 +36,7 @@ def test_a_conductivity_that_follows_the_temperature(measured):
         solution["k"](T=2000)
 
 
+@pytest.mark.slow
 def test_a_coefficient_field(measured):
     keys = {"domain": {"x": [0, 1], "y": [0, 1]}, "fields": "u", "equations": "laplace(u) = r(x, y)*u"}
     x, unknowns = np.linspace(0.05, 0.95, 15), {"r": {"of": ["x", "y"], "range": [0.5, 50]}}
@@ -54,6 +55,7 @@ def test_an_initial_state_beside_a_constant(measured):
     assert abs(solution.parameters["k"].value - 0.05) < 3 * solution.parameters["k"].stderr < 0.002
 
 
+@pytest.mark.slow
 def test_the_terms_grow_until_a_narrow_pulse_is_resolved(measured):
     keys = {"domain": {"t": [0, 1]}, "fields": "c", "equations": "c' = f", "conditions": "c(0) = 0"}
     t, unknowns = np.linspace(0, 1, 400), {"f": {"of": "t", "guess": 0}}

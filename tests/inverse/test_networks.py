@@ -6,7 +6,7 @@ import pytest
 import pdsl
 
 
-@pytest.mark.parametrize("method", ["pinn", "lagaris"])
+@pytest.mark.parametrize("method", ["pinn", pytest.param("lagaris", marks=pytest.mark.slow)])
 def test_a_constant(method):
     problem = pdsl.Problem.load("conductivity")
     expected, solution = problem.solve("fd").parameters["k"], problem.solve(method, tol=1e-3)
@@ -16,6 +16,7 @@ def test_a_constant(method):
 
 
 @pytest.mark.parametrize("method", ["pinn", "lagaris"])
+@pytest.mark.slow
 def test_a_function_in_a_condition_survives_saving(measured, method, tmp_path):
     keys = {"domain": {"x": [0, 1], "t": [0, 1]}, "fields": "T", "equations": "T_t = T_xx"}
     keys["conditions"] = ["T(x, 0) = 0", "T(0, t) = t^2*g", "T(1, t) = 0"]

@@ -79,6 +79,7 @@ def test_a_start_that_blows_up_does_not_end_the_search(decay):
     assert abs(solution.parameters["k"].value) < 3 * solution.parameters["k"].stderr < 0.01
 
 
+@pytest.mark.slow
 def test_no_start_can_be_solved(decay):
     with pytest.raises(ConvergenceError, match="could not be solved"):
         decay(equations="c' = k*c^2", unknowns={"k": {"range": [5, 6]}}).solve()

@@ -8,7 +8,7 @@ from pdsl.language.experiments import experiments
 from pdsl.numerics.linear import factor_sparse
 from pdsl.solvers import FiniteDifferences
 from pdsl.solvers.base import Task
-from pdsl.solvers.inverse import frozen
+from pdsl.solvers.inverse import frozen, tangent_adjoint
 from pdsl.solvers.inverse.discrete_model import DiscreteModel
 from pdsl.solvers.inverse.parameter_space import ParameterSpace, expansion_for
 from pdsl.solvers.inverse.structure import is_affine
@@ -137,6 +137,17 @@ def test_transposed_solves(size):
     solve = factor_sparse(rows, columns, values, size, partners)
     assert matrices @ solve(right) == pytest.approx(right, abs=1e-6)
     assert matrices.swapaxes(1, 2) @ solve(right, transposed=True) == pytest.approx(right, abs=1e-6)
+
+
+def test_a_large_steady_state_has_the_same_tangents_by_its_own_solver(monkeypatch):
+    model, space = modelled("a steady plane")
+    base = model.predict(space.values(space.guess))
+    monkeypatch.setattr(tangent_adjoint, "_LARGE", 0)
+    monkeypatch.setattr(tangent_adjoint, "_FEW_COLUMNS", space.size)
+    for adjoints in (False, True):
+        monkeypatch.setattr(frozen.FrozenDiscretisation, "prefers_adjoints", lambda self, count, own=adjoints: own)
+        found = model.predict(base.values, base).jacobian
+        assert np.linalg.norm(found - base.jacobian) < 1e-4 * np.linalg.norm(base.jacobian)
 
 
 def test_counts_choose_the_direction(monkeypatch):

@@ -53,6 +53,7 @@ def test_the_conductivity_of_an_inclusion_from_a_guess_that_hides_it():
     fitted(keys, inclusion, [4], spiral(0.1, 0.9), 0.002)
 
 
+@pytest.mark.slow
 def test_a_curved_jump_in_a_box_is_seen_through_equal_guesses():
     keys = INCLUSION | {"region": None, "parameters": {"a": 0.5}, "unknowns": {"k": {"guess": 1}}}
     keys["conditions"] = "T = x*(1 - 0.15/(x^2 + y^2))/0.85 on boundary"  # the field of k = 4, continued
@@ -61,6 +62,7 @@ def test_a_curved_jump_in_a_box_is_seen_through_equal_guesses():
     assert solution.report.method == "fem" and solution.parameters["k"].value == pytest.approx(4, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_stiffness_and_poisson_s_ratio_from_displacements():
     def lame(x, y, modulus, nu):
         """A ring of radii 10 and 20 mm with 50 MPa inside, in plane stress."""

@@ -16,6 +16,7 @@ def tutorial(name):
     return runpy.run_path(str(ROOT / "tutorials" / f"{name}.py"))["main"]
 
 
+@pytest.mark.slow
 def test_noise_study(tmp_path):
     rows = tutorial("noise_study")(quick=True, picture=tmp_path / "noise.png")
     assert len(rows) == 9 and (tmp_path / "noise.png").exists()
@@ -24,6 +25,7 @@ def test_noise_study(tmp_path):
         assert not row.noise or row.reported == pytest.approx(row.bound, rel=0.2)
 
 
+@pytest.mark.slow
 def test_lynx_hare(tmp_path):
     plain, proportional, periods = tutorial("lynx_hare")(quick=True, picture=tmp_path / "lynx.png")
     assert plain.parameters["alpha"].value == pytest.approx(0.482, abs=0.002)
@@ -31,6 +33,7 @@ def test_lynx_hare(tmp_path):
     assert np.mean(periods) == pytest.approx(10, abs=0.5)
 
 
+@pytest.mark.slow
 def test_intervals_cover_and_errors_meet_the_bound():
     covered, ratios, refused = coverage.study("lorenz_window", 30)
     assert 0.88 < covered <= 1 and ratios == pytest.approx(1, abs=0.4) and not refused
@@ -41,9 +44,12 @@ def test_the_baselines_find_the_answer(name, within):
     assert [error < within for _, error, _ in papers.compare(name, 2)] == [True, True]
 
 
+@pytest.mark.slow
 def test_the_manual(tmp_path, monkeypatch):
+    pytest.importorskip("ngsolve")
     monkeypatch.chdir(tmp_path)
     names = {}
     for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "inverse.md").read_text(encoding="utf-8"), re.S):
         exec(code, names)
     assert names["solution"].checked and names["flux"](t=25) == pytest.approx(1e5, rel=0.1)
+    assert names["radius"].value == pytest.approx(0.17, abs=1e-4)
