@@ -14,12 +14,14 @@ from netgen import occ
 
 from pdsl.compiler.meshing.frame import FINEST, TOLERANCE
 from pdsl.compiler.meshing.layout import WallLayout
-from pdsl.compiler.meshing.surfaces import Topology, box
+from pdsl.compiler.meshing.primitives import Topology, as_array, box
 from pdsl.fields.base import Floats
 from pdsl.geometry.isolation import MeshingFailure
 
 _SKEW = np.array([0.83, 0.47, 0.29])  # a direction that lies along no wall that anybody would write
 _ROOM = 0.0737  # of a side: no round number, so that the widened box touches nothing either
+_EDGES = 12  # of a cell, the longest first
+_ALONG = np.linspace(0.05, 0.97, 9)  # of an edge
 _OFFSETS = 8.0 ** -np.arange(1, 7)  # from an edge, in its lengths: where points inside a cell are looked for
 _TURNS = 0.4 + np.arange(7) * 2 * np.pi / 7  # about an edge: the directions in which they are looked for
 
@@ -35,7 +37,7 @@ class Arrangement:
         self._dimension = layout.frame.dimension
         self._is_box = solids is None
         base = list(solids or [box(*_corners(layout, roomy))])
-        self._cells = self._cells_of(occ.Glue([*base, *layout.shapes]))
+        self._cells = self._cells_of(occ.Glue([*base, *(recipe() for recipe in layout.recipes)]))
         points = np.array([self._point_in(cell) for cell in self._cells])
         self._regions = layout.forms(layout.region_terms, points)
         self._kept = layout.contains(points).tolist()
@@ -106,8 +108,8 @@ class Arrangement:
         for point in _candidates(cell, self._dimension):
             if is_convex or cell.Distance(occ.Vertex(occ.Pnt(*point))) < TOLERANCE / 10:
                 return point[: self._dimension]
-        place = self._layout.frame.describe(as_array(cell.center)[: self._dimension])
-        raise MeshingFailure(f"it has a sliver near {place}")
+        # A sliver that is too thin to be found goes by its centroid. If that matters, the mesh's labels will disagree.
+        return as_array(cell.center)[: self._dimension]
 
 
 def _corners(layout: WallLayout, roomy: bool) -> Floats:
@@ -125,14 +127,19 @@ def _corners(layout: WallLayout, roomy: bool) -> Floats:
     return widened
 
 
-def as_array(point: Topology) -> Floats:
-    return np.array([point.x, point.y, point.z])
-
-
 def _candidates(cell: Topology, dimension: int) -> Iterator[Floats]:
-    """Points that may lie inside a cell, and lie on no wall: near its centroid, and then beside its edges."""
-    yield as_array(cell.center) + FINEST / 3 * _SKEW * (np.arange(3) < dimension)
-    edges = sorted(cell.edges, key=lambda edge: -edge.mass)[:4]
+    """Points that may lie inside a cell, and lie on no wall: near its centroid, between its edges, or beside them."""
+    aside = FINEST / 3 * _SKEW * (np.arange(3) < dimension)
+    yield as_array(cell.center) + aside
+    edges = sorted(dict.fromkeys(cell.edges), key=lambda edge: -edge.mass)[:_EDGES]
+    # A thin cell is found between its edges.
+    points = np.array(
+        [[as_array(edge.Value(np.dot(edge.parameter_interval, [1 - s, s]))) for s in _ALONG] for edge in edges]
+    )
+    for point in points[:, len(_ALONG) // 2] if len(edges) >= dimension else ():
+        distances = np.linalg.norm(points - point, axis=2)
+        nearest = np.argsort(distances.min(axis=1))[:dimension]
+        yield points[nearest, distances.argmin(axis=1)[nearest]].mean(axis=0) + aside
     for offset in _OFFSETS:
         for edge in edges:
             if offset * edge.mass < FINEST / 3:

@@ -5,6 +5,7 @@ from typing import Any
 
 import ngsolve
 import numpy as np
+from netgen import meshing
 
 from pdsl.compiler.levelsets import Indices
 from pdsl.fields.base import Floats
@@ -47,6 +48,14 @@ class CoarseMesh:
     @property
     def points(self) -> Floats:
         return np.array(self.netgen.Coordinates())
+
+    def copy(self) -> Any:
+        """Netgen's own copy forgets which vertices are periodic images."""
+        copy, points = self.netgen.Copy(), self.points
+        for first, second, *_ in self.netgen.GetIdentifications():
+            axis = int(np.abs(points[second.nr - 1] - points[first.nr - 1]).argmax())
+            copy.AddPointIdentification(first, second, axis + 1, meshing.IdentificationType.PERIODIC)
+        return copy
 
     def curve(self, mesh: ngsolve.Mesh, order: int) -> None:
         """Bends a copy of this mesh, or a refinement of it, to the shape."""

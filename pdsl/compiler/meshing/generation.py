@@ -15,17 +15,18 @@ import numpy as np
 from netgen import meshing, occ
 
 from pdsl.compiler.domain import domain_of
-from pdsl.compiler.meshing.arrangement import Arrangement, as_array
+from pdsl.compiler.meshing.arrangement import Arrangement
 from pdsl.compiler.meshing.coarse import CoarseMesh
 from pdsl.compiler.meshing.frame import FINEST
 from pdsl.compiler.meshing.imported import imported_mesh
 from pdsl.compiler.meshing.labels import LabelledMesh
 from pdsl.compiler.meshing.layout import WallLayout, codimension
+from pdsl.compiler.meshing.primitives import Topology, as_array
 from pdsl.compiler.meshing.sizing import feature_sizes
-from pdsl.compiler.meshing.surfaces import Topology
 from pdsl.fields.base import Floats
 from pdsl.geometry.cad import step_cells
 from pdsl.geometry.isolation import MeshingFailure, isolated_mesh
+from pdsl.geometry.simplices import cell_centres, inverted_cells
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
 
@@ -50,6 +51,10 @@ _FEW_SAMPLES = 8  # along an edge, which tell whether it is a line or a circle
 _MANY_SAMPLES = 400  # along any other
 _CHECKED_ORDER = 4  # of the curved mesh whose volume is compared with the true one
 _VOLUME_TOLERANCE = 1e-3  # ten times the error of either
+_VOLUME_POINTS = 100_000
+_ROUNDS = 5  # of meshing with one set of settings
+_SHRINK = 0.25  # of the diagonal of an element that folds: the size that is asked for there next
+_NEGLIGIBLE = 1e-6  # of the volume
 _GRADING = 0.5  # how fast sizes may change between neighbours; refinement adds what a solution needs
 
 
@@ -63,16 +68,34 @@ def labelled_mesh(statement: Statement, size: float = 0.3, tick: Callable[[], No
             return LabelledMesh(layout, imported_mesh(layout))
         except MeshingFailure as failure:
             raise ProblemError(f"the file's mesh cannot be cut along the problem's planes: {failure}.") from None
-    features = feature_sizes(layout)
+    sizes = feature_sizes(layout)
     reasons = []
     for settings in _ATTEMPTS:
-        tick()
         try:
-            mesh = isolated_mesh(partial(_generate, layout, size, features, settings), tick)
-            return _with_true_volume(LabelledMesh(layout, CoarseMesh.of(mesh)))
+            return _with_true_volume(LabelledMesh(layout, _unfolded(layout, size, sizes, settings, tick)))
         except MeshingFailure as failure:
             reasons.append(str(failure))
-    raise ProblemError(f"this shape cannot be meshed: {reasons[-1]}.")
+    raise ProblemError(f"this shape cannot be meshed: {reasons[0]}.")
+
+
+def _unfolded(
+    layout: WallLayout, size: float, sizes: tuple[Floats, Floats], settings: _Settings, tick: Callable[[], None]
+) -> CoarseMesh:
+    """A mesh that is made again, with smaller elements wherever curving them folded them over.
+
+    Where two surfaces touch, elements of any size fold. They are accepted once they are a negligible part of the shape.
+    """
+    for _ in range(_ROUNDS):
+        coarse = CoarseMesh.of(isolated_mesh(partial(_generate, layout, size, sizes, settings), tick))
+        centres, volumes = cell_centres(coarse.cells)
+        folded = inverted_cells(coarse.cells)
+        if volumes[folded].sum() <= _NEGLIGIBLE * volumes.sum():
+            return coarse
+        corners = coarse.points[coarse.cells.blocks[0].vertices[folded]]
+        places = np.concatenate([centres[folded, None], (corners + centres[folded, None]) / 2], axis=1)
+        smaller = np.repeat(_SHRINK * coarse.cells.sizes[folded], places.shape[1])
+        sizes = np.vstack([sizes[0], *places]), np.append(sizes[1], smaller)
+    raise MeshingFailure(f"its elements fold over near {layout.frame.describe(centres[folded[0]])}")
 
 
 def _with_true_volume(mesh: LabelledMesh) -> LabelledMesh:
@@ -80,7 +103,10 @@ def _with_true_volume(mesh: LabelledMesh) -> LabelledMesh:
     statement = mesh.statement
     if statement.regions:
         built = ngsolve.Integrate(1, mesh.build(_CHECKED_ORDER), order=2 * _CHECKED_ORDER) * mesh.scale.prod()
-        true = domain_of(statement).over(statement.space).cover()[2].sum()
+        place = domain_of(statement).over(statement.space)
+        true = place.cover()[2].sum()
+        if abs(built - true) > _VOLUME_TOLERANCE * true:  # that quick rule may be at fault, as at the tip of a cone
+            true = place.quadrature(_VOLUME_POINTS).weights.sum()
         if not abs(built - true) <= _VOLUME_TOLERANCE * true:
             raise MeshingFailure(f"the mesh's volume is {built / true:.4g} times the true one")
     return mesh

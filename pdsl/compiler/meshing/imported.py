@@ -21,7 +21,8 @@ from pdsl.compiler.meshing.layout import WallLayout, codimension
 from pdsl.compiler.meshing.sizing import feature_sizes
 from pdsl.compiler.meshing.switches import settled_at
 from pdsl.geometry import Shape
-from pdsl.geometry.simplices import cell_centres, facet_vertices, on_facets
+from pdsl.geometry.isolation import MeshingFailure
+from pdsl.geometry.simplices import cell_centres, facet_vertices, inverted_cells, on_facets
 from pdsl.language.errors import ProblemError
 from pdsl.numerics.mesh.mesh import FACETS_PER_CELL, CurvedMesh
 
@@ -30,6 +31,10 @@ _NEAR_A_CORNER = 0.8  # the barycentric coordinate at which a facet is tested fo
 
 def imported_mesh(layout: WallLayout) -> CoarseMesh:
     shape = _cut_shape(layout)
+    if len(folded := inverted_cells(shape.mesh)):
+        raise MeshingFailure(
+            f"its elements fold over near {layout.frame.describe(shape.points[shape.cells[folded[0], 0]])}"
+        )
     materials = layout.forms(layout.volume_terms, cell_centres(shape.mesh)[0])
     cells = replace(shape.mesh, subdomains=_numbered(list(zip(shape.mesh.subdomains.tolist(), materials))))
     facets, pieces = _pieces(layout, cells)

@@ -107,7 +107,7 @@ class LabelledMesh:
         So many `layers` of elements, each a `factor` of the last, shrink toward the singular places, and toward the
         pieces that `boundary_layers` names.
         """
-        mesh = ngsolve.Mesh(self._coarse.netgen.Copy())
+        mesh = ngsolve.Mesh(self._coarse.copy())
         refine(mesh)
         walls = [number for number, piece in self._pieces.items() if piece.name in boundary_layers]
         if layers > 0 and (len(self._ridges) or walls):
@@ -192,8 +192,7 @@ class LabelledMesh:
     def _find_subdomains(self) -> dict[int, MeshRegion]:
         cells, layout = self._coarse.cells, self._layout
         centres, sizes = cell_centres(cells)
-        if len(inverted := inverted_cells(cells)):
-            raise MeshingFailure(f"its elements fold over near {self._frame.describe(centres[inverted[0]])}")
+        is_sound = ~np.isin(np.arange(len(cells)), inverted_cells(cells))  # a folded cell's centre may be outside it
         overhang = np.abs(self._coarse.points - self._coarse.points.clip(0, self._frame.sides)).max()
         if overhang > FINEST and self.statement.mesh is None:
             raise MeshingFailure("the mesh leaves the domain's box")
@@ -203,7 +202,7 @@ class LabelledMesh:
         for number in np.unique(cells.subdomains).tolist():
             own = np.flatnonzero(cells.subdomains == number)
             largest = own[sizes[own].argmax()]
-            for cell in own.tolist():
+            for cell in own[is_sound[own]].tolist():
                 if not inside[cell] or forms[cell] is not forms[largest]:
                     raise MeshingFailure(f"the mesh misses a boundary near {self._frame.describe(centres[cell])}")
             subdomains[number] = MeshRegion(f"d{number}", self._frame.named(centres[largest]))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 import sympy
@@ -11,13 +12,13 @@ from sympy import Expr
 from pdsl.compiler.discontinuities.breaks import is_jump
 from pdsl.compiler.levelsets import Mask
 from pdsl.compiler.meshing.frame import FINEST, TOLERANCE, MeshFrame
-from pdsl.compiler.meshing.surfaces import Topology, flat_wall, wall_shapes
+from pdsl.compiler.meshing.primitives import Recipe
+from pdsl.compiler.meshing.surfaces import flat_wall, wall_recipes
 from pdsl.compiler.meshing.switches import (
     argument,
     coordinates_of,
     deciding_switches,
     evaluate,
-    is_spatial,
     outermost_switches,
     settled_at,
 )
@@ -27,6 +28,8 @@ from pdsl.language.errors import Origin, ProblemError, blaming
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import If, symbol
 from pdsl.numerics.point_sets import kronecker_points
+
+Item = TypeVar("Item")
 
 _SAMPLES = 4096  # they only guide the mesher, whose result is then checked
 _MOST_KINKS = 24  # walls of one continuous term, such as a table; with more, refinement is cheaper than following them
@@ -66,7 +69,7 @@ class WallLayout:
         self._smooth = {wall: demands for wall, demands in walls.items() if isinstance(wall, SmoothWall)}
         self.is_rectilinear = not self._smooth
         is_meshed = statement.mesh is not None and statement.mesh.cad is None
-        self.shapes = self._shapes() if self.frame.dimension > 1 and not is_meshed else []
+        self.recipes = self._recipes() if self.frame.dimension > 1 and not is_meshed else []
         self.flat_walls = self._flat_walls() if is_meshed else []
 
     def forms(self, terms: Sequence[Expr], points: Floats) -> list[tuple[Expr, ...]]:
@@ -108,11 +111,11 @@ class WallLayout:
             raise ProblemError(f"the shape has {len(walls):,} surfaces, and the limit is {MOST_WALLS:,}.")
         return walls
 
-    def _shapes(self) -> list[Topology]:
-        shapes = [shape for plane in self.planes for shape in wall_shapes(self.frame, plane)]
+    def _recipes(self) -> list[Recipe]:
+        recipes = [recipe for plane in self.planes for recipe in wall_recipes(self.frame, plane)]
         for wall, demands in self._smooth.items():
-            shapes += self._attempt(demands, partial(wall_shapes, self.frame, wall))
-        return shapes
+            recipes += self._attempt(demands, partial(wall_recipes, self.frame, wall))
+        return recipes
 
     def _flat_walls(self) -> list[tuple[Floats, Floats]]:
         """A point and the normal of each plane. A file's mesh is cut by nothing else, so other jumps stay in cells."""
@@ -129,7 +132,7 @@ class WallLayout:
                 )
         return [plane for plane in flat.values() if plane is not None]
 
-    def _attempt(self, demands: Sequence[_Demand], build: Callable[[], list[Topology]]) -> list[Topology]:
+    def _attempt(self, demands: Sequence[_Demand], build: Callable[[], list[Item]]) -> list[Item]:
         """What `build` returns. If it fails, the first demand that is required gets the blame, or all are dropped."""
         try:
             return build()
@@ -174,9 +177,8 @@ def _surface_demands(statement: Statement) -> Iterator[_Demand]:
         if codimension(statement, relation) == 1:
             yield from _demands(statement, relation.written, relation.origin, True)
             # `where` may be shifted by a hair, which would leave a sliver beside the level as it was written.
-            cuts = [_truth(level) for level in relation.cuts if is_spatial(statement, level)]
-            for part in cuts if relation.cuts else [relation.where]:
-                yield from _demands(statement, part, relation.origin, True)
+            for level in relation.cuts:
+                yield from _demands(statement, _truth(level), relation.origin, True)
 
 
 def _curved_coordinates(statement: Statement, walls: Sequence[Wall]) -> frozenset[str]:

@@ -42,7 +42,8 @@ def traced(kernel: Kernel, lower: Floats, upper: Floats) -> list[Floats]:
     for line in contour_generator(across, along, np.ma.masked_invalid(values), line_type="Separate").lines(0.0):
         points = _thinned(np.asarray(line))
         if len(points) > 1 and np.ptp(points, axis=0).max() > FINEST:
-            curves.append(_refined(function, _on_curve(function, points, lower, upper)).clip(lower, upper))
+            points = _refined(function, _thinned(_on_curve(function, points, lower, upper)))
+            curves.append(points.clip(lower, upper))
     return curves
 
 

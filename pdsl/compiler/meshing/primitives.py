@@ -1,0 +1,114 @@
+"""The shapes of Open CASCADE that walls are made of. These calls may crash, so only the mesher's process makes them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from netgen import occ
+
+from pdsl.compiler.meshing.tracing import ACCURACY, is_loop
+from pdsl.fields.base import Floats
+
+Topology = Any  # a shape of Open CASCADE
+Recipe = Callable[[], Topology]
+
+REACH = 2.0  # from the middle of a box of unit size, this is well outside it
+_SECTORS = 3  # of a revolved surface: Netgen cannot mesh the tip of a cone that is all one face
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A plane in space, with the orthonormal rows of `axes` along it."""
+
+    origin: Floats
+    axes: Floats
+
+    def point(self, place: Floats) -> Any:
+        return occ.Pnt(*(self.origin + place @ self.axes))
+
+    def workplane(self, place: Floats, first: Floats) -> Any:
+        """Centred on a place, with its first axis along a direction of this plane."""
+        normal = occ.Dir(*np.cross(*self.axes))
+        return occ.WorkPlane(occ.Axes(self.point(place), n=normal, h=occ.Dir(*first @ self.axes)))
+
+    def rectangle(self, lower: Floats, upper: Floats) -> Topology:
+        return self.workplane(lower, np.array([1.0, 0.0])).Rectangle(*(upper - lower)).Face()
+
+
+XY = Sheet(np.zeros(3), np.eye(3)[:2])
+
+
+def as_array(point: Any) -> Floats:
+    return np.array([point.x, point.y, point.z])
+
+
+def across(direction: Floats) -> Floats:
+    """Two orthonormal rows that make a right-handed frame with a unit direction, along coordinates if they can be."""
+    first = np.eye(3)[np.argmin(np.round(np.abs(direction), 6))]
+    first = first - (first @ direction) * direction
+    first /= np.linalg.norm(first)
+    return np.array([first, np.cross(direction, first)])
+
+
+def box(lower: Floats, upper: Floats) -> Topology:
+    """A rectangle or a cuboid."""
+    return XY.rectangle(lower, upper) if len(lower) == 2 else occ.Box(tuple(lower), tuple(upper))
+
+
+def line(sheet: Sheet, point: Floats, normal: Floats) -> Topology:
+    along = REACH * normal[::-1] * [1, -1]
+    return occ.Segment(sheet.point(point - along), sheet.point(point + along))
+
+
+def plane(point: Floats, normal: Floats) -> Topology:
+    return Sheet(point, across(normal)).rectangle(np.full(2, -REACH), np.full(2, REACH))
+
+
+def ellipse(sheet: Sheet, centre: Floats, axes: Floats, radii: Floats) -> Topology:
+    if np.ptp(radii) < ACCURACY:
+        return sheet.workplane(centre, np.array([1.0, 0.0])).Circle(radii[0]).Wire().edges[0]
+    return sheet.workplane(centre, axes[0]).Ellipse(*radii).Wire().edges[0]
+
+
+def ellipsoid(centre: Floats, axes: Floats, radii: Floats) -> Topology:
+    """Its surface alone."""
+    if np.ptp(radii) < ACCURACY:
+        return occ.Compound(list(occ.Sphere(occ.Pnt(*centre), radii[0]).faces))
+    frame = occ.Axes(occ.Pnt(*centre), n=occ.Dir(*axes[0]), h=occ.Dir(*axes[1]))
+    return occ.Compound(list(occ.Ellipsoid(frame, *radii).faces))
+
+
+def curve_through(sheet: Sheet, points: Floats) -> Topology:
+    """A segment, a circle or an arc if the points lie on one, and otherwise a spline."""
+    offsets = points - points.mean(axis=0)
+    if np.abs(offsets @ np.linalg.svd(offsets, full_matrices=False)[2][1]).max() < ACCURACY:
+        return occ.Segment(sheet.point(points[0]), sheet.point(points[-1]))
+    design = np.column_stack([2 * offsets, np.ones(len(points))])
+    centre = points.mean(axis=0) + np.linalg.lstsq(design, np.square(offsets).sum(axis=1))[0][:2]
+    radii = np.linalg.norm(points - centre, axis=1)
+    if np.ptp(radii) < ACCURACY and is_loop(points):
+        return ellipse(sheet, centre, np.eye(2), radii[:2])
+    if np.ptp(radii) < ACCURACY:
+        return occ.ArcOfCircle(*(sheet.point(points[index]) for index in (0, len(points) // 2, -1)))
+    knots = points[:-1] if is_loop(points) else points
+    return occ.SplineInterpolation([sheet.point(point) for point in knots], periodic=is_loop(points), tol=ACCURACY)
+
+
+def extruded(curve: Recipe, direction: Floats) -> Topology:
+    return curve().Extrude(occ.Vec(*(2 * REACH * direction)))
+
+
+def revolved(curve: Recipe, sheet: Sheet, lower: Floats, upper: Floats) -> Topology:
+    """The part of a curve that is in a rectangle of a sheet, turned about the sheet's second axis."""
+    axis = occ.Axis(occ.Pnt(*sheet.origin), occ.Dir(*sheet.axes[1]))
+    angle = 360 / _SECTORS
+    edges = (curve() * sheet.rectangle(lower, upper)).edges
+    return occ.Compound([edge.Rotate(axis, k * angle).Revolve(axis, angle) for edge in edges for k in range(_SECTORS)])
+
+
+def clipped(recipe: Recipe, lower: Floats, upper: Floats) -> Topology:
+    """The part of an edge or a surface that is in a box."""
+    shape = recipe()
+    first, last = (as_array(corner)[: len(lower)] for corner in shape.bounding_box)
+    return shape if (lower < first).all() and (last < upper).all() else shape * box(lower, upper)
