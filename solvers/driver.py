@@ -8,7 +8,7 @@ from contextlib import closing
 import numpy as np
 
 from pdsl.compiler.audit import Answer, Defect, audit
-from pdsl.compiler.roundoff.cancellation import check_cancellation
+from pdsl.compiler.cancellation import check_cancellation
 from pdsl.compiler.table_spans import check_table_spans
 from pdsl.language.errors import ConvergenceError
 from pdsl.language.statement import Statement

@@ -1,7 +1,8 @@
-"""Evenly spread points of the unit cube: the Kronecker sequence and the Latin hypercube.
+"""Evenly spread points of the unit cube: Kronecker's and Sobol's sequences, and the Latin hypercube.
 
-For the first, see Niederreiter, Random Number Generation and Quasi-Monte Carlo Methods (SIAM, 1992). For the second,
-McKay, Beckman and Conover, Technometrics 21 (1979). Points of a statement's real domain come from `Domain.sample`.
+For the sequences, see Niederreiter, Random Number Generation and Quasi-Monte Carlo Methods (SIAM, 1992). For the
+hypercube, see McKay, Beckman and Conover, Technometrics 21 (1979).
+Points of a statement's real domain come from `Domain.sample`.
 """
 
 from functools import cache
@@ -23,6 +24,16 @@ def kronecker_points(count: int, dimensions: int, random: np.random.Generator | 
     strides = _strides(dimensions)
     start = 0.5 + strides if random is None else random.random(dimensions)
     return (start + np.arange(count)[:, None] * strides) % 1
+
+
+def sobol_points(count: int, dimensions: int) -> Floats:
+    """Scrambled, but the same each time. They owe nothing to Kronecker's, so they can test what was fitted on those.
+
+    `count` should be a power of two.
+    """
+    from scipy.stats import qmc  # slow to import
+
+    return qmc.Sobol(dimensions, seed=0).random(count)
 
 
 def latin_hypercube(count: int, dimensions: int, random: np.random.Generator) -> Floats:

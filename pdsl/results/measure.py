@@ -16,6 +16,7 @@ from pdsl.language.statement import Statement
 from pdsl.language.symbols import symbol
 from pdsl.numerics.mesh.mesh import MeshPoints
 from pdsl.numerics.mesh.quadrature import CellRule, thinned_rule
+from pdsl.numerics.point_sets import kronecker_points, sobol_points
 from pdsl.numerics.polynomials import composite_gauss
 
 # Each count of points costs a few hundredths of a second, and gives an RMS to a few per cent or better.
@@ -28,7 +29,6 @@ _LEAST_IN_A_CELL = 3  # the error gathers in a few cells, so none may be left ou
 _SLIVERS = 1e-3  # of the volume: two meshes that differ by more are not of one shape
 _MOST_TENSOR_AXES = 3  # beyond these, a product rule leaves too few points along each
 _GRADED = 0.2  # share of the points in a region that favours its small parts
-_GOLDEN = (5**0.5 - 1) / 2
 _ROUNDING = 1e-12
 
 
@@ -83,9 +83,7 @@ def quadrature(statement: Statement, fields: Sequence[Field]) -> Quadrature:
     if in_region:
         return _in_region(statement, coordinates, edges)
     if len(coordinates) > _MOST_TENSOR_AXES and not on_grids:
-        from scipy.stats import qmc
-
-        uniform = qmc.Sobol(len(coordinates), seed=0).random_base2(14)
+        uniform = sobol_points(2**14, len(coordinates))
         points, factors = zip(*(_spread(part, column) for part, column in zip(edges, uniform.T)))
         weights = np.prod(factors, axis=0)
         return Quadrature(coordinates, points, weights / weights.sum(), tensor=False)
@@ -152,7 +150,7 @@ def _rule(edges: Floats, count: int) -> tuple[Floats, Floats]:
     if count == 10 * (len(edges) - 1):
         return composite_gauss(edges, 11)
     index = np.arange(count)
-    return _spread(edges, (index + (0.5 + index * _GOLDEN) % 1) / count)
+    return _spread(edges, (index + kronecker_points(count, 1)[:, 0]) / count)
 
 
 def _spread(edges: Floats, uniform: Floats) -> tuple[Floats, Floats]:

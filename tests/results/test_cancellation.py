@@ -3,7 +3,7 @@ import pytest
 from pytest import approx
 
 import pdsl
-from pdsl.compiler.roundoff.cancellation import check_cancellation
+from pdsl.compiler.cancellation import check_cancellation
 
 
 def solved(equation, condition="u(0) = 0", span=(0, 1), **parameters):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdsl.compiler.audit.answer import Answer
-from pdsl.compiler.discontinuities.breaks import nudge, with_breaks
+from pdsl.compiler.discontinuities.breaks import merged_edges, with_breaks
 from pdsl.compiler.lengthscales.features import at_its_place, features_of
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation
@@ -69,7 +69,7 @@ class Partitioner:
             longest = max(own, key=lambda name: len(own[name]))
             own[longest] = _every_other(own[longest])
         borders = [_middles(data[name], own[name]) for name in data]
-        edges = [np.union1d(_joined(data[name], own[name]), more) for name, more in zip(data, borders)]
+        edges = [np.union1d(merged_edges(data[name], own[name]), more) for name, more in zip(data, borders)]
         return Parts(Boxes.between(edges), borders)
 
 
@@ -98,15 +98,6 @@ def _every_other(edges: Floats) -> Floats:
     return np.append(edges[:-1:2], edges[-1])
 
 
-def _joined(edges: Floats, more: Floats) -> Floats:
-    """An edge within rounding of one of the data's would leave a cell with no room for nodes."""
-    if len(edges) == 2 and (more[0], more[-1]) == (edges[0], edges[1]):
-        return more
-    after = np.searchsorted(edges, more).clip(1, len(edges) - 1)
-    distances = np.minimum(np.abs(more - edges[after - 1]), np.abs(edges[after] - more))
-    return np.union1d(edges, more[distances > 8 * nudge(edges[0], edges[-1])])
-
-
 def _around(cells: Boxes, axes: list[int], steep: Boxes, across: Flags) -> Boxes:
     """Cuts the cells that hold the middle of a steep cell, until they are no wider than it."""
 
@@ -120,6 +111,6 @@ def _around(cells: Boxes, axes: list[int], steep: Boxes, across: Flags) -> Boxes
 
     if len(axes) == 1 and cells.lower.shape[1] == 1:  # a train of pulses has too many to compare in pairs
         cuts = np.union1d(steep.lower[:, 0], steep.upper[:, 0])
-        return Boxes.between([_joined(np.union1d(cells.lower[:, 0], cells.upper[:, 0]), cuts)])
+        return Boxes.between([merged_edges(np.union1d(cells.lower[:, 0], cells.upper[:, 0]), cuts)])
     leaves = bisect(cells, examine)
     return Boxes.joined([leaves.settled, leaves.narrowest, leaves.abandoned])

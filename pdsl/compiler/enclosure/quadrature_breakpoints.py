@@ -42,7 +42,7 @@ _LIMIT_SAMPLES = 33  # by which the range of an inner integral's limits is found
 
 
 @dataclass(frozen=True)
-class _Switch:
+class _IntegrandSwitch:
     """The integrand is not smooth where `level` passes one of the `values`. None stands for all whole numbers."""
 
     level: Expr
@@ -186,7 +186,7 @@ class BreakpointFinder:
         fixed = {"": rows.lower, **rows.fixed}
         return LocalBounds(self._statement, expressions, names, fixed, self._sample, **more)
 
-    def _crossings(self, switch: _Switch) -> Floats:
+    def _crossings(self, switch: _IntegrandSwitch) -> Floats:
         """The cuts where a switch's level passes or touches one of its values."""
         rows = self._rows([switch.level])
         local = self._local([switch.level], rows, {})
@@ -217,9 +217,9 @@ class BreakpointFinder:
             np.concatenate([boxes.owner, touching.owner]), np.concatenate([roots, touching.middles[:, 0]])
         )
 
-    def _turning_points(self, switches: Sequence[_Switch], ranges: Ranges) -> Floats:
+    def _turning_points(self, switches: Sequence[_IntegrandSwitch], ranges: Ranges) -> Floats:
         """The cuts where a surface on which an inner integrand switches begins or ends, as a small hole does."""
-        switches = [_Switch(part, s.values, s.jumps) for s in switches for part in _smooth_parts(s.level)]
+        switches = [_IntegrandSwitch(part, s.values, s.jumps) for s in switches for part in _smooth_parts(s.level)]
         switches = [switch for switch in switches if self._varies(switch.level) or self._inner([switch.level], ranges)]
         rows = self._rows([switch.level for switch in switches])
         found = [self._turns(switch, rows, ranges) for switch in switches if self._varies(switch.level)]
@@ -229,7 +229,7 @@ class BreakpointFinder:
         owners, places = map(np.concatenate, zip(*ends))
         return rows.padded(owners, places, _PARTS * _TURNING)
 
-    def _turns(self, switch: _Switch, rows: _Rows, ranges: Ranges) -> Boxes:
+    def _turns(self, switch: _IntegrandSwitch, rows: _Rows, ranges: Ranges) -> Boxes:
         """Short intervals of the variable of integration in which the switch's surface is tangent to the inner axes."""
         ranges = {name: ranges[name] for name in self._inner([switch.level], ranges)}
         local = self._local([switch.level], rows, ranges)
@@ -255,7 +255,7 @@ class BreakpointFinder:
             raise self._too_intricate()
         return _projected(Boxes.joined([leaves.narrowest, leaves.abandoned]))
 
-    def _corners(self, switches: Sequence[_Switch], rows: _Rows, ranges: Ranges) -> Boxes:
+    def _corners(self, switches: Sequence[_IntegrandSwitch], rows: _Rows, ranges: Ranges) -> Boxes:
         """Short intervals in which two curves of switches meet, or one meets a limit of the inner integral."""
         levels = [switch.level for switch in switches]
         local = self._local(levels, rows, ranges)
@@ -313,23 +313,23 @@ class BreakpointFinder:
 
 
 @lru_cache(maxsize=1024)
-def _switches(statement: Statement, node: Expr) -> list[_Switch]:
+def _switches(statement: Statement, node: Expr) -> list[_IntegrandSwitch]:
     """Each jump, kink and zero of a denominator or a root in an integrand, but for those in further integrals."""
     if is_opaque(node) or not node.args or node.is_number:
         return []
     found = []
     parts = node.args
     if isinstance(node, If):
-        found = [_Switch(node.args[0], (0.0,), not kink(node))]
+        found = [_IntegrandSwitch(node.args[0], (0.0,), not kink(node))]
         parts = node.args[1:]
     elif isinstance(node, Floor):
-        found = [_Switch(node.args[0], None, True)]
+        found = [_IntegrandSwitch(node.args[0], None, True)]
     elif isinstance(node, Lookup):
-        found = [_Switch(node.args[2], statement.tables[int(node.args[0])].points, bool(node.args[1]))]
+        found = [_IntegrandSwitch(node.args[2], statement.tables[int(node.args[0])].points, bool(node.args[1]))]
     elif node.func == sympy.atan2 and not node.args[0].has(sympy.sin):
-        found = [_Switch(node.args[0], (0.0,), True)]
+        found = [_IntegrandSwitch(node.args[0], (0.0,), True)]
     elif (base := node.base if node.is_Pow and not node.exp.is_Integer else denominator(node)) is not None:
-        found = [_Switch(signed(factor), (0.0,), False) for factor in sympy.Mul.make_args(signed(base))]
+        found = [_IntegrandSwitch(signed(factor), (0.0,), False) for factor in sympy.Mul.make_args(signed(base))]
     return list(dict.fromkeys([*found, *(switch for part in parts for switch in _switches(statement, part))]))
 
 

@@ -21,6 +21,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, SpaceIntegral, jet_variables, nonlocal_terms
 from pdsl.numerics.bisection import Flags
+from pdsl.numerics.point_sets import kronecker_points
 from pdsl.numerics.polynomials import gauss
 from pdsl.results.sampling import Fields, breaks_along, cell_widths
 
@@ -36,7 +37,7 @@ _BESIDE = 0.02  # of a cell: on a wall, a condition may make both agree at the p
 _ROUNDING = 1e-9  # of its size: a smaller difference is no sign of anything
 _CANDIDATES = 3  # places in an integral that are examined, worst first
 _HALVINGS = 40  # of the panels of an inner integral
-_SHARES = np.array([0.2360679775, 0.6180339887, 0.8541019662])  # of an enclosing integral's interval; none is special
+_SHARES = kronecker_points(3, 1)[:, 0]  # of an enclosing integral's interval; none is special
 _SHELL_NODES = 8
 
 

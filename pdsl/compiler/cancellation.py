@@ -2,7 +2,7 @@
 
 A residual is a difference by design, so its rounding is measured against what an error of `tol` in the fields would do
 to it. Both are integrated over the relation's real place, with nodes in every narrow feature of the data. A running
-error bound (see `running_error.py`) says where digits may be lost, and an evaluation in many digits there decides.
+error bound (`pdsl.kernel.running_error`) says where digits may be lost, and an evaluation in many digits there decides.
 """
 
 from collections.abc import Mapping
