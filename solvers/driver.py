@@ -14,7 +14,7 @@ from pdsl.language.errors import ConvergenceError
 from pdsl.language.statement import Statement
 from pdsl.numerics.bisection import watched_by
 from pdsl.numerics.memory import is_out_of_memory
-from pdsl.results.checkpoint import Checkpoint, Keeper
+from pdsl.results.checkpoint import Checkpoint, CheckpointWriter
 from pdsl.results.files import FilePath
 from pdsl.results.measure import differences
 from pdsl.results.report import Report
@@ -56,7 +56,7 @@ def drive(
             progress(step)
 
     run = _Run(statement, solver, judge, task, watch, earlier)
-    keeper = Keeper(checkpoint, run.checkpoint)
+    keeper = CheckpointWriter(checkpoint, run.checkpoint)
     try:
         with keeper.guarding(Stalled, OutOfTime), np.errstate(all="ignore"), watched_by(task.check_deadline):
             solution = run.until_checked()

@@ -10,7 +10,7 @@ from pdsl.language.build import build_statement
 from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.statement import Statement
 from pdsl.numerics.threads import one_blas_thread
-from pdsl.results.checkpoint import Checkpoint, Keeper
+from pdsl.results.checkpoint import Checkpoint, CheckpointWriter
 from pdsl.results.files import FilePath
 from pdsl.results.solution import Solution
 from pdsl.solvers.base import Progress, Solver
@@ -61,7 +61,9 @@ def fit(
     from pdsl.solvers.inverse.fitting import fit
 
     estimates = {} if resume is None else _estimates(statement, _opened(resume, method))
-    keeper = Keeper(checkpoint, lambda: Checkpoint(statement.source, {"estimates": estimates}) if estimates else None)
+    keeper = CheckpointWriter(
+        checkpoint, lambda: Checkpoint(statement.source, {"estimates": estimates}) if estimates else None
+    )
 
     def watch(step: Progress) -> None:
         estimates.update(step.estimates)

@@ -151,7 +151,7 @@ def test_a_solve_that_runs_out_of_time_is_resumed_and_tidied_away(cli, monkeypat
 
 
 def test_the_schema_is_printed(cli):
-    assert "domain" in json.loads(cli("schema")[1])["required"]
+    assert "equations" in json.loads(cli("schema")[1])["required"]
 
 
 def test_compare_goes_on_after_a_failure(cli, monkeypatch):
@@ -240,3 +240,18 @@ def test_a_full_or_closed_standard_output_takes_one_line(cli, line, status):
     *written, last = done.stderr.splitlines()
     assert done.returncode == status and last.startswith("Cannot write to standard output")
     assert written == (["Wrote rod.csv"] if "-o" in line else [])
+
+
+def test_extremes_are_printed_with_their_places(cli):
+    status, out, _ = cli("solve rod.yaml --max T --min T_x --at t=0.1 --json")
+    peak, slope = json.loads(out)["values"]
+    assert status == 0 and peak["expression"] == "max of T"
+    assert peak["value"] == pytest.approx(math.exp(-0.1 * math.pi**2), rel=1e-4)
+    assert (peak["at"]["x"], slope["at"]["x"]) == pytest.approx((0.5, 1), abs=1e-3)
+
+
+def test_an_expression_without_a_place_goes_into_the_output(cli):
+    assert cli("solve rod.yaml -e k*T_x -o rod.csv")[0] == 0
+    header, first = Path("rod.csv").read_text().splitlines()[:2]
+    assert header == "x,t,T,k*T_x"
+    assert float(first.split(",")[-1]) == pytest.approx(math.pi, rel=1e-3)

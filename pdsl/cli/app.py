@@ -23,7 +23,9 @@ Tol = Annotated[float, Option(metavar="E", help="The RMS error to reach, relativ
 Seed = Annotated[int, Option(metavar="N", help="The seed of the neural methods.")]
 Seconds = Annotated[float, Option(metavar="S", help="Give up a solve after this long.")]
 Device = Annotated[str, Option(metavar="NAME", help="Where the neural methods run: cpu, cuda, ...")]
-Memory = Annotated[float | None, Option(metavar="GB", help="What fd may plan for; by default half of what is free.")]
+Memory = Annotated[
+    float | None, Option(metavar="GB", help="What fd or fem may plan for; by default half of what is free.")
+]
 Plot = Annotated[str | None, Option(metavar="PNG", help="Write a picture: .png, .pdf, .svg or .jpg.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
 Step = Annotated[float | None, Option("--dt", metavar="DT", help="The time between frames.")]
@@ -57,8 +59,14 @@ def solve(
     expressions: Annotated[
         list[str] | None, Option("--expr", "-e", metavar="EXPR", help="Print this, not the fields. May be repeated.")
     ] = None,
+    greatest: Annotated[
+        list[str] | None, Option("--max", metavar="EXPR", help="Print its greatest value, and where. May be repeated.")
+    ] = None,
+    least: Annotated[
+        list[str] | None, Option("--min", metavar="EXPR", help="Print its least value, and where. May be repeated.")
+    ] = None,
     output: Annotated[
-        str | None, Option("--output", "-o", metavar="OUT", help="Save as .nc, or export as .csv, .vtu or .vtk.")
+        str | None, Option("--output", "-o", metavar="OUT", help="Save as .nc, or export as .csv, .vtu, .vtk or .pvd.")
     ] = None,
     plot: Annotated[
         str | None, Option(metavar="PNG", help="Write a picture (.png, .pdf, .svg, .jpg) or an animation (.gif).")
@@ -77,7 +85,8 @@ def solve(
     from pdsl.cli.solve import Request, run
 
     problem = load_problem(file, changes or [])
-    request = Request.checked(problem.statement, at or [], expressions or [], output, plot)
+    extremes = {"max": greatest or [], "min": least or []}
+    request = Request.checked(problem.statement, at or [], expressions or [], extremes, output, plot)
     settings = Settings(tol, seed, max_seconds, device, memory_gb)
     raise typer.Exit(run(problem, method, settings, request, as_json, resume))
 

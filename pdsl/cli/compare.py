@@ -35,15 +35,25 @@ def run(problem: Problem, methods: Sequence[str], settings: Settings, plot: str 
     names = dict.fromkeys(choose(problem.statement, name).name for name in wanted)
     _load_libraries(names)
 
-    rows, attempts, status = [], [], 0
+    rows = []
+    attempts = []
+    status = 0
     for name in names:
         solution: Solution | None
         try:
-            solution, outcome, reason = settings.solve(problem, name), "checked", None
+            solution = settings.solve(problem, name)
+            outcome = "checked"
+            reason = None
         except ConvergenceError as error:
-            solution, outcome, reason, status = error.solution, "failed", str(error), 1
+            solution = error.solution
+            outcome = "failed"
+            reason = str(error)
+            status = 1
         except KeyboardInterrupt as interrupt:
-            solution, outcome, reason, status = getattr(interrupt, "solution", None), "interrupted", None, INTERRUPTED
+            solution = getattr(interrupt, "solution", None)
+            outcome = "interrupted"
+            reason = None
+            status = INTERRUPTED
         rows.append({**(summary(solution) if solution else {}), "method": name, "outcome": outcome, "reason": reason})
         attempts += [solution] if solution else []
         if status == INTERRUPTED:
@@ -65,11 +75,14 @@ def run(problem: Problem, methods: Sequence[str], settings: Settings, plot: str 
 def _load_libraries(methods: Collection[str]) -> None:
     """Or the first method's time would be mostly that of its imports."""
     import_module("scipy.sparse.linalg")
-    if set(methods) - {"fd"}:
+    if "fem" in methods:
+        import_module("ngsolve")
+    if set(methods) - {"fd", "fem"}:
         import_module("torch")
 
 
 def _print_table(title: str, rows: Sequence[Mapping[str, Any]]) -> None:
+    """A row for each method, with only the columns that some have, and then each one's reason for failing."""
     keys = [key for key in _FIGURES if any(row.get(key) is not None for row in rows)]
     table = Table("method", "outcome", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for key in keys:

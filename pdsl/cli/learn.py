@@ -18,11 +18,13 @@ from pdsl.solvers.batches.process_group import is_first
 from pdsl.solvers.batches.runs import write_dataset
 from pdsl.solvers.identifiers import Identification, Identifier
 
-_MOST_LINES = 40
+_MOST_LINES = 40  # about a screen
 
 
 def _with_sensors(problem: Problem, sensors: Sequence[str], settings: Mapping[str, Any]) -> dict[str, Any]:
-    scope, places = Scope(problem.statement.source), [assignments("--sensor", [text]) for text in sensors]
+    """The settings as `Problem.simulate` and `Problem.train` take them, with the places of `--sensor` as columns."""
+    scope = Scope(problem.statement.source)
+    places = [assignments("--sensor", [text]) for text in sensors]
     if any(place.keys() != places[0].keys() for place in places):
         raise ProblemError("each --sensor must give the same coordinates.")
     columns = {name: [scope.known(as_text(p[name], {})) for p in places] for name in (places[0] if places else ())}
@@ -31,16 +33,19 @@ def _with_sensors(problem: Problem, sensors: Sequence[str], settings: Mapping[st
 
 
 def simulate(problem: Problem, sensors: Sequence[str], output: str, **settings: Any) -> int:
+    """Writes runs to a file, and returns the exit status."""
     with progress_line() as progress:
         data = problem.simulate(**_with_sensors(problem, sensors, settings), output=output, progress=progress)
     if is_first():
-        notes, sizes = data.attrs, ", ".join(f"{size:,} along {name}" for name, size in data.sizes.items())
+        notes = data.attrs
+        sizes = ", ".join(f"{size:,} along {name}" for name, size in data.sizes.items())
         say(f"Wrote {output}: {sizes}.")
         say("Of {drawn:,} runs, {diverged} diverged and {settled} settled; {dropped} were dropped.".format(**notes))
     return 0
 
 
 def train(problem: Problem, sensors: Sequence[str], output: str, **settings: Any) -> int:
+    """Trains and saves an identifier, and returns the exit status."""
     target = checked_output(output, [".nc"], (*problem.statement.inputs, *files_of(settings["data"])))
     checkpoint = files_of(settings["checkpoint"])
     if checkpoint == files_of(target):  # neither need exist yet
@@ -64,7 +69,7 @@ def identify(
     as_json: bool,
     device: str,
 ) -> int:
-    """The status is that of a fault in the input if no window is familiar."""
+    """Prints the unknowns of each window. The exit status is that of a fault in the input if no window is familiar."""
     target = None if output is None else checked_output(output, [".nc", ".csv"], files_of(file, data))
     identifier = Identifier.load(file, device)
     found = identifier.track(data, identifier.design.window if stride is None else stride, refine, start)
@@ -83,6 +88,7 @@ def identify(
 
 
 def _document(found: Identification) -> dict[str, Any]:
+    """The estimates as JSON."""
     estimates = {
         name: {"value": e.value.tolist(), "stderr": e.stderr.tolist(), "interval": np.stack(e.interval(), -1).tolist()}
         | {"coordinates": {axis: points.tolist() for axis, points in e.coordinates.items()}}
@@ -98,6 +104,7 @@ def _document(found: Identification) -> dict[str, Any]:
 
 
 def _table(found: Identification, written: bool) -> str:
+    """A line for each of the first windows. `written` says that all are in a file."""
     lines = []
     for index in list(np.ndindex(found.doubts.shape))[:_MOST_LINES]:
         label = f"from {found.start[index]:g}" if found.start is not None else f"window {index[-1]}"

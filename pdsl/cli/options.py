@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of a solve."""
+
     tol: float
     seed: int
     max_seconds: float
@@ -42,7 +44,7 @@ class Settings:
             raise as_failure(error) or error from None
 
     def _with_memory(self, problem: Problem, method: str, resume: str | None) -> "str | Solver":
-        from pdsl.solvers.collocation import FiniteDifferences
+        """The solver that would be used, with the limit on memory, if it takes one."""
         from pdsl.solvers.methods import choose
         from pdsl.solvers.resuming import resumed
 
@@ -50,10 +52,11 @@ class Settings:
         solver = (
             resumed(statement, method, resume)[0] if resume and not statement.unknowns else choose(statement, method)
         )
-        return replace(solver, memory_gb=self.memory_gb) if isinstance(solver, FiniteDifferences) else method
+        return replace(solver, memory_gb=self.memory_gb) if hasattr(solver, "memory_gb") else method  # type: ignore[type-var]
 
 
 def load_problem(file: str, changes: Iterable[str]) -> Problem:
+    """The problem in a file, with the changes of `--set`."""
     parameters = assignments("--set", changes)
     problem = Problem.load(file)
     return problem.replace(**parameters) if parameters else problem
@@ -74,6 +77,7 @@ def assignments(option: str, texts: Iterable[str]) -> dict[str, str]:
 
 
 def _items(text: str) -> Iterator[str]:
+    """The parts between those commas that are in no brackets."""
     depth = start = 0
     for index, letter in enumerate(text):
         depth += (letter == "(") - (letter == ")")

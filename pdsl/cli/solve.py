@@ -4,18 +4,18 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from sympy import Expr
+from sympy import Expr, flatten
 
 from pdsl.cli.options import Settings, assignments
 from pdsl.cli.terminal import INTERRUPTED, say, say_json
 from pdsl.compiler.evaluation import coordinates_of, defined, evaluate
-from pdsl.language.build import parse_expression
+from pdsl.language.build import parse_components, parse_expression
 from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.inputs import files_of
 from pdsl.language.printing import place_text
@@ -26,31 +26,50 @@ from pdsl.results.export import checked_target
 from pdsl.results.files import PICTURE_SUFFIXES, checked_output, refuse_input
 from pdsl.results.fit import FitResult
 from pdsl.results.points import checked_place, checked_points
+from pdsl.results.reading import Reading
 from pdsl.results.solution import Solution
+from pdsl.results.vtk import VTK_SUFFIXES
 
-Query = tuple[str, dict[str, float]]  # an expression and a place
+_UNCHECKED = re.compile(r"\.unchecked(-\d+)?\.nc$")  # a name that `_unchecked_path` made
 
-_UNCHECKED = re.compile(r"\.unchecked(-\d+)?\.nc$")  # a name that `_aside` made
+
+class Query(NamedTuple):
+    """An expression, a place, and the method of `Quantity` that reads it there: read, max or min."""
+
+    text: str
+    place: dict[str, float]
+    method: str = "read"
 
 
 @dataclass(frozen=True)
 class Request:
-    """What is wanted of the solution."""
+    """What is wanted of the solution. The `exported` expressions go into the output beside the fields."""
 
     queries: Sequence[Query]
     output: Path | None
     plot: Path | None
+    exported: Sequence[str] = ()
 
     @classmethod
     def checked(
-        cls, statement: Statement, at: Sequence[str], expressions: Sequence[str], output: str | None, plot: str | None
+        cls,
+        statement: Statement,
+        at: Sequence[str],
+        expressions: Sequence[str],
+        extremes: Mapping[str, Sequence[str]],
+        output: str | None,
+        plot: str | None,
     ) -> Self:
-        """Finds every fault that can be found before the solve."""
-        return cls(
-            list(_queries(statement, [_place(statement, text) for text in at], expressions)),
-            None if output is None else checked_target(statement, output, {}),
-            None if plot is None else _checked_plot(statement, plot),
-        )
+        """Finds every fault that can be found before the solve. `extremes` has the texts for "max" and for "min"."""
+        places = [_place(statement, text) for text in at]
+        target = None if output is None else checked_target(statement, output, {})
+        exported = [text for text in expressions if target and not places and _varies(statement, text, target)]
+        printed = [text for text in expressions if text not in exported]
+        peaks = [Query(text, place, how) for how in extremes for text in extremes[how] for place in places or [{}]]
+        for query in peaks:
+            parse_expression(statement, query.text)
+        values = _queries(statement, places, printed) if printed or not peaks else ()
+        return cls([*values, *peaks], target, None if plot is None else _checked_plot(statement, plot), exported)
 
 
 def run(problem: Problem, method: str, settings: Settings, request: Request, as_json: bool, resume: str | None) -> int:
@@ -59,7 +78,7 @@ def run(problem: Problem, method: str, settings: Settings, request: Request, as_
         if target and target.suffix.lower() != ".nc":  # only a solution may take the place of the one it resumes
             refuse_input(target, files_of(resume))
     continued = Path(resume).expanduser() if resume and _UNCHECKED.search(resume) else None
-    kept = continued or (request.output and _aside(request.output.with_suffix(".nc")))
+    kept = continued or (request.output and _unchecked_path(request.output.with_suffix(".nc")))
     try:
         solution = settings.solve(problem, method, resume, kept)
     except KeyboardInterrupt as interrupt:
@@ -67,11 +86,10 @@ def run(problem: Problem, method: str, settings: Settings, request: Request, as_
             say("Interrupted before there was an answer.", sys.stderr)
         else:
             say("Interrupted. This is the best attempt so far, which has not passed its check.", sys.stderr)
-            kept = kept or _aside(Path("solution.nc"))
-            exported = request.output and request.output.suffix.lower() != ".nc" and _aside(request.output)
-            _deliver(
-                best, replace(request, output=exported or kept, plot=request.plot and _aside(request.plot)), as_json
-            )
+            kept = kept or _unchecked_path(Path("solution.nc"))
+            exported = request.output and request.output.suffix.lower() != ".nc" and _unchecked_path(request.output)
+            plot = request.plot and _unchecked_path(request.plot)
+            _deliver(best, replace(request, output=exported or kept, plot=plot), as_json)
         if advice := _how_to_resume(kept):
             say(advice, sys.stderr)
         return INTERRUPTED
@@ -122,46 +140,61 @@ def _fit_summary(fit: FitResult) -> dict[str, Any]:
 
 
 def _deliver(solution: Solution, request: Request, as_json: bool) -> None:
-    """A reading that fails does not cost the file, nor a file that fails the readings."""
+    """Prints the summary and the readings, and writes the files. A reading that fails does not cost the files."""
     try:
-        readings = [(text, solution[text].read(**place)) for text, place in request.queries]
+        readings = [getattr(solution[text], method)(**place) for text, place, method in request.queries]
+        labels = [text if method == "read" else f"{method} of {text}" for text, _, method in request.queries]
         if as_json:
-            values = [{"expression": text, **vars(reading)} for text, reading in readings]
+            values = [{"expression": label, **_document(reading)} for label, reading in zip(labels, readings)]
             files = {"output": request.output and str(request.output), "plot": request.plot and str(request.plot)}
             say_json({**summary(solution), "values": values, **files})
         else:
-            say("\n".join([repr(solution), *(f"{text} = {reading}" for text, reading in readings)]))
-            if solution.fit and any(text not in solution.statement.functions for text, _ in readings):
+            say("\n".join([repr(solution), *(f"{label} = {reading}" for label, reading in zip(labels, readings))]))
+            if solution.fit and any(label not in solution.statement.functions for label in labels):
                 say("The ± of these values is the solver's error. It leaves out that of the estimates.", sys.stderr)
     finally:
-        for path, write in (
-            (request.output, solution.save),
-            (request.plot, solution.animate if _moves(request.plot) else solution.plot),
-        ):
-            if path:
-                write(path)
-                say(f"Wrote {path}", sys.stderr)
+        if request.output:
+            solution.save(request.output, request.exported)
+            say(f"Wrote {request.output}", sys.stderr)
+        if request.plot:
+            draw = solution.animate if _is_animation(request.plot) else solution.plot
+            draw(request.plot)
+            say(f"Wrote {request.plot}", sys.stderr)
 
 
-def _moves(plot: Path | None) -> bool:
+def _document(reading: Reading) -> dict[str, Any]:
+    """A reading as JSON. It has a note only if there is something to say."""
+    return {key: value for key, value in vars(reading).items() if key != "note" or value}
+
+
+def _varies(statement: Statement, text: str, target: Path) -> bool:
+    """Whether an expression depends on a coordinate. For a VTK file it may be a vector or a tensor."""
+    parse = parse_components if target.suffix.lower() in VTK_SUFFIXES else parse_expression
+    return any(coordinates_of(statement, part) for part in flatten([parse(statement, text)]))
+
+
+def _is_animation(plot: Path | None) -> bool:
     return plot is not None and plot.suffix.lower() == ".gif"
 
 
 def _checked_plot(statement: Statement, plot: str) -> Path:
-    if _moves(target := checked_output(plot, (*PICTURE_SUFFIXES, ".gif"), statement.inputs)):
+    """The path, once it is known that this kind of picture can be made and written."""
+    if _is_animation(target := checked_output(plot, (*PICTURE_SUFFIXES, ".gif"), statement.inputs)):
         from pdsl.results.plots.animation import moving_coordinate
 
         moving_coordinate(statement.coordinates, statement.family)
     return target
 
 
-def _aside(path: Path) -> Path:
+def _unchecked_path(path: Path) -> Path:
     """A name for an unchecked result, which no file has yet."""
-    names = (path.with_stem(f"{path.stem}.unchecked{f'-{n}' if n > 1 else ''}") for n in count(1))
+    suffixes = chain([""], (f"-{number}" for number in count(2)))
+    names = (path.with_stem(f"{path.stem}.unchecked{suffix}") for suffix in suffixes)
     return next(name for name in names if not os.path.lexists(name))
 
 
 def _place(statement: Statement, text: str) -> dict[str, float]:
+    """The coordinates in one `--at`, whose values may be constant expressions."""
     place = {}
     for name, value in assignments("--at", [text]).items():
         expression = parse_expression(statement, value)
@@ -172,6 +205,7 @@ def _place(statement: Statement, text: str) -> dict[str, float]:
 
 
 def _queries(statement: Statement, places: Sequence[dict[str, float]], texts: Sequence[str]) -> Iterator[Query]:
+    """Each expression at each place, or once if it is a constant. With no expression, each field that a place fixes."""
     asked = {text: parse_expression(statement, text) for text in texts}
     constant = [text for text, expression in asked.items() if not coordinates_of(statement, expression)]
     for text in constant:
@@ -186,11 +220,13 @@ def _queries(statement: Statement, places: Sequence[dict[str, float]], texts: Se
 
 
 def _query(statement: Statement, text: str, expression: Expr, place: dict[str, float]) -> Query:
+    """The query, once it is known to have a value."""
     try:
         points = checked_points(statement, expression, text, place)
     except ProblemError as error:
         example = ",".join(f"{name}=..." for name in coordinates_of(statement, expression))
         raise ProblemError(f"{error} Use --at {example}") from None
     if not defined(statement, expression, points):
-        raise ProblemError(f"'{text}' has no value at {place_text(place) or 'that place'}, which a region removes.")
-    return text, place
+        reason = "a region removes" if statement.mesh is None else "is outside the mesh"
+        raise ProblemError(f"'{text}' has no value at {place_text(place) or 'that place'}, which {reason}.")
+    return Query(text, place)

@@ -24,6 +24,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # with these, a file's
 
 
 def exit_status(error: PdslError) -> int:
+    """1 if the solve failed, and 2 if its input is at fault."""
     return 1 if isinstance(error, ConvergenceError) else 2
 
 
@@ -39,11 +40,12 @@ def as_failure(error: Exception) -> PdslError | None:
     return ConvergenceError(f"pdsl ran out of memory{detail}. Free some, or make the problem smaller.")
 
 
-class _Guarded:
+class _GuardedStream:
     """A stream that notes its first failure and drops what follows, so that a command still writes its files."""
 
     def __init__(self, stream: TextIO | None, spare: TextIO) -> None:
-        self._stream, self._was_closed = stream or spare, stream is None
+        self._stream = stream or spare
+        self._was_closed = stream is None
         self.failure: OSError | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -74,7 +76,8 @@ class _Guarded:
 def guarded_streams() -> Iterator[None]:
     """Turns a full or closed standard output into one line and an exit status, once the command has ended."""
     with open(os.devnull, "w") as spare:
-        output, errors = _Guarded(sys.stdout, spare), _Guarded(sys.stderr, spare)
+        output = _GuardedStream(sys.stdout, spare)
+        errors = _GuardedStream(sys.stderr, spare)
         with redirect_stdout(output), redirect_stderr(errors):
             try:
                 yield
@@ -87,6 +90,7 @@ def guarded_streams() -> Iterator[None]:
 
 
 def say(text: str, stream: TextIO | None = None) -> None:
+    """Prints a line without control characters, in whatever the stream can encode."""
     stream = stream or sys.stdout
     encoding = stream.encoding or "utf-8"
     if not "±".encode(encoding, "ignore"):

@@ -121,6 +121,7 @@ def coordinate_of(statement: Statement, term: Expr) -> str | None:
 
 
 def _without_holes(statement: Statement, expression: Expr, enclosing: Mapping[str, str]) -> Expr:
+    """Makes each integrand zero outside the regions. `enclosing` has the bound variable of each outer coordinate."""
     if not statement.regions:
         return expression
     rewritten = {}
@@ -142,6 +143,7 @@ def _without_holes(statement: Statement, expression: Expr, enclosing: Mapping[st
 
 
 def _without_convolutions(statement: Statement, expression: Expr) -> Expr:
+    """With nested plain integrals for each convolution."""
     if not expression.has(Convolve):
         return expression
     parts = [_without_convolutions(statement, part) for part in expression.args]
@@ -149,6 +151,7 @@ def _without_convolutions(statement: Statement, expression: Expr) -> Expr:
 
 
 def _convolution(statement: Statement, kernel: Expr, operand: Expr) -> Expr:
+    """An integral along each coordinate of space, of the operand at the source times the kernel of the displacement."""
     sources = {name: symbol(f"{name}#source{nesting(operand)}") for name in statement.space}
     displacements = {symbol(name): _displacement(statement, name, source) for name, source in sources.items()}
     # A factor of one coordinate stays outside the integrals over the others, so a Gaussian costs little on a grid.
@@ -163,7 +166,9 @@ def _convolution(statement: Statement, kernel: Expr, operand: Expr) -> Expr:
 
 
 def _displacement(statement: Statement, name: str, source: Symbol) -> Expr:
-    gap, period = symbol(name) - source, statement.length(name)
+    """From the source to the point along one coordinate: the shortest way round, if that is periodic."""
+    gap = symbol(name) - source
+    period = statement.length(name)
     if name not in statement.periodic:
         return gap
     if len(statement.space) == 1:

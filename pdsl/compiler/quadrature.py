@@ -1,6 +1,7 @@
 """Adaptive composite Gauss quadrature of many integrals at once.
 
-As in QUADPACK's QAGS (Piessens et al., 1983), rough panels are halved, and a singularity at a cut is extrapolated.
+As in QUADPACK's QAGS (R. Piessens, E. de Doncker-Kapenga, C. W. Ueberhuber and D. K. Kahaner, QUADPACK, 1983),
+rough panels are halved, and a singularity at a cut is extrapolated.
 The last axis of every array here runs along the variable of integration. The axes before it number the integrals, and
 have length 1 wherever those share their nodes.
 """
@@ -22,6 +23,10 @@ Flags = NDArray[np.bool_]
 Function = Callable[[Floats], Floats]
 
 _NODES_IN_ALL = 4e6  # shared by nested integrals: about a second of work
+_NODES = (3, 12)  # in a panel, at least and at most: more would make halving dear
+_MOST_PANELS = 4096  # to begin with: as many as the finest grid has cells
+_LEAST_PANELS = 32  # for one integral, so that a feature of a few per cent of its interval is sampled
+_HALVINGS = {1: 300_000, 2: 4000}  # by the depth of nesting: enough for any reasonable integrand
 _ACCURACY = 1e-14  # of a panel, relative to the whole integral of the absolute value
 _EXTRAPOLATED_ACCURACY = 1e-10  # extrapolation amplifies rounding, and a narrower panel would only do worse
 _ACCEPTABLE = 1e-6  # an integral with a larger relative error has failed
@@ -39,7 +44,8 @@ _TERM_NODES = 16  # these integrate any power of the distance over one halving, 
 _COINCIDENT = 1e-12  # of the interval: cuts this close differ by rounding
 _EXTRAPOLABLE_ULPS = 2**24  # a narrower panel beside a singularity has too few halvings left to extrapolate
 _IRRATIONAL = 0.3819660112501051  # a share of an interval at which nothing special happens
-_LEFT, _RIGHT = 1, 2
+_LEFT = 1
+_RIGHT = 2
 
 
 class Estimate(NamedTuple):
@@ -66,12 +72,12 @@ class Effort:
     def for_nesting(depth: int, coarse: bool) -> "Effort":
         """The `coarse` effort has a rule of lower order, against which to judge the usual one."""
         share = _NODES_IN_ALL ** (1 / depth)
-        nodes = int(np.clip(share, 3, 12))
-        panels = int(np.clip(share / nodes, 1, 4096))
-        least = max(1, min(panels // 2, 32 // depth**2))
-        halvings = {1: 300_000, 2: 4000}.get(depth, panels // 3)
+        nodes = int(np.clip(share, *_NODES))
+        panels = int(np.clip(share / nodes, 1, _MOST_PANELS))
+        least = max(1, min(panels // 2, _LEAST_PANELS // depth**2))
+        halvings = _HALVINGS.get(depth, panels // 3)
         order = 2 * nodes // 3 if coarse else nodes
-        return Effort(order, panels, least, halvings, depth <= 2, coarse)
+        return Effort(order, panels, least, halvings, depth in _HALVINGS, coarse)
 
 
 def initial_cuts(lower: Floats, upper: Floats, breaks: Floats, effort: Effort) -> Floats:
@@ -100,10 +106,12 @@ def joined(exact: Floats, others: Floats) -> Floats:
 
 
 def merged(*cuts: Floats) -> Floats:
+    """Several sets of cuts as one, in increasing order."""
     return np.sort(_side_by_side(*cuts))
 
 
 def _side_by_side(*cuts: Floats) -> Floats:
+    """Joins arrays along their last axis, and broadcasts the others."""
     leading = np.broadcast_shapes(*(part.shape[:-1] for part in cuts))
     return np.concatenate([np.broadcast_to(part, (*leading, part.shape[-1])) for part in cuts], -1)
 
@@ -115,8 +123,10 @@ def integrate(integrand: Function, cuts: Floats, effort: Effort, exact: bool, sm
     An `exact` one is a formula, which can be followed much closer to a singularity than a field or an integral can.
     `floor` is the uncertainty of its values, below which nothing is worth resolving.
     """
-    first, last = cuts[..., :1], cuts[..., -1:]
-    left, right = cuts[..., :-1], cuts[..., 1:]
+    first = cuts[..., :1]
+    last = cuts[..., -1:]
+    left = cuts[..., :-1]
+    right = cuts[..., 1:]
     ends = np.full(left.shape, _LEFT | _RIGHT)  # which ends of each panel are cuts, and so may be singular
     # An empty panel is evaluated too, so it is kept away from the cuts.
     harmless = first + _IRRATIONAL * (last - first)
@@ -129,7 +139,8 @@ def integrate(integrand: Function, cuts: Floats, effort: Effort, exact: bool, sm
     extrapolate_at = _EXTRAPOLATE_AT if not smooth and (effort.complete or exact) else ()
     for depth in itertools.count():
         empty = right <= left
-        left, right = np.where(empty, harmless, left), np.where(empty, harmless, right)
+        left = np.where(empty, harmless, left)
+        right = np.where(empty, harmless, right)
         parts, sizes, tails, doubts = _panels(integrand, left, right, effort.nodes)
         size = _size(settled_size + sizes.sum(-1))
         if left.shape == parts.shape and left.size > left.shape[-1]:  # rows with their own panels line up the worst
@@ -148,13 +159,15 @@ def integrate(integrand: Function, cuts: Floats, effort: Effort, exact: bool, sm
             rough &= ~noisy
         if depth in extrapolate_at and (some := np.flatnonzero(_in_any_row(rough & (ends > 0)))).size:
             end, other_end = (np.where(ends == _LEFT, *pair)[..., some] for pair in ((left, right), (right, left)))
-            limits, limit_doubts = np.zeros(parts.shape), np.full(parts.shape, np.inf)
+            limits = np.zeros(parts.shape)
+            limit_doubts = np.full(parts.shape, np.inf)
             limits[..., some], limit_doubts[..., some] = _improper(integrand, end, other_end, terms)
             done = rough & (limit_doubts <= attainable * size)
             if done.any():  # they are emptied, since another row may have its panel of the same number halved
                 total = total + np.where(done, limits, 0.0).sum(-1)
                 error = error + np.where(done, limit_doubts, 0.0).sum(-1)
-                parts, doubts = np.where(done, 0.0, parts), np.where(done, 0.0, doubts)
+                parts = np.where(done, 0.0, parts)
+                doubts = np.where(done, 0.0, doubts)
                 left, right, ends = np.broadcast_arrays(left, np.where(done, left, right), ends)
                 rough &= ~done
         divisible = (right - left > _finest(left, right)) & (depth < (_DEEPEST if exact else _DEEPEST_INEXACT))
@@ -171,9 +184,12 @@ def integrate(integrand: Function, cuts: Floats, effort: Effort, exact: bool, sm
             break
         settled_size = settled_size + np.delete(sizes, chosen, -1).sum(-1)
         allowance -= len(chosen)
-        left, right, ends = left[..., chosen], right[..., chosen], ends[..., chosen]
+        left = left[..., chosen]
+        right = right[..., chosen]
+        ends = ends[..., chosen]
         middle = (left + right) / 2
-        left, right = np.concatenate([left, middle], -1), np.concatenate([middle, right], -1)
+        left = np.concatenate([left, middle], -1)
+        right = np.concatenate([middle, right], -1)
         ends = np.concatenate([ends & _LEFT, ends & _RIGHT], -1)
     failed = ~(error - noise <= _ACCEPTABLE * size[..., 0]) & ~np.isnan(total)
     return Estimate(total, error, failed & (singular and not smooth), failed & (allowance <= 0))
@@ -189,6 +205,7 @@ class _Panels(NamedTuple):
 
 
 def _panels(integrand: Function, left: Floats, right: Floats, count: int) -> _Panels:
+    """Applies the Gauss rule of `count` nodes to each panel. Its error follows from the highest Legendre terms."""
     nodes, weights, last_modes = _rule(count)
     width = right - left
     values = _at_nodes(integrand, left, width, nodes)
@@ -204,6 +221,7 @@ def _panels(integrand: Function, left: Floats, right: Floats, count: int) -> _Pa
 
 
 def _at_nodes(integrand: Function, left: Floats, width: Floats, nodes: Floats) -> Floats:
+    """The integrand at these shares of each panel, in a new last axis."""
     places = left[..., None] + width[..., None] * nodes
     flat = places.reshape(*places.shape[:-2], -1)
     values = np.broadcast_arrays(integrand(flat), flat)[0]
@@ -217,6 +235,7 @@ def _size(sizes: Floats) -> Floats:
 
 
 def _in_any_row(flags: Flags) -> Flags:
+    """For each panel, whether it is flagged in any of the integrals."""
     return np.asarray(flags.reshape(-1, flags.shape[-1]).any(0))
 
 

@@ -1,4 +1,7 @@
-"""One coordinate of a grid: its nodes, and how to interpolate between them."""
+"""One coordinate of a grid: its nodes, and how to interpolate between them.
+
+By piecewise polynomials or by trigonometric ones (L. N. Trefethen, Spectral Methods in MATLAB, 2000).
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,13 +15,16 @@ from pdsl.numerics.stencils import Stencil, along
 
 Cells = NDArray[np.intp]
 
+_NEXT_HIGHEST = 0.1  # the weight of a cell's second-highest term, since symmetry can cancel the highest
+_HIGH_MODES = 0.42  # times the count of nodes: the top sixth of the wavenumbers stands for those beyond
+
 
 def highest_terms(nodes: Nodes) -> Floats:
     """Takes values at the nodes to the RMS of their two highest Legendre terms, whose squares measure what is left out.
 
     The next-highest counts only a tenth, in case symmetry has cancelled the highest.
     """
-    return to_legendre(nodes)[-2:] * np.array([[0.1], [1.0]]) / np.sqrt(2 * len(nodes) - 1)
+    return to_legendre(nodes)[-2:] * np.array([[_NEXT_HIGHEST], [1.0]]) / np.sqrt(2 * len(nodes) - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +59,7 @@ class CellAxis:
 
     @cached_property
     def quadrature(self) -> Floats:
+        """The weights of the nodes in the integral over the whole axis."""
         return np.outer(self.widths, to_legendre(self.nodes)[0]).ravel()
 
     def weights(self, points: Floats, order: int) -> tuple[Cells, Floats]:
@@ -62,6 +69,7 @@ class CellAxis:
         return cells, basis(self.nodes, (points - self.edges[cells]) / half - 1, order) / half[:, None] ** order
 
     def stencil(self, points: Floats, order: int = 0) -> Stencil:
+        """The matrix from the nodes' values to a derivative at the points."""
         cells, weights = self.weights(points, order)
         return Stencil(cells[:, None] * len(self.nodes) + np.arange(len(self.nodes)), weights, self.size)
 
@@ -109,6 +117,7 @@ class FourierAxis:
         return np.zeros(len(points), np.intp), self._synthesis(points, (-1j * self.wavenumbers) ** order)
 
     def _synthesis(self, points: Floats, factors: NDArray[np.complex128]) -> Floats:
+        """The weights of all nodes at each point, in the interpolant with each mode multiplied by its factor."""
         phases = np.ones((len(points), len(factors)), complex)
         phases[:, 1:] = np.exp(-1j * self.wavenumbers[1] * (points - self.edges[0]))[:, None]
         return fft.irfft(np.cumprod(phases, axis=1) * factors, self.size)
@@ -121,7 +130,8 @@ class FourierAxis:
         return self._synthesis(points, factors) + (points - self.edges[0])[:, None] / self.size
 
     def tails(self, values: Floats, axis: int) -> Floats:
-        top = np.arange(min(int(0.42 * self.size), self.size // 2 - 2), self.size // 2 + 1)
+        """Along one axis, the energy of the highest modes: a measure of what the nodes leave out."""
+        top = np.arange(min(int(_HIGH_MODES * self.size), self.size // 2 - 2), self.size // 2 + 1)
         modes = fft.rfft(values, axis=axis, norm="forward").take(top, axis)
         return 2 * (np.square(modes.real) + np.square(modes.imag)).sum(axis, keepdims=True)
 

@@ -1,4 +1,4 @@
-"""A field given by its values on a tensor grid."""
+"""A field given by its values on a tensor grid, interpolated along one axis after another (sum factorisation)."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -11,22 +11,27 @@ from pdsl.fields.axes import Axis, CellAxis, Cells, FourierAxis
 from pdsl.fields.base import Field, Floats, Record
 from pdsl.numerics.stencils import Stencil
 
-_CHUNK_VALUES = 2_000_000
+_CHUNK_VALUES = 2_000_000  # in one temporary array, which is then 16 MB
 _KEPT_ENTRIES = 100_000  # of a stencil as a dense matrix
+_FOURIER_NODES = 8  # between two breaks of a periodic axis: about as many as a polynomial cell has
 _LARGE_CELL = 500  # from here on, points are grouped by cell instead of each copying its cell's values
 
 
 class GridField(Field):
+    """`values` has an entry for each node of the product of the `axes`."""
+
     kind = "grid"
 
     def __init__(self, coordinates: Sequence[str], axes: Sequence[Axis], values: Floats) -> None:
-        self.coordinates, self.axes = tuple(coordinates), tuple(axes)
+        self.coordinates = tuple(coordinates)
+        self.axes = tuple(axes)
         self.values = values.reshape([axis.size for axis in axes])
 
     def on_grid(self, axes: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
         values = self.values
         for i in sorted(range(len(axes)), key=lambda i: len(axes[i]) / self.axes[i].size):  # shrink first
-            order, step = derivative.count(self.coordinates[i]), self._chunk([self.axes[i]])
+            order = derivative.count(self.coordinates[i])
+            step = self._chunk([self.axes[i]])
             pieces = [axes[i][start : start + step] for start in range(0, max(len(axes[i]), 1), step)]
             parts = [_stencil(self.axes[i], piece, order).apply(values, i) for piece in pieces]
             values = np.concatenate(parts, i) if len(parts) > 1 else parts[0]
@@ -36,6 +41,7 @@ class GridField(Field):
         if not self.axes:
             return self.values
         shape = [size for axis in self.axes for size in (axis.cells, axis.size // axis.cells)]
+        # Indexed by the cell along each axis, and then by the node within it along each.
         cells = self.values.reshape(shape).transpose(*range(0, len(shape), 2), *range(1, len(shape), 2))
         large = prod(shape[1::2]) > _LARGE_CELL
         step = self._chunk(self.axes) if large else _CHUNK_VALUES // prod(shape[1::2])
@@ -49,15 +55,16 @@ class GridField(Field):
 
     @staticmethod
     def _chunk(axes: Sequence[Axis]) -> int:
+        """How many points' weights along these axes fit in one temporary array."""
         return _CHUNK_VALUES // sum(axis.size // axis.cells for axis in axes) + 1
 
     def breaks(self, coordinate: str) -> Floats:
         if coordinate not in self.coordinates:
             return np.empty(0)
         axis = self.axes[self.coordinates.index(coordinate)]
-        return (
-            axis.edges if isinstance(axis, CellAxis) else np.linspace(axis.edges[0], axis.edges[1], axis.size // 8 + 1)
-        )
+        if isinstance(axis, CellAxis):
+            return axis.edges
+        return np.linspace(axis.edges[0], axis.edges[1], axis.size // _FOURIER_NODES + 1)
 
     def saved(self) -> Record:
         nodes = [list(axis.nodes) if isinstance(axis, CellAxis) else None for axis in self.axes]
@@ -67,7 +74,8 @@ class GridField(Field):
 
     @classmethod
     def restored(cls, record: Record) -> Self:
-        values, axes = record.arrays["values"], list[Axis]()
+        values = record.arrays["values"]
+        axes = list[Axis]()
         for i, nodes in enumerate(record.settings["nodes"]):
             edges = record.arrays[f"edges{i}"]
             axes.append(FourierAxis(edges, values.shape[i]) if nodes is None else CellAxis(edges, tuple(nodes)))
@@ -75,7 +83,7 @@ class GridField(Field):
 
 
 def _stencil(axis: Axis, points: Floats, order: int) -> Stencil:
-    """Short ones are kept, since each derivative along another axis asks for the same again."""
+    """The weights of a derivative at points. Small ones are kept, since derivatives along other axes need them too."""
     if len(points) * axis.size > _KEPT_ENTRIES:
         return axis.stencil(points, order)
     return _kept_stencil(axis, np.asarray(points, float).tobytes(), order)
@@ -94,8 +102,10 @@ def _contract(blocks: Floats, weights: Sequence[Floats]) -> Floats:
 
 
 def _by_cell(cells: Floats, where: Sequence[Cells], weights: Sequence[Floats]) -> Floats:
+    """As `_contract`, for large cells: the points in each share one matrix product with its values."""
     keys = np.asarray(np.ravel_multi_index(tuple(where), cells.shape[: len(where)]))
-    order, result = np.argsort(keys), np.empty(len(keys))
+    order = np.argsort(keys)
+    result = np.empty(len(keys))
     for group in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
         block = cells[tuple(int(index[group[0]]) for index in where)]
         block = block.reshape(len(block), -1)

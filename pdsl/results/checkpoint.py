@@ -29,6 +29,7 @@ class Checkpoint:
 
     @classmethod
     def of(cls, saved: Solution | FilePath) -> "Checkpoint":
+        """The checkpoint in a solution, or in a saved file of either kind."""
         if isinstance(saved, Solution):
             return cls(saved.statement.source, saved.work, saved)
         if not isinstance(saved, str | os.PathLike):
@@ -43,21 +44,23 @@ class Checkpoint:
             storage.write_unfinished(target, self.problem, self.work)
 
 
-class Keeper:
+class CheckpointWriter:
     """Writes what `current` gives to a file, now and then and when the solve stops short. Without a path it is idle."""
 
     def __init__(self, path: FilePath | None, current: Callable[[], Checkpoint | None]) -> None:
         self._target = None if path is None else checked_output(path, (".nc",))
-        self._current, self._due = current, time.monotonic() + INTERVAL
+        self._current = current
+        self._due = time.monotonic() + INTERVAL
 
     def tick(self) -> None:
+        """Writes, if it is time to."""
         if self._target and (began := time.monotonic()) >= self._due:
             self._write(self._current)
             self._due = time.monotonic() + max(INTERVAL, _PATIENCE * (time.monotonic() - began))
 
     @contextmanager
     def guarding(self, *stops: type[Exception]) -> Iterator[None]:
-        """`stops` are the failures, beside Ctrl-C, after which there is a point in going on."""
+        """Writes if the block ends in Ctrl-C, or in one of `stops`: the failures after which it is worth going on."""
         stopping: tuple[type[BaseException], ...] = (KeyboardInterrupt, *stops)
         try:
             yield

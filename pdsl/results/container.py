@@ -26,7 +26,7 @@ FORMAT_VERSION = 1
 
 _GROUP = "pdsl-records"  # no field can have this name
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_MOST_COMPRESSION = 1000
+_MOST_COMPRESSION = 1000  # no zlib stream unpacks to more: beyond it, a file only claims a size to exhaust memory
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Contents:
 
 
 def write_container(target: Path, contents: Contents, samples: Samples) -> None:
+    """Writes the file whole, or leaves it as it was."""
     import h5netcdf
 
     index = {
@@ -86,7 +87,8 @@ def read_container(path: FilePath, kind: str, *others: str) -> Contents:
         stored = file[_GROUP]["numbers"]
         if stored.nbytes > _MOST_COMPRESSION * source.stat().st_size:
             raise ValueError("its arrays are larger than it is")
-        numbers, text = np.asarray(stored, dtype=np.float64), _as_bytes(file.attrs["pdsl_header"])
+        numbers = np.asarray(stored, dtype=np.float64)
+        text = _as_bytes(file.attrs["pdsl_header"])
         if _checksum(text, numbers).encode() != _as_bytes(file.attrs["pdsl_sha256"]):
             raise ValueError("its checksum does not match")
         header = json.loads(text)
@@ -114,6 +116,7 @@ def reading(path: FilePath) -> Iterator[None]:
 
 
 def _check_signature(source: Path) -> None:
+    """Raises unless the file can be read and begins as HDF5 does, so that the library is not asked about others."""
     try:
         with source.open("rb") as file:
             start = file.read(len(_SIGNATURE))
@@ -125,6 +128,7 @@ def _check_signature(source: Path) -> None:
 
 
 def _records(index: Mapping[str, Any], numbers: Floats) -> Iterator[tuple[str, Record]]:
+    """Cuts the one array of numbers back into the records that the index lists."""
     for name, entry in index.items():
         arrays = {}
         for key, shape in entry["shapes"].items():
@@ -142,8 +146,10 @@ def _as_bytes(attribute: str | bytes) -> bytes:
 
 
 def _storable(text: str) -> str:
+    """Without what HDF5 cannot hold in a string."""
     return text.replace("\0", " ").encode(errors="replace").decode()
 
 
 def _plain(value: Any) -> Any:
+    """What `json` is to write for a mapping or an array."""
     return dict(value) if isinstance(value, Mapping) else value.tolist()

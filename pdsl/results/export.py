@@ -35,7 +35,7 @@ def write_csv(target: Path, samples: Samples) -> None:
 
 
 def _spread(samples: Samples) -> dict[str, Floats]:
-    """Every variable over all axes."""
+    """Every variable over all axes, repeated along those that it lacks."""
     shape = [len(axis) for axis in samples.axes.values()]
     return {
         name: np.broadcast_to(values.reshape([n if axis in over else 1 for axis, n in zip(samples.axes, shape)]), shape)

@@ -72,6 +72,7 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 def _new_draft(target: Path) -> Path:
+    """An empty hidden file beside the target, on the same disk so that it can be renamed."""
     # Not tempfile, whose files only their owner may read.
     draft = target.with_name(f".pdsl-{secrets.token_hex(6)}.part")
     draft.touch(exist_ok=False)
@@ -80,6 +81,7 @@ def _new_draft(target: Path) -> Path:
 
 @contextmanager
 def _explained(target: Path) -> Iterator[None]:
+    """Turns the system's refusal into an error that names the target."""
     try:
         yield
     except OSError as error:

@@ -29,7 +29,10 @@ _LEAST_IN_A_CELL = 3  # the error gathers in a few cells, so none may be left ou
 _SLIVERS = 1e-3  # of the volume: two meshes that differ by more are not of one shape
 _MOST_TENSOR_AXES = 3  # beyond these, a product rule leaves too few points along each
 _GRADED = 0.2  # share of the points in a region that favours its small parts
-_ROUNDING = 1e-12
+_POINTS_PER_CELL = 10  # along each axis: as many as a grid's cell has nodes
+_NETWORK_AXIS = 2000  # points at least, if the budget allows, since a network's breaks say little
+_SOBOL_POINTS = 2**14  # about as many as a network gets otherwise
+_ROUNDING = 1e-12  # of a field's size: a smaller deviation is no variation
 
 
 @dataclass(frozen=True)
@@ -83,11 +86,12 @@ def quadrature(statement: Statement, fields: Sequence[Field]) -> Quadrature:
     if in_region:
         return _in_region(statement, coordinates, edges)
     if len(coordinates) > _MOST_TENSOR_AXES and not on_grids:
-        uniform = sobol_points(2**14, len(coordinates))
+        uniform = sobol_points(_SOBOL_POINTS, len(coordinates))
+
         points, factors = zip(*(_spread(part, column) for part, column in zip(edges, uniform.T)))
         weights = np.prod(factors, axis=0)
         return Quadrature(coordinates, points, weights / weights.sum(), tensor=False)
-    counts = [10 * (len(part) - 1) if on_grids else max(10 * (len(part) - 1), 2000) for part in edges]
+    counts = [max(_POINTS_PER_CELL * (len(part) - 1), 0 if on_grids else _NETWORK_AXIS) for part in edges]
     for rank, axis in enumerate(np.argsort(counts)):  # short axes leave their share to the long ones
         counts[axis] = min(counts[axis], int(budget ** (1 / (len(counts) - rank))))
         budget //= counts[axis]
@@ -129,7 +133,8 @@ def _on_mesh(fields: Sequence[Field]) -> Quadrature:
 def _in_region(statement: Statement, coordinates: tuple[str, ...], edges: Sequence[Floats]) -> Quadrature:
     """Points of the real domain, however thin, with more near its small parts and where breaks in time crowd."""
     rule = _scattered(statement, coordinates)
-    points, weights = [], rule.weights
+    points = []
+    weights = rule.weights
     for name, own in zip(coordinates, edges):
         places = rule.points[:, statement.coordinates.index(name)]
         in_mesh = statement.mesh is not None and name in statement.space
@@ -142,13 +147,15 @@ def _in_region(statement: Statement, coordinates: tuple[str, ...], edges: Sequen
 
 @lru_cache(maxsize=8)
 def _scattered(statement: Statement, coordinates: tuple[str, ...]) -> QuadratureRule:
+    """Quasi-random points of the domain, the same at every call."""
     return domain_of(statement).over(coordinates).scatter(_NETWORK_POINTS, np.random.default_rng(0), _GRADED)
 
 
 def _rule(edges: Floats, count: int) -> tuple[Floats, Floats]:
+    """Gauss points in every cell if `count` allows, and otherwise that many stratified ones; with their weights."""
     # Exactly ten Gauss points would sit on the zeros of a grid's leading error term, so use an odd number.
-    if count == 10 * (len(edges) - 1):
-        return composite_gauss(edges, 11)
+    if count == _POINTS_PER_CELL * (len(edges) - 1):
+        return composite_gauss(edges, _POINTS_PER_CELL + 1)
     index = np.arange(count)
     return _spread(edges, (index + kronecker_points(count, 1)[:, 0]) / count)
 
@@ -169,6 +176,7 @@ def scale_of(statement: Statement, name: str, rule: Quadrature, values: Floats) 
 
 
 def equation_scale(statement: Statement, name: str) -> float:
+    """The size that the equations and conditions lead one to expect of a field."""
     from pdsl.compiler.scales import field_scales
 
     return field_scales(statement)[name].size
@@ -178,10 +186,12 @@ def differences(
     statement: Statement, fields: Mapping[str, Field], others: Mapping[str, Field], trust_others: bool = False
 ) -> tuple[dict[str, float], dict[str, float]]:
     """Each field's relative difference from its counterpart, and its scale, which the trusted one of the two sets."""
-    errors, scales = {}, {}
+    errors = {}
+    scales = {}
     for name, field in fields.items():
         rule = quadrature(statement, [field, others[name]])
-        ours, theirs = rule.values(field), rule.values(others[name])
+        ours = rule.values(field)
+        theirs = rule.values(others[name])
         scales[name] = scale_of(statement, name, rule, theirs if trust_others else ours)
         error = rule.rms(ours - theirs) / scales[name]
         errors[name] = error if np.isfinite(error) else float("inf")

@@ -42,11 +42,13 @@ def checked_place(statement: Statement, given: Mapping[str, ArrayLike]) -> dict[
 
 
 def listing(items: Collection[str]) -> str:
+    """As in prose: a, b and c."""
     *others, last = items
     return f"{', '.join(others)} and {last}" if others else last
 
 
 def _within_interval(statement: Statement, name: str, given: ArrayLike) -> Floats:
+    """One coordinate's values as floats, once they are known to be real and in its interval."""
     if name not in statement.domain:
         raise ProblemError(f"'{name}' is not a coordinate.{_advice(statement, name)}")
     try:
@@ -65,6 +67,7 @@ def _within_interval(statement: Statement, name: str, given: ArrayLike) -> Float
 
 
 def _advice(statement: Statement, name: str) -> str:
+    """What the user may have meant by a name that is no coordinate."""
     if name in statement.parameters:
         return " It is a parameter: change it and solve again."
     return suggestion(name, statement.domain) or f" The domain has {listing(statement.coordinates)}."

@@ -12,6 +12,7 @@ from pdsl.compiler.integrals import has_holes, nesting
 from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
+from pdsl.language.frame import ANGLES
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable
 from pdsl.results.points import checked_coordinates
@@ -19,7 +20,14 @@ from pdsl.results.points import checked_coordinates
 Fields = Mapping[str, Field]
 
 _POINTS_A_SIDE = {1: 1001, 2: 201, 3: 51, 4: 21, 5: 11}  # these give round coordinates
-_POINTS_IN_ALL = 3e5
+_POINTS_IN_ALL = 3e5  # with more coordinates, about as many as five have
+_CURVE_EXTRA = 20  # times the even points, which a curve may gain at fronts
+_FEWER_PER_INTEGRAL = 4  # times, along each axis
+_LEAST_POINTS = 5  # show more than a trend
+_FULL_TURN = 2 * np.pi * 1.001  # also where the user has rounded pi
+_POINTS_IN_A_CELL = 8  # show the polynomial in a narrow cell
+_FINE_AXIS = 100  # points, from which a cell counts as narrow if it has under four; on a coarser axis, under one
+_COINCIDENT = 1e-9  # of a coordinate: an extra point this near an even one adds nothing
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,7 @@ def masked_values(statement: Statement, expression: Expr, fields: Fields, points
 
 
 def open_mesh(axes: Mapping[str, Floats]) -> dict[str, Floats]:
+    """Each axis along a dimension of its own, so that together they broadcast to a grid."""
     return dict(zip(axes, np.ix_(*axes.values())))
 
 
@@ -65,9 +74,9 @@ def axes_for(
     """Even axes, with more points where the fields' breaks show fronts. They are coarser for costly integrals."""
     count = _POINTS_A_SIDE.get(len(names)) or max(2, int(_POINTS_IN_ALL ** (1 / max(len(names), 1))))
     count = (count - 1) * fineness + 1
-    extra = 20 * count if len(names) == 1 else count if len(names) <= 3 else 0
+    extra = _CURVE_EXTRA * count if len(names) == 1 else count if len(names) <= 3 else 0
     if depth := 0 if expression is None else nesting(expression):
-        count = extra = min(count, max(5, count // 4**depth))
+        count = extra = min(count, max(_LEAST_POINTS, count // _FEWER_PER_INTEGRAL**depth))
     return {name: _axis(breaks_along(statement, fields, name), count, extra) for name in names}
 
 
@@ -85,6 +94,7 @@ def chosen_axes(statement: Statement, fields: Fields, given: Mapping[str, ArrayL
 def sample_fields(
     statement: Statement, fields: Fields, axes: Mapping[str, Floats], attributes: Mapping[str, str | float]
 ) -> Samples:
+    """Each field on the grid of its own coordinates, with NaN in holes."""
     variables = {}
     for name, coordinates in statement.fields.items():
         mesh = open_mesh({coordinate: axes[coordinate] for coordinate in coordinates})
@@ -96,17 +106,21 @@ def polar_angle(statement: Statement) -> str | None:
     """The name of the angle, if space has one beside a radius `r`."""
     if "r" not in statement.space or statement.domain["r"][0] < 0:
         return None
-    angles = [name for name in ("theta", "θ") if name in statement.space]
-    return angles[0] if angles and statement.length(angles[0]) <= 2 * np.pi * (1 + 1e-3) else None
+    angles = [name for name in ANGLES if name in statement.space]
+    return angles[0] if angles and statement.length(angles[0]) <= _FULL_TURN else None
 
 
 def _axis(breaks: Floats, count: int, most_extra: int) -> Floats:
+    """`count` even points, and up to `most_extra` more in the cells that are too narrow for those."""
     even = np.linspace(breaks[0], breaks[-1], count)
-    spacing, widths = even[1] - even[0], np.diff(breaks)
-    narrow = widths < (4 if count > 100 else 1) * spacing
-    extra = (breaks[:-1][narrow, None] + widths[narrow, None] * np.arange(8) / 8).ravel()
+    spacing = even[1] - even[0]
+    widths = np.diff(breaks)
+    narrow = widths < (4 if count > _FINE_AXIS else 1) * spacing
+    extra = (
+        breaks[:-1][narrow, None] + widths[narrow, None] * np.arange(_POINTS_IN_A_CELL) / _POINTS_IN_A_CELL
+    ).ravel()
     if not most_extra or not extra.size:
         return even
     extra = extra[:: -(-len(extra) // most_extra)]
     nearest = even[np.rint((extra - even[0]) / spacing).astype(int)]
-    return np.union1d(even, extra[np.abs(extra - nearest) > 1e-9 * np.abs(nearest)])
+    return np.union1d(even, extra[np.abs(extra - nearest) > _COINCIDENT * np.abs(nearest)])

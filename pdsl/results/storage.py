@@ -37,12 +37,14 @@ def write_solution(target: Path, samples: Samples, solution: SolutionData) -> No
 
 
 def write_unfinished(target: Path, problem: Mapping[str, Any], work: Work) -> None:
+    """Keeps a solve that has no answer yet."""
     tree, records = _records(work, {})
     samples = Samples({}, {}, {"status": "unfinished"})
     write_container(target, Contents(_UNFINISHED, {"problem": problem, "work": tree}, records), samples)
 
 
 def read_solution(path: FilePath) -> SolutionData:
+    """Raises if the file holds only unfinished work."""
     _, _, solution = read_solve(path)
     if solution is None:
         raise ProblemError(f"{path} holds an unfinished solve, which has no answer yet. Resume it.")

@@ -32,7 +32,11 @@ _SNAPSHOTS = 11  # in one file; with 41 in a series, both fall on round times
 _STEPS = 41
 _SIMPLICES = {1: 2000, 2: 60_000, 3: 300_000}  # by dimension: a file of some megabytes
 _SQUARE = [(0, 0), (1, 0), (1, 1), (0, 1)]
-_CORNERS = {1: [(0,), (1,)], 2: _SQUARE, 3: [(*corner, level) for level in (0, 1) for corner in _SQUARE]}
+_CORNERS: dict[int, Sequence[tuple[int, ...]]] = {
+    1: [(0,), (1,)],
+    2: _SQUARE,
+    3: [(*corner, level) for level in (0, 1) for corner in _SQUARE],
+}
 _CELL_TYPES = {(1, 2): "line", (2, 3): "triangle", (2, 4): "quad", (3, 4): "tetra", (3, 8): "hexahedron"}
 
 

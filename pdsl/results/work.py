@@ -12,7 +12,8 @@ Work = Mapping[str, Any]  # nested dicts and lists of JSON, float arrays and fie
 
 def flattened(work: Work, fields: dict[str, Field]) -> tuple[Any, Record]:
     """The work as JSON and one record of its arrays. Its fields are added to `fields`, unless they are there."""
-    names, arrays = {id(field): name for name, field in fields.items()}, dict[str, Floats]()
+    names = {id(field): name for name, field in fields.items()}
+    arrays = dict[str, Floats]()
 
     def plain(item: Any) -> Any:
         if isinstance(item, Field):
@@ -30,6 +31,7 @@ def flattened(work: Work, fields: dict[str, Field]) -> tuple[Any, Record]:
 
 
 def unflattened(item: Any, arrays: Record, field: Callable[[str], Field]) -> Any:
+    """The work that `flattened` made this JSON of. `field` gives each field by its name."""
     if not isinstance(item, dict):
         return [unflattened(part, arrays, field) for part in item] if isinstance(item, list) else item
     if "items" in item:

@@ -100,7 +100,7 @@ class _Wedges:
             exponents[ridge] = np.where(
                 _data_jump([rows[w] for w in walls], [defects[w] for w in walls]), 0, known[key]
             )
-        is_singular = (exponents < 1).any(axis=1)
+        is_singular = exponents.min(axis=1) < 1
         if not is_singular.any():
             return None
         chosen = fans[np.flatnonzero(is_singular[fans.ridges])]

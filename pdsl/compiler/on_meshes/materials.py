@@ -17,6 +17,7 @@ from pdsl.language.statement import Statement
 from pdsl.language.symbols import Floor, If, Indicator, Series, nonlocal_terms, symbol
 from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints
 from pdsl.numerics.mesh.quadrature import cell_rule
+from pdsl.numerics.mesh.reference import Indices
 
 _SAMPLED_DEGREE = 2  # of the Gauss rule whose points stand for a cell: they keep well away from its sides
 
@@ -103,7 +104,7 @@ class Materials:
         return self.mesh.points_in(cells, reference)
 
     @cached_property
-    def _samples(self) -> tuple[Floats, Floats]:
+    def _samples(self) -> tuple[Floats, Indices]:
         """Points within every cell, and their subdomains."""
         points = cell_rule(self.mesh, _SAMPLED_DEGREE).points
         return points.positions, self.mesh.subdomains[points.cells]

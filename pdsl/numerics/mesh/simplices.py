@@ -39,7 +39,7 @@ def subdivided(elements: Elements, count: int) -> tuple[MeshPoints, Indices, Ind
     sides = elements.numbers % FACETS_PER_CELL if elements.are_facets else np.zeros(len(elements), np.intp)
     vertex_count = max(int(block.vertices.max()) for block in mesh.blocks) + 1
     codes = np.random.default_rng(0).integers(2**63, size=vertex_count + mesh.subdomains.max() + 1, dtype=np.uint64)
-    groups = []
+    groups: list[CellPoints] = []
     keys = []
     simplices = []
     for block, slots, local in mesh.by_block(elements.cells):

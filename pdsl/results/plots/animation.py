@@ -24,9 +24,9 @@ from pdsl.results.plots.views import View, motion_views
 from pdsl.results.points import checked_place
 from pdsl.results.readings.expression import SolvedExpression
 
-_MOST_FRAMES = 1000
+_MOST_FRAMES = 1000  # each is held in memory
 _FRAME_MILLISECONDS = 100
-_DPI = 90
+_DPI = 90  # less than a still picture's, for the size of the file
 
 Mover = Callable[[int], None]  # shows the frame of that number
 

@@ -17,9 +17,9 @@ from pdsl.results.files import FilePath
 from pdsl.results.plots.figure import PanelGroup, Picture, assemble
 from pdsl.results.readings.expression import SolvedExpression
 
-_MOST_POINTS = 4000
-_MOST_CURVES = 10
-_MOST_COLUMNS = 9
+_MOST_POINTS = 4000  # more would only cover each other
+_MOST_CURVES = 10  # matplotlib has so many colours
+_MOST_COLUMNS = 9  # three rows of panels
 
 Curve = tuple[str, np.ndarray, dict[str, float] | None]  # a label, its rows, and its place if the solution holds it
 
@@ -73,7 +73,8 @@ def _curves(solution: SolutionData, name: str) -> tuple[str, list[Curve]] | None
     counts = {c: len(np.unique(values)) for c, values in found[0][1].points.items()}
     if not counts:
         return None
-    along, curves = max(counts, key=lambda c: (counts[c], c == TIME)), list[Curve]()
+    along = max(counts, key=lambda c: (counts[c], c == TIME))
+    curves = list[Curve]()
     others = [c for c in counts if c != along]
     for settings, observed in found:
         table = np.column_stack([np.zeros(len(observed.rows)), *(observed.points[c] for c in others)])
@@ -88,8 +89,10 @@ def _curves(solution: SolutionData, name: str) -> tuple[str, list[Curve]] | None
 
 
 def _column(solution: SolutionData, name: str, figure: SubFigure) -> None:
+    """One observed quantity: its readings and the fitted curves, over its residuals in units of the noise."""
     assert solution.fit and solution.statement.data
-    column, data = solution.fit.columns[name], solution.statement.data.columns
+    column = solution.fit.columns[name]
+    data = solution.statement.data.columns
     top, bottom = figure.subplots(2, 1, sharex=True, height_ratios=[3, 1])
     along, curves = _curves(solution, name) or (None, [("", np.flatnonzero(np.isfinite(column.readings)), None)])
     across: Floats = column.fitted if along is None else data[along]
@@ -115,7 +118,9 @@ def _function_block(function: FunctionWithBand) -> PanelGroup:
 
 
 def _function(function: FunctionWithBand, figure: SubFigure) -> None:
-    names, spans = function.arguments, function.expansion.spans
+    """A curve with its band, or for two arguments a map of the function beside one of its standard error."""
+    names = function.arguments
+    spans = function.expansion.spans
     lines = [np.linspace(span.lower, span.upper, 300 if len(names) == 1 else 60) for span in spans[:2]]
     at = dict(zip(names, np.ix_(*lines))) | {n: np.array((s.lower + s.upper) / 2) for n, s in zip(names[2:], spans[2:])}
     if len(names) == 1:

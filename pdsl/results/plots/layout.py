@@ -109,6 +109,7 @@ def panel_size(view: View) -> tuple[float, float]:
 def _picture(
     solution: SolutionData, views: Sequence[View], place: Mapping[str, float], path: FilePath | None
 ) -> Picture:
+    """The views side by side, written to `path` if there is one."""
     blocks = _blocks(views)
     if not blocks:
         raise ProblemError("There is nothing to draw: no coordinate is left free. To get a number, use .read(...).")
@@ -116,11 +117,13 @@ def _picture(
 
 
 def title_of(solution: SolutionData, place: Mapping[str, float]) -> str:
+    """The problem's name and the place, over the line on how far the answer can be trusted."""
     heading = ", at ".join(filter(None, [solution.statement.name, place_text(place)]))
     return f"{heading}\n{solution.verdict()}".strip()
 
 
 def convergence_picture(solution: SolutionData, path: FilePath | None) -> Picture:
+    """The error estimate of each attempt against the time taken."""
     history = PanelGroup(1, partial(panels.convergence, reports=[solution.report]))
     return assemble([history], title_of(solution, {}), path, solution.statement.inputs)
 
@@ -134,6 +137,7 @@ def comparison_picture(solutions: Sequence[SolutionData]) -> Picture:
 
 
 def _blocks(views: Sequence[View]) -> list[PanelGroup]:
+    """Maps for the views of several coordinates, and then curves for those of one."""
     blocks = [block for view in views if len(view.free) > 1 for block in _map_blocks(view, len(views) == 1)]
     for free in dict.fromkeys(view.free for view in views if len(view.free) == 1):
         blocks += _curve_blocks([view for view in views if view.free == free])

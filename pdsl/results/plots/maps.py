@@ -97,6 +97,7 @@ def tessellation_of(view: View, fineness: float = 1.0) -> Tessellation:
 
 
 def colour_scale(sheets: Sequence[ColourMap], in_decades: bool = False) -> ScalarMappable:
+    """One scale for all the maps: by decades, about zero if they go far both ways, or else from least to greatest."""
     values = np.concatenate([sheet.limits.ravel() for sheet in sheets])
     known = values[np.isfinite(values)]
     low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 0.0)

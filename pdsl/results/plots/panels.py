@@ -13,7 +13,7 @@ from pdsl.results.plots.labels import label_curves
 from pdsl.results.plots.views import View, logarithmic_times
 from pdsl.results.report import Report
 
-_PROFILES = 6
+_PROFILES = 6  # more curves than this cannot be told apart by colour
 
 
 def curves(part: SubFigure, views: Sequence[View], axis: Floats, logarithmic: bool) -> None:

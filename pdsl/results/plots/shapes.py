@@ -42,8 +42,9 @@ def draw_colours(plot: Axes, grid: Tessellation, positions: Floats, values: Floa
         return
     if len(simplices):
         shown = np.clip(np.nan_to_num(values), *colours.get_clim())
-        triangles = Triangulation(*positions.T, simplices)
-        plot.tripcolor(triangles, shown, shading="gouraud", cmap=colours.cmap, norm=colours.norm, rasterized=True)
+        triangles = Triangulation(positions[:, 0], positions[:, 1], simplices)
+        scale: dict[str, Any] = {"cmap": colours.cmap, "norm": colours.norm}
+        plot.tripcolor(triangles, shown, shading="gouraud", rasterized=True, **scale)
     draw_outline(plot, grid, positions, colors="black", linewidths=0.8)
 
 
@@ -81,11 +82,12 @@ def draw_streamlines(plot: Axes, grid: Tessellation, vector: VectorField, fixed:
     lengths = np.array([statement.length(name) for name in grid.names])
     counts = np.sqrt(_STREAM_POINTS * lengths / lengths[::-1]).astype(int) + 5
     axes = {name: np.linspace(*statement.domain[name], count)[1:-1] for name, count in zip(grid.names, counts)}
-    points = {**fixed, **open_mesh(axes)}
+    points: dict[str, Any] = {**fixed, **open_mesh(axes)}
     in_plane = [vector.components[statement.space.index(name)] for name in grid.names]
     across, up = (np.ma.masked_invalid(masked_values(statement, part, grid.fields, points).T) for part in in_plane)
     density = np.maximum(_STREAMLINES * np.sqrt(lengths / lengths[::-1]), _STREAMLINES / 2)
-    plot.streamplot(*axes.values(), across, up, density=tuple(density), color="white", linewidth=0.6, arrowsize=0.7)
+    x, y = axes.values()
+    plot.streamplot(x, y, across, up, density=tuple(density), color="white", linewidth=0.6, arrowsize=0.7)
 
 
 def draw_arrows(plot: Axes, grid: Tessellation, vectors: Floats) -> None:

@@ -20,6 +20,9 @@ from pdsl.results.vectors import VectorField, displacement_of, velocity_of
 
 _PROBES = 25  # along each coordinate of a shape
 _EARLY = 0.005  # of the time span
+_EARLIEST = 1e-14  # of the time span: no step is shorter
+_TIMES = 1001  # about one for each pixel
+_UNSEEN = 0.005  # of a curve's whole variation: the axis starts once it has changed by so much
 _EARLY_SHARE = 0.5  # of a curve's whole variation
 
 
@@ -67,6 +70,7 @@ class View:
         return replace(self, fixed={**self.fixed, **place})
 
     def axes(self, fineness: int = 2) -> dict[str, Floats]:
+        """The values of its free coordinates at which to draw it."""
         quantity = self.quantity
         return axes_for(self.statement, quantity.solution.fields, self.free, quantity.expression, fineness)
 
@@ -149,6 +153,7 @@ def vector_view(solution: SolutionData, vector: VectorField, fixed: Mapping[str,
 
 
 def size_of(solution: SolutionData, vector: VectorField) -> SolvedExpression:
+    """The vector's length."""
     squared = sympy.Add(*(component**2 for component in vector.components))
     return SolvedExpression(solution, f"|{vector.text}|", sympy.Pow(squared, sympy.S.Half, evaluate=False))
 
@@ -159,7 +164,8 @@ def _finite(values: Floats) -> Floats:
 
 def error_view(quantity: SolvedExpression, fixed: Mapping[str, float]) -> View:
     """The true error of a field that has an `exact`, and otherwise the estimate."""
-    solution, name = quantity.solution, quantity.text
+    solution = quantity.solution
+    name = quantity.text
     if name in solution.statement.exact:
         gap = JetVariable(name).symbol - solution.statement.exact[name]
         return _TrueError(SolvedExpression(solution, f"true error of {name}", If(gap, gap, -gap)), fixed)
@@ -173,17 +179,19 @@ def logarithmic_times(views: Sequence[View]) -> Floats | None:
     lower, upper = views[0].statement.domain[TIME]
     if not 0 <= lower < _EARLY * upper:
         return None
-    times = np.geomspace(lower or 1e-14 * upper, upper, 1001)
-    starts, early = [], False
+    times = np.geomspace(lower or _EARLIEST * upper, upper, _TIMES)
+    starts = []
+    early = False
     for view in views:
         change = np.cumsum([0, *np.abs(np.nan_to_num(np.diff(view.values({TIME: times}))))])
         if change[-1] > 0:
-            starts.append(times[change.searchsorted(0.005 * change[-1])])
+            starts.append(times[change.searchsorted(_UNSEEN * change[-1])])
             early |= np.interp(_EARLY * upper, times, change) > _EARLY_SHARE * change[-1]
-    return np.geomspace(min(starts), upper, 2001) if early else None
+    return np.geomspace(min(starts), upper, 2 * _TIMES - 1) if early else None
 
 
 def _rounded(values: Floats, lower: float, upper: float) -> list[float]:
+    """Each value with no more digits than tell it from its neighbours, within the interval, whose ends are kept."""
     gaps = np.minimum(np.diff(values, prepend=-np.inf), np.diff(values, append=np.inf))
     rounded = [round(float(v), -int(np.floor(np.log10(gap / 2)))) if gap > 0 else v for v, gap in zip(values, gaps)]
     return sorted(

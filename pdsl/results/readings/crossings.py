@@ -1,4 +1,8 @@
-"""Finds every place where an expression of a solution passes a level along one coordinate."""
+"""Finds every place where an expression of a solution passes a level along one coordinate.
+
+Intervals are bisected until enclosures show each to be clear of the level or monotone (R. E. Moore, Interval Analysis,
+1966). Each change of sign is then bracketed.
+"""
 
 from collections.abc import Callable
 
@@ -19,6 +23,8 @@ _GROWTH = 1.1  # by this factor, which even a logarithm manages and a removable 
 _DOUBT_GROWTH = 1000  # the most by which the doubt within a cell is taken to exceed that at its ends
 _RESOLUTION = 1e-19  # of the interval, to which a root near zero is found
 _STEP = 1e-7  # of the interval, over which a slope is measured
+_SHORT = 0.6  # of error / slope: the search begins short of the likely answer, and doubles
+_LONGEST_GUESS = 1e-4  # of the interval, for near a peak the slope says nothing
 _REFINEMENTS = 3  # halvings of the last doubling, which leave a root's error 12% too large at most
 
 
@@ -28,10 +34,12 @@ def find_crossings(section: Section, level: float, doubt: Curve) -> Floats:
 
     cells = section.cells()
     local = section.local_bounds()
-    doubts = doubt(edges := np.union1d(cells.lower, cells.upper))
+    edges = np.union1d(cells.lower, cells.upper)
+    doubts = doubt(edges)
     cell_doubts = np.minimum(doubts[:-1], doubts[1:])
 
     def examine(boxes: Boxes) -> Flags:
+        """Which boxes may still hide a crossing, or an edge of the domain."""
         survey = local.survey(section.one_owner(boxes))
         bounds, *regions = survey.bounds
         margin = cell_doubts[boxes.owner]
@@ -58,9 +66,11 @@ def find_crossings(section: Section, level: float, doubt: Curve) -> Floats:
     margins = np.full(len(places), 4 * np.spacing(abs(level)))
     margins[is_close] += doubt(places[is_close])
     is_sure = (np.abs(values) > margins) | np.isnan(values)
-    places, sides = places[is_sure], np.sign(values[is_sure])
+    places = places[is_sure]
+    sides = np.sign(values[is_sure])
     changes = np.flatnonzero(sides[:-1] == -sides[1:])
-    left, right = places[changes], places[changes + 1]
+    left = places[changes]
+    right = places[changes + 1]
     found = find_root(excess, (left, right), tolerances={"xatol": _RESOLUTION * np.ptp(edges)})
     roots = np.array(found.x, dtype=float)
     if (lost := ~found.success).any():  # it met a value that is not finite
@@ -71,7 +81,12 @@ def find_crossings(section: Section, level: float, doubt: Curve) -> Floats:
 def _at_poles(excess: Curve, roots: Floats, lower: float, upper: float) -> Flags:
     """Which changes of sign the curve makes by way of infinity: it grows towards them, from one side at least."""
     steps = _NEAR * np.spacing(max(abs(lower), abs(upper))) * np.array([[-1], [1]])
-    near, far = (np.abs(excess(np.clip(roots + steps * n, lower, upper).ravel())).reshape(2, -1) for n in (1, _REMOTE))
+
+    def on_both_sides(distances: Floats) -> Floats:
+        return np.abs(excess(np.clip(roots + distances, lower, upper).ravel())).reshape(2, -1)
+
+    near = on_both_sides(steps)
+    far = on_both_sides(_REMOTE * steps)
     return np.asarray((near > _GROWTH * far).any(axis=0) & ~(np.abs(excess(roots)) < near.min(axis=0) / 2))
 
 
@@ -82,17 +97,20 @@ def root_errors(excess: Curve, error: Curve, roots: Floats, lower: float, upper:
     least = np.maximum(8 * np.spacing(np.abs(roots)), 2 * _RESOLUTION * (upper - lower))
 
     def change(step: Floats | float) -> Floats:
+        """Half the change of the curve from a step before each root to a step after it."""
         return np.abs(excess(np.minimum(roots + step, upper)) - excess(np.maximum(roots - step, lower))) / 2
 
     at_jump = change(least) > np.maximum(errors, change(_REMOTE * least)) / 2
     step = _STEP * (upper - lower)
     with np.errstate(all="ignore"):
-        guess = np.fmax(least, np.where(at_jump, least, np.fmin(0.6 * errors * step / change(step), step * 1e3)))
+        by_slope = np.fmin(_SHORT * errors * step / change(step), _LONGEST_GUESS * (upper - lower))
+        guess = np.fmax(least, np.where(at_jump, least, by_slope))
     reach = np.zeros(len(roots))
     for end, side in ((lower, -1), (upper, 1)):
         room = np.abs(end - roots)
 
         def is_within(distances: Floats, chosen: Flags, side: int = side) -> Flags:
+            """Which of the chosen roots have the curve within its error at these distances, on one side."""
             places = np.clip(roots[chosen] + side * distances[chosen], lower, upper)
             within = np.zeros(len(roots), bool)
             allowed = errors[chosen]
@@ -107,7 +125,9 @@ def root_errors(excess: Curve, error: Curve, roots: Floats, lower: float, upper:
             far = np.where(growing, 2 * far, far)
         near = np.where(far > guess, far / 2, 0.0)
         for _ in range(_REFINEMENTS):
-            within = is_within(middle := (near + far) / 2, np.isfinite(errors))
-            near, far = np.where(within, middle, near), np.where(within, far, middle)
+            middle = (near + far) / 2
+            within = is_within(middle, np.isfinite(errors))
+            near = np.where(within, middle, near)
+            far = np.where(within, far, middle)
         reach = np.maximum(reach, np.minimum(np.maximum(far, least), room))
     return np.where(np.isfinite(errors), reach, np.inf)

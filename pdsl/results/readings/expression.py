@@ -127,6 +127,7 @@ class SolvedExpression:
         return masked_values(self.solution.statement, self.expression, self.solution.fields, points)
 
     def _ordered(self, place: Mapping[str, float]) -> dict[str, float]:
+        """In the domain's sequence of coordinates."""
         return {name: place[name] for name in self.solution.statement.domain if name in place}
 
     def _section(self, expression: Expr, fixed: Mapping[str, float]) -> Section:
@@ -163,6 +164,7 @@ class SolvedExpression:
         return ProblemError(f"'{self.text}' has no value {where}.")
 
     def _extreme(self, sign: int, fixed: Mapping[str, float]) -> Reading:
+        """The greatest value of the expression times `sign`, as a reading of the expression itself."""
         section = self._section(sign * self.expression, fixed)
         if finest_field(self.solution.fields) and set(section.free) & set(self.solution.statement.space):
             return self._extreme_on_mesh(sign, section)

@@ -2,7 +2,8 @@
 
 Both miss much the same part of a singular value, and both are finite where the truth is not. So the point is approached
 by halving the distance to it, for as long as they agree on each change. A power of the distance makes those changes a
-geometric series, whose sum is the true value, if it has one: this is Aitken's extrapolation.
+geometric series, whose sum is the true value, if it has one: this is Aitken's extrapolation (A. C. Aitken,
+Proc. Roy. Soc. Edinburgh 46, 1926).
 """
 
 from collections.abc import Iterator
@@ -25,7 +26,7 @@ from pdsl.numerics.point_sets import kronecker_points
 from pdsl.numerics.polynomials import gauss
 from pdsl.results.sampling import Fields, breaks_along, cell_widths
 
-_HALVINGS = 44  # of the distance, down to the finest cell that floating point allows
+_HALVINGS = 40  # of a distance or of a panel, down to about the finest cell that floating point allows
 _AGREEMENT = 0.12  # of a change, within which both approximations must agree on it
 _RUN = 3  # changes in a row that show a law
 _SMOOTH = 0.56  # the ratio of changes is a half for a smooth function, or less
@@ -36,9 +37,10 @@ _STEEP = 0.3  # of its change over half a cell: a smooth quantity makes a tenth 
 _BESIDE = 0.02  # of a cell: on a wall, a condition may make both agree at the point itself
 _ROUNDING = 1e-9  # of its size: a smaller difference is no sign of anything
 _CANDIDATES = 3  # places in an integral that are examined, worst first
-_HALVINGS = 40  # of the panels of an inner integral
 _SHARES = kronecker_points(3, 1)[:, 0]  # of an enclosing integral's interval; none is special
-_SHELL_NODES = 8
+_SHELL_NODES = 8  # Gauss points, which integrate a power of the distance over one halving to ten digits
+_JUST_WITHIN = 1e-6  # of a cell, so that its own polynomial is read and not its neighbour's
+_SAME_PLACE = 0.02  # of an interval: candidates closer than this see one singularity
 
 
 def singular_errors(
@@ -48,7 +50,7 @@ def singular_errors(
     expression = as_plain_integrals(statement, expression)
     # Inner integrals need few digits here, and where a region's chord vanishes they are all rounding.
     effort = replace(Effort.for_nesting(max(nesting(expression), 1), coarse=False), halvings=_HALVINGS, complete=False)
-    pair = _Pair(statement, *(Evaluator(statement, side, effort) for side in (fields, companion)))
+    pair = _Extrapolation(statement, *(Evaluator(statement, side, effort) for side in (fields, companion)))
     dimensions = max(map(np.ndim, points.values()), default=0)
     with np.errstate(all="ignore"):
         found = list(pair.errors(expression, {name: np.array(v, ndmin=dimensions) for name, v in points.items()}))
@@ -56,12 +58,15 @@ def singular_errors(
 
 
 @dataclass(frozen=True)
-class _Pair:
+class _Extrapolation:
+    """The two approximations, between which each change is confirmed."""
+
     statement: Statement
     ours: Evaluator
     theirs: Evaluator
 
     def errors(self, expression: Expr, points: Points) -> Iterator[tuple[Expr, Floats]]:
+        """Each jet variable and each integral of the expression, with its further error at the points."""
         for jet in local_jet_variables(expression):
             yield jet.symbol, self._at_points(jet, points)
         for term in filter(jet_variables, nonlocal_terms(expression)):
@@ -79,11 +84,14 @@ class _Pair:
                 yield item, np.median(np.atleast_1d(errors), axis=-1)
 
     def _both(self, expression: Expr, points: Points) -> Floats:
+        """The values from both approximations, along a new first axis."""
         shape = np.broadcast_shapes(*(values.shape for values in points.values()))
         return np.array([np.broadcast_to(side.values(expression, points), shape) for side in (self.ours, self.theirs)])
 
     def _at_points(self, jet: JetVariable, points: Points) -> Floats:
-        statement, plain = self.statement, JetVariable(jet.field, jet.derivative).symbol
+        """The error that shows on rays along each coordinate, from both ends of its interval towards the points."""
+        statement = self.statement
+        plain = JetVariable(jet.field, jet.derivative).symbol
         at = {name: dict(jet.at).get(name, name) for name in statement.fields[jet.field]}
         dimensions = max(map(np.ndim, points.values()), default=0)
         place = {name: points[v] if isinstance(v, str) else np.array(v, ndmin=dimensions) for name, v in at.items()}
@@ -117,7 +125,9 @@ class _Pair:
         return np.asarray(is_steep | (gap > _SUSPECT * change + noise))
 
     def _in_integral(self, term: Expr, points: Points, lower: Floats, upper: Floats) -> Floats:
-        integrand, name = term.args[0], term.args[1].name
+        """The error from the few cell ends at which the approximations of the integrand differ most."""
+        integrand = term.args[0]
+        name = term.args[1].name
         dimensions = max(map(np.ndim, (lower, upper, *points.values())))
         lower, upper = (np.array(limit, ndmin=dimensions)[..., None] for limit in (lower, upper))
         outer = {key: values[..., None] for key, values in points.items()}
@@ -128,7 +138,7 @@ class _Pair:
         others = np.stack([edges[..., 1:], edges[..., :-1]], -1).reshape(ends.shape)
         if not ends.size:
             return np.zeros(())
-        ours, theirs = self._both(integrand, {**outer, name: ends + 1e-6 * (others - ends)})
+        ours, theirs = self._both(integrand, {**outer, name: ends + _JUST_WITHIN * (others - ends)})
         change = np.abs(ours - ours.reshape(*ours.shape[:-1], -1, 2)[..., ::-1].reshape(ours.shape))
         gaps = np.nan_to_num(np.abs(ours - theirs))
         gaps = np.where((gaps > _SUSPECT * change + _ROUNDING * np.abs(ours)) & (ends != others), gaps, 0.0)
@@ -141,7 +151,7 @@ class _Pair:
             for limit in (lower, upper):
                 far = np.broadcast_to(limit, end.shape)[suspect]
                 errors[suspect] += _remainder(*self._shells(integrand, name, some, end[suspect], far))
-            gaps = np.where(np.abs(ends - end) > (upper - lower) / 50, gaps, 0.0)
+            gaps = np.where(np.abs(ends - end) > _SAME_PLACE * (upper - lower), gaps, 0.0)
         return errors
 
     def _shells(self, integrand: Expr, name: str, outer: Points, end: Floats, far: Floats) -> Floats:
@@ -154,11 +164,16 @@ class _Pair:
 
 
 def _distances() -> Floats:
+    """Shares of the way that halve again and again, and at last zero."""
     return np.append(0.5 ** np.arange(_HALVINGS), 0.0)
 
 
 def _remainder(changes: Floats, others: Floats) -> Floats:
-    """The error in the sum of each row of `changes`, of which `others` is a second approximation."""
+    """The error in the sum of each row of `changes`, of which `others` is a second approximation.
+
+    A few changes in a row, of one sign, on which both agree are a law. The rest of the row is compared with the
+    geometric series that continues it.
+    """
     is_sure = np.abs(changes - others) < _AGREEMENT * np.abs(changes)
     is_sure &= np.abs(changes) > _ROUNDING * np.nanmax(np.abs(changes), axis=-1, keepdims=True, initial=0.0)
     runs = np.lib.stride_tricks.sliding_window_view(np.where(is_sure, changes, np.nan), _RUN, axis=-1)
@@ -166,18 +181,23 @@ def _remainder(changes: Floats, others: Floats) -> Floats:
     ratio = (runs[..., -1] / runs[..., 0]) ** (1 / (_RUN - 1))
     rest, discord = (_beyond(np.nan_to_num(part)) for part in (changes, np.abs(changes - others)))
     diverges = (ratio >= _DIVERGENT) & (discord > _AGREEMENT * np.abs(runs[..., -1]))
-    errors = np.where(ratio < _DIVERGENT, _SAFETY * np.abs(runs[..., -1] * ratio / (1 - ratio) - rest), 0.0)
+    geometric_rest = runs[..., -1] * ratio / (1 - ratio)
+    errors = np.where(ratio < _DIVERGENT, _SAFETY * np.abs(geometric_rest - rest), 0.0)
     # The last law counts, and so does one that ends in more discord than its own changes.
     later_laws: Floats = np.cumsum(is_law[:, ::-1], axis=-1)[:, ::-1] - is_law
     ends = is_law & ~np.roll(is_law, -1, axis=-1)
     counts = ends & ((later_laws == 0) | (discord > np.abs(runs[..., -1]))) & (ratio > _SMOOTH)
     worst = np.where(counts, np.where(diverges, np.inf, errors), 0.0).max(axis=-1)
-    # A network may hold a singular function, and then its changes are still large at the very end.
+    return np.where(_never_shrinks(changes), np.inf, worst)
+
+
+def _never_shrinks(changes: Floats) -> Flags:
+    """Which rows still have large changes of one sign at the very end, as a network with a singular function has."""
     early = np.abs(np.nan_to_num(changes[:, : _HALVINGS // 4])).max(axis=-1, keepdims=True)
     is_endless = (np.abs(changes[:, -_RUN - 1 : -1]) > _AGREEMENT * early).all(axis=-1) & (early[:, 0] > 0)
     is_endless &= np.abs(np.sign(changes[:, -_RUN - 1 : -1]).sum(axis=-1)) == _RUN
     is_endless &= np.abs(changes[:, -2]) >= _DIVERGENT**_RUN * np.abs(changes[:, -_RUN - 2])
-    return np.where(is_endless, np.inf, worst)
+    return np.asarray(is_endless)
 
 
 def _beyond(terms: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """The greatest value of an expression of a solution, by branch and bound, with a local ascent from the best point.
 
-See Hansen and Walster, Global Optimization Using Interval Analysis (2004), chapters 12 and 14.
+See E. Hansen and G. W. Walster, Global Optimization Using Interval Analysis (2004), chapters 12 and 14.
 """
 
 from collections.abc import Callable
@@ -16,12 +16,14 @@ from pdsl.numerics.intervals import Interval
 from pdsl.results.readings.section import Section
 
 _PARTS = {1: 4}  # to a cut, by the number of axes; otherwise 2
-_BOXES = {1: 100_000, 2: 60_000}  # beyond the cells, by the number of axes; otherwise 20,000. The rest is an error.
+_BOXES = {1: 100_000, 2: 60_000, 3: 20_000}  # beyond the cells, by the number of axes: about a second's work
 _SHARE = 0.25  # of the best value's own error, by which another place may yet exceed it
 _MOST_SLACK = 1e-7  # of the largest value that was met: error estimates are often far too cautious
 _ROUNDING = 1e-12  # of the largest value that was met
 _SMALL = 0.02  # of the domain: unbounded boxes this small lie along a singularity, and a few speak for all
-_FOLLOWED = 16
+_FOLLOWED = 16  # the few, which are the highest
+_GENERIC = 0.382  # of an interval: a place at which nothing special happens
+_ASCENT = {"ftol": 1e-12, "maxiter": 60}  # to rounding, which a smooth peak reaches in about ten steps
 _RIVALS = 8  # other peaks whose errors are looked at
 _NEAR = 1e-5  # of the domain: closer to a face where it is 0/0, a quotient shows only the error of its numerator
 _REMOTE = 1e4  # widths of a pole's box, from where the value must grow on its way there
@@ -38,11 +40,13 @@ class Maximum:
 
 
 def highest(section: Section, error_at: Callable[[Floats], Floats]) -> Maximum | None:
-    """None if it has no value anywhere."""
+    """The section's greatest value, or None if it has none. `error_at` gives the solution's error at places."""
     return _BranchAndBound(section, error_at).run()
 
 
 class _BranchAndBound:
+    """Keeps the best place so far, and halves every box whose enclosure may exceed its height."""
+
     def __init__(self, section: Section, error_at: Callable[[Floats], Floats]) -> None:
         self._section = section
         self._error_at = error_at
@@ -59,7 +63,7 @@ class _BranchAndBound:
         cells = self._section.cells()
         rivals = self._start(cells)
         count = len(self._section.free)
-        most = len(cells) + _BOXES.get(count, 20_000)
+        most = len(cells) + _BOXES[min(count, 3)]
         leaves = bisect(self._off_removable_faces(cells), self._examine, parts=_PARTS.get(count, 2), most=most)
         if self._height == -np.inf:
             return None
@@ -94,15 +98,16 @@ class _BranchAndBound:
             self._polish()
             self._slack = float(np.fmin(_SHARE * self._error_at(self._place), _MOST_SLACK * self._size))
         is_peak = np.isfinite(values) & (values == maximum_filter(values, 3, mode="nearest")) & (values < values[index])
-        relief = (
-            values[is_peak] - minimum_filter(np.where(np.isfinite(values), values, np.inf), 3, mode="nearest")[is_peak]
-        )
+        lowest_neighbours = minimum_filter(np.where(np.isfinite(values), values, np.inf), 3, mode="nearest")
+        relief = values[is_peak] - lowest_neighbours[is_peak]
         peaks = np.argwhere(is_peak)[np.argsort(-relief)[:_RIVALS]]
         return np.stack([line[column] for line, column in zip(lines, peaks.T)], axis=-1)
 
     def _off_removable_faces(self, cells: Boxes) -> Boxes:
-        lower, upper = self._lower.copy(), self._upper.copy()
-        middle = lower + (upper - lower) * 0.382
+        """The cells, kept a little away from each face on which the expression has a value only as a limit."""
+        lower = self._lower.copy()
+        upper = self._upper.copy()
+        middle = lower + (upper - lower) * _GENERIC
         for axis, length in enumerate(self._upper - self._lower):
             for ends, inward in ((lower, 1), (upper, -1)):
                 if self._section.is_removable(np.where(np.arange(len(ends)) == axis, ends, middle)):
@@ -111,11 +116,14 @@ class _BranchAndBound:
         return inner[(inner.widths > 0).all(axis=1)]
 
     def _examine(self, boxes: Boxes) -> Flags:
+        """Takes note of a better centre, and returns the axes along which to cut each box that may still win."""
         ceilings, bounds, centres = self._ceilings(boxes)
         if centres.max() > self._height + self._slack:
             best = int(centres.argmax())
             if (height := float(self._section.values(boxes.middles[best]))) > self._height:
-                self._place, self._cell, self._height = boxes.middles[best], boxes.widths[best], height
+                self._place = boxes.middles[best]
+                self._cell = boxes.widths[best]
+                self._height = height
                 self._is_polished = False
         is_open = ceilings > self._height + self._slack + _ROUNDING * self._size
         lengths = self._upper - self._lower
@@ -140,6 +148,7 @@ class _BranchAndBound:
         return ceilings, bounds, np.where(is_inside, centres, -np.inf)
 
     def _is_at_pole(self, narrowest: Boxes) -> bool:
+        """Whether the best place is beside boxes that stayed unbounded, and the value grows on the way to it."""
         if not len(narrowest):
             return False
         with np.errstate(all="ignore"):
@@ -155,12 +164,14 @@ class _BranchAndBound:
         return bool(falls.reshape(2, -1).all(axis=0).any())
 
     def _polish(self) -> None:
+        """Climbs from the best place, unless that has been done since it last changed."""
         if self._is_polished:
             return
         self._is_polished = True
         place = _climb(self._section, self._place, self._cell)
         if (height := float(self._section.values(place))) > self._height:
-            self._place, self._height = place, height
+            self._place = place
+            self._height = height
 
 
 def _multiplier(bounds: Interval, region: Interval) -> Floats:
@@ -175,7 +186,10 @@ def _multiplier(bounds: Interval, region: Interval) -> Floats:
 
 
 def _climb(section: Section, start: Floats, cell: Floats) -> Floats:
-    """Works in units of the cell and of the function's change across it, so the user's units do not matter."""
+    """A local maximum within the regions, by SLSQP.
+
+    It works in units of the cell and of the function's change across it, so the user's units do not matter.
+    """
     from scipy.optimize import minimize
 
     lower, upper = section.extent.T
@@ -200,6 +214,6 @@ def _climb(section: Section, start: Floats, cell: Floats) -> Floats:
             jac="3-point",
             bounds=list(zip((lower - start) / cell, (upper - start) / cell)),
             constraints=[{"type": "ineq", "fun": scaled(level, False)} for level in section.regions],
-            options={"ftol": 1e-12, "maxiter": 60},
+            options=_ASCENT,
         )
     return place(np.nan_to_num(result.x))

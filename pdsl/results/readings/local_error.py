@@ -24,6 +24,7 @@ _SHIFT = symbol("shift#")
 _PLACING = 10 * NEARNESS  # of an integral: its surface, and the ends of that, are placed only so closely
 _LATITUDE = 10  # times its estimated error, beyond which a number is surely not zero
 _ROUNDING = 1e-9  # of its usual size, in a derivative of a field
+_SAMPLES = 256  # random points, which give a typical size to a tenth
 _STEPS = (-1, -0.4, 0.4, 1)  # of the reach: no two are a whole period of an error's ripple apart
 _WIDEST_REACH = 0.02  # of an interval
 
@@ -88,7 +89,7 @@ def _is_false_limit(solution: SolutionData, expression: Expr, points: Mapping[st
     is_limit = taken_as_limits(statement, expression, fields, points)
     if not is_limit.any() or (numerator := expression.as_numer_denom()[0]) == expression:
         return np.zeros((), bool)
-    spread = domain_of(statement).sample(16, np.random.default_rng(0))
+    spread = domain_of(statement).sample(_SAMPLES, np.random.default_rng(0))
     size = np.nan_to_num(np.abs(evaluate(statement, numerator, fields, spread))).max()
     doubt = _LATITUDE * local_error(solution, numerator, points) + _ROUNDING * size
     return np.asarray(is_limit & (np.abs(evaluate(statement, numerator, fields, points)) > doubt))
@@ -109,11 +110,11 @@ def _neighbours(
 
 
 def _size(statement: Statement, fields: Fields, report: Report, jet: JetVariable) -> float:
-    """What the margin, a relative error, is relative to."""
+    """The typical size of a jet variable, to which the report's margin, a relative error, applies."""
     if not jet.derivative:
         return report.scales[jet.field]
     random = np.random.default_rng(0)
-    spread = {name: random.uniform(*bounds, 256) for name, bounds in statement.domain.items()}
+    spread = {name: random.uniform(*bounds, _SAMPLES) for name, bounds in statement.domain.items()}
     values = masked_values(statement, JetVariable(jet.field, jet.derivative).symbol, fields, spread)
     least = report.scales[jet.field] / np.prod([statement.length(name) for name in jet.derivative])
     return float(max(least, np.sqrt(np.nansum(values**2) / max(1, np.isfinite(values).sum()))))

@@ -82,8 +82,8 @@ def _on_grid(section: Section) -> tuple[Floats, float] | None:
     """For a line or a plane through the mesh, and for fields without one."""
     count = _SECTION_POINTS.get(len(section.free), _SECTION_POINTS[3])
     lines = [
-        np.union1d(np.linspace(*ends, count), breaks_along(section.statement, section.fields, name))
-        for name, ends in zip(section.free, section.extent)
+        np.union1d(np.linspace(lower, upper, count), breaks_along(section.statement, section.fields, name))
+        for name, (lower, upper) in zip(section.free, section.extent)
     ]
     values = _ranked(section.on_grid(lines))
     best = np.unravel_index(np.argsort(-values, axis=None)[:_CANDIDATES], values.shape)

@@ -46,6 +46,7 @@ class Section:
         return levels_bounding(self.statement, self.expression)
 
     def points(self, places: Floats) -> dict[str, Floats]:
+        """Every coordinate at these places."""
         fixed = {name: np.asarray(value) for name, value in self.fixed.items()}
         return fixed | dict(zip(self.free, np.moveaxis(places, -1, 0)))
 
@@ -80,6 +81,7 @@ class Section:
 
     @staticmethod
     def one_owner(boxes: Boxes) -> Boxes:
+        """The boxes, all with the one set of fixed values that a section has."""
         return replace(boxes, owner=np.zeros_like(boxes.owner))
 
     @cached_property
