@@ -19,6 +19,7 @@ app = typer.Typer(
 
 File = Annotated[str, Argument(metavar="FILE", help="An equation file, or the name of a shipped equation.")]
 Changes = Annotated[list[str] | None, Option("--set", metavar="k=2", help="Change parameters. May be repeated.")]
+Method = Annotated[str, Option(metavar="M", help="auto, or a method that 'pdsl check' lists.")]
 Tol = Annotated[float, Option(metavar="E", help="The RMS error to reach, relative to each field's variation.")]
 Seed = Annotated[int, Option(metavar="N", help="The seed of the neural methods.")]
 Seconds = Annotated[float, Option(metavar="S", help="Give up a solve after this long.")]
@@ -50,7 +51,7 @@ def _options(
 @app.command()
 def solve(
     file: File,
-    method: Annotated[str, Option(metavar="M", help="auto, or a method that 'pdsl check' lists.")] = defaults.METHOD,
+    method: Method = defaults.METHOD,
     tol: Tol = defaults.TOL,
     changes: Changes = None,
     at: Annotated[
@@ -128,6 +129,7 @@ def simulate(
     file: File,
     output: Annotated[str, Option("--output", "-o", metavar="NC", help="Write the runs to this NetCDF file.")],
     runs: Annotated[int, Option(metavar="N", help="How many to draw.")] = 100,
+    method: Method = defaults.METHOD,
     dt: Step = None,
     grid: Grid = None,
     sensors: Sensors = None,
@@ -143,7 +145,7 @@ def simulate(
     from pdsl.cli import learn
     from pdsl.cli.options import load_problem
 
-    recording = {"runs": runs, "dt": dt, "grid": grid, "noise": noise}
+    recording = {"method": method, "runs": runs, "dt": dt, "grid": grid, "noise": noise}
     settings = recording | {"tol": tol, "seed": seed, "max_seconds": max_seconds, "device": device}
     problem = load_problem(file, changes or [])
     raise typer.Exit(learn.simulate(problem, sensors or [], output, keep_settled=keep_settled, **settings))
