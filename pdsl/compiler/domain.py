@@ -111,7 +111,7 @@ class Domain:
         statement = self._statement
         is_interface = isinstance(surface, str) and statement.is_interface(surface)
         level = statement.level(surface) if isinstance(surface, str) else surface
-        keeps = self._is_interior if is_interface else None
+        keeps = self.is_interior if is_interface else None
         if statement.mesh is not None and {*free, *fixed} >= set(statement.space):
             if (elements := self._elements(fixed, surface)) is not None:
                 return MeshSubset(statement, elements, free, fixed, where)
@@ -130,7 +130,7 @@ class Domain:
             return plane_facets(statement, planes[0], fixed[planes[0]])
         return None if planes else Elements(mesh, np.arange(len(mesh)))
 
-    def _is_interior(self, points: Floats) -> Mask:
+    def is_interior(self, points: Floats) -> Mask:
         """Which points have the domain all around them. A part's boundary may also run along the outer one."""
         statement = self._statement
         result = np.ones(len(points), dtype=bool)

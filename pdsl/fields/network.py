@@ -106,8 +106,9 @@ class Subdomain:
         if self.wall:
             gradient = [raised(value, axis) for axis in range(len(value))]
             for _ in range(2):  # in a corner, the second step leaves the second wall
-                direction = self.wall.jet(points, gradient).T * step
-                points = points + step * (direction / direction.norm(dim=1, keepdim=True)).nan_to_num()
+                level, slopes = self.wall.jet(points, [value, *gradient]).T.split([1, len(value)], 1)
+                rise = (slopes * step).norm(dim=1, keepdim=True)  # of the level, over one step
+                points = torch.where(level < rise, points + step**2 * (slopes / rise).nan_to_num(), points)
         return self.indicator.jet(points.clamp(lower + step, upper - step), [value])[0] > 0
 
     def saved(self) -> dict[str, Any]:

@@ -14,12 +14,19 @@ from pdsl.compiler.discontinuities.fluxes import differentiated_jumps
 from pdsl.compiler.lengthscales.layers import Layer, boxed_features, data_layers, wall_layers
 from pdsl.compiler.residuals import pieces
 from pdsl.compiler.residuals.boundary_functionals import NoTrialFunction
-from pdsl.compiler.residuals.interfaces import Material, interface_levels, materials, wall_level, with_interfaces
+from pdsl.compiler.residuals.interfaces import (
+    Material,
+    interface_levels,
+    materials,
+    wall_level,
+    with_interfaces,
+    without_idle_interfaces,
+)
 from pdsl.compiler.residuals.trial import TrialFunctions, check_smoothness, substituted, trial_functions
 from pdsl.compiler.scales import Scale, field_scales, layer_thickness
 from pdsl.fields.base import Floats
 from pdsl.language.printing import to_text
-from pdsl.language.statement import Relation, Statement
+from pdsl.language.statement import NEARNESS, Relation, Statement
 from pdsl.language.symbols import jet_variables
 from pdsl.solvers.neural.peaks import PeakSearch
 
@@ -27,6 +34,7 @@ if TYPE_CHECKING:  # these load torch, which an objection does not need, so they
     from pdsl.fields.network import Cell, Subdomain
 
 _MOST_CELLS = 4  # of a defect; the next audit reports the others if they still matter
+_SLIVER = 10 * NEARNESS  # of the domain. Units this narrow would meet a condition, and leave the field beside it free.
 
 
 @dataclass(frozen=True)
@@ -134,17 +142,16 @@ def with_penalties(statement: Statement) -> Formulation:
     along = pieces.marching_coordinate(statement)
     scales = field_scales(statement)
     joints = pieces.joints(statement, along)
-    joined = pieces.with_joints(with_interfaces(statement), joints)
-    levels = interface_levels(statement)
+    joined = pieces.with_joints(without_idle_interfaces(with_interfaces(statement)), joints)
     return Formulation(
         joined,
         joints,
         along,
         scales,
         _start(statement, scales),
-        boxed_features(statement),
+        _features(statement),
         layers=_layers(statement),
-        materials=materials(joined, levels) if levels else (),
+        materials=materials(joined),
     )
 
 
@@ -172,7 +179,7 @@ def with_trial_functions(statement: Statement) -> Formulation:
         start = replace(start, equations=substituted(statement, trials, start.equations), periodic=joined.periodic)
     scales = {name: trial.scale for name, trial in trials.items()}
     joined = replace(joined, equations=equations, conditions=conditions)
-    features = boxed_features(statement)
+    features = _features(statement)
     return Formulation(joined, joints, along, scales, start, features, trials, layers=_layers(statement))
 
 
@@ -188,6 +195,15 @@ def turned_down(statement: Statement, share: float) -> Statement:
 
     equations, conditions = (tuple(map(milder, part)) for part in (statement.equations, statement.conditions))
     return replace(statement, equations=equations, conditions=conditions)
+
+
+def _features(statement: Statement) -> Floats:
+    """The boxes around narrow features of the data, without the slivers that the slack of a `where` makes."""
+    boxes = boxed_features(statement)
+    if not any(condition.cuts for condition in statement.conditions if condition.surface):
+        return boxes
+    space = [statement.coordinates.index(name) for name in statement.space]
+    return boxes[np.ptp(boxes[:, space], axis=2).min(1) > _SLIVER * max(map(statement.length, statement.space))]
 
 
 def _layers(statement: Statement) -> tuple[Layer, ...]:

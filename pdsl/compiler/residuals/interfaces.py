@@ -18,6 +18,7 @@ from pdsl.compiler.discontinuities.fluxes import curved_jumps, differentiated_ju
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.enclosure.identities import are_identical
 from pdsl.compiler.enclosure.zeros import coordinate_box, sign_over
+from pdsl.compiler.residuals.sampling import Sampler
 from pdsl.compiler.residuals.surfaces import across, on_both_sides, outer
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Relation, Statement
@@ -34,6 +35,7 @@ from pdsl.language.symbols import (
 )
 from pdsl.numerics.polynomials import Floats
 
+_PREFIX = "interface'"  # of the names of the parts that are added, which no user's name can have
 _POINTS = 500  # in the domain and on each interface, by which the materials and their extents are found
 _PADDING = 0.05  # of a material's extent, which those points fall short of
 
@@ -100,7 +102,7 @@ def with_interfaces(statement: Statement) -> Statement:
     parts = dict(statement.parts)
     added = []
     for number, level in enumerate(levels):
-        surface = f"interface'{number}"
+        surface = f"{_PREFIX}{number}"
         parts[surface] = level
         for equation, gap in [*_value_jumps(statement, level), *fluxes]:
             if gap != 0:
@@ -230,12 +232,32 @@ def _outermost_derivatives(expression: Expr) -> list[Expr]:
     return list(dict.fromkeys(term for part in expression.args for term in _outermost_derivatives(part)))
 
 
-def materials(joined: Statement, levels: Sequence[Expr]) -> list[Material]:
-    """The parts of the domain in which each level keeps its sign, for a statement from `with_interfaces`.
+def without_idle_interfaces(joined: Statement) -> Statement:
+    """A statement from `with_interfaces`, without those that do not cross the domain, as one along its boundary."""
+    domain = domain_of(joined)
+    idle = {name for name in _interfaces(joined) if not len(domain.boundary(name).quadrature(1).weights)}
+    if not idle:
+        return joined
+    parts = {name: level for name, level in joined.parts.items() if name not in idle}
+    return replace(
+        joined, parts=parts, conditions=tuple(item for item in joined.conditions if item.surface not in idle)
+    )
+
+
+def _interfaces(joined: Statement) -> list[str]:
+    """The names of the parts that `with_interfaces` has added."""
+    return [name for name in joined.parts if name.startswith(_PREFIX)]
+
+
+def materials(joined: Statement) -> list[Material]:
+    """The parts of the domain in which each interface's level keeps its sign. There are none without interfaces.
 
     Each borders on an interface, so points on both sides of those find them. The largest takes in any that are missed.
     """
-    points = _survey(joined, levels)
+    levels = [joined.parts[name] for name in _interfaces(joined)]
+    if not levels:
+        return []
+    points = _survey(joined)
     values = Kernel(joined, levels, [*map(symbol, joined.coordinates)])(*points.T)
     patterns, owners, counts = np.unique(np.transpose(values) > 0, axis=0, return_inverse=True, return_counts=True)
     indicators = [_indicator(levels, pattern) for pattern in patterns]
@@ -244,14 +266,15 @@ def materials(joined: Statement, levels: Sequence[Expr]) -> list[Material]:
     return [Material(indicator, _extent(joined, points[owners == index])) for index, indicator in enumerate(indicators)]
 
 
-def _survey(joined: Statement, levels: Sequence[Expr]) -> Floats:
+def _survey(joined: Statement) -> Floats:
     """Points all over the domain, and on both sides of each interface."""
-    domain = domain_of(joined)
+
     random = np.random.default_rng(0)
     space = [joined.coordinates.index(name) for name in joined.space]
-    found = [domain.over(joined.space).scatter(_POINTS, random).points]
-    for surface in (f"interface'{number}" for number in range(len(levels))):
-        inner, sides = on_both_sides(joined, surface, domain.boundary(surface).scatter(_POINTS, random, 1.0).points)
+    found = [domain_of(joined).over(joined.space).scatter(_POINTS, random).points]
+    for surface in _interfaces(joined):
+        whole = replace(joined.equations[0], free=joined.space, where=sympy.S.One, surface=surface)
+        inner, sides = on_both_sides(joined, surface, Sampler(joined, whole).draw(_POINTS, random)[0])
         beyond = inner.copy()
         beyond[:, space] = sides[:, len(space) :]
         found += [inner, beyond]

@@ -36,7 +36,7 @@ _MOST_DRAWS = 200_000  # tries in boxes, after which points are taken from the p
 _SPARSE = 0.1  # of its hull: a place that fills less is too rarely hit by such tries
 _SPARSE_DRAWS = 10  # tries for each point in such a place
 _PER_BOX = 12  # tries in each box around a small part, for each dimension of the place
-_POOL = 4  # points of a mesh or an interface for each one that is kept
+_POOL = 4  # points of a mesh for each one that is kept
 
 # Thin layers. Their widths are shares of their level's range.
 _PER_LAYER = 60  # points at least: a few for each doubling of the depth
@@ -107,12 +107,11 @@ class Sampler:
         self._share = measures.sum() / (self._upper - self._lower)[self._free].prod()
         self._is_sparse = not relation.surface and self._share < _SPARSE * self._volumes(self._hull)[0]
         self._graded = self.touching(SamplingBoxes(*grading_of(statement).nested()))
-        # Tries in boxes need formulas for the place. A mesh has none, and an interface may run along the boundary.
-        self._has_levels = place.is_box or not (statement.mesh or statement.is_interface(relation.surface))
+        self._has_levels = place.is_box or statement.mesh is None  # which tries in boxes are tested by
         levels = domain_of(statement).levels(relation) if self._has_levels else []
         self._tests = Kernel(statement, [relation.where - 0.5, *levels], [*map(symbol, statement.coordinates)])
-        region = statement.regions.get(relation.surface or "")
-        self._surface = None if region is None else self._with_slopes(region)
+        on_a_level = self._has_levels and relation.surface
+        self._surface = self._with_slopes(statement.level(relation.surface)) if on_a_level else None
         self._walls = [] if self._surface or self._is_sparse else [*map(self._with_slopes, levels)]
 
     def touching(self, boxes: SamplingBoxes) -> SamplingBoxes:
@@ -287,6 +286,8 @@ class Sampler:
         holds = ((points >= self._lower) & (points <= self._upper)).all(1)
         for level in self._tests(*points.T):
             holds &= level >= 0
+        if self._statement.is_interface(self._relation.surface):  # a part's boundary may run along the domain's
+            holds[holds] = domain_of(self._statement).is_interior(points[holds])
         return holds
 
 
