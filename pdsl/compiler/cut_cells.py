@@ -15,7 +15,16 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.compiler.levelsets import CellPieces, Indices, Mask, Pieces, ends, enumerated, intervals
+from pdsl.compiler.height_directions import (
+    STEADY,
+    SlopeBounds,
+    any_by_cell,
+    cell_heights,
+    least_by_cell,
+    length_steadiness,
+    piece_heights,
+)
+from pdsl.compiler.levelsets import CellPieces, Indices, Mask, SmoothPieces, ends, enumerated, intervals
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.errors import ProblemError
@@ -24,7 +33,6 @@ from pdsl.language.symbols import symbol
 from pdsl.numerics.bisection import Boxes, bisect
 from pdsl.numerics.polynomials import gauss
 
-_STEADY = 0.6  # least over greatest slope in a cell; on a circle, n Gauss points then err by about 7^-n
 _HAIR = 256  # units in the last place of a coordinate: places that are closer than this are one
 _UNEVEN = 0.618  # between the shifts of a box's two ends, so that no halving of it falls on a round number
 _MOST_UNSTEADY = 10_000  # cells of one size that are halved only for the accuracy of their rule
@@ -32,6 +40,8 @@ _MOST_CROSSED = 2_000  # the same for cells on an edge, where two surfaces meet 
 _FINEST_CORNER = 2.0**-24  # of a given box: halving a corner further would only improve a rule that is already near
 _FINEST_BASE = 2.0**-12  # of a cut cell: below this, a surface that grazes one of its faces is not followed
 _FEW_CUTS = 8  # in a cell, whose pairs are worth testing for a crossing
+_NEARLY_WIDEST = 0.7  # of a cell's widest side: above a half, so that cells stay about square
+_ROOT_STEP_END = 1 / 16  # of a hair: a step of Newton's method that ends it
 _ROOT_STEPS = 100  # enough for halving alone to reach rounding
 
 
@@ -55,20 +65,6 @@ class QuadratureRule:
         return QuadratureRule(*map(np.concatenate, zip(*((part.points, part.weights, part.cell) for part in parts))))
 
 
-@dataclass(frozen=True)
-class _Survey:
-    """What enclosures show of the cuts that may vanish in some cells."""
-
-    cuts: CellPieces
-    least: Floats  # slopes: a row for each cut, a column for each coordinate
-    most: Floats
-    steadiness: Floats  # least over greatest size of the slope; 1 if it is zero, and -1 if it may change sign
-
-    @property
-    def moving(self) -> Mask:
-        return (self.least != 0) | (self.most != 0)
-
-
 class ImplicitShape:
     """Where all `levels` are positive, or with a `surface`, the part of that level's boundary on which they are."""
 
@@ -76,7 +72,7 @@ class ImplicitShape:
         self._has_surface = surface is not None
         levels = [*([] if surface is None else [surface]), *levels]
         self._levels = Kernel(statement, levels, [*map(symbol, statement.coordinates)])
-        self._pieces = Pieces(statement, levels)
+        self._pieces = SmoothPieces(statement, levels)
         self._space = np.isin(statement.coordinates, statement.space)
         self.active = np.array([sympy.Tuple(*levels).has(symbol(name)) for name in statement.coordinates])
         bounds = np.array(list(statement.domain.values()), dtype=np.float64).T
@@ -111,12 +107,17 @@ class ImplicitShape:
         whole = QuadratureRule(lower, np.ones(len(lower)), np.arange(len(lower)))
         if not len(axes) or not len(lower):
             return whole[self._holds(lower) & (not self._has_surface)].within(cells.owner)
-        survey, parts = self._surveyed(self._cuts(lower, upper)[0], lower, upper), [whole[:0]]
-        cuts = survey.cuts
-        heights = _own_heights(survey, lower, upper) if self._has_surface else _heights(survey, lower, upper, axes)[0]
+        slope_bounds = self._slope_bounds(self._cuts(lower, upper)[0], lower, upper)
+        parts = [whole[:0]]
+        cuts = slope_bounds.cuts
+        heights = (
+            piece_heights(slope_bounds, lower, upper)
+            if self._has_surface
+            else cell_heights(slope_bounds, lower, upper, axes)[0]
+        )
         for axis in axes.tolist():
             chosen = np.unique(cuts.cell[heights == axis]) if self._has_surface else np.flatnonzero(heights == axis)
-            lines = self._base(survey, lower, upper, chosen, axis, axes, order)
+            lines = self._base(slope_bounds, lower, upper, chosen, axis, axes, order)
             if self._has_surface:
                 spanned = self._space & (upper > lower).any(0)
                 rule, cosines = self._on_surface(lines, cuts[heights == axis], lower, upper, axis, spanned)
@@ -133,7 +134,8 @@ class ImplicitShape:
         """
         cells = self.cells(starts, stops)
         lower, upper = cells.lower, cells.upper
-        cuts, lines = self._cuts(lower, upper)[0], QuadratureRule(lower, np.ones(len(lower)), np.arange(len(lower)))
+        cuts = self._cuts(lower, upper)[0]
+        lines = QuadratureRule(lower, np.ones(len(lower)), np.arange(len(lower)))
         if self._has_surface:
             rule, cosines = self._on_surface(lines, cuts, lower, upper, axis, self._space & free)
             return replace(rule, weights=cosines).within(cells.owner)
@@ -145,23 +147,27 @@ class ImplicitShape:
     def _to_halve(self, lower: Floats, upper: Floats, shares: Floats) -> Mask:
         """The axes along which to halve each cell. `shares` are its sides, over those of the box it came from."""
         cuts, crowded = self._cuts(lower, upper)
-        survey, count = self._surveyed(cuts, lower, upper), len(lower)
-        cell, axes = survey.cuts.cell, np.flatnonzero(self.active & (upper > lower).any(0))
+        slope_bounds = self._slope_bounds(cuts, lower, upper)
+        count = len(lower)
+        cell = slope_bounds.cuts.cell
+        axes = np.flatnonzero(self.active & (upper > lower).any(0))
         if not len(axes):
             return np.zeros(lower.shape, dtype=bool)
         if self._has_surface:
-            heights = _own_heights(survey, lower, upper)
-            own = survey.steadiness[np.arange(len(cell)), heights]
-            steadiness = _least(np.where(own < 0, own, np.minimum(own, _steady_length(survey))), cell, count)
+            heights = piece_heights(slope_bounds, lower, upper)
+            own = slope_bounds.steadiness[np.arange(len(cell)), heights]
+            steadiness = least_by_cell(
+                np.where(own < 0, own, np.minimum(own, length_steadiness(slope_bounds))), cell, count
+            )
         else:
-            heights, steadiness = _heights(survey, lower, upper, axes)
+            heights, steadiness = cell_heights(slope_bounds, lower, upper, axes)
             heights = heights[cell]
         halve = crowded | (steadiness < 0)
         if len(axes) > 1:
-            halve |= _if_few(steadiness < _STEADY, _MOST_UNSTEADY)
-            crossed = self._may_cross(survey, heights, lower, upper) & (shares[:, axes].max(1) > _FINEST_CORNER)
+            halve |= _if_few(steadiness < STEADY, _MOST_UNSTEADY)
+            crossed = self._may_cross(slope_bounds, heights, lower, upper) & (shares[:, axes].max(1) > _FINEST_CORNER)
             halve |= _if_few(crossed, _MOST_CROSSED)
-        useful = np.where(crowded[:, None], self.active, _any(survey.moving, cell, count))
+        useful = np.where(crowded[:, None], self.active, any_by_cell(slope_bounds.moving, cell, count))
         return _widest(shares, useful & halve[:, None])
 
     def _cuts(self, lower: Floats, upper: Floats) -> tuple[CellPieces, Mask]:
@@ -172,22 +178,25 @@ class ImplicitShape:
         crowded[cut] = too_many
         return replace(cuts, cell=np.flatnonzero(cut)[cuts.cell]), crowded
 
-    def _surveyed(self, cuts: CellPieces, lower: Floats, upper: Floats) -> _Survey:
+    def _slope_bounds(self, cuts: CellPieces, lower: Floats, upper: Floats) -> SlopeBounds:
+        """The pieces that may vanish in their cells, with bounds on their slopes there."""
         least, most = self._pieces.enclose(cuts, lower[cuts.cell], upper[cuts.cell])
         free = np.isnan(cuts.pinned) & (upper > lower)[cuts.cell]
         vanishing = (least[:, 0] < 0) & (most[:, 0] > 0)
         least, most = (np.where(free, end[:, 1:], 0.0)[vanishing] for end in (least, most))
-        small, large = np.minimum(np.abs(least), np.abs(most)), np.maximum(np.abs(least), np.abs(most))
+        small = np.minimum(np.abs(least), np.abs(most))
+        large = np.maximum(np.abs(least), np.abs(most))
         steadiness = np.where((least < 0) & (most > 0), -1.0, np.where(large > 0, np.nan_to_num(small / large), 1.0))
-        return _Survey(cuts[vanishing], least, most, steadiness)
+        return SlopeBounds(cuts[vanishing], least, most, steadiness)
 
-    def _may_cross(self, survey: _Survey, heights: Indices, lower: Floats, upper: Floats) -> Mask:
+    def _may_cross(self, slope_bounds: SlopeBounds, heights: Indices, lower: Floats, upper: Floats) -> Mask:
         """The cells in which two pieces may vanish together, so that the integrand over the base kinks.
 
         Where both vanish so does any combination of them, and the one with the least slope is tested in the mean-value
         form. That tells apart the two sides of a thin shell in cells much larger than its thickness.
         """
-        cuts, rows = survey.cuts, np.arange(len(survey.cuts))
+        cuts = slope_bounds.cuts
+        rows = np.arange(len(slope_bounds.cuts))
         crossed = np.bincount(cuts.cell, minlength=len(lower)) > _FEW_CUTS
         if self._has_surface:  # so that a small hole with flat sides gets cells of its own size
             sides = np.bincount(cuts.cell, ~self._pieces.is_switch[cuts.piece], len(lower))
@@ -196,14 +205,15 @@ class ImplicitShape:
             return crossed
         halves = (upper - lower)[cuts.cell] / 2
         values = self._pieces.at(cuts, lower[cuts.cell] + halves)[0]
-        rise, doubt = halves * (survey.most + survey.least) / 2, halves * (survey.most - survey.least) / 2
+        rise = halves * (slope_bounds.most + slope_bounds.least) / 2
+        doubt = halves * (slope_bounds.most - slope_bounds.least) / 2
         for offset in range(1, _FEW_CUTS):
             a = rows[:-offset][cuts.cell[:-offset] == cuts.cell[offset:]]
             b = a + offset
             # A piece that does not vary along the other's height only cuts the base, which is exact.
-            tangled = survey.moving[a, heights[b]] | survey.moving[b, heights[a]]
+            tangled = slope_bounds.moving[a, heights[b]] | slope_bounds.moving[b, heights[a]]
             if not self._has_surface:
-                tangled &= survey.moving[a, heights[b]] & survey.moving[b, heights[a]]
+                tangled &= slope_bounds.moving[a, heights[b]] & slope_bounds.moving[b, heights[a]]
             multiple = (rise[a] * rise[b]).sum(1) / np.square(rise[b]).sum(1)
             room = np.abs(rise[a] - multiple[:, None] * rise[b]) + doubt[a] + np.abs(multiple)[:, None] * doubt[b]
             apart = np.abs(values[a] - multiple * values[b]) > room.sum(1)
@@ -211,28 +221,39 @@ class ImplicitShape:
         return crossed
 
     def _base(
-        self, survey: _Survey, lower: Floats, upper: Floats, chosen: Indices, axis: int, axes: Indices, order: int
+        self,
+        slope_bounds: SlopeBounds,
+        lower: Floats,
+        upper: Floats,
+        chosen: Indices,
+        axis: int,
+        axes: Indices,
+        order: int,
     ) -> QuadratureRule:
         """A rule over the bases of the chosen cells, which is broken wherever a piece leaves by the top or bottom."""
-        cuts, faces = survey.cuts, []
-        for end, rows in ((lower, np.ones(len(cuts), dtype=bool)), (upper, survey.moving[:, axis])):
+        cuts = slope_bounds.cuts
+        faces = []
+        for end, rows in ((lower, np.ones(len(cuts), dtype=bool)), (upper, slope_bounds.moving[:, axis])):
             faces.append(cuts[rows])
             faces[-1].pinned[:, axis] = end[faces[-1].cell, axis]
-        cuts, axes = CellPieces.joined(faces).inherited(chosen), axes[axes != axis]
+        cuts = CellPieces.joined(faces).inherited(chosen)
+        axes = axes[axes != axis]
         if not len(axes) or not len(chosen):
             return QuadratureRule(lower[chosen], np.ones(len(chosen)), chosen)
 
         def to_halve(part: Boxes) -> Mask:
-            own, shares = self._surveyed(cuts.inherited(part.owner), part.lower, part.upper), _shares(part, given)
-            halve = _heights(own, part.lower, part.upper, axes)[1] < (_STEADY if len(axes) > 1 else 0)
-            useful = _any(own.moving, own.cuts.cell, len(part)) & (shares > _FINEST_BASE)
+            own = self._slope_bounds(cuts.inherited(part.owner), part.lower, part.upper)
+            shares = _shares(part, given)
+            halve = cell_heights(own, part.lower, part.upper, axes)[1] < (STEADY if len(axes) > 1 else 0)
+            useful = any_by_cell(own.moving, own.cuts.cell, len(part)) & (shares > _FINEST_BASE)
             return _widest(shares, useful & _if_few(halve, _MOST_UNSTEADY)[:, None])
 
-        given, parts = Boxes.of(lower[chosen], upper[chosen]), []
+        given = Boxes.of(lower[chosen], upper[chosen])
+        parts = []
         leaves = bisect(given, to_halve, smallest=self.hair)
         cells = Boxes.joined([leaves.settled, leaves.narrowest, leaves.abandoned])
-        own = self._surveyed(cuts.inherited(cells.owner), cells.lower, cells.upper)
-        heights = _heights(own, cells.lower, cells.upper, axes)[0]
+        own = self._slope_bounds(cuts.inherited(cells.owner), cells.lower, cells.upper)
+        heights = cell_heights(own, cells.lower, cells.upper, axes)[0]
         for height in np.unique(heights):
             lines = self._base(own, cells.lower, cells.upper, np.flatnonzero(heights == height), height, axes, order)
             stretches = self._stretches(lines, own.cuts, cells.lower, cells.upper, height)
@@ -247,7 +268,8 @@ class ImplicitShape:
         line = np.concatenate([np.arange(len(lines.cell))] * 2 + [rows.cell])
         places = np.concatenate([lower[lines.cell, axis], upper[lines.cell, axis], roots[:, axis]])
         order = np.lexsort((places, line))
-        line, places = line[order], places[order]
+        line = line[order]
+        places = places[order]
         first = np.flatnonzero((np.diff(line) == 0) & (np.diff(places) > 0))
         stretches = lines[line[first]]
         stretches.points[:, axis] = places[first]
@@ -256,6 +278,7 @@ class ImplicitShape:
     def _kept(
         self, lines: QuadratureRule, cuts: CellPieces, lower: Floats, upper: Floats, axis: int
     ) -> tuple[QuadratureRule, Floats]:
+        """The stretches of the lines that lie in the shape: where each starts, and its length."""
         stretches, lengths = self._stretches(lines, cuts, lower, upper, axis)
         middles = stretches.points.copy()
         middles[:, axis] += lengths / 2
@@ -268,7 +291,8 @@ class ImplicitShape:
         """The roots at which the surface's level does change sign, and the normal's component along the lines."""
         rows, points = self._roots(lines, cuts, lower, upper, axis)
         order = np.lexsort((points[:, axis], rows.cell))
-        rows, points = rows[order], points[order]
+        rows = rows[order]
+        points = points[order]
         step = np.zeros(points.shape)
         step[:, axis] = np.maximum(1e-9 * (upper - lower)[lines.cell[rows.cell], axis], self.hair[axis])
         kept = (self._values(points - step)[:, 0] > 0) != (self._values(points + step)[:, 0] > 0)
@@ -285,13 +309,16 @@ class ImplicitShape:
     ) -> tuple[CellPieces, Floats]:
         """The pieces that change sign along each line, and where: Newton's method, kept within the bracket."""
         rows = cuts.inherited(lines.cell)
-        points, cell = lines.points[rows.cell], lines.cell[rows.cell]
+        points = lines.points[rows.cell]
+        cell = lines.cell[rows.cell]
         signs = []
         for end in (lower, upper):
             points[:, axis] = end[cell, axis]
             signs.append(self._pieces.at(rows, points)[0] > 0)
         changes = signs[0] != signs[1]
-        rows, points, rising = rows[changes], points[changes], signs[1][changes]
+        rows = rows[changes]
+        points = points[changes]
+        rising = signs[1][changes]
         left, right = lower[cell[changes], axis], upper[cell[changes], axis]
         points[:, axis] = (left + right) / 2
         open_ = np.arange(len(rows))
@@ -301,17 +328,20 @@ class ImplicitShape:
             here = points[open_, axis]
             values, slopes = self._pieces.at(rows[open_], points[open_])
             beyond = (values > 0) == rising[open_]
-            left[open_], right[open_] = np.where(beyond, left[open_], here), np.where(beyond, here, right[open_])
+            left[open_] = np.where(beyond, left[open_], here)
+            right[open_] = np.where(beyond, here, right[open_])
             newton = here - values / slopes[:, axis]
             bracketed = (left[open_] <= newton) & (newton <= right[open_])
             points[open_, axis] = np.where(bracketed, newton, (left[open_] + right[open_]) / 2)
-            open_ = open_[np.abs(points[open_, axis] - here) > self.hair[axis] / 16]
+            open_ = open_[np.abs(points[open_, axis] - here) > self.hair[axis] * _ROOT_STEP_END]
         return rows, points
 
     def _values(self, points: Floats) -> Floats:
+        """The levels at points, as (points, levels)."""
         return np.column_stack([np.broadcast_to(level, len(points)) for level in self._levels(*points.T)])
 
     def _holds(self, points: Floats) -> Mask:
+        """Which points satisfy all the levels but the surface's own."""
         return np.all(self._values(points)[:, self._has_surface :] >= 0, axis=1)
 
 
@@ -333,6 +363,7 @@ class _Request:
 
 @lru_cache(maxsize=64)
 def _shape_of(request: _Request) -> ImplicitShape:
+    """Cached by the request's key alone."""
     return ImplicitShape(request.statement, *request.key[:2])
 
 
@@ -345,48 +376,17 @@ def gauss_points(starts: QuadratureRule, lengths: Floats, axis: int, order: int)
     return replace(rule, weights=rule.weights * lengths[stretch] * weights[rank] / 2)
 
 
-def _heights(survey: _Survey, lower: Floats, upper: Floats, axes: Indices) -> tuple[Indices, Floats]:
-    """For each cell, the axis along which its least steady piece is steadiest, and that steadiness."""
-    cell, count = survey.cuts.cell, len(lower)
-    steadiness = _least(survey.steadiness, cell, count)[:, axes]
-    # An axis along which no piece varies would only pass them all on to the base.
-    best = np.argmax(np.where(_any(survey.moving, cell, count)[:, axes], steadiness, -2), 1)
-    return axes[best], steadiness[np.arange(count), best]
-
-
-def _own_heights(survey: _Survey, lower: Floats, upper: Floats) -> Indices:
-    """For each piece, the steepest of the axes along which it is steady, or else the steadiest."""
-    slopes = np.minimum(np.abs(survey.least), np.abs(survey.most))
-    steady = survey.moving & (survey.steadiness >= _STEADY)
-    steadiest = np.argmax(np.where(survey.moving, survey.steadiness, -2), 1)
-    return np.where(steady.any(1), np.argmax(np.where(steady, slopes, -1), 1), steadiest)
-
-
-def _steady_length(survey: _Survey) -> Floats:
-    """The steadiness of the gradient's length, which enters the element of area."""
-    small = np.where(survey.steadiness < 0, 0.0, np.minimum(np.abs(survey.least), np.abs(survey.most)))
-    large = np.maximum(np.abs(survey.least), np.abs(survey.most))
-    return np.nan_to_num(np.linalg.norm(small, axis=1) / np.linalg.norm(large, axis=1))
-
-
-def _least(values: Floats, cell: Indices, count: int) -> Floats:
-    least = np.ones((count, *values.shape[1:]))
-    np.minimum.at(least, cell, values)
-    return least
-
-
-def _any(marks: Mask, cell: Indices, count: int) -> Mask:
-    return _least(np.where(marks, 0.0, 1.0), cell, count) == 0
-
-
 def _if_few(marks: Mask, most: int) -> Mask:
+    """The marks, or none if there are too many to afford."""
     return marks & (marks.sum() <= most)
 
 
 def _shares(parts: Boxes, given: Boxes) -> Floats:
+    """The sides of parts, over those of the given boxes that they came from."""
     return np.nan_to_num(parts.widths / given.widths[parts.owner])
 
 
 def _widest(shares: Floats, useful: Mask) -> Mask:
+    """The useful axes along which each cell is about its widest."""
     shares = shares * useful
-    return useful & (shares > 0.7 * shares.max(1, keepdims=True))
+    return useful & (shares > _NEARLY_WIDEST * shares.max(1, keepdims=True))

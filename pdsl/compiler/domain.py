@@ -37,7 +37,8 @@ class Domain:
         given = {name: np.asarray(points[name], dtype=np.float64) for name in statement.domain if name in points}
         result = np.ones(np.broadcast_shapes(*(np.shape(values) for values in points.values())), dtype=bool)
         for name, values in given.items():
-            (lower, upper), slack = statement.domain[name], NEARNESS * statement.length(name)
+            (lower, upper) = statement.domain[name]
+            slack = NEARNESS * statement.length(name)
             if name not in statement.periodic and not (statement.mesh is not None and name in statement.space):
                 result &= (lower - slack <= values) & (values <= upper + slack)
         for level in statement.regions.values():
@@ -61,6 +62,7 @@ class Domain:
         return self.named(rule.points), rule.weights
 
     def place(self, relation: Relation | None = None) -> DomainSubset:
+        """Where a relation holds, or with none the whole domain."""
         if relation is None:
             return self.over(self._statement.coordinates)
         return self._place(relation.free, tuple(relation.fixed.items()), relation.where, relation.surface)
@@ -95,6 +97,7 @@ class Domain:
         return bounding_levels(statement, relation.free, relation.fixed, statement.regions.get(relation.surface or ""))
 
     def named(self, points: Floats) -> Points:
+        """Points that are given in rows, as an array for each coordinate."""
         return dict(zip(self._statement.coordinates, points.T))
 
     def _place(
@@ -108,6 +111,7 @@ class Domain:
     def _new_place(
         self, free: tuple[str, ...], fixed: Mapping[str, float], where: Expr, surface: Expr | str | None
     ) -> DomainSubset:
+        """Elements of the file's mesh if they make up the place, and otherwise a box that levels cut."""
         statement = self._statement
         is_interface = isinstance(surface, str) and statement.is_interface(surface)
         level = statement.level(surface) if isinstance(surface, str) else surface
@@ -120,7 +124,9 @@ class Domain:
 
     def _elements(self, fixed: Mapping[str, float], surface: Expr | str | None) -> Elements | None:
         """The cells or facets of the file's mesh that make up a place, or None if it passes through the cells."""
-        statement, mesh = self._statement, self._statement.mesh.mesh
+        statement = self._statement
+        assert statement.mesh is not None
+        mesh = statement.mesh.mesh
         if isinstance(surface, Indicator):
             surface = next(name for name, level in statement.parts.items() if level == surface)
         if surface is not None:
@@ -140,9 +146,11 @@ class Domain:
         return result
 
     def _is_near(self, level: Expr, points: Points) -> Mask:
+        """Which points have a positive level, or are within `NEARNESS` of one."""
         kernel = Kernel(self._statement, [level], [*map(symbol, points)])
         with np.errstate(all="ignore"):
-            here, slack = kernel(*points.values())[0], np.zeros(())
+            here = kernel(*points.values())[0]
+            slack = np.zeros(())
             for name, values in points.items():
                 nudged = points | {name: values + NEARNESS * self._statement.length(name)}
                 slack = np.hypot(slack, np.nan_to_num(kernel(*nudged.values())[0] - here))
@@ -151,4 +159,5 @@ class Domain:
 
 @lru_cache(maxsize=32)
 def domain_of(statement: Statement) -> Domain:
+    """The statement's one Domain, which remembers its places."""
     return Domain(statement)

@@ -67,11 +67,12 @@ def ends(enclosures: Sequence[Interval], count: int) -> tuple[Floats, Floats]:
     """The bounds of enclosures over so many boxes, with a column for each enclosure. An unknown bound is infinite."""
     lower, upper = np.empty((2, count, len(enclosures)))
     for column, enclosure in enumerate(enclosures):
-        lower[:, column], upper[:, column] = enclosure.lower, enclosure.upper
+        lower[:, column] = enclosure.lower
+        upper[:, column] = enclosure.upper
     return np.where(np.isnan(lower), -np.inf, lower), np.where(np.isnan(upper), np.inf, upper)
 
 
-class Pieces:
+class SmoothPieces:
     """The smooth functions whose zeros hold every place at which one of some levels changes its sign or kinks."""
 
     def __init__(self, statement: Statement, levels: Sequence[Expr]) -> None:
@@ -86,7 +87,8 @@ class Pieces:
 
     def cuts(self, lower: Floats, upper: Floats) -> tuple[CellPieces, Mask]:
         """Each piece on each branch that it may take in each box, and the boxes in which those are too many."""
-        parts, crowded = [], np.zeros(len(lower), dtype=bool)
+        parts = []
+        crowded = np.zeros(len(lower), dtype=bool)
         for number, piece in enumerate(self._pieces):
             cell, branches, too_many = piece.branches(lower, upper)
             padded = np.pad(branches, ((0, 0), (0, self._width - branches.shape[1])))
@@ -112,10 +114,12 @@ class Pieces:
             branches = cuts.branches[rows, : len(piece.switches)]
             inputs = intervals(lower[rows], upper[rows]) + intervals(branches, branches)
             least[rows], most[rows] = ends(piece.kernel.enclose(*inputs), len(rows))
-            least[rows[:, None], piece.flat], most[rows[:, None], piece.flat] = 0.0, 0.0
+            least[rows[:, None], piece.flat] = 0.0
+            most[rows[:, None], piece.flat] = 0.0
         return least, most
 
     def _groups(self, cuts: CellPieces) -> Iterator[tuple["_Piece", Indices]]:
+        """Each piece that occurs among the rows, with its rows."""
         return ((self._pieces[number], np.flatnonzero(cuts.piece == number)) for number in np.unique(cuts.piece))
 
 
@@ -172,6 +176,7 @@ class _Piece:
         return np.floor(argument) if isinstance(term, Floor) else np.where(argument > 0, 1.0, 0.0)
 
     def _knots(self, term: Expr) -> Floats:
+        """The arguments of the table that a `_Knot` refers to."""
         return np.array(self._tables[int(term.args[0])].points)
 
 

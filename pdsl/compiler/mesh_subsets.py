@@ -59,6 +59,7 @@ class MeshSubset(DomainSubset):
 
     @cached_property
     def _cover(self) -> tuple[Floats, Floats, Floats]:
+        """A box around each element, and the element's measure."""
         elements = self._elements
         corners = []
         for own, bounds in zip((self._lower, self._upper), elements.mesh.cell_bounds):
@@ -66,7 +67,8 @@ class MeshSubset(DomainSubset):
             corner[:, self._space] = bounds[elements.cells]
             corners.append(np.where(self.free, corner, own))
         rule = elements.rule(0)
-        return corners[0], corners[1], np.bincount(elements.owners(rule), rule.weights, len(elements)) * self._depth
+        measures = np.bincount(elements.owners(rule), rule.weights, len(elements)).astype(np.float64)
+        return corners[0], corners[1], measures * self._depth
 
     @property
     def _depth(self) -> float:
@@ -130,6 +132,7 @@ class MeshSubset(DomainSubset):
         return QuadratureRule(points, rule.weights, elements.owners(rule))
 
     def _kept(self, rule: QuadratureRule) -> QuadratureRule:
+        """The points at which `where` holds."""
         with np.errstate(all="ignore"):
             return rule[np.broadcast_to(self._where(*rule.points.T)[0] > 0, len(rule.weights))]
 
@@ -153,6 +156,7 @@ def named_facets(statement: Statement, surface: str) -> Elements | None:
 def plane_facets(statement: Statement, coordinate: str, value: float) -> Elements:
     """The facets of the mesh's boundary on which a coordinate has this value."""
     shape = statement.mesh
+    assert shape is not None
     facets: Indices = np.sort(shape.mesh.boundary)
     places = shape.points[facet_vertices(shape.mesh, facets), statement.space.index(coordinate)]
     size = math.hypot(*map(statement.length, statement.space))

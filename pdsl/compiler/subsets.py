@@ -116,6 +116,7 @@ class ImplicitSubset(DomainSubset):
 
     @cached_property
     def _cover(self) -> tuple[Floats, Floats, Floats]:
+        """Worked out once: see `cover`."""
         lower, upper = self._lower, self._upper
         if self._shape is None:
             return lower, upper, self._volumes(lower, upper)
@@ -140,7 +141,8 @@ class ImplicitSubset(DomainSubset):
         if self._cut.sum() > _MOST_CUT_AXES or self.free.sum() > _MOST_TENSOR_AXES:
             return self.scatter(count, np.random.default_rng(0))
         side = count ** (1 / max(1, self.dimensions))
-        order, (lower, upper, _) = int(np.clip(side, 2, _ORDER)), self._cover
+        order = int(np.clip(side, 2, _ORDER))
+        (lower, upper, _) = self._cover
         for axis in np.flatnonzero(self.free).tolist() if len(lower) else ():
             first, last = lower[:, axis].min(), upper[:, axis].max()
             even = np.linspace(first, last, max(1, round(side / order)) + 1)
@@ -179,11 +181,13 @@ class ImplicitSubset(DomainSubset):
         if self._shape is None or not len(self._directions):
             return starts
         # The two sides of a surface differ along some axis. A volume needs only one, but its thin parts favour none.
-        parts, directions = [], self._directions
+        parts = []
+        directions = self._directions
         for turn, axis in enumerate(directions.tolist()):
             chosen = np.arange(turn, count, len(directions))
             first, last = starts.points[chosen], starts.points[chosen]
-            first[:, axis], last[:, axis] = lower[chosen, axis], upper[chosen, axis]
+            first[:, axis] = lower[chosen, axis]
+            last[:, axis] = upper[chosen, axis]
             found = self._shape.along_lines(first, last, axis, shares[chosen, axis], self.free)
             line = chosen[found.cell]
             weights = found.weights * starts.weights[line] / (upper - lower)[line, axis]
@@ -193,7 +197,10 @@ class ImplicitSubset(DomainSubset):
         return QuadratureRule.joined(parts)
 
     def _rule(self, cells: Boxes, order: int) -> QuadratureRule:
-        lower, upper, own = cells.lower, cells.upper, np.arange(len(cells.lower))
+        """Gauss rules on cells that are already simple enough, labelled by the cells' owners."""
+        lower = cells.lower
+        upper = cells.upper
+        own = np.arange(len(cells.lower))
         whole = QuadratureRule(lower, np.ones(len(own)), own)
         rule = self._shape.rule(replace(cells, owner=own), order) if self._shape else whole
         for axis in np.flatnonzero((upper > lower).any(0) & ~self._cut).tolist():
@@ -201,9 +208,11 @@ class ImplicitSubset(DomainSubset):
         return self._kept(rule.within(cells.owner))
 
     def _kept(self, rule: QuadratureRule) -> QuadratureRule:
+        """Without the points that fail the test `keeps`."""
         return rule if self._keeps is None or not len(rule.weights) else rule[self._keeps(rule.points)]
 
     def _volumes(self, lower: Floats, upper: Floats) -> Floats:
+        """The measure of each box along the free coordinates."""
         return (upper - lower)[:, self.free].prod(1)
 
     def _boxed_in(self, shape: ImplicitShape) -> tuple[Floats, Floats]:
@@ -256,7 +265,9 @@ def _sliced(lower: Floats, upper: Floats, axis: int, cuts: Floats) -> tuple[Floa
     first: Indices = np.searchsorted(cuts, lower[:, axis], side="right")
     inner = np.maximum(np.searchsorted(cuts, upper[:, axis]) - first, 0)
     box, rank = enumerated(inner + 1)
-    lower, upper, ends = lower[box], upper[box], first[box] + rank
+    lower = lower[box]
+    upper = upper[box]
+    ends = first[box] + rank
     lower[rank > 0, axis] = cuts[ends[rank > 0] - 1]
     upper[rank < inner[box], axis] = cuts[ends[rank < inner[box]]]
     return lower, upper

@@ -48,6 +48,7 @@ def read_abaqus(path: Path) -> Shape:
 
 
 def _cards(text: str) -> Iterator[_Card]:
+    """The keyword lines in turn, without comments."""
     card = None
     for number, line in enumerate(text.splitlines(), 1):
         cells = [cell.strip().strip('"') for cell in line.split(",") if cell.strip()]
@@ -75,6 +76,7 @@ class _Deck:
         self._placement: list[list[float]] | None = None
 
     def add(self, card: _Card) -> None:
+        """Takes in one card. Those about materials, steps and loads are passed over."""
         if card.keyword == "NODE":
             self._add_nodes(card)
         elif card.keyword == "ELEMENT":
@@ -107,11 +109,14 @@ class _Deck:
     def _add_elements(self, card: _Card) -> None:
         name = card.options["TYPE"].upper()
         if found := _PLANE.match(name):
-            kind, count = KINDS[_PLANE_KINDS[int(found[1])]], int(found[1])
+            kind = KINDS[_PLANE_KINDS[int(found[1])]]
+            count = int(found[1])
         elif (found := _SOLID.match(name)) and int(found[1]) in _SOLID_KINDS:
-            kind, count = KINDS[_SOLID_KINDS[int(found[1])]], int(found[1])
+            kind = KINDS[_SOLID_KINDS[int(found[1])]]
+            count = int(found[1])
         elif found := re.match(r"T[23]D([23])", name):  # Gmsh writes the curves of a plane mesh as trusses
-            kind, count = KINDS["line"], int(found[1])
+            kind = KINDS["line"]
+            count = int(found[1])
         else:
             raise ShapeError(f"it has elements of type {name}, and only solid and plane ones are read.")
         rows = np.array(card.words, dtype=np.intp).reshape(-1, count + 1)
@@ -128,22 +133,27 @@ class _Deck:
         self._extend(card, card.keyword, labels)
 
     def _add_surface(self, card: _Card) -> None:
-        name, kind = card.options["NAME"], card.options.get("TYPE", "ELEMENT").upper()
+        """A surface lists sets of elements, each with a face such as S3."""
+        name = card.options["NAME"]
+        kind = card.options.get("TYPE", "ELEMENT").upper()
         for row in card.rows if kind == "ELEMENT" else ():
             if len(row) > 1 and (face := re.fullmatch(r"[SE](\d)", row[1].upper())):
                 self._faces.setdefault(name, []).append((self._labels("ELSET", row[0]), int(face[1]) - 1))
 
     def _labels(self, kind: str, word: str) -> list[int]:
+        """The labels that a word stands for: itself, or a set's."""
         word = word.rpartition(".")[2]  # less the name of the instance
         return [int(word)] if word.isdigit() else self._sets[kind][word.upper()]
 
     def _extend(self, card: _Card, kind: str, labels: list[int]) -> None:
+        """Adds labels to the set that a card names, if it names one."""
         if (name := card.options.get(kind)) is not None:
             self._sets[kind].setdefault(name.upper(), []).extend(labels)
             if "INTERNAL" not in card.options:
                 self._shown[kind].setdefault(name.upper(), name)
 
     def shape(self) -> Shape:
+        """The shape of all the cards, placed as its instance says."""
         labels = np.array(sorted(self._nodes), dtype=np.intp)
         points = np.array([self._nodes[label] for label in labels.tolist()]).reshape(-1, 3)
         for row in self._placement or ():  # a shift, and then a turn about the axis through two points

@@ -56,6 +56,7 @@ def step_cells(text: bytes) -> list[Any]:
 
 
 def shape_from_step(text: bytes) -> Shape:
+    """A coarse mesh of second order of a STEP file's contents, which keeps the text for meshing it again."""
     _need_netgen()
     if not text.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"ISO-10303-21") or b"END-ISO-10303-21" not in text:
         raise ShapeError("it is damaged or cut short, or is not a STEP file.")
@@ -78,7 +79,8 @@ def shape_from_triangles(points: Floats, triangles: Indices) -> Shape:
     pairs = KDTree(points).query_pairs(_WELD * size, output_type="ndarray")
     links = coo_array((np.ones(len(pairs)), pairs.T), shape=(len(points),) * 2)
     _, first, welded = np.unique(connected_components(links, directed=False)[1], return_index=True, return_inverse=True)
-    points, triangles = points[first], welded[triangles]
+    points = points[first]
+    triangles = welded[triangles]
     triangles = triangles[(triangles != np.roll(triangles, 1, axis=1)).all(axis=1)]
     sides = np.stack([triangles, np.roll(triangles, 1, axis=1)], axis=2).reshape(-1, 2)
     edges, counts = np.unique(np.sort(sides, axis=1), axis=0, return_counts=True)
@@ -118,6 +120,7 @@ def _millimetres_per_unit(text: bytes) -> float:
 
 
 def _mesh_of_step(text: bytes, settings: dict[str, Any]) -> Any:
+    """As few elements as follow its curves. This runs in the child process."""
     from netgen import occ
 
     shape = occ.Compound(step_cells(text))
@@ -164,12 +167,15 @@ def _sewn(points: Floats, triangles: Indices) -> Any:
     surface = occ.Sew(faces).UnifySameDomain()
     solids = list(occ.Glue([occ.Box((-1, -1, -1), (2, 2, 2)), *surface.faces]).solids)
     # Each face has material on one side, so solids alternate from the outside inward, through any cavities.
-    layer, material, is_material = [min(solids, key=lambda solid: solid.bounding_box[0].x)], [], False
+    layer = [min(solids, key=lambda solid: solid.bounding_box[0].x)]
+    material = []
+    is_material = False
     while layer:
         solids = [solid for solid in solids if solid not in layer]
         material += layer if is_material else []
         touched = {face for solid in layer for face in solid.faces}
-        layer, is_material = [solid for solid in solids if not touched.isdisjoint(solid.faces)], not is_material
+        layer = [solid for solid in solids if not touched.isdisjoint(solid.faces)]
+        is_material = not is_material
     geometry = occ.OCCGeometry(occ.Compound(material))
     return geometry.GenerateMesh(maxh=0.3, grading=0.7, closeedgefac=None, minedgelen=_WELD, parallel_meshing=False)
 

@@ -35,6 +35,7 @@ class ElementKind:
 
 
 def _cycles(text: str) -> tuple[tuple[int, ...], ...]:
+    """Each word of digits as a tuple of corners."""
     return tuple(tuple(map(int, word)) for word in text.split())
 
 
@@ -119,7 +120,9 @@ def _simplices(blocks: Sequence[ElementBlock]) -> tuple[Indices, dict[str, Indic
     """The distinct simplices of the blocks, and those of each group. Gmsh repeats an element for each of its groups."""
     if not blocks:
         return np.empty((0, 0), np.intp), {}
-    parts, groups, count = [], dict[str, list[Indices]](), 0
+    parts = []
+    groups = dict[str, list[Indices]]()
+    count = 0
     for block in blocks:
         simplices, parents = _split(block)
         for name, rows in block.groups.items():
@@ -133,10 +136,12 @@ def _simplices(blocks: Sequence[ElementBlock]) -> tuple[Indices, dict[str, Indic
 
 def _split(block: ElementBlock) -> tuple[Indices, Indices]:
     """The simplices of a block, and the element that each comes from."""
-    corners, rows = block.corners, np.arange(len(block.nodes))
+    corners = block.corners
+    rows = np.arange(len(block.nodes))
     if block.kind.corners == block.kind.dimension + 1:
         return corners, rows
-    simplices, parents = [], []
+    simplices = []
+    parents = []
     for face in block.kind.faces:
         cycle = corners[:, face]
         cycle = np.take_along_axis(cycle, (cycle.argmin(axis=1)[:, None] + np.arange(len(face))) % len(face), axis=1)
@@ -151,7 +156,8 @@ def _split(block: ElementBlock) -> tuple[Indices, Indices]:
 
 def _curved_edges(points: Floats, blocks: Sequence[ElementBlock]) -> tuple[Indices, Floats]:
     """The edges and diagonals of elements of second order, each once, and the bulges that serendipity gives them."""
-    edges, bulges = [np.empty((0, 2), np.intp)], [np.empty((0, points.shape[1]))]
+    edges = [np.empty((0, 2), np.intp)]
+    bulges = [np.empty((0, points.shape[1]))]
     for block in blocks:
         kind = block.kind
         middles = block.nodes[:, kind.corners : kind.corners + len(kind.edges)]

@@ -55,7 +55,8 @@ def isolated_mesh(generate: Callable[[], Any], tick: Callable[[], None] = lambda
 
 def _wait(reader: int, tick: Callable[[], None]) -> bool:
     """Counts the child's signs of life until it ends. False means that it has stalled."""
-    beats, silent_polls = 0, 0
+    beats = 0
+    silent_polls = 0
     while beats * _BEAT_SECONDS < _MOST_SECONDS:
         tick()
         if select([reader], [], [], _POLL_SECONDS)[0]:
@@ -69,6 +70,7 @@ def _wait(reader: int, tick: Callable[[], None]) -> bool:
 
 
 def _attempt(generate: Callable[[], Any]) -> Any:
+    """Calls `generate`, and turns each way in which Netgen fails into a MeshingFailure."""
     from netgen import meshing, occ
 
     try:

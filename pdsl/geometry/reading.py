@@ -58,6 +58,7 @@ def _by_meshio(read: Callable[[Path], Any], path: Path, kind: str) -> Any:
 
 
 def _read_gmsh(path: Path) -> Shape:
+    """Physical groups give the names. One that has none is called by its number, as surface_7."""
     from meshio import gmsh
 
     mesh = _by_meshio(gmsh.read, path, "a Gmsh mesh of version 2.2 or 4.1")
@@ -86,6 +87,7 @@ def _read_step(path: Path) -> Shape:
 
 
 def _read_stl(path: Path) -> Shape:
+    """The solid that the triangles bound, or the triangles themselves if they lie in the plane z = 0."""
     from meshio import stl
 
     mesh = _by_meshio(stl.read, path, "an STL file")

@@ -67,11 +67,13 @@ class Shape:
     @cached_property
     def mesh(self) -> CurvedMesh:
         """With a subdomain for each set of cells that belong to the same named volumes."""
-        points, nodes = self.points, self.cells
+        points = self.points
+        nodes = self.cells
         if len(self.curved_edges):
             edges = self.cells[:, edges_of(self.dimension)].reshape(-1, 2)
             middles = len(points) + np.arange(len(edges)).reshape(len(nodes), -1)
-            points, nodes = np.vstack([points, points[edges].mean(axis=1) + self.bulge(edges)]), np.c_[nodes, middles]
+            points = np.vstack([points, points[edges].mean(axis=1) + self.bulge(edges)])
+            nodes = np.c_[nodes, middles]
         members = np.zeros((len(self.cells), len(self.volumes) + 1), dtype=bool)
         for column, cells in enumerate(self.volumes.values()):
             members[cells, column] = True
@@ -158,7 +160,7 @@ def _restored(text: str) -> Shape:
     saved = json.loads(text)
     try:
         shape = Shape(
-            *(_unpacked(saved[name]) for name in ("points", "cells", "curved_edges", "bulges")),
+            **{name: _unpacked(saved[name]) for name in ("points", "cells", "curved_edges", "bulges")},
             volumes={str(name): _unpacked(cells) for name, cells in saved["volumes"]},
             surfaces={str(name): _unpacked(facets) for name, facets in saved["surfaces"]},
             cad=None if saved["cad"] is None else _unpacked(saved["cad"]).tobytes(),

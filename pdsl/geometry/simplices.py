@@ -26,7 +26,8 @@ def edges_of(dimension: int) -> list[tuple[int, int]]:
 def cell_block(points: Floats, cells: Indices, edges: Pairs | None = None) -> CellBlock:
     """Each row of `cells` numbers the points at the corners, and then perhaps those at the middles of the `edges`."""
     dimension = points.shape[1]
-    shape, corners = simplex(dimension), cells[:, : dimension + 1]
+    shape = simplex(dimension)
+    corners = cells[:, : dimension + 1]
     if cells.shape[1] == dimension + 1:
         return CellBlock(shape, 1, points[cells], corners)
     nodes = [{corner} for corner in range(dimension + 1)] + [set(pair) for pair in edges or edges_of(dimension)]

@@ -117,7 +117,9 @@ MISREADINGS = {
 }
 
 
-@pytest.mark.parametrize("name", MISREADINGS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "a convolution")) for name in MISREADINGS]
+)
 def test_what_a_lowering_drops_is_refused_by_line(name):
     keys, change, line = MISREADINGS[name]
     with pytest.raises(pdsl.ConvergenceError, match=rf"fails its audit.*{line}") as caught:
@@ -143,6 +145,7 @@ def test_the_summary_says_what_was_checked(keys):
         (Ednn, ROD, {"equations": "T_t = 0.1*T_xx + sin(3*x)"}, "T_t"),
     ],
 )
+@pytest.mark.slow
 def test_networks_are_audited_where_no_grid_judges_them(solver, keys, change, line, monkeypatch):
     monkeypatch.setattr(driver._Run, "_reference", lambda self: None)
     with pytest.raises(pdsl.ConvergenceError, match=rf"fails its audit.*{line}"):

@@ -89,6 +89,7 @@ def test_a_slit_passes_though_its_flux_is_unbounded():
     assert solution["u"](x=0.49, y=0) == pytest.approx(0.7, abs=3e-4)
 
 
+@pytest.mark.slow
 def test_a_pulse_in_time_and_an_initial_state_are_checked():
     source = {
         "domain": SQUARE | {"t": [0, 1]},

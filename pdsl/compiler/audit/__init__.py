@@ -1,8 +1,9 @@
 """The audit: does an answer satisfy the statement as it was written?
 
 Two passes of one method share whatever its lowering misread. The audit shares only the parser and the evaluator with
-the solvers. `balances.py` says what must add up, `cells.py` and `points.py` integrate it, and `ranges.py` checks
-denominators, roots and tables.
+the solvers. It checks the integral form of each relation, as a finite volume method states it (LeVeque, Finite Volume
+Methods for Hyperbolic Problems, 2002, chapter 2). `balances.py` says what must add up; `cells.py` integrates that over
+boxes, `on_mesh.py` over finite elements and `points.py` at scattered points; `ranges.py` checks denominators and roots.
 """
 
 from pdsl.compiler.audit.answer import Answer

@@ -16,11 +16,11 @@ from sympy import Expr
 from pdsl.compiler.enclosure.subterms import is_opaque
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, outer_derivatives, partial
+from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, jet_variables, outer_derivatives, partial
 
 
 @dataclass(frozen=True)
-class Flux:
+class FluxTerm:
     """The term `factor` times the derivative of `quantity` along a coordinate. `change` is that, between jumps."""
 
     coordinate: str
@@ -30,24 +30,25 @@ class Flux:
 
 
 @dataclass(frozen=True)
-class Balance:
+class IntegralBalance:
     """`residual` integrates to zero once the `fluxes` are taken to the faces. Its allowance is that of `terms`."""
 
     residual: Expr
-    fluxes: tuple[Flux, ...]
+    fluxes: tuple[FluxTerm, ...]
     terms: Expr
 
 
-class Balances:
+class RelationBalances:
     """A relation's balances, of which the first is the relation itself, with the kernels that evaluate them."""
 
     def __init__(self, statement: Statement, relation: Relation, with_faces: bool) -> None:
         self.relation = relation
         self.is_equation = any(relation is equation for equation in statement.equations)
-        self.balances = [Balance(relation.residual, (), relation.residual)]
+        self.balances = [IntegralBalance(relation.residual, (), relation.residual)]
         if with_faces and self.is_equation:
             fields = tuple(statement.fields.items())
             self.balances = _with_faces(relation.written, relation.residual, relation.free, fields)
+            self.balances = [_across_contacts(statement, balance) for balance in self.balances]
         fluxes = [flux for balance in self.balances for flux in balance.fluxes]
         pointwise = [balance.residual for balance in self.balances]
         pointwise += [part for flux in fluxes for part in (flux.factor, flux.quantity, flux.change)]
@@ -57,6 +58,13 @@ class Balances:
         self.allowed = Kernel(statement, allowed, self.inputs)
 
 
+def _across_contacts(statement: Statement, balance: IntegralBalance) -> IntegralBalance:
+    """Without the demand that a field be continuous, if a condition gives its jump. That is audited instead."""
+    jumping = {jet.field for condition in statement.conditions for jet in jet_variables(condition.written) if jet.outer}
+    values = {JetVariable(name).symbol for name in jumping}
+    return replace(balance, fluxes=tuple(flux for flux in balance.fluxes if flux.quantity not in values))
+
+
 def inputs_of(statement: Statement, expressions: list[Expr]) -> list[Expr]:
     """The coordinates, jet variables and integrals that the expressions are made of."""
     found = dict.fromkeys(leaf for expression in expressions for leaf in _leaves(expression))
@@ -64,6 +72,7 @@ def inputs_of(statement: Statement, expressions: list[Expr]) -> list[Expr]:
 
 
 def _leaves(node: Expr) -> Iterator[Expr]:
+    """The symbols of an expression, and its integrals as wholes."""
     if node.is_Symbol or is_opaque(node):
         yield node
     else:
@@ -75,12 +84,14 @@ Fields = tuple[tuple[str, tuple[str, ...]], ...]
 
 
 @lru_cache(maxsize=256)
-def _with_faces(written: Expr, residual: Expr, free: tuple[str, ...], fields: Fields) -> list[Balance]:
-    def expanded(factor: Expr, term: Expr, quantity: Expr, coordinate: str) -> Flux:
-        return Flux(coordinate, *(expand_derivatives(part, dict(fields)) for part in (factor, quantity, term)))
+def _with_faces(written: Expr, residual: Expr, free: tuple[str, ...], fields: Fields) -> list[IntegralBalance]:
+    """The relation's own balance, and for each depth of derivative along a coordinate one that forbids a jump."""
+
+    def expanded(factor: Expr, term: Expr, quantity: Expr, coordinate: str) -> FluxTerm:
+        return FluxTerm(coordinate, *(expand_derivatives(part, dict(fields)) for part in (factor, quantity, term)))
 
     outer = list(derivative_terms(written, free))
-    balances = [Balance(residual, tuple(expanded(*found) for found in outer), residual)]
+    balances = [IntegralBalance(residual, tuple(expanded(*found) for found in outer), residual)]
     for coordinate in free:
         current = [found for found in outer if found[3] == coordinate]
         while current := [
@@ -89,7 +100,9 @@ def _with_faces(written: Expr, residual: Expr, free: tuple[str, ...], fields: Fi
             for inner, term, operand, _ in derivative_terms(quantity, (coordinate,))
         ]:
             fluxes = tuple(expanded(*found) for found in current)
-            balances.append(Balance(sympy.S.Zero, fluxes, sympy.Add(*(flux.factor * flux.change for flux in fluxes))))
+            balances.append(
+                IntegralBalance(sympy.S.Zero, fluxes, sympy.Add(*(flux.factor * flux.change for flux in fluxes)))
+            )
     return balances
 
 
@@ -101,7 +114,8 @@ def derivative_terms(expression: Expr, along: tuple[str, ...]) -> Iterator[tuple
     for leaf in dict.fromkeys(_leaves(outer)):
         term = shown.get(leaf, leaf)
         if term.func == Diff:
-            operand, coordinate = term.args[0], term.args[1].name
+            operand = term.args[0]
+            coordinate = term.args[1].name
         elif term.is_Symbol and (jet := JetVariable.of(term)) and jet.derivative and not jet.at:
             coordinate = jet.derivative[-1]
             operand = replace(jet, derivative=jet.derivative[:-1]).symbol

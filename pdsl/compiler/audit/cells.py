@@ -10,13 +10,13 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from pdsl.compiler.audit.accounts import Accounts
 from pdsl.compiler.audit.answer import Answer
-from pdsl.compiler.audit.balances import Balances
+from pdsl.compiler.audit.balances import RelationBalances
 from pdsl.compiler.audit.defect import Defect, out_of_balance, too_narrow_a_peak
-from pdsl.compiler.audit.integrals import CutCells, Doubts, Sums, WholeCells
-from pdsl.compiler.audit.nodes import Nodes
-from pdsl.compiler.audit.parts import Parts
+from pdsl.compiler.audit.integrals import CellIntegrals, CutCells, Uncertainties, WholeCells
+from pdsl.compiler.audit.nodes import GaussNodes
+from pdsl.compiler.audit.parts import Partition
+from pdsl.compiler.audit.patch_sums import PatchSums
 from pdsl.compiler.audit.ranges import RangeCheck
 from pdsl.compiler.discontinuities.breaks import depends_on_a_field, is_jump, switches
 from pdsl.compiler.domain import DomainSubset
@@ -26,7 +26,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation, Statement
 from pdsl.numerics.bisection import Boxes, Flags, bisect
 
-_POINTS_AT_ONCE = 400_000
+_POINTS_AT_ONCE = 400_000  # which bounds the memory of the values
 _QUADRATURE_MARGIN = 2.0  # on an estimate of its error
 _HALVINGS = 12  # of a part, for the sake of quadrature; toward a singular point more would gain little
 _CELLS_FOR_PEAKS = 40  # times those for quadrature
@@ -34,7 +34,8 @@ _NARROW = 0.1  # of its part, or of a usual part if its own is small: a cell tha
 _SHARE_IN_NARROW_CELLS = 1e-4  # of tol, so that an input which stands still is allowed more than rounding
 _USUAL_PART = 1 / 64  # of the domain
 _EVERY_THIRD = slice(None, None, 3)
-_ROUNDING = 1e-12
+_COMPARABLE = 0.25  # of the largest among the axes: a cell is cut along those that matter about as much
+_ROUNDING = 1e-12  # of an allowance, which a defect may equal exactly
 _WHOLE = 1 - 1e-9  # of its volume
 
 
@@ -42,25 +43,34 @@ class CellAudit:
     """`first` has the nodes of the parts, which relations with the same parts share."""
 
     def __init__(
-        self, answer: Answer, balances: Balances, place: DomainSubset, parts: Parts, first: Nodes, spare_cells: int
+        self,
+        answer: Answer,
+        balances: RelationBalances,
+        place: DomainSubset,
+        parts: Partition,
+        first: GaussNodes,
+        spare_cells: int,
     ) -> None:
         relation = balances.relation
-        self._answer, self._balances, self._place, self._first = answer, balances, place, first
+        self._answer = answer
+        self._balances = balances
+        self._place = place
+        self._first = first
         self._parts = first.cells
         self._columns = [answer.statement.coordinates.index(name) for name in relation.free]
         self._peaks = ResolutionCheck(answer.statement, balanced_parts(relation.residual), balances.inputs)
         self._ranges = RangeCheck(answer, relation, balances.inputs)
         self._spare_cells = spare_cells
         self._lengths = np.array([answer.statement.length(name) for name in relation.free])
-        self._hid_peaks = np.zeros(len(self._parts), bool)
+        self._had_hidden_peak = np.zeros(len(self._parts), bool)
         # A relay may slide along its threshold through a part of any size, on whichever side tol allows.
         self._peaks_are_smooth = bool(self._peaks) and not _has_relay(answer.statement, relation)
         usual = _USUAL_PART * self._lengths if self._peaks_are_smooth else 0.0
         self._narrow_widths = _NARROW * np.maximum(self._parts.widths, usual)
         rows = len(balances.balances)
-        self._accounts = Accounts(parts, rows)
+        self._patch_sums = PatchSums(parts, rows)
         self._limit = np.zeros(rows)  # for all that is left over, in all parts together
-        self._waivable = np.zeros(rows)
+        self._write_off_budget = np.zeros(rows)
         self._unsettled = np.zeros(rows)
         self._worst: list[tuple[Boxes, Floats]] = []
 
@@ -68,64 +78,68 @@ class CellAudit:
         """The defect, if there is one, and the smallest that would have been noticed, in the sense of tol."""
         most = len(self._parts) + _CELLS_FOR_PEAKS * self._spare_cells
         leaves = bisect(self._parts, self._examine, most=most)
-        relation, tol = self._balances.relation, self._answer.tol
+        relation = self._balances.relation
+        tol = self._answer.tol
         if defect := self._ranges.defect():
             return defect, tol
         if len(leaves.abandoned):
             return too_narrow_a_peak(relation, self._places(leaves.abandoned)), np.inf
-        if (size := tol * np.nanmax(self._accounts.left_over() / self._limit, initial=0.0)) > tol:
-            return out_of_balance(relation, size, self._places(self._guilty())), tol
+        if (size := tol * np.nanmax(self._patch_sums.left_over() / self._limit, initial=0.0)) > tol:
+            return out_of_balance(relation, size, self._places(self._unbalanced_cells())), tol
         return None, tol * np.nanmax(self._unsettled / self._limit, initial=1.0)
 
-    def _guilty(self) -> Boxes:
+    def _unbalanced_cells(self) -> Boxes:
         """The smallest cells that are out of balance by themselves, or failing those the parts, the worst first."""
         if not self._worst:
-            return self._accounts.worst(self._limit)
+            return self._patch_sums.worst(self._limit)
         cells = Boxes.joined([cells for cells, _ in self._worst])
         return cells[np.argsort(-np.concatenate([excess for _, excess in self._worst]), kind="stable")]
 
     def _places(self, cells: Boxes) -> dict[str, Floats]:
+        """The ends of cells along each free coordinate, as `Defect.cells` has them."""
         ends = np.stack([cells.lower, cells.upper], axis=-1)
         return {name: ends[:, axis] for axis, name in enumerate(self._balances.relation.free)}
 
     def _examine(self, cells: Boxes) -> Flags:
+        """Adds the cells that are settled to the sums, and returns the axes along which to cut the others."""
         sums, cuts = self._measure(cells)
-        defect, allowed = sums.defect, sums.allowed
+        defect = sums.defect
+        allowed = sums.allowed
         is_part = (cells.widths == self._parts.widths[cells.owner]).all(axis=1)
         self._set_limit(allowed[:, is_part], sums.flow[:, :, is_part])
         # Where a term has no finite value, `RangeCheck` has the last word.
         unknown = ~np.isfinite(defect) | np.isnan(allowed)
         defect[unknown] = allowed[unknown] = 0
         seen = ~cuts.any(axis=1)
-        allowed += self._waived((np.abs(defect) - allowed) * seen)
+        allowed += self._written_off((np.abs(defect) - allowed) * seen)
         doubtful = np.asarray((np.abs(defect) > allowed * (1 + _ROUNDING)).any(axis=0) & seen)
         if doubtful.any():
-            cuts[doubtful], more = self._look_closer(cells[doubtful], (np.abs(defect) - allowed)[:, doubtful])
+            cuts[doubtful], more = self._reexamine(cells[doubtful], (np.abs(defect) - allowed)[:, doubtful])
             allowed[:, doubtful] += more
         settled = ~cuts.any(axis=1)
-        self._accounts.add(cells[settled], defect[:, settled], allowed[:, settled])
+        self._patch_sums.add(cells[settled], defect[:, settled], allowed[:, settled])
         return cuts
 
-    def _look_closer(self, cells: Boxes, excess: Floats) -> tuple[Flags, Floats]:
+    def _reexamine(self, cells: Boxes, excess: Floats) -> tuple[Flags, Floats]:
         """The axes along which to cut cells whose defect is more than tol allows, and what more to allow them."""
-        doubts = self._doubts(cells)
-        waived = self._waived(excess - doubts.explained)
-        excess = np.fmax(excess - doubts.explained - waived, 0)
-        error = _QUADRATURE_MARGIN * doubts.errors.sum(axis=1)
+        uncertainties = self._uncertainties(cells)
+        written_off = self._written_off(excess - uncertainties.explained)
+        excess = np.fmax(excess - uncertainties.explained - written_off, 0)
+        error = _QUADRATURE_MARGIN * uncertainties.errors.sum(axis=1)
         undecided = (excess > 0) & (excess < 2 * error)
-        roughest = doubts.errors >= doubts.errors.max(axis=1, keepdims=True) / 4
+        roughest = uncertainties.errors >= uncertainties.errors.max(axis=1, keepdims=True) * _COMPARABLE
         cuts = (undecided[:, None] & roughest).any(axis=0).T
         cuts &= bool(self._peaks) | (cells.widths > 0.5**_HALVINGS * self._parts.widths[cells.owner])
         urgency = np.nan_to_num(excess / self._limit[:, None]).max(axis=0)
         # Around a peak nothing is left undecided. If the cells run out there, the relation fails.
-        by_a_peak = self._hid_peaks[cells.owner] & self._peaks_are_smooth
+        by_a_peak = self._had_hidden_peak[cells.owner] & self._peaks_are_smooth
         cuts &= (by_a_peak | self._affordable(cuts & ~by_a_peak[:, None], urgency))[:, None]
         settled = np.asarray(~cuts.any(axis=1))
-        self._accounts.excuse(cells[settled], doubts.of(settled))
+        self._patch_sums.allow_for(cells[settled], uncertainties.of(settled))
         self._unsettled += np.minimum(excess, error).sum(axis=1, where=undecided & settled)
-        if (guilty := (excess > error).any(axis=0) & settled).any():
-            self._worst.append((cells[guilty], urgency[guilty]))
-        return cuts, waived + error
+        if (unbalanced := (excess > error).any(axis=0) & settled).any():
+            self._worst.append((cells[unbalanced], urgency[unbalanced]))
+        return cuts, written_off + error
 
     def _set_limit(self, allowed: Floats, flow: Floats) -> None:
         """A defect in one place may be as large as tol allows the flux through a whole cross-section to be off."""
@@ -133,20 +147,23 @@ class CellAudit:
         least = sections.min(axis=1, where=sections > 0, initial=np.inf)
         more = np.where(least < np.inf, least, allowed.sum(axis=1, where=np.isfinite(allowed)))
         self._limit += more
-        self._waivable += more / 2
+        self._write_off_budget += more / 2
 
-    def _waived(self, excess: Floats) -> Floats:
-        """The smallest excesses, up to half of what is left to waive, so that they need no closer look."""
-        waived = np.fmax(excess, 0)
-        if not waived.any():
-            return waived
-        order = np.argsort(waived, axis=1)
-        ranked = np.take_along_axis(waived, order, axis=1)
+    def _written_off(self, excess: Floats) -> Floats:
+        """The smallest excesses, up to half of the budget that is left, which are let pass without a closer look."""
+        written_off = np.fmax(excess, 0)
+        if not written_off.any():
+            return written_off
+        order = np.argsort(written_off, axis=1)
+        ranked = np.take_along_axis(written_off, order, axis=1)
         np.put_along_axis(
-            waived, order, np.where(ranked.cumsum(axis=1) <= self._waivable[:, None] / 2, ranked, 0), axis=1
+            written_off,
+            order,
+            np.where(ranked.cumsum(axis=1) <= self._write_off_budget[:, None] / 2, ranked, 0),
+            axis=1,
         )
-        self._waivable -= waived.sum(axis=1)
-        return waived
+        self._write_off_budget -= written_off.sum(axis=1)
+        return written_off
 
     def _affordable(self, axes: Flags, urgency: Floats) -> Flags:
         """Which cuts the spare cells suffice for, the most urgent first."""
@@ -157,10 +174,11 @@ class CellAudit:
         self._spare_cells -= costs[chosen].sum()
         return chosen
 
-    def _nodes(self, cells: Boxes) -> Nodes:
+    def _nodes(self, cells: Boxes) -> GaussNodes:
+        """The Gauss nodes of some cells. Those of the first parts are shared, with the values already read there."""
         if len(cells) == len(self._parts) and np.array_equal(cells.upper, self._parts.upper):
             return self._first
-        return Nodes(self._answer, self._balances.relation.free, self._balances.relation.fixed, cells)
+        return GaussNodes(self._answer, self._balances.relation.free, self._balances.relation.fixed, cells)
 
     def _integrals(self, cells: Boxes) -> Iterator[tuple[NDArray[np.intp], WholeCells | CutCells]]:
         """A chunk at a time, the numbers of cells that lie wholly in the place, or partly, with their integrals."""
@@ -171,7 +189,8 @@ class CellAudit:
                 yield rows, WholeCells(self._balances, self._nodes(cells[rows]))
                 continue
             lower, upper = np.zeros((2, len(rows), len(self._answer.statement.domain)))
-            lower[:, self._columns], upper[:, self._columns] = cells.lower[rows], cells.upper[rows]
+            lower[:, self._columns] = cells.lower[rows]
+            upper[:, self._columns] = cells.upper[rows]
             rule = self._place.rule(lower, upper)
             measures = np.bincount(rule.cell, rule.weights, len(rows))
             whole = (measures >= _WHOLE * cells.widths[rows].prod(axis=1)) & (
@@ -183,11 +202,11 @@ class CellAudit:
                 own = rule[cut[rule.cell]].within(np.cumsum(cut) - 1)
                 yield rows[cut], CutCells(self._balances, self._answer, own, int(cut.sum()))
 
-    def _measure(self, cells: Boxes) -> tuple[Sums, Flags]:
-        """Also the axes along which each cell's nodes miss something."""
+    def _measure(self, cells: Boxes) -> tuple[CellIntegrals, Flags]:
+        """The integrals over cells, and the axes along which each cell's nodes miss a peak."""
         is_narrow = np.asarray((cells.widths < self._narrow_widths[cells.owner]).any(axis=1))
-        shares = np.where(is_narrow, np.where(self._hid_peaks[cells.owner], 0.0, _SHARE_IN_NARROW_CELLS), 1.0)
-        sums = Sums.zeros(len(self._limit), len(self._columns), len(cells))
+        shares = np.where(is_narrow, np.where(self._had_hidden_peak[cells.owner], 0.0, _SHARE_IN_NARROW_CELLS), 1.0)
+        sums = CellIntegrals.zeros(len(self._limit), len(self._columns), len(cells))
         hidden = np.zeros(cells.lower.shape, bool)
         for rows, integrals in self._integrals(cells):
             _fill(sums, rows, integrals.sums(self._peaks.reads, shares[rows]))
@@ -200,19 +219,24 @@ class CellAudit:
             if self._peaks:
                 hidden[rows] = self._hidden(nodes, slice(None))
                 # Once a peak is found, it must show on every third node too, or the quadrature could still miss it.
-                if (found := self._hid_peaks[cells.owner[rows]]).any():
+                if (found := self._had_hidden_peak[cells.owner[rows]]).any():
                     hidden[rows] |= self._hidden(nodes, _EVERY_THIRD) & found[:, None]
-        self._hid_peaks[cells.owner[hidden.any(axis=1)]] = True
+        self._had_hidden_peak[cells.owner[hidden.any(axis=1)]] = True
         return sums, hidden
 
-    def _doubts(self, cells: Boxes) -> Doubts:
-        doubts = Doubts.zeros(len(self._limit), len(self._columns), len(cells))
+    def _uncertainties(self, cells: Boxes) -> Uncertainties:
+        """What the companion's difference and the error of quadrature may account for in each cell."""
+        uncertainties = Uncertainties.zeros(len(self._limit), len(self._columns), len(cells))
         for rows, integrals in self._integrals(cells):
-            _fill(doubts, rows, integrals.doubts(self._peaks.reads, self._hid_peaks[cells.owner[rows]]))
+            _fill(
+                uncertainties,
+                rows,
+                integrals.uncertainties(self._peaks.reads, self._had_hidden_peak[cells.owner[rows]]),
+            )
         # Where the companion or a face has no value, nothing is known.
-        return Doubts(*(np.where(np.isnan(part), np.inf, part) for part in vars(doubts).values()))
+        return Uncertainties(*(np.where(np.isnan(part), np.inf, part) for part in vars(uncertainties).values()))
 
-    def _hidden(self, nodes: Nodes, kept: slice) -> Flags:
+    def _hidden(self, nodes: GaussNodes, kept: slice) -> Flags:
         """A sheet crosses the lines of nodes along some axes, and is cut across those. A spot crosses none."""
         chosen = np.union1d(np.arange(len(nodes.standard))[kept], len(nodes.standard) - 1)
         index = np.ix_(np.arange(len(nodes.cells)), *[chosen] * len(nodes.names))
@@ -224,15 +248,17 @@ class CellAudit:
             some = [part[flagged] for part in values]
             lines = [self._peaks.hidden(some, {axis: positions[axis]}) for axis in positions]
             crossed = np.stack([gaps.reshape(len(gaps), -1).sum(axis=1) for gaps in lines], axis=1)
-            axes[flagged] = crossed >= crossed.max(axis=1, keepdims=True) / 4
+            axes[flagged] = crossed >= crossed.max(axis=1, keepdims=True) * _COMPARABLE
         return axes
 
 
-def _fill(whole: Sums | Doubts, cells: NDArray[np.intp], some: Sums | Doubts) -> None:
+def _fill(whole: CellIntegrals | Uncertainties, cells: NDArray[np.intp], some: CellIntegrals | Uncertainties) -> None:
+    """Copies the arrays of some cells into their places among all."""
     for key, values in vars(some).items():
         getattr(whole, key)[..., cells] = values
 
 
 def _has_relay(statement: Statement, relation: Relation) -> bool:
+    """Whether the relation jumps at a value of the solution, as a thermostat does."""
     found = switches(statement, relation.residual)
     return any(depends_on_a_field(switch) and is_jump(statement, switch.term) for switch in found)

@@ -23,12 +23,14 @@ _EVEN_CELLS = 8  # across the domain, for the operand's sake
 
 
 def has_rule(statement: Statement) -> bool:
+    """Whether `convolved` applies: the domain is a whole box of two or three dimensions."""
     return len(statement.space) in _ORDERS and statement.is_box and not statement.family
 
 
 def convolved(
     statement: Statement, term: Expr, fields: Mapping[str, Field], points: Mapping[str, Floats], coarse: bool
 ) -> Floats:
+    """A `Convolve` term at each of the points, with the lower order of quadrature if `coarse`."""
     kernel, operand = term.args
     order = _ORDERS[len(statement.space)][coarse]
     arrays = np.broadcast_arrays(*points.values())

@@ -18,10 +18,12 @@ class Defect:
 
 
 def out_of_balance(relation: Relation, size: float, cells: Mapping[str, Floats]) -> Defect:
+    """A relation that does not hold, by this relative size."""
     return Defect(relation, size, cells, f"is not satisfied{near(cells)}, by a relative {size:.1e}")
 
 
 def too_narrow_a_peak(relation: Relation, cells: Mapping[str, Floats]) -> Defect:
+    """A relation that cannot be checked, since quadrature cannot follow a peak in it."""
     what = "has a term that peaks over too narrow a range of the solution to be followed"
     return Defect(relation, float("inf"), cells, what)
 

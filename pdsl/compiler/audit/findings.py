@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdsl.compiler.audit.answer import Answer
-from pdsl.compiler.audit.balances import Balances
+from pdsl.compiler.audit.balances import RelationBalances
 from pdsl.compiler.audit.cells import CellAudit
 from pdsl.compiler.audit.defect import Defect
-from pdsl.compiler.audit.nodes import GAUSS_POINTS, Nodes
+from pdsl.compiler.audit.nodes import GAUSS_POINTS, GaussNodes
 from pdsl.compiler.audit.on_mesh import MeshAudit, is_on_mesh
 from pdsl.compiler.audit.parts import Partitioner
 from pdsl.compiler.audit.points import audit_points
@@ -19,11 +19,13 @@ from pdsl.fields.grid import GridField
 from pdsl.language.statement import Relation
 from pdsl.language.symbols import jet_variables, nonlocal_terms
 
-# Nodes for the parts of one relation, and as many again for cutting them. A grid gets as many as it has values.
+# GaussNodes for the parts of one relation, and as many again for cutting them. A grid gets as many as it has values.
 _FEWEST_NODES = 20_000
 _MOST_NODES = 1_500_000
+_FEWEST_SPARE_CELLS = 32  # enough to close in on a few places
 _NODES_WITH_INTEGRALS = 1500  # where each has an integral of its own
-_SCATTERED = 4096
+_WORTH_SAYING = 3  # times tol: an audit that is coarser than this says so
+_SCATTERED = 4096  # points, where cells would cost too much
 _SCATTERED_WITH_INTEGRALS = 6  # where each has a multiple integral of its own
 
 
@@ -43,29 +45,31 @@ class Findings:
             for count, noun in ((self.equations, "equation"), (self.conditions, "condition"))
             if count
         )
-        coarser = f", in places only to {self.noticed:.0e}" if self.noticed > 3 * tol else ""
+        coarser = f", in places only to {self.noticed:.0e}" if self.noticed > _WORTH_SAYING * tol else ""
         return f"{held} integrated as written, and found to hold{coarser}"
 
 
 def audit(answer: Answer) -> Findings:
+    """Checks every relation of the statement against the answer."""
     statement = answer.statement
-    shared: dict[tuple[object, ...], Nodes] = {}
+    shared: dict[tuple[object, ...], GaussNodes] = {}
     partitioner = Partitioner(answer)
     with np.errstate(all="ignore"):
         on_mesh = [relation for relation in statement.relations if is_on_mesh(answer, relation)]
         others = [relation for relation in statement.relations if not is_on_mesh(answer, relation)]
-        verdicts = [_audited(answer, relation, partitioner, shared) for relation in others]
-        verdicts += [(defect, answer.tol) for defect in (MeshAudit(answer).defects(on_mesh) if on_mesh else ())]
-    defects = sorted((defect for defect, _ in verdicts if defect), key=lambda defect: -defect.size)
+        outcomes = [_audited(answer, relation, partitioner, shared) for relation in others]
+        outcomes += [(defect, answer.tol) for defect in (MeshAudit(answer).defects(on_mesh) if on_mesh else ())]
+    defects = sorted((defect for defect, _ in outcomes if defect), key=lambda defect: -defect.size)
     lines = len({id(relation.origin) for relation in statement.conditions})  # `on boundary` makes one for each face
     return Findings(
-        defects, len(statement.equations), lines, max((noticed for _, noticed in verdicts), default=answer.tol)
+        defects, len(statement.equations), lines, max((noticed for _, noticed in outcomes), default=answer.tol)
     )
 
 
 def _audited(
-    answer: Answer, relation: Relation, partitioner: Partitioner, shared: dict[tuple[object, ...], Nodes]
+    answer: Answer, relation: Relation, partitioner: Partitioner, shared: dict[tuple[object, ...], GaussNodes]
 ) -> tuple[Defect | None, float]:
+    """One relation's defect, if it has one, and the smallest that would have been noticed."""
     statement = answer.statement
     answer.tick()
     place = domain_of(statement).place(relation)
@@ -81,12 +85,19 @@ def _audited(
     is_meshed = statement.mesh is not None and bool(set(statement.space) & set(relation.free))
     if len(relation.free) not in GAUSS_POINTS or depth > 2 or is_meshed:
         count = _SCATTERED_WITH_INTEGRALS if depth > 1 else _SCATTERED
-        return audit_points(answer, Balances(statement, relation, with_faces=False), place, count), answer.tol
+        return audit_points(answer, RelationBalances(statement, relation, with_faces=False), place, count), answer.tol
     grids = [answer.fields[jet.field] for jet in jet_variables(relation.residual)]
     size = max((field.values.size for field in grids if isinstance(field, GridField)), default=0)
     nodes = _NODES_WITH_INTEGRALS if depth else int(np.clip(size, _FEWEST_NODES, _MOST_NODES))
     cells = nodes // (GAUSS_POINTS[len(relation.free)] + 2) ** len(relation.free)
     parts = partitioner.parts_of(relation, cells)
     key = (relation.free, tuple(relation.fixed.items()), parts.cells.upper.tobytes())
-    first = shared.setdefault(key, Nodes(answer, relation.free, relation.fixed, parts.cells))
-    return CellAudit(answer, Balances(statement, relation, with_faces=True), place, parts, first, max(cells, 32)).run()
+    first = shared.setdefault(key, GaussNodes(answer, relation.free, relation.fixed, parts.cells))
+    return CellAudit(
+        answer,
+        RelationBalances(statement, relation, with_faces=True),
+        place,
+        parts,
+        first,
+        max(cells, _FEWEST_SPARE_CELLS),
+    ).run()

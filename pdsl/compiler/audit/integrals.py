@@ -8,8 +8,8 @@ import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.audit.answer import EXPLAINED, LEAST_IN_CONDITIONS, LEAST_IN_EQUATIONS, Answer
-from pdsl.compiler.audit.balances import Balance, Balances
-from pdsl.compiler.audit.nodes import Nodes
+from pdsl.compiler.audit.balances import IntegralBalance, RelationBalances
+from pdsl.compiler.audit.nodes import GaussNodes
 from pdsl.compiler.cut_cells import QuadratureRule
 from pdsl.fields.base import Floats
 from pdsl.numerics.bisection import Flags
@@ -17,10 +17,11 @@ from pdsl.numerics.bisection import Flags
 # A peak narrower than tol could be anywhere, but it cannot be missing. So what it depends on may be off by only this
 # share of its range over a cell, and a cell that shows the peak is a few times as wide as the peak.
 _SHARE_OF_SPAN = 0.001
+_WORST_RULE = 0.25  # of an integrand's spread about its mean: no Gauss rule is off by as much
 
 
 @dataclass(frozen=True)
-class Sums:
+class CellIntegrals:
     """As (balances, cells): the integral that should vanish, and what an answer within tol could make of it.
 
     `flow` is (balances, axes, cells): the same allowance for the fluxes along each axis, integrated over the cell.
@@ -31,12 +32,14 @@ class Sums:
     flow: Floats
 
     @staticmethod
-    def zeros(balances: int, axes: int, cells: int) -> "Sums":
-        return Sums(np.zeros((balances, cells)), np.zeros((balances, cells)), np.zeros((balances, axes, cells)))
+    def zeros(balances: int, axes: int, cells: int) -> "CellIntegrals":
+        return CellIntegrals(
+            np.zeros((balances, cells)), np.zeros((balances, cells)), np.zeros((balances, axes, cells))
+        )
 
 
 @dataclass(frozen=True)
-class Doubts:
+class Uncertainties:
     """What else may account for a defect. The first axis is that of the balances, and the last that of the cells."""
 
     inside: Floats  # explained by the difference from the companion within the cell,
@@ -46,28 +49,32 @@ class Doubts:
     errors: Floats  # of the quadrature along each axis: (balances, axes, cells)
 
     @staticmethod
-    def zeros(balances: int, axes: int, cells: int) -> "Doubts":
+    def zeros(balances: int, axes: int, cells: int) -> "Uncertainties":
         shapes = [(), (axes, 2), (), (), (axes,)]
-        return Doubts(*(np.zeros((balances, *shape, cells)) for shape in shapes))
+        return Uncertainties(*(np.zeros((balances, *shape, cells)) for shape in shapes))
 
     @property
     def explained(self) -> Floats:
+        """All of a defect that these account for, as (balances, cells)."""
         return self.inside + self.on_faces.sum(axis=(1, 2)) + self.rounding
 
-    def of(self, cells: Flags) -> "Doubts":
-        return Doubts(*(part[..., cells] for part in vars(self).values()))
+    def of(self, cells: Flags) -> "Uncertainties":
+        """Those of some cells only."""
+        return Uncertainties(*(part[..., cells] for part in vars(self).values()))
 
 
 class WholeCells:
     """Integrals over cells that lie wholly in the relation's place."""
 
-    def __init__(self, balances: Balances, nodes: Nodes) -> None:
-        self._balances, self.nodes = balances, nodes
+    def __init__(self, balances: RelationBalances, nodes: GaussNodes) -> None:
+        self._balances = balances
+        self.nodes = nodes
         self._volumes = nodes.cells.widths.prod(axis=1)
 
-    def sums(self, peaked: Sequence[Expr], shares: Floats) -> Sums:
+    def sums(self, peaked: Sequence[Expr], shares: Floats) -> CellIntegrals:
         """`peaked` are the inputs in which a term may have a narrow peak. They get at least these `shares` of tol."""
-        nodes, balances = self.nodes, self._balances.balances
+        nodes = self.nodes
+        balances = self._balances.balances
         defect = np.empty((len(balances), len(nodes.cells)))
         factors = []
         inputs = [nodes.values(item) for item in self._balances.inputs]
@@ -92,12 +99,13 @@ class WholeCells:
         flow = np.zeros((len(balances), len(nodes.names), len(nodes.cells)))
         for (row, axis, factor), width in zip(factors, widths[len(balances) :]):
             flow[row, axis] += nodes.average(np.abs(nodes.few(factor)) * width)
-        return Sums(defect * self._volumes, allowed * self._volumes, flow * self._volumes)
+        return CellIntegrals(defect * self._volumes, allowed * self._volumes, flow * self._volumes)
 
-    def doubts(self, peaked: Sequence[Expr], strict: Flags) -> Doubts:
+    def uncertainties(self, peaked: Sequence[Expr], strict: Flags) -> Uncertainties:
         """A companion with a peak a little to one side would excuse all of it, so `strict` cells keep it in place."""
-        nodes, axes = self.nodes, range(len(self.nodes.names))
-        doubts = Doubts.zeros(len(self._balances.balances), len(axes), len(nodes.cells))
+        nodes = self.nodes
+        axes = range(len(nodes.names))
+        uncertainties = Uncertainties.zeros(len(self._balances.balances), len(axes), len(nodes.cells))
         own = [nodes.values(item) for item in self._balances.inputs]
         others = [nodes.values(item, companion=True) for item in self._balances.inputs]
         others = _kept(self._balances.inputs, own, others, peaked, nodes.per_cell(strict, len(nodes.shape)))
@@ -105,21 +113,22 @@ class WholeCells:
             for (across, side), values in ours.items():
                 measure = self._volumes if across is None else self._volumes / nodes.cells.widths[:, across]
                 difference = _inner(values - theirs[across, side])
-                explained = doubts.inside[row] if across is None else doubts.on_faces[row, across, side]
+                explained = uncertainties.inside[row] if across is None else uncertainties.on_faces[row, across, side]
                 explained += EXPLAINED * measure * nodes.mean(np.abs(difference))
-                doubts.change[row] += EXPLAINED * measure * nodes.mean(difference) * (1 if side else -1)
+                uncertainties.change[row] += EXPLAINED * measure * nodes.mean(difference) * (1 if side else -1)
                 for position, axis in enumerate(axis for axis in axes if axis != across):
                     lines = _inner(values, but=position)
-                    doubts.errors[row, axis] += measure * nodes.mean_error(lines, position)
+                    uncertainties.errors[row, axis] += measure * nodes.mean_error(lines, position)
                     if across is None:
-                        doubts.rounding[row] += measure * nodes.mean_on_slivers(lines, axis)
-        return doubts
+                        uncertainties.rounding[row] += measure * nodes.mean_on_slivers(lines, axis)
+        return uncertainties
 
     def _integrands(self, inputs: Sequence[Floats]) -> Iterator[dict[tuple[int | None, int], Floats]]:
         """For each balance, what is integrated over the cell, and over each face by the axis across it and its side."""
         shape = self.nodes.shape
         for residual, fluxes in self._evaluated(inputs):
-            rest, crossing = np.array(np.broadcast_to(residual, shape)), dict[int, Floats]()
+            rest = np.array(np.broadcast_to(residual, shape))
+            crossing: dict[int, Floats] = {}
             for axis, factor, quantity, change in fluxes:
                 rest -= factor * change
                 crossing[axis] = crossing.get(axis, np.zeros(shape)) + factor * quantity
@@ -130,11 +139,12 @@ class WholeCells:
 
     def _evaluated(self, inputs: Sequence[Floats]) -> Iterator[tuple[Floats, list[tuple[int, Floats, Floats, Floats]]]]:
         """Each balance's residual and fluxes: the axis, the factor beside the upper face, the quantity, its change."""
-        nodes, balances = self.nodes, self._balances.balances
+        nodes = self.nodes
+        balances = self._balances.balances
         results = self._balances.pointwise(*inputs)
         rest = iter(results[len(balances) :])
 
-        def fluxes(balance: Balance) -> Iterator[tuple[int, Floats, Floats, Floats]]:
+        def fluxes(balance: IntegralBalance) -> Iterator[tuple[int, Floats, Floats, Floats]]:
             for flux, factor, quantity, change in zip(balance.fluxes, rest, rest, rest):
                 axis = nodes.names.index(flux.coordinate)
                 if np.ndim(factor) and factor.shape[axis + 1] > 1:
@@ -147,32 +157,34 @@ class WholeCells:
 class CutCells:
     """Integrals by a rule whose points are labelled by cell. Only the relation's own residual enters, with no faces."""
 
-    def __init__(self, balances: Balances, answer: Answer, rule: QuadratureRule, count: int) -> None:
-        self._balances, self._answer, self._rule, self._count = balances, answer, rule, count
+    def __init__(self, balances: RelationBalances, answer: Answer, rule: QuadratureRule, count: int) -> None:
+        self._balances = balances
+        self._answer = answer
+        self._rule = rule
+        self._count = count
         self.points = dict(zip(answer.statement.coordinates, rule.points.T))
         self.values = answer.values_on(balances.relation, balances.inputs, self.points, companion=False)
         self._residual = balances.pointwise(*self.values)[0] + np.zeros(len(rule.weights))
 
-    def sums(self, peaked: Sequence[Expr], shares: Floats) -> Sums:
+    def sums(self, peaked: Sequence[Expr], shares: Floats) -> CellIntegrals:
         spans = {
             item: self._spans(values) for item, values in zip(self._balances.inputs, self.values) if item in peaked
         }
         width = _widths(self._answer, self._balances, self.values, spans, shares[self._rule.cell])[0]
         flow = np.zeros((len(self._balances.balances), len(self._balances.relation.free), self._count))
-        return Sums(self._integral(self._residual), self._integral(width), flow)
+        return CellIntegrals(self._integral(self._residual), self._integral(width), flow)
 
-    def doubts(self, peaked: Sequence[Expr], strict: Flags) -> Doubts:
+    def uncertainties(self, peaked: Sequence[Expr], strict: Flags) -> Uncertainties:
         values = self._answer.values_on(self._balances.relation, self._balances.inputs, self.points, companion=True)
         values = _kept(self._balances.inputs, self.values, values, peaked, strict[self._rule.cell])
         difference = self._residual - self._balances.pointwise(*values)[0]
-        # No Gauss rule is off by as much as a quarter of the integrand's spread about its mean.
         means = self._integral(self._residual)[0] / self._integral(1.0)[0]
-        spread = self._integral(np.abs(self._residual - means[self._rule.cell])) / 4
-        doubts = Doubts.zeros(len(spread), len(self._balances.relation.free), self._count)
-        doubts.inside[:] = EXPLAINED * self._integral(np.abs(difference))
-        doubts.change[:] = EXPLAINED * self._integral(difference)
-        doubts.errors[:] = spread[:, None] / max(doubts.errors.shape[1], 1)
-        return doubts
+        spread = self._integral(np.abs(self._residual - means[self._rule.cell])) * _WORST_RULE
+        uncertainties = Uncertainties.zeros(len(spread), len(self._balances.relation.free), self._count)
+        uncertainties.inside[:] = EXPLAINED * self._integral(np.abs(difference))
+        uncertainties.change[:] = EXPLAINED * self._integral(difference)
+        uncertainties.errors[:] = spread[:, None] / max(uncertainties.errors.shape[1], 1)
+        return uncertainties
 
     def _spans(self, values: Floats) -> Floats:
         """For each point, the range of the values in its cell."""
@@ -182,13 +194,14 @@ class CutCells:
         return (most - least)[self._rule.cell]
 
     def _integral(self, values: Floats | float) -> Floats:
+        """Over each cell, in the first row of (balances, cells). The other balances need faces, and stay zero."""
         sums = np.zeros((len(self._balances.balances), self._count))
         sums[0] = np.bincount(self._rule.cell, self._rule.weights * values, self._count)
         return sums
 
 
 def _widths(
-    answer: Answer, balances: Balances, values: list[Floats], spans: Mapping[Expr, Floats], shares: Floats
+    answer: Answer, balances: RelationBalances, values: list[Floats], spans: Mapping[Expr, Floats], shares: Floats
 ) -> list[Floats]:
     """By how much each balance's terms, and then each flux's quantity, may vary for an answer within tol."""
     least = LEAST_IN_EQUATIONS if balances.is_equation else LEAST_IN_CONDITIONS
@@ -209,4 +222,5 @@ def _kept(
 
 
 def _inner(values: Floats, but: int | None = None) -> Floats:
+    """The values at Gauss points, without those on the faces, except along the axis `but`."""
     return values[:, *(slice(None) if axis == but else slice(1, -1) for axis in range(values.ndim - 1))]

@@ -85,9 +85,10 @@ class MeshBalances(ABC):
         """What `sums` has met of roots, logarithms and denominators that leave their range."""
         return [defect for ranges in self._ranges if (defect := ranges.defect())]
 
-    def excused(self, snapshot: MeshSnapshot, sums: ElementSums, chosen: Mask) -> ElementSums:
+    def with_uncertainties(self, snapshot: MeshSnapshot, sums: ElementSums, chosen: Mask) -> ElementSums:
         """With more allowed in the chosen elements: what the companion's difference and quadrature's error explain."""
-        elements, count = self.elements[chosen], len(self.relations)
+        elements = self.elements[chosen]
+        count = len(self.relations)
         differences = self._companion_differences(snapshot, elements)[:count]
         rules = [self._integrals(snapshot, elements, self._degree + more)[:count] for more in (0, _CHECK_DEGREE)]
         allowed = sums.allowed.copy()
@@ -103,6 +104,7 @@ class MeshBalances(ABC):
             yield rule, owners, inputs
 
     def _integrals(self, snapshot: MeshSnapshot, elements: Elements, degree: int) -> Floats:
+        """What is integrated for each relation, over each element, by a rule of this degree."""
         parts = []
         for rule, owners in snapshot.rules(elements, degree):
             values = self.kernel.values(snapshot.inputs(self.kernel.inputs, rule), rule.points.cells)
@@ -113,7 +115,8 @@ class MeshBalances(ABC):
         self, snapshot: MeshSnapshot, elements: Elements, kernel: SettledKernel | None = None
     ) -> Floats:
         """The integral over each element of how much each expression differs for the companion."""
-        kernel, parts = kernel or self.kernel, []
+        kernel = kernel or self.kernel
+        parts = []
         for rule, owners in snapshot.rules(elements, snapshot.order):
             ours, theirs = (
                 kernel.values(snapshot.inputs(kernel.inputs, rule, companion), rule.points.cells)
@@ -168,7 +171,8 @@ class EquationBalances(MeshBalances):
     """Equations in all the cells, each weighted by the volume element of the coordinates."""
 
     def __init__(self, snapshot: MeshSnapshot, relations: Sequence[Relation]) -> None:
-        statement, mesh = snapshot.answer.statement, snapshot.mesh
+        statement = snapshot.answer.statement
+        mesh = snapshot.mesh
         split = [_by_parts(statement, relation.written, row) for row, relation in enumerate(relations)]
         self._weight = statement.volume_element
         self._sources = [source for source, _ in split]
@@ -192,15 +196,18 @@ class EquationBalances(MeshBalances):
         return self.relations[row].residual * self._weight
 
     def sums(self, snapshot: MeshSnapshot) -> ElementSums:
-        count, cells = len(self.relations), len(self.elements)
+        count = len(self.relations)
+        cells = len(self.elements)
         defect = np.zeros((count, cells))
-        volumes, means = np.zeros(cells), np.zeros((len(self.kernel.inputs), cells))
+        volumes = np.zeros(cells)
+        means = np.zeros((len(self.kernel.inputs), cells))
         for rule, owners, inputs in self.samples(snapshot):
             defect += summed(self.kernel.values(inputs, rule.points.cells)[:count] * rule.weights, owners, cells)
             volumes += np.bincount(owners, rule.weights, cells)
             means += summed(np.array(inputs) * rule.weights, owners, cells)
         # The allowances need no accuracy, so they are taken at each cell's mean values.
-        numbers, inputs = self.elements.numbers, list(means / volumes)
+        numbers = self.elements.numbers
+        inputs = list(means / volumes)
         within_tol, allowed = (
             np.nan_to_num(self.kernel.widths(bounds, numbers), nan=np.inf, posinf=np.inf)
             for bounds in snapshot.within_error(self.kernel.inputs, inputs, numbers, LEAST_IN_EQUATIONS)
@@ -222,10 +229,13 @@ class EquationBalances(MeshBalances):
 
     def _outflows(self, snapshot: MeshSnapshot) -> tuple[Floats, Floats]:
         """By facet number: each flux's term on the facet, and the facet's area as seen along each axis."""
-        mesh, kernel, count = snapshot.mesh, self._on_facets, len(self._fluxes)
+        mesh = snapshot.mesh
+        kernel = self._on_facets
+        count = len(self._fluxes)
         size = len(mesh) * FACETS_PER_CELL
         own, crossing, factors = np.zeros((3, count, size))
-        areas, total = np.zeros((mesh.dimension, size)), np.zeros(size)
+        areas = np.zeros((mesh.dimension, size))
+        total = np.zeros(size)
         for rule, owners in snapshot.rules(self._facets, self._degree):
             facets = self._facets.numbers[owners]
             normals = snapshot.inputs([*map(normal, snapshot.answer.statement.space)], rule)
@@ -238,8 +248,8 @@ class EquationBalances(MeshBalances):
         jumps = np.where(mesh.opposite >= 0, crossing + crossing[:, mesh.opposite], 0.0)
         return own - _finite(factors / total) * jumps / 2, areas
 
-    def excused(self, snapshot: MeshSnapshot, sums: ElementSums, chosen: Mask) -> ElementSums:
-        sums = super().excused(snapshot, sums, chosen)
+    def with_uncertainties(self, snapshot: MeshSnapshot, sums: ElementSums, chosen: Mask) -> ElementSums:
+        sums = super().with_uncertainties(snapshot, sums, chosen)
         if sums.on_facets is None:
             return sums
         terms = [
@@ -253,14 +263,17 @@ class EquationBalances(MeshBalances):
 
 
 def _finite(values: Floats) -> Floats:
+    """With zero for each value that is not finite, as on an axis."""
     return np.where(np.isfinite(values), values, 0.0)
 
 
 @lru_cache(maxsize=64)
 def _by_parts(statement: Statement, written: Expr, row: int) -> tuple[Expr, list[_MeshFlux]]:
     """An equation as what is integrated over a cell, and the fluxes that are integrated over its facets."""
-    weight, fields = statement.volume_element, statement.fields
-    sources, fluxes = [], []
+    weight = statement.volume_element
+    fields = statement.fields
+    sources = []
+    fluxes = []
     for _, term, operand, coordinate in list(derivative_terms(written, statement.space)):
         factors = [found[0] for found in derivative_terms(written, statement.space) if found[1] == term]
         if not factors or factors[0].has(term):
@@ -279,6 +292,7 @@ def _by_parts(statement: Statement, written: Expr, row: int) -> tuple[Expr, list
 
 
 def _is_derivative(quantity: Expr) -> bool:
+    """Whether it holds a derivative of a field."""
     return any(jet.derivative for jet in jet_variables(quantity))
 
 

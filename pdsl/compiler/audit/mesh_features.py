@@ -26,7 +26,8 @@ _OVERSHOOT = 2.0  # times the range that an element's own points show: what lies
 
 def unseen_defects(snapshot: MeshSnapshot, balances: MeshBalances, row: int) -> Floats:
     """For each element, the integral of what a relation's residual does at steep data beyond its range at the nodes."""
-    relation, elements = balances.relations[row], balances.elements
+    relation = balances.relations[row]
+    elements = balances.elements
     parts = _parts_at(elements, *_steep_boxes(snapshot, relation))
     if not len(parts):
         return np.zeros(len(elements))
@@ -49,20 +50,24 @@ def unseen_defects(snapshot: MeshSnapshot, balances: MeshBalances, row: int) -> 
 
 def _steep_boxes(snapshot: MeshSnapshot, relation: Relation) -> tuple[Boxes, Mask]:
     """The boxes of space on which a relation's data are steep at this instant, and the axes along which they are."""
-    statement, materials = snapshot.answer.statement, snapshot.materials
+    statement = snapshot.answer.statement
+    materials = snapshot.materials
     edges = {name: np.array(statement.domain[name]) for name in relation.free}
     whole = np.array(list(statement.domain.values())).T
-    found, across = [Boxes.of(*whole)[:0]], [np.empty((0, len(statement.domain)), bool)]
+    found = [Boxes.of(*whole)[:0]]
+    across: list[Mask] = [np.empty((0, len(statement.domain)), bool)]
     data = expand_derivatives(relation.written, statement.fields) if relation.surface else relation.residual
     # A jump that the mesh follows is no feature.
     for form in dict.fromkeys(materials.settled(data, label) for label in materials.labels.tolist()):
         for names, steep in features_of(statement, at_its_place(relation, form), edges):
             columns = [statement.coordinates.index(name) for name in names]
             found.append(Boxes.of(*np.repeat(whole[:, None], len(steep.boxes), axis=1)))
-            found[-1].lower[:, columns], found[-1].upper[:, columns] = steep.boxes.lower, steep.boxes.upper
+            found[-1].lower[:, columns] = steep.boxes.lower
+            found[-1].upper[:, columns] = steep.boxes.upper
             across.append(np.zeros(found[-1].lower.shape, bool))
             across[-1][:, columns] = steep.axes
-    boxes, space = Boxes.joined(found), np.isin(statement.coordinates, statement.space)
+    boxes = Boxes.joined(found)
+    space = np.isin(statement.coordinates, statement.space)
     now = np.array([snapshot.fixed.get(name, np.nan) for name in statement.coordinates])
     is_now = ~((now < boxes.lower) | (boxes.upper < now)).any(axis=1)
     return Boxes.of(boxes.lower[is_now][:, space], boxes.upper[is_now][:, space]), np.concatenate(across)[is_now][
@@ -112,6 +117,7 @@ def hides_a_peak(snapshot: MeshSnapshot, balances: MeshBalances, check: Resoluti
 
 
 def peak_check(snapshot: MeshSnapshot, balances: MeshBalances, row: int) -> ResolutionCheck:
+    """What watches one relation's terms of the solution. It is false if none can hide a peak."""
     return ResolutionCheck(snapshot.answer.statement, balanced_parts(balances.terms()[row]), balances.kernel.inputs)
 
 

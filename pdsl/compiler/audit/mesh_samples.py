@@ -61,6 +61,7 @@ class SettledKernel:
         return results
 
     def _by_material(self, cells: Indices) -> Iterator[tuple[Kernel, Mask | slice]]:
+        """Each version of the kernel, with the points that lie in its materials."""
         for kernel, labels in self._kernels:
             yield kernel, slice(None) if len(self._kernels) == 1 else np.isin(self._subdomains[cells], labels)
 
@@ -88,6 +89,7 @@ class MeshSnapshot:
             yield rule, elements.owners(rule)
 
     def coordinates(self, points: MeshPoints) -> dict[str, Floats]:
+        """The coordinates of points by name, those that are not of space included."""
         others = {name: np.full(len(points), value) for name, value in self.fixed.items()}
         return others | dict(zip(self.answer.statement.space, points.positions.T))
 
@@ -102,6 +104,7 @@ class MeshSnapshot:
         return [np.broadcast_to(read(item), len(rule.weights)) for item in items]
 
     def _input(self, coordinates: Mapping[str, Floats], located: "_Located", companion: bool, item: Expr) -> Floats:
+        """One item: from the cells of a mesh field, and by coordinates for anything else."""
         jet = JetVariable.of(item) if item.is_Symbol else None
         solved = (self.answer.companion if companion else self.answer.fields)[jet.field] if jet else None
         if not jet or jet.at or not isinstance(solved, MeshField):
@@ -156,11 +159,13 @@ class _Located:
         self._found = {(rule.points.mesh, False): rule.points}
 
     def in_mesh(self, mesh: CurvedMesh, outer: bool) -> MeshPoints:
+        """The points in this mesh: in the rule's own material, or if `outer` in the one across their facets."""
         if (mesh, outer) not in self._found:
             self._found[mesh, outer] = self._find(mesh, outer)
         return self._found[mesh, outer]
 
     def _find(self, mesh: CurvedMesh, outer: bool) -> MeshPoints:
+        """Searches for them."""
         own = self._rule.points.mesh
         if mesh is own:
             assert isinstance(self._rule, FacetRule)
@@ -168,7 +173,8 @@ class _Located:
         # Two meshes of one shape have the same subdomains, which decide the side of an interface.
         labels = own.subdomains[self.in_mesh(own, outer).cells]
         positions = self._rule.points.positions
-        cells, reference = np.empty(len(labels), np.intp), np.empty(positions.shape)
+        cells = np.empty(len(labels), np.intp)
+        reference = np.empty(positions.shape)
         for label in np.unique(labels):
             rows = labels == label
             cells[rows], reference[rows], _ = mesh.locator.find(positions[rows], mesh.subdomains == label)

@@ -20,11 +20,13 @@ GAUSS_POINTS = {1: 10, 2: 8, 3: 6, 4: 4}  # along each axis of a cell, by the nu
 _GRID_ADVANTAGE = 30  # a grid's value costs this many times less on a tensor product than at a scattered point
 
 
-class Nodes:
+class GaussNodes:
     """Arrays of values are (cells, nodes, ..., nodes), or have length one along what they do not depend on."""
 
     def __init__(self, answer: Answer, names: Sequence[str], fixed: Mapping[str, float], cells: Boxes) -> None:
-        self.answer, self.names, self.cells = answer, tuple(names), cells
+        self.answer = answer
+        self.names = tuple(names)
+        self.cells = cells
         self.order = GAUSS_POINTS[len(names)]
         self.standard = np.concatenate([[-1.0], gauss(self.order)[0], [1.0]])
         self.line_weights = _product_weights(self.order, 1)
@@ -33,12 +35,14 @@ class Nodes:
         self._known: dict[tuple[Expr, bool], Floats] = {}
 
     def values(self, item: Expr, companion: bool = False) -> Floats:
+        """A coordinate, a jet variable or an integral at the nodes, for the answer or its companion."""
         if (key := (item, companion)) not in self._known:
             self._known[key] = self._sampled(item, companion)
         return self._known[key]
 
     @cached_property
     def points(self) -> dict[str, Floats]:
+        """The coordinates of the nodes, by name."""
         spread = {
             name: self._along(axis, lines[which]) for axis, (name, (lines, which)) in enumerate(self._lines.items())
         }
@@ -54,14 +58,17 @@ class Nodes:
             # Neighbours share a face, just past their edge, so that a jump on the edge falls in exactly one of them.
             first, last = self.answer.statement.domain[name]
             step = nudge(first, last)
-            lines[:, 0], lines[:, -1] = ends.real + step, np.minimum(ends.imag + step, last - step)
+            lines[:, 0] = ends.real + step
+            lines[:, -1] = np.minimum(ends.imag + step, last - step)
             found[name] = lines, which
         return found
 
     def _along(self, axis: int, lines: Floats) -> Floats:
+        """The cells' nodes along one axis, shaped to broadcast against those along the others."""
         return lines.reshape(len(lines), *(-1 if other == axis else 1 for other in range(len(self.names))))
 
     def _sampled(self, item: Expr, companion: bool) -> Floats:
+        """Evaluates an item: on the tensor product of the distinct intervals if that is cheaper, and else by point."""
         jet = JetVariable.of(item) if item.is_Symbol else None
         if not jet:
             return self.answer.values(item, self.points, companion)
@@ -96,6 +103,7 @@ class Nodes:
         return rows.sum(axis=1) / rows.shape[1] + np.zeros(len(self.cells))
 
     def per_cell(self, values: NDArray[Any], dimensions: int) -> NDArray[Any]:
+        """One value for each cell, shaped to broadcast against arrays with so many axes."""
         return values.reshape(-1, *[1] * (dimensions - 1))
 
     def mean(self, values: Floats) -> Floats:
@@ -118,12 +126,14 @@ class Nodes:
 
 @cache
 def _product_weights(order: int, dimensions: int) -> Floats:
+    """The weights of a tensor-product Gauss rule, flattened, which sum to 1."""
     weights = gauss(order)[1] / gauss(order)[1].sum()
     return np.outer(weights, _product_weights(order, dimensions - 1)).ravel() if dimensions else np.ones(1)
 
 
 @cache
 def _error_functionals(order: int) -> Floats:
+    """Rows that take values on a line to its two highest Legendre terms, and to the mismatch at each end."""
     nodes = gauss(order)[0]
     highest = np.pad(to_legendre(tuple(nodes))[-2:], ((0, 0), (1, 1)))
     mismatch = np.pad(-basis(tuple(nodes), np.array([-1.0, 1.0])), ((0, 0), (1, 1)))

@@ -21,14 +21,13 @@ from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import coordinates_of
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.levelsets import Indices, Mask
-from pdsl.compiler.on_meshes.integrals import lowered_integrals
 from pdsl.compiler.on_meshes.materials import materials_of
-from pdsl.compiler.on_meshes.surfaces import in_plane, on_faces
+from pdsl.compiler.on_meshes.surfaces import by_side_of_levels, facets_of, in_plane, on_faces
 from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Floats
 from pdsl.fields.mesh import MeshField
 from pdsl.language.statement import NEARNESS, TIME, Relation
-from pdsl.language.symbols import SpaceIntegral, jet_variables, nonlocal_terms, symbol
+from pdsl.language.symbols import jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.mesh.boxes import BoxTree
 from pdsl.numerics.mesh.mesh import FACETS_PER_CELL
 from pdsl.numerics.mesh.quadrature import Elements
@@ -38,6 +37,7 @@ _SKEW = 0.13  # of a patch, so that the patches of a symmetric term do not each 
 _VALUES = 600_000  # of the finest field, in all the instants that are audited
 _INSTANTS = (3, 12)  # the fewest and the most
 _SURFACE_POINTS = 200  # of each true surface, which must all be near the mesh's
+_GRADED = 0.5  # of those points, which are shared equally among its parts, however small
 _REACH = 0.1  # of a cell, by which a true surface may lie outside it
 
 
@@ -55,6 +55,8 @@ def is_on_mesh(answer: Answer, relation: Relation) -> bool:
 
 
 class MeshAudit:
+    """Judges the relations that hold on the cells or the facets of an answer's mesh."""
+
     def __init__(self, answer: Answer) -> None:
         finest = finest_field(answer.fields)
         assert finest is not None
@@ -72,10 +74,10 @@ class MeshAudit:
             place = (relation.surface, tuple(relation.fixed.items()), relation.where)
             groups.setdefault(None if is_equation else place, []).append(relation)
         found: list[Defect] = []
-        for place, group in groups.items():
+        for key, group in groups.items():
             instants = self._instants(group[0])
             first = instants[0][0]
-            if place is None:
+            if key is None:
                 found += self._judged(EquationBalances(first, group), instants)
             elif missing := self._missing_surface(group[0]):
                 found.append(missing)
@@ -106,6 +108,7 @@ class MeshAudit:
         return [(self._snapshot(time), share) for time, share in zip(before.tolist(), shares.tolist())]
 
     def _snapshot(self, time: float | None) -> MeshSnapshot:
+        """The answer at one time, which relations share for the sake of its cached jumps."""
         if time not in self._snapshots:
             fixed = {} if time is None else {TIME: time}
             self._snapshots[time] = MeshSnapshot(self._answer, self._mesh, self._finest.order, fixed)
@@ -113,11 +116,12 @@ class MeshAudit:
 
     def _places(self, relation: Relation) -> Iterator[tuple[Elements, Expr]]:
         """The elements on which a condition holds, in groups, each with what is left of its `where`."""
-        statement, mesh = self._statement, self._mesh
+        statement = self._statement
+        mesh = self._mesh
         materials = materials_of(statement, mesh)
         if relation.surface:
-            parts = lowered_integrals(materials, SpaceIntegral.over(sympy.S.One, relation.where, relation.surface))
-            places = [(part.elements, part.where) for part in parts or () if part.level is None]
+            surface = facets_of(materials, relation.surface)
+            places = [] if surface is None else list(by_side_of_levels(materials, surface, relation.where))
             if relation.surface in statement.regions:  # beyond a face of the box a level means nothing
                 places = [(own[~on_faces(materials, own, statement.space)], where) for own, where in places if len(own)]
         elif planes := [name for name in statement.space if name in relation.fixed]:
@@ -135,7 +139,7 @@ class MeshAudit:
         statement = self._statement
         if statement.mesh is not None or (not relation.surface and not set(relation.fixed) & set(statement.space)):
             return None
-        rule = domain_of(statement).place(relation).scatter(_SURFACE_POINTS, np.random.default_rng(0), graded=0.5)
+        rule = domain_of(statement).place(relation).scatter(_SURFACE_POINTS, np.random.default_rng(0), graded=_GRADED)
         points = rule.points[:, np.isin(statement.coordinates, statement.space)]
         is_missing = np.ones(len(points), dtype=bool)
         is_missing[self._borders.containing(points)[0]] = False
@@ -150,12 +154,14 @@ class MeshAudit:
     def _borders(self) -> BoxTree:
         """Boxes around the cells that touch the boundary or an interface."""
         mesh = self._mesh
-        cells, others = mesh.facets // FACETS_PER_CELL, mesh.opposite[mesh.facets] // FACETS_PER_CELL
+        cells = mesh.facets // FACETS_PER_CELL
+        others = mesh.opposite[mesh.facets] // FACETS_PER_CELL
         cells = np.unique(cells[(others < 0) | (mesh.subdomains[cells] != mesh.subdomains[others])])
         margins = _REACH * mesh.sizes[cells, None]
         return BoxTree(mesh.cell_bounds[0][cells] - margins, mesh.cell_bounds[1][cells] + margins)
 
     def _judged(self, balances: MeshBalances, instants: Sequence[tuple[MeshSnapshot, float]]) -> list[Defect]:
+        """The relations whose unexplained defects, summed over patches and instants, pass the limit that tol sets."""
         patches = _Patches(balances.elements)
         sums = [self._sums(snapshot, balances) for snapshot, _ in instants]
         if found := balances.out_of_range() or list(self._hidden_peaks(balances, instants)):
@@ -173,7 +179,9 @@ class MeshAudit:
             if not (is_over := sizes() > 1).any():
                 return []
             if (chosen := (excesses[instant][is_over] > 0).any(axis=0)).any():
-                excesses[instant] = patches.excess(balances.excused(instants[instant][0], sums[instant], chosen))
+                excesses[instant] = patches.excess(
+                    balances.with_uncertainties(instants[instant][0], sums[instant], chosen)
+                )
         worst = sizes().argmax(axis=0)
         return [
             self._out_of_balance(balances, row, size, shares[:, None] * excesses[:, worst[row], row], instants)
@@ -182,11 +190,13 @@ class MeshAudit:
         ]
 
     def _sums(self, snapshot: MeshSnapshot, balances: MeshBalances) -> ElementSums:
+        """The integrals over the elements, with what narrow data add between the points of quadrature."""
         sums = balances.sums(snapshot)
         unseen = np.array([unseen_defects(snapshot, balances, row) for row in range(len(balances.relations))])
         return replace(sums, defect=sums.defect + unseen)
 
     def _hidden_peaks(self, balances: MeshBalances, instants: Sequence[tuple[MeshSnapshot, float]]) -> Iterator[Defect]:
+        """A defect for each relation with a term that peaks between the points of quadrature."""
         for row, relation in enumerate(balances.relations):
             check = peak_check(instants[0][0], balances, row)
             for snapshot, _ in instants if check else ():
@@ -209,6 +219,7 @@ class MeshAudit:
         return out_of_balance(balances.relations[row], self._answer.tol * size, cells)
 
     def _cells(self, cells: Indices, snapshot: MeshSnapshot) -> dict[str, Floats]:
+        """The bounding boxes of some cells, as `Defect.cells` has them."""
         ends = np.stack([bounds[cells] for bounds in self._mesh.cell_bounds], axis=-1)
         times = {name: np.full((len(cells), 2), value) for name, value in snapshot.fixed.items()}
         return {name: ends[:, axis] for axis, name in enumerate(self._statement.space)} | times

@@ -17,11 +17,12 @@ from pdsl.numerics.bisection import Boxes, Flags, bisect
 
 # Uneven, so that the parts of a symmetric term do not each integrate to zero.
 _FIRST_CUTS = {1: np.array([0.13, 0.29, 0.47, 0.62, 0.83]), 2: np.array([0.23, 0.47, 0.78]), 3: np.array([0.47])}
+_LEEWAY = 1.01  # so that a cell as wide as a feature but for rounding is not cut again
 _PAIRS = 4_000_000  # of cells and features that are compared at once
 
 
 @dataclass(frozen=True)
-class Parts:
+class Partition:
     """`borders` are the edges of the groups along each axis."""
 
     cells: Boxes
@@ -29,6 +30,7 @@ class Parts:
 
     @cached_property
     def groups(self) -> Boxes:
+        """Boxes that each hold several parts, and whose faces keep away from the data's switches."""
         return Boxes.between(self.borders)
 
     @cached_property
@@ -43,9 +45,9 @@ class Partitioner:
 
     def __init__(self, answer: Answer) -> None:
         self._answer = answer
-        self._known: dict[tuple[object, ...], Parts] = {}
+        self._known: dict[tuple[object, ...], Partition] = {}
 
-    def parts_of(self, relation: Relation, most: int) -> Parts:
+    def parts_of(self, relation: Relation, most: int) -> Partition:
         """Cells that end at every switch of the data, follow its features, and join the answer's own in twos or more.
 
         There are no more than `most`, unless the data call for it.
@@ -60,17 +62,18 @@ class Partitioner:
         for expression in (relation.residual, relation.where):
             for names, steep in features_of(statement, at_its_place(relation, expression), data):
                 cells = _around(parts.cells, [relation.free.index(name) for name in names], steep.boxes, steep.axes)
-                parts = Parts(Boxes.of(cells.lower, cells.upper), parts.borders)
+                parts = Partition(Boxes.of(cells.lower, cells.upper), parts.borders)
         return parts
 
-    def _between(self, data: Mapping[str, Floats], most: int) -> Parts:
+    def _between(self, data: Mapping[str, Floats], most: int) -> Partition:
+        """The grid of the data's edges and of the answer's own, which are thinned to about `most` cells."""
         own = {name: _own_edges(self._answer, name, len(data)) for name in data}
         while (count := math.prod(map(len, own.values()))) > most and count > 3 ** len(own):
             longest = max(own, key=lambda name: len(own[name]))
             own[longest] = _every_other(own[longest])
         borders = [_middles(data[name], own[name]) for name in data]
         edges = [np.union1d(merged_edges(data[name], own[name]), more) for name, more in zip(data, borders)]
-        return Parts(Boxes.between(edges), borders)
+        return Partition(Boxes.between(edges), borders)
 
 
 def _middles(data: Floats, own: Floats) -> Floats:
@@ -82,6 +85,7 @@ def _middles(data: Floats, own: Floats) -> Floats:
 
 
 def _own_edges(answer: Answer, name: str, dimensions: int) -> Floats:
+    """Where the answer's cells end along a coordinate: every other one if there are many, and more if few."""
     lower, upper = answer.statement.domain[name]
     found = [field.breaks(name) for field in answer.fields.values() if name in field.coordinates]
     edges = max(found, key=len, default=np.empty(0))
@@ -95,6 +99,7 @@ def _own_edges(answer: Answer, name: str, dimensions: int) -> Floats:
 
 
 def _every_other(edges: Floats) -> Floats:
+    """Half of the edges, with both ends."""
     return np.append(edges[:-1:2], edges[-1])
 
 
@@ -106,7 +111,7 @@ def _around(cells: Boxes, axes: list[int], steep: Boxes, across: Flags) -> Boxes
         for rows in np.array_split(np.arange(len(boxes)), 1 + len(boxes) * len(steep) // _PAIRS):
             lower, upper = boxes.lower[rows][:, None, axes], boxes.upper[rows][:, None, axes]
             holds = ((lower <= steep.middles) & (steep.middles <= upper)).all(axis=2, keepdims=True)
-            cuts[rows[:, None], axes] = (holds & across & (upper - lower > 1.01 * steep.widths)).any(axis=1)
+            cuts[rows[:, None], axes] = (holds & across & (upper - lower > _LEEWAY * steep.widths)).any(axis=1)
         return cuts
 
     if len(axes) == 1 and cells.lower.shape[1] == 1:  # a train of pulses has too many to compare in pairs

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pdsl.compiler.audit.answer import Answer
-from pdsl.compiler.audit.balances import Balances
+from pdsl.compiler.audit.balances import RelationBalances
 from pdsl.compiler.audit.defect import Defect, out_of_balance
 from pdsl.compiler.audit.integrals import CutCells
 from pdsl.compiler.audit.ranges import RangeCheck
@@ -18,12 +18,14 @@ _PER_FEATURE = 32  # points in each cell on which the data are steep
 _POINTWISE_SLACK = 10
 
 
-def audit_points(answer: Answer, balances: Balances, place: DomainSubset, count: int) -> Defect | None:
+def audit_points(answer: Answer, balances: RelationBalances, place: DomainSubset, count: int) -> Defect | None:
     """Compares the mean size of the residual with what tol and the companion's difference allow."""
-    relation, statement = balances.relation, answer.statement
+    relation = balances.relation
+    statement = answer.statement
     random = np.random.default_rng(0)
     rule = place.scatter(count, random)
-    points, weights = rule.points, rule.weights
+    points = rule.points
+    weights = rule.weights
     if relation.free and not relation.surface:
         points, weights = _with_features(statement, relation, points, weights, random)
     if not len(weights):
@@ -37,7 +39,7 @@ def audit_points(answer: Answer, balances: Balances, place: DomainSubset, count:
     allowed = sums.allowed[0] * (_POINTWISE_SLACK if relation.free else 1)
     excess = np.fmax(np.abs(sums.defect[0]) - allowed, 0)
     if excess.any():
-        excess = np.fmax(excess - integrals.doubts((), np.zeros(len(weights), bool)).inside[0], 0)
+        excess = np.fmax(excess - integrals.uncertainties((), np.zeros(len(weights), bool)).inside[0], 0)
     limit = allowed.sum(where=np.isfinite(allowed))
     if not excess.sum() > limit:
         return None
@@ -50,7 +52,8 @@ def _with_features(
     statement: Statement, relation: Relation, points: Floats, weights: Floats, random: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """Adds copies of some points, moved into each cell on which the data are steep."""
-    all_points, all_weights = [points], [weights]
+    all_points = [points]
+    all_weights = [weights]
     bounds = {name: np.array(statement.domain[name]) for name in relation.free}
     for names, steep in (
         features_of(statement, at_its_place(relation, relation.residual), bounds) if len(points) else ()

@@ -10,15 +10,15 @@ from sympy import Expr
 
 from pdsl.compiler.audit.answer import Answer
 from pdsl.compiler.audit.defect import Defect, near
-from pdsl.compiler.audit.nodes import Nodes
+from pdsl.compiler.audit.nodes import GaussNodes
 from pdsl.compiler.enclosure.subterms import denominator, is_low_degree, subterms
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Relation
 from pdsl.language.symbols import jet_variables
+from pdsl.numerics.roots import bracketed_roots
 
 _CROSSINGS = 16  # of each denominator that are followed; one pole is enough to refuse
-_HALVINGS = 60
 _NEAREST = 1e-12  # of the inputs' size: nearer to a removable 0/0 than this, rounding would look like a pole
 _STEP_BACK = 1000  # times that distance. A term that is thirty times larger at the nearer place has a pole.
 _GROWTH = 30
@@ -46,9 +46,11 @@ class RangeCheck:
             self._levels = Kernel(answer.statement, pairs, self._inputs)
 
     def defect(self) -> Defect | None:
+        """The first place found at which something is out of range."""
         return self._found
 
-    def on_nodes(self, nodes: Nodes) -> None:
+    def on_nodes(self, nodes: GaussNodes) -> None:
+        """Looks at the Gauss points of some cells."""
         if self._positive or self._divisors:
             points = {name: nodes.interior(nodes.points[name]).ravel() for name in self._relation.free}
             self.at_points(points, [nodes.interior(nodes.values(item)).ravel() for item in self._inputs])
@@ -61,7 +63,8 @@ class RangeCheck:
         bounds = self._levels.enclose(*self._lenient.within_tol(self._inputs, values, 1.0, {}, 1.0))
         exact = self._levels(*values)
         for row in range(0, len(bounds), 2):
-            level, in_use = bounds[row], np.broadcast_to(bounds[row + 1].lower > 0, values[0].shape)
+            level = bounds[row]
+            in_use = np.broadcast_to(bounds[row + 1].lower > 0, values[0].shape)
             if row < 2 * len(self._positive):
                 wrong = np.flatnonzero(in_use & (level.upper < 0))
                 what = "takes a root or a logarithm of a number outside its range"
@@ -87,11 +90,10 @@ class RangeCheck:
         def between(share: Floats) -> list[Floats]:
             return [part[starts] + share * (part[ends] - part[starts]) for part in values]
 
-        left, right = np.zeros(len(starts)), np.ones(len(starts))
-        for _ in range(_HALVINGS):
-            middle = (left + right) / 2
-            same = (self._levels(*between(middle))[row] > 0) == above[starts]
-            left, right = np.where(same, middle, left), np.where(same, right, middle)
+        def is_before(share: Floats) -> NDArray[np.bool_]:
+            return np.asarray((self._levels(*between(share))[row] > 0) == above[starts])
+
+        zero = bracketed_roots(is_before, np.zeros(len(starts)), np.ones(len(starts)))
         level = (self._positive + self._divisors)[row // 2][0]
         moving = [part for item, part in zip(self._inputs, values) if level.has(item)]
         sizes = [
@@ -99,7 +101,7 @@ class RangeCheck:
         ]
         distance = _NEAREST * np.fmin.reduce(sizes)
         terms = Kernel(self._answer.statement, sympy.Add.make_args(self._relation.residual), self._inputs)
-        nearer, farther = (sum(map(np.abs, terms(*between(left - step * distance)))) for step in (1, _STEP_BACK))
+        nearer, farther = (sum(map(np.abs, terms(*between(zero - step * distance)))) for step in (1, _STEP_BACK))
         return starts[nearer > _GROWTH * farther]
 
 

@@ -61,6 +61,7 @@ class Arrangement:
         return cells
 
     def _cells_of(self, shape: Topology) -> list[Topology]:
+        """The distinct faces of a plane shape, or the solids of one in space."""
         return list(dict.fromkeys(shape.faces if self._dimension == 2 else shape.solids))
 
     def _facets(self) -> tuple[list[list[Topology]], bool]:
@@ -78,10 +79,11 @@ class Arrangement:
             elif inner:
                 sides = [(self._materials[number], self._conditions[number]) for number in inner]
                 beyond = [self._regions[number] for number in cells if not self._kept[number]]
-                groups[frozenset(sides), *beyond].append(facet)
+                groups[frozenset(sides), tuple(beyond)].append(facet)
         return list(groups.values()), has_surplus
 
     def _merged_faces(self, facets: list[list[Topology]]) -> list[Topology]:
+        """The faces of the domain, with neighbours of one material merged."""
         materials = defaultdict(list)
         for cell, material, is_kept in zip(self._cells, self._materials, self._kept):
             if is_kept:
@@ -96,6 +98,7 @@ class Arrangement:
         return self._cells_of(occ.Glue([*faces, *joints]))
 
     def _merged_solids(self, facets: list[list[Topology]]) -> list[Topology]:
+        """The solids that the needed facets enclose, once those that are alike are merged."""
         faces = [face for group in facets for face in occ.Compound(group).UnifySameDomain().faces]
         sides = self._layout.frame.sides
         solids = self._cells_of(occ.Glue([box(-sides, 2 * sides), *faces]))
@@ -104,6 +107,7 @@ class Arrangement:
         return [solid for solid, is_kept in zip(solids, self._layout.contains(points)) if is_kept]
 
     def _point_in(self, cell: Topology) -> Floats:
+        """A point inside a cell."""
         is_convex = self._is_box and self._layout.is_rectilinear and len(cell.faces) == 6
         for point in _candidates(cell, self._dimension):
             if is_convex or cell.Distance(occ.Vertex(occ.Pnt(*point))) < TOLERANCE / 10:
@@ -148,7 +152,8 @@ def _candidates(cell: Topology, dimension: int) -> Iterator[Floats]:
             tangent = as_array(edge.Tangent(where))
             first = np.cross(tangent, _SKEW if dimension == 3 else [0, 0, 1])
             second = np.cross(tangent, first)
-            first, second = first / np.linalg.norm(first), second / np.linalg.norm(second)
+            first = first / np.linalg.norm(first)
+            second = second / np.linalg.norm(second)
             for turn in _TURNS if dimension == 3 else (0, np.pi):
                 step = np.cos(turn) * first + np.sin(turn) * second
                 yield as_array(edge.Value(where)) + offset * edge.mass * step

@@ -34,7 +34,8 @@ class CoarseMesh:
     @staticmethod
     def of(mesh: Any) -> "CoarseMesh":
         """Netgen puts the mid-edge nodes on the true geometry."""
-        dimension, copy = mesh.dim, mesh.Copy()
+        dimension = mesh.dim
+        copy = mesh.Copy()
         if dimension > 1:
             copy.SecondOrder()
         nodes, subdomains = netgen_elements(copy, dimension)
@@ -51,7 +52,8 @@ class CoarseMesh:
 
     def copy(self) -> Any:
         """Netgen's own copy forgets which vertices are periodic images."""
-        copy, points = self.netgen.Copy(), self.points
+        copy = self.netgen.Copy()
+        points = self.points
         for first, second, *_ in self.netgen.GetIdentifications():
             axis = int(np.abs(points[second.nr - 1] - points[first.nr - 1]).argmax())
             copy.AddPointIdentification(first, second, axis + 1, meshing.IdentificationType.PERIODIC)

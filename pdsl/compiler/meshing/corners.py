@@ -26,7 +26,8 @@ def singular_ridges(mesh: CurvedMesh, facets: Indices, kinds: Indices) -> Indice
     corners = facet_vertices(mesh, facets)
     own = np.concatenate([corners[:, chosen] for chosen in combinations(range(dimension), dimension - 1)])
     ridges, ridge = np.unique(np.sort(own, axis=1), axis=0, return_inverse=True)
-    ridge, count = ridge.ravel(), len(ridges)
+    ridge = ridge.ravel()
+    count = len(ridges)
     is_outer = np.bincount(ridge, np.tile(mesh.opposite[facets] < 0, dimension), count) > 0
     is_junction = np.bincount(ridge, minlength=count) > 2
     least, most = np.full(count, np.inf), np.full(count, -np.inf)

@@ -60,7 +60,8 @@ def refined(shape: Shape, points: Floats, sizes: Floats) -> Shape:
 
 def _split(shape: Shape, edges: Indices, shares: Floats) -> Shape:
     """With a new vertex at a share of each of these edges. A cell splits the last of them first."""
-    starts, ends = shape.points[edges[:, 0]], shape.points[edges[:, 1]]
+    starts = shape.points[edges[:, 0]]
+    ends = shape.points[edges[:, 1]]
     cells, parents = _bisected(shape.cells, edges, len(shape.points))
     straight = replace(
         shape,
@@ -73,6 +74,7 @@ def _split(shape: Shape, edges: Indices, shares: Floats) -> Shape:
 
 
 def _edges(cells: Indices) -> Indices:
+    """The distinct edges of some simplices."""
     return np.unique(np.sort(cells[:, edges_of(cells.shape[1] - 1)].reshape(-1, 2), axis=1), axis=0)
 
 

@@ -113,6 +113,7 @@ def _with_true_volume(mesh: LabelledMesh) -> LabelledMesh:
 
 
 def _generate(layout: WallLayout, size: float, features: tuple[Floats, Floats], settings: _Settings) -> Any:
+    """Netgen's mesh of the layout, with the local sizes of `features`. This runs in the child process."""
     cells = Arrangement(layout, _cad_cells(layout), roomy=settings.merged).cells(settings.merged)
     shape = _with_periods(layout, _with_places(layout, cells))
     parameters = meshing.MeshingParameters(
@@ -126,7 +127,7 @@ def _generate(layout: WallLayout, size: float, features: tuple[Floats, Floats], 
 
 def _cad_cells(layout: WallLayout) -> list[Topology] | None:
     """The solids of the statement's STEP file, if it has one, in scaled coordinates."""
-    if layout.statement.mesh is None:
+    if layout.statement.mesh is None or layout.statement.mesh.cad is None:
         return None
     origin = np.pad(layout.frame.origin, (0, 3 - layout.frame.dimension))
     shape = occ.Compound(step_cells(layout.statement.mesh.cad)).Move(occ.Vec(*-origin))
@@ -139,7 +140,8 @@ def _sizes_on_bends(shape: Topology, per_radius: float) -> Iterator[tuple[Floats
 
     def turns(edge: Topology, count: int) -> tuple[Floats, Floats]:
         """Points along an edge, and the curvature between each and the next."""
-        places = np.linspace(*edge.parameter_interval, count)
+        first, last = edge.parameter_interval
+        places = np.linspace(first, last, count)
         points = np.array([as_array(edge.Value(place)) for place in places])
         tangents = np.array([as_array(edge.Tangent(place)) for place in places])
         tangents /= np.linalg.norm(tangents, axis=1, keepdims=True)
@@ -156,7 +158,9 @@ def _sizes_on_bends(shape: Topology, per_radius: float) -> Iterator[tuple[Floats
 
 def _with_places(layout: WallLayout, cells: Sequence[Topology]) -> Topology:
     """The cells as one shape, with a vertex or an edge wherever a condition holds at a point or along a line."""
-    statement, frame, shape = layout.statement, layout.frame, occ.Compound(list(cells))
+    statement = layout.statement
+    frame = layout.frame
+    shape = occ.Compound(list(cells))
     places = {
         tuple(relation.fixed.get(name) for name in statement.space)
         for relation in statement.conditions

@@ -30,6 +30,7 @@ _NEAR_A_CORNER = 0.8  # the barycentric coordinate at which a facet is tested fo
 
 
 def imported_mesh(layout: WallLayout) -> CoarseMesh:
+    """The statement's mesh, with a subdomain for each material and a piece for each set of conditions."""
     shape = _cut_shape(layout)
     if len(folded := inverted_cells(shape.mesh)):
         raise MeshingFailure(
@@ -39,7 +40,8 @@ def imported_mesh(layout: WallLayout) -> CoarseMesh:
     cells = replace(shape.mesh, subdomains=_numbered(list(zip(shape.mesh.subdomains.tolist(), materials))))
     facets, pieces = _pieces(layout, cells)
     order = np.argsort(pieces, kind="stable")  # in which Netgen will hold them
-    facets, pieces = facets[order], pieces[order]
+    facets = facets[order]
+    pieces = pieces[order]
     mesh = _netgen_mesh(shape, cells, facets, pieces)
     _identify_periods(layout, mesh, shape, facet_vertices(cells, facets))
     surfaces = {name: np.unique(pieces[np.isin(facets, own)]) for name, own in cells.surfaces.items()}
@@ -49,7 +51,9 @@ def imported_mesh(layout: WallLayout) -> CoarseMesh:
 
 def _cut_shape(layout: WallLayout) -> Shape:
     """The statement's shape in scaled coordinates: finer at steep data, and cut along planes and through points."""
-    statement, frame = layout.statement, layout.frame
+    statement = layout.statement
+    frame = layout.frame
+    assert statement.mesh is not None
     shape = replace(
         statement.mesh, points=frame.scaled(statement.mesh.points), bulges=statement.mesh.bulges / frame.scale
     )
@@ -73,7 +77,9 @@ def _numbered(keys: Sequence[Hashable]) -> Indices:
 
 def _pieces(layout: WallLayout, cells: CurvedMesh) -> tuple[Indices, Indices]:
     """The facets of the boundary, the interfaces and the named surfaces, and a number that those alike share."""
-    statement, frame, facets = layout.statement, layout.frame, cells.facets
+    statement = layout.statement
+    frame = layout.frame
+    facets = cells.facets
     others = cells.opposite[facets]
     behind = cells.subdomains[facets // FACETS_PER_CELL]
     ahead = np.where(others < 0, len(cells), cells.subdomains[others // FACETS_PER_CELL])
@@ -88,13 +94,13 @@ def _pieces(layout: WallLayout, cells: CurvedMesh) -> tuple[Indices, Indices]:
         columns += [(np.abs(points[:, axis] - end) < TOLERANCE).tolist() for end in (0.0, side)]
     for relation in statement.conditions:
         if codimension(statement, relation) == 1 and relation.where != 1:
-            numbers = np.empty((1 + len(corners)) * len(facets), np.intp)
+            numbers: Indices = np.empty((1 + len(corners)) * len(facets), np.intp)
             places = frame.physical(np.vstack([points, *corners]))
             for number, (_, rows) in enumerate(settled_at(statement, [relation.where], places)):
                 numbers[rows] = number
             numbers = numbers.reshape(-1, len(facets))
             straddles = (numbers != numbers[0]).any(axis=0)
-            if relation.surface in cells.surfaces:
+            if relation.surface and relation.surface in cells.surfaces:
                 straddles &= np.isin(facets, cells.surfaces[relation.surface])
             if (straddles & (cells.opposite[facets] < 0)).any() and layout.unfollowed & set(relation.cuts):
                 raise ProblemError(
@@ -114,7 +120,8 @@ def _corner_shares(cells: CurvedMesh) -> Any:
 
 def _netgen_mesh(shape: Shape, cells: CurvedMesh, facets: Indices, pieces: Indices) -> Any:
     """With straight elements, and a region for each subdomain and each piece."""
-    dimension, points = shape.dimension, shape.points
+    dimension = shape.dimension
+    points = shape.points
     mesh = meshing.Mesh(dim=dimension)
     mesh.AddPoints(np.ascontiguousarray(np.pad(points, ((0, 0), (0, 3 - dimension)))))
     # Netgen's triangles are counterclockwise, and its tetrahedra left-handed.
@@ -144,6 +151,7 @@ def _flipped(simplices: Indices, chosen: Any) -> Any:
 
 
 def _identify_periods(layout: WallLayout, mesh: Any, shape: Shape, facets: Indices) -> None:
+    """Pairs the vertices of opposite periodic faces, whose facets must match."""
     points = shape.points
     for axis, name in enumerate(layout.statement.space):
         if name in layout.statement.periodic:

@@ -168,10 +168,12 @@ class LabelledMesh:
 
     @cached_property
     def _on_surfaces(self) -> list[Relation]:
+        """The conditions that hold on pieces."""
         return [relation for relation in self.statement.conditions if codimension(self.statement, relation) == 1]
 
     @cached_property
     def _ridges(self) -> Indices:
+        """The vertices of each singular corner or edge."""
         # Netgen grades toward edges only in tetrahedra that it has made itself.
         if self._frame.dimension == 1 or (self._frame.dimension == 3 and not self._coarse.has_geometry):
             return np.empty((0, self._frame.dimension - 1), np.intp)
@@ -190,7 +192,9 @@ class LabelledMesh:
         return ridges
 
     def _find_subdomains(self) -> dict[int, MeshRegion]:
-        cells, layout = self._coarse.cells, self._layout
+        """The subdomains by Netgen's number, once every element is seen to be in the domain and of its material."""
+        cells = self._coarse.cells
+        layout = self._layout
         centres, sizes = cell_centres(cells)
         is_sound = ~np.isin(np.arange(len(cells)), inverted_cells(cells))  # a folded cell's centre may be outside it
         overhang = np.abs(self._coarse.points - self._coarse.points.clip(0, self._frame.sides)).max()
@@ -210,7 +214,8 @@ class LabelledMesh:
 
     def _find_probes(self) -> dict[int, tuple[Floats, Floats]]:
         """For each piece, points that lie exactly on it and clear of its rim, and the normals toward what is ahead."""
-        coarse, probes = self._coarse, {}
+        coarse = self._coarse
+        probes = {}
         for number in np.unique(coarse.pieces).tolist():
             facets = self._from_behind(coarse.facets[coarse.pieces == number])
             shares = None
@@ -221,13 +226,15 @@ class LabelledMesh:
                 edges = facet_vertices(coarse.cells, facets)[:, pairs].reshape(-1, 2)
                 shared = np.flatnonzero(row_numbers(edges, edges) != np.arange(len(edges)))
                 if len(shared):
-                    facets, shares = facets[shared // 3], np.eye(3)[pairs].mean(axis=1)[shared % 3]
+                    facets = facets[shared // 3]
+                    shares = np.eye(3)[pairs].mean(axis=1)[shared % 3]
             probes[number] = on_facets(coarse.cells, facets, shares)
         return probes
 
     def _from_behind(self, facets: Indices) -> Indices:
         """The same facets, each as seen from the side to which NGSolve's normal does not point, if it has that side."""
-        cells, coarse = self._coarse.cells, self._coarse
+        cells = self._coarse.cells
+        coarse = self._coarse
         slots = np.searchsorted(coarse.facets, facets, sorter=(order := np.argsort(coarse.facets)))
         agrees = np.einsum("fi,fi->f", on_facets(cells, facets)[1], self._normals[order[slots]]) > 0
         return np.where(agrees | (cells.opposite[facets] < 0), facets, cells.opposite[facets])
@@ -235,12 +242,16 @@ class LabelledMesh:
     @cached_property
     def _normals(self) -> Floats:
         """NGSolve's normal on each boundary element."""
-        mesh, dimension = ngsolve.Mesh(self._coarse.netgen.Copy()), self._frame.dimension
+        mesh = ngsolve.Mesh(self._coarse.netgen.Copy())
+        dimension = self._frame.dimension
         middle = ngsolve.IntegrationRule([(1 / dimension,) * 3], [1.0])
         return np.array(ngsolve.specialcf.normal(dimension)(mesh.MapToAllElements(middle, ngsolve.BND)))
 
     def _find_pieces(self) -> dict[int, Piece]:
-        coarse, cells, pieces = self._coarse, self._coarse.cells, {}
+        """The pieces by Netgen's number, with the subdomains on their two sides."""
+        coarse = self._coarse
+        cells = self._coarse.cells
+        pieces = {}
         if (coarse.facets < 0).any() or not np.isin(cells.boundary, coarse.facets).all():
             raise MeshingFailure("the mesh has a gap")
         for number, (points, _) in self._probes.items():
@@ -255,13 +266,14 @@ class LabelledMesh:
 
     def _on(self, surface: str | None, fixed: Mapping[str, float]) -> list[tuple[int, bool]]:
         """The numbers of the pieces in a place, each with whether the place's inside is ahead of it."""
-        statement, pieces = self.statement, self._pieces
+        statement = self.statement
+        pieces = self._pieces
         if surface is None:
             return [(number, False) for number in pieces if self._is_at(self._probes[number][0], fixed).all()]
         if statement.is_interface(surface):
             inside = {own: self._is_in(statement.parts[surface], own) for own in self.subdomains}
-            shared = [(number, piece) for number, piece in pieces.items() if piece.ahead is not None]
-            return [(n, inside[piece.ahead]) for n, piece in shared if inside[piece.behind] != inside[piece.ahead]]
+            shared = [(number, piece.behind, piece.ahead) for number, piece in pieces.items() if piece.ahead]
+            return [(number, inside[ahead]) for number, behind, ahead in shared if inside[behind] != inside[ahead]]
         if surface in self._coarse.surfaces:
             return [(number, False) for number in self._coarse.surfaces[surface].tolist()]
         outer = [number for number, piece in pieces.items() if piece.ahead is None]
@@ -272,6 +284,7 @@ class LabelledMesh:
         return [(number, False) for number in chosen if number not in periodic]
 
     def _is_in(self, level: Expr, subdomain: MeshRegion) -> bool:
+        """Whether a subdomain lies where a level is positive."""
         return bool(evaluate(self.statement, [level], np.array([list(subdomain.point.values())]))[0, 0] > 0)
 
     def _is_at(self, points: Floats, fixed: Mapping[str, float]) -> Mask:
@@ -280,6 +293,7 @@ class LabelledMesh:
         return np.asarray(~(np.abs(points - self._frame.scaled(place)) > TOLERANCE).any(axis=1))
 
     def _is_on_box(self, number: int, names: Sequence[str]) -> bool:
+        """Whether a piece lies in a face of the box across one of these coordinates."""
         faces = [{name: end} for name in names if name in self.statement.space for end in self.statement.domain[name]]
         return any(self._is_at(self._probes[number][0], face).all() for face in faces)
 
@@ -296,7 +310,9 @@ class LabelledMesh:
         return bool(is_outside.mean() > 0.5)  # it may touch zero at a point of a piece that it does not bound
 
     def _side(self, number: int, flipped: bool, where: Expr) -> Side:
-        piece, (points, normals) = self._pieces[number], self._probes[number]
+        """A piece as seen from behind, or from ahead if `flipped`, with what is left of `where` on it."""
+        piece = self._pieces[number]
+        (points, normals) = self._probes[number]
         inside, outside = (piece.ahead, piece.behind) if flipped else (piece.behind, piece.ahead)
         assert inside is not None
         turn = -1 if flipped else 1

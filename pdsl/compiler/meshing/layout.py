@@ -60,7 +60,8 @@ class WallLayout:
         self.statement = statement
         self.unfollowed: set[Expr] = set()
         self.region_terms = [_truth(level) for level in statement.regions.values()]
-        volume, surface = list(_volume_demands(statement)), list(_surface_demands(statement))
+        volume = list(_volume_demands(statement))
+        surface = list(_surface_demands(statement))
         self.volume_terms = list(dict.fromkeys(demand.term for demand in volume))
         self.surface_terms = list(dict.fromkeys(demand.term for demand in surface))
         walls = self._walls([*volume, *surface])
@@ -112,6 +113,7 @@ class WallLayout:
         return walls
 
     def _recipes(self) -> list[Recipe]:
+        """How to make every wall."""
         recipes = [recipe for plane in self.planes for recipe in wall_recipes(self.frame, plane)]
         for wall, demands in self._smooth.items():
             recipes += self._attempt(demands, partial(wall_recipes, self.frame, wall))
@@ -119,7 +121,7 @@ class WallLayout:
 
     def _flat_walls(self) -> list[tuple[Floats, Floats]]:
         """A point and the normal of each plane. A file's mesh is cut by nothing else, so other jumps stay in cells."""
-        flat = {wall: flat_wall(self.frame, wall) for wall in (*self.planes, *self._smooth)}
+        walls: list[Wall] = [*self.planes, *self._smooth]
         for wall, demands in self._smooth.items():
             if degree(wall.level, frozenset(self.frame.symbols)) > 1:
                 self.unfollowed |= {argument(demand.term) for demand in demands}
@@ -130,7 +132,7 @@ class WallLayout:
                     "that volume in the mesh file, or give the shape as a STEP file.",
                     relation.origin,
                 )
-        return [plane for plane in flat.values() if plane is not None]
+        return [plane for wall in walls if (plane := flat_wall(self.frame, wall)) is not None]
 
     def _attempt(self, demands: Sequence[_Demand], build: Callable[[], list[Item]]) -> list[Item]:
         """What `build` returns. If it fails, the first demand that is required gets the blame, or all are dropped."""
@@ -144,10 +146,12 @@ class WallLayout:
         return []
 
     def _is_required(self, demand: _Demand) -> bool:
+        """Whether to refuse the problem if the mesh cannot follow this switch. A mere kink never is."""
         return demand.required and is_jump(self.statement, demand.term)
 
 
 def _truth(level: Expr) -> Expr:
+    """1 where the level is positive, and 0 elsewhere."""
     return If(level, sympy.S.One, sympy.S.Zero)
 
 
@@ -156,6 +160,7 @@ def _demands(statement: Statement, expression: Expr, origin: Origin, required: b
 
 
 def _volume_demands(statement: Statement) -> Iterator[_Demand]:
+    """The switches that part subdomains: regions, parts, coefficients, and planes that a condition fixes."""
     for name, level in statement.regions.items():
         yield from _demands(statement, _truth(level), Origin(f"region: {name}"), True)
     for name, level in statement.parts.items():
@@ -173,6 +178,7 @@ def _volume_demands(statement: Statement) -> Iterator[_Demand]:
 
 
 def _surface_demands(statement: Statement) -> Iterator[_Demand]:
+    """The switches that part the boundary: those in the data of conditions, and in their `where`."""
     for relation in statement.relations:
         if codimension(statement, relation) == 1:
             yield from _demands(statement, relation.written, relation.origin, True)
@@ -182,6 +188,7 @@ def _surface_demands(statement: Statement) -> Iterator[_Demand]:
 
 
 def _curved_coordinates(statement: Statement, walls: Sequence[Wall]) -> frozenset[str]:
+    """The coordinates on which some curved wall depends."""
     if statement.mesh is not None:
         return frozenset(statement.space)
     variables = frozenset(map(symbol, statement.space))

@@ -18,7 +18,7 @@ _SECTORS = 3  # of a revolved surface: Netgen cannot mesh the tip of a cone that
 
 
 @dataclass(frozen=True)
-class Sheet:
+class WorkingPlane:
     """A plane in space, with the orthonormal rows of `axes` along it."""
 
     origin: Floats
@@ -36,7 +36,7 @@ class Sheet:
         return self.workplane(lower, np.array([1.0, 0.0])).Rectangle(*(upper - lower)).Face()
 
 
-XY = Sheet(np.zeros(3), np.eye(3)[:2])
+XY = WorkingPlane(np.zeros(3), np.eye(3)[:2])
 
 
 def as_array(point: Any) -> Floats:
@@ -56,16 +56,19 @@ def box(lower: Floats, upper: Floats) -> Topology:
     return XY.rectangle(lower, upper) if len(lower) == 2 else occ.Box(tuple(lower), tuple(upper))
 
 
-def line(sheet: Sheet, point: Floats, normal: Floats) -> Topology:
+def line(sheet: WorkingPlane, point: Floats, normal: Floats) -> Topology:
+    """A long segment of a plane, through a point and across a unit normal."""
     along = REACH * normal[::-1] * [1, -1]
     return occ.Segment(sheet.point(point - along), sheet.point(point + along))
 
 
 def plane(point: Floats, normal: Floats) -> Topology:
-    return Sheet(point, across(normal)).rectangle(np.full(2, -REACH), np.full(2, REACH))
+    """A large square through a point, across a unit normal."""
+    return WorkingPlane(point, across(normal)).rectangle(np.full(2, -REACH), np.full(2, REACH))
 
 
-def ellipse(sheet: Sheet, centre: Floats, axes: Floats, radii: Floats) -> Topology:
+def ellipse(sheet: WorkingPlane, centre: Floats, axes: Floats, radii: Floats) -> Topology:
+    """An ellipse or a circle, whose axes are the rows of `axes`."""
     if np.ptp(radii) < ACCURACY:
         return sheet.workplane(centre, np.array([1.0, 0.0])).Circle(radii[0]).Wire().edges[0]
     return sheet.workplane(centre, axes[0]).Ellipse(*radii).Wire().edges[0]
@@ -79,7 +82,7 @@ def ellipsoid(centre: Floats, axes: Floats, radii: Floats) -> Topology:
     return occ.Compound(list(occ.Ellipsoid(frame, *radii).faces))
 
 
-def curve_through(sheet: Sheet, points: Floats) -> Topology:
+def curve_through(sheet: WorkingPlane, points: Floats) -> Topology:
     """A segment, a circle or an arc if the points lie on one, and otherwise a spline."""
     offsets = points - points.mean(axis=0)
     if np.abs(offsets @ np.linalg.svd(offsets, full_matrices=False)[2][1]).max() < ACCURACY:
@@ -96,10 +99,11 @@ def curve_through(sheet: Sheet, points: Floats) -> Topology:
 
 
 def extruded(curve: Recipe, direction: Floats) -> Topology:
+    """The surface that a curve sweeps along a direction, right through the box."""
     return curve().Extrude(occ.Vec(*(2 * REACH * direction)))
 
 
-def revolved(curve: Recipe, sheet: Sheet, lower: Floats, upper: Floats) -> Topology:
+def revolved(curve: Recipe, sheet: WorkingPlane, lower: Floats, upper: Floats) -> Topology:
     """The part of a curve that is in a rectangle of a sheet, turned about the sheet's second axis."""
     axis = occ.Axis(occ.Pnt(*sheet.origin), occ.Dir(*sheet.axes[1]))
     angle = 360 / _SECTORS

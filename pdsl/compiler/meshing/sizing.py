@@ -16,14 +16,15 @@ _MOST_POINTS = 2000  # at which a size is asked for; finer detail is left to ada
 def feature_sizes(layout: WallLayout) -> tuple[Floats, Floats]:
     """Scaled points, and the size that elements should have at each."""
     boxes = sorted(_steep_boxes(layout), key=lambda box: -box[2])
-    points, sizes = [np.empty((0, layout.frame.dimension))], [np.empty(0)]
+    points = [np.empty((0, layout.frame.dimension))]
+    sizes = [np.empty(0)]
     room = _MOST_POINTS
     for lower, upper, size in boxes:
         counts = np.maximum(np.ceil((upper - lower) / size - 0.5), 1)
         room -= counts.prod()
         if room < 0:
             break
-        lattice = Boxes.between([np.linspace(*ends, int(count) + 1) for *ends, count in zip(lower, upper, counts)])
+        lattice = Boxes.between([np.linspace(a, b, int(count) + 1) for a, b, count in zip(lower, upper, counts)])
         points.append(lattice.middles)
         sizes.append(np.full(len(lattice), size))
     return np.concatenate(points), np.concatenate(sizes)
@@ -31,7 +32,8 @@ def feature_sizes(layout: WallLayout) -> tuple[Floats, Floats]:
 
 def _steep_boxes(layout: WallLayout) -> list[tuple[Floats, Floats, float]]:
     """The scaled corners of each box in which some data are steep, and half its width across them."""
-    statement, frame = layout.statement, layout.frame
+    statement = layout.statement
+    frame = layout.frame
     edges = {name: np.array(ends) for name, ends in statement.domain.items()}
     found = {}
     for relation in statement.relations:

@@ -15,7 +15,7 @@ from sympy import Expr
 
 from pdsl.compiler.meshing import primitives
 from pdsl.compiler.meshing.frame import FINEST, TOLERANCE, MeshFrame, substituted
-from pdsl.compiler.meshing.primitives import REACH, XY, Recipe, Sheet, across
+from pdsl.compiler.meshing.primitives import REACH, XY, Recipe, WorkingPlane, across
 from pdsl.compiler.meshing.tracing import ACCURACY, traced
 from pdsl.compiler.meshing.walls import Plane, Wall, degree
 from pdsl.fields.base import Floats
@@ -74,7 +74,7 @@ def wall_recipes(frame: MeshFrame, wall: Wall) -> list[Recipe]:
     return [partial(primitives.clipped, recipe, lower, upper) for recipe in recipes]
 
 
-def _curves(frame: MeshFrame, level: Expr, sheet: Sheet, lower: Floats, upper: Floats) -> list[Recipe]:
+def _curves(frame: MeshFrame, level: Expr, sheet: WorkingPlane, lower: Floats, upper: Floats) -> list[Recipe]:
     """The zeros of a function of the first two symbols, in a box of a sheet at least."""
     kernel = Kernel(frame.statement, [level], frame.symbols[:2])
     if degree(level, frozenset(frame.symbols)) <= 2:
@@ -161,13 +161,14 @@ def _normals(frame: MeshFrame, level: Expr, points: Floats) -> Floats:
 
 
 def _null_vector(matrix: Floats) -> Floats | None:
+    """The unit vector that the matrix takes to zero, but for rounding, if there is one."""
     _, sizes, rows = np.linalg.svd(matrix, full_matrices=False)
     return np.where(np.abs(rows[-1]) < _ROUNDING, 0.0, rows[-1]) if sizes[-1] < _ROUNDING * sizes[0] else None
 
 
 def _extruded(frame: MeshFrame, level: Expr, direction: Floats, corners: Floats) -> list[Recipe]:
     """The surface along a direction, within the box that has these corners."""
-    sheet = Sheet(corners.mean(axis=0) - REACH * direction, across(direction))
+    sheet = WorkingPlane(corners.mean(axis=0) - REACH * direction, across(direction))
     shadow = (corners - sheet.origin) @ sheet.axes.T
     section = substituted(level, frame.symbols, corners.mean(axis=0), sheet.axes)
     curves = _curves(frame, section, sheet, shadow.min(axis=0), shadow.max(axis=0))
@@ -176,7 +177,7 @@ def _extruded(frame: MeshFrame, level: Expr, direction: Floats, corners: Floats)
 
 def _revolved(frame: MeshFrame, level: Expr, point: Floats, direction: Floats, corners: Floats) -> list[Recipe]:
     """The surface about the axis through a point. Its section has the radius and the height as coordinates."""
-    sheet = Sheet(point, np.array([across(direction)[0], direction]))
+    sheet = WorkingPlane(point, np.array([across(direction)[0], direction]))
     heights = (corners - point) @ direction
     radii = np.linalg.norm(corners - point - np.outer(heights, direction), axis=1)
     lower, upper = np.array([0.0, heights.min()]), np.array([radii.max(), heights.max()])

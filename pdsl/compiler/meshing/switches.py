@@ -88,7 +88,8 @@ def branch(statement: Statement, term: Expr, number: int) -> Expr:
     table = statement.tables[int(term.args[0])]
     if not 0 < number < len(table.points):  # beyond its span a table is held constant
         return sympy.S.Zero if term.args[1] else sympy.Float(table.values[-1 if number else 0])
-    start, value = table.points[number - 1], table.values[number - 1]
+    start = table.points[number - 1]
+    value = table.values[number - 1]
     slope = (table.values[number] - value) / (table.points[number] - start)
     return sympy.Float(slope) if term.args[1] else value + slope * (argument(term) - start)
 

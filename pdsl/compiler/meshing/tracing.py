@@ -48,6 +48,7 @@ def traced(kernel: Kernel, lower: Floats, upper: Floats) -> list[Floats]:
 
 
 def is_loop(points: Floats) -> bool:
+    """Whether a curve ends where it starts."""
     return bool((points[0] == points[-1]).all())
 
 

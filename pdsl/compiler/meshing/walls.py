@@ -65,6 +65,7 @@ class WallFinder:
         self._found: dict[tuple[Expr, Extent], list[Wall]] = {}
 
     def of_level(self, level: Expr, extent: Extent | None = None) -> list[Wall]:
+        """The walls of a level, within an extent or the whole box."""
         key = (level, extent or self._whole)
         if key not in self._found:
             self._found[key] = list(dict.fromkeys(self._of_level(*key)))
@@ -80,6 +81,7 @@ class WallFinder:
         return [wall for value in values.tolist() for wall in self.of_level(argument(term) - value, extent)]
 
     def _of_level(self, level: Expr, extent: Extent) -> Iterator[Wall]:
+        """Takes one step apart: by its one coordinate, a switch, its factors, or an inner function."""
         statement = self._statement
         names = coordinates_of(statement, level)
         if not names or isinstance(level, Indicator):  # a mesh already follows its own volumes
@@ -131,12 +133,14 @@ class WallFinder:
             yield from self.of_level(part, extent)
 
     def _thresholds(self, term: Expr, extent: Extent) -> Floats:
+        """The values that a switch's argument may pass within the extent."""
         least, most = self._range(argument(term), extent)
         if isinstance(term, Floor):
             _refuse_if_many(most - least)
         return thresholds(self._statement, term, least, most)
 
     def _range(self, expression: Expr, extent: Extent) -> tuple[float, float]:
+        """Bounds on an expression over an extent."""
         bounds = bounds_over(self._statement, expression, dict(zip(map(symbol, self._statement.space), extent)))
         return float(bounds.lower), float(bounds.upper)
 
