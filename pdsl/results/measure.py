@@ -11,6 +11,7 @@ from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.integrals import has_holes
 from pdsl.fields.base import Field, Floats
+from pdsl.fields.divergent import divergent_cells
 from pdsl.fields.mesh import MeshField
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import symbol
@@ -116,6 +117,8 @@ def _on_mesh(fields: Sequence[Field]) -> Quadrature:
         times, time_weights = _rule(np.unique(np.clip(edges, axis.edges[0], axis.edges[-1])), _MESH_TIMES)
         budget //= _FEWER_IN_TIME
     rule = thinned_rule(mesh, 2 * finest.order + 2, max(_LEAST_IN_A_CELL, budget // len(mesh)))
+    if (is_divergent := divergent_cells(finest)).any():  # no approximation has a finite error there
+        rule = CellRule(rule.points, rule.weights * ~is_divergent[rule.points.cells])
     # A cell that is far thinner than the error of a curved boundary may lie outside the other mesh.
     is_shared = np.ones(len(rule.weights), bool)
     for other in {field.mesh for field in on_meshes} - {mesh}:

@@ -1,4 +1,4 @@
-"""Where the error is, and whether to meet it by a higher degree, by more layers or by bisection.
+"""Where the error is, and whether to meet it by a higher degree, by layers or by bisection.
 
 A cell's error is extrapolated from the decay of its highest orthogonal modes (C. Mavriplis, Comput. Methods Appl. Mech.
 Eng. 116, 1994). Cells are marked as by W. Dörfler, SIAM J. Numer. Anal. 33 (1996).
@@ -11,42 +11,59 @@ import numpy as np
 
 from pdsl.compiler.levelsets import Mask
 from pdsl.fields.base import Floats
-from pdsl.solvers.fem.mesh import GRADING, MeshRecipe, RefinedMesh
+from pdsl.fields.divergent import NEAR
+from pdsl.solvers.fem.mesh import GRADING, NARROWEST, MeshRecipe, RefinedMesh
 
 # By dimension. Beyond the first of these degrees, smaller cells are the cheaper way to resolve a solution. Beyond the
 # second, rounding and the cost of a cell outweigh what a pass gains.
-_WORTHWHILE_ORDER = {1: 8, 2: 8, 3: 5}
+_WORTHWHILE_ORDER = {1: 8, 2: 7, 3: 5}
 _HIGHEST_ORDER = {1: 14, 2: 12, 3: 7}
-_ORDER_STEP = {1: 2, 2: 2, 3: 1}  # from pass to pass. In space one degree already doubles the unknowns.
-_LAYER_STEP = {1: 0, 2: 2, 3: 1}
-_NARROWEST = 1e-10  # of the domain: a cell that is narrower keeps too few digits of its own shape
+_DOUBLE_STEP_BELOW = {1: 14, 2: 6, 3: 0}  # a pass raises a lower degree by two, since that costs little
+_LAYER_STEP = {1: 0, 2: 2, 3: 1}  # at a time
+_SLACK_IN_SPACE = 1.5  # on the first pass's target, since there a needless refinement costs as much as a further pass
 _FASTEST_DECAY = 0.05  # the least that a degree is taken to leave of the squared modes before it
 _LEFT_UNMARKED = 0.4  # of the squared error that is allowed
 _LEAST_MARKED = 1e-3  # of the worst indicator: a cell below it may only echo that one's error
-_WIDESPREAD = 0.4  # if this share of the domain is marked, a higher degree is cheaper than bisection
+_WIDESPREAD = {1: 0.5, 2: 0.2, 3: 0.04}  # the share of marked elements beyond which a degree costs less than bisection
+_LINED = 0.6  # a piece has a boundary layer if this share of its elements is marked,
+_LEAST_LINING = 6  # it has at least so many,
+_ROUNDS_BEFORE_LAYERS = 2  # and after so many rounds of bisection
+_FAR_FROM_RESOLVED = 100  # the indicators still sum to more than this
+_POLE_SIZE = 1e-6  # of the domain: the last cell at a pole, whose error has died away where the measure begins
+_HOT_ENERGY = 0.7  # the share of the error in energy that the cells at singular places hold,
+_HOT_CELLS = 0.05  # if they are no more than this share of all
 
 
 def first_recipe(dimension: int, tol: float, is_system: bool) -> MeshRecipe:
     """One that meets `tol` on most problems. A system starts at a degree at which a solid does not lock."""
-    digits = -math.log10(tol)
+    digits = round(-math.log10(tol))
     if dimension == 3:
-        return MeshRecipe(int(np.clip(round(digits) - 1, 3 if is_system else 2, 4)), round(digits / 2))
-    order = int(np.clip(round(digits), 4, _WORTHWHILE_ORDER[dimension]))
-    return MeshRecipe(order, round(digits) if dimension == 2 else 0)
+        return MeshRecipe(
+            int(np.clip(digits - 1, 3 if is_system else 2, 4)), max(digits // 2, 1), slack=_SLACK_IN_SPACE
+        )
+    return MeshRecipe(int(np.clip(digits, 4, _WORTHWHILE_ORDER[dimension])), max(digits, 2) if dimension == 2 else 0)
 
 
 def cell_errors(spectra: Floats) -> Floats:
     """The squared error of each cell, from its squared modes by degree."""
-    highest, below = spectra[:, -1], spectra[:, -2]
+    highest = spectra[:, -1]
+    below = spectra[:, -2]
     with np.errstate(all="ignore"):
         decay = np.clip(np.nan_to_num(highest / below), _FASTEST_DECAY, 1.0)
-    # By symmetry, every other degree may be absent.
-    return np.asarray(decay * np.maximum(highest, _FASTEST_DECAY * below * (spectra.shape[1] > 3)))
+    if spectra.shape[1] > 3:  # by symmetry every other degree may be absent, which the mean and the slope cannot show
+        highest = np.maximum(highest, _FASTEST_DECAY * below)
+    return np.asarray(decay * highest)
+
+
+def beside_a_pole(mesh: RefinedMesh) -> Mask:
+    """The cells in which a pressure's error is not measured, once the grading has gone deep enough to show a pole."""
+    sizes = mesh.widths[:, -1]
+    return np.asarray((sizes < NEAR / 4) & (mesh.dimension == 2) & (sizes.min() < _POLE_SIZE))
 
 
 def refined_recipe(mesh: RefinedMesh, indicators: Floats) -> MeshRecipe | None:
     """None if the indicators sum to less than one, or if no cell that matters can be cut."""
-    indicators = np.where(mesh.widths[:, 0] > _NARROWEST, np.nan_to_num(indicators), 0.0)
+    indicators = np.where(mesh.widths[:, 0] > NARROWEST, np.nan_to_num(indicators), 0.0)
     if not indicators.sum() > 1:
         return None
     ascending = np.argsort(indicators)
@@ -54,17 +71,42 @@ def refined_recipe(mesh: RefinedMesh, indicators: Floats) -> MeshRecipe | None:
     marked[ascending] = np.cumsum(indicators[ascending]) > _LEFT_UNMARKED
     marked &= indicators > _LEAST_MARKED * indicators.max()
     recipe = mesh.recipe
-    is_widespread = mesh.volumes[marked].sum() > _WIDESPREAD * mesh.volumes.sum()
-    if is_widespread and recipe.order < _WORTHWHILE_ORDER[mesh.dimension]:
+    if indicators.sum() > _FAR_FROM_RESOLVED and (walls := _lined_pieces(mesh, marked)):
+        return replace(recipe, walls=(*recipe.walls, *walls))
+    depth = mesh.depths(np.array([indicators.argmax()]))[0]
+    if depth > _innermost_depth(recipe):
+        return replace(recipe, layers=recipe.layers + _LAYER_STEP[mesh.dimension])
+    # Bisection does not make the layers of a boundary any less steep.
+    is_in_a_layer = bool(recipe.walls) and depth > _innermost_depth(replace(recipe, layers=1))
+    is_widespread = len(np.unique(mesh.parents(marked))) > _WIDESPREAD[mesh.dimension] * mesh.parent_count
+    if (is_widespread or is_in_a_layer) and recipe.order < _WORTHWHILE_ORDER[mesh.dimension] + 2 * is_in_a_layer:
         return replace(recipe, order=recipe.order + 1)
     return cut(mesh, marked)
+
+
+def _innermost_depth(recipe: MeshRecipe) -> float:
+    """A cell that lies deeper than this below its parent is in the last layer."""
+    return max(recipe.layers, 1) - 0.5
+
+
+def _lined_pieces(mesh: RefinedMesh, marked: Mask) -> list[str]:
+    """The pieces that have boundary layers. Netgen can grade toward a whole piece only in a plane."""
+    if mesh.dimension != 2 or len(mesh.recipe.bisections) < _ROUNDS_BEFORE_LAYERS:
+        return []
+    is_parent = np.zeros(mesh.parent_count, bool)
+    is_parent[mesh.parents(marked)] = True
+    return [
+        name
+        for name, parents in mesh.linings.items()
+        if name not in mesh.recipe.walls and len(parents) >= _LEAST_LINING and is_parent[parents].mean() > _LINED
+    ]
 
 
 def cut(mesh: RefinedMesh, marked: Mask) -> MeshRecipe:
     """With another layer if a marked cell is in the last one, and with the parents of the others bisected."""
     recipe = mesh.recipe
     cells = np.flatnonzero(marked)
-    is_innermost = mesh.depths(cells) > max(recipe.layers - 0.5, 0.5)
+    is_innermost = mesh.depths(cells) > _innermost_depth(recipe)
     if is_innermost.any():
         recipe = replace(recipe, layers=recipe.layers + 1)
     if not is_innermost.all():
@@ -72,12 +114,22 @@ def cut(mesh: RefinedMesh, marked: Mask) -> MeshRecipe:
     return recipe
 
 
+def singular_cells(mesh: RefinedMesh, errors: Floats) -> Mask:
+    """The few cells that hold most of the error in energy, if there are such. They spoil the solution everywhere."""
+    energies = errors / mesh.widths[:, -1] ** 2
+    descending = np.argsort(-energies)
+    count = int(np.searchsorted(np.cumsum(energies[descending]), _HOT_ENERGY * energies.sum())) + 1
+    marked = np.zeros(len(errors), bool)
+    marked[descending[:count]] = count <= _HOT_CELLS * len(errors)
+    return marked
+
+
 def finer_recipe(mesh: RefinedMesh, smooth: bool) -> MeshRecipe:
     """Finer everywhere: of a higher degree if the solution is `smooth` and there is one, and otherwise halved."""
     recipe = mesh.recipe
-    room = math.floor(math.log(_NARROWEST / mesh.widths.min()) / math.log(GRADING))
+    room = math.floor(math.log(NARROWEST / mesh.widths.min()) / math.log(GRADING))
     recipe = replace(recipe, layers=recipe.layers + int(np.clip(room, 0, _LAYER_STEP[mesh.dimension])))
-    order = recipe.order + _ORDER_STEP[mesh.dimension]
+    order = recipe.order + (2 if recipe.order < _DOUBLE_STEP_BELOW[mesh.dimension] else 1)
     if smooth and order <= _HIGHEST_ORDER[mesh.dimension]:
         return replace(recipe, order=order)
     return replace(recipe, bisections=(*recipe.bisections, np.arange(mesh.parent_count)))

@@ -4,7 +4,7 @@ A derivative is a sparse matrix plus one of low rank. The latter passes through 
 and the functionals.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -25,6 +25,8 @@ from pdsl.language.symbols import JetVariable, partial, symbol
 from pdsl.solvers.fem.integrals import FormContext, Integral
 from pdsl.solvers.fem.space import ProductSpace
 
+_SMALL = 100_000  # unknowns, up to which a form keeps its matrix even if only other parameters would need it again
+
 
 @dataclass(frozen=True)
 class Derivatives:
@@ -42,7 +44,7 @@ class IntegralSum:
         self._space = context.space
         self.integrals = [Integral(context, integrand) for integrand in integrands]
         self._linear_forms: dict[object, Any] = {}
-        self._bilinear_parts: dict[tuple[int, Integral], list[Any]] = {}
+        self._bilinear_forms: dict[tuple[object, ...], Any] = {}
 
     def vector(self, by: Expr | None = None) -> Floats:
         """The sum, or its derivative by a global number, for each test function."""
@@ -63,13 +65,17 @@ class IntegralSum:
         vector[space.spatial] = self._linear_forms[integral, key].Assemble().vec.FV().NumPy()
         return vector
 
-    def matrix(self, rate: int, form: Any) -> Any:
-        """NGSolve's matrix of the derivative by this rate of the fields of space. `form` must have no integrals yet."""
-        for integral in self._active():
-            if (rate, integral) not in self._bilinear_parts:
-                self._bilinear_parts[rate, integral] = integral.bilinear(self._partials(integral, rate))
-            for part in self._bilinear_parts[rate, integral]:
-                form += part
+    def matrix(self, rate: int, empty_form: Callable[[], Any]) -> Any:
+        """NGSolve's matrix of the derivative by this rate of the fields of space. A later call may overwrite it."""
+        active = self._active()
+        form = self._bilinear_forms.get((rate, *active))
+        if form is None:
+            form = empty_form()
+            for integral in active:
+                for part in integral.bilinear(self._partials(integral, rate)):
+                    form += part
+            if not self._space.form.has_constant_matrices or self._space.size < _SMALL:
+                self._bilinear_forms[rate, *active] = form
         return form.Assemble().mat
 
     def total(self, by: Expr | None = None) -> float:
@@ -141,7 +147,8 @@ class Assembler:
 
     def _equation_entries(self, integrals: IntegralSum, rate: int) -> Floats:
         """The rows of the constraints are left empty."""
-        matrix = integrals.matrix(rate, self._space.empty_form())  # named, since its views do not keep it alive
+        matrix = integrals.matrix(rate, self._space.empty_form)
+        self._space.adopt_pattern(matrix)
         entries = np.array(matrix.AsVector().FV().NumPy())
         entries[self._space.constraint_entries[0]] = 0.0
         return entries
@@ -150,7 +157,7 @@ class Assembler:
         space = self._space
         entries = self._equation_entries(self._equations, rate)
         # A form of the boundary alone has a smaller pattern, and is much quicker to make.
-        constraints = self._constraints.matrix(rate, ngsolve.BilinearForm(space.product, check_unused=False))
+        constraints = self._constraints.matrix(rate, lambda: ngsolve.BilinearForm(space.product, check_unused=False))
         if constraints.nze:
             positions, rows, columns = space.constraint_entries
             entries[positions] = sparse.csr_array(tuple(map(np.asarray, constraints.CSR())), constraints.shape)[

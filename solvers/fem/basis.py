@@ -17,6 +17,7 @@ from scipy import sparse
 from scipy.spatial import cKDTree
 
 from pdsl.fields.base import Floats
+from pdsl.fields.mesh import MeshField
 from pdsl.numerics.mesh.mapping import CellBlock, CellPoints
 from pdsl.numerics.mesh.mesh import MeshPoints
 from pdsl.numerics.mesh.reference import Indices, ReferenceCell
@@ -71,6 +72,18 @@ def orthonormal_modes(cell: ReferenceCell, order: int) -> tuple[Floats, Indices]
     return (modes * roots).T, np.array(degrees)
 
 
+def field_spectra(field: MeshField) -> Floats:
+    """Each cell's mean square of a field, by degree, as (cells, degrees). A field of time is taken at its end."""
+    counts = [len(block) * len(block.shape.nodes(field.order)) for block in field.mesh.blocks]
+    spectra = []
+    for block, values in zip(field.mesh.blocks, np.split(field.values[-1], np.cumsum(counts)[:-1])):
+        to_modes, degrees = orthonormal_modes(block.shape, field.order)
+        at_gauss_points = block.shape.basis(field.order, block.shape.rule(2 * field.order)[0])[0]
+        modes = values.reshape(len(block), -1) @ (to_modes @ at_gauss_points).T
+        spectra.append(np.square(modes) @ np.eye(field.order + 1)[degrees])
+    return np.concatenate(spectra)
+
+
 @dataclass(frozen=True, eq=False)
 class CellClass:
     """The cells of one block that have the same shape functions. `dofs` has a row for each."""
@@ -107,7 +120,7 @@ class ScalarBasis:
             region = {"definedon": mesh.region(names, is_surface=False)} if is_split else {}
             space = ngsolve.H1(mesh.source, order=self.order, complex=is_complex, **region)
             space = ngsolve.Periodic(space) if statement.periodic else space
-            spaces.append(ngsolve.Compress(space) if is_split or statement.periodic else space)
+            spaces.append(ngsolve.Compress(space))  # grading too can leave vertices that no cell has
         return spaces
 
     @cached_property
@@ -260,6 +273,9 @@ class ScalarBasis:
 
     def transfer(self, states: Floats, other: "ScalarBasis") -> Floats:
         """States of the same field on another mesh, in this basis."""
+        levels = states[:, other.vertices[0][:1]]
+        if (states == levels * other.one).all():
+            return levels * self.one
         if self._transfer_from is None or self._transfer_from[0]() is not other:
             self._transfer_from = weakref.ref(other), self._observed_in(other)
         return self.fit((self._transfer_from[1] @ states.T).T)
@@ -267,6 +283,9 @@ class ScalarBasis:
     def _observed_in(self, other: "ScalarBasis") -> sparse.csr_array:
         """The matrix from the other's states to values at the `inner_points`, each read in its own patch."""
         points = self.inner_points
+        if self.mesh.shares_cells_with(other.mesh):
+            cells = np.argsort(other.mesh.converter.elements)[self.mesh.converter.elements[points.cells]]
+            return other.observe(other.mesh.cells.points_in(cells, points.reference))
         patches = np.array(self.patches)
         cells = np.empty(len(points), np.intp)
         reference = np.empty(points.positions.shape)

@@ -4,6 +4,7 @@ See P. G. Ciarlet, The Finite Element Method for Elliptic Problems (North-Hollan
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,26 +16,28 @@ from pdsl.compiler.discontinuities.breaks import Switch
 from pdsl.compiler.levelsets import Mask
 from pdsl.compiler.point import Point
 from pdsl.compiler.weak.form import WeakForm
-from pdsl.compiler.weak.plan import WeakPlan
+from pdsl.compiler.weak.plan import Role, WeakPlan
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Field, Floats
 from pdsl.fields.grid import GridField
 from pdsl.fields.mesh import MeshField
-from pdsl.language.statement import TIME
+from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import JetVariable
 from pdsl.results.work import Work
 from pdsl.solvers.discretisation.interface import Discretisation, Indicators
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.sampling import Points
-from pdsl.solvers.fem.adaptivity import cell_errors, cut, finer_recipe, refined_recipe
+from pdsl.solvers.fem.adaptivity import beside_a_pole, cell_errors, cut, finer_recipe, refined_recipe, singular_cells
 from pdsl.solvers.fem.assembly import Assembler, Derivatives
-from pdsl.solvers.fem.basis import ScalarBasis
+from pdsl.solvers.fem.basis import ScalarBasis, field_spectra
 from pdsl.solvers.fem.linear_solver import GalerkinSolver
 from pdsl.solvers.fem.linearisation import GalerkinLinearisation, apply_derivatives
 from pdsl.solvers.fem.mesh import MeshRecipe, RefinedMesh
 from pdsl.solvers.fem.space import ProductSpace
 
 _CELLS = "cells"  # the one family of indicators
+_SLACK = 4.0  # on the target of a later pass, which is there to check the one before, and need only be well ahead of it
+_MOST_FOR_WAVES = 1_000_000  # unknowns: a larger mesh is not even built, and is left to the limit on memory
 _KEPT_LOADS = 16  # enough for the stages of two steps
 
 
@@ -57,7 +60,7 @@ class Galerkin(Discretisation):
 
     @classmethod
     def on(cls, form: WeakForm, recipe: MeshRecipe) -> Self:
-        return cls(ProductSpace(form, RefinedMesh(form.mesh, recipe)))
+        return cls(ProductSpace(form, RefinedMesh(form.mesh, recipe, form.clamped)))
 
     # The equations
 
@@ -68,6 +71,14 @@ class Galerkin(Discretisation):
     @cached_property
     def linear(self) -> bool:
         return self.form.is_linear
+
+    @cached_property
+    def has_constant_jacobian(self) -> bool:
+        return self.form.has_constant_matrices
+
+    def at_values(self, statement: Statement) -> Self | None:
+        form = self.form.at_values(statement)
+        return type(self)(self.space.with_form(form)) if form else None
 
     def residual(self, point: Point) -> Floats:
         return np.array([self._residual(point.member(number)) for number in range(len(point.states[0]))])
@@ -219,11 +230,11 @@ class Galerkin(Discretisation):
     # Refinement
 
     def indicators(self, states: Floats, allowed: Floats) -> Indicators:
-        allowances = dict(zip(self.columns, allowed))
-        errors = [
-            cell_errors(basis.spectra(states[:, self.columns[name]] / allowances[name]))
-            for name, basis in self.space.bases.items()
-        ]
+        allowances = dict(zip(self.columns, allowed * self.mesh.recipe.slack))
+        errors = []
+        for name, basis in self.space.bases.items():
+            own = cell_errors(basis.spectra(states[:, self.columns[name]] / allowances[name]))
+            errors.append(own * ~beside_a_pole(self.mesh) if self.plan.roles[name] is Role.PRESSURE else own)
         return {_CELLS: np.max(errors, axis=0)}
 
     def refined(self, indicators: Indicators) -> Self | None:
@@ -231,7 +242,17 @@ class Galerkin(Discretisation):
         return self.on(self.form, recipe) if recipe else None
 
     def finer(self, smooth: bool = True) -> Self:
-        return self.on(self.form, finer_recipe(self.mesh, smooth))
+        return self.on(self.form, replace(finer_recipe(self.mesh, smooth), slack=self.mesh.recipe.slack * _SLACK))
+
+    def after_pass(self, fields: Mapping[str, Field], has_compared: bool) -> Self:
+        """A mesh that cannot be graded is bisected at its singular places."""
+        if self.mesh.can_grade or self.mesh.dimension == 1:
+            return self
+        marked = np.zeros(len(self.mesh.cells), bool)
+        for field in fields.values():
+            if isinstance(field, MeshField):
+                marked |= singular_cells(self.mesh, cell_errors(field_spectra(field)) * self.mesh.volumes)
+        return self.on(self.form, cut(self.mesh, marked)) if marked.any() else self
 
     def at_defects(self, defects: Sequence[Defect]) -> Self:
         lower, upper = self.mesh.cells.cell_bounds
@@ -278,6 +299,3 @@ class Galerkin(Discretisation):
 
     def restored(self, saved: Work) -> Self:
         return self.on(self.form, MeshRecipe.restored(saved))
-
-
-_MOST_FOR_WAVES = 1_000_000  # unknowns: a larger mesh is not even built, and is left to the limit on memory

@@ -1,17 +1,92 @@
-"""The discretisation that a solve begins with."""
+"""The discretisation that a solve begins with, and the check that it leaves no field free to float."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
 from pdsl.compiler.meshing import labelled_mesh
-from pdsl.compiler.weak.form import weak_form
+from pdsl.compiler.point import Point
+from pdsl.compiler.scales import field_scales
+from pdsl.compiler.weak.form import WeakForm, weak_form
 from pdsl.compiler.weak.plan import Role, weak_plan
-from pdsl.language.statement import Statement
+from pdsl.fields.base import Floats
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import TIME, Statement
 from pdsl.solvers.fem.adaptivity import first_recipe
 from pdsl.solvers.fem.discretisation import Galerkin
+from pdsl.solvers.fem.mesh import MeshRecipe
+
+_UNNOTICED = 1e-12  # of the terms of a row: a smaller change is rounding
+_LOWEST_ORDER = 2  # that has a pressure
 
 
-def first_discretisation(statement: Statement, tol: float, order: int | None, size: float) -> Galerkin:
-    plan = weak_plan(statement)
-    form = weak_form(plan, labelled_mesh(statement, size))
-    recipe = first_recipe(len(statement.space), tol, len(plan.having(Role.DIFFUSING)) > 1)
+def first_form(statement: Statement, size: float, varying: Collection[str]) -> WeakForm:
+    """The weak form on a coarse mesh. Raises ProblemError if the shape or the conditions are at fault."""
+    form = weak_form(weak_plan(statement), labelled_mesh(statement, size), varying)
+    _check_levels(form)
+    return form
+
+
+def first_discretisation(form: WeakForm, tol: float, order: int | None) -> Galerkin:
+    recipe = first_recipe(len(form.plan.grid), tol, len(form.plan.having(Role.DIFFUSING)) > 1)
     return Galerkin.on(form, replace(recipe, order=order or recipe.order))
+
+
+def _check_levels(form: WeakForm) -> None:
+    """Raises if a constant can be added to a field, in one of the separate bodies, and no row would notice."""
+    suspects = list(_unanchored(form))
+    if not suspects:
+        return
+    statement = form.plan.statement
+    system = Galerkin.on(form, MeshRecipe(_LOWEST_ORDER))
+    state = np.zeros((1, system.size))
+    if not system.linear:  # at a state in general position, since a coefficient may vanish at a plain one
+        scales = field_scales(statement)
+        state += system.uniform({name: scale.offset for name, scale in scales.items()})
+        sizes = system.spread({name: scale.size for name, scale in scales.items()})
+        state += sizes * np.random.default_rng(0).uniform(0, 0.1, system.size)
+    rates = form.plan.march.depth + 1 if form.plan.march else 1
+    jacobian = system.linearise(Point([state] * rates, sum(statement.domain.get(TIME, (0.0,))) / 2))
+    uneven = np.random.default_rng(0).uniform(size=system.size)
+    for name, body in suspects:
+        level = _one_in(system, name, body)
+        change, usual = (np.abs(jacobian.product([own[None]] * rates)).max() for own in (level, level * uneven))
+        if change <= _UNNOTICED * usual:
+            raise _floating(form, name, body)
+
+
+def _unanchored(form: WeakForm) -> Iterator[tuple[str, list[int]]]:
+    """Each field, with the subdomains of a body on which no condition gives its value."""
+    subdomains = form.mesh.subdomains
+    touches = np.eye(len(subdomains))
+    for piece in form.mesh.pieces:
+        touches[subdomains.index(piece.behind), subdomains.index(piece.ahead or piece.behind)] = 1
+    count, bodies = connected_components(touches, directed=False)
+    held = {(name, bodies[subdomains.index(piece.behind)]) for piece in form.mesh.pieces for name in form.given(piece)}
+    steady = form.plan.having(Role.PRESSURE) if form.plan.march else form.plan.having(Role.DIFFUSING, Role.PRESSURE)
+    for name in steady:
+        for body in range(count):
+            if (name, body) not in held:
+                yield name, np.flatnonzero(bodies == body).tolist()
+
+
+def _one_in(system: Galerkin, name: str, body: list[int]) -> Floats:
+    """The state in which a field is 1 in these subdomains, and all else is zero."""
+    basis = system.space.bases[name]
+    inside = np.isin(system.mesh.subdomains[basis.inner_points.cells], body)
+    state = np.zeros(system.size)
+    state[system.columns[name]] = basis.one * basis.fit(1.0 * inside[None])[0].round()
+    return state
+
+
+def _floating(form: WeakForm, name: str, body: list[int]) -> ProblemError:
+    statement = form.plan.statement
+    point = form.mesh.subdomains[body[0]].point
+    place = ", ".join(f"{point[own]:.4g}" if own in point else own for own in statement.fields[name])
+    where = "" if len(body) == len(form.mesh.subdomains) else " in a body that touches no other, and is free to move"
+    return ProblemError(
+        f"{name} is fixed only up to a constant{where}, since only its derivatives are prescribed. "
+        f"Add a condition on its value, such as {name}({place}) = 0."
+    )

@@ -4,8 +4,10 @@ Bisection follows the error. Grading toward corners, edges and layers, with a ri
 exponentially (I. Babuška and B. Q. Guo, Computational Mechanics 1, 1986).
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import ngsolve
@@ -15,7 +17,10 @@ from scipy.spatial import cKDTree
 
 from pdsl.compiler.levelsets import Mask
 from pdsl.compiler.meshing import LabelledMesh
+from pdsl.compiler.meshing.frame import TOLERANCE
+from pdsl.compiler.orders import Unsupported
 from pdsl.fields.base import Floats
+from pdsl.geometry.simplices import netgen_elements, row_numbers
 from pdsl.numerics.mesh.mapping import CellPoints
 from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints
 from pdsl.numerics.mesh.reference import Indices
@@ -23,6 +28,7 @@ from pdsl.results.work import Work
 from pdsl.solvers.fem.to_field import MeshConverter
 
 GRADING = 0.25  # each layer's share of the one before: near the best for a singular corner, and mild enough to curve
+NARROWEST = 1e-10  # of the domain: a cell that is narrower keeps too few digits of its own shape
 _PARENT_ORDER = 2  # of the curved mesh in which a graded cell's parent is looked up
 
 
@@ -34,21 +40,22 @@ class MeshRecipe:
     layers: int = 0
     bisections: tuple[Indices, ...] = ()
     walls: tuple[str, ...] = ()
+    slack: float = 1.0  # by which the error may exceed a pass's target before the mesh is refined for it
 
     def saved(self) -> Work:
-        cuts = [marked.astype(float) for marked in self.bisections]
-        return {"order": self.order, "layers": self.layers, "bisections": cuts, "walls": list(self.walls)}
+        return {**vars(self), "bisections": list(self.bisections), "walls": list(self.walls)}
 
     @staticmethod
     def restored(saved: Work) -> "MeshRecipe":
         bisections = tuple(np.asarray(marked, np.intp) for marked in saved["bisections"])
-        return MeshRecipe(int(saved["order"]), int(saved["layers"]), bisections, tuple(saved["walls"]))
+        return MeshRecipe(saved["order"], saved["layers"], bisections, tuple(saved["walls"]), saved["slack"])
 
 
 class RefinedMesh:
     """`source` is NGSolve's mesh, in scaled coordinates, and `cells` the same in pdsl's terms and in physical ones."""
 
-    def __init__(self, labelled: LabelledMesh, recipe: MeshRecipe) -> None:
+    def __init__(self, labelled: LabelledMesh, recipe: MeshRecipe, clamped: Collection[str] = ()) -> None:
+        self._clamped = clamped  # the pieces whose rims are singular at any angle
         self.labelled = labelled
         self.recipe = recipe
         self.dimension = len(labelled.statement.space)
@@ -59,10 +66,37 @@ class RefinedMesh:
 
     def _build(self, order: int, layers: int) -> Any:
         if self.dimension == 1:
-            return _halved_segments(self.labelled.build(1), self.recipe.bisections)
-        return self.labelled.build(order, layers, GRADING, self._bisect, self.recipe.walls)
+            mesh = _halved_segments(self.labelled.build(1), self.recipe.bisections)
+        else:
+            mesh = self.labelled.build(order, layers, GRADING, self._bisect, self.recipe.walls, self._clamped)
+        if not self.labelled.statement.periodic:
+            return mesh
+        if self._identify_periodic_faces(mesh):
+            mesh = ngsolve.Mesh(mesh.ngmesh)  # which reads the pairs
+            self.labelled.curve(mesh, order)
+            return mesh
+        if not layers:
+            raise Unsupported("its mesh differs between the two ends of a periodic coordinate")
+        return self._build(order, 0)  # the grading has reached one face and not the other
+
+    def _identify_periodic_faces(self, mesh: Any) -> bool:
+        """Pairs the vertices of opposite faces, as Netgen forgets in a copy. False if some have no partner."""
+        statement = self.labelled.statement
+        points = np.array(mesh.ngmesh.Coordinates())
+        for number, name in enumerate(statement.periodic, 1):
+            axis = statement.space.index(name)
+            shift = np.eye(points.shape[1])[axis] * statement.length(name) / self.labelled.scale[axis]
+            first, last = (np.flatnonzero(np.abs(points[:, axis] - end) < NARROWEST / 10) for end in (0, shift[axis]))
+            distances, partners = cKDTree(points[last]).query(points[first] + shift)
+            if len(first) != len(last) or distances.max() > TOLERANCE or len(set(partners)) < len(first):
+                return False
+            for pair in zip(first.tolist(), last[partners].tolist()):
+                ends = [meshing.PointId(vertex + 1) for vertex in pair]
+                mesh.ngmesh.AddPointIdentification(*ends, number, meshing.IdentificationType.PERIODIC)
+        return True
 
     def _bisect(self, mesh: Any) -> None:
+        self._identify_periodic_faces(mesh)  # so that both faces are cut alike
         for marked in self.recipe.bisections:
             flags = np.zeros(mesh.ne, bool)
             flags[marked] = True
@@ -112,19 +146,54 @@ class RefinedMesh:
         return 1 / np.linalg.svd(np.concatenate(inverses), compute_uv=False)
 
     @cached_property
+    def vertex_fill(self) -> int:
+        """The entries of a Cholesky factor with one unknown at each vertex. It shows how compact the shape is."""
+        trial, test = ngsolve.Compress(ngsolve.H1(self.source, order=1)).TnT()
+        mass = ngsolve.BilinearForm(trial * test * ngsolve.dx).Assemble().mat
+        return int(mass.Inverse(inverse="sparsecholesky").nze)
+
+    @cached_property
     def _ungraded(self) -> Any:
-        return self._build(_PARENT_ORDER, 0)
+        return self._build(_PARENT_ORDER, 0) if self.recipe.layers and self.can_grade else self.source
 
     @property
     def parent_count(self) -> int:
         """The number of elements that the next round of bisection chooses among."""
         return int(self._ungraded.ne)
 
+    @property
+    def can_grade(self) -> bool:
+        """Netgen makes layers in a plane, and in the tetrahedra of its own meshes."""
+        shape = self.labelled.statement.mesh
+        return self.dimension == 2 or (self.dimension == 3 and (shape is None or shape.cad is not None))
+
+    @cached_property
+    def linings(self) -> dict[str, Indices]:
+        """For each piece, by name, the elements before the grading that have a facet on it."""
+        mesh = self._ungraded
+        corners, _ = netgen_elements(mesh.ngmesh, self.dimension)
+        facets, pieces = netgen_elements(mesh.ngmesh, self.dimension - 1)
+        sides = [corners[:, list(chosen)] for chosen in combinations(range(self.dimension + 1), self.dimension)]
+        found = row_numbers(facets[:, : self.dimension], np.concatenate(sides))
+        owners = np.tile(np.arange(len(corners)), len(sides))[found >= 0]
+        names = np.array(mesh.GetBoundaries())[pieces[found[found >= 0]]]
+        return {piece.name: owners[names == piece.name] for piece in self.labelled.pieces}
+
+    def shares_cells_with(self, other: "RefinedMesh") -> bool:
+        """Whether the two differ only in their degrees."""
+        ours, theirs = self.recipe, other.recipe
+        same_cuts = list(map(id, ours.bisections)) == list(map(id, theirs.bisections))
+        return same_cuts and ours.walls == theirs.walls and len(self.cells) == len(other.cells)
+
     def parents(self, cells: Indices | Mask) -> Indices:
         """For each of these cells, the element that it was part of before the grading."""
+        return np.asarray(self._parents[cells])
+
+    @cached_property
+    def _parents(self) -> Indices:
         if self.parent_count == len(self.cells):
-            return np.asarray(self.converter.elements[cells])
-        points = (self.centres.positions[cells] - self.labelled.origin) / self.labelled.scale
+            return self.converter.elements
+        points = (self.centres.positions - self.labelled.origin) / self.labelled.scale
         found = np.array(self._ungraded(*points.T)["nr"], np.intp)
         if (found < 0).any():  # a thin cell may lie between two approximations of a curved boundary
             found[found < 0] = cKDTree(self._parent_values(ngsolve.CF(_AXES[: self.dimension]))).query(
@@ -168,6 +237,4 @@ def _halved_segments(coarse: Any, bisections: tuple[Indices, ...]) -> Any:
     for element in coarse.Elements(ngsolve.BND):
         mesh.Add(meshing.Element0D(vertices[element.vertices[0].nr], index=element.index + 1))
         mesh.SetBCName(element.index, element.mat)
-    for (first, last), _ in coarse.GetPeriodicNodePairs(ngsolve.VERTEX):
-        mesh.AddPointIdentification(vertices[first], vertices[last], 1, meshing.IdentificationType.PERIODIC)
     return ngsolve.Mesh(mesh)

@@ -1,20 +1,30 @@
 """The `fem` method and its options."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import ClassVar
+
+import numpy as np
 
 from pdsl.compiler.discontinuities.fluxes import curved_jumps, differentiated_jumps
 from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.weak.plan import Role, weak_plan
+from pdsl.fields.base import Field
+from pdsl.fields.divergent import NEAR, divergent_cells
+from pdsl.fields.mesh import MeshField
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
+from pdsl.solvers.base import Candidates, Solver, Task
 from pdsl.solvers.classical import ClassicalSolver
 from pdsl.solvers.discretisation.interface import Discretisation
 
 # Beside the 1 of finite differences.
 _PREFERRED = 2.0
 _IN_RESERVE = 0.5
+
+_REFERENCE_GB = 1.0  # for the check of a network. A first mesh in three dimensions needs a good part of it.
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,37 @@ class FiniteElements(ClassicalSolver):
         return _PREFERRED if is_flow and weak_plan(statement).having(Role.PRESSURE) else _IN_RESERVE
 
     def discretise(self, statement: Statement, tol: float, varying: tuple[str, ...] = ()) -> Discretisation:
+        from pdsl.solvers.fem.first_mesh import first_discretisation, first_form
+
+        return first_discretisation(first_form(statement, self.size, varying), tol, self.order)
+
+    def discretise_again(
+        self, earlier: Discretisation, statement: Statement, tol: float, varying: tuple[str, ...]
+    ) -> Discretisation:
+        from pdsl.solvers.fem.discretisation import Galerkin
         from pdsl.solvers.fem.first_mesh import first_discretisation
 
-        return first_discretisation(statement, tol, self.order, self.size)
+        form = earlier.form.at_values(statement) if isinstance(earlier, Galerkin) else None
+        return first_discretisation(form, tol, self.order) if form else self.discretise(statement, tol, varying)
+
+    def as_reference(self) -> Solver:
+        return replace(self, memory_gb=_REFERENCE_GB)
+
+    def candidates(self, statement: Statement, task: Task) -> Candidates:
+        with closing(super().candidates(statement, task)) as passes:
+            candidate = next(passes)
+            while True:
+                estimate = yield replace(candidate, notes=(*candidate.notes, *_divergence_notes(candidate.fields)))
+                candidate = passes.send(estimate)
+
+
+def _divergence_notes(fields: Mapping[str, Field]) -> Iterator[str]:
+    """Says where the error of a field is not measured, because the field is too singular to have one."""
+    for name, field in fields.items():
+        if isinstance(field, MeshField) and (cells := np.flatnonzero(divergent_cells(field))).size:
+            corner = field.mesh.cell_bounds[0][cells[field.mesh.sizes[cells].argmin()]]
+            place = ", ".join(f"{own} = {round(value, 9) + 0:.4g}" for own, value in zip(field.space, corner.tolist()))
+            yield (
+                f"{name} is infinite, and has no finite mean square, at points such as {place}. Its error is measured "
+                f"farther from them than {NEAR:g} of the domain's size."
+            )

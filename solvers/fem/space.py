@@ -5,6 +5,7 @@ A pressure is one degree lower than the other fields: the stable pair of C. Tayl
 """
 
 import copy
+import os
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
@@ -21,7 +22,7 @@ from pdsl.numerics.mesh.reference import Indices
 from pdsl.solvers.fem.basis import ScalarBasis
 from pdsl.solvers.fem.mesh import RefinedMesh
 
-_THREADED_SIZE = 15_000  # unknowns, below which starting threads takes as long as they save
+_THREADED_SIZE = 50_000  # unknowns. Below it threads save little, and on a busy machine they wait for each other.
 
 
 class ProductSpace:
@@ -69,6 +70,12 @@ class ProductSpace:
                 flags[start + np.flatnonzero(list(basis.spaces[patch].GetDofs(region)))] = True
         return flags
 
+    def with_form(self, form: WeakForm) -> "ProductSpace":
+        """The same space for a form that differs only in the values of its parameters."""
+        other = copy.copy(self)
+        other.form = form
+        return other
+
     def without_matrices(self) -> "ProductSpace":
         """The same space, holding nothing that is as large as a matrix."""
         light = copy.copy(self)
@@ -78,7 +85,8 @@ class ProductSpace:
 
     def threads(self) -> AbstractContextManager[Any]:
         """Within this, NGSolve uses every core if that pays."""
-        return ngsolve.TaskManager() if self.size > _THREADED_SIZE else nullcontext()
+        is_held_to_one = os.environ.get("OMP_NUM_THREADS") == "1"  # as in the workers of a pool
+        return ngsolve.TaskManager() if self.size > _THREADED_SIZE and not is_held_to_one else nullcontext()
 
     # Forms that begin as `empty_form` have one pattern, so their matrices are just arrays of entries.
 
@@ -89,6 +97,10 @@ class ProductSpace:
         form = ngsolve.BilinearForm(space, check_unused=False)
         form += trials[0] * tests[0] * ngsolve.ds(self.mesh.region(("nowhere",), is_surface=True), skeleton=True)
         return form
+
+    def adopt_pattern(self, matrix: Any) -> None:
+        """Takes the pattern from a matrix that has been assembled anyway, if it has none yet."""
+        vars(self).setdefault("_real_pattern", matrix)
 
     @cached_property
     def _real_pattern(self) -> Any:

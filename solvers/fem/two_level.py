@@ -1,25 +1,27 @@
-"""Conjugate gradients with a two-level preconditioner, for large symmetric problems in three dimensions.
+"""Krylov iterations with a two-level preconditioner, for large problems in three dimensions.
 
 Block Gauss-Seidel sweeps over the unknowns of each edge, face and cell damp the high degrees, and a direct solve takes
 the lowest. See J. Schöberl, J. M. Melenk, C. Pechstein and S. Zaglmayr, IMA J. Numer. Anal. 28 (2008).
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import ngsolve
 import numpy as np
 
 from pdsl.compiler.levelsets import Mask
-from pdsl.numerics.linear import KrylovFailure
+from pdsl.numerics.linear import KrylovFailure, Solve, krylov
+from pdsl.solvers.fem.factorisations import BlockMatrix
 from pdsl.solvers.fem.space import ProductSpace
 
 _SLENDER = 12  # a cell's greatest width over its least, beyond which sweeps hardly damp anything in it
 _MOST_ITERATIONS = 600  # about ten times what a sound problem takes
+_REDUCTION = 0.01  # of the pass's target: what conjugate gradients leave of the error in energy
+_ROUGH_REDUCTION = 1e-3  # what GMRES leaves
 _LEAST_REDUCTION = 0.1  # of the residual in any solve, so that Newton's method always advances
 
 
-def coarse_unknowns(space: ProductSpace, is_system: bool) -> Mask:
+def _coarse_unknowns(space: ProductSpace, is_system: bool) -> Mask:
     """Those of the vertices, and all those of slender cells, which lie along edges and so are cheap to factorise.
 
     A system takes the quadratic functions too, since linear ones cannot bend.
@@ -37,64 +39,88 @@ def coarse_unknowns(space: ProductSpace, is_system: bool) -> Mask:
             if is_system and basis.order > 1:
                 own[cells.dofs[:, corners + (basis.order - 1) * np.arange(len(element.edges))]] = True
             own[cells.dofs[is_slender[cells.cells]]] = True
-    return flags[space.spatial]
+    return flags
 
 
-class TwoLevelSolver:
-    """Solves with the rows and columns of `unknowns` in NGSolve's symmetric matrix, which may be complex.
+def _smoothing_blocks(space: ProductSpace, unknowns: Mask) -> list[list[int]]:
+    """Groups these unknowns by the cells that they belong to. So each edge, face and cell has one group."""
+    tags = np.random.default_rng(0).integers(2**62, size=len(space.mesh.cells), dtype=np.uint64)
+    sums = np.zeros(space.size, np.uint64)  # of the tags of an unknown's cells, which tell one set from another
+    for name, basis in space.bases.items():
+        for cells in basis.classes:
+            np.add.at(sums[space.columns[name]], cells.dofs, tags[cells.cells, None])
+    chosen = np.flatnonzero(unknowns[space.spatial])
+    keys = sums[space.spatial][chosen]
+    order = np.argsort(keys, kind="stable")
+    starts = np.flatnonzero(np.diff(keys[order])) + 1
+    groups = [group.tolist() for group in np.split(chosen[order], starts)]
+    return sorted(groups)  # neighbours in memory are then swept together
+
+
+class _Preconditioner:
+    """A sweep, the coarse solve, and a sweep back, which keeps a symmetric problem so."""
+
+    def __init__(self, matrix: BlockMatrix, unknowns: Mask, is_symmetric: bool) -> None:
+        space = matrix.space
+        coarse = _coarse_unknowns(space, sum(unknowns[space.columns[name]].any() for name in space.bases) > 1)
+        self._matrix = matrix.ngsolve
+        self._task = matrix.level.task
+        self._coarse = matrix.factorised(unknowns & coarse, "sparsecholesky" if is_symmetric else "umfpack")
+        with space.threads():
+            self._smoother = self._matrix.CreateBlockSmoother(_smoothing_blocks(space, unknowns & ~coarse))
+        self._remainder = self._matrix.CreateColVector()
+
+    def __call__(self, residual: Any, result: Any) -> None:
+        self._task.check_deadline()
+        result[:] = 0
+        self._smoother.Smooth(result, residual)
+        self._remainder.data = residual - self._matrix * result
+        result.data += self._coarse * self._remainder
+        self._smoother.SmoothBack(result, residual)
+
+
+class _ConjugateGradients:
+    """Its products are not conjugated, as suits a complex symmetric matrix.
 
     It reduces the residual by `reduction`. With `remembers`, that is from the largest right-hand side so far, since
     the later ones only correct its solution.
     """
 
-    def __init__(
-        self,
-        space: ProductSpace,
-        matrix: Any,
-        unknowns: Mask,
-        coarse: Mask,
-        reduction: float,
-        remembers: bool,
-        tick: Callable[[], None],
-    ) -> None:
+    def __init__(self, matrix: Any, precondition: _Preconditioner, reduction: float, remembers: bool) -> None:
         self._matrix = matrix
+        self._precondition = precondition
         self._reduction = reduction
         self._remembers = remembers
-        self._tick = tick
         self._largest = 0.0
-        nodes = space.product.CreateSmoothingBlocks(blocktype=["vertex", "edge", "face", "cell"])
-        is_fine = (unknowns & ~coarse).tolist()
-        blocks = [block for node in nodes if (block := [dof for dof in node if is_fine[dof]])]
-        self._smoother = matrix.CreateBlockSmoother(blocks)
-        self._coarse = matrix.Inverse(ngsolve.BitArray((unknowns & coarse).tolist()), inverse="sparsecholesky")
-        self._scratch = matrix.CreateColVector()
 
-    def _precondition(self, residual: Any, result: Any) -> None:
-        result[:] = 0
-        self._smoother.Smooth(result, residual)
-        self._scratch.data = residual - self._matrix * result
-        result.data += self._coarse * self._scratch
-        self._smoother.SmoothBack(result, residual)
-
-    def Mult(self, right: Any, solution: Any) -> None:
-        """Products are not conjugated, as suits a complex symmetric matrix. Raises KrylovFailure."""
-        residual, direction, image = (right.CreateVector() for _ in range(3))
-        residual.data = right
-        solution[:] = 0
+    def __call__(self, residual: Any, solution: Any) -> None:
+        """The solution starts from zero, and the residual is used up. Raises KrylovFailure."""
+        direction, image = (residual.CreateVector() for _ in range(2))
         self._precondition(residual, direction)
         product = direction.InnerProduct(residual, conjugate=False)
         first = abs(product) ** 0.5
         self._largest = max(self._largest * self._remembers, first)
         goal = min(self._reduction * self._largest, _LEAST_REDUCTION * first)
         for _ in range(_MOST_ITERATIONS):
-            if not abs(product) ** 0.5 > goal:
+            if abs(product) ** 0.5 <= goal:
                 return
-            self._tick()
             image.data = self._matrix * direction
             length = product / direction.InnerProduct(image, conjugate=False)
             solution.data += length * direction
             residual.data -= length * image
             self._precondition(residual, image)
-            product, before = image.InnerProduct(residual, conjugate=False), product
+            before = product
+            product = image.InnerProduct(residual, conjugate=False)
             direction.data = (product / before) * direction + image
         raise KrylovFailure
+
+
+def two_level_solver(matrix: BlockMatrix, unknowns: Mask, is_symmetric: bool, remembers: bool) -> Solve:
+    """Solves with the rows and columns of these unknowns, by conjugate gradients or else by GMRES."""
+    precondition = _Preconditioner(matrix, unknowns, is_symmetric)
+    reduction = _REDUCTION * matrix.level.target
+    if is_symmetric:
+        return matrix.on_arrays(_ConjugateGradients(matrix.ngsolve, precondition, reduction, remembers), unknowns)
+    apply = matrix.on_arrays(matrix.ngsolve.Mult, unknowns)
+    # Newton's method goes on until its corrections are small, so each need only be roughly right.
+    return krylov(apply, matrix.on_arrays(precondition, unknowns), matrix.units, _ROUGH_REDUCTION, _MOST_ITERATIONS)

@@ -17,10 +17,11 @@ _SMOOTH = 0.3  # radians: a corner that turns by less is hardly singular, and is
 _RIGHT = np.pi / 2 + 0.1  # up to this angle, gradients stay bounded where a value meets a flux
 
 
-def singular_ridges(mesh: CurvedMesh, facets: Indices, kinds: Indices) -> Indices:
+def singular_ridges(mesh: CurvedMesh, facets: Indices, kinds: Indices, at_any_angle: bool = False) -> Indices:
     """The vertices of each singular ridge: one vertex in a plane, and the two ends of an edge in space.
 
     `facets` are those of the boundary and the interfaces, and `kinds` has one number for each set of conditions.
+    A change of kind counts beyond a right angle, or `at_any_angle`.
     """
     dimension = mesh.dimension
     corners = facet_vertices(mesh, facets)
@@ -39,7 +40,7 @@ def singular_ridges(mesh: CurvedMesh, facets: Indices, kinds: Indices) -> Indice
     angles = _angles(mesh, ridges, subdomain)
     bends = np.where(is_outer, angles - np.pi, np.abs(angles - np.pi)) > _SMOOTH
     # In a plane, grading is cheap enough to spend on right angles too, which are singular in elasticity.
-    changes = (least != most) & ((angles > _RIGHT) | (dimension == 2))
+    changes = (least != most) & ((angles > _RIGHT) | (dimension == 2) | at_any_angle)
     return ridges[bends | changes | is_junction]
 
 

@@ -101,17 +101,23 @@ class LabelledMesh:
         factor: float = 0.25,
         refine: Callable[[ngsolve.Mesh], None] = lambda mesh: None,
         boundary_layers: Collection[str] = (),
+        clamped: Collection[str] = (),
     ) -> ngsolve.Mesh:
         """A new mesh, which is refined, graded, and then curved to this order.
 
         So many `layers` of elements, each a `factor` of the last, shrink toward the singular places, and toward the
-        pieces that `boundary_layers` names.
+        pieces that `boundary_layers` names. The rims of the `clamped` pieces are singular places too.
         """
         mesh = ngsolve.Mesh(self._coarse.copy())
         refine(mesh)
         walls = [number for number, piece in self._pieces.items() if piece.name in boundary_layers]
-        if layers > 0 and (len(self._ridges) or walls):
-            self._coarse.mark_singular(mesh.ngmesh, self._ridges, walls)
+        ridges = self._ridges
+        if layers > 0 and clamped and self._frame.dimension == 3 and self._coarse.has_geometry:
+            numbers = [number for number, piece in self._pieces.items() if piece.name in clamped]
+            kinds = np.isin(self._coarse.pieces, numbers).astype(np.intp)
+            ridges = np.vstack([ridges, singular_ridges(self._coarse.cells, self._coarse.facets, kinds, True)])
+        if layers > 0 and (len(ridges) or walls):
+            self._coarse.mark_singular(mesh.ngmesh, ridges, walls)
             mesh.RefineHP(layers, factor)
         self.curve(mesh, order)
         return mesh

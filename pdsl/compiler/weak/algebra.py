@@ -59,6 +59,8 @@ def transposed(matrix: Matrix) -> Matrix:
 
 def blocks(matrix: Matrix) -> list[tuple[list[int], list[int]]]:
     """The rows and the columns of each block that shares no entry with the others."""
+    if not matrix:
+        return []
     pattern = np.array([[entry != 0 for entry in row] for row in matrix])
     height, width = pattern.shape
     graph = np.block([[np.zeros((height, height)), pattern], [pattern.T, np.zeros((width, width))]])

@@ -15,7 +15,7 @@ from pdsl.compiler.meshing import LabelledMesh
 from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.weak.functionals import stretches
 from pdsl.fields.base import Floats
-from pdsl.language.statement import Statement
+from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import RECIPROCALS, If, Lookup, Series, normal, symbol
 from pdsl.numerics.cosines import Expansion
 
@@ -189,6 +189,9 @@ def sample_pieces(mesh: LabelledMesh) -> dict[str, tuple[Floats, Floats]]:
     places = built.MapToAllElements(middle, ngsolve.BND)
     points = ngsolve.CF(tuple(coordinates(mesh).values()))(places).reshape(-1, dimension)
     normals = ngsolve.CF(tuple(surface_geometry(mesh, 1)[0].values()))(places).reshape(-1, dimension)
+    for column, name in zip(points.T, mesh.statement.space):  # so that a weight is exactly zero on an axis
+        for end in mesh.statement.domain[name]:
+            column[np.abs(column - end) < NEARNESS * mesh.statement.length(name)] = end
     names = np.array([element.mat for element in built.Elements(ngsolve.BND)])
     samples = {}
     for piece in mesh.pieces:

@@ -89,6 +89,8 @@ class ConditionLowering:
         terms.essential = {JetVariable(replaced[name]): projected[name] for name in projected}
         fixed = [self._unchanged(name) for name in replaced.values() if name in self._diffusing]
         rows = self._independent([*fixed, *ties, *rows], terms.surplus)
+        if not self._surface.values([[self._plan.weight]]).any():
+            return terms  # an axis has no area, so nothing flows through it
         rows += self._without_flux(rows)
         changes = self._solved(rows, [-row.defect * (PENALTY if row.is_value else 1) for row in rows])
         for name, flux, change in zip(self._diffusing, self._fluxes, changes):
@@ -201,7 +203,7 @@ class ConditionLowering:
         return _FluxRow([S(int(name == other)) for other in self._diffusing], S.Zero, LocalCondition(S.Zero))
 
     def _rank(self, rows: Sequence[_FluxRow]) -> int:
-        return rank(self._surface.values([row.weights for row in rows])) if rows else 0
+        return rank(self._surface.values([row.weights for row in rows])) if rows and self._diffusing else 0
 
     def _independent(self, rows: Sequence[_FluxRow], surplus: list[int]) -> list[_FluxRow]:
         """Without the rows that say nothing new of the fluxes. Their conditions are added to `surplus`.
@@ -223,11 +225,11 @@ class ConditionLowering:
         return kept
 
     def _without_flux(self, rows: Sequence[_FluxRow]) -> list[_FluxRow]:
-        """Rows for the equations that need no condition, since their flux vanishes here, as on an axis."""
+        """Rows for the equations that need no condition, since their diffusivity vanishes here."""
         missing = []
         for name, stiffness in zip(self._diffusing, self._stiffness):
             if self._rank([*rows, *missing, self._unchanged(name)]) > self._rank([*rows, *missing]):
-                if self._surface.values([[self._plan.weight * entry for entry in stiffness]]).any():
+                if self._surface.values([stiffness]).any():
                     raise self._missing(rows, "boundary")
                 missing.append(self._unchanged(name))
         return missing
@@ -297,7 +299,7 @@ class ConditionLowering:
         matrix = [[partial(c.residual, JetVariable(name).symbol) for name in names] for c in conditions]
         projected = {}
         tying = []
-        for numbers, columns in blocks(matrix) if matrix else ():
+        for numbers, columns in blocks(matrix):
             own = [conditions[number] for number in numbers]
             block = [[matrix[number][column] for column in columns] for number in numbers]
             if not numbers or rank(self._surface.values(block)) < len(columns):

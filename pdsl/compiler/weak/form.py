@@ -1,14 +1,14 @@
 """The weak form of a plan on a labelled mesh: a list of integrals, which serves every refinement and every degree."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from sympy import Expr, S
 
-from pdsl.compiler.discontinuities.breaks import Switch, switches
+from pdsl.compiler.discontinuities.breaks import Switch, all_switches, switches
 from pdsl.compiler.meshing import LabelledMesh, MeshRegion, Piece, Side
 from pdsl.compiler.weak.algebra import Simplifier, jets_in, symbols_in
 from pdsl.compiler.weak.coefficients import sample_pieces
@@ -18,7 +18,7 @@ from pdsl.compiler.weak.functionals import FUNCTIONAL, IntegralFunctional
 from pdsl.compiler.weak.plan import Role, WeakPlan
 from pdsl.compiler.weak.stabilisation import streamline_terms
 from pdsl.compiler.weak.surfaces import SurfaceSample
-from pdsl.language.statement import TIME
+from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import JetVariable, expand_derivatives, partial, symbol
 
 Patches = Mapping[str, tuple[int, ...]]  # for each field, a number for each subdomain
@@ -65,6 +65,33 @@ class WeakForm:
     constraints: Sequence[Integrand]  # they replace the equations for the test functions that reach their pieces
     masses: Sequence[Integrand]  # each field's value, as a term of its own equation
     functionals: Mapping[Expr, Sequence[Integrand]]  # of each integral
+
+    def at_values(self, statement: Statement) -> "WeakForm | None":
+        """The same for other values of the parameters. None if they move the shape, or change a condition's kind."""
+        old = self.plan.statement
+        changed = {symbol(name) for name, value in statement.parameters.items() if value != old.parameters[name]}
+        levels = [*old.regions.values(), *old.parts.values(), *(relation.where for relation in old.relations)]
+        levels += [switch.level for switch in all_switches(old) if switch.depends_on <= set(old.space)]
+        levels += [own.where for own in self.plan.functionals.values() if isinstance(own, IntegralFunctional)]
+        same_relations = [(r.residual, r.fixed) for r in old.relations] == [
+            (r.residual, r.fixed) for r in statement.relations
+        ]
+        if statement.domain != old.domain or not same_relations or any(changed & symbols_in(own) for own in levels):
+            return None
+        in_conditions = frozenset().union(*(symbols_in(condition.written) for condition in old.conditions))
+        if any(0 in (old.parameters[atom.name], statement.parameters[atom.name]) for atom in changed & in_conditions):
+            return None
+        return replace(self, plan=replace(self.plan, statement=statement, lowered=statement))
+
+    def given(self, piece: Piece) -> set[str]:
+        """The fields whose equations give way to conditions on values on a piece."""
+        return {test.field for part in self.constraints if piece.name in part.regions for test in part.terms}
+
+    @cached_property
+    def clamped(self) -> frozenset[str]:
+        """The pieces on which all components of a vector are given. At their rims even a right angle is singular."""
+        count = len(self.plan.grid)
+        return frozenset(name for part in self.constraints if len(part.terms) >= count > 1 for name in part.regions)
 
     @cached_property
     def spread_integrals(self) -> frozenset[Expr]:
@@ -114,13 +141,19 @@ def _is_unknown(atom: Expr) -> bool:
     return bool(JetVariable.of(atom)) or atom.name.startswith(FUNCTIONAL)
 
 
-def weak_form(plan: WeakPlan, mesh: LabelledMesh) -> WeakForm:
-    """Raises ProblemError where a condition is missing, and Unsupported for one that cannot be imposed."""
-    return _Builder(plan, mesh).build()
+def weak_form(plan: WeakPlan, mesh: LabelledMesh, varying: Collection[str] = ()) -> WeakForm:
+    """Raises ProblemError where a condition is missing, and Unsupported for one that cannot be imposed.
+
+    A parameter that is zero can change a condition's kind, unless it is among those that are `varying`.
+    """
+    parameters = {name: value or float(name in varying) for name, value in plan.statement.parameters.items()}
+    is_same = parameters == plan.statement.parameters
+    return _Builder(plan, mesh, plan.statement if is_same else replace(plan.statement, parameters=parameters)).build()
 
 
 class _Builder:
-    def __init__(self, plan: WeakPlan, mesh: LabelledMesh) -> None:
+    def __init__(self, plan: WeakPlan, mesh: LabelledMesh, sampled: Statement) -> None:
+        self._sampled = sampled  # whose parameters decide the kinds of the conditions
         self._plan = plan
         self._mesh = mesh
         self._number = {subdomain: number for number, subdomain in enumerate(mesh.subdomains)}
@@ -212,7 +245,7 @@ class _Builder:
 
     def _on_boundary(self, piece: Piece) -> SurfaceTerms:
         forms = self._forms[self._number[piece.behind]]
-        surface = SurfaceSample(self._plan.statement, *self._samples[piece.name])
+        surface = SurfaceSample(self._sampled, *self._samples[piece.name])
         conditions = tuple(condition for _, condition in self._conditions[piece])
         key = (conditions or piece, surface.normal, tuple(forms.values()))  # a part may have hundreds of faces alike
         if key not in self._lowered:
@@ -232,7 +265,7 @@ class _Builder:
                 conditions += self._ties(piece)
             if conditions:
                 points, normals = self._samples[piece.name]
-                surface = SurfaceSample(self._plan.statement, points, turn * normals)
+                surface = SurfaceSample(self._sampled, points, turn * normals)
                 lowering = ConditionLowering(self._plan, self._forms[self._number[inside]], surface)
                 terms = lowering.on_interface(conditions)
                 self._surplus += terms.surplus

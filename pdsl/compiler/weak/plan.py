@@ -123,7 +123,12 @@ def _check_coordinates(statement: Statement) -> None:
 
 
 def _check_jumps(statement: Statement) -> None:
-    """A mesh can follow only the jumps that stay in place."""
+    """A derivative of a jump has a meaning here only as that of a flux, and only if a mesh can follow the jump."""
+    for relation in statement.relations:
+        is_equation = any(relation is equation for equation in statement.equations)
+        for coordinate in {TIME} & set(statement.domain) if is_equation else statement.coordinates:
+            if differentiated_jumps(statement, relation, coordinate):
+                raise Unsupported(f"{relation.origin.cite()} differentiates a jump along {coordinate}")
     for equation in statement.equations:
         for coordinate in statement.space:
             for switch in differentiated_jumps(statement, equation, coordinate):

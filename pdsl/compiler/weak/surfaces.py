@@ -62,7 +62,7 @@ class SurfaceSample:
             with np.errstate(all="ignore"):
                 found = Kernel(self.statement, entries, inputs)(*self._likely_values(inputs))
         values = np.array([np.broadcast_to(part, len(self.points)) for part in found], float)
-        return np.nan_to_num(values.T, posinf=0.0, neginf=0.0).reshape(len(self.points), len(matrix), -1)
+        return np.nan_to_num(values.T, posinf=0.0, neginf=0.0).reshape(len(self.points), len(matrix), len(matrix[0]))
 
     def _likely_values(self, atoms: Sequence[Expr]) -> list[Floats]:
         statement = self.statement
