@@ -4,6 +4,8 @@ Unless the runs may differ in what they need, a sample of them decides how fine 
 that one pass alone. That halves the cost, and lets a chaotic run be checked over its start.
 """
 
+from typing import Any
+
 import numpy as np
 
 from pdsl.fields.base import Floats
@@ -136,7 +138,8 @@ class SampledPasses:
             values = values.reshape(len(values), *([] if layout.time else [1]), *sizes)
             if layout.sensors:
                 picks = (np.searchsorted(points.axes[c], at) * (c in own) for c, at in layout.sensors.items())
-                values = values[(slice(None), slice(None), *picks)]
+                at_sensors: tuple[Any, ...] = (slice(None), slice(None), *picks)
+                values = values[at_sensors]
             frames[..., index] = values
         frames[result.errors > self._tol] = np.nan
 

@@ -11,7 +11,7 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.enclosure.nonlinearities import Nonlinearities
-from pdsl.compiler.enclosure.subterms import balanced_parts, is_opaque, subterms
+from pdsl.compiler.enclosure.subterms import balanced_parts, is_low_degree, is_opaque, subterms
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
@@ -39,6 +39,7 @@ class WatchedTerms:
         quotients = list(dict.fromkeys(found for part in parts for found in divisions(part, sympy.S.One, [])))
         names = list(leaves.names.values())
         factors = [factor for part in parts for factor in balanced_parts(part)] if residuals else parts
+        factors = [leaves.without_piecewise_polynomials(factor) for factor in factors]
         self._peaks = Nonlinearities(statement, factors, names, with_data=True)
         shaping = [names[index] for index in self._peaks.used] if self._peaks else []
         read = sympy.Tuple(*shaping, *quotients, *(lookup[1:] for lookup in lookups)).free_symbols
@@ -108,6 +109,7 @@ class _Leaves:
         functions = [linked(unknowns[int(term.args[0])], term) for term in whole.atoms(Series)]
         self._links = {link for function in functions for link in function.atoms(sympy.tanh) if link.has(Series)}
         self.names: dict[Expr, Expr] = {}
+        self._sides: set[Expr] = set()  # the symbols that say on which side of a given switch a node lies
 
     def lookups(self) -> list[tuple[Expr, Expr]]:
         """Each call of a table whose argument differs among the runs, and where it is in use."""
@@ -124,8 +126,23 @@ class _Leaves:
         if is_opaque(node) or node in self._links or self._is_given(node):
             return self.names.setdefault(node, symbol(f"input#{len(self.names)}"))
         if isinstance(node, If) and self._is_given(node.args[0]):  # interpolation must not move its switch
-            return If(self.replaced(If(node.args[0], 1, -1)), *map(self.replaced, node.args[1:]))
+            side = self.replaced(If(node.args[0], 1, -1))
+            self._sides.add(side)
+            return If(side, *map(self.replaced, node.args[1:]))
         return node.func(*map(self.replaced, node.args))
+
+    def without_piecewise_polynomials(self, replaced: Expr) -> Expr:
+        """A sum without the terms that are polynomials on either side of each given switch, as materials make them."""
+
+        def merged(term: Expr) -> Expr:
+            """With each such switch as a sum of its branches, whose degree is that of the higher."""
+            return term.replace(
+                lambda node: isinstance(node, If) and node.args[0] in self._sides,
+                lambda node: sympy.Dummy() * node.args[1] + sympy.Dummy() * node.args[2],
+            )
+
+        leaves = frozenset(self.names.values())
+        return sympy.Add(*(term for term in sympy.Add.make_args(replaced) if not is_low_degree(merged(term), leaves)))
 
     def _is_given(self, node: Expr) -> bool:
         """Whether a term is data: free of the solution, and not a function of both the run and the place."""

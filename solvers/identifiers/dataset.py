@@ -57,8 +57,8 @@ class WindowDataset:
         count = len(runs.values)
         if count < FEWEST_RUNS:
             raise ProblemError(f"training needs at least {FEWEST_RUNS} runs, and has {count}.")
-        if np.isnan(runs.values[:, [0, -1]]).any():
-            raise ProblemError("an identifier needs every value, and some lie outside the shape. Give sensors in it.")
+        if (statement.placing or not statement.is_box) and np.isnan(runs.values[:, [0, -1]]).any():
+            raise ProblemError("an identifier needs every value, and some lie outside the domain. Give sensors in it.")
         order = np.random.default_rng(0).permutation(count)
         held = np.split(order, [max(1, count // _VALIDATION_PARTS), max(3, count // _HELD_OUT_PARTS)])
         self.parts: dict[Split, np.ndarray] = {"validation": held[0], "calibration": held[1], "training": held[2]}

@@ -5,6 +5,9 @@ import pytest
 from scipy.optimize import brentq
 
 import pdsl
+from pdsl.compiler.plan import plan_of
+from pdsl.compiler.point import Point
+from pdsl.solvers.batches.check import RunCheck
 from tests.discretisation.linear_element import HatFunctions, LinearElements
 
 K, X = np.linspace(1, 3, 6), np.linspace(0, 1, 9)
@@ -66,11 +69,16 @@ def test_nonlinear_runs_keep_to_the_stable_branch(solved_alone):
 
 
 def test_a_narrow_source_that_moves_is_seen_without_a_grid():
-    from pdsl.compiler.point import Point
-    from pdsl.solvers.batches.check import RunCheck
 
     problem = pdsl.Problem(**ROD, parameters={"k": 0.3, "w": 1}, equations="diff(u_x, x) = exp(-((x - k)/w)^2)")
     system = LinearElements().discretise(problem.statement, 1e-4)
     parameters = {"k": np.array([0.43, 0.43, 0.5, 3.0]), "w": np.array([0.5, 1e-4, 1e-4, 1e-4])}
     point = Point([np.zeros((4, system.size))], parameters=parameters)
     assert RunCheck(system.plan, parameters, 1e-4).of_states(system, point).tolist() == [False, True, True, False]
+
+
+def test_materials_with_polynomial_terms_need_no_watching():
+    keys = ROD | {"parameters": {"k": 1}}
+    for loss, is_watched in (("u^2", False), ("exp(u)", True)):
+        problem = pdsl.Problem(**keys, equations=f"diff(if(x < 0.5, k, 2)*u_x, x) = if(x < 0.5, k*{loss}, 0)")
+        assert bool(RunCheck(plan_of(problem.statement), ["k"], 1e-4)) == is_watched

@@ -64,6 +64,14 @@ def test_a_simulation_covers_every_length_that_is_drawn():
     assert data.u.values == pytest.approx(fin(data.L.values[:, None], data.x.values), abs=1e-5, nan_ok=True)
 
 
+def test_an_identifier_is_not_trained_on_points_outside_the_domain():
+    problem = pdsl.Problem(
+        domain={"t": [0, "T"]}, fields="u", unknowns={"T": {"range": [1, 2]}}, equations="u' = 1", conditions="u(0) = 0"
+    )
+    with pytest.raises(pdsl.ProblemError, match="some lie outside the domain"):
+        problem.train(runs=10, window=10, steps=1)
+
+
 def test_jobs_are_plain_data_with_options_and_drawn_functions():
     check_fins(executor=JsonExecutor(), method=FiniteDifferences(points=20))
     problem = pdsl.Problem(
