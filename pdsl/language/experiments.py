@@ -28,6 +28,11 @@ class Observed:
     points: Mapping[str, Floats]
     values: Floats
 
+    def only(self, kept: NDArray[np.bool_]) -> "Observed":
+        """The readings that are flagged."""
+        points = {name: values[kept] for name, values in self.points.items()}
+        return replace(self, rows=self.rows[kept], points=points, values=self.values[kept])
+
 
 @dataclass(frozen=True, eq=False)
 class Experiment:

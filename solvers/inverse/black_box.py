@@ -135,7 +135,7 @@ class BlackBoxModel(ForwardModel):
         An end is passed over if the range leaves no room for it, or if it cannot be solved, as when it would put a
         reading into a hole. Raises Unsolvable if that leaves none.
         """
-        slopes = []
+        slopes: list[Floats] = []
         failure = Unsolvable("an unknown has no room in its range")
         for end in (bracket.above, bracket.below):
             step = float((flattened(end) - flattened(values)).sum())

@@ -65,7 +65,7 @@ def diagnose(
     """
     root = widening * covariance_root(best)
     estimates = _estimates(best, root)
-    faults = list(_faults(best))
+    faults = list(faults_of(best))
     notes = [*_notes_on_errors(best, estimates), *_notes_on_functions(best), *_notes_on_data(best)]
     if not faults:
         check_narrowed(best, estimates)
@@ -86,7 +86,7 @@ def diagnose(
         misfit=None if np.isnan(misfit) else misfit,
         faults=tuple(faults),
         notes=(*notes, *best.problem.model.notes),
-        details=details,
+        details={**details, "outliers": _outlying_lines(best)},
     )
 
 
@@ -99,7 +99,7 @@ def covariance_root(best: Iterate) -> Floats:
 
 def _estimates(best: Iterate, root: Floats) -> dict[str, ParameterEstimate]:
     space, likelihood = best.problem.space, best.problem.likelihood
-    freedom = max(len(likelihood.readings) - best.dof, 1.0) if likelihood.estimated.any() else np.inf
+    freedom = likelihood.freedom(best.dof)
     return {
         unknown.name: ParameterEstimate(
             float(value), float(np.linalg.norm(row)), freedom, unknown.lower, unknown.upper, unknown.logarithmic
@@ -138,7 +138,7 @@ def needs_more_terms(best: Iterate) -> bool:
     return used > _ALL_TERMS_USED or (used > _MANY_TERMS_USED and poor)
 
 
-def _faults(best: Iterate) -> Iterator[str]:
+def faults_of(best: Iterate) -> Iterator[str]:
     """The reasons why this is not a good fit."""
     space, likelihood, fitted = best.problem.space, best.problem.likelihood, best.prediction.fitted
     for unknown, coordinate, lower, upper in zip(space.constants, best.position, space.lower, space.upper):
@@ -183,6 +183,7 @@ def _share_at_edge(best: Iterate, name: str) -> float:
 def _notes_on_errors(best: Iterate, estimates: Mapping[str, ParameterEstimate]) -> Iterator[str]:
     """Reasons to doubt the standard errors, which are not grave enough to be faults."""
     likelihood, fitted = best.problem.likelihood, best.prediction.fitted
+    yield from likelihood.notes
     ratio, chance = likelihood.misfit(fitted, best.dof)
     if (_IMPLAUSIBLE <= chance < _SUSPICIOUS) if ratio > _LARGE_MISFIT else (chance < _UNLIKELY):
         yield f"the misfit is {ratio:.3g} times the stated noise, so the errors are understated about as much."
@@ -205,20 +206,34 @@ def _notes_on_functions(best: Iterate) -> Iterator[str]:
             yield f"{name} is at the edge of its range over {share:.0%} of its span, where its band means little."
 
 
-def _notes_on_data(best: Iterate) -> Iterator[str]:
-    """The columns and rows that the fit did not use."""
+def _outlying_lines(best: Iterate) -> dict[str, list[int]]:
+    """By column, the lines of the data whose readings the fit has left out."""
     likelihood = best.problem.likelihood
     data = likelihood.experiments[0].statement.data
     assert data
+    left_out = {name: ~np.isnan(data.columns[name]) for name in likelihood.names}
+    for observed, _ in likelihood.blocks:
+        left_out[observed.name][observed.rows] = False
+    return {name: data.lines[flags].tolist() for name, flags in left_out.items() if flags.any()}
+
+
+def _notes_on_data(best: Iterate) -> Iterator[str]:
+    """The columns, rows and readings that the fit did not use."""
+    likelihood = best.problem.likelihood
+    data = likelihood.experiments[0].statement.data
+    assert data
+
+    def counted(lines: Sequence[int]) -> str:
+        shown = ", ".join(map(str, lines[:_LINES_SHOWN])) + (", ..." if len(lines) > _LINES_SHOWN else "")
+        return f"{len(lines):,} ({'line' if data.file else 'row'} {shown})"
+
+    for name, lines in _outlying_lines(best).items():
+        yield f"outliers of {name}, which are left out: {counted(lines)}."
     if data.unused:
         yield f"unused columns: {', '.join(data.unused)}."
-    unused = np.ones(len(data.lines), bool)
-    for observed, _ in likelihood.blocks:
-        unused[observed.rows] = False
-    if unused.any():
-        lines = ", ".join(map(str, data.lines[unused][:_LINES_SHOWN]))
-        more = ", ..." if unused.sum() > _LINES_SHOWN else ""
-        yield f"rows without a reading: {unused.sum():,} ({'line' if data.file else 'row'} {lines}{more})."
+    empty = np.all([np.isnan(data.columns[name]) for name in likelihood.names], axis=0)
+    if empty.any():
+        yield f"rows without a reading: {counted(data.lines[empty].tolist())}."
 
 
 def _notes_on_rivals(best: Iterate, others: Sequence[Iterate], estimates: Mapping[str, ParameterEstimate]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,12 +20,14 @@ from pdsl.results.solution import Solution
 from pdsl.solvers.base import OutOfTime, Progress, Solver, Stalled, Task
 from pdsl.solvers.discretisation.parameter_derivatives import Values
 from pdsl.solvers.inverse.black_box import BlackBoxModel, Fields, check_inside, readings_of
-from pdsl.solvers.inverse.diagnostics import diagnose, needs_more_terms
+from pdsl.solvers.inverse.correlation import with_correlation
+from pdsl.solvers.inverse.diagnostics import diagnose, faults_of, needs_more_terms
 from pdsl.solvers.inverse.empirical_bayes import EmpiricalBayes
 from pdsl.solvers.inverse.forward_model import ForwardModel, JointModel, Unsolvable
 from pdsl.solvers.inverse.identifiability import check_determined
 from pdsl.solvers.inverse.likelihood import Likelihood
 from pdsl.solvers.inverse.multistart import Multistart
+from pdsl.solvers.inverse.outliers import without_outliers
 from pdsl.solvers.inverse.parameter_space import ParameterSpace, expansion_for, with_more_terms
 from pdsl.solvers.inverse.scoring import InverseProblem, Iterate, fisher_scoring
 from pdsl.solvers.inverse.structure import at_generic_values, moves_a_place
@@ -53,6 +56,7 @@ _BESIDE_FLOOR = 2.0  # of the noise floor, where the readings have no noise of t
 _ROUNDS = 6  # of tightening
 _LEAST_TOL = 1e-11
 _TO_BLAME = 1 / 3  # of a disagreement: a checked solve whose own estimate is larger must be tightened too
+_RIVALS = 2  # other minima that are followed up when the model of the noise changes
 _LEAST_SECONDS = 1e-3  # for a solve that starts at the deadline, and so ends at once
 
 # The span of a function of a field is what that field covers in a rough solve.
@@ -145,7 +149,9 @@ class _FitRun:
         check_determined(best)
         space = best.problem.space
         starts = [{u.name: space.values(start)[u.name] for u in space.constants} for start in search.starts]
-        return self._checked(best, search.others, {"starts": starts, "experiments": len(self.experiments)})
+        return self._checked(
+            _under_a_better_noise_model(best, search.others), {"starts": starts, "experiments": len(self.experiments)}
+        )
 
     def best_so_far(self) -> str:
         """A sentence, after a space, on the best constants so far. Empty if there are none."""
@@ -252,8 +258,12 @@ class _FitRun:
             reached[name] = lower, upper if upper > lower else lower + (abs(lower) or 1.0)
         return reached
 
-    def _checked(self, best: Iterate, others: Sequence[Iterate], details: dict[str, Any]) -> Solution:
-        """Tightens the model until it agrees with checked solves, and returns one of those with the fit."""
+    def _checked(self, minima: Sequence[Iterate], details: dict[str, Any]) -> Solution:
+        """Tightens the model until it agrees with checked solves, and returns one of those with the fit.
+
+        The first of the `minima` is the best.
+        """
+        best, *others = minima
         problem, effort = best.problem, self.effort
         diagnose(best, others, details)  # refuses early
         tol = self.task.tol
@@ -261,7 +271,9 @@ class _FitRun:
             values = best.prediction.values
             # Solved afresh and audited, so that they share nothing with the discretisation that the search froze.
             solutions = [self._solve(at_values(each.statement, values), tol) for each in self.experiments]
-            readings = [readings_of(e, s.statement, s.fields) for e, s in zip(self.experiments, solutions)]
+            readings = [
+                readings_of(e, s.statement, s.fields) for e, s in zip(problem.likelihood.experiments, solutions)
+            ]
             error = _forward_error(best, np.concatenate(readings))
             if error.excess <= 1 or attempt == _ROUNDS - 1:
                 break
@@ -291,6 +303,25 @@ class _FitRun:
         return replace(own, fit=result, report=replace(own.report, audit=audit))
 
 
+def _under_a_better_noise_model(best: Iterate, others: Sequence[Iterate]) -> list[Iterate]:
+    """The best minimum without outliers and with any correlation, and then those of the others that can rival it.
+
+    The residuals of a bad fit are no noise, so they get no correlation.
+    """
+    refined = without_outliers(best)
+    if not any(faults_of(refined)):
+        refined = with_correlation(refined)
+    if refined is best:
+        return [best, *others]
+    # Costs under two likelihoods cannot be compared, so the nearest other minima are found again under the new one.
+    problem = refined.problem
+    minima = [refined]
+    for other in sorted((other for other in others if other.converged), key=lambda other: other.cost)[:_RIVALS]:
+        with suppress(Unsolvable):
+            minima.append(fisher_scoring(problem, other.position, problem.model.predict(other.prediction.values)))
+    return sorted(minima, key=lambda minimum: minimum.cost)
+
+
 def _forward_error(best: Iterate, checked_readings: Floats) -> _ForwardError:
     """Measures the fitted values against those of checked solves."""
     likelihood = best.problem.likelihood
@@ -301,10 +332,11 @@ def _forward_error(best: Iterate, checked_readings: Floats) -> _ForwardError:
     shift = float(np.linalg.norm(explained))
     if best.prior_weights.any():  # a function's band is read point by point, so the mean shift counts
         shift /= max(best.dof, 1.0) ** 0.5
+    beside_noise = _rms(likelihood.decorrelated(weighted))
     if likelihood.is_exact(best.prediction.fitted, best.dof):
-        excess = _rms(weighted) / _BESIDE_FLOOR
+        excess = beside_noise / _BESIDE_FLOOR
     else:
-        excess = max(shift / _SHIFT, _rms(weighted) / _BESIDE_NOISE)
+        excess = max(shift / _SHIFT, beside_noise / _BESIDE_NOISE)
     return _ForwardError(shift, excess, _rms(gaps / likelihood.spreads[likelihood.column]))
 
 

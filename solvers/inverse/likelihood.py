@@ -130,6 +130,28 @@ class Likelihood:
         weights = np.hypot(1 / deviations, 2**0.5 * slopes)  # a deviation that follows the value also tells of it
         return weights, gradient / weights
 
+    def decorrelated(self, weighted: Floats) -> Floats:
+        """Takes weighted errors, along the first axis, to independent ones. These are so already."""
+        return weighted
+
+    def standardised(self, fitted: Floats, dof: float) -> Floats:
+        """The residuals, as what should be independent errors of unit variance."""
+        return self.decorrelated((self.readings - fitted) / self.deviations(fitted, dof))
+
+    def freedom(self, dof: float) -> float:
+        """The degrees of freedom of Student's t for the intervals. They are infinite if all the noise is stated."""
+        return max(len(self.readings) - dof, 1.0) if self.estimated.any() else np.inf
+
+    def critical_rise(self, quantile: float, dof: float) -> float:
+        """The rise of the cost at the end of an interval that reaches so many standard errors in a linear model."""
+        freedom = self.freedom(dof)
+        return quantile**2 / 2 if freedom == np.inf else float(freedom / 2 * np.log1p(quantile**2 / freedom))
+
+    @property
+    def notes(self) -> list[str]:
+        """What the summary should say about this model of the noise."""
+        return []
+
     def check_noise(self, fitted: Floats) -> None:
         """Refuses a stated deviation that is zero, as far as the solver can tell, at some reading."""
         deviations = self.deviations(fitted, 0)
@@ -146,29 +168,28 @@ class Likelihood:
                 raise data.fault(message, observed.rows[vanishing.argmax()]) if data else ProblemError(message)
 
     @cached_property
-    def _neighbours(self) -> tuple[np.ndarray, np.ndarray]:
-        """Pairs of readings that follow each other in a block, when it is sorted by place and then by time."""
-        runs = []
+    def in_order(self) -> list[np.ndarray]:
+        """Each block's rows, sorted by place and then by time, so that a sensor's readings follow each other."""
+        orders = []
         for observed, rows in self.blocks:
-            if observed.points:
-                time_first = sorted(observed.points, key=lambda coordinate: coordinate != TIME)
-                runs.append(rows.start + np.lexsort([observed.points[coordinate] for coordinate in time_first]))
-        runs = runs or [np.zeros(1, int)]
-        return np.concatenate([run[:-1] for run in runs]), np.concatenate([run[1:] for run in runs])
+            time_first = sorted(observed.points, key=lambda coordinate: coordinate != TIME)
+            keys = [observed.points[coordinate] for coordinate in time_first]
+            orders.append(rows.start + (np.lexsort(keys) if keys else np.arange(len(observed.rows))))
+        return orders
 
     def autocorrelation(self, fitted: Floats, dof: float) -> Autocorrelation:
-        standardised = (self.readings - fitted) / self.deviations(fitted, dof)
-        before, after = self._neighbours
+        standardised = self.standardised(fitted, dof)
+        runs = [standardised[order] for order, (observed, _) in zip(self.in_order, self.blocks) if observed.points]
         squares = max(standardised @ standardised, _LEAST_VARIANCE * len(standardised))
-        correlation = float(standardised[before] @ standardised[after] / squares)
-        return Autocorrelation(correlation, correlation * len(before) ** 0.5)
+        correlation = float(sum(run[1:] @ run[:-1] for run in runs) / squares)
+        return Autocorrelation(correlation, correlation * sum(len(run) - 1 for run in runs) ** 0.5)
 
     def misfit(self, fitted: Floats, dof: float) -> Misfit:
         from scipy.special import chdtrc
 
         if not self._stated_blocks:
             return Misfit(np.nan, np.nan)
-        standardised = ((self.readings - fitted) / self.deviations(fitted, dof))[self._stated]
+        standardised = self.standardised(fitted, dof)[self._stated]
         squares = float(standardised @ standardised)
         freedom = max(len(standardised) * self._free_share(dof), 1.0)
         return Misfit((squares / freedom) ** 0.5, float(chdtrc(freedom, squares)))

@@ -89,10 +89,9 @@ def _is_nonlinear(best: Iterate, covariance_root: Floats) -> bool:
     return bool(np.linalg.norm(best.true_change(there) - linear) > _NONLINEAR)
 
 
-def _critical_rise(freedom: float) -> float:
+def _critical_rise(best: Iterate, freedom: float) -> float:
     """The rise of the cost at the ends of an interval: by chi-squared for a stated noise, and else by Fisher's F."""
-    square = quantile(_LEVEL, freedom) ** 2
-    return square / 2 if freedom == np.inf else float(freedom / 2 * np.log1p(square / freedom))
+    return best.problem.likelihood.critical_rise(quantile(_LEVEL, freedom), best.dof)
 
 
 def _excludes(best: Iterate, index: int, trace: Floats, value: float, freedom: float) -> bool:
@@ -107,7 +106,8 @@ def _excludes(best: Iterate, index: int, trace: Floats, value: float, freedom: f
     except Unsolvable:
         return False
     rise = there.cost - there.greatest_decrease - best.cost
-    return rise > _critical_rise(freedom) and there.greatest_decrease < _TRUSTED_DECREASE * _critical_rise(freedom)
+    critical = _critical_rise(best, freedom)
+    return rise > critical and there.greatest_decrease < _TRUSTED_DECREASE * critical
 
 
 def _end(best: Iterate, index: int, trace: Floats, freedom: float) -> tuple[float, bool]:
@@ -129,7 +129,7 @@ def _end(best: Iterate, index: int, trace: Floats, freedom: float) -> tuple[floa
         if distance <= inner_distance * (1 + _TINY):
             break
         probe = _fit_holding(inner, index, position)
-        share = (max(probe.cost - best.cost, 0) / _critical_rise(freedom)) ** 0.5 if probe else np.inf
+        share = (max(probe.cost - best.cost, 0) / _critical_rise(best, freedom)) ** 0.5 if probe else np.inf
         crossing = inner_distance + (distance - inner_distance) * (1 - inner_share) / max(share - inner_share, _TINY)
         if _NEAR_THE_END[0] < share < _NEAR_THE_END[1] and crossing < _NEAR_THE_END[1] * distance:
             return _value(best, index, best.position[index] + crossing * error), True

@@ -70,10 +70,14 @@ class Iterate:
         """R and Qᵀ residuals, where QR is the weighted Jacobian by the search coordinates. Q is never stored."""
         size = len(self.position)
         chunk = max(_CHUNK_VALUES // size, _LEAST_CHUNK_ROWS * size)
+        jacobian, weights = self.prediction.jacobian, self.weights
+        decorrelated = self.problem.likelihood.decorrelated
+        if (independent := decorrelated(residuals)) is not residuals:  # correlated rows cannot be weighted in chunks
+            jacobian, weights = decorrelated(jacobian * weights[:, None]), np.ones(len(weights))
         triangle = np.zeros((0, size + 1))
         for start in range(0, len(residuals), chunk):
             rows = slice(start, start + chunk)
-            more = np.column_stack([self.prediction.jacobian[rows] * self.weights[rows, None], residuals[rows]])
+            more = np.column_stack([jacobian[rows] * weights[rows, None], independent[rows]])
             triangle = triangular(np.vstack([triangle, more]))
         return triangle[:size, :-1] * self.problem.space.slopes(self.position), triangle[:size, -1]
 
@@ -118,11 +122,11 @@ class Iterate:
 
     def linear_change(self, natural_step: Floats) -> Floats:
         """The change of the weighted readings that the Jacobian predicts for a change of the unknowns."""
-        return self.prediction.jacobian @ natural_step * self.weights
+        return self.problem.likelihood.decorrelated(self.prediction.jacobian @ natural_step * self.weights)
 
     def true_change(self, other: Prediction) -> Floats:
         """The change of the weighted readings from here to another prediction."""
-        return (other.fitted - self.prediction.fitted) * self.weights
+        return self.problem.likelihood.decorrelated((other.fitted - self.prediction.fitted) * self.weights)
 
     @cached_property
     def _subproblem(self) -> BoundedLeastSquares:

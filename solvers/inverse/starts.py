@@ -127,8 +127,7 @@ def _until(experiment: Experiment, end: float) -> Experiment:
     for whole in experiment.observed:
         kept = whole.points[TIME] <= end
         if kept.any():
-            points = {name: values[kept] for name, values in whole.points.items()}
-            observed.append(replace(whole, rows=whole.rows[kept], points=points, values=whole.values[kept]))
+            observed.append(whole.only(kept))
     lower, upper = experiment.statement.domain[TIME]
     domain = Frozen({**experiment.statement.domain, TIME: (lower, min(end, upper))})
     return Experiment(experiment.settings, replace(experiment.statement, domain=domain), tuple(observed))
