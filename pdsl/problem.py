@@ -13,6 +13,7 @@ from pdsl.language.build import build_statement
 from pdsl.language.document import read_document
 from pdsl.language.errors import ProblemError, suggestion
 from pdsl.language.inputs import files_of, recording
+from pdsl.language.quantities import refuse_bare_replacements
 from pdsl.language.source import normalise
 from pdsl.language.statement import Statement
 
@@ -73,6 +74,7 @@ class Problem:
             if name not in known and name not in unknowns:
                 listed = f" The parameters are {', '.join(known)}." if known else " This problem has none."
                 raise ProblemError(f"'{name}' is not a parameter.{suggestion(name, known) or listed}")
+        refuse_bare_replacements(self._source, parameters)
         left = {name: entry for name, entry in unknowns.items() if name not in parameters}
         changes = {"parameters": known | parameters, "unknowns": left} | ({} if left else {"data": None})
         return self._derived(self._source | changes)

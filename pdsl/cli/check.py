@@ -23,13 +23,12 @@ _INDENT = "  "
 def description(statement: Statement) -> str:
     """All that `pdsl check` prints about a problem that has loaded."""
     shown = _with_plain_functions(statement)
-    known = [item for item in statement.parameters.items() if item[0] not in statement.unknowns]
     sections = {
         "Domain": columns(_domain(statement), _INDENT),
         "Mesh": columns(mesh_summary(statement), _INDENT),
         "Parts": columns(_parts(statement), _INDENT),
         "Fields": columns(_fields(statement), _INDENT),
-        "Parameters": columns(((name, f"{value:.12g}") for name, value in known), _INDENT),
+        "Parameters": columns(_parameters(statement), _INDENT),
         "Unknowns": columns(_unknowns(statement), _INDENT),
         "Data": columns(_data(statement), _INDENT),
         "Tables": columns(
@@ -62,10 +61,28 @@ def _with_plain_functions(statement: Statement) -> Statement:
     return replace(plain, equations=equations, conditions=conditions)
 
 
+def _parameters(statement: Statement) -> Iterator[tuple[str, str]]:
+    """Each known value as the solvers take it, and as it was written if that was in another unit."""
+    for name, value in statement.parameters.items():
+        if name not in statement.unknowns:
+            counted = f"{value:.12g}{_unit(statement, name)}"
+            written = statement.source["parameters"][name]
+            is_converted = name in statement.units and not written.endswith(statement.units[name])
+            yield name, counted + f", from {written}" * is_converted
+
+
+def _unit(statement: Statement, name: str) -> str:
+    """A name's unit after a space, or nothing."""
+    return f" {statement.units[name]}" if name in statement.units else ""
+
+
 def _unknowns(statement: Statement) -> Iterator[tuple[str, str]]:
     for name, unknown in statement.unknowns.items():
         bounds = f", from {unknown.lower:g} to {unknown.upper:g}" if unknown.bounded else ""
-        yield name + f"({', '.join(unknown.of)})" * bool(unknown.of), f"guess {unknown.guess:g}{bounds}"
+        yield (
+            name + f"({', '.join(unknown.of)})" * bool(unknown.of),
+            f"guess {unknown.guess:g}{bounds}{_unit(statement, name)}",
+        )
 
 
 def _data(statement: Statement) -> Iterator[tuple[str, str]]:
@@ -119,7 +136,7 @@ def _domain(statement: Statement) -> Iterable[tuple[str, str]]:
     """Each coordinate's interval and role, and then the regions."""
     for name, (lower, upper) in statement.domain.items():
         role = ", periodic" if name in statement.periodic else ", a family" if name in statement.family else ""
-        yield name, f"from {lower:.12g} to {upper:.12g}{role}"
+        yield name, f"from {lower:.12g} to {upper:.12g}{_unit(statement, name)}{role}"
     for name in statement.regions:
         yield name, f"only where {statement.source['region'][name]}"
 
@@ -136,7 +153,10 @@ def _fields(statement: Statement) -> Iterable[tuple[str, str]]:
         scale = scales[name]
         level = round(scale.offset / scale.size, 2) * scale.size + 0.0
         exact = f"; exactly {to_text(statement.exact[name], statement)}" if name in statement.exact else ""
-        yield f"{name}({', '.join(coordinates)})", f"scale {scale.size:.2g} about {level:.4g}{exact}"
+        yield (
+            f"{name}({', '.join(coordinates)})",
+            f"scale {scale.size:.2g} about {level:.4g}{_unit(statement, name)}{exact}",
+        )
 
 
 def _relations(statement: Statement, relations: Iterable[Relation]) -> str:

@@ -120,6 +120,7 @@ def summary(solution: Solution) -> dict[str, Any]:
         "seconds": report.seconds,
         "seed": report.seed,
         "details": report.details,
+        "units": solution.statement.units,
     } | ({"fit": _fit_summary(solution.fit)} if solution.fit else {})
 
 

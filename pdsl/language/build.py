@@ -10,6 +10,7 @@ from sympy import Expr
 
 from pdsl.language import relations
 from pdsl.language.checks import check
+from pdsl.language.dimensions import check_dimensions
 from pdsl.language.errors import ProblemError, blaming, suggestion
 from pdsl.language.frame import is_undefined
 from pdsl.language.lowering import Lowering
@@ -30,6 +31,8 @@ def build_statement(source: Mapping[str, Any]) -> Statement:
     scope = Scope(normalise(source))
     statement = lower_statement(scope)
     check_unknowns_enter(statement, scope.used)
+    if scope.quantities:
+        check_dimensions(scope)
     check(statement)
     return statement
 
@@ -59,10 +62,11 @@ def lower_statement(scope: Scope) -> Statement:
         exact=Frozen(),
         name=str(source.get("name", "")),
         description=str(source.get("description", "")),
-        source=plain({key: value for key, value in source.items() if key != "data"}),
+        source=plain({key: value for key, value in scope.written.items() if key != "data"}),
         unknowns=Frozen(unknowns),
         data=data,
         observed=observed,
+        units=Frozen(scope.quantities.labels() if scope.quantities else {}),
     )
     equations = [part for text in source.get("equations", ()) for part in relations.equations(scope, statement, text)]
     statement = replace(

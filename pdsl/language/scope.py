@@ -19,6 +19,7 @@ from pdsl.language.names import Names
 from pdsl.language.nearness import Nearness
 from pdsl.language.numeric import evaluator
 from pdsl.language.precise import Precise, absorbs_overflow, is_finite, precise
+from pdsl.language.quantities import Quantities
 from pdsl.language.statement import NEARNESS, Statement, Table, Unknown
 from pdsl.language.symbols import If, Series, nonlocal_terms, symbol
 from pdsl.language.syntax import parse_value
@@ -32,8 +33,10 @@ class Scope:
     """Holds a normalised source, and is the `Environment` in which its texts are lowered."""
 
     def __init__(self, source: Mapping[str, Any]) -> None:
-        self.source = source
         self.names: Names = Names(source)
+        self.quantities = Quantities(source, self.names) if "units" in source else None
+        self.written = source
+        self.source: Mapping[str, Any] = self.quantities.bare if self.quantities else source  # with no unit in a text
         self.statement: Statement | None = None  # once its equations are read
         self.calculus = Calculus(self.names.fields, self.names.space)
         self.frame = OrthonormalFrame(self.names.space, source.get("coordinates"))

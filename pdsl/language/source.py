@@ -36,6 +36,7 @@ def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, 
     readers: dict[str, Callable[[Any], Any]] = {
         "name": _free_text,
         "description": _free_text,
+        "units": lambda value: _named(value, _unit, "x: mm"),
         "mesh": lambda value: read_mesh(value, folder),
         "domain": lambda value: _named(value, _interval, "x: [0, 1]"),
         "family": _names,
@@ -88,6 +89,8 @@ def as_text(value: Any, fields: Fields | None = None) -> Text:
         return tidy(value)
     if isinstance(value, sympy.Basic | UndefinedFunction | sympy.MatrixBase | sympy.NDimArray):
         return tidy(input_to_text(value, fields or {}))
+    if hasattr(value, "magnitude") and hasattr(value, "units"):  # a quantity of pint's
+        return tidy(f"{as_text(value.magnitude)} {value.units:~C}")
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = value.item()
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
@@ -118,6 +121,11 @@ def _parameter(value: Any) -> Text:
     if _is_list(value):
         raise ProblemError("a parameter is one number. A vector, such as [0, -g], belongs under 'define'.")
     return as_text(value)
+
+
+def _unit(value: Any) -> Text:
+    """The text of a unit, which may also be one of pint's own."""
+    return as_text(f"{value:~C}" if hasattr(value, "dimensionality") else value)
 
 
 def _coordinates(source: Mapping[str, Any]) -> list[str]:

@@ -136,6 +136,7 @@ class Statement:
     parts: Mapping[str, Expr] = field(default_factory=Frozen)
     # The defined vectors and tensors, expanded: a tuple of components, or of rows, in the order of `space`.
     tensors: Mapping[str, tuple[Any, ...]] = field(default_factory=Frozen)
+    units: Mapping[str, str] = field(default_factory=Frozen)  # what names are counted in; all fit one coherent system
 
     @property
     def functions(self) -> tuple[str, ...]:
@@ -174,6 +175,10 @@ class Statement:
     def level(self, surface: str) -> Expr | None:
         """The function that is zero on the boundary of a region or a part. A mesh's surfaces have none."""
         return self.regions.get(surface, self.parts.get(surface))
+
+    def with_unit(self, text: str) -> str:
+        """A name as an axis or a column is headed, such as 'T (degC)'. Any other text stays as it is."""
+        return f"{text} ({self.units[text]})" if text in self.units else text
 
     def length(self, coordinate: str) -> float:
         lower, upper = self.domain[coordinate]

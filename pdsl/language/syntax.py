@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 NAME = r"[^\W\d_]\w*"
 KEYWORDS = ("on", "where", "and", "or", "not")
+_WHERE_UNITS_GO = "Only the number of a parameter or a bound carries one, in a problem that has the key 'units'."
 
 _GRAMMAR = rf"""
 line: any [EQUALS any] [_ON NAME] [_WHERE any]
@@ -158,7 +159,7 @@ def _explain(text: str, token: Token | None, start: int) -> tuple[str, tuple[int
     if token is None:
         hint = {"_": " A name starts with a letter.", "%": " Write mod(a, b), or a fraction.", "|": " Write abs(x)."}
         hint |= {"∂": " Write a derivative as u_t or u_xx.", "∇": " Write grad(u), div(q) or laplace(u)."}
-        hint |= {"√": " Write sqrt(x).", "∫": " Write integral(expr, x, a, b).", "°": " Leave units out."}
+        hint |= {"√": " Write sqrt(x).", "∫": " Write integral(expr, x, a, b).", "°": f" {_WHERE_UNITS_GO}"}
         return f"{text[start]!r} has no meaning here.{hint.get(text[start], '')}", (start, start + 1)
     if token.type == "$END":
         unclosed = text.count("(") > text.count(")")
@@ -169,7 +170,7 @@ def _explain(text: str, token: Token | None, start: int) -> tuple[str, tuple[int
     if token.type in ("NAME", "NUMBER", "OPEN") and previous and previous[0] not in KEYWORDS:
         if token.type == "NUMBER" and previous[0][0].isdigit():
             return "two numbers follow each other. Write a number without gaps, and a product with its '*'.", span
-        unit = f". If {token} is a unit: leave it out." if re.fullmatch(r"[-+0-9.eE]+ ", text[:start]) else ""
+        unit = f". If {token} is a unit: {_WHERE_UNITS_GO}" if re.search(r"(^|= )[-+0-9.eE]+ $", text[:start]) else ""
         return f"an operator is missing before '{token}'. A product needs its '*': {previous[0]}*{token}{unit}", span
     if token.type == "EQUALS":
         if re.search(r"\b(where|if)\b", before):

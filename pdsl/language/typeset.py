@@ -9,6 +9,7 @@ from sympy.printing.latex import tex_greek_dictionary
 
 from pdsl.language.names import Names
 from pdsl.language.printing import mesh_summary
+from pdsl.language.quantities import split_quantity
 from pdsl.language.statement import Statement
 from pdsl.language.syntax import Node, parse_line
 
@@ -43,7 +44,14 @@ def _as_text(text: str) -> str:
 
 def _sections(source: Mapping[str, Any]) -> Iterator[tuple[str, list[str]]]:
     """Each heading, with its formulas in LaTeX."""
-    tex = _Typesetter(Names(source)).line
+    names = Names(source)
+    typesetter = _Typesetter(names)
+
+    def tex(text: str) -> str:
+        if quantity := split_quantity(text, names.kinds):
+            unit = quantity[1].replace("%", r"\%").replace("_", " ")
+            return rf"{typesetter.line(quantity[0])}\ \text{{{unit}}}"
+        return typesetter.line(text)
 
     def row(formulas: list[str]) -> list[str]:
         return [r",\quad ".join(formulas[start : start + _PER_ROW]) for start in range(0, len(formulas), _PER_ROW)]

@@ -55,9 +55,9 @@ def write_container(target: Path, contents: Contents, samples: Samples) -> None:
     with h5netcdf.File(image, "w") as file:
         file.dimensions = {name: len(axis) for name, axis in samples.axes.items()}
         for name, axis in samples.axes.items():
-            file.create_variable(name, (name,), data=axis)
+            file.create_variable(name, (name,), data=axis).attrs.update(samples.attributes_of(name))
         for name, (over, values) in samples.variables.items():
-            file.create_variable(name, over, data=values, fillvalue=np.nan)
+            file.create_variable(name, over, data=values, fillvalue=np.nan).attrs.update(samples.attributes_of(name))
         for name, value in samples.attributes.items():
             if value != "":
                 file.attrs[name] = _storable(value) if isinstance(value, str) else value

@@ -30,7 +30,8 @@ def write_csv(target: Path, samples: Samples) -> None:
     rows = np.concatenate([places, fields]).T[~np.isnan(fields).all(0)]
     with replacing(target) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow([*samples.axes, *samples.variables])
+        names = [*samples.axes, *samples.variables]
+        writer.writerow([f"{name} ({samples.units[name]})" if name in samples.units else name for name in names])
         writer.writerows(["" if math.isnan(value) else value for value in row.tolist()] for row in rows)
 
 

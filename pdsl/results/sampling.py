@@ -1,5 +1,6 @@
 """Grids on which to look at a solution, and its fields sampled on them."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -37,6 +38,11 @@ class Samples:
     axes: Mapping[str, Floats]
     variables: Mapping[str, tuple[tuple[str, ...], Floats]]
     attributes: Mapping[str, str | float]
+    units: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    def attributes_of(self, name: str) -> dict[str, str]:
+        """The NetCDF attributes of an axis or a variable."""
+        return {"units": self.units[name]} if name in self.units else {}
 
 
 def masked_values(statement: Statement, expression: Expr, fields: Fields, points: Mapping[str, ArrayLike]) -> Floats:
@@ -99,7 +105,7 @@ def sample_fields(
     for name, coordinates in statement.fields.items():
         mesh = open_mesh({coordinate: axes[coordinate] for coordinate in coordinates})
         variables[name] = coordinates, masked_values(statement, JetVariable(name).symbol, fields, mesh)
-    return Samples(axes, variables, attributes)
+    return Samples(axes, variables, attributes, statement.units)
 
 
 def polar_angle(statement: Statement) -> str | None:

@@ -55,6 +55,11 @@ class Solution(SolutionData):
         rows = {
             "fields": ", ".join(f"{name}({', '.join(over)})" for name, over in statement.fields.items()),
             "domain": ", ".join(f"{name} in [{a:g}, {b:g}]" for name, (a, b) in statement.domain.items()),
+            "units": ", ".join(
+                f"{name} in {unit}"
+                for name, unit in statement.units.items()
+                if name not in statement.source.get("parameters", ())
+            ),
             "result": self.verdict(),
             "check": self.report.check,
             "audit": self.report.audit,
@@ -134,7 +139,10 @@ class Solution(SolutionData):
         import xarray
 
         samples = self._samples(axes)
-        return xarray.Dataset(dict(samples.variables), dict(samples.axes), dict(samples.attributes))
+        dataset = xarray.Dataset(dict(samples.variables), dict(samples.axes), dict(samples.attributes))
+        for name, variable in dataset.variables.items():
+            variable.attrs.update(samples.attributes_of(str(name)))
+        return dataset
 
     def save(self, /, path: FilePath, expressions: str | Sequence[str] = (), **axes: ArrayLike) -> None:
         """Writes `.nc`, which `pdsl.load` reads back, or exports `.csv`, `.vtu`, `.vtk` or the series `.pvd`.

@@ -111,7 +111,7 @@ def _with_derived(statement: Statement, given: Mapping[str, Floats]) -> dict[str
     """The given parameters, and those that are defined in terms of them."""
     scope = Scope(statement.source)
     values = dict(given)
-    texts = statement.source.get("parameters", {})
+    texts = scope.source.get("parameters", {})
     formulas = {name: scope.expression(text) for name, text in texts.items() if name not in given}
     for _ in formulas:  # as often as the longest chain of definitions can be long
         for name, formula in formulas.items():

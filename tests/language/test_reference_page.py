@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGE = "".join((DOCS / f"{name}.md").read_text(encoding="utf-8") for name in ("language", "vectors", "shapes"))
+PAGE = "".join((DOCS / f"{name}.md").read_text(encoding="utf-8") for name in ("language", "vectors", "shapes", "units"))
 
 
 @pytest.mark.parametrize("text", re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL), ids=lambda text: text[:20])

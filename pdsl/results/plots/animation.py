@@ -118,7 +118,7 @@ def _moving_curve(part: SubFigure, cuts: Sequence[View], titles: Sequence[str]) 
         plot.clear()
         plot.plot(axis, curves[frame])
         plot.update_datalim([(axis[0], extreme(curves, None)) for extreme in (np.fmin.reduce, np.fmax.reduce)])
-        label_curves(plot, name, cuts[0].label)
+        label_curves(plot, cuts[0].statement.with_unit(name), cuts[0].label)
         plot.set_title(titles[frame], loc="left", **AS_TEXT)
 
     return move

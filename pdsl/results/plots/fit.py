@@ -106,9 +106,10 @@ def _column(solution: SolutionData, name: str, figure: SubFigure) -> None:
             dense = np.linspace(*solution.statement.domain[along], 400)
             line = dense, SolvedExpression.of(solution, name)(**place, **{along: dense})
         top.plot(*line, color=f"C{index}" if len(curves) > 1 else "black", linewidth=1.2, label=label)
+    with_unit = solution.statement.with_unit
     bottom.axhspan(-2, 2, color="0.9", zorder=0)
-    bottom.set(xlabel=along or f"fitted {name}", ylabel="residual / noise")
-    top.set_ylabel(name)
+    bottom.set(xlabel=with_unit(along) if along else f"fitted {with_unit(name)}", ylabel="residual / noise")
+    top.set_ylabel(with_unit(name))
     if curves[0][0]:
         top.legend(fontsize="small")
 

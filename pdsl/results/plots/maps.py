@@ -161,7 +161,8 @@ class _GridMap:
             labels = [f"r cos {angle}", f"r sin {angle}"]
             return labels, mesh["r"] * np.cos(mesh[angle]), mesh["r"] * np.sin(mesh[angle]), True
         labels = [TIME, names[0]] if names[1] == TIME else names
-        return labels, mesh[labels[0]], mesh[labels[1]], set(names) <= set(statement.space) and angle not in names
+        is_space = set(names) <= set(statement.space) and angle not in names
+        return list(map(statement.with_unit, labels)), mesh[labels[0]], mesh[labels[1]], is_space
 
 
 class _ShapeMap:

@@ -23,7 +23,7 @@ def curves(part: SubFigure, views: Sequence[View], axis: Floats, logarithmic: bo
     lines = [plot.plot(axis, view.values({name: axis}))[0] for view in views]
     if len(views) > 1:
         plot.legend(lines, [view.label for view in views], ncols=1 + len(views) // 8)
-    label_curves(plot, name, views[0].label if len(views) == 1 else "")
+    label_curves(plot, views[0].statement.with_unit(name), views[0].label if len(views) == 1 else "")
     if logarithmic:
         plot.set_xscale("log")
 
@@ -45,7 +45,7 @@ def profiles(part: SubFigure, view: View) -> None:
         axes = cut.axes()
         plot.plot(axes[along], cut.values(axes), color=colour, label=place_text({across: station}))
     plot.legend(fontsize="small")
-    label_curves(plot, along, view.label)
+    label_curves(plot, view.statement.with_unit(along), view.label)
 
 
 def convergence(part: SubFigure, reports: Sequence[Report]) -> None:

@@ -107,9 +107,9 @@ def draw_arrows(plot: Axes, grid: Tessellation, vectors: Floats) -> None:
 
 def frame(plot: Any, grid: Tessellation, extent: Floats) -> None:
     """Sets the limits to `extent`, whose rows are the least and the greatest position, with one scale for all axes."""
-    labels = list(grid.names)
+    labels = [grid.statement.with_unit(name) for name in grid.names]
     if grid.angle:
-        first, second = sorted(labels.index(name) for name in ("r", grid.angle))
+        first, second = sorted(grid.names.index(name) for name in ("r", grid.angle))
         labels[first] = f"r cos {grid.angle}"
         labels[second] = f"r sin {grid.angle}"
     lower, upper = extent

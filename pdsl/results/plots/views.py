@@ -44,7 +44,7 @@ class View:
 
     @property
     def label(self) -> str:
-        return self.quantity.text
+        return self.statement.with_unit(self.quantity.text)
 
     @property
     def free(self) -> tuple[str, ...]:
@@ -112,7 +112,7 @@ class _EstimatedError(View):
 
     @property
     def label(self) -> str:
-        return f"estimated error of {self.quantity.text}"
+        return f"estimated error of {super().label}"
 
     def axes(self, fineness: int = 1) -> dict[str, Floats]:
         return super().axes(1)  # each value costs ten
