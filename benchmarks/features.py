@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import pdsl
-from pdsl.compiler.grid.forms import lay_out
+from pdsl.compiler.grid.forms import row_layout
 from pdsl.compiler.grid.plan import make_plan
 from pdsl.solvers import FiniteDifferences
 from tutorials.common import print_table
@@ -44,7 +44,7 @@ def loading(size):
 
 def compiling(size):
     statement = loading(size)().statement
-    return lambda: [form.partial_kernel for form, _ in lay_out(make_plan(statement), frozenset()).forms]
+    return lambda: [form.partial_kernel for form, _ in row_layout(make_plan(statement), frozenset()).forms]
 
 
 def solving_a_system(size):

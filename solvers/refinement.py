@@ -28,7 +28,6 @@ from pdsl.solvers.transient.breakdown import Breakdown
 from pdsl.solvers.transient.clock import with_cuts
 from pdsl.solvers.transient.marching import solve_marching
 from pdsl.solvers.transient.safeguards import AmplifiedRounding, MarchResult
-from pdsl.solvers.transient.saving import restored_result, saved_result
 
 _MOST_PASSES = 20
 _AIM = 1 / 3  # of tol: the first pass's target, at which the second is usually accepted
@@ -102,7 +101,7 @@ class _Passes:
         return {
             "level": {"target": level.target, "stages": level.stages, "deviations": level.deviations},
             "mesh": self.system.saved(),
-            "previous": saved_result(self.previous),
+            "previous": self.previous and self.previous.saved(),
             "changes": list(self.estimator.changes),
             "scrutiny": (self.solvability.violations, self.solvability.gain, self.solvability.doubts),
             "steps": self.own_solver and self.own_solver.saved(),
@@ -112,8 +111,8 @@ class _Passes:
     def _restore(self, saved: Work) -> None:
         self.level = replace(self.level, **saved["level"])
         self.system = self.first.restored(saved["mesh"])
-        self.previous = restored_result(saved["previous"], self.first)
-        self.finished = restored_result(saved.get("finished"), self.first)
+        self.previous = _restored_result(saved["previous"], self.first)
+        self.finished = _restored_result(saved.get("finished"), self.first)
         self.estimator.recent = [self._own(self.previous)] if self.previous else []
         self.estimator.changes = list(saved["changes"])
         self.solvability.violations, self.solvability.gain, self.solvability.doubts = saved["scrutiny"]
@@ -136,7 +135,7 @@ class _Passes:
                 raise ConvergenceError(str(confirmed)) from None
             return None
         steps = self.own_solver and self.own_solver.saved()
-        self.memo.keep(partial(dict, state, finished=saved_result(result), steps=steps))
+        self.memo.keep(partial(dict, state, finished=result.saved(), steps=steps))
         self.finished = None
         return result
 
@@ -239,3 +238,11 @@ def _judge_endings(plan: Plan, endings: list[Breakdown]) -> None:
             "happens where diffusion turns negative. If a diffusivity vanishes with the solution, keep it from "
             "changing sign, as in diff(abs(u)*u_x, x), and allow a tol of about 1e-2."
         ) from None
+
+
+def _restored_result(saved: Work | None, system: Discretisation) -> PassResult | None:
+    """The saved result of a steady pass or of a march, if there is one."""
+    if not saved:
+        return None
+    kind = MarchResult if "safeguards" in saved else PassResult
+    return kind.restored(saved, system)

@@ -10,7 +10,7 @@ from benchmarks import interpolation
 from benchmarks.runners.pdsl import EQUATIONS
 from pdsl.compiler.grid.plan import make_plan
 from pdsl.compiler.grid.rates import Rates
-from pdsl.compiler.grid.system import System
+from pdsl.compiler.grid.system import GridEquations
 from pdsl.compiler.point import Point
 from pdsl.numerics.explicit import euler
 from pdsl.numerics.fusion import fused
@@ -19,7 +19,7 @@ from pdsl.solvers.collocation.meshing import first_mesh
 
 def run(trial, cells, steps_per_frame, tol):
     plan = make_plan(pdsl.Problem.load(EQUATIONS / f"{trial.name}.yaml").statement)
-    system = System(plan, first_mesh(plan, 1, tol, points=cells, central=2))
+    system = GridEquations(plan, first_mesh(plan, 1, tol, points=cells, central=2))
     rates, time = Rates(system), torch.zeros(1, dtype=torch.float64)
     dt = 2 * float(trial.problem.frame_times[0]) / steps_per_frame
     (state,) = system.initial(time)

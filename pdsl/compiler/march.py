@@ -14,7 +14,7 @@ from pdsl.language.symbols import If, JetVariable, differentiate, jet_variables,
 
 
 @dataclass(frozen=True)
-class Start:
+class InitialValue:
     """The initial value of one derivative of a field. It may use the ones listed before it."""
 
     field: str
@@ -30,7 +30,7 @@ class March:
     end: float
     orders: dict[str, int]  # of each field in the equations; 0 for an algebraic one
     depth: int  # the highest derivative along the coordinate anywhere, and at least 1
-    initial: tuple[Start, ...]
+    initial: tuple[InitialValue, ...]
 
 
 def find_march(statement: Statement) -> March | None:
@@ -115,9 +115,9 @@ def reduce_index(statement: Statement, march: March) -> tuple[Statement, list[Re
     return (replace(statement, equations=tuple(equations)) if constraints else statement), constraints
 
 
-def _solve_in_turn(statement: Statement, name: str, conditions: list[Relation]) -> tuple[Start, ...] | None:
+def _solve_in_turn(statement: Statement, name: str, conditions: list[Relation]) -> tuple[InitialValue, ...] | None:
     """Solves each condition for the one value that is new in it. None if they are more entangled than that."""
-    known: dict[tuple[str, int], Start] = {}
+    known: dict[tuple[str, int], InitialValue] = {}
     while conditions:
         groups: dict[JetVariable, list[Relation]] = {}
         for condition in conditions:
@@ -130,7 +130,7 @@ def _solve_in_turn(statement: Statement, name: str, conditions: list[Relation]) 
             value = _isolated(group[0], jet)
             for condition in group[1:]:
                 value = If(condition.where, _isolated(condition, jet), value)
-            known[jet.field, jet.order(name)] = Start(jet.field, jet.order(name), value, tuple(group))
+            known[jet.field, jet.order(name)] = InitialValue(jet.field, jet.order(name), value, tuple(group))
             conditions = [condition for condition in conditions if all(condition is not done for done in group)]
     return tuple(known.values())
 

@@ -21,12 +21,12 @@ from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.convolution import kernel_error
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.jacobian import gather_entries
-from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, Mesh, Sites
+from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, AxisSites, Mesh
 from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.grid.projection import Projected
 from pdsl.compiler.grid.relays import with_ramps
 from pdsl.compiler.grid.resolution import unresolved_cells
-from pdsl.compiler.grid.system import System
+from pdsl.compiler.grid.system import GridEquations
 from pdsl.compiler.point import Point
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Field, Floats
@@ -47,13 +47,13 @@ from pdsl.solvers.discretisation.batched import BatchedEquations
 from pdsl.solvers.discretisation.interface import Discretisation, Flags, Indicators, Unresolved
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.parameter_derivatives import ParameterJacobian
-from pdsl.solvers.discretisation.sampling import Points, Sampler, SiteGroup
+from pdsl.solvers.discretisation.sampling import Points, SiteGroup, SiteSampler
 
 _CONFIRMING_DEGREE = 8  # that of a second pass, since no other follows
 _CORNER_CUTS = 2  # in each pass, toward a singular corner, so that its error falls geometrically
 
 
-class SplineCollocation(System, Discretisation):
+class SplineCollocation(GridEquations, Discretisation):
     """The unknowns are the values at each field's nodes, and the sites are the Gauss points."""
 
     plan: GridPlan
@@ -104,7 +104,7 @@ class SplineCollocation(System, Discretisation):
 
     def interpolate(self, name: str, function: Callable[[Points], Floats]) -> Floats:
         orders = self.plan.fields[name].orders
-        nodes = np.meshgrid(*(self.mesh.points(c, Sites("nodes", m)) for c, m in orders.items()), indexing="ij")
+        nodes = np.meshgrid(*(self.mesh.points(c, AxisSites("nodes", m)) for c, m in orders.items()), indexing="ij")
         values = function({coordinate: part.ravel() for coordinate, part in zip(orders, nodes)})
         return np.broadcast_to(values, prod(self.shapes[name]))
 
@@ -161,14 +161,14 @@ class SplineCollocation(System, Discretisation):
     def _from_axis(self, source: Any, coordinate: str, order: int) -> Stencil:
         """Interpolates from another field's nodes along a coordinate to those of this order."""
         key = ("from", source, coordinate, order)
-        return self.mesh.remember(key, lambda: source.stencil(self.mesh.points(coordinate, Sites("nodes", order))))
+        return self.mesh.remember(key, lambda: source.stencil(self.mesh.points(coordinate, AxisSites("nodes", order))))
 
     # Sites
 
-    def sampler(self, expressions: Sequence[Expr], pointwise: bool = True) -> Sampler:
+    def sampler(self, expressions: Sequence[Expr], pointwise: bool = True) -> SiteSampler:
         return self._block_at(tuple((name, GAUSS) for name in self.plan.grid if pointwise), expressions)
 
-    def _block_at(self, sites: tuple[tuple[str, Sites], ...], expressions: Sequence[Expr]) -> Block:
+    def _block_at(self, sites: tuple[tuple[str, AxisSites], ...], expressions: Sequence[Expr]) -> Block:
         return Block(_form(self.plan, tuple(expressions), sites), self.mesh, self.columns)
 
     @cached_property
@@ -243,23 +243,27 @@ class SplineCollocation(System, Discretisation):
         return self.on(meshing.resolving_waves(self.plan, self.mesh, waves, places))
 
     def unresolved(self, point: Point, stages: Nodes | None = None) -> Unresolved:
-        return unresolved_cells(self.watched, point, stages) if stages else unresolved_cells(self.watched, point)
+        return (
+            unresolved_cells(self.blocks_to_check, point, stages)
+            if stages
+            else unresolved_cells(self.blocks_to_check, point)
+        )
 
     def unresolved_at_start(self, point: Point) -> Unresolved:
-        return unresolved_cells(self.initial_watched, point)
+        return unresolved_cells(self.initial_blocks_to_check, point)
 
     def ripples(self, states: Floats, allowed: Floats) -> Indicators:
         found = {}
         for name, shares in self.indicators(states, allowed).items():
-            if name not in self.mesh.even:
+            if name not in self.mesh.equispaced:
                 edges = self.mesh.edges[name]
                 own = shares * np.ptp(edges) / np.diff(edges)
                 found[name] = np.where(own > 1, own, 0.0)
         return found
 
     def spacing(self, coordinate: str) -> float:
-        """Evenly spaced nodes cost more than a few small cells, so they count by their square."""
-        nodes = self.mesh.even.get(coordinate)
+        """Equispaced nodes cost more than a few small cells, so they count by their square."""
+        nodes = self.mesh.equispaced.get(coordinate)
         return nodes**-2 if nodes else float(np.diff(self.mesh.edges[coordinate]).min())
 
     # Estimates, reports and checkpoints
@@ -274,17 +278,17 @@ class SplineCollocation(System, Discretisation):
     @property
     def details(self) -> Mapping[str, Any]:
         mesh = self.mesh
-        cells = {name: len(edges) - 1 for name, edges in mesh.edges.items() if name not in mesh.even}
-        return {"degree": mesh.degree, "cells": cells, "even_nodes": dict(mesh.even)}
+        cells = {name: len(edges) - 1 for name, edges in mesh.edges.items() if name not in mesh.equispaced}
+        return {"degree": mesh.degree, "cells": cells, "even_nodes": dict(mesh.equispaced)}
 
     def without_caches(self) -> Self:
         return self.on(replace(self.mesh))
 
     def saved(self) -> Work:
-        return {key: getattr(self.mesh, key) for key in ("edges", "degree", "periodic", "even", "central")}
+        return self.mesh.saved()
 
     def restored(self, saved: Work) -> Self:
-        return self.on(Mesh(saved["edges"], saved["degree"], tuple(saved["periodic"]), saved["even"], saved["central"]))
+        return self.on(Mesh.restored(saved))
 
 
 def _on_a_grid(field: Field) -> GridField:
@@ -293,7 +297,7 @@ def _on_a_grid(field: Field) -> GridField:
 
 
 @lru_cache(maxsize=128)
-def _form(plan: GridPlan, expressions: tuple[Expr, ...], sites: tuple[tuple[str, Sites], ...]) -> Form:
+def _form(plan: GridPlan, expressions: tuple[Expr, ...], sites: tuple[tuple[str, AxisSites], ...]) -> Form:
     return Form(plan, expressions, dict(sites))
 
 

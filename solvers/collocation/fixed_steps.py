@@ -11,7 +11,7 @@ import numpy as np
 from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.grid.rates import Rates
 from pdsl.compiler.grid.resolution import Unresolved, unresolved_cells
-from pdsl.compiler.grid.system import System
+from pdsl.compiler.grid.system import GridEquations
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
@@ -42,7 +42,7 @@ class Scheme(Protocol):
 
 
 class _RungeKutta:
-    def __init__(self, system: System, start: Sequence[Floats]) -> None:
+    def __init__(self, system: GridEquations, start: Sequence[Floats]) -> None:
         self._rates, self._states, self.state = Rates(system), start, start[0]
 
     def advance(self, time: float, step: float) -> Floats:
@@ -117,7 +117,7 @@ class FixedSteps:
                 return result
         raise Stalled("Its grid kept needing more cells or steps. Use the default stepper.")
 
-    def _scheme(self, level: Level, system: System) -> Scheme:
+    def _scheme(self, level: Level, system: GridEquations) -> Scheme:
         assert level.plan.march
         time = np.array([level.plan.march.start])
         start = system.initial(time)
@@ -172,13 +172,13 @@ class FixedSteps:
 class _Resolution:
     """Looks for unresolved terms in groups of four steps, many at a time."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: GridEquations) -> None:
         self._system = system
         self._steps: list[tuple[float, float, Floats, Floats]] = []
         self._unresolved: Unresolved = {}
 
     def note(self, time: float, step: float, before: Floats, after: Floats) -> None:
-        if self._system.watched and not self._unresolved:
+        if self._system.blocks_to_check and not self._unresolved:
             self._steps.append((time, step, before[0], after[0]))
             if len(self._steps) % 4 == 0 and len(self._steps) * self._system.size > _LOOK_VALUES:
                 self.look()
@@ -195,6 +195,6 @@ class _Resolution:
             ]
             self._steps, self._unresolved = (
                 [],
-                unresolved_cells(self._system.watched, Point(states, times.ravel()), _NODES),
+                unresolved_cells(self._system.blocks_to_check, Point(states, times.ravel()), _NODES),
             )
         return self._unresolved

@@ -28,7 +28,9 @@ def with_edges_at_kinks(statement: Statement, mesh: Mesh, fields: Mapping[str, F
     """With the edge moved to each kink that lies in such a gap. An end or a break stays, and gets an edge beside it."""
     edges = dict(mesh.edges)
     for level, values in _levels(statement):
-        for name in (name for name in coordinates_of(statement, level) if name in edges and name not in mesh.even):
+        for name in (
+            name for name in coordinates_of(statement, level) if name in edges and name not in mesh.equispaced
+        ):
             branches = partial(_branches, statement, fields, level, values, name)
             own, near, far = _end_gaps(edges[name], mesh.degree)
             if (hidden := ~_alike(branches(near), branches(far))).any():

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from pdsl.compiler.grid.jacobian import Jacobian
-from pdsl.compiler.grid.system import System
+from pdsl.compiler.grid.jacobian import GridJacobian
+from pdsl.compiler.grid.system import GridEquations
 from pdsl.fields.base import Floats
 from pdsl.numerics.linear import KrylovFailure, Solve, factor_dense, krylov, verified
 from pdsl.numerics.multifrontal import Dissection
@@ -62,7 +62,7 @@ class GridSolver(LinearSolver):
         self.least = SolverKind.AVERAGED if level.plan.march and not level.plan.ramps else SolverKind.KRYLOV
         self.kind = self.least
         self._held: _Held
-        self._averaged: System | None = None  # the last system whose axes were diagonalised
+        self._averaged: GridEquations | None = None  # the last system whose axes were diagonalised
 
     def hold(self, jacobian: Linearisation) -> None:
         super().hold(jacobian)
@@ -114,7 +114,7 @@ class GridSolver(LinearSolver):
             try:
                 return solvers[0](right)
             except KrylovFailure:
-                if system.plan.march and _all_even(system):  # a shorter step is cheaper than a dense matrix
+                if system.plan.march and _all_equispaced(system):  # a shorter step is cheaper than a dense matrix
                     raise np.linalg.LinAlgError("the iteration does not converge") from None
                 self.least = self.kind = SolverKind.DIRECT
                 solvers[0] = self._direct(held, shifts, allowed)
@@ -122,12 +122,12 @@ class GridSolver(LinearSolver):
 
         return solve
 
-    def _fits(self, system: System, shifts: Any) -> bool:
+    def _fits(self, system: GridEquations, shifts: Any) -> bool:
         return self.level.fits(_factor_entries(system) * shifts.nbytes)
 
-    def _average(self, system: System) -> FourierAverage | SeparableAverage | None:
+    def _average(self, system: GridEquations) -> FourierAverage | SeparableAverage | None:
         """The averaged Jacobian. On a new mesh it diagonalises each axis, which cannot be stopped once begun."""
-        if system is self._averaged or _all_even(system):
+        if system is self._averaged or _all_equispaced(system):
             return self._held.average
         self._averaged = system
         sizes = [size for shape in system.shapes.values() for size in shape]
@@ -136,11 +136,15 @@ class GridSolver(LinearSolver):
         with self.level.costs.timed(self.level.task, "modes", sum(size**3 for size in sizes), f"finding {what}"):
             return self._held.average
 
-    def _choose(self, system: System, shifts: Any) -> SolverKind:
+    def _choose(self, system: GridEquations, shifts: Any) -> SolverKind:
         """The kind that should be quickest, among those that have not failed."""
-        if self.least == SolverKind.DIRECT or not system.plan.grid or (system.size <= _SMALL and not _all_even(system)):
+        if (
+            self.least == SolverKind.DIRECT
+            or not system.plan.grid
+            or (system.size <= _SMALL and not _all_equispaced(system))
+        ):
             return SolverKind.DIRECT
-        if not _all_even(system):
+        if not _all_equispaced(system):
             longest = max(size for shape in system.shapes.values() for size in shape)
             if len(system.plan.grid) == 1 or (longest > _LONG_AXIS and self._fits(system, shifts)):
                 return SolverKind.DIRECT
@@ -149,7 +153,7 @@ class GridSolver(LinearSolver):
         spread = average.spread
         if spread < _NEARLY_CONSTANT and self.least == SolverKind.AVERAGED:
             return SolverKind.AVERAGED
-        cost = _factor_entries(system) * (_DENSE_COST if system.mesh.even else 1)
+        cost = _factor_entries(system) * (_DENSE_COST if system.mesh.equispaced else 1)
         cheap = _CHEAP_FACTORS / 10 if spread < _POOR_SPREAD else _CHEAP_FACTORS
         if system.size <= _SMALL or (spread > _NEARLY_CONSTANT and cost < cheap):
             return SolverKind.DIRECT
@@ -196,7 +200,7 @@ class GridSolver(LinearSolver):
 
         return solve
 
-    def _factor_local(self, jacobian: Jacobian, powers: Any) -> Solve:
+    def _factor_local(self, jacobian: GridJacobian, powers: Any) -> Solve:
         """Factors all terms but the integrals. Large factors are made by fronts, so that the deadline holds."""
         system = jacobian.system
         level = self.level
@@ -220,7 +224,7 @@ class GridSolver(LinearSolver):
         with level.costs.timed(level.task, "factors", entries, f"factorising for {system.size:,} unknowns"):
             return jacobian.factor(powers @ jacobian.entries[0])
 
-    def _fronts(self, jacobian: Jacobian, what: str) -> Dissection | None:
+    def _fronts(self, jacobian: GridJacobian, what: str) -> Dissection | None:
         """The nested dissection. None where the equations do not fall into parts, as when all read one sensor."""
         system = jacobian.system
         level = self.level
@@ -252,7 +256,7 @@ class _Held:
         if any(plan.fields[multiplier.name].coordinates for multiplier in plan.multipliers):
             return None
         try:
-            return (FourierAverage if _all_even(self.jacobian.system) else SeparableAverage)(self.jacobian)
+            return (FourierAverage if _all_equispaced(self.jacobian.system) else SeparableAverage)(self.jacobian)
         except np.linalg.LinAlgError:
             return None
 
@@ -261,13 +265,15 @@ class _Held:
         return self.jacobian.dense_with_nonlocal()
 
 
-def _all_even(system: System) -> bool:
-    """Whether every field lives on evenly spaced periodic nodes, so that Fourier modes diagonalise an average."""
+def _all_equispaced(system: GridEquations) -> bool:
+    """Whether every field lives on equispaced periodic nodes, so that Fourier modes diagonalise an average."""
     plan = system.plan
-    return set(system.mesh.even) == set(plan.grid) and all(f.coordinates == plan.grid for f in plan.fields.values())
+    return set(system.mesh.equispaced) == set(plan.grid) and all(
+        f.coordinates == plan.grid for f in plan.fields.values()
+    )
 
 
-def _term_entries(jacobian: Jacobian) -> int:
+def _term_entries(jacobian: GridJacobian) -> int:
     """How many entries the terms have, before those in one place are added."""
     total = 0
     for term in jacobian.terms:
@@ -276,12 +282,12 @@ def _term_entries(jacobian: Jacobian) -> int:
     return total
 
 
-def _factor_entries(system: System) -> float:
+def _factor_entries(system: GridEquations) -> float:
     """Roughly how many entries the factors of one matrix have: its size times the mean width of a row of them."""
     mesh = system.mesh
     fields = len(system.shapes)
     sizes = sorted(mesh.axis(name, 2).size for name in system.plan.grid if name not in system.plan.statement.family)
-    dense = [count for count in mesh.even.values() if mesh.central is None]
+    dense = [count for count in mesh.equispaced.values() if mesh.central is None]
     if len(sizes) <= 1:
         width = dense[0] if dense else 3.0 * (mesh.degree + 2)  # a band three cells wide
     elif len(sizes) == 2 and not dense:

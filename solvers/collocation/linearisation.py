@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.jacobian import GridJacobian
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import JetVariable
 from pdsl.solvers.discretisation.linearisation import Coefficient, Index, Linearisation, SiteLine
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pdsl.solvers.collocation.discretisation import SplineCollocation
 
 
-class CollocationJacobian(Jacobian, Linearisation):
+class CollocationJacobian(GridJacobian, Linearisation):
     """Products are taken stencil by stencil, and a matrix is assembled only if it is asked for."""
 
     system: SplineCollocation

@@ -15,10 +15,10 @@ from scipy.fft import next_fast_len
 
 from pdsl.compiler.discontinuities.branch_points import singular_places
 from pdsl.compiler.discontinuities.breaks import all_switches, breaks
-from pdsl.compiler.grid.jacobian import Jacobian
+from pdsl.compiler.grid.jacobian import GridJacobian
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import GridPlan
-from pdsl.compiler.grid.system import System
+from pdsl.compiler.grid.system import GridEquations
 from pdsl.compiler.lengthscales.bandwidth import highest_mode
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.fields.base import Floats
@@ -29,10 +29,10 @@ from pdsl.solvers.transient.clock import shortest_interval, with_cuts
 _GRADING = 0.3  # of successive cells toward a singular place: near the best for a root, and mild enough for a layer
 _HIGHEST_DEGREE = 12  # beyond it the matrices lose more digits than the degree gains
 _DEEP_DEGREE = 10  # at which a few cells hold smooth data to twelve digits, and a finer pass can still raise it
-_FIRST_EVEN = 16  # evenly spaced nodes: with fewer, the highest modes that judge them are the solution's own
-_MOST_FIRST_EVEN = 512  # data that need more have narrow features, for which cells are cheaper
-_FINER_EVEN = 1.2  # more such nodes from pass to pass, which at spectral accuracy halves the error at least
-_REFINED_EVEN = 1.4  # and when they are too few,
+_FIRST_EQUISPACED = 16  # equispaced nodes: with fewer, the highest modes that judge them are the solution's own
+_MOST_FIRST_EQUISPACED = 512  # data that need more have narrow features, for which cells are cheaper
+_FINER_EQUISPACED = 1.2  # more such nodes from pass to pass, which at spectral accuracy halves the error at least
+_REFINED_EQUISPACED = 1.4  # and when they are too few,
 _FAR_TOO_COARSE = 1e4  # unless the squared error is this many times too large: then they are doubled
 _NEGLIGIBLE = 0.2  # of the allowed squared error: the cells that together leave out less are not cut
 _INTENSE = 1e-4  # of the most intense error: a cell with less waits for the next round
@@ -42,8 +42,8 @@ _DEEP = 300.0  # a squared error for which one graded cut would not do
 _THINNEST_LAYER = 1e-11  # of the interval, so that its nodes can be told apart
 _LAYER_ROOM = 0.4  # of the interval, up to which one end's cells are graded, so that they do not meet the other's
 _LAYER_APART = 0.3  # of its depth: an edge that is nearer to a graded one serves in its place
-_NODES_A_WAVE = 2.5  # even ones: Nyquist's two, and a band above to show that no more are needed
-_NODES_ACROSS = 4  # even nodes that notice a feature
+_NODES_A_WAVE = 2.5  # equispaced ones: Nyquist's two, and a band above to show that no more are needed
+_NODES_ACROSS = 4  # equispaced nodes that notice a feature
 _SHARED_ALIAS = 4  # times the nodes: the least wavenumber that two passes can both take for the same longer wave
 _THIN_LAYER = 0.01  # of the domain; adaptation finds the thicker ones in a step or two
 _LAYER_DEPTHS = np.cumprod([2.0] * 6 + [8.0] * 12)  # close at first: what leaks through a layer is not damped
@@ -52,19 +52,19 @@ Errors = Mapping[str, Floats]
 
 
 def first_mesh(plan: GridPlan, degree: int, tol: float, points: int | None, central: int | None) -> Mesh:
-    """With an edge at each feature of the data, or evenly spaced nodes along an axis that is smooth and periodic."""
+    """With an edge at each feature of the data, or equispaced nodes along an axis that is smooth and periodic."""
     statement = plan.statement
     edges = {}
-    even = {}
+    equispaced = {}
     switching = {name for switch in all_switches(statement) for name in switch.depends_on}
     for name in plan.grid:
         found = feature_edges(statement)[name]
         length = statement.length(name)
         modes = highest_mode(statement, name, tol) if name in statement.periodic and name not in switching else np.inf
-        nodes = max(_FIRST_EVEN, _NODES_A_WAVE * modes, _NODES_ACROSS * length / np.diff(found).min())
-        if nodes <= _MOST_FIRST_EVEN:
+        nodes = max(_FIRST_EQUISPACED, _NODES_A_WAVE * modes, _NODES_ACROSS * length / np.diff(found).min())
+        if nodes <= _MOST_FIRST_EQUISPACED:
             edges[name] = found[[0, -1]]
-            even[name] = max(points or 0, _fast_even(nodes))
+            equispaced[name] = max(points or 0, _fast_length(nodes))
             continue
         order = max(field.orders.get(name, 0) for field in plan.fields.values())
         cells = 1 if name in statement.family else 2
@@ -73,13 +73,13 @@ def first_mesh(plan: GridPlan, degree: int, tol: float, points: int | None, cent
         counts = np.ceil(np.diff(found) / length * cells - 1e-9).astype(int).clip(1)
         edges[name] = subdivided(found, counts)
     # A singular source spoils the solution everywhere, while the cell that holds it looks smooth.
-    return graded(Mesh(edges, degree, statement.periodic, even, central), singular_places(statement))
+    return graded(Mesh(edges, degree, statement.periodic, equispaced, central), singular_places(statement))
 
 
 def graded(mesh: Mesh, places: Mapping[str, Iterable[float]], cuts: int = 3) -> Mesh:
     """The mesh with the cells that touch these places cut ever smaller toward them."""
     edges = dict(mesh.edges)
-    for name in edges.keys() - mesh.even.keys():
+    for name in edges.keys() - mesh.equispaced.keys():
         for place in places.get(name, ()):
             touching = np.flatnonzero(
                 ((edges[name][:-1] == place) | (edges[name][1:] == place)) & _splittable(edges[name])
@@ -90,27 +90,29 @@ def graded(mesh: Mesh, places: Mapping[str, Iterable[float]], cuts: int = 3) -> 
 
 
 def cut_at(mesh: Mesh, cells: Mapping[str, Floats]) -> Mesh:
-    """Finer at these places, given as (cells, 2) ends. Even nodes give way to cells if too many would be needed."""
+    """Finer at these places, given as (cells, 2) ends. An axis that would need too many equispaced nodes gets cells."""
     edges = dict(mesh.edges)
-    even = dict(mesh.even)
+    equispaced = dict(mesh.equispaced)
     for name in edges.keys() & cells.keys():
         widths = np.ptp(cells[name], axis=1)
-        if name in even:
+        if name in equispaced:
             nodes = _NODES_ACROSS * np.ptp(edges[name]) / widths[widths > 0].min(initial=np.inf)
-            if nodes <= max(_MOST_FIRST_EVEN, 2 * even[name]):
-                even[name] = _fast_even(max(nodes, 2 * even[name]))
+            if nodes <= max(_MOST_FIRST_EQUISPACED, 2 * equispaced[name]):
+                equispaced[name] = _fast_length(max(nodes, 2 * equispaced[name]))
                 continue
-            edges[name] = np.linspace(edges[name][0], edges[name][-1], 2 + even.pop(name) // mesh.degree)
+            edges[name] = np.linspace(edges[name][0], edges[name][-1], 2 + equispaced.pop(name) // mesh.degree)
         edges[name] = with_cuts(edges[name], cells[name])
-    return replace(mesh, edges=edges, even=even)
+    return replace(mesh, edges=edges, equispaced=equispaced)
 
 
 def resolving(mesh: Mesh, name: str, waves: float, places: Floats) -> Mesh:
     """The mesh itself if it resolves so many `waves` along the axis, at these places, and otherwise one that does."""
     edges = mesh.edges[name]
-    if name in mesh.even:
-        enough = mesh.even[name] >= _NODES_A_WAVE * waves
-        return mesh if enough else replace(mesh, even={**mesh.even, name: _fast_even(_NODES_A_WAVE * waves)})
+    if name in mesh.equispaced:
+        enough = mesh.equispaced[name] >= _NODES_A_WAVE * waves
+        return (
+            mesh if enough else replace(mesh, equispaced={**mesh.equispaced, name: _fast_length(_NODES_A_WAVE * waves)})
+        )
     counts = np.ceil(np.pi * waves * np.diff(edges) / np.ptp(edges) / mesh.degree).clip(1)  # pi nodes to a wave
     counts[np.histogram(places, edges)[0] == 0] = 1
     return mesh if (counts == 1).all() else replace(mesh, edges={**mesh.edges, name: subdivided(edges, counts)})
@@ -121,25 +123,25 @@ def resolving_waves(
 ) -> Mesh:
     """The same for each axis, everywhere unless `places` are given."""
     for name, count in waves.items():
-        if places is not None and name in mesh.even:
+        if places is not None and name in mesh.equispaced:
             # Two passes may both take a faint ripple of the data for the same longer wave.
             seeds = mesh.remember(("seeds", name), partial(highest_mode, plan.statement, name, 0.0))
-            count = max(count, seeds) if _SHARED_ALIAS * mesh.even[name] < seeds < np.inf else count
+            count = max(count, seeds) if _SHARED_ALIAS * mesh.equispaced[name] < seeds < np.inf else count
         mesh = resolving(mesh, name, count, mesh.edges[name][:-1] if places is None else places[name])
     return mesh
 
 
 def resolving_data(plan: GridPlan, mesh: Mesh) -> Mesh:
     """The mesh prepared to resolve every ripple in the data, however faint it is."""
-    if len(mesh.edges.keys() - mesh.even.keys()) > 1:
+    if len(mesh.edges.keys() - mesh.equispaced.keys()) > 1:
         mesh = replace(mesh, degree=max(mesh.degree, _DEEP_DEGREE))
-    for name in mesh.even:
+    for name in mesh.equispaced:
         if (waves := highest_mode(plan.statement, name, 0.0)) < np.inf:
             mesh = resolving(mesh, name, waves, np.empty(0))
     return mesh
 
 
-def _fast_even(count: float) -> int:
+def _fast_length(count: float) -> int:
     """An even number of nodes, at least this, whose Fourier transform is quick."""
     return 2 * next_fast_len(int(np.ceil(count / 2)), real=True)
 
@@ -150,14 +152,18 @@ def finer(plan: GridPlan, mesh: Mesh, by_degree: bool = True) -> Mesh:
     if not by_degree or mesh.degree >= _HIGHEST_DEGREE:
         return halved(mesh)
     return replace(
-        mesh, degree=mesh.degree + 2, even={name: _fast_even(_FINER_EVEN * n) for name, n in mesh.even.items()}
+        mesh,
+        degree=mesh.degree + 2,
+        equispaced={name: _fast_length(_FINER_EQUISPACED * n) for name, n in mesh.equispaced.items()},
     )
 
 
 def halved(mesh: Mesh) -> Mesh:
     """With half the spacing everywhere."""
-    edges = {name: e if name in mesh.even else np.union1d(e, _splittable_middles(e)) for name, e in mesh.edges.items()}
-    return replace(mesh, edges=edges, even={name: 2 * count for name, count in mesh.even.items()})
+    edges = {
+        name: e if name in mesh.equispaced else np.union1d(e, _splittable_middles(e)) for name, e in mesh.edges.items()
+    }
+    return replace(mesh, edges=edges, equispaced={name: 2 * count for name, count in mesh.equispaced.items()})
 
 
 def _splittable(edges: Floats) -> np.ndarray:
@@ -169,7 +175,7 @@ def _splittable_middles(edges: Floats) -> Floats:
     return ((edges[1:] + edges[:-1]) / 2)[_splittable(edges)]
 
 
-def cell_errors(system: System, states: Floats, allowed: Floats) -> Errors:
+def cell_errors(system: GridEquations, states: Floats, allowed: Floats) -> Errors:
     """For each axis, the squared share of the allowed error that each cell leaves out, in the worst field."""
     errors: dict[str, Floats] = {}
     for (name, field), limit in zip(system.plan.fields.items(), allowed):
@@ -186,11 +192,13 @@ def cell_errors(system: System, states: Floats, allowed: Floats) -> Errors:
 def refined(plan: GridPlan, mesh: Mesh, errors: Errors) -> Mesh | None:
     """The mesh with its worst cells split, or None if it is fine enough or can be made no finer."""
     edges = dict(mesh.edges)
-    even = dict(mesh.even)
+    equispaced = dict(mesh.equispaced)
     for name, shares in errors.items():
-        if name in even:
+        if name in equispaced:
             if shares.sum() > 1:
-                even[name] = _fast_even(even[name] * (2 if shares.sum() > _FAR_TOO_COARSE else _REFINED_EVEN))
+                equispaced[name] = _fast_length(
+                    equispaced[name] * (2 if shares.sum() > _FAR_TOO_COARSE else _REFINED_EQUISPACED)
+                )
         elif (shares := shares * _splittable(edges[name])).sum() > 1:
             # A thin cell's error can spill into wide ones, so those where it is most intense come first.
             intensity = shares * (shares > _NEGLIGIBLE / len(shares)) / np.diff(edges[name])
@@ -199,8 +207,8 @@ def refined(plan: GridPlan, mesh: Mesh, errors: Errors) -> Mesh | None:
             edges[name] = np.union1d(
                 edges[name], np.concatenate([_cuts(edges[name], shares, c, anchors) for c in marked])
             )
-    unchanged = even == mesh.even and all(edges[name] is mesh.edges[name] for name in edges)
-    return None if unchanged else replace(mesh, edges=edges, even=even)
+    unchanged = equispaced == mesh.equispaced and all(edges[name] is mesh.edges[name] for name in edges)
+    return None if unchanged else replace(mesh, edges=edges, equispaced=equispaced)
 
 
 def _cuts(edges: Floats, shares: Floats, cell: int, anchors: set[float]) -> Floats:
@@ -213,12 +221,12 @@ def _cuts(edges: Floats, shares: Floats, cell: int, anchors: set[float]) -> Floa
     return np.array([(lower + upper) / 2])
 
 
-def graded_for_layers(jacobian: Jacobian) -> Mesh | None:
+def graded_for_layers(jacobian: GridJacobian) -> Mesh | None:
     """The mesh graded toward every end or break where a small leading coefficient makes a thin layer possible."""
     system = jacobian.system
     statement = system.plan.statement
     edges = dict(system.mesh.edges)
-    for name in edges.keys() - system.mesh.even.keys():
+    for name in edges.keys() - system.mesh.equispaced.keys():
         points = system.mesh.axis(name, 0).points
         anchors = sorted({*statement.domain[name], *breaks(statement)[name]})
         sides = [*pairwise(anchors), *pairwise(anchors[::-1])]
@@ -233,7 +241,7 @@ def graded_for_layers(jacobian: Jacobian) -> Mesh | None:
     return None if all(edges[name] is system.mesh.edges[name] for name in edges) else replace(system.mesh, edges=edges)
 
 
-def _coefficients_along(jacobian: Jacobian, name: str) -> Iterator[tuple[dict[int, Floats], int]]:
+def _coefficients_along(jacobian: GridJacobian, name: str) -> Iterator[tuple[dict[int, Floats], int]]:
     """Each equation's coefficients of its field's derivatives, as (sites along the axis, others), and its order."""
     plan = jacobian.system.plan
     for number, group in enumerate(jacobian.system.layout.groups):

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pdsl.compiler.grid.jacobian import Jacobian
-from pdsl.compiler.grid.system import System
+from pdsl.compiler.grid.jacobian import GridJacobian
+from pdsl.compiler.grid.system import GridEquations
 from pdsl.numerics.multifrontal import Dissection, Index, Parts, Tick
 
 _LEAF = 200  # unknowns, below which one dense front is quicker than two
@@ -13,15 +13,15 @@ _LEAF = 200  # unknowns, below which one dense front is quicker than two
 Box = Mapping[str, range]  # of cells along each axis
 
 
-def can_dissect(system: System) -> bool:
+def can_dissect(system: GridEquations) -> bool:
     """A band suits one axis better. And a border would have to be eliminated with each member of a family."""
     plan = system.plan
     on_grid = [field.coordinates == plan.grid for field in plan.fields.values()]
     in_family = not set(plan.grid).isdisjoint(plan.statement.family)
-    return (len(plan.grid) > 1 or bool(system.mesh.even)) and (all(on_grid) if in_family else any(on_grid))
+    return (len(plan.grid) > 1 or bool(system.mesh.equispaced)) and (all(on_grid) if in_family else any(on_grid))
 
 
-def dissection_of(jacobian: Jacobian, tick: Tick) -> Dissection:
+def dissection_of(jacobian: GridJacobian, tick: Tick) -> Dissection:
     """Fields that lack a coordinate of the grid form the border. Raises LinAlgError."""
     system, pattern = jacobian.system, jacobian.pattern
     grid = system.plan.grid
@@ -53,9 +53,9 @@ def dissection_of(jacobian: Jacobian, tick: Tick) -> Dissection:
     return Dissection(pattern.rows, pattern.columns, system.size, split(whole, system.size), last_equations, tick)
 
 
-def _cell_count(system: System, name: str) -> int:
-    """Along even nodes a cell is as wide as a stencil, which for spectral ones is the whole axis."""
+def _cell_count(system: GridEquations, name: str) -> int:
+    """Along equispaced nodes a cell is as wide as a stencil, which for spectral ones is the whole axis."""
     mesh = system.mesh
-    if name not in mesh.even:
+    if name not in mesh.equispaced:
         return len(mesh.edges[name]) - 1
-    return max(mesh.even[name] // (mesh.central + 1), 1) if mesh.central else 1
+    return max(mesh.equispaced[name] // (mesh.central + 1), 1) if mesh.central else 1

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from pdsl.compiler.grid.jacobian import Term
+from pdsl.compiler.grid.jacobian import JacobianTerm
 from pdsl.compiler.grid.mesh import GAUSS
 from pdsl.fields.base import Floats
 from pdsl.numerics.fast_diagonalisation import AxisOperator, SeparableSolver
@@ -25,12 +25,12 @@ def _spread(actual: Floats, averaged: Array) -> float:
     return max(ratio.max(), 1 / ratio.min()) if (ratio > 0).all() else 1.0 if not actual.any() else np.inf
 
 
-def _space_order(term: Term) -> int:
+def _space_order(term: JacobianTerm) -> int:
     return len(term.gather.jet.derivative) - term.gather.order
 
 
 class FourierAverage:
-    """For fields that all live on the same even axes: one small matrix for each mode.
+    """For fields that all live on the same equispaced axes: one small matrix for each mode.
 
     `spread` is the factor by which the leading coefficients stray from their averages.
     """
@@ -81,24 +81,24 @@ class SeparableAverage:
         solvers = [field.factor(shifts) for field in self._fields]
         multipliers, size = len(self._jacobian.system.plan.multipliers), self._jacobian.system.size
 
-        def without_gauges(right: Array) -> Array:
+        def without_multipliers(right: Array) -> Array:
             parts = [solve(right) for solve in solvers] + [np.zeros((len(right), multipliers))] * bool(multipliers)
             return np.hstack(parts) if len(parts) > 1 else parts[0]
 
         if not multipliers:
-            return without_gauges
+            return without_multipliers
         # The multipliers are the last unknowns and the last rows: eliminate them exactly.
         units = [
             np.tile(unit, (len(shifts), 1)).astype(shifts.dtype)
             for unit in np.eye(multipliers, size, size - multipliers)
         ]
-        modes = np.array([unit - without_gauges(self._jacobian.apply(unit, shifts)) for unit in units])
+        modes = np.array([unit - without_multipliers(self._jacobian.apply(unit, shifts)) for unit in units])
         border = np.linalg.inv(
             np.stack([self._jacobian.apply(mode, shifts)[:, -multipliers:] for mode in modes], axis=2)
         )
 
         def solve(right: Array) -> Array:
-            first = without_gauges(right)
+            first = without_multipliers(right)
             missing = (right - self._jacobian.apply(first, shifts))[:, -multipliers:]
             return first + np.einsum("gsn,sgh,sh->sn", modes, border, missing)
 
@@ -144,7 +144,7 @@ class _SeparableField:
         for coordinate in field.coordinates:
             self.axes.append(self._axis(coordinate, along[coordinate], terms))
 
-    def _is_along(self, term: Term, coordinate: str | None) -> bool:
+    def _is_along(self, term: JacobianTerm, coordinate: str | None) -> bool:
         """Whether the term acts on this field, and across no axis but the one."""
         jet = term.gather.jet
         across = {c for c in jet.derivative if c in self.positions} | set(dict(jet.at))
@@ -154,18 +154,18 @@ class _SeparableField:
         kept = self.positions.get(coordinate or "")
         return coefficient.mean(axis=tuple(i for i in range(coefficient.ndim) if i != kept), keepdims=True)
 
-    def _misfit(self, terms: Sequence[tuple[str | None, Term]], divisor: Floats) -> float:
+    def _misfit(self, terms: Sequence[tuple[str | None, JacobianTerm]], divisor: Floats) -> float:
         ratios = [(coordinate, term.coefficient / divisor) for coordinate, term in terms]
         return max((_spread(ratio, self._mean(ratio, coordinate)) for coordinate, ratio in ratios), default=1.0)
 
-    def _matrix(self, terms: Sequence[Term], coordinate: str, rows: int, divisor: Array = 1.0) -> Floats:
+    def _matrix(self, terms: Sequence[JacobianTerm], coordinate: str, rows: int, divisor: Array = 1.0) -> Floats:
         matrix = np.zeros((rows, self.system.shapes[self.name][list(self.positions).index(coordinate)]))
         for term in terms:
             stencil = term.gather.stencils[self.positions[coordinate]]
             matrix += self._mean(term.coefficient / divisor, coordinate).reshape(-1, 1) * stencil.dense
         return matrix
 
-    def _axis(self, coordinate: str, along: Sequence[Term], terms: Sequence[Term]) -> AxisOperator:
+    def _axis(self, coordinate: str, along: Sequence[JacobianTerm], terms: Sequence[JacobianTerm]) -> AxisOperator:
         mesh, order = self.system.mesh, self.system.plan.fields[self.name].orders[coordinate]
         select = mesh.stencil(coordinate, order, GAUSS, 0).dense
         constraints = [np.empty((0, select.shape[1]))]

@@ -21,7 +21,7 @@ from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.mesh import GAUSS
 from pdsl.compiler.grid.plan import GridPlan, make_plan
-from pdsl.compiler.grid.system import System
+from pdsl.compiler.grid.system import GridEquations
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Statement
@@ -42,7 +42,7 @@ def _linear_part(statement: Statement) -> tuple[GradientFlow, GridPlan]:
 
 
 class Sesav:
-    def __init__(self, level: Level, system: System, start: Sequence[Floats], order: int) -> None:
+    def __init__(self, level: Level, system: GridEquations, start: Sequence[Floats], order: int) -> None:
         statement = level.plan.statement
         self.flow, plan = _linear_part(statement)
         self.order, self.system = order, SplineCollocation(plan, system.mesh)

@@ -43,7 +43,7 @@ class GridTermSites:
 def _kept_sites(mesh: Mesh, name: str, places: Floats) -> tuple[np.ndarray, Floats]:
     """Which of the sites along a coordinate to keep, and their places. No equation holds at the joints of cells."""
     index = np.arange(len(places))
-    if name in mesh.even:
+    if name in mesh.equispaced:
         return np.append(index, 0), np.append(places, places[0] + np.ptp(mesh.edges[name]))
     gauss_points = index.reshape(-1, mesh.degree + 2)[:, 1:-1].ravel()
     kept = np.concatenate([index[:1], gauss_points, index[-1:]])

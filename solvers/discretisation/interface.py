@@ -33,7 +33,7 @@ from pdsl.solvers.discretisation.batched import BatchedEquations
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.linear_solver import LinearSolver
 from pdsl.solvers.discretisation.parameter_derivatives import ParameterJacobian
-from pdsl.solvers.discretisation.sampling import Points, PointSampler, Sampler, SiteGroup, Sites, default_sites
+from pdsl.solvers.discretisation.sampling import Points, PointSampler, SiteGroup, Sites, SiteSampler, default_sites
 from pdsl.solvers.discretisation.term_sites import TermSites, input_ranges
 
 if TYPE_CHECKING:
@@ -239,7 +239,7 @@ class Discretisation(ABC):
     def sites(self) -> Sites:
         return default_sites(self.plan)
 
-    def sampler(self, expressions: Sequence[Expr], pointwise: bool = True) -> Sampler:
+    def sampler(self, expressions: Sequence[Expr], pointwise: bool = True) -> SiteSampler:
         """Evaluates expressions of the fields at the sites, or just once if they do not depend on the place."""
         return PointSampler(self, expressions, self.sites.points if pointwise else {})
 
@@ -256,7 +256,7 @@ class Discretisation(ABC):
         return sampler.values(Point([states], march.start if march else 0.0))
 
     @cached_property
-    def cached_sampler(self) -> Callable[[tuple[Expr, ...]], Sampler]:
+    def cached_sampler(self) -> Callable[[tuple[Expr, ...]], SiteSampler]:
         """Like `sampler`, but each is made only once."""
         return cache(self.sampler)
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
 
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Field, Floats
+from pdsl.results.work import Work
 from pdsl.solvers.discretisation.interface import Discretisation
 
 
@@ -32,3 +35,27 @@ class PassResult:
     def notes(self) -> list[str]:
         """Sentences for the summary, such as that a steady state is unstable."""
         return list(self.details.get("notes", ()))
+
+    def saved(self) -> Work:
+        """As plain data, for a solve that is resumed."""
+        return {
+            "fields": self.fields,
+            "mesh": self.system.saved(),
+            "means": self.means,
+            "deviations": self.deviations,
+            "details": self.details,
+            "gain": self.gain,
+        }
+
+    @classmethod
+    def restored(cls, saved: Work, system: Discretisation) -> Self:
+        """`system` is the problem's discretisation on any mesh."""
+        unknown = np.full(len(saved["fields"]), np.nan)  # files of format 1 may lack the moments
+        return cls(
+            system=system.restored(saved["mesh"]),
+            fields=saved["fields"],
+            means=saved.get("means", unknown),
+            deviations=saved.get("deviations", unknown),
+            details=saved["details"],
+            gain=saved.get("gain"),
+        )

@@ -24,7 +24,7 @@ Points = Mapping[str, Floats]  # flat arrays of one length, by coordinate
 _SITES = 512  # enough to find a coefficient's range and mean, and few beside the unknowns of a mesh
 
 
-class Sampler(Protocol):
+class SiteSampler(Protocol):
     """Evaluates some expressions at fixed sites."""
 
     shape: tuple[int, ...]  # of the sites
@@ -55,7 +55,7 @@ class SiteGroup:
 
     residuals: tuple[Expr, ...]
     fields: tuple[str, ...]  # whose equations are among the residuals. The others are conditions.
-    sampler: Callable[[tuple[Expr, ...]], Sampler]  # of any expressions at these sites
+    sampler: Callable[[tuple[Expr, ...]], SiteSampler]  # of any expressions at these sites
 
 
 @lru_cache(maxsize=8)
@@ -69,7 +69,7 @@ def default_sites(plan: Plan) -> Sites:
 
 
 class PointSampler:
-    """A `Sampler` at scattered points, from the matrices that `observe` gives."""
+    """A `SiteSampler` at scattered points, from the matrices that `observe` gives."""
 
     def __init__(self, system: Observable, expressions: Sequence[Expr], points: Points) -> None:
         whole = sympy.Tuple(*expressions)

@@ -26,10 +26,9 @@ from pdsl.solvers.transient.growth import GrowthMonitor
 from pdsl.solvers.transient.history import History
 from pdsl.solvers.transient.initial_mesh import initial_state, resolving_start
 from pdsl.solvers.transient.predictor import StagePredictor
-from pdsl.solvers.transient.radau_step import RadauStepper
+from pdsl.solvers.transient.radau_step import RadauStepSolver
 from pdsl.solvers.transient.retries import resolving_growth, with_ripples
 from pdsl.solvers.transient.safeguards import Safeguards
-from pdsl.solvers.transient.saving import saved_safeguards
 from pdsl.solvers.transient.step_size import FAILED_ITERATION_CUT, UNRESOLVED_CUT, StepSizeController, toward_stop
 
 _FIRST_STEP = 0.1  # of the span. A bold first try also shows how large the fields will be.
@@ -85,7 +84,7 @@ class RadauIntegrator:
             start = initial_state(system)
         self.system = system
         self.start = start  # the state at the clock's time, and its lower derivatives
-        self.stepper = RadauStepper(system, self.method, self.solver)
+        self.stepper = RadauStepSolver(system, self.method, self.solver)
         self.control = ErrorControl(level, self.method, system, start[0], safeguards)
         self.monitor = BreakdownMonitor(level, self.control.sizes)
         if saved:
@@ -335,7 +334,7 @@ class RadauIntegrator:
         else:
             self.start = initial_state(system)
         self.system = system
-        self.stepper = RadauStepper(system, self.method, self.solver)
+        self.stepper = RadauStepSolver(system, self.method, self.solver)
 
     def _keep(self) -> None:
         """Offers the march so far to a checkpoint. What is costly to gather waits until one is written."""
@@ -347,7 +346,7 @@ class RadauIntegrator:
         history = self.history.snapshot()
         safeguards = self.growth.safeguards if self.growth else self.safeguards
         self.level.memo.keep(
-            lambda: {**state, "mesh": system.saved(), "history": history(), "safeguards": saved_safeguards(safeguards)}
+            lambda: {**state, "mesh": system.saved(), "history": history(), "safeguards": safeguards.saved()}
         )
 
     def _restore(self, saved: Work) -> None:

@@ -13,7 +13,6 @@ from pdsl.solvers.transient.breakdown import Breakdown
 from pdsl.solvers.transient.integrator import RadauIntegrator
 from pdsl.solvers.transient.retries import Retries
 from pdsl.solvers.transient.safeguards import AmplifiedRounding, MarchResult, RepeatMarch, Safeguards
-from pdsl.solvers.transient.saving import restored_safeguards
 from pdsl.solvers.transient.sensitivity import analyse
 
 _MOST_REPEATS = 30  # each follows what grows a little further, and few problems need more than two
@@ -29,7 +28,7 @@ def solve_marching(
     """Marches over the whole span. Steps end at the `stops`, as well as at the statement's breaks and features."""
     safeguards = previous.safeguards if isinstance(previous, MarchResult) else Safeguards()
     if "safeguards" in level.memo.saved:
-        safeguards = restored_safeguards(level.memo.saved["safeguards"])
+        safeguards = Safeguards.restored(level.memo.saved["safeguards"])
     retries = Retries(level)
     for _ in range(_MOST_REPEATS):
         integrator = RadauIntegrator(level, system, previous, safeguards)

@@ -39,7 +39,7 @@ _SAME_STEP = 1e-11  # steps between even stops differ by rounding, and can share
 Allowed = Callable[[Floats], Floats]  # each field's tolerance, given a step's increments
 
 
-class RadauStepper:
+class RadauStepSolver:
     """Keeps the Jacobian and its factors for as long as the iteration converges quickly with them."""
 
     def __init__(self, system: Discretisation, method: Radau, solver: LinearSolver) -> None:

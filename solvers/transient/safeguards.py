@@ -1,7 +1,9 @@
 """What a march has learnt about the errors that its dynamics amplify, for a repeat of it and for the next pass."""
 
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field, replace
+from typing import Self
 
+from pdsl.results.work import Work
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.transient.sensitivity import Sensitivity
@@ -9,12 +11,23 @@ from pdsl.solvers.transient.sensitivity import Sensitivity
 
 @dataclass(frozen=True)
 class Safeguards:
+    """The precautions that a march takes, each of which is off until an earlier march has shown the need for it."""
+
     sensitivity: Sensitivity | None = None  # of a system of ODEs
     frequency: float = 0.0  # of an oscillation that grows, and that steps must therefore resolve while it decays too
     regrowing: tuple[str, ...] = ()  # fields that fade and then grow, so that their relative error counts
     kinks: bool = False  # whether steps of ODEs end at the kinks of abs, min and max
     gradual: bool = False  # whether sudden conditions are brought in gradually, and young layers resolved
     waves: float = 0.0  # across the domain, that the grid must resolve everywhere, since ripples grow ahead of a front
+
+    def saved(self) -> Work:
+        sensitivity = self.sensitivity and (self.sensitivity.times, self.sensitivity.gains)
+        return {**vars(self), "sensitivity": sensitivity}
+
+    @classmethod
+    def restored(cls, saved: Work) -> Self:
+        sensitivity = saved["sensitivity"] and Sensitivity(*saved["sensitivity"])
+        return cls(**{**saved, "sensitivity": sensitivity, "regrowing": tuple(saved["regrowing"])})
 
 
 @dataclass(frozen=True)
@@ -28,8 +41,20 @@ class AmplifiedRounding:
 
 @dataclass(frozen=True)
 class MarchResult(PassResult):
+    """A pass through time, with the precautions that it needed and what its dynamics make of rounding."""
+
     safeguards: Safeguards = field(default_factory=Safeguards)
     rounding: AmplifiedRounding | None = None
+
+    def saved(self) -> Work:
+        rounding = self.rounding and astuple(self.rounding)
+        return {**super().saved(), "safeguards": self.safeguards.saved(), "rounding": rounding}
+
+    @classmethod
+    def restored(cls, saved: Work, system: Discretisation) -> Self:
+        safeguards = Safeguards.restored(saved["safeguards"])
+        rounding = saved["rounding"] and AmplifiedRounding(*saved["rounding"])
+        return replace(super().restored(saved, system), safeguards=safeguards, rounding=rounding)
 
 
 class RepeatMarch(Exception):

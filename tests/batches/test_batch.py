@@ -67,13 +67,13 @@ def test_without_a_compiler_the_results_are_the_same(monkeypatch):
 def test_a_compiled_step_gives_the_same_results():
     from pdsl.compiler.grid.plan import make_plan
     from pdsl.compiler.grid.rates import Rates
-    from pdsl.compiler.grid.system import System
+    from pdsl.compiler.grid.system import GridEquations
     from pdsl.compiler.point import Point
     from pdsl.numerics.fusion import fused
     from pdsl.solvers.collocation.meshing import first_mesh
 
     plan, time = make_plan(RING.statement), torch.zeros(1, dtype=torch.float64)
-    system = System(plan, first_mesh(plan, 1, 1e-4, 64, 4))
+    system = GridEquations(plan, first_mesh(plan, 1, 1e-4, 64, 4))
     rates, (state,) = Rates(system), system.initial(time)
 
     def rate(u):

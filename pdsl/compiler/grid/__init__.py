@@ -2,5 +2,5 @@
 
 Each axis is cut into cells, and a stencil spans the nodes of one cell. Equations hold at a cell's Gauss points, fluxes
 match between cells, and conditions close the ends: Keller's box scheme, raised to any order. No equation is evaluated
-on a boundary or at a jump. A smooth periodic axis has evenly spaced nodes and spectral or central stencils instead.
+on a boundary or at a jump. A smooth periodic axis has equispaced nodes and spectral or central stencils instead.
 """

@@ -13,7 +13,7 @@ from pdsl.compiler.enclosure.nonlinearities import Screen
 from pdsl.compiler.grid.convolution import convolution
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.integrals import fingerprint
-from pdsl.compiler.grid.mesh import GAUSS, Mesh, Sites
+from pdsl.compiler.grid.mesh import GAUSS, AxisSites, Mesh
 from pdsl.compiler.grid.projection import Difference, Projected, sampling_mesh
 from pdsl.compiler.point import Point
 from pdsl.kernel.evaluator import Array, Kernel
@@ -77,7 +77,11 @@ class Block:
             if isinstance(place := at.get(name), str):
                 moves.append((self._axis[name], self._axis[place]))
             sites = (
-                self.form.sites[name] if place is None else GAUSS if isinstance(place, str) else Sites("point", place)
+                self.form.sites[name]
+                if place is None
+                else GAUSS
+                if isinstance(place, str)
+                else AxisSites("point", place)
             )
             stencils[self._axis[name]] = self.mesh.stencil(name, order, sites, jet.order(name))
         shape = [stencils[axis].size if axis in stencils else 1 for axis in self._axis.values()]
@@ -88,9 +92,11 @@ class Block:
         """One array or number per expression. `variables` are those of the enclosing integrals."""
         return self._run(self.form.kernel, self._inputs(point, variables or {}), point)
 
-    def linearise(self, point: Point, variables: Values | None = None) -> Linearised:
+    def linearise(self, point: Point, variables: Values | None = None) -> LinearisedBlock:
         variables = variables or {}
-        coefficients = self._run(self.form.partial_kernel, self._inputs(point, variables, self.form.sloped), point)
+        coefficients = self._run(
+            self.form.partial_kernel, self._inputs(point, variables, self.form.nonlinear_jets), point
+        )
         if not self.form.linear and isinstance(point.states[0], np.ndarray):
             # The slope of a root at zero has no value, and an iteration must be able to go on from there.
             coefficients = [
@@ -103,9 +109,9 @@ class Block:
             else:
                 inside, reduce = self._nonlocal(index, point, variables)
             maps.append(_chain(reduce, inner.linearise(point, inside)))
-        return Linearised(self, dict(zip(self.form.partials, coefficients)), maps)
+        return LinearisedBlock(self, dict(zip(self.form.partials, coefficients)), maps)
 
-    def watched(self, point: Point, variables: Values | None = None) -> Iterator[tuple[Block, list[Array]]]:
+    def inputs_to_check(self, point: Point, variables: Values | None = None) -> Iterator[tuple[Block, list[Array]]]:
         """This block and those inside it, if something may hide between their nodes, each with the inputs to check."""
         if terms := self.form.nonlinearities:
             read = [self.form.inputs[index] for index in terms.used]
@@ -115,8 +121,10 @@ class Block:
             yield self, [inputs[index] for index in terms.used]
         for index, inner in enumerate(self._inner):
             moving = self.form.plan.march and self.form.plan.march.coordinate in inner.form.coordinates
-            if inner.form.watched and (inner.mesh is self.mesh or moving):  # projected data are sampled finely
-                yield from inner.watched(point, self._nonlocal(index, point, variables or {})[0])
+            if inner.form.may_be_unresolved and (
+                inner.mesh is self.mesh or moving
+            ):  # projected data are sampled finely
+                yield from inner.inputs_to_check(point, self._nonlocal(index, point, variables or {})[0])
 
     @cached_property
     def screen(self) -> Screen:
@@ -237,12 +245,12 @@ def unit_rule(mesh: Mesh) -> tuple[Array, Array]:
     return composite_gauss(np.linspace(0, 1, panels + 1), mesh.degree + _EXTRA_POINTS)
 
 
-def _chain(reduce: Reduction, inner: Linearised) -> Callable[[Sequence[Array]], Array]:
+def _chain(reduce: Reduction, inner: LinearisedBlock) -> Callable[[Sequence[Array]], Array]:
     return lambda changes: reduce(inner.apply(changes))
 
 
 @dataclass(frozen=True)
-class Linearised:
+class LinearisedBlock:
     """A block's derivative: each expression changes by its `coefficients` times the `maps` of the state's change."""
 
     block: Block

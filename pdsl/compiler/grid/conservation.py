@@ -80,5 +80,5 @@ def _at_the_start(statement: Statement, march: March, expression: Expr) -> Expr 
                 value = differentiate(value, name, statement.fields)
             values[jet.symbol] = value
         expression = expression.xreplace(values)
-    hair = 16 * nudge(*statement.domain[march.coordinate]) * np.sign(march.end - march.start)
-    return expression.xreplace({symbol(march.coordinate): sympy.Float(march.start + hair)})
+    inset = 16 * nudge(*statement.domain[march.coordinate]) * np.sign(march.end - march.start)
+    return expression.xreplace({symbol(march.coordinate): sympy.Float(march.start + inset)})

@@ -1,4 +1,8 @@
-"""`convolve` as a short sum of products of one-dimensional operators: FFTs along even axes, matrices along others."""
+"""`convolve` by a separated representation of its kernel: a short sum of products of one-dimensional functions.
+
+See Beylkin and Mohlenkamp, Numerical operator calculus in higher dimensions (PNAS 99, 2002). The products come from
+singular value decompositions. Each factor is applied by FFT along an equispaced axis, and as a matrix along any other.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
@@ -7,7 +11,7 @@ import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.discontinuities.breaks import with_breaks
-from pdsl.compiler.grid.mesh import Mesh, Sites, cell_nodes
+from pdsl.compiler.grid.mesh import AxisSites, Mesh, cell_nodes
 from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.lengthscales.features import edges_for
 from pdsl.compiler.orders import Unsupported
@@ -25,7 +29,7 @@ _MOST_SAMPLES = 3_000_000
 
 
 def convolution(
-    plan: GridPlan, mesh: Mesh, kernel: Expr, sites: Mapping[str, Sites], parameters: Mapping[str, Array] | None
+    plan: GridPlan, mesh: Mesh, kernel: Expr, sites: Mapping[str, AxisSites], parameters: Mapping[str, Array] | None
 ) -> Callable[[Array], Array]:
     """The map from an operand at the Gauss points of space to its convolution at the sites."""
     if any(kernel.has(symbol(name)) for name in parameters or ()):
@@ -53,7 +57,9 @@ def kernel_error(statement: Statement) -> float:
         return max((separated(statement, term.args[0])[2] for term in terms), default=0.0)
 
 
-def _products(statement: Statement, mesh: Mesh, kernel: Expr, sites: Mapping[str, Sites]) -> list[tuple[Stencil, ...]]:
+def _products(
+    statement: Statement, mesh: Mesh, kernel: Expr, sites: Mapping[str, AxisSites]
+) -> list[tuple[Stencil, ...]]:
     axes, factors, _ = separated(statement, kernel)
     along = [_operators(mesh, name, sites[name], axis, f) for name, axis, f in zip(statement.space, axes, factors)]
     return list(zip(*along))
@@ -107,7 +113,7 @@ def _rank_one_terms(values: Floats, axes: Sequence[CellAxis], floor: float | Non
     ]
 
 
-def _operators(mesh: Mesh, name: str, sites: Sites, displacement: CellAxis, factors: Floats) -> list[Stencil]:
+def _operators(mesh: Mesh, name: str, sites: AxisSites, displacement: CellAxis, factors: Floats) -> list[Stencil]:
     axis = mesh.axis(name, 0)
     if isinstance(axis, FourierAxis):
         waves = np.linspace(displacement.edges[0], displacement.edges[-1], axis.size // 4 + 2)

@@ -12,10 +12,10 @@ from sympy import Expr
 from pdsl.compiler.enclosure.nonlinearities import Nonlinearities
 from pdsl.compiler.enclosure.subterms import balanced_parts
 from pdsl.compiler.grid.integrals import PointwiseIntegral, is_pointwise, origin_of
-from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, Sites
+from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, AxisSites
 from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.grid.product_integration import ProductRule, split_kernels
-from pdsl.compiler.grid.projection import Difference, Modelled, Projected, difference_fluxes, project_jumps
+from pdsl.compiler.grid.projection import Difference, InexactJacobian, Projected, difference_fluxes, project_jumps
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.symbols import Floor, If, Integral, JetVariable, jet_variables, nonlocal_terms, partial, symbol
 
@@ -31,13 +31,15 @@ class Form:
         self,
         plan: GridPlan,
         expressions: Sequence[Expr],
-        sites: Mapping[str, Sites],
+        sites: Mapping[str, AxisSites],
         bound: Sequence[tuple[str, str | None]] = (),
         residuals: bool = False,
     ) -> None:
         self._are_residuals = residuals
         self.plan, self.sites, self.bound = plan, sites, tuple(bound)
-        self.expressions = [e.args[1] if e.func == Modelled else e for e in expressions]  # as the Jacobian sees them
+        self.expressions = [
+            e.args[1] if e.func == InexactJacobian else e for e in expressions
+        ]  # as the Jacobian sees them
         self.dimensions = (*plan.grid, *dict(bound))
         whole = sympy.Tuple(*expressions)
         self.terms = [*nonlocal_terms(whole), *sorted(whole.atoms(Projected, Difference), key=str)]
@@ -47,7 +49,7 @@ class Form:
         self.coordinates = [name for name in (*plan.statement.domain, *dict(bound)) if symbol(name) in present]
         self.unknowns = [*(jet.symbol for jet in self.jet_variables), *self.terms]
         self.inputs = [*map(symbol, self.coordinates), *self.unknowns]
-        self._evaluated = [e.args[0] if e.func == Modelled else e for e in expressions]
+        self._evaluated = [e.args[0] if e.func == InexactJacobian else e for e in expressions]
         self.kernel = Kernel(plan.statement, self._evaluated, self.inputs)
         self.pointwise = {term: PointwiseIntegral(plan.statement, term) for term in self.terms if is_pointwise(term)}
         self.rules: dict[Expr, list[ProductRule]] = {}  # of each integral along a field, one for each inner expression
@@ -96,7 +98,7 @@ class Form:
         return Kernel(self.plan.statement, list(self.partials.values()), self.inputs)
 
     @cached_property
-    def sloped(self) -> frozenset[JetVariable]:
+    def nonlinear_jets(self) -> frozenset[JetVariable]:
         """The jet variables that the derivatives depend on."""
         return frozenset(jet for change in self.partials.values() for jet in jet_variables(change))
 
@@ -104,7 +106,7 @@ class Form:
     def linear(self) -> bool:
         switched = any(jet_variables(term.args[0]) for e in self.expressions for term in e.atoms(If, Floor))
         inside = [form.linear for form in self.inner] + [integral.linear for integral in self.pointwise.values()]
-        return not switched and not self.sloped and all(inside)
+        return not switched and not self.nonlinear_jets and all(inside)
 
     @cached_property
     def nonlinearities(self) -> Nonlinearities:
@@ -115,9 +117,9 @@ class Form:
         return Nonlinearities(self.plan.statement, parts, self.inputs, with_data=bool(self.bound))
 
     @cached_property
-    def watched(self) -> bool:
+    def may_be_unresolved(self) -> bool:
         """Whether something may hide between its nodes, or between those of one of its nonlocal terms."""
-        return bool(self.nonlinearities) or any(form.watched for form in self.inner)
+        return bool(self.nonlinearities) or any(form.may_be_unresolved for form in self.inner)
 
     def jacobian_has(self, name: str) -> bool:
         return any(
@@ -127,7 +129,7 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Group:
+class RowGroup:
     """A block of one field's rows: its equation, or, if `axis` is set, constraints along that axis."""
 
     field: str
@@ -135,23 +137,23 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Layout:
+class RowLayout:
     """Every form with the number of the group that each of its expressions adds to."""
 
-    groups: list[Group]
+    groups: list[RowGroup]
     forms: list[tuple[Form, list[int]]]
 
 
 @lru_cache(maxsize=8)
-def lay_out(plan: GridPlan, even: frozenset[str]) -> Layout:
+def row_layout(plan: GridPlan, equispaced: frozenset[str]) -> RowLayout:
     """Constraints along one axis hold at the Gauss points of the axes before it and at all nodes of those after it.
 
-    That gives exactly one row for each node. The `even` axes are periodic by construction, and need none.
+    That gives exactly one row for each node. The `equispaced` axes are periodic by construction, and need none.
     """
-    groups: list[Group] = []
-    by_sites: dict[tuple[tuple[str, Sites], ...], list[tuple[Expr, int]]] = {}
+    groups: list[RowGroup] = []
+    by_sites: dict[tuple[tuple[str, AxisSites], ...], list[tuple[Expr, int]]] = {}
 
-    def add(group: Group, *parts: tuple[Expr, Mapping[str, Sites]]) -> None:
+    def add(group: RowGroup, *parts: tuple[Expr, Mapping[str, AxisSites]]) -> None:
         for expression, sites in parts:
             by_sites.setdefault(tuple(sorted(sites.items())), []).append((expression, len(groups)))
         groups.append(group)
@@ -159,27 +161,27 @@ def lay_out(plan: GridPlan, even: frozenset[str]) -> Layout:
     for name, field in plan.fields.items():
         residual = project_jumps(plan.statement, plan.grid, field.residual)
         if (correction := difference_fluxes(plan.lowered, field.coordinates, field.relation)) != 0:
-            residual = Modelled(residual + correction, residual)
+            residual = InexactJacobian(residual + correction, residual)
         add(
-            Group(name, None),
+            RowGroup(name, None),
             (residual, dict.fromkeys(field.coordinates, GAUSS)),
         )
         for position, axis in enumerate(field.coordinates):
-            if axis in even:
+            if axis in equispaced:
                 continue
             across = dict.fromkeys(field.coordinates[:position], GAUSS)
-            across |= {later: Sites("nodes", field.orders[later]) for later in field.coordinates[position + 1 :]}
+            across |= {later: AxisSites("nodes", field.orders[later]) for later in field.coordinates[position + 1 :]}
             for quantity in field.continuous[axis]:
-                before, after = across | {axis: Sites("before")}, across | {axis: Sites("after")}
-                add(Group(name, axis), (quantity, before), (-quantity, after))
+                before, after = across | {axis: AxisSites("before")}, across | {axis: AxisSites("after")}
+                add(RowGroup(name, axis), (quantity, before), (-quantity, after))
             for end in field.ends[axis]:
-                place = {} if end.place is None else {axis: Sites("point", end.place)}
-                add(Group(name, axis), (end.residual, across | place))
+                place = {} if end.place is None else {axis: AxisSites("point", end.place)}
+                add(RowGroup(name, axis), (end.residual, across | place))
     forms = [
         (Form(plan, [e for e, _ in parts], dict(sites), residuals=True), [g for _, g in parts])
         for sites, parts in by_sites.items()
     ]
-    return Layout(groups, forms)
+    return RowLayout(groups, forms)
 
 
 @lru_cache(maxsize=8)
@@ -194,7 +196,7 @@ def initial_forms(plan: GridPlan) -> list[tuple[str, int, Form]]:
             Form(
                 plan,
                 [project_jumps(plan.statement, plan.grid, value)],
-                {c: Sites("nodes", m) for c, m in plan.fields[name].orders.items()},
+                {c: AxisSites("nodes", m) for c, m in plan.fields[name].orders.items()},
             ),
         )
         for name, order, value in values

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdsl.compiler.grid.blocks import Gather
-from pdsl.compiler.grid.system import System
+from pdsl.compiler.grid.system import GridEquations
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
-from pdsl.numerics.arrays import broadcast, join, like, sum_into, zeros
+from pdsl.numerics.arrays import broadcast, join, like, sum_into
 from pdsl.numerics.banded import Band
 from pdsl.numerics.linear import DENSE_SIZE, Direct, factor_sparse
 
@@ -22,7 +22,7 @@ _HIGHEST_BAND = 100  # beyond this a general sparse solver does better
 
 
 @dataclass(frozen=True)
-class Term:
+class JacobianTerm:
     """One group of rows changes by `coefficient`, which is (batch, *sites), times what `gather` takes."""
 
     group: int
@@ -42,13 +42,13 @@ class Pattern:
     places: Index
 
 
-class Jacobian:
+class GridJacobian:
     """Where the j-th derivative along the march changes by `shift`^j times the state, the matrix is a polynomial.
 
     `inertia` adds a multiple of each field to its own equation.
     """
 
-    def __init__(self, system: System, point: Point) -> None:
+    def __init__(self, system: GridEquations, point: Point) -> None:
         self.system = system
         self.depth = len(point.states)
         self.batch = len(point.states[0])
@@ -62,17 +62,19 @@ class Jacobian:
         return result if self.inertia is None else result + self.system.weighted(self.inertia, states[0])
 
     @cached_property
-    def terms(self) -> list[Term]:
+    def terms(self) -> list[JacobianTerm]:
         """All but the integrals and convolutions."""
         terms = [
-            Term(groups[row], block.gathers[unknown], broadcast(coefficient, (self.batch, *block.shape), self._state))
+            JacobianTerm(
+                groups[row], block.gathers[unknown], broadcast(coefficient, (self.batch, *block.shape), self._state)
+            )
             for part, (block, groups) in zip(self.parts, self.system.blocks)
             for (row, unknown), coefficient in part.coefficients.items()
             if unknown < len(block.gathers)
         ]
         if self.inertia is not None:
             for (group, gather), factor in zip(self.system.own_values, self.inertia):
-                terms.append(Term(group, gather, np.full((self.batch, *self.system.row_shapes[group]), factor)))
+                terms.append(JacobianTerm(group, gather, np.full((self.batch, *self.system.row_shapes[group]), factor)))
         return terms
 
     @cached_property
@@ -84,7 +86,7 @@ class Jacobian:
         """Inverts matrices that have these stored values, as (matrices, entries). Raises LinAlgError."""
         system, pattern = self.system, self.pattern
         where, band = (pattern.rows, pattern.columns), None
-        if len(system.plan.grid) == 1 and not system.mesh.even and system.size > DENSE_SIZE:
+        if len(system.plan.grid) == 1 and not system.mesh.equispaced and system.size > DENSE_SIZE:
             key = ("band", system.plan, self.inertia is None)
             band = system.mesh.remember(key, lambda: Band(*where, system.size, system.partners))
         narrow = band if band and band.height <= _HIGHEST_BAND else None
@@ -100,12 +102,6 @@ class Jacobian:
         products = coefficients[:, pattern.sites] * like(pattern.weights, coefficients)
         return sum_into(places, products, self.depth * count).reshape(self.batch, self.depth, count)
 
-    def dense(self) -> Floats:
-        """The local terms, as (batch, order along the march, rows, columns)."""
-        matrices = zeros((self.batch, self.depth, self.system.size, self.system.size), self._state)
-        matrices[:, :, self.pattern.rows, self.pattern.columns] = self.entries
-        return matrices
-
     def dense_with_nonlocal(self) -> Floats:
         """All terms, as (order along the march, rows, columns)."""
         size = self.system.size
@@ -119,7 +115,7 @@ class Jacobian:
         return matrices
 
 
-def _pattern(system: System, terms: Sequence[Term]) -> Pattern:
+def _pattern(system: GridEquations, terms: Sequence[JacobianTerm]) -> Pattern:
     parts, offset = [], 0
     for term in terms:
         sites, columns, weights = gather_entries(term.gather, system.row_shapes[term.group])

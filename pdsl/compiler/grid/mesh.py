@@ -15,15 +15,15 @@ from pdsl.numerics.polynomials import Nodes, exact_basis, gauss
 from pdsl.numerics.stencils import Circulant, Repeated, Stencil
 
 
-class Sites(NamedTuple):
+class AxisSites(NamedTuple):
     """Places along one axis: the nodes of a field of order `value`, either side of the joints of cells, or a point."""
 
     kind: Literal["nodes", "before", "after", "point"]
     value: float = 0
 
 
-GAUSS = Sites("nodes", 0)
-WITH_ENDS = Sites("nodes", 2)
+GAUSS = AxisSites("nodes", 0)
+WITH_ENDS = AxisSites("nodes", 2)
 Item = TypeVar("Item")
 
 
@@ -38,17 +38,31 @@ def cell_nodes(degree: int, order: int) -> Nodes:
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
-    """`degree` Gauss points in each cell between `edges`, except along the axes that have a number of `even` nodes.
+    """A tensor-product grid, with `degree` Gauss points in each cell between the `edges` of each axis.
 
-    Those are periodic. Their stencils are spectral, or central ones of order `central`.
+    A periodic axis may instead have a number of `equispaced` nodes. Its stencils are then spectral, or central
+    differences of order `central` if that is given.
     """
 
     edges: Mapping[str, Floats]
     degree: int
     periodic: tuple[str, ...] = ()
-    even: Mapping[str, int] = field(default_factory=dict)
+    equispaced: Mapping[str, int] = field(default_factory=dict)
     central: int | None = None
     _made: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def saved(self) -> dict[str, Any]:
+        return {
+            "edges": self.edges,
+            "degree": self.degree,
+            "periodic": self.periodic,
+            "even": self.equispaced,
+            "central": self.central,
+        }
+
+    @classmethod
+    def restored(cls, saved: Mapping[str, Any]) -> "Mesh":
+        return cls(saved["edges"], saved["degree"], tuple(saved["periodic"]), saved["even"], saved["central"])
 
     def remember(self, key: Hashable, make: Callable[[], Item]) -> Item:
         """Keeps something derived from the mesh for as long as the mesh lives."""
@@ -58,42 +72,42 @@ class Mesh:
 
     def axis(self, name: str, order: int) -> Axis:
         """The nodes of a field that has this order along the coordinate."""
-        if name in self.even:
-            return self.remember(name, lambda: FourierAxis(self.edges[name], self.even[name]))
+        if name in self.equispaced:
+            return self.remember(name, lambda: FourierAxis(self.edges[name], self.equispaced[name]))
         return self.remember((name, order), lambda: CellAxis(self.edges[name], cell_nodes(self.degree, order)))
 
-    def points(self, name: str, sites: Sites) -> Floats:
+    def points(self, name: str, sites: AxisSites) -> Floats:
         """Sites on the edge of a cell are moved a hair into it, so that they see that side of a jump."""
         if sites.kind == "point":
             return np.array([float(sites.value)])
-        if name in self.even:
+        if name in self.equispaced:
             return self.axis(name, 0).points
         edges = self.edges[name]
         cells, within = self._layout(name, sites)
-        lower, upper, hair = edges[cells, None], edges[cells + 1, None], nudge(edges[0], edges[-1])
-        return np.clip(lower + (upper - lower) * (np.array(within) + 1) / 2, lower + hair, upper - hair).ravel()
+        lower, upper, inset = edges[cells, None], edges[cells + 1, None], nudge(edges[0], edges[-1])
+        return np.clip(lower + (upper - lower) * (np.array(within) + 1) / 2, lower + inset, upper - inset).ravel()
 
-    def count(self, name: str, sites: Sites) -> int:
-        if sites.kind == "point" or name in self.even:
-            return 1 if sites.kind == "point" else self.even[name]
+    def count(self, name: str, sites: AxisSites) -> int:
+        if sites.kind == "point" or name in self.equispaced:
+            return 1 if sites.kind == "point" else self.equispaced[name]
         cells = len(self.edges[name]) - 1
         return (
             cells * (self.degree + int(sites.value)) if sites.kind == "nodes" else cells - (name not in self.periodic)
         )
 
-    def _layout(self, name: str, sites: Sites) -> tuple[Cells, Nodes]:
+    def _layout(self, name: str, sites: AxisSites) -> tuple[Cells, Nodes]:
         cells = np.arange(len(self.edges[name]) - 1)
         if sites.kind == "nodes":
             return cells, cell_nodes(self.degree, int(sites.value))
         joints = len(cells) - (name not in self.periodic)
         return (cells[:joints], (1.0,)) if sites.kind == "before" else ((cells[:joints] + 1) % len(cells), (-1.0,))
 
-    def stencil(self, name: str, order: int, sites: Sites, derivative: int) -> Stencil:
+    def stencil(self, name: str, order: int, sites: AxisSites, derivative: int) -> Stencil:
         """Takes the nodes of a field of that order to a derivative at the sites."""
         key = (name, order, sites, derivative)
         return self.remember(key, lambda: self._stencil(name, self.axis(name, order), sites, derivative))
 
-    def projection(self, name: str, sites: Sites, finer: "Mesh") -> Stencil:
+    def projection(self, name: str, sites: AxisSites, finer: "Mesh") -> Stencil:
         """Takes values at a finer mesh's Gauss points to those, at the sites, of each cell's nearest polynomial."""
         axis, fine = self.axis(name, 0), finer.axis(name, 0)
         moments = axis.stencil(fine.points).dense.T * fine.quadrature / axis.quadrature[:, None]
@@ -102,10 +116,10 @@ class Mesh:
     def roles(self, name: str, order: int, ends: Sequence[float | None]) -> list[Cells]:
         """Shares out a field's nodes: to its equation, to each quantity that is matched, and to each of its ends."""
         index: Cells = np.arange(self.axis(name, order).size)
-        if name in self.even:
+        if name in self.equispaced:
             return [index]
         index, left = index.reshape(-1, self.degree + order), (order + 1) // 2
-        before, after = (self._layout(name, Sites(side))[0] for side in ("before", "after"))
+        before, after = (self._layout(name, AxisSites(side))[0] for side in ("before", "after"))
         joints = [index[before, -1 - j // 2] if j % 2 else index[after, j // 2] for j in range(order)]
         outer = np.concatenate([index[0, :left], index[-1, left + self.degree :]])
         ranks = np.argsort(np.argsort([np.inf if place is None else place for place in ends]))
@@ -113,9 +127,9 @@ class Mesh:
 
     def interpolation(self, name: str, order: int, source: "Mesh") -> Stencil:
         """Takes the nodes of a field on another mesh to its nodes on this one."""
-        return source.axis(name, order).stencil(self.points(name, Sites("nodes", order)))
+        return source.axis(name, order).stencil(self.points(name, AxisSites("nodes", order)))
 
-    def _stencil(self, name: str, axis: Axis, sites: Sites, derivative: int) -> Stencil:
+    def _stencil(self, name: str, axis: Axis, sites: AxisSites, derivative: int) -> Stencil:
         if isinstance(axis, FourierAxis):
             at_point = sites.kind == "point"
             return axis.stencil(self.points(name, sites), derivative) if at_point else self._circulant(axis, derivative)

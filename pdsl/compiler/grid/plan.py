@@ -198,7 +198,7 @@ def _add_multipliers(
             pin = pins[0]
             residual = placed(statement, pin)
             left = [condition for condition in left if condition is not pin]
-        elif _floats(statement, name):
+        elif _is_free_up_to_a_constant(statement, name):
             pin, residual = (
                 None,
                 JetVariable(name, at=tuple((c, statement.domain[c][0]) for c in sorted(spanned))).symbol,
@@ -213,7 +213,7 @@ def _add_multipliers(
     return multipliers, left
 
 
-def _floats(statement: Statement, field: str) -> bool:
+def _is_free_up_to_a_constant(statement: Statement, field: str) -> bool:
     """Whether adding a constant to the field changes nothing."""
     for relation in statement.relations:
         values = [jet.symbol for jet in jet_variables(relation.residual) if jet.field == field and not jet.derivative]

@@ -123,10 +123,10 @@ class ProductRule:
         """The moments by a fixed rule, and on which panels that is not good enough."""
         (kernel, check), (nodes, shares) = self._compiled, gauss(_POINTS)
         start, end, middle, half = (panels[name.name][:, None] for name in (_START, _END, _MIDDLE, _HALF))
-        unit, hair = np.array([-1, *nodes, 1]), nudge(*self.statement.domain[self.along])
+        unit, inset = np.array([-1, *nodes, 1]), nudge(*self.statement.domain[self.along])
         places = start + (end - start) * (unit + 1) / 2
-        places[:, 0] += hair
-        places[:, -1] -= hair
+        places[:, 0] += inset
+        places[:, -1] -= inset
         inputs = [places, *(panels[name][:, None] for name in self._coordinates)]
         varied = {name: panels[name][:, None] for name in self.statement.parameters if name in panels}
         values = kernel(*inputs, parameters=varied)[0]

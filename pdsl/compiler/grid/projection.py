@@ -28,8 +28,8 @@ Projected = sympy.Function("Projected")
 
 Difference = sympy.Function("Difference")
 """`Difference(e, x)`: the derivative of the polynomial through the values of `e` at a cell's nodes."""
-Modelled = sympy.Function("Modelled")
-"""`Modelled(e, model)`: `e`, with the Jacobian of a model that differs from it only by the grid's error."""
+InexactJacobian = sympy.Function("InexactJacobian")
+"""`InexactJacobian(e, model)`: `e`, with the Jacobian of a model that differs from it only by the grid's error."""
 
 
 def difference_fluxes(statement: Statement, grid: Sequence[str], equation: Relation) -> Expr:
@@ -58,7 +58,7 @@ def project_jumps(statement: Statement, grid: Sequence[str], expression: Expr) -
 
 def sampling_mesh(statement: Statement, mesh: Mesh, term: Expr) -> Mesh:
     """The mesh with the rows and columns of cells that a jump passes through cut as finely as is affordable."""
-    names = [name for name in mesh.edges if name not in mesh.even]
+    names = [name for name in mesh.edges if name not in mesh.equispaced]
     found = switches(statement, term)
     moving = any(switch.depends_on - set(names) for switch in found)
     cut = np.full([len(mesh.edges[name]) - 1 for name in names], moving)
@@ -75,9 +75,9 @@ def sampling_mesh(statement: Statement, mesh: Mesh, term: Expr) -> Mesh:
 
 def _switching_cells(statement: Statement, mesh: Mesh, found: Sequence[Switch], names: Sequence[str]) -> Flags:
     """The cells within which one of the terms may switch, by enclosures of their levels."""
-    hairs = [nudge(*statement.domain[name]) for name in names]
-    lower = np.ix_(*(mesh.edges[name][:-1] + hair for name, hair in zip(names, hairs)))
-    upper = np.ix_(*(mesh.edges[name][1:] - hair for name, hair in zip(names, hairs)))
+    insets = [nudge(*statement.domain[name]) for name in names]
+    lower = np.ix_(*(mesh.edges[name][:-1] + inset for name, inset in zip(names, insets)))
+    upper = np.ix_(*(mesh.edges[name][1:] - inset for name, inset in zip(names, insets)))
     levels = Kernel(statement, [switch.level for switch in found], [*map(symbol, names)])
     cut = np.zeros([part.size for part in lower], bool)
     with np.errstate(all="ignore"):

@@ -6,7 +6,7 @@ from pdsl.compiler.explicit_form import solved_for_rates
 from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.mesh import GAUSS
-from pdsl.compiler.grid.system import System
+from pdsl.compiler.grid.system import GridEquations
 from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.point import Point
 from pdsl.kernel.evaluator import Array
@@ -16,7 +16,7 @@ from pdsl.numerics import arrays
 class Rates:
     """Call it with the state and its lower derivatives, each as (batch, unknowns), for the derivative of each."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: GridEquations) -> None:
         expressions = list(solved_for_rates(system.plan).values())
         if any(group.axis for group in system.layout.groups):
             raise Unsupported("explicit steps need a smooth periodic problem, since boundary stencils are stiff")

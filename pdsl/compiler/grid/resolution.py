@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pdsl.compiler.discontinuities.breaks import nudge
 from pdsl.compiler.grid.blocks import Block, unit_rule
-from pdsl.compiler.grid.mesh import GAUSS, Sites, cell_nodes
+from pdsl.compiler.grid.mesh import GAUSS, AxisSites, cell_nodes
 from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
@@ -20,7 +20,7 @@ from pdsl.numerics.polynomials import Nodes, exact_basis
 _NO_STEP = (0.0,)
 _STEP_START = -1 + 1e-9  # a hair into the step, so as to be on its own side of a break
 _BESIDE = 1e-9  # of half a cell from its end: a peak is as high there as at the end, and a pole is not
-_TOWERING = 100.0  # times its values at the nodes: more than extrapolation makes of a smooth term, or of noise
+_PEAK_FACTOR = 100.0  # times its values at the nodes: more than extrapolation makes of a smooth term, or of noise
 _POLE_GROWTH = 4.0  # from beside the end to the end itself
 
 Unresolved = dict[str, NDArray[np.bool_]]
@@ -37,11 +37,11 @@ class _Line(NamedTuple):
 def unresolved_cells(blocks: Iterable[Block], point: Point, stages: Nodes = _NO_STEP) -> Unresolved:
     """The cells to cut, by coordinate. A step counts as one cell of the march, whose `stages` are the point's batch.
 
-    The batch may hold several steps. An evenly spaced axis counts as one cell too.
+    The batch may hold several steps. An equispaced axis counts as one cell too.
     """
     found: Unresolved = {}
     for outer in blocks:
-        for block, inputs in outer.watched(point):
+        for block, inputs in outer.inputs_to_check(point):
             values = _by_step(block, inputs, stages)
             for name, cut in _peaks_at_the_ends(block, values, stages):
                 if block.mesh is outer.mesh or name not in block.mesh.edges:
@@ -82,18 +82,18 @@ def _peaks_at_the_ends(block: Block, values: list[Array], stages: Nodes) -> Iter
     """Where a term such as exp(-u/1e-6) has died away by the first node, although it only ever falls."""
     form, mesh = block.form, block.mesh
     stepping = stages[0] > _STEP_START and not form.plan.ramps  # the stepper itself finds the ends of a ramp
-    if form.plan.march and stepping and _towers(block, values, 1, stages, -1.0):
+    if form.plan.march and stepping and _peaks_at(block, values, 1, stages, -1.0):
         yield form.plan.march.coordinate, np.ones(1, bool)
     along = [name if form.sites.get(name) == GAUSS else None for name in form.plan.grid]
     for axis, name in enumerate([*along, *(name for _, name in form.bound)], 2):
-        for end in (-1.0, 1.0) if name and name not in mesh.even else ():
-            if name and _towers(block, values, axis, cell_nodes(mesh.degree, 0), end):
+        for end in (-1.0, 1.0) if name and name not in mesh.equispaced else ():
+            if name and _peaks_at(block, values, axis, cell_nodes(mesh.degree, 0), end):
                 cut = np.zeros(len(mesh.edges[name]) - 1, bool)
                 cut[-1 if end > 0 else 0] = True
                 yield name, cut
 
 
-def _towers(block: Block, values: list[Array], axis: int, nodes: Nodes, end: float) -> bool:
+def _peaks_at(block: Block, values: list[Array], axis: int, nodes: Nodes, end: float) -> bool:
     """Whether at that end a term is far larger than at any node of its cell, and yet has no pole."""
     if all(part.shape[axis] == 1 for part in values):
         return False
@@ -106,7 +106,7 @@ def _towers(block: Block, values: list[Array], axis: int, nodes: Nodes, end: flo
         ):
             if np.ndim(term) and term.shape[-1] > 1:
                 at_end, beside, at_nodes = np.abs(term[..., 0]), np.abs(term[..., 1]), np.abs(term[..., 2:]).max()
-                if np.any((beside > _TOWERING * at_nodes) & (at_end < _POLE_GROWTH * beside)):
+                if np.any((beside > _PEAK_FACTOR * at_nodes) & (at_end < _POLE_GROWTH * beside)):
                     return True
     return False
 
@@ -128,7 +128,7 @@ def _on_lines(block: Block, values: list[Array], stages: Nodes) -> tuple[list[Ar
         if name is None:
             lines[axis] = _Line(None, unit_rule(mesh)[0], np.zeros(shape[axis], np.intp))
             continue
-        extend = _around_the_period if name in mesh.even else _to_the_ends
+        extend = _around_the_period if name in mesh.equispaced else _to_the_ends
         values, lines[axis] = extend(block, values, axis, name, sites)
         if symbol(variable) in read:  # exactly, so that no end strays across a break
             across = [-1 if other == axis else 1 for other in range(len(shape))]
@@ -152,20 +152,24 @@ def _from_the_start(values: list[Array], stages: Nodes) -> tuple[list[Array], Fl
     ], positions
 
 
-def _to_the_ends(block: Block, values: list[Array], axis: int, name: str, sites: Sites) -> tuple[list[Array], _Line]:
+def _to_the_ends(
+    block: Block, values: list[Array], axis: int, name: str, sites: AxisSites
+) -> tuple[list[Array], _Line]:
     edges, nodes = block.mesh.edges[name], cell_nodes(block.mesh.degree, int(sites.value))
     positions = block.mesh.points(name, sites)
-    cells, hair = np.arange(len(positions)) // len(nodes), nudge(edges[0], edges[-1])
+    cells, inset = np.arange(len(positions)) // len(nodes), nudge(edges[0], edges[-1])
     if nodes[0] > -1:
         values = [_joined(_extrapolated(part, axis, nodes, -1.0), part, axis=axis) for part in values]
-        positions, cells = np.append(edges[0] + hair, positions), np.append(0, cells)
+        positions, cells = np.append(edges[0] + inset, positions), np.append(0, cells)
     if nodes[-1] < 1:
         values = [_joined(part, _extrapolated(part, axis, nodes, 1.0), axis=axis) for part in values]
-        positions, cells = np.append(positions, edges[-1] - hair), np.append(cells, cells[-1])
+        positions, cells = np.append(positions, edges[-1] - inset), np.append(cells, cells[-1])
     return values, _Line(name, positions, cells)
 
 
-def _around_the_period(block: Block, values: list[Array], axis: int, name: str, _: Sites) -> tuple[list[Array], _Line]:
+def _around_the_period(
+    block: Block, values: list[Array], axis: int, name: str, _: AxisSites
+) -> tuple[list[Array], _Line]:
     positions = block.mesh.points(name, GAUSS)
     positions = np.append(positions, positions[0] + np.ptp(block.mesh.edges[name]))
     values = [_joined(part, part.take([0], axis) if part.shape[axis] > 1 else None, axis=axis) for part in values]

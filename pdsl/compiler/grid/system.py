@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from pdsl.compiler.grid.blocks import Block, Gather
-from pdsl.compiler.grid.forms import Form, initial_forms, lay_out
+from pdsl.compiler.grid.forms import Form, initial_forms, row_layout
 from pdsl.compiler.grid.mesh import GAUSS, Mesh
 from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.point import Point
@@ -19,23 +19,18 @@ from pdsl.language.symbols import JetVariable
 from pdsl.numerics.arrays import slices, zeros
 
 
-def count_unknowns(plan: GridPlan, mesh: Mesh) -> int:
-    return sum(prod(mesh.axis(*item).size for item in field.orders.items()) for field in plan.fields.values())
-
-
-class System:
+class GridEquations:
     """The unknowns are the values at each field's nodes, one field after another."""
 
     def __init__(self, plan: GridPlan, mesh: Mesh) -> None:
         self.plan, self.mesh = plan, mesh
-        self.layout = lay_out(plan, frozenset(mesh.even))
+        self.layout = row_layout(plan, frozenset(mesh.equispaced))
         self.axes: dict[str, list[Axis]] = {
             name: [mesh.axis(*item) for item in field.orders.items()] for name, field in plan.fields.items()
         }
         self.shapes = {name: tuple(axis.size for axis in axes) for name, axes in self.axes.items()}
         self.columns: Mapping[str, slice] = dict(zip(self.shapes, slices(map(prod, self.shapes.values()))))
-        self._counts = np.array([prod(shape) for shape in self.shapes.values()])
-        self.size = count_unknowns(plan, mesh)
+        self.size = sum(map(prod, self.shapes.values()))
         self.linear = all(form.linear for form, _ in self.layout.forms)
         self.has_nonlocal = any(
             column >= len(form.jet_variables) for form, _ in self.layout.forms for _, column in form.partials
@@ -61,13 +56,13 @@ class System:
         return slices(map(prod, self.row_shapes))
 
     @cached_property
-    def watched(self) -> list[Block]:
+    def blocks_to_check(self) -> list[Block]:
         """The blocks for `unresolved_cells` to look at. A polynomial problem has none."""
-        return [block for block, _ in self.blocks if block.form.watched]
+        return [block for block, _ in self.blocks if block.form.may_be_unresolved]
 
     @cached_property
-    def initial_watched(self) -> list[Block]:
-        return [Block(form, self.mesh, self.columns) for *_, form in initial_forms(self.plan) if form.watched]
+    def initial_blocks_to_check(self) -> list[Block]:
+        return [Block(form, self.mesh, self.columns) for *_, form in initial_forms(self.plan) if form.may_be_unresolved]
 
     def residual(self, point: Point) -> Array:
         return self.collect([block.values(point) for block, _ in self.blocks], point.states[0])
@@ -143,7 +138,7 @@ class System:
     def field(self, state: Floats, name: str) -> GridField:
         return GridField(self.plan.fields[name].coordinates, self.axes[name], state[self.columns[name]])
 
-    def transfer(self, states: Floats, other: "System") -> Floats:
+    def transfer(self, states: Floats, other: "GridEquations") -> Floats:
         """Interpolates (batch, unknowns) from another mesh to this one."""
         parts = []
         for name, field in self.plan.fields.items():
@@ -160,20 +155,3 @@ class System:
         for axes in self.axes.values():
             parts.append(np.ravel(prod(np.ix_(*(axis.shares for axis in axes)), start=np.ones(()))))
         return np.concatenate(parts)
-
-    @cached_property
-    def starts(self) -> np.ndarray:
-        return np.array([columns.start for columns in self.columns.values()])
-
-    def means(self, states: Floats) -> Floats:
-        """The mean over the batch and the grid, for each field."""
-        return np.add.reduceat(states.sum(axis=0) * self.shares, self.starts) / len(states)
-
-    def norms(self, states: Floats) -> Floats:
-        """The RMS over the batch and the grid, for each field."""
-        return np.sqrt(self.means(states * states))
-
-    def spread(self, by_field: Floats | Mapping[str, float]) -> Floats:
-        """Repeats one number per field for each of its unknowns."""
-        values = [by_field.get(name, 0.0) for name in self.columns] if isinstance(by_field, Mapping) else by_field
-        return np.repeat(values, self._counts)

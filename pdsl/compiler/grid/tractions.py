@@ -10,16 +10,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 
-import numpy as np
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.enclosure.identities import are_identical
 from pdsl.compiler.grid.plan import GridPlan
-from pdsl.kernel.evaluator import Kernel
-from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, partial, symbol
-
-_GENERIC = 0.381966  # share of each interval; a choice that is wrong there costs accuracy, and never consistency
 
 
 @lru_cache(maxsize=8)
@@ -57,7 +53,11 @@ def _tangential(plan: GridPlan, name: str, across: str, along: str) -> Expr | No
         if outward[name] == 0 or not any(sideways.values()) or any(map(_varies_with_the_solution, every)):
             continue
         factor = normal[name] / outward[name]
-        if _agree(plan.statement, [*normal.values()], [factor * part for part in outward.values()]):
+        box = {symbol(coordinate): ends for coordinate, ends in plan.statement.domain.items()}
+        if all(
+            are_identical(plan.statement, normal[field] * outward[name], normal[name] * outward[field], box)
+            for field in normal
+        ):
             return sympy.Add(*_terms({field: mixed[field] - factor * sideways[field] for field in mixed}, across))
     return None
 
@@ -73,9 +73,3 @@ def _terms(coefficients: dict[str, Expr], axis: str) -> Iterator[Expr]:
 
 def _varies_with_the_solution(coefficient: Expr) -> bool:
     return bool(jet_variables(coefficient) or nonlocal_terms(coefficient))
-
-
-def _agree(statement: Statement, first: list[Expr], second: list[Expr]) -> bool:
-    point = [np.float64(lower + _GENERIC * (upper - lower)) for lower, upper in statement.domain.values()]
-    values = np.array(Kernel(statement, first + second, [*map(symbol, statement.domain)])(*point), float)
-    return bool(np.allclose(values[: len(first)], values[len(first) :], rtol=1e-9, atol=0))
