@@ -338,3 +338,24 @@ def test_learn_diffusivity():
 
     expected = integrated(rates, start.ravel(), [0.2], "RK45", 1e-6).reshape(start.shape)
     assert run["u"].isel(t=-1).transpose("x", "y").values == approx(expected, abs=2e-3)
+
+
+def test_strip_with_a_hole():
+    """Howland's series gives a stress concentration of 3.14 to three figures (Phil. Trans. R. Soc. A 229, 1930)."""
+    pytest.importorskip("ngsolve")
+    assert float(solved("strip_with_a_hole")["S[x, x]"].max()) == approx(3.14 * 100e6, rel=5e-3)
+
+
+@pytest.mark.slow
+def test_flow_past_a_cylinder():
+    """The drag and the difference of pressure are those of Nabh's thesis (Heidelberg, 1998)."""
+    pytest.importorskip("ngsolve")
+    solution = solved("flow_past_a_cylinder", 1e-3)
+    assert float(solution["-500*integral(dot(S, normal)[x] on cylinder)"].read()) == approx(5.579535, abs=1e-3)
+    assert float(solution["p(0.15, 0.2) - p(0.25, 0.2)"].read()) == approx(0.117520, abs=1e-4)
+
+
+def test_round_inclusion():
+    """Inside the rod the gradient is uniform, and 2/(1 + 40) of that far away (Maxwell)."""
+    pytest.importorskip("ngsolve")
+    assert solved("round_inclusion")["T_x"](x=0.001, y=0.002) == approx(1000 * 2 / 41, rel=1e-4)

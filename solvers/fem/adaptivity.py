@@ -76,8 +76,8 @@ def refined_recipe(mesh: RefinedMesh, indicators: Floats) -> MeshRecipe | None:
     depth = mesh.depths(np.array([indicators.argmax()]))[0]
     if depth > _innermost_depth(recipe):
         return replace(recipe, layers=recipe.layers + _LAYER_STEP[mesh.dimension])
-    # Bisection does not make the layers of a boundary any less steep.
-    is_in_a_layer = bool(recipe.walls) and depth > _innermost_depth(replace(recipe, layers=1))
+    # Bisecting its parent would leave a layer as steep as it is.
+    is_in_a_layer = mesh.dimension == 2 and depth > _innermost_depth(replace(recipe, layers=1))
     is_widespread = len(np.unique(mesh.parents(marked))) > _WIDESPREAD[mesh.dimension] * mesh.parent_count
     if (is_widespread or is_in_a_layer) and recipe.order < _WORTHWHILE_ORDER[mesh.dimension] + 2 * is_in_a_layer:
         return replace(recipe, order=recipe.order + 1)

@@ -21,6 +21,7 @@ from pdsl.solvers.fem.space import ProductSpace
 # Nitsche's method is stable once its penalty exceeds the constant of the inverse trace inequality, which is below
 # 3 (degree + 1)^2 / height for a simplex. The rest is a margin for curved and graded cells.
 _NITSCHE = 30
+_EXTRA_DEGREE = 2  # of a rule, beyond that of two shape functions. It allows for the data, but is dear in a volume.
 _ELEMENT_TYPES = ("SEGM", "TRIG", "QUAD", "TET", "PRISM", "HEX", "PYRAMID")
 
 
@@ -36,12 +37,9 @@ class FormContext:
 
     @cached_property
     def rules(self) -> dict[Any, Any]:
-        """The same for residuals and Jacobians, so that each is the other's exact derivative.
-
-        Two more degrees than products of two shape functions need allow for the data, where they are cheap.
-        """
+        """The same for residuals and Jacobians, so that each is the other's exact derivative."""
         mesh = self.space.mesh
-        degree = 2 * mesh.recipe.order + (2 if mesh.dimension < 3 else 0)
+        degree = 2 * mesh.recipe.order + (_EXTRA_DEGREE if mesh.dimension < 3 else 0)
         types = [getattr(ngsolve, name) for name in _ELEMENT_TYPES[: (1, 3, 7)[mesh.dimension - 1]]]
         return {kind: ngsolve.IntegrationRule(kind, degree) for kind in types}
 
@@ -86,7 +84,7 @@ class Integral:
             return 0.0
         counting = ngsolve.NumberSpace(self._mesh.source)
         form = ngsolve.LinearForm(counting)
-        form += (self._measure * self._translate(expression)).Compile() * counting.TestFunction() * self._dx
+        form += (self._measure * self._translate(expression)).Compile() * counting.TestFunction() * self._dx_alone
         return float(form.Assemble().vec[0])
 
     def update_active_cells(self) -> bool:
@@ -115,10 +113,18 @@ class Integral:
 
     @cached_property
     def _dx(self) -> Any:
+        return self._differential(_EXTRA_DEGREE)
+
+    @cached_property
+    def _dx_alone(self) -> Any:
+        """With no shape function to set the degree of a surface's rule."""
+        return self._differential(2 * self._mesh.recipe.order + _EXTRA_DEGREE)
+
+    def _differential(self, extra_degree: int) -> Any:
         integrand = self.integrand
         region = self._mesh.region(integrand.regions, is_surface=integrand.sign is not None)
         if integrand.sign is not None:
-            return ngsolve.ds(region, skeleton=self._is_on_cells, bonus_intorder=2)
+            return ngsolve.ds(region, skeleton=self._is_on_cells, bonus_intorder=extra_degree)
         only = {} if self._active is None else {"definedonelements": self._active}
         return ngsolve.dx(region, intrules=self._context.rules, **only)
 

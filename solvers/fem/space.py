@@ -62,13 +62,16 @@ class ProductSpace:
         """Which rows hold a condition on values, in place of an equation."""
         flags = np.zeros(self.size, bool)
         for integrand in self.form.constraints:
-            region = self.mesh.region(integrand.regions, is_surface=True)
             for test in integrand.terms:
-                basis = self.bases[test.field]
-                patch = basis.patches[integrand.inside]
-                start = self.columns[test.field].start + basis.offsets[patch]
-                flags[start + np.flatnonzero(list(basis.spaces[patch].GetDofs(region)))] = True
+                flags[self.unknowns_on(integrand.regions, test.field, integrand.inside)] = True
         return flags
+
+    def unknowns_on(self, pieces: tuple[str, ...], name: str, subdomain: int) -> Indices:
+        """The unknowns of a field, in the patch of a subdomain, whose functions reach these pieces."""
+        basis = self.bases[name]
+        patch = basis.patches[subdomain]
+        reached = basis.spaces[patch].GetDofs(self.mesh.region(pieces, is_surface=True))
+        return np.asarray(self.columns[name].start + basis.offsets[patch] + np.flatnonzero(list(reached)))
 
     def with_form(self, form: WeakForm) -> "ProductSpace":
         """The same space for a form that differs only in the values of its parameters."""
