@@ -38,7 +38,7 @@ class ParameterEstimate:
     lower: float = -math.inf
     upper: float = math.inf
     logarithmic: bool = False
-    sides: tuple[float, float] = (1.0, 1.0)  # the shares of the error that apply below and above
+    sides: tuple[float, float] = (1.0, 1.0)  # the multiples of the error that apply below and above
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """Within the range, and reckoned in the logarithm if the range spans decades."""

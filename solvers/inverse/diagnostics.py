@@ -73,9 +73,7 @@ def diagnose(
         notes += _notes_on_rivals(best, others, estimates)
     if final and not faults:
         for name, profile in wide_profiles(best, estimates, root).items():
-            stderr = estimates[name].stderr * profile.widening
-            estimates[name] = replace(estimates[name], stderr=stderr, sides=profile.sides)
-            root[best.problem.space.columns[name]] *= profile.widening
+            estimates[name] = replace(estimates[name], sides=profile.sides)
             notes.append(profile.note(name))
     misfit = best.problem.likelihood.misfit(best.prediction.fitted, best.dof).ratio
     return FitResult(

@@ -180,7 +180,7 @@ class Likelihood:
     def autocorrelation(self, fitted: Floats, dof: float) -> Autocorrelation:
         standardised = self.standardised(fitted, dof)
         runs = [standardised[order] for order, (observed, _) in zip(self.in_order, self.blocks) if observed.points]
-        squares = max(standardised @ standardised, _LEAST_VARIANCE * len(standardised))
+        squares = max(float(standardised @ standardised), _LEAST_VARIANCE * len(standardised))
         correlation = float(sum(run[1:] @ run[:-1] for run in runs) / squares)
         return Autocorrelation(correlation, correlation * sum(len(run) - 1 for run in runs) ** 0.5)
 

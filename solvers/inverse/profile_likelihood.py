@@ -34,14 +34,13 @@ class ProfileInterval:
 
     ends: tuple[float, float]
     closed: tuple[bool, bool]  # an open end is only the farthest value that was tried
-    widening: float  # of the standard error, so that its interval holds both ends
-    sides: tuple[float, float]  # the shares of that error that reach each end
+    sides: tuple[float, float]  # the multiples of the standard error that reach each end
 
     def note(self, name: str) -> str:
         lower, upper = (f"{end:.3g}{'' if closed else ' or beyond'}" for end, closed in zip(self.ends, self.closed))
         return (
             f"the readings are far from linear in {name}, and at 95% they allow {lower} to {upper}. "
-            "Its error is widened to cover that."
+            "Go by its interval, and not by its error."
         )
 
 
@@ -70,10 +69,12 @@ def wide_profiles(
         ends, closed = zip(*(_end(best, index, side * trace, estimate.freedom) for side in (-1, 1)))
         value = estimate.value
         reaches = [value * abs(np.log(end / value)) if estimate.logarithmic else abs(end - value) for end in ends]
-        widening = float(max(reaches) / (quantile(_LEVEL, estimate.freedom) * estimate.stderr))
-        if widening > _APART:
-            below, above = (float(reach / max(reaches)) if shut else 1.0 for reach, shut in zip(reaches, closed))
-            found[name] = ProfileInterval(ends, closed, widening, (below, above))
+        below, above = (float(reach / (quantile(_LEVEL, estimate.freedom) * estimate.stderr)) for reach in reaches)
+        widest = max(below, above)
+        if widest > _APART:  # an open end lies at least as far out as the other
+            found[name] = ProfileInterval(
+                ends, closed, (below if closed[0] else widest, above if closed[1] else widest)
+            )
     return found
 
 

@@ -28,7 +28,7 @@ def test_an_interval_covers_a_lopsided_likelihood(tmp_path):
     upper = brentq(lambda k: np.linalg.norm(5 - 5 * np.exp(-k * t) - y) / 0.05 - 1.96, 3.7, 50)
     k = solution.parameters["k"]
     assert k.interval(0.95)[1] == pytest.approx(upper, rel=0.05) and "far from linear in k" in solution.fit.notes[0]
-    assert solution.fit.covariance[0, 0] == pytest.approx(k.stderr**2)
+    assert k.stderr == pytest.approx(0.05 / np.linalg.norm(5 * t * np.exp(-3.7 * t)), rel=0.02)
     lower = brentq(lambda k: np.linalg.norm(5 - 5 * np.exp(-k * t) - y) / 0.05 - 1.96, 0.1, 3.7)
     solution.save(tmp_path / "fit.nc")
     assert load(tmp_path / "fit.nc").parameters["k"].interval(0.95)[0] == pytest.approx(lower, rel=0.05)
