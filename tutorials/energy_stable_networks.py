@@ -82,7 +82,7 @@ def draw_maps(truth, frames, path):
 
 
 def step_study(quick, output):
-    """Forward Euler on a lattice, whose own error is far below that of the steps."""
+    """Forward Euler on a tensor-product basis, whose own error is far below that of the steps."""
     axes = [AXIS, np.linspace(0, 2, 81)]
     truth = STEEP.solve(tol=1e-7).fields["u"].on_grid(axes)
     rows, records = [], {}

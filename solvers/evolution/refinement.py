@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.evolution.ansatz import ansatz
 from pdsl.compiler.evolution.form import EvolutionForm
 from pdsl.compiler.gradient_flow import NotAGradientFlow, gradient_flow
@@ -116,12 +117,13 @@ def passes(form: EvolutionForm, options: Ednn, task: Task) -> Candidates:
         scales = seen
         longest = min(longest, duration) / (2 if is_euler else 1)
         finer = _PendingMarch(job, architecture.restored(run.layout).finer(aim), aim, longest, scales, memo)
-        error = yield Candidate(run.fields, partial(finer.check_on, run, change), run.details)
+        defects: list[Defect] = []
+        error = yield Candidate(run.fields, partial(finer.check_on, run, change), run.details, revisit=defects.extend)
         fruitless = 0 if error < _PROGRESS * best else fruitless + 1
         best = float(np.fmin(best, error))
         if fruitless < _FRUITLESS_PASSES:
             run = finer.result
-            change = finer.change
+            change = nan if defects else finer.change  # two runs that missed something alike show no rate
     advice = "Choose wider layers, or leave them out" if options.layers else "Use method 'fd'"
     raise Stalled(f"Finer runs no longer lower the error. {advice}.{looser_tol(best)}")
 

@@ -15,7 +15,7 @@ from typing import Self
 import numpy as np
 
 from pdsl.compiler.residuals.batch import CollocationBatch, LinearisedResidual
-from pdsl.solvers.base import OutOfTime, Task
+from pdsl.solvers.base import Task
 from pdsl.solvers.neural.collocation import AdaptiveCollocation, worst_relation
 from pdsl.solvers.neural.gauss_newton import ROUGH, GaussNewton, GaussNewtonStep
 from pdsl.solvers.neural.model import Model
@@ -71,14 +71,6 @@ class EnrichmentResult:
     is_flat: bool = False  # the residual lies all over, and has not halved since the first rounds
 
 
-class OutOfTimeAndUnits(OutOfTime):
-    """The time ran out in a fit whose residual fell too slowly to reach its target with all the units it may have."""
-
-    def __init__(self, fit: EnrichmentResult) -> None:
-        super().__init__()
-        self.fit = fit
-
-
 @dataclass(frozen=True)
 class UnitBudget:
     """Counts of units. Beyond `comfortable` a fit gives up if many of them resolve the coordinate `along`.
@@ -118,7 +110,7 @@ class GreedyEnrichment:
         self._points = collocation
         self._task = task
         self.missed_peaks = 0  # how often a fit that seemed done had passed one by
-        self._best: EnrichmentResult | None = None
+        self.best: EnrichmentResult | None = None  # so far, for a caller whose fit is cut short
         self._rounds: list[tuple[int, float]] = []  # the number of units in each, and the best residual so far
 
     @property
@@ -130,21 +122,11 @@ class GreedyEnrichment:
         """The model after one step with the units as they are."""
         return GaussNewton(self._points, target, self._task.check_deadline).solved(model)
 
-    def fit(
-        self, model: Model, target: float, budget: UnitBudget, keep: Callable[[Model], None] | None = None
-    ) -> EnrichmentResult:
-        """The best model that rounds of growth reach on the way to the target. `keep` is handed that of each round."""
-        self._best = None
-        self._rounds = []
-        try:
-            return self._fit(model, target, budget, keep)
-        except OutOfTime:
-            if self._best and budget.is_large(self._best.model) and self._forecast(budget.most) > target:
-                raise OutOfTimeAndUnits(self._best) from None
-            raise
+    def forecast(self, units: int) -> float:
+        """The residual that the last fit would have with that many units, at its rate since they last doubled.
 
-    def _forecast(self, units: int) -> float:
-        """The residual with that many units, if it falls by the same power of them as since they last doubled."""
+        The rate is a power of the units. Before they have doubled there is none, and the forecast is a hopeful 0.
+        """
         count, residual = self._rounds[-1]
         earlier = [(fewer, higher) for fewer, higher in self._rounds if 2 * fewer <= count]
         if not earlier:
@@ -152,10 +134,15 @@ class GreedyEnrichment:
         fewer, higher = earlier[-1]
         return residual * (count / units) ** (log(higher / residual) / log(count / fewer))
 
-    def _fit(
-        self, model: Model, target: float, budget: UnitBudget, keep: Callable[[Model], None] | None
+    def fit(
+        self, model: Model, target: float, budget: UnitBudget, keep: Callable[[Model], None] | None = None
     ) -> EnrichmentResult:
-        """The rounds of `fit`: each tests the model on fresh points, decides whether to stop, and takes a step."""
+        """The best model that rounds of growth reach on the way to the target. `keep` is handed that of each round.
+
+        A round tests the model on fresh points, decides whether to stop, and takes a step.
+        """
+        self.best = None
+        self._rounds = []
         points = self._points
         newton = GaussNewton(points, target, self._task.check_deadline)
         best = EnrichmentResult(model, inf, Termination.DIVERGED, "")
@@ -172,7 +159,7 @@ class GreedyEnrichment:
             if missed:  # all earlier residuals were too low
                 best = replace(best, residual=inf)
                 self._rounds = []
-                self._best = None
+                self.best = None
                 self.missed_peaks += 1
                 # Among scattered points, a step finds it cheaper to move a high peak off them than to follow it.
                 if self.missed_peaks > _MOST_MISSES or (size > _HIGH and len(points.statement.domain) > 1):
@@ -184,7 +171,7 @@ class GreedyEnrichment:
             if size < best.residual:
                 worst = worst_relation(batch, linear)
                 best = EnrichmentResult(model, size, Termination.MET, worst, is_flat=_is_spread(batch, linear))
-            self._best = best
+            self.best = best
             self._rounds.append((count, best.residual))
             history = [residual for _, residual in self._rounds]
             if outcome := Termination.MET if size <= aim else self._reason_to_stop(model, history, budget, setbacks):

@@ -28,7 +28,6 @@ from pdsl.solvers.neural.enrichment import (
     NEAR_ROUNDING,
     EnrichmentResult,
     GreedyEnrichment,
-    OutOfTimeAndUnits,
     Termination,
     UnitBudget,
 )
@@ -251,11 +250,15 @@ class WindowMarch:
             model = window.model or self._first_model(collocation, schedule.done)
             model = replace(model, base=base_after(self._base, schedule.done))
             return enrichment, enrichment.fit(model, target, budget, keep)
-        except OutOfTime as late:
+        except OutOfTime:
             if self.obstacle:
                 raise self.obstacle from None
-            if isinstance(late, OutOfTimeAndUnits) and not self._along:
-                raise self._stall(late.fit, window, divisible=False) from None
+            if not (best := enrichment.best) or not budget.is_large(best.model):
+                raise
+            # Only a shorter window could still help a march, and only more units a steady problem.
+            halving_fails = best.residual > schedule.control.record and schedule.control.idle_work > 0
+            if halving_fails if self._along else enrichment.forecast(budget.most) > target:
+                raise self._stall(best, window, divisible=True) from None
             raise
 
     def _keep(self, memo: Memo, schedule: WindowSchedule, model: Model | None = None) -> None:

@@ -33,6 +33,7 @@ def linear(kernel, u):
     return np.fft.irfft(KERNELS[kernel] * np.fft.rfft(u))
 
 
+@pytest.mark.slow
 @settings(max_examples=16, deadline=None, derandomize=True, database=None)
 @given(
     force=st.sampled_from(list(POTENTIALS)),
@@ -72,6 +73,7 @@ def test_no_step_raises_the_modified_energy(force, kernel, start, step, stepper)
         assert np.abs(modified - energy).max() < share * (energy[0] - energy[-1])
 
 
+@pytest.mark.slow
 def test_sav_finishes_where_plain_euler_blows_up():
     with pytest.raises(pdsl.ConvergenceError, match="Forward Euler became unstable"):
         STEEP.solve(Ednn(stepper="euler", step=0.25), tol=1e-2)
@@ -96,6 +98,7 @@ def test_the_energy_counts_a_robin_wall_as_the_grid_does():
     assert ours["energy"] == pytest.approx(np.interp(ours["times"], theirs["times"], theirs["energy"]), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_auxiliary_variable_does_not_depend_on_units():
     def drift(length, end, size):
         details = one_run(slab(length, end, size), EdnnSav(stepper="euler", step=end / 400), tol=1e-2).details

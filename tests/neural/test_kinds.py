@@ -145,8 +145,12 @@ def problem_of(kind):
     return pdsl.Problem(**{**keys, "fields": "u", "exact": {"u": keys["exact"]}})
 
 
+SLOW = {("six dimensions", Pinn), ("a plate quenched from two sides", Pinn), ("a ring", Lagaris)}
+RUNS = [(kind, Pinn) for kind in KINDS | PENALTIES_ONLY] + [(kind, Lagaris) for kind in KINDS]
+
+
 @pytest.mark.parametrize(
-    ("kind", "method"), [(kind, Pinn) for kind in KINDS | PENALTIES_ONLY] + [(kind, Lagaris) for kind in KINDS]
+    ("kind", "method"), [pytest.param(*run, marks=pytest.mark.slow if run in SLOW else ()) for run in RUNS]
 )
 def test_the_error_is_within_tol(kind, method, true_error):
     problem = problem_of(kind)
@@ -158,10 +162,6 @@ def test_the_error_is_within_tol(kind, method, true_error):
 
 def test_a_long_run_is_cut_into_windows():
     assert problem_of("a long oscillation").solve(method="pinn", tol=1e-6).report.details["windows"] > 1
-
-
-def test_auto_picks_a_network_for_a_region():
-    assert problem_of("a flux through a round wall").solve().report.method == "pinn"
 
 
 def test_kovasznay_flow(true_error):

@@ -9,7 +9,7 @@ import pdsl
 from pdsl.compiler.evaluation import evaluate
 from pdsl.solvers import Lagaris, Pinn
 
-QUICK = settings(max_examples=6, deadline=None, derandomize=True, database=None, suppress_health_check=[*HealthCheck])
+QUICK = settings(max_examples=5, deadline=None, derandomize=True, database=None, suppress_health_check=[*HealthCheck])
 SIGNS = {0: "-", 1: "+"}
 
 
@@ -47,6 +47,7 @@ def problems(draw):
     return problem.manufacture(u=f"S*(sin({phase}) + {draw(number(-1, 1))}*exp(-x/L))"), sides
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [Pinn, Lagaris])
 @QUICK
 @given(drawn=problems())

@@ -96,6 +96,7 @@ def test_an_exponential_that_is_huge_at_typical_states_keeps_its_weight(true_err
     assert true_error(problem, problem.solve(Pinn(reference=False))) < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sign", "start", "age"), [("", 0, "t"), ("-", 0.1, "(0.1 - t)")], ids=["onward", "backward"])
 def test_a_trial_function_takes_a_step_in_the_state_at_either_end_of_time(sign, start, age, true_error):
     problem = Problem(
@@ -113,6 +114,7 @@ def test_a_small_source_is_not_overlooked(true_error):
     assert true_error(problem, problem.solve(Pinn(), tol=1e-2)) < 1e-2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["outflow_layer", "split_electrode", "late_quench"])
 def test_a_trial_function_takes_layers_and_jumps_on_walls(name):
     assert Problem.load(CORNERS / f"{name}.yaml").solve(Lagaris(reference=False)).true_error < 1e-4
@@ -122,5 +124,6 @@ def test_a_stiff_intermediate_is_scaled_by_the_term_that_limits_it():
     assert 1e-5 < field_scales(Problem.load("robertson").statement)["B"].size < 1e-3  # it peaks at 3.6e-5
 
 
+@pytest.mark.slow
 def test_errors_that_an_unstable_state_feeds_are_not_taken_for_a_blow_up():
     assert Problem.load(CORNERS.parent / "invading_species.yaml").solve("pinn").true_error < 1e-4

@@ -1,4 +1,4 @@
-"""On a disc, where fd is no check, a term of the solution feeds a source of unit size through a tiny spot."""
+"""On a disc, with no classical check, a term of the solution feeds a source of unit size through a tiny spot."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,8 @@ from pdsl import ConvergenceError, Problem
 from pdsl.compiler.evaluation import evaluate
 from pdsl.language.symbols import JetVariable, jet_variables, symbol
 from pdsl.solvers import Pinn
+
+OWN = Pinn(reference=False)
 
 SPOTS = {
     "gaussian": "exp(-((a - 0.43)^2 + (b - 0.21)^2)/w^2)/(pi*w^2)",
@@ -59,7 +61,7 @@ def added_at_the_centre(source, flux, width):
 )
 def test_the_answer_is_right_or_the_line_is_named(source, flux, width):
     try:
-        solution = disc(source, flux, width).solve(tol=1e-2)
+        solution = disc(source, flux, width).solve(OWN, tol=1e-2)
     except ConvergenceError as refusal:
         assert ("dn(u) + u =" if flux else "-laplace(u) =") in str(refusal)
         assert not (refusal.solution and refusal.solution.checked)
@@ -69,18 +71,18 @@ def test_the_answer_is_right_or_the_line_is_named(source, flux, width):
 
 def test_a_spot_at_a_round_place_is_not_passed_by():
     with pytest.raises(ConvergenceError, match="too narrow"):
-        disc("exp(-((a - 0.5)^2 + b^2)/w^2)/(pi*w^2)", 0, 1e-3).solve(tol=1e-2)
+        disc("exp(-((a - 0.5)^2 + b^2)/w^2)/(pi*w^2)", 0, 1e-3).solve(OWN, tol=1e-2)
 
 
 def test_a_spot_that_the_solution_never_reaches_is_no_obstacle():
-    solution = disc(SPOTS["gaussian"].replace("0.43", "1.43"), 0, 3e-3).solve(tol=1e-3)
+    solution = disc(SPOTS["gaussian"].replace("0.43", "1.43"), 0, 3e-3).solve(OWN, tol=1e-3)
     assert solution["u"](x=0, y=0) == pytest.approx(3, abs=2e-3)
 
 
 def test_a_spot_that_the_network_has_resolved_is_no_obstacle(true_error):
     problem = Problem(domain={"x": [0, 1]}, fields="u", equations="u_xx = 1e3*exp(8*u)", conditions="u = 0 on boundary")
     problem = problem.manufacture(u="exp(-((x - 0.613)/0.01)^2)")
-    assert true_error(problem, problem.solve(Pinn(reference=False), tol=1e-3)) <= 1e-3
+    assert true_error(problem, problem.solve(OWN, tol=1e-3)) <= 1e-3
 
 
 def test_what_only_the_audit_has_seen_gets_points_and_units(monkeypatch):
@@ -89,5 +91,5 @@ def test_what_only_the_audit_has_seen_gets_points_and_units(monkeypatch):
     problem = Problem(
         domain={"x": [0, 1]}, fields="u", equations=f"-u_xx = 8 + {source}", conditions="u = 0 on boundary"
     )
-    solution = problem.solve(Pinn(reference=False), tol=1e-3)
+    solution = problem.solve(OWN, tol=1e-3)
     assert solution["u"](x=0.5) == pytest.approx(1 + 0.37 / 2, abs=1e-3)

@@ -1,4 +1,4 @@
-"""Which steady state a network returns where fd is no check."""
+"""Which steady state a network returns with no classical solution as the check."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,8 @@ from scipy.integrate import solve_bvp
 
 from pdsl import ConvergenceError, Problem
 from pdsl.solvers import Lagaris, Pinn
+
+OWN = Pinn(reference=False)
 
 
 def in_a_disc(reaction, **keys):
@@ -32,7 +34,7 @@ def at_the_centre(reaction):
     return found.y[0, 0]
 
 
-@pytest.mark.parametrize("method", [Pinn(), Lagaris()], ids=["pinn", "lagaris"])
+@pytest.mark.parametrize("method", [OWN, Lagaris(reference=False)], ids=["pinn", "lagaris"])
 def test_a_population_that_can_grow_is_not_left_extinct(method):
     solution = in_a_disc("20*u*(1 - u)").solve(method, tol=1e-3)
     assert solution["u"](x=0, y=0) == pytest.approx(at_the_centre(lambda u: 20 * u * (1 - u)), abs=1e-3)
@@ -40,23 +42,23 @@ def test_a_population_that_can_grow_is_not_left_extinct(method):
 
 
 def test_one_that_cannot_grow_is():
-    assert in_a_disc("5*u*(1 - u)").solve(tol=1e-3)["u"](x=0, y=0) == pytest.approx(0, abs=1e-6)
+    assert in_a_disc("5*u*(1 - u)").solve(OWN, tol=1e-3)["u"](x=0, y=0) == pytest.approx(0, abs=1e-6)
 
 
 def test_mirror_images_are_left_to_a_guess():
     with pytest.raises(ConvergenceError, match=r"several steady states.*'guess'"):
-        in_a_disc("10*(u - u^3)").solve(tol=1e-3)
+        in_a_disc("10*(u - u^3)").solve(OWN, tol=1e-3)
 
 
 @pytest.mark.parametrize("side", [1, -1])
 def test_an_imperfection_decides_between_them(side):
-    solution = in_a_disc(f"10*(u - u^3) + {0.01 * side}").solve(tol=1e-3)
+    solution = in_a_disc(f"10*(u - u^3) + {0.01 * side}").solve(OWN, tol=1e-3)
     right = side * at_the_centre(lambda u: 10 * (u - u**3) + 0.01)
     assert solution["u"](x=0, y=0) == pytest.approx(right, abs=1e-3)
 
 
 def test_a_guess_may_choose_an_unstable_state_which_is_marked():
-    solution = in_a_disc("exp(u)", guess={"u": "3.5*(1 - x^2 - y^2)^2"}).solve(tol=1e-3)
+    solution = in_a_disc("exp(u)", guess={"u": "3.5*(1 - x^2 - y^2)^2"}).solve(OWN, tol=1e-3)
     assert solution["u"](x=0, y=0) == pytest.approx(np.log(8 * (3 + 8**0.5)), abs=5e-3)
     assert "unstable" in solution.report.notes[0]
 
@@ -70,5 +72,5 @@ def test_no_step_crosses_the_pole_of_a_saturating_uptake(seed):
         equations="2e-9*laplace(c) = 0.05*c/(0.005 + c)",
         conditions="c(3e-4) = 0.2",
     )
-    solution = problem.solve(Pinn(reference=False), seed=seed)
+    solution = problem.solve(OWN, seed=seed)
     assert solution["c"](r=0) == pytest.approx(8.77e-6, abs=5e-5)

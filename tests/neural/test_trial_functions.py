@@ -54,6 +54,7 @@ def test_values_hold_on_a_box_and_its_hole():
             {"conditions": ["u(x, 0) = 1", "u(0, t) = 1", "u(1, t) = 1 where t < 0.5", "u_x(1, t) = 0 where t > 0.5"]},
             "only a part",
         ),
+        ({"conditions": ["u(x, 0) = 0", "u(0, t) = 0", "max(t - 0.9, 0)*u_x(1, t) + u(1, t) = t"]}, "may vanish"),
         ({"periodic": "x", "conditions": "u(x, 0) = x*(1 - x)"}, "not smooth across the ends of x"),
     ],
 )
@@ -68,6 +69,18 @@ def test_data_that_switch_at_the_very_start_never_give_a_wrong_answer(wall):
     problem = pdsl.Problem(domain={"x": [0, 1], "t": [0, 1]}, fields="u", equations="u_t = u_xx", conditions=conditions)
     with pytest.raises(pdsl.ProblemError, match="switch right at t = 0"):
         problem.solve(Lagaris(reference=False))
+
+
+@pytest.mark.parametrize("spot", ["exp(-((x - 0.3)^2 + (y - 0.4)^2)/1e-6)", "if(abs(x - 0.3) < 1e-3, 1, 0)"])
+def test_a_start_that_disagrees_with_a_rim_in_one_small_spot_is_declined(spot):
+    problem = pdsl.Problem(
+        domain={"x": [-0.5, 0.5], "y": [-0.5, 0.5], "t": [0, 1]},
+        region={"rim": "x^2 + y^2 < 0.25"},
+        fields="u",
+        equations="u_t = laplace(u)",
+        conditions=[f"u(x, y, 0) = {spot}", "u = 0 on rim"],
+    )
+    assert "cannot be built in together" in Lagaris().objection(problem.statement)
 
 
 def test_data_on_the_faces_of_many_dimensions_are_declined():

@@ -32,6 +32,7 @@ def small_module(inputs):
     return torch.nn.Sequential(torch.nn.Linear(inputs, 8), torch.nn.Tanh(), torch.nn.Linear(8, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "tol"),
     [
@@ -111,6 +112,7 @@ def test_a_seed_repeats_and_no_global_state_changes(method):
     assert (torch.get_default_dtype(), torch.get_num_threads()) == (torch.float32, threads)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
