@@ -25,7 +25,8 @@ _COMMENTARY = {"name", "description", "exact"}  # keys that change no answer
 def resumed(statement: Statement, method: str | Solver, saved: Saved) -> tuple[Solver, Checkpoint]:
     """The solver to go on with, and its checkpoint, once both are known to belong to this problem."""
     checkpoint = _opened(saved, method)
-    ours, theirs = statement.source, checkpoint.problem
+    ours = statement.source
+    theirs = checkpoint.problem
     keys = sorted({*ours, *theirs} - _COMMENTARY)
     if changed := [key for key in keys if _canonical(ours.get(key)) != _canonical(theirs.get(key))]:
         raise ProblemError(
@@ -33,7 +34,8 @@ def resumed(statement: Statement, method: str | Solver, saved: Saved) -> tuple[S
         )
     if not checkpoint.work:
         raise ProblemError("cannot resume: this solution was saved without its work in hand. Solve afresh.")
-    name, options = checkpoint.work["method"], checkpoint.work["options"]
+    name = checkpoint.work["method"]
+    options = checkpoint.work["options"]
     if method in ("auto", name):
         if name not in METHODS or options.get("network"):
             raise ProblemError(f"cannot resume: give the saved solve's own {name} solver as method.")

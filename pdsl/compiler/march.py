@@ -25,6 +25,8 @@ class InitialValue:
 
 @dataclass(frozen=True)
 class March:
+    """The coordinate along which a problem is stepped. `end` lies below `start` if the conditions are terminal ones."""
+
     coordinate: str
     start: float
     end: float
@@ -34,13 +36,16 @@ class March:
 
 
 def find_march(statement: Statement) -> March | None:
-    """None if the coordinate must be solved for all at once, as the others are, or the state would have to jump."""
+    """The march of a problem that can be stepped: in time, along an ODE's one coordinate, or downstream.
+
+    None if every coordinate must be solved for all at once, or if the state would have to jump.
+    """
     march = initial_value_problem(statement) or _downstream(statement)
     return None if march is None or has_impulses(statement, march.coordinate) else march
 
 
 def _downstream(statement: Statement) -> March | None:
-    """A steady problem that is parabolic along one coordinate, as in a duct without conduction along it."""
+    """The march of a steady problem that is parabolic along one coordinate, such as a duct's length."""
     if TIME in statement.coordinates or statement.family:
         return None
     for name in statement.coordinates:
@@ -51,6 +56,7 @@ def _downstream(statement: Statement) -> March | None:
 
 
 def _is_parabolic(equation: Relation, name: str) -> bool:
+    """Whether the equation has only plain first derivatives along this coordinate, and a second one along others."""
     derivatives = {jet.derivative for jet in jet_variables(equation.residual)}
     return {own for own in derivatives if name in own} == {(name,)} and any(len(own) == 2 for own in derivatives)
 
@@ -73,6 +79,10 @@ def initial_value_problem(statement: Statement) -> March | None:
 
 
 def _march_along(statement: Statement, name: str) -> March | None:
+    """The march along this coordinate, if the conditions give exactly the state that it needs, all at one end.
+
+    None too if a relation reads a field at a fixed place of the coordinate, or integrates along what is not time.
+    """
     if name in statement.periodic:
         return None
     used = [jet for relation in statement.relations for jet in jet_variables(relation.residual)]
@@ -98,13 +108,16 @@ def _march_along(statement: Statement, name: str) -> March | None:
 
 
 def reduce_index(statement: Statement, march: March) -> tuple[Statement, list[Relation]]:
-    """Differentiates constraints such as a pendulum's length until they hold an acceleration, as steps need.
+    """Index reduction: differentiates constraints such as a pendulum's length until they hold an acceleration.
 
-    Also returns them as they were, for the solution to be checked against.
+    Implicit steps need that (Hairer and Wanner, Solving Ordinary Differential Equations II, Springer, 1996, chapter
+    VII). Also returns the constraints as they were, for the solution to be checked against.
     """
-    equations, constraints = [], []
+    equations = []
+    constraints = []
     for equation in statement.equations:
-        used, residual = jet_variables(equation.residual), equation.residual
+        used = jet_variables(equation.residual)
+        residual = equation.residual
         gap = min((march.orders[jet.field] - jet.order(march.coordinate) for jet in used), default=0)
         pointwise = all(set(jet.derivative) <= {march.coordinate} for jet in used)
         if gap and pointwise and not switches(statement, residual):
@@ -136,6 +149,7 @@ def _solve_in_turn(statement: Statement, name: str, conditions: list[Relation]) 
 
 
 def _gives_everywhere(statement: Statement, condition: Relation, jet: JetVariable, name: str) -> bool:
+    """Whether the condition is linear in this jet variable, and gives it over the whole of its field at the start."""
     covers = set(statement.fields[jet.field]) - {name} == set(condition.free)
     factor = partial(condition.residual, jet.symbol)
     levels = [term.args[0] for term in condition.residual.atoms(If)]
@@ -144,4 +158,5 @@ def _gives_everywhere(statement: Statement, condition: Relation, jet: JetVariabl
 
 
 def _isolated(condition: Relation, jet: JetVariable) -> Expr:
+    """The jet variable's value, from a condition that is linear in it."""
     return -condition.residual.xreplace({jet.symbol: sympy.S.Zero}) / partial(condition.residual, jet.symbol)

@@ -1,4 +1,8 @@
-"""Which equation governs which field, and the field's differential order along each coordinate."""
+"""Which equation governs which field, and the field's differential order along each coordinate.
+
+This is structural analysis by a transversal of highest value in the matrix of orders (Pryce, A simple structural
+analysis method for DAEs, BIT 41, 2001).
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +12,9 @@ import numpy as np
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Integral, JetVariable, jet_variables, symbol
 from pdsl.numerics.assignment import assign
+
+_ORDER_WEIGHT = 100  # beyond any order, so that the orders along other coordinates only break ties
+_ABSENT_COST = 1e5  # of pairing a field with an equation that does not hold it, which is the last resort
 
 
 class Unsupported(Exception):
@@ -31,19 +38,28 @@ def highest_orders(equation: Relation, coordinates: Sequence[str]) -> dict[str, 
 
 
 def _local_order(jet: JetVariable, coordinates: Sequence[str]) -> int:
+    """The jet variable's order along those of the coordinates that it is not taken at a fixed place of."""
     return sum(jet.order(name) for name in coordinates if name not in dict(jet.at))
 
 
 def match(statement: Statement, grid: Sequence[str], along: Sequence[str]) -> dict[str, Order]:
-    """Pairs fields with equations so that the sum of their orders is the order of the whole system."""
-    fields, equations = list(statement.fields), statement.equations
+    """Pairs fields with equations so that the sum of their orders `along` some coordinates is the greatest.
+
+    That sum is the order of the whole system. A field and its equation must span the same coordinates of the `grid`.
+    """
+    fields = list(statement.fields)
+    equations = statement.equations
     costs = np.full((len(fields), len(equations)), np.inf)
     orders = [highest_orders(equation, along) for equation in equations]
     for column, equation in enumerate(equations):
         overall = highest_orders(equation, statement.coordinates)
         for row, name in enumerate(fields):
-            if set(equation.free) & set(grid) == set(statement.fields[name]) & set(grid):
-                costs[row, column] = -100 * orders[column][name] - overall[name] if name in overall else 1e5
+            if set(equation.free) & set(grid) != set(statement.fields[name]) & set(grid):
+                continue
+            if name in overall:
+                costs[row, column] = -_ORDER_WEIGHT * orders[column][name] - overall[name]
+            else:
+                costs[row, column] = _ABSENT_COST
     pairs = assign(costs)
     if len(pairs) < max(costs.shape):
         raise Unsupported("each field needs one equation over the same coordinates")
@@ -51,7 +67,7 @@ def match(statement: Statement, grid: Sequence[str], along: Sequence[str]) -> di
 
 
 def orders_along(statement: Statement, grid: Sequence[str]) -> dict[str, dict[str, Order]]:
-    """By coordinate, then by field."""
+    """Each field's order along each coordinate of the grid, by coordinate and then by field."""
     return {
         name: {
             field: _with_memory(statement, found, field, name)
@@ -62,7 +78,10 @@ def orders_along(statement: Statement, grid: Sequence[str]) -> dict[str, dict[st
 
 
 def _with_memory(statement: Statement, found: Order, field: str, name: str) -> Order:
-    """A derivative under an integral up to the coordinate, as in a fractional one, counts if it is given conditions."""
+    """The order, raised by derivatives under an integral up to the coordinate, as in a fractional derivative.
+
+    Those count only as far as the field is given conditions for them.
+    """
     remembered = [
         jet.order(name)
         for term in found.equation.residual.atoms(Integral)

@@ -1,4 +1,8 @@
-"""Sparse matrices whose entries can be gathered near the diagonal, as those of a grid of one axis can."""
+"""Banded LU by LAPACK, for sparse matrices whose entries can be gathered near the diagonal, as on a grid of one axis.
+
+They are gathered by the reverse Cuthill-McKee ordering (George and Liu, Computer Solution of Large Sparse Positive
+Definite Systems, Prentice-Hall, 1981).
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,18 +20,22 @@ class Band:
     def __init__(self, rows: Array, columns: Array, size: int, partners: Array) -> None:
         self._size = size
         graph = sparse.csr_array((np.ones(len(rows), bool), (partners[rows], columns)), shape=(size, size))
+        # An order lists the old index at each new position, and its places give the new position of each old index.
         self._column_order = reverse_cuthill_mckee(graph)
         self._column_places = np.argsort(self._column_order)
         self._row_places = self._column_places[partners]
         self._row_order = np.argsort(self._row_places)
         offsets = self._row_places[rows] - self._column_places[columns]
-        self._below, self._above = max(int(offsets.max()), 0), max(-int(offsets.min()), 0)
+        self._below = max(int(offsets.max()), 0)
+        self._above = max(-int(offsets.min()), 0)
         self.height = 2 * self._below + self._above + 1  # of LAPACK's storage, which leaves room for pivoting
+        # Where each entry goes in that storage, flattened.
         self._places = self._column_places[columns] * self.height + self._below + self._above + offsets
 
     def factor(self, values: Array) -> Callable[[Array, bool], Array]:
         """For (matrices, entries), a solver of (matrices, unknowns, columns), transposed or not."""
-        count, widths = len(values), (self._below, self._above)
+        count = len(values)
+        widths = (self._below, self._above)
         stored = np.zeros((count, self._size * self.height), values.dtype)
         stored[:, self._places] = values
         factorise, substitute = linalg.get_lapack_funcs(("gbtrf", "gbtrs"), (stored,))

@@ -1,6 +1,11 @@
-"""Solvers for a few matrices of one pattern at once. Right-hand sides are (matrices, unknowns).
+"""LU factorisation and GMRES, for a few matrices of one pattern at once.
 
-The direct solvers also take (matrices, unknowns, columns), and solve with the transposes from the same factors.
+Rows are equilibrated first. Dense and banded factors are LAPACK's, sparse ones are SuperLU's (Demmel, Eisenstat,
+Gilbert, Li and Liu, SIAM J. Matrix Anal. Appl. 20, 1999), and GMRES is scipy's (Saad and Schultz, SIAM J. Sci. Stat.
+Comput. 7, 1986).
+
+Right-hand sides are (matrices, unknowns). The direct solvers also take (matrices, unknowns, columns), and solve with
+the transposes from the same factors.
 """
 
 from collections.abc import Callable
@@ -19,20 +24,24 @@ Solve = Callable[[Array], Array]
 
 DENSE_SIZE = 48  # up to here, a dense inverse is the quickest
 _PROBES = 4  # random vectors, the largest of whose products with a row is seldom far below its norm
-_RESTART = 20
+_RESTART = 20  # iterations of GMRES, which bounds its memory. A fair preconditioner needs fewer.
+_DENSE_FILL = 0.2  # the share of entries beyond which sparse factors fill in completely anyway
+_PIVOT_THRESHOLD = 1e-3  # of its column's largest entry: a diagonal one that large is taken, which preserves sparsity
 
 
 class KrylovFailure(Exception):
-    pass
+    """An iteration has not reached its tolerance."""
 
 
 class Direct(Protocol):
+    """Solves with matrices that have been factorised."""
+
     def __call__(self, right: Array, /, transposed: bool = False) -> Array:
         """The transpose of a complex matrix is not conjugated."""
 
 
 def factor_dense(matrices: Array) -> Direct:
-    """Raises LinAlgError for a singular matrix."""
+    """A solver for matrices given as (matrices, rows, columns). Raises LinAlgError if one is singular."""
     scales = reciprocals(np.abs(matrices).max(axis=2))[:, :, None]
     matrices = matrices * scales
     if matrices.shape[1] <= DENSE_SIZE:
@@ -50,6 +59,11 @@ def factor_dense(matrices: Array) -> Direct:
 
 
 def _with_row_scales(solve_scaled: Callable[[Array, bool], Array], scales: Array) -> Direct:
+    """A solver for the original matrices, from one for those whose rows were multiplied by `scales`.
+
+    `solve_scaled` takes columns of right-hand sides, and whether to transpose.
+    """
+
     def solve(right: Array, transposed: bool = False) -> Array:
         columns = right.reshape(*scales.shape[:-1], -1)
         found = solve_scaled(columns, True) * scales if transposed else solve_scaled(columns * scales, False)
@@ -59,7 +73,10 @@ def _with_row_scales(solve_scaled: Callable[[Array, bool], Array], scales: Array
 
 
 def factor_compressed(matrix: Any, scales: Array, **options: Any) -> Direct:
-    """For one sparse matrix whose rows have been multiplied by `scales`. Raises LinAlgError if it is singular."""
+    """A solver by SuperLU, for one sparse matrix whose rows have been multiplied by `scales`.
+
+    `options` are those of `splu`. Raises LinAlgError if the matrix is singular.
+    """
     try:
         factors = splu(matrix, **options)
     except RuntimeError as error:
@@ -72,24 +89,31 @@ def factor_compressed(matrix: Any, scales: Array, **options: Any) -> Direct:
 def factor_sparse(
     rows: Array, columns: Array, values: Array, size: int, partners: Array, band: Band | None = None
 ) -> Direct:
-    """`values` is (matrices, entries), sorted by column, and `partners` is each row's likely pivot column.
+    """A solver for matrices of one pattern, by banded, dense or sparse factors, whichever suits it.
 
-    `band` is that of the same pattern, if it has one. Raises LinAlgError for a singular matrix.
+    `values` is (matrices, entries), sorted by column, and `partners` is each row's likely pivot column. `band` is that
+    of the same pattern, if it has one. Raises LinAlgError for a singular matrix.
     """
     count = len(values)
     if band and band.height < size:
         scales = reciprocals(sum_into(rows, np.abs(values), size))
         return _with_row_scales(band.factor(values * scales[:, rows]), scales[:, :, None])
-    if size <= DENSE_SIZE or len(rows) > 0.2 * size**2:
+    if size <= DENSE_SIZE or len(rows) > _DENSE_FILL * size**2:
         matrices = np.zeros((count, size, size), values.dtype)
         matrices[:, rows, columns] = values
         return factor_dense(matrices)
+    # The matrices make one block-diagonal matrix, in which each row is moved so that its partner is on the diagonal.
     all_rows = (partners[rows] + size * np.arange(count)[:, None]).ravel()
     scales = reciprocals(np.bincount(all_rows, np.abs(values).ravel(), count * size))
     pointers = np.concatenate([[0], np.cumsum(np.tile(np.bincount(columns, minlength=size), count))])
     matrix = sparse.csc_array((values.ravel() * scales[all_rows], all_rows, pointers), shape=(count * size,) * 2)
-    pivoting = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 1e-3, "options": {"SymmetricMode": True}}
-    reordered, order = factor_compressed(matrix, scales, **pivoting), np.argsort(partners)
+    pivoting = {
+        "permc_spec": "MMD_AT_PLUS_A",
+        "diag_pivot_thresh": _PIVOT_THRESHOLD,
+        "options": {"SymmetricMode": True},
+    }
+    reordered = factor_compressed(matrix, scales, **pivoting)
+    order = np.argsort(partners)
 
     def solve(right: Array, transposed: bool = False) -> Array:
         columns = right.reshape(count, size, -1)
@@ -107,7 +131,10 @@ def reciprocals(sizes: Array) -> Array:
 
 
 def krylov(apply: Solve, precondition: Solve, weights: Array, tolerance: float, iterations: int) -> Solve:
-    """GMRES, preconditioned from the left, so that its residual is in the units of the solution, times `weights`."""
+    """A solver by GMRES, which raises KrylovFailure if so many `iterations` do not reach the tolerance.
+
+    It is preconditioned from the left, so that its residual is in the units of the solution, times `weights`.
+    """
 
     def solve(right: Array) -> Array:
         def product(flat: Array) -> Array:

@@ -29,7 +29,10 @@ _SORTING = 5  # entries of a front that cost as much as sorting one index
 
 @dataclass(frozen=True)
 class _Front:
-    """The first `complete` of its `equations` are eliminated here."""
+    """One node of the elimination tree: a dense matrix with `height` rows of unknowns and a column for each equation.
+
+    The first `complete` of its `equations` are eliminated here.
+    """
 
     equations: Index
     complete: int
@@ -56,9 +59,11 @@ class _Meter:
     """Ticks at even amounts of work, however small the fronts are."""
 
     def __init__(self, tick: Tick) -> None:
-        self._tick, self._entries = tick, 0
+        self._tick = tick
+        self._entries = 0
 
     def count(self, entries: int) -> None:
+        """Notes work on so many entries, and ticks if enough has been done since the last time."""
         self._entries += entries
         if self._entries > _TICK_ENTRIES:
             self._entries = 0
@@ -66,13 +71,16 @@ class _Meter:
 
 
 class Dissection:
-    """The fronts of a square pattern that is sorted by column. `entries` is the most numbers that factoring holds.
+    """The symbolic factorisation of a square pattern that is sorted by column: its tree of fronts.
 
-    Unknowns in no part form a border: they may enter any equation. They are eliminated last, as are `last_equations`.
+    `entries` is the most numbers that factoring holds. Unknowns in no part form a border: they may enter any equation.
+    They are eliminated last, as are `last_equations`.
     """
 
     def __init__(self, rows: Index, columns: Index, size: int, parts: Parts, last_equations: Index, tick: Tick) -> None:
-        self._rows, self._columns, self._size = rows, columns, size
+        self._rows = rows
+        self._columns = columns
+        self._size = size
         self._meter = _Meter(tick)
         self._starts = np.searchsorted(columns, np.arange(size + 1))
         self._border = np.setdiff1d(np.arange(size), np.concatenate(list(_leaves(parts))), assume_unique=True)
@@ -91,7 +99,10 @@ class Dissection:
         return np.arange(len(positions)) + (self._starts[unknowns + 1] - np.cumsum(counts))[positions], positions
 
     def _front(self, part: Parts, is_root: bool = False) -> tuple[_Front, Array]:
-        """The front, and how many entries of each open equation lie in the part."""
+        """The front of a part, made after its children's, and how many entries of each open equation lie in the part.
+
+        An equation is complete, and is eliminated here, once all of its entries lie in the part.
+        """
         found = [self._front(child) for child in part] if isinstance(part, tuple) else []
         unknowns = np.empty(0, np.intp) if isinstance(part, tuple) else part
         entries, positions = self._entries_of(unknowns)
@@ -132,10 +143,14 @@ class Dissection:
 
 
 class _Factors:
+    """The numerical factorisation of one matrix, as a list of panels in the order of their elimination."""
+
     def __init__(self, values: Array, root: _Front, border_unknowns: Index, border: Array, tick: Tick) -> None:
-        self._values, self._root = values, root
+        self._values = values
+        self._root = root
         self._meter = _Meter(tick)
-        self._border_unknowns, self._border = border_unknowns, border
+        self._border_unknowns = border_unknowns
+        self._border = border
         (self._getrf,) = linalg.get_lapack_funcs(("getrf",), (values,))
         self._trsm, self._trsv, self._gemm = linalg.get_blas_funcs(("trsm", "trsv", "gemm"), (values,))
         self._panels: list[_Panel] = []
@@ -143,7 +158,7 @@ class _Factors:
         del self._values, self._border
 
     def _eliminate(self, front: _Front) -> tuple[Array, Index]:
-        """The Schur complement that the front leaves, and the unknowns of its rows."""
+        """Eliminates a front's complete equations. Returns its Schur complement, and the unknowns of the rows left."""
         matrix, unknowns = self._assembled(front)
         for start in range(0, front.complete, _PANEL):
             self._meter.count(matrix.size)
@@ -153,8 +168,10 @@ class _Factors:
             if singular:
                 raise np.linalg.LinAlgError("singular matrix")
             order = linalg.lapack.dlaswp(np.arange(len(lu), dtype=float)[:, None], swaps)[:, 0].astype(np.intp)
-            factors, below = np.array(lu[:count], order="F"), np.array(lu[count:])
-            beside, matrix = matrix[order[:count], count:], matrix[order[count:], count:]
+            factors = np.array(lu[:count], order="F")
+            below = np.array(lu[count:])
+            beside = matrix[order[:count], count:]
+            matrix = matrix[order[count:], count:]
             pivots, unknowns = np.split(unknowns[order], [count])
             if beside.size:
                 beside = self._trsm(1, factors, beside, lower=True, diag=True)
@@ -165,6 +182,7 @@ class _Factors:
         return matrix, unknowns
 
     def _assembled(self, front: _Front) -> tuple[Array, Index]:
+        """A front's matrix, from its own entries and its children's Schur complements, and the unknowns of its rows."""
         blocks = [(*self._eliminate(child), columns) for child, columns in front.children]
         if front is self._root:
             blocks.append((self._border[:, front.equations], self._border_unknowns, np.arange(len(front.equations))))
@@ -177,15 +195,16 @@ class _Factors:
         return matrix, np.concatenate([front.unknowns, *(unknowns for _, unknowns, _ in blocks)])
 
     def _with_border(self, panel: _Panel) -> _Panel:
-        """The border's rows are updated like the front's others, but offer no pivot."""
+        """The panel, extended to the border's rows. They are updated like the front's others, but offer no pivot."""
         below = self._trsm(1, panel.factors, self._border[:, panel.equations], side=1)
         self._border[:, panel.open_equations] -= below @ panel.beside
         unknowns = np.concatenate([panel.open_unknowns, self._border_unknowns])
         return panel._replace(open_unknowns=unknowns, below=np.vstack([panel.below, below]))
 
     def solve(self, right: Array) -> Array:
-        """Overwrites `right`."""
-        result, halfway = np.empty_like(right), []
+        """Forward and back substitution through the panels, for one right-hand side, which it overwrites."""
+        result = np.empty_like(right)
+        halfway = []
         for panel in self._panels:
             halfway.append(self._trsv(panel.factors, right[panel.equations], trans=1))
             right[panel.open_equations] -= halfway[-1] @ panel.beside
@@ -196,6 +215,7 @@ class _Factors:
 
 
 def _leaves(part: Parts) -> Iterator[Index]:
+    """The unknowns of each leaf of the tree."""
     if isinstance(part, tuple):
         for child in part:
             yield from _leaves(child)

@@ -11,11 +11,9 @@ from torch import Tensor
 
 from pdsl.compiler.grid.rates import Rates
 from pdsl.compiler.orders import Unsupported
-from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.numerics.arrays import like, on_host, sum_into
 from pdsl.numerics.linear import Solve, factor_sparse
-from pdsl.solvers.collocation.fixed_steps import spectral_radius
 from pdsl.solvers.discretisation.batched import SOLVER_ROUNDING, BatchedEquations
 from pdsl.solvers.discretisation.linearisation import Linearisation
 
@@ -25,13 +23,6 @@ if TYPE_CHECKING:
 _CHUNK_BYTES = 2e8  # of the factors that are held at once: enough runs to hide the cost of torch's calls
 _BYTES_PER_ENTRY = 24  # and per stage: half a complex matrix, its scaled copy, and its factors
 _DENSE_SIZE = 250  # unknowns; larger matrices are factorised more quickly as sparse ones, on the host
-
-
-class _GridRates(Rates):
-    """The grid's explicit right-hand side, as `ExplicitRates`."""
-
-    def spectral_radius(self, point: Point) -> float:
-        return spectral_radius(self, point)
 
 
 class BatchedCollocation(BatchedEquations):
@@ -89,8 +80,8 @@ class BatchedCollocation(BatchedEquations):
 
         return read
 
-    def explicit_rates(self) -> _GridRates | None:
+    def explicit_rates(self) -> Rates | None:
         try:
-            return _GridRates(self.system)
+            return Rates(self.system)
         except Unsupported:
             return None

@@ -14,7 +14,8 @@ from pdsl.numerics.polynomials import to_legendre
 from pdsl.numerics.stencils import along
 
 _SLOW_DECAY = 0.3  # of a cell's Legendre terms over two degrees. At the square root of a crack's tip it is about 0.45.
-_NOISE = 1e-9  # of a field's range
+_NOISE = 1e-9  # of a field's range: smaller terms may be rounding, which does not decay either
+_FEWEST_NODES = 6  # in a cell, so that the four highest degrees lie above the linear one
 
 
 def singular_corners(statement: Statement, fields: Mapping[str, Field]) -> dict[str, set[float]]:
@@ -30,7 +31,7 @@ def singular_corners(statement: Statement, fields: Mapping[str, Field]) -> dict[
         cells = {
             position: _end_cells(statement, name, axis)
             for position, (name, axis) in enumerate(zip(field.coordinates, field.axes))
-            if name in statement.space and isinstance(axis, CellAxis) and len(axis.nodes) > 5
+            if name in statement.space and isinstance(axis, CellAxis) and len(axis.nodes) >= _FEWEST_NODES
         }
         for pair in combinations(cells, 2):
             slow = _decays_slowly(field, {position: list(cells[position]) for position in pair})
@@ -55,9 +56,11 @@ def _decays_slowly(field: GridField, cells: Mapping[int, list[int]]) -> np.ndarr
         assert isinstance(axis, CellAxis)
         split = series.reshape(*series.shape[:place], axis.cells, -1, *series.shape[place + 1 :]).take(chosen, place)
         series = along(to_legendre(axis.nodes), split, place + 1)
+    # As (cell, degree) along the first axis and (cell, degree) along the second, averaged over any others.
     energy = np.square(series).reshape(*series.shape[:4], -1).mean(axis=-1)
     rows, columns = (np.arange(size)[::-1] for size in energy.shape[1::2])  # degrees below the highest
     below = np.minimum.outer(rows, columns)
-    mixed = np.outer(rows < rows[0], columns < columns[0])
+    mixed = np.outer(rows < rows[0], columns < columns[0])  # constant along neither axis
+    # The energy of the two highest degrees, and of the two before. Pairs, since symmetry may zero every other term.
     top, before = (np.einsum("aibj,ij->ab", energy, mixed & (below // 2 == rank)) for rank in (0, 1))
     return np.asarray((top > _SLOW_DECAY**2 * before) & (top > _NOISE**2))

@@ -126,6 +126,9 @@ class SplineCollocation(GridEquations, Discretisation):
         return {name: self._marched_field(name, states, steps) for name in self.columns}
 
     def _marched_field(self, name: str, states: Floats, steps: CellAxis) -> GridField:
+        """One field of a march, with its steps as one more axis. A field that does not depend on time is the last
+        state's.
+        """
         plan = self.plan
         assert plan.march
         own = (*plan.fields[name].coordinates, plan.march.coordinate)
@@ -169,6 +172,7 @@ class SplineCollocation(GridEquations, Discretisation):
         return self._block_at(tuple((name, GAUSS) for name in self.plan.grid if pointwise), expressions)
 
     def _block_at(self, sites: tuple[tuple[str, AxisSites], ...], expressions: Sequence[Expr]) -> Block:
+        """What evaluates these expressions at these sites along each coordinate."""
         return Block(_form(self.plan, tuple(expressions), sites), self.mesh, self.columns)
 
     @cached_property
@@ -298,6 +302,7 @@ def _on_a_grid(field: Field) -> GridField:
 
 @lru_cache(maxsize=128)
 def _form(plan: GridPlan, expressions: tuple[Expr, ...], sites: tuple[tuple[str, AxisSites], ...]) -> Form:
+    """A form that is compiled only once for all meshes."""
     return Form(plan, expressions, dict(sites))
 
 

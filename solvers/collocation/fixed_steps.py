@@ -1,4 +1,8 @@
-"""Marching with equal steps, by a scheme of the user's choice. Each pass halves the step."""
+"""Marching with equal steps, by the classical Runge-Kutta method or by `sesav`. Each pass halves the step.
+
+See Hairer, Nørsett and Wanner, Solving Ordinary Differential Equations I (Springer, 1993), chapter II. Not every step
+is kept: the march is cut into stretches, and each is stored as the polynomial through five equally spaced states.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -27,23 +31,37 @@ from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.transient.history import History
 
 _NODES = (-1.0, -0.5, 0.0, 0.5, 1.0)  # at which a stretch of steps is kept
-_FIRST_STEPS = 32
+_GAPS = len(_NODES) - 1  # so the steps come in groups of this many
+_FIRST_STEPS = 32  # over the whole march, unless the user gives a step: a cheap pass that shows the solution's size
 _MESH_SHARE = 0.1  # of tol, for the error of the mesh: the steps, being of low order, need the rest
-_ATTEMPTS = 25
-_LOOK_VALUES = 20_000
+_ATTEMPTS = 25  # at one pass. Each halves the steps or some cells, so that more would never finish.
+_CHECKED_AT_ONCE = 20_000  # values of the states: enough to hide the cost of a check's calls
+_STABLE_SHARE = 0.8  # of the longest stable step of RK4, since the spectral radius is an estimate
+_SLACK = 1e-9  # of a step: more than rounding, and too little to matter
+# A scheme of low order keeps few stretches, since the error between a stretch's nodes is of fifth order.
+_FIRST_STRETCHES = 4  # over the whole march
+_MORE_STRETCHES = 1.3  # in each pass, which divides that error by about four, as halving does for a second-order step
 
 
 class Scheme(Protocol):
+    """A one-step method, with the state that it has reached."""
+
     state: Floats
 
-    def advance(self, time: float, step: float) -> Floats: ...
+    def advance(self, time: float, step: float) -> Floats:
+        """Takes one step from that time, and returns the new state."""
 
-    def record(self) -> dict[str, float]: ...
+    def record(self) -> dict[str, float]:
+        """Numbers that describe the present state, such as its energy, for the report."""
 
 
 class _RungeKutta:
+    """The classical fourth-order method, as a `Scheme`."""
+
     def __init__(self, system: GridEquations, start: Sequence[Floats]) -> None:
-        self._rates, self._states, self.state = Rates(system), start, start[0]
+        self._rates = Rates(system)
+        self._states = start
+        self.state = start[0]
 
     def advance(self, time: float, step: float) -> Floats:
         self._states = rk4(lambda t, states: self._rates(Point(states, t)), np.array([time]), self._states, step)
@@ -54,22 +72,11 @@ class _RungeKutta:
         return {}
 
 
-def spectral_radius(rates: Rates, point: Point) -> float:
-    """Of the right-hand side's Jacobian, for the first of a batch, by power iteration."""
-    state, base = np.array(point.states), np.array(rates(point))
-    direction, size = np.random.default_rng(0).standard_normal(state.shape), 1e-7 * (np.abs(state).max() or 1.0)
-    growths = []
-    for _ in range(24):
-        direction = (np.array(rates(point._replace(states=list(state + size * direction)))) - base) / size
-        growths.append(np.abs(direction).max())
-        if not 0 < growths[-1] < np.inf:
-            return 0.0
-        direction /= growths[-1]
-    return float(np.exp(np.mean(np.log(growths[-8:]))))
-
-
 class FixedSteps:
-    """The passes take turns on a mesh and on a finer one, so that their difference shows the mesh's error too."""
+    """Solves each pass with equal steps of the scheme called `name`.
+
+    The passes take turns on a mesh and on a finer one, so that their difference shows the mesh's error too.
+    """
 
     def __init__(self, name: str, step: float | None) -> None:
         self.name = name
@@ -92,13 +99,14 @@ class FixedSteps:
             self.system = self.system.after_failure(adaptive=False)
 
     def __call__(self, level: Level, system: Discretisation) -> PassResult:
+        """The next pass. It marches again until its steps and its cells resolve the solution."""
         assert level.plan.march
         along = level.plan.march.coordinate
         self.system = self.system or system
         self.halvings += 1
         if self.first_step == np.inf:
             self.first_step = level.plan.statement.length(along) / _FIRST_STEPS
-        checking = level.adaptive and self.halvings % 2 == 1
+        checking = level.adaptive and self.halvings % 2 == 1  # on the finer mesh
         adapting = level.adaptive and not checking
         if adapting:
             level = replace(level, target=_MESH_SHARE * level.task.tol)
@@ -118,47 +126,59 @@ class FixedSteps:
         raise Stalled("Its grid kept needing more cells or steps. Use the default stepper.")
 
     def _scheme(self, level: Level, system: GridEquations) -> Scheme:
+        """The scheme at the initial state. For RK4 this also shortens the steps until they are stable."""
         assert level.plan.march
         time = np.array([level.plan.march.start])
         start = system.initial(time)
         if self.name != "rk4":
             return Sesav(level, system, start, order=int(self.name[-1]))
-        if radius := spectral_radius(Rates(system), Point(start, time)):
-            self.first_step = min(self.first_step, 0.8 * RK4_REACH / radius * 2**self.halvings)
+        if radius := Rates(system).spectral_radius(Point(start, time)):
+            self.first_step = min(self.first_step, _STABLE_SHARE * RK4_REACH / radius * 2**self.halvings)
         return _RungeKutta(system, start)
 
     def _stretches(self, level: Level) -> Iterator[tuple[float, float, int]]:
-        """The start and end of each stretch that is kept, and the steps between two of its nodes."""
+        """The start and end of each stretch that is kept, and the number of steps between two of its nodes."""
         march = level.plan.march
         assert march
         span = march.end - march.start
-        for since, until in pairwise(feature_edges(level.plan.statement)[march.coordinate][:: int(np.sign(span))]):
-            groups = ceil(abs(until - since) / self.first_step / 4 - 1e-9) * 2**self.halvings
-            # Between the nodes of a stretch, the error is of fifth order: a scheme of low order needs few of them.
-            kept = groups if self.name == "rk4" else ceil((1 + 4 * (until - since) / span) * 1.3**self.halvings)
+        stops = feature_edges(level.plan.statement)[march.coordinate][:: int(np.sign(span))]
+        for since, until in pairwise(stops):
+            groups = ceil(abs(until - since) / self.first_step / _GAPS - _SLACK) * 2**self.halvings
+            if self.name == "rk4":
+                kept = groups
+            else:
+                kept = ceil((1 + _FIRST_STRETCHES * (until - since) / span) * _MORE_STRETCHES**self.halvings)
             marks = np.unique(np.linspace(0, groups, kept + 1).round().astype(int))
             times = np.interp(marks, [0, groups], [since, until])
             yield from zip(times.tolist(), times[1:].tolist(), np.diff(marks).tolist())
 
     def _march(self, level: Level, system: SplineCollocation) -> tuple[PassResult, Indicators, Unresolved]:
-        """The outcome, what its cells leave out, and where its nodes do not show a term."""
+        """One march: its result, its error indicators, and where its nodes do not show a term."""
         march = level.plan.march
         assert march
-        scheme, history = self._scheme(level, system), History(march.start, _NODES)
-        first, records, steps, longest = scheme.state, [{"times": march.start, **scheme.record()}], 0, 0.0
-        resolution = _Resolution(system)
+        scheme = self._scheme(level, system)
+        history = History(march.start, _NODES)
+        first = scheme.state
+        records = [{"times": march.start, **scheme.record()}]
+        steps = 0
+        longest = 0.0
+        resolution = _ResolutionMonitor(system)
         for begin, end, count in self._stretches(level):
-            step, values = (end - begin) / (4 * count), [scheme.state]
-            for number in range(4 * count):
+            step = (end - begin) / (_GAPS * count)
+            values = [scheme.state]
+            for number in range(_GAPS * count):
                 level.task.tick(f"{march.coordinate} = {begin + number * step:.4g}, in steps of {step:.2g}")
                 time = begin + number * step
-                resolution.note(time, step, scheme.state, scheme.advance(time, step))
+                before = scheme.state
+                after = scheme.advance(time, step)
+                resolution.add(time, step, before, after)
                 if (number + 1) % count == 0:
                     values.append(scheme.state)
                     records.append({"times": begin + (number + 1) * step, **scheme.record()})
             history.add(end, system, np.concatenate(values))
             level.afford(system.size, len(history))
-            steps, longest = steps + 4 * count, max(longest, abs(step))
+            steps = steps + _GAPS * count
+            longest = max(longest, abs(step))
         series = {key: [record[key] for record in records] for key in records[0]} if len(records[0]) > 1 else {}
         details = {"unknowns": system.size, "steps": steps, "step": longest, **series}
         outcome = history.result(system, details)
@@ -166,35 +186,37 @@ class FixedSteps:
         if not np.isfinite(states).all():
             return outcome, {}, {}
         allowed = level.allowed(outcome.deviations, np.abs(system.means(states)))
-        return outcome, system.indicators(states, allowed), resolution.look()
+        return outcome, system.indicators(states, allowed), resolution.check()
 
 
-class _Resolution:
-    """Looks for unresolved terms in groups of four steps, many at a time."""
+class _ResolutionMonitor:
+    """Collects steps, and checks many at a time for terms that peak between them or between nodes."""
 
     def __init__(self, system: GridEquations) -> None:
         self._system = system
         self._steps: list[tuple[float, float, Floats, Floats]] = []
         self._unresolved: Unresolved = {}
 
-    def note(self, time: float, step: float, before: Floats, after: Floats) -> None:
+    def add(self, time: float, step: float, before: Floats, after: Floats) -> None:
+        """Notes a step between two states. Once something is unresolved, later steps are ignored."""
         if self._system.blocks_to_check and not self._unresolved:
             self._steps.append((time, step, before[0], after[0]))
-            if len(self._steps) % 4 == 0 and len(self._steps) * self._system.size > _LOOK_VALUES:
-                self.look()
+            if len(self._steps) % _GAPS == 0 and len(self._steps) * self._system.size > _CHECKED_AT_ONCE:
+                self.check()
 
-    def look(self) -> Unresolved:
+    def check(self) -> Unresolved:
+        """What is unresolved so far. Each group of steps counts as one polynomial through its states."""
         assert self._system.plan.march
         if self._steps:
             starts, steps, before, after = map(np.array, zip(*self._steps))
-            values = np.concatenate([before[::4, None], after.reshape(len(after) // 4, 4, -1)], 1)
-            times = starts[::4, None] + steps[::4, None] * [1e-9, 1, 2, 3, 4 - 1e-9]  # on their own side of a break
+            values = np.concatenate([before[::_GAPS, None], after.reshape(len(after) // _GAPS, _GAPS, -1)], 1)
+            offsets = np.arange(_GAPS + 1.0).clip(_SLACK, _GAPS - _SLACK)  # the ends lie on their own side of a break
+            times = starts[::_GAPS, None] + steps[::_GAPS, None] * offsets
+            half_lengths = _GAPS / 2 * steps[::_GAPS, None, None]
             states = [
-                np.concatenate(exact_basis(_NODES, _NODES, order) @ values / (2 * steps[::4, None, None]) ** order)
+                np.concatenate(exact_basis(_NODES, _NODES, order) @ values / half_lengths**order)
                 for order in range(self._system.plan.march.depth + 1)
             ]
-            self._steps, self._unresolved = (
-                [],
-                unresolved_cells(self._system.blocks_to_check, Point(states, times.ravel()), _NODES),
-            )
+            self._steps = []
+            self._unresolved = unresolved_cells(self._system.blocks_to_check, Point(states, times.ravel()), _NODES)
         return self._unresolved

@@ -1,6 +1,7 @@
-"""Edges at the kinks that a steady solution puts into its own equations, as a beam does where it lifts off.
+"""Fits the mesh to the kinks that a steady solution puts into its own equations, as a beam does where it lifts off.
 
-A kink between a cell's last node and its edge is seen by no pass of higher degree, so two would agree on missing it.
+A kink in the gap between a cell's last node and its edge is seen by no pass of higher degree, so two would agree on
+missing it. Each is found by bisection on the branch that its level selects.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -25,7 +26,10 @@ _LINES = 5  # across each other coordinate, on most of which a kink must lie in 
 
 
 def with_edges_at_kinks(statement: Statement, mesh: Mesh, fields: Mapping[str, Field]) -> Mesh:
-    """With the edge moved to each kink that lies in such a gap. An end or a break stays, and gets an edge beside it."""
+    """The mesh with the nearest edge moved to each kink in such a gap.
+
+    An end or a break stays, and gets an edge beside it.
+    """
     edges = dict(mesh.edges)
     for level, values in _levels(statement):
         for name in (
@@ -43,13 +47,16 @@ def with_edges_at_kinks(statement: Statement, mesh: Mesh, fields: Mapping[str, F
 
 
 def _between_nodes(branches: Callable[[Floats], NDArray[np.intp]], edges: Floats, degree: int) -> Floats:
+    """The kinks that lie between two Gauss points of one cell."""
     nodes = composite_gauss(edges, degree)[0].reshape(-1, degree)
-    left, right = nodes[:, :-1].ravel(), nodes[:, 1:].ravel()
+    left = nodes[:, :-1].ravel()
+    right = nodes[:, 1:].ravel()
     crossed = ~_alike(branches(left), branches(right))
     return _kinks(branches, left[crossed], right[crossed]) if crossed.any() else np.empty(0)
 
 
 def _kinks(branches: Callable[[Floats], NDArray[np.intp]], starts: Floats, ends: Floats) -> Floats:
+    """Between each start and end, the place at which the branch changes."""
     first = branches(starts)
     return bracketed_roots(lambda places: _alike(branches(places), first), starts, ends)
 
@@ -65,15 +72,15 @@ def _branches(
 
 
 def _alike(first: NDArray[np.intp], second: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """For each place, whether two arrays of (places, lines) select the same branch on at least half of the lines."""
     return np.asarray((first == second).mean(axis=1) >= 0.5)
 
 
 def _levels(statement: Statement) -> Iterator[tuple[Expr, Floats]]:
     """Each level that depends on the solution, with the values at which it switches."""
     for switch in dict.fromkeys(filter(depends_on_a_field, all_switches(statement))):
-        if nonlocal_terms(switch.level) or not any(
-            relation.residual.has(switch.term) for relation in statement.equations
-        ):
+        in_an_equation = any(relation.residual.has(switch.term) for relation in statement.equations)
+        if nonlocal_terms(switch.level) or not in_an_equation:
             continue
         if isinstance(switch.term, Lookup):
             yield switch.level, np.array(statement.tables[int(switch.term.args[0])].points[1:-1])
@@ -84,5 +91,6 @@ def _levels(statement: Statement) -> Iterator[tuple[Expr, Floats]]:
 def _end_gaps(edges: Floats, degree: int) -> Floats:
     """As (3, gaps): each edge of each cell, a place just inside it, and the nearest node."""
     first = (1 + gauss(degree)[0][0]) / 2 * np.diff(edges)
-    starts, depths = np.concatenate([edges[:-1], edges[1:]]), np.concatenate([first, -first])
+    starts = np.concatenate([edges[:-1], edges[1:]])
+    depths = np.concatenate([first, -first])
     return starts + np.outer([0, _NEGLIGIBLE, 1], depths)

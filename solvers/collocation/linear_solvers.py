@@ -28,7 +28,8 @@ _SMALL = 300  # unknowns, up to which nothing beats a direct solver
 _LARGE = 50_000  # unknowns, from which the iterations of one step take long enough to tick between
 _DENSE_NONLOCAL = 2500  # unknowns, up to which a dense matrix with the integrals takes under a second
 _NONLOCAL_ITERATIONS = 400  # of GMRES beyond that, where nothing sturdier is left to try
-_CHEAP_FACTORS = 3e6  # entries, up to which factors beat a poorly preconditioned iteration; a tenth beat a fair one
+_CHEAP_FACTORS = 3e6  # entries, up to which factors beat a poorly preconditioned iteration
+_VERY_CHEAP_FACTORS = 3e5  # and a fairly preconditioned one
 _DENSE_COST = 10  # dense factors take this much longer than sparse ones of their size
 _NEARLY_CONSTANT = 1.2  # spread of the coefficients, up to which their average converges as fast as they would
 _LEAST_WEIGHT = 1e-8  # of a field in the norm of GMRES, so that dividing by it loses no more than half the digits
@@ -59,6 +60,7 @@ class GridSolver(LinearSolver):
 
     def __init__(self, level: Level) -> None:
         super().__init__(level)
+        # The quickest kind that has not failed yet.
         self.least = SolverKind.AVERAGED if level.plan.march and not level.plan.ramps else SolverKind.KRYLOV
         self.kind = self.least
         self._held: _Held
@@ -123,6 +125,7 @@ class GridSolver(LinearSolver):
         return solve
 
     def _fits(self, system: GridEquations, shifts: Any) -> bool:
+        """Whether direct factors for all these shifts would fit in memory."""
         return self.level.fits(_factor_entries(system) * shifts.nbytes)
 
     def _average(self, system: GridEquations) -> FourierAverage | SeparableAverage | None:
@@ -154,7 +157,7 @@ class GridSolver(LinearSolver):
         if spread < _NEARLY_CONSTANT and self.least == SolverKind.AVERAGED:
             return SolverKind.AVERAGED
         cost = _factor_entries(system) * (_DENSE_COST if system.mesh.equispaced else 1)
-        cheap = _CHEAP_FACTORS / 10 if spread < _POOR_SPREAD else _CHEAP_FACTORS
+        cheap = _VERY_CHEAP_FACTORS if spread < _POOR_SPREAD else _CHEAP_FACTORS
         if system.size <= _SMALL or (spread > _NEARLY_CONSTANT and cost < cheap):
             return SolverKind.DIRECT
         return SolverKind.KRYLOV
@@ -252,6 +255,7 @@ class _Held:
 
     @cached_property
     def average(self) -> FourierAverage | SeparableAverage | None:
+        """The averaged Jacobian's inverse. None if a multiplier varies in space, or if the average is singular."""
         plan = self.jacobian.system.plan
         if any(plan.fields[multiplier.name].coordinates for multiplier in plan.multipliers):
             return None

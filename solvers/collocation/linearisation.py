@@ -68,13 +68,18 @@ class CollocationJacobian(GridJacobian, Linearisation):
         return other
 
     def _without_caches(self) -> CollocationJacobian:
+        """A shallow copy that will work out its terms and its matrix anew."""
         other = copy(self)
         for name in ("terms", "pattern", "entries", "coefficients", "reactions"):
             vars(other).pop(name, None)
         return other
 
     def _is_highest(self, group: int, jet: JetVariable) -> bool:
-        """Beside equations of higher order, one of the first only defines an integral, such as a stream function."""
+        """Whether the jet variable is a leading derivative in that group's equation.
+
+        Beside equations of higher order, one of the first does not count: it only defines an integral, such as a stream
+        function.
+        """
         fields = self.system.plan.fields
         least = 2 if max(field.order for field in fields.values()) > 1 else 1
         is_equation = self.system.layout.groups[group].axis is None

@@ -46,6 +46,9 @@ _NODES_A_WAVE = 2.5  # equispaced ones: Nyquist's two, and a band above to show 
 _NODES_ACROSS = 4  # equispaced nodes that notice a feature
 _SHARED_ALIAS = 4  # times the nodes: the least wavenumber that two passes can both take for the same longer wave
 _THIN_LAYER = 0.01  # of the domain; adaptation finds the thicker ones in a step or two
+_BEFORE_THE_SITE = 0.1  # of the distance to the nearest site: a layer that is no thinner may be a coefficient like 1/r
+_FIRST_CUTS = 3  # toward a singular place, which shrink its cell about forty times
+_SLACK = 1e-9  # of a cell, so that rounding does not add one
 _LAYER_DEPTHS = np.cumprod([2.0] * 6 + [8.0] * 12)  # close at first: what leaks through a layer is not damped
 
 Errors = Mapping[str, Floats]
@@ -70,13 +73,13 @@ def first_mesh(plan: GridPlan, degree: int, tol: float, points: int | None, cent
         cells = 1 if name in statement.family else 2
         if points:
             cells = ceil(points / (degree + order))
-        counts = np.ceil(np.diff(found) / length * cells - 1e-9).astype(int).clip(1)
+        counts = np.ceil(np.diff(found) / length * cells - _SLACK).astype(int).clip(1)
         edges[name] = subdivided(found, counts)
     # A singular source spoils the solution everywhere, while the cell that holds it looks smooth.
     return graded(Mesh(edges, degree, statement.periodic, equispaced, central), singular_places(statement))
 
 
-def graded(mesh: Mesh, places: Mapping[str, Iterable[float]], cuts: int = 3) -> Mesh:
+def graded(mesh: Mesh, places: Mapping[str, Iterable[float]], cuts: int = _FIRST_CUTS) -> Mesh:
     """The mesh with the cells that touch these places cut ever smaller toward them."""
     edges = dict(mesh.edges)
     for name in edges.keys() - mesh.equispaced.keys():
@@ -172,6 +175,7 @@ def _splittable(edges: Floats) -> np.ndarray:
 
 
 def _splittable_middles(edges: Floats) -> Floats:
+    """The middles of the cells that are wide enough to be cut."""
     return ((edges[1:] + edges[:-1]) / 2)[_splittable(edges)]
 
 
@@ -213,7 +217,8 @@ def refined(plan: GridPlan, mesh: Mesh, errors: Errors) -> Mesh | None:
 
 def _cuts(edges: Floats, shares: Floats, cell: int, anchors: set[float]) -> Floats:
     """Where to cut a cell: at its middle, unless its error seems to come from a corner or a layer at one end."""
-    lower, upper = edges[cell], edges[cell + 1]
+    lower = edges[cell]
+    upper = edges[cell + 1]
     if (lower in anchors) != (upper in anchors) and upper - lower < _SHORT_CELL * (edges[-1] - edges[0]):
         anchor, other, neighbour = (lower, upper, cell + 1) if lower in anchors else (upper, lower, cell - 1)
         if shares[cell] > _CONCENTRATED * shares[neighbour]:
@@ -267,7 +272,7 @@ def _layer_width(by_order: Mapping[int, Floats], order: int, points: Floats, anc
                 ratio = ratio[ratio * (inward if order - lower == 1 else -1) > 0]
             width = min(width, np.nanmin(np.abs(ratio), initial=np.inf) ** (1 / (order - lower)))
     # A coefficient like 1/r is as thin as the nearest site is near, and is no layer.
-    return width if width < 0.1 * abs(points[site] - anchor) else np.inf
+    return width if width < _BEFORE_THE_SITE * abs(points[site] - anchor) else np.inf
 
 
 def _merged(edges: Floats, more: Floats, anchor: float) -> Floats:

@@ -14,7 +14,11 @@ Box = Mapping[str, range]  # of cells along each axis
 
 
 def can_dissect(system: GridEquations) -> bool:
-    """A band suits one axis better. And a border would have to be eliminated with each member of a family."""
+    """Whether nested dissection suits the grid.
+
+    A band suits one axis of cells better. In a family, a field that lacks a coordinate would have to be eliminated with
+    each member.
+    """
     plan = system.plan
     on_grid = [field.coordinates == plan.grid for field in plan.fields.values()]
     in_family = not set(plan.grid).isdisjoint(plan.statement.family)
@@ -22,8 +26,12 @@ def can_dissect(system: GridEquations) -> bool:
 
 
 def dissection_of(jacobian: GridJacobian, tick: Tick) -> Dissection:
-    """Fields that lack a coordinate of the grid form the border. Raises LinAlgError."""
-    system, pattern = jacobian.system, jacobian.pattern
+    """The elimination tree of the Jacobian's pattern. Raises LinAlgError if that is structurally singular.
+
+    Fields that lack a coordinate of the grid form the border, which is eliminated last.
+    """
+    system = jacobian.system
+    pattern = jacobian.pattern
     grid = system.plan.grid
     cells = {name: _cell_count(system, name) for name in grid}
     inner = [name for name, field in system.plan.fields.items() if field.coordinates == grid]
@@ -40,6 +48,7 @@ def dissection_of(jacobian: GridJacobian, tick: Tick) -> Dissection:
         return np.concatenate(parts)
 
     def split(box: Box, size: float) -> Parts:
+        """Halves a box of about `size` unknowns along its longest axis, again and again."""
         divisible = [name for name in grid if len(box[name]) > 1]
         if size <= _LEAF or not divisible:
             return unknowns_in(box)
@@ -54,8 +63,10 @@ def dissection_of(jacobian: GridJacobian, tick: Tick) -> Dissection:
 
 
 def _cell_count(system: GridEquations, name: str) -> int:
-    """Along equispaced nodes a cell is as wide as a stencil, which for spectral ones is the whole axis."""
+    """How many pieces an axis can be cut into. An equispaced one has pieces as wide as a stencil."""
     mesh = system.mesh
     if name not in mesh.equispaced:
         return len(mesh.edges[name]) - 1
-    return max(mesh.equispaced[name] // (mesh.central + 1), 1) if mesh.central else 1
+    if not mesh.central:  # a spectral stencil spans the whole axis
+        return 1
+    return max(mesh.equispaced[name] // (mesh.central + 1), 1)

@@ -1,5 +1,8 @@
 """The stabilised exponential SAV schemes, which lower a gradient flow's modified energy at any size of step.
 
+SAV is the scalar auxiliary variable of Shen, Xu and Yang (J. Comput. Phys. 353, 2018). These schemes follow Meng, Cheng
+and Liu (arXiv 2307.13934), for u_t = A u + f(u) with a self-adjoint A and a stabiliser kappa that bounds |f'|.
+
 With g = exp(s - E1(u)), where E1 is the potential's part of the energy and the scalar s follows it:
 
     (u1 - u0)/h = A u1 + g f(u0) - kappa g (u1 - u0)        s1 = s0 - g (f(u0), u1 - u0)
@@ -32,60 +35,81 @@ from pdsl.solvers.collocation.linear_solvers import GridSolver
 from pdsl.solvers.discretisation.level import Level
 
 _NOW = np.zeros(1)  # a gradient flow does not depend on the time
+_INSTANT = 1e-12  # of the march: a step this short only puts the edges of cells on their conditions
+_MOST_CORRECTIONS = 40  # of a linear solve. Each halves the last, so these gain twelve digits.
+_CONVERGED = 1e-14  # of the state's size: a correction that is lost in its rounding
+_STAGNANT = 1e-9  # and one that will do if it no longer halves, as in an ill-conditioned system
 
 
 @lru_cache(maxsize=4)
 def _linear_part(statement: Statement) -> tuple[GradientFlow, GridPlan]:
+    """The statement's parts as a gradient flow, and the plan of u_t = A u alone, with the same conditions."""
     flow = gradient_flow(statement)
     equation = replace(statement.equations[0], residual=JetVariable(flow.field, (TIME,)).symbol - flow.linear)
     return flow, make_plan(replace(statement, equations=(equation,)))
 
 
 class Sesav:
+    """The scheme of first or second `order`, with its present `state` u and its `auxiliary` variable s."""
+
     def __init__(self, level: Level, system: GridEquations, start: Sequence[Floats], order: int) -> None:
         statement = level.plan.statement
         self.flow, plan = _linear_part(statement)
-        self.order, self.system = order, SplineCollocation(plan, system.mesh)
+        self.order = order
+        self.system = SplineCollocation(plan, system.mesh)
         self.solver = GridSolver(replace(level, plan=plan))
         self.solver.hold(self.system.linearise(Point([start[0], start[0]], _NOW)))
         self.rows = self.system.rows[0]
         self.inner = self.system.partners[self.rows]  # the unknowns at the Gauss points
-        self._force, self._potential = self._block(self.flow.force), self._block(self.flow.potential)
-        volumes = np.ones(())
+        self._force = self._block(self.flow.force)
+        self._potential = self._block(self.flow.potential)
+        volumes = np.ones(())  # the quadrature weights of the Gauss points
         for name in plan.grid:
             volumes = np.multiply.outer(volumes, system.mesh.axis(name, 0).quadrature)
         self.volumes = volumes.ravel() * self._at(self._block(self.flow.measure), start[0])
         reach = reach_of(statement, self.flow, start[0][0, self.inner])
-        self.kappa, self.unit = reach.slope, reach.unit_density * self.volumes.sum()
-        instant = 1e-12 * statement.length(TIME)  # a step this short only puts the edges of cells on their conditions
+        self.kappa = reach.slope
+        self.unit = reach.unit_density * self.volumes.sum()
+        instant = _INSTANT * statement.length(TIME)
         self.state = start[0] + self._implicit(start[0], 1 / instant, 0.0)
         self.auxiliary = self._bulk(self.state)
-        self._first, self._first_linear = self.state[0, self.inner], self._linear(self.state)
+        self._first = self.state[0, self.inner]
+        self._first_linear = self._linear(self.state)
         self._first_quadratic = float(self.volumes @ self._at(self._block(self.flow.quadratic), self.state))
 
     def _block(self, expression: Expr) -> Block:
+        """What evaluates the expression at the Gauss points."""
         form = Form(self.system.plan, [expression], dict.fromkeys(self.system.plan.grid, GAUSS))
         return Block(form, self.system.mesh, self.system.columns)
 
     def _at(self, block: Block, state: Floats) -> Floats:
+        """The block's values in this state, as a flat array."""
         return np.broadcast_to(block.values(Point([state], _NOW))[0], (1, *block.shape)).ravel()
 
     def _bulk(self, state: Floats) -> float:
+        """E1: the integral of the potential."""
         return float(self.volumes @ self._at(self._potential, state))
 
     def _linear(self, state: Floats) -> Floats:
+        """A u at the Gauss points."""
         return -self.system.residual(Point([state, 0 * state], _NOW))[0, self.rows]
 
     def _implicit(self, state: Floats, shift: float, source: Floats | float) -> Floats:
-        """The change d for which shift d = A (state + d) + source, and the conditions hold."""
+        """The change d for which shift d = A (state + d) + source, and the conditions hold.
+
+        It is found by iterative refinement, since the linear solver may be approximate.
+        """
         size = np.abs(state).max() or 1.0
-        solve, change, before = self.solver.factor(np.array([shift]), np.array([size])), 0 * state, np.inf
-        for _ in range(40):
+        solve = self.solver.factor(np.array([shift]), np.array([size]))
+        change = 0 * state
+        before = np.inf
+        for _ in range(_MOST_CORRECTIONS):
             residual = self.system.residual(Point([state + change, shift * change], _NOW))
             residual[0, self.rows] -= source
             correction = solve(residual)
-            change, last = change - correction, np.abs(correction).max()
-            if not last > 1e-14 * size or (last > before / 2 and last < 1e-9 * size):
+            change = change - correction
+            last = np.abs(correction).max()
+            if not last > _CONVERGED * size or (last > before / 2 and last < _STAGNANT * size):
                 return change
             if last > before / 2:
                 break
@@ -95,14 +119,18 @@ class Sesav:
         return self._implicit(state, shift, source)
 
     def _first_order(self, step: float) -> tuple[Floats, float]:
-        force, g = self._at(self._force, self.state), self._g(self.state, self.auxiliary)
+        """The state and the auxiliary variable after one step of the first-order scheme."""
+        force = self._at(self._force, self.state)
+        g = self._g(self.state, self.auxiliary)
         change = self._implicit(self.state, 1 / step + self.kappa * g, g * force)
         return self.state + change, self.auxiliary - g * float(self.volumes @ (force * change[0, self.inner]))
 
     def _g(self, state: Floats, auxiliary: float) -> float:
+        """exp(s - E1(u)), with the energies in the problem's own unit. It is 1 while s follows E1 exactly."""
         return float(np.exp((auxiliary - self._bulk(state)) / self.unit))
 
     def advance(self, time: float, step: float) -> Floats:
+        """Takes one step, and returns the new state."""
         if self.order == 1:
             self.state, self.auxiliary = self._first_order(step)
             return self.state
@@ -116,7 +144,9 @@ class Sesav:
         return self.state
 
     def record(self) -> dict[str, float]:
-        # For a self-adjoint operator this is exact, and it counts the boundary's share of the energy too.
+        """The energy, and the modified energy, in which s stands for E1."""
+        # The quadratic part changes by the trapezoidal rule on A u from the first state. For a self-adjoint A that is
+        # exact, and it counts the boundary's share of the energy too.
         moved = self.state[0, self.inner] - self._first
         quadratic = (
             self._first_quadratic - float(self.volumes @ ((self._linear(self.state) + self._first_linear) * moved)) / 2

@@ -1,4 +1,4 @@
-"""The inputs of watched terms at the Gauss points of a grid, and at the ends of each of its axes."""
+"""The inputs of terms that may peak between nodes, at a grid's Gauss points and at the ends of each of its axes."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,8 @@
-"""A form on a mesh: its values and its derivative, over numpy or torch."""
+"""Evaluates a form on a mesh, with its exact derivative by the chain rule, over numpy or torch.
+
+The derivatives of the unknowns are taken one axis at a time, which is sum factorisation (Orszag, J. Comput. Phys. 37,
+1980). Arrays have a batch axis, and then one axis for each of the form's `dimensions`.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ from pdsl.compiler.enclosure.nonlinearities import Screen
 from pdsl.compiler.grid.convolution import convolution
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.integrals import fingerprint
-from pdsl.compiler.grid.mesh import GAUSS, AxisSites, Mesh
+from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, AxisSites, Mesh
 from pdsl.compiler.grid.projection import Difference, Projected, sampling_mesh
 from pdsl.compiler.point import Point
 from pdsl.kernel.evaluator import Array, Kernel
@@ -22,9 +26,10 @@ from pdsl.numerics.arrays import broadcast, like, on_host
 from pdsl.numerics.polynomials import composite_gauss
 from pdsl.numerics.stencils import Stencil
 
-Values = Mapping[str, Array]
+Values = Mapping[str, Array]  # by the name of a coordinate, or of an integral's variable
 Reduction = Callable[[Sequence[Array]], Array]  # linear, from the values of a term's operands to its own
 _EXTRA_POINTS = 4  # beyond the mesh's degree, in each panel of an integral around the integral of a field
+_LEAST_PANELS = 4  # of such an integral, so that even a mesh of one cell samples its integrand a few dozen times
 
 
 @dataclass(frozen=True)
@@ -48,8 +53,14 @@ class Gather:
 
 
 class Block:
+    """A form on one mesh: evaluates its expressions at their sites, for any state.
+
+    `columns` gives each field's unknowns. Each nonlocal term, such as an integral, has an inner block for its operands.
+    """
+
     def __init__(self, form: Form, mesh: Mesh, columns: Mapping[str, slice]) -> None:
-        self.form, self.mesh = form, mesh
+        self.form = form
+        self.mesh = mesh
         self._axis = {name: 1 + i for i, name in enumerate(form.dimensions)}
         self.shape = tuple(mesh.count(name, form.sites[name]) if name in form.sites else 1 for name in form.plan.grid)
         self.size = prod(self.shape)
@@ -65,34 +76,40 @@ class Block:
 
     @cached_property
     def _points(self) -> dict[str, Array]:
+        """The sites' coordinates, shaped to broadcast against each other."""
         return {name: self._along(name, self.mesh.points(name, sites)) for name, sites in self.form.sites.items()}
 
     def _along(self, name: str, values: Array) -> Array:
+        """A flat array, reshaped to vary along that coordinate's array axis alone."""
         return values.reshape([-1 if axis == self._axis[name] else 1 for axis in range(1 + len(self._axis))])
 
     def _gather(self, jet: JetVariable, columns: slice) -> Gather:
-        plan, at = self.form.plan, dict(jet.at)
-        orders, stencils, moves = plan.fields[jet.field].orders, {}, []
-        for name, order in orders.items():
-            if isinstance(place := at.get(name), str):
+        """The map from a field's unknowns, which are in these columns, to the jet variable's values at the sites."""
+        plan = self.form.plan
+        places = dict(jet.at)
+        stencils = {}
+        moves = []
+        for name, order in plan.fields[jet.field].orders.items():
+            place = places.get(name)
+            if place is None:
+                sites = self.form.sites[name]
+            elif isinstance(place, str):  # the variable of an integral, which runs over the Gauss points
+                sites = GAUSS
                 moves.append((self._axis[name], self._axis[place]))
-            sites = (
-                self.form.sites[name]
-                if place is None
-                else GAUSS
-                if isinstance(place, str)
-                else AxisSites("point", place)
-            )
+            else:
+                sites = AxisSites("point", place)
             stencils[self._axis[name]] = self.mesh.stencil(name, order, sites, jet.order(name))
         shape = [stencils[axis].size if axis in stencils else 1 for axis in self._axis.values()]
-        ordered = dict(sorted(stencils.items(), key=lambda item: item[1].rows / item[1].size))
-        return Gather(jet, jet.order(plan.march.coordinate) if plan.march else 0, columns, (-1, *shape), ordered, moves)
+        shrinking_first = dict(sorted(stencils.items(), key=lambda item: item[1].rows / item[1].size))
+        rate = jet.order(plan.march.coordinate) if plan.march else 0
+        return Gather(jet, rate, columns, (-1, *shape), shrinking_first, moves)
 
     def values(self, point: Point, variables: Values | None = None) -> list[Array]:
         """One array or number per expression. `variables` are those of the enclosing integrals."""
         return self._run(self.form.kernel, self._inputs(point, variables or {}), point)
 
     def linearise(self, point: Point, variables: Values | None = None) -> LinearisedBlock:
+        """The derivative of `values` by the states, at this point."""
         variables = variables or {}
         coefficients = self._run(
             self.form.partial_kernel, self._inputs(point, variables, self.form.nonlinear_jets), point
@@ -105,32 +122,36 @@ class Block:
         maps: list[Callable[[Sequence[Array]], Array]] = list(self.gathers)
         for index, (term, inner) in enumerate(zip(self.form.terms, self._inner)):
             if term in self.form.pointwise:
-                inside, reduce = variables, self._pointwise_slopes(index, point, variables)
+                inside = variables
+                reduce = self._pointwise_slopes(index, point, variables)
             else:
                 inside, reduce = self._nonlocal(index, point, variables)
             maps.append(_chain(reduce, inner.linearise(point, inside)))
         return LinearisedBlock(self, dict(zip(self.form.partials, coefficients)), maps)
 
     def inputs_to_check(self, point: Point, variables: Values | None = None) -> Iterator[tuple[Block, list[Array]]]:
-        """This block and those inside it, if something may hide between their nodes, each with the inputs to check."""
+        """This block and those inside it, if they have terms that may peak between nodes, with those terms' inputs."""
+        variables = variables or {}
         if terms := self.form.nonlinearities:
             read = [self.form.inputs[index] for index in terms.used]
-            inputs = self._inputs(
-                point, variables or {}, {jet for jet in self.form.jet_variables if jet.symbol in read}
-            )
+            jets = {jet for jet in self.form.jet_variables if jet.symbol in read}
+            inputs = self._inputs(point, variables, jets)
             yield self, [inputs[index] for index in terms.used]
+        march = self.form.plan.march
         for index, inner in enumerate(self._inner):
-            moving = self.form.plan.march and self.form.plan.march.coordinate in inner.form.coordinates
-            if inner.form.may_be_unresolved and (
-                inner.mesh is self.mesh or moving
-            ):  # projected data are sampled finely
-                yield from inner.inputs_to_check(point, self._nonlocal(index, point, variables or {})[0])
+            moving = march and march.coordinate in inner.form.coordinates
+            # Projected data have a fine mesh of their own, so only their motion needs a check.
+            if inner.form.may_be_unresolved and (inner.mesh is self.mesh or moving):
+                inside, _ = self._nonlocal(index, point, variables)
+                yield from inner.inputs_to_check(point, inside)
 
     @cached_property
     def screen(self) -> Screen:
+        """A quick test, which spares most checks for peaks between nodes."""
         return Screen(self.form.nonlinearities)
 
     def _run(self, kernel: Kernel, inputs: list[Array], point: Point) -> list[Array]:
+        """Calls a compiled kernel with the point's parameters, on numpy or on torch as the states are."""
         parameters = point.parameters and {
             name: value if callable(value) else value.reshape(self._batch) for name, value in point.parameters.items()
         }
@@ -139,7 +160,9 @@ class Block:
         return kernel.on_torch(*inputs, parameters=parameters, like=point.states[0])
 
     def _coordinates(self, point: Point, variables: Values) -> dict[str, Array]:
-        state, march = point.states[0], self.form.plan.march
+        """The values of the grid's coordinates, of the time, and of the enclosing integrals' variables."""
+        state = point.states[0]
+        march = self.form.plan.march
         found = self._points
         if not isinstance(state, np.ndarray):
             if (key := (state.device, state.dtype)) not in self._tensors:
@@ -148,7 +171,7 @@ class Block:
         return {**found, **variables, **({march.coordinate: point.time.reshape(self._batch)} if march else {})}
 
     def _inputs(self, point: Point, variables: Values, read: Collection[JetVariable] | None = None) -> list[Array]:
-        """With `read`, the other jet variables are not gathered."""
+        """The values of `form.inputs`. With `read`, the other jet variables are not gathered, and are given as zero."""
         coordinates = self._coordinates(point, variables) if self.form.coordinates else {}
         inputs = [coordinates[name] for name in self.form.coordinates]
         inputs += [gather(point.states) if read is None or gather.jet in read else 0.0 for gather in self.gathers]
@@ -157,32 +180,33 @@ class Block:
         return inputs
 
     def _project(self, finer: Mesh, values: Array) -> Array:
+        """Takes values at a finer mesh's Gauss points to those of their L2 projection, at this block's sites."""
         for name, sites in self.form.sites.items():
             stencil = finer.remember((name, sites), partial(self.mesh.projection, name, sites, finer))
             values = stencil.apply(values, self._axis[name])
         return values
 
     def _nonlocal_value(self, index: int, point: Point, variables: Values) -> Array:
-        if integral := self.form.pointwise.get(self.form.terms[index]):
+        """The value of the form's nonlocal term of that number. One that can never change is computed once."""
+        term = self.form.terms[index]
+        if integral := self.form.pointwise.get(term):
             points = self._on_host(integral.names, point, variables)
             fields = [on_host(part) for part in self._inner[index].values(point, variables)]
             arguments = fingerprint(points), fingerprint({str(i): part for i, part in enumerate(fields)})
             return like(self._reused(index, arguments, lambda: integral.values(points, fields)), point.states[0])
-        key, plan = (index, type(point.states[0])), self.form.plan
+        key = (index, type(point.states[0]))
         if key in self._constants and not point.parameters:
             return self._constants[key]
         inside, reduce = self._nonlocal(index, point, variables)
         value = reduce(self._inner[index].values(point, inside))
-        names = {atom.name for atom in self.form.terms[index].free_symbols}
-        if (
-            not point.parameters
-            and names <= {*plan.grid, *plan.statement.parameters}
-            and self.form.terms[index].func != Integral
-        ):
+        plan = self.form.plan
+        is_fixed_data = {atom.name for atom in term.free_symbols} <= {*plan.grid, *plan.statement.parameters}
+        if is_fixed_data and not point.parameters and term.func != Integral:
             self._constants[key] = value
         return value
 
     def _pointwise_slopes(self, index: int, point: Point, variables: Values) -> Reduction:
+        """The map from changes of the jet variables in a `PointwiseIntegral` to the change of its value."""
         integral = self.form.pointwise[self.form.terms[index]]
         fields = [on_host(part) for part in self._inner[index].values(point, variables)]
         slopes = integral.slopes(self._on_host(integral.names, point, variables), fields)
@@ -196,56 +220,71 @@ class Block:
         return {name: on_host(part) for name, part in given.items() if name in names}
 
     def _reused(self, key: object, arguments: object, compute: Callable[[], Array]) -> Array:
+        """The result of `compute`, or its last result under this key if the arguments are the same as then."""
         if key not in self._latest or self._latest[key][0] != arguments:
             self._latest[key] = arguments, compute()
         return self._latest[key][1]
 
     def _nonlocal(self, index: int, point: Point, variables: Values) -> tuple[Values, Reduction]:
         """The variables inside a nonlocal term, and the map from its operands' values to its own."""
-        term, inner, state = self.form.terms[index], self._inner[index], point.states[0]
-        if term.func != Integral:
-            operator: Callable[[Array], Array]
-            if term.func == Projected:
-                operator = partial(self._project, inner.mesh)
-            elif term.func == Difference:
-                name = term.args[1].name
-                operator = partial(self.mesh.stencil(name, 2, GAUSS, 1).apply, axis=self._axis[name])
-            else:
-                operator = convolution(self.form.plan, self.mesh, term.args[0], self.form.sites, point.parameters)
-            shape = (*inner.shape, *[1] * len(self.form.bound))
-            return variables, lambda values: operator(
-                broadcast(values[0], (len(values[0]) if getattr(values[0], "ndim", 0) else 1, *shape), state)
-            )
+        if self.form.terms[index].func == Integral:
+            return self._quadrature(index, point, variables)
+        operator = self._operator(index, point)
+        shape = (*self._inner[index].shape, *[1] * len(self.form.bound))
+
+        def reduce(values: Sequence[Array]) -> Array:
+            operand = values[0]
+            batch = len(operand) if getattr(operand, "ndim", 0) else 1
+            return operator(broadcast(operand, (batch, *shape), point.states[0]))
+
+        return variables, reduce
+
+    def _operator(self, index: int, point: Point) -> Callable[[Array], Array]:
+        """The linear map that a projection, a difference or a convolution applies to its operand."""
+        term = self.form.terms[index]
+        if term.func == Projected:
+            return partial(self._project, self._inner[index].mesh)
+        if term.func == Difference:
+            name = term.args[1].name
+            stencil = self.mesh.stencil(name, order=int(WITH_ENDS.value), sites=GAUSS, derivative=1)
+            return partial(stencil.apply, axis=self._axis[name])
+        return convolution(self.form.plan, self.mesh, term.args[0], self.form.sites, point.parameters)
+
+    def _quadrature(self, index: int, point: Point, variables: Values) -> tuple[Values, Reduction]:
+        """For an integral: the variables inside it, with its own on a new last axis, and the weighted sum over that."""
+        state = point.states[0]
         coordinates = self._coordinates(point, variables)
-        limits = self.form.limits[index]
-        lower, upper = (
-            on_host(v) for v in self._run(limits, [coordinates.get(n, 0.0) for n in self.form.places], point)
-        )
-        variable, along = inner.form.bound[-1]
+        limits = self._run(self.form.limits[index], [coordinates.get(name, 0.0) for name in self.form.places], point)
+        lower, upper = map(on_host, limits)
+        variable, along = self._inner[index].form.bound[-1]
         if along is None:
             unit, shares = self.mesh.remember("unit rule", lambda: unit_rule(self.mesh))
             width = (upper - lower)[..., None]
-            points, weights = lower[..., None] + width * unit, [width * shares]
+            points = lower[..., None] + width * unit
+            weights = [width * shares]
         else:
-            axis, weights = self.mesh.axis(along, 0), []
+            axis = self.mesh.axis(along, 0)
             points = axis.points
-            for rule in self.form.rules[term]:
+            weights = []
+            for rule in self.form.rules[self.form.terms[index]]:
                 given = self._on_host(rule.names, point, variables)
                 arguments = fingerprint(given), fingerprint({"lower": lower, "upper": upper})
                 weights.append(self._reused(rule, arguments, partial(rule.weights, axis, lower, upper, given)))
-        full = np.ones([1] * (2 + len(self._axis)))
-        inside = {name: value[..., None] for name, value in variables.items()} | {variable: like(points * full, state)}
-        weights = [like(part * full, state) for part in weights]
+        all_axes = np.ones([1] * (2 + len(self._axis)))  # the batch, this form's dimensions, and the new variable
+        inside = {name: value[..., None] for name, value in variables.items()}
+        inside[variable] = like(points * all_axes, state)
+        weights = [like(part * all_axes, state) for part in weights]
         return inside, lambda values: sum((value * part).sum(-1) for value, part in zip(values, weights))
 
 
 def unit_rule(mesh: Mesh) -> tuple[Array, Array]:
     """Points and weights on [0, 1] for a variable that is no coordinate. They get finer as the mesh does."""
-    panels = 4 + sum(mesh.axis(name, 0).size for name in mesh.edges) // mesh.degree
+    panels = _LEAST_PANELS + sum(mesh.axis(name, 0).size for name in mesh.edges) // mesh.degree
     return composite_gauss(np.linspace(0, 1, panels + 1), mesh.degree + _EXTRA_POINTS)
 
 
 def _chain(reduce: Reduction, inner: LinearisedBlock) -> Callable[[Sequence[Array]], Array]:
+    """The chain rule: the map from changes of the states to the change of a nonlocal term."""
     return lambda changes: reduce(inner.apply(changes))
 
 
@@ -254,10 +293,11 @@ class LinearisedBlock:
     """A block's derivative: each expression changes by its `coefficients` times the `maps` of the state's change."""
 
     block: Block
-    coefficients: Mapping[tuple[int, int], Array]
-    maps: Sequence[Callable[[Sequence[Array]], Array]]
+    coefficients: Mapping[tuple[int, int], Array]  # by the numbers of the expression and of the map
+    maps: Sequence[Callable[[Sequence[Array]], Array]]  # one for each jet variable, then for each nonlocal term
 
     def apply(self, changes: Sequence[Array]) -> list[Array]:
+        """The change of each expression, for these changes of the state and of its derivatives along the march."""
         results: list[Array] = [0.0] * len(self.block.form.expressions)
         for unknown, linear in enumerate(self.maps):
             if uses := [(row, value) for (row, column), value in self.coefficients.items() if column == unknown]:

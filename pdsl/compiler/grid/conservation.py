@@ -17,16 +17,24 @@ from pdsl.language.calculus import Fields
 from pdsl.language.statement import Frozen, Relation, Statement
 from pdsl.language.symbols import JetVariable, differentiate, expand_derivatives, jet_variables, partial, symbol
 
+_INSET = 16  # nudges after the start: clear of a break that rounding has put just beside it
+
 
 def in_conservation_form(statement: Statement) -> Statement | None:
-    """None if there is no impulse along a march, or if the problem must be solved all at once after all."""
+    """The statement with a further field for each quantity that an impulse leaves continuous.
+
+    None if there is no impulse along a march, or if the problem must be solved all at once after all.
+    """
     march = initial_value_problem(statement)
     if march is None or not has_impulses(statement, march.coordinate):
         return None
-    along, jumps = march.coordinate, jump_conditions(statement, march.coordinate)
+    along = march.coordinate
+    jumps = jump_conditions(statement, march.coordinate)
     if jumps is None:
         return None
-    fields, equations, conditions = dict(statement.fields), [], list(statement.conditions)
+    fields = dict(statement.fields)
+    equations = []
+    conditions = list(statement.conditions)
     for name, found in jumps.orders.items():
         equation = found.equation
         if jumps.regularity(equation.written) >= 0:
@@ -34,12 +42,12 @@ def in_conservation_form(statement: Statement) -> Statement | None:
             continue
         if not found.order or not (form := jumps.conservation_form(name)):
             return None
-        factor, flux, rest = form
+        factor, flux, rest = form  # the equation is factor * flux' + rest = 0
         if (start := _at_the_start(statement, march, expand_derivatives(flux, fields))) is None:
             return None
         conserved = JetVariable(f"{name} flux")
         fields[conserved.field] = equation.free
-        if found.order > 1:
+        if found.order > 1:  # the flux replaces the derivative that jumps, and that derivative's initial condition
             rate = JetVariable(name, (along,) * (found.order - 1))
             rest = _without(rate.symbol, rest, flux - conserved.symbol, fields)
             (given,) = (item for item in march.initial if (item.field, item.order) == (name, found.order - 1))
@@ -54,6 +62,7 @@ def in_conservation_form(statement: Statement) -> Statement | None:
 
 
 def _relation(like: Relation, written: Expr, fields: Fields) -> Relation:
+    """A relation with the place and the origin of another, and this residual."""
     return replace(like, residual=expand_derivatives(written, fields), written=written)
 
 
@@ -67,7 +76,7 @@ def _without(unknown: Expr, expression: Expr, relation: Expr, fields: Fields) ->
 
 
 def _at_the_start(statement: Statement, march: March, expression: Expr) -> Expr | None:
-    """In terms of the initial data alone, just after the start. None if they do not give it."""
+    """The expression's value just after the start, in terms of the initial data. None if they do not give it."""
     starts = {(start.field, start.order): start.value for start in march.initial}
     while used := jet_variables(expression):
         values = {}
@@ -80,5 +89,5 @@ def _at_the_start(statement: Statement, march: March, expression: Expr) -> Expr 
                 value = differentiate(value, name, statement.fields)
             values[jet.symbol] = value
         expression = expression.xreplace(values)
-    inset = 16 * nudge(*statement.domain[march.coordinate]) * np.sign(march.end - march.start)
+    inset = _INSET * nudge(*statement.domain[march.coordinate]) * np.sign(march.end - march.start)
     return expression.xreplace({symbol(march.coordinate): sympy.Float(march.start + inset)})

@@ -23,9 +23,15 @@ from pdsl.language.symbols import Convolve, symbol
 from pdsl.numerics.polynomials import composite_gauss, gauss
 from pdsl.numerics.stencils import Circulant, Stencil
 
-_DEGREE = 14
-_AIM = 1e-11
-_MOST_SAMPLES = 3_000_000
+_DEGREE = 14  # nodes in each cell of the kernel's own mesh: more than any mesh of the solution has
+_AIM = 1e-11  # the kernel's relative error, which is then below any tol that a solve can reach
+_NEGLIGIBLE = _AIM / 10  # the error of one cell, or of one product that is dropped, so that several meet the aim
+_MOST_SAMPLES = 3_000_000  # of the kernel: their singular value decomposition takes about a second
+_MOST_ROUNDS = 90  # of halving the worst cells, which a singular kernel never stops needing
+_MARKED = 0.01  # of the worst cell's error: a cell with less waits for a later round
+_FIRST_EDGES = 3.0 ** np.arange(-5, 1)  # shares of the reach, graded toward zero, where kernels peak
+_NODES_A_PANEL = 4  # equispaced ones, which are two waves of the highest Fourier mode
+_EXTRA_POINTS = 4  # of a Gauss rule in such a panel beyond `_DEGREE`, for those two waves
 
 
 def convolution(
@@ -60,6 +66,7 @@ def kernel_error(statement: Statement) -> float:
 def _products(
     statement: Statement, mesh: Mesh, kernel: Expr, sites: Mapping[str, AxisSites]
 ) -> list[tuple[Stencil, ...]]:
+    """For each product in the kernel's separated form, its operator along each axis of space."""
     axes, factors, _ = separated(statement, kernel)
     along = [_operators(mesh, name, sites[name], axis, f) for name, axis, f in zip(statement.space, axes, factors)]
     return list(zip(*along))
@@ -67,23 +74,23 @@ def _products(
 
 @lru_cache(maxsize=8)
 def separated(statement: Statement, kernel: Expr) -> tuple[list[CellAxis], list[Floats], float]:
-    """Axes of displacement, the factors along each as (terms, nodes), and what they leave out."""
+    """The kernel as a sum of products, sampled on an adaptive mesh of displacements.
+
+    Returns that mesh's axes, the factors along each as (products, nodes), and the relative error of the sampling.
+    """
     if any(kernel.has(symbol(name)) for name in statement.family):
         raise Unsupported("the kernel of a convolution depends on a family's coordinate")
     evaluate = Kernel(statement, [kernel], [symbol(name) for name in statement.space])
-    outward = 3.0 ** np.arange(-5, 1)
-    unit = np.concatenate([-outward[::-1], [0], outward])
-    reach = {name: unit * statement.length(name) / (1 + (name in statement.periodic)) for name in statement.space}
+    unit = np.concatenate([-_FIRST_EDGES[::-1], [0], _FIRST_EDGES])
+    # Two points of a periodic axis are at most half its length apart.
+    reach = {name: unit * statement.length(name) / (2 if name in statement.periodic else 1) for name in statement.space}
     edges = list(edges_for(statement, kernel, with_breaks(statement, kernel, reach)).values())
-    for _ in range(90):
+    for _ in range(_MOST_ROUNDS):
         axes = [CellAxis(part, cell_nodes(_DEGREE, 0)) for part in edges]
         values = np.broadcast_to(evaluate(*np.ix_(*(axis.points for axis in axes)))[0], [axis.size for axis in axes])
         errors = [_cell_errors(axes, values, i) for i in range(len(axes))]
         error = max(part.sum() for part in errors)
-        edges = [
-            np.union1d(axis.edges, (axis.edges[:-1] + axis.widths / 2)[part > max(_AIM / 10, 0.01 * part.max())])
-            for axis, part in zip(axes, errors)
-        ]
+        edges = [_worst_cells_halved(axis, part) for axis, part in zip(axes, errors)]
         if not error > _AIM or np.prod([_DEGREE * len(part) for part in edges]) > _MOST_SAMPLES:
             break
     if not np.isfinite(error):
@@ -91,9 +98,16 @@ def separated(statement: Statement, kernel: Expr) -> tuple[list[CellAxis], list[
     return axes, [np.array(part) for part in zip(*_rank_one_terms(values, axes))], float(error)
 
 
+def _worst_cells_halved(axis: CellAxis, errors: Floats) -> Floats:
+    """The axis's edges, and the middles of the cells with the largest errors."""
+    middles = axis.edges[:-1] + axis.widths / 2
+    return np.union1d(axis.edges, middles[errors > max(_NEGLIGIBLE, _MARKED * errors.max())])
+
+
 def _cell_errors(axes: Sequence[CellAxis], values: Floats, along: int) -> Floats:
     """Each cell's share of the integral of the kernel's error, beside the integral of its magnitude."""
-    errors, size = np.sqrt(axes[along].tails(values, along)), np.abs(values)
+    errors = np.sqrt(axes[along].tails(values, along))
+    size = np.abs(values)
     for i in reversed(range(len(axes))):
         size = np.tensordot(size, axes[i].shares, (i, 0))
         errors = errors if i == along else np.tensordot(errors, axes[i].shares, (i, 0))
@@ -101,11 +115,16 @@ def _cell_errors(axes: Sequence[CellAxis], values: Floats, along: int) -> Floats
 
 
 def _rank_one_terms(values: Floats, axes: Sequence[CellAxis], floor: float | None = None) -> list[list[Floats]]:
+    """An array as a sum of outer products, each given by its vector along every axis.
+
+    A singular value decomposition splits off the first axis, and the rest recurse. Singular values below `floor` are
+    dropped.
+    """
     if values.ndim == 1:
         return [[values]]
     roots = np.sqrt(axes[0].shares)
     left, strengths, right = np.linalg.svd(values.reshape(len(values), -1) * roots[:, None], full_matrices=False)
-    floor = _AIM / 10 * strengths[0] if floor is None else floor
+    floor = _NEGLIGIBLE * strengths[0] if floor is None else floor
     return [
         [left[:, i] / roots, *rest]
         for i in range(max(1, int(np.sum(strengths > floor))))
@@ -114,31 +133,47 @@ def _rank_one_terms(values: Floats, axes: Sequence[CellAxis], floor: float | Non
 
 
 def _operators(mesh: Mesh, name: str, sites: AxisSites, displacement: CellAxis, factors: Floats) -> list[Stencil]:
+    """For each factor of the kernel along one coordinate, the map from an operand to its convolution at the sites."""
     axis = mesh.axis(name, 0)
-    if isinstance(axis, FourierAxis):
-        waves = np.linspace(displacement.edges[0], displacement.edges[-1], axis.size // 4 + 2)
-        points, weights = composite_gauss(np.union1d(displacement.edges, waves), _DEGREE + 4)
-        weighted = displacement.stencil(points).apply(factors, 1) * weights
-        circulants = [
-            Circulant(part, axis.size) for part in weighted @ np.exp(-1j * np.outer(points, axis.wavenumbers))
-        ]
-        if sites.kind == "point":
-            return [Stencil.of(mesh.stencil(name, 0, sites, 0).dense @ part.dense) for part in circulants]
-        return list(circulants)
+    if not isinstance(axis, FourierAxis):
+        return _matrices(mesh, name, mesh.points(name, sites), displacement, factors)
+    circulants = _circulants(axis, displacement, factors)
+    if sites.kind == "point":
+        return [Stencil.of(mesh.stencil(name, 0, sites, 0).dense @ part.dense) for part in circulants]
+    return list(circulants)
+
+
+def _circulants(axis: FourierAxis, displacement: CellAxis, factors: Floats) -> list[Circulant]:
+    """Convolutions along an equispaced axis, which multiply each mode by the factor's Fourier transform."""
+    panels = np.linspace(displacement.edges[0], displacement.edges[-1], axis.size // _NODES_A_PANEL + 2)
+    points, weights = composite_gauss(np.union1d(displacement.edges, panels), _DEGREE + _EXTRA_POINTS)
+    weighted = displacement.stencil(points).apply(factors, 1) * weights
+    transforms = weighted @ np.exp(-1j * np.outer(points, axis.wavenumbers))
+    return [Circulant(transform, axis.size) for transform in transforms]
+
+
+def _matrices(mesh: Mesh, name: str, places: Floats, displacement: CellAxis, factors: Floats) -> list[Stencil]:
+    """Convolutions along an axis of cells, at these places, by Gauss rules that are exact for both polynomials."""
+    axis = mesh.axis(name, 0)
+    targets = places[:, None]
+    lower = axis.edges[0]
+    length = np.ptp(axis.edges)
     # Each target gets its own panels, which end wherever the kernel's or the operand's pieces do.
-    targets, lower, length = mesh.points(name, sites)[:, None], axis.edges[0], np.ptp(axis.edges)
     moved = targets - displacement.edges
     moved = (moved - lower) % length + lower if name in mesh.periodic else moved.clip(lower, lower + length)
     edges = np.sort(np.hstack([moved, np.broadcast_to(axis.edges, (len(targets), len(axis.edges)))]), axis=1)
     row, panel = np.nonzero(np.diff(edges) > 0)
-    half, (nodes, shares) = np.diff(edges)[row, panel, None] / 2, gauss((_DEGREE + mesh.degree) // 2 + 1)
+    half = np.diff(edges)[row, panel, None] / 2
+    nodes, shares = gauss((_DEGREE + mesh.degree) // 2 + 1)
     sources = edges[row, panel, None] + half * (nodes + 1)
     gaps = targets[row] - sources
-    gaps = (gaps + length / 2) % length - length / 2 if name in mesh.periodic else gaps
+    if name in mesh.periodic:
+        gaps = (gaps + length / 2) % length - length / 2
     weighted = displacement.stencil(gaps.ravel()).apply(factors, 1) * (half * shares).ravel()
     operand = axis.stencil(sources.ravel())
-    entries = (np.repeat(row, len(nodes))[:, None] * axis.size + operand.index).ravel()
-    sums = (
-        np.bincount(entries, (part[:, None] * operand.weights).ravel(), len(targets) * axis.size) for part in weighted
-    )
-    return [Stencil.of(np.asarray(part, float).reshape(len(targets), axis.size)) for part in sums]
+    entries = (np.repeat(row, len(nodes))[:, None] * axis.size + operand.index).ravel()  # in the flattened matrix
+    matrices = []
+    for part in weighted:
+        sums = np.bincount(entries, (part[:, None] * operand.weights).ravel(), len(targets) * axis.size)
+        matrices.append(Stencil.of(np.asarray(sums, float).reshape(len(targets), axis.size)))
+    return matrices

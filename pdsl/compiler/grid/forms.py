@@ -21,10 +21,13 @@ from pdsl.language.symbols import Floor, If, Integral, JetVariable, jet_variable
 
 
 class Form:
-    """Expressions at the tensor product of `sites`.
+    """Expressions at the tensor product of `sites`, compiled for any mesh. A `Block` evaluates them on one.
 
-    Their arrays have a batch axis, one axis for each coordinate of the grid, and one for each variable of the
-    enclosing integrals, which `bound` lists with the coordinate that it runs along, if any.
+    Their arrays have a batch axis, one axis for each coordinate of the grid, and one for each variable of the enclosing
+    integrals, which `bound` lists with the coordinate that it runs along, if any.
+
+    The kernels take the values of `inputs`: the coordinates, the jet variables, and the nonlocal `terms`. Each of those
+    terms has an `inner` form for its operands.
     """
 
     def __init__(
@@ -36,10 +39,11 @@ class Form:
         residuals: bool = False,
     ) -> None:
         self._are_residuals = residuals
-        self.plan, self.sites, self.bound = plan, sites, tuple(bound)
-        self.expressions = [
-            e.args[1] if e.func == InexactJacobian else e for e in expressions
-        ]  # as the Jacobian sees them
+        self.plan = plan
+        self.sites = sites
+        self.bound = tuple(bound)
+        # These are differentiated, and `_evaluated` are evaluated.
+        self.expressions = [e.args[1] if e.func == InexactJacobian else e for e in expressions]
         self.dimensions = (*plan.grid, *dict(bound))
         whole = sympy.Tuple(*expressions)
         self.terms = [*nonlocal_terms(whole), *sorted(whole.atoms(Projected, Difference), key=str)]
@@ -54,21 +58,23 @@ class Form:
         self.pointwise = {term: PointwiseIntegral(plan.statement, term) for term in self.terms if is_pointwise(term)}
         self.rules: dict[Expr, list[ProductRule]] = {}  # of each integral along a field, one for each inner expression
         self.inner = [self._inner(term) for term in self.terms]
-        self.places = (*plan.statement.domain, *dict(bound))
+        self.places = (*plan.statement.domain, *dict(bound))  # on which the limits of an integral may depend
         self.limits = [Kernel(plan.statement, term.args[2:], [*map(symbol, self.places)]) for term in self.terms]
 
     def _inner(self, term: Expr) -> Form:
+        """The form of a nonlocal term's operands, at the sites where the term needs them."""
         if term.func == Difference:
             return Form(self.plan, term.args[:1], {**self.sites, term.args[1].name: WITH_ENDS})
         if term.func == Projected:
             return Form(self.plan, term.args, dict.fromkeys(self.sites, GAUSS))
         if term.func != Integral:
-            return Form(
-                self.plan, [term.args[1]], {**self.sites, **dict.fromkeys(self.plan.statement.space, GAUSS)}, self.bound
-            )
+            # A convolution reads its operand all over space.
+            sites = {**self.sites, **dict.fromkeys(self.plan.statement.space, GAUSS)}
+            return Form(self.plan, [term.args[1]], sites, self.bound)
         if term in self.pointwise:
             return Form(self.plan, [jet.symbol for jet in self.pointwise[term].jet_variables], self.sites, self.bound)
-        statement, (integrand, bound) = self.plan.statement, term.args[:2]
+        statement = self.plan.statement
+        integrand, bound = term.args[:2]
         along = next((name for jet in jet_variables(term) for name, place in jet.at if place == bound.name), None)
         operands = [integrand]
         if along:
@@ -95,6 +101,7 @@ class Form:
 
     @cached_property
     def partial_kernel(self) -> Kernel:
+        """Takes the values of `inputs` to those of `partials`."""
         return Kernel(self.plan.statement, list(self.partials.values()), self.inputs)
 
     @cached_property
@@ -104,13 +111,17 @@ class Form:
 
     @cached_property
     def linear(self) -> bool:
+        """Whether the expressions are affine in the fields. A switch on a field has no slope, yet is not affine."""
         switched = any(jet_variables(term.args[0]) for e in self.expressions for term in e.atoms(If, Floor))
         inside = [form.linear for form in self.inner] + [integral.linear for integral in self.pointwise.values()]
         return not switched and not self.nonlinear_jets and all(inside)
 
     @cached_property
     def nonlinearities(self) -> Nonlinearities:
-        """Data are watched only under an integral. Elsewhere the first mesh and the steps' stops resolve them."""
+        """The terms that may peak between nodes.
+
+        Data count only under an integral. Elsewhere the first mesh and the ends of the steps resolve them.
+        """
         parts = self._evaluated
         if self._are_residuals:
             parts = [part for residual in parts for part in balanced_parts(residual)]
@@ -118,10 +129,11 @@ class Form:
 
     @cached_property
     def may_be_unresolved(self) -> bool:
-        """Whether something may hide between its nodes, or between those of one of its nonlocal terms."""
+        """Whether a term may peak between its nodes, or between those of one of its nonlocal terms."""
         return bool(self.nonlinearities) or any(form.may_be_unresolved for form in self.inner)
 
     def jacobian_has(self, name: str) -> bool:
+        """Whether the derivative by the fields depends on this coordinate."""
         return any(
             change.has(symbol(name))
             for change in (*self.partials.values(), *(t for t in self.terms if jet_variables(t)))
@@ -146,14 +158,16 @@ class RowLayout:
 
 @lru_cache(maxsize=8)
 def row_layout(plan: GridPlan, equispaced: frozenset[str]) -> RowLayout:
-    """Constraints along one axis hold at the Gauss points of the axes before it and at all nodes of those after it.
+    """The rows of a plan, grouped into one form for each set of sites.
 
-    That gives exactly one row for each node. The `equispaced` axes are periodic by construction, and need none.
+    Constraints along one axis hold at the Gauss points of the axes before it and at all nodes of those after it. That
+    gives exactly one row for each node. The `equispaced` axes are periodic by construction, and need none.
     """
     groups: list[RowGroup] = []
     by_sites: dict[tuple[tuple[str, AxisSites], ...], list[tuple[Expr, int]]] = {}
 
     def add(group: RowGroup, *parts: tuple[Expr, Mapping[str, AxisSites]]) -> None:
+        """Appends a group whose rows are the sum of these expressions, each at its own sites."""
         for expression, sites in parts:
             by_sites.setdefault(tuple(sorted(sites.items())), []).append((expression, len(groups)))
         groups.append(group)
@@ -162,17 +176,15 @@ def row_layout(plan: GridPlan, equispaced: frozenset[str]) -> RowLayout:
         residual = project_jumps(plan.statement, plan.grid, field.residual)
         if (correction := difference_fluxes(plan.lowered, field.coordinates, field.relation)) != 0:
             residual = InexactJacobian(residual + correction, residual)
-        add(
-            RowGroup(name, None),
-            (residual, dict.fromkeys(field.coordinates, GAUSS)),
-        )
+        add(RowGroup(name, None), (residual, dict.fromkeys(field.coordinates, GAUSS)))
         for position, axis in enumerate(field.coordinates):
             if axis in equispaced:
                 continue
             across = dict.fromkeys(field.coordinates[:position], GAUSS)
             across |= {later: AxisSites("nodes", field.orders[later]) for later in field.coordinates[position + 1 :]}
             for quantity in field.continuous[axis]:
-                before, after = across | {axis: AxisSites("before")}, across | {axis: AxisSites("after")}
+                before = across | {axis: AxisSites("before")}
+                after = across | {axis: AxisSites("after")}
                 add(RowGroup(name, axis), (quantity, before), (-quantity, after))
             for end in field.ends[axis]:
                 place = {} if end.place is None else {axis: AxisSites("point", end.place)}
@@ -189,15 +201,8 @@ def initial_forms(plan: GridPlan) -> list[tuple[str, int, Form]]:
     """Each field and derivative with its starting value: the guess, or the initial condition where there is one."""
     values = [(name, 0, value) for name, value in plan.statement.guess.items()]
     values += [(start.field, start.order, start.value) for start in (plan.march.initial if plan.march else ())]
-    return [
-        (
-            name,
-            order,
-            Form(
-                plan,
-                [project_jumps(plan.statement, plan.grid, value)],
-                {c: AxisSites("nodes", m) for c, m in plan.fields[name].orders.items()},
-            ),
-        )
-        for name, order, value in values
-    ]
+    forms = []
+    for name, order, value in values:
+        nodes = {axis: AxisSites("nodes", own) for axis, own in plan.fields[name].orders.items()}
+        forms.append((name, order, Form(plan, [project_jumps(plan.statement, plan.grid, value)], nodes)))
+    return forms

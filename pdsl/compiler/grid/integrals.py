@@ -32,7 +32,10 @@ def origin_of(statement: Statement, term: Expr) -> Origin:
 
 
 def integrated(statement: Statement, expression: Expr, points: Points, origin: Origin) -> Floats:
-    """By adaptive quadrature. A parameter among the `points` takes those values in place of its own."""
+    """The values of an expression of data at these points, with its integrals done by adaptive quadrature.
+
+    A parameter among the `points` takes those values in place of its own. Errors cite the `origin`.
+    """
     renamed = {name: f"{name}#varied" for name in points if name in statement.parameters}
     expression = expression.xreplace({symbol(old): symbol(new) for old, new in renamed.items()})
     try:
@@ -42,10 +45,14 @@ def integrated(statement: Statement, expression: Expr, points: Points, origin: O
 
 
 class PointwiseIntegral:
-    """`jet variables` are those in its integrand, and `names` the coordinates, outer variables and parameters in it."""
+    """An integral in which the fields are constants, such as that of a conductivity from 0 to 1 at T*s.
+
+    `jet_variables` are those in its integrand, and `names` the coordinates, outer variables and parameters in it.
+    """
 
     def __init__(self, statement: Statement, term: Expr) -> None:
-        self.statement, self.origin = statement, origin_of(statement, term)
+        self.statement = statement
+        self.origin = origin_of(statement, term)
         self.jet_variables = jet_variables(term)
         self._fields = [symbol(f"input#{index}") for index in range(len(self.jet_variables))]
         self._term = term.xreplace({jet.symbol: name for jet, name in zip(self.jet_variables, self._fields)})
@@ -53,14 +60,17 @@ class PointwiseIntegral:
 
     @cached_property
     def _slopes(self) -> list[Expr]:
+        """Its derivative by each jet variable, taken under the integral sign."""
         integrand, *rest = self._term.args
         return [Integral(partial(integrand, name), *rest) for name in self._fields]
 
     @cached_property
     def linear(self) -> bool:
+        """Whether it is affine in its jet variables."""
         return not sympy.Tuple(*self._slopes).has(*self._fields) if self._fields else True
 
     def values(self, points: Points, fields: list[Floats]) -> Floats:
+        """At these points, where its jet variables have the values `fields`."""
         return self._evaluated(self._term, points, fields)
 
     def slopes(self, points: Points, fields: list[Floats]) -> list[Floats]:

@@ -1,4 +1,7 @@
-"""The derivative of a system, as a list of terms, as a product with a vector, and as a sparse matrix."""
+"""The exact Jacobian of the collocation equations: as a list of terms, as a product, and as a sparse matrix.
+
+Each term is a coefficient times a Kronecker product of one-dimensional stencils.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +22,7 @@ from pdsl.numerics.linear import DENSE_SIZE, Direct, factor_sparse
 
 Index = NDArray[np.intp]
 _HIGHEST_BAND = 100  # beyond this a general sparse solver does better
+_COLUMNS_AT_ONCE = 64  # of a dense matrix that is found by products, which bounds the memory of their integrals
 
 
 @dataclass(frozen=True)
@@ -34,18 +38,18 @@ class JacobianTerm:
 class Pattern:
     """Where the terms' entries go among the stored values of a matrix in compressed columns."""
 
-    rows: Index
+    rows: Index  # of each stored value
     columns: Index
     orders: Index  # along the march, of each entry
     sites: Index  # which of all the terms' coefficients multiplies each entry
-    weights: Floats
-    places: Index
+    weights: Floats  # of each entry, from the stencils
+    places: Index  # the stored value that each entry adds to
 
 
 class GridJacobian:
-    """Where the j-th derivative along the march changes by `shift`^j times the state, the matrix is a polynomial.
+    """The derivatives of the residual by the state and by each of its derivatives along the march, at a point.
 
-    `inertia` adds a multiple of each field to its own equation.
+    `depth` is the number of those derivatives. `inertia`, if set, adds a multiple of each field to its own equation.
     """
 
     def __init__(self, system: GridEquations, point: Point) -> None:
@@ -63,7 +67,7 @@ class GridJacobian:
 
     @cached_property
     def terms(self) -> list[JacobianTerm]:
-        """All but the integrals and convolutions."""
+        """The local terms: all but those that pass through an integral or a convolution."""
         terms = [
             JacobianTerm(
                 groups[row], block.gathers[unknown], broadcast(coefficient, (self.batch, *block.shape), self._state)
@@ -79,13 +83,16 @@ class GridJacobian:
 
     @cached_property
     def pattern(self) -> Pattern:
+        """It depends on no state, so it is kept with the mesh."""
         key = ("pattern", self.system.plan, self.inertia is None)
         return self.system.mesh.remember(key, lambda: _pattern(self.system, self.terms))
 
     def factor(self, values: Any) -> Direct:
         """Inverts matrices that have these stored values, as (matrices, entries). Raises LinAlgError."""
-        system, pattern = self.system, self.pattern
-        where, band = (pattern.rows, pattern.columns), None
+        system = self.system
+        pattern = self.pattern
+        where = (pattern.rows, pattern.columns)
+        band = None
         if len(system.plan.grid) == 1 and not system.mesh.equispaced and system.size > DENSE_SIZE:
             key = ("band", system.plan, self.inertia is None)
             band = system.mesh.remember(key, lambda: Band(*where, system.size, system.partners))
@@ -103,23 +110,25 @@ class GridJacobian:
         return sum_into(places, products, self.depth * count).reshape(self.batch, self.depth, count)
 
     def dense_with_nonlocal(self) -> Floats:
-        """All terms, as (order along the march, rows, columns)."""
+        """All terms, as (order along the march, rows, columns), from the products with unit vectors."""
         size = self.system.size
         matrices = np.empty((self.depth, size, size))
         for order in range(self.depth):
-            for start in range(0, size, 64):
-                units = np.eye(min(64, size - start), size, start)
-                matrices[order, :, start : start + 64] = self.product(
-                    [units * (j == order) for j in range(self.depth)]
-                ).T
+            for start in range(0, size, _COLUMNS_AT_ONCE):
+                units = np.eye(min(_COLUMNS_AT_ONCE, size - start), size, start)
+                changes = [units * (other == order) for other in range(self.depth)]
+                matrices[order, :, start : start + _COLUMNS_AT_ONCE] = self.product(changes).T
         return matrices
 
 
 def _pattern(system: GridEquations, terms: Sequence[JacobianTerm]) -> Pattern:
-    parts, offset = [], 0
+    """Lists every entry of every term, and finds the distinct places that they take in the matrix."""
+    parts = []
+    offset = 0
     for term in terms:
         sites, columns, weights = gather_entries(term.gather, system.row_shapes[term.group])
-        rows, orders = sites + system.rows[term.group].start, np.full(len(sites), term.gather.order)
+        rows = sites + system.rows[term.group].start
+        orders = np.full(len(sites), term.gather.order)
         parts.append((rows, columns + term.gather.columns.start, orders, sites + offset, weights))
         offset += prod(system.row_shapes[term.group])
     rows, columns, orders, sites, weights = map(np.concatenate, zip(*parts))
@@ -129,12 +138,16 @@ def _pattern(system: GridEquations, terms: Sequence[JacobianTerm]) -> Pattern:
 
 def gather_entries(gather: Gather, shape: Sequence[int]) -> tuple[Index, Index, Floats]:
     """The rows, columns and weights of a gather to sites of this shape: the Kronecker product of its stencils."""
-    rows, columns, weights = np.zeros(1, np.intp), np.zeros(1, np.intp), np.ones(1)
+    rows = np.zeros(1, np.intp)
+    columns = np.zeros(1, np.intp)
+    weights = np.ones(1)
     for axis, count in enumerate(shape, 1):
         stencil = gather.stencils.get(axis)
         row, column, weight = stencil.entries if stencil else (np.zeros(1, np.intp), np.zeros(1, np.intp), np.ones(1))
         if (stencil.rows if stencil else 1) < count:  # the same value serves every site along this axis
-            row, column, weight = np.repeat(np.arange(count), len(row)), np.tile(column, count), np.tile(weight, count)
+            row = np.repeat(np.arange(count), len(row))
+            column = np.tile(column, count)
+            weight = np.tile(weight, count)
         rows = np.add.outer(rows * count, row).ravel()
         columns = np.add.outer(columns * gather.shape[axis], column).ravel()
         weights = np.multiply.outer(weights, weight).ravel()

@@ -16,22 +16,30 @@ from pdsl.numerics.stencils import Circulant, Repeated, Stencil
 
 
 class AxisSites(NamedTuple):
-    """Places along one axis: the nodes of a field of order `value`, either side of the joints of cells, or a point."""
+    """Places along one axis.
+
+    "nodes" are those of a field of order `value`, "before" and "after" are the two sides of each joint between cells,
+    and "point" is the one place `value`.
+    """
 
     kind: Literal["nodes", "before", "after", "point"]
     value: float = 0
 
 
-GAUSS = AxisSites("nodes", 0)
-WITH_ENDS = AxisSites("nodes", 2)
+GAUSS = AxisSites("nodes", 0)  # the Gauss points of each cell
+WITH_ENDS = AxisSites("nodes", 2)  # those, and both ends of each cell
 Item = TypeVar("Item")
 
 
 @cache
 def cell_nodes(degree: int, order: int) -> Nodes:
-    """The Gauss points, and one more node for each order of the equation, at or near the cell's ends."""
+    """A cell's nodes on [-1, 1]: `degree` Gauss points, and one more for each order of the equation.
+
+    The further nodes go to the two ends in turn, and then evenly into the gaps between the ends and the Gauss points.
+    """
     points = gauss(degree)[0]
-    gap, steps = 1 + points[0], (order + 1) // 2
+    gap = 1 + points[0]
+    steps = (order + 1) // 2
     extra = [(-1) ** (j + 1) * (1 - gap * (j // 2) / steps) for j in range(order)]
     return tuple(sorted(map(float, [*points, *extra])))
 
@@ -77,25 +85,31 @@ class Mesh:
         return self.remember((name, order), lambda: CellAxis(self.edges[name], cell_nodes(self.degree, order)))
 
     def points(self, name: str, sites: AxisSites) -> Floats:
-        """Sites on the edge of a cell are moved a hair into it, so that they see that side of a jump."""
+        """The sites' coordinates. One on the edge of a cell is moved just inside, to see that side of a jump."""
         if sites.kind == "point":
             return np.array([float(sites.value)])
         if name in self.equispaced:
             return self.axis(name, 0).points
         edges = self.edges[name]
         cells, within = self._layout(name, sites)
-        lower, upper, inset = edges[cells, None], edges[cells + 1, None], nudge(edges[0], edges[-1])
+        lower = edges[cells, None]
+        upper = edges[cells + 1, None]
+        inset = nudge(edges[0], edges[-1])
         return np.clip(lower + (upper - lower) * (np.array(within) + 1) / 2, lower + inset, upper - inset).ravel()
 
     def count(self, name: str, sites: AxisSites) -> int:
-        if sites.kind == "point" or name in self.equispaced:
-            return 1 if sites.kind == "point" else self.equispaced[name]
+        """How many such sites the coordinate has."""
+        if sites.kind == "point":
+            return 1
+        if name in self.equispaced:
+            return self.equispaced[name]
         cells = len(self.edges[name]) - 1
-        return (
-            cells * (self.degree + int(sites.value)) if sites.kind == "nodes" else cells - (name not in self.periodic)
-        )
+        if sites.kind == "nodes":
+            return cells * (self.degree + int(sites.value))
+        return cells if name in self.periodic else cells - 1
 
     def _layout(self, name: str, sites: AxisSites) -> tuple[Cells, Nodes]:
+        """The cells that hold these sites, and the sites' places within each of them, on [-1, 1]."""
         cells = np.arange(len(self.edges[name]) - 1)
         if sites.kind == "nodes":
             return cells, cell_nodes(self.degree, int(sites.value))
@@ -109,20 +123,26 @@ class Mesh:
 
     def projection(self, name: str, sites: AxisSites, finer: "Mesh") -> Stencil:
         """Takes values at a finer mesh's Gauss points to those, at the sites, of each cell's nearest polynomial."""
-        axis, fine = self.axis(name, 0), finer.axis(name, 0)
+        axis = self.axis(name, 0)
+        fine = finer.axis(name, 0)
         moments = axis.stencil(fine.points).dense.T * fine.quadrature / axis.quadrature[:, None]
         return Stencil.of(self.stencil(name, 0, sites, 0).apply(moments, 0))
 
     def roles(self, name: str, order: int, ends: Sequence[float | None]) -> list[Cells]:
-        """Shares out a field's nodes: to its equation, to each quantity that is matched, and to each of its ends."""
+        """Pairs a field's nodes along one axis with the rows at their places, as an array of nodes for each group.
+
+        The Gauss points go to the equation, the nodes beside the joints to each quantity that is matched there, and the
+        outermost nodes to the `ends`, which are given by their places.
+        """
         index: Cells = np.arange(self.axis(name, order).size)
         if name in self.equispaced:
             return [index]
-        index, left = index.reshape(-1, self.degree + order), (order + 1) // 2
+        index = index.reshape(-1, self.degree + order)
+        left = (order + 1) // 2
         before, after = (self._layout(name, AxisSites(side))[0] for side in ("before", "after"))
         joints = [index[before, -1 - j // 2] if j % 2 else index[after, j // 2] for j in range(order)]
         outer = np.concatenate([index[0, :left], index[-1, left + self.degree :]])
-        ranks = np.argsort(np.argsort([np.inf if place is None else place for place in ends]))
+        ranks = np.argsort(np.argsort([np.inf if place is None else place for place in ends]))  # from left to right
         return [index[:, left : left + self.degree].ravel(), *joints, *outer[ranks, None]]
 
     def interpolation(self, name: str, order: int, source: "Mesh") -> Stencil:
@@ -130,31 +150,36 @@ class Mesh:
         return source.axis(name, order).stencil(self.points(name, AxisSites("nodes", order)))
 
     def _stencil(self, name: str, axis: Axis, sites: AxisSites, derivative: int) -> Stencil:
+        """Makes what `stencil` returns. Where all cells have the same sites, they share one small matrix."""
         if isinstance(axis, FourierAxis):
             at_point = sites.kind == "point"
             return axis.stencil(self.points(name, sites), derivative) if at_point else self._circulant(axis, derivative)
-        if derivative > HIGHEST // 2:
+        if derivative > HIGHEST // 2:  # such an order counts down from the highest that a cell can represent
             derivative += len(axis.nodes) - 1 - HIGHEST
         if sites.kind != "point":
             cells, within = self._layout(name, sites)
-        elif sites.value in (axis.edges[0], axis.edges[-1]):
-            cells, within = (
-                (np.array([0]), (-1.0,)) if sites.value == axis.edges[0] else (np.array([axis.cells - 1]), (1.0,))
-            )
+        elif sites.value == axis.edges[0]:
+            cells = np.array([0])
+            within = (-1.0,)
+        elif sites.value == axis.edges[-1]:
+            cells = np.array([axis.cells - 1])
+            within = (1.0,)
         else:
             return axis.stencil(self.points(name, sites), derivative)
         factors = (2 / axis.widths[cells]) ** derivative if derivative else None
         return Repeated(exact_basis(axis.nodes, within, derivative), cells, axis.cells, factors)
 
     def _circulant(self, axis: FourierAxis, derivative: int) -> Circulant:
+        """A derivative on equispaced nodes: spectral, or by central differences of order `central`."""
         if derivative == 0:
             return Circulant(np.ones(len(axis.wavenumbers), complex), axis.size, [(0, 1.0)])
         if self.central is None:
             multipliers = (1j * axis.wavenumbers) ** derivative
-            if axis.size % 2 == 0:
+            if axis.size % 2 == 0:  # the nodes show only the cosine of the Nyquist mode, so its odd derivatives vanish
                 multipliers[-1] = multipliers[-1].real
             return Circulant(multipliers, axis.size)
-        reach, spacing = (derivative + 1) // 2 - 1 + self.central // 2, (axis.edges[1] - axis.edges[0]) / axis.size
+        reach = (derivative + 1) // 2 - 1 + self.central // 2
+        spacing = (axis.edges[1] - axis.edges[0]) / axis.size
         offsets = np.arange(-reach, reach + 1)
         weights = exact_basis(tuple(offsets / reach), (0.0,), derivative)[0] / (reach * spacing) ** derivative
         multipliers = np.exp(1j * spacing * np.outer(axis.wavenumbers, offsets)) @ weights

@@ -27,7 +27,8 @@ from pdsl.language.symbols import (
     symbol,
 )
 
-_MOST_AXES = 4
+_MOST_AXES = 4  # of a grid, time and families included: with more, even a coarse one does not fit in memory
+_MOST_SPACE_AXES = 3
 _GENERIC = 0.0137  # a relative change that no other parameter is likely to match
 
 
@@ -47,7 +48,7 @@ class GridPlan(Plan):
 
     @cached_property
     def has_jumps_in_cells(self) -> bool:
-        """Such data are projected onto each cell's polynomials."""
+        """Whether a source or an initial value jumps along a curve, and so is projected in each cell."""
         values = [start.value for start in self.march.initial] if self.march else []
         values += [field.residual for field in self.fields.values()]
         return any(project_jumps(self.statement, self.grid, value) != value for value in values)
@@ -55,7 +56,10 @@ class GridPlan(Plan):
 
 @lru_cache(maxsize=8)
 def make_plan(statement: Statement, varying: tuple[str, ...] = ()) -> GridPlan:
-    """Raises Unsupported where a grid cannot serve. `varying` names the parameters that will take other values."""
+    """Decides which equation and which conditions give the rows of each field.
+
+    `varying` names the parameters that will take other values. Raises Unsupported where a grid cannot serve.
+    """
     if not statement.is_box:
         shape = "a region" if statement.regions else "a mesh" if statement.mesh else "a condition on a part's surface"
         raise Unsupported(f"its grid is a box, and the problem has {shape}")
@@ -78,7 +82,10 @@ def make_plan(statement: Statement, varying: tuple[str, ...] = ()) -> GridPlan:
 
 
 def _at_generic_values(statement: Statement, varying: Collection[str]) -> Statement:
-    """With other values for those that vary under a derivative: two materials may happen to be equal in this one."""
+    """The statement with slightly different values of the varying parameters that switch under a derivative.
+
+    Two materials may happen to be equal at the present values. The plan must still match the flux between them.
+    """
     operands = [term for equation in statement.equations for term in outer_derivatives(equation.written)]
     switching = sympy.Tuple(*(term for term in operands if switches(statement, term)))
     moved = {
@@ -90,10 +97,11 @@ def _at_generic_values(statement: Statement, varying: Collection[str]) -> Statem
 
 
 def _plan(statement: Statement) -> GridPlan:
+    """The plan of a statement that needs no more rewriting. Conditions that give no row are kept, to be checked."""
     march = find_march(statement)
     statement, constraints = reduce_index(statement, march) if march else (statement, [])
     grid = tuple(name for name in statement.coordinates if not march or name != march.coordinate)
-    if len(grid) > _MOST_AXES or len(statement.space) > 3:
+    if len(grid) > _MOST_AXES or len(statement.space) > _MOST_SPACE_AXES:
         raise Unsupported(f"a grid in {len(grid)} dimensions is too large")
     _check_integrals(statement)
     orders = orders_along(statement, grid)
@@ -116,14 +124,16 @@ def _plan(statement: Statement) -> GridPlan:
             ends={c: ends.get((name, c), []) for c in own},
         )
     multipliers, surplus = _add_multipliers(statement, march, fields, left)
-    for start in march.initial if march else ():
-        if len(start.conditions) > 1 or not march.orders[start.field]:  # type: ignore[union-attr]
-            surplus += start.conditions
+    if march:
+        for start in march.initial:
+            # Several conditions on one value may disagree, and so may an algebraic field with its equation.
+            if len(start.conditions) > 1 or not march.orders[start.field]:
+                surplus += start.conditions
     return GridPlan(statement, statement, grid, march, fields, tuple(multipliers), (*surplus, *repeated, *constraints))
 
 
 def _without_zero_terms(statement: Statement, varying: Collection[str]) -> Statement:
-    """A parameter that is zero may lower the order of an equation."""
+    """The statement with each fixed parameter that is zero put in, since that may lower the order of an equation."""
     zeros = {symbol(name): sympy.S.Zero for name, v in statement.parameters.items() if v == 0 and name not in varying}
     if not zeros:
         return statement
@@ -135,8 +145,12 @@ def _without_zero_terms(statement: Statement, varying: Collection[str]) -> State
 
 
 def _with_enough_equations(statement: Statement) -> Statement:
-    """A field of fewer coordinates, such as a flux to be found, may be determined by a condition too many."""
-    equations, conditions = list(statement.equations), list(statement.conditions)
+    """The statement with a condition made into an equation, for each field that lacks one.
+
+    A field of fewer coordinates, such as a wall flux to be found, may be determined by a condition too many.
+    """
+    equations = list(statement.equations)
+    conditions = list(statement.conditions)
     spans = [set(equation.free) for equation in equations]
     for coordinates in statement.fields.values() if len(equations) < len(statement.fields) else ():
         fitting = [c for c in conditions if set(c.free) == set(coordinates) and c.where == 1]
@@ -151,6 +165,7 @@ def _with_enough_equations(statement: Statement) -> Statement:
 
 
 def _check_integrals(statement: Statement) -> None:
+    """Raises Unsupported unless each integral has fixed limits, and reads the fields along one coordinate at most."""
     for relation in statement.relations:
         for term in relation.residual.atoms(Integral):
             if any(jet_variables(limit) for limit in term.args[2:]):
@@ -161,6 +176,7 @@ def _check_integrals(statement: Statement) -> None:
 
 
 def _check_orders(statement: Statement, orders: Mapping[str, Mapping[str, Order]]) -> None:
+    """Raises Unsupported where a field is differentiated more often than its cells are matched, and that matters."""
     for name, by_field in orders.items():
         for field in differentiated_beyond(statement, name, by_field):
             if len({id(orders[c][field].equation) for c in statement.space if c in orders}) > 1:
@@ -170,16 +186,14 @@ def _check_orders(statement: Statement, orders: Mapping[str, Mapping[str, Order]
 
 
 def _split_repeats(conditions: list[Relation]) -> tuple[list[Relation], list[Relation]]:
-    """A second condition on the very same value adds no row."""
+    """The distinct conditions, and those that prescribe the same value at the same place again, and so add no row."""
     first: dict[object, Relation] = {}
     repeated = []
     for condition in conditions:
         used = jet_variables(condition.residual)
         what = used[0] if len(used) == 1 else condition.residual
-        if (
-            first.setdefault((what, tuple(sorted(condition.fixed.items())), condition.where), condition)
-            is not condition
-        ):
+        key = (what, tuple(sorted(condition.fixed.items())), condition.where)
+        if first.setdefault(key, condition) is not condition:
             repeated.append(condition)
     return list(first.values()), repeated
 
@@ -187,6 +201,12 @@ def _split_repeats(conditions: list[Relation]) -> tuple[list[Relation], list[Rel
 def _add_multipliers(
     statement: Statement, march: March | None, fields: dict[str, FieldPlan], left: list[Relation]
 ) -> tuple[list[LagrangeMultiplier], list[Relation]]:
+    """Fixes the gauge of each field that is determined only up to a constant, and changes `fields` to match.
+
+    A Lagrange multiplier joins the field's equation as a uniform source. Its own row is one of the conditions that are
+    `left` over, such as a value at a point, or else sets the field to zero at a corner. Returns the multipliers, and
+    the conditions that are still left.
+    """
     multipliers = []
     for name, field in list(fields.items()):
         spanned = {c for c, order in field.orders.items() if order}
@@ -199,10 +219,9 @@ def _add_multipliers(
             residual = placed(statement, pin)
             left = [condition for condition in left if condition is not pin]
         elif _is_free_up_to_a_constant(statement, name):
-            pin, residual = (
-                None,
-                JetVariable(name, at=tuple((c, statement.domain[c][0]) for c in sorted(spanned))).symbol,
-            )
+            pin = None
+            corner = tuple((c, statement.domain[c][0]) for c in sorted(spanned))
+            residual = JetVariable(name, at=corner).symbol
         else:
             continue
         multiplier = LagrangeMultiplier(f"{name} gauge", name, pin)

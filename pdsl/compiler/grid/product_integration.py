@@ -30,17 +30,23 @@ _POINTS = 24  # Gauss points in a cell where the kernel is smooth: twice the hig
 _SMOOTH = 1e-11  # a cell's share of the integral of the kernel's magnitude that those points may leave out
 _FOURIER_DEGREE = 12  # follows the highest Fourier mode over two of its nodes to 1e-9
 _PANELS_AT_ONCE = 20_000  # bounds the memory of their enclosures
+# Symbols for the ends of a panel, and for the middle and the half-width of the cell that it lies in.
 _START, _END, _MIDDLE, _HALF = (symbol(f"panel#{name}") for name in ("start", "end", "middle", "half"))
 
 
 def split_kernels(integrand: Expr, bound: Expr, known: Collection[Expr]) -> dict[Expr, Expr]:
-    """The integrand as a sum of kernels times operands. A kernel holds only the `known` symbols, and may be 1."""
+    """The integrand as a sum of kernels times operands, given as the operand of each kernel.
+
+    A kernel holds only the variable `bound` and the `known` symbols, and may be 1.
+    """
 
     def is_kernel(part: Expr) -> bool:
+        """Whether it is known data that vary with the integral's variable."""
         data = part.free_symbols <= {bound, *known} and not (nonlocal_terms(part) or part.has(Series))
         return data and part.has(bound)
 
     def products(node: Expr) -> list[tuple[Expr, Expr]]:
+        """The node as a sum of (kernel, operand). A polynomial of low degree is left to the grid, as an operand."""
         if is_kernel(node):
             return [(sympy.S.One, node) if is_low_degree(node, frozenset([bound])) else (node, sympy.S.One)]
         if node.is_Add:
@@ -66,21 +72,32 @@ def split_kernels(integrand: Expr, bound: Expr, known: Collection[Expr]) -> dict
 
 
 class ProductRule:
-    """For one kernel, whose variable `bound` runs along the coordinate `along`. `names` are its other symbols."""
+    """The quadrature weights for one kernel, whose variable `bound` runs along the coordinate `along`.
+
+    `names` are the kernel's other symbols.
+    """
 
     def __init__(self, statement: Statement, kernel: Expr, bound: Expr, along: str, origin: Origin) -> None:
-        self.statement, self.kernel, self.bound, self.along, self.origin = statement, kernel, bound, along, origin
+        self.statement = statement
+        self.kernel = kernel
+        self.bound = bound
+        self.along = along
+        self.origin = origin
         self.names = sorted(atom.name for atom in kernel.free_symbols - {bound})
         self._coordinates = [name for name in self.names if name not in statement.parameters]
         self._inputs = [bound, *map(symbol, self._coordinates)]
 
     @cached_property
     def _compiled(self) -> tuple[Kernel, ResolutionCheck]:
+        """The kernel's evaluator, and the check for peaks between its samples."""
         arguments = self.statement, [self.kernel], self._inputs
         return Kernel(*arguments), ResolutionCheck(*arguments, with_data=True)
 
     def weights(self, axis: Axis, lower: Floats, upper: Floats, points: Points) -> Floats:
-        """Of the axis's nodes, as a last array axis, in the integral between each pair of limits."""
+        """The weights of the axis's nodes, as a last array axis, in the integral between each pair of limits.
+
+        `points` gives the values of `names`, which broadcast against the limits.
+        """
         if self.kernel == 1:
             start, end = (axis.antiderivative(limit.ravel()).reshape(*limit.shape, -1) for limit in (lower, upper))
             return end - start
@@ -100,8 +117,9 @@ class ProductRule:
         return np.asarray(np.concatenate(moments) @ to_legendre(axis.nodes)).reshape(*shape, axis.size)
 
     def _moments(self, axis: CellAxis, lower: Floats, upper: Floats, rows: Points) -> Floats:
-        """Against each cell's Legendre polynomials, as (rows, cells, degrees)."""
-        low, high = np.minimum(lower, upper)[:, None], np.maximum(lower, upper)[:, None]
+        """The kernel's integrals against each cell's Legendre polynomials, as (rows, cells, degrees)."""
+        low = np.minimum(lower, upper)[:, None]
+        high = np.maximum(lower, upper)[:, None]
         # Most kernels are at their worst where the variable meets its coordinate, so a panel ends there.
         meeting = np.clip(rows[self.along][:, None], low, high) if self.along in rows else low
         starts = np.stack([np.maximum(axis.edges[:-1], side) for side in (low, meeting)], -1)
@@ -120,17 +138,24 @@ class ProductRule:
         return np.asarray(moments * np.sign(upper - lower)[:, None, None])
 
     def _by_gauss(self, panels: Points, row: np.ndarray, count: int) -> tuple[Floats, Flags]:
-        """The moments by a fixed rule, and on which panels that is not good enough."""
-        (kernel, check), (nodes, shares) = self._compiled, gauss(_POINTS)
+        """Each panel's first `count` moments by a fixed Gauss rule, and on which panels that is not good enough.
+
+        `row` gives the integral that each panel belongs to. The rule's error is judged by the two highest Legendre
+        terms, and by how well the samples predict the values at the panel's ends.
+        """
+        kernel, check = self._compiled
+        nodes, shares = gauss(_POINTS)
         start, end, middle, half = (panels[name.name][:, None] for name in (_START, _END, _MIDDLE, _HALF))
-        unit, inset = np.array([-1, *nodes, 1]), nudge(*self.statement.domain[self.along])
+        unit = np.array([-1, *nodes, 1])
+        inset = nudge(*self.statement.domain[self.along])
         places = start + (end - start) * (unit + 1) / 2
         places[:, 0] += inset
         places[:, -1] -= inset
         inputs = [places, *(panels[name][:, None] for name in self._coordinates)]
         varied = {name: panels[name][:, None] for name in self.statement.parameters if name in panels}
         values = kernel(*inputs, parameters=varied)[0]
-        inner, widths = values[:, 1:-1], (end - start)[:, 0]
+        inner = values[:, 1:-1]
+        widths = (end - start)[:, 0]
         tails = np.abs(inner @ to_legendre(tuple(nodes))[-2:].T).sum(1)
         tails += np.abs(inner @ exact_basis(tuple(nodes), (-1.0, 1.0), 0).T - values[:, [0, -1]]).sum(1) * shares[0]
         sizes = np.bincount(row, np.nan_to_num(np.abs(inner) @ shares * widths / 2, posinf=0.0))
@@ -141,7 +166,9 @@ class ProductRule:
         return np.einsum("pn,pnk->pk", inner * shares * (end - start) / 2, polynomials), rough
 
     def _adaptively(self, panels: Points, count: int) -> Floats:
-        within, place = (self.bound - _MIDDLE) / _HALF, sympy.Dummy()
+        """Each panel's first `count` moments by adaptive quadrature, which copes with singularities and peaks."""
+        within = (self.bound - _MIDDLE) / _HALF
+        place = sympy.Dummy()
         integrands = [self.kernel * sympy.legendre(degree, place).xreplace({place: within}) for degree in range(count)]
         terms = [Integral(integrand, self.bound, _START, _END) for integrand in integrands]
         return np.stack([integrated(self.statement, term, panels, self.origin) for term in terms], -1)

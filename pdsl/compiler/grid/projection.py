@@ -1,6 +1,6 @@
 """Terms that switch inside cells, where their values at a few points would serve badly.
 
-Data, such as a round heater, enter by their moments. A flux with kinks, such as a tabulated conductivity gives, is
+Data, such as a round heater, enter by their L2 projection. A flux with kinks, as a tabulated conductivity gives, is
 differenced as a whole: written out, its derivative would jump whenever a node passes a kink.
 """
 
@@ -20,7 +20,8 @@ from pdsl.language.symbols import If, Lookup, expand_derivatives, jet_variables,
 from pdsl.numerics.bisection import Flags
 from pdsl.numerics.intervals import Interval
 
-_SAMPLES = 4e6
+_SAMPLES = 4e6  # of projected data over the whole grid, which take about a tenth of a second
+_MOVING_PIECES = 8  # the most for each node of a cell, if the data move, since those are sampled anew at every stage
 
 Projected = sympy.Function("Projected")
 """`Projected(e)`: in each cell, the polynomial nearest to `e` in the mean square."""
@@ -41,7 +42,7 @@ def difference_fluxes(statement: Statement, grid: Sequence[str], equation: Relat
 
 
 def project_jumps(statement: Statement, grid: Sequence[str], expression: Expr) -> Expr:
-    """Wraps the terms of a sum that hold no field and jump across the grid's lines."""
+    """The expression with `Projected` around those of its terms that hold no field and jump along a curve."""
     jumping = [
         term
         for term in sympy.Add.make_args(expression)
@@ -61,6 +62,7 @@ def sampling_mesh(statement: Statement, mesh: Mesh, term: Expr) -> Mesh:
     names = [name for name in mesh.edges if name not in mesh.equispaced]
     found = switches(statement, term)
     moving = any(switch.depends_on - set(names) for switch in found)
+    # A jump that moves may pass through any cell.
     cut = np.full([len(mesh.edges[name]) - 1 for name in names], moving)
     if not moving:
         cut |= _switching_cells(statement, mesh, found, names)
@@ -68,7 +70,7 @@ def sampling_mesh(statement: Statement, mesh: Mesh, term: Expr) -> Mesh:
     for axis, name in enumerate(names):
         cells = np.flatnonzero(np.moveaxis(cut, axis, 0).reshape(cut.shape[axis], -1).any(1))
         affordable = _SAMPLES ** (1 / len(mesh.edges)) / mesh.degree / max(len(cells), 1)
-        pieces = int(np.clip(affordable, 2, 8 * mesh.degree if moving else np.inf))
+        pieces = int(np.clip(affordable, 2, _MOVING_PIECES * mesh.degree if moving else np.inf))
         edges[name] = np.union1d(edges[name], np.linspace(edges[name][cells], edges[name][cells + 1], pieces + 1)[1:-1])
     return replace(mesh, edges=edges)
 

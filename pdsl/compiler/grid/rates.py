@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from pdsl.compiler.explicit_form import solved_for_rates
 from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.forms import Form
@@ -12,9 +14,16 @@ from pdsl.compiler.point import Point
 from pdsl.kernel.evaluator import Array
 from pdsl.numerics import arrays
 
+_POWER_ITERATIONS = 24  # enough for the radius to a few percent, as a limit on steps needs
+_AVERAGED = 8  # the last of those, over which the growth is averaged, since a complex pair makes it oscillate
+_DIFFERENCE = 1e-7  # the relative step of a finite difference: about the square root of the rounding error
+
 
 class Rates:
-    """Call it with the state and its lower derivatives, each as (batch, unknowns), for the derivative of each."""
+    """The equations on a mesh as an explicit first-order system, for Runge-Kutta steps.
+
+    Call it with the state and its lower derivatives, each as (batch, unknowns), for the derivative of each.
+    """
 
     def __init__(self, system: GridEquations) -> None:
         expressions = list(solved_for_rates(system.plan).values())
@@ -28,3 +37,18 @@ class Rates:
         shape = (len(state), *self._block.shape)
         parts = [arrays.broadcast(value, shape, state).reshape(len(state), -1) for value in self._block.values(point)]
         return [*point.states[1:], parts[0] if len(parts) == 1 else arrays.join(parts, 1)]
+
+    def spectral_radius(self, point: Point) -> float:
+        """Of the right-hand side's Jacobian, by power iteration on finite differences. Zero if that breaks down."""
+        state = np.array(point.states)
+        base = np.array(self(point))
+        direction = np.random.default_rng(0).standard_normal(state.shape)
+        size = _DIFFERENCE * (np.abs(state).max() or 1.0)
+        growths = []
+        for _ in range(_POWER_ITERATIONS):
+            direction = (np.array(self(point._replace(states=list(state + size * direction)))) - base) / size
+            growths.append(np.abs(direction).max())
+            if not 0 < growths[-1] < np.inf:
+                return 0.0
+            direction /= growths[-1]
+        return float(np.exp(np.mean(np.log(growths[-_AVERAGED:]))))

@@ -1,6 +1,8 @@
-"""Jumps that one value of the solution sets off, as in dry friction or a thermostat.
+"""Regularises the jumps that one value of the solution sets off, as in dry friction or a thermostat.
 
-Each becomes a narrow ramp. As that narrows, the solution tends to Filippov's, which may stick to the switch.
+Each such relay becomes a narrow linear ramp in its level, the expression whose sign it switches on. As the ramp
+narrows, the solution tends to Filippov's, which may stick to the switch (Filippov, Differential Equations with
+Discontinuous Righthand Sides, Kluwer, 1988).
 """
 
 from collections.abc import Mapping
@@ -21,15 +23,19 @@ from pdsl.language.calculus import dependence, moved
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Floor, If, jet_variables, partial, symbol
 
-_NARROWEST = 1e-12
-_SAMPLES = 257
+_NARROWEST = 1e-12  # of a level's range: a ramp must span many rounding errors for steps to follow it
+_SAMPLES = 257  # of a level, for its range
+_LEAST_RANGE = 1e-3  # of a level's magnitude, so that one which hardly varies still gets a ramp of some width
 
 
 def with_ramps(plan: GridPlan, share: float, fields: Mapping[str, Field] | None) -> GridPlan:
-    """A ramp is that share of its level's likely range, or of the range that `fields` show if that is less."""
+    """The plan with a ramp in place of each relay, or the plan itself if it has none.
+
+    A ramp is that `share` of its level's likely range, or of the range that the earlier `fields` show if that is less.
+    """
     if not plan.march:
         return plan
-    heights: dict[Expr, Expr] = {}
+    heights: dict[Expr, Expr] = {}  # each level in units of its ramp's width, so that the ramp spans 0 to 1
 
     def ramped(residual: Expr, place: Mapping[str, float]) -> Expr:
         levels = _relays(plan, residual, place)
@@ -49,24 +55,31 @@ def with_ramps(plan: GridPlan, share: float, fields: Mapping[str, Field] | None)
 
 
 def _ramped(node: Expr, heights: Mapping[Expr, Expr]) -> Expr:
+    """The expression with each `If` of `heights` made linear between its branches, for heights from 0 to 1."""
     if not heights or not node.has(*heights):
         return node
     if node not in heights:
         return node.func(*(_ramped(part, heights) for part in node.args))
-    height, (above, below) = heights[node], (_ramped(part, heights) for part in node.args[1:])
+    height = heights[node]
+    above, below = (_ramped(part, heights) for part in node.args[1:])
     return If(height - 1, above, If(height, below + height * (above - below), below))
 
 
 def _relays(plan: GridPlan, residual: Expr, place: Mapping[str, float]) -> dict[Expr, Expr]:
-    """Each jump with its level, if that is one number that moves continuously: no highest rate, no algebraic field."""
+    """The relays in a residual that holds at `place`, each with its level.
+
+    A relay is a jump whose level is one number that moves continuously: it reads no highest rate and no algebraic
+    field.
+    """
     assert plan.march
-    statement, found = plan.lowered, {}
+    statement = plan.lowered
+    found = {}
     for switch in switches(statement, residual):
         if isinstance(switch.term, If) and depends_on_a_field(switch):
             level = moved(switch.term.args[0], place, statement.fields)
-            steady = all(len(jet.derivative) < plan.march.orders[jet.field] for jet in jet_variables(level))
+            continuous = all(len(jet.derivative) < plan.march.orders[jet.field] for jet in jet_variables(level))
             uniform = not dependence(level, plan.grid, statement.fields)
-            if steady and uniform and not level.has(Floor) and _acts(statement, switch.term, residual):
+            if continuous and uniform and not level.has(Floor) and _acts(statement, switch.term, residual):
                 found[switch.term] = level
     return found
 
@@ -78,22 +91,29 @@ def _acts(statement: Statement, term: Expr, residual: Expr) -> bool:
     values = {symbol(name): Float(value) for name, value in statement.parameters.items()}
     level = term.args[0].xreplace(values)
     uses = [part.use.xreplace(values) for part in subterms(residual) if part.term == term]
-    if (
-        not uses
-        or not (read := jet_variables(level))
-        or not (slope := partial(level, read[0].symbol)).is_number
-        or not slope
-    ):
+    read = jet_variables(level)
+    if not uses or not read:
         return True
-    there = {read[0].symbol: (read[0].symbol - level / slope).expand()}
-    return level.has(If) or any(use.xreplace(there) != 0 for use in uses)
+    unknown = read[0].symbol
+    slope = partial(level, unknown)
+    if not slope.is_number or not slope:  # the level cannot be solved for its zero
+        return True
+    at_the_switch = {unknown: (unknown - level / slope).expand()}
+    return level.has(If) or any(use.xreplace(at_the_switch) != 0 for use in uses)
 
 
 def _range(plan: GridPlan, level: Expr, fields: Mapping[str, Field] | None) -> float:
+    """Roughly how much a level varies along the march: over random states of the fields' scales, or in `fields`.
+
+    Samples are enough. What they miss only makes the ramp narrower than it need be, and passes narrow it anyway.
+    """
     assert plan.march
-    statement, name, read = plan.lowered, plan.march.coordinate, jet_variables(level)
+    statement = plan.lowered
+    name = plan.march.coordinate
+    read = jet_variables(level)
     times = np.linspace(plan.march.start, plan.march.end, _SAMPLES)
-    scales, waves = field_scales(statement), np.random.default_rng(0).uniform(-1, 1, (len(read), _SAMPLES))
+    scales = field_scales(statement)
+    waves = np.random.default_rng(0).uniform(-1, 1, (len(read), _SAMPLES))
     states = [
         scales[jet.field].offset * (not jet.derivative)
         + scales[jet.field].size * wave / statement.length(name) ** len(jet.derivative)
@@ -102,4 +122,6 @@ def _range(plan: GridPlan, level: Expr, fields: Mapping[str, Field] | None) -> f
     likely = Kernel(statement, [localised(level)], [symbol(name), *(jet.symbol for jet in read)])(times, *states)[0]
     seen = evaluate(statement, level, fields, {name: times}) if fields else likely
     finite = [values[np.isfinite(values)] for values in (likely, seen)]
-    return min((float(np.ptp(values) + 1e-3 * np.abs(values).max()) for values in finite if values.any()), default=1.0)
+    return min(
+        (float(np.ptp(values) + _LEAST_RANGE * np.abs(values).max()) for values in finite if values.any()), default=1.0
+    )

@@ -1,4 +1,9 @@
-"""The cells and steps whose nodes do not show what a term of the solution does between them."""
+"""Finds the cells and steps whose nodes do not show what a term of the solution does between them.
+
+A term such as an apparent heat capacity may peak between two nodes, and no error estimate from the nodes would see
+that. So its interval enclosure over each gap is compared with its values at the nodes. Arrays here are (steps, stages,
+*sites), and places within a cell or a step lie on [-1, 1].
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -17,8 +22,8 @@ from pdsl.language.symbols import symbol
 from pdsl.numerics.bisection import Flags
 from pdsl.numerics.polynomials import Nodes, exact_basis
 
-_NO_STEP = (0.0,)
-_STEP_START = -1 + 1e-9  # a hair into the step, so as to be on its own side of a break
+_NO_STEP = (0.0,)  # the one stage of a steady state
+_STEP_START = -1 + 1e-9  # just inside the step, so as to be on its own side of a break
 _BESIDE = 1e-9  # of half a cell from its end: a peak is as high there as at the end, and a pole is not
 _PEAK_FACTOR = 100.0  # times its values at the nodes: more than extrapolation makes of a smooth term, or of noise
 _POLE_GROWTH = 4.0  # from beside the end to the end itself
@@ -35,9 +40,10 @@ class _Line(NamedTuple):
 
 
 def unresolved_cells(blocks: Iterable[Block], point: Point, stages: Nodes = _NO_STEP) -> Unresolved:
-    """The cells to cut, by coordinate. A step counts as one cell of the march, whose `stages` are the point's batch.
+    """Flags the cells that must be cut, by coordinate.
 
-    The batch may hold several steps. An equispaced axis counts as one cell too.
+    A step counts as one cell of the march, whose `stages` are the point's batch. The batch may hold several steps. An
+    equispaced axis counts as one cell too.
     """
     found: Unresolved = {}
     for outer in blocks:
@@ -61,8 +67,9 @@ def unresolved_cells(blocks: Iterable[Block], point: Point, stages: Nodes = _NO_
 
 
 def _hiding_gaps(block: Block, values: list[Array], lines: Mapping[int, _Line]) -> dict[int, Flags]:
-    """For each axis that needs more nodes, between which of them."""
-    check, positions = block.form.nonlinearities.check, {axis: line.positions for axis, line in lines.items()}
+    """For each array axis that needs more nodes, flags for the gaps between its nodes in which a term may peak."""
+    check = block.form.nonlinearities.check
+    positions = {axis: line.positions for axis, line in lines.items()}
     if not lines or not (boxes := check.hidden(values, positions)).any():
         return {}
     # A ridge shows on the lines that cross it. A spot shows on none, and needs more nodes along every axis.
@@ -79,15 +86,22 @@ def _by_step(block: Block, inputs: list[Array], stages: Nodes) -> list[Array]:
 
 
 def _peaks_at_the_ends(block: Block, values: list[Array], stages: Nodes) -> Iterator[tuple[str, Flags]]:
-    """Where a term such as exp(-u/1e-6) has died away by the first node, although it only ever falls."""
-    form, mesh = block.form, block.mesh
+    """Each coordinate with the cell at whose outer end a term peaks, and has died away by the nearest node.
+
+    exp(-u/1e-6) does so beside a wall where u = 0, although it is monotonic and has no peak between nodes.
+    """
+    form = block.form
+    mesh = block.mesh
     stepping = stages[0] > _STEP_START and not form.plan.ramps  # the stepper itself finds the ends of a ramp
     if form.plan.march and stepping and _peaks_at(block, values, 1, stages, -1.0):
         yield form.plan.march.coordinate, np.ones(1, bool)
     along = [name if form.sites.get(name) == GAUSS else None for name in form.plan.grid]
-    for axis, name in enumerate([*along, *(name for _, name in form.bound)], 2):
-        for end in (-1.0, 1.0) if name and name not in mesh.equispaced else ():
-            if name and _peaks_at(block, values, axis, cell_nodes(mesh.degree, 0), end):
+    along += [name for _, name in form.bound]
+    for axis, name in enumerate(along, 2):
+        if not name or name in mesh.equispaced:
+            continue
+        for end in (-1.0, 1.0):
+            if _peaks_at(block, values, axis, cell_nodes(mesh.degree, 0), end):
                 cut = np.zeros(len(mesh.edges[name]) - 1, bool)
                 cut[-1 if end > 0 else 0] = True
                 yield name, cut
@@ -101,20 +115,24 @@ def _peaks_at(block: Block, values: list[Array], axis: int, nodes: Nodes, end: f
     cell = (*[slice(None)] * axis, slice(-len(nodes), None) if end > 0 else slice(len(nodes)))
     lines = [part[cell].swapaxes(axis, -1) for part in values]
     with np.errstate(all="ignore"):
-        for term in block.form.nonlinearities.kernel(
-            *(part @ weights if part.shape[-1] > 1 else part for part in lines)
-        ):
+        # Along the last axis: at the end, just beside it, and at each node.
+        inputs = [part @ weights if part.shape[-1] > 1 else part for part in lines]
+        for term in block.form.nonlinearities.kernel(*inputs):
             if np.ndim(term) and term.shape[-1] > 1:
-                at_end, beside, at_nodes = np.abs(term[..., 0]), np.abs(term[..., 1]), np.abs(term[..., 2:]).max()
+                at_end = np.abs(term[..., 0])
+                beside = np.abs(term[..., 1])
+                at_nodes = np.abs(term[..., 2:]).max()
                 if np.any((beside > _PEAK_FACTOR * at_nodes) & (at_end < _POLE_GROWTH * beside)):
                     return True
     return False
 
 
 def _on_lines(block: Block, values: list[Array], stages: Nodes) -> tuple[list[Array], dict[int, _Line]]:
-    """The values with those at the ends, and the lines along which they vary."""
-    form, mesh = block.form, block.mesh
-    shape, lines = np.broadcast_shapes(*(part.shape for part in values)), {}
+    """The values extended to the ends of each axis along which they vary, and those lines of nodes by array axis."""
+    form = block.form
+    mesh = block.mesh
+    shape = np.broadcast_shapes(*(part.shape for part in values))
+    lines = {}
     if form.plan.march and shape[1] > 1:
         positions = np.array(stages)
         if stages[0] > _STEP_START:
@@ -142,7 +160,8 @@ def _from_the_start(values: list[Array], stages: Nodes) -> tuple[list[Array], Fl
     No equation holds at the start, so what a term does there must not count as shown. The path therefore also turns
     about once between two copies of the first stage, on a parabola whose apex lies at the start.
     """
-    lead, spacing = stages[0] - _STEP_START, stages[1] - stages[0]
+    lead = stages[0] - _STEP_START
+    spacing = stages[1] - stages[0]
     turn = 2 * lead + 2 * np.sqrt(lead * (lead + spacing))
     positions = np.cumsum([0, lead, spacing, spacing, turn, *np.diff(stages)])
     path = [0, 1, 0, *range(len(stages))]
@@ -155,21 +174,27 @@ def _from_the_start(values: list[Array], stages: Nodes) -> tuple[list[Array], Fl
 def _to_the_ends(
     block: Block, values: list[Array], axis: int, name: str, sites: AxisSites
 ) -> tuple[list[Array], _Line]:
-    edges, nodes = block.mesh.edges[name], cell_nodes(block.mesh.degree, int(sites.value))
+    """The values with those extrapolated to each end of an axis of cells, unless a node lies there already."""
+    edges = block.mesh.edges[name]
+    nodes = cell_nodes(block.mesh.degree, int(sites.value))
     positions = block.mesh.points(name, sites)
-    cells, inset = np.arange(len(positions)) // len(nodes), nudge(edges[0], edges[-1])
+    cells = np.arange(len(positions)) // len(nodes)
+    inset = nudge(edges[0], edges[-1])
     if nodes[0] > -1:
         values = [_joined(_extrapolated(part, axis, nodes, -1.0), part, axis=axis) for part in values]
-        positions, cells = np.append(edges[0] + inset, positions), np.append(0, cells)
+        positions = np.append(edges[0] + inset, positions)
+        cells = np.append(0, cells)
     if nodes[-1] < 1:
         values = [_joined(part, _extrapolated(part, axis, nodes, 1.0), axis=axis) for part in values]
-        positions, cells = np.append(positions, edges[-1] - inset), np.append(cells, cells[-1])
+        positions = np.append(positions, edges[-1] - inset)
+        cells = np.append(cells, cells[-1])
     return values, _Line(name, positions, cells)
 
 
 def _around_the_period(
     block: Block, values: list[Array], axis: int, name: str, _: AxisSites
 ) -> tuple[list[Array], _Line]:
+    """The values with those of the first node repeated a period later, so that the last gap is checked too."""
     positions = block.mesh.points(name, GAUSS)
     positions = np.append(positions, positions[0] + np.ptp(block.mesh.edges[name]))
     values = [_joined(part, part.take([0], axis) if part.shape[axis] > 1 else None, axis=axis) for part in values]
@@ -177,7 +202,7 @@ def _around_the_period(
 
 
 def _extrapolated(values: Floats, axis: int, nodes: Nodes, end: float) -> Floats | None:
-    """At an end of the first or the last cell. None if the values do not vary along the axis."""
+    """The values at the outer end of the first cell (-1) or the last (1). None if they do not vary along the axis."""
     if values.shape[axis] == 1:
         return None
     cell = values.take(np.arange(len(nodes)) - len(nodes) * (end > 0), axis)
@@ -187,4 +212,5 @@ def _extrapolated(values: Floats, axis: int, nodes: Nodes, end: float) -> Floats
 
 
 def _joined(*parts: Floats | None, axis: int) -> Floats:
+    """Concatenates the parts that are not None."""
     return np.concatenate([part for part in parts if part is not None], axis)

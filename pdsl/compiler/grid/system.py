@@ -1,4 +1,4 @@
-"""A plan on a mesh: as many residuals as unknowns."""
+"""The collocation equations of a plan on one mesh: as many residuals as unknowns."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -20,10 +20,14 @@ from pdsl.numerics.arrays import slices, zeros
 
 
 class GridEquations:
-    """The unknowns are the values at each field's nodes, one field after another."""
+    """The unknowns are the values at each field's nodes, one field after another.
+
+    The rows come in the groups of `layout`. Arrays of either are (batch, unknowns), over numpy or torch.
+    """
 
     def __init__(self, plan: GridPlan, mesh: Mesh) -> None:
-        self.plan, self.mesh = plan, mesh
+        self.plan = plan
+        self.mesh = mesh
         self.layout = row_layout(plan, frozenset(mesh.equispaced))
         self.axes: dict[str, list[Axis]] = {
             name: [mesh.axis(*item) for item in field.orders.items()] for name, field in plan.fields.items()
@@ -38,6 +42,7 @@ class GridEquations:
 
     @cached_property
     def _all_blocks(self) -> list[tuple[Block, list[int]]]:
+        """A block for each form, even one that has no sites, such as the joints of a single cell."""
         return [(Block(form, self.mesh, self.columns), groups) for form, groups in self.layout.forms]
 
     @cached_property
@@ -47,21 +52,23 @@ class GridEquations:
 
     @cached_property
     def row_shapes(self) -> list[tuple[int, ...]]:
-        """Of the sites of each group of rows."""
+        """For each group of rows, the shape of its sites."""
         shapes = {group: block.shape for block, groups in self._all_blocks for group in groups}
         return [shapes[group] for group in range(len(shapes))]
 
     @cached_property
     def rows(self) -> list[slice]:
+        """For each group, its rows."""
         return slices(map(prod, self.row_shapes))
 
     @cached_property
     def blocks_to_check(self) -> list[Block]:
-        """The blocks for `unresolved_cells` to look at. A polynomial problem has none."""
+        """The blocks with terms that may peak between nodes. A polynomial problem has none."""
         return [block for block, _ in self.blocks if block.form.may_be_unresolved]
 
     @cached_property
     def initial_blocks_to_check(self) -> list[Block]:
+        """The blocks of initial values with terms that may peak between nodes."""
         return [Block(form, self.mesh, self.columns) for *_, form in initial_forms(self.plan) if form.may_be_unresolved]
 
     def residual(self, point: Point) -> Array:
@@ -136,6 +143,7 @@ class GridEquations:
         return states[:, self.columns[name]].reshape(len(states), *self.shapes[name])
 
     def field(self, state: Floats, name: str) -> GridField:
+        """One field of a single state, as a function of its coordinates."""
         return GridField(self.plan.fields[name].coordinates, self.axes[name], state[self.columns[name]])
 
     def transfer(self, states: Floats, other: "GridEquations") -> Floats:

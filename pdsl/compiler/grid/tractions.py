@@ -20,7 +20,10 @@ from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, pa
 
 @lru_cache(maxsize=8)
 def with_matched_tractions(plan: GridPlan) -> GridPlan:
-    """The plan itself, unless a condition has derivatives both across its face and along it."""
+    """The plan with fluxes matched between cells in place of slopes.
+
+    It is the plan itself unless a condition has derivatives both across its face and along it.
+    """
     fields = dict(plan.fields)
     for name, field in plan.fields.items():
         for position, axis in enumerate(field.coordinates):
@@ -40,7 +43,11 @@ def with_matched_tractions(plan: GridPlan) -> GridPlan:
 
 
 def _tangential(plan: GridPlan, name: str, across: str, along: str) -> Expr | None:
-    """What is left of the mixed derivatives for the flux `along` a face, if a condition gives the flux `across` it."""
+    """The part that mixed derivatives add to the flux `along` a face. None unless a condition gives the flux `across`.
+
+    A mixed derivative could belong to either flux. The condition shows how much of it belongs to the one across the
+    face, if its normal derivatives are proportional to those of the equation.
+    """
     residual = plan.fields[name].residual
     mixed = _coefficients(plan, residual, across, along)
     normal = _coefficients(plan, residual, across, across)
@@ -63,13 +70,15 @@ def _tangential(plan: GridPlan, name: str, across: str, along: str) -> Expr | No
 
 
 def _coefficients(plan: GridPlan, expression: Expr, *derivative: str) -> dict[str, Expr]:
-    """Of that derivative of each field."""
+    """For each field, the coefficient of that derivative of it in the expression."""
     return {name: partial(expression, JetVariable(name, derivative).symbol) for name in plan.fields}
 
 
 def _terms(coefficients: dict[str, Expr], axis: str) -> Iterator[Expr]:
+    """Each coefficient times its field's first derivative along the axis."""
     return (coefficient * JetVariable(name, (axis,)).symbol for name, coefficient in coefficients.items())
 
 
 def _varies_with_the_solution(coefficient: Expr) -> bool:
+    """Whether it holds a field or an integral."""
     return bool(jet_variables(coefficient) or nonlocal_terms(coefficient))
