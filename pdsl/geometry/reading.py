@@ -16,9 +16,12 @@ from pdsl.geometry.cad import shape_from_step, shape_from_triangles
 from pdsl.geometry.elements import KINDS, ElementBlock, shape_from_elements
 from pdsl.geometry.shape import MOST_BYTES, Shape, ShapeError
 from pdsl.geometry.validity import checked
+from pdsl.numerics.polynomials import Floats
 
 _SECOND_ORDER = {"line3", "triangle6", "quad8", "quad9", "tetra10", "pyramid13", "pyramid14", "wedge15", "wedge18"}
 _SECOND_ORDER |= {"hexahedron20", "hexahedron27"}
+_STL_HEADER = 84  # bytes of a binary file, of which the last four count its triangles
+_STL_RECORD = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attributes", "<u2")])
 
 
 def read_shape(path: str | PathLike[str]) -> Shape:
@@ -88,13 +91,23 @@ def _read_step(path: Path) -> Shape:
 
 def _read_stl(path: Path) -> Shape:
     """The solid that the triangles bound, or the triangles themselves if they lie in the plane z = 0."""
-    from meshio import stl
-
-    mesh = _by_meshio(stl.read, path, "an STL file")
-    if not len(triangles := mesh.get_cells_type("triangle").astype(np.intp)):
-        raise ShapeError("it has no triangles.")
-    # A binary file holds 0.7 as 0.69999999, whose shortest spelling in single precision is what was meant.
-    points = mesh.points.astype(str).astype(float) if mesh.points.dtype == np.float32 else mesh.points
+    points, numbers = np.unique(_stl_corners(path.read_bytes()), axis=0, return_inverse=True)
+    triangles = numbers.reshape(-1, 3)
     if not np.isfinite(points).all() or not points[:, 2].any():
         return shape_from_elements(points, [ElementBlock(KINDS["triangle"], triangles)])
     return shape_from_triangles(points, triangles)
+
+
+def _stl_corners(data: bytes) -> Floats:
+    """The corners of each triangle in turn, in rows. meshio's reader fails on a blank line."""
+    count = int.from_bytes(data[_STL_HEADER - 4 : _STL_HEADER], "little")
+    if count and len(data) == _STL_HEADER + count * _STL_RECORD.itemsize:
+        corners = np.frombuffer(data, _STL_RECORD, offset=_STL_HEADER)["corners"].reshape(-1, 3)
+        # Single precision holds 0.7 as 0.69999999, whose shortest spelling is what was meant.
+        values, where = np.unique(corners, return_inverse=True)
+        return values.astype(str).astype(float)[where.reshape(corners.shape)]
+    words = re.findall(rb"vertex\s+(\S+)\s+(\S+)\s+(\S+)", data, re.IGNORECASE)
+    with contextlib.suppress(ValueError):
+        if words and len(words) % 3 == 0 and b"endsolid" in data.lower():
+            return np.array(words).astype(float)
+    raise ShapeError("it is damaged or cut short, or is not an STL file.")

@@ -19,7 +19,7 @@ from pdsl.fields.grid import GridField
 from pdsl.language.statement import Relation
 from pdsl.language.symbols import jet_variables, nonlocal_terms
 
-# GaussNodes for the parts of one relation, and as many again for cutting them. A grid gets as many as it has values.
+# Nodes for the parts of one relation, and as many again for cutting them. A grid gets as many as it has values.
 _FEWEST_NODES = 20_000
 _MOST_NODES = 1_500_000
 _FEWEST_SPARE_CELLS = 32  # enough to close in on a few places
