@@ -29,7 +29,7 @@ from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import symbol
+from pdsl.language.symbols import Floor, If, symbol
 from pdsl.numerics.bisection import Boxes, bisect
 from pdsl.numerics.polynomials import gauss
 
@@ -39,6 +39,7 @@ _MOST_UNSTEADY = 10_000  # cells of one size that are halved only for the accura
 _MOST_CROSSED = 2_000  # the same for cells on an edge, where two surfaces meet and the rule is of low order
 _FINEST_CORNER = 2.0**-24  # of a given box: halving a corner further would only improve a rule that is already near
 _FINEST_BASE = 2.0**-12  # of a cut cell: below this, a surface that grazes one of its faces is not followed
+_FINEST_AT_A_BRANCH_CUT = 2.0**-11  # of a given box: along the jump of an angle, no enclosure ever settles a switch
 _FEW_CUTS = 8  # in a cell, whose pairs are worth testing for a crossing
 _NEARLY_WIDEST = 0.7  # of a cell's widest side: above a half, so that cells stay about square
 _ROOT_STEP_END = 1 / 16  # of a hair: a step of Newton's method that ends it
@@ -73,6 +74,7 @@ class ImplicitShape:
         levels = [*([] if surface is None else [surface]), *levels]
         self._levels = Kernel(statement, levels, [*map(symbol, statement.coordinates)])
         self._pieces = SmoothPieces(statement, levels)
+        self._has_angle = np.bool_(any(term.has(sympy.atan2) for level in levels for term in level.atoms(Floor, If)))
         self._space = np.isin(statement.coordinates, statement.space)
         self.active = np.array([sympy.Tuple(*levels).has(symbol(name)) for name in statement.coordinates])
         bounds = np.array(list(statement.domain.values()), dtype=np.float64).T
@@ -168,6 +170,7 @@ class ImplicitShape:
             crossed = self._may_cross(slope_bounds, heights, lower, upper) & (shares[:, axes].max(1) > _FINEST_CORNER)
             halve |= _if_few(crossed, _MOST_CROSSED)
         useful = np.where(crowded[:, None], self.active, any_by_cell(slope_bounds.moving, cell, count))
+        halve &= ~self._has_angle | (shares[:, axes].max(1) > _FINEST_AT_A_BRANCH_CUT)
         return _widest(shares, useful & halve[:, None])
 
     def _cuts(self, lower: Floats, upper: Floats) -> tuple[CellPieces, Mask]:

@@ -26,8 +26,13 @@ _MILLIMETRES |= {"INCH": 25.4, "FOOT": 304.8, "MIL": 0.0254, "METRE": 1e3, "MILL
 _DIGITS = 10  # of the shape's size: beyond them, an extent is the noise of Open CASCADE's search
 _WELD = 1e-6  # of the shape's size: corners of triangles that are this close differ by single precision's rounding
 _MOST_SEWN = 5000  # triangles that Open CASCADE sews in some seconds; a finer surface is filled as it stands
-# Elements per radius of curvature, and across a gap. The second is for shapes whose coarse elements fold over.
-_SETTINGS = ({"curvaturesafety": 2.0, "closeedgefac": None}, {"curvaturesafety": 3.0, "closeedgefac": 1.0})
+# Elements per radius of curvature, and across a gap. The later ones are for thin curved walls.
+_SETTINGS = (
+    {"curvaturesafety": 2.0, "closeedgefac": None},
+    {"curvaturesafety": 5.0, "closeedgefac": None},
+    {"curvaturesafety": 10.0, "closeedgefac": None},
+    {"curvaturesafety": 3.0, "closeedgefac": 1.0},
+)
 _VTK_ORDER = {"triangle": [0, 1, 2, 5, 3, 4], "tetra": [0, 1, 2, 3, 4, 7, 5, 6, 8, 9]}  # of Netgen's nodes
 
 

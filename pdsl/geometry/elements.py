@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pdsl.geometry.shape import Shape, ShapeError
-from pdsl.geometry.simplices import edges_of, row_numbers
+from pdsl.geometry.simplices import distinct_rows, edges_of, row_numbers
 from pdsl.numerics.mesh.reference import Indices
 from pdsl.numerics.polynomials import Floats
 
@@ -129,8 +129,8 @@ def _simplices(blocks: Sequence[ElementBlock]) -> tuple[Indices, dict[str, Indic
             groups.setdefault(name, []).append(count + np.flatnonzero(np.isin(parents, rows)))
         parts.append(simplices)
         count += len(simplices)
-    distinct, numbers = np.unique(np.sort(np.concatenate(parts), axis=1), axis=0, return_inverse=True)
-    members = {name: np.unique(numbers.ravel()[np.concatenate(rows)]) for name, rows in groups.items()}
+    distinct, numbers = distinct_rows(np.concatenate(parts))
+    members = {name: np.unique(numbers[np.concatenate(rows)]) for name, rows in groups.items()}
     return distinct, {name: rows for name, rows in members.items() if len(rows)}
 
 

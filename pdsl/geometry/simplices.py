@@ -35,9 +35,20 @@ def cell_block(points: Floats, cells: Indices, edges: Pairs | None = None) -> Ce
     return CellBlock(shape, 2, points[cells[:, columns]], corners)
 
 
+def distinct_rows(rows: Indices) -> tuple[Indices, Indices]:
+    """The distinct rows, each sorted, and which of them each given row is. `np.unique` by rows is ten times slower."""
+    rows = np.sort(rows, axis=1)
+    order = np.lexsort(rows.T[::-1])
+    is_new = np.ones(len(rows), dtype=bool)
+    is_new[1:] = (rows[order[1:]] != rows[order[:-1]]).any(axis=1)
+    labels = np.empty(len(rows), np.intp)
+    labels[order] = np.cumsum(is_new) - 1
+    return rows[order[is_new]], labels
+
+
 def row_numbers(rows: Indices, wanted: Indices) -> Indices:
     """For each wanted row, the number of one of the `rows` that has the same entries in any order, or -1."""
-    labels = np.unique(np.sort(np.concatenate([rows, wanted]), axis=1), axis=0, return_inverse=True)[1].ravel()
+    labels = distinct_rows(np.concatenate([rows, wanted]))[1]
     numbers = np.full(len(labels), -1, np.intp)
     numbers[labels[: len(rows)]] = np.arange(len(rows))
     return numbers[labels[len(rows) :]]

@@ -9,7 +9,7 @@ import numpy as np
 
 from pdsl.compiler.levelsets import Indices
 from pdsl.fields.base import Floats
-from pdsl.geometry.simplices import facet_vertices, row_numbers
+from pdsl.geometry.simplices import distinct_rows, facet_vertices, row_numbers
 from pdsl.numerics.mesh.mapping import CellPoints
 from pdsl.numerics.mesh.mesh import FACETS_PER_CELL, CurvedMesh
 
@@ -26,8 +26,7 @@ def singular_ridges(mesh: CurvedMesh, facets: Indices, kinds: Indices, at_any_an
     dimension = mesh.dimension
     corners = facet_vertices(mesh, facets)
     own = np.concatenate([corners[:, chosen] for chosen in combinations(range(dimension), dimension - 1)])
-    ridges, ridge = np.unique(np.sort(own, axis=1), axis=0, return_inverse=True)
-    ridge = ridge.ravel()
+    ridges, ridge = distinct_rows(own)
     count = len(ridges)
     is_outer = np.bincount(ridge, np.tile(mesh.opposite[facets] < 0, dimension), count) > 0
     is_junction = np.bincount(ridge, minlength=count) > 2

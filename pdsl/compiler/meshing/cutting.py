@@ -11,7 +11,7 @@ from pdsl.compiler.levelsets import Indices, Mask
 from pdsl.compiler.meshing.frame import TOLERANCE
 from pdsl.fields.base import Floats
 from pdsl.geometry import Shape
-from pdsl.geometry.simplices import edges_of, inverted_cells, row_numbers
+from pdsl.geometry.simplices import distinct_rows, edges_of, inverted_cells, row_numbers
 from pdsl.numerics.roots import bracketed_roots
 
 _LEEWAY = 2.0  # times the size that is asked for: an edge that is shorter is left
@@ -75,7 +75,7 @@ def _split(shape: Shape, edges: Indices, shares: Floats) -> Shape:
 
 def _edges(cells: Indices) -> Indices:
     """The distinct edges of some simplices."""
-    return np.unique(np.sort(cells[:, edges_of(cells.shape[1] - 1)].reshape(-1, 2), axis=1), axis=0)
+    return distinct_rows(cells[:, edges_of(cells.shape[1] - 1)].reshape(-1, 2))[0]
 
 
 def _bisected(simplices: Indices, edges: Indices, first_new: int) -> tuple[Indices, Indices]:

@@ -41,11 +41,13 @@ class _Settings:
     shrink: float = 1.0
 
 
-# Elements of high order need few to follow a curve. Later attempts take more, and then leave the cells unmerged.
+# Elements of high order need few to follow a curve. A thin curved wall needs more, or its two sides cross. The last
+# attempt makes elements as small as the gaps are, and leaves the cells unmerged.
 _ATTEMPTS = (
     _Settings(merged=True, curvature=1.5, closeness=None),
-    _Settings(merged=True, curvature=2.5, closeness=0.3, shrink=0.8),
-    _Settings(merged=False, curvature=3.0, closeness=1.0, shrink=0.6),
+    _Settings(merged=True, curvature=4.0, closeness=None, shrink=0.9),
+    _Settings(merged=True, curvature=10.0, closeness=None, shrink=0.8),
+    _Settings(merged=False, curvature=3.0, closeness=0.5, shrink=0.6),
 )
 _FEW_SAMPLES = 8  # along an edge, which tell whether it is a line or a circle
 _MANY_SAMPLES = 400  # along any other
@@ -53,6 +55,8 @@ _CHECKED_ORDER = 4  # of the curved mesh whose volume is compared with the true 
 _VOLUME_TOLERANCE = 1e-3  # ten times the error of either
 _VOLUME_POINTS = 100_000
 _ROUNDS = 5  # of meshing with one set of settings
+_WIDESPREAD = 0.05  # of the elements: if more fold, the settings are at fault and not a few places
+_CLOSENESS_IN_A_PLANE = 0.15  # elements across a gap
 _SHRINK = 0.25  # of the diagonal of an element that folds: the size that is asked for there next
 _NEGLIGIBLE = 1e-6  # of the volume
 _GRADING = 0.5  # how fast sizes may change between neighbours; refinement adds what a solution needs
@@ -91,6 +95,8 @@ def _unfolded(
         folded = inverted_cells(coarse.cells)
         if volumes[folded].sum() <= _NEGLIGIBLE * volumes.sum():
             return coarse
+        if len(folded) > _WIDESPREAD * len(volumes):
+            break
         corners = coarse.points[coarse.cells.blocks[0].vertices[folded]]
         places = np.concatenate([centres[folded, None], (corners + centres[folded, None]) / 2], axis=1)
         smaller = np.repeat(_SHRINK * coarse.cells.sizes[folded], places.shape[1])
@@ -122,7 +128,9 @@ def _generate(layout: WallLayout, size: float, features: tuple[Floats, Floats], 
     for point, local in (*zip(*features), *_sizes_on_bends(shape, settings.curvature)):
         parameters.RestrictH(*np.pad(point, (0, 3 - len(point))), local)
     geometry = occ.OCCGeometry(shape, dim=layout.frame.dimension)
-    return geometry.GenerateMesh(parameters, closeedgefac=settings.closeness, minedgelen=FINEST / 2)
+    # In a plane, elements as small as a gap are affordable at the second attempt already.
+    closeness = _CLOSENESS_IN_A_PLANE if layout.frame.dimension == 2 and settings.shrink < 1 else None
+    return geometry.GenerateMesh(parameters, closeedgefac=settings.closeness or closeness, minedgelen=FINEST / 2)
 
 
 def _cad_cells(layout: WallLayout) -> list[Topology] | None:
