@@ -4,12 +4,11 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from pdsl import defaults
-from pdsl.fields.base import Floats
 from pdsl.language.errors import ConvergenceError, IdentifiabilityError, ProblemError
 from pdsl.language.experiments import Experiment, at_values, experiments
 from pdsl.language.statement import Statement
@@ -19,10 +18,11 @@ from pdsl.results.measure import quadrature
 from pdsl.results.solution import Solution
 from pdsl.solvers.base import OutOfTime, Progress, Solver, Stalled, Task
 from pdsl.solvers.discretisation.parameter_derivatives import Values
-from pdsl.solvers.inverse.black_box import BlackBoxModel, Fields, check_inside, readings_of
+from pdsl.solvers.inverse.black_box import BlackBoxModel, Fields, check_inside
 from pdsl.solvers.inverse.correlation import with_correlation
 from pdsl.solvers.inverse.diagnostics import diagnose, faults_of, needs_more_terms
 from pdsl.solvers.inverse.empirical_bayes import EmpiricalBayes
+from pdsl.solvers.inverse.forward_error import WHERE_CHEAP, WHERE_COSTLY, check_forward_error
 from pdsl.solvers.inverse.forward_model import ForwardModel, JointModel, Unsolvable
 from pdsl.solvers.inverse.identifiability import check_determined
 from pdsl.solvers.inverse.likelihood import Likelihood
@@ -35,27 +35,6 @@ from pdsl.solvers.methods import choose
 from pdsl.solvers.settings import make_task
 from pdsl.solvers.solving import solve
 
-
-class _Effort(NamedTuple):
-    """How far beyond tol a fit pushes its method."""
-
-    noise_floor: float  # the least noise that is estimated, in units of tol times the readings' spread
-    cheap_share: float  # of tol, to which a black box may go before it is shown to need to
-    margin: float  # times the excess of the forward error, by which that is tightened,
-    least_tightening: float  # within these limits
-    most_tightening: float
-
-
-_WHERE_CHEAP = _Effort(noise_floor=0.02, cheap_share=0.01, margin=5, least_tightening=10, most_tightening=300)
-_WHERE_COSTLY = _Effort(noise_floor=0.5, cheap_share=1, margin=2, least_tightening=3, most_tightening=10)
-
-# How small the forward error must be at the readings.
-_SHIFT = 0.1  # standard errors, by which it may move the estimates
-_BESIDE_NOISE = 0.2  # of the noise, which it then inflates by 2%
-_BESIDE_FLOOR = 2.0  # of the noise floor, where the readings have no noise of their own
-_ROUNDS = 6  # of tightening
-_LEAST_TOL = 1e-11
-_TO_BLAME = 1 / 3  # of a disagreement: a checked solve whose own estimate is larger must be tightened too
 _RIVALS = 2  # other minima that are followed up when the model of the noise changes
 _LEAST_SECONDS = 1e-3  # for a solve that starts at the deadline, and so ends at once
 
@@ -115,14 +94,6 @@ def _bad_fit_message(result: FitResult) -> str:
     return f"the best fit found{where} is not a good one:{faults}"
 
 
-class _ForwardError(NamedTuple):
-    """How the fitted values differ from checked solves at the same values of the unknowns."""
-
-    shift: float  # standard errors, by which the difference would move the estimates
-    excess: float  # over what can be tolerated
-    relative: float  # its RMS over the readings' spread
-
-
 class _FitRun:
     """One fit's way to a checked answer."""
 
@@ -134,7 +105,7 @@ class _FitRun:
         self.progress = progress
         self.task = replace(task, report=self._show)
         self.experiments = experiments(statement)
-        self.effort = _WHERE_CHEAP if solver.beats_tol_cheaply(statement) else _WHERE_COSTLY
+        self.effort = WHERE_CHEAP if solver.beats_tol_cheaply(statement) else WHERE_COSTLY
         self.likelihood = Likelihood(self.experiments, self.effort.noise_floor * task.tol)
         self.search: Multistart | None = None
 
@@ -149,9 +120,7 @@ class _FitRun:
         check_determined(best)
         space = best.problem.space
         starts = [{u.name: space.values(start)[u.name] for u in space.constants} for start in search.starts]
-        return self._checked(
-            _under_a_better_noise_model(best, search.others), {"starts": starts, "experiments": len(self.experiments)}
-        )
+        return self._checked(best, search.others, {"starts": starts, "experiments": len(self.experiments)})
 
     def best_so_far(self) -> str:
         """A sentence, after a space, on the best constants so far. Empty if there are none."""
@@ -258,90 +227,48 @@ class _FitRun:
             reached[name] = lower, upper if upper > lower else lower + (abs(lower) or 1.0)
         return reached
 
-    def _checked(self, minima: Sequence[Iterate], details: dict[str, Any]) -> Solution:
-        """Tightens the model until it agrees with checked solves, and returns one of those with the fit.
+    def _checked(self, best: Iterate, others: Sequence[Iterate], details: dict[str, Any]) -> Solution:
+        """Settles the forward error and the model of the noise, and returns a checked solution with the fit."""
+        robust = without_outliers(best)
+        diagnose(robust, others if robust is best else [], details)  # refuses early
+        # The solver's own error must be out of the residuals before they are read for outliers or for correlation.
+        check = check_forward_error(best, self._solve, self.task.tol, self.effort)
+        for refit in (without_outliers, _with_any_correlation):
+            refitted = refit(check.best)
+            if refitted is not check.best:
+                best, *others = _minima_under(refitted, others)
+                check = check_forward_error(best, self._solve, check.tol, self.effort)
 
-        The first of the `minima` is the best.
-        """
-        best, *others = minima
-        problem, effort = best.problem, self.effort
-        diagnose(best, others, details)  # refuses early
-        tol = self.task.tol
-        for attempt in range(_ROUNDS):
-            values = best.prediction.values
-            # Solved afresh and audited, so that they share nothing with the discretisation that the search froze.
-            solutions = [self._solve(at_values(each.statement, values), tol) for each in self.experiments]
-            readings = [
-                readings_of(e, s.statement, s.fields) for e, s in zip(problem.likelihood.experiments, solutions)
-            ]
-            error = _forward_error(best, np.concatenate(readings))
-            if error.excess <= 1 or attempt == _ROUNDS - 1:
-                break
-            factor = float(np.clip(effort.margin * error.excess, effort.least_tightening, effort.most_tightening))
-            if attempt or max(solution.error_estimate for solution in solutions) > _TO_BLAME * error.relative:
-                tol = max(tol / factor, _LEAST_TOL)
-            problem.model.tighten(factor)
-            # Refining the old discretisation does not find a feature that the unknowns have moved off it.
-            afresh = attempt and effort is _WHERE_CHEAP
-            start = problem.model.predict(values) if afresh else problem.model.adapted(best.prediction)
-            best = fisher_scoring(problem, best.position, start, dof=best.dof)
-
-        priors = {name: vars(prior) for name, prior in problem.priors.chosen.items()}
-        details = details | {"forward_shift": error.shift, "smoothing": priors}
-        widening = float(np.hypot(1, error.shift)) if error.shift > _SHIFT else 1.0
-        result = diagnose(best, others, details, widening, final=True)
-        # Where the data set a parameter, the fields to return are those at the file's own value of it.
-        own = self._solve(at_values(self.statement, values), tol) if self.experiments[0].settings else solutions[0]
+        priors = {name: vars(prior) for name, prior in check.best.problem.priors.chosen.items()}
+        details = details | {"forward_shift": check.error.shift, "smoothing": priors}
+        result = diagnose(check.best, others, details, check.widening, final=True)
+        own = check.solutions[0]
+        if self.experiments[0].settings:  # the fields to return are those at the file's own values of the parameters
+            own = self._solve(at_values(self.statement, check.best.prediction.values), check.tol)
         audit = own.report.audit
-        if len(solutions) > 1:
-            audit += f", as in each of the {len(solutions)} experiments"
-        if error.excess <= 1:
+        if len(check.solutions) > 1:
+            audit += f", as in each of the {len(check.solutions)} experiments"
+        if check.error.excess <= 1:
             audit += "; the fitted values agree with that at the readings"
         else:
-            fault = f"the forward error is not small beside the noise: it could move the estimates by {error.shift:.2g}"
-            result = replace(result, faults=(*result.faults, f"{fault} errors."))
+            fault = "the forward error is not small beside the noise: it could move the estimates by"
+            result = replace(result, faults=(*result.faults, f"{fault} {check.error.shift:.2g} errors."))
         return replace(own, fit=result, report=replace(own.report, audit=audit))
 
 
-def _under_a_better_noise_model(best: Iterate, others: Sequence[Iterate]) -> list[Iterate]:
-    """The best minimum without outliers and with any correlation, and then those of the others that can rival it.
+def _with_any_correlation(best: Iterate) -> Iterate:
+    """The residuals of a bad fit are no noise, so they get no correlation."""
+    return best if any(faults_of(best)) else with_correlation(best)
 
-    The residuals of a bad fit are no noise, so they get no correlation.
-    """
-    refined = without_outliers(best)
-    if not any(faults_of(refined)):
-        refined = with_correlation(refined)
-    if refined is best:
-        return [best, *others]
-    # Costs under two likelihoods cannot be compared, so the nearest other minima are found again under the new one.
-    problem = refined.problem
-    minima = [refined]
+
+def _minima_under(refitted: Iterate, others: Sequence[Iterate]) -> list[Iterate]:
+    """A fit under a new likelihood, and the best of the other minima found again under it, in order of cost."""
+    problem = refitted.problem
+    minima = [refitted]
     for other in sorted((other for other in others if other.converged), key=lambda other: other.cost)[:_RIVALS]:
         with suppress(Unsolvable):
             minima.append(fisher_scoring(problem, other.position, problem.model.predict(other.prediction.values)))
     return sorted(minima, key=lambda minimum: minimum.cost)
-
-
-def _forward_error(best: Iterate, checked_readings: Floats) -> _ForwardError:
-    """Measures the fitted values against those of checked solves."""
-    likelihood = best.problem.likelihood
-    gaps = checked_readings - best.prediction.fitted
-    weighted = gaps * best.weights
-    reduced_jacobian, reduced_gaps = best.reduced(weighted)
-    explained = np.linalg.qr(best.matrix)[0][: len(reduced_jacobian)].T @ reduced_gaps
-    shift = float(np.linalg.norm(explained))
-    if best.prior_weights.any():  # a function's band is read point by point, so the mean shift counts
-        shift /= max(best.dof, 1.0) ** 0.5
-    beside_noise = _rms(likelihood.decorrelated(weighted))
-    if likelihood.is_exact(best.prediction.fitted, best.dof):
-        excess = beside_noise / _BESIDE_FLOOR
-    else:
-        excess = max(shift / _SHIFT, beside_noise / _BESIDE_NOISE)
-    return _ForwardError(shift, excess, _rms(gaps / likelihood.spreads[likelihood.column]))
-
-
-def _rms(values: Floats) -> float:
-    return float(np.sqrt(np.mean(np.square(values))))
 
 
 def _covers(old: Expansion, new: Expansion) -> bool:

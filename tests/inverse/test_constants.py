@@ -250,3 +250,11 @@ def test_a_pulse_that_only_fits_the_noise_has_no_sharp_place():
     )
     lower, upper = problem.solve().parameters["a"].interval(0.95)
     assert lower < 0.41 and upper > 0.49  # anywhere between the two readings, the pulse shows in neither
+
+
+def test_a_noise_far_below_tol_on_a_record_that_grows_by_decades(decay):
+    times = np.linspace(0.1, 3, 60)
+    readings = 2 * np.exp(4.5 * times) + 0.1 * np.random.default_rng(0).standard_normal(60)
+    found = decay(equations="c' = k*c", data={"t": times, "c": readings}).solve().parameters["k"]
+    (value,), ((variance,),) = optimize.curve_fit(lambda t, k: 2 * np.exp(k * t), times, readings, [4.5], xtol=1e-15)
+    assert found.stderr == pytest.approx(variance**0.5, rel=0.05) and abs(found.value - value) < 0.2 * found.stderr
