@@ -9,7 +9,10 @@ Snapshot = Callable[[], Work]  # called later or never, so it may only refer to 
 
 
 class Memo:
-    """`saved` is what was last kept here by the solve that is being resumed, and otherwise empty."""
+    """A solver's link to the checkpoint: it calls `keep` with a snapshot whenever it could be resumed from there.
+
+    `saved` is what was last kept here by the solve that is being resumed, and otherwise empty.
+    """
 
     def __init__(self, saved: Work | None = None, keep: Callable[[Snapshot], None] = lambda snapshot: None) -> None:
         self.saved: dict[str, Any] = dict(saved or {})

@@ -23,7 +23,7 @@ _COMMENTARY = {"name", "description", "exact"}  # keys that change no answer
 
 
 def resumed(statement: Statement, method: str | Solver, saved: Saved) -> tuple[Solver, Checkpoint]:
-    """The solver to go on with, and its checkpoint, once both are known to belong to this problem."""
+    """The solver to go on with, and its checkpoint. Raises ProblemError if the problem or the options differ."""
     checkpoint = _opened(saved, method)
     ours = statement.source
     theirs = checkpoint.problem
@@ -59,7 +59,10 @@ def fit(
     checkpoint: FilePath | None,
     **settings: Any,
 ) -> Solution:
-    """A fit's work in hand is its best constants so far, which a resumed one takes as its guesses."""
+    """Runs a fit that can be saved and resumed.
+
+    Its work in hand is its best constants so far, which a resumed one takes as its guesses.
+    """
     from pdsl.solvers.inverse.fitting import fit
 
     estimates = {} if resume is None else _estimates(statement, _opened(resume, method))
@@ -87,15 +90,18 @@ def fit(
 
 
 def _opened(saved: Saved, method: str | Solver) -> Checkpoint:
+    """The checkpoint in a file or a solution. A user's own network module is needed to read it back."""
     with using(getattr(method, "network", None)):
         return Checkpoint.of(saved)
 
 
 def _canonical(item: Any) -> str:
+    """One key of a problem's source as text, in which spaces and the way of being empty do not count."""
     return json.dumps(item or None).replace(" ", "")
 
 
 def _estimates(statement: Statement, checkpoint: Checkpoint) -> dict[str, float]:
+    """The saved values of this problem's unknown constants. Raises ProblemError if there are none."""
     found = {name: estimate.value for name, estimate in checkpoint.best.parameters.items()} if checkpoint.best else {}
     found = found or checkpoint.work.get("estimates", {})
     constants = [name for name in statement.unknowns if name in found and name not in statement.functions]
@@ -105,6 +111,7 @@ def _estimates(statement: Statement, checkpoint: Checkpoint) -> dict[str, float]
 
 
 def _guessing(statement: Statement, estimates: dict[str, float]) -> Statement:
+    """The statement with these estimates, kept within their bounds, as the guesses of its unknowns."""
     if not estimates:
         return statement
     unknowns = dict(statement.source["unknowns"])

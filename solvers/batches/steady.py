@@ -23,7 +23,7 @@ from pdsl.solvers.batches.parameters import RunParameters
 from pdsl.solvers.batches.pilots import states_on
 from pdsl.solvers.batches.shared_pass import PassValues, SharedPass
 from pdsl.solvers.discretisation.batched import SOLVER_ROUNDING
-from pdsl.solvers.steady.inertia import lopsided
+from pdsl.solvers.steady.inertia import asymmetric_state
 
 _SAME = 10.0  # times the target: two states that are nearer are one, iterated to twice
 _ARNOLDI_STEPS = 12  # the eigenvalues cluster, and one that has changed sign lies outside the cluster
@@ -109,7 +109,7 @@ def natural_states(shared: SharedPass, parameters: RunParameters) -> Floats:
             continue
         inverse = shared.equations.factor(system.linearise(point), _NO_SHIFT, shared.allowed)
         quotient = partial(_jacobian_quotient, shared, inverse, matrices, nearest[runs], units)
-        doubtful |= _has_a_negative_eigenvalue(quotient, np.tile(lopsided(system), (len(states), 1)))
+        doubtful |= _has_a_negative_eigenvalue(quotient, np.tile(asymmetric_state(system), (len(states), 1)))
         found[runs] = np.where(doubtful[:, None], np.nan, states)
     return found
 

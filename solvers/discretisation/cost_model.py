@@ -33,6 +33,7 @@ class CostModel:
 
     @contextmanager
     def timed(self, task: Task, kind: str, work: float, activity: str) -> Iterator[None]:
+        """Around a call that cannot be stopped: raises OutOfTime if it would end too late, and otherwise times it."""
         need_time(task, self._rates[kind] * work, activity)
         began = time.monotonic()
         yield

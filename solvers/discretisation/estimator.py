@@ -89,10 +89,11 @@ class ErrorEstimator:
         return max([ratio, *(min(earlier, _WORST_RATIO) for earlier in observed[:-1])])
 
     def _measure(self) -> None:
+        """Notes the relative change between the last two passes, in the field that changed most."""
         self.changes.append(max(differences(self.statement, self.recent[1], self.recent[0])[0].values()))
 
     def check_progress(self) -> None:
-        """Called when a candidate was not good enough."""
+        """Raises Stalled if the changes have stopped falling. It is called when a pass was not good enough."""
         if len(self.recent) == 2 and not self.changes:
             self._measure()
         changes = self.changes
@@ -105,6 +106,7 @@ class ErrorEstimator:
         return looser_tol(self.best)
 
     def stall(self) -> Stalled:
+        """The error for passes that do not converge, with the likely cause."""
         if min(self.changes, default=0.0) < _ROUNDING_LEVEL:
             return Stalled(f"Rounding errors keep it from doing better.{self.advice()}")
         causes = "singular, or the problem ill-posed."

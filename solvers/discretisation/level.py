@@ -17,6 +17,7 @@ from pdsl.solvers.memo import Memo
 _ROUNDING = 4e-15  # of a value, after the arithmetic of a solve
 _SMALLEST = 1e-120  # whose square must not underflow
 _WORK_VECTORS = 45  # copies of the state that an iteration holds
+_HISTORY_COPIES = 3  # of a march's steps: as they were taken, gathered on one mesh, and as fields
 _SECONDS_PER_UNKNOWN = 1e-7  # the least that one linear solve takes, on a fast machine
 
 
@@ -30,7 +31,7 @@ Admitted = TypeVar("Admitted", bound=_Sized)
 
 @dataclass(frozen=True)
 class Level:
-    """One level of refinement."""
+    """The settings of one pass, which is one solve of the whole problem at one level of refinement."""
 
     plan: Plan
     task: Task
@@ -70,14 +71,16 @@ class Level:
         return system
 
     def afford(self, unknowns: int, stored_steps: int) -> None:
-        """Raises Stalled unless an iteration's vectors fit in memory, beside three copies of the kept steps."""
-        vectors = _WORK_VECTORS * (self.stages if self.plan.march else 1) + 3 * stored_steps * (self.stages + 1)
+        """Raises Stalled unless an iteration's vectors fit in memory, beside the steps that are kept."""
+        vectors = _WORK_VECTORS * (self.stages if self.plan.march else 1) + _HISTORY_COPIES * stored_steps * (
+            self.stages + 1
+        )
         steps = f" at {stored_steps:,} times" if stored_steps else ""
         self.reserve(8.0 * unknowns * vectors, f"a grid of {unknowns:,} unknowns" + steps, stored_steps > 0)
 
     @property
     def refined(self) -> bool:
-        """Whether tol has asked for more than any tol does: a first grid, and a finer one to check it."""
+        """Whether a looser tol could have done with a smaller mesh. Any tol needs a first one and a finer one."""
         return len(self.sizes) > (1 if self.deviations is None else 2)
 
     def fits(self, size: float) -> bool:

@@ -63,7 +63,8 @@ class Bracket(NamedTuple):
 
 def brackets(unknown: Unknown, values: Values, share: float) -> Iterator[Bracket]:
     """One for a constant, or one for each coefficient, over that share of its size each way and within its range."""
-    name, value = unknown.name, values[unknown.name]
+    name = unknown.name
+    value = values[unknown.name]
     step = share * size_of(unknown, value)
     if not unknown.of:
         lower = max(value - step, unknown.lower)

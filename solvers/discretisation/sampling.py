@@ -17,6 +17,7 @@ from pdsl.compiler.plan import Plan
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
+from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, symbol
 
 Points = Mapping[str, Floats]  # flat arrays of one length, by coordinate
@@ -66,6 +67,16 @@ def default_sites(plan: Plan) -> Sites:
     rule = place.quadrature(_SITES, feature_edges(statement))
     points = domain_of(statement).named(rule.points)
     return Sites({name: points[name] for name in plan.grid}, rule.weights / rule.weights.sum())
+
+
+def kernel_inputs(statement: Statement, expression: Expr, terms: Sequence[Expr]) -> tuple[Expr, ...]:
+    """What to sample for a kernel of the expression, where `terms` such as integrals are sampled whole.
+
+    That is the coordinates and the jet variables that occur outside those terms, and then the terms themselves.
+    """
+    local = expression.xreplace({term: sympy.Dummy() for term in terms})
+    coordinates = [symbol(name) for name in statement.domain if local.has(symbol(name))]
+    return (*coordinates, *(jet.symbol for jet in jet_variables(local)), *terms)
 
 
 class PointSampler:

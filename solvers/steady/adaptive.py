@@ -14,13 +14,14 @@ from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.steady.branch_selection import guessed_state, natural_state
 from pdsl.solvers.steady.continuation import Continuation
-from pdsl.solvers.steady.inertia import Capacity, lopsided, natural_rates
+from pdsl.solvers.steady.inertia import Capacity, asymmetric_state, natural_rates
 from pdsl.solvers.steady.newton_corrector import FAILURES, DiscreteState, NewtonCorrector
 from pdsl.solvers.steady.solvability import singular_problem
 
 _MOST_ROUNDS = 40  # of refinement: enough to halve a cell until rounding cannot tell its ends apart
 _RETRIES = 3  # on finer meshes after a failure, less one for each further dimension, where they cost more
 _WAVE = 0.1  # of a field's likely size: a disturbance that keeps a coefficient from vanishing in a uniform state
+_WAVE_PHASE = 3.0  # radians across all unknowns: about half a wave, so that it is smooth and has no symmetry
 _GAIN_SIZE = 200_000  # unknowns; a singular problem shows on smaller grids first
 
 
@@ -121,18 +122,19 @@ class _AdaptiveSolver:
                 raise
         system = start.system
         sizes = system.spread({name: scale.size for name, scale in field_scales(system.plan.statement).items()})
-        wave = _WAVE * sizes * np.cos(np.linspace(0, 3, system.size))
+        wave = _WAVE * sizes * np.cos(np.linspace(0, _WAVE_PHASE, system.size))
         inertia = Capacity(natural_rates(start.plus(wave).jacobian()))
-        paths = Continuation(self.level, DiscreteState(system, 0 * start.values))
-        return self.corrector.solve(paths.relaxed(start, inertia, adaptive=False))
+        continuation = Continuation(self.level, DiscreteState(system, 0 * start.values))
+        return self.corrector.solve(continuation.relaxed(start, inertia, adaptive=False))
 
     def gain(self, state: DiscreteState) -> float:
         """How strongly the solution answers a source of natural size. It is unbounded for a singular problem."""
         system = state.system
         sizes = self.allowed(state)
+        # The tolerances put several fields' units on a par. One field needs none.
         sizes = np.where(np.isfinite(sizes) & (len(sizes) > 1), sizes, 1.0)
         rates = np.abs(natural_rates(state.jacobian())) * sizes
-        response = system.norms(self.corrector.last_inverse(system.weighted(rates, lopsided(system)))) / sizes
+        response = system.norms(self.corrector.last_inverse(system.weighted(rates, asymmetric_state(system)))) / sizes
         return float(np.max(response[: len(system.plan.statement.fields)]))
 
 

@@ -1,7 +1,10 @@
 """Which of a nonlinear problem's steady states is the answer, and what to say of the others.
 
 With no guess it is the state that nature would reach. That is the one that follows from weak data, if it is stable, and
-otherwise the one to which the fields drift from rest.
+otherwise the one to which the fields drift from rest, the uniform state that the conditions suggest.
+
+Leaving an unstable state along its growing mode is branch switching: see Seydel, Practical Bifurcation and Stability
+Analysis (Springer, 3rd edition, 2010).
 """
 
 from collections.abc import Callable, Iterator
@@ -18,14 +21,13 @@ from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.steady.continuation import Continuation, Fold, Runaway
 from pdsl.solvers.steady.descriptions import description
-from pdsl.solvers.steady.inertia import lopsided, physical_inertia
+from pdsl.solvers.steady.inertia import asymmetric_state, physical_inertia
 from pdsl.solvers.steady.newton_corrector import FAILURES, DiscreteState
 from pdsl.solvers.steady.stability import UnstableMode, instability, natural_disturbance
 from pdsl.solvers.steady.step_limiter import StepLimiter
 
-Settle = Callable[
-    [DiscreteState, list[str] | None], DiscreteState
-]  # solves to the pass's accuracy, given the notes if they are final
+# Solves from a state to the pass's accuracy. It is given the notes on the state if that is the final one.
+Settle = Callable[[DiscreteState, list[str] | None], DiscreteState]
 
 _SEED = 1e-6  # of the natural amplitude: an imperfection that is smaller decides nothing
 _DESCENTS = 3  # through unstable states, one after another; each doubles the work
@@ -39,12 +41,12 @@ def guessed_state(
     level: Level, system: Discretisation, guess: Callable[[Discretisation], DiscreteState], settle: Settle
 ) -> tuple[DiscreteState, list[str]]:
     """The state near the guess, and the notes on it."""
-    paths = Continuation(level, DiscreteState(system, np.zeros((1, system.size))))
-    start = paths.resolved(guess)
+    continuation = Continuation(level, DiscreteState(system, np.zeros((1, system.size))))
+    start = continuation.resolved(guess)
     with suppress(*FAILURES):
-        start = paths.nearest(start)
+        start = continuation.nearest(start)
     state = settle(start, None)
-    if not _is_unstable(paths, state):
+    if not _unstable_mode(continuation, state):
         return state, []
     return state, ["This steady state, which the guess chose, is unstable: a small disturbance of it would grow."]
 
@@ -60,7 +62,7 @@ class _Search:
     def __init__(self, level: Level, rest: DiscreteState, settle: Settle) -> None:
         self.level = level
         self.settle = settle
-        self.paths = Continuation(level, rest)
+        self.continuation = Continuation(level, rest)
         self.known: list[tuple[DiscreteState, UnstableMode | None]] = []
         self.folds = False  # whether the branch from weak data turns back before they reach their strength
         self.drift_is_bounded = False  # which suggests that there is a state, though none was reached
@@ -69,7 +71,7 @@ class _Search:
     def run(self) -> tuple[DiscreteState, list[str]]:
         """The answer and the notes on it."""
         followed = self._from_weak_data()
-        if followed and not self._judged(followed):
+        if followed and not self._instability_of(followed):
             return self._answer([followed])
         drifted = self._from_rest()
         if followed and (not drifted or self._is_cheap):
@@ -77,7 +79,7 @@ class _Search:
             drifted = drifted or beside
         if drifted or followed:
             return self._answer(drifted or [state for state, _ in self.known[:1]])
-        return self._by_any_means()
+        return self._from_scattered_starts()
 
     @property
     def _is_cheap(self) -> bool:
@@ -92,69 +94,75 @@ class _Search:
             order % 2 and name != TIME for field in plan.fields.values() for name, order in field.orders.items()
         )
         for rest in _rest_states(self._first_rest):
-            paths = Continuation(self.level, rest)
+            continuation = Continuation(self.level, rest)
             with suppress(*FAILURES):
-                if is_layer and not _loses_a_flux(state := paths.from_weak_terms()):
-                    self.paths = paths
+                if is_layer and not _loses_a_flux(state := continuation.from_weak_terms()):
+                    self.continuation = continuation
                     return state
             try:
-                state = paths.from_weak_data()
+                state = continuation.from_weak_data()
             except Fold:
-                self.paths = paths
+                self.continuation = continuation
                 self.folds = True
                 return None
             except FAILURES:
-                if paths.advanced:
-                    self.paths = paths
+                if continuation.advanced:
+                    self.continuation = continuation
                     return None
                 continue
             if not _loses_a_flux(state):
-                self.paths = paths
+                self.continuation = continuation
                 return state
         return None
 
     def _from_rest(self) -> list[DiscreteState]:
         """The stable states to which the fields drift. If rest is unstable, it is nudged either way."""
-        rest = self.paths.rest
+        rest = self.continuation.rest
         inertia = physical_inertia(rest.jacobian())
         if inertia is None:
             return []
         try:
-            if found := instability(self.paths, rest):
+            if found := instability(self.continuation, rest):
                 return self._departures(found, _SEED, _DESCENTS)
-            return self._stable_from(self._sharpened(self.paths.relaxed(rest, inertia)))
+            return self._stable_from(self._settled(self.continuation.relaxed(rest, inertia)))
         except FAILURES as failure:
             self.drift_is_bounded = not isinstance(failure, Runaway)
             return []
 
     def _stable_from(self, state: DiscreteState, descents: int = _DESCENTS) -> list[DiscreteState]:
-        """The state if it is stable, and otherwise the stable ones that a disturbance leads to."""
+        """The state if it is stable, and otherwise the stable ones that a disturbance leads to.
+
+        The way may pass through at most `descents` unstable states.
+        """
         if _loses_a_flux(state):
             return []
-        if not (found := self._judged(state)):
+        if not (found := self._instability_of(state)):
             return [state]
         return self._departures(found, 1.0, descents - 1) if descents else []
 
     def _departures(self, found: UnstableMode, size: float, descents: int) -> list[DiscreteState]:
         """The stable states reached by following a mode either way, from `size` times its natural amplitude."""
-        paths = self.paths
+        continuation = self.continuation
         system = found.state.system
         reached: list[DiscreteState] = []
         with suppress(*FAILURES):
-            disturbance = natural_disturbance(paths, found)
-            paths.least_amplitude = paths.least_amplitude or _SEED * paths.length(system, disturbance)
+            disturbance = natural_disturbance(continuation, found)
+            continuation.least_amplitude = continuation.least_amplitude or _SEED * continuation.length(
+                system, disturbance
+            )
             disturbance *= np.sign(system.means(disturbance).sum()) or 1.0
             for sign in (1, -1):
                 with suppress(*FAILURES):
                     start = found.state.plus(sign * size * disturbance)
-                    end = self._sharpened(paths.relaxed(start, found.inertia, found.rate))
-                    is_circle = size == 1 and self._entry(end) and self._judged(end)
+                    end = self._settled(continuation.relaxed(start, found.inertia, found.rate))
+                    # It has drifted back to a state that is known to be unstable.
+                    is_circle = size == 1 and self._entry(end) and self._instability_of(end)
                     reached += [] if is_circle else self._stable_from(end, descents)
         if not reached and found.alternative:
             return self._departures(found.alternative, size, descents)
         return self._distinct(reached)
 
-    def _sharpened(self, state: DiscreteState) -> DiscreteState:
+    def _settled(self, state: DiscreteState) -> DiscreteState:
         """The state at the pass's accuracy, since two rough states may be one where the equations magnify errors."""
         if entry := self._entry(state):
             return entry[0]
@@ -163,15 +171,15 @@ class _Search:
         except Stalled:  # which is raised again if this state is chosen
             return state
 
-    def _by_any_means(self) -> tuple[DiscreteState, list[str]]:
-        """No path leads from rest to a state, so Newton's method starts wherever it can."""
+    def _from_scattered_starts(self) -> tuple[DiscreteState, list[str]]:
+        """The answer and its notes where no path leads from rest, by Newton's method from wherever it can start."""
         reached = []
         if self.folds and self._is_cheap:
-            for start in _scattered_starts(self.paths):
+            for start in _scattered_starts(self.continuation):
                 with suppress(*FAILURES):
-                    reached.append(self._sharpened(self.paths.nearest(start)))
+                    reached.append(self._settled(self.continuation.nearest(start)))
         try:
-            reached = self._distinct(reached or [self.settle(_finite_start(self.paths), None)])
+            reached = self._distinct(reached or [self.settle(_finite_start(self.continuation), None)])
         except Stalled:
             if self.drift_is_bounded or not self.folds:
                 raise
@@ -193,48 +201,54 @@ class _Search:
         chosen = claimants[0]
         notes = self._notes(chosen)
         settled = self.settle(chosen, notes)
-        if not self.level.adaptive or self.paths.alike(settled, chosen) or not may_retry:
+        if not self.level.adaptive or self.continuation.alike(settled, chosen) or not may_retry:
             return settled, notes
         # A finer mesh has no such state, so the one that it has instead is judged afresh.
-        self.known = [entry for entry in self.known if not self.paths.alike(entry[0], chosen)]
+        self.known = [entry for entry in self.known if not self.continuation.alike(entry[0], chosen)]
         return self._answer(self._stable_from(settled) or [settled], may_retry=False)
 
     def _notes(self, chosen: DiscreteState) -> list[str]:
         """Sentences on the chosen state's instability, and on the other states that were found."""
-        others = [state for state, _ in self._ranked() if not self.paths.alike(state, chosen)]
+        others = [state for state, _ in self._ranked() if not self.continuation.alike(state, chosen)]
         notes = [f"Another steady state was found: {self._listed(state)}" for state in others]
-        if self._judged(chosen):
+        if self._instability_of(chosen):
             return ["This steady state is unstable: a small disturbance would grow. No stable one was found.", *notes]
         return notes
 
     def _ranked(self) -> list[tuple[DiscreteState, UnstableMode | None]]:
+        """The known states with their unstable modes, the stable ones first."""
         return sorted(self.known, key=lambda entry: entry[1] is not None)
 
     def _listed(self, state: DiscreteState) -> str:
-        return description(self.paths, state, " (unstable)" if self._judged(state) else "")
+        """The state in words, for a note or an error."""
+        return description(self.continuation, state, " (unstable)" if self._instability_of(state) else "")
 
     def _entry(self, state: DiscreteState) -> tuple[DiscreteState, UnstableMode | None] | None:
         """What is known of this state already, if anything."""
-        return next((entry for entry in self.known if entry[0] is state or self.paths.alike(entry[0], state)), None)
+        return next(
+            (entry for entry in self.known if entry[0] is state or self.continuation.alike(entry[0], state)), None
+        )
 
-    def _judged(self, state: DiscreteState) -> UnstableMode | None:
-        """Records the state, and returns its instability."""
+    def _instability_of(self, state: DiscreteState) -> UnstableMode | None:
+        """The state's unstable mode, or None if it is stable. The state is added to those that are known."""
         if not (entry := self._entry(state)):
-            entry = state, _is_unstable(self.paths, state)
+            entry = state, _unstable_mode(self.continuation, state)
             self.known.append(entry)
         return entry[1]
 
     def _distinct(self, states: list[DiscreteState]) -> list[DiscreteState]:
+        """The states without those that are alike to an earlier one."""
         kept: list[DiscreteState] = []
         for state in states:
-            if not any(self.paths.alike(state, other) for other in kept):
+            if not any(self.continuation.alike(state, other) for other in kept):
                 kept.append(state)
         return kept
 
 
-def _is_unstable(paths: Continuation, state: DiscreteState) -> UnstableMode | None:
+def _unstable_mode(continuation: Continuation, state: DiscreteState) -> UnstableMode | None:
+    """The state's fastest growing mode. None if none grows, or if its Jacobian is singular."""
     try:
-        return instability(paths, state)
+        return instability(continuation, state)
     except np.linalg.LinAlgError:  # the state is degenerate, and its linearisation says nothing
         return None
 
@@ -251,16 +265,18 @@ def _rest_states(rest: DiscreteState) -> Iterator[DiscreteState]:
             yield state
 
 
-def _finite_start(paths: Continuation) -> DiscreteState:
+def _finite_start(continuation: Continuation) -> DiscreteState:
     """Rest, unless the equations have no value there, as where a viscosity is a negative power of a slope."""
-    starts = (start for start in _scattered_starts(paths) if np.isfinite(start.residual()).all())
-    return next(starts, paths.rest)
+    starts = (start for start in _scattered_starts(continuation) if np.isfinite(start.residual()).all())
+    return next(starts, continuation.rest)
 
 
-def _scattered_starts(paths: Continuation) -> Iterator[DiscreteState]:
+def _scattered_starts(continuation: Continuation) -> Iterator[DiscreteState]:
     """Rest, and asymmetric states of several amplitudes around it."""
-    rest = paths.rest
-    shape = lopsided(rest.system) * rest.system.spread(np.where(np.isfinite(paths.sizes), paths.sizes, 0.0))
+    rest = continuation.rest
+    shape = asymmetric_state(rest.system) * rest.system.spread(
+        np.where(np.isfinite(continuation.sizes), continuation.sizes, 0.0)
+    )
     yield rest
     yield from (rest.plus(amplitude * shape) for amplitude in _AMPLITUDES)
 

@@ -33,7 +33,8 @@ _ATTEMPTS = 100  # enough for data that grow by twenty decades
 _AIMED_RATIO = 0.3  # of successive corrections, which grows in proportion to the step
 _CUTS = (0.03, 0.5)  # the least and the most that is kept of a step that has failed
 _BLIND_CUT = 0.1  # where the iteration failed before it showed a ratio
-_EASY_GROWTH = 3.0  # of a step that needed at most two factorisations,
+_EASY_FACTORISATIONS = 2  # a step that needs no more was well within the reach of Newton's method
+_EASY_GROWTH = 3.0  # of such a step,
 _GROWTH = 1.5  # and of any other
 _STALLED = 1e-3  # a step that is this share of the way behind, or of the way ahead, leads nowhere
 _WEAKEST = 1e-14  # share of the data, which rounding would lose
@@ -98,7 +99,7 @@ class _PseudoTimeStep:
 
 
 class Continuation:
-    """Rough solves that measure a state by its departure from `rest`."""
+    """Rough solves from afar, which measure a state by its departure from the uniform state `rest`."""
 
     def __init__(self, level: Level, rest: DiscreteState) -> None:
         self.level = level
@@ -109,7 +110,7 @@ class Continuation:
         self._moved = rest
 
     def from_weak_data(self) -> DiscreteState:
-        """Solves F(u) = left * F(rest), which scales the sources and the boundary data together."""
+        """Solves F(u) = left * F(rest) as `left` falls from 1 to 0, which raises all the data together from nothing."""
 
         def solve(near: DiscreteState, left: float) -> DiscreteState:
             source = left * self._rest_on(near.system).residual() if left else 0.0
@@ -126,7 +127,11 @@ class Continuation:
         return self._followed(solve)
 
     def _followed(self, solve: Callable[[DiscreteState, float], DiscreteState]) -> DiscreteState:
-        """Follows a branch while `left` falls from 1 to 0. Where that is easy, it takes one step."""
+        """Follows a branch while `left` falls from 1 to 0. Where that is easy, it takes one step.
+
+        `solve` takes a nearby state and a value of `left`. Raises Fold if the steps stall where the branch is steep,
+        and NewtonFailure if they stall otherwise.
+        """
         state = self.rest
         left = step = 1.0
         slope = 0.0  # how far the state moved in the last step, for each unit of `left`
@@ -152,7 +157,7 @@ class Continuation:
             self.advanced = True
             if not left:
                 return state
-            step *= _EASY_GROWTH if self.corrector.factorisations - before <= 2 else _GROWTH
+            step *= _EASY_GROWTH if self.corrector.factorisations - before <= _EASY_FACTORISATIONS else _GROWTH
         else:
             raise NewtonFailure("it advances too slowly")
         if self.advanced and slope * (1 - left) > _FOLD_SLOPE * self.distance(state, self.rest):
@@ -162,7 +167,10 @@ class Continuation:
     def relaxed(
         self, start: DiscreteState, inertia: Inertia, growth: float = 0.0, adaptive: bool = True
     ) -> DiscreteState:
-        """Lets the fields drift to rest in ever longer steps. `growth` is the rate of a mode that is known to grow."""
+        """The steady state that the fields drift to from `start`, in ever longer implicit steps of pseudo-time.
+
+        `growth` is the rate of a mode that is known to grow. Raises Runaway or NewtonFailure if they do not settle.
+        """
         state = start
         pseudo_step = _PseudoTimeStep(growth)
         for _ in range(_RELAXATION_STEPS):
@@ -232,6 +240,7 @@ class Continuation:
         return self.distance(first, second) <= _ALIKE * max(amplitude, self.least_amplitude) + _NOISE * level
 
     def distance(self, state: DiscreteState, other: DiscreteState) -> float:
+        """The `length` of the difference of two states, on the first one's mesh."""
         return self.length(state.system, state.values - other.on(state.system).values)
 
     def length(self, system: Discretisation, change: Floats) -> float:
@@ -252,6 +261,7 @@ class Continuation:
         return (_ROUGH * amplitude + _SMALLEST) * self.sizes + _ROUNDING * system.norms(state.values)
 
     def _rest_on(self, system: Discretisation) -> DiscreteState:
+        """The rest state on this mesh. The last one is kept, since many solves share a mesh."""
         if self._moved.system is not system:
             self._moved = self.rest.on(system)
         return self._moved

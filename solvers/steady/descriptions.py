@@ -28,12 +28,14 @@ _ROUNDING = 1e-12  # a field that is this small beside the others is zero
 Series = dict[tuple[int, ...], float]  # coefficients of cosines, by the number of half waves along each coordinate
 
 
-def description(paths: Continuation, state: DiscreteState, mark: str) -> str:
+def description(continuation: Continuation, state: DiscreteState, mark: str) -> str:
     """A state in words, such as 'u from 0 to 4.09 (unstable), with guess: {"u": "2.5 - 1.7*cos(6.2832*x)"}'."""
     system = state.system
-    is_rounding = system.norms(state.values) < _ROUNDING * paths.length(system, state.values) * paths.sizes
+    is_rounding = (
+        system.norms(state.values) < _ROUNDING * continuation.length(system, state.values) * continuation.sizes
+    )
     state = DiscreteState(system, state.values * system.spread(np.where(is_rounding, 0.0, 1.0)))
-    return f"{_ranges(state)}{mark}, with guess: {_guess(paths, state)}"
+    return f"{_ranges(state)}{mark}, with guess: {_guess(continuation, state)}"
 
 
 def _ranges(state: DiscreteState) -> str:
@@ -48,13 +50,13 @@ def _ranges(state: DiscreteState) -> str:
     return ", ".join(parts)
 
 
-def _guess(paths: Continuation, state: DiscreteState) -> str:
-    """The shortest cosine series that is seen to lead back to the state, in a form that is both YAML and Python."""
+def _guess(continuation: Continuation, state: DiscreteState) -> str:
+    """A `guess` as text that is both YAML and Python: the shortest cosine series that leads back to the state."""
     statement = state.system.plan.statement
     for count in _TERMS:
         series = {name: _series(state, name, count) for name in statement.fields}
         with suppress(*FAILURES):
-            if paths.alike(paths.nearest(paths.resolved(partial(_evaluated, series))), state):
+            if continuation.alike(continuation.nearest(continuation.resolved(partial(_evaluated, series))), state):
                 break
     return json.dumps({name: _text(statement, name, terms) for name, terms in series.items()})
 

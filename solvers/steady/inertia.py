@@ -25,7 +25,7 @@ _BULK = 0.95  # of the domain, over which a coefficient is averaged
 
 
 class Inertia(ABC):
-    """Its unit of time is that in which a disturbance crosses the domain."""
+    """The matrix M of the flow M u' = -F(u). Its unit of time is that in which a disturbance crosses the domain."""
 
     @abstractmethod
     def jacobian(self, system: Discretisation, state: Floats, speed: float) -> Linearisation:
@@ -139,11 +139,11 @@ def _typical(jacobian: Linearisation, coefficient: Floats) -> float:
 
 
 def extent(system: Discretisation, jet: JetVariable) -> float:
-    """What the domain's lengths divide a field by, in this derivative."""
+    """The product of the domain's lengths along this derivative's coordinates, by which it scales a field."""
     return prod(system.plan.statement.length(name) for name in jet.derivative)
 
 
-def lopsided(system: Discretisation) -> Floats:
+def asymmetric_state(system: Discretisation) -> Floats:
     """A positive state with no symmetry, so that it has a part in every mode."""
     statement = system.plan.statement
 

@@ -60,7 +60,10 @@ class DiscreteState:
 
 
 class NewtonCorrector:
-    """`allowed` gives the error to allow in each field of a state."""
+    """Solves on one mesh at a time, and counts its factorisations.
+
+    `allowed` gives the error to allow in each field of a state.
+    """
 
     def __init__(self, level: Level, allowed: Callable[[DiscreteState], Floats]) -> None:
         self.level = level
@@ -108,6 +111,7 @@ class NewtonCorrector:
         damped: bool,
         iterations: int,
     ) -> DiscreteState:
+        """The zero of this residual, from `start` and on its mesh. Raises one of FAILURES."""
         system = start.system
         poles = StepLimiter(system)
 

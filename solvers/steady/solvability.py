@@ -16,20 +16,22 @@ from pdsl.compiler.plan import Plan
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation
-from pdsl.language.symbols import If, jet_variables, nonlocal_terms, partial
+from pdsl.language.symbols import Convolve, If, jet_variables, nonlocal_terms, partial
 from pdsl.results.measure import equation_scale
 from pdsl.solvers.discretisation.result import PassResult
 
 _POINTS = 512  # for an RMS that need only be right within a few percent
 _LEAST_VIOLATION = 1e-9  # relative: less is rounding, however tight tol is
+_VIOLATION_SLACK = 3.0  # times tol: what a right answer within tol may leave of a condition
 _SETTLED = 0.05  # a violation that changes by less between passes is the problem's, and not the mesh's
 _GAIN_GROWTH = 10.0  # between passes: a regular problem's gain hardly changes
-_HUGE_GAIN = 1e9  # from here on rounding may decide it, which shows as any change beyond the next
-_GAIN_NOISE = 0.01
+_HUGE_GAIN = 1e9  # from here on rounding may decide the gain,
+_GAIN_NOISE = 0.01  # which shows as a relative change of more than this between passes
 _FLAT = 1e-6  # of its likely size: what stands in for the deviation of a uniform field
 
 
 def singular_problem() -> ProblemError:
+    """The error for a linear problem whose homogeneous part has a solution other than zero."""
     return ProblemError(
         "the problem has either no solution or infinitely many: without its sources it has a solution other than zero, "
         "as at a resonance. Change a parameter or a condition. Eigenproblems are not supported yet."
@@ -41,7 +43,7 @@ class SolvabilityCheck:
 
     def __init__(self, plan: Plan, tol: float) -> None:
         self.plan = plan
-        self.limit = max(3 * tol, _LEAST_VIOLATION)  # which a right answer within tol may leave
+        self.limit = max(_VIOLATION_SLACK * tol, _LEAST_VIOLATION)
         self.violations: Floats | None = None
         self.gain: float | None = None
         self.doubts = 0
@@ -143,6 +145,6 @@ class SolvabilityCheck:
 
 def _magnitude(term: Expr) -> Expr:
     """The same integral or convolution, of its operand's absolute value."""
-    position = 0 if len(term.args) > 2 else 1
+    position = 1 if term.func == Convolve else 0  # a convolution's kernel comes first
     operand = term.args[position]
     return term.func(*term.args[:position], If(operand, operand, -operand), *term.args[position + 1 :])

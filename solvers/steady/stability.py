@@ -15,7 +15,7 @@ from pdsl.numerics.arnoldi import real_eigenpairs
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.linearisation import Linearisation
 from pdsl.solvers.steady.continuation import Continuation
-from pdsl.solvers.steady.inertia import Capacity, Inertia, extent, lopsided, physical_inertia
+from pdsl.solvers.steady.inertia import Capacity, Inertia, asymmetric_state, extent, physical_inertia
 from pdsl.solvers.steady.newton_corrector import DiscreteState
 
 _ARNOLDI_STEPS = 20  # enough for the few eigenvalues that are nearest to a shift
@@ -46,47 +46,50 @@ class UnstableMode:
     alternative: "UnstableMode | None" = None  # with other capacities, under which the fields may drift elsewhere
 
 
-def instability(paths: Continuation, state: DiscreteState) -> UnstableMode | None:
+def instability(continuation: Continuation, state: DiscreteState) -> UnstableMode | None:
     """The mode that grows fastest. None if none grows, or if the equations do not say what that means."""
     jacobian = state.jacobian()
     inertia = physical_inertia(jacobian)
-    if inertia is None or _has_positive_response(paths, state, jacobian, inertia):
+    if inertia is None or _has_positive_response(continuation, state, jacobian, inertia):
         return None
-    found = _resolved_mode(paths, state, inertia)
+    found = _resolved_mode(continuation, state, inertia)
     if found and isinstance(inertia, Capacity) and np.count_nonzero(inertia.factors) > 1:
         # Two rates can turn real and positive together through the capacities alone. The other natural choice of
         # those is the same for each equation as it is written.
         equal = Capacity(np.sign(inertia.factors) * np.abs(inertia.factors).max())
-        alternative = _resolved_mode(paths, state, equal)
+        alternative = _resolved_mode(continuation, state, equal)
         return alternative and replace(found, alternative=alternative)
     return found
 
 
-def natural_disturbance(paths: Continuation, found: UnstableMode) -> Floats:
+def natural_disturbance(continuation: Continuation, found: UnstableMode) -> Floats:
     """The mode at the amplitude where the equations cease to be linear, which needs no scale from the statement."""
     state = found.state
     system = state.system
     jacobian = state.jacobian()
     residual = state.residual()
-    inverse = paths.corrector.inverse(found.inertia.jacobian(system, state.values, 2 * found.rate), state)
+    inverse = continuation.corrector.inverse(found.inertia.jacobian(system, state.values, 2 * found.rate), state)
 
     def is_linear(change: Floats) -> bool:
         linear = jacobian.apply(change, np.zeros(1))
         left = [state.plus(sign * change).residual() - residual - sign * linear for sign in (1, -1)]
-        return all(paths.length(system, inverse(part)) < _NONLINEAR * paths.length(system, change) for part in left)
+        return all(
+            continuation.length(system, inverse(part)) < _NONLINEAR * continuation.length(system, change)
+            for part in left
+        )
 
-    change = found.mode / paths.length(system, found.mode)
+    change = found.mode / continuation.length(system, found.mode)
     grows = is_linear(change)
     for _ in range(_HALF_DECADES):
         following = change * 10 ** (0.5 if grows else -0.5)
         if is_linear(following) != grows:
             return change if grows else following
         change = following
-    return found.mode / paths.length(system, found.mode)  # as at a kink, where no amplitude is special
+    return found.mode / continuation.length(system, found.mode)  # as at a kink, where no amplitude is special
 
 
 def _has_positive_response(
-    paths: Continuation, state: DiscreteState, jacobian: Linearisation, inertia: Inertia
+    continuation: Continuation, state: DiscreteState, jacobian: Linearisation, inertia: Inertia
 ) -> bool:
     """One equation of second order is stable exactly if a positive source raises its field everywhere.
 
@@ -98,7 +101,7 @@ def _has_positive_response(
         return False
     source = inertia.product(system, state.values)(np.ones_like(state.values))
     try:
-        response = paths.corrector.inverse(jacobian, state)(source)
+        response = continuation.corrector.inverse(jacobian, state)(source)
     except np.linalg.LinAlgError:
         return False
     inside = system.site_values(response)[0]
@@ -106,12 +109,12 @@ def _has_positive_response(
     return bool(inside.min() > 0 and least_anywhere > -_DIP * inside.min())
 
 
-def _resolved_mode(paths: Continuation, state: DiscreteState, inertia: Inertia) -> UnstableMode | None:
+def _resolved_mode(continuation: Continuation, state: DiscreteState, inertia: Inertia) -> UnstableMode | None:
     """The fastest mode that a finer mesh gives again, since a coarse one has growing modes of its own."""
     plan = state.system.plan
     rates: list[float] = []
     for _ in range(_REFINEMENTS):
-        modes = _growing_modes(paths, state, inertia)
+        modes = _growing_modes(continuation, state, inertia)
         if not modes:
             return None
         for rate, mode in modes:
@@ -120,25 +123,27 @@ def _resolved_mode(paths: Continuation, state: DiscreteState, inertia: Inertia) 
         rates = [rate for rate, _ in modes]
         system = state.system
         _, mode = modes[0]
-        errors = system.indicators(mode, _RESOLVED * paths.length(system, mode) * paths.sizes)
+        errors = system.indicators(mode, _RESOLVED * continuation.length(system, mode) * continuation.sizes)
         spatial = {name: part for name, part in errors.items() if name not in plan.statement.family}
-        state = state.start_on(paths.level.admit(system.refined(spatial) or system.finer()))
+        state = state.start_on(continuation.level.admit(system.refined(spatial) or system.finer()))
     return None
 
 
-def _growing_modes(paths: Continuation, state: DiscreteState, inertia: Inertia) -> list[tuple[float, Floats]]:
+def _growing_modes(continuation: Continuation, state: DiscreteState, inertia: Inertia) -> list[tuple[float, Floats]]:
     """The rates and the modes that grow on this mesh, the fastest first."""
-    fastest = _fastest_growth(paths, state, inertia)
+    fastest = _fastest_growth(continuation, state, inertia)
     count = max(0, int(np.ceil(np.log(fastest / _LOWEST_SHIFT) / np.log(_SHIFT_RATIO))))
     shifts = [*(_BEYOND_THE_BOUND * fastest / _SHIFT_RATIO ** np.arange(count)), _NEUTRAL * fastest]
     for shift in shifts:
-        found = [pair for pair in _modes_near(paths, state, inertia, shift) if pair[0] > _NEUTRAL * fastest]
+        found = [pair for pair in _modes_near(continuation, state, inertia, shift) if pair[0] > _NEUTRAL * fastest]
         if found:
             break
     for _ in range(_SHARPENINGS if found else 0):  # the fastest may be one of a cluster, or far from the shift
         best = max(rate for rate, _ in found)
         faster = [
-            pair for pair in _modes_near(paths, state, inertia, _ABOVE * best) if pair[0] > (1 - _ACCURACY) * best
+            pair
+            for pair in _modes_near(continuation, state, inertia, _ABOVE * best)
+            if pair[0] > (1 - _ACCURACY) * best
         ]
         found = faster + [pair for pair in found if not faster or pair[0] <= (1 - _ACCURACY) * best]
         if max(rate for rate, _ in found) < _ABOVE * best:
@@ -147,17 +152,17 @@ def _growing_modes(paths: Continuation, state: DiscreteState, inertia: Inertia) 
 
 
 def _modes_near(
-    paths: Continuation, state: DiscreteState, inertia: Inertia, shift: float
+    continuation: Continuation, state: DiscreteState, inertia: Inertia, shift: float
 ) -> list[tuple[float, Floats]]:
     """The real rates that are nearest to a shift, with their modes."""
     system = state.system
-    inverse = paths.corrector.inverse(inertia.jacobian(system, state.values, shift), state)
+    inverse = continuation.corrector.inverse(inertia.jacobian(system, state.values, shift), state)
     times_inertia = inertia.product(system, state.values)
-    units = system.spread(np.where(np.isfinite(paths.sizes), paths.sizes, 1.0))
+    units = system.spread(np.where(np.isfinite(continuation.sizes), continuation.sizes, 1.0))
     weights = np.sqrt(system.shares) / units
 
     def product(vector: Floats) -> Floats:
-        paths.level.task.tick("testing a steady state's stability")
+        continuation.level.task.tick("testing a steady state's stability")
         return np.asarray(inverse(times_inertia(vector[None] / weights))[0] * weights)
 
     start = product(_uneven(system) * units * weights)  # which meets the conditions
@@ -170,10 +175,10 @@ def _modes_near(
 
 def _uneven(system: Discretisation) -> Floats:
     """A start for Arnoldi's method that has no symmetry, in space or between the fields."""
-    return np.asarray(lopsided(system)[0] * system.spread(np.sqrt(1.0 + np.arange(len(system.columns)))))
+    return np.asarray(asymmetric_state(system)[0] * system.spread(np.sqrt(1.0 + np.arange(len(system.columns)))))
 
 
-def _fastest_growth(paths: Continuation, state: DiscreteState, inertia: Inertia) -> float:
+def _fastest_growth(continuation: Continuation, state: DiscreteState, inertia: Inertia) -> float:
     """A rough bound on the rates: the fastest at which any term of lower order outweighs diffusion, and at least 1."""
     if not isinstance(inertia, Capacity):
         return 1.0
@@ -184,9 +189,11 @@ def _fastest_growth(paths: Continuation, state: DiscreteState, inertia: Inertia)
     fastest = 1.0
     for term in terms:
         jet = term.jet
-        row, column = names.index(term.field), names.index(jet.field)
+        row = names.index(term.field)
+        column = names.index(jet.field)
         if not (inertia.factors[row] and inertia.factors[column]):
             continue
+        # A term of order `lower` outweighs diffusion of this order only in long waves, which bounds their growth.
         order = system.plan.fields[term.field].order
         lower = len(jet.derivative)
         if term.normal is None:

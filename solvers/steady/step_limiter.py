@@ -25,6 +25,7 @@ from pdsl.language.symbols import Convolve, If, Integral, JetVariable, jet_varia
 from pdsl.numerics.bisection import Boxes, Flags, bisect
 from pdsl.numerics.intervals import Interval
 from pdsl.solvers.discretisation.interface import Discretisation
+from pdsl.solvers.discretisation.sampling import kernel_inputs
 
 _APPROACH = 0.9  # of the way to a barrier, as interior-point methods go
 _PINNING = 3.0  # steps; one that leaves a pole of order n is 1/n of the distance from it
@@ -42,6 +43,8 @@ AnyPlan = TypeVar("AnyPlan", bound=Plan)
 
 
 class _Kind(Enum):
+    """The kinds of level: an expression of the fields whose zero may be a barrier to a step."""
+
     DENOMINATOR = auto()  # may have either sign, and is a barrier where the expression has a pole
     RADICAND = auto()  # may touch zero, and is a barrier where the expression has no value beyond
     DEPLETED = auto()  # a radicand that may be zero over a part of the domain, and dip slightly below on a grid
@@ -50,9 +53,10 @@ class _Kind(Enum):
 
 @lru_cache(maxsize=8)
 def with_dead_zones(plan: AnyPlan) -> AnyPlan:
-    """A reaction of fractional order can use up its field, and no polynomial meets zero so without dipping below.
+    """The plan in which each fractional power of a field is zero where that field is negative.
 
-    So the equations take such a root as zero there. An iterate may then dip only as far as a mesh accounts for.
+    A reaction of fractional order can use up its field, and no polynomial meets zero so without dipping below. An
+    iterate may then dip only as far as a mesh accounts for.
     """
     fields = {
         name: replace(field, residual=field.residual.xreplace({root: If(root.base, root, 0) for root in roots}))
@@ -86,6 +90,7 @@ class StepLimiter:
         return any(step.first_barrier({_Kind.DENOMINATOR}) <= 1 for step in steps)
 
     def _steps(self, start: Floats, end: Floats) -> Iterator["_Step"]:
+        """For each group of residuals, how its inputs change at every site between these two states."""
         for guard, sampler in self._guards:
             values = sampler.values(Point([np.concatenate([start, end])]))
             inputs = np.array([np.broadcast_to(part, (2, *sampler.shape)).reshape(2, -1) for part in values])
@@ -103,7 +108,7 @@ class _Guard:
 
 @dataclass(frozen=True)
 class _Step:
-    """`start` and `change` are (inputs, sites)."""
+    """A straight path of a guard's inputs. `start` and `change` are (inputs, sites)."""
 
     guard: _Guard
     start: Floats
@@ -115,14 +120,14 @@ class _Step:
         return min(found, default=np.inf)
 
     def _barrier(self, kind: _Kind, level: Kernel) -> float:
-        """The same for one level, by bisection of the step at each site where it may vanish."""
+        """The share of the step at which this level first blocks it, by bisection at each site where it may vanish."""
         end = self.start + self.change
         dip = _UNDERSHOOT * np.max(level(*self.start)[0], initial=0.0) if kind == _Kind.DEPLETED else 0.0
         whole = level.enclose(*map(Interval, np.minimum(self.start, end), np.maximum(self.start, end)))[0] + dip
         sites = np.flatnonzero(np.broadcast_to(_may_vanish(kind, whole), end.shape[1]))
         if not len(sites):
             return np.inf
-        if kind == _Kind.DIFFUSIVITY and abs(np.mean(np.sign(level(*self.start)[0]))) < 1:
+        if kind == _Kind.DIFFUSIVITY and abs(np.mean(np.sign(level(*self.start)[0]))) < 1:  # it has no one sign to keep
             return np.inf
 
         def undecided(boxes: Boxes) -> Flags:
@@ -139,6 +144,7 @@ class _Step:
 
     def _blocks(self, kind: _Kind, level: Kernel, sites: np.ndarray, shares: Floats) -> Flags:
         """Which zeros are barriers. That of x/(exp(x) - 1) is none, nor is one in a branch that is not taken."""
+        # Toward a pole, the expression changes far more between two near places than between two far ones.
         offsets = np.array([-_NEAR, _NEAR, -2 * _NEAR, -_FAR, -2 * _FAR])[:, None]
         inputs = self.start[:, None, sites] + self.change[:, None, sites] * (shares + offsets)
         if kind in (_Kind.DIFFUSIVITY, _Kind.DEPLETED):
@@ -153,6 +159,7 @@ class _Step:
 
 
 def _may_vanish(kind: _Kind, level: Interval) -> Flags:
+    """Where the level's enclosure allows a barrier. A denominator need only touch zero, and others must cross it."""
     if kind == _Kind.DENOMINATOR:
         return np.asarray(level.contains(0.0))
     return np.asarray((level.lower < 0) & (level.upper > 0))
@@ -171,12 +178,9 @@ def _guard(plan: Plan, residuals: tuple[Expr, ...], equations: tuple[str, ...]) 
     if not levels:
         return None
     whole = sympy.Tuple(pointwise, *(level for _, level in levels))
-    terms = _outer_terms(whole)
-    local = whole.xreplace({term: sympy.Dummy() for term in terms})
-    coordinates = [symbol(name) for name in statement.domain if local.has(symbol(name))]
-    inputs = [*coordinates, *(jet.symbol for jet in jet_variables(local)), *terms]
+    inputs = kernel_inputs(statement, whole, _outer_terms(whole))
     return _Guard(
-        inputs=tuple(inputs),
+        inputs=inputs,
         expressions=Kernel(statement, pointwise, inputs),
         levels=[(kind, Kernel(statement, [level], inputs)) for kind, level in dict.fromkeys(levels)],
     )
@@ -218,6 +222,7 @@ def _exponent(statement: Statement, power: Expr) -> float:
 
 
 def _is_root(statement: Statement, power: Expr) -> bool:
+    """Whether the power's exponent is a positive fraction, so that it has no value at a negative base."""
     exponent = _exponent(statement, power)
     return exponent > 0 and not exponent.is_integer()
 
@@ -233,7 +238,7 @@ def _depleting_roots(statement: Statement, node: Expr) -> list[Expr]:
 
 
 def _diffusivities(name: str, field: FieldEquation) -> Iterator[Expr]:
-    """The leading coefficients that vary with the fields' values. Solved for its derivative, it divides by them."""
+    """The leading coefficients of a field's equation that vary with the fields' values, and so may vanish."""
     for coordinate, order in field.orders.items():
         if order > 1:
             coefficient = partial(field.residual, JetVariable(name, (coordinate,) * order).symbol)

@@ -28,7 +28,7 @@ _SINGULAR_RATE = 1e5
 _GROWN = 5.0  # times its size at the start: a field that is smaller has not blown up, however fast it moves
 # A grid's overshoot at a front makes a diffusivity negative too, but only slightly and at few sites.
 _CLEARLY_NEGATIVE = 0.2  # of the largest magnitude
-_MANY_SITES = 0.05
+_MANY_SITES = 0.05  # of all sites
 _CLEARLY_OUTWARD = 1e-3  # of the largest speed: a slower flow through an end may be the grid's error
 
 
@@ -41,7 +41,10 @@ class Breakdown(Exception):
 
 
 class BreakdownMonitor:
-    """Looks at each attempt at a step. `sizes` are the fields' magnitudes at the start."""
+    """Looks at each attempt at a step, and raises with the cause if the march cannot go on.
+
+    `sizes` are the fields' magnitudes at the start.
+    """
 
     def __init__(self, level: Level, sizes: Floats) -> None:
         assert level.plan.march
@@ -89,7 +92,8 @@ class BreakdownMonitor:
     ) -> None:
         """Raises if a field has settled to within rounding of a state that has since turned unstable.
 
-        It has then forgotten its distance from that state, which decides when it leaves.
+        It has then forgotten its distance from that state, which decides when it leaves. `values` are the states at a
+        step's nodes, and `reactions` are the Jacobian's mean coefficients of the fields and of their rates.
         """
         if reactions is None or self.march.depth > 1:
             return
@@ -174,7 +178,7 @@ class BreakdownMonitor:
                     raise self._ill_posed(order, jet.derivative[0], time, field.relation.origin)
 
     def _ill_posed(self, order: int, axis: str, time: float, origin: Origin) -> Exception:
-        """At the start the statement is at fault. Later it may be the mesh."""
+        """The error to raise. At the start the statement is at fault, and later it may be the mesh."""
         what = "diffusion runs backwards in time" if order == 1 else "the square of the wave speed is negative"
         found = f"{self._when(time)} {what} along {axis}"
         if time == self.march.start:

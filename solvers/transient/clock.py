@@ -44,7 +44,10 @@ class Clock:
 
 
 def in_pairs(stops: Floats) -> Floats:
-    """The stops with neighbouring intervals of one length joined in twos. A step has three stages for each even so."""
+    """The stops, with neighbouring intervals of equal length joined in twos.
+
+    A step has at least six stages, so each of the old intervals is still sampled about three times.
+    """
     lengths = np.diff(stops)
     kept = np.ones(len(stops), bool)
     for index in np.flatnonzero(np.isclose(lengths[:-1], lengths[1:], atol=0)) + 1:
@@ -53,7 +56,7 @@ def in_pairs(stops: Floats) -> Floats:
 
 
 def shortest_interval(edges: Floats) -> float:
-    """Between these edges: a step or a cell that is shorter could not tell its nodes apart."""
+    """The shortest step or cell between these edges whose nodes rounding can still tell apart."""
     return _LEAST_INTERVAL * nudge(edges[0], edges[-1])
 
 

@@ -23,7 +23,9 @@ Complex = NDArray[np.complex128]
 RATIO = 1.3  # of successive wavenumbers. A narrower band still shows as a local maximum, which is then located.
 WAVES = np.append(1e-3, 0.25 * RATIO ** np.arange(50))  # across the domain: from none to more than any grid holds
 _ZOOM = np.linspace(-1, 1, 9)  # wavenumbers tried around a local maximum, in powers of the ratio
-_ZOOMS = 4  # each by a factor of four
+_ZOOMS = 4  # which locate a maximum to a thousandth of its wavenumber
+_ZOOM_FACTOR = 4  # so that each range spans two gaps of the one before
+_PROMINENCE = 0.25  # of its own size: a local maximum that stands less above a neighbour hides no narrow band
 _PASSAGE = 2.0  # e-folds. A wave that gains fewer on its way through a place may owe them to a change of impedance.
 _UNBOUNDED = 1e8  # e-folds in one step, which only an ill-posed equation has
 _DOUBLE_ROOT_ROUNDING = 1e-7  # relative: about the square root of the precision
@@ -40,7 +42,7 @@ def directions(plan: Plan) -> Floats:
 
 @dataclass(frozen=True)
 class Dispersion:
-    """`exponents` are those of the fastest growth over one step, as (directions, WAVES)."""
+    """The dispersion relation. `exponents` are those of the fastest growth in a step, as (directions, WAVES)."""
 
     exponents: Complex
     places: Sequence[Floats]  # along each axis, where short waves grow faster than long ones
@@ -87,14 +89,8 @@ class FourierSymbol:
         self.extents = extents
         self._shape = (jacobian.depth, len(names), len(names))
         self._powers = np.array([[term.jet.order(name) for name in grid] for term in terms])
-        entries = [
-            (
-                term.rate,
-                names.index(term.field),
-                names.index(term.jet.field),
-            )
-            for term in terms
-        ]
+        # `_entries` takes the terms' values to the flattened matrices, which are (order in time, rows, columns).
+        entries = [(term.rate, names.index(term.field), names.index(term.jet.field)) for term in terms]
         self._entries = np.zeros((len(terms), prod(self._shape)))
         self._entries[np.arange(len(terms)), np.ravel_multi_index(tuple(np.transpose(entries)), self._shape)] = 1
 
@@ -102,7 +98,10 @@ class FourierSymbol:
         return len(self._coefficients)
 
     def exponents(self, sites: np.ndarray, wavevectors: Floats, step: float) -> Complex:
-        """For sites and wavevectors that broadcast, with a last axis of modes in order of growth."""
+        """Each mode's complex exponent over a step, for sites and wavevectors that broadcast.
+
+        The modes lie along a last axis, in order of growth. What rounding may have added to their growth is taken off.
+        """
         factors = np.prod(wavevectors[..., None, :] ** self._powers, axis=-1) * 1j ** self._powers.sum(axis=1)
         matrices = (self._coefficients[sites] * factors) @ self._entries
         found = exponents_in_a_step(matrices.reshape(*matrices.shape[:-1], *self._shape), step)
@@ -132,9 +131,8 @@ class _SymbolAtExtremes(FourierSymbol):
         for position, points, _ in self._axes:
             lines = np.moveaxis(scaled, 1 + position, -1)[:, *sites[:position], *sites[position + 1 :]]
             self._alike.append(np.broadcast_to((np.abs(lines - own) < _ALIKE).all(axis=0), (len(chosen), len(points))))
-        if varying.any() and set(grid) <= set(
-            system.plan.statement.periodic
-        ):  # a wave that goes round and round feels the mean
+        # A wave that goes round and round a periodic box feels the mean.
+        if varying.any() and set(grid) <= set(system.plan.statement.periodic):
             coefficients = np.vstack([coefficients, flat.mean(axis=1)])
             self._alike = [np.vstack([alike, np.ones(alike.shape[1], bool)]) for alike in self._alike]
         shares = [np.where(alike.all(1), np.inf, alike @ axis.shares) for axis, alike in zip(self._axes, self._alike)]
@@ -163,13 +161,19 @@ def equation_groups(jacobian: Linearisation) -> Iterator[tuple[list[str], list[C
 
 
 def fastest_exponents(symbol: FourierSymbol, vectors: Floats, step: float) -> Complex:
-    """The exponent of largest real part, as (sites, directions, WAVES)."""
+    """The exponent of largest real part over a step, as (sites, directions, WAVES).
+
+    `vectors` are the `directions`. Peaks between two wavenumbers are located. A wave that leaves its site before it has
+    grown much counts as neutral.
+    """
     modes = symbol.exponents(np.arange(len(symbol))[:, None, None], vectors[:, None] * WAVES[:, None], step)
     found = modes[..., -1].copy()
     growth = modes.real
     middle = growth[:, :, 1:-1]
     lower = np.minimum(growth[:, :, :-2], growth[:, :, 2:])
-    crests = (middle > growth[:, :, :-2]) & (middle > growth[:, :, 2:]) & (middle - lower > np.abs(middle) / 4)
+    crests = (
+        (middle > growth[:, :, :-2]) & (middle > growth[:, :, 2:]) & (middle - lower > _PROMINENCE * np.abs(middle))
+    )
     if crests.any():
         site, direction, wave, mode = np.nonzero(crests)
         located = _located(symbol, site, vectors[direction] * WAVES[wave + 1, None], mode, step)
@@ -188,7 +192,7 @@ def _located(symbol: FourierSymbol, sites: np.ndarray, wavevectors: Floats, mode
     each = np.arange(len(sites))
     best = np.empty(0, complex)
     for zoom in range(_ZOOMS):
-        near = wavevectors[:, None] * RATIO ** (_ZOOM[:, None] / 4**zoom)
+        near = wavevectors[:, None] * RATIO ** (_ZOOM[:, None] / _ZOOM_FACTOR**zoom)
         found = symbol.exponents(sites[:, None], near, step)[each, :, modes]
         highest = found.real.argmax(axis=1)
         wavevectors = near[each, highest]

@@ -141,7 +141,7 @@ class ErrorControl:
         return np.minimum(usual, strict + ROUNDING * system.norms(stages) + _SMALLEST)
 
     def amplified_error(self, system: Discretisation, nodes: Point, values: Floats, time: float, step: float) -> float:
-        """What the error of a step of ODEs will grow to."""
+        """What the error of a step of ODEs will grow to, as a share of what it may. Zero if that is slight."""
         if not (sensitivity := self._safeguards.sensitivity):
             return 0.0
         weights = sensitivity.weights(time, step) / (_GROWTH_SLACK * self._level.target)
@@ -157,9 +157,8 @@ class ErrorControl:
 
         `slope` is that with which the step before ended, where a jump may come too early for the highest terms to show.
         """
-        allowed = self.in_a_step(system, values[0], step) / (
-            youth**0.5 if self._plan.grid else max(youth, _YOUNGEST) ** 0.5
-        )
+        weight = youth if self._plan.grid else max(youth, _YOUNGEST)
+        allowed = self.in_a_step(system, values[0], step) / weight**0.5
         highest = self._highest_terms @ (values - values[0])
         errors = np.sqrt(len(highest)) * system.norms(highest / system.spread(allowed))
         if slope is not None:
@@ -174,12 +173,8 @@ class ErrorControl:
         if not (self.inertial.any() and (self._plan.velocities_matter or self._plan.has_state_jumps)):
             return 0.0
         jumps = system.norms(self._method.speed_at_start(increments, step) - start[1])
-        speeds = (
-            np.maximum(self._speeds, (self._reach + _RESTING_SPEED * np.abs(self._centres)) / self._span) + _SMALLEST
-        )
-        share = (
-            (1 if self._plan.has_state_jumps else _SPEED_SLACK)
-            * (self._level.target + _SPEED_ROUNDING)
-            / max(youth, _YOUNGEST) ** 0.5
-        )
+        slowest = (self._reach + _RESTING_SPEED * np.abs(self._centres)) / self._span
+        speeds = np.maximum(self._speeds, slowest) + _SMALLEST
+        slack = 1 if self._plan.has_state_jumps else _SPEED_SLACK
+        share = slack * (self._level.target + _SPEED_ROUNDING) / max(youth, _YOUNGEST) ** 0.5
         return float(np.max(jumps / (share * speeds), initial=0, where=self.inertial))

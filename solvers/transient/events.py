@@ -26,10 +26,11 @@ _ROUNDING = 1e-13  # of the most that a level has been
 _RESOLVED = 0.01  # of a level's range: with larger highest terms, the roots of its polynomial tell nothing
 _AT_THE_START = 1e-5  # of a step: a kink so early in it causes an error of about the square of this
 _PAST_THE_KINK = 1.1  # times its estimated place, so that the stages of the shorter step lie on both sides of it
+_SHORT_OF_THE_KINK = 1 - _AT_THE_START / 10  # times its place, so that the next step finds it at its very start
 
 
 class Ramps:
-    """The ramps that stand in for jumps."""
+    """The ramps that stand in for jumps. The height on each is 0 where it starts and 1 where it ends."""
 
     def __init__(self, system: Discretisation) -> None:
         self._sampler = system.sampler(system.plan.ramps, pointwise=False)
@@ -48,7 +49,10 @@ class Ramps:
         return max(float(np.abs(first.clip(0, 1) - second.clip(0, 1)).max()) for first, second in pairs)
 
     def share(self, nodes: Point, places: Floats) -> float:
-        """How much of a step with these nodes, its start included, may be taken."""
+        """The share of a step that may be taken, so that it does not stride over an end of a ramp.
+
+        `nodes` are the step's start and its stages, and `places` their shares of it.
+        """
         share = 1.0
         for heights in map(np.ravel, self._sampler.values(nodes)):
             sides = np.digitize(heights, [0, 1], right=True)
@@ -127,7 +131,7 @@ class SwitchLocator:
                     continue
                 places = (legendre.legroots(series) + 1) / 2
                 places = places.real[(places.imag == 0) & (places.real > _AT_THE_START) & (places.real < 1)]
-                share = min(share, (places * (1 - _AT_THE_START / 10)).min(initial=1.0))
+                share = min(share, (places * _SHORT_OF_THE_KINK).min(initial=1.0))
         return float(share)
 
     def _level_at(self, point: Point, index: int, places: Floats) -> Floats:

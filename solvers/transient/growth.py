@@ -35,9 +35,11 @@ _FADED = 1e-3  # of a field's scale: a smaller one has few digits left under an 
 _LARGEST_EXPONENT = 700.0  # whose exponential is still a number
 _HYSTERESIS = 3.0  # a mode that has held the steps back is let go only when it is this well resolved
 _STILL = 1e-15  # a relative change that is rounding
-_STATE = (
-    *("growth", "most", "places", "regrowth", "longest", "unseen", "rate", "bound", "checked", "examined", "gain"),
-    "swamped",
+_MODE_ERROR = 0.01  # of the target: what one step may err by in a growing mode, since many steps add up
+_PADE_REACH = 1.35  # about 4/e: with s stages, a step errs by (z / (this * s))^(2 s) in a mode of exponent z
+_SAVED = (  # the attributes that a checkpoint holds
+    *("growth", "most", "places", "regrowth", "unseen", "swamped"),
+    *("longest", "rate", "bound", "checked", "examined", "gain"),
 )
 
 
@@ -51,12 +53,12 @@ class GrowthMonitor:
         self._safeguards = safeguards
         self._span = abs(self._march.end - self._march.start)
         self._directions = directions(level.plan)
-        # By its Padé error, a step errs by about a hundredth of the target in a mode with this exponent.
-        self._reach = 1.35 * level.stages * (level.target / 100) ** (0.5 / level.stages)
+        # The largest exponent over a step that the step follows well enough, by its Padé error.
+        self._reach = _PADE_REACH * level.stages * (_MODE_ERROR * level.target) ** (0.5 / level.stages)
         self._amplified = np.log(level.task.tol / np.finfo(float).eps)  # e-folds that take a rounding error to tol
         self.growth = np.zeros((len(self._directions), len(WAVES)))  # e-folds of each wave, since it last was least
         self.most = self.growth  # the most that those have been
-        self.places = [np.empty(0) for _ in level.plan.grid]
+        self.places = [np.empty(0) for _ in level.plan.grid]  # along each axis, where short waves have grown
         self.regrowth = np.zeros(len(level.plan.fields))  # e-folds while each field has been faded
         self.gain = 1.0  # of a ripple over the span, at the present rate
         self.examined = 0  # attempts
@@ -72,7 +74,7 @@ class GrowthMonitor:
         self._system: Discretisation | None = None
 
     def saved(self) -> Work:
-        return {key: getattr(self, key) for key in _STATE}
+        return {key: getattr(self, key) for key in _SAVED}
 
     def restore(self, saved: Work) -> None:
         for key, value in saved.items():
@@ -85,16 +87,13 @@ class GrowthMonitor:
         return self._reach / quickest if quickest else np.inf
 
     def examine(self, system: Discretisation, stages: Point, step: float, constant: bool, scales: Floats) -> None:
-        """Looks at an attempt at a step, which may lower `longest_step`. The Jacobian is `constant` if it is."""
+        """Looks at an attempt at a step, which may lower `longest_step`.
+
+        Frozen coefficients give a cheap bound on the growth. Only if the step is too long for that bound are the
+        mesh's own modes sought. `constant` says whether the Jacobian is, and `scales` put the fields' units on a par.
+        """
         time = float(stages.time[-1])
-        self.examined += 1
-        alike = self._per_step / _RISEN < abs(step) < self._per_step * _RISEN
-        lasts = constant or (alike and self.examined > _MANY_STEPS and self.examined % (1 + _REUSES))
-        if not (lasts and self._system is system):
-            self._per_step = abs(step)
-            self._constant = constant
-            self._system = system
-            self._found = dispersion(system.linearise(_some(stages, [0, len(stages.time) // 2, -1])), step)
+        self._update_dispersion(system, stages, step, constant)
         if self._found.ill_posed:
             raise Breakdown(
                 f"By {self._march.coordinate} = {time:.4g} ever shorter ripples grow ever faster, as far as any grid "
@@ -103,14 +102,13 @@ class GrowthMonitor:
             )
         rates = self._found.exponents.ravel() / self._per_step
         fastest = rates.real.max()
-        self.gain = (
-            float(np.exp(min(fastest * self._span, self._amplified))) if fastest * self._span > SIGNIFICANT else 1.0
-        )
+        e_folds = fastest * self._span
+        self.gain = float(np.exp(min(e_folds, self._amplified))) if e_folds > SIGNIFICANT else 1.0
         bound = rates[np.argmax(rates.real >= (1 - _PLATEAU) * fastest)] if fastest > 0 else 0j
         at_rest = not stages.states[0].any()  # exactly zero: there is no seed, and no rounding
         resolved = _pace(bound) * abs(step) < self._reach / (_HYSTERESIS if any(self.rate) else 1)
-        resolved &= not (constant and fastest * self._span > self._amplified)  # then `rounding` needs the rate
-        if at_rest or resolved or fastest * self._span < SIGNIFICANT:
+        resolved &= not (constant and e_folds > self._amplified)  # then `rounding` needs the rate
+        if at_rest or resolved or e_folds < SIGNIFICANT:
             self.rate = [0.0, 0.0]
             self.bound = 0.0
         elif fastest > _RISEN * self.bound or (self._is_stale(time) and not constant):
@@ -121,6 +119,17 @@ class GrowthMonitor:
             self.checked = time
         self._check_oscillation(system)
 
+    def _update_dispersion(self, system: Discretisation, stages: Point, step: float, constant: bool) -> None:
+        """Finds the dispersion relation at the step's start, middle and end, unless the last one still serves."""
+        self.examined += 1
+        alike = self._per_step / _RISEN < abs(step) < self._per_step * _RISEN
+        lasts = constant or (alike and self.examined > _MANY_STEPS and self.examined % (1 + _REUSES))
+        if not (lasts and self._system is system):
+            self._per_step = abs(step)
+            self._constant = constant
+            self._system = system
+            self._found = dispersion(system.linearise(_some(stages, [0, len(stages.time) // 2, -1])), step)
+
     def _check_oscillation(self, system: Discretisation) -> None:
         """Has the march repeated if an oscillation grows that its earlier steps were too long for."""
         growth, turning = self.rate
@@ -130,7 +139,7 @@ class GrowthMonitor:
                 raise RepeatMarch(system, self._safeguards)
 
     def _is_stale(self, time: float) -> bool:
-        """A mode that holds the steps back is looked at again whenever the time gone by has doubled."""
+        """Whether to seek the modes again: now and then, and at each doubling of the time if one limits the steps."""
         age = abs(time - self.checked)
         return age > _RECHECK * self._span or (any(self.rate) and age > abs(self.checked - self._march.start))
 
@@ -162,7 +171,10 @@ class GrowthMonitor:
         return self._safeguards
 
     def accept(self, system: Discretisation, time: float, step: float, values: Floats, scales: Floats) -> None:
-        """Takes note of the step that was last examined. `scales` are the fields' magnitudes."""
+        """Adds the growth during the step that was last examined. `scales` are the fields' magnitudes.
+
+        Raises RepeatMarch if the mesh or the tolerances have been too coarse for what has now grown.
+        """
         exponents = self._found.exponents.real * (abs(step) / self._per_step)
         self.longest = max(self.longest, abs(step))
         self.growth = np.maximum(self.growth + exponents, 0)
@@ -195,7 +207,7 @@ class GrowthMonitor:
             raise RepeatMarch(system, replace(self._safeguards, regrowing=tuple(sorted({*known, *names}))))
 
     def _resolving(self, system: Discretisation) -> Discretisation:
-        """On a mesh that resolves the waves which it must. It is the same discretisation if this one does."""
+        """The equations on a mesh that resolves the waves which have grown. It is `system` itself if that does."""
         grid = self._level.plan.grid
         needed = np.array([shortest_needed(growth) for growth in self.most])
         waves = {name: float(needed[along != 0].max()) for name, along in zip(grid, self._directions.T)}
@@ -203,7 +215,7 @@ class GrowthMonitor:
 
 
 def _pace(rate: complex) -> float:
-    """What a mode asks of the steps. Growth soon shows and sets them itself, while an oscillation lasts."""
+    """The magnitude of a mode's rate, as it limits the steps. Growth counts for less, since it soon shows itself."""
     return float(np.hypot(rate.real / _GROWTH_LATITUDE, rate.imag))
 
 

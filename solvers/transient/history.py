@@ -17,7 +17,7 @@ _BATCH_VALUES = 1_000_000  # handled at once, so that temporary arrays stay smal
 
 
 class History:
-    """Each step keeps its values at `nodes`, on the mesh that it was taken on."""
+    """The steps of a march so far. Each keeps its values at `nodes`, on the mesh that it was taken on."""
 
     def __init__(self, start: float, nodes: Nodes) -> None:
         self.times = [start]
@@ -30,7 +30,7 @@ class History:
         return len(self.times) - 1
 
     def add(self, end: float, system: Discretisation, values: Floats) -> None:
-        """Steps that are too short to change the time in floating point join the next, as a straight line."""
+        """Appends a step. One that is too short to change the time in floating point joins the next, as a line."""
         if self._skipped is not None:
             values = self._skipped + (np.array(self.nodes)[:, None] + 1) / 2 * (values[-1] - self._skipped)
         self._skipped = values[:1] if end == self.times[-1] else None

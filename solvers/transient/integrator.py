@@ -111,7 +111,8 @@ class RadauIntegrator:
 
     def _feature_times(self) -> Floats:
         """Times between which the data vary little, so that no step can stride over a pulse."""
-        plan, name = self.level.plan, self.march.coordinate
+        plan = self.level.plan
+        name = self.march.coordinate
         times = feature_edges(plan.statement)[name]
         if plan.grid and len(times) > _MANY_STOPS:
             return np.union1d(in_pairs(times), breaks(plan.statement)[name])
@@ -150,7 +151,8 @@ class RadauIntegrator:
         if finer:
             self._move_to(finer)
         if self.interrupted:
-            step, self.interrupted = self.interrupted, 0.0
+            step = self.interrupted
+            self.interrupted = 0.0
             return step
         following = self.controller.next_step(step, change, stages)
         self._count_held_back(self.controller.is_held_back)
@@ -180,7 +182,10 @@ class RadauIntegrator:
         return self.control.in_a_step(self.system, self.start[0], self.step, increments)
 
     def _solve_stages(self, step: float) -> Stages | None:
-        """None if the iteration fails. Where errors grow, it goes on to their tolerance, as far as rounding lets it."""
+        """The step's stages, or None if the iteration fails.
+
+        Where errors grow, it iterates on to their stricter tolerance, as far as rounding lets it.
+        """
         aim = _ITERATION_AIM * max(step / self.span, _LEAST_ITERATION_SHARE)
         guess = self._guess(step)
         stages = self.stepper.take(self.clock, self.start, step, guess, self._allowed, aim, self.near_a_pole)
@@ -244,7 +249,10 @@ class RadauIntegrator:
         return share
 
     def _share_before_a_kink(self, nodes: Point, step: float) -> float:
-        """A step across a kink loses its high order, which a solution that amplifies errors cannot afford."""
+        """The share of the step that ends at a kink, or one.
+
+        A step across a kink loses its high order, which a solution that amplifies errors cannot afford.
+        """
         switches = self.stepper.switches
         share = switches.until_a_kink(nodes) if self.safeguards.kinks else 1.0
         if share == 1 and not self.level.plan.ramps:  # the stepper itself finds the ends of a ramp
@@ -261,7 +269,8 @@ class RadauIntegrator:
 
     def _error(self, nodes: Point, values: Floats, increments: Floats) -> float:
         """The step's error in time, which is one at the tolerance."""
-        system, step = self.system, self.step
+        system = self.system
+        step = self.step
         youth = self.clock.youth(step)
         self.control.observe(system, values, increments, step)
         return max(
@@ -294,7 +303,8 @@ class RadauIntegrator:
         """Whether the step was short and accurate enough for the modes that grow. If so, their growth is recorded."""
         if not self.growth:
             return True
-        system, step = self.system, self.step
+        system = self.system
+        step = self.step
         gain_before = self._unseen_gain()
         self.growth.examine(system, nodes, step, self.stepper.constant, self._allowed())
         if abs(step) > _GROWTH_LEEWAY * self.growth.longest_step or (gain_before == 1 and self._unseen_gain() > 1):
@@ -310,6 +320,7 @@ class RadauIntegrator:
             self.held_back = 0
 
     def _accept(self, stop: float, increments: Floats, values: Floats) -> None:
+        """Advances the state and the clock to the end of the step, and adds the step to the history."""
         step = self.step
         self.start = [state[-1] for state in self.method.states(self.start, increments, step)[:-1]]
         if self.last is None:
@@ -350,7 +361,7 @@ class RadauIntegrator:
         )
 
     def _restore(self, saved: Work) -> None:
-        """A file of format 1 may lack some keys, which then keep their starting values."""
+        """Takes up a saved march. A file of format 1 may lack some keys, which keep their starting values."""
         for key in saved.keys() & _SAVED:
             setattr(self, key, saved[key])
         self.clock = Clock(*saved["clock"]) if "clock" in saved else Clock(saved["time"], self.march.end)

@@ -51,7 +51,9 @@ def solve_marching(
 
 def _checked_result(integrator: RadauIntegrator, is_first: bool) -> MarchResult:
     """The finished march, with what it has learnt of errors that grow."""
-    level, system, history = integrator.level, integrator.system, integrator.history
+    level = integrator.level
+    system = integrator.system
+    history = integrator.history
     level.memo.keep(dict)  # lets go of the steps, which are about to be gathered
     details = {"unknowns": system.size, "steps": len(history), "stages": integrator.method.stages}
     first_norms = history.first_norms()
@@ -64,7 +66,8 @@ def _checked_result(integrator: RadauIntegrator, is_first: bool) -> MarchResult:
 
 def _with_sensitivity(integrator: RadauIntegrator, result: MarchResult, is_first: bool) -> MarchResult:
     """For ODEs. Raises RepeatMarch unless the steps were short enough for the errors that the pass shows to grow."""
-    level, used = integrator.level, integrator.safeguards
+    level = integrator.level
+    used = integrator.safeguards
     harmless = max(_AMPLIFIED * level.target, _ROUGHLY_RIGHT if is_first else 0.0)
     analysis = analyse(level, integrator.system, result, harmless)
     has_kinks = bool(integrator.stepper.switches) and not level.plan.ramps

@@ -17,8 +17,9 @@ from pdsl.compiler.plan import Plan
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
-from pdsl.language.symbols import If, jet_variables, nonlocal_terms, symbol
+from pdsl.language.symbols import If, jet_variables, nonlocal_terms
 from pdsl.solvers.discretisation.interface import Discretisation
+from pdsl.solvers.discretisation.sampling import kernel_inputs
 
 _NEAR = 7  # bisections, after which a smooth quotient changes by a few percent at most
 _RELIABLE = 45  # bisections, beyond which a removable singularity such as x/(1 - exp(-x)) shows its rounding
@@ -29,7 +30,7 @@ _UNBOUNDED = 1e3  # and more than rounding can
 
 
 class PoleCrossings:
-    """It is false if the equations divide by nothing that depends on the solution."""
+    """Finds where a step would cross a pole. It is false if the equations divide by nothing that holds a field."""
 
     def __init__(self, system: Discretisation) -> None:
         self._parts = [
@@ -88,7 +89,8 @@ def is_barrier(kernel: Kernel, near: Floats, far: Floats) -> np.ndarray:
         middle = (near + far) / 2
         level, quotient, _ = kernel(*middle)
         is_near = np.sign(level) == side
-        near, far = np.where(is_near, middle, near), np.where(is_near, far, middle)
+        near = np.where(is_near, middle, near)
+        far = np.where(is_near, far, middle)
         ends = np.where([is_near, np.sign(level) == -side], quotient, ends)
         if count <= _NEAR:
             settled = ends
@@ -115,11 +117,8 @@ def _quotients(plan: Plan, residuals: tuple[Expr, ...]) -> _Quotients | None:
     if not found:
         return None
     whole = sympy.Tuple(*(part for parts in found for part in parts))
-    terms = [term for term in opaque if whole.has(term)]
-    local = whole.xreplace({term: sympy.Dummy() for term in terms})
-    coordinates = [symbol(name) for name in statement.domain if local.has(symbol(name))]
-    inputs = [*coordinates, *(jet.symbol for jet in jet_variables(local)), *terms]
-    return _Quotients(tuple(inputs), [Kernel(statement, parts, inputs) for parts in found])
+    inputs = kernel_inputs(statement, whole, [term for term in opaque if whole.has(term)])
+    return _Quotients(inputs, [Kernel(statement, parts, inputs) for parts in found])
 
 
 def divisions(node: Expr, use: Expr, opaque: list[Expr]) -> Iterator[tuple[Expr, Expr, Expr]]:

@@ -16,13 +16,15 @@ _PAST_THE_START = 1e-9  # of a step, since the earlier pass may jump at its star
 
 
 class _Attempt(NamedTuple):
+    """A step whose stages were solved, whether or not it was accepted."""
+
     clock: Clock
     step: float
     increments: Floats
 
 
 class StagePredictor:
-    """`earlier` are the fields of the pass before, if there was one."""
+    """Guesses a step's stages, to start its iteration. `earlier` are the fields of the pass before, if any."""
 
     def __init__(self, method: Radau, earlier: Mapping[str, Field] | None) -> None:
         self._method = method
@@ -53,4 +55,4 @@ class StagePredictor:
             return None
         increments = states[1:] - states[0]
         is_near = system.norms(states[:1] - state) < _ASTRAY * system.norms(increments)
-        return increments if 2 * is_near.sum() >= len(is_near) else None
+        return increments if 2 * is_near.sum() >= len(is_near) else None  # in half of the fields at least

@@ -26,6 +26,7 @@ from pdsl.solvers.transient.soft_start import SoftStart
 _EXACT_NEWTON = 80  # unknowns of all stages together, up to which each stage gets its own Jacobian
 _REFRESHES = (True, False, True, False, False, True)  # the iterations at which those are taken again
 _MOST_TURN = 6.0  # radians of an oscillation in a step: with more, its stages could not show it
+_AIMED_TURN = _MOST_TURN / 2  # for the step that is tried instead, so that it is not refused again
 _SHORT = 250  # times the shortest step: what such a step hides is as good as a jump
 _FASTEST_TURN = 1e6  # radians in a step; a quicker mode is as good as a constraint
 _MOST_EIGENVALUES = 60  # fields, beyond which the search for oscillations would cost more than the step
@@ -40,7 +41,10 @@ Allowed = Callable[[Floats], Floats]  # each field's tolerance, given a step's i
 
 
 class RadauStepSolver:
-    """Keeps the Jacobian and its factors for as long as the iteration converges quickly with them."""
+    """Solves for the stages of steps on one mesh.
+
+    It keeps the Jacobian and its factors for as long as the iteration converges quickly with them.
+    """
 
     def __init__(self, system: Discretisation, method: Radau, solver: LinearSolver) -> None:
         self.system = system
@@ -56,7 +60,7 @@ class RadauStepSolver:
         self._start = march.start
         self._places = np.append(0, method.fractions)  # of the nodes, as shares of a step
         self._orders = system.spread(march.orders)
-        self._hair = nudge(march.start, march.end) * np.sign(march.end - march.start)
+        self._inset = nudge(march.start, march.end) * np.sign(march.end - march.start)
         self._held = False  # whether the solver has a Jacobian that is still good
         self._step = 0.0  # for which `_solve` was made
         self._rate = 1.0  # of contraction, in the last iteration
@@ -65,10 +69,10 @@ class RadauStepSolver:
         self.reactions: Floats | None = None  # those of the last Jacobian
 
     def _times(self, clock: Clock, step: float, places: Floats) -> Floats:
-        """The times at these shares of a step. They keep a hair away from the breaks, on the step's own side."""
-        hair = min(self._hair, (clock.until - clock.since) / 4, key=abs)
-        first = np.nextafter(clock.since, clock.until) if clock.since == self._start else clock.since + hair
-        lower, upper = sorted((first, clock.until - hair))
+        """The times at these shares of a step. They keep just clear of the breaks, on the step's own side."""
+        inset = min(self._inset, (clock.until - clock.since) / 4, key=abs)
+        first = np.nextafter(clock.since, clock.until) if clock.since == self._start else clock.since + inset
+        lower, upper = sorted((first, clock.until - inset))
         return np.clip(clock.since + (clock.elapsed + step * places), lower, upper)
 
     def soften(self, clock: Clock, at_break: Sequence[Floats], duration: float) -> None:
@@ -105,7 +109,7 @@ class RadauStepSolver:
                 exponents = exponents_in_a_step(self.reactions, step)
                 ringing = (exponents.imag > -exponents.real) & (np.abs(exponents) < _FASTEST_TURN)
                 if (turn := exponents.imag[ringing].max(initial=0)) > _MOST_TURN:
-                    return 0.5 * _MOST_TURN / turn
+                    return _AIMED_TURN / turn
         return min(self.ramps.share(nodes, self._places) if self.ramps else 1.0, self.switches.share(nodes))
 
     def unresolved(self, clock: Clock, nodes: Point, step: float) -> Unresolved:
@@ -166,6 +170,7 @@ class RadauStepSolver:
         return stages
 
     def _forget_jacobian(self) -> None:
+        """Has the next iteration take and factorise a new Jacobian."""
         self._held = False
         self._step = 0.0
 

@@ -27,6 +27,7 @@ _LARGEST = 1e140  # a gain is cut off here, so that its square is finite
 _DECAYED = -3.0  # exponent over a step, below which the step need not resolve a mode
 _LEAST_DISCOUNT = 1e-6  # for data that vary faster than the modes
 _ROUNDED = 1e3  # spacings of floating-point numbers: a shorter step is not kept as it was taken
+_UNCOMPRESSED = 4  # times its width: the height of a Cholesky factor from which a QR step is worth its cost
 _ENTRIES = 1_000_000  # of the matrices that are held at once
 _INSIDE = 1e-3  # of a step: its ends are moved in by this much, to be on its own side of a break
 _FLAT = 1e-12  # of a field's size: a smaller deviation is rounding, as in the error measure
@@ -56,7 +57,7 @@ class Sensitivity:
 
 @dataclass(frozen=True)
 class Analysis:
-    """Of one pass."""
+    """What the errors of one pass grow to."""
 
     sensitivity: Sensitivity
     truncation: float  # the most that one step's error grows to, as a share of what is allowed
@@ -165,6 +166,7 @@ class _Path:
         return (slice(start, start + count) for start in range(0, len(self.steps), count))
 
     def _point(self, part: slice, nodes: slice) -> Point:
+        """Those nodes of those steps, as one batch."""
         fractions = np.append(0, self.method.fractions).clip(_INSIDE, 1 - _INSIDE)[nodes]
         times = self.times[:-1][part, None] + self.steps[part, None] * fractions
         return Point([state[part, nodes].reshape(times.size, -1) for state in self._states], times.ravel())
@@ -208,7 +210,7 @@ def _gains(propagators: Floats, steps: Floats, scales: Floats) -> Floats:
     gains = np.zeros((count + 1, size))
     for index in reversed(range(count)):
         factor = (np.vstack([factor, shares[index] * observed]) @ propagators[index]).clip(-_LARGEST, _LARGEST)
-        if len(factor) > 4 * size:  # compressing it at every step would cost more
+        if len(factor) > _UNCOMPRESSED * size:
             factor = np.asarray(np.linalg.qr(factor, mode="r"))
         gains[index] = np.sqrt(np.square(factor).sum(axis=0))
     return gains

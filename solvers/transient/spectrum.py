@@ -32,7 +32,7 @@ def growing_rate(
     solver.refuse_approximations()
     solver.hold(system.linearise(point))
     weights = np.sqrt(system.shares) / system.spread(np.where(np.isfinite(scales), scales, scales.min()))
-    shift = bound + bound.real
+    shift = bound + bound.real  # beyond every rate, and then ever nearer to zero
     try:
         while True:
             apply = _resolvent(solver, shift / step, scales)

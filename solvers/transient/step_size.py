@@ -40,6 +40,7 @@ class StepSizeController:
         self.is_held_back = False  # whether the last step was limited by its iteration, and not by its error
 
     def after_rejection(self, step: float, error: float, follows_a_break: bool) -> float:
+        """The step to try after this one has made too large an error."""
         if follows_a_break:
             return step * max(_FIRST_SAFETY * error**-0.5, _FIRST_MOST_CUT)
         return step * max(self._elementary(error), _MOST_CUT)
@@ -55,7 +56,7 @@ class StepSizeController:
         return change
 
     def next_step(self, step: float, change: float, iteration: Stages) -> float:
-        """After an accepted step, given the `predicted_change`."""
+        """The step after an accepted one: by the `predicted_change`, as far as the iteration's convergence allows."""
         limit = _AIMED_CONTRACTION / iteration.rate if iteration.slow and iteration.rate else np.inf
         self.is_held_back = limit < _HELD_BACK[0] and change > _HELD_BACK[1]
         change = min(change, max(limit, _MOST_ITERATION_CUT), self._most_growth)
@@ -63,6 +64,7 @@ class StepSizeController:
         return step if is_kept else step * change
 
     def _elementary(self, error: float) -> float:
+        """The factor that would bring this error just below the tolerance, if it goes as a power of the step."""
         return float(min(_MOST_GROWTH, _SAFETY * max(error, np.finfo(float).eps ** 2) ** (-1 / self._order)))
 
 
