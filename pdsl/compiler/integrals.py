@@ -122,7 +122,7 @@ def coordinate_of(statement: Statement, term: Expr) -> str | None:
 
 def _without_holes(statement: Statement, expression: Expr, enclosing: Mapping[str, str]) -> Expr:
     """Makes each integrand zero outside the regions. `enclosing` has the bound variable of each outer coordinate."""
-    if not statement.regions:
+    if not has_holes(statement):
         return expression
     rewritten = {}
     for term in nonlocal_terms(expression):
@@ -135,11 +135,27 @@ def _without_holes(statement: Statement, expression: Expr, enclosing: Mapping[st
         masked = _without_holes(statement, integrand, moving)
         if not places and not nonlocal_terms(integrand):
             places = [dict(moving)]
+            masked *= _in_mesh_file(statement, masked, moving)
         for level in dict.fromkeys(level for place in places for level in regions_at(statement, place)):
             if any(level.has(symbol(name)) for name in moving.values()):
                 masked = If(-level, 0, masked)
         rewritten[term] = Integral(masked, bound, lower, upper)
     return expression.xreplace(rewritten)
+
+
+def _in_mesh_file(statement: Statement, integrand: Expr, moving: Mapping[str, str]) -> Expr:
+    """A factor of 1 that has a value only within a mesh file's shape, for an integrand that reads no field there.
+
+    Such a shape has no level to mask it by. The evaluator leaves out the points at which a field has no value.
+    """
+    space = set(statement.space)
+    names = [name for name, coordinates in statement.fields.items() if space <= set(coordinates)]
+    reads_one = any(jet.field in names for jet in jet_variables(integrand))
+    if statement.mesh is None or reads_one or not names or space.isdisjoint(moving):
+        return sympy.S.One
+    start = tuple((name, statement.domain[name][0]) for name in statement.fields[names[0]] if name not in space)
+    field = moved(JetVariable(names[0], at=start).symbol, moving, statement.fields)
+    return If(field**2 + 1, 1, 0)
 
 
 def _without_convolutions(statement: Statement, expression: Expr) -> Expr:

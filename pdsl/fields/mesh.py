@@ -126,7 +126,7 @@ class MeshField(Field):
             cells = np.repeat(group.cells, group.reference.shape[1])
             count = weights.shape[1]
             nodal = sum(weights[:, k, None] * values[steps * count + k, cells] for k in range(count))
-            one_by_one = CellPoints(group.block, cells, points.reference[slots, None])
+            one_by_one = CellPoints(group.block, cells, points.reference[slots, None], has_own_values=True)
             return one_by_one.derivative(np.asarray(nodal)[..., None], self.order, axes)
 
         return points.collect(in_group)

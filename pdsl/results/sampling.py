@@ -16,6 +16,7 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.frame import ANGLES
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable
+from pdsl.numerics.mesh.mesh import CurvedMesh
 from pdsl.results.points import checked_coordinates
 
 Fields = Mapping[str, Field]
@@ -43,6 +44,13 @@ class Samples:
     def attributes_of(self, name: str) -> dict[str, str]:
         """The NetCDF attributes of an axis or a variable."""
         return {"units": self.units[name]} if name in self.units else {}
+
+
+def mesh_of(statement: Statement, fields: Fields) -> CurvedMesh | None:
+    """The mesh of the fields, or else that of the problem's file, if there is either."""
+    if field := finest_field(fields):
+        return field.mesh
+    return None if statement.mesh is None else statement.mesh.mesh
 
 
 def masked_values(statement: Statement, expression: Expr, fields: Fields, points: Mapping[str, ArrayLike]) -> Floats:

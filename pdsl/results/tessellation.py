@@ -13,11 +13,11 @@ from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.numerics.mesh.location import Mask
-from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints
+from pdsl.numerics.mesh.mesh import MeshPoints
 from pdsl.numerics.mesh.quadrature import Elements
 from pdsl.numerics.mesh.reference import Indices
 from pdsl.numerics.mesh.simplices import clipped, sides_of, subdivided
-from pdsl.results.sampling import Fields, open_mesh, polar_angle
+from pdsl.results.sampling import Fields, mesh_of, open_mesh, polar_angle
 
 _MOST_PARTS = 16  # of a cell's edge: enough to draw a polynomial of any order that is used
 
@@ -97,13 +97,6 @@ class Tessellation:
 def is_shape(statement: Statement, fields: Fields) -> bool:
     """Whether a grid over the box would misrepresent the solution."""
     return has_holes(statement) or finest_field(fields) is not None
-
-
-def mesh_of(statement: Statement, fields: Fields) -> CurvedMesh | None:
-    """The mesh of the fields, or else that of the problem's file, if there is either."""
-    if field := finest_field(fields):
-        return field.mesh
-    return None if statement.mesh is None else statement.mesh.mesh
 
 
 def tessellate(

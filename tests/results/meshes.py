@@ -55,7 +55,7 @@ def less_curved(mesh):
     return replace(mesh, blocks=tuple(lowered(block) if block.order > 2 else block for block in mesh.blocks))
 
 
-def solution_on(mesh, order, formulas, **keys):
+def solution_on(mesh, order, formulas, /, **keys):
     """The fields interpolate `formulas` at this order, and the companion at one less, in its geometry too."""
     keys = {"fields": list(formulas), "equations": [f"{name} = 0" for name in formulas]} | keys
     statement = pdsl.Problem(**keys).statement

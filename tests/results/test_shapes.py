@@ -1,12 +1,17 @@
 """Readings on shapes, from fields on a mesh and from fields that know of no mesh."""
 
+import subprocess
+import sys
+from dataclasses import replace
 from math import e, pi, sqrt
 
+import meshio
 import numpy as np
 import pytest
 
 import pdsl
 from pdsl.results.measure import differences
+from tests.results.conftest import interpolant
 from tests.results.meshes import disc, meshed, occ, rectangle, solution_on
 
 PLATE = {
@@ -156,3 +161,28 @@ def test_a_saved_solution_reads_the_same(lined, tmp_path):
     lined.save(tmp_path / "lined.nc")
     text = "integral(jump(T) on liner)"
     assert pdsl.load(tmp_path / "lined.nc")[text].read() == lined[text].read()
+
+
+def test_a_mesh_file_bounds_values_sections_and_means_and_is_saved(tmp_path):
+    points = [[0, 0, 0], [2, 0, 0], [0, 2, 0]]
+    meshio.write(tmp_path / "wedge.msh", meshio.Mesh(points, [("triangle", [[0, 1, 2]])]), "gmsh22", binary=False)
+    keys = {"mesh": str(tmp_path / "wedge.msh")}
+    statement = pdsl.Problem(fields="u", equations="u = 0", **keys).statement
+    on_mesh = solution_on(statement.mesh.mesh, 3, {"u": "x + y"}, **keys)
+    on_mesh.save(tmp_path / "wedge.nc")
+    (tmp_path / "wedge.msh").unlink()
+    on_grid = {"u": interpolant(statement, "u", "x + y", {})}
+    for solution in (pdsl.load(tmp_path / "wedge.nc"), replace(on_mesh, fields=on_grid, companion=on_grid)):
+        assert np.isnan(solution["u"](x=1.5, y=0.6))
+        assert solution["u"].mean(x=1).value == pytest.approx(1.5)
+        assert solution["integral(u)"]() == pytest.approx(8 / 3)
+        assert solution["integral(dn(u) on boundary where x > 0 and y > 0)"]() == pytest.approx(4)
+        assert solution["u*x*y"].max().value == pytest.approx(2, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_a_saved_solution_opens_without_ngsolve(lined, tmp_path):
+    lined.save(tmp_path / "lined.nc")
+    code = "import sys, pdsl; sys.modules['ngsolve'] = None; print(pdsl.load(sys.argv[1])['T'](x=0.1, y=0.2))"
+    printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "lined.nc"])
+    assert float(printed) == pytest.approx(0.05)

@@ -202,7 +202,8 @@ def _branches(expression: Expr) -> list[Expr]:
     if not expression.has(If, Floor) or expression in nonlocal_terms(expression):
         return []
     inner = [node for part in expression.args for node in _branches(part)]
-    return [expression, *inner] if isinstance(expression, If | Floor) else inner
+    may_switch = isinstance(expression, Floor) or (isinstance(expression, If) and not expression.args[0].is_positive)
+    return [expression, *inner] if may_switch else inner
 
 
 def _level_of(node: Expr) -> Expr:

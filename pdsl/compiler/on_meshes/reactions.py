@@ -95,7 +95,7 @@ def _prescribed_changes(evaluator: MeshEvaluator, balances: Balances, rule: Face
 
 def _at_vertices(points: MeshPoints, weights: Floats, values: Floats) -> Floats:
     """For each vertex of the mesh, the weighted mean of linear fits to the values on the facets around it, or zero."""
-    count = max(int(block.vertices.max()) for block in points.mesh.blocks) + 1
+    count = points.mesh.vertex_count
     sums = np.zeros((count, values.shape[1]))
     totals = np.zeros((count, 1))
     for group, slots in points.groups:

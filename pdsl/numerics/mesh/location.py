@@ -53,6 +53,8 @@ class PointLocator:
             in_block = (start <= candidates) & (candidates < start + len(block))
             if allowed is not None:
                 in_block &= allowed[candidates]
+            if not in_block.any():
+                continue
             asked = which[in_block]
             local = candidates[in_block] - start
             guessed = block.shape.excess(block.guess_reference(local, points[asked]))
@@ -62,6 +64,8 @@ class PointLocator:
             for tried in (likeliest, np.setdiff1d(np.arange(len(asked)), likeliest, assume_unique=True)):
                 known = excess[asked[tried]]
                 tried = tried[(known > 0) & (least_possible[tried] <= np.minimum(known, REACH))]
+                if not tried.size:
+                    continue
                 found = block.pull_back(local[tried], points[asked[tried]])
                 depth = np.nan_to_num(block.shape.excess(found), nan=np.inf)
                 best = _least_of_each(asked[tried], depth, len(points))

@@ -67,7 +67,7 @@ class CellBlock:
     def pull_back(self, cells: Indices, points: Floats) -> Floats:
         """The reference coordinates of one point in each of these cells, by Newton's method. NaN where it fails."""
         reference = self.guess_reference(cells, points)
-        if self.is_affine:
+        if self.is_affine or not len(cells):
             return reference
         active = np.arange(len(cells))
         for _ in range(_NEWTON_STEPS):
@@ -94,6 +94,7 @@ class CellPoints:
     block: CellBlock
     cells: Indices
     reference: Floats
+    has_own_values: bool = False  # whether a cell that is listed twice may come with two different polynomials
 
     @property
     def size(self) -> int:
@@ -149,10 +150,21 @@ class CellPoints:
 
     def _interpolate(self, values: Floats, order: int, derivatives: Sequence[tuple[int, ...]]) -> list[Floats]:
         """Derivatives along reference axes, each indexed by cell, point and component."""
+        if self.reference.shape[1] == 1 and not self.has_own_values:
+            first, owners = self._distinct
+            if len(first) * values.shape[2] * 2 < len(self.reference):
+                found = self.block.shape.evaluate(order, values[first], owners, self.reference[:, 0], derivatives)
+                return [part[:, None] for part in found]
         bases = self.block.shape.basis(order, self.reference, derivatives)
         if len(self.reference) != 1:
             return [basis @ values for basis in bases]
         return [np.tensordot(values, basis[0], (1, 1)).swapaxes(1, 2) for basis in bases]
+
+    @cached_property
+    def _distinct(self) -> tuple[Indices, Indices]:
+        """Where each distinct cell is first listed, and for each entry which of those it is."""
+        _, first, owners = np.unique(self.cells, return_index=True, return_inverse=True)
+        return first, owners
 
     @cached_property
     def _map(self) -> tuple[Floats, Floats]:
@@ -178,8 +190,10 @@ def inverse_and_determinant(matrices: Floats) -> tuple[Floats, Floats]:
     elif size == 2:
         adjugate = matrices[..., ::-1, ::-1].swapaxes(-1, -2) * np.array([[1, -1], [-1, 1]])
     else:
-        columns = [matrices[..., k] for k in range(3)]
-        adjugate = np.stack([np.cross(columns[k - 2], columns[k - 1]) for k in range(3)], axis=-2)
+        adjugate = np.empty_like(matrices)
+        for i, j in product(range(3), repeat=2):
+            adjugate[..., j, i] = matrices[..., i - 2, j - 2] * matrices[..., i - 1, j - 1]
+            adjugate[..., j, i] -= matrices[..., i - 2, j - 1] * matrices[..., i - 1, j - 2]
     determinant = (adjugate[..., 0, :] * matrices[..., 0]).sum(axis=-1)
     with np.errstate(all="ignore"):
         return adjugate / determinant[..., None, None], determinant

@@ -13,6 +13,8 @@ from pdsl.numerics.polynomials import Floats
 
 FACETS_PER_CELL = 6  # a hexahedron's. Facet k of cell c, as seen from that cell, has the number 6c + k.
 _NEXT_TERM = 0.1  # of a curved cell's highest term: on a cell that resolves its surface, terms fall at least so fast
+_MOST_REMEMBERED = 64  # searches for few points: those of one reading and its error
+_FEW_POINTS = 1000  # a search for more is remembered alone
 _POINTS_AT_ONCE = 10_000  # each has a basis of its own, and these should fit in the processor's cache
 
 
@@ -34,7 +36,8 @@ class MeshPoints:
         """Gathers a function of each group, with values of this shape at each point. Points outside get NaN."""
         result = np.full((len(self), *shape), np.nan)
         for group, slots in self.groups:
-            result[slots] = function(group, slots).reshape(len(slots), *shape)
+            with np.errstate(invalid="ignore"):  # a pyramid has no slopes at its apex
+                result[slots] = function(group, slots).reshape(len(slots), *shape)
         return result
 
     @cached_property
@@ -76,6 +79,10 @@ class CurvedMesh:
     @property
     def dimension(self) -> int:
         return self.blocks[0].shape.dimension
+
+    @cached_property
+    def vertex_count(self) -> int:
+        return max(int(block.vertices.max()) for block in self.blocks) + 1
 
     @cached_property
     def starts(self) -> Indices:
@@ -162,7 +169,7 @@ class CurvedMesh:
     def locate(self, points: Floats, side: Mask | None = None) -> MeshPoints:
         """Finds points, given in rows. One just outside the mesh belongs to the nearest cell.
 
-        `side` marks the cells to choose from, which decides the side of an interface. The last answer is remembered,
+        `side` marks the cells to choose from, which decides the side of an interface. The last answers are remembered,
         since every field and derivative in an expression asks for the same points.
         """
         question = (points.tobytes(), None if side is None else side.tobytes())
@@ -170,7 +177,8 @@ class CurvedMesh:
         if answer is None:
             cells, reference, _ = self.locator.find(points, side)
             answer = (cells, self.points_in(cells, reference).groups)
-            self._last_located.clear()
+            if len(points) > _FEW_POINTS or len(self._last_located) >= _MOST_REMEMBERED:
+                self._last_located.clear()
             self._last_located[question] = answer
         return MeshPoints(self, *answer)
 

@@ -9,7 +9,7 @@ Approximate Calculation of Multiple Integrals, 1971).
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import product
+from itertools import accumulate, product
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,17 @@ class ReferenceCell:
         shape = (*points.shape[:-1], len(modes))
         return [(modes.T @ _to_modes(self, order, derivative)).reshape(shape) for derivative in derivatives]
 
+    def evaluate(
+        self, order: int, values: Floats, owners: Indices, points: Floats, derivatives: Sequence[tuple[int, ...]]
+    ) -> list[Floats]:
+        """Derivatives of polynomials `values[owner, node, component]`, at points that each have an owner.
+
+        It is quicker than `basis` if the points far outnumber the polynomials, since only those are transformed.
+        """
+        modes = _modes(self, order, points)
+        coefficients = [np.tensordot(_to_modes(self, order, derivative), values, (1, 1)) for derivative in derivatives]
+        return [np.einsum("mp,mpc->pc", modes, own.take(owners, axis=1)) for own in coefficients]
+
     def rule(self, degree: int, facet: int | None = None) -> tuple[Floats, Floats]:
         """Gauss points and weights that are exact for this degree, in the cell or on one of its facets."""
         return _rule(self, degree // 2 + 1, facet)
@@ -105,7 +116,7 @@ SHAPES = {
 
 
 def _by_factor(cell: ReferenceCell, points: NDArray[Any]) -> list[NDArray[Any]]:
-    return np.split(points, np.cumsum(cell.factors)[:-1], axis=-1)
+    return [points[..., end - size : end] for size, end in zip(cell.factors, accumulate(cell.factors))]
 
 
 def _cartesian_product(point_sets: Sequence[Floats]) -> Floats:

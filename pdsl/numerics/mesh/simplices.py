@@ -37,7 +37,7 @@ def subdivided(elements: Elements, count: int) -> tuple[MeshPoints, Indices, Ind
     """
     mesh = elements.mesh
     sides = elements.numbers % FACETS_PER_CELL if elements.are_facets else np.zeros(len(elements), np.intp)
-    vertex_count = max(int(block.vertices.max()) for block in mesh.blocks) + 1
+    vertex_count = mesh.vertex_count
     codes = np.random.default_rng(0).integers(2**63, size=vertex_count + mesh.subdomains.max() + 1, dtype=np.uint64)
     groups: list[CellPoints] = []
     keys = []

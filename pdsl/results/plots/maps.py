@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import SubFigure
+from scipy.spatial import KDTree
 
 from pdsl.compiler.evaluation import evaluate, levels_bounding
 from pdsl.fields.base import Floats
@@ -16,8 +17,8 @@ from pdsl.results.plots import shapes
 from pdsl.results.plots.labels import AS_TEXT, beside_an_axis, label_axes
 from pdsl.results.plots.views import View
 from pdsl.results.readings.singular import singular_corners
-from pdsl.results.sampling import open_mesh, polar_angle
-from pdsl.results.tessellation import Tessellation, mesh_of, tessellate
+from pdsl.results.sampling import mesh_of, open_mesh, polar_angle
+from pdsl.results.tessellation import Tessellation, tessellate
 
 _MOST_ELONGATED = 4  # a box beyond this is stretched, since true proportions would leave a sliver
 
@@ -25,7 +26,7 @@ _SHADES = 96  # too many for the eye to see bands
 _DECADES = 5
 _CONSTANT = 1e-11  # of its size: a field that varies by less shows only its rounding
 _TWO_SIDED = 0.25  # of its size: a field that goes so far both ways is coloured about zero
-_SPIKE_SHARE = 1e-3  # of the area, whose values lie beyond the scale at each end if the quantity is singular
+_SPIKE = 0.01  # of the shape's size: a few pixels around a singular corner, which the colour scale leaves out
 _TRIANGLES = 50_000  # about one for every few pixels
 _SURFACE_TRIANGLES = 25_000  # fewer, since they are sorted and drawn one by one
 _CLIPPED_SIMPLICES = 600_000  # of a grid in three dimensions, whose surface then has about as many
@@ -180,17 +181,14 @@ class _ShapeMap:
     def limits(self) -> Floats:
         """At a singular corner the values are the mesh's, and no peak's, so the scale stops short of them."""
         view = self.view
-        if view.in_decades or not singular_corners(view.quantity.solution, view.quantity.expression, view.fixed):
+        corners = singular_corners(view.quantity.solution, view.quantity.expression, view.fixed)
+        if corners is None or view.in_decades:
             return self.values
-        corners = self.grid.cartesian[self.grid.simplices]
-        edges = corners[:, 1:] - corners[:, :1]
-        areas = np.sqrt(np.abs(np.linalg.det(edges @ edges.swapaxes(1, 2))))
-        values = self.values[self.grid.simplices].mean(axis=1)
-        known = np.isfinite(values) & (areas > 0)
-        shares = [_SPIKE_SHARE, 1 - _SPIKE_SHARE]
-        return (
-            np.quantile(values[known], shares, weights=areas[known], method="inverted_cdf") if known.any() else values
-        )
+        places = self.grid.coordinates(view.fixed)
+        positions = np.column_stack(np.broadcast_arrays(*(places[name] for name in view.statement.space)))
+        reach = _SPIKE * np.ptp(positions, axis=0).max()
+        distances, _ = KDTree(np.concatenate(list(corners.polygons))).query(positions, distance_upper_bound=reach)
+        return self.values[distances > reach]
 
     def draw(self, plot: Axes, colours: ScalarMappable) -> None:
         view = self.view

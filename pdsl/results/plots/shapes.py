@@ -30,7 +30,8 @@ _LIFT = 0.012  # of the shape's size, by which lines come towards the viewer, so
 _EDGE_POINTS = 7  # along each edge of a cell
 _STREAM_POINTS = 30_000  # of the grid through which streamlines are traced
 _STREAMLINES = 1.1  # matplotlib's density
-_ARROWS = 350
+_ARROWS = 350  # over the shape's box, which leaves room for each to show its direction
+_TICKS = 4  # intervals along the longest axis of a solid
 
 
 def draw_colours(plot: Axes, grid: Tessellation, positions: Floats, values: Floats, colours: ScalarMappable) -> None:
@@ -126,7 +127,10 @@ def frame(plot: Any, grid: Tessellation, extent: Floats) -> None:
     plot.tick_params(labelsize="small", pad=0)
     for axis, label, ends in zip((plot.xaxis, plot.yaxis, plot.zaxis), labels, extent.T):
         axis.set_label_text(label, **AS_TEXT)
-        axis.get_major_locator().set_params(nbins=max(1, round(4 * np.ptp(ends) / (upper - lower).max())))
+        intervals = int(_TICKS * np.ptp(ends) / (upper - lower).max())
+        axis.get_major_locator().set_params(nbins=max(1, intervals))
+        if intervals < 2:  # two labels on so short an axis would cover each other
+            axis.set_ticks([ends[1]], [f"{ends[1]:.3g}"])
         axis.pane.set_visible(False)
 
 

@@ -108,6 +108,8 @@ class _TrueError(View):
 
 
 class _EstimatedError(View):
+    """Without the search for singularities, which is dear, and whose infinite errors have no colour."""
+
     in_decades = True
 
     @property
@@ -118,7 +120,8 @@ class _EstimatedError(View):
         return super().axes(1)  # each value costs ten
 
     def values(self, axes: Mapping[str, Floats]) -> Floats:
-        return _finite(self.quantity.error(**self.fixed, **open_mesh(axes)))
+        points = {name: np.asarray(value) for name, value in self.fixed.items()} | open_mesh(axes)
+        return _finite(smooth_error(self.quantity.solution, self.quantity.expression, points))
 
     def values_on(self, grid: Tessellation) -> Floats:
         solution = self.quantity.solution

@@ -11,7 +11,6 @@ from sympy import Expr
 
 from pdsl.compiler.evaluation import coordinates_of
 from pdsl.compiler.integrals import has_holes, mean_over
-from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Floats
 from pdsl.language.build import parse_expression
 from pdsl.language.errors import ProblemError
@@ -24,10 +23,10 @@ from pdsl.results.reading import Reading
 from pdsl.results.readings.crossings import find_crossings, root_errors
 from pdsl.results.readings.extremes import Maximum, highest
 from pdsl.results.readings.local_error import local_error
-from pdsl.results.readings.mesh_extremes import highest_on_mesh
+from pdsl.results.readings.mesh_extremes import highest_elsewhere, highest_on_mesh
 from pdsl.results.readings.section import Section
 from pdsl.results.readings.singular import singular_at, singular_corners
-from pdsl.results.sampling import masked_values
+from pdsl.results.sampling import masked_values, mesh_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -135,12 +134,12 @@ class SolvedExpression:
         return Section(statement, self.solution.fields, expression, checked_place(statement, fixed))
 
     def _note(self, place: Mapping[str, float]) -> str:
-        """Why the value at this place has no finite error, if a corner is the reason."""
+        """Why the value at this place has no finite error, if that is known."""
         found = singular_at(self.solution, self.expression, self._checked(place))
         if found and found[1].any():
             return found[0].statement(int(found[1].argmax()), self.text)
-        if finest_field(self.solution.fields) and self.solution.companion:
-            return "It does not converge there as the mesh is refined, so it is singular, or too near to being so."
+        if self.solution.companion:
+            return "It does not converge as the solution is refined: it is singular, or too near to where it is."
         return ""
 
     def _extreme_on_mesh(self, sign: int, section: Section) -> Reading:
@@ -148,16 +147,26 @@ class SolvedExpression:
         found = highest_on_mesh(section)
         if found is None:
             raise self._no_value(section)
-        place = self._ordered({name: float(value) for name, value in section.points(found[0]).items()})
+        place = self._place_in(section, found[0])
         corners = singular_corners(self.solution, section.expression, place)
         if corners and (worst := corners.highest(section.fixed)) is not None:
-            at = self._ordered(place | corners.place(worst) | dict(section.fixed))
-            return Reading(sign * np.inf, np.inf, at, corners.statement(worst, self.text))
+            at = self._ordered({**place, **corners.place(worst), **section.fixed})
+            note = corners.statement(worst, self.text)
+            if other := highest_elsewhere(section, corners.cells):
+                peak = replace(self.read(**self._place_in(section, other[0])), value=sign * other[1], note="")
+                note += f" The next peak, away from such corners, is {peak}." if np.isfinite(peak.error) else ""
+            return Reading(sign * np.inf, np.inf, at, note)
         reading = self.read(**place)
         # The companion's own peak shows the error of rival peaks too, and that of a curved edge's place.
         theirs = highest_on_mesh(replace(section, fields=self.solution.companion)) if self.solution.companion else None
         gap = self.solution.report.factor * abs(theirs[1] - found[1]) if theirs else 0.0
-        return replace(reading, value=sign * found[1], error=float(np.fmax(reading.error, gap)))
+        return replace(
+            reading, value=sign * found[1], error=max(reading.error, gap) if np.isfinite(reading.error) else np.inf
+        )
+
+    def _place_in(self, section: Section, free: Floats) -> dict[str, float]:
+        """All coordinates of a place in a section."""
+        return self._ordered({name: float(value) for name, value in section.points(free).items()})
 
     def _no_value(self, section: Section) -> ProblemError:
         where = f"at {place_text(section.fixed)}" if section.fixed else "anywhere"
@@ -166,7 +175,8 @@ class SolvedExpression:
     def _extreme(self, sign: int, fixed: Mapping[str, float]) -> Reading:
         """The greatest value of the expression times `sign`, as a reading of the expression itself."""
         section = self._section(sign * self.expression, fixed)
-        if finest_field(self.solution.fields) and set(section.free) & set(self.solution.statement.space):
+        has_mesh = mesh_of(self.solution.statement, self.solution.fields) is not None
+        if has_mesh and set(section.free) & set(self.solution.statement.space):
             return self._extreme_on_mesh(sign, section)
         if not section.free:
             summit = None if np.isnan(self(**section.fixed)) else Maximum(np.empty(0), 0.0, False)
@@ -175,8 +185,8 @@ class SolvedExpression:
                 summit = highest(section, lambda places: self.error(**section.points(places)))
         if summit is None:
             raise self._no_value(section)
-        place = self._ordered({name: float(value) for name, value in section.points(summit.place).items()})
+        place = self._place_in(section, summit.place)
         if summit.is_infinite:
             return Reading(sign * np.inf, np.inf, place)
         reading = self.read(**place)
-        return Reading(reading.value, reading.error + summit.excess, place)
+        return replace(reading, error=reading.error + summit.excess)

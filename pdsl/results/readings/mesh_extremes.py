@@ -12,6 +12,7 @@ import numpy as np
 from pdsl.compiler.evaluation import mesh_evaluator
 from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Floats
+from pdsl.numerics.mesh.mesh import CurvedMesh
 from pdsl.numerics.mesh.quadrature import Elements
 from pdsl.numerics.mesh.reference import Indices
 from pdsl.numerics.threads import one_blas_thread
@@ -24,6 +25,8 @@ _CANDIDATES = 12  # cells or samples from which to search: their peaks may be in
 _ROUNDS = 18  # each halves the pattern. Near a smooth peak the value then has ten digits.
 _STEPS = 4  # of a pattern along each axis: the next spans the two beside its best point
 _SAMPLES = 400_000  # in all cells, at one instant
+_INWARDS = np.array([0, *np.geomspace(1e-8, 1e-1, 8)])  # shares of the way to a point well within the cell
+_WELL_WITHIN = 0.3  # of a cell's cube
 _INSTANTS = 120  # at most, at which all cells are sampled
 _SECTION_POINTS = {1: 4000, 2: 150, 3: 36}  # along each free coordinate, by their number
 
@@ -35,7 +38,15 @@ def highest_on_mesh(section: Section) -> tuple[Floats, float] | None:
         return _in_cells(section) if is_whole else _on_grid(section)
 
 
-def _in_cells(section: Section) -> tuple[Floats, float] | None:
+def highest_elsewhere(section: Section, singular_cells: Indices) -> tuple[Floats, float] | None:
+    """The highest local peak that is not in one of these cells, nor on the slope up to them."""
+    if not set(section.statement.space) <= set(section.free):
+        return None
+    with one_blas_thread(), np.errstate(all="ignore"):
+        return _in_cells(section, singular_cells)
+
+
+def _in_cells(section: Section, avoided: Indices | None = None) -> tuple[Floats, float] | None:
     """Each search keeps to one cell, so it ends exactly on a curved boundary, and on one side of an interface."""
     statement = section.statement
     field = finest_field(section.fields)
@@ -55,7 +66,14 @@ def _in_cells(section: Section) -> tuple[Floats, float] | None:
         return np.fmax.reduceat(values, starts)
 
     peaks = _ranked(np.array([heights_in_cells(instant) for instant in instants]))
-    when, chosen = np.unravel_index(np.argsort(-peaks, axis=None)[:_CANDIDATES], peaks.shape)
+    if avoided is not None:
+        peaks[:, avoided] = np.inf
+        peaks = np.array([_only_local_peaks(mesh, row) for row in peaks])
+        peaks[:, avoided] = -np.inf
+    count = min(_CANDIDATES, np.count_nonzero(peaks > -np.inf))
+    if not count:
+        return None
+    when, chosen = np.unravel_index(np.argsort(-peaks, axis=None)[:count], peaks.shape)
     spans = np.array([_around(section, name, np.array(instants)[when, k]) for k, name in enumerate(others)])
 
     def placed(searches: Indices, cube: Floats) -> tuple[dict[str, Floats], Floats]:
@@ -74,8 +92,22 @@ def _in_cells(section: Section) -> tuple[Floats, float] | None:
     if height == -np.inf:
         return None
     times, within = placed(np.array([search]), cube[None])
-    place = times | dict(zip(statement.space, cells.at(chosen[[search]], within).points.positions.T))
-    return np.clip([place[name][0] for name in section.free], *section.extent.T), height
+    # A curved cell's side may lie just beyond the true boundary, where the user could read nothing.
+    inwards = within + _INWARDS[:, None] * (_WELL_WITHIN - within)
+    places = times | dict(
+        zip(statement.space, cells.at(np.full(len(inwards), chosen[search]), inwards).points.positions.T)
+    )
+    free = np.clip(np.column_stack(np.broadcast_arrays(*(places[name] for name in section.free))), *section.extent.T)
+    return free[np.isfinite(section.values(free)).argmax()], height
+
+
+def _only_local_peaks(mesh: CurvedMesh, heights: Floats) -> Floats:
+    """The heights of the cells that no cell with a vertex in common exceeds, and -inf for the others."""
+    at_vertices = np.full(mesh.vertex_count, -np.inf)
+    for block, start in zip(mesh.blocks, mesh.starts):
+        np.maximum.at(at_vertices, block.vertices, heights[start : start + len(block), None])
+    around = np.concatenate([at_vertices[block.vertices].max(axis=1) for block in mesh.blocks])
+    return np.where(heights >= around, heights, -np.inf)
 
 
 def _on_grid(section: Section) -> tuple[Floats, float] | None:

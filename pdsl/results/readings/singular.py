@@ -20,6 +20,7 @@ from pdsl.language.statement import NEARNESS
 from pdsl.language.symbols import JetVariable, jet_variables
 from pdsl.numerics.mesh.location import Mask
 from pdsl.numerics.mesh.quadrature import Elements, cell_rule
+from pdsl.numerics.mesh.reference import Indices
 from pdsl.results.data import SolutionData
 from pdsl.results.vectors import displacement_of
 
@@ -44,6 +45,7 @@ class SingularCorners:
     greatest: Floats
     rises: Mask
     nearness: float
+    cells: Indices  # all that meet any of them
 
     def __len__(self) -> int:
         return len(self.places)
@@ -80,9 +82,9 @@ class SingularCorners:
     def statement(self, number: int, subject: str) -> str:
         """What a user should know of one of them."""
         exponent = self.exponents[number]
-        cause = "the prescribed values jump" if exponent == 0 else "a corner, a support or a material makes it so"
+        cause = "where prescribed values jump" if exponent == 0 else "at a corner of the shape, a support or a material"
         return (
-            f"{subject} is singular at {place_text(self.place(number))}, where {cause}: it grows like "
+            f"{subject} is singular there, {cause}: it grows like "
             f"distance^{exponent - 1:.2g} without bound, and no finer mesh gives a value. Read it some way off, "
             "or model the fillet or the transition that the real part has."
         )
@@ -121,7 +123,14 @@ def singular_corners(solution: SolutionData, expression: Expr, fixed: Mapping[st
     rises = np.logical_or.reduceat((values > np.abs(within)) & (values > _EXCITED * sizes[fans.ridges]), first)
     nearness = NEARNESS * max(map(statement.length, statement.space))
     return SingularCorners(
-        statement.space, places[shows], polygons, exponents[shows], extremes[shows, 1], rises[shows], nearness
+        statement.space,
+        places[shows],
+        polygons,
+        exponents[shows],
+        extremes[shows, 1],
+        rises[shows],
+        nearness,
+        fans.cells[shows[fans.ridges]],
     )
 
 
