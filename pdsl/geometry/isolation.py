@@ -1,5 +1,6 @@
 """Runs Netgen in a child process, since on a bad shape it may hang, crash, or print pages of warnings."""
 
+import faulthandler
 import os
 import signal
 import tempfile
@@ -92,6 +93,7 @@ def _run_child(generate: Callable[[], Any], folder: Path, writer: int) -> NoRetu
 
     try:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        faulthandler.disable()
         silence = os.open(os.devnull, os.O_WRONLY)
         os.dup2(silence, 1)
         os.dup2(silence, 2)

@@ -105,3 +105,14 @@ def test_a_pulse_in_time_and_an_initial_state_are_checked():
     assert defects(solution, source | {"conditions": ["u(x, y, 0) = 0.1*x", "dn(u) = -u on rim"]}) == {
         "u(x, y, 0) = 0.1*x"
     }
+
+
+def test_a_loss_that_acts_in_half_of_a_part_is_no_hidden_peak():
+    source = {
+        "domain": SQUARE,
+        "region": {"rim": "x^2 + y^2 < 1"},
+        "fields": "u",
+        "equations": "laplace(u) + 4 = if(x > 0, u - (1 - x^2 - y^2), 0)",
+        "conditions": "u = 0 on rim",
+    }
+    assert pdsl.Problem(**source).solve(method="fem")["u"](x=0.5, y=0) == pytest.approx(0.75, abs=1e-4)

@@ -9,7 +9,7 @@ from pdsl.compiler.audit.mesh_samples import MeshSnapshot, SettledKernel
 from pdsl.compiler.enclosure.subterms import balanced_parts
 from pdsl.compiler.enclosure.under_resolution import ResolutionCheck
 from pdsl.compiler.lengthscales.features import at_its_place, features_of
-from pdsl.compiler.levelsets import Indices, Mask
+from pdsl.compiler.levelsets import Mask
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation
 from pdsl.language.symbols import JetVariable, expand_derivatives
@@ -21,6 +21,7 @@ _MOST_PARTS = 30_000  # into which elements are cut around the features of one r
 _PAIRS_AT_ONCE = 2_000_000  # of a part and a feature
 _BULGE = 0.1  # of a part's extent: how far a curved one may reach beyond its corners
 _GAUSS_POINTS = 4  # along each axis of a part
+_FEWEST_SWEPT = 8  # values of an input in one element, since a facet may have only a few points
 _OVERSHOOT = 2.0  # times the range that an element's own points show: what lies between them in a resolved term
 
 
@@ -103,25 +104,26 @@ def _within(parts: Boxes, shares: Floats) -> Floats:
 
 
 def hides_a_peak(snapshot: MeshSnapshot, balances: MeshBalances, check: ResolutionCheck) -> Mask:
-    """The elements in which a term of the solution peaks between the values that the quadrature's points show."""
+    """The elements in which a term of the solution peaks too narrowly for as many points as quadrature has there.
+
+    Each input that comes from the solution is swept over its range in the element, while the others are held.
+    """
     hidden = np.zeros(len(balances.elements), dtype=bool)
     items = balances.kernel.inputs
-    leading = next(items.index(item) for item in check.reads if not item.is_Symbol or JetVariable.of(item))
+    swept = [items.index(item) for item in check.reads if item.is_Symbol and JetVariable.of(item)]
     for _, owners, inputs in balances.samples(snapshot):
-        counts = np.bincount(owners)
-        for count in np.unique(counts[counts > 1]).tolist():
-            rows = _in_order(owners, inputs[leading], counts[owners] == count).reshape(-1, count)
-            gaps = check.hidden([part[rows] for part in inputs], {1: np.arange(count, dtype=float)})
-            hidden[owners[rows[:, 0]]] |= gaps.any(axis=1)
+        elements, first, counts = np.unique(owners, return_index=True, return_counts=True)
+        held = [part[first + counts // 2, None] for part in inputs]
+        shares = np.linspace(0, 1, max(counts.max(), _FEWEST_SWEPT))
+        for position in swept:
+            least, most = np.full(len(hidden), np.inf), np.full(len(hidden), -np.inf)
+            np.fmin.at(least, owners, inputs[position])
+            np.fmax.at(most, owners, inputs[position])
+            line = least[elements, None] + shares * (most - least)[elements, None]
+            hidden[elements] |= check.hidden([*held[:position], line, *held[position + 1 :]], {1: shares}).any(axis=1)
     return hidden
 
 
 def peak_check(snapshot: MeshSnapshot, balances: MeshBalances, row: int) -> ResolutionCheck:
     """What watches one relation's terms of the solution. It is false if none can hide a peak."""
     return ResolutionCheck(snapshot.answer.statement, balanced_parts(balances.terms()[row]), balances.kernel.inputs)
-
-
-def _in_order(owners: Indices, values: Floats, chosen: Mask) -> Indices:
-    """The chosen points, element by element, and in each by their value: a line along which to look for a peak."""
-    rows = np.flatnonzero(chosen)
-    return rows[np.lexsort((values[rows], owners[rows]))]

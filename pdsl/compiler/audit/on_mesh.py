@@ -244,13 +244,18 @@ class _Patches:
         for partition, patch in zip(rows, self._numbers):
             allowed = sums.allowed
             if sums.on_facets is not None:
-                on_borders = np.where(self._is_on_border(patch), sums.on_facets, 0.0)
+                on_borders = np.where(self._is_on_border(patch), self._on_both_sides(sums.on_facets), 0.0)
                 allowed = allowed + on_borders.reshape(*allowed.shape, FACETS_PER_CELL).sum(axis=2)
             for row, defect, own in zip(partition, sums.defect, allowed):
                 left = np.fmax(np.abs(np.bincount(patch, defect)) - np.bincount(patch, own), 0)
                 weights = np.abs(defect) + np.finfo(float).tiny
                 row[:] = left[patch] * weights / np.bincount(patch, weights)[patch]
         return rows
+
+    def _on_both_sides(self, on_facets: Floats) -> Floats:
+        """The flux through a facet is the mean of its sides', so a poor conductor shares a good neighbour's error."""
+        opposite = self._mesh.opposite
+        return np.maximum(on_facets, np.where(opposite >= 0, on_facets[:, opposite], 0.0))
 
     def _is_on_border(self, patch: Indices) -> Mask:
         """By facet number, when the elements are all the cells."""

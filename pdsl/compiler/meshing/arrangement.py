@@ -135,7 +135,8 @@ def _candidates(cell: Topology, dimension: int) -> Iterator[Floats]:
     """Points that may lie inside a cell, and lie on no wall: near its centroid, between its edges, or beside them."""
     aside = FINEST / 3 * _SKEW * (np.arange(3) < dimension)
     yield as_array(cell.center) + aside
-    edges = sorted(dict.fromkeys(cell.edges), key=lambda edge: -edge.mass)[:_EDGES]
+    edges = [edge for edge in dict.fromkeys(cell.edges) if edge.mass > FINEST]  # that at a sphere's pole has no curve
+    edges = sorted(edges, key=lambda edge: -edge.mass)[:_EDGES]
     # A thin cell is found between its edges.
     points = np.array(
         [[as_array(edge.Value(np.dot(edge.parameter_interval, [1 - s, s]))) for s in _ALONG] for edge in edges]
