@@ -128,7 +128,8 @@ def finer_recipe(mesh: RefinedMesh, smooth: bool) -> MeshRecipe:
     """Finer everywhere: of a higher degree if the solution is `smooth` and there is one, and otherwise halved."""
     recipe = mesh.recipe
     room = math.floor(math.log(NARROWEST / mesh.widths.min()) / math.log(GRADING))
-    recipe = replace(recipe, layers=recipe.layers + int(np.clip(room, 0, _LAYER_STEP[mesh.dimension])))
+    more = 1 if recipe.walls else _LAYER_STEP[mesh.dimension]  # a layer along a wall has many cells
+    recipe = replace(recipe, layers=recipe.layers + int(np.clip(room, 0, more)))
     order = recipe.order + (2 if recipe.order < _DOUBLE_STEP_BELOW[mesh.dimension] else 1)
     if smooth and order <= _HIGHEST_ORDER[mesh.dimension]:
         return replace(recipe, order=order)

@@ -50,7 +50,7 @@ class Galerkin(Discretisation):
 
     plan: WeakPlan
     is_nodal = False
-    stages = (4, 4)  # each pair costs a complex factorisation
+    stages = (6, 6)  # each pair costs a complex factorisation, so later passes take no more
 
     def __init__(self, space: ProductSpace) -> None:
         self.space = space
