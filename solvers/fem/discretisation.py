@@ -26,13 +26,15 @@ from pdsl.fields.mesh import MeshField
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import JetVariable
 from pdsl.numerics.mesh.reference import Indices
+from pdsl.numerics.polynomials import Nodes
 from pdsl.results.work import Work
-from pdsl.solvers.discretisation.interface import Discretisation, Indicators
+from pdsl.solvers.discretisation.interface import Discretisation, Indicators, Unresolved
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.sampling import Points
 from pdsl.solvers.fem.adaptivity import beside_a_pole, cell_errors, cut, finer_recipe, refined_recipe, singular_cells
 from pdsl.solvers.fem.assembly import Assembler, Derivatives
 from pdsl.solvers.fem.basis import ScalarBasis, field_spectra
+from pdsl.solvers.fem.hidden_peaks import HiddenPeaks
 from pdsl.solvers.fem.linear_solver import GalerkinSolver
 from pdsl.solvers.fem.linearisation import GalerkinLinearisation, apply_derivatives
 from pdsl.solvers.fem.mesh import MeshRecipe, RefinedMesh
@@ -240,6 +242,13 @@ class Galerkin(Discretisation):
             own = cell_errors(basis.spectra(states[:, self.columns[name]] / allowances[name]))
             errors.append(own * ~beside_a_pole(self.mesh) if self.plan.roles[name] is Role.PRESSURE else own)
         return {_CELLS: np.max(errors, axis=0)}
+
+    def unresolved(self, point: Point, stages: Nodes | None = None) -> Unresolved:
+        return self._hidden_peaks.unresolved(point, stages)
+
+    @cached_property
+    def _hidden_peaks(self) -> HiddenPeaks:
+        return HiddenPeaks(self.space, _CELLS)
 
     def refined(self, indicators: Indicators) -> Self | None:
         recipe = refined_recipe(self.mesh, indicators[_CELLS]) if indicators else None

@@ -74,6 +74,13 @@ narrow_source:
   equations: laplace(u) = 0
   conditions: u = 0 on boundary
   manufacture: {u: x + exp(-((x - 0.61)^2 + (y - 0.37)^2)/1e-6)}
+peak_of_the_solution_between_nodes:
+  domain: {x: [0, 1]}
+  fields: [a, b]
+  equations: [a_xx = 0, b_xx = 100*exp(-((a - 0.37)/0.001)^2)]
+  conditions: [a(0) = 0, a(1) = 1, b(0) = 0, b_x(1) = 1 + 0.1*sqrt(pi)]
+  define: {z: (x - 0.37)/0.001}
+  exact: {b: x + 0.00005*(sqrt(pi)*z*(1 + erf(z)) + exp(-z^2))}
 reentrant_corner:
   domain: {x: [-1, 1], y: [-1, 1]}
   region: {notch: x > 0 or y > 0}

@@ -234,7 +234,9 @@ class ConditionLowering:
                 missing.append(self._unchanged(name))
         return missing
 
-    def _missing(self, rows: Sequence[_FluxRow], place: str) -> ProblemError:
+    def _missing(self, rows: Sequence[_FluxRow], place: str) -> Exception:
+        if len(self._plan.grid) == 1:  # where the statement's own checks have counted the conditions
+            return Unsupported(f"it needs conditions at each end, and {self._surface.place} has too few of its own")
         lacking = [name for name in self._diffusing if self._rank([*rows, self._unchanged(name)]) > self._rank(rows)]
         message = f"the {place} near {self._surface.place} lacks a condition on {' or '.join(lacking)}."
         if self._pressures:

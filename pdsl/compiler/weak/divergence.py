@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import sympy
 from sympy import Expr, S
 
-from pdsl.compiler.discontinuities.breaks import depends_on_a_field, is_jump, switches
+from pdsl.compiler.discontinuities.breaks import Switch, depends_on_a_field, is_jump, switches
 from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.weak.algebra import jets_in, symbols_in
 from pdsl.language.statement import TIME, Relation, Statement
@@ -78,7 +78,7 @@ def divergence_form(
 def expanded(statement: Statement, relation: Relation, written: Expr) -> Expr:
     """With its derivatives carried out. Raises Unsupported if that would lose an impulse."""
     for term in written.atoms(Diff):
-        if _jumps_along(statement, expand_derivatives(term.args[0], statement.fields), term.args[1].name):
+        if jumps_along(statement, expand_derivatives(term.args[0], statement.fields), term.args[1].name):
             raise Unsupported(f"{relation.origin.cite()} differentiates a jump that is not part of a flux")
     return expand_derivatives(written, statement.fields)
 
@@ -90,7 +90,7 @@ def _with_outer_derivatives(statement: Statement, equation: Relation, pressures:
         operand = expand_derivatives(term.args[0], statement.fields)
         coordinate = term.args[1].name
         has_pressure = any(jet.field in pressures for jet in jets_in(operand))
-        is_rough = bool(space_order(operand)) or has_pressure or _jumps_along(statement, operand, coordinate)
+        is_rough = bool(space_order(operand) or has_pressure or jumps_along(statement, operand, coordinate))
         return coordinate != TIME and is_rough
 
     terms = outer_derivatives(equation.written)
@@ -121,7 +121,7 @@ def _jumping_factor(statement: Statement, equation: Relation, factors: Mapping[E
     In k*u_xx it is u_x that is continuous, and integration by parts would make k*u_x so.
     """
     for divisor in (S.One, *factors.values()):
-        if not any(_jumps_along(statement, factor / divisor, term.args[1].name) for term, factor in factors.items()):
+        if not any(jumps_along(statement, factor / divisor, term.args[1].name) for term, factor in factors.items()):
             return divisor
     raise Unsupported(
         f"{equation.origin.cite()} multiplies its derivatives by different coefficients that jump, so it does not "
@@ -129,8 +129,10 @@ def _jumping_factor(statement: Statement, equation: Relation, factors: Mapping[E
     )
 
 
-def _jumps_along(statement: Statement, expression: Expr, coordinate: str) -> bool:
-    return any(
-        (coordinate in switch.depends_on or depends_on_a_field(switch)) and is_jump(statement, switch.term)
+def jumps_along(statement: Statement, expression: Expr, coordinate: str) -> list[Switch]:
+    """The jumps that a derivative of the expression along this coordinate would cross."""
+    return [
+        switch
         for switch in switches(statement, expression)
-    )
+        if (coordinate in switch.depends_on or depends_on_a_field(switch)) and is_jump(statement, switch.term)
+    ]

@@ -10,16 +10,15 @@ import sympy
 from sympy import Expr, S
 
 from pdsl.compiler.discontinuities.breaks import depends_on_a_field
-from pdsl.compiler.discontinuities.fluxes import differentiated_jumps
 from pdsl.compiler.march import March, find_march
 from pdsl.compiler.orders import Unsupported, assign
 from pdsl.compiler.plan import FieldEquation, LagrangeMultiplier, Plan
 from pdsl.compiler.weak.algebra import jets_in, symbols_in
-from pdsl.compiler.weak.divergence import DivergenceForm, divergence_form, expanded, in_space, space_order
+from pdsl.compiler.weak.divergence import DivergenceForm, divergence_form, expanded, in_space, jumps_along, space_order
 from pdsl.compiler.weak.functionals import Functional, FunctionalCollector
 from pdsl.compiler.weak.rewriting import integration_weight, with_fluxes_substituted
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import JetVariable, symbol
+from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, symbol
 
 _MOST_DIMENSIONS = 3
 
@@ -126,16 +125,16 @@ def _check_jumps(statement: Statement) -> None:
     """A derivative of a jump has a meaning here only as that of a flux, and only if a mesh can follow the jump."""
     for relation in statement.relations:
         is_equation = any(relation is equation for equation in statement.equations)
-        for coordinate in {TIME} & set(statement.domain) if is_equation else statement.coordinates:
-            if differentiated_jumps(statement, relation, coordinate):
-                raise Unsupported(f"{relation.origin.cite()} differentiates a jump along {coordinate}")
-    for equation in statement.equations:
-        for coordinate in statement.space:
-            for switch in differentiated_jumps(statement, equation, coordinate):
+        cited = relation.origin.cite()
+        for term in relation.written.atoms(Diff):
+            coordinate = term.args[1].name
+            for switch in jumps_along(statement, expand_derivatives(term.args[0], statement.fields), coordinate):
+                if coordinate == TIME or not is_equation:
+                    raise Unsupported(f"{cited} differentiates a jump along {coordinate}")
                 if not switch.depends_on <= set(statement.space):
                     place = "that depends on the solution" if depends_on_a_field(switch) else "that moves"
                     raise Unsupported(
-                        f"{equation.origin.cite()} differentiates a coefficient that jumps at a place {place}; "
+                        f"{cited} differentiates a coefficient that jumps at a place {place}; "
                         "a steep tanh in place of the jump would do"
                     )
 
