@@ -127,7 +127,8 @@ class AdaptiveCollocation:
         smooth = wrapped(self.statement, SamplingBoxes.joined([*units, self.peaks]))
         boxes = SamplingBoxes.joined([smooth, *singular, *narrow])
         weights = len(model.weights) + added
-        counts = self._counts(weights, least, boxes if units else None)
+        poles = sum(len(own) for found in model.singularities if found.corner.is_hole for own in found.forms.values())
+        counts = self._counts(weights, poles, least, boxes if units else None)
         # About two nodes for each unit that an integral passes, or one where integrals may be nested.
         nodes = int(np.clip(2 * weights**0.5, *_NODE_COUNTS)) // (2 if len(self.statement.space) > 1 else 1)
         return self.residuals.probe(model.fields, counts, self.random, boxes, nodes, self._easing(model))
@@ -144,8 +145,11 @@ class AdaptiveCollocation:
         nested = [SamplingBoxes(middles - reach * halves, middles + reach * halves) for reach in _REACHES]
         return nested * (1 + weights // (len(_REACHES) * len(features)))
 
-    def _counts(self, weights: int, least: int, boxes: SamplingBoxes | None) -> list[int]:
-        """The number of points for each relation. `boxes` show where the units lie, if the networks have such."""
+    def _counts(self, weights: int, poles: int, least: int, boxes: SamplingBoxes | None) -> list[int]:
+        """The number of points for each relation. `boxes` show where the units lie, if the networks have such.
+
+        The `poles` in holes solve the equation nearly by themselves, so only the conditions on regions can fix them.
+        """
         statement = self.statement
         dimensions = len(statement.domain)
         filling = sum(sampler.dimensions == dimensions for sampler in self.residuals.samplers) or 1
@@ -157,7 +161,8 @@ class AdaptiveCollocation:
             else:
                 reaching = len(sampler.touching(boxes)) / len(boxes) if boxes else _DENSE_REACH
                 share = _EDGE_POINTS_PER_WEIGHT * reaching / max(1, sampler.dimensions) / len(statement.fields) ** 0.5
-                count = max(_SPARE_EDGE_POINTS + share * weights, surveyed)
+                for_poles = _POINTS_PER_WEIGHT * poles if relation.surface else 0
+                count = max(_SPARE_EDGE_POINTS + share * weights + for_poles, surveyed)
             counts.append(int(count * self._oversampling[id(relation)]))
         return counts
 

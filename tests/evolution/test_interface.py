@@ -71,6 +71,7 @@ def test_a_saved_solution_and_a_second_solve_are_the_same(method, tmp_path):
         assert other.report.details == solution.report.details
 
 
+@pytest.mark.slow
 def test_the_tutorial(tmp_path):
     errors, study = energy_stable_networks.main(quick=True, output=tmp_path)
     assert max(errors["ednn"] + errors["ednn-sav"]) < 1e-8

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pdsl
+from pdsl.compiler.residuals.corners import outline_points
 from pdsl.solvers import Ednn, Lagaris, Pinn
 
 OWN = Pinn(reference=False)
@@ -144,6 +145,19 @@ def test_a_surface_integral_in_a_condition(true_error):
     solution = problem.solve(OWN, tol=1e-3)
     assert list(solution.fields) == ["T"]
     assert true_error(problem, solution) < 1e-3
+
+
+def test_each_of_seventeen_holes_gets_its_poles():
+    centres = [(0.14 + 0.18 * (number % 5), 0.14 + 0.24 * (number // 5)) for number in range(17)]
+    problem = pdsl.Problem(
+        domain={"x": [0, 1], "y": [0, 1]},
+        region={"holes": " and ".join(f"(x - {x:.2f})^2 + (y - {y:.2f})^2 > 0.04^2" for x, y in centres)},
+        fields="T",
+        equations="laplace(T) = 0",
+        conditions=["T = 1 on holes", "T = 0 on box"],
+    )
+    found = [[place for _, place in corner.place] for corner in outline_points(problem.statement) if corner.is_hole]
+    assert np.array(sorted(np.round(found, 4).tolist())) == pytest.approx(np.array(sorted(centres)))
 
 
 def test_a_field_of_no_coordinates():

@@ -28,6 +28,7 @@ Places = Mapping[str, tuple[float, ...]]
 _REACH = 0.15  # of the domain: a residual this near to a corner may be its doing
 _MOST_DIMENSIONS = 3  # beyond these, edges are too many, and hold too little of the domain
 _MOST = 16  # of each kind that get singular terms; plain units must serve for any others
+_MOST_HOLES = 64  # the same for holes, whose poles then take half of the units that a fit may have
 
 # The search for the heart of a hole, where its region's level is least.
 _SURVEY_POINTS = 193  # along each axis of a plane; a hole that they miss is a small one, which is found otherwise
@@ -68,6 +69,11 @@ class Corner:
     def is_face(self) -> bool:
         """Whether it is a whole face, which may hold a thin layer."""
         return len(self.place) == 1 and self.surface is None
+
+    @property
+    def is_hole(self) -> bool:
+        """Whether it is the heart of a hole, which lies outside the domain."""
+        return self.opening == 0
 
     @property
     def in_time(self) -> bool:
@@ -130,11 +136,12 @@ def outline_points(statement: Statement) -> list[Corner]:
         if len(plane) != 2 or not set(plane) <= set(statement.space) - set(statement.periodic):
             continue
         hearts = [Corner(tuple(zip(plane, at)), (0, 0), opening=0.0) for at in _hearts(statement, name, plane)]
-        found += [heart for heart in hearts if not any(_lies_in(statement, heart, hole) for hole in small)][:_MOST]
+        found += [heart for heart in hearts if not any(_lies_in(statement, heart, hole) for hole in small)]
         on_it = [relation for relation in statement.conditions if relation.surface == name]
         if on_it and level.has(If):
             found += _reentrant(statement, on_it[0], plane)[:_MOST]
-    return found
+    holes = [corner for corner in found if corner.is_hole and not corner.size]
+    return [corner for corner in found if corner not in holes[_MOST_HOLES:]]
 
 
 def _small_holes(statement: Statement) -> list[Corner]:

@@ -100,7 +100,7 @@ def singularity(
             x, y = _plane(statement, corner, value)
             forms[field] = _wedges(_in_plane(statement, corner, value), x, y, diffuses=ratio is not None)
     reaches, square = _surroundings(statement, corner, typical, there)
-    easing = _root(square / (square + _CORE**2)) if forms and corner.opening != 0 else sympy.S.One
+    easing = _root(square / (square + _CORE**2)) if forms and not corner.is_hole else sympy.S.One
     return Singularity(corner, forms, easing, _boxes(statement, corner, reaches))
 
 
@@ -109,7 +109,7 @@ def _surroundings(statement: Statement, corner: Corner, ratio: float, there: Loc
 
     Both follow a field of that diffusivity. The distance is a share of what the corner affects. A hole needs no boxes.
     """
-    halves = 0.5 ** np.arange(1.0, 1 if corner.opening == 0 else _LEVELS + 1)
+    halves = 0.5 ** np.arange(1.0, 1 if corner.is_hole else _LEVELS + 1)
     if corner.in_time:
         # The corner is over once its front has crossed the domain.
         across = min(map(statement.length, _names(statement, corner)[1:]))
@@ -370,7 +370,7 @@ def _wedges(corner: Corner, x: Expr, y: Expr, diffuses: bool) -> list[Expr]:
     def powers(*exponents: float) -> list[Expr]:
         return [square ** (p / 2) * wave(p * angle) for p in exponents for wave in (sympy.cos, sympy.sin)]
 
-    if corner.opening == 0:
+    if corner.is_hole:
         # The far field reaches a small hole's pole of order n with the nth power of its size.
         orders = min(_POLES, int(np.ceil(np.log(_FAINT) / np.log(corner.size)))) if corner.size else _POLES
         return [logarithm, *powers(*range(-1, -1 - orders, -1))]
