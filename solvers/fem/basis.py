@@ -50,7 +50,8 @@ class ShapeFunctions:
     @cached_property
     def from_inner_nodes(self) -> Floats:
         """Takes values at the `inner_nodes` to coefficients."""
-        return np.linalg.pinv(self.cell.basis(self.order, inner_nodes(self.cell, self.order))[0] @ self.at_nodes)
+        at_inner_nodes = self.cell.basis(self.order, inner_nodes(self.cell, self.order))[0] @ self.at_nodes
+        return np.asarray(np.linalg.pinv(at_inner_nodes), float)
 
 
 def inner_nodes(cell: ReferenceCell, order: int) -> Floats:
@@ -214,7 +215,8 @@ class ScalarBasis:
     def _scattered(self, local: Callable[[CellClass], Floats]) -> Floats:
         """Adds up, for each unknown, its entries in the cells."""
         dofs = np.concatenate([own.dofs.ravel() for own in self.classes])
-        return np.bincount(dofs, np.concatenate([local(own).ravel() for own in self.classes]), self.size)
+        entries = np.concatenate([local(own).ravel() for own in self.classes])
+        return np.asarray(np.bincount(dofs, entries, self.size), float)
 
     def mean_square(self, states: Floats) -> float:
         total = 0.0

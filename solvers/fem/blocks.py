@@ -35,7 +35,7 @@ def diagonal_blocks(matrix: sparse.csr_array, groups: Sequence[Mask]) -> list[Di
     images = [matrix @ probe for probe in probes]
     enters = np.array([[image[group].any() for image in images] for group in groups])
     needs = np.isfinite(floyd_warshall(enters.astype(float)))
-    components = {tuple(np.flatnonzero(row)) for row in needs & needs.T}
+    components = {tuple(np.flatnonzero(row).tolist()) for row in needs & needs.T}
     blocks = []
     for members in sorted(components, key=lambda own: (needs[own[0]].sum(), own)):
         unknowns = np.any([groups[number] for number in members], axis=0)

@@ -90,8 +90,11 @@ class Galerkin(Discretisation):
         return np.array([self._residual(point.member(number)) for number in range(len(point.states[0]))])
 
     def _residual(self, point: Point) -> Floats:
-        """A linear problem's is a product with its matrices, where those are at hand."""
-        if not (self._kept_derivatives and self._kept_derivatives[0] == self._matrix_key(point)):
+        """In a linear march it is a product with the matrices, which is quick.
+
+        A steady one is always integrated. In a thin part that keeps many more digits, which Newton's method recovers.
+        """
+        if not (self.plan.march and self._kept_derivatives and self._kept_derivatives[0] == self._matrix_key(point)):
             return self.assembler.residual(point)
         key = float(np.ravel(point.time)[0]) if self.form.depends_on_time else None
         if key not in self._loads:
@@ -307,7 +310,7 @@ class Galerkin(Discretisation):
         while True:
             lower, upper = found.mesh.cells.cell_bounds
             per_length = [waves.get(name, 0.0) / self.plan.statement.length(name) for name in self.plan.grid]
-            is_coarse = (np.pi * (upper - lower) * per_length > found.mesh.recipe.order).any(axis=1)
+            is_coarse = np.pi * ((upper - lower) * per_length).max(axis=1) > found.mesh.recipe.order
             if not is_coarse.any() or found.size > _MOST_FOR_WAVES:
                 return found
             found = found.on(self.form, cut(found.mesh, is_coarse))

@@ -77,7 +77,7 @@ def _one_in(system: Galerkin, name: str, body: list[int]) -> Floats:
     basis = system.space.bases[name]
     inside = np.isin(system.mesh.subdomains[basis.inner_points.cells], body)
     state = np.zeros(system.size)
-    state[system.columns[name]] = basis.one * basis.fit(1.0 * inside[None])[0].round()
+    state[system.columns[name]] = basis.one * basis.fit(inside[None].astype(float))[0].round()
     return state
 
 

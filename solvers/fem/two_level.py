@@ -62,7 +62,8 @@ class _Preconditioner:
 
     def __init__(self, matrix: BlockMatrix, unknowns: Mask, is_symmetric: bool) -> None:
         space = matrix.space
-        coarse = _coarse_unknowns(space, sum(unknowns[space.columns[name]].any() for name in space.bases) > 1)
+        fields = [name for name in space.bases if unknowns[space.columns[name]].any()]
+        coarse = _coarse_unknowns(space, is_system=len(fields) > 1)
         self._matrix = matrix.ngsolve
         self._task = matrix.level.task
         self._coarse = matrix.factorised(unknowns & coarse, "sparsecholesky" if is_symmetric else "umfpack")

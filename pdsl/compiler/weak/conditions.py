@@ -226,7 +226,7 @@ class ConditionLowering:
 
     def _without_flux(self, rows: Sequence[_FluxRow]) -> list[_FluxRow]:
         """Rows for the equations that need no condition, since their diffusivity vanishes here."""
-        missing = []
+        missing: list[_FluxRow] = []
         for name, stiffness in zip(self._diffusing, self._stiffness):
             if self._rank([*rows, *missing, self._unchanged(name)]) > self._rank([*rows, *missing]):
                 if self._surface.values([stiffness]).any():
@@ -299,7 +299,7 @@ class ConditionLowering:
         """For each field that the conditions decide, how far it is from its value. And the conditions that are left."""
         names = self._prescribable
         matrix = [[partial(c.residual, JetVariable(name).symbol) for name in names] for c in conditions]
-        projected = {}
+        projected: dict[str, Expr] = {}
         tying = []
         for numbers, columns in blocks(matrix):
             own = [conditions[number] for number in numbers]

@@ -183,8 +183,8 @@ class _Builder:
                 constraints.append(replace(place, terms=terms.essential))
         masses = []
         for number, forms in enumerate(self._forms):
-            terms = {JetVariable(name): form.factor * JetVariable(name).symbol for name, form in forms.items()}
-            masses.append(Integrand(self._weighted(terms), (self._mesh.subdomains[number].name,), number))
+            values = {JetVariable(name): form.factor * JetVariable(name).symbol for name, form in forms.items()}
+            masses.append(Integrand(self._weighted(values), (self._mesh.subdomains[number].name,), number))
         integrals = {atom: own for atom, own in plan.functionals.items() if isinstance(own, IntegralFunctional)}
         surplus = tuple(plan.statement.conditions[number] for number in sorted(set(self._surplus)))
         return WeakForm(

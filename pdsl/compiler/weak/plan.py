@@ -11,7 +11,7 @@ from sympy import Expr, S
 
 from pdsl.compiler.discontinuities.breaks import depends_on_a_field
 from pdsl.compiler.march import March, find_march
-from pdsl.compiler.orders import Unsupported, assign
+from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.plan import FieldEquation, LagrangeMultiplier, Plan
 from pdsl.compiler.weak.algebra import jets_in, symbols_in
 from pdsl.compiler.weak.divergence import DivergenceForm, divergence_form, expanded, in_space, jumps_along, space_order
@@ -19,6 +19,7 @@ from pdsl.compiler.weak.functionals import Functional, FunctionalCollector
 from pdsl.compiler.weak.rewriting import integration_weight, with_fluxes_substituted
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, symbol
+from pdsl.numerics.assignment import assign
 
 _MOST_DIMENSIONS = 3
 

@@ -80,7 +80,7 @@ def _axis_power(statement: Statement, field: str, coordinate: str, end: float) -
     curvature = JetVariable(field, (coordinate, coordinate)).symbol
     residual = next(e.residual for e in statement.equations if {slope, curvature} <= symbols_in(e.residual))
     distance = _NEAR_AXIS * (sum(statement.domain[coordinate]) - 2 * end)
-    point = {atom.name: 1.0 for atom in symbols_in(residual)} | statement.parameters
+    point = {atom.name: 1.0 for atom in symbols_in(residual)} | dict(statement.parameters)
     point |= {name: sum(ends) / 2 for name, ends in statement.domain.items()} | {coordinate: end + distance}
     power = distance * evaluator(partial(residual, slope) / partial(residual, curvature), statement.tables)(point)
     return sympy.Integer(round(power)) if math.isfinite(power) else S.One
