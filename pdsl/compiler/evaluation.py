@@ -26,7 +26,7 @@ from pdsl.compiler.integrals import (
     regions_at,
     variables_of,
 )
-from pdsl.compiler.on_meshes.integrals import integrate_on_mesh, lowered_integrals
+from pdsl.compiler.on_meshes.integrals import Corrections, integrate_on_mesh, lowered_integrals
 from pdsl.compiler.on_meshes.values import MeshEvaluator, finest_field
 from pdsl.compiler.point_arrays import MOST_VALUES, Points, compacted, in_chunks, shape_of
 from pdsl.compiler.removable import LimitFinder
@@ -63,19 +63,21 @@ def evaluate(
     points: Mapping[str, ArrayLike],
     coarse: bool = False,
     careful: bool = False,
+    corrections: Corrections | None = None,
 ) -> Floats:
     """The values of an expanded expression, in the shape to which all of `points` broadcast.
 
     Only the coordinates that it depends on need be given. Holes are not masked, except under integrals.
     `coarse` integrates less accurately, so that the difference shows the error of quadrature.
     `careful` recovers the digits that are lost by cancellation, as is always done in integrands.
+    `corrections` apply to integrals over a mesh.
     """
     shape, compact = compacted(points)
     if 0 in shape:
         return np.empty(shape)
     expression = as_plain_integrals(statement, sympy.S(expression))
     with np.errstate(all="ignore"):
-        evaluator = Evaluator.of(statement, expression, fields, coarse)
+        evaluator = Evaluator.of(statement, expression, fields, coarse, corrections)
         first_values = partial(evaluator.values, recover="each" if careful else None)
         values = LimitFinder(statement, evaluator.values, first_values).with_limits(expression, compact)
     return np.array(np.broadcast_to(values, shape), dtype=np.float64)
@@ -94,7 +96,7 @@ def taken_as_limits(
 
 def mesh_evaluator(statement: Statement, fields: Mapping[str, Field], fixed: Points) -> MeshEvaluator:
     """For known points of the fields' mesh. `fixed` has the coordinates other than space."""
-    return Evaluator(statement, fields, quadrature.Effort.for_nesting(1, coarse=False)).on_mesh(fixed)
+    return Evaluator(statement, fields, quadrature.QuadratureEffort.for_nesting(1, coarse=False)).on_mesh(fixed)
 
 
 def coordinates_of(statement: Statement, expression: Expr) -> tuple[str, ...]:
@@ -143,16 +145,31 @@ def _lowered(statement: Statement, expression: Expr) -> tuple[Kernel, list[Expr]
 class Evaluator:
     """Evaluates expressions whose integrals are plain, at points that all have as many axes. Callers silence numpy."""
 
-    def __init__(self, statement: Statement, fields: Mapping[str, Field], effort: quadrature.Effort) -> None:
+    def __init__(
+        self,
+        statement: Statement,
+        fields: Mapping[str, Field],
+        effort: quadrature.QuadratureEffort,
+        corrections: Corrections | None = None,
+    ) -> None:
         self.statement = statement
         self.fields = fields
         self.effort = effort
+        self._corrections = corrections
         self._finest = finest_field(fields)
 
     @staticmethod
-    def of(statement: Statement, expression: Expr, fields: Mapping[str, Field], coarse: bool = False) -> "Evaluator":
+    def of(
+        statement: Statement,
+        expression: Expr,
+        fields: Mapping[str, Field],
+        coarse: bool = False,
+        corrections: Corrections | None = None,
+    ) -> "Evaluator":
         """For this expression and its parts."""
-        return Evaluator(statement, fields, quadrature.Effort.for_nesting(max(nesting(expression), 1), coarse))
+        return Evaluator(
+            statement, fields, quadrature.QuadratureEffort.for_nesting(max(nesting(expression), 1), coarse), corrections
+        )
 
     def values(self, expression: Expr, points: Points, recover: Literal["each", "sum"] | None = None) -> Floats:
         """Digits lost by cancellation are recovered for `each` value, or as far as their `sum` needs, or not at all."""
@@ -203,9 +220,12 @@ class Evaluator:
                 return None
             if term.func == Integral:
                 self._check_nest(term)
-            return np.sum([integrate_on_mesh(evaluator, part, self._finest.order, points) for part in parts], axis=0)
+            order = self._finest.order
+            return np.sum(
+                [integrate_on_mesh(evaluator, part, order, points, self._corrections) for part in parts], axis=0
+            )
 
-        if (found := evaluator.remembered(term, estimate)) is None:
+        if (found := evaluator.remembered((term, self._corrections), estimate)) is None:
             return None
         values, errors = found
         return np.asarray(values + errors if self.effort.coarse else values)

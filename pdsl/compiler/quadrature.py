@@ -58,7 +58,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Effort:
+class QuadratureEffort:
     """What each of several nested integrals may spend."""
 
     nodes: int  # in a panel
@@ -69,7 +69,7 @@ class Effort:
     coarse: bool
 
     @staticmethod
-    def for_nesting(depth: int, coarse: bool) -> "Effort":
+    def for_nesting(depth: int, coarse: bool) -> "QuadratureEffort":
         """The `coarse` effort has a rule of lower order, against which to judge the usual one."""
         share = _NODES_IN_ALL ** (1 / depth)
         nodes = int(np.clip(share, *_NODES))
@@ -77,10 +77,10 @@ class Effort:
         least = max(1, min(panels // 2, _LEAST_PANELS // depth**2))
         halvings = _HALVINGS.get(depth, panels // 3)
         order = 2 * nodes // 3 if coarse else nodes
-        return Effort(order, panels, least, halvings, depth in _HALVINGS, coarse)
+        return QuadratureEffort(order, panels, least, halvings, depth in _HALVINGS, coarse)
 
 
-def initial_cuts(lower: Floats, upper: Floats, breaks: Floats, effort: Effort) -> Floats:
+def initial_cuts(lower: Floats, upper: Floats, breaks: Floats, effort: QuadratureEffort) -> Floats:
     """Panel ends from `lower` up to `upper`: at the sorted `breaks`, and evenly between if those are few."""
     breaks = breaks[(breaks > lower.min()) & (breaks < upper.max())]
     if not effort.complete:  # the error of so few panels shows against the coarse effort
@@ -116,7 +116,9 @@ def _side_by_side(*cuts: Floats) -> Floats:
     return np.concatenate([np.broadcast_to(part, (*leading, part.shape[-1])) for part in cuts], -1)
 
 
-def integrate(integrand: Function, cuts: Floats, effort: Effort, exact: bool, smooth: bool, floor: Floats) -> Estimate:
+def integrate(
+    integrand: Function, cuts: Floats, effort: QuadratureEffort, exact: bool, smooth: bool, floor: Floats
+) -> Estimate:
     """The integral from the first cut to the last. Halves the panels on which any of the integrands is rough.
 
     An integrand that is known to be `smooth` between the cuts is never extrapolated, and cannot diverge.

@@ -10,6 +10,7 @@ from sympy import Expr
 
 from pdsl.compiler.evaluation import defined, evaluate
 from pdsl.compiler.integrals import has_holes, nesting
+from pdsl.compiler.on_meshes.corrections import BY_EQUATIONS
 from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
@@ -53,9 +54,16 @@ def mesh_of(statement: Statement, fields: Fields) -> CurvedMesh | None:
     return None if statement.mesh is None else statement.mesh.mesh
 
 
+def read_values(
+    statement: Statement, expression: Expr, fields: Fields, points: Mapping[str, ArrayLike], coarse: bool = False
+) -> Floats:
+    """As `evaluate`, with all the care that a number for the user gets."""
+    return evaluate(statement, expression, fields, points, coarse, careful=True, corrections=BY_EQUATIONS)
+
+
 def masked_values(statement: Statement, expression: Expr, fields: Fields, points: Mapping[str, ArrayLike]) -> Floats:
     """The expression's values, and NaN in holes."""
-    values = evaluate(statement, expression, fields, points, careful=True)
+    values = read_values(statement, expression, fields, points)
     return np.where(defined(statement, expression, points), values, np.nan) if has_holes(statement) else values
 
 

@@ -120,3 +120,9 @@ def test_a_field_of_time_is_saved_with_its_mesh():
     assert_allclose(field.at([t, x, y], ("t", "x")), 2 * t)
     assert_allclose(field.on_grid([t, x, y[:1]])[..., 0], np.outer(t**2, x))
     assert restore(record).mesh is field.mesh
+
+
+def test_slopes_are_right_at_every_node_even_a_pyramids_apex(shape):
+    mesh = shape[0].mesh
+    field = MeshField("xyz"[: mesh.dimension], mesh, 4, mesh.nodes(4).positions.sum(axis=1) + 1)
+    assert_allclose(field.on(mesh.nodes(2), ("x",)), 1, atol=1e-6)

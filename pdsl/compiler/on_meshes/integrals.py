@@ -1,6 +1,6 @@
 """Integrals of expressions of mesh fields over volumes, surfaces and plane sections, by the mesh's own cells."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,10 +8,8 @@ import numpy as np
 import sympy
 from sympy import Expr, S
 
-from pdsl.compiler.integrals import coordinate_of, local_jet_variables, with_true_normals
-from pdsl.compiler.on_meshes.corners import singularities_of
+from pdsl.compiler.integrals import coordinate_of, with_true_normals
 from pdsl.compiler.on_meshes.materials import Materials, switch_of
-from pdsl.compiler.on_meshes.reactions import flux_correction
 from pdsl.compiler.on_meshes.surfaces import boundary_of, by_side_of_levels, facets_of, in_plane
 from pdsl.compiler.on_meshes.values import MeshEvaluator
 from pdsl.compiler.point_arrays import Points
@@ -32,9 +30,6 @@ from pdsl.language.symbols import partial as partial_derivative
 from pdsl.numerics.mesh.adaptive import AdaptiveIntegrator
 from pdsl.numerics.mesh.quadrature import CellRule, Elements
 
-_STEEPER = 1e6  # a factor on the gradients, which shows the integrand's degree in them
-_MARGINAL = 0.02  # of a power of the distance: an integral this near to diverging cannot be told from one that does
-_WELL_WITHIN = 0.4  # of an element's cube
 _BUDGET = 300_000  # points of refinement for all the values that are asked for at once: about a second
 
 
@@ -50,6 +45,17 @@ class MeshIntegral:
     where: Expr = S.One  # a factor that is taken at each point as it stands, whatever the point's subdomain
     level: Expr | None = None
     plane: tuple[str, Expr] | None = None  # the coordinate and its value, if the level is that of a section
+
+
+@dataclass(frozen=True)
+class Corrections:
+    """What to add to an integral, given the degree of its rules, and whether it diverges.
+
+    They come from the weak form. Readings pass them in, and the audit, which may share no lowering, does not.
+    """
+
+    of_value: Callable[[MeshEvaluator, MeshIntegral, int], float]
+    diverges: Callable[[MeshEvaluator, MeshIntegral], bool]
 
 
 def lowered_integrals(materials: Materials, term: Expr) -> list[MeshIntegral] | None:
@@ -106,7 +112,7 @@ def _lowered_nest(materials: Materials, term: Expr) -> MeshIntegral | None:
 
 
 def integrate_on_mesh(
-    evaluator: MeshEvaluator, integral: MeshIntegral, order: int, outer: Points
+    evaluator: MeshEvaluator, integral: MeshIntegral, order: int, outer: Points, corrections: Corrections | None
 ) -> tuple[Floats, Floats]:
     """The value and the error of quadrature at each point of `outer`, for fields of this order."""
     shape = np.broadcast_shapes(*(values.shape for values in outer.values()))
@@ -128,30 +134,11 @@ def integrate_on_mesh(
         values[index], errors[index] = integrator.integrate(
             partial(_integrand, here, own), levels, own.level is not None, _BUDGET // values.size
         )
-        if own.elements.are_facets:
-            values[index] += flux_correction(here, own.elements, own.integrand, own.where, 2 * order)
-        if not any(index):
-            diverges = _diverges(here, own)
+        if corrections:
+            values[index] += corrections.of_value(here, own, 2 * order)
+        if corrections and not any(index):  # the corners are the same at all times
+            diverges = corrections.diverges(here, own)
     return values, errors + (np.inf if diverges else 0.0)
-
-
-def _diverges(evaluator: MeshEvaluator, integral: MeshIntegral) -> bool:
-    """Whether the integrand grows too fast towards a singular corner that its elements reach."""
-    jets = local_jet_variables(integral.integrand)
-    found = None if integral.level is not None else singularities_of(evaluator, jets)
-    if found is None:
-        return False
-    elements = integral.elements
-    numbers = found.fans.facets if elements.are_facets else found.fans.cells[:, None]
-    rows, columns = np.nonzero(np.isin(numbers, elements.numbers))
-    owners = elements.numbers.searchsorted(numbers[rows, columns])
-    rule = elements.at(owners, np.full((len(owners), elements.dimension), _WELL_WITHIN))
-    slopes = [jet.symbol for jet in jets if jet.derivative]
-    scaled = tuple(integral.integrand.xreplace({slope: _STEEPER**n * slope for slope in slopes}) for n in (1, 2))
-    steep, steeper = np.abs(evaluator.values(scaled, rule) * evaluator.values((integral.where,), rule, settle=False))
-    degrees = np.log(steeper / steep) / np.log(_STEEPER)
-    growth = degrees * (1 - found.least_exponents(jets)[found.fans.ridges[rows]])
-    return bool((growth >= (1 if elements.are_facets else 2) - _MARGINAL).any())
 
 
 def _on_face(evaluator: MeshEvaluator, integral: MeshIntegral) -> MeshIntegral:

@@ -4,7 +4,7 @@ See P. G. Ciarlet, The Finite Element Method for Elliptic Problems, 1978, chapte
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
@@ -16,6 +16,7 @@ from pdsl.numerics.polynomials import Floats
 _NEWTON_STEPS = 12  # a valid cell needs about four
 _NEWTON_TOLERANCE = 1e-8  # of the cell: the step after one of this size is rounding
 _FARTHEST = 0.5  # of the cell: beyond it a polynomial map may fold over, so Newton's iterates stay within
+_BELOW_APEX = 1 - 1e-4  # of a pyramid's height, where its apex takes its slopes from: its map has no inverse there
 _MISSED = 1e-3  # of the cell: a last step above this is no noise, even in a cell of a billionth of the domain
 
 
@@ -38,6 +39,11 @@ class CellBlock:
     @property
     def is_affine(self) -> bool:
         return self.order == 1 and len(self.shape.factors) == 1
+
+    @cached_property
+    def is_collapsed(self) -> bool:
+        """Whether its cells are pyramids: hexahedra whose top corners are all one vertex."""
+        return len(set(self.vertices[0].tolist())) < self.vertices.shape[1]
 
     @cached_property
     def offsets(self) -> Floats:
@@ -117,6 +123,9 @@ class CellPoints:
         """A derivative, along up to two axes of space, of polynomials given by `values[cell, node, component]`."""
         if not axes:
             return self._interpolate(values, order, [()])[0]
+        if self.block.is_collapsed and self.reference[..., 2].max(initial=0.0) > _BELOW_APEX:
+            lowered = np.minimum(self.reference, [np.inf, np.inf, _BELOW_APEX])
+            return replace(self, reference=lowered).derivative(values, order, axes)
         values = values - values[:, :1]  # a large constant would swamp the differences within a small cell
         inverse = self.inverse_jacobians[..., None]
         directions = range(self.block.shape.dimension)

@@ -36,8 +36,7 @@ class MeshPoints:
         """Gathers a function of each group, with values of this shape at each point. Points outside get NaN."""
         result = np.full((len(self), *shape), np.nan)
         for group, slots in self.groups:
-            with np.errstate(invalid="ignore"):  # a pyramid has no slopes at its apex
-                result[slots] = function(group, slots).reshape(len(slots), *shape)
+            result[slots] = function(group, slots).reshape(len(slots), *shape)
         return result
 
     @cached_property

@@ -153,7 +153,7 @@ class SolvedExpression:
             at = self._ordered({**place, **corners.place(worst), **section.fixed})
             note = corners.statement(worst, self.text)
             if other := highest_elsewhere(section, corners.cells):
-                peak = replace(self.read(**self._place_in(section, other[0])), value=sign * other[1], note="")
+                peak = self.read(**self._place_in(section, other[0]))
                 note += f" The next peak, away from such corners, is {peak}." if np.isfinite(peak.error) else ""
             return Reading(sign * np.inf, np.inf, at, note)
         reading = self.read(**place)

@@ -17,7 +17,7 @@ from pdsl.compiler.field_values import breaks_of
 from pdsl.compiler.integrals import as_plain_integrals, in_regions, local_jet_variables, nesting, variables_of
 from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.compiler.point_arrays import Points
-from pdsl.compiler.quadrature import Effort
+from pdsl.compiler.quadrature import QuadratureEffort
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, SpaceIntegral, jet_variables, nonlocal_terms
@@ -49,7 +49,9 @@ def singular_errors(
     """Each jet variable or integral of the expression, with plain integrals, that has such an error at some points."""
     expression = as_plain_integrals(statement, expression)
     # Inner integrals need few digits here, and where a region's chord vanishes they are all rounding.
-    effort = replace(Effort.for_nesting(max(nesting(expression), 1), coarse=False), halvings=_HALVINGS, complete=False)
+    effort = replace(
+        QuadratureEffort.for_nesting(max(nesting(expression), 1), coarse=False), halvings=_HALVINGS, complete=False
+    )
     pair = _Extrapolation(statement, *(Evaluator(statement, side, effort) for side in (fields, companion)))
     dimensions = max(map(np.ndim, points.values()), default=0)
     with np.errstate(all="ignore"):

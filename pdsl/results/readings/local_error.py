@@ -18,7 +18,7 @@ from pdsl.results.data import SolutionData
 from pdsl.results.readings.extrapolation import singular_errors
 from pdsl.results.readings.singular import singular_at
 from pdsl.results.report import Report
-from pdsl.results.sampling import Fields, cell_widths, masked_values
+from pdsl.results.sampling import Fields, cell_widths, masked_values, read_values
 
 _SHIFT = symbol("shift#")
 _PLACING = 10 * NEARNESS  # of an integral: its surface, and the ends of that, are placed only so closely
@@ -40,7 +40,7 @@ def local_error(solution: SolutionData, expression: Expr, points: Mapping[str, F
         for item, amount in singular_errors(statement, solution.fields, solution.companion, expression, points):
             moved = as_plain_integrals(statement, expression).xreplace({item: item + _SHIFT})
             shifted = {**points, _SHIFT.name: np.nan_to_num(amount, posinf=0.0)}
-            error = error + np.abs(evaluate(statement, moved, solution.fields, shifted, careful=True) - values)
+            error = error + np.abs(read_values(statement, moved, solution.fields, shifted) - values)
             error = np.where(np.isinf(amount), np.inf, error)
         error = np.where(_is_false_limit(solution, expression, points), np.inf, error)
     if found := singular_at(solution, expression, points):
@@ -59,7 +59,7 @@ def smooth_error(
     if solution.companion is None or not values.size:
         return np.where(np.isnan(values), np.nan, np.inf)
     with np.errstate(invalid="ignore"):
-        gap = np.abs(values - evaluate(statement, expression, solution.companion, points, careful=True))
+        gap = np.abs(values - read_values(statement, expression, solution.companion, points))
         size = np.abs(values)
         # Two approximations cross each other often, and there they agree by chance.
         for nearby in _neighbours(statement, fields, expression, points):
@@ -69,13 +69,13 @@ def smooth_error(
             size = np.maximum(size, np.nan_to_num(np.abs(ours), posinf=0.0))
         error = report.factor * gap + (FIELD_ROUNDING * size if jet_variables(expression) else EPSILON * np.abs(values))
         if nonlocal_terms(expression):
-            error += 2 * np.abs(evaluate(statement, expression, fields, points, coarse=True, careful=True) - values)
+            error += 2 * np.abs(read_values(statement, expression, fields, points, coarse=True) - values)
         if expression.has(SpaceIntegral) or (finest_field(fields) and nonlocal_terms(expression)):
             error += _PLACING * np.abs(values)
         for jet in jet_variables(expression) if report.margin else []:
             raised = jet.symbol + report.margin * _size(statement, fields, report, jet)
             moved = expression.xreplace({jet.symbol: raised})
-            error += np.abs(evaluate(statement, moved, fields, points, careful=True) - values)
+            error += np.abs(read_values(statement, moved, fields, points) - values)
     return error
 
 

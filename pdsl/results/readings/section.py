@@ -12,6 +12,7 @@ from pdsl.compiler.enclosure.local_bounds import LocalBounds
 from pdsl.compiler.evaluation import Evaluator, coordinates_of, levels_bounding, taken_as_limits
 from pdsl.compiler.field_values import breaks_of
 from pdsl.compiler.integrals import as_plain_integrals, nesting
+from pdsl.compiler.on_meshes.corrections import BY_EQUATIONS
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.numerics.bisection import Boxes
@@ -90,4 +91,4 @@ class Section:
 
     @cached_property
     def _evaluator(self) -> Evaluator:
-        return Evaluator.of(self.statement, self._plain, self.fields)
+        return Evaluator.of(self.statement, self._plain, self.fields, corrections=BY_EQUATIONS)

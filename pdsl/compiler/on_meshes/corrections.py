@@ -1,0 +1,42 @@
+"""What a problem's equations add to the quadrature of an integral: consistent fluxes, and divergence at corners."""
+
+import numpy as np
+
+from pdsl.compiler.integrals import local_jet_variables
+from pdsl.compiler.on_meshes.corners import singularities_of
+from pdsl.compiler.on_meshes.integrals import Corrections, MeshIntegral
+from pdsl.compiler.on_meshes.reactions import flux_correction
+from pdsl.compiler.on_meshes.values import MeshEvaluator
+
+_STEEPER = 1e6  # a factor on the gradients, which shows the integrand's degree in them
+_MARGINAL = 0.02  # of a power of the distance: an integral this near to diverging cannot be told from one that does
+_WELL_WITHIN = 0.4  # of an element's cube
+
+
+def _of_fluxes(evaluator: MeshEvaluator, integral: MeshIntegral, degree: int) -> float:
+    """What makes the normal fluxes in an integral over facets consistent with the weak form."""
+    if not integral.elements.are_facets:
+        return 0.0
+    return flux_correction(evaluator, integral.elements, integral.integrand, integral.where, degree)
+
+
+def _diverges(evaluator: MeshEvaluator, integral: MeshIntegral) -> bool:
+    """Whether the integrand grows too fast towards a singular corner that its elements reach."""
+    jets = local_jet_variables(integral.integrand)
+    found = None if integral.level is not None else singularities_of(evaluator, jets)
+    if found is None:
+        return False
+    elements = integral.elements
+    numbers = found.fans.facets if elements.are_facets else found.fans.cells[:, None]
+    rows, columns = np.nonzero(np.isin(numbers, elements.numbers))
+    owners = elements.numbers.searchsorted(numbers[rows, columns])
+    rule = elements.at(owners, np.full((len(owners), elements.dimension), _WELL_WITHIN))
+    slopes = [jet.symbol for jet in jets if jet.derivative]
+    scaled = tuple(integral.integrand.xreplace({slope: _STEEPER**n * slope for slope in slopes}) for n in (1, 2))
+    steep, steeper = np.abs(evaluator.values(scaled, rule) * evaluator.values((integral.where,), rule, settle=False))
+    degrees = np.log(steeper / steep) / np.log(_STEEPER)
+    growth = degrees * (1 - found.least_exponents(jets)[found.fans.ridges[rows]])
+    return bool((growth >= (1 if elements.are_facets else 2) - _MARGINAL).any())
+
+
+BY_EQUATIONS = Corrections(_of_fluxes, _diverges)
