@@ -31,10 +31,7 @@ def description(statement: Statement) -> str:
         "Parameters": columns(_parameters(statement), _INDENT),
         "Unknowns": columns(_unknowns(statement), _INDENT),
         "Data": columns(_data(statement), _INDENT),
-        "Tables": columns(
-            ((t.name, f"{len(t.points)} rows, from {t.points[0]:g} to {t.points[-1]:g}") for t in statement.tables),
-            _INDENT,
-        ),
+        "Tables": columns(_tables(statement), _INDENT),
         "Equations": _relations(shown, shown.equations),
         "Conditions": _relations(shown, shown.conditions),
         "Remarks": "\n".join(_INDENT + remark for remark in remarks(statement)),
@@ -85,6 +82,16 @@ def _unknowns(statement: Statement) -> Iterator[tuple[str, str]]:
         )
 
 
+def _tables(statement: Statement) -> Iterator[tuple[str, str]]:
+    """The span of each table's arguments, and the date at which t is 0."""
+    for name, entry in statement.source.get("tables", {}).items():
+        first, *axes = (table.points for table in statement.tables if table.name == name)
+        sizes = " x ".join(str(len(points)) for points in axes) + " nodes" if axes else f"{len(first)} rows"
+        spans = " and ".join(f"from {points[0]:g} to {points[-1]:g}" for points in axes or [first])
+        call = f"({', '.join(entry['arguments'])})" if "arguments" in entry else ""
+        yield name + call, f"{sizes}, {spans}" + (f", counted from {entry['start']}" if "start" in entry else "")
+
+
 def _data(statement: Statement) -> Iterator[tuple[str, str]]:
     """What each column of the data is taken for."""
     if statement.data is None:
@@ -97,6 +104,7 @@ def _data(statement: Statement) -> Iterator[tuple[str, str]]:
         yield ", ".join(settings), "set for each row's experiment"
     if statement.data.unused:
         yield ", ".join(statement.data.unused), "unused"
+    yield from (("note", note) for note in statement.data.notes)
 
 
 def _kind(statement: Statement) -> str:

@@ -6,9 +6,9 @@ import sympy
 from sympy import Expr
 
 from pdsl.language.errors import ProblemError
-from pdsl.language.symbols import Floor, If, Indicator, Integral, Lookup, exp, symbol
+from pdsl.language.symbols import Floor, If, Indicator, Integral, Lookup, Multilinear, exp, symbol
 
-_OWN = {function.__name__: function for function in (If, Floor, Lookup, Indicator, Integral, exp)}
+_OWN = {function.__name__: function for function in (If, Floor, Lookup, Multilinear, Indicator, Integral, exp)}
 _OPERATIONS = {"Add": sympy.Add, "Mul": sympy.Mul, "Pow": sympy.Pow} | _OWN
 
 

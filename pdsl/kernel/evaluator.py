@@ -4,6 +4,7 @@ An expression tree becomes one assignment for each distinct node (common subexpr
 Python function. That one function serves every back end, since each binds the names of operations to its own library.
 """
 
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property, lru_cache, partial
@@ -19,10 +20,11 @@ from pdsl.kernel.multiprecision import Recovered, precise_values, with_recovery
 from pdsl.language.errors import ProblemError
 from pdsl.language.precise import absorbs_overflow, is_steep, may_overflow
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Series, symbol
+from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Multilinear, Series, symbol
 from pdsl.numerics import interval_functions
 from pdsl.numerics.extended import extended_interval_library, extended_library, on_plain, plain
 from pdsl.numerics.intervals import Interval
+from pdsl.numerics.multilinear import enclose, interpolate
 
 Array = Any  # a numpy array, a torch tensor, or a number
 Compiled = Callable[..., list[Array]]
@@ -251,6 +253,9 @@ def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
         return "where(array({}) > 0, array({}), array({}))".format(*map(visit, node.args))
     if isinstance(node, Lookup):
         return f"lookup({int(node.args[0])}, {int(node.args[1])}, array({visit(node.args[2])}))"
+    if isinstance(node, Multilinear):
+        places = ", ".join(f"array({visit(position)})" for position in node.positions)
+        return f"multilinear({int(node.args[0])}, {node.sizes}, {node.orders}, {places})"
     if isinstance(node, Indicator):
         places = ", ".join(f"array({visit(argument)})" for argument in node.args[1:])
         return f"indicator({int(node.args[0])}, {places})"
@@ -287,6 +292,11 @@ def _lookup(xp: Any, tables: Sequence[tuple[Array, Array]]) -> Callable[[int, in
     return lookup
 
 
+def _multilinear(interpolant: Callable[..., Array], tables: Sequence[tuple[Array, Array]]) -> Callable[..., Array]:
+    """The function that gives a table of several arguments, by an interpolant of numbers, tensors or intervals."""
+    return lambda index, sizes, orders, *positions: interpolant(tables[index][1].reshape(sizes), orders, positions)
+
+
 def _clip(x: Array, least: float | None, most: float | None) -> Array:
     """As `np.clip`, but several times quicker on small arrays."""
     x = x if least is None else np.maximum(x, least)
@@ -305,7 +315,8 @@ def _numpy_library() -> dict[str, Any]:
 
 
 def _numpy_functions(tables: Sequence[tuple[Array, Array]]) -> dict[str, Any]:
-    return _numpy_library() | {"lookup": _lookup(np, tables)}
+    multilinear = _multilinear(functools.partial(interpolate, np), tables)
+    return _numpy_library() | {"lookup": _lookup(np, tables), "multilinear": multilinear}
 
 
 def _interval_functions(tables: Sequence[tuple[Array, Array]]) -> dict[str, Any]:
@@ -317,7 +328,8 @@ def _interval_functions(tables: Sequence[tuple[Array, Array]]) -> dict[str, Any]
             return interval_functions.interpolated(*tables[index], order, x)
         return on_numbers(index, order, x)
 
-    return interval_functions.library() | {"lookup": lookup, "array": lambda value: value, "nan": np.nan, "inf": np.inf}
+    library = interval_functions.library() | {"lookup": lookup, "multilinear": _multilinear(enclose, tables)}
+    return library | {"array": lambda value: value, "nan": np.nan, "inf": np.inf}
 
 
 def _torch_functions(tables: Sequence[tuple[Array, Array]], like: Array) -> dict[str, Any]:
@@ -329,5 +341,6 @@ def _torch_functions(tables: Sequence[tuple[Array, Array]], like: Array) -> dict
 
     library = {name: getattr(torch, name) for name in (*_FUNCTIONS, *_INVERSES, "erf", "erfc", "clip")}
     library["erfcx"] = torch.special.erfcx
-    lookup = _lookup(torch, [(like.new_tensor(points), like.new_tensor(values)) for points, values in tables])
-    return library | {"array": array, "lookup": lookup, "nan": np.nan, "inf": np.inf}
+    tensors = [(like.new_tensor(points), like.new_tensor(values)) for points, values in tables]
+    library["multilinear"] = _multilinear(functools.partial(interpolate, torch), tensors)
+    return library | {"array": array, "lookup": _lookup(torch, tensors), "nan": np.nan, "inf": np.inf}

@@ -15,10 +15,11 @@ from sympy import Expr
 from pdsl.language.nearness import rounding_of
 from pdsl.language.numeric import Point, volume_key
 from pdsl.language.statement import NEARNESS, Statement
-from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Series, symbol
+from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Multilinear, Series, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect
 from pdsl.numerics.interval_functions import interpolated, library
 from pdsl.numerics.intervals import Array, Interval
+from pdsl.numerics.multilinear import enclose
 
 _MOST_BOXES = 30_000  # some hundredths of a second, which find a ring that is a ten-millionth of its box thick
 _BRANCHING = 16  # parts into which a box is cut at once, as far as its axes allow
@@ -127,6 +128,9 @@ def enclosure(statement: Statement, expression: Expr, values: Mapping[str, Inter
             return interpolated(
                 np.array(table.points), np.array(table.values), int(node.args[1]), Interval.of(parts[2])
             )
+        if isinstance(node, Multilinear):
+            grid = np.reshape(statement.tables[int(node.args[0])].values, node.sizes)
+            return enclose(grid, node.orders, parts[-len(node.sizes) :])
         if kind in RECIPROCALS:
             return 1 / functions[RECIPROCALS[kind]](*parts)
         return functions[kind](*parts) if kind in functions else _ANYTHING

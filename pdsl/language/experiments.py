@@ -11,7 +11,8 @@ from sympy import Expr
 from pdsl.language import limits
 from pdsl.language.build import lower_statement
 from pdsl.language.calculus import dependence
-from pdsl.language.errors import ProblemError, outside, suggestion
+from pdsl.language.errors import ProblemError, outside
+from pdsl.language.headers import advice_on_columns
 from pdsl.language.readings import Floats, Readings
 from pdsl.language.scope import Scope
 from pdsl.language.statement import NEARNESS, Frozen, Statement
@@ -47,7 +48,7 @@ def experiments(statement: Statement) -> tuple[Experiment, ...]:
     data = statement.data
     assert data is not None
     if not statement.observed:
-        hints = "".join(suggestion(title, statement.fields) for title in data.unused)
+        hints = advice_on_columns(list(statement.fields), data.unused)
         raise ProblemError(f"no column of the data is named after a field or a defined name.{hints}")
     filled = {name: ~np.isnan(data.columns[name]) for name in statement.observed}
     if empty := [name for name, flags in filled.items() if not flags.any()]:
@@ -121,7 +122,7 @@ def _observed(statement: Statement, data: Readings, name: str, rows: NDArray[np.
         if coordinate not in needed:
             continue
         if coordinate not in data.columns:
-            near = suggestion(coordinate, data.unused).replace("Did you mean", "Is it")
+            near = advice_on_columns([coordinate], data.unused)
             where = "" if expression.has(Integral) else " For one fixed place, observe a defined name instead."
             raise ProblemError(f"{name} depends on {coordinate}, but the data have no such column.{near or where}")
         values = _complete(data, coordinate, rows)

@@ -3,6 +3,7 @@
 FILE_BYTES = 1_000_000
 TABLE_BYTES = 20_000_000
 DATA_BYTES = 300_000_000
+CELLS = 200_000_000  # of a file, with each row as long as the longest
 EXPERIMENTS = 1000
 FUNCTION_ARGUMENTS = 3
 ITEMS = 100_000  # values in a file, with aliases expanded

@@ -14,7 +14,7 @@ from pdsl.language.logic import Truth
 from pdsl.language.one_sided import from_inside
 from pdsl.language.operands import Operands, arguments
 from pdsl.language.operators import OPERATORS
-from pdsl.language.symbols import JetVariable, Lookup, jet_variables, symbol
+from pdsl.language.symbols import JetVariable, Lookup, Multilinear, jet_variables, symbol
 from pdsl.language.syntax import Node, parse_value
 from pdsl.language.tensors import Quantity, Tensor, assemble, componentwise, identity, rank_of, scaled, shape_name
 from pdsl.language.text import origin_of
@@ -156,6 +156,8 @@ class Lowering(Operands):
         if function := self._function(node):
             return self._placed(*function, node)
         kind = self.scope.names.kinds.get(name)
+        if kind == "table" and sum(table.name == name for table in self.scope.tables) > 1:
+            return self._table_on_a_grid(name, node)
         if kind == "table":
             return self._table(name, len("".join(node.words[1:])), self.scalar(*arguments(node, 1)))
         if kind or name in self.bound or name in (*CONSTANTS, "π"):
@@ -167,6 +169,21 @@ class Lowering(Operands):
         apply, count = FUNCTIONS[name]
         result = apply(*map(self.scalar, arguments(node, count)))
         return aligned(result, self.scope.names.coordinates) if name == "sign" else result
+
+    def _table_on_a_grid(self, name: str, call: Node) -> Expr:
+        """A table of two or three arguments."""
+        self.scope.used.add(name)
+        index, *axes = (index for index, table in enumerate(self.scope.tables) if table.name == name)
+        if call.words[1:]:
+            raise ProblemError(f"{name} has several arguments, and takes no prime. Write diff({name}(...), x).")
+        parts = arguments(call, len(axes))
+        titles = self.scope.source["tables"][name].get("arguments", ())
+        for title, part in zip(titles, parts):
+            if part.kind == "name" and part.words[0] != title and part.words[0] in titles:
+                raise self.fault(f"the table's arguments are in this order: {name}({', '.join(titles)}).", part)
+        sizes = [len(self.scope.tables[axis].points) for axis in axes]
+        positions = [Lookup(axis, 0, self.scalar(part)) for axis, part in zip(axes, parts)]
+        return Multilinear(index, *sizes, *[0] * len(axes), *positions)
 
     def _table(self, name: str, order: int, argument: Expr) -> Expr:
         """From the second on, a table's derivatives are impulses at its points, and so are kept as a `Diff`."""

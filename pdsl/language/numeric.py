@@ -8,7 +8,7 @@ from sympy import Expr
 
 from pdsl.language.precise import absorbs_overflow, precise
 from pdsl.language.statement import Table
-from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Series
+from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Multilinear, Series
 
 Point = Mapping[str, float]  # by the names of symbols
 Evaluator = Callable[[Point], float]
@@ -38,6 +38,8 @@ def evaluator(expression: Expr, tables: Sequence[Table] = ()) -> Evaluator:
 
 def _compile(node: Expr, tables: Sequence[Table], compiled: dict[Expr, Evaluator]) -> Evaluator:
     """Each distinct part is compiled once, since the level of many holes holds each of them many times."""
+    if isinstance(node, Multilinear):
+        return _compile(node.by_corners(), tables, compiled)
     if node not in compiled:
         compiled[node] = _operation(node, [_compile(part, tables, compiled) for part in node.args], tables)
     return compiled[node]

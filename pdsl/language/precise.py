@@ -15,7 +15,7 @@ import sympy
 from sympy import Expr
 
 from pdsl.language.statement import Table
-from pdsl.language.symbols import Floor, If, Lookup, Series
+from pdsl.language.symbols import Floor, If, Lookup, Multilinear, Series
 
 Precise = Any  # mpmath's real number
 
@@ -45,6 +45,8 @@ def precise(expression: Expr, point: Mapping[Any, Any], tables: Sequence[Table] 
             return level if context.isnan(level) else visit(node.args[1 if level > 0 else 2])
         if isinstance(node, Series):  # an unknown function is checked at its guess
             return context.zero
+        if isinstance(node, Multilinear):
+            return visit(node.by_corners())
         if isinstance(node, Lookup):
             return _interpolated(tables[int(node.args[0])], int(node.args[1]), visit(node.args[2]))
         return _applied(node, [visit(part) for part in node.args])

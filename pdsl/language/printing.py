@@ -25,6 +25,7 @@ from pdsl.language.symbols import (
     Integral,
     JetVariable,
     Lookup,
+    Multilinear,
     Series,
     SpaceIntegral,
     jet_variables,
@@ -345,6 +346,11 @@ class _Printer:
             index, order, argument = node.args
             table = self.statement.tables[index].name if self.statement else f"table{index}"
             return self._call(table + "'" * int(order), argument)
+        if isinstance(node, Multilinear):
+            table = self.statement.tables[node.args[0]].name if self.statement else f"table{node.args[0]}"
+            places = [part.args[2] if isinstance(part, Lookup) else part for part in node.positions]
+            steps = "".join(f"_step{axis + 1}" for axis, order in enumerate(node.orders) if order)
+            return self._call(table + steps, *places)
         if isinstance(node, Series):
             if not self.statement:
                 return self._call(f"function{node.args[0]}" + "'" * sum(node.orders), *node.arguments)

@@ -1,7 +1,7 @@
 """The values behind a problem's names. Each is worked out when first needed, so they may come in any order."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,6 +29,21 @@ from pdsl.language.unknowns import read_unknown
 from pdsl.language.vector_calculus import VectorCalculus
 
 
+def _as_curves(name: str, entry: Mapping[str, Any]) -> list[Table]:
+    """A table of the source. One of several arguments becomes its values in a row, and then each argument's points."""
+    if not isinstance(entry["points"][0], list):
+        return [Table(str(name), tuple(entry["points"]), tuple(entry["values"]))]
+
+    def counting(items: Sized) -> tuple[float, ...]:
+        return tuple(map(float, range(len(items))))
+
+    values = entry["values"]
+    while isinstance(values[0], list):
+        values = [value for row in values for value in row]
+    axes = [Table(str(name), tuple(points), counting(points)) for points in entry["points"]]
+    return [Table(str(name), counting(values), tuple(values)), *axes]
+
+
 class Scope:
     """Holds a normalised source, and is the `Environment` in which its texts are lowered."""
 
@@ -41,8 +56,7 @@ class Scope:
         self.calculus = Calculus(self.names.fields, self.names.space)
         self.frame = OrthonormalFrame(self.names.space, source.get("coordinates"))
         self.vectors = VectorCalculus(self.calculus, self.frame)
-        tables = source.get("tables", {})
-        self.tables = tuple(Table(str(name), tuple(t["points"]), tuple(t["values"])) for name, t in tables.items())
+        self.tables = tuple(part for item in source.get("tables", {}).items() for part in _as_curves(*item))
         self.used: set[str] = set()  # the names that some text has mentioned
         self.spelled: dict[tuple[str, float], Expr] = {}  # how each place was last written, such as L for x = 0.1
         self.placing: set[str] = set()  # the unknowns whose guesses were used as numbers

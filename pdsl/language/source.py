@@ -1,7 +1,6 @@
 """Brings the keys of a file or of `Problem(...)` into one shape, in which all mathematics is text."""
 
 import numbers
-import os
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -13,13 +12,15 @@ from sympy.core.function import AppliedUndef, UndefinedFunction
 
 from pdsl.language import limits
 from pdsl.language.calculus import Fields
+from pdsl.language.data import ColumnNames, read_data
 from pdsl.language.errors import Origin, ProblemError, blaming, suggestion
 from pdsl.language.mesh_file import MeshRecord, read_mesh
 from pdsl.language.printing import input_to_text
-from pdsl.language.readings import read_data
+from pdsl.language.quantities import split_quantity
 from pdsl.language.syntax import KEYWORDS, NAME
-from pdsl.language.tables import inline_table, read_table
+from pdsl.language.tables import read_table
 from pdsl.language.text import Text, origin_of, tidy
+from pdsl.language.units import UnitSystem, read_unit, unit_system
 
 _SYSTEMS = ("cartesian", "cylindrical", "spherical")
 
@@ -47,7 +48,7 @@ def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, 
         "parameters": lambda value: _named(value, _parameter, "k: 1"),
         "unknowns": lambda value: _named(value, _unknown, "k: {guess: 1}"),
         "define": lambda value: _named(value, lambda item: _quantity(item, source.get("fields")), "f: sin(x)"),
-        "tables": lambda value: _tables(value, folder),
+        "tables": lambda value: _tables(value, source, folder),
         "equations": lambda value: _lines(value, with_fields),
         "conditions": lambda value: _lines(value, with_fields),
         "guess": lambda value: _per_field(value, source),
@@ -69,6 +70,7 @@ def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, 
         if key not in source and not (key == "domain" and "mesh" in source):
             file = next((place.file for place in places.values()), None)
             raise ProblemError(f"'{key}' is missing. Add a line such as '{key}: {example}'.", Origin("", file))
+    _check_one_start(source)
     return source
 
 
@@ -78,6 +80,8 @@ def plain(value: Any) -> Any:
         return value
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list) and value and isinstance(value[0], float):  # a table's numbers
+        return list(value)
     if isinstance(value, list):
         return [plain(item) for item in value]
     return str(value) if isinstance(value, str) else value
@@ -256,20 +260,38 @@ def _unknown(value: Any) -> dict[str, Any]:
     return entry
 
 
+def _unit_system(source: Mapping[str, Any]) -> UnitSystem | None:
+    return unit_system(source["units"]) if "units" in source else None
+
+
 def _data(value: Any, source: Mapping[str, Any], folder: Path | None) -> Any:
     """The readings, whose columns may be named after coordinates, fields, defined names and parameters."""
-    names = [
-        *_coordinates(source),
-        *(name for key in ("fields", "define", "parameters") for name in source.get(key, ())),
-    ]
-    return read_data(value, list(map(str, names)), folder)
+    coordinates = list(map(str, _coordinates(source)))
+    observable = [str(name) for key in ("fields", "define") for name in source.get(key, ())]
+    parameters = source.get("parameters", {})
+    written_in = {}
+    for name, text in parameters.items() if "units" in source else ():
+        if quantity := split_quantity(text, [*parameters, *source.get("unknowns", ())]):
+            written_in[str(name)] = read_unit(quantity[1])
+    names = ColumnNames(coordinates, observable, list(map(str, parameters)), _unit_system(source), written_in)
+    return read_data(value, names, folder)
 
 
-def _tables(value: Any, folder: Path | None) -> dict[Text, Any]:
+def _tables(value: Any, source: Mapping[str, Any], folder: Path | None) -> dict[Text, Any]:
     """Each table's points and values, from its file or from its lists."""
     tables = _named(value, lambda table: table, "q: flux.csv")
+    order = [*_coordinates(source), *source.get("fields", ())]
     for name, table in tables.items():
         with blaming(origin_of(name)):
-            is_file = isinstance(table, str | os.PathLike)
-            tables[name] = read_table((folder or Path()) / table, name) if is_file else inline_table(table)
+            tables[name] = read_table(table, name, folder, _unit_system(source), order)
     return tables
+
+
+def _check_one_start(source: Mapping[str, Any]) -> None:
+    """Files with dates must count t from the same one, or their records would be shifted against each other."""
+    starts = {f"the table {name}": table.get("start") for name, table in source.get("tables", {}).items()}
+    starts["the data"] = source["data"].start if "data" in source else None
+    dated = {what: start for what, start in starts.items() if start}
+    if len(set(dated.values())) > 1:
+        listed = ", ".join(f"{start} in {what}" for what, start in dated.items())
+        raise ProblemError(f"t = 0 would be {listed}. Give each file the same 'origin: {min(dated.values())}'.")

@@ -67,7 +67,10 @@ class Relation:
 
 @dataclass(frozen=True)
 class Table:
-    """A measured curve, interpolated linearly. `points` increase strictly."""
+    """A measured curve, interpolated linearly. `points` increase strictly.
+
+    A table of several arguments is several of these under one name, as `symbols.Multilinear` explains.
+    """
 
     name: str
     points: tuple[float, ...]

@@ -141,6 +141,53 @@ class Lookup(sympy.Function):
         return Lookup(index, order + 1, x) * x.diff(variable)
 
 
+class Multilinear(sympy.Function):
+    """`Multilinear(index, *sizes, *orders, *positions)`: a table of several arguments, or a derivative of it.
+
+    `Statement.tables[index]` lists its values in row-major order. Each position is a `Lookup` in a table of the points
+    of one argument, which gives 0 at the first, 1 at the second, and so on. So the table's kinks and its span are those
+    of these `Lookup`s, and whatever analyses them need not know of this one.
+    """
+
+    is_number = False
+
+    def _third(self, which: int) -> tuple[Expr, ...]:
+        count = len(self.args) // 3
+        return self.args[1 + which * count : 1 + (which + 1) * count]
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(map(int, self._third(0)))
+
+    @property
+    def orders(self) -> tuple[int, ...]:
+        return tuple(map(int, self._third(1)))
+
+    @property
+    def positions(self) -> tuple[Expr, ...]:
+        return self._third(2)
+
+    def _should_evalf(self, *_: object) -> int:
+        return -1
+
+    def _eval_derivative(self, variable: Symbol) -> Expr:
+        terms = []
+        for axis, position in enumerate(self.positions):
+            if not self.orders[axis]:  # within a cell it is linear along each axis
+                orders = [order + (other == axis) for other, order in enumerate(self.orders)]
+                terms.append(Multilinear(self.args[0], *self.sizes, *orders, *self.positions) * position.diff(variable))
+        return sympy.Add(*terms)
+
+    def by_corners(self) -> Expr:
+        """The same value as a sum over the corners of a cell, for evaluators that know only the other primitives."""
+        corners = [(sympy.S.Zero, sympy.S.One)]  # the place of each among the values, and its weight
+        for size, order, position in zip(self.sizes, self.orders, self.positions):
+            cell = If(position - (size - 2), size - 2, If(position, -Floor(-position) - 1, 0))
+            shares = (-1, 1) if order else (1 - (position - cell), position - cell)
+            corners = [(size * at + cell + step, weight * shares[step]) for at, weight in corners for step in (0, 1)]
+        return sympy.Add(*(weight * Lookup(self.args[0], 0, at) for at, weight in corners))
+
+
 class Indicator(sympy.Function):
     """`Indicator(index, x, y[, z])` is 1 in the volume `Statement.mesh.volumes[index]`, and -1 elsewhere.
 

@@ -1,79 +1,274 @@
-"""Measured curves, from a CSV file or from the lists of a canonical source."""
+"""Tables of one, two or three arguments: from columns of a file, from NetCDF, or from arrays.
+
+In a canonical source, a table has its rising `points` and its `values`. With several arguments, `points` holds a list
+for each, `values` is nested in that order, and `arguments` may name them. `start` is the date that 0 stands for.
+"""
 
 import math
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from pdsl.language import limits
+from pdsl.language.columns import (
+    Columns,
+    FileOptions,
+    chosen_sheets,
+    columns_below,
+    columns_of_arrays,
+    find_header,
+    holds_times,
+    is_path,
+    missing_column,
+    refuse_date_options,
+    several_sheets,
+    times_of,
+    titled_arrays,
+    unit_of,
+)
+from pdsl.language.dates import Fault, Floats
 from pdsl.language.errors import ProblemError
-from pdsl.language.sheet import Sheet, read_sheet
+from pdsl.language.headers import bare, find_title, unbracketed, unit_in
+from pdsl.language.inputs import note_read
+from pdsl.language.sheet import Sheet, is_value, read_sheets
+from pdsl.language.units import DIMENSIONLESS, UnitSystem
 
-Curve = dict[str, list[float]]
+TableEntry = dict[str, Any]
+
+_NETCDF = (".nc", ".nc4", ".netcdf")
+_FORMS = "a table is a CSV file, {file: ..., columns: [...]}, or {points: [...], values: [...]} with numbers."
 
 
-def read_table(path: Path, name: str) -> Curve:
-    """The two columns of a CSV file, as the table of this name."""
-    sheet = read_sheet(path)
-    columns = sheet.filled_columns()
-    while not sheet.holds_numbers(columns[-1]):  # notes beside the readings
-        columns.pop()
-    if len(columns) == 3 and _is_row_index(sheet, columns[0]):
-        columns = columns[1:]
-    if len(columns) != 2:
-        row = next(row for row in sheet.rows if any(row[1][columns[2] :]))
+def read_table(
+    value: Any, name: str, folder: Path | None = None, system: UnitSystem | None = None, order: Sequence[str] = ()
+) -> TableEntry:
+    """The table of this name in its canonical form. `order` lists the problem's coordinates and fields."""
+    if isinstance(value, Mapping) and "file" not in value and not hasattr(value, "dims"):
+        return _inline(value)
+    entry = value if isinstance(value, Mapping) and not hasattr(value, "dims") else {"file": value}
+    options = FileOptions.of(entry, ("columns",))
+    wanted = _wanted_titles(entry.get("columns"))
+    source = entry["file"]
+    if is_path(source) and Path(source).suffix.lower() in _NETCDF:
+        source = _netcdf((folder or Path()) / source)
+    if hasattr(source, "dims"):
+        source, wanted = _one_variable(source, name, wanted, order)
+    if is_path(source):
+        sheets = read_sheets((folder or Path()) / source, limits.TABLE_BYTES)
+        if not wanted:
+            columns = _two_columns(chosen_sheets(sheets, options), name)
+            return _from_columns(columns, [0, 1], name, options, system, ())
+        columns = columns_below(*find_header(sheets, options, lambda titles: len(_found(wanted, titles))))
+    elif wanted:
+        items = titled_arrays(source)
+        columns = columns_of_arrays(items, _found(wanted, [item[0] for item in items]) or [0])
+    else:
+        raise ProblemError(_FORMS)
+    if absent := [title for title in wanted if find_title(title, columns.titles) is None]:
+        raise missing_column(columns, absent[0])
+    return _from_columns(columns, _found(wanted, columns.titles), name, options, system, wanted)
+
+
+def _wanted_titles(entry: Any) -> list[str]:
+    if entry is None:
+        return []
+    titles = [str(title) for title in entry] if isinstance(entry, list | tuple) else []
+    if not 2 <= len(set(titles)) == len(titles) <= limits.FUNCTION_ARGUMENTS + 1:
+        raise ProblemError("a table's 'columns' lists one to three arguments and then the value, as in [time, T5cm].")
+    return titles
+
+
+def _found(wanted: Sequence[str], titles: Sequence[str]) -> list[int]:
+    return [index for title in wanted if (index := find_title(title, titles)) is not None]
+
+
+def _netcdf(path: Path) -> Any:
+    import xarray
+
+    try:
+        dataset = xarray.load_dataset(path)
+    except (OSError, ValueError) as error:
+        raise ProblemError(f"cannot read '{path}' as NetCDF: {getattr(error, 'strerror', 'it is not one')}.") from None
+    note_read(path)
+    return dataset
+
+
+def _one_variable(source: Any, name: str, wanted: list[str], order: Sequence[str]) -> tuple[Any, list[str]]:
+    """A Dataset of the table's variable alone, and the titles of its arguments and its value."""
+    dataset = source if hasattr(source, "data_vars") else source.to_dataset(name=source.name or name)
+    names = list(dataset.data_vars)
+    variable = wanted[-1] if wanted else names[0] if len(names) == 1 else name
+    if variable not in names:
+        raise ProblemError(f"the variables are {', '.join(map(str, names))}. End 'columns' with the table's own.")
+    dataset = dataset[[variable]].squeeze(drop=True)
+    axes = [str(axis) for axis in dataset[variable].dims]
+    if absent := [axis for axis in axes if axis not in dataset.coords]:
+        raise ProblemError(f"the dimension {absent[0]} of {variable} has no coordinate values.")
+    if not wanted and (len(axes) == 1 or set(axes) <= set(order)):
+        wanted = _wanted_titles([*(axes if len(axes) == 1 else sorted(axes, key=order.index)), variable])
+    if sorted(wanted[:-1]) != sorted(axes):
+        example = ", ".join([*axes, str(variable)])
+        raise ProblemError(f"list the arguments in the order of the table's calls, as in columns: [{example}].")
+    return dataset, wanted
+
+
+def _two_columns(sheets: Sequence[Sheet], name: str) -> Columns:
+    """The argument and the value, in a file that holds no other numbers and need have no header."""
+    if len(sheets) > 1:
+        raise several_sheets(sheets)
+    (sheet,) = sheets
+    start = sheet.first_line_of_values()
+    lines, cells = sheet.cells_from(start)
+    headings = [row + [""] * cells.shape[1] for line, row in sheet.head if line < start]
+    used = [index for index, column in enumerate(cells.T) if (column != "").any()]
+    while used and not any(map(is_value, cells[:, used[-1]])):  # notes beside the readings
+        used.pop()
+    counts = [[str(first + row) for row in range(len(cells))] for first in (0, 1)] if len(used) == 3 else []
+    if counts and headings and not headings[-1][used[0]] and list(cells[:, used[0]]) in counts:
+        used = used[1:]  # the unnamed count that pandas and R put before each row
+    if len(used) != 2:
         hint = " If its commas are also decimal marks, save it with ';' between columns." * (sheet.separator == ",")
         raise sheet.fault(
-            f"a table has two columns, the argument and the value, but this has {len(columns)}.{hint}", row
+            f"a table has two columns, the argument and the value, but this has {len(used)}. "
+            f"Choose among them as in {{file: ..., columns: [time, flux]}}.{hint}",
+            lines[(cells[:, used[2:]] != "").any(axis=1).argmax()],
         )
-    for heading in sheet.headings:
-        titles = [(heading[1][index : index + 1] or [""])[0].replace("(", " ").replace("[", " ") for index in columns]
-        if titles[1] and [title.split()[:1] == [name] for title in titles] == [True, False]:
-            columns.reverse()  # the header says that the value comes first
-            break
-    points, values = map(sheet.column, columns)
-    return _curve(points, values, lambda message, index: sheet.fault(message, sheet.rows[index]))
+    whole = [row for row in headings if row[used[0]] and row[used[1]]]
+    if any([_first_word(row[index]) == name for index in used] == [True, False] for row in whole):
+        used.reverse()  # the header says that the value comes first
+    comments = [row + [""] * cells.shape[1] for _, row in sheet.comments if len(row) > max(used)]
+    titles, units = _titles_and_units([[row[index] for index in used] for row in whole or comments[-1:]])
+    return Columns(titles, units, list(cells.T[used]), lines, sheet, sheet.decimal_mark(lines, cells))
 
 
-def inline_table(table: Any) -> Curve:
-    """A table that is given by its lists."""
-    try:
-        if not isinstance(table, Mapping) or set(table) != {"points", "values"} or str in map(type, table.values()):
-            raise TypeError
-        points, values = ([float(item) for item in table[key]] for key in ("points", "values"))
-    except (TypeError, ValueError, OverflowError):
-        raise ProblemError("a table is a CSV file, or {points: [...], values: [...]} with numbers.") from None
-    if not points or len(points) != len(values):
-        raise ProblemError(f"this table has {len(points)} points and {len(values)} values.")
-    return _curve(points, values, lambda message, index: ProblemError(f"entry {index + 1} of this table: {message}"))
+def _first_word(title: str) -> str:
+    return "".join(title.replace("(", " ").replace("[", " ").split()[:1])
 
 
-def _is_row_index(sheet: Sheet, column: int) -> bool:
-    """Whether this is the unnamed count that pandas and R put before each row."""
-    if not sheet.headings or any(sheet.headings[-1][1][column : column + 1]):
-        return False
-    counts = sheet.column(column)
-    return counts == [counts[0] + step for step in range(len(counts))] and counts[0] in (0, 1)
+def _titles_and_units(rows: list[list[str]]) -> tuple[list[str], list[str]]:
+    """From the rows above two columns. Under titles without units, a further row holds them."""
+    titles = rows[-1] if rows else ["", ""]
+    units = [unit_in(title) for title in titles]
+    if len(rows) > 1 and not any(title[:1].isalpha() and re.search(r" [(\[]", title) for title in titles):
+        return rows[-2], [unit_in(title) or unbracketed(cell) for title, cell in zip(rows[-2], rows[-1])]
+    return titles, units
 
 
-def _curve(points: list[float], values: list[float], fault: Callable[[str, int], ProblemError]) -> Curve:
-    """The points in rising order, without repeated rows. `fault` makes the error for the row of an index."""
-    rising = points[-1] >= points[0]
-    kept: list[tuple[float, float]] = []
-    for index, (point, value) in enumerate(zip(points, values)):
-        if not math.isfinite(point) or not math.isfinite(value):
-            raise fault("a number is missing. Fill it in, or remove the row.", index)
-        if kept and kept[-1] == (point, value):
-            continue
-        if kept and point == kept[-1][0]:
-            raise fault(f"{point:g} has two values. For a step, move one of the points slightly.", index)
-        if kept and (point > kept[-1][0]) != rising:
-            raise fault(
-                f"the first column is the argument and must rise or fall steadily, but {point:g} follows "
-                f"{kept[-1][0]:g}. Sort the rows, or swap the columns.",
-                index,
-            )
-        kept.append((point, value))
+def _from_columns(
+    columns: Columns,
+    indices: list[int],
+    name: str,
+    options: FileOptions,
+    system: UnitSystem | None,
+    wanted: Sequence[str],
+) -> TableEntry:
+    """The table whose arguments and value are these columns, in the problem's units."""
+    *arguments, value = indices
+    dated = [index for index in arguments if holds_times(columns, index)] or arguments[:1] * bool(options.dates)
+    if not dated:
+        refuse_date_options(columns, options)
+    start = ""
+    numbers = []
+    for index in indices:
+        if index in dated:
+            times, start = times_of(columns, index, options, system)
+            numbers.append(times)
+        else:
+            own = name if index == value else ""
+            numbers.append(_converted(columns, index, own, system, columns.titles[index] in wanted))
+    filled = np.flatnonzero(np.isfinite(numbers[-1]))
+    if wanted and len(arguments) == 1 and len(filled):  # among several columns, one may start later or end sooner
+        rows = slice(filled[0], filled[-1] + 1)
+        columns = columns.only(rows)
+        numbers = [column[rows] for column in numbers]
+    if (is_missing := ~np.isfinite(numbers).all(axis=0)).any():
+        raise columns.fault("a number is missing. Fill it in, or remove the row.", int(is_missing.argmax()))
+    if len(arguments) == 1:
+        table = _curve(numbers[0], numbers[1], columns.fault)
+    else:
+        table = _grid(numbers[:-1], numbers[-1], [bare(columns.titles[index]) for index in arguments], columns)
+    return table | ({"start": start} if start else {})
+
+
+def _converted(columns: Columns, index: int, name: str, system: UnitSystem | None, is_named_in_full: bool) -> Floats:
+    """A column in the problem's system, if that has units and the header gives one. Percentages stay as they are."""
+    numbers = columns.numbers(index)
+    unit = unit_of(columns, index, system.declared.get(name), is_named_in_full) if system else None
+    if not system or not unit or (unit.dimension == DIMENSIONLESS and name not in system.declared):
+        return numbers
+    return np.asarray(system.converted_for(name, numbers, unit))
+
+
+def _curve(points: Floats, values: Floats, fault: Fault) -> TableEntry:
+    """The points in rising order, without repeated rows."""
+    steps = np.diff(points)
+    direction = 1 if points[-1] >= points[0] else -1
+    is_repeated = (steps == 0) & (np.diff(values) == 0)
+    if (is_faulty := (direction * steps <= 0) & ~is_repeated).any():
+        row = int(is_faulty.argmax()) + 1
+        if points[row] == points[row - 1]:
+            raise fault(f"{points[row]:g} has two values. For a step, move one of the points slightly.", row)
+        raise fault(
+            f"the first column is the argument and must rise or fall steadily, but {points[row]:g} follows "
+            f"{points[row - 1]:g}. Sort the rows, or swap the columns.",
+            row,
+        )
+    kept = np.flatnonzero(np.append(True, ~is_repeated))[::direction]
     if len(kept) < 2:
         raise fault("a table needs at least two points.", 0)
-    kept.sort()
-    return {"points": [point for point, _ in kept], "values": [value for _, value in kept]}
+    return {"points": points[kept].tolist(), "values": values[kept].tolist()}
+
+
+def _grid(places: Sequence[Floats], values: Floats, titles: list[str], columns: Columns) -> TableEntry:
+    """The table of rows that hold each node of a grid, in any order."""
+    axes, indices = zip(*(np.unique(place, return_inverse=True) for place in places))
+    shape = [len(axis) for axis in axes]
+    if min(shape) < 2:
+        raise columns.header_fault(f"a table needs at least two points along {titles[shape.index(1)]}.")
+    nodes = np.ravel_multi_index(indices, shape)
+    distinct, first, which = np.unique(nodes, return_index=True, return_inverse=True)
+    if (differs := values != values[first][which]).any():
+        raise columns.fault("an earlier row has the same place and another value.", int(differs.argmax()))
+    if len(distinct) < math.prod(shape):
+        gap = np.unravel_index(np.append(distinct != np.arange(len(distinct)), True).argmax(), shape)
+        place = ", ".join(f"{title} = {axis[index]:.12g}" for title, axis, index in zip(titles, axes, gap))
+        raise columns.header_fault(f"the rows of a table must fill a grid, but none has {place}.")
+    points = [axis.tolist() for axis in axes]
+    return {"points": points, "values": values[first].reshape(shape).tolist(), "arguments": titles}
+
+
+def _inline(table: Mapping[str, Any]) -> TableEntry:
+    """A table that is given by its lists or arrays."""
+    try:
+        points = table["points"]
+        if set(table) - {"points", "values", "arguments", "start"} or isinstance(points, str):
+            raise TypeError
+        axes = [np.asarray(axis, float) for axis in (points if len(points) and np.ndim(points[0]) else [points])]
+        values = np.asarray(table["values"], float)
+        if any(axis.ndim != 1 for axis in axes) or len(axes) > limits.FUNCTION_ARGUMENTS:
+            raise TypeError
+    except (LookupError, TypeError, ValueError, OverflowError):
+        raise ProblemError(_FORMS) from None
+    shape = tuple(len(axis) for axis in axes)
+    if values.shape != shape or not values.size:
+        counts = [" x ".join(map(str, sizes or [1])) for sizes in (shape, values.shape)]
+        raise ProblemError(f"this table has {counts[0]} points and {counts[1]} values.")
+
+    def fault(message: str, index: int) -> ProblemError:
+        return ProblemError(f"entry {index + 1} of this table: {message}")
+
+    for numbers in (*axes, values):
+        if (is_missing := ~np.isfinite(numbers)).any():
+            raise fault("a number is missing. Fill it in, or remove the row.", int(is_missing.argmax()))
+    notes = {"start": str(table["start"])} if "start" in table else {}
+    if len(axes) == 1:
+        return _curve(axes[0], values, fault) | notes
+    if not all(len(axis) > 1 and ((np.diff(axis) > 0).all() or (np.diff(axis) < 0).all()) for axis in axes):
+        raise ProblemError("each argument of a table needs two or more points that rise or fall steadily.")
+    orders = [np.argsort(axis) for axis in axes]
+    points = [axis[order].tolist() for axis, order in zip(axes, orders)]
+    arguments = {"arguments": list(map(str, table["arguments"]))} if "arguments" in table else {}
+    return {"points": points, "values": values[np.ix_(*orders)].tolist()} | arguments | notes

@@ -50,7 +50,7 @@ def where(level: Any, above: Any, below: Any) -> Interval | Array:
     bounds = Interval.of(level)
     may_be_above, may_be_below = bounds.upper > 0, bounds.lower <= 0
     value = _either(may_be_above, Interval.of(above), may_be_below, Interval.of(below))
-    if (parts := _sloped(level, above, below)) is None:
+    if (parts := with_slopes(level, above, below)) is None:
         return value
     level, above, below = parts
     assert above.slopes is not None and below.slopes is not None
@@ -65,7 +65,7 @@ def maximum(first: Interval | Array, second: Interval | Array) -> Interval | Arr
         return np.maximum(first, second)
     one, other = Interval.of(first), Interval.of(second)
     value = Interval(np.maximum(one.lower, other.lower), np.maximum(one.upper, other.upper))
-    if (parts := _sloped(first, second)) is None:
+    if (parts := with_slopes(first, second)) is None:
         return value
     one, other = parts
     assert one.slopes is not None and other.slopes is not None
@@ -83,7 +83,7 @@ def _either(may_be_first: Array, first: Interval, may_be_second: Array, second: 
     return Interval(lower, upper)
 
 
-def _sloped(*parts: Interval | Array) -> list[Interval] | None:
+def with_slopes(*parts: Interval | Array) -> list[Interval] | None:
     """The parts as intervals with slopes, of which a number's are zero. None if an interval among them has none."""
     slopes = [part.slopes for part in parts if isinstance(part, Interval)]
     if slopes[0] is None or None in slopes:
@@ -113,7 +113,7 @@ def _atan2(y: Interval | Array, x: Interval | Array) -> Interval | Array:
     on_cut = (run.lower < 0) & (rise.lower < 0) & (rise.upper >= 0)
     lower = np.where(on_cut, -np.pi, np.minimum.reduce(np.broadcast_arrays(*corners)))
     upper = np.where(on_cut, np.pi, np.maximum.reduce(np.broadcast_arrays(*corners)))
-    if (parts := _sloped(y, x)) is None:
+    if (parts := with_slopes(y, x)) is None:
         return Interval(lower, upper)
     y, x = parts
     assert x.slopes is not None and y.slopes is not None

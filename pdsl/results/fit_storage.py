@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import astuple, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ def fit_records(statement: Statement, fit: FitResult) -> dict[str, Record]:
     sides = np.array([estimate.sides for estimate in fit.parameters.values()])
     records = {
         "fit": Record("fit", settings, {"root": fit.root, "lines": data.lines.astype(float), "sides": sides}),
-        "data": Record("data", {"file": data.file, "unused": data.unused}, data.columns),
+        "data": Record("data", {"file": data.file and Path(data.file).name, "unused": data.unused}, data.columns),
     }
     for name, column in fit.columns.items():
         arrays = {"fitted": column.fitted, "deviations": column.deviations}

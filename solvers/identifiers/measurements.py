@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from pdsl.fields.base import Floats
+from pdsl.language.data import ColumnNames, read_data
 from pdsl.language.errors import ProblemError
-from pdsl.language.readings import Readings, read_data
+from pdsl.language.readings import Readings
+from pdsl.language.units import unit_system
 from pdsl.results.container import reading
 from pdsl.solvers.batches.layout import SENSOR, OutputLayout
 from pdsl.solvers.batches.runs import open_dataset
@@ -38,7 +40,9 @@ def read_measurements(design: Design, source: Any) -> Measurements:
     if hasattr(source, "data_vars"):
         return _from_dataset(layout, source)
     if isinstance(source, str | os.PathLike | Mapping) or hasattr(source, "columns"):
-        return _from_table(layout, read_data(source, [str(layout.time), *layout.grid, *layout.fields], None))
+        units = design.statement.source.get("units")
+        names = ColumnNames([str(layout.time), *layout.grid], layout.fields, system=units and unit_system(units))
+        return _from_table(layout, read_data(source, names, None))
     try:
         values = source.detach().cpu().double().numpy() if hasattr(source, "detach") else np.asarray(source)
     except ValueError:

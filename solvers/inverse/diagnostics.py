@@ -227,6 +227,7 @@ def _notes_on_data(best: Iterate) -> Iterator[str]:
 
     for name, lines in _outlying_lines(best).items():
         yield f"outliers of {name}, which are left out: {counted(lines)}."
+    yield from data.notes
     if data.unused:
         yield f"unused columns: {', '.join(data.unused)}."
     empty = np.all([np.isnan(data.columns[name]) for name in likelihood.names], axis=0)

@@ -100,7 +100,7 @@ def test_damaged_files(tmp_path, name, where, cut, inserted):
 def test_drawn_tables(tmp_path, content):
     (tmp_path / "q.csv").write_bytes(content)
     try:
-        table = read_table(tmp_path / "q.csv", "q")
+        table = read_table("q.csv", "q", tmp_path)
     except PdslError as error:
         assert "q.csv" in str(error)
     else:

@@ -21,7 +21,7 @@ from pdsl.kernel.evaluator import Kernel
 from pdsl.kernel.interval_forms import kink
 from pdsl.kernel.running_error import FIELD_ROUNDING
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Floor, If, Indicator, Lookup, jet_variables, symbol
+from pdsl.language.symbols import Floor, If, Indicator, Lookup, Multilinear, jet_variables, symbol
 from pdsl.numerics.bisection import Boxes, Flags
 from pdsl.numerics.intervals import Array, Interval
 
@@ -64,7 +64,9 @@ def watched(statement: Statement, expressions: Sequence[Expr]) -> list[Subterm]:
 @lru_cache(maxsize=1024)
 def _watched(statement: Statement, expression: Expr) -> list[Subterm]:
     def is_watched(node: Expr) -> bool:
-        if node.is_Add or node.is_Mul or isinstance(node, If | Floor | Lookup | Indicator) or is_opaque(node):
+        if node.is_Add or node.is_Mul or isinstance(node, If | Floor | Lookup | Multilinear | Indicator):
+            return False
+        if is_opaque(node):
             return False
         operands = node.args[:1] if node.is_Pow and node.exp.is_Integer else ()  # a low power is only a product
         return not is_low_degree(node, frozenset([*operands, *inputs_of(statement, node)]))

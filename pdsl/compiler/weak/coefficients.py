@@ -16,7 +16,7 @@ from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.weak.functionals import stretches
 from pdsl.fields.base import Floats
 from pdsl.language.statement import NEARNESS, Statement
-from pdsl.language.symbols import RECIPROCALS, If, Lookup, Series, normal, symbol
+from pdsl.language.symbols import RECIPROCALS, If, Lookup, Multilinear, Series, normal, symbol
 from pdsl.numerics.cosines import Expansion
 
 Function = Any  # an ngsolve.CoefficientFunction
@@ -114,6 +114,8 @@ class Translator:
             return ngsolve.CF(float(node) if node.is_real else math.nan)
         if isinstance(node, Lookup):
             return self._lookup(node)
+        if isinstance(node, Multilinear):
+            return self(node.by_corners())
         if isinstance(node, Series):
             return self._values.series(node, [self(argument) for argument in node.arguments])
         if node.is_Pow:

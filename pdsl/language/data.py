@@ -1,0 +1,191 @@
+"""The key `data`: which column of a file, a DataFrame, a Dataset or a dict holds what, and in which unit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pdsl.language import limits
+from pdsl.language.columns import (
+    Columns,
+    FileOptions,
+    columns_below,
+    columns_of_arrays,
+    find_header,
+    holds_times,
+    is_path,
+    missing_column,
+    refuse_date_options,
+    times_of,
+    titled_arrays,
+    unit_of,
+)
+from pdsl.language.errors import ProblemError, suggestion
+from pdsl.language.headers import advice_on_columns, bare, find_title, listed_titles, match_titles, unit_in
+from pdsl.language.readings import Floats, Readings
+from pdsl.language.sheet import count_values, read_sheets
+from pdsl.language.text import origin_of
+from pdsl.language.units import Unit, UnitSystem
+
+_LONG_KEYS = ("observed", "value")
+
+
+@dataclass(frozen=True)
+class ColumnNames:
+    """The names that a column may have, by their roles, and the units in which the problem counts them."""
+
+    coordinates: Sequence[str]
+    observable: Sequence[str]
+    parameters: Sequence[str] = ()
+    system: UnitSystem | None = None
+    written_in: Mapping[str, Unit] = field(default_factory=dict)  # the units that parameters carry
+
+    @property
+    def all(self) -> list[str]:
+        return [*self.coordinates, *self.observable, *self.parameters]
+
+
+def read_data(value: Any, names: ColumnNames, folder: Path | None) -> Readings:
+    """The readings of a source of columns, which may stand under `file` with its options beside it."""
+    if isinstance(value, Readings):
+        return value
+    file = value.get("file") if isinstance(value, Mapping) else None
+    has_options = is_path(file) or hasattr(file, "columns") or isinstance(file, Mapping)
+    return _DataReader(value if has_options else {"file": value}, names).read(folder)
+
+
+class _DataReader:
+    """Reads one entry of `data`. In a long table, `observed` titles the column that names each row's `value`."""
+
+    def __init__(self, entry: Mapping[str, Any], names: ColumnNames) -> None:
+        self._source = entry["file"]
+        self._names = names
+        self._options = FileOptions.of(entry, ("columns", *_LONG_KEYS))
+        self._chosen = _chosen_titles(entry.get("columns") or {}, names.all)
+        self._long = [str(entry[key]) for key in _LONG_KEYS if entry.get(key) is not None]
+        if len(self._long) == 1:
+            raise ProblemError("a long table needs both 'observed' and 'value', each the title of a column.")
+        # In a long table, what is observed is named in cells, and the rest by titles.
+        self._titled = [name for name in names.all if not self._long or name not in names.observable]
+        self._notes: list[str] = []
+        self._start = ""
+
+    def read(self, folder: Path | None) -> Readings:
+        columns = self._from_file((folder or Path()) / self._source) if is_path(self._source) else self._from_arrays()
+        found = self._matched(columns.titles)
+        self._check_chosen(columns, [title for name, title in self._chosen.items() if name in self._titled])
+        if "t" not in found:
+            refuse_date_options(columns, self._options)
+        values = {name: self._values(columns, index, name) for name, index in found.items()}
+        taken = [*found.values(), *self._long_columns(columns.titles)]
+        unused = [title for index, title in enumerate(columns.titles) if title and index not in taken]
+        if self._long:
+            self._check_chosen(columns, self._long)
+            values |= self._from_long_table(columns, unused)
+        file = columns.sheet.file if columns.sheet else None
+        return Readings(values, columns.lines, file, tuple(unused), tuple(self._notes), self._start)
+
+    def _matched(self, titles: Sequence[str]) -> dict[str, int]:
+        chosen = {name: title for name, title in self._chosen.items() if name in self._titled}
+        long = self._long_columns(titles)
+        return match_titles(["" if i in long else title for i, title in enumerate(titles)], self._titled, chosen)
+
+    def _long_columns(self, titles: Sequence[str]) -> list[int]:
+        """The columns of a long table that hold the names and the values, and any that holds their units."""
+        wanted = [*self._long, "unit", "units"] if self._long else []
+        return [index for title in wanted if (index := find_title(title, titles)) is not None]
+
+    def _count_known(self, titles: Sequence[str]) -> int:
+        return len(self._matched(titles)) + len(self._long_columns(titles))
+
+    def _from_file(self, path: Path) -> Columns:
+        sheet, header = find_header(read_sheets(path, limits.DATA_BYTES), self._options, self._count_known)
+        line, titles = header
+        if not self._count_known(titles) and (count_values(titles) >= 2 or not self._chosen):
+            names = self._names.all
+            advice = advice_on_columns(names, titles) if count_values(titles) < 2 else ""
+            raise sheet.fault(f"no header above the numbers names the columns after {', '.join(names)}.{advice}", line)
+        return columns_below(sheet, header)
+
+    def _from_arrays(self) -> Columns:
+        items = titled_arrays(self._source)
+        titles = [title for title, _, _ in items]
+        needed = [*self._matched(titles).values(), *self._long_columns(titles)]
+        if not needed:
+            names = self._names.all
+            advice = advice_on_columns(names, titles)
+            raise ProblemError(f"no column of the data is named after any of {', '.join(names)}.{advice}")
+        return columns_of_arrays(items, needed)
+
+    def _check_chosen(self, columns: Columns, wanted: Sequence[str]) -> None:
+        for title in wanted:
+            if find_title(title, columns.titles) is None:
+                raise missing_column(columns, title)
+
+    def _values(self, columns: Columns, index: int, name: str) -> Floats:
+        """One column as values of a name."""
+        if name == "t" and (holds_times(columns, index) or self._options.dates):
+            times, self._start = times_of(columns, index, self._options, self._names.system)
+            if self._start:
+                self._notes.append(f"t is counted from {self._start}.")
+            return times
+        if name == "t":
+            refuse_date_options(columns, self._options)
+        return self._converted(columns, index, name, columns.numbers(index))
+
+    def _converted(self, columns: Columns, index: int, name: str, numbers: Floats) -> Floats:
+        """The numbers of a column in the unit of its name. Where that is not known, a note says so."""
+        system = self._names.system
+        title = columns.titles[index]
+        own = (system.declared.get(name) or self._names.written_in.get(name)) if system else None
+        unit = unit_of(columns, index, own, self._chosen.get(name) == title) if own else None
+        if system and own and unit:
+            if not np.allclose(own.dimension, unit.dimension):
+                raise columns.header_fault(
+                    f"the units differ in dimension: the column '{title}' is in {unit.text}, and {name} in {own.text}."
+                )
+            return np.asarray(system.converted_for(name, numbers, unit))
+        if system and own and not system.counts_in(own):
+            raise columns.header_fault(
+                f"{name} is written in {own.text}, while a bare number is in {system.label(own)}. "
+                f"Give the column its units, as in '{bare(title)} ({own.text})'."
+            )
+        if columns.units[index] not in ("", "-"):
+            self._notes.append(
+                f"the column '{title}' was taken as it stands, not converted from {columns.units[index]}."
+            )
+        return numbers
+
+    def _from_long_table(self, columns: Columns, unused: list[str]) -> dict[str, Floats]:
+        """A column for each name that the rows observe. What else they observe is added to `unused`."""
+        naming, value, *of_units = self._long_columns(columns.titles)
+        labels = np.array([str(cell) for cell in columns.cells[naming]], object)
+        units = np.array([str(cell) for cell in columns.cells[of_units[0]]] if of_units else [""] * len(labels), object)
+        distinct = list(dict.fromkeys(labels))
+        chosen = {name: label for name, label in self._chosen.items() if name in self._names.observable}
+        found = match_titles(distinct, self._names.observable, chosen)
+        if absent := [label for name, label in chosen.items() if name not in found]:
+            message = f"no row observes '{absent[0]}'. The rows observe {listed_titles(distinct)}."
+            raise columns.header_fault(message)
+        unused += [label for index, label in enumerate(distinct) if label and index not in found.values()]
+        result = {name: np.full(len(labels), np.nan) for name in found}
+        for name, index in found.items():
+            for unit in dict.fromkeys(units[labels == distinct[index]]):
+                rows = (labels == distinct[index]) & (units == unit)
+                text = unit or unit_in(distinct[index]) or columns.units[value]
+                own = replace(columns, titles=[distinct[index]], units=[text], cells=[columns.cells[value]]).only(rows)
+                result[name][rows] = self._converted(own, 0, name, own.numbers(0))
+        return result
+
+
+def _chosen_titles(entry: Any, names: Sequence[str]) -> dict[str, str]:
+    """The key `columns`, checked."""
+    if not isinstance(entry, Mapping) or not all(isinstance(title, str | int | float) for title in entry.values()):
+        raise ProblemError("'columns' gives names their titles, as in {t: Time, T: Probe 1}.")
+    for name, title in entry.items():
+        if str(name) not in names:
+            hint = f" Write {title}: {name}." if title in names else suggestion(str(name), names)
+            raise ProblemError(f"'{name}' in 'columns' is not a name of this problem.{hint}", origin_of(name))
+    return {str(name): str(title) for name, title in entry.items()}
