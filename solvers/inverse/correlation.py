@@ -19,8 +19,8 @@ from pdsl.solvers.inverse.likelihood import Likelihood
 from pdsl.solvers.inverse.scoring import Iterate, fisher_scoring
 
 _LEAST_SERIES = 50  # readings: fewer say too little about their correlation
-_HINT = 2.0  # standard errors of a cheap test, which spares white noise the search for a process
-_SCALE_STEP = 4  # between the lengths of the runs whose means that test compares
+_HINT = 0.005  # the chance of each of a few cheap tests, which spare white noise the search for a process
+_SCALE_STEP = 4  # between the lengths of the runs whose means those tests compare
 _LEAST_RUNS = 6
 _SIGNIFICANT = 3.0  # a gain of the log-likelihood by two parameters, which white noise reaches about once in fifty
 _SIGNIFICANT_BETWEEN = 3.0  # standard errors of the correlation between sensors
@@ -212,13 +212,15 @@ def _estimated(white: Likelihood, all_series: list[_Series], fit: Iterate) -> Co
 
 def _hints_at_correlation(residuals: Floats) -> bool:
     """Whether neighbours are correlated, or the means of runs of any length are larger than white noise allows."""
+    from scipy import special
+
     variance = np.mean(residuals**2)
-    if residuals[1:] @ residuals[:-1] > _HINT * variance * len(residuals) ** 0.5:
+    if residuals[1:] @ residuals[:-1] > -special.ndtri(_HINT) * variance * len(residuals) ** 0.5:
         return True
     length = _SCALE_STEP
     while (runs := len(residuals) // length) >= _LEAST_RUNS:
         means = residuals[: runs * length].reshape(runs, length).mean(axis=1)
-        if length * np.mean(means**2) > variance * (1 + _HINT * (2 / runs) ** 0.5):
+        if length * (means @ means) > special.chdtri(runs, _HINT) * variance:
             return True
         length *= _SCALE_STEP
     return False

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import lru_cache
 
 from sympy import Expr
 
@@ -14,6 +15,7 @@ _APART = 1e-3  # relative: far above rounding, and too little to change the char
 _NONLINEAR = 2  # stands for any degree above one
 
 
+@lru_cache(maxsize=8)  # the same object each time, since analyses of a statement are cached by its identity
 def at_generic_values(statement: Statement) -> Statement:
     """The statement with its guesses moved apart. Zero or equal ones would hide a term or a jump from an analysis."""
     names = [name for name in statement.unknowns if name in statement.parameters]
