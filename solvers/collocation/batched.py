@@ -31,13 +31,19 @@ class BatchedCollocation(BatchedEquations):
     system: SplineCollocation
 
     def runs_at_once(self, stages: int) -> int:
+        """How many runs' factors fit in one chunk of memory, where a step has that many stages."""
         size = self.system.size
         return max(1, int(_CHUNK_BYTES / (_BYTES_PER_ENTRY * stages * size * min(size, _DENSE_SIZE))))
 
     def array(self, values: Floats) -> Tensor:
+        """A copy as a tensor, on the task's device."""
         return torch.from_numpy(np.array(values, float, order="C")).to(self.level.task.device)
 
     def factor(self, jacobian: Linearisation, shifts: np.ndarray, allowed: Floats) -> Solve:
+        """Inverts each run's matrix at each shift, for right-hand sides given as (shifts * runs, unknowns).
+
+        Small matrices are factorised as dense ones on the device, and large ones as sparse ones on the host.
+        """
         size = self.system.size
         rows, columns = jacobian.places
         powers = like(shifts[:, None] ** np.arange(jacobian.depth), jacobian.entries)
@@ -57,7 +63,7 @@ class BatchedCollocation(BatchedEquations):
         return lambda right: torch.linalg.lu_solve(factors, pivots, (right * scales)[:, :, None])[:, :, 0]
 
     def correction_sizes(self, correction: Tensor, states: Tensor) -> Floats:
-        """By the largest values, which need no weights on the device."""
+        """Each run's Newton correction over the error allowed, by largest values, which need no weights."""
         sizes = []
         for name in self.system.plan.statement.fields:
             columns = self.system.columns[name]
@@ -68,7 +74,7 @@ class BatchedCollocation(BatchedEquations):
         return on_host(torch.stack(sizes).amax(0))
 
     def reader(self, name: str, axes: Mapping[str, Floats]) -> Callable[[Tensor], Tensor]:
-        """Interpolates along one axis after another."""
+        """Takes states to one field on a tensor grid of points, by interpolating along one axis after another."""
         coordinates = self.system.plan.fields[name].coordinates
         stencils = [axis.stencil(axes[coordinate]) for coordinate, axis in zip(coordinates, self.system.axes[name])]
 
@@ -81,6 +87,7 @@ class BatchedCollocation(BatchedEquations):
         return read
 
     def explicit_rates(self) -> Rates | None:
+        """The equations as y′ = f(t, y). None if they have constraints, or cannot be solved for their rates."""
         try:
             return Rates(self.system)
         except Unsupported:

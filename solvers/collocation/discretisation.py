@@ -63,6 +63,7 @@ class SplineCollocation(GridEquations, Discretisation):
         return self if mesh is self.mesh else type(self)(self.plan, mesh)
 
     def at_values(self, statement: Statement) -> Self:
+        """On the same mesh, a statement that differs only in its parameters' values."""
         return type(self)(replace(self.plan, statement=statement), self.mesh)
 
     # Equations
@@ -72,14 +73,17 @@ class SplineCollocation(GridEquations, Discretisation):
 
     @cached_property
     def has_constant_jacobian(self) -> bool:
+        """Whether the equations are linear, with coefficients that do not change along the march."""
         march = self.plan.march
         return self.linear and not (march and any(form.jacobian_has(march.coordinate) for form, _ in self.layout.forms))
 
     @cached_property
     def parameter_jacobian(self) -> ParameterJacobian:
+        """The derivatives of the equations by the unknowns of a fit."""
         return parameter_jacobian(self)
 
     def batched(self, level: Level) -> BatchedEquations:
+        """What evaluates and solves these equations for many runs at once."""
         from pdsl.solvers.collocation.batched import BatchedCollocation  # it loads torch
 
         return BatchedCollocation(self, level)
@@ -89,6 +93,7 @@ class SplineCollocation(GridEquations, Discretisation):
 
     @cached_property
     def mass(self) -> sparse.csr_array:
+        """Takes a state to each field's values at the Gauss points, in the rows of its equation."""
         parts = []
         for group, gather in self.own_values:
             sites, columns, weights = gather_entries(gather, self.row_shapes[group])
@@ -98,17 +103,23 @@ class SplineCollocation(GridEquations, Discretisation):
 
     @cached_property
     def is_constraint(self) -> Flags:
+        """Which rows match two cells or close an end, in place of holding an equation."""
         return np.repeat([bool(group.axis) for group in self.layout.groups], list(map(prod, self.row_shapes)))
 
     # Fields
 
     def interpolate(self, name: str, function: Callable[[Points], Floats]) -> Floats:
+        """One field's unknowns: the values at its nodes of a function of flat arrays of coordinates."""
         orders = self.plan.fields[name].orders
         nodes = np.meshgrid(*(self.mesh.points(c, AxisSites("nodes", m)) for c, m in orders.items()), indexing="ij")
         values = function({coordinate: part.ravel() for coordinate, part in zip(orders, nodes)})
         return np.broadcast_to(values, prod(self.shapes[name]))
 
     def observe(self, jet: JetVariable, points: Points) -> sparse.csr_array:
+        """The matrix from a state to a field's derivative at scattered points.
+
+        Each row is the Kronecker product of one stencil along each axis.
+        """
         count = max(map(len, points.values()), default=1)
         columns = np.zeros((count, 1), np.intp)
         weights = np.ones((count, 1))
@@ -121,6 +132,7 @@ class SplineCollocation(GridEquations, Discretisation):
         return sparse.csr_array(entries, shape=(count, self.size))
 
     def fields(self, states: Floats, steps: CellAxis | None = None) -> dict[str, Field]:
+        """The fields of one steady state, or of a march whose `states` are at the nodes of `steps`."""
         if steps is None:
             return {name: self.field(states[0], name) for name in self.columns}
         return {name: self._marched_field(name, states, steps) for name in self.columns}
@@ -140,9 +152,11 @@ class SplineCollocation(GridEquations, Discretisation):
         return GridField(declared, axes, np.ascontiguousarray(np.moveaxis(self.values(states, name), 0, position)))
 
     def state_in(self, fields: Mapping[str, Field]) -> Floats:
+        """The steady state that these fields were made from, on this mesh."""
         return np.concatenate([_on_a_grid(field).values.ravel() for field in fields.values()])[None]
 
     def states_in(self, fields: Mapping[str, Field], times: Floats) -> Floats:
+        """An earlier march's fields at these times and at this mesh's nodes, as (times, unknowns)."""
         assert self.plan.march
         along = self.plan.march.coordinate
         in_time: Stencil | None = None  # all the fields have the same steps
@@ -169,6 +183,7 @@ class SplineCollocation(GridEquations, Discretisation):
     # Sites
 
     def sampler(self, expressions: Sequence[Expr], pointwise: bool = True) -> SiteSampler:
+        """Evaluates expressions at the Gauss points, or just once if they do not depend on the place."""
         return self._block_at(tuple((name, GAUSS) for name in self.plan.grid if pointwise), expressions)
 
     def _block_at(self, sites: tuple[tuple[str, AxisSites], ...], expressions: Sequence[Expr]) -> Block:
@@ -177,6 +192,7 @@ class SplineCollocation(GridEquations, Discretisation):
 
     @cached_property
     def site_groups(self) -> list[SiteGroup]:
+        """Each block's residuals, with a way to evaluate other expressions at that block's sites."""
         found = []
         for block, numbers in self.blocks:
             groups = [self.layout.groups[number] for number in numbers]
@@ -186,9 +202,12 @@ class SplineCollocation(GridEquations, Discretisation):
         return found
 
     def site_values(self, states: Floats) -> list[Floats]:
+        """Each field's values at the Gauss points."""
         return [gather([states]) for _, gather in self.own_values]
 
     def term_sites(self, inputs: tuple[Expr, ...]) -> GridTermSites:
+        """Evaluates the inputs of terms that may peak between nodes, at the Gauss points and the ends."""
+
         def make() -> GridTermSites:
             block = self._block_at(tuple((name, WITH_ENDS) for name in self.plan.grid), inputs)
             return GridTermSites(block, inputs, self.mesh)
@@ -198,16 +217,20 @@ class SplineCollocation(GridEquations, Discretisation):
     # Meshes
 
     def indicators(self, states: Floats, allowed: Floats) -> Indicators:
+        """For each axis, the squared share of the allowed error that each cell leaves out."""
         return meshing.cell_errors(self, states, allowed)
 
     def refined(self, indicators: Indicators) -> Self | None:
+        """With the worst cells split. None if the mesh is fine enough, or can be made no finer."""
         mesh = meshing.refined(self.plan, self.mesh, indicators)
         return None if mesh is None else self.on(mesh)
 
     def finer(self, smooth: bool = True) -> Self:
+        """Finer everywhere: by the degree if the solution is `smooth`, and otherwise by halving the cells."""
         return self.on(meshing.finer(self.plan, self.mesh, by_degree=smooth))
 
     def for_pass(self, level: Level, earlier: Mapping[str, Field] | None) -> Self:
+        """What a pass starts from: with ramps as narrow as its target asks, in place of any relays."""
         plan = with_ramps(self.plan, level.target, earlier)
         system = self if plan is self.plan else type(self)(plan, self.mesh)
         if plan.march and level.adaptive and system.has_nonlocal:  # an integral may amplify the faintest ripple
@@ -215,12 +238,15 @@ class SplineCollocation(GridEquations, Discretisation):
         return system
 
     def with_mesh_of(self, other: Self) -> Self:
+        """These equations on the mesh of another, whose ramps may differ."""
         return other if other.plan is self.plan else self.on(other.mesh)
 
     def free_to_adapt(self, target: float) -> Self:
+        """On a first mesh for an adaptive pass, whatever order the user has fixed this one's at."""
         return self.on(meshing.first_mesh(self.plan, _CONFIRMING_DEGREE, target, None, None))
 
     def after_pass(self, fields: Mapping[str, Field], has_compared: bool) -> Self:
+        """With edges at a steady solution's kinks and, once passes have been compared, graded at singular corners."""
         statement = self.plan.statement
         mesh = self.mesh if self.plan.march else with_edges_at_kinks(statement, self.mesh, fields)
         if has_compared:
@@ -228,25 +254,30 @@ class SplineCollocation(GridEquations, Discretisation):
         return self.on(mesh)
 
     def graded_for_layers(self, point: Point) -> Self | None:
+        """Graded toward the boundary layers that the coefficients at this point allow. None if there are none."""
         mesh = meshing.graded_for_layers(self.linearise(point))
         return None if mesh is None else self.on(mesh)
 
     def after_failure(self, adaptive: bool) -> Self:
+        """With every cell halved, for a solve that has failed on this mesh."""
         mesh = meshing.halved(self.mesh)
         if adaptive and not self.linear and len(self.plan.grid) == 1:  # it is most often too coarse at its ends
             mesh = meshing.graded(mesh, self.plan.statement.domain)
         return self.on(mesh)
 
     def at_defects(self, defects: Sequence[Defect]) -> Self:
+        """With cuts where the audit has found these defects."""
         mesh = self.mesh
         for defect in defects:
             mesh = meshing.cut_at(mesh, defect.cells)
         return self.on(mesh)
 
     def resolving(self, waves: Mapping[str, float], places: Mapping[str, Floats] | None = None) -> Self:
+        """Fine enough for so many waves across the domain along each coordinate, at least at these places."""
         return self.on(meshing.resolving_waves(self.plan, self.mesh, waves, places))
 
     def unresolved(self, point: Point, stages: Nodes | None = None) -> Unresolved:
+        """The cells in which a term peaks between nodes. With `stages`, the step itself may be such a cell."""
         return (
             unresolved_cells(self.blocks_to_check, point, stages)
             if stages
@@ -254,9 +285,11 @@ class SplineCollocation(GridEquations, Discretisation):
         )
 
     def unresolved_at_start(self, point: Point) -> Unresolved:
+        """The cells in which a term of the initial conditions peaks between nodes."""
         return unresolved_cells(self.initial_blocks_to_check, point)
 
     def ripples(self, states: Floats, allowed: Floats) -> Indicators:
+        """Indicators that are not weighted by the cells' widths, of the cells whose own error is too large."""
         found = {}
         for name, shares in self.indicators(states, allowed).items():
             if name not in self.mesh.equispaced:
@@ -266,7 +299,10 @@ class SplineCollocation(GridEquations, Discretisation):
         return found
 
     def spacing(self, coordinate: str) -> float:
-        """Equispaced nodes cost more than a few small cells, so they count by their square."""
+        """The width of the finest cell along a coordinate, whose collapse shows a shock.
+
+        Equispaced nodes cost more than a few small cells, so they count by the inverse square of their number.
+        """
         nodes = self.mesh.equispaced.get(coordinate)
         return nodes**-2 if nodes else float(np.diff(self.mesh.edges[coordinate]).min())
 
@@ -274,18 +310,22 @@ class SplineCollocation(GridEquations, Discretisation):
 
     @property
     def model_error(self) -> float:
+        """The relative error of the kernels of convolutions, which refinement does not reduce."""
         return kernel_error(self.plan.statement)
 
     def has_singular_corners(self, fields: Mapping[str, Field]) -> bool:
+        """Whether the Legendre terms of these fields fall only slowly in some corner's cell."""
         return bool(singular_corners(self.plan.statement, fields))
 
     @property
     def details(self) -> Mapping[str, Any]:
+        """The degree and the numbers of cells, for the report."""
         mesh = self.mesh
         cells = {name: len(edges) - 1 for name, edges in mesh.edges.items() if name not in mesh.equispaced}
         return {"degree": mesh.degree, "cells": cells, "even_nodes": dict(mesh.equispaced)}
 
     def without_caches(self) -> Self:
+        """On a copy of the mesh that holds none of its stencils or patterns, to keep beside old states."""
         return self.on(replace(self.mesh))
 
     def saved(self) -> Work:

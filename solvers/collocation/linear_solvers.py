@@ -48,6 +48,8 @@ _ITERATIONS = 80, 1000  # the least and the most before GMRES is given up
 
 
 class SolverKind(IntEnum):
+    """The linear solvers, from the quickest to the sturdiest."""
+
     AVERAGED = 0  # the averaged Jacobian in place of the true one; inside a time step, an IMEX iteration
     KRYLOV = 1  # GMRES around it
     DIRECT = 2
@@ -67,6 +69,7 @@ class GridSolver(LinearSolver):
         self._averaged: GridEquations | None = None  # the last system whose axes were diagonalised
 
     def hold(self, jacobian: Linearisation) -> None:
+        """Takes the Jacobian to invert from now on, and drops what was derived from the last."""
         super().hold(jacobian)
         self._held = _Held(self.jacobian)
 
@@ -75,6 +78,7 @@ class GridSolver(LinearSolver):
         return self.kind == SolverKind.DIRECT
 
     def refuse_approximations(self) -> None:
+        """From now on the averaged Jacobian serves only as a preconditioner."""
         self.least = max(self.least, SolverKind.KRYLOV)
 
     def escalate(self) -> bool:
@@ -266,6 +270,7 @@ class _Held:
 
     @cached_property
     def dense(self) -> Floats:
+        """The whole Jacobian, integrals included, as (order along the march, rows, columns)."""
         return self.jacobian.dense_with_nonlocal()
 
 

@@ -25,10 +25,12 @@ class CollocationJacobian(GridJacobian, Linearisation):
 
     @property
     def places(self) -> tuple[Index, Index]:
+        """The rows and the columns of the entries, sorted by column."""
         return self.pattern.rows, self.pattern.columns
 
     @cached_property
     def coefficients(self) -> list[Coefficient]:
+        """The local terms, each with the field and the condition that it belongs to."""
         found = []
         for term in self.terms:
             group = self.system.layout.groups[term.group]
@@ -39,6 +41,7 @@ class CollocationJacobian(GridJacobian, Linearisation):
         return found
 
     def site_shares(self, shape: tuple[int, ...]) -> Floats:
+        """The share of the domain that each value of a coefficient of this shape stands for."""
         grid = self.system.plan.grid
         shares = np.ones(shape)
         for position, name in enumerate(grid, 1):
@@ -48,15 +51,18 @@ class CollocationJacobian(GridJacobian, Linearisation):
         return shares
 
     def site_lines(self) -> list[SiteLine]:
+        """For each coordinate, its array axis, its Gauss points and their shares."""
         axes = [self.system.mesh.axis(name, 0) for name in self.system.plan.grid]
         return [SiteLine(position, axis.points, axis.shares) for position, axis in enumerate(axes, 1)]
 
     def with_inertia(self, factors: Floats) -> CollocationJacobian:
+        """A copy with each field's value, times its factor, added to its equation."""
         other = self._without_caches()
         other.inertia = factors
         return other
 
     def reweighted(self, leading: float, others: float) -> CollocationJacobian:
+        """A copy with one factor on the equations' highest derivatives, and another on all other terms."""
         other = self._without_caches()
         other.parts = []
         for part, (block, groups) in zip(self.parts, self.system.blocks):

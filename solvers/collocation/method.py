@@ -58,6 +58,7 @@ class FiniteDifferences(ClassicalSolver):
 
     @property
     def adaptive(self) -> bool:
+        """Whether a pass refines its own mesh, which a fixed order rules out."""
         return self.order is None
 
     def preference(self, statement: Statement) -> float:
@@ -65,6 +66,7 @@ class FiniteDifferences(ClassicalSolver):
         return 1.0
 
     def objection(self, statement: Statement) -> str | None:
+        """Why the grid or the chosen stepper cannot take this problem, or None if they can."""
         try:
             plan = make_plan(statement)
             kernel_error(statement)
@@ -81,6 +83,7 @@ class FiniteDifferences(ClassicalSolver):
         return None
 
     def discretise(self, statement: Statement, tol: float, varying: tuple[str, ...] = ()) -> SplineCollocation:
+        """The equations on a first, coarse mesh. `varying` names the parameters that will take other values."""
         plan = make_plan(statement, varying) if varying else make_plan(statement)
         if plan.march is None:
             plan = with_dead_zones(with_matched_tractions(plan))
@@ -90,10 +93,12 @@ class FiniteDifferences(ClassicalSolver):
     def discretise_again(
         self, earlier: Discretisation, statement: Statement, tol: float, varying: tuple[str, ...]
     ) -> SplineCollocation:
+        """Like `discretise`, but with the `earlier` one's plan, since only the parameters' values differ."""
         assert isinstance(earlier, SplineCollocation)
         plan = earlier.at_values(statement).plan
         degree = _HIGH_DEGREE if tol <= _TIGHT_TOL and len(plan.grid) < 3 else _FIRST_DEGREE
         return SplineCollocation(plan, first_mesh(plan, degree, tol, self.points, None))
 
     def pass_solver(self) -> FixedSteps | None:
+        """What takes equal steps, if the user has chosen such a stepper."""
         return None if self.stepper == "radau" else FixedSteps(self.stepper, self.step)

@@ -47,18 +47,21 @@ class ExactParameterJacobian(ParameterJacobian):
         self._derived_blocks: dict[Block, Block] = {}
 
     def of_residual(self, point: Point, values: Values) -> Floats:
+        """∂F/∂p at the point's states and times, as (batch, rows, unknowns of the fit)."""
         jacobian = np.zeros((len(point.states[0]), self.system.size, len(flattened(values))))
         for derivatives, views, results in self._by_block(jacobian, point):
             derivatives.add_into(views, results, values)
         return jacobian
 
     def transposed(self, point: Point, values: Values, weights: Floats) -> Floats:
+        """Contracts ∂F/∂p with weights given as (batch, rows, columns), without forming it."""
         total = np.zeros((weights.shape[-1], len(flattened(values))))
         for derivatives, views, results in self._by_block(weights, point):
             total += derivatives.contract(views, results, values)
         return total
 
     def of_initial(self, time: Floats, values: Values) -> Floats:
+        """The derivatives of the initial states, as (order in time, unknowns, unknowns of the fit)."""
         system = self.system
         assert system.plan.march
         count = len(flattened(values))
@@ -85,6 +88,7 @@ class ExactParameterJacobian(ParameterJacobian):
 
     @cached_property
     def _starts_are_chained(self) -> bool:
+        """Whether some initial value is given in terms of another field's."""
         return any(block.gathers for *_, block in self._initial_blocks)
 
     def _by_block(self, rows: Floats, point: Point) -> Iterator[tuple[SymbolicDerivatives, list[Floats], list[Any]]]:

@@ -25,6 +25,7 @@ class GridTermSites:
         self.lines: Mapping[int, Floats] = {axis: places for axis, (_, places) in enumerate(self._kept.values(), 2)}
 
     def values(self, point: Point, times: int) -> list[Floats]:
+        """Each input as (times, runs, *sites), for a batch that has every run at each of so many times in turn."""
         found = []
         for item, given in zip(self._inputs, self._block.values(point)):
             part = np.array(on_host(given), float, ndmin=1 + len(self._kept))

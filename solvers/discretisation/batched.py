@@ -23,9 +23,8 @@ if TYPE_CHECKING:
     from pdsl.solvers.discretisation.interface import Discretisation
     from pdsl.solvers.discretisation.linearisation import Linearisation
 
-SOLVER_ROUNDING = (
-    1e-9  # of a field's magnitude: what rounding may leave in the corrections of an ill-conditioned system
-)
+# Of a field's magnitude: what rounding may leave in the corrections of an ill-conditioned system.
+SOLVER_ROUNDING = 1e-9
 
 
 class ExplicitRates(Protocol):

@@ -138,6 +138,7 @@ class Discretisation(ABC):
 
     @cached_property
     def _counts(self) -> NDArray[np.intp]:
+        """The number of unknowns of each field."""
         return np.array([part.stop - part.start for part in self.columns.values()])
 
     def uniform(self, by_field: Floats | Mapping[str, float]) -> Floats:
@@ -146,6 +147,7 @@ class Discretisation(ABC):
 
     @cached_property
     def _ones(self) -> Floats:
+        """The state in which every field is one."""
         return self.state_of(dict.fromkeys(self.columns, lambda points: 1.0))[0]
 
     def means(self, states: Floats) -> Floats:
@@ -186,6 +188,7 @@ class Discretisation(ABC):
                 point.states[order][member, self.columns[name]] = self.state_of({name: function})[0, self.columns[name]]
 
     def _starting_values(self, value: Expr, point: Point, points: Points) -> Floats:
+        """A guess or an initial value at these points, for a batch of one."""
         if jet_variables(value):  # an initial value that is given in terms of others
             return np.ravel(PointSampler(self, [value], points).values(point)[0])
         places = {**points, **({self.plan.march.coordinate: point.time} if self.plan.march else {})}
@@ -237,6 +240,7 @@ class Discretisation(ABC):
 
     @cached_property
     def sites(self) -> Sites:
+        """The points at which the equations are sampled."""
         return default_sites(self.plan)
 
     def sampler(self, expressions: Sequence[Expr], pointwise: bool = True) -> SiteSampler:

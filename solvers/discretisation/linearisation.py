@@ -99,6 +99,7 @@ class Linearisation(ABC):
 
     @cached_property
     def _first_matrices(self) -> list[sparse.csc_array]:
+        """Those of the batch's first member, kept for repeated products."""
         return self.matrices()
 
     def apply(self, changes: Any, shifts: Any) -> Any:
@@ -158,6 +159,8 @@ class SparseLinearisation(Linearisation):
 
     @cached_property
     def entries(self) -> Floats:
+        """Each matrix's values on the common pattern, as (batch, depth, entries)."""
+
         def on_the_pattern(matrix: sparse.csc_array) -> Floats:
             return np.bincount(np.searchsorted(self._keys, _keys(matrix)), matrix.data, len(self._keys)).astype(float)
 
@@ -165,6 +168,7 @@ class SparseLinearisation(Linearisation):
 
     @cached_property
     def coefficients(self) -> list[Coefficient]:
+        """The equations' symbolic derivatives by their jet variables, evaluated at the discretisation's sites."""
         march = self.system.plan.march
         partials = _partials(self.system.plan)
         sampler = self.system.cached_sampler(tuple(partials.values()))
@@ -175,6 +179,7 @@ class SparseLinearisation(Linearisation):
         ]
 
     def with_inertia(self, factors: Floats) -> Linearisation:
+        """With the mass matrix, times each field's factor, added to J0."""
         inertia = self.system.mass @ sparse.diags_array(self.system.spread(factors))
         matrices = [[first + inertia, *others] for first, *others in self._matrices]
         return type(self)(self.system, self.point, matrices)

@@ -104,12 +104,15 @@ class ParameterJacobian:
         return np.stack(list(self._differences(initial, values)), axis=-1)
 
     def _residual_columns(self, point: Point, values: Values) -> Iterator[Floats]:
+        """The residual's derivative by each constant and each coefficient in turn."""
+
         def residual(moved: Values) -> Floats:
             return np.asarray(self.system.residual(point._replace(parameters=as_parameters(moved))))
 
         return self._differences(residual, values)
 
     def _differences(self, function: Callable[[Values], Floats], values: Values) -> Iterator[Floats]:
+        """The function's central difference by each constant and each coefficient in turn."""
         unknowns = self.system.plan.statement.unknowns
         for name in values:
             for below, above, width in brackets(unknowns[name], values, _STEP):
@@ -147,6 +150,7 @@ class SymbolicDerivatives:
                 self._add(row, statement.functions[int(series.args[0])], series.orders, factor, *series.arguments)
 
     def _add(self, row: int, name: str, orders: tuple[int, ...], *expressions: Expr) -> None:
+        """Appends a term, whose expressions are its factor and then its function's arguments."""
         self._terms.append(_Term(row, name, orders, len(self.expressions)))
         self.expressions += expressions
 

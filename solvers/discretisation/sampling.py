@@ -102,6 +102,7 @@ class PointSampler:
         return system.observe(JetVariable(jet.field, in_space), places)
 
     def values(self, point: Point) -> list[Any]:
+        """For each expression, a number or an array that broadcasts to (batch, points)."""
         inputs = [*self._points.values(), *(_column(point.time) for _ in self._along)]
         for jet, matrix in zip(self._jets, self._matrices):
             order = sum(jet.order(name) for name in self._along)

@@ -48,6 +48,7 @@ class InputRanges:
         self.lines: Mapping[int, Floats] = dict.fromkeys(range(first, self._dimensions), _NODES)
 
     def values(self, point: Point, times: int) -> list[Floats]:
+        """Each input as (times, runs, warps, *ranges). One that varies in space spans its range along its own axis."""
         batch = len(point.states[0])
         found = []
         for axis, sampled in zip(self._axes, self._sampler.values(point)):

@@ -24,10 +24,12 @@ class Clock:
 
     @property
     def time(self) -> float:
+        """The present time, which is exactly the next break once that has been reached."""
         return self.until if self.elapsed == self.until - self.since else self.since + self.elapsed
 
     @property
     def shortest_step(self) -> float:
+        """The shortest step whose stages rounding can still tell apart."""
         return max(_SPACINGS * float(np.spacing(abs(self.elapsed))), _SHORTEST * abs(self.until - self.since))
 
     def remaining(self, stop: float) -> float:

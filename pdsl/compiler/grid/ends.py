@@ -154,6 +154,7 @@ def _as_one_end(
 
 
 def _coefficient(equation: Relation, field: str, derivative: tuple[str, ...]) -> Expr:
+    """The coefficient of that derivative of the field in the equation."""
     return partial(equation.residual, JetVariable(field, derivative).symbol)
 
 
@@ -218,6 +219,7 @@ def _regularity(
 
 
 def _is_regularity(end: End) -> bool:
+    """Whether the end holds a regularity condition, and not one of the user's."""
     return end.residual.is_Symbol and len(jet_variables(end.residual)[0].derivative) > HIGHEST // 2
 
 

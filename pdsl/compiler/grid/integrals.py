@@ -78,6 +78,7 @@ class PointwiseIntegral:
         return [self._evaluated(slope, points, fields) for slope in self._slopes]
 
     def _evaluated(self, expression: Expr, points: Points, fields: list[Floats]) -> Floats:
+        """The integral or one of its slopes, with the values `fields` put in for the jet variables."""
         given = {**points, **{name.name: part for name, part in zip(self._fields, fields)}}
         return integrated(self.statement, expression, given, self.origin)
 

@@ -72,6 +72,7 @@ class GridEquations:
         return [Block(form, self.mesh, self.columns) for *_, form in initial_forms(self.plan) if form.may_be_unresolved]
 
     def residual(self, point: Point) -> Array:
+        """All rows at this point, as (batch, unknowns)."""
         return self.collect([block.values(point) for block, _ in self.blocks], point.states[0])
 
     def collect(self, parts: Sequence[Sequence[Array]], state: Array) -> Array:
