@@ -32,7 +32,7 @@ REPEATS = 3
 MARKED = 0.5  # the share of the squared indicators that scikit-fem refines in each round
 PEER_SECONDS = 300  # after which a peer is stopped
 GROWTH_ORDER = 4
-GROWTH_SIZES = (0.088, 0.038)  # of elements in the unit cube, for about 100,000 and a million unknowns
+GROWTH_SIZES = (0.075, 0.035)  # of elements in the unit cube, for about 100,000 and a million unknowns
 
 
 @dataclass(frozen=True)
@@ -160,8 +160,8 @@ def compare(case, repeats):
         results = [run(case) for _ in range(repeats)]
         seconds = statistics.median(result[0] for result in results)
         rows.append([name, f"{seconds:.3g}", f"{results[0][1]:.1e}", f"{results[0][2]:,}"])
-    print(f"\nA re-entrant corner in {case.dimension} dimensions, to {case.tol:g}")
-    print_table(["solver", "seconds", "true error", "unknowns"], rows)
+    title = f"A re-entrant corner in {case.dimension} dimensions, to {case.tol:g}"
+    print_table(title, ["solver", "seconds", "true error", "unknowns"], rows)
 
 
 def one_pass(size):
@@ -190,8 +190,8 @@ def growth(sizes):
     for size in sizes:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             rows.append(pool.submit(one_pass, size).result())
-    print(f"\nOne pass of degree {GROWTH_ORDER} in a cube")
-    print_table(["unknowns", "seconds", "cores in use", "peak GB", "true error"], rows)
+    title = f"One pass of degree {GROWTH_ORDER} in a cube"
+    print_table(title, ["unknowns", "seconds", "cores in use", "peak GB", "true error"], rows)
 
 
 def main(arguments):

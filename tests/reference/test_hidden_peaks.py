@@ -123,7 +123,7 @@ def test_a_network_is_not_trusted_on_a_peak_that_no_point_of_its_check_meets():
         conditions=["a = x on rim", "u = 0 on rim"],
     )
     with pytest.raises(ConvergenceError, match=r"-laplace\(u\)") as caught:
-        problem.solve(tol=1e-2, max_seconds=20)
+        problem.solve("pinn", tol=1e-2, max_seconds=20)
     assert not caught.value.solution.checked
 
 
