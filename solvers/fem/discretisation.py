@@ -25,12 +25,13 @@ from pdsl.fields.grid import GridField
 from pdsl.fields.mesh import MeshField
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import JetVariable
+from pdsl.numerics.mesh.mesh import MeshPoints
 from pdsl.numerics.mesh.reference import Indices
 from pdsl.numerics.polynomials import Nodes
 from pdsl.results.work import Work
 from pdsl.solvers.discretisation.interface import Discretisation, Indicators, Unresolved
 from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.discretisation.sampling import Points
+from pdsl.solvers.discretisation.sampling import Points, Sites, default_sites
 from pdsl.solvers.fem.adaptivity import beside_a_pole, cell_errors, cut, finer_recipe, refined_recipe, singular_cells
 from pdsl.solvers.fem.assembly import Assembler, Derivatives
 from pdsl.solvers.fem.basis import ScalarBasis, field_spectra
@@ -206,11 +207,24 @@ class Galerkin(Discretisation):
     def observe(self, jet: JetVariable, points: Points) -> sparse.csr_array:
         count = max(map(len, points.values()), default=1)
         if jet.field in self.space.bases:
-            located = self.mesh.cells.locate(np.column_stack([points[name] for name in self.plan.grid]))
+            located = self._located(points)
             own = self.space.bases[jet.field].observe(located, tuple(map(self.plan.grid.index, jet.derivative)))
         else:
             own = sparse.csr_array(np.ones((count, 1)))
         return sparse.csr_array((own.data, own.indices + self.columns[jet.field].start, own.indptr), (count, self.size))
+
+    def _located(self, points: Points) -> MeshPoints:
+        if not self.plan.march and all(points[name] is self.sites.points[name] for name in self.plan.grid):
+            return self.mesh.scattered
+        return self.mesh.cells.locate(np.column_stack([points[name] for name in self.plan.grid]))
+
+    @cached_property
+    def sites(self) -> Sites:
+        """A march compares them from mesh to mesh. A steady solve takes the mesh's own, which need no search."""
+        if self.plan.march:
+            return default_sites(self.plan)
+        positions = self.mesh.scattered.positions
+        return Sites(dict(zip(self.plan.grid, positions.T)), np.full(len(positions), 1 / len(positions)))
 
     def transfer(self, states: Floats, other: Self) -> Floats:
         if other.mesh is self.mesh:

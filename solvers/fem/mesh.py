@@ -23,12 +23,15 @@ from pdsl.fields.base import Floats
 from pdsl.geometry.simplices import netgen_elements, row_numbers
 from pdsl.numerics.mesh.mapping import CellPoints
 from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints
+from pdsl.numerics.mesh.quadrature import cell_rule
 from pdsl.numerics.mesh.reference import Indices
 from pdsl.results.work import Work
 from pdsl.solvers.fem.to_field import MeshConverter
 
 GRADING = 0.25  # each layer's share of the one before: near the best for a singular corner, and mild enough to curve
 NARROWEST = 1e-10  # of the domain: a cell that is narrower keeps too few digits of its own shape
+_SCATTERED = 512  # points: enough for a coefficient's range and mean
+_SCATTERED_DEGREE = 4  # of the rule that they are taken from
 _PARENT_ORDER = 2  # of the curved mesh in which a graded cell's parent is looked up
 
 
@@ -130,6 +133,14 @@ class RefinedMesh:
     def centres(self) -> MeshPoints:
         blocks = self.cells.blocks
         return self.cells.joined([CellPoints(b, np.arange(len(b)), b.shape.centre[None, None]) for b in blocks])
+
+    @cached_property
+    def scattered(self) -> MeshPoints:
+        """Gauss points that each stand for an equal share of the volume. In a coarse mesh some are repeated."""
+        rule = cell_rule(self.cells, _SCATTERED_DEGREE)
+        shares = np.cumsum(rule.weights) / rule.weights.sum()
+        chosen = np.searchsorted(shares, (np.arange(_SCATTERED) + 0.5) / _SCATTERED)
+        return self.cells.points_in(rule.points.cells[chosen], rule.points.reference[chosen])
 
     @cached_property
     def volumes(self) -> Floats:
