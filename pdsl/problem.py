@@ -133,6 +133,9 @@ class Problem:
         from pdsl.solvers.settings import make_task
 
         task = make_task(tol, defaults.SEED, max_seconds, device)
+        # Names may be sympy's symbols.
+        parameters = {str(name): values for name, values in parameters.items()}
+        points = {str(name): values for name, values in points.items()}
         return solve_batch(self.statement, parameters, points, task, compiled, method, executor)
 
     def simulate(self, runs: int = 100, dt: float | None = None, **settings: Any) -> xarray.Dataset:

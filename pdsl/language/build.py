@@ -11,6 +11,7 @@ from sympy import Expr
 from pdsl.language import relations
 from pdsl.language.checks import check
 from pdsl.language.dimensions import check_dimensions
+from pdsl.language.each import with_members
 from pdsl.language.errors import ProblemError, blaming, suggestion
 from pdsl.language.frame import is_undefined
 from pdsl.language.lowering import Lowering
@@ -28,7 +29,7 @@ from pdsl.language.unknowns import check_unknowns_enter, read_noise
 
 def build_statement(source: Mapping[str, Any]) -> Statement:
     """Takes the keys of an equation file, or a `Statement.source`. Every line is read before any is found missing."""
-    scope = Scope(normalise(source))
+    scope = Scope(with_members(normalise(source)))
     statement = lower_statement(scope)
     check_unknowns_enter(statement, scope.used)
     if scope.quantities:
@@ -45,7 +46,9 @@ def lower_statement(scope: Scope) -> Statement:
     constants = [*source.get("parameters", ()), *(name for name in unknowns if name not in names.functions)]
     values = {str(name): scope.parameter(name) for name in constants}
     data = source.get("data")
-    observed = tuple(name for name in data.columns if names.kinds[name] in ("field", "defined name")) if data else ()
+    observed = (
+        tuple(name for name in data.columns if names.kinds.get(name) in ("field", "defined name")) if data else ()
+    )
     statement = Statement(
         parameters=Frozen({name: value for name, value in values.items() if scope.constant(name) == symbol(name)}),
         domain=Frozen({name: scope.interval(name) for name in names.coordinates}),

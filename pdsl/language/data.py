@@ -41,10 +41,12 @@ class ColumnNames:
     parameters: Sequence[str] = ()
     system: UnitSystem | None = None
     written_in: Mapping[str, Unit] = field(default_factory=dict)  # the units that parameters carry
+    labels: Sequence[str] = ()  # that separate experiments, and may hold words
+    deviations: Sequence[str] = ()  # that the noise mentions
 
     @property
     def all(self) -> list[str]:
-        return [*self.coordinates, *self.observable, *self.parameters]
+        return [*self.coordinates, *self.observable, *self.parameters, *self.labels, *self.deviations]
 
 
 def read_data(value: Any, names: ColumnNames, folder: Path | None) -> Readings:
@@ -71,6 +73,8 @@ class _DataReader:
         self._titled = [name for name in names.all if not self._long or name not in names.observable]
         self._notes: list[str] = []
         self._start = ""
+        self._labels: dict[str, tuple[str, ...]] = {}
+        self._has_converted_readings = False
 
     def read(self, folder: Path | None) -> Readings:
         columns = self._from_file((folder or Path()) / self._source) if is_path(self._source) else self._from_arrays()
@@ -78,14 +82,16 @@ class _DataReader:
         self._check_chosen(columns, [title for name, title in self._chosen.items() if name in self._titled])
         if "t" not in found:
             refuse_date_options(columns, self._options)
-        values = {name: self._values(columns, index, name) for name, index in found.items()}
+        deviations = {name: index for name, index in found.items() if name in self._names.deviations}
+        values = {name: self._values(columns, index, name) for name, index in found.items() if name not in deviations}
         taken = [*found.values(), *self._long_columns(columns.titles)]
         unused = [title for index, title in enumerate(columns.titles) if title and index not in taken]
         if self._long:
             self._check_chosen(columns, self._long)
             values |= self._from_long_table(columns, unused)
+        values |= {name: self._deviations(columns, index) for name, index in deviations.items()}
         file = columns.sheet.file if columns.sheet else None
-        return Readings(values, columns.lines, file, tuple(unused), tuple(self._notes), self._start)
+        return Readings(values, columns.lines, file, tuple(unused), tuple(self._notes), self._start, self._labels)
 
     def _matched(self, titles: Sequence[str]) -> dict[str, int]:
         chosen = {name: title for name, title in self._chosen.items() if name in self._titled}
@@ -126,6 +132,8 @@ class _DataReader:
 
     def _values(self, columns: Columns, index: int, name: str) -> Floats:
         """One column as values of a name."""
+        if name in self._names.labels:
+            return self._numbered(columns, index, name)
         if name == "t" and (holds_times(columns, index) or self._options.dates):
             times, self._start = times_of(columns, index, self._options, self._names.system)
             if self._start:
@@ -134,6 +142,29 @@ class _DataReader:
         if name == "t":
             refuse_date_options(columns, self._options)
         return self._converted(columns, index, name, columns.numbers(index))
+
+    def _numbered(self, columns: Columns, index: int, name: str) -> Floats:
+        """A column that separates experiments. Unless it holds only numbers, its words are numbered as they come."""
+        try:
+            return columns.numbers(index)
+        except ProblemError:
+            words = list(map(str, columns.cells[index]))
+        is_filled = columns.is_filled(index)
+        self._labels[name] = tuple(dict.fromkeys(word for word, filled in zip(words, is_filled) if filled))
+        numbers = {word: float(number) for number, word in enumerate(self._labels[name])}
+        return np.array([numbers.get(word, np.nan) for word in words])
+
+    def _deviations(self, columns: Columns, index: int) -> Floats:
+        """A column that the noise mentions, converted as the readings are. A temperature is a difference."""
+        system = self._names.system
+        title = columns.titles[index]
+        is_counted = system and any(name in system.declared for name in self._names.observable)
+        unit = unit_of(columns, index, None, title in self._chosen.values()) if is_counted else None
+        if system and unit:
+            return np.asarray(system.converted(columns.numbers(index), unit, is_difference=True))
+        if self._has_converted_readings:
+            raise columns.header_fault(f"the readings are converted, so give the column '{title}' its units too.")
+        return columns.numbers(index)
 
     def _converted(self, columns: Columns, index: int, name: str, numbers: Floats) -> Floats:
         """The numbers of a column in the unit of its name. Where that is not known, a note says so."""
@@ -146,7 +177,11 @@ class _DataReader:
                 raise columns.header_fault(
                     f"the units differ in dimension: the column '{title}' is in {unit.text}, and {name} in {own.text}."
                 )
+            is_rescaled = system.converted(1.0, unit, is_difference=True) != 1
+            self._has_converted_readings |= is_rescaled and name in self._names.observable
             return np.asarray(system.converted_for(name, numbers, unit))
+        if system and own:
+            _refuse_suffixed_unit(columns, title, own, system)
         if system and own and not system.counts_in(own):
             raise columns.header_fault(
                 f"{name} is written in {own.text}, while a bare number is in {system.label(own)}. "
@@ -178,6 +213,16 @@ class _DataReader:
                 own = replace(columns, titles=[distinct[index]], units=[text], cells=[columns.cells[value]]).only(rows)
                 result[name][rows] = self._converted(own, 0, name, own.numbers(0))
         return result
+
+
+def _refuse_suffixed_unit(columns: Columns, title: str, own: Unit, system: UnitSystem) -> None:
+    """A suffix, as in 'T_F', may be a unit or may name a probe. That is an error if it matters."""
+    stem, _, suffix = title.rpartition("_")
+    unit = unit_of(replace(columns, titles=[title], units=[suffix]), 0, own, is_named_in_full=True) if stem else None
+    if unit and np.allclose(unit.dimension, own.dimension) and not system.counts_in(unit):
+        raise columns.header_fault(
+            f"the column '{title}' may be in {suffix}, or in {system.label(own)}. Say which, as in '{stem} ({suffix})'."
+        )
 
 
 def _chosen_titles(entry: Any, names: Sequence[str]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """The readings, sorted into experiments and checked against the problem."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +11,7 @@ from sympy import Expr
 from pdsl.language import limits
 from pdsl.language.build import lower_statement
 from pdsl.language.calculus import dependence
+from pdsl.language.each import grouping_columns, label_of, members_for
 from pdsl.language.errors import ProblemError, outside
 from pdsl.language.headers import advice_on_columns
 from pdsl.language.readings import Floats, Readings
@@ -28,11 +29,13 @@ class Observed:
     rows: NDArray[np.intp]
     points: Mapping[str, Floats]
     values: Floats
+    given: Mapping[str, Floats] = field(default_factory=dict)  # the columns of the data that its noise mentions
 
     def only(self, kept: NDArray[np.bool_]) -> "Observed":
         """The readings that are flagged."""
         points = {name: values[kept] for name, values in self.points.items()}
-        return replace(self, rows=self.rows[kept], points=points, values=self.values[kept])
+        given = {name: values[kept] for name, values in self.given.items()}
+        return replace(self, rows=self.rows[kept], points=points, values=self.values[kept], given=given)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +68,14 @@ def experiments(statement: Statement) -> tuple[Experiment, ...]:
 
 
 def with_settings(statement: Statement, settings: Mapping[str, float]) -> Statement:
-    """The statement with these values of its parameters."""
+    """The statement with these values of its parameters, and of the columns that choose among its unknowns."""
     if not settings:
         return statement
-    parameters = {**statement.source["parameters"], **{name: repr(value) for name, value in settings.items()}}
+    assert statement.data
+    declared = statement.source["parameters"]
+    values = {name: repr(value) for name, value in settings.items() if name in declared}
+    labels = {name: label_of(statement.data, name, value) for name, value in settings.items()}
+    parameters = {**declared, **values, **members_for(statement.source, labels)}
     return lower_statement(Scope({**statement.source, "parameters": parameters, "data": statement.data}))
 
 
@@ -89,7 +96,8 @@ def _groups(
     statement: Statement, data: Readings, rows: NDArray[np.intp]
 ) -> Iterator[tuple[dict[str, float], NDArray[np.intp]]]:
     """Each combination of parameters in the data, with the rows that have it."""
-    names = [name for name in data.columns if name in statement.source.get("parameters", ())]
+    separating = [*statement.source.get("parameters", ()), *grouping_columns(statement.source)]
+    names = [name for name in data.columns if name in separating]
     if not names:
         yield {}, rows
         return
@@ -130,4 +138,6 @@ def _observed(statement: Statement, data: Readings, name: str, rows: NDArray[np.
         if (beyond := np.abs(values - points[coordinate]) > NEARNESS * (upper - lower)).any():
             message = outside(coordinate, values[beyond][0], lower, upper)
             raise data.fault(f"{message} Widen the domain, or remove the row.", rows[beyond.argmax()])
-    return Observed(name, expression, rows, points, data.columns[name][rows])
+    known = {*statement.domain, *statement.parameters, name}
+    given = {column: _complete(data, column, rows) for column in data.columns if column in needed - known}
+    return Observed(name, expression, rows, points, data.columns[name][rows], given)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pdsl.language.errors import ProblemError
 from pdsl.language.sheet import PLAIN_SIGNS
 
-_UNIT = re.compile(r"\s*(?:\((.*)\)|\[(.*)\]|\s(?:in|/)\s(.*))\s*$")
-_LOOSE_UNIT = re.compile(r"[/,]\s*(\S+)$")  # as in 'time/min'; but 'c/c0' has none, so it stays part of the title
+_UNIT = re.compile(r"\s*(?:[(（](.*)[)）]|\[(.*)\]|\s(?:in|/)\s(.*))\s*$")
+# As in 'time/min' and 't (s) mean'. These stay part of the title, since 'c/c0' is not a column of c.
+_LOOSE_UNIT = re.compile(r"[(\[](.+)[)\]]|[/,]\s*(\S+)$")
 _DEGREES = re.compile(r"(?:[°º] ?|(?<![A-Za-z])[Dd]eg ?)[CF](?![A-Za-z])(?!\s*[/*])")
 _USUAL_TITLES = {"t": ("time", "date", "elapsed"), "T": ("temp",)}
 
@@ -25,7 +26,7 @@ def unit_in(title: str) -> str:
         return next(filter(None, match.groups()), "").strip()
     if degrees:
         return degrees[0]
-    return loose[1] if (loose := _LOOSE_UNIT.search(title)) else ""
+    return loose[1] or loose[2] if (loose := _LOOSE_UNIT.search(title)) else ""
 
 
 def unbracketed(cell: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pdsl.language.errors import ProblemError, blaming, suggestion
 from pdsl.language.names import Names
-from pdsl.language.syntax import NAME
+from pdsl.language.syntax import KEYWORDS, NAME
 from pdsl.language.text import Text, origin_of
 from pdsl.language.units import Unit, UnitSystem, is_same_dimension, read_unit, unit_system
 
@@ -25,6 +25,14 @@ def split_quantity(text: str, declared: Collection[str]) -> tuple[str, str] | No
     if is_division or re.match(r"/.*\w\(", unit):  # as 2/L and 1/sqrt(3) are
         return None
     return match[1], unit
+
+
+def columns_in_noise(text: str, declared: Collection[str]) -> list[str]:
+    """The names in a noise that the problem does not declare, and that are therefore columns of the data."""
+    if split_quantity(text, declared):
+        return []
+    names = re.findall(rf"(?<![\w.])((?>{NAME}))(?! ?\()", text)
+    return [name for name in dict.fromkeys(names) if name not in (*declared, *KEYWORDS, "pi", "π")]
 
 
 class Quantities:

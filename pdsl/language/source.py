@@ -13,11 +13,12 @@ from sympy.core.function import AppliedUndef, UndefinedFunction
 from pdsl.language import limits
 from pdsl.language.calculus import Fields
 from pdsl.language.data import ColumnNames, read_data
+from pdsl.language.each import grouping_columns
 from pdsl.language.errors import Origin, ProblemError, blaming, suggestion
 from pdsl.language.mesh_file import MeshRecord, read_mesh
 from pdsl.language.printing import input_to_text
-from pdsl.language.quantities import split_quantity
-from pdsl.language.syntax import KEYWORDS, NAME
+from pdsl.language.quantities import columns_in_noise, split_quantity
+from pdsl.language.syntax import KEYWORDS, NAME, parse_line
 from pdsl.language.tables import read_table
 from pdsl.language.text import Text, origin_of, tidy
 from pdsl.language.units import UnitSystem, read_unit, unit_system
@@ -49,12 +50,12 @@ def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, 
         "unknowns": lambda value: _named(value, _unknown, "k: {guess: 1}"),
         "define": lambda value: _named(value, lambda item: _quantity(item, source.get("fields")), "f: sin(x)"),
         "tables": lambda value: _tables(value, source, folder),
-        "equations": lambda value: _lines(value, with_fields),
-        "conditions": lambda value: _lines(value, with_fields),
+        "equations": lambda value: _lines(_by_entries(value, source), with_fields),
+        "conditions": lambda value: _lines(_by_entries(_as_equalities(value, with_fields), source), with_fields),
         "guess": lambda value: _per_field(value, source),
         "exact": lambda value: _per_field(value, source),
-        "data": lambda value: _data(value, source, folder),
         "noise": lambda value: _named(value, as_text, "T: 0.1") if _is_named(value) else as_text(value),
+        "data": lambda value: _data(value, source, folder),
     }
     for key in keys:
         if key not in readers:
@@ -148,13 +149,47 @@ def _origin(value: Any) -> Origin | None:
 
 def _items(value: Any) -> list[Any]:
     """A list's items, or a lone value as a list of one."""
-    return list(value) if _is_list(value) else [value]
+    return list(value) if _is_list(value) or isinstance(value, sympy.MatrixBase) else [value]
 
 
 def _lines(value: Any, reader: Callable[[Any], Text]) -> list[Text]:
     if len(_items(value)) > limits.LINES:
         raise ProblemError(f"this list is past the limit of {limits.LINES} lines.")
     return [reader(item) for item in _items(value) if item is not None]
+
+
+def _by_entries(value: Any, source: Mapping[str, Any]) -> list[Any]:
+    """The lines, with sympy's equations between matrices taken apart. One between vectors of space stays whole."""
+    space = [name for name in _coordinates(source) if name != "t" and name not in source.get("family", ())]
+    lines = []
+    for line in _items(value):
+        sides = [side.doit(deep=False) for side in line.args] if isinstance(line, sympy.Equality) else []
+        if not sides or not all(getattr(side, "is_Matrix", False) for side in sides):
+            lines.append(line)
+            continue
+        left, right = (sympy.Matrix(side) for side in sides)
+        if left.shape != right.shape:
+            raise ProblemError(f"the sides of this equation have the shapes {left.shape} and {right.shape}.")
+        if set(left.shape) - {1} == {len(space)}:
+            lines.append(sympy.Eq(left, right, evaluate=False))
+        else:
+            lines += [sympy.Eq(*pair, evaluate=False) for pair in zip(left, right)]
+    return lines
+
+
+def _as_equalities(value: Any, reader: Callable[[Any], Text]) -> Any:
+    """From Python, conditions may be a dict of their two sides, as sympy's `dsolve` takes them."""
+    if not isinstance(value, Mapping) or all(isinstance(key, Text) for key in value):
+        return value
+    lines = []
+    for key, item in value.items():
+        if getattr(key, "is_Matrix", False):
+            lines.append(sympy.Eq(key, sympy.Matrix(item), evaluate=False))
+            continue
+        text = reader(key)
+        end = parse_line(text).left.span[1]  # any 'on' or 'where' follows the right side
+        lines.append(f"{text[:end]} = {reader(item)}{text[end:]}")
+    return lines
 
 
 def _name(value: Any) -> Text:
@@ -242,13 +277,21 @@ def _is_named(value: Any) -> bool:
 
 def _unknown(value: Any) -> dict[str, Any]:
     """The entry of one unknown, with its keys checked."""
-    readers: dict[str, Callable[[Any], Any]] = {"guess": as_text, "range": _interval, "of": _names, "length": as_text}
+    readers: dict[str, Callable[[Any], Any]] = {
+        "guess": as_text,
+        "range": _interval,
+        "of": _names,
+        "length": as_text,
+        "each": _name,
+        "prior": _prior,
+        "member": _member,
+    }
     example = "as in {guess: 1, range: [0.01, 10]}"
     if not isinstance(value, Mapping):
         raise ProblemError(f"an unknown needs a guess, a range or both, {example}.")
     for key in value:
         if key not in readers:
-            hint = suggestion(str(key), readers) or f" The keys are {', '.join(readers)}."
+            hint = suggestion(str(key), readers) or f" The keys are {', '.join(list(readers)[:-1])}."
             raise ProblemError(f"an unknown has no key '{key}'.{hint}", _origin(key))
     entry = {key: reader(value[key]) for key, reader in readers.items() if value.get(key) is not None}
     if entry.keys().isdisjoint({"guess", "range"}):
@@ -257,7 +300,22 @@ def _unknown(value: Any) -> dict[str, Any]:
         raise ProblemError(f"an unknown function has from 1 to {limits.FUNCTION_ARGUMENTS} arguments.")
     if "length" in entry and "of" not in entry:
         raise ProblemError("'length' belongs to an unknown function. Add 'of', as in 'of: [x]'.")
+    if "of" in entry and not entry.keys().isdisjoint({"each", "prior"}):
+        raise ProblemError("'each' and 'prior' belong to an unknown constant, and not to a function.")
     return entry
+
+
+def _prior(value: Any) -> dict[str, Text]:
+    if not isinstance(value, Mapping) or set(value) != {"mean", "sd"}:
+        raise ProblemError("a prior is a mean and a standard deviation, as in {mean: 1, sd: 0.1}.")
+    return {key: as_text(value[key]) for key in ("mean", "sd")}
+
+
+def _member(value: Any) -> dict[str, Any]:
+    """The mark of an unknown that `each` has written out. Only a canonical source holds one."""
+    if not isinstance(value, Mapping) or set(value) != {"of", "column", "label"} or isinstance(value["label"], Text):
+        raise ProblemError("for one value in each experiment, name their column, as in 'each: Subject'.")
+    return dict(value)
 
 
 def _unit_system(source: Mapping[str, Any]) -> UnitSystem | None:
@@ -273,7 +331,18 @@ def _data(value: Any, source: Mapping[str, Any], folder: Path | None) -> Any:
     for name, text in parameters.items() if "units" in source else ():
         if quantity := split_quantity(text, [*parameters, *source.get("unknowns", ())]):
             written_in[str(name)] = read_unit(quantity[1])
-    names = ColumnNames(coordinates, observable, list(map(str, parameters)), _unit_system(source), written_in)
+    noise = source.get("noise", {})
+    texts = noise.values() if isinstance(noise, Mapping) else [noise]
+    declared = [*coordinates, *observable, *parameters, *source.get("unknowns", ()), *source.get("tables", ())]
+    names = ColumnNames(
+        coordinates,
+        observable,
+        list(map(str, parameters)),
+        _unit_system(source),
+        written_in,
+        labels=[column for column in grouping_columns(source) if column not in declared],
+        deviations=list(dict.fromkeys(name for text in texts for name in columns_in_noise(text, declared))),
+    )
     return read_data(value, names, folder)
 
 

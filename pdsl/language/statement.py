@@ -89,6 +89,7 @@ class Unknown:
     of: tuple[str, ...]
     length: float | None
     origin: Origin
+    prior: tuple[float, float] | None = None  # the mean and the standard deviation of a Gaussian
 
     @property
     def bounded(self) -> bool:

@@ -9,6 +9,8 @@ from sympy import Expr
 
 from pdsl.language.environment import Environment
 from pdsl.language.errors import ProblemError, blaming, suggestion
+from pdsl.language.headers import advice_on_columns
+from pdsl.language.quantities import columns_in_noise
 from pdsl.language.statement import Statement, Unknown
 from pdsl.language.symbols import Series, exp, jet_variables, nonlocal_terms
 from pdsl.language.text import origin_of
@@ -40,7 +42,10 @@ def read_unknown(scope: Environment, name: str) -> Unknown:
     ordered = tuple(coordinate for coordinate in scope.names.coordinates if coordinate in of)
     if len(ordered) == len(of) and of != ordered:
         raise ProblemError(f"list the coordinates of {name} in the domain's order: [{', '.join(ordered)}].", origin)
-    return Unknown(str(name), guess, lower, upper, logarithmic, of, length, origin)
+    prior = (scope.known(entry["prior"]["mean"]), scope.known(entry["prior"]["sd"])) if "prior" in entry else None
+    if prior and not prior[1] > 0:
+        raise ProblemError(f"the sd of the prior of {name} must be positive. To fix it, make it a parameter.", origin)
+    return Unknown(str(name), guess, lower, upper, logarithmic, of, length, origin, prior)
 
 
 def _as_declared(entries: Mapping[str, Any], name: str) -> str:
@@ -68,8 +73,9 @@ def check_unknowns_enter(statement: Statement, used: set[str]) -> None:
         message = "there are data, but nothing to identify. Add a line such as 'unknowns: {k: {guess: 1}}'."
         raise ProblemError(message)
     for name, unknown in statement.unknowns.items():
-        if name not in used:
-            raise ProblemError(f"the unknown {name} is used nowhere.", unknown.origin)
+        written = statement.source["unknowns"][name].get("member", {}).get("of", name)
+        if written not in used:
+            raise ProblemError(f"the unknown {written} is used nowhere.", unknown.origin)
 
 
 def read_noise(scope: Environment, observed: tuple[str, ...]) -> dict[str, Expr]:
@@ -83,13 +89,20 @@ def read_noise(scope: Environment, observed: tuple[str, ...]) -> dict[str, Expr]
             hint = suggestion(name, observed or observable) or f" Choose from {', '.join(observed or observable)}."
             raise ProblemError(f"'{name}' in 'noise' is not an observed column.{hint}", origin_of(name))
         with blaming(origin_of(text)):
-            noise[str(name)] = _deviation(scope, text, name)
+            given = columns_in_noise(text, scope.names.kinds)
+            data = scope.source.get("data")
+            if data is None and given:  # without their columns there are no deviations, and nothing to weigh
+                continue
+            if absent := [column for column in given if column not in data.columns]:
+                hint = suggestion(absent[0], scope.names.kinds) or advice_on_columns(absent, data.unused)
+                raise ProblemError(f"'{absent[0]}' is neither a declared name nor a column of the data.{hint}")
+            noise[str(name)] = _deviation(scope, text, name, given)
     return noise
 
 
-def _deviation(scope: Environment, text: str, column: str) -> Expr:
-    """The noise of one column, as an expression of its fitted value."""
-    deviation = scope.expression(text, frozenset([column]))
+def _deviation(scope: Environment, text: str, column: str, given: list[str]) -> Expr:
+    """The noise of one column, as an expression of its fitted value and of the `given` columns of the data."""
+    deviation = scope.expression(text, frozenset([column, *given]))
     names = {atom.name for atom in deviation.free_symbols}
     if jet_variables(deviation) or nonlocal_terms(deviation):
         raise ProblemError(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from pdsl.fields.base import Field
 from pdsl.language.statement import Statement
@@ -11,6 +12,22 @@ from pdsl.results.fit import FitResult, ParameterEstimate
 from pdsl.results.measure import true_errors
 from pdsl.results.report import Report
 from pdsl.results.work import Work
+
+
+class _Estimates(dict[str, Any]):
+    """Estimates by name. A sympy symbol serves as a name, and an unknown with `each` gives a dict by label."""
+
+    def __init__(self, estimates: Mapping[str, ParameterEstimate], statement: Statement) -> None:
+        super().__init__(estimates)
+        self._entries = statement.source["unknowns"]
+
+    def __missing__(self, key: object) -> Any:
+        if str(key) in self:
+            return self[str(key)]
+        members = {name: entry["member"] for name, entry in self._entries.items() if "member" in entry}
+        if found := {member["label"]: self[name] for name, member in members.items() if member["of"] == str(key)}:
+            return found
+        raise KeyError(key)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,7 +47,7 @@ class SolutionData:
     @property
     def parameters(self) -> Mapping[str, ParameterEstimate]:
         """The identified constants."""
-        return self.fit.parameters if self.fit else {}
+        return _Estimates(self.fit.parameters, self.statement) if self.fit else {}
 
     @property
     def error_estimate(self) -> float:

@@ -24,7 +24,11 @@ def fit_records(statement: Statement, fit: FitResult) -> dict[str, Record]:
     sides = np.array([estimate.sides for estimate in fit.parameters.values()])
     records = {
         "fit": Record("fit", settings, {"root": fit.root, "lines": data.lines.astype(float), "sides": sides}),
-        "data": Record("data", {"file": data.file and Path(data.file).name, "unused": data.unused}, data.columns),
+        "data": Record(
+            "data",
+            {"file": data.file and Path(data.file).name, "unused": data.unused, "labels": data.labels},
+            data.columns,
+        ),
     }
     for name, column in fit.columns.items():
         arrays = {"fitted": column.fitted, "deviations": column.deviations}
@@ -40,7 +44,8 @@ def restore_fit(source: Mapping[str, Any], records: Mapping[str, Record]) -> tup
     fit = records["fit"]
     table = records["data"]
     lines = fit.arrays["lines"].astype(np.intp)
-    data = Readings(table.arrays, lines, table.settings["file"], tuple(table.settings["unused"]))
+    labels = {name: tuple(words) for name, words in table.settings.get("labels", {}).items()}
+    data = Readings(table.arrays, lines, table.settings["file"], tuple(table.settings["unused"]), labels=labels)
     statement = build_statement({**source, "data": data})
     expansions = {name: _expansion(records[f"function/{name}"]) for name in statement.functions}
     columns = {name: _column(records[f"column/{name}"], data.columns[name]) for name in statement.observed}

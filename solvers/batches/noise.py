@@ -8,8 +8,10 @@ import numpy as np
 
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
-from pdsl.language.build import build_statement
+from pdsl.language.build import build_statement, parse_expression
 from pdsl.language.errors import ProblemError
+from pdsl.language.names import Names
+from pdsl.language.quantities import columns_in_noise
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import symbol
 from pdsl.solvers.batches.layout import OutputLayout
@@ -23,6 +25,10 @@ class StatedNoise:
             given = noise if isinstance(noise, Mapping) else dict.fromkeys(layout.fields, noise)
             stated = {name: _spelled(name, value) for name, value in given.items()}
             statement = build_statement({**statement.source, "noise": stated})
+            noise = statement.source["noise"]
+            for text in noise.values() if isinstance(noise, dict) else [noise]:
+                if columns_in_noise(text, Names(statement.source).kinds):
+                    parse_expression(statement, text)  # raises, since there are no data whose column this could be
         elif not statement.noise.keys() & layout.fields:
             raise ProblemError("the problem states no noise for its fields. Give some, such as 0.1 or '1%'.")
         self._layout = layout

@@ -105,7 +105,7 @@ class Likelihood:
         deviations = self.scatter(fitted, dof)[self.column] if self.estimated.any() else np.empty(len(fitted))
         slopes = np.zeros(len(fitted))
         for kernel, observed, rows in self._stated_blocks:
-            deviation, slope = kernel(fitted[rows], *observed.points.values())
+            deviation, slope = kernel(fitted[rows], *observed.points.values(), *observed.given.values())
             deviations[rows] = np.abs(deviation)
             slopes[rows] = slope / deviation
         return deviations, slopes
@@ -196,7 +196,8 @@ class Likelihood:
 
 
 def _deviation_kernel(statement: Statement, observed: Observed) -> Kernel:
-    """Takes the fitted values and the places of some readings to their stated deviation, and its slope by the value."""
+    """Takes readings' fitted values, places and given columns to their deviation, and its slope by the value."""
     deviation = statement.noise[observed.name]
     value = symbol(observed.name)
-    return Kernel(statement, [deviation, partial(deviation, value)], [value, *map(symbol, observed.points)])
+    inputs = [value, *map(symbol, (*observed.points, *observed.given))]
+    return Kernel(statement, [deviation, partial(deviation, value)], inputs)

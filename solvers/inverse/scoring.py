@@ -57,7 +57,7 @@ class Iterate:
         self.prediction = prediction
         self.assumed_dof = assumed_dof
         self.weights, self.residuals = problem.likelihood.weighted_residuals(prediction.fitted, assumed_dof)
-        self.reduced_jacobian, self.reduced_residual = self.reduced(self.residuals)
+        self.reduced_jacobian, self.reduced_residual = self.reduced(self.residuals, self._off_priors(position))
         if not (np.isfinite(self.reduced_jacobian).all() and np.isfinite(self.reduced_residual).all()):
             raise Unsolvable("the noise is zero at a reading")
         if update_priors and problem.space.expansions:
@@ -66,15 +66,33 @@ class Iterate:
         self.cost = self.cost_at(position, prediction)
         self.converged = False
 
-    def reduced(self, residuals: Floats) -> tuple[Floats, Floats]:
-        """R and Qᵀ residuals, where QR is the weighted Jacobian by the search coordinates. Q is never stored."""
+    @cached_property
+    def _stated_priors(self) -> dict[int, tuple[float, float]]:
+        """The mean and the deviation of each constant that has a `prior`, by its place in a position."""
+        return {index: unknown.prior for index, unknown in enumerate(self.problem.space.constants) if unknown.prior}
+
+    def _off_priors(self, position: Floats) -> Floats:
+        """How many of their deviations those constants are from their means."""
+        if not self._stated_priors:
+            return np.zeros(0)
+        values = self.problem.space.natural(position)
+        return np.array([(values[index] - mean) / sd for index, (mean, sd) in self._stated_priors.items()])
+
+    def reduced(self, residuals: Floats, off_priors: Floats | float = 0.0) -> tuple[Floats, Floats]:
+        """R and Qᵀ residuals, where QR is the weighted Jacobian by the search coordinates. Q is never stored.
+
+        A constant's stated prior is one more row, as a direct reading of it would be.
+        """
         size = len(self.position)
         chunk = max(_CHUNK_VALUES // size, _LEAST_CHUNK_ROWS * size)
         jacobian, weights = self.prediction.jacobian, self.weights
         decorrelated = self.problem.likelihood.decorrelated
         if (independent := decorrelated(residuals)) is not residuals:  # correlated rows cannot be weighted in chunks
             jacobian, weights = decorrelated(jacobian * weights[:, None]), np.ones(len(weights))
-        triangle = np.zeros((0, size + 1))
+        triangle = np.zeros((len(self._stated_priors), size + 1))
+        for row, (index, (_, sd)) in enumerate(self._stated_priors.items()):
+            triangle[row, index] = 1 / sd
+        triangle[:, -1] = off_priors
         for start in range(0, len(residuals), chunk):
             rows = slice(start, start + chunk)
             more = np.column_stack([jacobian[rows] * weights[rows, None], independent[rows]])
@@ -83,7 +101,7 @@ class Iterate:
 
     def cost_at(self, position: Floats, prediction: Prediction) -> float:
         """The cost of another position, under this iterate's priors."""
-        penalty = np.square(self.prior_weights * position).sum() / 2
+        penalty = np.square(self.prior_weights * position).sum() / 2 + np.square(self._off_priors(position)).sum() / 2
         return self.problem.likelihood.cost(prediction.fitted, self.assumed_dof) + float(penalty)
 
     @cached_property

@@ -102,6 +102,7 @@ def test_an_origin(file, origin):
         ("t,T\n08:00,9\n09:00,8\n08:00,7\n", {}, "line 4: the clock runs back"),
         ("t,T\n10:00,9\n45:00,8\n", {}, "could be hours or minutes"),
         ("t,T\n0,9\n1,8\n", {"origin": "2026-03-05"}, "for a column of dates"),
+        ("time_min,T\n0,9\n", {"columns": {"t": "time_min"}}, "may be in min, or in hour"),
         ("t,T (mV)\n0,9\n", {}, "differ in dimension"),
         ("t,T (left)\n0,9\n", {}, "'left' is not among the known units"),
         ("Wt,Time,T\n70,0,9\n", {}, "Is it 'Time'? Name it as in data: {file: ..., columns: {t: Time}}"),

@@ -81,3 +81,25 @@ def test_sympy_expression(rod, expression, text):
 )
 def test_faulty_sympy(rod, refusal, expression, words):
     assert words in refusal(parse_expression, rod, expression)
+
+
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_a_system_as_matrices(as_dict):
+    state = sp.ImmutableMatrix([u(t), q(t)])
+    start = state.subs(t, 0)
+    statement = Problem(
+        domain={t: (0, 1)},
+        fields=state,
+        parameters={k: 4},
+        equations=sp.Eq(state.diff(t), sp.MatMul(sp.ImmutableMatrix([[0, 1], [-k, 0]]), state)),
+        conditions={start: [1, 0]} if as_dict else sp.Eq(start, sp.Matrix([1, 0])),
+    ).statement
+    assert [r.residual for r in statement.equations] == [parse_expression(statement, e) for e in ("u' - q", "q' + k*u")]
+    assert [r.residual for r in statement.conditions] == [parse_expression(statement, e) for e in ("u - 1", "q")]
+
+
+def test_a_dict_of_conditions(heat):
+    conditions = {u(x, 0): sp.sin(sp.pi * x), u(x, t).diff(x).subs(x, 0): 0, "u on boundary where x > 0": 2}
+    lines = heat(conditions=conditions).statement.source["conditions"]
+    assert (lines[0], lines[2]) == ("u(x, 0) = sin(pi*x)", "u = 2 on boundary where x > 0")
+    assert heat(conditions=conditions).statement.conditions[1].fixed == {"x": 0}
