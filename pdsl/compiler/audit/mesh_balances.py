@@ -255,7 +255,8 @@ class EquationBalances(MeshBalances):
         terms = [
             flux.factor * flux.quantity * normal(snapshot.answer.statement.space[flux.axis]) for flux in self._fluxes
         ]
-        facets = self._facets[chosen[self._facets.cells]]
+        opposite = snapshot.mesh.opposite[self._facets.numbers]
+        facets = self._facets[chosen[self._facets.cells] | ((opposite >= 0) & chosen[opposite // FACETS_PER_CELL])]
         differences = self._companion_differences(snapshot, facets, SettledKernel(snapshot.materials, terms))
         on_facets = sums.on_facets.copy()
         on_facets[:, facets.numbers] += EXPLAINED * self._rows @ differences
