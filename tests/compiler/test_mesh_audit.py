@@ -116,3 +116,13 @@ def test_a_loss_that_acts_in_half_of_a_part_is_no_hidden_peak():
         "conditions": "u = 0 on rim",
     }
     assert pdsl.Problem(**source).solve(method="fem")["u"](x=0.5, y=0) == pytest.approx(0.75, abs=1e-4)
+
+
+def test_a_coefficient_on_an_interface_is_that_of_its_own_side():
+    source = {
+        "domain": SQUARE,
+        "fields": "u",
+        "equations": "div(if(x < 0.25 and y < 0.25, 1.5, 1)*grad(u)) = 0",
+        "conditions": "u = x + 2*y on boundary",
+    }
+    assert defects(pdsl.Problem(**source).solve(method="fem", tol=TOL), source) == set()

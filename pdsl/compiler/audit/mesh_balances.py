@@ -16,7 +16,7 @@ from sympy import Expr
 from pdsl.compiler.audit.answer import EXPLAINED, LEAST_IN_CONDITIONS, LEAST_IN_EQUATIONS
 from pdsl.compiler.audit.balances import derivative_terms
 from pdsl.compiler.audit.defect import Defect
-from pdsl.compiler.audit.mesh_samples import MeshSnapshot, SettledKernel
+from pdsl.compiler.audit.mesh_samples import MeshSnapshot, SettledKernel, exact
 from pdsl.compiler.audit.ranges import RangeCheck
 from pdsl.compiler.integrals import with_true_normals
 from pdsl.compiler.levelsets import Indices, Mask
@@ -136,6 +136,7 @@ class ConditionBalances(MeshBalances):
 
     def __init__(self, snapshot: MeshSnapshot, relations: Sequence[Relation], elements: Elements, where: Expr) -> None:
         statement = snapshot.answer.statement
+        where = where.xreplace({symbol(name): exact(name) for name in statement.space})
         expanded = [expand_derivatives(relation.written, statement.fields) for relation in relations]
         self._residuals = [with_true_normals(statement, residual) * where for residual in expanded]
         super().__init__(snapshot, relations, elements, self._residuals)

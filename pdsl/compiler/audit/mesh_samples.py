@@ -20,12 +20,13 @@ from pdsl.fields.base import Floats
 from pdsl.fields.mesh import MeshField
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME
-from pdsl.language.symbols import JetVariable, normal
+from pdsl.language.symbols import Floor, If, JetVariable, nonlocal_terms, normal, symbol
 from pdsl.numerics.intervals import Interval
 from pdsl.numerics.mesh.mesh import FACETS_PER_CELL, CurvedMesh, MeshPoints
 from pdsl.numerics.mesh.quadrature import CellRule, Elements, FacetRule
 
 _POINTS_AT_ONCE = 200_000
+_INWARD = 1e-3  # of the way to a cell's middle: more than a curved facet strays from the surface that it stands for
 _JUMPS = 2.0  # times the largest jump around a cell: the error of a derivative on its facets, where that is largest
 
 
@@ -33,7 +34,6 @@ class SettledKernel:
     """Evaluates expressions at points of a mesh, each with the coefficients of its cell's material."""
 
     def __init__(self, materials: Materials, expressions: Sequence[Expr]) -> None:
-        self.inputs = inputs_of(materials.statement, list(expressions))
         self._count = len(expressions)
         self._subdomains = materials.mesh.subdomains
         versions: dict[tuple[Expr, ...], list[int]] = {}
@@ -41,7 +41,10 @@ class SettledKernel:
             versions.setdefault(tuple(materials.settled(sympy.S(part), label) for part in expressions), []).append(
                 label
             )
-        self._kernels = [(Kernel(materials.statement, form, self.inputs), labels) for form, labels in versions.items()]
+        forms = [[_from_inside(materials, part) for part in form] for form in versions]
+        self.inputs = inputs_of(materials.statement, [*expressions, *(part for form in forms for part in form)])
+        kernels = [Kernel(materials.statement, form, self.inputs) for form in forms]
+        self._kernels = list(zip(kernels, versions.values()))
 
     def values(self, inputs: Sequence[Floats], cells: Indices) -> Floats:
         """As (expressions, points)."""
@@ -64,6 +67,26 @@ class SettledKernel:
         """Each version of the kernel, with the points that lie in its materials."""
         for kernel, labels in self._kernels:
             yield kernel, slice(None) if len(self._kernels) == 1 else np.isin(self._subdomains[cells], labels)
+
+
+def inner(coordinate: str) -> Expr:
+    """A coordinate of a point that is moved a little way from its facet into its cell."""
+    return symbol(f"inner#{coordinate}")
+
+
+def exact(coordinate: str) -> Expr:
+    """A coordinate under another name, so that the switches of a `where` are neither settled nor moved."""
+    return symbol(f"exact#{coordinate}")
+
+
+def _from_inside(materials: Materials, node: Expr) -> Expr:
+    """With each switch in space decided inside the point's cell, since a facet may lie right on its level."""
+    if not node.has(If, Floor) or node in nonlocal_terms(node):
+        return node
+    parts = [_from_inside(materials, part) for part in node.args]
+    if materials.is_switch(node):
+        parts[0] = node.args[0].xreplace({symbol(name): inner(name) for name in materials.statement.space})
+    return node.func(*parts)
 
 
 @dataclass(frozen=True)
@@ -96,12 +119,24 @@ class MeshSnapshot:
     def inputs(self, items: Sequence[Expr], rule: CellRule, companion: bool = False) -> list[Floats]:
         """Coordinates, normals, jet variables and integrals at the points of a rule."""
         coordinates = self.coordinates(rule.points)
+        space = self.answer.statement.space
+        coordinates |= {exact(name).name: coordinates[name] for name in space}
+        if any(inner(name) in items for name in space):
+            coordinates |= {inner(name).name: values for name, values in zip(space, self._inner_positions(rule).T)}
         if isinstance(rule, FacetRule):
             normals = zip(self.answer.statement.space, rule.normals.T)
             coordinates |= {normal(name).name: values for name, values in normals}
         located = _Located(rule)
         read = partial(self._input, coordinates, located, companion)
         return [np.broadcast_to(read(item), len(rule.weights)) for item in items]
+
+    def _inner_positions(self, rule: CellRule) -> Floats:
+        """The rule's points, with those on facets moved toward the middles of their cells."""
+        points = rule.points
+        if not isinstance(rule, FacetRule):
+            return points.positions
+        middles = np.concatenate([block.nodes.mean(axis=1) for block in self.mesh.blocks])
+        return points.positions + _INWARD * (middles[points.cells] - points.positions)
 
     def _input(self, coordinates: Mapping[str, Floats], located: "_Located", companion: bool, item: Expr) -> Floats:
         """One item: from the cells of a mesh field, and by coordinates for anything else."""
