@@ -1,5 +1,6 @@
 """A solution as files for ParaView: one mesh (.vtu, .vtk), or a series of them in time (.pvd)."""
 
+import html
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -7,7 +8,6 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
-from xml.sax.saxutils import escape
 
 import numpy as np
 import sympy
@@ -175,4 +175,4 @@ def _write_mesh(target: Path, grid: Tessellation, arrays: Mapping[str, Floats]) 
 
 def _array_name(text: str, is_legacy: bool) -> str:
     """meshio writes names as they stand, so XML's marks are escaped here. The legacy format allows no spaces."""
-    return "".join(text.split()) if is_legacy else escape(text, {'"': "&quot;"})
+    return "".join(text.split()) if is_legacy else html.escape(text)

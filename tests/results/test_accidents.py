@@ -49,10 +49,12 @@ def run(rod, tmp_path):
     return printed
 
 
+@pytest.mark.slow
 def test_fifty_kills_at_random_moments_never_damage_the_file(run):
     assert run(KILLS) == ["True"] * 50
 
 
+@pytest.mark.slow
 def test_writes_that_fail_halfway_leave_the_old_files_whole_and_no_litter(run, tmp_path):
     messages = run(FULL)
     left = {file.name: file.read_text() for file in tmp_path.iterdir() if file.name != "rod.nc"}

@@ -1,6 +1,7 @@
 """No output takes the place of a file that it was made from."""
 
 import os
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,7 @@ def refused():
     ],
 )
 def test_a_command_refuses_before_it_solves(line, capsys, monkeypatch):
+    import_module("pdsl.cli.learn")  # it needs the function that goes next
     monkeypatch.delattr(solving, "solve")
     with pytest.raises(SystemExit, match="2"):
         main(line.split())

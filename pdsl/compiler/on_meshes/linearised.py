@@ -12,7 +12,6 @@ from pdsl.compiler.on_meshes.materials import Materials
 from pdsl.compiler.on_meshes.surfaces import boundary_of, by_side_of_levels, centres_of, facets_of, in_plane
 from pdsl.compiler.on_meshes.values import MeshEvaluator
 from pdsl.compiler.orders import Unsupported
-from pdsl.compiler.weak.plan import Role, weak_plan
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import JetVariable, expand_derivatives, jet_variables, partial, symbol
@@ -51,6 +50,8 @@ class Balances:
 @lru_cache(maxsize=8)
 def balances_of(statement: Statement) -> Balances | None:
     """None if no equation of second order has a weak form in terms of the solution's fields alone."""
+    from pdsl.compiler.weak.plan import Role, weak_plan  # late, so that a solve on a grid never loads it
+
     try:
         plan = weak_plan(statement)
     except Unsupported:
