@@ -37,6 +37,11 @@ def watched_by(watch: Callable[[], None]) -> Iterator[None]:
         _WATCH.reset(token)
 
 
+def current_watch() -> Callable[[], None]:
+    """What `watched_by` has set, for other long work that is given no task."""
+    return _WATCH.get()
+
+
 @dataclass(frozen=True)
 class Boxes:
     """`lower` and `upper` are (boxes, axes). A box's `owner` is a number that its parts inherit."""

@@ -24,7 +24,7 @@ from pdsl.numerics.mesh.reference import Indices, ReferenceCell
 from pdsl.solvers.fem.mesh import RefinedMesh
 
 _INSET = 0.02  # of the way to the centre: so that a node on an interface takes the value of its own side
-_POINTS_AT_ONCE = 2000  # a derivative holds a table of shape functions for each
+_POINTS_AT_ONCE = 256  # a derivative holds a table of shape functions for each
 _NEW_DIRECTION = 1e-6  # what is left of a polynomial of a lower degree is rounding, and far smaller
 
 _SHAPE_FUNCTIONS: dict[tuple[Any, ...], "ShapeFunctions"] = {}  # by type, degree and order of the vertices
@@ -328,11 +328,12 @@ def _lagrange_weights(
         return block.shape.basis(basis.order, reference)[0]
     mesh = basis.mesh.cells
     in_block = cells - mesh.starts[mesh.blocks.index(block)]
-    identity = np.eye(len(block.shape.nodes(basis.order)))[None]
+    identity = np.eye(len(block.shape.nodes(basis.order)))
     parts = []
     for start in range(0, len(cells), _POINTS_AT_ONCE):
         chunk = slice(start, start + _POINTS_AT_ONCE)
-        parts.append(CellPoints(block, in_block[chunk], reference[chunk, None]).derivative(identity, basis.order, axes))
+        points = CellPoints(block, in_block[chunk], reference[chunk, None])
+        parts.append(points.derivative(np.broadcast_to(identity, (points.size, *identity.shape)), basis.order, axes))
     return np.concatenate(parts)[:, 0]
 
 

@@ -14,6 +14,7 @@ from pdsl.compiler.weak.plan import Role, weak_plan
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME, Statement
+from pdsl.numerics.bisection import current_watch
 from pdsl.solvers.fem.adaptivity import first_recipe
 from pdsl.solvers.fem.discretisation import Galerkin
 from pdsl.solvers.fem.mesh import MeshRecipe
@@ -24,7 +25,7 @@ _LOWEST_ORDER = 2  # that has a pressure
 
 def first_form(statement: Statement, size: float, varying: Collection[str]) -> WeakForm:
     """The weak form on a coarse mesh. Raises ProblemError if the shape or the conditions are at fault."""
-    form = weak_form(weak_plan(statement), labelled_mesh(statement, size), varying)
+    form = weak_form(weak_plan(statement), labelled_mesh(statement, size, current_watch()), varying)
     _check_levels(form)
     return form
 

@@ -102,6 +102,9 @@ class ConditionLowering:
 
     def on_interface(self, conditions: Sequence[LocalCondition]) -> SurfaceTerms:
         """The terms between two subdomains. The flux is the same on both sides, and the conditions decide it."""
+        for condition in conditions:
+            if condition.where != 1 and condition.origin:
+                raise Unsupported(f"{condition.origin.cite()} holds on an interface for only a part of the time")
         terms = SurfaceTerms()
         on_values, on_fluxes = self._sorted(conditions, terms.surplus)
         rows = self._independent([*map(self._flux_row, on_fluxes), *map(self._value_row, on_values)], terms.surplus)
