@@ -55,6 +55,7 @@ class Formula:
 
     def saved(self) -> dict[str, Any]:
         """The expression, with as much of its statement as it takes to evaluate it."""
+        mesh = self.statement.mesh
         return {
             "expression": encode(written_out(self.statement, self.expression)),
             "coordinates": list(self.coordinates),
@@ -62,7 +63,7 @@ class Formula:
             "fields": {name: list(coordinates) for name, coordinates in self.statement.fields.items()},
             "parameters": dict(self.statement.parameters),
             "tables": [astuple(table) for table in self.statement.tables] if self.expression.has(Lookup) else [],
-            **({"mesh": self.statement.mesh.saved()} if self.expression.has(Indicator) else {}),
+            **({"mesh": mesh.saved()} if mesh and self.expression.has(Indicator) else {}),
         }
 
     @classmethod

@@ -75,7 +75,7 @@ class Formulation:
         return [
             (name, cell, subdomain)
             for name, own in self.statement.fields.items()
-            for subdomain in self._subdomains(own) or [None]
+            for subdomain in self._subdomains(own) or (None,)
             for cell in pieces.cells(self.joints, own)
         ]
 

@@ -162,8 +162,8 @@ class WindowMarch:
             self._scales = {name: Scale(**scale) for name, scale in saved["scales"].items()}
         self._keep(memo, schedule)
         while schedule.pending:
-            if self._along and (length := schedule.shorter_length()):
-                schedule = schedule.cut(length)
+            if self._along and schedule.is_too_long:
+                schedule = schedule.cut()
             else:
                 schedule = self._advanced(schedule, target, gain, partial(self._keep, memo, schedule))
             if rough and schedule.control.wary and schedule.control.stride < _SUSPECT * self._whole.length:
@@ -225,7 +225,7 @@ class WindowMarch:
                 diverged = fit.outcome is Termination.DIVERGED
                 schedule = schedule.holding(None if diverged or fit.residual >= _NO_START else fit.model)
                 control = replace(control, stride=window.length / 2, wary=diverged)
-                return replace(schedule, control=control).cut(control.stride)
+                return replace(schedule, control=control).cut()
             self.obstacle = RoundingLimit() if rounded else self._stall(fit, window, divisible)
             if enrichment.missed_peaks and fit.residual > _HOPELESS:
                 raise UnresolvedPeak(fit.worst)

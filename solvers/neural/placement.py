@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from pdsl.compiler.residuals.sampling import SamplingBoxes
 from pdsl.fields.base import Floats
@@ -268,7 +269,7 @@ class UnitPlacement:
         return Gaussians(places, rates, weights, periods, places.new_tensor(drifts * self._speeds), self._clock)
 
 
-def _parents(gaps: list[Floats], sharpness: Floats, random: np.random.Generator) -> Floats:
+def _parents(gaps: list[Floats], sharpness: Floats, random: np.random.Generator) -> NDArray[np.intp]:
     """For each place, the number of a unit that is drawn by its density there, which favours narrow units nearby.
 
     `gaps` are the squared distances along each axis, as (places, units).

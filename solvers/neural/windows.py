@@ -45,7 +45,6 @@ class WindowControl:
     stalls: int = 0  # fits in a row
     attainable: float = ROUNDING / 10  # no later window is asked for a lower residual
     wary: bool = False  # Newton's method has just failed on a longer window
-    longest: float = inf  # that a window of an earlier pass may stay, since one of this length has just been crowded
     # While a window is halved again and again: its residual when that last halved, and the work spent since.
     record: float = inf
     idle_work: float = 0.0
@@ -57,10 +56,9 @@ class WindowControl:
         """
         factors = (factor for units, widths, factor in _LENGTHENING if crowding < units or detail < widths)
         factor = next(factors, _SHORTENING)
-        longest = length if crowding > 1 and factor < 1 else inf
         if setbacks or self.wary:
             factor = min(factor, 1)
-        return replace(self, stride=length * factor, wary=False, longest=longest, record=inf, idle_work=0.0)
+        return replace(self, stride=length * factor, wary=False, record=inf, idle_work=0.0)
 
     def after_failure(self, residual: float, work: float) -> Self:
         """The control after a fit that cost that much work, and fell short at that residual."""
@@ -82,17 +80,16 @@ class WindowSchedule:
         """The schedule with that model in the next window."""
         return replace(self, pending=(replace(self.pending[0], model=model), *self.pending[1:]))
 
-    def shorter_length(self) -> float | None:
-        """The length to which the next window should be cut before it is fitted, or None if it will do."""
+    @property
+    def is_too_long(self) -> bool:
+        """Whether the next window has yet to be fitted for the first time, and should be cut before that."""
         window = self.pending[0]
-        if window.model:
-            return window.length / 2 if window.length > _SLIVER * self.control.longest else None
-        return self.control.stride if window.length > _SLIVER * self.control.stride else None
+        return not window.model and window.length > _SLIVER * self.control.stride
 
-    def cut(self, length: float) -> Self:
-        """The schedule with the next window cut in two after that length. Both parts start from its model."""
+    def cut(self) -> Self:
+        """The schedule with the next window cut in two after one stride. Both parts start from its model."""
         window, *later = self.pending
-        place = window.lower + length
+        place = window.lower + self.control.stride
         return replace(self, pending=(replace(window, upper=place), replace(window, lower=place), *later))
 
     def past(self, window: TimeWindow, gain: float) -> Self:

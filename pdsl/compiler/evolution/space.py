@@ -89,8 +89,8 @@ class NetworkSpace:
         pinned = dict(jet.at)
         wanted = [pinned.get(name, value) for name, value in zip(self.form.axes, place or whole)]
         # An integral's variable runs along its whole axis, and an axis that the field lacks stays as it is.
-        wanted = [None if isinstance(value, str) else value for value in wanted]
-        place = tuple(value if absent is None else absent for absent, value in zip(whole, wanted))
+        fixed = [None if isinstance(value, str) else value for value in wanted]
+        place = tuple(value if absent is None else absent for absent, value in zip(whole, fixed))
         key = replace(jet, at=()), place
         if key not in self._readings:
             self._readings[key] = FieldDerivative(self, *key)

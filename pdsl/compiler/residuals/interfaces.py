@@ -61,7 +61,9 @@ def interface_levels(statement: Statement) -> tuple[Expr, ...]:
 
     Once one interface is needed, every fixed jump in the equations is one, since they may meet or coincide.
     """
-    named = [statement.parts[item.surface] for item in statement.conditions if _is_on_an_interface(statement, item)]
+    named = [
+        statement.parts[item.surface or ""] for item in statement.conditions if _is_on_an_interface(statement, item)
+    ]
     if not (named or statement.mesh or curved_jumps(statement)):
         return ()
     levels = named + [level for equation in statement.equations for level in _jump_levels(statement, equation.written)]

@@ -110,8 +110,8 @@ class Sampler:
         self._has_levels = place.is_box or statement.mesh is None  # which tries in boxes are tested by
         levels = domain_of(statement).levels(relation) if self._has_levels else []
         self._tests = Kernel(statement, [relation.where - 0.5, *levels], [*map(symbol, statement.coordinates)])
-        on_a_level = self._has_levels and relation.surface
-        self._surface = self._with_slopes(statement.level(relation.surface)) if on_a_level else None
+        surface = relation.surface if self._has_levels else None
+        self._surface = self._with_slopes(statement.level(surface)) if surface else None
         self._walls = [] if self._surface or self._is_sparse else [*map(self._with_slopes, levels)]
 
     def touching(self, boxes: SamplingBoxes) -> SamplingBoxes:

@@ -265,10 +265,10 @@ def _verify(statement: Statement, relation: Relation, trials: TrialFunctions, sc
         for jet in jet_variables(residual)
     }
     points = resolving_points(statement, domain_of(statement).place(relation))
-    usual = 0.0  # the size of the condition's terms for a field that varies as fast
+    usual = np.zeros(())  # the size of the condition's terms for a field that varies as fast
     for jet in jet_variables(relation.residual):
         size = magnitude(scales[name]) * prod(rates[c] for c in jet.derivative)
-        usual += np.abs(evaluate(statement, relation.residual.diff(jet.symbol) * size, {}, points))
+        usual = usual + np.abs(evaluate(statement, relation.residual.diff(jet.symbol) * size, {}, points))
     if not (np.abs(evaluate(statement, residual.xreplace(values), {}, points)) <= _UNMET * usual).all():
         raise NoTrialFunction(f"{relation.origin.cite()} cannot be built in together with the conditions that it meets")
 
