@@ -19,7 +19,9 @@ from pdsl.solvers.inverse.likelihood import Likelihood
 from pdsl.solvers.inverse.scoring import Iterate, fisher_scoring
 
 _LEAST_SERIES = 50  # readings: fewer say too little about their correlation
-_HINT = 0.005  # the chance of each of a few cheap tests, which spare white noise the search for a process
+# Over the number of readings, the chance that white noise fails any of some cheap tests, which spare it the search for
+# a process. It falls with that number as in Schwarz's criterion, since a real drift stands out ever more.
+_HINT = 4.0
 _SCALE_STEP = 4  # between the lengths of the runs whose means those tests compare
 _LEAST_RUNS = 6
 _SIGNIFICANT = 3.0  # a gain of the log-likelihood by two parameters, which white noise reaches about once in fifty
@@ -32,7 +34,8 @@ _LEAST_WHITE_SHARE = 1e-4  # which keeps repeated readings at one time apart
 _ABOVE_THE_FLOOR = 10.0  # times the least noise that is estimated, for the white part: less may be the solver's
 _MOST_WHITE_SHARE = 0.99
 _MOST_BETWEEN = 0.999
-_SETTLED = 0.02  # of the logarithms of the parameters, and of the likelihood
+_ROUGHLY_SETTLED = 1.0  # differences of the log-likelihood across a simplex
+_SETTLED = 0.01
 _LEAST_OF_THE_STATED = 0.5  # residuals far below the stated noise are not that noise, and say nothing of it
 _LEAST_FREEDOM = 3.0
 _ROUNDS = 2  # of estimating and fitting again. The estimate already allows for the first-order change of the fit.
@@ -214,13 +217,15 @@ def _hints_at_correlation(residuals: Floats) -> bool:
     """Whether neighbours are correlated, or the means of runs of any length are larger than white noise allows."""
     from scipy import special
 
+    tests = 1 + int(np.log(len(residuals) / _LEAST_RUNS) / np.log(_SCALE_STEP))
+    chance = _HINT / len(residuals) / tests  # by Bonferroni's inequality
     variance = np.mean(residuals**2)
-    if residuals[1:] @ residuals[:-1] > -special.ndtri(_HINT) * variance * len(residuals) ** 0.5:
+    if residuals[1:] @ residuals[:-1] > -special.ndtri(chance) * variance * len(residuals) ** 0.5:
         return True
     length = _SCALE_STEP
     while (runs := len(residuals) // length) >= _LEAST_RUNS:
         means = residuals[: runs * length].reshape(runs, length).mean(axis=1)
-        if length * (means @ means) > special.chdtri(runs, _HINT) * variance:
+        if length * (means @ means) > special.chdtri(runs, chance) * variance:
             return True
         length *= _SCALE_STEP
     return False
@@ -250,14 +255,22 @@ def _most_likely(
     span = gaps.sum() / np.isinf(series.gaps).sum()
     bounds = np.log([[_SHORTEST * np.median(gaps), _LONGEST * span], [least_white, _MOST_WHITE_SHARE]])
     starts = product(np.linspace(bounds[0, 0], bounds[0, 1], _FIRST_MEMORIES + 2)[1:-1], np.log(_FIRST_WHITE_SHARES))
-    start = min((np.clip(own, *bounds.T) for own in starts), key=cost)
-    simplex = start + np.sign(bounds.mean(axis=1) - start) * np.eye(3, 2, -1)  # a factor of e toward the middle
-    options = {"initial_simplex": simplex, "xatol": _SETTLED, "fatol": _SETTLED}
-    found = optimize.minimize(cost, start, method="Nelder-Mead", bounds=bounds, options=options)
-    if cost_and_factor(columns, 0.0)[0] - found.fun < _SIGNIFICANT:
-        return None
+    simplex = _simplex(min((np.clip(own, *bounds.T) for own in starts), key=cost), bounds)
+    white_cost = cost_and_factor(columns, 0.0)[0]
+    # A rough search comes first, which is all that an accidental hint deserves.
+    for settled, least_gain in ((_ROUGHLY_SETTLED, _SIGNIFICANT - _ROUGHLY_SETTLED), (_SETTLED, _SIGNIFICANT)):
+        options = {"initial_simplex": simplex, "xatol": np.inf, "fatol": settled}
+        found = optimize.minimize(cost, simplex[0], method="Nelder-Mead", bounds=bounds, options=options)
+        if white_cost - found.fun < least_gain:
+            return None
+        simplex = _simplex(found.x, bounds)
     process = SerialCorrelation(series, *map(float, np.exp(found.x)))
     return process, cost_and_factor(*process.decorrelated(columns))[1]
+
+
+def _simplex(start: Floats, bounds: Floats) -> Floats:
+    """The start, and a step of one toward the middle of each parameter's bounds."""
+    return np.asarray(start + np.where(bounds.mean(axis=1) < start, -1, 1) * np.eye(3, 2, -1))
 
 
 def _common_mode(likelihood: Likelihood, innovations: Floats) -> CommonMode | None:
