@@ -210,3 +210,15 @@ def test_a_removable_zero_over_zero_is_no_pole():
         conditions=["v(0) = 0", "n(0) = 0"],
     )
     assert problem.solve()["n"](t=2) == pytest.approx(2.0550092, abs=1e-5)
+
+
+@pytest.mark.slow
+def test_a_network_may_jump_where_a_condition_says_so():
+    problem = pdsl.Problem(
+        domain={"x": [0, 1]},
+        fields="T",
+        define={"liner": "x < 0.5"},
+        equations="div(grad(T)) = 0",
+        conditions=["T(0) = 1", "T(1) = 0", "jump(T) = 0.4*dn(T) on liner"],
+    )
+    assert problem.solve(method=Pinn(reference=False))["T"](x=0.3) == pytest.approx(1 - 0.3 / 1.4, abs=1e-3)

@@ -13,7 +13,7 @@ from pdsl.language.symbols import If
 
 ngsolve = pytest.importorskip("ngsolve")
 
-from pdsl.compiler.meshing import labelled_mesh  # noqa: E402
+from pdsl.compiler.meshing import generation, labelled_mesh  # noqa: E402
 from pdsl.geometry import isolation  # noqa: E402
 
 SQUARE = {"x": [-1, 1], "y": [-1, 1]}
@@ -148,3 +148,9 @@ def test_a_mesher_that_crashes_or_hangs_ends_in_an_error(monkeypatch):
     monkeypatch.setattr(isolation, "_STALL_SECONDS", math.inf)
     with pytest.raises(isolation.MeshingFailure, match="did not finish"):
         isolation.isolated_mesh(spin)
+
+
+def test_a_region_that_ends_on_the_box_is_meshed_at_the_first_attempt(monkeypatch):
+    monkeypatch.setattr(generation, "_ATTEMPTS", generation._ATTEMPTS[:1])
+    labelled = meshed(domain=SQUARE, region={"wall": "abs(y) < 1 and x^2 + y^2 > 0.25"})
+    assert integral(labelled) == pytest.approx(4 - PI / 4, rel=1e-5)

@@ -125,7 +125,7 @@ def _corners(layout: WallLayout, roomy: bool) -> Floats:
     for axis in range(layout.frame.dimension):
         for end, outward in enumerate((-1, 1)):
             face = layout.samples.copy()
-            face[:, axis] = corners[end, axis]
+            face[:, axis] = corners[end, axis] - outward * FINEST  # since a region may end right on the face
             if not layout.contains(face).any():
                 widened[end, axis] += outward * _ROOM * layout.frame.sides[axis]
     return widened
