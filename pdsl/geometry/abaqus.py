@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from pdsl.geometry.elements import KINDS, ElementBlock, ElementKind, shape_from_elements
 from pdsl.geometry.shape import Shape, ShapeError
@@ -154,6 +153,8 @@ class _Deck:
 
     def shape(self) -> Shape:
         """The shape of all the cards, placed as its instance says."""
+        from scipy.spatial.transform import Rotation  # slow to import, and every solve imports this package
+
         labels = np.array(sorted(self._nodes), dtype=np.intp)
         points = np.array([self._nodes[label] for label in labels.tolist()]).reshape(-1, 3)
         for row in self._placement or ():  # a shift, and then a turn about the axis through two points

@@ -9,9 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from pdsl.geometry.elements import KINDS, ElementBlock, identifiers, shape_from_elements
 from pdsl.geometry.isolation import MeshingFailure, isolated_mesh
@@ -79,6 +76,10 @@ def shape_from_step(text: bytes) -> Shape:
 
 def shape_from_triangles(points: Floats, triangles: Indices) -> Shape:
     """The polyhedron that a closed surface bounds, exactly: no corner of it is smoothed."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+    from scipy.spatial import KDTree
+
     _need_netgen()
     size = np.ptp(points, axis=0).max()
     pairs = KDTree(points).query_pairs(_WELD * size, output_type="ndarray")
