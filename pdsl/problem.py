@@ -13,7 +13,7 @@ from pdsl.language.build import build_statement
 from pdsl.language.document import read_document
 from pdsl.language.errors import ProblemError, suggestion
 from pdsl.language.inputs import files_of, recording
-from pdsl.language.quantities import refuse_bare_replacements
+from pdsl.language.quantities import refuse_bare_replacements, values_in_system
 from pdsl.language.source import normalise
 from pdsl.language.statement import Statement
 
@@ -134,7 +134,7 @@ class Problem:
 
         task = make_task(tol, defaults.SEED, max_seconds, device)
         # Names may be sympy's symbols.
-        parameters = {str(name): values for name, values in parameters.items()}
+        parameters = {str(name): values_in_system(self._source, str(name), part) for name, part in parameters.items()}
         points = {str(name): values for name, values in points.items()}
         return solve_batch(self.statement, parameters, points, task, compiled, method, executor)
 

@@ -10,7 +10,7 @@ from sympy import Expr
 
 from pdsl.language import relations
 from pdsl.language.checks import check
-from pdsl.language.dimensions import check_dimensions
+from pdsl.language.dimensions import check_dimensions, check_kelvins
 from pdsl.language.each import with_members
 from pdsl.language.errors import ProblemError, blaming, suggestion
 from pdsl.language.frame import is_undefined
@@ -34,6 +34,7 @@ def build_statement(source: Mapping[str, Any]) -> Statement:
     check_unknowns_enter(statement, scope.used)
     if scope.quantities:
         check_dimensions(scope)
+        check_kelvins(scope, statement)
     check(statement)
     return statement
 

@@ -1,6 +1,7 @@
 """Titled columns of cells, from a file or from Python, and their conversion to numbers in the problem's units."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from pdsl.language.sheet import Row, Sheet, count_values, is_value, number_in
 from pdsl.language.text import origin_of
 from pdsl.language.units import DURATION, TEMPERATURE, Unit, UnitSystem, read_unit
 
-MISSING = ("", "nan", "NaN", "NA")  # as spreadsheets, numpy, MATLAB and R write a missing value
+MISSING = ("", "nan", "NaN", "NA", "NAN")  # as spreadsheets, numpy, MATLAB, R and loggers write a missing value
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,8 @@ def columns_below(sheet: Sheet, header: Row) -> Columns:
     if start is None:
         raise sheet.fault("no row below this header holds a number.", line)
     between = [row for row in sheet.head if line < row[0] < start]
-    for number, cells in between:
-        if any(cell[:1].isdigit() and "/" not in cell for cell in cells):
+    for number, texts in between:
+        if any(cell[:1].isdigit() and "/" not in cell for cell in texts):
             raise sheet.fault("this row stands among the readings, but does not hold numbers as they do.", number)
     between += [row for row in sheet.comments if row[0] == line + 1 and len(row[1]) == len(titles)]
     below = [*(between[0][1] if between else ()), *[""] * len(titles)]
@@ -261,9 +262,21 @@ def times_of(columns: Columns, index: int, options: FileOptions, system: UnitSys
     if not is_filled.any():
         return times, ""
     filled = columns.only(is_filled)
-    seconds, start = elapsed(_whole_moments(filled, index), options.origin, options.dates, filled.fault)
+    texts = _whole_moments(filled, index)
+    is_in_minutes = re.match(r"(?i)(mm?|min[a-z]*)(:|$)", columns.units[index])
+    if is_in_minutes and not options.dates:  # the header says that 1:30 is 90 seconds
+        texts = np.array([_with_hours(text) for text in texts], object)
+    seconds, start = elapsed(texts, options.origin, options.dates, filled.fault)
     times[is_filled] = seconds / unit.factor
     return times, start
+
+
+def _with_hours(text: str) -> str:
+    """Minutes and seconds as a clock time. Any other text stays as it is."""
+    if not (match := re.fullmatch(r"(\d+)(:\d\d(?:[.,]\d+)?)", text)):
+        return text
+    hours, minutes = divmod(int(match[1]), 60)
+    return f"{hours}:{minutes:02}{match[2]}"
 
 
 def _whole_moments(columns: Columns, index: int) -> NDArray[Any]:
@@ -289,13 +302,15 @@ def unit_of(columns: Columns, index: int, expected: Unit | None, is_named_in_ful
     if text in ("", "-"):
         return None
     if text in ("C", "F") and (expected is None or expected.dimension == TEMPERATURE):  # not coulombs or farads
-        text = "deg" + text
+        return read_unit("deg" + text)
     for spelling in (text, text.lower()) if text.isalpha() and len(text) > 2 else (text,):  # as in 'Hours'
         with suppress(ProblemError):
             return read_unit(spelling)
-    if is_named_in_full:
+    is_in_title = text in columns.titles[index]
+    if is_in_title and is_named_in_full:
         return None
+    way_out = "give the whole title under 'columns'" if is_in_title else "remove it"
     raise columns.header_fault(
         f"in the column '{columns.titles[index]}', '{text}' is not among the known units. Write it as in mm, degC or "
-        "W/(m^2*K), or give the whole title under 'columns' to take the numbers as they stand."
+        f"W/(m^2*K), or {way_out} to take the numbers as they stand."
     )

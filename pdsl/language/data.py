@@ -218,7 +218,8 @@ class _DataReader:
 def _refuse_suffixed_unit(columns: Columns, title: str, own: Unit, system: UnitSystem) -> None:
     """A suffix, as in 'T_F', may be a unit or may name a probe. That is an error if it matters."""
     stem, _, suffix = title.rpartition("_")
-    unit = unit_of(replace(columns, titles=[title], units=[suffix]), 0, own, is_named_in_full=True) if stem else None
+    suffixed = replace(columns, titles=[title], units=[suffix])
+    unit = unit_of(suffixed, 0, own, is_named_in_full=True) if stem else None
     if unit and np.allclose(unit.dimension, own.dimension) and not system.counts_in(unit):
         raise columns.header_fault(
             f"the column '{title}' may be in {suffix}, or in {system.label(own)}. Say which, as in '{stem} ({suffix})'."

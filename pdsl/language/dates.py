@@ -63,13 +63,20 @@ def elapsed(texts: NDArray[Any], origin: str | None, pattern: str | None, fault:
             row = int(differs.argmax())
             raise fault(
                 f"in '{texts[row]}' the day and the month could be swapped, and no other row decides. "
-                'Give their format beside the file, as in dates: "%d/%m/%Y %H:%M:%S" or "%m/%d/%Y %H:%M:%S".',
+                f"Give their format beside the file, as in dates: {_both_formats(texts[row])}.",
                 row,
             )
     midnights = moments.midnights[0]
     start_day, start_clock = _origin(origin, pattern, moments) if origin else (midnights[0], moments.clock[0])
     seconds = (midnights - start_day) + (moments.clock - start_clock)  # apart, so that fractions keep their digits
     return Elapsed(seconds, str(np.datetime64(round(start_day + start_clock), "s")).replace("T", " "))
+
+
+def _both_formats(text: str) -> str:
+    """The formats of a date with the day first and with the month first."""
+    _, separator, _, _, year, *_ = re.split(r"(\D+)", text)
+    last = "%Y" if len(year) == 4 else "%y"
+    return " or ".join(f'"{separator.join([*order, last])}"' for order in (("%d", "%m"), ("%m", "%d")))
 
 
 def _origin(origin: str, pattern: str | None, column: _Moments) -> tuple[float, float]:
@@ -107,6 +114,10 @@ def _by_pattern(texts: NDArray[Any], pattern: str, fault: Fault) -> NDArray[Any]
     """The texts, which have that format, in the form of ISO 8601."""
     import pandas
 
+    if not re.search("%[HIMSXcT]", pattern) and ":" in texts[0]:  # a format of the date alone leaves the clock as it is
+        dates, clocks = pandas.Series(texts).str.extract(r"^(.*?)((?:[T,_ ] *\d+:\d\d.*)?)$").to_numpy(object).T
+        if ":" not in dates[0]:
+            return np.array([day.split()[0] for day in _by_pattern(dates, pattern, fault)], object) + clocks
     has_zone = "%z" in pattern.lower()
     try:
         stamps = pandas.to_datetime(pandas.Series(texts), format=pattern, errors="coerce", utc=has_zone)

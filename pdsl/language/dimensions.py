@@ -9,8 +9,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import sympy
+
 from pdsl.language.errors import ProblemError
 from pdsl.language.scope import Scope
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import jet_variables, partial, symbol
 from pdsl.language.syntax import Node, parse_line, parse_value
 from pdsl.language.text import origin_of
 from pdsl.language.units import DIMENSIONLESS, Dimension, is_same_dimension
@@ -77,6 +81,34 @@ def check_dimensions(scope: Scope) -> None:
             analysis.of(line.where)
     for name, text in _values_of_names(source):
         _LineAnalysis(scope, text, named).check_is_value_of(name, parse_value(text))
+
+
+def check_kelvins(scope: Scope, statement: Statement) -> None:
+    """Beside fields in degC or degF, refuses a parameter in K that a line does not use as a level of temperature.
+
+    Its conversion takes 273.15 off it. That is right if the line stays the same when all temperatures are shifted
+    alike, as h*(T - air) does. It is wrong for an amplitude, and in rho*R*T0.
+    """
+    assert scope.quantities
+    system = scope.quantities.system
+    absolute = {name: unit for name, unit in scope.quantities.units.items() if unit.is_absolute and system.zero}
+    in_kelvins = [name for name, unit in absolute.items() if unit.zero == 0]
+    for relation in statement.relations if in_kelvins else ():
+        residual = relation.residual
+        levels = [jet.symbol for jet in jet_variables(residual) if jet.field in absolute and not jet.derivative]
+        levels += [symbol(name) for name in absolute if residual.has(symbol(name))]
+        change = sympy.Add(*(partial(residual, level) for level in levels))
+        for name in (name for name in in_kelvins if symbol(name) in levels):
+            with_it = sympy.expand_mul(change)
+            without_it = sympy.expand_mul(change - partial(residual, symbol(name)))
+            # A bare number may be a level too, and then accounts for a change that is a number.
+            if with_it != 0 and (without_it == 0 or (without_it.is_Number and not with_it.is_Number)):
+                raise ProblemError(
+                    f"in these units {name} is {statement.parameters[name]:g} {statement.units[name]}, since a lone "
+                    "temperature is absolute, but this line does not use it as a level. If it is a difference, give "
+                    "it in delta_degC. If the line needs kelvins, count all temperatures in K.",
+                    relation.origin,
+                )
 
 
 def _values_of_names(source: Any) -> Iterator[tuple[str, str]]:

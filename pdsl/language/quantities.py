@@ -103,19 +103,33 @@ def _in_place_of(text: str, value: float) -> Text:
 
 
 def refuse_bare_replacements(source: Mapping[str, Any], values: Mapping[str, Any]) -> None:
-    """A bare number for a parameter that is written in another unit than the system's could be meant in either."""
-    if "units" not in source:
-        return
-    kinds = Names(source).kinds
-    system = unit_system(source["units"])
+    """Checks each number without a unit among new values of parameters."""
     for name, value in values.items():
-        written = split_quantity(source.get("parameters", {}).get(name, ""), kinds)
-        is_bare = re.fullmatch(_NUMBER, str(value).strip())
-        if not written or not is_bare:
-            continue
-        unit = read_unit(written[1])
-        if system.converted(float(value), unit) != float(value):
+        if re.fullmatch(_NUMBER, str(value).strip()):
+            _check_may_be_bare(source, name, f"'{value} {{}}'")
+
+
+def values_in_system(source: Mapping[str, Any], name: str, values: Any) -> Any:
+    """An array of a parameter's values as bare numbers. It may be a quantity of pint's."""
+    if not hasattr(values, "magnitude"):
+        _check_may_be_bare(source, name, "pint.Quantity(values, '{}')")
+        return values
+    if "units" not in source:
+        raise ProblemError(f"the values of {name} have a unit, but the problem has no key 'units'.")
+    quantities = Quantities(source, Names(source))
+    unit = read_unit(f"{values.units:~C}")
+    if (own := quantities.units.get(name)) and not is_same_dimension(own.dimension, unit.dimension):
+        raise ProblemError(f"the units differ in dimension: {name} is in {own.text}, not in {unit.text}.")
+    return quantities.system.converted_for(name, values.magnitude, unit)
+
+
+def _check_may_be_bare(source: Mapping[str, Any], name: str, example: str) -> None:
+    """A bare number for a parameter that is written in another unit than the system's could be meant in either."""
+    text = source.get("parameters", {}).get(name, "")
+    if "units" in source and (written := split_quantity(text, Names(source).kinds)):
+        system = unit_system(source["units"])
+        if not system.counts_in(unit := read_unit(written[1])):
             raise ProblemError(
                 f"{name} is written in {unit.text}, while a bare number is in {system.label(unit)}. "
-                f"Give its units, as in '{value} {unit.text}'."
+                f"Give its units, as in {example.format(unit.text)}."
             )

@@ -84,10 +84,12 @@ class Sheet:
     def first_line_of_values(self) -> int:
         """Where the readings start, in a file whose header is not known."""
         rows = self.head
-        start = next((index for index, (_, cells) in enumerate(rows) if count_values(cells) >= 2), None)
-        if start is None:
+        numeric = [index for index, (_, cells) in enumerate(rows) if count_values(cells) >= 2]
+        if not numeric:
             message = "no row holds two numbers, separated by ',', ';', tabs or spaces."
             raise ProblemError(message, Origin("", self.file))
+        # A row that starts with a word, as 'Started,2026-03-05,12:00' does, is a title.
+        start = next((index for index in numeric if is_value(next(filter(None, rows[index][1])))), numeric[0])
         while start and count_values(rows[start - 1][1]) and _is_alike(rows[start - 1][1], rows[start][1]):
             start -= 1
         return rows[start][0]
@@ -216,9 +218,17 @@ def _is_alike(cells: list[str], numeric: list[str]) -> bool:
     return len(cells) == len(numeric) or is_value("".join(cells[first : first + 1]))
 
 
-def _fit(rows: list[Row]) -> tuple[int, int, int]:
-    """How well a separator cuts the lines: the rows made only of values, those with two or more, or else with one."""
+def _fit(rows: list[Row]) -> tuple[int, bool, int]:
+    """How well a separator cuts the lines, by three measures in turn.
+
+    They are the rows made only of values, whether a row of titles is as long as the last row, and the rows with two
+    or more values.
+    """
     counts = [(count_values(cells), sum(map(bool, cells))) for _, cells in rows]
-    with_two = sum(values >= 2 for values, _ in counts)
-    with_one = sum(filled > values >= 1 for values, filled in counts)
-    return sum(values == filled >= 2 for values, filled in counts), with_two, 0 if with_two else with_one
+    last_values, last_filled = counts[-1] if counts else (0, 0)
+    has_titles = last_values >= 1 and last_filled >= 2 and (0, last_filled) in counts
+    return (
+        sum(values == filled >= 2 for values, filled in counts),
+        has_titles,
+        sum(values >= 2 for values, _ in counts),
+    )

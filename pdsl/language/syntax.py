@@ -157,10 +157,10 @@ class _Inlined(NamedTuple):
 def _explain(text: str, token: Token | None, start: int) -> tuple[str, tuple[int, int]]:
     """The message for a token that cannot stand where it does, or for a stray character, and the span to underline."""
     if token is None:
-        hint = {"_": " A name starts with a letter.", "%": " Write mod(a, b), or a fraction.", "|": " Write abs(x)."}
-        hint |= {"∂": " Write a derivative as u_t or u_xx.", "∇": " Write grad(u), div(q) or laplace(u)."}
-        hint |= {"√": " Write sqrt(x).", "∫": " Write integral(expr, x, a, b).", "°": f" {_WHERE_UNITS_GO}"}
-        return f"{text[start]!r} has no meaning here.{hint.get(text[start], '')}", (start, start + 1)
+        hints = {"_": " A name starts with a letter.", "%": " Write mod(a, b), or a fraction.", "|": " Write abs(x)."}
+        hints |= {"∂": " Write a derivative as u_t or u_xx.", "∇": " Write grad(u), div(q) or laplace(u)."}
+        hints |= {"√": " Write sqrt(x).", "∫": " Write integral(expr, x, a, b).", "°": f" {_WHERE_UNITS_GO}"}
+        return f"{text[start]!r} has no meaning here.{hints.get(text[start], '')}", (start, start + 1)
     if token.type == "$END":
         unclosed = text.count("(") > text.count(")")
         return "a ')' is missing." if unclosed else "the expression is incomplete.", (len(text), len(text) + 1)

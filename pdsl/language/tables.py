@@ -5,7 +5,6 @@ for each, `values` is nested in that order, and `arguments` may name them. `star
 """
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,7 +33,7 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.headers import bare, find_title, unbracketed, unit_in
 from pdsl.language.inputs import note_read
 from pdsl.language.sheet import Sheet, is_value, read_sheets
-from pdsl.language.units import DIMENSIONLESS, UnitSystem
+from pdsl.language.units import DIMENSIONLESS, UnitSystem, is_unit
 
 TableEntry = dict[str, Any]
 
@@ -59,7 +58,7 @@ def read_table(
     if is_path(source):
         sheets = read_sheets((folder or Path()) / source, limits.TABLE_BYTES)
         if not wanted:
-            columns = _two_columns(chosen_sheets(sheets, options), name)
+            columns = _two_columns(chosen_sheets(sheets, options), name, order if system else None)
             return _from_columns(columns, [0, 1], name, options, system, ())
         columns = columns_below(*find_header(sheets, options, lambda titles: len(_found(wanted, titles))))
     elif wanted:
@@ -115,8 +114,11 @@ def _one_variable(source: Any, name: str, wanted: list[str], order: Sequence[str
     return dataset, wanted
 
 
-def _two_columns(sheets: Sequence[Sheet], name: str) -> Columns:
-    """The argument and the value, in a file that holds no other numbers and need have no header."""
+def _two_columns(sheets: Sequence[Sheet], name: str, others: Sequence[str] | None) -> Columns:
+    """The argument and the value, in a file that holds no other numbers and need have no header.
+
+    `others` are the problem's coordinates and fields, or None if it has no units, so that the header's do not matter.
+    """
     if len(sheets) > 1:
         raise several_sheets(sheets)
     (sheet,) = sheets
@@ -140,7 +142,8 @@ def _two_columns(sheets: Sequence[Sheet], name: str) -> Columns:
     if any([_first_word(row[index]) == name for index in used] == [True, False] for row in whole):
         used.reverse()  # the header says that the value comes first
     comments = [row + [""] * cells.shape[1] for _, row in sheet.comments if len(row) > max(used)]
-    titles, units = _titles_and_units([[row[index] for index in used] for row in whole or comments[-1:]])
+    above = [[row[index] for index in used] for row in whole or comments[-1:]]
+    titles, units = _titles_and_units(above[-1:] if others is None else above, [name, *(others or ())])
     return Columns(titles, units, list(cells.T[used]), lines, sheet, sheet.decimal_mark(lines, cells))
 
 
@@ -148,13 +151,13 @@ def _first_word(title: str) -> str:
     return "".join(title.replace("(", " ").replace("[", " ").split()[:1])
 
 
-def _titles_and_units(rows: list[list[str]]) -> tuple[list[str], list[str]]:
-    """From the rows above two columns. Under titles without units, a further row holds them."""
-    titles = rows[-1] if rows else ["", ""]
-    units = [unit_in(title) for title in titles]
-    if len(rows) > 1 and not any(title[:1].isalpha() and re.search(r" [(\[]", title) for title in titles):
-        return rows[-2], [unit_in(title) or unbracketed(cell) for title, cell in zip(rows[-2], rows[-1])]
-    return titles, units
+def _titles_and_units(rows: list[list[str]], names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """From the rows above two columns. The last may hold units, but not if it has a name: t and T are units too."""
+    last = rows[-1] if rows else ["", ""]
+    units = [unbracketed(cell) for cell in last]
+    if len(rows) > 1 and set(last).isdisjoint(names) and any(map(is_unit, units)):
+        return rows[-2], [unit_in(title) or unit for title, unit in zip(rows[-2], units)]
+    return last, [unit_in(title) for title in last]
 
 
 def _from_columns(

@@ -83,6 +83,13 @@ def read_unit(text: str) -> Unit:
     return Unit(str(text), dimension, factor, zero, is_absolute)
 
 
+def is_unit(text: str) -> bool:
+    try:
+        return bool(read_unit(text))
+    except ProblemError:
+        return False
+
+
 def is_same_dimension(first: Dimension, second: Dimension) -> bool:
     return all(abs(a - b) < _SAME for a, b in zip(first, second))
 

@@ -93,7 +93,7 @@ def read_noise(scope: Environment, observed: tuple[str, ...]) -> dict[str, Expr]
             data = scope.source.get("data")
             if data is None and given:  # without their columns there are no deviations, and nothing to weigh
                 continue
-            if absent := [column for column in given if column not in data.columns]:
+            if data and (absent := [column for column in given if column not in data.columns]):
                 hint = suggestion(absent[0], scope.names.kinds) or advice_on_columns(absent, data.unused)
                 raise ProblemError(f"'{absent[0]}' is neither a declared name nor a column of the data.{hint}")
             noise[str(name)] = _deviation(scope, text, name, given)

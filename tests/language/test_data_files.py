@@ -79,6 +79,9 @@ def test_dates_and_clock_times(file, pattern, separator):
         ("t T\n" + rows(STAMPS.strftime("%Y-%m-%d %H:%M"), " "), {}),
         ("t,T\n" + rows(["05/03/2026 10:00", "05/03/2026 10:30", "05/03/2026 12:00"]), {}),
         ("t,T\n" + rows(["05/03/26 23:00", "05/03/26 23:30", "06/03/26 01:00"]), {"dates": "%d/%m/%y %H:%M"}),
+        ("t,T\n" + rows(["05.03.26 23:00", "05.03.26 23:30", "06.03.26 1:00 AM"]), {"dates": "%d.%m.%y"}),
+        ("t,T\n" + rows(STAMPS.strftime("%a %b %d %H:%M:%S %Y")), {"dates": "%a %b %d %H:%M:%S %Y"}),
+        ("t (mm:ss),T\n" + rows(["0:00", "30:00", "120:00"]), {}),
         ("t,T\n" + rows(STAMPS.strftime("%Y%m%d%H%M")), {"dates": "%Y%m%d%H%M"}),
         ("t,T\n" + rows(["2026-03-29T01:00+01:00", "2026-03-29T01:30+01:00", "2026-03-29T04:00+02:00"]), {}),
     ],
@@ -96,6 +99,7 @@ def test_an_origin(file, origin):
     ("text", "options", "words"),
     [
         ("t,T\n05/03/2026,9\n06/03/2026,8\n", {}, "line 3: in '06/03/2026' the day and the month could be swapped"),
+        ("t,T\n05.03.26 10:00,9\n06.03.26 10:00,8\n", {}, 'dates: "%d.%m.%y" or "%m.%d.%y"'),
         ("t,T\n13/03/2026,9\n03/14/2026,8\n", {}, "line 3: '03/14/2026' is not a date in the same order"),
         ("t,T\n2026-03-05,9\nlater,8\n", {}, "line 3: 'later' is not a date"),
         ("t,T\n2026-03-05,9\n", {"dates": "%d/%m"}, "does not have the format"),

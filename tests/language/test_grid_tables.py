@@ -52,6 +52,23 @@ def test_columns_of_a_wider_file(tmp_path):
     assert top.values == pytest.approx((0, 10), abs=1e-12)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Run 7,Tuesday\nt,T\n0,0\n1,10\n",
+        "time,flux\nmin,K\n0,273.15\n60,283.15\n",
+        "Started,2026-03-05,12:00\nTime [s],Air (°F)\n0,32\n3600,50\n",
+        "# t(min) T(degF)\n0 32\n60 50\n",
+        "2026-03-05 12:00;0\n2026-03-05 13:00;10,0\n",
+    ],
+)
+def test_the_units_of_two_columns(tmp_path, text):
+    (tmp_path / "air.csv").write_text(text, encoding="utf-8")
+    keys = {"domain": {"t": [0, 1]}, "fields": "T", "equations": "T = air(t)"}
+    (air,) = Problem(**keys, units={"t": "h", "T": "degC"}, tables={"air": tmp_path / "air.csv"}).statement.tables
+    assert (*air.points, *air.values) == pytest.approx((0, 1, 0, 10), abs=1e-12)
+
+
 def test_faulty_tables(refusal):
     rows = GRID.to_dataframe().reset_index()
     columns = ["x", "y", "k"]

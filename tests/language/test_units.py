@@ -106,6 +106,39 @@ def test_unsound_lines_are_refused(refusal, changes, words):
     assert words in refusal(slab, **changes)
 
 
+@pytest.mark.parametrize(
+    ("condition", "is_level"),
+    [
+        ("T = A", True),
+        ("T = A + 5*sin(t/tau)", True),
+        ("T = air*(1 - t/tau) + A*t/tau", True),
+        ("k*dn(T) = h*(A - T)", True),
+        ("T = air + A", False),
+        ("T = 20 + A*sin(t/tau)", False),
+        ("k*dn(T) = h*A", False),
+    ],
+)
+def test_kelvins_beside_celsius_must_be_a_level(refusal, condition, is_level):
+    parameters = SLAB["parameters"] | {"A": "300 K", "h": "10 W/(m^2*K)"}
+    keys = {"parameters": parameters, "conditions": ["T(x, 0) = air", f"{condition} on boundary"]}
+    if is_level:
+        assert slab(**keys).statement.parameters["A"] == pytest.approx(26.85)
+    else:
+        assert "A is 26.85 degC" in refusal(slab, **keys)
+
+
+@pytest.mark.slow
+def test_a_batch_takes_quantities(refusal):
+    import pint
+    import sympy
+
+    keys = {"units": {"t": "min"}, "domain": {"t": [0, 1]}, "fields": "u", "parameters": {"tau": "30 s"}}
+    problem = Problem(**keys, equations="tau*u' = -u", conditions="u(0) = 1")
+    assert "pint.Quantity(values, 's')" in refusal(problem.solve_batch, {"tau": [30, 60]}, {"t": [1]})
+    batch = problem.solve_batch({sympy.Symbol("tau"): pint.Quantity([30, 60], "s")}, {sympy.Symbol("t"): [1]})
+    assert batch["u"].flatten().tolist() == pytest.approx([math.exp(-2), math.exp(-1)], rel=1e-3)
+
+
 def test_a_replacement_says_its_unit_where_that_is_in_doubt(refusal):
     problem = slab()
     assert problem.replace(tau="1 h").statement.parameters["tau"] == 60
