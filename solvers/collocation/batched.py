@@ -1,4 +1,9 @@
-"""The collocation equations for many runs at once, in torch, on any device."""
+"""The collocation equations for many runs at once, in torch, on any device.
+
+A run is the solution for one set of parameter values. A chunk is the runs that are solved together, and a `Point` holds
+their states, as (batch, unknowns). At a shift s, the Jacobian is J0 + s J1 + s² J2 + …, where Jk is the derivative by
+the k-th time derivative of the state.
+"""
 
 from __future__ import annotations
 
@@ -56,6 +61,7 @@ class BatchedCollocation(BatchedEquations):
             except np.linalg.LinAlgError:
                 return lambda right: right * torch.nan
             return lambda right: like(solve(on_host(right)), right)
+        # Each row is scaled to a unit sum of magnitudes, so that pivoting does not depend on the rows' units.
         scales = 1 / sum_into(rows, values.abs(), size)
         transposes = values.new_zeros(len(values), size, size)  # LAPACK wants its matrices by columns
         transposes[:, columns, rows] = values * scales[:, rows]
@@ -63,7 +69,10 @@ class BatchedCollocation(BatchedEquations):
         return lambda right: torch.linalg.lu_solve(factors, pivots, (right * scales)[:, :, None])[:, :, 0]
 
     def correction_sizes(self, correction: Tensor, states: Tensor) -> Floats:
-        """Each run's Newton correction over the error allowed, by largest values, which need no weights."""
+        """The size of each run's Newton correction over the error allowed, as (runs,), in the maximum norm.
+
+        `correction` and `states` are (stages, runs, unknowns).
+        """
         sizes = []
         for name in self.system.plan.statement.fields:
             columns = self.system.columns[name]

@@ -1,4 +1,8 @@
-"""Finds the corners at which a solution on a grid is singular, from the decay of its Legendre coefficients."""
+"""Finds the corners at which a solution on a grid is singular, from the decay of its Legendre coefficients.
+
+A break is a place or a time at which the data jump or kink. The mesh is graded toward these corners, and the error
+estimate assumes slower convergence if there are any.
+"""
 
 from collections.abc import Mapping
 from itertools import combinations, product
@@ -42,14 +46,18 @@ def singular_corners(statement: Statement, fields: Mapping[str, Field]) -> dict[
 
 
 def _end_cells(statement: Statement, name: str, axis: CellAxis) -> dict[int, set[float]]:
-    """The cells that touch a bound or a break, each with those that it touches."""
+    """The cells along an axis that touch an end of the domain or a break, by number, with the places they touch."""
     touched = np.isin(axis.edges, [*statement.domain[name], *breaks(statement)[name]])
     cells = np.flatnonzero(touched[:-1] | touched[1:]).tolist()
     return {cell: set(axis.edges[cell : cell + 2][touched[cell : cell + 2]].tolist()) for cell in cells}
 
 
 def _decays_slowly(field: GridField, cells: Mapping[int, list[int]]) -> np.ndarray:
-    """For each pair of these cells along two axes, whether the terms that vary along both fall slowly."""
+    """For each pair of these cells along two axes, whether the terms that vary along both fall slowly.
+
+    `cells` maps the positions of the two axes to their cells' numbers. The result is (cells of the first, cells of the
+    second).
+    """
     series = np.moveaxis(field.values, list(cells), [0, 1]) / (np.ptp(field.values) or 1.0)
     for place, (position, chosen) in zip((0, 2), cells.items()):
         axis = field.axes[position]

@@ -1,6 +1,14 @@
 """Spline collocation at Gauss points, as a `Discretisation` (de Boor and Swartz, SIAM J. Numer. Anal. 10, 1973).
 
 The rows and their derivatives come from the grid lowering, and the choice of meshes from `meshing`.
+
+A pass is one solve of the whole problem, each finer than the last. A march is an integration in time, or along the
+coordinate that plays its part. A `Point` is not a place: it holds a batch of states and their time derivatives, each as
+(batch, unknowns), with their times and parameters. The `plan` pairs each field with its equation, and its `grid` names
+the coordinates that the mesh spans. Sites are the points at which expressions are evaluated. A `Form` is a list of
+compiled expressions, and a `Block` evaluates one on a mesh. A group is the rows of one equation, or, if it has an
+`axis`, of conditions across that axis. The audit tests an answer against the equations as stated, and a defect is a
+place where it fails.
 """
 
 from __future__ import annotations
@@ -54,7 +62,10 @@ _CORNER_CUTS = 2  # in each pass, toward a singular corner, so that its error fa
 
 
 class SplineCollocation(GridEquations, Discretisation):
-    """The unknowns are the values at each field's nodes, and the sites are the Gauss points."""
+    """The collocation equations on one mesh.
+
+    The unknowns are the values at each field's nodes, and the sites are the Gauss points.
+    """
 
     plan: GridPlan
 
@@ -138,8 +149,9 @@ class SplineCollocation(GridEquations, Discretisation):
         return {name: self._marched_field(name, states, steps) for name in self.columns}
 
     def _marched_field(self, name: str, states: Floats, steps: CellAxis) -> GridField:
-        """One field of a march, with its steps as one more axis. A field that does not depend on time is the last
-        state's.
+        """One field of a march, with its steps as one more axis.
+
+        A field that does not depend on time is taken from the last state.
         """
         plan = self.plan
         assert plan.march
@@ -217,7 +229,7 @@ class SplineCollocation(GridEquations, Discretisation):
     # Meshes
 
     def indicators(self, states: Floats, allowed: Floats) -> Indicators:
-        """For each axis, the squared share of the allowed error that each cell leaves out."""
+        """For each axis, each cell's squared error over the square of the RMS error `allowed` in each field."""
         return meshing.cell_errors(self, states, allowed)
 
     def refined(self, indicators: Indicators) -> Self | None:
@@ -230,7 +242,11 @@ class SplineCollocation(GridEquations, Discretisation):
         return self.on(meshing.finer(self.plan, self.mesh, by_degree=smooth))
 
     def for_pass(self, level: Level, earlier: Mapping[str, Field] | None) -> Self:
-        """What a pass starts from: with ramps as narrow as its target asks, in place of any relays."""
+        """The discretisation that a pass starts from, with each relay replaced by a ramp as narrow as its target asks.
+
+        A relay is a jump that the solution sets off, as in a thermostat, and a ramp is a steep linear stand-in for it.
+        `earlier` holds the fields of the pass before.
+        """
         plan = with_ramps(self.plan, level.target, earlier)
         system = self if plan is self.plan else type(self)(plan, self.mesh)
         if plan.march and level.adaptive and system.has_nonlocal:  # an integral may amplify the faintest ripple
@@ -238,7 +254,7 @@ class SplineCollocation(GridEquations, Discretisation):
         return system
 
     def with_mesh_of(self, other: Self) -> Self:
-        """These equations on the mesh of another, whose ramps may differ."""
+        """These equations on the mesh of another, which undoes the ramps that `for_pass` gave the other."""
         return other if other.plan is self.plan else self.on(other.mesh)
 
     def free_to_adapt(self, target: float) -> Self:
@@ -246,7 +262,12 @@ class SplineCollocation(GridEquations, Discretisation):
         return self.on(meshing.first_mesh(self.plan, _CONFIRMING_DEGREE, target, None, None))
 
     def after_pass(self, fields: Mapping[str, Field], has_compared: bool) -> Self:
-        """With edges at a steady solution's kinks and, once passes have been compared, graded at singular corners."""
+        """The equations on a mesh with edges at a steady solution's kinks, and perhaps graded at singular corners.
+
+        It is called when a pass was not accepted, which a first pass never is. Grading adds many cells, so it waits
+        until two passes have been compared (`has_compared`): only then is it known that the ungraded mesh is not
+        enough.
+        """
         statement = self.plan.statement
         mesh = self.mesh if self.plan.march else with_edges_at_kinks(statement, self.mesh, fields)
         if has_compared:
@@ -259,21 +280,24 @@ class SplineCollocation(GridEquations, Discretisation):
         return None if mesh is None else self.on(mesh)
 
     def after_failure(self, adaptive: bool) -> Self:
-        """With every cell halved, for a solve that has failed on this mesh."""
+        """The equations with every cell halved, to try after a solve has failed on this mesh."""
         mesh = meshing.halved(self.mesh)
         if adaptive and not self.linear and len(self.plan.grid) == 1:  # it is most often too coarse at its ends
             mesh = meshing.graded(mesh, self.plan.statement.domain)
         return self.on(mesh)
 
     def at_defects(self, defects: Sequence[Defect]) -> Self:
-        """With cuts where the audit has found these defects."""
+        """The equations on a mesh that is cut where the audit has found these defects."""
         mesh = self.mesh
         for defect in defects:
             mesh = meshing.cut_at(mesh, defect.cells)
         return self.on(mesh)
 
     def resolving(self, waves: Mapping[str, float], places: Mapping[str, Floats] | None = None) -> Self:
-        """Fine enough for so many waves across the domain along each coordinate, at least at these places."""
+        """The equations on a mesh that resolves so many waves across the domain along each coordinate.
+
+        With `places`, only the cells that hold them need do so.
+        """
         return self.on(meshing.resolving_waves(self.plan, self.mesh, waves, places))
 
     def unresolved(self, point: Point, stages: Nodes | None = None) -> Unresolved:
@@ -348,7 +372,10 @@ def _form(plan: GridPlan, expressions: tuple[Expr, ...], sites: tuple[tuple[str,
 
 @lru_cache(maxsize=64)
 def _pointwise(form: Form) -> tuple[Expr, ...]:
-    """A form's residuals as they were before the data that jump inside cells were projected."""
+    """A form's residuals as they were before the data that jump inside cells were projected.
+
+    Such data enter the rows by their L2 projection, which has no value at a single site.
+    """
     if not any(term.func == Projected for term in form.terms):
         return tuple(form.expressions)
     return tuple(sympy.Tuple(*form.expressions).replace(Projected, lambda operand: operand))

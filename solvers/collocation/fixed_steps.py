@@ -2,6 +2,12 @@
 
 See Hairer, Nørsett and Wanner, Solving Ordinary Differential Equations I (Springer, 1993), chapter II. Not every step
 is kept: the march is cut into stretches, and each is stored as the polynomial through five equally spaced states.
+
+A pass is one solve of the whole problem at one accuracy, and `level` holds its settings. A march is an integration in
+time, or along the coordinate that plays its part. A `Point` is not a place: it holds a batch of states and their time
+derivatives, each as (batch, unknowns), with their times and parameters. A term is unresolved where it does something
+between nodes, or between steps, that they do not show. The audit tests an answer against the equations as stated, and a
+defect is a place where it fails.
 """
 
 from collections.abc import Iterator, Sequence
@@ -81,13 +87,15 @@ class FixedSteps:
     def __init__(self, name: str, step: float | None) -> None:
         self.name = name
         self.first_step = step or np.inf
-        self.halvings = -1
+        self.halvings = -1  # of `first_step`; each pass adds one, so the first has none
         self.system: Discretisation | None = None  # on the coarser of the two meshes
 
     def saved(self) -> Work:
+        """The step and the mesh as plain data, for a checkpoint."""
         return {"first_step": self.first_step, "halvings": self.halvings, "mesh": self.system and self.system.saved()}
 
     def restore(self, saved: Work, system: Discretisation) -> None:
+        """Takes up the step and the mesh that were `saved`. `system` is the problem on any mesh."""
         self.first_step = saved["first_step"]
         self.halvings = saved["halvings"]
         self.system = saved["mesh"] and system.restored(saved["mesh"])
@@ -137,7 +145,10 @@ class FixedSteps:
         return _RungeKutta(system, start)
 
     def _stretches(self, level: Level) -> Iterator[tuple[float, float, int]]:
-        """The start and end of each stretch that is kept, and the number of steps between two of its nodes."""
+        """Yields the start and end of each stretch that is kept, and the number of steps between two of its nodes.
+
+        Stretches end at the features of the data in time, such as their jumps.
+        """
         march = level.plan.march
         assert march
         span = march.end - march.start

@@ -2,6 +2,10 @@
 
 A kink in the gap between a cell's last node and its edge is seen by no pass of higher degree, so two would agree on
 missing it. Each is found by bisection on the branch that its level selects.
+
+A level is an expression whose value selects the branch of an `If` or the interval of a table, such as u in max(u, 0). A
+pass is one solve of the whole problem, each finer than the last. A break is a place or a time at which the data jump or
+kink.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -26,9 +30,9 @@ _LINES = 5  # across each other coordinate, on most of which a kink must lie in 
 
 
 def with_edges_at_kinks(statement: Statement, mesh: Mesh, fields: Mapping[str, Field]) -> Mesh:
-    """The mesh with the nearest edge moved to each kink in such a gap.
+    """The mesh with the nearest edge moved to each kink that lies between a cell's edge and its nearest node.
 
-    An end or a break stays, and gets an edge beside it.
+    An edge at an end of the domain or at a break stays, and gets another beside it.
     """
     edges = dict(mesh.edges)
     for level, values in _levels(statement):
@@ -64,7 +68,11 @@ def _kinks(branches: Callable[[Floats], NDArray[np.intp]], starts: Floats, ends:
 def _branches(
     statement: Statement, fields: Mapping[str, Field], level: Expr, values: Floats, name: str, places: Floats
 ) -> NDArray[np.intp]:
-    """As (places, lines): which branch the level selects at these places along a coordinate, on a few lines."""
+    """As (places, lines): which branch the level selects at these places along a coordinate, on a few lines.
+
+    `values` are those at which the level switches. The lines run along `name`, through Gauss points of the other
+    coordinates.
+    """
     others = [other for other in coordinates_of(statement, level) if other != name]
     lines = [np.interp(gauss(_LINES)[0], (-1, 1), statement.domain[other]) for other in others]
     points = dict(zip((name, *others), np.ix_(places, *lines)))
@@ -89,7 +97,7 @@ def _levels(statement: Statement) -> Iterator[tuple[Expr, Floats]]:
 
 
 def _end_gaps(edges: Floats, degree: int) -> Floats:
-    """As (3, gaps): each edge of each cell, a place just inside it, and the nearest node."""
+    """The gaps between each cell's edges and its nodes, as (3, gaps): the edge, a place just inside, and the node."""
     first = (1 + gauss(degree)[0][0]) / 2 * np.diff(edges)
     starts = np.concatenate([edges[:-1], edges[1:]])
     depths = np.concatenate([first, -first])

@@ -2,6 +2,13 @@
 
 The quickest inverts the Jacobian with its coefficients averaged. The next is GMRES with that as its preconditioner
 (Saad and Schultz, SIAM J. Sci. Stat. Comput. 7, 1986), and the last is sparse LU factorisation.
+
+At a shift s, the Jacobian is J0 + s J1 + s² J2 + …, where Jk is the derivative by the k-th time derivative of the
+state. Right-hand sides are (shifts, unknowns). The spread is the largest factor by which a leading coefficient differs
+from its average. Fronts are the dense blocks of a multifrontal factorisation. `allowed` is the absolute RMS error to
+allow in each field. `level` holds the solve's limits on memory and time, and `tick` reports progress and enforces the
+deadline. A march is an integration in time, or along the coordinate that plays its part. A multiplier is an unknown
+uniform source, added to an equation so that one more condition can be imposed.
 """
 
 from enum import IntEnum
@@ -63,6 +70,7 @@ class GridSolver(LinearSolver):
     def __init__(self, level: Level) -> None:
         super().__init__(level)
         # The quickest kind that has not failed yet.
+        # A ramp, the steep stand-in for a jump that the solution sets off, is lost in an average.
         self.least = SolverKind.AVERAGED if level.plan.march and not level.plan.ramps else SolverKind.KRYLOV
         self.kind = self.least
         self._held: _Held
@@ -88,7 +96,10 @@ class GridSolver(LinearSolver):
         return was_averaged
 
     def factor(self, shifts: Any, allowed: Floats) -> Solve:
-        """`allowed` is each field's tolerance, which puts their units on a par. Raises LinAlgError."""
+        """A function that solves with the held Jacobian at each shift. Raises LinAlgError.
+
+        `allowed` is each field's tolerance, which puts their units on a par.
+        """
         size = self._held.jacobian.system.size
         tick = partial(self.level.task.tick, f"solving for {size:,} unknowns")
         tick()
@@ -169,7 +180,10 @@ class GridSolver(LinearSolver):
     def _krylov(
         self, held: "_Held", shifts: Any, precondition: Solve, allowed: Floats, iterations: int, verify: bool = False
     ) -> Solve:
-        """GMRES. With `verify` it also checks the true residual, which a poor preconditioner may hide."""
+        """A solver by preconditioned GMRES, in a norm that weighs each field by its tolerance.
+
+        With `verify` it also checks the true residual, which a poor preconditioner may hide.
+        """
         system = held.jacobian.system
         task = self.level.task
 
@@ -184,7 +198,7 @@ class GridSolver(LinearSolver):
         return verified(solve, apply, system.spread(units), accuracy**0.5) if verify else solve
 
     def _direct(self, held: "_Held", shifts: Any, allowed: Floats) -> Solve:
-        """By factors. Integrals join a dense matrix while it is small, and are otherwise iterated on."""
+        """A solver by LU factors. Integrals join a dense matrix while it is small, and are otherwise left to GMRES."""
         jacobian = held.jacobian
         system = jacobian.system
         powers = shifts[:, None] ** np.arange(jacobian.depth)
@@ -208,7 +222,10 @@ class GridSolver(LinearSolver):
         return solve
 
     def _factor_local(self, jacobian: GridJacobian, powers: Any) -> Solve:
-        """Factors all terms but the integrals. Large factors are made by fronts, so that the deadline holds."""
+        """Factors all terms but the integrals. Large factors are made by fronts, so that the deadline holds.
+
+        `powers` are those of the shifts, as (shifts, order of the time derivative).
+        """
         system = jacobian.system
         level = self.level
         entries = _factor_entries(system) * len(powers)
@@ -232,7 +249,10 @@ class GridSolver(LinearSolver):
             return jacobian.factor(powers @ jacobian.entries[0])
 
     def _fronts(self, jacobian: GridJacobian, what: str) -> Dissection | None:
-        """The nested dissection. None where the equations do not fall into parts, as when all read one sensor."""
+        """The nested dissection of the Jacobian's pattern, kept with the mesh. `what` names it in an error of memory.
+
+        None where the equations do not fall into parts, as when all read one sensor.
+        """
         system = jacobian.system
         level = self.level
         count = _term_entries(jacobian)

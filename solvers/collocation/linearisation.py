@@ -1,4 +1,9 @@
-"""The Jacobian of the collocation equations, as a `Linearisation`."""
+"""The Jacobian of the collocation equations, as a `Linearisation`.
+
+A term is a coefficient times a jet variable, which is a field or one of its derivatives. Coefficients are given at the
+sites, the Gauss points, as (batch, *sites). A group is the rows of one equation, or, if it has an `axis`, of conditions
+across that axis. A block evaluates the groups that share their sites, and `parts` holds each block's derivatives.
+"""
 
 from __future__ import annotations
 
@@ -51,7 +56,7 @@ class CollocationJacobian(GridJacobian, Linearisation):
         return shares
 
     def site_lines(self) -> list[SiteLine]:
-        """For each coordinate, its array axis, its Gauss points and their shares."""
+        """For each coordinate, its array axis, its Gauss points and the fraction of its length that each stands for."""
         axes = [self.system.mesh.axis(name, 0) for name in self.system.plan.grid]
         return [SiteLine(position, axis.points, axis.shares) for position, axis in enumerate(axes, 1)]
 

@@ -2,6 +2,12 @@
 
 Cells are graded geometrically toward singular places and layers, and the degree is raised where the solution is smooth
 (Schwab, p- and hp-Finite Element Methods, Oxford, 1998).
+
+A cell's error, or share, is its squared error indicator over the square of the error allowed, so an axis is fine enough
+when its cells' sum to one. An axis has either cells between `edges`, or equispaced nodes if it is periodic. A break is
+a place or a time at which the data jump or kink. An anchor is a break or an end of the domain. Sites are the Gauss
+points. A pass is one solve of the whole problem, each finer than the last. A family's coordinates are those along which
+no equation couples the values.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -55,7 +61,12 @@ Errors = Mapping[str, Floats]
 
 
 def first_mesh(plan: GridPlan, degree: int, tol: float, points: int | None, central: int | None) -> Mesh:
-    """With an edge at each feature of the data, or equispaced nodes along an axis that is smooth and periodic."""
+    """The coarse mesh that a solve starts from, with `degree` Gauss points in a cell.
+
+    It has an edge at each feature of the data, or equispaced nodes along an axis that is smooth and periodic. `points`
+    is the least number of nodes along an axis, and `central` is the order of central differences to use in place of
+    spectral stencils.
+    """
     statement = plan.statement
     edges = {}
     equispaced = {}
@@ -93,7 +104,10 @@ def graded(mesh: Mesh, places: Mapping[str, Iterable[float]], cuts: int = _FIRST
 
 
 def cut_at(mesh: Mesh, cells: Mapping[str, Floats]) -> Mesh:
-    """Finer at these places, given as (cells, 2) ends. An axis that would need too many equispaced nodes gets cells."""
+    """The mesh refined in these intervals, given by coordinate as (cells, 2) ends.
+
+    An axis that would need too many equispaced nodes gets cells instead.
+    """
     edges = dict(mesh.edges)
     equispaced = dict(mesh.equispaced)
     for name in edges.keys() & cells.keys():
@@ -124,7 +138,7 @@ def resolving(mesh: Mesh, name: str, waves: float, places: Floats) -> Mesh:
 def resolving_waves(
     plan: GridPlan, mesh: Mesh, waves: Mapping[str, float], places: Mapping[str, Floats] | None
 ) -> Mesh:
-    """The same for each axis, everywhere unless `places` are given."""
+    """The mesh refined to resolve so many waves across the domain along each axis, at `places` or else everywhere."""
     for name, count in waves.items():
         if places is not None and name in mesh.equispaced:
             # Two passes may both take a faint ripple of the data for the same longer wave.
@@ -150,7 +164,7 @@ def _fast_length(count: float) -> int:
 
 
 def finer(plan: GridPlan, mesh: Mesh, by_degree: bool = True) -> Mesh:
-    """Finer everywhere: by two degrees while that is well-conditioned, and otherwise by half the spacing."""
+    """A mesh that is finer everywhere: by two degrees while that is well-conditioned, or else by half the spacing."""
     mesh = graded(mesh, singular_places(plan.statement))
     if not by_degree or mesh.degree >= _HIGHEST_DEGREE:
         return halved(mesh)
@@ -162,7 +176,7 @@ def finer(plan: GridPlan, mesh: Mesh, by_degree: bool = True) -> Mesh:
 
 
 def halved(mesh: Mesh) -> Mesh:
-    """With half the spacing everywhere."""
+    """The mesh with half the spacing everywhere."""
     edges = {
         name: e if name in mesh.equispaced else np.union1d(e, _splittable_middles(e)) for name, e in mesh.edges.items()
     }
@@ -180,7 +194,11 @@ def _splittable_middles(edges: Floats) -> Floats:
 
 
 def cell_errors(system: GridEquations, states: Floats, allowed: Floats) -> Errors:
-    """For each axis, the squared share of the allowed error that each cell leaves out, in the worst field."""
+    """For each axis, the squared share of the allowed error that each cell leaves out, in the worst field.
+
+    It is estimated from the highest terms of the cell's series. `states` is (batch, unknowns), and `allowed` is the RMS
+    error to allow in each field.
+    """
     errors: dict[str, Floats] = {}
     for (name, field), limit in zip(system.plan.fields.items(), allowed):
         axes = system.axes[name]
@@ -261,7 +279,11 @@ def _coefficients_along(jacobian: GridJacobian, name: str) -> Iterator[tuple[dic
 
 
 def _layer_width(by_order: Mapping[int, Floats], order: int, points: Floats, anchor: float, other: float) -> float:
-    """The width at which the highest derivative balances a lower one beside `anchor`, on the side of `other`."""
+    """The width at which the highest derivative balances a lower one beside `anchor`, on the side of `other`.
+
+    `by_order` holds the coefficient of each order of derivative, as (sites along the axis, others), and `points` are
+    those sites. The width is infinite if no layer can form there.
+    """
     inward = np.sign(other - anchor)
     site = int(np.argmin(np.where(inward * (points - anchor) > 0, np.abs(points - anchor), np.inf)))
     width = np.inf

@@ -1,4 +1,8 @@
-"""The `fd` method and its options."""
+"""The `fd` method and its options.
+
+A pass is one solve of the whole problem, each finer than the last. A plan pairs each field with its equation, and has a
+`march` if the problem starts from an initial state.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -62,7 +66,7 @@ class FiniteDifferences(ClassicalSolver):
         return self.order is None
 
     def preference(self, statement: Statement) -> float:
-        """The unit of preferences: on a box its tensor-product structure makes it the one to beat."""
+        """How strongly `auto` should favour this method: 1, the value that the others rank themselves against."""
         return 1.0
 
     def objection(self, statement: Statement) -> str | None:

@@ -1,4 +1,8 @@
-"""Nested dissection of a grid: halves of halves, cut between cells (George, SIAM J. Numer. Anal. 10, 1973)."""
+"""Nested dissection of a grid: halves of halves, cut between cells (George, SIAM J. Numer. Anal. 10, 1973).
+
+A family's coordinates are those along which no equation couples the values. Each of their values is a member.
+`system.partners` pairs each row with the unknown at its place, and `tick` reports progress and enforces the deadline.
+"""
 
 from collections.abc import Mapping
 
@@ -38,6 +42,7 @@ def dissection_of(jacobian: GridJacobian, tick: Tick) -> Dissection:
     numbers = [np.arange(system.size)[system.columns[name]].reshape(system.shapes[name]) for name in inner]
 
     def unknowns_in(box: Box) -> Index:
+        """The numbers of the unknowns in a box of cells, without those of the border."""
         parts = []
         for field in numbers:
             spans = (

@@ -4,6 +4,13 @@ See Concus and Golub, Use of fast direct methods for the efficient numerical sol
 (SIAM J. Numer. Anal. 10, 1973). On equispaced periodic axes the FFT diagonalises the average, and on others the
 eigenvectors of each axis do. Each inverse has a `spread`: the largest factor by which a leading coefficient strays from
 its average. It is 1 if the inverse is exact in those.
+
+At a shift s, the Jacobian is J0 + s J1 + s² J2 + …, where Jk is the derivative by the k-th time derivative of the
+state. A term is a coefficient, as (batch, *Gauss points), times a derivative of a field. Its `gather.jet` names that
+derivative, `gather.order` is its order in time, and `jet.at` is set if it is taken at a fixed place. A group is the
+rows of one equation, or of the conditions across one axis. A march is an integration in time, or along the coordinate
+that plays its part. A multiplier is an unknown uniform source, added to an equation so that one more condition can be
+imposed.
 """
 
 from collections.abc import Sequence
@@ -43,9 +50,13 @@ def _space_order(term: JacobianTerm) -> int:
 
 
 class FourierAverage:
-    """For fields that all live on the same equispaced axes: one small matrix, the symbol, for each Fourier mode."""
+    """The averaged Jacobian of fields that all live on the same equispaced axes, inverted by the FFT.
+
+    Each Fourier mode has one small matrix that couples the fields: the symbol.
+    """
 
     def __init__(self, jacobian: CollocationJacobian) -> None:
+        """Sums the terms' mean coefficients into the symbols, as (order in time, *modes, equations, fields)."""
         system = jacobian.system
         names = list(system.shapes)
         self.shape = next(iter(system.shapes.values()))
@@ -86,7 +97,7 @@ def _all_modes(stencil: Any) -> Array:
 
 
 class SeparableAverage:
-    """For any grid: each field by itself, as a sum of operators along single axes."""
+    """The averaged Jacobian on any grid: each field by itself, as a sum of operators along single axes."""
 
     def __init__(self, jacobian: CollocationJacobian) -> None:
         self._jacobian = jacobian
@@ -146,6 +157,7 @@ class _SeparableField:
     """
 
     def __init__(self, jacobian: CollocationJacobian, name: str) -> None:
+        """Sorts the terms by axis, chooses the divisor that leaves the least spread, and diagonalises each axis."""
         self.system = jacobian.system
         self.name = name
         field = self.system.plan.fields[name]
@@ -247,6 +259,7 @@ class _SeparableField:
             return right[:, system.rows[number]].reshape(len(right), *shape)
 
         def solve(right: Array) -> Array:
+            """Splits the right-hand sides into those of the equation and of each axis's constraints, and solves."""
             slabs = [
                 np.concatenate([rows(right, number) for number in numbers], axis)
                 if numbers

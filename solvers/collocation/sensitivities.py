@@ -1,4 +1,11 @@
-"""The exact derivatives of the collocation equations by the unknowns of a fit."""
+"""The exact derivatives of the collocation equations by the unknowns of a fit.
+
+The unknowns of a fit, p, are constants and the coefficients of unknown functions, each a `Series`. A `Form` is a list
+of compiled expressions, and a `Block` evaluates one on a mesh. Its sites are the points at which it does so, and its
+`gathers` read the fields there. A `Point` is not a place: it holds a batch of states and their time derivatives, each
+as (batch, unknowns), with their times and parameters. Data that jump inside cells are `Projected`: they enter by their
+L2 projection.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +36,10 @@ if TYPE_CHECKING:
 
 
 def parameter_jacobian(system: SplineCollocation) -> ParameterJacobian:
-    """The exact one, unless an unknown function lies in data that are projected, where the terms are not pointwise."""
+    """What differentiates these equations by the unknowns of a fit: symbolically if it can, or else by differences.
+
+    It cannot where an unknown function lies in projected data, whose terms are not pointwise.
+    """
     forms = [form for form, _ in system.layout.forms] + [form for *_, form in initial_forms(system.plan)]
     if any(term.func == Projected and term.has(Series) for form in forms for term in form.terms):
         return ParameterJacobian(system)
@@ -92,7 +102,11 @@ class ExactParameterJacobian(ParameterJacobian):
         return any(block.gathers for *_, block in self._initial_blocks)
 
     def _by_block(self, rows: Floats, point: Point) -> Iterator[tuple[SymbolicDerivatives, list[Floats], list[Any]]]:
-        """For each block that has unknowns: its derivatives, its views of (batch, rows, columns), and their values."""
+        """For each block that has unknowns: its derivatives, its views of (batch, rows, columns), and their values.
+
+        `rows` is the array of (batch, rows, columns). Each view is one equation's or condition's part of it, as (batch,
+        *sites, columns), and writes through to it.
+        """
         for block, groups in self.system.blocks:
             derivatives, results = self._evaluated(block, point)
             if results:
@@ -117,7 +131,7 @@ def _derived(form: Form) -> tuple[SymbolicDerivatives, Form]:
 
 
 def _by_constant(expression: Expr, constant: Expr) -> Expr:
-    """The derivative of a sum, some of whose terms may be projections, with which it commutes."""
+    """The expression's derivative by a constant. A projected term is differentiated inside its projection."""
     parts = []
     for term in sympy.Add.make_args(expression):
         if term.has(constant):

@@ -10,6 +10,10 @@ With g = exp(s - E1(u)), where E1 is the potential's part of the energy and the 
 The second-order scheme takes such a step of h/2 to (w, q), and with m = (u0 + u1)/2 and g = g(w, q):
 
     (u1 - u0)/h = A m + g f(w) - kappa g (m - w)            s1 = s0 - g (f(w) - kappa (m - w), u1 - u0)
+
+Here h is the step, and (a, b) is the integral of a b over the domain. `flow` holds the parts of the equation as
+expressions: `linear` is A u, `force` is f, and `quadratic` and `potential` are their energy densities. States are (1,
+unknowns). A `Point` holds a state and its rate, and a `Block` evaluates an expression at the Gauss points.
 """
 
 from collections.abc import Sequence
@@ -53,19 +57,27 @@ class Sesav:
     """The scheme of first or second `order`, with its present `state` u and its `auxiliary` variable s."""
 
     def __init__(self, level: Level, system: GridEquations, start: Sequence[Floats], order: int) -> None:
+        """Sets up the solver for A, the quadrature and the stabiliser, and starts from u = `start[0]` and s = E1.
+
+        `reach_of` gives two bounds over the values that u can reach from there. Its `slope` is the largest |f'|. That
+        is kappa, the weight of the damping term that keeps the explicit force stable. Its `unit_density` is an energy
+        per volume, in proportion to the potential's range. The integral of that, `unit`, makes the exponent of g
+        dimensionless.
+        """
         statement = level.plan.statement
         self.flow, plan = _linear_part(statement)
         self.order = order
         self.system = SplineCollocation(plan, system.mesh)
         self.solver = GridSolver(replace(level, plan=plan))
         self.solver.hold(self.system.linearise(Point([start[0], start[0]], _NOW)))
-        self.rows = self.system.rows[0]
+        self.rows = self.system.rows[0]  # those of the equation, without the conditions
         self.inner = self.system.partners[self.rows]  # the unknowns at the Gauss points
         self._force = self._block(self.flow.force)
         self._potential = self._block(self.flow.potential)
         volumes = np.ones(())  # the quadrature weights of the Gauss points
         for name in plan.grid:
             volumes = np.multiply.outer(volumes, system.mesh.axis(name, 0).quadrature)
+        # `flow.measure` is the volume element: 1, r or r² in Cartesian, cylindrical or spherical coordinates.
         self.volumes = volumes.ravel() * self._at(self._block(self.flow.measure), start[0])
         reach = reach_of(statement, self.flow, start[0][0, self.inner])
         self.kappa = reach.slope
@@ -73,6 +85,7 @@ class Sesav:
         instant = _INSTANT * statement.length(TIME)
         self.state = start[0] + self._implicit(start[0], 1 / instant, 0.0)
         self.auxiliary = self._bulk(self.state)
+        # `record` measures the quadratic energy from this first state.
         self._first = self.state[0, self.inner]
         self._first_linear = self._linear(self.state)
         self._first_quadratic = float(self.volumes @ self._at(self._block(self.flow.quadratic), self.state))

@@ -1,4 +1,10 @@
-"""The inputs of terms that may peak between nodes, at a grid's Gauss points and at the ends of each of its axes."""
+"""The inputs of terms that may peak between nodes, at a grid's Gauss points and at the ends of each of its axes.
+
+A term's inputs are the coordinates, fields and derivatives that it is a function of. Sites are the points at which they
+are evaluated, and `lines` maps each array axis to their positions. A run is the solution for one set of parameter
+values. A `Point` is not a place: it holds a batch of states and their time derivatives, each as (batch, unknowns), with
+their times and parameters.
+"""
 
 from collections.abc import Mapping, Sequence
 

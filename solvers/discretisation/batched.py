@@ -2,6 +2,12 @@
 
 The defaults take the runs one at a time, on numpy, with the discretisation's own linear solver. The runs then share the
 mesh, the steps and all that was compiled or cached. An override may evaluate many runs at once, on any device.
+
+A run is the solution for one set of parameter values. A batch solves many runs on one mesh. A pass is one solve of the
+whole problem at one accuracy, and `level` holds its settings. A `Point` is not a place: it holds a batch of states and
+their time derivatives, each as (batch, unknowns), with their times and parameters. At a shift s, the Jacobian is J0 + s
+J1 + s² J2 + …, where Jk is the derivative by the k-th time derivative of the state. A field's deviation is its RMS
+about its mean.
 """
 
 from __future__ import annotations
@@ -33,7 +39,7 @@ class ExplicitRates(Protocol):
     def __call__(self, point: Point) -> Sequence[Array]: ...
 
     def spectral_radius(self, point: Point) -> float:
-        """Of the Jacobian of f, at a batch of one on numpy."""
+        """The spectral radius of the Jacobian of f, which limits an explicit step. The batch is one, on numpy."""
 
 
 class BatchedEquations:
@@ -72,7 +78,10 @@ class BatchedEquations:
         return solve_or_fail
 
     def correction_sizes(self, correction: Array, states: Array) -> Floats:
-        """Each run's Newton correction over the error that the pass allows. Both are (stages, runs, unknowns)."""
+        """The size of each run's Newton correction over the error allowed, as (runs,). Below 1 it has converged.
+
+        `correction` and `states` are (stages, runs, unknowns). This default takes one run at a time.
+        """
         system = self.system
         magnitudes = system.norms(states[:, 0])
         allowed = self.level.allowed(system.deviations(states[:, 0]), magnitudes) + SOLVER_ROUNDING * magnitudes
@@ -94,5 +103,5 @@ class BatchedEquations:
         return read
 
     def explicit_rates(self) -> ExplicitRates | None:
-        """None unless the equations have no constraint and no mass matrix, so that explicit steps may be cheaper."""
+        """The equations as y′ = f(t, y), for explicit steps. None, as here, where they cannot be put in that form."""
         return None

@@ -26,14 +26,17 @@ def need_time(task: Task, seconds: float, activity: str) -> None:
 
 
 class CostModel:
-    """Predicts each call from the last one of its kind."""
+    """Predicts how long a call will take, from the seconds per unit of work of the last one of its kind."""
 
     def __init__(self) -> None:
         self._rates = dict(_FASTEST)
 
     @contextmanager
     def timed(self, task: Task, kind: str, work: float, activity: str) -> Iterator[None]:
-        """Around a call that cannot be stopped: raises OutOfTime if it would end too late, and otherwise times it."""
+        """Around a call that cannot be stopped: raises OutOfTime if it would end too late, and otherwise times it.
+
+        `kind` is a key of `_FASTEST`, `work` is in that kind's unit, and `activity` names the call in the error.
+        """
         need_time(task, self._rates[kind] * work, activity)
         began = time.monotonic()
         yield

@@ -2,6 +2,10 @@
 
 If each pass leaves a ratio r of the error before it, what is left is r / (1 - r) times the last change. See Roache,
 Verification and Validation in Computational Science and Engineering (Hermosa, 1998), chapter 5.
+
+A pass is one solve of the whole problem, each finer than the last. A change is the relative difference between the
+answers of two successive passes. A switch is a jump or a kink in the equations, and it is unfitted if it may lie inside
+a cell. The driver turns a `Comparison` into the estimate: its factor times the change, plus its margin.
 """
 
 import math
@@ -26,8 +30,8 @@ SLOW_RATIO = 0.75  # and at a singularity.
 _WORST_RATIO = 0.9  # changes that fall more slowly are noise,
 _WORST_SLOW_RATIO = 0.97  # unless a corner is singular
 _ROUNDING_LEVEL = 1e-8  # changes that stall below it are taken for rounding errors
-_PATIENCE = 5  # passes without progress
-_PATIENCE_AT_ROUNDING = 3
+_PATIENCE = 5  # passes without progress, after which refinement is given up
+_PATIENCE_AT_ROUNDING = 3  # the same, once the changes are as small as rounding errors
 _PROGRESS = 0.7  # by which the changes must fall within a few passes
 
 
@@ -53,7 +57,7 @@ class ErrorEstimator:
         unfitted = system.unfitted_switches()
         # Raising the degree gains little on singular data, which an earlier pass's smooth error can hide.
         self.singular = any(singular_places(statement).values()) or bool(unfitted)
-        self.rough = bool(unfitted)
+        self.rough = bool(unfitted)  # whether the error is erratic from pass to pass
         self.has_jumps = any(
             is_jump(statement, switch.term) and switch.depends_on <= set(statement.domain) for switch in unfitted
         )
@@ -63,7 +67,11 @@ class ErrorEstimator:
         self.best = math.inf  # of the estimates that the driver has made
 
     def compare(self, system: Discretisation, fields: dict[str, Field], trusted: bool) -> Comparison | None:
-        """Takes note of a pass, and says how to estimate its error. None if that cannot be done yet."""
+        """Takes note of a pass, and says how to estimate its error. None if that cannot be done yet.
+
+        That takes two passes, or three with unfitted switches. `trusted` is false while the problem's solvability is in
+        doubt.
+        """
         self.recent = [*self.recent[-1:], fields]
         if len(self.recent) < 2:
             return None
@@ -78,7 +86,7 @@ class ErrorEstimator:
         return Comparison(self.recent[0], "a solution on a coarser grid", factor, margin) if trusted else None
 
     def _ratio(self, singular_corners: bool) -> float:
-        """Of successive errors: the observed one, but no less than is assumed for this kind of problem."""
+        """The ratio r of successive errors: the observed one, but no less than is assumed for this kind of problem."""
         least = SLOW_RATIO if self.singular or singular_corners else SMOOTH_RATIO
         if self.halving:
             least = HALVING_RATIO

@@ -4,6 +4,13 @@ A new discretisation implements the abstract methods of `Discretisation`. Its ot
 from those, which it may override to be quicker or to know more.
 
 Arrays of states are (batch, unknowns). The unknowns of one field are contiguous, in the order of `plan.fields`.
+
+A `Point` is not a place: it holds a batch of states and their time derivatives, each as (batch, unknowns), with their
+times and parameters. A march is an integration in time, or along the coordinate that plays its part. The `plan` pairs
+each field with its equation, and its `grid` names the coordinates that the mesh spans. A pass is one solve of the whole
+problem at one accuracy, and `level` holds its settings. A jet variable is a field or one of its derivatives, taken as a
+symbol. Sites are points inside the domain at which expressions can be sampled. A field's deviation is its RMS about its
+mean. The audit tests an answer against the equations as stated, and a defect is a place where it fails.
 """
 
 from __future__ import annotations
@@ -84,7 +91,7 @@ class Discretisation(ABC):
     @property
     @abstractmethod
     def shares(self) -> Floats:
-        """A positive weight for each unknown, by its part in the mean square of its field. A field's sum to one."""
+        """Each unknown's weight in the mean square of its field, as (unknowns,). A field's weights sum to one."""
 
     @abstractmethod
     def interpolate(self, name: str, function: Callable[[Points], Floats]) -> Floats:
@@ -100,15 +107,21 @@ class Discretisation(ABC):
 
     @abstractmethod
     def indicators(self, states: Floats, allowed: Floats) -> Indicators:
-        """What each cell leaves out of these states, against the RMS error that is `allowed` in each field."""
+        """Each cell's squared error indicator for these states, over the square of the RMS error `allowed` by field."""
 
     @abstractmethod
     def refined(self, indicators: Indicators) -> Self | None:
-        """With the worst cells refined. None if they sum to less than one, or if nothing can be made finer."""
+        """The equations on a mesh whose worst cells are refined.
+
+        None if the indicators sum to less than one, or if nothing can be made finer.
+        """
 
     @abstractmethod
     def finer(self, smooth: bool = True) -> Self:
-        """Finer everywhere, so that the error falls by half at least. Raising the degree will do if it is `smooth`."""
+        """The equations on a mesh that is finer everywhere, so that the error falls by half at least.
+
+        Raising the degree will do if the solution is `smooth`.
+        """
 
     # States
 
@@ -249,7 +262,7 @@ class Discretisation(ABC):
 
     @cached_property
     def site_groups(self) -> list[SiteGroup]:
-        """The residuals, by the sites at which they can be sampled. By default these are the equations alone."""
+        """The residuals, grouped by the sites at which they can be sampled. By default they are the equations alone."""
         local = {name: field for name, field in self.plan.fields.items() if not nonlocal_terms(field.residual)}
         return [SiteGroup(tuple(field.residual for field in local.values()), tuple(local), self.cached_sampler)]
 
@@ -267,7 +280,10 @@ class Discretisation(ABC):
     # Adaptivity beyond the indicators. Each default is safe, and an override saves passes.
 
     def for_pass(self, level: Level, earlier: Mapping[str, Field] | None) -> Self:
-        """What a pass starts from, where the equations or the mesh depend on its target."""
+        """The discretisation that a pass starts from, where the equations or the mesh depend on the pass's target.
+
+        `earlier` holds the fields of the pass before, if there was one.
+        """
         return self
 
     def with_mesh_of(self, other: Self) -> Self:
@@ -279,7 +295,12 @@ class Discretisation(ABC):
         return self
 
     def after_pass(self, fields: Mapping[str, Field], has_compared: bool) -> Self:
-        """Refined at what a finished pass shows and no indicator does, such as a kink or a singular corner."""
+        """The equations on a mesh refined at what a pass's `fields` show and no indicator does, such as a kink.
+
+        It is called when a pass was not accepted. A first pass never is, since it has nothing to be compared with.
+        `has_compared` says that two passes have been compared and were not good enough, which justifies costlier
+        refinement.
+        """
         return self
 
     def graded_for_layers(self, point: Point) -> Self | None:
@@ -295,7 +316,10 @@ class Discretisation(ABC):
         return self.finer(smooth=False)
 
     def resolving(self, waves: Mapping[str, float], places: Mapping[str, Floats] | None = None) -> Self:
-        """Fine enough for so many waves across the domain along each coordinate, at least at these places."""
+        """Fine enough for so many waves across the domain along each coordinate, at least at these places.
+
+        It returns the equations on such a mesh. This default ignores `places`, and refines everywhere.
+        """
         # A polynomial needs about pi nodes to a wave.
         needed = len(self.columns) * (np.pi * max(waves.values(), default=0.0)) ** len(self.plan.grid)
         found = self
@@ -311,7 +335,7 @@ class Discretisation(ABC):
         return {}
 
     def unresolved_at_start(self, point: Point) -> Unresolved:
-        """The same for the initial conditions."""
+        """The cells in which a term of the initial conditions does something that the nodes do not see."""
         return {}
 
     def ripples(self, states: Floats, allowed: Floats) -> Indicators:
@@ -383,6 +407,6 @@ def _at_every_point(function: Callable[[Points], Any], points: Points) -> Floats
 
 
 def with_unresolved(indicators: Indicators, unresolved: Unresolved) -> Indicators:
-    """The indicators, raised in each unresolved cell."""
+    """The indicators, raised so far in each unresolved cell that refinement will cut it."""
     raised = {name: indicators.get(name, 0.0) + _UNRESOLVED * cells for name, cells in unresolved.items()}
     return {**indicators, **raised}

@@ -1,4 +1,10 @@
-"""One pass over the problem: how accurate it aims to be, and what it may spend."""
+"""One pass over the problem: how accurate it aims to be, and what it may spend.
+
+A pass is one solve of the whole problem, and each is finer than the last. A march is an integration in time, or along
+the coordinate that plays its part. A field's deviation is its RMS about its mean. A multiplier is an unknown uniform
+source, added to an equation so that one more condition can be imposed. The `memo` keeps what a checkpoint needs to
+resume the pass.
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,7 +21,7 @@ from pdsl.solvers.discretisation.cost_model import CostModel, need_time
 from pdsl.solvers.memo import Memo
 
 _ROUNDING = 4e-15  # of a value, after the arithmetic of a solve
-_SMALLEST = 1e-120  # whose square must not underflow
+_SMALLEST = 1e-120  # the least absolute error to ask for, so that its square does not underflow
 _WORK_VECTORS = 45  # copies of the state that an iteration holds
 _HISTORY_COPIES = 3  # of a march's steps: as they were taken, gathered on one mesh, and as fields
 _SECONDS_PER_UNKNOWN = 1e-7  # the least that one linear solve takes, on a fast machine
@@ -35,7 +41,7 @@ class Level:
 
     plan: Plan
     task: Task
-    target: float  # for each cell's and each step's highest terms, relative to the field's deviation
+    target: float  # the relative error to allow in the cells and the steps, as a fraction of each field's deviation
     stages: int  # of a Radau step
     adaptive: bool  # whether the pass refines its own mesh
     memory_gb: float
@@ -46,7 +52,10 @@ class Level:
     keeps_states: bool = False  # whether a march returns its unknowns beside its fields
 
     def allowed(self, deviations: Floats, sizes: Floats) -> Floats:
-        """The error to allow in each field, given its deviation and its magnitude so far."""
+        """The absolute RMS error to allow in each field: the target times its deviation, plus room for rounding.
+
+        `deviations` and `sizes` hold each field's deviation and magnitude so far. The pass before caps the deviations.
+        """
         if self.deviations is not None:
             deviations = np.fmin(deviations, self.deviations)
         return self.target * deviations + _ROUNDING * sizes + self._floor
@@ -88,7 +97,10 @@ class Level:
         return size <= self.memory_gb * 1e9
 
     def reserve(self, size: float, what: str, stepped: bool = False) -> None:
-        """Refuses to take that many bytes if they pass the limit. `stepped` says that they grow with the steps."""
+        """Refuses to take that many bytes if they pass the limit. `stepped` says that they grow with the steps.
+
+        It raises Stalled, with a message that names `what` needs them. Nothing is allocated.
+        """
         if self.fits(size):
             return
         message = (

@@ -1,4 +1,8 @@
-"""The linear solver that Newton's method and the implicit steps use. By default it is sparse LU factorisation."""
+"""The linear solver that Newton's method and the implicit steps use. By default it is sparse LU factorisation.
+
+At a shift s, the Jacobian is J0 + s J1 + s² J2 + …, where Jk is the derivative by the k-th time derivative of the
+state. `level` holds the settings of the present solve.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,7 @@ class LinearSolver:
         self.jacobian: Linearisation
 
     def hold(self, jacobian: Linearisation) -> None:
-        """The linearisation must be at a batch of one."""
+        """Keeps the linearisation for `factor` to invert. It must be that of a single state."""
         self.jacobian = jacobian
 
     def factor(self, shifts: Any, allowed: Floats) -> Solve:

@@ -2,6 +2,11 @@
 
 A change that grows as exp(s t) changes F by the matrix polynomial J0 + s J1 + s² J2 + …, where s is called the shift.
 A steady problem has J0 alone, and an implicit step solves with a few complex shifts.
+
+A `Point` is not a place: it holds a batch of states and their time derivatives, each as (batch, unknowns), with their
+times and parameters. A member is one state of that batch. A jet variable is a field or one of its derivatives, taken as
+a symbol. Sites are points inside the domain at which the coefficients are sampled, and a site's share is the fraction
+of the domain that it stands for. A march is an integration in time, or along the coordinate that plays its part.
 """
 
 from __future__ import annotations
@@ -50,7 +55,7 @@ class SiteLine(NamedTuple):
 
 
 class Linearisation(ABC):
-    """At each member of a point's batch. All the matrices have one pattern of entries."""
+    """The matrices J0, J1, … at each member of a point's batch. They all have one pattern of entries."""
 
     system: Discretisation
     depth: int  # the number of matrices in the polynomial
@@ -64,7 +69,7 @@ class Linearisation(ABC):
     @property
     @abstractmethod
     def entries(self) -> Any:
-        """As (batch, depth, entries)."""
+        """The matrices' values at `places`, as (batch, depth, entries)."""
 
     @property
     @abstractmethod
@@ -73,10 +78,13 @@ class Linearisation(ABC):
 
     @abstractmethod
     def with_inertia(self, factors: Floats) -> Linearisation:
-        """With each field's value, times its factor, added to its equation."""
+        """A copy with each field's value, times its factor, added to its equation, as a step in pseudo-time needs."""
 
     def reweighted(self, leading: float, others: float) -> Linearisation | None:
-        """With one factor on the equations' highest derivatives and another on all else. None if it cannot be."""
+        """A copy with the factor `leading` on the equations' highest derivatives, and `others` on all other terms.
+
+        None if this discretisation cannot tell them apart.
+        """
         return None
 
     def site_shares(self, shape: tuple[int, ...]) -> Floats:
@@ -84,7 +92,7 @@ class Linearisation(ABC):
         return np.broadcast_to(self.system.sites.shares, shape)
 
     def site_lines(self) -> list[SiteLine]:
-        """One for each coordinate of the mesh. Scattered sites have a single axis, along which they all vary."""
+        """The sites' positions along each coordinate. Scattered sites have one array axis, along which all vary."""
         sites = self.system.sites
         return [SiteLine(1, sites.points[name], sites.shares) for name in self.system.plan.grid]
 
@@ -115,16 +123,16 @@ class Linearisation(ABC):
         return factor_sparse(*self.places, values, self.system.size, np.arange(self.system.size))
 
     def dense(self) -> Floats:
-        """As (batch, depth, rows, columns)."""
+        """The matrices as a dense array of (batch, depth, rows, columns)."""
         matrices = np.zeros((self.batch, self.depth, self.system.size, self.system.size))
         matrices[:, :, *self.places] = self.entries
         return matrices
 
     @cached_property
     def reactions(self) -> Floats:
-        """How the equations answer a uniform change, averaged over the sites, as (depth, fields, fields).
+        """The mean coefficients of the terms with no derivative in space, as (depth, equations, fields).
 
-        It is that of the last of the batch.
+        They say how the equations answer a uniform change. They are those of the last member of the batch.
         """
         names = list(self.system.columns)
         matrices = np.zeros((self.depth, len(names), len(names)))
@@ -150,7 +158,7 @@ class SparseLinearisation(Linearisation):
 
     @cached_property
     def _keys(self) -> NDArray[np.int64]:
-        """Of all places at which any of the matrices has an entry."""
+        """The sorted keys, column * size + row, of all places at which any of the matrices has an entry."""
         return np.unique(np.concatenate([_keys(matrix) for member in self._matrices for matrix in member]))
 
     @cached_property

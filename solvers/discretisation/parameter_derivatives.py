@@ -2,6 +2,10 @@
 
 They are the right-hand sides of the tangent equations. A function counts as the coefficients of its series, so that
 the last axis of every derivative runs over the constants and then over each function's coefficients.
+
+A `Point` is not a place: it holds a batch of states and their time derivatives, each as (batch, unknowns), with their
+times and parameters. An `Expansion` is such a series with its coefficients, and `Unknown.of` names a function's
+arguments, so it is empty for a constant. An original is an expression that is to be differentiated.
 """
 
 from __future__ import annotations
@@ -44,7 +48,7 @@ def as_parameters(values: Values) -> dict[str, Any]:
 
 
 def size_of(unknown: Unknown, value: Any) -> float:
-    """A large change in a constant, or in a function's coefficients, for differences to take a small share of."""
+    """The typical size of an unknown constant or of a function's coefficients, which scales a difference's step."""
     if unknown.of:
         return 1.0 if unknown.bounded else max(1.0, float(np.abs(value.coefficients).max()))
     width = unknown.upper - unknown.lower
@@ -62,7 +66,10 @@ class Bracket(NamedTuple):
 
 
 def brackets(unknown: Unknown, values: Values, share: float) -> Iterator[Bracket]:
-    """One for a constant, or one for each coefficient, over that share of its size each way and within its range."""
+    """Yields the values for a central difference by this unknown: once for a constant, or for each coefficient.
+
+    The step each way is the fraction `share` of the unknown's size. A constant stays within its bounds.
+    """
     name = unknown.name
     value = values[unknown.name]
     step = share * size_of(unknown, value)
@@ -91,7 +98,10 @@ class ParameterJacobian:
         return np.stack(list(self._residual_columns(point, values)), axis=-1)
 
     def transposed(self, point: Point, values: Values, weights: Floats) -> Floats:
-        """Contracts that with weights given as (batch, rows, columns), to (columns, unknowns of the fit)."""
+        """The product of ∂F/∂p with weights given as (batch, rows, columns), as (columns, unknowns of the fit).
+
+        It sums over the batch and the rows, as the adjoint method needs.
+        """
         parts = [np.tensordot(column, weights, 2) for column in self._residual_columns(point, values)]
         return np.column_stack(parts)
 
@@ -162,7 +172,11 @@ class SymbolicDerivatives:
             targets[term.row][..., columns[term.name]] += factor * _design(term, results, values)
 
     def contract(self, weights: Sequence[Floats], results: Sequence[Any], values: Values) -> Floats:
-        """The transpose: for each last-axis column of the originals' weights, the derivative of their weighted sum."""
+        """The derivatives of weighted sums of the originals, as (columns, unknowns of the fit).
+
+        Each original's weights have its shape and a last axis of columns, one for each sum. `results` are the values of
+        `expressions`.
+        """
         columns = columns_of(values)
         total = np.zeros((weights[0].shape[-1], len(flattened(values))))
         for term in self._terms:

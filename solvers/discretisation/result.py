@@ -1,4 +1,8 @@
-"""What one pass over a problem returns."""
+"""What one pass over a problem returns.
+
+A pass is one solve of the whole problem, each finer than the last. A field's deviation is its RMS about its mean. A
+march is an integration in time, or along the coordinate that plays its part.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,7 +18,10 @@ from pdsl.solvers.discretisation.interface import Discretisation
 
 @dataclass(frozen=True)
 class PassResult:
-    """`means` and `deviations` have an entry for each field, over the whole domain, time included."""
+    """A pass's answer and its mesh.
+
+    `means` and `deviations` have an entry for each field, over the whole domain, time included.
+    """
 
     system: Discretisation  # on the mesh that the pass ended with
     fields: Mapping[str, Field]  # the Lagrange multipliers too
@@ -28,7 +35,7 @@ class PassResult:
 
     @property
     def state(self) -> Floats:
-        """Of a steady problem, as (1, unknowns)."""
+        """The unknowns of a steady problem, as (1, unknowns)."""
         return self.system.state_in(self.fields) if self.states is None else self.states
 
     @property
@@ -49,7 +56,7 @@ class PassResult:
 
     @classmethod
     def restored(cls, saved: Work, system: Discretisation) -> Self:
-        """`system` is the problem's discretisation on any mesh."""
+        """The result that was `saved`. `system` is the problem's discretisation on any mesh."""
         unknown = np.full(len(saved["fields"]), np.nan)  # files of format 1 may lack the moments
         return cls(
             system=system.restored(saved["mesh"]),

@@ -1,4 +1,9 @@
-"""Expressions of the fields at points inside the domain, for the checks that read the equations as they are written."""
+"""Expressions of the fields at points inside the domain, for the checks that read the equations as they are written.
+
+Those points are called sites. A `Point` is not a place: it holds a batch of states and their time derivatives, each as
+(batch, unknowns), with their times and parameters. A jet variable is a field or one of its derivatives, taken as a
+symbol. A march is an integration in time, or along the coordinate that plays its part.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -61,7 +66,10 @@ class SiteGroup:
 
 @lru_cache(maxsize=8)
 def default_sites(plan: Plan) -> Sites:
-    """The points of a quadrature rule that follows the domain's shape and the features of the data."""
+    """The sites of a discretisation that has none of its own, with their fractions of the domain.
+
+    They are the points of a quadrature rule that follows the domain's shape and the features of the data.
+    """
     statement = plan.statement
     place = domain_of(statement).over(plan.grid)
     rule = place.quadrature(_SITES, feature_edges(statement))
@@ -96,7 +104,10 @@ class PointSampler:
         self._kernel = Kernel(system.plan.statement, expressions, inputs)
 
     def _matrix(self, system: Observable, jet: JetVariable) -> sparse.csr_array:
-        """Takes a state to the jet variable's derivative in space, at the points or at its own place."""
+        """Takes a state to the jet variable's derivative in space, at the points or at its own place.
+
+        Its own place is a fixed argument, as in u(0, t).
+        """
         places = {**self._points, **{name: np.full(self.shape, place) for name, place in jet.at}}
         in_space = tuple(name for name in jet.derivative if name not in self._along)
         return system.observe(JetVariable(jet.field, in_space), places)

@@ -3,6 +3,11 @@
 A grid looks between its own nodes. The default knows no nodes, so it looks at every combination of values that the
 term's inputs take in the domain. A term that is smooth on a coarse grid of those cannot hide anything from a mesh that
 resolves the inputs themselves.
+
+A term's inputs are the coordinates, fields and derivatives that it is a function of, and sites are the points at which
+they are sampled. A run is the solution for one set of parameter values. A `Point` is not a place: it holds a batch of
+states and their time derivatives, each as (batch, unknowns), with their times and parameters. A warp is one of three
+slightly different spacings of the values across a range.
 """
 
 from __future__ import annotations
@@ -65,7 +70,10 @@ class InputRanges:
 
 
 def input_ranges(system: Discretisation, inputs: Sequence[Expr]) -> InputRanges | None:
-    """None if too many of the inputs vary in space, or if one has no value inside the domain, as a normal has none."""
+    """The `TermSites` that span the ranges of these inputs.
+
+    None if too many of the inputs vary in space, or if one has no value inside the domain, as a normal has none.
+    """
     statement = system.plan.statement
     whole = sympy.Tuple(*inputs)
     jets = [jet.symbol for jet in jet_variables(whole) if not jet.outer]

@@ -1,6 +1,11 @@
 """One pass over a steady problem: solve by Newton's method, estimate, mark and refine, until the mesh is fine enough.
 
 The loop is that of Verfürth, A Posteriori Error Estimation Techniques for Finite Element Methods (Oxford, 2013).
+
+A pass is one solve of the whole problem at one accuracy, and `level` holds its settings. `system` is the discrete
+equations on one mesh. A `DiscreteState` is a vector of unknowns with its system. A field's deviation is its RMS about
+its mean. Notes are sentences for the user, as on a state's stability. A field's natural rate is its equation's leading
+coefficient, scaled by the domain's lengths.
 """
 
 import numpy as np
@@ -30,7 +35,10 @@ class RefinementFailure(Stalled):
 
 
 def solve_steady(level: Level, system: Discretisation, previous: PassResult | None) -> PassResult:
-    """The first pass chooses among a nonlinear problem's states. Later ones refine that state, and keep its notes."""
+    """Solves one pass of a steady problem, from a checkpoint, from the `previous` pass's answer, or from a guess.
+
+    The first pass chooses among a nonlinear problem's states. Later ones refine that state, and keep its notes.
+    """
     saved = level.memo.saved
     system = level.admit(system.restored(saved["mesh"]) if saved else system)
     solver = _AdaptiveSolver(level, system, is_solvable=bool(previous))
@@ -114,7 +122,7 @@ class _AdaptiveSolver:
         )
 
     def _solved(self, start: DiscreteState) -> DiscreteState:
-        """By Newton's method, and if that fails by pseudo-transient continuation, on the same mesh."""
+        """The solution on the mesh of `start`, by Newton's method or else by pseudo-transient continuation."""
         try:
             return self.corrector.solve(start)
         except FAILURES:
@@ -128,7 +136,11 @@ class _AdaptiveSolver:
         return self.corrector.solve(continuation.relaxed(start, inertia, adaptive=False))
 
     def gain(self, state: DiscreteState) -> float:
-        """How strongly the solution answers a source of natural size. It is unbounded for a singular problem."""
+        """The dimensionless size of a linear problem's response to a test source, which estimates the inverse's norm.
+
+        The source is scaled by the natural rates. Passes compare their gains, since a singular problem's grows without
+        bound as the mesh is refined.
+        """
         system = state.system
         sizes = self.allowed(state)
         # The tolerances put several fields' units on a par. One field needs none.

@@ -5,6 +5,12 @@ otherwise the one to which the fields drift from rest, the uniform state that th
 
 Leaving an unstable state along its growing mode is branch switching: see Seydel, Practical Bifurcation and Stability
 Analysis (Springer, 3rd edition, 2010).
+
+The state from weak data is found by continuation, as the sources and boundary values rise from nothing. To drift is to
+follow M u' = -F(u) in pseudo-time, where the matrix M is called the inertia. The states found so are rough, and to
+settle one is to solve to the full accuracy that `level` sets. A mode's natural amplitude is that at which the equations
+cease to be linear. A barrier is a pole, or the edge of the range of a root or a logarithm. Notes are sentences for the
+user.
 """
 
 from collections.abc import Callable, Iterator
@@ -40,7 +46,10 @@ _NUDGE = 1e-9  # of a field's likely size: a barrier that is nearer to the rest 
 def guessed_state(
     level: Level, system: Discretisation, guess: Callable[[Discretisation], DiscreteState], settle: Settle
 ) -> tuple[DiscreteState, list[str]]:
-    """The state near the guess, and the notes on it."""
+    """The state near the guess, and the notes on it.
+
+    `guess` gives the user's guess on any mesh. The one possible note says that the state is unstable.
+    """
     continuation = Continuation(level, DiscreteState(system, np.zeros((1, system.size))))
     start = continuation.resolved(guess)
     with suppress(*FAILURES):
@@ -52,7 +61,10 @@ def guessed_state(
 
 
 def natural_state(level: Level, rest: DiscreteState, settle: Settle) -> tuple[DiscreteState, list[str]]:
-    """The answer and the notes on it. Raises ProblemError if several states have an equal claim."""
+    """The steady state that nature would reach from `rest`, and the notes on it.
+
+    Raises ProblemError if several states have an equal claim.
+    """
     return _Search(level, rest, settle).run()
 
 
@@ -69,7 +81,10 @@ class _Search:
         self._first_rest = rest
 
     def run(self) -> tuple[DiscreteState, list[str]]:
-        """The answer and the notes on it."""
+        """Returns the chosen state and the notes on it.
+
+        It tries continuation from weak data, then the drift from rest, and last Newton's method from scattered starts.
+        """
         followed = self._from_weak_data()
         if followed and not self._instability_of(followed):
             return self._answer([followed])
@@ -141,7 +156,10 @@ class _Search:
         return self._departures(found, 1.0, descents - 1) if descents else []
 
     def _departures(self, found: UnstableMode, size: float, descents: int) -> list[DiscreteState]:
-        """The stable states reached by following a mode either way, from `size` times its natural amplitude."""
+        """The stable states reached by following a mode either way, from `size` times its natural amplitude.
+
+        They may lie beyond at most `descents` further unstable states.
+        """
         continuation = self.continuation
         system = found.state.system
         reached: list[DiscreteState] = []
@@ -192,7 +210,10 @@ class _Search:
         return self._answer(stable or reached)
 
     def _answer(self, claimants: list[DiscreteState], may_retry: bool = True) -> tuple[DiscreteState, list[str]]:
-        """The one claimant at the pass's accuracy, with the notes on it. Raises ProblemError if there are several."""
+        """The one claimant at the pass's accuracy, with the notes on it. Raises ProblemError if there are several.
+
+        The claimants are the states that have an equal claim to be the answer.
+        """
         if len(claimants) > 1:
             lines = "".join(f"\n  {self._listed(state)}" for state, _ in self._ranked())
             raise ProblemError(
@@ -254,7 +275,11 @@ def _unstable_mode(continuation: Continuation, state: DiscreteState) -> Unstable
 
 
 def _rest_states(rest: DiscreteState) -> Iterator[DiscreteState]:
-    """The uniform state that the conditions suggest. If the equations degenerate there, one above it, or below."""
+    """Yields the uniform states to start a continuation from, leaving out any at which the equations have no value.
+
+    The first is `rest`, moved slightly if it lies on a barrier. The second is a field's likely size above it, or below
+    it if the equations have no value above.
+    """
     scales = field_scales(rest.system.plan.statement)
     lift = rest.system.uniform({name: scale.size for name, scale in scales.items()})
     poles = StepLimiter(rest.system)
@@ -266,7 +291,10 @@ def _rest_states(rest: DiscreteState) -> Iterator[DiscreteState]:
 
 
 def _finite_start(continuation: Continuation) -> DiscreteState:
-    """Rest, unless the equations have no value there, as where a viscosity is a negative power of a slope."""
+    """The first of the scattered starts at which the equations have a value, or rest if there is none.
+
+    Rest has none where a viscosity is a negative power of a slope, for example.
+    """
     starts = (start for start in _scattered_starts(continuation) if np.isfinite(start.residual()).all())
     return next(starts, continuation.rest)
 

@@ -3,6 +3,12 @@
 The first is the Newton homotopy of Allgower and Georg, Introduction to Numerical Continuation Methods (SIAM, 2003).
 The second is that of Kelley and Keyes, SIAM J. Numer. Anal. 35 (1998), with steps short enough for a mode to grow.
 Both adapt the mesh as they go, since a mesh that is too coarse has states of its own.
+
+`rest` is the uniform state that the conditions suggest, and a field's likely size is estimated from the statement.
+Pseudo-time follows M u' = -F(u), where the matrix M is the inertia: a `Capacity` scales each field's value, and
+`Stiffness` is the highest derivatives. Its unit is the time in which a disturbance crosses the domain. The speed is the
+reciprocal of the step. The states found are rough, and later passes, which are solves to full accuracy, refine them. A
+multiplier is an unknown uniform source, added to an equation so that one more condition can be imposed.
 """
 
 from collections.abc import Callable
@@ -24,7 +30,7 @@ _ROUGH = 3e-3  # the accuracy along the way, which need only tell one state from
 _ROUNDING = 1e-13  # relative: what an iteration can be asked for on any mesh
 _NOISE = 1e3 * _ROUNDING  # and what two states may differ by all the same
 _FLAT_SHARE = 0.01  # of the error allowed along the way, for the mesh of a field that is still nearly uniform
-_SMALLEST = 1e-120  # whose square must not underflow
+_SMALLEST = 1e-120  # the least relative tolerance, so that its square does not underflow
 _MOST_UNKNOWNS = 20_000  # a finer mesh is left to the passes, which take one or two factorisations on it
 _GUESS_REFINEMENTS = 12  # a guess that needs more has a jump, and is only a start
 _ALIKE = 0.02  # states that differ by less than this share of their amplitude are one
@@ -34,8 +40,8 @@ _AIMED_RATIO = 0.3  # of successive corrections, which grows in proportion to th
 _CUTS = (0.03, 0.5)  # the least and the most that is kept of a step that has failed
 _BLIND_CUT = 0.1  # where the iteration failed before it showed a ratio
 _EASY_FACTORISATIONS = 2  # a step that needs no more was well within the reach of Newton's method
-_EASY_GROWTH = 3.0  # of such a step,
-_GROWTH = 1.5  # and of any other
+_EASY_GROWTH = 3.0  # the factor by which the step grows after such a step,
+_GROWTH = 1.5  # and after any other
 _STALLED = 1e-3  # a step that is this share of the way behind, or of the way ahead, leads nowhere
 _WEAKEST = 1e-14  # share of the data, which rounding would lose
 _FOLD_SLOPE = 5.0  # times the mean slope; a parabola's is 15 times that where the steps stall
@@ -44,8 +50,8 @@ _RELAXATION_STEPS = 150  # several times what it takes to get from the first spe
 _FIRST_SPEED = 10.0  # about the rate of the slowest mode of diffusion
 _SETTLED_SPEED = 1e-4  # at which a step is as good as one of Newton's method itself
 _HOPELESS_SPEED = 1e12  # times the fastest growth: so short a step moves the fields by rounding errors
-_LENGTHENING = 3.0  # of the step after one that succeeds,
-_SHORTENING = 5.0  # and after one that fails
+_LENGTHENING = 3.0  # the factor by which the step grows after one that succeeds,
+_SHORTENING = 5.0  # and by which it shrinks after one that fails
 _MOST_STALLS = 6  # failed steps after one that hardly moved
 _MARGIN = 1.25  # of the speed over a rate of growth, at which a step magnifies that mode fivefold
 _GROWING_STEPS = 10  # which magnify a seed ten million times
@@ -66,6 +72,7 @@ class _PseudoTimeStep:
     """Chooses `speed`, the reciprocal of the step in pseudo-time."""
 
     def __init__(self, growth: float) -> None:
+        """Starts with steps short enough for a mode whose rate is `growth` to grow. That is zero if none is known."""
         self.speed = _MARGIN * growth or _FIRST_SPEED
         self._known_growth = growth
         self._fastest_growth = max(growth, 1.0)
@@ -89,7 +96,10 @@ class _PseudoTimeStep:
         return accelerates
 
     def reject(self, travelled: float) -> None:
-        """Shortens the step after a failure. Raises once that has stopped helping."""
+        """Shortens the step after a failure. Raises once that has stopped helping.
+
+        `travelled` is the distance from the start, beside which the last good step may have been negligible.
+        """
         self.speed *= _SHORTENING
         self._stalls += self._length < _STALLED * travelled
         if self._stalls > _MOST_STALLS:
@@ -192,7 +202,10 @@ class Continuation:
         raise NewtonFailure("the fields drift without settling")
 
     def _runs_away(self, state: DiscreteState, change: Floats, inertia: Capacity) -> bool:
-        """Whether nothing pushes back where the state changes most, however far it goes on in that direction."""
+        """Whether nothing pushes back where the state changes most, however far it goes on in that direction.
+
+        It extrapolates the last `change` ever further, short of any pole, and watches the sign of that row's residual.
+        """
         system = state.system
         moving = system.weighted(np.sign(inertia.factors) / self.sizes, change)[0]
         row = np.argmax(np.abs(moving))
@@ -244,7 +257,7 @@ class Continuation:
         return self.length(state.system, state.values - other.on(state.system).values)
 
     def length(self, system: Discretisation, change: Floats) -> float:
-        """The largest RMS of any field, over its likely size."""
+        """The dimensionless norm of a change: the largest RMS of any field, over that field's likely size."""
         return float(np.max(system.norms(change) / self.sizes))
 
     @cached_property
@@ -254,7 +267,11 @@ class Continuation:
         return np.array([scales[name].size if name in scales else np.inf for name in self.level.plan.fields])
 
     def _allowed(self, state: DiscreteState) -> Floats:
-        """Each field's tolerance, in fixed proportions so that one which starts from nothing seems not to diverge."""
+        """The absolute error to allow in each field of a rough solve, from the state's amplitude.
+
+        All fields get the same fraction of their likely sizes. A tolerance relative to its own size would make a field
+        that starts from zero seem to diverge.
+        """
         system = state.system
         departure = self.length(system, state.values - self._rest_on(system).values)
         amplitude = min(departure, self.length(system, state.values))

@@ -1,4 +1,8 @@
-"""A steady state in words, and as a `guess` that leads back to it."""
+"""A steady state in words, and as a `guess` that leads back to it.
+
+These texts go into the notes and errors that list a problem's several steady states. A `DiscreteState` is a vector of
+unknowns with its mesh, and the `Continuation` solves roughly from a guess, to check that it does lead back.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -17,7 +21,7 @@ from pdsl.solvers.discretisation.sampling import Points
 from pdsl.solvers.steady.continuation import Continuation
 from pdsl.solvers.steady.newton_corrector import FAILURES, DiscreteState
 
-_TERMS = (2, 4, 8, 16, 32, 64)  # tried in turn, so that a guess is no longer than it need be
+_TERMS = (2, 4, 8, 16, 32, 64)  # numbers of cosines, tried in turn so that a guess is no longer than it need be
 _SAMPLES = {0: 1, 1: 256, 2: 64}  # along each axis, by the number of axes
 _FEW_SAMPLES = 16  # from three axes on
 _NEGLIGIBLE = 1e-3  # of the largest term that varies
@@ -29,7 +33,10 @@ Series = dict[tuple[int, ...], float]  # coefficients of cosines, by the number 
 
 
 def description(continuation: Continuation, state: DiscreteState, mark: str) -> str:
-    """A state in words, such as 'u from 0 to 4.09 (unstable), with guess: {"u": "2.5 - 1.7*cos(6.2832*x)"}'."""
+    """A state in words, such as 'u from 0 to 4.09 (unstable), with guess: {"u": "2.5 - 1.7*cos(6.2832*x)"}'.
+
+    `mark` is put after the ranges, as " (unstable)" is here.
+    """
     system = state.system
     is_rounding = (
         system.norms(state.values) < _ROUNDING * continuation.length(system, state.values) * continuation.sizes
@@ -112,7 +119,10 @@ def _text(statement: Statement, name: str, terms: Series) -> str:
 
 
 def _largest_terms(transform: Floats, count: int) -> Iterator[tuple[tuple[int, ...], float]]:
-    """The mean and the largest other terms of an unscaled cosine transform, in the order of their wavenumbers."""
+    """The mean and the largest other terms of an unscaled cosine transform, in the order of their wavenumbers.
+
+    It yields at most `count` pairs of the half waves along each axis and the cosine's coefficient.
+    """
     sizes = np.abs(transform).ravel()
     varying = 1 + np.argsort(-sizes[1:], kind="stable")[: count - 1]
     for index in [0, *sorted(varying[sizes[varying] > _NEGLIGIBLE * sizes[1:].max(initial=0.0)])]:

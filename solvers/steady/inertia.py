@@ -2,6 +2,10 @@
 
 With an inertia M, the problem F(u) = 0 is the rest state of M u' = -F(u). That flow defines stability, and is followed
 in pseudo-time (Kelley and Keyes, SIAM J. Numer. Anal. 35, 1998).
+
+J is the Jacobian of F, `speed` is the reciprocal of a step in pseudo-time, and a state is (1, unknowns). A term of the
+Jacobian is a coefficient times a jet variable, which is a field or one of its derivatives. Coefficients are sampled at
+sites, which are points inside the domain.
 """
 
 from abc import ABC, abstractmethod
@@ -38,7 +42,7 @@ class Inertia(ABC):
 
 @dataclass(frozen=True)
 class Capacity(Inertia):
-    """Each field's own rate, times a factor, in its equation: the flow is one of diffusion and reaction."""
+    """The inertia that gives each equation its own field's rate times a factor, as in diffusion and reaction."""
 
     factors: Floats
 
@@ -116,7 +120,11 @@ def equation_terms(jacobian: Linearisation) -> Iterator[tuple[str, Coefficient]]
 
 
 def natural_rates(jacobian: Linearisation) -> Floats:
-    """For each field, its equation's leading coefficient over the domain's lengths, signed so that it diffuses."""
+    """For each field, its equation's leading coefficient over the domain's lengths, signed so that it diffuses.
+
+    It is the rate at which the highest derivative alone would smooth a disturbance as wide as the domain. As a
+    `Capacity`, it makes that rate the unit.
+    """
     system = jacobian.system
     rates: dict[str, tuple[int, float]] = {}
     for name, term in equation_terms(jacobian):

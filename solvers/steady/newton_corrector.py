@@ -1,4 +1,9 @@
-"""The corrector of a continuation: the damped Newton method of `numerics.newton`, kept clear of poles."""
+"""The corrector of a continuation: the damped Newton method of `numerics.newton`, kept clear of poles.
+
+`system` is the discrete equations on one mesh. `level` holds the settings of the present solve. Pseudo-time follows M
+u' = -F(u), where the matrix M is the inertia. A field's deviation is its RMS about its mean. `StepLimiter.reach` is the
+fraction of a change that stays clear of the equations' poles.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +23,7 @@ from pdsl.solvers.steady.step_limiter import StepLimiter
 FAILURES = (NewtonFailure, np.linalg.LinAlgError)
 _ITERATIONS = 40  # from a poor start, most of them damped
 _STEP_ITERATIONS = 8  # within a step in pseudo-time, which is better shortened than iterated on
-_NO_SHIFT = np.zeros(1)
+_NO_SHIFT = np.zeros(1)  # a steady Jacobian has no terms in time derivatives for a shift to multiply
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,7 @@ class NewtonCorrector:
         return self.last_inverse
 
     def solve(self, start: DiscreteState, source: Floats | float = 0.0, damped: bool = True) -> DiscreteState:
-        """The state whose residual is `source`."""
+        """The state whose residual is `source`, by Newton's method from `start`. Raises one of FAILURES."""
         return self._newton(
             start, lambda state: state.residual() - source, DiscreteState.jacobian, damped, iterations=_ITERATIONS
         )

@@ -2,6 +2,11 @@
 
 A singular problem's response to a source grows without bound as the mesh is refined. An inconsistent one leaves a
 Lagrange multiplier, or the residual of a condition that was not solved for, that does not fall.
+
+A pass is one solve of the whole problem, each finer than the last. A pass's gain is the dimensionless size of its
+response to a test source. A multiplier is an unknown uniform source, added to an equation so that one more condition
+can be imposed. It must come out zero. A surplus condition is one that is checked but not solved for. A violation is the
+relative size of a multiplier or of such a residual. A field's deviation is its RMS about its mean.
 """
 
 from collections.abc import Mapping
@@ -46,11 +51,14 @@ class SolvabilityCheck:
         self.limit = max(_VIOLATION_SLACK * tol, _LEAST_VIOLATION)
         self.violations: Floats | None = None
         self.gain: float | None = None
-        self.doubts = 0
+        self.doubts = 0  # passes in a row whose gain was suspicious
         self._rules: dict[int, tuple[Mapping[str, Floats], Floats]] = {}
 
     def passes(self, outcome: PassResult) -> bool:
-        """False while there is doubt. Raises once a finer pass has confirmed a fault."""
+        """Takes note of a pass's outcome, and returns whether the problem seems to have exactly one solution.
+
+        False means that there is still doubt. Raises ProblemError once a finer pass has confirmed a fault.
+        """
         return all([self._conditions_hold(outcome), self._is_regular(outcome.gain)])
 
     def _is_regular(self, gain: float | None) -> bool:
@@ -89,7 +97,10 @@ class SolvabilityCheck:
         return bool(np.all((self.violations <= self.limit) | (self.violations < before / 2)))
 
     def _multiplier_error(self, field: str, condition: Relation | None, unbalanced: bool) -> ProblemError:
-        """For a field whose level is free. If its sources are not `unbalanced`, it only lacks a condition."""
+        """The error for a field that its equation fixes only up to a constant.
+
+        Either its sources are `unbalanced`, so that there is no solution, or it only lacks a condition on its value.
+        """
         statement = self.plan.statement
         if not unbalanced:
             place = ", ".join(

@@ -4,6 +4,10 @@ The rates are the eigenvalues of J v = -rate M v, for an inertia M. They are fou
 inversion (Meerbergen and Roose, IMA J. Numer. Anal. 16, 1996), with shifts up to the fastest growth that the
 coefficients allow. Only real rates count: whether an oscillation grows depends on capacities, which a steady problem
 does not state.
+
+J is the Jacobian, and M is the matrix of the flow M u' = -F(u). Rates and shifts are dimensionless: their unit is the
+rate of diffusion across the domain. A capacity is the factor on one field's rate in M. The `continuation` lends its
+linear solver, the fields' likely `sizes`, and `length`, a norm relative to those. States and modes are (1, unknowns).
 """
 
 from dataclasses import dataclass, replace
@@ -19,15 +23,16 @@ from pdsl.solvers.steady.inertia import Capacity, Inertia, asymmetric_state, ext
 from pdsl.solvers.steady.newton_corrector import DiscreteState
 
 _ARNOLDI_STEPS = 20  # enough for the few eigenvalues that are nearest to a shift
-_ACCURACY = 0.02  # of an eigenvalue
-_SHIFT_RATIO = 300.0  # a shift finds the rates that are within about 20 times of it
+_ACCURACY = 0.02  # relative, of an eigenvalue
+_SHIFT_RATIO = 300.0  # between successive shifts, each of which finds the rates within a factor of about 20 of it
 _NEUTRAL = 1e-5  # of the fastest possible growth; a slower one cannot be told from the error of a rough state
 _RESOLVED = 0.01  # the share of a mode that its cells may leave out
-_AGREEMENT = 0.1  # between a rate's values on two meshes
+_AGREEMENT = 0.1  # the relative difference within which two meshes give the same rate
 _REFINEMENTS = 6  # a rate that has not settled by then belongs to the mesh
 _SHARPENINGS = 4  # searches just above the fastest rate so far, each of which may raise it by half or more
 _ABOVE = 1.5  # times that rate: the shift of such a search
-_LOWEST_SHIFT = 100.0  # from here down, the shift near zero finds every rate
+# a rate, in units of that of diffusion across the domain; the shift near zero finds all slower ones
+_LOWEST_SHIFT = 100.0
 _BEYOND_THE_BOUND = 1.1  # times the fastest possible growth, so that the first shift is no eigenvalue
 _NO_INERTIA = 1e-5  # of the largest inverse: a smaller one is that of a condition, and zero but for rounding
 _DIP = 0.1  # of its least value inside: by how much a mesh's response may dip below zero at a wall
@@ -63,14 +68,22 @@ def instability(continuation: Continuation, state: DiscreteState) -> UnstableMod
 
 
 def natural_disturbance(continuation: Continuation, found: UnstableMode) -> Floats:
-    """The mode at the amplitude where the equations cease to be linear, which needs no scale from the statement."""
+    """The unstable mode, scaled to the largest amplitude at which the equations are still nearly linear.
+
+    The search for a stable state adds it, or a fraction of it, to the unstable one as a push away. The amplitude is
+    found by trial in half decades, so it needs no scale from the statement.
+    """
     state = found.state
     system = state.system
     jacobian = state.jacobian()
     residual = state.residual()
+    # This inverse turns a residual into a change of state, which can be compared with the disturbance. At a shift of
+    # twice the rate it takes J times the mode to minus the mode, so the linear effect is as large as the disturbance.
+    # At the rate itself it would be singular.
     inverse = continuation.corrector.inverse(found.inertia.jacobian(system, state.values, 2 * found.rate), state)
 
     def is_linear(change: Floats) -> bool:
+        """Whether the nonlinear part of the residual's change is small, for this change and for its opposite."""
         linear = jacobian.apply(change, np.zeros(1))
         left = [state.plus(sign * change).residual() - residual - sign * linear for sign in (1, -1)]
         return all(
@@ -91,9 +104,10 @@ def natural_disturbance(continuation: Continuation, found: UnstableMode) -> Floa
 def _has_positive_response(
     continuation: Continuation, state: DiscreteState, jacobian: Linearisation, inertia: Inertia
 ) -> bool:
-    """One equation of second order is stable exactly if a positive source raises its field everywhere.
+    """Whether a positive source raises the field everywhere, which proves stability with a single solve.
 
-    That is the maximum principle: Berestycki, Nirenberg and Varadhan, Comm. Pure Appl. Math. 47 (1994).
+    It holds only for one local equation of second order, and is false for any other problem. That is the maximum
+    principle: Berestycki, Nirenberg and Varadhan, Comm. Pure Appl. Math. 47 (1994).
     """
     system = state.system
     field, *others = system.plan.fields.values()

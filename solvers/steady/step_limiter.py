@@ -3,6 +3,11 @@
 Along a step, every input of an expression changes linearly at each site. So each denominator and each argument is
 enclosed as a function of the share of the step, and bisection finds where it can vanish. The step then stops short of
 it by the fraction-to-the-boundary rule (Nocedal and Wright, Numerical Optimization, Springer, 2006, section 19.2).
+
+Such a place is a barrier. A level is an expression whose zero may be one, and a guard holds the compiled levels of some
+residuals. Sites are the points at which the equations are sampled, and a share is a fraction of the step. To enclose is
+to bound by interval arithmetic. A jet variable is a field or one of its derivatives, taken as a symbol. States and
+changes are (1, unknowns).
 """
 
 from collections.abc import Iterator
@@ -29,8 +34,8 @@ from pdsl.solvers.discretisation.sampling import kernel_inputs
 
 _APPROACH = 0.9  # of the way to a barrier, as interior-point methods go
 _PINNING = 3.0  # steps; one that leaves a pole of order n is 1/n of the distance from it
-_PARTS = 32  # to a cut, so that six generations reach _LOCATED
-_LOCATED = 1e-9  # of the step
+_PARTS = 32  # into which each round of bisection cuts an interval, so that six rounds reach _LOCATED
+_LOCATED = 1e-9  # of the step: the width to which a zero is located
 # Distances from a zero, at which a pole is told from a removable or an integrable singularity
 _NEAR = 1e-7
 _FAR = 1e-5
@@ -85,7 +90,10 @@ class StepLimiter:
         return 1.0 if first > 1 else _APPROACH * first
 
     def pins(self, x: Floats, change: Floats) -> bool:
-        """Whether the change is small only because a pole is near, where the residual is steep."""
+        """Whether the change is small only because a pole is near, where the residual is steep.
+
+        Newton's method must then not take the small change from the state `x` for convergence.
+        """
         steps = self._steps(x - _PINNING * change, x + _PINNING * change)
         return any(step.first_barrier({_Kind.DENOMINATOR}) <= 1 for step in steps)
 
@@ -143,7 +151,10 @@ class _Step:
         return float(min(zeros.lower[blocking].min(initial=np.inf), leaves.abandoned.lower.min(initial=np.inf)))
 
     def _blocks(self, kind: _Kind, level: Kernel, sites: np.ndarray, shares: Floats) -> Flags:
-        """Which zeros are barriers. That of x/(exp(x) - 1) is none, nor is one in a branch that is not taken."""
+        """Which zeros are barriers. That of x/(exp(x) - 1) is none, nor is one in a branch that is not taken.
+
+        The level's zeros are given by their `sites` and their `shares` of the step, and the result has a flag for each.
+        """
         # Toward a pole, the expression changes far more between two near places than between two far ones.
         offsets = np.array([-_NEAR, _NEAR, -2 * _NEAR, -_FAR, -2 * _FAR])[:, None]
         inputs = self.start[:, None, sites] + self.change[:, None, sites] * (shares + offsets)
@@ -187,7 +198,7 @@ def _guard(plan: Plan, residuals: tuple[Expr, ...], equations: tuple[str, ...]) 
 
 
 def _outer_terms(node: Expr) -> list[Expr]:
-    """The terms that are not functions of the values at one site."""
+    """The outermost terms of an expression that are not functions of the values at one site, such as integrals."""
     if is_opaque(node):
         return [node]
     return list(dict.fromkeys(term for part in node.args for term in _outer_terms(part)))
