@@ -1,4 +1,10 @@
-"""What a method must offer to the driver, and what it is given."""
+"""What a method must offer to the driver, and what it is given.
+
+The driver asks a method for candidates, which are proposed answers, and checks each. The reference, or judge, is a
+classical solver whose own checked answer measures a network's. The audit tests an answer against the equations as
+stated, and a defect is a place where it fails. An experiment is a problem with measured data, and its readings are the
+model's values at those measurements.
+"""
 
 import time
 from abc import ABC, abstractmethod

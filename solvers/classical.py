@@ -1,4 +1,9 @@
-"""The base of the methods that discretise space, and leave steps, iterations and refinement to the shared solvers."""
+"""The base of the methods that discretise space, and leave steps, iterations and refinement to the shared solvers.
+
+A pass is one solve of the whole problem, each finer than the last. The reference is a classical solver whose checked
+answer measures a network's. A `Point` holds the states, the times and the parameters at which discrete equations are
+evaluated.
+"""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -40,6 +45,10 @@ class ClassicalSolver(Solver):
         return self.discretise(statement, tol, varying)
 
     def forward_model(self, experiment: Experiment, task: Task) -> "ForwardModel | None":
+        """What predicts a fit's data, with their sensitivities, from these discrete equations.
+
+        None where integrals of the solution, or data that are not pointwise, leave the fit to difference whole solves.
+        """
         from pdsl.solvers.inverse.discrete_model import DiscreteModel
         from pdsl.solvers.inverse.structure import is_pointwise
 
@@ -49,7 +58,10 @@ class ClassicalSolver(Solver):
         return None if model.equations.has_nonlocal else model
 
     def unchecked_fields(self, statement: Statement, task: Task) -> Mapping[str, Field] | None:
-        """One adaptive pass. If that fails, a checked solve may still come through, or else will say why not."""
+        """The fields of one adaptive pass, with no estimate of their error, for the trials of a fit.
+
+        None if that fails. A checked solve may then still come through, or else will say why not.
+        """
         if self.pass_solver() or not self.adaptive:
             return None
         try:
@@ -61,6 +73,7 @@ class ClassicalSolver(Solver):
             return None
 
     def beats_tol_cheaply(self, statement: Statement) -> bool:
+        """Whether a far more accurate answer costs little more, as it does in fewer than three dimensions."""
         return len(statement.space) < 3
 
     @property
@@ -85,6 +98,7 @@ class ClassicalSolver(Solver):
         return Level(system.plan, task, target, stages, self.adaptive, self.memory_gb or default_limit_gb())
 
     def candidates(self, statement: Statement, task: Task) -> Candidates:
+        """Yields the answer of each pass, from the first discretisation on."""
         try:
             system = self.discretise(statement, task.tol)
             yield from refine(system, self.level(system, task, task.tol), self.pass_solver())

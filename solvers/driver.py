@@ -1,4 +1,10 @@
-"""Solvers propose; the driver checks each candidate, and decides. It knows no method by name."""
+"""Solvers propose; the driver checks each candidate, and decides. It knows no method by name.
+
+A candidate is a proposed answer. The judge is an independent classical solver, and its checked answer is the reference.
+Without one, a candidate is compared with its solver's own second approximation. Whichever it was compared with is the
+solution's `companion`. The audit tests an answer against the equations as stated, and a defect is a place where it
+fails. `Work` is the plain data from which a solve can be resumed, and a step is one call of `task.tick`.
+"""
 
 import dataclasses
 import time
@@ -30,7 +36,7 @@ _SAMPLING_SLACK = 1.25  # a network's difference from it is taken at points, whi
 _PATIENT_REFERENCE = 10  # times as many steps, once only the reference's error keeps a candidate from tol
 _FADED = 10  # a defect that the audit no longer reports is mended once it has fallen by this factor,
 _NEGLIGIBLE_DEFECT = 3  # or to this many times tol
-_RETURNS = 3  # to the place of a defect, which must halve it
+_RETURNS = 3  # refinements at a defect, within which it must halve
 _REFERENCE_STEPS = 8000  # a reference that needs more would cost more than the answer that it checks
 
 
@@ -89,6 +95,7 @@ class _Run:
         progress: Callable[[Progress], None],
         earlier: Checkpoint | None = None,
     ) -> None:
+        """Starts afresh, or with the best answer, the reference and the solver's state of an `earlier` checkpoint."""
         saved = earlier.work if earlier else {}
         self.statement = statement
         self.solver = solver
@@ -122,7 +129,7 @@ class _Run:
         }
 
     def checkpoint(self) -> Checkpoint | None:
-        """None while there is nothing to lose."""
+        """The work so far and the best solution, to be written to a file. None while there is nothing to lose."""
         work = self.work()
         return Checkpoint(self.statement.source, work, self.best) if work["solver"] or self.best else None
 
@@ -175,6 +182,7 @@ class _Run:
         return ConvergenceError(f"{self._summary()} {reason}", self.attempt())
 
     def looser_tol(self) -> str:
+        """A sentence on the tol that has been met. There is none after a failed audit, which makes that doubtful."""
         return "" if self.defects else looser_tol(self.error)
 
     def _summary(self) -> str:
@@ -212,6 +220,7 @@ class _Run:
             self.reference |= {"audit": found.report.audit, "notes": list(found.report.notes)}
 
     def _reference(self) -> Comparison | None:
+        """The comparison with the judge's answer, whose own error is its margin. None if there is no such answer."""
         if not (self.judge and self.reference.get("found")):
             return None
         fields, error = self.reference["found"]

@@ -1,4 +1,8 @@
-"""How a solver offers its work in hand, and takes it up again."""
+"""How a solver offers its work in hand, and takes it up again.
+
+`Work` is plain data: JSON, arrays and fields. A snapshot is a function that returns it, so that nothing is gathered
+until a checkpoint is written.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +23,10 @@ class Memo:
         self.keep = keep
 
     def part(self, name: str, around: Snapshot) -> "Memo":
-        """The memo of a step within the work that `around` describes. Only the first such step resumes."""
+        """The memo of a step within the work that `around` describes. Only the first such step resumes.
+
+        What the step keeps is stored under `name`, beside what `around` returns.
+        """
         inner = Memo(self.saved.pop(name, None), lambda snapshot: self.keep(lambda: {**around(), name: snapshot()}))
         inner.keep(dict(inner.saved).copy)
         return inner

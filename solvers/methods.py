@@ -51,6 +51,7 @@ def _preferred(statement: Statement) -> list[Solver]:
 
 
 def _named(name: object) -> Solver:
+    """The method of that name with its default options. Raises ProblemError, with a hint, if there is none."""
     if isinstance(name, str) and name in METHODS:
         return METHODS[name]()
     known = ["auto", *METHODS]

@@ -2,6 +2,12 @@
 
 This is Runge's principle, as used in COLSYS (Ascher, Christiansen and Russell, Math. Comp. 33, 1979). Within a pass the
 mesh and the steps adapt to a target, which falls from one pass to the next.
+
+A pass is one solve of the whole problem, and its `Level` holds its settings. `system` is the discrete equations on one
+mesh. A march is an integration in time, or along the coordinate that plays its part. The audit tests an answer against
+the equations as stated, and a defect is a place where it fails. A breakdown, or ending, is a time at which a march
+could not go on. A field's deviation is its RMS about its mean. A multiplier is an unknown uniform source, added to an
+equation so that one more condition can be imposed.
 """
 
 from collections.abc import Sequence
@@ -79,6 +85,7 @@ class _Passes:
     """What one pass hands to the next."""
 
     def __init__(self, system: Discretisation, level: Level, own_solver: PassSolver | None) -> None:
+        """Sets the first pass's target, or takes up the passes of a checkpoint."""
         self.first = system
         self.system = system
         self.plan = system.plan
@@ -97,6 +104,7 @@ class _Passes:
             self._restore(self.memo.saved)
 
     def _saved(self) -> Work:
+        """The state between two passes as plain data, for a checkpoint."""
         level = self.level
         return {
             "level": {"target": level.target, "stages": level.stages, "deviations": level.deviations},
@@ -109,6 +117,7 @@ class _Passes:
         }
 
     def _restore(self, saved: Work) -> None:
+        """Takes up what `_saved` returned, and a pass that had finished since."""
         self.level = replace(self.level, **saved["level"])
         self.system = self.first.restored(saved["mesh"])
         self.previous = _restored_result(saved["previous"], self.first)
@@ -121,7 +130,10 @@ class _Passes:
             self.own_solver.restore(saved["steps"], self.first)
 
     def solve(self) -> PassResult | None:
-        """None if the pass breaks down, and a finer one must confirm that."""
+        """Solves the next pass, and offers its result to the checkpoint.
+
+        None if it breaks down, and a finer one must confirm that.
+        """
         state = dict(self._saved())
         try:
             result = self.finished or self._solve(replace(self.level, memo=self.memo.part("pass", state.copy)))
@@ -140,12 +152,14 @@ class _Passes:
         return result
 
     def _solve(self, level: Level) -> PassResult:
+        """One pass, by the method's own scheme if it has one, and otherwise by the shared solvers."""
         if self.own_solver:
             return self.own_solver(level, self.system)
         system = self.system.for_pass(level, self.previous.fields if self.previous else None)
         return solve_pass(replace(level, plan=system.plan), system, self.previous, self.stops)
 
     def _adaptive_ending(self) -> Breakdown | None:
+        """The breakdown of an adaptive march, which confirms one on a fixed mesh. None if that march comes through."""
         level = replace(self.level, adaptive=True, target=min(self.level.target, _CONFIRMING_TARGET))
         system = self.first.free_to_adapt(level.target).for_pass(self.level, None)
         try:
@@ -155,7 +169,10 @@ class _Passes:
         return None
 
     def candidate(self, result: PassResult, defects: list[Defect]) -> Candidate:
-        """What the audit finds in it is added to `defects`."""
+        """The pass's result as a candidate for the driver, to be compared with the pass before.
+
+        What the audit finds in it is added to `defects`.
+        """
         fields = self._own(result)
         comparison = self.estimator.compare(result.system, fields, trusted=self.solvability.passes(result))
         if comparison and not self.plan.grid and (rounding := _rounding(result)):  # on a mesh it shows by itself
@@ -169,7 +186,10 @@ class _Passes:
         return {name: result.fields[name] for name in self.plan.statement.fields}
 
     def build_on(self, result: PassResult, defects: Sequence[Defect]) -> None:
-        """Called when a candidate was not good enough."""
+        """Makes a result that was not good enough the start of the next pass, refined at any defects or kinks.
+
+        Raises Stalled if the passes have stopped making progress.
+        """
         self._check_rounding(_rounding(self.previous), _rounding(result))
         self.previous = result
         self.system = self.first.with_mesh_of(result.system)
@@ -197,7 +217,10 @@ class _Passes:
         )
 
     def _revisit(self, defects: Sequence[Defect]) -> None:
-        """The passes so far have missed something alike, so neither their changes nor their sizes tell anything."""
+        """Refines the mesh and the steps at the audit's defects, and forgets the changes and the deviations so far.
+
+        The passes have all missed something alike, so those tell nothing.
+        """
         self.estimator.changes = []
         self.level = replace(self.level, deviations=None)
         if self.own_solver:
@@ -223,6 +246,7 @@ class _Passes:
 
 
 def _rounding(result: PassResult | None) -> AmplifiedRounding | None:
+    """What a march's dynamics make of one rounding error. None for a steady pass, or where it is not known."""
     return result.rounding if isinstance(result, MarchResult) else None
 
 

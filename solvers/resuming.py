@@ -1,4 +1,8 @@
-"""Takes up a solve or a fit where it stopped."""
+"""Takes up a solve or a fit where it stopped.
+
+A checkpoint holds a problem's source, its best solution so far, and its work in hand: the solver's state as plain data.
+A solver's `budgets` are the options that may differ when it is resumed.
+"""
 
 import dataclasses
 import json

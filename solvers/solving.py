@@ -1,4 +1,8 @@
-"""The entry to a forward solve: chooses the method and its judge, and hands both to the driver."""
+"""The entry to a forward solve: chooses the method and its judge, and hands both to the driver.
+
+The judge is an independent classical solver, whose checked answer measures a network's. The driver asks the method for
+ever better answers until one passes its checks.
+"""
 
 from collections.abc import Callable
 

@@ -1,4 +1,10 @@
-"""Tells why a march cannot go on: blow-up, a shock, an ill-posed state, or steps that get nowhere."""
+"""Tells why a march cannot go on: blow-up, a shock, an ill-posed state, or steps that get nowhere.
+
+A march is an integration in time, or along the coordinate that plays its part. Its span is its whole length, and an
+attempt is one try at a step. A pass is one solve of the whole problem, each finer than the last. `system` is the
+discrete equations on one mesh. A jet variable is a field or one of its derivatives, taken as a symbol. Sites are the
+points at which the coefficients are sampled. An e-fold is growth by a factor of e.
+"""
 
 from typing import Any
 
@@ -61,6 +67,7 @@ class BreakdownMonitor:
         self._regrowth = np.zeros(len(sizes))  # e-folds since each field settled
 
     def saved(self) -> dict[str, Any]:
+        """The fields' sizes and the finest cells at the start, for a checkpoint."""
         return {"sizes": self.sizes, "finest": dict(self._first_spacings)}
 
     def restore(self, saved: Work, time: float) -> None:
@@ -127,7 +134,10 @@ class BreakdownMonitor:
         self._last_progress = progress
 
     def _cause(self, system: Discretisation, state: Floats, last: Floats | None, last_step: float, when: str) -> str:
-        """Says why the steps have shrunk to nothing, from the field that moved fastest in the last of them."""
+        """Says why the steps have shrunk to nothing, from the field that moved fastest in the last of them.
+
+        `last` holds that step's states, as (nodes, unknowns), and `when` is the time as text.
+        """
         if last is not None:
             peaks = np.maximum.reduceat(np.abs(state), system.starts)
             changes = np.maximum.reduceat(np.abs(last[-1] - last[0]), system.starts)

@@ -1,4 +1,9 @@
-"""The time that a march has reached, and the times at which its steps must end."""
+"""The time that a march has reached, and the times at which its steps must end.
+
+A march is an integration in time, or along the coordinate that plays its part. A break is a time at which the data jump
+or kink. A stop is any time at which a step must end, breaks included. `nudge` is a distance that only just survives
+rounding between two bounds.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,14 +14,17 @@ from pdsl.compiler.discontinuities.breaks import nudge
 from pdsl.fields.base import Floats
 
 _SPACINGS = 64  # of floating-point numbers: in a shorter step, the stages cannot be told apart
-_LEAST_INTERVAL = 1e4  # in distances that are lost in rounding
+_LEAST_INTERVAL = 1e4  # the shortest step or cell, as a multiple of `nudge`
 _SLIVER = 1 / 8  # of a cell: an edge that is nearer to a cut serves in its place
 _SHORTEST = 1e-100  # of the span, so that the square of a step stays a number
 
 
 @dataclass(frozen=True)
 class Clock:
-    """Time is counted from the last break, `since`, so that a quick transient can be followed far from time zero."""
+    """The present time of a march, between two breaks.
+
+    It is counted from the last break, `since`, so that a quick transient can be followed far from time zero.
+    """
 
     since: float
     until: float  # the next break
@@ -41,7 +49,10 @@ class Clock:
         return replace(self, elapsed=stop - self.since if step == self.remaining(stop) else self.elapsed + step)
 
     def youth(self, step: float) -> float:
-        """The share of the time between the breaks that will have gone by after this step."""
+        """The share of the time between the breaks that will have gone by after this step.
+
+        It is small just after a break, where error control is more lenient with a layer that has only just begun.
+        """
         return (self.elapsed + step) / (self.until - self.since)
 
 
@@ -63,7 +74,10 @@ def shortest_interval(edges: Floats) -> float:
 
 
 def with_cuts(edges: Floats, cells: Floats) -> Floats:
-    """The edges with the ends and the middles of (cells, 2), except those that would leave a sliver."""
+    """The edges, with the ends and the middle of each interval in `cells` added, unless one would leave a sliver.
+
+    `cells` holds the intervals' ends, as (cells, 2).
+    """
     least = shortest_interval(edges)
     for lower, upper in cells:
         cuts = np.clip([lower, (lower + upper) / 2, upper], edges[0], edges[-1])

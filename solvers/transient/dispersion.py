@@ -3,6 +3,10 @@
 This is von Neumann's analysis of the linearised equations, with their coefficients frozen at the sites where one of
 them is extreme. It leaves out the boundary conditions and the integrals. See Strikwerda, Finite Difference Schemes and
 Partial Differential Equations (SIAM, 2nd edition, 2004), chapters 2 and 9.
+
+Sites are the points at which the coefficients are sampled. A term is a coefficient times a derivative of a field, and
+its `rate` is that derivative's order in time. An exponent is a mode's complex rate times the step, so its real part is
+the growth in e-folds. Wavenumbers are counted in waves across the domain.
 """
 
 from collections.abc import Iterator, Sequence
@@ -114,6 +118,7 @@ class _SymbolAtExtremes(FourierSymbol):
     """The symbol at the few sites where one of the coefficients is extreme."""
 
     def __init__(self, jacobian: Linearisation, names: list[str], terms: list[Coefficient]) -> None:
+        """Chooses the sites, and finds over what part of each axis the coefficients stay like those at each site."""
         system = jacobian.system
         grid = system.plan.grid
         self._axes = jacobian.site_lines()
@@ -165,6 +170,8 @@ def fastest_exponents(symbol: FourierSymbol, vectors: Floats, step: float) -> Co
 
     `vectors` are the `directions`. Peaks between two wavenumbers are located. A wave that leaves its site before it has
     grown much counts as neutral.
+
+    The exponents are used to decide which waves the mesh and the steps must resolve.
     """
     modes = symbol.exponents(np.arange(len(symbol))[:, None, None], vectors[:, None] * WAVES[:, None], step)
     found = modes[..., -1].copy()
@@ -188,7 +195,10 @@ def fastest_exponents(symbol: FourierSymbol, vectors: Floats, step: float) -> Co
 
 
 def _located(symbol: FourierSymbol, sites: np.ndarray, wavevectors: Floats, modes: np.ndarray, step: float) -> Complex:
-    """The exponents at the local maxima of growth that lie near these wavevectors."""
+    """The exponents at the local maxima of growth that lie near these wavevectors.
+
+    Each maximum has a site, a wavevector and the number of a mode. It is located by ever narrower searches.
+    """
     each = np.arange(len(sites))
     best = np.empty(0, complex)
     for zoom in range(_ZOOMS):

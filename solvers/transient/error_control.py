@@ -2,6 +2,13 @@
 
 A step's error is estimated by the highest Legendre terms of its collocation polynomial, as for spectral elements
 (Mavriplis, Comput. Methods Appl. Mech. Eng. 116, 1994). That is the error between the nodes, which readings see.
+
+A reading is a value that the user takes from the solution, at any time. A march is an integration in time, or along the
+coordinate that plays its part. Its span is its whole length. A break is a place or a time at which the data jump or
+kink. `level.target` is the relative error that this solve aims at. Of a step, `values` are the states at its start and
+its stages, as (nodes, unknowns), and `increments` are the stages less the start. A field's reach is the furthest that
+it has come from its initial mean, as an RMS. A self-seeding field is one whose rate vanishes with it. The `safeguards`
+say which errors an earlier march has shown to grow.
 """
 
 from typing import Any
@@ -30,9 +37,9 @@ _RESTING_SPEED = 1e-6  # of a field's level, per span: what stands in for the sp
 # estimate is in modes that the answer hardly holds.
 _TRAVEL_OF_ODES = 10.0
 _TRAVEL_ON_A_MESH = 100.0
-_YOUNGEST = 0.01  # a youth below which ODEs gain no more allowance, since their errors do not heal
+_YOUNGEST = 0.01  # the least `youth` that counts for ODEs, which limits their allowance since their errors do not heal
 _PASSED_ON = 1e-28  # of the other fields: all of their rounding that reaches a field whose rate vanishes with it
-_SMALLEST = 1e-150  # whose square must not underflow
+_SMALLEST = 1e-150  # the least tolerance, so that its square does not underflow
 
 
 class ErrorControl:
@@ -45,6 +52,7 @@ class ErrorControl:
     def __init__(
         self, level: Level, method: Radau, system: Discretisation, state: Floats, safeguards: Safeguards
     ) -> None:
+        """Takes each field's mean and reach from the initial `state`, which is a flat array."""
         assert level.plan.march
         march = level.plan.march
         self._level = level
@@ -113,7 +121,10 @@ class ErrorControl:
         return allowed
 
     def _while_faded(self, system: Discretisation, state: Floats, increments: Floats | None) -> Floats:
-        """A relative tolerance for the fields that grow back however small they become, and their errors with them."""
+        """A relative tolerance for the fields that grow back however small they become, and their errors with them.
+
+        It is returned as an absolute error for each field, and is infinite for the other fields.
+        """
         ends = [state] if increments is None else [state, state + increments[-1]]
         sizes = np.max([system.norms(end[None]) for end in ends], 0)
         floor = self._passed_on * self.scales * np.nanmax(sizes / self.scales, initial=0.0) + _SMALLEST
@@ -131,7 +142,7 @@ class ErrorControl:
         return np.minimum(allowed, self._level.allowed(moved, _NOISE * (sizes + self.sizes)))
 
     def amplified(self, system: Discretisation, stages: Floats, time: float, step: float, usual: Floats) -> Floats:
-        """The `usual` tolerance of a step, lowered where its errors will grow."""
+        """Each field's tolerance in a step: the `usual` one, lowered where the step's errors will grow later."""
         if sensitivity := self._safeguards.sensitivity:
             strict = _GROWTH_SLACK * self._level.target / sensitivity.weights(time, step)
         elif self._safeguards.frequency:  # by how much the oscillation decays first is not known
@@ -153,7 +164,7 @@ class ErrorControl:
     def step_error(
         self, system: Discretisation, values: Floats, step: float, youth: float, slope: Floats | None
     ) -> float:
-        """The error between a step's nodes.
+        """The error between a step's nodes, over its tolerance, in the worst field.
 
         `slope` is that with which the step before ended, where a jump may come too early for the highest terms to show.
         """
@@ -169,7 +180,10 @@ class ErrorControl:
     def speed_error(
         self, system: Discretisation, start: list[Floats], increments: Floats, step: float, youth: float
     ) -> float:
-        """The jump in the speed at a step's start, which shows that the step has wiped out a quick ripple."""
+        """The jump in the speed at a step's start, over its tolerance. It shows a quick ripple that the step wiped out.
+
+        It counts only for fields of second order in time. `start` holds the state and its rate.
+        """
         if not (self.inertial.any() and (self._plan.velocities_matter or self._plan.has_state_jumps)):
             return 0.0
         jumps = system.norms(self._method.speed_at_start(increments, step) - start[1])

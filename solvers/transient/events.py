@@ -2,6 +2,10 @@
 
 Events are found on each step's interpolating polynomial, as in Shampine, Gladwell and Brankin, ACM Trans. Math. Softw.
 17 (1991), so that a level which crosses and returns within one step is seen too.
+
+A switch is a jump or a kink in the equations, and its level is the expression whose sign selects the branch. A ramp is
+a steep linear stand-in for a jump. A share is a fraction of the step. A step's nodes are its start and its stages, and
+a `Point` holds the states and the times at those, as one batch.
 """
 
 from functools import lru_cache
@@ -40,11 +44,11 @@ class Ramps:
         return any(((heights > 0) & (heights < 1)).any() for heights in self._sampler.values(point))
 
     def sides(self, point: Point) -> np.ndarray:
-        """For each ramp and each of the batch, 0 below the ramp, 1 on it and 2 above it."""
+        """As (ramps, batch): 0 where a state is below the ramp, 1 where it is on it, and 2 where it is above."""
         return np.digitize([np.ravel(heights) for heights in self._sampler.values(point)], [0, 1], right=True)
 
     def moved(self, before: Point, after: Point) -> float:
-        """The largest change of place on a ramp."""
+        """The largest change of height on any ramp between two points, by which a step's iteration is judged."""
         pairs = zip(self._sampler.values(before), self._sampler.values(after))
         return max(float(np.abs(first.clip(0, 1) - second.clip(0, 1)).max()) for first, second in pairs)
 
@@ -85,7 +89,10 @@ class SwitchLocator:
         return [np.ravel(values) for values in self._sampler.values(point)] if self._sampler else []
 
     def share(self, point: Point) -> float:
-        """The share of the step at which a level has gone furthest across, unseen by the nodes, or one."""
+        """The share of the step at which a level that crosses zero and returns between two nodes is furthest across.
+
+        It is one if no level does. A step that is retried with that length ends where its nodes see the switch.
+        """
         share = 1.0
         for index, levels in enumerate(self._levels(point)):
             if not np.isfinite(levels).all():

@@ -6,6 +6,13 @@ grow. An implicit step does drop a mode that is too quick for it, so steps must 
 
 The growth of each wave is integrated along the march from the frozen-coefficient dispersion relation (Gustafsson,
 Kreiss and Oliger, Time-Dependent Problems and Difference Methods, Wiley, 2nd edition, 2013).
+
+A march is an integration in time, or along the coordinate that plays its part. Its span is its whole length. A pass is
+one solve of the whole problem at one accuracy, and `level` holds its settings. Its `target` is the relative error that
+it aims at. A seed is the small disturbance from which something grows, and an e-fold is growth by a factor of e. An
+exponent is a complex rate times a step, and turning is a rate's imaginary part. `WAVES` lists the wavenumbers that are
+followed, in waves across the domain. A `Point` holds the states at a step's nodes. Safeguards are the precautions for a
+repeated march.
 """
 
 from dataclasses import replace
@@ -47,6 +54,7 @@ class GrowthMonitor:
     """Follows the growth of ripples through one march, and raises `RepeatMarch` if the march may have dropped one."""
 
     def __init__(self, level: Level, safeguards: Safeguards) -> None:
+        """Starts with no growth recorded. `growth` and `most` are (directions, WAVES)."""
         assert level.plan.march
         self._level = level
         self._march = level.plan.march
@@ -61,13 +69,14 @@ class GrowthMonitor:
         self.places = [np.empty(0) for _ in level.plan.grid]  # along each axis, where short waves have grown
         self.regrowth = np.zeros(len(level.plan.fields))  # e-folds while each field has been faded
         self.gain = 1.0  # of a ripple over the span, at the present rate
-        self.examined = 0  # attempts
-        self.longest = 0.0  # step so far
+        self.examined = 0  # attempts at steps so far
+        self.longest = 0.0  # the longest step so far
         self.unseen = 0.0  # e-folds while nothing has moved
         self.rate = [0.0, 0.0]  # of growth and of turning, of the grid's own mode that grows fastest
         self.bound = 0.0  # on that growth, by frozen coefficients, when it was found
         self.checked = self._march.start  # and the time then
-        self.swamped: list[float] = []  # when an error of the target could first be of order one, and its most waves
+        # once an error of the target could have grown to order one: that time, and the most waves among those that grew
+        self.swamped: list[float] = []
         self._found: Dispersion
         self._per_step = 0.0  # the step that `_found` is for
         self._constant = False  # whether it holds for the whole march
@@ -131,7 +140,7 @@ class GrowthMonitor:
             self._found = dispersion(system.linearise(_some(stages, [0, len(stages.time) // 2, -1])), step)
 
     def _check_oscillation(self, system: Discretisation) -> None:
-        """Has the march repeated if an oscillation grows that its earlier steps were too long for."""
+        """Raises RepeatMarch if an oscillation grows that the earlier steps were too long for."""
         growth, turning = self.rate
         if turning > max(growth, _RISEN * self._safeguards.frequency):
             self._safeguards = replace(self._safeguards, frequency=turning)
@@ -200,7 +209,10 @@ class GrowthMonitor:
             )
 
     def _check_regrowth(self, system: Discretisation, faded: np.ndarray, exponents: Floats) -> None:
-        """Has the march repeated if a field that had faded grows back, and its relative error was not controlled."""
+        """Raises RepeatMarch if a field that had faded grows back, and its relative error was not controlled.
+
+        `faded` flags the fields that are far below their scale, and `exponents` are their e-folds in this step.
+        """
         self.regrowth = np.where(faded, np.maximum(self.regrowth + exponents, 0), 0.0)
         names = {name for name, growth in zip(system.columns, self.regrowth) if growth > SIGNIFICANT}
         if names - set(known := self._safeguards.regrowing):

@@ -1,4 +1,9 @@
-"""The accepted steps of a march, and the fields that they make."""
+"""The accepted steps of a march, and the fields that they make.
+
+A march is an integration in time, or along the coordinate that plays its part. A step's `nodes` are positions on [-1,
+1], and its values are (nodes, unknowns). `system` is the discrete equations on one mesh. A field's deviation is its RMS
+about its mean.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -53,7 +58,10 @@ class History:
             self._skipped = system.transfer(self._skipped, source)
 
     def snapshot(self) -> Snapshot:
-        """Of the steps so far. Later ones only add to the lists, so their lengths are all that must be noted now."""
+        """A function that returns the steps so far as plain data, for a checkpoint that may be written later.
+
+        Later steps only add to the lists, so their lengths are all that must be noted now.
+        """
         count = len(self.times)
         runs = [(mesh, steps, len(steps)) for mesh, steps in self._runs]
         return lambda: {
@@ -62,6 +70,7 @@ class History:
         }
 
     def restore(self, saved: Work, system: Discretisation) -> None:
+        """Takes up the steps of a `snapshot`. `system` is the problem on any mesh."""
         self.times = saved["times"].tolist()
         self._runs = [(system.restored(mesh), list(steps)) for mesh, steps in saved["runs"]]
 

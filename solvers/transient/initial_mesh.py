@@ -1,4 +1,9 @@
-"""The mesh on which a march starts: graded toward boundary layers, and fine enough for the initial state."""
+"""The mesh on which a march starts: graded toward boundary layers, and fine enough for the initial state.
+
+A march is an integration in time, or along the coordinate that plays its part. A pass is one solve of the whole problem
+at one accuracy, and `level` holds its settings. Its `target` is the relative error that it aims at. `system` is the
+discrete equations on one mesh. A seed is a faint disturbance that may grow to matter.
+"""
 
 from functools import partial
 
@@ -57,7 +62,10 @@ def resolving_start(level: Level, system: Discretisation, is_first: bool) -> tup
 
 
 def _resolving_sources(level: Level, system: Discretisation, slack: float) -> Discretisation | None:
-    """A finer mesh if a faint ripple in the equations' sources needs one, since it is a seed too."""
+    """The equations on a finer mesh if a faint ripple in their sources needs one, and otherwise None.
+
+    Such a ripple is a seed, as one in the initial state is. `slack` is the factor on the target.
+    """
     plan = system.plan
     assert plan.march
     sources = {}
@@ -78,7 +86,10 @@ def _resolving_sources(level: Level, system: Discretisation, slack: float) -> Di
 
 
 def _slack(level: Level, system: Discretisation) -> float:
-    """The factor on the pass's target, for the initial state."""
+    """The factor on the pass's target, for the initial state.
+
+    It is above 1 where a jump inside a cell cannot be resolved, and below 1 where any seed may grow.
+    """
     if system.plan.has_jumps_in_cells:
         return float(level.target ** (_JUMP_EXPONENT - 1))
     if system.has_nonlocal and level.target > _LEAST_ERROR:

@@ -2,6 +2,14 @@
 
 The design follows RADAU5 (Hairer and Wanner, Solving Ordinary Differential Equations II, Springer, 2nd edition, 1996,
 section IV.8), for implicit equations of any order in time. Steps end at the breaks of the data.
+
+A break is a time at which the data jump or kink, and a stop is any time at which a step must end. A march is an
+integration in time, or along the coordinate that plays its part. A pass is one solve of the whole problem at one
+accuracy, and `level` holds its settings. Its `target` is the relative error that it aims at. `system` is the discrete
+equations on one mesh. Of a step, `increments` are its stages less its start, as (stages, unknowns). `values` are the
+states at its start and its stages, and `nodes` is a `Point` that holds those with their rates and times. A share is a
+fraction of the step. A ramp is a steep linear stand-in for a jump that the solution sets off. A seed is a faint
+disturbance that may grow, and the `safeguards` are precautions that an earlier march has shown to be needed.
 """
 
 from collections.abc import Sequence
@@ -53,6 +61,7 @@ class RadauIntegrator:
     def __init__(
         self, level: Level, system: Discretisation, previous: PassResult | None, safeguards: Safeguards
     ) -> None:
+        """Sets up the step's parts, on a mesh that resolves the initial state or on that of a checkpoint."""
         assert level.plan.march
         self.level = level
         self.march = level.plan.march
@@ -159,7 +168,10 @@ class RadauIntegrator:
         return following
 
     def _begin(self, step: float, stop: float) -> float:
-        """Settles the length of the attempt. Raises Breakdown if the march cannot go on."""
+        """Returns the length of the attempt, limited by growing modes and fitted to the stop.
+
+        Raises Breakdown if the march cannot go on.
+        """
         if self.growth:
             step = min(step, np.copysign(self.growth.longest_step, step), key=abs)
         self.step = float(toward_stop(step, self.clock.remaining(stop), is_exact=bool(self.interrupted)))
@@ -208,7 +220,10 @@ class RadauIntegrator:
         return stages if gain == 1 or is_rounding else None
 
     def _unseen_gain(self) -> float:
-        """What a seed may grow by that an iterative solver neglects, since it is lost among the larger corrections."""
+        """The factor by which an error that an iterative linear solver neglects may grow later. It is 1 if none can.
+
+        Such an error is lost among the larger corrections, so the iteration's tolerance is divided by this factor.
+        """
         if not self.growth:
             return 1.0
         if self.system.has_nonlocal:

@@ -1,4 +1,10 @@
-"""One pass over an initial value problem: a march, which is repeated if it may have dropped something that grows."""
+"""One pass over an initial value problem: a march, which is repeated if it may have dropped something that grows.
+
+A march is an integration over the whole span of time. A pass is one solve of the whole problem at one accuracy, and
+`level` holds its settings. Its `target` is the relative error that it aims at. Safeguards are the precautions that an
+earlier march has shown to be needed. A gain is the relative error of the answer per unit error made on the way. A break
+is a time at which the data jump or kink.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -65,7 +71,10 @@ def _checked_result(integrator: RadauIntegrator, is_first: bool) -> MarchResult:
 
 
 def _with_sensitivity(integrator: RadauIntegrator, result: MarchResult, is_first: bool) -> MarchResult:
-    """For ODEs. Raises RepeatMarch unless the steps were short enough for the errors that the pass shows to grow."""
+    """The result of a march of ODEs, with how strongly it amplifies errors made at each time.
+
+    Raises RepeatMarch if its steps were too long for the errors that this shows to grow.
+    """
     level = integrator.level
     used = integrator.safeguards
     harmless = max(_AMPLIFIED * level.target, _ROUGHLY_RIGHT if is_first else 0.0)

@@ -2,6 +2,10 @@
 
 The rate c/(K + c) is about one on both sides of a narrow range in which it stops c from falling. So wherever a
 denominator changes sign between two nodes, its zero is approached by bisection, and the quotient is watched on the way.
+
+A step's nodes are its start and its stages, and a `Point` holds the states at those as one batch. Sites are the points
+in space at which the equations are sampled. A quotient's `use` is positive where the branch of an `If` that holds it is
+taken. A variable called `level` is a denominator's value.
 """
 
 from collections.abc import Iterator
@@ -43,7 +47,7 @@ class PoleCrossings:
         return bool(self._parts)
 
     def share(self, nodes: Point, places: Floats) -> float:
-        """The place, in a step with these nodes, at which it first meets a pole. One if it meets none."""
+        """The fraction of a step at which it first meets a pole, or one. `places` are the nodes' fractions of it."""
         share = 1.0
         for quotients, inputs in self._inputs(nodes):
             for kernel in quotients.kernels:
@@ -57,7 +61,7 @@ class PoleCrossings:
         return float(share)
 
     def moved(self, before: Point, after: Point) -> float:
-        """The largest relative change of a denominator."""
+        """The largest relative change of a denominator between two points, by which a step's iteration is judged."""
         largest = 0.0
         for (quotients, old), (_, new) in zip(self._inputs(before), self._inputs(after)):
             for kernel in quotients.kernels:
@@ -75,9 +79,10 @@ class PoleCrossings:
 
 
 def is_barrier(kernel: Kernel, near: Floats, far: Floats) -> np.ndarray:
-    """Whether the quotient changes abruptly on the way to its denominator's zero, between (inputs, cases).
+    """For each case, whether the quotient changes abruptly on the way to its denominator's zero, as at a pole.
 
-    The inputs themselves are bisected, which keeps their relative precision close to zero.
+    `near` and `far` are the kernel's inputs on either side of the zero, as (inputs, cases). The inputs themselves are
+    bisected, which keeps their relative precision close to zero.
     """
     level, first, _ = kernel(*near)
     side = np.sign(level)
@@ -122,7 +127,10 @@ def _quotients(plan: Plan, residuals: tuple[Expr, ...]) -> _Quotients | None:
 
 
 def divisions(node: Expr, use: Expr, opaque: list[Expr]) -> Iterator[tuple[Expr, Expr, Expr]]:
-    """Each denominator that depends on the solution, with the outermost quotient that it is part of, and its use."""
+    """Each denominator that depends on the solution, with the outermost quotient that it is part of, and its use.
+
+    The terms in `opaque`, such as integrals, are not looked into.
+    """
     if not node.args or node in opaque or is_opaque(node):
         return
     factors = sympy.Mul.make_args(node)

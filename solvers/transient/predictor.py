@@ -1,4 +1,8 @@
-"""The stage predictor. Better guesses than extrapolation are a rejected attempt at the step, or the pass before."""
+"""The stage predictor. Better guesses than extrapolation are a rejected attempt at the step, or the pass before.
+
+A pass is one solve of the whole problem, each finer than the last. A step's increments are its stages less its start,
+as (stages, unknowns). The `clock` gives the time at which it starts.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple

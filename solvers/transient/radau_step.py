@@ -1,6 +1,13 @@
 """One Radau IIA step on one mesh, by the simplified Newton iteration.
 
 See Hairer and Wanner, Solving Ordinary Differential Equations II (Springer, 2nd edition, 1996), section IV.8.
+
+Of a step, `start` holds the state and its lower time derivatives, and `increments` are its stages less that state, as
+(stages, unknowns). Its nodes are its start and its stages, and a share is a fraction of it. A `Point` is not a place:
+it holds a batch of states and their time derivatives, each as (batch, unknowns), with their times and parameters. A
+break is a time at which the data jump or kink. A switch is a jump or a kink that the solution sets off, and a ramp is a
+steep linear stand-in for such a jump. `reactions` are the Jacobian's mean coefficients of the terms with no derivative
+in space.
 """
 
 from collections.abc import Callable, Sequence
@@ -47,12 +54,14 @@ class RadauStepSolver:
     """
 
     def __init__(self, system: Discretisation, method: Radau, solver: LinearSolver) -> None:
+        """Prepares the checks for ramps, switches and poles. The first Jacobian is taken by the first step."""
         self.system = system
         self.method = method
         self.solver = solver
         march = system.plan.march
         assert march
         self.constant = system.has_constant_jacobian
+        # whether each stage has its own Jacobian
         self.exact = system.size * method.stages <= _EXACT_NEWTON and not system.has_nonlocal
         self.ramps = Ramps(system) if system.plan.ramps else None
         self.switches = SwitchLocator(system, method.nodes)
@@ -139,6 +148,7 @@ class RadauStepSolver:
             self._step = step
 
         def correct(increments: Floats) -> Floats:
+            """Newton's correction, to subtract from the increments. It factorises anew when that is due."""
             point = self.point(clock, start, increments, step)
             if self._step != step or next(refreshes, False):
                 self._factor(point, step, allowed(increments))
@@ -148,6 +158,7 @@ class RadauStepSolver:
             return self._solve(residual)
 
         def size(correction: Floats, increments: Floats) -> float:
+            """A correction's size over the tolerance, or its move along a ramp or toward a pole if that is larger."""
             found = float(np.max(self.system.norms(correction) / allowed(increments)))
             if narrow:
                 before, after = (self.point(clock, start, part, step) for part in (increments + correction, increments))
@@ -195,6 +206,7 @@ class RadauStepSolver:
         shifts = np.array([1 / step])
 
         def point(increment: Floats) -> Point:
+            """The state and its rates at the end of the implicit Euler step."""
             states = [start[0] + increment, increment / step]
             for value in start[1:]:
                 states.append((states[-1] - value) / step)

@@ -1,4 +1,8 @@
-"""The residual at a removable 0/0, such as that of x/(1 - exp(-x)) in a state that starts at x = 0."""
+"""The residual at a removable 0/0, such as that of x/(1 - exp(-x)) in a state that starts at x = 0.
+
+A `Point` is not a place: it holds a batch of states and their time derivatives, each as (batch, unknowns), with their
+times and parameters.
+"""
 
 import numpy as np
 
@@ -13,7 +17,10 @@ _ROUNDING = 1e-9  # of the residual, that is left by the cancellation
 
 
 def residual_with_limits(system: Discretisation, point: Point) -> Floats:
-    """Where a row has no value, it is the limit that it has from both sides along two lines, if it has one."""
+    """The residual, as (batch, unknowns), in which a row that has no value takes its limit if it has one.
+
+    The limit must be the same from both sides, along two lines through the state.
+    """
     residual: Floats = system.residual(point)
     missing = ~np.isfinite(residual)
     if system.linear or not missing.any():

@@ -2,6 +2,11 @@
 
 Two kinds are known. Ahead of a front that invades an unstable state, the ripples of wide cells outgrow the true tail.
 And in a layer that is younger than its cell, they can drive a nonlinear coefficient far out of its range.
+
+A march is one integration over the span of time, and safeguards are the precautions that it takes. A pass is one solve
+of the whole problem at one accuracy, and `level` holds its settings. A break is a time at which the data jump, and
+`clock.youth` is the fraction of the time between two breaks that has gone by. `growth.swamped` holds the time at which
+errors could first have grown to order one, and the most waves across the domain among those that grew.
 """
 
 from dataclasses import replace
@@ -60,11 +65,14 @@ class Retries:
 
 
 def resolving_growth(system: Discretisation, safeguards: Safeguards) -> Discretisation:
-    """On a mesh that resolves everywhere the waves that an earlier try has found to grow."""
+    """The equations on a mesh that resolves everywhere the waves that an earlier try has found to grow."""
     return system.resolving(dict.fromkeys(system.plan.grid, safeguards.waves)) if safeguards.waves else system
 
 
 def with_ripples(indicators: Indicators, system: Discretisation, states: Floats, sizes: Floats) -> Indicators:
-    """Raised in each cell whose highest terms are large, although it may weigh little in the domain."""
+    """The error indicators, raised in each cell whose highest terms are large beside the fields' `sizes`.
+
+    A thin cell weighs little in the domain, so its usual indicator would not show them.
+    """
     ripples = system.ripples(states, _RIPPLE * sizes + np.finfo(float).tiny)
     return {name: own + ripples.get(name, 0.0) for name, own in indicators.items()}

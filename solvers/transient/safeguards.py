@@ -1,4 +1,7 @@
-"""What a march has learnt about the errors that its dynamics amplify, for a repeat of it and for the next pass."""
+"""What a march has learnt about the errors that its dynamics amplify, for a repeat of it and for the next pass.
+
+A march is one integration over the span of time. A pass is one solve of the whole problem, each finer than the last.
+"""
 
 from dataclasses import astuple, dataclass, field, replace
 from typing import Self

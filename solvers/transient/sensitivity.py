@@ -3,6 +3,11 @@
 Two passes agree if both damp a component that is far below the tolerance, although it may grow to matter later. The
 linearised equations tell. Their propagators are multiplied backwards from the end, which gives the weights of the dual
 weighted residual method (Cao and Petzold, SIAM J. Sci. Comput. 26, 2004) for the error measure itself.
+
+A pass is one solve of the whole problem, each finer than the last. A gain is the relative error of the whole answer per
+unit error made at one time. A propagator is the derivative of a step's end by its start. An exponent is a mode's
+complex rate times the step. An axis called order runs over the derivatives in time, and each field of an ODE is one
+unknown. A field's deviation is its RMS about its mean.
 """
 
 from collections.abc import Iterator
@@ -110,10 +115,14 @@ def tails(nodes: Nodes, values: Floats) -> Floats:
 
 
 def local_errors(method: Radau, matrices: Floats, values: Floats, steps: Floats, weights: Floats) -> Floats:
-    """What each step leaves at its end, as (steps, fields), against the inverse of the `weights` plus rounding.
+    """The weighted error at the end of each step, as (steps, fields). It is 1 at the tolerance.
 
-    The highest terms measure the error inside a step. That at its end has twice the order, provided that the step
-    resolves both the solution and the modes of the linearised equations. `matrices` are those of its last stage.
+    The tolerance is the inverse of the `weights`, plus rounding. The highest terms measure the error inside a step.
+    That at its end has twice the order, provided that the step resolves both the solution and the modes of the
+    linearised equations.
+
+    `values` are (steps, nodes, fields). `matrices` are the Jacobians at each step's last stage, as (steps, order, rows,
+    columns).
     """
     inside = tails(method.nodes, values)
     sizes = np.abs(values).max(axis=1)
@@ -142,6 +151,10 @@ class _Path:
     """The steps of a finished pass, in the order in which they were taken."""
 
     def __init__(self, system: Discretisation, outcome: PassResult) -> None:
+        """Rebuilds the states' derivatives in time from each step's polynomial.
+
+        `values` are (steps, nodes, fields), and `starts` are (steps, order, fields).
+        """
         march = system.plan.march
         assert march
         axis = outcome.steps
@@ -185,7 +198,7 @@ class _Path:
 
 
 def _scales(system: Discretisation, outcome: PassResult) -> Floats:
-    """What each field's error is divided by."""
+    """The size that each field's error is relative to: its deviation, or its magnitude if it is nearly constant."""
     statement = system.plan.statement
     scales = []
     assert outcome.states is not None
@@ -239,7 +252,10 @@ def _propagators(method: Radau, matrices: Floats, steps: Floats) -> Floats:
 
 
 def _tangents(method: Radau, matrices: Floats, steps: Floats) -> Floats:
-    """The derivatives of the steps themselves. `matrices` are (steps, stages, order, rows, columns)."""
+    """The propagators of the Radau steps as they were taken, as (steps, size, size) for the state and its rates.
+
+    `matrices` are the Jacobians, as (steps, stages, order, rows, columns).
+    """
     count, stages, orders, size, _ = matrices.shape
     units = np.eye((orders - 1) * size).reshape(orders - 1, -1)
     lengths = steps[:, None, None]

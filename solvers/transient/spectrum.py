@@ -1,6 +1,11 @@
 """The modes of a march's discrete equations that grow, by Arnoldi's method with shift and inversion.
 
 See Saad, Numerical Methods for Large Eigenvalue Problems (SIAM, 2011), chapters 6 and 8.
+
+A march is an integration in time, or along the coordinate that plays its part. An implicit step damps a mode that is
+too quick for it, even one that grows, so these rates limit the step. Frozen coefficients give a cheap bound on them, by
+von Neumann's analysis. A `Point` is not a place: it holds a batch of states and their time derivatives, each as (batch,
+unknowns), with their times and parameters.
 """
 
 from collections.abc import Callable

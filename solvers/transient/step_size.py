@@ -2,6 +2,10 @@
 
 See also Hairer and Wanner, Solving Ordinary Differential Equations II (Springer, 2nd edition, 1996), section IV.8.
 Errors are one at the tolerance, and steps have the sign of the march's direction.
+
+A march is an integration in time, or along the coordinate that plays its part. Its span is its whole length. A break is
+a time at which the data jump or kink, and a stop is any time at which a step must end. The iteration is Newton's, for a
+step's stages.
 """
 
 import numpy as np
@@ -30,7 +34,10 @@ UNRESOLVED_CUT = 0.4  # of a step that hides a peak. It is not a half, so that t
 
 
 class StepSizeController:
-    """`stages` is the order of the error estimate. A `wary` controller lets the steps grow only slowly."""
+    """Chooses the next step from the last one's error and from how quickly its iteration converged.
+
+    `stages` is the order of the error estimate. A `wary` controller lets the steps grow only slowly.
+    """
 
     def __init__(self, stages: int, span: float, wary: bool) -> None:
         self._order = stages
