@@ -68,6 +68,7 @@ class Discretisation(ABC):
 
     is_nodal = True  # whether the unknowns are values of the fields, and not coefficients of a hierarchical basis
     stages = (6, 8)  # of the Radau steps in the first pass and in later ones. They must be even.
+    has_pressure = False  # whether a constraint binds fields that have rates, so that the equations are of index two
     has_nonlocal = False  # whether integrals couple unknowns beyond what a linearisation's `matrices` show
 
     # What every discretisation must offer

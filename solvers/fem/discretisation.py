@@ -14,9 +14,7 @@ from scipy import sparse
 from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.discontinuities.breaks import Switch
 from pdsl.compiler.levelsets import Mask
-from pdsl.compiler.meshing import Piece
 from pdsl.compiler.point import Point
-from pdsl.compiler.scales import field_scales
 from pdsl.compiler.weak.form import WeakForm
 from pdsl.compiler.weak.plan import Role, WeakPlan
 from pdsl.fields.axes import CellAxis
@@ -26,7 +24,6 @@ from pdsl.fields.mesh import MeshField
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import JetVariable
 from pdsl.numerics.mesh.mesh import MeshPoints
-from pdsl.numerics.mesh.reference import Indices
 from pdsl.numerics.polynomials import Nodes
 from pdsl.results.work import Work
 from pdsl.solvers.discretisation.interface import Discretisation, Indicators, Unresolved
@@ -40,11 +37,11 @@ from pdsl.solvers.fem.linear_solver import GalerkinSolver
 from pdsl.solvers.fem.linearisation import GalerkinLinearisation, apply_derivatives
 from pdsl.solvers.fem.mesh import MeshRecipe, RefinedMesh
 from pdsl.solvers.fem.space import ProductSpace
+from pdsl.solvers.fem.wall_layers import with_wall_layers
 
 _CELLS = "cells"  # the one family of indicators
 _SLACK = 4.0  # on the target of a later pass, which is there to check the one before, and need only be well ahead of it
 _MOST_FOR_WAVES = 1_000_000  # unknowns: a larger mesh is not even built, and is left to the limit on memory
-_SUDDEN = 0.01  # of a field's likely size: a smaller step at a wall makes a layer that bisection can follow
 _KEPT_LOADS = 16  # enough for the stages of two steps
 
 
@@ -61,6 +58,7 @@ class Galerkin(Discretisation):
         self.mesh = space.mesh
         self.plan = space.form.plan
         self.columns = space.columns
+        self.has_pressure = bool(self.plan.having(Role.PRESSURE))
         self.has_nonlocal = bool(space.form.spread_integrals)
         self._kept_derivatives: tuple[object, Derivatives] | None = None
         self._loads: dict[object, Floats] = {}
@@ -285,25 +283,8 @@ class Galerkin(Discretisation):
         return self.on(self.form, cut(self.mesh, marked)) if marked.any() else self
 
     def graded_for_layers(self, point: Point) -> Self | None:
-        """Toward each wall whose given value the initial state does not have. A layer grows there from no width."""
-        if not self.plan.march or self.mesh.dimension != 2 or not self.form.constraints:
-            return None
-        rows = np.abs(self.residual(point._replace(time=np.array([self.plan.march.start])))[0])
-        scales = self.spread({name: scale.size for name, scale in field_scales(self.plan.statement).items()})
-        unit_rows = np.abs(self.linearise(point).product([(scales * self._ones)[None]])[0])
-        is_off = self.space.is_constraint & (self._ones > 0) & (rows > _SUDDEN * unit_rows)
-        walls = tuple(
-            piece.name
-            for piece in self.form.mesh.pieces
-            if any(is_off[own].mean() > 1 / 2 for own in self._vertices_on(piece))
-        )
-        return self.on(self.form, replace(self.mesh.recipe, walls=walls)) if walls else None
-
-    def _vertices_on(self, piece: Piece) -> list[Indices]:
-        """For each field whose value is given on a piece, the unknowns at the vertices there."""
-        subdomain = self.form.mesh.subdomains.index(piece.behind)
-        on_piece = [self.space.unknowns_on((piece.name,), name, subdomain) for name in self.form.given(piece)]
-        return [own[self._ones[own] > 0] for own in on_piece]
+        recipe = with_wall_layers(self, point)
+        return self.on(self.form, recipe) if recipe else None
 
     def at_defects(self, defects: Sequence[Defect]) -> Self:
         lower, upper = self.mesh.cells.cell_bounds

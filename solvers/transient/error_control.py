@@ -61,6 +61,7 @@ class ErrorControl:
         self._span = abs(march.end - march.start)
         self._highest_terms = highest_terms(method.nodes)
         self.inertial = np.array([march.orders.get(name, 0) > 1 for name in level.plan.fields])  # of second order
+        self._is_pressure = np.array([system.has_pressure and not march.orders.get(name) for name in level.plan.fields])
         self._safeguards = safeguards
         self.near_a_peak = False  # whether a step of ODEs has met a peak of a term, which may be narrower than tol
         self._regrowing = np.array([name in safeguards.regrowing for name in level.plan.fields])
@@ -101,8 +102,8 @@ class ErrorControl:
         self._speeds = np.maximum(self._speeds, system.norms(increments) / abs(step))
 
     def in_a_cell(self, youth: float) -> Floats:
-        """The error that the mesh may leave in each field."""
-        return self._level.allowed(self._reach, self.sizes) / youth**0.5
+        """The error that the mesh may leave in each field. A pressure, as the square of a speed, grows late."""
+        return self._level.allowed(self._reach, self.sizes) / youth ** np.where(self._is_pressure, 1.0, 0.5)
 
     def in_a_step(self, system: Discretisation, state: Floats, step: float, increments: Floats | None = None) -> Floats:
         """The error that a step from this state may leave in each field, given its increments if they are known."""
@@ -114,6 +115,10 @@ class ErrorControl:
             limit = travelled * (_TRAVEL_ON_A_MESH if self._plan.grid else _TRAVEL_OF_ODES)
             scales = np.where(self.inertial, np.minimum(reach, limit), reach)
         allowed = self._level.allowed(scales, np.abs(self._centres) + reach)
+        if system.has_pressure:
+            # An error in the velocity shows in the pressure divided by the step (Hairer and Wanner, Solving Ordinary
+            # Differential Equations II, section VII.4), so a shorter step would not mend it.
+            allowed = np.where(self._is_pressure, allowed * self._span / abs(step), allowed)
         if self._regrowing.any():
             allowed = np.minimum(allowed, self._while_faded(system, state, increments))
         if self.near_a_peak:

@@ -13,6 +13,7 @@ disturbance that may grow, and the `safeguards` are precautions that an earlier 
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 
@@ -52,6 +53,7 @@ _SOFT_START = 1.5  # a gradual onset lasts this power of the target, and errs by
 _POLE_APPROACH = (0.01, 0.9)  # the least share of a step that is retried, and the share of the way to a pole
 _KINK_ROUNDING = 100.0  # times the shortest step: a kink that is nearer is as good as reached
 _EULER_SHARE = 1e-3  # of a step: so short an Euler step moves only the algebraic unknowns
+_INSTANT = 1e-8  # of the span: the drift in so short a step, and the rounding of a rate from it, are both that small
 _SAVED = ("start", "last", "last_step", "first_step", "next_step", "near_a_pole", "at_break", "interrupted")
 
 
@@ -110,6 +112,7 @@ class RadauIntegrator:
             if (self.clock.since, self.clock.until) != (since, until):
                 self.clock = Clock(since, until, self.clock.time - since)
             if not self.clock.elapsed:
+                self._make_consistent()
                 self.last = None
                 self.next_step = self.first_step * (2 if len(self.history) else 1)
             while self.clock.remaining(until) * direction > 0:
@@ -361,6 +364,14 @@ class RadauIntegrator:
             self.start = initial_state(system)
         self.system = system
         self.stepper = RadauStepSolver(system, self.method, self.solver)
+        self._make_consistent()
+
+    def _make_consistent(self) -> None:
+        """Else a state from another mesh, or from before a break, gives a pressure that grows as the step shrinks."""
+        if self.system.has_pressure and len(self.start) == 1:
+            instant = _INSTANT * self.span
+            with suppress(np.linalg.LinAlgError):
+                self.start = [self.stepper.consistent(self.clock, self.start, instant, self._allowed())]
 
     def _keep(self) -> None:
         """Offers the march so far to a checkpoint. What is costly to gather waits until one is written."""

@@ -201,6 +201,21 @@ class RadauStepSolver:
         self._held = True
         self._step = step
 
+    def consistent(self, clock: Clock, start: Sequence[Floats], step: float, allowed: Floats) -> Floats:
+        """The state, projected onto a constraint such as div(U) = 0, with the pressure that keeps it there.
+
+        Of two very short Euler steps, the first takes the impulse of pressure, and the second finds its true value.
+        """
+        state = start[0][None]
+        rates = [np.zeros_like(state)] * len(start)
+        has_rate = self.system.spread(self.system.plan.march.orders if self.system.plan.march else {}) > 0
+        first, second = (self._times(clock, step, np.array([count])) for count in (1.0, 2.0))
+        self._forget_jacobian()
+        self.solver.hold(self.system.linearise(Point([state, *rates], first)))
+        solve = self.solver.factor(np.array([1 / step]), allowed)
+        state = state - solve(self.system.residual(Point([state, *rates], first))) * has_rate
+        return np.asarray(state - solve(self.system.residual(Point([state, *rates], second))) * ~has_rate)[0]
+
     def settle(self, clock: Clock, start: Sequence[Floats], step: float, allowed: Allowed) -> Floats:
         """The increment of a very short Euler step, which puts the algebraic unknowns on their equations."""
         shifts = np.array([1 / step])

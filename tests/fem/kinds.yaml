@@ -264,3 +264,18 @@ field_that_does_not_spread:
   equations: [u_t = u_xx, "s_t = if(x < 0.5, 1, 2)*u"]
   conditions: ["u(x, 0) = cos(x)", "s(x, 0) = 0", "u_x(0, t) = 0", "u(1, t) = exp(-t)*cos(1)"]
   exact: {s: "if(x < 0.5, 1, 2)*(1 - exp(-t))*cos(x)"}
+flow_that_speeds_up:
+  domain: {x: [0, 1], y: [0, 1], t: [0, 1]}
+  fields: [u, v, p]
+  define: {U: [u, v], W: [x, -y]}
+  equations: ["U_t + dot(grad(U), U) = laplace(U) - grad(p)", div(U) = 0]
+  conditions: ["U(x, y, 0) = W", U = (1 + t)*W on boundary, "p(0, 0, t) = 0"]
+  exact: {u: (1 + t)*x, p: (y^2 - x^2)/2 - (1 + t)^2*(x^2 + y^2)/2}
+flow_in_a_cube:
+  domain: {x: [0, 1], y: [0, 1], z: [0, 1]}
+  fields: [u, v, w, p]
+  define: {U: [u, v, w], S: 2*sym(grad(U)) - p*identity, W: [y^2, z^2, x^2]}
+  equations: [div(S) = 0, div(U) = 0]
+  conditions: [U = W on boundary, "p(0, 0, 0) = 0"]
+  exact: {u: y^2, p: 2*(x + y + z)}
+  tol: 1.0e-3

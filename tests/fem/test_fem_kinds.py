@@ -11,7 +11,15 @@ from pdsl.results.measure import true_errors
 pytest.importorskip("ngsolve")
 
 KINDS = yaml.safe_load(Path(__file__).with_name("kinds.yaml").read_text())
-SLOW = {"outflow_layer_in_a_plane", "flow_that_slips", "ball_in_a_cube", "power_law_flux", "heat_with_data_that_change"}
+SLOW = {
+    "outflow_layer_in_a_plane",
+    "flow_that_slips",
+    "ball_in_a_cube",
+    "power_law_flux",
+    "heat_with_data_that_change",
+    "flow_in_a_cube",
+    "flow_that_speeds_up",
+}
 ROUNDING = 1e-7  # what a penalty or a thin part leaves, and two passes may share
 
 

@@ -1,0 +1,54 @@
+"""Foresees the layers that grow from a wall, at the start of a march, when its value is not the initial state's.
+
+Such a layer begins with no width, so bisection would follow it only with very many cells.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pdsl.compiler.point import Point
+from pdsl.compiler.scales import field_scales
+from pdsl.solvers.fem.mesh import MeshRecipe
+
+if TYPE_CHECKING:
+    from pdsl.solvers.fem.discretisation import Galerkin
+
+_TELLING = 0.01  # of a field's likely size: a smaller difference at a wall makes a layer that bisection can follow
+_LAYERS_FOR_A_RAMP = 2  # a value that sets in gradually has hardly begun while its layer is thinner
+
+
+def with_wall_layers(system: "Galerkin", point: Point) -> MeshRecipe | None:
+    """`point` has the initial state, and a time well into the march. None if no wall needs layers."""
+    march = system.plan.march
+    recipe = system.mesh.recipe
+    if not march or system.mesh.dimension != 2 or not system.form.constraints:
+        return None
+    if sudden := _departing_walls(system, point._replace(time=np.array([march.start]))):
+        return replace(recipe, walls=sudden)
+    sizes = _likely_sizes(system)
+    is_at_rest = (system.spread(system.deviations(point.states[0])) <= _TELLING * sizes).all()
+    if is_at_rest and (ramped := _departing_walls(system, point)):
+        return replace(recipe, walls=ramped, layers=min(recipe.layers, _LAYERS_FOR_A_RAMP))
+    return None
+
+
+def _likely_sizes(system: "Galerkin") -> np.ndarray:
+    """For each unknown, how much its field is likely to vary."""
+    return system.spread({name: scale.size for name, scale in field_scales(system.plan.statement).items()})
+
+
+def _departing_walls(system: "Galerkin", point: Point) -> tuple[str, ...]:
+    """The pieces at most of whose vertices the state is far from the value that is given at the point's time."""
+    ones = system.uniform(np.ones(len(system.columns)))
+    unit_rows = system.linearise(point).product([(_likely_sizes(system) * ones)[None]])[0]
+    is_off = np.abs(system.residual(point)[0]) > _TELLING * np.abs(unit_rows)
+    mesh = system.form.mesh
+    walls = []
+    for piece in mesh.pieces:
+        subdomain = mesh.subdomains.index(piece.behind)
+        on_piece = [system.space.unknowns_on((piece.name,), name, subdomain) for name in system.form.given(piece)]
+        if any(is_off[own[ones[own] > 0]].mean() > 1 / 2 for own in on_piece):
+            walls.append(piece.name)
+    return tuple(walls)
