@@ -1,6 +1,10 @@
 """Where a root, a logarithm or an inverse function in the data is singular, so that a grid must be graded there.
 
 The zeros of their arguments are boxed in by interval bisection, so one that only touches zero is found too.
+
+Data are the parts of a problem that hold no unknown field. A break is a value of one coordinate at which the data jump
+or kink. A relation is an equation or a condition. Its place is where it holds: at its `fixed` coordinates, over its
+`free` ones. A term's `use` is 1 where the enclosing `If`s select it, and 0 elsewhere.
 """
 
 from collections.abc import Iterator, Mapping
@@ -52,6 +56,7 @@ def _branching_arguments(statement: Statement, relation: Relation) -> Iterator[t
 
 
 def _subterms_under_integrals_too(expression: Expr) -> Iterator[Subterm]:
+    """Every operation of the expression, with those inside its integrals and convolutions."""
     yield from subterms(expression)
     for term in nonlocal_terms(expression):
         for part in term.args:
@@ -88,6 +93,7 @@ def _extents_of_zeros(
     whole = Boxes.of(lower - margin, upper + margin)
 
     def examine(boxes: Boxes) -> Flags:
+        """As (boxes, axes): where to cut the boxes in which the argument is in use and may vanish."""
         values, used = kernel.enclose(*boxes.variables(), *anywhere)
         is_constant = values.width == 0  # a root of max(0, x) is singular only where x turns positive
         is_open = values.contains(0.0) & ~is_constant & (used.upper > 0)
@@ -111,7 +117,11 @@ def _clusters(lower: Floats, upper: Floats, gap: float) -> list[tuple[float, flo
 
 
 def _places_within(statement: Statement, name: str, lower: float, upper: float) -> list[float]:
-    """The places that stand for an interval which holds zeros: the bounds and breaks in it, since cells end there."""
+    """The places to grade toward, for an interval of a coordinate that holds zeros.
+
+    They are the domain's ends and the breaks within it, since cells end there. Failing those, they are its middle if it
+    is as good as a point, and otherwise its two ends.
+    """
     first, last = statement.domain[name]
     edges = np.array([first, *breaks(statement)[name], last])
     blur = _BLUR * statement.length(name)

@@ -2,6 +2,11 @@
 
 A switch is an `If`, a `Floor` or a table's `Lookup`, and its level is the operand that decides its branch. A break is a
 value of one coordinate at which a switch changes branch. Breaks are found by interval bisection, so none is missed.
+
+`If(level, a, b)` is a where its level is positive, and b elsewhere. A kink is a switch whose branches meet, as in abs,
+min and max. A jet variable is a field or one of its derivatives, taken as a plain symbol. A relation is an equation or
+a condition. Its place is where it holds: at its `fixed` coordinates, over its `free` ones. Edges are sorted places that
+cut a coordinate's interval into cells.
 """
 
 from collections.abc import Iterator, Mapping
@@ -76,7 +81,7 @@ def all_switches(statement: Statement) -> list[Switch]:
 def is_jump(statement: Statement, term: Expr) -> bool:
     """False only if a switching term is provably continuous on the domain, as abs, min, max and tables are."""
     if not isinstance(term, If):
-        return not isinstance(term, Lookup) or term.args[1] != 0
+        return not isinstance(term, Lookup) or term.args[1] != 0  # a table is continuous, and its slope is not
     if kink(term):
         return False
     values = {symbol(name): sympy.Float(value) for name, value in statement.parameters.items()}
@@ -87,7 +92,7 @@ def is_jump(statement: Statement, term: Expr) -> bool:
 
 
 def _meet(level: Expr, above: Expr, below: Expr) -> bool:
-    """Whether two branches provably agree wherever the level is zero. A kink in the level is taken side by side."""
+    """Whether two branches provably agree wherever the level is zero. With a kink in it, both sides are tried."""
     if any(_agree(above, below, *solution) for solution in _solutions(level)):
         return True
     kinks = [term for term in level.atoms(If) if kink(term)]

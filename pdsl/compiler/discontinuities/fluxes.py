@@ -2,6 +2,11 @@
 
 Where k jumps inside div(k grad(u)), the field and its flux are continuous and its gradient is not. See LeVeque and Li,
 SIAM Journal on Numerical Analysis 31 (1994).
+
+A switch is an `If`, a `Floor` or a table's `Lookup`, and its level is the operand that decides its branch. It is a jump
+unless its branches provably meet, and then it is a kink. A jump is differentiated if it lies inside a derivative, which
+makes an impulse (a Dirac delta) of it. It is aligned if it lies at fixed values of one coordinate. A relation's
+`written` is its residual with derivatives such as diff(k*u_x, x) left unexpanded, as `Diff`s.
 """
 
 from collections.abc import Iterator
@@ -28,7 +33,7 @@ from pdsl.language.symbols import (
 def continuous_quantities(
     statement: Statement, equation: Relation, field: str, coordinate: str, order: int | None = None
 ) -> list[Expr]:
-    """One quantity per order of the equation in this field and coordinate, the field itself first.
+    """The quantities that stay continuous along a coordinate: one for each order of the equation, the field first.
 
     They are the field's derivatives, unless something jumps inside a `diff`: then its flux takes their place.
     """
@@ -62,7 +67,10 @@ def differentiated_jumps(statement: Statement, equation: Relation, coordinate: s
 
 
 def kinked_fluxes(statement: Statement, equation: Relation) -> list[Expr]:
-    """The derivatives, as written, of fluxes that kink with the solution, as those of a tabulated conductivity do."""
+    """The derivatives, as written, of fluxes that kink with the solution, as those of a tabulated conductivity do.
+
+    There are none if one of them lies inside a further derivative or an integral.
+    """
     outer = equation.written.atoms(Diff, Integral, Convolve)
     kinked = [
         term

@@ -4,6 +4,11 @@ Along one coordinate, each expression has a regularity: 1 or more if it is conti
 hold an impulse, -2 the derivative of one, and so on. Integrating an equation across a break leaves only its terms of
 negative regularity, so their antiderivative is continuous there. These are the Rankine-Hugoniot conditions for a break
 that stands still: see LeVeque, Finite Volume Methods for Hyperbolic Problems (Cambridge, 2002).
+
+A break is a value of one coordinate at which the data jump or kink. An impulse is a Dirac delta. A switch is an `If`, a
+`Floor` or a table's `Lookup`, and its level is the operand that decides its branch. A jet variable is a field or one of
+its derivatives, taken as a plain symbol. A relation's `written` is its residual with derivatives such as diff(k*u_x, x)
+left unexpanded, as `Diff`s. A nudge is a distance of a few rounding errors.
 """
 
 from dataclasses import replace
@@ -75,8 +80,10 @@ def _orders(statement: Statement, coordinate: str) -> dict[str, Order]:
 
 
 class JumpConditions:
-    """The jump conditions of a whole system along one coordinate: a kink in one field is an impulse in another's
-    equation.
+    """The jump conditions of a whole system along one coordinate.
+
+    The fields are taken together, since a kink in one may be an impulse in another's equation. `orders` has each
+    field's order along the coordinate, with the equation that has it.
     """
 
     def __init__(self, statement: Statement, coordinate: str, orders: dict[str, Order]) -> None:
@@ -122,7 +129,10 @@ class JumpConditions:
         return found
 
     def _joins(self, expression: Expr) -> bool:
-        """Whether data of this coordinate alone meet at every break, although parts of them jump."""
+        """Whether the expression is a function of this coordinate alone that is continuous, although parts of it jump.
+
+        It is sampled twice on each side of every break. The change across must not exceed the changes beside it.
+        """
         statement = self.statement
         name = self.coordinate
         if {atom.name for atom in expression.free_symbols} - set(statement.parameters) != {name}:
@@ -141,7 +151,11 @@ class JumpConditions:
         return expand_derivatives(expression, self.statement.fields)
 
     def quantities(self, field: str) -> list[Expr]:
-        """What is continuous at a break, as written: one for each order of the field's equation, from the field up."""
+        """The quantities that are continuous at a break: one for each order of the field's equation, the field first.
+
+        Each is the antiderivative of the next where that holds an impulse, and otherwise a plain derivative of the
+        field.
+        """
         current = self.orders[field].equation.written
         found = []
         for order in reversed(range(self.orders[field].order)):
@@ -153,11 +167,14 @@ class JumpConditions:
         return found[::-1]
 
     def flux(self, expression: Expr, field: str | None = None) -> Expr:
-        """What is continuous if the expression is bounded. A factor of the whole, such as 1/(rho*c), is left out."""
+        """The antiderivative of the expression's impulsive terms, which is continuous if the expression is bounded.
+
+        It is divided by the coefficient of the field's highest derivative, such as 1/(rho*c).
+        """
         return self._antiderivative(self._normalised(expression, field)[1])
 
     def conservation_form(self, field: str) -> tuple[Expr, Expr, Expr] | None:
-        """The field's equation as factor*diff(flux) + rest, in which only that derivative holds impulses.
+        """(factor, flux, rest) for the field's equation as factor*diff(flux) + rest, with no impulse in the rest.
 
         None if it is not linear in its impulses, or holds their derivatives too.
         """
@@ -217,7 +234,11 @@ class JumpConditions:
         return sympy.Add(*parts)
 
     def _steps(self, factor: Expr, other: Expr) -> Expr:
-        """A staircase with the jumps that `factor` gives its product with `other`, which must be continuous there."""
+        """A staircase function with the jumps of factor*other at the breaks of `factor`.
+
+        Subtracting it from the product removes the jumps that are due to the factor. Raises AmbiguousProduct if `other`
+        breaks at the same place, or if either holds a field or an impulse.
+        """
         if jet_variables(factor) or jet_variables(other) or min(self.regularity(factor), self.regularity(other)) < 0:
             raise AmbiguousProduct
         along = symbol(self.coordinate)
@@ -253,7 +274,7 @@ class JumpConditions:
 
     @cached_property
     def fault(self) -> str | None:
-        """Describes a line whose impulses no continuous quantity accounts for, if there is one."""
+        """A message about a relation whose impulses no continuous quantity accounts for, or None if all is well."""
         name = self.coordinate
         continuous = []
         lowest = []  # what is left of each relation once it is integrated as often as its order, with that relation
@@ -275,7 +296,10 @@ class JumpConditions:
         return next(filter(None, map(self._impulse_at_an_end, self.statement.equations)), None)
 
     def _impulse_at_an_end(self, equation: Relation) -> str | None:
-        """Describes an impulse at an end that has a condition, if there is one: does that hold before it or after?"""
+        """A message if the equation has an impulse right at an end with a condition, and otherwise None.
+
+        It would be unclear whether the condition holds before the impulse or after it.
+        """
         statement = self.statement
         name = self.coordinate
         lower, upper = statement.domain[name]
@@ -297,7 +321,10 @@ class JumpConditions:
         return None
 
     def _cancels(self, expression: Expr, continuous: list[Expr]) -> bool:
-        """Whether its impulses are those of a quantity that is known to be continuous."""
+        """Whether the expression's flux is a constant multiple of one of the `continuous` quantities.
+
+        Its impulses then add up to zero, although single terms of it hold some.
+        """
         try:
             flux = self.flux(expression)
         except AmbiguousProduct:

@@ -1,4 +1,8 @@
-"""Whether two expressions are the same function: proved by algebra, or failing that by interval enclosures."""
+"""Whether two expressions are the same function: proved by algebra, or failing that by interval enclosures.
+
+An enclosure is a bound by interval arithmetic that holds all over a box. A `Box` gives the interval of each of some
+symbols. `If(level, a, b)` is a where its level is positive, and b elsewhere.
+"""
 
 import math
 
@@ -57,11 +61,13 @@ def _on_side(expression: Expr, level: Expr, sign: int) -> Expr:
 
 
 def _have_the_same_terms(first: Expr, second: Expr) -> bool:
+    """Whether both expand to the same terms, with coefficients that are equal up to rounding."""
     ours, theirs = (sympy.expand(part).evalf().as_coefficients_dict() for part in (first, second))
     return all(math.isclose(ours[term], theirs[term], rel_tol=_ROUNDING) for term in {*ours, *theirs})
 
 
 def _agree_by_enclosures(statement: Statement, first: Expr, second: Expr, box: Box) -> bool:
+    """Whether bisection bounds their difference, all over the box, by `_AGREEMENT` times the size of the first."""
     used = first.free_symbols | second.free_symbols
     box = {item: ends for item, ends in box.items() if item in used}
     if not box or not used <= box.keys():
@@ -71,6 +77,7 @@ def _agree_by_enclosures(statement: Statement, first: Expr, second: Expr, box: B
     size = 0.0
 
     def examine(boxes: Boxes) -> Flags:
+        """As (boxes, axes): where to cut the boxes on which the difference may still be too large."""
         nonlocal size
         ours, theirs = kernel.enclose(*boxes.variables())
         size = max(size, np.nan_to_num(np.abs(ours.centre), posinf=0.0).max())

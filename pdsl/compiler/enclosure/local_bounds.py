@@ -3,6 +3,12 @@
 A field, or an integral, enters by the Chebyshev series of its values in the box: no Chebyshev polynomial exceeds 1, and
 no slope of one exceeds its degree squared (Markov's inequality). See Trefethen, Approximation Theory and Approximation
 Practice (SIAM, 2013). The operations on them are enclosed by intervals.
+
+An enclosure is a bound by interval arithmetic that holds all over a box. Its slopes bound each derivative times half
+the box's width, and it is `regular` where it cannot jump or be infinitely steep. An operation is a `Subterm`: a node of
+an expression, with a `use` that is 1 where the enclosing `If`s select it. Its samples are its values at a box's
+Chebyshev points. A jet variable is a field or one of its derivatives, taken as a plain symbol. A `Kernel` is a list of
+expressions compiled to a function.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -42,7 +48,7 @@ class BoxBounds:
 
     bounds: list[Interval]  # of each expression, with slopes
     samples: list[Floats]  # of each expression, as (boxes, nodes, ..., nodes)
-    smooth: Flags  # the samples tell all
+    smooth: Flags  # no switch, pole or narrow feature lies in the box, so its samples resolve it
     noise: list[Floats]  # the rounding of each expression
     void: list[Flags]  # whether it has no value at any sample, nor any narrow feature that might give it one
     steep: Flags  # as (axes, boxes): a smooth operation may do there what the box's samples do not show
@@ -57,18 +63,21 @@ class BoxBounds:
 
 
 def watched(statement: Statement, expressions: Sequence[Expr]) -> list[Subterm]:
-    """The operations that can make a narrow feature of operands that have none."""
+    """The operations that can make a narrow feature of operands that have none, such as exp or a quotient."""
     return list(dict.fromkeys(term for part in expressions for term in _watched(statement, part)))
 
 
 @lru_cache(maxsize=1024)
 def _watched(statement: Statement, expression: Expr) -> list[Subterm]:
+    """`watched` for one expression. It passes over sums, products, switches, tables, integrals and low powers."""
+
     def is_watched(node: Expr) -> bool:
         if node.is_Add or node.is_Mul or isinstance(node, If | Floor | Lookup | Multilinear | Indicator):
             return False
         if is_opaque(node):
             return False
         operands = node.args[:1] if node.is_Pow and node.exp.is_Integer else ()  # a low power is only a product
+        # A polynomial of low degree is fixed by its samples.
         return not is_low_degree(node, frozenset([*operands, *inputs_of(statement, node)]))
 
     return [found for found in subterms(expression) if is_watched(found.term)]
@@ -81,7 +90,7 @@ def has_branches(expression: Expr) -> bool:
 
 
 def _absolute_differences(expression: Expr) -> list[Expr]:
-    """Each abs of a smooth sum that holds a field."""
+    """The terms abs(a + b + ...) whose argument holds a field and has no jump or kink, as abs(u - exact) does."""
     choices = [found.term for found in subterms(expression) if isinstance(found.term, If)]
     absolutes = [node for node in choices if kink(node) == 2 and node.args[0] == node.args[1]]
     return [
@@ -105,6 +114,7 @@ class LocalBounds:
         sample: Sampler,
         operations: Sequence[Subterm] | None = None,
     ) -> None:
+        """Compiles the expressions. The argument of each abs of a smooth sum gets a `LocalBounds` of its own."""
         self._statement = statement
         self._names = tuple(names)
         self._fixed = fixed
@@ -125,6 +135,7 @@ class LocalBounds:
             item.is_Symbol and item.name in (*names, *fixed) for item in self._inputs
         )
         self._nodes = _chebyshev(1 if is_low_degree else _NODES.get(len(names), 3))[0]
+        # As (operations, owners): the largest magnitude that each operation has shown in any sample so far.
         self._largest = np.zeros((len(self._operations), max(map(len, fixed.values()), default=1)))
 
     def survey(self, boxes: Boxes) -> BoxBounds:
@@ -178,11 +189,15 @@ class LocalBounds:
                 steep |= in_use & ~term.regular & beyond
             if operation.term.func != sympy.atan2:  # whose jump is all that it has
                 rough |= in_use & ~term.regular & ~(term.width < flat)
+            # Twice that leaves room for the enclosure's overestimate.
             unseen |= in_use & term.bounded & (term.magnitude > 2 * largest[boxes.owner])
         return steep, rough, unseen
 
     def _sampled(self, item: Expr, boxes: Boxes) -> Floats:
-        """Values as (boxes, nodes, ..., nodes), with one node along the axes that the input does not depend on."""
+        """One input's values at the Chebyshev points of each box, as (boxes, nodes, ..., nodes).
+
+        It has one node along the axes that the input does not depend on.
+        """
         needed = variables_of(self._statement, item)
         axes = [axis for axis, name in enumerate(self._names) if name in needed]
         dimensions = len(self._names)
@@ -250,9 +265,11 @@ def _chebyshev(count: int) -> tuple[Floats, Floats]:
 
 @cache
 def _weights(shape: tuple[int, ...]) -> tuple[Floats, Floats, Floats, Floats]:
-    """For each term of a series: its value at the centre, its reach, whether it is linear, and its steepest slopes.
+    """What each term of a tensor-product Chebyshev series on [-1, 1] adds to its bounds, per unit coefficient.
 
-    The two highest terms along each axis count thrice, for the terms that the series leaves out.
+    The four arrays are its value at the centre and its reach (a bound on its departure from the series' mean), each as
+    (terms,); then its slope if it is linear, and a bound on its slope if it is not, each as (axes, terms). The two
+    highest terms along each axis count thrice, for the terms that the series leaves out.
     """
     degrees = np.indices(shape).reshape(len(shape), -1)
     highest = (degrees >= np.maximum(np.array(shape)[:, None] - 2, 2)).any(axis=0)

@@ -1,4 +1,10 @@
-"""The parts of a form that could hide something between nodes, and a quick way to show that they do not."""
+"""The terms of an expression that could hide a peak between nodes, and a quick way to show that they do not.
+
+A term hides something if, between neighbouring nodes, it goes far outside the range of its values at those nodes. No
+error estimate from the nodes would see that. `ResolutionCheck` tests for it by interval arithmetic. The sites are the
+nodes at which a discretisation evaluates the expression, and a gap is the change of an input from one to the next.
+`If(level, a, b)` is a where its level is positive, and b elsewhere.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -20,7 +26,12 @@ _RESERVE = 2.0  # by which a screen's gaps exceed the present ones, so that it s
 
 
 class Nonlinearities:
-    """`check` takes those of the inputs whose numbers are `used`. It is false for a polynomial form."""
+    """The parts of some expressions that are not polynomials of low degree, with the `check` for their hidden peaks.
+
+    `inputs` are the symbols and integrals that the expressions take. Only those that hold a field count as varying,
+    unless `with_data`. `check` and `kernel` take the inputs whose numbers are in `used`. An instance is false if there
+    is nothing to check.
+    """
 
     def __init__(
         self, statement: Statement, expressions: Sequence[Expr], inputs: Sequence[Expr], with_data: bool
@@ -37,6 +48,7 @@ class Nonlinearities:
 
     @cached_property
     def kernel(self) -> Kernel:
+        """The function from the `used` inputs to the values of the nonlinear parts."""
         return Kernel(*self._arguments)
 
     def __bool__(self) -> bool:
@@ -44,7 +56,7 @@ class Nonlinearities:
 
 
 def _cores(node: Expr, varying: frozenset[Expr]) -> Iterator[Expr]:
-    """What is left without the polynomial terms and factors, which can make no peak of what has none."""
+    """The parts of an expression that are left without its polynomial terms and factors, which add no narrow peak."""
     if is_low_degree(node, varying):
         return
     others = [part for part in node.args if not is_low_degree(part, varying)]
@@ -60,7 +72,10 @@ def _cores(node: Expr, varying: frozenset[Expr]) -> Iterator[Expr]:
 
 
 def _cancelled(node: Expr) -> Expr:
-    """With a sum moved inside an `If` whose branch it cancels. No enclosure shows where abs(a) + a is zero."""
+    """The expression with each sum moved inside an `If` among its terms, if that makes a branch constant.
+
+    Interval arithmetic would not otherwise show where abs(a) + a is zero.
+    """
     if not node.has(If):
         return node
     node = node.func(*map(_cancelled, node.args))
@@ -82,10 +97,13 @@ class Screen:
     def __init__(self, terms: Nonlinearities) -> None:
         self._terms = terms
         self._cleared: np.ndarray | None = None  # for each input: the least value, the greatest, and the widest gap
-        self._failures = self._pause = 0
+        self._failures = self._pause = 0  # failed tries in a row, and the calls to skip before the next try
 
     def clears(self, inputs: Sequence[Array]) -> bool:
-        """False leaves the question open."""
+        """Whether nothing can hide between the sites, given the inputs' values there. False leaves the question open.
+
+        A range that was cleared once is remembered. After failures it backs off exponentially, to waste little time.
+        """
         if len(inputs) > _MOST_INPUTS:
             return False
         if self._pause:
@@ -105,6 +123,10 @@ class Screen:
         return False
 
     def _hides(self, least: Array, most: Array, gap: Array) -> bool:
+        """Whether a term may peak, or has no value, on a grid of inputs from `least` to `most` in steps of `gap`.
+
+        Each argument has an entry for each input. The grid is tried at each of the `_SHIFTS`.
+        """
         values, positions = [], dict[int, Array]()
         for axis, (low, high, step) in enumerate(zip(least, most, gap), 1):
             counts = np.arange(np.ceil((high - low) / step) + 2 if step else 1)

@@ -5,6 +5,12 @@ QUADPACK (Springer, 1983). Here interval bisection finds them, so the spelling o
 
 Many integrals are served at once, one for each outer point. An array of cuts has the shape of those points, and a last
 axis of places.
+
+A switch is a jump, a kink or a singularity of the integrand, which lies where an expression, its level, passes a given
+value. A feature is a smooth but narrow peak or step. A row is one of the integrals, and a box's `owner` is its row.
+`ranges` are the intervals of the variables of nested integrals. A survey holds interval bounds on expressions over some
+boxes, with their rounding `noise`. `bisect` cuts boxes along the axes that `examine` flags. It returns those that are
+`settled`, the `narrowest`, which are too small to cut, and those `abandoned` at its limit.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -81,9 +87,12 @@ class _Rows:
 
 
 class BreakpointFinder:
-    """For integrals over `name` from `lower` up to `upper`, at the `outer` points. All these end in an axis of one.
+    """Finds the cuts of integrals over `name` from `lower` up to `upper`, one for each of the `outer` points. These
+    arrays all end in an axis of length one.
 
     `edges` gives the breaks, along a variable, of the fields in some expressions.
+
+    `sample` evaluates an expression at given points. A break of a field is an edge of its cells.
     """
 
     def __init__(
@@ -105,7 +114,7 @@ class BreakpointFinder:
         self._edges = edges
 
     def cuts(self, integrand: Expr) -> tuple[list[Floats], list[Floats]]:
-        """The places where the integrand may be singular, and those that merely bring nodes to a narrow feature."""
+        """Two lists of arrays of cuts: where the integrand may be singular, and where it only has narrow features."""
         exact = []
         others = []
         for expression, ranges in self._parts(integrand, {}):
@@ -138,8 +147,9 @@ class BreakpointFinder:
                     yield from self._parts(integrand, {**ranges, bound.name: (np.nanmin(ends), np.nanmax(ends))})
 
     def _spread(self, limit: Expr, ranges: Ranges) -> Floats:
-        """Values of an inner integral's limit, which give the range to search. Beyond it, that integral still cuts
-        itself.
+        """A flat sample of an inner integral's limit, whose extremes give the range of its variable to search.
+
+        A sample is enough, since the inner integral finds its own cuts wherever it is evaluated.
         """
         shares = np.linspace(0, 1, _LIMIT_SAMPLES)
         points = {**self._outer, self._name: self._lower + (self._upper - self._lower) * shares}
@@ -192,6 +202,9 @@ class BreakpointFinder:
         local = self._local([switch.level], rows, {})
 
         def examine(boxes: Boxes) -> Flags:
+            """Flags the boxes in which the level, beyond its rounding, may pass a value other than once and
+            monotonically.
+            """
             survey = local.survey(boxes)
             (bounds,) = survey.bounds
             (noise,) = survey.noise
@@ -236,6 +249,9 @@ class BreakpointFinder:
         smallest = self._resolution(rows, ranges)
 
         def examine(boxes: Boxes) -> Flags:
+            """As (boxes, axes): where to cut the boxes that the surface may meet, unless it is monotone along an inner
+            axis.
+            """
             survey = local.survey(boxes)
             (bounds,) = survey.bounds
             (noise,) = survey.noise
@@ -249,6 +265,7 @@ class BreakpointFinder:
             return np.asarray((axes & is_met & ~bounds.monotone[1:].any(axis=0)).T)
 
         cells = self._cells([switch.level], rows, ranges)
+        # A tenth of the usual limit, since a search in several variables may never settle.
         most = MOST_BOXES // 10 + _MEETING_BOXES * len(rows.lower) + _PARTS * len(cells)
         leaves = bisect(cells, examine, smallest=smallest, parts=_PARTS, most=most)
         if len(leaves.abandoned) and switch.jumps and len(ranges) == 1:
@@ -262,6 +279,7 @@ class BreakpointFinder:
         ((first, last),) = ranges.values()
 
         def examine(boxes: Boxes) -> Flags:
+            """Flags the boxes that may hold two switches, or one and a limit of the inner integral."""
             bounds = local.survey(boxes).bounds
             met = sum(switch.passed(part.lower) != switch.passed(part.upper) for switch, part in zip(switches, bounds))
             is_at_a_limit = (boxes.lower[:, 1] <= first) | (boxes.upper[:, 1] >= last)
@@ -289,6 +307,7 @@ class BreakpointFinder:
         steep = [Boxes.of(np.empty((0, 1)), np.empty((0, 1)))]
 
         def examine(boxes: Boxes) -> Flags:
+            """As (boxes, axes): where to cut next. It records in `steep` the boxes too steep along the first axis."""
             survey = local.survey(boxes)
             wanted = survey.steep
             if ranges and len(np.unique(boxes.lower[wanted[0], 0])) * _PARTS > _EXTENDED:

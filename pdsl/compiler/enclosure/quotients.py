@@ -11,7 +11,7 @@ from pdsl.language.symbols import exp
 
 
 def without_exponential_numerators(node: Expr, leaves: frozenset[Expr]) -> Expr:
-    """The same expression, with each such numerator moved into its denominator. The `leaves` are not entered."""
+    """The same expression, with exponentials moved from numerators into denominators. `leaves` are left whole."""
     if node in leaves or not node.has(exp):
         return node
     parts = [without_exponential_numerators(part, leaves) for part in node.args]

@@ -1,4 +1,9 @@
-"""The parts of an expression whose shape and range need watching, and where each is in use."""
+"""The parts of an expression whose shape and range need watching, and where each is in use.
+
+`If(level, a, b)` is a where its level is positive, and b elsewhere. So a branch is in use only on its own side. To
+watch a term is to test, by interval arithmetic, whether it has a pole or a peak between the nodes at which it is
+sampled.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -98,7 +103,7 @@ def denominator(node: Expr) -> Expr | None:
 
 def signed(expression: Expr) -> Expr:
     """An expression with the same zeros that is likelier to change sign at them: without abs and outer powers."""
-    if isinstance(expression, If) and abs(kink(expression)) == 2:
+    if isinstance(expression, If) and abs(kink(expression)) == 2:  # branches that differ by twice the level, as in abs
         return signed(expression.args[0])
     if expression.is_Pow and expression.exp.is_positive:
         return signed(expression.base)

@@ -4,6 +4,13 @@ Between neighbouring nodes the inputs are interpolated, and every operation of t
 is cleared once each enclosure stays in its room: near the values that the nodes around it show. Interval bisection
 tightens the enclosures until that holds, or a point is found that lies outside. A gap that stays undecided counts as
 hiding something. See Moore, Kearfott and Cloud, Introduction to Interval Analysis (SIAM, 2009).
+
+A gap is the interval, or the box, between neighbouring nodes. An enclosure is a bound by interval arithmetic that holds
+all over a box. A term's room is the range that it may take on a gap without hiding anything. Its `use` is 1 where the
+enclosing `If`s select it. The leaves of an expression are its inputs and integrals, which are not looked into; the
+`shaping` ones are those whose effect is checked. A bulge is how far an input lies below its chord in the middle of a
+gap. `bisect` cuts boxes along the axes that `examine` flags. It returns those that are `settled`, the `narrowest`,
+which are too small to cut, and those `abandoned` at its limit.
 """
 
 from collections.abc import Mapping, Sequence
@@ -45,6 +52,7 @@ class ResolutionCheck:
     def __init__(
         self, statement: Statement, expressions: Sequence[Expr], inputs: Sequence[Expr], with_data: bool = False
     ) -> None:
+        """Chooses the terms to watch, and compiles them for values at nodes and for enclosures between those."""
         found = dict.fromkeys(subterm for expression in expressions for subterm in subterms(expression))
         opaque = [subterm.term for subterm in found if is_opaque(subterm.term)]
         leaves = list(dict.fromkeys([*inputs, *opaque]))
@@ -65,12 +73,14 @@ class ResolutionCheck:
         leaves = self.reads = [leaf for leaf in leaves if leaf in needed]
         self._parameters = [name for name in statement.parameters if any(t.has(symbol(name)) for t in terms + uses)]
         summands = [(row, part) for row, term in enumerate(terms) if term.is_Add for part in term.args]
-        self._sums = np.array([row for row, _ in summands], int)
+        self._sums = np.array([row for row, _ in summands], int)  # for each summand, the number of its term
         self._at_nodes = Kernel(statement, [*leaves, *terms, *(part for _, part in summands)], inputs)
         # A pole makes its term and all that hold it unbounded. Overflow does so too, but in no denominator.
         own = [{signed(part) for s in subterms(term) if (part := denominator(s.term)) is not None} for term in terms]
         divisors = sorted(set().union(*own), key=sympy.default_sort_key)
+        # As (terms, divisors): whether the term is infinite where that divisor vanishes.
         self._divides = np.array([[divisor in held for divisor in divisors] for held in own], bool)
+        # Which divisors hold no shaping leaf, and so are known beforehand.
         self._is_given = np.array([not _leaves_in(divisor, shaping) for divisor in divisors], bool)
         tight = [without_exponential_numerators(term, varying) for term in terms]
         self._between = Kernel(statement, [*tight, *uses], leaves)
@@ -114,15 +124,16 @@ class ResolutionCheck:
         return doubtful
 
     def _beyond(self, bounds: Sequence[Interval], least: Floats, most: Floats) -> Flags:
-        """For each term, where it may be in use and outside its room."""
+        """As (terms, boxes): where each term may be in use and outside its room, from `least` to `most`.
+
+        `bounds` has the enclosures of the terms, and then those of their uses.
+        """
         terms, uses = bounds[: len(least)], bounds[len(least) :]
         rows = zip(terms, uses, least, most)
         return np.array([((t.lower < low) | (t.upper > high)) & (use.upper > 0) for t, use, low, high in rows])
 
     def _search(self, gaps: "_Gaps") -> Flags:
-        """For each gap that one enclosure did not clear: whether bisection finds a finite peak there, or stays in
-        doubt.
-        """
+        """Bisects the gaps that one enclosure did not clear. Flags those with a finite peak, or still in doubt."""
         count = gaps.room.lower.shape[1]
         dimensions = len(gaps.bulges)
         outside = np.zeros(gaps.room.lower.shape, bool)  # a point was found at which this term leaves its room
@@ -151,6 +162,9 @@ class ResolutionCheck:
             return bounds, np.array(unbounded) & self._divides.any(axis=1, keepdims=True)
 
         def examine(boxes: Boxes) -> Flags:
+            """Flags the boxes to cut further, and records the terms that are seen to leave their room or to have a
+            pole.
+            """
             bounds, unbounded = enclosed(boxes)
             least, most = gaps.room.lower[:, boxes.owner], gaps.room.upper[:, boxes.owner]
             middles = [Interval.of(part.centre) for part in bounds]
@@ -205,9 +219,7 @@ class _Gaps:
         )
 
     def inputs(self, boxes: Boxes) -> list[Interval]:
-        """The inputs' enclosures on parts of the gaps: multilinear between the corners, plus a parabola along each
-        axis.
-        """
+        """The inputs' enclosures on parts of the gaps. Each is multilinear plus a parabola along each axis."""
         places = boxes.variables()
 
         def multilinear(corners: Floats, axis: int) -> Interval | Floats:
@@ -282,7 +294,11 @@ def _room(terms: Floats, summands: Floats, sums: Array, axes: Sequence[int]) -> 
 
 
 def _bulge(inputs: Floats, axis: int, positions: Floats, axes: Sequence[int]) -> Floats:
-    """How far the middle of each gap lies below its chord, by the gentler curvature at its ends, as minmod does."""
+    """How far the middle of each gap lies below its chord, by the gentler curvature at its ends, as minmod does.
+
+    `inputs` is (inputs, *nodes), and the result (inputs, *gaps). The chord runs along the array axis `axis`, whose
+    nodes lie at `positions`. Along the other `axes` the two sides of a gap are averaged.
+    """
     steps = np.diff(positions)
     rates = np.diff(np.moveaxis(inputs, axis, -1)) / steps
     bulge = np.zeros(rates.shape)

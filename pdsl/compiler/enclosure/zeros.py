@@ -1,6 +1,10 @@
 """Where an expression crosses given values, what sign it has and how large it gets, by interval branch and bound.
 
 See Moore, Kearfott and Cloud, Introduction to Interval Analysis (SIAM, 2009).
+
+An enclosure is a bound by interval arithmetic that holds all over a box. It is `monotone` where the expression provably
+rises or falls throughout. `bisect` cuts boxes along the axes that `examine` flags. It returns those that are `settled`,
+the `narrowest`, which are too small to cut, and those `abandoned` at its limit.
 """
 
 from collections.abc import Mapping
@@ -36,6 +40,7 @@ def crossings(statement: Statement, expression: Expr, name: str, pieces: Boxes, 
     kernel = Kernel(statement, [expression], [symbol(name)])
 
     def values_below(level: Floats) -> Floats:
+        """How many of the `values` lie below each number, up to a constant. It changes exactly at a crossing."""
         return np.floor(level) + 1 if values is None else np.searchsorted(values, level).astype(float)
 
     def values_below_at(places: Floats) -> Floats:
@@ -89,6 +94,7 @@ def sign_over(statement: Statement, expression: Expr, box: Box, strict: bool = T
     signs: set[float] = set()
 
     def has_sign(bounds: Interval) -> Flags:
+        """Flags the enclosures that show one sign, and adds the signs that they show to `signs`."""
         positive = bounds.lower > 0 if strict else (bounds.lower >= 0) & (bounds.upper > 0)
         negative = bounds.upper < 0 if strict else (bounds.upper <= 0) & (bounds.lower < 0)
         signs.update(sign for sign, found in ((1, positive), (-1, negative)) if np.any(found))
@@ -122,6 +128,7 @@ def largest_magnitude(statement: Statement, expression: Expr, box: Box) -> float
     met = 0.0
 
     def examine(boxes: Boxes) -> Flags:
+        """As (boxes, axes): where to cut the boxes whose bound is well above the largest value `met` so far."""
         nonlocal met
         (bounds,) = kernel.enclose(*boxes.variables())
         met = max(met, np.nan_to_num(np.abs(bounds.centre), posinf=0.0).max())

@@ -2,6 +2,13 @@
 
 The derivatives of the unknowns are taken one axis at a time, which is sum factorisation (Orszag, J. Comput. Phys. 37,
 1980). Arrays have a batch axis, and then one axis for each of the form's `dimensions`.
+
+A form is a list of expressions compiled for any mesh, and a block is a form on one mesh. A node is a place where a
+field's value is an unknown, and a site one where an expression is evaluated. A jet variable is a field or one of its
+derivatives, taken as a plain symbol. The march is the stepping along one coordinate, usually time. A `Point` is not a
+place: it holds the time, the parameters, and a batch of states with their time derivatives. A stencil is a linear map
+along one axis. The nonlocal terms are integrals, convolutions, and the projections and differences of `projection.py`.
+An integral is pointwise if the fields in it do not vary with its variable.
 """
 
 from __future__ import annotations
@@ -44,6 +51,7 @@ class Gather:
     moves: Sequence[tuple[int, int]]  # from a coordinate's axis to that of an integral's variable
 
     def __call__(self, states: Sequence[Array]) -> Array:
+        """From the states, each as (batch, unknowns), to the jet variable's values as (batch, *dimensions)."""
         values = states[self.order][:, self.columns].reshape(self.shape)
         for axis, stencil in self.stencils.items():
             values = stencil.apply(values, axis)
@@ -105,7 +113,7 @@ class Block:
         return Gather(jet, rate, columns, (-1, *shape), shrinking_first, moves)
 
     def values(self, point: Point, variables: Values | None = None) -> list[Array]:
-        """One array or number per expression. `variables` are those of the enclosing integrals."""
+        """The expressions' values at the sites, each an array or a number. `variables` are those of outer integrals."""
         return self._run(self.form.kernel, self._inputs(point, variables or {}), point)
 
     def linearise(self, point: Point, variables: Values | None = None) -> LinearisedBlock:
@@ -147,7 +155,7 @@ class Block:
 
     @cached_property
     def screen(self) -> Screen:
-        """A quick test, which spares most checks for peaks between nodes."""
+        """The quick test, on a few values of the inputs, that spares most checks for peaks between nodes."""
         return Screen(self.form.nonlinearities)
 
     def _run(self, kernel: Kernel, inputs: list[Array], point: Point) -> list[Array]:

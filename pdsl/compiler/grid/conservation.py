@@ -2,6 +2,10 @@
 
 In z'' + z = -g''(t), with a table g, the speed z' jumps at each of the table's points. The momentum p = z' + g' does
 not, so it becomes a field of its own: p' + z = 0 and z' + g' = p.
+
+An impulse is a Dirac delta, which comes from differentiating a jump. The march is the stepping along one coordinate,
+usually time. An expression's `regularity` is negative if it may hold an impulse. A jet variable is a field or one of
+its derivatives, taken as a plain symbol. A nudge is a distance of a few rounding errors.
 """
 
 from dataclasses import replace
@@ -67,7 +71,7 @@ def _relation(like: Relation, written: Expr, fields: Fields) -> Relation:
 
 
 def _without(unknown: Expr, expression: Expr, relation: Expr, fields: Fields) -> Expr:
-    """The expression with an unknown eliminated by a relation, if that is linear in it."""
+    """The expression with an unknown eliminated by `relation` = 0, if its coefficient there is a number."""
     relation = expand_derivatives(relation, fields)
     slope = partial(relation, unknown)
     if not slope.is_number or slope == 0:

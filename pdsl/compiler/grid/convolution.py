@@ -2,6 +2,10 @@
 
 See Beylkin and Mohlenkamp, Numerical operator calculus in higher dimensions (PNAS 99, 2002). The products come from
 singular value decompositions. Each factor is applied by FFT along an equispaced axis, and as a matrix along any other.
+
+In convolve(K, u), K is the kernel, a function of the displacement between two points, and u is the operand. (The class
+`Kernel` is something else: compiled expressions.) Sites are the places along an axis at which the result is wanted. A
+stencil is a linear map along one axis. An axis's `shares` are weights of its nodes that sum to one.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -45,6 +49,7 @@ def convolution(
     axes = [1 + plan.grid.index(name) for name in plan.statement.space]
 
     def apply(values: Array) -> Array:
+        """Sums, over the kernel's products, the operand with each factor's map applied along its own axis."""
         total = 0.0
         for stencils in products:
             term = values
@@ -105,7 +110,10 @@ def _worst_cells_halved(axis: CellAxis, errors: Floats) -> Floats:
 
 
 def _cell_errors(axes: Sequence[CellAxis], values: Floats, along: int) -> Floats:
-    """Each cell's share of the integral of the kernel's error, beside the integral of its magnitude."""
+    """For each cell of the axis `along`, its part of the integral of the kernel's error, over the integral of |kernel|.
+
+    `values` are the kernel at the nodes of all the axes. The error is estimated by each cell's highest Legendre terms.
+    """
     errors = np.sqrt(axes[along].tails(values, along))
     size = np.abs(values)
     for i in reversed(range(len(axes))):

@@ -2,6 +2,12 @@
 
 No condition is needed where a transport flows out, nor at a singular end, where the leading coefficient vanishes beside
 the others, as on the axis of a cylinder. There a regularity condition stands in: the last cell loses its top degree.
+
+A row is one discrete equation. A field of order n along an axis needs n rows at the ends of that axis, each given by an
+`End`. `orders` has, by coordinate and then by field, that order and the equation that has it. A face is a side of the
+domain's box, and a condition's `where` is 1 on the part of its face that it covers. The march is the stepping along one
+coordinate, usually time. A jet variable is a field or one of its derivatives, taken as a plain symbol. `If(level, a,
+b)` is a where its level is positive, and b elsewhere.
 """
 
 from collections.abc import Mapping, Sequence
@@ -48,7 +54,10 @@ Ends = dict[tuple[str, str], list[End]]  # by field and coordinate
 def with_room_for_inflows(
     statement: Statement, orders: Mapping[str, Mapping[str, Order]], march: March | None
 ) -> dict[str, dict[str, Order]]:
-    """Transport that enters through both ends of an axis gets a second order, as slight diffusion would give it."""
+    """The orders, with 2 in place of 1 for a transport that enters through both ends of an axis.
+
+    That makes room for both of its conditions, as slight diffusion would.
+    """
 
     def widened(found: Order, field: str, name: str) -> Order:
         if found.order != 1 or name in statement.periodic:
@@ -65,7 +74,10 @@ def close_axes(
     orders: Mapping[str, Mapping[str, Order]],
     march: March | None,
 ) -> tuple[Ends, list[Relation]]:
-    """The ends of every field and axis, and the conditions that are left over."""
+    """The ends of every field and axis, and the conditions that are left over.
+
+    Conditions are assigned to the needed rows at least cost. A row that gets none gets a regularity condition.
+    """
     needs = [
         (field, name, side % 2)
         for name, by_field in orders.items()
@@ -137,7 +149,10 @@ def _holds_somewhere(statement: Statement, level: Expr, fixed: Mapping[str, floa
 def _as_one_end(
     statement: Statement, patchwork: Patchwork, field: str, name: str, equation: Relation, march: March | None
 ) -> End:
-    """One residual for the whole face. A part that no condition covers gets the regularity condition, if it may."""
+    """The `End` that joins a patchwork's conditions into one residual for the whole face.
+
+    A part that no condition covers gets the regularity condition. Raises Unsupported if it needs a true one.
+    """
     first = patchwork[0]
     residual = first.residual
     gap = If(_covered(patchwork), 0, 1)
@@ -201,7 +216,11 @@ def _stagnation_point(statement: Statement, speed: Expr, name: str) -> float:
 def _regularity(
     statement: Statement, found: Order, field: str, name: str, ends: Sequence[End], march: March | None
 ) -> End:
-    """Where no condition is needed, lowering the last cell's degree picks the solution that is smooth there."""
+    """The `End` that stands in for a missing condition, given the `ends` that the field has along this axis.
+
+    It sets a cell's highest derivative to zero, which picks the solution that is smooth there. The cell is at a
+    singular end, or where a flow parts. Raises Unsupported if there is no such place.
+    """
     taken = {place: sum(end.place == place for end in ends) for place in statement.domain[name]}
     is_transport = highest_orders(found.equation, [name]).get(field) == 1
     inflows = _inflow_ends(statement, found.equation, field, name, march) if is_transport else None
@@ -220,11 +239,15 @@ def _regularity(
 
 def _is_regularity(end: End) -> bool:
     """Whether the end holds a regularity condition, and not one of the user's."""
+    # No true derivative comes near half of HIGHEST.
     return end.residual.is_Symbol and len(jet_variables(end.residual)[0].derivative) > HIGHEST // 2
 
 
 def _is_singular(statement: Statement, found: Order, field: str, name: str, place: float) -> bool:
-    """Whether, all over that face, the leading coefficient provably vanishes by itself or beside an unbounded one."""
+    """Whether the face at `place` is a singular end of the field's equation.
+
+    It is if, all over it, the leading coefficient provably vanishes, by itself or relative to another coefficient.
+    """
     residual = found.equation.residual
 
     def growth(coefficient: Expr) -> Expr:

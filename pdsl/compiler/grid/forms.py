@@ -1,4 +1,11 @@
-"""A plan's expressions, compiled once and grouped by the sites where they are evaluated."""
+"""A plan's expressions, compiled once and grouped by the sites where they are evaluated.
+
+The plan says which equation and conditions govern each field. A site is a place where an expression is evaluated, such
+as the Gauss points of the cells. A row is one discrete equation. The constraints are the rows that match a quantity
+between cells or close an end of an axis. A jet variable is a field or one of its derivatives, taken as a plain symbol.
+A `Kernel` is a list of expressions compiled to a function. The nonlocal terms are integrals, convolutions, and the
+projections and differences of `projection.py`. The march is the stepping along one coordinate, usually time.
+"""
 
 from __future__ import annotations
 
@@ -38,6 +45,7 @@ class Form:
         bound: Sequence[tuple[str, str | None]] = (),
         residuals: bool = False,
     ) -> None:
+        """Compiles the expressions. `residuals` says that they vanish at a solution: see `balanced_parts`."""
         self._are_residuals = residuals
         self.plan = plan
         self.sites = sites
@@ -86,7 +94,7 @@ class Form:
 
     @cached_property
     def partials(self) -> dict[tuple[int, int], Expr]:
-        """The derivatives that are not zero, by the numbers of the expression and of the unknown."""
+        """The nonzero partial derivatives of the expressions by the `unknowns`, keyed by the numbers of both."""
         found = {}
         for row, expression in enumerate(self.expressions):
             present = expression.free_symbols
@@ -198,7 +206,10 @@ def row_layout(plan: GridPlan, equispaced: frozenset[str]) -> RowLayout:
 
 @lru_cache(maxsize=8)
 def initial_forms(plan: GridPlan) -> list[tuple[str, int, Form]]:
-    """Each field and derivative with its starting value: the guess, or the initial condition where there is one."""
+    """Each field's name, an order of derivative along the march, and the form of its starting values at the nodes.
+
+    The guesses come first, so that an initial condition overwrites them.
+    """
     values = [(name, 0, value) for name, value in plan.statement.guess.items()]
     values += [(start.field, start.order, start.value) for start in (plan.march.initial if plan.march else ())]
     forms = []

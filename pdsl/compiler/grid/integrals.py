@@ -1,4 +1,9 @@
-"""Integrals that run along no field. Each is a function of the values at one site, computed to rounding."""
+"""Pointwise integrals, in which no field varies with the variable of integration.
+
+Each is a function of the coordinates and of the fields' values at one point, and is computed to rounding by adaptive
+quadrature. A jet variable is a field or one of its derivatives, taken as a plain symbol. Its `at` lists the coordinates
+that are taken elsewhere, such as at an integral's variable.
+"""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -26,7 +31,7 @@ def is_pointwise(term: Expr) -> bool:
 
 
 def origin_of(statement: Statement, term: Expr) -> Origin:
-    """The line that holds an integral, or failing that one over the same variable."""
+    """The source line to cite for an integral: one that holds it, or failing that one with the same variable."""
     lines = sorted(statement.relations, key=lambda r: (not r.residual.has(term), not r.residual.has(term.args[1])))
     return lines[0].origin
 
@@ -70,7 +75,7 @@ class PointwiseIntegral:
         return not sympy.Tuple(*self._slopes).has(*self._fields) if self._fields else True
 
     def values(self, points: Points, fields: list[Floats]) -> Floats:
-        """At these points, where its jet variables have the values `fields`."""
+        """The integral's values at these points, where its jet variables have the values `fields`."""
         return self._evaluated(self._term, points, fields)
 
     def slopes(self, points: Points, fields: list[Floats]) -> list[Floats]:
@@ -84,5 +89,5 @@ class PointwiseIntegral:
 
 
 def fingerprint(points: Points) -> tuple[object, ...]:
-    """Equal for equal points, so that a quadrature is not repeated while an iteration leaves them as they are."""
+    """A key that is equal for equal points, so that a quadrature need not be repeated while they stay the same."""
     return tuple((name, np.shape(part), np.asarray(part).tobytes()) for name, part in sorted(points.items()))

@@ -1,6 +1,11 @@
 """The exact Jacobian of the collocation equations: as a list of terms, as a product, and as a sparse matrix.
 
 Each term is a coefficient times a Kronecker product of one-dimensional stencils.
+
+A row is one discrete equation, and a group is the rows of one equation or constraint. Its sites are the places where
+those rows are evaluated. A gather is the linear map from the unknowns to one derivative of one field at the sites. The
+march is the stepping along one coordinate, usually time. A `Point` is not a place: it holds the time, the parameters,
+and a batch of states with their time derivatives.
 """
 
 from collections.abc import Sequence
@@ -50,6 +55,8 @@ class GridJacobian:
     """The derivatives of the residual by the state and by each of its derivatives along the march, at a point.
 
     `depth` is the number of those derivatives. `inertia`, if set, adds a multiple of each field to its own equation.
+
+    It has a factor for each field, and serves pseudo-time steps toward a steady state.
     """
 
     def __init__(self, system: GridEquations, point: Point) -> None:
@@ -83,12 +90,15 @@ class GridJacobian:
 
     @cached_property
     def pattern(self) -> Pattern:
-        """It depends on no state, so it is kept with the mesh."""
+        """The sparsity pattern of the local terms. It depends on no state, so it is kept with the mesh."""
         key = ("pattern", self.system.plan, self.inertia is None)
         return self.system.mesh.remember(key, lambda: _pattern(self.system, self.terms))
 
     def factor(self, values: Any) -> Direct:
-        """Inverts matrices that have these stored values, as (matrices, entries). Raises LinAlgError."""
+        """Factorises the matrices with these stored values, given as (matrices, entries). Raises LinAlgError.
+
+        A large problem in one dimension gets a banded solver if its band is narrow.
+        """
         system = self.system
         pattern = self.pattern
         where = (pattern.rows, pattern.columns)

@@ -1,4 +1,9 @@
-"""A mesh, and the stencils between its nodes and the sites where rows are evaluated."""
+"""A mesh, and the stencils between its nodes and the sites where rows are evaluated.
+
+A node is a place where a field's value is an unknown, and a site one where an expression is evaluated. A row is one
+discrete equation. A stencil is the linear map, along one axis, from values at nodes to a derivative at sites. A joint
+is the edge between two cells. A field's order is that of its equation along the axis.
+"""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -60,6 +65,7 @@ class Mesh:
     _made: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def saved(self) -> dict[str, Any]:
+        """The mesh as plain data, from which `restored` makes it again."""
         return {
             "edges": self.edges,
             "degree": self.degree,
@@ -122,7 +128,7 @@ class Mesh:
         return self.remember(key, lambda: self._stencil(name, self.axis(name, order), sites, derivative))
 
     def projection(self, name: str, sites: AxisSites, finer: "Mesh") -> Stencil:
-        """Takes values at a finer mesh's Gauss points to those, at the sites, of each cell's nearest polynomial."""
+        """The stencil from values at a finer mesh's Gauss points to their L2 projection on this mesh, at the sites."""
         axis = self.axis(name, 0)
         fine = finer.axis(name, 0)
         moments = axis.stencil(fine.points).dense.T * fine.quadrature / axis.quadrature[:, None]

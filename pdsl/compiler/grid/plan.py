@@ -1,4 +1,11 @@
-"""The shape of the discrete problem, which is the same on every mesh."""
+"""The shape of the discrete problem, which is the same on every mesh.
+
+A plan says which equation and which conditions give each field's rows, the discrete equations. The march is the
+stepping along one coordinate, usually time. The grid spans the other coordinates. An `End` is a row that closes an
+axis. An impulse is a Dirac delta, from a differentiated jump. The `surplus` conditions give no row, and are only
+checked afterwards. A field's gauge is its free additive constant. A jet variable is a field or one of its derivatives,
+taken as a plain symbol.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -42,7 +49,10 @@ class FieldPlan(FieldEquation):
 
 @dataclass(frozen=True, eq=False)
 class GridPlan(Plan):
-    """Its lowered statement has a further field for each quantity that an impulse leaves continuous."""
+    """The plan for collocation on a grid.
+
+    Its `lowered` statement has a further field for each quantity that an impulse leaves continuous.
+    """
 
     fields: Mapping[str, FieldPlan]
 
@@ -176,7 +186,11 @@ def _check_integrals(statement: Statement) -> None:
 
 
 def _check_orders(statement: Statement, orders: Mapping[str, Mapping[str, Order]]) -> None:
-    """Raises Unsupported where a field is differentiated more often than its cells are matched, and that matters."""
+    """Raises Unsupported for a field that is differentiated beyond its own order, where the grid cannot take that.
+
+    Such a field is not smooth enough between cells. That matters if the data jump along the coordinate, or if its
+    orders along different axes come from different equations.
+    """
     for name, by_field in orders.items():
         for field in differentiated_beyond(statement, name, by_field):
             if len({id(orders[c][field].equation) for c in statement.space if c in orders}) > 1:

@@ -3,6 +3,11 @@
 Only the operand is interpolated at the grid's nodes. The kernel is integrated against each cell's polynomials to
 rounding, so that the rule converges as quickly as the grid does. This is product integration: see Atkinson, The
 Numerical Solution of Integral Equations of the Second Kind (Cambridge, 1997), section 4.2.
+
+The kernel is the known factor of the integrand, and the operand is the factor that holds the fields. (The class
+`Kernel` is something else: compiled expressions.) A row is one integral, for one pair of limits. A panel is the part of
+a cell that a row integrates over. A moment is the kernel's integral against one of the cell's Legendre polynomials. A
+nudge is a distance of a few rounding errors.
 """
 
 from collections.abc import Collection

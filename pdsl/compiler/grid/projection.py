@@ -2,6 +2,10 @@
 
 Data, such as a round heater, enter by their L2 projection. A flux with kinks, as a tabulated conductivity gives, is
 differenced as a whole: written out, its derivative would jump whenever a node passes a kink.
+
+Data are the parts of a problem that hold no unknown field. A switch is an `If`, a `Floor` or a table's `Lookup`, and
+its level is the operand that decides its branch. A kink is a switch whose branches meet. An enclosure is a bound by
+interval arithmetic over a cell.
 """
 
 from collections.abc import Sequence
@@ -58,7 +62,10 @@ def project_jumps(statement: Statement, grid: Sequence[str], expression: Expr) -
 
 
 def sampling_mesh(statement: Statement, mesh: Mesh, term: Expr) -> Mesh:
-    """The mesh with the rows and columns of cells that a jump passes through cut as finely as is affordable."""
+    """The finer mesh on which a `Projected` term is sampled.
+
+    The rows and columns of cells that a jump passes through are cut as finely as `_SAMPLES` allows.
+    """
     names = [name for name in mesh.edges if name not in mesh.equispaced]
     found = switches(statement, term)
     moving = any(switch.depends_on - set(names) for switch in found)

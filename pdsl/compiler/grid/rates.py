@@ -1,4 +1,8 @@
-"""The right-hand side y' = f(t, y, p), for problems with no constraint to solve for: ODEs, and periodic boxes."""
+"""The right-hand side y' = f(t, y, p), for problems with no constraint to solve for: ODEs, and periodic boxes.
+
+A `Point` is not a place: it holds the time, the parameters, and a batch of states with their time derivatives. A row
+group with an `axis` is a constraint, which joins cells or closes an end.
+"""
 
 from collections.abc import Sequence
 
@@ -39,7 +43,10 @@ class Rates:
         return [*point.states[1:], parts[0] if len(parts) == 1 else arrays.join(parts, 1)]
 
     def spectral_radius(self, point: Point) -> float:
-        """Of the right-hand side's Jacobian, by power iteration on finite differences. Zero if that breaks down."""
+        """The spectral radius of the right-hand side's Jacobian, which limits explicit steps.
+
+        It is found by power iteration on finite differences, and is zero if that breaks down.
+        """
         state = np.array(point.states)
         base = np.array(self(point))
         direction = np.random.default_rng(0).standard_normal(state.shape)

@@ -3,6 +3,10 @@
 Each such relay becomes a narrow linear ramp in its level, the expression whose sign it switches on. As the ramp
 narrows, the solution tends to Filippov's, which may stick to the switch (Filippov, Differential Equations with
 Discontinuous Righthand Sides, Kluwer, 1988).
+
+`If(level, a, b)` is a where its level is positive, and b elsewhere. A height is a level over its ramp's width. The
+march is the stepping along one coordinate, usually time. A jet variable is a field or one of its derivatives, taken as
+a plain symbol. A pass is one whole solve, of a sequence at ever tighter tolerances.
 """
 
 from collections.abc import Mapping
@@ -38,12 +42,14 @@ def with_ramps(plan: GridPlan, share: float, fields: Mapping[str, Field] | None)
     heights: dict[Expr, Expr] = {}  # each level in units of its ramp's width, so that the ramp spans 0 to 1
 
     def ramped(residual: Expr, place: Mapping[str, float]) -> Expr:
+        """The residual, which holds at `place`, with ramps for its relays. It adds their heights to `heights`."""
         levels = _relays(plan, residual, place)
         for level in levels.values():
             heights[level] = level / (max(share, _NARROWEST) * _range(plan, level, fields))
         return _ramped(residual, {term: heights[level] for term, level in levels.items()})
 
     def softened(field: FieldPlan) -> FieldPlan:
+        """The field's plan with ramps in its equation and in its boundary conditions."""
         ends = {
             axis: [End(ramped(e.residual, {} if e.place is None else {axis: e.place}), e.place) for e in own]
             for axis, own in field.ends.items()
@@ -85,7 +91,10 @@ def _relays(plan: GridPlan, residual: Expr, place: Mapping[str, float]) -> dict[
 
 
 def _acts(statement: Statement, term: Expr, residual: Expr) -> bool:
-    """Whether it is a jump, and may be in use where it jumps. The sign(q) outside a dead zone around zero is not."""
+    """Whether an `If` is a jump that the residual may use at the place where it jumps.
+
+    A sign(q) that is only used outside a dead zone around q = 0 is not.
+    """
     if not is_jump(statement, term):
         return False
     values = {symbol(name): Float(value) for name, value in statement.parameters.items()}

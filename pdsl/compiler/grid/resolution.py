@@ -3,6 +3,13 @@
 A term such as an apparent heat capacity may peak between two nodes, and no error estimate from the nodes would see
 that. So its interval enclosure over each gap is compared with its values at the nodes. Arrays here are (steps, stages,
 *sites), and places within a cell or a step lie on [-1, 1].
+
+A block is a list of expressions (its `form`) on one mesh, and its sites are the places where those are evaluated. A gap
+lies between neighbouring nodes, and a line is the nodes along one array axis. The march is the stepping along one
+coordinate, usually time. A step's stages are the times within it at which an implicit Runge-Kutta method has states. A
+`Point` is not a place: it holds the time, the parameters, and a batch of states with their time derivatives. A break is
+a value of one coordinate at which the data jump or kink. A ramp is a narrow linear stand-in for a jump that the
+solution sets off.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -108,7 +115,9 @@ def _peaks_at_the_ends(block: Block, values: list[Array], stages: Nodes) -> Iter
 
 
 def _peaks_at(block: Block, values: list[Array], axis: int, nodes: Nodes, end: float) -> bool:
-    """Whether at that end a term is far larger than at any node of its cell, and yet has no pole."""
+    """Whether, at the `end` (-1 or 1) of an array axis, a term far exceeds its values at that cell's nodes, yet has no
+    pole.
+    """
     if all(part.shape[axis] == 1 for part in values):
         return False
     weights = exact_basis(nodes, (end, end * (1 - _BESIDE), *nodes), 0).T
@@ -155,10 +164,12 @@ def _on_lines(block: Block, values: list[Array], stages: Nodes) -> tuple[list[Ar
 
 
 def _from_the_start(values: list[Array], stages: Nodes) -> tuple[list[Array], Floats]:
-    """The path through a step's stages, led in by the gap that lies before the first.
+    """The values and the positions along a step's stages, extended so that the gap before the first is checked too.
 
-    No equation holds at the start, so what a term does there must not count as shown. The path therefore also turns
-    about once between two copies of the first stage, on a parabola whose apex lies at the start.
+    The check measures a gap against the values at the nodes around it. No equation holds at the step's start, so what a
+    term does there must not be among those alone. The path therefore runs from the start through stages 0, 1, 0 and
+    then through all of them. The two neighbouring copies of stage 0 are so far apart that the parabola which the check
+    draws between them has its apex at the start.
     """
     lead = stages[0] - _STEP_START
     spacing = stages[1] - stages[0]

@@ -1,4 +1,11 @@
-"""The collocation equations of a plan on one mesh: as many residuals as unknowns."""
+"""The collocation equations of a plan on one mesh: as many residuals as unknowns.
+
+The plan says which equation and conditions govern each field. A node is a place where a field's value is an unknown,
+and a site one where an expression is evaluated. A row is one discrete equation. A group of rows is a field's equation,
+or a constraint that joins cells or closes an end. A form is a list of expressions that share their sites, and a block
+is a form on this mesh. The march is the stepping along one coordinate, usually time. A `Point` is not a place: it holds
+the time, the parameters, and a batch of states with their time derivatives.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -20,7 +27,7 @@ from pdsl.numerics.arrays import slices, zeros
 
 
 class GridEquations:
-    """The unknowns are the values at each field's nodes, one field after another.
+    """The discrete equations. Their unknowns are the values at each field's nodes, one field after another.
 
     The rows come in the groups of `layout`. Arrays of either are (batch, unknowns), over numpy or torch.
     """
@@ -120,7 +127,10 @@ class GridEquations:
         return np.concatenate(parts)
 
     def weighted(self, factors: Floats, states: Floats) -> Floats:
-        """Rows that hold each field's values, times its factor, in its equation, and zero in its constraints."""
+        """Each field's values times its factor in the rows of its equation, and zero in those of its constraints.
+
+        This is the product of a mass matrix with `states`. Both those and the result are (batch, unknowns).
+        """
         result = np.zeros_like(states)
         for (group, gather), factor in zip(self.own_values, factors):
             result[:, self.rows[group]] = factor * gather([states]).reshape(len(states), -1)
@@ -133,7 +143,10 @@ class GridEquations:
             point.states[order][:, self.columns[name]].reshape(-1, *block.shape)[...] = block.values(point)[0]
 
     def initial(self, time: Array, parameters: Mapping[str, Array] | None = None, runs: int = 1) -> list[Array]:
-        """The state from which a march starts, and its lower derivatives, each as (batch, unknowns)."""
+        """The state from which a march starts, and its lower derivatives, each as (batch, unknowns).
+
+        The batch has `runs` members.
+        """
         assert self.plan.march
         states = [zeros((runs, self.size), time) for _ in range(self.plan.march.depth + 1)]
         self.start(Point(states, time, parameters))
@@ -159,7 +172,7 @@ class GridEquations:
 
     @cached_property
     def shares(self) -> Floats:
-        """A weight for each unknown. Those of a field sum to one."""
+        """A weight for each unknown, for norms: its node's share of the domain. Those of a field sum to one."""
         parts = []
         for axes in self.axes.values():
             parts.append(np.ravel(prod(np.ix_(*(axis.shares for axis in axes)), start=np.ones(()))))

@@ -4,6 +4,9 @@ Such a condition leaves the fields slightly discontinuous where a joint between 
 slopes were matched across the joint, that gap would act as a point force, which a slender body magnifies many times.
 Matching the flux instead balances every cell exactly. The flux is read from the equation and the condition together,
 so it does not matter whether the equation is written as a divergence.
+
+A face is a side of the domain's box, and a joint is the boundary between two cells. A field's `continuous` lists, for
+each axis, the quantities that are made equal on both sides of a joint.
 """
 
 from collections.abc import Iterator

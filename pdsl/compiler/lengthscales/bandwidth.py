@@ -2,6 +2,10 @@
 
 Spectra are taken on lines through every cell of `feature_edges`. Enclosures have shown that the data hide nothing
 between a few nodes of those cells, so neither a ripple in a narrow band nor one of a very high mode is missed.
+
+Data are the parts of a problem that hold no unknown field. An enclosure is a bound by interval arithmetic. A line runs
+along the periodic coordinate, at fixed values of the others. `frozen` puts fixed numbers in place of a residual's
+fields, which leaves a function of the coordinates.
 """
 
 import math
@@ -59,6 +63,7 @@ def _formulas(statement: Statement, relation: Relation, name: str) -> list[Expr]
 
 
 def _highest_mode(statement: Statement, formula: Expr, name: str, tolerance: float) -> float:
+    """`highest_mode` for one formula, by FFTs on ever more samples until the spectrum's upper half is negligible."""
     edges = feature_edges(statement)
     across = [other for other in statement.domain if other != name and formula.has(symbol(other))]
     nodes = [composite_gauss(edges[other], _LINES_PER_CELL)[0] for other in across]
@@ -82,7 +87,7 @@ def _highest_mode(statement: Statement, formula: Expr, name: str, tolerance: flo
         if not all(np.abs(a - b).max() <= negligible for a, b in zip(sampled(_SEAM), sampled(_SEAM + 1))):
             break
         highest = int(np.flatnonzero(amplitudes > negligible).max(initial=0))
-        if highest < count / 4:
+        if highest < count / 4:  # half the Nyquist mode, so that aliasing is unlikely
             return float(highest)
         count *= _REFINEMENT
     return np.inf

@@ -2,6 +2,11 @@
 
 Each relation is split into formulas of the coordinates alone. `steepness.py` finds by interval bisection the cells on
 which those are too steep, and the cells become edges for grids and boxes for scattered points.
+
+Data are the parts of a problem that hold no unknown field. A formula is a part of them that is searched as a whole. A
+break is a value of one coordinate at which the data jump or kink. Edges are sorted places that cut a coordinate's
+interval into cells. A relation is an equation or a condition. Its place is where it holds: at its `fixed` coordinates,
+over its `free` ones. `If(level, a, b)` is a where its level is positive, and b elsewhere.
 """
 
 import math
@@ -37,7 +42,10 @@ def feature_edges(statement: Statement) -> dict[str, Floats]:
 
 
 def feature_boxes(statement: Statement) -> Floats:
-    """The small parts of the domain that scattered points must visit, smallest first: (boxes, coordinates, ends)."""
+    """The small boxes that scattered points must visit, smallest first, as (boxes, coordinates, 2 ends).
+
+    They are the steep cells, and the slabs between breaks, that fill less than `_SMALL` of the domain.
+    """
     spans = [{name: pair} for name, edges in _break_edges(statement).items() for pair in pairwise(edges)]
     for names, cells in _features(statement)[1]:
         halves = cells.boxes.cut(cells.axes)
@@ -100,7 +108,10 @@ def _break_edges(statement: Statement) -> dict[str, Floats]:
 
 
 def _formulas(node: Expr, known: frozenset[Expr], variables: frozenset[Expr]) -> Iterator[Expr]:
-    """The largest parts that hold no field, each under the `If`s without fields that decide whether it is used."""
+    """The largest parts of an expression that hold only `known` symbols, and so no field.
+
+    A part inside a branch of an `If` on data is wrapped in that `If`, so that it is zero where it is not used.
+    """
 
     def is_data(part: Expr) -> bool:
         # A mesh's volumes need no search, since the mesh lists them.
@@ -145,6 +156,9 @@ def _along_coordinates(integral: Expr, variables: frozenset[Expr]) -> Expr:
     (coordinate,) = along
 
     def moved(part: Expr) -> Expr:
+        """The part with the coordinate in place of the bound variable, in each factor or term that lacks the
+        coordinate.
+        """
         if not part.has(coordinate):
             return part.xreplace({bound: coordinate})
         return part.func(*map(moved, part.args)) if part.is_Add or part.is_Mul else part

@@ -2,6 +2,10 @@
 
 Near one, fields vary over the distance from it, so points are spread as in a geometric mesh: see Schwab, p- and
 hp-Finite Element Methods (Oxford, 1998).
+
+A part is a connected piece of the surface of a region, which is a shape cut from the domain's box. It is small along a
+coordinate if it spans less than `SMALL` of that box. A place's `cover` is a set of boxes that hold it, and `scatter`
+draws points on it, each with the number of its box as its `cell`.
 """
 
 from dataclasses import dataclass
@@ -25,7 +29,10 @@ _SLACK = 1.001  # so that rounding does not part two boxes that touch
 
 @dataclass(frozen=True)
 class Grading:
-    """The middles and half sides of small parts. Along a coordinate in which one is not small, it fills the domain."""
+    """The boxes around the small parts of the boundary. `middles` and `halves` (half sides) are (parts, coordinates).
+
+    Along a coordinate in which a part is not small, its box fills the domain.
+    """
 
     middles: Floats
     halves: Floats
@@ -36,13 +43,15 @@ class Grading:
 
     @property
     def parts(self) -> Floats:
-        """As (parts, coordinates, ends)."""
+        """The lower and upper ends of each part's box, as (parts, coordinates, 2)."""
         return np.stack([self.middles - self.halves, self.middles + self.halves], 2)
 
     def stretch(self, points: Floats) -> Floats:
         """How many times faster than elsewhere a field may vary at each point, along each coordinate.
 
         Near a small part the length scale is the distance from it, as in a geometric mesh.
+
+        Both `points` and the result are (points, coordinates).
         """
         stretch = np.ones(points.shape)
         for middle, half in zip(self.middles, self.halves):
@@ -52,7 +61,10 @@ class Grading:
         return stretch
 
     def nested(self) -> tuple[Floats, Floats]:
-        """The corners of ever larger boxes around each part, out to where it no longer sets the scale."""
+        """The lower and upper corners, each as (boxes, coordinates), of ever larger boxes around each part.
+
+        They grow by `_RATIO`, out to where the part no longer sets the length scale.
+        """
         counts = np.log(_CORE * (self.lengths / self.halves).max(1, initial=1.0)) / np.log(_RATIO) + 1
         part, rank = enumerated(counts.astype(np.intp))
         reach = self.halves[part] * _RATIO ** (rank[:, None] + 0.5)

@@ -2,6 +2,10 @@
 
 Networks take each layer's level function as a further input, like the stretched coordinate of boundary-layer theory,
 and draw more points there. This only guides them: the audit judges the answer, so samples serve.
+
+A level is a smooth function of space whose zero set is the layer's middle. A profile is a term of the data that depends
+on space only through one such inner function. A wall is the surface of a region, which is a shape cut from the domain's
+box. A unit is one basis function of a network, and the audit is the final test of an answer against the equations.
 """
 
 from collections.abc import Iterator
@@ -37,7 +41,7 @@ _LEVEL = "level#"  # a coordinate of its own
 
 @dataclass(frozen=True)
 class Layer:
-    """It lies within about `width` of where `level` vanishes. Over the domain that smooth function varies by one."""
+    """A thin layer, which lies where abs(level) is below about `width`. The level varies by one over the domain."""
 
     level: Expr
     width: float
@@ -45,7 +49,7 @@ class Layer:
 
 @lru_cache(maxsize=8)
 def data_layers(statement: Statement) -> tuple[Layer, ...]:
-    """The narrow features of terms that depend on one function of space, as exp(-(r - a)^2/w^2) does on r."""
+    """The layers at narrow features of the data, such as that of exp(-(r - a)^2/w^2) at r = a, with r a radius."""
     if len(statement.space) < 2:
         return ()
     found: list[Layer] = []
@@ -67,7 +71,7 @@ def data_layers(statement: Statement) -> tuple[Layer, ...]:
 
 @lru_cache(maxsize=8)
 def boxed_features(statement: Statement) -> Floats:
-    """`feature_boxes`, without the many that it takes to cover a curved layer."""
+    """The small boxes around narrow features, as (boxes, coordinates, 2 ends), without those on a curved layer."""
     boxes = feature_boxes(statement)
     for layer in data_layers(statement):
         middles = _values(statement, [layer.level], boxes.mean(2))[0]
@@ -82,6 +86,7 @@ def wall_layers(statement: Statement, thickness: float) -> tuple[Layer, ...]:
         return ()
     domain = domain_of(statement)
     area = sum(domain.boundary(name).cover()[2].sum() for name in statement.regions)
+    # Twice the volume over the surface's area is the thickness of a thin shell.
     thickness = min(thickness, 2 * domain.over(statement.space).cover()[2].sum() / area) if area else np.inf
     found: list[Layer] = []
     for piece in (piece for level in statement.regions.values() for piece in smooth_pieces(level)):
@@ -126,7 +131,7 @@ def _steepest(
     equation = Relation(profile, profile, (_LEVEL,), {}, sympy.S.One, None, statement.equations[0].origin)
     along = replace(statement, domain={_LEVEL: span}, equations=(equation,), conditions=(), regions={}, periodic=())
     edges = feature_edges(replace(along, fields={}, family=(), guess={}))[_LEVEL]
-    places = composite_gauss(edges, _PER_CELL**3)[0]
+    places = composite_gauss(edges, _PER_CELL**3)[0]  # 64 points a cell, so that a feature gets a dozen or so
     values, slopes = np.nan_to_num(_values(along, [profile, partial(profile, symbol(_LEVEL))], places[:, None]))
     # Each cell with those beside it shows the whole height of a feature that lies in it.
     cells = values.reshape(len(edges) - 1, -1)
@@ -160,7 +165,10 @@ def _span(statement: Statement, expression: Expr) -> tuple[float, float]:
 
 
 def _slope_and_extent(statement: Statement, level: Expr) -> tuple[float, float]:
-    """The level's usual slope where it vanishes, and the longest side of that place. Both are 0 for a small one."""
+    """The median size of the level's gradient on its zero set, and the longest side of that set's bounding box.
+
+    Both are 0 if the set is empty, or is small along every coordinate.
+    """
     whole = replace(statement.equations[0], free=statement.space, fixed={}, where=sympy.S.One)
     points = domain_of(statement).level_set(whole, level).scatter(_POINTS, np.random.default_rng(0)).points
     lengths = np.array([statement.length(name) for name in statement.domain])

@@ -4,6 +4,11 @@ Every operation of the formula is enclosed on each cell, with its slopes. A cell
 cross its whole range in a small part of the cell, unless that range is negligible. Where an operation jumps, kinks or
 is infinitely steep, slopes say nothing: there its enclosure is compared with what points around the cell show.
 See Moore, Kearfott and Cloud, Introduction to Interval Analysis (SIAM, 2009).
+
+An enclosure is a bound by interval arithmetic that holds all over a cell. A node is here an operation in the formula's
+graph, and its row is its number there. `If(level, a, b)` is a where its level is positive, and b elsewhere. The
+indicator of that jump is `If(level, 1, 0)`. A node is rough on a cell if it may jump, kink or be infinitely steep
+there. It matters there if it can affect the formula's value. It demands a cut of a cell that is too wide to resolve it.
 """
 
 from collections.abc import Sequence
@@ -53,7 +58,10 @@ class SteepCells:
 
 
 def steep_cells(statement: Statement, formula: Expr, names: Sequence[str], cells: Boxes) -> SteepCells:
-    """Searches cells in the variables `names`, on which the formula alone depends. A pole is not closed in on."""
+    """The cells, among these and their parts, that must be cut for a few points in each to follow the formula.
+
+    The formula depends only on the variables `names`, which are the cells' axes. No cuts are made toward a pole.
+    """
     search = _SteepnessSearch(_Operations(statement, formula, names), cells)
     leaves = bisect(cells, search.examine, most=_MOST_BOXES)
     if len(leaves.abandoned):
@@ -158,7 +166,11 @@ class _SteepnessSearch:
         return SteepCells(boxes[axes.any(axis=1)], axes[axes.any(axis=1)])
 
     def _demands(self, boxes: Boxes) -> Flags:
-        """As (cells, nodes, axes): along which axes each node wants each cell cut."""
+        """As (cells, nodes, axes): along which axes each node wants each cell cut.
+
+        A smooth node does so where it is too steep for its range. A rough or unbounded one does so where sample points
+        may have missed something.
+        """
         operations = self.operations
         bounds = _Enclosures(operations, boxes)
         matters = self._mattering(bounds) & ~operations.is_low_degree[:, None]
@@ -184,7 +196,11 @@ class _SteepnessSearch:
         return demands.transpose(2, 0, 1)
 
     def _mattering(self, bounds: _Enclosures) -> Flags:
-        """Where each node is in use, and neither it nor any node that holds it is as good as constant."""
+        """As (nodes, cells): where each node can affect the formula's value.
+
+        That is where the `If`s around it may select it, and neither it nor a node that holds it is as good as constant.
+        It also updates `sizes`.
+        """
         operations = self.operations
         in_use, at_centre = np.zeros((2, *bounds.lower.shape), bool)
         in_use[operations.root] = at_centre[operations.root] = True
@@ -207,7 +223,10 @@ class _SteepnessSearch:
         return in_use
 
     def _ranges(self, bounds: _Enclosures) -> Floats:
-        """How much each node varies on each cell: less for a sum of functions, since two steps leave a lower bump."""
+        """As (nodes, cells): the range against which each node's slope is judged, which is its enclosure's width.
+
+        A sum of several functions gets less, since they may cancel: two steps leave a bump lower than either.
+        """
         operations = self.operations
         ranges = bounds.width.copy()
         for row, node in enumerate(operations.nodes):
@@ -218,7 +237,7 @@ class _SteepnessSearch:
         return ranges
 
     def _rough(self, bounds: _Enclosures, matters: Flags) -> tuple[Flags, dict[int, Flags]]:
-        """Where each node may not be smooth, and where each level that matters may switch."""
+        """Where each node may not be smooth, as (nodes, cells); and the cells where each level may switch, by row."""
         operations = self.operations
         rough = ~bounds.regular
         levels: dict[int, Flags] = {}
@@ -240,7 +259,10 @@ class _SteepnessSearch:
         return rough, levels
 
     def _unseen(self, boxes: Boxes, bounds: _Enclosures, watched: Flags) -> Flags:
-        """Where a watched node may leave the range that points in and around the cell show."""
+        """As (nodes, cells): where a `watched` node's enclosure goes far beyond what points around the cell show.
+
+        Such a cell may hold a shape that is smaller than the spacing of the points.
+        """
         cells = watched.any(axis=0)
         boxes, watched = boxes[cells], watched[:, cells]
         lower = np.maximum(boxes.middles - _SURROUNDINGS * boxes.widths / 2, self.ends[0])
@@ -266,7 +288,10 @@ class _SteepnessSearch:
         return unseen
 
     def _maybe_finite(self, boxes: Boxes, bounds: _Enclosures, unbounded: Flags) -> Flags:
-        """Where an operation is unbounded on bounded operands, yet no point shows a pole."""
+        """As (nodes, cells): where an operation is unbounded on bounded operands, yet no sample shows a pole.
+
+        It may be a high, finite peak that the enclosure overestimates, so the cell is worth cutting.
+        """
         operations = self.operations
         shares = _corners_and_scatter(boxes.lower.shape[1])[:, None, :]
         points = boxes.lower.T[:, :, None] * (1 - shares) + boxes.upper.T[:, :, None] * shares
@@ -284,7 +309,7 @@ class _SteepnessSearch:
         return doubtful
 
     def _across(self, bounds: _Enclosures, levels: dict[int, Flags]) -> Flags:
-        """As (axes, cells): those along which some undecided level changes nearly as much as along any."""
+        """As (axes, cells): the axes along which a level that may switch changes at least half as much as any."""
         axes = np.zeros(bounds.change.shape[1:], bool)
         for level, undecided in levels.items():
             change = bounds.change[level]

@@ -2,6 +2,9 @@
 
 A slanting ridge has thousands of cells along each axis, and their tensor product would fill the memory. Then the nodes
 are stratified by the cells of each axis, as in a Latin hypercube.
+
+A relation is an equation or a condition. Its place is where it holds: at its `fixed` coordinates, over its `free` ones.
+Edges are sorted places that cut a coordinate's interval into cells, which are narrow where the data are steep.
 """
 
 import math
@@ -43,7 +46,10 @@ def nodes_in_every_cell(
 def _stratified(
     statement: Statement, relation: Relation, edges: Mapping[str, Floats], count: int
 ) -> tuple[Floats, Floats]:
-    """Points of the box, of which each cell of an axis gets an equal share, however narrow it is."""
+    """Quasi-random points of the box as (points, coordinates), and weights in proportion to their cells' volumes.
+
+    Each cell of an axis gets an equal share of the points, however narrow it is.
+    """
     middle = [relation.fixed.get(name, sum(ends) / 2) for name, ends in statement.domain.items()]
     points = np.tile(middle, (count, 1))
     weights = np.ones(count)
