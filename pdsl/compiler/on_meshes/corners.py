@@ -2,6 +2,12 @@
 
 Each place where the boundary or an interface bends, or the kind of condition changes, is a wedge of materials. Its
 exponent follows from the principal part of the equations and from which values are prescribed (`numerics/wedge.py`).
+
+A ridge is a vertex of a plane mesh or an edge of a solid one, and its fan is the cells around it. A facet is a side of
+a cell. Facet k of cell c has the number c*FACETS_PER_CELL + k, and `opposite` gives its number as seen from the other
+side, or -1 on the boundary. A wall is a facet on the boundary or between two materials. Across a ridge, walls appear as
+rays, and a sector is the material between two of them. `Balances` has the equations as div(flux) + source = 0, with any
+pressures and their constraints. A jet variable is a field or one of its derivatives, taken as a plain symbol.
 """
 
 from collections.abc import Callable
@@ -54,7 +60,10 @@ def _showing(balances: Balances, jets: list[JetVariable]) -> list[bool]:
 
 
 def singularities_of(evaluator: MeshEvaluator, jets: list[JetVariable]) -> Singularities | None:
-    """None if there are none, or if none could show in these jet variables."""
+    """The ridges of the evaluator's mesh at which a gradient is unbounded, with their exponents.
+
+    None if there are none, or if none could show in these jet variables.
+    """
     balances = balances_of(evaluator.statement)
     if balances is None or evaluator.mesh.dimension == 1 or not any(_showing(balances, jets)):
         return None
@@ -62,7 +71,10 @@ def singularities_of(evaluator: MeshEvaluator, jets: list[JetVariable]) -> Singu
 
 
 class _Wedges:
-    """Arrays have a row for each cell at each ridge, and then one for each of its two facets there."""
+    """The wedges at all the ridges that touch a wall, with the conditions on their facets.
+
+    Arrays have a row for each cell at each ridge. Their next axis, the side, is for that cell's two facets there.
+    """
 
     def __init__(self, evaluator: MeshEvaluator, balances: Balances) -> None:
         self._evaluator = evaluator
@@ -82,6 +94,7 @@ class _Wedges:
         self._is_wall = np.isin(self._fans.facets, self._walls)
 
     def singularities(self) -> Singularities | None:
+        """Solves each distinct wedge for its exponents, and returns the ridges with one below 1, or None."""
         fans = self._fans
         if not len(fans):
             return None
@@ -107,7 +120,7 @@ class _Wedges:
         return Singularities(chosen, self._balances, exponents[is_singular])
 
     def _true_ridges(self, fans: Fans) -> Fans:
-        """Without those on an axis or on a periodic face, where the mesh ends and the body does not."""
+        """The fans without the ridges on an axis or on a periodic face, where the mesh ends and the body does not."""
         statement = self._evaluator.statement
         boundary = boundary_of(fans.mesh)
         periodic = boundary.numbers[on_faces(self._evaluator.materials, boundary, statement.periodic)]
@@ -117,7 +130,11 @@ class _Wedges:
         return fans[np.flatnonzero(~np.isin(fans.ridges, fans.ridges[is_false]))]
 
     def _prescribed(self) -> tuple[Floats, Floats]:
-        """On each facet, unit rows of the combinations of fields that are prescribed, and by how much each is missed.
+        """The Dirichlet conditions on each facet, linearised: `rows` of unit length, and the `defects` by which they
+        are missed.
+
+        Rows are (cells at ridges, sides, conditions, fields), and zero where a condition does not hold. Defects lack
+        the last axis.
 
         Each field is counted in units of its range. The misses are both taken from one cell's values, so that they
         differ only if the data do.
@@ -143,7 +160,10 @@ class _Wedges:
         return rows, defects / np.where(units > 0, units, np.inf)
 
     def _is_plain(self, rows: Floats, defects: Floats) -> Mask:
-        """The ridges at which one wall runs straight on, with the same values prescribed. Most ridges are such."""
+        """Flags the ridges at which one wall runs straight on with the same values prescribed, as most do.
+
+        They cannot be singular, so no wedge need be solved for them.
+        """
         fans = self._fans
         owners = np.repeat(fans.ridges, 2)[self._is_wall.ravel()]
         normals = self._normals[self._is_wall]
@@ -159,7 +179,10 @@ class _Wedges:
         return np.bincount(owners, is_bent | is_slit | differs | is_mixed) == 0
 
     def _stiffness(self) -> Floats:
-        """Flux (i, a) per slope of field j along axis b. A pressure is replaced by a penalty on its constraint."""
+        """The derivative of component a of field i's flux by field j's slope along axis b, as (rows, i, a, j, b).
+
+        A pressure is replaced by a penalty on its constraint, `_INCOMPRESSIBLE` times as stiff as the material.
+        """
         balances = self._balances
         points = self._fans.middles
 
@@ -178,7 +201,7 @@ class _Wedges:
         return stiffness
 
     def _sectors(self, fan: Indices, stiffness: Floats) -> tuple[list[Sector], list[tuple[int, int]]]:
-        """The materials around one ridge, and for each ray between them a row and a side at which it is seen."""
+        """The sectors around one ridge, whose rows are `fan`, and for each ray the (row, side) of a facet on it."""
         mesh = self._fans.mesh
         facets = self._fans.facets
         normals = self._normals[fan[0]]
@@ -189,6 +212,9 @@ class _Wedges:
         walls: list[tuple[int, int]] = []
 
         def ray(facet: int) -> int:
+            """The number of the facet's ray. The two sides of a facet share one if the fields are
+            continuous across it.
+            """
             shared = min(facet, int(mesh.opposite[facet])) if self._is_joined[facet] else facet
             if shared not in rays:
                 rays[shared] = len(walls)
@@ -208,7 +234,10 @@ class _Wedges:
         return sectors, walls
 
     def _walk(self, row: int, side: int, seen_at: dict[int, tuple[int, int]]) -> tuple[float, int]:
-        """The angle from a wall through the cells to the next wall, and that one's facet."""
+        """The angle from a wall through the cells to the next wall, and that one's facet.
+
+        `seen_at` gives the (row, side) of each facet of the fan.
+        """
         opening = 0.0
         while True:
             opening += np.pi - np.arccos(np.clip(self._normals[row, 0] @ self._normals[row, 1], -1, 1))
@@ -226,7 +255,7 @@ def _independent(rows: Floats) -> Floats:
 
 
 def _data_jump(rows: list[Floats], defects: list[Floats]) -> Mask:
-    """For each field, whether no one value meets what the walls prescribe."""
+    """For each field, whether the values prescribed on the walls at a ridge disagree. Each list has a wall's array."""
     matrix = np.concatenate(rows)
     right = np.concatenate(defects)
     if not len(right):
@@ -236,7 +265,7 @@ def _data_jump(rows: list[Floats], defects: list[Floats]) -> Mask:
 
 
 def _signature(sectors: list[Sector], constraints: list[Floats]) -> bytes:
-    """Equal for wedges that are alike, as all along a straight edge."""
+    """A cache key that is equal for wedges that are alike, as all along a straight edge."""
     scale = np.abs(sectors[0].stiffness).max() + np.finfo(float).tiny
     numbers = [np.r_[own.angles, own.rays, own.stiffness.ravel() / scale * _INCOMPRESSIBLE] for own in sectors]
     numbers += [(rows.T @ rows).ravel() for rows in constraints]

@@ -1,4 +1,8 @@
-"""What a problem's equations add to the quadrature of an integral: consistent fluxes, and divergence at corners."""
+"""What a problem's equations add to the quadrature of an integral: consistent fluxes, and divergence at corners.
+
+A consistent flux is one that is recovered from the weak form, and not from the gradient on the surface. Near a singular
+corner or edge (a ridge), a gradient grows like distance^(exponent - 1). The fan of a ridge is the cells around it.
+"""
 
 import numpy as np
 
@@ -10,18 +14,22 @@ from pdsl.compiler.on_meshes.values import MeshEvaluator
 
 _STEEPER = 1e6  # a factor on the gradients, which shows the integrand's degree in them
 _MARGINAL = 0.02  # of a power of the distance: an integral this near to diverging cannot be told from one that does
-_WELL_WITHIN = 0.4  # of an element's cube
+_WELL_WITHIN = 0.4  # each coordinate, in an element's unit cube, of the point at which the integrand is tried
 
 
 def _of_fluxes(evaluator: MeshEvaluator, integral: MeshIntegral, degree: int) -> float:
-    """What makes the normal fluxes in an integral over facets consistent with the weak form."""
+    """What to add to an integral over facets to make its normal fluxes consistent. Zero for one over cells."""
     if not integral.elements.are_facets:
         return 0.0
     return flux_correction(evaluator, integral.elements, integral.integrand, integral.where, degree)
 
 
 def _diverges(evaluator: MeshEvaluator, integral: MeshIntegral) -> bool:
-    """Whether the integrand grows too fast towards a singular corner that its elements reach."""
+    """Whether the integrand grows too fast towards a singular corner that its elements reach.
+
+    An integrand of degree n in the gradients grows like distance^(-n*(1 - exponent)). Its integral diverges once that
+    power reaches 1 over facets, or 2 over cells. The degree is measured by scaling the gradients.
+    """
     jets = local_jet_variables(integral.integrand)
     found = None if integral.level is not None else singularities_of(evaluator, jets)
     if found is None:

@@ -1,4 +1,10 @@
-"""Integrals of expressions of mesh fields over volumes, surfaces and plane sections, by the mesh's own cells."""
+"""Integrals of expressions of mesh fields over volumes, surfaces and plane sections, by the mesh's own cells.
+
+Elements are cells of the mesh, or facets, which are the cells' sides. A level is a function whose zero set is a
+surface. `If(level, a, b)` is a where its level is positive, and b elsewhere. Such a switch is settled in a subdomain of
+the mesh if it takes one branch all over it. The outer points are the values of the variables that an integral leaves
+free, such as time. A jet variable is a field or one of its derivatives, taken as a plain symbol.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -51,7 +57,8 @@ class MeshIntegral:
 class Corrections:
     """What to add to an integral, given the degree of its rules, and whether it diverges.
 
-    They come from the weak form. Readings pass them in, and the audit, which may share no lowering, does not.
+    They come from the weak form. The quantities that a user reads off a solution pass them in. The audit, which tests a
+    solution independently of the method, does not.
     """
 
     of_value: Callable[[MeshEvaluator, MeshIntegral, int], float]
@@ -76,7 +83,10 @@ def lowered_integrals(materials: Materials, term: Expr) -> list[MeshIntegral] | 
 
 
 def _lowered_nest(materials: Materials, term: Expr) -> MeshIntegral | None:
-    """Nested integrals along all coordinates of space, or all but one. None if they are not such."""
+    """Nested one-dimensional integrals as one `MeshIntegral`, or None if they cannot be written so.
+
+    Along all coordinates of space they give an integral over cells, and along all but one, over a plane section.
+    """
     statement = materials.statement
     limits: dict[str, tuple[Expr, Expr]] = {}
     coordinates: dict[str, str] = {}  # of each bound variable
@@ -114,7 +124,10 @@ def _lowered_nest(materials: Materials, term: Expr) -> MeshIntegral | None:
 def integrate_on_mesh(
     evaluator: MeshEvaluator, integral: MeshIntegral, order: int, outer: Points, corrections: Corrections | None
 ) -> tuple[Floats, Floats]:
-    """The value and the error of quadrature at each point of `outer`, for fields of this order."""
+    """The value and the error of quadrature at each point of `outer`, for fields of this order.
+
+    The error is infinite if the `corrections` show that the integral diverges.
+    """
     shape = np.broadcast_shapes(*(values.shape for values in outer.values()))
     columns = {
         _outer(name) if name in evaluator.statement.space else name: np.broadcast_to(values, shape)
@@ -142,7 +155,7 @@ def integrate_on_mesh(
 
 
 def _on_face(evaluator: MeshEvaluator, integral: MeshIntegral) -> MeshIntegral:
-    """A section that is a face of the box, as an integral over its facets, which is many times quicker."""
+    """The integral over facets, which is many times quicker, if it is a section at a face of the box. Else itself."""
     if integral.plane is None:
         return integral
     name, place = integral.plane
@@ -159,6 +172,7 @@ def _outer(coordinate: str) -> str:
 
 
 def _integrand(evaluator: MeshEvaluator, integral: MeshIntegral, rule: CellRule) -> Floats:
+    """The integrand at the rule's points, and zero at those that `where` leaves out."""
     values = evaluator.values((integral.integrand,), rule)[0]
     if integral.where == 1:
         return values
@@ -194,10 +208,12 @@ def _branches(expression: Expr) -> list[Expr]:
 
 
 def _level_of(node: Expr) -> Expr:
+    """A function that changes sign where an `If` or a `Floor` switches."""
     return node.args[0] if isinstance(node, If) else sympy.sin(sympy.pi * node.args[0])
 
 
 def _levels(evaluator: MeshEvaluator, switches: Sequence[_Switch], rule: CellRule) -> Floats:
+    """The switches' levels at the rule's points, as (switches, points). One that is settled at a point gives 1."""
     rows = evaluator.values(tuple(switch.level for switch in switches), rule, settle=False)
     labels = evaluator.mesh.subdomains[rule.points.cells]
     for row, switch in zip(rows, switches):
@@ -206,11 +222,12 @@ def _levels(evaluator: MeshEvaluator, switches: Sequence[_Switch], rule: CellRul
 
 
 def _all_cells(materials: Materials) -> Elements:
+    """Every cell of the mesh, as elements to integrate over."""
     return Elements(materials.mesh, np.arange(len(materials.mesh)))
 
 
 def _through_cells(materials: Materials, weighted: Expr, level: Expr) -> MeshIntegral:
-    """Over the boundary of a part that the mesh does not follow. No field jumps there."""
+    """The integral of `weighted` over the zero set of a level that cuts through cells. No field jumps there."""
     statement = materials.statement
     gradient = {name: partial_derivative(level, symbol(name)) for name in statement.space}
     steepness = sympy.sqrt(sympy.Add(*(slope**2 for slope in gradient.values())))
@@ -229,9 +246,10 @@ def _plane(statement: Statement, across: Expr, place: Expr) -> Expr:
 
 
 def _between(statement: Statement, coordinate: str, start: Expr, stop: Expr) -> Expr:
-    """1 from start up to stop, -1 from stop up to start, and 0 elsewhere."""
+    """A function of the coordinate that is 1 from start up to stop, -1 from stop up to start, and 0 elsewhere."""
 
     def beyond(limit: Expr) -> Expr:
+        """The step function that is 1 above the limit. It is a constant if the limit is at an end or outside."""
         first, last = statement.domain[coordinate]
         value = limit.xreplace({symbol(name): S(value) for name, value in statement.parameters.items()})
         if value.is_number and not first < float(value) < last:  # a curved facet may bulge out of the box
@@ -242,11 +260,15 @@ def _between(statement: Statement, coordinate: str, start: Expr, stop: Expr) -> 
 
 
 def _in_space(statement: Statement, expression: Expr) -> list[JetVariable]:
+    """The expression's jet variables whose fields depend on space."""
     return [jet for jet in jet_variables(expression) if set(statement.fields[jet.field]) & set(statement.space)]
 
 
 def _unbound(statement: Statement, integrand: Expr, coordinates: dict[str, str]) -> Expr | None:
-    """With coordinates for their bound variables. None if a field is taken at any other place in space."""
+    """The integrand with each bound variable replaced by its coordinate, as `coordinates` pairs them.
+
+    None if a field is taken anywhere but at those variables.
+    """
     changes = {symbol(bound): symbol(name) for bound, name in coordinates.items()}
     for jet in _in_space(statement, integrand):
         at = dict(jet.at)

@@ -1,4 +1,9 @@
-"""A problem's fluxes and boundary conditions, linearised about a solution at points of its mesh."""
+"""A problem's fluxes and boundary conditions, linearised about a solution at points of its mesh.
+
+A pressure is a field that acts as the Lagrange multiplier of a constraint, such as incompressibility. A facet is a side
+of a cell. A jet variable is a field or one of its derivatives, taken as a plain symbol. On an interface it is `outer`
+if it is taken on the far side.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,6 +44,7 @@ class Balances:
         return [[partial(expression, JetVariable(name, (along,)).symbol) for along in space] for name in self.fields]
 
     def by_pressures(self, expression: Expr) -> list[Expr]:
+        """The partial derivatives of the expression by each pressure."""
         return [partial(expression, JetVariable(name).symbol) for name in self.pressures]
 
     def holds_fluxes(self, expression: Expr) -> bool:
@@ -49,7 +55,10 @@ class Balances:
 
 @lru_cache(maxsize=8)
 def balances_of(statement: Statement) -> Balances | None:
-    """None if no equation of second order has a weak form in terms of the solution's fields alone."""
+    """The statement's equations as fluxes and sources, read from its weak form.
+
+    None if no equation of second order has a weak form in terms of the solution's fields alone.
+    """
     from pdsl.compiler.weak.plan import Role, weak_plan  # late, so that a solve on a grid never loads it
 
     try:
@@ -70,7 +79,10 @@ def balances_of(statement: Statement) -> Balances | None:
 
 
 def array_of(evaluator: MeshEvaluator, expressions: Sequence[object], where: MeshPoints | CellRule) -> Floats:
-    """The values of nested lists of expressions, with the points in the first axis."""
+    """The values of nested lists of expressions, with the points in the first axis.
+
+    A value that is not finite is given as zero.
+    """
     entries = np.array(expressions, dtype=object)
     rows = evaluator.values(tuple(entries.flat), where)
     return np.nan_to_num(rows.T.reshape(rows.shape[1], *entries.shape), posinf=0.0, neginf=0.0)
@@ -94,16 +106,18 @@ def conditions_on_facets(evaluator: MeshEvaluator) -> list[tuple[Expr, Indices]]
 
 
 def holds_jump(residual: Expr) -> bool:
+    """Whether it reads a field on the far side of an interface, as jump(T) does."""
     return any(jet.outer for jet in jet_variables(residual))
 
 
 def flux_weights(evaluator: MeshEvaluator, balances: Balances, expression: Expr, rule: FacetRule) -> Floats:
-    """At each point, the weights of the normal fluxes, and then of the constraints, in an expression.
+    """The weights of the normal fluxes and the constraints in an expression, as (points, fields + constraints).
 
-    The rest of the expression depends on no pressure and on no normal derivative.
+    To first order, the expression is their weighted sum plus a rest with no pressure and no normal derivative.
     """
 
     def normal_partials(parts: Sequence[Expr]) -> Floats:
+        """The derivatives by each normal slope and then each pressure, as (points, parts, fields + pressures)."""
         gradients = array_of(evaluator, [balances.by_gradients(part) for part in parts], rule)
         pressures = array_of(evaluator, [balances.by_pressures(part) for part in parts], rule)
         return np.concatenate([np.einsum("nejb,nb->nej", gradients, rule.normals), pressures], axis=2)
@@ -115,7 +129,10 @@ def flux_weights(evaluator: MeshEvaluator, balances: Balances, expression: Expr,
 
 
 def solve_scaled(matrices: Floats, right: Floats) -> Floats:
-    """Least-squares solutions of many small systems, whose rows and columns may be in any units."""
+    """Least-squares solutions of many small systems, whose rows and columns may be in any units.
+
+    `matrices` is (systems, rows, columns), `right` is (systems, rows), and the result is (systems, columns).
+    """
     rows = np.abs(matrices).max(axis=2) + np.finfo(float).tiny
     scaled = matrices / rows[..., None]
     columns = np.abs(scaled).max(axis=1)

@@ -2,6 +2,10 @@
 
 A mesh follows an interface only to rounding, or to the accuracy of its curved cells. A point on it, or in the sliver
 between the two, must not take its coefficient from one material and its gradient from the other.
+
+A switch is an `If` or a `Floor` of space alone. `If(level, a, b)` is a where its level is positive, and b elsewhere. A
+subdomain is a set of cells with one label. The mesh follows a switch if the borders of subdomains lie where it changes
+branch.
 """
 
 from collections.abc import Iterator
@@ -31,6 +35,7 @@ def in_space(statement: Statement, expression: Expr, positions: Floats) -> Float
 
 @lru_cache(maxsize=256)
 def _space_kernel(statement: Statement, expression: Expr) -> Kernel:
+    """The expression, compiled as a function of the coordinates of space."""
     return Kernel(statement, [expression], [symbol(name) for name in statement.space])
 
 
@@ -40,7 +45,10 @@ def switch_of(node: Expr) -> Expr:
 
 
 class Materials:
-    """A switch is settled in a subdomain if the mesh follows it, and it has one value all over that subdomain."""
+    """The subdomains of a mesh, with the branch that each switch takes in each.
+
+    A switch is settled in a subdomain if the mesh follows it, and it has one value all over that subdomain.
+    """
 
     def __init__(self, statement: Statement, mesh: CurvedMesh) -> None:
         self.statement = statement
@@ -119,7 +127,7 @@ class Materials:
         return list(dict.fromkeys(switch for expression in expressions for switch in self._switches(expression)))
 
     def _switches(self, expression: Expr) -> Iterator[Expr]:
-        """Those of space alone, but for any within the level of another."""
+        """The expression's switches of space alone, but for any within the level of another."""
         is_switch = self.is_switch(expression)
         if is_switch:
             yield switch_of(expression)
@@ -137,4 +145,5 @@ class Materials:
 
 @lru_cache(maxsize=4)
 def materials_of(statement: Statement, mesh: CurvedMesh) -> Materials:
+    """The `Materials` of a statement on a mesh, kept so that what it has worked out is reused."""
     return Materials(statement, mesh)

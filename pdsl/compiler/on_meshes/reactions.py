@@ -3,6 +3,10 @@
 The weak form with a test function that is not zero on the surface gives the flux through it as a volume integral
 (I. Babuska and A. Miller, Int. J. Numer. Methods Eng. 20, 1984). What that adds to the gradient's own flux is a
 correction to any integral of a flux, however the integrand is written.
+
+A facet is a side of a cell. Facet k of cell c has the number c*FACETS_PER_CELL + k, and `opposite` gives its number as
+seen from the other side, or -1 on the boundary. `Balances` has the equations as div(flux) + source = 0, with any
+constraints that pressures enforce. The test function is piecewise linear, and is given as (vertices, fields).
 """
 
 import numpy as np
@@ -29,7 +33,13 @@ _ON_FACET = 1e-9  # a vertex with less weight at a facet's points is not one of 
 
 
 def flux_correction(evaluator: MeshEvaluator, facets: Elements, integrand: Expr, where: Expr, degree: int) -> float:
-    """What to add to an integral over facets, for the error of the normal fluxes in it."""
+    """What to add to an integral over facets, for the error of the normal fluxes in it.
+
+    The test function interpolates the weights of the normal fluxes in the integrand, and falls to zero within one layer
+    of cells. The correction is its weak form over those cells, less the computed fluxes through their rim, less the
+    part of the integrand that only comes from violated constraints. `where` is positive where the integrand counts, and
+    `degree` is that of the Gauss rules.
+    """
     balances = balances_of(evaluator.statement)
     if balances is None or not len(facets) or holds_jump(integrand) or not balances.holds_fluxes(integrand):
         return 0.0
@@ -59,7 +69,10 @@ def flux_correction(evaluator: MeshEvaluator, facets: Elements, integrand: Expr,
 
 
 def _side_of(facets: Elements) -> Mask | None:
-    """The cells of the subdomains behind the facets. None if those lie ahead of them too, or there are no facets."""
+    """Flags the cells on the facets' own side: all but those of the subdomains that the normals point into.
+
+    None if one subdomain lies on both sides, or if there are no facets.
+    """
     mesh = facets.mesh
     opposite = mesh.opposite[facets.numbers]
     if not len(facets):
@@ -79,7 +92,7 @@ def _weak_form(evaluator: MeshEvaluator, balances: Balances, test: Floats, cells
 
 
 def _prescribed_changes(evaluator: MeshEvaluator, balances: Balances, rule: FacetRule) -> Floats:
-    """At each point, the least change of the normal fluxes that meets the conditions on fluxes there."""
+    """As (points, fields): the least change of the normal fluxes that meets the conditions on fluxes there."""
     count = len(balances.fields)
     rows = [np.zeros((len(rule.weights), count))]
     defects = [np.zeros(len(rule.weights))]
@@ -94,7 +107,10 @@ def _prescribed_changes(evaluator: MeshEvaluator, balances: Balances, rule: Face
 
 
 def _at_vertices(points: MeshPoints, weights: Floats, values: Floats) -> Floats:
-    """For each vertex of the mesh, the weighted mean of linear fits to the values on the facets around it, or zero."""
+    """Values at the mesh's vertices, as (vertices, columns), from those at the quadrature points of facets.
+
+    Each is the mean, weighted by area, of linear fits on the facets around the vertex. It is zero off the surface.
+    """
     count = points.mesh.vertex_count
     sums = np.zeros((count, values.shape[1]))
     totals = np.zeros((count, 1))
@@ -110,7 +126,9 @@ def _at_vertices(points: MeshPoints, weights: Floats, values: Floats) -> Floats:
 
 
 def _interpolated(at_vertices: Floats, points: MeshPoints, axes: tuple[int, ...] = ()) -> Floats:
-    """A derivative of the function of first order that has these values at the vertices."""
+    """The piecewise linear function with these values at the vertices, or its derivative along `axes`,
+    at the points.
+    """
 
     def in_group(group: CellPoints, _: Indices) -> Floats:
         return group.derivative(at_vertices[group.block.vertices[group.cells]], 1, axes)

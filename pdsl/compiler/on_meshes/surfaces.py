@@ -1,4 +1,10 @@
-"""The facets of a mesh that make up each surface that a statement names."""
+"""The facets of a mesh that make up each surface that a statement names.
+
+A facet is a side of a cell. Facet k of cell c has the number c*FACETS_PER_CELL + k, and `opposite` gives its number as
+seen from the other side, or -1 on the boundary. A region is a shape within the domain's box, given by a level: a
+function that is positive inside it. A part is a named piece within the domain, also given by a level, and its boundary
+is an interface. A condition's `where` is 1 on the piece of a surface where it holds.
+"""
 
 from collections.abc import Iterator
 
@@ -19,7 +25,10 @@ _STEPS = np.geomspace(1e-7, 0.3, 10)  # of a facet's size: from rounding to the 
 
 
 def facets_of(materials: Materials, surface: str) -> Elements | None:
-    """Each is seen from the side that the normal points away from. None for a part that the mesh does not follow."""
+    """The facets of a named surface, each seen from the side that the normal points away from.
+
+    None for a part whose boundary the mesh does not follow. A facet of the boundary goes to the nearest region.
+    """
     statement = materials.statement
     mesh = materials.mesh
     if statement.is_interface(surface):
@@ -43,6 +52,7 @@ def facets_of(materials: Materials, surface: str) -> Elements | None:
 
 
 def boundary_of(mesh: CurvedMesh) -> Elements:
+    """All the facets on the mesh's outer boundary, in order."""
     return Elements(mesh, np.sort(mesh.boundary), are_facets=True)
 
 
@@ -58,7 +68,7 @@ def on_faces(materials: Materials, facets: Elements, coordinates: tuple[str, ...
 
 def in_plane(statement: Statement, facets: Elements, coordinate: str, place: float) -> Mask:
     """Which facets lie where a coordinate has this value."""
-    rule = facets.rule(2)
+    rule = facets.rule(2)  # any few points that span each facet
     distances = np.abs(rule.points.positions[:, statement.space.index(coordinate)] - place)
     return np.bincount(facets.owners(rule), distances > NEARNESS * statement.length(coordinate), len(facets)) == 0
 
@@ -88,7 +98,10 @@ def _steps_to_region(materials: Materials, facets: Elements, region: str) -> Flo
 
 
 def _one_sided(facets: Elements) -> Elements:
-    """A surface inside a mesh is seen from the subdomain with the lower label, or else faces along the axes."""
+    """The facets, with only one of the two sides of each that lies inside the mesh.
+
+    That is the side in the subdomain with the lower label, or else the one whose normal mainly points up an axis.
+    """
     mesh = facets.mesh
     opposite = mesh.opposite[facets.numbers]
     ours = mesh.subdomains[facets.numbers // FACETS_PER_CELL]
@@ -116,6 +129,7 @@ def by_side_of_levels(materials: Materials, facets: Elements, where: Expr) -> It
 
 
 def _with_levels(where: Expr, values: dict[Expr, Expr]) -> Expr:
+    """The nested `If`s of `where`, with those levels that are in `values` replaced."""
     if not isinstance(where, If):
         return where
     level, above, below = where.args
@@ -123,8 +137,11 @@ def _with_levels(where: Expr, values: dict[Expr, Expr]) -> Expr:
 
 
 def _lie_on(materials: Materials, facets: Elements, level: Expr) -> Mask:
-    """Which facets stand for a surface on which the level is zero."""
-    rule = facets.rule(6)
+    """Which facets stand for a surface on which the level is zero.
+
+    The level must change sign close to every point of the facet, and be no larger there than its variation explains.
+    """
+    rule = facets.rule(6)  # enough points to show how the level varies over a curved facet
     assert isinstance(rule, FacetRule)
     owners = facets.owners(rule)
     shift = _ON_LEVEL * facets.mesh.sizes[rule.points.cells, None] * rule.normals

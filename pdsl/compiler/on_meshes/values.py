@@ -1,4 +1,9 @@
-"""The values of expressions of mesh fields, at given coordinates or at known points of the mesh."""
+"""The values of expressions of mesh fields, at given coordinates or at known points of the mesh.
+
+A facet is a side of a cell, and a rule is a set of quadrature points. A jet variable is a field or one of its
+derivatives, taken as a plain symbol. On an interface it is `outer` if it is taken on the far side. A reading is a
+quantity that a user asks of a solution, such as an integral.
+"""
 
 import weakref
 from collections.abc import Callable, Hashable, Mapping
@@ -33,7 +38,10 @@ def finest_field(fields: Mapping[str, Field]) -> MeshField | None:
 
 
 def sample_mesh_field(statement: Statement, field: MeshField, derivative: tuple[str, ...], places: Points) -> Floats:
-    """A derivative at places that broadcast. A point of space is searched for only once, however many times it has."""
+    """A derivative of a mesh field, at coordinates and times that broadcast, in their common shape.
+
+    Where they form a product of positions and times, each position is searched for in the mesh only once.
+    """
     columns = np.broadcast_arrays(*(places[name] for name in field.space))
     materials = materials_of(statement, field.mesh)
     if not field.time:
@@ -70,7 +78,7 @@ class MeshEvaluator:
         return materials_of(self.statement, self.mesh)
 
     def remembered(self, question: Hashable, answer: Callable[[], Answer]) -> Answer:
-        """The answer to a question about these fields, from among the last few if it is there.
+        """The result of `answer`, cached under `question` for these fields and fixed coordinates.
 
         A reading and its error ask the same several times. The fields are not kept alive.
         """
@@ -83,7 +91,7 @@ class MeshEvaluator:
         return _ANSWERS[key]
 
     def values(self, expressions: tuple[Expr, ...], where: MeshPoints | CellRule, settle: bool = True) -> Floats:
-        """A row for each expression. On the points of a facet rule they may hold normals and outer jet variables.
+        """The expressions as (expressions, points). On a facet rule they may hold normals and outer jet variables.
 
         With `settle`, a coefficient is that of the point's cell, on whichever side of the true interface the point is.
         """
@@ -107,6 +115,9 @@ class MeshEvaluator:
         return result
 
     def _input(self, item: Expr, points: MeshPoints, where: MeshPoints | CellRule) -> Floats:
+        """One input of an expression at the points: a normal, a field from the points' own cells, or
+        else `elsewhere`.
+        """
         normals = [normal(name) for name in self.statement.space]
         if item in normals:
             assert isinstance(where, FacetRule)
@@ -124,5 +135,6 @@ class MeshEvaluator:
 
 @lru_cache(maxsize=256)
 def _lowered(statement: Statement, expressions: tuple[Expr, ...]) -> tuple[Kernel, list[Expr]]:
+    """The expressions compiled to a function, and the symbols and integrals that it takes."""
     inputs = list(dict.fromkeys(item for part in expressions for item in inputs_of(statement, part)))
     return Kernel(statement, expressions, inputs), inputs
