@@ -3,6 +3,10 @@
 A residual is a difference by design, so its rounding is measured against what an error of `tol` in the fields would do
 to it. Both are integrated over the relation's real place, with nodes in every narrow feature of the data. A running
 error bound (`pdsl.kernel.running_error`) says where digits may be lost, and an evaluation in many digits there decides.
+
+A relation is an equation or a condition. Its place is where it holds: at its `fixed` coordinates, over its `free` ones.
+A jet variable is a field or one of its derivatives, taken as a plain symbol. An input's step is the change in it that
+amounts to a relative error of one in its field. The response is the change of the residual under those steps.
 """
 
 from collections.abc import Mapping
@@ -39,7 +43,9 @@ _PRECISE_NODES = 16  # evaluated in many digits, at a millisecond each
 def check_cancellation(
     statement: Statement, fields: Mapping[str, Field] | None, scales: Mapping[str, float] | None, tol: float
 ) -> None:
-    """Raises a ProblemError that cites the line. Without `fields`, they are taken to be of their size in the equations.
+    """Raises a ProblemError, which cites the line, if rounding in a relation amounts to an error above half of `tol`.
+
+    Without `fields`, they are taken to be of the size that the equations suggest.
 
     `scales` are what each field's error is divided by.
     """
@@ -61,7 +67,7 @@ def check_cancellation(
 
 @lru_cache(maxsize=1024)
 def _may_lose_digits(residual: Expr) -> bool:
-    """Whether there is more to it than a sum of multiples of fields, and one other term."""
+    """Whether a residual is worth checking. A sum of plain multiples of fields and one other term is not."""
     terms = sympy.Add.make_args(residual)
     linear = [term for term in terms if any(f.is_Symbol and JetVariable.of(f) for f in sympy.Mul.make_args(term))]
     return len(terms) - len(linear) > 1 or any(map(may_cancel, terms))
@@ -119,7 +125,10 @@ class _RoundingOfRelation:
         return nodes_in_every_cell(statement, self._relation, edges, _NODES)
 
     def _edges_of_the_solution(self, name: str) -> Floats:
-        """They crowd where the fields change quickly, and still do so when only every few are taken."""
+        """The edges of the solution's cells along a coordinate, which crowd where the fields change quickly.
+
+        In several coordinates only every few are taken, to bound the number of cells.
+        """
         own = [field.breaks(name) for field in (self._fields or {}).values() if name in field.coordinates]
         edges = max(own, key=len, default=np.empty(0))
         if len(self._relation.free) == 1:
@@ -127,7 +136,7 @@ class _RoundingOfRelation:
         return edges[:: 1 + int(len(edges) / _OWN_CELLS ** (1 / len(self._relation.free)))]
 
     def _bounds(self, points: Floats) -> Floats:
-        """Two rows: a bound on the avoidable rounding, and the residual's change for a relative error of one."""
+        """As (2, points): a bound on the avoidable rounding, and the residual's response."""
         inputs, steps = self._inputs_and_steps(points)
         result = rounded(self._statement, self._residual, inputs)
         bound = np.where(result.is_avoidable(inputs), result.error, 0.0)
@@ -146,7 +155,10 @@ class _RoundingOfRelation:
         return error
 
     def _true_errors(self, points: Floats) -> Floats:
-        """Infinite where float64 gives no value although there is one, and zero where there is none."""
+        """The residual's actual rounding error at each point, by comparison with an evaluation in many digits.
+
+        It is infinite where float64 gives no value although there is one, and zero where there is none.
+        """
         inputs, _ = self._inputs_and_steps(points)
         (values,) = Kernel(self._statement, [self._residual], list(inputs))(*inputs.values())
         truth = precise_values(self._statement, self._residual, inputs)
@@ -170,6 +182,7 @@ class _RoundingOfRelation:
         return inputs, steps
 
     def _value_and_step(self, jet: JetVariable, points: Mapping[str, Floats]) -> tuple[Floats, Floats]:
+        """A jet variable's values at the points, and its step. Before a solve, values of the likely size stand in."""
         statement = self._statement
         count = len(next(iter(points.values())))
         lengths = np.prod([_longest_variation(statement, name) for name in jet.derivative])
@@ -188,12 +201,15 @@ class _RoundingOfRelation:
         return values, np.maximum(step, np.abs(values)) if jet.derivative else step
 
     def _is_nonzero(self, field: Field) -> bool:
-        """False for a field that only seems to be zero too, which is then held to the stricter measure."""
+        """Whether the field is nonzero at a few sample points. If not, it is held to the stricter measure."""
         points = domain_of(self._statement).sample(_NODES, np.random.default_rng(0))
         return bool(field.at([points[name] for name in field.coordinates]).any())
 
     def _size_of_integral(self, term: Expr, points: Mapping[str, Floats]) -> Floats:
-        """Its value at one point, since it is costly. Its own digits are recovered where it is evaluated."""
+        """A typical value of an integral: that at one of the points, since it is costly, or 1 if it cannot be had.
+
+        Its own rounding is dealt with where it is evaluated.
+        """
         if term.func != Integral or (self._fields is None and jet_variables(term)):
             return np.ones(1)
         middle = {name: values[len(values) // 2, None] for name, values in points.items()}

@@ -4,6 +4,15 @@ Cells are halved until every smooth piece of the boundary is the graph of a heig
 integral is then taken along that axis, between roots, and over the cell's base in the same way. The method is that of
 R. I. Saye, "High-order quadrature methods for implicitly defined surfaces and volumes in hyperrectangles", SIAM J.
 Sci. Comput. 37 (2015). Here every test on a cell is an interval enclosure, so no part is lost for being small.
+
+A level is a function of the coordinates that is positive inside the shape. A piece is one of the smooth functions that
+it is made of, and a cut is a piece that may vanish in a given cell. A cell is crowded if its pieces have too many
+branches to list. A height is the axis that is integrated along first, on lines that start from the base, the face
+across it. A stretch is a part of such a line between roots. Steadiness is a slope's least size over its greatest in a
+cell, and is negative if the slope may change sign. A hair is a distance of some hundred rounding errors.
+
+`lower` and `upper` are the corners of cells, as (cells, coordinates). Lines are held as a `QuadratureRule` of their
+starting points.
 """
 
 from collections.abc import Sequence
@@ -58,16 +67,20 @@ class QuadratureRule:
         return QuadratureRule(self.points[rows], self.weights[rows], self.cell[rows])
 
     def within(self, parents: Indices) -> "QuadratureRule":
-        """Numbered by the cells' parents."""
+        """The same rule with each point's cell number replaced by that of the cell's parent."""
         return replace(self, cell=parents[self.cell])
 
     @staticmethod
     def joined(parts: "Sequence[QuadratureRule]") -> "QuadratureRule":
+        """One rule with the points of all the parts, in order."""
         return QuadratureRule(*map(np.concatenate, zip(*((part.points, part.weights, part.cell) for part in parts))))
 
 
 class ImplicitShape:
-    """Where all `levels` are positive, or with a `surface`, the part of that level's boundary on which they are."""
+    """The set where all `levels` are positive. With a `surface`, it is the part of that level's zero set in there.
+
+    `active` flags the coordinates that the levels depend on.
+    """
 
     def __init__(self, statement: Statement, levels: Sequence[Expr], surface: Expr | None = None) -> None:
         self._has_surface = surface is not None
@@ -103,7 +116,10 @@ class ImplicitShape:
         return meets, meets & (self._has_surface | np.any(least < 0, axis=1))
 
     def rule(self, cells: Boxes, order: int) -> QuadratureRule:
-        """Gauss rules of that many points over the coordinates that the levels depend on."""
+        """A rule over the shape within these cells, with `order` Gauss points along each `active` axis of each.
+
+        The points are labelled by the cells' owners. The other coordinates are left at the cells' lower ends.
+        """
         lower, upper = cells.lower, cells.upper
         axes = np.flatnonzero(self.active & (upper > lower).any(0))
         whole = QuadratureRule(lower, np.ones(len(lower)), np.arange(len(lower)))
@@ -129,7 +145,9 @@ class ImplicitShape:
         return QuadratureRule.joined(parts).within(cells.owner)
 
     def along_lines(self, starts: Floats, stops: Floats, axis: int, shares: Floats, free: Mask) -> QuadratureRule:
-        """For Monte Carlo rules: on lines along an axis, a point in each stretch of the shape, at a share of it.
+        """Weighted points for a Monte Carlo rule, on lines along an axis from `starts` to `stops`.
+
+        Each stretch within the shape gets one point, at its line's entry of `shares` along it, weighted by its length.
 
         On a surface the points are its crossings, weighted by the normal's component along the axis. Summed over all
         axes, that gives the area (the Cauchy-Crofton formula), with no large weights where a line grazes.
@@ -147,7 +165,11 @@ class ImplicitShape:
         return replace(rule, weights=lengths)
 
     def _to_halve(self, lower: Floats, upper: Floats, shares: Floats) -> Mask:
-        """The axes along which to halve each cell. `shares` are its sides, over those of the box it came from."""
+        """The axes along which to halve each cell. `shares` are its sides, over those of the box it came from.
+
+        A cell is halved if it is crowded or has no height. If there are few such cells, it is also halved where its
+        slopes are unsteady or two pieces may cross. The result is (cells, coordinates).
+        """
         cuts, crowded = self._cuts(lower, upper)
         slope_bounds = self._slope_bounds(cuts, lower, upper)
         count = len(lower)
@@ -245,6 +267,7 @@ class ImplicitShape:
             return QuadratureRule(lower[chosen], np.ones(len(chosen)), chosen)
 
         def to_halve(part: Boxes) -> Mask:
+            """The axes along which to halve each part of a base, so that it has a steady height of its own."""
             own = self._slope_bounds(cuts.inherited(part.owner), part.lower, part.upper)
             shares = _shares(part, given)
             halve = cell_heights(own, part.lower, part.upper, axes)[1] < (STEADY if len(axes) > 1 else 0)
@@ -291,12 +314,17 @@ class ImplicitShape:
     def _on_surface(
         self, lines: QuadratureRule, cuts: CellPieces, lower: Floats, upper: Floats, axis: int, spanned: Mask
     ) -> tuple[QuadratureRule, Floats]:
-        """The roots at which the surface's level does change sign, and the normal's component along the lines."""
+        """The points at which the lines cross the surface, and the size of the unit normal's component along `axis` at
+        each.
+
+        Only roots at which the surface's level does change sign count. `spanned` flags the normal's coordinates.
+        """
         rows, points = self._roots(lines, cuts, lower, upper, axis)
         order = np.lexsort((points[:, axis], rows.cell))
         rows = rows[order]
         points = points[order]
         step = np.zeros(points.shape)
+        # A step to either side of a root, which is tiny beside the cell and yet beyond rounding.
         step[:, axis] = np.maximum(1e-9 * (upper - lower)[lines.cell[rows.cell], axis], self.hair[axis])
         kept = (self._values(points - step)[:, 0] > 0) != (self._values(points + step)[:, 0] > 0)
         kept &= self._holds(points)
@@ -310,7 +338,10 @@ class ImplicitShape:
     def _roots(
         self, lines: QuadratureRule, cuts: CellPieces, lower: Floats, upper: Floats, axis: int
     ) -> tuple[CellPieces, Floats]:
-        """The pieces that change sign along each line, and where: Newton's method, kept within the bracket."""
+        """The pieces that change sign along each line, with the line's number as `cell`, and the points where they do.
+
+        The roots are found by Newton's method, with bisection where that leaves the bracket.
+        """
         rows = cuts.inherited(lines.cell)
         points = lines.points[rows.cell]
         cell = lines.cell[rows.cell]
@@ -349,7 +380,10 @@ class ImplicitShape:
 
 
 def shape_of(statement: Statement, levels: Sequence[Expr], surface: Expr | None) -> ImplicitShape:
-    """The same object for statements that agree in all that the levels read, as the windows of a march do."""
+    """The `ImplicitShape` of these levels, cached.
+
+    Statements that agree in all that the levels read share one, as the time windows of one problem do.
+    """
     read = sympy.Tuple(*levels, sympy.S.Zero if surface is None else surface)
     values = [
         (name, value) for name, value in {**statement.domain, **statement.parameters}.items() if read.has(symbol(name))
@@ -360,13 +394,15 @@ def shape_of(statement: Statement, levels: Sequence[Expr], surface: Expr | None)
 
 @dataclass(frozen=True)
 class _Request:
+    """The arguments of `_shape_of`, which compare by `key` alone."""
+
     key: tuple[Any, ...]
     statement: Statement = field(compare=False)
 
 
 @lru_cache(maxsize=64)
 def _shape_of(request: _Request) -> ImplicitShape:
-    """Cached by the request's key alone."""
+    """Makes the shape, once for each key."""
     return ImplicitShape(request.statement, *request.key[:2])
 
 

@@ -1,4 +1,10 @@
-"""The real domain of a statement, be it a box, regions or a mesh, and the places in it where relations hold."""
+"""The real domain of a statement, be it a box, regions or a mesh, and the places in it where relations hold.
+
+A relation is an equation or a condition. Its place is where it holds: at its `fixed` coordinates, over its `free` ones.
+A region is a shape within the domain's box, given by a level: a function that is positive inside it. A part is a named
+piece within the domain, also given by a level, and its boundary is an interface. A relation's `where` is 1 on the piece
+of its place that counts. Points in rows are (points, coordinates).
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -51,7 +57,7 @@ class Domain:
         return result
 
     def sample(self, count: int, random: np.random.Generator, relation: Relation | None = None) -> Points:
-        """`count` points spread evenly over the domain, or over a relation's place. None means that there is none."""
+        """`count` points spread evenly over the domain, or over a relation's place. There are none if that is empty."""
         return self.named(self.place(relation).sample(count, random))
 
     def quadrature(
@@ -103,7 +109,7 @@ class Domain:
     def _place(
         self, free: tuple[str, ...], fixed: tuple[tuple[str, float], ...], where: Expr, surface: Expr | str | None
     ) -> DomainSubset:
-        """A surface is given by its name, or by a level that vanishes on it."""
+        """The subset with these free and fixed coordinates, made once. A surface is given by its name or its level."""
         if (key := (free, fixed, where, surface)) not in self._places:
             self._places[key] = self._new_place(free, dict(fixed), where, surface)
         return self._places[key]

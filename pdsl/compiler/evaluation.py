@@ -1,4 +1,10 @@
-"""The value of any expression of solved fields, at any points."""
+"""The value of any expression of solved fields, at any points.
+
+A jet variable is a field or one of its derivatives, taken as a plain symbol. A hole is a part of the domain's box that
+lies outside its regions or its mesh. A region's level is a function that is positive inside it. Plain integrals run
+over intervals, with integrands that are zero in holes. A field's breaks are the edges of its cells. The effort says how
+many nodes and panels a quadrature may spend; it is `complete` if that is enough for any reasonable integrand.
+"""
 
 import math
 from collections.abc import Mapping
@@ -95,7 +101,7 @@ def taken_as_limits(
 
 
 def mesh_evaluator(statement: Statement, fields: Mapping[str, Field], fixed: Points) -> MeshEvaluator:
-    """For known points of the fields' mesh. `fixed` has the coordinates other than space."""
+    """An evaluator at points of the fields' mesh whose cells are known. `fixed` has the other coordinates."""
     return Evaluator(statement, fields, quadrature.QuadratureEffort.for_nesting(1, coarse=False)).on_mesh(fixed)
 
 
@@ -138,6 +144,7 @@ def levels_bounding(statement: Statement, expression: Expr) -> list[Expr]:
 
 @lru_cache(maxsize=1024)
 def _lowered(statement: Statement, expression: Expr) -> tuple[Kernel, list[Expr]]:
+    """The expression compiled to a function, and the symbols and integrals that it takes."""
     inputs = inputs_of(statement, expression)
     return Kernel(statement, [expression], inputs), inputs
 
@@ -166,13 +173,16 @@ class Evaluator:
         coarse: bool = False,
         corrections: Corrections | None = None,
     ) -> "Evaluator":
-        """For this expression and its parts."""
+        """An evaluator for this expression and its parts, whose effort suits the depth of its nested integrals."""
         return Evaluator(
             statement, fields, quadrature.QuadratureEffort.for_nesting(max(nesting(expression), 1), coarse), corrections
         )
 
     def values(self, expression: Expr, points: Points, recover: Literal["each", "sum"] | None = None) -> Floats:
-        """Digits lost by cancellation are recovered for `each` value, or as far as their `sum` needs, or not at all."""
+        """The expression's values, in a shape that broadcasts with the points.
+
+        Digits lost by cancellation are recovered for `each` value, or as far as their `sum` needs, or not at all.
+        """
         kernel, inputs = _lowered(self.statement, expression)
 
         def whole(some: Points) -> Floats:
@@ -206,15 +216,19 @@ class Evaluator:
         return jet_values(self.statement, self.fields, jet, points)
 
     def on_mesh(self, fixed: Points) -> MeshEvaluator:
-        """For known points of the fields' mesh. `fixed` has the coordinates other than space."""
+        """An evaluator at points of the fields' mesh whose cells are known. `fixed` has the other coordinates."""
         assert self._finest
         return MeshEvaluator(self.statement, self.fields, self._finest.mesh, fixed, self.values)
 
     def _on_mesh(self, term: Expr, points: Points) -> Floats | None:
-        """An integral by the mesh's own rules, or None if it is not one that they can take."""
+        """An integral by the mesh's own rules, or None if it is not one that they can take.
+
+        At the coarse effort its error is added, so that the difference of the two efforts shows that error.
+        """
         evaluator = self.on_mesh(points)
 
         def estimate() -> Floats | None:
+            """The integral's values and errors, stacked on a first axis, or None."""
             assert self._finest
             if (parts := lowered_integrals(evaluator.materials, term)) is None:
                 return None
@@ -240,7 +254,10 @@ class Evaluator:
             self._check_nest(inner)
 
     def _space_integral(self, term: SpaceIntegral, points: Points) -> Floats:
-        """For fields without a mesh: adaptively along the coordinates if it can be, or else by a rule of the domain."""
+        """An integral over all of space or over a surface, for fields without a mesh.
+
+        It is done adaptively along the coordinates if it can be, and otherwise by a fixed rule of the domain.
+        """
         if (nested := along_coordinates(self.statement, term)) is not None:
             return Evaluator.of(self.statement, nested, self.fields, self.effort.coarse).values(nested, points)
         edges = {name: breaks_of(self.fields, [term.integrand], name) for name in self.statement.space}
@@ -248,7 +265,10 @@ class Evaluator:
         return integrate_by_rule(self.statement, self.values, term, rule, points)
 
     def _integral(self, term: Expr, points: Points) -> Floats:
-        """By adaptive quadrature along a new last axis, cut at the integrand's jumps and at the fields' breaks."""
+        """A one-dimensional integral at each of the points, by adaptive quadrature along a new last axis.
+
+        It is cut at the integrand's jumps and at the fields' breaks. Raises ProblemError if it does not converge.
+        """
         integrand, bound, *limits = term.args
         depth = len(shape_of(points))
         start, stop = (np.array(self.values(limit, points), ndmin=depth)[..., None] for limit in limits)
@@ -273,6 +293,7 @@ class Evaluator:
         cuts = quadrature.joined(quadrature.merged(lower, upper, *exact), quadrature.merged(even, *others))
 
         def along(places: Floats) -> Floats:
+            """The integrand at these values of its variable, and zero outside a mesh file's shape."""
             here = {**outer, bound.name: places}
             values = self.values(integrand, here, "sum")
             if self.statement.mesh is None or nonlocal_terms(integrand):  # a region's holes are masked in the integrand
@@ -296,7 +317,10 @@ class Evaluator:
         return total if depth else total.reshape(())
 
     def _floor(self, integrand: Expr, name: str, outer: Points, lower: Floats, upper: Floats) -> Floats:
-        """By how much the rounding of the fields typically changes an integrand such as (u - exact)^2."""
+        """The noise floor of an integrand such as (u - exact)^2: how much the fields' rounding typically changes it.
+
+        It has an entry for each outer point, and a last axis of one. Quadrature resolves nothing below it.
+        """
         if not may_cancel(integrand) or not jet_variables(integrand) or integrand.has(Series, SpaceIntegral):
             return np.zeros(1)
         points = {**outer, name: lower + (upper - lower) * _FLOOR_SHARES}
@@ -318,6 +342,7 @@ class Evaluator:
             self._check_limits(name, *np.sort(limits))
 
         def total(coarse: bool) -> Floats:
+            """The integral by the coarse rule or the usual one. It adds the integral of the magnitude to `sizes`."""
             nodes, weights = volume.rule(self.statement, partial(breaks_of, self.fields, [volume.integrand]), coarse)
 
             def summed(some: Points) -> Floats:
@@ -340,6 +365,7 @@ class Evaluator:
         return coarse if self.effort.coarse else fine
 
     def _check_limits(self, coordinate: str, lower: Floats, upper: Floats) -> None:
+        """Raises ProblemError if an integral takes the coordinate beyond its interval."""
         first, last = self.statement.domain[coordinate]
         slack = NEARNESS * (last - first)
         if lower.min() < first - slack or upper.max() > last + slack:

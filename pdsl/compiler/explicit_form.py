@@ -1,4 +1,9 @@
-"""Equations in time, solved for their highest rates, as explicit steps need them."""
+"""Equations in time, solved for their highest rates, as explicit steps need them.
+
+The plan pairs fields with equations. Its `march` is the stepping in time, with each field's order in time, and the
+highest of those as `depth`. Its `grid` lists the other coordinates. A jet variable is a field or one of its
+derivatives, taken as a plain symbol.
+"""
 
 import sympy
 from sympy import Expr
@@ -32,7 +37,7 @@ def highest_rates(plan: Plan) -> dict[str, Expr]:
 
 
 def solved_for_rates(plan: Plan) -> dict[str, Expr]:
-    """Those rates, where all fields are of one order, so that the state and its derivatives have one shape."""
+    """`highest_rates`, if all fields are of one order, so that the state and its derivatives have one shape."""
     if plan.march is None or set(plan.march.orders.values()) != {plan.march.depth}:
         raise Unsupported("explicit steps need an initial-value problem whose fields are all of one order in time")
     return highest_rates(plan)

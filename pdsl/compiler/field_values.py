@@ -1,4 +1,8 @@
-"""The values of jet variables from solved fields, and the places between which those fields are smooth."""
+"""The values of jet variables from solved fields, and the places between which those fields are smooth.
+
+A jet variable is a field or one of its derivatives, taken as a plain symbol. Its `at` takes some coordinates at a
+number, or at the variable of an integral. A field's breaks are the edges of its cells.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -17,7 +21,7 @@ _NETWORK_CELLS = 32  # along each coordinate: a network has few breaks, if any
 
 
 def jet_values(statement: Statement, fields: Mapping[str, Field], jet: JetVariable, points: Points) -> Floats:
-    """At the points, or wherever the jet variable's `at` puts some of its coordinates."""
+    """A jet variable's values at the points, or wherever its `at` puts some of the coordinates."""
     field = fields[jet.field]
     places = {name: dict(jet.at).get(name, name) for name in field.coordinates}
     arrays = {name: points[at] if isinstance(at, str) else np.array(float(at)) for name, at in places.items()}
@@ -54,7 +58,10 @@ def _along(field: Field, jet: JetVariable, variable: str) -> list[str]:
 
 
 def _sample(field: Field, derivative: tuple[str, ...], places: Points) -> Floats:
-    """On a grid if no two coordinates vary along one axis, which is many times quicker than point by point."""
+    """A derivative of the field at places that broadcast, in their common shape.
+
+    If no two coordinates vary along one array axis, they form a grid, which is many times quicker to evaluate on.
+    """
     arrays = list(places.values())
     shape = shape_of(places)
     spans = [axis for array in arrays for axis, size in enumerate(array.shape) if size > 1]

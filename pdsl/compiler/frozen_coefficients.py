@@ -1,4 +1,8 @@
-"""Frozen coefficients: an expression at one fixed state of the fields, for questions that come before any solve."""
+"""Frozen coefficients: an expression at one fixed state of the fields, for questions that come before any solve.
+
+A jet variable is a field or one of its derivatives, taken as a plain symbol. `If(level, a, b)` is a where its level is
+positive, and b elsewhere.
+"""
 
 import sympy
 from sympy import Expr
@@ -21,6 +25,7 @@ def frozen(expression: Expr) -> Expr:
 
 
 def _frozen(node: Expr, state: dict[Expr, Expr]) -> Expr:
+    """The node with the numbers of `state` put in, and with a mix of both branches of each `If` on a field."""
     if node in state:
         return state[node]
     if not jet_variables(node) and not nonlocal_terms(node):

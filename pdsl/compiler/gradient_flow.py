@@ -3,6 +3,10 @@
 The stabilised exponential scalar auxiliary variable (sESAV) schemes need that energy, and a bound on f' over the values
 that the maximum principle allows: Ju, Li and Qiao, Journal of Scientific Computing 92 (2022). What cannot be proved to
 be a gradient flow is not taken for one.
+
+Here u_t is the rate, f the force, and F the potential. A drift is the coefficient of a first derivative in space. In
+exp(s - E1), E1 is the integral of the potential and s is the auxiliary variable that tracks it. A jet variable is a
+field or one of its derivatives, taken as a plain symbol. An enclosure is a bound by interval arithmetic.
 """
 
 from dataclasses import dataclass
@@ -66,7 +70,7 @@ class GradientFlow:
 class Reach:
     """Bounds over the values that the field can reach."""
 
-    slope: float  # the largest of the force
+    slope: float  # a bound on abs(f'(u))
     unit_density: float  # of energy, from the potential's range, so that exp(s - E1) does not depend on the units
 
 
@@ -105,7 +109,7 @@ def _rate(statement: Statement, field: str) -> Expr:
 
 
 def _check_autonomous(statement: Statement, rate: Expr) -> None:
-    """Neither the rate nor a boundary condition may depend on time, and the conditions must be linear."""
+    """Raises NotAGradientFlow if the rate or a boundary condition depends on time, or a condition is nonlinear."""
     on_boundaries = [condition.residual for condition in statement.conditions if TIME not in condition.fixed]
     for part in (rate, *on_boundaries):
         if part.has(symbol(TIME), Integral) or any(jet.order(TIME) or jet.at for jet in jet_variables(part)):
@@ -116,7 +120,10 @@ def _check_autonomous(statement: Statement, rate: Expr) -> None:
 
 
 def _split(rate: Expr, field: str) -> tuple[Expr, dict[Expr, Expr]]:
-    """The force, and the coefficient in the rest of each derivative, each convolution and the field itself."""
+    """The rate as the force plus linear terms: the force, and the coefficient of each of those terms.
+
+    The terms are the field's derivatives, its convolutions, and the field itself.
+    """
     value = JetVariable(field).symbol
     spatial = [*(jet.symbol for jet in jet_variables(rate) if jet.derivative), *nonlocal_terms(rate)]
     force = rate.xreplace(dict.fromkeys(spatial, sympy.S.Zero))
@@ -129,7 +136,10 @@ def _split(rate: Expr, field: str) -> tuple[Expr, dict[Expr, Expr]]:
 
 
 def _check_flux_form(statement: Statement, field: str) -> None:
-    """A factor that jumps outside a derivative, as k does in k*u_xx, amounts to a drift right at the jump."""
+    """Raises NotAGradientFlow if a factor jumps outside a derivative, as k may in k*u_xx.
+
+    That amounts to a drift right at the jump.
+    """
     written = statement.equations[0].written
     hidden = {term: sympy.Dummy(real=True) for term in outer_derivatives(written) if jet_variables(term)}
     outer = written.xreplace(hidden)
@@ -140,7 +150,10 @@ def _check_flux_form(statement: Statement, field: str) -> None:
 
 
 def _quadratic(statement: Statement, field: str, coefficients: dict[Expr, Expr], measure: Expr) -> Expr:
-    """The density whose variation is minus the linear terms, if they are self-adjoint."""
+    """The density whose variation is minus the linear terms, if they are self-adjoint.
+
+    Raises NotAGradientFlow if they are not. `measure` is the volume element.
+    """
     value = JetVariable(field).symbol
     density = []
     # div(k grad(u)) has first derivatives of u, and only those drifts come from an energy.
@@ -168,7 +181,7 @@ def _quadratic(statement: Statement, field: str, coefficients: dict[Expr, Expr],
 
 
 def _check_symmetric(statement: Statement, kernel: Expr, coefficient: Expr) -> None:
-    """A convolution is self-adjoint if its kernel is even, and its coefficient is constant."""
+    """Raises NotAGradientFlow unless a convolution is self-adjoint: its kernel even, its coefficient constant."""
     displacements = {symbol(name): (-statement.length(name), statement.length(name)) for name in statement.space}
     mirrored = kernel.xreplace({item: -item for item in displacements})
     if coefficient.has(*displacements) or not are_identical(statement, kernel, mirrored, displacements):
@@ -190,7 +203,10 @@ def _potential(statement: Statement, field: str, force: Expr) -> Expr:
 
 
 def reach_of(statement: Statement, flow: GradientFlow, values: Floats) -> Reach:
-    """For a field that starts with these values."""
+    """Bounds on the force's slope and the potential's range, for a field that starts with these values.
+
+    They hold over the range that the maximum principle allows, which ends on each side where the force pushes back.
+    """
     value = JetVariable(flow.field).symbol
     size = float(np.abs(values).max()) or 1.0
     least = _barrier(statement, flow, float(values.min()), -size)

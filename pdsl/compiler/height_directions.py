@@ -2,6 +2,10 @@
 
 A piece of the boundary is such a graph if its slope along that axis keeps its sign, and is integrated accurately if the
 slope also varies little. See R. I. Saye, SIAM J. Sci. Comput. 37 (2015).
+
+A piece is one of the smooth functions whose zeros make up the boundary, and a cut is a piece that may vanish in a given
+cell. Steadiness is a slope's least size over its greatest in the cell, as interval arithmetic bounds them. The base is
+the cell's face across the chosen axis.
 """
 
 from dataclasses import dataclass
@@ -35,6 +39,7 @@ def cell_heights(slope_bounds: SlopeBounds, lower: Floats, upper: Floats, axes: 
     count = len(lower)
     steadiness = least_by_cell(slope_bounds.steadiness, cell, count)[:, axes]
     # An axis along which no piece varies would only pass them all on to the base.
+    # -2 lies below any steadiness.
     best = np.argmax(np.where(any_by_cell(slope_bounds.moving, cell, count)[:, axes], steadiness, -2), 1)
     return axes[best], steadiness[np.arange(count), best]
 

@@ -1,4 +1,11 @@
-"""Rewrites convolutions and holes, so that all that is left to integrate is plain integrals over intervals."""
+"""Rewrites convolutions and holes, so that all that is left to integrate is plain integrals over intervals.
+
+A hole is a part of the domain's box that lies outside its regions or its mesh. A region's level is a function that is
+positive inside it. `Integral(integrand, bound, lower, upper)` is a plain integral over the bound variable, and a
+`SpaceIntegral` is one over all of space or over a surface. A jet variable is a field or one of its derivatives, taken
+as a plain symbol. Its `at` takes some coordinates at a number or at a bound variable. `If(level, a, b)` is a where its
+level is positive, and b elsewhere.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -54,7 +61,11 @@ def mean_over(statement: Statement, expression: Expr, coordinates: Sequence[str]
 
 
 def with_true_normals(statement: Statement, weighted: Expr) -> Expr:
-    """A surface's integrand, for a rule whose areas and normals treat an angle as if it were a length."""
+    """A surface's integrand, corrected for a rule whose areas and normals treat an angle as if it were a length.
+
+    Each angular component of the normal is divided by r. The normal is then made a unit vector again, and its length
+    multiplies the integrand, as the ratio of the areas.
+    """
     angles = [name for name in statement.space if name in ANGLES and statement.system != "cartesian"]
     if not angles:
         return weighted
@@ -159,7 +170,7 @@ def _in_mesh_file(statement: Statement, integrand: Expr, moving: Mapping[str, st
 
 
 def _without_convolutions(statement: Statement, expression: Expr) -> Expr:
-    """With nested plain integrals for each convolution."""
+    """The expression with nested plain integrals in place of each convolution."""
     if not expression.has(Convolve):
         return expression
     parts = [_without_convolutions(statement, part) for part in expression.args]

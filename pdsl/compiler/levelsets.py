@@ -1,4 +1,10 @@
-"""The smooth pieces of a level function, so that a shape with corners can be treated as several smooth ones."""
+"""The smooth pieces of a level function, so that a shape with corners can be treated as several smooth ones.
+
+A level is a function of the coordinates that is positive inside a shape. A switch is an `If`, a `Floor` or a table in
+it. Its branch is a number: 1 or 0 for an `If`, the whole part for a `Floor`, and the knot below for a table. A piece is
+smooth once its branches are fixed. A cut is a piece, on given branches, in one cell. An enclosure is a bound by
+interval arithmetic. `lower` and `upper` are the corners of cells, as (cells, coordinates).
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
@@ -48,6 +54,7 @@ class CellPieces:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
+        """The rows of all the parts, sorted by cell."""
         whole = cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
         return whole[np.argsort(whole.cell, kind="stable")]
 
@@ -59,7 +66,7 @@ def enumerated(counts: Indices) -> tuple[Indices, Indices]:
 
 
 def intervals(lower: Floats, upper: Floats) -> list[Interval]:
-    """The coordinates of boxes, which have a row each."""
+    """The interval of each coordinate, over boxes whose corners are given as (boxes, coordinates)."""
     return [Interval(low, high) for low, high in zip(lower.T, upper.T)]
 
 
@@ -76,6 +83,7 @@ class SmoothPieces:
     """The smooth functions whose zeros hold every place at which one of some levels changes its sign or kinks."""
 
     def __init__(self, statement: Statement, levels: Sequence[Expr]) -> None:
+        """Collects the levels' pieces. `is_switch` flags those that only mark where another one switches."""
         found: dict[Expr, bool] = {}
         for level in levels:
             for expression, is_switch in _pieces_of(level):
@@ -133,11 +141,13 @@ class _Piece:
     """An expression in which each switch is set by a further input, its branch, and not by the coordinates."""
 
     def __init__(self, statement: Statement, expression: Expr) -> None:
+        """Compiles the value and the gradient. `flat` lists those of these outputs that are identically zero."""
         self._tables = statement.tables
         self.switches = sorted(expression.atoms(If, Floor, _Knot), key=sympy.default_sort_key)
         names = {term: symbol(f"branch#{number}") for number, term in enumerate(self.switches)}
 
         def smooth(node: Expr) -> Expr:
+            """The node with each switch decided by its branch symbol."""
             if isinstance(node, If):
                 return If(names[node], smooth(node.args[1]), smooth(node.args[2]))
             if node in names:
@@ -181,12 +191,12 @@ class _Piece:
 
 
 def smooth_pieces(level: Expr) -> list[Expr]:
-    """The walls that `and` and `or` have joined into a level. They may still hold abs or mod."""
+    """The levels of the single walls that `and` and `or` have joined into this one. They may still hold abs or mod."""
     return list(dict.fromkeys(expression for expression, is_switch in _pieces_of(level) if not is_switch))
 
 
 def _pieces_of(level: Expr) -> Iterator[tuple[Expr, bool]]:
-    """Expressions, each with whether it only tells where another one switches."""
+    """The expressions whose zeros hold those of the level and its kinks, each with whether it only marks a switch."""
     if level.is_Mul and len(level.args) == 2 and level.args[0].is_Number:
         yield from _pieces_of(level.args[1])
     elif isinstance(level, If):

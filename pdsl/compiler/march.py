@@ -1,4 +1,10 @@
-"""Whether a problem can be stepped from one end of a coordinate, and the state that it starts from."""
+"""Whether a problem can be stepped from one end of a coordinate, and the state that it starts from.
+
+Such stepping is called a march. A `family` coordinate is a parameter over which many problems are solved at once. An
+impulse is a Dirac delta, from a differentiated jump; an expression's `regularity` is negative if it may hold one. A jet
+variable is a field or one of its derivatives, taken as a plain symbol. A relation is an equation or a condition, which
+holds at its `fixed` coordinates and over its `free` ones.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -72,7 +78,7 @@ def has_impulses(statement: Statement, name: str) -> bool:
 
 
 def initial_value_problem(statement: Statement) -> March | None:
-    """The march that the conditions call for, whatever the equations do at their breaks."""
+    """The march in time, or along an ODE's one coordinate, if the conditions allow it. Impulses are disregarded."""
     others = [name for name in statement.coordinates if name not in statement.family]
     name = TIME if TIME in others else others[0] if len(others) == 1 else None
     return None if name is None else _march_along(statement, name)
@@ -129,7 +135,10 @@ def reduce_index(statement: Statement, march: March) -> tuple[Statement, list[Re
 
 
 def _solve_in_turn(statement: Statement, name: str, conditions: list[Relation]) -> tuple[InitialValue, ...] | None:
-    """Solves each condition for the one value that is new in it. None if they are more entangled than that."""
+    """The initial values, from solving each condition for the one value that is new in it.
+
+    None if the conditions are more entangled than that. `name` is the coordinate of the march.
+    """
     known: dict[tuple[str, int], InitialValue] = {}
     while conditions:
         groups: dict[JetVariable, list[Relation]] = {}

@@ -1,4 +1,9 @@
-"""The subsets of a mesh file's shape on which relations hold: its cells, and the facets of its surfaces."""
+"""The subsets of a mesh file's shape on which relations hold: its cells, and the facets of its surfaces.
+
+A relation is an equation or a condition. It holds at its `fixed` coordinates and over its `free` ones, wherever its
+`where` is positive. A facet is a side of a cell, and elements are cells or facets. A rule has points as (points,
+coordinates), their weights, and a label for each. A trial is a random point, which `where` may reject.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -47,7 +52,7 @@ class MeshSubset(DomainSubset):
             set(names) - {*statement.space}
         ):
             # Most conditions hold on a few facets, and no trial need be spent on the rest.
-            rule = self._embedded(elements, elements.rule(4))
+            rule = self._embedded(elements, elements.rule(4))  # a few points on each facet
             self._elements = elements[np.unique(self._kept(rule).cell)]
 
     @property
@@ -84,7 +89,7 @@ class MeshSubset(DomainSubset):
         return QuadratureRule(rule.points[rows], rule.weights[rows], boxes)
 
     def quadrature(self, count: int, edges: Mapping[str, Floats] | None = None) -> QuadratureRule:
-        """The `edges` of space are not followed, since the elements are not cut."""
+        """A Gauss rule of about `count` points or more. It follows `edges` only outside space, as no element is cut."""
         elements = self._elements
         each = count / max(1, len(elements)) / _ORDER_IN_TIME ** len(self._others)
         degree = int(np.clip(2 * each ** (1 / elements.dimension) - 1, 2, _MOST_DEGREE))
@@ -99,6 +104,10 @@ class MeshSubset(DomainSubset):
         return self._kept(rule).within(np.zeros(len(elements), np.intp))
 
     def scatter(self, count: int, random: np.random.Generator, graded: float = 0.0) -> QuadratureRule:
+        """About `count` quasi-random points, labelled by element, whose weights give an unbiased integral.
+
+        The share `graded` goes equally to all elements, and the rest by their measure.
+        """
         lower, _, measures = self._cover
         if not len(measures):
             return QuadratureRule(lower, measures, np.arange(0))
@@ -111,7 +120,10 @@ class MeshSubset(DomainSubset):
             trials = min(_MOST_TRIALS, more_trials(trials, len(rule.weights), count))
 
     def _trials(self, count: int, odds: Floats, random: np.random.Generator) -> QuadratureRule:
-        """Points in elements that are drawn with these odds. They are even in each simplex, by inverse transforms."""
+        """`count` weighted points, in elements that are drawn with these odds.
+
+        Within a simplex they are uniform: the gaps between sorted uniform numbers serve as barycentric coordinates.
+        """
         dimension = self._elements.dimension
         owners = np.searchsorted(np.cumsum(odds)[:-1], (random.random() + np.arange(count)) / count)
         shares = kronecker_points(count, self.dimensions, random)
@@ -164,7 +176,7 @@ def plane_facets(statement: Statement, coordinate: str, value: float) -> Element
 
 
 def facet_normals(facets: Elements, positions: Floats) -> Floats:
-    """The normals at points that lie on some of these facets."""
+    """The unit normals, as (points, axes), at positions that lie on some of these facets of a simplex mesh."""
     mesh = facets.mesh
     (block,) = mesh.blocks
     located = mesh.locate(positions, np.isin(np.arange(len(mesh)), facets.cells))

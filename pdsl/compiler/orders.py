@@ -2,6 +2,10 @@
 
 This is structural analysis by a transversal of highest value in the matrix of orders (Pryce, A simple structural
 analysis method for DAEs, BIT 41, 2001).
+
+A jet variable is a field or one of its derivatives, taken as a plain symbol. Its `at` lists the coordinates that are
+taken elsewhere. The grid is the coordinates that a mesh spans. A lowering is the translation of a problem for one
+method.
 """
 
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,9 @@
-"""What is the same on every mesh: which equation governs which field, and along which coordinate it is marched."""
+"""What is the same on every mesh: which equation governs which field, and along which coordinate it is marched.
+
+To march is to step along a coordinate, usually time. A lowering is the translation of a problem for one method. A jet
+variable is a field or one of its derivatives, taken as a plain symbol. A switch is a term that chooses between
+branches, such as an `if`. A ramp is a narrow linear stand-in for a jump that the solution sets off.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -110,7 +115,10 @@ class Plan:
 
     @cached_property
     def velocities_matter(self) -> bool:
-        """Whether a ripple too small to matter in a field of second order in time may still matter through its rate."""
+        """Whether a ripple too small to matter in a field of second order in time may still matter through its rate.
+
+        It may if the rate drives a field of lower order, or enters an equation with a coefficient that holds a field.
+        """
         if not self.march or self.march.depth < 2:
             return False
         if min(self.march.orders.values()) < 2:
@@ -137,7 +145,7 @@ def plan_of(statement: Statement) -> Plan:
 
 
 def placed(statement: Statement, condition: Relation) -> Expr:
-    """The residual with the condition's place written into it."""
+    """The condition's residual with its fixed coordinates put in, both as numbers and as the places of its fields."""
     moved: dict[Expr, Expr] = {symbol(name): sympy.Float(value) for name, value in condition.fixed.items()}
     for jet in jet_variables(condition.residual):
         own = {name: value for name, value in condition.fixed.items() if name in statement.fields[jet.field]}

@@ -1,4 +1,8 @@
-"""The arguments of discrete equations F(t, y, y′, …; p) = 0."""
+"""The arguments of discrete equations F(t, y, y′, …; p) = 0.
+
+A `Point` is a point of state space, not a place in the domain. The march is the stepping along one coordinate, usually
+time. A batch is several states that are evaluated together, and each is a member of it.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -20,7 +24,7 @@ class Point(NamedTuple):
     parameters: Mapping[str, Array] | None = None
 
     def member(self, index: int) -> "Point":
-        """The batch of one that shares this member's arrays."""
+        """One member as a batch of its own, whose arrays are views of this one's."""
 
         def own(values: Array) -> Array:
             return values[index : index + 1] if np.ndim(values) and len(values) > 1 else values

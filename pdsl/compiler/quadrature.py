@@ -4,6 +4,10 @@ As in QUADPACK's QAGS (R. Piessens, E. de Doncker-Kapenga, C. W. Ueberhuber and 
 rough panels are halved, and a singularity at a cut is extrapolated.
 The last axis of every array here runs along the variable of integration. The axes before it number the integrals, and
 have length 1 wherever those share their nodes.
+
+A row is one of the integrals. A cut is a given place at which panels must end. A panel's tail is the size of its two
+highest Legendre terms, its doubt is the error estimated from that, and it is rough while that error is too large. A
+field's breaks are the edges of its cells.
 """
 
 import itertools
@@ -44,12 +48,12 @@ _TERM_NODES = 16  # these integrate any power of the distance over one halving, 
 _COINCIDENT = 1e-12  # of the interval: cuts this close differ by rounding
 _EXTRAPOLABLE_ULPS = 2**24  # a narrower panel beside a singularity has too few halvings left to extrapolate
 _IRRATIONAL = 0.3819660112501051  # a share of an interval at which nothing special happens
-_LEFT = 1
+_LEFT = 1  # bit flags for the ends of a panel
 _RIGHT = 2
 
 
 class Estimate(NamedTuple):
-    """An entry for each integral."""
+    """The results of `integrate`, with an entry for each integral."""
 
     value: Floats
     error: Floats
@@ -70,7 +74,10 @@ class QuadratureEffort:
 
     @staticmethod
     def for_nesting(depth: int, coarse: bool) -> "QuadratureEffort":
-        """The `coarse` effort has a rule of lower order, against which to judge the usual one."""
+        """The effort for each of `depth` nested integrals, which together keep to `_NODES_IN_ALL`.
+
+        The `coarse` effort has a rule of lower order, against which to judge the usual one.
+        """
         share = _NODES_IN_ALL ** (1 / depth)
         nodes = int(np.clip(share, *_NODES))
         panels = int(np.clip(share / nodes, 1, _MOST_PANELS))

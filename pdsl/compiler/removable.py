@@ -1,4 +1,8 @@
-"""Removable singularities, such as sin(x)/x or u_r/r on an axis, by L'Hopital's rule."""
+"""Removable singularities, such as sin(x)/x or u_r/r on an axis, by L'Hopital's rule.
+
+`Points` has an array for each coordinate, and these broadcast. A jet variable is a field or one of its derivatives,
+taken as a plain symbol.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,7 +27,10 @@ _VANISHING_DATA = 1e-13  # and any other to rounding
 
 @dataclass(frozen=True)
 class LimitFinder:
-    """`values` evaluates an expression as it stands. `first_values` does so with whatever care the result needs."""
+    """Evaluates expressions, and takes limits where they give 0/0.
+
+    `values` evaluates an expression as it stands. `first_values` does so with whatever care the result needs.
+    """
 
     statement: Statement
     values: Callable[[Expr, Points], Floats]
@@ -70,5 +77,6 @@ class LimitFinder:
         return np.where(np.isnan(limit), otherwise, limit)
 
     def _usual_size(self, expression: Expr) -> float:
+        """The largest magnitude at a few dozen points of the domain, against which a numerator counts as zero."""
         points = domain_of(self.statement).sample(64, np.random.default_rng(0))
         return float(np.nan_to_num(np.abs(self.values(expression, points))).max())

@@ -2,6 +2,12 @@
 
 See Lin and Segel, Mathematics Applied to Deterministic Problems in the Natural Sciences (SIAM, 1988), chapter 6. These
 are orders of magnitude, for first guesses and for scaling unknowns, so samples serve.
+
+A field's level, or `offset`, is its likely mean, and its `size` is its likely variation about that. A relation is an
+equation or a condition. Its place is where it holds: at its `fixed` coordinates, over its `free` ones. Its forcing is
+the residual that constant fields leave, and a field's gain is how much a unit variation of it changes that residual. A
+relation leads the fields that have its highest derivative. A jet variable is a field or one of its derivatives, taken
+as a plain symbol.
 """
 
 from collections.abc import Mapping
@@ -48,7 +54,10 @@ class Scale:
 
 @lru_cache(maxsize=8)
 def field_scales(statement: Statement) -> Mapping[str, Scale]:
-    """Levels come from the values that conditions and guesses name; sizes from their spread and from the forcing."""
+    """The `Scale` of each field.
+
+    Levels come from the values that conditions and guesses name. Sizes come from their spread and from the forcing.
+    """
     with np.errstate(all="ignore"):
         balances = [_Balance(statement, relation) for relation in statement.relations]
         offsets: dict[str, float] = {}
@@ -80,7 +89,10 @@ def _named_values(statement: Statement, name: str, conditions: "list[_Balance]")
 
 
 def typical_values(statement: Statement, expression: Expr) -> Floats:
-    """An expression with frozen coefficients, at points spread over the domain. They give a size, and prove nothing."""
+    """An expression's values at points spread over the domain, with arbitrary numbers near 1 for its fields.
+
+    They give a size, and prove nothing.
+    """
     points = domain_of(statement).sample(_SAMPLES, np.random.default_rng(0))
     with np.errstate(all="ignore"):
         (values,) = Kernel(statement, [frozen(expression)], [*map(symbol, points)])(*points.values())
@@ -94,7 +106,10 @@ def layer_thickness(statement: Statement) -> float:
 
 
 def _induced(name: str, sizes: Mapping[str, float], responses: list[dict[str, float]]) -> float:
-    """The size at which a field balances the others in the relations that couple them."""
+    """The size at which a field balances the others in the relations that couple them.
+
+    `responses` has the fields' gains in each such relation. The least size that is not zero is taken.
+    """
     balanced = [sum(gain * sizes[other] for other, gain in gains.items()) / gains[name] for gains in responses]
     return min(filter(None, balanced), default=0.0)
 
@@ -230,6 +245,7 @@ def with_typical_geometry(statement: Statement, expression: Expr) -> Expr:
     volume = prod(map(statement.length, statement.space))
 
     def uniform(integrand: Expr, _where: Expr, place: Expr, _space: Expr) -> Expr:
+        """A stand-in for an integral over space or a surface: its integrand times the rough measure of that place."""
         measure = volume ** (1 - 1 / dimensions) if place.name else volume
         return integrand * statement.volume_element * measure
 

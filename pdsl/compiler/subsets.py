@@ -1,5 +1,9 @@
 """The subsets of a domain on which relations hold, with their points and their measure, and those that levels bound.
 
+A relation is an equation or a condition, and its place is such a subset. A level is a function of the coordinates that
+is positive inside a region. The cover is a set of boxes that hold the subset, whose corners are (boxes, coordinates). A
+rule has points, their weights, and the number of each one's box as its `cell`.
+
 Measure is that of the coordinates, with no factor for a cylindrical or spherical system.
 """
 
@@ -138,6 +142,7 @@ class ImplicitSubset(DomainSubset):
             return self._rule(cells, order)
 
     def quadrature(self, count: int, edges: Mapping[str, Floats] | None = None) -> QuadratureRule:
+        """Gauss rules on the cover's boxes, cut evenly and at the `edges`. In many dimensions it is `scatter`."""
         if self._cut.sum() > _MOST_CUT_AXES or self.free.sum() > _MOST_TENSOR_AXES:
             return self.scatter(count, np.random.default_rng(0))
         side = count ** (1 / max(1, self.dimensions))
@@ -152,6 +157,7 @@ class ImplicitSubset(DomainSubset):
             return self._rule(Boxes(lower, upper, np.zeros(len(lower), dtype=np.intp)), order)
 
     def scatter(self, count: int, random: np.random.Generator, graded: float = 0.0) -> QuadratureRule:
+        """About `count` weighted points on random lines through the cover, with more lines until enough of them hit."""
         lower, _, measures = self._cover
         if not len(measures):
             return QuadratureRule(lower, measures, np.arange(0))
@@ -247,14 +253,17 @@ def _measured_cells(shape: ImplicitShape, lower: tuple[float, ...], upper: tuple
 def bounding_levels(
     statement: Statement, free: Sequence[str], fixed: Mapping[str, float], surface: Expr | None
 ) -> list[Expr]:
-    """A region says nothing about a place that lacks its coordinates, such as one of time alone."""
+    """The levels of the regions that bound a place with these free and fixed coordinates, other than `surface`.
+
+    A region says nothing about a place that lacks its coordinates, such as one of time alone.
+    """
     absent = [symbol(name) for name in statement.coordinates if name not in free and name not in fixed]
     others = [level for level in statement.regions.values() if level != surface]
     return [level for level in others if level.has(*map(symbol, free)) and not level.has(*absent)]
 
 
 def _as_level(where: Expr) -> Expr:
-    """1 where it holds, and -1 elsewhere."""
+    """A `where` of ones and zeros as a level: 1 where it holds, and -1 elsewhere."""
     if isinstance(where, If):
         return If(where.args[0], *map(_as_level, where.args[1:]))
     return 2 * where - 1

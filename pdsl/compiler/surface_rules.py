@@ -1,4 +1,9 @@
-"""Quadrature rules with normals over the surfaces of a domain, for fields that bring no mesh of their own."""
+"""Quadrature rules with normals over the surfaces of a domain, for fields that bring no mesh of their own.
+
+A `SpaceIntegral` runs over all of space or over its `surface`, and counts only where its `where` is 1. Its outer points
+are the values of the variables that it leaves free, such as time. An `outer` jet variable is a field, or a derivative
+of one, that is taken on the far side of an interface. A hair is a tiny step along the normal.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -50,7 +55,10 @@ def integrate_by_rule(
     stand_ins = {jet.symbol: symbol(f"outer#{number}") for number, jet in enumerate(outer_jets)}
 
     def summed(some: Points) -> Floats:
+        """The weighted sum over the rule's points, for some of the outer points."""
+
         def at(positions: Floats) -> dict[str, Floats]:
+            """The outer points, with these positions and the rule's normals along a new last axis."""
             columns = [*positions.T, *rule.normals.T]
             names = [*statement.space, *(normal(name).name for name in statement.space)]
             own = {name: np.array(column, ndmin=len(shape_of(some)) + 1) for name, column in zip(names, columns)}
@@ -86,6 +94,7 @@ def _places(statement: Statement, surface: str | None, where: Expr) -> Iterator[
 
 
 def _normals(statement: Statement, facing: str | Floats, positions: Floats) -> Floats:
+    """The normals as (points, axes). `facing` is a surface's name, or the one normal of a flat face."""
     if isinstance(facing, str):
         return domain_of(statement).normals(facing, dict(zip(statement.space, positions.T)))
     return np.broadcast_to(facing, positions.shape)

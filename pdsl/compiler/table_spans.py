@@ -1,4 +1,9 @@
-"""The check that a solution never needed a table beyond its span."""
+"""The check that a solution never needed a table beyond its span.
+
+A table is a function that is interpolated from data, and its span is the range of its listed arguments. `Lookup(index,
+order, argument)` is a call of one. A relation is an equation or a condition. Its place is where it holds: at its
+`fixed` coordinates, over its `free` ones.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

@@ -1,6 +1,10 @@
 """Integrals over a region in two or three coordinates, by the Domain's rules on cut cells.
 
 Nested one-dimensional rules need many more nodes to follow a curved boundary.
+
+A region is a shape within the domain's box, given by a level: a function that is positive inside it. A cut cell is one
+that a region's boundary passes through. An integrand is masked if an `If` makes it zero outside the regions. A bound
+variable is a variable of integration, and a field's breaks are the edges of its cells.
 """
 
 import math
@@ -37,7 +41,7 @@ class Volume:
     def rule(
         self, statement: Statement, edges: Callable[[str], Floats], coarse: bool
     ) -> tuple[dict[str, Floats], Floats]:
-        """The values of the bound variables, and weights. `edges` gives the fields' breaks along a variable."""
+        """The quadrature nodes, by bound variable, and their weights. `edges` gives the fields' breaks along one."""
         axes = len(self.limits)
         lines = tuple(
             (name, _line(min(limits), max(limits), edges(self.variables[name]), *_CELLS[axes]))
@@ -62,8 +66,9 @@ def _rule(
 
 @lru_cache(maxsize=256)
 def as_volume(statement: Statement, term: Expr) -> Volume | None:
-    """Nested plain integrals as one `Volume`, if they have constant limits and a smooth integrand masked by the
-    regions.
+    """Nested integrals as one `Volume`, or None if a fixed rule would not serve.
+
+    They must have constant limits, and an integrand that all the regions mask and that has no jump or narrow feature.
     """
     variables = {}
     limits = {}
