@@ -1,6 +1,9 @@
 """Compares a run of a batch with its own solve, which the driver has audited against the statement as written.
 
 Two passes of one discretisation cannot show what that discretisation misreads. This comparison does.
+
+A run is the solution for one set of parameter values. A pass solves the runs together on a shared mesh, and each is
+finer than the last. A solution's `companion` is the second approximation that it was checked against.
 """
 
 from collections.abc import Mapping
@@ -13,7 +16,10 @@ from pdsl.solvers.batches.points import Axes, OutputPoints
 
 
 def agrees(solution: Solution, values: Mapping[str, Floats], axes: Axes) -> bool:
-    """Whether a run's values are within tol of the solution, beyond what that may be off by at these very points."""
+    """Whether a run's values are within tol of the solution, beyond what that may be off by at these very points.
+
+    `values` holds each field on the tensor grid of `axes`. The solution may be off by its distance from its companion.
+    """
     assert solution.companion is not None
     points = OutputPoints(solution.statement, axes)
     for name, given in values.items():

@@ -1,4 +1,10 @@
-"""`solve_batch`: one problem at many values of its parameters."""
+"""`solve_batch`: one problem at many values of its parameters.
+
+A run is the solution for one set of parameter values. A pass solves the runs together on a shared mesh, and each is
+finer than the last. A pilot is an adaptive solve of one extreme run, and the pilots choose the mesh and the steps that
+all runs share. A few runs are compared with solves of their own, which is the audit, and any run that the passes do not
+settle is solved alone.
+"""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
@@ -45,7 +51,12 @@ def solve_batch(
     method: str | Solver,
     executor: Executor | None,
 ) -> BatchSolution:
-    """`parameters` gives one value per run, and `points` the increasing values of each coordinate to report at."""
+    """Solves the problem for each run, to tol. Raises ConvergenceError, which holds all runs, if some miss it.
+
+    `parameters` gives one value per run, and `points` the increasing values of each coordinate to report at. `compiled`
+    says whether torch compiles explicit steps, and None leaves that to the amount of work. The `executor` takes the
+    runs that are solved alone.
+    """
     given = _checked_parameters(statement, parameters)
     runs = extreme_runs(given)
     extremes = []

@@ -1,6 +1,12 @@
 """Finds the runs that pass a narrow peak or a pole between shared nodes, or that need a table beyond its span.
 
 `terms` knows what to look for, and a discretisation's `term_sites` where. This needs no torch.
+
+A run is the solution for one set of parameter values. All runs share one mesh and its steps, so a run that is flagged
+here gets a solve of its own. A term's inputs are the fields and coordinates that it is a function of, and sites are the
+points at which those are sampled. A `Point` is not a place: it holds a batch of states and their time derivatives, each
+as (batch, unknowns), with their times and parameters. A march is an integration in time, or along the coordinate that
+plays its part. Flags have one entry for each run.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -21,9 +27,9 @@ _VALUES_AT_ONCE = 100_000  # of one input: enough to hide the cost of a call, an
 
 
 class RunCheck:
-    """For a plan whose runs differ in the `varying` parameters. It is false if nothing can hide, and then free.
+    """Flags the runs of a plan, which differ in the `varying` parameters, whose terms go wrong between nodes.
 
-    A run may leave a table by `tol` times its span.
+    It is false if no term can, and then costs nothing. A run may leave a table by `tol` times its span.
     """
 
     def __init__(self, plan: Plan, varying: Collection[str], tol: float) -> None:
@@ -76,7 +82,7 @@ class MarchCheck:
     """Is told of every node in time of a march in turn, and looks between many of them at once."""
 
     def __init__(self, check: RunCheck, system: Discretisation, start: Point, time: float) -> None:
-        """`start` has the initial state of each run, and its lower derivatives."""
+        """Checks the initial values. `start` has the initial state of each run, and its lower derivatives."""
         self._check = check
         self._size = system.size
         self._sites = system.term_sites(tuple(check.relations.inputs)) if check.relations else None
@@ -87,7 +93,10 @@ class MarchCheck:
         self._is_first = True
 
     def add(self, point: Point, times: Sequence[float] | Floats) -> None:
-        """The point's batch has every run at the first of the times, then at the second, and so on."""
+        """Gathers the terms' inputs at these times, and checks them once enough have been gathered.
+
+        The point's batch has every run at the first of the times, then at the second, and so on.
+        """
         if self._sites:
             self._values.append(self._sites.values(point, len(times)))
             self._times += list(times)
@@ -121,7 +130,7 @@ class MarchCheck:
 
 
 def _residuals(plan: Plan) -> Iterator[Expr]:
-    """Those of the equations, and of all conditions but the initial ones, with their places written in."""
+    """The residuals of the equations and of all conditions but the initial ones, with their places written in."""
     yield from (field.residual for name, field in plan.fields.items() if name in plan.lowered.fields)
     for condition in plan.lowered.conditions:
         if not plan.march or plan.march.coordinate in condition.free:

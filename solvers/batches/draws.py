@@ -1,6 +1,10 @@
 """Random values of the unknowns: constants from their ranges, and functions as Gaussian random fields.
 
 Those are drawn by the spectral method: Shinozuka and Deodatis, Applied Mechanics Reviews 44 (1991).
+
+Each run of a simulation gets one draw. A function is an `Expansion`: a series, with a `Span` for each argument.
+`Unknown.of` names those arguments, and is empty for a constant. `Unknown.length` is the function's correlation length.
+`intervals` gives the range of each argument, which may be a coordinate or a field.
 """
 
 from collections.abc import Mapping
@@ -38,13 +42,13 @@ def check_ranges(statement: Statement) -> None:
 
 
 def relative_lengths(unknown: Unknown, intervals: Intervals) -> list[float]:
-    """The smoothness scale, as a share of each argument's interval."""
+    """The function's correlation length along each argument, as a fraction of that argument's interval."""
     spans = [intervals[name][1] - intervals[name][0] for name in unknown.of]
     return [unknown.length / span if unknown.length else _USUAL_LENGTH for span in spans]
 
 
 def expansion_of(statement: Statement, unknown: Unknown, intervals: Intervals) -> Expansion:
-    """Zero, with as many terms as the random functions need."""
+    """The zero function, as a series with as many terms as random draws of this unknown need."""
     spans = []
     for name, length in zip(unknown.of, relative_lengths(unknown, intervals)):
         waves = ceil(_REACH / (np.pi * length))
@@ -70,7 +74,7 @@ def draw(statement: Statement, intervals: Intervals, runs: int, seed: np.random.
 
 
 def to_band(unknown: Unknown, values: Array) -> Array:
-    """The place in the range, from -1 to 1, by logarithms where it spans decades."""
+    """Maps values from the unknown's range to [-1, 1], by their logarithms where the range spans decades."""
     middle, half = unknown.band
     if unknown.logarithmic:
         values = values.log() if hasattr(values, "log") else np.log(values)
@@ -95,7 +99,7 @@ def axes_of(unknown: Unknown, layout: OutputLayout, intervals: Intervals) -> Axe
 
 
 def sampled(statement: Statement, unknown: Unknown, value: Any, axes: Axes) -> Floats:
-    """A batch of draws, as (runs, *axes)."""
+    """The values of a batch of draws at the points of `axes`, as (runs, *axes). Constants are returned as they are."""
     if not unknown.of:
         return value
     series = value.coefficients

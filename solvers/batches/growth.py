@@ -3,6 +3,12 @@
 Such a mode can stay below the tolerance in two passes, and matter in the true solution. The analysis is that of a
 single solve, for all runs at once. Von Neumann's, with frozen coefficients, bounds the growth of every wave. Where a
 step would damp the bound, Arnoldi's method finds whether the run's discrete equations really have such a mode.
+
+A run is the solution for one set of parameter values. A pass solves the runs together on a shared mesh, and each is
+finer than the last. An exponent is a mode's complex rate times the step, and an e-fold is growth by a factor of e. A
+run's lag is the e-folds of true growth that the steps have lost. Sites are the points at which the coefficients are
+sampled. `WAVES` lists the wavenumbers that are followed, in waves across the domain. A `Point` is not a place: it holds
+a batch of states and their time derivatives, each as (batch, unknowns), with their times and parameters.
 """
 
 from collections.abc import Callable, Sequence
@@ -41,12 +47,15 @@ _ALIKE = 0.5  # of a coefficient's range: sites that differ by less belong to on
 
 
 def rk4_gain(exponents: Complex) -> Floats:
-    """By the method's stability polynomial."""
+    """The logarithm of what one RK4 step multiplies each mode by, from the method's stability polynomial."""
     return np.asarray(np.log(np.abs(np.polyval([1 / 24, 1 / 6, 1 / 2, 1, 1], exponents))))
 
 
 def radau_gain(stages: int) -> Gain:
-    """A step follows a mode whose exponent is smaller than its count of stages, and wipes out a much quicker one."""
+    """A rough `Gain` of a Radau step.
+
+    The step follows a mode whose exponent is smaller than its count of stages, and a quicker mode gains nothing.
+    """
     return lambda exponents: np.where(np.abs(exponents) < stages, exponents.real, 0.0)
 
 
@@ -54,6 +63,7 @@ class ModeGrowth:
     """Follows the modes of each run through a march. Rates are per unit of the marched coordinate's distance."""
 
     def __init__(self, shared: SharedPass, runs: int, gain: Gain) -> None:
+        """Starts with no growth recorded. The arrays of waves are (runs, directions, WAVES)."""
         self._shared = shared
         self._gain = gain
         plan = shared.system.plan
@@ -169,7 +179,7 @@ class ModeGrowth:
 
 
 def _uniform_exponents(jacobian: Linearisation, step: float) -> Complex:
-    """Of each run's equations for a change that is uniform in space, with mean coefficients, as (runs, modes).
+    """Each run's exponents for a change that is uniform in space, with mean coefficients, as (runs, modes).
 
     These couple fields of different coordinates too, which the analysis of waves keeps apart.
     """

@@ -1,6 +1,8 @@
 """One run as a job that any process can solve. It holds the problem's plain source, and it and its reply are JSON.
 
 The exception is a method of the user's own, which a job holds as it is, for the user's own executor to send.
+
+A run is the solution for one set of parameter values. `axes` holds the points to report at, by coordinate.
 """
 
 from collections.abc import Mapping
@@ -33,7 +35,7 @@ def make_job(
     method: str | Solver,
     settings: Mapping[str, Any],
 ) -> Job:
-    """`settings` are keywords of `solve`."""
+    """The job that solves the run of this number, and reports it at `axes`. `settings` are keywords of `solve`."""
     constants, functions = constants_and_functions(parameters, run)
     return {
         "source": source_with(statement.source, constants),

@@ -1,4 +1,8 @@
-"""When and where runs are recorded."""
+"""When and where runs are recorded.
+
+A run is one simulated solution. A frame is the values at one output time. Sensors are scattered points that take the
+place of a grid. `statement.placing` names the unknowns that move a bound or the place of a condition.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -75,7 +79,7 @@ def whole_number(name: str, value: Any, least: int, most: float = 1e9) -> int:
 
 
 def chosen(kind: str, names: str | Sequence[str] | None, choices: Sequence[str]) -> tuple[str, ...]:
-    """The names, or all choices if none are given."""
+    """The user's choice of names, or all `choices` if there is none. Raises ProblemError, which calls them `kind`."""
     picked = tuple(choices) if names is None else (names,) if isinstance(names, str) else tuple(names)
     for name in picked:
         if name not in choices:
@@ -94,7 +98,10 @@ def time_of(statement: Statement) -> str | None:
 
 
 def make_layout(statement: Statement, dt: Any = None, grid: Any = None, sensors: Any = None) -> OutputLayout:
-    """From the user's settings, which it checks. Where unknowns move a bound, it covers every run."""
+    """The times and places of the output, from the user's settings, which it checks.
+
+    Where unknowns move a bound, the layout covers every run.
+    """
     time = time_of(statement)
     statement = over_all_ranges(statement)
     space = [name for name in statement.domain if name != time]

@@ -1,6 +1,13 @@
 """One pass over a batch in time, with given steps: Radau IIA, or classical Runge-Kutta where that is cheaper.
 
 The steps themselves are those of `numerics.radau` and `numerics.explicit`, with the runs' unknowns end to end.
+
+A run is the solution for one set of parameter values. A pass solves the runs together on a shared mesh, and each is
+finer than the last. A pilot is an adaptive solve of one extreme run, and the pilots choose the mesh and the steps that
+all runs share. A chunk is the runs that are stepped together. A frame is the values at one output time. A `Point` is
+not a place: it holds a batch of states and their time derivatives, each as (batch, unknowns), with their times and
+parameters. A switch is a jump or a kink that the solution sets off, and its level is the expression whose sign decides
+it. A run that is flagged as suspect is later solved alone.
 """
 
 from collections.abc import Sequence
@@ -36,7 +43,11 @@ _PAST_THE_KINK = 1.1  # times its estimated place, so that the stages of the sho
 
 
 def march_runs(shared: SharedPass, parameters: RunParameters, split: int, compiled: bool | None) -> PassValues:
-    """By steps as short as any pilot's, each cut in `split`. Implicit ones gain stages before they are cut."""
+    """Marches all runs through one pass, and returns their values at the output points, with their flags.
+
+    The steps are as short as any pilot's, each cut in `split`. Implicit ones gain stages before they are cut.
+    `compiled` says whether torch compiles explicit steps, and None leaves that to the amount of work.
+    """
     march = shared.system.plan.march
     assert march
     direction = 1 if march.end > march.start else -1
@@ -67,7 +78,7 @@ def march_runs(shared: SharedPass, parameters: RunParameters, split: int, compil
 
 
 def _stable_step(shared: SharedPass, rates: ExplicitRates, parameters: RunParameters) -> float:
-    """The longest step of RK4, for the extreme runs' parameters in a few of the pilots' states."""
+    """The longest stable step of RK4, for the extreme runs' parameters in a few of the pilots' states."""
     march = shared.system.plan.march
     assert march
     times = np.linspace(march.start, march.end, _STIFFNESS_TIMES)
@@ -119,6 +130,8 @@ class _ChunkMarch:
 
 
 class _ExplicitMarch(_ChunkMarch):
+    """Marches a chunk by the classical Runge-Kutta method, with a step that ends at each output time."""
+
     def run(self, rates: ExplicitRates, times: Floats, wanted: Floats, compiled: bool) -> None:
         """Steps through the `times`, which hold the `wanted` ones. A `compiled` step is fused into loops by torch."""
         parameters = self.parameters
@@ -154,7 +167,10 @@ class _ExplicitMarch(_ChunkMarch):
 
 
 class _ImplicitMarch(_ChunkMarch):
-    """Arrays of one step's stages are (stages, runs * unknowns), and a `Point` has all runs at each stage in turn."""
+    """Marches a chunk by Radau IIA steps.
+
+    Arrays of one step's stages are (stages, runs * unknowns), and a `Point` has all runs at each stage in turn.
+    """
 
     def __init__(self, shared: SharedPass, parameters: RunParameters, runs: slice, found: PassValues) -> None:
         super().__init__(shared, parameters, runs, found)
@@ -203,7 +219,7 @@ class _ImplicitMarch(_ChunkMarch):
         self.finish(growth)
 
     def _point(self, states: Sequence[Array], times: Floats) -> Point:
-        """Every run at each of the times."""
+        """The `Point` with these states, whose batch has every run at each of the times in turn."""
         parameters = self.parameters
         if self.count > 1 and len(times) > 1:
             parameters = select_runs(parameters, np.tile(np.arange(self.count), len(times)))

@@ -1,4 +1,7 @@
-"""Measurement noise, as the user states it, for adding to simulated runs."""
+"""Measurement noise, as the user states it, for adding to simulated runs.
+
+A run is one simulated solution, and the `layout` says at which times and places it is recorded.
+"""
 
 from collections.abc import Mapping
 from numbers import Real
@@ -18,7 +21,10 @@ from pdsl.solvers.batches.layout import OutputLayout
 
 
 class StatedNoise:
-    """What the key `noise` takes, or a percentage of each value, such as "1%". True stands for the problem's own."""
+    """The standard deviation of the noise in each field, compiled from the user's setting.
+
+    That is what the key `noise` takes, or a percentage of each value, such as "1%". True stands for the problem's own.
+    """
 
     def __init__(self, statement: Statement, layout: OutputLayout, noise: Any) -> None:
         if noise is not True:

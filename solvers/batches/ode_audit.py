@@ -3,6 +3,10 @@
 A few runs are repeated with shorter steps, which shows what their errors add up to. If that is too much, and shorter
 steps would cure it, all runs are made again. If they would not, the runs are chaotic. The few are also solved by the
 driver, which audits its answers. Of a long or a chaotic record it solves only the start.
+
+A run is the solution for one set of parameter values. A frame is the values at one output time. The driver is the
+ordinary checked solve of one problem. A break is a time at which the data jump or kink, and `tightening` is the factor
+by which a step's tolerance is divided.
 """
 
 from contextlib import suppress
@@ -38,7 +42,11 @@ class AuditVerdict(Enum):
 def audit_runs(
     explicit: ExplicitOdeRuns, separate: SeparateRuns, layout: OutputLayout, sample: RunParameters, values: Floats
 ) -> AuditVerdict:
-    """`values` are the sample's (runs, times, fields). Raises Stalled if a run has no audited solution."""
+    """Judges a sample of runs against shorter steps and against solves of their own.
+
+    `values` are the sample's (runs, times, fields). Before it returns INACCURATE, it tightens the steps of `explicit`.
+    Raises Stalled if a run has no audited solution.
+    """
     tol = explicit.task.tol
     times = layout.times
     again, clock = _repeated(explicit, layout, sample, times, _TIGHTER, values)

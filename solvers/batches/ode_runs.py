@@ -1,4 +1,10 @@
-"""Many runs of a system of ODEs at once, by the explicit steps of `numerics.dormand_prince` and `numerics.adams`."""
+"""Many runs of a system of ODEs at once, by the explicit steps of `numerics.dormand_prince` and `numerics.adams`.
+
+A run is the solution for one set of parameter values. Copies are versions of one run with slightly different
+parameters, which are stepped together so that their differences are smooth. A frame is the values at one output time.
+`origins` holds each run's starting time. A seed is a variable whose rate vanishes with it, so that its relative error
+counts. An e-fold is growth by a factor of e.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -41,6 +47,7 @@ class ExplicitOdeRuns:
     """
 
     def __init__(self, system: Discretisation, task: Task) -> None:
+        """Compiles the rates, their Jacobian, and the inputs of the terms that may have peaks or poles."""
         plan = system.plan
         self._system = system
         rates = first_order(plan)
@@ -79,9 +86,11 @@ class ExplicitOdeRuns:
         fields: tuple[str, ...],
         result: Floats,
     ) -> Flags:
-        """Fills (runs, times, fields, copies). `state` and `parameters` have one copy after another.
+        """Integrates from `state`, and fills `result`, which is (runs, times, fields, copies).
 
-        Returns the runs in doubt: those that left a table, or passed a peak or a pole in a step too short to cut.
+        `times` count from the `origins`. `state` is (variables, copies * runs), and it and `parameters` have one copy
+        after another. Returns flags of the runs in doubt: those that left a table, or passed a peak or a pole in a step
+        too short to cut.
         """
         plain = self.task.device == "cpu" and not (len(self.stops) or self._terms or self._seeds.any())
         by_adams = plain and len(times) > _LONG and len(fields) == len(self.plan.fields)
@@ -132,7 +141,10 @@ class ExplicitOdeRuns:
         return np.asarray(rates.clip(0).mean(1) * (times[-1] - times[0]))
 
     def check_digits(self, parameters: RunParameters, times: Floats, values: Floats) -> None:
-        """Refuses (runs, times, fields) that come within rounding of a rest which then turns unstable."""
+        """Raises Stalled if a run comes within rounding of an equilibrium which then turns unstable.
+
+        When it leaves again cannot then be told. `values` are (runs, times, fields).
+        """
         picks = np.unique(np.linspace(0, len(times) - 1, _REST_FRAMES).astype(int))
         count = values.shape[-1]
         size = len(self.variables)
@@ -213,12 +225,16 @@ class _StepMonitor:
         return rates
 
     def taken(self, runs: Flags, _: float) -> None:
-        """Is told whose step stands. A flagged one does so only if it was too short to cut."""
+        """Notes as doubtful each flagged run whose step was accepted, which it is only if it was too short to cut."""
         self.doubtful = self.doubtful | (self._flagged & runs)
 
 
 def _rough_near_rest(values: Floats, tol: float) -> np.ndarray:
-    """The runs of (runs, times, fields) in which a field all but stops, is rough there, and later moves again."""
+    """The runs of (runs, times, fields) in which a field all but stops, is rough there, and later moves again.
+
+    Rough means that an Adams step's error, estimated from ninth differences, exceeds `tol` times the field's movement
+    there. Those runs are made again by Runge-Kutta steps.
+    """
     found = np.zeros(len(values), bool)
     for block in blocks(values):
         moves = np.abs(np.diff(np.ascontiguousarray(values[block, ::_STRIDE].mT)))

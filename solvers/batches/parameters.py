@@ -1,4 +1,9 @@
-"""The values in which the runs of a batch differ, over numpy or torch."""
+"""The values in which the runs of a batch differ, over numpy or torch.
+
+A run is the solution for one set of parameter values. An unknown function is an `Expansion`, a series whose
+coefficients have a first axis of runs. A `Point` holds the states and the parameters at which discrete equations are
+evaluated.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager

@@ -1,6 +1,11 @@
 """Ever finer passes that the runs of a batch share, and each run's error from the changes between them.
 
 The estimate is that of a single solve, in `discretisation.estimator`, with one entry for each run.
+
+A run is the solution for one set of parameter values. A pass solves the runs together on one mesh, with the same steps.
+A pilot is an adaptive solve of one extreme run, and the pilots choose the mesh and the steps that all runs share. A
+field's deviation is its RMS about its mean. A problem is rough if a jump or a kink may lie inside cells. A relay is a
+jump that the solution sets off. `axes` holds the points to report at, by coordinate.
 """
 
 from collections.abc import Collection
@@ -63,7 +68,10 @@ class SharedPasses:
 
     @cached_property
     def _has_unshareable_terms(self) -> bool:
-        """A relay needs steps that end where it switches, and no check looks between the nodes of an integral."""
+        """Whether some term rules out shared passes.
+
+        A relay needs steps that end where it switches, and no check looks between the nodes of an integral.
+        """
         whole = sympy.Tuple(*(relation.residual for relation in self.statement.relations))
         terms = [term for term in nonlocal_terms(whole) if jet_variables(term)]
         operands = [term.args[1 if isinstance(term, Convolve) else 0] for term in terms]
@@ -96,6 +104,7 @@ class SharedPasses:
         return found
 
     def _pass(self, number: int, axes: Axes) -> SharedPass:
+        """The mesh and the settings of the pass of that number: the pilots' mesh, made finer so many times."""
         self._systems = self._systems or [self.pilots.system]
         while len(self._systems) <= number:
             self._systems.append(self._systems[-1].finer(smooth=self.level.adaptive))
@@ -104,7 +113,11 @@ class SharedPasses:
         return SharedPass(level, level.admit(system), self.pilots, self.check, axes)
 
     def _solve_steady(self, shared: SharedPass, parameters: RunParameters) -> PassValues:
-        """A run starts from its nearest pilot, or where it must choose, from its own state on the first mesh."""
+        """One pass over steady runs.
+
+        A linear run starts from its nearest pilot. A nonlinear one may have several states, so it starts from the one
+        that is chosen for it on the first mesh.
+        """
         system = shared.system
         if not self._has_branches:
             states = np.concatenate([states_on(system, pilot.result) for pilot in self.pilots.solved])
@@ -114,6 +127,7 @@ class SharedPasses:
         chosen = natural_states(coarsest, parameters)
 
         def starts(runs: slice) -> Floats:
+            """The chosen states of these runs on this pass's mesh, with NaN where the choice is in doubt."""
             if system is coarsest.system:
                 return chosen[runs]
             in_doubt = np.isnan(chosen[runs, :1])

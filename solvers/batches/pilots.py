@@ -1,4 +1,10 @@
-"""Pilot runs: adaptive solves of a few extreme runs, which choose the mesh and the steps that all runs then share."""
+"""Pilot runs: adaptive solves of a few extreme runs, which choose the mesh and the steps that all runs then share.
+
+A run is the solution for one set of parameter values. An extreme one has the least or the greatest of some parameter. A
+pass is one solve of the whole problem at one accuracy, and `level` holds its settings. A march is an integration in
+time, or along the coordinate that plays its part. A field's deviation is its RMS about its mean. A `Point` holds the
+states and the parameters at which discrete equations are evaluated.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -57,7 +63,10 @@ class Pilots:
             self.system = self._merged_mesh()
 
     def _solve(self, system: Discretisation) -> PassResult:
-        """One pass. Further ones only confirm that the conditions which were not solved for hold, or else refuse."""
+        """A pilot's result, from one adaptive pass.
+
+        Further passes only confirm that the conditions which were not solved for hold, or else raise ProblemError.
+        """
         system = system.for_pass(self._level, None)
         level = replace(self._level, plan=system.plan)
         result = checked = solve_pass(level, system)

@@ -1,4 +1,7 @@
-"""The points at which a batch reports its runs, and the values there."""
+"""The points at which a batch reports its runs, and the values there.
+
+A run is the solution for one set of parameter values.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

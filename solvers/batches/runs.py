@@ -1,4 +1,8 @@
-"""Simulated runs with the unknowns that made them, in memory or on disk, and as an xarray Dataset."""
+"""Simulated runs with the unknowns that made them, in memory or on disk, and as an xarray Dataset.
+
+A run is one simulated solution, and its `truths` are the drawn values of the unknowns. The `layout` says at which times
+and places runs are recorded: on a grid, or at scattered sensors.
+"""
 
 from __future__ import annotations
 
@@ -100,7 +104,7 @@ def to_dataset(statement: Statement, runs: Runs) -> xarray.Dataset:
 
 
 def write_dataset(target: Path, dataset: xarray.Dataset) -> None:
-    """A few runs at a time, so that they never have to fit in memory."""
+    """Writes a NetCDF file, a few runs at a time, so that they never have to fit in memory."""
     import h5netcdf
 
     _check_room(target.resolve().parent, dataset.nbytes)

@@ -2,6 +2,11 @@
 
 Unless the runs may differ in what they need, a sample of them decides how fine a pass serves all, and the others take
 that one pass alone. That halves the cost, and lets a chaotic run be checked over its start.
+
+A run is the solution for one set of parameter values. A pass solves the runs together on a shared mesh, and each is
+finer than the last. A pilot is an adaptive solve of one extreme run, and the pilots choose the mesh and the steps that
+all runs share. An extreme run has the least or the greatest of some parameter. A frame is the values at one output
+time. The audit compares a few runs with checked solves of their own, and the passes are `trusted` if they agree.
 """
 
 from typing import Any
@@ -25,9 +30,13 @@ _USEFUL_ERROR = 0.1  # nobody wants runs that are further off
 
 
 class SampledPasses:
-    """`parameters` are those of all runs to come. Runs that are not `audited` are only the trials of a search."""
+    """Solves runs by the pass that a sample of them has needed.
+
+    `parameters` are those of all runs to come. Runs that are not `audited` are only the trials of a search.
+    """
 
     def __init__(self, solver: BatchSolver, layout: OutputLayout, parameters: RunParameters, audited: bool) -> None:
+        """Solves the pilots, chooses the pass on a sample of the extreme runs and a few others, and audits it."""
         self._solver = solver
         self._layout = layout
         self._tol = solver.task.tol
@@ -65,7 +74,10 @@ class SampledPasses:
     def _add_pilots(
         self, passes: SharedPasses, parameters: RunParameters, extremes: list[int], ordinary: list[int]
     ) -> None:
-        """The extreme runs, or if they all fail, the first ordinary one that does not. Raises if there is none."""
+        """Adds the extreme runs as pilots, or if they all fail, the first ordinary run that does not.
+
+        Raises the first failure if there is no such run.
+        """
         failures: list[Exception] = []
         for position, run in enumerate(extremes + ordinary):
             if position >= len(extremes) and passes.pilots.solved:
@@ -144,6 +156,7 @@ class SampledPasses:
         frames[result.errors > self._tol] = np.nan
 
     def _solve(self, parameters: RunParameters, points: OutputPoints) -> RunValues:
+        """The runs' values and errors: by the sample's pass if it can speak for them, or else as each run needs."""
         solver = self._solver
         passes = solver.passes
         if passes and solver.trusted and self._number and (self._is_chaotic or not passes.runs_may_differ):
@@ -156,7 +169,11 @@ class SampledPasses:
     def _solve_like_the_sample(
         self, passes: SharedPasses, number: int, parameters: RunParameters, points: OutputPoints
     ) -> RunValues:
-        """By the sample's pass. A run that is taken on the word of the sample gets an estimate of zero."""
+        """The runs' values by the pass that the sample has needed.
+
+        A run that is not checked itself gets an estimate of zero. One that misses tol is solved alone, unless the runs
+        are chaotic.
+        """
         frames = len(points.axes[self._layout.time]) if self._layout.time else 1
         if self._checks_all and frames <= self._checked_frames:
             sequence = self._checked_pass(passes, number, parameters, frames)

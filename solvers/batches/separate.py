@@ -1,4 +1,8 @@
-"""Runs that get a checked solve of their own: in this process, in worker processes, or on the user's executor."""
+"""Runs that get a checked solve of their own: in this process, in worker processes, or on the user's executor.
+
+A run is the solution for one set of parameter values. `axes` holds the points to report at, by coordinate. A job is a
+run as plain data, and its reply holds the values and their error, or why it failed.
+"""
 
 import time
 from collections.abc import Generator, Iterator, Sequence
@@ -89,9 +93,10 @@ class SeparateRuns:
     def _replies(
         self, parameters: RunParameters, runs: list[int], axes: Axes
     ) -> Generator[tuple[int, Reply], None, None]:
-        """In the order of the runs. Without an executor it starts here, and calls in workers once that would pay.
+        """Yields each run's number and its reply, in order.
 
-        The clock thus decides where a run is solved, and never what is computed.
+        Without an executor it starts in this process, and calls in workers once that would pay. The clock thus decides
+        where a run is solved, and never what is computed.
         """
         if self.executor:
             yield from self._replies_from(self.executor, parameters, runs, axes)

@@ -1,4 +1,10 @@
-"""What the steady and the marching solvers of a batch have in common: one mesh, and one Newton iteration."""
+"""What the steady and the marching solvers of a batch have in common: one mesh, and one Newton iteration.
+
+A run is the solution for one set of parameter values. A pass solves the runs together on a shared mesh, and each is
+finer than the last. `level` holds a pass's settings, and its `target` is the relative error that it aims at. A pilot is
+an adaptive solve of one extreme run, and the pilots choose the mesh and the steps that all runs share. A field's
+deviation is its RMS about its mean. A `Point` holds the states and the parameters at which the equations are evaluated.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -34,7 +40,7 @@ class PassValues:
 
     @classmethod
     def failed(cls, runs: int, shapes: dict[str, tuple[int, ...]]) -> "PassValues":
-        """To be filled in, for fields of these shapes."""
+        """Values that are all NaN, to be filled in, for so many runs and for fields of these shapes."""
         values = {name: np.full((runs, *shape), np.nan) for name, shape in shapes.items()}
         return cls(values, np.zeros(runs, bool), np.zeros(runs, bool), np.zeros((runs, len(shapes))))
 
@@ -57,7 +63,7 @@ class SharedPass:
         return {name: self.equations.reader(name, self.axes) for name in self.system.plan.statement.fields}
 
     def shapes(self, *leading: int) -> dict[str, tuple[int, ...]]:
-        """Of each field's values at the points of space, after some leading axes."""
+        """The shape of each field's values at the points of space, after some `leading` axes."""
         plan = self.system.plan
         return {
             name: (*leading, *(len(self.axes[coordinate]) for coordinate in plan.fields[name].coordinates))
@@ -73,9 +79,10 @@ class SharedPass:
             yield runs, map_arrays(own, self.equations.array)
 
     def iterate(self, correct: Callable[[Array], Array], guess: Array, base: Array) -> Array:
-        """Newton's method for (stages, runs, unknowns), which are added to `base` to give states.
+        """Iterates Newton's method from `guess`, as (stages, runs, unknowns). A run that fails comes back as NaN.
 
-        A run that does not converge comes back as NaN.
+        `correct` gives the correction to subtract. The iterates are added to `base` to give the states that set the
+        tolerance.
         """
 
         def sizes(correction: Array, values: Array) -> Floats:

@@ -1,4 +1,9 @@
-"""Whether the runs of a batch can share a mesh, which bounds hold them all, and how a batch refuses."""
+"""Whether the runs of a batch can share a mesh, which bounds hold them all, and how a batch refuses.
+
+A run is the solution for one set of parameter values. A switch is a jump or a kink in the equations, and a level is an
+expression whose sign decides a switch or a region. `statement.placing` names the unknowns that move a bound or the
+place of a condition.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -55,7 +60,7 @@ def widest(statements: Sequence[Statement]) -> Statement:
 
 
 def over_all_ranges(statement: Statement) -> Statement:
-    """With bounds that hold every run, where unknowns move them. Those are tried at the ends of their ranges."""
+    """The statement with bounds that hold every run. Unknowns that move them are tried at their ranges' ends."""
     if not statement.placing:
         return statement
     ends = [(statement.unknowns[name].lower, statement.unknowns[name].upper) for name in statement.placing]
@@ -80,7 +85,7 @@ def shared_discretisation(
 
 @contextmanager
 def explained(task: Task) -> Iterator[None]:
-    """The setting in which batches run, with their failures as the user's errors."""
+    """A context for a batch, which enforces the deadline and turns internal failures into the user's errors."""
     try:
         with np.errstate(all="ignore"), watched_by(task.check_deadline):
             yield

@@ -1,4 +1,9 @@
-"""`simulate`: many runs of a problem, with its unknowns drawn at random."""
+"""`simulate`: many runs of a problem, with its unknowns drawn at random.
+
+A run is the solution for one draw. A frame is the values at one output time. A chunk is the runs that are solved
+together. A run has settled if it has all but stopped moving by its end. The `group` is the processes that `torchrun`
+has started, or this one alone.
+"""
 
 from __future__ import annotations
 
@@ -68,7 +73,11 @@ def simulate(
     method: str | Solver = defaults.METHOD,
     executor: Executor | None = None,
 ) -> xarray.Dataset:
-    """Each field along `run`, time and space, and each unknown along `run`. Runs that diverge are left out."""
+    """Draws the unknowns so many times, solves each run, and returns them as a Dataset.
+
+    It has each field along `run`, time and space, and each unknown along `run`. Runs that diverge are left out. So are
+    those that settle, unless most do or `keep_settled` is set.
+    """
     task, group = start("simulate", tol, seed, max_seconds, device, progress)
     check_ranges(statement)
     layout = make_layout(statement, dt, grid, sensors)
@@ -148,7 +157,7 @@ def generate(
 def _filled(
     simulator: Simulator, drawn: RunParameters, values: Floats, group: ProcessGroup, enough_at: float
 ) -> Floats:
-    """The first of the `values`, as far as they were filled by `enough_at`.
+    """Solves the drawn runs into `values`, and returns the part that was filled when the clock passed `enough_at`.
 
     The processes take turns at chunks whose size does not depend on their number.
     """

@@ -1,4 +1,9 @@
-"""Runs for given values of the unknowns, by the quickest way that fits: explicit steps for ODEs, or else as batches."""
+"""Runs for given values of the unknowns, by the quickest way that fits: explicit steps for ODEs, or else as batches.
+
+A run is the solution for one set of parameter values. An extreme run has the least or the greatest of some unknown. A
+frame is the values at one output time. The audit compares a few runs with checked solves of their own. An e-fold is
+growth by a factor of e.
+"""
 
 from concurrent.futures import Executor
 from contextlib import suppress
@@ -32,7 +37,11 @@ _RANGE_MARGIN = 0.05  # of that range, added at either end for the runs that dif
 
 
 class Simulator:
-    """Call its methods within `explained`. Runs to be given out are `audited`; the trials of a search are not."""
+    """Solves runs on an output `layout`.
+
+    Call its methods within `sharing.explained`, which turns their failures into the user's errors. Runs to be given out
+    are `audited`; the trials of a search are not.
+    """
 
     def __init__(
         self,
@@ -58,7 +67,11 @@ class Simulator:
 
     @cached_property
     def intervals(self) -> Intervals:
-        """Those of the coordinates, and what each field that an unknown function takes covers at the guesses."""
+        """The interval of each argument that an unknown function may take, by name.
+
+        A coordinate's covers every run. A field's is the range of a rough solve at the unknowns' guesses, with a
+        margin.
+        """
         found = dict(over_all_ranges(self.statement).domain)
         names = {name for unknown in self.statement.unknowns.values() for name in unknown.of} - set(found)
         if not names:
@@ -78,7 +91,7 @@ class Simulator:
         return found
 
     def expect(self, parameters: RunParameters) -> None:
-        """Hears of all the runs to come, of which the extreme ones shape a mesh."""
+        """Takes note of all the runs to come, since the extreme ones will choose the shared mesh."""
         self._all = parameters
         self._batches = None
 
@@ -112,7 +125,7 @@ class Simulator:
         return verdict == AuditVerdict.SOUND
 
     def _fill_explicitly(self, parameters: RunParameters, frames: Floats, copies: int) -> None:
-        """A run that the explicit steps leave in doubt is solved by itself, if it is to be given out."""
+        """Fills the frames by explicit steps. A run that they leave in doubt is solved alone, if runs are `audited`."""
         assert self.explicit
         times = self.layout.times[: frames.shape[1]]
         fields = self.layout.fields

@@ -1,4 +1,10 @@
-"""Checked values for every run of a batch: by passes that they share where that serves, and else by separate solves."""
+"""Checked values for every run of a batch: by passes that they share where that serves, and else by separate solves.
+
+A run is the solution for one set of parameter values. A pass solves the runs together on a shared mesh, and each is
+finer than the last. A pilot is an adaptive solve of one extreme run, and the pilots choose the mesh and the steps that
+all runs share. A run is settled once its estimated error is within tol. The audit compares a few runs with checked
+solves of their own. `axes` holds the points to report at, by coordinate.
+"""
 
 from collections.abc import Collection, Sequence
 from concurrent.futures import Executor
@@ -20,7 +26,10 @@ from pdsl.solvers.methods import choose
 
 
 class BatchSolver:
-    """For runs of a statement that differ in the `varying` parameters. `extremes` are as for `moves_the_mesh`."""
+    """Solves runs of a statement that differ in the `varying` parameters.
+
+    `extremes` are the statement built anew at extreme values, which show whether those move the mesh.
+    """
 
     def __init__(
         self,
@@ -51,7 +60,7 @@ class BatchSolver:
 
     @property
     def passes(self) -> SharedPasses | None:
-        """None if the runs cannot share passes, or if those have failed their audit."""
+        """The shared passes. None if the runs cannot share any, or if those have failed their audit."""
         passes = self._passes
         return passes if passes and passes.are_possible and self.trusted is not False else None
 
@@ -60,7 +69,10 @@ class BatchSolver:
         vars(self).pop("_passes", None)
 
     def shared(self, parameters: RunParameters, points: OutputPoints) -> RunValues:
-        """By as many shared passes as each run needs. One that they do not settle has an estimate above tol."""
+        """The runs' values and errors, by as many shared passes as each needs.
+
+        A run that they do not settle has an estimate above tol.
+        """
         if self.passes is None:
             return RunValues.unsolved(points, run_count(parameters))
         sequence = PassSequence(self.passes, parameters, points)

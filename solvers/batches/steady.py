@@ -5,6 +5,12 @@ Newton's method contracts to one state from rest and from the nearest pilot, and
 matrix between their two Jacobians is singular. That is so unless J_run⁻¹ J_pilot has a negative eigenvalue, which
 Arnoldi's method looks for (Saad, Numerical Methods for Large Eigenvalue Problems, SIAM, 2011, chapter 6). Any other run
 is left to a solve of its own.
+
+A run is the solution for one set of parameter values. A pass solves the runs together on a shared mesh, and each is
+finer than the last. A pilot is an adaptive solve of one extreme run, and the pilots choose the mesh and the steps that
+all runs share. Rest is the uniform state that the conditions suggest. `units` holds the likely size of each unknown. A
+`Point` is not a place: it holds a batch of states and their time derivatives, each as (batch, unknowns), with their
+times and parameters.
 """
 
 from collections.abc import Callable, Sequence
@@ -33,7 +39,10 @@ _NO_SHIFT = np.zeros(1)
 
 
 def solve_steady_runs(shared: SharedPass, parameters: RunParameters, starts: Callable[[slice], Floats]) -> PassValues:
-    """`starts` gives the states from which some of the runs are iterated, with NaN for a run that is in doubt."""
+    """Solves all runs on the pass's mesh, and returns their values at the output points, with their flags.
+
+    `starts` gives the states from which a slice of the runs is iterated, with NaN for a run that is in doubt.
+    """
     system = shared.system
     chunks = list(shared.chunks(parameters, shared.equations.runs_at_once(1)))
     found = PassValues.failed(chunks[-1][0].stop, shared.shapes())
@@ -64,6 +73,7 @@ def _newton(shared: SharedPass, parameters: RunParameters, start: Array, units: 
     solve: Solve | None = None
 
     def correct(states: Array) -> Array:
+        """Newton's correction, as (1, runs, unknowns), with NaN for a run that is given up."""
         nonlocal solve
         shared.level.task.tick(f"Newton's method, for {len(start)} runs")
         point = Point([states[0]], parameters=parameters)
@@ -143,7 +153,11 @@ def _differ(shared: SharedPass, first: Floats, second: Floats) -> Flags:
 
 
 def _has_a_negative_eigenvalue(product: Callable[[Floats], Floats], start: Floats) -> Flags:
-    """Arnoldi's method for one linear map a row. A Ritz value counts whether it has converged or not."""
+    """For each run, whether Arnoldi's method finds a negative eigenvalue of its linear map, or fails.
+
+    `product` applies each run's map to its row of (runs, unknowns). A Ritz value counts whether it has converged or
+    not.
+    """
     steps = min(_ARNOLDI_STEPS, start.shape[1])
     basis = np.zeros((len(start), steps + 1, start.shape[1]))
     hessenberg = np.zeros((len(start), steps + 1, steps))

@@ -2,6 +2,12 @@
 
 A run may pass a narrow peak between its nodes, jump a pole, or need a table beyond its span. Two passes can do any of
 these alike. This needs no torch, which ODEs never load.
+
+A run is the solution for one set of parameter values. A pass solves the runs together on a shared mesh, and each is
+finer than the last. A term's inputs are the smooth quantities that it is a function of, such as fields, and sites are
+the points in space at which they are sampled. An enclosure is a bound by interval arithmetic. A term's `use` is
+positive where the branch of an `If` that holds it is taken. A jet variable is a field or one of its derivatives, taken
+as a symbol.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -32,6 +38,7 @@ class WatchedTerms:
     def __init__(
         self, statement: Statement, expressions: Iterable[Expr], varying: Collection[str], residuals: bool = False
     ) -> None:
+        """Compiles the terms that may peak, the quotients and the tables, and lists the `inputs` that they need."""
         expressions = list(expressions)
         leaves = _Leaves(statement, sympy.Tuple(*expressions), varying)
         parts = [leaves.replaced(expression) for expression in expressions]
@@ -62,7 +69,10 @@ class WatchedTerms:
         return _by_run(self._peaks.check.hidden(own, along) if along else False, values)
 
     def jump_a_pole(self, values: Sequence[Floats], axes: Iterable[int]) -> Flags:
-        """A denominator that changes sign between two nodes counts unless its quotient is smooth there."""
+        """Flags the runs in which a denominator changes sign between two nodes, along these array axes.
+
+        It does not count if its quotient is smooth there.
+        """
         found = _by_run(False, values)
         inputs = np.broadcast_arrays(*values)
         for kernel in self._quotients:
@@ -77,7 +87,7 @@ class WatchedTerms:
         return found
 
     def leave_a_table(self, values: Sequence[Floats], tol: float) -> Flags:
-        """By more than `tol` times its span, at any node."""
+        """Flags the runs in which a table's argument leaves its span by more than `tol` times that span."""
         found = _by_run(False, values)
         for points, kernel in self._tables:
             argument, use = kernel(*values)

@@ -63,7 +63,7 @@ class WorkerPool(Executor):
 
 
 def _start_worker() -> "subprocess.Popen[str]":
-    """On one thread, since the workers fill the cores, and with the modules that this process sees."""
+    """Starts a worker that sees this process's modules. It has one thread, since the workers fill the cores."""
     environment = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     pipe = subprocess.PIPE
     command = [sys.executable, "-c", _COMMAND]
