@@ -83,6 +83,7 @@ class ImplicitShape:
     """
 
     def __init__(self, statement: Statement, levels: Sequence[Expr], surface: Expr | None = None) -> None:
+        """Compiles the levels and their smooth pieces. The surface's own level, if any, comes first."""
         self._has_surface = surface is not None
         levels = [*([] if surface is None else [surface]), *levels]
         self._levels = Kernel(statement, levels, [*map(symbol, statement.coordinates)])

@@ -346,6 +346,7 @@ class Evaluator:
             nodes, weights = volume.rule(self.statement, partial(breaks_of, self.fields, [volume.integrand]), coarse)
 
             def summed(some: Points) -> Floats:
+                """The weighted sum over the rule's nodes, for some of the outer points."""
                 outer = {name: array[..., None] for name, array in some.items()}
                 inner = {name: np.array(array, ndmin=len(shape_of(some)) + 1) for name, array in nodes.items()}
                 terms = self.values(volume.integrand, outer | inner, "sum") * weights

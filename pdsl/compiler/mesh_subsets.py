@@ -36,6 +36,7 @@ class MeshSubset(DomainSubset):
     def __init__(
         self, statement: Statement, elements: Elements, free: Sequence[str], fixed: Mapping[str, float], where: Expr
     ) -> None:
+        """Keeps the elements, less any facets on which a `where` of space alone holds at no sample point."""
         names = statement.coordinates
         self.free = np.isin(names, free)
         self._names = names

@@ -118,6 +118,7 @@ class _Balance:
     """One relation, sampled where it holds, with each field constant."""
 
     def __init__(self, statement: Statement, relation: Relation) -> None:
+        """Draws points of the relation's place, and compiles its residual with the derivative by each jet variable."""
         self._statement = statement
         residual = with_typical_geometry(statement, localised(relation.residual))
         self._jet_variables = jet_variables(residual)

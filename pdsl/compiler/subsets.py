@@ -95,6 +95,10 @@ class ImplicitSubset(DomainSubset):
         surface: Expr | None,
         keeps: Callable[[Floats], Mask] | None = None,
     ) -> None:
+        """Gathers the levels that cut the box: those of the regions, and `where`.
+
+        `_cut` flags the free coordinates that they depend on, and `_directions` are the axes of the random lines.
+        """
         self._keeps = keeps
         self._names = statement.coordinates
         self.free = np.isin(self._names, free)
@@ -136,6 +140,7 @@ class ImplicitSubset(DomainSubset):
         return np.where(active, cells.lower, lower), np.where(active, cells.upper, upper), measures
 
     def rule(self, lower: Floats, upper: Floats, order: int = _ORDER) -> QuadratureRule:
+        """Gauss rules over its part in each box, after that is halved until the boundary is simple in every cell."""
         lower, upper = np.where(self.free, lower, self._lower), np.where(self.free, upper, self._upper)
         with np.errstate(all="ignore"):
             cells = self._shape.cells(lower, upper) if self._shape else Boxes(lower, upper, np.arange(len(lower)))

@@ -87,6 +87,7 @@ class JumpConditions:
     """
 
     def __init__(self, statement: Statement, coordinate: str, orders: dict[str, Order]) -> None:
+        """Finds the regularity of each field by fixed-point iteration, starting from perfectly smooth fields."""
         self.statement = statement
         self.coordinate = coordinate
         self.orders = orders

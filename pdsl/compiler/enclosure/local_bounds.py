@@ -72,6 +72,9 @@ def _watched(statement: Statement, expression: Expr) -> list[Subterm]:
     """`watched` for one expression. It passes over sums, products, switches, tables, integrals and low powers."""
 
     def is_watched(node: Expr) -> bool:
+        """Whether the node itself, apart from its operands, is a smooth function that is no polynomial
+        of low degree.
+        """
         if node.is_Add or node.is_Mul or isinstance(node, If | Floor | Lookup | Multilinear | Indicator):
             return False
         if is_opaque(node):

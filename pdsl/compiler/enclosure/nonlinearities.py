@@ -36,6 +36,7 @@ class Nonlinearities:
     def __init__(
         self, statement: Statement, expressions: Sequence[Expr], inputs: Sequence[Expr], with_data: bool
     ) -> None:
+        """Strips the expressions of their polynomial terms and factors, and builds the check for what is left."""
         # Each term that is an input stands as a symbol, so that what is inside it is left alone.
         names = {item: sympy.Dummy(real=True) for item in inputs if not item.is_Symbol}
         shown = {name: item for item, name in names.items()}

@@ -223,6 +223,7 @@ class _Gaps:
         places = boxes.variables()
 
         def multilinear(corners: Floats, axis: int) -> Interval | Floats:
+            """The enclosure of the multilinear interpolant of the corners, along this axis and the later ones."""
             if axis == len(places):
                 return corners
             mean = (corners[1] + corners[0]) / 2

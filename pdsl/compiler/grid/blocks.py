@@ -67,6 +67,7 @@ class Block:
     """
 
     def __init__(self, form: Form, mesh: Mesh, columns: Mapping[str, slice]) -> None:
+        """Builds a gather for each jet variable. `shape` counts the sites along each coordinate of the grid."""
         self.form = form
         self.mesh = mesh
         self._axis = {name: 1 + i for i, name in enumerate(form.dimensions)}

@@ -60,6 +60,7 @@ def with_room_for_inflows(
     """
 
     def widened(found: Order, field: str, name: str) -> Order:
+        """The field's order along the coordinate `name`, raised from 1 to 2 if it flows in through both ends."""
         if found.order != 1 or name in statement.periodic:
             return found
         inflows = _inflow_ends(statement, found.equation, field, name, march) or []

@@ -30,6 +30,7 @@ class Rates:
     """
 
     def __init__(self, system: GridEquations) -> None:
+        """Raises Unsupported unless the equations can be solved for their rates, and no row is a constraint."""
         expressions = list(solved_for_rates(system.plan).values())
         if any(group.axis for group in system.layout.groups):
             raise Unsupported("explicit steps need a smooth periodic problem, since boundary stencils are stiff")
@@ -37,6 +38,7 @@ class Rates:
         self._block = Block(form, system.mesh, system.columns)
 
     def __call__(self, point: Point) -> Sequence[Array]:
+        """The time derivative of each of the point's states: the next state, and for the last the right-hand side."""
         state = point.states[0]
         shape = (len(state), *self._block.shape)
         parts = [arrays.broadcast(value, shape, state).reshape(len(state), -1) for value in self._block.values(point)]

@@ -33,6 +33,7 @@ class GridEquations:
     """
 
     def __init__(self, plan: GridPlan, mesh: Mesh) -> None:
+        """Lays out the unknowns. Each field has its `axes`, the shape of its nodes, and its `columns` in a state."""
         self.plan = plan
         self.mesh = mesh
         self.layout = row_layout(plan, frozenset(mesh.equispaced))

@@ -73,6 +73,7 @@ class _Operations:
     """The formula as a graph, in which every node comes before its operands."""
 
     def __init__(self, statement: Statement, formula: Expr, names: Sequence[str]) -> None:
+        """Lists and compiles the nodes. The `is_` flags have an entry for each, and `depends` is (nodes, variables)."""
         self.statement = statement
         self.variables = [symbol(name) for name in names]
         visited: dict[Expr, None] = {}

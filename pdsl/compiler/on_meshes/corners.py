@@ -77,6 +77,7 @@ class _Wedges:
     """
 
     def __init__(self, evaluator: MeshEvaluator, balances: Balances) -> None:
+        """Finds the walls, the fans of cells at their ridges, and the outward normals of those cells' facets."""
         self._evaluator = evaluator
         self._balances = balances
         self._conditions = conditions_on_facets(evaluator)
