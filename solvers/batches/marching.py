@@ -96,6 +96,7 @@ class _ChunkMarch:
     """Marches the `runs`, whose parameters are given, and writes their frames and flags into `found`."""
 
     def __init__(self, shared: SharedPass, parameters: RunParameters, runs: slice, found: PassValues) -> None:
+        """Evaluates the runs' initial states, and starts the check for peaks and poles if any term needs one."""
         self.shared = shared
         self.system = system = shared.system
         self.parameters = parameters

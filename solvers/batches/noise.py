@@ -27,6 +27,7 @@ class StatedNoise:
     """
 
     def __init__(self, statement: Statement, layout: OutputLayout, noise: Any) -> None:
+        """Compiles each field's standard deviation, as a function of its value, the time and the place."""
         if noise is not True:
             given = noise if isinstance(noise, Mapping) else dict.fromkeys(layout.fields, noise)
             stated = {name: _spelled(name, value) for name, value in given.items()}

@@ -85,6 +85,7 @@ def _repeated(
     clock: list[float] = []
 
     def count(time: float) -> None:
+        """Records a step's time, and now and then stops the runs if they have parted from `others`."""
         clock.append(time)
         if others is None or len(clock) % _STEPS_TO_A_COMPARISON:
             return

@@ -51,6 +51,7 @@ class SharedPasses:
         task: Task,
         compiled: bool | None = None,
     ) -> None:
+        """Starts with no pilots. `varying` names the parameters in which the runs differ."""
         self.statement = statement
         self.first = first
         self.plan = first.plan

@@ -52,6 +52,7 @@ class Simulator:
         method: str | Solver = defaults.METHOD,
         executor: Executor | None = None,
     ) -> None:
+        """Prepares explicit steps if the problem is ODEs that give their rates, and a batch solver in any case."""
         self.statement = statement
         self.layout = layout
         self.task = task

@@ -41,6 +41,7 @@ class BatchSolver:
         compiled: bool | None = None,
         extremes: Sequence[Statement] = (),
     ) -> None:
+        """Chooses the method. `first` is its coarsest discretisation, or None if the runs cannot share a mesh."""
         self.statement = statement
         self.task = task
         self.solver = choose(statement, method)

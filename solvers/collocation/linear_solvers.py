@@ -128,6 +128,7 @@ class GridSolver(LinearSolver):
         solvers = [self._krylov(held, shifts, averaged, allowed, iterations, not held.average.spread < _POOR_SPREAD)]
 
         def solve(right: Any) -> Any:
+            """Solves by GMRES, and by factors from its first failure on."""
             try:
                 return solvers[0](right)
             except KrylovFailure:
@@ -259,6 +260,7 @@ class GridSolver(LinearSolver):
         activity = f"assembling for {system.size:,} unknowns"
 
         def dissect() -> Dissection | None:
+            """Builds the dissection, within the limits on memory and time. None if it is singular or too large."""
             level.reserve(_PATTERN_BYTES * count, what)
             with level.costs.timed(level.task, "pattern", count, activity):
                 _ = jacobian.pattern

@@ -48,6 +48,7 @@ class FiniteDifferences(ClassicalSolver):
     memory_gb: float | None = None
 
     def __post_init__(self) -> None:
+        """Refuses options that are out of range, or that contradict each other."""
         if self.points is not None and not (isinstance(self.points, int) and self.points >= 8):
             raise ProblemError(f"points must be a whole number from 8 up, not {self.points!r}.")
         if self.order not in (None, 2, 4, 6, 8, 10, 12):

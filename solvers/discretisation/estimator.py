@@ -51,6 +51,7 @@ class ErrorEstimator:
     """Follows the changes from pass to pass. With `halving`, the passes converge at a low, fixed order."""
 
     def __init__(self, system: Discretisation, halving: bool) -> None:
+        """Notes the singular data and the unfitted switches, which make it assume slower convergence."""
         statement = system.plan.statement
         self.statement = statement
         self.halving = halving

@@ -148,6 +148,7 @@ class SymbolicDerivatives:
     def __init__(
         self, statement: Statement, originals: Sequence[Expr], by_constant: Callable[[Expr, Expr], Expr] = partial
     ) -> None:
+        """Differentiates each original by each unknown constant, and by each call of an unknown function in it."""
         self.expressions: list[Expr] = []
         self._terms: list[_Term] = []
         for row, original in enumerate(originals):

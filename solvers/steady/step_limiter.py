@@ -139,6 +139,7 @@ class _Step:
             return np.inf
 
         def undecided(boxes: Boxes) -> Flags:
+            """Whether the level may vanish in each box, which is an interval of the step at one site."""
             share = boxes.variables()[0]
             own = sites[boxes.owner]
             inputs = [share * change + start for start, change in zip(self.start[:, own], self.change[:, own])]

@@ -59,6 +59,7 @@ def _resolvent(solver: LinearSolver, shift: complex, scales: Floats) -> Callable
     jacobian = solver.jacobian
 
     def apply(given: Complex) -> Complex:
+        """Eliminates the rates, solves for the state alone, and then recovers the rates."""
         states = [np.zeros(jacobian.system.size, complex)]
         for row in given:
             states.append(shift * states[-1] - row)
