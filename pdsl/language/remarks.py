@@ -11,6 +11,7 @@ from pdsl.language.probing import domain_points, switches
 from pdsl.language.scope import Scope
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Diff, Indicator, jet_variables, partial, symbol
+from pdsl.language.tables import notes_on_tables
 
 _SAMPLES = 8  # points that give a coefficient's size
 _JUMP = 1e-6  # of that size: the two sides of a kink, sampled close together, differ by far less
@@ -18,7 +19,7 @@ _JUMP = 1e-6  # of that size: the two sides of a kink, sampled close together, d
 
 def remarks(statement: Statement) -> list[str]:
     jumps = [remark for equation in statement.equations for remark in _jumping_coefficient(statement, equation)]
-    return [*jumps, *_unused(statement)]
+    return [*jumps, *_unused(statement), *(note[0].upper() + note[1:] for note in notes_on_tables(statement.source))]
 
 
 def _jumping_coefficient(statement: Statement, equation: Relation) -> Iterator[str]:

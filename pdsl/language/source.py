@@ -4,6 +4,7 @@ import numbers
 import re
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from pdsl.language.quantities import columns_in_noise, split_quantity
 from pdsl.language.syntax import KEYWORDS, NAME, parse_line
 from pdsl.language.tables import read_table
 from pdsl.language.text import Text, origin_of, tidy
-from pdsl.language.units import UnitSystem, read_unit, unit_system
+from pdsl.language.units import Unit, UnitSystem, read_unit, unit_system
 
 _SYSTEMS = ("cartesian", "cylindrical", "spherical")
 
@@ -319,7 +320,20 @@ def _member(value: Any) -> dict[str, Any]:
 
 
 def _unit_system(source: Mapping[str, Any]) -> UnitSystem | None:
-    return unit_system(source["units"]) if "units" in source else None
+    if "units" not in source:
+        return None
+    return replace(unit_system(source["units"]), has_quantities=bool(_units_of_parameters(source)))
+
+
+def _units_of_parameters(source: Mapping[str, Any]) -> dict[str, Unit]:
+    """The units that parameters are written in."""
+    parameters = source.get("parameters", {}) if "units" in source else {}
+    units = {}
+    for name, text in parameters.items():
+        if quantity := split_quantity(text, [*parameters, *source.get("unknowns", ())]):
+            with blaming(origin_of(text)):
+                units[str(name)] = read_unit(quantity[1])
+    return units
 
 
 def _data(value: Any, source: Mapping[str, Any], folder: Path | None) -> Any:
@@ -327,10 +341,6 @@ def _data(value: Any, source: Mapping[str, Any], folder: Path | None) -> Any:
     coordinates = list(map(str, _coordinates(source)))
     observable = [str(name) for key in ("fields", "define") for name in source.get(key, ())]
     parameters = source.get("parameters", {})
-    written_in = {}
-    for name, text in parameters.items() if "units" in source else ():
-        if quantity := split_quantity(text, [*parameters, *source.get("unknowns", ())]):
-            written_in[str(name)] = read_unit(quantity[1])
     noise = source.get("noise", {})
     texts = noise.values() if isinstance(noise, Mapping) else [noise]
     declared = [*coordinates, *observable, *parameters, *source.get("unknowns", ()), *source.get("tables", ())]
@@ -339,7 +349,7 @@ def _data(value: Any, source: Mapping[str, Any], folder: Path | None) -> Any:
         observable,
         list(map(str, parameters)),
         _unit_system(source),
-        written_in,
+        _units_of_parameters(source),
         labels=[column for column in grouping_columns(source) if column not in declared],
         deviations=list(dict.fromkeys(name for text in texts for name in columns_in_noise(text, declared))),
     )

@@ -1,7 +1,8 @@
 """Tables of one, two or three arguments: from columns of a file, from NetCDF, or from arrays.
 
 In a canonical source, a table has its rising `points` and its `values`. With several arguments, `points` holds a list
-for each, `values` is nested in that order, and `arguments` may name them. `start` is the date that 0 stands for.
+for each, `values` is nested in that order, and `arguments` may name them. `start` is the date that 0 stands for,
+and `unconverted` names the units of its header that were taken as they stand.
 """
 
 import math
@@ -33,11 +34,12 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.headers import bare, find_title, unbracketed, unit_in
 from pdsl.language.inputs import note_read
 from pdsl.language.sheet import Sheet, is_value, read_sheets
-from pdsl.language.units import DIMENSIONLESS, UnitSystem, is_unit
+from pdsl.language.units import DIMENSIONLESS, Unit, UnitSystem, is_same_dimension, is_unit
 
 TableEntry = dict[str, Any]
 
 _NETCDF = (".nc", ".nc4", ".netcdf")
+_NOTES = ("start", "unconverted")
 _FORMS = "a table is a CSV file, {file: ..., columns: [...]}, or {points: [...], values: [...]} with numbers."
 
 
@@ -69,6 +71,15 @@ def read_table(
     if absent := [title for title in wanted if find_title(title, columns.titles) is None]:
         raise missing_column(columns, absent[0])
     return _from_columns(columns, _found(wanted, columns.titles), name, options, system, wanted)
+
+
+def notes_on_tables(source: Mapping[str, Any]) -> list[str]:
+    """What a summary should say about how the tables of a canonical source were understood."""
+    return [
+        f"the table {name} was taken as it stands, not converted from {table['unconverted']}."
+        for name, table in source.get("tables", {}).items()
+        if "unconverted" in table
+    ]
 
 
 def _wanted_titles(entry: Any) -> list[str]:
@@ -175,13 +186,19 @@ def _from_columns(
         refuse_date_options(columns, options)
     start = ""
     numbers = []
+    unconverted = []
     for index in indices:
         if index in dated:
             times, start = times_of(columns, index, options, system)
             numbers.append(times)
+            continue
+        own = name if index == value else ""
+        if system and (unit := _conversion(columns, index, own, system, columns.titles[index] in wanted)):
+            numbers.append(system.converted_for(own, columns.numbers(index), unit))
         else:
-            own = name if index == value else ""
-            numbers.append(_converted(columns, index, own, system, columns.titles[index] in wanted))
+            numbers.append(columns.numbers(index))
+            if system and columns.units[index] not in ("", "-"):
+                unconverted.append(columns.units[index])
     filled = np.flatnonzero(np.isfinite(numbers[-1]))
     if wanted and len(arguments) == 1 and len(filled):  # among several columns, one may start later or end sooner
         rows = slice(filled[0], filled[-1] + 1)
@@ -193,16 +210,17 @@ def _from_columns(
         table = _curve(numbers[0], numbers[1], columns.fault)
     else:
         table = _grid(numbers[:-1], numbers[-1], [bare(columns.titles[index]) for index in arguments], columns)
-    return table | ({"start": start} if start else {})
+    notes = {"start": start, "unconverted": " and ".join(unconverted)}
+    return table | {key: note for key, note in notes.items() if note}
 
 
-def _converted(columns: Columns, index: int, name: str, system: UnitSystem | None, is_named_in_full: bool) -> Floats:
-    """A column in the problem's system, if that has units and the header gives one. Percentages stay as they are."""
-    numbers = columns.numbers(index)
-    unit = unit_of(columns, index, system.declared.get(name), is_named_in_full) if system else None
-    if not system or not unit or (unit.dimension == DIMENSIONLESS and name not in system.declared):
-        return numbers
-    return np.asarray(system.converted_for(name, numbers, unit))
+def _conversion(columns: Columns, index: int, name: str, system: UnitSystem, is_named_in_full: bool) -> Unit | None:
+    """The unit from which a column is converted, or None if the problem does not count such a quantity in any."""
+    unit = unit_of(columns, index, system.declared.get(name), is_named_in_full)
+    if not unit or name in system.declared:
+        return unit
+    is_listed = any(is_same_dimension(unit.dimension, own.dimension) for own in system.declared.values())
+    return unit if (is_listed or system.has_quantities) and unit.dimension != DIMENSIONLESS else None
 
 
 def _curve(points: Floats, values: Floats, fault: Fault) -> TableEntry:
@@ -247,7 +265,7 @@ def _inline(table: Mapping[str, Any]) -> TableEntry:
     """A table that is given by its lists or arrays."""
     try:
         points = table["points"]
-        if set(table) - {"points", "values", "arguments", "start"} or isinstance(points, str):
+        if set(table) - {"points", "values", "arguments", *_NOTES} or isinstance(points, str):
             raise TypeError
         axes = [np.asarray(axis, float) for axis in (points if len(points) and np.ndim(points[0]) else [points])]
         values = np.asarray(table["values"], float)
@@ -266,7 +284,7 @@ def _inline(table: Mapping[str, Any]) -> TableEntry:
     for numbers in (*axes, values):
         if (is_missing := ~np.isfinite(numbers)).any():
             raise fault("a number is missing. Fill it in, or remove the row.", int(is_missing.argmax()))
-    notes = {"start": str(table["start"])} if "start" in table else {}
+    notes = {key: str(table[key]) for key in _NOTES if key in table}
     if len(axes) == 1:
         return _curve(axes[0], values, fault) | notes
     if not all(len(axis) > 1 and ((np.diff(axis) > 0).all() or (np.diff(axis) < 0).all()) for axis in axes):

@@ -101,6 +101,7 @@ class UnitSystem:
     declared: Mapping[str, Unit]
     bases: tuple[float, ...]
     zero: float
+    has_quantities: bool = False  # whether parameters carry units, so that all dimensions are in use
 
     def size(self, dimension: Dimension) -> float:
         """The system's unit of this dimension, in SI."""

@@ -13,6 +13,7 @@ from sympy import Expr
 from pdsl.fields.base import using
 from pdsl.language.build import parse_expression
 from pdsl.language.errors import ProblemError, suggestion
+from pdsl.language.tables import notes_on_tables
 from pdsl.results import export, storage, vtk
 from pdsl.results.data import SolutionData
 from pdsl.results.files import FilePath
@@ -68,7 +69,7 @@ class Solution(SolutionData):
             "time": f"{self.report.seconds:.3g} s",
         }
         title = f"Solution of {statement.name}" if statement.name else "Solution"
-        notes = [("note", note) for note in self.report.notes]
+        notes = [("note", note) for note in (*notes_on_tables(statement.source), *self.report.notes)]
         lines = [*rows.items(), *notes, *(self.fit.rows() if self.fit else ())]
         return "\n".join([title, *(f"  {label:11} {text}" for label, text in lines if text)])
 

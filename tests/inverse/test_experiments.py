@@ -37,7 +37,9 @@ def check_least_squares(estimates, design, readings, deviations):
 def test_a_slope_for_each_subject_and_a_deviation_for_each_reading(labels, tmp_path):
     data = {"t": TIMES, "y": READINGS, "sd": DEVIATIONS, "Subject": np.repeat(labels, 3)}
     line({"a": {"guess": 0}, "b": {"guess": 1, "each": "Subject"}}, data, noise="sd").solve().save(tmp_path / "fit.nc")
-    found = pdsl.load(tmp_path / "fit.nc").parameters
+    solution = pdsl.load(tmp_path / "fit.nc")
+    assert solution.plot().axes[0].get_legend_handles_labels()[1] == [f"Subject = {label}" for label in labels]
+    found = solution.parameters
     design = np.column_stack([np.ones(6), TIMES * IS_FIRST, TIMES * ~IS_FIRST])
     check_least_squares(
         [found[sympy.Symbol("a")], *(found["b"][label] for label in labels)], design, READINGS, DEVIATIONS

@@ -69,6 +69,16 @@ def test_the_units_of_two_columns(tmp_path, text):
     assert (*air.points, *air.values) == pytest.approx((0, 1, 0, 10), abs=1e-12)
 
 
+def test_a_quantity_that_the_problem_does_not_count_is_taken_as_it_stands(tmp_path):
+    (tmp_path / "rain.csv").write_text("t (min),rain (mm)\n0,0\n60,5\n")
+    keys = {"units": {"t": "h"}, "domain": {"t": [0, 1]}, "fields": "w", "tables": {"rain": tmp_path / "rain.csv"}}
+    solution = Problem(**keys, equations="w' = rain(t)", conditions="w(0) = 0").solve()
+    assert solution["w"](t=1) == pytest.approx(2.5, rel=1e-4)
+    assert "the table rain was taken as it stands, not converted from mm" in repr(solution)
+    (rain,) = Problem(**keys, parameters={"depth": "2 mm"}, equations="w = rain(t)/depth").statement.tables
+    assert rain.values == pytest.approx((0, 0.005))
+
+
 def test_faulty_tables(refusal):
     rows = GRID.to_dataframe().reset_index()
     columns = ["x", "y", "k"]

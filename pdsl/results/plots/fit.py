@@ -62,6 +62,13 @@ def _finished(solution: SolutionData, blocks: list[PanelGroup], title: list[str]
     return assemble(blocks, "\n".join(filter(None, [*title, solution.verdict()])), path, solution.statement.inputs)
 
 
+def _spelled(solution: SolutionData, column: str, value: float) -> str:
+    """A value of a column of the data, which may stand for a word such as a subject's name."""
+    assert solution.statement.data
+    words = solution.statement.data.labels.get(column)
+    return words[int(value)].replace("$", r"\$") if words else f"{value:.4g}"
+
+
 def _curves(solution: SolutionData, name: str) -> tuple[str, list[Curve]] | None:
     """The coordinate along which the readings make a few curves, and those curves. None if they are scattered."""
     found: list[tuple[dict[str, float], Observed]] = [
@@ -83,7 +90,7 @@ def _curves(solution: SolutionData, name: str) -> tuple[str, list[Curve]] | None
             return None
         for index, row in enumerate(places):
             place = dict(zip(others, row[1:].tolist()))
-            label = ", ".join(f"{key} = {value:.4g}" for key, value in (settings | place).items())
+            label = ", ".join(f"{key} = {_spelled(solution, key, value)}" for key, value in (settings | place).items())
             curves.append((label, observed.rows[which.ravel() == index], None if settings else place))
     return along, curves
 
