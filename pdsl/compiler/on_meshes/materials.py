@@ -13,6 +13,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 import sympy
+from numpy.typing import NDArray
 from sympy import Expr
 
 from pdsl.fields.base import Floats
@@ -42,6 +43,11 @@ def _space_kernel(statement: Statement, expression: Expr) -> Kernel:
 def switch_of(node: Expr) -> Expr:
     """The part of an `If` or a `Floor` that takes whole numbers, and so decides its branch."""
     return If(node.args[0], 1, 0) if isinstance(node, If) else node
+
+
+def _branch(node: Expr, value: int) -> Expr:
+    """What an `If` or a `Floor` comes to where its switch has this value."""
+    return node.args[1 if value else 2] if isinstance(node, If) else sympy.Integer(value)
 
 
 class Materials:
@@ -76,25 +82,45 @@ class Materials:
             return expression
         if (expression, label) not in self._settled:
             value = self.values(switch_of(expression)).get(label) if self.is_switch(expression) else None
-            if value is None:
-                result = expression.func(*(self.settled(part, label) for part in expression.args))
-            elif isinstance(expression, If):
-                result = self.settled(expression.args[1 if value else 2], label)
+            if value is not None:
+                result = self.settled(_branch(expression, value), label)
+            elif (common := self._common_branch(expression, label)) is not None:
+                result = common
             else:
-                result = sympy.Integer(value)
+                result = expression.func(*(self.settled(part, label) for part in expression.args))
             self._settled[expression, label] = result
         return self._settled[expression, label]
+
+    def _common_branch(self, expression: Expr, label: int) -> Expr | None:
+        """What the expression comes to all over a subdomain, if that is one thing although its switches vary there.
+
+        So it is outside the corner in `if(x < a, if(y < a, 10, 1), 1)`, which the mesher has made one subdomain.
+        """
+        switches = list(dict.fromkeys(self._switches(expression)))
+        if len(switches) < 2 or not set(switches) <= set(self._followed):
+            return None
+        positions, labels = self._samples
+        sampled = [in_space(self.statement, switch, positions[labels == label]) for switch in switches]
+        patterns = np.unique(sampled, axis=1).T
+        if not np.isfinite(patterns).all():
+            return None
+        outcomes = {self._decided(expression, dict(zip(switches, map(int, pattern)))) for pattern in patterns}
+        return outcomes.pop() if len(outcomes) == 1 else None
+
+    def _decided(self, expression: Expr, values: dict[Expr, int]) -> Expr:
+        """The expression where its switches have these values."""
+        if not expression.has(If, Floor) or expression in nonlocal_terms(expression):
+            return expression
+        if self.is_switch(expression):
+            return self._decided(_branch(expression, values[switch_of(expression)]), values)
+        return expression.func(*(self._decided(part, values) for part in expression.args))
 
     def locate(self, positions: Floats) -> MeshPoints:
         """Finds points in the mesh. One beside an interface goes to the side on which the statement puts it."""
         located = self.mesh.locate(positions)
         if len(self.labels) == 1 or not self._followed:
             return located
-        fits = np.ones((len(self.labels), len(positions)), bool)
-        for switch in self._followed:
-            here = in_space(self.statement, switch, positions)
-            for label, value in self.values(switch).items():
-                fits[self.labels.searchsorted(label)] &= here == value
+        fits = self._fits(positions)
         own = self.labels.searchsorted(self.mesh.subdomains[located.cells])
         astray = np.flatnonzero((located.cells >= 0) & ~fits[own, np.arange(len(own))])
         if not astray.size:
@@ -110,6 +136,26 @@ class Materials:
             cells[asked[found_cells >= 0]] = found_cells[found_cells >= 0]
             reference[asked[found_cells >= 0]] = found[found_cells >= 0]
         return self.mesh.points_in(cells, reference)
+
+    def _fits(self, positions: Floats) -> NDArray[np.bool_]:
+        """As (subdomains, points): whether the statement's switches at a point are as in that subdomain."""
+        here = np.array([in_space(self.statement, switch, positions) for switch in self._followed])
+        patterns, pattern_of = np.unique(here, axis=1, return_inverse=True)
+        fits = np.array([[tuple(pattern) in seen for pattern in patterns.T] for seen in self._patterns])
+        # A combination that no sample has shown is placed by the switches that are settled.
+        unseen = ~fits.any(axis=0)
+        fits[:, unseen] = True
+        for switch, values in zip(self._followed, patterns):
+            for label, value in self.values(switch).items():
+                fits[self.labels.searchsorted(label)] &= values == value
+        return fits[:, pattern_of.ravel()]
+
+    @cached_property
+    def _patterns(self) -> list[set[tuple[float, ...]]]:
+        """For each subdomain, the combinations of the followed switches' values that occur in it."""
+        positions, labels = self._samples
+        sampled = np.array([in_space(self.statement, switch, positions) for switch in self._followed])
+        return [set(map(tuple, np.unique(sampled[:, labels == label], axis=1).T)) for label in self.labels]
 
     @cached_property
     def _samples(self) -> tuple[Floats, Indices]:
