@@ -56,8 +56,8 @@ def as_json(method: str | Solver) -> str | dict[str, Any] | None:
     if METHODS.get(method.name) is not type(method):
         return None
     options = options_of(method)
-    is_low_degree = all(value == getattr(method, name) for name, value in options.items())
-    return {"name": method.name, "options": options} if is_low_degree else None
+    survives_json = all(value == getattr(method, name) for name, value in options.items())
+    return {"name": method.name, "options": options} if survives_json else None
 
 
 def solve_job(job: Job) -> Reply:

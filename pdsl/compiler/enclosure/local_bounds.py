@@ -134,10 +134,10 @@ class LocalBounds:
         self._count = len(expressions)
         self._inputs, self._values, self._bounds = _kernels(statement, tuple(expressions), self._operations)
         # Intervals alone are enough for a polynomial in the variables.
-        is_low_degree = not self._operations and all(
+        is_affine = not self._operations and all(
             item.is_Symbol and item.name in (*names, *fixed) for item in self._inputs
         )
-        self._nodes = _chebyshev(1 if is_low_degree else _NODES.get(len(names), 3))[0]
+        self._nodes = _chebyshev(1 if is_affine else _NODES.get(len(names), 3))[0]
         # As (operations, owners): the largest magnitude that each operation has shown in any sample so far.
         self._largest = np.zeros((len(self._operations), max(map(len, fixed.values()), default=1)))
 
