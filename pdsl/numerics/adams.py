@@ -4,6 +4,10 @@ It takes half the evaluations of a Runge-Kutta method and has nothing to interpo
 over wherever its error is too large. The scheme is Adams-Bashforth-Moulton in the mode PECE, with Milne's estimate of
 the error: Hairer, Nørsett and Wanner, Solving Ordinary Differential Equations I (Springer, 2nd edition, 1993),
 section III.1.
+
+A `Flow` holds the ODEs of a batch of independent runs, and their error control. A state is (variables, copies, runs),
+where the copies of a run are slight variations of it, and only the first one's error is checked. A frame is the state
+at one output time. The Adams method takes one step for each frame.
 """
 
 from collections.abc import Sequence
@@ -23,7 +27,11 @@ _STRETCHES = (32, 1024)  # frames by Runge-Kutta before another try: the least, 
 
 
 def integrate(flow: Flow, state: Floats, times: Floats, result: Floats, kept: Sequence[int]) -> None:
-    """As `dormand_prince.integrate`, for a flow with no stops."""
+    """Integrates the flow from `state`, and writes the `kept` variables into `result` as (runs, times, kept, copies).
+
+    `times` are equally spaced from zero, and the flow must have no stops (times that a step may not cross). Stretches
+    of Runge-Kutta steps alternate with Adams steps, and grow longer while the Adams steps keep failing.
+    """
     done = 0
     stretch = _STRETCHES[0]
     runs = state.shape[-1]
@@ -45,13 +53,16 @@ def integrate(flow: Flow, state: Floats, times: Floats, result: Floats, kept: Se
 
 
 def _weights(newest: int) -> Floats:
-    """Of the rates at the last steps up to that one, in the integral over the step from 0 to 1."""
+    """The Adams weights of the rates at the 8 whole times up to `newest`, for the integral from time 0 to 1.
+
+    A `newest` of 0 gives the predictor (Adams-Bashforth), and 1 the corrector (Adams-Moulton).
+    """
     nodes = np.arange(newest - _ORDER + 1, newest + 1.0)
     return np.linalg.solve(np.vander(nodes, increasing=True).T, 1 / np.arange(1, _ORDER + 1))
 
 
 def _multistep(flow: Flow, past: Floats, step: float, result: Floats, kept: Sequence[int]) -> tuple[Floats, int]:
-    """Goes on from the `past` states, and fills `result` while every run's error allows.
+    """Takes Adams steps from the 8 `past` states, and fills `result` for as long as every run's error is allowed.
 
     Returns the last state, and the number of steps.
     """
@@ -73,6 +84,7 @@ def _multistep(flow: Flow, past: Floats, step: float, result: Floats, kept: Sequ
     guessed = list(guess)
 
     def evaluate(time: Floats, state: Sequence[Floats], targets: Sequence[Floats]) -> None:
+        """Writes the rate of each variable into its array among `targets`."""
         for row, rate in zip(targets, rates(time, state)):
             row[...] = rate
 

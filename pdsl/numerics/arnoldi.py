@@ -16,7 +16,10 @@ _INVARIANT = 1e-10  # a product that adds less than this share to the subspace a
 def real_eigenpairs(
     product: Callable[[Floats], Floats], start: Floats, steps: int, accuracy: float
 ) -> list[tuple[float, Floats]]:
-    """The real Ritz values whose residuals are within `accuracy` of them, each with its vector."""
+    """Estimates real eigenvalues of the map `product`, each with its vector, from `steps` products with `start`.
+
+    A Ritz value is kept if its residual and imaginary part together are below `accuracy` times its size.
+    """
     basis = np.zeros((steps + 1, len(start)))
     basis[0] = start / np.linalg.norm(start)
     hessenberg = np.zeros((steps + 1, steps))

@@ -53,7 +53,10 @@ def zeros(shape: Sequence[int], reference: Array) -> Array:
 
 
 def sum_into(places: Array, values: Array, count: int) -> Array:
-    """Adds up each row of `values` at `places`, a numpy array, in a row of that many zeros."""
+    """Scatter-adds (rows, entries) of `values` into (rows, count): entry k is added to column `places[k]`.
+
+    `places` is a numpy array, even if `values` is a tensor.
+    """
     if isinstance(values, np.ndarray):
         if len(places) > _LONG_ROW:
             return np.array([np.bincount(places, row, count) for row in values])

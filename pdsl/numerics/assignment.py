@@ -23,7 +23,7 @@ def assign(costs: NDArray[np.float64]) -> list[tuple[int, int]]:
 
 
 def _without_conflict(costs: NDArray[np.float64]) -> list[tuple[int, int]] | None:
-    """A matching that gives every row one of its cheapest columns, and so is optimal. None if greed finds none."""
+    """A matching that gives every row one of its cheapest columns, and so is optimal. None if none is found."""
     is_cheapest = costs == costs.min(axis=1, keepdims=True)
     is_free = np.ones(costs.shape[1], bool)
     pairs = []

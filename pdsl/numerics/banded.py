@@ -15,7 +15,11 @@ Array = Any
 
 
 class Band:
-    """An order of a pattern's rows and columns that makes it narrow. `partners` is each row's likely pivot column."""
+    """A reordering that gives a sparsity pattern a narrow band, and the LU factorisation of matrices in that order.
+
+    `rows` and `columns` list the entries of a square matrix of this `size`. `partners` is a permutation that gives each
+    row's likely pivot column, which is put on the diagonal.
+    """
 
     def __init__(self, rows: Array, columns: Array, size: int, partners: Array) -> None:
         self._size = size
@@ -33,7 +37,10 @@ class Band:
         self._places = self._column_places[columns] * self.height + self._below + self._above + offsets
 
     def factor(self, values: Array) -> Callable[[Array, bool], Array]:
-        """For (matrices, entries), a solver of (matrices, unknowns, columns), transposed or not."""
+        """Factorises several matrices of this pattern, whose `values` are (matrices, entries). Raises LinAlgError.
+
+        Returns `solve(right, transposed)`, where `right` and the solution are (matrices, unknowns, columns).
+        """
         count = len(values)
         widths = (self._below, self._above)
         stored = np.zeros((count, self._size * self.height), values.dtype)

@@ -1,7 +1,11 @@
-"""The one bisection: boxes are cut until a question is settled on each, all boxes of a generation at once.
+"""Adaptive bisection of boxes, which are cut until the caller's question is settled on each.
 
 This is the branching of interval branch and bound (Moore, Kearfott and Cloud, Introduction to Interval Analysis,
 chapter 11). The caller does the bounding. What is not settled is handed back, never dropped.
+
+A generation is all the boxes that have been cut equally often, and is examined at once. An enclosure is an `Interval`
+that bounds an expression on each box. Its slopes bound the derivatives, times half the box's widths, and are valid
+where it is `regular`.
 """
 
 from __future__ import annotations
@@ -38,13 +42,16 @@ def watched_by(watch: Callable[[], None]) -> Iterator[None]:
 
 
 def current_watch() -> Callable[[], None]:
-    """What `watched_by` has set, for other long work that is given no task."""
+    """The callback that `watched_by` has set, so that other long computations can also be stopped by it."""
     return _WATCH.get()
 
 
 @dataclass(frozen=True)
 class Boxes:
-    """`lower` and `upper` are (boxes, axes). A box's `owner` is a number that its parts inherit."""
+    """A list of axis-aligned boxes, whose corners `lower` and `upper` are (boxes, axes).
+
+    A box's `owner` is a number that its parts inherit, by which they can be traced back to it.
+    """
 
     lower: Floats
     upper: Floats
@@ -91,7 +98,7 @@ class Boxes:
         return variables(self.lower, self.upper)
 
     def cut(self, axes: Flags, parts: int = 2) -> Boxes:
-        """Each box in equal parts along the axes that its row of `axes` marks."""
+        """Splits each box into `parts` equal pieces along every axis that its row of `axes`, (boxes, axes), marks."""
         boxes = self
         for axis in np.flatnonzero(axes.any(axis=0)):
             counts = np.where(axes[:, axis], parts, 1)
@@ -123,7 +130,7 @@ def bisect(
     parts: int = 2,
     most: int = MOST_BOXES,
 ) -> Leaves:
-    """Cuts boxes until `examine` is content with each.
+    """Cuts boxes until `examine` asks for no more cuts, or `most` boxes have been examined in all.
 
     `examine` marks the axes along which to cut, as (boxes, axes), or as (boxes,) for all axes. It keeps for itself
     whatever else it learns. No box is cut that is `smallest` wide, by default where rounding sets in. More `parts`
@@ -157,7 +164,11 @@ def bisect(
 
 
 def steepest_axes(bounds: Interval, boxes: Boxes, whole: ArrayLike) -> Flags:
-    """The axes along which a cut narrows an enclosure most. Failing slopes, the widest against `whole`."""
+    """Marks, as (boxes, axes), the axes along which a cut would narrow the enclosure `bounds` most.
+
+    These are the axes whose slope is at least half the largest. Where the slopes are invalid or all zero, the box's
+    widths are compared instead, as fractions of the widths `whole` of the region that is searched.
+    """
     assert bounds.slopes is not None
     change = np.broadcast_to(bounds.slopes.magnitude.T, boxes.lower.shape)
     telling = np.broadcast_to(bounds.regular, len(boxes)) & (change.max(axis=1) > 0)

@@ -12,9 +12,11 @@ _FASTEST = 1e10  # beyond this an exponent may be a constraint's infinite one, m
 
 
 def exponents_in_a_step(matrices: NDArray[np.inexact], step: float | NDArray[np.float64]) -> NDArray[np.complex128]:
-    """The eigenvalues times the step, as (..., modes), by shift and inversion. A constraint's are NaN.
+    """The exponents s of the solutions exp(s t) of M0 y + M1 y' + ... = 0, times the time `step`, as (..., modes).
 
-    `matrices` are (..., order, rows, columns), and those of order j multiply the j-th derivative. Raises LinAlgError.
+    `matrices` holds M0, M1, ... as (..., order, rows, columns). The real part of a result is the logarithm of its
+    mode's growth in one step. An algebraic constraint has an infinite exponent, which is given as NaN. Raises
+    LinAlgError.
     """
     *_, orders, _, size = matrices.shape
     scaled = matrices / (np.asarray(step)[..., None] ** np.arange(orders))[..., None, None]
@@ -27,6 +29,7 @@ def exponents_in_a_step(matrices: NDArray[np.inexact], step: float | NDArray[np.
         mass += np.eye(count)
         rates[..., -size:, :] = -np.concatenate(np.moveaxis(scaled, -3, 0)[:-1], axis=-1)
         mass[..., -size:, -size:] = scaled[..., -1, :, :]
+        # The system of first order is mass y' = rates y, and these eigenvalues are 1 / (_SHIFT - exponent).
         inverses = _eigenvalues(np.linalg.solve(_SHIFT * mass - rates, mass))
     finite = np.abs(inverses) > 1 / _FASTEST
     return np.where(finite, _SHIFT - 1 / np.where(finite, inverses, 1), complex(np.nan, np.nan))

@@ -2,6 +2,9 @@
 
 This is the reduced-rank Gaussian process of Solin and Särkkä, Statistics and Computing 30 (2020): each eigenfunction of
 the Laplacian on a larger box gets the variance that the prior's spectral density has at its frequency.
+
+Fits use them to represent unknown functions. A `Span` is the basis along one argument, and an `Expansion` a function in
+the product of such bases. `orders` gives the order of the derivative along each argument.
 """
 
 from collections.abc import Sequence
@@ -39,7 +42,7 @@ class Span:
 
     @cached_property
     def waves(self) -> tuple[Array, Array]:
-        """Each term's frequency per length of the interval, and its phase at the lower end."""
+        """Each term's frequency and phase in cos(frequency * s + phase), where s runs from 0 to 1 in the interval."""
         index = np.arange(self.count, dtype=np.float64)
         if self.periodic:  # a constant, and then a cosine and a sine of each frequency
             is_sine = (index > 0) & (index % 2 == 0)
@@ -48,7 +51,7 @@ class Span:
         return frequencies, frequencies * (self.stretch - 1) / 2
 
     def basis(self, points: Array, order: int = 0) -> Array:
-        """A derivative of every term, along a new last axis."""
+        """The derivative of this order of every term at the points, along a new last axis."""
         frequencies = self.waves[0] / (self.upper - self.lower)
         phases = self.waves[1] + order * np.pi / 2
         points = points if hasattr(points, "cos") else np.asarray(points, float)
@@ -80,7 +83,7 @@ class Expansion:
         return replace(self, coefficients=flat.reshape(*flat.shape[:-1], *(span.count for span in self.spans)))
 
     def __call__(self, orders: Sequence[int], *arguments: Array) -> Array:
-        """A derivative at points that broadcast, over numpy or torch."""
+        """The series' derivative of these orders, at points given as one numpy or torch array for each argument."""
         depth = max(getattr(argument, "ndim", 0) for argument in arguments)
         bases = [span.basis(argument, order) for span, argument, order in zip(self.spans, arguments, orders)]
         values = self.coefficients if hasattr(self.coefficients, "cos") else like(self.coefficients, bases[0])
@@ -109,10 +112,11 @@ class Expansion:
             density = np.exp(-np.ravel(squares) / 2)
         else:
             density = (1 + np.ravel(squares) / (2 * smoothness)) ** -(smoothness + len(self.spans) / 2)
+        # The constant term has twice the mean square of a cosine, so it gets half the weight.
         powers = np.ravel(prod(np.ix_(*[np.where(span.waves[0] > 0, 1.0, 0.5) for span in self.spans])))
         middle = self.design([0] * len(self.spans), *(np.array((span.lower + span.upper) / 2) for span in self.spans))
         return density * powers / (density * powers @ middle**2)
 
     def drawn(self, generator: np.random.Generator, lengths: Sequence[float], runs: int) -> "Expansion":
-        """A batch of smooth random functions."""
+        """A batch of `runs` random functions from the prior with a Gaussian kernel of these correlation `lengths`."""
         return self.with_coefficients(generator.standard_normal((runs, self.size)) * np.sqrt(self.variances(lengths)))

@@ -5,6 +5,12 @@ It is DOP853, with its dense output of order 7: Hairer, Nørsett and Wanner, Sol
 
 The runs keep in step while that costs little, since their outputs are then one matrix product. Once some hold the rest
 back, by a switch or a blow-up, each takes its own steps.
+
+A run is one initial value problem of the batch. Its copies are slight variations of it, which take the same steps. A
+state is (variables, copies, runs). A frame is one output time, and the span is the whole time that a run covers. A
+variable's swing is the range of its values so far. A seed is a variable whose rate vanishes with it, as a population's
+does, so that even a tiny value matters. A step's excess is its error over the allowed error, and must not exceed one. A
+defect is the residual of the dense output in the equations.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +25,8 @@ from pdsl.numerics.polynomials import Floats
 
 Array = Any
 Rates = Callable[[Array, Sequence[Array]], Sequence[Array]]
-# From (nodes, runs) of times and (variables, nodes, runs) of values, the rates: NaN where a peak hides between nodes.
+# Maps nodes, as fractions of a step, their times as (nodes, runs), and values as (variables, nodes, runs), to
+# the rates at those nodes, in the shape of the values. They are NaN for a run in which a peak hides between nodes.
 Probe = Callable[[Floats, Floats, Floats], Floats]
 
 _STAGES = 12  # of a step proper
@@ -31,7 +38,7 @@ _INSIDE = 1e-12  # of a step: its first and last stages keep this far inside it,
 _SAFETY = 0.85
 _MOST_SHRINKING = 0.2
 _MOST_GROWTH = 5.0
-_THIRD_ORDER_WEIGHT = 0.01
+_THIRD_ORDER_WEIGHT = 0.01  # of the squared error estimate of order 3, where it is combined with that of order 5
 _FIRST_STEP = 0.25  # of the time between frames
 _HELD_BACK = 8.0  # the runs part company once the shortest step is this many times shorter than the mean
 _SHORTEST = 1e-13  # of the span: a run that needs a shorter step has blown up
@@ -54,7 +61,7 @@ _COMPLEX_STEP = 1e-30  # gives the slope of a polynomial exactly
 _GRACE = 500  # steps, before the pace is judged
 _SPARE_STEPS = 5000  # with those for each frame, about what implicit steps would cost
 _STEPS_TO_A_FRAME = 30
-_STEPS_TO_A_TICK = 50
+_STEPS_TO_A_TICK = 50  # between two reports of progress, at which the pace is also judged
 
 
 class TooStiff(Exception):
@@ -63,10 +70,11 @@ class TooStiff(Exception):
 
 @dataclass(frozen=True)
 class Flow:
-    """The equations of a batch. A step's error is held to `tol` times the variable's swing so far, or its floor.
+    """The ODEs y' = rates(t, y) of a batch of runs, with what controls the errors of their steps.
 
-    It is also held to a share of what the step changes. A variable that comes close to rest, as a dying epidemic does,
-    then keeps the digits from which it may grow back, and a step that holds a jump becomes very short.
+    A step's error is held to `tol` times the variable's swing so far. It is also held to `tol` times what the step
+    changes. A variable that comes close to rest, as a dying epidemic does, then keeps the digits from which it may grow
+    back, and a step that holds a jump becomes very short.
     """
 
     rates: Rates
@@ -74,12 +82,12 @@ class Flow:
     origins: Floats  # the time at which each run starts
     stops: Floats  # times that no step crosses
     tol: float
-    sizes: Floats  # of the variables in the equations
+    sizes: Floats  # the typical magnitude of each variable
     seeds: np.ndarray  # which variables have a rate that vanishes with them, and so feel no rounding of the others
-    bounds: Floats  # the least and the greatest so far, as (2, variables, runs); it is kept up to date
-    tick: Callable[[float], None]  # is told the time
-    probe: Probe | None = None  # where the rates may have narrow peaks; is first given the nodes' shares of a step
-    taken: Callable[[np.ndarray, float], None] | None = None  # is told whose step stands, and the earliest time
+    bounds: Floats  # the least and the greatest values so far, as (2, variables, runs); it is kept up to date
+    tick: Callable[[float], None]  # is told the time now and then, to report progress; it may raise
+    probe: Probe | None = None  # given if the rates may have narrow peaks, so that defects are checked too
+    taken: Callable[[np.ndarray, float], None] | None = None  # is told which runs' steps pass, and the earliest time
 
     def allowed(self, values: Floats, changes: Floats | float = np.inf) -> Floats:
         """The error to allow in a step that reaches these values, by these changes, as (variables, runs)."""
@@ -97,7 +105,11 @@ class Flow:
 
 @cache
 def _tableau() -> tuple[Floats, Floats, Floats, Floats]:
-    """Stage times, and the weights of the state and the stages in: each stage, two errors, and the interpolant."""
+    """DOP853's coefficients: the stages' times as fractions of a step, and three matrices of weights.
+
+    Each matrix has a column for the state, and then one for each stage's rate times the step. Their rows give the
+    values at the stages, the error estimates of orders 5 and 3, and the dense output's terms in `_polynomials`.
+    """
     from scipy.integrate import DOP853 as method
 
     stages = np.zeros((_ALL_STAGES, 1 + _ALL_STAGES))
@@ -115,7 +127,7 @@ def _tableau() -> tuple[Floats, Floats, Floats, Floats]:
 
 
 def _polynomials(fractions: Floats) -> Floats:
-    """The interpolant's basis, along a new last axis."""
+    """The dense output's basis 1, s, s(1 - s), s^2 (1 - s), ... at fractions s of a step, along a new last axis."""
     return np.cumprod(np.stack([np.ones_like(fractions), *[fractions, 1 - fractions] * 4][:_ORDER], -1), -1)
 
 
@@ -136,10 +148,10 @@ def _operations(state: Array) -> tuple[Callable[..., Array], Callable[..., Array
 
 
 def integrate(flow: Flow, state: Array, times: Floats, result: Floats, kept: Sequence[int]) -> None:
-    """Writes the `kept` variables into `result`, as (runs, times, kept, copies). A run that blows up is NaN.
+    """Integrates the flow from `state`, and writes the `kept` variables into `result` as (runs, times, kept, copies).
 
     `state` is (variables, copies, runs). The copies of a run take the same steps, so that differences between them are
-    smooth. `times` count from each run's origin, and start at zero. Raises TooStiff.
+    smooth. `times` count from each run's origin, and start at zero. A run that blows up is NaN. Raises TooStiff.
     """
     origins = flow.origins
     span = times[-1]
@@ -212,7 +224,10 @@ class _Dop853Step:
         ]
 
     def attempt(self, now: Floats, steps: Floats) -> Floats:
-        """Evaluates the stages. Returns each run's error over what is allowed, which its first copy decides."""
+        """Tries a step of length `steps` from time `now` in each run. Returns each run's error over what is allowed.
+
+        Only a run's first copy is measured. The state does not move until `accept` is called.
+        """
         flow = self._flow
         inner = self._inner
         inner_flat = inner.reshape(-1)
@@ -237,7 +252,7 @@ class _Dop853Step:
         return np.asarray(excess)
 
     def _defects(self, probe: Probe, now: Floats, steps: Floats, allowed: Floats) -> Floats:
-        """By how much the dense output fails the equations between the stages, over what is allowed.
+        """For each run, the largest residual of the dense output in the equations, over what is allowed.
 
         The stages can straddle a narrow peak, or be thrown off it, and their own estimate is then worth nothing.
         """
@@ -258,25 +273,32 @@ class _Dop853Step:
 
 
 class _Output:
-    """Fills in the values at the times that each step passes."""
+    """Writes into `result`, as (runs, times, kept, copies), the dense output at the output times that steps pass."""
 
     def __init__(self, result: Floats, times: Floats, kept: Sequence[int], state: Floats) -> None:
         self.result = result
         self.times = times
         self.shape = state.shape
         self.kept = slice(None) if list(kept) == list(range(len(state))) else list(kept)
+        # An output time counts as passed slightly early, so that rounding cannot lose the last one.
         self.reach = times - 2 * _REACHED * times[-1]
         result[:, 0] = np.moveaxis(state[self.kept], -1, 0)
 
     def add_all(self, flat: Array, interpolant: Floats, start: float, step: float) -> None:
-        """For a step that all runs have taken. `flat` holds the state and the stages, as rows."""
+        """Records the output times within a step that all runs have taken together.
+
+        `flat` holds the state and the stages as rows, and `interpolant` maps them to the terms of the dense output.
+        """
         first, last = np.searchsorted(self.reach, [start, start + step], "right")
         if last > first:
             values = on_host(like(_polynomials((self.times[first:last] - start) / step) @ interpolant, flat) @ flat)
             self.result[:, first:last] = values.reshape(-1, *self.shape)[:, self.kept].transpose(3, 0, 1, 2)
 
     def add_each(self, terms: Floats, starts: Floats, steps: Floats, good: np.ndarray) -> None:
-        """For steps that differ, from each run's `terms` of the dense output. Only the `good` ones stand."""
+        """Records the output times within each run's own step, for the runs whose step is `good`.
+
+        `terms` are those of the dense output, as (terms, variables, copies, runs).
+        """
         first, last = np.searchsorted(self.reach, [starts, starts + steps], "right")
         counts = (last - first) * good
         runs = np.repeat(np.arange(len(starts)), counts)

@@ -34,8 +34,9 @@ class Extended:
     __array_ufunc__ = None  # numpy then leaves `array * extended` to this class
 
     def plain(self, largest: float = 2 * _LARGE) -> Array:
-        """As an ordinary number, with the exponent held to `largest`. Two half factors spare a small mantissa an
-        overflow.
+        """The value as an ordinary array, with the exponent capped at `largest`.
+
+        The exponential is applied in two halves, so that it does not overflow where a small mantissa makes up for it.
         """
         half = self.xp["exp"](self.xp["clip"](self.exponent, -2 * _LARGE, largest) / 2)
         return self.mantissa * half * half
@@ -55,6 +56,7 @@ class Extended:
         return Extended(self.mantissa**order, self.exponent * order, self.xp)
 
     def __add__(self, other: Array) -> Extended:
+        """The sum, after both terms are rescaled to the larger of their exponents."""
         where, clip, exp = self.xp["where"], self.xp["clip"], self.xp["exp"]
         if not isinstance(other, Extended):
             shift = clip(self._order(), 0.0, None)
@@ -76,7 +78,7 @@ class Extended:
     __radd__ = __add__
 
     def _order(self) -> Array:
-        """The exponent, except that zero times a huge number must not swamp what is added to it."""
+        """The exponent to compare in a sum. That of a zero is capped at 0, lest it swamp the other term."""
         return self.xp["where"](self.mantissa == 0, self.xp["clip"](self.exponent, None, 0.0), self.exponent)
 
     def _mantissa_for(self, exponent: Array) -> Array:
@@ -90,12 +92,18 @@ def plain(value: Array) -> Array:
 
 
 def on_plain(function: Callable[..., Array]) -> Callable[..., Array]:
-    """The function, for extended arguments too. A huge one is held finite, so that its derivative has a value."""
+    """Wraps an ordinary function so that it takes extended arguments, which are first made ordinary.
+
+    Their exponents are capped, so that a huge argument stays finite and the function's derivative has a value.
+    """
     return lambda *arguments: function(*(a.plain(_LARGE / 2) if isinstance(a, Extended) else a for a in arguments))
 
 
 def extended_library(xp: Library) -> dict[str, Any]:
-    """The functions of `xp` over extended numbers. It must also have `clip` and `erfcx`."""
+    """Versions of the functions in `xp`, by name, that take extended numbers and give them where they might overflow.
+
+    Compiled expressions call these in place of numpy's or torch's. `xp` must also have `clip` and `erfcx`.
+    """
     library = {name: on_plain(function) if callable(function) else function for name, function in xp.items()}
     array, clip, where, size = xp["array"], xp["clip"], xp["where"], xp["abs"]
 
@@ -104,7 +112,7 @@ def extended_library(xp: Library) -> dict[str, Any]:
         return (value.mantissa, value.exponent) if isinstance(value, Extended) else (array(value), array(0.0))
 
     def exp(x: Array) -> Extended:
-        """What lies beyond the ordinary range of the argument goes into the exponent."""
+        """exp(x) as an extended number, whose exponent is the part of x beyond ±_ORDINARY."""
         near = clip(array(x), -_ORDINARY, _ORDINARY)
         return Extended(xp["exp"](near), clip(x - near, -_BOUNDLESS, _BOUNDLESS), xp)
 
@@ -118,13 +126,13 @@ def extended_library(xp: Library) -> dict[str, Any]:
         return on_plain(function)
 
     def erfc(x: Array) -> Extended:
-        """In the tail, erfc(x) is erfcx(x)*exp(-x^2)."""
+        """erfc(x) as an extended number. In the tail it is erfcx(x)*exp(-x^2), with -x^2 as the exponent."""
         far = clip(array(x), _ERFC_TAIL, _BOUNDLESS**0.5)
         in_tail = array(x) > _ERFC_TAIL
         return Extended(where(in_tail, xp["erfcx"](far), xp["erfc"](x)), where(in_tail, -far * far, array(0.0)), xp)
 
     def power(base: Array, order: Array) -> Extended:
-        """A result beyond the ordinary range keeps only its sign in the mantissa."""
+        """base**order as an extended number. A very large or small one keeps only its sign in the mantissa."""
         mantissa, exponent = parts(base)
         order = plain(order)
         nonzero = where(mantissa == 0, array(1.0), size(mantissa))
@@ -171,14 +179,17 @@ def extended_library(xp: Library) -> dict[str, Any]:
 
 
 def extended_interval_library(rules: Library) -> dict[str, Any]:
-    """The interval `rules` over extended numbers, whose mantissas are then intervals. Each box has one exponent."""
+    """As `extended_library`, for the `rules` that bound each function on an interval, by name.
+
+    A mantissa is then an `Interval`, with bounds for each of many boxes. An exponent is one number for each box.
+    """
     from scipy.special import erfcx
 
     xp: Library = {"exp": np.exp, "clip": np.clip, "where": np.where}
     library = {name: on_plain(rule) if callable(rule) else rule for name, rule in rules.items()}
 
     def excess(x: Array) -> Array:
-        """By how much all of the interval lies beyond the ordinary range."""
+        """The signed distance by which the whole interval lies beyond ±_ORDINARY, which goes into the exponent."""
         bounds = Interval.of(x)
         return np.clip(bounds.lower - _ORDINARY, 0, _BOUNDLESS) + np.clip(bounds.upper + _ORDINARY, -_BOUNDLESS, 0)
 
@@ -193,6 +204,7 @@ def extended_interval_library(rules: Library) -> dict[str, Any]:
         return Interval(erfcx(x.upper), erfcx(x.lower))
 
     def erfc(x: Array) -> Extended:
+        """Bounds on erfc(x), taken as erfcx(x)*exp(-x^2) on boxes that lie wholly in the tail."""
         in_tail = Interval.of(x).lower > _ERFC_TAIL
         bell = exp(-(x**2))
         if isinstance(x, Interval):  # in the tail, the slope of erfcx lies between -erfcx/x and -x erfcx/(x^2 + 1)
@@ -206,6 +218,7 @@ def extended_interval_library(rules: Library) -> dict[str, Any]:
         return rules["log"](x.mantissa) + x.exponent if isinstance(x, Extended) else rules["log"](x)
 
     def power(base: Array, order: Array) -> Array:
+        """Bounds on base**order, taken as exp(order*log(base)) where the base is positive, so as not to overflow."""
         order = plain(order)
         if isinstance(order, Interval):
             return exp(log(base) * order)

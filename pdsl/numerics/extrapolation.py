@@ -35,7 +35,11 @@ def series_limit(terms: Floats) -> tuple[Floats, Floats]:
 
 
 def _with_errors(sequence: Floats) -> tuple[Floats, Floats]:
-    """Each estimate from the fourth on, with its distance from those before it and from those after it."""
+    """The estimates of a limit from the fourth on, along the last axis, and an error estimate for each.
+
+    The error is the sum of its distances from the three before it, plus its distance from the range that the later ones
+    allow, each with `_LATITUDE` times its own error.
+    """
     estimates = sequence[..., 3:]
     errors = sum(np.abs(estimates - sequence[..., 3 - lag : -lag]) for lag in (1, 2, 3))
     ceiling = np.fmin.accumulate((estimates + _LATITUDE * errors)[..., ::-1], -1)[..., ::-1]

@@ -3,6 +3,10 @@
 In the eigenvectors of each axis's operator, the sum is diagonal: Lynch, Rice and Thomas, Numerische Mathematik 6
 (1964). An axis whose eigenvectors are nearly dependent is only made triangular, as by Bartels and Stewart,
 Communications of the ACM 15 (1972).
+
+It preconditions collocation. Along an axis, the unknowns are the values at the nodes. The inner sites are the
+collocation points at which the differential equation is imposed. The constraints are the other rows, such as boundary
+conditions and continuity between cells. The modes are the coefficients in the eigenvectors.
 """
 
 from collections.abc import Sequence
@@ -22,10 +26,15 @@ _SINGULAR = 1e-7  # of the second least eigenvalue: a smaller least one stands f
 
 
 class AxisOperator:
-    """An operator along one axis, whose rows at the inner sites, with its constraints, make a square matrix.
+    """The eigendecomposition of an operator along one axis, once its constraints have been eliminated.
 
-    `select` takes the nodes to the inner sites, and `shares` are those sites' quadrature weights. Strong drift makes
-    the eigenvectors dependent. If it may be `triangular`, it then takes Schur's form, with `coupling` off the diagonal.
+    `operator` and `select` are (inner sites, nodes), and give the operator's result and the plain value at those sites.
+    `constraints` is (constraints, nodes), and `shares` are the sites' quadrature weights. `to_rows` maps nodal values
+    to the values at the inner sites and of the constraints, and `to_nodes` is its inverse. `to_modes` and `from_modes`
+    lead from the inner sites to the eigenvectors and back, and `values` are the eigenvalues.
+
+    Strong advection makes the eigenvectors nearly dependent. That raises LinAlgError, unless `triangular` allows
+    Schur's form instead, whose part above the diagonal is `coupling`.
     """
 
     def __init__(
@@ -70,7 +79,7 @@ class SeparableSolver:
         self._inverses = 1 / np.where(sizes > floor, totals, floor or 1)
 
     def __call__(self, right: Array, slabs: Sequence[Array]) -> Array:
-        """The solution at the nodes, for each offset. `right` is given at the inner sites.
+        """The solution, as (offsets, nodes of each axis), for `right` as (offsets, inner sites of each axis).
 
         `slabs[a]` holds axis a's constraints, at the inner sites of the axes before it and the nodes of the rest.
         """

@@ -3,6 +3,9 @@
 The region grows and shrinks by the ratio of the actual to the predicted decrease: Nocedal and Wright, Numerical
 Optimization (Springer, 2nd edition, 2006), chapters 4 and 10. The damping that fits a step into it is that of Moré,
 The Levenberg-Marquardt algorithm: implementation and theory, Lecture Notes in Mathematics 630 (Springer, 1978).
+
+A member is one problem of a batch. Its cost is half its sum of squared residuals, and its radius that of its trust
+region.
 """
 
 from typing import Any, NamedTuple, Protocol
@@ -16,11 +19,11 @@ Flags = NDArray[np.bool_]
 Members = NDArray[np.intp]  # the numbers of some problems of a batch
 
 # Ratios of the actual to the predicted decrease, close to the textbook's.
-_ACCEPTABLE = 1e-3
-_POOR = 0.2
-_GOOD = 0.7
-_SHRINKING = 3.0
-_GROWTH = 2.0
+_ACCEPTABLE = 1e-3  # above it, the step is taken
+_POOR = 0.2  # below it, the region shrinks
+_GOOD = 0.7  # above it, the region may grow
+_SHRINKING = 3.0  # a shrunken radius is the step's length over this
+_GROWTH = 2.0  # a grown radius is the step's length times this
 _LEAST_RADIUS = 1e-9  # a step so short changes the cost by less than the error of a model
 _RADIUS_SLACK = 1.1  # by which a step may overshoot the region, whose size is only a guess
 _DAMPING_ITERATIONS = 30  # a safeguard: two or three are usual
@@ -80,6 +83,8 @@ class BoundedLeastSquares:
     def __init__(
         self, matrix: Floats, residual: Floats, scales: Floats, at_lower: Flags, at_upper: Flags, precision: float
     ) -> None:
+        """Decomposes the scaled columns of the free parameters, and again whenever a bound turns out to hold one."""
+
         def leaves(direction: Floats) -> Flags:
             return (at_lower & (direction < 0)) | (at_upper & (direction > 0))
 
@@ -99,6 +104,7 @@ class BoundedLeastSquares:
             self._free = free & ~blocked
 
     def _step_along(self, moves: Floats) -> Floats:
+        """The step in all parameters, in their own units, from its components along the right singular vectors."""
         step = np.zeros(len(self._scales))
         step[self._free] = moves @ self._directions * self._scales[self._free]
         return step

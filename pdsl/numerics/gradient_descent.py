@@ -13,7 +13,11 @@ _LINE_SEARCH_EVALUATIONS = 25  # torch's own limit for one search, which a lower
 
 
 class GradientOptimiser:
-    """`name` is "adam", "lbfgs" or "gd", which is plain gradient descent. L-BFGS finds its own rate."""
+    """One of torch's optimisers, which holds its own copy of the weights and is advanced step by step.
+
+    `name` is "adam", "lbfgs" or "gd", which is plain gradient descent. `rate` is the learning rate, which L-BFGS
+    ignores.
+    """
 
     def __init__(self, name: str, weights: Tensor, rate: float) -> None:
         self._weights = weights.clone().requires_grad_()
@@ -35,6 +39,7 @@ class GradientOptimiser:
         """The weights after one more step."""
 
         def evaluate() -> Tensor:
+            """Returns the loss at the current weights and stores its gradient, as torch's optimisers expect."""
             self._optimiser.zero_grad()
             value = loss(self._weights)
             value.backward()

@@ -1,4 +1,10 @@
-"""One interval rule for each function of the language. `intervals.py` has the arithmetic, and the reference."""
+"""One interval rule for each function of the language. `intervals.py` has the arithmetic, and the reference.
+
+A rule maps an `Interval` of arguments, with one entry for each of many boxes, to bounds on the function's values there,
+which are its image. An interval may also carry its value at each box's `centre`, and `slopes`: bounds on its derivative
+along each axis, times half the box's width. These hold where it is `regular`, which is False where it may jump or be
+infinitely steep. `composed` applies the chain rule to them.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -44,7 +50,10 @@ def _cosh(x: Interval) -> Interval:
 
 
 def where(level: Any, above: Any, below: Any) -> Interval | Array:
-    """`above` where the level is positive, and otherwise `below`. Undecided, it is either, and may jump."""
+    """Bounds on the choice of `above` where `level` is positive, and otherwise `below`.
+
+    On a box where the sign of `level` is undecided, they cover both, and the result is not regular since it may jump.
+    """
     if not any(isinstance(part, Interval) for part in (level, above, below)):
         return np.where(level > 0, above, below)
     bounds = Interval.of(level)
@@ -93,7 +102,10 @@ def with_slopes(*parts: Interval | Array) -> list[Interval] | None:
 
 
 def _steps(x: Interval, value: Interval, function: Callable[[Array], Array]) -> Interval:
-    """A piecewise constant function, which is regular where it has one value."""
+    """Adds zero slopes to the bounds `value` of a piecewise constant `function` of x, if x has slopes.
+
+    The result is regular on the boxes where it has only one value.
+    """
     if x.slopes is None:
         return value
     return Interval(value.lower, value.upper, function(x.centre), x.slopes * 0.0, value.lower == value.upper)
@@ -105,10 +117,11 @@ def _staircase(function: Callable[[Array], Array]) -> Rule:
 
 
 def _atan2(y: Interval | Array, x: Interval | Array) -> Interval | Array:
-    """The angle, which on a box takes its extremes at corners, unless the box meets the cut along negative x."""
+    """Bounds on atan2(y, x). Its extremes on a box are at corners, unless the box meets the cut along negative x."""
     if not isinstance(y, Interval) and not isinstance(x, Interval):
         return np.arctan2(y, x)
     rise, run = Interval.of(y).plain, Interval.of(x).plain
+    # Adding 0.0 turns -0.0 into 0.0, which arctan2 would tell apart.
     corners = [np.arctan2(a + 0.0, b + 0.0) for a in (rise.lower, rise.upper) for b in (run.lower, run.upper)]
     on_cut = (run.lower < 0) & (rise.lower < 0) & (rise.upper >= 0)
     lower = np.where(on_cut, -np.pi, np.minimum.reduce(np.broadcast_arrays(*corners)))
@@ -123,7 +136,10 @@ def _atan2(y: Interval | Array, x: Interval | Array) -> Interval | Array:
 
 
 def interpolated(points: Array, values: Array, order: int, x: Interval) -> Interval:
-    """The linear interpolant of a table, held constant beyond its span, or its slope if `order` is one."""
+    """Bounds over x on the linear interpolant of a table, or on its slope if `order` is one.
+
+    The table has `values` at the increasing `points`, and is held constant beyond them.
+    """
     rates = np.concatenate([[0.0], np.diff(values) / np.diff(points), [0.0]])
 
     def pieces(x: Interval) -> tuple[Array, Array]:
@@ -144,7 +160,10 @@ def interpolated(points: Array, values: Array, order: int, x: Interval) -> Inter
 
 
 def _extremes(values: Array, starts: Array, stops: Array) -> Interval:
-    """The least and the largest of each slice, from a sparse table. An empty slice gives (inf, -inf)."""
+    """The least and the largest of each slice `values[start:stop]`. An empty slice gives (inf, -inf).
+
+    This is the range query by a sparse table: `least` and `most` hold the extremes of all runs of a doubling length.
+    """
     starts, stops = np.broadcast_arrays(starts, stops)
     lower, upper = np.full(starts.shape, np.inf), np.full(starts.shape, -np.inf)
     least = most = values
@@ -171,13 +190,15 @@ def _smooth(function: Callable[[Array], Array], image: Rule, derivative: Rule) -
 
 @cache
 def library() -> dict[str, Any]:
-    """The functions by name. Each takes intervals, and plain numbers too."""
+    """The interval version of each function, by name, for compiled expressions to call. Each takes numbers too."""
     from scipy import special
 
     def bell(x: Interval) -> Interval:
+        """The derivative of erf."""
         return exp(-(x**2)) * _TWO_OVER_ROOT_PI
 
     def arc(x: Interval) -> Interval:
+        """The derivative of asin."""
         return (1 - x**2) ** -0.5
 
     return {

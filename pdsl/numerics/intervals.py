@@ -81,6 +81,7 @@ class Interval:
         return Interval(-self.upper, -self.lower, -self.centre, -self.slopes, self.regular)
 
     def __add__(self, other: Interval | Array) -> Interval:
+        """Bounds on the sum. It has slopes only if every interval among the terms has them."""
         if _takes_over(other):
             return NotImplemented
         addend = Interval.of(other)
@@ -103,6 +104,7 @@ class Interval:
         return -self + other
 
     def __mul__(self, other: Interval | Array) -> Interval:
+        """Bounds on the product, with slopes by the product rule if every interval among the factors has them."""
         if _takes_over(other):
             return NotImplemented
         if not isinstance(other, Interval):
@@ -132,6 +134,7 @@ class Interval:
         return composed(self, np.abs, _absolute, _signs)
 
     def __pow__(self, exponent: Interval | Array) -> Interval:
+        """Bounds on the power. With an interval as the exponent, negative bases are left out."""
         if isinstance(exponent, Interval):
             return exp(log(self) * exponent)
         return composed(
@@ -164,7 +167,10 @@ def variables(lower: Array, upper: Array) -> list[Interval]:
 
 
 def with_slopes(value: Interval, centre: Array, slopes: Interval, regular: Array) -> Interval:
-    """The value, cut down by the mean-value form where that holds."""
+    """The bounds `value` with these slopes attached, and tightened by the mean-value form where they are regular.
+
+    That form is `centre` plus or minus the sum, over the axes, of the slopes' magnitudes.
+    """
     radius = slopes.magnitude.sum(axis=0)
     regular = regular & np.isfinite(radius) & np.isfinite(centre)
     radius = np.where(regular, radius, np.nan)  # which fmax and fmin pass over
@@ -174,7 +180,10 @@ def with_slopes(value: Interval, centre: Array, slopes: Interval, regular: Array
 
 
 def composed(x: Interval, function: Callable[[Array], Array], image: Rule, derivative: Rule) -> Interval:
-    """A function of one argument, given how to bound its values and its derivative on a plain interval."""
+    """Bounds on `function(x)`, with slopes by the chain rule if x has them.
+
+    `image` and `derivative` map an interval without slopes to bounds on the function and on its derivative.
+    """
     value = image(x.plain)
     if x.slopes is None:
         return value

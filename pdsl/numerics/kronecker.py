@@ -14,7 +14,7 @@ Factors = Sequence[Tensor]
 
 
 def times(factors: Factors, vectors: Tensor) -> Tensor:
-    """The matrix applied to each of a batch of vectors, as (batch, rows of each factor)."""
+    """The matrix applied to each of a batch of vectors, as (batch, rows of factor 0, rows of factor 1, ...)."""
     result = vectors.reshape(len(vectors), *(factor.shape[1] for factor in factors))
     for factor in factors:
         result = result.movedim(1, -1) @ factor.T
@@ -27,11 +27,15 @@ def transposed_times(factors: Factors, vectors: Tensor) -> Tensor:
 
 
 def sandwich(left: Factors, diagonal: Tensor, right: Factors) -> Tensor:
-    """The dense matrix left.T @ diag(diagonal) @ right."""
+    """The dense matrix L.T @ diag(diagonal) @ R, where L and R are the Kronecker products of `left` and `right`.
+
+    It is a Galerkin matrix, if the factors hold bases at quadrature points and `diagonal` the weights there.
+    """
     if len(left) == 1 and left[0].is_set_to(right[0]) and bool((diagonal >= 0).all()):
         return gram(diagonal.reshape(-1, 1).sqrt() * left[0])
     if len(left) == 1:
         return left[0].T @ (diagonal.reshape(-1, 1) * right[0])
+    # Sum over the rows of one pair of factors at a time, then sort the left columns before the right ones.
     result = diagonal.reshape([len(factor) for factor in left])
     for first, second in zip(left, right):
         result = result.movedim(0, -1) @ (first[:, :, None] * second[:, None, :]).flatten(1)
@@ -41,5 +45,5 @@ def sandwich(left: Factors, diagonal: Tensor, right: Factors) -> Tensor:
 
 
 def sums_along(values: Tensor, axis: int) -> Tensor:
-    """For a batch as `times` gives it, the sums over the batch and over the rows of all factors but one."""
+    """Sums `values`, shaped as `times` returns them, over all axes except that of factor number `axis`."""
     return values.movedim(axis + 1, 0).flatten(1).sum(1)

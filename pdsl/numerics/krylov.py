@@ -36,7 +36,10 @@ def conjugate_gradients(matrix: Tensor, right: Tensor, guess: Tensor) -> Tensor:
 
 
 def minimal_residuals(apply: Callable[[Tensor], Tensor], right: Tensor, accuracy: float, most: int) -> Tensor | None:
-    """Solves a system for each row of `right` by generalised conjugate residuals. None if `most` steps do not do."""
+    """Solves apply(x) = right by generalised conjugate residuals, for a batch of systems as (systems, unknowns).
+
+    Returns None if `most` steps do not bring every relative residual down to `accuracy`.
+    """
     solution = torch.zeros_like(right)
     residual = right
     goal = accuracy * right.norm(dim=1)

@@ -34,13 +34,13 @@ class LeastSquares(Protocol):
 
 
 class Levenberg:
-    """Keeps its damping from step to step, so the problem may change its points in between."""
+    """The optimiser. It keeps only its damping between steps, so the problem may change its residuals in between."""
 
     def __init__(self, damping: float = _FIRST_DAMPING) -> None:
         self.damping = damping  # relative to the largest diagonal entry
 
     def step(self, problem: LeastSquares, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """Better weights and their squared residual, or the same ones if there are none.
+        """Takes one step. Returns better weights, or the same ones if no trial is better, and their sum of squares.
 
         The host waits for the device once per trial, to learn whether to accept it.
         """
@@ -61,7 +61,10 @@ class Levenberg:
 
 
 class _DampedNormalEquations:
-    """The normal equations in whichever form is smaller. The Jacobian is kept only if it came in one chunk."""
+    """The normal equations of one step, summed over chunks of (residual, Jacobian J), to be solved at any damping.
+
+    J is kept only if it came in one chunk. If it then has fewer rows than columns, the smaller J Jᵀ replaces JᵀJ.
+    """
 
     def __init__(self, chunks: Iterator[tuple[Tensor, Tensor]]) -> None:
         self.residual, jacobian = first = next(chunks)
@@ -83,10 +86,12 @@ class _DampedNormalEquations:
         factor, failed = torch.linalg.cholesky_ex(self._gram)
 
         def inverse(vector: Tensor) -> Tensor:
+            """Solves by the Cholesky factor. If that failed the result is void, so the trial is rejected."""
             half = torch.linalg.solve_triangular(factor, vector[:, None], upper=False)
             return torch.linalg.solve_triangular(factor.T, half, upper=True)[:, 0] * (failed == 0)
 
         def solve(residual: Tensor | None) -> Tensor:
+            """The damped Gauss-Newton step against a residual. Only the problem's own is possible if J was not kept."""
             if self.jacobian is None:
                 return -inverse(self._gradient)
             residual = self.residual if residual is None else residual

@@ -37,7 +37,7 @@ class Direct(Protocol):
     """Solves with matrices that have been factorised."""
 
     def __call__(self, right: Array, /, transposed: bool = False) -> Array:
-        """The transpose of a complex matrix is not conjugated."""
+        """The solutions for these right-hand sides, with the matrices or their transposes (not conjugated)."""
 
 
 def factor_dense(matrices: Array) -> Direct:
@@ -91,8 +91,8 @@ def factor_sparse(
 ) -> Direct:
     """A solver for matrices of one pattern, by banded, dense or sparse factors, whichever suits it.
 
-    `values` is (matrices, entries), sorted by column, and `partners` is each row's likely pivot column. `band` is that
-    of the same pattern, if it has one. Raises LinAlgError for a singular matrix.
+    `values` is (matrices, entries), sorted by column, and `partners` is each row's likely pivot column. `band` is the
+    banded ordering of the same pattern, if it has one. Raises LinAlgError for a singular matrix.
     """
     count = len(values)
     if band and band.height < size:
@@ -116,6 +116,7 @@ def factor_sparse(
     order = np.argsort(partners)
 
     def solve(right: Array, transposed: bool = False) -> Array:
+        """Solves by the factors of the reordered matrices, undoing the move of their rows."""
         columns = right.reshape(count, size, -1)
         found = reordered(columns, True)[:, partners] if transposed else reordered(columns[:, order])
         return found.reshape(right.shape)
@@ -124,7 +125,7 @@ def factor_sparse(
 
 
 def reciprocals(sizes: Array) -> Array:
-    """The scales that make these sizes of rows or columns one."""
+    """1 / sizes, as the scales that equilibrate rows or columns. Raises LinAlgError if one is zero or not finite."""
     if not (np.isfinite(sizes) & (sizes > 0)).all():
         raise np.linalg.LinAlgError("a row is zero or not finite")
     return 1 / sizes
@@ -134,6 +135,8 @@ def krylov(apply: Solve, precondition: Solve, weights: Array, tolerance: float, 
     """A solver by GMRES, which raises KrylovFailure if so many `iterations` do not reach the tolerance.
 
     It is preconditioned from the left, so that its residual is in the units of the solution, times `weights`.
+
+    `apply` multiplies by the matrix, and `precondition` by an approximate inverse of it.
     """
 
     def solve(right: Array) -> Array:
@@ -153,10 +156,11 @@ def krylov(apply: Solve, precondition: Solve, weights: Array, tolerance: float, 
 
 
 def verified(solve: Solve, apply: Solve, units: Array, tolerance: float) -> Solve:
-    """An iteration that fails unless its result also satisfies every row, to a tolerance relative to that row's norm.
+    """Wraps an iterative solver, to raise KrylovFailure unless the true residual of every row is also small.
 
     GMRES judges by the preconditioned residual. A poor preconditioner can make some rows all but invisible there, so
-    that a finer grid keeps the answer of a coarser one. `units` put the unknowns on a par.
+    that a finer grid keeps the answer of a coarser one. `apply` multiplies by the matrix, and `units` are the typical
+    sizes of the unknowns. In those units, `tolerance` is relative to the row's norm times the largest unknown.
     """
     norms: list[Array] = []
 

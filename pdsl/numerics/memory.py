@@ -41,7 +41,7 @@ def available_bytes(root: Path = Path("/")) -> float:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Libraries report it by errors of general types, which only their text tells from others."""
+    """Whether an error means a failed allocation. Libraries raise general types for it, so its text is searched."""
     general = isinstance(error, RuntimeError | OSError | ImportError)
     return isinstance(error, MemoryError) or (general and bool(_FAILED_ALLOCATION.search(str(error))))
 

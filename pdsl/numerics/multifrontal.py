@@ -4,6 +4,10 @@ The unknowns are split into a tree of parts. A front is a dense matrix with a ro
 still open, and a column for each equation that involves them. An equation whose unknowns all lie in the part is
 eliminated there, with partial pivoting among those unknowns, so that pivoting never adds fill. This is the row merge
 scheme of George and Ng (SIAM J. Sci. Stat. Comput. 8, 1987), applied to the transpose.
+
+An equation or an unknown is open until it is eliminated. The border is the unknowns that lie in no part. A panel is a
+block of equations that are eliminated together. To tick is to call the caller's `Tick`, which may raise to stop the
+work, as at a deadline.
 """
 
 from collections.abc import Callable, Iterator
@@ -78,6 +82,7 @@ class Dissection:
     """
 
     def __init__(self, rows: Index, columns: Index, size: int, parts: Parts, last_equations: Index, tick: Tick) -> None:
+        """Builds the tree of fronts for the entries at `rows` and `columns` of a matrix of this `size`."""
         self._rows = rows
         self._columns = columns
         self._size = size
@@ -93,7 +98,7 @@ class Dissection:
         self.entries = self._stored + _FRONT_COPIES * self._largest + 2 * len(self._border) * size
 
     def _entries_of(self, unknowns: Index) -> tuple[Index, Index]:
-        """The stored values in these columns, and for each its unknown's position."""
+        """The indices of the entries in these unknowns' columns, and for each its column's place in `unknowns`."""
         counts = self._starts[unknowns + 1] - self._starts[unknowns]
         positions = np.repeat(np.arange(len(unknowns)), counts)
         return np.arange(len(positions)) + (self._starts[unknowns + 1] - np.cumsum(counts))[positions], positions
@@ -128,7 +133,9 @@ class Dissection:
         return _Front(equations[order], complete, height, unknowns, entries, places, children), counts[~is_complete]
 
     def factor(self, values: Array, tick: Tick) -> Callable[[Array], Array]:
-        """A solver for one right-hand side, of the matrix with these stored values. Raises LinAlgError."""
+        """Factorises the matrix with these stored values. Returns a solver for one vector, or raises
+        LinAlgError.
+        """
         row_scales, column_scales = self._equilibration(np.abs(values))
         values = values * row_scales[self._rows] * column_scales[self._columns]
         border = np.zeros((len(self._border), self._size), values.dtype)
@@ -146,6 +153,7 @@ class _Factors:
     """The numerical factorisation of one matrix, as a list of panels in the order of their elimination."""
 
     def __init__(self, values: Array, root: _Front, border_unknowns: Index, border: Array, tick: Tick) -> None:
+        """Factorises at once. `border` holds the matrix's columns for `border_unknowns`, as (border, equations)."""
         self._values = values
         self._root = root
         self._meter = _Meter(tick)

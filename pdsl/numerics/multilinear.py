@@ -3,6 +3,9 @@
 The method is that of Weiser and Zarantonello, "A note on piecewise linear and multilinear table interpolation in many
 dimensions", Mathematics of Computation 50 (1988). Places are `positions`: 0 at an axis' first node, 1 at its second.
 `orders` has a 1 for each axis along which the interpolant is differentiated, and otherwise 0.
+
+An `Interval` holds bounds for each of many boxes. It may also carry its value at each box's `centre`, and `slopes`,
+which bound its derivatives where it is `regular`, that is, where it cannot jump.
 """
 
 from collections.abc import Sequence
@@ -38,7 +41,7 @@ def _cell(xp: Any, position: Array, size: int) -> Array:
 
 
 def enclose(values: Array, orders: Sequence[int], positions: Sequence[Interval | Array]) -> Interval | Array:
-    """Like `interpolate`, where positions may be intervals."""
+    """Bounds on the interpolant or its derivative where positions are intervals, with slopes if those have them."""
     if not any(isinstance(position, Interval) for position in positions):
         return interpolate(np, values, orders, [np.asarray(position) for position in positions])
     box = [Interval.of(position) for position in positions]
@@ -61,7 +64,10 @@ def enclose(values: Array, orders: Sequence[int], positions: Sequence[Interval |
 
 
 def _bounds(values: Array, orders: Sequence[int], box: Sequence[Interval]) -> Interval:
-    """Exact on a box that meets at most two cells along each axis. On a wider one, from the nodes around it."""
+    """The range of the interpolant or its derivative on boxes, given as an interval of positions for each axis.
+
+    It is exact on a box that meets at most two cells along each axis. A wider one gets bounds from the nodes around it.
+    """
     ends = np.array(np.broadcast_arrays(*(end for side in box for end in (side.lower, side.upper))), float)
     shape = ends.shape[1:]
     last_nodes = np.array(values.shape)[:, None] - 1

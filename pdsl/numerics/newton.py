@@ -3,6 +3,9 @@
 The damping follows the natural monotonicity test, which no scaling of the equations can mislead: Deuflhard, Newton
 Methods for Nonlinear Problems (Springer, 2004), section 3.3. The simplified iteration stops by its observed rate of
 contraction: Hairer and Wanner, Solving Ordinary Differential Equations II (Springer, 2nd edition, 1996), section IV.8.
+
+A correction is the inverse of the Jacobian applied to the residual. The caller's norms are scaled so that one is the
+tolerance. The damping is the fraction of a correction that is taken.
 """
 
 from collections.abc import Callable
@@ -31,7 +34,7 @@ _TRANSIENT = 4  # iterations, before the rate is trusted to predict the rest
 
 
 class NewtonFailure(Exception):
-    """`ratio` is that of two successive corrections, if it was too large."""
+    """Newton's method has not converged. `ratio` is that of two successive corrections, if it was too large."""
 
     def __init__(self, reason: str, ratio: float = np.nan) -> None:
         super().__init__(reason)
@@ -42,7 +45,7 @@ class Barrier(Protocol):
     """Places that an iteration must not cross, such as the poles of the residual."""
 
     def reach(self, x: Floats, change: Floats) -> float:
-        """The share of the change, up to 1, that stays clear of them."""
+        """The fraction of `change`, up to 1, that can be added to x while staying clear of those places."""
 
     def pins(self, x: Floats, change: Floats) -> bool:
         """Whether the change is small only because a pole is near, where the residual is steep."""
@@ -63,6 +66,9 @@ def newton(
 
     `factor(x)` inverts the Jacobian at x, and `norm_near(x)` measures corrections to x. Unless it is `damped`, it fails
     as soon as a full step does not contract, so that it cannot leave for another root.
+
+    A `linear` problem is factorised once, and refined iteratively for as long as that helps. A `barrier` shortens the
+    steps that would cross a pole. Returns the root, or raises NewtonFailure.
     """
     x = start
     damping = 1.0
@@ -89,8 +95,10 @@ def newton(
             ratio = norm(following) / size
             if not damped and fresh and size >= 1 and not ratio <= _CONTRACTION:
                 raise NewtonFailure("a full step does not contract", ratio)
+            # The natural monotonicity test. With an old Jacobian the step is not damped, but tried again afresh.
             if ratio <= 1 - share / 4 or not fresh:
                 break
+            # Here the test can have failed only by rounding.
             if linear or (size < 1 and reach == 1 and np.isfinite(ratio)):
                 return trial
             damping /= _DAMPING_CUT

@@ -27,7 +27,9 @@ def kronecker_points(count: int, dimensions: int, random: np.random.Generator | 
 
 
 def sobol_points(count: int, dimensions: int) -> Floats:
-    """Scrambled, but the same each time. They owe nothing to Kronecker's, so they can test what was fitted on those.
+    """Scrambled Sobol points, as (count, dimensions), which are the same each time.
+
+    They are unrelated to Kronecker's, so they can test what was fitted on those.
 
     `count` should be a power of two.
     """
@@ -37,7 +39,7 @@ def sobol_points(count: int, dimensions: int) -> Floats:
 
 
 def latin_hypercube(count: int, dimensions: int, random: np.random.Generator) -> Floats:
-    """As (count, dimensions). Along each axis, the middle of each of `count` equal strata is taken once."""
+    """A random Latin hypercube, as (count, dimensions): each axis takes the middle of each of `count` strata once."""
     strata = np.tile(np.arange(count), (dimensions, 1))
     return (random.permuted(strata, axis=1).T + 0.5) / count
 

@@ -49,7 +49,7 @@ def to_legendre(nodes: Nodes, order: int = 0) -> Floats:
 
 
 def basis(nodes: Nodes, points: Floats, order: int = 0) -> Floats:
-    """The finite-difference weights, one row per point, of a derivative from values at the nodes."""
+    """The matrix, as (points, nodes), from values at the nodes to their interpolant's derivative of this order."""
     coefficients = to_legendre(nodes, order)
     return _legendre_values(points, len(coefficients)) @ coefficients
 

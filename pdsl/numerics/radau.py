@@ -3,6 +3,10 @@
 See Hairer and Wanner, Solving Ordinary Differential Equations II (Springer, 2nd edition, 1996), sections IV.5 and IV.8.
 The arrays may be numpy's or torch's, and the unknowns may be those of many runs end to end. The caller chooses the
 steps: adaptively in a single solve, and from a given list in a batch or a fit.
+
+A stage is one collocation point of a step. The last is the step's end. Newton's matrix for all stages together splits,
+in the eigenvectors (modes) of the differentiation matrix, into one complex system for each conjugate pair of
+eigenvalues: the Jacobian with d/dt replaced by an eigenvalue (a shift) over the step.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,7 +30,9 @@ _RATE_AT_ROUNDING = 0.1  # where rounding hides the true rate: it asks for a fre
 
 
 class Radau:
-    """With an even number of stages s, the order is 2s - 1 at the ends of a step, and s + 1 between them.
+    """The coefficients of the method with an even number of stages s, and the algebra of one step.
+
+    The order is 2s - 1 at the ends of a step, and s + 1 between them.
 
     The unknowns of a step are the `increments` of its stages over its first state, as (stages, unknowns).
     """
@@ -34,9 +40,12 @@ class Radau:
     def __init__(self, stages: int) -> None:
         roots = np.sort(legendre.legroots([0] * (stages - 1) + [-1, 1]))
         self.stages = stages
+        # The step's start and its stages, on [-1, 1]. `fractions` are the stages on [0, 1].
         self.nodes: Nodes = (-1.0, *map(float, roots[:-1]), 1.0)
         self.fractions = (np.array(self.nodes[1:]) + 1) / 2
+        # Maps increments to the slopes at the stages, in a step of length one.
         self.derivative = 2 * basis(self.nodes, np.array(self.nodes[1:]), 1)[:, 1:]
+        # The weights that extrapolate values at the stages to the step's start.
         self.back_to_start = basis(self.nodes[1:], np.array([-1.0]))[0]
         values, vectors = np.linalg.eig(self.derivative)
         upper = values.imag > 0  # the others are their conjugates
@@ -63,7 +72,10 @@ class Radau:
         return method
 
     def states(self, start: Sequence[Any], increments: Any, step: float) -> list[Any]:
-        """The state and its derivatives at the stages, one more derivative than `start` has."""
+        """The state and its time derivatives at the stages, each as (stages, unknowns).
+
+        `start` lists the state and its derivatives at the step's start. The result has one more derivative.
+        """
         states = [start[0] + increments, self.derivative @ increments / step]
         for value in start[1:]:
             states.append(self.derivative @ (states[-1] - value) / step)
@@ -81,7 +93,10 @@ class Radau:
         return (self.back_to_start @ self.derivative @ increments / step)[None]
 
     def decoupled(self, solve_shifted: Solve) -> Solve:
-        """Newton's correction for all stages, from a solver of the matrices at `shifts / step`."""
+        """Returns the map from the stages' residual to Newton's correction, both as (stages, unknowns).
+
+        `solve_shifted` solves the complex systems at `shifts / step`, for right-hand sides as (shifts, unknowns).
+        """
         half = self.stages // 2
 
         def solve(residual: Any) -> Any:
@@ -92,14 +107,22 @@ class Radau:
         return solve
 
     def coupled(self, matrices: Floats, step: float | Floats) -> Floats:
-        """Newton's exact matrix, from each stage's derivatives as (..., stages, order, rows, columns)."""
+        """The dense Jacobian of all the stage equations with respect to the increments, for full Newton steps.
+
+        `matrices` is (..., stages, order, rows, columns): at each stage, the equations' Jacobian with respect to the
+        time derivative of each order. The result is (..., stages * rows, stages * columns).
+        """
         *batch, _, orders, size, _ = matrices.shape
         rates = self.derivative / np.asarray(step)[..., None, None]
         powers = np.stack([np.linalg.matrix_power(rates, order) for order in range(orders)], axis=-3)
         return np.einsum("...oij,...iorc->...irjc", powers, matrices).reshape(*batch, self.stages * size, -1)
 
     def extrapolate(self, values: Floats, ratio: float, weights: Floats) -> Floats:
-        """Guesses the next step's increments, cutting the series off where its terms would start to grow."""
+        """A first guess of the next step's increments, by extrapolating the last step's polynomial.
+
+        `values` is that step's (nodes, unknowns), and `ratio` the new step over the old. The Legendre series is cut off
+        where its terms would start to grow, in the norm that has these `weights` for the unknowns.
+        """
         series = to_legendre(self.nodes)[1:] @ (values - values[0])
         ahead = eval_legendre(np.arange(1, self.stages + 1), 1 + 2 * ratio * self.fractions[:, None]) - 1
         sizes = np.linalg.norm(series * weights, axis=1) * ahead[-1]
@@ -116,13 +139,17 @@ class Stages:
 
     increments: Floats
     rate: float  # by which an iteration shrinks the correction
-    slow: bool = False
+    slow: bool = False  # whether it took so many iterations that they, and not the error, limit the step
 
 
 def solve_stages(
     correct: Callable[[Floats], Floats], guess: Floats, size: Callable[[Floats, Floats], float], aim: float, rate: float
 ) -> Stages | None:
-    """One adaptive step's stages by `simplified_newton`, whose arguments these are. None asks for a shorter step."""
+    """Solves one step's stage equations by simplified Newton. Returns None if that fails, to ask for a shorter step.
+
+    `correct` gives the correction to subtract from the increments, and `size(correction, increments)` its norm, which
+    is one at the tolerance. `aim` is the error to reach in that norm, and `rate` the contraction to expect.
+    """
     found = simplified_newton(correct, guess, size, aim, rate)
     if not found.converged:
         return None

@@ -34,7 +34,10 @@ def _product(matrix: Array, array: Array, size: int, after: int) -> Array:
 
 
 class Stencil:
-    """Row i of the result is the sum of `weights[i]` times the entries `index[i]` of an axis of length `size`."""
+    """A linear map along one axis, stored by rows. `index` and `weights` are (rows, entries of a row).
+
+    Row i of the result is the sum of `weights[i]` times the entries `index[i]` of an axis of length `size`.
+    """
 
     def __init__(self, index: NDArray[np.intp], weights: Floats, size: int) -> None:
         self.index = index
@@ -88,10 +91,11 @@ class Stencil:
 
 
 class Repeated(Stencil):
-    """A block-diagonal map: the same rows of `pattern` in each of some `cells`, out of `count` consecutive ones.
+    """A block-diagonal map, which applies `pattern`, as (rows, nodes of a cell), in some `cells` out of `count`.
 
-    With `factors`, one for each of those cells, it is a derivative. Each cell's level is then taken off first, so that
-    rounding goes with the variation inside the cell and not with the size of the values.
+    With `factors`, one for each of those cells, it is a derivative, and they scale it to the cells' widths. One of each
+    cell's own values is then subtracted first, so that rounding goes with the variation inside the cell and not with
+    the size of the values.
     """
 
     def __init__(self, pattern: Floats, cells: NDArray[np.intp], count: int, factors: Floats | None = None) -> None:

@@ -19,7 +19,10 @@ _LEAST_NORM = 1e-150  # its square is still a number, so a column of zeros can b
 
 @dataclass(frozen=True)
 class TriangularProblem:
-    """The problem |triangle @ (norms * x) - target|^2 + remainder^2, for the original columns numbered `columns`."""
+    """A least-squares problem reduced by QR: minimise |triangle @ (norms * x) - target|^2 + remainder^2.
+
+    x weighs the original columns numbered `columns`, and `norms` are the lengths by which those were divided.
+    """
 
     triangle: Tensor
     target: Tensor
@@ -32,7 +35,7 @@ class TriangularProblem:
         return torch.linalg.solve_triangular(self.triangle, self.target[:, None], upper=True)[:, 0] / self.norms
 
     def pruned(self, allowance: float, most: int) -> "TriangularProblem":
-        """Without up to `most` columns, whose loss adds at most `allowance` squared to the squared residual."""
+        """The problem less up to `most` of its least useful columns, at a cost of at most `allowance` squared."""
         identity = torch.eye(len(self.target), dtype=self.target.dtype, device=self.target.device)
         inverse = torch.linalg.solve_triangular(self.triangle, identity, upper=True)
         dropped = _pivots(gram(inverse.T), inverse @ self.target, most, allowance**2)
@@ -46,7 +49,9 @@ class TriangularProblem:
 
 
 class RidgeQR:
-    """The least of |matrix @ x - target|^2 + |ridge * norms * x|^2, where `norms` are those of the columns.
+    """The QR factors for minimising |matrix @ x - target|^2 + |ridge * norms * x|^2, with the columns' `norms`.
+
+    `reduced` is the equivalent triangular problem.
 
     No norm is taken below its `floor`: a column that is only rounding must not be scaled up until it looks useful.
     """
@@ -117,7 +122,7 @@ def _triangular(matrix: Tensor, target: Tensor) -> tuple[Tensor, Tensor, float]:
 
 
 def _pivots(products: Tensor, overlaps: Tensor, most: int, allowance: float | None = None) -> Tensor:
-    """The numbers of vectors picked one by one, by how much of a target each explains beyond the earlier ones.
+    """Picks up to `most` vectors greedily, by how much of a target each explains, and returns their indices.
 
     `products` is their Gram matrix and `overlaps` their products with the target. Without an allowance the pick
     explains most. With one it explains least, and picking ends when the total would exceed the allowance.

@@ -3,6 +3,9 @@
 Solutions r^e f(theta) of the principal part are the eigenpairs of a quadratic pencil (V. A. Kondratiev, Trudy Moskov.
 Mat. Obshch. 16, 1967). It is discretised by Galerkin's method in the angle, with one polynomial in each material
 (D. Leguillon and E. Sanchez-Palencia, Computation of Singular Solutions in Elliptic Problems and Elasticity, 1987).
+
+They tell how strongly a solution is singular at a corner of a mesh: its gradient grows as r^(e - 1). The wedge is made
+of sectors, one for each material, between rays from the tip.
 """
 
 from collections.abc import Sequence
@@ -24,7 +27,7 @@ _INVOLVED = 1e-3  # of a mode's largest component: a field with less takes no pa
 class Sector:
     """One material between two angles. `stiffness[i, a, j, b]` is flux (i, a) per slope of field j along axis b.
 
-    Each end is on a ray, which is a number. Sectors that share a ray are continuous across it.
+    `rays` are the indices of the rays at its two ends. Sectors that share a ray are continuous across it.
     """
 
     angles: tuple[float, float]
@@ -33,7 +36,7 @@ class Sector:
 
 
 def least_exponents(sectors: Sequence[Sector], constraints: Sequence[Floats]) -> Floats:
-    """For each field, the least exponent below 1, or 1 if its gradient is bounded.
+    """For each field, the least exponent e below 1 of the modes r^e that it takes part in, or 1 if there is none.
 
     `constraints` has a matrix for each ray, whose rows are the combinations of the fields that are prescribed on it.
     """
@@ -61,16 +64,19 @@ def least_exponents(sectors: Sequence[Sector], constraints: Sequence[Floats]) ->
 
 
 def _sector_pencil(sector: Sector) -> Floats:
-    """The coefficients of 1, e and e^2, indexed by test node and field, and then by trial node and field."""
+    """One sector's Galerkin matrices for the terms in 1, e and e^2, as (3, test node, field, trial node, field)."""
     segment = SHAPES["segment"]
+    # The extra degrees are for the sines and cosines that multiply the two polynomials.
     points, weights = segment.rule(2 * _DEGREE + 6)
     start, end = sector.angles
     values, slopes = segment.basis(_DEGREE, points, [(), (0,)])
     angles = start + (end - start) * points[:, 0]
+    # The gradient of r^e f is r^(e - 1) (e radial + around). Both parts are (points, nodes, axes).
     radial = np.column_stack([np.cos(angles), np.sin(angles)])[:, None] * values[..., None]
     around = np.column_stack([-np.sin(angles), np.cos(angles)])[:, None] * slopes[..., None] / (end - start)
 
     def form(test: Floats, trial: Floats) -> Floats:
+        """The integral over the angle of the stiffness between a test gradient and a trial gradient."""
         products = np.tensordot(test * (abs(end - start) * weights)[:, None, None], trial, (0, 0))
         return np.einsum("paqb,iajb->piqj", products, sector.stiffness)
 

@@ -2,6 +2,10 @@
 
 Each cell or facet is the image of a unit cube, and the boxes within these cubes on which two Gauss rules disagree most
 are halved, as in globally adaptive cubature (J. Berntsen, T. O. Espelid and A. Genz, ACM Trans. Math. Softw. 17, 1991).
+
+An element is a cell or a facet. A level is a function of position whose zero set is where the integrand may jump. A box
+lies in the unit cube of the element that is its `owner`, and is cut if a level changes sign in it. `CutBoxes` finds
+those, and makes rules that follow the zero sets. A `CellRule` holds points of the mesh and their weights.
 """
 
 from collections.abc import Callable, Iterator
@@ -35,7 +39,7 @@ class IntegralEstimate(NamedTuple):
 
 
 class _Parts(NamedTuple):
-    """An entry for each box."""
+    """The integral and its error estimate, with an entry for each box."""
 
     values: Floats
     errors: Floats
@@ -52,7 +56,9 @@ class AdaptiveIntegrator:
         self._kept: dict[tuple[int, int], CellRule] = {}
 
     def integrate(self, integrand: Integrand, levels: Levels | None, on_level: bool, budget: int) -> IntegralEstimate:
-        """With `on_level`, the integrand is multiplied by Dirac's delta of the first level.
+        """The integral over all the elements, and an estimate of its error.
+
+        With `on_level`, the integrand is multiplied by Dirac's delta of the first level.
 
         `budget` is about how many points may be spent on refinement. The error includes that of curved cells' shapes.
         """
@@ -63,6 +69,7 @@ class AdaptiveIntegrator:
         count = len(self._elements)
         boxes = Boxes(np.zeros((count, dimension)), np.ones((count, dimension)), np.arange(count))
         parts = self._first_estimate(integrand, cutter, boxes)
+        # The points that it takes to refine one box: two rules on each of its 2^dimension parts.
         cost = 2 * (2 * _NODES[dimension]) ** dimension * (_COST_OF_A_CUT if levels else 1)
         while budget >= cost and (worst := self._worst(boxes, parts)[: budget // cost]).size:
             budget -= cost * len(worst) + _COST_OF_A_ROUND
@@ -75,6 +82,7 @@ class AdaptiveIntegrator:
         return IntegralEstimate(float(parts.values.sum()), float(self._errors(boxes, parts).sum() + of_shape))
 
     def _first_estimate(self, integrand: Integrand, cutter: CutBoxes, boxes: Boxes) -> _Parts:
+        """The integral over each element: by the ordinary rules, or by a cut box's where a level changes sign."""
         parts = _Parts(*np.zeros((4, len(boxes)))) if cutter.on_level else self._on_whole_elements(integrand)
         cuts = cutter.examine(boxes)
         for whole, cut in zip(parts, self._on_boxes(integrand, cutter, boxes[cuts.is_cut], cuts.of(cuts.is_cut))):
@@ -82,7 +90,10 @@ class AdaptiveIntegrator:
         return parts._replace(unseen=cuts.unseen)
 
     def _errors(self, boxes: Boxes, parts: _Parts) -> Floats:
-        """What is unseen is taken to hold the largest density that has been met, or some, if none has."""
+        """Each box's error: that of its rules, plus an allowance for what may lie across a level between the samples.
+
+        That part is taken to hold the largest mean of |integrand| of any box, or a tiny one if all are zero.
+        """
         measures = self._measures[boxes.owner] * boxes.widths.prod(axis=1)
         density = max((parts.sizes / measures).max(), np.sqrt(np.finfo(float).tiny))
         return parts.errors + parts.unseen * measures * density
@@ -97,11 +108,15 @@ class AdaptiveIntegrator:
 
     @cached_property
     def _measures(self) -> Floats:
+        """The volume or area of each element."""
         rule = self._elements.rule(0)
         return np.asarray(np.bincount(self._elements.owners(rule), rule.weights, len(self._elements)), float)
 
     def _on_whole_elements(self, integrand: Integrand) -> _Parts:
-        """By rules that all elements share, which are many times quicker than those of boxes."""
+        """The integral over each element, with the difference between rules of two degrees as its error.
+
+        All elements share these rules' reference points, which makes them many times quicker than those of boxes.
+        """
         count = len(self._elements)
         rough, values, sizes = np.zeros((3, count))
         for rule in self._rules(self._degree):
@@ -114,6 +129,7 @@ class AdaptiveIntegrator:
         return _Parts(values, np.abs(values - rough), sizes, np.zeros(count))
 
     def _rules(self, degree: int) -> Iterator[CellRule]:
+        """Yields the rule of this degree for one chunk of the elements after another. Small rules are cached."""
         per_element = (degree // 2 + 1) ** self._elements.dimension
         step = _POINTS_AT_ONCE // per_element + 1
         for start in range(0, len(self._elements), step):
@@ -123,6 +139,7 @@ class AdaptiveIntegrator:
             yield rule
 
     def _on_boxes(self, integrand: Integrand, cutter: CutBoxes, boxes: Boxes, cuts: Cuts) -> _Parts:
+        """The integral over each box by Gauss rules that follow the levels, with an error from a coarser rule."""
         count = _NODES[self._elements.dimension]
         rough, values, sizes = np.zeros((3, len(boxes)))
         step = _POINTS_AT_ONCE // (2 * count) ** self._elements.dimension

@@ -13,6 +13,7 @@ class BoxTree:
     """A complete binary tree over boxes, given by their lower and upper corners in rows."""
 
     def __init__(self, lower: Floats, upper: Floats) -> None:
+        """Builds `_levels`: from the root down, the corners of each node's bounding box, as (axes, nodes)."""
         depth = (len(lower) - 1).bit_length()
         leaves = np.linspace(0, len(lower), 2**depth, endpoint=False).astype(np.intp)  # some twice, to fill the tree
         self._leaves = _median_order(leaves, (lower + upper) / 2, depth)

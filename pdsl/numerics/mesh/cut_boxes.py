@@ -2,6 +2,11 @@
 
 Each axis in turn is split at the levels' roots, so the rules keep their high order (R. I. Saye, SIAM J. Sci. Comput.
 37, 2015). The same roots give a rule over the zero set of a level.
+
+A level is a function of position whose zero set is where an integrand may jump. Each element (a cell or a facet) is the
+image of a unit cube, and `Elements.at` maps points of that cube into the mesh. A box is an axis-aligned part of such a
+cube, and is cut if a level changes sign in it. A zero set is a graph along an axis if it is nowhere near parallel to
+it, so that lines along the axis cross it cleanly.
 """
 
 from collections.abc import Callable
@@ -50,14 +55,21 @@ class Cuts(NamedTuple):
 
 @dataclass(frozen=True)
 class CutBoxes:
-    """Boxes are owned by positions among the `elements`. With `on_level`, rules hold the delta of the first level."""
+    """Makes quadrature rules in boxes, each of whose `owner` is an index into `elements`.
+
+    With `on_level`, the rules integrate against Dirac's delta of the first level, and so lie on its zero set.
+    """
 
     elements: Elements
     levels: Levels | None
     on_level: bool
 
     def examine(self, boxes: Boxes) -> Cuts:
-        """A level that keeps its sign may still dip through zero between samples, if it is nearer zero than linear."""
+        """Samples the levels in each box, to find whether it is cut and in which order to integrate along its axes.
+
+        A level that keeps its sign may still dip through zero between samples, if it comes nearer to zero than it
+        departs from a linear function. That departure, over the level's range in the box, is reported as `unseen`.
+        """
         count, dimension = boxes.lower.shape
         if not self.levels:
             no = np.zeros(count, bool)
@@ -78,7 +90,10 @@ class CutBoxes:
         return Cuts(is_cut, cosines.argsort(axis=1), cosines.max(axis=1) >= _TRANSVERSE, unseen)
 
     def rule(self, boxes: Boxes, cuts: Cuts, count: int) -> CubeRule:
-        """With `count` Gauss points in each interval. A level that is no graph is sought along every axis."""
+        """A rule over the boxes, or over the zero set in them, with `count` Gauss points between each pair of roots.
+
+        A zero set that is no graph is sought along every axis in turn.
+        """
         dimension = boxes.lower.shape[1]
         if not self.on_level:
             return self._split_rule(boxes, cuts.axes, count, dimension)
@@ -92,7 +107,10 @@ class CutBoxes:
         return CubeRule(*map(np.concatenate, zip(*rules)))
 
     def _split_rule(self, boxes: Boxes, axes: Indices, count: int, turns: int) -> CubeRule:
-        """A product of Gauss rules along each box's first `turns` axes."""
+        """A product of Gauss rules along the first `turns` of each box's `axes`, each split at the levels' roots.
+
+        The other coordinates stay at the box's lower corner, so that each point starts a line along the next axis.
+        """
         nodes, shares = gauss(count)
         rule = CubeRule(np.arange(len(boxes)), boxes.lower, np.ones(len(boxes)))
         for turn in range(turns):
@@ -105,7 +123,11 @@ class CutBoxes:
         return rule
 
     def _intervals(self, boxes: Boxes, starts: Floats, axis: Indices, later: Indices) -> tuple[Indices, Floats, Floats]:
-        """Each box's `axis`, split at the roots on its edges in the `later` axes: the box and ends of each interval."""
+        """Splits each box's extent along its `axis` at the levels' roots. Returns each interval's box and two ends.
+
+        The roots are sought on the box's edges in the `later` axes, which are still to be integrated. `starts`, as
+        (boxes, axes), fixes the coordinates along the earlier ones.
+        """
         each = np.arange(len(boxes))
         owners = np.tile(each, 2)
         places = np.concatenate([boxes.lower[each, axis], boxes.upper[each, axis]])
@@ -127,9 +149,10 @@ class CutBoxes:
         return owners[1:][is_interval], places[:-1][is_interval], places[1:][is_interval]
 
     def _on_level(self, boxes: Boxes, cuts: Cuts, lines: CubeRule, axis: Indices) -> CubeRule:
-        """The roots of the first level on these lines, weighted by its delta.
+        """A rule for the delta of the first level, from its roots on the `lines`, each of which runs along its `axis`.
 
-        Where all axes are used, each has the share of the squared gradient that is its own.
+        A line's weight is divided by the level's slope along it. Where the zero set is no graph, all axes are used, and
+        each is weighted by its fraction of the squared gradient.
         """
 
         def first(rule: CellRule) -> Floats:
@@ -150,14 +173,19 @@ class CutBoxes:
         return CubeRule(box, points, lines.weights[line] * own / (squared + _TINY))
 
     def _roots(self, levels: Levels, boxes: Boxes, starts: Floats, axis: Indices) -> tuple[Indices, Floats]:
-        """Where a level changes sign on a line through each box, along its `axis`: the lines, and the places."""
+        """Finds where any level changes sign on the line through each of `starts`, along its `axis` and within its box.
+
+        Returns the index of each root's line, and its coordinate along that axis.
+        """
         from scipy.optimize.elementwise import find_root
 
         def along(lines: Indices, places: Floats) -> Floats:
+            """The levels at these coordinates on these lines, as (levels, points)."""
             points = _moved(starts[lines], axis[lines], places)
             return np.nan_to_num(levels(self.elements.at(boxes.owner[lines], points)))
 
         def one_level(places: Floats, lines: Floats, rows: Floats) -> Floats:
+            """At each point, the value of the level numbered `rows`, whose root is sought there."""
             return along(lines.astype(np.intp), places)[rows.astype(np.intp), np.arange(len(lines))]
 
         lower, widths = (np.take_along_axis(part, axis[:, None], 1) for part in (boxes.lower, boxes.widths))

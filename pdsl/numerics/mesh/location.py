@@ -1,4 +1,9 @@
-"""Point location in curved cells: candidates from a tree of bounding boxes, each tested by inverting its map."""
+"""Point location in curved cells: candidates from a tree of bounding boxes, each tested by inverting its map.
+
+A block holds the cells of one shape and order. A point's excess is how far it lies outside a cell, as a fraction of the
+cell: minus its least barycentric coordinate, so it is negative inside. A cell's affine inverse is a cheap linear
+approximation to the inverse of its map, and `pull_back` is the true inverse, by Newton's method.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -47,7 +52,7 @@ class PointLocator:
         return cells, reference, excess
 
     def _search(self, points: Floats, allowed: Mask | None, cells: Indices, reference: Floats, excess: Floats) -> None:
-        """Fills in the last three arguments."""
+        """Does the work of `find` for one chunk of points, writing into `cells`, `reference` and `excess`."""
         which, candidates = self._tree.containing(points)
         for block, start, distortion in zip(self._blocks, self._starts, self._distortions):
             in_block = (start <= candidates) & (candidates < start + len(block))

@@ -1,6 +1,9 @@
 """The isoparametric map from a reference cell to curved cells, its inverse, and derivatives by the chain rule.
 
 See P. G. Ciarlet, The Finite Element Method for Elliptic Problems, 1978, chapter 4.
+
+Reference coordinates are those in the reference cell, or `shape`, which is a product of unit simplices, its `factors`.
+A polynomial on a cell is given by its values at the shape's nodes of that order.
 """
 
 from collections.abc import Callable, Sequence
@@ -58,7 +61,10 @@ class CellBlock:
         return self.nodes.mean(axis=1), inverse_and_determinant(jacobians)[0]
 
     def highest_terms(self) -> Floats:
-        """How far each cell's nodes would move at one order less. Orders 1 and 2 are taken to be the shape itself."""
+        """For each cell, how far its nodes would move if its map had one order less, which gauges its error of shape.
+
+        It is zero for orders 1 and 2, whose cells are taken to be the true shape.
+        """
         if self.order <= 2:
             return np.zeros(len(self))
         (down,) = self.shape.basis(self.order, self.shape.nodes(self.order - 1))
@@ -120,7 +126,11 @@ class CellPoints:
         return self._inverse_and_determinant[1]
 
     def derivative(self, values: Floats, order: int, axes: tuple[int, ...] = ()) -> Floats:
-        """A derivative, along up to two axes of space, of polynomials given by `values[cell, node, component]`."""
+        """A derivative, along up to two `axes` of space, of polynomials of this `order`, as (cells, points,
+        components).
+
+        The polynomials are given by `values[cell, node, component]`.
+        """
         if not axes:
             return self._interpolate(values, order, [()])[0]
         if self.block.is_collapsed and self.reference[..., 2].max(initial=0.0) > _BELOW_APEX:
@@ -141,7 +151,11 @@ class CellPoints:
     def _second_derivative(
         self, values: Floats, order: int, axes: tuple[int, ...], first_derivative: Callable[[int], Floats]
     ) -> Floats:
-        """The reference Hessian, less the part that is due to the curvature of the map, taken to space."""
+        """The second derivative along two axes of space, by the chain rule.
+
+        It is the reference Hessian transformed to space, less the gradient times the map's own Hessian.
+        `first_derivative(k)` is the polynomials' derivative along axis k of space.
+        """
         first, second = axes
         inverse = self.inverse_jacobians[..., None]
         directions = range(self.block.shape.dimension)
@@ -158,9 +172,10 @@ class CellPoints:
         return result
 
     def _interpolate(self, values: Floats, order: int, derivatives: Sequence[tuple[int, ...]]) -> list[Floats]:
-        """Derivatives along reference axes, each indexed by cell, point and component."""
+        """The polynomials' `derivatives`, each named by its reference axes, as (cells, points, components)."""
         if self.reference.shape[1] == 1 and not self.has_own_values:
             first, owners = self._distinct
+            # With many points to a cell, it is cheaper to transform each polynomial than each point's basis.
             if len(first) * values.shape[2] * 2 < len(self.reference):
                 found = self.block.shape.evaluate(order, values[first], owners, self.reference[:, 0], derivatives)
                 return [part[:, None] for part in found]
@@ -192,7 +207,10 @@ class CellPoints:
 
 
 def inverse_and_determinant(matrices: Floats) -> tuple[Floats, Floats]:
-    """Of many matrices of size 1, 2 or 3, by cofactors. Unlike numpy's, a singular one only gives infinities."""
+    """The inverses and determinants of matrices of size 1, 2 or 3, as (..., size, size), by cofactors.
+
+    A singular matrix gives infinities, where numpy would raise an error.
+    """
     size = matrices.shape[-1]
     if size == 1:
         adjugate = np.ones_like(matrices)

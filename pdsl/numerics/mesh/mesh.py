@@ -1,4 +1,9 @@
-"""A conforming mesh of curved cells with named parts and surfaces, and sets of points in it."""
+"""A conforming mesh of curved cells with named parts and surfaces, and sets of points in it.
+
+A block (`CellBlock`) holds the cells of one shape and order, and a group (`CellPoints`) holds points in some cells of
+one block. Slots are the indices that a group's points have in a flat list. Reference coordinates are those in a cell's
+reference shape. A facet is a side of a cell: a face in space, or an edge in the plane.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +18,7 @@ from pdsl.numerics.polynomials import Floats
 
 FACETS_PER_CELL = 6  # a hexahedron's. Facet k of cell c, as seen from that cell, has the number 6c + k.
 _NEXT_TERM = 0.1  # of a curved cell's highest term: on a cell that resolves its surface, terms fall at least so fast
-_MOST_REMEMBERED = 64  # searches for few points: those of one reading and its error
+_MOST_REMEMBERED = 64  # searches for few points: enough to evaluate one result and its error
 _FEW_POINTS = 1000  # a search for more is remembered alone
 _POINTS_AT_ONCE = 10_000  # each has a basis of its own, and these should fit in the processor's cache
 
@@ -33,7 +38,10 @@ class MeshPoints:
         return len(self.cells)
 
     def collect(self, function: Callable[[CellPoints, Indices], Floats], *shape: int) -> Floats:
-        """Gathers a function of each group, with values of this shape at each point. Points outside get NaN."""
+        """Evaluates `function(group, slots)` on each group, and gathers the results as (points, *shape).
+
+        Points outside the mesh get NaN.
+        """
         result = np.full((len(self), *shape), np.nan)
         for group, slots in self.groups:
             result[slots] = function(group, slots).reshape(len(slots), *shape)
@@ -45,6 +53,8 @@ class MeshPoints:
 
     @cached_property
     def reference(self) -> Floats:
+        """Each point's coordinates in its reference cell, as (points, dimension)."""
+
         def of_group(group: CellPoints, _: Indices) -> Floats:
             return np.broadcast_to(group.reference, (len(group.cells), *group.reference.shape[1:]))
 
@@ -61,7 +71,7 @@ class MeshPoints:
 
 @dataclass(frozen=True, eq=False)
 class CurvedMesh:
-    """Cells are numbered through the blocks in turn.
+    """A mesh of curved cells, which are numbered through the blocks in turn.
 
     `subdomains` has a label for each cell: materials and fields may jump only where it changes. `parts` gives the cells
     of each named volume, and `surfaces` the facets of each named surface, from both sides if it lies inside the mesh.
@@ -152,7 +162,10 @@ class CurvedMesh:
 
     @cached_property
     def _facet_keys(self) -> tuple[Indices, Indices]:
-        """The facets' numbers, and as many of the least vertices of each as identify it. None is collapsed."""
+        """The numbers of all facets, and a key for each that is the same from both sides: its least distinct vertices.
+
+        The collapsed top of a pyramid has no area, and is left out.
+        """
         numbers = []
         keys = []
         for block, start in zip(self.blocks, self.starts):
@@ -166,7 +179,7 @@ class CurvedMesh:
     # Points
 
     def locate(self, points: Floats, side: Mask | None = None) -> MeshPoints:
-        """Finds points, given in rows. One just outside the mesh belongs to the nearest cell.
+        """Finds the cell of each point, given as (points, dimension). One just outside gets the nearest cell.
 
         `side` marks the cells to choose from, which decides the side of an interface. The last answers are remembered,
         since every field and derivative in an expression asks for the same points.
@@ -182,7 +195,7 @@ class CurvedMesh:
         return MeshPoints(self, *answer)
 
     def points_in(self, cells: Indices, reference: Floats) -> MeshPoints:
-        """One point in each listed cell, by its reference coordinates."""
+        """The points with these reference coordinates, as (points, dimension), one in each listed cell."""
         groups = []
         for block, slots, local in self.by_block(cells):
             for start in range(0, len(slots), _POINTS_AT_ONCE):
@@ -191,7 +204,7 @@ class CurvedMesh:
         return MeshPoints(self, cells, groups)
 
     def pull_back(self, cells: Indices, points: Floats) -> MeshPoints:
-        """One point in each listed cell, by its position."""
+        """The points at these positions, one in each listed cell, with reference coordinates by inverting its map."""
         reference = np.zeros(points.shape)
         for block, slots, local in self.by_block(cells):
             reference[slots] = block.pull_back(local, points[slots])

@@ -1,4 +1,9 @@
-"""Gauss quadrature over the cells and the facets of a curved mesh. Normals and areas follow from Nanson's formula."""
+"""Gauss quadrature over the cells and the facets of a curved mesh. Normals and areas follow from Nanson's formula.
+
+A rule is a set of points in the mesh with their weights. A block holds the cells of one shape and order, and a group
+(`CellPoints`) holds points in one block. Facet k of cell c has the number FACETS_PER_CELL * c + k, and k is its side. A
+shape's `facet_gradients` are the inward normals of its sides in reference coordinates, not of unit length.
+"""
 
 from dataclasses import dataclass
 
@@ -13,7 +18,7 @@ from pdsl.numerics.polynomials import Floats
 
 @dataclass(frozen=True, eq=False)
 class CellRule:
-    """The weights sum to the cells' Cartesian volume: they hold no factor of a curved coordinate system."""
+    """A quadrature rule. The weights sum to the cells' Cartesian volume, with no factor of curved coordinates."""
 
     points: MeshPoints
     weights: Floats
@@ -45,7 +50,10 @@ def cell_rule(mesh: CurvedMesh, degree: int, cells: Indices | None = None) -> Ce
 
 
 def thinned_rule(mesh: CurvedMesh, degree: int, most: int) -> CellRule:
-    """A rule for means, with `most` of a Gauss rule's points in each cell, picked by systematic sampling."""
+    """A cheap, inexact rule for means over the mesh, with at most `most` points in each cell.
+
+    A larger Gauss rule of this degree is sampled systematically, in proportion to its weights. The picks weigh alike.
+    """
     groups = []
     weights = []
     for block in mesh.blocks:
@@ -62,7 +70,7 @@ def thinned_rule(mesh: CurvedMesh, degree: int, most: int) -> CellRule:
 
 
 def facet_rule(mesh: CurvedMesh, degree: int, facets: Indices) -> FacetRule:
-    """As `cell_rule`, over facets."""
+    """A Gauss rule of this degree over these facets, with the outward normal at each point."""
     groups = []
     numbers = [np.empty(0, np.intp)]
     area_vectors = [np.empty((0, mesh.dimension))]
@@ -111,7 +119,10 @@ class Elements:
         return np.searchsorted(self.numbers, rule.facets if isinstance(rule, FacetRule) else rule.points.cells)
 
     def at(self, owners: Indices, cube: Floats, weights: Floats | float = 1.0) -> CellRule:
-        """The image of a rule on the unit cube, each of whose points goes to the element at that position."""
+        """Maps points of the unit cube, as (points, dimension), each into the element that `owners` indexes.
+
+        Returns a rule whose weights are `weights` times the Jacobian determinant of that map.
+        """
         numbers = self.numbers[owners]
         cells, sides = np.divmod(numbers, FACETS_PER_CELL) if self.are_facets else (numbers, np.zeros_like(numbers))
         reference = np.zeros((len(cells), self.mesh.dimension))

@@ -4,6 +4,10 @@ Each cell is a product of unit simplices: a prism is a triangle times a segment.
 collapsed to a point. The Lagrange bases are formed from orthogonal polynomials (M. Dubiner, J. Sci. Comput. 6, 1991),
 at the recursive Lobatto nodes (T. Isaac, SIAM J. Sci. Comput. 42, 2020). The rules are conical products (A. H. Stroud,
 Approximate Calculation of Multiple Integrals, 1971).
+
+A cell's factors are those simplices, and its modes are the orthogonal polynomials. Its facets (sides) are numbered as
+its barycentric coordinates are: facet k is where coordinate k is zero. A derivative is named by the tuple of axes along
+which it is taken, so () is the value.
 """
 
 from collections.abc import Iterator, Sequence
@@ -68,7 +72,7 @@ class ReferenceCell:
         return _nodes(self, order)
 
     def basis(self, order: int, points: Floats, derivatives: Sequence[tuple[int, ...]] = ((),)) -> list[Floats]:
-        """For each derivative, named by its axes, the weights of the nodes at the points, in a new last axis."""
+        """The Lagrange basis of this order at the points: for each derivative, an array of (..., nodes)."""
         modes = _modes(self, order, points.reshape(-1, self.dimension))
         shape = (*points.shape[:-1], len(modes))
         return [(modes.T @ _to_modes(self, order, derivative)).reshape(shape) for derivative in derivatives]
@@ -76,9 +80,9 @@ class ReferenceCell:
     def evaluate(
         self, order: int, values: Floats, owners: Indices, points: Floats, derivatives: Sequence[tuple[int, ...]]
     ) -> list[Floats]:
-        """Derivatives of polynomials `values[owner, node, component]`, at points that each have an owner.
+        """Derivatives of polynomials `values[owner, node, component]`, as (points, components).
 
-        It is quicker than `basis` if the points far outnumber the polynomials, since only those are transformed.
+        `owners` gives each point's polynomial. It is quicker than `basis` if the points far outnumber the polynomials.
         """
         modes = _modes(self, order, points)
         coefficients = [np.tensordot(_to_modes(self, order, derivative), values, (1, 1)) for derivative in derivatives]
@@ -116,6 +120,7 @@ SHAPES = {
 
 
 def _by_factor(cell: ReferenceCell, points: NDArray[Any]) -> list[NDArray[Any]]:
+    """The points' coordinates, split into those of each factor."""
     return [points[..., end - size : end] for size, end in zip(cell.factors, accumulate(cell.factors))]
 
 
@@ -130,6 +135,8 @@ def multi_indices(dimension: int, order: int) -> list[tuple[int, ...]]:
 
 @cache
 def _nodes(cell: ReferenceCell, order: int) -> Floats:
+    """The interpolation nodes, as (nodes, dimension): the product of each factor's recursive Lobatto nodes."""
+
     def in_simplex(dimension: int) -> Floats:
         return np.array([_recursive_node((order - sum(i), *i))[1:] for i in multi_indices(dimension, order)])
 
@@ -157,7 +164,10 @@ def _recursive_node(index: tuple[int, ...]) -> Floats:
 
 
 def _scaled_jacobi(alpha: int, highest: int, x: NDArray[Any], scale: NDArray[Any]) -> NDArray[Any]:
-    """Row n is scale^n P_n(2x/scale - 1), for Jacobi polynomials with parameters (alpha, 0). Nothing is divided."""
+    """Row n is scale^n P_n(2x/scale - 1), up to n = `highest`, for Jacobi polynomials with parameters (alpha, 0).
+
+    The three-term recurrence is multiplied through by `scale`, so it also holds at a corner where that is zero.
+    """
     centred = 2 * x - scale
     rows = np.ones((highest + 1, len(x)), x.dtype)
     if highest:
@@ -205,7 +215,10 @@ def _to_modes(cell: ReferenceCell, order: int, derivative: tuple[int, ...]) -> F
 
 @cache
 def _simplex_rule(dimension: int, count: int) -> tuple[Floats, Floats]:
-    """A rule with `count` points along each axis: that of one dimension less, swept towards a new corner."""
+    """Gauss points and weights on the unit simplex of this dimension, with `count` points along each axis.
+
+    The rule of one dimension less is swept towards the new corner, with Gauss-Jacobi weights for its shrinking.
+    """
     if dimension == 0:
         return np.zeros((1, 0)), np.ones(1)
     base_points, base_weights = _simplex_rule(dimension - 1, count)
@@ -216,6 +229,7 @@ def _simplex_rule(dimension: int, count: int) -> tuple[Floats, Floats]:
 
 @cache
 def _rule(cell: ReferenceCell, count: int, facet: int | None) -> tuple[Floats, Floats]:
+    """The product of the factors' Gauss rules, with `count` points along each axis, in the cell or on one facet."""
     rules = [_simplex_rule(dimension - (lost is not None), count) for dimension, lost in _facet_factors(cell, facet)]
     point_sets = [_embedded(points, lost) for (points, _), (_, lost) in zip(rules, _facet_factors(cell, facet))]
     weights = _cartesian_product([own_weights[:, None] for _, own_weights in rules]).prod(axis=1)

@@ -1,4 +1,8 @@
-"""The fans of cells around the ridges of a mesh: its vertices in the plane, and its edges in space."""
+"""The fans of cells around the ridges of a mesh: its vertices in the plane, and its edges in space.
+
+A ridge is where two facets (sides) of a cell meet, and its fan is all the cells around it. Fans serve to find the
+corners at which a solution is singular. Facet k of cell c has the number FACETS_PER_CELL * c + k.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -37,7 +41,7 @@ class Fans:
         return len(self.ridges)
 
     def __getitem__(self, rows: Indices) -> "Fans":
-        """Its ridges are numbered afresh."""
+        """These rows alone, with their ridges numbered afresh from zero."""
         return Fans(self.mesh, np.unique(self.ridges[rows], return_inverse=True)[1], self.facets[rows], self.ends[rows])
 
     @property
@@ -45,7 +49,7 @@ class Fans:
         return self.facets[:, 0] // FACETS_PER_CELL
 
     def along(self, share: float) -> MeshPoints:
-        """In each row's cell, the point so far along the ridge."""
+        """In each row's cell, the point at the fraction `share` of the way along the ridge."""
         return self.mesh.points_in(self.cells, self.ends[:, 0] + share * (self.ends[:, 1] - self.ends[:, 0]))
 
     @cached_property
@@ -53,7 +57,7 @@ class Fans:
         return self.along(0.5)
 
     def on_facet(self, side: int) -> FacetRule:
-        """The middles, as points of each row's first or second facet."""
+        """The ridges' midpoints, with unit weights and the outward normal of each row's facet number `side`, 0 or 1."""
         inward = np.zeros((len(self), self.mesh.dimension))
         for block, slots, _ in self.mesh.by_block(self.cells):
             inward[slots] = block.shape.facet_gradients[self.facets[slots, side] % FACETS_PER_CELL]

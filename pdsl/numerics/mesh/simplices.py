@@ -2,6 +2,9 @@
 
 Cubes are split by Kuhn's rule, which on a simplex gives its edgewise subdivision (H. Edelsbrunner and D. R. Grayson,
 Discrete Comput. Geom. 24, 2000).
+
+A simplex is a row of indices of points. `Elements` are some cells or some facets of a mesh, and a subdomain is the
+cells of one material.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,9 +33,9 @@ def kuhn_simplices(shape: Sequence[int]) -> Indices:
 
 
 def subdivided(elements: Elements, count: int) -> tuple[MeshPoints, Indices, Indices]:
-    """Cuts each edge of the cells or facets into `count` parts.
+    """Splits curved cells or facets into straight simplices, with `count` of them along each edge.
 
-    Returns every element's own points, the node that each is, and the simplices by their nodes. Neighbours share nodes
+    Returns every element's own points, each point's node number, and the simplices by nodes. Neighbours share nodes
     only within a subdomain, so that what jumps between materials still does.
     """
     mesh = elements.mesh
@@ -75,7 +78,11 @@ def _lattice(shape: ReferenceCell, count: int, facet: int | None) -> tuple[Float
 
 
 def clipped(axes: Sequence[Floats], contains: Callable[[Floats], Mask]) -> tuple[Floats, Indices]:
-    """The points and the simplices of the part of a grid that a shape contains. Cut edges end on its boundary."""
+    """Triangulates the part of a grid that lies in a shape. Returns (points, dimension) and (simplices, corners).
+
+    `axes` are the grid's coordinates along each axis, and `contains` tests rows of points. An edge that leaves the
+    shape is cut at its boundary.
+    """
     points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
     is_inside = contains(points)
     simplices = kuhn_simplices([len(axis) for axis in axes])
@@ -114,7 +121,10 @@ def _last_inside(inner: Floats, outer: Floats, contains: Callable[[Floats], Mask
 
 
 def sides_of(simplices: Indices) -> tuple[Indices, Indices, Mask]:
-    """Every side of every simplex, with equal ones together: the sides, their simplices, and which are alone."""
+    """Lists every side of every simplex, sorted so that equal ones are adjacent.
+
+    Returns the sides as rows of points, the simplex of each, and which belong to one simplex only: the boundary.
+    """
     size = simplices.shape[1]
     sides = np.sort(simplices[:, list(combinations(range(size), size - 1))], axis=2).reshape(-1, size - 1)
     order = np.lexsort(sides.T)
@@ -124,5 +134,5 @@ def sides_of(simplices: Indices) -> tuple[Indices, Indices, Mask]:
 
 
 def _without_repeats(simplices: Indices) -> Indices:
-    """Leaves out those that a pyramid's collapsed top has flattened."""
+    """The simplices whose corners are all distinct. The others were flattened by a pyramid's collapsed top."""
     return simplices[(np.diff(np.sort(simplices, axis=1), axis=1) > 0).all(axis=1)]
