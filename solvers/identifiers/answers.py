@@ -1,4 +1,10 @@
-"""What an identifier returns."""
+"""What an identifier returns.
+
+An identifier is a trained network that estimates a problem's unknowns (its targets) from a window: a few consecutive
+time samples of the measured fields. It gives each as a share: the value mapped linearly, or by its logarithm, so that
+the unknown's allowed range is [-1, 1]. `from_band` maps a share back, and `Unknown.band` is the range's middle and
+half-width. A window is familiar if it is like the training data.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -28,7 +34,7 @@ class Estimates:
     unknown: Unknown
     coordinates: Axes
     _shares: Floats  # of its range, from -1 to 1
-    _errors: Floats
+    _errors: Floats  # of the shares, as predicted, before calibration
     _factors: Floats  # (*windows, LEVELS): how many times wider than a normal interval one at that level must be
 
     @property
@@ -38,7 +44,10 @@ class Estimates:
 
     @property
     def stderr(self) -> Floats:
-        """The 95% interval is 1.96 of these either side. It is infinite for an unfamiliar window."""
+        """The standard error in the unknown's units, calibrated so that the 95% interval is 1.96 of these either side.
+
+        It is infinite for an unfamiliar window.
+        """
         slope = self.unknown.band[1] * (self.value if self.unknown.logarithmic else 1)
         return self._deviation(0.95) * slope
 
@@ -52,7 +61,7 @@ class Estimates:
         return Estimates(self.unknown, self.coordinates, *parts)
 
     def _deviation(self, level: float) -> Floats:
-        """That of a normal error with the calibrated interval at this level, in half ranges."""
+        """The standard deviation, in half ranges, of a normal error that has the calibrated interval at this level."""
         factors = self._factors @ np.array([np.interp(level, LEVELS, row) for row in np.eye(len(LEVELS))])
         return self._errors * np.reshape(factors, np.shape(factors) + (1,) * len(self.coordinates))
 

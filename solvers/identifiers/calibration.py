@@ -2,6 +2,16 @@
 
 See Lei, G'Sell, Rinaldo, Tibshirani and Wasserman, Journal of the American Statistical Association 113 (2018). The same
 runs choose the settings of the regression that refines its answers.
+
+The network estimates a problem's unknowns from a window: a few consecutive frames (time samples) of a simulated run.
+Its outputs are shares: values scaled so that each unknown's range is [-1, 1]. The targets are the outputs that the user
+asked for. Misses are estimates minus the truth, and `errors` are the network's predictions of their size. A noise level
+is a window's estimated noise over the field's standard deviation.
+
+The regression is linear least squares for the unknowns: it minimises the differential equations' residual, with
+derivatives estimated from the window's own values, at each site (a grid point in one frame), and takes the network's
+answer as a prior. It has two settings. `smoothing` indexes the derivative filters in `SMOOTHINGS`. `trust` is the
+weight of one site's residual, as a fraction of an independent observation's; zero turns it off.
 """
 
 import math
@@ -35,7 +45,11 @@ _MOST_WINDOWS = 256  # in a chunk, beyond which a network gains no speed
 
 @dataclass(frozen=True)
 class Calibration:
-    """By class of noise: each target's factors on its error bars, and the regression's smoothing, trust and factors."""
+    """What calibration found, for each class of windows by noise level. The levels in `edges` part the classes.
+
+    `factors` is (classes, targets, `LEVELS`), and multiplies the network's error bars at each level of confidence.
+    `refined_factors` does so after the regression. `regressions` is (classes, 2): the best smoothing and trust.
+    """
 
     edges: Floats
     factors: Floats
@@ -53,7 +67,10 @@ def residual_of(design: Design) -> EquationResidual | None:
 
 
 def is_regressed(design: Design, residual: EquationResidual | None) -> bool:
-    """Whether `refine` regresses on the frames, which is far quicker than to simulate them."""
+    """Whether answers are refined by the regression, and not by far slower simulation.
+
+    That needs fields on a grid, a residual that can be evaluated, and every target in the equations.
+    """
     return bool(residual and design.layout.grid) and all(in_equations(design.statement, t) for t in design.targets)
 
 
@@ -63,7 +80,7 @@ def chunk_size(design: Design) -> int:
 
 
 class _Sample(NamedTuple):
-    """Windows with the network's reading of them and the truth, both as places in the ranges."""
+    """Windows, the network's output on them, the true shares as (windows, outputs), and each window's first time."""
 
     inference: Inference
     frames: Floats
@@ -74,7 +91,10 @@ class _Sample(NamedTuple):
 def calibrate(
     learner: Learner, examples: WindowDataset, count: int, seed: int
 ) -> tuple[Calibration, OutOfDistributionDetector, Mapping[str, float]]:
-    """From `count` unseen windows. Also gives each target's mean absolute error, as a share of its range."""
+    """Returns the calibration, a detector of windows unlike the training data, and each target's mean absolute error.
+
+    They come from about `count` unseen windows. The error is a fraction of the target's range, which is 2 shares wide.
+    """
     design = learner.design
     residual = residual_of(design)
     generator = np.random.default_rng([seed, Stream.CALIBRATION])
@@ -111,7 +131,7 @@ def _sample(
     count: int,
     generator: np.random.Generator,
 ) -> _Sample:
-    """Draws at least that many windows from one part of the runs, and reads them."""
+    """Draws at least `count` windows from one part of the runs, and runs the network on them."""
     design = learner.design
     size = min(chunk_size(design), count)
     batches = [examples.draw(generator, part, size) for _ in range(math.ceil(count / size))]
@@ -137,7 +157,10 @@ def _best_setting(regression: Regression, learner: Learner, sample: _Sample, win
 def _regression_misses(
     regression: Regression, learner: Learner, sample: _Sample, windows: np.ndarray, smoothing: int, trust: float
 ) -> Floats:
-    """The errors that are left in these windows after a regression with that setting."""
+    """Estimate minus truth, in shares as (windows, outputs), after a regression with that smoothing and trust.
+
+    `windows` index the sample. Each one's unknowns are refitted to its equations' residual, from the network's answer.
+    """
     shares = sample.inference.shares[windows]
     if trust:
         frames = learner.tensor(sample.frames[windows])
@@ -156,10 +179,14 @@ def _noise_edges(levels: Floats) -> Floats:
 
 
 def _conformal_factors(design: Design, misses: Floats, errors: Floats) -> Floats:
-    """Split conformal prediction: the quantiles of the true errors, in units of the predicted ones."""
+    """The factors, as (targets, `LEVELS`), by which normal intervals from the predicted `errors` must be widened.
+
+    This is split conformal prediction: each is a quantile of |miss| / error, over the normal quantile at that level.
+    """
     rows = []
     for name in design.targets:
         ratios = np.abs(design.part(misses / errors, name)).ravel()
+        # The finite-sample correction, (n + 1) / n.
         levels = np.minimum(LEVELS * (1 + 1 / len(ratios)), 1)
         rows.append(np.quantile(ratios, levels) / NORMAL)
     return np.array(rows)

@@ -1,6 +1,10 @@
 """Networks that read a time series: the default, and the CNN and the MLP of Wu, Chang, Lang, Pan and Gong.
 
 The default's blocks are gated linear units: Shazeer, GLU Variants Improve Transformer (arXiv:2002.05202, 2020).
+
+Each estimates a problem's unknowns from a window of consecutive frames (time samples), given as (batch, window,
+*places, fields). `design` has the shapes and scales, `recipe` the layers' widths, and `answers` are the true outputs,
+standardised. A patch is a short stretch of a window, flattened. `forward` returns the training loss.
 """
 
 import math
@@ -65,7 +69,7 @@ class SeriesLearner(Learner):
 
 
 class _GatedBlock(nn.Module):
-    """A residual block of products, which rates of change are mostly made of."""
+    """A residual gated linear unit. It multiplies features in pairs, since rates of change are mostly such products."""
 
     def __init__(self, generator: torch.Generator, width: int) -> None:
         super().__init__()
@@ -87,6 +91,7 @@ class Cnn(SeriesLearner):
     whitening: Tensor
 
     def __init__(self, design: Design, recipe: Recipe, generator: torch.Generator) -> None:
+        """Builds the layers. Patches overlap by about half, and `places` is a learned embedding of their position."""
         super().__init__(design, recipe)
         narrow, wide, head = recipe.widths
         self.stride = max(1, round(design.window / (_POSITIONS + 1)))
@@ -118,6 +123,7 @@ class Cnn(SeriesLearner):
 
     @property
     def step_seconds(self) -> float:
+        """The time of a training step on a slow core, predicted from sizes alone."""
         overhead, per_value, per_output = _CNN_SECONDS
         return overhead + self.recipe.batch * (per_value * math.prod(self.design.shape) + per_output * self.outputs)
 
@@ -143,6 +149,7 @@ class Cnn(SeriesLearner):
         self.whitening = scaled[:, -self.whitening.shape[1] :].contiguous()
 
     def estimate(self, frames: Tensor) -> NetworkOutput:
+        """The standardised outputs and their predicted errors, with the pooled features and the noise levels."""
         standardised = self.standardised(frames)
         inputs = (self._patches(standardised) - self.patch_means) @ self.whitening
         levels = noise_level(standardised, self.design.smooth_axes)
@@ -161,7 +168,7 @@ class Cnn(SeriesLearner):
 
 
 def two_way_standardised(series: Tensor) -> Tensor:
-    """Each column z-scored over time, plus each row z-scored over the variables."""
+    """The published scaling of (batch, time, variables): z-scores over time plus z-scores over the variables."""
     by_time, by_variable = (
         (series - series.mean(axis, keepdim=True)) / (series.std(axis, correction=0, keepdim=True) + 1e-6)
         for axis in (1, 2)
@@ -184,6 +191,7 @@ class PlainNetwork(SeriesLearner):
         layers: list[nn.Module] = []
         length = design.window
         channels = self.channels
+        # He's initialisation for ReLU layers.
         gain = math.sqrt(2)
         for width in recipe.widths[:-_DENSE_LAYERS]:
             layers += [TemporalConvolution(generator, channels, width, min(_KERNEL, length), gain=gain), nn.ReLU()]
@@ -205,6 +213,7 @@ class PlainNetwork(SeriesLearner):
         return _PLAIN_STEP_SECONDS + self.recipe.batch * per_value * math.prod(self.design.shape)
 
     def estimate(self, frames: Tensor) -> NetworkOutput:
+        """The standardised outputs, with error bars of one for calibration to scale, and the last hidden features."""
         features = self.body(two_way_standardised(frames.flatten(2)).float())
         values = self.last(features).double()
         return NetworkOutput(values, torch.ones_like(values), features)

@@ -2,6 +2,10 @@
 
 That is from the paper Coupled Encoder-Decoder ConvLSTM Structure for the Parameter Identification Problems of
 Time-Dependent Partial Differential Equations.
+
+A frame is the fields on the grid at one time, a site is a grid point, and a window is a few consecutive frames. The
+inverse network estimates the unknowns from a window, and the forward one predicts the next window. A roll-out feeds the
+forward network its own output, one window in each round. `answers` are the true unknowns, standardised.
 """
 
 import math
@@ -44,7 +48,10 @@ class Coupled(Learner):
 
     @abstractmethod
     def forecast(self, frames: Tensor, rounds: int, starts: Tensor, estimates: Tensor | None) -> Tensor:
-        """That many further windows, end to end. A start that is not known is NaN. `estimates` save making them."""
+        """The `rounds` windows that follow the frames, end to end in time.
+
+        `starts` are the windows' first times, or NaN. `estimates` are the inverse network's outputs, if already known.
+        """
 
     def as_frames(self, images: Tensor) -> Tensor:
         """The inverse of `as_images`, in double precision."""
@@ -82,6 +89,7 @@ class PaperCoupled(Coupled):
 
     @property
     def step_seconds(self) -> float:
+        """The time of a training step on a slow core, predicted from sizes alone."""
         return (
             self.rounds
             * self.design.window
@@ -116,6 +124,7 @@ class PaperCoupled(Coupled):
         return self.tensor(drawn.frames), self.tensor(drawn.answers), self.tensor(future)
 
     def validation_errors(self, *minibatch: Tensor) -> Tensor:
+        """The roots of `split_loss` for the inverse and the forward network, over a whole roll-out."""
         frames, answers, future = minibatch
         images = self._roll_out(frames, self.rounds)
         inverse = self.split_loss(self._inverted(images)[0] - self.as_maps(answers)[:, None])

@@ -1,4 +1,10 @@
-"""Windows cut from runs, with their answers. The runs are split into parts, so that no window spans two."""
+"""Windows cut from runs, with their answers. The runs are split into parts, so that no window spans two.
+
+A run is one simulation with randomly drawn unknowns. A frame is its fields at one time, and a window is a few
+consecutive frames. A window's answers are the true values of what the network must output: unknowns scaled by `to_band`
+to [-1, 1] over their range, and hidden (unobserved) variables of an ODE at the window's start. The targets are the
+unknowns that the user asked for. A deviation is a standard deviation.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -53,6 +59,7 @@ class WindowDataset:
         can_predict: Callable[[Unknown], bool],
         noise: Any,
     ) -> None:
+        """Splits the runs, chooses the outputs, and measures the scales of fields and outputs on training runs."""
         self.runs = runs
         count = len(runs.values)
         if count < FEWEST_RUNS:

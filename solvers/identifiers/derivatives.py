@@ -1,6 +1,9 @@
 """Derivatives of evenly sampled, noisy values, by local polynomial regression with Gaussian weights.
 
 With equal weights this is the filter of Savitzky and Golay, Analytical Chemistry 36 (1964).
+
+A window is a few consecutive frames (time samples) of the fields, and a site is a grid point in one frame. A jet
+variable names a field or one of its partial derivatives. `smoothing` is an index into `SMOOTHINGS`.
 """
 
 from collections.abc import Iterable
@@ -25,7 +28,10 @@ _NEGLIGIBLE_EXPONENT = -30  # smaller weights are set to zero, since denormal nu
 
 @lru_cache(maxsize=128)
 def local_polynomial(count: int, order: int, smoothing: int) -> Floats:
-    """The matrix from that many samples, a unit apart, to a derivative at each."""
+    """The (count, count) matrix that takes samples, a unit apart, to the derivative of that order at each.
+
+    Each row is a weighted polynomial fit to the `reach` nearest samples, one-sided near the ends.
+    """
     width, degree = SMOOTHINGS[smoothing]
     if width:  # a short stretch cannot bear a high degree
         degree = min(degree, max(int(count / (2 * width)), 1))
@@ -43,7 +49,7 @@ def local_polynomial(count: int, order: int, smoothing: int) -> Floats:
 
 
 def blurred(values: Array, axes: Iterable[int], width: float) -> Array:
-    """A Gaussian mean over that many samples."""
+    """The values after a Gaussian filter along each of the axes, whose standard deviation is `width` samples."""
     for axis in axes:
         values = along(like(_gaussian_means(values.shape[axis], width), values), values, axis)
     return values
@@ -90,7 +96,10 @@ class SmoothedDerivatives:
         return values if jet.derivative else values + level
 
     def noise_gain(self, jet: JetVariable, smoothing: int, reference: Array) -> Array:
-        """The variance at each site, where the noise is as large as the field's deviation."""
+        """The variance of that estimated derivative, as (1, frames, *grid), under white noise in the samples.
+
+        The noise is taken to be as large as the field's standard deviation. `reference` gives the kind of array.
+        """
         if (key := (jet, smoothing, type(reference), reference.device)) not in self._kept:
             gain = like(self.design.deviations[[self.design.layout.fields.index(jet.field)]] ** 2, reference)
             for name in self.axes:

@@ -1,4 +1,9 @@
-"""What an identifier reads and what it predicts, with the scales that make both of order one."""
+"""What an identifier reads and what it predicts, with the scales that make both of order one.
+
+An identifier is a network that estimates a problem's unknowns from a window: consecutive frames (time samples) of the
+observed fields. The targets are the unknowns that the user asked for. An unknown's "place in its range" is its value
+scaled to [-1, 1]. Fields are standardised by `means` and `deviations`, and outputs by `centres` and `spreads`.
+"""
 
 import math
 from collections.abc import Mapping
@@ -40,7 +45,7 @@ class Design:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one window."""
+        """The shape of one window: (frames, *places, fields), where the places are grid axes or sensors."""
         return (self.window, *self.layout.frame)
 
     @property
@@ -50,7 +55,7 @@ class Design:
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of each output. That of a constant is empty."""
+        """The shape of each output. That of a constant is empty."""
         return {name: tuple(map(len, axes.values())) for name, axes in self.outputs.items()}
 
     @cached_property
@@ -60,7 +65,7 @@ class Design:
 
     @cached_property
     def weights(self) -> Floats:
-        """Of each entry in the loss, so that a function counts as much as a constant."""
+        """Each entry's weight in the loss, chosen so that a function counts as much as a constant."""
         sizes = [math.prod(shape) for shape in self.shapes.values()]
         shares = [(1 if name in self.targets else _AUXILIARY) / size for name, size in zip(self.shapes, sizes)]
         return np.repeat(shares, sizes) / len(self.targets)
@@ -70,7 +75,7 @@ class Design:
         return vectors[:, self.columns[name]].reshape(len(vectors), *self.shapes[name])
 
     def scaled_to(self, vectors: Floats) -> Self:
-        """With each output's scale taken from these examples, one from each of some runs."""
+        """A copy whose `centres` and `spreads` standardise these true output vectors, given as (runs, entries)."""
         centres, spreads = np.zeros((2, vectors.shape[1]))
         for columns in self.columns.values():
             values = vectors[:, columns]
@@ -89,6 +94,7 @@ class Design:
 
     @classmethod
     def from_json(cls, statement: Statement, saved: Mapping[str, Any], centres: Floats, spreads: Floats) -> Self:
+        """The design that `to_json` saved, with the scales that are stored apart from it."""
         outputs = {name: {c: np.array(p, float) for c, p in axes.items()} for name, axes in saved["outputs"].items()}
         return cls(
             statement,

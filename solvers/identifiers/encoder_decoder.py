@@ -23,6 +23,7 @@ class ConvLstm(nn.Module):
 
     def __init__(self, generator: torch.Generator, dimensions: int, width: int, grid: Sequence[int]) -> None:
         super().__init__()
+        # Four gates: input, forget, candidate and output. All but the candidate have a peephole on C.
         self.from_input = SpatialConvolution(generator, dimensions, width, 4 * width, gain=1.0)
         self.from_hidden = SpatialConvolution(generator, dimensions, width, 4 * width, gain=_RECURRENT_GAIN)
         self.peepholes = zeros(3, *grid, width)  # channels last, as the features are stored
@@ -61,6 +62,11 @@ class EncoderDecoder(nn.Module):
         widths: Sequence[int],
         skips: bool = True,
     ) -> None:
+        """Builds a stage for each width after the first. A stage halves the grid, rounding up.
+
+        On the way back, `raisers` double the grid and `mixers` convolve the result. An encoder stage is the twin of the
+        decoder stage on the same grid.
+        """
         super().__init__()
         dimensions = len(grid)
         self.skips = skips
@@ -87,6 +93,7 @@ class EncoderDecoder(nn.Module):
         self.last = SpatialConvolution(generator, dimensions, widths[0], outputs, 1, gain=0.0)
 
     def forward(self, sequence: Tensor) -> tuple[Tensor, Tensor]:
+        """The output sequence, and as features the spatial means of each encoder cell's last hidden state."""
         batch, steps = sequence.shape[:2]
         values = sequence.transpose(0, 1).flatten(0, 1).float().contiguous(memory_format=torch.channels_last)
         twins = [self.lift(values) if self.lift else values]

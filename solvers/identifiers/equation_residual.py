@@ -1,6 +1,11 @@
 """The residual of the equations on a window's own values (the equation error), which needs no simulation.
 
 Derivatives are estimated from the samples. Each residual is divided by what the noise in them would make of it.
+
+A window is a few consecutive frames (time samples) of the fields, and a site is a grid point in one frame. A jet
+variable is a field or one of its partial derivatives, and `measured` holds their estimates, by the filter that
+`smoothing` numbers. The `variables` are the unknowns and their derivatives. A `Series` stands for an unknown function
+in an expression. `design` says what a network reads and outputs.
 """
 
 from collections.abc import Iterator, Mapping
@@ -51,6 +56,7 @@ class EquationResidual:
     """Evaluated at the frames of a window whose indices are `frames_used`. Not every design allows it: see `of`."""
 
     def __init__(self, design: Design, frames_used: np.ndarray) -> None:
+        """Compiles each residual with its partial derivatives by the jet variables and by the unknown terms."""
         self.design = design
         self.derivatives = SmoothedDerivatives(design, frames_used)
         statement = _without_ranges(design.statement)
@@ -62,6 +68,7 @@ class EquationResidual:
         for term in sorted(whole.atoms(Series), key=str):
             variable = UnknownTerm(statement.functions[int(term.args[0])], term.orders)
             symbols[variable] = symbol(f"unknown#{len(symbols)}")
+            # The function is guess + |guess| * series. Solved for the series, its own value becomes the input.
             guess = statement.unknowns[variable.name].guess
             plain[term] = (symbols[variable] - guess * (not any(term.orders))) / (abs(guess) or 1)
         residuals = [residual.xreplace(plain) for residual in residuals]
@@ -76,7 +83,10 @@ class EquationResidual:
 
     @classmethod
     def of(cls, design: Design, most_frames: int) -> "EquationResidual | None":
-        """None unless all that the equations hold is sampled in the window, or predicted as a function of space."""
+        """The residual at up to `most_frames` frames of the design's windows, or None if it cannot be evaluated there.
+
+        All that the equations hold must be sampled in the window, or predicted as a constant or a function of space.
+        """
         statement = design.statement
         layout = design.layout
         whole = sympy.Tuple(*(equation.residual for equation in statement.equations))
@@ -93,7 +103,9 @@ class EquationResidual:
         return cls(design, inner_frames(design.window, most_frames))
 
     def on_sites(self, name: str, values: Array) -> Array:
-        """(batch, *its axes) as (batch, 1, *grid), with length 1 where it does not vary."""
+        """Reshapes an unknown's values from (batch, *its axes) to (batch, 1, *grid), with length 1 where it is
+        constant.
+        """
         own = self.design.outputs[name]
         return values.reshape(len(values), *(len(own[c]) if c in own else 1 for c in self.derivatives.axes))
 
@@ -124,7 +136,10 @@ class EquationResidual:
     def _weighted(
         self, measured: list[Array], smoothing: int, values: Values, starts: Array | None
     ) -> Iterator[tuple[Array, list[Array]]]:
-        """Each equation's weight, and its residual followed by the slopes of that by the variables."""
+        """Yields each equation's weight, and a list of its residual and that residual's slopes by the `variables`.
+
+        The weight is one over the standard deviation that the samples' noise gives the residual, to first order.
+        """
         reference = measured[0]
         places = [like(part, reference) for part in self._places]
         if starts is not None:

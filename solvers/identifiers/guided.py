@@ -1,4 +1,11 @@
-"""The default coupled ConvLSTMs, whose inputs include the value of each unknown that balances the equations locally."""
+"""The default coupled ConvLSTMs, whose inputs include the value of each unknown that balances the equations locally.
+
+A frame is the fields on the grid at one time, a site is a grid point, and a window is a few consecutive frames. The
+inverse network estimates the unknowns from a window. The forward network predicts what a linear extrapolation (the
+trend) misses of the next window; a roll-out repeats that for some rounds. A jet variable is a derivative of a field,
+and `smoothing` numbers the filter that estimates it. `to_band` and `from_band` map an unknown's range to [-1, 1] and
+back. `answers` are the true outputs, standardised.
+"""
 
 import math
 
@@ -41,7 +48,7 @@ _FORWARD_SITE_SECONDS = 3e-6
 
 
 def _bounded(values: Tensor) -> Tensor:
-    """Nearly unchanged up to 2, and never beyond 4."""
+    """The values, smoothly limited to ±`_INPUT_BOUND`. Those up to 2 are nearly unchanged."""
     values = values.float().clamp(-_HUGE, _HUGE)
     return values * (1 + values.square() / _INPUT_BOUND**2).rsqrt()
 
@@ -57,6 +64,11 @@ class PhysicsGuided(Coupled):
     spreads: Tensor
 
     def __init__(self, design: Design, recipe: Recipe, generator: torch.Generator) -> None:
+        """Builds both networks, from the recipe's first four widths and its last four, and counts their channels.
+
+        `local` are the unknowns that get pointwise estimates. `timed` says whether the problem depends explicitly on
+        time.
+        """
         super().__init__(design, recipe)
         fields = len(design.layout.fields)
         outputs = len(design.outputs)
@@ -85,6 +97,7 @@ class PhysicsGuided(Coupled):
         ):
             self.register_buffer(name, torch.ones(size, dtype=torch.float64))
 
+        # The channels of `_inputs`: a step's frames, the detail and the mean; the coordinates; the boundary flag.
         common = fields * (self.frames_per_step + 2) + dimensions + 1
         guesses = len(SMOOTHINGS) * len(self.local)
         inputs = common + fields + 2 * len(self.jet_variables) + guesses
@@ -146,7 +159,10 @@ class PhysicsGuided(Coupled):
         return values.reshape(len(values), *[1] * (1 + len(self.grid)), -1)
 
     def _local_estimates(self, frames: Tensor) -> list[Tensor]:
-        """For each smoothing, the value of each unknown that balances the equations at each place, standardised."""
+        """For each smoothing, the value of each unknown that balances the equations at each place, standardised.
+
+        Each is one Gauss-Newton step from the middle of the range, with the other unknowns held at their middles.
+        """
         assert self.residual
         unknowns = self.design.statement.unknowns
         guesses = []
@@ -170,10 +186,12 @@ class PhysicsGuided(Coupled):
         return ((to_band(unknown, values) - centre) / spread).clamp(-_INPUT_BOUND, _INPUT_BOUND)[..., None].float()
 
     def estimate(self, frames: Tensor) -> NetworkOutput:
+        """The standardised outputs and their predicted errors, with the network's features and the noise levels."""
         standardised = self.standardised(frames)
         outputs = len(self.design.outputs)
         levels = noise_level(standardised, self.design.smooth_axes)
         guesses = self._local_estimates(frames) if self.residual else []
+        # Derivatives by the least and the most smoothing filters.
         measured = [_bounded(self._jet_variables(frames, s) / self.slot_scales) for s in (0, 2) if self.jet_variables]
         inputs = self._inputs(standardised, self._uniform_maps(log_noise(levels)), *measured, *guesses)
         images, features = self.inverse_network(inputs)
@@ -235,10 +253,12 @@ class PhysicsGuided(Coupled):
         return guess, torch.cat([answers, rolled_answers]), misses / (rounds * self.miss_scales)
 
     def validation_errors(self, *minibatch: Tensor) -> Tensor:
+        """The inverse network's mean absolute error, and the forward network's weighted RMS error."""
         guess, answers, misses = self._predictions(*minibatch)
         return torch.stack([self.absolute_error(guess, answers), self.split_loss(misses).sqrt()])
 
     def forward(self, *minibatch: Tensor) -> Tensor:
+        """The training loss: the estimates' negative log-likelihood, plus a smaller term for the roll-outs' error."""
         guess, answers, misses = self._predictions(*minibatch)
         forward = torch.stack([self.split_loss(miss[None]) for miss in misses])
         return self.likelihood_loss(guess, answers) + _FORWARD_WEIGHT * (forward + _ROOT_FLOOR).sqrt().mean()

@@ -1,4 +1,10 @@
-"""A trained network with its problem, its scales and its calibration."""
+"""A trained network with its problem, its scales and its calibration.
+
+The network estimates the problem's unknowns (its targets) from a window: a fixed number of consecutive frames, or time
+samples, of the fields. `design` holds the shapes and scales. Its outputs are shares: values scaled so that each
+unknown's range is [-1, 1]. A window is familiar if the `detector` finds it like the training data, and otherwise has a
+doubt: the reason as text. To refine an answer is to fit it to the equations. A start is a window's first time.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -31,7 +37,10 @@ from pdsl.solvers.identifiers.storage import read_identifier, write_identifier
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Identifier:
-    """`report` has the counts of its training, and its errors on unseen runs."""
+    """A trained network that estimates unknowns, with calibrated error bars, from measurements.
+
+    `report` has the counts of its training, and its errors on unseen runs.
+    """
 
     learner: Learner
     calibration: Calibration
@@ -104,7 +113,7 @@ class Identifier:
         }
 
     def save(self, path: FilePath) -> None:
-        """Under torchrun, only the first process writes."""
+        """Writes the identifier to a NetCDF file. Under torchrun, only the first process writes."""
         if is_first():
             target = checked_output(path, [".nc"], self.learner.design.statement.inputs)
             write_identifier(target, self.learner, self.calibration, self.detector, self.report)
@@ -127,6 +136,7 @@ class Identifier:
 
     @cached_property
     def _residual(self) -> EquationResidual | None:
+        """The equations' residual on a window's own values, or None if it cannot be evaluated."""
         return residual_of(self.design)
 
     @cached_property
@@ -153,7 +163,10 @@ class Identifier:
         return starts
 
     def _assumed(self, starts: Floats | None, shape: Any) -> Floats:
-        """Windows that are not said to start elsewhere start with the run. If they do not, the equations object."""
+        """The `starts`, or if there are none the first time of the training runs, in an array of that shape.
+
+        If that is wrong and matters, the window fails the check against the equations.
+        """
         return np.full(shape, self.design.layout.times[0]) if starts is None else starts
 
     def _chunks(

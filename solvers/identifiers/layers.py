@@ -1,4 +1,8 @@
-"""Layers whose weights are matrices, as Muon needs, and come from a generator of their own."""
+"""Layers whose weights are matrices, as Muon needs, and come from a generator of their own.
+
+Muon is the optimiser that orthogonalises each matrix's update. A `gain` is the factor by which a new layer multiplies
+the standard deviation of its input; √2 is He's choice before a ReLU. `dimensions` counts those of space.
+"""
 
 import math
 
@@ -93,11 +97,13 @@ class TransposedConvolution(AffineLayer):
     """A transposed convolution, which doubles the grid."""
 
     def __init__(self, generator: torch.Generator, dimensions: int, inputs: int, outputs: int) -> None:
+        # He's initialisation. Each output sees 2**dimensions of the kernel's 4**dimensions taps for each input.
         gain = math.sqrt(2 * 2**dimensions * outputs / inputs)
         super().__init__(_normal(generator, inputs, outputs * 4**dimensions, gain), outputs, gain)
         self.flat = dimensions == 1
 
     def map(self, values: Tensor) -> Tensor:
+        """Convolves with a kernel of 4, a stride of 2 and a padding of 1 along each axis of space."""
         size, stride, padding = ((4, 1), (2, 1), (1, 0)) if self.flat else ((4, 4), (2, 2), (1, 1))
         kernel = self.weight.view(len(self.weight), *size, -1).permute(0, 3, 1, 2)
         return functional.conv_transpose2d(values, kernel, self.bias, stride, padding)

@@ -1,4 +1,9 @@
-"""What the training loop and an identifier need of a network."""
+"""What the training loop and an identifier need of a network.
+
+The network estimates a problem's unknowns from a window: consecutive frames (time samples) of the fields. `design`
+holds the shapes, the fields' means and standard deviations, and each output's weight in the loss. `answers` are the
+true outputs, standardised. A noise level is the noise's standard deviation over the field's.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -43,7 +48,10 @@ class NetworkOutput(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
-    """`optimiser` is "muon", whose rate falls to zero, or "adam", whose rate halves `halvings` times."""
+    """A named network's layer widths, windows in a minibatch, and learning rate.
+
+    `optimiser` is "muon", whose rate falls to zero, or "adam", whose rate halves `halvings` times.
+    """
 
     name: str
     widths: tuple[int, ...]
@@ -54,7 +62,10 @@ class Recipe:
 
 
 class Learner(nn.Module, ABC):
-    """Calling it on a minibatch gives the loss. Frames come in double precision and in the user's units."""
+    """A network, with the minibatches and the loss that train it.
+
+    Calling it on a minibatch gives the loss. Frames come in double precision and in the user's units.
+    """
 
     means: Tensor
     deviations: Tensor

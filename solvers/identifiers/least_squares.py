@@ -1,6 +1,10 @@
 """Gauss-Newton for a batch of small fits, each with its own noise, which is estimated along the way.
 
 That is iteratively reweighted least squares with a normal prior. The iteration is `numerics.gauss_newton`.
+
+A member is one fit of the batch: a model's parameters, fitted to the readings (measured values) of one time window.
+`members` are their indices. Copies are a member's parameters and their perturbations by `nudge`, which are simulated
+together for a Jacobian. Misses are predictions minus readings. A deviation is a standard deviation.
 """
 
 from collections.abc import Callable
@@ -31,9 +35,10 @@ class Optimum:
 
 
 def noise_weights(misses: Floats, fitted: Floats, determined: Floats) -> Floats:
-    """By the likeliest mix of additive and proportional noise. Arrays are (members, readings, fields), scaled.
+    """One over each reading's estimated noise, as (members, readings, fields), like `misses` and the `fitted` values.
 
-    `determined` counts the unknowns that the readings decide, and not the prior.
+    The variance is proportional to fitted² + knee², with the likeliest of `_KNEES`: a large knee is additive noise and
+    a small one proportional. `determined` counts the unknowns that the readings decide, and not the prior.
     """
     shapes = np.square(fitted) + np.square(_KNEES)[:, None, None, None]
     freedom = misses[0].size / np.maximum(misses[0].size - determined[:, None, None], 1)
@@ -46,7 +51,9 @@ def noise_weights(misses: Floats, fitted: Floats, determined: Floats) -> Floats:
 def minimise(
     predict: Predict, readings: Floats, start: Floats, centres: Floats, prior_deviations: Floats, nudge: float
 ) -> Optimum:
-    """`readings` are divided by their fields' deviations, as predictions are. The prior is normal about `centres`.
+    """Fits each member's parameters from `start`, which is (members, parameters), and returns the posterior modes.
+
+    `readings` are divided by their fields' deviations, as predictions are. The prior is normal about `centres`.
 
     Jacobians are forward differences over `nudge`.
     """
@@ -63,6 +70,7 @@ class _WindowFits:
     def __init__(
         self, predict: Predict, readings: Floats, start: Floats, centres: Floats, prior_deviations: Floats, nudge: float
     ) -> None:
+        """Linearises each fit about `start`. One that cannot be simulated there keeps an infinite misfit."""
         count = len(start)
         self._predict = predict
         self._readings = readings.reshape(count, -1, readings.shape[-1])
@@ -92,7 +100,10 @@ class _WindowFits:
         return TrialSteps(lengths, lengths * (2 * full - lengths), lengths**2 > _SETTLED)
 
     def decrease(self, members: Members) -> Floats:
-        """Simulates the trial steps, together with the copies that their Jacobians will need."""
+        """The fall in cost that each trial step brings, or -inf if its simulation fails.
+
+        The copies for the next Jacobian are simulated too, and kept for `accept`.
+        """
         trials = self.estimates[members] + self.trial_steps[members]
         size = trials.shape[1]
         values = self._predict(members, trials + self._nudge * np.eye(size + 1, size, -1)[:, None])

@@ -1,4 +1,9 @@
-"""A user's measurements as frames: from an array, an xarray Dataset, a table, or a NetCDF or CSV file."""
+"""A user's measurements as frames: from an array, an xarray Dataset, a table, or a NetCDF or CSV file.
+
+A frame is the observed fields at one time, at all places: grid points or sensors. A window is the number of frames that
+the identifier (a trained network) reads at once, and a record is any longer series. `layout` has the times, places and
+fields that it was trained on.
+"""
 
 import os
 from collections.abc import Mapping

@@ -29,10 +29,13 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
+    """The optimiser, for weight matrices only. `rate` is the learning rate."""
+
     def __init__(self, matrices: Iterable[Tensor], rate: float) -> None:
         super().__init__(matrices, {"lr": rate})
 
     def step(self, closure: Any = None) -> Any:
+        """Decays each matrix, and moves it along its orthogonalised Nesterov momentum. `closure` is not used."""
         (group,) = self.param_groups
         with torch.no_grad():
             for weight in group["params"]:

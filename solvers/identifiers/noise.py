@@ -1,4 +1,8 @@
-"""The noise that is added to training windows, and an estimate of the noise that a window has."""
+"""The noise that is added to training windows, and an estimate of the noise that a window has.
+
+A window is a few consecutive time samples of the fields, as a network reads them. A deviation is a standard deviation.
+Stated noise is what the problem or the caller says that the measurements have.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +31,9 @@ _MOST_OFFSET = 4  # deviations: a field that is further from zero gets proportio
 
 
 class TrainingNoise:
-    """Each window gets its own amount, so that one identifier reads clean and noisy windows.
+    """Adds random measurement noise to simulated windows.
+
+    Each window gets its own amount, so that one identifier reads clean and noisy windows.
 
     Where nothing is stated, the noise is additive or proportional, and up to 2.5%. `noise=0` adds none.
     """
@@ -35,6 +41,10 @@ class TrainingNoise:
     def __init__(
         self, statement: Statement, layout: OutputLayout, noise: Any, means: Floats, deviations: Floats
     ) -> None:
+        """`noise` is None for the problem's own or the default, 0 for none, or a stated noise.
+
+        `means` and `deviations` are those of each field over the training data.
+        """
         noise = True if noise is None and statement.noise.keys() & layout.fields else noise
         self._stated = None if is_none(noise) else StatedNoise(statement, layout, noise)
         self._none = noise is not None and is_none(noise)
@@ -64,5 +74,6 @@ def noise_level(standardised: Tensor, smooth_axes: int) -> Tensor:
     squares = []
     for axis in range(1, 1 + smooth_axes):
         order = min(_ORDER, standardised.shape[axis] // 2)
+        # The n-th difference of white noise has C(2n, n) times its variance.
         squares.append(standardised.diff(order, axis).square().flatten(1, -2).mean(1) / comb(2 * order, order))
     return reduce(lambda least, other: least.minimum(other), squares).sqrt().clamp(min=QUIET)

@@ -2,6 +2,10 @@
 
 Four of its five scores are physical. The fifth is the Mahalanobis distance of the network's features, as in Lee, Lee,
 Lee and Shin, Advances in Neural Information Processing Systems 31 (2018).
+
+The network estimates unknowns from a window: a few consecutive frames (time samples) of the fields. A site is a grid
+point in one frame. Shares are its outputs, scaled so that each unknown's range is [-1, 1], and the targets are those
+that the user asked for. A noise level is the estimated noise over the field's standard deviation.
 """
 
 from collections.abc import Mapping
@@ -123,8 +127,14 @@ class OutOfDistributionDetector:
 
     @classmethod
     def fitted(cls, design: Design, seen: Inference, unseen: Inference) -> Self:
-        """Training windows say what is usual, and unseen ones set the limits."""
+        """A detector whose usual values come from training windows (`seen`), and whose limits come from `unseen` ones.
+
+        It keeps the bounding box of the summaries, the features' centre and whitening, and as "levels" the greatest
+        noise with the intercept and slope of the residual against noise.
+        """
         variances, vectors = np.linalg.eigh(np.cov(seen.features.T))
+        # A sample covariance underrates its small eigenvalues, the more so the more features there are per window. So
+        # the ridge grows with that ratio; a tenth of it is a heuristic amount.
         ridge = variances.mean() * (_RIDGE + len(variances) / len(seen.features) / 10) + _TINY
         # The residual of a familiar window lies below a straight line in its level of noise.
         quiet = seen.levels <= np.quantile(seen.levels, _QUIET_SHARE)
@@ -141,7 +151,7 @@ class OutOfDistributionDetector:
         return cls(design, arrays | {"limits": np.maximum(limits, _LEAST_LIMITS)})
 
     def _scores(self, inference: Inference) -> Floats:
-        """As (windows, reasons). A larger score is less like the training data."""
+        """The scores as (windows, reasons), in the order of `REASONS`. A larger one is less like the training data."""
         low, high = self.arrays["box"]
         noisiest, intercept, slope = self.arrays["levels"].tolist()
         outside = np.maximum(low - inference.summaries, inference.summaries - high) / np.maximum(
@@ -155,7 +165,7 @@ class OutOfDistributionDetector:
 
     @cached_property
     def _target_means(self) -> Floats:
-        """Takes a vector of outputs to each target's mean."""
+        """The matrix, as (outputs, targets), that averages each target's entries of an output vector."""
         means = np.zeros((len(self.design.weights), len(self.design.targets)))
         for column, name in zip(means.T, self.design.targets):
             column[self.design.columns[name]] = 1

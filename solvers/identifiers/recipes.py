@@ -1,4 +1,7 @@
-"""The networks that `train` knows by name."""
+"""The networks that `train` knows by name.
+
+A recipe is a network's sizes and training settings. A `Design` says what it reads and outputs.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,11 +16,17 @@ from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.guided import PhysicsGuided
 from pdsl.solvers.identifiers.learner import Learner, Recipe, Stream
 
+# A Recipe's arguments are: the name, the layers' widths, the windows in a minibatch, the learning rate, and the
+# optimiser, which is Adam unless named. `halvings` is how often Adam's rate is halved during training.
 _KNOWN: list[tuple[Recipe, Callable[[Design, Recipe, torch.Generator], Learner]]] = [
+    # Widths before and after the strided convolution, and of the head.
     (Recipe("cnn", (64, 96, 128), 256, 3e-3, "muon"), Cnn),
+    # Three convolutions, then three dense layers. The MLP has only the dense ones.
     (Recipe("cnn-paper", (32, 32, 32, 128, 64, 32), 512, 1e-3), PlainNetwork),
     (Recipe("mlp", (256, 128, 64), 512, 1e-3), PlainNetwork),
+    # Channels on each grid, from the finest: four for the inverse network, then four for the forward one.
     (Recipe("convlstm", (16, 16, 24, 32, 8, 8, 16, 16), 6, 3e-3, "muon"), PhysicsGuided),
+    # Channels on each grid, the same in both networks.
     (Recipe("convlstm-paper", (8, 8, 16, 24), 1, 1e-3, halvings=1), PaperCoupled),
     (Recipe("ae-convlstm", (8, 8, 16, 24), 1, 1e-3, halvings=1), partial(PaperCoupled, skips=False)),
 ]

@@ -1,4 +1,10 @@
-"""Refines a network's answers against the equations: by regression on frames, and otherwise by shooting."""
+"""Refines a network's answers against the equations: by regression on frames, and otherwise by shooting.
+
+A window is a few consecutive frames (time samples) of the fields, and its start is its first time. Shares are the
+network's estimates of the unknowns, scaled so that each range is [-1, 1]. Regression minimises the equations' residual
+on the window's own values: `smoothing` numbers its derivative filter, and `trust` is the weight of one grid point's
+residual. Shooting simulates the window and fits that to the data. A doubt is a reason, as text, to distrust an answer.
+"""
 
 from dataclasses import replace
 from functools import cached_property
@@ -38,7 +44,10 @@ class RefinedAnswers(NamedTuple):
 
 
 class Refiner:
-    """Call it with windows, their first times and the network's inference on them."""
+    """Improves the network's estimates by fitting them to the equations.
+
+    Call it with windows, their first times and the network's inference on them.
+    """
 
     def __init__(
         self,
@@ -78,14 +87,14 @@ class Refiner:
 
     @one_blas_thread()
     def unaided(self, frames: Floats, starts: Floats, smoothing: int) -> Floats:
-        """The regression from the middle of the ranges, with no network."""
+        """The shares, as (windows, outputs), by regression from the middle of the ranges, with no network."""
         middles = np.zeros((len(frames), len(self.design.weights)))
         tensor = self.learner.tensor
         trust = _SMOOTHED_TRUST**smoothing if self.design.layout.grid else 1.0
         return self._baseline(tensor(frames), tensor(starts), middles, middles + 1, smoothing, trust)
 
     def _regress(self, frames: Floats, starts: Floats, inference: Inference) -> RefinedAnswers:
-        """With the settings that calibration chose for each window's class of noise."""
+        """Refines by regression, with the settings that calibration chose for each window's class of noise."""
         tensor = self.learner.tensor
         shares = inference.shares.copy()
         classes = self.calibration.classes(inference.levels)
@@ -97,7 +106,7 @@ class Refiner:
         return RefinedAnswers(shares, inference.errors, self.calibration.refined_factors[classes], doubts)
 
     def _shoot(self, frames: Floats, starts: Floats, inference: Inference) -> RefinedAnswers:
-        """A window that cannot be fitted keeps the network's answer, and is marked."""
+        """Refines by shooting. A window that cannot be fitted keeps the network's answer, and gets a doubt."""
         fit = self._shooting(frames, starts, inference.shares, inference.errors)
         fits = fit.misfits <= _NOISE_MARGIN * inference.levels + _MODEL_MARGIN
         for name in self.design.targets:

@@ -2,6 +2,11 @@
 
 The least squares are iteratively reweighted, with Cauchy's weights: Holland and Welsch, Communications in Statistics,
 Theory and Methods 6 (1977).
+
+A window is a few consecutive frames (time samples) of the fields on a grid, and a site is a grid point in one frame.
+Shares are a network's estimates of the unknowns, scaled so that each range is [-1, 1]; `Unknown.band` is the range's
+middle and half-width. The draws are the random functions that it was trained on, whose smoothness gives the prior. A
+reading is one row of the least-squares problem, and an `UnknownTerm` is an unknown or a derivative of it.
 """
 
 from collections.abc import Mapping
@@ -31,12 +36,15 @@ _LEAST_SHARE = 1e-3  # of the lower bound, for an unknown whose logarithm is tak
 
 
 class Regression:
-    """It weighs three things: the equations at each site, the network's answer, and the smoothness of the draws.
+    """Gauss-Newton for the unknowns of each window, on the residual of the equations.
+
+    It weighs three things: the equations at each site, the network's answer, and the smoothness of the draws.
 
     A function is its mean plus cosines, whose pairs separate by axis, so that the normal matrix is cheap.
     """
 
     def __init__(self, residual: EquationResidual, like: Tensor, iterations: int = 3) -> None:
+        """Tabulates each unknown's cosines and their prior deviations. `like` gives the tensors' type and device."""
         self.residual = residual
         self.design = residual.design
         self.iterations = iterations
@@ -80,7 +88,11 @@ class Regression:
     def __call__(
         self, frames: Tensor, starts: Tensor | None, shares: Floats, errors: Floats, smoothing: int, trust: float
     ) -> Floats:
-        """Improves on `shares`, which count as known to within `errors`. A site counts as `trust` of a reading."""
+        """Returns better `shares`, as (windows, outputs). The given ones count as known to within `errors`.
+
+        `starts` are the windows' first times, and `smoothing` numbers the filter for derivatives. A site's residual has
+        `trust` times the weight of an independent observation.
+        """
         design = self.design
         residual = self.residual
         unknowns = self.design.statement.unknowns
@@ -128,7 +140,11 @@ class Regression:
     def _add(
         self, normal: Tensor, right: Tensor, slopes: Mapping[UnknownTerm, Tensor], wanted: Tensor, weights: Tensor
     ) -> None:
-        """Adds readings that say: the sum of each slope times its variable's series is `wanted`."""
+        """Adds weighted readings to the normal equations, `normal` and `right`, in place.
+
+        Each says that the sum of each slope times its term's series is `wanted`. The arrays of readings are (windows,
+        equations, frames, *grid).
+        """
         for one, slope in slopes.items():
             rows = self._columns[one.name]
             weighted = weights * slope
@@ -141,7 +157,7 @@ class Regression:
 
 
 def _robust_weights(residuals: Tensor) -> Tensor:
-    """Cauchy's, since differences fail at corners and in thin layers."""
+    """Cauchy's weights, scaled by each window's median residual, since differences fail at corners and thin layers."""
     typical = residuals.flatten(1).abs().median(1).values.reshape(-1, *[1] * (residuals.ndim - 1))
     return _CAUCHY_SCALE / (_CAUCHY_SCALE**2 * typical**2 + residuals**2 + 1e-24)
 

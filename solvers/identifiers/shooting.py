@@ -1,4 +1,11 @@
-"""Single shooting: refines a batch of estimates by simulating each window and fitting it to the readings."""
+"""Single shooting: refines a batch of estimates by simulating each window and fitting it to the readings.
+
+A window is a few consecutive frames (time samples) of measured fields, the readings, and its start is its first time. A
+run is a simulation from the initial conditions. Shares are a network's outputs, with each unknown scaled so that its
+range is [-1, 1]; targets are those that the user asked for. An unknown function's share is tanh(offset + a series),
+whose coefficients are fitted. `columns` say where each unknown lies in the vector of fitted values. Copies are
+perturbed simulations for the Jacobian, and hidden variables are an ODE's unobserved ones.
+"""
 
 import math
 from collections.abc import Mapping
@@ -43,11 +50,14 @@ class ShootingFit:
 
 
 class Shooting:
-    """An ODE's window is simulated from its own first state, which is fitted too. Other problems, and those whose
-    targets are in the conditions, are simulated from the start of the run.
+    """Fits the unknowns of each window by Gauss-Newton on its simulation.
+
+    An ODE's window is simulated from its own first state, which is fitted too. Other problems, and those whose targets
+    are in the conditions, are simulated from the start of the run.
     """
 
     def __init__(self, design: Design, task: Task) -> None:
+        """Prepares the simulator, and each unknown function's series with the prior variances of its coefficients."""
         self.design = design
         statement = design.statement
         with explained(task):
@@ -67,7 +77,10 @@ class Shooting:
         )
 
     def __call__(self, frames: Floats, starts: Floats, shares: Floats, errors: Floats) -> ShootingFit:
-        """Starts from the network's `shares` and `errors`, and keeps those of any output that is no target."""
+        """Fits each window from the network's `shares` and `errors`, and keeps those of any output that is no target.
+
+        ODEs that are too stiff for explicit steps are simulated from the start of the run instead.
+        """
         with explained(self.simulator.task):
             with suppress(TooStiff):
                 if self._by_state:
@@ -75,7 +88,10 @@ class Shooting:
             return self._fit(frames, starts, shares, errors, by_state=False)
 
     def _fit(self, frames: Floats, starts: Floats, shares: Floats, errors: Floats, by_state: bool) -> ShootingFit:
-        """With `by_state`, each window's first state is among the fitted values, and is simulated from."""
+        """Fits all windows, a chunk at a time, and returns the shares and errors with those of the targets replaced.
+
+        With `by_state`, each window's first state is among the fitted values, and is simulated from.
+        """
         design = self.design
         names = [name for name in design.statement.unknowns if not by_state or in_equations(design.statement, name)]
         blocks = {name: self._first_guess(name, starts, shares) for name in names}

@@ -1,4 +1,9 @@
-"""Identifiers and checkpoints, to and from the container."""
+"""Identifiers and checkpoints, to and from the container.
+
+An identifier is a trained network (the learner) that estimates unknowns, with the calibration of its error bars and a
+detector of inputs unlike its training data. The container is pdsl's NetCDF file: JSON metadata and named groups of
+arrays.
+"""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -46,7 +51,10 @@ def write_identifier(
     detector: OutOfDistributionDetector,
     report: Mapping[str, Any],
 ) -> None:
-    """The groups keep the names that files of format 1 have."""
+    """Writes all that `read_identifier` needs to rebuild an identifier.
+
+    The groups keep the names that files of format 1 have.
+    """
     design = learner.design
     _write(
         target,

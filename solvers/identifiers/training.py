@@ -1,4 +1,10 @@
-"""From a problem to an identifier: simulate, train, calibrate."""
+"""From a problem to an identifier: simulate, train, calibrate.
+
+An identifier is a network that estimates a problem's unknowns (its targets) from measurements. A run is one simulation
+with randomly drawn unknowns, a frame is its fields at one time, and a window is the consecutive frames that the network
+reads at once. `layout` has a run's times, places and fields. A recipe is a named network with its settings, and one
+that "reads frames" takes whole grids, not a few time series. The budget is `max_seconds`.
+"""
 
 import hashlib
 import json
@@ -188,7 +194,7 @@ def _checked_window(recipe: Recipe, layout: OutputLayout, window: Any) -> int:
 
 
 def _can_predict(recipe: Recipe, layout: OutputLayout, unknown: Unknown) -> bool:
-    """A network for frames gives only constants and functions of space."""
+    """Whether the recipe's network can output this unknown. One for grids gives no function of time."""
     return not reads_frames(recipe) or set(unknown.of) <= set(layout.grid)
 
 
@@ -205,7 +211,7 @@ def _check_targets(
 
 
 def _usual_runs(layout: OutputLayout, budget: float) -> int:
-    """As many as memory and a fifth of the budget allow."""
+    """The default number of runs: as many as memory and a fifth of the budget, in seconds, allow."""
     values = len(layout.times) * math.prod(layout.frame)
     seconds = _RUN_SECONDS[min(len(layout.grid), 3)]
     by_time = _PLANNED_SIMULATING * budget / (seconds + _VALUE_SECONDS * values + _DRAW_SECONDS)

@@ -1,4 +1,8 @@
-"""The one training loop: schedule, validation, early stopping, checkpoints, mixed precision and several processes."""
+"""The one training loop: schedule, validation, early stopping, checkpoints, mixed precision and several processes.
+
+A learner is a network with its loss, and `examples` supplies its minibatches of simulated time windows. The plan is the
+intended number of steps. `group` is the processes that train together, and `group.largest` is a maximum over them.
+"""
 
 import math
 import time
@@ -69,7 +73,7 @@ class TrainingLoop:
         return min(_CHECKS, 1 + self.state.steps // _STEPS_PER_CHECK)
 
     def _generator(self, number: int) -> np.random.Generator:
-        """Each step has its own, so that a resumed training sees the minibatches that it would have seen."""
+        """The random generator of one step, so that a resumed training sees the minibatches that it would have seen."""
         return np.random.default_rng([self.task.seed, Stream.MINIBATCHES, number])
 
     def run(self, until: float, save: Callable[[], None]) -> None:
@@ -103,7 +107,11 @@ class TrainingLoop:
         self.learner.load_state_dict(self.best_weights)
 
     def _hurried(self, before: float, spent: float) -> float:
-        """The share that must be done by now to end in time. Early on it is none, so a slow start changes nothing."""
+        """The fraction of the plan that must count as done, to end in time, when the fraction `spent` of the time is
+        gone.
+
+        `before` was done when this call of `run` began. Early on the result is zero, so a slow start changes nothing.
+        """
         return before + (1 - before) * spent if spent > 1 - _COOLING else 0.0
 
     def _step(self, model: nn.Module, scaler: torch.amp.GradScaler, device: str) -> None:

@@ -1,4 +1,9 @@
-"""A linear autoregression from a window to the next. The forward network learns only what it misses."""
+"""A linear autoregression from a window to the next. The forward network learns only what it misses.
+
+A window is a few consecutive frames (time samples), as (batch, frames, *grid, fields), and a site is a grid point. At
+each site, the level is the window's mean over time and the slope its least-squares rate of change. Local means are
+Gaussian means over nearby sites, and the detail is the level less its local mean.
+"""
 
 from collections.abc import Iterable
 
@@ -37,7 +42,9 @@ class LinearTrend(nn.Module):
         )
 
     def fit(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
-        """From batches of windows, each with the window that follows."""
+        """Fits the coefficients at each site by ridge regression, from batches of windows paired with those that
+        follow.
+        """
         normal = torch.zeros((), dtype=torch.float64)
         right = torch.zeros((), dtype=torch.float64)
         for frames, future in pairs:

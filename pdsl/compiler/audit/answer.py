@@ -1,4 +1,10 @@
-"""The answer under audit: its values at points, and how far each may be off."""
+"""The answer under audit: its values at points, and how far each may be off.
+
+The audit checks computed fields against each relation (equation or condition) of the problem. The companion is a second
+approximation, such as that on the previous mesh, whose difference shows the discretisation error. An item, or input, is
+a leaf of a relation's expression: a coordinate, an integral, or a jet variable, which is a field or one of its
+derivatives. An `outer` jet variable is taken on the far side of an interface.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -28,7 +34,10 @@ _ROUNDING = 1e-13  # of a value: rounding in a solve and in interpolating its re
 
 @dataclass(frozen=True)
 class Answer:
-    """`companion` is the second approximation that it was compared with, and `scales` are what `tol` is relative to."""
+    """A computed solution, with all that the audit needs to judge it.
+
+    `companion` is the second approximation that it was compared with, and `scales` are what `tol` is relative to.
+    """
 
     statement: Statement
     fields: Mapping[str, Field]
@@ -39,6 +48,7 @@ class Answer:
 
     @property
     def is_on_grids(self) -> bool:
+        """Whether every field is a piecewise polynomial on a tensor-product grid."""
         return all(field.kind == "grid" for field in self.fields.values())
 
     def values(self, item: Expr, points: Points, companion: bool = False) -> Floats:
@@ -76,10 +86,11 @@ class Answer:
         most: Mapping[Expr, Floats],
         share: Floats | float,
     ) -> list[Interval | Floats]:
-        """Each input, give or take what `tol` allows it. One in `most` gets that entry, or a `share` of this.
+        """Each input as an interval around its values, as wide as an error of `tol` allows. Coordinates stay exact.
 
-        A value may be off by tol times its field's scale. A derivative may be off by tol times itself, and by `least`
-        times what an error as wide as the domain would make of it.
+        A field's value may be off by tol times its scale. A derivative may be off by tol times itself, and by `least`
+        times what an error as wide as the domain would make of it. For an input in `most`, that entry caps the margin,
+        but never below the fraction `share` of the usual one.
         """
         widened: list[Interval | Floats] = []
         for item, value in zip(inputs, values):

@@ -4,6 +4,11 @@ The integral of a term c dF/dx over a cell is taken as c F on its faces, plus th
 So a jump in F counts, as the impulse that it is, whether or not anything expected one there. For a `div` this is the
 divergence theorem. What F differentiates in turn, such as a beam's moment or the field itself, must not jump either,
 which makes one more balance for each depth.
+
+A relation is an equation or a condition. `written` is its left side minus its right with outer derivatives (`Diff`)
+kept, and `residual` is that with them carried out. Its `free` coordinates are those that it does not fix. A jet
+variable is a symbol for a field or one of its derivatives. An allowance is how far an integral may be from zero for an
+answer within the tolerance.
 """
 
 from collections.abc import Iterator
@@ -42,6 +47,11 @@ class RelationBalances:
     """A relation's balances, of which the first is the relation itself, with the kernels that evaluate them."""
 
     def __init__(self, statement: Statement, relation: Relation, with_faces: bool) -> None:
+        """Compiles two kernels of `inputs`. Fluxes are taken to the faces only for an equation, and `with_faces`.
+
+        `pointwise` gives each balance's residual, then each flux's factor, quantity and change. `allowed` gives each
+        balance's terms, then each flux's quantity, whose enclosures are the allowances.
+        """
         self.relation = relation
         self.is_equation = any(relation is equation for equation in statement.equations)
         self.balances = [IntegralBalance(relation.residual, (), relation.residual)]
@@ -59,7 +69,7 @@ class RelationBalances:
 
 
 def _across_contacts(statement: Statement, balance: IntegralBalance) -> IntegralBalance:
-    """Without the demand that a field be continuous, if a condition gives its jump. That is audited instead."""
+    """The balance without its demand that a field be continuous, if a condition gives that field's jump."""
     jumping = {jet.field for condition in statement.conditions for jet in jet_variables(condition.written) if jet.outer}
     values = {JetVariable(name).symbol for name in jumping}
     return replace(balance, fluxes=tuple(flux for flux in balance.fluxes if flux.quantity not in values))

@@ -3,6 +3,13 @@
 A part is out of balance by what is left of its integral after three allowances: what an error within tol could make
 of it, what the answer's difference from its companion explains, and the error of the quadrature itself. A cell is cut
 while that last one leaves the verdict open, or while enclosures show that its nodes miss something.
+
+A relation is an equation or a condition, and its place is where it holds. The parts are the first boxes that cover the
+place; cells come from bisecting them, and `owner` is a cell's part. A balance is an integral form of the relation, and
+its defect is the value of that integral, which should be zero. The companion is a second approximation to the solution.
+An enclosure is a bound by interval arithmetic, and a hidden peak is one that enclosures find between the quadrature's
+nodes. Arrays of defects, allowances and excesses (defect less allowance) are (balances, cells), and flags for cuts are
+(cells, axes).
 """
 
 from collections.abc import Iterator
@@ -40,7 +47,11 @@ _WHOLE = 1 - 1e-9  # of its volume
 
 
 class CellAudit:
-    """`first` has the nodes of the parts, which relations with the same parts share."""
+    """Checks one relation, by bisecting its parts until each is known to be in balance or not.
+
+    `first` has the nodes of the parts, which relations with the same parts share. `spare_cells` is the budget of
+    further cells for the sake of quadrature.
+    """
 
     def __init__(
         self,
@@ -51,6 +62,7 @@ class CellAudit:
         first: GaussNodes,
         spare_cells: int,
     ) -> None:
+        """Sets up the checks for hidden peaks and for roots and denominators, and empty sums for each balance."""
         relation = balances.relation
         self._answer = answer
         self._balances = balances
@@ -126,6 +138,7 @@ class CellAudit:
         written_off = self._written_off(excess - uncertainties.explained)
         excess = np.fmax(excess - uncertainties.explained - written_off, 0)
         error = _QUADRATURE_MARGIN * uncertainties.errors.sum(axis=1)
+        # The quadrature's error could put such a cell on either side of the verdict.
         undecided = (excess > 0) & (excess < 2 * error)
         roughest = uncertainties.errors >= uncertainties.errors.max(axis=1, keepdims=True) * _COMPARABLE
         cuts = (undecided[:, None] & roughest).any(axis=0).T
@@ -142,7 +155,12 @@ class CellAudit:
         return cuts, written_off + error
 
     def _set_limit(self, allowed: Floats, flow: Floats) -> None:
-        """A defect in one place may be as large as tol allows the flux through a whole cross-section to be off."""
+        """Adds some parts' contribution to the limit on each balance's total defect, and half of it to the write-offs.
+
+        A defect in one place may be as large as tol allows the flux through a whole cross-section to be off. `flow` is
+        that allowance integrated over each part, as (balances, axes, parts). Without fluxes, the limit is the sum of
+        `allowed`.
+        """
         sections = flow.sum(axis=2, where=np.isfinite(flow)) / self._lengths
         least = sections.min(axis=1, where=sections > 0, initial=np.inf)
         more = np.where(least < np.inf, least, allowed.sum(axis=1, where=np.isfinite(allowed)))
@@ -237,7 +255,11 @@ class CellAudit:
         return Uncertainties(*(np.where(np.isnan(part), np.inf, part) for part in vars(uncertainties).values()))
 
     def _hidden(self, nodes: GaussNodes, kept: slice) -> Flags:
-        """A sheet crosses the lines of nodes along some axes, and is cut across those. A spot crosses none."""
+        """The axes along which to cut each cell whose `kept` nodes miss a peak, as (cells, axes).
+
+        A peak on a sheet crosses the lines of nodes along some axes, and is cut across those. One at a spot crosses
+        none, and is cut along all.
+        """
         chosen = np.union1d(np.arange(len(nodes.standard))[kept], len(nodes.standard) - 1)
         index = np.ix_(np.arange(len(nodes.cells)), *[chosen] * len(nodes.names))
         values = [np.broadcast_to(nodes.values(item), nodes.shape)[index] for item in self._balances.inputs]

@@ -2,6 +2,9 @@
 
 Nested adaptive quadrature takes a hundred times as long. The error of these rules shows between the answer and its
 companion, which gets a lower order.
+
+The audit uses them to check a computed answer. Its companion is a second approximation, whose difference from it counts
+as its error. The kernel is the function of displacement, and the operand is what it is convolved with.
 """
 
 from collections.abc import Mapping
@@ -52,7 +55,10 @@ def convolved(
 
 @lru_cache(maxsize=8)
 def _edges(statement: Statement, kernel: Expr) -> dict[str, Floats]:
-    """Of the displacement along each coordinate of space."""
+    """The edges of the quadrature cells for the displacement, along each coordinate of space.
+
+    They are graded toward zero, and follow the kernel's jumps and steep parts.
+    """
     outward = np.union1d(_TOWARD_THE_MIDDLE, np.linspace(0, 1, _EVEN_CELLS // 2 + 1))
     unit = np.union1d(-outward, outward)
     reach = {name: unit * statement.length(name) / (1 + (name in statement.periodic)) for name in statement.space}
@@ -60,7 +66,7 @@ def _edges(statement: Statement, kernel: Expr) -> dict[str, Floats]:
 
 
 def _rule(statement: Statement, name: str, edges: Floats, place: float, order: int) -> tuple[Floats, Floats, Floats]:
-    """Displacements from a place, the points that they come from, and their weights."""
+    """A composite Gauss rule along one coordinate: displacements from `place`, their source points, and weights."""
     lower, upper = statement.domain[name]
     if name not in statement.periodic:
         edges = np.unique(edges.clip(place - upper, place - lower))

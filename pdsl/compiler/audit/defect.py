@@ -1,4 +1,7 @@
-"""What the audit reports of a relation that an answer does not satisfy."""
+"""What the audit reports of a relation that an answer does not satisfy.
+
+A relation is an equation or a condition. Its free coordinates are those along which it holds.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

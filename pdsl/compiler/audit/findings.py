@@ -1,4 +1,8 @@
-"""The audit of a whole statement, and what it found."""
+"""The audit of a whole statement, and what it found.
+
+The audit integrates each relation (equation or condition) at a computed answer. A defect is a relation that fails by
+more than the tolerance and the answer's own error explain. Its size is relative, like `tol`.
+"""
 
 from dataclasses import dataclass
 
@@ -31,7 +35,10 @@ _SCATTERED_WITH_INTEGRALS = 6  # where each has a multiple integral of its own
 
 @dataclass(frozen=True)
 class Findings:
-    """`defects` are worst first. `noticed` is the smallest defect, in the sense of tol, that could not have passed."""
+    """The outcome of an audit, with the numbers of equations and conditions that it checked.
+
+    `defects` are worst first. `noticed` is the smallest defect, in the sense of tol, that could not have passed.
+    """
 
     defects: list[Defect]
     equations: int
@@ -69,10 +76,15 @@ def audit(answer: Answer) -> Findings:
 def _audited(
     answer: Answer, relation: Relation, partitioner: Partitioner, shared: dict[tuple[object, ...], GaussNodes]
 ) -> tuple[Defect | None, float]:
-    """One relation's defect, if it has one, and the smallest that would have been noticed."""
+    """One relation's defect, if it has one, and the smallest that would have been noticed.
+
+    It is integrated over boxes where that is affordable, and otherwise sampled at scattered points. `shared` caches the
+    nodes, for relations with the same boxes.
+    """
     statement = answer.statement
     answer.tick()
     place = domain_of(statement).place(relation)
+    # How costly its integrals are: their nesting, plus the coordinates beyond one that their values vary along.
     depth = max(
         (
             nesting(as_plain_integrals(statement, term)) + len(coordinates_of(statement, term)) - 1
@@ -89,6 +101,7 @@ def _audited(
     grids = [answer.fields[jet.field] for jet in jet_variables(relation.residual)]
     size = max((field.values.size for field in grids if isinstance(field, GridField)), default=0)
     nodes = _NODES_WITH_INTEGRALS if depth else int(np.clip(size, _FEWEST_NODES, _MOST_NODES))
+    # Along each axis a cell has its Gauss points and a node on each of two faces.
     cells = nodes // (GAUSS_POINTS[len(relation.free)] + 2) ** len(relation.free)
     parts = partitioner.parts_of(relation, cells)
     key = (relation.free, tuple(relation.fixed.items()), parts.cells.upper.tobytes())

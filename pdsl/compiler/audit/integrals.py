@@ -1,4 +1,10 @@
-"""The balances of a relation, integrated over cells: whole ones with their faces, and those that a boundary cuts."""
+"""The balances of a relation, integrated over cells: whole ones with their faces, and those that a boundary cuts.
+
+A relation is an equation or a condition, and its place is where it holds. A balance is an integral form of it, whose
+value, the defect, should be zero. Each flux of a balance is a term `factor` * d(`quantity`)/dx, and `change` is that
+derivative between jumps. The inputs are the coordinates, field derivatives and integrals in these expressions. The
+companion is a second approximation to the solution, whose difference shows the discretisation error.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -72,7 +78,11 @@ class WholeCells:
         self._volumes = nodes.cells.widths.prod(axis=1)
 
     def sums(self, peaked: Sequence[Expr], shares: Floats) -> CellIntegrals:
-        """`peaked` are the inputs in which a term may have a narrow peak. They get at least these `shares` of tol."""
+        """Each balance's defect over each cell, with what an answer within tol could make of it.
+
+        `peaked` are the inputs in which a term may have a narrow peak. They may be off by only a small part of their
+        range over the cell, but by at least that cell's fraction `shares` of the usual margin.
+        """
         nodes = self.nodes
         balances = self._balances.balances
         defect = np.empty((len(balances), len(nodes.cells)))
@@ -102,7 +112,11 @@ class WholeCells:
         return CellIntegrals(defect * self._volumes, allowed * self._volumes, flow * self._volumes)
 
     def uncertainties(self, peaked: Sequence[Expr], strict: Flags) -> Uncertainties:
-        """A companion with a peak a little to one side would excuse all of it, so `strict` cells keep it in place."""
+        """How much of each cell's defect the companion's difference, quadrature and rounding may account for.
+
+        A companion with a peak a little to one side would excuse all of it. So in `strict` cells the `peaked` inputs
+        keep the answer's own values.
+        """
         nodes = self.nodes
         axes = range(len(nodes.names))
         uncertainties = Uncertainties.zeros(len(self._balances.balances), len(axes), len(nodes.cells))
@@ -158,6 +172,7 @@ class CutCells:
     """Integrals by a rule whose points are labelled by cell. Only the relation's own residual enters, with no faces."""
 
     def __init__(self, balances: RelationBalances, answer: Answer, rule: QuadratureRule, count: int) -> None:
+        """Evaluates the inputs and the residual at the points of a rule that covers `count` cells."""
         self._balances = balances
         self._answer = answer
         self._rule = rule
@@ -167,6 +182,7 @@ class CutCells:
         self._residual = balances.pointwise(*self.values)[0] + np.zeros(len(rule.weights))
 
     def sums(self, peaked: Sequence[Expr], shares: Floats) -> CellIntegrals:
+        """Each cell's defect and what tol allows it, as `WholeCells.sums` gives them, but with no fluxes."""
         spans = {
             item: self._spans(values) for item, values in zip(self._balances.inputs, self.values) if item in peaked
         }
@@ -175,6 +191,7 @@ class CutCells:
         return CellIntegrals(self._integral(self._residual), self._integral(width), flow)
 
     def uncertainties(self, peaked: Sequence[Expr], strict: Flags) -> Uncertainties:
+        """As `WholeCells.uncertainties`. The quadrature's error is bounded by the residual's spread in each cell."""
         values = self._answer.values_on(self._balances.relation, self._balances.inputs, self.points, companion=True)
         values = _kept(self._balances.inputs, self.values, values, peaked, strict[self._rule.cell])
         difference = self._residual - self._balances.pointwise(*values)[0]

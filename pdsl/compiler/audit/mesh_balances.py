@@ -2,6 +2,12 @@
 
 A term c dF/dx is integrated by parts, to c F on the element's facets, where F is the mean of the two sides. So the
 flux through a facet leaves one element as it enters the next, and a jump in it counts, within an element too.
+
+A relation is an equation or a condition, and its defect is the integral of its residual, which should be zero. Elements
+are cells or facets of the mesh, and a patch is a group of them. A `MeshSnapshot` is the computed answer at one instant,
+and the companion is a second approximation, whose difference shows the discretisation error. A `SettledKernel`
+evaluates expressions with each cell's own material. A facet's number is its cell's times `FACETS_PER_CELL` plus its own
+in that cell, and `mesh.opposite` is the same facet from the other side, or negative.
 """
 
 from abc import ABC, abstractmethod
@@ -60,6 +66,7 @@ class MeshBalances(ABC):
     def __init__(
         self, snapshot: MeshSnapshot, relations: Sequence[Relation], elements: Elements, expressions: Sequence[Expr]
     ) -> None:
+        """Compiles the expressions, and sets up a check of each relation's roots, logarithms and denominators."""
         self.relations = relations
         self.elements = elements
         self.kernel = SettledKernel(snapshot.materials, expressions)
@@ -127,7 +134,7 @@ class MeshBalances(ABC):
 
 
 def summed(values: Floats, owners: Indices, count: int) -> Floats:
-    """Each row summed by owner. A value that is not finite is left to the check of ranges."""
+    """Sums (rows, points) over each of `count` owning elements. Values that are not finite are left to `RangeCheck`."""
     return np.array([np.bincount(owners, np.where(np.isfinite(row), row, 0.0), count) for row in values])
 
 
@@ -135,6 +142,7 @@ class ConditionBalances(MeshBalances):
     """Conditions on facets, or in cells as initial ones are. `where` is what is left of theirs on these elements."""
 
     def __init__(self, snapshot: MeshSnapshot, relations: Sequence[Relation], elements: Elements, where: Expr) -> None:
+        """Multiplies each residual by `where`, which is 1 where the condition holds and 0 elsewhere."""
         statement = snapshot.answer.statement
         where = where.xreplace({symbol(name): exact(name) for name in statement.space})
         expanded = [expand_derivatives(relation.written, statement.fields) for relation in relations]
@@ -148,6 +156,7 @@ class ConditionBalances(MeshBalances):
         return self._residuals[row]
 
     def sums(self, snapshot: MeshSnapshot) -> ElementSums:
+        """Each condition's defect on each element, with the allowances that enclosures of its residual give."""
         totals = np.zeros((3, len(self.relations), len(self.elements)))
         for rule, owners, inputs in self.samples(snapshot):
             cells = rule.points.cells
@@ -172,6 +181,11 @@ class EquationBalances(MeshBalances):
     """Equations in all the cells, each weighted by the volume element of the coordinates."""
 
     def __init__(self, snapshot: MeshSnapshot, relations: Sequence[Relation]) -> None:
+        """Integrates each equation by parts, into sources in the cells and fluxes through their facets.
+
+        The kernel gives the sources, then the fluxes' quantities, then their factors. `_rows`, as (equations, fluxes),
+        sums each equation's fluxes.
+        """
         statement = snapshot.answer.statement
         mesh = snapshot.mesh
         split = [_by_parts(statement, relation.written, row) for row, relation in enumerate(relations)]
@@ -197,6 +211,7 @@ class EquationBalances(MeshBalances):
         return self.relations[row].residual * self._weight
 
     def sums(self, snapshot: MeshSnapshot) -> ElementSums:
+        """Each equation's defect in each cell, which is its source plus its outflows, with the allowances."""
         count = len(self.relations)
         cells = len(self.elements)
         defect = np.zeros((count, cells))
@@ -250,6 +265,7 @@ class EquationBalances(MeshBalances):
         return own - _finite(factors / total) * jumps / 2, areas
 
     def with_uncertainties(self, snapshot: MeshSnapshot, sums: ElementSums, chosen: Mask) -> ElementSums:
+        """Also allows, on the facets of the chosen cells, what the companion's difference in the fluxes explains."""
         sums = super().with_uncertainties(snapshot, sums, chosen)
         if sums.on_facets is None:
             return sums
@@ -305,6 +321,6 @@ def _has_pole(statement: Statement, factor: Expr) -> bool:
 
 
 def _without(written: Expr, term: Expr) -> Expr:
-    """With zero for an outermost derivative. The same term inside another derivative stays."""
+    """The expression with zero for one outermost derivative. The same term inside another derivative stays."""
     hidden = {other: sympy.Dummy(real=True) for other in outer_derivatives(written) if other != term}
     return written.xreplace(hidden | {term: sympy.S.Zero}).xreplace({name: other for other, name in hidden.items()})

@@ -1,4 +1,9 @@
-"""What the quadrature of a mesh could miss: narrow features of the data, and narrow peaks in terms of the solution."""
+"""What the quadrature of a mesh could miss: narrow features of the data, and narrow peaks in terms of the solution.
+
+This serves the audit, which integrates each relation (equation or condition) over the elements of a mesh; `row` is the
+relation's number in `balances`. The data are the terms that hold no unknown field, and a feature is a box on which they
+are steep. A `MeshSnapshot` is the computed answer at one instant. A part is a box in an element's reference cube.
+"""
 
 from itertools import product
 
@@ -26,7 +31,11 @@ _OVERSHOOT = 2.0  # times the range that an element's own points show: what lies
 
 
 def unseen_defects(snapshot: MeshSnapshot, balances: MeshBalances, row: int) -> Floats:
-    """For each element, the integral of what a relation's residual does at steep data beyond its range at the nodes."""
+    """For each element, the integral of the residual that its usual quadrature misses at steep data.
+
+    The residual is sampled on parts as fine as the features. Only what lies well outside its range at the element's
+    usual nodes counts.
+    """
     relation = balances.relations[row]
     elements = balances.elements
     parts = _parts_at(elements, *_steep_boxes(snapshot, relation))
@@ -99,7 +108,7 @@ def _parts_at(elements: Elements, steep: Boxes, across: Mask) -> Boxes:
 
 
 def _within(parts: Boxes, shares: Floats) -> Floats:
-    """The points at these shares of each box, box by box."""
+    """The points at these fractions of each box's sides, box by box, as (boxes * points, axes)."""
     return (parts.lower[:, None] + parts.widths[:, None] * shares).reshape(-1, shares.shape[1])
 
 
@@ -125,5 +134,5 @@ def hides_a_peak(snapshot: MeshSnapshot, balances: MeshBalances, check: Resoluti
 
 
 def peak_check(snapshot: MeshSnapshot, balances: MeshBalances, row: int) -> ResolutionCheck:
-    """What watches one relation's terms of the solution. It is false if none can hide a peak."""
+    """The test, by interval enclosures, for peaks in one relation's terms. It is false if none can hide a peak."""
     return ResolutionCheck(snapshot.answer.statement, balanced_parts(balances.terms()[row]), balances.kernel.inputs)

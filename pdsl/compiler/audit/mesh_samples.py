@@ -2,6 +2,11 @@
 
 Within a material the true gradient is continuous, so a finite element's jump in it shows its error there. This is the
 edge term of the residual estimator of Babuška and Rheinboldt, SIAM J. Numer. Anal. 15 (1978).
+
+The answer is a computed solution, and its companion is a second approximation to it. Inputs, or items, are the leaves
+of an expression: coordinates, normals, integrals and jet variables (a field or one of its derivatives; an `outer` one
+is taken across the facet). A switch is an `If` or a `Floor`, and its level is the argument that decides its branch. To
+settle one is to replace it by the branch that holds throughout a material, which a label numbers.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,6 +39,7 @@ class SettledKernel:
     """Evaluates expressions at points of a mesh, each with the coefficients of its cell's material."""
 
     def __init__(self, materials: Materials, expressions: Sequence[Expr]) -> None:
+        """Compiles one kernel for each distinct form that the expressions take in the materials."""
         self._count = len(expressions)
         self._subdomains = materials.mesh.subdomains
         versions: dict[tuple[Expr, ...], list[int]] = {}
@@ -80,7 +86,7 @@ def exact(coordinate: str) -> Expr:
 
 
 def _from_inside(materials: Materials, node: Expr) -> Expr:
-    """With each switch in space decided inside the point's cell, since a facet may lie right on its level."""
+    """The expression with each switch in space decided inside the point's cell, since a facet may lie on its jump."""
     if not node.has(If, Floor) or node in nonlocal_terms(node):
         return node
     parts = [_from_inside(materials, part) for part in node.args]
@@ -91,7 +97,10 @@ def _from_inside(materials: Materials, node: Expr) -> Expr:
 
 @dataclass(frozen=True)
 class MeshSnapshot:
-    """`fixed` has the coordinates other than space, and `order` is the highest of the fields on the mesh."""
+    """The answer at one instant, to be sampled on one mesh.
+
+    `fixed` has the coordinates other than space, and `order` is the highest of the fields on the mesh.
+    """
 
     answer: Answer
     mesh: CurvedMesh
@@ -149,7 +158,11 @@ class MeshSnapshot:
     def within_error(
         self, items: Sequence[Expr], values: Sequence[Floats], cells: Indices, least: float
     ) -> tuple[list[Interval | Floats], list[Interval | Floats]]:
-        """The inputs give or take what tol allows, and the same with the errors that their jumps show as well."""
+        """The inputs give or take what tol allows, and the same with the errors that their jumps show as well.
+
+        `values` are the items at points in `cells`. `least` is the floor on a derivative's margin: see
+        `Answer.within_tol`.
+        """
         within_tol = self.answer.within_tol(items, values, least, {}, 1.0)
         widened = list(within_tol)
         for position, (item, bounds) in enumerate(zip(items, within_tol)):
@@ -200,7 +213,7 @@ class _Located:
         return self._found[mesh, outer]
 
     def _find(self, mesh: CurvedMesh, outer: bool) -> MeshPoints:
-        """Searches for them."""
+        """Locates the points in that mesh, among the cells of the material that `outer` chooses."""
         own = self._rule.points.mesh
         if mesh is own:
             assert isinstance(self._rule, FacetRule)

@@ -1,4 +1,8 @@
-"""The audit's nodes in a set of cells: Gauss points along each axis, and the two faces."""
+"""The audit's nodes in a set of cells: Gauss points along each axis, and the two faces.
+
+The audit integrates equations over boxes (cells) at a computed answer. Its companion is a second approximation. An item
+is a coordinate, an integral, or a jet variable: a field or one of its derivatives.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,9 +25,13 @@ _GRID_ADVANTAGE = 30  # a grid's value costs this many times less on a tensor pr
 
 
 class GaussNodes:
-    """Arrays of values are (cells, nodes, ..., nodes), or have length one along what they do not depend on."""
+    """Tensor-product nodes in each cell, with the answer's values there and quadrature over them.
+
+    Arrays of values are (cells, nodes, ..., nodes), or have length one along what they do not depend on.
+    """
 
     def __init__(self, answer: Answer, names: Sequence[str], fixed: Mapping[str, float], cells: Boxes) -> None:
+        """`names` are the coordinates along the cells' axes, and `fixed` has the values of the others."""
         self.answer = answer
         self.names = tuple(names)
         self.cells = cells
@@ -53,6 +61,7 @@ class GaussNodes:
         """For each coordinate, the nodes of its distinct intervals, and which interval each cell has."""
         found = {}
         for axis, name in enumerate(self.names):
+            # An interval is packed into a complex number, so that `unique` compares both of its ends.
             ends, which = np.unique(self.cells.lower[:, axis] + 1j * self.cells.upper[:, axis], return_inverse=True)
             lines = ends.real[:, None] + (ends.imag - ends.real)[:, None] * (self.standard + 1) / 2
             # Neighbours share a face, just past their edge, so that a jump on the edge falls in exactly one of them.
@@ -85,12 +94,12 @@ class GaussNodes:
         return by_cell.reshape(len(self.cells), *(self.shape[1] if name in varying else 1 for name in self.names))
 
     def interior(self, values: Floats, but: int | None = None) -> Floats:
-        """Without the faces, except those across the axis `but`."""
+        """The values without the nodes on the faces, except those across the axis `but`."""
         kept = (slice(None) if axis == but else slice(1, -1) for axis in range(len(self.names)))
         return (values if np.shape(values) == self.shape else np.broadcast_to(values, self.shape))[:, *kept]
 
     def few(self, values: Floats) -> Floats:
-        """At every third Gauss point along each axis."""
+        """The values at every third Gauss point along each axis, for estimates that need no accuracy."""
         return (
             values[:, *(slice(2, -1, 3) if size > 1 else slice(None) for size in values.shape[1:])]
             if np.ndim(values)
@@ -107,7 +116,7 @@ class GaussNodes:
         return values.reshape(-1, *[1] * (dimensions - 1))
 
     def mean(self, values: Floats) -> Floats:
-        """Over each cell, of values at the Gauss points of all its axes, or of one of its faces."""
+        """The Gauss mean over each cell, of values at the Gauss points of all its axes, or of one of its faces."""
         return values.reshape(len(values), -1) @ _product_weights(self.order, values.ndim - 1)
 
     def mean_error(self, values: Floats, axis: int) -> Floats:

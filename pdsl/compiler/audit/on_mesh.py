@@ -2,6 +2,11 @@
 
 A patch is out of balance by what is left of its integral after what tol allows, and what the answer's own error
 explains. That error shrinks as the mesh is refined, while a term or a condition that was dropped does not.
+
+A relation is an equation or a condition, and its `where` is 1 at the places where it holds. Its defect is the integral
+of its residual, and an excess is the part of that which nothing explains. A patch is the elements in one box of a
+coarse grid. A snapshot is the computed answer at one instant, and the companion is a second approximation. The data are
+the terms that hold no unknown field, and a level is a function whose sign defines a region.
 """
 
 from collections.abc import Iterator, Sequence
@@ -67,7 +72,7 @@ class MeshAudit:
         self._snapshots: dict[float | None, MeshSnapshot] = {}
 
     def defects(self, relations: Sequence[Relation]) -> list[Defect]:
-        """Those of relations that are all `is_on_mesh`."""
+        """The defects of these relations, which must all be `is_on_mesh`."""
         groups: dict[object, list[Relation]] = {}
         for relation in relations:
             is_equation = any(relation is equation for equation in self._statement.equations)
@@ -212,7 +217,10 @@ class MeshAudit:
         excess: Floats,
         instants: Sequence[tuple[MeshSnapshot, float]],
     ) -> Defect:
-        """`excess` is (instants, elements). The places are the elements with any, at the worst instant."""
+        """The defect of the relation in that `row`, which is `size` times over its limit.
+
+        `excess` is (instants, elements). The places are the elements with any, at the worst instant.
+        """
         instant = int(excess.sum(axis=1).argmax())
         order = np.argsort(-excess[instant], kind="stable")[: np.count_nonzero(excess[instant])]
         cells = self._cells(balances.elements.cells[order], instants[instant][0])
@@ -229,6 +237,7 @@ class _Patches:
     """Several partitions of some elements into patches, by the boxes of ever finer grids."""
 
     def __init__(self, elements: Elements) -> None:
+        """Gives each element the number of its patch in each partition, by where its centre lies."""
         mesh = elements.mesh
         centres = (mesh.cell_bounds[0] + mesh.cell_bounds[1])[elements.cells] / 2
         shares = np.nan_to_num((centres - centres.min(axis=0)) / np.ptp(centres, axis=0))
@@ -253,11 +262,14 @@ class _Patches:
         return rows
 
     def _on_both_sides(self, on_facets: Floats) -> Floats:
-        """The flux through a facet is the mean of its sides', so a poor conductor shares a good neighbour's error."""
+        """Each facet's allowance, raised to that of its other side if that is larger.
+
+        The flux through a facet is the mean of its sides', so a poor conductor shares a good neighbour's error.
+        """
         opposite = self._mesh.opposite
         return np.maximum(on_facets, np.where(opposite >= 0, on_facets[:, opposite], 0.0))
 
     def _is_on_border(self, patch: Indices) -> Mask:
-        """By facet number, when the elements are all the cells."""
+        """Whether each facet, by number, lies on the border of its cell's patch. The elements must be all the cells."""
         opposite = self._mesh.opposite
         return np.asarray((opposite < 0) | (np.repeat(patch, FACETS_PER_CELL) != patch[opposite // FACETS_PER_CELL]))

@@ -1,4 +1,9 @@
-"""The parts of a relation's place over which it is audited."""
+"""The parts of a relation's place over which it is audited.
+
+A relation is an equation or a condition, and its place is where it holds. The parts are boxes, over each of which the
+audit integrates it at a computed answer. The data are the terms that hold no unknown field. A switch is where they jump
+or kink, a piece lies between two switches, and a feature is a box on which they are steep.
+"""
 
 import math
 from collections.abc import Mapping
@@ -23,7 +28,7 @@ _PAIRS = 4_000_000  # of cells and features that are compared at once
 
 @dataclass(frozen=True)
 class Partition:
-    """`borders` are the edges of the groups along each axis."""
+    """The parts, as `cells`, and a coarser grid of groups of them, whose edges along each axis are `borders`."""
 
     cells: Boxes
     borders: list[Floats]
@@ -41,7 +46,10 @@ class Partition:
 
 
 class Partitioner:
-    """Relations whose data switch at the same places, as on opposite faces, share their parts."""
+    """Divides each relation's place into parts.
+
+    Relations whose data switch at the same places, as on opposite faces, share their parts.
+    """
 
     def __init__(self, answer: Answer) -> None:
         self._answer = answer
@@ -104,7 +112,10 @@ def _every_other(edges: Floats) -> Floats:
 
 
 def _around(cells: Boxes, axes: list[int], steep: Boxes, across: Flags) -> Boxes:
-    """Cuts the cells that hold the middle of a steep cell, until they are no wider than it."""
+    """Cuts the cells that hold the middle of a steep cell, until they are no wider than it.
+
+    `steep` are boxes in the cells' `axes`, and `across` says along which of those each one is steep.
+    """
 
     def examine(boxes: Boxes) -> Flags:
         cuts = np.zeros(boxes.lower.shape, bool)

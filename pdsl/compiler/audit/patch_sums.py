@@ -3,6 +3,10 @@
 Parts tell where a defect lies. But their faces are the answer's own edges, and in tiny cells around a joint the flux
 may be so uncertain that it would excuse any jump. A group reaches from the middle of one piece of the data to the
 middle of the next, and what is uncertain about its inner faces cancels.
+
+A balance is an integral form of an equation, whose value (the defect) should be zero. Parts are the boxes that cover
+where it holds, cells come from bisecting them, and `owner` is a cell's part. A piece of the data lies between two of
+their jumps or kinks, and a joint is where two pieces meet. The companion is a second approximation to the answer.
 """
 
 from dataclasses import dataclass
@@ -17,7 +21,7 @@ from pdsl.numerics.bisection import Boxes
 
 @dataclass(frozen=True)
 class _Totals:
-    """As (sets, balances)."""
+    """Running sums over parts or over groups, each as (parts or groups, balances)."""
 
     defect: Floats
     allowed: Floats

@@ -1,4 +1,8 @@
-"""The audit of one relation at points: its only one, or scattered ones where cells would cost too much."""
+"""The audit of one relation at points: its only one, or scattered ones where cells would cost too much.
+
+A relation is an equation or a condition, and its place is where it holds. The companion is a second approximation,
+whose difference from the answer shows the discretisation error. The data are the terms that hold no unknown field.
+"""
 
 import numpy as np
 
@@ -19,7 +23,10 @@ _POINTWISE_SLACK = 10
 
 
 def audit_points(answer: Answer, balances: RelationBalances, place: DomainSubset, count: int) -> Defect | None:
-    """Compares the mean size of the residual with what tol and the companion's difference allow."""
+    """The relation's defect, if its mean absolute residual at about `count` points is more than can be explained.
+
+    It may be as large as tol and the companion's difference allow.
+    """
     relation = balances.relation
     statement = answer.statement
     random = np.random.default_rng(0)
@@ -51,7 +58,7 @@ def audit_points(answer: Answer, balances: RelationBalances, place: DomainSubset
 def _with_features(
     statement: Statement, relation: Relation, points: Floats, weights: Floats, random: np.random.Generator
 ) -> tuple[Floats, Floats]:
-    """Adds copies of some points, moved into each cell on which the data are steep."""
+    """The points and weights, with more in each box on which the data are steep, which scattered points could miss."""
     all_points = [points]
     all_weights = [weights]
     bounds = {name: np.array(statement.domain[name]) for name in relation.free}

@@ -1,4 +1,9 @@
-"""Whether an answer keeps every denominator, root and logarithm of a relation in range."""
+"""Whether an answer keeps every denominator, root and logarithm of a relation in range.
+
+A relation is an equation or a condition. Its inputs are the coordinates, integrals, fields and derivatives in it. A
+level is a watched subexpression: a denominator, or what must not be negative. Its `use` is positive where the branch
+that holds it is taken.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -29,6 +34,7 @@ class RangeCheck:
     """Collects the evidence from every set of points at which the relation is evaluated."""
 
     def __init__(self, answer: Answer, relation: Relation, inputs: Sequence[Expr]) -> None:
+        """Compiles `_levels`, which gives each level and its use in turn, with the denominators last."""
         self._answer = answer
         self._relation = relation
         self._inputs = inputs
@@ -56,7 +62,10 @@ class RangeCheck:
             self.at_points(points, [nodes.interior(nodes.values(item)).ravel() for item in self._inputs])
 
     def at_points(self, points: Mapping[str, Floats], values: Sequence[Floats]) -> None:
-        """`values` are the inputs at the points, all flat."""
+        """Records a defect if a level is out of range at these points. `values` are the inputs there, all flat.
+
+        A root or a logarithm must be out of range even within a generous multiple of tol.
+        """
         if self._found or not (self._positive or self._divisors):
             return
         values = np.broadcast_arrays(*values, *points.values())[: len(values)]
@@ -78,7 +87,11 @@ class RangeCheck:
     def _poles(
         self, row: int, values: Sequence[Floats], below: Floats, above: Floats, points: Mapping[str, Floats]
     ) -> NDArray[np.intp]:
-        """Points beside which the denominator changes sign and the relation is unbounded, as 0/0 would not be."""
+        """Points beside which the denominator changes sign and the relation is unbounded, as 0/0 would not be.
+
+        The result indexes the points. `below` and `above` mark the sign of the denominator, which is output `row` of
+        `_levels`. Its zero is sought on a straight line of inputs to the nearest point of the other sign.
+        """
         if not (below.any() and above.any()):
             return np.empty(0, int)
         free = [points[name] / self._answer.statement.length(name) for name in self._relation.free]

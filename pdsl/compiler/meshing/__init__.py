@@ -2,6 +2,8 @@
 
 `layout` lists the walls that the mesh must follow, `surfaces` makes them shapes of Open CASCADE, `arrangement` cuts the
 box by them, `generation` meshes the result, and `labels` says what holds in each part of it.
+
+A wall is a curve or surface on which the domain ends, a coefficient jumps, or a condition changes.
 """
 
 from pdsl.compiler.meshing.generation import labelled_mesh

@@ -4,6 +4,11 @@ The statement's own expressions, evaluated at a point inside each cell, say whet
 of. So no inequality is translated into Boolean operations. Neighbours that are alike are then merged, which removes
 the parts of walls that bound nothing. See Requicha and Voelcker, "Boolean operations in solid modeling: boundary
 evaluation and merging algorithms", Proceedings of the IEEE 73 (1985).
+
+A wall is a curve or surface that the mesh must follow, and `layout` has a recipe that makes each. The regions are the
+inequalities that define the domain. A form is the branches that the statement's piecewise terms take at a point, so
+cells of equal forms are alike. Coordinates are scaled to a box of unit size. `mass` is Open CASCADE's length, area or
+volume.
 """
 
 from collections import defaultdict
@@ -33,6 +38,7 @@ class Arrangement:
     """
 
     def __init__(self, layout: WallLayout, solids: Sequence[Topology] | None, roomy: bool) -> None:
+        """Cuts the box or the solids by all walls, and classifies each cell by a point inside it."""
         self._layout = layout
         self._dimension = layout.frame.dimension
         self._is_box = solids is None

@@ -1,4 +1,8 @@
-"""A coarse mesh of Netgen's, with a copy of second order in arrays, from which its labels are worked out."""
+"""A coarse mesh of Netgen's, with a copy of second order in arrays, from which its labels are worked out.
+
+A piece is one of Netgen's boundary regions, and a subdomain one of its material regions. A ridge is where facets meet:
+a vertex in a plane, or an edge in space. Netgen counts from one, and the arrays from zero.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +21,9 @@ _TRIANGLE_EDGES = [(1, 2), (0, 2), (0, 1)]  # the order of Netgen's mid-edge nod
 
 @dataclass(frozen=True, eq=False)
 class CoarseMesh:
-    """`cells` has Netgen's elements, and its `subdomains` are their indices from zero.
+    """Netgen's mesh, with arrays that describe it.
+
+    `cells` has Netgen's elements, and its `subdomains` are their indices from zero.
 
     Each of Netgen's boundary elements is one of the `facets`, and lies in one of the `pieces`, by number. `surfaces`
     has the pieces of each surface that a file names. A mesh with no geometry is curved by its `displacement`.
@@ -33,7 +39,7 @@ class CoarseMesh:
 
     @staticmethod
     def of(mesh: Any) -> "CoarseMesh":
-        """Netgen puts the mid-edge nodes on the true geometry."""
+        """Wraps a mesh that Netgen has generated. It puts the mid-edge nodes of the copy on the true geometry."""
         dimension = mesh.dim
         copy = mesh.Copy()
         if dimension > 1:
@@ -51,7 +57,7 @@ class CoarseMesh:
         return np.array(self.netgen.Coordinates())
 
     def copy(self) -> Any:
-        """Netgen's own copy forgets which vertices are periodic images."""
+        """A copy of Netgen's mesh, with the pairs of periodic vertices that Netgen's own copy forgets."""
         copy = self.netgen.Copy()
         points = self.points
         for first, second, *_ in self.netgen.GetIdentifications():

@@ -1,6 +1,9 @@
 """Cuts a file's mesh along planes, and refines it around points, by splitting edges.
 
 Every simplex splits its edges in one order, that of their numbers in the whole mesh, so that neighbours still match.
+
+A `Shape` is a mesh of simplices with named volumes and surfaces. A curved edge is a parabola, and its bulge is the
+vector from the middle of its chord to its midpoint. A share is a fraction of the way along an edge.
 """
 
 from dataclasses import replace
@@ -59,7 +62,7 @@ def refined(shape: Shape, points: Floats, sizes: Floats) -> Shape:
 
 
 def _split(shape: Shape, edges: Indices, shares: Floats) -> Shape:
-    """With a new vertex at a share of each of these edges. A cell splits the last of them first."""
+    """The shape with a new vertex at that share of each of these edges. A cell splits the last of them first."""
     starts = shape.points[edges[:, 0]]
     ends = shape.points[edges[:, 1]]
     cells, parents = _bisected(shape.cells, edges, len(shape.points))

@@ -30,7 +30,10 @@ class MeshFrame:
 
     @staticmethod
     def of(statement: Statement, curved: frozenset[str]) -> "MeshFrame":
-        """The `curved` coordinates are never stretched, so that circles stay circles."""
+        """The frame that brings the statement's box to unit size, and stretches it if it is very slender.
+
+        The `curved` coordinates are never stretched, so that circles stay circles.
+        """
         origin, far = np.array([statement.domain[name] for name in statement.space], dtype=np.float64).T
         lengths = far - origin
         scale = np.minimum(lengths.max(), _MOST_SLENDER * lengths)

@@ -2,6 +2,11 @@
 
 See Schöberl, "NETGEN: An advancing front 2D/3D-mesh generator based on abstract rules", Computing and Visualization in
 Science 1 (1997).
+
+`layout` has the walls: the curves or surfaces on which the domain ends, a coefficient jumps or a condition changes.
+They cut the box into cells, which are merged where they are alike. The regions are the inequalities that define the
+domain. Points and sizes are scaled to a box of unit size, and `sizes` or `features` pair points with the element size
+that is wanted at each. An element is folded if curving it inverts it. `mass` is Open CASCADE's length, area or volume.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -33,7 +38,10 @@ from pdsl.language.statement import Statement
 
 @dataclass(frozen=True)
 class _Settings:
-    """`curvature` is in elements per radius, and `closeness` in elements across a gap between two edges."""
+    """One attempt at meshing. `shrink` multiplies the largest element size.
+
+    `curvature` is in elements per radius, and `closeness` in elements across a gap between two edges.
+    """
 
     merged: bool
     curvature: float

@@ -2,6 +2,11 @@
 
 It is cut along the statement's planes. It has no geometry but its own, so elements of second order are curved by a
 displacement that refinement inherits.
+
+`layout` has the walls, on which the statement's coefficients or conditions change, and its `forms` are the branches
+that piecewise terms take at points. A subdomain is the cells of one material, and a piece is facets that share their
+conditions. A condition's `where` is 1 at the places where it holds. A bulge is the offset of a curved edge's midpoint
+from its chord. Coordinates are scaled to a box of unit size.
 """
 
 from collections.abc import Hashable, Sequence
@@ -119,7 +124,7 @@ def _corner_shares(cells: CurvedMesh) -> Any:
 
 
 def _netgen_mesh(shape: Shape, cells: CurvedMesh, facets: Indices, pieces: Indices) -> Any:
-    """With straight elements, and a region for each subdomain and each piece."""
+    """The shape as Netgen's mesh, with straight elements, and a region for each subdomain and each piece."""
     dimension = shape.dimension
     points = shape.points
     mesh = meshing.Mesh(dim=dimension)
@@ -144,7 +149,7 @@ def _netgen_mesh(shape: Shape, cells: CurvedMesh, facets: Indices, pieces: Indic
 
 
 def _flipped(simplices: Indices, chosen: Any) -> Any:
-    """With the orientation of the chosen simplices reversed, as the integers that Netgen takes."""
+    """The simplices, with the orientation of the chosen ones reversed, as the integers that Netgen takes."""
     result = simplices.astype(np.int32)
     result[chosen, :2] = result[chosen, 1::-1]
     return result

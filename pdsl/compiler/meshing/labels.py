@@ -2,6 +2,11 @@
 
 Every label comes from evaluating the statement's own expressions at points of the mesh, and every element must agree
 with its subdomain or its piece. So a shape that was built wrongly is rejected here.
+
+A subdomain is one of Netgen's material regions, and a piece one of its boundary regions. A relation is an equation or a
+condition, whose `where` is 1 at the places where it holds. A level is a function that is positive inside a region or a
+named part. A switch is a piecewise term; to settle it is to replace it by the branch, or form, that it takes at a
+point. A probe is a point at which that is done. A ridge is a vertex in a plane, or an edge in space.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -75,6 +80,7 @@ class LabelledMesh:
     """A statement's coarse mesh, in the coordinates X for which a point of space is `origin + scale * X`."""
 
     def __init__(self, layout: WallLayout, coarse: CoarseMesh) -> None:
+        """Names the subdomains and pieces in Netgen's mesh, and checks them against the statement."""
         self.statement = layout.statement
         self.origin = layout.frame.origin
         self.scale = layout.frame.scale
@@ -128,12 +134,12 @@ class LabelledMesh:
 
     @property
     def singular_points(self) -> Floats:
-        """In the mesh's coordinates: re-entrant corners, changes of condition and meetings of materials."""
+        """The re-entrant corners, changes of condition and meetings of materials, in the mesh's coordinates."""
         return self._coarse.points[np.unique(self._ridges)]
 
     @property
     def singular_edges(self) -> Floats:
-        """The same in three dimensions, as (edges, ends, coordinates)."""
+        """The edges at which a solution in three dimensions is singular, as (edges, ends, coordinates)."""
         edges = self._ridges if self._frame.dimension == 3 else np.empty((0, 2), np.intp)
         return self._coarse.points[edges]
 
@@ -147,7 +153,10 @@ class LabelledMesh:
         return next(settled_at(self.statement, [expression], point, self._layout.unfollowed))[0][0]
 
     def pieces_of(self, relation: Relation) -> list[Side]:
-        """Where a condition on a surface holds. Where two places of one line coincide, only the first has the piece."""
+        """The sides on which a condition on a surface holds.
+
+        One line of the problem may give several relations. If their places share a piece, only the first has it.
+        """
         taken: set[Piece] = set()
         for other in self._on_surfaces:
             if other is relation:

@@ -1,4 +1,11 @@
-"""What the mesh of a statement must follow: its regions, its materials, and the places where its conditions change."""
+"""What the mesh of a statement must follow: its regions, its materials, and the places where its conditions change.
+
+A relation is an equation or a condition. A level is a function of space whose sign decides something: the regions'
+levels are positive in the domain, and a part's level in that named part of it. A switch is a piecewise term (an `If`, a
+`Floor` or a table), and its form is the branch that it takes at a point. A wall is a smooth curve or surface on which a
+switch changes branch, and a recipe makes one in Open CASCADE. A condition's `where` is 1 where it holds, and `cuts` are
+the levels in that. Scaled points are in the coordinates of `frame`, in which the box has unit size.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -57,6 +64,7 @@ class WallLayout:
     """
 
     def __init__(self, statement: Statement) -> None:
+        """Finds the walls, chooses the frame, and lists recipes for the walls, or planes to cut a file's mesh along."""
         self.statement = statement
         self.unfollowed: set[Expr] = set()
         self.region_terms = [_truth(level) for level in statement.regions.values()]
@@ -197,7 +205,7 @@ def _curved_coordinates(statement: Statement, walls: Sequence[Wall]) -> frozense
 
 
 def _distinct_planes(frame: MeshFrame, planes: Sequence[Plane]) -> list[Plane]:
-    """Without those that repeat another to rounding. Two that are too close to be meshed apart are an error."""
+    """The inner planes, less those that repeat another to rounding. Two too close to mesh apart are an error."""
     distinct = []
     for axis, name in enumerate(frame.statement.space):
         values = np.unique([*frame.statement.domain[name], *(plane.value for plane in planes if plane.axis == axis)])

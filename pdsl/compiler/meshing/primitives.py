@@ -1,4 +1,8 @@
-"""The shapes of Open CASCADE that walls are made of. These calls may crash, so only the mesher's process makes them."""
+"""The shapes of Open CASCADE that walls are made of. These calls may crash, so only the mesher's process makes them.
+
+A wall is a curve or surface that the mesh must follow. A sheet is a plane in space, and a place is a point in its two
+coordinates. All lengths are scaled so that the domain's box has unit size.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -75,7 +79,7 @@ def ellipse(sheet: WorkingPlane, centre: Floats, axes: Floats, radii: Floats) ->
 
 
 def ellipsoid(centre: Floats, axes: Floats, radii: Floats) -> Topology:
-    """Its surface alone."""
+    """The surface of an ellipsoid or a sphere, whose axes are the rows of `axes`."""
     if np.ptp(radii) < ACCURACY:
         return occ.Compound(list(occ.Sphere(occ.Pnt(*centre), radii[0]).faces))
     frame = occ.Axes(occ.Pnt(*centre), n=occ.Dir(*axes[0]), h=occ.Dir(*axes[1]))
@@ -87,6 +91,7 @@ def curve_through(sheet: WorkingPlane, points: Floats) -> Topology:
     offsets = points - points.mean(axis=0)
     if np.abs(offsets @ np.linalg.svd(offsets, full_matrices=False)[2][1]).max() < ACCURACY:
         return occ.Segment(sheet.point(points[0]), sheet.point(points[-1]))
+    # A circle is fitted by linear least squares: |p|² = 2 p·centre + constant.
     design = np.column_stack([2 * offsets, np.ones(len(points))])
     centre = points.mean(axis=0) + np.linalg.lstsq(design, np.square(offsets).sum(axis=1))[0][:2]
     radii = np.linalg.norm(points - centre, axis=1)

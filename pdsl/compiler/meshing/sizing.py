@@ -1,4 +1,8 @@
-"""Small elements at narrow features of the data, such as a laser's spot, which a coarse mesh could miss altogether."""
+"""Small elements at narrow features of the data, such as a laser's spot, which a coarse mesh could miss altogether.
+
+The data are the terms of the equations and conditions that hold no unknown field. Scaled coordinates are those of
+`layout.frame`, in which the domain's box has unit size.
+"""
 
 import numpy as np
 

@@ -4,6 +4,10 @@ What a wall is follows from its values, and not from how it was written. Lines, 
 ellipsoids are exact, and any other curve is traced. Any other surface is a curve that is extruded or revolved, if the
 function's gradients show that symmetry (Pottmann and Randrup, "Rotational and helical surface approximation for reverse
 engineering", Computing 60, 1998).
+
+A wall is a curve or surface that the mesh must follow: the zeros of a function, its level. A recipe is a call that
+makes its shape later, in the mesher's process. A sheet is a plane in space with two coordinates of its own. Scaled
+coordinates are those of `frame`, in which the domain's box has unit size. To trace a curve is to find points along it.
 """
 
 from dataclasses import dataclass
@@ -30,7 +34,7 @@ _GRADIENTS = 64  # that are sampled in search of a symmetry
 
 @dataclass(frozen=True)
 class _Quadric:
-    """value + gradient.(x - middle) + (x - middle).hessian.(x - middle)/2"""
+    """The polynomial value + gradient.(x - middle) + (x - middle).hessian.(x - middle)/2."""
 
     middle: Floats
     value: float
@@ -75,7 +79,7 @@ def wall_recipes(frame: MeshFrame, wall: Wall) -> list[Recipe]:
 
 
 def _curves(frame: MeshFrame, level: Expr, sheet: WorkingPlane, lower: Floats, upper: Floats) -> list[Recipe]:
-    """The zeros of a function of the first two symbols, in a box of a sheet at least."""
+    """Recipes for the curves on a sheet where a function of the first two symbols vanishes, within a box at least."""
     kernel = Kernel(frame.statement, [level], frame.symbols[:2])
     if degree(level, frozenset(frame.symbols)) <= 2:
         conic = _quadric(kernel, (lower + upper) / 2)
@@ -89,7 +93,7 @@ def _curves(frame: MeshFrame, level: Expr, sheet: WorkingPlane, lower: Floats, u
 
 
 def _surfaces(frame: MeshFrame, level: Expr, lower: Floats, upper: Floats) -> list[Recipe]:
-    """The zeros of a function of three coordinates, in a box at least."""
+    """Recipes for the surfaces where a function of three coordinates vanishes, within a box at least."""
     if degree(level, frozenset(frame.symbols)) <= 2:
         kernel = Kernel(frame.statement, [level], frame.symbols)
         quadric = _quadric(kernel, (lower + upper) / 2)
@@ -102,6 +106,7 @@ def _surfaces(frame: MeshFrame, level: Expr, lower: Floats, upper: Floats) -> li
     corners = np.array(list(product(*zip(lower, upper))))
     if (direction := _null_vector(normals)) is not None:
         return _extruded(frame, level, direction, corners)
+    # A rigid motion with velocity spin × p + drift keeps the level if that is normal to every gradient.
     motion = _null_vector(np.hstack([np.cross(points, normals), normals]))
     if motion is not None and abs(motion[:3] @ motion[3:]) < _ROUNDING**0.5:  # a rotation, and no screw
         spin, drift = motion.reshape(2, 3) / np.linalg.norm(motion[:3])
@@ -167,7 +172,7 @@ def _null_vector(matrix: Floats) -> Floats | None:
 
 
 def _extruded(frame: MeshFrame, level: Expr, direction: Floats, corners: Floats) -> list[Recipe]:
-    """The surface along a direction, within the box that has these corners."""
+    """Recipes for the zeros of a level that is constant along a direction, within the box that has these corners."""
     sheet = WorkingPlane(corners.mean(axis=0) - REACH * direction, across(direction))
     shadow = (corners - sheet.origin) @ sheet.axes.T
     section = substituted(level, frame.symbols, corners.mean(axis=0), sheet.axes)
@@ -176,7 +181,10 @@ def _extruded(frame: MeshFrame, level: Expr, direction: Floats, corners: Floats)
 
 
 def _revolved(frame: MeshFrame, level: Expr, point: Floats, direction: Floats, corners: Floats) -> list[Recipe]:
-    """The surface about the axis through a point. Its section has the radius and the height as coordinates."""
+    """Recipes for the zeros of a level that is symmetric about the axis through a point, in that direction.
+
+    Its section has the radius and the height as coordinates.
+    """
     sheet = WorkingPlane(point, np.array([across(direction)[0], direction]))
     heights = (corners - point) @ direction
     radii = np.linalg.norm(corners - point - np.outer(heights, direction), axis=1)

@@ -1,4 +1,9 @@
-"""The terms of a statement that jump or kink at fixed places in space, and their branches at given points."""
+"""The terms of a statement that jump or kink at fixed places in space, and their branches at given points.
+
+Such a term is a switch: `If(level, a, b)`, which is a where the level is positive; a `Floor`; or a `Lookup`, which
+interpolates a table linearly and has as arguments the table's number, whether its slope is meant, and the abscissa.
+Physical points are in the problem's own coordinates, as (points, axes).
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache, lru_cache
@@ -29,7 +34,10 @@ def is_spatial(statement: Statement, expression: Expr) -> bool:
 
 @lru_cache(maxsize=4096)
 def _free_symbols(expression: Expr) -> frozenset[Expr]:
-    """sympy's own visits a shared subexpression each time that it occurs, and nested minima share many."""
+    """The symbols in an expression, cached.
+
+    sympy's own visits a shared subexpression each time that it occurs, and nested minima share many.
+    """
     if expression.is_Symbol:
         return frozenset([expression])
     return frozenset().union(*map(_free_symbols, expression.args))
@@ -140,6 +148,8 @@ def settled_at(
 
 
 def _on_branches(statement: Statement, expressions: Sequence[Expr], numbers: dict[Expr, int]) -> tuple[Expr, ...]:
+    """The expressions with each switch in `numbers` replaced by the branch of that number."""
+
     @cache
     def visit(node: Expr) -> Expr:
         if node in numbers:

@@ -3,6 +3,9 @@
 Marching squares finds the curves and their order, on a grid that interval enclosures make fine enough to miss no loop
 (Plantinga and Vegter, "Isotopic approximation of implicit curves and surfaces", Symposium on Geometry Processing,
 2004). Each point is then moved onto its curve, and more are put wherever the spline strays from it.
+
+Points are (points, 2), in order along a curve. `FINEST` is the smallest detail that can be meshed in a box of unit
+size.
 """
 
 from collections.abc import Callable
@@ -72,7 +75,7 @@ def _grid_lines(kernel: Kernel, lower: Floats, upper: Floats) -> list[Floats]:
 
 
 def _thinned(points: Floats) -> Floats:
-    """Without the points that crowd, as two do where the curve passes near a node of the grid."""
+    """The points without those that crowd, as two do where the curve passes near a node of the grid."""
     while len(points) > 2:
         gaps = np.linalg.norm(np.diff(points, axis=0), axis=1)
         beside = np.maximum(np.append(gaps[1:], 0), np.append(0, gaps[:-1]))
@@ -103,6 +106,7 @@ def _on_curve(function: Function, points: Floats, lower: Floats, upper: Floats) 
 def _projected(function: Function, points: Floats, steps: Floats) -> tuple[Floats, Mask]:
     """The nearest change of sign within a step either way from each point, and whether there is one."""
     reach = np.full(len(points), np.nan)
+    # The shortest of these brackets that holds a change of sign is kept, down to 2e-7 of a step.
     for share in 4.0 ** -np.arange(12):
         differs = (function(points - share * steps) > 0) != (function(points + share * steps) > 0)
         reach[differs] = share
@@ -115,7 +119,7 @@ def _projected(function: Function, points: Floats, steps: Floats) -> tuple[Float
 
 
 def _refined(function: Function, points: Floats) -> Floats:
-    """With further points, until the spline through them all lies on the curve."""
+    """The points, with more between them until the spline through them all lies on the curve."""
     while len(points) < _MOST_POINTS:
         chords = np.diff(points, axis=0)
         lengths = np.linalg.norm(chords, axis=1)

@@ -2,6 +2,9 @@
 
 A wall may reach further than the level's boundary does, as the line through a side of a rectangle does. The
 arrangement drops what is not needed.
+
+A level is a function of space whose sign decides a region or a branch. A switch is a piecewise term: an `If`, a `Floor`
+or a table. The arrangement is the cells into which all the walls cut the domain's box.
 """
 
 from collections.abc import Iterator
@@ -81,7 +84,7 @@ class WallFinder:
         return [wall for value in values.tolist() for wall in self.of_level(argument(term) - value, extent)]
 
     def _of_level(self, level: Expr, extent: Extent) -> Iterator[Wall]:
-        """Takes one step apart: by its one coordinate, a switch, its factors, or an inner function."""
+        """Yields a level's walls, by one split: by its one coordinate, a switch, factors, or an inner function."""
         statement = self._statement
         names = coordinates_of(statement, level)
         if not names or isinstance(level, Indicator):  # a mesh already follows its own volumes
