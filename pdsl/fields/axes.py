@@ -1,6 +1,10 @@
 """One coordinate of a grid: its nodes, and how to interpolate between them.
 
 By piecewise polynomials or by trigonometric ones (L. N. Trefethen, Spectral Methods in MATLAB, 2000).
+
+`CellAxis` and `FourierAxis` offer the same methods. An `order` is that of a derivative. A `Stencil` is a linear map
+that can be applied along one axis of an array. The tails are the highest terms of the interpolant, whose size estimates
+its error and so guides refinement.
 """
 
 from dataclasses import dataclass
@@ -20,7 +24,7 @@ _HIGH_MODES = 0.42  # times the count of nodes: the top sixth of the wavenumbers
 
 
 def highest_terms(nodes: Nodes) -> Floats:
-    """Takes values at the nodes to the RMS of their two highest Legendre terms, whose squares measure what is left out.
+    """The matrix, as (2, nodes), from a cell's nodal values to about the RMS of their two highest Legendre terms.
 
     The next-highest counts only a tenth, in case symmetry has cancelled the highest.
     """
@@ -48,6 +52,7 @@ class CellAxis:
 
     @cached_property
     def points(self) -> Floats:
+        """The coordinates of all the nodes, one cell after another."""
         return (self.edges[:-1, None] + self.widths[:, None] * (np.array(self.nodes) + 1) / 2).ravel()
 
     @cached_property
@@ -63,7 +68,10 @@ class CellAxis:
         return np.outer(self.widths, to_legendre(self.nodes)[0]).ravel()
 
     def weights(self, points: Floats, order: int) -> tuple[Cells, Floats]:
-        """The cell of each point, and the weights of that cell's nodes in a derivative there."""
+        """The cell of each point, and the weights, as (points, nodes), of that cell's nodes in a derivative there.
+
+        An `order` of -1 gives the integral from the cell's left edge.
+        """
         cells = np.searchsorted(self.edges[1:-1], points, side="right")
         half = self.widths[cells] / 2
         return cells, basis(self.nodes, (points - self.edges[cells]) / half - 1, order) / half[:, None] ** order
@@ -82,7 +90,10 @@ class CellAxis:
         return result.reshape(len(points), self.size)
 
     def tails(self, values: Floats, axis: int) -> Floats:
-        """Along one axis, each cell's squared share of the highest terms: a measure of what the cell leaves out."""
+        """Each cell's part in the mean square of the highest terms along `axis`, as an indicator of its error.
+
+        The result has the shape of `values`, with the cells in place of the nodes along that axis.
+        """
         count = len(self.nodes)
         shape = (*values.shape[:axis], self.cells, count, *values.shape[axis + 1 :])
         energy = np.square(along(highest_terms(self.nodes), values.reshape(shape), axis + 1)).sum(axis + 1)
@@ -114,6 +125,7 @@ class FourierAxis:
         return 2 * np.pi / (self.edges[1] - self.edges[0]) * np.arange(self.size // 2 + 1)
 
     def weights(self, points: Floats, order: int) -> tuple[Cells, Floats]:
+        """The cell of each point, which is 0, and the weights of the nodes in a derivative, as (points, nodes)."""
         return np.zeros(len(points), np.intp), self._synthesis(points, (-1j * self.wavenumbers) ** order)
 
     def _synthesis(self, points: Floats, factors: NDArray[np.complex128]) -> Floats:
@@ -126,6 +138,7 @@ class FourierAxis:
         return Stencil.of(self.weights(points, order)[1])
 
     def antiderivative(self, points: Floats) -> Floats:
+        """The weights, as (points, nodes), in an antiderivative at the points. Its constant is not fixed at an edge."""
         factors = np.concatenate([[0], 1j / self.wavenumbers[1:]])
         return self._synthesis(points, factors) + (points - self.edges[0])[:, None] / self.size
 

@@ -1,4 +1,8 @@
-"""What every solved field offers."""
+"""What every solved field offers.
+
+A field is one unknown function of a problem, as a solver has approximated it. A derivative of it is named by a tuple
+with one coordinate for each differentiation, such as ("x", "x", "t").
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,12 +26,13 @@ _KINDS = {
     "trial": ("pdsl.compiler.residuals.trial_field", "TrialField"),
 }
 
+# The user's torch module, or the function that makes it, while `using` supplies one.
 OWN_NETWORK: ContextVar[Callable[..., Any] | None] = ContextVar("own network", default=None)
 
 
 @dataclass(frozen=True)
 class Record:
-    """A field as plain data: `settings` is JSON."""
+    """A field as plain data for a file: the `kind` that names its class, `settings` that are JSON, and arrays."""
 
     kind: str
     settings: Mapping[str, Any]
@@ -35,7 +40,7 @@ class Record:
 
 
 class Field(ABC):
-    """A function of `coordinates`. A derivative is named as in a JetVariable: one coordinate per differentiation."""
+    """A scalar function of `coordinates`, which can be evaluated with its derivatives, saved and restored."""
 
     kind: ClassVar[str]
     coordinates: tuple[str, ...]
@@ -50,7 +55,10 @@ class Field(ABC):
         return self.at([part.ravel() for part in mesh], derivative).reshape([len(axis) for axis in axes])
 
     def breaks(self, coordinate: str) -> Floats:
-        """Places along a coordinate between which the field is smooth and varies little. May be empty."""
+        """Places along a coordinate between which the field is smooth and varies little. There may be none.
+
+        Quadrature and sampling cut their intervals there.
+        """
         return np.empty(0)
 
     @abstractmethod

@@ -14,7 +14,11 @@ NEAR = 1e-3  # of the domain's size: cells within this distance of such a place 
 
 
 def divergent_cells(field: MeshField) -> Mask:
-    """The cells near the points at which the field's square cannot be integrated. Nearly always there are none."""
+    """Marks the cells near the points at which the field's square cannot be integrated. Usually there are none.
+
+    It looks only at plane meshes, at the last time. Such a point shows as tiny cells, left by refinement, that still
+    hold a notable part of the field's variance. The measure of the error leaves the marked cells out.
+    """
     mesh = field.mesh
     lower, upper = mesh.cell_bounds
     extent = np.linalg.norm(upper.max(axis=0) - lower.min(axis=0))

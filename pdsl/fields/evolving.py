@@ -1,4 +1,9 @@
-"""A field as networks of space alone, whose weights change with time."""
+"""A field as networks of space alone, whose weights change with time.
+
+This is the result of an evolutional network, whose weights are marched in time steps. Each step keeps the weights at a
+few instants, its nodes. An epoch is a run of steps with one architecture of the network. A jet is an array of
+derivatives, with a row for each `Order` (a count of differentiations in each coordinate) and a column for each point.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -41,7 +46,11 @@ class WeightHistory:
 
 @dataclass(frozen=True, eq=False)
 class EvolvingField(Field):
-    """`known + factor * network`. Within a step, the network's outputs at `nodes` are joined by a polynomial."""
+    """The field `known + factor * network`, where `known` and `factor` are closed formulas.
+
+    `times` are the ends of all steps, and `nodes` lie on [-1, 1] in each. Within a step, the network's outputs at the
+    nodes are interpolated in time by a polynomial.
+    """
 
     kind: ClassVar[str] = "evolving"
     coordinates: tuple[str, ...]
@@ -52,6 +61,7 @@ class EvolvingField(Field):
     epochs: tuple[WeightHistory, ...]
 
     def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
+        """A derivative at scattered points, given as one flat array for each coordinate."""
         places = self._tensor(np.stack(points, 1))
         values = self.known.jet(places, [order_of(derivative, self.coordinates)])[0].cpu().numpy()
         for step, rows, shares in self._steps_at(points[self._time], derivative):
@@ -59,6 +69,8 @@ class EvolvingField(Field):
         return values
 
     def on_grid(self, axes: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
+        """A derivative on the product of the `axes`. The network is evaluated once for all the times in a step."""
+
         def mesh(axes: Sequence[Floats]) -> Tensor:
             return self._tensor(np.stack([part.ravel() for part in np.meshgrid(*axes, indexing="ij")], 1))
 
@@ -83,6 +95,7 @@ class EvolvingField(Field):
         return centres[(centres > lower) & (centres < upper)]
 
     def saved(self) -> Record:
+        """The field as plain data, with the arrays of all epochs packed into one."""
         epochs, tensors = [], []
         for epoch in self.epochs:
             settings, arrays = epoch.network.saved()
@@ -93,6 +106,7 @@ class EvolvingField(Field):
 
     @classmethod
     def restored(cls, record: Record) -> Self:
+        """The field that `saved` gave this record of."""
         saved = record.settings
         epochs = [
             WeightHistory(_NETWORKS[epoch["kind"]].restored(epoch["settings"], arrays), weights)
@@ -128,7 +142,7 @@ class EvolvingField(Field):
             yield int(step), rows, basis(self.nodes, (times[rows] - start) * slope - 1, order) * slope**order
 
     def _at_nodes(self, step: int, places: Tensor, derivative: tuple[str, ...]) -> Floats:
-        """The derivative in space of `factor * network`, with a row for each node of the step."""
+        """The derivative in space of `factor * network`, by the product rule, as (nodes of the step, places)."""
         network, weights = self._steps[step]
         terms = leibniz(order_of([name for name in derivative if name != TIME], self.coordinates))
         space = [axis for axis in range(len(self.coordinates)) if axis != self._time]

@@ -1,4 +1,8 @@
-"""A closed-form expression that is part of a field: it can be differentiated, and saved as plain JSON."""
+"""A closed-form expression that is part of a field: it can be differentiated, and saved as plain JSON.
+
+A `Statement` is a parsed problem, which here supplies the domain and the values of parameters and tables. A `Kernel` is
+a list of expressions compiled into code.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
@@ -44,7 +48,10 @@ class Formula:
         return self._derivatives[order]
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
-        """Derivatives at the points, one to a row, of an expression without fields. A singular value counts as 0."""
+        """The derivatives of these `orders`, as (orders, points), at `points` given as (points, coordinates).
+
+        The expression must hold no fields. A value that is infinite or NaN is returned as 0.
+        """
         if (key := tuple(orders)) not in self._kernels:
             derivatives = [self.derivative(order) for order in orders]
             self._kernels[key] = Kernel(self.statement, derivatives, [*map(symbol, self.coordinates)])
@@ -54,7 +61,7 @@ class Formula:
         return torch.nan_to_num(rows, 0.0, 0.0, 0.0)
 
     def saved(self) -> dict[str, Any]:
-        """The expression, with as much of its statement as it takes to evaluate it."""
+        """The expression as JSON, with as much of its statement as it takes to evaluate it."""
         mesh = self.statement.mesh
         return {
             "expression": encode(written_out(self.statement, self.expression)),

@@ -3,6 +3,10 @@
 Broomhead and Lowe, Multivariable functional interpolation and adaptive networks, Complex Systems 2 (1988).
 A unit is a product of one factor for each coordinate, so any derivative of it is the unit itself times a product of
 ratios, one for each coordinate. Only those ratios are computed.
+
+`points` are (points, coordinates). An `Order` names a derivative by its count of differentiations in each coordinate. A
+unit's sharpness is one over its width along a coordinate. Its drift is the velocity of its centre, by which it can
+follow a travelling wave, and the clock is the coordinate that serves as time for that.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -43,6 +47,7 @@ class Gaussians(Network):
     clock: int = 0
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
+        """The network's derivatives of these orders, as (orders, points)."""
         blocks = [
             torch.stack([(units if ratio is None else units * ratio) @ self.weights for ratio in ratios])
             for _, units, ratios in self._blocks(points, orders)
@@ -50,6 +55,11 @@ class Gaussians(Network):
         return blocks[0] if len(blocks) == 1 else torch.cat(blocks, 1)
 
     def jacobian(self, points: Tensor, orders: Sequence[Order], coefficients: Tensor) -> Tensor:
+        """The derivative by the weights of `(coefficients * jet).sum(0)`, as (points, units).
+
+        `coefficients` is (orders, points), and so stands for a linear differential operator that is applied to each
+        unit.
+        """
         columns = points.new_empty(points.shape[0], self.weights.shape[0])
         for rows, units, ratios in self._blocks(points, orders):
             total = torch.zeros_like(units)
@@ -74,6 +84,7 @@ class Gaussians(Network):
         return self.restored(settings, [torch.cat(pair) for pair in zip(*parts)])
 
     def saved(self) -> tuple[dict[str, Any], list[Tensor]]:
+        """The settings as JSON and the arrays, each with a row for each unit, from which `restored` builds it again."""
         settings = {"periods": list(self.periods)}
         arrays = [self.centres, self.sharpness, self.weights]
         if self.drifts is None:
@@ -137,11 +148,14 @@ class _GaussianFactor:
     """The factor exp(-distance^2) of every unit along one coordinate."""
 
     def __init__(self, centres: Tensor, sharpness: Tensor, period: float) -> None:
+        """Takes an entry for each unit in `centres` and `sharpness`. A `period` of 0 means that there is none."""
         self.centres = centres
         self.curvature = sharpness.square().mul_(-2)  # the second derivative of -distance^2
         self.frequency = pi / period if period else 0.0
         if period:
             angle = self.frequency * centres
+            # The distance is sharpness * sin(frequency * (x - centre)) / frequency. With this, the formula for the sine
+            # of a difference gives it for all points and units as one matrix product.
             self.turn = torch.stack([angle.cos(), angle.sin()]) * (sharpness / self.frequency)
 
     def ratios(self, x: Tensor, highest: int, exponent: Tensor) -> list[Tensor]:

@@ -1,4 +1,9 @@
-"""A field given by its values on a tensor grid, interpolated along one axis after another (sum factorisation)."""
+"""A field given by its values on a tensor grid, interpolated along one axis after another (sum factorisation).
+
+Each axis is either a `CellAxis`, with a polynomial through the nodes of each cell, or a periodic `FourierAxis`, which
+counts as one cell. A `Stencil` is the linear map from an axis's nodes to some points. A derivative is named by one
+coordinate for each differentiation.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -28,6 +33,7 @@ class GridField(Field):
         self.values = values.reshape([axis.size for axis in axes])
 
     def on_grid(self, axes: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
+        """A derivative on the product of one flat array for each coordinate, interpolated along one axis at a time."""
         values = self.values
         for i in sorted(range(len(axes)), key=lambda i: len(axes[i]) / self.axes[i].size):  # shrink first
             order = derivative.count(self.coordinates[i])
@@ -38,6 +44,7 @@ class GridField(Field):
         return values
 
     def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
+        """A derivative at scattered points, given as one flat array for each coordinate."""
         if not self.axes:
             return self.values
         shape = [size for axis in self.axes for size in (axis.cells, axis.size // axis.cells)]
@@ -59,6 +66,7 @@ class GridField(Field):
         return _CHUNK_VALUES // sum(axis.size // axis.cells for axis in axes) + 1
 
     def breaks(self, coordinate: str) -> Floats:
+        """Places between which the field is smooth and varies little: the cells' edges, or every few Fourier nodes."""
         if coordinate not in self.coordinates:
             return np.empty(0)
         axis = self.axes[self.coordinates.index(coordinate)]
@@ -67,6 +75,7 @@ class GridField(Field):
         return np.linspace(axis.edges[0], axis.edges[1], axis.size // _FOURIER_NODES + 1)
 
     def saved(self) -> Record:
+        """The field as plain data. A Fourier axis is marked by None in place of its nodes."""
         nodes = [list(axis.nodes) if isinstance(axis, CellAxis) else None for axis in self.axes]
         edges = {f"edges{i}": axis.edges for i, axis in enumerate(self.axes)}
         settings = {"coordinates": list(self.coordinates), "nodes": nodes}
@@ -74,6 +83,7 @@ class GridField(Field):
 
     @classmethod
     def restored(cls, record: Record) -> Self:
+        """The field that `saved` gave this record of."""
         values = record.arrays["values"]
         axes = list[Axis]()
         for i, nodes in enumerate(record.settings["nodes"]):
@@ -95,14 +105,20 @@ def _kept_stencil(axis: Axis, points: bytes, order: int) -> Stencil:
 
 
 def _contract(blocks: Floats, weights: Sequence[Floats]) -> Floats:
-    """Sums each point's block against its weights, one axis after another."""
+    """The interpolated value at each point, from `blocks`: the nodal values of its cell, as (points, nodes, ...).
+
+    `weights` has an array of (points, nodes) for each axis, and these are summed over one after another.
+    """
     for part in weights:
         blocks = part[:, None, :] @ blocks.reshape(*part.shape, -1)
     return blocks.ravel()
 
 
 def _by_cell(cells: Floats, where: Sequence[Cells], weights: Sequence[Floats]) -> Floats:
-    """As `_contract`, for large cells: the points in each share one matrix product with its values."""
+    """As `_contract`, for large cells: the points in each share one matrix product with its values.
+
+    `cells` is indexed by the cell along each axis and then by the nodes. `where` has the points' cells along each axis.
+    """
     keys = np.asarray(np.ravel_multi_index(tuple(where), cells.shape[: len(where)]))
     order = np.argsort(keys)
     result = np.empty(len(keys))

@@ -1,4 +1,9 @@
-"""Gaussian units that take one further input, a function of the coordinates, and so can follow a curved layer."""
+"""Gaussian units that take one further input, a function of the coordinates, and so can follow a curved layer.
+
+That function is the level, and the layer lies along one of its contours. `points` are (points, coordinates). An `Order`
+names a derivative by its count of differentiations in each input, and `closure` adds all lower derivatives to a list of
+them.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -19,12 +24,13 @@ Product = tuple[tuple[Order, ...], Order]  # derivatives of the level, times one
 
 @dataclass(frozen=True, eq=False)
 class LiftedGaussians(Gaussians):
-    """`centres` and `sharpness` have a last column for the value of `level`. The units do not drift."""
+    """The network units(x, level(x)). `centres` and `sharpness` have a last column for the level. No unit drifts."""
 
     kind: ClassVar[str] = "lifted gaussians"
     level: Formula = field(kw_only=True)
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
+        """The derivatives of these orders by the coordinates, through the level too, as (orders, points)."""
         inputs, inner, factors = self._chained(points, orders)
         own = dict(zip(inner, super().jet(inputs, inner)))
         rows = points.new_zeros(len(orders), len(points))
@@ -33,6 +39,7 @@ class LiftedGaussians(Gaussians):
         return rows
 
     def jacobian(self, points: Tensor, orders: Sequence[Order], coefficients: Tensor) -> Tensor:
+        """The derivative by the weights of `(coefficients * jet).sum(0)`, as (points, units)."""
         inputs, inner, factors = self._chained(points, orders)
         shifted = points.new_zeros(len(inner), len(points))
         for row, order, factor in factors:

@@ -1,4 +1,9 @@
-"""A field given by nodal values in each cell of a curved mesh, and by piecewise polynomials in time."""
+"""A field given by nodal values in each cell of a curved mesh, and by piecewise polynomials in time.
+
+A block holds the mesh's cells of one shape. `MeshPoints` are points whose cells have been found. They come in groups,
+each within one block, and a group's slots are its points' indices in the whole list. A derivative is named by one
+coordinate for each differentiation.
+"""
 
 import hashlib
 import json
@@ -24,7 +29,7 @@ _RESTORED_MESHES: WeakValueDictionary[str, CurvedMesh] = WeakValueDictionary()
 
 
 class MeshField(Field):
-    """Cells share no values, so the field may jump between them. Outside the mesh it is NaN.
+    """A polynomial of one `order` in each cell. It may jump between cells, and outside the mesh it is NaN.
 
     `values` has an entry for each point of `mesh.nodes(order)`. With `time`, which is that coordinate's name and axis,
     it has such a row for each node of the axis. The other coordinates are the mesh's, in the same sequence.
@@ -55,7 +60,10 @@ class MeshField(Field):
         return {block: part.reshape(shapes[block]) for block, part in zip(shapes, np.split(rows, ends[:-1], axis=1))}
 
     def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = (), side: Mask | None = None) -> Floats:
-        """`side` marks the cells to read from, which decides the side of an interface."""
+        """A derivative at scattered points, given as one flat array for each coordinate.
+
+        `side` marks the cells to read from, which decides the side of an interface.
+        """
         given = dict(zip(self.coordinates, points))
         located = self.mesh.locate(np.column_stack([given[name] for name in self.space]), side)
         return self.on(located, derivative, given[self.time[0]] if self.time else None)
@@ -72,6 +80,7 @@ class MeshField(Field):
         return self._in_space(points, derivative, stencil)
 
     def on_grid(self, axes: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
+        """A derivative on the product of one flat array for each coordinate. Points are located once for all times."""
         if not self.time:
             return super().on_grid(axes, derivative)
         position = self.coordinates.index(self.time[0])
@@ -88,6 +97,7 @@ class MeshField(Field):
         field, axes = self._reduced(derivative)
 
         def in_space(rows: Floats) -> Floats:
+            """The derivative in space at the points, as (rows, points), for each row of nodal values."""
             blocks = self._split(rows)
 
             def in_group(group: CellPoints, _: Indices) -> Floats:
@@ -115,10 +125,14 @@ class MeshField(Field):
     def _in_space(
         self, points: MeshPoints, derivative: tuple[str, ...], stencil: tuple[Indices, Floats] | None = None
     ) -> Floats:
-        """Takes the derivatives along space. `stencil` has each point's step in time, and that step's weights."""
+        """The derivative in space at the points, of a steady field, or with `stencil` at a time for each point.
+
+        `stencil` has each point's time step, and the weights of that step's nodes as (points, nodes).
+        """
         field, axes = self._reduced(derivative)
 
         def in_group(group: CellPoints, slots: Indices) -> Floats:
+            """The values at one group's points, after interpolating their cells' nodal values in time if need be."""
             values = field._by_block[group.block]
             if stencil is None:
                 return group.derivative(values[0, group.cells, :, None], self.order, axes)
@@ -145,6 +159,7 @@ class MeshField(Field):
         return field, tuple(self.space.index(name) for name in along[-2:])
 
     def breaks(self, coordinate: str) -> Floats:
+        """Places along a coordinate at which to cut quadrature: the time steps, or a selection of the cells' ends."""
         if self.time and coordinate == self.time[0]:
             return self.time[1].edges
         return self._breaks[self.space.index(coordinate)] if coordinate in self.space else np.empty(0)
@@ -157,6 +172,7 @@ class MeshField(Field):
         return [np.unique(np.quantile(column, np.linspace(0, 1, count), method="nearest")) for column in ends.T]
 
     def saved(self) -> Record:
+        """The field as plain data, with its whole mesh."""
         mesh_settings, arrays = _saved_mesh(self.mesh)
         settings: dict[str, Any] = {"coordinates": list(self.coordinates), "order": self.order, "mesh": mesh_settings}
         arrays["values"] = self.values
@@ -168,6 +184,7 @@ class MeshField(Field):
 
     @classmethod
     def restored(cls, record: Record) -> Self:
+        """The field that `saved` gave this record of."""
         settings = record.settings
         time = None
         if "time" in settings:
@@ -192,6 +209,7 @@ def _saved_mesh(mesh: CurvedMesh) -> tuple[dict[str, Any], dict[str, Floats]]:
 
 
 def _restored_mesh(settings: Mapping[str, Any], arrays: Mapping[str, Floats]) -> CurvedMesh:
+    """The mesh that `_saved_mesh` took apart. If an equal one has been restored and is still in use, it is that one."""
     digest = hashlib.sha256(json.dumps(settings).encode())
     for key in sorted(key for key in arrays if key.startswith("mesh/")):
         digest.update(arrays[key].tobytes())

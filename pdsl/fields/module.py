@@ -1,4 +1,8 @@
-"""A user's own torch function or module as a field, differentiated by torch."""
+"""A user's own torch function or module as a field, differentiated by torch.
+
+`points` are (points, coordinates), and `Inputs` scales them into the module's inputs. An `Order` names a derivative by
+its count of differentiations in each coordinate. A jet is an array of derivatives, as (orders, points).
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
@@ -89,6 +93,8 @@ class ModuleNetwork(Network):
             return Differentiated(partial(self._values, self.weights)).jet(points, orders)
 
     def jacobian(self, points: Tensor, orders: Sequence[Order], coefficients: Tensor) -> Tensor:
+        """The derivative by the weights of `(coefficients * jet).sum(0)`, as (points, weights)."""
+
         def row(weights: Tensor, point: Tensor, factors: Tensor) -> Tensor:
             return Differentiated(partial(self._values, weights)).jet(point[None], orders)[:, 0] @ factors
 
@@ -102,7 +108,10 @@ class ModuleNetwork(Network):
         return replace(self, module=deepcopy(self.module).to(device), weights=self.weights.to(device))
 
     def saved(self) -> tuple[dict[str, Any], list[Tensor]]:
-        """The module's code cannot be kept. A few of its values tell later whether the same code was supplied."""
+        """The settings as JSON, and the arrays: the weights, sample points and their values, and the fixed tensors.
+
+        The module's code cannot be saved. The samples tell later whether the same code was supplied.
+        """
         fixed = _fixed(self.module)
         lower, upper = np.transpose(self.inputs.bounds)
         points = self.weights.new_tensor(np.random.default_rng(0).uniform(lower, upper, (_PROBES, len(lower))))
@@ -111,6 +120,7 @@ class ModuleNetwork(Network):
 
     @classmethod
     def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
+        """Puts saved numbers into the module that the user supplies again, and checks its shapes and sample values."""
         if (network := OWN_NETWORK.get()) is None:
             raise ProblemError(
                 "This solution uses your own torch module, and a file holds only its weights. Give the module again: "
@@ -125,6 +135,7 @@ class ModuleNetwork(Network):
             tensor.copy_(saved)
         restored = cls(inputs, module, settings["size"], weights)
         now = restored._values(weights, points)
+        # The absolute tolerance is for values that are below a hundredth of the field's size.
         if not torch.allclose(now, values, rtol=_SAME_VALUE, atol=_SAME_VALUE / 100 * restored.size):
             raise ProblemError("This network has the saved one's shape, but gives other values with its weights.")
         return restored

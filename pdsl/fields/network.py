@@ -1,6 +1,10 @@
 """A field as a sum of networks, each of which may carry a known factor and be confined to a part of the domain.
 
 A jet is a function's derivatives of given orders at given points, with a row for each order.
+
+An `Order` names a derivative by its count of differentiations in each coordinate, and `points` are (points,
+coordinates). A `Formula` is a closed expression of the coordinates. A `Cell` is a box, given by its ends along some
+axes, so the empty one is the whole domain. A unit is one basis function, or neuron, of a network.
 """
 
 from abc import ABC, abstractmethod
@@ -40,11 +44,14 @@ class Network(ABC):
 
     @abstractmethod
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
-        """One row per derivative and one column per point."""
+        """The derivatives of these orders at the points, as (orders, points)."""
 
     @abstractmethod
     def jacobian(self, points: Tensor, orders: Sequence[Order], coefficients: Tensor) -> Tensor:
-        """The derivative of `(coefficients * jet).sum(0)` by the weights: one row per point."""
+        """The derivative of `(coefficients * jet).sum(0)` by the weights, as (points, weights).
+
+        With a residual's derivatives by the jet as `coefficients`, this is that residual's Jacobian.
+        """
 
     @abstractmethod
     def with_weights(self, weights: Tensor) -> Self:
@@ -103,6 +110,7 @@ class Subdomain:
         domain = self.indicator.statement.domain
         lower, upper = points.new_tensor([domain[name] for name in self.indicator.coordinates]).T
         step = _INWARD * (upper - lower)
+        # Points on or just beyond the curved boundary are first moved inward, along the gradient of `wall`.
         if self.wall:
             gradient = [raised(value, axis) for axis in range(len(value))]
             for _ in range(2):  # in a corner, the second step leaves the second wall
@@ -187,6 +195,7 @@ class NetworkField(Field):
         return sum((term.jet(points, orders) for term in self.terms), levels[:, None].expand(-1, points.shape[0]))
 
     def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
+        """A derivative at scattered points, given as one flat array for each coordinate."""
         columns = np.stack(points, 1) if len(points) else np.empty((1, 0))
         places = torch.as_tensor(columns, dtype=torch.float64, device=self.terms[0].network.weights.device)
         values = places.new_zeros(len(places))
@@ -204,7 +213,10 @@ class NetworkField(Field):
         return np.array(sorted(filter(isfinite, ends)))
 
     def saved(self) -> Record:
-        """Subdomains are listed once and referred to by number, since each may hold a whole mesh."""
+        """The field as plain data, with the arrays of all its networks packed into one.
+
+        Subdomains are listed once and referred to by number, since each may hold a whole mesh.
+        """
         subdomains = list(dict.fromkeys(term.subdomain for term in self.terms if term.subdomain))
         terms = []
         tensors = []
@@ -224,6 +236,7 @@ class NetworkField(Field):
 
     @classmethod
     def restored(cls, record: Record) -> Self:
+        """The field that `saved` gave this record of."""
         saved = record.settings
         subdomains = [*map(Subdomain.restored, saved.get("subdomains", ()))]
         arrays = unpacked(record.arrays["numbers"], saved["terms"])
@@ -249,6 +262,7 @@ def unpacked(numbers: Floats, networks: Sequence[Mapping[str, Any]]) -> list[lis
 
 
 def _restored_term(saved: Mapping[str, Any], arrays: Sequence[Tensor], subdomains: Sequence[Subdomain]) -> Term:
+    """One term, from its saved description and arrays. Its network's class is imported only now."""
     module, name = _NETWORKS[saved["kind"]]
     network = getattr(import_module(module), name).restored(saved["settings"], arrays)
     factor = saved["factor"] and Formula.restored(saved["factor"])
@@ -257,7 +271,7 @@ def _restored_term(saved: Mapping[str, Any], arrays: Sequence[Tensor], subdomain
 
 
 def _saved_cell(cell: Cell) -> list[list[Any]]:
-    """The ends are saved as text, since JSON has no infinity."""
+    """The cell as JSON. Its ends are saved as text, since JSON has no infinity."""
     return [[axis, repr(float(lower)), repr(float(upper))] for axis, lower, upper in cell]
 
 

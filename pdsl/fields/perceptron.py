@@ -2,6 +2,10 @@
 
 This is Taylor-mode automatic differentiation: Griewank and Walther, Evaluating Derivatives (SIAM, 2nd edition, 2008),
 chapter 13. A channel is one derivative of a layer's signal.
+
+An `Order` names a derivative by its count of differentiations in each coordinate, and `closure` adds all lower
+derivatives to a list of them, with the value first. `points` are (points, coordinates). A jet is an array of
+derivatives, as (orders, points), and a layer's signal is (channels, points, units).
 """
 
 from collections import Counter
@@ -66,7 +70,10 @@ class Inputs:
 
 @dataclass(frozen=True, eq=False)
 class Perceptron(Network):
-    """`size` times a stack of dense layers. `weights` holds each layer's matrix, row by row, and then its bias."""
+    """`size` times a stack of dense layers. `weights` holds each layer's matrix, row by row, and then its bias.
+
+    `size` is the field's typical magnitude, and `hidden` the number of units in each hidden layer.
+    """
 
     kind: ClassVar[str] = "perceptron"
     inputs: Inputs
@@ -93,7 +100,7 @@ class Perceptron(Network):
         return cls(inputs, tuple(hidden), activation, size, torch.tensor(np.concatenate(layers), device=device))
 
     def widened(self, hidden: Sequence[int], random: np.random.Generator) -> Self:
-        """The same function with more units in each layer: no old unit listens to the new ones yet."""
+        """The same function with `hidden` units in each layer. New units are random, and have no effect on old ones."""
         wider = self.drawn(self.inputs, hidden, self.activation, self.size, random, str(self.weights.device))
         for (matrix, bias), (old_matrix, old_bias) in zip(wider._layers(), self._layers()):
             rows, columns = old_matrix.shape
@@ -110,6 +117,7 @@ class Perceptron(Network):
         return torch.stack([self.with_weights(row).jet(points, orders) for row in weights])
 
     def jacobian(self, points: Tensor, orders: Sequence[Order], coefficients: Tensor) -> Tensor:
+        """The derivative by the weights of `(coefficients * jet).sum(0)`, as (points, weights)."""
         # Each row depends on its own point alone, so one backward pass gives every row's sensitivity to each layer.
         tape: list[tuple[Tensor, Tensor]] = []
         with torch.enable_grad():
@@ -195,7 +203,10 @@ def _polynomial(activation: str, order: int) -> tuple[float, ...]:
 
 @cache
 def _partitions(order: Order) -> tuple[tuple[tuple[Order, ...], int], ...]:
-    """The ways to deal a derivative's differentiations into blocks, and how often each way occurs."""
+    """The terms of Faà di Bruno's formula: each partition of a derivative into lower ones, with its multiplicity.
+
+    The derivative of f(g) is the sum, over partitions into k blocks, of f's k-th derivative times each block's of g.
+    """
     if not any(order):
         return (((), 1),)
     axis = next(axis for axis, count in enumerate(order) if count)

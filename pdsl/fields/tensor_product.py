@@ -1,4 +1,7 @@
-"""A tensor-product basis: a layer of Gaussian units along each coordinate, and a weighted sum of their products."""
+"""A tensor-product basis: a layer of Gaussian units along each coordinate, and a weighted sum of their products.
+
+An `Order` names a derivative by its count of differentiations in each coordinate.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +17,10 @@ from pdsl.fields.gaussians import Gaussians
 
 @dataclass(frozen=True, eq=False)
 class AxisBasis:
-    """Gaussian units of one coordinate, followed by a linear layer that makes their outputs orthonormal."""
+    """Gaussian units of one coordinate, followed by a linear layer that makes their outputs orthonormal.
+
+    `sharpness` is one over each unit's width, `period` is 0 if there is none, and `mixing` is (units, outputs).
+    """
 
     centres: Tensor
     sharpness: Tensor
@@ -27,6 +33,7 @@ class AxisBasis:
 
     @cached_property
     def _units(self) -> Gaussians:
+        """The units as a network, of which only the Jacobian is used. Its weights are placeholders."""
         return Gaussians(self.centres[:, None], self.sharpness[:, None], self.centres, (self.period,))
 
 
