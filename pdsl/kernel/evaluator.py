@@ -2,6 +2,16 @@
 
 An expression tree becomes one assignment for each distinct node (common subexpression elimination), as the text of a
 Python function. That one function serves every back end, since each binds the names of operations to its own library.
+
+A library is a dict of those operations by name. The `Statement` is the parsed problem, which supplies parameters,
+tables and the mesh. An expansion is the cosine series of an unknown function that is being fitted. The extended range
+is that of `Extended` numbers, which carry a separate exponent and so do not overflow. An `Interval` bounds a value on
+each of many boxes, and its slopes bound the derivatives.
+
+Besides sympy's nodes there are `If(level, a, b)`, which is a where level > 0 and else b; `Lookup` and `Multilinear`,
+which interpolate tables of one or several arguments; `Indicator`, which is 1 in a volume of the mesh and -1 elsewhere;
+`Series`, a derivative of an expansion; and `Recovered`, which marks a term that loses digits by cancellation and is to
+be evaluated in multiple precision.
 """
 
 import functools
@@ -47,6 +57,7 @@ class Kernel:
     """
 
     def __init__(self, statement: Statement, expressions: Sequence[Expr], inputs: Sequence[Expr]) -> None:
+        """Notes the arguments of the code: inputs, then parameters, then expansions. It is compiled on first use."""
         self._parameters: dict[str, Any] = {name: np.float64(value) for name, value in statement.parameters.items()}
         inputs = (*inputs, *map(symbol, self._parameters), *map(_expansion, range(len(statement.functions))))
         self._parameters |= {name: statement.expansions.get(name, _at_guess) for name in statement.functions}
@@ -99,6 +110,7 @@ class Kernel:
 
     @cached_property
     def _on_numpy(self) -> Compiled:
+        """The compiled function, bound to numpy's operations."""
         code, lossy = self._compiled
         library = _numpy_functions(self._tables)
         library["recovered"] = partial(_recovered, self._statement, lossy)
@@ -107,6 +119,7 @@ class Kernel:
 
     @cached_property
     def _on_intervals(self) -> Compiled:
+        """The function over intervals, compiled from forms of the expressions that intervals bound more tightly."""
         expressions = tuple(for_intervals(self._statement, part, self._inputs) for part in self._expressions)
         code, _ = _compile(expressions, self._inputs)
         library = _interval_functions(self._tables)
@@ -114,13 +127,17 @@ class Kernel:
         return self._guarded(code, library, extended_interval_library)
 
     def _guarded(self, code: Any, library: dict[str, Any], extend: Callable[[Any], dict[str, Any]]) -> Compiled:
-        """The code, which runs again in the extended range if the processor says that float64's was left."""
+        """The code bound to `library`, and run again with `extend(library)` whenever it overflows float64.
+
+        Only an expression that may be finite although a part of it overflows is guarded in this way.
+        """
         quick = _bind(code, library)
         if not self._absorbs_overflow:
             return quick
         careful = cache(lambda: _bind_extended(code, extend(library)))
 
         def guarded(*arguments: Array) -> list[Array]:
+            """Evaluates in float64, and again in the extended range after a harmful floating-point fault."""
             faults: set[str] = set()
             with np.errstate(all="call", call=lambda fault, _: faults.add(fault)):
                 results = quick(*arguments)
@@ -161,14 +178,17 @@ def _symbols(term: Expr) -> list[Expr]:
 
 
 def _recovered(statement: Statement, terms: Sequence[Expr], index: int, _: Array, *arguments: Array) -> Array:
-    """The `Recovered` term of that number in many digits, which the code takes in place of the rough one."""
+    """Evaluates `terms[index]` in multiple precision, at the `arguments` of its symbols in sorted order.
+
+    The compiled code also passes the term's float64 value, which only torch needs.
+    """
     return precise_values(statement, terms[index], dict(zip(_symbols(terms[index]), arguments)))
 
 
 def _recovered_on_torch(
     statement: Statement, terms: Sequence[Expr], index: int, rough: Array, *arguments: Array
 ) -> Array:
-    """The precise value, with the derivatives of the `rough` one."""
+    """As `_recovered`, as a tensor that has the precise value and the gradient of the `rough` one, in floats."""
     arrays = [part.detach().cpu().numpy() if hasattr(part, "detach") else part for part in arguments]
     precise = rough.new_tensor(_recovered(statement, terms, index, rough, *arrays))
     return precise + (rough - rough.detach()).nan_to_num(0.0)
@@ -195,6 +215,7 @@ def _compile(expressions: tuple[Expr, ...], inputs: tuple[Expr, ...]) -> tuple[A
     lossy: list[Expr] = []
 
     def visit(node: Expr) -> str:
+        """The variable or literal that holds a node's value. Its assignment is written when it is first met."""
         if node not in names:
             if (number := _constant(node)) is not None:
                 names[node] = f"({number!r})"
@@ -205,6 +226,7 @@ def _compile(expressions: tuple[Expr, ...], inputs: tuple[Expr, ...]) -> tuple[A
         return names[node]
 
     def recovery(term: Expr) -> str:
+        """The text of the call that evaluates this term in multiple precision."""
         lossy.append(term)
         return f"recovered({len(lossy) - 1}, array({visit(term)}), {', '.join(map(visit, _symbols(term)))})"
 
@@ -248,6 +270,7 @@ def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
         if exponent == sympy.S.Half:
             return f"sqrt({base})"
     if node.is_Pow or node.func == Power:
+        # A power that may overflow goes through the library, so that the extended range can take it.
         return ("power({}, {})" if is_steep(node.args[1]) else "{} ** {}").format(*map(visit, node.args))
     if isinstance(node, If):
         return "where(array({}) > 0, array({}), array({}))".format(*map(visit, node.args))
@@ -282,6 +305,7 @@ def _lookup(xp: Any, tables: Sequence[tuple[Array, Array]]) -> Callable[[int, in
     """The function that gives a table's linear interpolant, or its slope if `order` is 1. `xp` is numpy or torch."""
 
     def lookup(index: int, order: int, x: Array) -> Array:
+        """Table number `index` at x, or its slope there."""
         # Beyond its span a table is held constant, so that an iteration may stray there and come back.
         points, values = tables[index]
         inside = xp.clip(x, points[0], points[-1])

@@ -1,4 +1,8 @@
-"""The value of an `Indicator`, which is 1 in a named volume of the statement's mesh and -1 elsewhere."""
+"""The value of an `Indicator`, which is 1 in a named volume of the statement's mesh and -1 elsewhere.
+
+`index` is the number of that volume. An `Interval` bounds a value on each of many boxes. It may also carry the value at
+each box's centre, and slopes, which bound its derivatives on the boxes where it cannot jump.
+"""
 
 from typing import Any
 
@@ -9,20 +13,20 @@ from pdsl.numerics.intervals import Interval
 
 
 def indicator(mesh: Any, index: int, *coordinates: Array) -> Array:
-    """At numpy arrays that broadcast."""
+    """1 where the points lie in the volume and -1 elsewhere. The coordinates are numpy arrays that broadcast."""
     points = np.stack(np.broadcast_arrays(*coordinates), axis=-1).astype(float)
     is_inside = mesh.in_volume(index, points.reshape(-1, len(coordinates)))
     return np.where(is_inside, 1.0, -1.0).reshape(points.shape[:-1])
 
 
 def indicator_on_torch(mesh: Any, index: int, *coordinates: Array) -> Array:
-    """At tensors. The mesh is searched on the host, and the result has no derivative."""
+    """As `indicator`, for tensors. The mesh is searched on the host, and the result has no derivative."""
     values = indicator(mesh, index, *(on_host(part.detach()) for part in coordinates))
     return like(values, coordinates[0])
 
 
 def indicator_on_intervals(mesh: Any, index: int, *coordinates: Interval | Array) -> Interval | Array:
-    """Its one value on a box that the volume's boundary does not cross, and from -1 to 1 on any other."""
+    """Bounds on the indicator over boxes: one value where the volume's boundary does not cross, and else -1 to 1."""
     intervals = [part for part in coordinates if isinstance(part, Interval)]
     if not intervals:
         return indicator(mesh, index, *coordinates)

@@ -2,6 +2,10 @@
 
 Intervals forget that two operands are related: x*x on [-1, 1] would reach -1, and so would the `If` that spells abs.
 This is the dependency problem: see Moore, Kearfott and Cloud, Introduction to Interval Analysis (SIAM, 2009).
+
+`If(level, above, below)` is `above` where the level is positive, and otherwise `below`. It also spells abs, min and
+max. A `Series` is the cosine series of an unknown function. `inputs` are the symbols or whole terms whose bounds the
+caller supplies.
 """
 
 from collections.abc import Sequence
@@ -52,6 +56,9 @@ def _rewritten(node: Expr, terms: frozenset[Expr]) -> Expr:
 
 @lru_cache(maxsize=4096)
 def kink(term: Expr) -> int:
-    """The multiple of its level by which an `If`'s branches differ, as in abs, min and max; zero for any other."""
+    """The m among ±1 and ±2 for which an `If` has above - below = m * level, or 0 if there is none.
+
+    Such an `If` is continuous where it switches: m is ±1 for max and min, and ±2 for plus or minus abs.
+    """
     level, above, below = term.args
     return next((multiple for multiple in (1, -1, 2, -2) if above - below - multiple * level == 0), 0)

@@ -1,6 +1,11 @@
 """Recovers the digits that a formula loses by cancellation, by evaluating it again in multiple precision.
 
 A running error bound says where: Higham, Accuracy and Stability of Numerical Algorithms (SIAM, 2002), section 3.3.
+
+`rounded` gives a float64 value with that bound on its error. The error is avoidable where it far exceeds what the
+rounding of the inputs causes anyway, so that more digits would remove it. `inputs` map symbols to arrays of their
+values. The `Statement` is the parsed problem, with its domain, parameters and tables. A `Series`, the expansion of an
+unknown function, cannot be evaluated in more digits.
 """
 
 import math
@@ -80,7 +85,7 @@ def recovered(
 
 
 def _is_widespread(statement: Statement, expression: Expr, inputs: Mapping[Expr, Array], shape: Sequence[int]) -> bool:
-    """Whether digits are lost at enough of many points to matter to their sum."""
+    """Whether a sample of the points, of this broadcast `shape`, loses enough digits to matter to their sum."""
     size = math.prod(shape)
     some = np.unravel_index((kronecker_points(_SURVEYED, 1)[:, 0] * size).astype(int), shape)
     there = {item: np.broadcast_to(values, shape)[some] for item, values in inputs.items()}
@@ -103,6 +108,7 @@ def with_recovery(statement: Statement, expression: Expr) -> Expr:
     if names is not None and is_univariate and _loses_digits(statement, expression, names):
         return Recovered(expression)
     parts = list(expression.args)
+    # In a sum of several coordinates, the terms in any one coordinate may cancel among themselves.
     for name in statement.domain if expression.is_Add and not is_univariate else ():
         group = [part for part in parts if _coordinates(statement, part) in (frozenset(), frozenset({name}))]
         if len(group) > 1 and _loses_digits(statement, total := sympy.Add(*group), frozenset({name})):

@@ -1,6 +1,11 @@
 """How much of an expression's value is rounding, by running error analysis.
 
 See Higham, Accuracy and Stability of Numerical Algorithms (SIAM, 2002), section 3.3. The bounds are of first order.
+
+`inputs` map symbols, or whole terms such as integrals, to arrays of their values. The `Statement` is the parsed
+problem, which supplies parameters, tables and the mesh. `If(level, above, below)` is `above` where the level is
+positive, and otherwise `below`. `Lookup` and `Multilinear` interpolate tables, and an `Indicator` tells whether a point
+lies in a volume of the mesh.
 """
 
 from collections.abc import Callable, Mapping
@@ -23,7 +28,7 @@ EPSILON = float(np.finfo(float).eps)
 FIELD_ROUNDING = 1e-12  # of a solved field's values: what a solve leaves, even where two approximations agree
 _AVOIDABLE = 100  # times what the rounding of its inputs causes anyway: a smaller error is not the formula's fault
 
-# From the argument and the value. Signs matter, since the effects of one input may cancel.
+# Each function's derivative, from its argument x and value y. Signs matter, since the effects of one input may cancel.
 _SLOPES: dict[str, Callable[[Array, Array], Array]] = {
     "exp": lambda x, y: y,
     "log": lambda x, y: 1 / x,
@@ -57,7 +62,7 @@ class Rounded:
     slopes: Mapping[Expr, Array]
 
     def change(self, steps: Mapping[Expr, Array]) -> Array:
-        """The most by which it changes, if inputs do by these steps."""
+        """A first-order bound on the change of the value, if each input changes by up to its entry in `steps`."""
         return sum((np.abs(slope * steps[item]) for item, slope in self.slopes.items() if item in steps), np.float64(0))
 
     def is_avoidable(self, inputs: Mapping[Expr, Array]) -> Array:
@@ -74,7 +79,7 @@ def may_cancel(expression: Expr) -> bool:
 def rounded(statement: Statement, expression: Expr, inputs: Mapping[Expr, Array]) -> Rounded:
     """The expression's value in float64, with a bound on its rounding and its derivatives by the inputs.
 
-    `inputs` are as a Kernel's, with their values, and hold any unknown functions. Callers silence numpy.
+    Any unknown function in it must be among the `inputs`. Callers silence numpy's warnings.
     """
     known = {item: Rounded(np.asarray(value, float)[()], 0.0, {item: 1.0}) for item, value in inputs.items()}
 
@@ -84,6 +89,7 @@ def rounded(statement: Statement, expression: Expr, inputs: Mapping[Expr, Array]
         return known[node]
 
     def operation(node: Expr) -> Rounded:
+        """One node's value, error and slopes, from those of its operands. A constant has half an ulp of error."""
         if not node.args:
             number = np.float64(statement.parameters[node.name] if node.is_Symbol else node)
             return Rounded(number, 0.0 if node.is_Integer else EPSILON / 2 * abs(number), {})
@@ -112,7 +118,10 @@ def rounded(statement: Statement, expression: Expr, inputs: Mapping[Expr, Array]
 
 
 def _result(value: Array, *operands: tuple[Rounded, Array]) -> Rounded:
-    """The result of one operation, given each operand with the derivative by it."""
+    """One operation's `value` with its own rounding, and its operands' errors and slopes by the chain rule.
+
+    Each operand comes with the operation's derivative by it.
+    """
     error = EPSILON / 2 * abs(value)
     slopes: dict[Expr, Array] = {}
     for operand, derivative in operands:
@@ -138,7 +147,10 @@ def _function(name: str, x: Rounded) -> Rounded:
 
 
 def _choice(level: Rounded, above: Rounded, below: Rounded, inputs: Mapping[Expr, Array]) -> Rounded:
-    """An `If`. Where rounding may have turned the level's sign, the error includes the gap to the other branch."""
+    """The branch of an `If` that the level's sign selects, with its error and slopes.
+
+    Where avoidable rounding may have turned that sign, the error includes the gap to the other branch.
+    """
     is_above = level.value > 0
     unsure = (abs(level.value) < level.error) & level.is_avoidable(inputs)
     error = np.where(is_above, above.error, below.error) + np.where(unsure, abs(above.value - below.value), 0.0)

@@ -1,4 +1,9 @@
-"""Unknown functions, which are cosine series, written out as plain formulas."""
+"""Unknown functions, which are cosine series, written out as plain formulas.
+
+An unknown function is one that a fit is to find. It appears in expressions as a `Series`, which refers to its expansion
+in the statement: the coefficients, and for each argument a span, which is an interval with the frequencies and phases
+of its cosines.
+"""
 
 from itertools import product
 
