@@ -22,6 +22,7 @@ class Band:
     """
 
     def __init__(self, rows: Array, columns: Array, size: int, partners: Array) -> None:
+        """Orders the pattern by reverse Cuthill-McKee, and finds the band's widths below and above the diagonal."""
         self._size = size
         graph = sparse.csr_array((np.ones(len(rows), bool), (partners[rows], columns)), shape=(size, size))
         # An order lists the old index at each new position, and its places give the new position of each old index.
@@ -52,6 +53,7 @@ class Band:
             raise np.linalg.LinAlgError("singular matrix")
 
         def solve(right: Array, transposed: bool) -> Array:
+            """Substitutes in the banded factors, and returns the solution in the original order."""
             order, places = (
                 (self._column_order, self._row_places) if transposed else (self._row_order, self._column_places)
             )

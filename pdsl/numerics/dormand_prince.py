@@ -207,6 +207,7 @@ class _Dop853Step:
     """The state of all runs, and the stages of an attempt at their next steps."""
 
     def __init__(self, flow: Flow, state: Array, span: float) -> None:
+        """Allocates the work arrays on the device of `state`, which is (variables, copies, runs)."""
         self._flow = flow
         self._span = span
         self._fractions, *weights = _tableau()

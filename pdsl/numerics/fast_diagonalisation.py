@@ -40,6 +40,7 @@ class AxisOperator:
     def __init__(
         self, operator: Floats, select: Floats, constraints: Floats, shares: Floats, triangular: bool = False
     ) -> None:
+        """Changes the unknowns to the inner values and the constraints' values, and diagonalises the inner block."""
         self.coupling: Array | None = None
         self.inner = len(select)
         self.to_rows = np.vstack([select, constraints])
@@ -71,6 +72,7 @@ class SeparableSolver:
     """Solves (sum of the axes' operators + offset) u = right, for each of a few offsets. One axis may be triangular."""
 
     def __init__(self, axes: Sequence[AxisOperator], offsets: Array) -> None:
+        """Inverts the whole operator's eigenvalues: each is an offset plus one eigenvalue of each axis."""
         self.axes = axes
         totals = sum(np.ix_(offsets, *(axis.values for axis in axes)))
         # A constant that nothing fixes gives a zero, which the caller's extra condition makes up for.

@@ -67,6 +67,7 @@ class _DampedNormalEquations:
     """
 
     def __init__(self, chunks: Iterator[tuple[Tensor, Tensor]]) -> None:
+        """Sums the lower triangle of the Gram matrix, the gradient and the loss over the chunks."""
         self.residual, jacobian = first = next(chunks)
         second = next(chunks, None)
         self.jacobian = jacobian if second is None else None

@@ -140,6 +140,8 @@ def krylov(apply: Solve, precondition: Solve, weights: Array, tolerance: float, 
     """
 
     def solve(right: Array) -> Array:
+        """Runs GMRES from the preconditioner's own solution. If that is not finite, it is returned as it is."""
+
         def product(flat: Array) -> Array:
             return (precondition(apply(flat.reshape(right.shape) / weights)) * weights).ravel()
 
@@ -165,6 +167,7 @@ def verified(solve: Solve, apply: Solve, units: Array, tolerance: float) -> Solv
     norms: list[Array] = []
 
     def checked(right: Array) -> Array:
+        """Solves, and tests each row's residual. The rows' norms are estimated at the first call."""
         result = solve(right)
         if not norms:  # a row's product with random numbers is about its norm
             probes = np.random.default_rng(0).standard_normal((_PROBES, *right.shape)).astype(right.dtype)

@@ -57,6 +57,7 @@ class RidgeQR:
     """
 
     def __init__(self, matrix: Tensor, target: Tensor, ridge: float, floor: Tensor | float = _LEAST_NORM) -> None:
+        """Factorises the normalised columns stacked on `ridge` times the identity, by Householder reflections."""
         count = matrix.shape[1]
         stacked, self._norms = _normalised(matrix, floor, count)
         stacked[len(matrix) :].diagonal().fill_(ridge)

@@ -33,6 +33,7 @@ class PointLocator:
 
     @cached_property
     def _tree(self) -> BoxTree:
+        """The search tree over the cells' bounding boxes, each widened by `REACH`."""
         lower = np.concatenate([block.nodes.min(axis=1) for block in self._blocks])
         upper = np.concatenate([block.nodes.max(axis=1) for block in self._blocks])
         margin = REACH * (upper - lower)
