@@ -3,6 +3,9 @@
 It serves where no frozen mesh is differentiable, as when an unknown moves a boundary or a jump. Each solve then has a
 mesh of its own, so their errors do not cancel. A central difference over the cube root of that error is the most
 accurate: Gill, Murray and Wright, Practical Optimization (Academic Press, 1981), chapter 8.
+
+A reading is a measured value, which the model predicts from the `values` of the unknowns. A checked solve is one whose
+error is estimated and audited. A bracket is the values with one constant or coefficient moved down and up.
 """
 
 from collections.abc import Callable, Mapping
@@ -45,7 +48,7 @@ class _Accuracy:
 
 @dataclass(frozen=True)
 class _Trials:
-    """The state of a prediction."""
+    """The state of a prediction: the solves at and around its values, which are kept so that none is repeated."""
 
     accuracy: _Accuracy
     readings: dict[bytes, Floats] = field(default_factory=dict)  # of the solves so far, by their values
@@ -53,7 +56,10 @@ class _Trials:
 
 
 class BlackBoxModel(ForwardModel):
-    """It starts at `tol`, and goes down to `cheap_tol` by itself if the readings are met that closely."""
+    """Predicts one experiment's readings by a whole solve, and their Jacobian by finite differences.
+
+    Its solves start at `tol`, and go down to `cheap_tol` by themselves if the readings are met that closely.
+    """
 
     precision = 1e-3
 
@@ -64,10 +70,11 @@ class BlackBoxModel(ForwardModel):
         self.cheap_tol = cheap_tol
 
     def tighten(self, factor: float) -> None:
-        """Once its solves have been found wanting, they are all checked."""
+        """Divides the solves' tolerance by `factor`. Since they were found wanting, all are checked from now on."""
         self.accuracy = replace(self.accuracy, tol=max(self.accuracy.tol / factor, _LEAST_TOL), checked=True)
 
     def keep_error_below(self, misfit: float) -> None:
+        """Lowers the tolerance, as far as `cheap_tol`, to well below `misfit`, the relative size of the residuals."""
         if self.accuracy.tol > max(_BELOW_THE_MISFIT * misfit, self.cheap_tol):
             decade = 10 ** np.floor(np.log10(_BELOW_THE_MISFIT * misfit))  # so that it seldom has to solve again
             self.accuracy = replace(self.accuracy, tol=max(float(decade), self.cheap_tol))
@@ -79,7 +86,10 @@ class BlackBoxModel(ForwardModel):
         return self._prediction(values, _Trials(self.accuracy))
 
     def with_accurate_jacobian(self, prediction: Prediction) -> Prediction:
-        """Tightens until the differences are smooth, or stop changing. Raises IdentifiabilityError if they do not."""
+        """The prediction at the same values, with central differences that are fit for standard errors.
+
+        It tightens the solves until the differences are smooth or stop changing, or else raises IdentifiabilityError.
+        """
         self.accuracy = replace(self.accuracy, central=True)
         earlier: _Trials = prediction.state
         central = _Trials(replace(earlier.accuracy, central=True), earlier.readings)
@@ -106,6 +116,7 @@ class BlackBoxModel(ForwardModel):
         return Prediction(values, self._readings(values, trials), partial(self._jacobian, values, trials), trials)
 
     def _readings(self, values: Values, trials: _Trials) -> Floats:
+        """The predicted readings at these values, from `trials` or else from a new solve. Raises Unsolvable."""
         key = flattened(values).tobytes()
         if key not in trials.readings:
             try:
@@ -118,6 +129,10 @@ class BlackBoxModel(ForwardModel):
         return trials.readings[key]
 
     def _jacobian(self, values: Values, trials: _Trials) -> Floats:
+        """The difference quotients of the readings, as (readings, constants and coefficients).
+
+        An unknown whose forward and backward quotients disagree is added to `trials.doubtful`.
+        """
         columns = []
         for name in values:
             unknown = self.experiment.statement.unknowns[name]
@@ -156,7 +171,10 @@ def _doubtful(prediction: Prediction) -> list[str]:
 
 
 def _expression(experiment: Experiment, statement: Statement, index: int) -> object:
-    """An observed expression in the statement at some values, which it holds as numbers if they set a place."""
+    """The expression of the experiment's observed column `index`, for a statement at trial values.
+
+    Unknowns that set a boundary or a place (`placing`) are compiled in as numbers, so it is then parsed again.
+    """
     observed = experiment.observed[index]
     return Scope(statement.source).expression(observed.name) if statement.placing else observed.expression
 
@@ -174,7 +192,7 @@ def check_inside(experiment: Experiment, statement: Statement) -> None:
 
 
 def readings_of(experiment: Experiment, statement: Statement, fields: Fields) -> Floats:
-    """What a solution of the experiment, at the values that the statement has, says that its readings are."""
+    """The predicted readings as one vector: each observed expression of the solved `fields`, at its places."""
     parts = []
     for index, observed in enumerate(experiment.observed):
         values = evaluate(statement, _expression(experiment, statement, index), fields, observed.points)

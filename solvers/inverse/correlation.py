@@ -4,6 +4,12 @@ Along a series the error is white noise plus an Ornstein-Uhlenbeck process, whic
 parameters maximise the restricted likelihood: Pinheiro and Bates, Mixed-Effects Models in S and S-PLUS (Springer,
 2000), chapter 5. A slow process also stands for a smooth effect that the equations lack, and widens the errors for it:
 Kennedy and O'Hagan, Bayesian calibration of computer models, Journal of the Royal Statistical Society B 63 (2001).
+
+A reading is one measured value, a column is all those of one quantity, and a sensor is one column at one place. A
+series is a sensor's readings in order. A deviation is the standard deviation of a reading's noise. The memory is the
+process's correlation time, and the white share is the fraction of the variance that is white noise. The floor is the
+least noise that may be estimated, below which lies the solver's error. `dof` are the degrees of freedom that the
+unknowns use up, and `fitted` holds the model's value for each reading.
 """
 
 from dataclasses import dataclass, replace
@@ -61,6 +67,7 @@ class SerialCorrelation:
 
     @property
     def _decays(self) -> Floats:
+        """The process's correlation between each reading and the one before. It is zero where a series starts."""
         return np.exp(-self.series.gaps / self.memory)
 
     def decorrelated(self, values: Floats) -> tuple[Floats, float]:
@@ -81,7 +88,7 @@ class SerialCorrelation:
 
     @property
     def of_neighbours(self) -> float:
-        """The correlation over the usual gap."""
+        """The correlation of successive errors over the median gap."""
         return (1 - self.white_share) * float(np.median(self._decays))
 
 
@@ -93,7 +100,10 @@ class CommonMode:
     value: float
 
     def decorrelated(self, values: Floats) -> Floats:
-        """Shrinks each group's mean, whose variance is larger than that of the differences from it."""
+        """Takes errors with this correlation, as (readings, columns), to independent ones of unit variance.
+
+        It shrinks each group's mean, whose variance is larger than that of the differences from it.
+        """
         sizes = np.bincount(self.groups)
         shrinking = (1 - np.sqrt((1 - self.value) / (1 + (sizes - 1) * self.value))) / sizes
         sums = np.column_stack([np.bincount(self.groups, column) for column in values.T])
@@ -115,6 +125,7 @@ class CorrelatedLikelihood(Likelihood):
         return self._deviations
 
     def decorrelated(self, weighted: Floats) -> Floats:
+        """Takes weighted errors, along the first axis, to independent ones: along each series, then between sensors."""
         columns = weighted.reshape(len(weighted), -1).copy()
         for own in self.serial:
             columns[own.series.rows] = own.decorrelated(columns[own.series.rows])[0]
@@ -128,7 +139,10 @@ class CorrelatedLikelihood(Likelihood):
         return cost if np.isfinite(cost) else np.inf
 
     def freedom(self, dof: float) -> float:
-        """The errors are only as well known as the correlation is, which rests on few independent values."""
+        """The degrees of freedom of Student's t: at most the number of independent values in the series.
+
+        The errors are only as well known as the correlation is, which rests on those few values.
+        """
         if not self.serial:
             return super().freedom(dof)
         return min(max(sum(own.freedom for own in self.serial), _LEAST_FREEDOM), super().freedom(dof))
@@ -138,6 +152,7 @@ class CorrelatedLikelihood(Likelihood):
 
     @property
     def notes(self) -> list[str]:
+        """A sentence for the fit's summary on each correlation that is allowed for."""
         notes = [
             f"the residuals of {self.names[own.series.column]} are correlated, by {own.of_neighbours:.2f} between "
             f"neighbours and over about {own.memory:.2g} in {own.series.coordinate}: the noise drifts, or the "
@@ -192,7 +207,10 @@ def _long_series(likelihood: Likelihood) -> list[_Series]:
 
 
 def _estimated(white: Likelihood, all_series: list[_Series], fit: Iterate) -> CorrelatedLikelihood | None:
-    """The noise that the residuals of a fit show, or None if nothing significant sets it apart from white noise."""
+    """The noise that the residuals of a fit show, or None if nothing significant sets it apart from white noise.
+
+    `white` is the likelihood of independent errors, from which the result takes its readings.
+    """
     fitted = fit.prediction.fitted
     deviations = white.deviations(fitted, fit.dof)
     standardised = (white.readings - fitted) / deviations
@@ -234,7 +252,11 @@ def _hints_at_correlation(residuals: Floats) -> bool:
 def _most_likely(
     series: _Series, jacobian: Floats, residuals: Floats, least_white: float, is_estimated: bool
 ) -> tuple[SerialCorrelation, float] | None:
-    """The process of greatest restricted likelihood, with a factor on the deviations. None if it is not significant."""
+    """The process of greatest restricted likelihood, with a factor on the deviations. None if it is not significant.
+
+    `residuals` and `jacobian`, as (readings, unknowns), are divided by the deviations. `least_white` bounds the white
+    share from below. The factor is one unless the size of the noise `is_estimated`.
+    """
     from scipy import optimize
 
     columns = np.column_stack(
@@ -243,6 +265,10 @@ def _most_likely(
     freedom = len(residuals) - (columns.shape[1] - 1)
 
     def cost_and_factor(independent: Floats, half_log_determinant: float) -> tuple[float, float]:
+        """The negative restricted log-likelihood, and the best factor on the deviations.
+
+        `independent` holds the decorrelated basis of the Jacobian's range, and last the decorrelated residuals.
+        """
         *pivots, misfit = np.abs(np.diag(triangular(independent)))
         factor = misfit / freedom**0.5 if is_estimated else 1.0
         of_residuals = freedom * np.log(factor) + (misfit / factor) ** 2 / 2
@@ -269,12 +295,15 @@ def _most_likely(
 
 
 def _simplex(start: Floats, bounds: Floats) -> Floats:
-    """The start, and a step of one toward the middle of each parameter's bounds."""
+    """A first simplex for Nelder-Mead, in rows: the start, and a unit step toward the middle of each of two bounds."""
     return np.asarray(start + np.where(bounds.mean(axis=1) < start, -1, 1) * np.eye(3, 2, -1))
 
 
 def _common_mode(likelihood: Likelihood, innovations: Floats) -> CommonMode | None:
-    """The mean correlation of the pairs of readings that share an experiment and a time, if it is significant."""
+    """The mean correlation of the pairs of readings that share an experiment and a time, if it is significant.
+
+    `innovations` are the standardised residuals with their correlation in time removed.
+    """
     if len(likelihood.blocks) == len(likelihood.experiments) and not likelihood.experiments[0].statement.space:
         return None  # each experiment has one sensor
     groups = np.zeros(len(innovations), int)

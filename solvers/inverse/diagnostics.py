@@ -3,6 +3,13 @@
 The covariance is the inverse of Fisher's information. The residuals get a chi-squared test and one of their
 autocorrelation: Bates and Watts, Nonlinear Regression Analysis and Its Applications (Wiley, 1988), chapters 2 and 3.
 A fault makes the fit a bad one, and a note only warns.
+
+A reading is one measured value, and a column is all the readings of one quantity. A reading's deviation is the standard
+deviation of its noise, as stated or else estimated. A column's scatter is that standard deviation as its residuals
+estimate it, and its spread is that of the readings themselves. The misfit is the RMS residual over the stated noise. An
+`Iterate` is a position of the search with its fitted values, its cost (the negative log posterior) and `dof`, the
+degrees of freedom that the unknowns use up. An unknown function is a cosine series, or expansion, over a span of each
+argument. Its band is its pointwise confidence interval.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,7 +40,7 @@ _LARGE_MISFIT = 1.5  # a smaller one only warns, since a noise is seldom known b
 _HINTED = 3.0
 _LIKELY = 3.3
 _CERTAIN = 4.0
-# The autocorrelation itself. With many readings, a harmless one is certain too.
+# The autocorrelation itself. It has limits too, since with many readings even a harmless one is significant.
 _WEAK = 0.2
 _MODERATE = 0.4
 _STRONG = 0.6
@@ -62,6 +69,8 @@ def diagnose(
     """The result of a fit whose other starts ended at `others`, with all its errors times `widening`.
 
     Raises IdentifiabilityError where the estimates would mean nothing. Only the `final` one pays for profiles.
+
+    `best` is the best fit. A profile is the least cost as a function of one constant, and checks its interval.
     """
     root = widening * covariance_root(best)
     estimates = _estimates(best, root)
@@ -96,6 +105,7 @@ def covariance_root(best: Iterate) -> Floats:
 
 
 def _estimates(best: Iterate, root: Floats) -> dict[str, ParameterEstimate]:
+    """Each unknown constant's value and standard error, by name. `root` is that of `covariance_root`."""
     space, likelihood = best.problem.space, best.problem.likelihood
     freedom = likelihood.freedom(best.dof)
     return {
@@ -107,7 +117,12 @@ def _estimates(best: Iterate, root: Floats) -> dict[str, ParameterEstimate]:
 
 
 def _columns(best: Iterate) -> dict[str, FittedColumn]:
-    """The fitted values and the deviations, put back into the rows of the data."""
+    """For each observed column, its readings, their fitted values and the standard deviations of their noise.
+
+    Each array has an entry for every row of the data. The last two are NaN where there is no reading, or an outlier was
+    left out. The likelihood holds all readings in one vector, and its `blocks` say which came from which rows. Where no
+    noise was stated, the column's scatter is reported as its estimated noise.
+    """
     likelihood, fitted = best.problem.likelihood, best.prediction.fitted
     data = likelihood.experiments[0].statement.data
     assert data
@@ -125,7 +140,10 @@ def _columns(best: Iterate) -> dict[str, FittedColumn]:
 
 
 def needs_more_terms(best: Iterate) -> bool:
-    """Whether the readings ask for more detail than the functions' series can give."""
+    """Whether the readings ask for more detail than the functions' series can give.
+
+    They do if the fit uses nearly all the degrees of freedom that the series offer, or uses many and is still poor.
+    """
     space, likelihood, fitted = best.problem.space, best.problem.likelihood, best.prediction.fitted
     if not space.expansions or likelihood.is_exact(fitted, best.dof):
         return False
@@ -137,7 +155,7 @@ def needs_more_terms(best: Iterate) -> bool:
 
 
 def faults_of(best: Iterate) -> Iterator[str]:
-    """The reasons why this is not a good fit."""
+    """Yields a sentence for each reason why this is not a good fit."""
     space, likelihood, fitted = best.problem.space, best.problem.likelihood, best.prediction.fitted
     for unknown, coordinate, lower, upper in zip(space.constants, best.position, space.lower, space.upper):
         if not lower < coordinate < upper:
@@ -168,7 +186,10 @@ def faults_of(best: Iterate) -> Iterator[str]:
 
 
 def _share_at_edge(best: Iterate, name: str) -> float:
-    """The share of a function's span over which it rests on a bound of its range."""
+    """The fraction of a function's span over which it rests on a bound of its range.
+
+    A bounded function is a saturating map of its series, so it is at a bound where the series is large.
+    """
     unknown = best.problem.space.unknowns[name]
     if not unknown.bounded:
         return 0.0
@@ -197,6 +218,7 @@ def _notes_on_errors(best: Iterate, estimates: Mapping[str, ParameterEstimate]) 
 
 
 def _notes_on_functions(best: Iterate) -> Iterator[str]:
+    """Yields a warning for each unknown function that is under-resolved, or partly held at a bound."""
     for name, prior in best.problem.priors.chosen.items():
         if prior.finest or needs_more_terms(best):
             yield f"{name} seems to have finer detail than is resolved, which its band does not show."
@@ -216,12 +238,13 @@ def _outlying_lines(best: Iterate) -> dict[str, list[int]]:
 
 
 def _notes_on_data(best: Iterate) -> Iterator[str]:
-    """The columns, rows and readings that the fit did not use."""
+    """Yields notes on the columns, rows and readings that the fit did not use."""
     likelihood = best.problem.likelihood
     data = likelihood.experiments[0].statement.data
     assert data
 
     def counted(lines: Sequence[int]) -> str:
+        """The number of lines, followed by the first few of them, as in "2 (line 4, 9)"."""
         shown = ", ".join(map(str, lines[:_LINES_SHOWN])) + (", ..." if len(lines) > _LINES_SHOWN else "")
         return f"{len(lines):,} ({'line' if data.file else 'row'} {shown})"
 
@@ -252,5 +275,6 @@ def _notes_on_rivals(best: Iterate, others: Sequence[Iterate], estimates: Mappin
 
 
 def _constants_of(iterate: Iterate) -> str:
+    """The values of the unknown constants as text, as in "k = 2, m = 0.5"."""
     values = iterate.prediction.values
     return ", ".join(f"{unknown.name} = {values[unknown.name]:.4g}" for unknown in iterate.problem.space.constants)

@@ -2,6 +2,11 @@
 
 An adaptive pass chooses a mesh and steps. They stay frozen for as long as their error indicators allow, and on them
 the sensitivities are those of the discrete equations, by tangents or by adjoints.
+
+A reading is a measured value, which the model predicts from the `values` of the unknown constants and functions. A pass
+is one solve of the whole problem, and a `Level` holds its settings, such as the relative error `target`. The march is
+the stepping in time. A path is the discrete solution at all steps and stages, and its tangents are its derivatives by
+the unknowns. A tick is one report of progress, made at every step or iteration, and so counts work.
 """
 
 from __future__ import annotations
@@ -50,7 +55,7 @@ _MOST_CUTS = 6  # rounds of cutting the steps of an ODE, before an adaptive pass
 _CHEAP_VALUES = 30_000  # in a path that takes a few hundredths of a second
 _KEPT_VALUES = 4e7  # of tangents, which are kept to predict the next path: 320 MB
 
-# Nodes to a half wave of an unknown function's finest term: where nodes are cheap, and in several dimensions.
+# Nodes per half wave of an unknown function's finest term: where nodes are cheap, and in several dimensions.
 _NODES_A_HALF_WAVE = 2.0
 _NODES_A_HALF_WAVE_IN_A_PLANE = 4 / 3
 
@@ -73,11 +78,11 @@ _SHOOTING_STEPS = (12, 400)
 
 @dataclass(frozen=True)
 class FrozenSolution:
-    """The state of a prediction."""
+    """The state of a prediction: its mesh and steps, and the solution on them."""
 
     frozen: FrozenDiscretisation
     solved: Floats  # along a last axis, the path, and then its tangents if they are worth keeping
-    first_error: float = 1.0  # what the discretisation left out when it was chosen, over what it was allowed
+    first_error: float = 1.0  # the error indicator when the discretisation was chosen, over the allowed error
 
     @property
     def path(self) -> Floats:
@@ -112,6 +117,7 @@ class DiscreteModel(ForwardModel):
         return bool(prediction.state.path.size <= _CHEAP_VALUES)
 
     def predict(self, values: Values, near: Prediction | None = None) -> Prediction:
+        """The prediction on the mesh and steps of `near`, or on new ones if there is none or they miss a peak."""
         if near is None:
             return self._on_a_new_discretisation(values)
         state: FrozenSolution = near.state
@@ -127,6 +133,10 @@ class DiscreteModel(ForwardModel):
         return found
 
     def adapted(self, prediction: Prediction) -> Prediction:
+        """The prediction itself while its error indicators allow, and otherwise one on a better discretisation.
+
+        For ODEs the steps that are too long are cut first. Failing that, an adaptive pass chooses anew.
+        """
         plan = self.equations.plan
         for cuts in count():
             state: FrozenSolution = prediction.state
@@ -145,7 +155,11 @@ class DiscreteModel(ForwardModel):
         return self._on_a_new_discretisation(prediction.values)
 
     def with_accurate_jacobian(self, prediction: Prediction) -> Prediction:
-        """A narrow peak that moves has a slope of two huge lobes, which cancel only on far finer steps."""
+        """The prediction on a discretisation so fine that tightening it no longer changes the Jacobian.
+
+        Only terms that may have a narrow peak are tested. Such a peak's derivative by its position has two huge lobes,
+        which cancel only on far finer steps.
+        """
         while self._peak_check and self.target > _LEAST_TARGET:
             target, tick_limit = self.target, self._tick_limit
             self.tighten(_FOR_THE_JACOBIAN)
@@ -157,6 +171,10 @@ class DiscreteModel(ForwardModel):
         return prediction
 
     def shooting_step(self, values: Values, near: Prediction | None = None) -> Prediction | None:
+        """The prediction after one Newton step on the whole path, from that of `near` or from one through the readings.
+
+        None if the problem does not allow multiple shooting.
+        """
         if near is not None:
             return self._solved(near.state.frozen, _extrapolated(near, values), values, one_step=True)
         if self._shooting_start is None:
@@ -193,7 +211,10 @@ class DiscreteModel(ForwardModel):
         first_error: float = 1.0,
         one_step: bool = False,
     ) -> Prediction:
-        """The prediction on a frozen discretisation, with its Jacobian by whichever way is cheapest."""
+        """The prediction on a frozen discretisation, with its Jacobian by tangents or adjoints, whichever is cheaper.
+
+        `guess` is a path for Newton's method, which stops early with `one_step`. `first_error` is kept in the state.
+        """
         jacobian = frozen.constant_jacobian
         tangents = one_step or (jacobian is None and not frozen.prefers_adjoints(len(flattened(values))))
         solved, factors = frozen.solve(guess, values, tangents, one_step)
@@ -211,15 +232,17 @@ class DiscreteModel(ForwardModel):
         return Prediction(values, readings[:, 0], lambda: jacobian, FrozenSolution(frozen, solved, first_error))
 
     def _passes_a_peak(self, prediction: Prediction) -> bool:
+        """Whether a term of the equations has a narrow peak or a pole between the nodes of the prediction's path."""
         state: FrozenSolution = prediction.state
         return bool(self._peak_check and state.frozen.passes_a_peak(self._peak_check, state.path, prediction.values))
 
     def _level(self, system: Discretisation) -> Level:
+        """The settings of an adaptive pass at the current target, which keeps its states to make a path from."""
         level = self.solver.level(system, self.task, self.target, first=self.target > _HIGH_ORDER_TARGET)
         return replace(level, adaptive=True, keeps_states=True)
 
     def _on_a_new_discretisation(self, values: Values) -> Prediction:
-        """Chooses a mesh and steps for these values, and freezes them."""
+        """The prediction at these values, on a mesh and steps that an adaptive pass chooses, then frozen."""
         statement = at_values(self.equations.plan.statement, values)
         first = self.solver.discretise_again(self.equations, statement, self.target, self._constants)
         nodes = {name: _nodes_for_functions(statement, name) for name in statement.coordinates}

@@ -2,6 +2,11 @@
 
 That is empirical Bayes, or maximising the marginal likelihood (the evidence) of the linearised fit, over Matérn
 priors: Rasmussen and Williams, Gaussian Processes for Machine Learning (MIT Press, 2006), chapters 4 and 5.
+
+An unknown function is a cosine series over a span of each argument, and its level is the constant term. A position is
+the vector of all constants and coefficients. The prior gives each coefficient a standard deviation, here called its
+deviation: an amplitude times a shape of unit norm. Correlation lengths are tried on a geometric ladder, and a rung is
+an index into it. A reading is a measured value.
 """
 
 from dataclasses import dataclass
@@ -28,6 +33,8 @@ _TINY = 1e-30  # likewise, where the readings have no weight
 
 @dataclass(frozen=True)
 class MaternPrior:
+    """The prior chosen for one function: Matérn's smoothness ν, its correlation length and its amplitude."""
+
     smoothness: float
     length: float  # as a share of the span
     amplitude: float
@@ -63,13 +70,18 @@ class EmpiricalBayes:
         self.weights = weights
 
     def _choose(self, name: str, jacobian: Floats, target: Floats) -> Floats:
-        """Records the prior for one function, and returns its deviations of all coefficients but the level."""
+        """Records the prior for one function, and returns its deviations of all coefficients but the level.
+
+        `jacobian` and `target` are the linear fit of those coefficients alone. Of the priors whose evidence is nearly
+        the best, it takes the one that leaves the function most degrees of freedom.
+        """
         expansion = self.space.expansions[name]
         finest_wave = min(span.waves[0][-1] for span in expansion.spans)
         lengths = np.geomspace(_SHORTEST / finest_wave, _LONGEST, _LENGTHS)
         tried: dict[tuple[float, int], _Evidence] = {}
 
         def cost(smoothness: float, rung: int) -> float:
+            """The negative log evidence of this smoothness and length at their best amplitude, kept in `tried`."""
             if (smoothness, rung) not in tried:
                 shape = np.sqrt(expansion.variances([lengths[rung]] * len(expansion.spans), smoothness)[1:])
                 tried[smoothness, rung] = _Evidence(jacobian, target, shape, self.space.unknowns[name].bounded)
@@ -105,7 +117,10 @@ def _marginalised(jacobian: Floats, target: Floats, kept: np.ndarray, weights: F
 
 
 class _Evidence:
-    """One shape of prior, at every amplitude: its cost, the negative logarithm of the evidence, and its freedom."""
+    """One shape of prior, scored at each of `amplitudes` for the linear fit of `jacobian` to `target`.
+
+    `costs` are the negative logarithms of the evidence, and `freedoms` the effective degrees of freedom of the fit.
+    """
 
     def __init__(self, jacobian: Floats, target: Floats, shape: Floats, bounded: bool) -> None:
         self.shape = shape / np.linalg.norm(shape)

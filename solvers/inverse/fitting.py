@@ -1,4 +1,10 @@
-"""A fit from end to end: search, check the forward error at the estimate, tighten, and diagnose."""
+"""A fit from end to end: search, check the forward error at the estimate, tighten, and diagnose.
+
+A reading is a measured value, and an experiment is the readings taken at one setting of the parameters. The forward
+model predicts them, and the forward error is its discretisation error. A checked solve is one whose error is estimated
+and audited. An `Iterate` is a position of the search with its prediction and cost. An unknown function is a cosine
+series, or expansion, over a span of each argument. A fault is a reason to refuse the fit.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -88,6 +94,7 @@ def fit(
 
 
 def _bad_fit_message(result: FitResult) -> str:
+    """The error message for a fit with faults: its constants, and then each fault on a line."""
     values = ", ".join(f"{name} = {estimate.value:.4g}" for name, estimate in result.parameters.items())
     where = f", at {values}," if values else ""
     faults = "".join(f"\n    {fault}" for fault in result.faults)
@@ -95,7 +102,7 @@ def _bad_fit_message(result: FitResult) -> str:
 
 
 class _FitRun:
-    """One fit's way to a checked answer."""
+    """The state of one fit, from the search to the checked solution at its estimates."""
 
     def __init__(
         self, statement: Statement, solver: Solver, task: Task, progress: Callable[[Progress], None] | None
@@ -110,6 +117,7 @@ class _FitRun:
         self.search: Multistart | None = None
 
     def until_checked(self) -> Solution:
+        """Searches for the best fit, makes sure that the data determine it, and returns the checked solution there."""
         self._check_readings()
         search = self._best_search()
         best = search.best
@@ -128,6 +136,7 @@ class _FitRun:
         return found and f" Its best values so far, unchecked: {found}."
 
     def _best_constants(self) -> dict[str, float]:
+        """The constants of the best fit so far, by name. Empty before there is one."""
         best = self.search and self.search.best
         return {name: value for name, value in best.prediction.values.items() if not callable(value)} if best else {}
 
@@ -168,12 +177,12 @@ class _FitRun:
             raise
 
     def _trial_fields(self, statement: Statement, tol: float, checked: bool) -> Fields:
-        """The solution at some trial values, which need not be checked where the method can do without."""
+        """The solved fields at trial values, for a black box. Unless `checked`, the method may skip the check."""
         fields = None if checked else self.solver.unchecked_fields(statement, replace(self.task, tol=tol))
         return fields or self._solve(statement, tol).fields
 
     def _model_of(self, some: Sequence[Experiment]) -> ForwardModel:
-        """For each experiment the method's own model, or else a black box."""
+        """The forward model of these experiments: for each the method's own, or else differences of whole solves."""
         models = []
         for experiment in some:
             own = None if moves_a_place(experiment.statement) else self.solver.forward_model(experiment, self.task)
@@ -196,6 +205,7 @@ class _FitRun:
         return self.search
 
     def _search(self, expansions: dict[str, Expansion]) -> Iterate:
+        """The best fit of a new multistart search, with these series for the unknown functions."""
         space = ParameterSpace(self.statement, expansions)
         model = self._model_of(self.experiments)
         problem = InverseProblem(model, space, self.likelihood, EmpiricalBayes(space), self.task)
@@ -203,7 +213,10 @@ class _FitRun:
         return self.search.run()
 
     def _expansions(self, values: Values) -> dict[str, Expansion]:
-        """Series over what the fields cover at these values, or none if those of the values do that already."""
+        """New series for the unknown functions, over the intervals that their arguments cover at these values.
+
+        Empty if the series in `values` already suit those intervals. Empty `values` stand for the guess.
+        """
         reached = self._ranges_of_arguments(values)
         made = {name: expansion_for(self.statement, name, reached) for name in self.statement.functions}
         if values and all(_covers(values[name], expansion) for name, expansion in made.items()):
@@ -257,7 +270,10 @@ class _FitRun:
 
 
 def _with_any_correlation(best: Iterate) -> Iterate:
-    """The residuals of a bad fit are no noise, so they get no correlation."""
+    """The fit repeated with correlated noise, if its residuals show any.
+
+    A fit with faults is returned as it is, since its residuals are no noise.
+    """
     return best if any(faults_of(best)) else with_correlation(best)
 
 

@@ -1,6 +1,11 @@
 """The check of a fit's forward model against checked solves at the estimates, and its tightening until they agree.
 
 What counts is the part of their difference that the unknowns can imitate, since that would move the estimates.
+
+The forward model predicts the readings, which are the measured values, and the forward error is its discretisation
+error. A checked solve is an ordinary one, whose error is estimated and audited. The spread is the standard deviation of
+a quantity's readings. The floor is the least noise that may be estimated, relative to that spread, and a fit is exact
+if its noise is at the floor. An `Iterate` is a position of the search with its prediction.
 """
 
 from collections.abc import Callable
@@ -50,7 +55,7 @@ class ForwardError(NamedTuple):
     """How the fitted values differ from checked solves at the same values of the unknowns."""
 
     shift: float  # standard errors, by which the difference would move the estimates
-    excess: float  # over what can be tolerated
+    excess: float  # the difference over what can be tolerated, so that at most one passes
     relative: float  # its RMS over the readings' spread
 
 
@@ -114,7 +119,10 @@ def _with_a_lower_floor(best: Iterate) -> Likelihood | None:
 
 
 def _forward_error(best: Iterate, checked_readings: Floats) -> ForwardError:
-    """Measures the fitted values against those of checked solves."""
+    """The forward error, from the gaps between the fitted values and those of checked solves.
+
+    The shift is the length of the weighted gaps' projection on the range of the Jacobian.
+    """
     likelihood = best.problem.likelihood
     gaps = checked_readings - best.prediction.fitted
     weighted = gaps * best.weights

@@ -1,4 +1,9 @@
-"""What a fit needs of a method: the parameter-to-observable map, and its Jacobian."""
+"""What a fit needs of a method: the parameter-to-observable map, and its Jacobian.
+
+A reading is one measured value, and an experiment is the readings taken at one setting of the parameters. `Values` maps
+each unknown's name to a number, or to a series for a function. `fitted` is the vector of predicted readings, and the
+sensitivities are its derivatives. A tick is one report of progress, made at every step or iteration.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -31,7 +36,7 @@ class Prediction:
 
     @cached_property
     def jacobian(self) -> Floats:
-        """By reading, and by constant or coefficient in the order of `values`."""
+        """The sensitivities, as (readings, constants and coefficients in the order of `values`)."""
         return self.differentiate()
 
 
@@ -44,7 +49,7 @@ class ForwardModel(ABC):
 
     @abstractmethod
     def predict(self, values: Values, near: Prediction | None = None) -> Prediction:
-        """On the discretisation of `near`, or on a fresh one. Raises Unsolvable."""
+        """The prediction at these values, on the discretisation of `near` or on a fresh one. Raises Unsolvable."""
 
     @abstractmethod
     def tighten(self, factor: float) -> None:
@@ -62,7 +67,10 @@ class ForwardModel(ABC):
         return prediction
 
     def keep_error_below(self, misfit: float) -> None:
-        """Is told how closely the readings are now met, relative to their spread, lest its own error be fitted."""
+        """Lets the model tighten itself so that its own error is not fitted.
+
+        `misfit` is the RMS residual now, over the standard deviation of the readings.
+        """
         return
 
     def is_cheap(self, prediction: Prediction) -> bool:
@@ -115,6 +123,7 @@ class JointModel(ForwardModel):
 
 
 def _joined(parts: Sequence[Prediction]) -> Prediction:
+    """One prediction from those of several experiments, with their readings end to end."""
     fitted = np.concatenate([part.fitted for part in parts])
     return Prediction(parts[0].values, fitted, lambda: np.concatenate([part.jacobian for part in parts]), parts)
 

@@ -3,7 +3,12 @@
 That is internal numerical differentiation: Bock, Numerical treatment of inverse problems in chemical reaction kinetics,
 in Modelling of Chemical Reaction Systems (Springer, 1981). The last solution is a good guess for all of time, so
 Newton's method takes many steps at once, and its last factors give the sensitivities.
-`radau_steps` says what a path is.
+
+A path is the discrete solution, as (steps, stages + depth, unknowns of the mesh): each Radau step's increments, then
+its starting state and that state's derivatives in time. The depth is the order in time, and zero if steady. A window is
+a slice of steps that are solved at once. `values` are the fit's unknowns, tangents are the path's derivatives by them,
+and readings are the measured values. A `Level` holds a solve's settings, such as its relative error `target`. A `Point`
+is a batch of states with their times, not a place.
 """
 
 from collections.abc import Iterator, Sequence
@@ -33,7 +38,7 @@ _WINDOW_BYTES = 1.5e8  # for the factors and the tangents of the steps that are 
 _ADJOINT_BYTES = 1.5e8  # for the adjoints that are solved at once
 _TANGENT_BYTES = 1.2e9  # for the sensitivities of a whole path
 _KEPT_WINDOWS = 3  # whose factors wait for an adjoint solve
-# For each unknown of each stage.
+# For each unknown of each stage. A bare 8 in the code is the bytes of a float.
 _BYTES_OF_A_TANGENT = 32
 _BYTES_OF_A_JACOBIAN = 3000
 _LONGEST_FACTOR_ROW = 1500  # entries, to which sparse factors fill in
@@ -58,7 +63,7 @@ Factors = dict[int, LinearisedSteps]  # by the first step of their windows
 
 
 class DiscretisationError(NamedTuple):
-    """Indicators of what a path leaves out, in units of what its level allows."""
+    """Indicators of a path's discretisation error, in units of the allowed error."""
 
     by_step: Floats
     worst: float  # of any step of an ODE, or else of the steps or any family of cells as a whole
@@ -127,6 +132,7 @@ class FrozenDiscretisation:
         sizes: list[float] = []
 
         def correction(part: Floats) -> Floats:
+            """The Newton correction to subtract from this part of the path, which also closes its gap to `start`."""
             path[window] = part
             point = steps.point(part, window, parameters)
             latest[:] = [linearised(self.level, system, steps, window, point)]
@@ -135,6 +141,7 @@ class FrozenDiscretisation:
             return -latest[0].tangent(residual, gap[..., None], accuracy)[..., 0]
 
         def size(change: Floats, part: Floats) -> float:
+            """The largest norm of a correction over the allowed error, or infinity once the corrections grow."""
             if len(allowed) < 2:  # a guess may be far smaller than the solution, so the first iterate counts too
                 allowed.append(self._allowed(path))
             moved = steps.stage_values(change).reshape(-1, system.size)
@@ -165,6 +172,10 @@ class FrozenDiscretisation:
             return np.concatenate([self._adjoint(path, values, part, factors) for part in parts])
 
     def _adjoint(self, path: Floats, values: Values, weights: Floats, factors: Factors) -> Floats:
+        """What `gradients` returns for some columns of weights, by one backward sweep through the windows.
+
+        A name such as `on_path` holds the derivatives of the weighted sums by that quantity.
+        """
         steps, system = self.steps, self.system
         columns = weights.shape[1]
         on_path, total = self.observation.transposed(path, values, weights)
@@ -211,7 +222,10 @@ class FrozenDiscretisation:
         return self.level.allowed(self.system.norms(states - self.system.uniform(means)), np.abs(means))
 
     def error(self, path: Floats) -> DiscretisationError:
-        """How well the mesh and the steps still serve this path."""
+        """The error indicators of this path, which tell whether the mesh and the steps still serve.
+
+        A step's is the size of the highest terms of its polynomial in time. The mesh's are taken at sampled times.
+        """
         system, steps = self.system, self.steps
         allowed = self._allowed(path)
         nodes = self.observation.at_nodes(path)
@@ -234,7 +248,7 @@ class FrozenDiscretisation:
         return steps.locate(steps.edges[0] + steps.widths.sum() * (np.arange(count) + 0.5) / count)
 
     def passes_a_peak(self, check: RunCheck, path: Floats, values: Values) -> bool:
-        """Whether the path passes a narrow peak or a pole between its nodes."""
+        """Whether `check` finds that a term of the equations has a narrow peak or a pole between the path's nodes."""
         steps = self.steps
         parameters = as_parameters(values)
         if not steps.depth:

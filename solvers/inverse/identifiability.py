@@ -2,6 +2,11 @@
 
 Local identifiability is the rank of the sensitivities: Rothenberg, Identification in parametric models, Econometrica 39
 (1971). What is determined is orthogonal to their null space: in logarithms that is a product, and in values a sum.
+
+A reading is a measured value, and a column is all those of one quantity. An `Iterate` is a position in the search
+coordinates with its prediction. Its `reduced_jacobian` is the triangular factor of the sensitivities, weighted by the
+noise. A bold step (`space.scales`) is the largest reasonable change of a coordinate. An unknown function is a cosine
+series, or expansion. A covariance root is a matrix that, times its transpose, is the covariance.
 """
 
 from collections.abc import Mapping, Sequence
@@ -113,6 +118,7 @@ def _check_apart_from_functions(best: Iterate) -> None:
         return
 
     def standard_errors(prior_weights: Floats) -> Floats:
+        """The constants' standard errors, under a prior with these reciprocal standard deviations."""
         # With the constants' columns last, the corner of R is their information once the functions are eliminated.
         upper = triangular(np.vstack([best.reduced_jacobian, np.diag(prior_weights)])[:, ::-1])
         return np.linalg.norm(np.linalg.inv(upper[-count:, -count:]), axis=1)[::-1]
@@ -143,7 +149,10 @@ def _nearby(best: Iterate) -> Iterate:
 
 
 def _effects(iterate: Iterate) -> Floats:
-    """The size of each constant's effect on the readings, but no less than a trace for a bold step."""
+    """The norm of each constant's column of the weighted Jacobian, by which to scale that column.
+
+    It has a small lower limit, so that a column of rounding errors is not scaled up to look like an effect.
+    """
     space = iterate.problem.space
     least = _TRACE / space.scales[: space.constant_count] + np.finfo(float).tiny
     return np.maximum(np.linalg.norm(iterate.reduced_jacobian[:, : space.constant_count], axis=0), least)
@@ -160,7 +169,10 @@ def _null_directions(iterate: Iterate) -> Floats:
 
 
 def _combinations(names: Sequence[str], involved: np.ndarray, first: Iterate, second: Iterate) -> list[str]:
-    """Products of powers, or else sums, that no null direction moves at either point. Empty if none is simple."""
+    """Products of powers, or else sums, that no null direction moves at either point. Empty if none is simple.
+
+    They are returned as text. `involved` flags the constants that have these `names`.
+    """
     space = first.problem.space
     count = space.constant_count
     powers, weights = [], []
@@ -194,7 +206,7 @@ def _simple_complement(changes: Floats) -> list[list[Fraction]]:
 
 
 def _product(names: Sequence[str], powers: Sequence[Fraction]) -> str:
-    """As a user would write it: a*b^2/(c*d)."""
+    """The product of the names to these powers, as a user would write it: a*b^2/(c*d)."""
     above = [_power(name, power) for name, power in zip(names, powers) if power > 0]
     below = [_power(name, -power) for name, power in zip(names, powers) if power < 0]
     if not below:
@@ -210,7 +222,7 @@ def _power(name: str, power: Fraction) -> str:
 
 
 def _sum(names: Sequence[str], weights: Sequence[Fraction]) -> str:
-    """As a user would write it, with the positive terms first: a + 2*b - c."""
+    """The weighted sum of the names as a user would write it, with the positive terms first: a + 2*b - c."""
     text = ""
     for weight, name in sorted(zip(weights, names), key=lambda term: term[0] < 0):
         if weight:

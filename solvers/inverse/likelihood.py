@@ -2,6 +2,11 @@
 
 An estimated deviation is concentrated out, which leaves the logarithm of each column's sum of squares: Seber and Wild,
 Nonlinear Regression (Wiley, 1989), chapter 2. Throughout, `dof` are the degrees of freedom that the unknowns use up.
+
+A reading is one measured value, and `fitted` holds the model's value for each. A column is all the readings of one
+quantity, and a block is those of one column in one experiment. Three standard deviations are told apart. A reading's
+deviation is that of its noise. A column's scatter is that of its noise as the residuals estimate it, and serves as the
+deviation where none is stated. A column's spread is that of its readings about their mean.
 """
 
 from collections.abc import Sequence
@@ -40,7 +45,7 @@ class Autocorrelation(NamedTuple):
 
 
 class Likelihood:
-    """Of all the readings of some experiments, as one vector in which each of `blocks` has its rows.
+    """The likelihood of the readings of some experiments, held as one vector in which each of `blocks` has its rows.
 
     `floor` is the least deviation to estimate, relative to a column's spread: below it lies the solver's error.
     With `estimating`, one deviation is estimated for every column, whatever is stated.
@@ -79,11 +84,11 @@ class Likelihood:
         return np.where(spreads > 0, spreads, spreads.max() or 1.0)
 
     def _free_share(self, dof: float) -> float:
-        """The share of the readings' freedom that the unknowns leave."""
+        """The fraction (n - dof) / n of the n readings' degrees of freedom that the unknowns leave."""
         return max(len(self.readings) - dof, _LEAST_FREEDOM) / len(self.readings)
 
     def scatter(self, fitted: Floats, dof: float) -> Floats:
-        """Each column's deviation, as its residuals estimate it."""
+        """The standard deviation of each column's noise, as its residuals estimate it. It is never below the floor."""
         squares = self._column_means(np.square((self.readings - fitted) / self.spreads[self.column]))
         return self.spreads * np.sqrt(squares / self._free_share(dof) + self.floor**2)
 
@@ -97,7 +102,7 @@ class Likelihood:
         return bool((self.estimated & at_floor).any())
 
     def deviations(self, fitted: Floats, dof: float) -> Floats:
-        """Each reading's deviation."""
+        """The standard deviation of each reading's noise: the stated one, or else its column's scatter."""
         return self._deviations_and_slopes(fitted, dof)[0]
 
     def _deviations_and_slopes(self, fitted: Floats, dof: float) -> tuple[Floats, Floats]:
@@ -178,6 +183,7 @@ class Likelihood:
         return orders
 
     def autocorrelation(self, fitted: Floats, dof: float) -> Autocorrelation:
+        """The lag-one autocorrelation of the standardised residuals in the order of `in_order`, pooled over blocks."""
         standardised = self.standardised(fitted, dof)
         runs = [standardised[order] for order, (observed, _) in zip(self.in_order, self.blocks) if observed.points]
         squares = max(float(standardised @ standardised), _LEAST_VARIANCE * len(standardised))
@@ -185,6 +191,7 @@ class Likelihood:
         return Autocorrelation(correlation, correlation * sum(len(run) - 1 for run in runs) ** 0.5)
 
     def misfit(self, fitted: Floats, dof: float) -> Misfit:
+        """The chi-squared test of the residuals of those readings whose noise is stated."""
         from scipy.special import chdtrc
 
         if not self._stated_blocks:

@@ -2,6 +2,12 @@
 
 Starts form a Latin hypercube, as advised by Raue et al., Lessons learned from quantitative dynamical modeling in
 systems biology, PLoS ONE 8 (2013).
+
+A start is a position in the search coordinates, and a descent is Fisher scoring (Gauss-Newton) from it. An `Iterate` is
+a position with its prediction and its cost, the negative log posterior. A twin is a distinct minimum that fits as well
+as the best. A horizon is the problem cut off at an earlier time. A reading is a measured value, and a column is all
+those of one quantity. A column's spread is the standard deviation of its readings, and its scatter that of its
+residuals. A deviation is the standard deviation of the noise.
 """
 
 from dataclasses import dataclass, field, replace
@@ -77,6 +83,7 @@ class Multistart:
         return self.best
 
     def _try_scattered_starts(self) -> None:
+        """Tries a few random starts if the model is cheap, then further ones until the residuals look like noise."""
         space = self.problem.space
         generator = np.random.default_rng(self.problem.task.seed)
         cheap = self.best is None or self.problem.model.is_cheap(self.best.prediction)
@@ -122,7 +129,11 @@ class Multistart:
             self.best = end
 
     def _prepared(self, start: Floats, approach: Approach) -> tuple[Floats, Prediction]:
-        """The position from which to score, with its prediction."""
+        """The position from which to score, with its prediction.
+
+        "shooting" moves the start by multiple shooting, where the model can. "direct" solves for the constants that
+        enter linearly, and "horizons" then also fits ever longer parts of the record.
+        """
         if approach == "shooting":
             if shot := multiple_shooting(self._rough, start, self._is_at_best):
                 return shot
@@ -134,7 +145,9 @@ class Multistart:
         return self._toward_a_twin(start) or (start, self.problem.model.predict(self.problem.space.values(start)))
 
     def _descent(self, position: Floats, prediction: Prediction) -> Iterate:
-        """Scores under the rough noise, and then under the stated one if that differs."""
+        """The end of Fisher scoring from here: on the `_rough` problem, and then under the stated noise if that
+        differs.
+        """
         steps = _FIRST_STEPS if self.best is None else _LATER_STEPS
         end = fisher_scoring(self._rough, position, prediction, steps, self._is_hopeless)
         if self._rough is self.problem or self._is_bound_for_best(end):
@@ -181,17 +194,18 @@ class Multistart:
         return growing_horizons(self.problem, self.build)
 
     def _is_at_best(self, position: Floats) -> bool:
+        """Whether the position is within a few standard errors of a best fit that has converged."""
         return self.best is not None and self.best.converged and self.best.distance(position) < _SAME_MINIMUM
 
     def _is_bound_for_best(self, iterate: Iterate) -> bool:
-        """Whether it is at the best fit, or its next full step is."""
+        """Whether the iterate is at the best fit, or its next undamped step is, without being clearly better."""
         best = self.best
         if best and iterate.problem is best.problem and iterate.cost < best.cost - _CLEARLY_BETTER:
             return False
         return self._is_at_best(iterate.position) or self._is_at_best(iterate.step(np.inf)[0])
 
     def _is_hopeless(self, iterate: Iterate) -> bool:
-        """Whether it will only find the best fit again, or is settling far above it."""
+        """Whether a descent at this iterate will only find the best fit again, or is settling at a far higher cost."""
         if self._is_bound_for_best(iterate):
             return True
         if self.best is None or iterate.problem is not self.best.problem:
@@ -199,7 +213,10 @@ class Multistart:
         return _OPTIMISM * iterate.greatest_decrease < iterate.cost - self.best.cost - _RIVAL_COST
 
     def _is_no_twin(self, iterate: Iterate) -> bool:
-        """Whether it is hopeless, or where the best fit's Jacobian predicts the readings, so that it leads there."""
+        """Whether a descent at this iterate cannot end at a twin.
+
+        It cannot if it is hopeless, or if the best fit's Jacobian predicts its readings, so that it lies in that basin.
+        """
         assert self.best
         best = self.best
         linear = best.linear_change((iterate.position - best.position) * self.problem.space.slopes(best.position))

@@ -1,6 +1,9 @@
 """Opens the band of an unknown function where no reading feels it. The prior alone would vouch for it there.
 
 This is a spike test, as in tomography: a tall, local bump is added at each of some places, to see if the readings move.
+
+A reading is a measured value. An unknown function is a cosine series over a span of each argument, and its band is its
+pointwise confidence interval. A root of the covariance is a matrix that, times its transpose, gives it.
 """
 
 import numpy as np
@@ -16,7 +19,7 @@ _SHARPNESS = 4  # the power by which a bump fades as it is felt, so that a well-
 
 
 def with_unobserved_bumps(best: Iterate, covariance_root: Floats) -> Floats:
-    """The root of the covariance, with that of every bump which the readings would not notice."""
+    """The root of the covariance, widened by each bump that would not move the readings beyond their noise."""
     space = best.problem.space
     rows = [covariance_root.T]
     for name in space.expansions:
@@ -29,7 +32,10 @@ def with_unobserved_bumps(best: Iterate, covariance_root: Floats) -> Floats:
 
 
 def _bumps(best: Iterate, name: str) -> Floats:
-    """The coefficients of each bump, in rows. It is as tall as much of the function's range, or else as its size."""
+    """The series' coefficients of Gaussian bumps on a grid over the function's spans, as (bumps, coefficients).
+
+    A bump's height is much of the function's range if it has one, and otherwise the function's RMS size.
+    """
     unknown = best.problem.space.unknowns[name]
     expansion = best.prediction.values[name]
     centres = np.ix_(*(np.linspace(span.lower, span.upper, _BUMPS) for span in expansion.spans))

@@ -1,6 +1,12 @@
 """The observation operator, which takes a path and its sensitivities to the readings and theirs, and its transpose.
 
 A jet variable is interpolated in space by the discretisation's `observe`, and in time by each step's polynomial.
+
+A jet variable is a field or one of its derivatives, and a reading is a measured value of an expression of them. A path
+is the discrete solution, as (steps, stages + depth, unknowns of the mesh): each Radau step's increments, then its
+starting state with its derivatives in time. A step's nodes are its start and its stages. `values` are the fit's
+unknowns, and sensitivities are derivatives by them. The march is the stepping in time, and a break is a time at which
+the data switch. The transposes serve adjoint solves: weights on a quantity are a scalar's derivatives by it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -40,7 +46,10 @@ class Sensor:
         self._kernel = Kernel(statement, [expression, *slopes, *self._by_unknowns.expressions], inputs)
 
     def read(self, jets: Sequence[Floats], values: Values, columns: int) -> Floats:
-        """The readings from the jet variables. The `columns` of each are its value and then its sensitivities."""
+        """The predicted readings as (readings, columns), from each jet variable in that shape.
+
+        The first column is the value, and any others are its sensitivities.
+        """
         if self.observed.expression.is_Symbol and jets:
             return jets[0]
         value, slopes, by_unknowns = self._evaluated(jets, values)
@@ -111,6 +120,7 @@ class JetInterpolation:
             nodes += (chunk.in_space.T @ at_sites).reshape(nodes.shape)
 
     def _chunks(self) -> Iterator[_Chunk]:
+        """Yields the interpolation matrices for a part of the readings at a time, and keeps them if they are small."""
         if self._kept:
             yield from self._kept
             return
@@ -130,7 +140,10 @@ class JetInterpolation:
         self._kept = made
 
     def _chunk(self, readings: np.ndarray, new_place: np.ndarray, new_site: np.ndarray) -> _Chunk:
-        """For sorted readings, with flags on those that begin a place and a site."""
+        """The interpolation matrices for the readings with these indices, which are sorted by place and then by step.
+
+        The flags mark the readings that begin a new place, and a new site: a pair of a place and a step.
+        """
         new_place[0] = True
         at_sites = self._observe(readings[new_place])[(np.cumsum(new_place) - 1)[new_site]]
         offsets = np.repeat(self._step_of[readings[new_site]] * self._system.size, np.diff(at_sites.indptr))
@@ -177,7 +190,10 @@ class ObservationOperator:
         return np.concatenate([sensor.read(own, values, columns) for sensor, own in zip(self.sensors, jets)])
 
     def transposed(self, path: Floats, values: Values, weights: Floats) -> tuple[Floats, Floats]:
-        """Takes (readings, columns) of weights to those on the path, and to (columns, unknowns) of direct shares."""
+        """Takes weights on the readings, as (readings, columns), to weights on the path and on the fit's unknowns.
+
+        The second are (columns, unknowns), and count only where an observed expression holds an unknown itself.
+        """
         steps = self.steps
         on_nodes = np.zeros((len(steps), self.system.size, steps.stages + bool(steps.depth), weights.shape[1]))
         direct = []
@@ -191,6 +207,7 @@ class ObservationOperator:
 
     @cached_property
     def _interpolations(self) -> list[list[JetInterpolation]]:
+        """For each sensor, the interpolation of each of its jet variables."""
         return [
             [JetInterpolation(self.system, self.steps, jet, sensor.observed) for jet in sensor.jet_variables]
             for sensor in self.sensors
@@ -202,7 +219,7 @@ class ObservationOperator:
         return ([interpolation(nodes) for interpolation in own] for own in self._interpolations)
 
     def at_nodes(self, path: Floats) -> Floats:
-        """Each step's states at its start and at its stages. Further axes of the path are kept."""
+        """Each step's states at its start and at its stages, as (steps, nodes, unknowns, any further axes)."""
         if not self.steps.depth:
             return path
         stages = self.steps.stages
@@ -236,7 +253,10 @@ class ObservationOperator:
 
     @cached_property
     def whole_adjoints(self) -> float:
-        """How many adjoint solves over all steps it takes, when each reading's only goes back from its own time."""
+        """The cost of an adjoint solve for every reading, in sweeps over all steps.
+
+        A reading's solve only goes back from its own time, so it counts as a fraction of a sweep.
+        """
         march = self.system.plan.march
         total = 0.0
         for sensor in self.sensors:

@@ -3,6 +3,11 @@
 Suspects stand out against the median residual around them, which they cannot inflate: Hampel's identifier, as in Davies
 and Gather, The identification of multiple outliers, Journal of the American Statistical Association 88 (1993). Each is
 then tested by its deletion residual: Cook and Weisberg, Residuals and Influence in Regression (Chapman and Hall, 1982).
+
+A reading is one measured value, and a column is all those of one quantity. A deviation is the standard deviation of a
+reading's noise, and a standardised residual is divided by it. The spread is the standard deviation of a column's
+readings, and the floor is the least noise that may be estimated, relative to it. An `Iterate` is a fit with its
+prediction, and `dof` are the degrees of freedom that its unknowns use up.
 """
 
 from dataclasses import replace
@@ -38,6 +43,7 @@ class KeptReadings(ForwardModel):
         self.notes = whole.notes
 
     def selected(self, whole: Prediction) -> Prediction:
+        """The prediction of the kept readings, from one of them all."""
         return Prediction(whole.values, whole.fitted[self.kept], lambda: whole.jacobian[self.kept], whole)
 
     def predict(self, values: Values, near: Prediction | None = None) -> Prediction:

@@ -2,6 +2,10 @@
 
 A constant's coordinate is its inverse hyperbolic sine about a knee. Far above the knee that is a logarithm, which suits
 a rate known only to within decades. Below it is linear, so that the constant can still reach zero and change sign.
+
+An unknown function is a cosine series, or expansion, over a span of each argument. A bold step is the largest change of
+a coordinate that is reasonable at once, and is the unit of the trust region. A constant is `logarithmic` if its range
+spans decades.
 """
 
 from collections.abc import Mapping
@@ -33,7 +37,11 @@ _REFINED_STRETCH = 1.3  # cosines of a shorter interval spend more of their numb
 
 
 class ParameterSpace:
-    """A `position` is a vector of search coordinates. `natural` takes it to the constants and the coefficients."""
+    """The map between a `position`, which is a vector of search coordinates, and the unknowns.
+
+    `columns` has each unknown's slice of a position. `lower`, `upper` and `guess` are positions, and `scales` holds the
+    bold steps.
+    """
 
     def __init__(self, statement: Statement, expansions: Mapping[str, Expansion]) -> None:
         self.unknowns = statement.unknowns

@@ -2,6 +2,12 @@
 
 The profile is the least cost with one constant held and the others free: Bates and Watts, Nonlinear Regression Analysis
 and Its Applications (Wiley, 1988), chapter 6. The root of its rise is nearly linear, so secants find an interval's end.
+
+The cost is the negative log-likelihood, and a reading is a measured value. An `Iterate` is a position in the search
+coordinates with its prediction and cost. `index` picks the held constant, and a `trace` is the change of the position
+along the profile for one standard error of that constant. A probe is one fit with it held. A bold step is the largest
+reasonable change of a coordinate. `freedom` is the degrees of freedom of Student's t, and the covariance root is a
+matrix that, times its transpose, is the covariance.
 """
 
 from collections.abc import Mapping
@@ -37,6 +43,7 @@ class ProfileInterval:
     sides: tuple[float, float]  # the multiples of the standard error that reach each end
 
     def note(self, name: str) -> str:
+        """The sentence on this interval for the fit's summary."""
         lower, upper = (f"{end:.3g}{'' if closed else ' or beyond'}" for end, closed in zip(self.ends, self.closed))
         return (
             f"the readings are far from linear in {name}, and at 95% they allow {lower} to {upper}. "
@@ -79,7 +86,10 @@ def wide_profiles(
 
 
 def _is_nonlinear(best: Iterate, covariance_root: Floats) -> bool:
-    """Whether the readings are far from linear within the errors. That of a place or a time can be small and yet so."""
+    """Whether the predicted readings leave their tangent at a point about two standard errors from the estimates.
+
+    That can happen even with a small relative error, as for a constant that is a place or a time.
+    """
     space = best.problem.space
     position = space.clipped(best.position + 2 * covariance_root.sum(1) / space.slopes(best.position))
     try:

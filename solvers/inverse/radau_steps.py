@@ -3,6 +3,10 @@
 A `path` is an array (steps, stages + depth, unknowns): each step's increments, then the state that it starts from and
 that state's lower derivatives. `depth` is the order of the equations in time. A steady problem is one step of one stage
 and no depth. The method itself is `numerics.radau`.
+
+An increment is a stage's value less the state at the step's start. The march is the stepping in time, forward or
+backward, and a break is a time at which the data switch. A window is a slice of steps. A `Point` is a batch of states
+with their derivatives and times, not a place.
 """
 
 from typing import Any
@@ -42,7 +46,7 @@ class RadauSteps:
         self.end_weights = self.weights[:, :depth, -1]  # give the next step's start
 
     def _scaled_weights(self) -> Floats:
-        """Those of a step of unit width, each times the power of the true width that its units call for."""
+        """The `weights` of all steps: those of a unit step, times the powers of the width that their units need."""
         units = np.eye(self.stages + self.depth)
         unit_step = np.array(self.method.states(list(units[self.stages :]), units[: self.stages], 1.0))
         row_orders = np.append(np.zeros(self.stages), np.arange(self.depth))
@@ -78,7 +82,7 @@ class RadauSteps:
         return np.append(self.edges[0], self.times)
 
     def path_near(self, states: Floats) -> Floats:
-        """A guess from the states at `all_times`. It starts at rest."""
+        """A path that starts at rest and passes through these states, given as (`all_times`, unknowns)."""
         start = np.zeros((self.depth, states.shape[1]))
         start[0] = states[0]
         return self.path_through(start, states[1:].reshape(*self.times.shape, -1))
@@ -96,5 +100,5 @@ class RadauSteps:
         return weights / half_widths[..., None] ** order if order else weights
 
     def parts_for(self, excesses: Floats) -> Floats:
-        """Into how many parts to cut steps that leave out so many times what they may."""
+        """Into how many parts to cut each step, whose error is `excesses` times the allowed one."""
         return np.asarray(np.ceil((_MARGIN * excesses) ** (1 / self.stages)).clip(1, _MOST_PARTS))

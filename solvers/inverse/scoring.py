@@ -2,6 +2,12 @@
 
 It is iteratively reweighted least squares, with the weights of `Likelihood.weighted_residuals`: Green, Iteratively
 reweighted least squares for maximum likelihood estimation, Journal of the Royal Statistical Society B 46 (1984).
+
+A position is a vector of search coordinates: the unknown constants, then the coefficients of each unknown function's
+series, or expansion. The cost is the negative log posterior. A reading is a measured value, and a prediction holds the
+model's value for each. A deviation is a standard deviation, and `prior_weights` are the reciprocals of the
+coefficients' prior ones. A bold step (`space.scales`) is the largest reasonable change of a coordinate, and the unit of
+the trust region's radius.
 """
 
 from collections.abc import Callable
@@ -111,6 +117,7 @@ class Iterate:
 
     @cached_property
     def _right(self) -> Floats:
+        """The residual vector that goes with `matrix`: the model of the cost is |matrix @ step + this|² / 2."""
         return np.append(self.reduced_residual, (self.prior_weights * self.position)[self.prior_weights > 0])
 
     @cached_property
@@ -121,6 +128,7 @@ class Iterate:
         return float(np.square(np.linalg.qr(self.matrix)[0][: len(self.reduced_jacobian)]).sum())
 
     def predicted_decrease(self, step: Floats) -> float:
+        """The decrease of the cost that the Gauss-Newton model predicts for this step."""
         moved = self.matrix @ step
         return float(-moved @ (self._right + moved / 2))
 
@@ -135,7 +143,7 @@ class Iterate:
         return self.problem.space.clipped(self.position + step), length
 
     def distance(self, position: Floats) -> float:
-        """To another position, in standard errors."""
+        """The Mahalanobis distance to another position, which is in standard errors."""
         return float(np.linalg.norm(self.matrix @ (position - self.position)))
 
     def linear_change(self, natural_step: Floats) -> Floats:
@@ -148,6 +156,7 @@ class Iterate:
 
     @cached_property
     def _subproblem(self) -> BoundedLeastSquares:
+        """The trust-region subproblem here, which knows the coordinates that rest on a bound."""
         space = self.problem.space
         # A coordinate that has no scale gets the step by which it alone could explain the residuals.
         norms = np.linalg.norm(self.matrix, axis=0)
@@ -172,6 +181,8 @@ def fisher_scoring(
     """Goes downhill until it has converged, is stuck, or should give up. Raises Unsolvable only at the start.
 
     Unless it is `adapting`, the model keeps the discretisation of `prediction` however poor that becomes.
+
+    It returns the last iterate. `dof` is a first value for the degrees of freedom that the unknowns use up.
     """
     dof = float(problem.space.constant_count) if dof is None else dof
     scoring = _Scoring(Iterate(problem, position, prediction, dof, update_priors=True), give_up, adapting)
@@ -182,7 +193,7 @@ def fisher_scoring(
 
 
 class _Scoring:
-    """One fit, as the batch of one that `gauss_newton` drives."""
+    """One fit, as the batch of one that `gauss_newton` drives. So `members`, which picks fits, is not used."""
 
     def __init__(self, start: Iterate, give_up: Callable[[Iterate], bool], adapting: bool) -> None:
         self.current = start
@@ -194,6 +205,7 @@ class _Scoring:
         self._trial = start.prediction
 
     def propose(self, members: Members, radii: Floats) -> TrialSteps:
+        """Chooses a trial step within the radius. Returns its length, its predicted gain, and whether to go on."""
         self._problem.task.tick(f"fitting, step {self._steps + 1}")
         current = self.current
         settled = _SETTLED + (_SETTLED_PER_COEFFICIENT * current.dof if self._problem.space.expansions else 0)
@@ -203,6 +215,7 @@ class _Scoring:
         return TrialSteps(np.array([length]), np.array([predicted]), np.array([not finished]))
 
     def decrease(self, members: Members) -> Floats:
+        """Solves at the trial position, and returns the true decrease of the cost, or minus infinity if that fails."""
         values = self._problem.space.values(self._trial_position)
         try:
             self._trial = self._problem.model.predict(values, self.current.prediction)
@@ -211,6 +224,7 @@ class _Scoring:
         return np.array([self.current.cost - self.current.cost_at(self._trial_position, self._trial)])
 
     def accept(self, members: Members) -> Flags:
+        """Moves to the trial position, on a better discretisation if it needs one. Returns whether that succeeded."""
         problem = self._problem
         problem.model.keep_error_below(problem.likelihood.closeness(self._trial.fitted))
         try:

@@ -3,6 +3,10 @@
 Multiple shooting: Bock, Numerical treatment of inverse problems in chemical reaction kinetics, in Modelling of Chemical
 Reaction Systems (Springer, 1981). Solving first for the constants that enter linearly is one step of variable
 projection: Golub and Pereyra, SIAM Journal on Numerical Analysis 10 (1973).
+
+A start is a position in the search coordinates, and a reading is a measured value. A path is the discrete solution at
+all time steps. A horizon is the problem cut off at an earlier time. A bold step is the largest reasonable change of a
+coordinate. A statement is `placing` if an unknown sets a boundary or a place.
 """
 
 from collections.abc import Callable, Sequence
@@ -63,7 +67,7 @@ def multiple_shooting(
 
 
 def linear_constants(problem: InverseProblem) -> list[int]:
-    """The coordinates of constants in which the readings are linear all together, such as amplitudes."""
+    """The indices in a position of constants in which the readings are jointly linear, such as amplitudes."""
     experiments = problem.likelihood.experiments
     if experiments[0].statement.placing:
         return []
@@ -94,7 +98,10 @@ def with_linear_constants_solved(problem: InverseProblem, position: Floats, line
 
 
 def growing_horizons(problem: InverseProblem, build: ModelBuilder) -> list[InverseProblem]:
-    """The problems of ever more of a record in time. Fitting them in turn, an oscillation never loses its phase."""
+    """The problem cut off at ever later times, or none if it cannot be cut.
+
+    When these are fitted in turn, an oscillation never loses its phase. `build` makes each one's forward model.
+    """
     likelihood, space = problem.likelihood, problem.space
     statement = likelihood.experiments[0].statement
     if statement.placing or any(TIME not in observed.points for observed, _ in likelihood.blocks):

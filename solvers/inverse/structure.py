@@ -1,4 +1,9 @@
-"""How the unknowns enter a problem, as far as that decides which sensitivities can be had."""
+"""How the unknowns enter a problem, as far as that decides which sensitivities can be had.
+
+The unknowns are the constants and functions to be fitted, and the readings are the measured values. A `Series` is an
+unknown function's term in an expression, and a jet variable is the symbol of a field or of one of its derivatives. A
+switch is a term that is not smooth where its `level` crosses zero, and a break is a place where that happens.
+"""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -26,6 +31,7 @@ def at_generic_values(statement: Statement) -> Statement:
 
 
 def _has_unknowns(statement: Statement, expression: Expr) -> bool:
+    """Whether the expression holds an unknown constant or function."""
     return bool(expression.has(Series, *map(symbol, statement.unknowns)))
 
 
@@ -62,7 +68,7 @@ def is_affine(experiment: Experiment, unknowns: Collection[str]) -> bool:
     symbols = set(map(symbol, unknowns))
 
     def degree(term: Expr) -> int:
-        """In those unknowns and the fields together."""
+        """The term's polynomial degree in those unknowns and the fields together, or at least 2 if it has none."""
         if term in symbols or (term.is_Symbol and jet_variables(term)):
             return 1
         if term.func == Series:

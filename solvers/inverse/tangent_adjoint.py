@@ -3,6 +3,13 @@
 Differentiating the steps as they were taken makes both exact for the discrete problem, and each other's transpose:
 Sandu, On the properties of Runge-Kutta discrete adjoints, Lecture Notes in Computer Science 3994 (Springer, 2006).
 Small systems are condensed, all steps at once. Larger ones go step by step, with sparse factors.
+
+A path is the discrete solution, as (steps, stages + depth, unknowns). A step's rows are its increments, which are the
+stage values less the starting state, and then its start: that state and its derivatives in time. The depth is the order
+in time, and zero if steady. A window is a slice of steps. A `Point` is a batch of states, not a place, and a `Level`
+holds a solve's settings. A name such as `on_start` holds adjoint weights, a scalar's derivatives by that quantity. A
+`Direct` solves with a matrix or its transpose. To decouple the stages is to diagonalise Radau's matrix, which leaves
+one shifted system, the sum of shiftʲ ∂F/∂y⁽ʲ⁾, for each eigenvalue.
 """
 
 from contextlib import suppress
@@ -54,7 +61,10 @@ class LinearisedSteps(Protocol):
 
 
 def linearised(level: Level, system: Discretisation, steps: RadauSteps, window: slice, point: Point) -> LinearisedSteps:
-    """The steps in the window, about a point that has all their stages. Raises LinAlgError."""
+    """The linearised equations of the steps in the window, with the solver that suits their size.
+
+    `point` holds the states at all their stages. Raises LinAlgError.
+    """
     jacobian = system.linearise(point.member(0) if system.has_constant_jacobian else point)
     if not steps.depth and system.size > (_LARGE_IN_SPACE if len(system.plan.grid) > 2 else _LARGE):
         return _LargeSteadyState(level, jacobian, point.states[0])
@@ -141,6 +151,10 @@ class _CondensedSteps:
         return (self._end_weights @ rows).reshape(starts.shape)
 
     def tangent(self, forcing: Floats, start: Floats, accuracy: float) -> Floats:
+        """The change of the path that cancels `forcing`, by the recurrence of the starts.
+
+        It is exact at any `accuracy`.
+        """
         count, _, size, columns = forcing.shape
         forced = -self._solve(forcing.reshape(count, -1, columns))  # the increments if each start stayed
         starts = np.zeros((count, len(start) * size, columns))
@@ -151,6 +165,7 @@ class _CondensedSteps:
         return np.concatenate([forced + self._responses @ starts, starts], 1).reshape(count, -1, size, columns)
 
     def adjoint(self, weights: Floats, accuracy: float) -> tuple[Floats, Floats]:
+        """The transpose of `tangent`, which runs the recurrence backward."""
         count, rows, size, columns = weights.shape
         depth = self._end_weights.shape[1]
         stages = rows - depth
@@ -165,7 +180,10 @@ class _CondensedSteps:
 
 
 class _SequentialSteps:
-    """Each step's stages are decoupled with the Jacobian of its middle one. What that leaves out is iterated away."""
+    """Solves the linearised steps one after another, for systems too large to condense.
+
+    Each step's stages are decoupled with the Jacobian of its middle one. What that leaves out is iterated away.
+    """
 
     def __init__(self, jacobian: Linearisation, steps: RadauSteps, window: slice) -> None:
         self._jacobian = jacobian
@@ -181,6 +199,7 @@ class _SequentialSteps:
         self._latest_matrix: dict[int, sparse.csc_array] = {}
 
     def tangent(self, forcing: Floats, start: Floats, accuracy: float) -> Floats:
+        """The change of the path that cancels `forcing`, with each step's end as the next one's start."""
         stages = self._steps.stages
         change = np.zeros((len(forcing), stages + len(start), *forcing.shape[2:]))
         for step, own in enumerate(change):
@@ -190,6 +209,7 @@ class _SequentialSteps:
         return change
 
     def adjoint(self, weights: Floats, accuracy: float) -> tuple[Floats, Floats]:
+        """The transpose of `tangent`, from the last step to the first."""
         stages = self._steps.stages
         on_forcing = np.zeros(weights[:, :stages].shape)
         on_start = np.zeros(weights[0, stages:].shape)
@@ -214,6 +234,7 @@ class _SequentialSteps:
         stages = self._steps.stages
 
         def correct(solve: Direct) -> Floats:
+            """Corrects `found` in place by an approximate solve for its defect, and returns the correction."""
             defect = right
             if found.any() and transposed:
                 defect = right + self._transposed_product(step, found, slice(stages))
@@ -247,7 +268,10 @@ class _SequentialSteps:
         return all_rows, np.append(0, np.cumsum(counts))
 
     def _matrix(self, step: int) -> sparse.csc_array:
-        """Takes each order's changes at each stage to those of the stages' residuals. Only the latest is kept."""
+        """A step's sparse Jacobian, from the states as (order in time, stage, unknown) to the stages' residuals.
+
+        Only the latest is kept.
+        """
         if step not in self._latest_matrix:
             rows, pointers = self._compressed_columns
             shape = (self._entries.shape[1] * self._size, len(pointers) - 1)
@@ -334,7 +358,10 @@ class _LargeSteadyState:
         return self._factored.adjoint(weights, accuracy)
 
     def _solve(self, right: Floats) -> Floats:
-        """An iteration aims only at the level's target, so one step of refinement follows it."""
+        """Solves with the Jacobian for one right-hand side, given as (1, unknowns).
+
+        An iterative solver aims only at the level's target, so one step of refinement follows it.
+        """
         solver, inverse = self._inverse
         found = inverse(right)
         if not solver.is_exact:
@@ -343,6 +370,7 @@ class _LargeSteadyState:
 
     @cached_property
     def _inverse(self) -> tuple[LinearSolver, Solve]:
+        """The discretisation's own linear solver, and its function that solves with this Jacobian."""
         system = self._jacobian.system
         solver = system.linear_solver(self._level)
         solver.hold(self._jacobian)
