@@ -279,3 +279,4 @@ flow_in_a_cube:
   conditions: [U = W on boundary, "p(0, 0, 0) = 0"]
   exact: {u: y^2, p: 2*(x + y + z)}
   tol: 1.0e-3
+  size: 0.5

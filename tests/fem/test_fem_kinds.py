@@ -7,6 +7,7 @@ import yaml
 
 from pdsl import Problem
 from pdsl.results.measure import true_errors
+from pdsl.solvers import FiniteElements
 
 pytest.importorskip("ngsolve")
 
@@ -29,9 +30,10 @@ ROUNDING = 1e-7  # what a penalty or a thin part leaves, and two passes may shar
 def test_the_true_error_is_within_the_estimate(name):
     keys = dict(KINDS[name])
     tol = keys.pop("tol", 1e-4)
+    method = FiniteElements(size=keys.pop("size", 0.3))
     formulas = keys.pop("manufacture", None)
     problem = Problem(**keys).manufacture(**formulas) if formulas else Problem(**keys)
-    solution = problem.solve("fem", tol=tol)
+    solution = problem.solve(method, tol=tol)
     errors = true_errors(problem.statement, solution.fields, solution.report.scales)
     assert solution.error_estimate <= tol
     assert max(errors.values()) <= solution.error_estimate + ROUNDING

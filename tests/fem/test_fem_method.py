@@ -189,6 +189,6 @@ def test_on_a_box_it_agrees_with_finite_differences(place, contrast, drift, tran
 def test_a_fit_finds_the_conductivity_of_a_ring():
     radii = np.linspace(1.1, 1.9, 9)
     data = {"x": 0.6 * radii, "y": 0.8 * radii, "u": np.log(radii) * 2 / 2.5}
-    keys = {"unknowns": {"k": 1}, "data": data, "noise": 1e-4}
+    keys = {"unknowns": {"k": {"guess": 1}}, "data": data, "noise": 1e-4}
     problem = scalar("k*laplace(u) = 0", ["u = 0 on bore", "k*dn(u) = 1 on rim"], **RING, **keys)
     assert float(problem.solve().parameters["k"]) == pytest.approx(2.5, rel=1e-4)
