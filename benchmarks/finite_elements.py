@@ -32,7 +32,7 @@ REPEATS = 3
 MARKED = 0.5  # the share of the squared indicators that scikit-fem refines in each round
 PEER_SECONDS = 300  # after which a peer is stopped
 GROWTH_ORDER = 4
-GROWTH_SIZES = (0.075, 0.035)  # of elements in the unit cube, for about 100,000 and a million unknowns
+GROWTH_SIZES = (0.083, 0.035)  # of elements in the unit cube, for about 100,000 and a million unknowns
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,16 @@ def test_what_has_no_weak_form_is_declined(equation, conditions, reason):
     assert reason in FiniteElements().objection(scalar(equation, conditions).statement)
 
 
+def test_a_column_of_first_order_is_left_to_a_method_that_can_judge_its_stability():
+    column = Problem(
+        domain={"s": [0, 2]},
+        fields=["angle", "w"],
+        equations=["angle_s = -3.7*(w + 0.001)", "w_s = sin(angle)"],
+        conditions=["w(0) = 0", "w(2) = 0"],
+    )
+    assert "first order" in FiniteElements().objection(column.statement)
+
+
 @pytest.mark.parametrize(
     "keys, words",
     [

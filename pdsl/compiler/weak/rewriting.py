@@ -22,6 +22,8 @@ def with_fluxes_substituted(statement: Statement, relations: Sequence[Relation])
 
     The equations come first among the relations. One that defines a flux stays, so that the flux is still solved for.
     """
+    if len(statement.space) == 1:  # there such a system may be a column, whose stability is judged as it is written
+        return list(relations)
     equations = relations[: len(statement.equations)]
     second_order = {jet.field for equation in equations for jet in jets_in(equation.residual) if len(in_space(jet)) > 1}
     rates = {jet.field for e in equations for jet in jets_in(e.residual) if len(jet.derivative) > len(in_space(jet))}
