@@ -220,6 +220,7 @@ def schema() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Runs the command line. A failure that is no fault of pdsl's becomes a message and an exit status."""
     with guarded_streams():
         try:
             app(arguments, prog_name="pdsl")

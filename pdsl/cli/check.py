@@ -1,4 +1,9 @@
-"""`pdsl check`: the problem as it was understood."""
+"""`pdsl check`: the problem as it was understood.
+
+A relation is an equation or a condition. A jet variable is a field or one of its derivatives. A region is an inequality
+that limits the domain, a part is a named piece of the domain, and a family is a coordinate that stands for a parameter.
+Most helpers yield one section's rows, as a label and a text.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -74,6 +79,7 @@ def _unit(statement: Statement, name: str) -> str:
 
 
 def _unknowns(statement: Statement) -> Iterator[tuple[str, str]]:
+    """Each unknown's name and arguments, with its guess, its range and its unit."""
     for name, unknown in statement.unknowns.items():
         bounds = f", from {unknown.lower:g} to {unknown.upper:g}" if unknown.bounded else ""
         yield (
@@ -136,6 +142,7 @@ def _degree(expression: Expr) -> int:
     degrees = [_degree(part) for part in expression.args]
     if expression.is_Mul:
         return sum(degrees)
+    # These are linear in their other arguments, as long as those listed here hold no field.
     passes_through = {Integral: degrees[1:], SpaceIntegral: degrees[1:], Convolve: degrees[:1], If: degrees[:1]}
     return max(degrees) if expression.is_Add or not any(passes_through.get(expression.func, [1])) else 2
 
@@ -159,6 +166,7 @@ def _fields(statement: Statement) -> Iterable[tuple[str, str]]:
     scales = field_scales(statement)
     for name, coordinates in statement.fields.items():
         scale = scales[name]
+        # The field's offset, rounded to a hundredth of its scale. Adding zero turns -0.0 into 0.0.
         level = round(scale.offset / scale.size, 2) * scale.size + 0.0
         exact = f"; exactly {to_text(statement.exact[name], statement)}" if name in statement.exact else ""
         yield (

@@ -28,7 +28,7 @@ _FIGURES = {
 
 
 def run(problem: Problem, methods: Sequence[str], settings: Settings, plot: str | None, as_json: bool) -> int:
-    """Returns the exit status, which is 1 if any method failed."""
+    """Solves by each method, prints the table, and returns the exit status, which is 1 if any method failed."""
     target = None if plot is None else checked_output(plot, PICTURE_SUFFIXES, problem.statement.inputs)
     skipped = {} if methods else objections(problem.statement)
     wanted = methods or [name for name, reason in skipped.items() if reason is None] or ["auto"]
@@ -73,7 +73,7 @@ def run(problem: Problem, methods: Sequence[str], settings: Settings, plot: str 
 
 
 def _load_libraries(methods: Collection[str]) -> None:
-    """Or the first method's time would be mostly that of its imports."""
+    """Imports what the methods need, or the first one's time would be mostly that of its imports."""
     import_module("scipy.sparse.linalg")
     if "fem" in methods:
         import_module("ngsolve")

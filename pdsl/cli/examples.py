@@ -8,6 +8,7 @@ from pdsl.language.document import read_document
 
 
 def catalogue() -> str:
+    """A line for each shipped equation, with its name and its title, and then how to use one."""
     rows = []
     for name in equations.names():
         document = read_document(equations.path(name))

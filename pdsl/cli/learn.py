@@ -1,4 +1,9 @@
-"""`pdsl simulate`, `train` and `identify`."""
+"""`pdsl simulate`, `train` and `identify`.
+
+A run is a simulation with randomly drawn unknowns. An identifier is a network, trained on runs, that estimates the
+unknowns from a window: a fixed number of consecutive times of measurements. A window is familiar if it is like the
+training data, and otherwise has a doubt: the reason as text.
+"""
 
 import sys
 from collections.abc import Mapping, Sequence

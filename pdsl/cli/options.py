@@ -27,6 +27,7 @@ class Settings:
     def solve(
         self, problem: Problem, method: str, resume: str | None = None, checkpoint: Path | None = None
     ) -> Solution:
+        """Solves the problem with these options, under a line of progress. Lack of memory becomes a failed solve."""
         solver = method if self.memory_gb is None else self._with_memory(problem, method, resume)
         try:
             with progress_line() as progress:
@@ -63,7 +64,7 @@ def load_problem(file: str, changes: Iterable[str]) -> Problem:
 
 
 def assignments(option: str, texts: Iterable[str]) -> dict[str, str]:
-    """Reads `a=1,b=max(2, 3)`."""
+    """The names and values in texts such as `a=1,b=max(2, 3)`. `option` is named in the messages."""
     found: dict[str, str] = {}
     for text in texts:
         for item in _items(text):

@@ -1,4 +1,8 @@
-"""`pdsl solve`: checks what is asked for, solves, prints and writes."""
+"""`pdsl solve`: checks what is asked for, solves, prints and writes.
+
+An answer is checked once its estimated error is within the tolerance. A reading is a value with its error and its
+place.
+"""
 
 import os
 import re
@@ -60,7 +64,10 @@ class Request:
         output: str | None,
         plot: str | None,
     ) -> Self:
-        """Finds every fault that can be found before the solve. `extremes` has the texts for "max" and for "min"."""
+        """The request in the options, once every fault that can be found before the solve is ruled out.
+
+        `extremes` has the texts for "max" and for "min".
+        """
         places = [_place(statement, text) for text in at]
         target = None if output is None else checked_target(statement, output, {})
         exported = [text for text in expressions if target and not places and _varies(statement, text, target)]
@@ -73,7 +80,10 @@ class Request:
 
 
 def run(problem: Problem, method: str, settings: Settings, request: Request, as_json: bool, resume: str | None) -> int:
-    """Returns the exit status. The output file only ever gets a checked answer: the work so far is kept beside it."""
+    """Solves, prints and writes what is requested, and returns the exit status.
+
+    The output file only ever gets a checked answer. The work so far is kept beside it, for `--resume`.
+    """
     for target in (request.output, request.plot):
         if target and target.suffix.lower() != ".nc":  # only a solution may take the place of the one it resumes
             refuse_input(target, files_of(resume))
@@ -125,6 +135,7 @@ def summary(solution: Solution) -> dict[str, Any]:
 
 
 def _fit_summary(fit: FitResult) -> dict[str, Any]:
+    """A fit's estimates with their 95% intervals and correlations, and its diagnostics, as JSON."""
     parameters = {
         name: {"value": estimate.value, "stderr": estimate.stderr, "interval": estimate.interval(0.95)}
         for name, estimate in fit.parameters.items()

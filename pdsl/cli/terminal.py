@@ -52,6 +52,7 @@ class _GuardedStream:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
+        """Writes the text, and claims success even if that fails."""
         with self._noting():
             self._stream.write(text)
             if self._was_closed and text:
@@ -64,6 +65,7 @@ class _GuardedStream:
 
     @contextmanager
     def _noting(self) -> Iterator[None]:
+        """Records an OSError in place of raising it, and points the stream at the null device."""
         try:
             yield
         except OSError as error:

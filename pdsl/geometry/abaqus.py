@@ -1,6 +1,9 @@
 """Reads the mesh in an Abaqus input file: its nodes, its solid or plane elements, its sets and its surfaces.
 
 meshio's reader knows no `*SURFACE`, no thermal element and no assembly, which are what such files are made of.
+
+A card is a keyword line with its data lines, and the deck is all of a file's cards. A label is the file's own number
+for a node or an element.
 """
 
 import re
@@ -35,6 +38,7 @@ class _Card:
 
 
 def read_abaqus(path: Path) -> Shape:
+    """The shape in an Abaqus input file. A card that cannot be parsed is reported with its line."""
     deck = _Deck()
     for card in _cards(path.read_text(encoding="utf-8-sig", errors="replace")):
         try:
@@ -94,6 +98,7 @@ class _Deck:
             raise ShapeError(f"the *{card.keyword} at line {card.line} is not read. Write out every node and element.")
 
     def _add_nodes(self, card: _Card) -> None:
+        """Takes in a *NODE card: a label and coordinates in each row, perhaps with Fortran's D exponents."""
         if "INPUT" in card.options or card.options.get("SYSTEM", "R").upper() != "R":
             raise ShapeError(f"the *NODE at line {card.line} must list Cartesian coordinates itself.")
         labels = [int(row[0]) for row in card.rows]
@@ -106,6 +111,7 @@ class _Deck:
         self._extend(card, "NSET", labels)
 
     def _add_elements(self, card: _Card) -> None:
+        """Takes in an *ELEMENT card. Its TYPE gives the kind and the number of nodes, as C3D10 does."""
         name = card.options["TYPE"].upper()
         if found := _PLANE.match(name):
             kind = KINDS[_PLANE_KINDS[int(found[1])]]
@@ -123,6 +129,7 @@ class _Deck:
         self._extend(card, "ELSET", rows[:, 0].tolist())
 
     def _add_set(self, card: _Card) -> None:
+        """Takes in an *NSET or *ELSET card: labels and names of sets, or with GENERATE rows of first, last and step."""
         if "GENERATE" not in card.options:
             labels = [label for word in card.words for label in self._labels(card.keyword, word)]
         else:
@@ -132,7 +139,7 @@ class _Deck:
         self._extend(card, card.keyword, labels)
 
     def _add_surface(self, card: _Card) -> None:
-        """A surface lists sets of elements, each with a face such as S3."""
+        """Takes in a *SURFACE card, which lists sets of elements, each with a face such as S3."""
         name = card.options["NAME"]
         kind = card.options.get("TYPE", "ELEMENT").upper()
         for row in card.rows if kind == "ELEMENT" else ():

@@ -18,6 +18,7 @@ from pdsl.geometry.validity import checked, describe
 from pdsl.numerics.mesh.reference import Indices
 from pdsl.numerics.polynomials import Floats
 
+# By the prefix of the metre, where STEP writes $ for none, and then by the name of a unit.
 _MILLIMETRES = {"$": 1e3, "KILO": 1e6, "CENTI": 10.0, "MILLI": 1.0, "MICRO": 1e-3, "NANO": 1e-6}
 _MILLIMETRES |= {"INCH": 25.4, "FOOT": 304.8, "MIL": 0.0254, "METRE": 1e3, "MILLIMETRE": 1.0, "CENTIMETRE": 10.0}
 _DIGITS = 10  # of the shape's size: beyond them, an extent is the noise of Open CASCADE's search
@@ -113,7 +114,7 @@ def _need_netgen() -> None:
 
 
 def _millimetres_per_unit(text: bytes) -> float:
-    """The length of the file's unit. An inch is defined by a metric unit, so it comes first."""
+    """The length of the file's unit, in millimetres. An inch is defined by a metric unit, so it is sought first."""
     entities = re.sub(r"\s+", "", text.decode("latin-1")).split(";")
     units = ";".join(entity for entity in entities if "LENGTH_UNIT(" in entity)
     for pattern in (r"CONVERSION_BASED_UNIT\('(\w+)'", r"SI_UNIT\(\.?(\$|\w+)\.?,\.METRE\.\)"):
@@ -126,18 +127,22 @@ def _millimetres_per_unit(text: bytes) -> float:
 
 
 def _mesh_of_step(text: bytes, settings: dict[str, Any]) -> Any:
-    """As few elements as follow its curves. This runs in the child process."""
+    """Netgen's mesh of a STEP file, with as few elements as follow its curves. This runs in the child process."""
     from netgen import occ
 
     shape = occ.Compound(step_cells(text))
     lower, upper = shape.bounding_box
     size = max(upper.x - lower.x, upper.y - lower.y, upper.z - lower.z)
     geometry = occ.OCCGeometry(shape, dim=3 if len(shape.solids) else 2)
+    # A grading near 1 lets neighbouring elements differ much in size, which keeps the mesh coarse.
     return geometry.GenerateMesh(grading=0.7, minedgelen=_WELD * size, parallel_meshing=False, **settings)
 
 
 def _extent(solid: Any, shape: Shape) -> Floats:
-    """From the distance to a wall beyond each side. Open CASCADE's own boxes are too large, and a mesh's too small."""
+    """The exact bounds of a CAD shape, as (axes, 2), from its distance to a slab beyond each side.
+
+    Open CASCADE's own bounding boxes are too large, and that of the mesh, `shape`, is too small.
+    """
     from netgen import occ
 
     extent = np.array(shape.extent)
@@ -151,7 +156,7 @@ def _extent(solid: Any, shape: Shape) -> Floats:
 
 
 def _shape_of(mesh: Any) -> Shape:
-    """From a mesh of Netgen's, of first or second order."""
+    """The `Shape` of a mesh of Netgen's, of first or second order, with its named regions."""
     blocks = []
     for dimension, kind in list(enumerate(("line", "triangle", "tetra"), 1))[mesh.dim - 2 : mesh.dim]:
         nodes, regions = netgen_elements(mesh, dimension)
@@ -171,6 +176,7 @@ def _sewn(points: Floats, triangles: Indices) -> Any:
         sides = [occ.Segment(occ.Pnt(*corners[k - 1]), occ.Pnt(*corners[k])) for k in range(3)]
         faces.append(occ.Face(occ.Wire(sides)))
     surface = occ.Sew(faces).UnifySameDomain()
+    # The points are scaled into the unit cube, so this box surrounds them.
     solids = list(occ.Glue([occ.Box((-1, -1, -1), (2, 2, 2)), *surface.faces]).solids)
     # Each face has material on one side, so solids alternate from the outside inward, through any cavities.
     layer = [min(solids, key=lambda solid: solid.bounding_box[0].x)]

@@ -3,6 +3,9 @@
 Quadrilaterals, hexahedra, prisms and pyramids are split by the pulling triangulation: each face, and then each cell, is
 joined to its vertex of least number, so that neighbours agree. See Dompierre, Labbé, Vallet and Camarero, "How to
 subdivide pyramids, prisms and hexahedra into tetrahedra", International Meshing Roundtable, 1999.
+
+A curved edge's bulge is the vector from the middle of its chord to its mid-edge node. A group is a named set of
+elements.
 """
 
 import re
@@ -67,7 +70,10 @@ class ElementBlock:
 
 
 def shape_from_elements(points: Floats, blocks: Sequence[ElementBlock]) -> Shape:
-    """The elements of highest dimension are the cells, and groups of one dimension less are the named surfaces."""
+    """The `Shape` of a file's nodes and elements, split into simplices, without the nodes that no cell uses.
+
+    The elements of highest dimension are the cells, and groups of one dimension less are the named surfaces.
+    """
     blocks = [block for block in blocks if len(block.nodes)]
     dimension = max((block.kind.dimension for block in blocks), default=0)
     if dimension < 2:
@@ -155,7 +161,11 @@ def _split(block: ElementBlock) -> tuple[Indices, Indices]:
 
 
 def _curved_edges(points: Floats, blocks: Sequence[ElementBlock]) -> tuple[Indices, Floats]:
-    """The edges and diagonals of elements of second order, each once, and the bulges that serendipity gives them."""
+    """The edges and diagonals of elements of second order, each once, and the bulges that serendipity gives them.
+
+    The edges are (edges, 2) and the bulges (edges, coordinates). A serendipity element displaces a face's centre by
+    half the sum of its edges' bulges, and a hexahedron's centre by a quarter.
+    """
     edges = [np.empty((0, 2), np.intp)]
     bulges = [np.empty((0, points.shape[1]))]
     for block in blocks:

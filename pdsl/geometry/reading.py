@@ -47,7 +47,10 @@ def read_shape(path: str | PathLike[str]) -> Shape:
 
 
 def _by_meshio(read: Callable[[Path], Any], path: Path, kind: str) -> Any:
-    """meshio lets any exception out of a damaged file, and only prints a warning for some faults."""
+    """What meshio's `read` makes of a file, or a ShapeError that says it is damaged or is not of this `kind`.
+
+    meshio lets any exception out of a damaged file, and only prints a warning for some faults.
+    """
     with contextlib.redirect_stderr(io.StringIO()) as printed, warnings.catch_warnings(action="ignore"):
         try:
             mesh = read(path)
@@ -61,7 +64,7 @@ def _by_meshio(read: Callable[[Path], Any], path: Path, kind: str) -> Any:
 
 
 def _read_gmsh(path: Path) -> Shape:
-    """Physical groups give the names. One that has none is called by its number, as surface_7."""
+    """The shape in a Gmsh file, named by its physical groups. One with no name is called by number, as surface_7."""
     from meshio import gmsh
 
     mesh = _by_meshio(gmsh.read, path, "a Gmsh mesh of version 2.2 or 4.1")

@@ -1,4 +1,8 @@
-"""A shape from a file: triangles or tetrahedra that may be curved, with named volumes and surfaces."""
+"""A shape from a file: triangles or tetrahedra that may be curved, with named volumes and surfaces.
+
+A curved edge is a parabola, and its bulge is the vector from the middle of its chord to its midpoint. A facet is a side
+of a cell, and `mesh.opposite` gives the same facet from the other side, or a negative number on the boundary.
+"""
 
 import base64
 import io
@@ -66,7 +70,7 @@ class Shape:
 
     @cached_property
     def mesh(self) -> CurvedMesh:
-        """With a subdomain for each set of cells that belong to the same named volumes."""
+        """The shape as a `CurvedMesh`, with a subdomain for each set of cells that belong to the same named volumes."""
         points = self.points
         nodes = self.cells
         if len(self.curved_edges):
@@ -157,6 +161,7 @@ class Shape:
 
 @lru_cache(maxsize=4)
 def _restored(text: str) -> Shape:
+    """The shape in the JSON text of what `saved` returned, or a ShapeError if that is damaged."""
     saved = json.loads(text)
     try:
         shape = Shape(

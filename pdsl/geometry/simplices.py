@@ -1,4 +1,7 @@
-"""Triangles and tetrahedra of first or second order, from tables of node numbers to a `CurvedMesh`."""
+"""Triangles and tetrahedra of first or second order, from tables of node numbers to a `CurvedMesh`.
+
+A facet's number is its cell's times `FACETS_PER_CELL`, plus its own within that cell.
+"""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -24,13 +27,17 @@ def edges_of(dimension: int) -> list[tuple[int, int]]:
 
 
 def cell_block(points: Floats, cells: Indices, edges: Pairs | None = None) -> CellBlock:
-    """Each row of `cells` numbers the points at the corners, and then perhaps those at the middles of the `edges`."""
+    """The block of straight or quadratic simplices with these nodes.
+
+    Each row of `cells` numbers the points at the corners, and then perhaps those at the middles of the `edges`.
+    """
     dimension = points.shape[1]
     shape = simplex(dimension)
     corners = cells[:, : dimension + 1]
     if cells.shape[1] == dimension + 1:
         return CellBlock(shape, 1, points[cells], corners)
     nodes = [{corner} for corner in range(dimension + 1)] + [set(pair) for pair in edges or edges_of(dimension)]
+    # A node's barycentric coordinates are 0, 1/2 or 1, so those above 1/4 name its corner or its edge.
     columns = [nodes.index(set(np.flatnonzero(shares > 0.25).tolist())) for shares in shape.barycentric(shape.nodes(2))]
     return CellBlock(shape, 2, points[cells[:, columns]], corners)
 

@@ -43,5 +43,6 @@ def describe(point: Floats) -> str:
 
 
 def _refuse(points: Floats, fault: str, advice: str = "") -> None:
+    """Raises a ShapeError that places the fault at the first of these points, if there are any."""
     if len(points):
         raise ShapeError(f"{fault} near {describe(points[0])}.{advice}")

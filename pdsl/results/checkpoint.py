@@ -1,4 +1,7 @@
-"""An unfinished solve in a file: its best attempt, if it has made one, and its work in hand."""
+"""An unfinished solve in a file: its best attempt, if it has made one, and its work in hand.
+
+The work is the solver's own saved state, from which a resumed solve goes on.
+"""
 
 import os
 import time
@@ -21,7 +24,7 @@ _PATIENCE = 10  # times as long as a write took, to wait at least
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`problem` is the statement's source."""
+    """The problem's source, the solver's work, and the best solution so far."""
 
     problem: Mapping[str, Any]
     work: Work
@@ -69,12 +72,13 @@ class CheckpointWriter:
             raise
 
     def finish(self, solution: Solution) -> Solution:
-        """Leaves no stale work behind: the answer takes its place."""
+        """Returns the solution, after writing it over any checkpoint file, so that no stale work is left."""
         if self._target and self._target.exists():
             self._write(lambda: Checkpoint.of(solution))
         return solution
 
     def _write(self, current: Callable[[], Checkpoint | None]) -> None:
+        """Saves what `current` returns, if there is a path and a checkpoint. A failure to write is only a warning."""
         try:
             if self._target and (checkpoint := current()):
                 checkpoint.save(self._target)

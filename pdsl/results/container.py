@@ -2,6 +2,9 @@
 
 The root group holds samples for other programs. pdsl reads back only its own attributes and one subgroup, whose one
 variable is all the records' arrays end to end.
+
+A record is one stored object, such as a field: its kind, its settings as JSON, and its named arrays. Samples are the
+fields' values on a grid.
 """
 
 import hashlib
@@ -72,7 +75,10 @@ def write_container(target: Path, contents: Contents, samples: Samples) -> None:
 
 
 def read_container(path: FilePath, kind: str, *others: str) -> Contents:
-    """The file must hold this kind of contents, or one of the others."""
+    """Reads a file's metadata and records, after checking its format and its checksum.
+
+    The file must hold this kind of contents, or one of the others.
+    """
     import h5py
 
     source = Path(os.path.expanduser(path))
@@ -98,7 +104,7 @@ def read_container(path: FilePath, kind: str, *others: str) -> Contents:
 
 
 def stored_kind(path: FilePath) -> str | None:
-    """A glance at what the file holds. None if it cannot be told, which reading it will explain."""
+    """The kind of contents that a file declares, unchecked. None if it cannot be told, which reading will explain."""
     import h5py
 
     with suppress(ProblemError), reading(path), h5py.File(os.path.expanduser(path), "r", locking=False) as file:

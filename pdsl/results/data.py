@@ -15,13 +15,20 @@ from pdsl.results.work import Work
 
 
 class _Estimates(dict[str, Any]):
-    """Estimates by name. A sympy symbol serves as a name, and an unknown with `each` gives a dict by label."""
+    """Estimates of the unknown constants by name. A sympy symbol serves as a name too.
+
+    An unknown that is declared with `each: column` has its own value for each distinct entry, or label, in that column
+    of the data. The parser replaces it by one constant for each label, called a member: `k` with `each: batch` becomes
+    `k_batch_A`, `k_batch_B` and so on. A member's entry in the source records, under "member", the name that it comes
+    from ("of") and its "label".
+    """
 
     def __init__(self, estimates: Mapping[str, ParameterEstimate], statement: Statement) -> None:
         super().__init__(estimates)
         self._entries = statement.source["unknowns"]
 
     def __missing__(self, key: object) -> Any:
+        """The estimate that a sympy symbol names, or for an unknown with `each`, its members' estimates by label."""
         if str(key) in self:
             return self[str(key)]
         members = {name: entry["member"] for name, entry in self._entries.items() if "member" in entry}
@@ -32,9 +39,10 @@ class _Estimates(dict[str, Any]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SolutionData:
-    """`companion` is the second approximation that the fields were measured against, or None if there was none.
+    """The solved fields of a problem (the statement), with the report of how they were checked.
 
-    After a fit, the statement holds the estimates, and `fit` their errors. `work` is what a resumed solve goes on from.
+    `companion` is the second approximation that the fields were measured against, or None if there was none. After a
+    fit, the statement holds the estimates, and `fit` their errors. `work` is what a resumed solve goes on from.
     """
 
     statement: Statement
@@ -51,7 +59,7 @@ class SolutionData:
 
     @property
     def error_estimate(self) -> float:
-        """The estimated error of the worst field, in the sense of `tol`."""
+        """The worst field's estimated error in the sense of `tol`: its RMS error over its RMS variation."""
         return max(self.report.errors.values(), default=math.inf)
 
     @property

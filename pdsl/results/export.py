@@ -1,4 +1,7 @@
-"""The kinds of file that a solution is written to, and its samples as a CSV table."""
+"""The kinds of file that a solution is written to, and its samples as a CSV table.
+
+Samples are the fields' values on a grid of named axes, with NaN in holes: the parts of the box outside the domain.
+"""
 
 import csv
 import math
@@ -24,7 +27,7 @@ def checked_target(statement: Statement, path: FilePath, axes: Mapping[str, Arra
 
 
 def write_csv(target: Path, samples: Samples) -> None:
-    """One row per point outside the holes. Free text stays out: a spreadsheet could take it for a formula."""
+    """Writes a row for each point outside the holes. Free text stays out: a spreadsheet could take it for a formula."""
     fields = np.array([values.ravel() for values in _spread(samples).values()])
     places = np.array([part.ravel() for part in np.meshgrid(*samples.axes.values(), indexing="ij")])
     rows = np.concatenate([places, fields]).T[~np.isnan(fields).all(0)]

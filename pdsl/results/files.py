@@ -45,7 +45,7 @@ def checked_folder(folder: Path, create: bool = False) -> Path:
 
 
 def refuse_input(path: FilePath, inputs: Iterable[Path]) -> None:
-    """Compares files and not names, so it sees through links, relative paths and letter case."""
+    """Raises if the path is one of the input files, by whatever link, relative path or letter case."""
     target = Path(os.path.expanduser(path))
     for source in inputs:
         with suppress(OSError):  # one of the two does not exist

@@ -1,4 +1,8 @@
-"""What a fit found: estimates, their errors, and how well the readings are met."""
+"""What a fit found: estimates, their errors, and how well the readings are met.
+
+Readings are the measured data, and a deviation is the standard deviation of their noise. `freedom` is the degrees of
+freedom of Student's t.
+"""
 
 import math
 import sys
@@ -41,7 +45,9 @@ class ParameterEstimate:
     sides: tuple[float, float] = (1.0, 1.0)  # the multiples of the error that apply below and above
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
-        """Within the range, and reckoned in the logarithm if the range spans decades."""
+        """The confidence interval at this level, within the unknown's range, and in the logarithm if that spans
+        decades.
+        """
         below, above = (quantile(level, self.freedom) * self.stderr * side for side in self.sides)
         if self.logarithmic:
             below, above = (math.exp(min(half / self.value, _MOST_EXPONENT)) for half in (below, above))
@@ -96,11 +102,12 @@ class FitResult:
 
     @property
     def covariance(self) -> Floats:
-        """Of the constants, in the order of `parameters`."""
+        """The covariance matrix of the constants, in the order of `parameters`."""
         own = self.root[: len(self.parameters)]
         return own @ own.T
 
     def correlation(self, first: str, second: str) -> float:
+        """The correlation coefficient of the estimates of two constants."""
         names = list(self.parameters)
         if absent := [name for name in (first, second) if name not in names]:
             raise ProblemError(f"'{absent[0]}' is not an identified constant. Those are: {', '.join(names)}.")
@@ -127,6 +134,7 @@ class FitResult:
         return [row for row in rows if row[1]]
 
     def _strong_correlations(self) -> str:
+        """The most strongly correlated pairs of constants, as text for the summary."""
         pairs = {pair: self.correlation(*pair) for pair in combinations(self.parameters, 2)}
         strong = [pair for pair, value in pairs.items() if abs(value) > _STRONG_CORRELATION]
         strong.sort(key=lambda pair: -abs(pairs[pair]))

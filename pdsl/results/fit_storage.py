@@ -1,4 +1,8 @@
-"""A fit, its data and its functions, to and from the records of the container."""
+"""A fit, its data and its functions, to and from the records of the container.
+
+The container is pdsl's NetCDF file, and a record is one stored object in it: JSON settings and named arrays. A column
+is one observed quantity. An identified function is stored as its cosine series, an `Expansion`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import astuple, replace
@@ -69,7 +73,7 @@ def _column(record: Record, readings: Floats) -> FittedColumn:
 
 
 def _estimates(fit: Record) -> dict[str, ParameterEstimate]:
-    """Older files have no `sides`, and their intervals are symmetric."""
+    """The constants' estimates in a fit's record. Older files have no `sides`, and their intervals are symmetric."""
     estimates = {name: ParameterEstimate(*parts) for name, parts in fit.settings["parameters"].items()}
     if "sides" in fit.arrays:
         for name, sides in zip(estimates, fit.arrays["sides"].tolist()):

@@ -1,4 +1,8 @@
-"""An identified function, which reads like a field and also has a band."""
+"""An identified function, which reads like a field and also has a band.
+
+It is an unknown function that a fit has estimated: a cosine series (its `expansion`), passed through a link function
+that keeps it in its range. Its band is its confidence interval at each point. `text` is its name.
+"""
 
 from __future__ import annotations
 
@@ -53,6 +57,7 @@ class IdentifiedFunction(Quantity):
         return self._linked(series - width * errors), self._linked(series + width * errors)
 
     def stderr(self, /, **at: ArrayLike) -> Floats:
+        """The standard error at each point: half the change in the function over ± one standard error of its series."""
         series, errors = self._series(at)
         return (self._linked(series + errors) - self._linked(series - errors)) / 2
 
@@ -76,6 +81,7 @@ class IdentifiedFunction(Quantity):
         """The series inside the function at these points, and its standard error."""
         statement, fit, expansion = self.solution.statement, self.solution.fit, self.expansion
         assert fit
+        # `root` is a square root of the covariance. Its rows are the constants, then each function's coefficients.
         start = len(fit.parameters)
         start += sum(statement.expansions[n].size for n in statement.functions[: statement.functions.index(self.text)])
         design = expansion.design([0] * len(self.arguments), *self._places(at))

@@ -1,4 +1,9 @@
-"""The error measure: RMS difference over the whole domain, divided by the field's RMS deviation from its mean."""
+"""The error measure: RMS difference over the whole domain, divided by the field's RMS deviation from its mean.
+
+A field's breaks are the edges of its cells along a coordinate. Its kind is "grid" for a piecewise polynomial on a
+tensor-product grid; other fields are on meshes, or are neural networks. A region is an inequality that cuts holes from
+the domain's box, and its level is the function that is positive inside.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -104,7 +109,7 @@ def quadrature(statement: Statement, fields: Sequence[Field]) -> Quadrature:
 
 
 def _on_mesh(fields: Sequence[Field]) -> Quadrature:
-    """Gauss points in every cell of the finest mesh. On a large one, all cells have the same few of them."""
+    """A rule of Gauss points in every cell of the finest mesh. On a large one, all cells have the same few."""
     on_meshes = [field for field in fields if isinstance(field, MeshField)]
     finest = max(on_meshes, key=lambda field: field.values.shape[1])
     mesh = finest.mesh
@@ -188,7 +193,10 @@ def equation_scale(statement: Statement, name: str) -> float:
 def differences(
     statement: Statement, fields: Mapping[str, Field], others: Mapping[str, Field], trust_others: bool = False
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """Each field's relative difference from its counterpart, and its scale, which the trusted one of the two sets."""
+    """Two dicts by field: its RMS difference from its counterpart in `others` over its scale, and that scale.
+
+    The scale is measured on `fields`, or on `others` if `trust_others`.
+    """
     errors = {}
     scales = {}
     for name, field in fields.items():
@@ -202,7 +210,7 @@ def differences(
 
 
 def true_errors(statement: Statement, fields: Mapping[str, Field], scales: Mapping[str, float]) -> dict[str, float]:
-    """The errors against `exact`, for the fields that have one."""
+    """The RMS error over its scale of each field for which the problem gives an exact solution."""
     errors = {}
     for name, exact in statement.exact.items():
         rule = quadrature(statement, [fields[name]])

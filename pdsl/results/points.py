@@ -13,7 +13,10 @@ from pdsl.language.statement import NEARNESS, Statement
 
 
 def checked_coordinates(statement: Statement, given: Mapping[str, ArrayLike]) -> dict[str, Floats]:
-    """Arrays of floats within the box. A value that is outside by no more than rounding is moved onto the face."""
+    """The given coordinates as arrays of floats, once they are known to lie in the domain's box.
+
+    A value that is outside by no more than rounding is moved onto the face.
+    """
     return {name: _within_interval(statement, name, values) for name, values in given.items()}
 
 

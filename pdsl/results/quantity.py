@@ -1,4 +1,7 @@
-"""One expression of a solution, with its pictures. They are imported late, since matplotlib is slow to load."""
+"""One expression of a solution, with its pictures. They are imported late, since matplotlib is slow to load.
+
+A family is a coordinate that stands for a parameter, so that one solution covers a range of its values.
+"""
 
 from __future__ import annotations
 

@@ -9,7 +9,10 @@ from pdsl.language.printing import place_text
 
 @dataclass(frozen=True, repr=False)
 class Reading:
-    """`error` is absolute, in the units of `value`, and inf if the solution was never checked. `at` is the place."""
+    """A value, its error, and the place `at` which it was read.
+
+    `error` is absolute, in the units of `value`, and inf if the solution was never checked.
+    """
 
     value: float
     error: float

@@ -1,4 +1,8 @@
-"""How a solution was reached and checked."""
+"""How a solution was reached and checked.
+
+The companion is the second approximation that the answer was compared with. A candidate is one of the successive
+answers that the solver proposed. An error in the sense of tol is an RMS error over the field's scale.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +11,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Report:
-    """All of it is JSON."""
+    """The settings, error estimates and history of one solve. All of it is JSON."""
 
     method: str
     options: Mapping[str, Any]

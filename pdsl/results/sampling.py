@@ -1,4 +1,8 @@
-"""Grids on which to look at a solution, and its fields sampled on them."""
+"""Grids on which to look at a solution, and its fields sampled on them.
+
+A hole is a part of the box outside the domain. A field's breaks are the edges of its cells along a coordinate, which
+crowd at fronts.
+"""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -57,7 +61,10 @@ def mesh_of(statement: Statement, fields: Fields) -> CurvedMesh | None:
 def read_values(
     statement: Statement, expression: Expr, fields: Fields, points: Mapping[str, ArrayLike], coarse: bool = False
 ) -> Floats:
-    """As `evaluate`, with all the care that a number for the user gets."""
+    """The expression's values at the points, by the careful and corrected evaluation that a user's numbers get.
+
+    `coarse` takes integrals by a cheaper rule, whose difference estimates their error.
+    """
     return evaluate(statement, expression, fields, points, coarse, careful=True, corrections=BY_EQUATIONS)
 
 

@@ -1,4 +1,8 @@
-"""The Solution: the user's way to a solved problem's values, summary, pictures and files."""
+"""The Solution: the user's way to a solved problem's values, summary, pictures and files.
+
+A hole is a part of the box outside the domain. A family is a coordinate that stands for a parameter. After a fit, the
+readings are the measured data, and a function's band is its confidence interval at each point.
+"""
 
 from __future__ import annotations
 
@@ -160,6 +164,7 @@ class Solution(SolutionData):
             storage.write_solution(target, self._samples(axes, texts), self)
 
     def _samples(self, axes: Mapping[str, ArrayLike], texts: Sequence[str] = ()) -> Samples:
+        """The fields, identified functions and expressions in `texts` on a grid, with the attributes for a file."""
         attributes: dict[str, str | float] = {
             "title": self.statement.name,
             "description": self.statement.description,

@@ -1,4 +1,9 @@
-"""The parts of a solution, or of an unfinished solve, to and from the container."""
+"""The parts of a solution, or of an unfinished solve, to and from the container.
+
+The container is pdsl's NetCDF file: JSON metadata, and records, which each hold one object's settings and arrays. The
+work is the solver's state, from which a solve is resumed. The companion is the second approximation that the fields
+were checked against.
+"""
 
 from collections.abc import Mapping
 from functools import cache
@@ -21,7 +26,7 @@ _UNFINISHED = "unfinished solve"
 
 
 def write_solution(target: Path, samples: Samples, solution: SolutionData) -> None:
-    """`samples` are for other programs: pdsl reads back only the records."""
+    """Writes a solution's file. `samples` are for other programs: pdsl reads back only the records."""
     roles = {"fields": solution.fields, "companion": solution.companion or {}}
     fields = {f"{role}/{name}": field for role, own in roles.items() for name, field in own.items()}
     tree, records = _records(solution.work, fields)
@@ -44,7 +49,7 @@ def write_unfinished(target: Path, problem: Mapping[str, Any], work: Work) -> No
 
 
 def read_solution(path: FilePath) -> SolutionData:
-    """Raises if the file holds only unfinished work."""
+    """The solution in a file. Raises if the file holds only unfinished work."""
     _, _, solution = read_solve(path)
     if solution is None:
         raise ProblemError(f"{path} holds an unfinished solve, which has no answer yet. Resume it.")

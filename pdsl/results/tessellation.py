@@ -24,7 +24,9 @@ _MOST_PARTS = 16  # of a cell's edge: enough to draw a polynomial of any order t
 
 @dataclass(frozen=True, eq=False)
 class Tessellation:
-    """`positions` has a row for each node, and a column for each of `names`. The rest of space is `held`.
+    """Simplices for drawing or exporting, and the means to evaluate the fields at their nodes.
+
+    `positions` has a row for each node, and a column for each of `names`. The rest of space is `held`.
 
     If it comes from the fields' own mesh, `points` are those of each cell, and `nodes` says which node each of them is.
     If its nodes are a whole grid, that has these `lines`, and its cells may be cubes.
@@ -82,6 +84,7 @@ class Tessellation:
         return self._turned(vectors, self.positions[:, self.names.index(self.angle)]) if self.angle else vectors
 
     def _turned(self, vectors: Floats, angles: Floats) -> Floats:
+        """Rotates the radial and angular components of vectors by these angles, into Cartesian ones."""
         radial = self.names.index("r")
         around = self.names.index(str(self.angle))
         complex_form = (vectors[..., radial] + 1j * vectors[..., around]) * np.exp(1j * angles)
@@ -127,6 +130,7 @@ def tessellate(
 def _clipped_grid(
     statement: Statement, names: tuple[str, ...], fixed: Mapping[str, float], budget: int
 ) -> tuple[Floats, Indices]:
+    """The nodes and simplices of an even grid over `names`, about `budget` in all, clipped to the domain."""
     per_cube = int(np.prod(range(1, len(names) + 1)))
     count = int((budget / per_cube) ** (1 / len(names))) + 1
 

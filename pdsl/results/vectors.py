@@ -1,4 +1,7 @@
-"""Which fields are the velocity of a flow, or the displacement of a solid. The equations tell, and no name does."""
+"""Which fields are the velocity of a flow, or the displacement of a solid. The equations tell, and no name does.
+
+A jet variable is a field or one of its derivatives, and its `derivative` lists the coordinates of differentiation.
+"""
 
 from dataclasses import dataclass
 
@@ -56,12 +59,13 @@ def displacement_of(statement: Statement) -> VectorField | None:
 
 
 def _as_field(component: object) -> JetVariable | None:
+    """The component's jet variable if it is a plain field, neither differentiated nor pinned to a place."""
     jet = JetVariable.of(component) if isinstance(component, Expr) and component.is_Symbol else None
     return jet if jet and not jet.derivative and not jet.at else None
 
 
 def _vector_of(statement: Statement, fields: list[str]) -> VectorField:
-    """Under its defined name, if it has one."""
+    """The vector of these fields, under the name that the problem defines for it, if there is one."""
     components = tuple(JetVariable(name).symbol for name in fields)
     defined = [name for name, own in statement.tensors.items() if own == components]
     return VectorField(defined[0] if defined else f"[{', '.join(fields)}]", components)

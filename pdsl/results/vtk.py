@@ -1,4 +1,8 @@
-"""A solution as files for ParaView: one mesh (.vtu, .vtk), or a series of them in time (.pvd)."""
+"""A solution as files for ParaView: one mesh (.vtu, .vtk), or a series of them in time (.pvd).
+
+A family is a coordinate that stands for a parameter. Stations are the values at which a coordinate other than space is
+written. A hole is a part of the box outside the domain.
+"""
 
 import html
 import math
@@ -53,7 +57,7 @@ def check_vtk(statement: Statement, target: Path, axes: Mapping[str, ArrayLike])
 def write_vtk(
     target: Path, statement: Statement, fields: Fields, axes: Mapping[str, ArrayLike], expressions: Sequence[str]
 ) -> None:
-    """Holds the fields, all that `define` names and varies, and further `expressions`.
+    """Writes the fields, all that the problem's `define` names and that varies, and further `expressions`.
 
     A series runs along time, or else along a family's first coordinate. Any other coordinate beside space gives each
     array several snapshots, such as `T(t=3.2)`.
@@ -86,6 +90,7 @@ def write_vtk(
 
 
 def _geometry(statement: Statement) -> tuple[str, ...]:
+    """The coordinates that span the file's mesh: those of space, or all if there is no space."""
     return statement.space or statement.coordinates
 
 
@@ -158,6 +163,7 @@ def _padded(vectors: Floats) -> Floats:
 
 
 def _write_mesh(target: Path, grid: Tessellation, arrays: Mapping[str, Floats]) -> None:
+    """Writes one VTK file, with these arrays at the nodes."""
     import meshio
 
     cells = grid.simplices.copy()

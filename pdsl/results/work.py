@@ -1,4 +1,8 @@
-"""A solver's work in hand, to and from the records of the container."""
+"""A solver's work in hand, to and from the records of the container.
+
+The work is the state from which a solve is resumed. The container is pdsl's NetCDF file, and a record is one stored
+object in it, with named arrays.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,6 +20,7 @@ def flattened(work: Work, fields: dict[str, Field]) -> tuple[Any, Record]:
     arrays = dict[str, Floats]()
 
     def plain(item: Any) -> Any:
+        """The item as JSON, in which a field or an array is replaced by the name that it is stored under."""
         if isinstance(item, Field):
             name = names.setdefault(id(item), f"work/{len(fields)}")
             fields[name] = item

@@ -1,4 +1,8 @@
-"""Quantities that move with time, or along a family, as a GIF."""
+"""Quantities that move with time, or along a family, as a GIF.
+
+A family is a coordinate that stands for a parameter. Stations are the moving coordinate's values, one for each frame. A
+`View` is a quantity with some coordinates fixed, and a cut is the view at one station.
+"""
 
 import base64
 import io
@@ -56,7 +60,10 @@ def animation_of(
     frames: int,
     with_motion: bool = False,
 ) -> Animation:
-    """`with_motion` adds the streamlines of a flow, or the deformed shape of a solid."""
+    """Draws the quantities in so many frames, and writes the GIF to `path` if there is one.
+
+    `with_motion` adds the streamlines of a flow, or the deformed shape of a solid.
+    """
     solution = quantities[0].solution
     target = None if path is None else checked_output(path, (".gif",), solution.statement.inputs)
     if not isinstance(frames, Integral) or not 2 <= frames <= _MOST_FRAMES:
@@ -100,7 +107,7 @@ def _panel(view: View, along: str, stations: Floats, movers: list[Mover]) -> Pan
 
 
 def _travelling_dot(part: SubFigure, view: View, stations: Floats) -> Mover:
-    """A function of time alone is drawn whole."""
+    """Draws a function of the moving coordinate alone as a whole curve, and returns what moves a dot along it."""
     (along,) = view.free
     panels.curves(part, [view], view.axes()[along], logarithmic=False)
     (dot,) = part.axes[0].plot([], [], "o", color="C3", clip_on=False)
@@ -109,6 +116,7 @@ def _travelling_dot(part: SubFigure, view: View, stations: Floats) -> Mover:
 
 
 def _moving_curve(part: SubFigure, cuts: Sequence[View], titles: Sequence[str]) -> Mover:
+    """Returns what draws each frame's curve, on limits that hold all of them."""
     axes = cuts[0].axes(fineness=1)
     ((name, axis),) = axes.items()
     curves = np.array([cut.values(axes) for cut in cuts])
@@ -125,6 +133,7 @@ def _moving_curve(part: SubFigure, cuts: Sequence[View], titles: Sequence[str]) 
 
 
 def _moving_map(part: SubFigure, cuts: Sequence[View], titles: Sequence[str]) -> Mover:
+    """Returns what draws each frame's colour map, under one colour bar."""
     sheets, note = maps.colour_maps(cuts, fineness=1)
     colours = maps.colour_scale(sheets)
     (plot,) = maps.subplots(part, cuts[0])

@@ -22,12 +22,14 @@ def energy_picture(
         )
 
     def draw(part: SubFigure) -> None:
+        """Draws each run's energy on the left, and its rate of change on the right."""
         levels, slopes = part.subplots(1, 2)
         for index, (label, details) in enumerate(runs.items()):
             times = np.array(details["times"])
             for key, style in (("energy", "-"), ("modified_energy", "--")):
                 if key in details:
                     look: dict[str, Any] = {"color": f"C{index}", "linestyle": style}
+                    # Steps are marked only while they are few enough to tell apart.
                     marker = "." if len(times) < 50 else ""
                     levels.plot(times, details[key], marker=marker, label=f"{label}: {key.replace('_', ' ')}", **look)
                     slopes.stairs(np.diff(details[key]) / np.diff(times), times, baseline=None, **look)

@@ -57,6 +57,7 @@ def assemble(
     blocks: Sequence[PanelGroup], title: str, path: FilePath | None = None, inputs: Sequence[Path] = ()
 ) -> Picture:
     """Fills rows from left to right, and writes the picture to `path` if there is one."""
+    # Four ordinary panels are set two by two.
     is_square = [block.width for block in blocks] == [1.0] * 4
     limit = 2.0 if is_square else _ROW_WIDTH
     rows: list[list[PanelGroup]] = [[]]

@@ -1,4 +1,8 @@
-"""The picture of a fit: each observed quantity above its residuals, and each function with its band."""
+"""The picture of a fit: each observed quantity above its residuals, and each function with its band.
+
+Readings are the measured data, and a column is one observed quantity. An experiment is the rows that share their
+settings of the parameters. An identified function's band is its 95% confidence interval at each point.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -47,6 +51,7 @@ class FunctionWithBand(Protocol):
 
 
 def picture_of_fit(solution: SolutionData, functions: Sequence[FunctionWithBand], path: FilePath | None) -> Picture:
+    """A panel for each observed quantity and each identified function, under the estimates of the constants."""
     assert solution.fit
     blocks = [PanelGroup(1.0, partial(_column, solution, name)) for name in list(solution.fit.columns)[:_MOST_COLUMNS]]
     blocks += [_function_block(function) for function in functions]
@@ -114,6 +119,7 @@ def _column(solution: SolutionData, name: str, figure: SubFigure) -> None:
             line = dense, SolvedExpression.of(solution, name)(**place, **{along: dense})
         top.plot(*line, color=f"C{index}" if len(curves) > 1 else "black", linewidth=1.2, label=label)
     with_unit = solution.statement.with_unit
+    # Two standard deviations, within which about 95% of the residuals should lie.
     bottom.axhspan(-2, 2, color="0.9", zorder=0)
     bottom.set(xlabel=with_unit(along) if along else f"fitted {with_unit(name)}", ylabel="residual / noise")
     top.set_ylabel(with_unit(name))

@@ -1,4 +1,9 @@
-"""Chooses the panels that suit each quantity's free coordinates."""
+"""Chooses the panels that suit each quantity's free coordinates.
+
+A `View` is a quantity with some coordinates fixed; the rest are free. It is on a shape if it is drawn on triangles that
+follow the domain, and not on a grid. A map is a colour plot, and a block is a `PanelGroup`, whose size is counted in
+ordinary panels. Sizes that have no name here are a matter of looks only.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -39,7 +44,10 @@ def picture_of(
     view: Callable[[SolvedExpression, Mapping[str, float]], View] = View,
     with_motion: bool = False,
 ) -> Picture:
-    """`with_motion` adds the streamlines of a flow, or the deformed shape of a solid."""
+    """A picture of the quantities over their free coordinates. `view` may show their errors instead.
+
+    `with_motion` adds the streamlines of a flow, or the deformed shape of a solid.
+    """
     solution = quantities[0].solution
     place = checked_place(solution.statement, fixed)
     views = [view(quantity, place) for quantity in quantities]
@@ -47,6 +55,7 @@ def picture_of(
 
 
 def vector_picture(solution: SolutionData, text: str, fixed: Mapping[str, float], path: FilePath | None) -> Picture:
+    """A picture of the size of the vector that `text` names, under its streamlines or arrows."""
     vector = VectorField.parse(solution.statement, text)
     view = vector_view(solution, vector, checked_place(solution.statement, fixed))
     return _picture(solution, [view], view.fixed, path)
@@ -59,7 +68,7 @@ def deformed_picture(
     fixed: Mapping[str, float],
     path: FilePath | None,
 ) -> Picture:
-    """The colours are those of the quantity, or else of the displacement's size."""
+    """A picture of the displaced solid, coloured by the quantity, or else by the displacement's size."""
     place = checked_place(solution.statement, fixed)
     displacement = displacement_of(solution.statement)
     if displacement is None:
@@ -73,6 +82,7 @@ def deformed_picture(
 
 
 def mesh_picture(solution: SolutionData, path: FilePath | None) -> Picture:
+    """A picture of the finest field's mesh, or of its surface in three dimensions."""
     statement = solution.statement
     field = finest_field(solution.fields)
     if field is None or field.mesh.dimension == 1:
@@ -145,7 +155,7 @@ def _blocks(views: Sequence[View]) -> list[PanelGroup]:
 
 
 def _curve_blocks(views: Sequence[View]) -> list[PanelGroup]:
-    """Curves share a panel as long as none is flattened by the others."""
+    """The panels for views of one coordinate. Curves share a panel as long as none is flattened by the others."""
     axis, logarithmic = panels.curve_axis(views)
     groups: list[tuple[list[View], list[tuple[float, float]]]] = []
     for view in views:
@@ -164,7 +174,10 @@ def _curve_blocks(views: Sequence[View]) -> list[PanelGroup]:
 
 
 def _map_blocks(view: View, is_alone: bool) -> Iterator[PanelGroup]:
-    """A solid shows its surface, and slices too if it is alone in the picture."""
+    """Yields the panels for a view of several coordinates: one map for two, and rows of slices for more.
+
+    A solid shows its surface, and slices too if it is alone in the picture.
+    """
     statement = view.statement
     if view.is_on_shape:
         width, height = panel_size(view)

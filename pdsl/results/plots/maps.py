@@ -1,4 +1,9 @@
-"""Colour maps of views: over a grid of two coordinates, over a plane shape, or over the surface of a solid."""
+"""Colour maps of views: over a grid of two coordinates, over a plane shape, or over the surface of a solid.
+
+A `View` is a quantity with some coordinates fixed; the rest are free. It is on a shape if it is drawn on a
+tessellation: triangles that follow the domain. A sheet is one `ColourMap`. `fineness` multiplies the number of points
+that are drawn.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol
@@ -115,7 +120,7 @@ def colour_scale(sheets: Sequence[ColourMap], in_decades: bool = False) -> Scala
 def colour_bar(
     part: SubFigure, plots: list[Axes], colours: ScalarMappable, sheets: Sequence[ColourMap], label: str
 ) -> None:
-    """It ends in a point where the values go beyond it."""
+    """Adds a colour bar for these plots, which ends in a point where the values go beyond it."""
     low, high = colours.get_clim()
     is_cut_below = any((sheet.values < low).any() for sheet in sheets) and not isinstance(colours.norm, LogNorm)
     is_cut_above = any((sheet.values > high).any() for sheet in sheets)
@@ -126,6 +131,8 @@ def colour_bar(
 
 
 class _GridMap:
+    """A colour map over a tensor-product grid of two coordinates."""
+
     def __init__(self, view: View, axes: Mapping[str, Floats]) -> None:
         self._view = view
         self._axes = axes
@@ -136,6 +143,7 @@ class _GridMap:
         return self.values
 
     def draw(self, plot: Axes, colours: ScalarMappable) -> None:
+        """Draws filled contours, and the outlines of any holes in the domain."""
         view = self._view
         labels, horizontal, vertical, is_space = self._plane()
         levels = (np.geomspace if isinstance(colours.norm, LogNorm) else np.linspace)(*colours.get_clim(), _SHADES)
@@ -167,7 +175,10 @@ class _GridMap:
 
 
 class _ShapeMap:
-    """`positions` and `extent` are where it is drawn, which depends on the maps that share its scale."""
+    """A colour map on a tessellation, which a displacement may move by its `motion`.
+
+    `positions` and `extent` are where it is drawn, which depends on the maps that share its scale.
+    """
 
     def __init__(self, view: View, grid: Tessellation) -> None:
         self.view = view
@@ -179,7 +190,7 @@ class _ShapeMap:
 
     @property
     def limits(self) -> Floats:
-        """At a singular corner the values are the mesh's, and no peak's, so the scale stops short of them."""
+        """The values that the colours must span: all but those at singular corners, which depend only on the mesh."""
         view = self.view
         corners = singular_corners(view.quantity.solution, view.quantity.expression, view.fixed)
         if corners is None or view.in_decades:
@@ -191,6 +202,7 @@ class _ShapeMap:
         return self.values[distances > reach]
 
     def draw(self, plot: Axes, colours: ScalarMappable) -> None:
+        """Draws the colours, with the undeformed outline, streamlines or arrows if the view has them."""
         view = self.view
         grid = self.grid
         shapes.draw_colours(plot, grid, self.positions, self.values, colours)

@@ -1,4 +1,8 @@
-"""Panels of lines: curves, profiles and convergence."""
+"""Panels of lines: curves, profiles and convergence.
+
+A `View` is a quantity with some coordinates fixed; the rest are free. A candidate is one of a solver's successive
+answers.
+"""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,8 @@
-"""Drawings of a real shape in true proportions: colours over it or over its surface, its mesh, and vectors on it."""
+"""Drawings of a real shape in true proportions: colours over it or over its surface, its mesh, and vectors on it.
+
+`grid` is a tessellation: triangles that follow the domain, or its surface, over the coordinates in its `names`. Its
+`cartesian` positions are those at which its nodes are drawn.
+"""
 
 from collections.abc import Mapping
 from itertools import product
@@ -78,7 +82,7 @@ def draw_mesh(plot: Axes, grid: Tessellation, mesh: CurvedMesh) -> None:
 
 
 def draw_streamlines(plot: Axes, grid: Tessellation, vector: VectorField, fixed: Mapping[str, float]) -> None:
-    """Of the components that lie in the plane, whose coordinates must be drawn as they are."""
+    """Draws streamlines of the vector's components in the plane, whose coordinates must not be polar."""
     statement = grid.statement
     lengths = np.array([statement.length(name) for name in grid.names])
     counts = np.sqrt(_STREAM_POINTS * lengths / lengths[::-1]).astype(int) + 5
@@ -92,7 +96,7 @@ def draw_streamlines(plot: Axes, grid: Tessellation, vector: VectorField, fixed:
 
 
 def draw_arrows(plot: Axes, grid: Tessellation, vectors: Floats) -> None:
-    """At evenly spread nodes of a plane shape. The longest are cut short, or a singularity would shrink the rest."""
+    """Draws arrows at evenly spread nodes of a plane shape. The longest 5% are cut, lest a singularity shrink all."""
     spacing = np.sqrt(np.ptp(grid.cartesian, axis=0).prod() / _ARROWS)
     cells = (grid.cartesian - grid.cartesian.min(axis=0)) / spacing
     off_centre = np.linalg.norm(cells % 1 - 0.5, axis=1)
@@ -135,7 +139,10 @@ def frame(plot: Any, grid: Tessellation, extent: Floats) -> None:
 
 
 def _draw_solid(plot: Any, triangles: Floats, colours: Floats, lines: Floats) -> None:
-    """Lines join the triangles as flat ones, so that sorting by depth hides those behind."""
+    """Draws shaded triangles, as (triangles, 3, 3), and black segments, as (segments, 2, 3).
+
+    Each segment is drawn as a flat triangle, so that sorting by depth hides those behind.
+    """
     normals = np.nan_to_num(_unit_normals(triangles))
     lit = colours.copy()
     lit[:, :3] *= _DARKEST + (1 - _DARKEST) * np.abs(normals @ _LIGHT)[:, None]

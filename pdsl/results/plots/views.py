@@ -1,4 +1,9 @@
-"""A quantity with some coordinates fixed, and the choice of values at which to show the others."""
+"""A quantity with some coordinates fixed, and the choice of values at which to show the others.
+
+A map is a colour plot. A family is a coordinate that stands for a parameter. A shape is a domain that a grid would
+misrepresent, and a tessellation is triangles that follow it. The companion is the second approximation from which
+errors are estimated.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -48,7 +53,7 @@ class View:
 
     @property
     def free(self) -> tuple[str, ...]:
-        """Space first, then time, then families: the order in which they are given an axis of the picture."""
+        """The coordinates that it varies along, in the order of the picture's axes: space, time, and then families."""
         order = (*self.statement.space, TIME, *self.statement.family)
         varying = set(self.quantity.coordinates)
         if self._needs_shape and varying & set(self.statement.space):
@@ -75,7 +80,7 @@ class View:
         return axes_for(self.statement, quantity.solution.fields, self.free, quantity.expression, fineness)
 
     def values(self, axes: Mapping[str, Floats]) -> Floats:
-        """On a grid of its free coordinates."""
+        """Its values on a grid of its free coordinates, with NaN for any that is not finite."""
         return _finite(self.quantity(**self.fixed, **open_mesh(axes)))
 
     def values_on(self, grid: Tessellation) -> Floats:
@@ -99,6 +104,7 @@ class View:
             axes = {key: axis if key == name else axis[:: -(-len(axis) // _PROBES)] for key, axis in axes.items()}
         values = np.moveaxis(self.values(axes), self.free.index(name), 0).reshape(len(axes[name]), -1)
         change = np.cumsum([0, *np.sqrt(np.nansum(np.diff(values, axis=0) ** 2, axis=1))])
+        # Stations are even in a mix of two parts of the accumulated change and one part of time.
         progress = 2 * change / (change[-1] or 1) + (axes[name] - lower) / (upper - lower)
         return _rounded(np.interp(np.linspace(0, progress[-1], count), progress, axes[name]), lower, upper)
 
@@ -108,7 +114,7 @@ class _TrueError(View):
 
 
 class _EstimatedError(View):
-    """Without the search for singularities, which is dear, and whose infinite errors have no colour."""
+    """A view of the estimated error, without the costly search for singularities, whose infinities have no colour."""
 
     in_decades = True
 
@@ -142,7 +148,10 @@ def motion_views(solution: SolutionData, fixed: Mapping[str, float]) -> list[Vie
 
 
 def vector_view(solution: SolutionData, vector: VectorField, fixed: Mapping[str, float]) -> View:
-    """In three dimensions it is of the middle plane along the shortest coordinate, unless one is fixed."""
+    """The view of a vector's size, under its streamlines or arrows.
+
+    In three dimensions it is of the middle plane across the shortest coordinate, unless one is fixed.
+    """
     statement = solution.statement
     free = [name for name in statement.space if name not in fixed]
     if len(free) not in (2, 3):

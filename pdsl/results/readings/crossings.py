@@ -2,6 +2,10 @@
 
 Intervals are bisected until enclosures show each to be clear of the level or monotone (R. E. Moore, Interval Analysis,
 1966). Each change of sign is then bracketed.
+
+A `Section` is the expression as a function of that coordinate, with the others fixed. An enclosure is a bound by
+interval arithmetic. The doubt is the solution's estimated absolute error, as a function of the coordinate. The excess
+is the expression minus the level. Regions are functions that are negative outside the domain.
 """
 
 from collections.abc import Callable
@@ -91,7 +95,10 @@ def _at_poles(excess: Curve, roots: Floats, lower: float, upper: float) -> Flags
 
 
 def root_errors(excess: Curve, error: Curve, roots: Floats, lower: float, upper: float) -> Floats:
-    """How far from its root a curve stays within its `error` of zero. Unlike error / slope, this holds near a peak."""
+    """The error of each root: how far from it the curve stays within its `error` of zero, on the worse side.
+
+    Unlike error / slope, this holds near a peak. The distance is found by doubling a guess, and then by bisection.
+    """
     errors = error(roots)
     # At a jump the error is all or nothing, so that at the root says little about that beside it.
     least = np.maximum(8 * np.spacing(np.abs(roots)), 2 * _RESOLUTION * (upper - lower))

@@ -1,4 +1,9 @@
-"""One expression of a solution, and what can be read off it."""
+"""One expression of a solution, and what can be read off it.
+
+A `Reading` is a value with its estimated absolute error and its place. The companion is the second approximation from
+which errors are estimated. A `Section` is the expression as a function of its free coordinates, with the others fixed.
+A hole is a part of the box outside the domain.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -126,7 +131,7 @@ class SolvedExpression:
         return masked_values(self.solution.statement, self.expression, self.solution.fields, points)
 
     def _ordered(self, place: Mapping[str, float]) -> dict[str, float]:
-        """In the domain's sequence of coordinates."""
+        """The place, with its coordinates in the domain's order."""
         return {name: place[name] for name in self.solution.statement.domain if name in place}
 
     def _section(self, expression: Expr, fixed: Mapping[str, float]) -> Section:
@@ -143,7 +148,11 @@ class SolvedExpression:
         return ""
 
     def _extreme_on_mesh(self, sign: int, section: Section) -> Reading:
-        """A singular corner wins over any finite peak, however the mesh happens to rank them."""
+        """The greatest value of a section of mesh fields, which is the expression times `sign`, as a reading of the
+        latter.
+
+        A singular corner wins over any finite peak, however the mesh happens to rank them.
+        """
         found = highest_on_mesh(section)
         if found is None:
             raise self._no_value(section)

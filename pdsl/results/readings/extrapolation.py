@@ -4,6 +4,11 @@ Both miss much the same part of a singular value, and both are finite where the 
 by halving the distance to it, for as long as they agree on each change. A power of the distance makes those changes a
 geometric series, whose sum is the true value, if it has one: this is Aitken's extrapolation (A. C. Aitken,
 Proc. Roy. Soc. Edinburgh 46, 1926).
+
+A reading is the value of an expression at a point. The two approximations are the solution's fields (`ours`) and its
+companion (`theirs`). A jet variable is a field or one of its derivatives, and its `at` pins some coordinates. Breaks
+are the edges of the fields' cells. A plain integral is a one-dimensional one with explicit limits. A law is a run of
+`_RUN` changes of one sign on which both approximations agree, and their discord is the size of their difference.
 """
 
 from collections.abc import Iterator
@@ -46,7 +51,10 @@ _SAME_PLACE = 0.02  # of an interval: candidates closer than this see one singul
 def singular_errors(
     statement: Statement, fields: Fields, companion: Fields, expression: Expr, points: Points
 ) -> Iterator[tuple[Expr, Floats]]:
-    """Each jet variable or integral of the expression, with plain integrals, that has such an error at some points."""
+    """Yields each jet variable or integral in the expression that has such an error, with that error at the points.
+
+    The errors are absolute, and infinite where the true value seems to be.
+    """
     expression = as_plain_integrals(statement, expression)
     # Inner integrals need few digits here, and where a region's chord vanishes they are all rounding.
     effort = replace(
@@ -127,7 +135,7 @@ class _Extrapolation:
         return np.asarray(is_steep | (gap > _SUSPECT * change + noise))
 
     def _in_integral(self, term: Expr, points: Points, lower: Floats, upper: Floats) -> Floats:
-        """The error from the few cell ends at which the approximations of the integrand differ most."""
+        """An integral's further error, from the few cell ends at which the integrand's approximations differ most."""
         integrand = term.args[0]
         name = term.args[1].name
         dimensions = max(map(np.ndim, (lower, upper, *points.values())))

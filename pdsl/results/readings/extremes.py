@@ -1,6 +1,11 @@
 """The greatest value of an expression of a solution, by branch and bound, with a local ascent from the best point.
 
 See E. Hansen and G. W. Walster, Global Optimization Using Interval Analysis (2004), chapters 12 and 14.
+
+A `Section` is the expression as a function of its free coordinates, and places are (places, free coordinates). Its
+cells are boxes on which it is smooth, and its regions are functions (levels) that are negative outside the domain. A
+height is a value of the expression. An enclosure is a bound on it and on its slopes over a box, and a ceiling is the
+upper bound. The slack is how far a box may exceed the best height and still be dropped.
 """
 
 from collections.abc import Callable
@@ -48,6 +53,9 @@ class _BranchAndBound:
     """Keeps the best place so far, and halves every box whose enclosure may exceed its height."""
 
     def __init__(self, section: Section, error_at: Callable[[Floats], Floats]) -> None:
+        """Starts with no best place. `_size` will be the largest magnitude that is sampled, which scales the
+        tolerances.
+        """
         self._section = section
         self._error_at = error_at
         self._local = section.local_bounds()
@@ -60,6 +68,7 @@ class _BranchAndBound:
         self._is_polished = False
 
     def run(self) -> Maximum | None:
+        """The best place, with what other places may exceed it by, or None if there is no value."""
         cells = self._section.cells()
         rivals = self._start(cells)
         count = len(self._section.free)
@@ -81,7 +90,7 @@ class _BranchAndBound:
         return Maximum(self._place, excess, False)
 
     def _start(self, cells: Boxes) -> Floats:
-        """From the corners and middles of the cells, which include the faces of the domain.
+        """Takes the first best place from the corners and middles of the cells, which include the faces of the domain.
 
         Returns the places of the sharpest other peaks among those points.
         """
@@ -199,6 +208,10 @@ def _climb(section: Section, start: Floats, cell: Floats) -> Floats:
         return np.clip(start + cell * step, lower, upper)
 
     def scaled(expression: Expr, is_height: bool) -> Callable[[Floats], float]:
+        """The expression as a function of the step, over its change across the cell. A height is negated, to be
+        minimised.
+        """
+
         def function(step: Floats) -> Floats:
             return evaluate(section.statement, expression, section.fields, section.points(place(step)))
 

@@ -1,4 +1,9 @@
-"""The error of an expression at a point, estimated from the solution's second approximation."""
+"""The error of an expression at a point, estimated from the solution's second approximation.
+
+That approximation is the companion. The solve's report says how to scale their difference: the error is its `factor`
+times that, plus the effect of a relative error of `margin` in each field. A jet variable is a field or one of its
+derivatives.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -51,7 +56,11 @@ def local_error(solution: SolutionData, expression: Expr, points: Mapping[str, F
 def smooth_error(
     solution: SolutionData, expression: Expr, points: Mapping[str, Floats], values: Floats | None = None
 ) -> Floats:
-    """The error as far as the companion shows it, which is too little at a singularity."""
+    """The error as far as the companion shows it, which is too little at a singularity.
+
+    It is the largest difference at and near each point, scaled, plus terms for rounding, for the quadrature of any
+    integrals, and for the report's margin. `values` are the expression's at the points, if already known.
+    """
     statement = solution.statement
     fields = solution.fields
     report = solution.report

@@ -2,6 +2,9 @@
 
 The fields are polynomials in each cell, so a lattice finer than their order shows every peak. The search is a
 pattern search on a full lattice (V. Torczon, SIAM J. Optim. 7, 1997), which needs no continuity.
+
+A `Section` is the expression as a function of its free coordinates, with the others fixed, and a height is its value. A
+cell's cube is the unit cube that is mapped onto it. An instant is a value of the coordinates other than space.
 """
 
 from collections.abc import Callable
@@ -32,7 +35,7 @@ _SECTION_POINTS = {1: 4000, 2: 150, 3: 36}  # along each free coordinate, by the
 
 
 def highest_on_mesh(section: Section) -> tuple[Floats, float] | None:
-    """The place and the value. None if it has no value anywhere."""
+    """The free coordinates of the section's maximum, and its value. None if it has no value anywhere."""
     is_whole = finest_field(section.fields) and set(section.statement.space) <= set(section.free)
     with one_blas_thread(), np.errstate(all="ignore"):
         return _in_cells(section) if is_whole else _on_grid(section)
@@ -47,7 +50,11 @@ def highest_elsewhere(section: Section, singular_cells: Indices) -> tuple[Floats
 
 
 def _in_cells(section: Section, avoided: Indices | None = None) -> tuple[Floats, float] | None:
-    """Each search keeps to one cell, so it ends exactly on a curved boundary, and on one side of an interface."""
+    """The place and the value of the maximum, by searches in the cells with the highest samples.
+
+    Each search keeps to one cell, so it ends exactly on a curved boundary, and on one side of an interface. With
+    `avoided` cells, only local peaks away from those count.
+    """
     statement = section.statement
     field = finest_field(section.fields)
     assert field
@@ -111,7 +118,10 @@ def _only_local_peaks(mesh: CurvedMesh, heights: Floats) -> Floats:
 
 
 def _on_grid(section: Section) -> tuple[Floats, float] | None:
-    """For a line or a plane through the mesh, and for fields without one."""
+    """The place and the value of the maximum, by searches around the highest points of a grid.
+
+    This is for a line or a plane through the mesh, and for fields without one.
+    """
     count = _SECTION_POINTS.get(len(section.free), _SECTION_POINTS[3])
     lines = [
         np.union1d(np.linspace(lower, upper, count), breaks_along(section.statement, section.fields, name))
@@ -132,7 +142,10 @@ def _on_grid(section: Section) -> tuple[Floats, float] | None:
 def _pattern_search(
     heights: Heights, count: int, dimension: int, first: int, rounds: int = _ROUNDS
 ) -> tuple[int, Floats, float]:
-    """Which of several searches of the unit cube finds most, where, and how much. They begin with `first` steps."""
+    """Runs `count` searches of the unit cube at once, and returns the best one's number, point and height.
+
+    The first lattice has `first` steps along each axis. Each later one spans the steps beside the best point so far.
+    """
     centres = np.full((count, dimension), 0.5)
     reach = 0.5
     steps = first
@@ -149,7 +162,7 @@ def _pattern_search(
 
 
 def _instants(section: Section, name: str) -> Floats:
-    """Four in each step in time, or fewer if the steps are many."""
+    """The values of a coordinate such as time at which to sample: four in each step, or fewer if the steps are many."""
     breaks = breaks_along(section.statement, section.fields, name)
     count = min(_INSTANTS, 4 * len(breaks))
     return np.interp(np.linspace(0, len(breaks) - 1, count), np.arange(len(breaks)), breaks)
@@ -162,5 +175,5 @@ def _around(section: Section, name: str, values: Floats) -> Floats:
 
 
 def _ranked(values: Floats) -> Floats:
-    """With the lowest rank for what has no value."""
+    """The values with -inf for NaN, so that what has no value ranks lowest."""
     return np.where(np.isnan(values), -np.inf, values)

@@ -1,4 +1,8 @@
-"""An expression of a solution as a function of some coordinates, with the others held fixed."""
+"""An expression of a solution as a function of some coordinates, with the others held fixed.
+
+A hole is a part of the box outside the domain, and a field's breaks are the edges of its cells. A box's owner numbers
+the set of fixed values that it goes with. A plain integral is a one-dimensional one with explicit limits.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +29,7 @@ _LEAST_CELLS = {1: 128, 2: 32, 3: 8, 4: 4}
 
 @dataclass(frozen=True)
 class Section:
-    """Arrays of places are (places, free coordinates)."""
+    """An expression of the fields, with `fixed` coordinates. Arrays of places are (places, free coordinates)."""
 
     statement: Statement
     fields: Fields
@@ -52,7 +56,7 @@ class Section:
         return fixed | dict(zip(self.free, np.moveaxis(places, -1, 0)))
 
     def values(self, places: Floats) -> Floats:
-        """NaN in holes."""
+        """The expression at these places, with NaN in holes."""
         return masked_values(self.statement, self.expression, self.fields, self.points(places))
 
     def on_grid(self, lines: Sequence[Floats]) -> Floats:
@@ -76,7 +80,7 @@ class Section:
         return Boxes.between(lines)
 
     def local_bounds(self) -> LocalBounds:
-        """Of the expression, and then of its `regions`. They are for boxes of `one_owner`."""
+        """What encloses the expression, and then its `regions`, on boxes. The boxes must come from `one_owner`."""
         fixed = {name: np.array([value]) for name, value in self.fixed.items()}
         return LocalBounds(self.statement, [self._plain, *self.regions], self.free, fixed, self._evaluator.values)
 

@@ -1,6 +1,9 @@
 """Where an expression of a finite-element solution is unbounded, and the plain statement of that.
 
 The geometry and the conditions say which corners can be singular. The solution says whether this load excites them.
+
+A ridge is a corner in a plane or an edge in space, and its fan is the cells that meet there. The companion is the
+second approximation that the solution was checked against. A jet variable is a field or one of its derivatives.
 """
 
 from collections.abc import Mapping
@@ -58,6 +61,7 @@ class SingularCorners:
         result = np.zeros((len(points), len(self)), bool)
         for number, polygon in enumerate(self.polygons):
             sides = np.diff(polygon, axis=0)
+            # The true edge leaves each side by about an eighth of the second difference. This allows twice that.
             bow = np.linalg.norm(np.diff(sides, axis=0), axis=1).max() / 4
             reach = self.nearness + bow
             near = np.flatnonzero(
@@ -69,7 +73,7 @@ class SingularCorners:
         return result
 
     def highest(self, fixed: Mapping[str, float]) -> int | None:
-        """Of those that meet the fixed coordinates and grow upwards, the one with the greatest computed value."""
+        """Of the corners that rise and meet `fixed`, the number of that with the greatest value, or None."""
         chosen = self.rises.copy()
         for axis, name in enumerate(self.space):
             if name in fixed:
@@ -91,7 +95,11 @@ class SingularCorners:
 
 
 def singular_corners(solution: SolutionData, expression: Expr, fixed: Mapping[str, float]) -> SingularCorners | None:
-    """None if it has none. A coordinate other than space that is not `fixed` is taken at its end."""
+    """The corners and edges at which the expression is unbounded, or None if there are none.
+
+    One counts if theory gives it an exponent below 1, and the values from its cells and from the companion disagree as
+    a singularity would make them. A coordinate other than space that is not `fixed` is taken at its end.
+    """
     statement = solution.statement
     jets = [jet for jet in local_jet_variables(expression) if not set(dict(jet.at)) & set(statement.space)]
     if finest_field(solution.fields) is None or solution.companion is None or not jets:
