@@ -35,7 +35,9 @@ class ShapeError(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class Shape:
-    """`cells` has the numbers of each simplex's `points`. The middle of each of `curved_edges` is moved by its bulge.
+    """A mesh of simplices, which may be curved to second order.
+
+    `cells` has the numbers of each simplex's `points`. The middle of each of `curved_edges` is moved by its bulge.
 
     `volumes` has the cells of each named volume, and `surfaces` the vertices of each facet of a named surface. A shape
     from a STEP file keeps that text as `cad`, from which it is meshed afresh, and the `exact_extent` found from it.
@@ -144,7 +146,7 @@ class Shape:
         return np.asarray(np.linalg.norm(self.bulge(edges), axis=1).reshape(len(self.cells), -1).max(axis=1))
 
     def saved(self) -> dict[str, Any]:
-        """As plain JSON. Each array is in NumPy's format, compressed and in base 64."""
+        """The shape as plain JSON. Each array is in NumPy's format, compressed and in base 64."""
         return {
             **{name: _packed(getattr(self, name)) for name in ("points", "cells", "curved_edges", "bulges")},
             "volumes": [[name, _packed(cells)] for name, cells in self.volumes.items()],

@@ -41,6 +41,7 @@ class Checkpoint:
         return cls(problem, work, Solution.of(best) if best else None)
 
     def save(self, target: Path) -> None:
+        """Writes the best solution with the work, or the work alone if there is none yet."""
         if self.best:
             replace(self.best, work=self.work).save(target)
         else:

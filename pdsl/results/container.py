@@ -152,7 +152,7 @@ def _as_bytes(attribute: str | bytes) -> bytes:
 
 
 def _storable(text: str) -> str:
-    """Without what HDF5 cannot hold in a string."""
+    """The text without what HDF5 cannot hold in a string."""
     return text.replace("\0", " ").encode(errors="replace").decode()
 
 

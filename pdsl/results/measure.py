@@ -73,6 +73,7 @@ class _MeshQuadrature(Quadrature):
     times: Floats
 
     def values(self, field: Field) -> Floats:
+        """The field at the rule's points, as (times, points)."""
         if not isinstance(field, MeshField):
             return field.at([part.ravel() for part in np.broadcast_arrays(*self.points)]).reshape(self.weights.shape)
         if field.mesh is self.located.mesh:

@@ -45,7 +45,7 @@ def checked_place(statement: Statement, given: Mapping[str, ArrayLike]) -> dict[
 
 
 def listing(items: Collection[str]) -> str:
-    """As in prose: a, b and c."""
+    """The items joined as in prose: a, b and c."""
     *others, last = items
     return f"{', '.join(others)} and {last}" if others else last
 

@@ -158,7 +158,7 @@ def _along_file_axes(grid: Tessellation, array: Floats) -> Floats:
 
 
 def _padded(vectors: Floats) -> Floats:
-    """With exactly three components."""
+    """The vectors with exactly three components, filled up with zeros."""
     return np.concatenate([vectors, np.zeros((*vectors.shape[:-1], 3))], axis=-1)[..., :3]
 
 

@@ -12,7 +12,7 @@ __all__ = ["Estimates", "Identification", "Identifier", "sliding"]
 
 
 def __getattr__(name: str) -> Any:
-    """`Identifier` loads torch, which takes longer than most simulations of ODEs do."""
+    """Imports `Identifier` on first use, since it loads torch, which takes longer than most simulations of ODEs."""
     if name != "Identifier":
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
     from pdsl.solvers.identifiers.identifier import Identifier

@@ -39,7 +39,7 @@ class Estimates:
 
     @property
     def value(self) -> Floats:
-        """In the unknown's own units, and kept within its range."""
+        """The estimate in the unknown's own units, kept within its range."""
         return from_band(self.unknown, self._shares.clip(-1, 1))
 
     @property

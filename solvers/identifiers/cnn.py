@@ -61,6 +61,7 @@ class SeriesLearner(Learner):
     def minibatch(
         self, examples: WindowDataset, generator: np.random.Generator, part: Split, processes: int = 1
     ) -> Minibatch:
+        """Draws noisy windows and their answers from one part of the simulated runs."""
         drawn = examples.draw(generator, part, in_multiples(self.recipe.batch, processes))
         return self.tensor(drawn.frames), self.tensor(drawn.answers)
 
@@ -77,6 +78,7 @@ class _GatedBlock(nn.Module):
         self.outer = LinearLayer(generator, width, width, _SMALL_GAIN)
 
     def forward(self, values: Tensor) -> Tensor:
+        """The values plus a gated product of their projections, with the gate scaled by their RMS."""
         gate, value = self.inner(values).chunk(2, -1)
         size = (
             values.square().mean(-1, keepdim=True) + _NORM_FLOOR
@@ -187,6 +189,7 @@ class PlainNetwork(SeriesLearner):
     """Three convolutions, or for the MLP none, then three dense ReLU layers. It predicts no error of its own."""
 
     def __init__(self, design: Design, recipe: Recipe, generator: torch.Generator) -> None:
+        """Builds a convolution for each width but the last three, and then the dense layers."""
         super().__init__(design, recipe)
         layers: list[nn.Module] = []
         length = design.window

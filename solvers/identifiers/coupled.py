@@ -38,6 +38,7 @@ class Coupled(Learner):
     site_weights: Tensor
 
     def __init__(self, design: Design, recipe: Recipe) -> None:
+        """Sets as many rounds as a simulated run has room for, and each site's weight in `split_loss`."""
         super().__init__(design, recipe)
         self.grid = design.layout.frame[:-1]
         self.rounds = min(ROUNDS, len(design.layout.times) // design.window - 1)
@@ -119,6 +120,7 @@ class PaperCoupled(Coupled):
     def minibatch(
         self, examples: WindowDataset, generator: np.random.Generator, part: Split, processes: int = 1
     ) -> Minibatch:
+        """Draws noisy windows, their answers, and the clean frames that a whole roll-out should give."""
         count = in_multiples(self.recipe.batch, processes)
         drawn, future = examples.with_future(generator, part, count, self.rounds * self.design.window)
         return self.tensor(drawn.frames), self.tensor(drawn.answers), self.tensor(future)

@@ -36,7 +36,10 @@ _SCALING_VALUES = 4_000_000  # read for the fields' scales: few enough to copy
 
 @dataclass(frozen=True)
 class WindowSample:
-    """`frames` are noisy, `answers` are standardised, and `times` are those of the first frames."""
+    """A batch of training windows.
+
+    `frames` are noisy, `answers` are standardised, and `times` are those of the first frames.
+    """
 
     frames: Floats
     answers: Floats

@@ -87,6 +87,7 @@ class SmoothedDerivatives:
         return self._kept[key]
 
     def __call__(self, frames: Array, jet: JetVariable, smoothing: int) -> Array:
+        """Estimates that derivative by filtering along each axis in turn, as (batch, frames used, *grid)."""
         index = self.design.layout.fields.index(jet.field)
         level = float(self.design.means[index])  # taken off, so that rounding does not go with an offset
         values = frames[..., index] - level

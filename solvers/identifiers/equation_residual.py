@@ -116,7 +116,10 @@ class EquationResidual:
     def __call__(
         self, measured: list[Tensor], smoothing: int, values: Values, starts: Tensor | None
     ) -> WeightedResiduals:
-        """At these values of the unknowns, in torch. `starts` are the first times of the windows, if known."""
+        """The weighted residuals and their slopes at these values of the unknowns, in torch.
+
+        `starts` are the first times of the windows, if known.
+        """
         rows = [
             [(part * weight).expand_as(measured[0]) for part in parts]
             for weight, parts in self._weighted(measured, smoothing, values, starts)

@@ -55,6 +55,7 @@ class TrainingLoop:
     """Trains a learner for a planned number of steps, in every process of the group at once."""
 
     def __init__(self, learner: Learner, examples: WindowDataset, steps: int, task: Task, group: ProcessGroup) -> None:
+        """Makes the optimisers, and draws the minibatches that every validation will use."""
         self.learner = learner
         self.examples = examples
         self.task = task

@@ -36,7 +36,10 @@ class FluxTerm:
 
 @dataclass(frozen=True)
 class IntegralBalance:
-    """`residual` integrates to zero once the `fluxes` are taken to the faces. Its allowance is that of `terms`."""
+    """One integral identity that the true solution satisfies on any cell.
+
+    `residual` integrates to zero once the `fluxes` are taken to the faces. Its allowance is that of `terms`.
+    """
 
     residual: Expr
     fluxes: tuple[FluxTerm, ...]

@@ -12,7 +12,10 @@ from pdsl.language.statement import Relation
 
 @dataclass(frozen=True)
 class Defect:
-    """`cells` gives, for each of the relation's free coordinates, the (cells, 2) ends of the places, worst first."""
+    """A relation that the answer fails, with how much and where.
+
+    `cells` gives, for each of the relation's free coordinates, the (cells, 2) ends of the places, worst first.
+    """
 
     relation: Relation
     size: float  # relative, to be compared with tol

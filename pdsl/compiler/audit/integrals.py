@@ -159,6 +159,7 @@ class WholeCells:
         rest = iter(results[len(balances) :])
 
         def fluxes(balance: IntegralBalance) -> Iterator[tuple[int, Floats, Floats, Floats]]:
+            """Yields this balance's fluxes, each of which takes the next three outputs of the kernel."""
             for flux, factor, quantity, change in zip(balance.fluxes, rest, rest, rest):
                 axis = nodes.names.index(flux.coordinate)
                 if np.ndim(factor) and factor.shape[axis + 1] > 1:
@@ -211,7 +212,9 @@ class CutCells:
         return (most - least)[self._rule.cell]
 
     def _integral(self, values: Floats | float) -> Floats:
-        """Over each cell, in the first row of (balances, cells). The other balances need faces, and stay zero."""
+        """The integral over each cell, in the first row of (balances, cells). The other rows need faces,
+        and stay zero.
+        """
         sums = np.zeros((len(self._balances.balances), self._count))
         sums[0] = np.bincount(self._rule.cell, self._rule.weights * values, self._count)
         return sums

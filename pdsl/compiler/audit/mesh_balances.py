@@ -93,7 +93,7 @@ class MeshBalances(ABC):
         return [defect for ranges in self._ranges if (defect := ranges.defect())]
 
     def with_uncertainties(self, snapshot: MeshSnapshot, sums: ElementSums, chosen: Mask) -> ElementSums:
-        """With more allowed in the chosen elements: what the companion's difference and quadrature's error explain."""
+        """The sums, with the chosen elements also allowed what the companion and quadrature's error explain."""
         elements = self.elements[chosen]
         count = len(self.relations)
         differences = self._companion_differences(snapshot, elements)[:count]
@@ -281,7 +281,7 @@ class EquationBalances(MeshBalances):
 
 
 def _finite(values: Floats) -> Floats:
-    """With zero for each value that is not finite, as on an axis."""
+    """The values, with zero for each that is not finite, as on an axis."""
     return np.where(np.isfinite(values), values, 0.0)
 
 

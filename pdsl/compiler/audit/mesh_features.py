@@ -90,6 +90,7 @@ def _parts_at(elements: Elements, steep: Boxes, across: Mask) -> Boxes:
     corners = np.array(list(product((0.0, 1.0), repeat=elements.dimension)))
 
     def is_too_wide(parts: Boxes) -> Mask:
+        """Which parts, mapped into space, meet a steep box and are wider than it along a steep axis."""
         places = elements.at(np.repeat(parts.owner, len(corners)), _within(parts, corners)).points.positions
         places = places.reshape(len(parts), len(corners), -1)
         widths = np.ptp(places, axis=1)[:, None]

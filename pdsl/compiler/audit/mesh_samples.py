@@ -53,7 +53,7 @@ class SettledKernel:
         self._kernels = list(zip(kernels, versions.values()))
 
     def values(self, inputs: Sequence[Floats], cells: Indices) -> Floats:
-        """As (expressions, points)."""
+        """The expressions at points in these cells, as (expressions, points)."""
         results = np.empty((self._count, len(cells)))
         for kernel, chosen in self._by_material(cells):
             for row, values in zip(results, kernel(*(part[chosen] for part in inputs))):

@@ -176,7 +176,7 @@ class MeshAudit:
         excesses = np.array([patches.excess(own) for own in sums])  # (instants, partitions, relations, elements)
 
         def sizes() -> Floats:
-            """As (partitions, relations), over the limit."""
+            """Each relation's excess over its limit, averaged over the instants, as (partitions, relations)."""
             return np.nan_to_num(np.einsum("i,ipre->pr", shares, excesses) / limit)
 
         # The companion is dear to evaluate, so it is asked only about the worst instants, and only while that matters.

@@ -118,6 +118,7 @@ def _around(cells: Boxes, axes: list[int], steep: Boxes, across: Flags) -> Boxes
     """
 
     def examine(boxes: Boxes) -> Flags:
+        """The axes along which to cut each box, as (boxes, axes)."""
         cuts = np.zeros(boxes.lower.shape, bool)
         for rows in np.array_split(np.arange(len(boxes)), 1 + len(boxes) * len(steep) // _PAIRS):
             lower, upper = boxes.lower[rows][:, None, axes], boxes.upper[rows][:, None, axes]

@@ -84,7 +84,7 @@ class View:
         return _finite(self.quantity(**self.fixed, **open_mesh(axes)))
 
     def values_on(self, grid: Tessellation) -> Floats:
-        """At the nodes of a tessellation of its free coordinates."""
+        """Its values at the nodes of a tessellation of its free coordinates."""
         return _finite(grid.values([self.quantity.expression], self.fixed)[0])
 
     def vectors_on(self, grid: Tessellation, vector: VectorField) -> Floats:
