@@ -1,4 +1,9 @@
-"""The two kinds of network: a tensor-product basis that grows with the fields, and dense ones of a given size."""
+"""The two kinds of network: a tensor-product basis that grows with the fields, and dense ones of a given size.
+
+A unit is one Gaussian along an axis, centred on a knot, and a cell lies between two knots. A panel is an interval of
+the composite Gauss rule. A run is one integration over all of time, and its aim is the relative error that it allows.
+`trials` has each field's ansatz, the formula around its network that builds in boundary values.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

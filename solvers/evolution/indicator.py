@@ -1,4 +1,10 @@
-"""The error indicator of a tensor-product basis: what a slightly thinner one would lose of a state, by cell."""
+"""The error indicator of a tensor-product basis: what a slightly thinner one would lose of a state, by cell.
+
+A thinner basis has fewer knots, and a cell lies between two knots. A cell's loss is the mean square that a field loses
+there when it is projected on that basis. A field is known + factor * network: `space.reading(...).terms[0]` has that
+factor and the network's outputs. `shares` are quadrature weights that sum to one. A moment is the weights at one time,
+and `allowed` is the absolute RMS error allowed in each field.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

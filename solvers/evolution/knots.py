@@ -1,4 +1,9 @@
-"""Where the Gaussian units of a tensor-product basis sit along one axis, and the orthonormal basis that they span."""
+"""Where the Gaussian units of a tensor-product basis sit along one axis, and the orthonormal basis that they span.
+
+A unit is exp(-(s (x - centre))²), and s is its sharpness. A gap is the width of the cell between two knots. A panel is
+an interval of the composite Gauss rule, and joints are the places where the data switch. The cutoff is the relative
+singular value below which a combination of units is dropped.
+"""
 
 from dataclasses import dataclass, replace
 from math import ceil

@@ -2,6 +2,12 @@
 
 Steps follow the elementary controller of Hairer, Nørsett and Wanner, Solving Ordinary Differential Equations I
 (Springer, 1993), section II.4.
+
+The stage is the present `SemiDiscretisation`: the networks with their equations and stepper. A refit projects the state
+on new networks, and an epoch is the steps taken with one set of them. A stop is a time on which a step must end, such
+as a break, where the data switch. A hair is a tiny offset in time that keeps to one side of a break. A record holds the
+energies of a gradient flow at one time. In the stabilised method the modified energy, in which the auxiliary variable s
+stands for the potential's part, must never rise. The `memo` keeps what a checkpoint needs.
 """
 
 from collections.abc import Mapping
@@ -157,6 +163,7 @@ class WeightMarch:
         progress = self._progress.saved()
 
         def snapshot() -> Work:
+            """The saved form of the run, from which `_resume` carries on."""
             handover = stage.handover(state)
             return {
                 **progress,
@@ -169,7 +176,7 @@ class WeightMarch:
         self._memo.keep(snapshot)
 
     def _resume(self, architecture: Architecture, saved: Work) -> None:
-        """Takes over from the last step that was kept, as from a smaller network."""
+        """Restores a saved run, and fits new networks to its last state, just as when the networks grow."""
         fields = saved["fields"]
         device = self.job.task.device
         self._progress = MarchState.restored(saved)
@@ -257,7 +264,10 @@ class WeightMarch:
         return replace(state, time=state.time - self._hair)
 
     def _mend(self, step: float, end: float, move: float) -> None:
-        """Deals with a step to `end` that would raise the modified energy: holds still, restarts, or shortens it."""
+        """Deals with a step to `end` that would raise the modified energy: holds still, restarts, or shortens it.
+
+        `move` is the change of the fields in that step, over the allowed error.
+        """
         state = self._state
         architecture = self.stage.architecture
         resting = replace(state, time=end)

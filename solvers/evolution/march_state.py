@@ -1,4 +1,8 @@
-"""The numbers that a run carries from step to step, and keeps for a solve that is resumed."""
+"""The numbers that a run carries from step to step, and keeps for a solve that is resumed.
+
+A run is one integration of the networks' weights over all of time. A refit projects the state on new networks, and a
+held step is one over which a state at rest is kept as it is.
+"""
 
 from collections import Counter
 from copy import copy

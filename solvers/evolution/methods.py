@@ -58,6 +58,7 @@ class Ednn(Solver):
         return self.reference
 
     def objection(self, statement: Statement) -> str | None:
+        """A clause that says why this method, with its options, cannot solve the problem, or None if it can."""
         try:
             form = evolution(statement)
             if self.stabilised:

@@ -1,4 +1,9 @@
-"""The least-squares projection of a state onto networks: the initial state, or that of the networks they replace."""
+"""The least-squares projection of a state onto networks: the initial state, or that of the networks they replace.
+
+Targets are the fields' wanted values at the quadrature points, and `allowed` is the absolute RMS error allowed in each.
+A field is known + factor * network: `space.reading(...).terms[0]` has that factor and the network's outputs. `shares`
+are quadrature weights that sum to one.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -64,6 +69,7 @@ def _projected(system: NormalEquations, start: StateBatch, targets: Mapping[str,
     gram = GalerkinOperator(blocks, system.space)
 
     def correction(weights: Tensor) -> Tensor:
+        """The Gauss-Newton correction to subtract from the weights, for the misfit plus the conditions' penalty."""
         moment = StateBatch(start.times, weights)
         conditions = system.condition_rows(moment, gram.size)
         gradient = system.projected(conditions.rows, moment)

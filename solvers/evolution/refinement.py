@@ -1,4 +1,10 @@
-"""Runs of ever finer networks and steps, each of which is the check on the one before, by Richardson's argument."""
+"""Runs of ever finer networks and steps, each of which is the check on the one before, by Richardson's argument.
+
+A run, or march, is one integration over all of time. Its aim is the error allowed in a step, relative to each field's
+entry in `scales`, and `longest` bounds its steps. A field's deviation is its RMS about its mean. The driver sends back
+the error of each `Candidate`, and reports through `revisit` any defects that its audit finds. The `memo` keeps what a
+checkpoint needs.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -60,7 +66,7 @@ class _PendingMarch:
 
     @cached_property
     def result(self) -> _FinishedMarch:
-        """Runs it, or takes it from the memo. It starts again for as long as it asks for a larger network."""
+        """The finished march, run now or taken from the memo. It starts again whenever it asks for a larger network."""
         if "run" in self.memo.saved:
             return _FinishedMarch(**self.memo.saved["run"])
         architecture = self.architecture
@@ -78,7 +84,11 @@ class _PendingMarch:
                 return run
 
     def check_on(self, coarser: _FinishedMarch, change_before: float) -> Comparison:
-        """The coarser run's error is its difference from this run, plus what remains in this one."""
+        """Runs this march, and returns the comparison by which the driver estimates the `coarser` one's error.
+
+        That error is their difference plus what remains in this run, which is extrapolated from `change_before`, the
+        difference of the pair before.
+        """
         fields = self.result.fields
         self.change = max(differences(self.job.form.statement, coarser.fields, fields)[0].values())
         factor = 1 + float(remainder_factor(self.change, change_before))

@@ -3,6 +3,9 @@
 The energy is a quadratic part plus the bulk part E1, the integral of a potential. A scalar s follows E1, and the force
 f is replaced by g f, where the gain g = exp((s - E1(u))/unit) and s' = -g (f(u), u_t). See Shen, Xu and Yang, J.
 Comput. Phys. 353 (2018), and for the exponential form Liu and Li, SIAM J. Sci. Comput. 42 (2020).
+
+The quadratic part has the gradient -A u, for a linear operator A. A moment is a `StateBatch`: the networks' weights at
+one or more times.
 """
 
 from dataclasses import dataclass
@@ -70,7 +73,7 @@ class SavEnergies:
         return self.anchor.energy - float(self._integral(mean * (self._field.values(moment) - self.anchor.values))[0])
 
     def hold(self, moment: StateBatch, energy: float) -> None:
-        """Measures the quadratic energy from this state on."""
+        """Anchors the quadratic energy: it is `energy` in this state, and later ones are measured by their change."""
         self.anchor = EnergyReference(energy, self._field.values(moment), self._linear.values(moment))
 
     def gain(self, auxiliary: Floats | float, bulk: Floats) -> Floats:

@@ -1,6 +1,11 @@
 """The method of lines for one set of networks: their normal equations, stepper, error indicator and energies.
 
 All of it is made anew whenever the networks grow.
+
+`trials` has each field's ansatz, the formula around its network that builds in boundary values. A gradient flow's
+energy is a quadratic part plus a bulk part, the integral of a potential. In the `stabilised` method a scalar auxiliary
+variable (SAV) follows the bulk part, and stands for it in the modified energy. The force is then multiplied by the gain
+exp((auxiliary - bulk) / unit). `space.reading` compiles a field for evaluation on the grid.
 """
 
 from collections.abc import Mapping

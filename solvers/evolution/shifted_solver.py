@@ -2,6 +2,10 @@
 
 The iteration is preconditioned by the fast diagonalisation of Lynch, Rice and Thomas, Direct solution of partial
 difference equations by tensor product methods, Numerische Mathematik 6 (1964).
+
+The unknowns are the networks' weights. `mass` multiplies their derivatives in time, and `rest` is the remainder of the
+Jacobian. Each is a sum over `pairs` of a test block and a Jacobian block, both Kronecker products over the axes. A
+field is known + factor * network: `space.reading(...).terms[0]` has that factor and the network's outputs.
 """
 
 from collections.abc import Sequence
@@ -74,6 +78,7 @@ class ShiftedSolver:
             return torch.cat([part.solve(shifts, vectors) for part in self._separables], 1)
 
         def apply(vectors: Tensor) -> Tensor:
+            """The preconditioned matrix of each shift, times that shift's row of complex `vectors`."""
             stacked = torch.cat([vectors.real, vectors.imag])
             mass, rest = (torch.complex(*part.times(stacked).chunk(2)) for part in (self._mass, self._rest))
             return precondition(shifts * mass + rest)
@@ -118,7 +123,10 @@ class _FastDiagonalisation:
 
 
 def _split_by_axis(name: str, operator: GalerkinOperator, grams: Sequence[Tensor]) -> tuple[list[Tensor], Tensor]:
-    """One field's block as a matrix along each axis, plus a multiple of the identity. Mixed terms are left out."""
+    """One field's block as a matrix along each axis, plus a multiple of the identity. Mixed terms are left out.
+
+    `grams` are the Gram matrices of the basis along each axis, and give the shapes.
+    """
     space = operator.space
     axes = space.form.axes
     along = [0 * gram for gram in grams]

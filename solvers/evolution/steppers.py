@@ -2,6 +2,11 @@
 
 The schemes and the iteration for the stages are those of `numerics`. See Hairer and Wanner, Solving Ordinary
 Differential Equations II (Springer, 1996), section IV.8.
+
+The weights are those of the networks, and `system` holds their normal equations. A moment is a `StateBatch`: the
+weights at one or more times. `allowed` is the absolute RMS error allowed in each field. A break is a time at which the
+data switch, and a hair is a tiny offset that keeps to one side of it. `energies` are given in the scalar auxiliary
+variable method, whose gain multiplies the force and depends on that `auxiliary` variable.
 """
 
 from collections.abc import Mapping
@@ -124,6 +129,7 @@ class RadauStepper:
             )
 
         def correct(increments: Any) -> Any:
+            """The simplified Newton correction of the increments, as (stages, weights)."""
             return self._solve(system.projected(self._rows, staged(increments)[0]))
 
         def size(correction: Any, _: Any) -> float:
@@ -186,7 +192,10 @@ class EulerStepper:
         return WeightStep(torch.stack([state.weights, weights]), state.auxiliary - gain * work) if finite else None
 
     def longest_stable_step(self, state: WeightState) -> float:
-        """Two over the fastest rate of decay of a tensor-product basis, which power iteration finds."""
+        """The stability limit of the step: two over the fastest rate of decay, which power iteration finds.
+
+        It needs a tensor-product basis, and is infinite if the dominant mode grows.
+        """
         system = self._system
         moment = replace(state.moment, gain=state.weights.new_ones(1))
         equations = system.linearised(moment)
@@ -203,7 +212,7 @@ class EulerStepper:
         return np.inf if growing else float(2 / direction.norm())
 
     def _velocity(self, moment: StateBatch, step: float) -> Tensor:
-        """The rate of the weights."""
+        """The derivative W' of the weights in time, such that the penalised conditions hold after that step."""
         system = self._system
         gram = system.linearised(moment, of_rates=True)
         conditions = system.condition_rows(moment, gram.size)

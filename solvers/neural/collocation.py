@@ -3,6 +3,12 @@
 Points follow the residual as in Wu, Zhu, Tan, Kartha and Lu, A comprehensive study of non-adaptive and residual-based
 adaptive sampling for physics-informed neural networks, Comput. Methods Appl. Mech. Eng. 403 (2023). Corners at which
 it gathers are given singular terms.
+
+A model is the networks of all fields, as a sum of terms. A unit is one Gaussian in a term, and a plain term has no
+singular factor. A relation is an equation or a condition, and gives a row of the residual at each of its points. A
+survey is a large set of fresh points, by which a fit is tested. A feature is a box around something narrow in the data
+or the solution. A point's blame is its squared residual. A window is a stretch of time that is fitted by itself. A
+network is `in_trial` if it is part of a trial function, which builds in the conditions.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -251,6 +257,7 @@ class AdaptiveCollocation:
         kernel = easings and Kernel(self.statement, easings, [*map(symbol, self.statement.coordinates)])
 
         def easing(relation: Relation, points: Tensor) -> Tensor | float:
+            """The least of the corners' weights at each of a relation's points."""
             # A row that is a single point, or an initial state, holds the solution in place: it keeps its weight.
             if not kernel or len(points) == 1 or TIME in relation.fixed:
                 return 1.0

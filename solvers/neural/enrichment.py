@@ -4,6 +4,11 @@ It is an orthogonal greedy algorithm with a random dictionary; see Siegel, Hong,
 algorithms for neural networks and applications to PDEs, J. Comput. Phys. 484 (2023). Every round draws fresh points,
 so the residual that it starts from is a test of the round before. This module decides when to stop, and
 `gauss_newton` takes the steps.
+
+A unit is one Gaussian with its output weight, and its sharpness is one over its width. A `Model` is the networks of all
+fields. Residuals are weighted so that their norm is about a relative error. A window is a stretch of the coordinate
+`along` which a problem is marched. A setback is a Newton step that had to be shortened. A survey is a large set of
+fresh points, and a peak is a small place where a term of the equations is large.
 """
 
 from collections.abc import Callable
@@ -104,7 +109,7 @@ class UnitBudget:
 
 
 class GreedyEnrichment:
-    """The fit of one statement, which may be a window of a longer one."""
+    """The fit of one statement, which may be a time window of a longer one, on the points of `collocation`."""
 
     def __init__(self, collocation: AdaptiveCollocation, task: Task) -> None:
         self._points = collocation

@@ -1,4 +1,11 @@
-"""What the networks are to solve: the statement with penalties for its conditions, or in terms of trial functions."""
+"""What the networks are to solve: the statement with penalties for its conditions, or in terms of trial functions.
+
+A relation is an equation or a condition. A trial function is an expression of a network that meets the conditions
+whatever the network is. A joint is a value of a coordinate at which the domain is cut into cells, and a material is a
+part between curved interfaces. Each has a network of its own. A window is a stretch of time that is fitted by itself. A
+feature is a box around something narrow. A defect is a failure that the audit of an answer found, with the boxes,
+`cells`, where it is worst. A field's `Scale` has its typical level, `offset`, and variation, `size`.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -188,6 +195,7 @@ def turned_down(statement: Statement, share: float) -> Statement:
     scales = field_scales(statement)
 
     def milder(relation: Relation) -> Relation:
+        """The relation less 1 - `share` times its residual for fields that are constant at their offsets."""
         read = jet_variables(relation.residual)
         rest = {jet.symbol: sympy.Float(0 if jet.derivative else scales[jet.field].offset) for jet in read}
         relief = (1 - share) * relation.residual.xreplace(rest)

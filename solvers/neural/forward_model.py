@@ -3,6 +3,12 @@
 Each Gauss-Newton step of the unknowns moves the weights with them, so that the physics stays met. Eliminating the
 weights so is variable projection: Golub and Pereyra, SIAM Journal on Numerical Analysis 10 (1973). The units and their
 points are kept while the residual on fresh points allows, and grown when it does not.
+
+The unknowns are the constants and functions to be fitted, and `values` gives them by name. A reading is a measured
+value. The physics is the residual of the equations and conditions at fixed collocation points. A unit is one Gaussian
+of the network, and the motion is the derivative of the weights by the unknowns. A window is a stretch of time with
+networks of its own. The misfit is the RMS gap to the readings over their standard deviation. A jet is a field's values
+and derivatives at some points.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -92,6 +98,7 @@ class _ProblemAtValues:
         return pieces.with_joints(self.formulation.statement, grown_for.windows)
 
     def collocation(self, grown_for: _GrownFor) -> AdaptiveCollocation:
+        """The source of collocation points for this problem, with the windows and scales of a grown network."""
         residuals = Residuals(self._with_joints(grown_for), grown_for.scales, self.model.task.device)
         return AdaptiveCollocation(residuals, self.model.random, in_trial=bool(self.formulation.trials))
 
@@ -129,7 +136,7 @@ def _places(statement: Statement, observed: Observed) -> Floats:
 
 
 class _CachedField:
-    """A field that is asked for the same jets again and again."""
+    """A field that remembers its jets, since differences by the unknowns ask for the same ones again and again."""
 
     def __init__(self, field: FieldFunction) -> None:
         self._field = field
@@ -143,7 +150,10 @@ class _CachedField:
 
 
 class NetworkModel(ForwardModel):
-    """`formulate` says how the conditions are met: by penalties or by trial functions."""
+    """Predicts one experiment's readings by a network that is trained on the physics at each set of values.
+
+    `formulate` says how the conditions are met: by penalties or by trial functions.
+    """
 
     precision = 1e-4
 
@@ -175,12 +185,17 @@ class NetworkModel(ForwardModel):
         return len(self.experiment.statement.domain) == 1
 
     def adapted(self, prediction: Prediction) -> Prediction:
+        """The prediction itself if its network was grown for the present target, and otherwise one that is."""
         state = prediction.state
         if state.grown_for.target == self.target:
             return prediction
         return self._grown(_ProblemAtValues(self, prediction.values), state.grown_for, state.networks)
 
     def with_accurate_jacobian(self, prediction: Prediction) -> Prediction:
+        """The prediction with a Jacobian that is fit for standard errors.
+
+        From now on, a constant that the weights cannot follow is differenced between networks that are grown anew.
+        """
         self._needs_accurate_jacobian = True
         state = prediction.state
         if state.unmet is not None and not _not_followed(prediction.values, state.unmet):
@@ -188,6 +203,10 @@ class NetworkModel(ForwardModel):
         return self._prediction(_ProblemAtValues(self, prediction.values), replace(state))
 
     def predict(self, values: Values, near: Prediction | None = None) -> Prediction:
+        """The prediction at these values, by retraining the network of `near`. Raises Unsolvable.
+
+        If the residual on fresh points is then too large, the network grows or is replaced.
+        """
         problem = _ProblemAtValues(self, values)
         if near is None:
             return self._from_scratch(problem)
@@ -248,6 +267,7 @@ class NetworkModel(ForwardModel):
         return GaussNewton(collocation, _RIDGE_TARGET * self.target, self.task.check_deadline)
 
     def _prediction(self, problem: _ProblemAtValues, state: _NetworkState) -> Prediction:
+        """The readings that the state's network predicts, with a Jacobian that is taken only on demand."""
         chunks = problem.readings.chunks(_ROWS_AT_ONCE)
         fitted = torch.cat([part.linearise(state.networks.fields).residual for part in chunks])
         if not fitted.isfinite().all():

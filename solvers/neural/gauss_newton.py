@@ -3,6 +3,11 @@
 The linearised problem is solved by QR, and its columns are chosen by orthogonal least squares (`numerics.subsets`).
 A step that does not lower the residual is halved: Dennis and Schnabel, Numerical Methods for Unconstrained Optimization
 and Nonlinear Equations (SIAM, 1996), chapter 10.
+
+A model is the networks of all fields, as terms. A term is a sum of units, each one Gaussian, times an optional singular
+factor; a plain term has none. A batch is the collocation points, and `linear` is the weighted residual on them, which
+can give its Jacobian. The pool is the candidates for new units. A `reduced` problem is the triangular one that QR
+leaves, and its `remainder` is the norm of the residual at its solution.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,9 @@
-"""The model from which a window's first fit starts."""
+"""The model from which a window's first fit starts.
+
+A window is a stretch of time that is fitted by itself, or the whole of a steady problem. A model is a fixed `base` plus
+terms, each a sum of Gaussian units times an optional singular factor; a plain term is a network of the coordinates with
+no factor. A feature is a box around something narrow in the data. A ramp is a continuation in the strength of the data.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -2,6 +2,13 @@
 
 Marching in windows follows Krishnapriyan, Gholami, Zhe, Kirby and Mahoney, Characterizing possible failure modes in
 physics-informed neural networks, NeurIPS (2021). A steady problem is one window.
+
+A window is a stretch of the marching coordinate with a model of its own: the networks of all fields, which grow by
+Gaussian units. A pass fits every window in turn to a target for the residual, which is weighted to be about a relative
+error. A gain is a factor by which a residual falls. A rough pass is a cheap first one that finds the windows. The
+stride is the length of the next new window, and the control is `wary` just after Newton's method has diverged. A
+setback is a Newton step that had to be shortened. A survey is a large set of fresh points, and a field's `spread` is
+its RMS about its mean. The `memo` keeps what a checkpoint needs.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -268,7 +275,10 @@ class WindowMarch:
         memo.keep(lambda: {**state, **(schedule.holding(model) if model else schedule).saved()})
 
     def _share(self, window: TimeWindow) -> float:
-        """The window's share of the target. Detail that is not worth following is best dropped once, at the start."""
+        """The fraction of the target that this window must meet: all for the first, and less for later ones.
+
+        Detail that is not worth following is best dropped once, at the start.
+        """
         return 1.0 if window.lower == self._whole.lower else _LATER
 
     def _part(self, window: TimeWindow) -> Statement:
@@ -294,7 +304,10 @@ class WindowMarch:
         return models.correcting(self._start.singularities) if self._start else models.first(self._ramp)
 
     def _samples(self, window: TimeWindow, model: Model) -> dict[str, Floats]:
-        """Each field's values at random points of a window, above their weights, from which its size is taken."""
+        """Each field at random points of a window, from which its size is taken, as (2, points).
+
+        The first row has the values, in the units of the field's network, and the second their quadrature weights.
+        """
         statement = self._statement
         domain = {**statement.domain, **({self._along: (window.lower, window.upper)} if self._along else {})}
         angles = self._random.uniform(0, np.pi, (len(domain), _SAMPLES))  # crowded at the ends, where transients hide
@@ -334,7 +347,7 @@ class WindowMarch:
             )
 
     def _stall(self, fit: EnrichmentResult, window: TimeWindow, divisible: bool) -> Stalled:
-        """Says why a window's fit has fallen short."""
+        """The error, for the caller to raise, that says why a window's fit has fallen short."""
         where = f" from {self._along} = {window.lower:.6g} on" if self._along else ""
         if fit.residual == inf:
             return Stalled(

@@ -75,6 +75,7 @@ class Pinn(Solver):
         return self.reference
 
     def objection(self, statement: Statement) -> str | None:
+        """A clause that says why this method cannot solve the problem, or None if it can."""
         if why := unaligned_jump(statement, may_curve=True):
             return why
         try:
@@ -120,6 +121,7 @@ class Lagaris(Pinn):
         return with_trial_functions(problem.statement).describe()
 
     def objection(self, statement: Statement) -> str | None:
+        """A clause that says why the conditions cannot be built in, or else any objection of `Pinn`."""
         from pdsl.compiler.residuals.boundary_functionals import NoTrialFunction
         from pdsl.solvers.neural.formulation import with_trial_functions
 

@@ -1,4 +1,8 @@
-"""The networks of all fields over one window, as a flat list of terms."""
+"""The networks of all fields over one window, as a flat list of terms.
+
+A window is a stretch of time that is fitted by itself, or the whole of a steady problem. A `Term` is one network, times
+an optional singular factor, on its part of the domain. A field is an offset plus the sum of its terms.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -58,6 +62,7 @@ class Model:
 
     @classmethod
     def restored(cls, saved: Work, base: Mapping[str, NetworkField], device: str) -> Self:
+        """The model that `saved` describes, on this base and device."""
         terms = [(name, field.terms[0]) for name, field in saved["terms"]]
         moved = tuple((name, replace(term, network=term.network.moved(device))) for name, term in terms)
         return cls(base, moved, tuple(map(Singularity.restored, saved["singularities"])))

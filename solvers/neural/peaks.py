@@ -1,6 +1,10 @@
 """Finds the small places where a term peaks with the solution, which scattered points would pass by.
 
 Cells are bisected for as long as interval enclosures show that a term may exceed what their nodes see of it.
+
+A relation is an equation or a condition, and a term is one summand of its residual. A term peaks with the solution if
+it is large only over a narrow range of a field's values, as exp(-(u/0.001)²) is. Nodes are the evenly spaced points at
+which a cell is sampled. A survey is the large set of scattered points by which a fit is tested.
 """
 
 from collections.abc import Callable, Mapping

@@ -2,6 +2,11 @@
 
 Candidates are drawn as in an evolution strategy: each is a random mutation of a unit that is active where it is to go.
 The rates below are empirical. They change how fast a fit grows, and not what it converges to.
+
+A unit is one Gaussian, and its sharpness along an axis is one over its width, so that a flat unit has none. Its drift
+is the velocity at which its centre moves, and the clock is the axis of time. A term is a sum of units, times an
+optional singular factor, on a cell or a material (subdomain) of the domain. A level is a function of the coordinates
+that vanishes in the middle of a thin layer.
 """
 
 from dataclasses import replace
@@ -165,7 +170,7 @@ class UnitPlacement:
         return np.where((np.abs(places - 0.5) <= 0.5 + NEARNESS).all(1), 1.0, 0.0)
 
     def holds(self, points: Floats) -> Floats:
-        """The same for the part of the box that lies in the term's subdomain."""
+        """1 for each point that lies in both the box and the term's subdomain, and 0 for the others."""
         if self._subdomain is None:
             return self.reaches(points)
         return self.reaches(points) * self._subdomain.contains(torch.tensor(points[:, self.axes])).numpy()

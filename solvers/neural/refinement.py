@@ -2,6 +2,12 @@
 
 That check is defect correction: Stetter, The defect correction principle and discretization methods, Numerische
 Mathematik 29 (1978).
+
+A pass fits all time windows of the march to a target for the residual, which is weighted to be about a relative error.
+Its gain is the factor by which the residual fell, and a cut is the next target over the present residual. A candidate
+is an answer offered to the driver, which sends back its error. The driver takes that from a reference solution if it
+has one, and otherwise from the candidate's `Comparison`, whose `factor` multiplies the difference of two fits. A defect
+is a failure that the driver's audit found. An escape is a start beside an unstable steady state.
 """
 
 from collections.abc import Mapping, Sequence
@@ -141,7 +147,10 @@ class _StableStateSearch:
 
 
 def _cut_for_a_check(tol: float, residual: float, error: float, comparison: Comparison | None, gain: float) -> float:
-    """The share of the residual to aim for, where the next pass must also serve as the check on this one."""
+    """The share of the residual to aim for, where the next pass must also serve as the check on this one.
+
+    `gain` is that of the pass just made, and `error` is the estimate that `comparison` gave.
+    """
     own = _ERROR_PER_RESIDUAL * residual
     if comparison and isfinite(error):
         # The estimate was the earlier fit's error. This fit's is less, and must be within tol to pass next time.

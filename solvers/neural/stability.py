@@ -3,6 +3,12 @@
 The equations say what that means if every field diffuses: the state is then at rest under diffusion and reaction. The
 linearised problem is solved for many smooth sources, and Rayleigh-Ritz on those solutions gives the slowest modes. That
 is one step of inverse subspace iteration: Saad, Numerical Methods for Large Eigenvalue Problems (SIAM, 2011).
+
+A model is a fixed base plus terms, each a sum of Gaussian units, and a mode is a vector of their weights. A batch is
+the collocation points, with a row of the residual for each. The inertia is the term c ∂u/∂t that each steady equation
+is imagined to have, with the capacity c chosen so that diffusion crosses the domain in about unit time. Its Jacobian by
+the weights is the mass matrix. A sample holds the derivatives of a field that a residual reads, with its partial
+derivatives by them.
 """
 
 from dataclasses import dataclass, replace
@@ -163,7 +169,10 @@ def _growing_mode(jacobian: Tensor, mass: Tensor, count: int) -> Tensor | None:
 
 
 def _saturation(batch: CollocationBatch, change: Model, mode: Tensor, mass: Tensor, residual: Tensor) -> float:
-    """The least amplitude at which the equations push the mode back, or 0 if they never do."""
+    """The least amplitude at which the equations push the mode back, or 0 if they never do.
+
+    `change` is the steady state with terms of zero weight for the disturbance, and `residual` is that state's.
+    """
     direction = mass @ mode
     for amplitude in _AMPLITUDES.tolist():
         push = float(direction @ (batch.linearise(change.with_weights(amplitude * mode).fields).residual - residual))

@@ -8,11 +8,15 @@ class FinalStall(Stalled):
 
 
 class RoundingLimit(FinalStall):
+    """The residual is so small that rounding keeps it from falling further."""
+
     def __init__(self) -> None:
         super().__init__("Its residual is down to rounding.")
 
 
 class UnresolvedPeak(FinalStall):
+    """A term of the cited `line` is large only over a range of the solution too narrow for the network to follow."""
+
     def __init__(self, line: str) -> None:
         super().__init__(
             f"A term in {line} peaks over too narrow a range of the solution for a network to follow. Widen the peak, "

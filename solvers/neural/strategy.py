@@ -1,4 +1,9 @@
-"""Which networks are tried, and in what order."""
+"""Which networks are tried, and in what order.
+
+A grown network is a layer of Gaussian units that are added as needed, and a dense one is a perceptron with all its
+weights trained. A candidate is an answer offered to the driver, and a stall is the error that ends a strategy. Windows
+are stretches of time that are fitted in turn. The `memo` keeps what a checkpoint needs.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -35,6 +40,10 @@ def candidates(
     formulation = replace(formulate(mixed), helpers=frozenset(mixed.fields.keys() - statement.fields.keys()))
 
     def grown(memo: Memo, impatient: bool = False, shares: Sequence[float] = ()) -> Candidates:
+        """The candidates of a grown network, after continuation through these `shares` of the data.
+
+        An `impatient` one gives up if it becomes costly before it is roughly right.
+        """
         ramp = [(share, formulate(turned_down(mixed, share)).statement) for share in shares]
         return refined(WindowMarch(formulation, task, None, impatient, ramp), formulation, replace(task, memo=memo))
 

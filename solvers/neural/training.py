@@ -1,4 +1,10 @@
-"""Trains all the weights of a dense network, or of the user's own module, in rounds of optimiser steps."""
+"""Trains all the weights of a dense network, or of the user's own module, in rounds of optimiser steps.
+
+A model is the networks of all fields, and its residual is weighted to be about a relative error. After each round it is
+tested on a survey, a large set of fresh points. A recipe is the training that the user's options prescribe. A remedy is
+a restart or a widening after a stall, and enrichment adds singular terms at corners. A candidate is an answer offered
+to the driver, which sends back its error. The `memo` keeps what a checkpoint needs.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -81,6 +87,7 @@ def trained(formulation: Formulation, options: Pinn, task: Task) -> Candidates:
     earlier = training.earlier
 
     def candidate(residual: float, model: Model) -> Candidate:
+        """The model as a candidate. Raises a stall if it is an unstable steady state that no guess has chosen."""
         unstable = training.instability(model) if residual < _SETTLED else None
         if unstable and not formulation.start:
             raise unstable.refusal(formulation)

@@ -1,4 +1,10 @@
-"""The time windows of a march: which are done, which wait, and how long the next one should be."""
+"""The time windows of a march: which are done, which wait, and how long the next one should be.
+
+A window is a stretch of time with a model of its own: the networks of all fields, made of Gaussian units. A pass fits
+every window in turn. A window's crowding is its number of units over the number at which two shorter windows would be
+as quick. Its detail is its length in widths of its narrower units. A setback is a Newton step that had to be shortened,
+and work is the sum of the cubes of the numbers of units in a fit's rounds.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass, replace
@@ -50,10 +56,7 @@ class WindowControl:
     idle_work: float = 0.0
 
     def after_success(self, length: float, crowding: float, detail: float, setbacks: int) -> Self:
-        """The control after a window of that length, which needed `crowding` times a comfortable number of units.
-
-        For `detail`, see `GreedyEnrichment.detail`.
-        """
+        """The control after a window of that length was fitted: the stride grows if that was easy, or may shrink."""
         factors = (factor for units, widths, factor in _LENGTHENING if crowding < units or detail < widths)
         factor = next(factors, _SHORTENING)
         if setbacks or self.wary:

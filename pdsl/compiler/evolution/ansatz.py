@@ -1,4 +1,8 @@
-"""Builds the values given on faces into trial functions, known + factor * network, and leaves the rest as rows."""
+"""Builds the values given on faces into trial functions, known + factor * network, and leaves the rest as rows.
+
+A face is a side of the box. A condition that is not built in becomes rows of a penalty in the normal equations. A
+`Scale` has a field's typical level, `offset`, and its typical variation about that, `size`.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -29,7 +33,7 @@ class Ansatz:
 
 
 def ansatz(form: EvolutionForm, name: str, scale: Scale) -> Ansatz:
-    """The field's form. Where its values on faces cannot be built in smoothly, it is only a scaled network."""
+    """The ansatz of one field. Where its values on faces cannot be built in smoothly, it is only a scaled network."""
     statement = form.statement
     walls = tuple(item for item in form.conditions if _gives_a_face(statement, item, name))
     plain = Ansatz(sympy.Float(scale.offset), sympy.Float(scale.size), scale.size)

@@ -1,4 +1,9 @@
-"""Sorts a statement into initial values, an equation for each field, and the conditions that hold at all times."""
+"""Sorts a statement into initial values, an equation for each field, and the conditions that hold at all times.
+
+A relation is an equation or a condition, and a jet variable is the symbol of a field or of one of its derivatives. A
+local one lies under no integral. A rate is a first derivative in time. A family is a range of parameter values that is
+solved for at once, as a further coordinate.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -107,7 +112,7 @@ def _check(statement: Statement, relation: Relation, order: int) -> None:
 
 
 def _role(statement: Statement, equation: Relation, field: str) -> float:
-    """Whether the equation gives the field's rate, its value, or nothing."""
+    """The cost of matching this equation to the field: `_RATE`, `_VALUE` or `_NOTHING`, by what it gives of it."""
     if set(equation.free) != set(statement.fields[field]):
         return _NOTHING
     own = [jet for jet in local_jet_variables(equation.residual) if jet.field == field and not jet.at]

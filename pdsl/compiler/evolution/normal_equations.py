@@ -2,6 +2,10 @@
 
 J is the derivative of the networks' output by their weights W, and N is the equations' right-hand side: Du and Zaki,
 Evolutional deep neural network, Physical Review E 104 (2021).
+
+A moment is a `StateBatch`: the weights at one or more times. A rate is a derivative in time. Rows are a residual at its
+quadrature points with its test functions, which are the columns of J. A condition is built in if the form of the field
+meets it whatever the weights are. A jet variable is the symbol of a field or of a derivative of it.
 """
 
 from collections.abc import Iterable, Mapping
@@ -51,7 +55,10 @@ class NormalEquations:
         )
 
     def equation_rows(self, moment: StateBatch, by_mass: bool = True) -> dict[str, TestedResidual]:
-        """Each equation, tested by the Jacobian of its own field and scaled so that the matrix has no units."""
+        """Each equation, tested by the Jacobian of its own field and scaled so that the matrix has no units.
+
+        With `by_mass` it is also divided by the mean coefficient of the field's rate.
+        """
         rows = {}
         for name, equation in self.equations.items():
             divisor = self.space.trials[name].size ** 2 * (_mass(self.space.form, name) if by_mass else 1.0)
@@ -112,7 +119,10 @@ def _mass(form: EvolutionForm, name: str) -> float:
 
 
 def _constrained(form: EvolutionForm, relation: Relation) -> set[str]:
-    """The fields that give way to a condition. Others, such as a bath's temperature, keep to their equations."""
+    """The fields whose weights a condition's penalty moves: those of most coordinates, then highest derivative.
+
+    Others in it, such as a bath's temperature, keep to their equations.
+    """
     read = local_jet_variables(relation.residual)
     ranks = [(len(form.statement.fields[jet.field]), len(jet.derivative)) for jet in read]
     return {jet.field for jet, rank in zip(read, ranks) if rank == max(ranks)}

@@ -2,6 +2,10 @@
 
 Products with them are taken one axis at a time, which is the sum factorisation of Orszag, Spectral methods for
 problems in complex geometries, J. Comput. Phys. 37 (1980).
+
+The unknowns are the networks' weights, and their rates are their derivatives in time. A `JacobianBlock` is
+`diag(coefficients)` times the Kronecker product of its `factors`. It takes the weights in its `columns` to values at
+the quadrature points, and its `jet` names the field and the derivative that it stands for.
 """
 
 from collections.abc import Iterator, Sequence

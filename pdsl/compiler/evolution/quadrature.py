@@ -34,7 +34,10 @@ class PanelRule:
         return (self._basis(within, -1) * widths[:, None] / 2).reshape(*limits.shape, -1)
 
     def moments(self, places: Floats, weights: Floats) -> Floats:
-        """Carries each row of weights at other places over to the points, by interpolation."""
+        """Takes quadrature weights at other `places`, as (rows, places), to weights at this rule's points.
+
+        Both give the same sum for a function that is a polynomial of degree below `nodes` on each panel.
+        """
         panels = np.searchsorted(self.edges[1:-1], places)
         shares = self._basis(2 * (places - self.edges[panels]) / np.diff(self.edges)[panels] - 1, 0)
         columns = (panels[:, None] * self.nodes + np.arange(self.nodes)).ravel()

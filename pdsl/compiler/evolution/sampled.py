@@ -1,4 +1,12 @@
-"""An expression of the fields on a slice of the quadrature grid, with its derivatives by the weights."""
+"""An expression of the fields on a slice of the quadrature grid, with its derivatives by the weights.
+
+Each field is known + factor * network, where `known` and `factor` are formulas that build in its boundary values. A jet
+variable is the symbol of a field or of one of its derivatives. `space.reading` compiles one on a slice; it has nothing
+to do with measurements. By the product rule, a reading's `terms` are triples: a derivative of the factor, the order of
+a derivative of the network, and that derivative's outputs. A slice, or place, is the whole grid or a face of it. A
+moment is a `StateBatch`, and a rate is a derivative in time. The gain multiplies the force in the scalar auxiliary
+variable (SAV) method.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -38,7 +46,11 @@ class StateBatch:
 
 @dataclass(frozen=True)
 class JacobianBlock:
-    """`diag(coefficients) @ factors` is a part of a Jacobian by some weights, or by their rates."""
+    """`diag(coefficients) @ factors` is a part of a Jacobian by some weights, or by their rates.
+
+    The matrix is the Kronecker product of `factors`, from the weights in `columns` to the points. `jet` is the
+    derivative of the network that it stands for. It is `local` unless it comes from a convolution.
+    """
 
     jet: JetVariable
     columns: slice
@@ -112,7 +124,12 @@ class SampledExpression:
                 yield from self._convolved(term.args[0], operand, slope, weights)
 
     def _convolved(self, kernel: Expr, jet: JetVariable, slope: Tensor, weights: Tensor) -> Iterator[JacobianBlock]:
-        """The Jacobian of `slope` times the convolution of a jet variable, if that has a constant factor."""
+        """Yields the blocks of the Jacobian by the weights of `slope` times the convolution of `kernel` with `jet`.
+
+        `slope` is the expression's derivative by that convolution. There is a block for each separable term of the
+        kernel, and none unless the network is a tensor product and the factor of the reading's first term is one
+        number. If the ansatz's factor is constant its derivatives vanish, so that first term is the only one.
+        """
         reading = self.space.reading(jet)
         factor, _, outputs = reading.terms[0]
         if factor.numel() == 1 and isinstance(self.space.networks[jet.field], TensorProductNetwork):

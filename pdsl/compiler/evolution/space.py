@@ -1,4 +1,9 @@
-"""The fields' networks, and their derivatives on a tensor-product quadrature grid."""
+"""The fields' networks, and their derivatives on a tensor-product quadrature grid.
+
+A field's ansatz is known + factor * network, where the two formulas build in its boundary values. A jet variable is the
+symbol of a field or of one of its derivatives, and a reading is one compiled on a slice, as a `FieldDerivative`. A
+slice, or place, is the whole grid or the part of it where some coordinates are fixed.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -108,6 +113,9 @@ class FieldDerivative:
     """One derivative of one field on one slice. Its derivative in time is taken at fixed weights.
 
     By the product rule it is a sum of `terms`: a derivative of the ansatz's factor, times one of the network.
+
+    Each is a triple: the values of the first, and the order and the `NetworkOutputs` of the second. The field itself,
+    with no derivative, has just one term.
     """
 
     def __init__(self, space: NetworkSpace, jet: JetVariable, place: GridSlice) -> None:
@@ -148,7 +156,11 @@ class FieldDerivative:
 
 
 class NetworkOutputs:
-    """A derivative of a bare network on a tensor product of points."""
+    """A derivative of a bare network on a tensor product of points.
+
+    `points` has those along each axis, and `own` flags the axes that the field depends on. `order` counts the
+    differentiations along each.
+    """
 
     def __init__(
         self, network: TensorProductNetwork | Perceptron, own: list[bool], points: list[Tensor], order: Order

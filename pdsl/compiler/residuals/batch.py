@@ -1,4 +1,10 @@
-"""Collocation points for every relation, and the weighted residual and its Jacobian on them."""
+"""Collocation points for every relation, and the weighted residual and its Jacobian on them.
+
+A relation is an equation or a condition, and each of its points gives one row of the residual. A field's jet is its
+values and derivatives at some points, as (derivatives, points). A `JetSample` holds a jet that a residual read, with
+the residual's partial derivatives by it. A `Term` is one of the networks, each times an optional factor, that sum to a
+field. `tick` is called often, so that the caller can abort.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

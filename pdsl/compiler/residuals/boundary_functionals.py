@@ -1,4 +1,9 @@
-"""Conditions in the form that trial functions are built from: a linear combination of derivatives equals a value."""
+"""Conditions in the form that trial functions are built from: a linear combination of derivatives equals a value.
+
+A trial function is an expression of a network that meets the conditions whatever the network is. A face is where one
+coordinate is fixed, and a group is a field's conditions along one coordinate. A region's level is a function that
+vanishes on its boundary.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +24,10 @@ class NoTrialFunction(Exception):
 
 @dataclass(frozen=True)
 class BoundaryFunctional:
-    """At a place along a coordinate, its derivatives times `coefficients`, the last of them 1, sum to `value`."""
+    """A linear condition on a field u: where `coordinate` is `place`, the sum of coefficients[n] u⁽ⁿ⁾ is `value`.
+
+    The derivatives are along that coordinate, and the last coefficient is 1.
+    """
 
     coordinate: str
     place: float

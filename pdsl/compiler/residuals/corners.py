@@ -1,6 +1,11 @@
 """Places at which a solution may be singular: corners of the box, holes, and re-entrant corners of a region.
 
 They only suggest terms that speed a network up. One that is missed costs time, and the check of the answer is the same.
+
+A region's level is the function that is positive inside it, and its outline is its boundary in a plane. The heart of a
+hole is the point in it where that level is least, and is where singular terms put their poles. A joint is a place where
+the domain is cut between two networks, and a kink is one where the data switch. Units are the network's Gaussians. A
+hair is a tiny step. The grading says where points are crowded toward small parts of the boundary.
 """
 
 from collections.abc import Mapping
@@ -98,7 +103,11 @@ class Corner:
 
 
 def corners(statement: Statement, kinks: Places, joints: Places, fresh: bool) -> list[Corner]:
-    """Where faces meet each other, a joint or a kink in the conditions; at the start too, if its data are `fresh`."""
+    """Where faces meet each other, a joint or a kink in the conditions; at the start too, if its data are `fresh`.
+
+    Whole faces are listed too, since they may hold layers. The data are `fresh` unless the start only continues an
+    earlier window of time.
+    """
     if len(statement.space) > _MOST_DIMENSIONS:
         return []
     marks = {}  # for each coordinate, the places along it, each with the side that it looks to

@@ -20,6 +20,7 @@ def with_integral_fields(statement: Statement) -> Statement:
     definitions = []
 
     def rewritten(relation: Relation) -> Relation:
+        """The relation with a field in place of each integral over space. New ones are added to `definitions`."""
         if not set(relation.free) & set(statement.space) or not set(others) <= set(relation.free):
             return relation
         for term in nonlocal_terms(relation.residual):

@@ -3,6 +3,10 @@
 Across an interface, a field of second order is continuous unless a condition gives its `jump`, and the normal flux of
 each equation is continuous: the Rankine-Hugoniot condition of a surface at rest. For networks, see Jagtap and
 Karniadakis, Extended physics-informed neural networks, Commun. Comput. Phys. 28 (2020).
+
+A level is a function of space whose zero set is an interface, and a part is a named subset of the domain, given by its
+level. A jet variable is the symbol of a field or of one of its derivatives, and an `outer` one is read on the far side
+of the interface. A relation's `written` form keeps its outer derivatives, as `Diff`s, unexpanded.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,8 @@
-"""Helps smooth networks with kinks that follow no coordinate: by one-sided powers, or by a mixed form."""
+"""Helps smooth networks with kinks that follow no coordinate: by one-sided powers, or by a mixed form.
+
+A switch is a term, such as an `If`, that changes its formula where its `level` crosses zero. A one-sided power is
+level**n where the level is positive, and zero elsewhere. In a mixed form, a flux is a field of its own.
+"""
 
 from dataclasses import replace
 

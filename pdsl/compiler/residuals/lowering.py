@@ -1,6 +1,11 @@
 """A statement as one vector of weighted residuals at collocation points: the loss of a physics-informed network.
 
 Raissi, Perdikaris and Karniadakis, Physics-informed neural networks, J. Comput. Phys. 378 (2019).
+
+A relation is an equation or a condition, and each of its points gives one row. A batch is such rows for all relations.
+`Scale.size` is a field's typical variation. `boxes` are parts of the domain that get more points, and `nodes` is the
+number of Gauss points in each panel of an integral. `easing` is a further weight, which lowers rows near a singular
+corner. A term is kinked if it switches with the fields without a jump, as abs(u) does.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence

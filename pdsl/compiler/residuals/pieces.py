@@ -3,6 +3,9 @@
 Each piece gets a network of its own, and conditions carry values and fluxes from one to the next, as in Jagtap,
 Kharazmi and Karniadakis, Conservative physics-informed neural networks on discrete domains, Comput. Methods Appl. Mech.
 Eng. 365 (2020). Cells are boxes; `interfaces` does the same for curved pieces.
+
+A break is a value of a coordinate at which the data switch, and a joint is a break at which the domain is cut. A
+relation is an equation or a condition, and a jet variable is the symbol of a field or of one of its derivatives.
 """
 
 from collections.abc import Callable, Mapping
@@ -132,7 +135,7 @@ def placed(
 
 
 def imitation(statement: Statement, targets: Mapping[str, Expr]) -> Statement:
-    """The problem of making each field equal to an expression."""
+    """The problem of making each field equal to its target expression, by which networks are fitted to a function."""
     equations = []
     for field, target in targets.items():
         gap = JetVariable(field).symbol - target

@@ -1,6 +1,11 @@
 """An expression of fields on torch, with its derivative by every value that it reads from them.
 
 With those partials, the Jacobian by any network's weights follows from the chain rule, without autograd.
+
+A jet variable is the symbol of a field or of one of its derivatives, and a jet is their values at some points. A row is
+one point at which the expression is evaluated. A field is pinned where it is read at a fixed coordinate, as in u(0, t).
+A group is the jet variables that read one field at one place. On a surface, `sides` holds each row's normal and the
+point just across. A divisor is a subexpression whose zero may be a pole.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -112,7 +117,10 @@ class Pointwise:
     def secants(
         self, points: Tensor, sides: Tensor | None, samples: list[JetSample], steps: Sequence[Tensor]
     ) -> list[JetSample]:
-        """The samples with central differences for partials. `steps` has a number for each derivative of each."""
+        """The samples with their partials replaced by central differences, which average the slope across a kink.
+
+        `steps` has, for each sample, the step in each of its derivatives.
+        """
         state = torch.cat([sample.values for sample in samples])
         sizes = torch.cat(list(steps))
         moved = state[:, None] + torch.cat([sizes.diag(), -sizes.diag()], 1)[..., None]

@@ -2,6 +2,11 @@
 
 A row's gain is what a typical error changes it by: an error of one `Scale.size` in each field, which varies over a
 part of the domain. Divided by its gain, a residual has no units, and is about the relative error that it stands for.
+
+A row is one relation at one collocation point, and its share is its quadrature weight. A field's `Scale` has its
+typical level, `offset`, and variation, `size`. A `JetSample` holds the derivatives of a field that the rows read, with
+the rows' partial derivatives by them; it is `pinned` if read at a fixed place. Near a small part of the boundary,
+`stretch`, as (points, coordinates), says how many times faster than elsewhere a field may vary.
 """
 
 from collections.abc import Mapping, Sequence
@@ -77,7 +82,7 @@ class RowScaling:
         return self._sizes[key]
 
     def _graded_shares(self, part: CollocationRows, stretch: Tensor) -> Tensor:
-        """The measure in which every doubling of the distance from a small part of the boundary counts alike."""
+        """Quadrature weights in which each doubling of the distance from a small boundary part counts alike."""
         free = [axis for axis, name in enumerate(self._statement.domain) if name in part.relation.free]
         shares = part.shares * stretch[:, free].prod(1)
         if not part.relation.surface:
@@ -91,6 +96,7 @@ class RowScaling:
         for shift in (1.0,) if part.expression.linear else _TYPICAL_STATES:
 
             def typical(name: str, points: Tensor, orders: Sequence[Order], shift: float = shift) -> Tensor:
+                """Stands in for a field: a typical value of each derivative at all points, as (orders, points)."""
                 offset = self._scales[name].offset
                 levels = [shift * self._size(name, order, _SMOOTHER) + offset * (not any(order)) for order in orders]
                 return points.new_tensor(levels)[:, None].expand(-1, len(points))

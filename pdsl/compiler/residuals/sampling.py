@@ -2,6 +2,11 @@
 
 Points come from several distributions, and each is weighted by the sum of all their densities. That is the balance
 heuristic of Veach and Guibas, Optimally combining sampling techniques for Monte Carlo rendering, SIGGRAPH (1995).
+
+A relation is an equation or a condition, and its place is the set on which it holds. Its free coordinates are those
+that it does not fix. The hull is the bounding box of the place. A level is a function whose zero set is a surface, a
+region's wall or the middle of a thin layer. A try is a point that is drawn before it is tested. Graded boxes are nested
+ones around small parts of the boundary.
 """
 
 from collections.abc import Callable, Sequence

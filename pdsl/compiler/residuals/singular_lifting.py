@@ -2,6 +2,11 @@
 
 Where a wall's value jumps, or two conditions disagree in a corner, no smooth function meets them. The local solution
 of the heat or Laplace equation does, and what it leaves of the conditions is smooth.
+
+A trial function is an expression of a network that meets the conditions whatever the network is. A wall is a face of
+the box in space. A `BoundaryFunctional` is a linear condition on a face: `of` applies its left side to a function, and
+`value` is its right side. A form is a closed-form singular solution. A field's `Scale` has its typical level, `offset`,
+and its typical variation, `size`.
 """
 
 from collections.abc import Mapping

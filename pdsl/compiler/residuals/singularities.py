@@ -4,6 +4,14 @@ Each form becomes the factor of a small network, which learns its strength and h
 unity method of Melenk and Babuška, Comput. Methods Appl. Mech. Eng. 139 (1996). At a start in time the forms are the
 repeated integrals of erfc: Carslaw and Jaeger, Conduction of Heat in Solids (Oxford, 2nd edition, 1959), appendix II.
 In a plane they are harmonic: Grisvard, Elliptic Problems in Nonsmooth Domains (Pitman, 1985).
+
+A `Corner` is any place where a solution may be singular: where two faces meet, where a wall meets the start of time, a
+whole face with a thin layer, or the heart of a hole, which is a point deep inside it. Its `place` has the fixed
+coordinates, and its `sides` the direction, 1 or -1 or 0 for both, in which the domain lies along each. `state` gives
+the value of each field and derivative (jet variable) at `there`, a point near the corner. A `ratio` is the result of
+`diffusivity`. A front is the diffusion layer that spreads from a wall. A region's level is the function that is
+positive inside it. A network is `in_trial` if it is part of a trial function, which builds in the conditions. Units are
+the network's Gaussians.
 """
 
 from collections.abc import Callable, Mapping
@@ -74,7 +82,7 @@ class Singularity:
 def singularity(
     statement: Statement, corner: Corner, state: FrozenState, there: Location, in_trial: bool
 ) -> Singularity:
-    """What the equations allow at the corner, with their coefficients taken in a state and at a point near it.
+    """The singular forms that the equations allow at the corner, with their coefficients frozen in `state`.
 
     The network `in_trial` gets only milder forms: one that jumps in the corner would undo the built-in conditions.
     """
@@ -156,7 +164,10 @@ def _cavity(statement: Statement, corner: Corner) -> Singularity:
 
 
 def _layer(statement: Statement, corner: Corner, state: FrozenState, there: Location, in_trial: bool) -> Singularity:
-    """The decay away from a face, where a small second derivative makes it too thin for the residual to lead to."""
+    """The forms exp(-s) and s exp(-s) of a thin boundary layer on a face, where s is the stretched distance from it.
+
+    A field gets them only if its layer is too thin for the network to find from the residual.
+    """
     ((name, place),) = corner.place
     forms = {}
     thinnest = np.inf
@@ -198,7 +209,10 @@ def _diagonal(statement: Statement) -> dict[str, Floats]:
 
 
 def diffusivity(statement: Statement, corner: Corner, field: str, state: FrozenState) -> Expr | None:
-    """How fast the field spreads along the corner's second coordinate, for a unit of time or of spread in its first."""
+    """The ratio of the field's coefficients at a corner: D in u_t = D u_xx, or in u_xx + D u_yy = 0.
+
+    The corner's coordinates are t and x, or x and y. None if no equation has the two as its highest derivatives.
+    """
     names = _names(statement, corner)
     first, second = (JetVariable(field, (name,) * (1 if name == TIME else 2)) for name in names)
     for equation in statement.equations:
@@ -272,7 +286,10 @@ def _root(square: Expr) -> Expr:
 
 
 def _similar(elapsed: Expr, depth: Expr, diffusivity: Expr, count: int) -> list[Expr]:
-    """The solutions of the heat equation for a unit step in the wall's value, in its slope, and so on."""
+    """The first `count` similarity solutions of the heat equation, at a `depth` from a wall and a time `elapsed`.
+
+    They are those for a unit step in the wall's value, in its slope, and so on.
+    """
     length = 2 * sympy.sqrt(diffusivity) * _root(elapsed)
     step = sympy.erfc(depth / length)
     bump = length * exp(-((depth / length) ** 2)) / np.sqrt(np.pi)

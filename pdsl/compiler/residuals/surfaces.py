@@ -1,4 +1,8 @@
-"""The two sides of points on an interface or on the surface of a mesh, where fields and coefficients may jump."""
+"""The two sides of points on an interface or on the surface of a mesh, where fields and coefficients may jump.
+
+A row is one collocation point of a residual. Its sides are the components of its normal, and then the coordinates of
+the point just across the surface. A hair is a tiny step, just enough to leave the surface.
+"""
 
 from dataclasses import replace
 

@@ -3,6 +3,11 @@
 Lagaris, Likas and Fotiadis, Artificial neural networks for solving ordinary and partial differential equations, IEEE
 Trans. Neural Networks 9 (1998). The data of the faces are blended as in Gordon and Hall's transfinite interpolation,
 Numerische Mathematik 21 (1973).
+
+A jet variable is the symbol of a field or of one of its derivatives. In a trial function the field's own jet variables
+stand for N. A `BoundaryFunctional` is a linear condition on a face, and a group is those along one coordinate. A wall
+is a face in space. A region's level is a function that vanishes on its boundary. A joint is a place where the domain is
+cut between two networks. A `Scale` has a typical level, `offset`, and variation, `size`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -67,7 +72,7 @@ TrialFunctions = Mapping[str, TrialFunction]
 
 @lru_cache(maxsize=8)
 def trial_functions(statement: Statement) -> TrialFunctions:
-    """One for each field. Raises NoTrialFunction, with the reason, where the conditions cannot all be built in."""
+    """The trial function of each field. Raises NoTrialFunction where the conditions cannot all be built in."""
     if statement.mesh:
         raise NoTrialFunction("the boundary of a mesh has no formula to build a trial function from")
     scales = field_scales(statement)
@@ -86,12 +91,14 @@ def substituted(statement: Statement, trials: TrialFunctions, relations: Sequenc
     derivatives = {JetVariable(name): trial.expression for name, trial in trials.items()}
 
     def derivative(jet: JetVariable) -> Expr:
+        """The derivative of a field's trial function that this jet variable stands for."""
         if jet not in derivatives:
             lower = derivative(replace(jet, derivative=jet.derivative[1:]))
             derivatives[jet] = differentiate(lower, jet.derivative[0], statement.fields)
         return derivatives[jet]
 
     def rewritten(relation: Relation) -> Relation:
+        """One relation in terms of the networks."""
         read = jet_variables(relation.residual)
         residual = relation.residual.xreplace(
             {jet.symbol: placed(statement, derivative(replace(jet, at=())), dict(jet.at)) for jet in read}
@@ -143,7 +150,7 @@ def _with_network(expression: Expr, value: Expr) -> Expr:
 
 
 def _trial(statement: Statement, name: str, scales: Mapping[str, Scale], factored: Sequence[str]) -> TrialFunction:
-    """A + B*N, corrected along each coordinate in turn by polynomials that restore its conditions.
+    """One field's trial function A + B*N, corrected along each coordinate by polynomials that restore its conditions.
 
     A meets the conditions. B vanishes on regions, and on the faces of the `factored` coordinates as far as it can.
     """

@@ -15,7 +15,7 @@ from pdsl.language.symbols import jet_variables
 
 @dataclass(frozen=True, eq=False)
 class TrialField(Field):
-    """The jet variables in `formula` read `network`."""
+    """A field given by `formula`, in which the symbols of the field and its derivatives stand for `network`'s."""
 
     kind: ClassVar[str] = "trial"
     coordinates: tuple[str, ...]
