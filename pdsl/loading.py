@@ -1,4 +1,7 @@
-"""Opens whatever pdsl saved."""
+"""Opens whatever pdsl saved.
+
+An Identifier is a trained network that estimates a problem's unknowns from measurements.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Problem, the front door."""
+"""Problem, the front door.
+
+A `Statement` is the parsed and checked form of a problem, from which all solvers work. Unknowns are the constants
+and functions to be fitted to data, while fields are what the equations are solved for. `recording` collects the
+files that a problem is read from, so that no result is written over them.
+"""
 
 from __future__ import annotations
 
@@ -35,6 +40,7 @@ class Problem:
     _source: dict[str, Any]  # like the statement's, but its texts know their lines
 
     def __init__(self, /, **keys: Any) -> None:
+        """Parses and checks the keys, and any data. Raises ProblemError for the first fault."""
         with recording(files_of(keys.get("data"))) as inputs:
             source = normalise(keys)
             statement = build_statement(source)
@@ -59,6 +65,7 @@ class Problem:
             return cls(**normalise(read_document(path), path.parent))
 
     def _derived(self, keys: Mapping[str, Any]) -> Problem:
+        """Returns a new problem of these keys, which also remembers the files that this one was read from."""
         with recording(self.statement.inputs):
             return type(self)(**keys)
 
@@ -178,6 +185,7 @@ class Problem:
 
 
 def _refuse_input(statement: Statement, output: str | os.PathLike[str] | None) -> None:
+    """Raises an error if `output` is one of the files that the problem was read from."""
     from pdsl.results.files import refuse_input
 
     if output is not None:

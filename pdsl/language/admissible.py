@@ -1,4 +1,11 @@
-"""Whether expressions can be a problem's solution once sources are added: no source mends a jump or a seam."""
+"""Whether expressions can be a problem's solution once sources are added: no source mends a jump or a seam.
+
+This guards the method of manufactured solutions, in which `exact` gives a formula for each field. A seam is a
+mismatch between the two ends of a periodic coordinate. A jet variable is the symbol for a field or one of its
+derivatives, such as u or u_xx. `in_some_state` evaluates an expression at a point, with generic made-up values for
+the fields. `switches` yields each surface on which an expression changes branch, as its level-set function and a
+close point on either side.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -71,7 +78,10 @@ def _is_significant(statement: Statement, jump: float, size: float, terms: Seque
 
 
 def _fluxes(equation: Relation) -> Iterator[Flux]:
-    """Everything that the equation differentiates. Its outer derivatives go together, as only a normal flux counts."""
+    """Yields each quantity that the equation differentiates, and that must therefore be continuous.
+
+    The outermost derivatives form one flux together, since only its normal component need be continuous.
+    """
     for jet in jet_variables(equation.written):
         for order in range(0 if jet.at else len(jet.derivative)):
             for taken in dict.fromkeys(combinations(jet.derivative, order + 1)):

@@ -1,6 +1,10 @@
 """Spells a comparison of several coordinates by comparisons of one each, where that is possible.
 
 max(abs(x), abs(y)) < 1 and x*y > 0 mark out boxes, and a grid can only follow their sides if it can read them off.
+
+A level is a level-set function: a comparison holds where its level is positive. `If(level, a, b)` is a where the
+expression `level` is positive, and b elsewhere. A level is oblique if it varies with several coordinates. A `Truth`
+is a tree of comparisons joined by and, or and not.
 """
 
 from collections.abc import Collection
@@ -36,7 +40,7 @@ def _is_oblique(level: Expr, coordinates: Collection[str]) -> bool:
 
 
 def _positive(level: Expr, coordinates: Collection[str], allowed: int) -> Truth | None:
-    """That the level is positive, in at most the allowed number of comparisons of one coordinate."""
+    """Returns `level > 0` as comparisons of one coordinate each, or None if `allowed` of them cannot spell it."""
     if not _is_oblique(level, coordinates):
         return Truth("positive", (level,)) if allowed > 0 else None
     groups = []
@@ -52,11 +56,15 @@ def _positive(level: Expr, coordinates: Collection[str], allowed: int) -> Truth 
 
 
 def _alternatives(level: Expr, coordinates: Collection[str]) -> list[list[Expr]]:
-    """The level is positive exactly where all the levels of one of these groups are."""
+    """Returns groups of simpler levels, such that the level is positive exactly where all those of some group are.
+
+    It splits a maximum, a minimum or a product. The list is empty if the level is none of these.
+    """
     for part in sympy.Add.make_args(level):
         factor, term = part.as_coeff_Mul()
         if isinstance(term, If) and _is_oblique(term.args[0], coordinates):
             inner, above, below = term.args
+            # The branches differ by the inner level for max, by its negative for min, and by twice it for abs.
             multiple = next((count for count in (1, -1, 2) if above - below - count * inner == 0), 0)
             if multiple:  # a maximum if positive, and a minimum if negative
                 first, second = (level - part + factor * branch for branch in (above, below))

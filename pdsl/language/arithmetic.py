@@ -1,4 +1,8 @@
-"""Numbers, powers and the built-in functions, with every constant tried in float64 before sympy sees it."""
+"""Numbers, powers and the built-in functions, with every constant tried in float64 before sympy sees it.
+
+To fold a constant is to replace it by its numerical value. `If(level, a, b)` is a where the expression `level` is
+positive, and b elsewhere. It spells abs, sign, min and max too. `precise` evaluates an expression in 200 digits.
+"""
 
 import math
 import sys
@@ -42,7 +46,10 @@ def unrounded() -> Iterator[None]:
 
 
 def refolded(constant: Expr, lower_again: Callable[[], Expr]) -> Expr:
-    """A sum or a function of plain numbers, worked out again in many digits if float64 has lost some."""
+    """Returns the constant, or a more accurate value if float64 has lost digits in it by cancellation.
+
+    `lower_again` reads the constant's text once more, which is done here in many digits.
+    """
     if _UNROUNDED.get() or not constant.is_Number:
         return constant
     with unrounded():
@@ -130,7 +137,10 @@ def absolute(x: Expr) -> Expr:
 
 
 def product(factors: Sequence[Expr]) -> Expr:
-    """With x/abs(x) as the jump that it is. As a quotient it would pass for continuous, and be 0/0 at the jump."""
+    """Returns the product of the factors, with any x/abs(x) in it rewritten as the step `If(x, 1, -1)`.
+
+    As a quotient it would pass for continuous, and be 0/0 at the jump.
+    """
     result = sympy.Mul(*factors)
     parts = sympy.Mul.make_args(result) if result.has(If) else ()
     for size, order in (part.as_base_exp() for part in parts):
@@ -177,13 +187,17 @@ def _floor(x: Expr) -> Expr:
 
 
 def _multiplied_out(expression: Expr) -> int:
-    """A rough count of the terms, with real and imaginary parts, that is capped just past the limit."""
+    """Estimates how many terms sympy would make in splitting the expression into real and imaginary parts.
+
+    The count is capped just past the limit on terms.
+    """
     counts = [_multiplied_out(part) for part in expression.args]
     if expression.is_Pow and expression.exp.is_Integer:
         count = math.comb(counts[0] + abs(expression.exp.p) - 1, counts[0] - 1)
     elif expression.is_Mul or not counts:
         count = math.prod(counts)
     else:
+        # A function of a complex argument splits into about four real functions, as sin(a + ib) does.
         count = sum(counts) * (1 if expression.is_Add else 4)
     return min(count, limits.TERMS + 1)
 
@@ -193,6 +207,7 @@ def _smooth(name: str) -> Callable[..., Expr]:
     function = getattr(sympy, name)
 
     def apply(*arguments: Expr) -> Expr:
+        """Returns the function of the arguments: unevaluated if they vary, and else its exact or float value."""
         if not all(map(_is_literal, arguments)):
             # sympy multiplies out a hyperbolic function's argument to learn whether it is real.
             if name.endswith("h") and _multiplied_out(arguments[0]) > limits.TERMS and not arguments[0].is_real:
@@ -201,6 +216,7 @@ def _smooth(name: str) -> Callable[..., Expr]:
         value = _folded(function(*arguments, evaluate=False))
         if value.args or any(argument.has(exp) for argument in arguments):
             return value
+        # Exact values, as of sin(pi/2), are tried only for arguments so shallow that sympy is quick.
         exact = function(*arguments) if all(_measure(argument).depth <= 2 for argument in arguments) else None
         return exact if exact is not None and not exact.has(S.ComplexInfinity, S.NaN) else value
 
@@ -244,7 +260,10 @@ class _TreeSize(NamedTuple):
 
 @lru_cache(maxsize=20_000)
 def _measure(expression: Expr) -> _TreeSize:
-    """Raises ProblemError for a number that is not finite, and for a power or a product past its limit."""
+    """Returns the size and depth of an expression's tree, and whether it is free of tables.
+
+    Raises ProblemError for a number that is not finite, and for a power or a product past its limit.
+    """
     if not expression.args:
         if expression.is_number:
             _finite(expression)

@@ -1,4 +1,9 @@
-"""Tells an axis of symmetry, which takes no condition, from a face."""
+"""Tells an axis of symmetry, which takes no condition, from a face.
+
+A face is where one coordinate is at an `end` of its interval. Below, r is the distance from the face, and m is r
+times the ratio of the coefficients of u_r and u_rr: 1 for a cylinder and 2 for a sphere. A `Point` maps the names of
+coordinates and parameters to numbers. `approach` gives two points at the given distances from the face.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -27,7 +32,7 @@ def is_axis(statement: Statement, field: str, coordinate: str, end: float) -> bo
 
 
 def _is_axial(statement: Statement, equation: Relation, field: str, coordinate: str, end: float) -> bool:
-    """Whether this equation has that form all over the face."""
+    """Whether the equation has the form u_rr + m/r*u_r, with a steady m of at least 1, all over the face."""
     first = JetVariable(field, (coordinate,))
     second = first.differentiated(coordinate)
     if not {first.symbol, second.symbol} <= equation.residual.free_symbols:

@@ -1,4 +1,11 @@
-"""From the keys of a problem to a checked Statement."""
+"""From the keys of a problem to a checked Statement.
+
+A source is the mapping of an equation file's keys to their values. The `scope` holds the problem's declared names
+and works out their values. To lower a text is to turn it into sympy expressions. A level is a level-set function: a
+comparison holds where its level is positive. A region is an inequality that cuts the domain out of its bounding box.
+A part is a named subdomain, such as one material. A reading is an expression that the user asks to have evaluated on
+a solution. `from_inside` takes a coefficient that jumps exactly on the boundary at its inner value.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -28,7 +35,10 @@ from pdsl.language.unknowns import check_unknowns_enter, read_noise
 
 
 def build_statement(source: Mapping[str, Any]) -> Statement:
-    """Takes the keys of an equation file, or a `Statement.source`. Every line is read before any is found missing."""
+    """Returns the checked Statement for the keys of an equation file, or for a `Statement.source`.
+
+    Faults in the lines that are given are reported before any line is found missing.
+    """
     scope = Scope(with_members(normalise(source)))
     statement = lower_statement(scope)
     check_unknowns_enter(statement, scope.used)
@@ -40,7 +50,7 @@ def build_statement(source: Mapping[str, Any]) -> Statement:
 
 
 def lower_statement(scope: Scope) -> Statement:
-    """The statement with each line checked, but not yet the whole."""
+    """Returns the Statement with each line parsed and checked, but without the checks of the problem as a whole."""
     source = scope.source
     names = scope.names
     unknowns = {str(name): scope.unknown(name) for name in source.get("unknowns", ())}
@@ -120,7 +130,7 @@ def _as_reading(statement: Statement, expression: Expr, text: str) -> Expr:
 
 
 def _parts(scope: Scope) -> Frozen[Expr]:
-    """The level of each part whose name `on` does not take for a boundary."""
+    """Returns the level of each part, by name. A name that also names a boundary is left out."""
     # Trying a definition here must not count as a use of the names in it.
     trial = Scope(scope.source)
     parts = {}

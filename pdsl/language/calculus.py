@@ -1,4 +1,12 @@
-"""Derivatives and integrals of numbers, written out in the primitives of `symbols`."""
+"""Derivatives and integrals of numbers, written out in the primitives of `symbols`.
+
+A jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. Its `at` lists the coordinates
+at which it is pinned, as in u(0, t). An expression as written keeps its derivatives as unevaluated `Diff` nodes, and
+an expanded one has them carried out. `If(level, a, b)` is a where the expression `level` is positive, and b
+elsewhere. A kink is an `If` that is continuous, such as abs. Data are terms that hold no field, and an impulse is
+the Dirac delta that arises where their jump is differentiated. A bound variable is a variable of integration, with a
+name such as `x#1`. `Fields` maps each field to its coordinates.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -138,10 +146,11 @@ class Calculus:
         return moved(expression.xreplace(hidden), places, self.fields).xreplace(shown)
 
     def derivative(self, expression: Expr, coordinate: str, is_flux: bool = False) -> Expr:
-        """A `Diff`, unless the operand is a bare field or data that are smooth by their form.
+        """Returns the derivative by a coordinate as an unevaluated `Diff`, and remembers its expansion.
 
-        Written out, a derivative holds only between the jumps of its operand, and shows no flux. So the operand of a
-        divergence, for which `is_flux` is set, stays a `Diff` even if it is bare, where u_xy would not tell its flux.
+        The derivative of a bare field, or of data that are smooth by their form, is carried out at once. Any other
+        would hold only between the jumps of its operand, and would show no flux. `is_flux` marks the operand of a
+        divergence, which stays a `Diff` even if it is bare, where u_xy would not tell its flux.
         """
         operand = self.expand(expression)
         inside = jet_variables(operand)
@@ -171,7 +180,10 @@ class Calculus:
         return written
 
     def space_integral(self, integrand: Expr, where: Expr, surface: str | None) -> Expr:
-        """The integral over the domain, or over a surface, of an expression as written."""
+        """The integral over the domain, or over a surface, of an expression as written.
+
+        `where` is 1 on the points that count, and 0 elsewhere.
+        """
         if self._impulses(integrand, (*self.space, TIME)):
             raise ProblemError(_IMPULSE_UNDER_INTEGRAL)
         if integrand == 0 or where == 0:
@@ -208,7 +220,10 @@ class Calculus:
         ]
 
     def _by_parts(self, integrand: Expr, variable: str, lower: Expr, upper: Expr) -> Expr:
-        """Takes a derivative off data that may jump, since no quadrature would see the impulses."""
+        """Returns the integral by parts, with one derivative taken off data that may jump.
+
+        No quadrature would see the impulses of that derivative.
+        """
         term = self._impulses(integrand, [variable])[0]
         factor = _factor_of(term, integrand, variable, self.fields)
         if term.args[1].name != variable or jet_variables(factor * term):

@@ -1,6 +1,10 @@
 """Inflow boundaries: where the characteristics of a first-order transport enter the box, and so need a condition.
 
 See LeVeque, Finite Volume Methods for Hyperbolic Problems (Cambridge, 2002), section 3.11.
+
+The box is the product of the coordinates' intervals. A face is where one coordinate is at an `end` of its interval.
+A `Point` maps the names of coordinates and parameters to numbers. `search` uses interval arithmetic to find an
+`example` of a point where all given expressions are positive, or to prove that the set of them `is_empty`.
 """
 
 from functools import lru_cache

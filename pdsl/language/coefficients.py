@@ -1,4 +1,10 @@
-"""The coefficients of a relation's jet variables, as numbers. Where they depend on the fields, a state is made up."""
+"""The coefficients of a relation's jet variables, as numbers. Where they depend on the fields, a state is made up.
+
+A relation is an equation or a condition, held as `residual = 0`. A jet variable is the symbol for a field or one of
+its derivatives, such as u or u_xx. A state gives each jet variable a number. An `Evaluator` is a function of a
+point, which maps names to numbers. The checks use these to learn the signs and zeros of coefficients before anything
+is solved.
+"""
 
 from dataclasses import replace
 from functools import lru_cache

@@ -1,4 +1,9 @@
-"""Titled columns of cells, from a file or from Python, and their conversion to numbers in the problem's units."""
+"""Titled columns of cells, from a file or from Python, and their conversion to numbers in the problem's units.
+
+A `Sheet` is the text of a CSV file or of one sheet of a workbook, and a `Row` is a line's number with its cells.
+Readings are the measured values below the header. A moment is a date, a clock time or both. The `system` is the
+coherent system of units in which the problem counts all its numbers.
+"""
 
 import os
 import re
@@ -41,7 +46,10 @@ class FileOptions:
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """`units` are as the header has them. `lines` numbers the rows: by the lines of the `sheet`, or else from 1."""
+    """A table by columns: `cells` holds an array for each title, with an entry for each row.
+
+    `units` are as the header has them. `lines` numbers the rows: by the lines of the `sheet`, or else from 1.
+    """
 
     titles: list[str]
     units: list[str]
@@ -62,6 +70,7 @@ class Columns:
         return replace(self, cells=[cells[rows] for cells in self.cells], lines=self.lines[rows])
 
     def is_filled(self, index: int) -> NDArray[np.bool_]:
+        """Flags the rows in which this column has a value."""
         cells = self.cells[index]
         is_marked = np.isin(cells, MISSING) if cells.dtype == object else False
         return np.asarray((cells == cells) & ~np.asarray(is_marked))  # NaN and NaT differ from themselves
@@ -123,7 +132,10 @@ def columns_below(sheet: Sheet, header: Row) -> Columns:
 
 
 def _with_dates_rejoined(cells: NDArray[Any], count: int) -> NDArray[Any]:
-    """Spaces between columns also part a date from its time, under one of `count` titles."""
+    """Returns the cells, (rows, columns), with a date and the clock time after it joined into one column.
+
+    Spaces between columns also part a date from its time, which leaves more columns than the `count` of titles.
+    """
     kinds = [kind_of_moment(cell) for cell in cells[0] if cell]
     for index in range(len(kinds) - 1):
         if len(kinds) > count and kinds[index : index + 2] == ["date", "clock"]:

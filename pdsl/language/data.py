@@ -1,4 +1,11 @@
-"""The key `data`: which column of a file, a DataFrame, a Dataset or a dict holds what, and in which unit."""
+"""The key `data`: which column of a file, a DataFrame, a Dataset or a dict holds what, and in which unit.
+
+Readings are measured values. Observable names are those of fields and defined expressions. A long table has one
+reading a row, with one column that names what was observed and one for its value. A label is a cell that tells which
+experiment, or which observed quantity, a row belongs to. A deviation is a column that the formula for the noise's
+standard deviation mentions. The `system` is the coherent system of units in which the problem counts all its
+numbers.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -62,6 +69,7 @@ class _DataReader:
     """Reads one entry of `data`. In a long table, `observed` titles the column that names each row's `value`."""
 
     def __init__(self, entry: Mapping[str, Any], names: ColumnNames) -> None:
+        """Checks the entry's options. `_chosen` holds the titles that its key `columns` gives to names."""
         self._source = entry["file"]
         self._names = names
         self._options = FileOptions.of(entry, ("columns", *_LONG_KEYS))
@@ -77,6 +85,7 @@ class _DataReader:
         self._has_converted_readings = False
 
     def read(self, folder: Path | None) -> Readings:
+        """Returns the columns under the problem's names and in its units. A file's path is relative to `folder`."""
         columns = self._from_file((folder or Path()) / self._source) if is_path(self._source) else self._from_arrays()
         found = self._matched(columns.titles)
         self._check_chosen(columns, [title for name, title in self._chosen.items() if name in self._titled])
@@ -94,6 +103,7 @@ class _DataReader:
         return Readings(values, columns.lines, file, tuple(unused), tuple(self._notes), self._start, self._labels)
 
     def _matched(self, titles: Sequence[str]) -> dict[str, int]:
+        """Returns the index of the column of each name that has one."""
         chosen = {name: title for name, title in self._chosen.items() if name in self._titled}
         long = self._long_columns(titles)
         return match_titles(["" if i in long else title for i, title in enumerate(titles)], self._titled, chosen)
@@ -107,6 +117,7 @@ class _DataReader:
         return len(self._matched(titles)) + len(self._long_columns(titles))
 
     def _from_file(self, path: Path) -> Columns:
+        """Returns the file's columns, below the header row that names the most of what the problem knows."""
         sheet, header = find_header(read_sheets(path, limits.DATA_BYTES), self._options, self._count_known)
         line, titles = header
         if not self._count_known(titles) and (count_values(titles) >= 2 or not self._chosen):
@@ -116,6 +127,7 @@ class _DataReader:
         return columns_below(sheet, header)
 
     def _from_arrays(self) -> Columns:
+        """Returns the columns of a DataFrame, a Dataset or a dict. Only those that are used are filled."""
         items = titled_arrays(self._source)
         titles = [title for title, _, _ in items]
         needed = [*self._matched(titles).values(), *self._long_columns(titles)]
@@ -216,7 +228,10 @@ class _DataReader:
 
 
 def _refuse_suffixed_unit(columns: Columns, title: str, own: Unit, system: UnitSystem) -> None:
-    """A suffix, as in 'T_F', may be a unit or may name a probe. That is an error if it matters."""
+    """Raises ProblemError if a title's suffix reads as a unit that would change the numbers.
+
+    A suffix, as in 'T_F', may be a unit or may name a probe.
+    """
     stem, _, suffix = title.rpartition("_")
     suffixed = replace(columns, titles=[title], units=[suffix])
     unit = unit_of(suffixed, 0, own, is_named_in_full=True) if stem else None

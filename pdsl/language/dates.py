@@ -1,4 +1,8 @@
-"""Dates and clock times, as seconds from an origin. The order of day and month is decided for a whole column."""
+"""Dates and clock times, as seconds from an origin. The order of day and month is decided for a whole column.
+
+A moment is a cell that holds a date, a clock time or both. An order is one way to read a date's numbers as day,
+month and year. `fault` makes the error for a message and the index of a row.
+"""
 
 import re
 from collections.abc import Callable
@@ -100,7 +104,7 @@ def _origin(origin: str, pattern: str | None, column: _Moments) -> tuple[float, 
 
 
 def _elapsed_on_a_clock(moments: _Moments, origin: str | None, fault: Fault) -> Elapsed:
-    """Clock times without dates pass midnight where they fall back from late to early."""
+    """Returns the elapsed seconds for clock times without dates. A fall from late to early passes midnight."""
     steps = np.diff(moments.clock, prepend=moments.clock[0])
     is_midnight = (steps + _DAY <= _LONGEST_NIGHT) & (moments.clock.max() < _DAY)
     if (doubtful := (steps < 0) & ~is_midnight).any():

@@ -3,6 +3,11 @@
 A name without a unit has an unknown dimension, and so has every term that holds it. A bare number is counted in the
 problem's system, so it may stand for a quantity: in `T - 20`, in `100*sin(t/tau)` and in `0.01*u_xx`. Beside a constant
 that has a unit, as in `2*k*T_xx`, it is taken for a pure number.
+
+A `Node` of the syntax tree has a `kind`, its tokens as `words`, its children as `parts`, and its `span` in the text.
+The `scope` holds the problem's declared names and works out their values. A `Dimension` holds the exponent of each
+base unit, and a pure term is dimensionless. A level of temperature is a point on the scale, as opposed to a
+difference.
 """
 
 from collections.abc import Iterator, Sequence
@@ -58,6 +63,7 @@ _NUMBER = TermUnits(DIMENSIONLESS, has_number=True)
 
 
 def _product(factors: Sequence[TermUnits]) -> TermUnits:
+    """Returns the units of a product. Its dimension is unknown if that of any factor is."""
     known = [factor.dimension for factor in factors if factor.dimension is not None]
     return TermUnits(
         tuple(map(sum, zip(*known))) if len(known) == len(factors) else None,
@@ -123,6 +129,7 @@ class _LineAnalysis:
     """Finds the units of the nodes of one text. `named` keeps those of the names, for all texts."""
 
     def __init__(self, scope: Scope, text: str, named: dict[str, TermUnits]) -> None:
+        """Takes the text to analyse, in a problem that has the key `units`."""
         assert scope.quantities
         self._scope = scope
         self._units = scope.quantities.units
@@ -264,6 +271,7 @@ class _LineAnalysis:
             return None
 
     def _raised(self, base: Node, exponent: float | None) -> TermUnits:
+        """Returns the units of a power. `exponent` is None if it is not a known constant."""
         term = self.of(base)
         if exponent == 1:
             return term
@@ -273,7 +281,10 @@ class _LineAnalysis:
         return term.raised(exponent)
 
     def _check_is_pure(self, node: Node) -> None:
-        """An exponent or the argument of a function has no dimension. In sin(x), an unwritten 1 may take it away."""
+        """Raises ProblemError if an exponent, or the argument of a function, certainly has a dimension.
+
+        A bare coordinate passes, since sin(x) may hold an unwritten factor of 1 with a unit.
+        """
         term = self.of(node)
         self._check_has_no_zero(node, term)
         if term.dimension and term.is_certain and term.has_constant and not term.is_pure:
@@ -281,6 +292,7 @@ class _LineAnalysis:
             raise self._fault(f"{self._quoted(node)} must be a pure number, but its units are {spelled}.", node)
 
     def _check_has_no_zero(self, node: Node, term: TermUnits) -> None:
+        """Raises ProblemError if the term depends on the arbitrary zero of degC or degF."""
         if term.temperatures:
             scale = next(unit.text for unit in self._system.declared.values() if unit.is_absolute)
             raise self._fault(
@@ -291,6 +303,7 @@ class _LineAnalysis:
             )
 
     def _check_agree(self, first_text: str, first: TermUnits, node: Node, term: TermUnits) -> None:
+        """Raises ProblemError, at the node, if the two terms differ in dimension."""
         assert first.dimension and term.dimension
         if not is_same_dimension(first.dimension, term.dimension):
             hint = " If a number here has a unit, make it a parameter." * (first.has_number or term.has_number)

@@ -1,4 +1,7 @@
-"""Reads YAML as lists, dicts and located text. No scalar is interpreted, so `1e-3` and `on` stay as typed."""
+"""Reads YAML as lists, dicts and located text. No scalar is interpreted, so `1e-3` and `on` stay as typed.
+
+Located text is a `Text`: a string that knows its file and line, for error messages.
+"""
 
 import re
 from collections.abc import Iterator
@@ -47,6 +50,7 @@ class _YamlReader:
     """Builds the document from the parser's events, and counts its values, so that aliases cannot blow it up."""
 
     def __init__(self, text: str, file: str) -> None:
+        """Starts to parse the text. `file` is its name in error messages."""
         self._lines = text.split("\n")
         self._file = file
         self._events: Iterator[Any] = yaml.parse(text, _LOADER)
@@ -88,6 +92,7 @@ class _YamlReader:
         return self._line(event.start_mark.line)
 
     def _count(self, items: int, event: Any) -> None:
+        """Adds to the count of values read, and raises ProblemError once it passes the limit."""
         self._items += items
         if self._items > limits.ITEMS:
             message = f"with its aliases expanded, the file passes the limit of {limits.ITEMS} values."

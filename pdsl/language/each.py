@@ -2,6 +2,9 @@
 
 Such an unknown is written out as one ordinary unknown for each value of its column. Each is marked as a `member`:
 {of: ka, column: Subject, label: 2}. The name `ka` becomes a parameter, which an experiment sets to its own member.
+
+A source is the mapping of an equation file's keys to their values. A label is a value of such a column, and so names
+one experiment. A member is the unknown of one label.
 """
 
 import re

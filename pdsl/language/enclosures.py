@@ -2,6 +2,11 @@
 
 The compiler's `Kernel.enclose` is the quicker evaluator, but belongs to a later layer. The rules are the same.
 The search is branch and bound by interval arithmetic (R. E. Moore, Interval Analysis, Prentice-Hall, 1966).
+
+An enclosure is an interval that is certain to hold all of an expression's values. The box is the product of the
+coordinates' intervals. A level is an expression whose sign is asked about. A `Point` maps the names of coordinates
+and parameters to numbers. A jet variable is the symbol for a field or one of its derivatives. `If(level, a, b)` is a
+where the expression `level` is positive, and b elsewhere.
 """
 
 from collections.abc import Mapping, Sequence
@@ -53,6 +58,7 @@ def search(statement: Statement, levels: Sequence[Expr], given: Point) -> Search
         return SearchResult(known if all(bound.lower > 0 for bound in bounds) else None, is_empty, is_empty)
 
     start = Boxes.of(*np.transpose([statement.domain[name] for name in names]))
+    # Along each axis, the distance around an example over which the levels must stay positive.
     reach = np.maximum(NEARNESS * start.widths[0], [rounding(statement, name) for name in names])
     offsets = np.interp(np.sqrt(2) * np.arange(1, len(names) + 1) % 1, [0, 1], _OFF_CENTRE)
     blurred = {name: _around(given[name], rounding(statement, name)) for name in used.intersection(given)}
@@ -101,12 +107,14 @@ def enclosure(statement: Statement, expression: Expr, values: Mapping[str, Inter
     found: dict[Expr, Interval | Array] = {}
 
     def visit(node: Expr) -> Interval | Array:
+        """Returns a node's bounds or exact value, working each distinct node out once."""
         if node not in found:
             value = evaluate(node)
             found[node] = value if isinstance(value, Interval) else np.float64(value)
         return found[node]
 
     def evaluate(node: Expr) -> Interval | Array:
+        """Applies the interval rule of a node's own operation to the bounds of its arguments."""
         if node.is_Symbol:
             return values.get(node.name, _ANYTHING)
         if not node.args:
@@ -139,7 +147,10 @@ def enclosure(statement: Statement, expression: Expr, values: Mapping[str, Inter
 
 
 def _branch(node: Expr, level: Interval | Array, above: Interval | Array, below: Interval | Array) -> Interval | Array:
-    """A minimum or a maximum has closer bounds than the `If` that spells it."""
+    """Returns bounds on an `If`, given those of its arguments.
+
+    One that spells min, max or abs is bounded as such, which is tighter.
+    """
     functions = library()
     difference = node.args[1] - node.args[2]
     for sign in (1, -1):

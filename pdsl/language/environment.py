@@ -2,6 +2,9 @@
 
 A name's value is found by lowering its text, and lowering looks up names. This protocol is the one side of that
 recursion, so that `scope.py`, which fulfils it, can import the other.
+
+To lower a text is to turn it into sympy expressions. `OWN` marks a coordinate that is passed as itself, as t is in
+u(0, t). `BARE` marks one that is met outside any call, as both are in a plain u.
 """
 
 from collections.abc import Mapping

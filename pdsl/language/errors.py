@@ -28,6 +28,7 @@ class ProblemError(PdslError):
     """The statement, or a request made of it, is at fault. `span` is the part of the origin's text to underline."""
 
     def __init__(self, message: str, origin: Origin | None = None, span: tuple[int, int] | None = None) -> None:
+        """Adds the file, the line and an excerpt to the message. `reason` keeps the message without them."""
         self.reason = message
         self.origin = origin
         if origin is not None:

@@ -1,4 +1,9 @@
-"""The readings, sorted into experiments and checked against the problem."""
+"""The readings, sorted into experiments and checked against the problem.
+
+Readings are measured values. An experiment is the set of rows that share their `settings`: the values of the columns
+that set parameters, or that choose among unknowns with a value for each experiment. `statement.placing` names the
+unknowns that set a bound or a place, so that the statement must be built again when they change.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -22,7 +27,10 @@ from pdsl.language.symbols import Integral
 
 @dataclass(frozen=True, eq=False)
 class Observed:
-    """One column's readings in one experiment. `rows` are their places in the data."""
+    """One column's readings in one experiment. `rows` are their places in the data.
+
+    `points` has an array for each coordinate that is needed. Those and `values` have an entry for each reading.
+    """
 
     name: str
     expression: Expr
@@ -40,6 +48,8 @@ class Observed:
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
+    """One set of `settings`, the problem with those values, and the readings that were taken under them."""
+
     settings: Mapping[str, float]
     statement: Statement
     observed: tuple[Observed, ...]

@@ -2,6 +2,9 @@
 
 Curved coordinates have directions that the domain leaves out. An axisymmetric displacement has no part along theta,
 but its gradient does: the hoop strain. So tensors are held along all the directions, and written along those of space.
+
+A `Quantity` is a scalar expression or a `Tensor` of them. Its rank is its number of indices, and an `Index` holds a
+position among the directions for each.
 """
 
 from collections.abc import Sequence
@@ -42,6 +45,7 @@ class OrthonormalFrame:
     """The orthonormal basis of a problem. `system` is None where the file does not state it."""
 
     def __init__(self, space: tuple[str, ...], system: str | None) -> None:
+        """Finds the `directions` of the basis, and the `angles` among them, along which the basis turns."""
         self.space = space
         self.system = system
         self.directions = _directions(space, system)
@@ -77,6 +81,7 @@ class OrthonormalFrame:
         rank = 1 + rank_of(rows[along[0]])
 
         def entry(index: Index) -> Expr:
+            """Returns one component. Along a direction that the list omits it is zero, but on the diagonal unstated."""
             name = self.directions[index[0]]
             if name in rows:
                 return entries_of(rows[name])[index[1:]]

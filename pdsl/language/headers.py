@@ -1,4 +1,7 @@
-"""The titles of columns: which name each stands for, and the unit that it carries."""
+"""The titles of columns: which name each stands for, and the unit that it carries.
+
+A name is one that the problem declares, and a title is the text that heads a column of data.
+"""
 
 import difflib
 import re
@@ -57,7 +60,10 @@ def match_titles(titles: Sequence[str], names: Sequence[str], chosen: Mapping[st
 
 
 def _by_own_names(titles: Sequence[str], names: Sequence[str]) -> dict[str, int]:
-    """Matches as `find_title` does. Another letter case is an error where it could change which name is meant."""
+    """Returns the index of the column that is titled after each name, matched as in `find_title`.
+
+    Another letter case is an error where it could change which name is meant.
+    """
     plain = [bare(title) for title in titles]
     found: dict[str, int] = {}
     for spellings, fold in (([title.strip() for title in titles], str), (plain, str), (plain, str.casefold)):

@@ -22,7 +22,7 @@ _ABSENT = {
 
 
 def hint_for(name: str, names: Names, line: str) -> str:
-    """A sentence, after a space, or nothing."""
+    """Returns advice on an undeclared name in a line, as a sentence that starts with a space, or else ''."""
     base, _, suffix = name.rpartition("_")
     pieces = [(name[:cut], name[cut:]) for cut in range(1, min(len(name), _LONGEST))]
     if name in names.boundaries:

@@ -1,4 +1,8 @@
-"""Comparisons and their combinations, and the two forms that they are lowered to."""
+"""Comparisons and their combinations, and the two forms that they are lowered to.
+
+The two forms are nested `If`s and a single level. A level is a level-set function: a comparison holds where its
+level is positive. `If(level, a, b)` is a where the expression `level` is positive, and b elsewhere.
+"""
 
 from __future__ import annotations
 
@@ -21,13 +25,18 @@ class Truth:
 
     @staticmethod
     def compare(left: Expr, operator: str, right: Expr) -> Truth:
+        """Returns the truth of `left operator right`. A <= or a >= is the negation of the opposite strict
+        comparison.
+        """
         level = left - right if operator in (">", "<=") else right - left
+        # Measuring the level raises ProblemError if it holds a number that is not finite.
         size(level)
         positive = Truth("positive", (level,))
         return Truth("not", (positive,)) if "=" in operator else positive
 
     @staticmethod
     def combine(kind: str, truths: list[Truth]) -> Truth:
+        """Joins truths by 'not', 'all' or 'any'. Raises ProblemError if that makes too many comparisons."""
         comparisons = sum(truth.comparisons for truth in truths) + (kind == "not")
         if comparisons > limits.COMPARISONS:
             raise ProblemError(f"written out in full, this passes the limit of {limits.COMPARISONS} comparisons.")

@@ -1,4 +1,14 @@
-"""Gives a syntax tree its meaning: a number-valued expression, a vector or tensor, or a truth."""
+"""Gives a syntax tree its meaning: a number-valued expression, a vector or tensor, or a truth.
+
+A `Node` of the syntax tree has a `kind`, its tokens as `words`, its children as `parts`, and its `span` in the text.
+A `Truth` is a tree of comparisons. The `scope` holds the problem's declared names and works out their values. A jet
+variable is the symbol for a field or one of its derivatives, such as u or u_xx. `bound` names the variables of the
+enclosing integrals. An expression as written keeps its derivatives as unevaluated `Diff` nodes, and an expanded one
+has them carried out. A `Lookup` interpolates a table of one argument, and a `Multilinear` one of several.
+
+`uses` records how the text meets each coordinate, which tells where a condition holds. In u(0, t), x is used at the
+number 0 and t as its `OWN` argument. In a plain u, both are `BARE`.
+"""
 
 import sympy
 from sympy import Expr, S
@@ -81,6 +91,7 @@ class Lowering(Operands):
         return scaled(self.quantity(node.parts[0]), S.NegativeOne if node.words[0] == "-" else S.One)
 
     def _sum(self, node: Node) -> Quantity:
+        """Returns the sum or difference of terms that have one shape."""
         terms = []
         for sign, part in zip(("+", *node.words), node.parts):
             term = self.quantity(part)
@@ -186,7 +197,10 @@ class Lowering(Operands):
         return Multilinear(index, *sizes, *[0] * len(axes), *positions)
 
     def _table(self, name: str, order: int, argument: Expr) -> Expr:
-        """From the second on, a table's derivatives are impulses at its points, and so are kept as a `Diff`."""
+        """Returns a table of one argument, or its derivative of this order, at the argument.
+
+        From the second on, a table's derivatives are impulses at its points, and so are kept as a `Diff`.
+        """
         self.scope.used.add(name)
         index = [table.name for table in self.scope.tables].index(name)
         calculus = self.scope.calculus
@@ -308,6 +322,7 @@ class Lowering(Operands):
         return value
 
     def _unknown(self, name: str, node: Node) -> ProblemError:
+        """Returns the error for an undeclared name, with a hint at what was meant."""
         hint = hint_for(name, self.scope.names, self.text)
         start = node.span[0]
         return ProblemError(f"unknown name '{name}'.{hint}", origin_of(self.text), (start, start + len(name)))

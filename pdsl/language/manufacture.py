@@ -1,4 +1,8 @@
-"""Manufactured solutions: adds to each line the source that makes given expressions solve it."""
+"""Manufactured solutions: adds to each line the source that makes given expressions solve it.
+
+A line is the text of an equation or a condition. In the code, `source` is the mapping of an equation file's keys to
+their values, while the source term is called the excess: the line's residual at the given expressions.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -37,7 +41,10 @@ def manufactured_source(statement: Statement, expressions: Mapping[str, Any]) ->
 
 
 def _adjusted(scope: Scope, statement: Statement, text: str, exact: Mapping[str, Expr]) -> str:
-    """The line keeps its own words, so that its fluxes, its place and its parameters stay as they were."""
+    """Returns the line's text with its residual at the exact solution added to the right side.
+
+    The line keeps its own words, so that its fluxes, its place and its parameters stay as they were.
+    """
     line = parse_line(text)
     with blaming(origin_of(text)):
         residual = componentwise(scope.calculus.expand, difference(Lowering(scope, text), line))

@@ -1,4 +1,10 @@
-"""Writes an integral over a box, or over its faces, as nested integrals along the coordinates."""
+"""Writes an integral over a box, or over its faces, as nested integrals along the coordinates.
+
+The box is the product of the coordinates' intervals. A `SpaceIntegral` runs over the whole domain or over a surface,
+at the points where its `where` is 1. An `Integral` runs along one coordinate. A part is a named subdomain.
+`from_inside` takes a coefficient that jumps exactly on a face at its inner value, and `moved` fixes coordinates at
+numbers.
+"""
 
 import sympy
 from sympy import Expr, S

@@ -1,4 +1,7 @@
-"""The `mesh` key: a file's shape, or the record of one that a saved problem holds."""
+"""The `mesh` key: a file's shape, or the record of one that a saved problem holds.
+
+A `Shape` is the geometry that a mesh or CAD file holds. A canonical source is a problem's keys as plain JSON.
+"""
 
 import os
 from collections.abc import Mapping
@@ -18,6 +21,7 @@ class MeshRecord(dict[str, Any]):
 
     @cached_property
     def shape(self) -> "Shape":
+        """The decoded geometry. Raises ProblemError if the record is damaged."""
         from pdsl.geometry import Shape, ShapeError
 
         try:

@@ -1,4 +1,9 @@
-"""A point in each facet of a mesh's surface, on all of which an inequality can be tried at once."""
+"""A point in each facet of a mesh's surface, on all of which an inequality can be tried at once.
+
+A facet is a face of an element that lies on the surface. A level is a level-set function: a comparison holds where
+its level is positive. An `Indicator` is 1 in a named volume of a mesh, and -1 elsewhere. A `Point` maps the names of
+coordinates and parameters to numbers. The coordinates of a `family` only index independent solutions.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -30,6 +35,10 @@ class FacetPoints:
     """The points of a named surface, or of the whole boundary. Time and a family's coordinates vary among them."""
 
     def __init__(self, statement: Statement, surface: str, fixed: Mapping[str, float]) -> None:
+        """Places a point near the middle of each facet. `fixed` may set the coordinates that are not of space.
+
+        `columns` maps each coordinate, and each component of the normal, to an array with an entry for each facet.
+        """
         assert statement.mesh is not None
         self._statement = statement
         self._mesh = statement.mesh

@@ -1,4 +1,9 @@
-"""What the names of a problem are, and how `u_xt` reads as a derivative."""
+"""What the names of a problem are, and how `u_xt` reads as a derivative.
+
+A source is the mapping of an equation file's keys to their values. The coordinates of a `family` only index
+independent solutions. Space is all other coordinates but t. A region is an inequality that cuts the domain out of
+its bounding box. A part is a named subdomain, such as one material.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -27,6 +32,7 @@ class Names:
     """The declarations of a normalised source, checked against each other."""
 
     def __init__(self, source: Mapping[str, Any]) -> None:
+        """Collects the declarations. `kinds` tells what each name is, and `fields` gives each field's coordinates."""
         record = read_mesh(source["mesh"]) if "mesh" in source else None
         self.mesh = record.shape if record else None
         self.mesh_coordinates = record.coordinates if record else ()
@@ -80,7 +86,10 @@ class Names:
         return next(iter(readings), None)
 
     def _spellings(self, letters: str) -> list[tuple[str, ...]]:
-        """Up to two ways to cut the letters into coordinates."""
+        """Up to two ways to cut the letters into coordinates.
+
+        Two are enough to show that a suffix is ambiguous.
+        """
         ways: list[list[tuple[str, ...]]] = [[()]]
         for end in range(1, len(letters) + 1):
             last = [name for name in self.coordinates if letters.endswith(name, 0, end)]

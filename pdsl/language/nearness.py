@@ -2,6 +2,9 @@
 
 `where x <= 0` takes in a face within `NEARNESS` of the domain's size of x = 0, and `where x > 0` leaves it out. Both
 compare one level with zero, so both are met by lowering that level by its change over that distance.
+
+A level is a level-set function: a comparison holds where its level is positive. `If(level, a, b)` is a where the
+expression `level` is positive, and b elsewhere. A `where` is a nest of these with the values 1 and 0.
 """
 
 import math
@@ -28,6 +31,7 @@ class Nearness:
     """How close, along each coordinate of space, counts as on a level."""
 
     def __init__(self, domain: Mapping[str, tuple[float, float]], space: Sequence[str]) -> None:
+        """Sets the distance along each coordinate: `NEARNESS` of the domain's size, and no less than rounding."""
         lengths = {name: domain[name][1] - domain[name][0] for name in space}
         size = max((length for name, length in lengths.items() if name not in ANGLES), default=0.0)
         self._distances = {}
@@ -36,7 +40,7 @@ class Nearness:
             self._distances[name] = max(NEARNESS * scale, rounding_of(domain[name]))
 
     def margin(self, level: Expr) -> Expr:
-        """How much a level changes over that distance."""
+        """Returns how much a level changes over the distance that counts as near, to first order, as an expression."""
         changes = [distance * partial(level, symbol(name)) for name, distance in self._distances.items()]
         changes = [change for change in changes if change != 0]
         return power(sympy.Add(*(change**2 for change in changes)), S.Half) if changes else S.Zero

@@ -1,4 +1,9 @@
-"""Values of expressions at single points, in float64. The checks use this; it needs no array library."""
+"""Values of expressions at single points, in float64. The checks use this; it needs no array library.
+
+`If(level, a, b)` is a where the expression `level` is positive, and b elsewhere. A `Lookup` interpolates a table of
+one argument, and a `Multilinear` one of several. An `Indicator` is 1 in a named volume of a mesh, and -1 elsewhere.
+A `Series` is the expansion of a function that is to be fitted.
+"""
 
 import math
 from bisect import bisect_left
@@ -27,6 +32,9 @@ def evaluator(expression: Expr, tables: Sequence[Table] = ()) -> Evaluator:
     function = _compile(expression, tables, {})
 
     def guarded(point: Point) -> float:
+        """Evaluates in float64. After an arithmetic error it gives NaN, or retries a harmless overflow in many
+        digits.
+        """
         try:
             return function(point)
         except (ArithmeticError, ValueError):
@@ -37,7 +45,10 @@ def evaluator(expression: Expr, tables: Sequence[Table] = ()) -> Evaluator:
 
 
 def _compile(node: Expr, tables: Sequence[Table], compiled: dict[Expr, Evaluator]) -> Evaluator:
-    """Each distinct part is compiled once, since the level of many holes holds each of them many times."""
+    """Returns the function that evaluates a node at a point.
+
+    Each distinct part is compiled once, since the level of many holes holds each of them many times.
+    """
     if isinstance(node, Multilinear):
         return _compile(node.by_corners(), tables, compiled)
     if node not in compiled:
@@ -84,6 +95,7 @@ def _branching(level: Evaluator, above: Evaluator, below: Evaluator) -> Evaluato
     """An `If`. Only the branch that is taken is evaluated."""
 
     def chosen(point: Point) -> float:
+        """Returns the value of the branch that the level picks, or NaN if the level has no value."""
         value = level(point)
         if math.isnan(value):
             return math.nan

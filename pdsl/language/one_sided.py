@@ -2,6 +2,9 @@
 
 A wall of whole periods of `if(mod(x, p) < a, k1, k2)` ends where the next layer would begin, and the flux through that
 end is still the last layer's.
+
+`If(level, a, b)` is a where the expression `level` is positive, and b elsewhere. The level of an `If` or a `Floor`
+is its first argument.
 """
 
 from collections.abc import Iterable
@@ -18,7 +21,11 @@ _INSET = 1e-13  # of the domain's reach: beyond the rounding of a level, and too
 
 
 def from_inside(statement: Statement, expression: Expr, coordinates: Iterable[str]) -> Expr:
-    """An expanded expression, with such jumps along these coordinates moved just beyond the end."""
+    """Returns the expression with each coefficient that jumps at an end of these coordinates taking its inner value.
+
+    The expression must have its derivatives carried out. In the level of such a jump, the coordinate is clipped to
+    just inside its interval.
+    """
     if not expression.has(If, Floor):
         return expression
     shared = {term for equation in statement.equations for term in equation.residual.atoms(If, Floor)}

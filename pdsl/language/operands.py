@@ -1,4 +1,9 @@
-"""Reads the nodes of a syntax tree as the kind of value that their place calls for."""
+"""Reads the nodes of a syntax tree as the kind of value that their place calls for.
+
+A `Node` of the syntax tree has a `kind`, its tokens as `words`, its children as `parts`, and its `span` in the text.
+A `Quantity` is a scalar expression or a `Tensor` of them. A `Truth` is a tree of comparisons. The `scope` holds the
+problem's declared names and works out their values. Its `frame` fits values to the shapes of vectors and tensors.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -23,6 +28,7 @@ class Operands(ABC):
     """
 
     def __init__(self, scope: Environment, text: str, bound: frozenset[str] = frozenset()) -> None:
+        """Starts on one text, with no uses of coordinates recorded yet."""
         self.scope = scope
         self.text = text
         self.bound = bound

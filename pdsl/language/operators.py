@@ -1,4 +1,11 @@
-"""The built-in calls whose arguments are more than numbers: `if`, derivatives, tensor algebra and integrals."""
+"""The built-in calls whose arguments are more than numbers: `if`, derivatives, tensor algebra and integrals.
+
+Each takes the call's node of the syntax tree, whose `parts` are the arguments, and `operands`, which reads those as
+scalars, tensors or inequalities. A `Quantity` is a scalar expression or a `Tensor` of them. A jet variable is the
+symbol for a field or one of its derivatives, such as u or u_xx. A part of the domain is a named subdomain, and on
+its boundary an `outer` jet variable is taken just outside it. `operands.uses` records how the line meets each
+coordinate, which tells where a condition holds; what is read `apart` is left out of it.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -66,6 +73,7 @@ def _curl(operands: Operands, call: Node) -> Quantity:
 
 
 def _dn(operands: Operands, call: Node) -> Quantity:
+    """Returns `dn(expr)`, the derivative along the outward normal."""
     return tensors.dot(_grad(operands, call), operands.scope.frame.normal())
 
 
@@ -93,7 +101,7 @@ def _norm(operands: Operands, call: Node) -> Expr:
 
 
 def _cross(operands: Operands, call: Node) -> Quantity:
-    """In a plane, a number stands for a vector that is normal to it."""
+    """Returns the cross product. In a plane, a number stands for a vector that is normal to it."""
     frame = operands.scope.frame
     if frame.size not in (2, 3):
         raise ProblemError("cross needs two or three coordinates of space.")
@@ -120,6 +128,7 @@ def _jump(operands: Operands, call: Node) -> Quantity:
     scope = operands.scope
 
     def across(written: Expr) -> Expr:
+        """Returns the jump of one scalar component: the expression in the outer fields, less that in the inner."""
         inside = scope.calculus.expand(written)
         levels = [switch.args[0] for switch in inside.atoms(If, Floor) if not jet_variables(switch.args[0])]
         if any(dependence(level, scope.names.space, scope.names.fields) for level in levels):
@@ -182,6 +191,7 @@ def _integral_over_space(operands: Operands, argument: Node) -> Quantity:
         where = scope.nearness().shifted(where)
 
     def entry(index: Index) -> Expr:
+        """Returns the integral of one component, or a marker if its direction turns with the angle."""
         component = tensors.entries_of(body)[index]
         if frame.angles and set(frame.label(index)) - {"z"}:
             return TURNING_INTEGRAL
@@ -197,6 +207,7 @@ def _integral_over_space(operands: Operands, argument: Node) -> Quantity:
 
 
 def _convolve(operands: Operands, call: Node) -> Expr:
+    """Returns `convolve(kernel, expr)`, the convolution over space. The kernel's coordinates are the displacement."""
     kernel, operand = arguments(call, 2)
     with operands.apart():
         weight = operands.scalar(kernel)

@@ -1,4 +1,11 @@
-"""The faces and surfaces on which conditions hold, and a condition's terms there."""
+"""The faces and surfaces on which conditions hold, and a condition's terms there.
+
+A place is where a condition holds: some fixed coordinates, and perhaps a named surface. A face is where one
+coordinate is at an end of its interval. A jet variable is the symbol for a field or one of its derivatives, such as
+u or u_xx. Its `at` lists the coordinates at which it is pinned, as in u(0, t). A condition's `written` form is its
+residual with the derivatives of fluxes not carried out. A surface's level is a level-set function that is positive
+inside. `from_inside` takes a coefficient that jumps exactly on a face at its inner value.
+"""
 
 from __future__ import annotations
 
@@ -81,6 +88,7 @@ def _without_place(expression: Expr, fixed: Mapping[str, float]) -> Expr:
     """The expression with its jet variables following the relation's place, where they were fixed at that place."""
 
     def outside(part: Expr) -> Expr:
+        """Unpins the jet variables that are outside any integral over space."""
         changes = {}
         for jet in jet_variables(part):
             elsewhere = tuple((name, at) for name, at in jet.at if fixed.get(name) != at)

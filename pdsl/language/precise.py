@@ -2,6 +2,9 @@
 
 This is for what float64 cannot do: a difference that cancels, and an overflow inside a finite expression.
 A float is read as the shortest decimal that rounds to it, which is the number that the user wrote.
+
+`If(level, a, b)` is a where the expression `level` is positive, and b elsewhere. A `Lookup` interpolates a table of
+one argument, and a `Multilinear` one of several. A `Series` is the expansion of a function that is to be fitted.
 """
 
 import math
@@ -32,12 +35,14 @@ def precise(expression: Expr, point: Mapping[Any, Any], tables: Sequence[Table] 
     known: dict[Expr, Precise] = {}
 
     def visit(node: Expr) -> Precise:
+        """Returns a node's value, from the point if it is given there, working each distinct node out once."""
         if node not in known:
             key = node.name if node.is_Symbol else node
             known[node] = decimal(point[key]) if key in point else operation(node)
         return known[node]
 
     def operation(node: Expr) -> Precise:
+        """Evaluates a node from its arguments. Of an `If`, only the branch that is taken is evaluated."""
         if not node.args:
             return _number(node)
         if isinstance(node, If):
@@ -109,6 +114,7 @@ def _number(node: Expr) -> Precise:
     if node.is_Rational:
         return context.mpf(node.p) / node.q
     if node.is_Float:
+        # A float64 has 53 bits. A number with more was made in many digits, and keeps them.
         return decimal(node) if node._prec <= 53 else context.mpf(node._mpf_)
     return +context.pi if node is sympy.pi else +context.e if node is sympy.E else context.nan
 
@@ -147,7 +153,7 @@ def _bounded(argument: Precise) -> Precise:
 
 
 def _interpolated(table: Table, order: int, x: Precise) -> Precise:
-    """As the solvers take it: held constant beyond its span."""
+    """Returns a table's value at x or, for order 1, its slope. As in the solvers, it is constant beyond its span."""
     if math.isnan(x):
         return x
     inside = min(max(x, decimal(table.points[0])), decimal(table.points[-1]))

@@ -1,4 +1,11 @@
-"""Prints sympy as pdsl's text: the users' own sympy, and the expressions of a Statement."""
+"""Prints sympy as pdsl's text: the users' own sympy, and the expressions of a Statement.
+
+A jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. Its `at` lists the coordinates
+at which it is pinned, as in u(0, t). `If(level, a, b)` is a where the expression `level` is positive, and b
+elsewhere. A `Lookup` interpolates a table of one argument, and a `Multilinear` one of several. An `Indicator` is 1
+in a named volume of a mesh, and -1 elsewhere. A `Series` is the expansion of a function that is to be fitted. A name
+that holds '#' is internal: a component of the normal, or a variable of integration.
+"""
 
 from __future__ import annotations
 
@@ -57,6 +64,7 @@ def input_to_text(expression: Any, fields: Fields) -> str:
 
 
 def _within_depth(printer: _Printer, expression: Any) -> str:
+    """Returns the expression's text. Raises ProblemError if it is nested too deeply to print."""
     try:
         return printer.text(expression)
     except RecursionError:
@@ -133,6 +141,7 @@ class _Printer:
         return f"{name}({', '.join(a if isinstance(a, str) else self.text(a) for a in arguments)})", _ATOM
 
     def _print(self, node: Any) -> Printed:
+        """Prints a node by the method for its class, or for the nearest base class that has one."""
         if isinstance(node, UndefinedFunction):
             return _name(node.name), _ATOM
         for kind in type(node).__mro__:
@@ -160,7 +169,10 @@ class _Printer:
         return any(name in source.get(key, ()) for key in keys)
 
     def _integral(self, integrand: Expr, bound: Expr, lower: Expr, upper: Expr) -> Printed:
-        """The variable keeps the name that it was written with, unless the integrand has another use for that name."""
+        """Prints pdsl's integral along one variable.
+
+        The variable keeps the name that it was written with, unless the integrand has another use for that name.
+        """
         written = bound.name.partition("#")[0]
         inner = {term.args[1] for term in integrand.atoms(Integral)}
         others = {atom.name.partition("#")[0] for atom in integrand.free_symbols - inner - {bound}}
@@ -196,6 +208,7 @@ class _Printer:
         return self._call(name, *(shown.get(coordinate, coordinate) for coordinate in own))
 
     def _print_Number(self, node: Expr) -> Printed:
+        """Prints an integer or a fraction exactly if float64 holds its parts, and any other number as a float."""
         if not math.isfinite(value := float(node)):
             raise ProblemError(NOT_FINITE)
         if node.is_Rational and max(abs(node.p), node.q) < EXACT:
@@ -238,6 +251,7 @@ class _Printer:
         return ("-" + text, _SUM) if factor < 0 else (text, _PRODUCT)
 
     def _print_Pow(self, node: Expr) -> Printed:
+        """Prints a power as a square root, as a reciprocal, or with '^'."""
         if node.exp is S.Half and not self._declared("sqrt"):
             return self._call("sqrt", node.base)
         if node.exp is S.NegativeOne:
@@ -268,6 +282,7 @@ class _Printer:
         return list(self.statement.mesh.volumes)[index] if self.statement and self.statement.mesh else f"volume{index}"
 
     def _print_SpaceIntegral(self, node: SpaceIntegral) -> Printed:
+        """Prints `integral(expr on surface where inequality)`, without the clauses that do not apply."""
         unbound = {name: at for name, at in self.fixed.items() if not node.binds(name)}
         inner = replace(self, fixed=unbound)
         on = f" on {node.surface}" if node.surface else ""
@@ -326,6 +341,7 @@ class _Printer:
         return replace(self, substituted={**self.substituted, **points})._print(node.expr)
 
     def _print_Integral(self, node: Expr) -> Printed:
+        """Prints sympy's definite integral. One over several variables becomes nested calls."""
         if any(len(limit) != 3 for limit in node.limits):
             raise ProblemError("an integral needs its limits: Integral(expr, (x, a, b)).")
         *inner, (variable, lower, upper) = node.limits

@@ -1,6 +1,14 @@
 """Points of a statement's places, at which the checks look for a fault.
 
 A point can prove a fault, but finding none proves nothing. What well-spread points miss, `enclosures.py` seeks.
+
+A place is where an equation or a condition holds: some `fixed` coordinates and perhaps a `surface`, narrowed by a
+`where` that is 1 or 0. An edge is where a `where` changes. A `Point` maps the names of coordinates and parameters to
+numbers. The box is the product of the coordinates' intervals. A region is an inequality that cuts the domain out of
+its bounding box. A part is a named subdomain, such as one material. Each has a level: a level-set function that is
+positive inside. An `Indicator` is 1 in a named volume of a mesh, and -1 elsewhere. `search` uses interval arithmetic
+to find an `example` of a point where all given expressions are positive, or to prove that the set of them
+`is_empty`.
 """
 
 import math
@@ -71,6 +79,7 @@ def inside(statement: Statement, points: list[Point], ignoring: str | None = Non
 
 
 def domain_points(statement: Statement, fixed: Mapping[str, float], count: int) -> list[Point]:
+    """Returns up to `count` well-spread points of the domain, with some coordinates fixed."""
     if not statement.regions and statement.mesh is None:
         return box_points(statement, fixed, count)
     points = inside(statement, box_points(statement, fixed, max(_MANY, 2 * count)))[:count]

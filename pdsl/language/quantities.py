@@ -1,4 +1,9 @@
-"""Numbers that carry a unit, as in `k: 35 W/(m*K)`, and their conversion to the problem's system."""
+"""Numbers that carry a unit, as in `k: 35 W/(m*K)`, and their conversion to the problem's system.
+
+A source is the mapping of an equation file's keys to their values. The `system` is the coherent system of units in
+which the problem counts all its numbers. A bare number has no unit, and is counted in that system. The noise is a
+formula for the standard deviation of the measurements.
+"""
 
 import re
 from collections.abc import Collection, Mapping
@@ -39,6 +44,7 @@ class Quantities:
     """A source's `units`, applied. `bare` is the source with each number that carried a unit converted."""
 
     def __init__(self, source: Mapping[str, Any], names: Names) -> None:
+        """Finds the system of units, and converts the bounds, the parameters, the unknowns and the noise to it."""
         self._names = names
         for name in source["units"]:
             if name not in names.kinds:
@@ -69,6 +75,7 @@ class Quantities:
         return self._value(name, entry)
 
     def _key_of_unknown(self, name: str, key: str, item: Any) -> Any:
+        """Returns the item under one key of an unknown's entry, with its numbers converted."""
         if key in ("guess", "range"):
             return self._entry(name, item)
         if key == "prior":
@@ -96,6 +103,7 @@ class Quantities:
 
 
 def _in_place_of(text: str, value: float) -> Text:
+    """Returns the value as text that cites the original's file and line. Raises ProblemError if it is infinite."""
     if abs(value) == float("inf"):
         raise ProblemError("a constant must be a finite real number.")
     origin = origin_of(text)

@@ -1,4 +1,12 @@
-"""Turns `left = right` lines into relations, one for each component and each place."""
+"""Turns `left = right` lines into relations, one for each component and each place.
+
+A relation is an equation or a condition, held as `residual = 0`. A relation's place is where it holds: its `fixed`
+coordinates and any `surface`, narrowed by `where`, an expression that is 1 or 0. It holds over its `free`
+coordinates. A jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. Its `at` lists
+the coordinates at which it is pinned, as in u(0, t). The `scope` holds the problem's declared names and works out
+their values. A `Lowering` turns one line's syntax tree into expressions. Its `uses` record how the line meets each
+coordinate: at a number, as its `OWN` argument like t in u(0, t), or `BARE`, outside any call.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -140,7 +148,7 @@ def _at_place(
 
 
 def _check_has_a_place(statement: Statement, condition: Relation) -> None:
-    """A condition without `on` must fix or integrate some coordinate, if its fields have any."""
+    """Raises ProblemError if a condition without `on` neither fixes nor integrates any coordinate of its fields."""
     variables = jet_variables(condition.residual)
     if condition.free and not any(jet.at for jet in variables) and not condition.residual.has(SpaceIntegral):
         field = variables[0].field

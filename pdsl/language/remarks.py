@@ -1,4 +1,9 @@
-"""Things that are allowed but probably not meant, for `pdsl check` to point out."""
+"""Things that are allowed but probably not meant, for `pdsl check` to point out.
+
+A jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. An equation as `written` keeps
+the derivatives of its fluxes as `Diff` nodes. `switches` yields each surface on which an expression changes branch,
+as its level-set function and a close point on either side.
+"""
 
 from collections.abc import Iterator
 
@@ -18,6 +23,7 @@ _JUMP = 1e-6  # of that size: the two sides of a kink, sampled close together, d
 
 
 def remarks(statement: Statement) -> list[str]:
+    """Returns a sentence or two on each jumping coefficient, unused name and unconverted table."""
     jumps = [remark for equation in statement.equations for remark in _jumping_coefficient(statement, equation)]
     return [*jumps, *_unused(statement), *(note[0].upper() + note[1:] for note in notes_on_tables(statement.source))]
 

@@ -1,4 +1,15 @@
-"""The part of a place that `where` and the regions leave to a condition."""
+"""The part of a place that `where` and the regions leave to a condition.
+
+A place is where a condition holds: some fixed coordinates, and perhaps a surface. A face is where one coordinate is
+at an end of its interval. A `where` is a nest of `If`s with the values 1 and 0. `If(level, a, b)` is a where the
+expression `level` is positive, and b elsewhere. A region is an inequality that cuts the domain out of its bounding
+box. A part is a named subdomain, such as one material. The level of either is positive inside, and an interface is a
+part's boundary.
+
+A level's `margin` is its change over the tiny distance that counts as lying on it, and `shifted` lowers each level
+of a `where` by that. `search` uses interval arithmetic to find an `example` of a point where all given expressions
+are positive, or to prove that the set of them `is_empty`.
+"""
 
 from collections.abc import Mapping
 
@@ -32,7 +43,10 @@ def _nearness(statement: Statement) -> Nearness:
 
 
 def _on_mesh(statement: Statement, place: ConditionPlace, where: Expr) -> Expr:
-    """A mesh's periodic faces are no boundary."""
+    """Returns the `where` of a condition on a mesh's surface, or 0 if it provably leaves nothing.
+
+    Periodic faces are no boundary, and are taken out of it.
+    """
     for name in statement.periodic if place.surface == BOUNDARY else ():
         if name in statement.space:
             lower, upper = statement.domain[name]
@@ -43,7 +57,7 @@ def _on_mesh(statement: Statement, place: ConditionPlace, where: Expr) -> Expr:
 
 
 def _on_level(statement: Statement, place: ConditionPlace, where: Expr) -> Expr:
-    """On the boundary of a region or a part."""
+    """Returns the `where` of a condition on the boundary of a region or a part, or 0 if it provably leaves nothing."""
     assert place.surface is not None
     level = statement.level(place.surface)
     assert level is not None

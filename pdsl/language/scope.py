@@ -1,4 +1,11 @@
-"""The values behind a problem's names. Each is worked out when first needed, so they may come in any order."""
+"""The values behind a problem's names. Each is worked out when first needed, so they may come in any order.
+
+A source is the mapping of an equation file's keys to their values. To lower a text is to turn it into sympy
+expressions. An unknown is a constant or a function that is to be fitted to data, and a `Series` is such a function's
+expansion. An expanded expression has its derivatives carried out. A level is a level-set function: a comparison
+holds where its level is positive. A `Use` records how a text meets a coordinate, such as fixed at a number.
+`precise` evaluates in 200 digits.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sized
@@ -48,6 +55,7 @@ class Scope:
     """Holds a normalised source, and is the `Environment` in which its texts are lowered."""
 
     def __init__(self, source: Mapping[str, Any]) -> None:
+        """Reads the declarations and converts any units. No value is worked out yet."""
         self.names: Names = Names(source)
         self.quantities = Quantities(source, self.names) if "units" in source else None
         self.written = source

@@ -1,4 +1,8 @@
-"""The layout of a CSV file or a spreadsheet: its separator, the rows above the readings, and the decimal mark."""
+"""The layout of a CSV file or a spreadsheet: its separator, the rows above the readings, and the decimal mark.
+
+Readings are the rows of measurements. A value is a cell that holds a number, a date or a time. `Sheet.head` holds
+the first rows, from which the layout is judged.
+"""
 
 import csv
 import datetime
@@ -32,6 +36,7 @@ _COMMENT = re.compile(r"\s*#(?!(?:[A-Z/0¡¿]+[!?]?|#+)[,;|\s]+[-+]?[.,]?[0-9])"
 
 
 def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
+    """Returns the pattern of a number with this decimal mark, whose thousands may be parted by `grouping`."""
     whole = rf"[0-9]+|[1-9][0-9]{{0,2}}([{grouping} '])[0-9]{{3}}(\2[0-9]{{3}})*"
     return re.compile(rf"[-+]?(?=[{decimal}]?[0-9])({whole})?([{decimal}][0-9]*)?([eEdD][-+]?[0-9]+)?")
 

@@ -1,4 +1,9 @@
-"""Brings the keys of a file or of `Problem(...)` into one shape, in which all mathematics is text."""
+"""Brings the keys of a file or of `Problem(...)` into one shape, in which all mathematics is text.
+
+That shape is called the source. Its texts are located: each is a `Text`, a string that knows its file and line.
+`blaming` gives such a place to any error that is raised inside it. Most private functions here check the value of
+the key that they are named after, and return it in that shape.
+"""
 
 import numbers
 import re
@@ -236,6 +241,7 @@ def _named(value: Any, reader: Callable[[Any], Any], example: str) -> dict[Text,
 
 
 def _interval(value: Any) -> list[Text]:
+    """Returns the two bounds of an interval as texts."""
     if len(bounds := _items(value)) != 2:
         hint = " Write decimals with a point." if len(bounds) > 2 else ""
         raise ProblemError(f"an interval is two bounds in square brackets, as in [0, 1].{hint}")

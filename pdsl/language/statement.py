@@ -1,4 +1,11 @@
-"""The Statement: a checked, immutable problem, which everything after the parser works from."""
+"""The Statement: a checked, immutable problem, which everything after the parser works from.
+
+The box is the product of the coordinates' intervals. A region is an inequality that cuts the domain
+out of it. A part is a named subdomain, such as one material. A level is a level-set function: a comparison holds
+where its level is positive. `If(level, a, b)` is a where the expression `level` is positive, and b elsewhere. A jet
+variable is the symbol for a field or one of its derivatives. The coordinates of a `family` only index independent
+solutions. An unknown is fitted to data, and readings are the measured values.
+"""
 
 import math
 from collections.abc import Mapping
@@ -103,7 +110,11 @@ class Unknown:
 
     @property
     def offset(self) -> float:
-        """What tanh takes to the guess's place in the range. Much nearer to a bound, a function could hardly move."""
+        """The number whose tanh is the guess's position in the range, scaled to run from -1 to 1.
+
+        An unknown function is `middle + half*tanh(offset + series)`, so that it stays in its range. The position is
+        clipped, since much nearer to a bound the function could hardly move.
+        """
         middle, half = self.band
         share = ((math.log(self.guess) if self.logarithmic else self.guess) - middle) / half
         return math.atanh(max(-_LARGEST_SHARE, min(_LARGEST_SHARE, share)))

@@ -1,4 +1,9 @@
-"""The names that may follow `on`, and the terms that have a meaning only on a surface."""
+"""The names that may follow `on`, and the terms that have a meaning only on a surface.
+
+Those terms are the normal and `jump(...)`. A part is a named subdomain, whose boundary has the domain on both sides.
+A jump holds `outer` jet variables: symbols for a field or its derivative just outside the part. The `scope` holds
+the problem's declared names and works out their values.
+"""
 
 from collections.abc import Sequence
 
@@ -34,7 +39,7 @@ def check_surface_name(scope: Environment, name: str) -> bool:
 
 
 def _is_part(scope: Environment, name: str) -> bool:
-    """For hints, which must not fail on a definition that is faulty, or is being read."""
+    """Whether a defined name is a part. It serves hints, so a faulty definition gives False and no error."""
     try:
         return scope.part(name) is not None
     except ProblemError:
@@ -52,7 +57,7 @@ def holds_jumps(expression: Expr) -> bool:
 
 
 def refuse_normals(expression: Expr, space: Sequence[str]) -> None:
-    """For an expression that is not taken on a surface."""
+    """Raises ProblemError if an expression that is not taken on a surface uses the normal."""
     if holds_normals(expression, space):
         raise ProblemError(
             "normal or dn has a meaning only in a condition on the boundary, as in 'dn(u) = 0 on boundary', "
@@ -61,7 +66,7 @@ def refuse_normals(expression: Expr, space: Sequence[str]) -> None:
 
 
 def refuse_two_sided_normals(scope: Environment, surface: str, expression: Expr) -> None:
-    """A named surface inside a mesh has no outward side."""
+    """Raises ProblemError if the normal is used on a named surface inside a mesh, which has no outward side."""
     mesh = scope.names.mesh
     is_inner = mesh is not None and surface != BOUNDARY and surface in mesh.surfaces and mesh.is_inner(surface)
     if is_inner and holds_normals(expression, scope.names.space):
@@ -72,7 +77,7 @@ def refuse_two_sided_normals(scope: Environment, surface: str, expression: Expr)
 
 
 def refuse_jumps(expression: Expr) -> None:
-    """For an expression that is not taken on the boundary of a part."""
+    """Raises ProblemError if an expression that is not taken on the boundary of a part holds a jump."""
     if holds_jumps(expression):
         raise ProblemError(
             "jump has a meaning only on the boundary of a part, which is an inequality under 'define' or a volume of "

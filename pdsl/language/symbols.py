@@ -1,4 +1,10 @@
-"""The few primitives that every expression of a Statement is made of, beside sympy's smooth functions."""
+"""The few primitives that every expression of a Statement is made of, beside sympy's smooth functions.
+
+A level is an expression whose sign picks a branch. A part is a named subdomain, such as one material. A bound
+variable is a variable of integration. An expression as written keeps its derivatives as unevaluated `Diff` nodes,
+and an expanded one has them carried out. An impulse is a Dirac delta. Several classes return -1 from sympy's hook
+`_should_evalf`, which keeps sympy from evaluating them numerically when their arguments are floats.
+"""
 
 from __future__ import annotations
 
@@ -103,7 +109,10 @@ def is_kink(switch: Expr) -> bool:
 
 
 class exp(sympy.Function):
-    """sympy's own splits exp(1e5*x - 1e5) into two factors, of which one underflows and the other overflows."""
+    """The exponential, kept whole.
+
+    sympy's own splits exp(1e5*x - 1e5) into two factors, of which one underflows and the other overflows.
+    """
 
     @classmethod
     def eval(cls, exponent: Expr) -> Expr | None:
@@ -152,6 +161,9 @@ class Multilinear(sympy.Function):
     is_number = False
 
     def _third(self, which: int) -> tuple[Expr, ...]:
+        """Returns one of the three equal runs of arguments after the index: 0 the sizes, 1 the orders, 2 the
+        positions.
+        """
         count = len(self.args) // 3
         return self.args[1 + which * count : 1 + (which + 1) * count]
 
@@ -171,6 +183,7 @@ class Multilinear(sympy.Function):
         return -1
 
     def _eval_derivative(self, variable: Symbol) -> Expr:
+        """Returns the derivative within a cell of the table, by the chain rule through each position."""
         terms = []
         for axis, position in enumerate(self.positions):
             if not self.orders[axis]:  # within a cell it is linear along each axis
@@ -204,7 +217,10 @@ class Indicator(sympy.Function):
 
 
 class Series(sympy.Function):
-    """`Series(index, *orders, *arguments)`: a derivative of the expansion of `Statement.functions[index]`."""
+    """`Series(index, *orders, *arguments)`: a derivative of the expansion of `Statement.functions[index]`.
+
+    That is a function which is to be fitted to data. `orders` has the order of the derivative by each argument.
+    """
 
     is_number = False
 

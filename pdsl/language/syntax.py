@@ -1,4 +1,8 @@
-"""The grammar: text to a tree that knows each part's place in the line. Nothing is executed."""
+"""The grammar: text to a tree that knows each part's place in the line. Nothing is executed.
+
+Tidied text is on one line, and has its typographic signs replaced by plain ones. A span is a range of characters in
+the line, which an error underlines.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,10 @@
 In a canonical source, a table has its rising `points` and its `values`. With several arguments, `points` holds a list
 for each, `values` is nested in that order, and `arguments` may name them. `start` is the date that 0 stands for,
 and `unconverted` names the units of its header that were taken as they stand.
+
+A canonical source is a problem's keys as plain JSON. `Columns` holds a file's cells, with a title and a unit for
+each column. The `system` is the coherent system of units in which the problem counts all its numbers. `fault` makes
+the error for a message and the index of a row.
 """
 
 import math
@@ -83,6 +87,7 @@ def notes_on_tables(source: Mapping[str, Any]) -> list[str]:
 
 
 def _wanted_titles(entry: Any) -> list[str]:
+    """Returns the titles under a table's key `columns`, the arguments first and the value last, or none without it."""
     if entry is None:
         return []
     titles = [str(title) for title in entry] if isinstance(entry, list | tuple) else []
@@ -96,6 +101,7 @@ def _found(wanted: Sequence[str], titles: Sequence[str]) -> list[int]:
 
 
 def _netcdf(path: Path) -> Any:
+    """Loads a NetCDF file as an xarray Dataset, and records it among the problem's inputs."""
     import xarray
 
     try:
@@ -163,7 +169,10 @@ def _first_word(title: str) -> str:
 
 
 def _titles_and_units(rows: list[list[str]], names: Sequence[str]) -> tuple[list[str], list[str]]:
-    """From the rows above two columns. The last may hold units, but not if it has a name: t and T are units too."""
+    """Returns the titles and the units of two columns, from the rows above them.
+
+    The last row may hold units, but not if it has one of the problem's names: t and T are units too.
+    """
     last = rows[-1] if rows else ["", ""]
     units = [unbracketed(cell) for cell in last]
     if len(rows) > 1 and set(last).isdisjoint(names) and any(map(is_unit, units)):

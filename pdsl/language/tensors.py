@@ -113,7 +113,7 @@ def determinant(matrix: Tensor) -> Expr:
 
 
 def inverse(matrix: Tensor) -> Tensor:
-    """By Cramer's rule, which divides by nothing but the determinant."""
+    """Returns the inverse of a matrix by Cramer's rule, which divides by nothing but the determinant."""
     denominator = determinant(matrix)
     if denominator.is_Number and denominator.is_zero:
         raise ProblemError("this tensor has no inverse: its determinant is zero.")

@@ -1,4 +1,9 @@
-"""A problem as Markdown with typeset mathematics, for notebooks. Only parsed text becomes LaTeX."""
+"""A problem as Markdown with typeset mathematics, for notebooks. Only parsed text becomes LaTeX.
+
+A `Node` of the syntax tree has a `kind`, its tokens as `words`, its children as `parts`, and its `span` in the text.
+The typesetter has a method for each of the more involved kinds, named after it. A source is the mapping of an
+equation file's keys to their values.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -48,6 +53,7 @@ def _sections(source: Mapping[str, Any]) -> Iterator[tuple[str, list[str]]]:
     typesetter = _Typesetter(names)
 
     def tex(text: str) -> str:
+        """Returns the LaTeX of a line, or of a number with its unit."""
         if quantity := split_quantity(text, names.kinds):
             unit = quantity[1].replace("%", r"\%").replace("_", " ")
             return rf"{typesetter.line(quantity[0])}\ \text{{{unit}}}"
@@ -111,6 +117,7 @@ class _Typesetter:
         return self._tex(node.parts[0] if node.kind == "group" else node)
 
     def _tex(self, node: Node) -> str:
+        """Returns the LaTeX of a node of any kind."""
         if node.kind in ("number", "name", "call", "product", "power", "component", "restricted"):
             return getattr(self, f"_{node.kind}")(node)
         parts = [*map(self._tex, node.parts)]
@@ -128,6 +135,7 @@ class _Typesetter:
         return rf"{digits} \times 10^{{{exponent.removeprefix('+')}}}" if exponent else digits
 
     def _name(self, node: Node) -> str:
+        """Typesets a name, as a partial derivative if its suffix spells one."""
         base, coordinates = self._names.split(node.words[0])
         if base in _CONSTANTS and base not in self._names.kinds:
             return _CONSTANTS[base]
@@ -145,6 +153,7 @@ class _Typesetter:
         return rf"\int_{{{place}}} {_bracketed(integrand)}\,d{'A' if node.words else 'V'}"
 
     def _power(self, node: Node) -> str:
+        """Typesets a power, with brackets around a compound base."""
         base = self._tex(node.parts[0])
         exponent = self._bare(node.parts[1])
         compound = base.startswith(r"\frac") or (node.parts[0].kind != "group" and " " in base)

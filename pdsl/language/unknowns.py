@@ -1,4 +1,9 @@
-"""What `unknowns` and `noise` declare."""
+"""What `unknowns` and `noise` declare.
+
+An unknown is a constant or a function that is fitted to data. A function is a `Series`, an expansion with
+coefficients to be fitted, passed through the link in `linked`. The noise, or deviation, is the standard deviation of
+a column of measurements. The `scope` holds the problem's declared names and works out their values.
+"""
 
 import math
 from collections.abc import Mapping
@@ -54,7 +59,10 @@ def _as_declared(entries: Mapping[str, Any], name: str) -> str:
 
 
 def linked(unknown: Unknown, series: Expr) -> Expr:
-    """An unknown function's value: its guess where the series is zero, and within its range whatever the series is."""
+    """An unknown function's value: its guess where the series is zero, and within its range whatever the series is.
+
+    `band` is the middle and the half width of the range, and `offset` is the argument of tanh that gives the guess.
+    """
     if not unknown.bounded:
         return unknown.guess + (abs(unknown.guess) or 1) * series
     middle, half = unknown.band
@@ -63,12 +71,13 @@ def linked(unknown: Unknown, series: Expr) -> Expr:
 
 
 def function_of(scope: Environment, name: str, arguments: list[Expr]) -> Expr:
+    """Returns the unknown function of this name, applied to the arguments."""
     index = scope.names.functions.index(name)
     return linked(scope.unknown(name), Series(index, *[0] * len(arguments), *arguments))
 
 
 def check_unknowns_enter(statement: Statement, used: set[str]) -> None:
-    """Data need unknowns, and each unknown must be among the `used` names."""
+    """Raises ProblemError if there are data but no unknowns, or if an unknown is not among the `used` names."""
     if statement.data is not None and not statement.unknowns:
         message = "there are data, but nothing to identify. Add a line such as 'unknowns: {k: {guess: 1}}'."
         raise ProblemError(message)

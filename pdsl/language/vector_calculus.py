@@ -2,6 +2,10 @@
 
 Each is built from the derivative along one direction, which adds to the change of the components the turning of the
 basis: along an angle a, d(e_r)/da = e_a and d(e_a)/da = -e_r.
+
+A `Quantity` is a scalar expression or a `Tensor` of them. An `Index` picks one component, by positions among the
+`directions` of the frame, which is the orthonormal basis. `is_flux` keeps a derivative unevaluated, so that weak
+forms can read the flux inside it.
 """
 
 import sympy
@@ -45,7 +49,7 @@ class VectorCalculus:
         return assemble(tensor.size, tensor.rank - 1, entry)
 
     def curl(self, quantity: Quantity) -> Quantity:
-        """In a plane, a number stands for a vector that is normal to it."""
+        """Returns the curl. In a plane, a number stands for a vector that is normal to it."""
         self._check_system()
         size = self._frame.size
         if size not in (2, 3):
@@ -90,7 +94,9 @@ class VectorCalculus:
         return sympy.Add(*terms)
 
     def _check_system(self) -> None:
-        """A coordinate named r or theta must not be taken for Cartesian unless the file says so."""
+        """Raises ProblemError if there is no space, or if r or theta is used and the coordinate system is not
+        stated.
+        """
         if not self._frame.space:
             raise ProblemError("vector operators act on space, and this problem has none.")
         curved = [name for name in self._frame.space if name in ("r", *ANGLES)]

@@ -1,4 +1,11 @@
-"""Two conditions must not give the same quantity different values over the same place."""
+"""Two conditions must not give the same quantity different values over the same place.
+
+A jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. A relation's place is where it
+holds: its `fixed` coordinates and any `surface`, narrowed by `where`, an expression that is 1 or 0. It holds over
+its `free` coordinates. A `Point` maps the names of coordinates and parameters to numbers. A condition's data are its
+terms that hold no field. `factor_of` is the derivative of a residual by a jet variable, and `coefficient` evaluates
+that at a point.
+"""
 
 from collections import defaultdict
 from functools import cached_property
@@ -23,6 +30,7 @@ class _LinearCondition:
     """A condition that is linear in its jet variables, as numbers."""
 
     def __init__(self, statement: Statement, condition: Relation) -> None:
+        """Sets up `holds`, which is nonzero at the points that the condition's `where` keeps."""
         self._statement = statement
         self.condition = condition
         self.holds = in_some_state(statement, condition.where)
@@ -63,7 +71,10 @@ def check_contradictions(statement: Statement) -> None:
 
 
 def _shared_points(statement: Statement, one: _LinearCondition, other: _LinearCondition) -> list[Point]:
-    """Places that only meet at a corner may disagree, so one place must lie within the other."""
+    """Returns sample points at which both conditions hold.
+
+    Places that only meet at a corner may disagree, so there are none unless one place lies within the other.
+    """
     surfaces = [one.condition.surface, other.condition.surface]
     if statement.mesh is not None and all(surface and statement.level(surface) is None for surface in surfaces):
         return _shared_on_mesh(statement, one.condition, other.condition)
@@ -79,7 +90,10 @@ def _shared_points(statement: Statement, one: _LinearCondition, other: _LinearCo
 
 
 def _shared_on_mesh(statement: Statement, one: Relation, other: Relation) -> list[Point]:
-    """A mesh's surfaces may overlap each other, and the whole boundary."""
+    """Returns sample points of the mesh's facets on which both conditions hold.
+
+    A mesh's surfaces may overlap each other, and the whole boundary.
+    """
     assert one.surface is not None and other.surface is not None
     if any(other.fixed.get(name, at) != at for name, at in one.fixed.items()):
         return []

@@ -1,4 +1,9 @@
-"""Each field needs an equation of its own, and each equation a field."""
+"""Each field needs an equation of its own, and each equation a field.
+
+A relation is an equation or a condition, held as `residual = 0`. It holds for all values of its `free` coordinates.
+A jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. `assign` matches rows with
+columns of finite cost, as many as it can.
+"""
 
 import numpy as np
 
@@ -47,7 +52,10 @@ def check_counts(statement: Statement) -> None:
 
 
 def _fields_in(relation: Relation) -> set[str]:
-    """The factor of an impulse shows only as written, since the derivative of a step is zero almost everywhere."""
+    """Returns the fields that appear in a relation, including those that only multiply a Dirac impulse.
+
+    Such a field shows only in the form as `written`, since the derivative of a step is zero almost everywhere.
+    """
     may_jump = relation.written.has(If, Floor, Lookup)
     return {
         jet.field for jet in jet_variables(relation.residual) + (jet_variables(relation.written) if may_jump else [])

@@ -1,4 +1,9 @@
-"""Diffusion must not run backwards, judged in the direction in which the data march."""
+"""Diffusion must not run backwards, judged in the direction in which the data march.
+
+A field marches if all its conditions in time are given at one time, from which it is integrated. A jet variable is
+the symbol for a field or one of its derivatives, such as u or u_xx. A rate is a jet variable with a derivative in
+time. `factor_of` is the derivative of a residual by a jet variable, and `coefficient` evaluates that at a point.
+"""
 
 from pdsl.language.coefficients import coefficient, factor_of
 from pdsl.language.errors import ProblemError
@@ -52,6 +57,7 @@ def _check_along(statement: Statement, equation: Relation, rate: JetVariable, na
     capacity = coefficient(statement, equation, rate)
     spreading = coefficient(statement, equation, top)
     for direction in marching_directions(statement, rate.field):
+        # With a*u_t + b*u_x...x = 0, the mode exp(ikx) grows at the rate -(b/a)*(-1)^(order/2)*k^order.
         sign = -direction * (-1) ** (order // 2)
         growth = sign * factor_of(equation, rate) * factor_of(equation, top)
         for point in domain_points(statement, {}, _SAMPLES) + examples(statement, {}, None, [growth]):

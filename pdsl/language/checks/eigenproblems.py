@@ -1,4 +1,9 @@
-"""Recognises an eigenproblem: linear and homogeneous in the fields, with an unknown constant as a coefficient."""
+"""Recognises an eigenproblem: linear and homogeneous in the fields, with an unknown constant as a coefficient.
+
+A jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. The coordinates of a `family`
+only index independent solutions. So a field that depends on no others is a constant. `factor_of` is the derivative
+of a residual by a jet variable.
+"""
 
 from pdsl.language.coefficients import factor_of
 from pdsl.language.enclosures import vanishes
@@ -8,7 +13,7 @@ from pdsl.language.symbols import JetVariable, jet_variables
 
 
 def check_not_an_eigenproblem(statement: Statement) -> None:
-    """Raises ProblemError for one, since a solver would return some mode without saying which."""
+    """Raises ProblemError for an eigenproblem, since a solver would return some mode without saying which."""
     constants = {name for name, own in statement.fields.items() if set(own) <= set(statement.family)}
     equations = [equation for equation in statement.equations if set(equation.free) - set(statement.family)]
     if not constants or not equations:

@@ -1,4 +1,7 @@
-"""Sources and data must have real values where they are used."""
+"""Sources and data must have real values where they are used.
+
+A relation is an equation or a condition, and its place is where it holds.
+"""
 
 import math
 

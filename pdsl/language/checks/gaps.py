@@ -1,4 +1,10 @@
-"""Words the error for a missing condition, with a line that would supply it."""
+"""Words the error for a missing condition, with a line that would supply it.
+
+A gap is a point of the boundary with too few conditions. A jet variable is the symbol for a field or one of its
+derivatives, such as u or u_xx. A `CoupledFields` is a group of fields that share their coordinates, with their
+equations. A `ConditionCount` tells how many conditions they need along one coordinate, and its `orders` are each
+field's highest derivative along it. A condition's `where` is 1 on the part of its face or surface on which it holds.
+"""
 
 import re
 from collections.abc import Mapping
@@ -44,6 +50,7 @@ def missing_condition(system: CoupledFields, needs: ConditionCount, coordinate: 
         message += f", which 'where' leaves out in {lines}"
 
     def line(derivatives: int) -> str:
+        """Returns the text of a homogeneous condition at the gap, on the field's derivative of this order."""
         clause = " where ..." if is_part_of_place else ""
         if gap.surface:
             return f"{f'dn({field})' if derivatives else field} = 0 on {gap.surface}{clause}"
@@ -73,6 +80,7 @@ def _likeliest(needs: ConditionCount, coordinate: str, gap: Gap) -> tuple[str, i
     taken = [jet for condition in here for jet in jet_variables(condition.residual)]
 
     def precedence(candidate: tuple[str, int]) -> tuple[bool, bool, int]:
+        """Ranks a field and an order: those not yet given come first, and then the lowest order."""
         field, order = candidate
         own = [jet for jet in taken if jet.field == field]
         is_given = any(jet.order(coordinate) == order for jet in own)

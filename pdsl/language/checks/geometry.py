@@ -1,4 +1,10 @@
-"""The domain must exist, and a family's coordinates may only label its solutions."""
+"""The domain must exist, and a family's coordinates may only label its solutions.
+
+The coordinates of a `family` only index independent solutions. The box is the product of the coordinates' intervals.
+A region cuts the domain out of it, by a level-set function that is positive inside. Its `margin` is how much that
+function changes over `NEARNESS` of the domain's size. `search` uses interval arithmetic to find an `example` of a
+point where all given expressions are positive, or to prove that the set of them `is_empty`.
+"""
 
 from pdsl.language.enclosures import search
 from pdsl.language.errors import ProblemError

@@ -1,4 +1,16 @@
-"""Finds conditions that are provably missing."""
+"""Finds conditions that are provably missing.
+
+The check runs along one coordinate at a time. A line is a line parallel to that coordinate, and a face is where the
+coordinate is at an end of its interval. A gap is a point with too few conditions. The conditions that are `serving`
+belong to its face or surface, and those `held` hold at the point itself. A relation's place is where it holds: its
+`fixed` coordinates and any `surface`, narrowed by `where`, an expression that is 1 or 0. It holds over its `free`
+coordinates. A jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. Its `at` lists
+the coordinates at which it is pinned, as in u(0, t).
+
+`needs` counts what the equations require: its `orders` are each field's highest derivative along the coordinate, and
+its `degree` is the number of constants of integration. A condition's `cuts` are the level-set functions of the
+comparisons in its `where`.
+"""
 
 from collections.abc import Iterator
 
@@ -38,6 +50,7 @@ class _Coverage:
     """Compares, point by point, the conditions given along one coordinate with those needed."""
 
     def __init__(self, system: CoupledFields, name: str) -> None:
+        """Picks out the conditions on the system's fields that count along the coordinate `name`."""
         self._system = system
         self._statement = system.statement
         self._name = name
@@ -69,7 +82,10 @@ class _Coverage:
             yield from self._along_lines()
 
     def check_multipliers(self) -> None:
-        """A field that lacks this coordinate, and has no equation, needs one more condition along it."""
+        """Raises ProblemError if a field that acts as a Lagrange multiplier has no condition to determine it.
+
+        Such a field lacks this coordinate and has no equation, so it needs one more condition along the coordinate.
+        """
         statement = self._statement
         others = set(self._system.coordinates) - {self._name}
         extra = [field for field in statement.fields if field not in self._system.fields]
@@ -189,7 +205,7 @@ class _Coverage:
         return [c for c in conditions if self._holds[c.where]({**point, **c.fixed}) != 0]
 
     def _emptier_end(self, held: list[Relation], point: Point) -> float:
-        """Where the next condition would most likely be wanted."""
+        """Returns the end of the coordinate's interval at which to suggest the missing condition."""
         lower, upper = self._statement.domain[self._name]
         at_lower, at_upper = (sum(c.fixed.get(self._name) == end for c in held) for end in (lower, upper))
         if self._name != TIME and self.needs.is_singular({**point, self._name: lower}):

@@ -2,6 +2,12 @@
 
 The count is that of the constants of integration: the degree of the determinant of the system's symbol. Diffusion and
 waves need half of theirs at each end, and transport needs its own at the inflow. A singular end needs fewer.
+
+A jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. A `Point` maps the names of
+coordinates and parameters to numbers. A face is where the coordinate is at an end of its interval, and a line runs
+along the coordinate between its two faces. A leading term holds its field's highest derivative along the coordinate.
+A term is two-sided if it is diffusion or a wave, and so needs conditions at both ends. Coefficients that depend on
+the fields are evaluated at generic made-up values of them.
 """
 
 import math
@@ -49,6 +55,7 @@ class CoupledFields:
     """The fields that share their coordinates, with the terms of as many equations over those coordinates."""
 
     def __init__(self, statement: Statement, fields: list[str], equations: list[Relation]) -> None:
+        """Linearises the equations into `terms`, and picks the sample `points` at which coefficients are compared."""
         self.statement = statement
         self.fields = fields
         self.equations = equations
@@ -87,6 +94,7 @@ class ConditionCount:
     """
 
     def __init__(self, system: CoupledFields, name: str) -> None:
+        """Finds the orders and the leading terms along the coordinate `name`."""
         self._system = system
         self._statement = system.statement
         self._name = name
@@ -117,6 +125,7 @@ class ConditionCount:
         return self._halves(list(filter(is_regular, self._two_sided_at(point))))
 
     def is_singular(self, end: Point) -> bool:
+        """Whether a leading coefficient vanishes at this point of a face, or is outgrown there by an unbounded one."""
         return any(self._is_singular(term, end) for term in self._highest)
 
     def may_flow_out(self, field: str, point: Point, on_surface: bool) -> bool:
@@ -168,6 +177,9 @@ class ConditionCount:
         return not search(self._statement, [loses_sign, *between], given).is_empty
 
     def _two_sided_at(self, point: Point) -> list[LinearisedTerm]:
+        """Returns the terms that need conditions at both ends, less those whose equation is hyperbolic in space
+        here.
+        """
         return [term for term in self._two_sided if not self._is_opposed(term, [point])]
 
     def _halves(self, terms: list[LinearisedTerm]) -> list[str]:
@@ -203,7 +215,11 @@ class ConditionCount:
         return not self._is_opposed(term, self._system.points)
 
     def _is_opposed(self, term: LinearisedTerm, points: list[Point]) -> bool:
-        """With opposite signs, as in u_xx = u_yy, either coordinate may play the part of time."""
+        """Whether a spatial derivative of the same order has a coefficient of the opposite sign at one of the
+        points.
+
+        With opposite signs, as in u_xx = u_yy, either coordinate may play the part of time.
+        """
         order = term.jet.order(self._name)
         own = self._system.of(term.jet.field, term.row)
         peers = [other for other in own if len(other.jet.derivative) == order and TIME not in other.jet.derivative]
@@ -218,7 +234,11 @@ class ConditionCount:
         return any(abs(peer.coefficient(close)) > _UNBOUNDED * abs(peer.coefficient(far)) > 0 for peer in peers)
 
     def _count_constants(self) -> int:
-        """The constants of integration: the degree, in this coordinate's derivative, of the system's determinant."""
+        """The constants of integration: the degree, in this coordinate's derivative, of the system's determinant.
+
+        The degree is read from the determinant's growth between two huge values of the derivative. It is 0 if it
+        cannot be found.
+        """
         count = len(self._system.fields)
         pairs = {(term.row, term.jet.field) for term in self._leading}
         rows = {row for row, _ in pairs}
@@ -249,7 +269,7 @@ class ConditionCount:
 
 
 def _determinant_up_to_sign(rows: list[list[Fraction]]) -> Fraction:
-    """By Gaussian elimination, in exact arithmetic."""
+    """Returns the determinant of a square matrix up to its sign, by Gaussian elimination in exact arithmetic."""
     product = Fraction(1)
     while rows:
         pivot = next((row for row in rows if row[0] != 0), None)

@@ -1,4 +1,11 @@
-"""What the equations and conditions leave open: the level of a field, or a rigid motion of a body."""
+"""What the equations and conditions leave open: the level of a field, or a rigid motion of a body.
+
+The level of a field is its additive constant, while `statement.level` gives a surface's level-set function. A line,
+or relation, is an equation or a condition, and it restrains a motion if adding that motion changes its residual. A
+jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. Its `at` lists the coordinates
+at which it is pinned, as in u(0, t). A `Point` maps the names of coordinates and parameters to numbers. `factor_of`
+is the derivative of a residual by a jet variable, and `coefficient` evaluates that at a point.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -26,7 +33,10 @@ _MOST_DIGITS = 17  # which give any float64 again
 
 
 def check_levels(statement: Statement) -> None:
-    """A field that no condition mentions, and that the equations only differentiate, is open by a constant."""
+    """Raises ProblemError for a field that is fixed only up to a constant.
+
+    That is one which no condition mentions, and which the equations only differentiate.
+    """
     conditioned = {jet.field for condition in statement.conditions for jet in jet_variables(condition.residual)}
     used = [jet for equation in statement.equations for jet in jet_variables(equation.residual)]
     for field in statement.fields:
@@ -91,7 +101,9 @@ def _vectors_of_fields(statement: Statement) -> list[tuple[str, ...]]:
 
 
 def _rigid_motions(statement: Statement) -> Iterator[_RigidMotion]:
-    """A basis of those that the coordinates allow. A body of revolution can only slide along its axis."""
+    """Yields a basis of the rigid motions that the coordinates allow. A body of revolution can only slide along its
+    axis.
+    """
     space = statement.space
     unit = np.eye(len(space))
     for axis, name in enumerate(space):
@@ -108,6 +120,7 @@ class _Restraints:
     """How much each line changes, at points where it holds, when a rigid motion is added to a vector of fields."""
 
     def __init__(self, statement: Statement, fields: tuple[str, ...], motions: list[_RigidMotion]) -> None:
+        """Takes the fields that are the displacement's components, in the order of space, and the motions to try."""
         self._statement = statement
         self._fields = fields
         self._motions = motions
@@ -134,6 +147,7 @@ class _Restraints:
         return self._descriptions(np.array(rows)) if is_certain else []
 
     def _is_beyond_a_point(self, jet: JetVariable) -> bool:
+        """Whether the jet variable is pinned at another place, or is differentiated by time."""
         return bool(jet.at) or not set(jet.derivative) <= set(self._statement.space)
 
     def _points(self, relation: Relation) -> list[Point]:
@@ -161,7 +175,10 @@ class _Restraints:
     def _changes(
         self, relation: Relation, variables: list[JetVariable], points: list[Point]
     ) -> list[NDArray[np.float64]]:
-        """For each point, the line's change under each motion, as a share of the terms that add up to it."""
+        """Returns a row for each point, with the change of the relation's residual under each motion.
+
+        Changes that are only rounding are set to zero, and each row is scaled to a largest entry of 1.
+        """
         factors = [coefficient(self._statement, relation, jet) for jet in variables]
         rows = []
         for point in points:
@@ -181,13 +198,19 @@ class _Restraints:
         return np.array([motion.shift[component] + motion.gradient[component] @ offset for motion in self._motions])
 
     def _descriptions(self, rows: NDArray[np.float64]) -> list[str]:
-        """The motions that add nothing to the rank of those before them. So a turn may be about any point."""
+        """The motions that add nothing to the rank of those before them. So a turn may be about any point.
+
+        `rows` has a row for each restraint and a column for each motion.
+        """
         ranks = [0, *(np.linalg.matrix_rank(rows[:, : k + 1], tol=_ROUNDING) for k in range(len(self._motions)))]
         return [motion.description for k, motion in enumerate(self._motions) if ranks[k + 1] == ranks[k]]
 
 
 def _extreme_facets(statement: Statement, facets: FacetPoints, holds: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Those of the facets that hold which span the others' normals and moments, so that no small stop is missed."""
+    """Flags a few of the facets in `holds` whose normals and moments span those of all the others.
+
+    They are chosen by pivoted QR, so that no small facet which stops a motion is missed.
+    """
     import scipy.linalg
 
     chosen = np.zeros(len(facets), dtype=bool)

@@ -1,4 +1,9 @@
-"""A periodic face takes no condition."""
+"""A periodic face takes no condition.
+
+A jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. Its `at` lists the coordinates
+at which it is pinned, as in u(0, t). A condition holds at its `fixed` coordinates, for all values of its `free`
+ones.
+"""
 
 from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text
