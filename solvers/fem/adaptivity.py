@@ -2,6 +2,16 @@
 
 A cell's error is extrapolated from the decay of its highest orthogonal modes (C. Mavriplis, Comput. Methods Appl. Mech.
 Eng. 116, 1994). Cells are marked as by W. Dörfler, SIAM J. Numer. Anal. 33 (1996).
+
+A `MeshRecipe` tells how to make a mesh from the coarse one: by rounds of bisection, then by `layers` of geometric
+grading toward singular places and toward the boundary pieces in `walls`, with polynomials of degree `order`. A
+cell's parent is the element that it was part of before the grading, and its depth is how many layers it lies below
+that. A piece is a named patch of the boundary. `mesh.widths` has each cell's principal widths, the least first, as
+shares of the domain.
+
+A pass is one solve of the whole problem at one accuracy. An indicator is a cell's squared error over the squared
+error that is allowed in all, so a sum of one is just enough. A pole is a point at which a pressure is infinite, and
+cells within `NEAR` of it are left out of the error.
 """
 
 import math
@@ -35,7 +45,11 @@ _HOT_CELLS = 0.05  # if they are no more than this share of all
 
 
 def first_recipe(dimension: int, tol: float, is_system: bool) -> MeshRecipe:
-    """One that meets `tol` on most problems. A system starts at a degree at which a solid does not lock."""
+    """Returns the recipe of the first pass, which meets `tol` on most problems.
+
+    The degree and the layers grow with the digits that are asked for. A system starts at a degree at which a solid
+    does not lock.
+    """
     digits = round(-math.log10(tol))
     if dimension == 3:
         return MeshRecipe(
@@ -45,7 +59,10 @@ def first_recipe(dimension: int, tol: float, is_system: bool) -> MeshRecipe:
 
 
 def cell_errors(spectra: Floats) -> Floats:
-    """The squared error of each cell, from its squared modes by degree."""
+    """Returns the squared error of each cell, by extrapolating the decay of its modes to the next degree.
+
+    `spectra` holds the squared modes, summed by degree, as (cells, degrees).
+    """
     highest = spectra[:, -1]
     below = spectra[:, -2]
     with np.errstate(all="ignore"):
@@ -62,7 +79,10 @@ def beside_a_pole(mesh: RefinedMesh) -> Mask:
 
 
 def refined_recipe(mesh: RefinedMesh, indicators: Floats) -> MeshRecipe | None:
-    """None if the indicators sum to less than one, or if no cell that matters can be cut."""
+    """Returns the recipe that meets these indicators by wall layers, more layers, a higher degree or bisection.
+
+    It is None if the indicators sum to less than one, or if no cell that matters can be cut.
+    """
     indicators = np.where(mesh.widths[:, 0] > NARROWEST, np.nan_to_num(indicators), 0.0)
     if not indicators.sum() > 1:
         return None
@@ -103,7 +123,10 @@ def _lined_pieces(mesh: RefinedMesh, marked: Mask) -> list[str]:
 
 
 def cut(mesh: RefinedMesh, marked: Mask) -> MeshRecipe:
-    """With another layer if a marked cell is in the last one, and with the parents of the others bisected."""
+    """Returns a recipe that refines the marked cells.
+
+    It has another layer if a marked cell is in the last one, and the parents of the others are bisected.
+    """
     recipe = mesh.recipe
     cells = np.flatnonzero(marked)
     is_innermost = mesh.depths(cells) > _innermost_depth(recipe)
@@ -125,7 +148,10 @@ def singular_cells(mesh: RefinedMesh, errors: Floats) -> Mask:
 
 
 def finer_recipe(mesh: RefinedMesh, smooth: bool) -> MeshRecipe:
-    """Finer everywhere: of a higher degree if the solution is `smooth` and there is one, and otherwise halved."""
+    """Returns a recipe that is finer everywhere, with more layers if there is room for them.
+
+    The degree rises if the solution is `smooth` and a higher one is allowed. Otherwise all elements are bisected.
+    """
     recipe = mesh.recipe
     room = math.floor(math.log(NARROWEST / mesh.widths.min()) / math.log(GRADING))
     more = 1 if recipe.walls else _LAYER_STEP[mesh.dimension]  # a layer along a wall has many cells

@@ -2,6 +2,13 @@
 
 A derivative is a sparse matrix plus one of low rank. The latter passes through the global numbers: the uniform fields,
 and the functionals.
+
+A state is the vector of all unknowns. A `Point` is not a place: `states[k]` holds the k-th time derivative of a
+batch of states, as (batch, unknowns), beside their `time` and `parameters`. The k-th rate is that k-th derivative. A
+uniform field does not depend on space, and has one unknown. A functional is a number that depends on a whole field:
+an integral, or a value at a point. A constraint is a row that holds a Dirichlet condition in place of an equation. A
+jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. The context holds the state and
+the numbers that NGSolve's forms read. All sparse matrices share one pattern, so each is just an array of entries.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -41,6 +48,7 @@ class IntegralSum:
     """Some integrals, assembled together. They read the state that the context holds."""
 
     def __init__(self, context: FormContext, integrands: Sequence[Integrand]) -> None:
+        """Prepares an integral for each integrand. NGSolve's forms are made when first needed, and kept."""
         self._space = context.space
         self.integrals = [Integral(context, integrand) for integrand in integrands]
         self._linear_forms: dict[object, Any] = {}
@@ -56,6 +64,9 @@ class IntegralSum:
         return total
 
     def _assembled(self, integral: Integral, key: object, terms: Mapping[JetVariable, Expr]) -> Floats:
+        """Returns the integral of the terms against each test function, laid out as a state. `key` names the kept
+        form.
+        """
         space = self._space
         if (integral, key) not in self._linear_forms:
             form = self._linear_forms[integral, key] = ngsolve.LinearForm(space.product)
@@ -92,11 +103,13 @@ class IntegralSum:
         return total
 
     def _partials(self, integral: Integral, rate: int) -> dict[JetVariable, dict[JetVariable, Expr]]:
+        """Returns the integrand's nonzero derivatives by those jet variables of fields of space that have this rate."""
         jets = {JetVariable.of(atom): terms for atom, terms in integral.integrand.partials.items() if terms}
         bases = self._space.bases
         return {jet: terms for jet, terms in jets.items() if jet and jet.field in bases and jet.order(TIME) == rate}
 
     def _active(self) -> list[Integral]:
+        """Returns the integrals that are not zero in every cell at the present state, as stabilisation may be."""
         return [integral for integral in self.integrals if integral.update_active_cells()]
 
 
@@ -104,6 +117,7 @@ class Assembler:
     """Evaluates Galerkin's equations at one point after another, each a batch of one."""
 
     def __init__(self, space: ProductSpace) -> None:
+        """Prepares the integrals, and lists in `globals` the symbols of the global numbers."""
         self._space = space
         self._form = space.form
         self._plan = space.form.plan
@@ -115,12 +129,14 @@ class Assembler:
         self.globals: list[Expr] = [*(jet.symbol for jet in uniform), *self._plan.functionals]
 
     def _make_integrals(self) -> None:
+        """Makes the sums for the equations, the constraints and each functional, dropping any forms that were kept."""
         context = self._context
         self._equations = IntegralSum(context, self._form.equations)
         self._constraints = IntegralSum(context, self._form.constraints)
         self._functionals = {atom: IntegralSum(context, parts) for atom, parts in self._form.functionals.items()}
 
     def residual(self, point: Point) -> Floats:
+        """Returns the residual of every row at the point, as (unknowns,)."""
         with self._space.threads():
             self._move_to(point)
             rows = self._rows()
@@ -128,6 +144,7 @@ class Assembler:
         return rows
 
     def derivatives(self, point: Point) -> Derivatives:
+        """Returns the derivatives of the residual by the state and by each of its rates, at the point."""
         rates = range(len(point.states))
         with self._space.threads():
             self._move_to(point)
@@ -138,15 +155,19 @@ class Assembler:
         return Derivatives(entries, by_globals, np.reshape(globals_by, (len(rates), -1, self._space.size)))
 
     def mass_entries(self, point: Point) -> Floats:
+        """Returns the entries of the mass matrix, with the rows of the constraints left empty."""
         with self._space.threads():
             self._move_to(point)
             return self._equation_entries(IntegralSum(self._context, self._form.masses), 0)
 
     def _rows(self, by: Expr | None = None) -> Floats:
+        """Returns the residual, or its derivative by the global number `by`. The rows of uniform fields are zero."""
         return np.where(self._space.is_constraint, self._constraints.vector(by), self._equations.vector(by))
 
     def _equation_entries(self, integrals: IntegralSum, rate: int) -> Floats:
-        """The rows of the constraints are left empty."""
+        """Returns the entries of the integrals' derivative by this rate, with the rows of the constraints left
+        empty.
+        """
         matrix = integrals.matrix(rate, self._space.empty_form)
         self._space.adopt_pattern(matrix)
         entries = np.array(matrix.AsVector().FV().NumPy())
@@ -154,6 +175,7 @@ class Assembler:
         return entries
 
     def _entries(self, rate: int) -> Floats:
+        """Returns the entries of the derivative by this rate, for the rows of equations and of constraints alike."""
         space = self._space
         entries = self._equation_entries(self._equations, rate)
         # A form of the boundary alone has a smaller pattern, and is much quicker to make.

@@ -2,6 +2,12 @@
 
 An element's shape functions depend only on its type and on the order of its vertices' numbers (S. Zaglmayr, High Order
 Finite Element Methods for Electromagnetic Field Computation, thesis, Linz, 2006). So a few small matrices serve all.
+
+Here a state is the vector of one field's coefficients, and `states` is an array of (states, unknowns). A patch is a
+group of subdomains over which a field is continuous. A block holds the cells of one shape and one degree of curving,
+and a class those of a block that share their shape functions. Modes are polynomials that are orthonormal on the
+reference cell. `cell.basis(order, points)[0]` tabulates the Lagrange polynomials as (points, nodes), and
+`cell.rule(degree)` gives Gauss points and weights.
 """
 
 import weakref
@@ -32,7 +38,7 @@ _SHAPE_FUNCTIONS: dict[tuple[Any, ...], "ShapeFunctions"] = {}  # by type, degre
 
 @dataclass(frozen=True, eq=False)
 class ShapeFunctions:
-    """Of one kind of element. `at_nodes` has a row for each Lagrange node of this order, and a column for each."""
+    """The shape functions of one kind of element. `at_nodes` has their values, as (Lagrange nodes, functions)."""
 
     cell: ReferenceCell
     order: int
@@ -55,6 +61,7 @@ class ShapeFunctions:
 
 
 def inner_nodes(cell: ReferenceCell, order: int) -> Floats:
+    """Returns the Lagrange nodes of this order, each moved slightly toward the centre of the reference cell."""
     return cell.nodes(order) + _INSET * (cell.centre - cell.nodes(order))
 
 
@@ -100,9 +107,10 @@ class CellClass:
 
 
 class ScalarBasis:
-    """`spaces` has one of NGSolve's for each patch, and their unknowns follow one another."""
+    """The basis of one field. `spaces` has an NGSolve space for each patch, and their unknowns follow one another."""
 
     def __init__(self, mesh: RefinedMesh, order: int, patches: tuple[int, ...]) -> None:
+        """Makes the spaces of this degree. `patches` gives the number of each subdomain's patch."""
         self.mesh = mesh
         self.order = order
         self.patches = patches
@@ -112,6 +120,7 @@ class ScalarBasis:
         self._transfer_from: tuple[weakref.ref[ScalarBasis], sparse.csr_array] | None = None
 
     def make_spaces(self, is_complex: bool = False) -> list[Any]:
+        """Returns an H1 space for each patch, periodic if the problem is, and without unused unknowns."""
         mesh = self.mesh
         statement = mesh.labelled.statement
         is_split = max(self.patches) > 0
@@ -126,6 +135,7 @@ class ScalarBasis:
 
     @cached_property
     def classes(self) -> list[CellClass]:
+        """The cells, grouped by block and by the order of their vertices' numbers, with the unknowns of each."""
         mesh = self.mesh
         cell_patches = np.array(self.patches)[mesh.subdomains]
         found = []
@@ -158,6 +168,7 @@ class ScalarBasis:
         return list(map(tuple, (vertices[:, :, None] > vertices[:, None, :]).sum(axis=2).tolist()))
 
     def _shape_functions(self, cell: ReferenceCell, ranks: tuple[int, ...], space: Any, element: Any) -> ShapeFunctions:
+        """Returns the table for cells of this type and order of vertices, sampling it from `element` the first time."""
         finite_element = space.GetFE(element)
         key = (finite_element.type.name, self.order, ranks)
         if key not in _SHAPE_FUNCTIONS:
@@ -188,7 +199,9 @@ class ScalarBasis:
     # Reading states, each of which is a row
 
     def nodal_values(self, states: Floats) -> Floats:
-        """At the nodes of the mesh's cells for this order, as a `MeshField` holds them."""
+        """Returns the values at each cell's Lagrange nodes, as (states, nodes of all cells), as a `MeshField` holds
+        them.
+        """
         parts = {b: np.empty((len(states), len(b), len(b.shape.nodes(self.order)))) for b in self.mesh.cells.blocks}
         for own in self.classes:
             parts[own.block][:, own.in_block] = states[:, own.dofs] @ own.shapes.at_nodes.T
@@ -196,6 +209,7 @@ class ScalarBasis:
 
     @cached_property
     def cell_shares(self) -> Floats:
+        """Each cell's fraction of the domain's volume."""
         return np.asarray(self.mesh.volumes / self.mesh.volumes.sum())
 
     @cached_property
@@ -210,6 +224,7 @@ class ScalarBasis:
 
     @cached_property
     def _multiplicities(self) -> Floats:
+        """For each unknown, the number of cells that share it."""
         return self._scattered(lambda own: np.ones(own.dofs.shape))
 
     def _scattered(self, local: Callable[[CellClass], Floats]) -> Floats:
@@ -219,6 +234,7 @@ class ScalarBasis:
         return np.asarray(np.bincount(dofs, entries, self.size), float)
 
     def mean_square(self, states: Floats) -> float:
+        """Returns the field's mean square over the domain and over the states."""
         total = 0.0
         for own in self.classes:
             modes = states[:, own.dofs] @ own.shapes.to_modes.T
@@ -235,7 +251,10 @@ class ScalarBasis:
         return found * self.cell_shares[:, None]
 
     def observe(self, points: MeshPoints, axes: tuple[int, ...] = ()) -> sparse.csr_array:
-        """The matrix that takes a state to a derivative at these points. Its row is empty for a point outside."""
+        """The matrix that takes a state to a derivative at these points. Its row is empty for a point outside.
+
+        `axes` lists the axis of each differentiation, and is empty for the value itself.
+        """
         class_of = np.full(len(self.mesh.cells) + 1, -1)  # the last entry serves the cell -1
         row_of = np.zeros(len(self.mesh.cells), np.intp)
         for number, own in enumerate(self.classes):
@@ -338,6 +357,7 @@ def _lagrange_weights(
 
 
 def _mass_solve(space: Any, moments: Floats) -> Floats:
+    """Returns the coefficients of the function that has these integrals against the basis of an NGSolve space."""
     trial, test = space.TnT()
     mass = ngsolve.BilinearForm(trial * test * ngsolve.dx, symmetric=True).Assemble().mat
     right = mass.CreateColVector()

@@ -3,6 +3,10 @@
 The blocks are the strongly connected components of the graph of which unknowns enter which rows (I. S. Duff, A. M.
 Erisman and J. K. Reid, Direct Methods for Sparse Matrices, 1986, chapter 6). So values on the boundary come first, and
 a temperature comes before the stresses that it causes.
+
+A group is a mask of unknowns that stay together, such as one field's on the boundary. A probe is a random vector
+that is zero outside its group, and its image is its product with the matrix. `units` scale the diagonal to one, and
+`enters[i, j]` says that the unknowns of group j appear in the rows of group i.
 """
 
 from collections.abc import Sequence
@@ -20,7 +24,9 @@ _SYMMETRIC = 1e-11  # of a row's size: a smaller departure from symmetry is roun
 
 @dataclass(frozen=True)
 class DiagonalBlock:
-    """`row_factors` make it symmetric, if any do."""
+    """One block of a block triangular matrix. Its rows, times `row_factors`, are symmetric; None if no factors do
+    that.
+    """
 
     unknowns: Mask
     row_factors: Any | None
@@ -48,7 +54,11 @@ def diagonal_blocks(matrix: sparse.csr_array, groups: Sequence[Mask]) -> list[Di
 
 
 def _symmetrising(matrix: Any, members: Sequence[tuple[Mask, Any, Any]], units: Any, enters: Mask) -> Any | None:
-    """A factor for each row, the same within a group, since users scale their equations as they please."""
+    """Returns a factor for each row that makes a block symmetric, or None if there are none.
+
+    The factor is the same within a group, since users scale their equations as they please. `members` has each group
+    with its probe and its image.
+    """
     groups, probes, images = zip(*members)
     mirrored = [matrix.T @ probe for probe in probes]
     factors = np.ones(len(groups), matrix.dtype)

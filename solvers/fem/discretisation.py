@@ -1,6 +1,18 @@
 """Galerkin's method with continuous elements of high order, as a `Discretisation`.
 
 See P. G. Ciarlet, The Finite Element Method for Elliptic Problems (North-Holland, 1978).
+
+A state is the vector of all unknowns. Arrays of states are (batch, unknowns). A `Point` is not a place: `states[k]`
+holds the k-th time derivative of a batch of states, as (batch, unknowns), beside their `time` and `parameters`. A
+member is one state of the batch. A march is an integration in time. A pass is one solve of the whole problem at one
+accuracy. `plan.grid` names the coordinates of space. A uniform field does not depend on space, and has one unknown.
+The global numbers are the values and time derivatives of the fields that do not depend on space, and the
+functionals, which are integrals or point values of fields. A multiplier is a uniform field that is added so that one
+more condition can be imposed.
+
+A `MeshRecipe` tells how to make a mesh from the coarse one: by rounds of bisection, then by `layers` of geometric
+grading toward singular places and toward the boundary pieces in `walls`, with polynomials of degree `order`. The
+loads are the residual of the zero state. Sites are points at which the solvers' checks sample the equations.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -53,6 +65,7 @@ class Galerkin(Discretisation):
     stages = (6, 6)  # each pair costs a complex factorisation, so later passes take no more
 
     def __init__(self, space: ProductSpace) -> None:
+        """Takes the space of all fields. Nothing is assembled until it is needed."""
         self.space = space
         self.form = space.form
         self.mesh = space.mesh
@@ -65,6 +78,7 @@ class Galerkin(Discretisation):
 
     @classmethod
     def on(cls, form: WeakForm, recipe: MeshRecipe) -> Self:
+        """Returns the discretisation of a weak form on the mesh that the recipe makes."""
         return cls(ProductSpace(form, RefinedMesh(form.mesh, recipe, form.clamped)))
 
     # The equations
@@ -82,6 +96,7 @@ class Galerkin(Discretisation):
         return self.form.has_constant_matrices
 
     def at_values(self, statement: Statement) -> Self | None:
+        """Returns the equations on the same mesh for other parameters, or None if those need a new weak form."""
         form = self.form.at_values(statement)
         return type(self)(self.space.with_form(form)) if form else None
 
@@ -89,9 +104,10 @@ class Galerkin(Discretisation):
         return np.array([self._residual(point.member(number)) for number in range(len(point.states[0]))])
 
     def _residual(self, point: Point) -> Floats:
-        """In a linear march it is a product with the matrices, which is quick.
+        """Returns the residual of a batch of one, as (unknowns,).
 
-        A steady one is always integrated. In a thin part that keeps many more digits, which Newton's method recovers.
+        In a linear march it is a product with the kept matrices, plus the loads, which is quick. A steady one is
+        always integrated. In a thin part that keeps many more digits, which Newton's method recovers.
         """
         if not (self.plan.march and self._kept_derivatives and self._kept_derivatives[0] == self._matrix_key(point)):
             return self.assembler.residual(point)
@@ -110,6 +126,7 @@ class Galerkin(Discretisation):
         return len(point.states), tuple(point.parameters or ()), tuple(np.asarray(value).tobytes() for value in values)
 
     def linearise(self, point: Point) -> GalerkinLinearisation:
+        """Returns the Jacobian at each member of the batch. Matrices that are constant are assembled only once."""
         members = []
         for number in range(len(point.states[0])):
             member = point.member(number)
@@ -131,12 +148,14 @@ class Galerkin(Discretisation):
 
     @cached_property
     def mass(self) -> sparse.csr_array:
+        """The mass matrix, with empty rows for constraints, and 1 for each uniform field that has an equation."""
         spatial = self.space.scipy_matrix(self.mass_entries)
         has_equation = self.is_uniform & ~self.is_constraint
         return sparse.csr_array(spatial + sparse.diags_array(1.0 * has_equation)) if has_equation.any() else spatial
 
     @cached_property
     def is_constraint(self) -> Mask:
+        """Which rows hold a Dirichlet condition, or the condition of a multiplier, in place of an equation."""
         return self.space.is_constraint | (self.spread({own.name: 1.0 for own in self.plan.multipliers}) > 0)
 
     @cached_property
@@ -170,11 +189,15 @@ class Galerkin(Discretisation):
     # States
 
     def _by_field(self, of_basis: Callable[[ScalarBasis, slice], Any], of_uniform: Callable[[slice], Any]) -> list[Any]:
+        """Returns a result for each field, from its basis and its slice of a state, or from the slice alone if
+        uniform.
+        """
         bases = self.space.bases
         return [of_basis(bases[name], own) if name in bases else of_uniform(own) for name, own in self.columns.items()]
 
     @cached_property
     def shares(self) -> Floats:
+        """Each unknown's weight in the mean square of its field. A field's weights sum to one."""
         return np.hstack(
             self._by_field(lambda basis, _: basis.square_weights / basis.square_weights.sum(), lambda _: 1)
         )
@@ -192,7 +215,11 @@ class Galerkin(Discretisation):
         return np.sqrt(squares)
 
     def interpolate(self, name: str, function: Callable[[Points], Floats]) -> Floats:
-        """An initial state is projected, which keeps its integral even if it jumps."""
+        """Returns one field's coefficients for a function of its coordinates.
+
+        In a march the function is projected, which keeps the integral of an initial state even if it jumps.
+        Otherwise it is interpolated.
+        """
         if name not in self.space.bases:
             return np.ravel(function({}))
 
@@ -203,6 +230,7 @@ class Galerkin(Discretisation):
         return basis.project(at) if self.plan.march else basis.fit(at(basis.inner_points.positions)[None])[0]
 
     def observe(self, jet: JetVariable, points: Points) -> sparse.csr_array:
+        """Returns the matrix that takes a state to the field's derivative that `jet` names, at these points."""
         count = max(map(len, points.values()), default=1)
         if jet.field in self.space.bases:
             located = self._located(points)
@@ -212,19 +240,27 @@ class Galerkin(Discretisation):
         return sparse.csr_array((own.data, own.indices + self.columns[jet.field].start, own.indptr), (count, self.size))
 
     def _located(self, points: Points) -> MeshPoints:
+        """Returns the cell and the reference coordinates of each point. The mesh's own sites need no search."""
         if not self.plan.march and all(points[name] is self.sites.points[name] for name in self.plan.grid):
             return self.mesh.scattered
         return self.mesh.cells.locate(np.column_stack([points[name] for name in self.plan.grid]))
 
     @cached_property
     def sites(self) -> Sites:
-        """A march compares them from mesh to mesh. A steady solve takes the mesh's own, which need no search."""
+        """The points at which the equations are sampled, with their weights.
+
+        A march compares them from mesh to mesh, so they are fixed. A steady solve takes the mesh's own, which need
+        no search.
+        """
         if self.plan.march:
             return default_sites(self.plan)
         positions = self.mesh.scattered.positions
         return Sites(dict(zip(self.plan.grid, positions.T)), np.full(len(positions), 1 / len(positions)))
 
     def transfer(self, states: Floats, other: Self) -> Floats:
+        """Returns states of another mesh on this one. Of a linear steady problem, only each field's mean is carried
+        over.
+        """
         if other.mesh is self.mesh:
             return states
         if self.linear and not self.plan.march:  # one solve finds its answer from anywhere
@@ -238,6 +274,7 @@ class Galerkin(Discretisation):
         return np.hstack(parts)
 
     def fields(self, states: Floats, steps: CellAxis | None = None) -> dict[str, Field]:
+        """Returns the fields of one steady state, or of a march whose `states` are at the time nodes of `steps`."""
         time = None if steps is None else (TIME, steps)
         found: dict[str, Field] = {}
         for name, columns in self.columns.items():
@@ -251,6 +288,9 @@ class Galerkin(Discretisation):
     # Refinement
 
     def indicators(self, states: Floats, allowed: Floats) -> Indicators:
+        """Returns each cell's squared error over the square of the RMS error `allowed` by field, for its worst
+        field.
+        """
         allowances = dict(zip(self.columns, allowed * self.mesh.recipe.slack))
         errors = []
         for name, basis in self.space.bases.items():
@@ -259,6 +299,7 @@ class Galerkin(Discretisation):
         return {_CELLS: np.max(errors, axis=0)}
 
     def unresolved(self, point: Point, stages: Nodes | None = None) -> Unresolved:
+        """Flags the cells, or the time step, in which a term peaks between the points at which it is sampled."""
         return self._hidden_peaks.unresolved(point, stages)
 
     @cached_property
@@ -273,7 +314,9 @@ class Galerkin(Discretisation):
         return self.on(self.form, replace(finer_recipe(self.mesh, smooth), slack=self.mesh.recipe.slack * _SLACK))
 
     def after_pass(self, fields: Mapping[str, Field], has_compared: bool) -> Self:
-        """A mesh that cannot be graded is bisected at its singular places."""
+        """Returns the equations on a mesh that is bisected where a pass's fields are singular, if it cannot be
+        graded.
+        """
         if self.mesh.can_grade or self.mesh.dimension == 1:
             return self
         marked = np.zeros(len(self.mesh.cells), bool)
@@ -283,10 +326,14 @@ class Galerkin(Discretisation):
         return self.on(self.form, cut(self.mesh, marked)) if marked.any() else self
 
     def graded_for_layers(self, point: Point) -> Self | None:
+        """Returns the equations on a mesh with layers at the walls where a march starts abruptly, or None if none
+        does.
+        """
         recipe = with_wall_layers(self, point)
         return self.on(self.form, recipe) if recipe else None
 
     def at_defects(self, defects: Sequence[Defect]) -> Self:
+        """Returns the equations on a mesh refined at the defects: the boxes in which an answer failed to balance."""
         lower, upper = self.mesh.cells.cell_bounds
         marked = np.zeros(len(lower), bool)
         for defect in defects:
@@ -300,7 +347,10 @@ class Galerkin(Discretisation):
         return self.on(self.form, cut(self.mesh, marked)) if marked.any() else self
 
     def resolving(self, waves: Mapping[str, float], places: Mapping[str, Floats] | None = None) -> Self:
-        """A polynomial needs about pi nodes to a wave."""
+        """Returns the equations on a mesh that resolves so many waves across the domain along each coordinate.
+
+        A polynomial needs about pi nodes to a wave. `places` is ignored, so all cells are made fine enough.
+        """
         found = self
         while True:
             lower, upper = found.mesh.cells.cell_bounds
@@ -311,7 +361,10 @@ class Galerkin(Discretisation):
             found = found.on(self.form, cut(found.mesh, is_coarse))
 
     def spacing(self, coordinate: str) -> float:
-        """Grading makes cells narrow where nothing happens, so only bisection counts."""
+        """Returns a relative measure of the finest cell, whose collapse during a march shows a shock.
+
+        Grading makes cells narrow where nothing happens, so only bisection counts.
+        """
         return 0.5 ** len(self.mesh.recipe.bisections)
 
     def unfitted_switches(self) -> list[Switch]:

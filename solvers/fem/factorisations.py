@@ -3,6 +3,11 @@
 Pivoting for stability spoils a sparse ordering. So the pivots are first taken from the diagonal, where a zero is
 replaced by a tiny number, and the result is checked and refined (X. S. Li and J. W. Demmel, ACM Trans. Math. Softw. 29,
 2003). Only if that fails does UMFPACK choose them.
+
+A state is the vector of all unknowns. `unknowns` is a mask that picks rows and columns of it. A `Solve` takes a
+right-hand side to the solution, both as long as a whole state. `space.spatial` picks the unknowns that NGSolve knows
+of, and `space.is_constraint` the rows of Dirichlet conditions. `level` holds the settings of the present solve, with
+its memory budget and its deadline.
 """
 
 from collections.abc import Callable
@@ -33,6 +38,7 @@ class BlockMatrix:
     """A real or complex matrix on whole states, in scipy's form and in NGSolve's."""
 
     def __init__(self, space: ProductSpace, entries: Any, level: Level, copies: int) -> None:
+        """Takes the matrix as its `entries` in the sparsity pattern of the space."""
         self.space = space
         self.level = level
         self.entries = entries
@@ -58,6 +64,7 @@ class BlockMatrix:
         spatial = self.space.spatial
 
         def apply(right: Any) -> Any:
+            """Runs the operation on a numpy vector, with zeros outside the unknowns both before and after."""
             given.FV().NumPy()[:] = np.where(unknowns, right, 0)[spatial]
             found[:] = 0
             with self.space.threads():
@@ -69,7 +76,9 @@ class BlockMatrix:
         return apply
 
     def inverse(self, unknowns: Mask, is_symmetric: bool) -> Solve:
-        """Raises LinAlgError if that part of the matrix is singular."""
+        """Returns a direct solver for the rows and columns of these unknowns. Raises LinAlgError if they are
+        singular.
+        """
         is_on_boundary = self.space.is_constraint[unknowns].all()
         if is_symmetric and not is_on_boundary:
             solve = self._refined(self.on_arrays(self.factorised(unknowns, "sparsecholesky").Mult, unknowns), unknowns)
@@ -89,6 +98,7 @@ class BlockMatrix:
             raise np.linalg.LinAlgError("singular matrix") from error
 
     def _without_pivoting(self, unknowns: Mask) -> Solve:
+        """Returns a solver by SuperLU with pivots from the diagonal, where each zero is replaced by a tiny number."""
         self._reserve(unknowns, is_symmetric=False)
         chosen = np.flatnonzero(unknowns)
         block = self.scipy[chosen][:, chosen]
@@ -103,6 +113,7 @@ class BlockMatrix:
         factors = factor_compressed(transpose, np.ones(len(chosen)), **options)
 
         def solve(right: Any) -> Any:
+            """Solves for the chosen unknowns, and leaves the others zero."""
             result = np.zeros(len(right), block.dtype)
             result[chosen] = factors(right[chosen].astype(block.dtype), True)
             return result
@@ -110,7 +121,10 @@ class BlockMatrix:
         return solve
 
     def _refined(self, solve: Solve, unknowns: Mask) -> Solve | None:
-        """With a step of iterative refinement if a random problem shows the need. None if that is not enough."""
+        """Returns the solver, with a step of iterative refinement if a random problem shows the need.
+
+        It is None if one step would not be enough.
+        """
         wanted = unknowns * np.random.default_rng(0).standard_normal(len(unknowns)) / self.units
         right = self.scipy @ wanted
         left = (right - self.scipy @ solve(right))[unknowns] / self.units[unknowns]
@@ -136,6 +150,7 @@ class BlockMatrix:
         entries = self.scipy.nnz * share**2
         if mesh.dimension < 3:
             return entries, _FILL_IN_A_PLANE * entries
+        # A separator is a surface, so its unknowns go as the degree squared, and as a share of a volume to the 2/3.
         per_vertex = fields * mesh.recipe.order**2 * min(1.0, share * len(space.bases) / fields) ** (2 / 3)
         return entries, entries / 4 + mesh.vertex_fill * per_vertex**2
 
@@ -149,5 +164,6 @@ class BlockMatrix:
         size = self.space.size
         self.level.task.check_deadline()
         self.level.reserve(self.memory(unknowns, is_symmetric), f"a mesh with {size:,} unknowns")
+        # The multiplications are at least the unknowns times the square of the factor's mean column length.
         work = self.fill(unknowns)[1] ** 2 / max(unknowns.sum(), 1)
         need_time(self.level.task, work / _FASTEST, f"solving for {size:,} unknowns")

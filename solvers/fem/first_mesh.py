@@ -1,4 +1,10 @@
-"""The discretisation that a solve begins with, and the check that it leaves no field free to float."""
+"""The discretisation that a solve begins with, and the check that it leaves no field free to float.
+
+A field floats if its level, or additive constant, is left open. A body is a connected group of the mesh's
+subdomains, and a piece is a patch of its boundary or of an interface, between the subdomains `behind` and `ahead`. A
+`Point` holds a batch of vectors of unknowns and of their time derivatives, with a time. A march is an integration in
+time. `varying` names the parameters that a fit or a batch will change.
+"""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -31,6 +37,9 @@ def first_form(statement: Statement, size: float, varying: Collection[str]) -> W
 
 
 def first_discretisation(form: WeakForm, tol: float, order: int | None) -> Galerkin:
+    """Returns the discretisation of the first solve, with a degree and a grading that suit `tol`. `order` sets the
+    degree.
+    """
     recipe = first_recipe(len(form.plan.grid), tol, len(form.plan.having(Role.DIFFUSING)) > 1)
     return Galerkin.on(form, replace(recipe, order=order or recipe.order))
 
@@ -83,6 +92,7 @@ def _one_in(system: Galerkin, name: str, body: list[int]) -> Floats:
 
 
 def _floating(form: WeakForm, name: str, body: list[int]) -> ProblemError:
+    """Returns the error for a field whose level is open in a body, with a condition that would fix it."""
     statement = form.plan.statement
     point = form.mesh.subdomains[body[0]].point
     place = ", ".join(f"{point[own]:.4g}" if own in point else own for own in statement.fields[name])

@@ -2,6 +2,13 @@
 
 A heat capacity with a narrow bump does so, and no estimate from the nodes would see it. Each cell gets a lattice, by
 the collapsed coordinates of M. G. Duffy, SIAM J. Numer. Anal. 19 (1982), whose gaps `ResolutionCheck` encloses.
+
+A gap is a box between neighbouring points of the lattice, and to enclose it is to bound a term on it by interval
+arithmetic. A `Point` is not a place: `states[k]` holds the k-th time derivative of a batch of states, as (batch,
+unknowns), beside their `time` and `parameters`. In a time step, the batch holds the states at the stages of the
+Runge-Kutta method, so the same check along the batch axis finds a peak between two stages. A jet variable is the
+symbol for a field or one of its derivatives, such as u or u_xx. A functional is a number that depends on a whole
+field: an integral, or a value at a point.
 """
 
 from collections.abc import Sequence
@@ -51,7 +58,7 @@ def _lattice(cell: ReferenceCell, line: Floats) -> Floats:
 
 
 class HiddenPeaks:
-    """On one mesh. `family` is the key under which it reports cells."""
+    """Looks for such peaks on one mesh. `family` is the key under which it reports cells."""
 
     def __init__(self, space: ProductSpace, family: str) -> None:
         self._space = space
@@ -59,6 +66,11 @@ class HiddenPeaks:
         self._line = np.linspace(_INSET, 1 - _INSET, _POINTS)
 
     def unresolved(self, point: Point, stages: Nodes | None) -> Unresolved:
+        """Flags the cells that hide a peak, under the key `family`, or else the time step, under the key t.
+
+        `stages` are the positions within a step of the batch's states, or None if the batch is not a step's. The
+        result is empty if nothing is hidden.
+        """
         mesh = self._space.mesh
         if self._space.form.is_linear:
             return {}
@@ -78,12 +90,18 @@ class HiddenPeaks:
 
     @cached_property
     def _points(self) -> MeshPoints:
+        """The lattice points of all cells, cell after cell."""
         cells = self._space.mesh.cells
         return cells.joined(
             [CellPoints(b, np.arange(len(b)), _lattice(b.shape, self._line)[None]) for b in cells.blocks]
         )
 
     def _values(self, atom: Expr, point: Point) -> Floats:
+        """Returns one input of the check on every cell's lattice, as (batch, cells, *lattice).
+
+        `atom` is the symbol of time, of a coordinate of space, or of a jet variable. The lattice has an axis of
+        `_POINTS` for each dimension.
+        """
         space = self._space
         grid = space.form.plan.grid
         rows: Sequence[Floats] | Floats

@@ -1,4 +1,12 @@
-"""Hands the integrands of a weak form to NGSolve, as linear forms and as the bilinear forms of their derivatives."""
+"""Hands the integrands of a weak form to NGSolve, as linear forms and as the bilinear forms of their derivatives.
+
+A jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. It also names that derivative
+of a test or a trial function, and an `outer` one is taken on the far side of an interface. `Terms` map each
+derivative of a test function to its factor. An integrand lies on a surface if it has a `sign`, and in the volume
+otherwise. One with an `active` level, as stabilisation has, counts only in the cells where that expression is
+positive. A state is the vector of unknowns, and its rates are its time derivatives. NGSolve's mesh is scaled: a
+physical length is `scale` times one of its own.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -29,6 +37,7 @@ class FormContext:
     """What the forms of one space read when they are assembled: a state and its rates, and the run-time `values`."""
 
     def __init__(self, space: ProductSpace) -> None:
+        """Makes a grid function for the state and for each of its rates, and the trial and test functions."""
         self.space = space
         plan = space.form.plan
         self.values = RunTimeValues(plan.statement)
@@ -37,7 +46,10 @@ class FormContext:
 
     @cached_property
     def rules(self) -> dict[Any, Any]:
-        """The same for residuals and Jacobians, so that each is the other's exact derivative."""
+        """The quadrature rule for each type of element.
+
+        Residuals and Jacobians share it, so that the one is the other's exact derivative.
+        """
         mesh = self.space.mesh
         degree = 2 * mesh.recipe.order + (_EXTRA_DEGREE if mesh.dimension < 3 else 0)
         types = [getattr(ngsolve, name) for name in _ELEMENT_TYPES[: (1, 3, 7)[mesh.dimension - 1]]]
@@ -48,6 +60,7 @@ class Integral:
     """One integrand on one mesh."""
 
     def __init__(self, context: FormContext, integrand: Integrand) -> None:
+        """Sets up the translation of the integrand's expressions into NGSolve's coefficient functions."""
         self.integrand = integrand
         self._context = context
         self._space = context.space
@@ -66,7 +79,7 @@ class Integral:
         ]
 
     def bilinear(self, partials: Mapping[JetVariable, Terms]) -> list[Any]:
-        """The same, times the derivative of a trial function that each key names."""
+        """Returns the integrals of a Jacobian. `partials` has, for each derivative of a trial function, its terms."""
         context = self._context
         integrals = []
         for all_trials in _by_field(list(partials)):
@@ -117,10 +130,13 @@ class Integral:
 
     @cached_property
     def _dx_alone(self) -> Any:
-        """With no shape function to set the degree of a surface's rule."""
+        """The measure for an integrand without shape functions, which would otherwise set the degree of a surface's
+        rule.
+        """
         return self._differential(2 * self._mesh.recipe.order + _EXTRA_DEGREE)
 
     def _differential(self, extra_degree: int) -> Any:
+        """Returns NGSolve's measure over the integrand's regions. `extra_degree` raises the rule on a surface."""
         integrand = self.integrand
         region = self._mesh.region(integrand.regions, is_surface=integrand.sign is not None)
         if integrand.sign is not None:
@@ -134,6 +150,7 @@ class Integral:
         return self.integrand.needs_cells and self.integrand.outside is None
 
     def _coefficients(self, expressions: Sequence[Expr], shape: tuple[int, ...] | None = None) -> Function:
+        """Returns the expressions, times the physical size of the measure, as one compiled vector or matrix."""
         parts = [self._measure * self._translate(part) if part != 0 else 0 for part in expressions]
         return ngsolve.CF(tuple(parts), dims=shape or (len(parts),)).Compile()
 
@@ -160,6 +177,7 @@ class Integral:
         return [state.components for state in self._context.states]
 
     def _leaf(self, atom: Expr) -> Function:
+        """Returns the function of a symbol: a geometric quantity, a derivative of the state, or a run-time number."""
         if atom in self._geometry:
             return self._geometry[atom]
         if (jet := JetVariable.of(atom)) and jet.field in self._space.bases:

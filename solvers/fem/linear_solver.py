@@ -1,4 +1,12 @@
-"""Inverts a linearisation: the sparse part block by block, and the global numbers by their Schur complement."""
+"""Inverts a linearisation: the sparse part block by block, and the global numbers by their Schur complement.
+
+The global numbers are the values and time derivatives of the fields that do not depend on space, and the
+functionals, which are integrals or point values of fields. A uniform field is one of those that do not depend on
+space. A pinned unknown is one vertex of a field that the sparse part alone would fix only up to a constant. The
+matrix at a shift s is J0 + s*J1 + s^2*J2 + ..., where Jk is the derivative by the k-th time derivative of the
+unknowns; implicit steps need it at complex shifts. A march is an integration in time. `level` holds the settings of
+the present solve, with its memory budget.
+"""
 
 from typing import Any
 
@@ -20,6 +28,8 @@ _MOST_FILL_IN_A_MARCH = 15  # which solves many times with each matrix
 
 
 class GalerkinSolver(LinearSolver):
+    """Solves with the Jacobian of Galerkin's equations. `is_exact` is False if its last inverse is an iteration."""
+
     jacobian: GalerkinLinearisation
 
     def __init__(self, level: Level) -> None:
@@ -27,6 +37,9 @@ class GalerkinSolver(LinearSolver):
         self._has_iterated = False
 
     def factor(self, shifts: Any, allowed: Floats) -> Solve:
+        """Returns the inverse at each shift, for right-hand sides given as (shifts, unknowns). `allowed` is not
+        used.
+        """
         solves = [self._bordered(shift if shift.imag else shift.real, len(shifts)) for shift in shifts]
         return lambda right: np.array([solve(part) for solve, part in zip(solves, right)])
 
@@ -35,7 +48,11 @@ class GalerkinSolver(LinearSolver):
         return not self._has_iterated
 
     def _bordered(self, shift: complex, copies: int) -> Solve:
-        """The border is the uniform fields, the global numbers, and the unknowns without which the rest is regular."""
+        """Returns the solver at one shift, which eliminates the sparse part and then solves densely for the border.
+
+        The border is the uniform fields, the pinned unknowns and the global numbers. So many `copies` of the factors
+        must fit in memory together.
+        """
         system = self.jacobian.system
         self.level.task.tick(f"solving for {system.size:,} unknowns")
         derivatives = self.jacobian.members[0]
@@ -67,6 +84,7 @@ class GalerkinSolver(LinearSolver):
         solve_border = factor_dense(complement[None])
 
         def solve(right: Any) -> Any:
+            """Solves the sparse part, and corrects it by the responses that make the border's rows hold."""
             state = inner(right)
             left = np.append(right[border], np.zeros(len(globals_by))) - in_border(state[None])[:, 0]
             return state + solve_border(left[None])[0] @ responses
@@ -75,9 +93,12 @@ class GalerkinSolver(LinearSolver):
 
 
 class SparseInverse:
-    """Of the rows and columns of some `unknowns`. So many `copies` of this size must fit in memory together."""
+    """Solves with the rows and columns of some `unknowns`. So many `copies` of this size must fit in memory
+    together.
+    """
 
     def __init__(self, solver: GalerkinSolver, entries: Any, unknowns: Mask, copies: int) -> None:
+        """Finds the block triangular form, scales rows to symmetry if it can, and inverts each diagonal block."""
         system = solver.jacobian.system
         space = system.space
         self._is_linear = system.linear
@@ -98,6 +119,7 @@ class SparseInverse:
         self._inverses = [self._inverse(block) for block in self._blocks]
 
     def __call__(self, right: Any) -> Any:
+        """Solves by block forward substitution. A block whose iteration fails is factorised from then on."""
         if np.iscomplexobj(right) and not np.iscomplexobj(self.matrix):
             return self(right.real) + 1j * self(right.imag)
         state = np.zeros(len(right), self.matrix.dtype)
@@ -111,6 +133,9 @@ class SparseInverse:
         return state
 
     def _inverse(self, block: DiagonalBlock) -> Solve:
+        """Returns the solver of one block: direct, unless it is a large one in three dimensions that can be
+        iterated.
+        """
         matrix = self._scaled
         is_symmetric = block.row_factors is not None
         entries, fill = matrix.fill(block.unknowns)

@@ -1,4 +1,11 @@
-"""Galerkin's equations linearised, with the matrices left as NGSolve has assembled them."""
+"""Galerkin's equations linearised, with the matrices left as NGSolve has assembled them.
+
+A `Point` is not a place: `states[k]` holds the k-th time derivative of a batch of states, as (batch, unknowns),
+beside their `time` and `parameters`. The rates are those derivatives. The global numbers are the values and time
+derivatives of the fields that do not depend on space, and the functionals, which are integrals or point values of
+fields. A `Derivatives` gives the Jacobian by rate k as the sparse matrix of `entries[k]`, plus `by_globals @
+globals_by[k]`, which passes through the global numbers.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,6 +30,7 @@ class GalerkinLinearisation(SparseLinearisation):
     system: "Galerkin"
 
     def __init__(self, system: "Galerkin", point: Point, members: Sequence[Derivatives]) -> None:
+        """Holds the derivatives at a point. `depth` counts the state and its rates."""
         self.system = system
         self.point = point
         self.depth = len(point.states)
@@ -30,9 +38,11 @@ class GalerkinLinearisation(SparseLinearisation):
         self.members = members
 
     def product(self, changes: Sequence[Floats]) -> Floats:
+        """Returns the Jacobian of the batch's first member, applied to changes of the state and of its rates."""
         return apply_derivatives(self.system, self.members[0], changes)
 
     def with_inertia(self, factors: Floats) -> Linearisation:
+        """Returns a copy with the mass matrix, times each field's factor, added, as a step in pseudo-time needs."""
         system = self.system
         by_row = system.spread(factors)
         inertia = system.mass_entries * system.space.by_entry(by_row)
@@ -50,10 +60,16 @@ class GalerkinLinearisation(SparseLinearisation):
 
     @cached_property
     def _matrices(self) -> list[list[sparse.csc_array]]:  # type: ignore[override]
-        """They leave out what passes from an integral into the equations of space, which would fill them."""
+        """The Jacobians as scipy's matrices, by member and by rate.
+
+        They leave out what passes from an integral into the equations of space, which would fill them.
+        """
         kept = ~self.system.is_spread_integral
 
         def matrix(own: Derivatives, rate: int) -> Any:
+            """Returns one member's sparse part for one rate, plus what passes through the global numbers that are
+            kept.
+            """
             local = self.system.space.scipy_matrix(own.entries[rate]).tocoo()
             through = (sparse.csr_array(own.by_globals[:, kept]) @ sparse.csr_array(own.globals_by[rate][kept])).tocoo()
             places = np.concatenate([local.row, through.row]), np.concatenate([local.col, through.col])

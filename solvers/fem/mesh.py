@@ -2,6 +2,11 @@
 
 Bisection follows the error. Grading toward corners, edges and layers, with a rising degree, makes the error fall
 exponentially (I. Babuška and B. Q. Guo, Computational Mechanics 1, 1986).
+
+The `labelled` mesh is the coarse one, with named subdomains and named pieces of its boundary and interfaces. Its
+scaled coordinates X give the physical point `origin + scale * X`. Walls are pieces toward the whole of which the
+mesh is graded. A cell's parent is the element that it was part of before the grading. A pass is one solve of the
+whole problem at one accuracy.
 """
 
 from collections.abc import Collection
@@ -37,7 +42,10 @@ _PARENT_ORDER = 2  # of the curved mesh in which a graded cell's parent is looke
 
 @dataclass(frozen=True, eq=False)
 class MeshRecipe:
-    """`bisections` has the elements to cut in each round. Then come `layers` toward singular places and the `walls`."""
+    """`bisections` has the elements to cut in each round. Then come `layers` toward singular places and the `walls`.
+
+    `order` is the degree of the polynomials, and of the curving.
+    """
 
     order: int
     layers: int = 0
@@ -58,6 +66,7 @@ class RefinedMesh:
     """`source` is NGSolve's mesh, in scaled coordinates, and `cells` the same in pdsl's terms and in physical ones."""
 
     def __init__(self, labelled: LabelledMesh, recipe: MeshRecipe, clamped: Collection[str] = ()) -> None:
+        """Keeps the recipe. The mesh is built when it is first used."""
         self._clamped = clamped  # the pieces whose rims are singular at any angle
         self.labelled = labelled
         self.recipe = recipe
@@ -68,6 +77,10 @@ class RefinedMesh:
         return self._build(self.recipe.order, self.recipe.layers)
 
     def _build(self, order: int, layers: int) -> Any:
+        """Returns NGSolve's mesh after the recipe's bisections, with so many layers, curved to this order.
+
+        If the grading spoils the match between periodic faces, it is left out.
+        """
         if self.dimension == 1:
             mesh = _halved_segments(self.labelled.build(1), self.recipe.bisections)
         else:
@@ -99,6 +112,7 @@ class RefinedMesh:
         return True
 
     def _bisect(self, mesh: Any) -> None:
+        """Applies the recipe's rounds of bisection to an NGSolve mesh, in place."""
         self._identify_periodic_faces(mesh)  # so that both faces are cut alike
         for marked in self.recipe.bisections:
             flags = np.zeros(mesh.ne, bool)
@@ -108,6 +122,7 @@ class RefinedMesh:
 
     @cached_property
     def converter(self) -> MeshConverter:
+        """The copy of NGSolve's mesh into pdsl's own, with the named surfaces of a mesh file."""
         labelled = self.labelled
         named = labelled.statement.mesh.surfaces if labelled.statement.mesh else ()
         surfaces = {name: [side.piece.name for side in labelled.sides(name, {})] for name in named}
@@ -165,6 +180,7 @@ class RefinedMesh:
 
     @cached_property
     def _ungraded(self) -> Any:
+        """NGSolve's mesh after bisection and before grading, whose elements are the parents."""
         return self._build(_PARENT_ORDER, 0) if self.recipe.layers and self.can_grade else self.source
 
     @property
@@ -202,6 +218,7 @@ class RefinedMesh:
 
     @cached_property
     def _parents(self) -> Indices:
+        """For each cell, the number of the ungraded element that holds its centre."""
         if self.parent_count == len(self.cells):
             return self.converter.elements
         points = (self.centres.positions - self.labelled.origin) / self.labelled.scale
@@ -221,6 +238,7 @@ class RefinedMesh:
         return np.asarray(np.log(self.widths[cells, 0] / widths) / np.log(GRADING))
 
     def _parent_values(self, function: Any) -> Floats:
+        """Returns a coefficient function at the centre of each ungraded element, with a row for each."""
         centre = ngsolve.IntegrationRule([(1 / (self.dimension + 1),) * 3], [1.0])
         return np.asarray(function(self._ungraded.MapToAllElements(centre, ngsolve.VOL)))
 

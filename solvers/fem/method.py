@@ -1,4 +1,8 @@
-"""The `fem` method and its options."""
+"""The `fem` method and its options.
+
+A pass is one solve of the whole problem at one accuracy. A candidate is the answer of one pass, which the driver
+accepts or not. `varying` names the parameters that a fit or a batch will change.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -43,6 +47,7 @@ class FiniteElements(ClassicalSolver):
     memory_gb: float | None = None
 
     def __post_init__(self) -> None:
+        """Raises ProblemError for an option that is out of range."""
         if self.order is not None and not (isinstance(self.order, int) and 2 <= self.order <= 10):
             raise ProblemError(f"order must be a whole number from 2 to 10, not {self.order!r}.")
         if not (isinstance(self.size, int | float) and 0 < self.size <= 1):
@@ -51,6 +56,7 @@ class FiniteElements(ClassicalSolver):
             raise ProblemError(f"memory_gb must be a positive number, not {self.memory_gb!r}.")
 
     def objection(self, statement: Statement) -> str | None:
+        """Returns why this method cannot take the problem, or None if it can."""
         if find_spec("ngsolve") is None:
             return "it needs NGSolve, which is not installed, and which has no build for Linux on Arm"
         try:
@@ -60,7 +66,10 @@ class FiniteElements(ClassicalSolver):
         return None
 
     def preference(self, statement: Statement) -> float:
-        """Finite differences are quicker on a box, unless it holds a flow, or materials in three dimensions."""
+        """Returns the rank by which `auto` chooses among methods, where finite differences have 1.
+
+        Those are quicker on a box, unless it holds a flow, a curved jump, or materials in three dimensions.
+        """
         if not statement.is_box or curved_jumps(statement):
             return _PREFERRED
         space = statement.space
@@ -72,6 +81,7 @@ class FiniteElements(ClassicalSolver):
         return _PREFERRED if is_flow and weak_plan(statement).having(Role.PRESSURE) else _IN_RESERVE
 
     def discretise(self, statement: Statement, tol: float, varying: tuple[str, ...] = ()) -> Discretisation:
+        """Returns the equations on the first mesh. NGSolve is imported here."""
         from pdsl.solvers.fem.first_mesh import first_discretisation, first_form
 
         return first_discretisation(first_form(statement, self.size, varying), tol, self.order)
@@ -79,6 +89,7 @@ class FiniteElements(ClassicalSolver):
     def discretise_again(
         self, earlier: Discretisation, statement: Statement, tol: float, varying: tuple[str, ...]
     ) -> Discretisation:
+        """Like `discretise`, but reuses an earlier weak form and coarse mesh if the new parameters allow that."""
         from pdsl.solvers.fem.discretisation import Galerkin
         from pdsl.solvers.fem.first_mesh import first_discretisation
 
@@ -86,9 +97,13 @@ class FiniteElements(ClassicalSolver):
         return first_discretisation(form, tol, self.order) if form else self.discretise(statement, tol, varying)
 
     def as_reference(self) -> Solver:
+        """Returns this method with the small memory budget that it gets when it checks a network's answer."""
         return replace(self, memory_gb=_REFERENCE_GB)
 
     def candidates(self, statement: Statement, task: Task) -> Candidates:
+        """Yields the answer of each pass, with a note on any field that is too singular for its error to be
+        measured.
+        """
         with closing(super().candidates(statement, task)) as passes:
             candidate = next(passes)
             while True:

@@ -2,6 +2,10 @@
 
 A pressure is one degree lower than the other fields: the stable pair of C. Taylor and P. Hood, Computers and Fluids 1
 (1973).
+
+A state is the vector of all unknowns. `columns` gives each field's slice of it. A uniform field does not depend on
+space. A patch is a group of subdomains over which a field is continuous. A piece is a named part of the boundary or
+of an interface. A constraint is a row that holds a Dirichlet condition in place of an equation.
 """
 
 import copy
@@ -32,6 +36,7 @@ class ProductSpace:
     """
 
     def __init__(self, form: WeakForm, mesh: RefinedMesh) -> None:
+        """Gives each field of space its basis, shared where degrees and patches agree, and lays out the state."""
         self.form = form
         self.mesh = mesh
         plan = form.plan
@@ -94,7 +99,11 @@ class ProductSpace:
     # Forms that begin as `empty_form` have one pattern, so their matrices are just arrays of entries.
 
     def empty_form(self, space: Any = None) -> Any:
-        """NGSolve leaves room only for the integrals that a form has, but one over facets may couple anything."""
+        """Returns a bilinear form that is zero, but whose matrix has the full pattern.
+
+        NGSolve leaves room only for the integrals that a form has, but one over facets may couple anything. So this
+        has one, over an empty region.
+        """
         space = space or self.product
         trials, tests = space.TnT()
         form = ngsolve.BilinearForm(space, check_unused=False)

@@ -1,6 +1,9 @@
 """Copies an NGSolve mesh into pdsl's own, by sampling its map at the Lagrange nodes of every element.
 
 Both have the same reference cells, so a function's values at `mapped(mesh.nodes(order))` are those of a `MeshField`.
+
+A block holds the cells of one shape that are all straight or all curved. Parts and surfaces are named sets of cells
+and of facets.
 """
 
 from collections import defaultdict
@@ -46,6 +49,7 @@ class MeshConverter:
         scale: Floats | float = 1.0,
         surfaces: Mapping[str, Collection[str]] | None = None,
     ) -> None:
+        """Copies the mesh. `geometry_order` is the degree of the copy's curved cells, by default that of the source."""
         self._origin = origin
         self._scale = scale
         self.source = source
@@ -68,6 +72,7 @@ class MeshConverter:
         return self._mapped(self.elements[points.cells], points.reference)
 
     def _mapped(self, elements: Indices, reference: Floats) -> NDArray[Any]:
+        """Returns NGSolve's array of points, for an element's number and a row of reference coordinates for each."""
         points = np.repeat(self._point_type, len(elements))
         points["nr"] = elements
         for name, column in zip("xyz", reference.T):
@@ -86,6 +91,7 @@ class MeshConverter:
         position = ngsolve.CoefficientFunction((ngsolve.x, ngsolve.y, ngsolve.z)[: shape.dimension])
 
         def nodes(own_order: int) -> Floats:
+            """Returns the physical positions of the Lagrange nodes of this order, as (elements, nodes, coordinates)."""
             reference = shape.nodes(own_order)
             points = self._mapped(np.repeat(elements, len(reference)), np.tile(reference, (len(elements), 1)))
             return self._origin + self._scale * position(points).reshape(len(elements), len(reference), shape.dimension)
@@ -98,10 +104,14 @@ class MeshConverter:
         return [(CellBlock(shape, p, at[own], vertices[own]), elements[own]) for p, at, own in choices if own.any()]
 
     def _parts(self, mesh: CurvedMesh) -> dict[str, Indices]:
+        """Returns the cells of each of NGSolve's materials, by name."""
         names = np.array(self.source.GetMaterials())[mesh.subdomains]
         return {str(name): np.flatnonzero(names == name) for name in np.unique(names)}
 
     def _surfaces(self, mesh: CurvedMesh, regions: Mapping[str, Collection[str]] | None) -> dict[str, Indices]:
+        """Returns the facets of each surface. `regions` lists the boundary regions of each; with None, each is its
+        own.
+        """
         if regions is not None and not regions:
             return {}
         by_name = defaultdict(list)

@@ -2,6 +2,10 @@
 
 Block Gauss-Seidel sweeps over the unknowns of each edge, face and cell damp the high degrees, and a direct solve takes
 the lowest. See J. Schöberl, J. M. Melenk, C. Pechstein and S. Zaglmayr, IMA J. Numer. Anal. 28 (2008).
+
+`unknowns` is a mask that picks the rows and columns to solve with. A sweep is one of block Gauss-Seidel. The pass's
+target is the relative error that the present solve aims for. `basis.classes` groups the cells by their shape
+functions, and a class's `dofs` lists each cell's unknowns: the vertices' first, and then the edges'.
 """
 
 from typing import Any
@@ -22,9 +26,10 @@ _LEAST_REDUCTION = 0.1  # of the residual in any solve, so that Newton's method 
 
 
 def _coarse_unknowns(space: ProductSpace, is_system: bool) -> Mask:
-    """Those of the vertices, and all those of slender cells, which lie along edges and so are cheap to factorise.
+    """Flags the unknowns of the coarse level: those of the vertices, and all those of slender cells.
 
-    A system takes the quadratic functions too, since linear ones cannot bend.
+    Slender cells lie along edges, and so are cheap to factorise. A system takes the quadratic functions too, since
+    linear ones cannot bend.
     """
     flags = np.zeros(space.size, bool)
     is_slender = space.mesh.widths[:, -1] > _SLENDER * space.mesh.widths[:, 0]
@@ -61,6 +66,7 @@ class _Preconditioner:
     """A sweep, the coarse solve, and a sweep back, which keeps a symmetric problem so."""
 
     def __init__(self, matrix: BlockMatrix, unknowns: Mask, is_symmetric: bool) -> None:
+        """Factorises the coarse level, and builds the block smoother for the other unknowns."""
         space = matrix.space
         fields = [name for name in space.bases if unknowns[space.columns[name]].any()]
         coarse = _coarse_unknowns(space, is_system=len(fields) > 1)
@@ -72,6 +78,7 @@ class _Preconditioner:
         self._remainder = self._matrix.CreateColVector()
 
     def __call__(self, residual: Any, result: Any) -> None:
+        """Writes an approximate solution for the residual into `result`. Both are NGSolve's vectors."""
         self._task.check_deadline()
         result[:] = 0
         self._smoother.Smooth(result, residual)
@@ -81,13 +88,15 @@ class _Preconditioner:
 
 
 class _ConjugateGradients:
-    """Its products are not conjugated, as suits a complex symmetric matrix.
+    """Preconditioned conjugate gradients, with products that are not conjugated, as suits a complex symmetric
+    matrix.
 
     It reduces the residual by `reduction`. With `remembers`, that is from the largest right-hand side so far, since
     the later ones only correct its solution.
     """
 
     def __init__(self, matrix: Any, precondition: _Preconditioner, reduction: float, remembers: bool) -> None:
+        """Takes NGSolve's matrix, and starts with no right-hand side seen."""
         self._matrix = matrix
         self._precondition = precondition
         self._reduction = reduction
@@ -95,7 +104,9 @@ class _ConjugateGradients:
         self._largest = 0.0
 
     def __call__(self, residual: Any, solution: Any) -> None:
-        """The solution starts from zero, and the residual is used up. Raises KrylovFailure."""
+        """Iterates on `solution`, which must start at zero, and overwrites `residual`. Raises KrylovFailure at the
+        limit.
+        """
         direction, image = (residual.CreateVector() for _ in range(2))
         self._precondition(residual, direction)
         product = direction.InnerProduct(residual, conjugate=False)

@@ -3,6 +3,9 @@
 A rational function that vanishes at random points is zero, but for a negligible chance (J. T. Schwartz, J. ACM 27,
 1980). That takes one pass over an expression, where sympy's `simplify` can take minutes. Every other function counts
 as an arbitrary one, so an identity that rests on its properties is missed, and none is invented.
+
+A jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. `If(level, a, b)` is a where
+the expression `level` is positive, and b elsewhere.
 """
 
 import hashlib
@@ -72,7 +75,11 @@ def blocks(matrix: Matrix) -> list[tuple[list[int], list[int]]]:
 
 
 def solve(matrix: Matrix, right: Sequence[Expr]) -> list[Expr]:
-    """By Cramer's rule, block by block. Unlike elimination, it has no pivot that could vanish at some point."""
+    """Solves `matrix @ x = right` by Cramer's rule, block by block. Raises ZeroDivisionError if a block is not
+    square.
+
+    Unlike elimination, it has no pivot that could vanish at some point.
+    """
     solution = [S.Zero] * len(right)
     for rows, columns in blocks(matrix):
         if len(rows) != len(columns):
@@ -88,10 +95,11 @@ def solve(matrix: Matrix, right: Sequence[Expr]) -> list[Expr]:
 
 
 def _determinant(matrix: Matrix) -> Expr:
-    """By Laplace's expansion along the rows."""
+    """Returns the determinant by Laplace's expansion along the rows."""
 
     @cache
     def minor(columns: tuple[int, ...]) -> Expr:
+        """Returns the determinant of these columns in as many of the last rows."""
         if not columns:
             return S.One
         row = matrix[len(matrix) - len(columns)]
@@ -109,6 +117,7 @@ class Simplifier:
     """Removes what cancels. `unit_vector` lists symbols whose squares are known to add up to one."""
 
     def __init__(self, unit_vector: Sequence[Expr] = ()) -> None:
+        """Draws the two random points at which expressions are compared."""
         self._unit_vector = tuple(unit_vector)
         self._first = _RandomPoint(self._unit_vector, "first")
         self._second = _RandomPoint(self._unit_vector, "second")
@@ -140,6 +149,7 @@ class _RandomPoint:
     def __init__(
         self, unit_vector: Sequence[Expr], seed: str, redrawn: Collection[Expr] = (), functions: str = ""
     ) -> None:
+        """Puts the symbols of `unit_vector` on the unit sphere. All other values are drawn when first needed."""
         self._seed = seed
         self._redrawn = redrawn
         self._functions = functions  # another text makes other arbitrary functions
@@ -151,6 +161,7 @@ class _RandomPoint:
         return self._values[node]
 
     def _evaluate(self, node: Expr) -> Fraction:
+        """Returns a node's exact value. A function that is not rational gives a hash of its name and arguments."""
         if node.is_Symbol:
             return _random(self._seed, node.name, node in self._redrawn)
         if node.is_Rational:

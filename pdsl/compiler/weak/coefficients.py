@@ -1,4 +1,11 @@
-"""Turns sympy expressions into NGSolve's coefficient functions, in the physical coordinates of a scaled mesh."""
+"""Turns sympy expressions into NGSolve's coefficient functions, in the physical coordinates of a scaled mesh.
+
+A scaled mesh has the coordinates X for which a physical point is `origin + scale * X`. A piece is a named patch of
+its boundary or of an interface, with one subdomain behind it and any other ahead. A uniform field does not depend on
+space. A functional is a number that depends on a whole field: an integral, or a value at a point. An `Expansion` is
+the cosine series of a function that is being fitted, with a span of waves for each argument, and a `Series` stands
+for it in expressions. A `Lookup` interpolates a table of one argument, and a `Multilinear` one of several.
+"""
 
 import math
 import operator
@@ -31,7 +38,7 @@ def _magnitude(x: Function) -> Function:
 
 
 def _tanh(x: Function) -> Function:
-    """In a form that cannot overflow."""
+    """Returns tanh(x), in a form that cannot overflow."""
     decay = ngsolve.exp(-2 * _magnitude(x))
     return ngsolve.IfPos(x, 1, -1) * (1 - decay) / (1 + decay)
 
@@ -52,6 +59,7 @@ class RunTimeValues:
     """The numbers that forms read afresh at each assembly: parameters, time, uniform fields and functionals."""
 
     def __init__(self, statement: Statement) -> None:
+        """Starts empty. Each number becomes an NGSolve parameter when it is first asked for or set."""
         self._statement = statement
         self._numbers: dict[str, Function] = {}
         self._expansions: dict[str, Expansion] = {}
@@ -97,6 +105,7 @@ class Translator:
     """Translates expressions, each shared subexpression once. `leaf` gives the function of a symbol."""
 
     def __init__(self, statement: Statement, leaf: Callable[[Expr], Function], values: RunTimeValues) -> None:
+        """Takes the statement for its tables, and `values` for the expansions of unknown functions."""
         self._tables = statement.tables
         self._leaf = leaf
         self._values = values
@@ -108,6 +117,7 @@ class Translator:
         return self._done[node]
 
     def _translate(self, node: Expr) -> Function:
+        """Returns the coefficient function of one node. Raises Unsupported for a function that NGSolve lacks."""
         if node.is_Symbol:
             return self._leaf(node)
         if not node.args:
@@ -133,6 +143,7 @@ class Translator:
         return _FUNCTIONS[name](*parts)
 
     def _power(self, node: Expr) -> Function:
+        """Returns a power, with its real value also for a zero base, and for a negative one under a whole exponent."""
         base = self(node.base)
         if node.exp.is_Integer and abs(node.exp) <= _MOST_PRODUCTS:
             product = reduce(operator.mul, [base] * abs(int(node.exp)))
@@ -147,7 +158,10 @@ class Translator:
         return ngsolve.IfPos(_magnitude(base), ngsolve.IfPos(base, size, sign * size), at_zero)
 
     def _lookup(self, node: Expr) -> Function:
-        """Beyond its span a table is held constant, so that an iteration may stray there and come back."""
+        """Returns a table's linear interpolant, or its slope, at the node's argument.
+
+        Beyond its span a table is held constant, so that an iteration may stray there and come back.
+        """
         table = self._tables[int(node.args[0])]
         first, last = table.points[0], table.points[-1]
         beyond = last - first
@@ -184,7 +198,10 @@ def surface_geometry(mesh: LabelledMesh, sign: int) -> tuple[dict[Expr, Function
 
 
 def sample_pieces(mesh: LabelledMesh) -> dict[str, tuple[Floats, Floats]]:
-    """For each piece, by name, a few physical points on it and the normals there, toward what is ahead."""
+    """For each piece, by name, a few physical points on it and the normals there, toward what is ahead.
+
+    Both are arrays of (points, coordinates). They include the points where the normal is most extreme.
+    """
     built = mesh.build(_SAMPLING_ORDER)
     dimension = len(mesh.statement.space)
     middle = ngsolve.IntegrationRule([(1 / (dimension + 1),) * 3], [1.0])

@@ -8,6 +8,13 @@ normal derivatives cancel. This is the numerical flux of Arnold, Brezzi, Cockbur
 Conditions on values that decide whole fields are imposed by projection onto the boundary. Those that only tie fields
 together, as a sliding wall does, become a stiff Robin condition, by the method of J. Nitsche, Abh. Math. Sem. Univ.
 Hamburg 36 (1971).
+
+A piece is a named patch of the boundary or of an interface. A jet variable is the symbol for a field or one of its
+derivatives, such as u or u_xx. An `outer` one is taken on the far side of an interface. A diffusing field has second
+derivatives in its equation, and so a flux. An advected one has only first derivatives, and a pressure enforces a
+constraint such as div(U) = 0. A line is a condition as the user wrote it, which may have several components. A
+surplus condition is not imposed, but is checked against the solution afterwards. `surface.values` evaluates a
+symbolic matrix at sample points of the piece, from which ranks and zeros are judged.
 """
 
 from collections.abc import Mapping, Sequence
@@ -48,6 +55,8 @@ class LocalCondition:
 
 @dataclass
 class SurfaceTerms:
+    """What one piece adds to the weak form, with the numbers of the conditions that it could not impose."""
+
     natural: Terms = field(default_factory=dict)  # added to the equations
     essential: Terms = field(default_factory=dict)  # in place of the equations, for test functions on the piece
     surplus: list[int] = field(default_factory=list)  # the conditions that the others leave no room for
@@ -64,9 +73,12 @@ class _FluxRow:
 
 
 class ConditionLowering:
-    """For one piece. `forms` are the equations' with the coefficients of the subdomain just inside it."""
+    """Makes the terms for one piece. `forms` are the equations, with the coefficients of the subdomain just inside
+    it.
+    """
 
     def __init__(self, plan: WeakPlan, forms: Mapping[str, DivergenceForm], surface: SurfaceSample) -> None:
+        """Finds the normal flux of each diffusing field's equation on the piece."""
         self._plan = plan
         self._forms = forms
         self._surface = surface
@@ -179,6 +191,11 @@ class ConditionLowering:
     # Rows for the change of the fluxes
 
     def _flux_row(self, condition: LocalCondition) -> _FluxRow:
+        """Returns the row m.dq = -c for a condition on normal derivatives or on pressures.
+
+        The weights m express the condition by the fluxes. Any multiple of a pressure's constraint that this takes is
+        subtracted from c.
+        """
         count = len(self._diffusing)
         partials = self._normal_partials(condition.residual)
         weights = self._combination(self._normal_matrix, partials)
@@ -191,6 +208,10 @@ class ConditionLowering:
         return _FluxRow(weights[:count], defect, condition)
 
     def _value_row(self, condition: LocalCondition) -> _FluxRow:
+        """Returns Nitsche's row for a condition on values.
+
+        It treats each field's value in the condition as if it were that field's normal derivative.
+        """
         partials = [partial(condition.residual, JetVariable(name).symbol) for name in self._diffusing]
         return _FluxRow(self._combination(self._stiffness, partials), condition.residual, condition, is_value=True)
 
@@ -206,6 +227,7 @@ class ConditionLowering:
         return _FluxRow([S(int(name == other)) for other in self._diffusing], S.Zero, LocalCondition(S.Zero))
 
     def _rank(self, rows: Sequence[_FluxRow]) -> int:
+        """Returns how many of the rows are independent, as judged at the sample points."""
         return rank(self._surface.values([row.weights for row in rows])) if rows and self._diffusing else 0
 
     def _independent(self, rows: Sequence[_FluxRow], surplus: list[int]) -> list[_FluxRow]:
@@ -238,6 +260,7 @@ class ConditionLowering:
         return missing
 
     def _missing(self, rows: Sequence[_FluxRow], place: str) -> Exception:
+        """Returns the error for rows that leave some flux undetermined. `place` is 'boundary' or 'interface'."""
         if len(self._plan.grid) == 1:  # where the statement's own checks have counted the conditions
             return Unsupported(f"it needs conditions at each end, and {self._surface.place} has too few of its own")
         lacking = [name for name in self._diffusing if self._rank([*rows, self._unchanged(name)]) > self._rank(rows)]
@@ -262,7 +285,10 @@ class ConditionLowering:
     def _normal_equations(
         self, matrix: Matrix, right: Sequence[Expr], conditions: Sequence[LocalCondition]
     ) -> tuple[Matrix, list[Expr]]:
-        """Each line is scaled to unit length, and counts only where it holds."""
+        """Returns the matrix and the right side of the weighted least-squares normal equations.
+
+        The rows of each line are scaled together to unit length, and count only at the times when it holds.
+        """
         weighted = []
         for row, condition in zip(matrix, conditions):
             line = [own for own, other in zip(matrix, conditions) if other.origin == condition.origin]
@@ -288,6 +314,7 @@ class ConditionLowering:
         excess = [self._simplify(part) for part in solve(self._stiffness, fluxes)]
 
         def response(expression: Expr) -> Expr:
+            """Returns the change of an expression when the normal derivatives change by `excess`."""
             return dot(self._normal_partials(expression), excess)
 
         terms = {JetVariable(name): -response(self._forms[name].source) for name in self._pressures}

@@ -1,4 +1,11 @@
-"""Writes an equation of second order as div(flux) + source = 0, the form that can be integrated by parts."""
+"""Writes an equation of second order as div(flux) + source = 0, the form that can be integrated by parts.
+
+A jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. An equation as `written` keeps
+the derivatives of compound expressions as unevaluated `Diff` nodes, and an outer derivative is one inside no other.
+An impulse is the Dirac delta from differentiating a jump. A `Switch` is a term that is not smooth, such as an `If`.
+A pressure is a field that enforces a constraint such as div(U) = 0. `weight` is that of the weak form's integrals,
+such as r about an axis. `Unsupported` carries the reason why the method cannot take a problem.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -49,7 +56,10 @@ def space_order(*expressions: Expr) -> int:
 def divergence_form(
     statement: Statement, equation: Relation, weight: Expr, pressures: Collection[str] = ()
 ) -> DivergenceForm:
-    """The gradients of the `pressures` go into the flux too. Raises Unsupported if there is no such form."""
+    """Splits an equation into flux and source. Raises Unsupported if there is no such form.
+
+    The gradients of the `pressures` go into the flux too.
+    """
     written = _with_outer_derivatives(statement, equation, pressures)
     dummies = {term: sympy.Dummy(real=True) for term in outer_derivatives(written)}
     outside = written.xreplace(dummies)
@@ -76,7 +86,7 @@ def divergence_form(
 
 
 def expanded(statement: Statement, relation: Relation, written: Expr) -> Expr:
-    """With its derivatives carried out. Raises Unsupported if that would lose an impulse."""
+    """Returns the expression with its derivatives carried out. Raises Unsupported if that would lose an impulse."""
     for term in written.atoms(Diff):
         if jumps_along(statement, expand_derivatives(term.args[0], statement.fields), term.args[1].name):
             raise Unsupported(f"{relation.origin.cite()} differentiates a jump that is not part of a flux")
@@ -87,6 +97,7 @@ def _with_outer_derivatives(statement: Statement, equation: Relation, pressures:
     """The equation in which the outermost `Diff`s are just those that are to be moved onto the test function."""
 
     def is_flux(term: Expr) -> bool:
+        """Whether this is a derivative in space of a gradient, of a pressure, or of something that jumps."""
         operand = expand_derivatives(term.args[0], statement.fields)
         coordinate = term.args[1].name
         has_pressure = any(jet.field in pressures for jet in jets_in(operand))
@@ -101,11 +112,15 @@ def _with_outer_derivatives(statement: Statement, equation: Relation, pressures:
 
 
 def _is_flux(jet: JetVariable, pressures: Collection[str]) -> bool:
+    """Whether a bare derivative is to be integrated by parts: a second one in space, or any of a pressure."""
     return len(in_space(jet)) > (0 if jet.field in pressures else 1)
 
 
 def _as_outer_derivative(jet: JetVariable) -> Expr:
-    """A mixed derivative is shared between its coordinates, which keeps a symmetric operator symmetric."""
+    """Returns the jet variable as the `Diff` of a lower derivative, as u_xx is that of u_x.
+
+    A mixed derivative is shared between its coordinates, which keeps a symmetric operator symmetric.
+    """
     coordinates = dict.fromkeys(in_space(jet))
     terms = []
     for name in coordinates:

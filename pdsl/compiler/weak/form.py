@@ -1,4 +1,16 @@
-"""The weak form of a plan on a labelled mesh: a list of integrals, which serves every refinement and every degree."""
+"""The weak form of a plan on a labelled mesh: a list of integrals, which serves every refinement and every degree.
+
+The plan pairs each field with its equation, as div(flux) + source = 0. A labelled mesh is a coarse mesh with named
+subdomains, which are material regions, and named pieces of the boundary and of interfaces. A piece has a subdomain
+`behind` it, and on an interface one `ahead`. A `Side` is a piece as seen from one of those. A patch is a group of
+subdomains over which a field is continuous.
+
+A jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. An `outer` one is taken on the
+far side of an interface. `Terms` map each derivative of a test function, named by a jet variable, to its factor. A
+functional is a number that depends on a whole field: an integral, or a value at a point. A switch is a term that is
+not smooth where its level, an expression, passes some value, and it is settled when replaced by the branch that it
+takes in a subdomain. Surplus conditions are not imposed, but are checked against the solution afterwards.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -138,6 +150,7 @@ class WeakForm:
 
 
 def _is_unknown(atom: Expr) -> bool:
+    """Whether a symbol depends on the solution, being a jet variable or a functional."""
     return bool(JetVariable.of(atom)) or atom.name.startswith(FUNCTIONAL)
 
 
@@ -152,7 +165,10 @@ def weak_form(plan: WeakPlan, mesh: LabelledMesh, varying: Collection[str] = ())
 
 
 class _Builder:
+    """Collects the integrands of a weak form, subdomain by subdomain and piece by piece."""
+
     def __init__(self, plan: WeakPlan, mesh: LabelledMesh, sampled: Statement) -> None:
+        """Settles the equations in each subdomain, sorts the conditions onto pieces, and finds each field's patches."""
         self._sampled = sampled  # whose parameters decide the kinds of the conditions
         self._plan = plan
         self._mesh = mesh
@@ -170,6 +186,9 @@ class _Builder:
         self._patches = {name: self._find_patches(name) for name in plan.forms}
 
     def build(self) -> WeakForm:
+        """Returns the weak form: the volume and surface terms, the Dirichlet constraints, the masses and the
+        functionals.
+        """
         plan = self._plan
         equations = [part for number in range(len(self._forms)) for part in self._in_subdomain(number)]
         constraints = []
@@ -198,6 +217,8 @@ class _Builder:
         )
 
     def _settled_forms(self, subdomain: MeshRegion) -> dict[str, DivergenceForm]:
+        """Returns each field's equation with the coefficients that hold in this subdomain."""
+
         def settled(expression: Expr) -> Expr:
             return self._mesh.settled(expression, subdomain)
 
@@ -207,10 +228,11 @@ class _Builder:
         }
 
     def _weighted(self, terms: Terms) -> Terms:
+        """Returns the nonzero terms, times the weight of the coordinate system."""
         return {test: self._plan.weight * term for test, term in terms.items() if term != 0}
 
     def _in_subdomain(self, number: int) -> list[Integrand]:
-        """Galerkin's terms, and those that stabilise each field that is carried."""
+        """Returns Galerkin's terms in one subdomain, and the SUPG terms of each field that a flow carries."""
         space = self._plan.grid
         place = Integrand({}, (self._mesh.subdomains[number].name,), number)
         simplify = Simplifier()
@@ -239,11 +261,15 @@ class _Builder:
     # Surfaces
 
     def _is_periodic(self, piece: Piece) -> bool:
+        """Whether the piece lies at an end of a periodic coordinate, and so takes no boundary terms."""
         statement = self._plan.statement
         faces = [{name: end} for name in statement.periodic for end in statement.domain[name]]
         return any(side.piece == piece for face in faces for side in self._mesh.sides(None, face))
 
     def _on_boundary(self, piece: Piece) -> SurfaceTerms:
+        """Returns the natural and essential terms on a piece of the outer boundary. Pieces that are alike share
+        them.
+        """
         forms = self._forms[self._number[piece.behind]]
         surface = SurfaceSample(self._sampled, *self._samples[piece.name])
         conditions = tuple(condition for _, condition in self._conditions[piece])
@@ -284,6 +310,7 @@ class _Builder:
         return found
 
     def _jumping(self, piece: Piece) -> set[str]:
+        """Returns the fields whose jump across the piece appears in some condition."""
         return {jet.field for _, c in self._conditions[piece] for jet in jets_in(c.residual) if jet.outer}
 
     def _ties(self, piece: Piece) -> list[LocalCondition]:
@@ -297,7 +324,10 @@ class _Builder:
         ]
 
     def _find_patches(self, name: str) -> tuple[int, ...]:
-        """Joins subdomains, as long as no interface at which the field may jump comes to lie within a patch."""
+        """Returns the number of the field's patch for each subdomain.
+
+        Subdomains are joined as long as no interface at which the field may jump comes to lie within a patch.
+        """
         interfaces = [piece for piece in self._mesh.pieces if piece.ahead is not None]
         pairs = {piece: [self._number[piece.behind], self._number[piece.ahead]] for piece in interfaces if piece.ahead}
         apart = [pairs[piece] for piece in interfaces if self._may_jump(name, piece, *pairs[piece])]
@@ -310,7 +340,11 @@ class _Builder:
         return tuple(np.unique(patches, return_inverse=True)[1].tolist())
 
     def _may_jump(self, name: str, piece: Piece, behind: int, ahead: int) -> bool:
-        """A pressure jumps with the viscosity, and a field without derivatives with any of its coefficients."""
+        """Whether a field may be discontinuous across this interface.
+
+        A pressure jumps with the viscosity, and a field without derivatives with any of its coefficients. Any other
+        jumps only where a condition says so.
+        """
         role = self._plan.roles[name]
         if role is Role.POINTWISE:
             return not any(jet.field == name and in_space(jet) for jet in jets_in(*self._all_terms))
@@ -326,6 +360,7 @@ class _Builder:
         return [part for form in self._plan.forms.values() for part in (form.source, *form.flux)]
 
     def _of_functional(self, functional: IntegralFunctional) -> list[Integrand]:
+        """Returns the integrands of an integral: one for each subdomain, or for each side of its surface."""
         mesh = self._mesh
         if functional.surface is None and not functional.fixed:
             integrand = functional.where * functional.integrand

@@ -1,4 +1,10 @@
-"""Numbers that depend on a whole field: its integrals, and its values at points. Forms hold them as plain symbols."""
+"""Numbers that depend on a whole field: its integrals, and its values at points. Forms hold them as plain symbols.
+
+A jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. Its `at` lists the coordinates
+at which it is pinned, as in u(0, t). A relation is an equation or a condition, held as `residual = 0`. It holds at
+its `fixed` coordinates, and its `written` form keeps the derivatives of fluxes as `Diff` nodes. A `where` is 1 on
+the points that count, and 0 elsewhere. The weight is the volume element of the coordinate system.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -50,7 +56,7 @@ class FunctionalCollector:
         self.symbols: dict[Functional, Expr] = {}
 
     def localised(self, relation: Relation) -> Relation:
-        """The relation without integrals, and without fields that are taken elsewhere. Raises Unsupported."""
+        """Returns the relation with a symbol for each integral and each point value of a field. Raises Unsupported."""
         statement = self._statement
         is_at_a_point = len(statement.space) > 1 and set(statement.space) <= set(relation.fixed)
         written = relation.written
@@ -73,12 +79,16 @@ class FunctionalCollector:
         return self.symbols.setdefault(functional, symbol(f"{FUNCTIONAL}{len(self.symbols)}"))
 
     def _point(self, relation: Relation, jet: JetVariable) -> JetVariable:
+        """Returns the jet variable pinned at its point of space. Raises Unsupported if its place is not such a
+        point.
+        """
         place: Mapping[str, float | str] = {**relation.fixed, **dict(jet.at)}
         if TIME in place or not set(self._statement.space) <= set(place):
             raise Unsupported(f"{relation.origin.cite()} links {jet.field} along one line or plane to another")
         return replace(jet, at=tuple(sorted(place.items())))
 
     def _integral(self, relation: Relation, term: Expr) -> IntegralFunctional:
+        """Returns the functional for an integral over the volume or a surface. Raises Unsupported for any other."""
         statement = self._statement
         if isinstance(term, SpaceIntegral):
             integrand = expand_derivatives(term.integrand, statement.fields) * statement.volume_element
@@ -95,7 +105,10 @@ class FunctionalCollector:
         return found
 
     def _iterated(self, relation: Relation, term: Expr) -> IntegralFunctional | None:
-        """Nested integrals between the bounds of all coordinates of space, or of all but one that is fixed."""
+        """Returns nested one-dimensional integrals as a functional, or None if they do not make one.
+
+        They must run between the bounds of all coordinates of space, or of all but one that is fixed.
+        """
         statement = self._statement
         bound: dict[str, Expr] = {}
         parameters = {symbol(name): sympy.Float(value) for name, value in statement.parameters.items()}

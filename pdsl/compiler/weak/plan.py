@@ -1,4 +1,12 @@
-"""Which equation governs which field, and what kind of field each is. It depends on no mesh."""
+"""Which equation governs which field, and what kind of field each is. It depends on no mesh.
+
+A jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. A relation is an equation or a
+condition, held as `residual = 0`. A march is an integration in time from an initial state, and a rate is a
+derivative in time. A field of space depends on space, and a uniform one does not. A functional is a number that
+depends on a whole field: an integral, or a value at a point. A multiplier is an unknown constant source that lets
+one more condition be imposed, such as one that fixes a pressure's level, or additive constant. `Unsupported` is
+raised with the reason why this method cannot take a problem, in which 'it' is mostly the method.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -34,7 +42,9 @@ class Role(Enum):
 
 @dataclass(frozen=True, eq=False)
 class WeakPlan(Plan):
-    """In its forms and `conditions`, every functional is a symbol."""
+    """Each field's role and equation, in divergence form. In its forms and `conditions`, every functional is a
+    symbol.
+    """
 
     roles: Mapping[str, Role] = field(default_factory=dict)  # of each of `fields`
     forms: Mapping[str, DivergenceForm] = field(default_factory=dict)  # of each field that depends on space
@@ -50,7 +60,10 @@ class WeakPlan(Plan):
 
 @lru_cache(maxsize=8)
 def weak_plan(statement: Statement) -> WeakPlan:
-    """Raises Unsupported if the statement has no weak form of the kind that is built here."""
+    """Pairs the fields with their equations, and puts those into divergence form.
+
+    Raises Unsupported if the statement has no weak form of the kind that is built here.
+    """
     march = _march(statement)
     _check_coordinates(statement)
     _check_jumps(statement)
@@ -100,6 +113,7 @@ def weak_plan(statement: Statement) -> WeakPlan:
 
 
 def _march(statement: Statement) -> March | None:
+    """Returns the march in time, or None for a steady problem. Raises Unsupported if the problem is neither."""
     march = find_march(statement)
     if TIME in statement.domain:
         if march is None:
@@ -111,6 +125,7 @@ def _march(statement: Statement) -> March | None:
 
 
 def _check_coordinates(statement: Statement) -> None:
+    """Raises Unsupported unless space has one to three coordinates, and each field is over all of it or uniform."""
     if not 1 <= len(statement.space) <= _MOST_DIMENSIONS:
         raise Unsupported("it needs one, two or three coordinates of space")
     if statement.family:
@@ -123,7 +138,7 @@ def _check_coordinates(statement: Statement) -> None:
 
 
 def _check_jumps(statement: Statement) -> None:
-    """A derivative of a jump has a meaning here only as that of a flux, and only if a mesh can follow the jump."""
+    """Raises Unsupported if a jump is differentiated, unless that is in a flux and a fixed mesh can follow the jump."""
     for relation in statement.relations:
         is_equation = any(relation is equation for equation in statement.equations)
         cited = relation.origin.cite()
@@ -145,6 +160,7 @@ def _has_field_of_space(statement: Statement, relation: Relation) -> bool:
 
 
 def _check_condition(statement: Statement, condition: Relation) -> None:
+    """Raises Unsupported unless the condition holds on one surface at all times, with at most first derivatives."""
     cited = condition.origin.cite()
     if TIME in condition.fixed:
         raise Unsupported(f"{cited} holds at one time only, and is not an initial condition")
@@ -165,11 +181,15 @@ def _pair(statement: Statement, equations: Sequence[Relation]) -> dict[str, Rela
             jets = [jet for jet in jets_in(equation.residual) if jet.field == name]
             second = sum(jet.order(coordinate) >= 2 for jet in jets for coordinate in statement.space)
             has_rate = any(jet.order(TIME) for jet in jets)
+            # The powers of ten only put the three criteria in order.
             costs[row, column] = -(100 * second + 10 * has_rate + bool(jets))
     return {names[row]: equations[column] for row, column in sorted(assign(costs))}
 
 
 def _roles(statement: Statement, paired: Mapping[str, Relation]) -> dict[str, Role]:
+    """Returns the role of each field of space, from the derivatives in its equation. Raises Unsupported if none
+    fits.
+    """
     own = {name: [jet for jet in jets_in(paired[name].residual) if jet.field == name] for name in paired}
     orders = {name: max((len(in_space(jet)) for jet in jets), default=0) for name, jets in own.items()}
     diffusing = [name for name in paired if orders[name] > 1]
@@ -198,6 +218,7 @@ def _roles(statement: Statement, paired: Mapping[str, Relation]) -> dict[str, Ro
 def _form(
     statement: Statement, name: str, equation: Relation, roles: Mapping[str, Role], weight: Expr
 ) -> DivergenceForm:
+    """Returns a field's equation in divergence form. Only that of a diffusing field has a flux."""
     if roles[name] is Role.DIFFUSING:
         return divergence_form(statement, equation, weight, [own for own in roles if roles[own] is Role.PRESSURE])
     residual = expanded(statement, equation, equation.written)
@@ -219,6 +240,7 @@ def _uniform_rows(
         sets_pressure = any(isinstance(jet, JetVariable) and roles[jet.field] is Role.PRESSURE for jet in read)
         for row, name in enumerate(names):
             order = max((1 + jet.order(TIME) for jet in jets if jet.field == name), default=0)
+            # Equations go first, then rows with the field's highest rate. A pressure's pin is left to a multiplier.
             costs[row, column] = sets_pressure - 100 * is_equation - 10 * order
     pairs = assign(costs)
     taken = {column for _, column in pairs}
@@ -255,6 +277,7 @@ def _at_its_place(relation: Relation) -> Expr:
 
 
 def _field_equation(statement: Statement, name: str, relation: Relation) -> FieldEquation:
+    """Returns the record of a field's equation, with its order in that field along each coordinate of space."""
     coordinates = tuple(own for own in statement.fields.get(name, ()) if own != TIME)
     jets = [jet for jet in jets_in(relation.residual) if jet.field == name]
     orders = {own: max((jet.order(own) for jet in jets), default=0) for own in coordinates}

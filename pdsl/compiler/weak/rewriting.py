@@ -1,4 +1,9 @@
-"""Equivalent ways to state a problem that suit Galerkin's method better."""
+"""Equivalent ways to state a problem that suit Galerkin's method better.
+
+A relation is an equation or a condition, held as `residual = 0`. Its `written` form keeps the derivatives of
+compound expressions as unevaluated `Diff` nodes. A jet variable is the symbol for a field or one of its derivatives,
+such as u or u_xx.
+"""
 
 import math
 from collections.abc import Sequence
@@ -50,6 +55,7 @@ def with_fluxes_substituted(statement: Statement, relations: Sequence[Relation])
 
 
 def _substituted(statement: Statement, relation: Relation, definitions: dict[str, Expr]) -> Relation:
+    """Returns the relation with each defined flux, and each of its derivatives, replaced by its formula."""
     formulas = {}
     for jet in jets_in(relation.written):
         if jet.field in definitions and not jet.outer:

@@ -2,6 +2,9 @@
 
 They multiply the equation's whole residual, so they vanish for the true solution and cost no accuracy. See A. N. Brooks
 and T. J. R. Hughes, Comput. Methods Appl. Mech. Eng. 32 (1982).
+
+A jet variable names a field's derivative, and here also the same derivative of its test function. `If(level, a, b)`
+is a where the expression `level` is positive, and b elsewhere.
 """
 
 from collections.abc import Sequence
@@ -39,6 +42,7 @@ def streamline_terms(space: Sequence[str], field: str, strong: Expr) -> tuple[di
     diffusing = DEGREE**2 * sympy.Add(*(dot([entry**2 for entry in row], diffusivity) for row in gradients))
     threshold_squared = (2 * _LEAST_PECLET * diffusing / len(space)) ** 2
     level = crossing_squared - threshold_squared
+    # The SUPG parameter tau: half the time to pass between two nodes, fading to zero at the least Peclet number.
     delay = If(level, (1 - threshold_squared / crossing_squared) / (2 * sympy.sqrt(crossing_squared)), 0)
     # The velocity has the sign with which the equation is written. That sign belongs to the residual alone.
     rate = partial(strong, JetVariable(field, (TIME,)).symbol)

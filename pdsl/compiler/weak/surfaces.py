@@ -1,4 +1,10 @@
-"""A piece of a surface as the lowering of its conditions sees it: its normal, and some points to try matrices at."""
+"""A piece of a surface as the lowering of its conditions sees it: its normal, and some points to try matrices at.
+
+A piece is a named patch of the boundary or of an interface. Its conditions are turned into terms of the weak form by
+symbolic matrices, whose ranks and zeros are judged from their values at these points. A jet variable is the symbol
+for a field or one of its derivatives, such as u or u_xx. `field_scales` estimates each field's `offset` and the
+`size` of its variation.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -65,6 +71,9 @@ class SurfaceSample:
         return np.nan_to_num(values.T, posinf=0.0, neginf=0.0).reshape(len(self.points), len(matrix), len(matrix[0]))
 
     def _likely_values(self, atoms: Sequence[Expr]) -> list[Floats]:
+        """Returns an array over the points for each symbol: the true position or normal, or else a random likely
+        value.
+        """
         statement = self.statement
         known: Mapping[str, Floats] = {
             **dict(zip(statement.space, self.points.T)),
@@ -73,6 +82,7 @@ class SurfaceSample:
         random = np.random.default_rng(0)
         values = []
         for atom in atoms:
+            # These fractions keep clear of 0 and 1, where a coefficient is apt to vanish.
             share = random.uniform(0.2, 0.8, len(self.points))
             if atom.name in known:
                 values.append(known[atom.name])
@@ -91,6 +101,7 @@ def rank(matrices: Floats) -> int:
     """The highest rank among (points, rows, columns). It does not depend on the units of rows or of columns."""
     if not matrices.size:
         return 0
+    # Scale the rows, the columns and the rows again to a largest entry of one.
     for axes in ((0, 2), (0, 1), (0, 2)):
         sizes = np.abs(matrices).max(axis=axes, keepdims=True)
         matrices = matrices / np.where(sizes > 0, sizes, 1.0)
