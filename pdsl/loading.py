@@ -19,4 +19,9 @@ def load(path: FilePath, network: Callable[..., Any] | None = None) -> Any:
         from pdsl.solvers.identifiers import Identifier
 
         return Identifier.load(path)
-    return solution.load(path, network)
+    loaded = solution.load(path, network)
+    if loaded.fit is None:
+        return loaded
+    from pdsl.solvers.inverse.perturbation import with_perturbations
+
+    return with_perturbations(loaded)

@@ -162,8 +162,6 @@ def _deliver(solution: Solution, request: Request, as_json: bool) -> None:
             say_json({**summary(solution), "values": values, **files})
         else:
             say("\n".join([repr(solution), *(f"{label} = {reading}" for label, reading in zip(labels, readings))]))
-            if solution.fit and any(label not in solution.statement.functions for label in labels):
-                say("The ± of these values is the solver's error. It leaves out that of the estimates.", sys.stderr)
     finally:
         if request.output:
             solution.save(request.output, request.exported)

@@ -1,10 +1,10 @@
 """What a solution consists of: a Statement, its solved fields, and how they were checked."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 from pdsl.fields.base import Field
 from pdsl.language.statement import Statement
@@ -37,12 +37,26 @@ class _Estimates(dict[str, Any]):
         raise KeyError(key)
 
 
+class Perturbed(Protocol):
+    """The problem of a fit with its unknowns moved by `step` standard errors, along one direction of their errors."""
+
+    @property
+    def statement(self) -> Statement: ...
+
+    @property
+    def step(self) -> float: ...
+
+    def fields(self) -> Mapping[str, Field] | None:
+        """Its solution, which is found when first asked for. None if it cannot be solved."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class SolutionData:
     """The solved fields of a problem (the statement), with the report of how they were checked.
 
     `companion` is the second approximation that the fields were measured against, or None if there was none. After a
     fit, the statement holds the estimates, and `fit` their errors. `work` is what a resumed solve goes on from.
+    `perturbations` gives, for each independent direction of those errors, the problems on either side of the estimates.
     """
 
     statement: Statement
@@ -51,6 +65,7 @@ class SolutionData:
     report: Report
     fit: FitResult | None = None
     work: Work = field(default_factory=dict)
+    perturbations: Callable[[], Sequence[Sequence[Perturbed]]] = field(default=tuple)
 
     @property
     def parameters(self) -> Mapping[str, ParameterEstimate]:

@@ -41,7 +41,7 @@ class Solution(SolutionData):
 
     @classmethod
     def of(cls, data: SolutionData) -> Solution:
-        return cls(data.statement, data.fields, data.companion, data.report, data.fit, data.work)
+        return cls(data.statement, data.fields, data.companion, data.report, data.fit, data.work, data.perturbations)
 
     def __getitem__(self, expression: str | Expr) -> Quantity:
         """Any expression in the problem's language, as a function of the coordinates."""

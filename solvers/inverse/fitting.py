@@ -35,6 +35,7 @@ from pdsl.solvers.inverse.likelihood import Likelihood
 from pdsl.solvers.inverse.multistart import Multistart
 from pdsl.solvers.inverse.outliers import without_outliers
 from pdsl.solvers.inverse.parameter_space import ParameterSpace, expansion_for, with_more_terms
+from pdsl.solvers.inverse.perturbation import with_perturbations
 from pdsl.solvers.inverse.scoring import InverseProblem, Iterate, fisher_scoring
 from pdsl.solvers.inverse.structure import at_generic_values, moves_a_place
 from pdsl.solvers.methods import choose
@@ -87,6 +88,7 @@ def fit(
         message = f"the problem could not be solved where the fit needed it: {failure}."
         raise ConvergenceError(f"{message} Give a guess at which it can be.") from None
     solution = replace(solution, report=replace(solution.report, tol=task.tol, seconds=time.monotonic() - began))
+    solution = with_perturbations(solution)
     assert solution.fit
     if solution.fit.faults:
         raise ConvergenceError(_bad_fit_message(solution.fit), solution)

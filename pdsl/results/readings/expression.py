@@ -20,15 +20,17 @@ from pdsl.fields.base import Floats
 from pdsl.language.build import parse_expression
 from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text
+from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable
 from pdsl.numerics.threads import one_blas_thread
-from pdsl.results.data import SolutionData
+from pdsl.results.data import Perturbed, SolutionData
 from pdsl.results.points import checked_place, checked_points, listing
 from pdsl.results.reading import Reading
 from pdsl.results.readings.crossings import find_crossings, root_errors
 from pdsl.results.readings.extremes import Maximum, highest
 from pdsl.results.readings.local_error import local_error
 from pdsl.results.readings.mesh_extremes import highest_elsewhere, highest_on_mesh
+from pdsl.results.readings.propagation import perturbed_values, standard_error
 from pdsl.results.readings.section import Section
 from pdsl.results.readings.singular import singular_at, singular_corners
 from pdsl.results.sampling import masked_values, mesh_of
@@ -41,6 +43,7 @@ class SolvedExpression:
     solution: SolutionData
     text: str
     expression: Expr
+    averaged: tuple[str, ...] | None = None  # the coordinates over which the expression is the mean of the text
 
     @classmethod
     def of(cls, solution: SolutionData, text: str | Expr) -> Self:
@@ -67,8 +70,16 @@ class SolvedExpression:
         return self._values(self._checked(at))
 
     def error(self, /, **at: ArrayLike) -> Floats:
-        """The estimated absolute error of those values."""
-        return local_error(self.solution, self.expression, self._checked(at))
+        """The estimated absolute error of those values. After a fit it includes one standard error of the estimates."""
+        points = self._checked(at)
+        error = self._solver_error(points)
+        if self.solution.fit is None:
+            return error
+
+        def read(side: Perturbed) -> Floats:
+            return perturbed_values(side, self._stated_in(side.statement), points)
+
+        return np.where(np.isnan(error), np.nan, np.hypot(error, standard_error(self.solution, self(**at), read)))
 
     def read(self, /, **at: float) -> Reading:
         """The value at one point, with its error."""
@@ -84,7 +95,8 @@ class SolvedExpression:
         if has_holes(statement) and spanned & set(statement.space):
             spanned |= set(statement.space)
         free = [name for name in statement.domain if name in spanned and name not in place]
-        return SolvedExpression(self.solution, self.text, mean_over(statement, self.expression, free)).read(**place)
+        mean = mean_over(statement, self.expression, free)
+        return SolvedExpression(self.solution, self.text, mean, tuple(free)).read(**place)
 
     def max(self, /, **fixed: float) -> Reading:
         """The greatest value over the coordinates that are not fixed, and where it is taken."""
@@ -106,8 +118,11 @@ class SolvedExpression:
         def errors_at(along: Floats) -> Floats:
             return self.error(**section.points(along[:, None]))
 
+        def doubt(along: Floats) -> Floats:
+            return np.nan_to_num(self._solver_error(section.points(along[:, None])), posinf=0.0)
+
         with one_blas_thread():
-            roots = find_crossings(section, float(level), lambda along: np.nan_to_num(errors_at(along), posinf=0.0))
+            roots = find_crossings(section, float(level), doubt)
             errors = root_errors(
                 lambda along: section.values(along[:, None]) - level, errors_at, roots, *section.extent[0]
             )
@@ -127,6 +142,17 @@ class SolvedExpression:
     def _checked(self, at: Mapping[str, ArrayLike]) -> dict[str, Floats]:
         return checked_points(self.solution.statement, self.expression, self.text, at)
 
+    def _solver_error(self, at: Mapping[str, ArrayLike]) -> Floats:
+        """The error that is left if the estimates of a fit are taken as exact."""
+        return local_error(self.solution, self.expression, self._checked(at))
+
+    def _stated_in(self, statement: Statement) -> Expr:
+        """The expression at other values of the unknowns. One that sets a place is written into it as a number."""
+        if not statement.placing:
+            return self.expression
+        expression = parse_expression(statement, self.text)
+        return expression if self.averaged is None else mean_over(statement, expression, list(self.averaged))
+
     def _values(self, points: Mapping[str, ArrayLike]) -> Floats:
         return masked_values(self.solution.statement, self.expression, self.solution.fields, points)
 
@@ -143,6 +169,8 @@ class SolvedExpression:
         found = singular_at(self.solution, self.expression, self._checked(place))
         if found and found[1].any():
             return found[0].statement(int(found[1].argmax()), self.text)
+        if self.solution.fit and np.isfinite(self._solver_error(place)):
+            return "It has no value at nearby values of the unknowns, so their errors cannot be carried into it."
         if self.solution.companion:
             return "It does not converge as the solution is refined: it is singular, or too near to where it is."
         return ""
@@ -165,13 +193,36 @@ class SolvedExpression:
                 peak = self.read(**self._place_in(section, other[0]))
                 note += f" The next peak, away from such corners, is {peak}." if np.isfinite(peak.error) else ""
             return Reading(sign * np.inf, np.inf, at, note)
-        reading = self.read(**place)
+        reading = self._peak(sign, section, place)
         # The companion's own peak shows the error of rival peaks too, and that of a curved edge's place.
         theirs = highest_on_mesh(replace(section, fields=self.solution.companion)) if self.solution.companion else None
         gap = self.solution.report.factor * abs(theirs[1] - found[1]) if theirs else 0.0
         return replace(
             reading, value=sign * found[1], error=max(reading.error, gap) if np.isfinite(reading.error) else np.inf
         )
+
+    def _peak(self, sign: int, section: Section, place: Mapping[str, float]) -> Reading:
+        """The reading at the place of an extreme.
+
+        To first order it does not matter that the unknowns of a fit move that place, unless they move the edge that it
+        lies on. Where they can, the extreme is sought again in each perturbed problem.
+        """
+        if not (self.solution.fit and self.solution.statement.placing and section.free):
+            return self.read(**place)
+
+        def read(side: Perturbed) -> Floats:
+            statement = side.statement
+            fields = side.fields()
+            within = all(statement.domain[c][0] <= at <= statement.domain[c][1] for c, at in section.fixed.items())
+            if fields is None or not within:
+                return np.array(np.nan)
+            return np.array(
+                sign * _greatest(Section(statement, fields, sign * self._stated_in(statement), section.fixed))
+            )
+
+        value = self(**place)
+        error = np.hypot(self._solver_error(place), standard_error(self.solution, value, read))
+        return Reading(float(value), float(error), place, self._note(place) if error == np.inf else "")
 
     def _place_in(self, section: Section, free: Floats) -> dict[str, float]:
         """All coordinates of a place in a section."""
@@ -184,18 +235,32 @@ class SolvedExpression:
     def _extreme(self, sign: int, fixed: Mapping[str, float]) -> Reading:
         """The greatest value of the expression times `sign`, as a reading of the expression itself."""
         section = self._section(sign * self.expression, fixed)
-        has_mesh = mesh_of(self.solution.statement, self.solution.fields) is not None
-        if has_mesh and set(section.free) & set(self.solution.statement.space):
+        if _spans_a_mesh(section):
             return self._extreme_on_mesh(sign, section)
         if not section.free:
             summit = None if np.isnan(self(**section.fixed)) else Maximum(np.empty(0), 0.0, False)
         else:
             with one_blas_thread():
-                summit = highest(section, lambda places: self.error(**section.points(places)))
+                summit = highest(section, lambda places: self._solver_error(section.points(places)))
         if summit is None:
             raise self._no_value(section)
         place = self._place_in(section, summit.place)
         if summit.is_infinite:
             return Reading(sign * np.inf, np.inf, place)
-        reading = self.read(**place)
+        reading = self._peak(sign, section, place)
         return replace(reading, error=reading.error + summit.excess)
+
+
+def _spans_a_mesh(section: Section) -> bool:
+    """Whether its fields are on a mesh, along which some coordinate is free."""
+    has_mesh = mesh_of(section.statement, section.fields) is not None
+    return has_mesh and not set(section.free).isdisjoint(section.statement.space)
+
+
+def _greatest(section: Section) -> float:
+    """The greatest value of a section, without an error. NaN if it has none."""
+    if _spans_a_mesh(section):
+        found = highest_on_mesh(section)
+        return found[1] if found else np.nan
+    summit = highest(section, lambda places: np.zeros(places.shape[:-1]))
+    return float(section.values(summit.place[None])[0]) if summit else np.nan
