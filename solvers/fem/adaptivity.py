@@ -110,7 +110,7 @@ def _innermost_depth(recipe: MeshRecipe) -> float:
 
 
 def _lined_pieces(mesh: RefinedMesh, marked: Mask) -> list[str]:
-    """The pieces that have boundary layers. Netgen can grade toward a whole piece only in a plane."""
+    """The pieces that have boundary layers. They are looked for only in a plane, where layers are cheap."""
     if mesh.dimension != 2 or len(mesh.recipe.bisections) < _ROUNDS_BEFORE_LAYERS:
         return []
     is_parent = np.zeros(mesh.parent_count, bool)

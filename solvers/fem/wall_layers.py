@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pdsl.solvers.fem.discretisation import Galerkin
 
 _TELLING = 0.01  # of a field's likely size: a smaller difference at a wall makes a layer that bisection can follow
+_MORE_FOR_A_STEP = {2: 1, 3: 2}  # layers than a corner has, since a step leaves an error along the whole wall
 _LAYERS_FOR_A_RAMP = 2  # a value that sets in gradually has hardly begun while its layer is thinner
 
 
@@ -23,10 +24,12 @@ def with_wall_layers(system: "Galerkin", point: Point) -> MeshRecipe | None:
     """`point` has the initial state, and a time well into the march. None if no wall needs layers."""
     march = system.plan.march
     recipe = system.mesh.recipe
-    if not march or system.mesh.dimension != 2 or not system.form.constraints:
+    if not march or not system.mesh.can_grade or not system.form.constraints:
+        return None
+    if system.mesh.dimension == 3 and len(system.space.bases) > 1:  # NGSolve has crashed on a solid with such layers
         return None
     if sudden := _departing_walls(system, point._replace(time=np.array([march.start]))):
-        return replace(recipe, walls=sudden)
+        return replace(recipe, walls=sudden, layers=recipe.layers + _MORE_FOR_A_STEP[system.mesh.dimension])
     sizes = _likely_sizes(system)
     is_at_rest = (system.spread(system.deviations(point.states[0])) <= _TELLING * sizes).all()
     if is_at_rest and (ramped := _departing_walls(system, point)):
