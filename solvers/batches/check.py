@@ -33,6 +33,9 @@ class RunCheck:
     """
 
     def __init__(self, plan: Plan, varying: Collection[str], tol: float) -> None:
+        """Compiles the terms to watch: `relations` has those of the residuals, and `starts` those of the initial
+        values. The `plan` pairs the fields with their equations, and says how they are marched.
+        """
         self.plan = plan
         self.tol = tol
         self.relations = WatchedTerms(plan.statement, _residuals(plan), varying, residuals=True)
@@ -61,7 +64,10 @@ class RunCheck:
         return self.in_space(self.relations, system, point)
 
     def in_space(self, terms: WatchedTerms, system: Discretisation, point: Point) -> Flags:
-        """Flags the members of the point's batch in which one of these terms goes wrong between sites."""
+        """Flags the members of the point's batch in which one of these terms goes wrong between sites.
+
+        `sites.lines` gives the positions of the sites along each array axis of space.
+        """
         sites = system.term_sites(tuple(terms.inputs)) if terms else None
         if sites is None:
             return np.full(len(point.states[0]), bool(terms))
@@ -86,6 +92,8 @@ class MarchCheck:
         self._check = check
         self._size = system.size
         self._sites = system.term_sites(tuple(check.relations.inputs)) if check.relations else None
+        # The highest rate is not known at the start. Zero stands in for it, until `_look` takes it from the next
+        # node.
         start = start._replace(states=[*start.states, 0 * start.states[0]])
         self._flagged = check.in_space(check.starts, system, start) | check.is_blind(system)
         self._values = [self._sites.values(start, 1)] if self._sites else []
@@ -96,6 +104,8 @@ class MarchCheck:
         """Gathers the terms' inputs at these times, and checks them once enough have been gathered.
 
         The point's batch has every run at the first of the times, then at the second, and so on.
+
+        Nothing is done if the equations have no term to watch.
         """
         if self._sites:
             self._values.append(self._sites.values(point, len(times)))

@@ -48,7 +48,10 @@ def relative_lengths(unknown: Unknown, intervals: Intervals) -> list[float]:
 
 
 def expansion_of(statement: Statement, unknown: Unknown, intervals: Intervals) -> Expansion:
-    """The zero function, as a series with as many terms as random draws of this unknown need."""
+    """The zero function, as a series with as many terms as random draws of this unknown need.
+
+    Each argument gets an odd count of terms: a constant, and pairs of waves up to the frequency `_REACH` / length.
+    """
     spans = []
     for name, length in zip(unknown.of, relative_lengths(unknown, intervals)):
         waves = ceil(_REACH / (np.pi * length))
@@ -99,7 +102,10 @@ def axes_of(unknown: Unknown, layout: OutputLayout, intervals: Intervals) -> Axe
 
 
 def sampled(statement: Statement, unknown: Unknown, value: Any, axes: Axes) -> Floats:
-    """The values of a batch of draws at the points of `axes`, as (runs, *axes). Constants are returned as they are."""
+    """The values of a batch of draws at the points of `axes`, as (runs, *axes). Constants are returned as they are.
+
+    `linked` maps the series to the function's values, so that they keep within the unknown's range.
+    """
     if not unknown.of:
         return value
     series = value.coefficients

@@ -63,7 +63,10 @@ class ModeGrowth:
     """Follows the modes of each run through a march. Rates are per unit of the marched coordinate's distance."""
 
     def __init__(self, shared: SharedPass, runs: int, gain: Gain) -> None:
-        """Starts with no growth recorded. The arrays of waves are (runs, directions, WAVES)."""
+        """Starts with no growth recorded. The arrays of waves are (runs, directions, WAVES).
+
+        `shared` is the pass, with its mesh and settings, and `gain` describes the method that takes its steps.
+        """
         self._shared = shared
         self._gain = gain
         plan = shared.system.plan
@@ -112,7 +115,10 @@ class ModeGrowth:
         return np.maximum(self._most_efolds.max(axis=(1, 2), initial=0.0), self._uniform_efolds) > SIGNIFICANT
 
     def unresolved(self) -> tuple[Flags, Discretisation | None]:
-        """The runs with waves that outgrow longer ones and are too short for the mesh, and a mesh for the shortest."""
+        """The runs with waves that outgrow longer ones and are too short for the mesh, and a mesh for the shortest.
+
+        Growth counts from `SIGNIFICANT` e-folds. The mesh is None if no run asks for one that is worth making.
+        """
         system = self._shared.system
         grid = system.plan.grid
         flags = np.zeros(len(self._lag), bool)

@@ -35,7 +35,11 @@ def make_job(
     method: str | Solver,
     settings: Mapping[str, Any],
 ) -> Job:
-    """The job that solves the run of this number, and reports it at `axes`. `settings` are keywords of `solve`."""
+    """The job that solves the run of this number, and reports it at `axes`. `settings` are keywords of `solve`.
+
+    Its `source` is the problem with the run's constants written in, and `functions` holds the series that stand for
+    the unknown functions, each with a span for every argument.
+    """
     constants, functions = constants_and_functions(parameters, run)
     return {
         "source": source_with(statement.source, constants),

@@ -63,6 +63,7 @@ class OutputLayout:
         return dict(self.sensors) or open_mesh(self.grid)
 
     def to_json(self) -> dict[str, Any]:
+        """The layout as a dictionary for saving, with the times as the first, the last and their count."""
         return vars(self) | {"times": [self.times[0], self.times[-1], len(self.times)]}
 
     @classmethod

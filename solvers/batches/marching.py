@@ -47,6 +47,9 @@ def march_runs(shared: SharedPass, parameters: RunParameters, split: int, compil
 
     The steps are as short as any pilot's, each cut in `split`. Implicit ones gain stages before they are cut.
     `compiled` says whether torch compiles explicit steps, and None leaves that to the amount of work.
+
+    Explicit steps are taken where the equations give their rates and stability allows long enough steps. `shared`
+    has the pass's mesh, settings and output points, and `parameters` the values in which the runs differ.
     """
     march = shared.system.plan.march
     assert march
@@ -121,7 +124,10 @@ class _ChunkMarch:
         self.frames += times
 
     def finish(self, growth: ModeGrowth) -> None:
-        """Notes the runs that the checks have flagged, and the finest mesh that any has asked for."""
+        """Notes the runs that the checks have flagged, and the finest mesh that any has asked for.
+
+        `growth` has followed the modes that should grow, which the steps may have damped or the mesh not resolved.
+        """
         found = self.found
         unresolved, finer = growth.unresolved()
         found.suspect[self.runs] |= growth.damped() | unresolved | (self.watch.flagged() if self.watch else False)
@@ -174,6 +180,7 @@ class _ImplicitMarch(_ChunkMarch):
     """
 
     def __init__(self, shared: SharedPass, parameters: RunParameters, runs: slice, found: PassValues) -> None:
+        """Prepares the Radau method, and `switches`, which evaluates the levels of the switches if there are any."""
         super().__init__(shared, parameters, runs, found)
         self.method = radau(shared.level.stages).like(self.initial[0])
         self.start = [state.reshape(-1) for state in self.initial]  # of the next step, with its lower derivatives

@@ -47,7 +47,11 @@ class ExplicitOdeRuns:
     """
 
     def __init__(self, system: Discretisation, task: Task) -> None:
-        """Compiles the rates, their Jacobian, and the inputs of the terms that may have peaks or poles."""
+        """Compiles the rates, their Jacobian, and the inputs of the terms that may have peaks or poles.
+
+        `system` supplies the equations and the initial values, and `task` the tolerance, the device and the
+        deadline. `stops` are the times at which a step must end, since the data switch or change quickly there.
+        """
         plan = system.plan
         self._system = system
         rates = first_order(plan)
@@ -131,7 +135,11 @@ class ExplicitOdeRuns:
         return _StepMonitor(self._terms, self._watched, select_runs(parameters, np.arange(runs)), self.task.tol)
 
     def growth(self, parameters: RunParameters, times: Floats, values: Floats, runs: np.ndarray) -> Floats:
-        """Roughly, the e-folds by which an error may grow in each of these runs of (runs, times, fields)."""
+        """Roughly, the e-folds by which an error may grow in each of these runs of (runs, times, fields).
+
+        It is the span times the mean of the Jacobian's largest growth rate at a few frames. The audit uses it to
+        find the least stable run.
+        """
         picks = np.unique(np.linspace(0, len(times) - 1, _GROWTH_FRAMES).astype(int))
         size = len(self.variables)
         state = [*np.moveaxis(values[runs[:, None], picks], -1, 0), *np.zeros(size - values.shape[-1])]
@@ -178,6 +186,7 @@ class ExplicitOdeRuns:
         on_cpu = self.task.device == "cpu"
 
         def placed(values: Floats) -> Array:
+            """The array where the steps are taken: as it is on the CPU, and otherwise as a tensor on the device."""
             if on_cpu:
                 return values
             import torch

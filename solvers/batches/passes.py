@@ -51,7 +51,12 @@ class SharedPasses:
         task: Task,
         compiled: bool | None = None,
     ) -> None:
-        """Starts with no pilots. `varying` names the parameters in which the runs differ."""
+        """Starts with no pilots. `varying` names the parameters in which the runs differ.
+
+        `compiled` says whether torch compiles explicit steps, and None leaves that to the amount of work. The
+        attribute `level` holds a pass's settings, such as the error that it aims at. `check` flags the runs that
+        pass a narrow peak or a pole between the shared nodes, or that need a table beyond its span.
+        """
         self.statement = statement
         self.first = first
         self.plan = first.plan
@@ -72,6 +77,9 @@ class SharedPasses:
         """Whether some term rules out shared passes.
 
         A relay needs steps that end where it switches, and no check looks between the nodes of an integral.
+
+        So an integral's operand must be a polynomial of low degree in the fields and their derivatives (the jet
+        variables). `plan.ramps` are the steep linear stand-ins for relays.
         """
         whole = sympy.Tuple(*(relation.residual for relation in self.statement.relations))
         terms = [term for term in nonlocal_terms(whole) if jet_variables(term)]
@@ -90,11 +98,17 @@ class SharedPasses:
 
     @property
     def runs_may_differ(self) -> bool:
-        """Whether a run may need what the runs around it do not, so that no sample can speak for all."""
+        """Whether a run may need what the runs around it do not, so that no sample can speak for all.
+
+        A `self_seeding` field is one whose rate vanishes with it, so that it may grow back from a tiny value.
+        """
         return any([self.check, self.is_rough, self._has_branches, self.plan.self_seeding])
 
     def solve(self, number: int, parameters: RunParameters, axes: Axes) -> PassValues:
-        """The runs by the pass of that number, from zero. All pilots must have been added."""
+        """The runs by the pass of that number, from zero. All pilots must have been added.
+
+        A march is repeated once on `found.finer` if the first pass finds growing waves that need that mesh.
+        """
         shared = self._pass(number, axes)
         if not self.plan.march:
             return self._solve_steady(shared, parameters)
@@ -141,6 +155,7 @@ class PassSequence:
     """Takes some runs through one pass after another, from the pass numbered `first`, and keeps their last values."""
 
     def __init__(self, passes: SharedPasses, parameters: RunParameters, points: OutputPoints, first: int = 0) -> None:
+        """Starts with all runs unsolved. `result` will hold their values at the `points`, and their errors."""
         total = run_count(parameters)
         self._passes = passes
         self._parameters = parameters
@@ -149,6 +164,7 @@ class PassSequence:
         self.result = RunValues.unsolved(points, total)
         self.failed = np.zeros(total, bool)  # the runs that the last pass gave no values for
         self.suspect = np.zeros(total, bool)  # those of them that a check has flagged
+        # The runs in which a small error may grow, and each run's relative change in its last pass.
         self.amplifying = np.zeros(total, bool)
         self._changes = np.full(total, np.inf)
 

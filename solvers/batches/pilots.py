@@ -43,6 +43,7 @@ class Pilots:
     """The pilots so far, and in `system` a mesh that serves all of them."""
 
     def __init__(self, statement: Statement, solver: ClassicalSolver, first: Discretisation, level: Level) -> None:
+        """Starts with no pilots, on `first`, the coarsest discretisation that the `solver` makes of the statement."""
         self._statement = statement
         self._solver = solver
         self._first = first
@@ -66,6 +67,8 @@ class Pilots:
         """A pilot's result, from one adaptive pass.
 
         Further passes only confirm that the conditions which were not solved for hold, or else raise ProblemError.
+
+        Those are the plan's `surplus` conditions, and the compatibility conditions that its `multipliers` relax.
         """
         system = system.for_pass(self._level, None)
         level = replace(self._level, plan=system.plan)

@@ -111,6 +111,8 @@ class SampledPasses:
         """Finds the first pass that meets tol in the sample, over all frames or over the start, and returns its values.
 
         If there is none, each run will find its own. Only a long record is refused, since that would take too long.
+
+        It also notes that pass's number, how many frames it was checked over, and whether every run needs a check.
         """
         sequence = PassSequence(passes, sample, self._points(self._checked_frames))
         sequence.advance()

@@ -49,6 +49,10 @@ class SharedPass:
     """A discretisation on which all runs are solved, and the points at which they are read."""
 
     def __init__(self, level: Level, system: Discretisation, pilots: Pilots, check: RunCheck, axes: Axes) -> None:
+        """Prepares `equations`, which evaluates and factors the discretisation `system` for many runs at once.
+        `check` flags the runs that pass a peak or a pole between nodes, and `axes` holds the points to report at, by
+        coordinate. `allowed` is the absolute error that each field may have.
+        """
         self.level = level
         self.system = system
         self.pilots = pilots

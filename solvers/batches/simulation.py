@@ -126,6 +126,9 @@ def generate(
     """Draws that many runs, solves them, and drops those that diverge or, unless `keep_settled`, come to rest.
 
     Once `time.monotonic()` has passed `enough_at`, no more are begun.
+
+    `memory_gb` is the size beyond which the runs are kept in a temporary file. The result's `notes` count the runs
+    that were drawn, that diverged, that settled and that were dropped.
     """
     with explained(task):
         simulator = Simulator(statement, layout, task, audited=True, method=method, executor=executor)

@@ -41,7 +41,11 @@ class BatchSolver:
         compiled: bool | None = None,
         extremes: Sequence[Statement] = (),
     ) -> None:
-        """Chooses the method. `first` is its coarsest discretisation, or None if the runs cannot share a mesh."""
+        """Chooses the method. `first` is its coarsest discretisation, or None if the runs cannot share a mesh.
+
+        The `executor` takes the runs that are solved alone. `compiled` says whether torch compiles explicit steps,
+        and None leaves that to the amount of work.
+        """
         self.statement = statement
         self.task = task
         self.solver = choose(statement, method)
@@ -110,7 +114,10 @@ class BatchSolver:
     def complete(
         self, parameters: RunParameters, axes: Axes, result: RunValues, persistent: bool, skipped: Sequence[int] = ()
     ) -> None:
-        """Solves alone each run that is not settled and trusted. Unless it is `persistent`, one failure ends that."""
+        """Solves alone each run that is not settled and trusted. Unless it is `persistent`, one failure ends that.
+
+        The values go into `result`. The runs whose numbers are in `skipped` are left as they are.
+        """
         if not self.trusted:
             result.errors[...] = np.inf
         runs = np.setdiff1d(np.flatnonzero(result.errors > self.task.tol), skipped).astype(int).tolist()

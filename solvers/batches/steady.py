@@ -89,7 +89,11 @@ def _newton(shared: SharedPass, parameters: RunParameters, start: Array, units: 
 
 
 def natural_states(shared: SharedPass, parameters: RunParameters) -> Floats:
-    """The state that a single solve would choose for each run, as (runs, unknowns), with NaN where that is in doubt."""
+    """The state that a single solve would choose for each run, as (runs, unknowns), with NaN where that is in doubt.
+
+    The tests are those at the top of this file. `asymmetric_state` starts Arnoldi's method, so that no mode is
+    missed by symmetry.
+    """
     system = shared.system
     array = shared.equations.array
     pilots = shared.pilots.solved

@@ -72,6 +72,8 @@ class WatchedTerms:
         """Flags the runs in which a denominator changes sign between two nodes, along these array axes.
 
         It does not count if its quotient is smooth there.
+
+        Each quotient's kernel gives the denominator first and the `use` last. `is_barrier` tells a true pole.
         """
         found = _by_run(False, values)
         inputs = np.broadcast_arrays(*values)
@@ -79,6 +81,7 @@ class WatchedTerms:
             level, _, use = (np.broadcast_to(part, inputs[0].shape) for part in kernel(*values))
             sides = np.sign(level) * (use > 0)
             for axis in axes:
+                # A difference of 2 is a change between -1 and 1, with the quotient in use at both nodes.
                 near = np.nonzero(np.abs(np.diff(sides, axis=axis)) == 2)
                 if len(near[0]):
                     far = tuple(index + (other == axis) for other, index in enumerate(near))
@@ -111,12 +114,14 @@ class _Leaves:
     """
 
     def __init__(self, statement: Statement, whole: Expr, varying: Collection[str]) -> None:
+        """Prepares to look into `whole`, a tuple of expressions, whose runs differ in the `varying` parameters."""
         self._whole = whole
         self._coordinates = set(map(symbol, statement.domain))
         self._varying = set(map(symbol, varying))
         self._declared = self._coordinates | self._varying | set(map(symbol, statement.parameters))
         unknowns = [statement.unknowns[name] for name in statement.functions]
         functions = [linked(unknowns[int(term.args[0])], term) for term in whole.atoms(Series)]
+        # An unknown function is a `Series`, which a tanh may keep within its range. That tanh counts as smooth too.
         self._links = {link for function in functions for link in function.atoms(sympy.tanh) if link.has(Series)}
         self.names: dict[Expr, Expr] = {}
         self._sides: set[Expr] = set()  # the symbols that say on which side of a given switch a node lies

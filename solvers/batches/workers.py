@@ -31,6 +31,7 @@ class WorkerPool(Executor):
     """An executor of `solve_job` alone. A thread waits on each process, and `shutdown` ends them at once."""
 
     def __init__(self, count: int) -> None:
+        """Starts `count` worker processes, all of them idle."""
         self._threads = ThreadPoolExecutor(count)
         self._processes = [_start_worker() for _ in range(count)]
         self._idle: SimpleQueue[subprocess.Popen[str]] = SimpleQueue()
@@ -38,6 +39,7 @@ class WorkerPool(Executor):
             self._idle.put(process)
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
+        """Queues one job. The future gives its reply, or None if the worker has ended."""
         assert function is solve_job
         return self._threads.submit(self._exchange, *arguments)
 
@@ -54,6 +56,7 @@ class WorkerPool(Executor):
             self._idle.put(process)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Kills the workers and cancels the waiting jobs, whatever the arguments say."""
         for process in self._processes:
             process.kill()
         self._threads.shutdown(cancel_futures=True)

@@ -62,6 +62,7 @@ class AdaptiveBasis:
         return {"knots": [spacing.knots for spacing in self.spacings], "cutoff": self.cutoff}
 
     def restored(self, saved: Work) -> Self:
+        """The basis with the knots along each axis, and the cutoff, that `saved` returned."""
         spacings = tuple(replace(spacing, knots=knots) for spacing, knots in zip(self.spacings, saved["knots"]))
         return replace(self, spacings=spacings, cutoff=saved["cutoff"])
 

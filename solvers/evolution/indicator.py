@@ -33,6 +33,9 @@ class TruncationIndicator:
     """Tells where a basis is about to fall short, and proposes a finer one."""
 
     def __init__(self, architecture: AdaptiveBasis, system: NormalEquations) -> None:
+        """Builds the thinner basis along each axis of each field. `architecture` has the present knots, and `system`
+        the networks on them, with their quadrature points.
+        """
         self._architecture = architecture
         self._system = system
         # For each field and axis: the roots of the quadrature weights, and the thinner basis, orthonormal under them.
@@ -77,7 +80,10 @@ class TruncationIndicator:
         return np.bincount(spacing.cells_of(space.rules[axis].points), squares, len(spacing.gaps)).astype(float)
 
     def _lasting(self, name: str, axis: int, gap: float, moment: StateBatch, age: float) -> float:
-        """The share of the run for which an error as fine as `gap` counts: diffusion may wipe it out at once."""
+        """The share of the run for which an error as fine as `gap` counts: diffusion may wipe it out at once.
+
+        The result weights a loss, so that the basis does not grow for an error that is soon gone.
+        """
         form = self._architecture.form
         slopes = self._system.equations[name].partials(moment)
         mass = slopes.get(JetVariable(name, (TIME,)))

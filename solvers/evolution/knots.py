@@ -3,6 +3,8 @@
 A unit is exp(-(s (x - centre))²), and s is its sharpness. A gap is the width of the cell between two knots. A panel is
 an interval of the composite Gauss rule, and joints are the places where the data switch. The cutoff is the relative
 singular value below which a combination of units is dropped.
+
+The mixing layer is the fixed matrix that combines the units into the orthonormal basis.
 """
 
 from dataclasses import dataclass, replace
@@ -94,7 +96,10 @@ class KnotVector:
         return PanelRule(np.union1d(edges, self.joints), _NODES_IN_A_PANEL)
 
     def basis(self, rule: PanelRule, cutoff: float, like: Tensor) -> AxisBasis:
-        """The units, mixed by an SVD to be orthonormal at the rule's points. Directions below `cutoff` are left out."""
+        """The units, mixed by an SVD to be orthonormal at the rule's points. Directions below `cutoff` are left out.
+
+        The tensors get the type and the device of `like`.
+        """
         if self.periodic:
             centres = self.knots[:-1]
             widths = (self.gaps + np.roll(self.gaps, 1)) / 2

@@ -83,6 +83,10 @@ class WeightMarch:
         scales: Mapping[str, float],
         memo: Memo,
     ) -> None:
+        """Fits the initial state, or resumes, and then takes all the steps. `job` has the equations and the options,
+        `architecture` describes the first networks, `longest` bounds the steps, and `scales` has each field's least
+        size.
+        """
         self.job = job
         self._aim = aim
         self._least_scales = scales
@@ -155,7 +159,11 @@ class WeightMarch:
         return {"weights": self.stage.system.count, "steps": len(self._times) - 1, **counts, **records}
 
     def _keep(self) -> None:
-        """Hands the memo a function that describes the run as it is now, however much later it is called."""
+        """Hands the memo a function that describes the run as it is now, however much later it is called.
+
+        Beside the step control it has the architecture as `layout`, the solution so far as `fields`, and as
+        `energies` what new networks need to carry on the energy: its unit, the drift of s, and the boundary's share.
+        """
         stage = self.stage
         state = self._inside(self._state)
         times = len(self._times)
@@ -206,7 +214,11 @@ class WeightMarch:
             wanted = self._grown(self._state)
 
     def _grown(self, state: WeightState) -> AdaptiveBasis | None:
-        """A larger basis, if the present one is about to lose too much of this state."""
+        """A larger basis, if the present one is about to lose too much of this state.
+
+        The state is tested with a gain of one, which is the factor of the force when s equals the potential's
+        energy.
+        """
         if not self.stage.indicator:
             return None
         moment = replace(state.moment, gain=state.weights.new_ones(1))

@@ -37,6 +37,7 @@ class Ednn(Solver):
     reference: bool = True
 
     def __post_init__(self) -> None:
+        """Raises ProblemError for an invalid option or combination of options, and stores `layers` as a tuple."""
         for option, choices in _CHOICES.items():
             if getattr(self, option) not in choices:
                 raise ProblemError(f"{option} must be {' or '.join(choices)}, not {getattr(self, option)!r}.")
@@ -74,6 +75,7 @@ class Ednn(Solver):
         return None
 
     def candidates(self, statement: Statement, task: Task) -> Candidates:
+        """Yields the solutions of ever finer runs, for the driver to judge."""
         from pdsl.solvers.evolution.refinement import passes
 
         return passes(evolution(statement), self, task)

@@ -91,6 +91,9 @@ class _StateFit:
     """The least-squares problem of making one field's dense network match target values at the quadrature points."""
 
     def __init__(self, system: NormalEquations, name: str, times: Tensor, target: Tensor) -> None:
+        """Prepares the residual gains * outputs - goal, whose norm is the RMS gap between the field and `target`.
+        `times` holds the one time at which the field's known part is taken.
+        """
         field = system.space.reading(JetVariable(name))
         roots = system.shares[name].sqrt()
         factor, _, self._outputs = field.terms[0]

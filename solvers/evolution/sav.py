@@ -43,6 +43,9 @@ class SavEnergies:
     """Integrates a gradient flow's energies from the network's output. `unit` is the energy in the gain's exponent."""
 
     def __init__(self, system: NormalEquations, flow: GradientFlow, unit: float) -> None:
+        """Compiles the parts of the `flow` at the quadrature points of the networks in `system`: the density of the
+        quadratic energy, the potential, the force f, its power f u_t, and A u.
+        """
         space = system.space
         place = space.everywhere(flow.field)
         rate = JetVariable(flow.field, (TIME,)).symbol

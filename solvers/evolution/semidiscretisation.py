@@ -70,6 +70,9 @@ class SemiDiscretisation:
         allowed: Mapping[str, float],
         earlier: StateTransfer | None = None,
     ) -> None:
+        """Builds the networks and their equations, fits the first state, and chooses the stepper. Only a basis that
+        can grow has an `indicator`, and only a gradient flow has `energies`.
+        """
         self.job = job
         self.architecture = architecture
         self.space = architecture.space(job.trials, job.task)

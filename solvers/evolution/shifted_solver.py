@@ -37,6 +37,7 @@ class ShiftedSolver:
     def __init__(
         self, mass: GalerkinOperator, rest: GalerkinOperator, shifts: Sequence[complex], damping: float, accuracy: float
     ) -> None:
+        """Chooses iteration for large tensor-product networks in several dimensions. Nothing is factored yet."""
         self._mass = mass
         self._rest = rest
         self._shifts = shifts
@@ -96,6 +97,9 @@ class _FastDiagonalisation:
     """
 
     def __init__(self, name: str, mass: GalerkinOperator, rest: GalerkinOperator) -> None:
+        """Solves the generalised eigenvalue problem along each axis, for the field `name`. `_spectrum` has the sums
+        of those eigenvalues, and `_to_modes` and `_from_modes` change to the eigenvectors and back.
+        """
         space = mass.space
         self._columns = space.columns[name]
         factor, _, outputs = space.reading(JetVariable(name)).terms[0]

@@ -83,6 +83,7 @@ class RadauStepper:
     nodes: Nodes = _RADAU.nodes
 
     def __init__(self, system: NormalEquations, energies: SavEnergies | None) -> None:
+        """Starts with no factors and no earlier step, so that the first step linearises afresh."""
         self._system = system
         self._energies = energies
         self._method = _RADAU.like(system.space.first_weights)
@@ -157,7 +158,11 @@ class RadauStepper:
         return weights.new_tensor(_RADAU.extrapolate(weights.cpu().numpy(), step / before, np.ones(1)))
 
     def _factor(self, moment: StateBatch, step: float) -> None:
-        """Linearises the equations in one state, and prepares the solver for the stages of a step of that length."""
+        """Linearises the equations in one state, and prepares the solver for the stages of a step of that length.
+
+        `by_rates(True)` is the Jacobian by the weights' rates, and `by_rates(False)` that by the weights. A matrix's
+        `size` is its largest entry, to which the conditions' penalty and the damping are scaled.
+        """
         equations = self._system.linearised(moment)
         mass = equations.by_rates(True)
         stiffness = equations.by_rates(False)
@@ -175,6 +180,9 @@ class EulerStepper:
     nodes: Nodes = (-1.0, 1.0)
 
     def __init__(self, system: NormalEquations, energies: SavEnergies | None, iterative: bool, damping: float) -> None:
+        """Keeps the settings. `iterative` asks for conjugate gradients in place of factors, and `damping` is added
+        to the diagonal of the normal equations, relative to their largest entry.
+        """
         self._system = system
         self._energies = energies
         self._iterative = iterative

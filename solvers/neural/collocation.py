@@ -86,6 +86,9 @@ class AdaptiveCollocation:
         features: Floats | None = None,
         searches: Sequence[PeakSearch] = (),
     ) -> None:
+        """Starts with no knowledge of the residual. `residuals` holds the statement, with a sampler of points for
+        each relation, and evaluates the weighted rows. `survey` is the number of points in a survey.
+        """
         self.residuals = residuals
         self.statement = statement = residuals.statement
         self.random = random
@@ -210,7 +213,11 @@ class AdaptiveCollocation:
         self.peaks = SamplingBoxes(places - reach, places + reach)
 
     def enriched(self, model: Model, batch: CollocationBatch, linear: LinearisedResidual, start: FirstUnits) -> Model:
-        """The model with singular terms for each corner at which its residual has gathered."""
+        """The model with singular terms for each corner at which its residual has gathered.
+
+        `linear` is the residual on the `batch` of points, and `start` makes each new term's first units. A corner
+        with no known `opening` angle must be seen twice.
+        """
         statement = self.statement
         points = batch.points.cpu().numpy()
         blame = linear.residual.square().cpu().numpy()
@@ -228,7 +235,11 @@ class AdaptiveCollocation:
         return model
 
     def with_small_holes(self, model: Model) -> Model:
-        """The model with the poles in each small hole, whose reach is far beyond what its size would suggest."""
+        """The model with the poles in each small hole, whose reach is far beyond what its size would suggest.
+
+        A hole is listed among the corners, with a `size` that is relative to the domain. Its poles are singular
+        terms centred inside it, which give the far field of the hole.
+        """
         statement = self.statement
         middle = {name: sum(ends) / 2 for name, ends in statement.domain.items()}
         for corner in self._corners:

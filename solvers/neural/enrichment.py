@@ -112,6 +112,7 @@ class GreedyEnrichment:
     """The fit of one statement, which may be a time window of a longer one, on the points of `collocation`."""
 
     def __init__(self, collocation: AdaptiveCollocation, task: Task) -> None:
+        """Starts with no rounds. `collocation` draws points and evaluates the residual, and `task` has the deadline."""
         self._points = collocation
         self._task = task
         self.missed_peaks = 0  # how often a fit that seemed done had passed one by
@@ -217,7 +218,10 @@ class GreedyEnrichment:
     def _reason_to_stop(
         self, model: Model, history: list[float], budget: UnitBudget, setbacks: int
     ) -> Termination | None:
-        """Why a fit that has not met its target should end, from the best residual after each round, or None."""
+        """Why a fit that has not met its target should end, from the best residual after each round, or None.
+
+        `ROUGH` is the residual at which a fit counts as roughly right.
+        """
         count = len(model.weights)
         if budget.along and setbacks >= _SETBACKS_IN_A_WINDOW:
             return Termination.DIVERGED

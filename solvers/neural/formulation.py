@@ -87,7 +87,11 @@ class Formulation:
         ]
 
     def _subdomains(self, coordinates: tuple[str, ...]) -> list["Subdomain"]:
-        """The materials, for a function of these coordinates. There are none unless it is a function of space."""
+        """The materials, for a function of these coordinates. There are none unless it is a function of space.
+
+        Each has the material's indicator function, its bounding box as (axis, lower, upper), and the level set of
+        the domain's curved wall, if there is one.
+        """
         from pdsl.fields.formula import Formula
         from pdsl.fields.network import Subdomain
 
@@ -206,7 +210,10 @@ def turned_down(statement: Statement, share: float) -> Statement:
 
 
 def _features(statement: Statement) -> Floats:
-    """The boxes around narrow features of the data, without the slivers that the slack of a `where` makes."""
+    """The boxes around narrow features of the data, without the slivers that the slack of a `where` makes.
+
+    A sliver is a box that is hardly wider than rounding, where a condition holds on only a part of a surface.
+    """
     boxes = boxed_features(statement)
     if not any(condition.cuts for condition in statement.conditions if condition.surface):
         return boxes

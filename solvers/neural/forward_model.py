@@ -86,6 +86,9 @@ class _ProblemAtValues:
     """The problem at some values of its unknowns, in terms of the networks."""
 
     def __init__(self, model: "NetworkModel", values: Values) -> None:
+        """Writes the values into the statement, as `as_written`, and formulates that. Raises Unsolvable if no trial
+        function meets the conditions at these values.
+        """
         self.model = model
         self.values = values
         self.as_written = at_values(model.experiment.statement, values)
@@ -143,6 +146,7 @@ class _CachedField:
         self._known: dict[tuple[object, ...], tuple[Tensor, Tensor]] = {}
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
+        """The derivatives of these orders at the points, computed anew only if the points or the orders are new."""
         key = (*orders, len(points), *points[0].tolist())
         if key not in self._known or not torch.equal(self._known[key][0], points):
             self._known[key] = points, self._field.jet(points, orders)
@@ -160,6 +164,9 @@ class NetworkModel(ForwardModel):
     def __init__(
         self, experiment: Experiment, formulate: Callable[[Statement], Formulation], task: Task, has_options: bool
     ) -> None:
+        """Sets the first `target` for the relative residual. The `experiment` is a statement with its readings.
+        `has_options` says that the user set options of the network, which a fit ignores and notes.
+        """
         statement = experiment.statement
         self.experiment = experiment
         self.formulate = formulate
@@ -175,13 +182,16 @@ class NetworkModel(ForwardModel):
             )
 
     def tighten(self, factor: float) -> None:
+        """Divides the target for the residual by the factor, so that later predictions are more accurate."""
         self.target /= factor
 
     def keep_error_below(self, misfit: float) -> None:
+        """Lowers the target if the network's own error is near enough to the misfit to bias the unknowns."""
         if self.target > _TOO_NEAR_THE_MISFIT * misfit:
             self.target = _BELOW_THE_MISFIT * misfit
 
     def is_cheap(self, prediction: Prediction) -> bool:
+        """Whether many more predictions can be afforded, which is so with one coordinate."""
         return len(self.experiment.statement.domain) == 1
 
     def adapted(self, prediction: Prediction) -> Prediction:
@@ -291,7 +301,11 @@ class NetworkModel(ForwardModel):
         return jacobian
 
     def _at_fixed_weights(self, problem: _ProblemAtValues, state: _NetworkState) -> Sequence[Tensor]:
-        """The derivatives of the residuals, and of the readings, by the unknowns while the weights stay."""
+        """The derivatives of the residuals, and of the readings, by the unknowns while the weights stay.
+
+        Each is (rows, unknown numbers), by finite differences. `brackets` gives the values on either side of each
+        number, and the distance between them. An unknown with arguments, `of`, is a function.
+        """
         fields = {name: _CachedField(field) for name, field in state.networks.fields.items()}
         both = CollocationBatch([*state.physics.parts, *problem.readings.parts], state.physics.nodes)
         here = both.linearise(fields).residual

@@ -28,6 +28,7 @@ ROUGH = 1e-3  # a residual that is worth a first look
 
 _RIDGE = 1e-5  # of the target; it keeps the weights from growing until their cancellation drowns the residual
 _LEAST_RIDGE = 1e-14  # less is lost in the rounding of QR
+# A unit whose weight equals its field's typical size is negligible if it changes the residual by less than this.
 _NEGLIGIBLE = 1e-4  # as the residual of a unit as tall as its field
 _LEAST_NORM = 1e-150  # of a column whose factor vanishes at all points
 _FACTOR_POINTS = 256  # at which the mean size of a term's factor is taken
@@ -115,6 +116,8 @@ class GaussNewton:
             return reduced
         room = max(0.0, (self._target / 2) ** 2 - reduced.remainder**2) ** 0.5  # below half of the target
         # Without progress the network must grow, or it might never resolve an oscillation at all.
+        # So a step that has not halved the residual drops at most a third as many units as it may add. Any other
+        # step may drop half of all units.
         most = added // 3 if added and reduced.remainder > before / 2 else len(model.weights) // 2
         return reduced.pruned(max(_PRUNING * reduced.remainder, room), most)
 
@@ -127,12 +130,20 @@ class GaussNewton:
         return factored, matrix @ factored.reduced.solution() - wanted
 
     def _qr(self, model: Model, batch: CollocationBatch, matrix: Tensor, wanted: Tensor) -> RidgeQR:
-        """The factors of the model's Jacobian on a batch, with a ridge that is small beside the target."""
+        """The factors of the model's Jacobian on a batch, with a ridge that is small beside the target.
+
+        The least-squares problem is `matrix` @ weights = `wanted`, and the ridge is Tikhonov's penalty on the
+        weights.
+        """
         ridge = max(_LEAST_RIDGE, _RIDGE * min(self._target, ROUGH))
         return RidgeQR(matrix, wanted, ridge, self._floors(model, batch))
 
     def _floors(self, model: Model, batch: CollocationBatch) -> Tensor:
-        """For each weight, a column norm that is negligible in the units of its field and its factor."""
+        """For each weight, a column norm that is negligible in the units of its field and its factor.
+
+        `RidgeQR` scales each column by its norm, but by no less than this floor. So a unit that the points hardly
+        see is still held by the ridge, and cannot take a huge weight.
+        """
         points = batch.points[:: 1 + len(batch.points) // _FACTOR_POINTS]
         floors = []
         for name, term in model.terms:
@@ -144,7 +155,10 @@ class GaussNewton:
         return torch.cat(floors)
 
     def _candidates(self, model: Model, batch: CollocationBatch, residual: Tensor, count: int) -> Model:
-        """About `count` new units, shared among the model's terms, at points drawn by their squared residual."""
+        """About `count` new units, shared among the model's terms, at points drawn by their squared residual.
+
+        They are returned as a model with the same terms, which is the pool from which `step` chooses.
+        """
         points = batch.points.cpu().numpy()
         blame = residual.square().cpu().numpy()
         random = self._points.random

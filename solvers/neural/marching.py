@@ -91,6 +91,9 @@ class WindowMarch:
         impatient: bool = False,
         ramp: Ramp = (),
     ) -> None:
+        """Starts with one unfitted window between each two breaks of the data, and sets the budget of units. The
+        `formulation` is the problem in terms of the networks, and `task` has the seed, the device and the deadline.
+        """
         self._statement = statement = formulation.statement
         self._formulation = formulation
         self._task = task
@@ -213,7 +216,11 @@ class WindowMarch:
     def _advanced(
         self, schedule: WindowSchedule, target: float, gain: float, keep: Callable[[Model], None]
     ) -> WindowSchedule:
-        """The schedule with its next window fitted, or cut in two if that would be quicker."""
+        """The schedule with its next window fitted, or cut in two if that would be quicker.
+
+        `target` and `gain` are those of `refine`, and `keep` is handed the model of each round, for a checkpoint. A
+        window that falls short and is not cut sets `obstacle`, which is raised if its fit is of no use.
+        """
         window = schedule.pending[0]
         divisible = self._along is not None and window.length > _SHORTEST * self._whole.length
         budget = replace(self._budget, along=self._along if divisible else None)
@@ -288,7 +295,10 @@ class WindowMarch:
         return pieces.window(self._statement, self._along, window.lower, window.upper)
 
     def _collocation(self, window: TimeWindow, done: tuple[TimeWindow, ...]) -> AdaptiveCollocation:
-        """The points and the residuals for a window that follows those that are `done`."""
+        """The points and the residuals for a window that follows those that are `done`.
+
+        `pieces.earlier` names a field of the window before, whose last state is this window's initial one.
+        """
         # A solution that grows is held to its size so far: errors that are small beside its end may grow with it.
         scales = {n: replace(s, size=max(s.size, spread(n, [*done, window]))) for n, s in self._scales.items()}
         scales |= {pieces.earlier(name): replace(scale, size=0.0) for name, scale in scales.items()}
@@ -347,7 +357,10 @@ class WindowMarch:
             )
 
     def _stall(self, fit: EnrichmentResult, window: TimeWindow, divisible: bool) -> Stalled:
-        """The error, for the caller to raise, that says why a window's fit has fallen short."""
+        """The error, for the caller to raise, that says why a window's fit has fallen short.
+
+        `divisible` says whether the window could still have been cut in two.
+        """
         where = f" from {self._along} = {window.lower:.6g} on" if self._along else ""
         if fit.residual == inf:
             return Stalled(

@@ -53,6 +53,7 @@ class Pinn(Solver):
     reference: bool = True
 
     def __post_init__(self) -> None:
+        """Raises ProblemError for an invalid option, and stores `layers` as a tuple."""
         for option, choices in _CHOICES.items():
             if (value := getattr(self, option)) not in choices:
                 raise ProblemError(f"{option} must be one of {', '.join(choices)}, not {value!r}.")
@@ -72,6 +73,7 @@ class Pinn(Solver):
 
     @property
     def checked_by_reference(self) -> bool:
+        """Whether the driver measures the error against a classical solution, where there is one."""
         return self.reference
 
     def objection(self, statement: Statement) -> str | None:
@@ -89,12 +91,14 @@ class Pinn(Solver):
         return None
 
     def candidates(self, statement: Statement, task: Task) -> Candidates:
+        """Yields ever better solutions for the driver to judge, with the conditions as penalties."""
         from pdsl.solvers.neural.formulation import with_penalties
         from pdsl.solvers.neural.strategy import candidates
 
         return candidates(statement, with_penalties, self, task)
 
     def forward_model(self, experiment: Experiment, task: Task) -> "ForwardModel":
+        """What predicts an experiment's readings in a fit of unknowns, with the conditions as penalties."""
         from pdsl.solvers.neural.formulation import with_penalties
         from pdsl.solvers.neural.forward_model import NetworkModel
 
@@ -132,12 +136,14 @@ class Lagaris(Pinn):
         return super().objection(statement)
 
     def candidates(self, statement: Statement, task: Task) -> Candidates:
+        """Yields ever better solutions for the driver to judge, with the conditions built into trial functions."""
         from pdsl.solvers.neural.formulation import with_trial_functions
         from pdsl.solvers.neural.strategy import candidates
 
         return candidates(statement, with_trial_functions, self, task)
 
     def forward_model(self, experiment: Experiment, task: Task) -> "ForwardModel":
+        """What predicts an experiment's readings in a fit of unknowns, by trial functions."""
         from pdsl.solvers.neural.formulation import with_trial_functions
         from pdsl.solvers.neural.forward_model import NetworkModel
 

@@ -32,6 +32,9 @@ class PeakSearch:
     """The search in one relation. It is false if that has no term which could hide a peak."""
 
     def __init__(self, statement: Statement, relation: Relation) -> None:
+        """Compiles the relation's terms, and the check by interval arithmetic for what they hide between nodes.
+        Their inputs are the coordinates, and the fields and derivatives that the relation reads.
+        """
         self._relation = relation
         self._inputs = [*map(symbol, statement.domain), *(jet.symbol for jet in jet_variables(relation.residual))]
         # The audit alone watches integrals, and surfaces whose rows need more than their coordinates.
@@ -47,6 +50,9 @@ class PeakSearch:
         """Cells of a window that hold a peak, as (cells, coordinates, ends).
 
         They are the smallest in which the nodes still missed one, and those around the nodes that met one.
+
+        `statement` is the problem over one stretch of time, and `fields` its present fit. `tick` checks the
+        deadline. The cells are then given collocation points of their own.
         """
         free = self._relation.free
         place = domain_of(statement).place(self._relation)

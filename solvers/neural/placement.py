@@ -96,6 +96,10 @@ class UnitPlacement:
         device: str,
         level: Formula | None = None,
     ) -> None:
+        """Finds the box: the field's domain, cut down to the `cell` and to the subdomain's bounding box, its `hull`.
+        Both list their bounds as (axis, lower, upper). Units may drift only along axes of space that are not
+        periodic.
+        """
         own = statement.fields[field]
         self._statement = statement
         self._subdomain = subdomain

@@ -124,13 +124,18 @@ class _StableStateSearch:
     """Leads a steady fit with no guess to a stable state, and marks an unstable one that a guess has chosen."""
 
     def __init__(self, formulation: Formulation) -> None:
+        """Starts with the question open if the problem is steady and nonlinear. `notes` are for the user."""
         self._formulation = formulation
         self._is_open = may_be_unstable(formulation)  # whether the question of stability is still to be settled
         self._escapes = 0
         self.notes: tuple[str, ...] = ()
 
     def restarts(self, march: WindowMarch) -> bool:
-        """Tests the march's state, and returns whether it has moved the march to another start."""
+        """Tests the march's state, and returns whether it has moved the march to another start.
+
+        `formulation.start` is set if the user gave a guess. It raises if there is no single way out of an unstable
+        state, or if too many have been taken.
+        """
         if not self._is_open or not (found := march.instability()):
             self._is_open = False
             return False

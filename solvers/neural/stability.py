@@ -134,7 +134,11 @@ def _inertia(formulation: Formulation, batch: CollocationBatch, linear: Linearis
 
 
 def _diffusion(formulation: Formulation, part: CollocationRows, samples: list[JetSample]) -> tuple[str, Tensor] | None:
-    """The field that diffuses most in an equation, with a capacity for each of its weighted rows. None if none does."""
+    """The field that diffuses most in an equation, with a capacity for each of its weighted rows. None if none does.
+
+    `part` is the equation's rows. A field diffuses if its highest derivatives are of even order, appear along every
+    axis of space, and have coefficients of one sign. A `pinned` sample is read at a fixed place.
+    """
     statement = formulation.statement
     found = []
     for sample in (item for item in samples if not item.pinned and len(item.points) == len(part.points)):

@@ -122,10 +122,14 @@ class DenseTraining:
     """The state of a training run. `best` and `last` are each a residual on fresh points, and its model."""
 
     def __init__(self, formulation: Formulation, options: Pinn, task: Task) -> None:
+        """Starts from random networks, or from the checkpoint in the task's memo. The `formulation` is the problem
+        in terms of the networks, and `options` are the user's settings.
+        """
         self._formulation = formulation
         self._options = options
         self._task = task
         self._statement = statement = formulation.statement
+        # The 2 gives a stream apart from those of the grown networks, which use 0 and 1.
         self._random = np.random.default_rng([task.seed, 2])
         # Singular terms and remedies are for the default's way of training: a stated recipe is followed exactly.
         self._is_free = options.optimiser == "lm" and options.sampling == "adaptive" and options.steps is None

@@ -100,11 +100,13 @@ class WindowSchedule:
         return replace(self, done=(*self.done, window), pending=self.pending[1:], gain=min(self.gain, gain))
 
     def saved(self) -> Work:
+        """The schedule as plain data: all `windows`, how many are `done`, and the control as `pace`."""
         windows = [vars(w) | {"model": w.model and w.model.saved()} for w in self.done + self.pending]
         return {"windows": windows, "done": len(self.done), "pace": astuple(self.control), "gain": self.gain}
 
     @classmethod
     def restored(cls, saved: Work, base: Fields, device: str) -> Self:
+        """The schedule that `saved` describes. `base` is the part of the fields that is not fitted."""
         windows: tuple[TimeWindow, ...] = ()
         for window in saved["windows"]:
             model = window["model"] and Model.restored(window["model"], base_after(base, windows), device)

@@ -53,6 +53,7 @@ class BreakdownMonitor:
     """
 
     def __init__(self, level: Level, sizes: Floats) -> None:
+        """Starts with no attempts. `level` holds the pass's settings, and its `plan` the equations and the march."""
         assert level.plan.march
         self.plan = level.plan
         self.march = level.plan.march
@@ -71,6 +72,7 @@ class BreakdownMonitor:
         return {"sizes": self.sizes, "finest": dict(self._first_spacings)}
 
     def restore(self, saved: Work, time: float) -> None:
+        """Takes up what `saved` returned, and measures the progress from this time on."""
         self.sizes = saved["sizes"]
         self._first_spacings = dict(saved["finest"])
         self._window_start = time

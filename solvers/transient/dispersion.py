@@ -88,6 +88,9 @@ class FourierSymbol:
     def __init__(
         self, jacobian: Linearisation, names: list[str], terms: list[Coefficient], coefficients: Floats, extents: Floats
     ) -> None:
+        """Tabulates each term's orders of derivative in space, and its place in the matrices. `names` are the
+        fields, and `jacobian` supplies only the axes and the number of orders in time.
+        """
         grid = jacobian.system.plan.grid
         self._coefficients = coefficients
         self.extents = extents

@@ -78,9 +78,11 @@ class ErrorControl:
         self._speeds = np.zeros(len(self.inertial))  # the largest RMS so far
 
     def saved(self) -> dict[str, Any]:
+        """For a checkpoint: each field's initial mean, reach and top speed, and whether a peak has been met."""
         return {"centres": self._centres, "reach": self._reach, "speeds": self._speeds, "peak": self.near_a_peak}
 
     def restore(self, saved: Work) -> None:
+        """Takes up what `saved` returned."""
         self._centres = saved["centres"]
         self._reach = saved["reach"]
         self._speeds = saved["speeds"]
@@ -147,7 +149,11 @@ class ErrorControl:
         return np.minimum(allowed, self._level.allowed(moved, _NOISE * (sizes + self.sizes)))
 
     def amplified(self, system: Discretisation, stages: Floats, time: float, step: float, usual: Floats) -> Floats:
-        """Each field's tolerance in a step: the `usual` one, lowered where the step's errors will grow later."""
+        """Each field's tolerance in a step: the `usual` one, lowered where the step's errors will grow later.
+
+        `sensitivity.weights` says by how much each field's error in this step shows in the answer. The safeguards'
+        `frequency` is that of a growing oscillation, or zero.
+        """
         if sensitivity := self._safeguards.sensitivity:
             strict = _GROWTH_SLACK * self._level.target / sensitivity.weights(time, step)
         elif self._safeguards.frequency:  # by how much the oscillation decays first is not known

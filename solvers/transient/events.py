@@ -76,6 +76,7 @@ class SwitchLocator:
     """
 
     def __init__(self, system: Discretisation, nodes: Nodes) -> None:
+        """Compiles the levels of the discrete equations `system`. `nodes` are a step's, on [-1, 1]."""
         levels = switch_levels(system.plan)
         self._sampler = system.sampler(levels, pointwise=False) if levels else None
         self._nodes = nodes
