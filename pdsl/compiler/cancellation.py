@@ -86,6 +86,10 @@ class _RoundingOfRelation:
     def __init__(
         self, statement: Statement, relation: Relation, fields: Mapping[str, Field] | None, scales: Mapping[str, float]
     ) -> None:
+        """Prepares the residual for sampling, with series written out and typical values for normals.
+
+        `fields` are the solved fields, or None before a solve. `scales` are what each field's error is divided by.
+        """
         self._statement = statement
         self._relation = relation
         self._fields = fields
@@ -118,6 +122,7 @@ class _RoundingOfRelation:
             unmasked = self._residual.xreplace({term: sympy.Dummy() for term in lossy})
             edges = edges_for(statement, at_its_place(self._relation, unmasked), edges)
         if not place.is_box and all(len(part) == 2 for part in edges.values()):
+            # Half of the nodes go equally to the boxes that cover the shape, so that its small parts get some too.
             rule = place.scatter(_SCATTERED_NODES, np.random.default_rng(0), graded=0.5)
             return rule.points, rule.weights
         for name in self._relation.free:

@@ -152,6 +152,8 @@ class ImplicitShape:
 
         On a surface the points are its crossings, weighted by the normal's component along the axis. Summed over all
         axes, that gives the area (the Cauchy-Crofton formula), with no large weights where a line grazes.
+
+        `free` flags the coordinates along which the shape extends, which are those that a surface's normal may have.
         """
         cells = self.cells(starts, stops)
         lower, upper = cells.lower, cells.upper
@@ -256,7 +258,12 @@ class ImplicitShape:
         axes: Indices,
         order: int,
     ) -> QuadratureRule:
-        """A rule over the bases of the chosen cells, which is broken wherever a piece leaves by the top or bottom."""
+        """A rule over the bases of the chosen cells, which is broken wherever a piece leaves by the top or bottom.
+
+        `chosen` are the numbers of the cells whose height is `axis`, and `axes` are all those still to be integrated
+        over. The base is integrated by the same method in one dimension less, with `order` Gauss points along each
+        axis. The points start the lines along the height.
+        """
         cuts = slope_bounds.cuts
         faces = []
         for end, rows in ((lower, np.ones(len(cuts), dtype=bool)), (upper, slope_bounds.moving[:, axis])):

@@ -117,7 +117,11 @@ class Domain:
     def _new_place(
         self, free: tuple[str, ...], fixed: Mapping[str, float], where: Expr, surface: Expr | str | None
     ) -> DomainSubset:
-        """Elements of the file's mesh if they make up the place, and otherwise a box that levels cut."""
+        """Elements of the file's mesh if they make up the place, and otherwise a box that levels cut.
+
+        `surface` is the name or the level of a surface that the place lies on, or None. `keeps` is a further test of
+        points: it drops those of an interface that lie on the outer boundary, or those outside a mesh file's shape.
+        """
         statement = self._statement
         is_interface = isinstance(surface, str) and statement.is_interface(surface)
         level = statement.level(surface) if isinstance(surface, str) else surface

@@ -159,6 +159,10 @@ class Evaluator:
         effort: quadrature.QuadratureEffort,
         corrections: Corrections | None = None,
     ) -> None:
+        """Keeps the solved `fields` by name, and the `effort` that each integral may spend.
+
+        `corrections` apply to integrals over a mesh. `_finest` is the finest field on a mesh, or None if there is none.
+        """
         self.statement = statement
         self.fields = fields
         self.effort = effort

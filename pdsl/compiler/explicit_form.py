@@ -44,7 +44,10 @@ def solved_for_rates(plan: Plan) -> dict[str, Expr]:
 
 
 def first_order(plan: Plan) -> dict[JetVariable, Expr]:
-    """A system of ODEs as the rate of each of its variables: the fields, and then their lower derivatives."""
+    """A system of ODEs as the rate of each of its variables: the fields, and then their lower derivatives.
+
+    Raises Unsupported for anything else. The plan's `surplus` are conditions that a solution is only checked against.
+    """
     rates, march = highest_rates(plan), plan.march
     if march is None or plan.grid or plan.surplus or any(map(nonlocal_terms, rates.values())):
         raise Unsupported("it is not a plain system of ODEs")

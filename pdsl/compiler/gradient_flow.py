@@ -189,7 +189,10 @@ def _check_symmetric(statement: Statement, kernel: Expr, coefficient: Expr) -> N
 
 
 def _potential(statement: Statement, field: str, force: Expr) -> Expr:
-    """Minus the integral of the force over the field's values."""
+    """Minus the integral of the force over the field's values.
+
+    It starts from zero, or from the field's likely mean (`offset`) if the force has no value at zero.
+    """
     value = JetVariable(field).symbol
     if force.is_polynomial(value):
         return -sympy.Poly(force, value).integrate().as_expr()

@@ -51,7 +51,10 @@ def find_march(statement: Statement) -> March | None:
 
 
 def _downstream(statement: Statement) -> March | None:
-    """The march of a steady problem that is parabolic along one coordinate, such as a duct's length."""
+    """The march of a steady problem that is parabolic along one coordinate, such as a duct's length.
+
+    Such a problem is stepped along that coordinate as if it were time. None if there is no such coordinate.
+    """
     if TIME in statement.coordinates or statement.family:
         return None
     for name in statement.coordinates:
@@ -68,7 +71,11 @@ def _is_parabolic(equation: Relation, name: str) -> bool:
 
 
 def has_impulses(statement: Statement, name: str) -> bool:
-    """Whether an equation differentiates something that jumps along this coordinate."""
+    """Whether an equation differentiates something that jumps along this coordinate.
+
+    `jump_conditions` gives the conditions that join the two sides of each jump. Where they make the differentiated
+    quantity continuous, there is no impulse.
+    """
     conditions = jump_conditions(statement, name)
     return any(
         differentiated_jumps(statement, equation, name)

@@ -36,7 +36,11 @@ class MeshSubset(DomainSubset):
     def __init__(
         self, statement: Statement, elements: Elements, free: Sequence[str], fixed: Mapping[str, float], where: Expr
     ) -> None:
-        """Keeps the elements, less any facets on which a `where` of space alone holds at no sample point."""
+        """Keeps the elements, less any facets on which a `where` of space alone holds at no sample point.
+
+        `elements` are the cells or facets of the statement's mesh on which the relation holds. `_lower` and `_upper`
+        are the corners of the domain's box, which is flat along each coordinate that is not free.
+        """
         names = statement.coordinates
         self.free = np.isin(names, free)
         self._names = names
@@ -58,14 +62,21 @@ class MeshSubset(DomainSubset):
 
     @property
     def is_box(self) -> bool:
+        """Always false: a mesh's elements are not taken to fill the box of their coordinates."""
         return False
 
     def cover(self) -> tuple[Floats, Floats, Floats]:
+        """The lower and upper corners of a box around each element, and the element's measure."""
         return self._cover
 
     @cached_property
     def _cover(self) -> tuple[Floats, Floats, Floats]:
-        """A box around each element, and the element's measure."""
+        """A box around each element, and the element's measure.
+
+        The result is the boxes' lower and upper corners, each as (elements, coordinates), and the measures, which
+        include the extent in time. `scatter` draws elements by these measures, and samplers of collocation points read
+        from the boxes where the subset lies. The parts that `where` rejects are still counted.
+        """
         elements = self._elements
         corners = []
         for own, bounds in zip((self._lower, self._upper), elements.mesh.cell_bounds):
@@ -93,6 +104,7 @@ class MeshSubset(DomainSubset):
         """A Gauss rule of about `count` points or more. It follows `edges` only outside space, as no element is cut."""
         elements = self._elements
         each = count / max(1, len(elements)) / _ORDER_IN_TIME ** len(self._others)
+        # A Gauss rule of n points along each axis has the degree 2n - 1.
         degree = int(np.clip(2 * each ** (1 / elements.dimension) - 1, 2, _MOST_DEGREE))
         rule = self._embedded(elements, elements.rule(degree))
         for axis in self._others.tolist():

@@ -131,6 +131,8 @@ def integrate(
     An integrand that is known to be `smooth` between the cuts is never extrapolated, and cannot diverge.
     An `exact` one is a formula, which can be followed much closer to a singularity than a field or an integral can.
     `floor` is the uncertainty of its values, below which nothing is worth resolving.
+
+    `cuts` are sorted along their last axis. `integrand` maps an array of places to the values there.
     """
     first = cuts[..., :1]
     last = cuts[..., -1:]

@@ -193,7 +193,11 @@ class _Balance:
         return min(lengths, default=np.inf)
 
     def _steepness(self, jet: JetVariable) -> Floats | float:
-        """The size of that derivative of a typical variation of size one."""
+        """The size of that derivative of a typical variation of size one.
+
+        `_stretch` says how many times faster than elsewhere a field may vary at each point, as it may near a small
+        surface.
+        """
         stretch = dict(zip(self._statement.coordinates, self._stretch.T))
         return prod(_WAVENUMBER * stretch[name] / self._statement.length(name) for name in jet.derivative)
 
@@ -210,7 +214,11 @@ class _Balance:
 
 
 def _points(statement: Statement, relation: Relation) -> tuple[Floats, Floats]:
-    """Points of the relation's place, with more where the data are narrow, and their weights, which sum to one."""
+    """Points of the relation's place, with more where the data are narrow, and their weights, which sum to one.
+
+    Points are (points, coordinates). `features` are boxes around narrow peaks or steps of the data, and `layers` are
+    thin sheets across which the data change.
+    """
     features = boxed_features(statement)
     layers = data_layers(statement)
     random = np.random.default_rng(0)

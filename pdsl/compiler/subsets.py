@@ -98,6 +98,9 @@ class ImplicitSubset(DomainSubset):
         """Gathers the levels that cut the box: those of the regions, and `where`.
 
         `_cut` flags the free coordinates that they depend on, and `_directions` are the axes of the random lines.
+
+        The subset extends along the `free` coordinates, at the `fixed` values of others. `where` is 1 on the part that
+        counts and 0 elsewhere.
         """
         self._keeps = keeps
         self._names = statement.coordinates
@@ -117,9 +120,11 @@ class ImplicitSubset(DomainSubset):
 
     @property
     def is_box(self) -> bool:
+        """Whether no level cuts it and no test drops points, so that it fills the box of its free coordinates."""
         return self._shape is None and self._keeps is None
 
     def cover(self) -> tuple[Floats, Floats, Floats]:
+        """The corners of boxes that hold the subset, and its measure in each, by which random points are shared out."""
         return self._cover
 
     @cached_property
@@ -227,7 +232,11 @@ class ImplicitSubset(DomainSubset):
         return (upper - lower)[:, self.free].prod(1)
 
     def _boxed_in(self, shape: ImplicitShape) -> tuple[Floats, Floats]:
-        """The least box around the place that enclosures over slabs can show. There is none if the place is empty."""
+        """The least box around the place that enclosures over slabs can show. There is none if the place is empty.
+
+        A slab is one of `_SLABS` equal slices of the box across an axis. Those that interval arithmetic shows to miss
+        the shape are trimmed off, until a round no longer halves any side.
+        """
         lower, upper = self._lower, self._upper
         while True:
             before = (upper - lower)[0, self._cut]

@@ -91,6 +91,9 @@ class Answer:
         A field's value may be off by tol times its scale. A derivative may be off by tol times itself, and by `least`
         times what an error as wide as the domain would make of it. For an input in `most`, that entry caps the margin,
         but never below the fraction `share` of the usual one.
+
+        `inputs` are items, and `values` has an array for each. Enclosing a residual over these intervals shows how far
+        from zero it may be for an answer that is right to `tol`.
         """
         widened: list[Interval | Floats] = []
         for item, value in zip(inputs, values):

@@ -62,7 +62,11 @@ class CellAudit:
         first: GaussNodes,
         spare_cells: int,
     ) -> None:
-        """Sets up the checks for hidden peaks and for roots and denominators, and empty sums for each balance."""
+        """Sets up the checks for hidden peaks and for roots and denominators, and empty sums for each balance.
+
+        `balances` has the relation's integral forms, `place` is where it holds, and `parts` are the boxes that cover
+        that.
+        """
         relation = balances.relation
         self._answer = answer
         self._balances = balances
@@ -221,7 +225,11 @@ class CellAudit:
                 yield rows[cut], CutCells(self._balances, self._answer, own, int(cut.sum()))
 
     def _measure(self, cells: Boxes) -> tuple[CellIntegrals, Flags]:
-        """The integrals over cells, and the axes along which each cell's nodes miss a peak."""
+        """The integrals over cells, and the axes along which each cell's nodes miss a peak.
+
+        A cell that is narrow beside its part may have closed in on a peak. `shares` is the fraction of their usual
+        margin that the inputs of peaked terms keep in each cell, which is less in narrow ones.
+        """
         is_narrow = np.asarray((cells.widths < self._narrow_widths[cells.owner]).any(axis=1))
         shares = np.where(is_narrow, np.where(self._had_hidden_peak[cells.owner], 0.0, _SHARE_IN_NARROW_CELLS), 1.0)
         sums = CellIntegrals.zeros(len(self._limit), len(self._columns), len(cells))
@@ -281,6 +289,9 @@ def _fill(whole: CellIntegrals | Uncertainties, cells: NDArray[np.intp], some: C
 
 
 def _has_relay(statement: Statement, relation: Relation) -> bool:
-    """Whether the relation jumps at a value of the solution, as a thermostat does."""
+    """Whether the relation jumps at a value of the solution, as a thermostat does.
+
+    A switch is a term that chooses between branches, such as an `if`.
+    """
     found = switches(statement, relation.residual)
     return any(depends_on_a_field(switch) and is_jump(statement, switch.term) for switch in found)

@@ -80,6 +80,9 @@ def _audited(
 
     It is integrated over boxes where that is affordable, and otherwise sampled at scattered points. `shared` caches the
     nodes, for relations with the same boxes.
+
+    `partitioner` divides the relation's place into those boxes. `GAUSS_POINTS` has an entry for each number of free
+    coordinates that boxes can serve.
     """
     statement = answer.statement
     answer.tick()

@@ -163,6 +163,7 @@ class WholeCells:
             for flux, factor, quantity, change in zip(balance.fluxes, rest, rest, rest):
                 axis = nodes.names.index(flux.coordinate)
                 if np.ndim(factor) and factor.shape[axis + 1] > 1:
+                    # The last node lies on the face, so -2 is the Gauss point nearest to it.
                     factor = factor.take([-2], axis + 1)
                 yield axis, np.where(np.isfinite(factor), factor, 0.0), quantity, change
 
@@ -223,7 +224,11 @@ class CutCells:
 def _widths(
     answer: Answer, balances: RelationBalances, values: list[Floats], spans: Mapping[Expr, Floats], shares: Floats
 ) -> list[Floats]:
-    """By how much each balance's terms, and then each flux's quantity, may vary for an answer within tol."""
+    """By how much each balance's terms, and then each flux's quantity, may vary for an answer within tol.
+
+    `values` are the inputs at some points, and `spans` has the range over its cell of each input in which a term may
+    peak. `shares` is the least fraction of their usual margin that those inputs keep.
+    """
     least = LEAST_IN_EQUATIONS if balances.is_equation else LEAST_IN_CONDITIONS
     most = {item: _SHARE_OF_SPAN * span for item, span in spans.items()}
     return [

@@ -150,6 +150,7 @@ class ConditionBalances(MeshBalances):
         super().__init__(snapshot, relations, elements, self._residuals)
 
     def terms(self) -> list[Expr]:
+        """Each condition's residual, times `where`."""
         return self._residuals
 
     def residual(self, row: int) -> Expr:
@@ -202,12 +203,14 @@ class EquationBalances(MeshBalances):
         super().__init__(snapshot, relations, cells, [*self._sources, *quantities, *factors])
 
     def terms(self) -> list[Expr]:
+        """For each equation, its source plus its fluxes' quantities, in which poles and peaks are sought."""
         return [
             source + sympy.Add(*(flux.quantity for flux in self._fluxes if flux.row == row))
             for row, source in enumerate(self._sources)
         ]
 
     def residual(self, row: int) -> Expr:
+        """The residual of the equation in that row, times the volume element."""
         return self.relations[row].residual * self._weight
 
     def sums(self, snapshot: MeshSnapshot) -> ElementSums:
@@ -287,7 +290,11 @@ def _finite(values: Floats) -> Floats:
 
 @lru_cache(maxsize=64)
 def _by_parts(statement: Statement, written: Expr, row: int) -> tuple[Expr, list[_MeshFlux]]:
-    """An equation as what is integrated over a cell, and the fluxes that are integrated over its facets."""
+    """An equation as what is integrated over a cell, and the fluxes that are integrated over its facets.
+
+    `written` is the equation's left side minus its right, with outer derivatives not yet carried out. `row` is the
+    equation's number, which each flux records.
+    """
     weight = statement.volume_element
     fields = statement.fields
     sources = []

@@ -148,7 +148,11 @@ class MeshSnapshot:
         return points.positions + _INWARD * (middles[points.cells] - points.positions)
 
     def _input(self, coordinates: Mapping[str, Floats], located: "_Located", companion: bool, item: Expr) -> Floats:
-        """One item: from the cells of a mesh field, and by coordinates for anything else."""
+        """One item: from the cells of a mesh field, and by coordinates for anything else.
+
+        `coordinates` are the points by name, and `located` finds their cells. With `companion` the second approximation
+        is read. A jet variable with `at` is taken at a fixed place, and so not in those cells.
+        """
         jet = JetVariable.of(item) if item.is_Symbol else None
         solved = (self.answer.companion if companion else self.answer.fields)[jet.field] if jet else None
         if not jet or jet.at or not isinstance(solved, MeshField):

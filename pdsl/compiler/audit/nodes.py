@@ -128,7 +128,11 @@ class GaussNodes:
         return self.mean(np.abs(lines @ _error_functionals(self.order).T).sum(axis=-1))
 
     def mean_on_slivers(self, lines: Floats, axis: int) -> Floats:
-        """What `mean` may be off by because the faces lie a rounding error from the edges, as in a thin layer."""
+        """What `mean` may be off by because the faces lie a rounding error from the edges, as in a thin layer.
+
+        `lines` are values as for `mean_error`. `nudge` is the tiny distance by which a face's nodes are moved off the
+        edge.
+        """
         share = 2 * nudge(*self.answer.statement.domain[self.names[axis]]) / self.cells.widths[:, axis]
         return share * self.mean(np.abs(lines.take([0, -1], axis + 1)).sum(axis=axis + 1))
 

@@ -63,6 +63,7 @@ class MeshAudit:
     """Judges the relations that hold on the cells or the facets of an answer's mesh."""
 
     def __init__(self, answer: Answer) -> None:
+        """Takes the mesh and the polynomial order from the finest of the answer's fields."""
         finest = finest_field(answer.fields)
         assert finest is not None
         self._answer = answer
@@ -108,6 +109,7 @@ class MeshAudit:
         times = np.union1d(ends, np.where(is_within, after, middles))
         piece = np.searchsorted(pieces, times).clip(1, len(pieces) - 1) - 1
         shares = np.diff(pieces)[piece] / np.bincount(piece)[piece] / (last - first)
+        # Each instant is moved just before its time, so that it belongs to the step that ends there.
         before = times - NEARNESS * np.diff(steps)[np.searchsorted(steps, times).clip(1) - 1]
         before = np.minimum(before, np.nextafter(times, first))
         return [(self._snapshot(time), share) for time, share in zip(before.tolist(), shares.tolist())]

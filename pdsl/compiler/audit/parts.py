@@ -21,6 +21,7 @@ from pdsl.language.statement import Relation
 from pdsl.numerics.bisection import Boxes, Flags, bisect
 
 # Uneven, so that the parts of a symmetric term do not each integrate to zero.
+# Default inner edges, as fractions of an interval, by the number of free coordinates.
 _FIRST_CUTS = {1: np.array([0.13, 0.29, 0.47, 0.62, 0.83]), 2: np.array([0.23, 0.47, 0.78]), 3: np.array([0.47])}
 _LEEWAY = 1.01  # so that a cell as wide as a feature but for rounding is not cut again
 _PAIRS = 4_000_000  # of cells and features that are compared at once
@@ -76,6 +77,7 @@ class Partitioner:
     def _between(self, data: Mapping[str, Floats], most: int) -> Partition:
         """The grid of the data's edges and of the answer's own, which are thinned to about `most` cells."""
         own = {name: _own_edges(self._answer, name, len(data)) for name in data}
+        # Thinning stops at about three edges, or two cells, along each axis, however small `most` is.
         while (count := math.prod(map(len, own.values()))) > most and count > 3 ** len(own):
             longest = max(own, key=lambda name: len(own[name]))
             own[longest] = _every_other(own[longest])
@@ -85,7 +87,11 @@ class Partitioner:
 
 
 def _middles(data: Floats, own: Floats) -> Floats:
-    """The ends, and a place in the middle half of each piece of the data: one of the `own` edges, if any is there."""
+    """The ends, and a place in the middle half of each piece of the data: one of the `own` edges, if any is there.
+
+    `data` are the edges of the pieces along one axis, and `own` those of the answer's cells. The result is the borders
+    of the groups along that axis.
+    """
     middles = (data[1:] + data[:-1]) / 2
     after = np.searchsorted(own, middles).clip(1, len(own) - 1)
     nearest = np.where(middles - own[after - 1] < own[after] - middles, own[after - 1], own[after])
@@ -93,7 +99,13 @@ def _middles(data: Floats, own: Floats) -> Floats:
 
 
 def _own_edges(answer: Answer, name: str, dimensions: int) -> Floats:
-    """Where the answer's cells end along a coordinate: every other one if there are many, and more if few."""
+    """Where the answer's cells end along a coordinate: every other one if there are many, and more if few.
+
+    These are the edges from which the parts are built, with both ends of the interval. `dimensions` is the number of
+    the relation's free coordinates, which selects the `_FIRST_CUTS` that are added to too few edges. The answer
+    `is_on_grids` if all its fields are piecewise polynomials on tensor-product grids. Such an answer gets the added
+    cuts only if it has no inner edge at all.
+    """
     lower, upper = answer.statement.domain[name]
     found = [field.breaks(name) for field in answer.fields.values() if name in field.coordinates]
     edges = max(found, key=len, default=np.empty(0))

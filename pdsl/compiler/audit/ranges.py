@@ -119,7 +119,10 @@ class RangeCheck:
 
 
 def _argument_range(node: Expr) -> Expr | None:
-    """What must not be negative for this operation to have a real value."""
+    """What must not be negative for this operation to have a real value.
+
+    It is None for an operation that is real for all arguments.
+    """
     if isinstance(node, sympy.log) or (node.is_Pow and node.exp.is_number and float(node.exp) % 1):
         return node.args[0]
     if isinstance(node, sympy.asin | sympy.acos | sympy.atanh):

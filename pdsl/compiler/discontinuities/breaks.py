@@ -79,7 +79,12 @@ def all_switches(statement: Statement) -> list[Switch]:
 
 @lru_cache(maxsize=256)
 def is_jump(statement: Statement, term: Expr) -> bool:
-    """False only if a switching term is provably continuous on the domain, as abs, min, max and tables are."""
+    """False only if a switching term is provably continuous on the domain, as abs, min, max and tables are.
+
+    `kink` is nonzero for an `If` that has the form of abs, min or max. `Lookup(index, order, argument)` is a table's
+    interpolant, or its derivative of that order. An `If` whose level keeps one sign never switches. An `Indicator` is
+    the level of a mesh file's volume, whose sign cannot be proved.
+    """
     if not isinstance(term, If):
         return not isinstance(term, Lookup) or term.args[1] != 0  # a table is continuous, and its slope is not
     if kink(term):

@@ -36,6 +36,9 @@ def continuous_quantities(
     """The quantities that stay continuous along a coordinate: one for each order of the equation, the field first.
 
     They are the field's derivatives, unless something jumps inside a `diff`: then its flux takes their place.
+
+    `order` is the number of quantities wanted, by default the field's order in the equation. Jump conditions that have
+    a `fault`, an impulse which nothing accounts for, are not used.
     """
     found = []
     if (conditions := jump_conditions(statement, coordinate)) and not conditions.fault:

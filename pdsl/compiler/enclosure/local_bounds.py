@@ -34,6 +34,7 @@ from pdsl.numerics.intervals import Array, Interval
 Points = Mapping[str, Floats]
 Sampler = Callable[[Expr, Points], Floats]
 
+# The number of Chebyshev points at which expressions are sampled:
 _NODES = {1: 9, 2: 5, 3: 4}  # along each axis of a box, by the number of axes; 3 for more
 _STEEP = 4.0  # times the range of its samples, by which a resolved term may change over half a box
 _FLAT = 1e-3  # of its own size: a term that can change by no more hides nothing, whatever its samples show
@@ -93,7 +94,11 @@ def has_branches(expression: Expr) -> bool:
 
 
 def _absolute_differences(expression: Expr) -> list[Expr]:
-    """The terms abs(a + b + ...) whose argument holds a field and has no jump or kink, as abs(u - exact) does."""
+    """The terms abs(a + b + ...) whose argument holds a field and has no jump or kink, as abs(u - exact) does.
+
+    abs(d) is stored as `If(d, d, -d)`. `kink` is the m for which an `If`'s first branch minus its second is m times its
+    level, so it is 2 for abs. `LocalBounds` bounds each such argument first, since its terms may nearly cancel.
+    """
     choices = [found.term for found in subterms(expression) if isinstance(found.term, If)]
     absolutes = [node for node in choices if kink(node) == 2 and node.args[0] == node.args[1]]
     return [

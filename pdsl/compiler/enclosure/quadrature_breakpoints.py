@@ -105,6 +105,7 @@ class BreakpointFinder:
         sample: Sampler,
         edges: Edges,
     ) -> None:
+        """Keeps the description of the integrals. Nothing is searched until `cuts` is given an integrand."""
         self._statement = statement
         self._name = name
         self._lower = lower
@@ -193,6 +194,7 @@ class BreakpointFinder:
     ) -> LocalBounds:
         """What bounds the expressions on boxes of the variable of integration and the inner ones, row by row."""
         names = [self._name, *ranges]
+        # The nameless entry tells `LocalBounds` how many rows there are, even without outer variables.
         fixed = {"": rows.lower, **rows.fixed}
         return LocalBounds(self._statement, expressions, names, fixed, self._sample, **more)
 
@@ -333,7 +335,12 @@ class BreakpointFinder:
 
 @lru_cache(maxsize=1024)
 def _switches(statement: Statement, node: Expr) -> list[_IntegrandSwitch]:
-    """Each jump, kink and zero of a denominator or a root in an integrand, but for those in further integrals."""
+    """Each jump, kink and zero of a denominator or a root in an integrand, but for those in further integrals.
+
+    `kink` is nonzero for an `If` that is continuous, as max, min and abs are. `Lookup(index, order, argument)` is a
+    table's interpolant, or its derivative of that order, which jumps at the table's points. `signed` strips abs and
+    outer powers, so that a zero shows as a change of sign.
+    """
     if is_opaque(node) or not node.args or node.is_number:
         return []
     found = []
@@ -345,6 +352,7 @@ def _switches(statement: Statement, node: Expr) -> list[_IntegrandSwitch]:
         found = [_IntegrandSwitch(node.args[0], None, True)]
     elif isinstance(node, Lookup):
         found = [_IntegrandSwitch(node.args[2], statement.tables[int(node.args[0])].points, bool(node.args[1]))]
+    # An atan2 of a sine is the periodic displacement of a convolution, whose jump is not cut at.
     elif node.func == sympy.atan2 and not node.args[0].has(sympy.sin):
         found = [_IntegrandSwitch(node.args[0], (0.0,), True)]
     elif (base := node.base if node.is_Pow and not node.exp.is_Integer else denominator(node)) is not None:

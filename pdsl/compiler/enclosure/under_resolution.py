@@ -246,7 +246,11 @@ def _leaves_in(expression: Expr, leaves: frozenset[Expr]) -> set[Expr]:
 
 
 def _what_may_hide(node: Expr, shaping: frozenset[Expr]) -> Expr | None:
-    """The part of an operation that could hide what none of its operands does. Polynomials show all that they do."""
+    """The part of an operation that could hide what none of its operands does. Polynomials show all that they do.
+
+    It is None if there is no such part. `is_low_degree` tests for a polynomial in the `shaping` leaves that its values
+    at the nodes determine.
+    """
     if is_low_degree(node, shaping):
         return None
     curved = [part for part in node.args if not is_low_degree(part, shaping)]

@@ -139,5 +139,6 @@ def _starts(statement: Statement) -> dict[str, Expr]:
         if not given or dict(relation.fixed) != {TIME: statement.domain[TIME][0]}:
             raise NoEvolution(f"{relation.origin.cite()} does not give one field's value at the first time")
         name, value = given
+        # `where` is 1 where the condition holds and 0 elsewhere, and `If` tests for a positive number.
         starts[name] = If(relation.where - sympy.S.Half, value, starts.get(name, value))
     return starts

@@ -36,6 +36,10 @@ class NormalEquations:
     """
 
     def __init__(self, space: NetworkSpace, residuals: Mapping[str, Expr]) -> None:
+        """Compiles each field's residual on its domain, and each condition that is not built in on its face.
+
+        `space` has the networks with their quadrature grid, and `count` is the number of all their weights.
+        """
         self.space = space
         self.count = len(space.first_weights)
         places = {name: space.everywhere(name) for name in residuals}

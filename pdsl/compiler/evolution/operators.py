@@ -47,6 +47,7 @@ class GalerkinOperator:
 
     @property
     def rows(self) -> list[TestedResidual]:
+        """The tested residual of each block."""
         return [rows for rows, _ in self.blocks]
 
     def by_rates(self, wanted: bool) -> "GalerkinOperator":

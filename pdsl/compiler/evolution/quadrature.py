@@ -54,6 +54,9 @@ def convolution(
     """Terms that sum to the convolution. Each has a matrix per axis, from the rule's points to the targets.
 
     The kernel is integrated on panels of its own, so it may be far narrower than the spacing of the points.
+
+    `rules` and `targets` have an entry for each coordinate of space. `separated` writes the kernel as a sum of products
+    of one-dimensional factors, each sampled on an axis of displacements.
     """
     displacements, factors, _ = separated(statement, kernel)
     along = []
@@ -65,6 +68,7 @@ def convolution(
         for target in places:
             cuts = target - displacement.edges
             cuts = (cuts - lower) % length + lower if periodic else cuts.clip(lower, upper)
+            # Two points more than the rule's own allow for the kernel's variation in a panel.
             sources, weights = composite_gauss(np.union1d(cuts, rule.edges), rule.nodes + 2)
             gaps = (target - sources + length / 2) % length - length / 2 if periodic else target - sources
             rows.append(rule.moments(sources, displacement.stencil(gaps).apply(terms, 1) * weights))

@@ -71,6 +71,10 @@ class SampledExpression:
     def __init__(
         self, space: NetworkSpace, expression: Expr, place: GridSlice, bound: Mapping[str, int] | None = None
     ) -> None:
+        """Compiles the expression, with a reading for each jet variable and an evaluator for each nonlocal term.
+
+        `space` has the networks with their quadrature grid. `shape` counts the slice's points along each axis.
+        """
         self.space = space
         self.place = place
         self._bound = bound or {}
@@ -141,6 +145,7 @@ class SampledExpression:
 
     @cached_property
     def _slope_kernel(self) -> Kernel:
+        """The compiled function that gives what `_slopes` returns."""
         read = [*(jet.symbol for jet in self._jet_variables), *self._terms]
         return Kernel(self.space.form.statement, [_partial(self._expression, item) for item in read], self._inputs)
 

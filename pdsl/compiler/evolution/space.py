@@ -47,6 +47,11 @@ class NetworkSpace:
         networks: Mapping[str, TensorProductNetwork | Perceptron],
         rules: Sequence[PanelRule],
     ) -> None:
+        """Lays the weights of all the networks out in one vector, whose starting value is `first_weights`.
+
+        `form` is the problem, whose `axes` are all coordinates but time. `trials` has each field's ansatz, and `rules`
+        the Gauss rule of each axis.
+        """
         self.form = form
         self.trials = trials
         self.networks = networks
@@ -119,6 +124,11 @@ class FieldDerivative:
     """
 
     def __init__(self, space: NetworkSpace, jet: JetVariable, place: GridSlice) -> None:
+        """Compiles the derivative `jet` of the ansatz's known part, and expands that of factor * network into `terms`.
+
+        `leibniz` gives each term of the product rule: its multiplicity, and the orders of the factor and of the
+        network.
+        """
         statement = space.form.statement
         axes = space.form.axes
         trial = space.trials[jet.field]
@@ -165,6 +175,11 @@ class NetworkOutputs:
     def __init__(
         self, network: TensorProductNetwork | Perceptron, own: list[bool], points: list[Tensor], order: Order
     ) -> None:
+        """Prepares the network for these points.
+
+        A tensor-product network has a fixed branch of basis functions for each axis, whose values are kept as Kronecker
+        factors. A perceptron needs the list of all the points.
+        """
         self._network = network
         self._shape = [len(part) for part in points]
         self._order = order

@@ -180,7 +180,10 @@ class Block:
         return {**found, **variables, **({march.coordinate: point.time.reshape(self._batch)} if march else {})}
 
     def _inputs(self, point: Point, variables: Values, read: Collection[JetVariable] | None = None) -> list[Array]:
-        """The values of `form.inputs`. With `read`, the other jet variables are not gathered, and are given as zero."""
+        """The values of `form.inputs`. With `read`, the other jet variables are not gathered, and are given as zero.
+
+        `variables` are the values of the enclosing integrals' variables.
+        """
         coordinates = self._coordinates(point, variables) if self.form.coordinates else {}
         inputs = [coordinates[name] for name in self.form.coordinates]
         inputs += [gather(point.states) if read is None or gather.jet in read else 0.0 for gather in self.gathers]
@@ -249,7 +252,11 @@ class Block:
         return variables, reduce
 
     def _operator(self, index: int, point: Point) -> Callable[[Array], Array]:
-        """The linear map that a projection, a difference or a convolution applies to its operand."""
+        """The linear map that a projection, a difference or a convolution applies to its operand.
+
+        `index` is the term's number in `form.terms`. A difference differentiates the polynomial through its operand's
+        values at each cell's Gauss points and ends (`WITH_ENDS`), and gives that at the Gauss points.
+        """
         term = self.form.terms[index]
         if term.func == Projected:
             return partial(self._project, self._inner[index].mesh)

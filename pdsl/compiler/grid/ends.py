@@ -221,6 +221,8 @@ def _regularity(
 
     It sets a cell's highest derivative to zero, which picks the solution that is smooth there. The cell is at a
     singular end, or where a flow parts. Raises Unsupported if there is no such place.
+
+    `found` has the field's order along the coordinate `name`, and its equation.
     """
     taken = {place: sum(end.place == place for end in ends) for place in statement.domain[name]}
     is_transport = highest_orders(found.equation, [name]).get(field) == 1
@@ -248,6 +250,10 @@ def _is_singular(statement: Statement, found: Order, field: str, name: str, plac
     """Whether the face at `place` is a singular end of the field's equation.
 
     It is if, all over it, the leading coefficient provably vanishes, by itself or relative to another coefficient.
+
+    `found` has the field's order along the coordinate `name`, and its equation. `frozen` puts arbitrary numbers in
+    place of the fields, and `growth_toward` measures how a coefficient behaves toward the face. `search` looks by
+    interval bisection for a part of the face where the leading coefficient keeps up with all the others.
     """
     residual = found.equation.residual
 

@@ -51,6 +51,7 @@ class Form:
         self.sites = sites
         self.bound = tuple(bound)
         # These are differentiated, and `_evaluated` are evaluated.
+        # `InexactJacobian(e, model)` has the value of `e` and the derivative of `model`.
         self.expressions = [e.args[1] if e.func == InexactJacobian else e for e in expressions]
         self.dimensions = (*plan.grid, *dict(bound))
         whole = sympy.Tuple(*expressions)
@@ -141,7 +142,10 @@ class Form:
         return bool(self.nonlinearities) or any(form.may_be_unresolved for form in self.inner)
 
     def jacobian_has(self, name: str) -> bool:
-        """Whether the derivative by the fields depends on this coordinate."""
+        """Whether the derivative by the fields depends on this coordinate.
+
+        A nonlocal term that holds a field counts if it has the coordinate anywhere.
+        """
         return any(
             change.has(symbol(name))
             for change in (*self.partials.values(), *(t for t in self.terms if jet_variables(t)))

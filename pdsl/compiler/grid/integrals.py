@@ -56,6 +56,10 @@ class PointwiseIntegral:
     """
 
     def __init__(self, statement: Statement, term: Expr) -> None:
+        """Puts a plain symbol in place of each jet variable of the integral `term`, so that values can be given for it.
+
+        `origin` is the source line that its errors cite.
+        """
         self.statement = statement
         self.origin = origin_of(statement, term)
         self.jet_variables = jet_variables(term)

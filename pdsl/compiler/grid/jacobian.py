@@ -60,6 +60,10 @@ class GridJacobian:
     """
 
     def __init__(self, system: GridEquations, point: Point) -> None:
+        """Linearises the collocation equations `system` at the point's states.
+
+        `parts` has the derivative of each of its blocks, which are the expressions that share their sites.
+        """
         self.system = system
         self.depth = len(point.states)
         self.batch = len(point.states[0])
@@ -98,6 +102,8 @@ class GridJacobian:
         """Factorises the matrices with these stored values, given as (matrices, entries). Raises LinAlgError.
 
         A large problem in one dimension gets a banded solver if its band is narrow.
+
+        `system.partners` gives each row's likely pivot, the unknown at its place, by which the rows are ordered.
         """
         system = self.system
         pattern = self.pattern

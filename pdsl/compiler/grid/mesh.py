@@ -65,7 +65,10 @@ class Mesh:
     _made: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def saved(self) -> dict[str, Any]:
-        """The mesh as plain data, from which `restored` makes it again."""
+        """The mesh as plain data, from which `restored` makes it again.
+
+        Each key is the attribute of that name, but "even" holds `equispaced`.
+        """
         return {
             "edges": self.edges,
             "degree": self.degree,
@@ -76,6 +79,7 @@ class Mesh:
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> "Mesh":
+        """The mesh that `saved` wrote down."""
         return cls(saved["edges"], saved["degree"], tuple(saved["periodic"]), saved["even"], saved["central"])
 
     def remember(self, key: Hashable, make: Callable[[], Item]) -> Item:
@@ -156,7 +160,11 @@ class Mesh:
         return source.axis(name, order).stencil(self.points(name, AxisSites("nodes", order)))
 
     def _stencil(self, name: str, axis: Axis, sites: AxisSites, derivative: int) -> Stencil:
-        """Makes what `stencil` returns. Where all cells have the same sites, they share one small matrix."""
+        """Makes what `stencil` returns. Where all cells have the same sites, they share one small matrix.
+
+        `HIGHEST` less j stands for the j-th highest derivative that a cell can represent, which regularity conditions
+        set to zero.
+        """
         if isinstance(axis, FourierAxis):
             at_point = sites.kind == "point"
             return axis.stencil(self.points(name, sites), derivative) if at_point else self._circulant(axis, derivative)

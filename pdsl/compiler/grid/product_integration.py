@@ -83,6 +83,7 @@ class ProductRule:
     """
 
     def __init__(self, statement: Statement, kernel: Expr, bound: Expr, along: str, origin: Origin) -> None:
+        """Keeps the kernel, which is compiled at its first use. `origin` is the source line that errors cite."""
         self.statement = statement
         self.kernel = kernel
         self.bound = bound

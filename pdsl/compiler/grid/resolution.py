@@ -117,6 +117,9 @@ def _peaks_at_the_ends(block: Block, values: list[Array], stages: Nodes) -> Iter
 def _peaks_at(block: Block, values: list[Array], axis: int, nodes: Nodes, end: float) -> bool:
     """Whether, at the `end` (-1 or 1) of an array axis, a term far exceeds its values at that cell's nodes, yet has no
     pole.
+
+    `values` are the inputs of the block's nonlinear terms, and `nodes` the places of one cell's nodes along `axis`. The
+    inputs are extrapolated from those nodes to the end.
     """
     if all(part.shape[axis] == 1 for part in values):
         return False

@@ -33,7 +33,10 @@ class GridEquations:
     """
 
     def __init__(self, plan: GridPlan, mesh: Mesh) -> None:
-        """Lays out the unknowns. Each field has its `axes`, the shape of its nodes, and its `columns` in a state."""
+        """Lays out the unknowns. Each field has its `axes`, the shape of its nodes, and its `columns` in a state.
+
+        `has_nonlocal` says whether the Jacobian passes through an integral, a convolution or another nonlocal term.
+        """
         self.plan = plan
         self.mesh = mesh
         self.layout = row_layout(plan, frozenset(mesh.equispaced))

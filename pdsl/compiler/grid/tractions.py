@@ -50,6 +50,8 @@ def _tangential(plan: GridPlan, name: str, across: str, along: str) -> Expr | No
 
     A mixed derivative could belong to either flux. The condition shows how much of it belongs to the one across the
     face, if its normal derivatives are proportional to those of the equation.
+
+    `name` is the field, and `across` and `along` are the coordinates normal and tangential to the face.
     """
     residual = plan.fields[name].residual
     mixed = _coefficients(plan, residual, across, along)

@@ -45,6 +45,8 @@ def feature_boxes(statement: Statement) -> Floats:
     """The small boxes that scattered points must visit, smallest first, as (boxes, coordinates, 2 ends).
 
     They are the steep cells, and the slabs between breaks, that fill less than `_SMALL` of the domain.
+
+    A slab is the part of the domain between two neighbouring breaks of one coordinate.
     """
     spans = [{name: pair} for name, edges in _break_edges(statement).items() for pair in pairwise(edges)]
     for names, cells in _features(statement)[1]:

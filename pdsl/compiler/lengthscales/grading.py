@@ -90,7 +90,11 @@ def grading_of(statement: Statement) -> Grading:
 
 
 def _hulls(place: DomainSubset, lengths: Floats) -> Floats:
-    """The least box around each connected part, as (parts, coordinates, ends)."""
+    """The least box around each connected part, as (parts, coordinates, ends).
+
+    `place` is a region's surface, and `lengths` are the domain's sides. With `graded=1.0`, each box of the cover gets
+    equally many points, however little of the surface it holds.
+    """
     lower, upper, _ = place.cover()
     if not len(lower):
         return np.empty((0, len(lengths), 2))

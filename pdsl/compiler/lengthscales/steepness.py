@@ -73,7 +73,11 @@ class _Operations:
     """The formula as a graph, in which every node comes before its operands."""
 
     def __init__(self, statement: Statement, formula: Expr, names: Sequence[str]) -> None:
-        """Lists and compiles the nodes. The `is_` flags have an entry for each, and `depends` is (nodes, variables)."""
+        """Lists and compiles the nodes. The `is_` flags have an entry for each, and `depends` is (nodes, variables).
+
+        `names` are the formula's variables. `root` is the row of the whole formula, and `steepest` is each node's limit
+        on its slope times a cell's half width, over its range.
+        """
         self.statement = statement
         self.variables = [symbol(name) for name in names]
         visited: dict[Expr, None] = {}
@@ -120,6 +124,11 @@ class _Enclosures:
     """
 
     def __init__(self, operations: _Operations, boxes: Boxes) -> None:
+        """Encloses all the nodes on these cells.
+
+        `lower` and `upper` are the bounds, and `centre` is the value at a cell's middle. A node is `regular` where it
+        cannot jump or be infinitely steep, and `bounded` where its enclosure is finite.
+        """
         shape = len(operations.nodes), len(boxes)
         self.lower, self.upper, self.centre = np.empty((3, *shape))
         self.regular = np.empty(shape, bool)
@@ -139,6 +148,10 @@ class _SteepnessSearch:
     """The test that the bisection puts to each cell. It remembers the cells that failed, and on which nodes."""
 
     def __init__(self, operations: _Operations, cells: Boxes) -> None:
+        """Starts a search for the formula's `operations` within these cells, whose bounding box is `ends`.
+
+        `cut` collects the cells that failed, each batch with its demands as (cells, nodes, axes).
+        """
         self.operations = operations
         self.ends = cells.lower.min(axis=0), cells.upper.max(axis=0)
         self.sizes = np.zeros((len(operations.nodes), 1))  # the largest values met so far

@@ -39,6 +39,7 @@ def nodes_in_every_cell(
         is_inside = domain.contains({name: domain.named(points)[name] for name in (*relation.free, *relation.fixed)})
         if is_inside.any():
             return points[is_inside], weights[is_inside]
+    # Half of the points go equally to the boxes that cover the place, so that its small parts get some too.
     rule = place.scatter(count, np.random.default_rng(0), graded=0.5)
     return rule.points, rule.weights
 

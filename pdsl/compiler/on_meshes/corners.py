@@ -256,7 +256,11 @@ def _independent(rows: Floats) -> Floats:
 
 
 def _data_jump(rows: list[Floats], defects: list[Floats]) -> Mask:
-    """For each field, whether the values prescribed on the walls at a ridge disagree. Each list has a wall's array."""
+    """For each field, whether the values prescribed on the walls at a ridge disagree. Each list has a wall's array.
+
+    `rows` and `defects` are the walls' Dirichlet conditions, as `_prescribed` gives them. They disagree if no one
+    change of the fields' values meets them all.
+    """
     matrix = np.concatenate(rows)
     right = np.concatenate(defects)
     if not len(right):

@@ -246,7 +246,10 @@ def _plane(statement: Statement, across: Expr, place: Expr) -> Expr:
 
 
 def _between(statement: Statement, coordinate: str, start: Expr, stop: Expr) -> Expr:
-    """A function of the coordinate that is 1 from start up to stop, -1 from stop up to start, and 0 elsewhere."""
+    """A function of the coordinate that is 1 from start up to stop, -1 from stop up to start, and 0 elsewhere.
+
+    As a factor of the integrand, it stands for the limits of an integral that is taken over all the cells.
+    """
 
     def beyond(limit: Expr) -> Expr:
         """The step function that is 1 above the limit. It is a constant if the limit is at an end or outside."""

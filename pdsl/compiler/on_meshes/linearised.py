@@ -58,6 +58,9 @@ def balances_of(statement: Statement) -> Balances | None:
     """The statement's equations as fluxes and sources, read from its weak form.
 
     None if no equation of second order has a weak form in terms of the solution's fields alone.
+
+    In the weak form's plan, a `DIFFUSING` field is one with a flux, and the `functionals` are symbols of that plan
+    which are no fields of the solution.
     """
     from pdsl.compiler.weak.plan import Role, weak_plan  # late, so that a solve on a grid never loads it
 

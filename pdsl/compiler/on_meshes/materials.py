@@ -57,6 +57,7 @@ class Materials:
     """
 
     def __init__(self, statement: Statement, mesh: CurvedMesh) -> None:
+        """Lists the `labels` of the mesh's subdomains. Switches are settled only when they are asked for."""
         self.statement = statement
         self.mesh = mesh
         self.labels = np.unique(mesh.subdomains)

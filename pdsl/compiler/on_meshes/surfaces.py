@@ -75,6 +75,7 @@ def in_plane(statement: Statement, facets: Elements, coordinate: str, place: flo
 
 def centres_of(facets: Elements) -> FacetRule:
     """One point well within each facet, whose weight is about the facet's area."""
+    # 0.4 along each axis of the facet's unit cube lies clear of all its edges.
     rule = facets.at(np.arange(len(facets)), np.full((len(facets), facets.dimension), 0.4))
     assert isinstance(rule, FacetRule)
     return rule

@@ -59,6 +59,7 @@ class CollocationRows:
         return len(self.points)
 
     def __getitem__(self, rows: slice) -> Self:
+        """The same relation at a slice of its points."""
         sides = None if self.sides is None else self.sides[rows]
         return replace(
             self, points=self.points[rows], shares=self.shares[rows], weights=self.weights[rows], sides=sides

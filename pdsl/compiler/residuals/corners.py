@@ -86,7 +86,10 @@ class Corner:
         return self.place[0][0] == TIME
 
     def near(self, statement: Statement, points: Floats, edges: bool = False) -> NDArray[np.bool_]:
-        """Which points' residual a singularity here would explain, or with `edges`, one smeared along its two faces."""
+        """Which points' residual a singularity here would explain, or with `edges`, one smeared along its two faces.
+
+        `points` are (points, coordinates). For a whole face or a point of an outline, all of them count.
+        """
         if self.opening is not None or self.is_face:
             return np.ones(len(points), dtype=bool)
         close = []

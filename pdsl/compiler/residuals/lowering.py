@@ -56,6 +56,12 @@ class Residuals:
         weighted: bool = True,
         layers: Sequence[Layer] = (),
     ) -> None:
+        """Compiles each relation's residual, and makes a sampler for its points.
+
+        `scales` are by field, and are estimated from the statement if not given. `device` is the torch device of the
+        points. `linear` says whether all relations are linear in the fields, and `kinked` whether any has a kinked
+        term.
+        """
         self.statement = statement
         self.scales = scales or field_scales(statement)
         self.device = device

@@ -69,6 +69,10 @@ class Pointwise:
     """
 
     def __init__(self, statement: Statement, expression: Expr, variables: tuple[str, ...]) -> None:
+        """Compiles the expression with its partials, and a quadrature for each of its integrals.
+
+        `_orders` and `_pinned` have, for each group, the derivatives that it reads and whether it is pinned.
+        """
         self._statement = statement
         self._variables = variables
         structure = _analysed(expression)
@@ -185,6 +189,10 @@ class _PanelQuadrature:
     """
 
     def __init__(self, statement: Statement, term: Expr, variables: tuple[str, ...]) -> None:
+        """Compiles the integrand of the integral `term`, its limits, and the place of its first cut.
+
+        `variables` name the columns of the rows' points. The integrand has the variable of integration as one more.
+        """
         integrand, bound, lower, upper = term.args
         self.integrand = Pointwise(statement, integrand, (*variables, bound.name))
         along = next((name for jet in jet_variables(integrand) for name, at in jet.at if at == bound.name), None)
@@ -215,6 +223,10 @@ class _SpaceQuadrature:
     """An integral over the domain's space, a part of it or a surface, by one fixed rule of the domain."""
 
     def __init__(self, statement: Statement, term: SpaceIntegral, variables: tuple[str, ...]) -> None:
+        """Makes the rule for the integral `term`, with cells that end at the data's jumps, and compiles the integrand.
+
+        `variables` name the columns of the rows' points.
+        """
         edges = {name: np.array(places) for name, places in breaks(statement).items() if name in statement.space}
         rule = space_rule(statement, term, edges, coarse=True)
         self._weights = rule.weights

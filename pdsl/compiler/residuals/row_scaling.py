@@ -38,6 +38,7 @@ class RowScaling:
     """Gives the rows of one statement their weights."""
 
     def __init__(self, statement: Statement, scales: Mapping[str, Scale]) -> None:
+        """Keeps the scales. `_grading` gives the stretch, and is false if no part of the boundary is small."""
         self._statement = statement
         self._scales = scales
         self._grading = grading_of(statement)

@@ -95,6 +95,11 @@ class Sampler:
     """
 
     def __init__(self, statement: Statement, relation: Relation) -> None:
+        """Finds the relation's place and its hull, and compiles the levels by which tries are tested and moved.
+
+        `_share` is the place's measure over that of the domain's box. `_surface` and `_walls` give a level with its
+        gradient: that of the surface on which the relation holds, and those of the regions that bound it.
+        """
         self._statement = statement
         self._relation = relation
         self._place = place = domain_of(statement).place(relation)
@@ -114,6 +119,7 @@ class Sampler:
         self._graded = self.touching(SamplingBoxes(*grading_of(statement).nested()))
         self._has_levels = place.is_box or statement.mesh is None  # which tries in boxes are tested by
         levels = domain_of(statement).levels(relation) if self._has_levels else []
+        # `where` is 1 or 0, so less a half it is a level that is positive where the relation holds.
         self._tests = Kernel(statement, [relation.where - 0.5, *levels], [*map(symbol, statement.coordinates)])
         surface = relation.surface if self._has_levels else None
         self._surface = self._with_slopes(statement.level(surface)) if surface else None

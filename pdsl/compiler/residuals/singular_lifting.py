@@ -40,7 +40,10 @@ def magnitude(scale: Scale) -> float:
 
 
 def has_a_layer(statement: Statement, scales: Mapping[str, Scale]) -> bool:
-    """Whether the equations allow a thin layer on a face."""
+    """Whether the equations allow a thin layer on a face.
+
+    That is so if `singularity` proposes a form for some face, with each field constant at its offset.
+    """
     faces = [
         Corner(((name, place),), (side,))
         for name in statement.space
@@ -54,7 +57,11 @@ def has_a_layer(statement: Statement, scales: Mapping[str, Scale]) -> bool:
 def without_steps(
     statement: Statement, name: str, along: Conditions, scales: Mapping[str, Scale]
 ) -> tuple[Expr, Conditions]:
-    """The singular solutions that take up jumps in the values given on walls, and the conditions on the rest."""
+    """The singular solutions that take up jumps in the values given on walls, and the conditions on the rest.
+
+    `name` is the field, and `along` has its conditions. The first result is a sum of forms, to be added to the trial
+    function. The second is the conditions with that sum's contribution subtracted from their values.
+    """
     singular = sympy.S.Zero
     places = breaks(statement)
     steps = [(other, place) for other in places if len(places[other]) <= _MOST_STEPS for place in places[other]]
@@ -89,7 +96,10 @@ def without_steps(
 def without_disagreements(
     statement: Statement, name: str, along: Conditions, scales: Mapping[str, Scale]
 ) -> tuple[Expr, Conditions]:
-    """The singular solutions that take up what conditions disagree by at corners, and the conditions on the rest."""
+    """The singular solutions that take up what conditions disagree by at corners, and the conditions on the rest.
+
+    The arguments and results are as for `without_steps`. Raises NoTrialFunction if no known form fits a disagreement.
+    """
     singular = sympy.S.Zero
     ordered = sorted((item for group in along.values() for item in group), key=lambda item: item.coordinate != TIME)
     for first, second in combinations(ordered, 2):

@@ -63,6 +63,11 @@ class Singularity:
     boxes: SamplingBoxes
 
     def saved(self) -> dict[str, Any]:
+        """The singularity as plain data for a saved fit, from which `restored` makes it again.
+
+        "corner" has the `Corner`'s attributes in order, "forms" and "easing" have their expressions as encoded trees,
+        and "boxes" has the boxes' `lower` and `upper` corners.
+        """
         forms = {name: [*map(encode, own)] for name, own in self.forms.items()}
         return {
             "corner": astuple(self.corner),
@@ -73,6 +78,7 @@ class Singularity:
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> Self:
+        """The singularity that `saved` wrote down."""
         place, sides, *rest = saved["corner"]
         corner = Corner(tuple(map(tuple, place)), tuple(sides), *rest)
         forms = {name: [*map(decode, own)] for name, own in saved["forms"].items()}
@@ -152,7 +158,11 @@ def _is_on_the_axis(statement: Statement, corner: Corner) -> bool:
 
 
 def _cavity(statement: Statement, corner: Corner) -> Singularity:
-    """The fundamental solution of Laplace's equation about a small hole in space, and its dipoles."""
+    """The fundamental solution of Laplace's equation about a small hole in space, and its dipoles.
+
+    The corner's `size` is the hole's, as a share of the domain. On the axis of (r, z), the hole has one dimension more
+    than it has coordinates.
+    """
     axial = _is_on_the_axis(statement, corner)
     unit = statement.length(corner.place[0][0])
     gaps = {name: (symbol(name) - place) / unit for name, place in corner.place}
@@ -315,7 +325,10 @@ def _fronts(statement: Statement, corner: Corner, diffusivity: Expr, there: Loca
 
 
 def _mild(statement: Statement, corner: Corner, ratio: Expr | None, value: float, there: Location) -> list[Expr]:
-    """The forms for a network inside a trial function, which already holds the corner's leading singularity."""
+    """The forms for a network inside a trial function, which already holds the corner's leading singularity.
+
+    `ratio` is the field's diffusivity as an expression, or None, and `value` is that at `there`.
+    """
     names = {name for name, _ in corner.place}
     if ratio is None or names & set(statement.periodic):
         return []
@@ -367,6 +380,9 @@ def _polar(corner: Corner, x: Expr, y: Expr) -> tuple[Expr, Expr, Expr, Expr]:
     """The real and imaginary parts of z = x + iy, its angle, and log |z|.
 
     z is turned so that the angle's cut points out of the domain.
+
+    The corner's `facing` is the direction of the middle of its opening. Its `depth` is half the way to where the domain
+    begins again behind it, or zero if it does not.
     """
     s, r = corner.sides if corner.opening is None else (np.cos(corner.facing), np.sin(corner.facing))
     ahead, across = s * x + r * y, s * y - r * x
@@ -380,7 +396,12 @@ def _polar(corner: Corner, x: Expr, y: Expr) -> tuple[Expr, Expr, Expr, Expr]:
 
 
 def _wedges(corner: Corner, x: Expr, y: Expr, diffuses: bool) -> list[Expr]:
-    """Harmonic functions that are singular at the corner. A field like a pressure is one order rougher."""
+    """Harmonic functions that are singular at the corner. A field like a pressure is one order rougher.
+
+    `x` and `y` are coordinates about the corner, from `_plane`. A field `diffuses` if an equation has its second
+    derivatives along both. A hole gets a logarithm and poles. A re-entrant corner, whose `opening` is the angle that
+    the domain fills, gets powers of the distance that are multiples of pi over that angle.
+    """
     ahead, across, angle, logarithm = _polar(corner, x, y)
     square = ahead**2 + across**2 if corner.depth else x**2 + y**2
 

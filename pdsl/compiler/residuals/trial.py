@@ -190,7 +190,11 @@ def _trial(statement: Statement, name: str, scales: Mapping[str, Scale], factore
 def _blended(
     statement: Statement, walls: Sequence[Sequence[BoundaryFunctional]], surfaces: Sequence[tuple[Expr, Expr]]
 ) -> Expr:
-    """A function that meets the conditions on walls, by coordinate, and has each (level, value) of `surfaces`."""
+    """A function that meets the conditions on walls, by coordinate, and has each (level, value) of `surfaces`.
+
+    Walls are met by polynomial corrections. Each surface's value is then blended in by inverse distance, with a weight
+    that is 1 on that surface and 0 wherever a condition is already met.
+    """
     fitted = sympy.S.Zero
     for group in walls:
         fitted = _corrected(statement, fitted, group)
