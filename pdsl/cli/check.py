@@ -50,7 +50,10 @@ def description(statement: Statement) -> str:
 
 
 def _with_plain_functions(statement: Statement) -> Statement:
-    """The statement without the formulas that keep its unknown functions near their guesses and in their ranges."""
+    """The statement without the formulas that keep its unknown functions near their guesses and in their ranges.
+
+    It is for printing, so that such a function shows by its name. Each relation keeps its line in the user's file.
+    """
     if not statement.functions:
         return statement
     bare = {name: {"of": statement.unknowns[name].of, "guess": "0"} for name in statement.functions}
@@ -157,6 +160,7 @@ def _domain(statement: Statement) -> Iterable[tuple[str, str]]:
 
 
 def _parts(statement: Statement) -> Iterable[tuple[str, str]]:
+    """Each named part of the domain that the file defines, with its condition as written."""
     defined = statement.source.get("define", {})
     return [(name, f"where {defined[name]}") for name in statement.parts if name in defined]
 
@@ -176,7 +180,11 @@ def _fields(statement: Statement) -> Iterable[tuple[str, str]]:
 
 
 def _relations(statement: Statement, relations: Iterable[Relation]) -> str:
-    """Each relation as it was understood, with its line and its place."""
+    """Each relation as it was understood, with its line and its place.
+
+    The place is the coordinates that it fixes, a named surface, those that stay free, and any further condition
+    (`where`, which is 1 if there is none). `component` names its entry in a vector or tensor relation.
+    """
     lines = []
     for relation in relations:
         place = [

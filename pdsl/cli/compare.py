@@ -28,7 +28,11 @@ _FIGURES = {
 
 
 def run(problem: Problem, methods: Sequence[str], settings: Settings, plot: str | None, as_json: bool) -> int:
-    """Solves by each method, prints the table, and returns the exit status, which is 1 if any method failed."""
+    """Solves by each method, prints the table, and returns the exit status, which is 1 if any method failed.
+
+    With no `methods`, all that apply are run, and the others are listed with their objections. If none applies, "auto"
+    is asked for so that its refusal is raised. `plot` is a file for a picture of the solutions.
+    """
     target = None if plot is None else checked_output(plot, PICTURE_SUFFIXES, problem.statement.inputs)
     skipped = {} if methods else objections(problem.statement)
     wanted = methods or [name for name, reason in skipped.items() if reason is None] or ["auto"]

@@ -27,7 +27,10 @@ _MOST_LINES = 40  # about a screen
 
 
 def _with_sensors(problem: Problem, sensors: Sequence[str], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings as `Problem.simulate` and `Problem.train` take them, with the places of `--sensor` as columns."""
+    """The settings as `Problem.simulate` and `Problem.train` take them, with the places of `--sensor` as columns.
+
+    `--noise 0` becomes no noise, and `--noise stated` becomes True, which asks for the noise in the problem's file.
+    """
     scope = Scope(problem.statement.source)
     places = [assignments("--sensor", [text]) for text in sensors]
     if any(place.keys() != places[0].keys() for place in places):
@@ -74,7 +77,11 @@ def identify(
     as_json: bool,
     device: str,
 ) -> int:
-    """Prints the unknowns of each window. The exit status is that of a fault in the input if no window is familiar."""
+    """Prints the unknowns of each window. The exit status is that of a fault in the input if no window is familiar.
+
+    `file` is the saved identifier, and `data` the measurements, whose first time `start` overrides. Windows begin
+    `stride` times apart, by default end to end. `refine` also fits the answers to the equations.
+    """
     target = None if output is None else checked_output(output, [".nc", ".csv"], files_of(file, data))
     identifier = Identifier.load(file, device)
     found = identifier.track(data, identifier.design.window if stride is None else stride, refine, start)

@@ -27,7 +27,10 @@ class Settings:
     def solve(
         self, problem: Problem, method: str, resume: str | None = None, checkpoint: Path | None = None
     ) -> Solution:
-        """Solves the problem with these options, under a line of progress. Lack of memory becomes a failed solve."""
+        """Solves the problem with these options, under a line of progress. Lack of memory becomes a failed solve.
+
+        `resume` is a saved solve to go on from, and `checkpoint` a file in which to keep the progress.
+        """
         solver = method if self.memory_gb is None else self._with_memory(problem, method, resume)
         try:
             with progress_line() as progress:

@@ -44,6 +44,7 @@ class _GuardedStream:
     """A stream that notes its first failure and drops what follows, so that a command still writes its files."""
 
     def __init__(self, stream: TextIO | None, spare: TextIO) -> None:
+        """`stream` is None if it was closed before Python started. Then `spare`, the null device, stands in for it."""
         self._stream = stream or spare
         self._was_closed = stream is None
         self.failure: OSError | None = None

@@ -61,7 +61,10 @@ class Estimates:
         return Estimates(self.unknown, self.coordinates, *parts)
 
     def _deviation(self, level: float) -> Floats:
-        """The standard deviation, in half ranges, of a normal error that has the calibrated interval at this level."""
+        """The standard deviation, in half ranges, of a normal error that has the calibrated interval at this level.
+
+        The factors are interpolated linearly between the `LEVELS` at which they were calibrated.
+        """
         factors = self._factors @ np.array([np.interp(level, LEVELS, row) for row in np.eye(len(LEVELS))])
         return self._errors * np.reshape(factors, np.shape(factors) + (1,) * len(self.coordinates))
 

@@ -12,6 +12,10 @@ The regression is linear least squares for the unknowns: it minimises the differ
 derivatives estimated from the window's own values, at each site (a grid point in one frame), and takes the network's
 answer as a prior. It has two settings. `smoothing` indexes the derivative filters in `SMOOTHINGS`. `trust` is the
 weight of one site's residual, as a fraction of an independent observation's; zero turns it off.
+
+The `learner` is the network, and its `design` has the shapes, the scales and each output's weight in the loss. An
+`Inference` is its answer for some windows, with their noise `levels`. `NORMAL` has the normal quantile of each level of
+confidence in `LEVELS`.
 """
 
 import math
@@ -131,7 +135,11 @@ def _sample(
     count: int,
     generator: np.random.Generator,
 ) -> _Sample:
-    """Draws at least `count` windows from one part of the runs, and runs the network on them."""
+    """Draws at least `count` windows from one part of the runs, and runs the network on them.
+
+    The dataset's answers are standardised, so they are scaled back to shares. `residual` lets `infer` measure how well
+    each window obeys the equations, for the detector.
+    """
     design = learner.design
     size = min(chunk_size(design), count)
     batches = [examples.draw(generator, part, size) for _ in range(math.ceil(count / size))]

@@ -66,6 +66,7 @@ class SeriesLearner(Learner):
         return self.tensor(drawn.frames), self.tensor(drawn.answers)
 
     def validation_errors(self, *minibatch: Tensor) -> Tensor:
+        """The weighted mean absolute error on a minibatch, as a vector of one entry, for choosing the best weights."""
         return self.absolute_error(self.estimate(minibatch[0]), minibatch[1])[None]
 
 
@@ -93,7 +94,11 @@ class Cnn(SeriesLearner):
     whitening: Tensor
 
     def __init__(self, design: Design, recipe: Recipe, generator: torch.Generator) -> None:
-        """Builds the layers. Patches overlap by about half, and `places` is a learned embedding of their position."""
+        """Builds the layers. Patches overlap by about half, and `places` is a learned embedding of their position.
+
+        `generator` draws the first weights. `size` is the frames in a patch, and `stride` those between two patches. A
+        layer's last argument is its initial gain, so the output layers start at zero.
+        """
         super().__init__(design, recipe)
         narrow, wide, head = recipe.widths
         self.stride = max(1, round(design.window / (_POSITIONS + 1)))
@@ -105,6 +110,7 @@ class Cnn(SeriesLearner):
         self.register_buffer("whitening", torch.zeros(size, components, dtype=torch.float64))
         self.first = LinearLayer(generator, components + len(design.means), narrow)
         self.places = zeros(1, count, narrow)
+        # The strided convolution joins positions in pairs, or in overlapping threes so that an odd one is not lost.
         joined = 2 + count % 2 if count > 1 else 1
         self.body = nn.Sequential(
             _GatedBlock(generator, narrow),
@@ -151,7 +157,11 @@ class Cnn(SeriesLearner):
         self.whitening = scaled[:, -self.whitening.shape[1] :].contiguous()
 
     def estimate(self, frames: Tensor) -> NetworkOutput:
-        """The standardised outputs and their predicted errors, with the pooled features and the noise levels."""
+        """The standardised outputs and their predicted errors, with the pooled features and the noise levels.
+
+        The network is told the logarithm of each field's noise level, which is its estimated noise over its standard
+        deviation. The head for errors reads detached features, so that it cannot change the estimates.
+        """
         standardised = self.standardised(frames)
         inputs = (self._patches(standardised) - self.patch_means) @ self.whitening
         levels = noise_level(standardised, self.design.smooth_axes)
@@ -166,6 +176,7 @@ class Cnn(SeriesLearner):
         return NetworkOutput(self.last(hidden).double(), error_from(errors).double(), pooled, levels)
 
     def forward(self, frames: Tensor, answers: Tensor) -> Tensor:
+        """The training loss: a negative log-likelihood, which trains both the estimates and their error bars."""
         return self.likelihood_loss(self.estimate(frames), answers)
 
 
@@ -212,6 +223,7 @@ class PlainNetwork(SeriesLearner):
 
     @property
     def step_seconds(self) -> float:
+        """The time of a training step on a slow core, predicted from sizes, to turn a budget into a count of steps."""
         per_value = _CONVOLUTION_SECONDS if len(self.recipe.widths) > _DENSE_LAYERS else _MLP_SECONDS
         return _PLAIN_STEP_SECONDS + self.recipe.batch * per_value * math.prod(self.design.shape)
 

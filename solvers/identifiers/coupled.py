@@ -6,6 +6,10 @@ Time-Dependent Partial Differential Equations.
 A frame is the fields on the grid at one time, a site is a grid point, and a window is a few consecutive frames. The
 inverse network estimates the unknowns from a window, and the forward one predicts the next window. A roll-out feeds the
 forward network its own output, one window in each round. `answers` are the true unknowns, standardised.
+
+`design` has the shapes and scales, and `design.outputs` the coordinates on which each unknown depends. `recipe` has the
+layers' widths and the size of a minibatch. Images are frames with the channels before the grid, as convolutions take
+them.
 """
 
 import math
@@ -83,6 +87,7 @@ class PaperCoupled(Coupled):
     """Each output of the forward network goes to the inverse one, and both losses are summed over the rounds."""
 
     def __init__(self, design: Design, recipe: Recipe, generator: torch.Generator, skips: bool = True) -> None:
+        """Builds both networks, with weights drawn from `generator`. `skips` joins each encoder to its decoder."""
         super().__init__(design, recipe)
         fields = len(design.layout.fields)
         self.forward_network = EncoderDecoder(generator, self.grid, fields, fields, recipe.widths, skips)
@@ -113,6 +118,9 @@ class PaperCoupled(Coupled):
         return self.as_frames(self._roll_out(frames, rounds)) * self.deviations + self.means
 
     def estimate(self, frames: Tensor) -> NetworkOutput:
+        """The standardised unknowns, read from the first predicted window, with error bars of one for calibration to
+        scale.
+        """
         maps, features = self._inverted(self._roll_out(frames, 1))
         values = self.as_vectors(maps[:, 0])
         return NetworkOutput(values, torch.ones_like(values), features)
@@ -133,4 +141,5 @@ class PaperCoupled(Coupled):
         return torch.stack([inverse, self.split_loss(self.as_frames(images) - self.standardised(future))]).sqrt()
 
     def forward(self, *minibatch: Tensor) -> Tensor:
+        """The training loss: both networks' `split_loss`, summed over the rounds."""
         return self.rounds * self.validation_errors(*minibatch).square().sum()

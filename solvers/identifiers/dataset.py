@@ -62,11 +62,17 @@ class WindowDataset:
         can_predict: Callable[[Unknown], bool],
         noise: Any,
     ) -> None:
-        """Splits the runs, chooses the outputs, and measures the scales of fields and outputs on training runs."""
+        """Splits the runs, chooses the outputs, and measures the scales of fields and outputs on training runs.
+
+        `window` counts frames, and `observed` names the fields that the network reads. `noise` is the user's setting
+        for the noise to add: None for the default, 0 for none, or its size. `runs.values` is (runs, times, *places,
+        fields), and `runs.truths` has the drawn unknowns by name.
+        """
         self.runs = runs
         count = len(runs.values)
         if count < FEWEST_RUNS:
             raise ProblemError(f"training needs at least {FEWEST_RUNS} runs, and has {count}.")
+        # Grid points outside the domain hold NaN. There may be some if it is no box, or if unknowns set its bounds.
         if (statement.placing or not statement.is_box) and np.isnan(runs.values[:, [0, -1]]).any():
             raise ProblemError("an identifier needs every value, and some lie outside the domain. Give sensors in it.")
         order = np.random.default_rng(0).permutation(count)
@@ -165,7 +171,11 @@ def in_equations(statement: Statement, name: str) -> bool:
 
 
 def _hidden_variables(statement: Statement, runs: Runs, observed: Sequence[str]) -> tuple[str, ...]:
-    """The variables of a system of ODEs that are not observed, spelled as x or x'. A PDE has none."""
+    """The variables of a system of ODEs that are not observed, spelled as x or x'. A PDE has none.
+
+    The network predicts them so that a window can be simulated from its own start. `march.orders` has each field's
+    highest derivative in time, so the state is the lower ones.
+    """
     march = find_march(statement)
     if runs.layout.grid or not march or set(runs.layout.fields) != set(statement.fields):
         return ()

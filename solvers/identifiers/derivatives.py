@@ -40,6 +40,7 @@ def local_polynomial(count: int, order: int, smoothing: int) -> Floats:
     firsts = np.clip(np.arange(count) - reach // 2, 0, count - reach)
     columns = firsts[:, None] + np.arange(reach)
     offsets = (columns - np.arange(count)[:, None]) / reach
+    # The square roots of the Gaussian weights, hence 4 for 2.
     roots = np.exp(-np.square(offsets * reach / width) / 4) + _LEAST_ROOT_WEIGHT if width else np.ones_like(offsets)
     matrix = np.zeros((count, count))
     if order <= degree:
@@ -70,6 +71,7 @@ class SmoothedDerivatives:
     """
 
     def __init__(self, design: Design, frames_used: np.ndarray) -> None:
+        """`design` has the window's length, times and grid, and each field's mean and standard deviation."""
         self.design = design
         self.frames_used = frames_used
         layout = design.layout

@@ -89,6 +89,7 @@ class Design:
         return replace(self, centres=centres, spreads=spreads)
 
     def to_json(self) -> dict[str, Any]:
+        """The design as it is saved with an identifier, less the statement, the `centres` and the `spreads`."""
         plain = {key: getattr(self, key) for key in ("window", "targets", "outputs", "hidden", "means", "deviations")}
         return plain | {"layout": self.layout.to_json()}
 

@@ -22,6 +22,7 @@ class ConvLstm(nn.Module):
     """Shi et al.'s cell. A sequence is (steps * batch, channels, nx, ny), one step after another."""
 
     def __init__(self, generator: torch.Generator, dimensions: int, width: int, grid: Sequence[int]) -> None:
+        """A cell of `width` channels on a `grid` of (nx, ny) points, in one or two `dimensions` of space."""
         super().__init__()
         # Four gates: input, forget, candidate and output. All but the candidate have a peephole on C.
         self.from_input = SpatialConvolution(generator, dimensions, width, 4 * width, gain=1.0)

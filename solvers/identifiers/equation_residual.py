@@ -86,6 +86,9 @@ class EquationResidual:
         """The residual at up to `most_frames` frames of the design's windows, or None if it cannot be evaluated there.
 
         All that the equations hold must be sampled in the window, or predicted as a constant or a function of space.
+
+        So sensors in place of a grid, integrals or convolutions, and a field's value at a fixed point
+        (`jet.at`) rule it out.
         """
         statement = design.statement
         layout = design.layout

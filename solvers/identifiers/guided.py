@@ -85,6 +85,7 @@ class PhysicsGuided(Coupled):
         self.timed = any(r.residual.has(time) and time.name not in r.fixed for r in design.statement.relations)
 
         mesh = np.meshgrid(*(np.linspace(-_UNIT_REACH, _UNIT_REACH, size) for size in self.grid), indexing="ij")
+        # The loss gives all boundary sites one weight, and the first site is a corner.
         on_boundary = self.site_weights.numpy() == self.site_weights.numpy().flat[0]
         places = np.stack([*mesh, on_boundary], -1)
         self.register_buffer("places", torch.tensor(places), persistent=False)
@@ -110,6 +111,7 @@ class PhysicsGuided(Coupled):
 
     @property
     def step_seconds(self) -> float:
+        """The time of a training step on a slow core, predicted from sizes, to turn a budget into a count of steps."""
         per_site = _INVERSE_SITE_SECONDS * self.recipe.batch + _FORWARD_SITE_SECONDS * self.rounds
         return _STEP_SECONDS + _ROUND_SECONDS * self.rounds + per_site * math.prod(self.grid)
 
@@ -162,6 +164,8 @@ class PhysicsGuided(Coupled):
         """For each smoothing, the value of each unknown that balances the equations at each place, standardised.
 
         Each is one Gauss-Newton step from the middle of the range, with the other unknowns held at their middles.
+
+        They are input channels of the inverse network, which also blends them into its output.
         """
         assert self.residual
         unknowns = self.design.statement.unknowns
@@ -206,7 +210,11 @@ class PhysicsGuided(Coupled):
         )
 
     def _roll_out(self, frames: Tensor, rounds: int, starts: Tensor, vectors: Tensor) -> Tensor:
-        """That many standardised windows that follow the frames: each is the trend plus the network's correction."""
+        """That many standardised windows that follow the frames: each is the trend plus the network's correction.
+
+        `vectors` are the inverse network's standardised estimates, and `starts` the windows' first times, or NaN. A
+        problem that depends on time also gets two channels: the time within the run, and whether that is known.
+        """
         layout = self.design.layout
         window = self.design.window
         windows = [self.standardised(frames)]
@@ -225,6 +233,7 @@ class PhysicsGuided(Coupled):
         return torch.cat(windows[1:], 1)
 
     def forecast(self, frames: Tensor, rounds: int, starts: Tensor, estimates: Tensor | None) -> Tensor:
+        """The `rounds` windows that follow, in the fields' own units. The unknowns are estimated unless given."""
         estimates = self.estimate(frames).values if estimates is None else estimates
         return self._roll_out(frames, rounds, starts, estimates) * self.deviations + self.means
 

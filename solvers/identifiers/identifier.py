@@ -52,7 +52,10 @@ class Identifier:
         return self.learner.design
 
     def identify(self, windows: Any, refine: bool = False, start: Any = None) -> Identification:
-        """The targets for each window of (batch, window, *places, fields), or for a single one."""
+        """The targets for each window of (batch, window, *places, fields), or for a single one.
+
+        `refine` also fits them to the equations. `start` is the windows' first time, if not the data's own.
+        """
         record = self._whole_windows(windows, " Use 'track' for a longer record.")
         return self._identify(record.values, self._starts(record, start), refine)
 
@@ -203,7 +206,11 @@ class Identifier:
         return inferences[0] if len(parts) == 1 else Inference.joined(inferences)
 
     def _identify(self, windows: Floats, starts: Floats | None, refine: bool) -> Identification:
-        """The calibrated answers for windows with any leading axes. Only familiar ones are refined."""
+        """The calibrated answers for windows with any leading axes. Only familiar ones are refined.
+
+        An unfamiliar window gets infinite errors. `factors` widen the network's error bars, for each target and level
+        of confidence, as calibration found for windows with that much noise.
+        """
         design = self.design
         calibration = self.calibration
         batch = windows.shape[: -len(design.shape)]

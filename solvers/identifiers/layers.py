@@ -32,6 +32,7 @@ class AffineLayer(nn.Module):
         self.is_output = not gain
 
     def forward(self, values: Tensor) -> Tensor:
+        """Applies `map`, with mixed precision turned off for an output layer."""
         if not (self.is_output and torch.is_autocast_enabled(values.device.type)):
             return self.map(values)
         with torch.autocast(values.device.type, enabled=False):
@@ -55,6 +56,7 @@ class TemporalConvolution(LinearLayer):
     def __init__(
         self, generator: torch.Generator, inputs: int, outputs: int, size: int, stride: int = 1, gain: float = 1.0
     ) -> None:
+        """`inputs` and `outputs` count channels. The kernel spans `size` times, and moves by `stride`."""
         super().__init__(generator, size * inputs, outputs, gain)
         self.size = size
         self.stride = stride
@@ -84,11 +86,15 @@ class SpatialConvolution(AffineLayer):
         stride: int = 1,
         gain: float = math.sqrt(2),
     ) -> None:
+        """`inputs` and `outputs` count channels. The kernel has `size` points a side, and the edges are padded with
+        zeros.
+        """
         super().__init__(_normal(generator, outputs, inputs * size**dimensions, gain), outputs, gain)
         self.size = (size, size if dimensions == 2 else 1)
         self.stride = stride
 
     def map(self, values: Tensor) -> Tensor:
+        """Reshapes the weight matrix to a kernel, and convolves with it."""
         kernel = self.weight.view(len(self.weight), *self.size, -1).permute(0, 3, 1, 2)
         return functional.conv2d(values, kernel, self.bias, self.stride, tuple(size // 2 for size in self.size))
 

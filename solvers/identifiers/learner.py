@@ -72,6 +72,7 @@ class Learner(nn.Module, ABC):
     weights: Tensor
 
     def __init__(self, design: Design, recipe: Recipe) -> None:
+        """Keeps the design's scales and weights as unsaved buffers, which follow the network to its device."""
         super().__init__()
         self.design = design
         self.recipe = recipe

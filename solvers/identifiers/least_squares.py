@@ -70,7 +70,11 @@ class _WindowFits:
     def __init__(
         self, predict: Predict, readings: Floats, start: Floats, centres: Floats, prior_deviations: Floats, nudge: float
     ) -> None:
-        """Linearises each fit about `start`. One that cannot be simulated there keeps an infinite misfit."""
+        """Linearises each fit about `start`. One that cannot be simulated there keeps an infinite misfit.
+
+        The arguments are those of `minimise`. All costs start infinite and all steps zero, so that accepting a first
+        trial makes that linearisation.
+        """
         count = len(start)
         self._predict = predict
         self._readings = readings.reshape(count, -1, readings.shape[-1])
@@ -92,7 +96,11 @@ class _WindowFits:
             self.accept(everyone[finite])
 
     def propose(self, members: Members, radii: Floats) -> TrialSteps:
-        """The Gauss-Newton step, shortened to the radius. The decrease is that of the linear model."""
+        """The Gauss-Newton step, shortened to the radius. The decrease is that of the linear model.
+
+        `radii` are those of the trust regions. The result has each step's length, its predicted fall in cost, and
+        whether it is long enough to be worth trying.
+        """
         full = self._full_lengths[members]
         lengths = np.minimum(full, radii)
         shares = lengths / np.where(full > 0, full, 1)

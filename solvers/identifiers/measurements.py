@@ -82,7 +82,10 @@ def _check_step(layout: OutputLayout, times: Floats) -> None:
 
 
 def _slack(points: Floats) -> float:
-    """How far a given place may be from one of these points, and still count as that point."""
+    """How far a given place may be from one of these points, and still count as that point.
+
+    It is a small part of their least spacing. A single point has none, so a hundredth of its own size stands in.
+    """
     return _SLACK * float(np.diff(np.unique(points)).min(initial=np.ptp(points) or np.abs(points).max() / 100))
 
 

@@ -53,7 +53,10 @@ class TrainingNoise:
         self._proportion = np.minimum(1, _MOST_OFFSET * deviations / np.hypot(means, deviations))
 
     def added(self, values: Floats, times: Floats, generator: np.random.Generator) -> Floats:
-        """A noisy copy of (batch, times, *places, fields). `times` is (batch, times)."""
+        """A noisy copy of (batch, times, *places, fields). `times` is (batch, times).
+
+        Three uniform numbers for each window decide whether it gets noise, how much, and whether that is proportional.
+        """
         if self._none:
             return values
         noisy, level, kind = generator.random((3, len(values), *[1] * (values.ndim - 1)))

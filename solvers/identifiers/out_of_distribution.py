@@ -122,6 +122,9 @@ class OutOfDistributionDetector:
     """Five scores, one for each of the `REASONS`, each with a limit that unseen runs stay below."""
 
     def __init__(self, design: Design, arrays: Mapping[str, Floats]) -> None:
+        """`design` has the network's shapes and scales. `arrays` are what `fitted` measured, with each score's limit as
+        "limits".
+        """
         self.design = design
         self.arrays = arrays
 

@@ -56,6 +56,10 @@ class Refiner:
         calibration: Calibration,
         detector: OutOfDistributionDetector,
     ) -> None:
+        """`learner` is the trained network, and `residual` that of the equations on a window, if it can be evaluated.
+        `calibration` has the regression's settings and the factors on error bars, and `detector` gives the doubts.
+        `chunk_size` is how many windows to refine at once.
+        """
         self.learner = learner
         self.design = learner.design
         self.residual = residual
@@ -106,7 +110,11 @@ class Refiner:
         return RefinedAnswers(shares, inference.errors, self.calibration.refined_factors[classes], doubts)
 
     def _shoot(self, frames: Floats, starts: Floats, inference: Inference) -> RefinedAnswers:
-        """Refines by shooting. A window that cannot be fitted keeps the network's answer, and gets a doubt."""
+        """Refines by shooting. A window that cannot be fitted keeps the network's answer, and gets a doubt.
+
+        A fit counts if its RMS misfit is near the window's noise level and its targets are within their ranges. Its
+        errors are the fit's own standard errors, so their factor is one.
+        """
         fit = self._shooting(frames, starts, inference.shares, inference.errors)
         fits = fit.misfits <= _NOISE_MARGIN * inference.levels + _MODEL_MARGIN
         for name in self.design.targets:

@@ -44,7 +44,11 @@ class Regression:
     """
 
     def __init__(self, residual: EquationResidual, like: Tensor, iterations: int = 3) -> None:
-        """Tabulates each unknown's cosines and their prior deviations. `like` gives the tensors' type and device."""
+        """Tabulates each unknown's cosines and their prior deviations. `like` gives the tensors' type and device.
+
+        `residual` evaluates the equations and their slopes on a window, and `iterations` counts the Gauss-Newton steps.
+        A `Span` is the cosines along one axis. A constant is a series of one term, with a vague prior.
+        """
         self.residual = residual
         self.design = residual.design
         self.iterations = iterations

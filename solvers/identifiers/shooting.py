@@ -57,7 +57,12 @@ class Shooting:
     """
 
     def __init__(self, design: Design, task: Task) -> None:
-        """Prepares the simulator, and each unknown function's series with the prior variances of its coefficients."""
+        """Prepares the simulator, and each unknown function's series with the prior variances of its coefficients.
+
+        `design` has the network's shapes and scales, and `task` the tolerance and device of the simulations. `explicit`
+        is the simulator's explicit integrator, which only ODEs have. `_by_state` says that a window can be simulated
+        from its own first state. `explained` rewords a failed simulation for the user.
+        """
         self.design = design
         statement = design.statement
         with explained(task):
@@ -191,6 +196,9 @@ class Shooting:
         """The first `length` frames of the windows `members`, over the fields' deviations.
 
         `trials` is (copies, members, fitted values), and the result is (members, length, *places, fields, copies).
+
+        `scales` are the units of the fitted first state, which ends each trial vector. If there are none, whole runs
+        are simulated, and the windows are cut from them at `starts`.
         """
         layout = self.design.layout
         (copies, count, size) = trials.shape

@@ -54,6 +54,9 @@ def write_identifier(
     """Writes all that `read_identifier` needs to rebuild an identifier.
 
     The groups keep the names that files of format 1 have.
+
+    "scales" undo the standardisation of the outputs, and "familiarity" is the detector's statistics. The metadata have
+    the problem's source, the network's shapes (design) and sizes (recipe), and the report of its training.
     """
     design = learner.design
     _write(

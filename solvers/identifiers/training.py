@@ -88,7 +88,13 @@ def train(
     device: str = defaults.DEVICE,
     progress: Watcher = None,
 ) -> Identifier:
-    """Simulates runs unless `data` are given, trains the named network on them, and calibrates it."""
+    """Simulates runs unless `data` are given, trains the named network on them, and calibrates it.
+
+    `dt`, `grid` and `sensors` say when and where a run is recorded, `observed` which fields the network reads, and
+    `noise` what is added to them. `runs` and `steps` override the counts that the budget gives. A `checkpoint` is
+    resumed if it exists: it holds a digest of the "settings", the number of "runs" drawn, and as "course" the state of
+    the training loop.
+    """
     began = time.monotonic()
     recipe = recipe_named(method)
     task, group = start(recipe.name, tol, seed, max_seconds, device, progress)

@@ -55,7 +55,10 @@ class TrainingLoop:
     """Trains a learner for a planned number of steps, in every process of the group at once."""
 
     def __init__(self, learner: Learner, examples: WindowDataset, steps: int, task: Task, group: ProcessGroup) -> None:
-        """Makes the optimisers, and draws the minibatches that every validation will use."""
+        """Makes the optimisers, and draws the minibatches that every validation will use.
+
+        `steps` is the plan, and `task` has the seed, the device and the report of progress.
+        """
         self.learner = learner
         self.examples = examples
         self.task = task
@@ -154,7 +157,11 @@ class TrainingLoop:
             self.best_weights = deepcopy(self.learner.state_dict())
 
     def tensors(self) -> dict[str, Tensor]:
-        """All that resuming needs, beside the state."""
+        """All that resuming needs, beside the state.
+
+        Keys start with "now/" for the current weights, "best/" for the best so far, or an optimiser's number for its
+        moments.
+        """
         found = {f"now/{key}": value for key, value in self.learner.state_dict().items()}
         found |= {f"best/{key}": value for key, value in self.best_weights.items()}
         for number, optimiser in enumerate(self.optimisers):

@@ -28,6 +28,7 @@ class LinearTrend(nn.Module):
     coefficients: Tensor
 
     def __init__(self, shape: tuple[int, ...]) -> None:
+        """`shape` is that of one window: (frames, *grid, fields). The coefficients are zero until `fit`."""
         super().__init__()
         self.register_buffer("coefficients", torch.zeros(_TERMS, *shape, dtype=torch.float64))
 
