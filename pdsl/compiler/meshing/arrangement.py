@@ -28,6 +28,7 @@ _ROOM = 0.0737  # of a side: no round number, so that the widened box touches no
 _EDGES = 12  # of a cell, the longest first
 _ALONG = np.linspace(0.05, 0.97, 9)  # of an edge
 _OFFSETS = 8.0 ** -np.arange(1, 7)  # from an edge, in its lengths: where points inside a cell are looked for
+# Seven even angles in radians, from an arbitrary first one, so that none is likely to lie in a face of the cell.
 _TURNS = 0.4 + np.arange(7) * 2 * np.pi / 7  # about an edge: the directions in which they are looked for
 
 
@@ -38,7 +39,11 @@ class Arrangement:
     """
 
     def __init__(self, layout: WallLayout, solids: Sequence[Topology] | None, roomy: bool) -> None:
-        """Cuts the box or the solids by all walls, and classifies each cell by a point inside it."""
+        """Cuts the box or the solids by all walls, and classifies each cell by a point inside it.
+
+        `solids` are those of a CAD file, or None for the box. For each cell it keeps the forms of three sets of terms:
+        the regions' inequalities, the equations' coefficients (its material), and the conditions' data.
+        """
         self._layout = layout
         self._dimension = layout.frame.dimension
         self._is_box = solids is None
@@ -53,7 +58,10 @@ class Arrangement:
             raise MeshingFailure("the regions leave nothing of the domain")
 
     def cells(self, merged: bool) -> list[Topology]:
-        """The faces or solids of the domain. Unless `merged`, every wall cuts right through it."""
+        """The faces or solids of the domain. Unless `merged`, every wall cuts right through it.
+
+        Raises MeshingFailure if merging changes the volume. A CAD file's solids are never merged.
+        """
         kept = [cell for cell, is_kept in zip(self._cells, self._kept) if is_kept]
         if not merged or not self._is_box:
             return kept
@@ -71,7 +79,11 @@ class Arrangement:
         return list(dict.fromkeys(shape.faces if self._dimension == 2 else shape.solids))
 
     def _facets(self) -> tuple[list[list[Topology]], bool]:
-        """The facets that are needed, in groups that are alike, and whether any inside the domain is not."""
+        """The facets that are needed, in groups that are alike, and whether any inside the domain is not.
+
+        A facet is an edge of a plane cell, or a face of a solid one. It is surplus between two kept cells of one
+        material. Facets are alike if they have the same forms on their sides, and so can be merged into one.
+        """
         neighbours = defaultdict(list)
         for number, cell in enumerate(self._cells):
             for facet in dict.fromkeys(cell.edges if self._dimension == 2 else cell.faces):
@@ -113,7 +125,10 @@ class Arrangement:
         return [solid for solid, is_kept in zip(solids, self._layout.contains(points)) if is_kept]
 
     def _point_in(self, cell: Topology) -> Floats:
-        """A point inside a cell."""
+        """A point inside a cell.
+
+        A cuboid, which has six faces, is convex, so its first candidate needs no test of distance.
+        """
         is_convex = self._is_box and self._layout.is_rectilinear and len(cell.faces) == 6
         for point in _candidates(cell, self._dimension):
             if is_convex or cell.Distance(occ.Vertex(occ.Pnt(*point))) < TOLERANCE / 10:
@@ -123,7 +138,10 @@ class Arrangement:
 
 
 def _corners(layout: WallLayout, roomy: bool) -> Floats:
-    """The least and the greatest corner of the box to be cut."""
+    """The least and the greatest corner of the box to be cut.
+
+    With `roomy`, each face of the box on which no sample point is in the domain is moved outward.
+    """
     corners = np.array([np.zeros(layout.frame.dimension), layout.frame.sides])
     if not roomy or layout.is_rectilinear:
         return corners

@@ -66,7 +66,11 @@ class CoarseMesh:
         return copy
 
     def curve(self, mesh: ngsolve.Mesh, order: int) -> None:
-        """Bends a copy of this mesh, or a refinement of it, to the shape."""
+        """Bends a copy of this mesh, or a refinement of it, to the shape.
+
+        `order` is the polynomial degree of the curved elements. A file's mesh has only its own displacement, of degree
+        2.
+        """
         if self.displacement is not None:
             mesh.UnsetDeformation()
             deformation = ngsolve.GridFunction(ngsolve.VectorH1(mesh, order=2))
@@ -76,7 +80,11 @@ class CoarseMesh:
             mesh.Curve(order)
 
     def mark_singular(self, copy: Any, ridges: Indices, pieces: list[int]) -> None:
-        """Tells a copy of this mesh, which may be refined, to grade toward some ridges and some pieces."""
+        """Tells a copy of this mesh, which may be refined, to grade toward some ridges and some pieces.
+
+        `ridges` has the vertices of each in a row. Netgen's `RefineHP` then adds geometric layers of elements at all
+        that is marked with a factor of 1.
+        """
         edges = pieces
         if copy.dim == 3:
             segments, numbers = netgen_elements(self.netgen, 1)

@@ -1,6 +1,10 @@
 """The corners and edges at which solutions are singular, toward which a mesh is graded geometrically.
 
 See Babuška and Guo, "The h-p version of the finite element method", Computational Mechanics 1 (1986).
+
+A ridge is where facets of the boundary or of interfaces meet. A facet is numbered by its cell and its place in that
+cell, and `mesh.opposite` has the same facet as the neighbour sees it, or a negative number on the boundary. A subdomain
+is the cells of one material.
 """
 
 from itertools import combinations
@@ -22,6 +26,8 @@ def singular_ridges(mesh: CurvedMesh, facets: Indices, kinds: Indices, at_any_an
 
     `facets` are those of the boundary and the interfaces, and `kinds` has one number for each set of conditions.
     A change of kind counts beyond a right angle, or `at_any_angle`.
+
+    So does a re-entrant corner of the boundary, any corner of an interface, and a junction of more than two facets.
     """
     dimension = mesh.dimension
     corners = facet_vertices(mesh, facets)

@@ -29,6 +29,7 @@ def cut(shape: Shape, point: Floats, normal: Floats) -> Shape:
     if not len(edges):
         return shape
     start, end = heights[edges].T
+    # Along a curved edge the height is a parabola. share * (1 - share) is 1/4 at its midpoint.
     arch = 4 * shape.bulge(edges) @ normal
 
     def is_before(share: Floats) -> Mask:
@@ -47,7 +48,10 @@ def cut(shape: Shape, point: Floats, normal: Floats) -> Shape:
 
 
 def refined(shape: Shape, points: Floats, sizes: Floats) -> Shape:
-    """The same shape, with its long edges halved until the cell at each point is about as small as asked."""
+    """The same shape, with its long edges halved until the cell at each point is about as small as asked.
+
+    `sizes` has the wanted length of edges at each of the `points`. A point outside the shape is ignored.
+    """
     while len(points):
         cells = shape.mesh.locate(points).cells
         edges = shape.cells[cells][:, edges_of(shape.dimension)]
@@ -99,7 +103,10 @@ def _bisected(simplices: Indices, edges: Indices, first_new: int) -> tuple[Indic
 
 
 def _curved_like(whole: Shape, straight: Shape, parents: Indices) -> Shape:
-    """Bends the parts of straight cells by the maps that bend those cells in the `whole` shape."""
+    """Bends the parts of straight cells by the maps that bend those cells in the `whole` shape.
+
+    `straight` is the subdivided shape, and `parents` has the cell of `whole` that each of its cells is part of.
+    """
     pairs = edges_of(whole.dimension)
     corners = straight.points[straight.cells]
     places = np.concatenate([corners, corners[:, pairs].mean(axis=2)], axis=1)

@@ -96,6 +96,8 @@ def _unfolded(
     """A mesh that is made again, with smaller elements wherever curving them folded them over.
 
     Where two surfaces touch, elements of any size fold. They are accepted once they are a negligible part of the shape.
+
+    `size` is the largest element's, and `tick` is called while the mesher works, so that it can be stopped.
     """
     for _ in range(_ROUNDS):
         coarse = CoarseMesh.of(isolated_mesh(partial(_generate, layout, size, sizes, settings), tick))
@@ -113,7 +115,11 @@ def _unfolded(
 
 
 def _with_true_volume(mesh: LabelledMesh) -> LabelledMesh:
-    """The mesh, if once curved it has the volume that quadrature over the regions' own inequalities gives."""
+    """The mesh, if once curved it has the volume that quadrature over the regions' own inequalities gives.
+
+    Otherwise it raises MeshingFailure, and the next settings are tried. Both volumes are sums of quadrature weights:
+    `cover` is a quick rule over the domain, and `quadrature` a slower one with many points.
+    """
     statement = mesh.statement
     if statement.regions:
         built = ngsolve.Integrate(1, mesh.build(_CHECKED_ORDER), order=2 * _CHECKED_ORDER) * mesh.scale.prod()
@@ -152,7 +158,10 @@ def _cad_cells(layout: WallLayout) -> list[Topology] | None:
 
 
 def _sizes_on_bends(shape: Topology, per_radius: float) -> Iterator[tuple[Floats, float]]:
-    """Points of edges whose curvature varies, with the size of elements there. Netgen's samples miss sharp bends."""
+    """Points of edges whose curvature varies, with the size of elements there. Netgen's samples miss sharp bends.
+
+    `per_radius` is the number of elements to a radius of curvature.
+    """
 
     def turns(edge: Topology, count: int) -> tuple[Floats, Floats]:
         """Points along an edge, and the curvature between each and the next."""
@@ -173,7 +182,11 @@ def _sizes_on_bends(shape: Topology, per_radius: float) -> Iterator[tuple[Floats
 
 
 def _with_places(layout: WallLayout, cells: Sequence[Topology]) -> Topology:
-    """The cells as one shape, with a vertex or an edge wherever a condition holds at a point or along a line."""
+    """The cells as one shape, with a vertex or an edge wherever a condition holds at a point or along a line.
+
+    A condition's `fixed` has the coordinates that it sets, and its codimension counts them. Marking the place puts
+    nodes of the mesh on it.
+    """
     statement = layout.statement
     frame = layout.frame
     shape = occ.Compound(list(cells))
@@ -195,7 +208,10 @@ def _with_places(layout: WallLayout, cells: Sequence[Topology]) -> Topology:
 
 
 def _with_periods(layout: WallLayout, shape: Topology) -> Topology:
-    """The shape, with opposite periodic faces cut alike and identified."""
+    """The shape, with opposite periodic faces cut alike and identified.
+
+    Where their facets differ, each face is glued onto the other, so that both get the cuts of both.
+    """
     frame = layout.frame
     axes = [axis for axis, name in enumerate(layout.statement.space) if name in layout.statement.periodic]
 
@@ -233,7 +249,11 @@ def _with_periods(layout: WallLayout, shape: Topology) -> Topology:
 
 
 def _on_a_line(layout: WallLayout, size: float) -> Any:
-    """Netgen's mesh of an interval, or of the parts of it that the regions keep."""
+    """Netgen's mesh of an interval, or of the parts of it that the regions keep.
+
+    It has a vertex at each wall, elements of at most `size`, and vertices on both sides of each narrow feature of the
+    data.
+    """
     frame = layout.frame
     ends = np.array([0.0, *frame.scaled(np.array([plane.value for plane in layout.planes])), 1.0])
     middles = (ends[:-1, None] + ends[1:, None]) / 2

@@ -7,6 +7,9 @@ displacement that refinement inherits.
 that piecewise terms take at points. A subdomain is the cells of one material, and a piece is facets that share their
 conditions. A condition's `where` is 1 at the places where it holds. A bulge is the offset of a curved edge's midpoint
 from its chord. Coordinates are scaled to a box of unit size.
+
+A facet is numbered by its cell and its place in that cell. `opposite` has the same facet as the neighbour sees it, or a
+negative number on the boundary. A condition's codimension is 1 on a surface, and more on a line or at a point.
 """
 
 from collections.abc import Hashable, Sequence
@@ -81,7 +84,11 @@ def _numbered(keys: Sequence[Hashable]) -> Indices:
 
 
 def _pieces(layout: WallLayout, cells: CurvedMesh) -> tuple[Indices, Indices]:
-    """The facets of the boundary, the interfaces and the named surfaces, and a number that those alike share."""
+    """The facets of the boundary, the interfaces and the named surfaces, and a number that those alike share.
+
+    An inner facet is listed once, with the lower subdomain behind it. Raises ProblemError if a boundary facet straddles
+    the edge of a `where` whose level functions (`cuts`) the mesh does not follow.
+    """
     statement = layout.statement
     frame = layout.frame
     facets = cells.facets
@@ -124,7 +131,11 @@ def _corner_shares(cells: CurvedMesh) -> Any:
 
 
 def _netgen_mesh(shape: Shape, cells: CurvedMesh, facets: Indices, pieces: Indices) -> Any:
-    """The shape as Netgen's mesh, with straight elements, and a region for each subdomain and each piece."""
+    """The shape as Netgen's mesh, with straight elements, and a region for each subdomain and each piece.
+
+    `facets` become its boundary elements, and `pieces` has the piece of each. Netgen counts subdomains from one, with
+    zero for the outside.
+    """
     dimension = shape.dimension
     points = shape.points
     mesh = meshing.Mesh(dim=dimension)

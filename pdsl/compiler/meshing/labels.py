@@ -7,6 +7,10 @@ A subdomain is one of Netgen's material regions, and a piece one of its boundary
 condition, whose `where` is 1 at the places where it holds. A level is a function that is positive inside a region or a
 named part. A switch is a piecewise term; to settle it is to replace it by the branch, or form, that it takes at a
 point. A probe is a point at which that is done. A ridge is a vertex in a plane, or an edge in space.
+
+The `layout` lists the switches that the mesh follows, and its `frame` maps physical points to scaled ones, in a box of
+unit size. An `Indicator` is the level of a volume that a mesh file names. A facet is numbered by its cell and its place
+in that cell, and `opposite` has the same facet as the neighbour sees it, or a negative number on the boundary.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -80,7 +84,11 @@ class LabelledMesh:
     """A statement's coarse mesh, in the coordinates X for which a point of space is `origin + scale * X`."""
 
     def __init__(self, layout: WallLayout, coarse: CoarseMesh) -> None:
-        """Names the subdomains and pieces in Netgen's mesh, and checks them against the statement."""
+        """Names the subdomains and pieces in Netgen's mesh, and checks them against the statement.
+
+        `coarse` holds Netgen's mesh, with its cells and boundary facets as arrays. Finding each condition's pieces here
+        makes a `where` that the mesh does not follow fail early.
+        """
         self.statement = layout.statement
         self.origin = layout.frame.origin
         self.scale = layout.frame.scale
@@ -113,6 +121,9 @@ class LabelledMesh:
 
         So many `layers` of elements, each a `factor` of the last, shrink toward the singular places, and toward the
         pieces that `boundary_layers` names. The rims of the `clamped` pieces are singular places too.
+
+        `refine` is called first, to refine the copy of the coarse mesh in place. A clamped piece is one on which all
+        components of a vector are given.
         """
         mesh = ngsolve.Mesh(self._coarse.copy())
         refine(mesh)
@@ -144,7 +155,10 @@ class LabelledMesh:
         return self._coarse.points[edges]
 
     def settled(self, expression: Expr, subdomain: MeshRegion, probe: Floats | None = None) -> Expr:
-        """Part of the statement, with each switch that the mesh follows replaced by its branch in a subdomain."""
+        """Part of the statement, with each switch that the mesh follows replaced by its branch in a subdomain.
+
+        The branch is the one at the subdomain's own point, or at the scaled `probe` if that is given.
+        """
         point = np.array([list(subdomain.point.values())])
         if self.statement.mesh is not None and (volumes := list(expression.atoms(Indicator))):
             signs = evaluate(self.statement, volumes, point)[0].astype(int).tolist()
@@ -228,7 +242,10 @@ class LabelledMesh:
         return subdomains
 
     def _find_probes(self) -> dict[int, tuple[Floats, Floats]]:
-        """For each piece, points that lie exactly on it and clear of its rim, and the normals toward what is ahead."""
+        """For each piece, points that lie exactly on it and clear of its rim, and the normals toward what is ahead.
+
+        In space they are the midpoints of edges that two of its triangles share, since those nodes lie on the geometry.
+        """
         coarse = self._coarse
         probes = {}
         for number in np.unique(coarse.pieces).tolist():
@@ -280,7 +297,12 @@ class LabelledMesh:
         return pieces
 
     def _on(self, surface: str | None, fixed: Mapping[str, float]) -> list[tuple[int, bool]]:
-        """The numbers of the pieces in a place, each with whether the place's inside is ahead of it."""
+        """The numbers of the pieces in a place, each with whether the place's inside is ahead of it.
+
+        The place is the plane at `fixed` if there is no `surface`. That names the boundary of a part, a surface of the
+        mesh file, a region's boundary, the whole boundary, or else the faces of the box. The last two leave out
+        periodic faces.
+        """
         statement = self.statement
         pieces = self._pieces
         if surface is None:

@@ -104,7 +104,10 @@ class WallLayout:
         return outermost_switches(self.statement, relation.written)
 
     def _walls(self, demands: Sequence[_Demand]) -> dict[Wall, list[_Demand]]:
-        """Each wall, with the single switches that ask for it."""
+        """Each wall, with the single switches that ask for it.
+
+        A switch that is not required and has too many walls is recorded as unfollowed instead.
+        """
         finder = WallFinder(self.statement)
         walls: dict[Wall, list[_Demand]] = {}
         for outer in dict.fromkeys(demands):
@@ -164,6 +167,7 @@ def _truth(level: Expr) -> Expr:
 
 
 def _demands(statement: Statement, expression: Expr, origin: Origin, required: bool) -> Iterator[_Demand]:
+    """A demand for each outermost switch in the expression. `origin` is the line of the problem to blame for it."""
     return (_Demand(term, origin, required) for term in outermost_switches(statement, expression))
 
 

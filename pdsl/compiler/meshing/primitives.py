@@ -109,7 +109,10 @@ def extruded(curve: Recipe, direction: Floats) -> Topology:
 
 
 def revolved(curve: Recipe, sheet: WorkingPlane, lower: Floats, upper: Floats) -> Topology:
-    """The part of a curve that is in a rectangle of a sheet, turned about the sheet's second axis."""
+    """The part of a curve that is in a rectangle of a sheet, turned about the sheet's second axis.
+
+    `lower` and `upper` are the rectangle's corners. The surface is made of several sectors, with angles in degrees.
+    """
     axis = occ.Axis(occ.Pnt(*sheet.origin), occ.Dir(*sheet.axes[1]))
     angle = 360 / _SECTORS
     edges = (curve() * sheet.rectangle(lower, upper)).edges

@@ -18,7 +18,11 @@ _MOST_POINTS = 2000  # at which a size is asked for; finer detail is left to ada
 
 
 def feature_sizes(layout: WallLayout) -> tuple[Floats, Floats]:
-    """Scaled points, and the size that elements should have at each."""
+    """Scaled points, and the size that elements should have at each.
+
+    The mesher takes them as local limits. Each steep box is filled with a lattice, the coarsest first, until
+    `_MOST_POINTS` would be passed.
+    """
     boxes = sorted(_steep_boxes(layout), key=lambda box: -box[2])
     points = [np.empty((0, layout.frame.dimension))]
     sizes = [np.empty(0)]
@@ -35,7 +39,11 @@ def feature_sizes(layout: WallLayout) -> tuple[Floats, Floats]:
 
 
 def _steep_boxes(layout: WallLayout) -> list[tuple[Floats, Floats, float]]:
-    """The scaled corners of each box in which some data are steep, and half its width across them."""
+    """The scaled corners of each box in which some data are steep, and half its width across them.
+
+    `features_of` gives the coordinates on which a term depends, and boxes in those, each with the `axes` along which
+    the term is steep. Along the other coordinates a box spans the relation's whole place.
+    """
     statement = layout.statement
     frame = layout.frame
     edges = {name: np.array(ends) for name, ends in statement.domain.items()}

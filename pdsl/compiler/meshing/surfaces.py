@@ -65,7 +65,10 @@ def flat_wall(frame: MeshFrame, wall: Wall) -> tuple[Floats, Floats] | None:
 
 
 def wall_recipes(frame: MeshFrame, wall: Wall) -> list[Recipe]:
-    """How to make the edges or faces of a wall, in scaled coordinates. They may reach beyond the domain's box."""
+    """How to make the edges or faces of a wall, in scaled coordinates. They may reach beyond the domain's box.
+
+    A `Plane` is a value of one coordinate. Any other wall has a level, and an `extent`: the box to which it is clipped.
+    """
     if isinstance(wall, Plane):
         flat = flat_wall(frame, wall)
         assert flat is not None
@@ -130,7 +133,11 @@ def _quadric(kernel: Kernel, middle: Floats) -> _Quadric:
 
 
 def _ellipsoids(kernel: Kernel, quadric: _Quadric) -> list[tuple[Floats, Floats, Floats]] | None:
-    """The ellipse or ellipsoid, if any, of a definite quadric: centre, axes as rows, and radii, longest first."""
+    """The ellipse or ellipsoid, if any, of a definite quadric: centre, axes as rows, and radii, longest first.
+
+    The list is empty if the quadric has no zeros, or only a point. The result is None if it is not definite, so that
+    the caller tries other kinds. `kernel` evaluates the same polynomial.
+    """
     curvatures, axes = np.linalg.eigh(quadric.hessian * np.sign(np.trace(quadric.hessian)))
     if not curvatures[0] > _ROUNDING * curvatures[-1]:
         return None

@@ -25,7 +25,11 @@ def argument(term: Expr) -> Expr:
 
 
 def is_spatial(statement: Statement, expression: Expr) -> bool:
-    """Whether it depends on space, and on nothing else but parameters."""
+    """Whether it depends on space, and on nothing else but parameters.
+
+    Only then can a fixed mesh follow it. An integral, a convolution, or an unknown function (a `Series`) rules that
+    out.
+    """
     names = {atom.name for atom in _free_symbols(expression)} - set(statement.parameters)
     if not names or not names <= set(statement.space):
         return False

@@ -56,7 +56,11 @@ def is_loop(points: Floats) -> bool:
 
 
 def _grid_lines(kernel: Kernel, lower: Floats, upper: Floats) -> list[Floats]:
-    """Lines that part the box into cells, in each of which the function has one sign or is monotone."""
+    """Lines that part the box into cells, in each of which the function has one sign or is monotone.
+
+    They are the grid for marching squares: an array of positions for each axis. `kernel.enclose` bounds the function
+    and its slopes on boxes, which are bisected until that is certain.
+    """
 
     def is_unclear(boxes: Boxes) -> Mask:
         (bounds,) = kernel.enclose(*boxes.variables())

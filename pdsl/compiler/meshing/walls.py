@@ -37,6 +37,7 @@ from pdsl.numerics.bisection import Boxes
 Extent = tuple[tuple[float, float], ...]  # an interval for each coordinate of space
 
 MOST_WALLS = 2000  # Open CASCADE takes minutes to intersect more
+# Stands for an inner function while the roots are found. No name of a user's can hold a #.
 _INNER = symbol("inner#")
 
 
@@ -103,7 +104,10 @@ class WallFinder:
             yield SmoothWall(-level if level.could_extract_minus_sign() else level, extent)
 
     def _by_branches(self, level: Expr, term: Expr, extent: Extent) -> Iterator[Wall]:
-        """The walls of the level on each branch of one of its switches, and those between the branches."""
+        """The walls of the level on each branch of one of its switches, and those between the branches.
+
+        `kink` tells whether an `If` is continuous, as abs, min and max are.
+        """
         statement = self._statement
         if len(names := coordinates_of(statement, argument(term))) == 1:
             # Each branch holds in a slab, to which its walls are confined: a pattern of holes has a hole in each.
@@ -125,7 +129,10 @@ class WallFinder:
             yield from self.of_level(replaced(level, term, branch(statement, term, number)), slab)
 
     def _through(self, level: Expr, inner: Expr, extent: Extent) -> Iterator[Wall]:
-        """The walls of a level that depends on space only through `inner`: where that has certain values."""
+        """The walls of a level that depends on space only through `inner`: where that has certain values.
+
+        For an angle, they are the line through the origin at each such value, and the line of its branch cut.
+        """
         roots = self._roots(replaced(level, inner, _INNER), _INNER.name, self._range(inner, extent))
         if isinstance(inner, sympy.atan2):
             across, along = inner.args

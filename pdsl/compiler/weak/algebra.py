@@ -149,7 +149,10 @@ class _RandomPoint:
     def __init__(
         self, unit_vector: Sequence[Expr], seed: str, redrawn: Collection[Expr] = (), functions: str = ""
     ) -> None:
-        """Puts the symbols of `unit_vector` on the unit sphere. All other values are drawn when first needed."""
+        """Puts the symbols of `unit_vector` on the unit sphere. All other values are drawn when first needed.
+
+        `seed` names the point. `functions` names the arbitrary functions that stand in for those that are not rational.
+        """
         self._seed = seed
         self._redrawn = redrawn
         self._functions = functions  # another text makes other arbitrary functions

@@ -86,7 +86,12 @@ class RunTimeValues:
         return has_new_terms
 
     def series(self, term: Series, arguments: list[Function]) -> Function:
-        """A derivative of an unknown function's sum of cosines. It is zero until the function has an expansion."""
+        """A derivative of an unknown function's sum of cosines. It is zero until the function has an expansion.
+
+        `term` has the function's number and the orders of the derivative, and `arguments` are its arguments,
+        translated. A span's `waves` are the frequencies and the phases of its cosines. The sum is taken one argument at
+        a time.
+        """
         name = self._statement.functions[int(term.args[0])]
         if name not in self._expansions:
             return ngsolve.CF(0.0)
@@ -186,6 +191,8 @@ def surface_geometry(mesh: LabelledMesh, sign: int) -> tuple[dict[Expr, Function
     """The components of the true unit normal, by their symbols, and the area of a unit of the mesh's surface.
 
     That area is measured in coordinates, as volumes are, so it lacks the weight of the coordinate system.
+
+    The normal is NGSolve's, times `sign`. A stretch is the length of a unit step along a coordinate: r for an angle.
     """
     statement = mesh.statement
     translate = Translator(statement, coordinates(mesh).__getitem__, RunTimeValues(statement))
@@ -201,6 +208,8 @@ def sample_pieces(mesh: LabelledMesh) -> dict[str, tuple[Floats, Floats]]:
     """For each piece, by name, a few physical points on it and the normals there, toward what is ahead.
 
     Both are arrays of (points, coordinates). They include the points where the normal is most extreme.
+
+    The ranks and zeros of the matrices of a piece's conditions are judged at them.
     """
     built = mesh.build(_SAMPLING_ORDER)
     dimension = len(mesh.statement.space)

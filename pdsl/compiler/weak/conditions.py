@@ -78,7 +78,11 @@ class ConditionLowering:
     """
 
     def __init__(self, plan: WeakPlan, forms: Mapping[str, DivergenceForm], surface: SurfaceSample) -> None:
-        """Finds the normal flux of each diffusing field's equation on the piece."""
+        """Finds the normal flux of each diffusing field's equation on the piece.
+
+        `plan` has each field's role, and as `grid` the coordinates of space. Each form is div(flux) + source = 0.
+        `surface` has the piece's outward normal and its sample points.
+        """
         self._plan = plan
         self._forms = forms
         self._surface = surface
@@ -90,7 +94,12 @@ class ConditionLowering:
         self._fluxes = [dot(forms[name].flux, self._direction) for name in self._diffusing]
 
     def on_boundary(self, conditions: Sequence[LocalCondition]) -> SurfaceTerms:
-        """The terms on a piece of the outer boundary. Raises ProblemError if it lacks a condition."""
+        """The terms on a piece of the outer boundary. Raises ProblemError if it lacks a condition.
+
+        Conditions on values that decide whole fields become essential terms. The others give rows for the change dq of
+        the fluxes, and q + dq is the natural term. If a condition on a flux holds for only part of the time, nothing is
+        projected, and values are imposed by Nitsche's method.
+        """
         terms = SurfaceTerms()
         on_values, on_fluxes = self._sorted(conditions, terms.surplus)
         rows = [self._flux_row(condition) for condition in on_fluxes]
@@ -235,6 +244,8 @@ class ConditionLowering:
 
         A line stays whole if all of it is new, though it has more components than it needs: on a curved wall, which of
         them is redundant varies from point to point.
+
+        Rows whose conditions hold only at some times are kept too, since they may take turns.
         """
         kept: list[_FluxRow] = []
         for _, group in groupby(rows, lambda row: row.condition.origin):

@@ -134,6 +134,8 @@ def _jumping_factor(statement: Statement, equation: Relation, factors: Mapping[E
     """What to divide the equation by, so that no factor of a derivative jumps.
 
     In k*u_xx it is u_x that is continuous, and integration by parts would make k*u_x so.
+
+    `factors` maps each outer derivative to what multiplies it in the equation.
     """
     for divisor in (S.One, *factors.values()):
         if not any(jumps_along(statement, factor / divisor, term.args[1].name) for term, factor in factors.items()):

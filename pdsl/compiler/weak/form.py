@@ -79,7 +79,11 @@ class WeakForm:
     functionals: Mapping[Expr, Sequence[Integrand]]  # of each integral
 
     def at_values(self, statement: Statement) -> "WeakForm | None":
-        """The same for other values of the parameters. None if they move the shape, or change a condition's kind."""
+        """The same for other values of the parameters. None if they move the shape, or change a condition's kind.
+
+        It spares a fit or a batch the lowering for each new `statement`. A parameter of a condition that is or was zero
+        counts as changing its kind, as a Robin condition then becomes one on the value or the flux.
+        """
         old = self.plan.statement
         changed = {symbol(name) for name, value in statement.parameters.items() if value != old.parameters[name]}
         levels = [*old.regions.values(), *old.parts.values(), *(relation.where for relation in old.relations)]
@@ -155,9 +159,10 @@ def _is_unknown(atom: Expr) -> bool:
 
 
 def weak_form(plan: WeakPlan, mesh: LabelledMesh, varying: Collection[str] = ()) -> WeakForm:
-    """Raises ProblemError where a condition is missing, and Unsupported for one that cannot be imposed.
+    """Returns the weak form of the plan's equations and conditions on this mesh.
 
-    A parameter that is zero can change a condition's kind, unless it is among those that are `varying`.
+    Raises ProblemError where a condition is missing, and Unsupported for one that cannot be imposed. A parameter that
+    is zero can change a condition's kind, unless it is among those that are `varying`.
     """
     parameters = {name: value or float(name in varying) for name, value in plan.statement.parameters.items()}
     is_same = parameters == plan.statement.parameters
@@ -168,7 +173,10 @@ class _Builder:
     """Collects the integrands of a weak form, subdomain by subdomain and piece by piece."""
 
     def __init__(self, plan: WeakPlan, mesh: LabelledMesh, sampled: Statement) -> None:
-        """Settles the equations in each subdomain, sorts the conditions onto pieces, and finds each field's patches."""
+        """Settles the equations in each subdomain, sorts the conditions onto pieces, and finds each field's patches.
+
+        `sampled` is the statement with 1 for each parameter that is zero now but will vary.
+        """
         self._sampled = sampled  # whose parameters decide the kinds of the conditions
         self._plan = plan
         self._mesh = mesh
@@ -232,7 +240,10 @@ class _Builder:
         return {test: self._plan.weight * term for test, term in terms.items() if term != 0}
 
     def _in_subdomain(self, number: int) -> list[Integrand]:
-        """Returns Galerkin's terms in one subdomain, and the SUPG terms of each field that a flow carries."""
+        """Returns Galerkin's terms in one subdomain, and the SUPG terms of each field that a flow carries.
+
+        SUPG is streamline upwind Petrov-Galerkin stabilisation, which is active only in cells of a high Péclet number.
+        """
         space = self._plan.grid
         place = Integrand({}, (self._mesh.subdomains[number].name,), number)
         simplify = Simplifier()

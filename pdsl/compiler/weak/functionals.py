@@ -108,6 +108,9 @@ class FunctionalCollector:
         """Returns nested one-dimensional integrals as a functional, or None if they do not make one.
 
         They must run between the bounds of all coordinates of space, or of all but one that is fixed.
+
+        An `Integral` has an integrand, a dummy variable such as x#1 for x, and two limits. A field under it is `at`
+        that variable.
         """
         statement = self._statement
         bound: dict[str, Expr] = {}

@@ -125,7 +125,10 @@ def _march(statement: Statement) -> March | None:
 
 
 def _check_coordinates(statement: Statement) -> None:
-    """Raises Unsupported unless space has one to three coordinates, and each field is over all of it or uniform."""
+    """Raises Unsupported unless space has one to three coordinates, and each field is over all of it or uniform.
+
+    A family, which is a coordinate that stands for a parameter, is refused too.
+    """
     if not 1 <= len(statement.space) <= _MOST_DIMENSIONS:
         raise Unsupported("it needs one, two or three coordinates of space")
     if statement.family:
@@ -228,7 +231,11 @@ def _form(
 def _uniform_rows(
     statement: Statement, roles: Mapping[str, Role], rows: Sequence[Relation], functionals: Mapping[Expr, Functional]
 ) -> tuple[dict[str, Relation], list[Relation]]:
-    """A row for each field that does not depend on space, and the rows that are left to fix a level."""
+    """A row for each field that does not depend on space, and the rows that are left to fix a level.
+
+    `rows` are the relations that hold no field of space except through `functionals`, and `roles` lists the fields of
+    space. `assign` finds the pairing of least cost. Each row that is left gets a multiplier.
+    """
     names = [name for name in statement.fields if name not in roles]
     if len(names) > len(rows):
         raise Unsupported(f"{names[-1]} needs an equation of its own, or a condition on an integral or at a point")

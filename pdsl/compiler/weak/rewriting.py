@@ -81,7 +81,11 @@ def integration_weight(statement: Statement) -> Expr:
 
 
 def _axis_power(statement: Statement, field: str, coordinate: str, end: float) -> Expr:
-    """The m in u_rr + m/r*u_r, to the nearest whole number, or zero if that end is no axis."""
+    """The m in u_rr + m/r*u_r, to the nearest whole number, or zero if that end is no axis.
+
+    It is the distance times the ratio of the two coefficients, very near that end, with the other coordinates at their
+    middles and the fields at 1. If that has no value, the axis is taken to be a cylinder's.
+    """
     if coordinate not in statement.fields[field] or not is_axis(statement, field, coordinate, end):
         return S.Zero
     slope = JetVariable(field, (coordinate,)).symbol
