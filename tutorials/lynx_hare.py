@@ -36,16 +36,13 @@ def main(quick=False, picture="lynx_hare.png"):
     periods = [period(problem.replace(**dict(zip(proportional.parameters, row))).solve()) for row in draws]
     print(f"The cycle lasts {period(proportional):.2f} ± {np.std(periods, ddof=1):.2f} years.")
 
-    print("\n4. Harvest alone could not be told from death: a model that asks too much of the data is refused.\n")
+    print("\n4. Harvest cannot be told from death: both are flagged, and the other rates are still reported.\n")
     source = problem.statement.source
     harvested = {
         "unknowns": {**source["unknowns"], "harvest": {"guess": 0.1}},
         "equations": [source["equations"][0], "lynx' = (delta*hare - gamma - harvest)*lynx"],
     }
-    try:
-        pdsl.Problem(**{**source, **harvested}, data=counts).solve()
-    except pdsl.IdentifiabilityError as error:
-        print(error)
+    print(pdsl.Problem(**{**source, **harvested}, data=counts).solve())
     return plain, proportional, periods
 
 

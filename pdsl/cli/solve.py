@@ -137,7 +137,12 @@ def summary(solution: Solution) -> dict[str, Any]:
 def _fit_summary(fit: FitResult) -> dict[str, Any]:
     """A fit's estimates with their 95% intervals and correlations, and its diagnostics, as JSON."""
     parameters = {
-        name: {"value": estimate.value, "stderr": estimate.stderr, "interval": estimate.interval(0.95)}
+        name: {
+            "value": estimate.value,
+            "stderr": estimate.stderr,
+            "interval": estimate.interval(0.95),
+            "determined": estimate.determined,
+        }
         for name, estimate in fit.parameters.items()
     }
     return {

@@ -43,6 +43,7 @@ class ParameterEstimate:
     upper: float = math.inf
     logarithmic: bool = False
     sides: tuple[float, float] = (1.0, 1.0)  # the multiples of the error that apply below and above
+    determined: bool = True  # False on a bound of its range, or if the data leave it open: go by `interval` then
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """The confidence interval at this level, within the unknown's range, and in the logarithm if that spans
@@ -57,7 +58,9 @@ class ParameterEstimate:
     def rounded(self, value: float) -> str:
         """A value with the digits that the error leaves meaningful."""
         digits = 4
-        if value and 0 < self.stderr < math.inf:  # down to the error's second digit
+        if (
+            value and math.isfinite(value) and self.determined and 0 < self.stderr < math.inf
+        ):  # down to the error's second digit
             digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(self.stderr)) + 2
         digits = min(max(digits, 2), sys.float_info.dig)
         return f"{value:#.{digits}g}".replace(".e", "e").rstrip(".")
@@ -66,6 +69,8 @@ class ParameterEstimate:
         return self.value
 
     def __repr__(self) -> str:
+        if not self.determined:
+            return f"{self.value:.4g}, not determined"
         return f"{self.rounded(self.value)} ± {self.stderr:.2g}"
 
 
@@ -135,7 +140,8 @@ class FitResult:
 
     def _strong_correlations(self) -> str:
         """The most strongly correlated pairs of constants, as text for the summary."""
-        pairs = {pair: self.correlation(*pair) for pair in combinations(self.parameters, 2)}
+        determined = [name for name, estimate in self.parameters.items() if estimate.determined]
+        pairs = {pair: self.correlation(*pair) for pair in combinations(determined, 2)}
         strong = [pair for pair, value in pairs.items() if abs(value) > _STRONG_CORRELATION]
         strong.sort(key=lambda pair: -abs(pairs[pair]))
         return ", ".join(f"{first} and {second} {pairs[first, second]:+.3f}" for first, second in strong[:_PAIRS_SHOWN])

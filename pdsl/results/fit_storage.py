@@ -24,7 +24,7 @@ def fit_records(statement: Statement, fit: FitResult) -> dict[str, Record]:
     data = statement.data
     assert data
     settings = {key: getattr(fit, key) for key in ("spent", "misfit", "faults", "notes", "details")}
-    settings["parameters"] = {name: astuple(estimate)[:-1] for name, estimate in fit.parameters.items()}
+    settings["parameters"] = {name: astuple(estimate)[:-2] for name, estimate in fit.parameters.items()}
     sides = np.array([estimate.sides for estimate in fit.parameters.values()])
     records = {
         "fit": Record("fit", settings, {"root": fit.root, "lines": data.lines.astype(float), "sides": sides}),
@@ -78,4 +78,6 @@ def _estimates(fit: Record) -> dict[str, ParameterEstimate]:
     if "sides" in fit.arrays:
         for name, sides in zip(estimates, fit.arrays["sides"].tolist()):
             estimates[name] = replace(estimates[name], sides=tuple(sides))
+    for name in fit.settings["details"].get("open", ()):
+        estimates[name] = replace(estimates[name], determined=False)
     return estimates

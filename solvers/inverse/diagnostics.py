@@ -18,17 +18,24 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from pdsl.fields.base import Floats
 from pdsl.language.errors import IdentifiabilityError
-from pdsl.numerics.gauss_newton import triangular
+from pdsl.numerics.gauss_newton import Flags
 from pdsl.results.fit import FitResult, FittedColumn, ParameterEstimate
 from pdsl.results.points import listing
-from pdsl.solvers.inverse.identifiability import check_narrowed, check_noise_determined
+from pdsl.solvers.inverse.identifiability import (
+    OpenConstants,
+    check_narrowed,
+    check_noise_determined,
+    covariance_root,
+    open_constants,
+    steadied_root,
+    what_is_unseen,
+)
 from pdsl.solvers.inverse.observability import with_unobserved_bumps
-from pdsl.solvers.inverse.profile_likelihood import is_loose, wide_profiles
-from pdsl.solvers.inverse.scoring import Iterate
+from pdsl.solvers.inverse.profile_likelihood import is_loose, profile_interval, wide_profiles
+from pdsl.solvers.inverse.scoring import Iterate, is_on_a_plateau
 
 # Chances of a misfit under the stated noise. A good fit is seldom noted, and hardly ever refused.
 _SUSPICIOUS = 1e-2
@@ -72,15 +79,19 @@ def diagnose(
 
     `best` is the best fit. A profile is the least cost as a function of one constant, and checks its interval.
     """
-    root = widening * covariance_root(best)
-    estimates = _estimates(best, root)
+    left_open = open_constants(best)
+    root = widening * covariance_root(best, left_open.vague)
+    estimates = _estimates(best, root, left_open.flagged)
     faults = list(faults_of(best))
     notes = [*_notes_on_errors(best, estimates), *_notes_on_functions(best), *_notes_on_data(best)]
     if not faults:
-        check_narrowed(best, estimates)
+        check_narrowed(best, left_open)
         check_noise_determined(best, root)
         notes += _notes_on_rivals(best, others, estimates)
-    if final and not faults:
+    if final and not faults and left_open.flagged.any():
+        estimates = _with_profiles(best, estimates, left_open)
+        notes += _notes_on_open_constants(best, estimates, left_open)
+    elif final and not faults:
         for name, profile in wide_profiles(best, estimates, root).items():
             estimates[name] = replace(estimates[name], sides=profile.sides)
             notes.append(profile.note(name))
@@ -93,27 +104,67 @@ def diagnose(
         misfit=None if np.isnan(misfit) else misfit,
         faults=tuple(faults),
         notes=(*notes, *best.problem.model.notes),
-        details={**details, "outliers": _outlying_lines(best)},
+        details={
+            **details,
+            "outliers": _outlying_lines(best),
+            "open": [name for name in estimates if not estimates[name].determined],
+        },
     )
 
 
-def covariance_root(best: Iterate) -> Floats:
-    """A matrix that, times its transpose, is the covariance of the constants and the coefficients."""
-    space = best.problem.space
-    inverse = linalg.solve_triangular(triangular(best.matrix), np.eye(space.size))
-    return np.asarray(space.slopes(best.position)[:, None] * inverse)
-
-
-def _estimates(best: Iterate, root: Floats) -> dict[str, ParameterEstimate]:
+def _estimates(best: Iterate, root: Floats, flagged: Flags) -> dict[str, ParameterEstimate]:
     """Each unknown constant's value and standard error, by name. `root` is that of `covariance_root`."""
     space, likelihood = best.problem.space, best.problem.likelihood
     freedom = likelihood.freedom(best.dof)
     return {
         unknown.name: ParameterEstimate(
-            float(value), float(np.linalg.norm(row)), freedom, unknown.lower, unknown.upper, unknown.logarithmic
+            float(value),
+            float(np.linalg.norm(row)),
+            freedom,
+            unknown.lower,
+            unknown.upper,
+            unknown.logarithmic,
+            determined=not flag,
         )
-        for unknown, value, row in zip(space.constants, space.natural(best.position), root)
+        for unknown, value, row, flag in zip(space.constants, space.natural(best.position), root, flagged)
     }
+
+
+def _with_profiles(
+    best: Iterate, estimates: Mapping[str, ParameterEstimate], left_open: OpenConstants
+) -> dict[str, ParameterEstimate]:
+    """The estimates with intervals from their profiles, which hold beside a bound or an open constant too.
+
+    One that no reading sees keeps its whole range. So does a vague one beside a function, which has no profiles.
+    """
+    has_functions = bool(best.problem.space.expansions)
+    whole_range = left_open.vague if has_functions else left_open.unseen
+    found = dict(estimates)
+    steadied = steadied_root(best, left_open.vague)
+    for index, (name, estimate) in enumerate(estimates.items()):
+        if whole_range[index]:
+            found[name] = replace(estimate, sides=(np.inf, np.inf))
+        elif not has_functions:
+            found[name] = replace(estimate, sides=profile_interval(best, index, estimate, steadied).sides)
+    return found
+
+
+def _notes_on_open_constants(
+    best: Iterate, estimates: Mapping[str, ParameterEstimate], left_open: OpenConstants
+) -> Iterator[str]:
+    """What the readings do say of each constant that is not determined."""
+    if left_open.unseen.any():
+        yield what_is_unseen(best)
+    for index, (name, estimate) in enumerate(estimates.items()):
+        if estimate.determined or left_open.unseen[index]:
+            continue
+        if left_open.at_edge[index]:
+            yield (
+                f"{name} is at the edge of its range, at {estimate.value:g}, and the data would take it further. "
+                "The other estimates hold only if that range is right."
+            )
+        else:
+            yield f"the data leave {name} open. Go by its interval, and not by its value."
 
 
 def _columns(best: Iterate) -> dict[str, FittedColumn]:
@@ -157,9 +208,10 @@ def needs_more_terms(best: Iterate) -> bool:
 def faults_of(best: Iterate) -> Iterator[str]:
     """Yields a sentence for each reason why this is not a good fit."""
     space, likelihood, fitted = best.problem.space, best.problem.likelihood, best.prediction.fitted
-    for unknown, coordinate, lower, upper in zip(space.constants, best.position, space.lower, space.upper):
-        if not lower < coordinate < upper:
-            edge = unknown.lower if coordinate <= lower else unknown.upper
+    left_open = open_constants(best)
+    nothing_determined = left_open.flagged.all() and not space.expansions
+    for unknown, edge, at_edge in zip(space.constants, space.natural(best.position), left_open.at_edge):
+        if at_edge and nothing_determined:
             yield (
                 f"{unknown.name} is at the edge of its range, at {edge:g}, and the data would take it further. "
                 "Widen the range, or make it a parameter."
@@ -181,7 +233,7 @@ def faults_of(best: Iterate) -> Iterator[str]:
         yield f"it misses the readings by {unexplained:.0%} of their spread, in a pattern. {causes}"
     elif patterned and correlation.value > _MODERATE and needs_more_terms(best):
         yield f"{listing(space.expansions)} would need finer detail than can be resolved. {causes}"
-    elif not best.converged:
+    elif not (best.converged or (left_open.vague.any() and is_on_a_plateau(best))):
         yield "the search for the best fit did not settle. Give a better guess or a narrower range."
 
 
@@ -212,7 +264,8 @@ def _notes_on_errors(best: Iterate, estimates: Mapping[str, ParameterEstimate]) 
             f"neighbouring residuals are correlated ({correlation.value:.2f}): the equations miss something, or the "
             "noise is not independent. The errors are then too small."
         )
-    vague = [name for name, found in estimates.items() if found.logarithmic and found.stderr > _VAGUE * found.value]
+    logarithmic = {name: found for name, found in estimates.items() if found.logarithmic and found.determined}
+    vague = [name for name, found in logarithmic.items() if found.stderr > _VAGUE * found.value]
     if vague:
         yield f"the data say little about {listing(vague)}, and intervals so wide are only rough."
 
@@ -263,6 +316,8 @@ def _notes_on_rivals(best: Iterate, others: Sequence[Iterate], estimates: Mappin
     distinct = [other for other in others if other.converged and best.distance(other.position) > _DISTINCT]
     if any(map(is_loose, estimates.values())):  # its profile follows a long valley, which is one fit
         distinct = [other for other in distinct if other.distance(best.position) > _DISTINCT]
+    if not all(estimate.determined for estimate in estimates.values()):  # fits that differ only in those are one
+        distinct = [other for other in distinct if _differs_where_determined(other, estimates)]
     rival = min(distinct, key=lambda other: other.cost, default=None)
     if rival is None or rival.cost > best.cost + _NEARLY_AS_GOOD:
         return []
@@ -272,6 +327,13 @@ def _notes_on_rivals(best: Iterate, others: Sequence[Iterate], estimates: Mappin
             "Give ranges that hold only one of them."
         )
     return [f"a second fit is nearly as good: {_constants_of(rival)}."]
+
+
+def _differs_where_determined(other: Iterate, estimates: Mapping[str, ParameterEstimate]) -> bool:
+    """Whether another minimum has a distinct value for some constant that counts as determined."""
+    values = other.prediction.values
+    determined = {name: estimate for name, estimate in estimates.items() if estimate.determined}
+    return any(abs(values[name] - found.value) > _DISTINCT * found.stderr for name, found in determined.items())
 
 
 def _constants_of(iterate: Iterate) -> str:

@@ -9,17 +9,17 @@ noise. A bold step (`space.scales`) is the largest reasonable change of a coordi
 series, or expansion. A covariance root is a matrix that, times its transpose, is the covariance.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from pdsl.fields.base import Floats
 from pdsl.language.errors import IdentifiabilityError
-from pdsl.numerics.gauss_newton import triangular
-from pdsl.results.fit import ParameterEstimate
+from pdsl.numerics.gauss_newton import Flags, triangular
 from pdsl.results.points import listing
 from pdsl.solvers.inverse.forward_model import Unsolvable
 from pdsl.solvers.inverse.scoring import Iterate
@@ -42,21 +42,102 @@ _ROUGH_SMOOTHNESS = 1.5
 _LOOSER = 50.0
 
 _WIDEST_RANGE = 1000.0  # times its size, for a constant that has no range
+_FAINT_PRIOR = 10.0  # times a constant's range: it bounds an infinite error, and hardly changes one within the range
 _NO_EFFECT = 1e-9  # standard errors of the readings, for a unit of a function's series
 _LEAST_FREEDOM = 0.5  # readings' worth, left over to estimate a column's noise
 
 
+class OpenConstants(NamedTuple):
+    """Flags, by constant, for those that the readings do not pin down."""
+
+    at_edge: Flags  # it ends on a bound of its range
+    unseen: Flags  # it takes part in a change that changes no reading
+    vague: Flags  # that, or its error is as wide as its range
+
+    @property
+    def flagged(self) -> Flags:
+        return self.at_edge | self.vague
+
+
+def open_constants(best: Iterate) -> OpenConstants:
+    """Which constants end on a bound, and which the readings leave open."""
+    space = best.problem.space
+    count = space.constant_count
+    at_edge = ((best.position <= space.lower) | (best.position >= space.upper))[:count]
+    unseen = _in_null_directions(best, _null_directions(best))
+    widths = _widths(best)
+    errors = np.linalg.norm(_root_within(best, _FAINT_PRIOR * widths), axis=1)[:count]
+    return OpenConstants(at_edge, unseen, unseen | ~(2 * errors < widths))
+
+
+def covariance_root(best: Iterate, vague: Flags) -> Floats:
+    """A matrix that, times its transpose, is the covariance of the constants and the coefficients.
+
+    It is the inverse of Fisher's information. A `vague` constant is taken to vary by about the width of its range,
+    which keeps that finite, and still passes its doubt on to the others.
+    """
+    return _root_within(best, np.where(vague, _widths(best), np.inf))
+
+
+def steadied_root(best: Iterate, vague: Flags) -> Floats:
+    """As `covariance_root`, but a `vague` constant varies by only a bold step, which keeps predictions linear."""
+    space = best.problem.space
+    bold_steps = (space.scales * space.slopes(best.position))[: space.constant_count]
+    return _root_within(best, np.where(vague, np.minimum(_widths(best), bold_steps), np.inf))
+
+
+def _root_within(best: Iterate, deviations: Floats) -> Floats:
+    """The root of the covariance, if each constant were also known beforehand to within its deviation."""
+    space = best.problem.space
+    slopes = space.slopes(best.position)
+    priors = np.eye(space.constant_count, space.size) * slopes / deviations[:, None]
+    inverse = linalg.solve_triangular(triangular(np.vstack([best.matrix, priors])), np.eye(space.size))
+    return np.asarray(slopes[:, None] * inverse)
+
+
+def _widths(best: Iterate) -> Floats:
+    """The width of each constant's range. A range of decades is measured in logarithms, times the estimate."""
+    space = best.problem.space
+    widths = []
+    for unknown, value in zip(space.constants, space.natural(best.position)):
+        if unknown.logarithmic:
+            widths.append(value * np.log(unknown.upper / unknown.lower))
+        else:
+            size = max(abs(value), abs(unknown.guess) or np.inf)
+            widths.append(min(unknown.upper - unknown.lower, _WIDEST_RANGE * size))
+    return np.array(widths)
+
+
+def _in_null_directions(best: Iterate, directions: Floats) -> Flags:
+    """Which constants have a share in any of these directions."""
+    shares = np.abs(directions * _effects(best))
+    return np.asarray((shares > _TRACE * shares.max(axis=1, keepdims=True, initial=0)).any(axis=0))
+
+
 def check_determined(best: Iterate) -> None:
-    """Raises IdentifiabilityError if some change of the constants changes no reading."""
+    """Raises IdentifiabilityError if some change of the constants changes no reading, and none of them is determined.
+
+    Beside an unknown function, any such change is refused.
+    """
     directions = _null_directions(best)
     if not len(directions):
         _check_apart_from_functions(best)
-        return
-    shares = np.abs(directions * _effects(best))
-    involved = (shares > _TRACE * shares.max(axis=1, keepdims=True)).any(axis=0)
+    elif best.problem.space.expansions or _has_no_scale(best, directions) or open_constants(best).flagged.all():
+        raise IdentifiabilityError(what_is_unseen(best))
+
+
+def _has_no_scale(best: Iterate, directions: Floats) -> bool:
+    """Whether a constant in these directions has neither a range nor a guess but zero to say how far it may vary."""
+    return bool(np.isinf(_widths(best)[_in_null_directions(best, directions)]).any())
+
+
+def what_is_unseen(best: Iterate) -> str:
+    """In words, the constants that can change without changing a reading, and what is determined of them."""
+    directions = _null_directions(best)
+    involved = _in_null_directions(best, directions)
     names = [unknown.name for unknown, flag in zip(best.problem.space.constants, involved) if flag]
     if len(names) <= len(directions):
-        raise IdentifiabilityError(
+        return (
             f"the data cannot determine {listing(names)}: no reading depends on {'it' if len(names) == 1 else 'them'}. "
             "Give a value under 'parameters', or measure something that does."
         )
@@ -70,25 +151,16 @@ def check_determined(best: Iterate) -> None:
         found = f"only {listing(combinations)} {'is' if len(combinations) == 1 else 'are'} determined"
     else:
         found = "a change in one is undone by the rest"
-    raise IdentifiabilityError(f"the data cannot determine {listing(names)} separately: {found}. {_REMEDY}")
+    return f"the data cannot determine {listing(names)} separately: {found}. {_REMEDY}"
 
 
-def check_narrowed(best: Iterate, estimates: Mapping[str, ParameterEstimate]) -> None:
-    """Raises IdentifiabilityError if, within the noise, some unknown could be anywhere in its range."""
+def check_narrowed(best: Iterate, left_open: OpenConstants) -> None:
+    """Raises IdentifiabilityError if no reading feels an unknown function, or if no unknown at all is determined."""
     space = best.problem.space
-    vague = []
-    for unknown in space.constants:
-        estimate = estimates[unknown.name]
-        if unknown.logarithmic:
-            width = estimate.value * np.log(unknown.upper / unknown.lower)
-        else:
-            size = max(abs(estimate.value), abs(unknown.guess) or np.inf)
-            width = min(unknown.upper - unknown.lower, _WIDEST_RANGE * size)
-        if not 2 * estimate.stderr < width:
-            vague.append(unknown.name)
-    for name in space.expansions:
-        if np.linalg.norm(best.reduced_jacobian[:, space.columns[name]]) < _NO_EFFECT:
-            vague.append(name)
+    effects = {name: np.linalg.norm(best.reduced_jacobian[:, space.columns[name]]) for name in space.expansions}
+    vague = [name for name, effect in effects.items() if effect < _NO_EFFECT]
+    if not space.expansions and left_open.flagged.all():
+        vague = [unknown.name for unknown, flag in zip(space.constants, left_open.vague) if flag]
     if vague:
         together = " They can make up for each other." if len(vague) > 1 else ""
         raise IdentifiabilityError(

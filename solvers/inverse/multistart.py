@@ -80,6 +80,8 @@ class Multistart:
             self._try(space.guess, "horizons")
         if self.best is None:
             raise Unsolvable(self.failure)
+        if not (self.best.converged or space.expansions):  # it may be a later start, whose few steps ran out
+            self.best = fisher_scoring(self.problem, self.best.position, self.best.prediction, _FIRST_STEPS)
         return self.best
 
     def _try_scattered_starts(self) -> None:

@@ -27,6 +27,7 @@ _NONLINEAR = 0.5  # standard errors, by which the readings leave their tangent a
 _TRUSTED_DECREASE = 5.0  # times the critical rise: the Gauss-Newton model is not believed for more
 _PROBES = 9  # for each end
 _MOST_BOLD_STEPS = 4  # a factor of 400, beyond which an end is reported as open
+_BOLD_STEPS_ACROSS_A_RANGE = 16  # ten decades, for an open constant, whose estimate may lie anywhere on a plateau
 _EXTRAPOLATION = 3.0  # times the distance covered, at most, for the next probe
 _NEAR_THE_END = (0.85, 1.2)  # shares of the way at which a secant is accurate to a few percent
 _HELD_STEPS = 12  # of scoring at each probe, which starts close
@@ -68,21 +69,38 @@ def wide_profiles(
     for index, (name, estimate) in enumerate(estimates.items()):
         if not (check_all or is_loose(estimate)):
             continue
-        # How all the coordinates move, to first order, as this constant is held one standard error away.
-        trace = covariance_root @ covariance_root[index] / estimate.stderr / problem.space.slopes(best.position)
+        trace = _trace(best, index, estimate, covariance_root)
         wider = replace(estimate, stderr=_APART * estimate.stderr).interval(_LEVEL)
         if all(_excludes(best, index, trace, end, estimate.freedom) for end in wider):
             continue
-        ends, closed = zip(*(_end(best, index, side * trace, estimate.freedom) for side in (-1, 1)))
-        value = estimate.value
-        reaches = [value * abs(np.log(end / value)) if estimate.logarithmic else abs(end - value) for end in ends]
-        below, above = (float(reach / (quantile(_LEVEL, estimate.freedom) * estimate.stderr)) for reach in reaches)
-        widest = max(below, above)
-        if widest > _APART:  # an open end lies at least as far out as the other
-            found[name] = ProfileInterval(
-                ends, closed, (below if closed[0] else widest, above if closed[1] else widest)
-            )
+        profile = profile_interval(best, index, estimate, covariance_root)
+        if max(profile.sides) > _APART:
+            found[name] = profile
     return found
+
+
+def profile_interval(
+    best: Iterate, index: int, estimate: ParameterEstimate, covariance_root: Floats
+) -> ProfileInterval:
+    """The interval of one constant by its profile.
+
+    An end that is not found lies at least as far out as the other. For an open constant it is that of the range.
+    """
+    trace = _trace(best, index, estimate, covariance_root)
+    across_its_range = not estimate.determined and estimate.logarithmic
+    most_bold_steps = _BOLD_STEPS_ACROSS_A_RANGE if across_its_range else _MOST_BOLD_STEPS
+    ends, closed = zip(*(_end(best, index, side * trace, estimate.freedom, most_bold_steps) for side in (-1, 1)))
+    value = estimate.value
+    reaches = [value * abs(np.log(end / value)) if estimate.logarithmic else abs(end - value) for end in ends]
+    below, above = (float(reach / (quantile(_LEVEL, estimate.freedom) * estimate.stderr)) for reach in reaches)
+    unfound = max(below, above) if estimate.determined else np.inf
+    return ProfileInterval(ends, closed, (below if closed[0] else unfound, above if closed[1] else unfound))
+
+
+def _trace(best: Iterate, index: int, estimate: ParameterEstimate, covariance_root: Floats) -> Floats:
+    """How all the coordinates move, to first order, as one constant is held a standard error away."""
+    covariances = covariance_root @ covariance_root[index]
+    return np.asarray(estimate.stderr * covariances / covariances[index] / best.problem.space.slopes(best.position))
 
 
 def _is_nonlinear(best: Iterate, covariance_root: Floats) -> bool:
@@ -121,7 +139,7 @@ def _excludes(best: Iterate, index: int, trace: Floats, value: float, freedom: f
     return rise > critical and there.greatest_decrease < _TRUSTED_DECREASE * critical
 
 
-def _end(best: Iterate, index: int, trace: Floats, freedom: float) -> tuple[float, bool]:
+def _end(best: Iterate, index: int, trace: Floats, freedom: float, most_bold_steps: int) -> tuple[float, bool]:
     """The value at which the profile has risen enough, going along `trace`, and whether it was reached.
 
     Distances are in standard errors from the estimate. A share is the root of the rise over the critical one.
@@ -133,8 +151,8 @@ def _end(best: Iterate, index: int, trace: Floats, freedom: float) -> tuple[floa
     inner_share = inner_distance = 0.0
     outer_distance = np.inf  # the nearest known to lie outside
     aim = quantile(_LEVEL, freedom)
-    for _ in range(_PROBES):
-        aim = min(aim, inner_distance + bold_step, _MOST_BOLD_STEPS * bold_step)
+    for _ in range(_PROBES + most_bold_steps - _MOST_BOLD_STEPS):
+        aim = min(aim, inner_distance + bold_step, most_bold_steps * bold_step)
         position = space.clipped(inner.position + (aim - inner_distance) * trace)
         distance = (position[index] - best.position[index]) / error
         if distance <= inner_distance * (1 + _TINY):

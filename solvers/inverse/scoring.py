@@ -29,6 +29,7 @@ _SETTLED = 1e-4  # 0.014 standard errors
 _SETTLED_PER_COEFFICIENT = 2e-3  # a function's prior is chosen anew at each step, so it never settles as well
 _FUTILE = 0.01  # of what is settled: a trust region that allows no more has met the model's own error
 _CONVERGED = 0.1  # half a standard error: an iteration that stops further off has not found the minimum
+_BELIEVED_RADIUS = 1.0  # bold steps
 
 _PRIOR_UPDATES = 25  # steps, after which the priors are fixed, since two of them can take turns for ever
 _PRECISION_MARGIN = 10.0  # steps follow directions this much weaker than those that count as determined
@@ -190,6 +191,17 @@ def fisher_scoring(
     end = scoring.current
     end.converged = end.greatest_decrease <= _CONVERGED * (1 + end.dof if problem.space.expansions else 1)
     return end
+
+
+def is_on_a_plateau(iterate: Iterate) -> bool:
+    """Whether no step over which the Gauss-Newton model can be believed would gain anything worth having.
+
+    Where a constant hardly matters, an undamped step promises a gain from moving it absurdly far.
+    """
+    if iterate.problem.space.expansions:
+        return False
+    position, _ = iterate.step(_BELIEVED_RADIUS)
+    return 0 <= iterate.predicted_decrease(position - iterate.position) <= _CONVERGED
 
 
 class _Scoring:

@@ -16,7 +16,7 @@ def guesses(*names):
         ("m*c' = -k*c", "mk", "only k/m is determined"),
         ("c' = -(a + b)*c", "ab", r"only a \+ b is determined"),
         ("c' = -a*b^2*c", "ba", r"only b\^2\*a is determined"),
-        ("c' = -k*c + if(t > 5, b, 0)", "kb", "no reading depends on it"),
+        ("c' = -0.7*c + if(t > 5, b, 0)", "b", "no reading depends on it"),
         ("c' = -(a + exp(b))*c/5", "ab", "a and b separately"),
     ],
 )
@@ -36,11 +36,11 @@ def test_two_fits_that_are_as_good(decay):
 
 
 def test_an_effect_that_drowns_in_the_noise(decay):
-    unknowns = {"k": {"guess": 1}, "b": {"range": [-1, 1]}}
+    unknowns = {"b": {"range": [-1, 1]}}
     times = np.linspace(0.1, 3, 30)
     data = {"t": times, "c": 2 * np.exp(-0.7 * times)}
     with pytest.raises(IdentifiabilityError, match="cannot determine b: within the noise"):
-        decay(equations="c' = -k*c + 1e-3*b", unknowns=unknowns, data=data, noise=0.05).solve()
+        decay(equations="c' = -0.7*c + 1e-3*b", unknowns=unknowns, data=data, noise=0.05).solve()
 
 
 def test_a_constant_that_a_function_makes_up_for(decay):
