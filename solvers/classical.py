@@ -78,9 +78,11 @@ class ClassicalSolver(Solver):
 
     @property
     def checked_by_reference(self) -> bool:
+        """False, since a classical method checks itself by comparing its passes."""
         return False
 
     def as_reference(self) -> Solver:
+        """This method with a small limit on memory, for the check of a network's answer."""
         return replace(self, memory_gb=_REFERENCE_GB)  # type: ignore[type-var]
 
     @property
@@ -93,7 +95,10 @@ class ClassicalSolver(Solver):
         return None
 
     def level(self, system: Discretisation, task: Task, target: float, first: bool = True) -> Level:
-        """The settings of a pass that aims at this relative error."""
+        """The settings of a pass that aims at this relative error.
+
+        `first` chooses the number of Radau stages, which later passes may raise.
+        """
         stages = system.stages[0 if first else 1]
         return Level(system.plan, task, target, stages, self.adaptive, self.memory_gb or default_limit_gb())
 

@@ -118,7 +118,10 @@ class _Run:
         self.snapshot = snapshot
 
     def work(self) -> Work:
-        """All that a later solve needs to resume this one."""
+        """All that a later solve needs to resume this one.
+
+        `history` has the seconds and the error of each candidate, and `solver` is the method's own state.
+        """
         return {
             "method": self.solver.name,
             "options": options_of(self.solver),
@@ -153,7 +156,10 @@ class _Run:
         return solution
 
     def _audited(self, candidate: Candidate, solution: Solution) -> Solution:
-        """The solution with what the audit checked, or with the size of its defect as its error."""
+        """The solution with what the audit checked, or with the size of its defect as its error.
+
+        Any defects are handed to the candidate's `revisit`. Raises Stalled if refining at them does not help.
+        """
         report, task = solution.report, self.task
         assert solution.companion is not None
         answer = Answer(
@@ -202,7 +208,11 @@ class _Run:
         self.progress(Progress(self.solver.name, activity, self.error if np.isfinite(self.error) else None))
 
     def _solve_reference(self, steps: int) -> None:
-        """Keeps the judge's checked answer, if it is within reach of so many steps. The solver never sees it."""
+        """Keeps the judge's checked answer, if it is within reach of so many steps. The solver never sees it.
+
+        In `reference`, `tol` is the tol that it was sought for, and `found` is its fields and their error, or None.
+        `cut_short` says that it ran out of steps, so that a more patient try may do better.
+        """
         assert self.judge
         task = dataclasses.replace(self.task, tol=_REFERENCE_SHARE * self.task.tol)
         run = _Run(self.statement, self.judge, None, task, self.progress)

@@ -85,7 +85,10 @@ class _Passes:
     """What one pass hands to the next."""
 
     def __init__(self, system: Discretisation, level: Level, own_solver: PassSolver | None) -> None:
-        """Sets the first pass's target, or takes up the passes of a checkpoint."""
+        """Sets the first pass's target, or takes up the passes of a checkpoint.
+
+        `own_solver` replaces the shared Newton and Radau solvers, if the method has such a scheme.
+        """
         self.first = system
         self.system = system
         self.plan = system.plan
@@ -104,7 +107,11 @@ class _Passes:
             self._restore(self.memo.saved)
 
     def _saved(self) -> Work:
-        """The state between two passes as plain data, for a checkpoint."""
+        """The state between two passes as plain data, for a checkpoint.
+
+        `changes` are the differences between successive passes, `scrutiny` is the state of the check that the
+        problem has exactly one solution, and `steps` is the state of a method that takes its own steps.
+        """
         level = self.level
         return {
             "level": {"target": level.target, "stages": level.stages, "deviations": level.deviations},
@@ -233,7 +240,10 @@ class _Passes:
                 self.stops = with_cuts(ends, defect.cells[march.coordinate])
 
     def tighten(self) -> None:
-        """Sets the next pass's target and mesh."""
+        """Sets the next pass's target and mesh.
+
+        Raises Stalled if the target is already down to rounding.
+        """
         level = self.level
         exhausted = level.target < _LEAST_TARGET and level.adaptive and not (self.endings or self.own_solver)
         if exhausted and self.estimator.changes:

@@ -66,6 +66,9 @@ def fit(
     """Runs a fit that can be saved and resumed.
 
     Its work in hand is its best constants so far, which a resumed one takes as its guesses.
+
+    `resume` is the solution or the file to go on from, `checkpoint` is the file to save to, and `settings` are the
+    other keywords of the fit.
     """
     from pdsl.solvers.inverse.fitting import fit
 
@@ -75,6 +78,7 @@ def fit(
     )
 
     def watch(step: Progress) -> None:
+        """Notes the best constants so far, writes a checkpoint if one is due, and tells the user's `progress`."""
         estimates.update(step.estimates)
         keeper.tick()
         if progress:

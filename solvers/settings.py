@@ -37,6 +37,7 @@ def options_of(solver: Any) -> dict[str, Any]:
     """The solver's options as JSON. An object, such as a user's network, is recorded by its type."""
 
     def plain(value: Any) -> Any:
+        """One option as JSON: a sequence as a list, a numpy scalar as a number, and any other object by its type."""
         if isinstance(value, tuple | list):
             return [plain(item) for item in value]
         if isinstance(value, np.generic):

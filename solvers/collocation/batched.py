@@ -88,6 +88,7 @@ class BatchedCollocation(BatchedEquations):
         stencils = [axis.stencil(axes[coordinate]) for coordinate, axis in zip(coordinates, self.system.axes[name])]
 
         def read(states: Tensor) -> Tensor:
+            """The field at the points, as (batch, *points)."""
             values = self.system.values(states, name)
             for position, stencil in enumerate(stencils, 1):
                 values = stencil.apply(values, position)

@@ -74,12 +74,16 @@ class SplineCollocation(GridEquations, Discretisation):
         return self if mesh is self.mesh else type(self)(self.plan, mesh)
 
     def at_values(self, statement: Statement) -> Self:
-        """On the same mesh, a statement that differs only in its parameters' values."""
+        """On the same mesh, a statement that differs only in its parameters' values.
+
+        A batch or a fit uses this to keep a mesh that it has already adapted.
+        """
         return type(self)(replace(self.plan, statement=statement), self.mesh)
 
     # Equations
 
     def linearise(self, point: Point) -> CollocationJacobian:
+        """The derivatives of the equations by the state and by its time derivatives, at the point."""
         return CollocationJacobian(self, point)
 
     @cached_property
@@ -100,11 +104,15 @@ class SplineCollocation(GridEquations, Discretisation):
         return BatchedCollocation(self, level)
 
     def linear_solver(self, level: Level) -> GridSolver:
+        """What inverts the Jacobians, by averaged coefficients, GMRES or sparse factors."""
         return GridSolver(level)
 
     @cached_property
     def mass(self) -> sparse.csr_array:
-        """Takes a state to each field's values at the Gauss points, in the rows of its equation."""
+        """Takes a state to each field's values at the Gauss points, in the rows of its equation.
+
+        `own_values` pairs each equation's group with the interpolation of its field from the nodes to those points.
+        """
         parts = []
         for group, gather in self.own_values:
             sites, columns, weights = gather_entries(gather, self.row_shapes[group])

@@ -70,6 +70,7 @@ class _RungeKutta:
         self.state = start[0]
 
     def advance(self, time: float, step: float) -> Floats:
+        """Takes one step from that time, and returns the new state. Its lower derivatives are carried along."""
         self._states = rk4(lambda t, states: self._rates(Point(states, t)), np.array([time]), self._states, step)
         self.state = self._states[0]
         return self.state
@@ -85,6 +86,7 @@ class FixedSteps:
     """
 
     def __init__(self, name: str, step: float | None) -> None:
+        """`name` is "rk4", "sesav1" or "sesav2", and `step` is the longest first step, or None to choose one."""
         self.name = name
         self.first_step = step or np.inf
         self.halvings = -1  # of `first_step`; each pass adds one, so the first has none
@@ -134,7 +136,11 @@ class FixedSteps:
         raise Stalled("Its grid kept needing more cells or steps. Use the default stepper.")
 
     def _scheme(self, level: Level, system: GridEquations) -> Scheme:
-        """The scheme at the initial state. For RK4 this also shortens the steps until they are stable."""
+        """The scheme at the initial state. For RK4 this also shortens the steps until they are stable.
+
+        `Sesav` is the stabilised scalar auxiliary variable scheme for gradient flows, whose order ends its name.
+        `RK4_REACH` is the largest product of step and spectral radius at which RK4 is stable.
+        """
         assert level.plan.march
         time = np.array([level.plan.march.start])
         start = system.initial(time)

@@ -68,6 +68,7 @@ class GridSolver(LinearSolver):
     jacobian: CollocationJacobian
 
     def __init__(self, level: Level) -> None:
+        """Starts with the quickest kind that may serve: the averaged Jacobian in a march, and otherwise GMRES."""
         super().__init__(level)
         # The quickest kind that has not failed yet.
         # A ramp, the steep stand-in for a jump that the solution sets off, is lost in an average.
@@ -83,6 +84,7 @@ class GridSolver(LinearSolver):
 
     @property
     def is_exact(self) -> bool:
+        """Whether the last inverse came from direct factors, so that it neglects no small component."""
         return self.kind == SolverKind.DIRECT
 
     def refuse_approximations(self) -> None:
@@ -215,6 +217,7 @@ class GridSolver(LinearSolver):
             raise too_large from None
 
         def solve(right: Any) -> Any:
+            """Solves by GMRES around the factors of the local terms. Raises Stalled if that does not converge."""
             try:
                 return iterate(right)
             except KrylovFailure:

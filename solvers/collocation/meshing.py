@@ -234,7 +234,10 @@ def refined(plan: GridPlan, mesh: Mesh, errors: Errors) -> Mesh | None:
 
 
 def _cuts(edges: Floats, shares: Floats, cell: int, anchors: set[float]) -> Floats:
-    """Where to cut a cell: at its middle, unless its error seems to come from a corner or a layer at one end."""
+    """Where to cut a cell: at its middle, unless its error seems to come from a corner or a layer at one end.
+
+    `shares` are all cells' errors. The result is one place, or two graded toward the anchor if the error is large.
+    """
     lower = edges[cell]
     upper = edges[cell + 1]
     if (lower in anchors) != (upper in anchors) and upper - lower < _SHORT_CELL * (edges[-1] - edges[0]):

@@ -88,7 +88,10 @@ class FiniteDifferences(ClassicalSolver):
         return None
 
     def discretise(self, statement: Statement, tol: float, varying: tuple[str, ...] = ()) -> SplineCollocation:
-        """The equations on a first, coarse mesh. `varying` names the parameters that will take other values."""
+        """The equations on a first, coarse mesh. `varying` names the parameters that will take other values.
+
+        In a steady problem, `with_dead_zones` makes a fractional power of a field zero where that field is negative.
+        """
         plan = make_plan(statement, varying) if varying else make_plan(statement)
         if plan.march is None:
             plan = with_dead_zones(with_matched_tractions(plan))

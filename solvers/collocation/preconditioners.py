@@ -82,6 +82,7 @@ class FourierAverage:
         inverses = np.moveaxis(np.linalg.inv(matrices) if fields > 1 else 1 / matrices, (-2, -1), (1, 2))
 
         def solve(right: Array) -> Array:
+            """Transforms the right-hand sides, applies each mode's inverse symbol, and transforms back."""
             modes = fft.fftn(right.reshape(len(right), fields, *self.shape), axes=axes)
             modes = (inverses * modes[:, None]).sum(axis=2) if fields > 1 else inverses[:, 0] * modes
             result = fft.ifftn(modes, axes=axes, overwrite_x=True).reshape(right.shape)
@@ -100,6 +101,7 @@ class SeparableAverage:
     """The averaged Jacobian on any grid: each field by itself, as a sum of operators along single axes."""
 
     def __init__(self, jacobian: CollocationJacobian) -> None:
+        """Averages and diagonalises each field's equation. Raises LinAlgError if one has no such approximation."""
         self._jacobian = jacobian
         self._fields = [_SeparableField(jacobian, name) for name in jacobian.system.plan.lowered.fields]
         self.spread = max(field.spread for field in self._fields)
@@ -128,6 +130,7 @@ class SeparableAverage:
         )
 
         def solve(right: Array) -> Array:
+            """Solves for the fields alone, and adds the multipliers' modes that make the last rows hold."""
             first = without_multipliers(right)
             missing = (right - self._jacobian.apply(first, shifts))[:, -multipliers:]
             return first + np.einsum("gsn,sgh,sh->sn", modes, border, missing)
@@ -260,6 +263,8 @@ class _SeparableField:
 
         def solve(right: Array) -> Array:
             """Splits the right-hand sides into those of the equation and of each axis's constraints, and solves."""
+            # A slab is the right-hand sides of one axis's constraints, which match its cells and close its ends. It
+            # is (shifts, *sites), with those constraints in place of the sites along that axis.
             slabs = [
                 np.concatenate([rows(right, number) for number in numbers], axis)
                 if numbers

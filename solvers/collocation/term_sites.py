@@ -23,6 +23,7 @@ class GridTermSites:
     """`TermSites` from a block that evaluates the inputs at the sites `WITH_ENDS` along each coordinate of the grid."""
 
     def __init__(self, block: Block, inputs: Sequence[Expr], mesh: Mesh) -> None:
+        """Chooses the sites to keep along each coordinate. Their array axes start at 2, after times and runs."""
         self._block = block
         self._inputs = inputs
         self._kept = {
@@ -48,7 +49,11 @@ class GridTermSites:
 
 
 def _kept_sites(mesh: Mesh, name: str, places: Floats) -> tuple[np.ndarray, Floats]:
-    """Which of the sites along a coordinate to keep, and their places. No equation holds at the joints of cells."""
+    """Which of the sites along a coordinate to keep, and their places. No equation holds at the joints of cells.
+
+    Each cell has its Gauss points and its two edges, of which only the domain's ends are kept. A periodic axis
+    repeats its first site one period on.
+    """
     index = np.arange(len(places))
     if name in mesh.equispaced:
         return np.append(index, 0), np.append(places, places[0] + np.ptp(mesh.edges[name]))

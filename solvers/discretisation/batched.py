@@ -70,6 +70,7 @@ class BatchedEquations:
             return lambda right: np.nan * right
 
         def solve_or_fail(right: Array) -> Array:
+            """The solution, or NaN if an iterative solver fails on this right-hand side."""
             try:
                 return solve(right)
             except np.linalg.LinAlgError:

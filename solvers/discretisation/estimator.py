@@ -51,7 +51,11 @@ class ErrorEstimator:
     """Follows the changes from pass to pass. With `halving`, the passes converge at a low, fixed order."""
 
     def __init__(self, system: Discretisation, halving: bool) -> None:
-        """Notes the singular data and the unfitted switches, which make it assume slower convergence."""
+        """Notes the singular data and the unfitted switches, which make it assume slower convergence.
+
+        `system` is the discrete equations on the first mesh. Its `model_error`, which no refinement reduces, is the
+        margin of every estimate.
+        """
         statement = system.plan.statement
         self.statement = statement
         self.halving = halving

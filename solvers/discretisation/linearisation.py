@@ -147,6 +147,7 @@ class SparseLinearisation(Linearisation):
     """From scipy's matrices: for each member of the batch, J0, J1, …, as many as the point has states."""
 
     def __init__(self, system: Discretisation, point: Point, matrices: Sequence[Sequence[Any]]) -> None:
+        """Keeps the matrices by columns. `point` is where they were taken, and where `coefficients` are sampled."""
         self.system = system
         self.point = point
         self.depth = len(point.states)
@@ -163,6 +164,7 @@ class SparseLinearisation(Linearisation):
 
     @cached_property
     def places(self) -> tuple[Index, Index]:
+        """The rows and the columns at which any of the matrices has an entry, sorted by column and then by row."""
         return self._keys % self.system.size, self._keys // self.system.size
 
     @cached_property

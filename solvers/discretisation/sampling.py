@@ -91,6 +91,9 @@ class PointSampler:
     """A `SiteSampler` at scattered points, from the matrices that `observe` gives."""
 
     def __init__(self, system: Observable, expressions: Sequence[Expr], points: Points) -> None:
+        """Compiles the expressions, and builds a matrix from a state to each jet variable in them at the `points`.
+        With no points they are evaluated once. Raises Unsupported if they hold an integral of the solution.
+        """
         whole = sympy.Tuple(*expressions)
         if nonlocal_terms(whole):
             raise Unsupported("it cannot follow an integral of the solution there")

@@ -46,6 +46,7 @@ class InputRanges:
     """`TermSites` with an axis for each input that varies in space, along which it takes all values of its range."""
 
     def __init__(self, system: Discretisation, inputs: Sequence[Expr], varying: Sequence[Expr]) -> None:
+        """Gives an array axis to each of the `inputs` that is `varying` in space. The others get none."""
         self._sampler = system.sampler(inputs)
         first = 3  # after the axes of times, runs and warps
         self._axes = [first + varying.index(item) if item in varying else None for item in inputs]

@@ -161,7 +161,7 @@ class RadauStepper:
         """Linearises the equations in one state, and prepares the solver for the stages of a step of that length.
 
         `by_rates(True)` is the Jacobian by the weights' rates, and `by_rates(False)` that by the weights. A matrix's
-        `size` is its largest entry, to which the conditions' penalty and the damping are scaled.
+        `size` is its largest diagonal entry, to which the conditions' penalty and the damping are scaled.
         """
         equations = self._system.linearised(moment)
         mass = equations.by_rates(True)

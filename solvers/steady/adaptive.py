@@ -81,6 +81,9 @@ class _AdaptiveSolver:
     """Solves to the pass's accuracy. If the pass is not adaptive, that is on the mesh of `given`."""
 
     def __init__(self, level: Level, given: Discretisation, is_solvable: bool) -> None:
+        """Makes the `corrector`, which runs Newton's method on one mesh. `is_solvable` only shapes the error
+        message.
+        """
         self.level = level
         self.given = given
         self.is_solvable = is_solvable  # whether a coarser pass has found a solution
@@ -122,7 +125,10 @@ class _AdaptiveSolver:
         )
 
     def _solved(self, start: DiscreteState) -> DiscreteState:
-        """The solution on the mesh of `start`, by Newton's method or else by pseudo-transient continuation."""
+        """The solution on the mesh of `start`, by Newton's method or else by pseudo-transient continuation.
+
+        The latter follows M u' = -F(u) to rest, where the `Capacity` M gives each field its natural rate.
+        """
         try:
             return self.corrector.solve(start)
         except FAILURES:

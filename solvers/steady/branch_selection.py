@@ -72,6 +72,9 @@ class _Search:
     """Collects the states that the ways from rest lead to, each with its unstable mode if it has one."""
 
     def __init__(self, level: Level, rest: DiscreteState, settle: Settle) -> None:
+        """Starts with no known states. `continuation` makes the rough solves from `rest`, and compares their
+        results.
+        """
         self.level = level
         self.settle = settle
         self.continuation = Continuation(level, rest)
@@ -102,7 +105,11 @@ class _Search:
         return len(self.level.plan.grid) <= 1
 
     def _from_weak_data(self) -> DiscreteState | None:
-        """The state that continuation reaches, if it does. The continuation that got furthest is kept."""
+        """The state that continuation reaches, if it does. The continuation that got furthest is kept.
+
+        On a line with a derivative of odd order, as in a similarity boundary layer, it first tries raising the terms
+        of lower order in place of the data.
+        """
         plan = self.level.plan
         # In a boundary layer a source balances a power of the boundary data, so scaling both alike reverses the flow.
         is_layer = len(plan.grid) == 1 and any(

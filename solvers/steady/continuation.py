@@ -112,6 +112,9 @@ class Continuation:
     """Rough solves from afar, which measure a state by its departure from the uniform state `rest`."""
 
     def __init__(self, level: Level, rest: DiscreteState) -> None:
+        """Makes the `corrector`, which runs Newton's method on one mesh to a rough accuracy. `level` holds the
+        problem's plan and the limits on memory and time.
+        """
         self.level = level
         self.rest = rest
         self.corrector = NewtonCorrector(level, self._allowed)
@@ -180,6 +183,8 @@ class Continuation:
         """The steady state that the fields drift to from `start`, in ever longer implicit steps of pseudo-time.
 
         `growth` is the rate of a mode that is known to grow. Raises Runaway or NewtonFailure if they do not settle.
+
+        If it is `adaptive`, the mesh is refined on the way.
         """
         state = start
         pseudo_step = _PseudoTimeStep(growth)

@@ -96,6 +96,7 @@ def _evaluated(series: Mapping[str, Series], system: Discretisation) -> Discrete
     statement = system.plan.statement
 
     def summed(name: str, points: Points) -> Any:
+        """One field's cosine series at these points."""
         angles = [np.pi * (points[c] - statement.domain[c][0]) / statement.length(c) for c in statement.fields[name]]
         return sum(
             coefficient * prod(np.cos(wave * angle) for wave, angle in zip(waves, angles))
@@ -131,7 +132,10 @@ def _largest_terms(transform: Floats, count: int) -> Iterator[tuple[tuple[int, .
 
 
 def _number(value: float, span: float, magnitude: float) -> str:
-    """The value as text, to about a thousandth of the field's span, or of its magnitude if it is uniform."""
+    """The value as text, to about a thousandth of the field's span, or of its magnitude if it is uniform.
+
+    The 2 in the rounding keeps three digits of half that unit, and adding 0.0 turns -0 into 0.
+    """
     unit = span if span > _UNIFORM * magnitude else magnitude
     if not unit:
         return "0"

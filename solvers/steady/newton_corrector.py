@@ -71,6 +71,7 @@ class NewtonCorrector:
     """
 
     def __init__(self, level: Level, allowed: Callable[[DiscreteState], Floats]) -> None:
+        """Starts with no linear solver, which the first mesh supplies. `last_inverse` will be the latest `inverse`."""
         self.level = level
         self.allowed = allowed
         self.factorisations = 0

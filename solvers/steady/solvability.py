@@ -47,6 +47,9 @@ class SolvabilityCheck:
     """Follows, from pass to pass, the conditions that were not solved for and the problem's response to a source."""
 
     def __init__(self, plan: Plan, tol: float) -> None:
+        """Starts with no passes seen. The `plan` lists the multipliers and the surplus conditions, and `limit` is
+        the largest violation that an answer within `tol` may show.
+        """
         self.plan = plan
         self.limit = max(_VIOLATION_SLACK * tol, _LEAST_VIOLATION)
         self.violations: Floats | None = None

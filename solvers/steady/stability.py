@@ -124,7 +124,11 @@ def _has_positive_response(
 
 
 def _resolved_mode(continuation: Continuation, state: DiscreteState, inertia: Inertia) -> UnstableMode | None:
-    """The fastest mode that a finer mesh gives again, since a coarse one has growing modes of its own."""
+    """The fastest mode that a finer mesh gives again, since a coarse one has growing modes of its own.
+
+    None if no mode grows, or if the rates never agree. The mesh is refined for the mode, except along a `family` of
+    coordinates that no equation couples.
+    """
     plan = state.system.plan
     rates: list[float] = []
     for _ in range(_REFINEMENTS):

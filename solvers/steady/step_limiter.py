@@ -75,6 +75,9 @@ class StepLimiter:
     """The barriers of a system, for `newton`. It is false if there are none."""
 
     def __init__(self, system: Discretisation) -> None:
+        """Compiles a guard for each group of residuals that share their sites, with a sampler of its inputs. Linear
+        equations have none.
+        """
         self._guards = [
             (guard, group.sampler(guard.inputs))
             for group in ([] if system.linear else system.site_groups)
@@ -128,7 +131,10 @@ class _Step:
         return min(found, default=np.inf)
 
     def _barrier(self, kind: _Kind, level: Kernel) -> float:
-        """The share of the step at which this level first blocks it, by bisection at each site where it may vanish."""
+        """The share of the step at which this level first blocks it, by bisection at each site where it may vanish.
+
+        The result is infinite if it never does. An interval that bisection had to abandon counts as a barrier.
+        """
         end = self.start + self.change
         dip = _UNDERSHOOT * np.max(level(*self.start)[0], initial=0.0) if kind == _Kind.DEPLETED else 0.0
         whole = level.enclose(*map(Interval, np.minimum(self.start, end), np.maximum(self.start, end)))[0] + dip

@@ -156,6 +156,9 @@ class GrowthMonitor:
         """What becomes of the rounding of the initial state, if one mode grows at a known rate throughout.
 
         `first_norms` are the fields' RMS in that state.
+
+        The result is the relative error that this leaves in the finished pass, `outcome`, which no refinement can
+        lower. It is None if there is no such mode.
         """
         if not (self._constant and self.rate[0]):
             return None

@@ -25,6 +25,7 @@ class History:
     """The steps of a march so far. Each keeps its values at `nodes`, on the mesh that it was taken on."""
 
     def __init__(self, start: float, nodes: Nodes) -> None:
+        """Starts with no steps, at the time `start`. `times` will hold the ends of all steps."""
         self.times = [start]
         self.nodes = nodes
         self._runs: list[tuple[Discretisation, list[Floats]]] = []  # consecutive steps on one mesh
@@ -75,7 +76,10 @@ class History:
         self._runs = [(system.restored(mesh), list(steps)) for mesh, steps in saved["runs"]]
 
     def result(self, system: Discretisation, details: Mapping[str, Any], with_states: bool = False) -> PassResult:
-        """The march as fields on its last mesh. This uses the steps up."""
+        """The march as fields on its last mesh. This uses the steps up.
+
+        `details` are counts for the report. With `with_states` the result also keeps the unknowns at all nodes.
+        """
         states = self._gathered(system)
         times = np.array(self.times)
         nodes = self.nodes

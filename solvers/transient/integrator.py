@@ -63,7 +63,12 @@ class RadauIntegrator:
     def __init__(
         self, level: Level, system: Discretisation, previous: PassResult | None, safeguards: Safeguards
     ) -> None:
-        """Sets up the step's parts, on a mesh that resolves the initial state or on that of a checkpoint."""
+        """Sets up the step's parts, on a mesh that resolves the initial state or on that of a checkpoint.
+
+        The `predictor` guesses a step's stages, the `stepper` solves for them, `control` measures their error, and
+        the `controller` chooses the next length. `growth` follows the modes that grow on a mesh, and the `monitor`
+        tells why a march cannot go on.
+        """
         assert level.plan.march
         self.level = level
         self.march = level.plan.march
@@ -102,7 +107,10 @@ class RadauIntegrator:
             self._restore(saved)
 
     def run(self, forced_stops: Sequence[float] | Floats) -> None:
-        """Fills the history. Each interval between two breaks starts afresh, since the solution may jump there."""
+        """Fills the history. Each interval between two breaks starts afresh, since the solution may jump there.
+
+        Steps also end at the `forced_stops`, which are times that the caller asks for.
+        """
         direction = 1 if self.span > 0 else -1
         stops = with_stops(self._feature_times(), forced_stops)[::direction].tolist()
         inner_breaks = breaks(self.level.plan.statement)[self.march.coordinate][::direction]
@@ -286,7 +294,10 @@ class RadauIntegrator:
         return values
 
     def _error(self, nodes: Point, values: Floats, increments: Floats) -> float:
-        """The step's error in time, which is one at the tolerance."""
+        """The step's error in time, which is one at the tolerance.
+
+        `youth` is the fraction of the time between two breaks that has gone by. Early errors count for less.
+        """
         system = self.system
         step = self.step
         youth = self.clock.youth(step)
@@ -304,7 +315,10 @@ class RadauIntegrator:
         return self.method.derivative[-1] @ (self.last[1:] - self.last[0]) / self.last_step
 
     def _finer_mesh(self, values: Floats, unresolved: Unresolved) -> tuple[Discretisation | None, float]:
-        """The mesh that the step asks for, if another, and by what squared factor this one's error is too large."""
+        """The mesh that the step asks for, if another, and by what squared factor this one's error is too large.
+
+        `unresolved` flags the cells in which a term peaks between nodes, which are refined whatever their error.
+        """
         indicators: Indicators = {}
         gradual = self.safeguards.gradual
         if self.level.adaptive and self.level.plan.grid:
@@ -374,7 +388,11 @@ class RadauIntegrator:
                 self.start = [self.stepper.consistent(self.clock, self.start, instant, self._allowed())]
 
     def _keep(self) -> None:
-        """Offers the march so far to a checkpoint. What is costly to gather waits until one is written."""
+        """Offers the march so far to a checkpoint. What is costly to gather waits until one is written.
+
+        The key `instability` holds the growth monitor's state, and `clock` the last break, the next break, and the
+        time since the last.
+        """
         state = {key: getattr(self, key) for key in _SAVED}
         state |= self.control.saved() | self.monitor.saved()
         state["clock"] = (self.clock.since, self.clock.until, self.clock.elapsed)

@@ -31,7 +31,10 @@ _KINK_GAIN = 100.0  # of an error, beyond which steps end at kinks
 def solve_marching(
     level: Level, system: Discretisation, previous: PassResult | None, stops: Sequence[float] | Floats = ()
 ) -> MarchResult:
-    """Marches over the whole span. Steps end at the `stops`, as well as at the statement's breaks and features."""
+    """Marches over the whole span. Steps end at the `stops`, as well as at the statement's breaks and features.
+
+    It starts from the safeguards of the `previous` pass, and marches again whenever more prove to be needed.
+    """
     safeguards = previous.safeguards if isinstance(previous, MarchResult) else Safeguards()
     if "safeguards" in level.memo.saved:
         safeguards = Safeguards.restored(level.memo.saved["safeguards"])
@@ -56,7 +59,10 @@ def solve_marching(
 
 
 def _checked_result(integrator: RadauIntegrator, is_first: bool) -> MarchResult:
-    """The finished march, with what it has learnt of errors that grow."""
+    """The finished march, with what it has learnt of errors that grow.
+
+    It may raise RepeatMarch for ODEs. `is_first` says that no pass came before, so that a rougher march will do.
+    """
     level = integrator.level
     system = integrator.system
     history = integrator.history

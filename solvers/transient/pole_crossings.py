@@ -37,6 +37,9 @@ class PoleCrossings:
     """Finds where a step would cross a pole. It is false if the equations divide by nothing that holds a field."""
 
     def __init__(self, system: Discretisation) -> None:
+        """Compiles the quotients of each group of residuals that share their sites, with a sampler of their inputs.
+        Linear equations have none.
+        """
         self._parts = [
             (quotients, group.sampler(quotients.inputs))
             for group in ([] if system.linear else system.site_groups)
@@ -146,7 +149,10 @@ def divisions(node: Expr, use: Expr, opaque: list[Expr]) -> Iterator[tuple[Expr,
 
 
 def _divisor(node: Expr) -> Expr | None:
-    """What this operation divides by, if that depends on the solution and may change sign."""
+    """What this operation divides by, if that depends on the solution and may change sign.
+
+    A `jet_variables` result lists the fields and derivatives in an expression, so it is empty for mere data.
+    """
     found = denominator(node)
     if found is None or not jet_variables(found) or found.is_positive:
         return None

@@ -54,7 +54,10 @@ class RadauStepSolver:
     """
 
     def __init__(self, system: Discretisation, method: Radau, solver: LinearSolver) -> None:
-        """Prepares the checks for ramps, switches and poles. The first Jacobian is taken by the first step."""
+        """Prepares the checks for ramps, switches and poles. The first Jacobian is taken by the first step.
+
+        `system` is the discrete equations, `method` the Radau scheme, and `solver` inverts the shifted Jacobians.
+        """
         self.system = system
         self.method = method
         self.solver = solver

@@ -39,7 +39,12 @@ class Retries:
         self._durations: list[float] = []  # of the marches in which errors could have grown to the size of the solution
 
     def after(self, breakdown: Breakdown, growth: GrowthMonitor, clock: Clock) -> Safeguards | None:
-        """The safeguards to try next. None if the breakdown stands."""
+        """The safeguards to try next. None if the breakdown stands.
+
+        A breakdown just after a break is first retried with its conditions brought in gradually. One that errors may
+        have caused is retried on a mesh for shorter waves. Raises Stalled if the tries keep ending at different
+        times.
+        """
         march = self._level.plan.march
         safeguards = growth.safeguards
         assert march

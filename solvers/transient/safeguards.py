@@ -1,6 +1,9 @@
 """What a march has learnt about the errors that its dynamics amplify, for a repeat of it and for the next pass.
 
 A march is one integration over the span of time. A pass is one solve of the whole problem, each finer than the last.
+
+A young layer is a boundary layer that a sudden condition has only just started. A `Sensitivity` holds the gains by
+which an error made at each time shows in the answer.
 """
 
 from dataclasses import astuple, dataclass, field, replace
@@ -64,5 +67,6 @@ class RepeatMarch(Exception):
     """The march may have dropped something that grows, and must start again."""
 
     def __init__(self, system: Discretisation, safeguards: Safeguards) -> None:
+        """Carries the discrete equations, perhaps on a finer mesh, and the precautions for the next march."""
         self.system = system
         self.safeguards = safeguards

@@ -215,6 +215,9 @@ def _gains(propagators: Floats, steps: Floats, scales: Floats) -> Floats:
     """For the start of each step, and the end, the RMS relative error that follows from a unit error in each unknown.
 
     That is the root of the diagonal of the observability Gramian, which is kept as its Cholesky factor.
+
+    `propagators` are (steps, size, size), for the state and its lower rates, and `scales` are the sizes that the
+    fields' errors are relative to. The result is (steps + 1, size).
     """
     count, size = propagators.shape[:2]
     observed = np.eye(len(scales), size) / scales[:, None]

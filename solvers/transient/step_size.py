@@ -6,6 +6,9 @@ Errors are one at the tolerance, and steps have the sign of the march's directio
 A march is an integration in time, or along the coordinate that plays its part. Its span is its whole length. A break is
 a time at which the data jump or kink, and a stop is any time at which a step must end. The iteration is Newton's, for a
 step's stages.
+
+A young layer is a boundary layer that a sudden condition has only just started, and that is still thinner than a
+cell.
 """
 
 import numpy as np
@@ -40,6 +43,7 @@ class StepSizeController:
     """
 
     def __init__(self, stages: int, span: float, wary: bool) -> None:
+        """Starts with no earlier error. `span` is the length of the march, beside which a step may be minute."""
         self._order = stages
         self._span = span
         self._most_growth = _WARY_GROWTH if wary else np.inf
@@ -63,7 +67,10 @@ class StepSizeController:
         return change
 
     def next_step(self, step: float, change: float, iteration: Stages) -> float:
-        """The step after an accepted one: by the `predicted_change`, as far as the iteration's convergence allows."""
+        """The step after an accepted one: by the `predicted_change`, as far as the iteration's convergence allows.
+
+        `iteration.rate` is the factor by which Newton's corrections contracted. This also sets `is_held_back`.
+        """
         limit = _AIMED_CONTRACTION / iteration.rate if iteration.slow and iteration.rate else np.inf
         self.is_held_back = limit < _HELD_BACK[0] and change > _HELD_BACK[1]
         change = min(change, max(limit, _MOST_ITERATION_CUT), self._most_growth)
