@@ -52,6 +52,7 @@ class CheckpointWriter:
     """Writes what `current` gives to a file, now and then and when the solve stops short. Without a path it is idle."""
 
     def __init__(self, path: FilePath | None, current: Callable[[], Checkpoint | None]) -> None:
+        """`current` returns the solve's checkpoint as it stands, or None if there is nothing to keep yet."""
         self._target = None if path is None else checked_output(path, (".nc",))
         self._current = current
         self._due = time.monotonic() + INTERVAL

@@ -42,7 +42,11 @@ class Contents:
 
 
 def write_container(target: Path, contents: Contents, samples: Samples) -> None:
-    """Writes the file whole, or leaves it as it was."""
+    """Writes the file whole, or leaves it as it was.
+
+    The attribute "pdsl_header" is JSON: the kind, the metadata, and each record's settings and the shapes of its
+    arrays. "pdsl_sha256" is a checksum of that and of the numbers.
+    """
     import h5netcdf
 
     index = {

@@ -44,7 +44,12 @@ def fit_records(statement: Statement, fit: FitResult) -> dict[str, Record]:
 
 
 def restore_fit(source: Mapping[str, Any], records: Mapping[str, Record]) -> tuple[Statement, FitResult]:
-    """The statement with its data and functions, and the fit. The source holds the estimates as its guesses."""
+    """The statement with its data and functions, and the fit. The source holds the estimates as its guesses.
+
+    `source` is the problem as its file states it, and `records` are those of `fit_records`. "root" times its transpose
+    is the covariance of the unknowns. "lines" has each row's line in the data file, "unused" names the columns that
+    were ignored, and "labels" has the words of each column of text.
+    """
     fit = records["fit"]
     table = records["data"]
     lines = fit.arrays["lines"].astype(np.intp)

@@ -110,7 +110,11 @@ def quadrature(statement: Statement, fields: Sequence[Field]) -> Quadrature:
 
 
 def _on_mesh(fields: Sequence[Field]) -> Quadrature:
-    """A rule of Gauss points in every cell of the finest mesh. On a large one, all cells have the same few."""
+    """A rule of Gauss points in every cell of the finest mesh. On a large one, all cells have the same few.
+
+    For fields of time it is a product with a rule in time. Cells at which the field has no finite mean square get no
+    weight.
+    """
     on_meshes = [field for field in fields if isinstance(field, MeshField)]
     finest = max(on_meshes, key=lambda field: field.values.shape[1])
     mesh = finest.mesh
@@ -170,14 +174,22 @@ def _rule(edges: Floats, count: int) -> tuple[Floats, Floats]:
 
 
 def _spread(edges: Floats, uniform: Floats) -> tuple[Floats, Floats]:
-    """Maps [0, 1] to the interval, half evenly and half by the count of cells. Returns points and their weights."""
+    """Maps [0, 1] to the interval, half evenly and half by the count of cells. Returns points and their weights.
+
+    `edges` are the cells' ends, and `uniform` the numbers to map. A weight is the map's slope, so that weighted means
+    stay those over the interval.
+    """
     share = ((edges - edges[0]) / (edges[-1] - edges[0]) + np.linspace(0, 1, len(edges))) / 2
     cells = np.clip(np.searchsorted(share, uniform) - 1, 0, len(edges) - 2)
     return np.interp(uniform, share, edges), (np.diff(edges) / np.diff(share))[cells]
 
 
 def scale_of(statement: Statement, name: str, rule: Quadrature, values: Floats) -> float:
-    """What a field's error is divided by: its deviation, or its scale in the equations if that is only rounding."""
+    """What a field's error is divided by: its deviation, or its scale in the equations if that is only rounding.
+
+    `values` are the field's at the points of `rule`. A constant field takes the size of its mean, unless its scale in
+    the equations applies and is larger.
+    """
     mean = rule.mean(values)
     deviation = rule.rms(values - mean)
     size = max(abs(mean), equation_scale(statement, name) if len(statement.fields) > 1 or not deviation else 0.0)

@@ -100,7 +100,11 @@ def cell_widths(statement: Statement, fields: Fields, name: str, points: Mapping
 def axes_for(
     statement: Statement, fields: Fields, names: Sequence[str], expression: Expr | None = None, fineness: int = 1
 ) -> dict[str, Floats]:
-    """Even axes, with more points where the fields' breaks show fronts. They are coarser for costly integrals."""
+    """Even axes, with more points where the fields' breaks show fronts. They are coarser for costly integrals.
+
+    There is one for each coordinate in `names`. `expression` is what will be evaluated on them, whose nested integrals
+    make each point costly. `fineness` divides the even spacing.
+    """
     count = _POINTS_A_SIDE.get(len(names)) or max(2, int(_POINTS_IN_ALL ** (1 / max(len(names), 1))))
     count = (count - 1) * fineness + 1
     extra = _CURVE_EXTRA * count if len(names) == 1 else count if len(names) <= 3 else 0

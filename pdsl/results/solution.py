@@ -56,6 +56,9 @@ class Solution(SolutionData):
         return IdentifiedFunction(self, name, parse_expression(self.statement, name))
 
     def __repr__(self) -> str:
+        """The summary that a user sees: the problem, the error and how it was checked, any notes, and a fit's
+        estimates.
+        """
         statement = self.statement
         rows = {
             "fields": ", ".join(f"{name}({', '.join(over)})" for name, over in statement.fields.items()),

@@ -26,7 +26,11 @@ _UNFINISHED = "unfinished solve"
 
 
 def write_solution(target: Path, samples: Samples, solution: SolutionData) -> None:
-    """Writes a solution's file. `samples` are for other programs: pdsl reads back only the records."""
+    """Writes a solution's file. `samples` are for other programs: pdsl reads back only the records.
+
+    The metadata hold the problem's source as "problem", the "report" of its checks, and as "work" the solver's state,
+    whose arrays and fields are stored as records.
+    """
     roles = {"fields": solution.fields, "companion": solution.companion or {}}
     fields = {f"{role}/{name}": field for role, own in roles.items() for name, field in own.items()}
     tree, records = _records(solution.work, fields)

@@ -105,7 +105,11 @@ def is_shape(statement: Statement, fields: Fields) -> bool:
 def tessellate(
     statement: Statement, fields: Fields, fixed: Mapping[str, float], budget: int, surface: bool = False
 ) -> Tessellation:
-    """About `budget` simplices, over the coordinates of space that are not fixed, or only over their `surface`."""
+    """About `budget` simplices, over the coordinates of space that are not fixed, or only over their `surface`.
+
+    They subdivide the cells of the mesh, each edge at least in two if some are curved. A slice, or a solution with no
+    mesh, gets an even grid that is clipped to the domain.
+    """
     names = tuple(name for name in statement.space if name not in fixed)
     held = {name: fixed[name] for name in statement.space if name in fixed}
     mesh = mesh_of(statement, fields)

@@ -22,6 +22,7 @@ class VectorField:
 
     @classmethod
     def parse(cls, statement: Statement, text: str) -> "VectorField":
+        """The vector that a user's text stands for. Raises ProblemError for a scalar or a tensor."""
         components = parse_components(statement, text)
         if not isinstance(components, tuple) or any(isinstance(part, tuple) for part in components):
             raise ProblemError(f"'{text}' is not a vector, such as grad(T) or [u, v].")

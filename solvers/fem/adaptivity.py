@@ -49,6 +49,9 @@ def first_recipe(dimension: int, tol: float, is_system: bool) -> MeshRecipe:
 
     The degree and the layers grow with the digits that are asked for. A system starts at a degree at which a solid
     does not lock.
+
+    `is_system` says that several fields diffuse. In three dimensions, where a
+    degree or a layer costs most, both are lower, and the pass may miss its target by a `slack`.
     """
     digits = round(-math.log10(tol))
     if dimension == 3:
@@ -82,6 +85,9 @@ def refined_recipe(mesh: RefinedMesh, indicators: Floats) -> MeshRecipe | None:
     """Returns the recipe that meets these indicators by wall layers, more layers, a higher degree or bisection.
 
     It is None if the indicators sum to less than one, or if no cell that matters can be cut.
+
+    Dörfler's marking leaves out the cells with the least errors, up to `_LEFT_UNMARKED` in all. The place of the worst
+    cell then decides: in the last layer it asks for more layers, and in an outer one for a higher degree.
     """
     indicators = np.where(mesh.widths[:, 0] > NARROWEST, np.nan_to_num(indicators), 0.0)
     if not indicators.sum() > 1:
@@ -138,7 +144,10 @@ def cut(mesh: RefinedMesh, marked: Mask) -> MeshRecipe:
 
 
 def singular_cells(mesh: RefinedMesh, errors: Floats) -> Mask:
-    """The few cells that hold most of the error in energy, if there are such. They spoil the solution everywhere."""
+    """The few cells that hold most of the error in energy, if there are such. They spoil the solution everywhere.
+
+    `errors` are the cells' squared errors. Over the squared width, they stand for those of the gradient.
+    """
     energies = errors / mesh.widths[:, -1] ** 2
     descending = np.argsort(-energies)
     count = int(np.searchsorted(np.cumsum(energies[descending]), _HOT_ENERGY * energies.sum())) + 1
@@ -151,6 +160,9 @@ def finer_recipe(mesh: RefinedMesh, smooth: bool) -> MeshRecipe:
     """Returns a recipe that is finer everywhere, with more layers if there is room for them.
 
     The degree rises if the solution is `smooth` and a higher one is allowed. Otherwise all elements are bisected.
+
+    It is for the next pass, against which the last one is checked. `room` counts the layers that can be added before a
+    cell is narrower than `NARROWEST`, when each is `GRADING` times as wide as the one before.
     """
     recipe = mesh.recipe
     room = math.floor(math.log(NARROWEST / mesh.widths.min()) / math.log(GRADING))

@@ -77,7 +77,10 @@ class IntegralSum:
         return vector
 
     def matrix(self, rate: int, empty_form: Callable[[], Any]) -> Any:
-        """NGSolve's matrix of the derivative by this rate of the fields of space. A later call may overwrite it."""
+        """NGSolve's matrix of the derivative by this rate of the fields of space. A later call may overwrite it.
+
+        `empty_form` makes the bilinear form that the integrals are added to, and so decides the matrix's pattern.
+        """
         active = self._active()
         form = self._bilinear_forms.get((rate, *active))
         if form is None:
@@ -90,7 +93,10 @@ class IntegralSum:
         return form.Assemble().mat
 
     def total(self, by: Expr | None = None) -> float:
-        """The value of a functional, or its derivative by a global number."""
+        """The value of a functional, or its derivative by a global number.
+
+        A functional's integrand has no test function, so its one term has the key `NO_TEST`.
+        """
         terms = [own.integrand.terms if by is None else own.integrand.partials.get(by) for own in self.integrals]
         return sum(integral.total(own[NO_TEST]) for integral, own in zip(self.integrals, terms) if own)
 
@@ -117,7 +123,11 @@ class Assembler:
     """Evaluates Galerkin's equations at one point after another, each a batch of one."""
 
     def __init__(self, space: ProductSpace) -> None:
-        """Prepares the integrals, and lists in `globals` the symbols of the global numbers."""
+        """Prepares the integrals, and lists in `globals` the symbols of the global numbers.
+
+        `space` has the weak form, each field's basis (`bases`) and slice of the state (`columns`), and as `spatial` the
+        positions in a state of the unknowns that NGSolve holds.
+        """
         self._space = space
         self._form = space.form
         self._plan = space.form.plan
@@ -201,6 +211,7 @@ class Assembler:
             function.vec.FV().NumPy()[:] = state[space.spatial]
             for name in self._plan.having(Role.UNIFORM):
                 numbers[JetVariable(name, (TIME,) * rate).symbol.name] = state[space.columns[name].start]
+        # True if an unknown function's series has other terms than the forms were made for.
         if self._context.values.set(numbers):
             self._make_integrals()
         functionals = {atom.name: integrals.total() for atom, integrals in self._functionals.items()}
@@ -244,6 +255,9 @@ class Assembler:
 
     @cached_property
     def _uniform_kernel(self) -> Kernel:
+        """The compiled rows of the uniform fields and their derivatives, as functions of time and the
+        global numbers.
+        """
         rows = list(self._plan.uniform_rows.values())
         partials = [partial(row, atom) for atom in self.globals for row in rows]
         return Kernel(self._plan.statement, [*rows, *partials], [symbol(TIME), *self.globals])

@@ -293,7 +293,11 @@ class ScalarBasis:
         return np.array([np.bincount(dofs, row, self.size) for row in np.hstack(local)]) / self._multiplicities
 
     def transfer(self, states: Floats, other: "ScalarBasis") -> Floats:
-        """States of the same field on another mesh, in this basis."""
+        """States of the same field on another mesh, in this basis.
+
+        States that are constant in space are copied exactly. Others are interpolated, by a matrix that is kept for the
+        next call from the same `other` basis.
+        """
         levels = states[:, other.vertices[0][:1]]
         if (states == levels * other.one).all():
             return levels * self.one
@@ -323,7 +327,10 @@ class ScalarBasis:
         return other.observe(other.mesh.cells.points_in(cells, reference))
 
     def project(self, function: Callable[[Floats], Floats]) -> Floats:
-        """The state nearest in mean square to a function of rows of points. It keeps the function's integral."""
+        """The state nearest in mean square to a function of rows of points. It keeps the function's integral.
+
+        It is the interpolant, plus the L2 projection of what that misses.
+        """
         state = self.fit(function(self.inner_points.positions)[None])[0]
         groups = [own.points(own.block.shape.rule(2 * self.order)[0]) for own in self.classes]
         values = function(self.mesh.cells.joined(groups).positions)

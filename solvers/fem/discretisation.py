@@ -101,6 +101,7 @@ class Galerkin(Discretisation):
         return type(self)(self.space.with_form(form)) if form else None
 
     def residual(self, point: Point) -> Floats:
+        """Returns the residual of Galerkin's equations for each member of the batch, as (batch, unknowns)."""
         return np.array([self._residual(point.member(number)) for number in range(len(point.states[0]))])
 
     def _residual(self, point: Point) -> Floats:
@@ -139,10 +140,12 @@ class Galerkin(Discretisation):
         return GalerkinLinearisation(self, point, members)
 
     def linear_solver(self, level: Level) -> GalerkinSolver:
+        """Returns the solver for this Jacobian. `level` has the pass's target, memory budget and deadline."""
         return GalerkinSolver(level)
 
     @cached_property
     def mass_entries(self) -> Floats:
+        """The entries of the mass matrix of the fields of space, in the sparsity pattern that all matrices share."""
         start = self.plan.march.start if self.plan.march else 0.0
         return self.assembler.mass_entries(Point([np.zeros((1, self.size))], start))
 
@@ -160,6 +163,7 @@ class Galerkin(Discretisation):
 
     @cached_property
     def is_uniform(self) -> Mask:
+        """Which unknowns are uniform fields. `spread` gives each unknown the number of its field, or zero."""
         return self.spread(dict.fromkeys(self.space.bases, 1.0)) == 0
 
     @cached_property
@@ -204,13 +208,16 @@ class Galerkin(Discretisation):
 
     @cached_property
     def _ones(self) -> Floats:
+        """The state in which every field is 1. In a hierarchical basis only the vertices' coefficients are."""
         return np.hstack(self._by_field(lambda basis, _: basis.one, lambda _: 1.0))
 
     def means(self, states: Floats) -> Floats:
+        """Returns each field's mean over the domain and over the states."""
         mean = states.mean(axis=0)
         return np.array(self._by_field(lambda basis, own: basis.mean_weights @ mean[own], lambda own: mean[own][0]))
 
     def norms(self, states: Floats) -> Floats:
+        """Returns each field's root mean square over the domain and over the states."""
         squares = self._by_field(lambda b, own: b.mean_square(states[:, own]), lambda own: np.mean(states[:, own] ** 2))
         return np.sqrt(squares)
 
@@ -290,6 +297,9 @@ class Galerkin(Discretisation):
     def indicators(self, states: Floats, allowed: Floats) -> Indicators:
         """Returns each cell's squared error over the square of the RMS error `allowed` by field, for its worst
         field.
+
+        The recipe's `slack` multiplies what is allowed. The cells beside a point where a pressure is infinite do not
+        count for it.
         """
         allowances = dict(zip(self.columns, allowed * self.mesh.recipe.slack))
         errors = []
@@ -307,10 +317,16 @@ class Galerkin(Discretisation):
         return HiddenPeaks(self.space, _CELLS)
 
     def refined(self, indicators: Indicators) -> Self | None:
+        """Returns the equations on a mesh refined where the cells' errors are too large, or None if none need or can
+        be.
+        """
         recipe = refined_recipe(self.mesh, indicators[_CELLS]) if indicators else None
         return self.on(self.form, recipe) if recipe else None
 
     def finer(self, smooth: bool = True) -> Self:
+        """Returns the equations for the next pass: of a higher degree if the solution is `smooth`, and
+        else bisected.
+        """
         return self.on(self.form, replace(finer_recipe(self.mesh, smooth), slack=self.mesh.recipe.slack * _SLACK))
 
     def after_pass(self, fields: Mapping[str, Field], has_compared: bool) -> Self:
@@ -333,7 +349,11 @@ class Galerkin(Discretisation):
         return self.on(self.form, recipe) if recipe else None
 
     def at_defects(self, defects: Sequence[Defect]) -> Self:
-        """Returns the equations on a mesh refined at the defects: the boxes in which an answer failed to balance."""
+        """Returns the equations on a mesh refined at the defects: the boxes in which an answer failed to balance.
+
+        A defect's `cells` has the ends of its boxes along each coordinate, as (boxes, 2). One on a boundary lies at the
+        coordinate that its relation fixes.
+        """
         lower, upper = self.mesh.cells.cell_bounds
         marked = np.zeros(len(lower), bool)
         for defect in defects:
@@ -368,6 +388,7 @@ class Galerkin(Discretisation):
         return 0.5 ** len(self.mesh.recipe.bisections)
 
     def unfitted_switches(self) -> list[Switch]:
+        """Returns the jumps and kinks of the equations that pass through cells, where convergence is slow."""
         return self.form.unfitted_switches
 
     # Reports and checkpoints
@@ -380,6 +401,7 @@ class Galerkin(Discretisation):
         return type(self)(self.space.without_matrices())
 
     def saved(self) -> Work:
+        """Returns the mesh's recipe for a checkpoint, from which `restored` builds the same mesh again."""
         return self.mesh.recipe.saved()
 
     def restored(self, saved: Work) -> Self:

@@ -38,7 +38,10 @@ class BlockMatrix:
     """A real or complex matrix on whole states, in scipy's form and in NGSolve's."""
 
     def __init__(self, space: ProductSpace, entries: Any, level: Level, copies: int) -> None:
-        """Takes the matrix as its `entries` in the sparsity pattern of the space."""
+        """Takes the matrix as its `entries` in the sparsity pattern of the space.
+
+        `copies` is how many such matrices will be factorised at once, as for the complex shifts of one implicit step.
+        """
         self.space = space
         self.level = level
         self.entries = entries
@@ -56,6 +59,7 @@ class BlockMatrix:
         return np.where(sizes > 0, sizes, 1.0)
 
     def bits(self, unknowns: Mask) -> Any:
+        """The mask as NGSolve takes it, over the unknowns that it knows of."""
         return ngsolve.BitArray(unknowns[self.space.spatial].tolist())
 
     def on_arrays(self, operation: Callable[[Any, Any], None], unknowns: Mask) -> Solve:
@@ -142,6 +146,9 @@ class BlockMatrix:
         """About how many entries these unknowns have in the matrix, and how many they would have in Cholesky's factor.
 
         The separators of the mesh's vertices are those of all unknowns, with more of these for each vertex.
+
+        They predict the memory and the time of a factorisation. `vertex_fill` counts the factor's entries with one
+        unknown at each vertex.
         """
         space = self.space
         mesh = space.mesh

@@ -30,7 +30,10 @@ _LOWEST_ORDER = 2  # that has a pressure
 
 
 def first_form(statement: Statement, size: float, varying: Collection[str]) -> WeakForm:
-    """The weak form on a coarse mesh. Raises ProblemError if the shape or the conditions are at fault."""
+    """The weak form on a coarse mesh. Raises ProblemError if the shape or the conditions are at fault.
+
+    `size` is the largest element's, as a fraction of the domain. `current_watch` lets the deadline stop the mesher.
+    """
     form = weak_form(weak_plan(statement), labelled_mesh(statement, size, current_watch()), varying)
     _check_levels(form)
     return form
@@ -45,7 +48,11 @@ def first_discretisation(form: WeakForm, tol: float, order: int | None) -> Galer
 
 
 def _check_levels(form: WeakForm) -> None:
-    """Raises if a constant can be added to a field, in one of the separate bodies, and no row would notice."""
+    """Raises if a constant can be added to a field, in one of the separate bodies, and no row would notice.
+
+    On the coarse mesh, it compares the Jacobian's response to such a constant with that to a random change of the same
+    unknowns.
+    """
     suspects = list(_unanchored(form))
     if not suspects:
         return
@@ -68,7 +75,11 @@ def _check_levels(form: WeakForm) -> None:
 
 
 def _unanchored(form: WeakForm) -> Iterator[tuple[str, list[int]]]:
-    """Each field, with the subdomains of a body on which no condition gives its value."""
+    """Each field, with the subdomains of a body on which no condition gives its value.
+
+    These are only suspects, since a Robin condition or a source may fix the level too. In a march the initial state
+    does, for all fields but a pressure.
+    """
     subdomains = form.mesh.subdomains
     touches = np.eye(len(subdomains))
     for piece in form.mesh.pieces:

@@ -50,7 +50,10 @@ def _check(form: WeakForm) -> tuple[ResolutionCheck, list[Expr]]:
 
 
 def _lattice(cell: ReferenceCell, line: Floats) -> Floats:
-    """The reference points of a tensor product of these fractions, collapsed onto each of the cell's simplices."""
+    """The reference points of a tensor product of these fractions, collapsed onto each of the cell's simplices.
+
+    A cell is a product of simplices, whose dimensions are its `factors`: a prism has 2 and 1.
+    """
     points = np.array(list(product(line, repeat=cell.dimension)))
     for own in np.split(points, np.cumsum(cell.factors)[:-1], axis=1):
         own[:, 1:] *= np.cumprod(1 - own, axis=1)[:, :-1]

@@ -52,6 +52,7 @@ class FormContext:
         """
         mesh = self.space.mesh
         degree = 2 * mesh.recipe.order + (_EXTRA_DEGREE if mesh.dimension < 3 else 0)
+        # The first 1, 3 or 7 types are those of up to one, two or three dimensions.
         types = [getattr(ngsolve, name) for name in _ELEMENT_TYPES[: (1, 3, 7)[mesh.dimension - 1]]]
         return {kind: ngsolve.IntegrationRule(kind, degree) for kind in types}
 
@@ -185,7 +186,11 @@ class Integral:
         return self._context.values.number(atom.name)
 
     def _geometric_symbols(self) -> tuple[dict[Expr, Function], Function]:
-        """The functions of the symbols that depend on the mesh alone, and the size of a unit of the mesh's measure."""
+        """The functions of the symbols that depend on the mesh alone, and the size of a unit of the mesh's measure.
+
+        In the volume they are the coordinates, and the degree and the reference coordinates' gradients, which
+        stabilisation needs. On a surface they are the coordinates, the normal, and Nitsche's penalty.
+        """
         labelled = self._mesh.labelled
         order = self._mesh.recipe.order
         symbols = coordinates(labelled)

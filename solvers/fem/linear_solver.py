@@ -98,7 +98,11 @@ class SparseInverse:
     """
 
     def __init__(self, solver: GalerkinSolver, entries: Any, unknowns: Mask, copies: int) -> None:
-        """Finds the block triangular form, scales rows to symmetry if it can, and inverts each diagonal block."""
+        """Finds the block triangular form, scales rows to symmetry if it can, and inverts each diagonal block.
+
+        `entries` are the matrix's, in the sparsity pattern of the space, and `solver` gives the equations and the
+        memory budget. Each field makes two groups of unknowns: those with Dirichlet rows, and the rest.
+        """
         system = solver.jacobian.system
         space = system.space
         self._is_linear = system.linear
@@ -135,6 +139,9 @@ class SparseInverse:
     def _inverse(self, block: DiagonalBlock) -> Solve:
         """Returns the solver of one block: direct, unless it is a large one in three dimensions that can be
         iterated.
+
+        `fill` estimates the entries of a Cholesky factor. A block that is not symmetric needs two factors, so it is
+        allowed half as many.
         """
         matrix = self._scaled
         is_symmetric = block.row_factors is not None

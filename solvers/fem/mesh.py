@@ -54,6 +54,7 @@ class MeshRecipe:
     slack: float = 1.0  # by which the error may exceed a pass's target before the mesh is refined for it
 
     def saved(self) -> Work:
+        """The recipe as a checkpoint holds it: its attributes by name, with lists for tuples."""
         return {**vars(self), "bisections": list(self.bisections), "walls": list(self.walls)}
 
     @staticmethod
@@ -66,7 +67,10 @@ class RefinedMesh:
     """`source` is NGSolve's mesh, in scaled coordinates, and `cells` the same in pdsl's terms and in physical ones."""
 
     def __init__(self, labelled: LabelledMesh, recipe: MeshRecipe, clamped: Collection[str] = ()) -> None:
-        """Keeps the recipe. The mesh is built when it is first used."""
+        """Keeps the recipe. The mesh is built when it is first used.
+
+        `clamped` names the pieces on which all components of a vector are given. Their rims are graded too.
+        """
         self._clamped = clamped  # the pieces whose rims are singular at any angle
         self.labelled = labelled
         self.recipe = recipe
@@ -173,7 +177,10 @@ class RefinedMesh:
 
     @cached_property
     def vertex_fill(self) -> int:
-        """The entries of a Cholesky factor with one unknown at each vertex. It shows how compact the shape is."""
+        """The entries of a Cholesky factor with one unknown at each vertex. It shows how compact the shape is.
+
+        The linear solver predicts the cost of a direct solve from it.
+        """
         trial, test = ngsolve.Compress(ngsolve.H1(self.source, order=1)).TnT()
         mass = ngsolve.BilinearForm(trial * test * ngsolve.dx).Assemble().mat
         return int(mass.Inverse(inverse="sparsecholesky").nze)

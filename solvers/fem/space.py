@@ -36,7 +36,10 @@ class ProductSpace:
     """
 
     def __init__(self, form: WeakForm, mesh: RefinedMesh) -> None:
-        """Gives each field of space its basis, shared where degrees and patches agree, and lays out the state."""
+        """Gives each field of space its basis, shared where degrees and patches agree, and lays out the state.
+
+        `form.plan` lists all `fields`, with their `roles`. Those in its `forms` depend on space.
+        """
         self.form = form
         self.mesh = mesh
         plan = form.plan

@@ -42,6 +42,7 @@ def _coarse_unknowns(space: ProductSpace, is_system: bool) -> Mask:
             corners = len(element.vertices)
             own[cells.dofs[:, :corners]] = True
             if is_system and basis.order > 1:
+                # Each edge has order - 1 unknowns, of which the first is the quadratic one.
                 own[cells.dofs[:, corners + (basis.order - 1) * np.arange(len(element.edges))]] = True
             own[cells.dofs[is_slender[cells.cells]]] = True
     return flags
@@ -128,7 +129,11 @@ class _ConjugateGradients:
 
 
 def two_level_solver(matrix: BlockMatrix, unknowns: Mask, is_symmetric: bool, remembers: bool) -> Solve:
-    """Solves with the rows and columns of these unknowns, by conjugate gradients or else by GMRES."""
+    """Solves with the rows and columns of these unknowns, by conjugate gradients or else by GMRES.
+
+    `remembers` is for a linear problem, whose later right-hand sides only correct the first solution, and so need not
+    be reduced as far.
+    """
     precondition = _Preconditioner(matrix, unknowns, is_symmetric)
     reduction = _REDUCTION * matrix.level.target
     if is_symmetric:

@@ -1,6 +1,10 @@
 """Foresees the layers that grow from a wall, at the start of a march, when its value is not the initial state's.
 
 Such a layer begins with no width, so bisection would follow it only with very many cells.
+
+A march is an integration in time. A wall is a piece (a named patch) of the boundary with a Dirichlet condition. A
+`MeshRecipe` says how to make the mesh: it has `layers` of geometric grading toward corners and its `walls`. A `Point`
+holds states, which are vectors of unknowns, with a time. `spread` gives each unknown the number of its field.
 """
 
 from dataclasses import replace
@@ -21,7 +25,11 @@ _LAYERS_FOR_A_RAMP = 2  # a value that sets in gradually has hardly begun while 
 
 
 def with_wall_layers(system: "Galerkin", point: Point) -> MeshRecipe | None:
-    """`point` has the initial state, and a time well into the march. None if no wall needs layers."""
+    """Returns a recipe that is graded toward the walls at which layers will grow, or None if no wall needs that.
+
+    `point` has the initial state, and a time well into the march. A wall's value may differ from that state at once (a
+    step), or only later, while the state is uniform (a ramp).
+    """
     march = system.plan.march
     recipe = system.mesh.recipe
     if not march or not system.mesh.can_grade or not system.form.constraints:
@@ -43,7 +51,10 @@ def _likely_sizes(system: "Galerkin") -> np.ndarray:
 
 
 def _departing_walls(system: "Galerkin", point: Point) -> tuple[str, ...]:
-    """The pieces at most of whose vertices the state is far from the value that is given at the point's time."""
+    """The pieces at most of whose vertices the state is far from the value that is given at the point's time.
+
+    A Dirichlet row's residual is compared with what a uniform change of the field by its likely size would make of it.
+    """
     ones = system.uniform(np.ones(len(system.columns)))
     unit_rows = system.linearise(point).product([(_likely_sizes(system) * ones)[None]])[0]
     is_off = np.abs(system.residual(point)[0]) > _TELLING * np.abs(unit_rows)
