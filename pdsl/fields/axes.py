@@ -114,10 +114,12 @@ class FourierAxis:
 
     @cached_property
     def shares(self) -> Floats:
+        """Equal weights of the nodes that sum to one, for norms."""
         return np.full(self.size, 1 / self.size)
 
     @cached_property
     def quadrature(self) -> Floats:
+        """The weights of the nodes in the integral over one period."""
         return self.shares * (self.edges[1] - self.edges[0])
 
     @cached_property
@@ -135,6 +137,7 @@ class FourierAxis:
         return fft.irfft(np.cumprod(phases, axis=1) * factors, self.size)
 
     def stencil(self, points: Floats, order: int = 0) -> Stencil:
+        """The matrix from the nodes' values to a derivative at the points."""
         return Stencil.of(self.weights(points, order)[1])
 
     def antiderivative(self, points: Floats) -> Floats:

@@ -83,7 +83,11 @@ class EvolvingField(Field):
         return values
 
     def breaks(self, coordinate: str) -> Floats:
-        """The ends of the steps in time, and in space the centres of some of the last network's units."""
+        """The ends of the steps in time, and in space the centres of some of the last network's units.
+
+        Quadrature and sampling cut their intervals there. Only a tensor-product network has such centres: those of the
+        Gaussian basis functions (units) along each axis, which are its `branches`.
+        """
         network = self.epochs[-1].network
         if coordinate == TIME:
             return self.times[1:-1]
@@ -95,7 +99,10 @@ class EvolvingField(Field):
         return centres[(centres > lower) & (centres < upper)]
 
     def saved(self) -> Record:
-        """The field as plain data, with the arrays of all epochs packed into one."""
+        """The field as plain data, with the arrays of all epochs packed into one.
+
+        `described` notes a network's kind, settings and the shapes of its arrays, by which `numbers` is split again.
+        """
         epochs, tensors = [], []
         for epoch in self.epochs:
             settings, arrays = epoch.network.saved()
@@ -142,7 +149,11 @@ class EvolvingField(Field):
             yield int(step), rows, basis(self.nodes, (times[rows] - start) * slope - 1, order) * slope**order
 
     def _at_nodes(self, step: int, places: Tensor, derivative: tuple[str, ...]) -> Floats:
-        """The derivative in space of `factor * network`, by the product rule, as (nodes of the step, places)."""
+        """The derivative in space of `factor * network`, by the product rule, as (nodes of the step, places).
+
+        `places` is (places, coordinates). `leibniz` gives each term's multiplicity and the two factors' derivatives,
+        and `network.jets` a jet for each row of weights.
+        """
         network, weights = self._steps[step]
         terms = leibniz(order_of([name for name in derivative if name != TIME], self.coordinates))
         space = [axis for axis in range(len(self.coordinates)) if axis != self._time]

@@ -32,6 +32,7 @@ class Formula:
     """An expression of `coordinates`, and of the parameters, tables and fields of `statement`."""
 
     def __init__(self, statement: Statement, expression: Expr, coordinates: tuple[str, ...]) -> None:
+        """Rewrites abs as the language's choice `If(level, a, b)`, which is a where level > 0, for differentiation."""
         expression = expression.replace(sympy.Abs, lambda inner: If(inner, inner, -inner))  # from sqrt(x^2)
         self.statement = statement
         self.expression = expression
@@ -61,7 +62,11 @@ class Formula:
         return torch.nan_to_num(rows, 0.0, 0.0, 0.0)
 
     def saved(self) -> dict[str, Any]:
-        """The expression as JSON, with as much of its statement as it takes to evaluate it."""
+        """The expression as JSON, with as much of its statement as it takes to evaluate it.
+
+        `written_out` expands fitted functions into cosines. The tables are kept only if a `Lookup` reads one, and the
+        mesh only if an `Indicator` tests for one of its volumes.
+        """
         mesh = self.statement.mesh
         return {
             "expression": encode(written_out(self.statement, self.expression)),

@@ -93,12 +93,14 @@ class Gaussians(Network):
 
     @classmethod
     def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
+        """The network that `saved` took apart. It has drifts only if the settings name a clock."""
         centres, sharpness, weights = arrays[:3]
         drifts = arrays[3] if "clock" in settings else None
         return cls(centres, sharpness, weights, tuple(settings["periods"]), drifts, settings.get("clock", 0))
 
     @cached_property
     def _axes(self) -> list["_GaussianFactor"]:
+        """The units' factor along each coordinate."""
         return list(map(_GaussianFactor, self.centres.T.contiguous().unbind(), self.sharpness.T.unbind(), self.periods))
 
     @cached_property
@@ -134,6 +136,8 @@ class Gaussians(Network):
 
         `fixed` of the derivatives by the clock are still to be taken at a fixed place. Each is the one in the moving
         frame, less the drift times the derivative in space.
+
+        `along[axis][n - 1]` is the ratio for the n-th derivative along that axis.
         """
         if not fixed:
             return reduce(torch.mul, [ratios[count - 1] for ratios, count in zip(along, order) if count])

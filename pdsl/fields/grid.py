@@ -75,7 +75,10 @@ class GridField(Field):
         return np.linspace(axis.edges[0], axis.edges[1], axis.size // _FOURIER_NODES + 1)
 
     def saved(self) -> Record:
-        """The field as plain data. A Fourier axis is marked by None in place of its nodes."""
+        """The field as plain data. A Fourier axis is marked by None in place of its nodes.
+
+        `nodes` has one cell's nodes on [-1, 1] for each axis, and `edges0`, `edges1`, ... the ends of the cells.
+        """
         nodes = [list(axis.nodes) if isinstance(axis, CellAxis) else None for axis in self.axes]
         edges = {f"edges{i}": axis.edges for i, axis in enumerate(self.axes)}
         settings = {"coordinates": list(self.coordinates), "nodes": nodes}

@@ -3,6 +3,10 @@
 That function is the level, and the layer lies along one of its contours. `points` are (points, coordinates). An `Order`
 names a derivative by its count of differentiations in each input, and `closure` adds all lower derivatives to a list of
 them.
+
+A unit is one Gaussian basis function, with a centre and a sharpness (one over its width) along each input. The base
+class `Gaussians` is a weighted sum of units. The level is a `Formula`, a closed expression. A `jet` is an array of
+derivatives, as (orders, points), and `raised` adds differentiations along an axis to an `Order`.
 """
 
 from collections import Counter
@@ -47,18 +51,22 @@ class LiftedGaussians(Gaussians):
         return super().jacobian(inputs, inner, shifted)
 
     def subset(self, units: Tensor) -> Self:
+        """The network of only those units that a mask or a list of numbers selects, with the same level."""
         return replace(self, centres=self.centres[units], sharpness=self.sharpness[units], weights=self.weights[units])
 
     def joined(self, other: Gaussians) -> Self:
+        """The network with the units of both. The other's must take the same level as their last input."""
         centres, sharpness, weights = map(torch.cat, zip(*(Gaussians.saved(part)[1] for part in (self, other))))
         return replace(self, centres=centres, sharpness=sharpness, weights=weights)
 
     def saved(self) -> tuple[dict[str, Any], list[Tensor]]:
+        """The settings as JSON, with the level's formula, and the arrays of centres, sharpness and weights."""
         settings, arrays = super().saved()
         return settings | {"level": self.level.saved()}, arrays
 
     @classmethod
     def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
+        """The network that `saved` took apart. `periods` has each input's period, or 0 if it has none."""
         centres, sharpness, weights = arrays
         return cls(centres, sharpness, weights, tuple(settings["periods"]), level=Formula.restored(settings["level"]))
 

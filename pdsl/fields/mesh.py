@@ -33,6 +33,9 @@ class MeshField(Field):
 
     `values` has an entry for each point of `mesh.nodes(order)`. With `time`, which is that coordinate's name and axis,
     it has such a row for each node of the axis. The other coordinates are the mesh's, in the same sequence.
+
+    The axis of time is a `CellAxis`, with a polynomial in each step between its `edges`. Its `weights` give each time's
+    step and that step's interpolation weights, and its `stencil` is the same as a linear map.
     """
 
     kind = "mesh"
@@ -45,6 +48,7 @@ class MeshField(Field):
         values: Floats,
         time: tuple[str, CellAxis] | None = None,
     ) -> None:
+        """Keeps the values as (nodes in time, nodes in space). A steady field has one row."""
         self.coordinates = tuple(coordinates)
         self.mesh = mesh
         self.order = order
@@ -172,7 +176,11 @@ class MeshField(Field):
         return [np.unique(np.quantile(column, np.linspace(0, 1, count), method="nearest")) for column in ends.T]
 
     def saved(self) -> Record:
-        """The field as plain data, with its whole mesh."""
+        """The field as plain data, with its whole mesh.
+
+        The setting `time` has that coordinate's name and a step's nodes on [-1, 1]. The array `steps` has the steps'
+        ends.
+        """
         mesh_settings, arrays = _saved_mesh(self.mesh)
         settings: dict[str, Any] = {"coordinates": list(self.coordinates), "order": self.order, "mesh": mesh_settings}
         arrays["values"] = self.values
@@ -194,7 +202,11 @@ class MeshField(Field):
 
 
 def _saved_mesh(mesh: CurvedMesh) -> tuple[dict[str, Any], dict[str, Floats]]:
-    """The mesh as JSON and arrays of floats, whose keys all begin with `mesh/`."""
+    """The mesh as JSON and arrays of floats, whose keys all begin with `mesh/`.
+
+    For each block, `nodes` are the positions of the cells' nodes and `vertices` the numbers of their corners.
+    `subdomains` labels each cell's material. `parts` and `surfaces` list the cells and the facets that have each name.
+    """
     settings = {
         "blocks": [{"shape": block.shape.name, "order": block.order} for block in mesh.blocks],
         "parts": list(mesh.parts),

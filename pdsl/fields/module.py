@@ -27,7 +27,10 @@ _SAME_VALUE = 1e-6  # relative difference that another device's rounding may mak
 
 
 def own_copy(network: Callable[..., Any], inputs: Inputs, random: np.random.Generator) -> torch.nn.Module:
-    """A float64 copy of the user's module, or the module that the user's function makes from the number of inputs."""
+    """A float64 copy of the user's module, or the module that the user's function makes from the number of inputs.
+
+    `random` seeds the initial weights of a module that is made here.
+    """
     if isinstance(network, torch.nn.Module):
         module = deepcopy(network)
     else:
@@ -89,6 +92,7 @@ class ModuleNetwork(Network):
         return cls(inputs, module, size, torch.cat(trainable))
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
+        """The network's derivatives of these orders at the points, as (orders, points)."""
         with torch.enable_grad():  # otherwise some activations, such as SiLU, have no second forward derivative
             return Differentiated(partial(self._values, self.weights)).jet(points, orders)
 
@@ -105,6 +109,7 @@ class ModuleNetwork(Network):
         return replace(self, weights=weights)
 
     def moved(self, device: str) -> Self:
+        """The same network, with a copy of the module, on that torch device."""
         return replace(self, module=deepcopy(self.module).to(device), weights=self.weights.to(device))
 
     def saved(self) -> tuple[dict[str, Any], list[Tensor]]:
@@ -120,7 +125,10 @@ class ModuleNetwork(Network):
 
     @classmethod
     def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
-        """Puts saved numbers into the module that the user supplies again, and checks its shapes and sample values."""
+        """Puts saved numbers into the module that the user supplies again, and checks its shapes and sample values.
+
+        `OWN_NETWORK` holds that module, or the function that makes it, while a file is being loaded.
+        """
         if (network := OWN_NETWORK.get()) is None:
             raise ProblemError(
                 "This solution uses your own torch module, and a file holds only its weights. Give the module again: "

@@ -120,6 +120,7 @@ class Subdomain:
         return self.indicator.jet(points.clamp(lower + step, upper - step), [value])[0] > 0
 
     def saved(self) -> dict[str, Any]:
+        """The subdomain as JSON, from which `restored` builds it again."""
         wall = self.wall and self.wall.saved()
         return {"indicator": self.indicator.saved(), "hull": _saved_cell(self.hull), "wall": wall}
 
@@ -207,7 +208,10 @@ class NetworkField(Field):
         return values.cpu().numpy() + (0.0 if derivative else self.offset)
 
     def breaks(self, coordinate: str) -> Floats:
-        """The ends of the terms' cells along a coordinate."""
+        """The ends of the terms' cells along a coordinate.
+
+        The field may jump there, so quadrature and sampling cut their intervals at them.
+        """
         axis = self.coordinates.index(coordinate)
         ends = {end for term in self.terms for along, *pair in term.cell if along == axis for end in pair}
         return np.array(sorted(filter(isfinite, ends)))

@@ -6,6 +6,8 @@ chapter 13. A channel is one derivative of a layer's signal.
 An `Order` names a derivative by its count of differentiations in each coordinate, and `closure` adds all lower
 derivatives to a list of them, with the value first. `points` are (points, coordinates). A jet is an array of
 derivatives, as (orders, points), and a layer's signal is (channels, points, units).
+
+`raised` adds differentiations along an axis to an `Order`, or removes them.
 """
 
 from collections import Counter
@@ -110,6 +112,7 @@ class Perceptron(Network):
         return wider
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
+        """The network's derivatives of these orders at the points, as (orders, points)."""
         return self._forward(points, orders)
 
     def jets(self, points: Tensor, orders: Sequence[Order], weights: Tensor) -> Tensor:
@@ -133,11 +136,13 @@ class Perceptron(Network):
         return replace(self, weights=weights)
 
     def saved(self) -> tuple[dict[str, Any], list[Tensor]]:
+        """The architecture as JSON and the weights, from which `restored` builds the network again."""
         settings = {"hidden": list(self.hidden), "activation": self.activation, "size": self.size}
         return self.inputs.saved() | settings, [self.weights]
 
     @classmethod
     def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
+        """The network that `saved` took apart."""
         inputs = Inputs.restored(settings)
         return cls(inputs, tuple(settings["hidden"]), settings["activation"], settings["size"], arrays[0])
 

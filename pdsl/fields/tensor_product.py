@@ -28,7 +28,10 @@ class AxisBasis:
     mixing: Tensor
 
     def outputs(self, points: Tensor, order: int = 0) -> Tensor:
-        """A derivative of each output, with a row per point."""
+        """A derivative of each output, with a row per point.
+
+        A `Gaussians` network is linear in its weights, so its Jacobian by them holds each unit's own derivative.
+        """
         return self._units.jacobian(points[:, None], [(order,)], torch.ones_like(points)[None]) @ self.mixing
 
     @cached_property
@@ -61,11 +64,13 @@ class TensorProductNetwork:
         return torch.stack(rows, 1)
 
     def saved(self) -> tuple[dict[str, Any], list[Tensor]]:
+        """The periods as JSON, and the arrays: three for each branch, and then the weights."""
         arrays = [array for branch in self.branches for array in (branch.centres, branch.sharpness, branch.mixing)]
         return {"periods": [branch.period for branch in self.branches]}, [*arrays, self.weights]
 
     @classmethod
     def restored(cls, settings: Mapping[str, Any], arrays: Sequence[Tensor]) -> Self:
+        """The network that `saved` took apart."""
         *own, weights = arrays
         centres, sharpness, mixings = own[::3], own[1::3], own[2::3]
         return cls(tuple(map(AxisBasis, centres, sharpness, settings["periods"], mixings)), weights)

@@ -4,6 +4,9 @@ meshio's reader knows no `*SURFACE`, no thermal element and no assembly, which a
 
 A card is a keyword line with its data lines, and the deck is all of a file's cards. A label is the file's own number
 for a node or an element.
+
+NSET and ELSET are sets of nodes and of elements. An `ElementKind`, from `KINDS`, lists the corners of each edge and
+face of a type of element. An `ElementBlock` holds elements of one kind, with the rows in each named group.
 """
 
 import re
@@ -71,6 +74,7 @@ class _Deck:
     """What the cards have said so far. Nodes and elements go by their labels, and sets by their names in capitals."""
 
     def __init__(self) -> None:
+        """Starts empty. `_placement` will hold the rows of the *INSTANCE card, which shift and turn the part."""
         self._nodes: dict[int, list[float]] = {}
         self._elements: list[tuple[ElementKind, Indices]] = []  # each row is a label, and then the nodes
         self._sets: dict[str, dict[str, list[int]]] = {"NSET": {}, "ELSET": {}}
@@ -165,6 +169,7 @@ class _Deck:
         labels = np.array(sorted(self._nodes), dtype=np.intp)
         points = np.array([self._nodes[label] for label in labels.tolist()]).reshape(-1, 3)
         for row in self._placement or ():  # a shift, and then a turn about the axis through two points
+            # Seven numbers are the axis's two points and an angle in degrees.
             if len(row) == 7:
                 axis = np.subtract(row[3:6], row[:3])
                 turn = Rotation.from_rotvec(np.radians(row[6]) * axis / np.linalg.norm(axis))
@@ -190,7 +195,11 @@ class _Deck:
         }
 
     def _named_faces(self) -> Iterator[tuple[ElementKind, Indices, dict[str, Indices]]]:
-        """The faces that a surface lists, and those of the boundary whose corners are all in a set of nodes."""
+        """The faces that a surface lists, and those of the boundary whose corners are all in a set of nodes.
+
+        Each item is a kind of facet, the facets' node labels in rows, and the rows that belong to each name. A set of
+        nodes names no surface if a *SURFACE has its name, or if it only repeats a set of elements.
+        """
         dimension = max((kind.dimension for kind, _ in self._elements), default=0)
         faces: dict[int, list[Indices]] = {}
         for kind, rows in (pair for pair in self._elements if pair[0].dimension == dimension > 1):

@@ -1,4 +1,8 @@
-"""Shapes that must first be meshed: STEP files, and the closed surfaces of STL files. Netgen does that, in a child."""
+"""Shapes that must first be meshed: STEP files, and the closed surfaces of STL files. Netgen does that, in a child.
+
+Open CASCADE (`occ`) is the CAD kernel that Netgen uses. `isolated_mesh` runs a mesher in that child process, and raises
+MeshingFailure if it fails. `checked` returns a `Shape`, or raises ShapeError if its mesh is tangled.
+"""
 
 import re
 import tempfile
@@ -76,7 +80,11 @@ def shape_from_step(text: bytes) -> Shape:
 
 
 def shape_from_triangles(points: Floats, triangles: Indices) -> Shape:
-    """The polyhedron that a closed surface bounds, exactly: no corner of it is smoothed."""
+    """The polyhedron that a closed surface bounds, exactly: no corner of it is smoothed.
+
+    `points` is (points, 3), and `triangles` has three indices in each row. Corners that nearly coincide are merged, and
+    every edge must then belong to exactly two triangles. The solid is meshed at unit size, and scaled back.
+    """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
     from scipy.spatial import KDTree
@@ -168,7 +176,10 @@ def _shape_of(mesh: Any) -> Shape:
 
 
 def _sewn(points: Floats, triangles: Indices) -> Any:
-    """A mesh of the polyhedron with its coplanar triangles merged, since those of a CAD program are long and thin."""
+    """A mesh of the polyhedron with its coplanar triangles merged, since those of a CAD program are long and thin.
+
+    `maxh` is the largest element, as a fraction of the unit cube, and `grading` is as in `_mesh_of_step`.
+    """
     from netgen import occ
 
     faces = []
@@ -199,6 +210,7 @@ def _filled(points: Floats, triangles: Indices) -> Any:
     mesh = meshing.Mesh(dim=3)
     mesh.AddPoints(points)
     face = mesh.Add(meshing.FaceDescriptor(surfnr=1, domin=1, domout=0, bc=1))
+    # The determinants sum to six times the signed volume.
     is_outward = np.linalg.det(points[triangles]).sum() > 0
     mesh.AddElements(2, face, np.ascontiguousarray(triangles if is_outward else triangles[:, ::-1], dtype=np.int32))
     mesh.GenerateVolumeMesh(grading=0.7, parallel_meshing=False)

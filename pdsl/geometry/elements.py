@@ -6,6 +6,9 @@ subdivide pyramids, prisms and hexahedra into tetrahedra", International Meshing
 
 A curved edge's bulge is the vector from the middle of its chord to its mid-edge node. A group is a named set of
 elements.
+
+A `Shape` holds the points, the simplices, the curved edges with their bulges, and the named volumes and surfaces.
+`row_numbers(rows, wanted)` finds each wanted row among the rows, with its entries in any order, or gives -1.
 """
 
 import re

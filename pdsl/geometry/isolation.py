@@ -24,6 +24,8 @@ def isolated_mesh(generate: Callable[[], Any], tick: Callable[[], None] = lambda
     """The Netgen mesh that `generate` returns, with its geometry. `tick` may end the wait by raising.
 
     Any exception in the child comes back as a MeshingFailure. Where processes cannot fork, there is no child.
+
+    If the child stalls, the mesh is made in this process instead.
     """
     from netgen import meshing
 
@@ -55,7 +57,10 @@ def isolated_mesh(generate: Callable[[], Any], tick: Callable[[], None] = lambda
 
 
 def _wait(reader: int, tick: Callable[[], None]) -> bool:
-    """Counts the child's signs of life until it ends. False means that it has stalled."""
+    """Counts the child's signs of life until it ends. False means that it has stalled.
+
+    `reader` is the pipe to which the child writes one byte at each beat. Raises MeshingFailure at the time limit.
+    """
     beats = 0
     silent_polls = 0
     while beats * _BEAT_SECONDS < _MOST_SECONDS:
@@ -88,7 +93,10 @@ def _attempt(generate: Callable[[], Any]) -> Any:
 
 
 def _run_child(generate: Callable[[], Any], folder: Path, writer: int) -> NoReturn:
-    """Saves the mesh, and then the reason why there is none, which is empty if there is one."""
+    """Saves the mesh, and then the reason why there is none, which is empty if there is one.
+
+    Both go into `folder`. `writer` is the pipe that tells the parent that the child is still computing.
+    """
     import resource
 
     try:
@@ -115,5 +123,8 @@ def _run_child(generate: Callable[[], Any], folder: Path, writer: int) -> NoRetu
 
 
 def _cpu_limits(hard: int) -> tuple[int, int]:
-    """Limits at which the system ends a child whose parent was killed while it waited."""
+    """Limits at which the system ends a child whose parent was killed while it waited.
+
+    They are the soft and the hard limit in seconds of processor time. A negative `hard` means that there is none.
+    """
     return (2 * _MOST_SECONDS if hard < 0 else min(hard, 2 * _MOST_SECONDS)), hard

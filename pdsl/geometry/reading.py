@@ -1,4 +1,8 @@
-"""Reads a shape from a file, by the format that its suffix names."""
+"""Reads a shape from a file, by the format that its suffix names.
+
+A `Shape` is a mesh of simplices with named volumes and surfaces, and `checked` refuses one that is tangled. An
+`ElementBlock` holds a file's elements of one of the `KINDS`, with the rows that belong to each named group.
+"""
 
 import contextlib
 import io

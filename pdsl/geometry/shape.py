@@ -95,7 +95,11 @@ class Shape:
         return padded[row_numbers(self.curved_edges, edges)]
 
     def contains(self, points: Floats) -> Mask:
-        """Which points, given in rows, lie in the shape or on its surface."""
+        """Which points, given in rows, lie in the shape or on its surface.
+
+        A point's `excess` is how far it lies outside its cell, as a fraction of the cell. A curved cell allows some,
+        since it only approximates the true surface.
+        """
         found = self.mesh.locate(points)
         slack = _ROUNDING + _FIT * self._cell_bulges / self.mesh.sizes * self.dimension
         return np.asarray(found.excess <= slack[found.cells])
@@ -105,7 +109,11 @@ class Shape:
         return np.isin(self.mesh.locate(points).cells, [*self.volumes.values()][index])
 
     def crosses_volume(self, index: int, lower: Floats, upper: Floats) -> Mask:
-        """Which boxes may meet the border between a named volume and the rest of the shape."""
+        """Which boxes may meet the border between a named volume and the rest of the shape.
+
+        `index` numbers the volume, and the boxes' corners `lower` and `upper` are (boxes, axes). A box is marked if it
+        meets both the bounding box and the plane of a facet of that border, each widened for the facet's curvature.
+        """
         facets = self.mesh.interface(np.isin(np.arange(len(self.cells)), [*self.volumes.values()][index]))
         corners = self.points[facet_vertices(self.mesh, facets)]
         margins = self.dimension * self._cell_bulges[facets // FACETS_PER_CELL]
@@ -181,11 +189,13 @@ def _restored(text: str) -> Shape:
 
 
 def _packed(array: Any) -> str:
+    """The array as text: in NumPy's format, compressed, and in base 64."""
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)
     return base64.b64encode(zlib.compress(buffer.getvalue(), 1)).decode()
 
 
 def _unpacked(text: str) -> Any:
+    """The array that `_packed` made this text of. At most `MOST_BYTES` are decompressed."""
     data = zlib.decompressobj().decompress(base64.b64decode(text), MOST_BYTES)
     return np.load(io.BytesIO(data), allow_pickle=False)

@@ -1,6 +1,10 @@
 """Triangles and tetrahedra of first or second order, from tables of node numbers to a `CurvedMesh`.
 
 A facet's number is its cell's times `FACETS_PER_CELL`, plus its own within that cell.
+
+A block (`CellBlock`) holds cells of one shape, and these meshes have only one. Its `shape` is the reference simplex,
+whose `facet_corners` are the corners on each facet and whose `facet_gradients` are the inward normals. `CellPoints`
+maps reference points into cells, and gives the Jacobians there. Netgen is the mesh generator.
 """
 
 from collections.abc import Sequence
@@ -103,7 +107,10 @@ def inverted_cells(mesh: CurvedMesh) -> Indices:
 
 
 def netgen_elements(mesh: Any, dimension: int) -> tuple[Indices, Indices]:
-    """The nodes of Netgen's elements of one dimension, and the index of each element's region, all from zero."""
+    """The nodes of Netgen's elements of one dimension, and the index of each element's region, all from zero.
+
+    Netgen counts from one. In dimension 0, each point is a region of its own.
+    """
     if dimension == 0:
         nodes = np.array([[vertex.nr - 1 for vertex in point.vertices] for point in mesh.Elements0D()])
         return nodes, np.arange(len(nodes))

@@ -1,4 +1,9 @@
-"""Checks that the cells of a shape fill it once, and are joined wherever they touch."""
+"""Checks that the cells of a shape fill it once, and are joined wherever they touch.
+
+A facet is a side of a cell, and facet k of cell c has the number FACETS_PER_CELL * c + k. `mesh.opposite` gives the
+same facet from the other side, or -1. `on_facets` gives a point and the outward normal of each facet. A located point's
+`excess` is negative if it lies inside a cell. `mesh.sizes` are the cells' diameters.
+"""
 
 import numpy as np
 

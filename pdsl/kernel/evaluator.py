@@ -57,7 +57,10 @@ class Kernel:
     """
 
     def __init__(self, statement: Statement, expressions: Sequence[Expr], inputs: Sequence[Expr]) -> None:
-        """Notes the arguments of the code: inputs, then parameters, then expansions. It is compiled on first use."""
+        """Notes the arguments of the code: inputs, then parameters, then expansions. It is compiled on first use.
+
+        `absorbs_overflow` tells whether an expression may be finite although a part of it overflows.
+        """
         self._parameters: dict[str, Any] = {name: np.float64(value) for name, value in statement.parameters.items()}
         inputs = (*inputs, *map(symbol, self._parameters), *map(_expansion, range(len(statement.functions))))
         self._parameters |= {name: statement.expansions.get(name, _at_guess) for name in statement.functions}
@@ -70,7 +73,11 @@ class Kernel:
         self._on_torch: dict[Any, tuple[Compiled, dict[str, Array]]] = {}
 
     def __call__(self, *arrays: Array, parameters: Mapping[str, Array] | None = None) -> list[Array]:
-        """Evaluates over numpy. Both branches of an `If` are computed, so callers silence numpy's warnings."""
+        """Evaluates over numpy. Both branches of an `If` are computed, so callers silence numpy's warnings.
+
+        `parameters` replaces the values of some parameters, or expansions, by name. There is a result for each
+        expression.
+        """
         values = {**self._parameters, **parameters}.values() if parameters else self._defaults
         return self._on_numpy(*arrays, *values)
 
@@ -174,6 +181,7 @@ def _with_recovery(statement: Statement, expressions: tuple[Expr, ...], inputs: 
 
 
 def _symbols(term: Expr) -> list[Expr]:
+    """The term's symbols, in the order in which the compiled code passes their values to `_recovered`."""
     return sorted(term.free_symbols, key=str)
 
 
@@ -244,7 +252,10 @@ def _bytecode(text: str) -> Any:
 
 @lru_cache(maxsize=4096)
 def _constant(node: Expr) -> float | None:
-    """The value of a node that can be written into the code as a number. None for any other."""
+    """The value of a node that can be written into the code as a number. None for any other.
+
+    A number that is not real becomes NaN. One that may have overflowed or underflowed is left to run time.
+    """
     if not node.is_number or node.has(If, Floor, Lookup, Indicator, Recovered):
         return None
     try:
@@ -256,7 +267,12 @@ def _constant(node: Expr) -> float | None:
 
 
 def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
-    """The Python text of one operation. `visit` gives the name of the variable that holds an operand."""
+    """The Python text of one operation. `visit` gives the name of the variable that holds an operand.
+
+    `array(...)` makes a plain number an array of the back end. The first argument of a `Lookup`, `Multilinear`,
+    `Indicator` or `Series` is the number of its table, volume or unknown function. `RECIPROCALS` maps functions such as
+    sec to those that they are one over.
+    """
     if node.is_Add:
         return _sum(node.args, visit)
     if node.is_Mul:
@@ -339,6 +355,7 @@ def _numpy_library() -> dict[str, Any]:
 
 
 def _numpy_functions(tables: Sequence[tuple[Array, Array]]) -> dict[str, Any]:
+    """The operations over numpy, with interpolation in these tables, each of which is (points, values)."""
     multilinear = _multilinear(functools.partial(interpolate, np), tables)
     return _numpy_library() | {"lookup": _lookup(np, tables), "multilinear": multilinear}
 

@@ -26,7 +26,10 @@ def indicator_on_torch(mesh: Any, index: int, *coordinates: Array) -> Array:
 
 
 def indicator_on_intervals(mesh: Any, index: int, *coordinates: Interval | Array) -> Interval | Array:
-    """Bounds on the indicator over boxes: one value where the volume's boundary does not cross, and else -1 to 1."""
+    """Bounds on the indicator over boxes: one value where the volume's boundary does not cross, and else -1 to 1.
+
+    `mesh.crosses_volume` marks the boxes that may meet that boundary. An unbounded box counts as crossed.
+    """
     intervals = [part for part in coordinates if isinstance(part, Interval)]
     if not intervals:
         return indicator(mesh, index, *coordinates)

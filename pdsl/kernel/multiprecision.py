@@ -53,6 +53,9 @@ def recovered(
     """The expression's `values`, with those that have lost digits evaluated again in many more.
 
     The loss is measured against the largest value, or with `each` against each value's own size.
+
+    `values` are its float64 values at the `inputs`. `may_cancel` tells whether it holds an operation that can lose
+    digits, such as a sum. Raises ProblemError if too many values need recovery.
     """
     if not may_cancel(expression) or expression.has(Series):
         return values
@@ -100,6 +103,9 @@ def with_recovery(statement: Statement, expression: Expr) -> Expr:
 
     A grid has few values of one coordinate, so many digits cost little there. The parts of a function that passes are
     tried too, since a narrow pulse that multiplies one would hide its loss.
+
+    Integrals, convolutions and unevaluated derivatives (`Diff`) are left whole. The evaluator, or kernel, that compiles
+    the result computes the marked parts in multiple precision.
     """
     if not may_cancel(expression) or expression.func in (Integral, SpaceIntegral, Convolve, Diff):
         return expression
@@ -140,7 +146,11 @@ def _coordinates(statement: Statement, expression: Expr) -> frozenset[str] | Non
 
 @lru_cache(maxsize=4096)
 def _loses_digits(statement: Statement, expression: Expr, names: frozenset[str]) -> bool:
-    """Whether a function of these coordinates is seen to be wrong by more than `_SOUND` of its largest value."""
+    """Whether a function of these coordinates is seen to be wrong by more than `_SOUND` of its largest value.
+
+    `statement.domain` has each coordinate's interval, and `kronecker_points` are quasi-random points of the unit cube.
+    `exceeds` tells whether the function's magnitude is found to pass a size somewhere in the domain.
+    """
     shares = zip(sorted(names), kronecker_points(_PROBES, len(names)).T)
     inputs = {symbol(name): statement.domain[name][0] + share * statement.length(name) for name, share in shares}
     with np.errstate(all="ignore"):
@@ -171,7 +181,11 @@ def _precise_value(statement: Statement, expression: Expr, items: Sequence[Expr]
 
 @lru_cache(maxsize=1024)
 def _precise_parameter(statement: Statement, name: str) -> Precise:
-    """A parameter in many digits, from its formula, of which float64 may have kept too little: 1 + 1e-20, say."""
+    """A parameter in many digits, from its formula, of which float64 may have kept too little: 1 + 1e-20, say.
+
+    `statement.source` is the problem as written, and a `Scope` evaluates the definitions in it. A parameter whose value
+    has since been replaced keeps its float64 value.
+    """
     if name not in statement.source.get("parameters", ()):
         return statement.parameters[name]
     scope = Scope(statement.source)

@@ -139,7 +139,11 @@ def _power(base: Rounded, order: Rounded) -> Rounded:
 
 
 def _function(name: str, x: Rounded) -> Rounded:
-    """A function of the language by name, with its argument's error carried through it."""
+    """A function of the language by name, with its argument's error carried through it.
+
+    `RECIPROCALS` maps functions such as sec to those that they are one over. The interval library is used only as a
+    table of functions by name, since it takes plain numbers too.
+    """
     if name in RECIPROCALS:
         return _power(_function(RECIPROCALS[name], x), Rounded(-1.0, 0.0, {}))
     value = interval_functions.library()[name](x.value)
@@ -162,7 +166,10 @@ def _choice(level: Rounded, above: Rounded, below: Rounded, inputs: Mapping[Expr
 
 
 def _lookup(statement: Statement, node: Expr, x: Rounded) -> Rounded:
-    """A table's value or slope, with its argument's error carried through it."""
+    """A table's value or slope, with its argument's error carried through it.
+
+    The node's arguments are the table's number, 1 for the slope or 0 for the value, and x.
+    """
     table = statement.tables[int(node.args[0])]
     rates = np.concatenate([[0.0], np.diff(table.values) / np.diff(table.points), [0.0]])
     rate = rates[np.searchsorted(table.points, x.value)]

@@ -21,7 +21,10 @@ def written_out(statement: Statement, expression: Expr) -> Expr:
 
 
 def _cosines(statement: Statement, term: Expr) -> Expr:
-    """One `Series` as a sum over its coefficients of products of cosines, one for each argument. Zero without any."""
+    """One `Series` as a sum over its coefficients of products of cosines, one for each argument. Zero without any.
+
+    The term's first argument numbers the unknown function, and `orders` counts its derivatives by each argument.
+    """
     if (expansion := statement.expansions.get(statement.functions[int(term.args[0])])) is None:
         return sympy.S.Zero
     factors = []

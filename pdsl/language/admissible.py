@@ -53,7 +53,7 @@ def check_admissible(statement: Statement, exact: Mapping[str, Expr]) -> None:
 
 
 def _check_periodic(statement: Statement, exact: Mapping[str, Expr], name: str) -> None:
-    """Each derivative below the equations' order must agree at the two ends of a periodic coordinate."""
+    """Raises ProblemError if a derivative below the equations' order differs between the ends of a periodic axis."""
     used = [jet for equation in statement.equations for jet in jet_variables(equation.residual)]
     for field in statement.fields:
         for order in range(max([1, *(jet.order(name) for jet in used if jet.field == field)])):
@@ -72,7 +72,10 @@ def _check_periodic(statement: Statement, exact: Mapping[str, Expr], name: str) 
 
 
 def _is_significant(statement: Statement, jump: float, size: float, terms: Sequence[Expr]) -> bool:
-    """Whether a jump is more than rounding, beside the terms' sampled size and beside any peak that samples miss."""
+    """Whether a jump is more than rounding, beside the terms' sampled size and beside any peak that samples miss.
+
+    `exceeds` searches the domain, by interval arithmetic, for a place where a term is larger than a given size.
+    """
     least = abs(jump) / _TOLERANCE
     return least > size and not any(exceeds(statement, term, least, {}) for term in terms)
 
@@ -81,6 +84,9 @@ def _fluxes(equation: Relation) -> Iterator[Flux]:
     """Yields each quantity that the equation differentiates, and that must therefore be continuous.
 
     The outermost derivatives form one flux together, since only its normal component need be continuous.
+
+    `equation.written` is its residual with derivatives of expressions kept as `Diff(operand, coordinate)`. Each is
+    hidden behind a symbol to read off its factor, which is zero for one that lies inside another.
     """
     for jet in jet_variables(equation.written):
         for order in range(0 if jet.at else len(jet.derivative)):
@@ -96,7 +102,10 @@ def _fluxes(equation: Relation) -> Iterator[Flux]:
 
 
 def _check_continuous(statement: Statement, exact: Mapping[str, Expr], equation: Relation, flux: Flux) -> None:
-    """Compares the flux's part along the normal on the two sides of each place where it changes branch."""
+    """Compares the flux's part along the normal on the two sides of each place where it changes branch.
+
+    Raises ProblemError if they differ. An `Indicator` marks a volume of a mesh, and gives no normal to compare along.
+    """
 
     def solved(expression: Expr) -> Expr:
         return substituted(expand_derivatives(expression, statement.fields), exact, statement.fields)

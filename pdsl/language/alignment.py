@@ -19,7 +19,10 @@ _MOST_COMPARISONS = 12  # each may double the expression, so a longer spelling i
 
 
 def aligned(expression: Expr, coordinates: Collection[str]) -> Expr:
-    """The same nest of `If`s, with each level of several coordinates taken apart if it can be."""
+    """The same nest of `If`s, with each level of several coordinates taken apart if it can be.
+
+    `truth.choose(a, b)` writes a `Truth` as nested `If`s that give a where it holds, and b elsewhere.
+    """
     if not isinstance(expression, If) or not any(
         _is_oblique(node.args[0], coordinates) for node in expression.atoms(If)
     ):
@@ -31,7 +34,7 @@ def aligned(expression: Expr, coordinates: Collection[str]) -> Expr:
 
 
 def _is_oblique(level: Expr, coordinates: Collection[str]) -> bool:
-    """Whether the level is data that vary with several coordinates."""
+    """Whether the level varies with several coordinates, and holds no field and no integral."""
     return (
         sum(level.has(symbol(name)) for name in coordinates) > 1
         and not jet_variables(level)

@@ -59,6 +59,7 @@ def refolded(constant: Expr, lower_again: Callable[[], Expr]) -> Expr:
 
 
 def _float(value: float | Precise) -> Expr:
+    """The value as sympy's Float: in many digits inside `unrounded`, and otherwise in float64."""
     return sympy.Float(decimal(value), _DIGITS) if _UNROUNDED.get() else sympy.Float(float(value))
 
 
@@ -105,6 +106,7 @@ def _tame(exponent: Expr) -> Expr:
 
 
 def _exp(x: Expr) -> Expr:
+    """The exponential. A constant is folded, and anything else becomes pdsl's own `exp`, which sympy does not split."""
     return _smooth("exp")(_tame(x) if x.has(sympy.log) else x) if _is_literal(x) else exp(x)
 
 
@@ -183,6 +185,7 @@ def minimum(*values: Expr) -> Expr:
 
 
 def _floor(x: Expr) -> Expr:
+    """The floor: a whole number for a constant, and otherwise the unevaluated `Floor`."""
     return within_limits(sympy.Integer(math.floor(_finite(x)))) if _is_literal(x) else Floor(x)
 
 
@@ -224,6 +227,7 @@ def _smooth(name: str) -> Callable[..., Expr]:
 
 
 def _of_reciprocal(name: str) -> Callable[[Expr], Expr]:
+    """The built-in that applies this function to 1/x, as asec(x) is acos(1/x)."""
     return lambda x: _smooth(name)(power(x, S.NegativeOne))
 
 
@@ -282,7 +286,10 @@ def size(expression: Expr) -> int:
 
 
 def within_limits(expression: Expr) -> Expr:
-    """The expression, once it is known to be of a workable size and to hold only finite real numbers."""
+    """The expression, once it is known to be of a workable size and to hold only finite real numbers.
+
+    A leading fraction with a very large numerator or denominator is turned into a float.
+    """
     terms, depth, _ = _measure(expression)
     if terms > limits.TERMS:
         raise ProblemError(f"written out in full, this passes the limit of {limits.TERMS} terms.")

@@ -32,7 +32,11 @@ def is_axis(statement: Statement, field: str, coordinate: str, end: float) -> bo
 
 
 def _is_axial(statement: Statement, equation: Relation, field: str, coordinate: str, end: float) -> bool:
-    """Whether the equation has the form u_rr + m/r*u_r, with a steady m of at least 1, all over the face."""
+    """Whether the equation has the form u_rr + m/r*u_r, with a steady m of at least 1, all over the face.
+
+    An equation's `residual` is its left side less its right. `JetVariable(field, coordinates)` names a derivative of a
+    field. `factor_of` is the residual's derivative by it, and `coefficient` is that as a function of a point.
+    """
     first = JetVariable(field, (coordinate,))
     second = first.differentiated(coordinate)
     if not {first.symbol, second.symbol} <= equation.residual.free_symbols:
@@ -51,7 +55,11 @@ def _is_axial(statement: Statement, equation: Relation, field: str, coordinate: 
 
 
 def _on_every_branch(statement: Statement, fixed: Mapping[str, float], expression: Expr) -> Iterator[Point]:
-    """A few points of a face, and then one on each side of each of the expression's comparisons."""
+    """A few points of a face, and then one on each side of each of the expression's comparisons.
+
+    `fixed` gives the face. A comparison is an `If`, which switches on the sign of its first argument, and `search`
+    looks for an `example` of a point at which an expression is positive.
+    """
     yield from box_points(statement, fixed, _SAMPLES)
     for node in sorted(expression.atoms(If), key=default_sort_key):
         yield from filter(None, (search(statement, [side * node.args[0]], fixed).example for side in (1, -1)))

@@ -50,7 +50,11 @@ def build_statement(source: Mapping[str, Any]) -> Statement:
 
 
 def lower_statement(scope: Scope) -> Statement:
-    """Returns the Statement with each line parsed and checked, but without the checks of the problem as a whole."""
+    """Returns the Statement with each line parsed and checked, but without the checks of the problem as a whole.
+
+    A parameter whose formula holds an unknown is substituted, and so is not listed. `observed` names the columns of the
+    data that measure a field or a defined name. `placing` names the unknowns that set a bound or a place.
+    """
     source = scope.source
     names = scope.names
     unknowns = {str(name): scope.unknown(name) for name in source.get("unknowns", ())}
@@ -116,6 +120,7 @@ def parse_components(statement: Statement, expression: Any) -> Any:
 
 
 def _reading_scope(statement: Statement, expression: Any) -> tuple[Scope, str]:
+    """The statement's scope, built again, and the expression as text to be lowered in it."""
     scope = Scope(statement.source)
     scope.statement = statement
     return scope, as_text(expression, statement.fields)

@@ -49,7 +49,11 @@ _IMPULSE_UNDER_INTEGRAL = (
 
 
 def dependence(expression: Expr, coordinates: Sequence[str], fields: Fields) -> tuple[str, ...]:
-    """The coordinates that an expression varies with. A field that a lowering has added may vary with all."""
+    """The coordinates that an expression varies with. A field that a lowering has added may vary with all.
+
+    `fields` may lack the auxiliary fields that a solver adds. An integral over space, a `SpaceIntegral`, does not vary
+    with the coordinates that it `binds`.
+    """
     if isinstance(expression, SpaceIntegral):
         unbound = [name for name in coordinates if not expression.binds(name)]
         return dependence(sympy.Tuple(expression.integrand, expression.where), unbound, fields)
@@ -102,7 +106,10 @@ def substituted(
     fields: Fields,
     spelled: Mapping[tuple[str, float], Expr] | None = None,
 ) -> Expr:
-    """An expanded expression with formulas in place of its fields. `spelled` gives the expressions of fixed places."""
+    """An expanded expression with formulas in place of its fields. `spelled` gives the expressions of fixed places.
+
+    `solution` has each field's formula. `spelled` maps a coordinate and a number to how that was written, such as L.
+    """
     changes = {}
     for jet in jet_variables(expression):
         formula = solution[jet.field]
@@ -120,6 +127,7 @@ class Calculus:
     """The derivatives and integrals of one problem. It remembers the expansion of each `Diff` that it makes."""
 
     def __init__(self, fields: Fields, space: tuple[str, ...]) -> None:
+        """Takes each field's coordinates, and the names of the coordinates of space."""
         self.fields = fields
         self.space = space
         self._expanded: dict[Expr, Expr] = {}

@@ -57,7 +57,10 @@ def growth_toward(statement: Statement, coefficient: Expr, coordinate: str, end:
 
 
 def _below_a_face(statement: Statement, expression: Expr, coordinate: str, end: float) -> tuple[Expr, Expr]:
-    """The expression at the far depth and at the close one, with numbers for the parameters."""
+    """The expression at the far depth and at the close one, with numbers for the parameters.
+
+    `approach` gives the two points at those depths inside the face.
+    """
     parameters = {symbol(name): sympy.Float(value) for name, value in statement.parameters.items()}
     far, close = (
         expression.xreplace({**parameters, symbol(coordinate): sympy.Float(point[coordinate])}).evalf()

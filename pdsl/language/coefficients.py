@@ -30,7 +30,11 @@ def _extended(table: Table) -> Table:
 
 
 def some_state(expression: Expr) -> dict[str, float]:
-    """For each jet variable, and any component of a mesh's normal, a value that is in no way special."""
+    """For each jet variable, and any component of a mesh's normal, a value that is in no way special.
+
+    The values follow from the names, so they are the same each time. The normal's symbols are named `normal#x` and so
+    on.
+    """
     names = [jet.symbol.name for jet in jet_variables(expression)]
     names += [atom.name for atom in expression.free_symbols if atom.name.startswith("normal#")]
     return {name: _LEAST_VALUE + sum(map(ord, name)) * _GOLDEN_RATIO % _VALUE_SPAN for name in names}

@@ -27,7 +27,11 @@ MISSING = ("", "nan", "NaN", "NA", "NAN")  # as spreadsheets, numpy, MATLAB, R a
 
 @dataclass(frozen=True)
 class FileOptions:
-    """The keys beside `file` that data and tables share."""
+    """The keys beside `file` that data and tables share.
+
+    `origin` is the moment from which t is counted, `dates` is the format of the dates, and `sheet` names a workbook's
+    sheet.
+    """
 
     origin: str | None = None
     dates: str | None = None
@@ -59,11 +63,13 @@ class Columns:
     decimal: str = "."
 
     def fault(self, message: str, row: int) -> ProblemError:
+        """The error for the row of this index, which cites its line."""
         if self.sheet:
             return self.sheet.fault(message, self.lines[row])
         return ProblemError(f"row {self.lines[row]} of the data: {message}")
 
     def header_fault(self, message: str) -> ProblemError:
+        """The error for a fault in the titles or units, which cites the file."""
         return ProblemError(message, Origin("", self.sheet.file) if self.sheet else None)
 
     def only(self, rows: Any) -> "Columns":
@@ -178,12 +184,14 @@ def chosen_sheets(sheets: Sequence[Sheet], options: FileOptions) -> list[Sheet]:
 
 
 def several_sheets(sheets: Sequence[Sheet]) -> ProblemError:
+    """The error for a workbook in which more than one sheet could be meant."""
     names = ", ".join(sheet.name for sheet in sheets)
     message = f"several sheets could be meant: {names}. Choose one beside the file, as in sheet: {sheets[0].name}."
     return ProblemError(message, Origin("", sheets[0].file))
 
 
 def missing_column(columns: Columns, title: str) -> ProblemError:
+    """The error for a title that no column has, with the likeliest one that is there."""
     near = likely_title(title, columns.titles)
     hint = f"Did you mean '{near}'?" if near else f"The columns are {listed_titles(columns.titles)}."
     return columns.header_fault(f"there is no column '{title}'. {hint}")
@@ -218,7 +226,10 @@ def titled_arrays(value: Any) -> list[tuple[str, str, Any]]:
 
 
 def columns_of_arrays(items: Sequence[tuple[str, str, Any]], needed: Sequence[int]) -> Columns:
-    """The `needed` arrays broadcast against each other. Any other column is empty."""
+    """The `needed` arrays broadcast against each other. Any other column is empty.
+
+    `items` are (title, unit, array), as `titled_arrays` gives them, and `needed` indexes them.
+    """
     arrays = {index: _as_cells(items[index][0], items[index][2]) for index in needed}
     try:
         flat = dict(zip(arrays, (array.flatten() for array in np.broadcast_arrays(*arrays.values()))))
@@ -248,12 +259,14 @@ def _as_cells(title: str, values: Any) -> NDArray[Any]:
 
 
 def _as_cell(cell: Any) -> Any:
+    """One cell with a date as ISO text, None as empty text, and text without spaces around it."""
     if hasattr(cell, "isoformat"):
         return cell.isoformat()
     return "" if cell is None else cell.strip() if isinstance(cell, str) else cell
 
 
 def holds_times(columns: Columns, index: int) -> bool:
+    """Whether a column holds durations, dates or clock times."""
     return columns.cells[index].dtype.kind == "m" or bool(columns.moment_kind(index))
 
 
@@ -304,12 +317,17 @@ def _whole_moments(columns: Columns, index: int) -> NDArray[Any]:
 
 
 def refuse_date_options(columns: Columns, options: FileOptions) -> None:
+    """Raises ProblemError if `origin` or `dates` is given. It is called where no column holds moments."""
     if options.origin or options.dates:
         raise columns.header_fault("'origin' and 'dates' are for a column of dates or clock times, and none is in use.")
 
 
 def unit_of(columns: Columns, index: int, expected: Unit | None, is_named_in_full: bool) -> Unit | None:
-    """The unit of a column. What is not one is an error, unless the user has typed it as part of the title."""
+    """The unit of a column. What is not one is an error, unless the user has typed it as part of the title.
+
+    `expected` is the unit of the name that the column stands for, if known. It decides whether C and F are degrees.
+    `is_named_in_full` says that the user gave the whole title. The result is None if there is no unit.
+    """
     text = columns.units[index]
     if text in ("", "-"):
         return None

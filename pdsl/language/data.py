@@ -114,6 +114,7 @@ class _DataReader:
         return [index for title in wanted if (index := find_title(title, titles)) is not None]
 
     def _count_known(self, titles: Sequence[str]) -> int:
+        """How many of the titles the problem can use, which scores a row as the header."""
         return len(self._matched(titles)) + len(self._long_columns(titles))
 
     def _from_file(self, path: Path) -> Columns:
@@ -138,6 +139,7 @@ class _DataReader:
         return columns_of_arrays(items, needed)
 
     def _check_chosen(self, columns: Columns, wanted: Sequence[str]) -> None:
+        """Raises ProblemError if one of the wanted titles heads no column."""
         for title in wanted:
             if find_title(title, columns.titles) is None:
                 raise missing_column(columns, title)

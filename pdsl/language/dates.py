@@ -135,7 +135,10 @@ def _by_pattern(texts: NDArray[Any], pattern: str, fault: Fault) -> NDArray[Any]
 
 
 def _moments(texts: NDArray[Any], fault: Fault) -> _Moments:
-    """Takes the texts apart. All or none must have a date, and all or none a time zone."""
+    """Takes the texts apart. All or none must have a date, and all or none a time zone.
+
+    The clock's `half` is the a or p of a.m. and p.m.
+    """
     import pandas
 
     parts = pandas.Series(texts, dtype=object).str.extract(f"^(?:{MOMENT.pattern})$", MOMENT.flags)

@@ -54,6 +54,7 @@ class TermUnits:
         return self.dimension is not None and is_same_dimension(self.dimension, DIMENSIONLESS)
 
     def raised(self, exponent: float) -> "TermUnits":
+        """The units of this term to a constant power."""
         dimension = self.dimension and tuple(exponent * part for part in self.dimension)
         return replace(self, dimension=dimension, temperatures=0)
 
@@ -94,6 +95,9 @@ def check_kelvins(scope: Scope, statement: Statement) -> None:
 
     Its conversion takes 273.15 off it. That is right if the line stays the same when all temperatures are shifted
     alike, as h*(T - air) does. It is wrong for an amplitude, and in rho*R*T0.
+
+    A unit `is_absolute` if it measures a level of temperature, and its `zero` is in kelvins. `jet_variables` are the
+    symbols of fields and their derivatives.
     """
     assert scope.quantities
     system = scope.quantities.system
@@ -224,6 +228,7 @@ class _LineAnalysis:
         return self._differentiated(self.of_name(base), [*derivative, *along * primes])
 
     def _differentiated(self, term: TermUnits, coordinates: Sequence[str]) -> TermUnits:
+        """The units of the term's derivative by each of these coordinates in turn."""
         if not coordinates:
             return term
         return _product([replace(term, temperatures=0), *(self.of_name(name).raised(-1) for name in coordinates)])

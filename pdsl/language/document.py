@@ -85,6 +85,7 @@ class _YamlReader:
         return ProblemError(f"this is not valid YAML ({error.problem}). {hint}", origin)
 
     def _line(self, index: int) -> Origin:
+        """The line of this index, counted from zero, as the place that an error cites."""
         index = min(index, len(self._lines) - 1)
         return Origin(self._lines[index].strip(), self._file, index + 1)
 

@@ -46,6 +46,9 @@ def search(statement: Statement, levels: Sequence[Expr], given: Point) -> Search
 
     `given` has values for some coordinates and jet variables. Any other, and any integral, may be anything. An example
     holds for some way around it, so that it is no accident of rounding, nor a point on the very edge of two parts.
+
+    `bisect` cuts the boxes that `examine` marks. It hands back those that were too narrow to cut as `narrowest`, and
+    those left at its limit as `abandoned`. `NEARNESS` is the tiny fraction of the domain that counts as touching.
     """
     used = {name for name in statement.domain if any(level.has(symbol(name)) for level in levels)}
     names = [name for name in statement.domain if name in used and name not in given]
@@ -102,7 +105,11 @@ def _around(middle: Array, reach: float) -> Interval:
 
 
 def enclosure(statement: Statement, expression: Expr, values: Mapping[str, Interval | Array]) -> Interval:
-    """Bounds on an expression by interval arithmetic. A name that has no value may be anything."""
+    """Bounds on an expression by interval arithmetic. A name that has no value may be anything.
+
+    `library` has the interval rule of each function. A `Lookup` or a `Multilinear` interpolates a table. An `Indicator`
+    marks a mesh's volume, and is read from `values`. A `Series` is a fitted function's change from its guess.
+    """
     functions = library()
     found: dict[Expr, Interval | Array] = {}
 

@@ -78,7 +78,11 @@ def experiments(statement: Statement) -> tuple[Experiment, ...]:
 
 
 def with_settings(statement: Statement, settings: Mapping[str, float]) -> Statement:
-    """The statement with these values of its parameters, and of the columns that choose among its unknowns."""
+    """The statement with these values of its parameters, and of the columns that choose among its unknowns.
+
+    An unknown with a value for each experiment is written out as several, of which `members_for` picks this
+    experiment's. The statement is then built again from its `source`, the keys of the equation file.
+    """
     if not settings:
         return statement
     assert statement.data
@@ -90,7 +94,10 @@ def with_settings(statement: Statement, settings: Mapping[str, float]) -> Statem
 
 
 def at_values(statement: Statement, values: Mapping[str, object]) -> Statement:
-    """The statement with these values of its unknowns: a number for a constant, and an expansion for a function."""
+    """The statement with these values of its unknowns: a number for a constant, and an expansion for a function.
+
+    An expansion is the cosine series that stands for an unknown function. The constants become the new guesses.
+    """
     constants = {name: float(value) for name, value in values.items() if isinstance(value, float | int)}
     expansions = Frozen({name: value for name, value in values.items() if name not in constants})
     declared = statement.source["unknowns"]

@@ -38,6 +38,7 @@ def refuse_undefined(expression: Expr) -> None:
 
 
 def is_undefined(expression: Expr) -> bool:
+    """Whether the expression depends on a component that has no one meaning."""
     return not expression.free_symbols.isdisjoint(_UNDEFINED)
 
 
@@ -69,9 +70,11 @@ class OrthonormalFrame:
         return self.directions.index(name) if name in self.directions else None
 
     def label(self, index: Index) -> tuple[str, ...]:
+        """The names of the directions of a component."""
         return tuple(self.directions[position] for position in index)
 
     def normal(self) -> Tensor:
+        """The outward unit normal, as a vector of symbols."""
         return self.stacked([normal(name) for name in self.space])
 
     def stacked(self, items: Sequence[Quantity]) -> Tensor:
@@ -90,7 +93,10 @@ class OrthonormalFrame:
         return Tensor.build(self.size, rank, entry)
 
     def nested(self, quantity: Quantity, directions: Sequence[str], index: Index = ()) -> Any:
-        """The components along these directions, as a tuple of numbers or of rows."""
+        """The components along these directions, as a tuple of numbers or of rows.
+
+        `index` holds the positions that the recursion has already chosen.
+        """
         if len(index) == rank_of(quantity):
             return entries_of(quantity)[index]
         return tuple(self.nested(quantity, directions, (*index, self.directions.index(name))) for name in directions)

@@ -22,7 +22,11 @@ _ABSENT = {
 
 
 def hint_for(name: str, names: Names, line: str) -> str:
-    """Returns advice on an undeclared name in a line, as a sentence that starts with a space, or else ''."""
+    """Returns advice on an undeclared name in a line, as a sentence that starts with a space, or else ''.
+
+    `names` holds the problem's declarations: `kinds` says what each name is, `boundaries` are the names that may follow
+    'on', and `volumes` are a mesh's. `suggestion` offers the nearest of some spellings.
+    """
     base, _, suffix = name.rpartition("_")
     pieces = [(name[:cut], name[cut:]) for cut in range(1, min(len(name), _LONGEST))]
     if name in names.boundaries:

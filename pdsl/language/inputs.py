@@ -22,6 +22,7 @@ def recording(known: Iterable[Path] = ()) -> Iterator[list[Path]]:
 
 
 def note_read(path: Path) -> None:
+    """Adds a file to the current recording, if there is one."""
     if (files := _read.get()) is not None:
         files.extend(files_of(path))
 

@@ -25,8 +25,9 @@ class Truth:
 
     @staticmethod
     def compare(left: Expr, operator: str, right: Expr) -> Truth:
-        """Returns the truth of `left operator right`. A <= or a >= is the negation of the opposite strict
-        comparison.
+        """Returns the truth of `left operator right`.
+
+        A <= or a >= is the negation of the opposite strict comparison.
         """
         level = left - right if operator in (">", "<=") else right - left
         # Measuring the level raises ProblemError if it holds a number that is not finite.

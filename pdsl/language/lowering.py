@@ -41,7 +41,10 @@ class Lowering(Operands):
         self._depth = 0
 
     def value(self, node: Node) -> Value:
-        """The meaning of a node. Any error gets the place of the innermost node at fault."""
+        """The meaning of a node. Any error gets the place of the innermost node at fault.
+
+        `refolded` works a constant out again in many digits, in case it has lost some by cancellation.
+        """
         self._depth += 1
         try:
             if self._depth > _NODES_PER_LEVEL * limits.NESTING:
@@ -119,6 +122,7 @@ class Lowering(Operands):
         return power(*map(self.scalar, node.parts))
 
     def _comparison(self, node: Node) -> Truth:
+        """The truth of a chain such as a < b <= c, all of whose comparisons must hold."""
         sides = [self.scalar(part) for part in node.parts]
         return Truth.combine("all", list(map(Truth.compare, sides, node.words, sides[1:])))
 
@@ -182,7 +186,11 @@ class Lowering(Operands):
         return aligned(result, self.scope.names.coordinates) if name == "sign" else result
 
     def _table_on_a_grid(self, name: str, call: Node) -> Expr:
-        """A table of two or three arguments."""
+        """A table of two or three arguments.
+
+        It is stored as several tables of one name: first its values, and then for each argument one that maps the
+        argument to its position among the points.
+        """
         self.scope.used.add(name)
         index, *axes = (index for index, table in enumerate(self.scope.tables) if table.name == name)
         if call.words[1:]:
@@ -268,7 +276,10 @@ class Lowering(Operands):
         return tuple(name for name in self.scope.names.coordinates if {(name, BARE), (name, OWN)} & uses)
 
     def _placed(self, value: Value, uses: set[Use], node: Node) -> Quantity:
-        """A field or a defined name, called with its coordinates."""
+        """A field or a defined name, called with its coordinates.
+
+        Returns its `value` at the arguments of the call `node`. `uses` are those of the name's own definition.
+        """
         names = self.scope.names
         name = "".join(node.words)
         own = self._coordinates_of(uses)
@@ -286,7 +297,10 @@ class Lowering(Operands):
         return componentwise(lambda entry: self._taken_at(entry, places), value)
 
     def _taken_at(self, written: Expr, places: dict[str, float | str | None]) -> Expr:
-        """An expression at the arguments of a call, as `_argument` gives them."""
+        """An expression at the arguments of a call, as `_argument` gives them.
+
+        `from_inside` takes a coefficient that jumps exactly at an end of the domain at its inner value.
+        """
         value = self.scope.calculus.expand(written)
         varying = dependence(written, tuple(places), self.scope.names.fields)
         for coordinate, place in places.items():
@@ -301,7 +315,11 @@ class Lowering(Operands):
         return self.scope.calculus.placed(written, {key: place for key, place in places.items() if place is not None})
 
     def _argument(self, coordinate: str, node: Node, form: str) -> float | str | None:
-        """A number, the name of a bound variable, or None for the coordinate itself."""
+        """A number, the name of a bound variable, or None for the coordinate itself.
+
+        This is the meaning of one argument of a call. `form` shows the right call, such as u(x, t), in errors. A number
+        is recorded with its spelling, and with any unknowns that it depends on.
+        """
         with self.apart():
             argument = self.scope.calculus.expand(self.scalar(node))
         if argument == symbol(coordinate):

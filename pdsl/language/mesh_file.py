@@ -37,6 +37,7 @@ class MeshRecord(dict[str, Any]):
         return f"<a mesh in {self.shape.dimension} dimensions>"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles the record without its decoded shape."""
         return MeshRecord, (dict(self),)
 
 

@@ -32,9 +32,7 @@ def evaluator(expression: Expr, tables: Sequence[Table] = ()) -> Evaluator:
     function = _compile(expression, tables, {})
 
     def guarded(point: Point) -> float:
-        """Evaluates in float64. After an arithmetic error it gives NaN, or retries a harmless overflow in many
-        digits.
-        """
+        """Evaluates in float64. An arithmetic error gives NaN, but a harmless overflow is retried in many digits."""
         try:
             return function(point)
         except (ArithmeticError, ValueError):

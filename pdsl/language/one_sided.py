@@ -46,6 +46,7 @@ def from_inside(statement: Statement, expression: Expr, coordinates: Iterable[st
 
 
 def _depends_only_on(statement: Statement, term: Expr, name: str) -> bool:
+    """Whether the term's level depends on this coordinate, and otherwise only on parameters."""
     return {atom.name for atom in term.args[0].free_symbols} - statement.parameters.keys() == {name}
 
 

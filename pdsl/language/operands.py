@@ -39,6 +39,7 @@ class Operands(ABC):
         """The meaning of a node, of whatever kind."""
 
     def fault(self, message: str, node: Node) -> ProblemError:
+        """The error that underlines this node in the text."""
         return ProblemError(message, origin_of(self.text), node.span)
 
     def quantity(self, node: Node) -> Quantity:
@@ -71,12 +72,16 @@ class Operands(ABC):
         return tensor
 
     def truth(self, node: Node) -> Truth:
+        """The node as an inequality. Raises ProblemError if it is none."""
         if not isinstance(value := self.value(node), Truth):
             raise self.fault("an inequality is needed here, such as x < 0.5.", node)
         return value
 
     def restriction(self, node: Node) -> Expr:
-        """The inequality after a `where`, as nested `If`s of 1 and 0."""
+        """The inequality after a `where`, as nested `If`s of 1 and 0.
+
+        `note_placing` records any fitted unknowns in it, since they move the place where the condition holds.
+        """
         where = self.scope.checked(self.scope.calculus.expand(self.truth(node).indicator()))
         self.scope.note_placing(where)
         if jet_variables(where):

@@ -88,6 +88,7 @@ def _of_two_tensors(function: Callable[[Tensor, Tensor], Quantity]) -> Operator:
 
 
 def _inner(operands: Operands, call: Node) -> Expr:
+    """Returns `inner(a, b)`, the sum of the products of corresponding components."""
     pair = [operands.quantity(part) for part in arguments(call, 2)]
     return tensors.inner(*operands.scope.frame.alike(pair, "be contracted by inner"))
 
@@ -174,7 +175,11 @@ def _integral(operands: Operands, call: Node) -> Quantity:
 
 
 def _integral_over_space(operands: Operands, argument: Node) -> Quantity:
-    """`integral(expr [on NAME] [where inequality])`."""
+    """`integral(expr [on NAME] [where inequality])`.
+
+    `nearness().shifted` moves each comparison by a tiny distance, so that a face which lies on it is taken in by <= and
+    left out by <. The normal has a meaning only on a surface, and a jump only on a part's boundary.
+    """
     scope = operands.scope
     frame = scope.frame
     if not frame.space:

@@ -42,7 +42,11 @@ class ConditionPlace:
 
 
 def places_named(statement: Statement, name: str, fields: Collection[str]) -> list[ConditionPlace]:
-    """The places that `on name` stands for in a condition on these fields."""
+    """The places that `on name` stands for in a condition on these fields.
+
+    `BOX` is the faces of the bounding box, and `BOUNDARY` also the edges of the regions that cut the domain out of it.
+    A periodic face, or an axis of symmetry, is no boundary.
+    """
     own = [c for c in statement.space if any(c in statement.fields[field] for field in fields)]
     if not own:
         raise ProblemError("the fields of this condition do not depend on space, so have no boundary.")

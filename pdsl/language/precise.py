@@ -102,7 +102,7 @@ def absorbs_overflow(expression: Expr) -> bool:
 
 @cache
 def _context() -> Any:
-    """A context of our own leaves the user's precision alone."""
+    """The mpmath context of this module. Having its own leaves the user's precision alone."""
     context = mpmath.mp.clone()
     context.prec = _BITS
     return context

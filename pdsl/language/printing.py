@@ -40,6 +40,7 @@ from pdsl.language.symbols import (
 )
 from pdsl.language.syntax import NAME
 
+# How tightly a text binds, from the loosest. It decides where brackets are needed.
 _LOGIC, _SUM, _PRODUCT, _POWER, _ATOM = range(5)
 _RENAMED = {"Abs": "abs", "Min": "min", "Max": "max", "Mod": "mod", "Floor": "floor", "Diff": "diff"}
 Printed = tuple[str, int]  # the text, and how tightly it binds
@@ -164,6 +165,7 @@ class _Printer:
         return self._bound(node.name) if detail.isdigit() else _name(node.name), _ATOM
 
     def _declared(self, name: str) -> bool:
+        """Whether the problem declares this name, which then hides the built-in one."""
         source = self.statement.source if self.statement else {}
         keys = ("domain", "fields", "parameters", "unknowns", "define", "tables")
         return any(name in source.get(key, ()) for key in keys)
@@ -195,7 +197,10 @@ class _Printer:
         return name
 
     def _jet(self, jet: JetVariable) -> Printed:
-        """As `u_x`, or with its arguments if a coordinate is fixed."""
+        """As `u_x`, or with its arguments if a coordinate is fixed.
+
+        An `outer` jet variable is taken just outside a subdomain, and is written as the inner value plus the jump.
+        """
         if jet.outer:
             inside, _ = self._jet(replace(jet, outer=False))
             return f"({inside} + jump({inside}))", _ATOM
@@ -221,6 +226,7 @@ class _Printer:
         return "exp(1)" if node is S.Exp1 else repr(float(node)), _ATOM
 
     def _print_ImaginaryUnit(self, node: Expr) -> Printed:
+        """Raises ProblemError, since the language has only real numbers."""
         raise ProblemError(
             "complex fields are not supported yet: write the real and imaginary parts as two fields. "
             "If I is a name of yours, use sympy.Symbol('I')."
@@ -230,6 +236,7 @@ class _Printer:
         raise ProblemError(f"sympy has already reduced this to {node}, so it says nothing about the fields.")
 
     def _print_Add(self, node: Expr) -> Printed:
+        """Prints a sum, with its negative terms last and as subtractions."""
         first, *others = sorted(node.args, key=lambda term: (_is_negative(term), term.is_Number))
         signed = [f" - {self.text(-t, _PRODUCT)}" if _is_negative(t) else f" + {self.text(t, _SUM)}" for t in others]
         return self.text(first, _SUM) + "".join(signed), _SUM
@@ -278,6 +285,7 @@ class _Printer:
         return self._call("if", self._volume(node), "1", "-1")
 
     def _volume(self, indicator: Expr) -> str:
+        """The name of the mesh's volume that an `Indicator` refers to."""
         index = int(indicator.args[0])
         return list(self.statement.mesh.volumes)[index] if self.statement and self.statement.mesh else f"volume{index}"
 
@@ -337,6 +345,7 @@ class _Printer:
         return result
 
     def _print_Subs(self, node: Expr) -> Printed:
+        """Prints sympy's unevaluated substitution, with each point in place of its variable."""
         points = {variable: self._print(point) for variable, point in zip(node.variables, node.point)}
         return replace(self, substituted={**self.substituted, **points})._print(node.expr)
 

@@ -56,6 +56,7 @@ def box_points(statement: Statement, fixed: Mapping[str, float], count: int) -> 
 
 
 def _positions(statement: Statement, points: list[Point]) -> NDArray[np.float64]:
+    """The points' coordinates in space, as (points, coordinates)."""
     return np.array([[point[name] for name in statement.space] for point in points])
 
 
@@ -68,7 +69,10 @@ def _with_volumes(statement: Statement, points: list[Point]) -> list[Point]:
 
 
 def inside(statement: Statement, points: list[Point], ignoring: str | None = None) -> list[Point]:
-    """The points that the regions keep, or that lie in the mesh."""
+    """The points that the regions keep, or that lie in the mesh.
+
+    `ignoring` names a region that is not tested, as for points on its own boundary.
+    """
     if statement.mesh is not None and points:
         return list(compress(points, statement.mesh.contains(_positions(statement, points))))
     for name, level in statement.regions.items():
@@ -102,7 +106,10 @@ def examples(statement: Statement, given: Point, surface: str | None, levels: Se
 
 
 def straddling(points: list[Point], side: Evaluator, count: int, halvings: int) -> list[tuple[Point, Point]]:
-    """Pairs of close points, found by halving, between which `side` falls from its highest value."""
+    """Pairs of close points, found by halving, between which `side` falls from its highest value.
+
+    `count` pairs are sought among the `points`, each by so many `halvings`. There are none if `side` is constant.
+    """
     sides = [side(point) for point in points]
     high = max((value for value in sides if not math.isnan(value)), default=math.nan)
     starts = [point for point, value in zip(points, sides) if value == high]
@@ -141,7 +148,10 @@ def _on_surface(statement: Statement, surface: str, points: list[Point], count: 
 def place_points(
     statement: Statement, fixed: Mapping[str, float], surface: str | None, narrowed: list[Expr]
 ) -> list[Point]:
-    """Points of a place. More are taken if it is narrowed by `where`, and then on both sides of each edge too."""
+    """Points of a place. More are taken if it is narrowed by `where`, and then on both sides of each edge too.
+
+    `narrowed` lists the `where`s. A surface with no level is one of a mesh, whose facets give the points.
+    """
     narrowed = [where for where in narrowed if where != 1]
     count = _MANY if narrowed else _FEW
     if surface and statement.level(surface) is None:

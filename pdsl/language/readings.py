@@ -13,7 +13,10 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True, eq=False)
 class Readings:
-    """Columns under the problem's own names, with NaN for an empty cell. `lines` numbers the rows for messages."""
+    """Columns under the problem's own names, with NaN for an empty cell. `lines` numbers the rows for messages.
+
+    `unused` has the titles of the columns that matched no name.
+    """
 
     columns: Mapping[str, Floats]
     lines: NDArray[np.intp]
@@ -32,6 +35,7 @@ class Readings:
         return f"<{len(self.lines):,} rows of {', '.join(self.columns)}>"
 
     def fault(self, message: str, row: int) -> ProblemError:
+        """The error for the row of this index, which cites its line."""
         if self.file is None:
             return ProblemError(f"row {self.lines[row]} of the data: {message}")
         return ProblemError(message, Origin("", self.file, int(self.lines[row])))

@@ -76,7 +76,10 @@ def difference(lowering: Lowering, line: Line) -> Quantity:
 
 
 def _components(scope: Scope, statement: Statement, lowering: Lowering, line: Line) -> list[Relation]:
-    """A relation, with no place yet, for each component that says something, and something new."""
+    """A relation, with no place yet, for each component that says something, and something new.
+
+    `expand` carries out derivatives, and `iterated` writes an integral over a box as nested ones along its coordinates.
+    """
     found: dict[frozenset[Expr], Relation] = {}
     for index, written in entries_of(difference(lowering, line)).items():
         residual = iterated(statement, scope.checked(scope.calculus.expand(written)))
@@ -126,7 +129,11 @@ def _places_on(lowering: Lowering, statement: Statement, on: Node, components: l
 def _at_place(
     scope: Scope, statement: Statement, components: list[Relation], place: ConditionPlace, where: Expr, on: Node | None
 ) -> Iterator[Relation]:
-    """The components at one place, unless `where` leaves nothing of it."""
+    """The components at one place, unless `where` leaves nothing of it.
+
+    `with_place` substitutes the place and its normal in a relation. `restricted` simplifies `where` there, to 0 if
+    nothing is left. `cuts` are the level-set functions of its comparisons, by which a solver splits the place.
+    """
     for component in components:
         if not on:
             _check_has_a_place(statement, component)

@@ -37,7 +37,10 @@ from pdsl.language.vector_calculus import VectorCalculus
 
 
 def _as_curves(name: str, entry: Mapping[str, Any]) -> list[Table]:
-    """A table of the source. One of several arguments becomes its values in a row, and then each argument's points."""
+    """A table of the source. One of several arguments becomes its values in a row, and then each argument's points.
+
+    Each argument's `Table` maps its points to their positions 0, 1, 2, ..., between which the values are interpolated.
+    """
     if not isinstance(entry["points"][0], list):
         return [Table(str(name), tuple(entry["points"]), tuple(entry["values"]))]
 
@@ -115,6 +118,7 @@ class Scope:
         self.placing |= self._unknowns_in(expression)
 
     def _unknowns_in(self, expression: Expr) -> set[str]:
+        """The names of the unknown constants that the expression holds."""
         return {atom.name for atom in expression.free_symbols} & set(self.source.get("unknowns", ()))
 
     def interval(self, coordinate: str) -> tuple[float, float]:
@@ -169,7 +173,10 @@ class Scope:
         return self.names.kinds.get(name) in ("parameter", "constant to identify")
 
     def definition(self, name: str, bound: frozenset[str] = frozenset()) -> tuple[Value, set[Use]]:
-        """A defined name, which may mention the variables of the integrals around it."""
+        """A defined name, which may mention the variables of the integrals around it.
+
+        Returns its value, and its uses of coordinates. `bound` names those variables.
+        """
         if (name, bound) not in self._definitions:
             if len(self._definitions) >= limits.DEFINITIONS:
                 raise ProblemError(f"this expands defined names past the limit of {limits.DEFINITIONS}.")
@@ -231,6 +238,7 @@ class Scope:
         return absorbs_overflow(whole) and is_finite(self._precise_value(constant))
 
     def _precise_value(self, constant: Expr) -> Precise:
+        """An expression of parameters, evaluated in many digits."""
         return precise(constant, {a.name: self.precise_parameter(a.name) for a in constant.free_symbols}, self.tables)
 
     def precise_parameter(self, name: str) -> Precise:

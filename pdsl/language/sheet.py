@@ -84,6 +84,7 @@ class Sheet:
         return _head(closed, self.separator, self.file)
 
     def fault(self, message: str, line: int) -> ProblemError:
+        """The error that cites this line, counted from 1, and quotes it unless the file is a workbook."""
         return ProblemError(message, Origin("" if self.name else self.lines[line - 1].strip(), self.file, int(line)))
 
     def first_line_of_values(self) -> int:
@@ -150,7 +151,10 @@ class Sheet:
 
 
 def read_sheets(path: Path, limit: int) -> list[Sheet]:
-    """The one sheet of a CSV file, or those of a workbook that hold something."""
+    """The one sheet of a CSV file, or those of a workbook that hold something.
+
+    `limit` is the largest size of the file, in bytes. The separator is the one that cuts the first lines best.
+    """
     if path.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise ProblemError(f"cannot read '{path}'. Save it as .xlsx or .csv.")
     if path.suffix.lower() in (".xlsx", ".xlsm"):
@@ -195,6 +199,7 @@ def _as_typed(cell: Any) -> str:
 
 
 def _uncommented(lines: list[str], separator: str) -> list[str]:
+    """The lines with each comment made empty, so that their numbers stay the same."""
     lines = ["" if "#" in line and _COMMENT.match(line) else line for line in lines]
     return [line.strip() for line in lines] if separator == " " else lines
 

@@ -159,6 +159,7 @@ def _items(value: Any) -> list[Any]:
 
 
 def _lines(value: Any, reader: Callable[[Any], Text]) -> list[Text]:
+    """The texts of a list of equations or conditions, each made by `reader`. Empty items are dropped."""
     if len(_items(value)) > limits.LINES:
         raise ProblemError(f"this list is past the limit of {limits.LINES} lines.")
     return [reader(item) for item in _items(value) if item is not None]
@@ -283,7 +284,11 @@ def _is_named(value: Any) -> bool:
 
 
 def _unknown(value: Any) -> dict[str, Any]:
-    """The entry of one unknown, with its keys checked."""
+    """The entry of one unknown, with its keys checked.
+
+    `of` lists a function's arguments, and `length` is the distance over which it varies. `each` names the column of the
+    data that separates experiments, each of which gets its own value. `member` marks one such value.
+    """
     readers: dict[str, Callable[[Any], Any]] = {
         "guess": as_text,
         "range": _interval,
@@ -326,6 +331,7 @@ def _member(value: Any) -> dict[str, Any]:
 
 
 def _unit_system(source: Mapping[str, Any]) -> UnitSystem | None:
+    """The system of units that the key `units` fixes, or None without that key."""
     if "units" not in source:
         return None
     return replace(unit_system(source["units"]), has_quantities=bool(_units_of_parameters(source)))
@@ -343,7 +349,10 @@ def _units_of_parameters(source: Mapping[str, Any]) -> dict[str, Unit]:
 
 
 def _data(value: Any, source: Mapping[str, Any], folder: Path | None) -> Any:
-    """The readings, whose columns may be named after coordinates, fields, defined names and parameters."""
+    """The readings, whose columns may be named after coordinates, fields, defined names and parameters.
+
+    `labels` are the columns that separate experiments, and `deviations` those that the formula of the noise mentions.
+    """
     coordinates = list(map(str, _coordinates(source)))
     observable = [str(name) for key in ("fields", "define") for name in source.get(key, ())]
     parameters = source.get("parameters", {})
@@ -373,7 +382,10 @@ def _tables(value: Any, source: Mapping[str, Any], folder: Path | None) -> dict[
 
 
 def _check_one_start(source: Mapping[str, Any]) -> None:
-    """Files with dates must count t from the same one, or their records would be shifted against each other."""
+    """Files with dates must count t from the same one, or their records would be shifted against each other.
+
+    A table's or the data's `start` is the date that t = 0 stands for. Raises ProblemError if they differ.
+    """
     starts = {f"the table {name}": table.get("start") for name, table in source.get("tables", {}).items()}
     starts["the data"] = source["data"].start if "data" in source else None
     dated = {what: start for what, start in starts.items() if start}

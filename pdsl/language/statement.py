@@ -86,7 +86,11 @@ class Table:
 
 @dataclass(frozen=True)
 class Unknown:
-    """A constant, or a function `of` coordinates or fields. Without a range, the bounds are infinite."""
+    """A constant, or a function `of` coordinates or fields. Without a range, the bounds are infinite.
+
+    `logarithmic` says that the range spans decades, so that the logarithm is fitted. `length` is the distance over
+    which a function is expected to vary, if it was given.
+    """
 
     name: str
     guess: float
@@ -155,6 +159,7 @@ class Statement:
 
     @property
     def functions(self) -> tuple[str, ...]:
+        """The names of the unknowns that are functions."""
         return tuple(name for name, unknown in self.unknowns.items() if unknown.of)
 
     @property
@@ -163,6 +168,7 @@ class Statement:
 
     @property
     def space(self) -> tuple[str, ...]:
+        """The coordinates other than time and those of a family."""
         return tuple(name for name in self.domain if name != TIME and name not in self.family)
 
     @property

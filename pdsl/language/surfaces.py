@@ -16,7 +16,11 @@ from pdsl.language.symbols import SpaceIntegral, jet_variables, normal
 
 
 def check_surface_name(scope: Environment, name: str) -> bool:
-    """Raises ProblemError unless `on` may take the name. Returns whether it is a part."""
+    """Raises ProblemError unless `on` may take the name. Returns whether it is a part.
+
+    `BOX` and `BOUNDARY` are the built-in names of the bounding box's faces and of the whole boundary. `note_placing`
+    records any fitted unknowns that move the part.
+    """
     mesh = scope.names.mesh
     if mesh is not None and name == BOX and name not in mesh.surfaces:
         raise ProblemError("a mesh has no box. Name a surface, or write 'on boundary where ...'.")

@@ -50,6 +50,7 @@ class JetVariable:
 
     @property
     def symbol(self) -> Symbol:
+        """The symbol whose name is `field[derivative|at]`, with `|outer` if it is so. An @ marks a bound variable."""
         at = ",".join(f"{name}=@{v}" if isinstance(v, str) else f"{name}={float(v)!r}" for name, v in sorted(self.at))
         side = "|outer" if self.outer else ""
         return symbol(f"{self.field}[{','.join(sorted(self.derivative))}|{at}{side}]")
@@ -92,11 +93,13 @@ class If(sympy.Function):
 
     @classmethod
     def eval(cls, level: Expr, a: Expr, b: Expr) -> Expr | None:
+        """Picks the branch at once if the level is a number or the branches are equal. None leaves it unevaluated."""
         if level.is_Number and level is not sympy.nan:
             return a if level > 0 else b
         return a if a == b else None
 
     def _eval_derivative(self, variable: Symbol) -> Expr:
+        """The derivative within each branch, without any impulse at the switch."""
         return If(self.args[0], self.args[1].diff(variable), self.args[2].diff(variable))
 
 
@@ -161,9 +164,7 @@ class Multilinear(sympy.Function):
     is_number = False
 
     def _third(self, which: int) -> tuple[Expr, ...]:
-        """Returns one of the three equal runs of arguments after the index: 0 the sizes, 1 the orders, 2 the
-        positions.
-        """
+        """One of the three equal runs of arguments after the index: 0 the sizes, 1 the orders, 2 the positions."""
         count = len(self.args) // 3
         return self.args[1 + which * count : 1 + (which + 1) * count]
 
@@ -269,6 +270,7 @@ class SpaceIntegral(sympy.Function):
         return SpaceIntegral(integrand, where, Str(surface or ""), Str(" ".join(space)))
 
     def binds(self, coordinate: str) -> bool:
+        """Whether the integral runs over this coordinate."""
         space = self.args[3].name.split()
         return coordinate in space if space else coordinate != "t"
 
@@ -325,6 +327,7 @@ def partial(expression: Expr, variable: Expr) -> Expr:
     return derivative.xreplace({dummy: term for term, dummy in hidden.items()})
 
 
+# The derivative of each of these functions, as a sign and a function.
 _PARTNERS = {
     sympy.sin: (1, sympy.cos),
     sympy.cos: (-1, sympy.sin),

@@ -123,7 +123,10 @@ def _parser() -> Lark:
 
 
 def _node(rule: str, children: list[Any]) -> Node | Line:
-    """Builds the tree as lark reduces each rule."""
+    """Builds the tree as lark reduces each rule.
+
+    A rule whose name starts with an underscore is spliced into its parent. Brackets are left out of `words`.
+    """
     if rule == "line":
         left, _, right, on, where = children
         return Line(left, right, on and Node("name", (str(on),), (), (on.start_pos, on.end_pos)), where)

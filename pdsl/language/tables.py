@@ -50,7 +50,10 @@ _FORMS = "a table is a CSV file, {file: ..., columns: [...]}, or {points: [...],
 def read_table(
     value: Any, name: str, folder: Path | None = None, system: UnitSystem | None = None, order: Sequence[str] = ()
 ) -> TableEntry:
-    """The table of this name in its canonical form. `order` lists the problem's coordinates and fields."""
+    """The table of this name in its canonical form. `order` lists the problem's coordinates and fields.
+
+    `value` is its entry under the key `tables`, and a file's path is relative to `folder`.
+    """
     if isinstance(value, Mapping) and "file" not in value and not hasattr(value, "dims"):
         return _inline(value)
     entry = value if isinstance(value, Mapping) and not hasattr(value, "dims") else {"file": value}
@@ -97,6 +100,7 @@ def _wanted_titles(entry: Any) -> list[str]:
 
 
 def _found(wanted: Sequence[str], titles: Sequence[str]) -> list[int]:
+    """The indices of the columns that have the wanted titles. One that is absent is left out."""
     return [index for title in wanted if (index := find_title(title, titles)) is not None]
 
 
@@ -188,7 +192,11 @@ def _from_columns(
     system: UnitSystem | None,
     wanted: Sequence[str],
 ) -> TableEntry:
-    """The table whose arguments and value are these columns, in the problem's units."""
+    """The table whose arguments and value are these columns, in the problem's units.
+
+    `indices` numbers those columns, with the value last. `options` holds the entry's `origin` and `dates`, and `wanted`
+    the titles that the user chose, if any.
+    """
     *arguments, value = indices
     dated = [index for index in arguments if holds_times(columns, index)] or arguments[:1] * bool(options.dates)
     if not dated:
@@ -224,7 +232,11 @@ def _from_columns(
 
 
 def _conversion(columns: Columns, index: int, name: str, system: UnitSystem, is_named_in_full: bool) -> Unit | None:
-    """The unit from which a column is converted, or None if the problem does not count such a quantity in any."""
+    """The unit from which a column is converted, or None if the problem does not count such a quantity in any.
+
+    `name` is the table's for its value, and empty for an argument. `is_named_in_full` says that the user gave the whole
+    title. A system `has_quantities` if parameters carry units, and then every dimension is converted.
+    """
     unit = unit_of(columns, index, system.declared.get(name), is_named_in_full)
     if not unit or name in system.declared:
         return unit
@@ -253,7 +265,10 @@ def _curve(points: Floats, values: Floats, fault: Fault) -> TableEntry:
 
 
 def _grid(places: Sequence[Floats], values: Floats, titles: list[str], columns: Columns) -> TableEntry:
-    """The table of rows that hold each node of a grid, in any order."""
+    """The table of rows that hold each node of a grid, in any order.
+
+    `places` has a column for each argument, and `titles` their names. `columns` serves to cite a faulty row.
+    """
     axes, indices = zip(*(np.unique(place, return_inverse=True) for place in places))
     shape = [len(axis) for axis in axes]
     if min(shape) < 2:

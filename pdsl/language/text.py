@@ -28,6 +28,7 @@ class Text(str):
     line: int | None
 
     def __new__(cls, text: str, file: str | None = None, line: int | None = None) -> Text:
+        """Makes the string. `file` and `line` are None for text that came from Python."""
         self = super().__new__(cls, text)
         self.file = file
         self.line = line
@@ -35,6 +36,7 @@ class Text(str):
 
 
 def origin_of(text: object) -> Origin:
+    """The place that an error about this text cites. Only a `Text` has a file and a line."""
     if isinstance(text, Text):
         return Origin(str(text), text.file, text.line)
     return Origin(text if isinstance(text, str) else "")

@@ -82,6 +82,7 @@ def _sections(source: Mapping[str, Any]) -> Iterator[tuple[str, list[str]]]:
 
 
 def _name(name: str) -> str:
+    """The LaTeX of a name, with Greek letters as such and whatever follows an underscore as a subscript."""
     base, *suffixes = (_GREEK.get(w, w if len(w) < 2 else rf"\mathrm{{{w}}}") for w in name.split("_"))
     return f"{{{base}}}_{{{','.join(suffixes)}}}" if suffixes else base
 
@@ -108,6 +109,7 @@ class _Typesetter:
         self._names = names
 
     def line(self, text: str) -> str:
+        """The LaTeX of `left = right on name where inequality`, of which only the left side is required."""
         line = parse_line(text)
         tails = ((" = ", line.right), (r"\quad\mathrm{on}\ ", line.on), (r"\quad\mathrm{where}\ ", line.where))
         return self._tex(line.left) + "".join(joint + self._tex(node) for joint, node in tails if node)
@@ -142,6 +144,7 @@ class _Typesetter:
         return (_partial(_name(base), Counter(coordinates)) if coordinates else _name(base)) + "".join(node.words[1:])
 
     def _component(self, node: Node) -> str:
+        """Typesets `S[x, y]` with its indices as a subscript."""
         operand, *indices = map(self._tex, node.parts)
         operand = operand if node.parts[0].kind in ("name", "group", "vector") else _bracketed(operand)
         return f"{{{operand}}}_{{{' '.join(indices)}}}"

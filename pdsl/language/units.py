@@ -84,6 +84,7 @@ def read_unit(text: str) -> Unit:
 
 
 def is_unit(text: str) -> bool:
+    """Whether the text names a unit that can be converted."""
     try:
         return bool(read_unit(text))
     except ProblemError:

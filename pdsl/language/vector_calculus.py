@@ -72,7 +72,11 @@ class VectorCalculus:
         return change / symbol("r") + self._turning(quantity, index, name) / symbol("r")
 
     def _change(self, quantity: Quantity, index: Index, coordinate: str, is_flux: bool = False) -> Expr:
-        """The plain derivative of one component."""
+        """The plain derivative of one component.
+
+        A marker of a component with no one meaning (`is_undefined`) is passed on, to be refused if a line depends on
+        it.
+        """
         entry = entries_of(quantity)[index]
         if index and is_undefined(entry):
             return entry
@@ -94,9 +98,7 @@ class VectorCalculus:
         return sympy.Add(*terms)
 
     def _check_system(self) -> None:
-        """Raises ProblemError if there is no space, or if r or theta is used and the coordinate system is not
-        stated.
-        """
+        """Raises ProblemError if there is no space, or if r or theta is used with no coordinate system stated."""
         if not self._frame.space:
             raise ProblemError("vector operators act on space, and this problem has none.")
         curved = [name for name in self._frame.space if name in ("r", *ANGLES)]

@@ -31,6 +31,8 @@ def integrate(flow: Flow, state: Floats, times: Floats, result: Floats, kept: Se
 
     `times` are equally spaced from zero, and the flow must have no stops (times that a step may not cross). Stretches
     of Runge-Kutta steps alternate with Adams steps, and grow longer while the Adams steps keep failing.
+
+    `flow.origins` are the times at which the runs start.
     """
     done = 0
     stretch = _STRETCHES[0]
@@ -65,6 +67,10 @@ def _multistep(flow: Flow, past: Floats, step: float, result: Floats, kept: Sequ
     """Takes Adams steps from the 8 `past` states, and fills `result` for as long as every run's error is allowed.
 
     Returns the last state, and the number of steps.
+
+    `past` is (8, variables, copies, runs), at intervals of `step` up to the times `flow.origins`. `result` and `kept`
+    are as in `integrate`. Of the flow, `timed` says whether the rates read the time, `allowed` gives the error to
+    allow, `reach` records the range of values on which that depends, and `tick` reports progress.
     """
     shape = past.shape[1:]
     rates = flow.rates

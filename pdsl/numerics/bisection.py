@@ -94,7 +94,10 @@ class Boxes:
         return self.lower + self.widths / 2
 
     def variables(self) -> list[Interval]:
-        """The coordinates, as intervals with slopes."""
+        """The coordinates, as intervals with slopes.
+
+        There is one for each axis. An expression that is evaluated on them gives its enclosure on every box.
+        """
         return variables(self.lower, self.upper)
 
     def cut(self, axes: Flags, parts: int = 2) -> Boxes:

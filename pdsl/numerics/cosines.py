@@ -76,6 +76,7 @@ class Expansion:
 
     @property
     def size(self) -> int:
+        """The number of coefficients of one function."""
         return prod(span.count for span in self.spans)
 
     def with_coefficients(self, flat: Floats) -> "Expansion":

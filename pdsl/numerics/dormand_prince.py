@@ -116,6 +116,7 @@ def _tableau() -> tuple[Floats, Floats, Floats, Floats]:
     errors = np.zeros((2, 1 + _ALL_STAGES))
     unit = np.eye(1 + _ALL_STAGES)
     stages[:, 0] = 1
+    # Rows 0 to 11 are the step's own stages, row 12 is its end, and rows 13 to 15 serve the dense output.
     stages[:12, 1:13] = method.A
     stages[12, 1:13] = method.B
     stages[13:, 1:] = method.A_EXTRA
@@ -256,6 +257,8 @@ class _Dop853Step:
         """For each run, the largest residual of the dense output in the equations, over what is allowed.
 
         The stages can straddle a narrow peak, or be thrown off it, and their own estimate is then worth nothing.
+
+        `allowed` is the error to allow in the step, as (variables, runs). The result is an excess, capped at `_MISSED`.
         """
         rows = on_host(self._work[:, :, 0]).swapaxes(0, 1)
         values, slopes = (matrix @ rows for matrix in _probing())
@@ -268,7 +271,10 @@ class _Dop853Step:
         return on_host(self._interpolant @ self.flat).reshape(_ORDER, *self._inner.shape)
 
     def accept(self, runs: Any) -> None:
-        """Moves these runs to the end of the attempt."""
+        """Moves these runs to the end of the attempt.
+
+        `runs` is a mask or a slice.
+        """
         self._work[0][..., runs] = self._end[..., runs]
         self._flow.reach(on_host(self._work[0, :, 0]))
 
@@ -277,6 +283,7 @@ class _Output:
     """Writes into `result`, as (runs, times, kept, copies), the dense output at the output times that steps pass."""
 
     def __init__(self, result: Floats, times: Floats, kept: Sequence[int], state: Floats) -> None:
+        """Records the initial `state` as the first frame. `kept` are the indices of the variables to record."""
         self.result = result
         self.times = times
         self.shape = state.shape

@@ -18,6 +18,7 @@ def _moved(state: Sequence[Array], slopes: Sequence[Array], step: Array) -> list
 
 
 def euler(derivative: Derivative, time: Array, state: Sequence[Array], step: Array) -> list[Array]:
+    """The state one forward Euler step later."""
     return _moved(state, derivative(time, state), step)
 
 

@@ -72,6 +72,7 @@ class Extended:
         return -self + other
 
     def __gt__(self, zero: float) -> Array:
+        """Whether the number is positive. Only a comparison with zero is valid, since the exponent is ignored."""
         return self.mantissa > zero
 
     __rmul__ = __mul__
@@ -182,6 +183,9 @@ def extended_interval_library(rules: Library) -> dict[str, Any]:
     """As `extended_library`, for the `rules` that bound each function on an interval, by name.
 
     A mantissa is then an `Interval`, with bounds for each of many boxes. An exponent is one number for each box.
+
+    `Interval.of` makes an interval of a plain number. `composed(x, f, image, derivative)` bounds f(x) and its
+    derivatives, given rules that bound f and f'. The rule `where(level, a, b)` is a where level > 0, else b.
     """
     from scipy.special import erfcx
 

@@ -69,7 +69,10 @@ class AxisOperator:
 
 
 class SeparableSolver:
-    """Solves (sum of the axes' operators + offset) u = right, for each of a few offsets. One axis may be triangular."""
+    """Solves (sum of the axes' operators + offset) u = right, for each of a few offsets. One axis may be triangular.
+
+    An offset is a multiple of the identity that is added to the operator, as an implicit time step adds one.
+    """
 
     def __init__(self, axes: Sequence[AxisOperator], offsets: Array) -> None:
         """Inverts the whole operator's eigenvalues: each is an offset plus one eigenvalue of each axis."""
@@ -84,6 +87,9 @@ class SeparableSolver:
         """The solution, as (offsets, nodes of each axis), for `right` as (offsets, inner sites of each axis).
 
         `slabs[a]` holds axis a's constraints, at the inner sites of the axes before it and the nodes of the rest.
+
+        These slabs are the right-hand sides of the constraint rows, such as boundary values. `along(matrix, array, k)`
+        multiplies axis k of the array by the matrix.
         """
         if complex_input := np.iscomplexobj(right):  # real matrices act on the two parts at half the cost
             right, *slabs = (np.concatenate([part.real, part.imag]) for part in (right, *slabs))

@@ -52,7 +52,11 @@ class LeastSquaresBatch(Protocol):
 
 
 def gauss_newton(problems: LeastSquaresBatch, first_radii: Floats, most_steps: int) -> Flags:
-    """Moves each problem downhill until no step is worthwhile. Returns which ones ran out of steps before that."""
+    """Moves each problem downhill until no step is worthwhile. Returns which ones ran out of steps before that.
+
+    `first_radii` has each problem's initial trust radius, and `most_steps` limits the steps that each may accept. The
+    solutions stay in `problems`.
+    """
     radii = np.array(first_radii, float)
     taken = np.zeros(len(radii), int)
     members = np.arange(len(radii))

@@ -20,6 +20,7 @@ class GradientOptimiser:
     """
 
     def __init__(self, name: str, weights: Tensor, rate: float) -> None:
+        """Starts the optimiser from a copy of `weights`. L-BFGS is set to take one iteration for each `step`."""
         self._weights = weights.clone().requires_grad_()
         self._optimiser: torch.optim.Optimizer
         if name == "lbfgs":

@@ -26,6 +26,7 @@ def _wave(function: Callable[[Array], Array], crest: float) -> Rule:
     """The image under a sine or a cosine, which is 1 at `crest`: that of the ends, and of any extreme between."""
 
     def image(x: Interval) -> Interval:
+        """The range of the wave on each interval."""
         first, last = function(x.lower), function(x.upper)
         lower = np.where(_passes(x, crest + np.pi, 2 * np.pi), -1.0, np.minimum(first, last))
         upper = np.where(_passes(x, crest, 2 * np.pi), 1.0, np.maximum(first, last))
@@ -143,13 +144,16 @@ def interpolated(points: Array, values: Array, order: int, x: Interval) -> Inter
     rates = np.concatenate([[0.0], np.diff(values) / np.diff(points), [0.0]])
 
     def pieces(x: Interval) -> tuple[Array, Array]:
+        """The index in `rates` of the linear piece that holds each end of x."""
         return np.searchsorted(points, x.lower), np.searchsorted(points, x.upper)
 
     def slopes(x: Interval) -> Interval:
+        """The least and the greatest slope of the pieces that x meets."""
         first, last = pieces(x)
         return _extremes(rates, first, last + 1)
 
     def image(x: Interval) -> Interval:
+        """The range of the interpolant: that of its values at the ends of x and at the table's points between."""
         knots = _extremes(values, *pieces(x))
         ends = np.interp(x.lower, points, values), np.interp(x.upper, points, values)
         return Interval(np.minimum(np.minimum(*ends), knots.lower), np.maximum(np.maximum(*ends), knots.upper))
@@ -190,7 +194,10 @@ def _smooth(function: Callable[[Array], Array], image: Rule, derivative: Rule) -
 
 @cache
 def library() -> dict[str, Any]:
-    """The interval version of each function, by name, for compiled expressions to call. Each takes numbers too."""
+    """The interval version of each function, by name, for compiled expressions to call. Each takes numbers too.
+
+    `increasing(f, least, most)` is the rule for a rising function f, whose domain runs from `least` to `most`.
+    """
     from scipy import special
 
     def bell(x: Interval) -> Interval:

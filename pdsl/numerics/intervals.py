@@ -34,6 +34,7 @@ class Interval:
     def __init__(
         self, lower: Array, upper: Array, centre: Array = None, slopes: Interval | None = None, regular: Array = True
     ) -> None:
+        """Takes the bounds. Without `centre` and `slopes`, which go together, the interval is a plain one."""
         self.lower = lower
         self.upper = upper
         self.centre = centre
@@ -47,7 +48,7 @@ class Interval:
 
     @property
     def plain(self) -> Interval:
-        """Without the slopes."""
+        """The same bounds without the slopes."""
         return self if self.slopes is None else Interval(self.lower, self.upper)
 
     @property
@@ -259,7 +260,7 @@ def _power(x: Interval, exponent: Array) -> Interval:
 
 
 def _powers(x: Interval, exponents: Array) -> Interval:
-    """`_power` with an exponent for each element, as in a batch of runs."""
+    """`_power` with an exponent of its own for each element, as when a parameter varies over a batch of problems."""
     size = np.abs(exponents)
     even, odd = size % 2 == 0, size % 2 == 1
     lower = np.where(even, _absolute(x).lower, np.where(odd, x.lower, np.maximum(x.lower, 0.0))) ** size

@@ -56,6 +56,7 @@ class Levenberg:
                 self.damping = max(self.damping / _AFTER_SUCCESS, _LEAST_DAMPING)
                 return weights + move, loss
             self.damping *= _AFTER_FAILURE
+        # Every trial has failed. The damping is capped, so that the next step does not start from a huge one.
         self.damping = min(self.damping, 1.0)
         return weights, system.loss
 

@@ -93,6 +93,9 @@ def factor_sparse(
 
     `values` is (matrices, entries), sorted by column, and `partners` is each row's likely pivot column. `band` is the
     banded ordering of the same pattern, if it has one. Raises LinAlgError for a singular matrix.
+
+    `rows` and `columns` place the entries in a square matrix of this `size`. A band's `height` is the number of
+    diagonals that it stores, so it pays only if that is below the size.
     """
     count = len(values)
     if band and band.height < size:

@@ -82,7 +82,11 @@ class Dissection:
     """
 
     def __init__(self, rows: Index, columns: Index, size: int, parts: Parts, last_equations: Index, tick: Tick) -> None:
-        """Builds the tree of fronts for the entries at `rows` and `columns` of a matrix of this `size`."""
+        """Builds the tree of fronts for the entries at `rows` and `columns` of a matrix of this `size`.
+
+        `parts` is the nested dissection: nested tuples whose leaves are arrays of unknowns. `last_equations` are the
+        rows to keep open until the root.
+        """
         self._rows = rows
         self._columns = columns
         self._size = size
@@ -133,8 +137,9 @@ class Dissection:
         return _Front(equations[order], complete, height, unknowns, entries, places, children), counts[~is_complete]
 
     def factor(self, values: Array, tick: Tick) -> Callable[[Array], Array]:
-        """Factorises the matrix with these stored values. Returns a solver for one vector, or raises
-        LinAlgError.
+        """Factorises the matrix with these stored values, and returns a solver for one vector.
+
+        Raises LinAlgError if the matrix is singular.
         """
         row_scales, column_scales = self._equilibration(np.abs(values))
         values = values * row_scales[self._rows] * column_scales[self._columns]
@@ -153,7 +158,10 @@ class _Factors:
     """The numerical factorisation of one matrix, as a list of panels in the order of their elimination."""
 
     def __init__(self, values: Array, root: _Front, border_unknowns: Index, border: Array, tick: Tick) -> None:
-        """Factorises at once. `border` holds the matrix's columns for `border_unknowns`, as (border, equations)."""
+        """Factorises at once. `border` holds the matrix's columns for `border_unknowns`, as (border, equations).
+
+        `values` are the matrix's stored entries, and `root` is the top of the tree of fronts.
+        """
         self._values = values
         self._root = root
         self._meter = _Meter(tick)

@@ -41,7 +41,11 @@ def _cell(xp: Any, position: Array, size: int) -> Array:
 
 
 def enclose(values: Array, orders: Sequence[int], positions: Sequence[Interval | Array]) -> Interval | Array:
-    """Bounds on the interpolant or its derivative where positions are intervals, with slopes if those have them."""
+    """Bounds on the interpolant or its derivative where positions are intervals, with slopes if those have them.
+
+    `values` is the table, with one dimension for each axis. `with_slopes` gives plain numbers zero slopes, and returns
+    None if an interval has none.
+    """
     if not any(isinstance(position, Interval) for position in positions):
         return interpolate(np, values, orders, [np.asarray(position) for position in positions])
     box = [Interval.of(position) for position in positions]

@@ -90,7 +90,10 @@ class Radau:
         return arrays.like(basis(self.nodes[1:], 2 * fractions - 1), stage_values) @ stage_values
 
     def speed_at_start(self, increments: Floats, step: float) -> Floats:
-        """The slope at a step's start of the polynomial through its stages, as one row."""
+        """The slope at a step's start of the polynomial through its stages, as one row.
+
+        Error control compares it with the slope at which the last step ended, to detect a kink.
+        """
         return (self.back_to_start @ self.derivative @ increments / step)[None]
 
     def decoupled(self, solve_shifted: Solve) -> Solve:
@@ -131,6 +134,7 @@ class Radau:
         return ahead[:, :kept] @ series[:kept]
 
 
+# The method for a number of stages, built only once.
 radau = cache(Radau)
 
 

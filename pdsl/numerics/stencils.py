@@ -70,6 +70,7 @@ class Stencil:
 
     @cached_property
     def _tensors(self) -> dict[Any, Array]:
+        """The cache of `_tensor`, by device, type and number of axes."""
         return {}
 
     def _tensor(self, values: Array, like: Array) -> Array:
@@ -99,6 +100,7 @@ class Repeated(Stencil):
     """
 
     def __init__(self, pattern: Floats, cells: NDArray[np.intp], count: int, factors: Floats | None = None) -> None:
+        """Takes `cells` in increasing order. If they are consecutive, they are read as a slice, without a copy."""
         self.pattern = pattern
         self.cells = cells
         self.count = count
@@ -110,11 +112,13 @@ class Repeated(Stencil):
 
     @cached_property
     def index(self) -> NDArray[np.intp]:  # type: ignore[override]
+        """The entries of the axis that each row reads: all the nodes of its cell."""
         nodes = self.pattern.shape[1]
         return np.add.outer(np.repeat(self.cells, len(self.pattern)) * nodes, np.arange(nodes))
 
     @cached_property
     def weights(self) -> Floats:  # type: ignore[override]
+        """The pattern's rows for one cell after another, times the cell's factor."""
         factors = np.ones((len(self.cells), 1, 1)) if self.factors is None else self.factors
         return np.reshape(self.pattern * factors, self.index.shape)
 
@@ -140,6 +144,7 @@ class Circulant(Stencil):
     """
 
     def __init__(self, symbol: NDArray[np.complex128], size: int, taps: Sequence[tuple[int, float]] = ()) -> None:
+        """Takes the eigenvalue of each mode of a real FFT of `size` nodes, and perhaps the (offset, weight) pairs."""
         self.symbol = symbol
         self.size = self.rows = size
         self.taps = tuple(taps)
@@ -151,11 +156,13 @@ class Circulant(Stencil):
 
     @cached_property
     def index(self) -> NDArray[np.intp]:  # type: ignore[override]
+        """The nodes that each row reads: its own plus each tap's offset, around the period."""
         offsets = np.array([offset for offset, _ in self._all_taps], np.intp)
         return np.add.outer(np.arange(self.size), offsets) % self.size
 
     @cached_property
     def weights(self) -> Floats:  # type: ignore[override]
+        """The taps' weights, which are the same in every row."""
         return np.broadcast_to([weight for _, weight in self._all_taps], self.index.shape)
 
     def apply(self, array: Array, axis: int) -> Array:

@@ -35,7 +35,10 @@ class TriangularProblem:
         return torch.linalg.solve_triangular(self.triangle, self.target[:, None], upper=True)[:, 0] / self.norms
 
     def pruned(self, allowance: float, most: int) -> "TriangularProblem":
-        """The problem less up to `most` of its least useful columns, at a cost of at most `allowance` squared."""
+        """The problem less up to `most` of its least useful columns, at a cost of at most `allowance` squared.
+
+        The cost is the growth of the sum of squared residuals.
+        """
         identity = torch.eye(len(self.target), dtype=self.target.dtype, device=self.target.device)
         inverse = torch.linalg.solve_triangular(self.triangle, identity, upper=True)
         dropped = _pivots(gram(inverse.T), inverse @ self.target, most, allowance**2)
@@ -79,6 +82,8 @@ class RidgeQR:
         """The problem with up to `most` columns of `pool`: those that lower the residual most.
 
         They are numbered after the matrix's own.
+
+        `pool` is (rows, candidates), and `floor` is the least norm by which a candidate is divided.
         """
         old = self.reduced
         count = len(old.target)

@@ -39,6 +39,7 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def _set_threads(counts: Sequence[int]) -> None:
+    """Sets each BLAS library's number of threads. An empty list changes nothing."""
     for library, count in zip(_BLAS, counts):
         library.set_num_threads(count)
         library.clear_controlling_thread()  # Another thread may be the last.

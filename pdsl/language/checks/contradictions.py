@@ -38,9 +38,11 @@ class _LinearCondition:
 
     @cached_property
     def points(self) -> list[Point]:
+        """Sample points at which the condition holds."""
         return holding_points(self._statement, self.condition)
 
     def coefficients(self, point: Point) -> list[float]:
+        """The coefficient of each of the condition's jet variables at a point."""
         return [
             coefficient(self._statement, self.condition, jet)(point) for jet in jet_variables(self.condition.residual)
         ]
@@ -74,6 +76,9 @@ def _shared_points(statement: Statement, one: _LinearCondition, other: _LinearCo
     """Returns sample points at which both conditions hold.
 
     Places that only meet at a corner may disagree, so there are none unless one place lies within the other.
+
+    `statement.level` is None for a surface that is made of a mesh's facets. `examples` searches a place for points at
+    which given expressions are positive, and so finds an overlap that the samples miss.
     """
     surfaces = [one.condition.surface, other.condition.surface]
     if statement.mesh is not None and all(surface and statement.level(surface) is None for surface in surfaces):

@@ -32,7 +32,10 @@ def marching_directions(statement: Statement, field: str) -> tuple[int, ...]:
 
 
 def check_direction(statement: Statement) -> None:
-    """Checks each equation that gives the rate of one field by its own derivatives in space."""
+    """Checks each equation that gives the rate of one field by its own derivatives in space.
+
+    Raises ProblemError for backward diffusion. An equation with several rates, or with an integral, is not judged.
+    """
     evolving = {
         jet.field for equation in statement.equations for jet in jet_variables(equation.residual) if jet.order(TIME)
     }

@@ -19,7 +19,11 @@ _SHOWN = 200  # characters of the term, in the message
 
 
 def check_finite(statement: Statement) -> None:
-    """Evaluates each term that holds no field at some points of its relation's place."""
+    """Evaluates each term that holds no field at some points of its relation's place.
+
+    Raises ProblemError at the first that is not finite. Terms with a field (`jet_variables`) or an integral
+    (`nonlocal_terms`) are skipped. `in_some_state` turns a term into a function of a point.
+    """
     for relation in statement.relations:
         terms = sympy.Add.make_args(relation.residual)
         data = [term for term in terms if term.args and not jet_variables(term) and not nonlocal_terms(term)]

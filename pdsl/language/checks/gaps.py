@@ -32,7 +32,11 @@ class Gap:
 
 
 def missing_condition(system: CoupledFields, needs: ConditionCount, coordinate: str, gap: Gap) -> ProblemError:
-    """The error for a gap that was found along a coordinate."""
+    """The error for a gap that was found along a coordinate.
+
+    It suggests a traction if the field has a stress tensor, a zero slope where a flow may leave, and otherwise a zero
+    value of the likeliest derivative.
+    """
     statement = system.statement
     field, order = _likeliest(needs, coordinate, gap)
     if gap.surface:

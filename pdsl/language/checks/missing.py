@@ -135,7 +135,11 @@ class _Coverage:
                 yield Gap(fields, {}, region, serving, held, point)
 
     def _on_mesh(self) -> Iterator[Gap]:
-        """Counts the conditions in each facet of the boundary, and looks closely where they are too few."""
+        """Counts the conditions in each facet of the boundary, and looks closely where they are too few.
+
+        `FacetPoints` has a point in each facet. The periodic faces need no condition. `needs.at_surface` lists a
+        field's name for each condition that is needed at a point.
+        """
         statement = self._statement
         assert statement.mesh is not None
         facets = FacetPoints(statement, BOUNDARY, {})
@@ -172,6 +176,7 @@ class _Coverage:
         return covered
 
     def _in_plane(self, facets: FacetPoints, name: str, value: float) -> NDArray[np.bool_]:
+        """Which facets lie in the plane where this coordinate has this value."""
         size = max(map(self._statement.length, self._statement.space))
         return np.abs(facets.columns[name] - value) <= NEARNESS * size
 
@@ -202,6 +207,7 @@ class _Coverage:
         return points + examples(statement, fixed, surface, [shortfall, *clear_of_cuts])
 
     def _holding(self, conditions: list[Relation], point: Point) -> list[Relation]:
+        """Those of the conditions whose `where` keeps this point."""
         return [c for c in conditions if self._holds[c.where]({**point, **c.fixed}) != 0]
 
     def _emptier_end(self, held: list[Relation], point: Point) -> float:
@@ -216,4 +222,5 @@ class _Coverage:
 
 
 def _where_at_its_place(condition: Relation) -> Expr:
+    """The condition's `where`, with numbers for its fixed coordinates."""
     return condition.where.xreplace({symbol(name): sympy.Float(at) for name, at in condition.fixed.items()})

@@ -129,7 +129,11 @@ class ConditionCount:
         return any(self._is_singular(term, end) for term in self._highest)
 
     def may_flow_out(self, field: str, point: Point, on_surface: bool) -> bool:
-        """Whether a flow that carries the field, or whose velocity it is, may leave at this point of the boundary."""
+        """Whether a flow that carries the field, or whose velocity it is, may leave at this point of the boundary.
+
+        It only chooses the advice in an error. `on_surface` says that the point is on a region's or a mesh's boundary
+        and not on a face, so that the outward direction is not known.
+        """
         if self._name not in self._statement.space or self.orders[field] != 2:
             return False
         terms = self._system.of(field)
@@ -169,7 +173,10 @@ class ConditionCount:
         return self.degree - sum(waived.values())
 
     def _may_vanish(self, term: LinearisedTerm, first: Point, last: Point) -> bool:
-        """Whether a zero of the coefficient cannot be ruled out between two points of a line."""
+        """Whether a zero of the coefficient cannot be ruled out between two points of a line.
+
+        `search` tries to prove, by interval arithmetic, that no point makes all the given expressions positive.
+        """
         along = symbol(self._name)
         given = {name: value for name, value in first.items() if name != self._name} | some_state(term.factor)
         loses_sign = If(term.factor if term.coefficient(first) > 0 else -term.factor, S.Zero, S.One)
@@ -177,9 +184,7 @@ class ConditionCount:
         return not search(self._statement, [loses_sign, *between], given).is_empty
 
     def _two_sided_at(self, point: Point) -> list[LinearisedTerm]:
-        """Returns the terms that need conditions at both ends, less those whose equation is hyperbolic in space
-        here.
-        """
+        """The terms that need conditions at both ends, less those whose equation is hyperbolic in space here."""
         return [term for term in self._two_sided if not self._is_opposed(term, [point])]
 
     def _halves(self, terms: list[LinearisedTerm]) -> list[str]:
@@ -188,7 +193,10 @@ class ConditionCount:
         return [field for field in fields for _ in range(self.orders[field] // 2)][: self.degree // 2]
 
     def _inflowing(self, point: Point) -> list[str]:
-        """The fields that a known speed carries in at this point of a face."""
+        """The fields that a known speed carries in at this point of a face.
+
+        `marching_directions` are those in time (1 is forward) in which the field is integrated from its data.
+        """
         fields = []
         for term in self._highest:
             field = term.jet.field
@@ -215,8 +223,7 @@ class ConditionCount:
         return not self._is_opposed(term, self._system.points)
 
     def _is_opposed(self, term: LinearisedTerm, points: list[Point]) -> bool:
-        """Whether a spatial derivative of the same order has a coefficient of the opposite sign at one of the
-        points.
+        """Whether a spatial derivative of the same order has a coefficient of the opposite sign at any of the points.
 
         With opposite signs, as in u_xx = u_yy, either coordinate may play the part of time.
         """

@@ -101,8 +101,9 @@ def _vectors_of_fields(statement: Statement) -> list[tuple[str, ...]]:
 
 
 def _rigid_motions(statement: Statement) -> Iterator[_RigidMotion]:
-    """Yields a basis of the rigid motions that the coordinates allow. A body of revolution can only slide along its
-    axis.
+    """Yields a basis of the rigid motions that the coordinates allow.
+
+    A body of revolution can only slide along its axis.
     """
     space = statement.space
     unit = np.eye(len(space))
@@ -160,7 +161,10 @@ class _Restraints:
         return facets.some(holds, _FACETS) + facets.some(_extreme_facets(statement, facets, holds), len(facets))
 
     def _is_represented(self, relation: Relation, variables: list[JetVariable], points: list[Point]) -> bool:
-        """Whether the points show all that a line restrains. They may miss a small spring, patch or hole."""
+        """Whether the points show all that a line restrains. They may miss a small spring, patch or hole.
+
+        An `If`, a `Floor` or a table's `Lookup` in a coefficient or in the surface may hide such a piece.
+        """
         statement = self._statement
         values = [jet for jet in variables if not jet.derivative]
         if not values:

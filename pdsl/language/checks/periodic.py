@@ -30,7 +30,11 @@ def check_periodic_faces(statement: Statement) -> None:
 
 
 def _pins_a_constant(statement: Statement, condition: Relation) -> bool:
-    """Whether this is a point that settles what the equations leave open: a pressure's level, or a cycle's phase."""
+    """Whether this is a point that settles what the equations leave open: a pressure's level, or a cycle's phase.
+
+    The level is open if the equations hold only derivatives of the field. A phase is taken to be open if some field has
+    no coordinates, as an unknown period has none.
+    """
     if any(name in statement.space for name in condition.free):
         return False
     fields = {jet.field for jet in jet_variables(condition.residual)}

@@ -61,6 +61,8 @@ class AdaptiveIntegrator:
         With `on_level`, the integrand is multiplied by Dirac's delta of the first level.
 
         `budget` is about how many points may be spent on refinement. The error includes that of curved cells' shapes.
+
+        `levels` gives the level functions' values at a rule's points, and is None for an integrand without jumps.
         """
         if not len(self._elements):
             return IntegralEstimate(0.0, 0.0)
@@ -82,7 +84,10 @@ class AdaptiveIntegrator:
         return IntegralEstimate(float(parts.values.sum()), float(self._errors(boxes, parts).sum() + of_shape))
 
     def _first_estimate(self, integrand: Integrand, cutter: CutBoxes, boxes: Boxes) -> _Parts:
-        """The integral over each element: by the ordinary rules, or by a cut box's where a level changes sign."""
+        """The integral over each element: by the ordinary rules, or by a cut box's where a level changes sign.
+
+        `boxes` are the elements' whole unit cubes. An uncut element adds nothing to an integral over a zero set.
+        """
         parts = _Parts(*np.zeros((4, len(boxes)))) if cutter.on_level else self._on_whole_elements(integrand)
         cuts = cutter.examine(boxes)
         for whole, cut in zip(parts, self._on_boxes(integrand, cutter, boxes[cuts.is_cut], cuts.of(cuts.is_cut))):
@@ -139,7 +144,10 @@ class AdaptiveIntegrator:
             yield rule
 
     def _on_boxes(self, integrand: Integrand, cutter: CutBoxes, boxes: Boxes, cuts: Cuts) -> _Parts:
-        """The integral over each box by Gauss rules that follow the levels, with an error from a coarser rule."""
+        """The integral over each box by Gauss rules that follow the levels, with an error from a coarser rule.
+
+        `cuts` is what `cutter.examine` found in the boxes, such as the order in which to integrate along the axes.
+        """
         count = _NODES[self._elements.dimension]
         rough, values, sizes = np.zeros((3, len(boxes)))
         step = _POINTS_AT_ONCE // (2 * count) ** self._elements.dimension

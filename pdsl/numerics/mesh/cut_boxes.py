@@ -50,6 +50,7 @@ class Cuts(NamedTuple):
     unseen: Floats  # the share that may lie across a level, though no sample does
 
     def of(self, chosen: Mask | slice) -> "Cuts":
+        """The entries of the chosen boxes only."""
         return Cuts(self.is_cut[chosen], self.axes[chosen], self.is_graph[chosen], self.unseen[chosen])
 
 
@@ -93,6 +94,8 @@ class CutBoxes:
         """A rule over the boxes, or over the zero set in them, with `count` Gauss points between each pair of roots.
 
         A zero set that is no graph is sought along every axis in turn.
+
+        `cuts` is what `examine` found for these boxes. The weights measure the unit cube, not yet the element.
         """
         dimension = boxes.lower.shape[1]
         if not self.on_level:
@@ -220,7 +223,10 @@ def _moved(points: Floats, axis: Indices, places: Floats) -> Floats:
 
 
 def _distance_from_linear(samples: Floats, positions: Floats) -> Floats:
-    """The largest misfit of a linear function of position to `samples[level, box, point]`, for each level and box."""
+    """The largest misfit of a linear function of position to `samples[level, box, point]`, for each level and box.
+
+    `positions` is (boxes, points, coordinates).
+    """
     centred = positions - positions.mean(axis=1, keepdims=True)
     deviations = np.moveaxis(samples - samples.mean(axis=2, keepdims=True), 0, 2)
     directions = np.linalg.qr(centred)[0]

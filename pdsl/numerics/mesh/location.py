@@ -27,6 +27,7 @@ class PointLocator:
     """Finds the cells that hold points. Cells are numbered through the blocks in turn."""
 
     def __init__(self, blocks: Sequence[CellBlock]) -> None:
+        """Notes the number of each block's first cell, and how far each cell is from affine."""
         self._blocks = blocks
         self._starts = np.cumsum([0, *map(len, blocks)])
         self._distortions = [_distortion(block) for block in blocks]
@@ -43,6 +44,8 @@ class PointLocator:
         """For each point: the allowed cell that it is deepest in, its reference coordinates, and its excess.
 
         A point that is beyond the `REACH` of all gets cell -1 and an infinite excess.
+
+        `points` is (points, dimension). `allowed` marks the cells to choose from, by default all.
         """
         cells = np.full(len(points), -1, np.intp)
         reference = np.zeros(points.shape)
@@ -83,7 +86,10 @@ class PointLocator:
 
 
 def _distortion(block: CellBlock) -> Floats:
-    """For each cell, a bound on how much the affine inverse misjudges a point's excess."""
+    """For each cell, a bound on how much the affine inverse misjudges a point's excess.
+
+    The search uses it to skip the cells that cannot hold a point, without inverting their maps.
+    """
     if block.is_affine:
         return np.zeros(len(block))
     centres, inverses = block.affine_inverse

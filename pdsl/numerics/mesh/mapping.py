@@ -41,6 +41,7 @@ class CellBlock:
 
     @property
     def is_affine(self) -> bool:
+        """Whether the cells are straight simplices, each of which has a constant Jacobian."""
         return self.order == 1 and len(self.shape.factors) == 1
 
     @cached_property
@@ -114,6 +115,7 @@ class CellPoints:
 
     @property
     def positions(self) -> Floats:
+        """The points' coordinates in space, as (cells, points, dimension)."""
         return self._map[0]
 
     @cached_property
@@ -123,13 +125,14 @@ class CellPoints:
 
     @property
     def determinants(self) -> Floats:
+        """The Jacobian determinant of the map from the reference cell, at each point."""
         return self._inverse_and_determinant[1]
 
     def derivative(self, values: Floats, order: int, axes: tuple[int, ...] = ()) -> Floats:
-        """A derivative, along up to two `axes` of space, of polynomials of this `order`, as (cells, points,
-        components).
+        """A derivative of polynomials on the cells, as (cells, points, components).
 
-        The polynomials are given by `values[cell, node, component]`.
+        It is taken along up to two `axes` of space. The polynomials have this `order`, and are given by `values[cell,
+        node, component]`. A pyramid's map is singular at its apex, so slopes are taken just below it.
         """
         if not axes:
             return self._interpolate(values, order, [()])[0]

@@ -49,6 +49,7 @@ class MeshPoints:
 
     @cached_property
     def positions(self) -> Floats:
+        """The points' coordinates in space, as (points, dimension)."""
         return self.collect(lambda group, _: group.positions, self.mesh.dimension)
 
     @cached_property
@@ -113,7 +114,10 @@ class CurvedMesh:
 
     @cached_property
     def shape_errors(self) -> Floats:
-        """An estimate of how far each cell is from its true shape, as a share of its size."""
+        """An estimate of how far each cell is from its true shape, as a share of its size.
+
+        A block's `highest_terms` are how far each cell's nodes would move if its map had one order less.
+        """
         return _NEXT_TERM * np.concatenate([block.highest_terms() for block in self.blocks]) / self.sizes
 
     def by_block(self, cells: Indices) -> Iterator[tuple[CellBlock, Indices, Indices]]:
@@ -226,10 +230,12 @@ class CurvedMesh:
 
     @cached_property
     def locator(self) -> PointLocator:
+        """The search structure that finds the cell of a point."""
         return PointLocator(self.blocks)
 
     @cached_property
     def _last_located(self) -> dict[tuple[bytes, bytes | None], tuple[Indices, Sequence[tuple[CellPoints, Indices]]]]:
+        """The cache of `locate`: the cells and groups that it found, by the bytes of the points and of `side`."""
         return {}
 
 

@@ -38,7 +38,11 @@ class FacetRule(CellRule):
 
 
 def cell_rule(mesh: CurvedMesh, degree: int, cells: Indices | None = None) -> CellRule:
-    """A rule over these cells, or all, that is exact for polynomials of this degree in straight simplices."""
+    """A rule over these cells, or all, that is exact for polynomials of this degree in straight simplices.
+
+    `mesh.by_block` yields each block with the places of its cells in the list, and their numbers in the block. A
+    group's `determinants` are those of the Jacobian of the map from the reference cell.
+    """
     groups = []
     weights = [np.empty(0)]
     for block, _, local in mesh.by_block(np.arange(len(mesh)) if cells is None else cells):
@@ -53,6 +57,8 @@ def thinned_rule(mesh: CurvedMesh, degree: int, most: int) -> CellRule:
     """A cheap, inexact rule for means over the mesh, with at most `most` points in each cell.
 
     A larger Gauss rule of this degree is sampled systematically, in proportion to its weights. The picks weigh alike.
+
+    The norm in which errors are measured uses it, to bound its cost on a large mesh.
     """
     groups = []
     weights = []
@@ -105,13 +111,16 @@ class Elements:
 
     @property
     def dimension(self) -> int:
+        """The elements' own dimension, which for facets is one less than the mesh's."""
         return self.mesh.dimension - self.are_facets
 
     @property
     def cells(self) -> Indices:
+        """The cell that each element is, or is a facet of."""
         return self.numbers // FACETS_PER_CELL if self.are_facets else self.numbers
 
     def rule(self, degree: int) -> CellRule:
+        """A Gauss rule of this degree over all the elements."""
         return (facet_rule if self.are_facets else cell_rule)(self.mesh, degree, self.numbers)
 
     def owners(self, rule: CellRule) -> Indices:

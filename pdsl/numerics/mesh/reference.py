@@ -89,7 +89,10 @@ class ReferenceCell:
         return [np.einsum("mp,mpc->pc", modes, own.take(owners, axis=1)) for own in coefficients]
 
     def rule(self, degree: int, facet: int | None = None) -> tuple[Floats, Floats]:
-        """Gauss points and weights that are exact for this degree, in the cell or on one of its facets."""
+        """Gauss points and weights that are exact for this degree, in the cell or on one of its facets.
+
+        The points are (points, dimension), in the cell's own coordinates even on a facet.
+        """
         return _rule(self, degree // 2 + 1, facet)
 
     def from_cube(self, cube: Floats, facet: int | None = None) -> tuple[Floats, Floats]:
@@ -125,6 +128,7 @@ def _by_factor(cell: ReferenceCell, points: NDArray[Any]) -> list[NDArray[Any]]:
 
 
 def _cartesian_product(point_sets: Sequence[Floats]) -> Floats:
+    """Every choice of one row from each set, joined into one row."""
     return np.array([np.concatenate(parts) for parts in product(*point_sets)])
 
 

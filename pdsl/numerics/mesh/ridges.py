@@ -46,6 +46,7 @@ class Fans:
 
     @property
     def cells(self) -> Indices:
+        """The cell of each row."""
         return self.facets[:, 0] // FACETS_PER_CELL
 
     def along(self, share: float) -> MeshPoints:
@@ -54,10 +55,15 @@ class Fans:
 
     @cached_property
     def middles(self) -> MeshPoints:
+        """The midpoint of each row's ridge, as a point of that row's cell."""
         return self.along(0.5)
 
     def on_facet(self, side: int) -> FacetRule:
-        """The ridges' midpoints, with unit weights and the outward normal of each row's facet number `side`, 0 or 1."""
+        """The ridges' midpoints, with unit weights and the outward normal of each row's facet number `side`, 0 or 1.
+
+        A shape's `facet_gradients` are its inward normals in reference coordinates. The inverse Jacobian of the cell's
+        map carries them into space.
+        """
         inward = np.zeros((len(self), self.mesh.dimension))
         for block, slots, _ in self.mesh.by_block(self.cells):
             inward[slots] = block.shape.facet_gradients[self.facets[slots, side] % FACETS_PER_CELL]
@@ -69,7 +75,11 @@ class Fans:
 
 
 def _cell_ridges(mesh: CurvedMesh) -> list[tuple[Indices, Indices, Floats]]:
-    """For each ridge of each shape of cell: its first and last vertex, its two facets and its ends, in every cell."""
+    """For each ridge of each shape of cell: its first and last vertex, its two facets and its ends, in every cell.
+
+    A block holds the cells of one shape, and `facet_corners` lists the shape's corners on each facet. The collapsed top
+    of a pyramid is not among `mesh.facets`, and its ridges are left out.
+    """
     has_area = np.zeros(len(mesh) * FACETS_PER_CELL, bool)
     has_area[mesh.facets] = True
     found = []

@@ -37,6 +37,9 @@ def subdivided(elements: Elements, count: int) -> tuple[MeshPoints, Indices, Ind
 
     Returns every element's own points, each point's node number, and the simplices by nodes. Neighbours share nodes
     only within a subdomain, so that what jumps between materials still does.
+
+    `mesh.by_block` sorts cells into blocks of one shape. For each block it gives the cells' places in the list
+    (`slots`) and their numbers in the block (`local`). Facet k of cell c has the number FACETS_PER_CELL * c + k.
     """
     mesh = elements.mesh
     sides = elements.numbers % FACETS_PER_CELL if elements.are_facets else np.zeros(len(elements), np.intp)
@@ -62,7 +65,11 @@ def subdivided(elements: Elements, count: int) -> tuple[MeshPoints, Indices, Ind
 
 @cache
 def _lattice(shape: ReferenceCell, count: int, facet: int | None) -> tuple[Floats, Indices]:
-    """Evenly spaced points of a reference cell or of one facet, and the simplices between them."""
+    """Evenly spaced points of a reference cell or of one facet, and the simplices between them.
+
+    `count` is the number of intervals along an edge. The shape is a product of unit simplices of the dimensions
+    `factors`, and its `excess` is positive only at points outside it.
+    """
     grid = (count + 1,) * shape.dimension
     sums = np.indices(grid).reshape(shape.dimension, -1).T / count  # a simplex is where these fall along its factor
     factors = np.split(sums, np.cumsum(shape.factors)[:-1], axis=1)
