@@ -286,8 +286,8 @@ def _is_named(value: Any) -> bool:
 def _unknown(value: Any) -> dict[str, Any]:
     """The entry of one unknown, with its keys checked.
 
-    `of` lists a function's arguments, and `length` is the distance over which it varies. `each` names the column of the
-    data that separates experiments, each of which gets its own value. `member` marks one such value.
+    `of` lists a function's arguments, and `length` is the correlation length of its random draws. `each` names the
+    column of the data that separates experiments, each of which gets its own value. `member` marks one such value.
     """
     readers: dict[str, Callable[[Any], Any]] = {
         "guess": as_text,

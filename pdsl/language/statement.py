@@ -88,8 +88,8 @@ class Table:
 class Unknown:
     """A constant, or a function `of` coordinates or fields. Without a range, the bounds are infinite.
 
-    `logarithmic` says that the range spans decades, so that the logarithm is fitted. `length` is the distance over
-    which a function is expected to vary, if it was given.
+    `logarithmic` says that the range spans decades, so that it is handled in logarithms. `length` is the correlation
+    length of random draws of a function, which a fit does not use.
     """
 
     name: str
