@@ -95,7 +95,10 @@ def _geometry(statement: Statement) -> tuple[str, ...]:
 
 
 def _grid(statement: Statement, fields: Fields, given: Mapping[str, Floats], rest: dict[str, float]) -> Tessellation:
-    """Simplices that follow a shape, unless the user chose a grid. On a grid, cells that touch a hole are left out."""
+    """Simplices that follow a shape, unless the user chose a grid. On a grid, cells that touch a hole are left out.
+
+    `given` has the user's values of coordinates, and `rest` one value for each coordinate that the mesh does not span.
+    """
     own = {name: given[name] for name in _geometry(statement) if name in given}
     held = {name: float(values[0]) for name, values in own.items() if values.size == 1}
     names = tuple(name for name in _geometry(statement) if name not in held)
@@ -135,7 +138,11 @@ def _quantities(statement: Statement, expressions: Sequence[str]) -> dict[str, A
 def _arrays(
     grid: Tessellation, quantities: Mapping[str, Any], stations: Mapping[str, Floats], step: Mapping[str, float]
 ) -> Iterator[tuple[str, Floats]]:
-    """Each quantity at each combination of the stations."""
+    """Each quantity at each combination of the stations.
+
+    It yields the array's name, and its values at the nodes. `step` fixes the coordinate along which a series of files
+    runs.
+    """
     parts = list(dict.fromkeys(sympy.flatten([*quantities.values()])))
     for values in product(*stations.values()):
         place = dict(zip(stations, map(float, values)))

@@ -47,11 +47,9 @@ _HOT_CELLS = 0.05  # if they are no more than this share of all
 def first_recipe(dimension: int, tol: float, is_system: bool) -> MeshRecipe:
     """Returns the recipe of the first pass, which meets `tol` on most problems.
 
-    The degree and the layers grow with the digits that are asked for. A system starts at a degree at which a solid
-    does not lock.
-
-    `is_system` says that several fields diffuse. In three dimensions, where a
-    degree or a layer costs most, both are lower, and the pass may miss its target by a `slack`.
+    The degree and the layers grow with the digits that are asked for. A system, in which several fields diffuse, starts
+    at a degree at which a solid does not lock. In three dimensions, where they cost most, both are lower, and the pass
+    may miss its target by a `slack`.
     """
     digits = round(-math.log10(tol))
     if dimension == 3:

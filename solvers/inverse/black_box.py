@@ -61,9 +61,13 @@ class BlackBoxModel(ForwardModel):
     Its solves start at `tol`, and go down to `cheap_tol` by themselves if the readings are met that closely.
     """
 
+    # The relative accuracy of its Jacobian. A combination of unknowns with less effect counts as having none.
     precision = 1e-3
 
     def __init__(self, experiment: Experiment, solve: Solve, tol: float, cheap_tol: float) -> None:
+        """`experiment` has the problem and its observed columns, and `solve` returns the fields of a problem at trial
+        values.
+        """
         self.experiment = experiment
         self.solve = solve
         self.accuracy = _Accuracy(tol)
@@ -80,9 +84,11 @@ class BlackBoxModel(ForwardModel):
             self.accuracy = replace(self.accuracy, tol=max(float(decade), self.cheap_tol))
 
     def adapted(self, prediction: Prediction) -> Prediction:
+        """The prediction itself if it was made at the present accuracy, and otherwise one that is solved again."""
         return prediction if prediction.state.accuracy == self.accuracy else self.predict(prediction.values)
 
     def predict(self, values: Values, near: Prediction | None = None) -> Prediction:
+        """The readings from a new solve at these values. `near` is of no use, since no mesh is kept."""
         return self._prediction(values, _Trials(self.accuracy))
 
     def with_accurate_jacobian(self, prediction: Prediction) -> Prediction:

@@ -116,6 +116,9 @@ class CorrelatedLikelihood(Likelihood):
     def __init__(
         self, white: Likelihood, deviations: Floats, serial: list[SerialCorrelation], common: CommonMode | None = None
     ) -> None:
+        """`white` is the likelihood of independent errors, which supplies the readings. `deviations` has one for each
+        reading, `serial` the correlations along series, and `common` any between sensors.
+        """
         super().__init__(white.experiments, white.floor)
         self._deviations = deviations
         self.serial = serial
@@ -132,9 +135,13 @@ class CorrelatedLikelihood(Likelihood):
         return (self.common.decorrelated(columns) if self.common else columns).reshape(weighted.shape)
 
     def weighted_residuals(self, fitted: Floats, dof: float) -> tuple[Floats, Floats]:
+        """Each reading's weight, and its weighted residual. The search passes these through `decorrelated`."""
         return 1 / self._deviations, (fitted - self.readings) / self._deviations
 
     def cost(self, fitted: Floats, dof: float) -> float:
+        """The negative log-likelihood, up to a constant: half the sum of squares of the decorrelated, weighted
+        residuals.
+        """
         cost = float(np.square(self.standardised(fitted, dof)).sum() / 2)
         return cost if np.isfinite(cost) else np.inf
 
@@ -148,6 +155,7 @@ class CorrelatedLikelihood(Likelihood):
         return min(max(sum(own.freedom for own in self.serial), _LEAST_FREEDOM), super().freedom(dof))
 
     def critical_rise(self, quantile: float, dof: float) -> float:
+        """The rise of the cost at so many standard errors from its minimum, where a profile interval ends."""
         return quantile**2 / 2
 
     @property
@@ -187,7 +195,11 @@ def with_correlation(best: Iterate) -> Iterate:
 
 
 def _long_series(likelihood: Likelihood) -> list[_Series]:
-    """For each column, the readings of every sensor that has enough, along time or else along its only coordinate."""
+    """For each column, the readings of every sensor that has enough, along time or else along its only coordinate.
+
+    `blocks` pairs each experiment's observed column with its slice of the readings, and `in_order` sorts that by place
+    and then by time.
+    """
     found: dict[tuple[int, str], list[tuple[np.ndarray, Floats]]] = {}
     for (observed, rows), order in zip(likelihood.blocks, likelihood.in_order):
         points = {name: values[order - rows.start] for name, values in observed.points.items()}

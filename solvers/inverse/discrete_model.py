@@ -93,6 +93,10 @@ class DiscreteModel(ForwardModel):
     """One experiment by a classical method. Raises Unsupported if the method cannot discretise it."""
 
     def __init__(self, experiment: Experiment, solver: ClassicalSolver, task: Task) -> None:
+        """`solver` is the method, and `task` has the deadline and the report of progress. The equations are compiled at
+        generic values, since a guess of zero could hide a term. `affine` says that the readings are linear in the
+        unknowns. `_peak_check` looks for peaks and poles of terms between nodes, and is false if no term can have one.
+        """
         statement = experiment.statement
         self.experiment = experiment
         self.solver = solver
@@ -110,10 +114,12 @@ class DiscreteModel(ForwardModel):
         self._retries_left = _RETRIED_BLOW_UPS
 
     def tighten(self, factor: float) -> None:
+        """Divides the target of later passes by `factor`, and allows them more work."""
         self.target /= factor
         self._tick_limit *= _TICKS_AFTER_TIGHTENING
 
     def is_cheap(self, prediction: Prediction) -> bool:
+        """Whether the path is so small that further starts of the search cost little."""
         return bool(prediction.state.path.size <= _CHEAP_VALUES)
 
     def predict(self, values: Values, near: Prediction | None = None) -> Prediction:
@@ -301,7 +307,10 @@ def _interpolated(observed: Observed, coordinate: str, times: Floats) -> Floats:
 
 
 def _nodes_for_functions(statement: Statement, coordinate: str) -> float:
-    """How many nodes along a coordinate resolve every term of the unknown functions, however small it is now."""
+    """How many nodes along a coordinate resolve every term of the unknown functions, however small it is now.
+
+    Such a function is a cosine series, and a span's `detail` counts the half waves of its finest term.
+    """
     half_waves = [
         span.detail
         for name, expansion in statement.expansions.items()

@@ -45,6 +45,7 @@ class EmpiricalBayes:
     """The priors of all unknown functions. It remembers the best lengths, and looks only near them the next time."""
 
     def __init__(self, space: ParameterSpace) -> None:
+        """`space` has each function's series (`expansions`) and each unknown's slice of a position (`columns`)."""
         self.space = space
         self.chosen: dict[str, MaternPrior] = {}
         self.weights = np.zeros(space.size)  # one over each coordinate's prior deviation
@@ -123,6 +124,9 @@ class _Evidence:
     """
 
     def __init__(self, jacobian: Floats, target: Floats, shape: Floats, bounded: bool) -> None:
+        """`shape` has the coefficients' relative deviations. `bounded` says that the function has a range, which limits
+        the amplitude.
+        """
         self.shape = shape / np.linalg.norm(shape)
         vectors, singular_values, _ = np.linalg.svd(jacobian * self.shape, full_matrices=False)
         self.amplitudes = _AMPLITUDES / (singular_values.max(initial=0) or 1.0)

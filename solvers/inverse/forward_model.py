@@ -86,6 +86,7 @@ class JointModel(ForwardModel):
     """Experiments that share their unknowns. A prediction's state is the list of theirs."""
 
     def __init__(self, models: Sequence[ForwardModel]) -> None:
+        """Takes a model for each experiment. The methods are those of `ForwardModel`, applied to each of them."""
         self.models = models
         self.precision = max(model.precision for model in models)
         self.affine = all(model.affine for model in models)

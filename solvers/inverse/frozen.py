@@ -73,6 +73,9 @@ class FrozenDiscretisation:
     """One mesh with its steps, on which the unknowns of a fit may take any values."""
 
     def __init__(self, level: Level, system: Discretisation, steps: RadauSteps, sensors: Sequence[Sensor]) -> None:
+        """`system` is the equations on the mesh, and `sensors` are the observed expressions with their readings'
+        places. `observation` takes a path to the predicted readings.
+        """
         self.level = level
         self.system = system
         self.steps = steps
@@ -81,7 +84,11 @@ class FrozenDiscretisation:
         self.checks_peaks = True  # off where that check is stricter than the adaptive pass that chose these steps
 
     def prefers_adjoints(self, count: int) -> bool:
-        """Whether an adjoint solve for each reading costs less than a tangent one for each of that many unknowns."""
+        """Whether an adjoint solve for each reading costs less than a tangent one for each of that many unknowns.
+
+        Adjoints are also taken where the tangents would not fit in memory. A condensed system is so small that all its
+        steps are solved at once. In any other, a reading's adjoint costs only the steps before its own time.
+        """
         steps, readings = self.steps, self.observation.count
         if 8.0 * len(steps) * (steps.stages + steps.depth) * self.system.size * count > _TANGENT_BYTES:
             return readings <= _MOST_ADJOINTS
@@ -274,6 +281,7 @@ class FrozenDiscretisation:
 
 @contextmanager
 def _singular_as_unsolvable() -> Iterator[None]:
+    """Turns a singular matrix into Unsolvable, which the search takes as a failed trial."""
     try:
         yield
     except np.linalg.LinAlgError:

@@ -52,6 +52,9 @@ class Likelihood:
     """
 
     def __init__(self, experiments: Sequence[Experiment], floor: float, estimating: bool = False) -> None:
+        """Joins the readings of all `experiments`, and compiles each stated deviation as a function of the fitted
+        value.
+        """
         self.experiments = experiments
         self.floor = floor
         statements = [experiment.statement for experiment in experiments for _ in experiment.observed]
@@ -148,7 +151,10 @@ class Likelihood:
         return max(len(self.readings) - dof, 1.0) if self.estimated.any() else np.inf
 
     def critical_rise(self, quantile: float, dof: float) -> float:
-        """The rise of the cost at the end of an interval that reaches so many standard errors in a linear model."""
+        """The rise of the cost at the end of an interval that reaches so many standard errors in a linear model.
+
+        A profile interval ends where the cost has risen by this much. With estimated noise it follows Student's t.
+        """
         freedom = self.freedom(dof)
         return quantile**2 / 2 if freedom == np.inf else float(freedom / 2 * np.log1p(quantile**2 / freedom))
 

@@ -19,7 +19,11 @@ _SHARPNESS = 4  # the power by which a bump fades as it is felt, so that a well-
 
 
 def with_unobserved_bumps(best: Iterate, covariance_root: Floats) -> Floats:
-    """The root of the covariance, widened by each bump that would not move the readings beyond their noise."""
+    """The root of the covariance, widened by each bump that would not move the readings beyond their noise.
+
+    `best` is the fit. Its `reduced_jacobian` takes a change of the coefficients to a vector whose length is the change
+    of the readings, in units of their noise.
+    """
     space = best.problem.space
     rows = [covariance_root.T]
     for name in space.expansions:

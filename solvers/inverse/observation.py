@@ -36,6 +36,9 @@ class Sensor:
     """One observed expression with its readings' places. It is compiled once, for all meshes."""
 
     def __init__(self, statement: Statement, observed: Observed) -> None:
+        """`observed` has the expression, and the coordinates of its readings as `points`. The kernel gives the
+        expression with its derivatives by each jet variable and by the unknowns.
+        """
         expression = observed.expression
         self.observed = observed
         self.count = len(observed.rows)
@@ -87,6 +90,9 @@ class JetInterpolation:
     """
 
     def __init__(self, system: Discretisation, steps: RadauSteps, jet: JetVariable, observed: Observed) -> None:
+        """Finds each reading's place and step. `system` is the discretisation in space, and `observed` has the
+        readings' coordinates, which any that the jet variable is pinned `at` override, as in u(0, t).
+        """
         self._system = system
         self._steps = steps
         self._count = len(observed.rows)
@@ -178,6 +184,9 @@ class ObservationOperator:
     """All the readings of one experiment, on one mesh and its steps."""
 
     def __init__(self, system: Discretisation, steps: RadauSteps, sensors: Sequence[Sensor]) -> None:
+        """`system` is the discretisation in space, and `sensors` has one for each observed expression. `count` is all
+        their readings.
+        """
         self.system = system
         self.steps = steps
         self.sensors = sensors

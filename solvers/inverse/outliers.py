@@ -36,6 +36,7 @@ class KeptReadings(ForwardModel):
     """A model with some of its readings left out. A prediction's state is that of them all."""
 
     def __init__(self, whole: ForwardModel, kept: Flags) -> None:
+        """`whole` predicts all readings, and `kept` flags those to keep. The methods pass each call on to `whole`."""
         self.whole = whole
         self.kept = kept
         self.precision = whole.precision
@@ -125,7 +126,10 @@ def _stand_out(likelihood: Likelihood, standardised: Floats) -> Flags:
 
 
 def _limit(others: Floats, freedom: float, is_estimated: bool) -> float:
-    """The standardised residual beyond which a reading is an outlier, given those of the others in its column."""
+    """The standardised residual beyond which a reading is an outlier, given those of the others in its column.
+
+    `freedom` is the degrees of freedom that those others keep, and `is_estimated` says that their noise was not stated.
+    """
     from scipy import special
 
     if freedom < _LEAST_FREEDOM:

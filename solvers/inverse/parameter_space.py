@@ -44,6 +44,9 @@ class ParameterSpace:
     """
 
     def __init__(self, statement: Statement, expansions: Mapping[str, Expansion]) -> None:
+        """Takes the statement's unknowns with their guesses and ranges, and the series of each function as
+        `expansions`.
+        """
         self.unknowns = statement.unknowns
         self.expansions = expansions
         self.constants = [unknown for unknown in statement.unknowns.values() if not unknown.of]

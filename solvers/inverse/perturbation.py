@@ -101,7 +101,10 @@ class _Perturbations:
 
 
 def _directions(fit: FitResult) -> Floats:
-    """In rows, independent changes of all the unknowns by one standard error, whose variances add up to theirs."""
+    """In rows, independent changes of all the unknowns by one standard error, whose variances add up to theirs.
+
+    `fit.root` times its transpose is the covariance, with the constants first and then the functions' coefficients.
+    """
     # In a triangular root only the first rows move the constants, so those are exact whatever becomes of the rest.
     rows = np.asarray(np.linalg.qr(fit.root.T, mode="r"))
     exact, rest = np.split(rows, [len(fit.parameters)])

@@ -31,6 +31,9 @@ class RadauSteps:
     """
 
     def __init__(self, edges: Floats | None = None, stages: int = 1, depth: int = 0) -> None:
+        """`stages` counts the collocation points of a step. `nudge` is a tiny offset in time, by which the last is
+        moved inside.
+        """
         self.edges = np.array([0.0, 1.0]) if edges is None else edges
         self.stages = stages
         self.depth = depth

@@ -38,6 +38,7 @@ _FULL_ROW = 40
 
 # Unknowns of a steady problem, beyond which general sparse factors cost more than the discretisation's own solver,
 _LARGE = 50_000
+# or in three dimensions, where factors fill in far more,
 _LARGE_IN_SPACE = 3000
 _FEW_COLUMNS = 16  # as long as that has only so many right-hand sides
 
@@ -139,6 +140,9 @@ class _CondensedSteps:
     """
 
     def __init__(self, solve: Direct, by_starts: Floats, end_weights: Floats) -> None:
+        """`end_weights` take a step's rows of the path to the next start. A propagator is the derivative of the next
+        start by this one.
+        """
         count, _, width = by_starts.shape
         self._solve = solve
         self._end_weights = end_weights
@@ -186,6 +190,9 @@ class _SequentialSteps:
     """
 
     def __init__(self, jacobian: Linearisation, steps: RadauSteps, window: slice) -> None:
+        """`jacobian` holds the equations' derivatives at every stage of the `window` of `steps`, or only one if they
+        are constant. `steps.weights` take a step's rows of the path to each derivative in time at each stage.
+        """
         self._jacobian = jacobian
         self._size = jacobian.system.size
         self._steps = steps
@@ -344,17 +351,24 @@ class _LargeSteadyState:
     """Takes a few tangents by the discretisation's own linear solver, which may iterate, and all else by factors."""
 
     def __init__(self, level: Level, jacobian: Linearisation, state: Floats) -> None:
+        """`jacobian` is that of the steady equations at `state`, whose size sets the error that an
+        iteration may leave.
+        """
         self._level = level
         self._jacobian = jacobian
         self._state = state
 
     def tangent(self, forcing: Floats, start: Floats, accuracy: float) -> Floats:
+        """The change of the state that cancels `forcing`, as (1, 1, unknowns, columns): a path of one step and one
+        stage.
+        """
         if forcing.shape[-1] <= _FEW_COLUMNS:
             with suppress(KrylovFailure):
                 return -np.column_stack([self._solve(column[None]) for column in forcing[0, 0].T])[None, None]
         return self._factored.tangent(forcing, start, accuracy)
 
     def adjoint(self, weights: Floats, accuracy: float) -> tuple[Floats, Floats]:
+        """The transpose of `tangent`, always by factors, since the discretisation's solver has no transpose."""
         return self._factored.adjoint(weights, accuracy)
 
     def _solve(self, right: Floats) -> Floats:
