@@ -67,6 +67,9 @@ class Request:
         """The request in the options, once every fault that can be found before the solve is ruled out.
 
         `extremes` has the texts for "max" and for "min".
+
+        `at` has the texts of `--at`, and `expressions` those of `--expr`. If there is an output file and no place, an
+        expression that varies is exported, and not printed.
         """
         places = [_place(statement, text) for text in at]
         target = None if output is None else checked_target(statement, output, {})

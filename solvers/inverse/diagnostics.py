@@ -10,6 +10,11 @@ estimate it, and its spread is that of the readings themselves. The misfit is th
 `Iterate` is a position of the search with its fitted values, its cost (the negative log posterior) and `dof`, the
 degrees of freedom that the unknowns use up. An unknown function is a cosine series, or expansion, over a span of each
 argument. Its band is its pointwise confidence interval.
+
+`open_constants` flags those that the readings do not pin down: one is `at_edge` if it ends on a bound, `unseen` if it
+takes part in a change that changes no reading, and `vague` if it is unseen or its error is as wide as its range.
+`flagged` is any of these. An estimate's `sides` multiply its error below and above, for an interval that is not
+symmetric.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -113,7 +118,10 @@ def diagnose(
 
 
 def _estimates(best: Iterate, root: Floats, flagged: Flags) -> dict[str, ParameterEstimate]:
-    """Each unknown constant's value and standard error, by name. `root` is that of `covariance_root`."""
+    """Each unknown constant's value and standard error, by name. `root` is that of `covariance_root`.
+
+    Times its transpose, it is the covariance. The `flagged` constants are marked as not determined.
+    """
     space, likelihood = best.problem.space, best.problem.likelihood
     freedom = likelihood.freedom(best.dof)
     return {
@@ -312,7 +320,11 @@ def _notes_on_data(best: Iterate) -> Iterator[str]:
 
 
 def _notes_on_rivals(best: Iterate, others: Sequence[Iterate], estimates: Mapping[str, ParameterEstimate]) -> list[str]:
-    """A note on another minimum that is nearly as good. Raises IdentifiabilityError if it is just as good."""
+    """A note on another minimum that is nearly as good. Raises IdentifiabilityError if it is just as good.
+
+    `others` are the ends of the other starts, and `distance` is in standard errors. An estimate is loose if its error
+    is a good part of its value or its range.
+    """
     distinct = [other for other in others if other.converged and best.distance(other.position) > _DISTINCT]
     if any(map(is_loose, estimates.values())):  # its profile follows a long valley, which is one fit
         distinct = [other for other in distinct if other.distance(best.position) > _DISTINCT]

@@ -87,7 +87,11 @@ def steadied_root(best: Iterate, vague: Flags) -> Floats:
 
 
 def _root_within(best: Iterate, deviations: Floats) -> Floats:
-    """The root of the covariance, if each constant were also known beforehand to within its deviation."""
+    """The root of the covariance, if each constant were also known beforehand to within its deviation.
+
+    `deviations` are standard deviations, and infinite for no such knowledge. `best.matrix` is a root of the information
+    in the search coordinates, and `slopes` are the derivatives of the values by those.
+    """
     space = best.problem.space
     slopes = space.slopes(best.position)
     priors = np.eye(space.constant_count, space.size) * slopes / deviations[:, None]
@@ -170,7 +174,10 @@ def check_narrowed(best: Iterate, left_open: OpenConstants) -> None:
 
 
 def check_noise_determined(best: Iterate, covariance_root: Floats) -> None:
-    """Raises IdentifiabilityError if the unknowns use up all the readings of a column whose noise is estimated."""
+    """Raises IdentifiabilityError if the unknowns use up all the readings of a column whose noise is estimated.
+
+    The leverage, a sum over the hat matrix's diagonal, is how many of a column's readings they use up.
+    """
     likelihood = best.problem.likelihood
     few = likelihood.counts <= best.problem.space.size + 1
     for index in np.flatnonzero(likelihood.estimated & few):

@@ -59,7 +59,11 @@ _OPTIMISM = 100.0  # a descent may still gain so many times what it predicts
 
 @dataclass
 class Multistart:
-    """One search, with what it has found so far."""
+    """One search, with what it has found so far.
+
+    `problem` has the forward model, the likelihood, and the `space` of coordinates, whose `expansions` are the series
+    of any unknown functions. `build` makes the forward model of a horizon.
+    """
 
     problem: InverseProblem
     build: ModelBuilder

@@ -124,7 +124,10 @@ def _critical_rise(best: Iterate, freedom: float) -> float:
 
 
 def _excludes(best: Iterate, index: int, trace: Floats, value: float, freedom: float) -> bool:
-    """Whether one solve shows that this value of the constant lies beyond the profile's end, as it mostly does."""
+    """Whether one solve shows that this value of the constant lies beyond the profile's end, as it mostly does.
+
+    The other unknowns are not fitted again: the decrease that a Gauss-Newton step predicts is taken off the cost.
+    """
     space = best.problem.space
     coordinate = space.position_of(np.full(space.constant_count, value))[index]
     position = space.clipped(best.position + (coordinate - best.position[index]) / trace[index] * trace)

@@ -59,6 +59,11 @@ class Iterate:
     def __init__(
         self, problem: InverseProblem, position: Floats, prediction: Prediction, assumed_dof: float, update_priors: bool
     ) -> None:
+        """Weights the residuals and factorises the Jacobian. Raises Unsolvable if either is not finite.
+
+        With `update_priors`, the smoothness priors of the unknown functions are first chosen again, from this
+        linearisation.
+        """
         self.problem = problem
         self.position = position
         self.prediction = prediction
@@ -208,6 +213,7 @@ class _Scoring:
     """One fit, as the batch of one that `gauss_newton` drives. So `members`, which picks fits, is not used."""
 
     def __init__(self, start: Iterate, give_up: Callable[[Iterate], bool], adapting: bool) -> None:
+        """`give_up` may end the descent at any iterate. With `adapting`, the model may change its mesh and steps."""
         self.current = start
         self._problem = start.problem
         self._give_up = give_up
