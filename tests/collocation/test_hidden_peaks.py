@@ -114,7 +114,8 @@ def test_a_pole_that_its_factor_cancels_is_no_peak():
 
 
 @pytest.mark.slow
-def test_a_network_is_not_trusted_on_a_peak_that_no_point_of_its_check_meets():
+def test_a_network_is_not_trusted_on_a_peak_that_no_point_of_its_check_meets(monkeypatch):
+    monkeypatch.setattr("pdsl.solvers.solving.reference_for", lambda statement: None)
     problem = Problem(
         domain={"x": [-1, 1], "y": [-1, 1]},
         region={"rim": "x^2 + y^2 < 1"},
@@ -123,7 +124,7 @@ def test_a_network_is_not_trusted_on_a_peak_that_no_point_of_its_check_meets():
         conditions=["a = x on rim", "u = 0 on rim"],
     )
     with pytest.raises(ConvergenceError, match=r"-laplace\(u\)") as caught:
-        problem.solve("pinn", tol=1e-2, max_seconds=20)
+        problem.solve("pinn", tol=1e-2)
     assert not caught.value.solution.checked
 
 
