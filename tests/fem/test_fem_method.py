@@ -202,3 +202,17 @@ def test_a_fit_finds_the_conductivity_of_a_ring():
     keys = {"unknowns": {"k": {"guess": 1}}, "data": data, "noise": 1e-4}
     problem = scalar("k*laplace(u) = 0", ["u = 0 on bore", "k*dn(u) = 1 on rim"], **RING, **keys)
     assert float(problem.solve().parameters["k"]) == pytest.approx(2.5, rel=1e-4)
+
+
+@pytest.mark.slow
+def test_an_initial_state_in_polar_coordinates_passes_the_audit():
+    solution = Problem(
+        domain={"r": [0.5, 1], "theta": [0, 1], "t": [0, 1]},
+        coordinates="cylindrical",
+        fields="u",
+        define={"w": "exp(r*cos(theta) + t)"},
+        equations="u_t = laplace(u)",
+        conditions=["u = w on boundary", "u(r, theta, 0) = w"],
+        exact={"u": "w"},
+    ).solve("fem", tol=1e-3)
+    assert solution.true_error < 1e-3

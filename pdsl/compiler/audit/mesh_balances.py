@@ -146,7 +146,9 @@ class ConditionBalances(MeshBalances):
         statement = snapshot.answer.statement
         where = where.xreplace({symbol(name): exact(name) for name in statement.space})
         expanded = [expand_derivatives(relation.written, statement.fields) for relation in relations]
-        self._residuals = [with_true_normals(statement, residual) * where for residual in expanded]
+        if elements.are_facets:
+            expanded = [with_true_normals(statement, residual) for residual in expanded]
+        self._residuals = [residual * where for residual in expanded]
         super().__init__(snapshot, relations, elements, self._residuals)
 
     def terms(self) -> list[Expr]:
