@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from benchmarks.drawn import ROUGH, SMOOTH, true_error
 
-SLOW = {"smooth", "joint", "sudden"}
+SLOW = {"smooth", "joint", "sudden", "kink", "periodic", "wave", "kinetics"}
 KINDS = [pytest.param(kind, marks=[pytest.mark.slow] * (kind.__name__ in SLOW)) for kind in SMOOTH + ROUGH]
 
 

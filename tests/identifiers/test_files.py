@@ -44,6 +44,7 @@ def test_identifiers_of_format_1_answer_as_they_did(name):
         assert np.allclose(identifier.forecast(expected["window"], 1), expected["forecast"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_damaged_identifier_says_so(series_reader, tmp_path):
     series_reader.save(path := tmp_path / "identifier.nc")
     content = bytearray(path.read_bytes())
