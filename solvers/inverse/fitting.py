@@ -24,6 +24,7 @@ from pdsl.results.measure import quadrature
 from pdsl.results.solution import Solution
 from pdsl.solvers.base import OutOfTime, Progress, Solver, Stalled, Task
 from pdsl.solvers.discretisation.parameter_derivatives import Values
+from pdsl.solvers.inverse.aliasing import find_aliases
 from pdsl.solvers.inverse.black_box import BlackBoxModel, Fields, check_inside
 from pdsl.solvers.inverse.correlation import with_correlation
 from pdsl.solvers.inverse.diagnostics import diagnose, faults_of, needs_more_terms
@@ -256,7 +257,9 @@ class _FitRun:
 
         priors = {name: vars(prior) for name, prior in check.best.problem.priors.chosen.items()}
         details = details | {"forward_shift": check.error.shift, "smoothing": priors}
-        result = diagnose(check.best, others, details, check.widening, final=True)
+        aliases = find_aliases(check.best, check.solutions)
+        result = diagnose(check.best, [*others, *aliases.rivals], details, check.widening, final=True)
+        result = replace(result, notes=(*result.notes, *aliases.notes))
         own = check.solutions[0]
         if self.experiments[0].settings:  # the fields to return are those at the file's own values of the parameters
             own = self._solve(at_values(self.statement, check.best.prediction.values), check.tol)
