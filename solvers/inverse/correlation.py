@@ -30,7 +30,6 @@ _LEAST_SERIES = 50  # readings: fewer say too little about their correlation
 _HINT = 4.0
 _SCALE_STEP = 4  # between the lengths of the runs whose means those tests compare
 _LEAST_RUNS = 6
-_SIGNIFICANT = 3.0  # a gain of the log-likelihood by two parameters, which white noise reaches about once in fifty
 _SIGNIFICANT_BETWEEN = 3.0  # standard errors of the correlation between sensors
 _SHORTEST = 0.3  # of the usual gap between readings: a shorter memory is white noise
 _LONGEST = 3.0  # times a series' span: the data cannot tell a longer one from that
@@ -226,6 +225,8 @@ def _estimated(white: Likelihood, all_series: list[_Series], fit: Iterate) -> Co
     fitted = fit.prediction.fitted
     deviations = white.deviations(fitted, fit.dof)
     standardised = (white.readings - fitted) / deviations
+    # Schwarz's criterion for two more parameters. A fixed threshold would be passed by chance in some of many series.
+    significant = float(np.log(len(fitted)))
     serial = []
     for series in all_series:
         rows, is_estimated = series.rows, white.estimated[series.column]
@@ -235,7 +236,7 @@ def _estimated(white: Likelihood, all_series: list[_Series], fit: Iterate) -> Co
         least_white = max(floor**2, _LEAST_WHITE_SHARE)
         if least_white < _MOST_WHITE_SHARE and _hints_at_correlation(standardised[rows]):
             jacobian = fit.prediction.jacobian[rows] / deviations[rows, None]
-            if found := _most_likely(series, jacobian, standardised[rows], least_white, is_estimated):
+            if found := _most_likely(series, jacobian, standardised[rows], least_white, is_estimated, significant):
                 serial.append(found[0])
                 deviations[rows] *= found[1]
     innovations = CorrelatedLikelihood(white, deviations, serial).standardised(fitted, fit.dof)
@@ -262,12 +263,13 @@ def _hints_at_correlation(residuals: Floats) -> bool:
 
 
 def _most_likely(
-    series: _Series, jacobian: Floats, residuals: Floats, least_white: float, is_estimated: bool
+    series: _Series, jacobian: Floats, residuals: Floats, least_white: float, is_estimated: bool, significant: float
 ) -> tuple[SerialCorrelation, float] | None:
     """The process of greatest restricted likelihood, with a factor on the deviations. None if it is not significant.
 
     `residuals` and `jacobian`, as (readings, unknowns), are divided by the deviations. `least_white` bounds the white
-    share from below. The factor is one unless the size of the noise `is_estimated`.
+    share from below. The factor is one unless the size of the noise `is_estimated`. The process must raise the
+    log-likelihood by `significant`.
     """
     from scipy import optimize
 
@@ -296,7 +298,7 @@ def _most_likely(
     simplex = _simplex(min((np.clip(own, *bounds.T) for own in starts), key=cost), bounds)
     white_cost = cost_and_factor(columns, 0.0)[0]
     # A rough search comes first, which is all that an accidental hint deserves.
-    for settled, least_gain in ((_ROUGHLY_SETTLED, _SIGNIFICANT - _ROUGHLY_SETTLED), (_SETTLED, _SIGNIFICANT)):
+    for settled, least_gain in ((_ROUGHLY_SETTLED, significant - _ROUGHLY_SETTLED), (_SETTLED, significant)):
         options = {"initial_simplex": simplex, "xatol": np.inf, "fatol": settled}
         found = optimize.minimize(cost, simplex[0], method="Nelder-Mead", bounds=bounds, options=options)
         if white_cost - found.fun < least_gain:
