@@ -167,7 +167,11 @@ class ImplicitSubset(DomainSubset):
             return self._rule(Boxes(lower, upper, np.zeros(len(lower), dtype=np.intp)), order)
 
     def scatter(self, count: int, random: np.random.Generator, graded: float = 0.0) -> QuadratureRule:
-        """About `count` weighted points on random lines through the cover, with more lines until enough of them hit."""
+        """About `count` weighted points on random lines through the cover, with more lines until enough of them hit.
+
+        A line gives its crossings of a surface, or points on its segments inside a volume. Random points would never
+        lie on a surface, and would seldom hit a thin wall.
+        """
         lower, _, measures = self._cover
         if not len(measures):
             return QuadratureRule(lower, measures, np.arange(0))

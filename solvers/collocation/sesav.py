@@ -47,7 +47,10 @@ _STAGNANT = 1e-9  # and one that will do if it no longer halves, as in an ill-co
 
 @lru_cache(maxsize=4)
 def _linear_part(statement: Statement) -> tuple[GradientFlow, GridPlan]:
-    """The statement's parts as a gradient flow, and the plan of u_t = A u alone, with the same conditions."""
+    """The statement's parts as a gradient flow, and the plan of u_t = A u alone, with the same conditions.
+
+    A plan says which rows a grid has, and is all that is needed to discretise that equation on any mesh.
+    """
     flow = gradient_flow(statement)
     equation = replace(statement.equations[0], residual=JetVariable(flow.field, (TIME,)).symbol - flow.linear)
     return flow, make_plan(replace(statement, equations=(equation,)))

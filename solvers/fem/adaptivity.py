@@ -68,7 +68,8 @@ def cell_errors(spectra: Floats) -> Floats:
     below = spectra[:, -2]
     with np.errstate(all="ignore"):
         decay = np.clip(np.nan_to_num(highest / below), _FASTEST_DECAY, 1.0)
-    if spectra.shape[1] > 3:  # by symmetry every other degree may be absent, which the mean and the slope cannot show
+    # By symmetry the highest degree may be absent, so the one below counts too, unless that is only degree 0 or 1.
+    if spectra.shape[1] > 3:
         highest = np.maximum(highest, _FASTEST_DECAY * below)
     return np.asarray(decay * highest)
 

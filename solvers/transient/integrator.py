@@ -309,7 +309,10 @@ class RadauIntegrator:
         )
 
     def _slope_before(self) -> Floats | None:
-        """The rate with which the last step ended, where the solution may make the equations jump."""
+        """The rate with which the last step ended, if the solution may make the equations jump.
+
+        The error estimate compares this step's first rate with it, which shows a jump that lies before every stage.
+        """
         if self.last is None or not self.level.plan.has_state_jumps:
             return None
         return self.method.derivative[-1] @ (self.last[1:] - self.last[0]) / self.last_step

@@ -283,7 +283,10 @@ def _solved(matrices: np.ndarray, right: Floats) -> np.ndarray:
 
 
 def _exponents(matrices: Floats, steps: Floats) -> np.ndarray:
-    """The modes' exponents over each step. Where the equations are degenerate they are NaN, as a constraint's are."""
+    """The eigenvalues of each step's matrix polynomial, times the step: how far each mode grows and turns in it.
+
+    An algebraic equation has no finite eigenvalue, and gives NaN. So do all modes where the polynomial is singular.
+    """
     try:
         return exponents_in_a_step(matrices, steps)
     except np.linalg.LinAlgError:
