@@ -2,9 +2,10 @@
 
 Run as `python -m benchmarks.finite_elements [plane] [space] [growth] [--quick]`. Times are by the clock, with imports
 left out. Ours include meshing, the second pass and the audit. A peer is charged until it first reaches the true error,
-and nothing for measuring that.
+and nothing for measuring that. Install scikit-fem first.
 """
 
+import logging
 import multiprocessing
 import resource
 import statistics
@@ -195,6 +196,7 @@ def growth(sizes):
 
 
 def main(arguments):
+    logging.getLogger("skfem").setLevel(logging.ERROR)
     is_quick = "--quick" in arguments
     chosen = set(arguments) - {"--quick"} or {"plane", "space", "growth"}
     if "plane" in chosen:
