@@ -90,6 +90,7 @@ def torch_threads(request):
     torch.set_num_threads(before)
 
 
+@pytest.mark.slow
 def test_solves_repeat_exactly_and_threads_do_not_disturb_each_other(torch_threads):
     def values(name, method):
         return Problem.load(name).solve(method, 1e-3, seed=3).to_xarray().to_dataarray()

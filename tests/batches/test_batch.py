@@ -52,6 +52,7 @@ def test_every_run_is_right(name, device, solved_alone):
     assert batch.error_estimates.max() <= 1e-6 and len(solved_alone) <= 2
 
 
+@pytest.mark.slow
 def test_without_a_compiler_the_results_are_the_same(monkeypatch):
     def no_compiler(function, **options):
         traced.append(function)

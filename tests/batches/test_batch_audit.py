@@ -137,6 +137,7 @@ def test_a_column_buckles_in_the_runs_that_overload_it():
     assert tips[1, 1] == pytest.approx(brentq(lambda a: ellipk(np.sin(a / 2) ** 2) - 2, 1, 3), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_an_initial_spot_that_each_run_has_elsewhere():
     conditions = ["u(x, 0) = x + 1e3*exp(-((x - k)/1e-3)^2)", "dn(u) = 0 on boundary"]
     keys = {"domain": {**LINE, "t": [0, 2]}, "equations": "u_t = u_xx", "conditions": conditions}
@@ -202,6 +203,7 @@ def test_a_fit_says_that_each_experiment_was_audited_and_refuses_a_model_that_di
         problem.solve()
 
 
+@pytest.mark.slow
 def test_a_fit_across_a_dead_zone():
     def profile(x, k):
         return (1 - (1 - x) * np.sqrt(k / 12)).clip(0) ** 4

@@ -47,6 +47,7 @@ def test_a_turing_instability():
     assert gains.max() > 1e7 and found == pytest.approx(1 + 1e-8 * gains, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_wave_that_turns_too_quickly_for_the_pilots_steps(solved_alone):
     def rate(field):
         return f"18*(1 - 50*(k - 0.25)^2)*{field} - 100*({field} + 2*diff({field}, x, 2)/q^2 + diff({field}, x, 4)/q^4)"

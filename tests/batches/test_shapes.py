@@ -29,6 +29,7 @@ def test_runs_share_the_mesh_of_a_fixed_shape(solved_alone):
     assert not solved_alone
 
 
+@pytest.mark.slow
 def test_a_parameter_may_change_the_shape():
     a = np.array([0.2, 0.4, 0.55])
     batch = pdsl.Problem(**RING, parameters={"a": 0.3, "h": 1}).solve_batch({"a": a}, POINTS)

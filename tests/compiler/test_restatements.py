@@ -63,6 +63,7 @@ def test_a_wall_with_a_thin_layer(length, degree, conductivity, shift, mirrored,
 
 @quick(20)
 @given(POWERS, POWERS, SHIFTS, st.sampled_from(BELLS))
+@pytest.mark.slow
 def test_a_brief_dose(duration, amount, shift, bell):
     t = Axis("t", duration, shift)
     solution = pdsl.Problem(
@@ -104,5 +105,6 @@ def block(length=1.0, degree=1.0, shift=0.0, mirrors=(False, False), swapped=Fal
 
 @quick(10)
 @given(POWERS, POWERS, SHIFTS, st.tuples(st.booleans(), st.booleans()), st.booleans(), st.sampled_from(INDICATORS))
+@pytest.mark.slow
 def test_a_block_with_an_insert(length, degree, shift, mirrors, swapped, indicator):
     assert block(length, degree, shift, mirrors, swapped, indicator) == pytest.approx(block(), abs=10 * TOL * 0.25)

@@ -92,6 +92,7 @@ def slab(length=1.0, end=1.0, size=1.0, wall="u_x({length}, t) = -2/{length}*u({
     )
 
 
+@pytest.mark.slow
 def test_the_energy_counts_a_robin_wall_as_the_grid_does():
     ours = slab().solve("ednn-sav", tol=1e-5).report.details
     theirs = slab().solve(FiniteDifferences(stepper="sesav2"), tol=1e-5).report.details

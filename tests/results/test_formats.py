@@ -31,7 +31,9 @@ def problem_of(name):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_a_released_file_gives_the_numbers_that_it_gave_then(name, tmp_path):
+def test_a_released_file_gives_the_numbers_that_it_gave_then(name, tmp_path, monkeypatch):
+    # A reading now adds the estimates' uncertainty, which the release left out. The rest of its error must not change.
+    monkeypatch.setattr("pdsl.results.readings.expression.standard_error", lambda solution, values, read: 0 * values)
     then, solution = EXPECTED[name], pdsl.load(RELEASED / f"{name}.nc")
     solution.save(tmp_path / "again.nc")
     for each in (solution, pdsl.load(tmp_path / "again.nc")):
