@@ -29,6 +29,7 @@ def beside_the_readmes_file(tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("beside_the_readmes_file")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+@pytest.mark.slow
 def test_the_examples_run_and_their_solution_is_checked(page):
     names = {}
     for code in blocks(page, "python"):

@@ -97,6 +97,7 @@ def substrate(rate, t, half):
 
 
 @pytest.mark.parametrize("half", [1e-3, 1e-13])
+@pytest.mark.slow
 def test_no_run_passes_the_pole_of_an_uptake(half):
     keys = {"domain": {"t": [0, 1]}, "equations": f"u' = -8*k*(1 - k)*u/({half} + u)", "conditions": "u(0) = 1"}
     k, t = np.array([0.01, 0.3, 0.5, 0.99]), np.linspace(0, 1, 6)

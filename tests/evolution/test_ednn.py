@@ -93,6 +93,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_its_own_estimate_bounds_the_true_error(kind):
     solution = KINDS[kind]().solve(ALONE, tol=1e-4, max_seconds=20)
     assert solution.true_error <= max(2 * solution.error_estimate, 1e-7)
