@@ -10,14 +10,17 @@ solutions. An unknown is fitted to data, and readings are the measured values.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from sympy import Expr, S, pi
 
 from pdsl.language.errors import Origin
+from pdsl.language.impulses import holds_point_source
+from pdsl.language.kinds import ProblemKind
 from pdsl.language.readings import Readings
-from pdsl.language.symbols import symbol
+from pdsl.language.symbols import JetVariable, symbol
 
 if TYPE_CHECKING:  # only a problem with a mesh waits for its readers to be imported
     from pdsl.geometry import Shape
@@ -70,6 +73,19 @@ class Relation:
     origin: Origin
     component: tuple[str, ...] = ()  # the coordinates that name it within a line of vectors or tensors
     cuts: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True)
+class StateEvent:
+    """At each instant when `level` turns positive, every jet variable in `assignments` takes its value, all at once.
+
+    The level varies with t alone. The values read the state just before. A jet variable on the left is a field or one
+    of its derivatives by t, of lower order than the equations have.
+    """
+
+    level: Expr
+    assignments: tuple[tuple[JetVariable, Expr], ...]
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -156,6 +172,30 @@ class Statement:
     # The defined vectors and tensors, expanded: a tuple of components, or of rows, in the order of `space`.
     tensors: Mapping[str, tuple[Any, ...]] = field(default_factory=Frozen)
     units: Mapping[str, str] = field(default_factory=Frozen)  # what names are counted in; all fit one coherent system
+    eigenvalue: str | None = None  # also among the parameters, where its value only stands in
+    events: tuple[StateEvent, ...] = ()
+    # The earlier time, such as t - tau, at which a jet variable is taken, by the name in `JetVariable.delay`.
+    delays: Mapping[str, Expr] = field(default_factory=Frozen)
+    history: Mapping[str, Expr] = field(default_factory=Frozen)  # of each delayed field, before t starts
+    # The lower and upper bound of each coordinate of which one moves, as expressions of t and of fields of t alone.
+    # In `domain`, `Relation.fixed` and `JetVariable.at`, an infinity stands for a bound that moves.
+    moving: Mapping[str, tuple[Expr, Expr]] = field(default_factory=Frozen)
+    # The two members of `fields` that are the real and the imaginary part of each complex field.
+    complex_fields: Mapping[str, tuple[str, str]] = field(default_factory=Frozen)
+
+    @cached_property
+    def kinds(self) -> tuple[ProblemKind, ...]:
+        """The special kinds that the problem holds. Complex fields are not one, since their parts are plain fields."""
+        bounds = [bound for name, ends in self.domain.items() for bound in self.moving.get(name, ends)]
+        held = {
+            ProblemKind.EIGENVALUE: self.eigenvalue,
+            ProblemKind.EVENTS: self.events,
+            ProblemKind.DELAY: self.delays,
+            ProblemKind.MOVING_BOUND: self.moving,
+            ProblemKind.INFINITE_BOUND: any(bound in (-math.inf, math.inf) for bound in bounds),
+            ProblemKind.POINT_SOURCE: any(holds_point_source(e.written, self.space) for e in self.equations),
+        }
+        return tuple(kind for kind, is_held in held.items() if is_held)
 
     @property
     def functions(self) -> tuple[str, ...]:

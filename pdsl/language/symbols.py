@@ -18,6 +18,7 @@ from sympy.core.symbol import Str
 
 from pdsl.language.errors import ProblemError
 
+DELAY = "delay#"  # the start of each name in `Statement.delays`
 RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"}
 
 
@@ -70,6 +71,11 @@ class JetVariable:
             tuple((name, v[1:] if v.startswith("@") else float(v)) for name, v in pairs),
             outer=bool(side),
         )
+
+    @property
+    def delay(self) -> str | None:
+        """The name in `Statement.delays` of the earlier time at which it is taken, if it is delayed."""
+        return next((at for _, at in self.at if isinstance(at, str) and at.startswith(DELAY)), None)
 
     def order(self, coordinate: str) -> int:
         return self.derivative.count(coordinate)
