@@ -19,6 +19,7 @@ from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.steady.branch_selection import guessed_state, natural_state
 from pdsl.solvers.steady.continuation import Continuation
+from pdsl.solvers.steady.degeneracy import advice_without_a_state
 from pdsl.solvers.steady.inertia import Capacity, asymmetric_state, natural_rates
 from pdsl.solvers.steady.newton_corrector import FAILURES, DiscreteState, NewtonCorrector
 from pdsl.solvers.steady.solvability import singular_problem
@@ -174,8 +175,7 @@ def _explained(state: DiscreteState, failure: Exception, is_solvable: bool) -> E
             f"Newton's method converged on a coarser mesh, but on a finer one {failure}. That happens where the "
             "solution is singular, or where the equations magnify rounding errors."
         )
-    advice = "try another `guess`, or none" if system.plan.statement.guess else "give a `guess` near it"
     return Stalled(
         f"Newton's method failed, with damping and then with continuation: {failure}. "
-        f"If there is a steady state, {advice}."
+        + advice_without_a_state(system.plan.statement)
     )
