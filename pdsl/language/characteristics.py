@@ -8,8 +8,11 @@ A `Point` maps the names of coordinates and parameters to numbers. `search` uses
 """
 
 from functools import lru_cache
+from typing import TypeVar
 
+import numpy as np
 import sympy
+from numpy.typing import NDArray
 from sympy import Expr
 
 from pdsl.language.enclosures import search
@@ -23,6 +26,27 @@ _FAR = 1e-10
 _CLOSE = 1e-14
 # Between those depths, a square root falls to a hundredth. What keeps this share of its size does not vanish there.
 VANISHING = 0.05
+_CLEARLY = 1e-3  # of the largest speed: a slower flow through a face may be the mesh's error
+
+Speed = TypeVar("Speed", Expr, NDArray[np.float64])  # a formula, or its values where it depends on the solution
+
+
+def transport_speed(of_slope: Speed, of_rate: Speed, direction: float) -> Speed:
+    """The speed b/a of a*u_t + b*u_x as the march proceeds. `direction` is negative for a march backwards in time."""
+    return of_slope / of_rate * (1 if direction > 0 else -1)
+
+
+def inward(statement: Statement, speed: Speed, coordinate: str, end: float) -> Speed:
+    """A speed at a face, counted into the box."""
+    return speed if end == statement.domain[coordinate][0] else -speed
+
+
+def flows_only_out(statement: Statement, speeds: NDArray[np.float64], coordinate: str, end: float) -> bool:
+    """Whether a solved transport clearly moves toward this face, all over it and all over the opposite one.
+
+    `speeds` are samples on the mesh, whose first axis runs from one of these faces to the other.
+    """
+    return bool((inward(statement, speeds[[0, -1]], coordinate, end) < -_CLEARLY * np.abs(speeds).max()).all())
 
 
 def flows_in(statement: Statement, speed: Expr, coordinate: str, end: float, given: Point | None = None) -> bool:
@@ -38,9 +62,9 @@ def flows_in(statement: Statement, speed: Expr, coordinate: str, end: float, giv
 @lru_cache(maxsize=64)
 def _inflow_levels(statement: Statement, speed: Expr, coordinate: str, end: float) -> tuple[Expr, Expr]:
     """Two functions on the face that are both positive where the transport enters."""
-    inward = 1 if end == statement.domain[coordinate][0] else -1
     _, at_the_face = _below_a_face(statement, speed, coordinate, end)
-    return inward * at_the_face, growth_toward(statement, speed, coordinate, end) ** 2 - VANISHING**2
+    lasts = growth_toward(statement, speed, coordinate, end) ** 2 - VANISHING**2
+    return inward(statement, at_the_face, coordinate, end), lasts
 
 
 def growth_toward(statement: Statement, coefficient: Expr, coordinate: str, end: float) -> Expr:

@@ -12,6 +12,7 @@ import numpy as np
 
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
+from pdsl.language.characteristics import flows_only_out, transport_speed
 from pdsl.language.errors import Origin, ProblemError
 from pdsl.language.symbols import JetVariable
 from pdsl.results.measure import equation_scale
@@ -35,7 +36,6 @@ _GROWN = 5.0  # times its size at the start: a field that is smaller has not blo
 # A grid's overshoot at a front makes a diffusivity negative too, but only slightly and at few sites.
 _CLEARLY_NEGATIVE = 0.2  # of the largest magnitude
 _MANY_SITES = 0.05  # of all sites
-_CLEARLY_OUTWARD = 1e-3  # of the largest speed: a slower flow through an end may be the grid's error
 
 
 class Breakdown(Exception):
@@ -214,10 +214,10 @@ class BreakdownMonitor:
             places = {condition.fixed[axis] for condition in statement.conditions if axis in condition.fixed}
             if field.orders[axis] != 1 or len(places) != 1 or (given := places.pop()) not in ends:
                 continue
-            speeds = terms.get(JetVariable(name, (axis,)), 0) / rate * (self.march.end - self.march.start)
-            at_both_ends = speeds.take([line.points.argmin(), line.points.argmax()], line.axis)
-            inward = at_both_ends if given == ends[0] else -at_both_ends
-            if (inward < -_CLEARLY_OUTWARD * np.abs(speeds).max()).all():
+            slope = terms.get(JetVariable(name, (axis,)), 0 * rate)
+            speeds = transport_speed(slope, rate, self.march.end - self.march.start)
+            in_order = np.moveaxis(speeds, line.axis, 0)[np.argsort(line.points)]
+            if flows_only_out(statement, in_order, axis, given):
                 other = ends[1] if given == ends[0] else ends[0]
                 message = (
                     f"{self._when(time)} {name} flows out through {axis} = {given:g}, where it has its condition. "

@@ -24,7 +24,7 @@ from pdsl.compiler.frozen_coefficients import frozen
 from pdsl.compiler.march import March
 from pdsl.compiler.orders import Order, Unsupported, highest_orders
 from pdsl.kernel.evaluator import Kernel
-from pdsl.language.characteristics import VANISHING, flows_in, growth_toward
+from pdsl.language.characteristics import VANISHING, flows_in, growth_toward, transport_speed
 from pdsl.language.enclosures import search
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import If, JetVariable, jet_variables, partial, symbol
@@ -178,10 +178,8 @@ def _speed(equation: Relation, field: str, name: str, march: March | None) -> Ex
     """The characteristic speed of a first-order transport, as the march proceeds. None if only a solution can tell."""
     if march is None or (rate := _coefficient(equation, field, (march.coordinate,))) == 0:
         return None
-    speed = _coefficient(equation, field, (name,)) / rate
-    if jet_variables(speed):
-        return None
-    return speed if march.end > march.start else -speed
+    speed = transport_speed(_coefficient(equation, field, (name,)), rate, march.end - march.start)
+    return None if jet_variables(speed) else speed
 
 
 def _inflow_ends(

@@ -17,7 +17,7 @@ from fractions import Fraction
 
 from sympy import Expr, S
 
-from pdsl.language.characteristics import flows_in
+from pdsl.language.characteristics import flows_in, transport_speed
 from pdsl.language.checks.direction import marching_directions
 from pdsl.language.coefficients import factor_of, in_some_state, some_state
 from pdsl.language.enclosures import search, vanishes
@@ -205,7 +205,7 @@ class ConditionCount:
             is_transport = all(other.jet.field == field and len(other.jet.derivative) == 1 for other in derivatives)
             directions = marching_directions(self._statement, field) if rates and is_transport else ()
             if len(directions) == 1 and not (term.depends_on_fields or rates[0].depends_on_fields):
-                speed = directions[0] * term.factor / rates[0].factor
+                speed = transport_speed(term.factor, rates[0].factor, directions[0])
                 enters = flows_in(self._statement, speed, self._name, point[self._name], point)
                 if enters and not self._is_singular(term, point):
                     fields.append(field)
