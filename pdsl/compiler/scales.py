@@ -1,7 +1,7 @@
 """The likely level and variation of each field, by scale analysis (dominant balance) of the statement alone.
 
 See Lin and Segel, Mathematics Applied to Deterministic Problems in the Natural Sciences (SIAM, 1988), chapter 6. These
-are orders of magnitude, for first guesses and for scaling unknowns, so samples serve.
+are means over the real domain, by a rule that has points in every narrow feature that enclosures find in the data.
 
 A field's level, or `offset`, is its likely mean, and its `size` is its likely variation about that. A relation is an
 equation or a condition. Its place is where it holds: at its `fixed` coordinates, over its `free` ones. Its forcing is
@@ -33,7 +33,7 @@ from pdsl.language.symbols import Convolve, Integral, JetVariable, SpaceIntegral
 
 _SAMPLES = 256  # of each relation's place, which meet any part that is a hundredth of it
 _PER_FEATURE = 24  # further points, for each part that is smaller
-_MOST_FEATURES = 100  # of more, as in a train of pulses, these must stand for all: a scale need only be near
+_MOST_FEATURES = 100  # for more, as in a train of pulses, a rule on all their cells is the cheaper
 _GRADED = 0.3  # the share of the points that goes to the small parts of a shape, whatever their measure
 _DECADES = 20  # by which a nonlinear term may lower a size at most
 _ROUNDING = 1e-13  # of a field's level: a smaller variation is none
@@ -83,20 +83,25 @@ def _named_values(statement: Statement, name: str, conditions: "list[_Balance]")
     """The mean and the deviation of the values that the conditions and the guess give a field."""
     levels = [np.empty((2, 0)), *(condition.level(name) for condition in conditions)]
     if name in statement.guess:
-        levels.append(np.array([typical_values(statement, statement.guess[name]), np.full(_SAMPLES, 1 / _SAMPLES)]))
+        levels.append(_weighted_values(statement, statement.guess[name]))
     values, weights = np.concatenate(levels, axis=1)
     return _mean_and_deviation(values, weights)
 
 
-def typical_values(statement: Statement, expression: Expr) -> Floats:
-    """An expression's values at points spread over the domain, with arbitrary numbers near 1 for its fields.
-
-    They give a size, and prove nothing.
-    """
-    points = domain_of(statement).sample(_SAMPLES, np.random.default_rng(0))
+def _weighted_values(statement: Statement, expression: Expr) -> Floats:
+    """Two rows: an expression's values all over the domain, with numbers near 1 for its fields, and their weights."""
+    everywhere = Relation(
+        expression, expression, statement.coordinates, {}, sympy.S.One, None, statement.equations[0].origin
+    )
+    points, weights = _points(statement, everywhere)
     with np.errstate(all="ignore"):
-        (values,) = Kernel(statement, [frozen(expression)], [*map(symbol, points)])(*points.values())
-    return np.broadcast_to(values, _SAMPLES)
+        (values,) = Kernel(statement, [frozen(expression)], [*map(symbol, statement.coordinates)])(*points.T)
+    return np.array([np.broadcast_to(values, len(weights)), weights])
+
+
+def typical_value(statement: Statement, expression: Expr) -> float:
+    """An expression's mean over the domain, with arbitrary numbers near 1 for its fields. It is a size and a sign."""
+    return _mean_and_deviation(*_weighted_values(statement, expression))[0]
 
 
 def layer_thickness(statement: Statement) -> float:
@@ -225,10 +230,9 @@ def _points(statement: Statement, relation: Relation) -> tuple[Floats, Floats]:
     if not (len(features) or layers):
         rule = domain_of(statement).place(relation).scatter(_SAMPLES, random, graded=_GRADED)
         return rule.points, rule.weights / rule.weights.sum()
-    if statement.mesh is not None or statement.is_interface(relation.surface):
+    if statement.mesh is not None or statement.is_interface(relation.surface) or len(features) > _MOST_FEATURES:
         points, weights = nodes_in_every_cell(statement, relation, feature_edges(statement), _SAMPLES)
         return points, weights / weights.sum()
-    features = random.permutation(features)[:_MOST_FEATURES]
     count = _SAMPLES + _PER_FEATURE * len(features)
     return Sampler(statement, relation).draw(
         count, random, SamplingBoxes(*np.moveaxis(features, 2, 0)), "random", layers

@@ -26,6 +26,8 @@ Flags = NDArray[np.bool_]
 
 MOST_BOXES = 1_000_000  # examined in all: a second or two
 _CHUNK = 20_000  # boxes examined at once, which bounds the memory of their enclosures
+_TIGHTNESS = 0.005  # of a function's range: how far a bound on it may lie beyond a value that was met
+_EXTREME_BOXES = 4000  # a few milliseconds, after which the enclosures stand for the extremes
 _NARROWEST = 64  # spacings of floating-point numbers: the ends of a narrower box are too uncertain to cut it
 
 _WATCH: ContextVar[Callable[[], None]] = ContextVar("watch", default=lambda: None)
@@ -164,6 +166,47 @@ def bisect(
             break
         boxes = boxes.cut(possible, parts)
     return Leaves(Boxes.joined(settled), Boxes.joined(narrowest), boxes)
+
+
+def extremes(
+    boxes: Boxes, survey: Callable[[Boxes], tuple[Interval, ArrayLike]], met: ArrayLike = ()
+) -> tuple[float, float]:
+    """Close bounds on a function over the boxes, by the Moore-Skelboe algorithm. NaN if it has no finite value.
+
+    `survey` returns its enclosure on each of some boxes, and values that it takes in them. `met` are further values.
+    A pole has no finite enclosure, and counts by the values that were met beside it.
+    """
+    least, most = _finite_hull(met)
+    whole = np.ptp(np.concatenate([boxes.lower, boxes.upper]), axis=0) if len(boxes) else 1.0
+    enclosures: list[Floats] = []  # the bounds of the boxes that are cut no further
+
+    def examine(chunk: Boxes) -> Flags:
+        """As (boxes, axes): where to cut the boxes whose enclosure reaches well beyond the values that were met."""
+        nonlocal least, most
+        bounds, values = survey(chunk)
+        least, most = _finite_hull([least, most], values)
+        slack = _TIGHTNESS * (most - least) + _NARROWEST * np.spacing(max(abs(least), abs(most)))
+        lower, upper = (np.broadcast_to(end, len(chunk)) for end in (bounds.lower, bounds.upper))
+        beyond = (lower < least - slack) | (upper > most + slack)
+        enclosures.extend([lower[~beyond], upper[~beyond]])
+        return beyond if bounds.slopes is None else beyond[:, None] & steepest_axes(bounds, chunk, whole)
+
+    leaves = bisect(boxes, examine, most=_EXTREME_BOXES + len(boxes))
+    if len(unsettled := Boxes.joined([leaves.narrowest, leaves.abandoned])):
+        with np.errstate(all="ignore"):
+            bounds, _ = survey(unsettled)
+        enclosures += [np.ravel(bounds.lower), np.ravel(bounds.upper)]
+    lower, upper = _finite_hull([least, most], *enclosures)
+    # An enclosure is rounded outward, which would push a bound such as 0 across a singularity.
+    rounding = _NARROWEST * np.spacing(max(abs(least), abs(most)))
+    return (least if least - lower < rounding else lower), (most if upper - most < rounding else upper)
+
+
+def _finite_hull(*arrays: ArrayLike) -> tuple[float, float]:
+    """The least and the greatest of all the finite numbers in the arrays, or NaN twice."""
+    values = np.concatenate([np.ravel(array) for array in arrays])
+    values = values[np.isfinite(values)]
+    return (float(values.min()), float(values.max())) if len(values) else (np.nan, np.nan)
 
 
 def steepest_axes(bounds: Interval, boxes: Boxes, whole: ArrayLike) -> Flags:

@@ -21,7 +21,7 @@ from torch import Tensor
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.residuals.batch import CollocationBatch, CollocationRows, LinearisedResidual
 from pdsl.compiler.residuals.pointwise import JetSample, Pointwise
-from pdsl.compiler.scales import typical_values
+from pdsl.compiler.scales import typical_value
 from pdsl.fields.gaussians import Gaussians
 from pdsl.fields.network import Term
 from pdsl.language.statement import TIME
@@ -126,8 +126,8 @@ def _inertia(formulation: Formulation, batch: CollocationBatch, linear: Linearis
             name, weights = found
             expression = formulation.trials[name].expression if formulation.trials else JetVariable(name).symbol
             # The rate was read off the network's derivatives, which a trial function may multiply by a negative factor.
-            factor = typical_values(statement, partial(expression, JetVariable(name).symbol))
-            weights = weights * (-1 if np.nanmedian(factor) < 0 else 1)
+            factor = typical_value(statement, partial(expression, JetVariable(name).symbol))
+            weights = weights * (-1 if factor < 0 else 1)
             owners.append(name)
         parts.append(replace(part, expression=Pointwise(statement, expression, statement.coordinates), weights=weights))
     return CollocationBatch(parts, batch.nodes) if sorted(owners) == sorted(statement.fields) else None

@@ -5,15 +5,19 @@ import pytest
 from pytest import approx
 from scipy.integrate import quad
 
-from pdsl import Problem, ProblemError
+from pdsl import ConvergenceError, Problem, ProblemError
 from pdsl.compiler.discontinuities.branch_points import singular_places
+from pdsl.compiler.enclosure.zeros import value_range
 from pdsl.compiler.gradient_flow import NotAGradientFlow, gradient_flow, reach_of
 from pdsl.compiler.lengthscales.bandwidth import highest_mode
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.lengthscales.stratified import nodes_in_every_cell
+from pdsl.compiler.scales import field_scales, typical_value
 from pdsl.compiler.table_spans import check_table_spans
 from pdsl.language.build import parse_expression
 from pdsl.language.characteristics import flows_in
+from pdsl.language.symbols import symbol
+from pdsl.numerics.bisection import Boxes
 
 LINE = {"x": [0, 1]}
 SLAB = {"x": [0, 1], "t": [0, 1]}
@@ -171,3 +175,43 @@ def test_a_slanting_strip_gets_nodes_in_proportion_to_its_edges_and_not_to_their
     level = points @ [1, 0.31]
     assert len(points) < 100_000
     assert weights[(level > 0.37) & (level < 0.3701)].sum() / weights.sum() == approx(1e-4, rel=0.5)
+
+
+def test_the_range_of_a_function_holds_its_narrow_peak():
+    statement = problem(LINE, "u'' = 0", "u(0) = 0", "u(1) = 0").statement
+    peaked = parse_expression(statement, "x + 5*exp(-((x - 0.3137)/1e-6)^2)")
+    least, most = value_range(statement, peaked, [symbol("x")], Boxes.of([0], [1]))
+    assert least == 0
+    assert 5.3137 <= most < 5.35
+
+
+def test_a_mean_counts_a_narrow_peak_of_the_data():
+    peak = "exp(-((x - 0.3137)/1e-5)^2)"
+    statement = problem(LINE, f"u'' = {peak}", "u(0) = 0", "u(1) = 0").statement
+    assert typical_value(statement, parse_expression(statement, peak)) == approx(1e-5 * np.sqrt(np.pi), rel=0.5)
+
+
+def test_one_strong_pulse_among_hundreds_of_faint_ones_sets_the_scale():
+    source = "if(mod(t, 0.002) < 1e-5, 1e-6, 0) + if(abs(t - 0.7011) < 1e-5, 5e4, 0)"
+    statement = problem({"t": [0, 1]}, f"u' = {source}", "u(0) = 0").statement
+    assert 0.1 < field_scales(statement)["u"].size < 10
+
+
+def test_an_inner_integral_whose_limit_reaches_a_pulse_only_briefly():
+    solution = problem(LINE, "u'' = 0", "u(0) = 1", "u(1) = 1").solve()
+    limit = "0.1 + exp(-((x - 0.3137)/0.002)^2)"
+    reading = solution[f"integral(integral(if(abs(s - 0.6) < 0.1, u(x), 0), s, 0, {limit}), x, 0, 1)"].read()
+    covered = quad(lambda x: np.clip(np.exp(-((x / 0.002) ** 2)) - 0.4, 0, 0.2), -0.004, 0.004, limit=200)[0]
+    assert reading.value == approx(covered, rel=1e-5)
+
+
+def test_the_advice_at_a_degenerate_boundary_leads_to_the_answer():
+    """Vialov's profile of an ice sheet."""
+    length = 7.5e5
+    keys = {"domain": {"x": [0, length]}, "fields": "H", "conditions": ["H'(0) = 0", f"H({length}) = 0"]}
+    dome = f"(1 - (x/{length})^2)"
+    with pytest.raises(ConvergenceError, match="Kirchhoff"):
+        Problem(equations="diff(2.8e-5*H^5*H'^3, x) + 0.2 = 0", guess={"H": f"3000*sqrt{dome}"}, **keys).solve(tol=1e-3)
+    transformed = Problem(equations="diff(2.8e-5*(3/8*H')^3, x) + 0.2 = 0", guess={"H": f"2e9*{dome}"}, **keys)
+    summit = 2 * (0.2 / 2.8e-5) ** (1 / 3) * length ** (4 / 3)
+    assert transformed.solve(tol=1e-3)["H"](x=0) == approx(summit, rel=1e-3)

@@ -30,7 +30,8 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.precise import may_overflow
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Floor, If, Integral, Lookup, nonlocal_terms
-from pdsl.numerics.bisection import MOST_BOXES, Boxes, Flags, bisect
+from pdsl.numerics.bisection import MOST_BOXES, Boxes, Flags, bisect, extremes
+from pdsl.numerics.intervals import Interval
 from pdsl.numerics.roots import bracketed_roots
 
 Ranges = Mapping[str, tuple[float, float]]
@@ -44,7 +45,6 @@ _SLIGHT = 1e4  # times its rounding: where a level varies less, its kinks are le
 _TURNING = 1e-10  # of the interval, to which a turning point is located; adaptive quadrature does the rest
 _MEETING_BOXES = 4000  # in search of the corners where two switches meet, which only quicken that quadrature
 _NARROWEST = 64  # spacings of floating-point numbers: the ends of a narrower box are too uncertain to cut it
-_LIMIT_SAMPLES = 33  # by which the range of an inner integral's limits is found
 
 
 @dataclass(frozen=True)
@@ -143,21 +143,27 @@ class BreakpointFinder:
                 integrand, bound, *limits = term.args
                 for limit in limits:
                     yield from self._parts(limit, ranges)
-                ends = np.concatenate([self._spread(limit, ranges) for limit in limits])
+                ends = np.array([self._range(limit, ranges) for limit in limits])
                 if np.isfinite(ends).any():
                     yield from self._parts(integrand, {**ranges, bound.name: (np.nanmin(ends), np.nanmax(ends))})
 
-    def _spread(self, limit: Expr, ranges: Ranges) -> Floats:
-        """A flat sample of an inner integral's limit, whose extremes give the range of its variable to search.
+    def _range(self, limit: Expr, ranges: Ranges) -> tuple[float, float]:
+        """The least and the greatest value of an inner integral's limit, which bound the search along its variable."""
+        if limit.is_number:
+            return float(limit), float(limit)
+        ranges = {name: ranges[name] for name in self._inner([limit], ranges)}
+        rows = self._rows([limit])
+        local = self._local([limit], rows, ranges)
+        cells = self._cells([limit], rows, ranges)
 
-        A sample is enough, since the inner integral finds its own cuts wherever it is evaluated.
-        """
-        shares = np.linspace(0, 1, _LIMIT_SAMPLES)
-        points = {**self._outer, self._name: self._lower + (self._upper - self._lower) * shares}
-        for name, (first, last) in ranges.items():
-            points = {key: values[..., None] for key, values in points.items()}
-            points[name] = (first + (last - first) * shares).reshape(*[1] * (points[self._name].ndim - 1), -1)
-        return np.ravel(self._sample(limit, points))
+        def survey(boxes: Boxes) -> tuple[Interval, Floats]:
+            found = local.survey(boxes)
+            return found.bounds[0], found.samples[0]
+
+        # A limit is mostly monotone, and then these corners spare the search.
+        points = {name: np.tile(values[cells.owner], 2) for name, values in rows.fixed.items()}
+        points |= zip([self._name, *ranges], np.concatenate([cells.lower, cells.upper]).T)
+        return extremes(cells, survey, self._sample(limit, points))
 
     def _varies(self, expression: Expr) -> bool:
         """Whether the expression depends on the variable of integration."""

@@ -7,7 +7,7 @@ rises or falls throughout. `bisect` cuts boxes along the axes that `examine` fla
 the `narrowest`, which are too small to cut, and those `abandoned` at its limit.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from sympy import Expr
@@ -15,7 +15,7 @@ from sympy import Expr
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import nonlocal_terms, symbol
-from pdsl.numerics.bisection import Boxes, Flags, bisect, steepest_axes
+from pdsl.numerics.bisection import Boxes, Flags, bisect, extremes, steepest_axes
 from pdsl.numerics.intervals import Interval
 from pdsl.numerics.polynomials import Floats
 from pdsl.numerics.roots import bracketed_roots
@@ -140,6 +140,18 @@ def largest_magnitude(statement: Statement, expression: Expr, box: Box) -> float
     with np.errstate(all="ignore"):
         bound = float(np.max(kernel.enclose(*cover.variables())[0].magnitude))
     return bound if np.isfinite(bound) else float(met)
+
+
+def value_range(statement: Statement, expression: Expr, axes: Sequence[Expr], boxes: Boxes) -> tuple[float, float]:
+    """Close bounds on a function of the symbols `axes` over the boxes. NaN if it has no finite value there."""
+    kernel = Kernel(statement, [expression], list(axes))
+
+    def survey(chunk: Boxes) -> tuple[Interval, Floats]:
+        return kernel.enclose(*chunk.variables())[0], kernel(*chunk.middles.T)[0]
+
+    with np.errstate(all="ignore"):
+        at_corners = kernel(*np.concatenate([boxes.lower, boxes.upper]).T)[0]
+    return extremes(boxes, survey, at_corners)
 
 
 def coordinate_box(statement: Statement, fixed: Mapping[str, float] | None = None) -> dict[Expr, tuple[float, float]]:

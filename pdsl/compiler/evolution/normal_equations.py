@@ -12,7 +12,6 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from math import prod
 
-import numpy as np
 from sympy import Expr
 from torch import Tensor
 
@@ -21,7 +20,7 @@ from pdsl.compiler.evolution.operators import GalerkinOperator, TestedResidual
 from pdsl.compiler.evolution.sampled import SampledExpression, StateBatch
 from pdsl.compiler.evolution.space import GridSlice, NetworkSpace
 from pdsl.compiler.integrals import local_jet_variables
-from pdsl.compiler.scales import typical_values
+from pdsl.compiler.scales import typical_value
 from pdsl.language.statement import TIME, Relation
 from pdsl.language.symbols import JetVariable, jet_variables, partial
 
@@ -117,8 +116,7 @@ def _mass(form: EvolutionForm, name: str) -> float:
     residual = form.equations[name].residual
     own = [jet for jet in local_jet_variables(residual) if jet.field == name and not jet.at]
     jet = min(own, key=lambda jet: (-jet.order(TIME), len(jet.derivative)))
-    coefficients = typical_values(statement, partial(residual, jet.symbol))
-    usual = float(np.nan_to_num(coefficients, posinf=0, neginf=0).mean())
+    usual = typical_value(statement, partial(residual, jet.symbol))
     return (usual or 1.0) * statement.length(TIME) / prod(map(statement.length, jet.derivative))
 
 

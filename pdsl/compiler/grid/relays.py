@@ -17,18 +17,18 @@ from sympy import Expr, Float
 
 from pdsl.compiler.discontinuities.breaks import depends_on_a_field, is_jump, switches
 from pdsl.compiler.enclosure.subterms import subterms
+from pdsl.compiler.enclosure.zeros import boxes_of, value_range
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.grid.ends import End
 from pdsl.compiler.grid.plan import FieldPlan, GridPlan
 from pdsl.compiler.scales import field_scales, localised
 from pdsl.fields.base import Field
-from pdsl.kernel.evaluator import Kernel
 from pdsl.language.calculus import dependence, moved
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Floor, If, jet_variables, partial, symbol
 
 _NARROWEST = 1e-12  # of a level's range: a ramp must span many rounding errors for steps to follow it
-_SAMPLES = 257  # of a level, for its range
+_SAMPLES = 257  # of a level in an earlier pass, for its range
 _LEAST_RANGE = 1e-3  # of a level's magnitude, so that one which hardly varies still gets a ramp of some width
 
 
@@ -112,25 +112,22 @@ def _acts(statement: Statement, term: Expr, residual: Expr) -> bool:
 
 
 def _range(plan: GridPlan, level: Expr, fields: Mapping[str, Field] | None) -> float:
-    """Roughly how much a level varies along the march: over random states of the fields' scales, or in `fields`.
+    """How much a level varies along the march: over all states within the fields' scales, or in `fields` if less.
 
-    Samples are enough. What they miss only makes the ramp narrower than it need be, and passes narrow it anyway.
+    What the samples of `fields` miss only makes the ramp narrower than it need be, which is the cautious side.
     """
     assert plan.march
     statement = plan.lowered
     name = plan.march.coordinate
-    read = jet_variables(level)
-    times = np.linspace(plan.march.start, plan.march.end, _SAMPLES)
-    scales = field_scales(statement)
-    waves = np.random.default_rng(0).uniform(-1, 1, (len(read), _SAMPLES))
-    states = [
-        scales[jet.field].offset * (not jet.derivative)
-        + scales[jet.field].size * wave / statement.length(name) ** len(jet.derivative)
-        for jet, wave in zip(read, waves)
-    ]
-    likely = Kernel(statement, [localised(level)], [symbol(name), *(jet.symbol for jet in read)])(times, *states)[0]
-    seen = evaluate(statement, level, fields, {name: times}) if fields else likely
-    finite = [values[np.isfinite(values)] for values in (likely, seen)]
-    return min(
-        (float(np.ptp(values) + _LEAST_RANGE * np.abs(values).max()) for values in finite if values.any()), default=1.0
-    )
+    box = {symbol(name): statement.domain[name]}
+    for jet in jet_variables(level):
+        scale = field_scales(statement)[jet.field]
+        middle = 0.0 if jet.derivative else scale.offset
+        size = scale.size / statement.length(name) ** len(jet.derivative)
+        box[jet.symbol] = (middle - size, middle + size)
+    samples = [np.array(value_range(statement, localised(level), list(box), boxes_of(box)))]
+    if fields:
+        samples.append(evaluate(statement, level, fields, {name: np.linspace(*statement.domain[name], _SAMPLES)}))
+    finite = [values[np.isfinite(values)] for values in samples]
+    ranges = [float(np.ptp(values) + _LEAST_RANGE * np.abs(values).max()) for values in finite if values.any()]
+    return min(ranges, default=1.0)  # any width serves for a level that is always zero

@@ -1,7 +1,7 @@
 """Thin layers that follow a curve or a surface, such as the skin of a round bar. No box of coordinates holds one.
 
 Networks take each layer's level function as a further input, like the stretched coordinate of boundary-layer theory,
-and draw more points there. This only guides them: the audit judges the answer, so samples serve.
+and draw more points there. Enclosures find the layers, and samples only gauge their typical slope.
 
 A level is a smooth function of space whose zero set is the layer's middle. A profile is a term of the data that depends
 on space only through one such inner function. A wall is the surface of a region, which is a shape cut from the domain's
@@ -18,6 +18,7 @@ from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.enclosure.subterms import is_low_degree, subterms
+from pdsl.compiler.enclosure.zeros import value_range
 from pdsl.compiler.lengthscales.features import feature_boxes, feature_edges
 from pdsl.compiler.lengthscales.grading import SMALL
 from pdsl.compiler.levelsets import smooth_pieces
@@ -25,6 +26,7 @@ from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Floor, If, exp, partial, symbol
+from pdsl.numerics.bisection import Boxes
 from pdsl.numerics.polynomials import composite_gauss
 
 _THIN = 1 / 40  # of a layer's own extent: units that follow the coordinates serve for a thicker one
@@ -33,7 +35,7 @@ _APART = 10  # widths, within which two features are one layer
 _FAINT = 1e-4  # of a term's steepest slope
 _MOST_LAYERS = 6  # the steepest; all share the function as an input, so units can still be grown at any others
 _SMOOTH = (sympy.Add, sympy.Mul, sympy.Pow, sympy.sin, sympy.cos, sympy.tanh, exp)
-_POINTS = 500  # by which a level's range and slope are gauged
+_POINTS = 500  # by which a level's slope is gauged
 _INSIDE = 1e-3  # of a level's range: a step off a wall into the domain, where the wall's parallel can be sampled
 _CORRELATED = 0.999  # two levels that vary this much alike are parallel
 _LEVEL = "level#"  # a coordinate of its own
@@ -152,16 +154,11 @@ def _values(statement: Statement, expressions: list[Expr], points: Floats) -> Fl
 
 
 def _span(statement: Statement, expression: Expr) -> tuple[float, float]:
-    """The expression's least and greatest value at points of the domain, walls and corners included."""
-    domain = domain_of(statement)
-    random = np.random.default_rng(0)
-    inner = domain.over(statement.space)
-    lower, upper, _ = inner.cover()
-    corners = np.where(random.random((_POINTS, len(statement.domain))) < 0.5, lower.min(0), upper.max(0))
-    points = [inner.scatter(_POINTS, random).points, corners[domain.contains(domain.named(corners))]]
-    points += [domain.boundary(name).scatter(_POINTS, random).points for name in statement.regions]
-    values = _values(statement, [expression], np.concatenate(points))[0]
-    return (float(values.min()), float(values.max())) if np.isfinite(values).all() else (0.0, 0.0)
+    """The expression's least and greatest value on the boxes that cover the domain. Zeros if it has no finite one."""
+    lower, upper, _ = domain_of(statement).over(statement.space).cover()
+    axes = [*map(symbol, statement.coordinates)]
+    least, most = np.nan_to_num(value_range(statement, expression, axes, Boxes.of(lower, upper)))
+    return float(least), float(most)
 
 
 def _slope_and_extent(statement: Statement, level: Expr) -> tuple[float, float]:
