@@ -1,27 +1,78 @@
-"""The Levenberg-Marquardt method for the many weights of a network, whose Jacobian may come in chunks of rows.
+"""The Levenberg-Marquardt method, by which the weights of every kind of network are fitted.
 
 Marquardt, An algorithm for least-squares estimation of nonlinear parameters, J. SIAM 11 (1963). The second-order
 correction is the geodesic acceleration of Transtrum and Sethna, Improvements to the Levenberg-Marquardt algorithm for
 nonlinear least-squares minimization, arXiv:1201.5885 (2012).
+
+A step d solves (JᵀJ + damping * M) d = -Jᵀr. `Levenberg` controls the damping, and a `LocalModel` does the algebra
+for its own metric M. `DampedNormalEquations` has a multiple of the identity, which suits a perceptron. With M = JᵀJ
+the step is that of Gauss-Newton divided by 1 + damping, which suits weights that enter a network linearly.
 """
 
 from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
 from pdsl.numerics.gram import add_lower_gram
 
-_TRIALS = 25  # in one step; they raise the damping by ten decades
+State = TypeVar("State")
+Reached = TypeVar("Reached", covariant=True)
+
 _PROBE = 0.1  # of the step, at which the residual's curvature along it is measured
-# Dampings are relative to the largest diagonal entry of the normal equations.
 _FIRST_DAMPING = 1e-3  # the usual one for a poor start
-_LEAST_DAMPING = 1e-17  # less is lost in rounding
+_LEAST_DAMPING = 1e-17  # less is lost in the rounding of the normal equations
+_MOST_DAMPING = 200.0  # with more, a step is too short to be of use
 # The damping falls faster than it rises, which suits the long, narrow valleys of a network's loss.
 _AFTER_SUCCESS = 3
-_AFTER_FAILURE = 2.5
+_AFTER_FAILURE = 2
+
+
+class LocalModel(Protocol[Reached]):
+    """A least-squares problem, linearised at one state."""
+
+    def start(self) -> tuple[Reached, float]:
+        """That state, and the norm of its residual."""
+
+    def trial(self, damping: float) -> tuple[Reached, float] | None:
+        """The state after a step with this damping and the norm of its residual, or None if that is no progress."""
+
+
+class DampedStep(NamedTuple, Generic[State]):
+    """Where a step has led. If no trial was accepted that is where it began, and it has not `moved`."""
+
+    state: State
+    residual: float  # its norm
+    rejections: int
+    moved: bool
+
+
+class Levenberg:
+    """The optimiser. It keeps only its damping between steps, so the problem may change its residuals in between."""
+
+    def __init__(self, damping: float = _FIRST_DAMPING, least: float = _LEAST_DAMPING) -> None:
+        """`least` is the smallest damping that makes a difference in the metric of the local models."""
+        self.damping = damping
+        self._least = least
+
+    def descend(self, local: LocalModel[State]) -> DampedStep[State]:
+        """Tries steps with ever more damping, and takes the first that makes progress."""
+        rejections = 0
+        while self.damping <= _MOST_DAMPING:
+            if reached := local.trial(self.damping):
+                self.damping = max(self.damping / _AFTER_SUCCESS, self._least)
+                return DampedStep(*reached, rejections, True)
+            self.damping = _AFTER_FAILURE * self.damping + self._least
+            rejections += 1
+        self.damping = 1.0  # so that the next step has trials to make
+        return DampedStep(*local.start(), rejections, False)
+
+    def step(self, problem: "LeastSquares", weights: Tensor) -> tuple[Tensor, float]:
+        """One step by the normal equations: better weights, or the same if there are none, and their sum of squares."""
+        step = self.descend(DampedNormalEquations(problem, weights))
+        return step.state, step.residual**2
 
 
 class LeastSquares(Protocol):
@@ -33,56 +84,47 @@ class LeastSquares(Protocol):
         """Consecutive rows of the residual and of its Jacobian."""
 
 
-class Levenberg:
-    """The optimiser. It keeps only its damping between steps, so the problem may change its residuals in between."""
+class DampedNormalEquations:
+    """The local model of a problem at some weights, summed over chunks of (residual, Jacobian J).
 
-    def __init__(self, damping: float = _FIRST_DAMPING) -> None:
-        self.damping = damping  # relative to the largest diagonal entry
-
-    def step(self, problem: LeastSquares, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """Takes one step. Returns better weights, or the same ones if no trial is better, and their sum of squares.
-
-        The host waits for the device once per trial, to learn whether to accept it.
-        """
-        system = _DampedNormalEquations(problem.chunks(weights))
-        for _ in range(_TRIALS):
-            solve = system.solver(self.damping)
-            move = solve(None)
-            if system.jacobian is not None:  # add the acceleration, from a difference along the move
-                slope = (problem.residual(weights + _PROBE * move) - system.residual) / _PROBE
-                move = move + solve((slope - system.jacobian @ move) / _PROBE)
-            loss = problem.residual(weights + move).square().sum()
-            if loss < system.loss:
-                self.damping = max(self.damping / _AFTER_SUCCESS, _LEAST_DAMPING)
-                return weights + move, loss
-            self.damping *= _AFTER_FAILURE
-        # Every trial has failed. The damping is capped, so that the next step does not start from a huge one.
-        self.damping = min(self.damping, 1.0)
-        return weights, system.loss
-
-
-class _DampedNormalEquations:
-    """The normal equations of one step, summed over chunks of (residual, Jacobian J), to be solved at any damping.
-
-    J is kept only if it came in one chunk. If it then has fewer rows than columns, the smaller J Jᵀ replaces JᵀJ.
+    Its damping is relative to the largest diagonal entry. J is kept only if it came in one chunk. If it then has fewer
+    rows than columns, the smaller J Jᵀ replaces JᵀJ.
     """
 
-    def __init__(self, chunks: Iterator[tuple[Tensor, Tensor]]) -> None:
+    def __init__(self, problem: LeastSquares, weights: Tensor) -> None:
         """Sums the lower triangle of the Gram matrix, the gradient and the loss over the chunks."""
-        self.residual, jacobian = first = next(chunks)
+        self._problem = problem
+        self._weights = weights
+        chunks = problem.chunks(weights)
+        self._residual, jacobian = first = next(chunks)
         second = next(chunks, None)
-        self.jacobian = jacobian if second is None else None
+        self._jacobian = jacobian if second is None else None
         self._by_rows = second is None and len(jacobian) < jacobian.shape[1]
         self._gram = jacobian.new_zeros([len(jacobian) if self._by_rows else jacobian.shape[1]] * 2)
         self._gradient = jacobian.new_zeros(jacobian.shape[1])
-        self.loss = jacobian.new_zeros(())
+        self._loss = jacobian.new_zeros(())
         for residual, rows in chain([first], [second] if second else [], chunks):
             add_lower_gram(self._gram, rows.T if self._by_rows else rows)
             self._gradient += residual @ rows
-            self.loss += residual.square().sum()
+            self._loss += residual.square().sum()
         self._diagonal = self._gram.diagonal().clone()
 
-    def solver(self, damping: float) -> Callable[[Tensor | None], Tensor]:
+    def start(self) -> tuple[Tensor, float]:
+        return self._weights, float(self._loss) ** 0.5
+
+    def trial(self, damping: float) -> tuple[Tensor, float] | None:
+        """The weights after a damped step and their residual, if that is lower. The host waits once for the device."""
+        problem = self._problem
+        solve = self._solver(damping)
+        move = solve(None)
+        if self._jacobian is not None:  # add the acceleration, from a difference along the move
+            slope = (problem.residual(self._weights + _PROBE * move) - self._residual) / _PROBE
+            move = move + solve((slope - self._jacobian @ move) / _PROBE)
+        weights = self._weights + move
+        loss, before = torch.stack([problem.residual(weights).square().sum(), self._loss]).tolist()
+        return (weights, loss**0.5) if loss < before else None
+
+    def _solver(self, damping: float) -> Callable[[Tensor | None], Tensor]:
         """Factors the equations. Returns a map from a residual, or None for the problem's own, to its damped step."""
         self._gram.diagonal().copy_(self._diagonal + damping * self._diagonal.max())
         factor, failed = torch.linalg.cholesky_ex(self._gram)
@@ -94,9 +136,9 @@ class _DampedNormalEquations:
 
         def solve(residual: Tensor | None) -> Tensor:
             """The damped Gauss-Newton step against a residual. Only the problem's own is possible if J was not kept."""
-            if self.jacobian is None:
+            if self._jacobian is None:
                 return -inverse(self._gradient)
-            residual = self.residual if residual is None else residual
-            return -(inverse(residual) @ self.jacobian if self._by_rows else inverse(residual @ self.jacobian))
+            residual = self._residual if residual is None else residual
+            return -(inverse(residual) @ self._jacobian if self._by_rows else inverse(residual @ self._jacobian))
 
         return solve

@@ -54,7 +54,7 @@ def fitted(
             task.tick(f"fitting {name} at t = {time:g}")
             for _ in range(_STEPS_IN_A_ROUND):
                 own, loss = optimiser.step(problem, own)
-            error = float(loss) ** 0.5
+            error = loss**0.5
             if error < _SHARE * allowed[name] or error > _PROGRESS * last:
                 break
             last = error

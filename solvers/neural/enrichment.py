@@ -3,7 +3,7 @@
 It is an orthogonal greedy algorithm with a random dictionary; see Siegel, Hong, Jin, Hao and Xu, Greedy training
 algorithms for neural networks and applications to PDEs, J. Comput. Phys. 484 (2023). Every round draws fresh points,
 so the residual that it starts from is a test of the round before. This module decides when to stop, and
-`gauss_newton` takes the steps.
+`unit_selection` takes the steps.
 
 A unit is one Gaussian with its output weight, and its sharpness is one over its width. A `Model` is the networks of all
 fields. Residuals are weighted so that their norm is about a relative error. A window is a stretch of the coordinate
@@ -22,9 +22,9 @@ import numpy as np
 from pdsl.compiler.residuals.batch import CollocationBatch, LinearisedResidual
 from pdsl.solvers.base import Task
 from pdsl.solvers.neural.collocation import AdaptiveCollocation, worst_relation
-from pdsl.solvers.neural.gauss_newton import ROUGH, GaussNewton, GaussNewtonStep
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.placement import UnitPlacement, units_of
+from pdsl.solvers.neural.unit_selection import ROUGH, SelectionStep, UnitSelection
 
 ROUNDING = 3e-12  # a weighted residual below this is mostly rounding
 NEAR_ROUNDING = 30 * ROUNDING  # from here down, it falls too erratically to be worth more rounds
@@ -126,7 +126,7 @@ class GreedyEnrichment:
 
     def solved(self, model: Model, target: float) -> Model:
         """The model after one step with the units as they are."""
-        return GaussNewton(self._points, target, self._task.check_deadline).solved(model)
+        return UnitSelection(self._points, target, self._task.check_deadline).solved(model)
 
     def forecast(self, units: int) -> float:
         """The residual that the last fit would have with that many units, at its rate since they last doubled.
@@ -150,9 +150,9 @@ class GreedyEnrichment:
         self.best = None
         self._rounds = []
         points = self._points
-        newton = GaussNewton(points, target, self._task.check_deadline)
+        selection = UnitSelection(points, target, self._task.check_deadline)
         best = EnrichmentResult(model, inf, Termination.DIVERGED, "")
-        step = GaussNewtonStep(model, inf, 0, False)
+        step = SelectionStep(model, inf, 0, False)
         setbacks = 0
         costly = max(_COSTLY, _COSTLIER * len(model.weights))
         while True:
@@ -188,7 +188,7 @@ class GreedyEnrichment:
                 model = points.enriched(model, batch, linear, UnitPlacement.constant)
             if points.residuals.kinked:  # a slope on one side of a kink knows nothing of the other side
                 linear = points.residuals.blurred(batch, model.fields, _BLUR * min(size, _FAR))
-            step = newton.step(model, batch, linear, added)
+            step = selection.step(model, batch, linear, added)
             model = step.model
             setbacks += step.halvings if budget.along and size > _FAR else bool(step.halvings)
 

@@ -37,9 +37,9 @@ from pdsl.solvers.inverse.forward_model import ForwardModel, Prediction, Unsolva
 from pdsl.solvers.neural.collocation import AdaptiveCollocation
 from pdsl.solvers.neural.enrichment import GreedyEnrichment, Termination, UnitBudget
 from pdsl.solvers.neural.formulation import Formulation
-from pdsl.solvers.neural.gauss_newton import GaussNewton
 from pdsl.solvers.neural.marching import WindowMarch
 from pdsl.solvers.neural.model import Model as Networks
+from pdsl.solvers.neural.unit_selection import UnitSelection
 
 # Relative residuals to aim at.
 _FIRST_TARGET = 1e-3  # below the noise of most readings
@@ -273,8 +273,8 @@ class NetworkModel(ForwardModel):
         self.task.tick(f"fitting with {len(networks.weights)} units")
         return self._newton(collocation).converged(networks, physics)
 
-    def _newton(self, collocation: AdaptiveCollocation) -> GaussNewton:
-        return GaussNewton(collocation, _RIDGE_TARGET * self.target, self.task.check_deadline)
+    def _newton(self, collocation: AdaptiveCollocation) -> UnitSelection:
+        return UnitSelection(collocation, _RIDGE_TARGET * self.target, self.task.check_deadline)
 
     def _prediction(self, problem: _ProblemAtValues, state: _NetworkState) -> Prediction:
         """The readings that the state's network predicts, with a Jacobian that is taken only on demand."""

@@ -20,9 +20,9 @@ from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.neural.collocation import AdaptiveCollocation
 from pdsl.solvers.neural.enrichment import GreedyEnrichment, Termination, UnitBudget
 from pdsl.solvers.neural.formulation import Formulation
-from pdsl.solvers.neural.gauss_newton import ROUGH
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.placement import UnitPlacement, is_plain
+from pdsl.solvers.neural.unit_selection import ROUGH
 
 Ramp = Sequence[tuple[float, Statement]]  # milder problems, each with the share of the data that it has
 

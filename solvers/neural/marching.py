@@ -39,12 +39,12 @@ from pdsl.solvers.neural.enrichment import (
     UnitBudget,
 )
 from pdsl.solvers.neural.formulation import Formulation
-from pdsl.solvers.neural.gauss_newton import ROUGH
 from pdsl.solvers.neural.initial_models import InitialModels, Ramp
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.placement import UnitPlacement, is_plain, units_of
 from pdsl.solvers.neural.stability import GrowingMode, instability
 from pdsl.solvers.neural.stalls import RoundingLimit, TooRough, UnresolvedPeak
+from pdsl.solvers.neural.unit_selection import ROUGH
 from pdsl.solvers.neural.windows import TimeWindow, WindowControl, WindowSchedule, base_after, spread
 
 # The lengths of windows, as shares of the whole.

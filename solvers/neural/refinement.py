@@ -20,11 +20,11 @@ from pdsl.solvers.advice import looser_tol
 from pdsl.solvers.base import Candidate, Candidates, Comparison, Stalled, Task
 from pdsl.solvers.neural.enrichment import NEAR_ROUNDING, ROUNDING
 from pdsl.solvers.neural.formulation import Formulation
-from pdsl.solvers.neural.gauss_newton import ROUGH
 from pdsl.solvers.neural.marching import RoughPassDiverged, WindowMarch
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.stability import MARKED, may_be_unstable
 from pdsl.solvers.neural.stalls import RoundingLimit
+from pdsl.solvers.neural.unit_selection import ROUGH
 
 # The first pass's target. An error is usually a few times its residual.
 _FIRST_SHARE = 0.25  # of tol

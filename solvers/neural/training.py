@@ -240,7 +240,7 @@ class DenseTraining:
     def _round(self, objective: Objective, optimiser: GradientOptimiser | None) -> tuple[Model, float]:
         """The model after a round of steps, and its residual on their points, which only Levenberg-Marquardt tells."""
         weights = objective.model.weights
-        loss = torch.tensor(inf)
+        loss = inf
         steps = _STEPS_IN_A_ROUND[self._options.optimiser]
         for _ in range(min(steps, self._options.steps - self.steps) if self._options.steps else steps):
             self._task.tick(f"step {self.steps}, residual {self.last[0]:.1e}")
@@ -249,7 +249,7 @@ class DenseTraining:
             else:
                 weights, loss = self._levenberg.step(objective, weights)
             self.steps += 1
-        return objective.model.with_weights(weights), float(loss) ** 0.5
+        return objective.model.with_weights(weights), loss**0.5
 
     def _draw(self, model: Model) -> CollocationBatch:
         """Points for a round: those that the options state, or else adaptive ones."""

@@ -1,8 +1,7 @@
-"""One Gauss-Newton step in the output weights of Gaussian units, which also adds new units and drops idle ones.
+"""The linearised problem for the output weights of Gaussian units, which also adds new units and drops idle ones.
 
-The linearised problem is solved by QR, and its columns are chosen by orthogonal least squares (`numerics.subsets`).
-A step that does not lower the residual is halved: Dennis and Schnabel, Numerical Methods for Unconstrained Optimization
-and Nonlinear Equations (SIAM, 1996), chapter 10.
+It is solved by QR, and its columns are chosen by orthogonal least squares (`numerics.subsets`). `numerics.levenberg`
+takes the step, which is the full one of Gauss-Newton unless that fails to lower the residual.
 
 A model is the networks of all fields, as terms. A term is a sum of units, each one Gaussian, times an optional singular
 factor; a plain term has none. A batch is the collocation points, and `linear` is the weighted residual on them, which
@@ -19,6 +18,7 @@ import torch
 from torch import Tensor
 
 from pdsl.compiler.residuals.batch import CollocationBatch, LinearisedResidual
+from pdsl.numerics.levenberg import Levenberg
 from pdsl.numerics.subsets import RidgeQR, TriangularProblem
 from pdsl.solvers.neural.collocation import TINY, AdaptiveCollocation
 from pdsl.solvers.neural.model import Model
@@ -38,13 +38,12 @@ _NEWTON_GAIN = 10  # by which the linearised problem promises to lower the resid
 _FEW = 20  # units in a term, which cost less to keep than to find again
 _PRUNING = 0.3  # of the residual: what dropping units may add to it, in quadrature
 _DESCENT = 0.9  # of the residual: a full step must leave less, or else at most twice what it promised
-_HALVINGS = 8  # after which a step is given up
 _CLOSING_STEPS = 7  # at most, from weights that are already close
 _CLOSING_GAIN = 0.7  # of the residual: a step that leaves more has reached what the units can do
 
 
 @dataclass(frozen=True)
-class GaussNewtonStep:
+class SelectionStep:
     """The model after a step."""
 
     model: Model
@@ -53,7 +52,7 @@ class GaussNewtonStep:
     grew: bool  # whether too few units, and not Newton's method, held the residual up
 
 
-class GaussNewton:
+class UnitSelection:
     """Takes steps toward a residual of `target` on the statement of these points. `on_time` may abort them."""
 
     def __init__(self, points: AdaptiveCollocation, target: float, on_time: Callable[[], None]) -> None:
@@ -84,7 +83,7 @@ class GaussNewton:
         changes = self._qr(model, batch, matrix, forcings[:, 0]).solutions(-forcings)
         return changes, matrix @ changes + forcings
 
-    def step(self, model: Model, batch: CollocationBatch, linear: LinearisedResidual, added: int) -> GaussNewtonStep:
+    def step(self, model: Model, batch: CollocationBatch, linear: LinearisedResidual, added: int) -> SelectionStep:
         """A step from the model, whose residual on the batch is `linear`, with up to `added` new units."""
         factored, left = self._factored(model, batch, linear)
         reduced = factored.reduced
@@ -96,19 +95,12 @@ class GaussNewton:
             reduced = factored.extended(linear.columns(pool.terms, self._on_time), added, self._floors(pool, batch))
         del factored  # the largest array, before pruning makes others
         self._on_time()
-        grown = _assembled(model, pool, self._pruned(reduced, model, added if pool else 0, linear.norm))
+        pruned = self._pruned(reduced, model, added if pool else 0, linear.norm)
         if is_linear:
-            return GaussNewtonStep(grown, reduced.remainder, 0, bool(pool))
-        reached = _reached(batch, linear, grown)
-        if reached < max(_DESCENT * linear.norm, 2 * reduced.remainder):
-            return GaussNewtonStep(grown, reached, 0, bool(pool))
-        for halvings in range(1, _HALVINGS):
-            self._on_time()
-            shorter = _assembled(model, pool, reduced, 0.5**halvings)
-            reached = _reached(batch, linear, shorter)
-            if reached < linear.norm:
-                return GaussNewtonStep(shorter, reached, halvings, bool(pool))
-        return GaussNewtonStep(model, linear.norm, _HALVINGS, False)
+            return SelectionStep(_assembled(model, pool, pruned), reduced.remainder, 0, bool(pool))
+        local = _SelectedUnits(model, pool, reduced, pruned, batch, linear, self._on_time)
+        step = Levenberg(damping=0.0, least=1.0).descend(local)  # so each rejection halves the step
+        return SelectionStep(step.state, step.residual, step.rejections, bool(pool) and step.moved)
 
     def _pruned(self, reduced: TriangularProblem, model: Model, added: int, before: float) -> TriangularProblem:
         """The problem without the units that it can spare, after a step from the residual `before`."""
@@ -180,10 +172,28 @@ class GaussNewton:
         return model.with_terms(terms)
 
 
-def _reached(batch: CollocationBatch, before: LinearisedResidual, model: Model) -> float:
-    """The residual after a step, which is infinite if the step has passed a pole."""
-    after = batch.linearise(model.fields)
-    return inf if batch.crosses_pole(before, after) else after.norm
+@dataclass(frozen=True)
+class _SelectedUnits:
+    """The `LocalModel` of a model and the chosen units of a pool, whose metric is that of the Jacobian itself."""
+
+    model: Model
+    pool: Model | None
+    reduced: TriangularProblem
+    pruned: TriangularProblem  # which only a full step can take, since a shorter one keeps part of each old weight
+    batch: CollocationBatch
+    linear: LinearisedResidual
+    on_time: Callable[[], None]
+
+    def start(self) -> tuple[Model, float]:
+        return self.model, self.linear.norm
+
+    def trial(self, damping: float) -> tuple[Model, float] | None:
+        """The model after a step and its residual, unless that is too high or the step has passed a pole."""
+        self.on_time()
+        model = _assembled(self.model, self.pool, self.reduced if damping else self.pruned, 1 / (1 + damping))
+        after = self.batch.linearise(model.fields)
+        bar = self.linear.norm if damping else max(_DESCENT * self.linear.norm, 2 * self.reduced.remainder)
+        return (model, after.norm) if after.norm < bar and not self.batch.crosses_pole(self.linear, after) else None
 
 
 def _assembled(model: Model, pool: Model | None, reduced: TriangularProblem, share: float = 1.0) -> Model:
